@@ -1,0 +1,197 @@
+/* Flags and help, both from the option table. */
+#include "cli.h"
+
+#include "base/file.h"
+#include "train/preset.h"
+#include "train/run-folder.h"
+
+#include <stdio.h>
+
+typedef struct {
+  const GraftOption *option;
+  const char *value;
+} Flag;
+
+/* Reads the flag at *@words, and its value if that is the next word. */
+static gboolean
+read_flag(const Command *command, char ***words, Flag *flag, GError **error)
+{
+  const char *word = **words + strspn(**words, "-"), *equals = strchr(word, '='),
+             *next = (*words)[1];
+  g_autofree char *key = g_strndup(word, strcspn(word, "="));
+  const GraftOption *negated =
+    g_str_has_prefix(key, "no-") ? graft_option_find(key + 3, NULL) : NULL;
+  gboolean on = FALSE;
+
+  if (negated != NULL && negated->type == GRAFT_OPTION_SWITCH && equals == NULL)
+    *flag = (Flag){negated, "off"};
+  else
+    *flag = (Flag){graft_option_find(key, NULL), equals != NULL ? equals + 1 : NULL};
+
+  if (flag->option == NULL) {
+    graft_option_find(key, error);
+    g_prefix_error(error, "%.*s: ", (int) strcspn(**words, "="), **words);
+    return FALSE;
+  }
+  if (!(flag->option->flags & command->takes))
+    return graft_refuse(error,
+                        _("--%s is not an option of “%s”. “graft-cli %s --help” lists them."), key,
+                        command->name, command->name);
+  if (flag->value != NULL)
+    return TRUE;
+
+  if (flag->option->type == GRAFT_OPTION_SWITCH &&
+      (next == NULL || !graft_parse_switch(next, &on))) {
+    flag->value = "on";
+    return TRUE;
+  }
+  if (next == NULL || g_str_has_prefix(next, "--")) {
+    g_autofree char *values = graft_option_describe_values(flag->option);
+    return graft_refuse(error, _("--%s needs a value: %s."), key, values);
+  }
+  flag->value = *++*words;
+  return TRUE;
+}
+
+static gboolean
+apply_flags(GraftOptions *options, const GArray *flags, GError **error)
+{
+  g_autoptr(GString) lines = g_string_new(NULL);
+
+  for (guint i = 0; i < flags->len; i++) {
+    Flag flag = g_array_index(flags, Flag, i);
+
+    if (flag.option->type == GRAFT_OPTION_LINES) { /* each use adds one line */
+      g_autofree char *line = g_strdelimit(g_strdup(flag.value), "\n", ' ');
+
+      g_string_append_printf(lines, "%s\n", line);
+      flag.value = lines->str;
+    }
+    if (!graft_options_set(options, flag.option, flag.value, NULL, error)) {
+      g_prefix_error(error, "--%s: ", flag.option->key);
+      return FALSE;
+    }
+  }
+  return TRUE;
+}
+
+static gboolean
+apply_preset_and_flags(Arguments *arguments, gboolean has_preset, const GArray *flags,
+                       GError **error)
+{
+  return (!has_preset || graft_preset_load(arguments->options, arguments->operand, error)) &&
+         apply_flags(arguments->options, flags, error);
+}
+
+gboolean
+parse_arguments(const Command *command, char **words, Arguments *arguments, GError **error)
+{
+  g_autoptr(GArray) flags = g_array_new(FALSE, FALSE, sizeof(Flag));
+  Flag flag;
+
+  for (; *words != NULL; words++) {
+    if (g_str_equal(*words, "--json")) {
+      arguments->json = TRUE;
+    } else if (**words == '-') {
+      if (!read_flag(command, &words, &flag, error))
+        return FALSE;
+      g_array_append_val(flags, flag);
+    } else if (arguments->operand == NULL && command->takes != GRAFT_FOR_SAMPLING) {
+      arguments->operand = *words;
+    } else {
+      return graft_refuse(
+        error, _("“%s” is one argument too many. Put quotes around text with spaces."), *words);
+    }
+  }
+
+  GraftOptions *options = arguments->options;
+  gboolean has_preset = arguments->operand != NULL && command->takes == GRAFT_FOR_TRAINING;
+  if (!apply_preset_and_flags(arguments, has_preset, flags, error))
+    return FALSE;
+  if (!options->resume || options->output == NULL ||
+      !graft_path_exists(options->output, GRAFT_RUN_PRESET))
+    return TRUE;
+
+  /* Only now is it known which run is resumed. Its own options go underneath the others. */
+  return graft_run_load(options, options->output, error) &&
+         apply_preset_and_flags(arguments, has_preset, flags, error);
+}
+
+static void
+print_wrapped(const char *text, int indent)
+{
+  g_auto(GStrv) words = g_strsplit(text, " ", -1);
+  long column = 0;
+
+  for (char **word = words; *word != NULL; word++) {
+    if (column > 0 && column + g_utf8_strlen(*word, -1) >= 80) {
+      putchar('\n');
+      column = 0;
+    }
+    printf("%*s%s", column == 0 ? indent : 1, "", *word);
+    column += (column == 0 ? indent : 1) + g_utf8_strlen(*word, -1);
+  }
+  putchar('\n');
+}
+
+static const char *
+help_for(const Command *command, const GraftOption *option)
+{
+  if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "prompt"))
+    return _("What to draw.");
+  if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "output"))
+    return _("The PNG file to write.");
+  return _(option->help);
+}
+
+void
+print_command_help(const Command *command)
+{
+  GraftOptionGroup group = GRAFT_N_GROUPS;
+
+  printf("%s graft-cli %s %s\n\n%s\n", _("Usage:"), command->name, command->synopsis,
+         _(command->summary));
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_autofree char *values = graft_option_describe_values(option);
+
+    if (!(option->flags & command->takes))
+      continue;
+    if (option->group != group && command->takes == GRAFT_FOR_TRAINING)
+      printf("\n%s\n", graft_option_group_title(option->group));
+    else if (group == GRAFT_N_GROUPS)
+      putchar('\n');
+    group = option->group;
+
+    if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "output"))
+      printf("  --%-18s %s", option->key, _("a file"));
+    else
+      printf("  --%-18s %s", option->key, values);
+    if (*option->fallback != '\0')
+      printf(_(" (default: %s)"), option->fallback);
+    putchar('\n');
+    print_wrapped(help_for(command, option), 6);
+  }
+  printf("\n  --json\n");
+  print_wrapped(_("Writes only JSON to standard output."), 6);
+}
+
+/* docs/options.md */
+void
+print_option_reference(void)
+{
+  printf("# Options\n\nEach option is a flag of `graft-cli` (`--rank 8`), a key of a preset "
+         "(`rank=8`) and a row in the\n"
+         "window. Flags override the preset. `graft-cli --help-markdown` writes this page from the "
+         "option table.\n");
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_autofree char *described = graft_option_describe_values(option);
+    g_autoptr(GString) values = g_string_new(described);
+
+    if (option == graft_option_table || option->group != option[-1].group)
+      printf("\n## %s\n\n| Option | Takes | Default | Meaning |\n|---|---|---|---|\n",
+             graft_option_group_title(option->group));
+    g_string_replace(values, " |", ",", 0);
+    printf("| `%s` | %s | %s | %s%s |\n", option->key, values->str, option->fallback, option->help,
+           option->flags & GRAFT_FOR_TRAINING ? "" : " Only for `sample`.");
+  }
+}

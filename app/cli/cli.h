@@ -1,0 +1,34 @@
+/* What the parts of graft-cli share. */
+#pragma once
+
+#include "job/job.h"
+
+enum { EXIT_BAD_INPUT = 2 };
+
+typedef struct {
+  GraftOptions *options;
+  char *operand; /* the argument that is not an option, or NULL */
+  gboolean json;
+} Arguments;
+
+typedef struct {
+  const char *name;
+  const char *synopsis, *summary; /* the summary is untranslated */
+  guint takes; /* GRAFT_FOR_TRAINING, which brings a preset, or GRAFT_FOR_SAMPLING */
+  gboolean (*run)(const Arguments *arguments, GError **error);
+} Command;
+
+/* arguments.c */
+gboolean parse_arguments(const Command *command, char **words, Arguments *arguments,
+                         GError **error);
+void print_command_help(const Command *command);
+void print_option_reference(void);
+
+/* follow.c: runs a job to its end, showing its events. */
+gboolean follow_job(GraftJobWork work, const Arguments *arguments, GError **error);
+void print_json(json_t *value); /* takes it */
+
+/* reports.c */
+json_t *forecast_to_json(const GraftForecast *forecast);
+gboolean report_plan(const Arguments *arguments, GError **error);
+gboolean report_dataset(const Arguments *arguments, GError **error);

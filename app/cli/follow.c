@@ -1,0 +1,222 @@
+/* Shows a job's events: as JSON lines, as a progress bar on a terminal, or as a plain log. */
+#include "cli.h"
+
+#include "base/format.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define BAR_WIDTH 20
+#define LOG_INTERVAL (10 * G_TIME_SPAN_SECOND)
+
+static volatile sig_atomic_t interrupted;
+
+typedef struct {
+  gboolean terminal, bar_shown;
+  GraftPhase phase;
+  gint64 shown_at;
+  double step_seconds, loss; /* smoothed */
+  int steps_seen;
+} Display;
+
+void
+print_json(json_t *value)
+{
+  g_autofree char *text = graft_json_to_text(value);
+
+  puts(text);
+  fflush(stdout);
+  json_decref(value);
+}
+
+static json_t *
+event_to_json(const GraftEvent *event)
+{
+  const GraftMetric *metric = &event->metric;
+  json_t *object = NULL;
+
+  switch (event->kind) {
+  case GRAFT_EVENT_PROGRESS:
+    return json_pack("{s:s, s:s, s:I, s:I, s:s?}", "event", "progress", "phase",
+                     graft_phase_name(event->phase), "done", (json_int_t) event->done, "total",
+                     (json_int_t) event->total, "detail", event->text);
+  case GRAFT_EVENT_STARTED:
+    object = json_pack("{s:s, s:i, s:I}", "event", "started", "step", event->step, "steps",
+                       (json_int_t) event->total);
+    json_object_update_new(object, forecast_to_json(&event->forecast));
+    return object;
+  case GRAFT_EVENT_STEP:
+    return json_pack("{s:s, s:i, s:I, s:o, s:o, s:o, s:o}", "event", "step", "step", event->step,
+                     "steps", (json_int_t) event->total, "loss", graft_json_number(metric->loss),
+                     "learning_rate", graft_json_number(metric->learning_rate), "gradient_norm",
+                     graft_json_number(metric->gradient_norm), "seconds",
+                     graft_json_number(metric->seconds));
+  case GRAFT_EVENT_VALIDATION:
+    return json_pack("{s:s, s:i, s:o}", "event", "validation", "step", event->step,
+                     "validation_loss", graft_json_number(metric->validation_loss));
+  case GRAFT_EVENT_SAMPLE:
+    return json_pack("{s:s, s:i, s:s, s:o}", "event", "sample", "step", event->step, "prompt",
+                     event->text, "path", graft_json_string(event->path));
+  case GRAFT_EVENT_CHECKPOINT:
+  case GRAFT_EVENT_FINISHED:
+  case GRAFT_EVENT_STOPPED: {
+    const char *names[] = {[GRAFT_EVENT_CHECKPOINT] = "checkpoint",
+                           [GRAFT_EVENT_FINISHED] = "finished",
+                           [GRAFT_EVENT_STOPPED] = "stopped"};
+    return json_pack("{s:s, s:i, s:o}", "event", names[event->kind], "step", event->step, "path",
+                     graft_json_string(event->path));
+  }
+  default:
+    return json_pack("{s:s, s:s}", "event", event->kind == GRAFT_EVENT_FAILED ? "failed" : "notice",
+                     "message", event->text);
+  }
+}
+
+static void
+clear_bar(Display *display)
+{
+  if (display->bar_shown)
+    fputs("\r\033[K", stderr);
+  display->bar_shown = FALSE;
+}
+
+static char *
+describe_progress(const Display *display, const GraftEvent *event)
+{
+  if (event->phase == GRAFT_PHASE_DOWNLOADING) {
+    g_autofree char *done = g_format_size(event->done), *total = g_format_size(event->total);
+    return g_strdup_printf(_("%s of %s, %s"), done, total, event->text);
+  }
+  if (event->phase == GRAFT_PHASE_TRAINING && display->steps_seen > 0) {
+    g_autofree char *left =
+      graft_format_duration((double) (event->total - event->done) * display->step_seconds);
+    return g_strdup_printf(_("%d/%d, loss %.4f, %.3g s/step, about %s left"), (int) event->done,
+                           (int) event->total, display->loss, display->step_seconds, left);
+  }
+  return event->total > 0 ? g_strdup_printf("%d/%d", (int) event->done, (int) event->total)
+                          : g_strdup("");
+}
+
+static void
+show_progress(Display *display, const GraftEvent *event)
+{
+  g_autofree char *detail = describe_progress(display, event);
+  g_autoptr(GString) line = g_string_new(graft_phase_title(event->phase));
+  struct winsize window = {.ws_col = 80};
+  gint64 now = g_get_monotonic_time();
+
+  if (!display->terminal) { /* a log gets each early phase, and then a line now and then */
+    if (event->phase > display->phase && event->phase < GRAFT_PHASE_TRAINING)
+      display->shown_at = 0;
+    display->phase = MAX(display->phase, event->phase);
+    if (display->shown_at == 0 || now >= display->shown_at + LOG_INTERVAL) {
+      fprintf(stderr, "%s%s%s\n", line->str, *detail != '\0' ? ": " : "", detail);
+      display->shown_at = now;
+    }
+    return;
+  }
+
+  g_string_append_c(line, ' ');
+  for (gint64 i = 0; event->total > 0 && i < BAR_WIDTH; i++)
+    g_string_append(line, i < event->done * BAR_WIDTH / event->total ? "█" : "░");
+  g_string_append_printf(line, " %s", detail);
+  ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+  if (window.ws_col > 1 && g_utf8_strlen(line->str, -1) >= window.ws_col)
+    g_string_truncate(line, g_utf8_offset_to_pointer(line->str, window.ws_col - 1) - line->str);
+  fprintf(stderr, "\r%s\033[K", line->str);
+  display->bar_shown = TRUE;
+}
+
+static void
+note_step(Display *display, const GraftMetric *metric)
+{
+  display->steps_seen++;
+
+  double share = 1.0 / MIN(display->steps_seen, 20);
+  display->step_seconds += share * (metric->seconds - display->step_seconds);
+  if (metric->loss >= 0)
+    display->loss += share * (metric->loss - display->loss);
+}
+
+static void
+announce(const GraftEvent *event)
+{
+  g_autofree char *memory = g_format_size_full(event->forecast.ram, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *disk = g_format_size_full(event->forecast.disk, G_FORMAT_SIZE_IEC_UNITS);
+
+  if (event->kind == GRAFT_EVENT_STARTED)
+    printf(_("%s, from step %d to %d. It needs about %s of memory and %s of disk.\n"), event->text,
+           event->step, (int) event->total, memory, disk);
+  else if (event->kind == GRAFT_EVENT_VALIDATION)
+    printf(_("Step %d: validation loss %.4f\n"), event->step, event->metric.validation_loss);
+  else if (event->kind == GRAFT_EVENT_SAMPLE || event->kind == GRAFT_EVENT_CHECKPOINT)
+    printf(_("Step %d: %s\n"), event->step, event->path);
+  else if (event->kind == GRAFT_EVENT_FINISHED)
+    printf(_("Saved %s\n"), event->path);
+  else if (event->kind == GRAFT_EVENT_STOPPED && !interrupted)
+    printf(_("Stopped after step %d. Continue with --resume.\n"), event->step);
+  fflush(stdout);
+}
+
+static void
+show(Display *display, const GraftEvent *event, gboolean json, gboolean training)
+{
+  if (json && training) {
+    print_json(event_to_json(event));
+  } else if (event->kind == GRAFT_EVENT_PROGRESS) {
+    if (!json)
+      show_progress(display, event);
+  } else if (event->kind == GRAFT_EVENT_STEP) {
+    note_step(display, &event->metric);
+  } else {
+    clear_bar(display);
+    if (event->kind == GRAFT_EVENT_NOTICE)
+      fprintf(stderr, "%s\n", event->text);
+    else if (json && event->kind == GRAFT_EVENT_FINISHED)
+      print_json(json_pack("{s:o}", "path", graft_json_string(event->path)));
+    else if (!json && (training || event->kind == GRAFT_EVENT_FINISHED))
+      announce(event);
+  }
+}
+
+static void
+on_signal(int number)
+{
+  interrupted = 1;
+}
+
+gboolean
+follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
+{
+  /* The first signal saves a checkpoint. A second of the same kind ends the program at once. */
+  struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+  Display display = {.terminal = isatty(STDERR_FILENO)};
+  g_autoptr(GraftEvent) event = NULL;
+
+  sigaction(SIGINT, &stop, NULL);
+  sigaction(SIGTERM, &stop, NULL);
+  signal(SIGPIPE, SIG_IGN); /* a reader that goes away must not cost the run */
+
+  g_autoptr(GraftJob) job = graft_job_start(work, arguments->options, FALSE);
+  while (event == NULL || !graft_event_is_last(event)) {
+    g_clear_pointer(&event, graft_event_free);
+    event = graft_job_next_event(job, 50 * G_TIME_SPAN_MILLISECOND);
+    if (event != NULL)
+      show(&display, event, arguments->json, work == graft_train);
+    if (interrupted)
+      graft_job_stop(job);
+  }
+
+  if (event->kind == GRAFT_EVENT_FAILED)
+    return event->bad_input ? graft_refuse(error, "%s", event->text)
+                            : graft_fail(error, "%s", event->text);
+  if (event->kind == GRAFT_EVENT_STOPPED && event->path == NULL)
+    return graft_fail(error,
+                      _("Interrupted before anything was written. Run the same command again."));
+  if (event->kind == GRAFT_EVENT_STOPPED && interrupted)
+    return graft_fail(
+      error, _("Interrupted after step %d, which is saved. Continue with --resume."), event->step);
+  return TRUE;
+}

@@ -1,0 +1,173 @@
+/* The commands that only look: plan and dataset. */
+#include "cli.h"
+
+#include "dataset/order.h"
+
+#include <stdio.h>
+
+json_t *
+forecast_to_json(const GraftForecast *forecast)
+{
+  /* clang-format off */
+  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:{s:I, s:I, s:I, s:I}}",
+                   "fits", forecast->fits,
+                   "vram_bytes", (json_int_t) forecast->vram,
+                   "ram_bytes", (json_int_t) forecast->ram,
+                   "disk_bytes", (json_int_t) forecast->disk,
+                   "flops_per_step", (json_int_t) MIN(forecast->flops_per_step, 9e18),
+                   "upload_bytes_per_step", (json_int_t) forecast->upload_per_step,
+                   "trained_parameters", (json_int_t) forecast->trained_parameters,
+                   "ram",
+                     "weights_bytes", (json_int_t) forecast->weights,
+                     "arena_bytes", (json_int_t) forecast->arena,
+                     "adapter_bytes", (json_int_t) forecast->adapter,
+                     "other_bytes", (json_int_t) forecast->other);
+  /* clang-format on */
+}
+
+static void
+print_size(const char *indent, const char *label, guint64 bytes)
+{
+  g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+  int padding = 26 - (int) (strlen(indent) + g_utf8_strlen(label, -1));
+
+  printf("%s%s%*s%s\n", indent, label, MAX(padding, 1), "", size);
+}
+
+static void
+print_forecast(const GraftSetup *setup)
+{
+  const GraftForecast *forecast = &setup->forecast;
+  const GraftOptions *options = setup->options;
+  g_autoptr(GError) shortage = NULL;
+
+  printf(_("%s on the CPU at %d px, batch %d, %s recomputation\n"), setup->model->title,
+         options->resolution, options->batch_size,
+         options->recompute == GRAFT_TOGGLE_ON ? _("with") : _("without"));
+  printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
+         setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
+         forecast->flops_per_step / 1e9);
+  print_size("", _("Memory"), forecast->ram);
+  print_size("  ", _("Model"), forecast->weights);
+  print_size("  ", _("Activations"), forecast->arena);
+  print_size("  ", _("Adapter"), forecast->adapter);
+  print_size("  ", _("Other"), forecast->other);
+  print_size("", _("Free memory"), forecast->free_ram);
+  print_size("", _("Disk"), forecast->disk);
+  if (setup->model->parts[GRAFT_PART_DENOISER].weights == NULL)
+    printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as fp32."));
+  printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
+}
+
+gboolean
+report_plan(const Arguments *arguments, GError **error)
+{
+  g_autoptr(GraftSetup) setup = graft_setup_new(arguments->options, GRAFT_LOAD_SHAPES, NULL, error);
+
+  if (setup == NULL)
+    return FALSE;
+  if (arguments->json) {
+    json_t *plan = json_pack("{s:s, s:i, s:b}", "family", setup->model->name, "resolution",
+                             setup->options->resolution, "recompute",
+                             setup->options->recompute == GRAFT_TOGGLE_ON);
+
+    json_object_update_new(plan, forecast_to_json(&setup->forecast));
+    print_json(plan);
+  } else {
+    print_forecast(setup);
+  }
+  return TRUE;
+}
+
+static json_t *
+dataset_to_json(const GraftDataset *dataset)
+{
+  json_t *images = json_array(), *skipped = json_array();
+
+  for (guint i = 0; i < dataset->pictures->len; i++) {
+    const GraftPicture *picture = dataset->pictures->pdata[i];
+
+    json_array_append_new(images, json_pack("{s:o, s:i, s:i, s:o, s:[ii], s:b}", "path",
+                                            graft_json_string(picture->path), "width",
+                                            picture->size.width, "height", picture->size.height,
+                                            "caption", graft_json_string(picture->caption),
+                                            "bucket", picture->bucket.width, picture->bucket.height,
+                                            "held_out", picture->held_out));
+  }
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *file = dataset->skipped->pdata[i];
+    json_array_append_new(skipped, json_pack("{s:o, s:o}", "path", graft_json_string(file->path),
+                                             "reason", graft_json_string(file->reason)));
+  }
+  return json_pack("{s:o, s:o}", "images", images, "skipped", skipped);
+}
+
+/* A caption or a file's name must not be able to steer the terminal. */
+static char *
+printable(const char *text)
+{
+  char *plain = g_utf8_make_valid(text, -1);
+
+  for (char *at = plain; *at != '\0'; at++)
+    if (g_ascii_iscntrl(*at))
+      *at = ' ';
+  return plain;
+}
+
+static void
+print_dataset(const GraftDataset *dataset, const char *folder)
+{
+  gsize prefix = strlen(folder) + !g_str_has_suffix(folder, "/");
+
+  for (guint i = 0; i < dataset->pictures->len; i++) {
+    const GraftPicture *picture = dataset->pictures->pdata[i];
+    g_autofree char *name = printable(picture->path + prefix),
+                    *caption = printable(picture->caption);
+
+    printf("%s  %d×%d → %d×%d%s\n    %s\n", name, picture->size.width, picture->size.height,
+           picture->bucket.width, picture->bucket.height, picture->held_out ? _(", held out") : "",
+           *caption != '\0' ? caption : _("(no caption)"));
+  }
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *file = dataset->skipped->pdata[i];
+    g_autofree char *name = printable(file->path), *reason = printable(file->reason);
+
+    printf(_("“%s” is skipped: %s"), name, reason);
+    putchar('\n');
+  }
+  printf(_("\nPictures: %u. Skipped files: %u.\n"), dataset->pictures->len, dataset->skipped->len);
+}
+
+/* That of a model on disk, or else the commonest. This command never downloads. */
+static int
+default_resolution(const GraftOptions *options)
+{
+  gboolean local = options->model != NULL && !graft_is_hub_id(options->model);
+  g_autoptr(GraftModel) model =
+    local
+      ? graft_model_open((GraftModelSource){.model = options->model}, GRAFT_LOAD_SHAPES, NULL, NULL)
+      : NULL;
+
+  return model != NULL ? model->defaults.resolution : 512;
+}
+
+gboolean
+report_dataset(const Arguments *arguments, GError **error)
+{
+  GraftOptions *options = arguments->options;
+
+  if (options->images == NULL)
+    return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
+  if (options->resolution == GRAFT_AUTO)
+    options->resolution = default_resolution(options);
+
+  g_autoptr(GraftDataset) dataset = graft_dataset_scan(options->images, NULL, error);
+  if (dataset == NULL ||
+      (dataset->pictures->len > 0 && !graft_options_arrange(options, dataset, error)))
+    return FALSE;
+  if (arguments->json)
+    print_json(dataset_to_json(dataset));
+  else
+    print_dataset(dataset, options->images);
+  return graft_dataset_check(dataset, options->images, error);
+}

@@ -1,0 +1,10 @@
+cli = executable(
+  'graft-cli',
+  files('cli/arguments.c', 'cli/follow.c', 'cli/main.c', 'cli/reports.c'),
+  dependencies: core,
+  install: true,
+)
+
+if get_option('window')
+  executable('graft', 'graft.c', dependencies: ui, install: true)
+endif

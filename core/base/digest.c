@@ -1,0 +1,38 @@
+#include "base/digest.h"
+
+#include <xxhash.h>
+
+GraftDigest
+graft_digest(const void *data, gsize size)
+{
+  XXH128_hash_t hash = XXH3_128bits(data, size);
+  return (GraftDigest){hash.high64, hash.low64};
+}
+
+GraftDigest
+graft_digest_add(GraftDigest before, const void *data, gsize size)
+{
+  GraftDigest pair[] = {before, graft_digest(data, size)};
+  return graft_digest(pair, sizeof pair);
+}
+
+GraftDigest
+graft_digest_add_text(GraftDigest before, const char *text)
+{
+  return graft_digest_add(before, text, strlen(text));
+}
+
+gboolean
+graft_digest_equal(GraftDigest a, GraftDigest b)
+{
+  return a.high == b.high && a.low == b.low;
+}
+
+GraftDigestHex
+graft_digest_hex(GraftDigest digest)
+{
+  GraftDigestHex hex;
+  g_snprintf(hex.text, sizeof hex.text, "%016" G_GINT64_MODIFIER "x%016" G_GINT64_MODIFIER "x",
+             digest.high, digest.low);
+  return hex;
+}

@@ -1,0 +1,26 @@
+/* Errors. A message names the file or option at fault, and says what to do about it. */
+#pragma once
+
+#include <gio/gio.h>
+#include <glib/gi18n.h>
+
+#define GRAFT_ERROR (graft_error_quark())
+
+typedef enum {
+  GRAFT_ERROR_INPUT,  /* the user can fix it: a wrong call, option or file */
+  GRAFT_ERROR_FAILED, /* anything else: a full disk, a lost connection, a bug */
+} GraftError;
+
+GQuark graft_error_quark(void);
+
+/* Each sets @error and is FALSE, so that a function can end with `return graft_refuse(…)`. */
+#define graft_refuse(error, ...) \
+  (g_set_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT, __VA_ARGS__), FALSE)
+#define graft_fail(error, ...) \
+  (g_set_error(error, GRAFT_ERROR, GRAFT_ERROR_FAILED, __VA_ARGS__), FALSE)
+
+/* The same for functions that return a pointer. */
+#define graft_refuse_null(error, ...) ((void) graft_refuse(error, __VA_ARGS__), NULL)
+#define graft_fail_null(error, ...) ((void) graft_fail(error, __VA_ARGS__), NULL)
+
+gboolean graft_error_is_cancelled(const GError *error);

@@ -1,0 +1,214 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <unistd.h>
+
+static gboolean
+refuse_reading(const char *path, GError **error)
+{
+  const char *reason = g_strerror(errno);
+  return graft_refuse(error, _("Cannot read “%s”: %s. Check its path and permissions."), path,
+                      reason);
+}
+
+gboolean
+graft_fail_writing(const char *path, GError **error)
+{
+  const char *reason = g_strerror(errno);
+  return graft_fail(error,
+                    _("Cannot write “%s”: %s. Check the folder’s permissions and free space."),
+                    path, reason);
+}
+
+static gboolean
+check_regular(const char *path, gsize limit, GError **error)
+{
+  GStatBuf status;
+
+  if (g_stat(path, &status) != 0 || g_access(path, R_OK) != 0)
+    return refuse_reading(path, error);
+  if (!S_ISREG(status.st_mode))
+    return graft_refuse(error, _("“%s” is not a regular file. Choose a file."), path);
+  if ((gsize) status.st_size > limit) {
+    g_autofree char *most = g_format_size_full(limit, G_FORMAT_SIZE_IEC_UNITS);
+    return graft_refuse(
+      error, _("“%s” is over the limit of %s for its kind. Check that it is the right file."), path,
+      most);
+  }
+  return TRUE;
+}
+
+GBytes *
+graft_file_read(const char *path, gsize limit, GError **error)
+{
+  char *data = NULL;
+  gsize size = 0;
+
+  if (!check_regular(path, limit, error) || !g_file_get_contents(path, &data, &size, error))
+    return NULL;
+  return g_bytes_new_take(data, size);
+}
+
+GMappedFile *
+graft_file_map(const char *path, GError **error)
+{
+  return check_regular(path, G_MAXSIZE, error) ? g_mapped_file_new(path, FALSE, error) : NULL;
+}
+
+static const char *
+guess_encoding(const char *data, gsize size)
+{
+  if (size >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || (data[0] != 0 && data[1] == 0)))
+    return "UTF-16LE";
+  if (size >= 2 && (memcmp(data, "\xfe\xff", 2) == 0 || (data[0] == 0 && data[1] != 0)))
+    return "UTF-16BE";
+  return g_utf8_validate_len(data, size, NULL) ? "UTF-8" : "WINDOWS-1252";
+}
+
+char *
+graft_file_read_text(const char *path, gsize limit, GError **error)
+{
+  g_autoptr(GBytes) bytes = graft_file_read(path, limit, error);
+  gsize size = 0, length = 0;
+
+  if (bytes == NULL)
+    return NULL;
+
+  const char *data = g_bytes_get_data(bytes, &size);
+  if (size == 0)
+    return g_strdup("");
+
+  g_autofree char *decoded =
+    g_convert(data, (gssize) size, "UTF-8", guess_encoding(data, size), NULL, &length, NULL);
+  if (decoded == NULL || strlen(decoded) != length)
+    return graft_refuse_null(error, _("“%s” is not text. Save it as UTF-8."), path);
+
+  GString *text = g_string_sized_new(length);
+  for (const char *at = decoded + (g_str_has_prefix(decoded, "\xef\xbb\xbf") ? 3 : 0); *at; at++) {
+    if (*at != '\r')
+      g_string_append_c(text, *at);
+    else if (at[1] != '\n')
+      g_string_append_c(text, '\n');
+  }
+  return g_string_free(text, FALSE);
+}
+
+static gboolean
+write_all(int fd, const char *data, gsize size)
+{
+  while (size > 0) {
+    gssize written = write(fd, data, size);
+
+    if (written < 0 && errno != EINTR)
+      return FALSE;
+    data += MAX(written, 0);
+    size -= MAX(written, 0);
+  }
+  return TRUE;
+}
+
+/* A rename lasts only once its folder is on the disk. Not every file system can promise that. */
+static void
+sync_folder(const char *folder)
+{
+  int fd = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
+
+  if (fd >= 0) {
+    fsync(fd);
+    close(fd);
+  }
+}
+
+gboolean
+graft_file_write_parts(const char *path, const GOutputVector *parts, gsize n_parts,
+                       GraftWriteMode mode, GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(path);
+  g_autofree char *partial = g_build_filename(folder, ".graft-XXXXXX", NULL);
+  GStatBuf old;
+
+  if (g_stat(path, &old) == 0 && !S_ISREG(old.st_mode))
+    return graft_refuse(error, _("“%s” is not a regular file. Choose a file."), path);
+
+  int fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, 0666);
+  gboolean ok = fd >= 0;
+
+  for (gsize i = 0; ok && i < n_parts; i++)
+    ok = write_all(fd, parts[i].buffer, parts[i].size);
+  ok = ok && (mode == GRAFT_WRITE_DISPOSABLE || fsync(fd) == 0) && g_rename(partial, path) == 0;
+
+  if (!ok) {
+    graft_fail_writing(path, error);
+    g_unlink(partial);
+  }
+  if (fd >= 0)
+    close(fd);
+  if (ok && mode == GRAFT_WRITE_DURABLE)
+    sync_folder(folder);
+  return ok;
+}
+
+gboolean
+graft_file_append(const char *path, const char *text, GError **error)
+{
+  int fd = g_open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  gboolean ok = (fd >= 0 && write_all(fd, text, strlen(text))) || graft_fail_writing(path, error);
+
+  if (fd >= 0)
+    close(fd);
+  return ok;
+}
+
+gboolean
+graft_file_write(const char *path, const void *data, gsize size, GError **error)
+{
+  return graft_file_write_parts(path, &(GOutputVector){data, size}, 1, GRAFT_WRITE_DURABLE, error);
+}
+
+gboolean
+graft_folder_make(const char *folder, GError **error)
+{
+  g_autofree char *probe = g_build_filename(folder, ".graft-XXXXXX", NULL);
+  int fd = g_mkdir_with_parents(folder, 0777) == 0 ? g_mkstemp(probe) : -1;
+
+  if (fd < 0) {
+    const char *reason = g_strerror(errno);
+    return graft_refuse(error, _("Cannot write to the folder “%s”: %s. Choose another folder."),
+                        folder, reason);
+  }
+  close(fd);
+  g_unlink(probe);
+  return TRUE;
+}
+
+static int
+compare_names(const void *a, const void *b)
+{
+  return strcmp(*(const char *const *) a, *(const char *const *) b);
+}
+
+GPtrArray *
+graft_folder_list(const char *folder, GError **error)
+{
+  g_autoptr(GDir) dir = g_access(folder, R_OK) == 0 ? g_dir_open(folder, 0, NULL) : NULL;
+
+  if (dir == NULL) {
+    refuse_reading(folder, error);
+    return NULL;
+  }
+
+  GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+  for (const char *name; (name = g_dir_read_name(dir)) != NULL;)
+    g_ptr_array_add(names, g_strdup(name));
+  g_ptr_array_sort(names, compare_names);
+  return names;
+}
+
+gboolean
+graft_path_exists(const char *folder, const char *name)
+{
+  g_autofree char *path = g_build_filename(folder, name, NULL);
+  return g_file_test(path, G_FILE_TEST_EXISTS);
+}

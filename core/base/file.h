@@ -1,0 +1,37 @@
+/* Reading files within limits, and replacing them so that a crash leaves the old or the new. */
+#pragma once
+
+#include "base/error.h"
+
+#define GRAFT_MIB ((gsize) 1 << 20)
+
+/* Each refuses anything but a regular file, so that a pipe or a device cannot hang it. */
+GBytes *graft_file_read(const char *path, gsize limit, GError **error);
+GMappedFile *graft_file_map(const char *path, GError **error);
+
+/* Text as editors save it (UTF-8 or UTF-16 with or without a mark, else Windows-1252; any line
+ * ends), as UTF-8 with line feeds. */
+char *graft_file_read_text(const char *path, gsize limit, GError **error);
+
+typedef enum {
+  GRAFT_WRITE_DURABLE,    /* on the disk when the call returns */
+  GRAFT_WRITE_DISPOSABLE, /* a power cut may damage it: for what can be made again */
+} GraftWriteMode;
+
+gboolean graft_file_write_parts(const char *path, const GOutputVector *parts, gsize n_parts,
+                                GraftWriteMode mode, GError **error);
+gboolean graft_file_write(const char *path, const void *data, gsize size, GError **error);
+
+/* For logs, whose readers drop a last line that is cut short. */
+gboolean graft_file_append(const char *path, const char *text, GError **error);
+
+/* Reports the failure that errno describes, and is FALSE. */
+gboolean graft_fail_writing(const char *path, GError **error);
+
+/* Makes @folder with its parents, and proves that files can be written there. */
+gboolean graft_folder_make(const char *folder, GError **error);
+
+/* The names in @folder, in byte order. */
+GPtrArray *graft_folder_list(const char *folder, GError **error);
+
+gboolean graft_path_exists(const char *folder, const char *name);

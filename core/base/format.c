@@ -1,0 +1,57 @@
+#include "base/format.h"
+
+#include <glib/gi18n.h>
+#include <math.h>
+
+static GraftNumberText
+format_shortest(double value, gboolean single)
+{
+  GraftNumberText number;
+
+  /* %g drops trailing zeros, and from six digits on it spells ordinary integers in full. */
+  for (int digits = 6; digits <= 17; digits++) {
+    char format[8];
+
+    g_snprintf(format, sizeof format, "%%.%dg", digits);
+    g_ascii_formatd(number.text, sizeof number.text, format, value);
+
+    double read = g_ascii_strtod(number.text, NULL);
+    if (single ? (float) read == (float) value : read == value)
+      break;
+  }
+  return number;
+}
+
+GraftNumberText
+graft_format_double(double value)
+{
+  return format_shortest(value, FALSE);
+}
+
+GraftNumberText
+graft_format_float(float value)
+{
+  return format_shortest(value, TRUE);
+}
+
+gboolean
+graft_parse_double(const char *text, double *value)
+{
+  char *end = NULL;
+
+  *value = g_ascii_strtod(text, &end);
+  return end != text && *end == '\0' && isfinite(*value);
+}
+
+char *
+graft_format_duration(double seconds)
+{
+  long whole = lround(seconds);
+  long minutes = lround(seconds / 60);
+
+  if (whole < 100)
+    return g_strdup_printf(_("%ld s"), whole);
+  if (minutes < 60)
+    return g_strdup_printf(_("%ld min"), minutes);
+  return g_strdup_printf(_("%ld h %02ld min"), minutes / 60, minutes % 60);
+}

@@ -1,0 +1,41 @@
+#include "base/progress.h"
+
+static const struct {
+  const char *name, *title;
+} phases[] = {
+  [GRAFT_PHASE_SCANNING] = {"scanning", N_("Reading pictures")},
+  [GRAFT_PHASE_DOWNLOADING] = {"downloading", N_("Downloading")},
+  [GRAFT_PHASE_LOADING] = {"loading", N_("Loading the model")},
+  [GRAFT_PHASE_CACHING] = {"caching", N_("Encoding pictures and captions")},
+  [GRAFT_PHASE_TRAINING] = {"training", N_("Training")},
+  [GRAFT_PHASE_VALIDATING] = {"validating", N_("Measuring the validation loss")},
+  [GRAFT_PHASE_SAMPLING] = {"sampling", N_("Drawing")},
+  [GRAFT_PHASE_SAVING] = {"saving", N_("Saving")},
+};
+
+gboolean
+graft_progress_report(const GraftProgress *progress, GraftPhase phase, gint64 done, gint64 total,
+                      const char *detail, GError **error)
+{
+  if (progress != NULL && progress->report != NULL)
+    progress->report(progress->data, phase, done, total, detail);
+  return !g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error);
+}
+
+GCancellable *
+graft_progress_cancellable(const GraftProgress *progress)
+{
+  return progress != NULL ? progress->cancellable : NULL;
+}
+
+const char *
+graft_phase_name(GraftPhase phase)
+{
+  return phases[phase].name;
+}
+
+const char *
+graft_phase_title(GraftPhase phase)
+{
+  return _(phases[phase].title);
+}

@@ -1,0 +1,151 @@
+#include "cpu/cpu.h"
+
+#include "base/host.h"
+#include "build-config.h"
+#include "cpu/kernel.h"
+#include "cpu/onednn.h"
+
+#include <sys/mman.h>
+
+typedef struct {
+  GraftBackend parent;
+  const GraftCpuKernel *const *kernels;
+  int threads;
+  GraftTeam *team; /* started by the first computation: planning needs none */
+} CpuBackend;
+
+static void *
+pointer(GraftDeviceAddress address)
+{
+  return (void *) (guintptr) address.value; // NOLINT(performance-no-int-to-ptr)
+}
+
+static GraftDeviceAddress
+cpu_map(GraftBackend *backend, const void *stored)
+{
+  return (GraftDeviceAddress){(guintptr) stored};
+}
+
+static gsize
+cpu_scratch_size(const GraftBackend *backend, const GraftNode *node)
+{
+  const CpuBackend *self = (const CpuBackend *) backend;
+  const GraftCpuKernel *kernel = self->kernels[node->op];
+
+  return kernel->scratch != NULL ? kernel->scratch(node, self->threads) * sizeof(float) : 0;
+}
+
+static gboolean
+cpu_allocate(GraftBackend *backend, gsize size, GraftDeviceAddress *address, GError **error)
+{
+  void *memory =
+    mmap(NULL, MAX(size, 1), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+  if (memory == MAP_FAILED) { // NOLINT(performance-no-int-to-ptr)
+    g_autofree char *amount = g_format_size_full(size, G_FORMAT_SIZE_IEC_UNITS);
+    return graft_fail(error,
+                      _("Cannot allocate %s of memory. Close other programs, or lower --resolution "
+                        "or --batch-size."),
+                      amount);
+  }
+  /* Strided reads of large matrices miss the TLB at every row of small pages. */
+  madvise(memory, size, MADV_HUGEPAGE);
+  *address = cpu_map(backend, memory);
+  return TRUE;
+}
+
+static void
+cpu_release(GraftBackend *backend, GraftDeviceAddress address, gsize size)
+{
+  munmap(pointer(address), MAX(size, 1));
+}
+
+static void
+cpu_upload(GraftBackend *backend, GraftDeviceAddress to, const void *from, gsize size)
+{
+  memcpy(pointer(to), from, size);
+}
+
+static void
+cpu_download(GraftBackend *backend, void *to, GraftDeviceAddress from, gsize size)
+{
+  memcpy(to, pointer(from), size);
+}
+
+static void
+cpu_clear(GraftBackend *backend, GraftDeviceAddress address, gsize size)
+{
+  memset(pointer(address), 0, size);
+}
+
+static void
+cpu_compute(GraftBackend *backend, const GraftCall *call)
+{
+  CpuBackend *self = (CpuBackend *) backend;
+
+  if (self->team == NULL)
+    self->team = graft_team_new(self->threads);
+
+  GraftCpuCall local = {call->node, .scratch = pointer(call->scratch), .team = self->team,
+                        .threads = self->threads};
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    local.in[i] = pointer(call->in[i]);
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    local.out[i] = pointer(call->out[i]);
+  self->kernels[call->node->op]->run(&local);
+}
+
+static void
+cpu_free(GraftBackend *backend)
+{
+  CpuBackend *self = (CpuBackend *) backend;
+
+  g_clear_pointer(&self->team, graft_team_free);
+  g_free(backend->identity);
+  g_free(self);
+}
+
+static const char *
+choose_kernels(const GraftCpuKernel *const **kernels)
+{
+#ifdef __x86_64__
+  const char *wanted = g_getenv("GRAFT_CPU_KERNELS");
+  gboolean avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                  g_strcmp0(wanted, "portable") != 0;
+
+  if (avx2 && __builtin_cpu_supports("avx512f") && g_strcmp0(wanted, "avx2") != 0) {
+    *kernels = graft_cpu_kernels_avx512;
+    return "avx512";
+  }
+  if (avx2) {
+    *kernels = graft_cpu_kernels_avx2;
+    return "avx2";
+  }
+#endif
+  *kernels = graft_cpu_kernels_portable;
+  return "portable";
+}
+
+GraftBackend *
+graft_cpu_backend_new(int threads)
+{
+  CpuBackend *self = g_new0(CpuBackend, 1);
+  const char *kernels = choose_kernels(&self->kernels);
+  g_autofree char *onednn = graft_onednn_describe();
+
+  self->threads = threads > 0 ? threads : graft_host_processors();
+  self->parent = (GraftBackend){
+    .identity = g_strdup_printf("Graft %s, cpu, %s, %d threads, %s", GRAFT_VERSION, kernels,
+                                self->threads, onednn),
+    .free = cpu_free,
+    .scratch_size = cpu_scratch_size,
+    .allocate = cpu_allocate,
+    .release = cpu_release,
+    .map = cpu_map,
+    .upload = cpu_upload,
+    .download = cpu_download,
+    .clear = cpu_clear,
+    .compute = cpu_compute,
+  };
+  return &self->parent;
+}

@@ -1,0 +1,8 @@
+/* The CPU back end. */
+#pragma once
+
+#include "graph/backend.h"
+
+/* @threads may be 0, for every processor. The kernels are the widest that the processor runs,
+ * unless the environment variable GRAFT_CPU_KERNELS names narrower ones. */
+GraftBackend *graft_cpu_backend_new(int threads);

@@ -1,0 +1,23 @@
+/* Between the back end and its kernels, which are compiled once for each instruction set. */
+#pragma once
+
+#include "cpu/team.h"
+#include "graph/node.h"
+
+typedef struct {
+  const GraftNode *node;
+  const void *in[GRAFT_MAX_INPUTS]; /* frozen weights come in their stored type, at any alignment */
+  float *out[GRAFT_MAX_OUTPUTS];
+  float *scratch;
+  GraftTeam *team;
+  int threads;
+} GraftCpuCall;
+
+typedef struct {
+  void (*run)(const GraftCpuCall *call);
+  gint64 (*scratch)(const GraftNode *node, int threads); /* in floats; NULL for none */
+} GraftCpuKernel;
+
+extern const GraftCpuKernel *const graft_cpu_kernels_portable[GRAFT_N_OPS];
+extern const GraftCpuKernel *const graft_cpu_kernels_avx2[GRAFT_N_OPS];
+extern const GraftCpuKernel *const graft_cpu_kernels_avx512[GRAFT_N_OPS];

@@ -1,0 +1,45 @@
+/* Activations and their slopes. Each has the form x·gate(x). */
+#pragma once
+
+#include "cpu/kernels/vector.h"
+#include "graph/node.h"
+
+typedef struct {
+  Vec value, slope;
+} Activated;
+
+INLINE Activated
+logistic_gate(Vec x, float steepness)
+{
+  Vec gate = 1 / (1 + power_of_two(-maximum(splat(-64), x * (steepness * (float) M_LOG2E))));
+  return (Activated){x * gate, gate * (1 + steepness * x * (1 - gate))};
+}
+
+/* The normal distribution's tail by Abramowitz and Stegun's formula 26.2.17, good to 7.5e-8. */
+INLINE Activated
+normal_gate(Vec x)
+{
+  Vec density = 0.39894228F * power_of_two(x * x * (float) (-0.5 * M_LOG2E));
+  Vec t = 1 / (1 + 0.2316419F * maximum(-x, x));
+  Vec tail = density * t *
+             (0.319381530F +
+              t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+  Vec gate = choose(x > 0, 1 - tail, tail);
+
+  return (Activated){x * gate, gate + x * density};
+}
+
+INLINE Activated
+activate(Vec x, GraftActivation activation)
+{
+  switch (activation) {
+  case GRAFT_SILU:
+    return logistic_gate(x, 1);
+  case GRAFT_QUICK_GELU:
+    return logistic_gate(x, 1.702F);
+  case GRAFT_GELU:
+    return normal_gate(x);
+  default:
+    return (Activated){x, splat(1)};
+  }
+}

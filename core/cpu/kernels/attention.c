@@ -1,0 +1,383 @@
+/* Attention in tiles, forward and backward: the scores of one block of keys and one group of
+ * queries are all that ever exists of the score matrix.
+ *
+ * Scores are [keys, queries], so a vector holds neighbouring queries. The softmax then needs no
+ * sum across lanes, and the head size need not suit the vector's width. Scores are in base 2. */
+#include "cpu/kernels/kernels.h"
+
+#define KEYS 96L         /* in a block */
+#define GROUP 48L        /* queries that meet a block at once */
+#define SPAN (8 * GROUP) /* queries that share the copying of each block */
+
+typedef struct {
+  const Call *call;
+  gint64 heads, size, padded_size, channels;
+  gint64 n_heads; /* in the whole batch */
+  gint64 queries, keys;
+  gboolean causal;
+  float scale;
+  gint64 span;
+  gint64 parts; /* backward: tasks for one head */
+  gint64 thread_scratch;
+} Attention;
+
+/* One thread's scratch. What is "by group" is [span / GROUP][size, GROUP]. */
+typedef struct {
+  float *k, *v;      /* [KEYS, size] */
+  float *scores;     /* [KEYS, GROUP] */
+  float *q_by_group; /* scaled */
+  float *result;     /* by group: y, or dq */
+  float *peak, *sum; /* [span]; backward: the denominators, and dy·y */
+  float *dscores;    /* the rest is for the backward pass */
+  float *dy_by_group;
+  float *q, *dy; /* [span, padded_size] */
+} Space;
+
+static Space
+carve_space(const Attention *job, gboolean backward, Carver *carver)
+{
+  Space space = {0};
+
+  space.k = carve(carver, KEYS * job->size);
+  space.v = carve(carver, KEYS * job->size);
+  space.scores = carve(carver, KEYS * GROUP);
+  space.q_by_group = carve(carver, job->span * job->size);
+  space.result = carve(carver, job->span * job->size);
+  space.peak = carve(carver, job->span);
+  space.sum = carve(carver, job->span);
+  if (backward) {
+    space.dscores = carve(carver, KEYS * GROUP);
+    space.dy_by_group = carve(carver, job->span * job->size);
+    space.q = carve(carver, job->span * job->padded_size);
+    space.dy = carve(carver, job->span * job->padded_size);
+  }
+  return space;
+}
+
+static Attention
+describe(const GraftNode *node, int threads)
+{
+  gboolean backward = node->op == GRAFT_OP_ATTENTION_GRAD;
+  const GraftTensor *q = node->in[backward], *k = node->in[backward + 1];
+  gint64 heads = node->params.attention.heads, size = graft_channels(q) / heads;
+  Attention job = {
+    .heads = heads,
+    .size = size,
+    .padded_size = graft_round_up(size, LANES),
+    .channels = graft_channels(q),
+    .n_heads = graft_batch(q) * heads,
+    .queries = graft_tokens(q),
+    .keys = graft_tokens(k),
+    .causal = node->params.attention.causal,
+    .scale = 1 / sqrtf((float) size),
+    .parts = 1,
+  };
+  gint64 spans = graft_divide_up(job.queries, size > 64 ? SPAN / 2 : SPAN);
+  Carver measure = {0};
+
+  job.span = graft_round_up(graft_divide_up(job.queries, spans), GROUP);
+  while (job.n_heads * job.parts % threads != 0 && job.parts < MIN(spans, 8))
+    job.parts++;
+  carve_space(&job, backward, &measure);
+  job.thread_scratch = measure.used;
+  return job;
+}
+
+/* Where @token of @head starts, in a tensor with @tokens in each sample. */
+static gint64
+locate(const Attention *job, gint64 head, gint64 tokens, gint64 token)
+{
+  return (head / job->heads * tokens + token) * job->channels + head % job->heads * job->size;
+}
+
+static Stored
+rows_at(const Attention *job, const float *tensor, gint64 at)
+{
+  return (Stored){tensor + at, GRAFT_F32, job->channels};
+}
+
+/* Missing queries become zeros, which add nothing to any gradient. */
+static void
+pack_by_group(const Attention *job, float *to, Stored from, gint64 count, float scale)
+{
+  gint64 floats = graft_round_up(count, GROUP) * job->size;
+
+  memset(to + floats - GROUP * job->size, 0, GROUP * job->size * sizeof(float));
+  for (gint64 first = 0; first < count; first += GROUP)
+    pack_transposed(to + first * job->size, GROUP, stored_at(from, first, 0),
+                    MIN(GROUP, count - first), job->size);
+  for (gint64 i = 0; scale != 1 && i < floats; i += LANES)
+    store(to + i, load(to + i) * scale);
+}
+
+static void
+unpack_by_group(const Attention *job, float *to, const float *from, gint64 count)
+{
+  for (gint64 first = 0; first < count; first += GROUP)
+    pack_transposed(to + first * job->channels, job->channels,
+                    (Stored){from + first * job->size, GRAFT_F32, GROUP}, job->size,
+                    MIN(GROUP, count - first));
+}
+
+/* A block of keys against a group of queries. */
+typedef struct {
+  gint64 key, keys;
+  gint64 query; /* in the sample */
+  gint64 slot;  /* in the span */
+  gint64 width; /* queries, rounded up to whole vectors */
+} Meeting;
+
+/* out [keys, queries] = block [keys, size] · by_group [size, queries] */
+static void
+compare(const Attention *job, const Meeting *at, const float *block, const float *by_group,
+        float *out)
+{
+  multiply_tile(&(Tile){at->keys, at->width, job->size, block, job->size, 1,
+                        by_group + at->slot * job->size, GROUP, out, GROUP, FALSE});
+}
+
+/* by_group [size, queries] += blockᵀ [size, keys] · weights [keys, queries] */
+static void
+mix(const Attention *job, const Meeting *at, const float *block, const float *weights,
+    float *by_group)
+{
+  multiply_tile(&(Tile){job->size, at->width, at->keys, block, 1, job->size, weights, GROUP,
+                        by_group + at->slot * job->size, GROUP, at->key > 0});
+}
+
+static void
+score(const Attention *job, const Space *space, const Meeting *at)
+{
+  compare(job, at, space->k, space->q_by_group, space->scores);
+  for (gint64 key = 0; job->causal && key < at->keys; key++)
+    for (gint64 query = 0; query < MIN(at->width, at->key + key - at->query); query++)
+      space->scores[key * GROUP + query] = -INFINITY;
+}
+
+/* Turns scores into weights against the highest score so far, and rescales what came before. */
+static void
+update_softmax(const Attention *job, const Space *space, const Meeting *at)
+{
+  for (gint64 lane = 0; lane < at->width; lane += LANES) {
+    float *scores = space->scores + lane, *result = space->result + at->slot * job->size + lane;
+    Vec before = at->key > 0 ? load(space->peak + at->slot + lane) : splat(-INFINITY);
+    Vec peak = before, sum = splat(0);
+
+    for (gint64 key = 0; key < at->keys; key++)
+      peak = maximum(peak, load(scores + key * GROUP));
+    for (gint64 key = 0; key < at->keys; key++) {
+      Vec weight = power_of_two(load(scores + key * GROUP) - peak);
+
+      store(scores + key * GROUP, weight);
+      sum += weight;
+    }
+    if (at->key > 0) {
+      Vec decay = power_of_two(before - peak);
+
+      sum += decay * load(space->sum + at->slot + lane);
+      for (gint64 i = 0; i < job->size; i++)
+        store(result + i * GROUP, decay * load(result + i * GROUP));
+    }
+    store(space->peak + at->slot + lane, peak);
+    store(space->sum + at->slot + lane, sum);
+  }
+}
+
+static gint64
+pack_keys(const Attention *job, const Space *space, const float *k, const float *v, gint64 head,
+          gint64 key)
+{
+  gint64 keys = MIN(KEYS, job->keys - key), at = locate(job, head, job->keys, key);
+
+  pack(space->k, job->size, rows_at(job, k, at), keys, job->size);
+  pack(space->v, job->size, rows_at(job, v, at), keys, job->size);
+  return keys;
+}
+
+static void
+attend_span(const void *data, gint64 index, gint64 end, int thread)
+{
+  const Attention *job = data;
+  const Call *call = job->call;
+  Space space = carve_space(job, FALSE, &(Carver){call->scratch, thread * job->thread_scratch});
+  gint64 spans = graft_divide_up(job->queries, job->span), head = index / spans;
+  gint64 first = index % spans * job->span, count = MIN(job->span, job->queries - first);
+  gint64 start = locate(job, head, job->queries, first);
+
+  pack_by_group(job, space.q_by_group, rows_at(job, call->in[0], start), count,
+                job->scale * (float) M_LOG2E);
+  for (gint64 key = 0; key < job->keys; key += KEYS) {
+    gint64 keys = pack_keys(job, &space, call->in[1], call->in[2], head, key);
+
+    for (gint64 slot = 0; slot < count; slot += GROUP) {
+      Meeting at = {key, keys, first + slot, slot, graft_round_up(MIN(GROUP, count - slot), LANES)};
+
+      score(job, &space, &at);
+      update_softmax(job, &space, &at);
+      mix(job, &at, space.v, space.scores, space.result);
+    }
+  }
+
+  for (gint64 slot = 0; slot < count; slot += LANES) {
+    float *result = space.result + slot / GROUP * GROUP * job->size + slot % GROUP;
+    Vec share = 1 / load(space.sum + slot);
+
+    for (gint64 i = 0; i < job->size; i++)
+      store(result + i * GROUP, share * load(result + i * GROUP));
+  }
+  unpack_by_group(job, call->out[0] + start, space.result, count);
+  for (gint64 slot = 0; slot < count; slot++)
+    call->out[1][head * job->queries + first + slot] = space.peak[slot] + log2f(space.sum[slot]);
+}
+
+static gint64
+attention_scratch(const GraftNode *node, int threads)
+{
+  return threads * describe(node, threads).thread_scratch;
+}
+
+static void
+run_attention(const Call *call)
+{
+  Attention job = describe(call->node, call->threads);
+
+  job.call = call;
+  graft_team_run(call->team, job.n_heads * graft_divide_up(job.queries, job.span), 1, attend_span,
+                 &job);
+}
+
+const GraftCpuKernel ISA(attention) = {run_attention, attention_scratch};
+
+/* The backward pass repeats the scores. Each task sums dk and dv for its own queries, and the
+ * tasks' sums are then added in a fixed order. */
+
+/* dk [keys, padded_size], then dv, of one task */
+static float *
+partial_sums(const Attention *job, gint64 task)
+{
+  return job->call->scratch + job->call->threads * job->thread_scratch +
+         task * 2 * job->keys * job->padded_size;
+}
+
+static void
+pack_span(const Attention *job, const Space *space, gint64 head, gint64 first, gint64 count)
+{
+  const Call *call = job->call;
+  const float *dy = call->in[0], *y = call->in[4], *denominators = call->in[5];
+  gint64 start = locate(job, head, job->queries, first);
+
+  pack_by_group(job, space->q_by_group, rows_at(job, call->in[1], start), count,
+                job->scale * (float) M_LOG2E);
+  pack_by_group(job, space->dy_by_group, rows_at(job, dy, start), count, 1);
+  memset(space->q, 0, job->span * job->padded_size * sizeof(float));
+  memset(space->dy, 0, job->span * job->padded_size * sizeof(float));
+  pack(space->q, job->padded_size, rows_at(job, call->in[1], start), count, job->size);
+  pack(space->dy, job->padded_size, rows_at(job, dy, start), count, job->size);
+
+  for (gint64 slot = 0; slot < job->span; slot++, start += job->channels) {
+    Vec dot = splat(0);
+
+    FOR_LANES (i, n, slot < count ? job->size : 0)
+      dot += load_n(dy + start + i, n) * load_n(y + start + i, n);
+    space->sum[slot] = total(dot);
+    space->peak[slot] = slot < count ? denominators[head * job->queries + first + slot] : 0;
+  }
+}
+
+static void
+derive_meeting(const Attention *job, const Space *space, const Meeting *at, float *dk, float *dv)
+{
+  const gint64 padded = job->padded_size;
+  const float scale = job->scale;
+
+  score(job, space, at);
+  compare(job, at, space->v, space->dy_by_group, space->dscores);
+  for (gint64 lane = 0; lane < at->width; lane += LANES) {
+    Vec denominator = load(space->peak + at->slot + lane),
+        mean = load(space->sum + at->slot + lane);
+    float *scores = space->scores + lane, *dscores = space->dscores + lane;
+
+    for (gint64 i = 0, last = at->keys * GROUP; i < last; i += GROUP) {
+      Vec weight = power_of_two(load(scores + i) - denominator);
+
+      store(scores + i, weight);
+      store(dscores + i, weight * scale * (load(dscores + i) - mean));
+    }
+  }
+  multiply_tile(&(Tile){at->keys, padded, at->width, space->scores, GROUP, 1,
+                        space->dy + at->slot * padded, padded, dv + at->key * padded, padded,
+                        TRUE});
+  multiply_tile(&(Tile){at->keys, padded, at->width, space->dscores, GROUP, 1,
+                        space->q + at->slot * padded, padded, dk + at->key * padded, padded, TRUE});
+  mix(job, at, space->k, space->dscores, space->result);
+}
+
+static void
+derive_part(const void *data, gint64 task, gint64 end, int thread)
+{
+  const Attention *job = data;
+  const Call *call = job->call;
+  Space space = carve_space(job, TRUE, &(Carver){call->scratch, thread * job->thread_scratch});
+  float *dk = partial_sums(job, task), *dv = dk + job->keys * job->padded_size;
+  gint64 head = task / job->parts;
+
+  memset(dk, 0, 2 * job->keys * job->padded_size * sizeof(float));
+  for (gint64 first = task % job->parts * job->span; first < job->queries;
+       first += job->parts * job->span) {
+    gint64 count = MIN(job->span, job->queries - first);
+
+    pack_span(job, &space, head, first, count);
+    for (gint64 key = 0; key < job->keys; key += KEYS) {
+      gint64 keys = pack_keys(job, &space, call->in[2], call->in[3], head, key);
+
+      for (gint64 slot = 0; slot < count; slot += GROUP)
+        derive_meeting(job, &space,
+                       &(Meeting){key, keys, first + slot, slot,
+                                  graft_round_up(MIN(GROUP, count - slot), LANES)},
+                       dk, dv);
+    }
+    unpack_by_group(job, call->out[0] + locate(job, head, job->queries, first), space.result,
+                    count);
+  }
+}
+
+static void
+add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
+{
+  const Attention *job = data;
+
+  for (gint64 row = begin; row < end; row++) {
+    gint64 head = row / job->keys, key = row % job->keys, at = locate(job, head, job->keys, key);
+
+    FOR_LANES (i, n, job->size) {
+      Vec dk = splat(0), dv = splat(0);
+
+      for (gint64 task = head * job->parts; task < (head + 1) * job->parts; task++) {
+        dk += load(partial_sums(job, task) + key * job->padded_size + i);
+        dv += load(partial_sums(job, task) + (job->keys + key) * job->padded_size + i);
+      }
+      store_n(job->call->out[1] + at + i, n, dk);
+      store_n(job->call->out[2] + at + i, n, dv);
+    }
+  }
+}
+
+static gint64
+attention_grad_scratch(const GraftNode *node, int threads)
+{
+  Attention job = describe(node, threads);
+  return threads * job.thread_scratch + job.n_heads * job.parts * 2 * job.keys * job.padded_size;
+}
+
+static void
+run_attention_grad(const Call *call)
+{
+  Attention job = describe(call->node, call->threads);
+
+  job.call = call;
+  graft_team_run(call->team, job.n_heads * job.parts, 1, derive_part, &job);
+  graft_team_run(call->team, job.n_heads * job.keys, graft_divide_up(STREAM_GRAIN, job.size),
+                 add_up_parts, &job);
+}
+
+const GraftCpuKernel ISA(attention_grad) = {run_attention_grad, attention_grad_scratch};

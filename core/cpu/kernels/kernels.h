@@ -1,0 +1,113 @@
+/* What the kernels share. Each name that leaves a file carries its instruction set, GRAFT_ISA. */
+#pragma once
+
+#include "cpu/kernel.h"
+#include "cpu/kernels/vector.h"
+
+#define ISA(name) G_PASTE(graft_cpu_##name##_, GRAFT_ISA)
+
+typedef GraftCpuCall Call;
+
+/* Floats in a cache line. Stretches of scratch are rounded to it, which also aligns vectors. */
+#define LINE 16L
+
+/* Floats in one run of a loop that only streams through memory. */
+#define STREAM_GRAIN 8192
+
+/* Hands out consecutive stretches of scratch. With no base it only adds up their sizes, so one
+ * routine both measures a kernel's scratch and divides it. */
+typedef struct {
+  float *base;
+  gint64 used;
+} Carver;
+
+static inline float *
+carve(Carver *carver, gint64 floats)
+{
+  float *stretch = carver->base != NULL ? carver->base + carver->used : NULL;
+
+  carver->used += graft_round_up(floats, LINE);
+  return stretch;
+}
+
+static inline gint64
+rows_per_run(const GraftTensor *tensor)
+{
+  return graft_divide_up(STREAM_GRAIN, graft_channels(tensor));
+}
+
+/* A matrix in any stored type, at any alignment. */
+typedef struct {
+  const void *data;
+  GraftDataType type;
+  gint64 stride; /* between rows, in elements */
+} Stored;
+
+static inline Stored
+stored_at(Stored matrix, gint64 row, gint64 column)
+{
+  matrix.data = (const char *) matrix.data +
+                (row * matrix.stride + column) * (matrix.type == GRAFT_F32 ? 4 : 2);
+  return matrix;
+}
+
+static inline Stored
+stored_input(const Call *call, int index, gint64 stride)
+{
+  return (Stored){call->in[index], call->node->in[index]->type, stride};
+}
+
+/* pack.c: each copies @rows × @columns of @from as fp32. */
+#define pack ISA(pack)
+#define pack_transposed ISA(pack_transposed)
+void pack(float *to, gint64 to_stride, Stored from, gint64 rows, gint64 columns);
+void pack_transposed(float *to, gint64 to_stride, Stored from, gint64 rows, gint64 columns);
+
+/* Input @index, a vector, as fp32 in @to. NULL if it is absent. */
+static inline const float *
+pack_vector(float *to, const Call *call, int index)
+{
+  if (call->in[index] == NULL)
+    return NULL;
+  pack(to, 0, stored_input(call, index, 0), 1, graft_elements(call->node->in[index]));
+  return to;
+}
+
+/* tile.c: c [m, n] = a [m, k] · b [k, n] (+ c), for operands that are in cache. Nothing is copied,
+ * so @n must be a multiple of LANES. Steps of (1, stride) in a stand for its transpose. */
+typedef struct {
+  gint64 m, n, k;
+  const float *a;
+  gint64 a_row_step, a_column_step;
+  const float *b;
+  gint64 b_stride;
+  float *c;
+  gint64 c_stride;
+  gboolean accumulate;
+} Tile;
+
+#define STRIP (2 * LANES) /* the width of b that a tile takes at once */
+#define multiply_tile ISA(multiply_tile)
+void multiply_tile(const Tile *tile);
+
+/* matmul.c: c [m, n] = scale · a · b + addend + bias, of any size, on the calling thread. */
+typedef struct {
+  gint64 m, n, k;
+  const float *a;
+  gint64 a_stride;
+  gboolean transpose_a;
+  Stored b;
+  gboolean transpose_b;
+  float scale;
+  const float *addend; /* laid out as c, and may be c; or NULL */
+  const float *bias;   /* or NULL */
+  float *c;
+  gint64 c_stride;
+} Product;
+
+#define PRODUCT_SCRATCH (512L * 512)
+#define multiply ISA(multiply)
+void multiply(const Product *product, float *scratch);
+
+/* winograd.c: 3×3 convolutions of stride 1, and their input gradients. */
+extern const GraftCpuKernel ISA(winograd);

@@ -1,0 +1,121 @@
+/* Matrix products: the team cuts the result into blocks, and oneDNN multiplies each. */
+#include "cpu/kernels/kernels.h"
+#include "cpu/onednn.h"
+
+#define PANEL 512L /* PANEL² floats of b are widened at a time */
+G_STATIC_ASSERT(PANEL *PANEL <= PRODUCT_SCRATCH);
+
+/* Smaller products are over before another thread could start. */
+#define WORTH_SHARING (1 << 18)
+
+/* Starts c as addend + bias. Returns whether there was either. */
+static gboolean
+start_result(const Product *p)
+{
+  if (p->bias == NULL && (p->addend == NULL || p->addend == p->c))
+    return p->addend != NULL;
+
+  for (gint64 at = 0; at < p->m * p->c_stride; at += p->c_stride)
+    FOR_LANES (i, n, p->n)
+      store_n(p->c + at + i, n, load_or_zero(p->addend, at + i, n) + load_or_zero(p->bias, i, n));
+  return TRUE;
+}
+
+void
+multiply(const Product *p, float *scratch)
+{
+  gboolean started = start_result(p);
+
+  if (p->b.type == GRAFT_F32 && (guintptr) p->b.data % sizeof(float) == 0) {
+    graft_onednn_multiply(p->m, p->n, p->k, p->scale, p->a, p->a_stride, p->transpose_a, p->b.data,
+                          p->b.stride, p->transpose_b, p->c, p->c_stride, started);
+    return;
+  }
+
+  for (gint64 column = 0; column < p->n; column += PANEL) {
+    for (gint64 depth = 0; depth < p->k; depth += PANEL) {
+      gint64 n = MIN(PANEL, p->n - column), k = MIN(PANEL, p->k - depth);
+      const float *a = p->a + depth * (p->transpose_a ? p->a_stride : 1);
+
+      if (p->transpose_b)
+        pack(scratch, k, stored_at(p->b, column, depth), n, k);
+      else
+        pack(scratch, n, stored_at(p->b, depth, column), k, n);
+      graft_onednn_multiply(p->m, n, k, p->scale, a, p->a_stride, p->transpose_a, scratch,
+                            p->transpose_b ? k : n, p->transpose_b, p->c + column, p->c_stride,
+                            started || depth > 0);
+    }
+  }
+}
+
+typedef struct {
+  Product whole;
+  gint64 block_m, block_n;
+  float *scratch;
+} Job;
+
+static void
+multiply_part(const void *data, gint64 index, gint64 end, int thread)
+{
+  const Job *job = data;
+  Product p = job->whole;
+  gint64 across = graft_divide_up(p.n, job->block_n);
+  gint64 row = index / across * job->block_m, column = index % across * job->block_n;
+
+  p.m = MIN(job->block_m, p.m - row);
+  p.n = MIN(job->block_n, p.n - column);
+  p.a += row * (p.transpose_a ? 1 : p.a_stride);
+  p.b = p.transpose_b ? stored_at(p.b, column, 0) : stored_at(p.b, 0, column);
+  p.c += row * p.c_stride + column;
+  if (p.addend != NULL)
+    p.addend += row * p.c_stride + column;
+  if (p.bias != NULL)
+    p.bias += column;
+  multiply(&p, job->scratch + thread * PRODUCT_SCRATCH);
+}
+
+/* Halves the longer side until every thread has a block. Square blocks repeat the least copying. */
+static gint64
+cut_into_blocks(Job *job, int threads)
+{
+  const Product *p = &job->whole;
+  gint64 down = 1, across = 1;
+
+  while (down * across < threads && p->m * p->n * p->k / (down * across) >= WORTH_SHARING) {
+    if (p->m / down >= p->n / across)
+      down *= 2;
+    else
+      across *= 2;
+  }
+  job->block_m = graft_round_up(graft_divide_up(p->m, down), 8);
+  job->block_n = graft_round_up(graft_divide_up(p->n, across), LINE);
+  return graft_divide_up(p->m, job->block_m) * graft_divide_up(p->n, job->block_n);
+}
+
+static gint64
+matmul_scratch(const GraftNode *node, int threads)
+{
+  return threads * PRODUCT_SCRATCH + node->params.matmul.n;
+}
+
+static void
+run_matmul(const Call *call)
+{
+  const GraftParams *params = &call->node->params;
+  gint64 m = params->matmul.m, n = params->matmul.n, k = params->matmul.k;
+  Job job = {
+    .whole = {m, n, k, .a = call->in[1], .a_stride = params->matmul.transpose_a ? m : k,
+              .transpose_a = params->matmul.transpose_a,
+              .b = stored_input(call, 2, params->matmul.transpose_b ? k : n),
+              .transpose_b = params->matmul.transpose_b, .scale = params->matmul.scale,
+              .addend = call->in[0],
+              .bias = pack_vector(call->scratch + call->threads * PRODUCT_SCRATCH, call, 3),
+              .c = call->out[0], .c_stride = n},
+    .scratch = call->scratch,
+  };
+  gint64 blocks = cut_into_blocks(&job, call->threads);
+
+  graft_team_run(call->team, blocks, 1, multiply_part, &job);
+}
+
+const GraftCpuKernel ISA(matmul) = {run_matmul, matmul_scratch};

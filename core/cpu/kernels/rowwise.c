@@ -1,0 +1,196 @@
+/* Operations that make each row of their result on its own, in one pass over memory. */
+#include "cpu/kernels/activation.h"
+#include "cpu/kernels/kernels.h"
+
+/* Defines a kernel by its body, which makes rows @begin to @end of @y, each @channels wide. */
+#define ROWWISE(name)                                                                             \
+  INLINE void name##_rows(const Call *call, float *y, gint64 channels, gint64 begin, gint64 end); \
+  static void name##_task(const void *data, gint64 begin, gint64 end, int thread)                 \
+  {                                                                                               \
+    const Call *call = data;                                                                      \
+    name##_rows(call, call->out[0], graft_channels(call->node->out[0]), begin, end);              \
+  }                                                                                               \
+  static void run_##name(const Call *call)                                                        \
+  {                                                                                               \
+    const GraftTensor *y = call->node->out[0];                                                    \
+    graft_team_run(call->team, graft_rows(y), rows_per_run(y), name##_task, call);                \
+  }                                                                                               \
+  const GraftCpuKernel ISA(name) = {run_##name, NULL};                                            \
+  INLINE void name##_rows(const Call *call, float *y, gint64 channels, gint64 begin, gint64 end)
+
+INLINE const float *
+input(const Call *call, int index, gint64 at)
+{
+  return (const float *) call->in[index] + at;
+}
+
+ROWWISE(activate)
+{
+  const float *x = input(call, 0, begin * channels);
+  GraftActivation activation = call->node->params.activation;
+
+  FOR_LANES (i, n, (end - begin) * channels)
+    store_n(y + begin * channels + i, n, activate(load_n(x + i, n), activation).value);
+}
+
+ROWWISE(activate_grad)
+{
+  const float *dy = input(call, 0, begin * channels), *x = input(call, 1, begin * channels);
+  GraftActivation activation = call->node->params.activation;
+
+  FOR_LANES (i, n, (end - begin) * channels)
+    store_n(y + begin * channels + i, n,
+            load_n(dy + i, n) * activate(load_n(x + i, n), activation).slope);
+}
+
+ROWWISE(gate)
+{
+  GraftActivation activation = call->node->params.activation;
+
+  for (gint64 row = begin; row < end; row++) {
+    const float *value = input(call, 0, row * 2 * channels), *gate = value + channels;
+
+    FOR_LANES (c, n, channels)
+      store_n(y + row * channels + c, n,
+              load_n(value + c, n) * activate(load_n(gate + c, n), activation).value);
+  }
+}
+
+ROWWISE(gate_grad)
+{
+  GraftActivation activation = call->node->params.activation;
+  gint64 half = channels / 2;
+
+  for (gint64 row = begin; row < end; row++) {
+    const float *dy = input(call, 0, row * half), *x = input(call, 1, row * channels);
+
+    FOR_LANES (c, n, half) {
+      Vec outer = load_n(dy + c, n), value = load_n(x + c, n);
+      Activated gate = activate(load_n(x + half + c, n), activation);
+
+      store_n(y + row * channels + c, n, outer * gate.value);
+      store_n(y + row * channels + half + c, n, outer * value * gate.slope);
+    }
+  }
+}
+
+INLINE void
+add(float *sum, const float *a, const float *b, gint64 count)
+{
+  FOR_LANES (i, n, count)
+    store_n(sum + i, n, load_n(a + i, n) + load_n(b + i, n));
+}
+
+ROWWISE(add)
+{
+  gint64 at = begin * channels;
+  add(y + at, input(call, 0, at), input(call, 1, at), (end - begin) * channels);
+}
+
+ROWWISE(accumulate)
+{
+  gint64 at = begin * channels;
+  add(y + at, y + at, input(call, 0, at), (end - begin) * channels);
+}
+
+ROWWISE(add_per_sample)
+{
+  gint64 tokens = graft_tokens(call->node->out[0]);
+
+  for (gint64 row = begin; row < end; row++)
+    add(y + row * channels, input(call, 0, row * channels), input(call, 1, row / tokens * channels),
+        channels);
+}
+
+ROWWISE(sum_per_sample)
+{
+  gint64 tokens = graft_tokens(call->node->in[0]);
+
+  memset(y + begin * channels, 0, (end - begin) * channels * sizeof(float));
+  for (gint64 row = begin * tokens; row < end * tokens; row++) {
+    float *sum = y + row / tokens * channels;
+    add(sum, sum, input(call, 0, row * channels), channels);
+  }
+}
+
+ROWWISE(concat)
+{
+  gint64 left = graft_channels(call->node->in[0]), right = channels - left;
+
+  pack(y + begin * channels, channels, stored_at(stored_input(call, 0, left), begin, 0),
+       end - begin, left);
+  pack(y + begin * channels + left, channels, stored_at(stored_input(call, 1, right), begin, 0),
+       end - begin, right);
+}
+
+ROWWISE(slice)
+{
+  Stored x = stored_input(call, 0, graft_channels(call->node->in[0]));
+  pack(y + begin * channels, channels, stored_at(x, begin, call->node->params.first_channel),
+       end - begin, channels);
+}
+
+ROWWISE(upsample)
+{
+  const gint64 *small = call->node->in[0]->shape.dims, *large = call->node->out[0]->shape.dims;
+
+  for (gint64 pixel = begin; pixel < end; pixel++) {
+    gint64 sample = pixel / (large[1] * large[2]), row = pixel / large[2] % large[1];
+    gint64 source = (sample * small[1] + row / 2) * small[2] + pixel % large[2] / 2;
+
+    memcpy(y + pixel * channels, input(call, 0, source * channels), channels * sizeof(float));
+  }
+}
+
+ROWWISE(upsample_grad)
+{
+  const gint64 *large = call->node->in[0]->shape.dims, *small = call->node->out[0]->shape.dims;
+
+  memset(y + begin * channels, 0, (end - begin) * channels * sizeof(float));
+  for (gint64 pixel = begin; pixel < end; pixel++) {
+    gint64 sample = pixel / (small[1] * small[2]);
+    gint64 top = pixel / small[2] % small[1] * 2, left = pixel % small[2] * 2;
+    float *sum = y + pixel * channels;
+
+    for (gint64 row = top; row < MIN(top + 2, large[1]); row++)
+      for (gint64 column = left; column < MIN(left + 2, large[2]); column++)
+        add(sum, sum, input(call, 0, ((sample * large[1] + row) * large[2] + column) * channels),
+            channels);
+  }
+}
+
+ROWWISE(embed)
+{
+  const gint32 *ids = call->in[0];
+  gint64 vocabulary = graft_rows(call->node->in[1]), length = graft_tokens(call->node->out[0]);
+
+  for (gint64 row = begin; row < end; row++) {
+    Stored token =
+      stored_at(stored_input(call, 1, channels), CLAMP(ids[row], 0, vocabulary - 1), 0);
+    Stored position = stored_at(stored_input(call, 2, channels), row % length, 0);
+
+    FOR_LANES (c, n, channels) {
+      float meaning[LANES], place[LANES];
+
+      pack(meaning, 0, stored_at(token, 0, c), 1, n);
+      pack(place, 0, stored_at(position, 0, c), 1, n);
+      add(y + row * channels + c, meaning, place, n);
+    }
+  }
+}
+
+/* An angle near 1,000 magnifies every rounding, so each falls where the reference's does. */
+ROWWISE(sinusoid)
+{
+  gint64 half = channels / 2;
+
+  for (gint64 row = begin; row < end; row++) {
+    for (gint64 i = 0; i < half; i++) {
+      float exponent = (float) -log(10000) * (float) i / (float) half;
+      float angle = *input(call, 0, row) * expf(exponent);
+
+      y[row * channels + i] = cosf(angle);
+      y[row * channels + half + i] = sinf(angle);
+    }
+  }
+}

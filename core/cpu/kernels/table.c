@@ -1,0 +1,25 @@
+#include "cpu/kernels/kernels.h"
+
+/* clang-format off */
+#define KERNELS(X)                                                                                 \
+  X(MATMUL, matmul)                                                                                \
+  X(CONV, conv) X(CONV_INPUT_GRAD, conv) X(CONV_WEIGHT_GRAD, conv)                                 \
+  X(ATTENTION, attention) X(ATTENTION_GRAD, attention_grad)                                        \
+  X(GROUP_NORM, group_norm) X(GROUP_NORM_GRAD, group_norm_grad)                                    \
+  X(LAYER_NORM, layer_norm) X(LAYER_NORM_GRAD, layer_norm_grad)                                    \
+  X(ACTIVATE, activate) X(ACTIVATE_GRAD, activate_grad)                                            \
+  X(GATE, gate) X(GATE_GRAD, gate_grad)                                                            \
+  X(ADD, add) X(ADD_PER_SAMPLE, add_per_sample) X(SUM_PER_SAMPLE, sum_per_sample)                  \
+  X(CONCAT, concat) X(SLICE, slice)                                                                \
+  X(UPSAMPLE, upsample) X(UPSAMPLE_GRAD, upsample_grad)                                            \
+  X(EMBED, embed) X(SINUSOID, sinusoid)                                                            \
+  X(LOSS, loss) X(LOSS_GRAD, loss_grad)                                                            \
+  X(ACCUMULATE, accumulate) X(NORM, norm) X(ADAMW, adamw)
+/* clang-format on */
+
+#define DECLARE(op, name) extern const GraftCpuKernel ISA(name);
+#define ENTER(op, name) [GRAFT_OP_##op] = &ISA(name),
+
+KERNELS(DECLARE)
+
+const GraftCpuKernel *const ISA(kernels)[GRAFT_N_OPS] = {KERNELS(ENTER)};

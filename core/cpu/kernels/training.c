@@ -1,0 +1,90 @@
+/* The loss and the optimiser. */
+#include "cpu/kernels/kernels.h"
+
+/* Σ (a − b)², where @b may be NULL. Short runs are summed in fp32, and their sums in double. */
+static double
+squared_distance(const float *a, const float *b, gint64 count)
+{
+  double sum = 0;
+
+  for (gint64 first = 0; first < count; first += 1024) {
+    Vec squares = splat(0);
+
+    FOR_LANES (i, n, MIN(1024, count - first)) {
+      Vec difference = load_n(a + first + i, n) - load_or_zero(b, first + i, n);
+      squares += difference * difference;
+    }
+    sum += total(squares);
+  }
+  return sum;
+}
+
+static void
+run_loss(const Call *call)
+{
+  const float *prediction = call->in[0], *target = call->in[1], *weights = call->in[2];
+  gint64 batch = graft_batch(call->node->in[0]), size = graft_elements(call->node->in[0]) / batch;
+
+  for (gint64 sample = 0; sample < batch; sample++) {
+    double squares = squared_distance(prediction + sample * size, target + sample * size, size);
+    call->out[0][sample] = (float) (weights[sample] * squares / (double) size);
+  }
+}
+
+static void
+run_loss_grad(const Call *call)
+{
+  const float *dy = call->in[0], *prediction = call->in[1], *target = call->in[2],
+              *weights = call->in[3];
+  gint64 batch = graft_batch(call->node->out[0]), size = graft_elements(call->node->out[0]) / batch;
+
+  for (gint64 sample = 0; sample < batch; sample++) {
+    float factor = 2 * dy[sample] * weights[sample] / (float) size;
+    gint64 at = sample * size;
+
+    FOR_LANES (i, n, size)
+      store_n(call->out[0] + at + i, n,
+              factor * (load_n(prediction + at + i, n) - load_n(target + at + i, n)));
+  }
+}
+
+static void
+run_norm(const Call *call)
+{
+  *call->out[0] =
+    (float) sqrt(squared_distance(call->in[0], NULL, graft_elements(call->node->in[0])));
+}
+
+static void
+update_elements(const void *data, gint64 begin, gint64 end, int thread)
+{
+  const Call *call = data;
+  const GraftAdamSettings adam = *(const GraftAdamSettings *) call->in[2];
+  const float *gradients = call->in[0], norm = *(const float *) call->in[1];
+  float *restrict masters = call->out[0], *restrict first = call->out[1],
+                  *restrict second = call->out[2];
+  float clip = adam.max_norm > 0 ? MIN(1, adam.max_norm / (norm + 1e-6F)) : 1;
+  float decay = 1 - adam.learning_rate * adam.weight_decay;
+  float step = adam.learning_rate / adam.first_correction, root = sqrtf(adam.second_correction);
+
+  for (gint64 i = begin; i < end; i++) {
+    float gradient = clip * gradients[i];
+
+    first[i] += adam.first_rate * (gradient - first[i]);
+    second[i] += adam.second_rate * (gradient * gradient - second[i]);
+    masters[i] = decay * masters[i] - step * first[i] / (sqrtf(second[i]) / root + adam.epsilon);
+  }
+}
+
+static void
+run_adamw(const Call *call)
+{
+  if (isfinite(*(const float *) call->in[1]))
+    graft_team_run(call->team, graft_elements(call->node->out[0]), STREAM_GRAIN, update_elements,
+                   call);
+}
+
+const GraftCpuKernel ISA(loss) = {run_loss, NULL};
+const GraftCpuKernel ISA(loss_grad) = {run_loss_grad, NULL};
+const GraftCpuKernel ISA(norm) = {run_norm, NULL};
+const GraftCpuKernel ISA(adamw) = {run_adamw, NULL};

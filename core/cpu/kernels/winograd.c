@@ -1,0 +1,324 @@
+/* 3×3 convolutions by Winograd's F(4×4, 3×3): 36 products give a tile of 16 pixels, where the
+ * definition takes 144. Pixels and weights are each evaluated at 6×6 points; at every point the
+ * channels meet in a matrix product; the results are interpolated back. Weights are transformed
+ * as they are read, so they stay in their file. The input gradient is the same convolution with
+ * the weights transposed and turned half round. */
+#include "cpu/kernels/kernels.h"
+
+/* The points are 0, ±NEAR, ±FAR and infinity. These round several times less than 1 and 2 do. */
+#define NEAR 0.625F
+#define FAR 1.5F
+#define NEAR2 (NEAR * NEAR)
+#define FAR2 (FAR * FAR)
+#define POINTS 36
+
+#define DEPTH 64L  /* input channels in one product */
+#define TILES 128L /* at most, in one task */
+
+typedef struct {
+  const Call *call;
+  gboolean gradient;
+  gint64 rows, columns, in_channels, out_channels;
+  gint64 tiles_down, tiles_across, tiles;
+  gint64 task_tiles, task_channels; /* a task has some tiles and some output channels */
+  gint64 panel;                     /* output channels in one product */
+  gint64 thread_scratch;
+  const float *bias;
+} Winograd;
+
+/* One thread's scratch. Points lie an odd number of lines apart, to spread over the cache's sets.
+ */
+typedef struct {
+  float *pixels;  /* [in_channels / DEPTH][POINTS][tiles, DEPTH] */
+  float *taps;    /* [DEPTH, 9, STRIP] */
+  float *weights; /* [POINTS][panel / STRIP, DEPTH, STRIP] */
+  float *sums;    /* [POINTS][tiles, panel] */
+  gint64 pixels_step, weights_step, sums_step;
+} Space;
+
+static Space
+carve_space(const Winograd *job, Carver *carver)
+{
+  Space space = {
+    .pixels_step = job->task_tiles * DEPTH + LINE,
+    .weights_step = job->panel * DEPTH + LINE,
+    .sums_step = graft_round_up(job->task_tiles * job->panel, 2 * LINE) + LINE,
+  };
+
+  space.pixels =
+    carve(carver, graft_divide_up(job->in_channels, DEPTH) * POINTS * space.pixels_step);
+  space.taps = carve(carver, DEPTH * 9 * STRIP);
+  space.weights = carve(carver, POINTS * space.weights_step);
+  space.sums = carve(carver, POINTS * space.sums_step);
+  return space;
+}
+
+/* The three transforms, along one axis. */
+
+INLINE void
+evaluate_pixels(const Vec d[6], Vec v[6])
+{
+  Vec near_even = d[4] - FAR2 * d[2], near_odd = d[3] - FAR2 * d[1];
+  Vec far_even = d[4] - NEAR2 * d[2], far_odd = d[3] - NEAR2 * d[1];
+
+  v[0] = NEAR2 * FAR2 * d[0] - (NEAR2 + FAR2) * d[2] + d[4];
+  v[1] = near_even + NEAR * near_odd;
+  v[2] = near_even - NEAR * near_odd;
+  v[3] = far_even + FAR * far_odd;
+  v[4] = far_even - FAR * far_odd;
+  v[5] = NEAR2 * FAR2 * d[1] - (NEAR2 + FAR2) * d[3] + d[5];
+}
+
+/* This leaves out each point's constant divisor. interpolate() runs less often, and applies it. */
+INLINE void
+evaluate_taps(Vec g0, Vec g1, Vec g2, Vec u[6])
+{
+  Vec near = g0 + NEAR2 * g2, far = g0 + FAR2 * g2;
+
+  u[0] = g0;
+  u[1] = near + NEAR * g1;
+  u[2] = near - NEAR * g1;
+  u[3] = far + FAR * g1;
+  u[4] = far - FAR * g1;
+  u[5] = g2;
+}
+
+INLINE void
+interpolate(const Vec m[6], Vec y[4])
+{
+  const float near = 1 / (2 * NEAR2 * (NEAR2 - FAR2)), far = 1 / (2 * FAR2 * (FAR2 - NEAR2));
+  Vec near_even = m[1] + m[2], near_odd = m[1] - m[2];
+  Vec far_even = m[3] + m[4], far_odd = m[3] - m[4];
+
+  y[0] = near * near_even + far * far_even + 1 / (NEAR2 * FAR2) * m[0];
+  y[1] = near * NEAR * near_odd + far * FAR * far_odd;
+  y[2] = near * NEAR2 * near_even + far * FAR2 * far_even;
+  y[3] = near * NEAR2 * NEAR * near_odd + far * FAR2 * FAR * far_odd + m[5];
+}
+
+/* Numbers the pixels of a square around @tile, with −1 for those outside the picture. */
+INLINE void
+locate_pixels(const Winograd *job, gint64 tile, int margin, gint64 pixels[6][6])
+{
+  gint64 sample = tile / (job->tiles_down * job->tiles_across);
+  gint64 top = tile / job->tiles_across % job->tiles_down * 4 - margin;
+  gint64 left = tile % job->tiles_across * 4 - margin;
+
+  for (gint64 row = top; row < top + 4 + 2L * margin; row++) {
+    for (gint64 column = left; column < left + 4 + 2L * margin; column++) {
+      gboolean inside = row >= 0 && row < job->rows && column >= 0 && column < job->columns;
+      pixels[row - top][column - left] =
+        inside ? (sample * job->rows + row) * job->columns + column : -1;
+    }
+  }
+}
+
+static void
+transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot)
+{
+  static const float padding[DEPTH];
+  const float *x = job->call->in[1];
+  const gint64 step = space->pixels_step;
+  gint64 pixels[6][6];
+
+  locate_pixels(job, tile, 1, pixels);
+  for (gint64 depth = 0; depth < job->in_channels; depth += DEPTH) {
+    float *to = space->pixels + depth / DEPTH * POINTS * step + slot * DEPTH;
+    const float *from[6][6];
+
+    for (int i = 0; i < POINTS; i++)
+      from[i / 6][i % 6] =
+        pixels[i / 6][i % 6] < 0 ? padding : x + pixels[i / 6][i % 6] * job->in_channels + depth;
+
+    FOR_LANES (c, n, MIN(DEPTH, job->in_channels - depth)) {
+      Vec across[6][6], line[6], points[6];
+
+      for (int row = 0; row < 6; row++) {
+        for (int column = 0; column < 6; column++)
+          line[column] = load_n(from[row][column] + c, n);
+        evaluate_pixels(line, across[row]);
+      }
+      for (int column = 0; column < 6; column++) {
+        for (int row = 0; row < 6; row++)
+          line[row] = across[row][column];
+        evaluate_pixels(line, points);
+        for (int row = 0; row < 6; row++)
+          store(to + (row * 6 + column) * step + c, points[row]);
+      }
+    }
+  }
+}
+
+/* Fills space->taps for @width output channels from @channel, and @count inputs from @depth. */
+static void
+gather_taps(const Winograd *job, const Space *space, gint64 channel, gint64 width, gint64 depth,
+            gint64 count)
+{
+  if (width < STRIP)
+    memset(space->taps, 0, count * 9 * STRIP * sizeof(float));
+
+  if (!job->gradient) {
+    Stored weight = stored_input(job->call, 2, job->in_channels * 9);
+    pack_transposed(space->taps, STRIP, stored_at(weight, channel, depth * 9), width, count * 9);
+    return;
+  }
+  for (gint64 k = 0; k < count; k++) {
+    Stored weight =
+      stored_at(stored_input(job->call, 2, 9), (depth + k) * job->out_channels + channel, 0);
+
+    /* The lines of a row that is further down: the processor does not foresee jumps this long. */
+    for (gint64 ahead = 0; k + 4 < count && ahead < width * 9; ahead += LINE)
+      __builtin_prefetch(stored_at(weight, 4 * job->out_channels, ahead).data);
+    pack_transposed(space->taps + (k * 9 + 8) * STRIP, -STRIP, weight, width, 9);
+  }
+}
+
+static void
+transform_taps(const Space *space, gint64 count, float *to)
+{
+  const gint64 step = space->weights_step;
+
+  for (gint64 at = 0; at < count * STRIP; at += LANES) {
+    const float *g = space->taps + at / STRIP * 9 * STRIP + at % STRIP;
+    Vec across[3][6], points[6];
+
+    for (int row = 0; row < 3; row++, g += 3 * STRIP)
+      evaluate_taps(load(g), load(g + STRIP), load(g + 2 * STRIP), across[row]);
+    for (int column = 0; column < 6; column++) {
+      evaluate_taps(across[0][column], across[1][column], across[2][column], points);
+      for (int row = 0; row < 6; row++)
+        store(to + (row * 6 + column) * step + at, points[row]);
+    }
+  }
+}
+
+static void
+write_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot, gint64 channel,
+             gint64 width)
+{
+  const float *sums = space->sums + slot * job->panel, *addend = job->call->in[0];
+  const float scale = job->call->node->params.conv.scale;
+  const gint64 step = space->sums_step, channels = job->out_channels;
+  float *y = job->call->out[0];
+  gint64 pixels[6][6];
+
+  locate_pixels(job, tile, 0, pixels);
+  FOR_LANES (c, n, width) {
+    Vec across[6][4], line[6], values[4];
+    Vec bias = load_or_zero(job->bias, channel + c, n);
+
+    for (int row = 0; row < 6; row++) {
+      for (int column = 0; column < 6; column++)
+        line[column] = load(sums + (row * 6 + column) * step + c);
+      interpolate(line, across[row]);
+    }
+    for (int column = 0; column < 4; column++) {
+      for (int row = 0; row < 6; row++)
+        line[row] = across[row][column];
+      interpolate(line, values);
+      for (int row = 0; row < 4 && pixels[row][column] >= 0; row++) {
+        gint64 at = pixels[row][column] * channels + channel + c;
+        store_n(y + at, n, scale * values[row] + bias + load_or_zero(addend, at, n));
+      }
+    }
+  }
+}
+
+static void
+sum_panel(const Winograd *job, const Space *space, gint64 tiles, gint64 channel, gint64 width)
+{
+  for (gint64 depth = 0; depth < job->in_channels; depth += DEPTH) {
+    gint64 count = MIN(DEPTH, job->in_channels - depth);
+    const float *pixels = space->pixels + depth / DEPTH * POINTS * space->pixels_step;
+
+    for (gint64 strip = 0; strip < width; strip += STRIP) {
+      gather_taps(job, space, channel + strip, MIN(STRIP, width - strip), depth, count);
+      transform_taps(space, count, space->weights + strip * DEPTH);
+    }
+    for (int point = 0; point < POINTS; point++)
+      for (gint64 strip = 0; strip < width; strip += STRIP)
+        multiply_tile(&(Tile){tiles, STRIP, count, pixels + point * space->pixels_step, DEPTH, 1,
+                              space->weights + point * space->weights_step + strip * DEPTH, STRIP,
+                              space->sums + point * space->sums_step + strip, job->panel,
+                              .accumulate = depth > 0});
+  }
+}
+
+static void
+run_task(const void *data, gint64 index, gint64 end, int thread)
+{
+  const Winograd *job = data;
+  Space space = carve_space(job, &(Carver){job->call->scratch, thread * job->thread_scratch});
+  gint64 splits = graft_divide_up(job->out_channels, job->task_channels);
+  gint64 first_tile = index / splits * job->task_tiles,
+         tiles = MIN(job->task_tiles, job->tiles - first_tile);
+  gint64 first = index % splits * job->task_channels,
+         last = MIN(first + job->task_channels, job->out_channels);
+
+  for (gint64 slot = 0; slot < tiles; slot++)
+    transform_pixels(job, &space, first_tile + slot, slot);
+
+  for (gint64 channel = first; channel < last; channel += job->panel) {
+    gint64 width = MIN(job->panel, last - channel);
+
+    sum_panel(job, &space, tiles, channel, width);
+    for (gint64 slot = 0; slot < tiles; slot++)
+      write_pixels(job, &space, first_tile + slot, slot, channel, width);
+  }
+}
+
+/* Cutting the tiles repeats the weights' transform, and cutting the channels repeats the pixels'.
+ * Neither changes a sum's order. */
+static Winograd
+describe(const GraftNode *node, int threads)
+{
+  const GraftTensor *y = node->out[0];
+  Winograd job = {
+    .gradient = node->op == GRAFT_OP_CONV_INPUT_GRAD,
+    .rows = y->shape.dims[1],
+    .columns = y->shape.dims[2],
+    .in_channels = graft_channels(node->in[1]),
+    .out_channels = graft_channels(y),
+    .tiles_down = graft_divide_up(y->shape.dims[1], 4),
+    .tiles_across = graft_divide_up(y->shape.dims[2], 4),
+  };
+  Carver measure = {0};
+
+  job.tiles = graft_batch(y) * job.tiles_down * job.tiles_across;
+
+  gint64 down = graft_divide_up(job.tiles, TILES), across = 1;
+  while (down * across < threads) {
+    if (job.tiles / down >= job.out_channels / across)
+      down *= 2;
+    else
+      across *= 2;
+  }
+  job.task_tiles = graft_divide_up(job.tiles, down);
+  job.task_channels = graft_round_up(graft_divide_up(job.out_channels, across), STRIP);
+  job.panel = MIN(job.task_channels, job.task_tiles > 16 ? 64 : 32);
+  carve_space(&job, &measure);
+  job.thread_scratch = measure.used;
+  return job;
+}
+
+static gint64
+winograd_scratch(const GraftNode *node, int threads)
+{
+  Winograd job = describe(node, threads);
+  return threads * job.thread_scratch + job.out_channels;
+}
+
+static void
+run_winograd(const Call *call)
+{
+  Winograd job = describe(call->node, call->threads);
+
+  job.call = call;
+  job.bias = pack_vector(call->scratch + call->threads * job.thread_scratch, call, 3);
+  graft_team_run(call->team,
+                 graft_divide_up(job.tiles, job.task_tiles) *
+                   graft_divide_up(job.out_channels, job.task_channels),
+                 1, run_task, &job);
+}
+
+const GraftCpuKernel ISA(winograd) = {run_winograd, winograd_scratch};

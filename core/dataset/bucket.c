@@ -1,0 +1,48 @@
+#include "dataset/bucket.h"
+
+#include <math.h>
+
+#define MAX_ASPECT 4
+
+GraftSize
+graft_bucket_for(GraftSize picture, int resolution)
+{
+  double aspect = fabs(log((double) picture.width / picture.height)), miss = aspect;
+  int step = 8, longer = resolution, shorter = resolution;
+
+  /* 64 from 512 px up, where models were trained so; finer below, so that shapes still differ. */
+  while (step < 64 && step * 16 <= resolution)
+    step *= 2;
+
+  for (int side = resolution / step * step; side >= step; side -= step) {
+    int most = MIN(resolution * resolution / side, MAX_ASPECT * side) / step * step;
+
+    for (int other = most; other > side && other * side * 8 >= resolution * resolution * 7;
+         other -= step) {
+      if (fabs(log((double) other / side) - aspect) < miss) {
+        miss = fabs(log((double) other / side) - aspect);
+        longer = other;
+        shorter = side;
+      }
+    }
+  }
+  return picture.width >= picture.height ? (GraftSize){longer, shorter}
+                                         : (GraftSize){shorter, longer};
+}
+
+GraftCrop
+graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream)
+{
+  double scale =
+    MAX((double) bucket.width / picture.width, (double) bucket.height / picture.height);
+  GraftSize scaled = {(int) MIN(round(picture.width * scale), 1e9),
+                      (int) MIN(round(picture.height * scale), 1e9)};
+  int spare_x = scaled.width - bucket.width, spare_y = scaled.height - bucket.height;
+
+  return (GraftCrop){
+    .scaled = scaled,
+    .size = bucket,
+    .left = stream != NULL ? (int) graft_random_below(*stream, 0, spare_x + 1) : spare_x / 2,
+    .top = stream != NULL ? (int) graft_random_below(*stream, 1, spare_y + 1) : spare_y / 2,
+  };
+}

@@ -1,0 +1,19 @@
+/* The sizes that pictures are trained at, and the part of each that training sees. */
+#pragma once
+
+#include "base/random.h"
+#include "io/image.h"
+
+/* The size nearest to @picture in shape, of those that cover about @resolution² pixels and are at
+ * most four times as long as wide. */
+GraftSize graft_bucket_for(GraftSize picture, int resolution);
+
+/* Scales @picture to just cover @bucket. The window lies at a place drawn from @stream, or in the
+ * middle if that is NULL. */
+GraftCrop graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream);
+
+static inline gboolean
+graft_size_equal(GraftSize a, GraftSize b)
+{
+  return a.width == b.width && a.height == b.height;
+}

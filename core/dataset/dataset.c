@@ -1,0 +1,93 @@
+#include "dataset/dataset.h"
+
+#include "base/file.h"
+#include "dataset/caption.h"
+
+gboolean
+graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error)
+{
+  if (dataset->pictures->len > 0)
+    return TRUE;
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    if (skipped->damaged)
+      return graft_refuse(
+        error, _("No picture in “%s” can be used. Repair or replace them, starting with “%s”: %s"),
+        folder, skipped->path, skipped->reason);
+  }
+  return graft_refuse(
+    error, _("There are no pictures in “%s”. Set --images to a folder of JPEG, PNG or WebP files."),
+    folder);
+}
+
+gboolean
+graft_dataset_arrange(GraftDataset *dataset, GraftArrangement arrangement, GError **error)
+{
+  guint count = dataset->pictures->len, usual = count >= 20 ? MIN(count / 10, 8) : 0;
+  guint held_out = arrangement.hold_out >= 0 ? (guint) arrangement.hold_out : usual;
+  g_autofree guint *places = g_new(guint, count);
+
+  if (held_out > 0 && held_out >= count)
+    return graft_refuse(error,
+                        _("--hold-out %u leaves none of the %u pictures to train on. Lower it."),
+                        held_out, count);
+
+  for (guint i = 0; i < count; i++)
+    places[i] = i;
+  graft_random_shuffle(graft_random(arrangement.seed, GRAFT_DRAW_HOLD_OUT, 0, 0), places, count);
+
+  for (guint i = 0; i < count; i++) {
+    GraftPicture *picture = dataset->pictures->pdata[i];
+
+    g_free(picture->caption);
+    picture->caption =
+      graft_caption_compose(picture->own_caption, arrangement.prompt, arrangement.trigger);
+    picture->bucket = graft_bucket_for(picture->size, arrangement.resolution);
+    picture->held_out = places[i] < held_out;
+  }
+  return TRUE;
+}
+
+GPtrArray *
+graft_dataset_select(const GraftDataset *dataset, gboolean held_out)
+{
+  GPtrArray *selected = g_ptr_array_new();
+
+  for (guint i = 0; i < dataset->pictures->len; i++)
+    if (((const GraftPicture *) dataset->pictures->pdata[i])->held_out == held_out)
+      g_ptr_array_add(selected, dataset->pictures->pdata[i]);
+  return selected;
+}
+
+GraftDigest
+graft_dataset_digest(const GraftDataset *dataset)
+{
+  GraftDigest digest = {0};
+
+  for (guint i = 0; i < dataset->pictures->len; i++) {
+    const GraftPicture *picture = dataset->pictures->pdata[i];
+
+    digest = graft_digest_add(digest, &picture->digest, sizeof picture->digest);
+    digest = graft_digest_add_text(digest, picture->own_caption);
+  }
+  return digest;
+}
+
+GraftImage *
+graft_picture_load(const GraftPicture *picture, GError **error)
+{
+  g_autoptr(GBytes) content = graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, error);
+
+  if (content == NULL)
+    return NULL;
+  if (!graft_digest_equal(graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content)),
+                          picture->digest))
+    return graft_refuse_null(
+      error, _("“%s” changed during the run. Resume to train on it as it is now."), picture->path);
+
+  GraftImage *image = graft_image_decode(content, 0, NULL, error);
+  if (image == NULL)
+    g_prefix_error(error, "%s: ", picture->path);
+  return image;
+}

@@ -1,0 +1,55 @@
+/* A folder of pictures, as training sees it. The folder is only ever read. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/progress.h"
+#include "dataset/bucket.h"
+
+typedef struct {
+  char *path;
+  char *own_caption;  /* from its text file, or "" */
+  GraftSize size;     /* upright */
+  GraftDigest digest; /* of the file */
+
+  /* Set by graft_dataset_arrange(). */
+  char *caption;
+  GraftSize bucket;
+  gboolean held_out;
+} GraftPicture;
+
+typedef struct {
+  char *path, *reason;
+  gboolean damaged; /* it was meant to be trained on, unlike a stray file */
+} GraftSkipped;
+
+typedef struct {
+  GPtrArray *pictures; /* GraftPicture, ordered by path */
+  GPtrArray *skipped;  /* GraftSkipped */
+} GraftDataset;
+
+/* Searches @folder and those within it, and decodes every picture, so that none fails later. */
+GraftDataset *graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error);
+void graft_dataset_free(GraftDataset *dataset);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataset, graft_dataset_free)
+
+/* Refuses a dataset without pictures, which was scanned from @folder. */
+gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
+
+typedef struct {
+  const char *prompt, *trigger; /* or NULL */
+  int resolution;
+  int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8 */
+  guint64 seed;
+} GraftArrangement;
+
+/* Gives each picture its caption and bucket, and sets some aside for validation. */
+gboolean graft_dataset_arrange(GraftDataset *dataset, GraftArrangement arrangement, GError **error);
+
+/* The pictures that are held out, or those that are not. */
+GPtrArray *graft_dataset_select(const GraftDataset *dataset, gboolean held_out);
+
+/* Covers the pictures' content, captions and order, but not their names. */
+GraftDigest graft_dataset_digest(const GraftDataset *dataset);
+
+/* Refuses a file that has changed since the scan. */
+GraftImage *graft_picture_load(const GraftPicture *picture, GError **error);

@@ -1,0 +1,188 @@
+/* Derives the backward pass: one rule for each operation, applied from the loss back. */
+#include "graph/ops.h"
+
+/* The gradient so far of each forward tensor, by id. */
+typedef GraftTensor **Gradients;
+
+static gboolean
+wanted(const GraftTensor *tensor)
+{
+  return tensor != NULL && tensor->needs_gradient;
+}
+
+static void
+contribute(Gradients gradients, const GraftTensor *x, GraftTensor *part)
+{
+  if (wanted(x))
+    gradients[x->id] = gradients[x->id] != NULL ? graft_op_add(gradients[x->id], part) : part;
+}
+
+/* Appends @node, which gives a part of the gradient of @x, unless nothing needs that. */
+static void
+derive(Gradients gradients, const GraftTensor *x, GraftNode node)
+{
+  if (!wanted(x))
+    return;
+  node.out[0] = graft_graph_result(x->graph, x->shape);
+  contribute(gradients, x, graft_graph_append(node));
+}
+
+/* The same for an operation that takes the gradient so far as its addend. */
+static void
+derive_onto(Gradients gradients, const GraftTensor *x, GraftNode node)
+{
+  node.in[0] = g_steal_pointer(&gradients[x->id]);
+  derive(gradients, x, node);
+}
+
+static void
+require_frozen(const GraftNode *node, const GraftTensor *tensor)
+{
+  graft_graph_require(node->out[0]->graph, !wanted(tensor),
+                      _("Graft cannot train an operand of “%s”."), graft_op_name(node->op));
+}
+
+/* y [m, n] = x [m, k] · wᵀ, with w [n, k] */
+static void
+derive_linear(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftTensor *x = node->in[1], *weight = node->in[2];
+  gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
+  float scale = node->params.matmul.scale;
+
+  require_frozen(node, node->in[3]);
+  derive_onto(gradients, weight,
+              (GraftNode){.op = GRAFT_OP_MATMUL,
+                          .params.matmul = {n, k, m, .transpose_a = TRUE, .scale = scale},
+                          .in = {NULL, dy, x}});
+  derive_onto(gradients, x,
+              (GraftNode){.op = GRAFT_OP_MATMUL,
+                          .params.matmul = {m, k, n, .scale = scale},
+                          .in = {NULL, dy, weight}});
+  contribute(gradients, node->in[0], dy);
+}
+
+static void
+derive_conv(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftTensor *x = node->in[1], *weight = node->in[2];
+
+  require_frozen(node, node->in[3]);
+  derive(gradients, weight, (GraftNode){GRAFT_OP_CONV_WEIGHT_GRAD, node->params, .in = {dy, x}});
+  derive_onto(gradients, x,
+              (GraftNode){GRAFT_OP_CONV_INPUT_GRAD, node->params, .in = {NULL, dy, weight}});
+  contribute(gradients, node->in[0], dy);
+}
+
+static void
+derive_attention(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftNode grad = {GRAFT_OP_ATTENTION_GRAD, node->params,
+                    .in = {dy, node->in[0], node->in[1], node->in[2], node->out[0], node->out[1]}};
+
+  for (int i = 0; i < 3; i++)
+    grad.out[i] = graft_graph_result(dy->graph, node->in[i]->shape);
+  graft_graph_append(grad);
+  for (int i = 0; i < 3; i++)
+    contribute(gradients, node->in[i], grad.out[i]);
+}
+
+static void
+derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftTensor *const *in = node->in;
+  GraftParams params = node->params;
+
+  switch (node->op) {
+  case GRAFT_OP_MATMUL:
+    derive_linear(gradients, node, dy);
+    break;
+  case GRAFT_OP_CONV:
+    derive_conv(gradients, node, dy);
+    break;
+  case GRAFT_OP_ATTENTION:
+    derive_attention(gradients, node, dy);
+    break;
+  case GRAFT_OP_GROUP_NORM:
+    require_frozen(node, in[1]);
+    require_frozen(node, in[2]);
+    derive_onto(gradients, in[0],
+                (GraftNode){GRAFT_OP_GROUP_NORM_GRAD, params,
+                            .in = {NULL, dy, in[0], in[1], in[2], node->out[1]}});
+    break;
+  case GRAFT_OP_LAYER_NORM:
+    require_frozen(node, in[1]);
+    require_frozen(node, in[2]);
+    derive_onto(gradients, in[0],
+                (GraftNode){GRAFT_OP_LAYER_NORM_GRAD, params, .in = {NULL, dy, in[0], in[1]}});
+    break;
+  case GRAFT_OP_ACTIVATE:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_ACTIVATE_GRAD, params, .in = {dy, in[0]}});
+    break;
+  case GRAFT_OP_GATE:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_GATE_GRAD, params, .in = {dy, in[0]}});
+    break;
+  case GRAFT_OP_ADD:
+    contribute(gradients, in[0], dy);
+    contribute(gradients, in[1], dy);
+    break;
+  case GRAFT_OP_ADD_PER_SAMPLE:
+    derive(gradients, in[1], (GraftNode){GRAFT_OP_SUM_PER_SAMPLE, .in = {dy}});
+    contribute(gradients, in[0], dy);
+    break;
+  case GRAFT_OP_CONCAT:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_SLICE, .params.first_channel = 0, .in = {dy}});
+    derive(gradients, in[1],
+           (GraftNode){GRAFT_OP_SLICE, .params.first_channel = graft_channels(in[0]), .in = {dy}});
+    break;
+  case GRAFT_OP_UPSAMPLE:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_UPSAMPLE_GRAD, .in = {dy}});
+    break;
+  case GRAFT_OP_LOSS:
+    require_frozen(node, in[1]);
+    require_frozen(node, in[2]);
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_LOSS_GRAD, .in = {dy, in[0], in[1], in[2]}});
+    break;
+  default:
+    require_frozen(node, node->out[0]);
+  }
+}
+
+/* Adds what @node found for its trained operands to the bank, which frees those buffers early. */
+static void
+bank_gradients(Gradients gradients, const GraftNode *node)
+{
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
+    const GraftTensor *trained = node->in[i];
+
+    if (trained == NULL || trained->role != GRAFT_ROLE_BANKED || gradients[trained->id] == NULL)
+      continue;
+    graft_graph_append((GraftNode){
+      .op = GRAFT_OP_ACCUMULATE,
+      .in = {g_steal_pointer(&gradients[trained->id])},
+      .out = {graft_graph_banked(trained->graph, GRAFT_PLANE_GRADIENTS, trained->offset,
+                                 trained->shape)},
+    });
+  }
+}
+
+void
+graft_graph_derive(GraftTensor *loss, GraftTensor *seed)
+{
+  GraftGraph *graph = loss->graph;
+  g_autofree Gradients gradients = g_new0(GraftTensor *, graph->tensors->len);
+
+  graph->backward = TRUE;
+  contribute(gradients, loss, seed);
+  for (guint i = graph->nodes->len; i-- > 0;) {
+    const GraftNode *node = graph->nodes->pdata[i];
+    GraftTensor *dy = gradients[node->out[0]->id];
+
+    if (dy == NULL)
+      continue;
+    graph->block = node->block;
+    derive_node(gradients, node, dy);
+    bank_gradients(gradients, node);
+  }
+  graft_graph_end_block(graph);
+}

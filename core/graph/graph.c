@@ -1,0 +1,157 @@
+#include "graph/graph.h"
+
+GraftGraph *
+graft_graph_new(void)
+{
+  GraftGraph *graph = g_new0(GraftGraph, 1);
+
+  graph->tensors = g_ptr_array_new_with_free_func(g_free);
+  graph->nodes = g_ptr_array_new_with_free_func(g_free);
+  graph->names = g_string_chunk_new(4096);
+  return graph;
+}
+
+void
+graft_graph_free(GraftGraph *graph)
+{
+  g_ptr_array_unref(graph->tensors);
+  g_ptr_array_unref(graph->nodes);
+  g_string_chunk_free(graph->names);
+  g_clear_error(&graph->error);
+  g_free(graph);
+}
+
+void
+graft_graph_require(GraftGraph *graph, gboolean condition, const char *format, ...)
+{
+  va_list arguments;
+
+  if (condition || graph->error != NULL)
+    return;
+  va_start(arguments, format);
+  graph->error = g_error_new_valist(GRAFT_ERROR, GRAFT_ERROR_INPUT, format, arguments);
+  va_end(arguments);
+}
+
+gboolean
+graft_graph_check(const GraftGraph *graph, GError **error)
+{
+  if (graph->error != NULL)
+    g_propagate_error(error, g_error_copy(graph->error));
+  return graph->error == NULL;
+}
+
+void
+graft_graph_begin_block(GraftGraph *graph)
+{
+  graph->block = ++graph->n_blocks;
+}
+
+void
+graft_graph_end_block(GraftGraph *graph)
+{
+  graph->block = 0;
+}
+
+static GraftTensor *
+add_tensor(GraftGraph *graph, GraftRole role, GraftDataType type, GraftShape shape)
+{
+  GraftTensor *tensor = g_new(GraftTensor, 1);
+  gint64 bytes = (gint64) graft_type_size(type);
+
+  for (int i = 0; i < shape.rank; i++) {
+    if (shape.dims[i] < 1 || !graft_size_scale(&bytes, shape.dims[i])) {
+      graft_graph_require(graph, FALSE,
+                          _("A tensor would be empty or absurdly large. Check the resolution, the "
+                            "batch size and the model’s config files."));
+      shape.dims[i] = 1;
+    }
+  }
+  *tensor = (GraftTensor){
+    .graph = graph, .id = graph->tensors->len, .role = role, .type = type, .shape = shape};
+  g_ptr_array_add(graph->tensors, tensor);
+  return tensor;
+}
+
+GraftTensor *
+graft_graph_input(GraftGraph *graph, const char *port, GraftDataType type, GraftShape shape)
+{
+  GraftTensor *tensor = add_tensor(graph, GRAFT_ROLE_INPUT, type, shape);
+
+  tensor->port = g_string_chunk_insert(graph->names, port);
+  return tensor;
+}
+
+void
+graft_graph_output(GraftTensor *tensor, const char *port)
+{
+  g_return_if_fail(tensor->role == GRAFT_ROLE_COMPUTED);
+  tensor->port = g_string_chunk_insert(tensor->graph->names, port);
+}
+
+const GraftTensor *
+graft_graph_find_port(const GraftGraph *graph, const char *port)
+{
+  for (guint i = 0; i < graph->tensors->len; i++) {
+    const GraftTensor *tensor = graph->tensors->pdata[i];
+
+    if (g_strcmp0(tensor->port, port) == 0)
+      return tensor;
+  }
+  return NULL;
+}
+
+GraftTensor *
+graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape, const void *stored)
+{
+  GraftTensor *tensor = add_tensor(graph, GRAFT_ROLE_FROZEN, type, shape);
+
+  tensor->stored = stored;
+  return tensor;
+}
+
+GraftTensor *
+graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset, GraftShape shape)
+{
+  GraftTensor *tensor = add_tensor(graph, GRAFT_ROLE_BANKED, GRAFT_F32, shape);
+
+  tensor->plane = plane;
+  tensor->offset = offset;
+  tensor->needs_gradient = plane == GRAFT_PLANE_MASTERS;
+  return tensor;
+}
+
+GraftTensor *
+graft_graph_result(GraftGraph *graph, GraftShape shape)
+{
+  return add_tensor(graph, GRAFT_ROLE_COMPUTED, GRAFT_F32, shape);
+}
+
+GraftTensor *
+graft_graph_append(GraftNode node)
+{
+  GraftGraph *graph = node.out[0]->graph;
+  GraftNode *kept = g_memdup2(&node, sizeof node);
+  gboolean needs_gradient = FALSE;
+
+  kept->block = graph->block;
+  kept->backward = graph->backward;
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    needs_gradient |= node.in[i] != NULL && node.in[i]->needs_gradient;
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS && node.out[i] != NULL; i++) {
+    node.out[i]->producer = kept;
+    node.out[i]->needs_gradient = needs_gradient && !graph->backward;
+  }
+  g_ptr_array_add(graph->nodes, kept);
+  return node.out[0];
+}
+
+double
+graft_graph_flops(const GraftGraph *graph)
+{
+  double flops = 0;
+
+  for (guint i = 0; i < graph->nodes->len; i++)
+    flops += graft_node_flops(graph->nodes->pdata[i]);
+  return flops;
+}

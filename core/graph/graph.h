@@ -1,0 +1,50 @@
+/* A graph is a straight line of operations with static shapes, marked off in blocks. It owns its
+ * tensors and nodes. Recording never fails on the spot: the graph keeps the first error, and its
+ * owner asks once, at the end. */
+#pragma once
+
+#include "base/error.h"
+#include "graph/node.h"
+
+struct GraftGraph {
+  GPtrArray *tensors; /* by id */
+  GPtrArray *nodes;   /* in order */
+  guint n_blocks;
+  guint block;       /* that new nodes join */
+  gboolean backward; /* new nodes belong to the backward pass */
+  GStringChunk *names;
+  GError *error;
+};
+
+GraftGraph *graft_graph_new(void);
+void graft_graph_free(GraftGraph *graph);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGraph, graft_graph_free)
+
+void graft_graph_require(GraftGraph *graph, gboolean condition, const char *format, ...)
+  G_GNUC_PRINTF(3, 4);
+gboolean graft_graph_check(const GraftGraph *graph, GError **error);
+
+/* What a block computes can be dropped after the forward pass, and computed again. */
+void graft_graph_begin_block(GraftGraph *graph);
+void graft_graph_end_block(GraftGraph *graph);
+
+GraftTensor *graft_graph_input(GraftGraph *graph, const char *port, GraftDataType type,
+                               GraftShape shape);
+void graft_graph_output(GraftTensor *tensor, const char *port);
+const GraftTensor *graft_graph_find_port(const GraftGraph *graph, const char *port);
+
+GraftTensor *graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape,
+                                const void *stored);
+GraftTensor *graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset,
+                                GraftShape shape);
+
+/* For ops.c and gradient.c: a tensor yet to be computed, and the node that computes it.
+ * Appending returns the node's first result. */
+GraftTensor *graft_graph_result(GraftGraph *graph, GraftShape shape);
+GraftTensor *graft_graph_append(GraftNode node);
+
+/* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
+ * added to the bank, and nothing is derived that does not lead to one. */
+void graft_graph_derive(GraftTensor *loss, GraftTensor *seed);
+
+double graft_graph_flops(const GraftGraph *graph);

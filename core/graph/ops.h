@@ -1,0 +1,48 @@
+/* Recording operations. Each appends to its operands' graph, and returns the result. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* What a product may also do. Each pointer may be NULL. */
+typedef struct {
+  GraftTensor *bias;
+  GraftTensor *addend;
+  float scale;
+} GraftEpilogue;
+
+typedef struct {
+  int stride;
+  int before, after; /* padding above and left, below and right */
+} GraftWindow;
+
+/* @weight is [out, in], or [out, in, 1, 1]. */
+GraftTensor *graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue);
+
+/* @weight is [out, in, side, side]. */
+GraftTensor *graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftWindow window,
+                           GraftEpilogue epilogue);
+
+/* Heads lie side by side in the channels. */
+GraftTensor *graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads,
+                                gboolean causal);
+
+GraftTensor *graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int groups,
+                                 float epsilon, GraftActivation activation);
+GraftTensor *graft_op_layer_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias,
+                                 float epsilon);
+GraftTensor *graft_op_activate(GraftTensor *x, GraftActivation activation);
+GraftTensor *graft_op_gate(GraftTensor *x, GraftActivation activation);
+GraftTensor *graft_op_add(GraftTensor *a, GraftTensor *b);
+GraftTensor *graft_op_add_per_sample(GraftTensor *x, GraftTensor *vectors);
+GraftTensor *graft_op_concat(GraftTensor *a, GraftTensor *b);
+
+/* @rows and @columns are twice those of @x, or one less. */
+GraftTensor *graft_op_upsample(GraftTensor *x, gint64 rows, gint64 columns);
+
+GraftTensor *graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions);
+GraftTensor *graft_op_sinusoid(GraftTensor *times, gint64 channels);
+GraftTensor *graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights);
+
+/* Updates the first @count elements of the bank, and returns the gradients' norm before clipping.
+ * @settings holds a GraftAdamSettings. */
+GraftTensor *graft_op_adamw(GraftTensor *settings, gint64 count);

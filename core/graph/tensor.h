@@ -1,0 +1,105 @@
+/* Tensors as a graph sees them: a type, a shape and a role, but no place in memory.
+ *
+ * Channels come last everywhere. A picture is [batch, rows, columns, channels] and a sequence is
+ * [batch, tokens, channels], so a linear layer, a norm or attention takes either as it is. */
+#pragma once
+
+#include "base/size.h"
+
+#define GRAFT_MAX_RANK 6
+
+typedef enum {
+  GRAFT_F32,
+  GRAFT_F16,
+  GRAFT_BF16,
+  GRAFT_I32,
+} GraftDataType;
+
+typedef struct {
+  int rank;
+  gint64 dims[GRAFT_MAX_RANK];
+} GraftShape;
+
+#define GRAFT_SHAPE(...) \
+  ((GraftShape){sizeof((gint64[]){__VA_ARGS__}) / sizeof(gint64), {__VA_ARGS__}})
+
+typedef enum {
+  GRAFT_ROLE_COMPUTED,
+  GRAFT_ROLE_INPUT,  /* the caller brings it to each run */
+  GRAFT_ROLE_FROZEN, /* a weight that never changes */
+  GRAFT_ROLE_BANKED, /* lasts from run to run, in one plane of the bank */
+} GraftRole;
+
+/* The bank holds the trained tensors end to end, and their companions at the same offsets. */
+typedef enum {
+  GRAFT_PLANE_MASTERS,
+  GRAFT_PLANE_GRADIENTS,
+  GRAFT_PLANE_FIRST_MOMENTS,
+  GRAFT_PLANE_SECOND_MOMENTS,
+  GRAFT_N_PLANES,
+} GraftPlane;
+
+typedef struct GraftGraph GraftGraph;
+typedef struct GraftNode GraftNode;
+
+typedef struct {
+  GraftGraph *graph;
+  guint id;
+  GraftRole role;
+  GraftDataType type;
+  GraftShape shape;
+  gboolean needs_gradient; /* depends on a trained tensor */
+  const char *port;        /* its name as an input or output of the graph */
+  GraftNode *producer;     /* computed */
+  const void *stored;      /* frozen: in the mapped file, or NULL when only planning */
+  GraftPlane plane;        /* banked */
+  gint64 offset;           /* banked: in elements */
+} GraftTensor;
+
+gsize graft_type_size(GraftDataType type);
+
+/* Converts @count stored numbers, at any alignment, to fp32. */
+void graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 count);
+
+gint64 graft_shape_elements(GraftShape shape);
+gboolean graft_shape_equal(GraftShape a, GraftShape b);
+GraftShape graft_shape_with_channels(GraftShape shape, gint64 channels);
+char *graft_shape_describe(GraftShape shape);
+
+static inline gint64
+graft_elements(const GraftTensor *tensor)
+{
+  return graft_shape_elements(tensor->shape);
+}
+
+static inline gsize
+graft_bytes(const GraftTensor *tensor)
+{
+  return graft_elements(tensor) * graft_type_size(tensor->type);
+}
+
+static inline gint64
+graft_batch(const GraftTensor *tensor)
+{
+  return tensor->shape.dims[0];
+}
+
+static inline gint64
+graft_channels(const GraftTensor *tensor)
+{
+  return tensor->shape.dims[tensor->shape.rank - 1];
+}
+
+/* Vectors of channels in the whole batch. */
+static inline gint64
+graft_rows(const GraftTensor *tensor)
+{
+  return graft_shape_elements(graft_shape_with_channels(tensor->shape, 1));
+}
+
+/* Vectors of channels in one sample. */
+static inline gint64
+graft_tokens(const GraftTensor *tensor)
+{
+  return graft_rows(tensor) / graft_batch(tensor);
+}

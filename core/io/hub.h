@@ -1,0 +1,22 @@
+/* One repository on the Hugging Face hub, and its place in the cache that other programs share:
+ * blobs/HASH holds content, snapshots/COMMIT links to it by name, and refs/main names a commit. */
+#pragma once
+
+#include "base/progress.h"
+
+typedef struct GraftHub GraftHub;
+
+char *graft_hub_cache_folder(void);
+
+/* Makes no connection. @progress must outlive the hub. */
+GraftHub *graft_hub_new(const char *id, const GraftProgress *progress);
+void graft_hub_free(GraftHub *hub);
+
+/* The folder of the commit that the cache calls main, or NULL. */
+char *graft_hub_cached_snapshot(const GraftHub *hub);
+
+/* The names of the files in @folder, as the hub has them now. */
+GPtrArray *graft_hub_list(GraftHub *hub, const char *folder, GError **error);
+
+/* Brings a listed file into the cached snapshot. It resumes, and checks the file's hash. */
+gboolean graft_hub_fetch(GraftHub *hub, const char *folder, const char *name, GError **error);

@@ -1,0 +1,174 @@
+#include "io/image.h"
+
+#include "base/file.h"
+
+#include <gdk-pixbuf/gdk-pixbuf.h>
+#include <math.h>
+
+GraftImage *
+graft_image_new(GraftSize size)
+{
+  GraftImage *image = g_atomic_rc_box_alloc(sizeof *image + (gsize) size.width * size.height * 3);
+
+  image->size = size;
+  return image;
+}
+
+GraftImage *
+graft_image_ref(GraftImage *image)
+{
+  return g_atomic_rc_box_acquire(image);
+}
+
+void
+graft_image_unref(GraftImage *image)
+{
+  g_atomic_rc_box_release(image);
+}
+
+typedef struct {
+  int enough;
+  GraftSize stored;
+} Decoding;
+
+static gboolean
+is_too_large(GraftSize size)
+{
+  return (gint64) size.width * size.height > GRAFT_MAX_MEGAPIXELS * G_GINT64_CONSTANT(1000000);
+}
+
+static gboolean
+is_jpeg(GdkPixbufLoader *loader)
+{
+  GdkPixbufFormat *format = gdk_pixbuf_loader_get_format(loader);
+  g_autofree char *name = format != NULL ? gdk_pixbuf_format_get_name(format) : NULL;
+
+  return g_strcmp0(name, "jpeg") == 0;
+}
+
+static void
+on_size_known(GdkPixbufLoader *loader, int width, int height, Decoding *decoding)
+{
+  int divisor = 1;
+
+  decoding->stored = (GraftSize){width, height};
+  if (is_too_large(decoding->stored)) {
+    gdk_pixbuf_loader_set_size(loader, 0, 0); /* ends the decoding */
+    return;
+  }
+  while (decoding->enough > 0 && is_jpeg(loader) && divisor < 8 &&
+         MIN(width, height) / (2 * divisor) >= decoding->enough)
+    divisor *= 2;
+  if (divisor > 1)
+    gdk_pixbuf_loader_set_size(loader, (width + divisor - 1) / divisor,
+                               (height + divisor - 1) / divisor);
+}
+
+/* Decoders fill in what a cut-off JPEG lacks, so look for the end marker, stepping over segments:
+ * a thumbnail has a marker of its own. */
+static gboolean
+jpeg_is_whole(const guint8 *data, gsize size)
+{
+  for (gsize at = 2; at + 1 < size;) {
+    guint8 marker = data[at] == 0xff ? data[at + 1] : 0;
+    gboolean has_length = marker >= 0xc0 && marker != 0xff && (marker < 0xd0 || marker > 0xd9);
+
+    if (marker == 0xd9)
+      return TRUE;
+    at += has_length && at + 3 < size ? 2 + data[at + 2] * 256 + data[at + 3] : 1;
+  }
+  return FALSE;
+}
+
+static gboolean
+is_cut_short(const guint8 *data, gsize size)
+{
+  if (size >= 4 && memcmp(data, "\x89PNG", 4) == 0)
+    return memmem(data, size, "\0\0\0\0IEND", 8) == NULL;
+  return size >= 2 && data[0] == 0xff && data[1] == 0xd8 && !jpeg_is_whole(data, size);
+}
+
+static GraftImage *
+flatten(GdkPixbuf *pixbuf)
+{
+  GraftImage *image =
+    graft_image_new((GraftSize){gdk_pixbuf_get_width(pixbuf), gdk_pixbuf_get_height(pixbuf)});
+  int channels = gdk_pixbuf_get_n_channels(pixbuf);
+  guint8 *to = image->pixels;
+
+  for (gsize row = 0; row < (gsize) image->size.height; row++) {
+    const guint8 *from = gdk_pixbuf_read_pixels(pixbuf) + row * gdk_pixbuf_get_rowstride(pixbuf);
+
+    for (int column = 0; column < image->size.width; column++, from += channels)
+      for (int c = 0; c < 3; c++)
+        *to++ = channels == 3 ? from[c] : 255 - ((255 - from[c]) * from[3] + 127) / 255;
+  }
+  return image;
+}
+
+GraftImage *
+graft_image_decode(GBytes *content, int enough, GraftSize *full, GError **error)
+{
+  gsize size = 0;
+  const guint8 *data = g_bytes_get_data(content, &size);
+
+  if (size == 0)
+    return graft_refuse_null(error, _("The file is empty"));
+  if (is_cut_short(data, size))
+    return graft_refuse_null(error, _("The file is cut short"));
+
+  g_autoptr(GdkPixbufLoader) loader = gdk_pixbuf_loader_new();
+  g_autoptr(GError) cause = NULL;
+  Decoding decoding = {.enough = enough};
+
+  g_signal_connect(loader, "size-prepared", G_CALLBACK(on_size_known), &decoding);
+  gboolean ok =
+    gdk_pixbuf_loader_write(loader, data, size, &cause) && gdk_pixbuf_loader_close(loader, &cause);
+  GdkPixbuf *stored = ok ? gdk_pixbuf_loader_get_pixbuf(loader) : NULL;
+
+  if (is_too_large(decoding.stored))
+    return graft_refuse_null(error, _("It has more than %d megapixels"), GRAFT_MAX_MEGAPIXELS);
+
+  g_autoptr(GdkPixbuf) upright =
+    stored != NULL ? gdk_pixbuf_apply_embedded_orientation(stored) : NULL;
+  if (upright == NULL)
+    return graft_refuse_null(error, "%s",
+                             cause != NULL ? cause->message : _("It cannot be decoded"));
+
+  const char *orientation = gdk_pixbuf_get_option(stored, "orientation");
+  gboolean turned =
+    orientation != NULL && orientation[0] >= '5' && orientation[0] <= '8' && orientation[1] == '\0';
+  if (full != NULL)
+    *full = turned ? (GraftSize){decoding.stored.height, decoding.stored.width} : decoding.stored;
+  return flatten(upright);
+}
+
+GraftImage *
+graft_image_load(const char *path, int enough, GraftSize *full, GError **error)
+{
+  g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
+  return content != NULL ? graft_image_decode(content, enough, full, error) : NULL;
+}
+
+gboolean
+graft_image_save_png(const GraftImage *image, const char *path, GError **error)
+{
+  g_autoptr(GdkPixbuf) pixbuf =
+    gdk_pixbuf_new_from_data(image->pixels, GDK_COLORSPACE_RGB, FALSE, 8, image->size.width,
+                             image->size.height, image->size.width * 3, NULL, NULL);
+  g_autofree char *png = NULL;
+  gsize size = 0;
+
+  return gdk_pixbuf_save_to_buffer(pixbuf, &png, &size, "png", error, NULL) &&
+         graft_file_write(path, png, size, error);
+}
+
+GraftImage *
+graft_image_from_floats(const float *values, GraftSize size)
+{
+  GraftImage *image = graft_image_new(size);
+
+  for (gsize i = 0; i < (gsize) size.width * size.height * 3; i++)
+    image->pixels[i] = (guint8) lrintf(fminf(fmaxf((values[i] + 1) * 127.5F, 0), 255));
+  return image;
+}

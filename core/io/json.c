@@ -1,0 +1,78 @@
+#include "io/json.h"
+
+#include "base/file.h"
+
+#include <math.h>
+
+#define MAX_JSON_BYTES (64 * GRAFT_MIB)
+
+static char *
+replace_python_constants(const char *text)
+{
+  GString *plain = g_string_sized_new(strlen(text));
+  gboolean quoted = FALSE;
+
+  for (const char *at = text; *at != '\0'; at++) {
+    if (!quoted &&
+        (g_str_has_prefix(at, "NaN") || g_str_has_prefix(at + (*at == '-'), "Infinity"))) {
+      g_string_append(plain, "null");
+      at += strspn(at, "-InfityNa") - 1;
+      continue;
+    }
+    quoted ^= *at == '"';
+    if (quoted && *at == '\\' && at[1] != '\0')
+      g_string_append_c(plain, *at++);
+    g_string_append_c(plain, *at);
+  }
+  return g_string_free(plain, FALSE);
+}
+
+json_t *
+graft_json_read(const char *path, GError **error)
+{
+  g_autofree char *text = graft_file_read_text(path, MAX_JSON_BYTES, error);
+  json_error_t fault;
+
+  if (text == NULL)
+    return NULL;
+
+  g_autofree char *plain = replace_python_constants(text);
+  g_autoptr(json_t) root = json_loads(plain, 0, &fault);
+  if (root == NULL)
+    return graft_refuse_null(
+      error, _("“%s” is not valid JSON (line %d: %s). Repair it or download it again."), path,
+      fault.line, fault.text);
+  if (!json_is_object(root))
+    return graft_refuse_null(
+      error, _("“%s” does not hold a JSON object. Repair it or download it again."), path);
+  return g_steal_pointer(&root);
+}
+
+char *
+graft_json_to_text(const json_t *value)
+{
+  char *dumped = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+  char *text = g_strdup(dumped);
+
+  free(dumped);
+  return text;
+}
+
+json_t *
+graft_json_string(const char *text)
+{
+  g_autofree char *valid = text != NULL ? g_utf8_make_valid(text, -1) : NULL;
+  return valid != NULL ? json_string(valid) : json_null();
+}
+
+json_t *
+graft_json_number(double value)
+{
+  return isfinite(value) ? json_real(value) : json_null();
+}
+
+const char *
+graft_json_get_string(const json_t *object, const char *key)
+{
+  return json_string_value(json_object_get(object, key));
+}

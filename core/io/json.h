@@ -1,0 +1,21 @@
+/* JSON, through Jansson. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+/* Reads a file whose top level is an object. Python's NaN and Infinity become null. */
+json_t *graft_json_read(const char *path, GError **error);
+
+/* One line, to be freed with g_free(). */
+char *graft_json_to_text(const json_t *value);
+
+/* These take what Jansson refuses: bytes that are not UTF-8, and NULL or NaN, which give null. */
+json_t *graft_json_string(const char *text);
+json_t *graft_json_number(double value);
+
+/* NULL unless @object has a string under @key. */
+const char *graft_json_get_string(const json_t *object, const char *key);

@@ -1,0 +1,53 @@
+/* The safetensors format: a length, a JSON header, then raw tensors. Files are mapped, not read. */
+#pragma once
+
+#include "graph/tensor.h"
+#include "io/json.h"
+
+typedef struct GraftSafetensors GraftSafetensors;
+
+typedef struct {
+  const char *name;
+  const char *dtype; /* as the file spells it */
+  gboolean usable;   /* whether @type is valid: fp32, fp16 or bf16 */
+  GraftDataType type;
+  GraftShape shape;
+  const void *data; /* at any alignment */
+  gsize size;
+  const GraftSafetensors *file;
+} GraftStoredTensor;
+
+struct GraftSafetensors {
+  char *path;
+  GMappedFile *mapping;
+  json_t *header;
+  GPtrArray *tensors; /* in the header's order */
+  GHashTable *by_name;
+};
+
+GraftSafetensors *graft_safetensors_open(const char *path, GError **error);
+void graft_safetensors_free(GraftSafetensors *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSafetensors, graft_safetensors_free)
+
+const GraftStoredTensor *graft_safetensors_find(const GraftSafetensors *file, const char *name);
+const char *graft_safetensors_metadata(const GraftSafetensors *file, const char *key);
+
+/* Hands the file's pages back to the system. They return when they are next read. */
+void graft_safetensors_evict(const GraftSafetensors *file);
+
+/* Collects fp32 tensors for one file. It borrows their data until it is saved. */
+typedef struct GraftTensorWriter GraftTensorWriter;
+
+GraftTensorWriter *graft_tensor_writer_new(void);
+void graft_tensor_writer_free(GraftTensorWriter *writer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftTensorWriter, graft_tensor_writer_free)
+
+void graft_tensor_writer_add(GraftTensorWriter *writer, GraftShape shape, const float *data,
+                             const char *name_format, ...) G_GNUC_PRINTF(4, 5);
+
+/* Adds [batch, rows, columns, channels] as [batch, channels, rows, columns], as PyTorch has it. */
+void graft_tensor_writer_add_planar(GraftTensorWriter *writer, GraftShape shape, const float *data,
+                                    const char *name);
+void graft_tensor_writer_set(GraftTensorWriter *writer, const char *key, const char *value_format,
+                             ...) G_GNUC_PRINTF(3, 4);
+gboolean graft_tensor_writer_save(GraftTensorWriter *writer, const char *path, GError **error);

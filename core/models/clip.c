@@ -1,0 +1,62 @@
+#include "models/clip.h"
+
+gboolean
+graft_clip_configure(GraftClip *clip, GraftConfig *config, GError **error)
+{
+  graft_config_expect(config,
+                      "{\"model_type\": \"clip_text_model\", \"use_attention_mask\": false}");
+  clip->vocabulary = graft_config_int(config, "vocab_size", 49408, 1, 1 << 22);
+  clip->positions = graft_config_int(config, "max_position_embeddings", 77, 3, 4096);
+  clip->width = graft_config_int(config, "hidden_size", 512, 1, 16384);
+  clip->hidden_width = graft_config_int(config, "intermediate_size", 2048, 1, 65536);
+  clip->layers = graft_config_int(config, "num_hidden_layers", 12, 1, 128);
+  clip->heads = graft_config_int(config, "num_attention_heads", 8, 1, 256);
+  clip->epsilon = (float) graft_config_positive(config, "layer_norm_eps", 1e-5);
+  clip->activation =
+    graft_config_choice(config, "hidden_act", GRAFT_STRINGS("quick_gelu", "gelu")) == 0
+      ? GRAFT_QUICK_GELU
+      : GRAFT_GELU;
+  return graft_config_check(config, error);
+}
+
+/* Published files have this prefix, and freshly saved ones do not. */
+void
+graft_clip_respell(GraftWeights *weights)
+{
+  graft_weights_rename(weights, "text_model.", "");
+}
+
+static GraftTensor *
+encoder_layer(const GraftClip *clip, GraftScope scope, GraftTensor *x)
+{
+  graft_graph_begin_block(scope.graph);
+
+  GraftTensor *h = graft_layer_norm(graft_in(scope, "layer_norm1"), x, clip->epsilon);
+  GraftTensor *q = graft_linear(graft_in(scope, "self_attn.q_proj"), h, clip->width);
+  GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, clip->width);
+  GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, clip->width);
+  h = graft_op_attention(q, k, v, clip->heads, TRUE);
+  x = graft_linear_onto(graft_in(scope, "self_attn.out_proj"), h, x);
+
+  h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, clip->epsilon);
+  h = graft_linear(graft_in(scope, "mlp.fc1"), h, clip->hidden_width);
+  h = graft_op_activate(h, clip->activation);
+  x = graft_linear_onto(graft_in(scope, "mlp.fc2"), h, x);
+
+  graft_graph_end_block(scope.graph);
+  return x;
+}
+
+GraftTensor *
+graft_clip_encode(const GraftClip *clip, GraftScope scope, GraftTensor *ids)
+{
+  GraftTensor *tokens = graft_weight(graft_in(scope, "embeddings.token_embedding.weight"),
+                                     GRAFT_SHAPE(clip->vocabulary, clip->width));
+  GraftTensor *positions = graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
+                                        GRAFT_SHAPE(clip->positions, clip->width));
+  GraftTensor *x = graft_op_embed(ids, tokens, positions);
+
+  for (int i = 0; i < clip->layers; i++)
+    x = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), x);
+  return graft_layer_norm(graft_in(scope, "final_layer_norm"), x, clip->epsilon);
+}

@@ -1,0 +1,129 @@
+#include "models/objective.h"
+
+#include <math.h>
+
+#define TIMESTEPS 1000
+
+static const char *const beta_schedules[] = {"linear", "scaled_linear", NULL};
+static const char *const predictions[] = {"epsilon", "v_prediction", NULL};
+
+typedef struct {
+  GraftObjective parent;
+  double beta_start, beta_end;
+  gboolean scaled;                            /* the betas are linear in their square roots */
+  gboolean velocity;                          /* the target, rather than the noise */
+  double signal[TIMESTEPS], noise[TIMESTEPS]; /* √ᾱ and √(1 − ᾱ) */
+} Ddpm;
+
+static GraftNoiseLevel
+noise_level(const GraftObjective *objective, double quantile)
+{
+  const Ddpm *self = (const Ddpm *) objective;
+  int t = (int) (quantile * TIMESTEPS);
+  float signal = (float) self->signal[t], noise = (float) self->noise[t];
+
+  return (GraftNoiseLevel){
+    .timestep = (float) t,
+    .input = {signal, noise},
+    .target = self->velocity ? (GraftMixture){-noise, signal} : (GraftMixture){0, 1},
+    .weight = 1,
+  };
+}
+
+/* Evenly spaced, from the noisiest down to one step short of 0. */
+static int
+sampling_timestep(int index, int count)
+{
+  return (int) rint((count - index) * ((TIMESTEPS - 1.0) / count));
+}
+
+static double
+log_signal_to_noise(const Ddpm *self, int t)
+{
+  return log(self->signal[t] / self->noise[t]);
+}
+
+/* Lu et al., 2022, algorithm 2. The first step has no history, and the last lands on the estimate.
+ */
+static GraftSamplerStep
+sampler_step(const GraftObjective *objective, int index, int count)
+{
+  const Ddpm *self = (const Ddpm *) objective;
+  int now = sampling_timestep(index, count);
+  GraftSamplerStep step = {
+    .timestep = (float) now,
+    .clean_from_x = (float) (self->velocity ? self->signal[now] : 1 / self->signal[now]),
+    .clean_from_prediction = (float) (-self->noise[now] / (self->velocity ? 1 : self->signal[now])),
+    .from_clean = 1,
+  };
+
+  if (index + 1 == count)
+    return step;
+
+  int next = sampling_timestep(index + 1, count);
+  double h = log_signal_to_noise(self, next) - log_signal_to_noise(self, now);
+  double gain = -self->signal[next] * expm1(-h), lead = 0;
+
+  if (index > 0)
+    lead = h / (2 * (log_signal_to_noise(self, now) -
+                     log_signal_to_noise(self, sampling_timestep(index - 1, count))));
+  step.from_x = (float) (self->noise[next] / self->noise[now]);
+  step.from_clean = (float) (gain * (1 + lead));
+  step.from_previous = (float) (-gain * lead);
+  return step;
+}
+
+static json_t *
+describe_sampler(const GraftObjective *objective)
+{
+  const Ddpm *self = (const Ddpm *) objective;
+
+  /* clang-format off */
+  return json_pack("{s:s, s:i, s:f, s:f, s:s, s:s, s:s, s:i, s:s, s:s, s:s, s:i}",
+                   "_class_name", "DPMSolverMultistepScheduler",
+                   "num_train_timesteps", TIMESTEPS,
+                   "beta_start", self->beta_start,
+                   "beta_end", self->beta_end,
+                   "beta_schedule", beta_schedules[self->scaled],
+                   "prediction_type", predictions[self->velocity],
+                   "algorithm_type", "dpmsolver++",
+                   "solver_order", 2,
+                   "solver_type", "midpoint",
+                   "timestep_spacing", "linspace",
+                   "final_sigmas_type", "zero",
+                   "steps_offset", 1);
+  /* clang-format on */
+}
+
+GraftObjective *
+graft_ddpm_new(GraftConfig *scheduler, GError **error)
+{
+  g_autofree Ddpm *self = g_new0(Ddpm, 1);
+  double kept = 1;
+
+  self->parent = (GraftObjective){noise_level, sampler_step, describe_sampler};
+  self->beta_start = graft_config_positive(scheduler, "beta_start", 0.0001);
+  self->beta_end = graft_config_positive(scheduler, "beta_end", 0.02);
+  self->scaled = graft_config_choice(scheduler, "beta_schedule", beta_schedules);
+  self->velocity = graft_config_choice(scheduler, "prediction_type", predictions);
+  graft_config_require(scheduler, "beta_start", self->beta_start < 0.1);
+  graft_config_require(scheduler, "beta_end", self->beta_end < 0.1);
+  graft_config_expect(
+    scheduler,
+    "{\"num_train_timesteps\": 1000, \"trained_betas\": null, \"rescale_betas_zero_snr\": false}");
+  if (!graft_config_check(scheduler, error))
+    return NULL;
+
+  for (int t = 0; t < TIMESTEPS; t++) {
+    double along = t / (TIMESTEPS - 1.0), power = self->scaled ? 2 : 1;
+    double beta =
+      pow((1 - along) * pow(self->beta_start, 1 / power) + along * pow(self->beta_end, 1 / power),
+          power);
+
+    /* Models were trained with these tables in fp32, where 1 − ᾱ is coarse for small t. */
+    kept *= (float) (1 - beta);
+    self->signal[t] = sqrt((double) (float) kept);
+    self->noise[t] = sqrt(1 - (double) (float) kept);
+  }
+  return &g_steal_pointer(&self)->parent;
+}

@@ -1,0 +1,256 @@
+#include "models/model.h"
+
+#include "base/file.h"
+#include "base/host.h"
+
+static const GraftFamily *const families[] = {&graft_family_sd};
+
+/* Says what a file is, since none can stand for a model. */
+static gboolean
+refuse_file(const char *path, GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(path);
+  g_autoptr(GraftSafetensors) file = NULL;
+
+  if (g_str_has_suffix(path, ".json"))
+    return graft_refuse(error, _("“%s” is one file of a model. Give its folder, “%s”."), path,
+                        folder);
+  file = graft_safetensors_open(path, error);
+  return file != NULL &&
+         graft_refuse(error,
+                      _("“%s” is a single file, and Graft reads models in the diffusers layout. "
+                        "Give a folder with config files, or a Hugging Face id."),
+                      path);
+}
+
+static GraftRepository *
+open_source(const char *source, const GraftProgress *progress, GError **error)
+{
+  g_autofree char *place =
+    g_str_equal(source, GRAFT_PRACTICE_MODEL) ? graft_host_data_path(source) : g_strdup(source);
+
+  if (g_file_test(place, G_FILE_TEST_IS_REGULAR)) {
+    refuse_file(place, error);
+    return NULL;
+  }
+  return graft_repository_open(place, progress, error);
+}
+
+static const GraftFamily *
+detect_family(GraftRepository *repository, GError **error)
+{
+  g_autoptr(GraftConfig) index = graft_repository_config(repository, "", "model_index.json", error);
+
+  if (index == NULL)
+    return NULL;
+
+  const char *pipeline = graft_json_get_string(index->root, "_class_name");
+  for (gsize i = 0; i < G_N_ELEMENTS(families); i++)
+    if (g_strcmp0(pipeline, families[i]->pipeline_class) == 0)
+      return families[i];
+  return graft_refuse_null(
+    error,
+    _("“%s” describes a %s, which Graft cannot train. Choose a Stable Diffusion 1 or 2 model."),
+    index->path, pipeline != NULL ? pipeline : "?");
+}
+
+/* The repositories that a model's parts come from. A part without its own is in the main one. */
+typedef struct {
+  GraftRepository *main, *own[GRAFT_N_PARTS];
+  const char *folders[GRAFT_N_PARTS];
+} Places;
+
+static void
+places_clear(Places *places)
+{
+  g_clear_pointer(&places->main, graft_repository_free);
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    g_clear_pointer(&places->own[part], graft_repository_free);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Places, places_clear)
+
+static GraftRepository *
+place_of(const Places *places, int part)
+{
+  return places->own[part] != NULL ? places->own[part] : places->main;
+}
+
+static gboolean
+read_config(GraftModel *model, Places *places, int part, const char *own,
+            const GraftProgress *progress, GError **error)
+{
+  places->folders[part] = model->family->parts[part].folder;
+  if (own != NULL) {
+    places->own[part] = open_source(own, progress, error);
+    if (places->own[part] == NULL)
+      return FALSE;
+    if (!graft_path_exists(own, "model_index.json")) /* it may be another whole model */
+      places->folders[part] = "";
+  }
+  model->parts[part].config =
+    graft_repository_config(place_of(places, part), places->folders[part], "config.json", error);
+  return model->parts[part].config != NULL;
+}
+
+static gboolean
+map_weights(GraftModel *model, const Places *places, int part, GraftLoadDepth depth, GError **error)
+{
+  if (depth == GRAFT_LOAD_SHAPES)
+    graft_repository_stay_offline(place_of(places, part));
+
+  GraftWeights *weights =
+    graft_weights_open(place_of(places, part), places->folders[part],
+                       model->family->parts[part].stem, depth == GRAFT_LOAD_ALL ? error : NULL);
+  if (weights != NULL && model->family->parts[part].respell != NULL)
+    model->family->parts[part].respell(weights);
+  if (weights != NULL && depth == GRAFT_LOAD_ALL)
+    model->fingerprint = graft_weights_fingerprint(weights, model->fingerprint);
+  model->parts[part].weights = weights;
+  return weights != NULL || depth == GRAFT_LOAD_SHAPES;
+}
+
+/* Records every network once, which checks each tensor and lists the layers. */
+static gboolean
+survey(GraftModel *model, GError **error)
+{
+  g_autoptr(GraftGraph) graph = graft_graph_new();
+  GraftScope scopes[GRAFT_N_PARTS];
+  const GraftFamily *family = model->family;
+  GraftWeights *denoiser = model->parts[GRAFT_PART_DENOISER].weights;
+
+  for (int part = 0; part < GRAFT_N_PARTS; part++) {
+    scopes[part] = graft_model_scope(model, part, graph, NULL);
+    scopes[part].survey = family->parts[part].lora_prefix != NULL ? model->layers : NULL;
+  }
+
+  GraftTensor *ids = graft_graph_input(graph, "ids", GRAFT_I32, GRAFT_SHAPE(1, model->text_tokens));
+  GraftTensor *pixels = graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3));
+  GraftTensor *latents =
+    graft_graph_input(graph, "latents", GRAFT_F32, GRAFT_SHAPE(1, 8, 8, model->latent_channels));
+  GraftTensor *timesteps = graft_graph_input(graph, "timesteps", GRAFT_F32, GRAFT_SHAPE(1));
+
+  family->encode_image(model, scopes[GRAFT_PART_VAE], pixels);
+  family->decode_image(model, scopes[GRAFT_PART_VAE], latents);
+  family->predict(model, scopes[GRAFT_PART_DENOISER], latents, timesteps,
+                  family->encode_text(model, scopes[GRAFT_PART_TEXT_ENCODER], ids));
+  return graft_graph_check(graph, error) &&
+         (denoiser == NULL || graft_weights_check_all_claimed(denoiser, error));
+}
+
+/* Small files come first, so that a wrong model is refused before gigabytes are downloaded. */
+static GraftModel *
+load(Places *places, GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress,
+     GError **error)
+{
+  const char *own[GRAFT_N_PARTS] = {
+    [GRAFT_PART_TEXT_ENCODER] = source.text_encoder, [GRAFT_PART_VAE] = source.vae};
+
+  places->main = open_source(source.model, progress, error);
+
+  const GraftFamily *family = places->main != NULL ? detect_family(places->main, error) : NULL;
+  if (family == NULL)
+    return NULL;
+
+  g_autoptr(GraftModel) model = g_malloc0(family->model_size);
+  model->family = family;
+  model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
+
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (!read_config(model, places, part, own[part], progress, error))
+      return NULL;
+  if (!family->configure(model, places->main, error) ||
+      (depth == GRAFT_LOAD_ALL && !family->load_tokenizer(model, places->main, error)))
+    return NULL;
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (!map_weights(model, places, part, depth, error))
+      return NULL;
+  return survey(model, error) ? g_steal_pointer(&model) : NULL;
+}
+
+GraftModel *
+graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress,
+                 GError **error)
+{
+  g_auto(Places) places = {0};
+  g_autoptr(GraftModel) model = NULL;
+
+  if (!graft_progress_report(progress, GRAFT_PHASE_LOADING, 0, 0, source.model, error))
+    return NULL;
+  model = load(&places, source, depth, progress, error);
+
+  for (int part = 0; model != NULL && part < GRAFT_N_PARTS; part++) {
+    if (graft_repository_changed(place_of(&places, part))) { /* never mix two commits */
+      places_clear(&places);
+      return load(&places, source, depth, progress, error);
+    }
+  }
+  return g_steal_pointer(&model);
+}
+
+void
+graft_model_free(GraftModel *model)
+{
+  model->family->clear(model);
+  for (int part = 0; part < GRAFT_N_PARTS; part++) {
+    g_clear_pointer(&model->parts[part].config, graft_config_free);
+    g_clear_pointer(&model->parts[part].weights, graft_weights_free);
+  }
+  g_ptr_array_unref(model->layers);
+  g_free(model->objective);
+  g_free(model);
+}
+
+GraftScope
+graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,
+                  const GraftLora *lora)
+{
+  return (GraftScope){graph, model->family->parts[part].folder,
+                      .weights = model->parts[part].weights, .lora = lora};
+}
+
+gboolean
+graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,
+                   GCancellable *cancellable, GError **error)
+{
+  g_autofree char *config = graft_json_to_text(model->parts[part].config->root);
+
+  *digest = graft_digest_add_text(*digest, config);
+  return graft_weights_digest(model->parts[part].weights, digest, cancellable, error);
+}
+
+static const char *
+pattern_for(const GraftFamily *family, const char *layers)
+{
+  if (g_str_equal(layers, "attention"))
+    return family->targets.attention;
+  if (g_str_equal(layers, "linear"))
+    return family->targets.linear;
+  return g_str_equal(layers, "all") ? family->targets.all : layers;
+}
+
+GraftLora *
+graft_model_new_lora(const GraftModel *model, const char *layers, int rank, double alpha,
+                     GError **error)
+{
+  g_autoptr(GRegex) offered = g_regex_new(model->family->targets.all, 0, 0, NULL);
+  g_autoptr(GRegex) chosen = g_regex_new(pattern_for(model->family, layers), 0, 0, NULL);
+  g_autoptr(GraftLora) lora = graft_lora_new();
+  const char *example = "";
+
+  for (guint i = 0; i < model->layers->len; i++) {
+    const GraftLayer *layer = model->layers->pdata[i];
+
+    if (!g_regex_match(offered, layer->path, 0, NULL))
+      continue;
+    example = layer->path;
+    if (chosen != NULL && g_regex_match(chosen, layer->path, 0, NULL))
+      graft_lora_add(lora, layer, rank, (float) (alpha / rank));
+  }
+  if (lora->elements == 0)
+    return graft_refuse_null(error,
+                             _("--layers “%s” matches no layer. Use attention, linear, all, or a "
+                               "regular expression for names such as “%s”."),
+                             layers, example);
+  return g_steal_pointer(&lora);
+}

@@ -1,0 +1,35 @@
+/* Finding, recognising and loading a model. */
+#pragma once
+
+#include "models/family.h"
+
+/* Stands for the model that ships with Graft. */
+#define GRAFT_PRACTICE_MODEL "practice"
+
+/* Each is a folder, a hub id or GRAFT_PRACTICE_MODEL. The last two may be NULL. */
+typedef struct {
+  const char *model, *text_encoder, *vae;
+} GraftModelSource;
+
+typedef enum {
+  GRAFT_LOAD_ALL,
+  GRAFT_LOAD_SHAPES, /* config files, and weights only if they are on disk: enough to plan */
+} GraftLoadDepth;
+
+/* Every tensor of a model that this returns has been found, in the right shape. */
+GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
+                             const GraftProgress *progress, GError **error);
+void graft_model_free(GraftModel *model);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
+
+/* The root of one part's names, for recording it into @graph. @lora may be NULL. */
+GraftScope graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,
+                             const GraftLora *lora);
+
+/* Covers a part's config and weights. */
+gboolean graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,
+                            GCancellable *cancellable, GError **error);
+
+/* Adapters on the layers that @layers names: "attention", "linear", "all" or a pattern. */
+GraftLora *graft_model_new_lora(const GraftModel *model, const char *layers, int rank, double alpha,
+                                GError **error);

@@ -1,0 +1,42 @@
+/* What a denoiser is trained to predict, and how its predictions become a picture. Both are linear
+ * in the tensors, so an objective only supplies coefficients and the trainer does the sums. */
+#pragma once
+
+#include "io/config.h"
+
+/* x·data + noise·noise */
+typedef struct {
+  float data, noise;
+} GraftMixture;
+
+typedef struct {
+  float timestep; /* as the denoiser takes it */
+  GraftMixture input, target;
+  float weight; /* of this sample's loss */
+} GraftNoiseLevel;
+
+/* clean = clean_from_x·x + clean_from_prediction·prediction
+ * x     = from_x·x + from_clean·clean + from_previous·(the last step's clean) */
+typedef struct {
+  float timestep;
+  float clean_from_x, clean_from_prediction;
+  float from_x, from_clean, from_previous;
+} GraftSamplerStep;
+
+typedef struct GraftObjective GraftObjective;
+
+/* One block of memory, for g_free(). */
+struct GraftObjective {
+  /* The level at @quantile, in [0, 1), of training's distribution. */
+  GraftNoiseLevel (*noise_level)(const GraftObjective *self, double quantile);
+
+  /* Step @index of @count, starting from noise of unit variance. */
+  GraftSamplerStep (*sampler_step)(const GraftObjective *self, int index, int count);
+
+  /* The scheduler of diffusers that takes the same steps, as its config with "_class_name". */
+  json_t *(*describe_sampler)(const GraftObjective *self);
+};
+
+/* Discrete diffusion with noise or velocity as the target, sampled by DPM-Solver++ 2M. It takes
+ * the betas and the prediction type from any scheduler's config. */
+GraftObjective *graft_ddpm_new(GraftConfig *scheduler, GError **error);

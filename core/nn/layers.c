@@ -1,0 +1,137 @@
+#include "nn/layers.h"
+
+GraftScope
+graft_in(GraftScope parent, const char *format, ...)
+{
+  g_autoptr(GString) path = g_string_new(parent.path);
+  va_list arguments;
+
+  if (parent.path != NULL)
+    g_string_append_c(path, '.');
+  va_start(arguments, format);
+  g_string_append_vprintf(path, format, arguments);
+  va_end(arguments);
+  parent.path = g_string_chunk_insert(parent.graph->names, path->str);
+  return parent;
+}
+
+GraftTensor *
+graft_weight(GraftScope scope, GraftShape shape)
+{
+  const GraftStoredTensor *stored = NULL;
+
+  if (scope.weights != NULL && scope.graph->error == NULL)
+    stored = graft_weights_claim(scope.weights, scope.path, shape, &scope.graph->error);
+  if (stored == NULL)
+    return graft_graph_frozen(scope.graph, GRAFT_F32, shape, NULL);
+  return graft_graph_frozen(scope.graph, stored->type, shape, stored->data);
+}
+
+static GraftTensor *
+apply(GraftTensor *x, GraftTensor *weight, GraftWindow window, GraftEpilogue epilogue)
+{
+  return weight->shape.rank == 2 ? graft_op_linear(x, weight, epilogue)
+                                 : graft_op_conv(x, weight, window, epilogue);
+}
+
+static GraftTensor *
+trained(GraftGraph *graph, GraftFactor factor)
+{
+  return graft_graph_banked(graph, GRAFT_PLANE_MASTERS, factor.offset, factor.shape);
+}
+
+/* residual + W·x + bias + scale·B·(A·x) */
+static GraftTensor *
+adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftWindow window, gboolean biased,
+          GraftTensor *residual)
+{
+  g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
+  const GraftAdapter *adapter = scope.lora != NULL ? graft_lora_find(scope.lora, path) : NULL;
+  GraftTensor *weight = graft_weight(graft_in(scope, "weight"), shape);
+  GraftTensor *bias =
+    biased ? graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0])) : NULL;
+  GraftTensor *y = apply(x, weight, window, (GraftEpilogue){bias, residual, 1});
+
+  if (scope.survey != NULL)
+    g_ptr_array_add(scope.survey, graft_layer_new(path, shape));
+  if (adapter == NULL)
+    return y;
+
+  GraftTensor *narrow =
+    apply(x, trained(scope.graph, adapter->a), window, (GraftEpilogue){.scale = 1});
+  return graft_op_linear(narrow, trained(scope.graph, adapter->b),
+                         (GraftEpilogue){.addend = y, .scale = adapter->scale});
+}
+
+static GraftTensor *
+linear(GraftScope scope, GraftTensor *x, gint64 width, gboolean biased, GraftTensor *residual)
+{
+  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x)), (GraftWindow){0}, biased,
+                   residual);
+}
+
+static GraftTensor *
+conv(GraftScope scope, GraftTensor *x, int side, gint64 width, GraftWindow window,
+     GraftTensor *residual)
+{
+  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x), side, side), window, TRUE,
+                   residual);
+}
+
+GraftTensor *
+graft_linear(GraftScope scope, GraftTensor *x, gint64 width)
+{
+  return linear(scope, x, width, TRUE, NULL);
+}
+
+GraftTensor *
+graft_linear_unbiased(GraftScope scope, GraftTensor *x, gint64 width)
+{
+  return linear(scope, x, width, FALSE, NULL);
+}
+
+GraftTensor *
+graft_linear_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual)
+{
+  return linear(scope, x, graft_channels(residual), TRUE, residual);
+}
+
+GraftTensor *
+graft_conv(GraftScope scope, GraftTensor *x, int side, gint64 width)
+{
+  return conv(scope, x, side, width, (GraftWindow){1, side / 2, side / 2}, NULL);
+}
+
+GraftTensor *
+graft_conv_onto(GraftScope scope, GraftTensor *x, int side, GraftTensor *residual)
+{
+  return conv(scope, x, side, graft_channels(residual), (GraftWindow){1, side / 2, side / 2},
+              residual);
+}
+
+GraftTensor *
+graft_conv_halving(GraftScope scope, GraftTensor *x, int before)
+{
+  return conv(scope, x, 3, graft_channels(x), (GraftWindow){2, before, 1}, NULL);
+}
+
+static GraftTensor *
+per_channel(GraftScope scope, const char *name, const GraftTensor *x)
+{
+  return graft_weight(graft_in(scope, "%s", name), GRAFT_SHAPE(graft_channels(x)));
+}
+
+GraftTensor *
+graft_layer_norm(GraftScope scope, GraftTensor *x, float epsilon)
+{
+  GraftTensor *gain = per_channel(scope, "weight", x);
+  return graft_op_layer_norm(x, gain, per_channel(scope, "bias", x), epsilon);
+}
+
+GraftTensor *
+graft_group_norm(GraftScope scope, GraftTensor *x, int groups, float epsilon,
+                 GraftActivation activation)
+{
+  GraftTensor *gain = per_channel(scope, "weight", x);
+  return graft_op_group_norm(x, gain, per_channel(scope, "bias", x), groups, epsilon, activation);
+}

@@ -1,0 +1,37 @@
+/* Layers that find their weights by name. Adapters attach here, so no model mentions them. */
+#pragma once
+
+#include "graph/ops.h"
+#include "io/weights.h"
+#include "nn/lora.h"
+
+/* A place in a network's tree of names. Passed by value. */
+typedef struct {
+  GraftGraph *graph;
+  const char *component; /* such as "unet" */
+  const char *path;      /* within the component; NULL at its root */
+  GraftWeights *weights; /* NULL when only planning */
+  const GraftLora *lora; /* or NULL */
+  GPtrArray *survey;     /* if not NULL, collects a GraftLayer for each that is recorded */
+} GraftScope;
+
+GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+GraftTensor *graft_weight(GraftScope scope, GraftShape shape);
+
+GraftTensor *graft_linear(GraftScope scope, GraftTensor *x, gint64 width);
+GraftTensor *graft_linear_unbiased(GraftScope scope, GraftTensor *x, gint64 width);
+
+/* These two add their result to @residual, for free. */
+GraftTensor *graft_linear_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual);
+GraftTensor *graft_conv_onto(GraftScope scope, GraftTensor *x, int side, GraftTensor *residual);
+
+/* Keeps the picture's size. */
+GraftTensor *graft_conv(GraftScope scope, GraftTensor *x, int side, gint64 width);
+
+/* 3×3 with stride 2. There is always one pixel of padding below and right; @before is the rest. */
+GraftTensor *graft_conv_halving(GraftScope scope, GraftTensor *x, int before);
+
+GraftTensor *graft_layer_norm(GraftScope scope, GraftTensor *x, float epsilon);
+GraftTensor *graft_group_norm(GraftScope scope, GraftTensor *x, int groups, float epsilon,
+                              GraftActivation activation);

@@ -1,0 +1,127 @@
+/* Turns a graph into instructions: each node in order, with the copies that bring inputs and take
+ * outputs, and with forward nodes repeated where the backward pass needs what was dropped. */
+#include "plan/plan.h"
+
+typedef struct {
+  GraftPlan *plan;
+  const GraftBackend *backend;
+  int *holder; /* by tensor id: the buffer that has it now */
+} Scheduler;
+
+static int
+add_buffer(Scheduler *self, const GraftTensor *tensor, gsize size)
+{
+  GraftBuffer buffer = {.tensor = tensor, .size = size};
+  int index = (int) self->plan->buffers->len;
+
+  g_array_append_val(self->plan->buffers, buffer);
+  if (tensor != NULL)
+    self->holder[tensor->id] = index;
+  return index;
+}
+
+static GraftInstruction
+blank_instruction(GraftAction action, const GraftNode *node)
+{
+  GraftInstruction instruction = {.action = action, .node = node, .scratch = GRAFT_NO_BUFFER};
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    instruction.in[i] = GRAFT_NO_BUFFER;
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    instruction.out[i] = GRAFT_NO_BUFFER;
+  return instruction;
+}
+
+static void compute(Scheduler *self, const GraftNode *node);
+
+/* The buffer that holds @tensor, after whatever it takes to get it there. */
+static int
+provide(Scheduler *self, const GraftTensor *tensor)
+{
+  if (self->holder[tensor->id] != GRAFT_NO_BUFFER)
+    return self->holder[tensor->id];
+
+  if (tensor->role == GRAFT_ROLE_INPUT) {
+    GraftInstruction upload = blank_instruction(GRAFT_UPLOAD, NULL);
+
+    upload.out[0] = add_buffer(self, tensor, graft_bytes(tensor));
+    g_array_append_val(self->plan->instructions, upload);
+  } else {
+    compute(self, tensor->producer);
+  }
+  return self->holder[tensor->id];
+}
+
+static void
+compute(Scheduler *self, const GraftNode *node)
+{
+  GraftInstruction instruction = blank_instruction(GRAFT_COMPUTE, node);
+  gsize scratch = self->backend->scratch_size(self->backend, node);
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    if (graft_lives_in_arena(node->in[i]))
+      instruction.in[i] = provide(self, node->in[i]);
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    if (graft_lives_in_arena(node->out[i]))
+      instruction.out[i] = add_buffer(self, node->out[i], graft_bytes(node->out[i]));
+  if (scratch > 0)
+    instruction.scratch = add_buffer(self, NULL, scratch);
+  g_array_append_val(self->plan->instructions, instruction);
+}
+
+static void
+download_outputs(Scheduler *self, const GraftNode *node)
+{
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++) {
+    if (node->out[i] != NULL && node->out[i]->port != NULL) {
+      GraftInstruction download = blank_instruction(GRAFT_DOWNLOAD, NULL);
+
+      download.in[0] = self->holder[node->out[i]->id];
+      g_array_append_val(self->plan->instructions, download);
+    }
+  }
+}
+
+/* Forgets every tensor that a block made for its own use. */
+static void
+drop_block_interiors(Scheduler *self, guint n_forward)
+{
+  const GraftGraph *graph = self->plan->graph;
+  g_autofree gboolean *escapes = g_new0(gboolean, graph->tensors->len);
+
+  for (guint n = 0; n < n_forward; n++) {
+    const GraftNode *node = graph->nodes->pdata[n];
+
+    for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+      if (node->in[i] != NULL && node->in[i]->producer != NULL)
+        escapes[node->in[i]->id] |= node->in[i]->producer->block != node->block;
+  }
+  for (guint id = 0; id < graph->tensors->len; id++) {
+    const GraftTensor *tensor = graph->tensors->pdata[id];
+
+    if (tensor->producer != NULL && tensor->producer->block != 0 && !escapes[id])
+      self->holder[id] = GRAFT_NO_BUFFER;
+  }
+}
+
+void
+graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSettings settings)
+{
+  const GraftGraph *graph = plan->graph;
+  g_autofree int *holder = g_new(int, graph->tensors->len);
+  Scheduler self = {plan, backend, holder};
+  gboolean backward = FALSE;
+
+  for (guint id = 0; id < graph->tensors->len; id++)
+    holder[id] = GRAFT_NO_BUFFER;
+
+  for (guint n = 0; n < graph->nodes->len; n++) {
+    const GraftNode *node = graph->nodes->pdata[n];
+
+    if (node->backward && !backward && settings.recompute)
+      drop_block_interiors(&self, n);
+    backward = node->backward;
+    compute(&self, node);
+    download_outputs(&self, node);
+  }
+}

@@ -1,0 +1,17 @@
+/* CLIP's tokenizer, from vocab.json with merges.txt, or from tokenizer.json. */
+#pragma once
+
+#include "io/repository.h"
+
+typedef struct GraftClipTokenizer GraftClipTokenizer;
+
+/* Every id that it gives is below @vocabulary_size. */
+GraftClipTokenizer *graft_clip_tokenizer_open(GraftRepository *repository, const char *folder,
+                                              int vocabulary_size, GError **error);
+void graft_clip_tokenizer_free(GraftClipTokenizer *tokenizer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftClipTokenizer, graft_clip_tokenizer_free)
+
+/* Fills @ids with the start token, as much of @text as fits, the end token and padding. Returns
+ * how many the whole of @text would take. */
+int graft_clip_tokenizer_encode(const GraftClipTokenizer *tokenizer, const char *text, gint32 *ids,
+                                int capacity);

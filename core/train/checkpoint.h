@@ -1,0 +1,20 @@
+/* A checkpoint is a LoRA that can be used as it is, and a state file to resume from. Randomness has
+ * no state, so the masters, the moments and two counters are all that there is. */
+#pragma once
+
+#include "train/setup.h"
+
+/* States are three times a LoRA's size, so only the newest few are kept. */
+#define GRAFT_KEPT_STATES 2
+
+typedef struct {
+  int step;
+  int updates; /* fewer than the steps, if some had a loss that was not finite */
+} GraftPosition;
+
+gboolean graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **error);
+
+/* Loads the newest sound state into the engine. With none, @position stays as it is. Whatever the
+ * user should know, such as options that have changed, is added to @notices. */
+gboolean graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position,
+                                  GPtrArray *notices, GError **error);

@@ -1,0 +1,46 @@
+#include "train/event.h"
+
+GraftEvent *
+graft_event_copy(const GraftEvent *event)
+{
+  GraftEvent *copy = g_memdup2(event, sizeof *event);
+
+  /* Messages quote file names, which need not be UTF-8. */
+  copy->text = event->text != NULL ? g_utf8_make_valid(event->text, -1) : NULL;
+  copy->path = g_strdup(event->path);
+  copy->image = event->image != NULL ? graft_image_ref(event->image) : NULL;
+  return copy;
+}
+
+void
+graft_event_free(GraftEvent *event)
+{
+  g_free((char *) event->text);
+  g_free((char *) event->path);
+  g_clear_pointer(&event->image, graft_image_unref);
+  g_free(event);
+}
+
+void
+graft_command_free(GraftCommand *command)
+{
+  g_free(command->prompts);
+  g_free(command);
+}
+
+void
+graft_channel_send(const GraftChannel *channel, GraftEvent event)
+{
+  g_async_queue_push(channel->events, graft_event_copy(&event));
+}
+
+void
+graft_channel_notice(const GraftChannel *channel, const char *format, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, format);
+  g_autofree char *text = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+  graft_channel_send(channel, (GraftEvent){GRAFT_EVENT_NOTICE, .text = text});
+}

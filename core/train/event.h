@@ -1,0 +1,70 @@
+/* What a job tells its owner, and what the owner may ask of it. The window and the command line
+ * consume the same events. An event never changes once it is sent. */
+#pragma once
+
+#include "train/metrics.h"
+#include "train/setup.h"
+
+typedef enum {
+  GRAFT_EVENT_PROGRESS,   /* phase, done, total, text (or NULL) */
+  GRAFT_EVENT_NOTICE,     /* text */
+  GRAFT_EVENT_STARTED,    /* step, total steps, forecast, text: the model's title */
+  GRAFT_EVENT_STEP,       /* step, total steps, metric */
+  GRAFT_EVENT_VALIDATION, /* step, metric */
+  GRAFT_EVENT_SKETCH,     /* step, index, text: the prompt, image: a picture half drawn */
+  GRAFT_EVENT_SAMPLE,     /* the same, finished, and path */
+  GRAFT_EVENT_CHECKPOINT, /* step, path */
+
+  /* Exactly one of these ends every job. */
+  GRAFT_EVENT_FINISHED, /* step, path: the result */
+  GRAFT_EVENT_STOPPED,  /* step, path: the LoRA so far, or NULL if nothing was saved */
+  GRAFT_EVENT_FAILED,   /* text, bad_input */
+} GraftEventKind;
+
+typedef struct {
+  GraftEventKind kind;
+  GraftPhase phase;
+  gint64 done, total;
+  int step, index;
+  const char *text, *path;
+  GraftImage *image;
+  GraftMetric metric;
+  GraftForecast forecast;
+  gboolean bad_input;
+} GraftEvent;
+
+GraftEvent *graft_event_copy(const GraftEvent *event);
+void graft_event_free(GraftEvent *event);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEvent, graft_event_free)
+
+static inline gboolean
+graft_event_is_last(const GraftEvent *event)
+{
+  return event->kind >= GRAFT_EVENT_FINISHED;
+}
+
+typedef enum {
+  GRAFT_COMMAND_SAVE,
+  GRAFT_COMMAND_SAMPLE,
+  GRAFT_COMMAND_SET_PROMPTS,
+} GraftCommandKind;
+
+/* Carried out between steps. */
+typedef struct {
+  GraftCommandKind kind;
+  char *prompts; /* one a line */
+} GraftCommand;
+
+void graft_command_free(GraftCommand *command);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCommand, graft_command_free)
+
+/* A worker's end of the line to its owner. */
+typedef struct {
+  GraftProgress progress; /* cancelling it stops the work */
+  GAsyncQueue *events, *commands;
+  gboolean wants_sketches;
+} GraftChannel;
+
+/* Sends a copy of @event. */
+void graft_channel_send(const GraftChannel *channel, GraftEvent event);
+void graft_channel_notice(const GraftChannel *channel, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -1,0 +1,18 @@
+/* metrics.csv: a row for each step, and one for step 0 if it has a validation loss. */
+#pragma once
+
+#include "base/error.h"
+
+/* What was not measured is NaN, and an empty cell. */
+typedef struct {
+  int step;
+  float loss, learning_rate, validation_loss, seconds, gradient_norm;
+} GraftMetric;
+
+GraftMetric graft_metric_blank(int step);
+
+/* The rows up to @last_step. A missing file has none, and a line that a crash cut off is dropped.
+ */
+GArray *graft_metrics_read(const char *folder, int last_step);
+gboolean graft_metrics_write(const char *folder, const GArray *rows, GError **error);
+gboolean graft_metrics_append(const char *folder, const GraftMetric *row, GError **error);

@@ -1,0 +1,160 @@
+#include "train/options.h"
+
+static const char *const toggle[] = {"auto", "on", "off", NULL};
+static const char *const crops[] = {"random", "center", NULL};
+static const char *const schedules[] = {"constant", "linear", "cosine", NULL};
+static const char *const devices[] = {"auto", "cpu", NULL};
+static const char *const precisions[] = {"auto", "fp32", NULL};
+
+static gboolean
+is_augmenting(const GraftOptions *options)
+{
+  return options->flip || options->crop == GRAFT_CROP_RANDOM;
+}
+
+static gboolean
+has_sample_prompts(const GraftOptions *options)
+{
+  return options->sample_prompts[0] != NULL;
+}
+
+#define OPTION(key, type, field, group) \
+  key, GRAFT_OPTION_##type, offsetof(GraftOptions, field), GRAFT_GROUP_##group
+
+enum {
+  TRAIN = GRAFT_FOR_TRAINING,
+  SAMPLE = GRAFT_FOR_SAMPLING,
+  RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
+  AUTO = GRAFT_MAY_BE_AUTO,
+  ADVANCED = GRAFT_ADVANCED,
+};
+
+/* clang-format off */
+const GraftOption graft_option_table[] = {
+  {OPTION("model", SOURCE, model, MODEL), RECIPE | SAMPLE, "", N_("Model"),
+   .help = N_("A diffusers folder, a Hugging Face id, or “practice” for the bundled model.")},
+  {OPTION("text-encoder", SOURCE, text_encoder, MODEL), RECIPE | SAMPLE | ADVANCED, "",
+   N_("Text encoder"),
+   .help = N_("A folder or Hugging Face id to use instead of the model’s own text encoder.")},
+  {OPTION("vae", SOURCE, vae, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("VAE"),
+   .help = N_("A folder or Hugging Face id to use instead of the model’s own VAE.")},
+
+  {OPTION("images", FOLDER, images, PICTURES), TRAIN, "", N_("Pictures"),
+   .help = N_("The folder of pictures. A .txt file with a picture’s name is its caption.")},
+  {OPTION("prompt", TEXT, prompt, PICTURES), RECIPE | SAMPLE, "", N_("Default caption"),
+   .help = N_("The caption of pictures that have none.")},
+  {OPTION("trigger", TEXT, trigger, PICTURES), RECIPE, "", N_("Trigger word"),
+   .help = N_("Goes in front of captions that lack it, and replaces [trigger] in captions and "
+              "prompts.")},
+  {OPTION("resolution", INT, resolution, PICTURES), RECIPE | SAMPLE | AUTO, "auto",
+   N_("Resolution"),
+   N_("The side of a square with the area that pictures are scaled to. Auto is the model’s own."),
+   .range = {16, 4096}, .multiple = 8},
+  {OPTION("crop", CHOICE, crop, PICTURES), RECIPE | ADVANCED, "random", N_("Crop"),
+   N_("Where to cut a picture that does not quite have its bucket’s shape."), .choices = crops},
+  {OPTION("flip", SWITCH, flip, PICTURES), RECIPE, "off", N_("Mirror pictures"),
+   .help = N_("Shows pictures mirrored half of the time. Leave it off for faces and lettering.")},
+  {OPTION("variants", INT, variants, PICTURES), RECIPE | ADVANCED, "4", N_("Variants"),
+   N_("How many crops and mirrorings each picture has."), .range = {1, 256}, .applies = is_augmenting},
+  {OPTION("caption-dropout", REAL, caption_dropout, PICTURES), RECIPE | ADVANCED, "0",
+   N_("Caption dropout"), N_("The share of pictures that are shown with an empty caption."), .range = {0, 1}},
+
+  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE, "", N_("Run folder"),
+   .help = N_("Where the LoRA, its checkpoints, pictures and metrics go.")},
+  {OPTION("name", TEXT, name, OUTPUT), TRAIN, "lora", N_("Name"),
+   .help = N_("The LoRA’s file name, without .safetensors.")},
+  {OPTION("checkpoint-every", INT, checkpoint_every, OUTPUT), TRAIN, "250", N_("Checkpoint every"),
+   N_("Steps between checkpoints. With 0, one is saved only when the run is stopped."), .range = {0, 1e8}},
+
+  {OPTION("layers", TEXT, layers, ADAPTER), RECIPE, "attention", N_("Layers"),
+   .help = N_("Where the adapter goes: attention, linear (the transformer blocks), all "
+              "(convolutions too), or a regular expression.")},
+  {OPTION("rank", INT, rank, ADAPTER), RECIPE, "16", N_("Rank"),
+   N_("The adapter’s capacity. Its file grows in proportion."), .range = {1, 1024}},
+  {OPTION("alpha", REAL, alpha, ADAPTER), RECIPE | AUTO | ADVANCED, "auto", N_("Alpha"),
+   N_("The adapter is scaled by alpha ÷ rank. Auto is the rank."), .range = {0.001, 100000}},
+
+  {OPTION("steps", INT, steps, TRAINING), RECIPE, "1000", N_("Steps"),
+   N_("How many times the adapter is updated."), .range = {1, 1e8}},
+  {OPTION("batch-size", INT, batch_size, TRAINING), RECIPE, "1", N_("Batch size"),
+   N_("Pictures that go through the model together."), .range = {1, 1024}},
+  {OPTION("accumulate", INT, accumulate, TRAINING), RECIPE | ADVANCED, "1", N_("Accumulation"),
+   N_("Batches that are averaged for one step. It takes time instead of memory."), .range = {1, 1024}},
+  {OPTION("learning-rate", REAL, learning_rate, TRAINING), RECIPE | AUTO, "auto",
+   N_("Learning rate"), N_("The size of each update. Auto suits the model."), .range = {0, 1}},
+  {OPTION("schedule", CHOICE, schedule, TRAINING), RECIPE | ADVANCED, "constant", N_("Schedule"),
+   N_("How the learning rate falls after the warm-up."), .choices = schedules},
+  {OPTION("warmup", INT, warmup, TRAINING), RECIPE | ADVANCED, "0", N_("Warm-up"),
+   N_("Steps over which the learning rate rises from 0."), .range = {0, 1e8}},
+  {OPTION("beta1", REAL, beta1, TRAINING), RECIPE | ADVANCED, "0.9", N_("Beta 1"),
+   N_("AdamW’s memory for gradients."), .range = {0, 0.999999}},
+  {OPTION("beta2", REAL, beta2, TRAINING), RECIPE | ADVANCED, "0.999", N_("Beta 2"),
+   N_("AdamW’s memory for squared gradients."), .range = {0, 0.999999}},
+  {OPTION("epsilon", REAL, epsilon, TRAINING), RECIPE | ADVANCED, "1e-08", N_("Epsilon"),
+   N_("Keeps AdamW from dividing by zero."), .range = {1e-20, 1}},
+  {OPTION("weight-decay", REAL, weight_decay, TRAINING), RECIPE | ADVANCED, "0.01",
+   N_("Weight decay"), N_("Pulls the adapter towards zero."), .range = {0, 1}},
+  {OPTION("clip-norm", REAL, clip_norm, TRAINING), RECIPE | ADVANCED, "1", N_("Gradient clipping"),
+   N_("Gradients with a larger norm are scaled down to this. 0 turns it off."), .range = {0, 1e6}},
+  {OPTION("seed", SEED, seed, TRAINING), RECIPE | SAMPLE | ADVANCED, "0", N_("Seed"),
+   .help = N_("Decides every random draw. The same seed gives the same result.")},
+
+  {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE, "auto", N_("Device"),
+   N_("What does the arithmetic."), .choices = devices},
+  {OPTION("precision", CHOICE, precision, DEVICE), TRAIN | SAMPLE | ADVANCED, "auto",
+   N_("Precision"), N_("The type of the arithmetic, whatever type the weights are stored in."),
+   .choices = precisions},
+  {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("Threads"),
+   N_("Processor threads. Auto uses all. Another count may round differently."), .range = {1, 256}},
+  {OPTION("cache-latents", CHOICE, cache_latents, DEVICE), TRAIN, "auto", N_("Encode pictures once"),
+   N_("Keeps encoded pictures on disk, which makes steps faster. The result is the same."),
+   .choices = toggle},
+  {OPTION("cache-text", CHOICE, cache_text, DEVICE), TRAIN, "auto", N_("Encode captions once"),
+   N_("Keeps encoded captions on disk, which frees memory. The result is the same."),
+   .choices = toggle},
+  {OPTION("recompute", CHOICE, recompute, DEVICE), TRAIN, "auto", N_("Trade time for memory"),
+   N_("Computes activations twice instead of keeping them. Auto does so when memory is short. The "
+      "result is the same."), .choices = toggle},
+
+  {OPTION("sample-prompt", LINES, sample_prompts, VALIDATION), TRAIN, "", N_("Prompts"),
+   .help = N_("What to draw during training. There can be several.")},
+  {OPTION("negative-prompt", TEXT, negative_prompt, VALIDATION), TRAIN | SAMPLE | ADVANCED, "",
+   N_("Negative prompt"), N_("What guidance steers away from."), .applies = has_sample_prompts},
+  {OPTION("sample-every", INT, sample_every, VALIDATION), TRAIN, "250", N_("Draw every"),
+   N_("Steps between validation pictures. 0 turns them off."), .range = {0, 1e8},
+   .applies = has_sample_prompts},
+  {OPTION("sample-steps", INT, sample_steps, VALIDATION), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
+   N_("Denoising steps"), N_("Steps for one picture. Auto suits the model."), .range = {0, 500},
+   .applies = has_sample_prompts},
+  {OPTION("guidance", REAL, guidance, VALIDATION), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
+   N_("Guidance"), N_("How strictly pictures follow the prompt. 1 turns it off."), .range = {0, 100},
+   .applies = has_sample_prompts},
+  {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100", N_("Measure every"),
+   N_("Steps between measurements of the loss at fixed noise. 0 turns them off."), .range = {0, 1e8}},
+  {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "auto", N_("Hold out"),
+   N_("Pictures that are measured but not trained on. Auto takes a tenth of 20 or more, up to 8."),
+   .range = {0, 10000}},
+
+  {OPTION("stop-after", INT, stop_after, CALL), TRAIN, "0", N_("Stop after"),
+   N_("Saves a checkpoint and stops after this step of the schedule."), .range = {0, 1e8}},
+  {OPTION("resume", SWITCH, resume, CALL), TRAIN, "off", N_("Resume"),
+   .help = N_("Continues the run in the run folder, with its options unless others are given.")},
+  {OPTION("trace", FOLDER, trace, CALL), TRAIN | SAMPLE, "", N_("Trace"),
+   .help = N_("Writes tensors to this folder, so that another framework can replay the work.")},
+  {OPTION("lora", FILE, lora, CALL), SAMPLE, "", N_("LoRA"),
+   .help = N_("A LoRA with kohya’s key names to draw with.")},
+  {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("Strength"),
+   N_("Scales the LoRA’s effect."), .range = {-10, 10}},
+  {0},
+};
+/* clang-format on */
+
+const char *
+graft_option_group_title(GraftOptionGroup group)
+{
+  static const char *const titles[GRAFT_N_GROUPS] = {
+    N_("Model"),    N_("Pictures"),          N_("Output"),     N_("Adapter"),
+    N_("Training"), N_("Device and memory"), N_("Validation"), N_("This call only"),
+  };
+  return _(titles[group]);
+}

@@ -1,0 +1,136 @@
+/* Every setting of a run. One table describes them, and drives presets, flags, the window's rows
+ * and the reference page. */
+#pragma once
+
+#include "base/error.h"
+
+/* A number that is left for the model, the pictures or the machine to decide. */
+#define GRAFT_AUTO (-1)
+
+typedef enum { GRAFT_TOGGLE_AUTO, GRAFT_TOGGLE_ON, GRAFT_TOGGLE_OFF } GraftToggle;
+typedef enum {
+  GRAFT_SCHEDULE_CONSTANT,
+  GRAFT_SCHEDULE_LINEAR,
+  GRAFT_SCHEDULE_COSINE
+} GraftSchedule;
+typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
+
+/* Text that is not set is NULL. Paths are absolute. */
+typedef struct {
+  char *model, *text_encoder, *vae;
+
+  char *images, *prompt, *trigger;
+  int resolution;
+  int crop; /* GraftCropMode */
+  gboolean flip;
+  int variants;
+  double caption_dropout;
+
+  char *output, *name;
+  int checkpoint_every;
+
+  char *layers;
+  int rank;
+  double alpha;
+
+  int steps, batch_size, accumulate;
+  double learning_rate;
+  int schedule; /* GraftSchedule */
+  int warmup;
+  double beta1, beta2, epsilon, weight_decay, clip_norm;
+  guint64 seed;
+
+  int device, precision, threads;
+  int cache_latents, cache_text, recompute; /* GraftToggle */
+
+  GStrv sample_prompts; /* never NULL */
+  char *negative_prompt;
+  int sample_every, sample_steps;
+  double guidance;
+  int validate_every, hold_out;
+
+  int stop_after;
+  gboolean resume;
+  char *trace, *lora;
+  double lora_strength;
+} GraftOptions;
+
+typedef enum {
+  GRAFT_OPTION_INT,
+  GRAFT_OPTION_REAL,
+  GRAFT_OPTION_SEED,
+  GRAFT_OPTION_SWITCH,
+  GRAFT_OPTION_CHOICE,
+  GRAFT_OPTION_TEXT,
+  GRAFT_OPTION_LINES, /* several texts */
+  GRAFT_OPTION_FOLDER,
+  GRAFT_OPTION_FILE,
+  GRAFT_OPTION_SOURCE, /* a folder or a hub id */
+} GraftOptionType;
+
+typedef enum {
+  GRAFT_GROUP_MODEL,
+  GRAFT_GROUP_PICTURES,
+  GRAFT_GROUP_OUTPUT,
+  GRAFT_GROUP_ADAPTER,
+  GRAFT_GROUP_TRAINING,
+  GRAFT_GROUP_DEVICE,
+  GRAFT_GROUP_VALIDATION,
+  GRAFT_GROUP_CALL, /* about one call rather than the run: never saved */
+  GRAFT_N_GROUPS,
+} GraftOptionGroup;
+
+typedef enum {
+  GRAFT_FOR_TRAINING = 1 << 0,
+  GRAFT_FOR_SAMPLING = 1 << 1,
+  GRAFT_SHAPES_RESULT = 1 << 2, /* part of the LoRA's recipe */
+  GRAFT_MAY_BE_AUTO = 1 << 3,
+  GRAFT_ADVANCED = 1 << 4,
+} GraftOptionFlags;
+
+typedef struct {
+  const char *key;
+  GraftOptionType type;
+  gsize offset;
+  GraftOptionGroup group;
+  guint flags;
+  const char *fallback;     /* the default, as text */
+  const char *label, *help; /* untranslated */
+  struct {
+    double least, most;
+  } range;
+  int multiple;
+  const char *const *choices;
+  gboolean (*applies)(const GraftOptions *options); /* NULL: always */
+} GraftOption;
+
+/* Ends with an entry whose key is NULL. */
+extern const GraftOption graft_option_table[];
+
+const char *graft_option_group_title(GraftOptionGroup group);
+
+/* Takes _ for -, and capitals. The error suggests the nearest key. */
+const GraftOption *graft_option_find(const char *key, GError **error);
+
+/* What the option takes, for help and errors: "1 to 1024", "auto, on or off". */
+char *graft_option_describe_values(const GraftOption *option);
+
+GraftOptions *graft_options_new(void);
+GraftOptions *graft_options_copy(const GraftOptions *options);
+void graft_options_free(GraftOptions *options);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptions, graft_options_free)
+
+/* The one way in. Relative paths start at @base, or at the working folder if that is NULL. Empty
+ * text restores the default. GRAFT_OPTION_LINES takes one text a line. On failure nothing changes.
+ */
+gboolean graft_options_set(GraftOptions *options, const GraftOption *option, const char *text,
+                           const char *base, GError **error);
+gboolean graft_options_set_key(GraftOptions *options, const char *key, const char *text,
+                               GError **error);
+
+/* Text that graft_options_set() takes back. */
+char *graft_options_get(const GraftOptions *options, const GraftOption *option);
+gboolean graft_options_is_default(const GraftOptions *options, const GraftOption *option);
+
+/* Reads on, off, true, false, yes, no, 1 and 0. */
+gboolean graft_parse_switch(const char *text, gboolean *value);

@@ -1,0 +1,65 @@
+/* A model on a device: the plans for everything that a run will ask of it, and the engine that runs
+ * them. All plans are made first, so that their memory is known before any is allocated. */
+#pragma once
+
+#include "io/image.h"
+#include "models/model.h"
+#include "plan/engine.h"
+
+/* The kinds of work, with their ports. */
+typedef enum {
+  GRAFT_WORK_ENCODE_TEXT,  /* ids → text */
+  GRAFT_WORK_ENCODE_IMAGE, /* pixels → posterior */
+  GRAFT_WORK_DECODE_IMAGE, /* latents → pixels */
+  GRAFT_WORK_PREDICT,      /* latents, timesteps, text → prediction */
+  GRAFT_WORK_EVALUATE,     /* latents, timesteps, text, target, weights → losses */
+  GRAFT_WORK_TRAIN,        /* the same, and each loss's share in the step; adds to the gradients */
+  GRAFT_WORK_UPDATE,       /* settings → norm; changes the masters */
+} GraftWorkKind;
+
+typedef struct {
+  GraftWorkKind kind;
+  int batch;
+  GraftSize size; /* in pixels */
+} GraftWork;
+
+typedef struct {
+  const GraftModel *model;
+  GraftBackend *backend;
+  const GraftLora *lora;
+  GraftPlanSettings settings;
+  GHashTable *plans;
+  gsize arena_size;    /* the largest that any plan needs */
+  int n_planes;        /* of the bank */
+  GraftEngine *engine; /* once started */
+} GraftPipeline;
+
+/* It borrows all three. @lora may be NULL. */
+GraftPipeline *graft_pipeline_new(const GraftModel *model, GraftBackend *backend,
+                                  const GraftLora *lora, GraftPlanSettings settings);
+void graft_pipeline_free(GraftPipeline *pipeline);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
+
+const GraftPlan *graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error);
+
+/* Allocates the device's memory. Only work that was planned before this can run. */
+gboolean graft_pipeline_start(GraftPipeline *pipeline, GError **error);
+gboolean graft_pipeline_run(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
+                            GCancellable *cancellable, GError **error);
+
+/* Fills @embedding [text_tokens, text_width]. */
+gboolean graft_pipeline_encode_text(GraftPipeline *pipeline, const char *text, float *embedding,
+                                    GCancellable *cancellable, GError **error);
+
+/* Fills @posterior [rows, columns, 2 × channels] with normalised means, then deviations. */
+gboolean graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixels, GraftSize size,
+                                     float *posterior, GCancellable *cancellable, GError **error);
+GraftImage *graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents,
+                                        GraftSize size, GCancellable *cancellable, GError **error);
+
+/* Lets the system take back the encoders' pages until they are next needed. */
+void graft_pipeline_rest_encoders(GraftPipeline *pipeline);
+
+GraftShape graft_latent_shape(const GraftModel *model, GraftSize size, int batch);
+gsize graft_latent_count(const GraftModel *model, GraftSize size); /* floats for one picture */
+gsize graft_text_count(const GraftModel *model);                   /* floats for one caption */

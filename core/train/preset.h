@@ -1,0 +1,18 @@
+/* Presets: key files with a format version and the keys of the option table. */
+#pragma once
+
+#include "train/options.h"
+
+#define GRAFT_PRESET_VERSION 1
+
+/* These set the options that the preset names, and leave the others. Relative paths start at its
+ * folder, or at @base. Errors call the text @name. */
+gboolean graft_preset_load(GraftOptions *options, const char *path, GError **error);
+gboolean graft_preset_parse(GraftOptions *options, const char *text, const char *base,
+                            const char *name, GError **error);
+
+/* Every option, with paths inside the preset's folder made relative, so that the two can move. */
+gboolean graft_preset_save(const GraftOptions *options, const char *path, GError **error);
+
+/* The options that shape the result. It names no folder on this computer, so it can be shared. */
+char *graft_preset_recipe(const GraftOptions *options);

@@ -1,0 +1,168 @@
+#include "train/run-folder.h"
+
+#include "base/file.h"
+#include "io/json.h"
+#include "train/preset.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+struct GraftClaim {
+  int lock;
+  char *made; /* the folder, if it is new */
+};
+
+static gboolean
+has_files(const char *folder, const char *name)
+{
+  g_autofree char *path = g_build_filename(folder, name, NULL);
+  g_autoptr(GPtrArray) names = graft_folder_list(path, NULL);
+
+  return names != NULL ? names->len > 0 : g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+gboolean
+graft_run_exists(const GraftOptions *options)
+{
+  g_autofree char *lora = graft_run_lora_path(options);
+  const char *folder = options->output;
+
+  return graft_path_exists(folder, GRAFT_RUN_PRESET) || graft_path_exists(folder, "metrics.csv") ||
+         has_files(folder, "checkpoints") || has_files(folder, "samples") ||
+         g_file_test(lora, G_FILE_TEST_EXISTS);
+}
+
+GraftClaim *
+graft_claim_new(const GraftOptions *options, GError **error)
+{
+  const char *folder = options->output;
+
+  if (folder == NULL)
+    return graft_refuse_null(error, _("No run folder is chosen. Set --output to a new folder."));
+  if (options->resume && !graft_path_exists(folder, GRAFT_RUN_PRESET))
+    return graft_refuse_null(
+      error, _("“%s” holds no run to resume. Check --output, or leave out --resume."), folder);
+
+  gboolean existed = g_file_test(folder, G_FILE_TEST_EXISTS);
+  if (!graft_folder_make(folder, error))
+    return NULL;
+
+  g_autoptr(GraftClaim) claim = g_new0(GraftClaim, 1);
+  claim->lock = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
+  if (flock(claim->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    return graft_refuse_null(
+      error, _("Another run is using “%s” right now. Choose another --output."), folder);
+  if (!options->resume && graft_run_exists(options))
+    return graft_refuse_null(
+      error, _("“%s” already holds a run. Continue it with --resume, or choose another --output."),
+      folder);
+  claim->made = existed ? NULL : g_strdup(folder);
+  return g_steal_pointer(&claim);
+}
+
+void
+graft_claim_free(GraftClaim *claim)
+{
+  if (claim->made != NULL)
+    g_rmdir(claim->made);
+  if (claim->lock >= 0)
+    close(claim->lock);
+  g_free(claim->made);
+  g_free(claim);
+}
+
+gboolean
+graft_run_load(GraftOptions *options, const char *folder, GError **error)
+{
+  g_autofree char *preset = g_build_filename(folder, GRAFT_RUN_PRESET, NULL);
+  return graft_preset_load(options, preset, error);
+}
+
+gboolean
+graft_run_begin(const GraftOptions *options, GError **error)
+{
+  g_autofree char *preset = g_build_filename(options->output, GRAFT_RUN_PRESET, NULL);
+  g_autofree char *samples = g_build_filename(options->output, "samples", NULL);
+  g_autofree char *checkpoints = g_build_filename(options->output, "checkpoints", NULL);
+
+  return graft_preset_save(options, preset, error) && graft_folder_make(samples, error) &&
+         graft_folder_make(checkpoints, error);
+}
+
+char *
+graft_run_unused_folder(const char *folder)
+{
+  char *path = g_strdup(folder);
+
+  for (int number = 2; g_file_test(path, G_FILE_TEST_EXISTS); number++) {
+    g_free(path);
+    path = g_strdup_printf("%s-%d", folder, number);
+  }
+  return path;
+}
+
+char *
+graft_run_lora_path(const GraftOptions *options)
+{
+  return g_strdup_printf("%s/%s.safetensors", options->output, options->name);
+}
+
+char *
+graft_run_checkpoint_path(const GraftOptions *options, int step)
+{
+  return g_strdup_printf("%s/checkpoints/step-%06d.safetensors", options->output, step);
+}
+
+char *
+graft_run_state_path(const GraftOptions *options, int step)
+{
+  return g_strdup_printf("%s/checkpoints/step-%06d.state", options->output, step);
+}
+
+char *
+graft_run_sample_path(const GraftOptions *options, int step, int index)
+{
+  return g_strdup_printf("%s/samples/step-%06d-%d.png", options->output, step, index + 1);
+}
+
+static int
+compare_steps(const void *a, const void *b)
+{
+  return *(const int *) a - *(const int *) b;
+}
+
+GArray *
+graft_run_list_steps(const GraftOptions *options, const char *suffix)
+{
+  g_autofree char *folder = g_build_filename(options->output, "checkpoints", NULL);
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
+  GArray *steps = g_array_new(FALSE, FALSE, sizeof(int));
+
+  for (guint i = 0; names != NULL && i < names->len; i++) {
+    const char *name = names->pdata[i];
+    char *rest = NULL;
+    guint64 step = g_str_has_prefix(name, "step-") ? g_ascii_strtoull(name + 5, &rest, 10) : 0;
+
+    if (g_strcmp0(rest, suffix) == 0 && step <= G_MAXINT)
+      g_array_append_vals(steps, &(int){(int) step}, 1);
+  }
+  g_array_sort(steps, compare_steps);
+  return steps;
+}
+
+gboolean
+graft_run_note_sample(const GraftOptions *options, int step, int index, const char *prompt,
+                      GError **error)
+{
+  g_autofree char *list = g_build_filename(options->output, "samples", "prompts.jsonl", NULL);
+  g_autofree char *picture = graft_run_sample_path(options, step, index);
+  g_autoptr(json_t) note = json_pack("{s:s, s:i, s:i, s:s}", "file", strrchr(picture, '/') + 1,
+                                     "step", step, "index", index, "prompt", prompt);
+  g_autofree char *text = graft_json_to_text(note);
+  g_autofree char *line = g_strconcat(text, "\n", NULL);
+
+  return graft_file_append(list, line, error);
+}

@@ -1,0 +1,38 @@
+/* The folder of one run: who may write there, and what its files are called. */
+#pragma once
+
+#include "train/options.h"
+
+#define GRAFT_RUN_PRESET "preset.graft"
+
+/* Holds a run folder against other runs. */
+typedef struct GraftClaim GraftClaim;
+
+/* Makes options->output. It refuses one that is in use, one that holds a run unless resuming, and
+ * one that holds none if so. Freeing the claim removes a new folder that is still empty. */
+GraftClaim *graft_claim_new(const GraftOptions *options, GError **error);
+void graft_claim_free(GraftClaim *claim);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftClaim, graft_claim_free)
+
+gboolean graft_run_exists(const GraftOptions *options);
+
+/* Sets the options that the run in @folder was last started with. */
+gboolean graft_run_load(GraftOptions *options, const char *folder, GError **error);
+
+/* Writes the preset and makes the subfolders. From here on the folder holds a run. */
+gboolean graft_run_begin(const GraftOptions *options, GError **error);
+
+/* @folder, or the first of "@folder-2", "@folder-3"… that does not exist. */
+char *graft_run_unused_folder(const char *folder);
+
+char *graft_run_lora_path(const GraftOptions *options);
+char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
+char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */
+char *graft_run_sample_path(const GraftOptions *options, int step, int index);
+
+/* The steps that have a file ending in @suffix among the checkpoints, in rising order. */
+GArray *graft_run_list_steps(const GraftOptions *options, const char *suffix);
+
+/* Notes in samples/prompts.jsonl what a picture was drawn from. */
+gboolean graft_run_note_sample(const GraftOptions *options, int step, int index, const char *prompt,
+                               GError **error);

@@ -1,0 +1,87 @@
+/* Drawing one picture outside a run. */
+#include "train/trainer.h"
+
+#include "base/file.h"
+#include "base/host.h"
+#include "cpu/cpu.h"
+#include "train/lora-file.h"
+#include "train/validator.h"
+
+static gboolean
+check_call(const GraftOptions *options, GError **error)
+{
+  if (options->sample_steps == 0)
+    return graft_refuse(error, _("A picture takes at least one step. Raise --sample-steps."));
+  if (options->trace != NULL && !graft_folder_make(options->trace, error))
+    return FALSE;
+  if (options->output == NULL)
+    return TRUE;
+
+  g_autofree char *folder = g_path_get_dirname(options->output);
+  g_autofree char *lower = g_ascii_strdown(options->output, -1);
+  if (!g_str_has_suffix(lower, ".png") || g_file_test(options->output, G_FILE_TEST_IS_DIR))
+    return graft_refuse(
+      error, _("“%s” is not a name for a PNG file. Give --output a file name that ends in .png."),
+      options->output);
+  return graft_folder_make(folder, error);
+}
+
+static gboolean
+draw(GraftPipeline *pipeline, const GraftOptions *options, const float *adapter,
+     const GraftChannel *channel, GError **error)
+{
+  GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
+  GraftSketcher *sketcher = NULL;
+
+  if (!graft_sampler_plan(pipeline, options, error))
+    return FALSE;
+  if (pipeline->arena_size > graft_host_free_memory()) {
+    g_autofree char *needed = g_format_size_full(pipeline->arena_size, G_FORMAT_SIZE_IEC_UNITS);
+    return graft_refuse(
+      error, _("The picture needs %s of memory, which is more than is free. Lower --resolution."),
+      needed);
+  }
+  if (!graft_pipeline_start(pipeline, error))
+    return FALSE;
+  if (adapter != NULL)
+    graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, adapter);
+
+  g_autoptr(GraftImage) image =
+    graft_draw_with_sketches(pipeline, &sketcher, options, channel, event, options->trace, error);
+  g_clear_pointer(&sketcher, graft_sketcher_free);
+  if (image == NULL ||
+      (options->output != NULL && !graft_image_save_png(image, options->output, error)))
+    return FALSE;
+
+  event.image = image;
+  event.path = options->output;
+  graft_channel_send(channel, event);
+  return TRUE;
+}
+
+GraftEvent *
+graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **error)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(given);
+  g_autoptr(GraftModel) model =
+    check_call(options, error)
+      ? graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error)
+      : NULL;
+  g_autoptr(GraftLora) lora = NULL;
+  g_autofree float *adapter = NULL;
+
+  if (model == NULL)
+    return NULL;
+  if (options->lora != NULL &&
+      (lora = graft_lora_file_load(options->lora, model, options->lora_strength, &adapter,
+                                   error)) == NULL)
+    return NULL;
+  graft_options_resolve(options, model);
+
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(options->threads);
+  g_autoptr(GraftPipeline) pipeline =
+    graft_pipeline_new(model, backend, lora, (GraftPlanSettings){0});
+  if (!draw(pipeline, options, adapter, channel, error))
+    return NULL;
+  return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .path = options->output});
+}

@@ -1,0 +1,32 @@
+/* Drawing pictures from prompts, with guidance. It only reads the adapter. */
+#pragma once
+
+#include "train/options.h"
+#include "train/pipeline.h"
+
+/* Turns latents into a rough, small picture at no cost, by a linear map that is fitted to the VAE.
+ */
+typedef struct GraftSketcher GraftSketcher;
+
+GraftSketcher *graft_sketcher_new(GraftPipeline *pipeline, GCancellable *cancellable,
+                                  GError **error);
+void graft_sketcher_free(GraftSketcher *sketcher);
+GraftWork graft_sketcher_work(const GraftModel *model);
+GraftImage *graft_sketcher_sketch(const GraftSketcher *sketcher, const float *latents,
+                                  GraftShape shape);
+
+typedef struct {
+  const GraftOptions *options; /* resolved */
+  const char *prompt;
+  int index; /* tells apart the noises of one seed */
+  const GraftProgress *progress;
+
+  /* If not NULL, is shown the estimate of the clean latents after each step. */
+  void (*watch)(gpointer data, const float *latents, GraftShape shape);
+  gpointer data;
+  const char *trace; /* a folder, or NULL */
+} GraftDrawing;
+
+gboolean graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options, GError **error);
+GraftImage *graft_sampler_draw(GraftPipeline *pipeline, const GraftDrawing *drawing,
+                               GError **error);

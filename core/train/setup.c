@@ -1,0 +1,233 @@
+#include "train/setup.h"
+
+#include "base/host.h"
+#include "cpu/cpu.h"
+#include "train/feeder.h"
+#include "train/sampler.h"
+
+#define MAX_NAMED_FILES 10
+
+GraftModel *
+graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
+                         const GraftProgress *progress, GError **error)
+{
+  if (options->model == NULL)
+    return graft_refuse_null(
+      error,
+      _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
+  return graft_model_open((GraftModelSource){options->model, options->text_encoder, options->vae},
+                          depth, progress, error);
+}
+
+void
+graft_options_resolve(GraftOptions *options, const GraftModel *model)
+{
+  if (options->resolution == GRAFT_AUTO)
+    options->resolution = model->defaults.resolution;
+  if (options->learning_rate == GRAFT_AUTO)
+    options->learning_rate = model->defaults.learning_rate;
+  if (options->sample_steps == GRAFT_AUTO)
+    options->sample_steps = model->defaults.sample_steps;
+  if (options->guidance == GRAFT_AUTO)
+    options->guidance = model->defaults.guidance;
+  if (options->alpha == GRAFT_AUTO)
+    options->alpha = options->rank;
+  if (options->threads == GRAFT_AUTO)
+    options->threads = MIN(graft_host_processors(), 256);
+  if (options->cache_latents == GRAFT_TOGGLE_AUTO)
+    options->cache_latents = GRAFT_TOGGLE_ON;
+  if (options->cache_text == GRAFT_TOGGLE_AUTO)
+    options->cache_text = GRAFT_TOGGLE_ON;
+  graft_options_set_key(options, "device", "cpu", NULL);
+  graft_options_set_key(options, "precision", "fp32", NULL);
+}
+
+gboolean
+graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, GError **error)
+{
+  GraftArrangement arrangement = {options->prompt, options->trigger, options->resolution,
+                                  options->hold_out, options->seed};
+  return graft_dataset_arrange(dataset, arrangement, error);
+}
+
+gboolean
+graft_options_can_sample(const GraftOptions *options)
+{
+  return options->sample_prompts[0] != NULL && options->sample_steps != 0 &&
+         options->sample_every > 0;
+}
+
+/* Every bucket and batch size that training and validation will meet. */
+static GArray *
+list_work(const GraftSetup *setup)
+{
+  const GraftOptions *options = setup->options;
+  GArray *works = g_array_new(FALSE, FALSE, sizeof(GraftWork));
+  GraftSize square = {options->resolution, options->resolution};
+
+  if (setup->dataset == NULL) {
+    g_array_append_vals(works, &(GraftWork){GRAFT_WORK_TRAIN, options->batch_size, square}, 1);
+    return works;
+  }
+
+  g_autoptr(GraftOrder) order = graft_order_new(setup->dataset, options->batch_size, options->seed);
+  for (guint i = 0; i < graft_order_length(order); i++) {
+    GraftDraw draw = graft_order_draw(order, i);
+    g_array_append_vals(works, &(GraftWork){GRAFT_WORK_TRAIN, draw.count, draw.pictures[0]->bucket},
+                        1);
+  }
+
+  g_autoptr(GPtrArray) probed = graft_probed_pictures(setup->dataset);
+  for (guint i = 0; options->validate_every > 0 && i < probed->len; i++)
+    g_array_append_vals(
+      works, &(GraftWork){GRAFT_WORK_EVALUATE, 1, ((GraftPicture *) probed->pdata[i])->bucket}, 1);
+  return works;
+}
+
+static gboolean
+make_plans(GraftSetup *setup, gboolean recompute, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GArray) works = list_work(setup);
+
+  g_clear_pointer(&setup->pipeline, graft_pipeline_free);
+  setup->pipeline =
+    graft_pipeline_new(setup->model, setup->backend, setup->lora, (GraftPlanSettings){recompute});
+  setup->options->recompute = recompute ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
+
+  for (guint i = 0; i < works->len; i++) {
+    GraftWork work = g_array_index(works, GraftWork, i);
+
+    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
+        graft_pipeline_plan(setup->pipeline, work, error) == NULL ||
+        graft_pipeline_plan(setup->pipeline, (GraftWork){GRAFT_WORK_ENCODE_IMAGE, 1, work.size},
+                            error) == NULL)
+      return FALSE;
+  }
+  if (graft_pipeline_plan(setup->pipeline, (GraftWork){.kind = GRAFT_WORK_ENCODE_TEXT}, error) ==
+        NULL ||
+      graft_pipeline_plan(setup->pipeline, (GraftWork){.kind = GRAFT_WORK_UPDATE}, error) == NULL ||
+      (graft_options_can_sample(setup->options) &&
+       !graft_sampler_plan(setup->pipeline, setup->options, error)))
+    return FALSE;
+  setup->forecast = graft_forecast_make(setup);
+  return TRUE;
+}
+
+static gboolean
+find_pictures(GraftSetup *setup, GraftLoadDepth depth, const GraftProgress *progress,
+              GError **error)
+{
+  const char *folder = setup->options->images;
+
+  if (folder == NULL)
+    return depth == GRAFT_LOAD_SHAPES ||
+           graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
+  setup->dataset = graft_dataset_scan(folder, progress, error);
+  return setup->dataset != NULL && graft_dataset_check(setup->dataset, folder, error);
+}
+
+GraftSetup *
+graft_setup_new(const GraftOptions *given, GraftLoadDepth depth, const GraftProgress *progress,
+                GError **error)
+{
+  g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
+  GraftOptions *options = setup->options = graft_options_copy(given);
+
+  /* The pictures come first: their faults are quick to find, and a model may be a long download. */
+  if (!find_pictures(setup, depth, progress, error) ||
+      (setup->model = graft_options_open_model(options, depth, progress, error)) == NULL)
+    return NULL;
+  graft_options_resolve(options, setup->model);
+
+  if (setup->dataset != NULL) {
+    if (!graft_options_arrange(options, setup->dataset, error))
+      return NULL;
+
+    g_autoptr(GPtrArray) held_out = graft_dataset_select(setup->dataset, TRUE);
+    options->hold_out = (int) held_out->len;
+  }
+
+  setup->backend = graft_cpu_backend_new(options->threads);
+  setup->lora =
+    graft_model_new_lora(setup->model, options->layers, options->rank, options->alpha, error);
+  if (setup->lora == NULL ||
+      !make_plans(setup, given->recompute == GRAFT_TOGGLE_ON, progress, error))
+    return NULL;
+  if (given->recompute == GRAFT_TOGGLE_AUTO && setup->forecast.ram > setup->forecast.free_ram &&
+      !make_plans(setup, TRUE, progress, error))
+    return NULL;
+  return g_steal_pointer(&setup);
+}
+
+void
+graft_setup_free(GraftSetup *setup)
+{
+  g_clear_pointer(&setup->pipeline, graft_pipeline_free);
+  g_clear_pointer(&setup->lora, graft_lora_free);
+  g_clear_pointer(&setup->backend, graft_backend_free);
+  g_clear_pointer(&setup->model, graft_model_free);
+  g_clear_pointer(&setup->dataset, graft_dataset_free);
+  graft_options_free(setup->options);
+  g_free(setup);
+}
+
+static void
+warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
+{
+  guint count = 0;
+
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    if (skipped->damaged && ++count <= MAX_NAMED_FILES)
+      g_ptr_array_add(warnings,
+                      g_strdup_printf(_("“%s” is skipped: %s"), skipped->path, skipped->reason));
+  }
+  if (count > MAX_NAMED_FILES)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Pictures skipped in all: %u. “graft-cli dataset” lists them."), count));
+}
+
+static void
+warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GraftModel *model = setup->model;
+  g_autofree gint32 *ids = g_new(gint32, model->text_tokens);
+  const GraftPicture *first_bare = NULL, *first_long = NULL;
+  guint bare = 0, too_long = 0;
+
+  for (guint i = 0; i < setup->dataset->pictures->len; i++) {
+    const GraftPicture *picture = setup->dataset->pictures->pdata[i];
+
+    if (picture->caption[0] == '\0' && bare++ == 0)
+      first_bare = picture;
+    if (model->family->tokenize(model, picture->caption, ids) > model->text_tokens &&
+        too_long++ == 0)
+      first_long = picture;
+  }
+  if (first_bare != NULL)
+    g_ptr_array_add(warnings, g_strdup_printf(_("Pictures without a caption: %u, such as “%s”. Add "
+                                                ".txt files, or set --prompt or --trigger."),
+                                              bare, first_bare->path));
+  if (first_long != NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Captions that are cut off at %d tokens: %u, such as that of “%s”."),
+                      model->text_tokens, too_long, first_long->path));
+}
+
+GStrv
+graft_setup_warnings(const GraftSetup *setup)
+{
+  GPtrArray *warnings = g_ptr_array_new();
+
+  warn_of_skipped(setup->dataset, warnings);
+  warn_of_captions(setup, warnings);
+  if (setup->forecast.ram > setup->forecast.free_ram)
+    g_ptr_array_add(warnings,
+                    g_strdup(_("The model does not fit in free memory, so each step reads part of "
+                               "it from disk. Its fp16 files would halve it.")));
+  g_ptr_array_add(warnings, NULL);
+  return (GStrv) g_ptr_array_free(warnings, FALSE);
+}

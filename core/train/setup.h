@@ -1,0 +1,52 @@
+/* Everything that is settled before the first step: the pictures, the model, the options that were
+ * left on auto, every plan, and the forecast. Making one allocates no device memory and writes
+ * nothing but downloads, so `plan` and `train` share it. */
+#pragma once
+
+#include "dataset/dataset.h"
+#include "train/options.h"
+#include "train/pipeline.h"
+
+typedef struct {
+  guint64 weights; /* mapped from their files */
+  guint64 arena;   /* activations and scratch, for the largest plan */
+  guint64 adapter; /* masters, gradients and moments, and their copies while saving */
+  guint64 other;   /* the program, plans, batches and one decoded picture */
+  guint64 ram, vram, disk;
+  guint64 free_ram, free_disk;
+  double flops_per_step;
+  guint64 upload_per_step;
+  gint64 trained_parameters;
+  gboolean fits;
+} GraftForecast;
+
+typedef struct {
+  GraftOptions *options; /* with nothing left on auto */
+  GraftDataset *dataset; /* NULL when planning without pictures */
+  GraftModel *model;
+  GraftBackend *backend;
+  GraftLora *lora;
+  GraftPipeline *pipeline;
+  GraftForecast forecast;
+} GraftSetup;
+
+GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
+                            const GraftProgress *progress, GError **error);
+void graft_setup_free(GraftSetup *setup);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSetup, graft_setup_free)
+
+/* Says what is short, and what would help, if the forecast does not fit. */
+gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
+
+/* What a person should know before training starts: skipped pictures, cut captions. */
+GStrv graft_setup_warnings(const GraftSetup *setup);
+
+/* The steps of a setup that other commands need too. */
+GraftModel *graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
+                                     const GraftProgress *progress, GError **error);
+void graft_options_resolve(GraftOptions *options, const GraftModel *model);
+gboolean graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, GError **error);
+gboolean graft_options_can_sample(const GraftOptions *options);
+
+/* forecast.c: from the plans that setup->pipeline has. */
+GraftForecast graft_forecast_make(const GraftSetup *setup);

@@ -1,0 +1,96 @@
+#include "train/validator.h"
+
+#include "dataset/caption.h"
+#include "train/run-folder.h"
+
+void
+graft_validator_clear(GraftValidator *validator)
+{
+  g_clear_pointer(&validator->sketcher, graft_sketcher_free);
+}
+
+gboolean
+graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error)
+{
+  const GraftProgress *progress = &validator->channel->progress;
+  int count = graft_feeder_count_probes(validator->feeder);
+  double sum = 0, loss = 0;
+
+  for (int i = 0; i < count; i++) {
+    if (!graft_progress_report(progress, GRAFT_PHASE_VALIDATING, i, count, NULL, error))
+      return FALSE;
+
+    const GraftBatch *probe = graft_feeder_probe(validator->feeder, i, error);
+    if (probe == NULL || !graft_batch_run(probe, validator->setup->pipeline, GRAFT_WORK_EVALUATE,
+                                          &loss, progress->cancellable, error))
+      return FALSE;
+    sum += loss;
+  }
+  row->validation_loss = (float) (sum / count);
+  graft_channel_send(validator->channel,
+                     (GraftEvent){GRAFT_EVENT_VALIDATION, .step = row->step, .metric = *row});
+  return TRUE;
+}
+
+typedef struct {
+  const GraftSketcher *sketcher;
+  const GraftChannel *channel;
+  GraftEvent about;
+} Watcher;
+
+static void
+send_sketch(gpointer data, const float *latents, GraftShape shape)
+{
+  Watcher *watcher = data;
+  g_autoptr(GraftImage) sketch = graft_sketcher_sketch(watcher->sketcher, latents, shape);
+
+  watcher->about.kind = GRAFT_EVENT_SKETCH;
+  watcher->about.image = sketch;
+  graft_channel_send(watcher->channel, watcher->about);
+}
+
+GraftImage *
+graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
+                         const GraftOptions *options, const GraftChannel *channel, GraftEvent about,
+                         const char *trace, GError **error)
+{
+  if (channel->wants_sketches && *sketcher == NULL) {
+    *sketcher = graft_sketcher_new(pipeline, channel->progress.cancellable, error);
+    if (*sketcher == NULL)
+      return NULL;
+  }
+
+  Watcher watcher = {*sketcher, channel, about};
+  GraftDrawing drawing = {
+    options,  about.text, about.index, &channel->progress, *sketcher != NULL ? send_sketch : NULL,
+    &watcher, trace};
+  return graft_sampler_draw(pipeline, &drawing, error);
+}
+
+gboolean
+graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
+{
+  const GraftOptions *options = validator->setup->options;
+
+  for (int i = 0; options->sample_prompts[i] != NULL; i++) {
+    g_autofree char *prompt =
+      graft_caption_substitute(options->sample_prompts[i], options->trigger);
+    g_autofree char *path = graft_run_sample_path(options, step, i);
+    GraftEvent event = {GRAFT_EVENT_SAMPLE, .step = step, .index = i, .text = prompt};
+
+    if (only_missing && g_file_test(path, G_FILE_TEST_EXISTS))
+      continue;
+
+    g_autoptr(GraftImage) image =
+      graft_draw_with_sketches(validator->setup->pipeline, &validator->sketcher, options,
+                               validator->channel, event, NULL, error);
+    if (image == NULL || !graft_run_note_sample(options, step, i, prompt, error) ||
+        !graft_image_save_png(image, path, error))
+      return FALSE;
+    event.image = image;
+    event.path = path;
+    graft_channel_send(validator->channel, event);
+  }
+  graft_pipeline_rest_encoders(validator->setup->pipeline);
+  return TRUE;
+}

@@ -1,0 +1,28 @@
+/* Looks at the adapter during a run: the loss at fixed noise, and pictures from prompts. It reads
+ * the masters and has random streams of its own, so it cannot change the result. */
+#pragma once
+
+#include "train/event.h"
+#include "train/feeder.h"
+#include "train/sampler.h"
+
+typedef struct {
+  GraftSetup *setup;
+  GraftFeeder *feeder;
+  const GraftChannel *channel;
+  GraftSketcher *sketcher; /* made when first needed */
+} GraftValidator;
+
+void graft_validator_clear(GraftValidator *validator);
+
+/* Sets row->validation_loss. */
+gboolean graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error);
+
+/* Draws each prompt, or with @only_missing those that have no file for @step yet. */
+gboolean graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
+                              GError **error);
+
+/* Draws one picture, with sketches on the way if @channel wants them. @about says which it is. */
+GraftImage *graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
+                                     const GraftOptions *options, const GraftChannel *channel,
+                                     GraftEvent about, const char *trace, GError **error);

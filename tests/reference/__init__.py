@@ -1,0 +1,1 @@
+"""The outside reference: diffusers, transformers and peft. The tests and the benchmark share it."""
