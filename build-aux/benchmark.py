@@ -119,7 +119,9 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="where the model is kept (3.5 GB)")
     parser.add_argument("--steps", type=int, default=3, help="timed steps in each round")
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--pytorch", choices=["contiguous", "channels-last"], help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--pytorch", choices=["contiguous", "channels-last"], help=argparse.SUPPRESS
+    )
     arguments = parser.parse_args()
 
     if arguments.pytorch:

@@ -178,7 +178,9 @@ def fit(model: torch.nn.Module, steps: int, rate: float, loss: Callable[[], torc
                 momentum.lerp_(weight.grad, 0.05)
                 update = orthogonalised(weight.grad.lerp(momentum, 0.95).flatten(1))
                 weight.mul_(1 - 0.05 * now)
-                weight.sub_(update.reshape(weight.shape), alpha=0.2 * now * max(update.shape) ** 0.5)
+                weight.sub_(
+                    update.reshape(weight.shape), alpha=0.2 * now * max(update.shape) ** 0.5
+                )
             if step % 10 == 0:
                 for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
                     mean.lerp_(weight, 0.1)

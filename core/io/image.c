@@ -37,15 +37,6 @@ is_too_large(GraftSize size)
   return (gint64) size.width * size.height > GRAFT_MAX_MEGAPIXELS * G_GINT64_CONSTANT(1000000);
 }
 
-static gboolean
-is_jpeg(GdkPixbufLoader *loader)
-{
-  GdkPixbufFormat *format = gdk_pixbuf_loader_get_format(loader);
-  g_autofree char *name = format != NULL ? gdk_pixbuf_format_get_name(format) : NULL;
-
-  return g_strcmp0(name, "jpeg") == 0;
-}
-
 static void
 on_size_known(GdkPixbufLoader *loader, int width, int height, Decoding *decoding)
 {
@@ -56,7 +47,7 @@ on_size_known(GdkPixbufLoader *loader, int width, int height, Decoding *decoding
     gdk_pixbuf_loader_set_size(loader, 0, 0); /* ends the decoding */
     return;
   }
-  while (decoding->enough > 0 && is_jpeg(loader) && divisor < 8 &&
+  while (decoding->enough > 0 && divisor < 8 &&
          MIN(width, height) / (2 * divisor) >= decoding->enough)
     divisor *= 2;
   if (divisor > 1)
@@ -81,11 +72,9 @@ jpeg_is_whole(const guint8 *data, gsize size)
 }
 
 static gboolean
-is_cut_short(const guint8 *data, gsize size)
+starts_with(const guint8 *data, gsize size, const char *magic)
 {
-  if (size >= 4 && memcmp(data, "\x89PNG", 4) == 0)
-    return memmem(data, size, "\0\0\0\0IEND", 8) == NULL;
-  return size >= 2 && data[0] == 0xff && data[1] == 0xd8 && !jpeg_is_whole(data, size);
+  return size >= strlen(magic) && memcmp(data, magic, strlen(magic)) == 0;
 }
 
 static GraftImage *
@@ -114,13 +103,20 @@ graft_image_decode(GBytes *content, int enough, GraftSize *full, GError **error)
 
   if (size == 0)
     return graft_refuse_null(error, _("The file is empty"));
-  if (is_cut_short(data, size))
+  gboolean jpeg = starts_with(data, size, "\xff\xd8"), png = starts_with(data, size, "\x89PNG");
+  if ((jpeg && !jpeg_is_whole(data, size)) ||
+      (png && memmem(data, size, "\0\0\0\0IEND", 8) == NULL))
     return graft_refuse_null(error, _("The file is cut short"));
 
-  g_autoptr(GdkPixbufLoader) loader = gdk_pixbuf_loader_new();
+  /* Left to guess, gdk-pixbuf needs the desktop's MIME database, which a server may lack. */
+  g_autoptr(GdkPixbufLoader) loader =
+    jpeg || png ? gdk_pixbuf_loader_new_with_type(jpeg ? "jpeg" : "png", error)
+                : gdk_pixbuf_loader_new();
   g_autoptr(GError) cause = NULL;
-  Decoding decoding = {.enough = enough};
+  Decoding decoding = {.enough = jpeg ? enough : 0};
 
+  if (loader == NULL)
+    return NULL;
   g_signal_connect(loader, "size-prepared", G_CALLBACK(on_size_known), &decoding);
   gboolean ok =
     gdk_pixbuf_loader_write(loader, data, size, &cause) && gdk_pixbuf_loader_close(loader, &cause);

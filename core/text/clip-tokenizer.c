@@ -18,6 +18,7 @@ typedef struct {
   char *text;
   gint32 id;
   gboolean normalized; /* sought after lower-casing, not before */
+  gboolean listed;     /* with its id, in the tokenizer's files */
 } AddedToken;
 
 struct GraftClipTokenizer {
@@ -55,7 +56,8 @@ normalize(const char *text, gssize length)
   return g_string_free(lower, FALSE);
 }
 
-/* @entry is a string, or an object with "content". The first to name a token describes it. */
+/* @entry is a string, or an object with "content". @id is −1 for a token that is only named for a
+ * role. As in transformers, the last such naming decides how it is matched, unless it is listed. */
 static gint32
 add_token(GraftClipTokenizer *tokenizer, const json_t *entry, gint64 id)
 {
@@ -64,13 +66,19 @@ add_token(GraftClipTokenizer *tokenizer, const json_t *entry, gint64 id)
 
   if (text == NULL || *text == '\0')
     return -1;
-  for (guint i = 0; i < tokenizer->added->len; i++)
-    if (g_str_equal(g_array_index(tokenizer->added, AddedToken, i).text, text))
-      return g_array_index(tokenizer->added, AddedToken, i).id;
+  for (guint i = tokenizer->added->len; i-- > 0;) {
+    const AddedToken *known = &g_array_index(tokenizer->added, AddedToken, i);
+
+    if (g_str_equal(known->text, text) && known->listed)
+      return known->id;
+    if (g_str_equal(known->text, text))
+      g_array_remove_index(tokenizer->added, i);
+  }
 
   AddedToken token = {.id = id >= 0 ? (gint32) MIN(id, G_MAXINT32)
                                     : graft_bpe_lookup(tokenizer->bpe, text),
-                      .normalized = json_is_true(json_object_get(entry, "normalized"))};
+                      .normalized = json_is_true(json_object_get(entry, "normalized")),
+                      .listed = id >= 0};
   token.text = token.normalized ? normalize(text, -1) : g_strdup(text);
   g_array_append_val(tokenizer->added, token);
   return token.id;

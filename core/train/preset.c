@@ -122,15 +122,16 @@ new_key_file(void)
   return file;
 }
 
-/* GKeyFile protects leading spaces, but not trailing ones. */
+/* GKeyFile protects leading white space, but not trailing. */
 static void
 set_text(GKeyFile *file, const char *key, const char *text)
 {
   g_key_file_set_string(file, GROUP, key, text);
 
   g_autofree char *escaped = g_key_file_get_value(file, GROUP, key, NULL);
-  if (g_str_has_suffix(escaped, " ")) {
-    g_autofree char *protected = g_strdup_printf("%.*s\\s", (int) strlen(escaped) - 1, escaped);
+  if (g_str_has_suffix(escaped, " ") || g_str_has_suffix(escaped, "\t")) {
+    g_autofree char *protected = g_strdup_printf("%.*s\\%c", (int) strlen(escaped) - 1, escaped,
+                                                 g_str_has_suffix(escaped, " ") ? 's' : 't');
     g_key_file_set_value(file, GROUP, key, protected);
   }
 }

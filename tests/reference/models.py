@@ -96,7 +96,9 @@ def respell_as_published(folder: Path) -> None:
     for part in ("vae", "unet"):
         path = folder / part / "config.json"
         config = json.loads(path.read_text())
-        path.write_text(json.dumps({k: v for k, v in config.items() if k in early | {"sample_size"}}))
+        path.write_text(
+            json.dumps({k: v for k, v in config.items() if k in early | {"sample_size"}})
+        )
 
     (folder / "tokenizer" / "tokenizer.json").unlink()
     for name in ("vocab.json", "merges.txt"):

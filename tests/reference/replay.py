@@ -57,7 +57,9 @@ def training_loss(pipeline: StableDiffusionPipeline, trace: Trace) -> torch.Tens
     scheduler = DDPMScheduler.from_config(pipeline.scheduler.config)
     latents, noise, timesteps = trace["latents"], trace["noise"], trace["timesteps"].long()
     text, _ = pipeline.encode_prompt(json.loads(trace.metadata["captions"]), "cpu", 1, False)
-    prediction = pipeline.unet(scheduler.add_noise(latents, noise, timesteps), timesteps, text).sample
+    prediction = pipeline.unet(
+        scheduler.add_noise(latents, noise, timesteps), timesteps, text
+    ).sample
     velocity = scheduler.config.prediction_type == "v_prediction"
     target = scheduler.get_velocity(latents, noise, timesteps) if velocity else noise
     return (trace["loss_weights"] * (prediction - target).square().mean((1, 2, 3))).mean()
@@ -66,7 +68,9 @@ def training_loss(pipeline: StableDiffusionPipeline, trace: Trace) -> torch.Tens
 def step_errors(pipeline: StableDiffusionPipeline, trace: Trace) -> dict[str, float]:
     """How far the latents, the loss and every gradient of one step are from the reference."""
     parameters = attach_adapter(pipeline, trace)
-    mean = pipeline.vae.encode(trace["pixels"]).latent_dist.mean * pipeline.vae.config.scaling_factor
+    mean = (
+        pipeline.vae.encode(trace["pixels"]).latent_dist.mean * pipeline.vae.config.scaling_factor
+    )
     loss = training_loss(pipeline, trace)
     loss.backward()
 

@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# What the scripts in this folder share.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=${GRAFT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/graft-tests}
+
+# build FOLDER [MESON OPTION…]: says nothing unless it fails.
+build() {
+  local folder=$1 log
+  shift
+  if [[ ! -f $folder/build.ninja ]]; then
+    log=$(meson setup "$folder" "$root" "$@" 2>&1) || { echo "$log" >&2 && return 1; }
+  fi
+  log=$(ninja -C "$folder" 2>&1) || { echo "$log" >&2 && return 1; }
+}
+
+# Puts the pinned Python packages of the outside reference on the PATH.
+use_reference() {
+  local wanted=$root/tests/requirements.txt
+  if ! cmp --silent "$wanted" "$tools/venv/requirements.txt"; then
+    echo "Installing the reference packages (about 5 GB) in $tools/venv" >&2
+    python3 -m venv "$tools/venv"
+    "$tools/venv/bin/pip" install --quiet --requirement "$wanted"
+    cp "$wanted" "$tools/venv/requirements.txt"
+  fi
+  export PATH=$tools/venv/bin:$PATH PYTHONPATH=$root/tests TRANSFORMERS_VERBOSITY=error
+}

@@ -1,0 +1,178 @@
+"""Downloads, from a hub and a file server of the test's own on this computer."""
+
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+from harness import events, graft, refusal, report
+
+ID = "owner/tiny"
+UNET = "unet/diffusion_pytorch_model.safetensors"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def answer(self, status, body=b"", cut=None, **headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content_Length": len(body)}).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(body[:cut])
+
+    def send_file(self, hub, name):
+        data = hub.spoil.get(name) or (hub.folder / name).read_bytes()
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
+        cut = hub.cuts.pop(0) if name == UNET and hub.cuts else None
+        if start:
+            span = f"bytes {start}-{len(data) - 1}/{len(data)}"
+            return self.answer(206, data[start:], cut, Content_Range=span)
+        return self.answer(200, data, cut)
+
+    def do_GET(self):
+        hub = self.server.hub
+        hub.log.append((self.server is hub.front, self.path, self.headers))
+        api, resolve = f"/api/models/{ID}", f"/{ID}/resolve/{hub.commit}/"
+        if self.server is not hub.front:
+            return self.send_file(hub, self.path[1:].split("?")[0])
+        if hub.token and self.headers.get("Authorization") != f"Bearer {hub.token}":
+            return self.answer(401)
+        if self.path == api:
+            return self.answer(200, json.dumps({"sha": hub.commit}).encode())
+        if self.path.startswith(f"{api}/tree/main"):
+            return self.answer(200, json.dumps(hub.tree(self.path.split("/main")[1][1:])).encode())
+        if self.path.startswith(resolve) and self.path.endswith(".safetensors"):
+            port, name = hub.storage.server_port, self.path.removeprefix(resolve)
+            return self.answer(302, Location=f"http://127.0.0.1:{port}/{name}?signed=a%2Fb")
+        if self.path.startswith(resolve):
+            return self.answer(307, Location="/cache/" + self.path.removeprefix(resolve))
+        if self.path.startswith("/cache/"):
+            return self.send_file(hub, self.path.removeprefix("/cache/"))
+        return self.answer(404)
+
+
+class Hub:
+    def __init__(self, folder):
+        self.folder, self.commit, self.token, self.ranges = folder, "a" * 40, None, True
+        self.log, self.cuts, self.spoil = [], [], {}
+        self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "ab")
+        for server in (self.front, self.storage):
+            server.hub = self
+            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+
+    def tree(self, folder):
+        entries = []
+        for path in filter(Path.is_file, (self.folder / folder).iterdir()):
+            data = path.read_bytes()
+            entry = {"type": "file", "path": str(path.relative_to(self.folder)), "size": len(data)}
+            entry["oid"] = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+            if path.suffix == ".safetensors":
+                entry["lfs"] = {"oid": hashlib.sha256(data).hexdigest()}
+            entries.append(entry)
+        return entries
+
+    def fetched(self):
+        return {path.split(self.commit)[1][1:] for _, path, _ in self.log if "/resolve/" in path}
+
+    def unet_ranges(self):
+        return [
+            headers.get("Range") for front, path, headers in self.log if not front and UNET in path
+        ]
+
+
+@pytest.fixture
+def hub(sd1, run, tmp_path, monkeypatch):
+    hub = Hub(Path(shutil.copytree(sd1, tmp_path / "served")))
+    for twin in ("diffusion_pytorch_model.bin", "diffusion_pytorch_model.fp16.safetensors"):
+        (hub.folder / "unet" / twin).write_text("unwanted")
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.front.server_port}/")
+    run |= {"model": ID, "steps": 1}
+    yield hub
+    for server in (hub.front, hub.storage):
+        server.shutdown()
+        server.server_close()
+
+
+def cached(name):
+    return Path(try_to_load_from_cache(ID, name, cache_dir="hf/hub"))
+
+
+def test_only_needed_files_go_into_the_standard_cache(hub, run, sd1):
+    assert any(event.get("phase") == "downloading" for event in events(**run))
+    assert hub.fetched() == {str(path.relative_to(sd1)) for path in sd1.rglob("*.*")}
+    assert all(cached(name).read_bytes() == (sd1 / name).read_bytes() for name in hub.fetched())
+
+    hub.log.clear()
+    graft("train", **run | {"output": "again"})
+    assert not hub.log
+
+
+def test_plan_takes_configs_only(hub):
+    assert report("plan", model=ID)["family"] == "sd1"
+    assert hub.fetched() and all(name.endswith(".json") for name in hub.fetched())
+
+
+def test_the_token_goes_to_the_hub_alone(hub, run, monkeypatch):
+    hub.token = "secret"
+    assert "HF_TOKEN" in refusal("train", **run)
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    graft("train", **run)
+    elsewhere = [headers for front, _, headers in hub.log if not front]
+    assert elsewhere and not any("secret" in str(headers) for headers in elsewhere)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_broken_connection_resumes(hub, run, ranges):
+    hub.cuts, hub.ranges = [1000, 3000], ranges
+    graft("train", **run)
+    assert hub.unet_ranges() == [None, "bytes=1000-", f"bytes={4000 if ranges else 3000}-"]
+    assert cached(UNET).read_bytes() == (hub.folder / UNET).read_bytes()
+
+
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_a_later_call_resumes(hub, run, spoiled):
+    hub.cuts = [1000, 0, 0, 0, 0]
+    assert "downloads resume" in refusal("train", **run, status=1)
+    if spoiled:
+        next(Path("hf").rglob("*.incomplete")).write_bytes(bytes(1000))
+    hub.log.clear()
+    graft("train", **run)
+    assert hub.unet_ranges() == ["bytes=1000-"] + [None] * spoiled
+    assert cached(UNET).read_bytes() == (hub.folder / UNET).read_bytes()
+
+
+@pytest.mark.parametrize("name", [UNET, "vae/config.json"])
+def test_a_wrong_hash_is_discarded(hub, run, name):
+    hub.spoil[name] = (hub.folder / name).read_bytes()[:-1] + b"?"
+    assert name in refusal("train", **run, status=1)
+    assert try_to_load_from_cache(ID, name, cache_dir="hf/hub") is None
+    assert not list(Path("hf").rglob("*.incomplete"))
+
+
+def test_two_commits_are_never_mixed(hub, run):
+    report("plan", model=ID)
+    hub.commit = "b" * 40
+    path = hub.folder / "unet/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"sample_size": 4}))
+    graft("train", **run)
+    assert "resolution=32" in (run["output"] / "preset.graft").read_text()
+
+
+def test_offline_unknown_and_hostile(hub, run, monkeypatch):
+    assert "owner/other" in refusal("train", **run | {"model": "owner/other"})
+    hub.commit = "../../escape"
+    assert "no commit" in refusal("train", **run, status=1)
+    hub.log.clear()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "HF_HUB_OFFLINE" in refusal("train", **run)
+    assert not hub.log

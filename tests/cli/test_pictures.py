@@ -1,0 +1,151 @@
+"""What training sees of a folder, against Pillow."""
+
+import io
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from harness import events, graft, notices, report
+from reference.replay import read_trace
+
+
+def seen(steps, **options):
+    """The pixels, as 0…255 with channels last, and the caption of each step."""
+    fixed = {"model": "practice", "output": "run", "validate_every": 0, "rank": 1, "hold_out": 0}
+    graft("train", **fixed, steps=steps, trace="trace", **options)
+    for step in range(1, steps + 1):
+        trace = read_trace(f"trace/step-{step}.safetensors")
+        pixels = (trace["pixels"][0].permute(1, 2, 0).numpy() + 1) * 127.5
+        yield pixels, json.loads(trace.metadata["captions"])[0]
+
+
+def scaled_like(image, pixels):
+    height, width, _ = pixels.shape
+    scale = max(width / image.width, height / image.height)
+    size = round(image.width * scale), round(image.height * scale)
+    return np.asarray(image.resize(size, Image.Resampling.LANCZOS), dtype=float)
+
+
+def centre_error(image, pixels):
+    whole, (height, width, _) = scaled_like(image, pixels), pixels.shape
+    top, left = (whole.shape[0] - height) // 2, (whole.shape[1] - width) // 2
+    return np.abs(whole[top : top + height, left : left + width] - pixels).mean()
+
+
+def test_scaling_matches_pillow_and_no_picture_is_dropped(pictures):
+    images = [Image.open(path) for path in sorted(pictures.glob("*.png"))]
+    matches = []
+    for pixels, _ in seen(6, images=pictures, crop="center"):
+        errors = [centre_error(image, pixels) for image in images]
+        assert min(errors) < 0.5
+        matches.append(np.argmin(errors))
+    assert sorted(matches) == list(range(6))
+
+
+def test_crops_flips_and_caption_dropout(pictures, tmp_path):
+    (tmp_path / "one").mkdir()
+    image = Image.open(pictures / "0.png").resize((640, 80))
+    image.save(tmp_path / "one/wide.png")
+    options = {"images": "one", "prompt": "a thing", "trigger": "sks", "caption_dropout": 0.25}
+    variants, captions = set(), []
+    for pixels, caption in seen(60, **options, flip=True, variants=4):
+        whole, width = scaled_like(image, pixels), pixels.shape[1]
+        errors = {
+            (left, way): np.abs(whole[:, left : left + width][:, ::way] - pixels).mean()
+            for left in range(whole.shape[1] - width + 1)
+            for way in (1, -1)
+        }
+        assert min(errors.values()) < 0.5
+        variants.add(min(errors, key=errors.get))
+        captions.append(caption)
+    assert sorted(way for _, way in variants) == [-1, -1, 1, 1]
+    assert set(captions) == {"sks, a thing", ""} and 6 < captions.count("") < 25
+
+
+def test_exif_orientations(pictures, tmp_path):
+    (tmp_path / "turned").mkdir()
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        Image.open(pictures / "4.png").save(f"turned/{orientation}.jpg", exif=exif, quality=95)
+        Path(f"turned/{orientation}.txt").write_text(str(orientation))
+
+    listed = report("dataset", images="turned")["images"]
+    assert [(item["width"], item["height"]) for item in listed] == [(130, 95)] * 4 + [(95, 130)] * 4
+    for pixels, caption in seen(8, images="turned", crop="center"):
+        assert (
+            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.jpg")), pixels) < 1
+        )
+
+
+def test_hidden_pixels_have_no_effect(tmp_path):
+    (tmp_path / "clear").mkdir()
+    Image.new("RGBA", (64, 64), (200, 0, 0, 0)).save("clear/a.png")
+    assert next(seen(1, images="clear"))[0].min() > 254.9
+
+
+def test_a_folder_as_people_have_it(pictures, tmp_path):
+    folder = tmp_path / "mixed"
+    (folder / "more").mkdir(parents=True)
+    jpeg = io.BytesIO()
+    Image.open(pictures / "0.png").save(jpeg, "jpeg")
+    png = (pictures / "0.png").read_bytes()
+    files = {
+        "A.JPG": jpeg.getvalue() + b"trailer",
+        "A.TXT": "Grüße\r\n".encode("utf-16"),
+        "more/b 1.5.jpg": png,
+        "more/b 1.5.txt": "\ufeffcafé \n".encode(),
+        os.fsdecode(b"\xff.png"): png,
+        "cut.jpg": jpeg.getvalue()[:-200],
+        "cut.png": png[:-200],
+        "empty.png": b"",
+        "._A.JPG": b"fork",
+        "notes.pdf": b"%PDF",
+    }
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    (folder / "more/loop").symlink_to(folder)
+    os.mkfifo(folder / "pipe.png")
+
+    listing = report("dataset", images=folder, prompt="else")
+    assert [item["caption"] for item in listing["images"]] == ["Grüße", "café", "else"]
+    skipped = {Path(item["path"]).name: item["reason"] for item in listing["skipped"]}
+    assert skipped.keys() == {"cut.jpg", "cut.png", "empty.png", "._A.JPG", "notes.pdf", "pipe.png"}
+
+    options = {"steps": 3, "sample_prompt": "a", "sample_steps": 1}
+    said = notices(events(model="practice", images=folder, output=folder / "run", **options))
+    assert "cut.jpg" in said and "notes.pdf" not in said and "without a caption: 1" in said
+    assert report("dataset", images=folder, prompt="else")["images"] == listing["images"]
+
+
+def test_held_out_pictures_are_never_trained_on(pictures):
+    listed = report("dataset", images=pictures, hold_out=2, prompt="none")["images"]
+    graft(
+        "train",
+        model="practice",
+        images=pictures,
+        prompt="none",
+        output="run",
+        steps=12,
+        hold_out=2,
+        trace="trace",
+    )
+    traces = [read_trace(f"trace/step-{step}.safetensors") for step in range(1, 13)]
+    trained = {json.loads(trace.metadata["captions"])[0] for trace in traces}
+    assert len(trained) == 4
+    assert trained == {item["caption"] for item in listed if not item["held_out"]}
+
+
+@pytest.mark.parametrize("name", ["exif", "pngsuite"])
+def test_shared_pictures_have_their_upright_sizes(shared, name):
+    folder = shared / "images" / name
+    listed = report("dataset", images=folder)["images"]
+    assert len(listed) == len([*folder.glob("*.png"), *folder.glob("*.jpg")])
+    for item in listed:
+        assert (item["width"], item["height"]) == ImageOps.exif_transpose(
+            Image.open(item["path"])
+        ).size

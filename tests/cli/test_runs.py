@@ -1,0 +1,221 @@
+"""What a run writes, and that nothing but its recipe changes the LoRA."""
+
+import itertools
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from harness import ROOT, command, contents, events, graft, metrics, notices, refusal, report
+
+VARIED = {"flip": True, "caption_dropout": 0.3, "batch_size": 2, "accumulate": 2, "layers": "all"}
+
+
+def lora(folder):
+    return (Path(folder) / "lora.safetensors").read_bytes()
+
+
+def without_times(folder):
+    return [row | {"seconds": None} for row in metrics(Path(folder))]
+
+
+def test_toggles_validation_and_resuming_leave_the_lora_identical(run):
+    run |= VARIED
+    graft("train", **run, validate_every=0, checkpoint_every=0)
+    watched = {"validate_every": 2, "sample_prompt": "a", "sample_every": 3, "sample_steps": 2}
+
+    for index, states in enumerate(itertools.product(["on", "off"], repeat=3)):
+        toggles = dict(zip(["cache_latents", "cache_text", "recompute"], states, strict=True))
+        graft("train", **run | {"output": f"whole{index}"}, **toggles, **watched)
+        graft(
+            "train",
+            **run | {"output": f"parts{index}"},
+            **toggles,
+            **watched,
+            stop_after=index % 5 + 1,
+        )
+        assert lora(f"parts{index}") != lora(run["output"])
+        graft("train", output=f"parts{index}", resume=True, recompute=states[0])
+        assert lora(f"whole{index}") == lora(f"parts{index}") == lora(run["output"])
+        assert (
+            without_times(f"whole{index}")
+            == without_times(f"parts{index}")
+            == without_times("whole0")
+        )
+
+    graft("train", **run | {"output": "reseeded"}, seed=1)
+    assert (
+        load_file("reseeded/lora.safetensors").keys() == load_file("whole0/lora.safetensors").keys()
+    )
+    assert lora("reseeded")[-4096:] != lora("whole0")[-4096:]
+
+
+def test_each_toggle_does_something(run, tmp_path):
+    def entries():
+        return {path: path.stat().st_mtime_ns for path in contents(tmp_path / "cache")}
+
+    graft("train", **run | {"output": "none"}, cache_latents="off", cache_text="off")
+    assert not entries()
+    graft("train", **run | {"output": "text"}, cache_latents="off")
+    assert len(entries()) == 6
+    graft("train", **run | {"output": "both"})
+    filled = entries()
+    assert len(filled) >= 12
+    graft("train", **run | {"output": "again"})
+    assert entries() == filled
+
+    run["resolution"] = 512
+    arena = [
+        report("plan", **run, recompute=state)["ram"]["arena_bytes"] for state in ("on", "off")
+    ]
+    assert arena[0] < arena[1]
+
+
+def test_caches_follow_content_and_survive_damage(run, tmp_path, sd2):
+    images = Path(shutil.copytree(run["images"], tmp_path / "images"))
+    run["images"] = images
+    graft("train", **run)
+    for path in list(contents(tmp_path / "cache"))[::2]:
+        path.write_bytes(path.read_bytes()[:-1] + b"?")
+    graft("train", **run | {"output": "mended"})
+    assert lora("mended") == lora(run["output"])
+
+    shutil.copy(images / "3.png", images / "0.png")
+    for index, change in enumerate([{}, {"vae": sd2 / "vae"}, {"text_encoder": sd2}]):
+        graft("train", **run | change | {"output": f"cached{index}"})
+        graft(
+            "train",
+            **run | change | {"output": f"fresh{index}"},
+            cache_latents="off",
+            cache_text="off",
+        )
+        assert lora(f"cached{index}") == lora(f"fresh{index}") != lora(run["output"])
+
+
+def test_an_unwritable_cache_does_not_end_the_run(run, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    assert "without that cache" in notices(events(**run))
+
+
+def test_the_run_folder(run, tmp_path):
+    before = contents(run["images"])
+    prompts = ["a [trigger]; b", 'c, "d"']
+    options = {"name": "my lora", "trigger": "sks", "sample_prompt": prompts, "sample_steps": 2}
+    stream = events(**run, **options, sample_every=4, validate_every=5, checkpoint_every=2)
+    folder = run["output"]
+
+    assert sorted(str(path.relative_to(folder)) for path in contents(folder)) == sorted(
+        ["metrics.csv", "my lora.safetensors", "preset.graft", "samples/prompts.jsonl"]
+        + [f"checkpoints/step-00000{step}.safetensors" for step in (2, 4, 6)]
+        + [f"checkpoints/step-00000{step}.state" for step in (4, 6)]
+        + [f"samples/step-00000{step}-{index}.png" for step in (0, 4, 6) for index in (1, 2)]
+    )
+    rows = metrics(folder)
+    assert [row["step"] for row in rows] == list("0123456")
+    assert [row["step"] for row in rows if row["validation_loss"]] == list("056")
+    assert all(float(row["loss"]) > 0 and float(row["seconds"]) > 0 for row in rows[1:])
+    assert stream[-1] == {
+        "event": "finished",
+        "step": 6,
+        "path": str(folder / "my lora.safetensors"),
+    }
+    assert {event["prompt"] for event in stream if event["event"] == "sample"} == {
+        "a sks; b",
+        'c, "d"',
+    }
+    assert "=auto" not in (folder / "preset.graft").read_text()
+    assert contents(run["images"]) == before
+
+    with safe_open(folder / "my lora.safetensors", "pt") as file:
+        assert file.metadata()["modelspec.trigger_phrase"] == "sks"
+        assert str(tmp_path.parent) not in json.dumps(file.metadata())
+
+    graft("train", folder / "preset.graft", output="repeat")
+    assert (folder / "my lora.safetensors").read_bytes() == Path(
+        "repeat/my lora.safetensors"
+    ).read_bytes()
+
+    # The first validation picture is what `sample` draws with the exported file.
+    lora_file = folder / "my lora.safetensors"
+    graft(
+        "sample",
+        model=run["model"],
+        lora=lora_file,
+        prompt="a sks; b",
+        sample_steps=2,
+        output="x.png",
+    )
+    assert Path("x.png").read_bytes() == (folder / "samples/step-000006-1.png").read_bytes()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_costs_at_most_the_steps_since_a_checkpoint(run, number):
+    run |= {"steps": 150, "checkpoint_every": 4}
+    graft("train", **run | {"output": "straight"})
+    with subprocess.Popen(command("train", **run, json=True), stdout=subprocess.PIPE) as process:
+        while json.loads(process.stdout.readline()).get("step") != 7:
+            pass
+        process.send_signal(signal.SIGSTOP)
+        assert "right now" in refusal("train", output=run["output"], resume=True)
+        process.send_signal(number)
+        process.send_signal(signal.SIGCONT)
+        process.stdout.read()
+    assert process.returncode == (-number if number == signal.SIGKILL else 1)
+
+    graft("train", output=run["output"], resume=True)
+    assert lora(run["output"]) == lora("straight")
+    assert without_times(run["output"]) == without_times("straight")
+
+
+def test_resuming_passes_over_a_damaged_checkpoint_and_names_changes(run):
+    graft("train", **run | {"output": "straight"})
+    graft("train", **run, checkpoint_every=2, stop_after=4)
+    moved = run["output"].rename("moved")
+    newest = moved / "checkpoints" / "step-000004.state"
+    newest.write_bytes(newest.read_bytes()[:-4] + bytes(4))
+
+    before = contents(moved)
+    assert "--rank 3" in refusal("train", output=moved, resume=True, rank=4)
+    assert contents(moved) == before
+    assert "step-000004.state" in notices(events(output=moved, resume=True))
+    assert lora(moved) == lora("straight")
+
+    said = notices(events(output=moved, resume=True, steps=8, threads=7))
+    assert "“steps” has changed from “6” to “8”" in said and "rounding may differ" in said
+    assert "already at step 8" in refusal("train", output=moved, resume=True, steps=7)
+
+
+def test_a_finished_run_without_checkpoints_is_not_started_over(run):
+    graft("train", **run, checkpoint_every=0)
+    assert "no sound checkpoint" in refusal("train", output=run["output"], resume=True)
+
+
+def test_a_loss_that_is_not_finite_is_never_exported(run, tmp_path):
+    model = Path(shutil.copytree(run["model"], tmp_path / "broken"))
+    path = model / "unet" / "diffusion_pytorch_model.safetensors"
+    save_file(load_file(path) | {"conv_in.bias": torch.full([24], torch.nan)}, tmp_path / "new")
+    (tmp_path / "new").replace(path)
+    assert "not finite" in refusal("train", **run | {"model": model}, status=1)
+    assert not (run["output"] / "lora.safetensors").exists()
+
+
+def test_format_version_1_resumes(tmp_path):
+    """A run folder as version 1 of each format wrote it, stopped after two of four steps."""
+    graft("example", tmp_path)
+    folder = Path(shutil.copytree(ROOT / "tests/fixtures/run-v1", tmp_path / "run"))
+    first_rows = metrics(folder)
+    stream = events(output=folder, resume=True)
+    assert [event["step"] for event in stream if event["event"] == "step"] == [3, 4]
+    assert "changed" not in notices(stream) and "damaged" not in notices(stream)
+    assert metrics(folder)[:3] == first_rows
+
+    graft("train", ROOT / "tests/fixtures/run-v1/preset.graft", images="pictures", output="anew")
+    resumed, anew = (load_file(path / "lora.safetensors") for path in (folder, tmp_path / "anew"))
+    for name, tensor in anew.items():
+        assert (resumed[name] - tensor).norm() <= 1e-3 * tensor.norm(), name

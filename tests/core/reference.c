@@ -1,0 +1,191 @@
+/* Each forward operation as its definition has it, one element of the result at a time. */
+#include "support.h"
+
+#include <math.h>
+
+typedef struct {
+  const GraftNode *node;
+  const double *in[GRAFT_MAX_INPUTS];
+  gint64 channels; /* of the result */
+} Operands;
+
+static double
+activation(double x, GraftActivation kind)
+{
+  if (kind == GRAFT_GELU)
+    return x * (1 + erf(x / G_SQRT2)) / 2;
+  return kind == GRAFT_IDENTITY ? x : x / (1 + exp(-x * (kind == GRAFT_SILU ? 1 : 1.702)));
+}
+
+static double
+epilogue(const Operands *op, double sum, double scale, gint64 i)
+{
+  return scale * sum + (op->in[0] != NULL ? op->in[0][i] : 0) +
+         (op->in[3] != NULL ? op->in[3][i % op->channels] : 0);
+}
+
+static double
+linear(const Operands *op, gint64 i)
+{
+  gint64 depth = graft_channels(op->node->in[1]);
+  double sum = 0;
+
+  for (gint64 k = 0; k < depth; k++)
+    sum += op->in[1][i / op->channels * depth + k] * op->in[2][i % op->channels * depth + k];
+  return epilogue(op, sum, op->node->params.matmul.scale, i);
+}
+
+static double
+conv(const Operands *op, gint64 i)
+{
+  const gint64 *x = op->node->in[1]->shape.dims, *y = op->node->out[0]->shape.dims;
+  gint64 side = op->node->in[2]->shape.dims[2], pixel = i / y[3], sample = pixel / (y[1] * y[2]);
+  double sum = 0;
+
+  for (gint64 tap = 0; tap < side * side; tap++) {
+    gint64 row = pixel / y[2] % y[1] * op->node->params.conv.stride + tap / side -
+                 op->node->params.conv.padding;
+    gint64 column =
+      pixel % y[2] * op->node->params.conv.stride + tap % side - op->node->params.conv.padding;
+
+    for (gint64 c = 0; row >= 0 && row < x[1] && column >= 0 && column < x[2] && c < x[3]; c++)
+      sum += op->in[1][((sample * x[1] + row) * x[2] + column) * x[3] + c] *
+             op->in[2][(i % y[3] * x[3] + c) * side * side + tap];
+  }
+  return epilogue(op, sum, op->node->params.conv.scale, i);
+}
+
+/* One head of one query, which starts at element @i. */
+static void
+attend(const Operands *op, gint64 i, gint64 size, double *y)
+{
+  gint64 queries = graft_tokens(op->node->in[0]), keys = graft_tokens(op->node->in[1]);
+  gint64 query = i / op->channels % queries, sample = i / op->channels / queries;
+  double total = 0;
+
+  memset(y + i, 0, size * sizeof *y);
+  for (gint64 key = 0; key < (op->node->params.attention.causal ? query + 1 : keys); key++) {
+    gint64 at = (sample * keys + key) * op->channels + i % op->channels;
+    double score = 0;
+
+    for (gint64 c = 0; c < size; c++)
+      score += op->in[0][i + c] * op->in[1][at + c];
+
+    double weight = exp(score / sqrt((double) size));
+    total += weight;
+    for (gint64 c = 0; c < size; c++)
+      y[i + c] += weight * op->in[2][at + c];
+  }
+  for (gint64 c = 0; c < size; c++)
+    y[i + c] /= total;
+}
+
+/* Normalises @size channels of @rows rows together, starting at element @first. */
+static void
+normalise(const Operands *op, gint64 first, gint64 rows, gint64 size, double *y)
+{
+  double mean = 0, variance = 0, count = (double) (rows * size);
+
+  for (gint64 k = 0; k < rows * size; k++)
+    mean += op->in[0][first + k / size * op->channels + k % size] / count;
+  for (gint64 k = 0; k < rows * size; k++)
+    variance += pow(op->in[0][first + k / size * op->channels + k % size] - mean, 2) / count;
+  for (gint64 k = 0; k < rows * size; k++) {
+    gint64 i = first + k / size * op->channels + k % size;
+    double unit = (op->in[0][i] - mean) / sqrt(variance + op->node->params.norm.epsilon);
+
+    y[i] = activation(unit * op->in[1][i % op->channels] + op->in[2][i % op->channels],
+                      op->node->params.norm.activation);
+  }
+}
+
+static double
+loss(const Operands *op, gint64 sample)
+{
+  gint64 size = graft_elements(op->node->in[0]) / graft_batch(op->node->in[0]);
+  double sum = 0;
+
+  for (gint64 i = sample * size; i < (sample + 1) * size; i++)
+    sum += pow(op->in[0][i] - op->in[1][i], 2);
+  return op->in[2][sample] * sum / (double) size;
+}
+
+static double
+element(const Operands *op, gint64 i)
+{
+  const GraftNode *node = op->node;
+  const gint64 *x = node->in[0] != NULL ? node->in[0]->shape.dims : node->in[1]->shape.dims,
+               *y = node->out[0]->shape.dims;
+  gint64 channels = op->channels, row = i / channels, c = i % channels, half = channels / 2;
+
+  switch (node->op) {
+  case GRAFT_OP_MATMUL:
+    return linear(op, i);
+  case GRAFT_OP_CONV:
+    return conv(op, i);
+  case GRAFT_OP_ACTIVATE:
+    return activation(op->in[0][i], node->params.activation);
+  case GRAFT_OP_GATE:
+    return op->in[0][2 * row * channels + c] *
+           activation(op->in[0][(2 * row + 1) * channels + c], node->params.activation);
+  case GRAFT_OP_ADD:
+    return op->in[0][i] + op->in[1][i];
+  case GRAFT_OP_ADD_PER_SAMPLE:
+    return op->in[0][i] + op->in[1][row / graft_tokens(node->out[0]) * channels + c];
+  case GRAFT_OP_CONCAT: {
+    gint64 left = graft_channels(node->in[0]);
+    return c < left ? op->in[0][row * left + c] : op->in[1][row * (channels - left) + c - left];
+  }
+  case GRAFT_OP_UPSAMPLE: /* nearest neighbour, by PyTorch's rule */
+    return op->in[0][((row / (y[1] * y[2]) * x[1] + row / y[2] % y[1] * x[1] / y[1]) * x[2] +
+                      row % y[2] * x[2] / y[2]) *
+                       channels +
+                     c];
+  case GRAFT_OP_EMBED:
+    return op->in[1][(gint64) op->in[0][row] * channels + c] + op->in[2][row % y[1] * channels + c];
+  case GRAFT_OP_SINUSOID:
+    return (c < half ? cos
+                     : sin)(op->in[0][row] * pow(10000, (double) -(c % half) / (double) half));
+  case GRAFT_OP_LOSS:
+    return loss(op, i);
+  default:
+    g_assert_not_reached();
+  }
+}
+
+static void
+run_node(const Operands *op, double *y)
+{
+  const GraftNode *node = op->node;
+  gint64 count = graft_elements(node->out[0]), tokens = graft_tokens(node->out[0]);
+
+  if (node->op == GRAFT_OP_ATTENTION) {
+    for (gint64 i = 0, size = op->channels / node->params.attention.heads; i < count; i += size)
+      attend(op, i, size, y);
+  } else if (node->op == GRAFT_OP_GROUP_NORM) {
+    for (gint64 sample = 0; sample < count; sample += tokens * op->channels)
+      for (gint64 c = 0, size = op->channels / node->params.norm.groups; c < op->channels;
+           c += size)
+        normalise(op, sample + c, tokens, size, y);
+  } else if (node->op == GRAFT_OP_LAYER_NORM) {
+    for (gint64 i = 0; i < count; i += op->channels)
+      normalise(op, i, 1, op->channels, y);
+  } else {
+    for (gint64 i = 0; i < count; i++)
+      y[i] = element(op, i);
+  }
+}
+
+void
+reference_run(const GraftGraph *graph, double *const *values)
+{
+  for (guint n = 0; n < graph->nodes->len; n++) {
+    const GraftNode *node = graph->nodes->pdata[n];
+    Operands op = {node, .channels = graft_channels(node->out[0])};
+
+    for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+      op.in[i] = node->in[i] != NULL ? values[node->in[i]->id] : NULL;
+    if (!node->backward)
+      run_node(&op, values[node->out[0]->id]);
+  }
+}

@@ -1,0 +1,108 @@
+#include "support.h"
+
+#include "base/host.h"
+
+#include <math.h>
+
+#define GUARD 64 /* bytes */
+
+void
+test_init(int *argc, char ***argv)
+{
+  g_test_init(argc, argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+  graft_host_init();
+}
+
+char *
+test_path(const char *name)
+{
+  char *path = g_build_filename(g_get_home_dir(), name, NULL);
+  g_autofree char *parent = g_path_get_dirname(path);
+
+  g_assert_cmpint(g_mkdir_with_parents(parent, 0700), ==, 0);
+  return path;
+}
+
+char *
+test_write(const char *name, const void *data, gssize size)
+{
+  char *path = test_path(name);
+
+  g_assert_true(g_file_set_contents_full(path, data, size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+  return path;
+}
+
+void
+test_fill(float *values, gint64 count, double mean, double deviation)
+{
+  for (gint64 i = 0; i < count; i++)
+    values[i] = (float) (mean + deviation * g_test_rand_double_range(-sqrt(3), sqrt(3)));
+}
+
+double
+test_relative_error(const float *actual, const double *reference, gint64 count)
+{
+  double difference = 0, norm = 0;
+
+  for (gint64 i = 0; i < count; i++) {
+    difference += (actual[i] - reference[i]) * (actual[i] - reference[i]);
+    norm += reference[i] * reference[i];
+  }
+  return sqrt(difference / norm);
+}
+
+static void (*cpu_compute)(GraftBackend *backend, const GraftCall *call);
+
+typedef struct {
+  GraftDeviceAddress address;
+  gsize size;
+  guint8 guard[GUARD];
+} Written;
+
+static void
+strict_compute(GraftBackend *backend, const GraftCall *call)
+{
+  Written written[GRAFT_MAX_OUTPUTS + 1] = {
+    {call->scratch, backend->scratch_size(backend, call->node), {0}}};
+  guint8 after[GUARD];
+
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    if (graft_lives_in_arena(call->node->out[i]))
+      written[i + 1] = (Written){call->out[i], graft_bytes(call->node->out[i]), {0}};
+
+  for (gsize w = 0; w < G_N_ELEMENTS(written); w++) {
+    g_autofree guint8 *poison = memset(g_malloc(written[w].size + 1), 0xff, written[w].size);
+    gboolean in_place = FALSE;
+
+    for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+      in_place |= call->in[i].value == written[w].address.value;
+    if (written[w].size > 0 && !in_place)
+      backend->upload(backend, written[w].address, poison, written[w].size);
+    if (written[w].size > 0) /* only the padding: beyond it lies another buffer */
+      backend->download(backend, written[w].guard,
+                        graft_address_plus(written[w].address, written[w].size),
+                        MIN(GUARD, graft_align(written[w].size) - written[w].size));
+  }
+
+  cpu_compute(backend, call);
+
+  for (gsize w = 0; w < G_N_ELEMENTS(written); w++) {
+    gsize padding = MIN(GUARD, graft_align(written[w].size) - written[w].size);
+
+    if (padding > 0) {
+      backend->download(backend, after, graft_address_plus(written[w].address, written[w].size),
+                        padding);
+      g_assert_cmpmem(after, padding, written[w].guard, padding);
+    }
+  }
+}
+
+GraftBackend *
+test_strict_backend_new(int threads)
+{
+  GraftBackend *backend = graft_cpu_backend_new(threads);
+
+  cpu_compute = backend->compute;
+  backend->compute = strict_compute;
+  return backend;
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/cpu.h"
+#include "graph/ops.h"
+#include "plan/engine.h"
+
+/* g_test_init(), with home and cache folders of each test's own. */
+void test_init(int *argc, char ***argv);
+
+/* A path in a folder that is removed after the test. Its parents exist. */
+char *test_path(const char *name);
+char *test_write(const char *name, const void *data, gssize size);
+
+void test_fill(float *values, gint64 count, double mean, double deviation);
+
+/* The norm of the difference over the norm of the reference. */
+double test_relative_error(const float *actual, const double *reference, gint64 count);
+
+/* The CPU, but every kernel finds NaNs in its scratch and results, and one that writes past them
+ * fails the test. */
+GraftBackend *test_strict_backend_new(int threads);
+
+/* The forward nodes of @graph by the plainest loops, in double precision. @values has an array for
+ * each tensor, by id, and those of the computed tensors are overwritten. */
+void reference_run(const GraftGraph *graph, double *const *values);

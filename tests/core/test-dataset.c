@@ -1,0 +1,165 @@
+#include "support.h"
+
+#include "base/file.h"
+#include "dataset/cache.h"
+#include "dataset/caption.h"
+#include "dataset/order.h"
+
+#include <math.h>
+
+static void
+test_buckets_keep_area_and_shape(void)
+{
+  for (int round = 0; round < 3000; round++) {
+    int resolution = 8 * g_test_rand_int_range(2, 200);
+    GraftSize picture = {g_test_rand_int_range(1, 5000), g_test_rand_int_range(1, 5000)};
+    GraftSize bucket = graft_bucket_for(picture, resolution);
+    GraftRandom stream = {round};
+    GraftCrop crop = graft_bucket_crop(picture, bucket, &stream);
+    double aspect = log((double) picture.width / picture.height);
+
+    g_assert_true(bucket.width % 8 == 0 && bucket.height % 8 == 0);
+    g_assert_cmpint((gint64) bucket.width * bucket.height, <=, (gint64) resolution * resolution);
+    g_assert_cmpint(8L * bucket.width * bucket.height, >=, 7L * resolution * resolution);
+    if (resolution >= 64 && fabs(aspect) < log(3))
+      g_assert_cmpfloat_with_epsilon(log((double) bucket.width / bucket.height), aspect, 0.2);
+    g_assert_true(crop.left >= 0 && crop.left + bucket.width <= crop.scaled.width);
+    g_assert_true(crop.top >= 0 && crop.top + bucket.height <= crop.scaled.height);
+    g_assert_true(crop.scaled.width == bucket.width || crop.scaled.height == bucket.height);
+  }
+  g_assert_true(
+    graft_size_equal(graft_bucket_for((GraftSize){781, 780}, 512), (GraftSize){512, 512}));
+  g_assert_true(
+    graft_size_equal(graft_bucket_for((GraftSize){3000, 4000}, 512), (GraftSize){448, 576}));
+}
+
+static GraftDataset *
+dataset_of_three_shapes(int count)
+{
+  static const GraftSize sizes[] = {{8, 8}, {16, 8}, {8, 16}};
+  g_autofree char *folder = test_path("pictures");
+
+  for (int i = 0; i < count; i++) {
+    g_autofree char *name = g_strdup_printf("pictures/%d.png", i), *path = test_path(name);
+    g_autoptr(GraftImage) image = graft_image_new(sizes[i % 7 % 3]);
+
+    memset(image->pixels, i, (gsize) image->size.width * image->size.height * 3);
+    g_assert_true(graft_image_save_png(image, path, NULL));
+  }
+  return graft_dataset_scan(folder, NULL, NULL);
+}
+
+static void
+test_an_epoch_shows_every_picture_once(void)
+{
+  g_autoptr(GraftDataset) dataset = dataset_of_three_shapes(23);
+
+  g_assert_true(
+    graft_dataset_arrange(dataset, (GraftArrangement){.resolution = 64, .hold_out = -1}, NULL));
+  for (int batch_size = 1; batch_size < 12; batch_size++) {
+    g_autoptr(GraftOrder) order = graft_order_new(dataset, batch_size, batch_size);
+    g_autoptr(GraftOrder) fresh = graft_order_new(dataset, batch_size, batch_size);
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    gint64 length = graft_order_length(order);
+
+    for (gint64 index = 0; index < 3 * length; index++) {
+      GraftDraw draw = graft_order_draw(order, index);
+
+      g_assert_true(draw.count >= 1 && draw.count <= batch_size);
+      for (int i = 0; i < draw.count; i++) {
+        g_assert_true(graft_size_equal(draw.pictures[i]->bucket, draw.pictures[0]->bucket));
+        g_assert_false(draw.pictures[i]->held_out);
+        g_assert_true(g_hash_table_add(seen, draw.pictures[i]));
+      }
+      if ((index + 1) % length == 0) {
+        g_assert_cmpuint(g_hash_table_size(seen), ==, 21);
+        g_hash_table_remove_all(seen);
+      }
+    }
+    /* What came before makes no difference, as when a run is resumed. */
+    g_assert_true(graft_order_draw(fresh, length + 1).pictures[0] ==
+                  graft_order_draw(order, length + 1).pictures[0]);
+  }
+}
+
+static void
+test_captions(void)
+{
+  static const char *const cases[][4] = {
+    /* own, prompt, trigger → caption */
+    {"a dog", "a cat", NULL, "a dog"},
+    {"", "a cat", NULL, "a cat"},
+    {"", NULL, NULL, ""},
+    {"", NULL, "sks", "sks"},
+    {"a dog", NULL, "sks", "sks, a dog"},
+    {"an SKS dog", NULL, "sks", "an SKS dog"},
+    {"two desks", NULL, "sks", "sks, two desks"},
+    {"", "[trigger] and [trigger]", "c++ (x)", "c++ (x) and c++ (x)"},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autofree char *caption = graft_caption_compose(cases[i][0], cases[i][1], cases[i][2]);
+    g_assert_cmpstr(caption, ==, cases[i][3]);
+  }
+}
+
+static void
+test_a_damaged_cache_entry_is_a_miss(void)
+{
+  float values[] = {1, 2, 3}, read[3];
+  GraftDigest key = graft_digest("key", 3);
+  GraftDigestHex name = graft_digest_hex(key);
+  g_autofree char *folder = graft_cache_folder(),
+                  *path = g_strdup_printf("%s/%.2s/%s", folder, name.text, name.text + 2);
+  g_autofree char *entry = NULL;
+  gsize size = 0;
+
+  g_assert_false(graft_cache_read(key, read, 3));
+  g_assert_true(graft_cache_write(key, values, 3, NULL));
+  g_assert_true(graft_cache_read(key, read, 3));
+  g_assert_cmpmem(read, sizeof read, values, sizeof values);
+  g_assert_false(graft_cache_read(key, read, 2));
+
+  g_assert_true(g_file_get_contents(path, &entry, &size, NULL));
+  for (gsize i = 0; i < size; i++) {
+    entry[i] ^= 1;
+    g_assert_true(graft_file_write(path, entry, size, NULL));
+    g_assert_false(graft_cache_read(key, read, 3));
+    entry[i] ^= 1;
+  }
+}
+
+static void
+test_noise_is_normal_and_streams_are_unrelated(void)
+{
+  enum { COUNT = 100001 };
+  static float first[COUNT], second[COUNT];
+  double mean = 0, variance = 0, kurtosis = 0, correlation = 0;
+
+  graft_random_normals(graft_random(0, GRAFT_DRAW_NOISE, 1, 0), first, COUNT);
+  graft_random_normals(graft_random(0, GRAFT_DRAW_NOISE, 0, 1), second, COUNT);
+  for (int i = 0; i < COUNT; i++) {
+    mean += (double) first[i] / COUNT;
+    variance += pow(first[i], 2) / COUNT;
+    kurtosis += pow(first[i], 4) / COUNT;
+    correlation += (double) first[i] * second[i] / COUNT;
+  }
+  g_assert_cmpfloat_with_epsilon(mean, 0, 0.01);
+  g_assert_cmpfloat_with_epsilon(variance, 1, 0.015);
+  g_assert_cmpfloat_with_epsilon(kurtosis, 3, 0.1);
+  g_assert_cmpfloat_with_epsilon(correlation, 0, 0.01);
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/dataset/buckets-keep-area-and-shape", test_buckets_keep_area_and_shape);
+  g_test_add_func("/dataset/an-epoch-shows-every-picture-once",
+                  test_an_epoch_shows_every_picture_once);
+  g_test_add_func("/dataset/captions", test_captions);
+  g_test_add_func("/dataset/a-damaged-cache-entry-is-a-miss", test_a_damaged_cache_entry_is_a_miss);
+  g_test_add_func("/dataset/noise-is-normal-and-streams-are-unrelated",
+                  test_noise_is_normal_and_streams_are_unrelated);
+  return g_test_run();
+}

@@ -1,0 +1,128 @@
+/* Whole runs of the example through the worker thread, short enough for the sanitizers. */
+#include "support.h"
+
+#include "base/file.h"
+#include "job/job.h"
+#include "train/example.h"
+#include "train/preset.h"
+#include "train/run-folder.h"
+
+static GraftOptions *
+short_example(const char *output)
+{
+  g_autofree char *folder = test_path("example"), *preset = graft_example_write(folder, NULL);
+  g_autofree char *text = g_strconcat(
+    "steps=5\nwarmup=1\nbatch-size=2\nrank=2\nresolution=32\nsample-steps=2\nsample-every=2\n"
+    "sample-prompt=a\nvalidate-every=3\nflip=on\noutput=",
+    output, NULL);
+  GraftOptions *options = graft_options_new();
+
+  g_assert_true(graft_preset_load(options, preset, NULL));
+  g_assert_true(graft_preset_parse(options, text, folder, "", NULL));
+  return options;
+}
+
+/* Every event to the last. The job is stopped when the first of the kind @stop_at arrives. */
+static GPtrArray *
+collect(GraftJob *job, GraftEventKind stop_at)
+{
+  GPtrArray *events = g_ptr_array_new_with_free_func((GDestroyNotify) graft_event_free);
+  GraftEvent *event = NULL;
+
+  do {
+    event = graft_job_next_event(job, 120 * G_TIME_SPAN_SECOND);
+    g_assert_nonnull(event);
+    g_assert_cmpstr(event->kind == GRAFT_EVENT_FAILED ? event->text : NULL, ==, NULL);
+    g_ptr_array_add(events, event);
+    if (event->kind == stop_at)
+      graft_job_stop(job);
+  } while (!graft_event_is_last(event));
+  g_assert_null(graft_job_next_event(job, 0));
+  graft_job_free(job);
+  return events;
+}
+
+static int
+count(const GPtrArray *events, GraftEventKind kind)
+{
+  int found = 0;
+
+  for (guint i = 0; i < events->len; i++)
+    found += ((const GraftEvent *) events->pdata[i])->kind == kind;
+  return found;
+}
+
+static GBytes *
+train(const GraftOptions *options)
+{
+  g_autoptr(GPtrArray) events =
+    collect(graft_job_start(graft_train, options, TRUE), GRAFT_EVENT_FINISHED);
+  g_autofree char *path = graft_run_lora_path(options);
+
+  g_assert_cmpint(count(events, GRAFT_EVENT_FINISHED), ==, 1);
+  return graft_file_read(path, 64 * GRAFT_MIB, NULL);
+}
+
+static void
+test_events_and_commands(void)
+{
+  g_autoptr(GraftOptions) options = short_example("run");
+  GraftJob *job = graft_job_start(graft_train, options, TRUE);
+
+  graft_job_command(job, GRAFT_COMMAND_SAVE, NULL);
+  graft_job_command(job, GRAFT_COMMAND_SET_PROMPTS, "one\ntwo [trigger]");
+  graft_job_command(job, GRAFT_COMMAND_SAMPLE, NULL);
+
+  g_autoptr(GPtrArray) events = collect(job, GRAFT_EVENT_FINISHED);
+  g_assert_cmpint(count(events, GRAFT_EVENT_STEP), ==, 5);
+  g_assert_cmpint(count(events, GRAFT_EVENT_VALIDATION), ==, 3);     /* steps 0, 3 and 5 */
+  g_assert_cmpint(count(events, GRAFT_EVENT_CHECKPOINT), ==, 2);     /* 1 and 5 */
+  g_assert_cmpint(count(events, GRAFT_EVENT_SAMPLE), ==, 1 + 2 * 4); /* 0, then 1, 2, 4 and 5 */
+  g_assert_cmpint(count(events, GRAFT_EVENT_SKETCH), ==, 2 * (1 + 2 * 4));
+
+  options->lora = graft_run_lora_path(options);
+  g_clear_pointer(&options->output, g_free);
+
+  g_autoptr(GPtrArray) drawn =
+    collect(graft_job_start(graft_sample, options, FALSE), GRAFT_EVENT_FINISHED);
+  g_assert_cmpint(count(drawn, GRAFT_EVENT_SAMPLE), ==, 1);
+}
+
+static void
+test_a_cancelled_step_changes_nothing(void)
+{
+  g_autoptr(GraftOptions) straight = short_example("straight"), stopped = short_example("stopped");
+  g_autoptr(GBytes) expected = train(straight);
+
+  g_ptr_array_unref(collect(graft_job_start(graft_train, stopped, TRUE), GRAFT_EVENT_SKETCH));
+  stopped->resume = TRUE;
+  g_ptr_array_unref(collect(graft_job_start(graft_train, stopped, TRUE), GRAFT_EVENT_STEP));
+
+  g_autoptr(GBytes) actual = train(stopped);
+  g_autoptr(GArray) rows = graft_metrics_read(stopped->output, G_MAXINT);
+  g_assert_true(g_bytes_equal(actual, expected));
+  g_assert_cmpuint(rows->len, ==, 6);
+}
+
+static void
+test_validation_leaves_the_masters_alone(void)
+{
+  g_autoptr(GraftOptions) watched = short_example("watched"), alone = short_example("alone");
+
+  watched->validate_every = watched->sample_every = 1;
+  alone->validate_every = alone->sample_every = 0;
+
+  g_autoptr(GBytes) first = train(watched), second = train(alone);
+  g_assert_true(g_bytes_equal(first, second));
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/job/events-and-commands", test_events_and_commands);
+  g_test_add_func("/job/a-cancelled-step-changes-nothing", test_a_cancelled_step_changes_nothing);
+  g_test_add_func("/job/validation-leaves-the-masters-alone",
+                  test_validation_leaves_the_masters_alone);
+  return g_test_run();
+}

@@ -1,0 +1,149 @@
+#include "support.h"
+
+#include "base/format.h"
+#include "train/preset.h"
+
+#include <locale.h>
+
+static char *
+random_text(void)
+{
+  static const char *const pieces[] = {"a",  " ",  "\\",  ";",   "=",  "#",  "é",
+                                       "猫", "\"", "[x]", "\\s", "%s", "\t", "\n"};
+  GString *text = g_string_new(g_test_rand_bit() ? "x" : " y");
+
+  for (int i = g_test_rand_int_range(0, 6); i > 0; i--)
+    g_string_append(text, pieces[g_test_rand_int_range(0, G_N_ELEMENTS(pieces))]);
+  return g_string_free(text, FALSE);
+}
+
+static char *
+random_value(const GraftOption *option)
+{
+  double number = g_test_rand_double_range(option->range.least, option->range.most);
+  int multiple = MAX(option->multiple, 1);
+
+  if (option->flags & GRAFT_MAY_BE_AUTO && g_test_rand_bit())
+    return g_strdup("auto");
+  switch (option->type) {
+  case GRAFT_OPTION_INT:
+    return g_strdup_printf("%d", (int) number / multiple * multiple);
+  case GRAFT_OPTION_REAL:
+    return g_strdup(graft_format_double(number).text);
+  case GRAFT_OPTION_SEED:
+    return g_strdup_printf("%" G_GUINT64_FORMAT, G_MAXUINT64 - (guint32) g_test_rand_int());
+  case GRAFT_OPTION_SWITCH:
+    return g_strdup(g_test_rand_bit() ? "yes" : "Off");
+  case GRAFT_OPTION_CHOICE:
+    return g_strdup(
+      option->choices[g_test_rand_int_range(0, (gint32) g_strv_length((char **) option->choices))]);
+  default:
+    return random_text();
+  }
+}
+
+static void
+assert_same(const GraftOptions *a, const GraftOptions *b)
+{
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_autofree char *first = graft_options_get(a, option), *second = graft_options_get(b, option);
+    g_assert_cmpstr(first, ==, second);
+  }
+}
+
+static void
+test_every_option_survives_a_preset(const void *locale)
+{
+  g_autofree char *path = test_path("presets/a.graft"), *folder = g_path_get_dirname(path);
+
+  if (setlocale(LC_NUMERIC, locale) == NULL) {
+    g_test_skip("the locale is not installed");
+    return;
+  }
+  for (int round = 0; round < 100; round++) {
+    g_autoptr(GraftOptions) saved = graft_options_new(), loaded = graft_options_new();
+    g_autoptr(GKeyFile) key_file = g_key_file_new();
+    g_autoptr(GError) error = NULL;
+
+    for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL;
+         option++) {
+      g_autofree char *value = random_value(option);
+
+      graft_options_set(saved, option, value, g_test_rand_bit() ? folder : "/elsewhere", &error);
+      g_assert_no_error(error);
+    }
+    g_assert_true(graft_preset_save(saved, path, NULL));
+    graft_preset_load(loaded, path, &error);
+    g_assert_no_error(error);
+    assert_same(saved, loaded);
+
+    g_assert_true(g_key_file_load_from_file(key_file, path, 0, NULL));
+
+    g_autofree char *prompt = g_key_file_get_string(key_file, "Graft", "prompt", NULL);
+    g_assert_cmpstr(prompt, ==, saved->prompt);
+    g_assert_cmpfloat(g_key_file_get_double(key_file, "Graft", "beta1", NULL), ==, saved->beta1);
+  }
+  setlocale(LC_NUMERIC, "C");
+}
+
+static void
+test_presets_as_people_type_them(void)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+  const char *text =
+    "; mine\n  [Training]\nLearning_Rate = 2E-4 "
+    "\nsteps=1e3\nflip=True\nrecompute=no\nlayers=attn1\\.to_q\n"
+    "images = \"my photos\"\nmodel=owner/name\nsample-prompt=a\\; b;c\nsample-prompt=d\n";
+
+  g_assert_true(graft_preset_parse(options, text, "/base", "typed", NULL));
+  g_assert_cmpfloat(options->learning_rate, ==, 2e-4);
+  g_assert_cmpint(options->steps, ==, 1000);
+  g_assert_true(options->flip && options->recompute == GRAFT_TOGGLE_OFF);
+  g_assert_cmpstr(options->layers, ==, "attn1\\.to_q");
+  g_assert_cmpstr(options->images, ==, "/base/my photos");
+  g_assert_cmpstr(options->model, ==, "owner/name");
+  g_assert_cmpstrv(options->sample_prompts, ((const char *[]){"a; b", "c", "d", NULL}));
+}
+
+static void
+test_mistakes_are_named(void)
+{
+  static const char *const cases[][2] = {
+    {"rank=8\nrnak=4", "line 2: There is no option “rnak”"},
+    {"stepz=1", "Did you mean “steps”?"},
+    {"rank=0", "from 1 to 1024"},
+    {"rank=2.5", "whole number"},
+    {"steps=1.000", "no separator"},
+    {"learning-rate=0,001", "with a point"},
+    {"learning-rate=nan", "“nan”"},
+    {"resolution=500", "multiple of 8"},
+    {"seed=-1", "“-1”"},
+    {"name=../x", "plain file name"},
+    {"rank=1\nrank=2", "second time"},
+    {"version=2", "newer Graft"},
+    {"{\"rank\": 4}", "key=value"},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autoptr(GraftOptions) options = graft_options_new();
+    g_autoptr(GError) error = NULL;
+
+    g_assert_false(graft_preset_parse(options, cases[i][0], "/", "x.graft", &error));
+    g_assert_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT);
+    if (strstr(error->message, cases[i][1]) == NULL || strstr(error->message, "x.graft") == NULL)
+      g_test_fail_printf("%s", error->message);
+  }
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_data_func("/options/every-option-survives-a-preset", "C",
+                       test_every_option_survives_a_preset);
+  g_test_add_data_func("/options/also-with-decimal-commas", "de_DE.UTF-8",
+                       test_every_option_survives_a_preset);
+  g_test_add_func("/options/presets-as-people-type-them", test_presets_as_people_type_them);
+  g_test_add_func("/options/mistakes-are-named", test_mistakes_are_named);
+  return g_test_run();
+}

@@ -1,0 +1,279 @@
+/* The planner and the verifier, on random graphs and on the practice model. */
+#include "support.h"
+
+#include "train/pipeline.h"
+
+#define WIDTH 12L
+#define TOKENS 9L
+#define MAX_MATRICES 64L
+#define BANK (MAX_MATRICES * WIDTH * WIDTH)
+#define ROUNDS 40
+
+static GraftTensor *
+random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
+{
+  GraftTensor *x = pool->pdata[pool->len - 1];
+  GraftTensor *other = pool->pdata[g_rand_int_range(chance, 0, (gint32) pool->len)];
+
+  switch (pool->len == 1 ? 0 : g_rand_int_range(chance, 0, 5)) {
+  case 0:
+    *banked += WIDTH * WIDTH;
+    return graft_op_linear(x,
+                           graft_graph_banked(x->graph, GRAFT_PLANE_MASTERS,
+                                              *banked - WIDTH * WIDTH, GRAFT_SHAPE(WIDTH, WIDTH)),
+                           (GraftEpilogue){.addend = other, .scale = 0.5F});
+  case 1:
+    return graft_op_activate(x, GRAFT_SILU);
+  case 2:
+    return graft_op_add(x, other);
+  case 3:
+    return graft_op_gate(graft_op_concat(x, graft_op_attention(other, x, x, 2, FALSE)), GRAFT_GELU);
+  default:
+    return graft_op_attention(x, other, x, 3, FALSE);
+  }
+}
+
+/* Blocks of a few operations, whose operands reach back at random. */
+static GraftPlan *
+random_plan(guint32 seed, GraftBackend *backend, gboolean recompute)
+{
+  g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
+  g_autoptr(GPtrArray) pool = g_ptr_array_new();
+  g_autoptr(GError) error = NULL;
+  GraftGraph *graph = graft_graph_new();
+  GraftTensor *x = graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(2, TOKENS, WIDTH));
+  GraftTensor *weights = graft_graph_input(graph, "weights", GRAFT_F32, GRAFT_SHAPE(2));
+  gint64 banked = 0;
+
+  g_ptr_array_add(pool, x);
+  for (int block = g_rand_int_range(chance, 1, 4); block > 0; block--) {
+    graft_graph_begin_block(graph);
+    for (int i = g_rand_int_range(chance, 1, 5); i > 0; i--)
+      g_ptr_array_add(pool, random_operation(chance, pool, &banked));
+    graft_graph_end_block(graph);
+  }
+
+  GraftTensor *losses = graft_op_loss(pool->pdata[pool->len - 1], x, weights);
+  graft_graph_output(losses, "losses");
+  graft_graph_derive(losses, weights);
+
+  GraftPlan *plan = graft_plan_new(graph, backend, (GraftPlanSettings){recompute}, &error);
+  g_assert_no_error(error);
+  return plan;
+}
+
+typedef struct {
+  float losses[2], gradients[BANK];
+} Outcome;
+
+static void
+run_plan(const GraftPlan *plan, GraftBackend *backend, const float *x, const float *bank,
+         Outcome *outcome)
+{
+  g_autoptr(GraftEngine) engine = graft_engine_new(backend, plan->arena_size, BANK, 2, NULL);
+  GraftPort ports[] = {
+    {"x", .input = x}, {"weights", .input = x}, {"losses", .output = outcome->losses}, {0}};
+
+  graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, bank);
+  g_assert_true(graft_engine_run(engine, plan, ports, NULL, NULL));
+  graft_engine_read_plane(engine, GRAFT_PLANE_GRADIENTS, outcome->gradients);
+}
+
+static void
+give_every_buffer_its_own_place(GraftPlan *plan)
+{
+  plan->arena_size = 0;
+  for (int i = 0; i < (int) plan->buffers->len; i++) {
+    graft_plan_buffer(plan, i)->offset = plan->arena_size;
+    plan->arena_size += graft_align(graft_plan_buffer(plan, i)->size);
+  }
+}
+
+static void
+test_reuse_and_recomputation_change_no_bit(void)
+{
+  g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
+  static float x[2 * TOKENS * WIDTH], bank[BANK];
+  static Outcome expected, actual;
+
+  for (guint32 seed = 0; seed < ROUNDS; seed++) {
+    g_autoptr(GraftPlan) spacious = random_plan(seed, backend, FALSE);
+
+    test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
+    test_fill(bank, BANK, 0, 0.2);
+    give_every_buffer_its_own_place(spacious);
+    run_plan(spacious, backend, x, bank, &expected);
+    g_assert_cmpfloat(ABS(expected.gradients[0]), >, 0);
+
+    for (int recompute = 0; recompute < 2; recompute++) {
+      g_autoptr(GraftPlan) plan = random_plan(seed, backend, recompute);
+
+      run_plan(plan, backend, x, bank, &actual);
+      g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);
+    }
+  }
+}
+
+static void
+test_verifier_misses_no_instruction(void)
+{
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
+
+  for (guint32 seed = 0; seed < ROUNDS; seed++) {
+    g_autoptr(GraftPlan) plan = random_plan(seed, backend, FALSE);
+
+    for (guint i = 0; i < plan->instructions->len; i++) {
+      GraftInstruction removed = *graft_plan_instruction(plan, i);
+
+      g_array_remove_index(plan->instructions, i);
+      g_assert_false(graft_plan_verify(plan, backend, NULL));
+      g_array_insert_val(plan->instructions, i, removed);
+    }
+    g_assert_true(graft_plan_verify(plan, backend, NULL));
+  }
+}
+
+/* Moves buffers onto each other. Whatever the verifier lets through must still be right. */
+static void
+test_verifier_passes_only_sound_layouts(void)
+{
+  g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
+  static float x[2 * TOKENS * WIDTH], bank[BANK];
+  static Outcome expected, actual;
+  int refused = 0, passed = 0;
+
+  test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
+  test_fill(bank, BANK, 0, 0.2);
+  for (guint32 seed = 0; seed < ROUNDS; seed++) {
+    g_autoptr(GraftPlan) plan = random_plan(seed, backend, seed % 2 == 0);
+
+    give_every_buffer_its_own_place(plan);
+    run_plan(plan, backend, x, bank, &expected);
+    for (int move = 0; move < 20; move++) {
+      GraftBuffer *moved =
+        graft_plan_buffer(plan, g_test_rand_int_range(0, (gint32) plan->buffers->len));
+      gsize before = moved->offset;
+
+      moved->offset =
+        graft_plan_buffer(plan, g_test_rand_int_range(0, (gint32) plan->buffers->len))->offset +
+        (move % 2 == 0 ? 0 : GRAFT_ALIGNMENT);
+      if (!graft_plan_verify(plan, backend, NULL)) {
+        moved->offset = before;
+        refused++;
+        continue;
+      }
+      run_plan(plan, backend, x, bank, &actual);
+      g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);
+      passed++;
+    }
+  }
+  g_assert_cmpint(MIN(refused, passed), >, ROUNDS);
+}
+
+static void
+test_arena_is_sized_as_it_is_filled(void)
+{
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
+
+  for (guint32 seed = 0; seed < ROUNDS; seed++) {
+    g_autoptr(GraftPlan) plan = random_plan(seed, backend, TRUE);
+
+    plan->arena_size -= GRAFT_ALIGNMENT;
+    g_assert_false(graft_plan_verify(plan, backend, NULL));
+
+    plan->arena_size += 2UL * GRAFT_ALIGNMENT;
+    for (int i = 0; i < (int) plan->buffers->len; i++)
+      graft_plan_buffer(plan, i)->offset += 4;
+    g_assert_false(graft_plan_verify(plan, backend, NULL));
+  }
+}
+
+static void
+test_only_the_optimiser_writes_masters(void)
+{
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
+  g_autoptr(GraftPlan) plan = random_plan(1, backend, FALSE);
+  g_autoptr(GError) error = NULL;
+  GraftNode *last = plan->graph->nodes->pdata[plan->graph->nodes->len - 1];
+
+  g_assert_cmpint(last->op, ==, GRAFT_OP_ACCUMULATE);
+  last->out[0]->plane = GRAFT_PLANE_MASTERS;
+  g_assert_false(graft_plan_verify(plan, backend, &error));
+  g_assert_nonnull(strstr(error->message, "optimiser"));
+}
+
+static void
+test_sizes_past_32_bits(void)
+{
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
+  g_autoptr(GError) error = NULL;
+  GraftGraph *large = graft_graph_new(), *absurd = graft_graph_new();
+  GraftTensor *x = graft_graph_input(large, "x", GRAFT_F32, GRAFT_SHAPE(1, 1 << 21, 1 << 12));
+
+  graft_graph_output(graft_op_concat(x, x), "y");
+
+  g_autoptr(GraftPlan) plan = graft_plan_new(large, backend, (GraftPlanSettings){0}, NULL);
+  g_assert_cmpuint(plan->arena_size, ==, (gsize) 3 << 35);
+
+  graft_graph_input(absurd, "x", GRAFT_F32, GRAFT_SHAPE(1 << 30, 1 << 30, 1 << 30));
+  g_assert_null(graft_plan_new(absurd, backend, (GraftPlanSettings){0}, &error));
+  g_assert_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT);
+}
+
+/* The loss of the practice model, with an adapter whose B is not zero. */
+static float
+model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
+{
+  g_autoptr(GraftModel) model =
+    graft_model_open((GraftModelSource){.model = "practice"}, GRAFT_LOAD_ALL, NULL, NULL);
+  g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
+  g_autoptr(GraftLora) lora = graft_model_new_lora(model, "all", 2, 2, NULL);
+  g_autoptr(GraftPipeline) pipeline =
+    graft_pipeline_new(model, backend, lora, (GraftPlanSettings){recompute});
+  g_autofree float *data = g_new(float, lora->elements);
+  GraftWork work = {kind, 1, {64, 96}};
+  float timestep = 500, one = 1, loss = 0;
+
+  for (gint64 i = 0; i < lora->elements; i++)
+    data[i] = (float) (i * 7919 % 101 - 50) / 500;
+
+  GraftPort ports[] = {{"latents", .input = data},    {"text", .input = data + 1},
+                       {"target", .input = data + 2}, {"timesteps", .input = &timestep},
+                       {"weights", .input = &one},    {"shares", .input = &one},
+                       {"losses", .output = &loss},   {0}};
+  *arena_size = graft_pipeline_plan(pipeline, work, NULL)->arena_size;
+  g_assert_true(graft_pipeline_start(pipeline, NULL));
+  graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, data);
+  g_assert_true(graft_pipeline_run(pipeline, work, ports, NULL, NULL));
+  return loss;
+}
+
+static void
+test_a_block_has_one_forward(void)
+{
+  gsize keeping, recomputing, evaluating;
+  float loss = model_loss(GRAFT_WORK_TRAIN, FALSE, &keeping);
+
+  g_assert_cmpfloat(loss, >, 0);
+  g_assert_cmpfloat(model_loss(GRAFT_WORK_TRAIN, TRUE, &recomputing), ==, loss);
+  g_assert_cmpfloat(model_loss(GRAFT_WORK_EVALUATE, FALSE, &evaluating), ==, loss);
+  g_assert_cmpuint(recomputing, <, keeping);
+  g_assert_cmpuint(evaluating, <, recomputing);
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/plan/reuse-and-recomputation-change-no-bit",
+                  test_reuse_and_recomputation_change_no_bit);
+  g_test_add_func("/plan/verifier-misses-no-instruction", test_verifier_misses_no_instruction);
+  g_test_add_func("/plan/verifier-passes-only-sound-layouts",
+                  test_verifier_passes_only_sound_layouts);
+  g_test_add_func("/plan/arena-is-sized-as-it-is-filled", test_arena_is_sized_as_it_is_filled);
+  g_test_add_func("/plan/only-the-optimiser-writes-masters",
+                  test_only_the_optimiser_writes_masters);
+  g_test_add_func("/plan/sizes-past-32-bits", test_sizes_past_32_bits);
+  g_test_add_func("/plan/a-block-has-one-forward", test_a_block_has_one_forward);
+  return g_test_run();
+}
