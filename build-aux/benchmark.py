@@ -108,8 +108,8 @@ def compare(cli: str, model: Path, steps: int, rounds: int) -> None:
     fastest = min(statistics.median(result.seconds) for result in results.values())
     leanest = min(result.peak_bytes for result in results.values())
     print(
-        f"Graft takes {fastest / statistics.median(ours.seconds):.2f} times the steps of PyTorch at "
-        f"its fastest, in {ours.peak_bytes / leanest:.0%} of the memory of PyTorch at its leanest."
+        f"Graft takes {fastest / statistics.median(ours.seconds):.2f} times the steps of the faster "
+        f"PyTorch, in {ours.peak_bytes / leanest:.0%} of the memory of the leaner."
     )
 
 

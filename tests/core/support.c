@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 
+#include <glib/gstdio.h>
 #include <math.h>
 
 #define GUARD 64 /* bytes */
@@ -28,6 +29,7 @@ test_write(const char *name, const void *data, gssize size)
 {
   char *path = test_path(name);
 
+  g_unlink(path); /* GLib 2.74 would not shorten it */
   g_assert_true(g_file_set_contents_full(path, data, size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
   return path;
 }
