@@ -23,3 +23,21 @@ foreach name : ['dataset', 'files', 'job', 'ops', 'options', 'plan']
 endforeach
 
 executable('probe', 'cli/probe.c', dependencies: core)
+
+if get_option('window')
+  window_programs = {}
+  foreach name : ['test-window', 'tour']
+    window_programs += {
+      name: executable(name, 'ui/@0@.c'.format(name), 'ui/driver.c', dependencies: ui, link_with: support),
+    }
+  endforeach
+
+  test(
+    'window', find_program('../build-aux/headless'),
+    args: window_programs['test-window'],
+    env: test_environment + {'GRAFT_CLI': cli.full_path()},
+    protocol: 'tap', suite: 'window', timeout: 600, is_parallel: false,
+  )
+  test('desktop-file', find_program('desktop-file-validate'), args: desktop_file, suite: 'data')
+  test('metainfo', find_program('appstreamcli'), args: ['validate', '--no-net', metainfo_file], suite: 'data')
+endif

@@ -90,9 +90,9 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
   Flag flag;
 
   for (; *words != NULL; words++) {
-    if (g_str_equal(*words, "--json")) {
-      arguments->json = TRUE;
-    } else if (**words == '-') {
+    if (g_str_equal(*words, "--json"))
+      continue;
+    if (**words == '-') {
       if (!read_flag(command, &words, &flag, error))
         return FALSE;
       g_array_append_val(flags, flag);

@@ -155,8 +155,6 @@ announce(const GraftEvent *event)
     printf(_("Step %d: %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_FINISHED)
     printf(_("Saved %s\n"), event->path);
-  else if (event->kind == GRAFT_EVENT_STOPPED && !interrupted)
-    printf(_("Stopped after step %d. Continue with --resume.\n"), event->step);
   fflush(stdout);
 }
 
@@ -187,17 +185,62 @@ on_signal(int number)
   interrupted = 1;
 }
 
-gboolean
-follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
+static void
+on_bus_error(int number)
 {
-  /* The first signal saves a checkpoint. A second of the same kind ends the program at once. */
+  static const char message[] = "\ngraft-cli: A model file was changed, or its disk went away, "
+                                "while it was in use. Put it back, and continue with --resume.\n";
+
+  (void) !write(STDERR_FILENO, message, sizeof message - 1);
+  _exit(EXIT_FAILURE);
+}
+
+/* The first signal saves a checkpoint. A second of the same kind ends the program at once. */
+static void
+catch_signals(void)
+{
   struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-  Display display = {.terminal = isatty(STDERR_FILENO)};
-  g_autoptr(GraftEvent) event = NULL;
 
   sigaction(SIGINT, &stop, NULL);
   sigaction(SIGTERM, &stop, NULL);
+  if (signal(SIGHUP, on_signal) == SIG_IGN) /* under nohup */
+    signal(SIGHUP, SIG_IGN);
   signal(SIGPIPE, SIG_IGN); /* a reader that goes away must not cost the run */
+  signal(SIGBUS, on_bus_error);
+}
+
+static gboolean
+conclude(const GraftEvent *last, const Arguments *arguments, GError **error)
+{
+  g_autofree char *folder =
+    g_shell_quote(arguments->options->output != NULL ? arguments->options->output : "");
+
+  if (last->kind == GRAFT_EVENT_FAILED)
+    return last->bad_input ? graft_refuse(error, "%s", last->text)
+                           : graft_fail(error, "%s", last->text);
+  if (last->kind == GRAFT_EVENT_FINISHED)
+    return TRUE;
+  if (last->path == NULL)
+    return graft_fail(error,
+                      _("Interrupted before anything was written. Run the same command again."));
+
+  g_autofree char *message =
+    g_strdup_printf(_("Stopped after step %d. Continue with: graft-cli train --resume --output %s"),
+                    last->step, folder);
+  if (interrupted)
+    return graft_fail(error, "%s", message);
+  if (!arguments->json)
+    puts(message);
+  return TRUE;
+}
+
+gboolean
+follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
+{
+  Display display = {.terminal = isatty(STDERR_FILENO)};
+  g_autoptr(GraftEvent) event = NULL;
+
+  catch_signals();
 
   g_autoptr(GraftJob) job = graft_job_start(work, arguments->options, FALSE);
   while (event == NULL || !graft_event_is_last(event)) {
@@ -208,15 +251,5 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
     if (interrupted)
       graft_job_stop(job);
   }
-
-  if (event->kind == GRAFT_EVENT_FAILED)
-    return event->bad_input ? graft_refuse(error, "%s", event->text)
-                            : graft_fail(error, "%s", event->text);
-  if (event->kind == GRAFT_EVENT_STOPPED && event->path == NULL)
-    return graft_fail(error,
-                      _("Interrupted before anything was written. Run the same command again."));
-  if (event->kind == GRAFT_EVENT_STOPPED && interrupted)
-    return graft_fail(
-      error, _("Interrupted after step %d, which is saved. Continue with --resume."), event->step);
-  return TRUE;
+  return conclude(event, arguments, error);
 }

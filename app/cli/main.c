@@ -75,12 +75,18 @@ run_command(const Command *command, char **words, GError **error)
   Arguments arguments = {.options = options};
 
   for (char **word = words; *word != NULL; word++) {
-    if (is_help(*word)) {
+    arguments.json |= g_str_equal(*word, "--json");
+    if (word == words ? is_help(*word) : g_str_equal(*word, "--help")) {
       print_command_help(command);
       return TRUE;
     }
   }
-  return parse_arguments(command, words, &arguments, error) && command->run(&arguments, error);
+  if (parse_arguments(command, words, &arguments, error))
+    return command->run(&arguments, error);
+  if (arguments.json && command->run == train)
+    print_json(
+      json_pack("{s:s, s:o}", "event", "failed", "message", graft_json_string((*error)->message)));
+  return FALSE;
 }
 
 static gboolean

@@ -54,7 +54,7 @@ print_forecast(const GraftSetup *setup)
   print_size("  ", _("Other"), forecast->other);
   print_size("", _("Free memory"), forecast->free_ram);
   print_size("", _("Disk"), forecast->disk);
-  if (setup->model->parts[GRAFT_PART_DENOISER].weights == NULL)
+  if (!graft_model_has_weights(setup->model))
     printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as fp32."));
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
 }
@@ -165,9 +165,11 @@ report_dataset(const Arguments *arguments, GError **error)
   if (dataset == NULL ||
       (dataset->pictures->len > 0 && !graft_options_arrange(options, dataset, error)))
     return FALSE;
-  if (arguments->json)
+  if (arguments->json) {
     print_json(dataset_to_json(dataset));
-  else
+  } else {
     print_dataset(dataset, options->images);
+    printf(_("The buckets are for --resolution %d.\n"), options->resolution);
+  }
   return graft_dataset_check(dataset, options->images, error);
 }

@@ -29,6 +29,9 @@ typedef struct {
 
 /* Searches @folder and those within it, and decodes every picture, so that none fails later. */
 GraftDataset *graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error);
+/* Only the search, which is quick: the paths that a scan would try to decode. */
+GPtrArray *graft_dataset_list(const char *folder, const GraftProgress *progress, GError **error);
+
 void graft_dataset_free(GraftDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataset, graft_dataset_free)
 

@@ -14,6 +14,7 @@
 typedef struct {
   GraftDataset *dataset;
   GPtrArray *candidates; /* paths */
+  GPtrArray *captions;   /* paths */
   GHashTable *visited;   /* folders, by device and inode: links can form loops */
   const GraftProgress *progress;
 } Search;
@@ -95,11 +96,15 @@ search_folder(Search *search, const char *folder, int depth, GError **error)
     if (name[0] == '.') {
       skip(search->dataset, path, _("It is hidden"), FALSE);
     } else if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
-      if (!is_run_output(folder, name) && !search_folder(search, path, depth + 1, error))
+      if (is_run_output(folder, name))
+        skip(search->dataset, path, _("It belongs to a run"), FALSE);
+      else if (!search_folder(search, path, depth + 1, error))
         return FALSE;
     } else if (has_extension(name, "jpg jpeg jfif png webp avif heic heif tif tiff bmp gif jxl")) {
       g_ptr_array_add(search->candidates, g_steal_pointer(&path));
-    } else if (!has_extension(name, "txt")) {
+    } else if (has_extension(name, "txt")) {
+      g_ptr_array_add(search->captions, g_steal_pointer(&path));
+    } else {
       skip(search->dataset, path, _("It is not a picture"), FALSE);
     }
   }
@@ -129,9 +134,10 @@ inspect(gpointer data, gpointer finished)
 }
 
 static gboolean
-inspect_all(Search *search, GError **error)
+inspect_all(GraftDataset *dataset, const GPtrArray *candidates, const GraftProgress *progress,
+            GError **error)
 {
-  guint count = search->candidates->len;
+  guint count = candidates->len;
   g_autofree Inspection *inspections = g_new0(Inspection, count);
   g_autoptr(GAsyncQueue) finished = g_async_queue_new();
   GThreadPool *pool =
@@ -140,12 +146,12 @@ inspect_all(Search *search, GError **error)
 
   for (guint i = 0; i < count; i++) {
     inspections[i].picture = g_new0(GraftPicture, 1);
-    inspections[i].picture->path = g_strdup(search->candidates->pdata[i]);
+    inspections[i].picture->path = g_strdup(candidates->pdata[i]);
     g_thread_pool_push(pool, &inspections[i], NULL);
   }
   for (guint done = 1; ok && done <= count; done++) {
     g_async_queue_pop(finished);
-    ok = graft_progress_report(search->progress, GRAFT_PHASE_SCANNING, done, count, NULL, error);
+    ok = graft_progress_report(progress, GRAFT_PHASE_SCANNING, done, count, NULL, error);
   }
   g_thread_pool_free(pool, TRUE, TRUE);
 
@@ -153,30 +159,68 @@ inspect_all(Search *search, GError **error)
     g_autoptr(GError) fault = inspections[i].error;
 
     if (fault == NULL) {
-      g_ptr_array_add(search->dataset->pictures, inspections[i].picture);
+      g_ptr_array_add(dataset->pictures, inspections[i].picture);
     } else {
-      skip(search->dataset, inspections[i].picture->path, fault->message, TRUE);
+      skip(dataset, inspections[i].picture->path, fault->message, TRUE);
       picture_free(inspections[i].picture);
     }
   }
   return ok;
 }
 
-GraftDataset *
-graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error)
+static GraftDataset *
+dataset_new(void)
 {
-  g_autoptr(GraftDataset) dataset = g_new0(GraftDataset, 1);
-  g_autoptr(GPtrArray) candidates = g_ptr_array_new_with_free_func(g_free);
-  g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  Search search = {dataset, candidates, visited, progress};
+  GraftDataset dataset = {g_ptr_array_new_with_free_func(picture_free),
+                          g_ptr_array_new_with_free_func(skipped_free)};
+  return g_memdup2(&dataset, sizeof dataset);
+}
 
-  dataset->pictures = g_ptr_array_new_with_free_func(picture_free);
-  dataset->skipped = g_ptr_array_new_with_free_func(skipped_free);
+static void
+report_stray_captions(const Search *search)
+{
+  g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+  for (guint i = 0; i < search->candidates->len; i++)
+    g_hash_table_add(used, graft_caption_path(search->candidates->pdata[i]));
+  for (guint i = 0; i < search->captions->len; i++)
+    if (!g_hash_table_contains(used, search->captions->pdata[i]))
+      skip(search->dataset, search->captions->pdata[i], _("No picture has its name"), FALSE);
+}
+
+static GPtrArray *
+find_candidates(GraftDataset *dataset, const char *folder, const GraftProgress *progress,
+                GError **error)
+{
+  g_autoptr(GPtrArray) candidates = g_ptr_array_new_with_free_func(g_free);
+  g_autoptr(GPtrArray) captions = g_ptr_array_new_with_free_func(g_free);
+  g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
   if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
     return graft_refuse_null(
       error, _("There is no folder “%s”. Set --images to the folder that holds the pictures."),
       folder);
-  return search_folder(&search, folder, 0, error) && inspect_all(&search, error)
+  Search search = {dataset, candidates, captions, visited, progress};
+  if (!search_folder(&search, folder, 0, error))
+    return NULL;
+  report_stray_captions(&search);
+  return g_steal_pointer(&candidates);
+}
+
+GPtrArray *
+graft_dataset_list(const char *folder, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftDataset) dataset = dataset_new();
+  return find_candidates(dataset, folder, progress, error);
+}
+
+GraftDataset *
+graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftDataset) dataset = dataset_new();
+  g_autoptr(GPtrArray) candidates = find_candidates(dataset, folder, progress, error);
+
+  return candidates != NULL && inspect_all(dataset, candidates, progress, error)
            ? g_steal_pointer(&dataset)
            : NULL;
 }

@@ -93,6 +93,8 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   GraftTensor *const *in = node->in;
   GraftParams params = node->params;
 
+  g_assert(in[0] != NULL || node->op == GRAFT_OP_MATMUL || node->op == GRAFT_OP_CONV);
+
   switch (node->op) {
   case GRAFT_OP_MATMUL:
     derive_linear(gradients, node, dy);

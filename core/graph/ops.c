@@ -44,24 +44,23 @@ graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
 }
 
 GraftTensor *
-graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftWindow window, GraftEpilogue epilogue)
+graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilogue)
 {
-  gint64 side = weight->shape.dims[2], growth = window.before + window.after - side;
+  gint64 side = weight->shape.dims[2], growth = slide.before + slide.after - side;
 
-  if (side == 1 && window.stride == 1 && window.before + window.after == 0)
+  if (side == 1 && slide.stride == 1 && slide.before + slide.after == 0)
     return graft_op_linear(x, weight, epilogue);
 
   GraftTensor *y = graft_graph_result(
     x->graph,
-    GRAFT_SHAPE(graft_batch(x), (x->shape.dims[1] + growth + window.stride) / window.stride,
-                (x->shape.dims[2] + growth + window.stride) / window.stride,
-                weight->shape.dims[0]));
+    GRAFT_SHAPE(graft_batch(x), (x->shape.dims[1] + growth + slide.stride) / slide.stride,
+                (x->shape.dims[2] + growth + slide.stride) / slide.stride, weight->shape.dims[0]));
 
   require_fit(x, GRAFT_OP_CONV,
               weight->shape.dims[1] == graft_channels(x) && epilogue_fits(epilogue, y));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_CONV,
-    .params.conv = {window.stride, window.before, epilogue.scale},
+    .params.conv = {slide.stride, slide.before, epilogue.scale},
     .in = {epilogue.addend, x, weight, epilogue.bias},
     .out = {y},
   });

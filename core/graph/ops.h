@@ -10,16 +10,17 @@ typedef struct {
   float scale;
 } GraftEpilogue;
 
+/* How a convolution's window moves over the picture. */
 typedef struct {
   int stride;
   int before, after; /* padding above and left, below and right */
-} GraftWindow;
+} GraftSlide;
 
 /* @weight is [out, in], or [out, in, 1, 1]. */
 GraftTensor *graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue);
 
 /* @weight is [out, in, side, side]. */
-GraftTensor *graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftWindow window,
+GraftTensor *graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide,
                            GraftEpilogue epilogue);
 
 /* Heads lie side by side in the channels. */

@@ -71,6 +71,18 @@ find_token(void)
   return g_steal_pointer(&token);
 }
 
+gboolean
+graft_hub_save_token(const char *token, GError **error)
+{
+  g_autofree char *path = in_home("HF_TOKEN_PATH", "token"), *folder = g_path_get_dirname(path);
+  g_autofree char *trimmed = g_strstrip(g_strdup(token));
+
+  if (*trimmed == '\0')
+    return graft_refuse(error, _("The token is empty. Paste the text that starts with hf_."));
+  return graft_folder_make(folder, error) &&
+         g_file_set_contents_full(path, trimmed, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600, error);
+}
+
 GraftHub *
 graft_hub_new(const char *id, const GraftProgress *progress)
 {
@@ -307,7 +319,9 @@ provide_blob(GraftHub *hub, const char *path, const RemoteFile *file, const char
     g_usleep(100 * G_TIME_SPAN_MILLISECOND);
     ok = graft_progress_report(hub->progress, GRAFT_PHASE_DOWNLOADING, 0, file->size, path, error);
   }
-  ok = ok && (g_file_test(blob, G_FILE_TEST_EXISTS) || download_blob(hub, path, file, blob, error));
+  GStatBuf status;
+  ok = ok && ((g_stat(blob, &status) == 0 && status.st_size == file->size) ||
+              download_blob(hub, path, file, blob, error));
   if (lock >= 0)
     close(lock);
   return ok;

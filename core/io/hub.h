@@ -8,6 +8,9 @@ typedef struct GraftHub GraftHub;
 
 char *graft_hub_cache_folder(void);
 
+/* Keeps an access token where Hugging Face's own programs do, for the user's eyes only. */
+gboolean graft_hub_save_token(const char *token, GError **error);
+
 /* Makes no connection. @progress must outlive the hub. */
 GraftHub *graft_hub_new(const char *id, const GraftProgress *progress);
 void graft_hub_free(GraftHub *hub);

@@ -77,6 +77,47 @@ starts_with(const guint8 *data, gsize size, const char *magic)
   return size >= strlen(magic) && memcmp(data, magic, strlen(magic)) == 0;
 }
 
+static guint32
+read_number(const guint8 *data, int bytes, gboolean big_endian)
+{
+  guint32 value = 0;
+
+  for (int i = 0; i < bytes; i++)
+    value = value << 8 | data[big_endian ? i : bytes - 1 - i];
+  return value;
+}
+
+/* From the first directory of a TIFF structure; 0 if it has none. */
+static guint32
+read_orientation(const guint8 *exif, gsize size)
+{
+  gsize skip = starts_with(exif, size, "Exif") ? MIN(6, size) : 0;
+  const guint8 *tiff = exif + skip;
+  gboolean big = starts_with(tiff, size -= skip, "MM");
+  gsize at = size >= 8 ? read_number(tiff + 4, 4, big) : size;
+
+  for (gsize left = at + 2 <= size ? read_number(tiff + at, 2, big) : 0;
+       left > 0 && at + 14 <= size; left--, at += 12)
+    if (read_number(tiff + at + 2, 2, big) == 0x0112)
+      return read_number(tiff + at + 10, 2, big);
+  return 0;
+}
+
+/* gdk-pixbuf reads the EXIF of JPEG and TIFF, but not the chunk that PNG and WebP keep it in. */
+static void
+note_orientation(GdkPixbuf *pixbuf, const guint8 *data, gsize size, gboolean png)
+{
+  for (gsize at = png ? 8 : 12, length; (png || starts_with(data, size, "RIFF")) && at + 8 <= size;
+       at += 8 + length + (png ? 4 : length % 2)) {
+    length = read_number(data + at + (png ? 0 : 4), 4, png);
+    if (length <= size - at - 8 &&
+        memcmp(data + at + (png ? 4 : 0), png ? "eXIf" : "EXIF", 4) == 0) {
+      char digit[] = {(char) ('0' + MIN(read_orientation(data + at + 8, length), 9)), '\0'};
+      gdk_pixbuf_set_option(pixbuf, "orientation", digit);
+    }
+  }
+}
+
 static GraftImage *
 flatten(GdkPixbuf *pixbuf)
 {
@@ -124,6 +165,9 @@ graft_image_decode(GBytes *content, int enough, GraftSize *full, GError **error)
 
   if (is_too_large(decoding.stored))
     return graft_refuse_null(error, _("It has more than %d megapixels"), GRAFT_MAX_MEGAPIXELS);
+
+  if (stored != NULL)
+    note_orientation(stored, data, size, png);
 
   g_autoptr(GdkPixbuf) upright =
     stored != NULL ? gdk_pixbuf_apply_embedded_orientation(stored) : NULL;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "io/hub.h"
+#include "io/safetensors.h"
 
 struct GraftRepository {
   char *source;
@@ -18,15 +19,12 @@ graft_is_hub_id(const char *text)
          strstr(text, "--") == NULL && strstr(text, "..") == NULL;
 }
 
-/* "models/typo" has the form of a hub id too. */
+/* "models/missing.ckpt" has the form of a hub id too. */
 static gboolean
 means_the_hub(const char *source)
 {
-  g_autofree char *owner = g_path_get_dirname(source);
-
   return graft_is_hub_id(source) &&
-         !g_regex_match_simple("\\.(safetensors|ckpt|bin|pt)$", source, G_REGEX_CASELESS, 0) &&
-         !g_file_test(owner, G_FILE_TEST_IS_DIR);
+         !g_regex_match_simple("\\.(safetensors|ckpt|bin|pt)$", source, G_REGEX_CASELESS, 0);
 }
 
 GraftRepository *
@@ -70,13 +68,23 @@ graft_repository_stay_offline(GraftRepository *repository)
   g_clear_pointer(&repository->hub, graft_hub_free);
 }
 
+/* The hub has a good copy, so the user need not be sent to look for one. */
+static gboolean
+is_damaged_download(const GraftRepository *repository, const char *path)
+{
+  gboolean can_mend = repository->hub != NULL && g_str_has_suffix(path, ".safetensors");
+  g_autoptr(GraftSafetensors) file = can_mend ? graft_safetensors_open(path, NULL) : NULL;
+
+  return can_mend && file == NULL;
+}
+
 static char *
 find_on_disk(const GraftRepository *repository, const char *folder, const char *const *names)
 {
   for (; repository->root != NULL && *names != NULL; names++) {
     g_autofree char *path = g_build_filename(repository->root, folder, *names, NULL);
 
-    if (g_file_test(path, G_FILE_TEST_EXISTS))
+    if (g_file_test(path, G_FILE_TEST_EXISTS) && !is_damaged_download(repository, path))
       return g_steal_pointer(&path);
   }
   return NULL;

@@ -6,7 +6,7 @@
 
 typedef struct GraftJob GraftJob;
 
-/* graft_train() or graft_sample(). */
+/* graft_train(), graft_fetch() or graft_sample(). */
 typedef GraftEvent *(*GraftJobWork)(const GraftOptions *options, const GraftChannel *channel,
                                     GError **error);
 

@@ -32,8 +32,8 @@ typedef struct {
 typedef struct {
   const GraftFamily *family;
   GraftPart parts[GRAFT_N_PARTS];
-  GraftDigest fingerprint; /* tells models apart; not a checksum */
-  GPtrArray *layers;       /* GraftLayer: the text encoder's, then the denoiser's */
+
+  GPtrArray *layers; /* GraftLayer: the text encoder's, then the denoiser's */
 
   /* The rest is for the family's configure() to fill. */
   const char *name;  /* for scripts */
@@ -46,7 +46,18 @@ typedef struct {
   float latent_scale; /* brings the VAE's latents to about unit variance */
 } GraftModel;
 
+/* A published model that the window recommends. */
+typedef struct {
+  const char *id, *title;
+  const char *summary; /* untranslated */
+  const char *licence;
+  guint64 download_bytes;
+  guint64 memory_bytes; /* with recomputation, at the default options */
+} GraftOffer;
+
 struct GraftFamily {
+  const char *name;           /* starts the names of its built-in presets */
+  const GraftOffer *offers;   /* ends with {0} */
   const char *pipeline_class; /* how model_index.json names it */
   gsize model_size;
 

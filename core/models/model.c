@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/host.h"
 
-static const GraftFamily *const families[] = {&graft_family_sd};
+const GraftFamily *const graft_families[] = {&graft_family_sd, NULL};
 
 /* Says what a file is, since none can stand for a model. */
 static gboolean
@@ -45,9 +45,9 @@ detect_family(GraftRepository *repository, GError **error)
     return NULL;
 
   const char *pipeline = graft_json_get_string(index->root, "_class_name");
-  for (gsize i = 0; i < G_N_ELEMENTS(families); i++)
-    if (g_strcmp0(pipeline, families[i]->pipeline_class) == 0)
-      return families[i];
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
+    if (g_strcmp0(pipeline, (*family)->pipeline_class) == 0)
+      return *family;
   return graft_refuse_null(
     error,
     _("“%s” describes a %s, which Graft cannot train. Choose a Stable Diffusion 1 or 2 model."),
@@ -85,7 +85,12 @@ read_config(GraftModel *model, Places *places, int part, const char *own,
     places->own[part] = open_source(own, progress, error);
     if (places->own[part] == NULL)
       return FALSE;
-    if (!graft_path_exists(own, "model_index.json")) /* it may be another whole model */
+    /* It may be another whole model. */
+    g_autofree char *first = graft_repository_find(
+      places->own[part], "", GRAFT_STRINGS("config.json", "model_index.json"), NULL, error);
+    if (first == NULL)
+      return FALSE;
+    if (g_str_has_suffix(first, "config.json"))
       places->folders[part] = "";
   }
   model->parts[part].config =
@@ -96,7 +101,7 @@ read_config(GraftModel *model, Places *places, int part, const char *own,
 static gboolean
 map_weights(GraftModel *model, const Places *places, int part, GraftLoadDepth depth, GError **error)
 {
-  if (depth == GRAFT_LOAD_SHAPES)
+  if (depth != GRAFT_LOAD_ALL)
     graft_repository_stay_offline(place_of(places, part));
 
   GraftWeights *weights =
@@ -104,10 +109,8 @@ map_weights(GraftModel *model, const Places *places, int part, GraftLoadDepth de
                        model->family->parts[part].stem, depth == GRAFT_LOAD_ALL ? error : NULL);
   if (weights != NULL && model->family->parts[part].respell != NULL)
     model->family->parts[part].respell(weights);
-  if (weights != NULL && depth == GRAFT_LOAD_ALL)
-    model->fingerprint = graft_weights_fingerprint(weights, model->fingerprint);
   model->parts[part].weights = weights;
-  return weights != NULL || depth == GRAFT_LOAD_SHAPES;
+  return weights != NULL || depth != GRAFT_LOAD_ALL;
 }
 
 /* Records every network once, which checks each tensor and lists the layers. */
@@ -160,7 +163,7 @@ load(Places *places, GraftModelSource source, GraftLoadDepth depth, const GraftP
     if (!read_config(model, places, part, own[part], progress, error))
       return NULL;
   if (!family->configure(model, places->main, error) ||
-      (depth == GRAFT_LOAD_ALL && !family->load_tokenizer(model, places->main, error)))
+      (depth != GRAFT_LOAD_SHAPES && !family->load_tokenizer(model, places->main, error)))
     return NULL;
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     if (!map_weights(model, places, part, depth, error))
@@ -201,12 +204,31 @@ graft_model_free(GraftModel *model)
   g_free(model);
 }
 
+gboolean
+graft_model_has_weights(const GraftModel *model)
+{
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (model->parts[part].weights == NULL)
+      return FALSE;
+  return TRUE;
+}
+
 GraftScope
 graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,
                   const GraftLora *lora)
 {
   return (GraftScope){graph, model->family->parts[part].folder,
                       .weights = model->parts[part].weights, .lora = lora};
+}
+
+GraftDigest
+graft_model_fingerprint(const GraftModel *model)
+{
+  GraftDigest fingerprint = {0};
+
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    fingerprint = graft_weights_fingerprint(model->parts[part].weights, fingerprint);
+  return fingerprint;
 }
 
 gboolean
@@ -222,11 +244,11 @@ graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *dig
 static const char *
 pattern_for(const GraftFamily *family, const char *layers)
 {
-  if (g_str_equal(layers, "attention"))
+  if (g_ascii_strcasecmp(layers, "attention") == 0)
     return family->targets.attention;
-  if (g_str_equal(layers, "linear"))
+  if (g_ascii_strcasecmp(layers, "linear") == 0)
     return family->targets.linear;
-  return g_str_equal(layers, "all") ? family->targets.all : layers;
+  return g_ascii_strcasecmp(layers, "all") == 0 ? family->targets.all : layers;
 }
 
 GraftLora *

@@ -14,7 +14,11 @@ typedef struct {
 typedef enum {
   GRAFT_LOAD_ALL,
   GRAFT_LOAD_SHAPES, /* config files, and weights only if they are on disk: enough to plan */
+  GRAFT_LOAD_TEXT,   /* the same and the tokenizer */
 } GraftLoadDepth;
+
+/* Ends with NULL. */
+extern const GraftFamily *const graft_families[];
 
 /* Every tensor of a model that this returns has been found, in the right shape. */
 GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
@@ -22,9 +26,14 @@ GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
 void graft_model_free(GraftModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
 
+gboolean graft_model_has_weights(const GraftModel *model);
+
 /* The root of one part's names, for recording it into @graph. @lora may be NULL. */
 GraftScope graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,
                              const GraftLora *lora);
+
+/* Quick, and enough to tell models apart. */
+GraftDigest graft_model_fingerprint(const GraftModel *model);
 
 /* Covers a part's config and weights. */
 gboolean graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,

@@ -28,10 +28,10 @@ graft_weight(GraftScope scope, GraftShape shape)
 }
 
 static GraftTensor *
-apply(GraftTensor *x, GraftTensor *weight, GraftWindow window, GraftEpilogue epilogue)
+apply(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilogue)
 {
   return weight->shape.rank == 2 ? graft_op_linear(x, weight, epilogue)
-                                 : graft_op_conv(x, weight, window, epilogue);
+                                 : graft_op_conv(x, weight, slide, epilogue);
 }
 
 static GraftTensor *
@@ -42,7 +42,7 @@ trained(GraftGraph *graph, GraftFactor factor)
 
 /* residual + W·x + bias + scale·B·(A·x) */
 static GraftTensor *
-adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftWindow window, gboolean biased,
+adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, gboolean biased,
           GraftTensor *residual)
 {
   g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
@@ -50,7 +50,7 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftWindow window
   GraftTensor *weight = graft_weight(graft_in(scope, "weight"), shape);
   GraftTensor *bias =
     biased ? graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0])) : NULL;
-  GraftTensor *y = apply(x, weight, window, (GraftEpilogue){bias, residual, 1});
+  GraftTensor *y = apply(x, weight, slide, (GraftEpilogue){bias, residual, 1});
 
   if (scope.survey != NULL)
     g_ptr_array_add(scope.survey, graft_layer_new(path, shape));
@@ -58,7 +58,7 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftWindow window
     return y;
 
   GraftTensor *narrow =
-    apply(x, trained(scope.graph, adapter->a), window, (GraftEpilogue){.scale = 1});
+    apply(x, trained(scope.graph, adapter->a), slide, (GraftEpilogue){.scale = 1});
   return graft_op_linear(narrow, trained(scope.graph, adapter->b),
                          (GraftEpilogue){.addend = y, .scale = adapter->scale});
 }
@@ -66,15 +66,15 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftWindow window
 static GraftTensor *
 linear(GraftScope scope, GraftTensor *x, gint64 width, gboolean biased, GraftTensor *residual)
 {
-  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x)), (GraftWindow){0}, biased,
+  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x)), (GraftSlide){0}, biased,
                    residual);
 }
 
 static GraftTensor *
-conv(GraftScope scope, GraftTensor *x, int side, gint64 width, GraftWindow window,
+conv(GraftScope scope, GraftTensor *x, int side, gint64 width, GraftSlide slide,
      GraftTensor *residual)
 {
-  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x), side, side), window, TRUE,
+  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x), side, side), slide, TRUE,
                    residual);
 }
 
@@ -99,20 +99,20 @@ graft_linear_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual)
 GraftTensor *
 graft_conv(GraftScope scope, GraftTensor *x, int side, gint64 width)
 {
-  return conv(scope, x, side, width, (GraftWindow){1, side / 2, side / 2}, NULL);
+  return conv(scope, x, side, width, (GraftSlide){1, side / 2, side / 2}, NULL);
 }
 
 GraftTensor *
 graft_conv_onto(GraftScope scope, GraftTensor *x, int side, GraftTensor *residual)
 {
-  return conv(scope, x, side, graft_channels(residual), (GraftWindow){1, side / 2, side / 2},
+  return conv(scope, x, side, graft_channels(residual), (GraftSlide){1, side / 2, side / 2},
               residual);
 }
 
 GraftTensor *
 graft_conv_halving(GraftScope scope, GraftTensor *x, int before)
 {
-  return conv(scope, x, 3, graft_channels(x), (GraftWindow){2, before, 1}, NULL);
+  return conv(scope, x, 3, graft_channels(x), (GraftSlide){2, before, 1}, NULL);
 }
 
 static GraftTensor *

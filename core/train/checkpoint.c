@@ -6,6 +6,7 @@
 #include "train/run-folder.h"
 
 #include <glib/gstdio.h>
+#include <math.h>
 
 #define STATE_VERSION 1
 
@@ -65,6 +66,11 @@ save_state(const GraftSetup *setup, GraftPosition position, GError **error)
       add_factor(file, plane, adapter->b, name, 'B', &checksum);
     }
   }
+  for (gint64 i = 0; i < lora->elements; i++)
+    if (!isfinite(values[i]))
+      return graft_fail(
+        error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
+        path);
   graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
   graft_tensor_writer_set(file, "step", "%d", position.step);
   graft_tensor_writer_set(file, "updates", "%d", position.updates);
@@ -73,7 +79,7 @@ save_state(const GraftSetup *setup, GraftPosition position, GError **error)
   graft_tensor_writer_set(file, "device", "%s", setup->backend->identity);
   graft_tensor_writer_set(file, "pictures", "%s",
                           graft_digest_hex(graft_dataset_digest(setup->dataset)).text);
-  graft_tensor_writer_set(file, "model", "%s", graft_digest_hex(setup->model->fingerprint).text);
+  graft_tensor_writer_set(file, "model", "%s", graft_digest_hex(setup->fingerprint).text);
   return graft_tensor_writer_save(file, path, error);
 }
 
@@ -82,8 +88,8 @@ graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **
 {
   g_autofree char *lora = graft_run_checkpoint_path(setup->options, position.step);
 
-  if (!graft_lora_file_save(setup->pipeline, setup->options, position.step, lora, error) ||
-      !save_state(setup, position, error))
+  if (!save_state(setup, position, error) ||
+      !graft_lora_file_save(setup->pipeline, setup->options, position.step, lora, error))
     return FALSE;
   remove_old_states(setup->options, position.step);
   return TRUE;
@@ -150,7 +156,7 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
   const char *device = graft_safetensors_metadata(file, "device");
 
   if (g_strcmp0(graft_safetensors_metadata(file, "model"),
-                graft_digest_hex(setup->model->fingerprint).text) != 0)
+                graft_digest_hex(setup->fingerprint).text) != 0)
     g_ptr_array_add(
       notices,
       g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
@@ -206,7 +212,15 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrA
                          GError **error)
 {
   g_autoptr(GArray) steps = graft_run_list_steps(setup->options, ".state");
+  g_autoptr(GArray) results = graft_run_list_steps(setup->options, ".safetensors");
   g_autofree char *lora = graft_run_lora_path(setup->options);
+  int exported = graft_lora_file_read_steps(lora);
+
+  if (steps->len > 0 && exported > g_array_index(steps, int, steps->len - 1))
+    return graft_refuse(error,
+                        _("The run in “%s” reached step %d and kept no checkpoint there, so "
+                          "resuming would replace its LoRA. Choose another --output."),
+                        setup->options->output, exported);
 
   for (guint i = steps->len; i-- > 0;) {
     int step = g_array_index(steps, int, i);
@@ -227,7 +241,7 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrA
     return compare_circumstances(setup, file, notices, error) && load_planes(setup, file, error);
   }
 
-  if (steps->len > 0 || g_file_test(lora, G_FILE_TEST_EXISTS))
+  if (steps->len > 0 || results->len > 0 || g_file_test(lora, G_FILE_TEST_EXISTS))
     return graft_refuse(error,
                         _("The run in “%s” has no sound checkpoint, and starting over would "
                           "replace its results. Choose another --output."),

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/host.h"
 #include "train/checkpoint.h"
+#include "train/run-folder.h"
 
 /* The libraries, oneDNN's generated code and the tokenizer. */
 #define PROGRAM_BYTES (64 * GRAFT_MIB)
@@ -103,6 +104,10 @@ run_folder_bytes(const GraftSetup *setup)
   guint64 bytes = (checkpoints + 1) * lora + MIN(checkpoints, GRAFT_KEPT_STATES + 1) * 3 * plane +
                   options->steps * 64UL;
 
+  if (options->resume && options->output != NULL) {
+    g_autoptr(GArray) written = graft_run_list_steps(options, ".safetensors");
+    bytes -= MIN(written->len, checkpoints) * lora;
+  }
   if (graft_options_can_sample(options))
     bytes += (graft_divide_up(options->steps, options->sample_every) + 1) *
              g_strv_length(options->sample_prompts) * 3UL * options->resolution *

@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "build-config.h"
 #include "train/preset.h"
+#include "train/run-folder.h"
 
 #include <math.h>
 
@@ -71,6 +72,39 @@ graft_lora_file_save(GraftPipeline *pipeline, const GraftOptions *options, int s
   }
   describe(file, pipeline->model, options, step);
   return graft_tensor_writer_save(file, path, error);
+}
+
+int
+graft_lora_file_read_steps(const char *path)
+{
+  g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
+  const char *steps = file != NULL ? graft_safetensors_metadata(file, "ss_steps") : NULL;
+  guint64 count = 0;
+
+  return steps != NULL && g_ascii_string_to_unsigned(steps, 10, 0, G_MAXINT, &count, NULL)
+           ? (int) count
+           : -1;
+}
+
+gboolean
+graft_lora_file_read_recipe(GraftOptions *options, const char *path, GError **error)
+{
+  g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, error);
+  g_autofree char *parent = g_path_get_dirname(path);
+  g_autofree char *folder =
+    g_str_has_suffix(parent, "/checkpoints") ? g_path_get_dirname(parent) : g_strdup(parent);
+
+  if (file == NULL)
+    return FALSE;
+
+  const char *recipe = graft_safetensors_metadata(file, "graft.recipe"),
+             *name = graft_safetensors_metadata(file, "ss_output_name");
+  if (recipe == NULL)
+    return graft_refuse(
+      error, _("“%s” was not made by Graft, so it holds no recipe. Open a preset instead."), path);
+  graft_run_load(options, folder, NULL);
+  graft_options_set_key(options, "name", name != NULL ? name : "", NULL);
+  return graft_preset_parse(options, recipe, folder, path, error);
 }
 
 /* Finds a tensor, and strikes it off the list of those that nothing has used. */

@@ -9,6 +9,13 @@
 gboolean graft_lora_file_save(GraftPipeline *pipeline, const GraftOptions *options, int step,
                               const char *path, GError **error);
 
+/* The steps that the LoRA at @path says it was trained for, or −1. */
+int graft_lora_file_read_steps(const char *path);
+
+/* Sets the options that the LoRA at @path was trained with. While it lies in its run folder, that
+ * includes where the pictures are. */
+gboolean graft_lora_file_read_recipe(GraftOptions *options, const char *path, GError **error);
+
 /* The adapters in @path, scaled by @strength, and in @values what the bank should hold. */
 GraftLora *graft_lora_file_load(const char *path, const GraftModel *model, double strength,
                                 float **values, GError **error);

@@ -35,18 +35,21 @@ const GraftOption *
 graft_option_find(const char *key, GError **error)
 {
   g_autofree char *plain = g_strdelimit(g_ascii_strdown(key, -1), "_", '-');
-  const GraftOption *nearest = graft_option_table;
+  const char *nearest = "";
+  gsize least = G_MAXSIZE;
 
-  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
     if (g_str_equal(plain, option->key))
       return option;
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    if (edit_distance(plain, option->key) < least) {
+      least = edit_distance(plain, option->key);
+      nearest = option->key;
+    }
   }
-  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
-    if (edit_distance(plain, option->key) < edit_distance(plain, nearest->key))
-      nearest = option;
-  if (edit_distance(plain, nearest->key) <= (strlen(nearest->key) + 1) / 3)
-    return graft_refuse_null(error, _("There is no option “%s”. Did you mean “%s”?"), key,
-                             nearest->key);
+  if (least <= (strlen(nearest) + 1) / 3)
+    return graft_refuse_null(error, _("There is no option “%s”. Did you mean “%s”?"), key, nearest);
   return graft_refuse_null(error,
                            _("There is no option “%s”. “graft-cli train --help” lists them."), key);
 }
@@ -144,6 +147,16 @@ set_choice(GraftOptions *options, const GraftOption *option, const char *text)
 static char *
 resolve_path(const GraftOption *option, const char *text, const char *base)
 {
+  static const char page[] = "https://huggingface.co/";
+
+  if (option->type == GRAFT_OPTION_SOURCE &&
+      g_str_has_prefix(text, page)) { /* as a browser shows it */
+    g_auto(GStrv) parts = g_strsplit_set(text + strlen(page), "/?#", 3);
+
+    if (g_strv_length(parts) >= 2)
+      return g_strconcat(parts[0], "/", parts[1], NULL);
+  }
+
   g_autofree char *home =
     g_str_has_prefix(text, "~/") ? g_build_filename(g_get_home_dir(), text + 2, NULL) : NULL;
   g_autofree char *path = g_canonicalize_filename(home != NULL ? home : text, base);
@@ -200,6 +213,9 @@ set_text(GraftOptions *options, const GraftOption *option, const char *text, con
 
   if (*text != '\0')
     value = is_path ? resolve_path(option, text, base) : g_strdup(text);
+  if (option->offset == offsetof(GraftOptions, name) && value != NULL &&
+      g_str_has_suffix(value, ".safetensors"))
+    *strrchr(value, '.') = '\0';
   g_free(FIELD(char *, options, option));
   FIELD(char *, options, option) = value;
   return TRUE;

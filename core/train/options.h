@@ -53,6 +53,10 @@ typedef struct {
   gboolean resume;
   char *trace, *lora;
   double lora_strength;
+
+  /* The device options that were auto before they were resolved, as graft_option_bit()s. A resumed
+   * run decides them afresh, since its machine may have changed. */
+  guint64 automatic;
 } GraftOptions;
 
 typedef enum {
@@ -106,6 +110,13 @@ typedef struct {
 
 /* Ends with an entry whose key is NULL. */
 extern const GraftOption graft_option_table[];
+
+static inline guint64
+graft_option_bit(const GraftOption *option)
+{
+  return option->group == GRAFT_GROUP_DEVICE ? (guint64) 1 << (option - graft_option_table) % 64
+                                             : 0;
+}
 
 const char *graft_option_group_title(GraftOptionGroup group);
 

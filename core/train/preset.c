@@ -28,16 +28,32 @@ unescape(const char *value, gboolean is_list)
   return g_string_free(text, FALSE);
 }
 
-/* Quotes are part of a caption, but around a path or a number they are only a habit. */
-static char *
-without_quotes(char *value)
+/* Quotes are part of a prompt, but around anything else they are only a habit. */
+static gboolean
+is_quoted(const char *key, const char *value)
 {
   gsize length = strlen(value);
+  return !g_str_has_suffix(key, "prompt") && length >= 2 && strchr("\"'", value[0]) != NULL &&
+         value[length - 1] == value[0];
+}
 
-  if (length < 2 || strchr("\"'", value[0]) == NULL || value[length - 1] != value[0])
+static char *
+without_quotes(const char *key, char *value)
+{
+  if (!is_quoted(key, value))
     return value;
-  value[length - 1] = '\0';
+  value[strlen(value) - 1] = '\0';
   return value + 1;
+}
+
+static void
+read_automatic(GraftOptions *options, const char *value)
+{
+  g_auto(GStrv) keys = g_strsplit(value, ";", -1);
+
+  for (char **key = keys; *key != NULL; key++)
+    if (graft_option_find(*key, NULL) != NULL)
+      options->automatic |= graft_option_bit(graft_option_find(*key, NULL));
 }
 
 static gboolean
@@ -69,7 +85,11 @@ parse_line(GraftOptions *options, char *line, const char *base, GHashTable *seen
 
   char *key = g_strchomp(line), *value = g_strchug(equals + 1);
   if (g_ascii_strcasecmp(key, "version") == 0)
-    return check_version(without_quotes(value), error);
+    return check_version(without_quotes(key, value), error);
+  if (g_str_equal(key, "automatic")) {
+    read_automatic(options, value);
+    return TRUE;
+  }
 
   const GraftOption *option = graft_option_find(key, error);
   if (option == NULL)
@@ -80,8 +100,7 @@ parse_line(GraftOptions *options, char *line, const char *base, GHashTable *seen
   if (repeated && !is_list)
     return graft_refuse(error, _("“%s” is set for the second time. Keep one."), option->key);
 
-  g_autofree char *text =
-    unescape(is_list || option->type == GRAFT_OPTION_TEXT ? value : without_quotes(value), is_list);
+  g_autofree char *text = unescape(without_quotes(option->key, value), is_list);
   g_autofree char *earlier = repeated ? graft_options_get(options, option) : NULL;
   g_autofree char *joined = repeated ? g_strconcat(earlier, "\n", text, NULL) : NULL;
   return graft_options_set(options, option, repeated ? joined : text, base, error);
@@ -106,6 +125,12 @@ graft_preset_parse(GraftOptions *options, const char *text, const char *base, co
 gboolean
 graft_preset_load(GraftOptions *options, const char *path, GError **error)
 {
+  if (g_file_test(path, G_FILE_TEST_IS_DIR))
+    return graft_refuse(
+      error,
+      _("“%s” is a folder, not a preset. A run folder goes in --output, and pictures in --images."),
+      path);
+
   g_autofree char *text = graft_file_read_text(path, GRAFT_MIB, error);
   g_autofree char *absolute = g_canonicalize_filename(path, NULL);
   g_autofree char *folder = g_path_get_dirname(absolute);
@@ -126,7 +151,9 @@ new_key_file(void)
 static void
 set_text(GKeyFile *file, const char *key, const char *text)
 {
-  g_key_file_set_string(file, GROUP, key, text);
+  g_autofree char *quoted = is_quoted(key, text) ? g_strconcat("\"", text, "\"", NULL) : NULL;
+
+  g_key_file_set_string(file, GROUP, key, quoted != NULL ? quoted : text);
 
   g_autofree char *escaped = g_key_file_get_value(file, GROUP, key, NULL);
   if (g_str_has_suffix(escaped, " ") || g_str_has_suffix(escaped, "\t")) {
@@ -139,19 +166,19 @@ set_text(GKeyFile *file, const char *key, const char *text)
 static char *
 relative_to(const char *folder, const char *path)
 {
-  gsize length = strlen(folder);
+  gsize length = folder != NULL ? strlen(folder) : 0;
 
-  if (strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0'))
+  if (folder != NULL && strncmp(path, folder, length) == 0 &&
+      (path[length] == '/' || path[length] == '\0'))
     return g_strconcat(".", path + length, NULL);
   return g_strdup(path);
 }
 
-gboolean
-graft_preset_save(const GraftOptions *options, const char *path, GError **error)
+char *
+graft_preset_to_text(const GraftOptions *options, const char *folder, GError **error)
 {
   g_autoptr(GKeyFile) file = new_key_file();
-  g_autofree char *absolute = g_canonicalize_filename(path, NULL);
-  g_autofree char *folder = g_path_get_dirname(absolute);
+  g_autoptr(GString) automatic = g_string_new(NULL);
 
   for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL;
        option++) {
@@ -166,14 +193,48 @@ graft_preset_save(const GraftOptions *options, const char *path, GError **error)
         option->type >= GRAFT_OPTION_FOLDER ? relative_to(folder, text) : g_strdup(text);
 
       if (!g_utf8_validate(value, -1, NULL))
-        return graft_refuse(
+        return graft_refuse_null(
           error, _("The path “%s” is not UTF-8, so a preset cannot hold it. Rename it."), value);
       set_text(file, option->key, value);
     }
+    if (options->automatic & graft_option_bit(option))
+      g_string_append_printf(automatic, "%s;", option->key);
   }
+  if (automatic->len > 0)
+    g_key_file_set_value(file, GROUP, "automatic", automatic->str);
 
-  g_autofree char *data = g_key_file_to_data(file, NULL, NULL);
-  return graft_file_write(path, data, strlen(data), error);
+  return g_key_file_to_data(file, NULL, NULL);
+}
+
+gboolean
+graft_preset_save(const GraftOptions *options, const char *path, GError **error)
+{
+  g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+  g_autofree char *folder = g_path_get_dirname(absolute);
+  g_autofree char *text = graft_preset_to_text(options, folder, error);
+
+  return text != NULL && graft_file_write(path, text, strlen(text), error);
+}
+
+char *
+graft_preset_to_command(const GraftOptions *options)
+{
+  GString *command = g_string_new("graft-cli train");
+
+  for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL;
+       option++) {
+    g_autofree char *text = graft_options_get(options, option);
+    g_auto(GStrv) values = g_strsplit(text, "\n", option->type == GRAFT_OPTION_LINES ? -1 : 1);
+
+    for (char **value = values; *value != NULL && !graft_options_is_default(options, option);
+         value++) {
+      g_autofree char *quoted = g_shell_quote(*value);
+      gboolean plain = g_regex_match_simple("\\A[-+./\\w]+\\z", *value, G_REGEX_RAW, 0);
+
+      g_string_append_printf(command, " --%s=%s", option->key, plain ? *value : quoted);
+    }
+  }
+  return g_string_free(command, FALSE);
 }
 
 char *

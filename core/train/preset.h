@@ -14,5 +14,11 @@ gboolean graft_preset_parse(GraftOptions *options, const char *text, const char 
 /* Every option, with paths inside the preset's folder made relative, so that the two can move. */
 gboolean graft_preset_save(const GraftOptions *options, const char *path, GError **error);
 
+/* The text of a preset that would lie in @folder. If that is NULL, all paths are absolute. */
+char *graft_preset_to_text(const GraftOptions *options, const char *folder, GError **error);
+
+/* A shell command that trains with the options that differ from their defaults. */
+char *graft_preset_to_command(const GraftOptions *options);
+
 /* The options that shape the result. It names no folder on this computer, so it can be shared. */
 char *graft_preset_recipe(const GraftOptions *options);

@@ -78,7 +78,14 @@ gboolean
 graft_run_load(GraftOptions *options, const char *folder, GError **error)
 {
   g_autofree char *preset = g_build_filename(folder, GRAFT_RUN_PRESET, NULL);
-  return graft_preset_load(options, preset, error);
+  options->automatic = 0;
+  if (!graft_preset_load(options, preset, error))
+    return FALSE;
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (options->automatic & graft_option_bit(option))
+      graft_options_set(options, option, "auto", NULL, NULL);
+  options->automatic = 0;
+  return TRUE;
 }
 
 gboolean
@@ -93,15 +100,9 @@ graft_run_begin(const GraftOptions *options, GError **error)
 }
 
 char *
-graft_run_unused_folder(const char *folder)
+graft_run_prompts_path(const GraftOptions *options)
 {
-  char *path = g_strdup(folder);
-
-  for (int number = 2; g_file_test(path, G_FILE_TEST_EXISTS); number++) {
-    g_free(path);
-    path = g_strdup_printf("%s-%d", folder, number);
-  }
-  return path;
+  return g_build_filename(options->output, "samples", "prompts.jsonl", NULL);
 }
 
 char *
@@ -157,7 +158,7 @@ gboolean
 graft_run_note_sample(const GraftOptions *options, int step, int index, const char *prompt,
                       GError **error)
 {
-  g_autofree char *list = g_build_filename(options->output, "samples", "prompts.jsonl", NULL);
+  g_autofree char *list = graft_run_prompts_path(options);
   g_autofree char *picture = graft_run_sample_path(options, step, index);
   g_autoptr(json_t) note = json_pack("{s:s, s:i, s:i, s:s}", "file", strrchr(picture, '/') + 1,
                                      "step", step, "index", index, "prompt", prompt);

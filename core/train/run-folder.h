@@ -22,9 +22,7 @@ gboolean graft_run_load(GraftOptions *options, const char *folder, GError **erro
 /* Writes the preset and makes the subfolders. From here on the folder holds a run. */
 gboolean graft_run_begin(const GraftOptions *options, GError **error);
 
-/* @folder, or the first of "@folder-2", "@folder-3"… that does not exist. */
-char *graft_run_unused_folder(const char *folder);
-
+char *graft_run_prompts_path(const GraftOptions *options);
 char *graft_run_lora_path(const GraftOptions *options);
 char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
 char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */

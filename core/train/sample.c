@@ -1,4 +1,4 @@
-/* Drawing one picture outside a run. */
+/* Work outside a run: fetching a model, and drawing one picture with it. */
 #include "train/trainer.h"
 
 #include "base/file.h"
@@ -7,11 +7,25 @@
 #include "train/lora-file.h"
 #include "train/validator.h"
 
+GraftEvent *
+graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **error)
+{
+  g_autoptr(GraftModel) model =
+    graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error);
+  return model != NULL ? graft_event_copy(&(GraftEvent){.kind = GRAFT_EVENT_FINISHED}) : NULL;
+}
+
 static gboolean
 check_call(const GraftOptions *options, GError **error)
 {
   if (options->sample_steps == 0)
     return graft_refuse(error, _("A picture takes at least one step. Raise --sample-steps."));
+  if (options->lora != NULL) {
+    g_autoptr(GraftSafetensors) lora = graft_safetensors_open(options->lora, error);
+
+    if (lora == NULL)
+      return FALSE;
+  }
   if (options->trace != NULL && !graft_folder_make(options->trace, error))
     return FALSE;
   if (options->output == NULL)

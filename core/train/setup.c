@@ -22,6 +22,12 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
 void
 graft_options_resolve(GraftOptions *options, const GraftModel *model)
 {
+  guint64 automatic = 0;
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (option->group == GRAFT_GROUP_DEVICE && graft_options_is_default(options, option))
+      automatic |= graft_option_bit(option);
+
   if (options->resolution == GRAFT_AUTO)
     options->resolution = model->defaults.resolution;
   if (options->learning_rate == GRAFT_AUTO)
@@ -40,6 +46,7 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model)
     options->cache_text = GRAFT_TOGGLE_ON;
   graft_options_set_key(options, "device", "cpu", NULL);
   graft_options_set_key(options, "precision", "fp32", NULL);
+  options->automatic = automatic;
 }
 
 gboolean
@@ -113,35 +120,21 @@ make_plans(GraftSetup *setup, gboolean recompute, const GraftProgress *progress,
   return TRUE;
 }
 
+/* Loads the model to @depth, and settles all that depends on it. */
 static gboolean
-find_pictures(GraftSetup *setup, GraftLoadDepth depth, const GraftProgress *progress,
-              GError **error)
+settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
+       const GraftProgress *progress, GError **error)
 {
-  const char *folder = setup->options->images;
-
-  if (folder == NULL)
-    return depth == GRAFT_LOAD_SHAPES ||
-           graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
-  setup->dataset = graft_dataset_scan(folder, progress, error);
-  return setup->dataset != NULL && graft_dataset_check(setup->dataset, folder, error);
-}
-
-GraftSetup *
-graft_setup_new(const GraftOptions *given, GraftLoadDepth depth, const GraftProgress *progress,
-                GError **error)
-{
-  g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
   GraftOptions *options = setup->options = graft_options_copy(given);
 
-  /* The pictures come first: their faults are quick to find, and a model may be a long download. */
-  if (!find_pictures(setup, depth, progress, error) ||
-      (setup->model = graft_options_open_model(options, depth, progress, error)) == NULL)
-    return NULL;
+  setup->model = graft_options_open_model(options, depth, progress, error);
+  if (setup->model == NULL)
+    return FALSE;
   graft_options_resolve(options, setup->model);
 
   if (setup->dataset != NULL) {
     if (!graft_options_arrange(options, setup->dataset, error))
-      return NULL;
+      return FALSE;
 
     g_autoptr(GPtrArray) held_out = graft_dataset_select(setup->dataset, TRUE);
     options->hold_out = (int) held_out->len;
@@ -152,22 +145,53 @@ graft_setup_new(const GraftOptions *given, GraftLoadDepth depth, const GraftProg
     graft_model_new_lora(setup->model, options->layers, options->rank, options->alpha, error);
   if (setup->lora == NULL ||
       !make_plans(setup, given->recompute == GRAFT_TOGGLE_ON, progress, error))
+    return FALSE;
+  return given->recompute != GRAFT_TOGGLE_AUTO || setup->forecast.ram <= setup->forecast.free_ram ||
+         make_plans(setup, TRUE, progress, error);
+}
+
+static void
+unsettle(GraftSetup *setup)
+{
+  g_clear_pointer(&setup->pipeline, graft_pipeline_free);
+  g_clear_pointer(&setup->lora, graft_lora_free);
+  g_clear_pointer(&setup->backend, graft_backend_free);
+  g_clear_pointer(&setup->model, graft_model_free);
+  g_clear_pointer(&setup->options, graft_options_free);
+}
+
+GraftSetup *
+graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftProgress *progress,
+                GError **error)
+{
+  g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
+
+  if (options->images != NULL) {
+    setup->dataset = graft_dataset_scan(options->images, progress, error);
+    if (setup->dataset == NULL || !graft_dataset_check(setup->dataset, options->images, error))
+      return NULL;
+  }
+
+  /* Whatever can be refused is refused before gigabytes are downloaded. */
+  if (!settle(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress, error))
     return NULL;
-  if (given->recompute == GRAFT_TOGGLE_AUTO && setup->forecast.ram > setup->forecast.free_ram &&
-      !make_plans(setup, TRUE, progress, error))
-    return NULL;
+  if (depth == GRAFT_LOAD_ALL && !graft_model_has_weights(setup->model)) {
+    if (!graft_setup_check_fit(setup, error))
+      return NULL;
+    unsettle(setup);
+    if (!settle(setup, options, GRAFT_LOAD_ALL, progress, error))
+      return NULL;
+  }
+  if (depth == GRAFT_LOAD_ALL)
+    setup->fingerprint = graft_model_fingerprint(setup->model);
   return g_steal_pointer(&setup);
 }
 
 void
 graft_setup_free(GraftSetup *setup)
 {
-  g_clear_pointer(&setup->pipeline, graft_pipeline_free);
-  g_clear_pointer(&setup->lora, graft_lora_free);
-  g_clear_pointer(&setup->backend, graft_backend_free);
-  g_clear_pointer(&setup->model, graft_model_free);
+  unsettle(setup);
   g_clear_pointer(&setup->dataset, graft_dataset_free);
-  graft_options_free(setup->options);
   g_free(setup);
 }
 
@@ -224,10 +248,16 @@ graft_setup_warnings(const GraftSetup *setup)
 
   warn_of_skipped(setup->dataset, warnings);
   warn_of_captions(setup, warnings);
+  if (setup->options->warmup >= setup->options->steps)
+    g_ptr_array_add(
+      warnings,
+      g_strdup(
+        _("The warm-up is as long as the run, so the learning rate never reaches its value.")));
   if (setup->forecast.ram > setup->forecast.free_ram)
-    g_ptr_array_add(warnings,
-                    g_strdup(_("The model does not fit in free memory, so each step reads part of "
-                               "it from disk. Its fp16 files would halve it.")));
+    g_ptr_array_add(
+      warnings,
+      g_strdup(
+        _("The model does not fit in free memory, so each step reads part of it from disk.")));
   g_ptr_array_add(warnings, NULL);
   return (GStrv) g_ptr_array_free(warnings, FALSE);
 }

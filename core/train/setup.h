@@ -24,6 +24,7 @@ typedef struct {
   GraftOptions *options; /* with nothing left on auto */
   GraftDataset *dataset; /* NULL when planning without pictures */
   GraftModel *model;
+  GraftDigest fingerprint; /* of the model, once it is wholly loaded */
   GraftBackend *backend;
   GraftLora *lora;
   GraftPipeline *pipeline;

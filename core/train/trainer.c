@@ -220,6 +220,8 @@ load_adapter(Trainer *self, GError **error)
 static gboolean
 prepare(Trainer *self, const GraftOptions *given, GError **error)
 {
+  if (given->images == NULL)
+    return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
   if (given->trace != NULL && given->accumulate > 1)
     return graft_refuse(error, _("--trace holds one batch for each step. Set --accumulate 1."));
 
@@ -265,7 +267,18 @@ graft_train(const GraftOptions *options, const GraftChannel *channel, GError **e
   g_auto(Trainer) self = {.channel = channel};
   g_autoptr(GError) cause = NULL;
 
-  if (claim == NULL || !prepare(&self, options, error) || !graft_run_begin(self.options, error))
+  if (claim == NULL)
+    return NULL;
+
+  g_autofree char *lora = graft_run_lora_path(options);
+  if (options->resume && graft_lora_file_read_steps(lora) == options->steps) {
+    graft_channel_notice(
+      channel,
+      _("The run is already finished, and is left as it is. Raise --steps to train further."));
+    return graft_event_copy(
+      &(GraftEvent){GRAFT_EVENT_FINISHED, .step = options->steps, .path = lora});
+  }
+  if (!prepare(&self, options, error) || !graft_run_begin(self.options, error))
     return NULL;
 
   gboolean ok = catch_up(&self, &cause) && run_steps(&self, &cause);

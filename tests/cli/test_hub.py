@@ -159,6 +159,26 @@ def test_a_wrong_hash_is_discarded(hub, run, name):
     assert not list(Path("hf").rglob("*.incomplete"))
 
 
+def test_a_damaged_file_in_the_cache_is_fetched_again(hub, run):
+    graft("train", **run)
+    cached(UNET).write_bytes(cached(UNET).read_bytes()[:-1])
+    graft("train", **run | {"output": "again"})
+    assert cached(UNET).read_bytes() == (hub.folder / UNET).read_bytes()
+
+
+def test_mistakes_are_found_before_weights_are_fetched(hub, run):
+    assert "--layers" in refusal("train", **run, layers="atention")
+    assert "--hold-out" in refusal("train", **run, hold_out=99)
+    assert "typo" in refusal("sample", model=ID, lora="typo.safetensors", output="x.png")
+    assert not any(name.endswith(".safetensors") for name in hub.fetched())
+
+
+def test_a_component_from_a_whole_repository(hub, run, sd2):
+    Path("owner").mkdir()
+    graft("train", **run | {"model": sd2}, vae=ID)
+    assert {name.split("/")[0] for name in hub.fetched()} == {"model_index.json", "vae"}
+
+
 def test_two_commits_are_never_mixed(hub, run):
     report("plan", model=ID)
     hub.commit = "b" * 40

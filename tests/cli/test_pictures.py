@@ -66,19 +66,21 @@ def test_crops_flips_and_caption_dropout(pictures, tmp_path):
     assert set(captions) == {"sks, a thing", ""} and 6 < captions.count("") < 25
 
 
-def test_exif_orientations(pictures, tmp_path):
+@pytest.mark.parametrize("kind", ["jpg", "png", "webp"])
+def test_exif_orientations(pictures, tmp_path, kind):
     (tmp_path / "turned").mkdir()
     for orientation in range(1, 9):
         exif = Image.Exif()
         exif[0x0112] = orientation
-        Image.open(pictures / "4.png").save(f"turned/{orientation}.jpg", exif=exif, quality=95)
+        Image.open(pictures / "4.png").save(f"turned/{orientation}.{kind}", exif=exif, quality=95)
         Path(f"turned/{orientation}.txt").write_text(str(orientation))
 
     listed = report("dataset", images="turned")["images"]
     assert [(item["width"], item["height"]) for item in listed] == [(130, 95)] * 4 + [(95, 130)] * 4
     for pixels, caption in seen(8, images="turned", crop="center"):
         assert (
-            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.jpg")), pixels) < 1
+            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.{kind}")), pixels)
+            < 1
         )
 
 
@@ -105,6 +107,7 @@ def test_a_folder_as_people_have_it(pictures, tmp_path):
         "empty.png": b"",
         "._A.JPG": b"fork",
         "notes.pdf": b"%PDF",
+        "a.txt": b"meant for A.JPG",
     }
     for name, data in files.items():
         (folder / name).write_bytes(data)
@@ -114,7 +117,7 @@ def test_a_folder_as_people_have_it(pictures, tmp_path):
     listing = report("dataset", images=folder, prompt="else")
     assert [item["caption"] for item in listing["images"]] == ["Grüße", "café", "else"]
     skipped = {Path(item["path"]).name: item["reason"] for item in listing["skipped"]}
-    assert skipped.keys() == {"cut.jpg", "cut.png", "empty.png", "._A.JPG", "notes.pdf", "pipe.png"}
+    assert skipped.keys() == {"pipe.png", "a.txt", *list(files)[5:]}
 
     options = {"steps": 3, "sample_prompt": "a", "sample_steps": 1}
     said = notices(events(model="practice", images=folder, output=folder / "run", **options))
@@ -138,6 +141,16 @@ def test_held_out_pictures_are_never_trained_on(pictures):
     trained = {json.loads(trace.metadata["captions"])[0] for trace in traces}
     assert len(trained) == 4
     assert trained == {item["caption"] for item in listed if not item["held_out"]}
+
+
+def test_renaming_pictures_does_not_change_which_are_held_out(pictures, tmp_path):
+    (tmp_path / "renamed").mkdir()
+    for path in pictures.iterdir():
+        (tmp_path / "renamed" / f"{9 - int(path.stem)}{path.suffix}").write_bytes(path.read_bytes())
+    before, after = (
+        report("dataset", images=f, hold_out=3)["images"] for f in (pictures, "renamed")
+    )
+    assert [item["held_out"] for item in before] == [item["held_out"] for item in after][::-1]
 
 
 @pytest.mark.parametrize("name", ["exif", "pngsuite"])

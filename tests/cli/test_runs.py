@@ -154,7 +154,7 @@ def test_the_run_folder(run, tmp_path):
     assert Path("x.png").read_bytes() == (folder / "samples/step-000006-1.png").read_bytes()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_costs_at_most_the_steps_since_a_checkpoint(run, number):
     run |= {"steps": 150, "checkpoint_every": 4}
     graft("train", **run | {"output": "straight"})
@@ -191,9 +191,26 @@ def test_resuming_passes_over_a_damaged_checkpoint_and_names_changes(run):
     assert "already at step 8" in refusal("train", output=moved, resume=True, steps=7)
 
 
-def test_a_finished_run_without_checkpoints_is_not_started_over(run):
-    graft("train", **run, checkpoint_every=0)
-    assert "no sound checkpoint" in refusal("train", output=run["output"], resume=True)
+def test_resuming_never_replaces_results(run):
+    folder = run["output"]
+    graft("train", **run, checkpoint_every=0, stop_after=2)
+    graft("train", output=folder, resume=True)
+    before = contents(folder)
+    assert "already finished" in notices(events(output=folder, resume=True, seed=7))
+    assert "reached step 6" in refusal("train", output=folder, resume=True, steps=4)
+    assert contents(folder) == before
+
+    (folder / "checkpoints/step-000002.state").unlink()
+    (folder / "lora.safetensors").unlink()
+    assert "no sound checkpoint" in refusal("train", output=folder, resume=True)
+
+
+def test_resuming_decides_automatic_device_options_afresh(run):
+    graft("train", **run, stop_after=2, cache_text="off")
+    preset = run["output"] / "preset.graft"
+    preset.write_text(preset.read_text().replace("recompute=off", "recompute=on"))
+    graft("train", output=run["output"], resume=True)
+    assert {"recompute=off", "cache-text=off"} <= set(preset.read_text().splitlines())
 
 
 def test_a_loss_that_is_not_finite_is_never_exported(run, tmp_path):

@@ -2,22 +2,46 @@
 
 #include "base/host.h"
 
+#include <ftw.h>
 #include <glib/gstdio.h>
 #include <math.h>
 
 #define GUARD 64 /* bytes */
 
+static char *home;
+
+static int
+remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+  return remove(path);
+}
+
+static void
+remove_home(void)
+{
+  nftw(home, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
 void
 test_init(int *argc, char ***argv)
 {
-  g_test_init(argc, argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+  static const char *const elsewhere[] = {"XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME",
+                                          "HF_HOME",        "HF_HUB_CACHE",    "HF_TOKEN_PATH"};
+
+  home = g_dir_make_tmp("graft-test-XXXXXX", NULL);
+  g_setenv("HOME", home, TRUE);
+  g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+  for (gsize i = 0; i < G_N_ELEMENTS(elsewhere); i++)
+    g_unsetenv(elsewhere[i]);
+  atexit(remove_home);
+  g_test_init(argc, argv, NULL);
   graft_host_init();
 }
 
 char *
 test_path(const char *name)
 {
-  char *path = g_build_filename(g_get_home_dir(), name, NULL);
+  char *path = g_build_filename(home, g_test_get_path(), name, NULL);
   g_autofree char *parent = g_path_get_dirname(path);
 
   g_assert_cmpint(g_mkdir_with_parents(parent, 0700), ==, 0);

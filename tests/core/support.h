@@ -4,10 +4,10 @@
 #include "graph/ops.h"
 #include "plan/engine.h"
 
-/* g_test_init(), with home and cache folders of each test's own. */
+/* g_test_init(), with a home folder that is removed when the program ends. */
 void test_init(int *argc, char ***argv);
 
-/* A path in a folder that is removed after the test. Its parents exist. */
+/* A path in a folder of the current test's own. Its parents exist. */
 char *test_path(const char *name);
 char *test_write(const char *name, const void *data, gssize size);
 

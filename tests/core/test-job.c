@@ -78,7 +78,7 @@ test_events_and_commands(void)
   g_assert_cmpint(count(events, GRAFT_EVENT_VALIDATION), ==, 3);     /* steps 0, 3 and 5 */
   g_assert_cmpint(count(events, GRAFT_EVENT_CHECKPOINT), ==, 2);     /* 1 and 5 */
   g_assert_cmpint(count(events, GRAFT_EVENT_SAMPLE), ==, 1 + 2 * 4); /* 0, then 1, 2, 4 and 5 */
-  g_assert_cmpint(count(events, GRAFT_EVENT_SKETCH), ==, 2 * (1 + 2 * 4));
+  g_assert_cmpint(count(events, GRAFT_EVENT_SKETCH), ==, 2L * (1 + 2 * 4));
 
   options->lora = graft_run_lora_path(options);
   g_clear_pointer(&options->output, g_free);

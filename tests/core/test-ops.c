@@ -60,10 +60,10 @@ conv(Bench *bench, const int *n)
   GraftShape shape = GRAFT_SHAPE(n[3], n[2], 3, 3);
   GraftTensor *x = TRAINED(2, n[0], n[1], n[2]),
               *weight = n[6] ? trained(bench, shape) : frozen(bench, shape);
-  GraftWindow window = {n[4], n[5], 1};
-  GraftTensor *once = graft_op_conv(x, weight, window, (GraftEpilogue){.scale = 1});
+  GraftSlide slide = {n[4], n[5], 1};
+  GraftTensor *once = graft_op_conv(x, weight, slide, (GraftEpilogue){.scale = 1});
 
-  return graft_op_conv(x, weight, window, (GraftEpilogue){FROZEN(n[3]), once, 0.5F});
+  return graft_op_conv(x, weight, slide, (GraftEpilogue){FROZEN(n[3]), once, 0.5F});
 }
 
 static GraftTensor *

@@ -10,7 +10,7 @@ random_text(void)
 {
   static const char *const pieces[] = {"a",  " ",  "\\",  ";",   "=",  "#",  "é",
                                        "猫", "\"", "[x]", "\\s", "%s", "\t", "\n"};
-  GString *text = g_string_new(g_test_rand_bit() ? "x" : " y");
+  GString *text = g_string_new(g_test_rand_bit() ? "\"" : " y");
 
   for (int i = g_test_rand_int_range(0, 6); i > 0; i--)
     g_string_append(text, pieces[g_test_rand_int_range(0, G_N_ELEMENTS(pieces))]);
@@ -92,7 +92,8 @@ test_presets_as_people_type_them(void)
   g_autoptr(GraftOptions) options = graft_options_new();
   const char *text =
     "; mine\n  [Training]\nLearning_Rate = 2E-4 "
-    "\nsteps=1e3\nflip=True\nrecompute=no\nlayers=attn1\\.to_q\n"
+    "\nsteps=1e3\nname='x.safetensors'\nvae=https://huggingface.co/a/b/tree/main\n"
+    "flip=True\nrecompute=no\nlayers=attn1\\.to_q\n"
     "images = \"my photos\"\nmodel=owner/name\nsample-prompt=a\\; b;c\nsample-prompt=d\n";
 
   g_assert_true(graft_preset_parse(options, text, "/base", "typed", NULL));
@@ -102,6 +103,8 @@ test_presets_as_people_type_them(void)
   g_assert_cmpstr(options->layers, ==, "attn1\\.to_q");
   g_assert_cmpstr(options->images, ==, "/base/my photos");
   g_assert_cmpstr(options->model, ==, "owner/name");
+  g_assert_cmpstr(options->vae, ==, "a/b");
+  g_assert_cmpstr(options->name, ==, "x");
   g_assert_cmpstrv(options->sample_prompts, ((const char *[]){"a; b", "c", "d", NULL}));
 }
 

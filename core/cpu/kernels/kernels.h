@@ -14,7 +14,7 @@ typedef GraftCpuCall Call;
 /* Floats in one run of a loop that only streams through memory. */
 #define STREAM_GRAIN 8192
 
-/* Hands out consecutive stretches of scratch. With no base it only adds up their sizes, so one
+/* Hands out consecutive stretches of scratch. Without a base it only adds up their sizes, so one
  * routine both measures a kernel's scratch and divides it. */
 typedef struct {
   float *base;
@@ -24,7 +24,8 @@ typedef struct {
 static inline float *
 carve(Carver *carver, gint64 floats)
 {
-  float *stretch = carver->base != NULL ? carver->base + carver->used : NULL;
+  static float nowhere;
+  float *stretch = carver->base != NULL ? carver->base + carver->used : &nowhere;
 
   carver->used += graft_round_up(floats, LINE);
   return stretch;

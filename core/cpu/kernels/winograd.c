@@ -104,11 +104,12 @@ locate_pixels(const Winograd *job, gint64 tile, int margin, gint64 pixels[6][6])
   gint64 top = tile / job->tiles_across % job->tiles_down * 4 - margin;
   gint64 left = tile % job->tiles_across * 4 - margin;
 
-  for (gint64 row = top; row < top + 4 + 2L * margin; row++) {
-    for (gint64 column = left; column < left + 4 + 2L * margin; column++) {
+  for (int down = 0; down < 4 + 2 * margin; down++) {
+    for (int across = 0; across < 4 + 2 * margin; across++) {
+      gint64 row = top + down, column = left + across;
       gboolean inside = row >= 0 && row < job->rows && column >= 0 && column < job->columns;
-      pixels[row - top][column - left] =
-        inside ? (sample * job->rows + row) * job->columns + column : -1;
+
+      pixels[down][across] = inside ? (sample * job->rows + row) * job->columns + column : -1;
     }
   }
 }
@@ -119,7 +120,7 @@ transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 sl
   static const float padding[DEPTH];
   const float *x = job->call->in[1];
   const gint64 step = space->pixels_step;
-  gint64 pixels[6][6];
+  gint64 pixels[6][6] = {0};
 
   locate_pixels(job, tile, 1, pixels);
   for (gint64 depth = 0; depth < job->in_channels; depth += DEPTH) {
@@ -200,7 +201,7 @@ write_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot, 
   const float scale = job->call->node->params.conv.scale;
   const gint64 step = space->sums_step, channels = job->out_channels;
   float *y = job->call->out[0];
-  gint64 pixels[6][6];
+  gint64 pixels[6][6] = {0};
 
   locate_pixels(job, tile, 0, pixels);
   FOR_LANES (c, n, width) {

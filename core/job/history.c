@@ -1,0 +1,155 @@
+#include "job/history.h"
+
+#include "base/file.h"
+#include "train/run-folder.h"
+
+#include <math.h>
+
+static void
+sample_free(gpointer data)
+{
+  GraftSample *sample = data;
+
+  g_free(sample->prompt);
+  g_free(sample->path);
+  g_clear_pointer(&sample->image, graft_image_unref);
+  g_free(sample);
+}
+
+GraftHistory *
+graft_history_new(const GraftOptions *options)
+{
+  GraftHistory *history = g_new0(GraftHistory, 1);
+
+  graft_series_init(&history->loss);
+  graft_series_init(&history->smoothed);
+  graft_series_init(&history->validation);
+  graft_series_init(&history->rate);
+  history->checkpoints = g_array_new(FALSE, FALSE, sizeof(int));
+  history->samples = g_ptr_array_new_with_free_func(sample_free);
+  history->window = MAX(options->steps / 25.0, 5);
+  return history;
+}
+
+void
+graft_history_free(GraftHistory *history)
+{
+  graft_series_clear(&history->loss);
+  graft_series_clear(&history->smoothed);
+  graft_series_clear(&history->validation);
+  graft_series_clear(&history->rate);
+  g_array_unref(history->checkpoints);
+  g_ptr_array_unref(history->samples);
+  g_free(history);
+}
+
+/* Both averages are plain means at first, so that they do not lean towards the first step. */
+static void
+note_metric(GraftHistory *history, const GraftMetric *row)
+{
+  double count = history->loss.points->len + 1;
+
+  graft_series_append(&history->validation, row->step, row->validation_loss);
+  graft_series_append(&history->rate, row->step, row->learning_rate);
+  if (isfinite(row->seconds))
+    history->step_seconds += (row->seconds - history->step_seconds) / MIN(count, 20);
+  if (isfinite(row->loss)) {
+    history->mean += (row->loss - history->mean) / MIN(count, history->window);
+    graft_series_append(&history->loss, row->step, row->loss);
+    graft_series_append(&history->smoothed, row->step, (float) history->mean);
+  }
+}
+
+static void
+note_sample(GraftHistory *history, const GraftEvent *event)
+{
+  GraftSample *sample = NULL;
+
+  for (guint i = history->samples->len; i-- > 0 && sample == NULL;) {
+    GraftSample *other = history->samples->pdata[i];
+
+    if (other->step == event->step && other->index == event->index)
+      sample = other;
+  }
+  if (sample == NULL) {
+    sample = g_memdup2(&(GraftSample){.step = event->step, .index = event->index}, sizeof *sample);
+    g_ptr_array_add(history->samples, sample);
+  }
+
+  g_free(sample->prompt);
+  g_free(sample->path);
+  g_clear_pointer(&sample->image, graft_image_unref);
+  sample->prompt = g_strdup(event->text);
+  sample->path = g_strdup(event->path);
+  sample->image = event->kind == GRAFT_EVENT_SKETCH ? graft_image_ref(event->image) : NULL;
+  sample->revision++;
+}
+
+void
+graft_history_note(GraftHistory *history, const GraftEvent *event)
+{
+  GArray *checkpoints = history->checkpoints;
+
+  if (event->kind == GRAFT_EVENT_STEP)
+    note_metric(history, &event->metric);
+  else if (event->kind == GRAFT_EVENT_VALIDATION)
+    graft_series_append(&history->validation, event->step, event->metric.validation_loss);
+  else if (event->kind == GRAFT_EVENT_SKETCH || event->kind == GRAFT_EVENT_SAMPLE)
+    note_sample(history, event);
+  else if (event->kind == GRAFT_EVENT_CHECKPOINT &&
+           (checkpoints->len == 0 ||
+            g_array_index(checkpoints, int, checkpoints->len - 1) < event->step))
+    g_array_append_vals(checkpoints, &event->step, 1);
+}
+
+static void
+read_samples(GraftHistory *history, const GraftOptions *options, int last_step)
+{
+  g_autofree char *list = graft_run_prompts_path(options);
+  g_autofree char *text = graft_file_read_text(list, 256 * GRAFT_MIB, NULL);
+
+  for (char *line, *rest = text; (line = strsep(&rest, "\n")) != NULL;) {
+    g_autoptr(json_t) note = json_loads(line, 0, NULL);
+    GraftEvent event = {.kind = GRAFT_EVENT_SAMPLE};
+
+    if (json_unpack(note, "{s:i, s:i, s:s}", "step", &event.step, "index", &event.index, "prompt",
+                    &event.text) != 0 ||
+        event.step > last_step || event.index == G_MAXINT)
+      continue;
+
+    g_autofree char *path = graft_run_sample_path(options, event.step, event.index);
+    event.path = path;
+    if (g_file_test(path, G_FILE_TEST_EXISTS))
+      note_sample(history, &event);
+  }
+}
+
+GraftHistory *
+graft_history_read(const GraftOptions *options, int last_step)
+{
+  GraftHistory *history = graft_history_new(options);
+  g_autoptr(GArray) rows = graft_metrics_read(options->output, last_step);
+  g_autoptr(GArray) saved = graft_run_list_steps(options, ".safetensors");
+
+  for (guint i = 0; i < rows->len; i++)
+    note_metric(history, &g_array_index(rows, GraftMetric, i));
+  for (guint i = 0; i < saved->len && g_array_index(saved, int, i) <= last_step; i++)
+    g_array_append_val(history->checkpoints, g_array_index(saved, int, i));
+  read_samples(history, options, last_step);
+  return history;
+}
+
+const GraftSample *
+graft_history_picture_at(const GraftHistory *history, int step)
+{
+  const GraftSample *best = NULL;
+
+  for (guint i = 0; i < history->samples->len; i++) {
+    const GraftSample *sample = history->samples->pdata[i];
+
+    if (sample->path != NULL && sample->index == 0 && sample->step <= step &&
+        (best == NULL || sample->step > best->step))
+      best = sample;
+  }
+  return best;
+}

@@ -1,0 +1,288 @@
+#include "job/queue.h"
+
+#include "base/file.h"
+
+#include <glib/gstdio.h>
+
+#define LIST_VERSION 1
+
+struct _GraftQueue {
+  GObject parent;
+  GListStore *runs;
+  GHashTable *saved; /* run → its state as the list on disk has it, doubled, plus whether begun */
+  gboolean held;
+  char *path;
+  GThreadPool *writer; /* one thread, so saves keep their order and never hold up the window */
+  GAsyncQueue *errors;
+};
+
+G_DEFINE_FINAL_TYPE(GraftQueue, graft_queue, G_TYPE_OBJECT)
+
+static guint changed_signal, ended_signal;
+
+static guint
+count_runs(GraftQueue *queue)
+{
+  return g_list_model_get_n_items(G_LIST_MODEL(queue->runs));
+}
+
+static GraftRun *
+run_at(GraftQueue *queue, guint index)
+{
+  g_autoptr(GraftRun) run = g_list_model_get_item(G_LIST_MODEL(queue->runs), index);
+  return run; /* the store keeps it alive */
+}
+
+static GraftRun *
+oldest_in_state(GraftQueue *queue, GraftRunState state)
+{
+  for (guint i = count_runs(queue); i-- > 0;)
+    if (run_at(queue, i)->state == state)
+      return run_at(queue, i);
+  return NULL;
+}
+
+GListModel *
+graft_queue_runs(GraftQueue *queue)
+{
+  return G_LIST_MODEL(queue->runs);
+}
+
+GraftRun *
+graft_queue_running(GraftQueue *queue)
+{
+  return oldest_in_state(queue, GRAFT_RUN_RUNNING);
+}
+
+GraftRun *
+graft_queue_find(GraftQueue *queue, const char *folder)
+{
+  for (guint i = 0; i < count_runs(queue); i++)
+    if (g_strcmp0(run_at(queue, i)->options->output, folder) == 0)
+      return run_at(queue, i);
+  return NULL;
+}
+
+char *
+graft_queue_unused_folder(GraftQueue *queue, const char *folder)
+{
+  char *path = g_strdup(folder);
+
+  for (int number = 2;
+       g_file_test(path, G_FILE_TEST_EXISTS) || graft_queue_find(queue, path) != NULL; number++) {
+    g_free(path);
+    path = g_strdup_printf("%s-%d", folder, number);
+  }
+  return path;
+}
+
+GError *
+graft_queue_take_error(GraftQueue *queue)
+{
+  return g_async_queue_try_pop(queue->errors);
+}
+
+static void
+write_list(gpointer data, gpointer user_data)
+{
+  const GraftQueue *queue = user_data;
+  g_autoptr(json_t) list = data;
+  g_autofree char *text = graft_json_to_text(list), *folder = g_path_get_dirname(queue->path);
+  GError *error = NULL;
+
+  if (!graft_folder_make(folder, &error) ||
+      !graft_file_write(queue->path, text, strlen(text), &error))
+    g_async_queue_push(queue->errors, error);
+}
+
+static int
+summarise(const GraftRun *run)
+{
+  return 2 * (int) run->state + run->begun;
+}
+
+/* Saves the list, and starts the next run if it is time. */
+static void
+advance(GraftQueue *queue)
+{
+  GraftRun *next = queue->held || graft_queue_running(queue) != NULL
+                     ? NULL
+                     : oldest_in_state(queue, GRAFT_RUN_QUEUED);
+
+  if (next != NULL) {
+    graft_run_start(next); /* which changes its state, and so comes back here */
+    return;
+  }
+
+  json_t *records = json_array();
+  for (guint i = 0; i < count_runs(queue); i++)
+    json_array_append_new(records, graft_run_to_json(run_at(queue, i)));
+  g_thread_pool_push(
+    queue->writer,
+    json_pack("{s:i, s:b, s:o}", "version", LIST_VERSION, "held", queue->held, "runs", records),
+    NULL);
+  g_signal_emit(queue, changed_signal, 0);
+}
+
+static void
+on_run_changed(GraftQueue *queue, GraftRun *run)
+{
+  int *saved = g_hash_table_lookup(queue->saved, run);
+  gboolean was_running = *saved / 2 == GRAFT_RUN_RUNNING;
+
+  if (*saved == summarise(run))
+    return;
+  *saved = summarise(run);
+  if (run->state == GRAFT_RUN_PAUSED || run->state == GRAFT_RUN_QUEUED)
+    queue->held = run->state == GRAFT_RUN_PAUSED;
+  else if (was_running && run->ending == GRAFT_RUN_PAUSED && run->state != GRAFT_RUN_RUNNING)
+    queue->held = TRUE; /* it ended just as it was being paused */
+  if (was_running && run->state >= GRAFT_RUN_FINISHED)
+    g_signal_emit(queue, ended_signal, 0, run);
+  advance(queue);
+}
+
+static void
+insert(GraftQueue *queue, GraftRun *run, guint position)
+{
+  g_hash_table_insert(queue->saved, run, g_memdup2(&(int){summarise(run)}, sizeof(int)));
+  g_signal_connect_object(run, "changed", G_CALLBACK(on_run_changed), queue, G_CONNECT_SWAPPED);
+  g_list_store_insert(queue->runs, position, run);
+}
+
+static void
+remove_run(GraftQueue *queue, GraftRun *run)
+{
+  guint position = 0;
+
+  if (run != NULL && g_list_store_find(queue->runs, run, &position)) {
+    g_signal_handlers_disconnect_by_data(run, queue);
+    g_hash_table_remove(queue->saved, run);
+    g_list_store_remove(queue->runs, position);
+  }
+}
+
+void
+graft_queue_add(GraftQueue *queue, GraftRun *run)
+{
+  g_object_ref(run);
+  remove_run(queue, graft_queue_find(queue, run->options->output));
+  insert(queue, run, 0);
+  queue->held &= run->state != GRAFT_RUN_QUEUED;
+  advance(queue);
+  g_object_unref(run);
+}
+
+void
+graft_queue_resume(GraftQueue *queue, GraftRun *run, int more_steps)
+{
+  g_autoptr(GraftRun) kept = g_object_ref(run);
+
+  /* What was paused goes on before what waited behind it. */
+  if (run->state != GRAFT_RUN_PAUSED)
+    remove_run(queue, run);
+  graft_run_requeue(run, more_steps);
+  if (graft_queue_find(queue, run->options->output) == NULL)
+    graft_queue_add(queue, kept);
+}
+
+void
+graft_queue_flush(GraftQueue *queue)
+{
+  g_thread_pool_free(queue->writer, FALSE, TRUE);
+  queue->writer = g_thread_pool_new(write_list, queue, 1, FALSE, NULL);
+}
+
+void
+graft_queue_forget(GraftQueue *queue, GraftRun *run)
+{
+  g_return_if_fail(run->state != GRAFT_RUN_RUNNING);
+  remove_run(queue, run);
+  advance(queue);
+}
+
+gboolean
+graft_queue_is_held(GraftQueue *queue)
+{
+  return queue->held && oldest_in_state(queue, GRAFT_RUN_QUEUED) != NULL;
+}
+
+void
+graft_queue_release(GraftQueue *queue)
+{
+  queue->held = FALSE;
+  advance(queue);
+}
+
+static void
+read_list(GraftQueue *queue)
+{
+  g_autoptr(json_t) list = graft_json_read(queue->path, NULL);
+  json_t *record;
+  gsize index;
+
+  if (json_integer_value(json_object_get(list, "version")) != LIST_VERSION) {
+    g_autofree char *wanted = g_strconcat(queue->path, ".unread", NULL),
+                    *aside = graft_queue_unused_folder(queue, wanted);
+
+    g_rename(queue->path, aside);
+    g_async_queue_push(queue->errors,
+                       g_error_new(GRAFT_ERROR, GRAFT_ERROR_INPUT,
+                                   _("The list of projects is damaged or from a newer Graft, and "
+                                     "was moved to “%s”. Open a run folder to list it again."),
+                                   aside));
+    return;
+  }
+  queue->held = json_is_true(json_object_get(list, "held"));
+  json_array_foreach (json_object_get(list, "runs"), index, record) {
+    g_autoptr(GraftRun) run = graft_run_from_json(record);
+
+    if (run != NULL)
+      insert(queue, run, count_runs(queue));
+  }
+}
+
+GraftQueue *
+graft_queue_new(void)
+{
+  GraftQueue *queue = g_object_new(GRAFT_TYPE_QUEUE, NULL);
+
+  if (g_file_test(queue->path, G_FILE_TEST_EXISTS))
+    read_list(queue);
+  if (oldest_in_state(queue, GRAFT_RUN_QUEUED) != NULL)
+    advance(queue);
+  return queue;
+}
+
+static void
+graft_queue_finalize(GObject *object)
+{
+  GraftQueue *queue = GRAFT_QUEUE(object);
+
+  g_thread_pool_free(queue->writer, FALSE, TRUE);
+  g_object_unref(queue->runs);
+  g_hash_table_unref(queue->saved);
+  g_async_queue_unref(queue->errors);
+  g_free(queue->path);
+  G_OBJECT_CLASS(graft_queue_parent_class)->finalize(object);
+}
+
+static void
+graft_queue_class_init(GraftQueueClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_queue_finalize;
+  changed_signal = g_signal_new("changed", GRAFT_TYPE_QUEUE, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
+                                G_TYPE_NONE, 0);
+  ended_signal = g_signal_new("ended", GRAFT_TYPE_QUEUE, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
+                              G_TYPE_NONE, 1, GRAFT_TYPE_RUN);
+}
+
+static void
+graft_queue_init(GraftQueue *queue)
+{
+  queue->runs = g_list_store_new(GRAFT_TYPE_RUN);
+  queue->saved = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+  queue->path = g_build_filename(g_get_user_data_dir(), "graft", "projects.json", NULL);
+  queue->writer = g_thread_pool_new(write_list, queue, 1, FALSE, NULL);
+  queue->errors = g_async_queue_new_full((GDestroyNotify) g_error_free);
+}

@@ -1,0 +1,300 @@
+#include "job/run.h"
+
+#include "base/background.h"
+#include "base/file.h"
+#include "train/lora-file.h"
+#include "train/preset.h"
+#include "train/run-folder.h"
+
+G_DEFINE_FINAL_TYPE(GraftRun, graft_run, G_TYPE_OBJECT)
+
+static guint changed_signal;
+
+static const struct {
+  const char *name, *title;
+} states[GRAFT_N_RUN_STATES] = {
+  [GRAFT_RUN_QUEUED] = {"queued", N_("Waiting")},
+  [GRAFT_RUN_RUNNING] = {"running", N_("Training")},
+  [GRAFT_RUN_PAUSED] = {"paused", N_("Paused")},
+  [GRAFT_RUN_STOPPED] = {"stopped", N_("Stopped")},
+  [GRAFT_RUN_INTERRUPTED] = {"interrupted", N_("Interrupted")},
+  [GRAFT_RUN_FINISHED] = {"finished", N_("Finished")},
+  [GRAFT_RUN_FAILED] = {"failed", N_("Failed")},
+};
+
+const char *
+graft_run_state_title(GraftRunState state)
+{
+  return _(states[state].title);
+}
+
+static void
+set_text(char **field, const char *text)
+{
+  g_free(*field);
+  *field = g_strdup(text);
+}
+
+static void
+set_state(GraftRun *run, GraftRunState state)
+{
+  run->state = state;
+  g_signal_emit(run, changed_signal, 0);
+}
+
+GraftRun *
+graft_run_new(const GraftOptions *options)
+{
+  GraftRun *run = g_object_new(GRAFT_TYPE_RUN, NULL);
+
+  run->options = graft_options_copy(options);
+  run->options->stop_after = 0;
+  run->history = graft_history_new(options);
+  return run;
+}
+
+/* Where the files say that the run stands. They know better than any list does. */
+static void
+read_position(GraftRun *run)
+{
+  g_autofree char *path = graft_run_lora_path(run->options);
+  g_autoptr(GArray) saved = graft_run_list_steps(run->options, ".state");
+
+  run->step = saved->len > 0 ? g_array_index(saved, int, saved->len - 1) : 0;
+  if (graft_lora_file_read_steps(path) >= run->options->steps) {
+    run->step = run->options->steps;
+    run->state = GRAFT_RUN_FINISHED;
+  } else if (run->state == GRAFT_RUN_FINISHED) {
+    run->state = GRAFT_RUN_STOPPED;
+  }
+}
+
+GraftRun *
+graft_run_open(const char *folder, GError **error)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+
+  if (!graft_run_load(options, folder, error) ||
+      !graft_options_set_key(options, "output", folder, error))
+    return NULL;
+
+  GraftRun *run = graft_run_new(options);
+  run->begun = TRUE;
+  run->state = GRAFT_RUN_STOPPED;
+  read_position(run);
+  return run;
+}
+
+json_t *
+graft_run_to_json(const GraftRun *run)
+{
+  g_autofree char *preset = graft_preset_to_text(run->options, NULL, NULL);
+
+  return json_pack("{s:o, s:s, s:b, s:o, s:o}", "preset", graft_json_string(preset), "state",
+                   states[run->state].name, "begun", run->begun, "error",
+                   graft_json_string(run->error), "thumbnail", graft_json_string(run->thumbnail));
+}
+
+GraftRun *
+graft_run_from_json(const json_t *record)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+  const char *preset = graft_json_get_string(record, "preset");
+
+  if (preset == NULL || !graft_preset_parse(options, preset, NULL, "", NULL) ||
+      options->output == NULL)
+    return NULL;
+
+  GraftRun *run = graft_run_new(options);
+  run->state = GRAFT_RUN_INTERRUPTED;
+  for (GraftRunState state = 0; state < GRAFT_N_RUN_STATES; state++)
+    if (state != GRAFT_RUN_RUNNING &&
+        g_strcmp0(graft_json_get_string(record, "state"), states[state].name) == 0)
+      run->state = state;
+  run->begun = json_is_true(json_object_get(record, "begun"));
+  run->error = g_strdup(graft_json_get_string(record, "error"));
+  run->thumbnail = g_strdup(graft_json_get_string(record, "thumbnail"));
+
+  /* The command line may have taken it further meanwhile. */
+  if (run->begun && run->state != GRAFT_RUN_QUEUED)
+    graft_run_load(run->options, options->output, NULL);
+  if (run->begun)
+    read_position(run);
+  return run;
+}
+
+typedef struct {
+  GraftOptions *options;
+  int last_step;
+  GraftHistory *history;
+} Reading;
+
+static void
+read_in_thread(gpointer data, GCancellable *cancellable)
+{
+  Reading *reading = data;
+  reading->history = graft_history_read(reading->options, reading->last_step);
+}
+
+static void
+adopt_history(gpointer owner, gpointer data)
+{
+  GraftRun *run = owner;
+  Reading *reading = data;
+  const GraftSample *newest = graft_history_picture_at(reading->history, G_MAXINT);
+
+  graft_history_free(run->history);
+  run->history = g_steal_pointer(&reading->history);
+  run->history_serial++;
+  set_text(&run->thumbnail, newest != NULL ? newest->path : NULL);
+  g_signal_emit(run, changed_signal, 0);
+}
+
+static void
+reading_free(gpointer data)
+{
+  Reading *reading = data;
+
+  graft_options_free(reading->options);
+  g_clear_pointer(&reading->history, graft_history_free);
+  g_free(reading);
+}
+
+static void
+read_history(GraftRun *run, int last_step)
+{
+  static const GraftBackground kind = {read_in_thread, adopt_history, reading_free};
+  Reading reading = {graft_options_copy(run->options), last_step, NULL};
+
+  graft_background_start(run, &run->reading, &kind, g_memdup2(&reading, sizeof reading));
+}
+
+void
+graft_run_read_history(GraftRun *run)
+{
+  if (run->begun && run->history_serial == 0 && run->reading == NULL)
+    read_history(run, G_MAXINT);
+}
+
+static void
+note_end(GraftRun *run, const GraftEvent *event)
+{
+  g_clear_pointer(&run->watch, graft_watch_free);
+  g_clear_pointer(&run->progress, graft_event_free);
+  if (event->kind == GRAFT_EVENT_FAILED)
+    set_text(&run->error, event->text);
+
+  if (event->kind == GRAFT_EVENT_STOPPED)
+    set_state(run, run->ending == GRAFT_RUN_PAUSED ? GRAFT_RUN_PAUSED : GRAFT_RUN_STOPPED);
+  else
+    set_state(run, event->kind == GRAFT_EVENT_FAILED ? GRAFT_RUN_FAILED : GRAFT_RUN_FINISHED);
+}
+
+static gboolean
+on_event(gpointer owner, const GraftEvent *event)
+{
+  GraftRun *run = owner;
+
+  if (event == NULL) {
+    g_signal_emit(run, changed_signal, 0);
+    return run->reading == NULL;
+  }
+
+  graft_history_note(run->history, event);
+  if (event->kind == GRAFT_EVENT_PROGRESS) {
+    g_clear_pointer(&run->progress, graft_event_free);
+    run->progress = graft_event_copy(event);
+  } else if (event->kind == GRAFT_EVENT_NOTICE) {
+    g_ptr_array_add(run->notices, g_strdup(event->text));
+  } else if (event->kind == GRAFT_EVENT_STARTED) {
+    run->begun = TRUE;
+    run->step = event->step;
+    run->forecast = event->forecast;
+    read_history(run, event->step); /* later events wait for it */
+  } else if (event->kind == GRAFT_EVENT_STEP) {
+    run->step = event->step;
+  } else if (event->kind == GRAFT_EVENT_SAMPLE && event->index == 0) {
+    set_text(&run->thumbnail, event->path);
+  } else if (graft_event_is_last(event)) {
+    note_end(run, event);
+  }
+  return run->reading == NULL;
+}
+
+void
+graft_run_start(GraftRun *run)
+{
+  run->options->resume = run->begun && graft_path_exists(run->options->output, GRAFT_RUN_PRESET);
+  run->watch = graft_watch_start(graft_train, run->options, on_event, run);
+  run->ending = GRAFT_RUN_RUNNING;
+  run->forecast = (GraftForecast){0};
+  g_ptr_array_set_size(run->notices, 0);
+  set_state(run, GRAFT_RUN_RUNNING);
+}
+
+void
+graft_run_requeue(GraftRun *run, int more_steps)
+{
+  g_return_if_fail(run->state != GRAFT_RUN_RUNNING);
+  run->options->steps = MIN(run->options->steps + more_steps, 100000000);
+  g_clear_pointer(&run->error, g_free);
+  set_state(run, GRAFT_RUN_QUEUED);
+}
+
+void
+graft_run_halt(GraftRun *run, GraftRunState ending)
+{
+  run->ending = ending;
+  if (run->watch != NULL)
+    graft_job_stop(graft_watch_job(run->watch));
+  set_state(run, run->watch != NULL ? GRAFT_RUN_RUNNING : ending);
+}
+
+void
+graft_run_command(GraftRun *run, GraftCommandKind kind)
+{
+  g_autofree char *prompts = g_strjoinv("\n", run->options->sample_prompts);
+
+  if (run->watch != NULL)
+    graft_job_command(graft_watch_job(run->watch), kind, prompts);
+}
+
+gboolean
+graft_run_set_prompts(GraftRun *run, const char *prompts, GError **error)
+{
+  if (!graft_options_set_key(run->options, "sample-prompt", prompts, error))
+    return FALSE;
+  graft_run_command(run, GRAFT_COMMAND_SET_PROMPTS);
+  g_signal_emit(run, changed_signal, 0);
+  return TRUE;
+}
+
+static void
+graft_run_finalize(GObject *object)
+{
+  GraftRun *run = GRAFT_RUN(object);
+
+  graft_background_cancel(&run->reading);
+  g_clear_pointer(&run->watch, graft_watch_free);
+  g_clear_pointer(&run->progress, graft_event_free);
+  graft_history_free(run->history);
+  graft_options_free(run->options);
+  g_ptr_array_unref(run->notices);
+  g_free(run->error);
+  g_free(run->thumbnail);
+  G_OBJECT_CLASS(graft_run_parent_class)->finalize(object);
+}
+
+static void
+graft_run_class_init(GraftRunClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_run_finalize;
+  changed_signal =
+    g_signal_new("changed", GRAFT_TYPE_RUN, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL, G_TYPE_NONE, 0);
+}
+
+static void
+graft_run_init(GraftRun *run)
+{
+  run->notices = g_ptr_array_new_with_free_func(g_free);
+}

@@ -1,0 +1,66 @@
+/* One run folder as the window knows it, whether it waits, trains or is long over. It lives in the
+ * main loop, and emits "changed" whenever anything here may have. */
+#pragma once
+
+#include "job/history.h"
+#include "job/watch.h"
+
+typedef enum {
+  GRAFT_RUN_QUEUED,
+  GRAFT_RUN_RUNNING,
+  GRAFT_RUN_PAUSED,
+  GRAFT_RUN_STOPPED,
+  GRAFT_RUN_INTERRUPTED, /* the program ended while it ran */
+  GRAFT_RUN_FINISHED,
+  GRAFT_RUN_FAILED,
+  GRAFT_N_RUN_STATES,
+} GraftRunState;
+
+#define GRAFT_TYPE_RUN (graft_run_get_type())
+G_DECLARE_FINAL_TYPE(GraftRun, graft_run, GRAFT, RUN, GObject)
+
+/* Others may read these, and only the run writes them. */
+struct _GraftRun {
+  GObject parent;
+  GraftOptions *options;
+  GraftRunState state;
+  gboolean begun; /* its folder is its own, so starting means resuming */
+  int step;
+  char *error;     /* why it failed */
+  char *thumbnail; /* its newest picture, or NULL */
+  GPtrArray *notices;
+
+  GraftHistory *history; /* empty until graft_run_read_history() is done */
+  guint history_serial;  /* rises when another history replaces it */
+
+  /* While it runs. */
+  GraftEvent *progress; /* the newest, or NULL */
+  GraftForecast forecast;
+  GraftRunState ending; /* what it is about to become: GRAFT_RUN_RUNNING unless it was halted */
+
+  GraftWatch *watch;
+  GCancellable *reading;
+};
+
+GraftRun *graft_run_new(const GraftOptions *options);
+
+/* The run in @folder, whoever started it. */
+GraftRun *graft_run_open(const char *folder, GError **error);
+
+/* For the list of projects. */
+json_t *graft_run_to_json(const GraftRun *run);
+GraftRun *graft_run_from_json(const json_t *record);
+
+void graft_run_read_history(GraftRun *run);
+
+/* For the queue alone. */
+void graft_run_requeue(GraftRun *run, int more_steps);
+void graft_run_start(GraftRun *run);
+
+/* Saves a checkpoint and lets go of the model. @ending is GRAFT_RUN_PAUSED or GRAFT_RUN_STOPPED. */
+void graft_run_halt(GraftRun *run, GraftRunState ending);
+
+void graft_run_command(GraftRun *run, GraftCommandKind kind);
+gboolean graft_run_set_prompts(GraftRun *run, const char *prompts, GError **error);
+
+const char *graft_run_state_title(GraftRunState state);

@@ -1,0 +1,130 @@
+#include "models/catalogue.h"
+
+#include "base/file.h"
+#include "io/hub.h"
+
+static const GraftOffer practice = {GRAFT_PRACTICE_MODEL,
+                                    N_("Practice model"),
+                                    N_("Tiny, and knows only drawn shapes. For learning Graft."),
+                                    "MIT",
+                                    0,
+                                    200 * GRAFT_MIB};
+static const char *const comfyui_homes[] = {"ComfyUI", "comfy/ComfyUI", "Documents/ComfyUI"};
+static const char *const webui_homes[] = {"stable-diffusion-webui", "stable-diffusion-webui-forge"};
+
+static void
+listing_free(gpointer data)
+{
+  GraftListing *listing = data;
+
+  g_free(listing->source);
+  g_free(listing->title);
+  g_free(listing);
+}
+
+static gboolean
+is_listed(const void *listing, const void *source)
+{
+  return g_str_equal(((const GraftListing *) listing)->source, source);
+}
+
+static void
+add(GPtrArray *list, const char *source, const char *title, GraftListing listing)
+{
+  if (g_ptr_array_find_with_equal_func(list, source, is_listed, NULL))
+    return;
+  listing.source = g_strdup(source);
+  listing.title = g_utf8_make_valid(title, -1);
+  g_ptr_array_add(list, g_memdup2(&listing, sizeof listing));
+}
+
+static gboolean
+is_complete(const char *folder)
+{
+  g_autoptr(GraftModel) model =
+    folder != NULL
+      ? graft_model_open((GraftModelSource){.model = folder}, GRAFT_LOAD_SHAPES, NULL, NULL)
+      : NULL;
+  return model != NULL && graft_model_has_weights(model);
+}
+
+static gboolean
+is_cached(const char *id)
+{
+  GraftHub *hub = graft_hub_new(id, NULL);
+  g_autofree char *snapshot = graft_hub_cached_snapshot(hub);
+
+  graft_hub_free(hub);
+  return is_complete(snapshot);
+}
+
+static void
+search_hub_cache(GPtrArray *list)
+{
+  g_autofree char *cache = graft_hub_cache_folder();
+  g_autoptr(GPtrArray) names = graft_folder_list(cache, NULL);
+
+  for (guint i = 0; names != NULL && i < names->len; i++) {
+    g_auto(GStrv) parts = g_strsplit(names->pdata[i], "--", -1);
+    g_autofree char *id =
+      g_str_has_prefix(names->pdata[i], "models--") ? g_strjoinv("/", parts + 1) : NULL;
+
+    if (id != NULL && graft_is_hub_id(id) && is_cached(id))
+      add(list, id, id, (GraftListing){.on_disk = TRUE, .usable = TRUE});
+  }
+}
+
+static void
+search_installation(GPtrArray *list, const char *parent, const char *name)
+{
+  static const char *const shelves[] = {"models/diffusers", "models/checkpoints",
+                                        "models/Stable-diffusion"};
+
+  for (gsize s = 0; s < G_N_ELEMENTS(shelves); s++) {
+    g_autofree char *shelf = g_build_filename(parent, name, shelves[s], NULL);
+    g_autoptr(GPtrArray) names = graft_folder_list(shelf, NULL);
+
+    for (guint i = 0; names != NULL && i < names->len; i++) {
+      g_autofree char *path = g_build_filename(shelf, names->pdata[i], NULL);
+
+      if (g_str_has_suffix(path, ".safetensors"))
+        add(list, path, names->pdata[i], (GraftListing){.on_disk = TRUE});
+      else if (g_file_test(path, G_FILE_TEST_IS_DIR) && is_complete(path))
+        add(list, path, names->pdata[i], (GraftListing){.on_disk = TRUE, .usable = TRUE});
+    }
+  }
+}
+
+GPtrArray *
+graft_catalogue_list(const char *const *folders)
+{
+  GPtrArray *list = g_ptr_array_new_with_free_func(listing_free);
+
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
+    for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
+      add(list, offer->id, offer->title,
+          (GraftListing){.offer = offer, .on_disk = is_cached(offer->id), .usable = TRUE});
+  add(list, practice.id, _(practice.title),
+      (GraftListing){.offer = &practice, .on_disk = TRUE, .usable = TRUE});
+
+  search_hub_cache(list);
+  for (; *folders != NULL; folders++)
+    search_installation(list, *folders, "");
+  for (gsize i = 0; i < G_N_ELEMENTS(comfyui_homes); i++)
+    search_installation(list, g_get_home_dir(), comfyui_homes[i]);
+  for (gsize i = 0; i < G_N_ELEMENTS(webui_homes); i++)
+    search_installation(list, g_get_home_dir(), webui_homes[i]);
+  return list;
+}
+
+char *
+graft_catalogue_find_comfyui(void)
+{
+  for (gsize i = 0; i < G_N_ELEMENTS(comfyui_homes); i++) {
+    g_autofree char *folder = g_build_filename(g_get_home_dir(), comfyui_homes[i], NULL);
+
+    if (graft_path_exists(folder, "models/loras"))
+      return g_steal_pointer(&folder);
+  }
+  return NULL;
+}

@@ -1,0 +1,21 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<schemalist>
+  <schema id="app.graft.Graft" path="/app/graft/Graft/">
+    <key name="window-size" type="(ii)">
+      <default>(1040, 760)</default>
+      <summary>Width and height of the window</summary>
+    </key>
+    <key name="model-folders" type="as">
+      <default>[]</default>
+      <summary>Folders of ComfyUI or a web UI that are searched for models</summary>
+    </key>
+    <key name="comfyui-folder" type="s">
+      <default>''</default>
+      <summary>The ComfyUI folder that LoRAs are copied into</summary>
+    </key>
+    <key name="caption-command" type="s">
+      <default>''</default>
+      <summary>The command that was last used to caption pictures</summary>
+    </key>
+  </schema>
+</schemalist>

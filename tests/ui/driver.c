@@ -1,0 +1,197 @@
+#include "driver.h"
+
+static GApplication *application;
+
+void
+turn(void)
+{
+  if (!g_main_context_iteration(NULL, FALSE))
+    g_usleep(1000);
+}
+
+void
+linger(int milliseconds)
+{
+  for (gint64 end = g_get_monotonic_time() + milliseconds * G_TIME_SPAN_MILLISECOND;
+       g_get_monotonic_time() < end;)
+    turn();
+}
+
+GtkWidget *
+window(void)
+{
+  return GTK_WIDGET(gtk_application_get_active_window(GTK_APPLICATION(application)));
+}
+
+GraftQueue *
+queue(void)
+{
+  return graft_application_queue(GRAFT_APPLICATION(application));
+}
+
+GraftRun *
+newest_run(void)
+{
+  g_autoptr(GraftRun) run = g_list_model_get_item(graft_queue_runs(queue()), 0);
+  return run;
+}
+
+void
+launch(void)
+{
+  application = graft_application_new();
+  g_application_set_flags(application,
+                          g_application_get_flags(application) | G_APPLICATION_NON_UNIQUE);
+  g_application_set_default(application);
+  g_assert_true(g_application_register(application, NULL, NULL));
+  g_object_set(gtk_settings_get_default(), "gtk-enable-animations", FALSE, "gtk-cursor-blink",
+               FALSE, NULL);
+  g_application_activate(application);
+  see("home");
+}
+
+void
+quit(void)
+{
+  if (window() != NULL)
+    gtk_window_close(GTK_WINDOW(window()));
+  AWAIT(window() == NULL);
+  linger(50);
+  g_signal_emit_by_name(application, "shutdown");
+  g_object_run_dispose(G_OBJECT(application));
+  g_clear_object(&application);
+}
+
+typedef gboolean (*Match)(GtkWidget *widget, const char *text);
+
+static void
+collect_within(GtkWidget *widget, Match match, const char *text, GPtrArray *found)
+{
+  if (!gtk_widget_get_mapped(widget))
+    return;
+  if (match(widget, text))
+    g_ptr_array_add(found, widget);
+  for (GtkWidget *child = gtk_widget_get_first_child(widget); child != NULL;
+       child = gtk_widget_get_next_sibling(child))
+    collect_within(child, match, text, found);
+}
+
+static GPtrArray *
+collect(Match match, const char *text)
+{
+  GListModel *windows = gtk_window_get_toplevels();
+  GPtrArray *found = g_ptr_array_new();
+
+  for (guint i = g_list_model_get_n_items(windows); i-- > 0;) {
+    g_autoptr(GtkWidget) toplevel = g_list_model_get_item(windows, i);
+    collect_within(toplevel, match, text, found);
+  }
+  return found;
+}
+
+static gboolean
+is_called(GtkWidget *widget, const char *text)
+{
+  return g_str_equal(gtk_widget_get_name(widget), text) ||
+         g_strcmp0(gtk_widget_get_tooltip_text(widget), text) == 0 ||
+         (GTK_IS_LABEL(widget) && (g_str_equal(gtk_label_get_text(GTK_LABEL(widget)), text) ||
+                                   g_str_equal(gtk_label_get_label(GTK_LABEL(widget)), text)));
+}
+
+static gboolean
+mentions(GtkWidget *widget, const char *text)
+{
+  return GTK_IS_LABEL(widget) && strstr(gtk_label_get_text(GTK_LABEL(widget)), text) != NULL;
+}
+
+GtkWidget *
+find(const char *name_or_text)
+{
+  g_autoptr(GPtrArray) found = collect(is_called, _(name_or_text));
+  return found->len > 0 ? found->pdata[0] : NULL;
+}
+
+GtkWidget *
+see(const char *name_or_text)
+{
+  for (gint64 deadline = g_get_monotonic_time() + 60 * G_TIME_SPAN_SECOND;
+       find(name_or_text) == NULL; turn())
+    if (g_get_monotonic_time() > deadline)
+      g_error("“%s” never appeared", name_or_text);
+  return find(name_or_text);
+}
+
+gboolean
+screen_says(const char *part)
+{
+  g_autoptr(GPtrArray) found = collect(mentions, part);
+  return found->len > 0;
+}
+
+int
+count_named(const char *name)
+{
+  g_autoptr(GPtrArray) found = collect(is_called, name);
+  return (int) found->len;
+}
+
+void
+press(const char *name_or_text)
+{
+  AWAIT(gtk_widget_is_sensitive(see(name_or_text)));
+
+  GtkWidget *widget = see(name_or_text);
+  while (!GTK_IS_BUTTON(widget) && !GTK_IS_CHECK_BUTTON(widget) && !GTK_IS_LIST_BOX_ROW(widget) &&
+         !GTK_IS_MENU_BUTTON(widget))
+    widget = gtk_widget_get_parent(widget);
+  if (GTK_IS_BUTTON(widget))
+    g_signal_emit_by_name(widget, "clicked");
+  else if (GTK_IS_MENU_BUTTON(widget))
+    gtk_menu_button_popup(GTK_MENU_BUTTON(widget));
+  else
+    g_assert_true(gtk_widget_activate(widget));
+  linger(30);
+}
+
+void
+type(const char *name, const char *text)
+{
+  GtkWidget *widget = see(name);
+
+  if (GTK_IS_SCROLLED_WINDOW(widget))
+    widget = gtk_scrolled_window_get_child(GTK_SCROLLED_WINDOW(widget));
+  g_assert_true(gtk_widget_grab_focus(widget));
+  if (GTK_IS_TEXT_VIEW(widget))
+    gtk_text_buffer_set_text(gtk_text_view_get_buffer(GTK_TEXT_VIEW(widget)), text, -1);
+  else
+    gtk_editable_set_text(GTK_EDITABLE(widget), text);
+}
+
+void
+choose(const char *name, guint position)
+{
+  gtk_drop_down_set_selected(GTK_DROP_DOWN(see(name)), position);
+}
+
+void
+act(const char *name, const char *action)
+{
+  g_assert_true(gtk_widget_activate_action(see(name), action, NULL));
+}
+
+void
+answer(const char *response)
+{
+  see("question");
+  press(response);
+  AWAIT(find(response) == NULL || find("question") == NULL);
+}
+
+GraftDraft *
+settled_draft(void)
+{
+  GraftDraft *draft = graft_wizard_draft(GRAFT_WIZARD(see("wizard")));
+
+  AWAIT(graft_draft_is_settled(draft));
+  return draft;
+}

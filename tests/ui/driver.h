@@ -1,0 +1,39 @@
+/* Works the real window as a person would: finds what is on screen, and presses or types. */
+#pragma once
+
+#include "application.h"
+#include "setup/wizard.h"
+#include "window.h"
+
+/* Starts the application and shows its window. Quitting closes both. */
+void launch(void);
+void quit(void);
+GtkWidget *window(void);
+GraftQueue *queue(void);
+GraftRun *newest_run(void);
+
+/* Runs the main loop until @condition holds, or fails after two minutes. */
+#define AWAIT(condition)                                                                          \
+  for (gint64 deadline = g_get_monotonic_time() + 120 * G_TIME_SPAN_SECOND; !(condition); turn()) \
+  g_assert_true(g_get_monotonic_time() < deadline && #condition)
+void turn(void);
+void linger(int milliseconds);
+
+/* The first widget on screen, in the newest window that has one, with this name, or this text as
+ * its label or tooltip. find() gives NULL if there is none, and see() waits for one. */
+GtkWidget *find(const char *name_or_text);
+GtkWidget *see(const char *name_or_text);
+gboolean screen_says(const char *part);
+int count_named(const char *name);
+
+/* Presses the button, or activates the row, that holds the widget, once it is sensitive. */
+void press(const char *name_or_text);
+void type(const char *name, const char *text);
+void choose(const char *name, guint position);
+void act(const char *name, const char *action);
+
+/* Answers the dialog that is open. */
+void answer(const char *response);
+
+/* The draft, once it has been checked. */
+GraftDraft *settled_draft(void);

@@ -1,0 +1,482 @@
+/* Journeys through the real window, with GTK's warnings fatal. */
+#include "../core/support.h"
+#include "driver.h"
+
+#include "base/file.h"
+#include "train/example.h"
+#include "train/preset.h"
+#include "train/run-folder.h"
+
+#include <glib/gstdio.h>
+#include <locale.h>
+
+static char *
+list_path(void)
+{
+  return g_build_filename(g_get_user_data_dir(), "graft", "projects.json", NULL);
+}
+
+/* Starts with no projects. Returns the folder of a fresh example. */
+static char *
+begin(void)
+{
+  g_autofree char *list = list_path();
+  char *folder = test_path("example");
+
+  g_unlink(list);
+  g_free(graft_example_write(folder, NULL));
+  launch();
+  return folder;
+}
+
+/* The example, shortened, with @changes on top. */
+static char *
+write_preset(const char *folder, const char *changes)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+  g_autofree char *example = g_build_filename(folder, "example.graft", NULL);
+  char *path = g_build_filename(folder, "short.graft", NULL);
+
+  g_assert_true(graft_preset_load(options, example, NULL));
+  g_assert_true(graft_preset_parse(
+    options, "steps=12\nwarmup=2\nsample-every=6\nsample-steps=3\nrank=2\nlearning-rate=0.0025",
+    folder, "", NULL));
+  g_assert_true(graft_preset_parse(options, changes, folder, "", NULL));
+  g_assert_true(graft_preset_save(options, path, NULL));
+  return path;
+}
+
+static GraftRun *
+start_preset(const char *preset)
+{
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  settled_draft();
+  press(graft_queue_running(queue()) != NULL ? "_Add to Queue" : "_Start Training");
+  see("run");
+  return newest_run();
+}
+
+static void
+await_state(const GraftRun *run, GraftRunState state)
+{
+  AWAIT(run->state > GRAFT_RUN_RUNNING);
+  g_assert_cmpstr(state == GRAFT_RUN_FAILED ? NULL : run->error, ==, NULL);
+  g_assert_cmpint(run->state, ==, state);
+}
+
+static void
+assert_same_file(const char *a, const char *b)
+{
+  g_autoptr(GBytes) first = graft_file_read(a, 64 * GRAFT_MIB, NULL),
+                    second = graft_file_read(b, 64 * GRAFT_MIB, NULL);
+
+  g_assert_true(first != NULL && second != NULL && g_bytes_equal(first, second));
+}
+
+/* Runs a command line as a shell would split it, in the C locale, into a folder of its own. */
+static void
+assert_command_line_agrees(const char *command, const GraftRun *run)
+{
+  g_autofree char *output = test_path("by-cli"), *ours = graft_run_lora_path(run->options);
+  g_autofree char *theirs = g_strdup_printf("%s/%s.safetensors", output, run->options->name);
+  g_autofree char *line =
+    g_strdup_printf("env LC_ALL=C '%s'%s --output '%s'", g_getenv("GRAFT_CLI"),
+                    command + strlen("graft-cli"), output);
+  g_autofree char *out = NULL, *complaint = NULL;
+  int status = 0;
+
+  g_assert_true(g_spawn_command_line_sync(line, &out, &complaint, &status, NULL));
+  g_assert_cmpstr(status != 0 ? complaint : "", ==, "");
+  assert_same_file(ours, theirs);
+}
+
+static void
+assert_preset_agrees(const char *preset, const GraftRun *run)
+{
+  g_autofree char *command = g_strdup_printf("graft-cli train '%s'", preset);
+  assert_command_line_agrees(command, run);
+}
+
+static void
+show_result(void)
+{
+  adw_view_stack_set_visible_child_name(ADW_VIEW_STACK(see("views")), "result");
+  see("checkpoints");
+}
+
+static void
+test_wizard_to_finished_lora(void)
+{
+  g_autofree char *example = begin(), *pictures = g_build_filename(example, "pictures", NULL);
+
+  press("_New Project");
+  press("An object or an animal");
+  press("_Next");
+  press("Practice model");
+  press("_Next");
+  AWAIT(screen_says("Choose a folder of pictures"));
+  graft_window_open(GRAFT_WINDOW(window()), pictures);
+  type("trigger", "toad<&>stool");
+  AWAIT(screen_says("12 pictures"));
+  press("_Next");
+
+  GraftDraft *draft = settled_draft();
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("steps"))), ==,
+                  "600"); /* advised for 12 */
+  type("steps", "many");
+  AWAIT(screen_says("takes a whole number"));
+  press("Review");
+  g_assert_false(gtk_widget_is_sensitive(see("_Start Training")));
+  press("S_how");
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("steps"))), ==, "many");
+  type("steps", "25");
+  press("_Back");
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("trigger"))), ==, "toad<&>stool");
+  press("Projects");
+  press("_Continue");
+  press("Device");
+  AWAIT(screen_says("that is free"));
+  press("_Next");
+  type("sample-prompt", "a [trigger]\n<b>it's</b>");
+  settled_draft();
+
+  g_autofree char *command = graft_preset_to_command(draft->options);
+  press("_Start Training");
+  GraftRun *run = newest_run();
+  await_state(run, GRAFT_RUN_FINISHED);
+  AWAIT(count_named("sample") == 4);
+  g_assert_true(screen_says("a toad<&>stool") && screen_says("<b>it's</b>") &&
+                screen_says("Base model"));
+  g_assert_cmpuint(run->history->loss.points->len, ==, 25);
+  assert_command_line_agrees(command, run);
+
+  g_autofree char *lora = graft_run_lora_path(run->options);
+  g_autofree char *shelf = g_build_filename(g_get_home_dir(), "ComfyUI", "models", "loras", NULL);
+  g_autofree char *copy = g_build_filename(shelf, "toad<&>stool (2).safetensors", NULL);
+  g_mkdir_with_parents(shelf, 0700);
+  show_result();
+  for (int i = 0; i < 2; i++) {
+    press("Copy to Comfy_UI");
+    linger(300);
+  }
+  AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
+  assert_same_file(copy, lora);
+
+  press("_Draw");
+  see("_Cancel");
+  see("_Draw");
+  g_assert_true(screen_says("Try the selected checkpoint"));
+
+  /* Away from its run, a LoRA still gives its recipe back. */
+  graft_window_open(GRAFT_WINDOW(window()), copy);
+  draft = settled_draft();
+  g_assert_true(draft->options->steps == 25 &&
+                g_str_equal(draft->options->trigger, "toad<&>stool"));
+  g_assert_nonnull(graft_draft_problem(draft, "images"));
+  quit();
+}
+
+static guint
+count_cache_entries(void)
+{
+  g_autofree char *root = g_build_filename(g_get_user_cache_dir(), "graft", "encoded-1", NULL);
+  g_autoptr(GPtrArray) shelves = graft_folder_list(root, NULL);
+  guint count = 0;
+
+  for (guint i = 0; shelves != NULL && i < shelves->len; i++) {
+    g_autofree char *shelf = g_build_filename(root, shelves->pdata[i], NULL);
+    g_autoptr(GPtrArray) entries = graft_folder_list(shelf, NULL);
+
+    count += entries->len;
+  }
+  return count;
+}
+
+/* Each toggle is changed in the window, and known by what the core then does. */
+static void
+test_a_preset_and_its_toggles(void)
+{
+  static const char *const toggles[] = {"recompute", "cache-text", "cache-latents"};
+  static const guint new_entries[] = {0, 6, 12}; /* captions, then pictures */
+  g_autofree char *example = begin();
+  g_autofree char *preset =
+    write_preset(example, "cache-latents=off\ncache-text=off\nrecompute=off\nresolution="
+                          "120\ncaption-dropout=0\nsample-every=0\nsteps=3\ntrigger=toggled");
+  guint entries = count_cache_entries();
+  GraftRun *plain = start_preset(preset);
+  g_autofree char *expected = graft_run_lora_path(plain->options);
+
+  await_state(plain, GRAFT_RUN_FINISHED);
+  g_assert_cmpuint(count_cache_entries(), ==, entries);
+  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
+    graft_window_open(GRAFT_WINDOW(window()), preset);
+    press("Device");
+    choose(toggles[i], GRAFT_TOGGLE_ON);
+    press("_Next");
+    press("_Start Training");
+
+    GraftRun *run = newest_run();
+    g_autofree char *lora = graft_run_lora_path(run->options);
+    await_state(run, GRAFT_RUN_FINISHED);
+    g_assert_cmpuint(count_cache_entries() - entries, ==, new_entries[i]);
+    g_assert_true((run->forecast.arena < plain->forecast.arena) == (i == 0));
+    g_assert_cmpstr(lora, !=, expected);
+    assert_same_file(lora, expected);
+    entries = count_cache_entries();
+  }
+  assert_preset_agrees(preset, plain);
+
+  press("compare-runs");
+  press("other-run");
+  linger(200);
+  quit();
+}
+
+static void
+test_pause_quit_reopen_resume(void)
+{
+  g_autofree char *example = begin(),
+                  *preset = write_preset(example, "steps=300\nsample-every=20\ncheckpoint-every=0");
+  GraftRun *run = start_preset(preset);
+
+  AWAIT(count_named("sample") >= 4);
+  press("Save _Now");
+  AWAIT(run->history->checkpoints->len == 1);
+  press("Edit Pro_mpts…");
+  type("prompts", "a star");
+  answer("_Apply");
+  press("_Draw Now");
+  see("a star");
+  press("_Pause");
+  await_state(run, GRAFT_RUN_PAUSED);
+  press("_Resume");
+  see("_Pause");
+
+  gtk_window_close(GTK_WINDOW(window()));
+  answer("_Pause and Quit");
+  AWAIT(window() == NULL);
+  int step = run->step;
+  quit();
+
+  launch();
+  run = newest_run();
+  g_assert_true(run->state == GRAFT_RUN_PAUSED && run->step == step && step < 300);
+  press("resume");
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_cmpuint(run->history->loss.points->len, ==, 300);
+  g_assert_true(screen_says("a star") && screen_says("a mushroom on blue"));
+  assert_preset_agrees(preset, run);
+
+  press("sample");
+  press("compare");
+  AWAIT(count_named("step") == 2);
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  quit();
+}
+
+static void
+test_in_german(void)
+{
+  if (setlocale(LC_ALL, "de_DE.UTF-8") == NULL) {
+    g_test_skip("the locale is not installed");
+    return;
+  }
+
+  g_autofree char *example = begin(), *preset = write_preset(example, ""),
+                  *saved = test_path("saved.graft");
+  g_assert_true(screen_says("Neues Projekt"));
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  act("wizard", "wizard.all-options");
+  type("search-options", "Lernrate");
+  AWAIT(find("rank") == NULL);
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("learning-rate"))), ==, "0.0025");
+  type("learning-rate", "0.0015");
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  graft_wizard_save_as(GRAFT_WIZARD(see("wizard")), saved);
+
+  GraftRun *run = start_preset(saved);
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_cmpfloat(run->options->learning_rate, ==, 0.0015);
+  assert_preset_agrees(saved, run);
+
+  press("Train _Further…");
+  type("more-steps", "3");
+  answer("_Train");
+  AWAIT(run->step == 15);
+  await_state(run, GRAFT_RUN_FINISHED);
+  quit();
+  setlocale(LC_ALL, "C.UTF-8");
+}
+
+static void
+test_the_queue(void)
+{
+  g_autofree char *example = begin(), *list = list_path(), *crashed = NULL;
+  GraftRun *runs[3];
+
+  for (int i = 0; i < 3; i++) {
+    g_autofree char *changes =
+      g_strdup_printf("output=run%d\nsteps=%d\ncheckpoint-every=5", i, i == 0 ? 100000 : 8);
+    g_autofree char *preset = write_preset(example, changes);
+
+    runs[i] = start_preset(preset);
+  }
+  g_assert_true(runs[1]->state == GRAFT_RUN_QUEUED && runs[2]->state == GRAFT_RUN_QUEUED);
+  g_free(test_write("example/run1", "a file where the folder should go", -1));
+
+  /* A crash leaves the list as it is while a run trains. */
+  AWAIT(runs[0]->history->checkpoints->len > 0);
+  graft_queue_flush(queue());
+  g_assert_true(g_file_get_contents(list, &crashed, NULL, NULL));
+  graft_run_halt(runs[0], GRAFT_RUN_PAUSED);
+  await_state(runs[0], GRAFT_RUN_PAUSED);
+  g_assert_true(graft_queue_is_held(queue()) && graft_queue_running(queue()) == NULL);
+  quit();
+  g_assert_true(graft_file_write(list, crashed, strlen(crashed), NULL));
+
+  launch();
+  await_state(newest_run(), GRAFT_RUN_FINISHED);
+  g_assert_true(screen_says("Failed") && screen_says("Interrupted"));
+  press("resume");
+  AWAIT(screen_says("steps/s"));
+  press("_Stop");
+  await_state(newest_run(), GRAFT_RUN_STOPPED);
+  quit();
+}
+
+static void
+test_lists_of_projects_from_other_versions(void)
+{
+  g_autofree char *list = list_path(), *aside = g_strconcat(list, ".unread", NULL),
+                  *folder = g_path_get_dirname(list);
+  g_autofree char *fixture =
+    g_test_build_filename(G_TEST_DIST, "fixtures", "projects-v1.json", NULL);
+  g_autofree char *text = graft_file_read_text(fixture, GRAFT_MIB, NULL);
+
+  g_mkdir_with_parents(folder, 0700);
+  g_assert_true(graft_file_write(list, text, strlen(text), NULL));
+  launch();
+  g_assert_cmpint(count_named("project"), ==, 2);
+  g_assert_true(screen_says("The queue is paused") && newest_run()->options->rank == 8);
+  quit();
+
+  g_assert_true(graft_file_write(list, "{\"version\": 2}", 14, NULL));
+  launch();
+  answer("_Close");
+  g_assert_true(g_file_test(aside, G_FILE_TEST_EXISTS));
+  quit();
+}
+
+static void
+assert_caption(const char *name, const char *expected)
+{
+  g_autofree char *relative = g_strconcat("example/pictures/", name, NULL),
+                  *path = test_path(relative);
+
+  settled_draft();
+
+  g_autofree char *text = graft_file_read_text(path, GRAFT_MIB, NULL);
+  g_assert_cmpstr(text, ==, expected);
+}
+
+static void
+test_captions(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, ""),
+                  *first = test_path("example/pictures/mushroom-01.png");
+  g_autoptr(GBytes) png = graft_file_read(first, GRAFT_MIB, NULL);
+
+  g_free(test_write("example/pictures/z; $(copy).png", g_bytes_get_data(png, NULL),
+                    (gssize) g_bytes_get_size(png)));
+  g_free(test_write("example/pictures/zz.jpg", "broken", -1));
+  g_free(test_write("example/pictures/mushroom-02.txt",
+                    "\xef\xbb\xbf"
+                    "as typed\r\n\r\n",
+                    -1));
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  press("Pictures");
+  AWAIT(screen_says("14 pictures · 1 unreadable · 1 duplicated · 1 without a caption"));
+  see("13 of 20 tokens");
+
+  type("caption", "one two three four five six seven");
+  AWAIT(screen_says("will be cut off"));
+  assert_caption("mushroom-01.txt", "one two three four five six seven\n");
+
+  act("caption-tools", "captions.replace");
+  type("find", "mushroom");
+  type("replacement", "cap, fungus");
+  answer("_Replace All");
+  assert_caption("mushroom-03.txt", "a cap, fungus on yellow\n");
+  assert_caption("mushroom-02.txt", "as typed\n\n"); /* not edited, so not written */
+
+  act("caption-tools", "captions.command");
+  type("command", "basename {} .png");
+  answer("_Run");
+  AWAIT(screen_says("13 of") == FALSE && find("Stop (13 of 14)") == NULL);
+  assert_caption("z; $(copy).txt", "z; $(copy)\n");
+
+  act("caption-tools", "captions.prefix");
+  type("prefix", "art, ");
+  answer("_Add");
+  assert_caption("mushroom-03.txt", "art, a cap, fungus on yellow\n");
+  press("Tags");
+  press("a cap");
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("search-pictures"))), ==, "a cap");
+  AWAIT(g_list_model_get_n_items(
+          G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("pictures"))))) == 10);
+
+  for (int i = 0; i < 4; i++)
+    press("Undo the Last Caption Change");
+  assert_caption("mushroom-01.txt", "a mushroom on blue\n");
+  assert_caption("mushroom-03.txt", "a mushroom on yellow\n");
+  assert_caption("z; $(copy).txt", NULL);
+  g_assert_false(gtk_widget_is_sensitive(see("Undo the Last Caption Change")));
+  quit();
+}
+
+static void
+test_bad_files_and_options(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "model=absent\nhold-out=50");
+  g_autofree char *bad = test_write("<bad>.graft", "rnak=3", -1);
+
+  graft_window_open(GRAFT_WINDOW(window()), bad);
+  AWAIT(screen_says("<bad>.graft”, line 1"));
+  answer("_Close");
+
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  settled_draft();
+  g_assert_true(screen_says("There is no model folder"));
+  press("S_how");
+  type("model", "practice");
+  press("Review");
+  AWAIT(screen_says("leaves no picture"));
+  press("S_how");
+  type("hold-out", "auto");
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  AWAIT(gtk_widget_is_sensitive(see("_Start Training")));
+
+  act("wizard", "wizard.all-options");
+  for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL; option++)
+    g_assert_true(gtk_widget_is_ancestor(see(option->key), see("sheet")));
+  press("C_hanged");
+  g_assert_true(find("beta1") == NULL && find("rank") != NULL);
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  quit();
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/window/wizard-to-finished-lora", test_wizard_to_finished_lora);
+  g_test_add_func("/window/a-preset-and-its-toggles", test_a_preset_and_its_toggles);
+  g_test_add_func("/window/pause-quit-reopen-resume", test_pause_quit_reopen_resume);
+  g_test_add_func("/window/the-queue", test_the_queue);
+  g_test_add_func("/window/lists-of-projects-from-other-versions",
+                  test_lists_of_projects_from_other_versions);
+  g_test_add_func("/window/captions", test_captions);
+  g_test_add_func("/window/bad-files-and-options", test_bad_files_and_options);
+  g_test_add_func("/window/in-german", test_in_german);
+  return g_test_run();
+}

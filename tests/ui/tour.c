@@ -1,0 +1,136 @@
+/* Goes through every page and saves a picture of each, for people to look at.
+ *
+ *   tour FOLDER WIDTH HEIGHT light|dark
+ */
+#include "../core/support.h"
+#include "driver.h"
+
+#include "train/example.h"
+
+static const char *folder;
+
+static void
+shoot(const char *name, GtkWidget *widget)
+{
+  g_autofree char *path = g_strdup_printf("%s/%s.png", folder, name);
+  GtkWidget *root = GTK_WIDGET(gtk_widget_get_root(widget));
+  g_autoptr(GdkPaintable) paintable = gtk_widget_paintable_new(root);
+  g_autoptr(GskRenderNode) node = NULL;
+  graphene_rect_t bounds;
+
+  linger(400);
+  while (node == NULL) { /* it is empty between a change and the next frame */
+    GtkSnapshot *snapshot = gtk_snapshot_new();
+
+    turn();
+    g_assert_true(gtk_widget_compute_bounds(root, root, &bounds));
+    gdk_paintable_snapshot(paintable, snapshot, bounds.size.width, bounds.size.height);
+    node = gtk_snapshot_free_to_node(snapshot);
+  }
+  bounds.origin = (graphene_point_t){0, 0};
+
+  g_autoptr(GdkTexture) texture =
+    gsk_renderer_render_texture(gtk_native_get_renderer(GTK_NATIVE(root)), node, &bounds);
+  g_assert_true(gdk_texture_save_to_png(texture, path));
+}
+
+static void
+shoot_and_close(const char *name, const char *dialog)
+{
+  shoot(name, see(dialog));
+  gtk_window_close(GTK_WINDOW(gtk_widget_get_root(see(dialog))));
+}
+
+static void
+tour_wizard(const char *pictures)
+{
+  press("_New Project");
+  shoot("goal", window());
+  press("Review");
+  settled_draft();
+  shoot("review-problem", window());
+  press("Pictures");
+  shoot("pictures-empty", window());
+  press("Model");
+  press("Practice model");
+  settled_draft();
+  shoot("model", window());
+  graft_window_open(GRAFT_WINDOW(window()), pictures);
+  type("trigger", "mushroom");
+  settled_draft();
+  shoot("pictures", window());
+  press("Training");
+  type("rank", "a lot");
+  shoot("training", window());
+  type("rank", "16");
+  press("Device");
+  settled_draft();
+  shoot("device", window());
+  press("Review");
+  shoot("review", window());
+  act("wizard", "wizard.all-options");
+  shoot_and_close("options", "sheet");
+}
+
+static void
+tour_run(void)
+{
+  press("_Start Training");
+  shoot("run-starting", window());
+  AWAIT(newest_run()->step >= 530);
+  shoot("run", window());
+  gtk_window_close(GTK_WINDOW(window()));
+  shoot("quit", see("question"));
+  answer("_Cancel");
+  AWAIT(newest_run()->state == GRAFT_RUN_FINISHED);
+  press("sample");
+  press("compare");
+  shoot_and_close("viewer", "sheet");
+  adw_view_stack_set_visible_child_name(ADW_VIEW_STACK(see("views")), "result");
+  press("_Draw");
+  see("_Draw");
+  shoot("result", window());
+}
+
+static void
+tour(void)
+{
+  g_autofree char *example = g_build_filename(g_get_home_dir(), "Pictures", NULL),
+                  *pictures = g_build_filename(example, "pictures", NULL);
+  g_autoptr(GraftOptions) broken = graft_options_new();
+
+  g_free(graft_example_write(example, NULL));
+  shoot("home-empty", window());
+  tour_wizard(g_getenv("TOUR_PICTURES") != NULL ? g_getenv("TOUR_PICTURES") : pictures);
+  tour_run();
+
+  g_autofree char *output = g_build_filename(g_get_home_dir(), "Graft", "holiday", NULL);
+  graft_options_set_key(broken, "output", output, NULL);
+  graft_options_set_key(broken, "images", "/media/camera", NULL);
+
+  g_autoptr(GraftRun) failing = graft_run_new(broken);
+  graft_queue_add(queue(), failing);
+  press("Projects");
+  shoot("home", window());
+  press("project");
+  shoot("run-failed", window());
+  act("run", "win.shortcuts");
+  shoot_and_close("shortcuts", "sheet");
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_return_val_if_fail(argc == 5, EXIT_FAILURE);
+  folder = argv[1];
+  g_settings_set(graft_settings(), "window-size", "(ii)", (int) g_ascii_strtoll(argv[2], NULL, 10),
+                 (int) g_ascii_strtoll(argv[3], NULL, 10));
+  launch();
+  adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
+                                     g_str_equal(argv[4], "dark") ? ADW_COLOR_SCHEME_FORCE_DARK
+                                                                  : ADW_COLOR_SCHEME_FORCE_LIGHT);
+  tour();
+  quit();
+  return EXIT_SUCCESS;
+}

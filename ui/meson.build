@@ -1,0 +1,53 @@
+ui_deps = [
+  core,
+  dependency('gtk4', version: '>= 4.8', include_type: 'system'),
+  dependency('libadwaita-1', version: '>= 1.2', include_type: 'system'),
+]
+
+ui_resources = gnome.compile_resources('resources', 'graft.gresource.xml', source_dir: ['.', '../data'])
+
+ui_library = static_library(
+  'graft-ui',
+  files(
+    'application.c',
+    'compat.c',
+    'home.c',
+    'run/chart.c',
+    'run/export.c',
+    'run/gallery.c',
+    'run/plot.c',
+    'run/result.c',
+    'run/run-page.c',
+    'run/status.c',
+    'run/trial.c',
+    'run/viewer.c',
+    'setup/album-count.c',
+    'setup/album-edit.c',
+    'setup/album.c',
+    'setup/caption-pane.c',
+    'setup/caption-tools.c',
+    'setup/draft.c',
+    'setup/forecast-card.c',
+    'setup/model-step.c',
+    'setup/option-editor.c',
+    'setup/option-row.c',
+    'setup/pictures-step.c',
+    'setup/steps.c',
+    'setup/wizard.c',
+    'shortcuts.c',
+    'thumbnail.c',
+    'widgets.c',
+    'window.c',
+  ),
+  ui_resources,
+  # Anything newer than the floor belongs in compat.c.
+  c_args: [
+    '-DGDK_VERSION_MIN_REQUIRED=GDK_VERSION_4_8',
+    '-DGDK_VERSION_MAX_ALLOWED=GDK_VERSION_4_8',
+    '-DADW_VERSION_MIN_REQUIRED=ADW_VERSION_1_2',
+    '-DADW_VERSION_MAX_ALLOWED=ADW_VERSION_1_2',
+  ],
+  dependencies: ui_deps,
+)
+
+ui = declare_dependency(include_directories: '.', dependencies: ui_deps, link_whole: ui_library)

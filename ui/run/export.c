@@ -1,0 +1,110 @@
+/* Copying a LoRA to where it will be used. */
+#include "base/file.h"
+#include "models/catalogue.h"
+#include "run/views.h"
+
+typedef struct {
+  char *from, *to;
+} Copy;
+
+static void
+copy_free(gpointer data)
+{
+  g_free(((Copy *) data)->from);
+  g_free(((Copy *) data)->to);
+  g_free(data);
+}
+
+static void
+copy_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
+{
+  const Copy *copy = data;
+  GError *error = NULL;
+  g_autoptr(GMappedFile) file = graft_file_map(copy->from, &error);
+
+  if (file != NULL && graft_file_write(copy->to, g_mapped_file_get_contents(file),
+                                       g_mapped_file_get_length(file), &error))
+    g_task_return_boolean(task, TRUE);
+  else
+    g_task_return_error(task, error);
+}
+
+static void
+on_copied(GObject *parent, GAsyncResult *result, gpointer application)
+{
+  g_autofree char *path =
+    graft_short_path(((const Copy *) g_task_get_task_data(G_TASK(result)))->to);
+  g_autoptr(GError) error = NULL;
+
+  if (g_task_propagate_boolean(G_TASK(result), &error))
+    graft_toast(GTK_WIDGET(parent), _("Saved %s"), path);
+  else
+    graft_show_error(GTK_WIDGET(parent), _("The LoRA Was Not Copied"), error);
+  g_application_release(application);
+}
+
+/* Dialogs outlast the call that opens them, so what is being exported waits on @parent. */
+static void
+remember(GtkWidget *parent, const char *lora, const char *name)
+{
+  g_object_set_data_full(G_OBJECT(parent), "export",
+                         g_memdup2(&(Copy){g_strdup(lora), g_strdup(name)}, sizeof(Copy)),
+                         copy_free);
+}
+
+static void
+copy_to(gpointer parent, const char *path)
+{
+  Copy *copy = g_object_steal_data(parent, "export");
+  g_autoptr(GTask) task = g_task_new(parent, NULL, on_copied, g_application_get_default());
+
+  g_free(copy->to);
+  copy->to = g_strdup(path);
+  g_application_hold(g_application_get_default());
+  g_task_set_task_data(task, copy, copy_free);
+  g_task_run_in_thread(task, copy_in_thread);
+}
+
+void
+graft_export(GtkWidget *parent, const char *lora, const char *name)
+{
+  remember(parent, lora, name);
+  graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _("Export LoRA"), name, copy_to);
+}
+
+/* A LoRA of the same name stays, and this one gets a number. */
+static void
+copy_into_comfyui(gpointer parent, const char *comfyui)
+{
+  const char *name = ((const Copy *) g_object_get_data(parent, "export"))->to;
+  g_autofree char *path = g_build_filename(comfyui, "models", "loras", name, NULL);
+  g_autofree char *stem = g_strndup(path, strrchr(path, '.') - path);
+
+  if (!graft_path_exists(comfyui, "models/loras")) {
+    graft_ask(parent, _("That Is Not ComfyUI’s Folder"),
+              _("Choose the folder that has “models/loras” inside it."), NULL, NULL, NULL);
+    return;
+  }
+  for (int number = 2; g_file_test(path, G_FILE_TEST_EXISTS); number++) {
+    g_free(path);
+    path = g_strdup_printf("%s (%d).safetensors", stem, number);
+  }
+  if (g_utf8_validate(comfyui, -1, NULL))
+    g_settings_set_string(graft_settings(), "comfyui-folder", comfyui);
+  copy_to(parent, path);
+}
+
+void
+graft_export_to_comfyui(GtkWidget *parent, const char *lora, const char *name)
+{
+  g_autofree char *known = g_settings_get_string(graft_settings(), "comfyui-folder");
+  g_autofree char *folder = *known != '\0' && graft_path_exists(known, "models/loras")
+                              ? g_strdup(known)
+                              : graft_catalogue_find_comfyui();
+
+  remember(parent, lora, name);
+  if (folder != NULL)
+    copy_into_comfyui(parent, folder);
+  else
+    graft_choose(parent, GRAFT_CHOOSE_FOLDER, _("ComfyUI’s Folder"), NULL, copy_into_comfyui);
+}

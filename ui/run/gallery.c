@@ -1,0 +1,244 @@
+#include "run/views.h"
+#include "thumbnail.h"
+
+#define SIDE 112
+#define CELLS_AT_ONCE 30
+
+#define GRAFT_TYPE_GALLERY (graft_gallery_get_type())
+G_DECLARE_FINAL_TYPE(GraftGallery, graft_gallery, GRAFT, GALLERY, AdwBin)
+
+/* Cell i shows sample i of the history. */
+typedef struct {
+  GtkWidget *button;
+  guint revision;
+} Cell;
+
+struct _GraftGallery {
+  AdwBin parent;
+  GraftRun *run; /* the page keeps it alive */
+  guint serial;  /* of the history that is shown */
+  GtkWidget *stack, *prompts, *grid;
+  GtkSizeGroup *headings;
+  GArray *cells;
+  GHashTable *rows;    /* prompt → its row */
+  GHashTable *columns; /* step → its column */
+  double end;          /* where scrolling ended before the last column came */
+  guint idle;
+};
+
+G_DEFINE_FINAL_TYPE(GraftGallery, graft_gallery, ADW_TYPE_BIN)
+
+char *
+graft_step_title(int step)
+{
+  return step == 0 ? g_strdup(_("Base model")) : g_strdup_printf(_("Step %d"), step);
+}
+
+static int
+column_of(GraftGallery *self, int step)
+{
+  const int *known = g_hash_table_lookup(self->columns, &step);
+  int column = (int) g_hash_table_size(self->columns);
+  g_autofree char *title = graft_step_title(step);
+
+  if (known != NULL)
+    return *known;
+
+  GtkWidget *heading = graft_styled(gtk_label_new(title), "caption-heading numeric");
+  gtk_grid_attach(GTK_GRID(self->grid), heading, column, 0, 1, 1);
+  if (column == 0)
+    gtk_size_group_add_widget(self->headings, heading);
+  g_hash_table_insert(self->columns, g_memdup2(&step, sizeof step),
+                      g_memdup2(&column, sizeof column));
+  return column;
+}
+
+static int
+row_of(GraftGallery *self, const char *prompt)
+{
+  const int *known = g_hash_table_lookup(self->rows, prompt);
+  int row = (int) g_hash_table_size(self->rows) + 1;
+
+  if (known != NULL)
+    return *known;
+
+  GtkWidget *label = graft_label(prompt, "caption");
+  g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, "height-request", SIDE + 6,
+               "max-width-chars", 1, "tooltip-text", prompt, NULL);
+  gtk_box_append(GTK_BOX(self->prompts), label);
+  g_hash_table_insert(self->rows, g_strdup(prompt), g_memdup2(&row, sizeof row));
+  return row;
+}
+
+static void
+on_clicked(GraftGallery *self, GtkWidget *button)
+{
+  for (guint i = 0; self->serial == self->run->history_serial && i < self->cells->len; i++) {
+    const GraftSample *sample = self->run->history->samples->pdata[i];
+
+    if (g_array_index(self->cells, Cell, i).button == button)
+      graft_viewer_show(GTK_WIDGET(self), self->run, sample->prompt, sample->step);
+  }
+}
+
+static void
+show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
+{
+  int column = column_of(self, sample->step), row = row_of(self, sample->prompt);
+  g_autofree char *step = graft_step_title(sample->step),
+                  *name = g_strdup_printf("%s: %s", step, sample->prompt);
+
+  if (cell->button == NULL) {
+    cell->button = graft_styled(g_object_new(GTK_TYPE_BUTTON, "name", "sample", "child",
+                                             graft_thumbnail_new(SIDE, FALSE), NULL),
+                                "flat picture");
+    gtk_grid_attach(GTK_GRID(self->grid), graft_on(cell->button, "clicked", on_clicked, self),
+                    column, row, 1, 1);
+  }
+  /* A picture that is drawn again may have another prompt. */
+  g_object_set(
+    gtk_layout_manager_get_layout_child(gtk_widget_get_layout_manager(self->grid), cell->button),
+    "row", row, NULL);
+
+  GtkWidget *thumbnail = gtk_button_get_child(GTK_BUTTON(graft_named(cell->button, name)));
+  if (sample->path != NULL)
+    graft_thumbnail_set_path(thumbnail, sample->path);
+  else
+    graft_thumbnail_set_image(thumbnail, sample->image);
+  cell->revision = sample->revision;
+}
+
+static void
+start_over(GraftGallery *self)
+{
+  GtkWidget *corner = graft_styled(gtk_label_new(NULL), "caption-heading");
+
+  graft_remove_children(self->grid);
+  graft_remove_children(self->prompts);
+  gtk_box_append(GTK_BOX(self->prompts), corner);
+  gtk_size_group_add_widget(self->headings, corner);
+  g_array_set_size(self->cells, 0);
+  g_hash_table_remove_all(self->rows);
+  g_hash_table_remove_all(self->columns);
+  self->serial = self->run->history_serial;
+}
+
+static void refresh(GraftGallery *self);
+
+static void
+refresh_later(gpointer data)
+{
+  GRAFT_GALLERY(data)->idle = 0;
+  refresh(data);
+}
+
+/* A long run has thousands of pictures, so they are added a few at a time. */
+static void
+refresh(GraftGallery *self)
+{
+  const GPtrArray *samples = self->run->history->samples;
+
+  if (self->serial != self->run->history_serial)
+    start_over(self);
+  g_array_set_size(self->cells, MIN(samples->len, self->cells->len + CELLS_AT_ONCE));
+  for (guint i = 0; i < self->cells->len; i++)
+    if (g_array_index(self->cells, Cell, i).revision !=
+        ((const GraftSample *) samples->pdata[i])->revision)
+      show_sample(self, &g_array_index(self->cells, Cell, i), samples->pdata[i]);
+  if (self->cells->len < samples->len && self->idle == 0)
+    self->idle = g_idle_add_once(refresh_later, self);
+
+  gboolean coming =
+    graft_options_can_sample(self->run->options) && self->run->state <= GRAFT_RUN_RUNNING;
+  gtk_stack_set_visible_child_name(GTK_STACK(self->stack), samples->len > 0 ? "grid"
+                                                           : coming         ? "coming"
+                                                                            : "none");
+}
+
+static void
+scroll_to_end(gpointer data)
+{
+  g_autoptr(GtkAdjustment) across = data;
+  gtk_adjustment_set_value(across, gtk_adjustment_get_upper(across));
+}
+
+/* Keeps the newest column in view, unless the person has scrolled back. */
+static void
+follow_end(GraftGallery *self, GtkAdjustment *across)
+{
+  if (gtk_adjustment_get_value(across) >= self->end - 1 && self->run->state == GRAFT_RUN_RUNNING)
+    g_idle_add_once(scroll_to_end, g_object_ref(across));
+  self->end = gtk_adjustment_get_upper(across) - gtk_adjustment_get_page_size(across);
+}
+
+static GtkWidget *
+new_hint(const char *text)
+{
+  GtkWidget *label = graft_centred(graft_label(text, "dim-label padded"));
+
+  gtk_widget_set_halign(label, GTK_ALIGN_CENTER);
+  return label;
+}
+
+GtkWidget *
+graft_gallery_new(GraftRun *run)
+{
+  GraftGallery *self = g_object_new(GRAFT_TYPE_GALLERY, "vexpand", TRUE, NULL);
+
+  self->run = run;
+  self->prompts = g_object_new(GTK_TYPE_BOX, "orientation", GTK_ORIENTATION_VERTICAL, "spacing", 2,
+                               "width-request", 112, "margin-start", 12, "margin-end", 6, NULL);
+  self->grid =
+    g_object_new(GTK_TYPE_GRID, "row-spacing", 2, "column-spacing", 2, "margin-end", 12, NULL);
+
+  /* The prompts scroll down with the pictures, but not across. */
+  GtkWidget *viewport =
+    g_object_new(GTK_TYPE_VIEWPORT, "scroll-to-focus", TRUE, "child", self->grid, NULL);
+  GtkScrolledWindow *pictures =
+    g_object_new(GTK_TYPE_SCROLLED_WINDOW, "hexpand", TRUE, "child", viewport, NULL);
+  GtkWidget *prompts = graft_scrolled(self->prompts);
+  g_object_set(prompts, "vscrollbar-policy", GTK_POLICY_EXTERNAL, "vadjustment",
+               gtk_scrolled_window_get_vadjustment(pictures), NULL);
+  graft_on(gtk_scrolled_window_get_hadjustment(pictures), "changed", follow_end, self);
+
+  self->stack = gtk_stack_new();
+  gtk_stack_add_named(GTK_STACK(self->stack), graft_hbox(0, prompts, GTK_WIDGET(pictures), NULL),
+                      "grid");
+  gtk_stack_add_named(GTK_STACK(self->stack),
+                      new_hint(_("Pictures appear here as they are drawn.")), "coming");
+  gtk_stack_add_named(GTK_STACK(self->stack), new_hint(_("This run has drawn no pictures.")),
+                      "none");
+  adw_bin_set_child(ADW_BIN(self), self->stack);
+  graft_on(run, "changed", refresh, self);
+  start_over(self);
+  refresh(self);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_gallery_dispose(GObject *object)
+{
+  GraftGallery *self = GRAFT_GALLERY(object);
+
+  g_clear_handle_id(&self->idle, g_source_remove);
+  G_OBJECT_CLASS(graft_gallery_parent_class)->dispose(object);
+  g_clear_object(&self->headings);
+  g_clear_pointer(&self->cells, g_array_unref);
+  g_clear_pointer(&self->rows, g_hash_table_unref);
+  g_clear_pointer(&self->columns, g_hash_table_unref);
+}
+
+static void
+graft_gallery_class_init(GraftGalleryClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_gallery_dispose;
+}
+
+static void
+graft_gallery_init(GraftGallery *self)
+{
+  self->headings = gtk_size_group_new(GTK_SIZE_GROUP_VERTICAL);
+  self->cells = g_array_new(FALSE, TRUE, sizeof(Cell));
+  self->rows = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  self->columns = g_hash_table_new_full(g_int_hash, g_int_equal, g_free, g_free);
+}

@@ -1,0 +1,178 @@
+/* Where a run stands: phase, progress, speed, time left, memory, and whatever it had to say. */
+#include "run/views.h"
+
+#include "base/format.h"
+#include "base/host.h"
+
+#define GRAFT_TYPE_RUN_STATUS (graft_run_status_get_type())
+G_DECLARE_FINAL_TYPE(GraftRunStatus, graft_run_status, GRAFT, RUN_STATUS, AdwBin)
+
+struct _GraftRunStatus {
+  AdwBin parent;
+  GraftQueue *queue;
+  GraftRun *run; /* the page keeps both alive */
+  GtkWidget *headline, *details, *bar, *notice, *failure;
+  GtkWidget *pause, *stop, *resume, *further, *edit;
+  gint64 measured_at;
+  guint64 memory;
+};
+
+G_DEFINE_FINAL_TYPE(GraftRunStatus, graft_run_status, ADW_TYPE_BIN)
+
+char *
+graft_run_describe(const GraftRun *run)
+{
+  const char *state = graft_run_state_title(run->state);
+
+  if (run->state == GRAFT_RUN_FINISHED)
+    return g_strdup_printf(ngettext("%s, %d step", "%s, %d steps", run->step), state, run->step);
+  return run->begun ? g_strdup_printf(_("%s, step %d of %d"), state, run->step, run->options->steps)
+                    : g_strdup(state);
+}
+
+static void
+add_detail(GString *details, char *text)
+{
+  g_string_append_printf(details, "%s%s", details->len > 0 ? " · " : "", text);
+  g_free(text);
+}
+
+static void
+describe_work(GraftRunStatus *self, GString *details)
+{
+  const GraftRun *run = self->run;
+  const GraftEvent *progress = run->progress;
+  double seconds = run->history->step_seconds;
+
+  if (progress != NULL && progress->phase == GRAFT_PHASE_DOWNLOADING) {
+    g_autofree char *done = g_format_size(progress->done), *total = g_format_size(progress->total);
+    add_detail(details, g_strdup_printf(_("%s of %s, %s"), done, total, progress->text));
+  } else if (progress != NULL && progress->phase < GRAFT_PHASE_TRAINING && progress->total > 0) {
+    add_detail(details,
+               g_strdup_printf(_("%d of %d"), (int) progress->done, (int) progress->total));
+  } else if (run->forecast.ram > 0) {
+    add_detail(details, g_strdup_printf(_("Step %d of %d"), run->step, run->options->steps));
+  }
+  if (run->forecast.ram > 0 && seconds > 0) {
+    g_autofree char *left = graft_format_duration(seconds * (run->options->steps - run->step));
+
+    add_detail(details, seconds < 1 ? g_strdup_printf(_("%.1f steps/s"), 1 / seconds)
+                                    : g_strdup_printf(_("%.1f s/step"), seconds));
+    add_detail(details, g_strdup_printf(_("about %s left"), left));
+  }
+  if (g_get_monotonic_time() > self->measured_at + G_TIME_SPAN_SECOND) {
+    self->measured_at = g_get_monotonic_time();
+    self->memory = graft_host_resident_memory();
+  }
+
+  g_autofree char *memory = g_format_size_full(self->memory, G_FORMAT_SIZE_IEC_UNITS);
+  add_detail(details, g_strdup_printf(_("%s of memory"), memory));
+}
+
+static void
+describe_rest(GraftRunStatus *self, GString *details)
+{
+  const GraftRun *run = self->run;
+
+  if (run->state == GRAFT_RUN_QUEUED)
+    add_detail(details, g_strdup(graft_queue_is_held(self->queue)
+                                   ? _("The queue is paused.")
+                                   : _("It starts when the runs before it have ended.")));
+  else if (run->state == GRAFT_RUN_INTERRUPTED)
+    add_detail(
+      details,
+      g_strdup(
+        _("Graft ended while this was training. Resume continues from the last checkpoint.")));
+  else if (run->state == GRAFT_RUN_PAUSED)
+    add_detail(details, g_strdup(_("It is saved, and its memory is free.")));
+  else
+    add_detail(details, graft_short_path(run->options->output));
+}
+
+static void
+refresh(GraftRunStatus *self)
+{
+  const GraftRun *run = self->run;
+  const GraftEvent *progress = run->progress;
+  gboolean running = run->state == GRAFT_RUN_RUNNING,
+           preparing = progress != NULL && progress->phase < GRAFT_PHASE_TRAINING;
+  g_autofree char *state = graft_run_describe(run);
+  g_autoptr(GString) details = g_string_new(NULL), notices = g_string_new(NULL);
+
+  if (running && run->ending != GRAFT_RUN_RUNNING)
+    graft_label_show(self->headline, graft_phase_title(GRAFT_PHASE_SAVING));
+  else
+    graft_label_show(self->headline, !running
+                                       ? state
+                                       : graft_phase_title(progress != NULL ? progress->phase
+                                                                            : GRAFT_PHASE_LOADING));
+  (running ? describe_work : describe_rest)(self, details);
+  graft_label_show(self->details, details->str);
+  gtk_progress_bar_set_fraction(GTK_PROGRESS_BAR(self->bar),
+                                preparing
+                                  ? (double) progress->done / (double) MAX(progress->total, 1)
+                                  : (double) run->step / run->options->steps);
+
+  for (guint i = 0; i < run->notices->len; i++)
+    g_string_append_printf(notices, "%s%s", i > 0 ? " " : "",
+                           (const char *) run->notices->pdata[i]);
+  graft_label_show(self->notice, notices->str);
+  graft_label_show(self->failure, run->error);
+
+  gtk_widget_set_visible(self->pause, running);
+  gtk_widget_set_visible(self->stop, running || run->state == GRAFT_RUN_QUEUED);
+  gtk_widget_set_visible(self->resume,
+                         !running && run->state != GRAFT_RUN_FINISHED &&
+                           (run->state != GRAFT_RUN_QUEUED || graft_queue_is_held(self->queue)));
+  gtk_widget_set_visible(self->further, run->state == GRAFT_RUN_FINISHED);
+  gtk_widget_set_visible(self->edit, run->state == GRAFT_RUN_FAILED);
+}
+
+static GtkWidget *
+new_message(const char *classes)
+{
+  GtkWidget *label = graft_label("", classes);
+
+  g_object_set(label, "lines", 3, "ellipsize", PANGO_ELLIPSIZE_END, "selectable", TRUE, NULL);
+  g_object_bind_property(label, "label", label, "tooltip-text", G_BINDING_DEFAULT);
+  return label;
+}
+
+GtkWidget *
+graft_run_status_new(GraftQueue *queue, GraftRun *run)
+{
+  GraftRunStatus *self = g_object_new(GRAFT_TYPE_RUN_STATUS, NULL);
+
+  self->queue = queue;
+  self->run = run;
+  self->headline = graft_line("", "heading");
+  self->details = graft_line("", "caption dim-label numeric");
+  self->bar = graft_named(gtk_progress_bar_new(), _("Progress"));
+  self->notice = new_message("caption notice");
+  self->failure = new_message("notice failure");
+  self->pause = graft_button(_("_Pause"), "run.pause", NULL);
+  self->stop = graft_button(_("_Stop"), "run.stop", NULL);
+  self->edit = graft_button(_("_Edit Settings"), "run.duplicate", NULL);
+  self->resume = graft_button(_("_Resume"), "run.resume", "suggested-action");
+  self->further = graft_button(_("Train _Further…"), "run.further", NULL);
+
+  GtkWidget *line =
+    graft_hbox(6, graft_hexpanded(graft_vbox(2, self->headline, self->details, NULL)), self->pause,
+               self->stop, self->edit, self->resume, self->further, NULL);
+  adw_bin_set_child(ADW_BIN(self),
+                    graft_vbox(6, line, self->bar, self->failure, self->notice, NULL));
+  graft_on(run, "changed", refresh, self);
+  graft_on(queue, "changed", refresh, self);
+  refresh(self);
+  return graft_styled(GTK_WIDGET(self), "bar");
+}
+
+static void
+graft_run_status_class_init(GraftRunStatusClass *class)
+{
+}
+
+static void
+graft_run_status_init(GraftRunStatus *self)
+{
+}

@@ -1,0 +1,156 @@
+/* Trying a checkpoint with any prompt, strength and seed. */
+#include "dataset/caption.h"
+#include "run/views.h"
+#include "thumbnail.h"
+
+#define GRAFT_TYPE_TRIAL (graft_trial_get_type())
+G_DECLARE_FINAL_TYPE(GraftTrial, graft_trial, GRAFT, TRIAL, AdwBin)
+
+struct _GraftTrial {
+  AdwBin parent;
+  GraftQueue *queue;
+  GraftRun *run; /* the page keeps both alive */
+  char *lora;
+  GraftWatch *drawing;
+  GtkWidget *picture, *prompt, *strength, *seed, *button, *status;
+};
+
+G_DEFINE_FINAL_TYPE(GraftTrial, graft_trial, ADW_TYPE_BIN)
+
+/* A run was promised its memory, so drawing gives way to training. */
+static void
+refresh(GraftTrial *self)
+{
+  gboolean busy = graft_queue_running(self->queue) != NULL;
+
+  if (busy)
+    g_clear_pointer(&self->drawing, graft_watch_free);
+  if (busy || self->drawing == NULL)
+    graft_label_show(self->status, busy ? _("Training has the memory. Pause it to try a prompt.")
+                                        : _("Try the selected checkpoint with any prompt."));
+  gtk_widget_remove_css_class(self->status, "error");
+  gtk_button_set_label(GTK_BUTTON(self->button), self->drawing != NULL ? _("_Cancel") : _("_Draw"));
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw", !busy && self->lora != NULL);
+}
+
+static gboolean
+on_event(gpointer owner, const GraftEvent *event)
+{
+  GraftTrial *self = owner;
+
+  if (event == NULL)
+    return TRUE;
+  if (event->image != NULL)
+    graft_thumbnail_set_image(graft_named(self->picture, event->text), event->image);
+  if (event->kind == GRAFT_EVENT_PROGRESS)
+    graft_label_printf(self->status, event->total > 0 ? "%s %.0f%%" : "%s",
+                       graft_phase_title(event->phase),
+                       100.0 * (double) event->done / (double) MAX(event->total, 1));
+  if (graft_event_is_last(event)) {
+    g_clear_pointer(&self->drawing, graft_watch_free);
+    refresh(self);
+  }
+  if (event->kind == GRAFT_EVENT_FAILED)
+    graft_label_show(graft_styled(self->status, "error"), event->text);
+  return TRUE;
+}
+
+static void
+draw(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GraftTrial *self = GRAFT_TRIAL(widget);
+  g_autoptr(GraftOptions) options = graft_options_copy(self->run->options);
+  g_autofree char *prompt =
+    graft_caption_substitute(gtk_editable_get_text(GTK_EDITABLE(self->prompt)), options->trigger);
+
+  graft_options_set_key(options, "prompt", prompt, NULL);
+  graft_options_set_key(options, "lora", self->lora, NULL);
+  graft_options_set_key(options, "output", "", NULL);
+  options->lora_strength = gtk_range_get_value(GTK_RANGE(self->strength));
+  options->seed += gtk_spin_button_get_value_as_int(GTK_SPIN_BUTTON(self->seed)) - 1;
+  options->sample_steps = options->sample_steps != 0 ? options->sample_steps : GRAFT_AUTO;
+
+  if (self->drawing != NULL)
+    g_clear_pointer(&self->drawing, graft_watch_free);
+  else
+    self->drawing = graft_watch_start(graft_sample, options, on_event, self);
+  refresh(self);
+}
+
+static void
+on_enter(GraftTrial *self)
+{
+  gtk_widget_activate_action(GTK_WIDGET(self), "trial.draw", NULL);
+}
+
+void
+graft_trial_set_lora(GtkWidget *trial, const char *path)
+{
+  GraftTrial *self = GRAFT_TRIAL(trial);
+
+  g_free(self->lora);
+  self->lora = g_strdup(path);
+  refresh(self);
+}
+
+static GtkWidget *
+label_for(GtkWidget *control, const char *text)
+{
+  return g_object_new(GTK_TYPE_LABEL, "label", text, "use-underline", TRUE, "mnemonic-widget",
+                      control, NULL);
+}
+
+GtkWidget *
+graft_trial_new(GraftQueue *queue, GraftRun *run)
+{
+  GraftTrial *self = g_object_new(GRAFT_TYPE_TRIAL, "name", "trial", NULL);
+  const GraftOptions *options = run->options;
+  g_autofree char *prompt = graft_caption_substitute(
+    options->sample_prompts[0] != NULL ? options->sample_prompts[0] : options->prompt,
+    options->trigger);
+
+  self->queue = queue;
+  self->run = run;
+  self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
+  self->prompt = g_object_new(GTK_TYPE_ENTRY, "text", prompt, "placeholder-text", _("Prompt"),
+                              "hexpand", TRUE, NULL);
+  self->strength =
+    graft_hexpanded(gtk_scale_new_with_range(GTK_ORIENTATION_HORIZONTAL, 0, 2, 0.05));
+  self->seed = graft_centred(gtk_spin_button_new_with_range(1, 9999, 1));
+  self->button = graft_button("", "trial.draw", NULL);
+  self->status = graft_label("", "caption dim-label");
+  g_object_set(self->strength, "draw-value", TRUE, "value-pos", GTK_POS_RIGHT, NULL);
+  gtk_range_set_value(GTK_RANGE(self->strength), 1);
+  graft_named(graft_on(self->prompt, "activate", on_enter, self), _("Prompt"));
+
+  GtkWidget *dials = graft_hbox(6, label_for(self->strength, _("Stren_gth")), self->strength,
+                                label_for(self->seed, _("_Variation")), self->seed, NULL);
+  adw_bin_set_child(
+    ADW_BIN(self),
+    graft_styled(graft_vbox(6, self->picture, self->status,
+                            graft_hbox(6, self->prompt, self->button, NULL), dials, NULL),
+                 "padded"));
+  graft_on(queue, "changed", refresh, self);
+  refresh(self);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_trial_dispose(GObject *object)
+{
+  g_clear_pointer(&GRAFT_TRIAL(object)->drawing, graft_watch_free);
+  g_clear_pointer(&GRAFT_TRIAL(object)->lora, g_free);
+  G_OBJECT_CLASS(graft_trial_parent_class)->dispose(object);
+}
+
+static void
+graft_trial_class_init(GraftTrialClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_trial_dispose;
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "trial.draw", NULL, draw);
+}
+
+static void
+graft_trial_init(GraftTrial *self)
+{
+}

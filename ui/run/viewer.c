@@ -1,0 +1,123 @@
+/* One prompt's pictures, large, with a slider over the steps, alone or side by side. */
+#include "run/views.h"
+#include "thumbnail.h"
+
+#define GRAFT_TYPE_VIEWER (graft_viewer_get_type())
+G_DECLARE_FINAL_TYPE(GraftViewer, graft_viewer, GRAFT, VIEWER, AdwBin)
+
+typedef struct {
+  GtkWidget *box, *picture, *title;
+  GtkAdjustment *position; /* among the prompt's pictures */
+} Pane;
+
+struct _GraftViewer {
+  AdwBin parent;
+  GraftRun *run;
+  char *prompt;
+  Pane panes[2];
+};
+
+G_DEFINE_FINAL_TYPE(GraftViewer, graft_viewer, ADW_TYPE_BIN)
+
+static GPtrArray *
+finished_samples(const GraftViewer *self)
+{
+  const GPtrArray *all = self->run->history->samples;
+  GPtrArray *samples = g_ptr_array_new();
+
+  for (guint i = 0; i < all->len; i++) {
+    GraftSample *sample = all->pdata[i];
+
+    if (sample->path != NULL && g_str_equal(sample->prompt, self->prompt))
+      g_ptr_array_add(samples, sample);
+  }
+  return samples;
+}
+
+static void
+refresh(GraftViewer *self)
+{
+  g_autoptr(GPtrArray) samples = finished_samples(self);
+
+  for (gsize i = 0; samples->len > 0 && i < G_N_ELEMENTS(self->panes); i++) {
+    const Pane *pane = &self->panes[i];
+    const GraftSample *sample =
+      samples->pdata[MIN((guint) gtk_adjustment_get_value(pane->position), samples->len - 1)];
+    const GraftPoint *measured =
+      graft_series_nearest(&self->run->history->validation, sample->step);
+    g_autofree char *step = graft_step_title(sample->step);
+
+    gtk_adjustment_set_upper(pane->position, samples->len - 1);
+    graft_thumbnail_set_path(graft_named(pane->picture, step), sample->path);
+    if (measured != NULL && measured->step == sample->step)
+      graft_label_printf(pane->title, _("%s · validation loss %#.3g"), step, measured->value);
+    else
+      graft_label_show(pane->title, step);
+  }
+}
+
+static GtkWidget *
+build_pane(GraftViewer *self, Pane *pane, guint position, guint count)
+{
+  pane->position = gtk_adjustment_new(position, 0, count - 1, 1, 1, 0);
+  pane->picture = graft_vexpanded(graft_thumbnail_new(160, TRUE));
+  pane->title = graft_styled(gtk_label_new(""), "numeric");
+  graft_on(pane->position, "value-changed", refresh, self);
+
+  GtkWidget *slider = g_object_new(GTK_TYPE_SCALE, "name", "step", "adjustment", pane->position,
+                                   "round-digits", 0, NULL);
+  pane->box = graft_vbox(6, pane->picture, pane->title, graft_named(slider, _("Step")), NULL);
+  return pane->box;
+}
+
+void
+graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step)
+{
+  g_autoptr(GraftViewer) self =
+    g_object_ref_sink(g_object_new(GRAFT_TYPE_VIEWER, "vexpand", TRUE, NULL));
+  guint position = 0;
+
+  self->run = g_object_ref(run);
+  self->prompt = g_strdup(prompt);
+
+  g_autoptr(GPtrArray) samples = finished_samples(self);
+  if (samples->len == 0)
+    return;
+  while (position + 1 < samples->len &&
+         ((const GraftSample *) samples->pdata[position])->step < step)
+    position++;
+
+  GtkWidget *header = adw_header_bar_new();
+  GtkWidget *compare = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "compare", "label",
+                                    _("_Compare"), "use-underline", TRUE, NULL);
+  GtkWidget *panes = graft_hbox(12, build_pane(self, &self->panes[0], 0, samples->len),
+                                build_pane(self, &self->panes[1], position, samples->len), NULL);
+
+  gtk_box_set_homogeneous(GTK_BOX(panes), TRUE);
+  adw_bin_set_child(ADW_BIN(self), graft_styled(panes, "padded"));
+  adw_header_bar_pack_start(ADW_HEADER_BAR(header), compare);
+  g_object_bind_property(compare, "active", self->panes[0].box, "visible", G_BINDING_SYNC_CREATE);
+  graft_on(run, "changed", refresh, self);
+  refresh(self);
+  graft_sheet(parent, prompt, header, GTK_WIDGET(self), 1200, 800);
+  gtk_widget_grab_focus(gtk_widget_get_last_child(self->panes[1].box));
+}
+
+static void
+graft_viewer_finalize(GObject *object)
+{
+  g_object_unref(GRAFT_VIEWER(object)->run);
+  g_free(GRAFT_VIEWER(object)->prompt);
+  G_OBJECT_CLASS(graft_viewer_parent_class)->finalize(object);
+}
+
+static void
+graft_viewer_class_init(GraftViewerClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_viewer_finalize;
+}
+
+static void
+graft_viewer_init(GraftViewer *self)
+{
+}

@@ -1,0 +1,35 @@
+/* The ways of looking at a run. Each follows the run's "changed" by itself. */
+#pragma once
+
+#include "job/queue.h"
+#include "widgets.h"
+
+/* run-page.c: all of the others, and the actions "run.*". */
+GtkWidget *graft_run_page_new(GraftQueue *queue, GraftRun *run);
+
+/* status.c */
+GtkWidget *graft_run_status_new(GraftQueue *queue, GraftRun *run);
+char *graft_run_describe(const GraftRun *run); /* in a few words */
+
+/* chart.c */
+GtkWidget *graft_chart_new(GraftRun *run);
+void graft_chart_overlay(GtkWidget *chart, GraftRun *other, gboolean shown);
+gboolean graft_chart_overlays(GtkWidget *chart, GraftRun *other);
+
+/* gallery.c: the validation pictures, as a grid of prompts by steps. */
+GtkWidget *graft_gallery_new(GraftRun *run);
+char *graft_step_title(int step);
+
+/* viewer.c: the pictures of one prompt, large, starting at @step. */
+void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step);
+
+/* result.c: choosing a checkpoint, trying it and taking it away. */
+GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
+
+/* trial.c: draws with the LoRA at @path, which may be NULL. */
+GtkWidget *graft_trial_new(GraftQueue *queue, GraftRun *run);
+void graft_trial_set_lora(GtkWidget *trial, const char *path);
+
+/* export.c: each copies the file at @lora, and says how that went. */
+void graft_export(GtkWidget *parent, const char *lora, const char *name);
+void graft_export_to_comfyui(GtkWidget *parent, const char *lora, const char *name);

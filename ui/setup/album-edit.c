@@ -1,0 +1,194 @@
+/* Changing captions, saving them, and taking changes back. */
+#include "setup/album.h"
+
+#include "base/file.h"
+#include "dataset/caption.h"
+
+#include <glib/gstdio.h>
+
+typedef struct {
+  GraftPhoto *photo;
+  char *caption;
+} Change;
+
+static void
+change_clear(gpointer data)
+{
+  g_object_unref(((Change *) data)->photo);
+  g_free(((Change *) data)->caption);
+}
+
+static GArray *
+new_changes(void)
+{
+  GArray *changes = g_array_new(FALSE, FALSE, sizeof(Change));
+
+  g_array_set_clear_func(changes, change_clear);
+  return changes;
+}
+
+static void
+add_change(GArray *changes, GraftPhoto *photo)
+{
+  g_array_append_vals(changes, &(Change){g_object_ref(photo), g_strdup(photo->caption)}, 1);
+}
+
+static gboolean
+save_caption(const Change *change, GError **error)
+{
+  g_autofree char *path = graft_caption_path(change->photo->path);
+  g_autofree char *text = g_strconcat(change->caption, *change->caption != '\0' ? "\n" : "", NULL);
+
+  if (*text == '\0' && !change->photo->had_file) {
+    g_unlink(path); /* which leaves the folder as it was found */
+    return TRUE;
+  }
+  return graft_file_write(path, text, strlen(text), error);
+}
+
+static void
+save_in_thread(gpointer data, gpointer unused)
+{
+  g_autoptr(GTask) task = data;
+  const GArray *changes = g_task_get_task_data(task);
+  GError *error = NULL;
+
+  for (guint i = 0; i < changes->len; i++)
+    save_caption(&g_array_index(changes, Change, i), error == NULL ? &error : NULL);
+  if (error != NULL)
+    g_task_return_error(task, error);
+  else
+    g_task_return_boolean(task, TRUE);
+}
+
+static void
+on_saved(GObject *source, GAsyncResult *result, gpointer application)
+{
+  GraftAlbum *album = GRAFT_ALBUM(source);
+  g_autoptr(GError) error = NULL;
+
+  album->unsaved--;
+  if (!g_task_propagate_boolean(G_TASK(result), &error)) {
+    g_signal_emit_by_name(album, "save-failed", error);
+    graft_album_reload(album); /* shows what training would really see */
+  }
+  graft_album_changed(album);
+  if (application != NULL)
+    g_application_release(application);
+}
+
+/* Takes @changes. One thread saves, so that order is kept, and the program waits for it to end. */
+static void
+save(GraftAlbum *album, GArray *changes)
+{
+  static GThreadPool *saver;
+  GApplication *application = g_application_get_default();
+  GTask *task = g_task_new(album, NULL, on_saved, application);
+
+  if (saver == NULL)
+    saver = g_thread_pool_new(save_in_thread, NULL, 1, FALSE, NULL);
+  if (application != NULL)
+    g_application_hold(application);
+  album->unsaved++;
+  g_task_set_task_data(task, changes, (GDestroyNotify) g_array_unref);
+  g_thread_pool_push(saver, task, NULL);
+  graft_album_recount(album);
+}
+
+void
+graft_album_begin_edit(GraftAlbum *album)
+{
+  if (album->undo->len == 0 || ((GArray *) album->undo->pdata[album->undo->len - 1])->len > 0)
+    g_ptr_array_add(album->undo, new_changes());
+}
+
+static gboolean
+change(GraftAlbum *album, GraftPhoto *photo, const char *caption, GArray *changes)
+{
+  g_autofree char *trimmed = g_strstrip(g_strdup(caption));
+
+  if (photo->caption == NULL || g_str_equal(trimmed, photo->caption) ||
+      strlen(trimmed) >= GRAFT_MAX_TEXT_BYTES)
+    return FALSE;
+  if (album->undo->len == 0)
+    graft_album_begin_edit(album);
+  add_change(album->undo->pdata[album->undo->len - 1], photo);
+  g_free(photo->caption);
+  photo->caption = g_steal_pointer(&trimmed);
+  add_change(changes, photo);
+  return TRUE;
+}
+
+gboolean
+graft_album_set_caption(GraftAlbum *album, GraftPhoto *photo, const char *caption)
+{
+  g_autoptr(GArray) changes = new_changes();
+
+  if (!change(album, photo, caption, changes))
+    return FALSE;
+  save(album, g_steal_pointer(&changes));
+  return TRUE;
+}
+
+/* Replaces @old in every caption or, if that is NULL, puts @text in front of those that have one.
+ */
+static guint
+change_all(GraftAlbum *album, const char *old, const char *text)
+{
+  GArray *changes = new_changes();
+  guint count = 0;
+
+  graft_album_begin_edit(album);
+  for (guint i = 0; i < graft_album_count(album); i++) {
+    GraftPhoto *photo = graft_album_photo(album, i);
+    g_autoptr(GString) caption = g_string_new(photo->caption);
+
+    if (old != NULL)
+      g_string_replace(caption, old, text, 0);
+    else if (!g_str_has_prefix(caption->str, text))
+      g_string_prepend(caption, text);
+    count += change(album, photo, caption->str, changes);
+  }
+  save(album, changes);
+  graft_album_begin_edit(album);
+  return count;
+}
+
+guint
+graft_album_add_prefix(GraftAlbum *album, const char *prefix)
+{
+  return change_all(album, NULL, prefix);
+}
+
+guint
+graft_album_replace(GraftAlbum *album, const char *old, const char *replacement)
+{
+  return *old != '\0' ? change_all(album, old, replacement) : 0;
+}
+
+gboolean
+graft_album_can_undo(const GraftAlbum *album)
+{
+  return album->undo->len > 1 ||
+         (album->undo->len == 1 && ((GArray *) album->undo->pdata[0])->len > 0);
+}
+
+void
+graft_album_undo(GraftAlbum *album)
+{
+  GArray *changes = new_changes();
+
+  while (changes->len == 0 && album->undo->len > 0) {
+    g_autoptr(GArray) edit = g_ptr_array_steal_index(album->undo, album->undo->len - 1);
+
+    for (guint i = edit->len; i-- > 0;) {
+      Change *before = &g_array_index(edit, Change, i);
+
+      g_free(before->photo->caption);
+      before->photo->caption = g_steal_pointer(&before->caption);
+      add_change(changes, before->photo);
+    }
+  }
+  graft_album_begin_edit(album);
+  save(album, changes);
+}

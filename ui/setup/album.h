@@ -1,0 +1,97 @@
+/* The pictures in a folder, as the wizard shows them. They are listed at once, and then checked and
+ * counted in the background. It emits "changed". */
+#pragma once
+
+#include "train/setup.h"
+
+typedef enum {
+  GRAFT_WARNING_UNREADABLE = 1 << 0,
+  GRAFT_WARNING_TINY = 1 << 1,
+  GRAFT_WARNING_DUPLICATE = 1 << 2,
+  GRAFT_WARNING_NO_CAPTION = 1 << 3,
+  GRAFT_WARNING_TOO_LONG = 1 << 4,
+} GraftWarning;
+
+#define GRAFT_N_WARNINGS 5
+
+#define GRAFT_TYPE_PHOTO (graft_photo_get_type())
+G_DECLARE_FINAL_TYPE(GraftPhoto, graft_photo, GRAFT, PHOTO, GObject)
+
+struct _GraftPhoto {
+  GObject parent;
+  char *path;
+  char *caption;        /* its own, or NULL if that file cannot be read */
+  gboolean had_file;    /* a caption file, when the folder was opened */
+  GraftSize size;       /* 0 × 0 until it has been checked */
+  char *fault;          /* why it cannot be used, or NULL */
+  GraftPhoto *original; /* an earlier one with the same content, or NULL */
+  int tokens;           /* of its whole caption; 0 without a model */
+  guint warnings;
+};
+
+typedef struct {
+  char *name;
+  guint count;
+} GraftTally;
+
+#define GRAFT_TYPE_ALBUM (graft_album_get_type())
+G_DECLARE_FINAL_TYPE(GraftAlbum, graft_album, GRAFT, ALBUM, GObject)
+
+/* Others may read these, and only the album writes them. */
+struct _GraftAlbum {
+  GObject parent;
+  char *folder;
+  GListStore *photos;
+  char *problem; /* why the folder cannot be trained on, or NULL */
+  guint usable;
+  int checked; /* while checking; written by another thread */
+  guint warned[GRAFT_N_WARNINGS];
+  GArray *tags, *buckets; /* GraftTally, commonest first */
+  int resolution, max_tokens;
+
+  GraftOptions *view;
+  GraftModel **model; /* counted references, since threads borrow it */
+  GCancellable *scanning, *counting;
+  int *progress; /* likewise */
+  guint ticker;
+  GPtrArray *undo;
+  int unsaved;
+};
+
+GraftAlbum *graft_album_new(void);
+void graft_album_set_folder(GraftAlbum *album, const char *folder);
+void graft_album_reload(GraftAlbum *album);
+
+/* How captions are put together and pictures sized. Takes @model, which may be NULL. */
+void graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel *model);
+
+/* Nothing is being checked, counted or saved. */
+gboolean graft_album_is_settled(const GraftAlbum *album);
+
+/* album-count.c: works out the warnings and tallies again. */
+void graft_album_recount(GraftAlbum *album);
+void graft_album_model_unref(GraftModel **model);
+void graft_album_changed(GraftAlbum *album);
+
+/* album-edit.c. Only these write to the folder, and only caption files. All changes from one
+ * graft_album_begin_edit() to the next are undone together. Failures come as "save-failed". */
+void graft_album_begin_edit(GraftAlbum *album);
+gboolean graft_album_set_caption(GraftAlbum *album, GraftPhoto *photo, const char *caption);
+guint graft_album_add_prefix(GraftAlbum *album, const char *prefix);
+guint graft_album_replace(GraftAlbum *album, const char *old, const char *replacement);
+gboolean graft_album_can_undo(const GraftAlbum *album);
+void graft_album_undo(GraftAlbum *album);
+
+static inline guint
+graft_album_count(const GraftAlbum *album)
+{
+  return g_list_model_get_n_items(G_LIST_MODEL(album->photos));
+}
+
+/* The album keeps it alive. */
+static inline GraftPhoto *
+graft_album_photo(const GraftAlbum *album, guint index)
+{
+  g_autoptr(GraftPhoto) photo = g_list_model_get_item(G_LIST_MODEL(album->photos), index);
+  return photo;
+}

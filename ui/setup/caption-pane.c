@@ -1,0 +1,176 @@
+#include "dataset/caption.h"
+#include "setup/pictures.h"
+#include "thumbnail.h"
+
+#define SAVE_DELAY_MS 500
+
+#define GRAFT_TYPE_CAPTION_PANE (graft_caption_pane_get_type())
+G_DECLARE_FINAL_TYPE(GraftCaptionPane, graft_caption_pane, GRAFT, CAPTION_PANE, AdwBin)
+
+struct _GraftCaptionPane {
+  AdwBin parent;
+  GraftAlbum *album;
+  GraftPhoto *photo;
+  GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
+  GtkTextBuffer *buffer;
+  gboolean syncing;
+  guint save_timeout; /* while the text is ahead of the photo */
+};
+
+G_DEFINE_FINAL_TYPE(GraftCaptionPane, graft_caption_pane, ADW_TYPE_BIN)
+
+static void
+commit(GraftCaptionPane *self)
+{
+  if (self->save_timeout == 0)
+    return;
+
+  g_autofree char *text = graft_buffer_text(self->buffer);
+  g_clear_handle_id(&self->save_timeout, g_source_remove);
+  graft_album_set_caption(self->album, self->photo, text);
+}
+
+static gboolean
+on_pause_in_typing(gpointer data)
+{
+  commit(data);
+  return G_SOURCE_REMOVE;
+}
+
+static void
+on_edited(GraftCaptionPane *self)
+{
+  if (self->syncing || self->photo == NULL)
+    return;
+  g_clear_handle_id(&self->save_timeout, g_source_remove);
+  self->save_timeout = g_timeout_add(SAVE_DELAY_MS, on_pause_in_typing, self);
+}
+
+static char *
+describe_warnings(const GraftPhoto *photo)
+{
+  GString *text = g_string_new(NULL);
+
+  if (photo->fault != NULL)
+    g_string_append_printf(text, _("It will be skipped: %s\n"), photo->fault);
+  if (photo->warnings & GRAFT_WARNING_TINY)
+    g_string_append(text, _("It is tiny, and will look blurred when scaled up.\n"));
+  if (photo->original != NULL) {
+    g_autofree char *name = g_filename_display_basename(photo->original->path);
+    g_string_append_printf(text, _("It is a copy of %s.\n"), name);
+  }
+  if (photo->warnings & GRAFT_WARNING_TOO_LONG)
+    g_string_append(text, _("The end of the caption will be cut off.\n"));
+  return g_strchomp(g_string_free(text, FALSE));
+}
+
+static void
+refresh(GraftCaptionPane *self)
+{
+  const GraftAlbum *album = self->album;
+  const GraftPhoto *photo = self->photo;
+
+  gtk_widget_set_visible(adw_bin_get_child(ADW_BIN(self)), photo != NULL);
+  if (photo == NULL)
+    return;
+
+  const char *caption = photo->caption != NULL ? photo->caption : "";
+  g_autofree char *typed = graft_buffer_text(self->buffer), *warnings = describe_warnings(photo);
+  g_autofree char *name = g_filename_display_basename(photo->path);
+  g_autofree char *whole =
+    graft_caption_compose(caption, album->view->prompt, album->view->trigger);
+
+  if (self->save_timeout == 0 && !g_str_equal(g_strstrip(typed), caption)) {
+    self->syncing = TRUE;
+    gtk_text_buffer_set_text(self->buffer, caption, -1);
+    self->syncing = FALSE;
+  }
+  gtk_widget_set_sensitive(self->field, photo->caption != NULL);
+  graft_thumbnail_set_path(graft_named(self->preview, name), photo->path);
+  graft_thumbnail_show_crop(self->preview, album->resolution);
+  graft_label_show(self->name, name);
+  graft_label_show(self->warnings, warnings);
+  graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
+                     whole);
+  graft_label_show(self->tokens, NULL);
+  graft_label_show(self->sizes, NULL);
+  if (photo->tokens > 0)
+    graft_label_printf(self->tokens, _("%d of %d tokens"), photo->tokens, album->max_tokens);
+  if (photo->size.width > 0) {
+    GraftSize bucket = graft_bucket_for(photo->size, album->resolution);
+    graft_label_printf(self->sizes, _("%d × %d, trained at %d × %d"), photo->size.width,
+                       photo->size.height, bucket.width, bucket.height);
+  }
+}
+
+static void
+on_selected(GraftCaptionPane *self, GParamSpec *property, GtkSingleSelection *selection)
+{
+  commit(self);
+  g_set_object(&self->photo, gtk_single_selection_get_selected_item(selection));
+  refresh(self);
+}
+
+/* One visit to the field is one edit to undo. */
+static void
+on_focus_moved(GraftCaptionPane *self)
+{
+  commit(self);
+  graft_album_begin_edit(self->album);
+}
+
+GtkWidget *
+graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
+{
+  GraftCaptionPane *self =
+    g_object_new(GRAFT_TYPE_CAPTION_PANE, "width-request", 270, "hexpand", FALSE, NULL);
+  GtkEventController *focus = gtk_event_controller_focus_new();
+
+  self->album = g_object_ref(album);
+  self->buffer = graft_on(gtk_text_buffer_new(NULL), "changed", on_edited, self);
+  self->preview = graft_thumbnail_new(150, FALSE);
+  self->name = graft_line("", "heading");
+  self->sizes = graft_label("", "caption dim-label numeric");
+  self->field = graft_text_field(self->buffer, _("Caption"), 90);
+  self->tokens = graft_styled(gtk_label_new(""), "caption dim-label numeric");
+  self->whole = graft_label("", "caption dim-label");
+  self->warnings = graft_label("", "caption notice");
+  gtk_widget_set_name(self->field, "caption");
+  gtk_widget_add_controller(self->field,
+                            graft_on(focus, "notify::contains-focus", on_focus_moved, self));
+
+  GtkWidget *heading = graft_hbox(6, graft_hexpanded(graft_label(_("Caption"), "caption-heading")),
+                                  self->tokens, NULL);
+  GtkWidget *content = graft_vbox(6, self->preview, graft_vbox(0, self->name, self->sizes, NULL),
+                                  self->warnings, heading, self->field, self->whole, NULL);
+  adw_bin_set_child(ADW_BIN(self), graft_scrolled(graft_styled(content, "padded")));
+
+  graft_on(self, "unmap", commit, self);
+  graft_on(album, "changed", refresh, self);
+  graft_on(selection, "notify::selected-item", on_selected, self);
+  on_selected(self, NULL, selection);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_caption_pane_dispose(GObject *object)
+{
+  GraftCaptionPane *self = GRAFT_CAPTION_PANE(object);
+
+  commit(self);
+  G_OBJECT_CLASS(graft_caption_pane_parent_class)->dispose(object);
+  g_clear_object(&self->photo);
+  g_clear_object(&self->buffer);
+  g_clear_object(&self->album);
+}
+
+static void
+graft_caption_pane_class_init(GraftCaptionPaneClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_caption_pane_dispose;
+}
+
+static void
+graft_caption_pane_init(GraftCaptionPane *self)
+{
+}

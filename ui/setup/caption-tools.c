@@ -1,0 +1,329 @@
+#include "base/background.h"
+#include "setup/pictures.h"
+
+#define MAX_LISTED 200
+
+#define GRAFT_TYPE_CAPTION_TOOLS (graft_caption_tools_get_type())
+G_DECLARE_FINAL_TYPE(GraftCaptionTools, graft_caption_tools, GRAFT, CAPTION_TOOLS, AdwBin)
+
+struct _GraftCaptionTools {
+  AdwBin parent;
+  GraftAlbum *album;
+  GtkEditable *search;
+  GtkWidget *tags, *buckets, *stop;
+
+  /* While the user's command is captioning. */
+  GStrv command;
+  gboolean overwrite;
+  guint next;
+  GraftPhoto *photo;
+  GSubprocess *process;
+  GCancellable *captioning;
+};
+
+G_DEFINE_FINAL_TYPE(GraftCaptionTools, graft_caption_tools, ADW_TYPE_BIN)
+
+static void
+refresh(GraftCaptionTools *self)
+{
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.undo",
+                                graft_album_can_undo(self->album) && self->command == NULL);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.command", self->command == NULL);
+  gtk_widget_set_visible(self->stop, self->command != NULL);
+}
+
+static GtkWidget *
+new_entry(const char *name, const char *placeholder, const char *text)
+{
+  GtkWidget *entry = g_object_new(GTK_TYPE_ENTRY, "name", name, "placeholder-text", placeholder,
+                                  "text", text, "activates-default", TRUE, NULL);
+  return graft_named(entry, placeholder);
+}
+
+static const char *
+text_of(GtkWidget *entry)
+{
+  return gtk_editable_get_text(GTK_EDITABLE(entry));
+}
+
+static void
+report_changes(gpointer self, guint count)
+{
+  graft_toast(self, ngettext("%u caption changed", "%u captions changed", count), count);
+}
+
+static void
+on_prefix_confirmed(gpointer owner, GtkWidget *entry)
+{
+  report_changes(owner, graft_album_add_prefix(GRAFT_CAPTION_TOOLS(owner)->album, text_of(entry)));
+}
+
+static void
+ask_for_prefix(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  graft_ask(widget, _("Add a Prefix"),
+            _("It goes in front of every caption that does not start with it. End it with a comma "
+              "or a space."),
+            new_entry("prefix", _("Prefix"), ""), _("_Add"), on_prefix_confirmed);
+}
+
+static void
+on_replace_confirmed(gpointer owner, GtkWidget *entries)
+{
+  report_changes(owner, graft_album_replace(GRAFT_CAPTION_TOOLS(owner)->album,
+                                            text_of(gtk_widget_get_first_child(entries)),
+                                            text_of(gtk_widget_get_last_child(entries))));
+}
+
+static void
+ask_for_replacement(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GtkWidget *find =
+    new_entry("find", _("Find"), gtk_editable_get_text(GRAFT_CAPTION_TOOLS(widget)->search));
+
+  graft_ask(widget, _("Find and Replace"), _("In every caption, exactly as typed."),
+            graft_vbox(6, find, new_entry("replacement", _("Replace with"), ""), NULL),
+            _("_Replace All"), on_replace_confirmed);
+}
+
+static void
+undo(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  graft_album_undo(GRAFT_CAPTION_TOOLS(widget)->album);
+}
+
+static void
+stop_captioning(GraftCaptionTools *self)
+{
+  graft_background_cancel(&self->captioning);
+  if (self->process != NULL)
+    g_subprocess_force_exit(self->process);
+  g_clear_object(&self->process);
+  g_clear_object(&self->photo);
+  g_clear_pointer(&self->command, g_strfreev);
+  graft_album_begin_edit(self->album);
+  refresh(self);
+}
+
+static void caption_next(GraftCaptionTools *self);
+
+static void
+on_captioned(GObject *source, GAsyncResult *result, gpointer data)
+{
+  g_autofree char *caption = NULL, *complaint = NULL;
+  g_autoptr(GError) error = NULL;
+  GraftCaptionTools *self = data;
+
+  gboolean ok = g_subprocess_communicate_utf8_finish(G_SUBPROCESS(source), result, &caption,
+                                                     &complaint, &error);
+  if (graft_error_is_cancelled(error))
+    return;
+  if (ok && !g_subprocess_get_successful(self->process))
+    ok = graft_fail(&error, _("It failed on “%s”.\n%.600s"), self->photo->path, complaint);
+  else if (ok && *g_strstrip(caption) == '\0')
+    ok = graft_fail(&error, _("It printed no caption for “%s”."), self->photo->path);
+  if (!ok) {
+    stop_captioning(self);
+    graft_show_error(GTK_WIDGET(self), _("The Command Failed"), error);
+    return;
+  }
+  graft_album_set_caption(self->album, self->photo, caption);
+  caption_next(self);
+}
+
+/* The path is one whole argument and no shell sees it, whatever is in the file's name. */
+static GSubprocess *
+spawn(GStrv command, const char *path, GError **error)
+{
+  g_autoptr(GPtrArray) words = g_ptr_array_new();
+
+  for (char **word = command; *word != NULL; word++)
+    g_ptr_array_add(words, g_str_equal(*word, "{}") ? (char *) path : *word);
+  if (!g_strv_contains((const char *const *) command, "{}"))
+    g_ptr_array_add(words, (char *) path);
+  g_ptr_array_add(words, NULL);
+  return g_subprocess_newv((const char *const *) words->pdata,
+                           G_SUBPROCESS_FLAGS_STDOUT_PIPE | G_SUBPROCESS_FLAGS_STDERR_PIPE, error);
+}
+
+static void
+caption_next(GraftCaptionTools *self)
+{
+  guint count = graft_album_count(self->album);
+  g_autoptr(GError) error = NULL;
+
+  g_clear_object(&self->process);
+  while (self->next < count && self->process == NULL && error == NULL) {
+    g_set_object(&self->photo, graft_album_photo(self->album, self->next++));
+    if (self->photo->fault == NULL && self->photo->caption != NULL &&
+        (self->overwrite || *self->photo->caption == '\0'))
+      self->process = spawn(self->command, self->photo->path, &error);
+  }
+  if (self->process != NULL) {
+    g_autofree char *label = g_strdup_printf(_("Stop (%u of %u)"), self->next, count);
+
+    gtk_button_set_label(GTK_BUTTON(self->stop), label);
+    g_subprocess_communicate_utf8_async(self->process, NULL, self->captioning, on_captioned, self);
+    return;
+  }
+  stop_captioning(self);
+  if (error != NULL)
+    graft_show_error(GTK_WIDGET(self), _("The Command Failed"), error);
+  else
+    graft_toast(GTK_WIDGET(self), _("Captioning is done"));
+}
+
+static void
+on_command_confirmed(gpointer owner, GtkWidget *fields)
+{
+  GraftCaptionTools *self = owner;
+  const char *line = text_of(gtk_widget_get_first_child(fields));
+  g_autoptr(GError) error = NULL;
+
+  g_settings_set_string(graft_settings(), "caption-command", line);
+  if (!g_shell_parse_argv(line, NULL, &self->command, &error)) {
+    graft_show_error(owner, _("The Command Failed"), error);
+    return;
+  }
+  self->overwrite =
+    gtk_check_button_get_active(GTK_CHECK_BUTTON(gtk_widget_get_last_child(fields)));
+  self->next = 0;
+  self->captioning = g_cancellable_new();
+  graft_album_begin_edit(self->album);
+  refresh(self);
+  caption_next(self);
+}
+
+static void
+ask_for_command(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  g_autofree char *last = g_settings_get_string(graft_settings(), "caption-command");
+
+  graft_ask(widget, _("Caption With a Command"),
+            _("It runs once for each picture, with the picture’s path in place of {}, or else at "
+              "the end. What it prints becomes the caption."),
+            graft_vbox(6, new_entry("command", _("Command"), last),
+                       gtk_check_button_new_with_mnemonic(_("Replace _existing captions")), NULL),
+            _("_Run"), on_command_confirmed);
+}
+
+static void
+fill(GtkWidget *list, const GArray *tallies, gboolean activatable)
+{
+  graft_remove_children(list);
+  for (guint i = 0; i < MIN(tallies->len, MAX_LISTED); i++) {
+    const GraftTally *tally = &g_array_index(tallies, GraftTally, i);
+    g_autofree char *count = g_strdup_printf("%u", tally->count);
+    GtkWidget *line = graft_hbox(12, graft_hexpanded(graft_line(tally->name, NULL)),
+                                 graft_styled(gtk_label_new(count), "dim-label numeric"), NULL);
+
+    gtk_list_box_append(GTK_LIST_BOX(list),
+                        g_object_new(GTK_TYPE_LIST_BOX_ROW, "name", tally->name, "activatable",
+                                     activatable, "child", line, NULL));
+  }
+  if (tallies->len == 0)
+    gtk_list_box_append(GTK_LIST_BOX(list),
+                        g_object_new(GTK_TYPE_LIST_BOX_ROW, "activatable", FALSE, "child",
+                                     graft_label(_("None yet"), "dim-label"), NULL));
+}
+
+static void
+on_popover_shown(GraftCaptionTools *self, GtkWidget *popover)
+{
+  if (gtk_widget_is_ancestor(self->tags, popover))
+    fill(self->tags, self->album->tags, TRUE);
+  else
+    fill(self->buckets, self->album->buckets, FALSE);
+}
+
+static void
+on_tag_chosen(GraftCaptionTools *self, GtkWidget *row)
+{
+  gtk_editable_set_text(self->search, gtk_widget_get_name(row));
+  gtk_popover_popdown(GTK_POPOVER(gtk_widget_get_ancestor(row, GTK_TYPE_POPOVER)));
+}
+
+static GtkWidget *
+new_tally_button(GraftCaptionTools *self, const char *label, GtkWidget **list)
+{
+  *list = graft_styled(g_object_new(GTK_TYPE_LIST_BOX, "selection-mode", GTK_SELECTION_NONE, NULL),
+                       "navigation-sidebar");
+
+  GtkWidget *scrolled = graft_scrolled(*list),
+            *popover = g_object_new(GTK_TYPE_POPOVER, "child", scrolled, NULL);
+  g_object_set(scrolled, "propagate-natural-height", TRUE, "max-content-height", 340,
+               "width-request", 240, NULL);
+  graft_on(popover, "show", on_popover_shown, self);
+  return graft_styled(g_object_new(GTK_TYPE_MENU_BUTTON, "label", label, "popover", popover,
+                                   "direction", GTK_ARROW_UP, NULL),
+                      "flat");
+}
+
+static void
+on_save_failed(GraftCaptionTools *self, const GError *error)
+{
+  if (self->command != NULL)
+    stop_captioning(self);
+  graft_show_error(GTK_WIDGET(self), _("A Caption Was Not Saved"), error);
+}
+
+GtkWidget *
+graft_caption_tools_new(GraftAlbum *album, GtkEditable *search)
+{
+  GraftCaptionTools *self = g_object_new(GRAFT_TYPE_CAPTION_TOOLS, "name", "caption-tools",
+                                         "valign", GTK_ALIGN_CENTER, NULL);
+  GMenu *menu =
+    graft_menu(_("Add a _Prefix…"), "captions.prefix", _("Find and _Replace…"), "captions.replace",
+               _("Caption With a _Command…"), "captions.command", NULL);
+  GtkWidget *edit =
+    graft_styled(graft_menu_button("document-edit-symbolic", _("Edit All Captions"), menu), "flat");
+
+  self->album = g_object_ref(album);
+  self->search = search;
+  self->stop =
+    graft_on(graft_button("", NULL, "destructive-action"), "clicked", stop_captioning, self);
+  gtk_menu_button_set_direction(GTK_MENU_BUTTON(edit), GTK_ARROW_UP);
+  adw_bin_set_child(
+    ADW_BIN(self),
+    graft_hbox(0, self->stop, new_tally_button(self, _("Tags"), &self->tags),
+               new_tally_button(self, _("Buckets"), &self->buckets), edit,
+               graft_styled(graft_icon_button("edit-undo-symbolic",
+                                              _("Undo the Last Caption Change"), "captions.undo"),
+                            "flat"),
+               NULL));
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>z", "captions.undo");
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>h", "captions.replace");
+  graft_on(self->tags, "row-activated", on_tag_chosen, self);
+  graft_on(album, "changed", refresh, self);
+  graft_on(album, "save-failed", on_save_failed, self);
+  refresh(self);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_caption_tools_dispose(GObject *object)
+{
+  GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(object);
+
+  if (self->command != NULL)
+    stop_captioning(self);
+  g_clear_object(&self->album);
+  G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
+}
+
+static void
+graft_caption_tools_class_init(GraftCaptionToolsClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_caption_tools_dispose;
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.prefix", NULL, ask_for_prefix);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.replace", NULL,
+                                  ask_for_replacement);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.command", NULL,
+                                  ask_for_command);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.undo", NULL, undo);
+}
+
+static void
+graft_caption_tools_init(GraftCaptionTools *self)
+{
+}

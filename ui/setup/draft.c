@@ -1,0 +1,319 @@
+#include "setup/draft.h"
+
+#include "base/background.h"
+#include "dataset/caption.h"
+#include "train/advice.h"
+#include "train/run-folder.h"
+
+#include <glib/gstdio.h>
+#include <unistd.h>
+
+#define CHECK_DELAY_MS 200
+
+G_DEFINE_FINAL_TYPE(GraftDraft, graft_draft, G_TYPE_OBJECT)
+
+static guint changed_signal;
+
+typedef struct {
+  GraftOptions *options;
+  guint pictures;
+  GraftModel *model;
+  GraftSetup *setup;
+  GHashTable *problems;
+} Check;
+
+static GHashTable *
+new_messages(void)
+{
+  return g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+}
+
+static void
+note_problem(Check *check, const char *key, GError *error)
+{
+  g_hash_table_insert(check->problems, (gpointer) key, g_strdup(error->message));
+  g_error_free(error);
+}
+
+static gboolean
+check_output(const GraftOptions *options, GError **error)
+{
+  g_autofree char *existing = g_strdup(options->output);
+
+  if (options->output == NULL)
+    return graft_refuse(error, _("Choose a folder for the results."));
+  if (graft_run_exists(options))
+    return graft_refuse(error, _("This folder already holds a run. Choose a new one."));
+  while (!g_file_test(existing, G_FILE_TEST_EXISTS)) {
+    g_autofree char *child = existing;
+    existing = g_path_get_dirname(child);
+  }
+  if (!g_file_test(existing, G_FILE_TEST_IS_DIR) || g_access(existing, W_OK) != 0)
+    return graft_refuse(error, _("Graft cannot write to “%s”. Choose another folder."), existing);
+  return TRUE;
+}
+
+/* The album has the pictures, so this plans for square ones, which need the most. */
+static void
+check_in_thread(gpointer data, GCancellable *cancellable)
+{
+  Check *check = data;
+  GraftProgress progress = {.cancellable = cancellable};
+  GError *error = NULL;
+
+  if (!check_output(check->options, &error))
+    note_problem(check, "output", g_steal_pointer(&error));
+  if (check->options->model == NULL) {
+    g_hash_table_insert(check->problems, "model", g_strdup(_("Choose a model.")));
+    return;
+  }
+  check->model = graft_options_open_model(check->options, GRAFT_LOAD_TEXT, &progress, &error);
+  if (check->model == NULL) {
+    note_problem(check, "model", error);
+    return;
+  }
+
+  g_clear_pointer(&check->options->images, g_free);
+  check->options->batch_size = (int) MIN((guint) check->options->batch_size,
+                                         check->pictures > 0 ? check->pictures : G_MAXUINT);
+  check->setup = graft_setup_new(check->options, GRAFT_LOAD_SHAPES, &progress, &error);
+  if (check->setup == NULL)
+    note_problem(check, "layers", error);
+  else if (!graft_setup_check_fit(check->setup, &error))
+    note_problem(check, "recompute", error);
+}
+
+static void
+check_free(gpointer data)
+{
+  Check *check = data;
+
+  graft_options_free(check->options);
+  g_clear_pointer(&check->model, graft_model_free);
+  g_clear_pointer(&check->setup, graft_setup_free);
+  g_hash_table_unref(check->problems);
+  g_free(check);
+}
+
+static void
+set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean *changed)
+{
+  const GraftOption *option = graft_option_find(key, NULL);
+  g_autofree char *before = graft_options_get(draft->options, option);
+
+  if (!g_hash_table_contains(draft->edited, key) && !g_str_equal(before, text))
+    *changed |= graft_options_set(draft->options, option, text, NULL, NULL);
+}
+
+/* The goal's preset, and names that follow from the pictures' folder. */
+static gboolean
+follow_advice(GraftDraft *draft)
+{
+  const GraftOptions *options = draft->options;
+  gboolean changed = FALSE, practice = g_strcmp0(options->model, GRAFT_PRACTICE_MODEL) == 0;
+  g_autoptr(GraftOptions) advice =
+    draft->goal != NULL ? graft_advise(draft->goal, practice ? GRAFT_PRACTICE_MODEL : draft->family,
+                                       draft->album->usable, NULL)
+                        : NULL;
+  g_autofree char *folder =
+    options->images != NULL ? g_filename_display_basename(options->images) : g_strdup("");
+
+  for (const GraftOption *option = graft_option_table; advice != NULL && option->key != NULL;
+       option++) {
+    g_autofree char *text = graft_options_get(advice, option);
+
+    if (!g_strv_contains(GRAFT_STRINGS("images", "trigger", "name", "output"), option->key))
+      set_unless_edited(draft, option->key, text, &changed);
+  }
+  if (advice != NULL) {
+    set_unless_edited(draft, "trigger", folder, &changed);
+    set_unless_edited(draft, "name", options->trigger != NULL ? options->trigger : "lora",
+                      &changed);
+  }
+
+  g_autofree char *wanted = g_build_filename(g_get_home_dir(), "Graft", options->name, NULL);
+  g_autofree char *output = graft_queue_unused_folder(draft->queue, wanted);
+  set_unless_edited(draft, "output", output, &changed);
+  return changed;
+}
+
+static void
+adopt_check(gpointer owner, gpointer data)
+{
+  GraftDraft *draft = owner;
+  Check *check = data;
+
+  g_hash_table_unref(draft->problems);
+  draft->problems = g_hash_table_ref(check->problems);
+  g_clear_pointer(&draft->resolved, graft_options_free);
+  if (check->setup != NULL) {
+    draft->resolved = graft_options_copy(check->setup->options);
+    draft->forecast = check->setup->forecast;
+  }
+  draft->model_title = check->model != NULL ? check->model->title : NULL;
+  draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);
+  if (check->model != NULL)
+    draft->family = check->model->family->name;
+
+  graft_album_set_view(draft->album, draft->resolved != NULL ? draft->resolved : draft->options,
+                       g_steal_pointer(&check->model));
+  if (follow_advice(draft))
+    graft_draft_recheck(draft);
+  g_signal_emit(draft, changed_signal, 0);
+}
+
+static void
+start_check(gpointer data)
+{
+  static const GraftBackground kind = {check_in_thread, adopt_check, check_free};
+  GraftDraft *draft = data;
+  Check check = {graft_options_copy(draft->options), draft->album->usable,
+                 .problems = new_messages()};
+
+  draft->check_timeout = 0;
+  graft_album_set_folder(draft->album, draft->options->images);
+  graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
+}
+
+void
+graft_draft_recheck(GraftDraft *draft)
+{
+  graft_background_cancel(&draft->checking);
+  g_clear_handle_id(&draft->check_timeout, g_source_remove);
+  draft->check_timeout = g_timeout_add_once(CHECK_DELAY_MS, start_check, draft);
+  g_signal_emit(draft, changed_signal, 0);
+}
+
+gboolean
+graft_draft_is_settled(const GraftDraft *draft)
+{
+  return draft->check_timeout == 0 && draft->checking == NULL &&
+         graft_album_is_settled(draft->album);
+}
+
+void
+graft_draft_set(GraftDraft *draft, const char *key, const char *text)
+{
+  const GraftOption *option = graft_option_find(key, NULL);
+  g_autoptr(GError) error = NULL;
+
+  g_hash_table_add(draft->edited, (gpointer) option->key);
+  if (graft_options_set(draft->options, option, text, g_get_home_dir(), &error))
+    g_hash_table_remove(draft->refused, option->key);
+  else
+    g_hash_table_insert(draft->refused, (gpointer) option->key, g_strdup(error->message));
+  follow_advice(draft);
+  graft_draft_recheck(draft);
+}
+
+void
+graft_draft_set_goal(GraftDraft *draft, const char *goal)
+{
+  /* A goal that is chosen on purpose overrules a loaded preset, but for its model and pictures. */
+  for (const GraftOption *option = graft_option_table; draft->goal == NULL && option->key != NULL;
+       option++)
+    if (option->group == GRAFT_GROUP_ADAPTER || option->group == GRAFT_GROUP_TRAINING)
+      g_hash_table_remove(draft->edited, option->key);
+  draft->goal = goal;
+  follow_advice(draft);
+  graft_draft_recheck(draft);
+}
+
+const char *
+graft_draft_problem(const GraftDraft *draft, const char *key)
+{
+  const GraftOptions *options = draft->options;
+  const char *refused = g_hash_table_lookup(draft->refused, key);
+  const GraftRun *other =
+    g_str_equal(key, "output") ? graft_queue_find(draft->queue, options->output) : NULL;
+
+  if (refused != NULL)
+    return refused;
+  if (g_str_equal(key, "images"))
+    return options->images == NULL ? _("Choose a folder of pictures.") : draft->album->problem;
+  if (g_str_equal(key, "hold-out") && draft->album->usable > 0 &&
+      options->hold_out >= (int) draft->album->usable)
+    return _("That leaves no picture to train on.");
+  if (other != NULL && other->state <= GRAFT_RUN_RUNNING)
+    return _("Another run in the queue uses this folder. Choose a new one.");
+  return g_hash_table_lookup(draft->problems, key);
+}
+
+const GraftOption *
+graft_draft_first_problem(const GraftDraft *draft)
+{
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (graft_draft_problem(draft, option->key) != NULL)
+      return option;
+  return NULL;
+}
+
+static void
+on_album_changed(GraftDraft *draft)
+{
+  if (graft_album_is_settled(draft->album) && follow_advice(draft))
+    graft_draft_recheck(draft);
+  else
+    g_signal_emit(draft, changed_signal, 0);
+}
+
+GraftDraft *
+graft_draft_new(GraftQueue *queue, const GraftOptions *options)
+{
+  GraftDraft *draft = g_object_new(GRAFT_TYPE_DRAFT, NULL);
+
+  draft->queue = g_object_ref(queue);
+  draft->options = options != NULL ? graft_options_copy(options) : graft_options_new();
+  draft->goal = options != NULL ? NULL : "person";
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    if (option->group == GRAFT_GROUP_CALL)
+      graft_options_set(draft->options, option, "", NULL, NULL);
+    else if (options != NULL && (options->output != NULL || !g_str_equal(option->key, "output")))
+      g_hash_table_add(draft->edited, (gpointer) option->key);
+  }
+
+  /* Settings that have been used want a folder beside the old run. */
+  if (options != NULL && options->output != NULL && graft_run_exists(options)) {
+    g_autofree char *output = graft_queue_unused_folder(queue, options->output);
+    graft_options_set_key(draft->options, "output", output, NULL);
+  }
+  g_signal_connect_object(draft->album, "changed", G_CALLBACK(on_album_changed), draft,
+                          G_CONNECT_SWAPPED);
+  follow_advice(draft);
+  graft_draft_recheck(draft);
+  return draft;
+}
+
+static void
+graft_draft_finalize(GObject *object)
+{
+  GraftDraft *draft = GRAFT_DRAFT(object);
+
+  graft_background_cancel(&draft->checking);
+  g_clear_handle_id(&draft->check_timeout, g_source_remove);
+  g_clear_pointer(&draft->resolved, graft_options_free);
+  graft_options_free(draft->options);
+  g_hash_table_unref(draft->edited);
+  g_hash_table_unref(draft->refused);
+  g_hash_table_unref(draft->problems);
+  g_object_unref(draft->album);
+  g_object_unref(draft->queue);
+  G_OBJECT_CLASS(graft_draft_parent_class)->finalize(object);
+}
+
+static void
+graft_draft_class_init(GraftDraftClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_draft_finalize;
+  changed_signal = g_signal_new("changed", GRAFT_TYPE_DRAFT, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
+                                G_TYPE_NONE, 0);
+}
+
+static void
+graft_draft_init(GraftDraft *draft)
+{
+  draft->edited = g_hash_table_new(g_str_hash, g_str_equal);
+  draft->refused = new_messages();
+  draft->problems = new_messages();
+  draft->album = graft_album_new();
+}

@@ -1,0 +1,126 @@
+/* What the run will need of the memory that is free, as a bar with a legend. */
+#include "setup/steps.h"
+
+#define GRAFT_TYPE_FORECAST_CARD (graft_forecast_card_get_type())
+G_DECLARE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, GRAFT, FORECAST_CARD, AdwBin)
+
+static const struct {
+  const char *title, *colour;
+  gsize offset;
+} uses[] = {
+  {N_("Model"), "#3584e4", offsetof(GraftForecast, weights)},
+  {N_("Activations"), "#e5a50a", offsetof(GraftForecast, arena)},
+  {N_("Adapter"), "#2ec27e", offsetof(GraftForecast, adapter)},
+  {N_("Other"), "#9a9996", offsetof(GraftForecast, other)},
+};
+
+struct _GraftForecastCard {
+  AdwBin parent;
+  GraftDraft *draft;
+  GtkWidget *headline, *spinner, *bar, *legend, *footnote;
+};
+
+G_DEFINE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, ADW_TYPE_BIN)
+
+static guint64
+bytes_of(const GraftForecast *forecast, gsize use)
+{
+  return G_STRUCT_MEMBER(guint64, forecast, uses[use].offset);
+}
+
+static void
+draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data)
+{
+  const GraftDraft *draft = GRAFT_FORECAST_CARD(data)->draft;
+  double scale = width / (double) MAX(draft->forecast.free_ram, draft->forecast.ram),
+         radius = height / 2.0, x = 0;
+  GdkRGBA colour = graft_text_colour(GTK_WIDGET(area));
+
+  cairo_arc(cr, radius, radius, radius, G_PI / 2, -G_PI / 2);
+  cairo_arc(cr, width - radius, radius, radius, -G_PI / 2, G_PI / 2);
+  cairo_clip(cr);
+  gdk_cairo_set_source_rgba(cr, &colour);
+  cairo_paint_with_alpha(cr, 0.12);
+  for (gsize use = 0; draft->resolved != NULL && use < G_N_ELEMENTS(uses); use++) {
+    double length = MAX(scale * (double) bytes_of(&draft->forecast, use), 2);
+
+    gdk_rgba_parse(&colour, uses[use].colour);
+    gdk_cairo_set_source_rgba(cr, &colour);
+    cairo_rectangle(cr, x, 0, length, height);
+    cairo_fill(cr);
+    x += length;
+  }
+}
+
+static char *
+size_text(guint64 bytes)
+{
+  return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+}
+
+static void
+refresh(GraftForecastCard *self)
+{
+  const GraftForecast *forecast = &self->draft->forecast;
+  gboolean known = self->draft->resolved != NULL;
+  g_autofree char *needed = size_text(forecast->ram), *spare = size_text(forecast->free_ram),
+                  *disk = size_text(forecast->disk);
+  g_autoptr(GString) legend = g_string_new(NULL);
+
+  gtk_spinner_set_spinning(GTK_SPINNER(self->spinner), self->draft->checking != NULL);
+  gtk_widget_queue_draw(self->bar);
+  gtk_widget_set_visible(self->legend, known);
+  gtk_widget_set_visible(self->footnote, known);
+  (known && !forecast->fits ? gtk_widget_add_css_class
+                            : gtk_widget_remove_css_class)(self->headline, "error");
+  if (!known) {
+    graft_label_show(self->headline, _("The forecast needs a model"));
+    return;
+  }
+
+  graft_label_printf(self->headline,
+                     forecast->ram <= forecast->free_ram ? _("Needs %s of the %s that is free")
+                                                         : _("Needs %s, but only %s is free"),
+                     needed, spare);
+  graft_label_printf(self->footnote,
+                     _("Drawing and saving are included. The run folder takes up to %s of disk."),
+                     disk);
+  for (gsize use = 0; use < G_N_ELEMENTS(uses); use++) {
+    g_autofree char *size = size_text(bytes_of(forecast, use));
+    g_autofree char *item = g_markup_printf_escaped("<span color='%s'>●</span>\u00a0%s\u00a0%s    ",
+                                                    uses[use].colour, _(uses[use].title), size);
+
+    g_string_append(legend, item);
+  }
+  gtk_label_set_markup(GTK_LABEL(self->legend), legend->str);
+}
+
+GtkWidget *
+graft_forecast_card_new(GraftDraft *draft)
+{
+  GraftForecastCard *self = g_object_new(GRAFT_TYPE_FORECAST_CARD, NULL);
+
+  self->draft = draft;
+  self->headline = graft_hexpanded(graft_label("", "heading"));
+  self->spinner = gtk_spinner_new();
+  self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
+                           GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
+  self->legend = graft_label("", "caption numeric");
+  self->footnote = graft_label("", "caption dim-label");
+  gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
+  adw_bin_set_child(ADW_BIN(self), graft_vbox(9, graft_hbox(6, self->headline, self->spinner, NULL),
+                                              self->bar, self->legend, self->footnote, NULL));
+  graft_on(draft, "changed", refresh, self);
+  refresh(self);
+  return graft_styled(GTK_WIDGET(self), "card padded");
+}
+
+static void
+graft_forecast_card_class_init(GraftForecastCardClass *class)
+{
+}
+
+static void
+graft_forecast_card_init(GraftForecastCard *self)
+{
+}

@@ -1,0 +1,261 @@
+#include "setup/option-row.h"
+
+struct _GraftOptionRow {
+  GtkListBoxRow parent;
+  GraftDraft *draft;
+  const GraftOption *option;
+  GtkWidget *control, *reset, *problem, *meaning;
+  GtkTextBuffer *lines;
+  char *shown;      /* the option's text when the control last agreed with it */
+  gboolean syncing; /* the control is being set, or is setting the draft */
+};
+
+G_DEFINE_FINAL_TYPE(GraftOptionRow, graft_option_row, GTK_TYPE_LIST_BOX_ROW)
+
+static const char *
+choice_title(const char *choice)
+{
+  static const char *const titles[][2] = {
+    {"auto", N_("Automatic")}, {"on", N_("On")},         {"off", N_("Off")},
+    {"random", N_("Random")},  {"center", N_("Centre")}, {"constant", N_("Constant")},
+    {"linear", N_("Linear")},  {"cosine", N_("Cosine")}, {"cpu", N_("Processor")},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
+    if (g_str_equal(choice, titles[i][0]))
+      return _(titles[i][1]);
+  return choice;
+}
+
+static void
+show_value(GraftOptionRow *self, const char *text)
+{
+  const GraftOption *option = self->option;
+  g_autofree char *display =
+    option->type >= GRAFT_OPTION_FOLDER ? graft_short_path(text) : g_strdup(text);
+
+  if (option->type == GRAFT_OPTION_SWITCH)
+    gtk_switch_set_active(GTK_SWITCH(self->control), g_str_equal(text, "on"));
+  else if (option->type == GRAFT_OPTION_CHOICE)
+    gtk_drop_down_set_selected(GTK_DROP_DOWN(self->control),
+                               G_STRUCT_MEMBER(int, self->draft->options, option->offset));
+  else if (option->type == GRAFT_OPTION_LINES)
+    gtk_text_buffer_set_text(self->lines, text, -1);
+  else
+    gtk_editable_set_text(GTK_EDITABLE(self->control), display);
+}
+
+static void
+refresh(GraftOptionRow *self)
+{
+  const GraftDraft *draft = self->draft;
+  const GraftOption *option = self->option;
+  const char *problem = graft_draft_problem(draft, option->key);
+  g_autofree char *text = graft_options_get(draft->options, option);
+  g_autofree char *resolved =
+    draft->resolved != NULL ? graft_options_get(draft->resolved, option) : g_strdup("auto");
+  gboolean was_syncing = self->syncing;
+
+  self->syncing = TRUE;
+  if (!was_syncing && g_strcmp0(text, self->shown) != 0)
+    show_value(self, text);
+  self->syncing = was_syncing;
+  g_free(self->shown);
+  self->shown = g_strdup(text);
+
+  if (g_str_equal(text, "auto") && !g_str_equal(resolved, "auto"))
+    graft_label_printf(self->meaning, "%s", choice_title(resolved));
+  else
+    graft_label_show(self->meaning, NULL);
+  graft_label_show(self->problem, problem);
+  (problem != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->control,
+                                                                             "error");
+
+  gboolean differs =
+    !g_str_equal(text, option->fallback) || g_hash_table_contains(draft->refused, option->key);
+  gtk_widget_set_opacity(self->reset, differs);
+  gtk_widget_set_sensitive(self->reset, differs);
+  gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || option->applies == NULL ||
+                                               option->applies(draft->options));
+}
+
+static void
+on_edited(GraftOptionRow *self)
+{
+  const GraftOption *option = self->option;
+  g_autofree char *text = NULL;
+
+  if (self->syncing)
+    return;
+  if (option->type == GRAFT_OPTION_SWITCH)
+    text = g_strdup(gtk_switch_get_active(GTK_SWITCH(self->control)) ? "on" : "off");
+  else if (option->type == GRAFT_OPTION_CHOICE)
+    text = g_strdup(option->choices[gtk_drop_down_get_selected(GTK_DROP_DOWN(self->control))]);
+  else
+    text = self->lines != NULL ? graft_buffer_text(self->lines)
+                               : g_strdup(gtk_editable_get_text(GTK_EDITABLE(self->control)));
+
+  self->syncing = TRUE;
+  graft_draft_set(self->draft, option->key, text);
+  self->syncing = FALSE;
+}
+
+static void
+set_value(gpointer owner, const char *text)
+{
+  GraftOptionRow *self = owner;
+
+  g_clear_pointer(&self->shown, g_free);
+  graft_draft_set(self->draft, self->option->key, text);
+}
+
+static void
+on_reset(GraftOptionRow *self)
+{
+  gtk_widget_grab_focus(self->control);
+  set_value(self, "");
+}
+
+static void
+on_browse(GraftOptionRow *self)
+{
+  graft_choose(self,
+               self->option->type == GRAFT_OPTION_FILE ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
+               _(self->option->label), NULL, set_value);
+}
+
+static GtkWidget *
+new_control(GraftOptionRow *self)
+{
+  const GraftOption *option = self->option;
+
+  if (option->type == GRAFT_OPTION_SWITCH)
+    return graft_on(gtk_switch_new(), "notify::active", on_edited, self);
+  if (option->type == GRAFT_OPTION_CHOICE) {
+    GtkStringList *titles = gtk_string_list_new(NULL);
+
+    for (const char *const *choice = option->choices; *choice != NULL; choice++)
+      gtk_string_list_append(titles, choice_title(*choice));
+    return graft_on(gtk_drop_down_new(G_LIST_MODEL(titles), NULL), "notify::selected", on_edited,
+                    self);
+  }
+  if (option->type == GRAFT_OPTION_LINES) {
+    self->lines = graft_on(gtk_text_buffer_new(NULL), "changed", on_edited, self);
+    return graft_text_field(self->lines, _(option->label), 96);
+  }
+
+  /* Numbers are typed too: a spin button can show neither 1e-4 nor "auto". */
+  GtkWidget *entry =
+    g_object_new(GTK_TYPE_ENTRY, "placeholder-text", option->fallback, "width-chars", 9, NULL);
+  if (option->type < GRAFT_OPTION_TEXT)
+    g_object_set(entry, "max-width-chars", 9, "xalign", 1.0, NULL);
+  return graft_on(entry, "changed", on_edited, self);
+}
+
+static GtkWidget *
+lay_out(GraftOptionRow *self)
+{
+  const GraftOption *option = self->option;
+  const char *help = option->type == GRAFT_OPTION_LINES
+                       ? _("What to draw during training, one prompt on each line.")
+                       : _(option->help);
+  GtkWidget *titles = graft_vbox(2, graft_label(_(option->label), NULL),
+                                 graft_label(help, "caption dim-label"), NULL);
+  GtkWidget *line = graft_hbox(6, graft_hexpanded(graft_centred(titles)), NULL);
+  GtkWidget *box = graft_styled(graft_vbox(6, line, NULL), "option");
+
+  gtk_accessible_update_property(GTK_ACCESSIBLE(self->control), GTK_ACCESSIBLE_PROPERTY_DESCRIPTION,
+                                 help, -1);
+  if (option->type >= GRAFT_OPTION_TEXT) { /* long values get a line of their own */
+    line = graft_hbox(6, NULL);
+    gtk_box_append(GTK_BOX(box), line);
+    graft_hexpanded(self->control);
+  }
+  gtk_box_append(GTK_BOX(line), self->meaning);
+  gtk_box_append(GTK_BOX(line), graft_centred(self->control));
+  if (option->type >= GRAFT_OPTION_FOLDER)
+    gtk_box_append(GTK_BOX(line),
+                   graft_on(graft_icon_button("folder-open-symbolic", _("Choose a Folder"), NULL),
+                            "clicked", on_browse, self));
+  gtk_box_append(GTK_BOX(line), self->reset);
+  gtk_box_append(GTK_BOX(box), self->problem);
+  return box;
+}
+
+GtkWidget *
+graft_option_row_new(GraftDraft *draft, const GraftOption *option)
+{
+  GraftOptionRow *self =
+    g_object_new(GRAFT_TYPE_OPTION_ROW, "activatable", FALSE, "focusable", FALSE, NULL);
+  g_autofree char *restore = *option->fallback != '\0'
+                               ? g_strdup_printf(_("Restore the Default (%s)"), option->fallback)
+                               : g_strdup(_("Clear"));
+
+  self->draft = g_object_ref(draft);
+  self->option = option;
+  self->control = graft_named(new_control(self), _(option->label));
+  self->reset =
+    graft_on(graft_styled(graft_icon_button("edit-undo-symbolic", restore, NULL), "flat circular"),
+             "clicked", on_reset, self);
+  self->problem = graft_label("", "caption error");
+  self->meaning = graft_styled(gtk_label_new(""), "dim-label numeric");
+  gtk_widget_set_name(self->control, option->key);
+  gtk_list_box_row_set_child(GTK_LIST_BOX_ROW(self), lay_out(self));
+  graft_on(draft, "changed", refresh, self);
+  refresh(self);
+  return GTK_WIDGET(self);
+}
+
+const GraftOption *
+graft_option_row_option(GraftOptionRow *row)
+{
+  return row->option;
+}
+
+GtkWidget *
+graft_option_list(GraftDraft *draft, ...)
+{
+  GtkWidget *list = graft_list();
+  va_list keys;
+
+  va_start(keys, draft);
+  for (const char *key; (key = va_arg(keys, const char *)) != NULL;)
+    gtk_list_box_append(GTK_LIST_BOX(list),
+                        graft_option_row_new(draft, graft_option_find(key, NULL)));
+  va_end(keys);
+  return list;
+}
+
+GtkWidget *
+graft_option_group_list(GraftDraft *draft, GraftOptionGroup group, gboolean advanced)
+{
+  GtkWidget *list = graft_list();
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (option->group == group && ((option->flags & GRAFT_ADVANCED) != 0) == advanced)
+      gtk_list_box_append(GTK_LIST_BOX(list), graft_option_row_new(draft, option));
+  return list;
+}
+
+static void
+graft_option_row_dispose(GObject *object)
+{
+  GraftOptionRow *self = GRAFT_OPTION_ROW(object);
+
+  self->syncing = TRUE;
+  g_clear_object(&self->draft);
+  g_clear_object(&self->lines);
+  g_clear_pointer(&self->shown, g_free);
+  G_OBJECT_CLASS(graft_option_row_parent_class)->dispose(object);
+}
+
+static void
+graft_option_row_class_init(GraftOptionRowClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_option_row_dispose;
+}
+
+static void
+graft_option_row_init(GraftOptionRow *self)
+{
+}

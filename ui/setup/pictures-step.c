@@ -1,0 +1,281 @@
+/* The grid of pictures, with the crop that training will see. */
+#include "setup/pictures.h"
+#include "thumbnail.h"
+
+#define GRAFT_TYPE_PICTURES_STEP (graft_pictures_step_get_type())
+G_DECLARE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, GRAFT, PICTURES_STEP, AdwBin)
+
+struct _GraftPicturesStep {
+  AdwBin parent;
+  GraftDraft *draft;
+  GtkWidget *stack, *empty, *folder, *trigger, *search, *only_warned, *summary;
+  GtkFilter *filter;
+  char *query;       /* case-folded */
+  GHashTable *cells; /* a set of the GtkListItems that are bound */
+};
+
+G_DEFINE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, ADW_TYPE_BIN)
+
+static void
+refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
+{
+  const GraftPhoto *photo = gtk_list_item_get_item(cell);
+  GtkWidget *overlay = gtk_list_item_get_child(cell);
+  const GraftAlbum *album = self->draft->album;
+
+  /* A folder with no captions at all is ordinary, and a badge on every picture would say nothing.
+   */
+  guint ordinary = album->warned[g_bit_nth_lsf(GRAFT_WARNING_NO_CAPTION, -1)] >= album->usable
+                     ? GRAFT_WARNING_NO_CAPTION
+                     : 0;
+
+  graft_thumbnail_show_crop(gtk_widget_get_first_child(overlay), album->resolution);
+  gtk_widget_set_visible(gtk_widget_get_last_child(overlay), (photo->warnings & ~ordinary) != 0);
+}
+
+static void
+set_up_cell(GraftPicturesStep *self, GtkListItem *cell)
+{
+  GtkWidget *overlay =
+    g_object_new(GTK_TYPE_OVERLAY, "child", graft_thumbnail_new(112, FALSE), NULL);
+  GtkWidget *badge = g_object_new(GTK_TYPE_IMAGE, "icon-name", "dialog-warning-symbolic", "halign",
+                                  GTK_ALIGN_END, "valign", GTK_ALIGN_START, NULL);
+
+  gtk_overlay_add_overlay(GTK_OVERLAY(overlay), graft_styled(badge, "badge"));
+  gtk_list_item_set_child(cell, overlay);
+}
+
+static void
+bind_cell(GraftPicturesStep *self, GtkListItem *cell)
+{
+  const GraftPhoto *photo = gtk_list_item_get_item(cell);
+  GtkWidget *thumbnail = gtk_widget_get_first_child(gtk_list_item_get_child(cell));
+  g_autofree char *name = g_filename_display_basename(photo->path);
+
+  graft_thumbnail_set_path(graft_named(thumbnail, name), photo->path);
+  g_hash_table_add(self->cells, cell);
+  refresh_cell(self, cell);
+}
+
+static void
+unbind_cell(GraftPicturesStep *self, GtkListItem *cell)
+{
+  graft_thumbnail_set_path(gtk_widget_get_first_child(gtk_list_item_get_child(cell)), NULL);
+  g_hash_table_remove(self->cells, cell);
+}
+
+static gboolean
+is_shown(gpointer item, gpointer data)
+{
+  GraftPicturesStep *self = data;
+  const GraftPhoto *photo = item;
+
+  if (photo->warnings == 0 && gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(self->only_warned)))
+    return FALSE;
+  if (self->query == NULL || *self->query == '\0')
+    return TRUE;
+
+  g_autofree char *name = g_filename_display_basename(photo->path);
+  g_autofree char *text = g_strconcat(name, "\n", photo->caption, NULL),
+                  *folded = g_utf8_casefold(text, -1);
+  return strstr(folded, self->query) != NULL;
+}
+
+static void
+refilter(GraftPicturesStep *self)
+{
+  g_free(self->query);
+  self->query = g_utf8_casefold(gtk_editable_get_text(GTK_EDITABLE(self->search)), -1);
+  gtk_filter_changed(self->filter, GTK_FILTER_CHANGE_DIFFERENT);
+}
+
+static char *
+summarise(const GraftAlbum *album)
+{
+  const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"), _("%u tiny"),
+                                                  _("%u duplicated"), _("%u without a caption"),
+                                                  _("%u with a caption that is too long")};
+  guint count = graft_album_count(album);
+  GString *text = g_string_new(NULL);
+
+  if (album->scanning != NULL) {
+    g_string_printf(text, _("Checking picture %d of %u…"), album->checked, count);
+    return g_string_free(text, FALSE);
+  }
+  g_string_printf(text, ngettext("%u picture", "%u pictures", count), count);
+  for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
+    if (album->warned[bit] > 0)
+      g_string_append_printf(g_string_append(text, " · "), warnings[bit], album->warned[bit]);
+  return g_string_free(text, FALSE);
+}
+
+static void
+refresh(GraftPicturesStep *self)
+{
+  const GraftAlbum *album = self->draft->album;
+  const char *folder = self->draft->options->images, *trigger = self->draft->options->trigger;
+  g_autofree char *summary = summarise(album),
+                  *name = g_filename_display_basename(folder != NULL ? folder : "");
+  g_autofree char *problem = album->problem != NULL ? g_utf8_make_valid(album->problem, -1) : NULL;
+  g_autofree char *description = g_markup_escape_text(
+    problem != NULL ? problem
+                    : _("Drop a folder here, or choose one. Graft never changes your pictures."),
+    -1);
+  GHashTableIter iter;
+  gpointer cell;
+
+  gtk_stack_set_visible_child_name(
+    GTK_STACK(self->stack),
+    graft_album_count(album) > 0 || album->scanning != NULL ? "grid" : "empty");
+  adw_status_page_set_description(ADW_STATUS_PAGE(self->empty), description);
+  graft_label_show(self->folder, name);
+  graft_label_show(self->summary, summary);
+  if (gtk_widget_get_focus_child(self->trigger) == NULL &&
+      g_strcmp0(gtk_editable_get_text(GTK_EDITABLE(self->trigger)),
+                trigger != NULL ? trigger : "") != 0)
+    gtk_editable_set_text(GTK_EDITABLE(self->trigger), trigger != NULL ? trigger : "");
+
+  g_hash_table_iter_init(&iter, self->cells);
+  while (g_hash_table_iter_next(&iter, &cell, NULL))
+    refresh_cell(self, cell);
+}
+
+static void
+on_trigger_edited(GraftPicturesStep *self)
+{
+  const char *text = gtk_editable_get_text(GTK_EDITABLE(self->trigger));
+
+  if (gtk_widget_get_focus_child(self->trigger) != NULL) /* otherwise refresh() has set it */
+    graft_draft_set(self->draft, "trigger", text);
+}
+
+static void
+on_folder_chosen(gpointer owner, const char *path)
+{
+  GraftDraft *draft = GRAFT_PICTURES_STEP(owner)->draft;
+
+  if (g_strcmp0(path, draft->album->folder) == 0)
+    graft_album_reload(draft->album);
+  graft_draft_set(draft, "images", path);
+}
+
+static void
+choose_folder(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  graft_choose(widget, GRAFT_CHOOSE_FOLDER, _("Folder of Pictures"), NULL, on_folder_chosen);
+}
+
+static void
+reload(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  graft_album_reload(GRAFT_PICTURES_STEP(widget)->draft->album);
+}
+
+static GtkWidget *
+new_grid(GraftPicturesStep *self, GtkSingleSelection *selection)
+{
+  GtkListItemFactory *factory = gtk_signal_list_item_factory_new();
+
+  graft_on(factory, "setup", set_up_cell, self);
+  graft_on(factory, "bind", bind_cell, self);
+  graft_on(factory, "unbind", unbind_cell, self);
+
+  GtkWidget *grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), factory);
+  gtk_widget_set_name(grid, "pictures");
+  gtk_grid_view_set_max_columns(GTK_GRID_VIEW(grid), 10);
+  return graft_hexpanded(
+    graft_scrolled(graft_named(graft_styled(grid, "pictures"), _("Pictures"))));
+}
+
+static GtkWidget *
+new_top_bar(GraftPicturesStep *self)
+{
+  GtkWidget *choose = g_object_new(GTK_TYPE_BUTTON, "action-name", "pictures.choose",
+                                   "tooltip-text", _("Choose Another Folder"), NULL);
+  GtkWidget *label = gtk_label_new_with_mnemonic(_("_Trigger word"));
+
+  self->folder = graft_line("", NULL);
+  gtk_label_set_max_width_chars(GTK_LABEL(self->folder), 18);
+  gtk_button_set_child(
+    GTK_BUTTON(choose),
+    graft_hbox(6, gtk_image_new_from_icon_name("folder-open-symbolic"), self->folder, NULL));
+  self->trigger =
+    g_object_new(GTK_TYPE_ENTRY, "name", "trigger", "width-chars", 8, "max-width-chars", 14,
+                 "tooltip-text", _(graft_option_find("trigger", NULL)->help), NULL);
+  gtk_label_set_mnemonic_widget(GTK_LABEL(label),
+                                graft_on(self->trigger, "changed", on_trigger_edited, self));
+  gtk_widget_set_margin_start(label, 6);
+  return graft_styled(graft_hbox(6, choose,
+                                 graft_icon_button("view-refresh-symbolic",
+                                                   _("Read the Folder Again"), "pictures.reload"),
+                                 label, self->trigger, graft_hexpanded(self->search),
+                                 self->only_warned, NULL),
+                      "bar");
+}
+
+GtkWidget *
+graft_pictures_step_new(GraftDraft *draft)
+{
+  GraftPicturesStep *self = g_object_new(GRAFT_TYPE_PICTURES_STEP, NULL);
+  GraftAlbum *album = draft->album;
+
+  self->draft = draft;
+  self->search = g_object_new(GTK_TYPE_SEARCH_ENTRY, "name", "search-pictures", "placeholder-text",
+                              _("Search captions"), "width-chars", 6, NULL);
+  self->only_warned = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "icon-name", "dialog-warning-symbolic",
+                                   "tooltip-text", _("Only Pictures With Warnings"), NULL);
+  graft_named(graft_on(self->search, "search-changed", refilter, self), _("Search captions"));
+  graft_named(graft_on(self->only_warned, "toggled", refilter, self),
+              _("Only Pictures With Warnings"));
+  self->filter = GTK_FILTER(gtk_custom_filter_new(is_shown, self, NULL));
+  self->summary = graft_hexpanded(graft_label("", "caption dim-label numeric"));
+
+  GtkFilterListModel *shown =
+    gtk_filter_list_model_new(g_object_ref(G_LIST_MODEL(album->photos)), self->filter);
+  GtkSingleSelection *selection = gtk_single_selection_new(G_LIST_MODEL(shown));
+  GtkWidget *pane = graft_caption_pane_new(album, selection);
+  GtkWidget *tools = graft_styled(
+    graft_hbox(6, self->summary, graft_caption_tools_new(album, GTK_EDITABLE(self->search)), NULL),
+    "bar");
+  GtkWidget *left = graft_vbox(0, new_grid(self, selection),
+                               gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), tools, NULL);
+
+  gtk_filter_list_model_set_incremental(shown, TRUE);
+  self->empty = graft_status_page(
+    "folder-pictures-symbolic", _("Add Your Pictures"), "",
+    graft_button(_("_Choose a Folder…"), "pictures.choose", "pill suggested-action"));
+  self->stack = gtk_stack_new();
+  gtk_stack_add_named(GTK_STACK(self->stack), self->empty, "empty");
+  gtk_stack_add_named(
+    GTK_STACK(self->stack),
+    graft_vbox(0, new_top_bar(self), gtk_separator_new(GTK_ORIENTATION_HORIZONTAL),
+               graft_hbox(0, left, gtk_separator_new(GTK_ORIENTATION_VERTICAL), pane, NULL), NULL),
+    "grid");
+  adw_bin_set_child(ADW_BIN(self), self->stack);
+  graft_add_shortcut(GTK_WIDGET(self), "F5", "pictures.reload");
+  graft_on(draft, "changed", refresh, self);
+  refresh(self);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_pictures_step_finalize(GObject *object)
+{
+  g_hash_table_unref(GRAFT_PICTURES_STEP(object)->cells);
+  g_free(GRAFT_PICTURES_STEP(object)->query);
+  G_OBJECT_CLASS(graft_pictures_step_parent_class)->finalize(object);
+}
+
+static void
+graft_pictures_step_class_init(GraftPicturesStepClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_pictures_step_finalize;
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "pictures.choose", NULL, choose_folder);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "pictures.reload", NULL, reload);
+}
+
+static void
+graft_pictures_step_init(GraftPicturesStep *self)
+{
+  self->cells = g_hash_table_new(NULL, NULL);
+}

@@ -1,0 +1,11 @@
+/* The parts of the pictures step. */
+#pragma once
+
+#include "setup/steps.h"
+
+/* caption-pane.c: the selected picture, its warnings and its caption. */
+GtkWidget *graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection);
+
+/* caption-tools.c: a bar with the actions "captions.*", which work on all pictures. Clicking a tag
+ * puts it in @search. */
+GtkWidget *graft_caption_tools_new(GraftAlbum *album, GtkEditable *search);

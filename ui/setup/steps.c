@@ -1,0 +1,150 @@
+/* The pages that are little more than rows from the option table. */
+#include "setup/steps.h"
+
+#include "base/format.h"
+
+GtkWidget *
+graft_step_page(const char *title, const char *introduction, GtkWidget *first, ...)
+{
+  GtkWidget *content = graft_vbox(
+    18, graft_vbox(6, graft_label(title, "title-2"), graft_label(introduction, "dim-label"), NULL),
+    NULL);
+  va_list rest;
+
+  va_start(rest, first);
+  for (GtkWidget *child = first; child != NULL; child = va_arg(rest, GtkWidget *))
+    gtk_box_append(GTK_BOX(content), child);
+  va_end(rest);
+  return graft_column(content);
+}
+
+static const struct {
+  const char *name, *icon, *title, *advice;
+} goals[] = {
+  {"person", "avatar-default-symbolic", N_("A person"),
+   N_("10 to 30 photos, with different angles, light and backgrounds.")},
+  {"object", "package-x-generic-symbolic", N_("An object or an animal"),
+   N_("5 to 20 photos of it, in different places.")},
+  {"style", "applications-graphics-symbolic", N_("A style"),
+   N_("20 or more pictures of different things, captioned by what they show.")},
+  {NULL, "view-dual-symbolic", N_("An edit, from pairs of pictures"),
+   N_("Needs a model that edits pictures. This version of Graft trains none.")},
+};
+
+static void
+on_goal_toggled(GtkCheckButton *button, GraftDraft *draft)
+{
+  const char *goal = g_intern_string(gtk_widget_get_name(GTK_WIDGET(button)));
+
+  if (gtk_check_button_get_active(button) && g_strcmp0(goal, draft->goal) != 0)
+    graft_draft_set_goal(draft, goal);
+}
+
+GtkWidget *
+graft_goal_step_new(GraftDraft *draft)
+{
+  GtkWidget *list = graft_list(), *first = NULL;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(goals); i++) {
+    GtkWidget *row = graft_row(_(goals[i].title), _(goals[i].advice));
+    GtkWidget *radio =
+      g_object_new(GTK_TYPE_CHECK_BUTTON, "name", goals[i].name, "group", first, "active",
+                   draft->goal != NULL && g_strcmp0(draft->goal, goals[i].name) == 0, NULL);
+
+    first = first != NULL ? first : radio;
+    adw_action_row_add_prefix(ADW_ACTION_ROW(row),
+                              g_object_new(GTK_TYPE_IMAGE, "icon-name", goals[i].icon, "pixel-size",
+                                           32, "margin-top", 18, "margin-bottom", 18, "margin-end",
+                                           6, NULL));
+    adw_action_row_add_suffix(ADW_ACTION_ROW(row),
+                              graft_named(graft_centred(radio), _(goals[i].title)));
+    adw_action_row_set_activatable_widget(ADW_ACTION_ROW(row), radio);
+    gtk_widget_set_sensitive(row, goals[i].name != NULL);
+    g_signal_connect_object(radio, "toggled", G_CALLBACK(on_goal_toggled), draft, 0);
+    gtk_list_box_append(GTK_LIST_BOX(list), row);
+  }
+  return graft_step_page(_("What should the model learn?"),
+                         _("Your answer fills in good settings. You can change any of them."), list,
+                         NULL);
+}
+
+static GtkWidget *
+all_options_button(void)
+{
+  GtkWidget *button = graft_button(_("All _Options…"), "wizard.all-options", "pill");
+
+  gtk_widget_set_halign(button, GTK_ALIGN_CENTER);
+  return button;
+}
+
+GtkWidget *
+graft_training_step_new(GraftDraft *draft)
+{
+  return graft_step_page(
+    _("Training"),
+    _("These suit the goal, the model and the number of pictures. Most people leave them as they "
+      "are."),
+    graft_option_group_list(draft, GRAFT_GROUP_TRAINING, FALSE),
+    graft_section(graft_option_group_title(GRAFT_GROUP_ADAPTER),
+                  graft_option_group_list(draft, GRAFT_GROUP_ADAPTER, FALSE)),
+    graft_section(graft_option_group_title(GRAFT_GROUP_PICTURES),
+                  graft_option_list(draft, "resolution", "flip", "prompt", NULL)),
+    all_options_button(), NULL);
+}
+
+GtkWidget *
+graft_device_step_new(GraftDraft *draft)
+{
+  return graft_step_page(
+    _("Device and memory"),
+    _("These change how long training takes and how much it needs, never what it learns."),
+    graft_forecast_card_new(draft), graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE),
+    NULL);
+}
+
+static void
+refresh_summary(GtkWidget *label, GraftDraft *draft)
+{
+  const GraftOptions *options = draft->resolved;
+  guint pictures = draft->album->usable;
+
+  if (options == NULL || pictures == 0) {
+    graft_label_show(label, _("The summary appears once there is a model and there are pictures."));
+    return;
+  }
+
+  g_autofree char *memory = g_format_size_full(draft->forecast.ram, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *name = g_strconcat(draft->options->output != NULL ? draft->options->output : "",
+                                      "/", options->name, ".safetensors", NULL);
+  g_autofree char *path = graft_short_path(name);
+  g_autofree char *what =
+    g_strdup_printf(ngettext("%s learns from %u picture at %d px.",
+                             "%s learns from %u pictures at %d px.", pictures),
+                    draft->model_title, pictures, options->resolution);
+  g_autofree char *how = g_strdup_printf(
+    _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
+      "memory."),
+    options->steps, options->rank,
+    MAX((double) options->steps * options->batch_size * options->accumulate / pictures, 1), memory);
+  g_autofree char *where = g_strdup_printf(_("The LoRA will be %s."), path);
+
+  graft_label_printf(label, "%s %s%s%s\n%s", what, how, draft->model_on_disk ? "" : " ",
+                     draft->model_on_disk ? "" : _("The model is downloaded first."), where);
+}
+
+GtkWidget *
+graft_review_step_new(GraftDraft *draft)
+{
+  GtkWidget *summary = graft_label("", "card padded");
+
+  graft_on(draft, "changed", refresh_summary, summary);
+  refresh_summary(summary, draft);
+  return graft_step_page(
+    _("Review"), _("Graft draws your prompts as it trains, so you can watch the LoRA learn."),
+    summary,
+    graft_section(graft_option_group_title(GRAFT_GROUP_VALIDATION),
+                  graft_option_group_list(draft, GRAFT_GROUP_VALIDATION, FALSE)),
+    graft_section(graft_option_group_title(GRAFT_GROUP_OUTPUT),
+                  graft_option_group_list(draft, GRAFT_GROUP_OUTPUT, FALSE)),
+    all_options_button(), NULL);
+}

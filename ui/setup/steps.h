@@ -1,0 +1,19 @@
+/* The wizard's six pages. Each shows the draft, which the wizard keeps alive, and holds no setting.
+ */
+#pragma once
+
+#include "setup/option-row.h"
+
+GtkWidget *graft_goal_step_new(GraftDraft *draft);
+GtkWidget *graft_model_step_new(GraftDraft *draft);
+GtkWidget *graft_pictures_step_new(GraftDraft *draft);
+GtkWidget *graft_training_step_new(GraftDraft *draft);
+GtkWidget *graft_device_step_new(GraftDraft *draft);
+GtkWidget *graft_review_step_new(GraftDraft *draft);
+
+/* A page with a title and a sentence above @first and the widgets that follow, up to NULL. */
+GtkWidget *graft_step_page(const char *title, const char *introduction, GtkWidget *first,
+                           ...) G_GNUC_NULL_TERMINATED;
+
+/* forecast-card.c */
+GtkWidget *graft_forecast_card_new(GraftDraft *draft);

@@ -1,0 +1,293 @@
+#include "setup/wizard.h"
+
+#include "setup/steps.h"
+#include "train/preset.h"
+
+enum { GOAL, MODEL, PICTURES, TRAINING, DEVICE, REVIEW, N_STEPS };
+
+static const struct {
+  const char *title;
+  GtkWidget *(*build)(GraftDraft *draft);
+} steps[N_STEPS] = {
+  {N_("Goal"), graft_goal_step_new},         {N_("Model"), graft_model_step_new},
+  {N_("Pictures"), graft_pictures_step_new}, {N_("Training"), graft_training_step_new},
+  {N_("Device"), graft_device_step_new},     {N_("Review"), graft_review_step_new},
+};
+
+struct _GraftWizard {
+  AdwBin parent;
+  GraftDraft *draft;
+  char *preset;
+  int step;
+  GtkWidget *stack, *tabs[N_STEPS], *pages[N_STEPS]; /* a page is built when it is first shown */
+  GtkWidget *status, *fix, *next, *start;
+};
+
+G_DEFINE_FINAL_TYPE(GraftWizard, graft_wizard, ADW_TYPE_BIN)
+
+static guint started_signal;
+
+/* The step that has the option's row, or N_STEPS if only the editor has. */
+static int
+step_of(const GraftOption *option)
+{
+  static const int by_group[GRAFT_N_GROUPS] = {MODEL,    TRAINING, REVIEW, TRAINING,
+                                               TRAINING, DEVICE,   REVIEW, N_STEPS};
+
+  if (g_str_equal(option->key, "images") || g_str_equal(option->key, "trigger"))
+    return PICTURES;
+  return option->flags & GRAFT_ADVANCED ? N_STEPS : by_group[option->group];
+}
+
+/* The first problem of this step. The last step answers for all. */
+static const GraftOption *
+problem_here(GraftWizard *self)
+{
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if ((self->step == REVIEW || step_of(option) == self->step) &&
+        graft_draft_problem(self->draft, option->key) != NULL)
+      return option;
+  return NULL;
+}
+
+static void
+refresh(GraftWizard *self)
+{
+  const GraftOption *problem = problem_here(self);
+  gboolean last = self->step == REVIEW, settled = graft_draft_is_settled(self->draft);
+  const char *message = problem != NULL ? graft_draft_problem(self->draft, problem->key) : NULL;
+
+  graft_label_show(self->status, message == NULL && last && !settled ? _("Checking…") : message);
+  gtk_widget_set_visible(self->status, TRUE);
+  gtk_widget_set_tooltip_text(self->status,
+                              message != NULL ? gtk_label_get_text(GTK_LABEL(self->status)) : NULL);
+  (message != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->status, "error");
+  gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
+  gtk_widget_set_visible(self->next, !last);
+  gtk_widget_set_visible(self->start, last);
+  gtk_button_set_label(GTK_BUTTON(self->start), graft_queue_running(self->draft->queue) != NULL
+                                                  ? _("_Add to Queue")
+                                                  : _("_Start Training"));
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.back", self->step > 0);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.next", !last);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.start",
+                                settled && graft_draft_first_problem(self->draft) == NULL);
+}
+
+static void
+go_to(GraftWizard *self, int step)
+{
+  if (self->pages[step] == NULL) {
+    self->pages[step] = steps[step].build(self->draft);
+    gtk_stack_add_child(GTK_STACK(self->stack), self->pages[step]);
+  }
+  self->step = step;
+  gtk_stack_set_visible_child(GTK_STACK(self->stack), self->pages[step]);
+  gtk_toggle_button_set_active(GTK_TOGGLE_BUTTON(self->tabs[step]), TRUE);
+  refresh(self);
+}
+
+static void
+on_tab_toggled(GraftWizard *self)
+{
+  for (int step = 0; step < N_STEPS; step++)
+    if (step != self->step && gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(self->tabs[step])))
+      go_to(self, step);
+}
+
+static void
+move(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GraftWizard *self = GRAFT_WIZARD(widget);
+  go_to(self, self->step + (g_str_equal(action, "wizard.next") ? 1 : -1));
+}
+
+static void
+show_problem(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GraftWizard *self = GRAFT_WIZARD(widget);
+  const GraftOption *problem = problem_here(self);
+
+  if (problem != NULL && step_of(problem) == N_STEPS)
+    graft_option_editor_show(widget, self->draft, problem->key);
+  else if (problem != NULL)
+    go_to(self, step_of(problem));
+}
+
+static void
+start(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GraftDraft *draft = GRAFT_WIZARD(widget)->draft;
+
+  /* This saves a caption that is being typed, and the run must not start before that is done. */
+  go_to(GRAFT_WIZARD(widget), REVIEW);
+  if (!graft_draft_is_settled(draft))
+    return;
+
+  g_autoptr(GraftRun) run = graft_run_new(draft->options);
+  graft_queue_add(draft->queue, run);
+  g_signal_emit(widget, started_signal, 0, run);
+}
+
+static void
+show_all_options(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  graft_option_editor_show(widget, GRAFT_WIZARD(widget)->draft, NULL);
+}
+
+void
+graft_wizard_save_as(GraftWizard *wizard, const char *path)
+{
+  g_autofree char *name = g_filename_display_basename(path), *previous = NULL;
+  g_autoptr(GError) error = NULL;
+
+  if (!graft_preset_save(wizard->draft->options, path, &error)) {
+    graft_show_error(GTK_WIDGET(wizard), _("The Preset Was Not Saved"), error);
+    return;
+  }
+  previous = wizard->preset;
+  wizard->preset = g_strdup(path);
+  graft_toast(GTK_WIDGET(wizard), _("Saved %s"), name);
+}
+
+static void
+save(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GraftWizard *self = GRAFT_WIZARD(widget);
+  g_autofree char *name = g_strconcat(self->draft->options->name, ".graft", NULL);
+
+  if (self->preset != NULL && g_str_equal(action, "wizard.save"))
+    graft_wizard_save_as(self, self->preset);
+  else
+    graft_choose(self, GRAFT_CHOOSE_NEW_FILE, _("Save Preset"), name,
+                 (GraftChosen) graft_wizard_save_as);
+}
+
+static void
+copy_command(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  g_autofree char *command = graft_preset_to_command(GRAFT_WIZARD(widget)->draft->options),
+                  *valid = g_utf8_make_valid(command, -1);
+
+  gdk_clipboard_set_text(gtk_widget_get_clipboard(widget), valid);
+  graft_toast(widget, _("Command line copied"));
+}
+
+static GtkWidget *
+new_header(GraftWizard *self)
+{
+  AdwHeaderBar *header = ADW_HEADER_BAR(adw_header_bar_new());
+  GtkWidget *tabs = graft_styled(graft_hbox(2, NULL), "steps");
+  GMenu *menu = graft_menu(_("All _Options…"), "wizard.all-options", _("_Copy as a Command Line"),
+                           "wizard.copy-command", "", _("Open…"), "win.open", _("_Save Preset"),
+                           "wizard.save", _("Save Preset _As…"), "wizard.save-as", "",
+                           _("_Keyboard Shortcuts"), "win.shortcuts", NULL);
+
+  for (int step = 0; step < N_STEPS; step++) {
+    self->tabs[step] =
+      graft_styled(g_object_new(GTK_TYPE_TOGGLE_BUTTON, "label", _(steps[step].title), "group",
+                                step > 0 ? self->tabs[0] : NULL, NULL),
+                   "flat");
+    gtk_box_append(GTK_BOX(tabs), graft_on(self->tabs[step], "clicked", on_tab_toggled, self));
+  }
+  adw_header_bar_set_title_widget(header, tabs);
+  adw_header_bar_pack_start(header,
+                            graft_icon_button("go-home-symbolic", _("Projects"), "win.home"));
+  adw_header_bar_pack_end(header, graft_menu_button("open-menu-symbolic", _("Menu"), menu));
+  g_object_set(header, "centering-policy", ADW_CENTERING_POLICY_LOOSE, NULL);
+  return GTK_WIDGET(header);
+}
+
+static GtkWidget *
+new_footer(GraftWizard *self)
+{
+  self->status = g_object_new(GTK_TYPE_LABEL, "name", "status", "wrap", TRUE, "wrap-mode",
+                              PANGO_WRAP_WORD_CHAR, "lines", 2, "ellipsize", PANGO_ELLIPSIZE_END,
+                              "xalign", 1.0, "hexpand", TRUE, NULL);
+  self->fix = graft_button(_("S_how"), "wizard.show-problem", NULL);
+  self->next = graft_button(_("_Next"), "wizard.next", "suggested-action");
+  self->start = graft_button("", "wizard.start", "suggested-action");
+  return graft_styled(graft_hbox(9, graft_button(_("_Back"), "wizard.back", NULL),
+                                 graft_styled(self->status, "caption"), self->fix, self->next,
+                                 self->start, NULL),
+                      "bar");
+}
+
+GtkWidget *
+graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *preset)
+{
+  GraftWizard *self = g_object_new(GRAFT_TYPE_WIZARD, "name", "wizard", NULL);
+
+  self->draft = graft_draft_new(queue, options);
+  self->preset = g_strdup(preset);
+  self->stack = g_object_new(GTK_TYPE_STACK, "vexpand", TRUE, "hhomogeneous", FALSE, "vhomogeneous",
+                             FALSE, NULL);
+  adw_bin_set_child(ADW_BIN(self), graft_vbox(0, new_header(self), self->stack,
+                                              gtk_separator_new(GTK_ORIENTATION_HORIZONTAL),
+                                              new_footer(self), NULL));
+
+  graft_add_shortcut(GTK_WIDGET(self), "<Alt>Left", "wizard.back");
+  graft_add_shortcut(GTK_WIDGET(self), "<Alt>Right", "wizard.next");
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>Return", "wizard.start");
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>comma", "wizard.all-options");
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "wizard.save");
+  graft_add_shortcut(GTK_WIDGET(self), "<Control><Shift>s", "wizard.save-as");
+  graft_on(self->draft, "changed", refresh, self);
+  graft_on(queue, "changed", refresh, self);
+  go_to(self, options != NULL ? REVIEW : GOAL);
+  return GTK_WIDGET(self);
+}
+
+GraftDraft *
+graft_wizard_draft(GraftWizard *wizard)
+{
+  return wizard->draft;
+}
+
+void
+graft_wizard_use_model(GraftWizard *wizard, const char *folder)
+{
+  graft_draft_set(wizard->draft, "model", folder);
+  go_to(wizard, MODEL);
+}
+
+void
+graft_wizard_use_pictures(GraftWizard *wizard, const char *folder)
+{
+  graft_draft_set(wizard->draft, "images", folder);
+  if (wizard->step != GOAL)
+    go_to(wizard, PICTURES);
+  else
+    graft_toast(GTK_WIDGET(wizard), _("The pictures are added"));
+}
+
+static void
+graft_wizard_finalize(GObject *object)
+{
+  g_object_unref(GRAFT_WIZARD(object)->draft);
+  g_free(GRAFT_WIZARD(object)->preset);
+  G_OBJECT_CLASS(graft_wizard_parent_class)->finalize(object);
+}
+
+static void
+graft_wizard_class_init(GraftWizardClass *class)
+{
+  GtkWidgetClass *widget = GTK_WIDGET_CLASS(class);
+
+  G_OBJECT_CLASS(class)->finalize = graft_wizard_finalize;
+  started_signal = g_signal_new("started", GRAFT_TYPE_WIZARD, G_SIGNAL_RUN_LAST, 0, NULL, NULL,
+                                NULL, G_TYPE_NONE, 1, GRAFT_TYPE_RUN);
+  gtk_widget_class_install_action(widget, "wizard.back", NULL, move);
+  gtk_widget_class_install_action(widget, "wizard.next", NULL, move);
+  gtk_widget_class_install_action(widget, "wizard.show-problem", NULL, show_problem);
+  gtk_widget_class_install_action(widget, "wizard.start", NULL, start);
+  gtk_widget_class_install_action(widget, "wizard.all-options", NULL, show_all_options);
+  gtk_widget_class_install_action(widget, "wizard.save", NULL, save);
+  gtk_widget_class_install_action(widget, "wizard.save-as", NULL, save);
+  gtk_widget_class_install_action(widget, "wizard.copy-command", NULL, copy_command);
+}
+
+static void
+graft_wizard_init(GraftWizard *self)
+{
+}

@@ -1,0 +1,65 @@
+#include "shortcuts.h"
+
+/* An entry without keys starts a group. */
+static const char *const shortcuts[][2] = {
+  {N_("Everywhere"), NULL},
+  {N_("New project"), "<Control>n"},
+  {N_("Open a preset or a LoRA"), "<Control>o"},
+  {N_("Projects"), "<Alt>Home"},
+  {N_("Quit"), "<Control>q"},
+  {N_("Setting up"), NULL},
+  {N_("Previous or next step"), "<Alt>Left <Alt>Right"},
+  {N_("All options"), "<Control>comma"},
+  {N_("Save the preset"), "<Control>s"},
+  {N_("Find and replace in captions"), "<Control>h"},
+  {N_("Undo a caption change"), "<Control>z"},
+  {N_("Start, from the last step"), "<Control>Return"},
+  {N_("A run"), NULL},
+  {N_("Pause"), "<Control>p"},
+  {N_("Resume"), "<Control>r"},
+  {N_("Stop"), "<Control>period"},
+  {N_("Save now"), "<Control>s"},
+  {N_("Draw now"), "<Control>d"},
+  {N_("Export the chosen checkpoint"), "<Control>e"},
+  {N_("The chart"), NULL},
+  {N_("Zoom, also by scrolling"), "plus minus"},
+  {N_("Read values, also by pointing"), "Left Right"},
+  {N_("Show everything, also by double-clicking"), "0"},
+};
+
+static GtkWidget *
+new_keys(const char *accelerators)
+{
+  g_auto(GStrv) each = g_strsplit(accelerators, " ", -1);
+  GtkWidget *keys = graft_hbox(6, NULL);
+
+  for (char **accelerator = each; *accelerator != NULL; accelerator++) {
+    GdkModifierType modifiers = 0;
+    guint key = 0;
+
+    gtk_accelerator_parse(*accelerator, &key, &modifiers);
+
+    g_autofree char *label = gtk_accelerator_get_label(key, modifiers);
+    gtk_box_append(GTK_BOX(keys), graft_styled(gtk_label_new(label), "keys"));
+  }
+  return graft_centred(keys);
+}
+
+void
+graft_show_shortcuts(GtkWidget *parent)
+{
+  GtkWidget *groups = graft_vbox(18, NULL), *list = NULL;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(shortcuts); i++) {
+    if (shortcuts[i][1] == NULL) {
+      list = graft_list();
+      gtk_box_append(GTK_BOX(groups), graft_section(_(shortcuts[i][0]), list));
+    } else {
+      GtkWidget *row = graft_row(_(shortcuts[i][0]), NULL);
+
+      adw_action_row_add_suffix(ADW_ACTION_ROW(row), new_keys(shortcuts[i][1]));
+      gtk_list_box_append(GTK_LIST_BOX(list), row);
+    }
+  }
+  graft_sheet(parent, _("Keyboard Shortcuts"), NULL, graft_column(groups), 520, 700);
+}

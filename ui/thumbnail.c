@@ -1,0 +1,260 @@
+#include "thumbnail.h"
+
+#include "base/background.h"
+#include "dataset/bucket.h"
+
+#include <math.h>
+
+#define LOADERS 2
+#define LARGEST 2048
+
+struct _GraftThumbnail {
+  GtkWidget parent;
+  int side, detail, resolution;
+  char *path;
+  GdkTexture *texture;
+  GraftSize full; /* of the file's picture */
+  gboolean broken;
+  GCancellable *loading;
+};
+
+G_DEFINE_FINAL_TYPE(GraftThumbnail, graft_thumbnail, GTK_TYPE_WIDGET)
+
+typedef struct {
+  char *path;
+  int detail;
+  guint64 serial;
+  GraftSize full;
+} Load;
+
+static void
+load_free(gpointer data)
+{
+  g_free(((Load *) data)->path);
+  g_free(data);
+}
+
+static GraftImage *
+shrink(GraftImage *image, int longest)
+{
+  double scale = (double) longest / MAX(image->size.width, image->size.height);
+  GraftSize size = {MAX((int) lround(image->size.width * scale), 1),
+                    MAX((int) lround(image->size.height * scale), 1)};
+
+  if (scale >= 1)
+    return graft_image_ref(image);
+
+  g_autofree float *values = g_new(float, (gsize) size.width *size.height * 3);
+  graft_image_crop(image, (GraftCrop){.scaled = size, .size = size}, values);
+  return graft_image_from_floats(values, size);
+}
+
+static void
+load_in_thread(gpointer data, gpointer unused)
+{
+  g_autoptr(GTask) task = data;
+  Load *load = g_task_get_task_data(task);
+
+  if (g_task_return_error_if_cancelled(task))
+    return;
+
+  g_autoptr(GraftImage) image = graft_image_load(load->path, load->detail, &load->full, NULL);
+  g_task_return_pointer(task, image != NULL ? shrink(image, load->detail) : NULL,
+                        (GDestroyNotify) graft_image_unref);
+}
+
+static void
+show_image(GraftThumbnail *self, GraftImage *image)
+{
+  g_clear_object(&self->texture);
+  if (image != NULL) {
+    gsize stride = (gsize) image->size.width * 3;
+    g_autoptr(GBytes) bytes =
+      g_bytes_new_with_free_func(image->pixels, stride * image->size.height,
+                                 (GDestroyNotify) graft_image_unref, graft_image_ref(image));
+
+    self->texture = gdk_memory_texture_new(image->size.width, image->size.height, GDK_MEMORY_R8G8B8,
+                                           bytes, stride);
+  }
+  gtk_widget_queue_draw(GTK_WIDGET(self));
+}
+
+static void
+on_loaded(GObject *source, GAsyncResult *result, gpointer data)
+{
+  g_autoptr(GError) error = NULL;
+  g_autoptr(GraftImage) image = g_task_propagate_pointer(G_TASK(result), &error);
+  GraftThumbnail *self = data;
+
+  if (error != NULL) /* cancelled, and the widget may be gone */
+    return;
+  self->full = ((const Load *) g_task_get_task_data(G_TASK(result)))->full;
+  self->broken = image == NULL;
+  show_image(self, image);
+}
+
+/* What was asked for last is most likely still in view. */
+static int
+newest_first(const void *a, const void *b, gpointer unused)
+{
+  const Load *first = g_task_get_task_data((GTask *) a),
+             *second = g_task_get_task_data((GTask *) b);
+  return first->serial > second->serial ? -1 : 1;
+}
+
+/* A grid keeps hundreds of cells ready that nobody sees. Only one that is drawn loads its file. */
+static void
+start_loading(GraftThumbnail *self)
+{
+  static GThreadPool *pool;
+  static guint64 serial;
+
+  if (pool == NULL) {
+    pool = g_thread_pool_new(load_in_thread, NULL, LOADERS, FALSE, NULL);
+    g_thread_pool_set_sort_function(pool, newest_first, NULL);
+  }
+  self->loading = g_cancellable_new();
+
+  GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
+  g_task_set_task_data(
+    task, g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++, {0, 0}}, sizeof(Load)),
+    load_free);
+  g_thread_pool_push(pool, task, NULL);
+}
+
+static void
+forget_path(GraftThumbnail *self)
+{
+  graft_background_cancel(&self->loading);
+  g_clear_pointer(&self->path, g_free);
+  self->broken = FALSE;
+}
+
+void
+graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path)
+{
+  GraftThumbnail *self = GRAFT_THUMBNAIL(thumbnail);
+
+  if (path != NULL && g_strcmp0(path, self->path) == 0)
+    return;
+  forget_path(self);
+  self->path = g_strdup(path);
+  if (path == NULL)
+    show_image(self, NULL);
+  gtk_widget_queue_draw(thumbnail);
+}
+
+void
+graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image)
+{
+  forget_path(GRAFT_THUMBNAIL(thumbnail));
+  show_image(GRAFT_THUMBNAIL(thumbnail), image);
+}
+
+void
+graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution)
+{
+  if (GRAFT_THUMBNAIL(thumbnail)->resolution != resolution)
+    gtk_widget_queue_draw(thumbnail);
+  GRAFT_THUMBNAIL(thumbnail)->resolution = resolution;
+}
+
+static void
+dim_margins(GraftThumbnail *self, GtkSnapshot *snapshot, graphene_rect_t frame)
+{
+  GraftCrop crop =
+    graft_bucket_crop(self->full, graft_bucket_for(self->full, self->resolution), NULL);
+  float side = frame.size.width * (float) crop.left / (float) crop.scaled.width;
+  float top = frame.size.height * (float) crop.top / (float) crop.scaled.height;
+  GdkRGBA shade = {0, 0, 0, 0.6F};
+
+  if (side + top > 0)
+    gtk_snapshot_append_border(snapshot, &(GskRoundedRect){.bounds = frame},
+                               (float[]){top, side, top, side},
+                               (GdkRGBA[]){shade, shade, shade, shade});
+}
+
+static void
+draw_placeholder(GraftThumbnail *self, GtkSnapshot *snapshot)
+{
+  GtkWidget *widget = GTK_WIDGET(self);
+  GtkIconTheme *theme = gtk_icon_theme_get_for_display(gtk_widget_get_display(widget));
+  const char *name = self->broken ? "image-missing-symbolic" : "image-x-generic-symbolic";
+  g_autoptr(GtkIconPaintable) icon = gtk_icon_theme_lookup_icon(
+    theme, name, NULL, 24, gtk_widget_get_scale_factor(widget), GTK_TEXT_DIR_NONE, 0);
+  GdkRGBA colour = graft_text_colour(widget);
+
+  colour.alpha *= 0.3F;
+  gtk_snapshot_translate(
+    snapshot, &GRAPHENE_POINT_INIT(floorf((float) gtk_widget_get_width(widget) / 2) - 12,
+                                   floorf((float) gtk_widget_get_height(widget) / 2) - 12));
+  gtk_symbolic_paintable_snapshot_symbolic(GTK_SYMBOLIC_PAINTABLE(icon), snapshot, 24, 24, &colour,
+                                           1);
+}
+
+static void
+graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
+{
+  GraftThumbnail *self = GRAFT_THUMBNAIL(widget);
+  float width = (float) gtk_widget_get_width(widget),
+        height = (float) gtk_widget_get_height(widget);
+
+  if (self->path != NULL && self->loading == NULL)
+    start_loading(self);
+  if (self->texture == NULL) {
+    if (self->path == NULL || self->broken)
+      draw_placeholder(self, snapshot);
+    return;
+  }
+
+  float aspect = (float) gdk_paintable_get_intrinsic_aspect_ratio(GDK_PAINTABLE(self->texture));
+  float shown = MIN(width, height * aspect);
+  graphene_rect_t frame =
+    GRAPHENE_RECT_INIT(roundf((width - shown) / 2), roundf((height - shown / aspect) / 2),
+                       ceilf(shown), ceilf(shown / aspect));
+
+  gtk_snapshot_append_texture(snapshot, self->texture, &frame);
+  if (self->resolution > 0 && self->full.width > 0)
+    dim_margins(self, snapshot, frame);
+}
+
+static void
+graft_thumbnail_measure(GtkWidget *widget, GtkOrientation orientation, int for_size, int *minimum,
+                        int *natural, int *minimum_baseline, int *natural_baseline)
+{
+  *minimum = *natural = GRAFT_THUMBNAIL(widget)->side;
+}
+
+static void
+graft_thumbnail_dispose(GObject *object)
+{
+  forget_path(GRAFT_THUMBNAIL(object));
+  g_clear_object(&GRAFT_THUMBNAIL(object)->texture);
+  G_OBJECT_CLASS(graft_thumbnail_parent_class)->dispose(object);
+}
+
+static void
+graft_thumbnail_class_init(GraftThumbnailClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_thumbnail_dispose;
+  GTK_WIDGET_CLASS(class)->snapshot = graft_thumbnail_snapshot;
+  GTK_WIDGET_CLASS(class)->measure = graft_thumbnail_measure;
+  gtk_widget_class_set_css_name(GTK_WIDGET_CLASS(class), "thumbnail");
+  gtk_widget_class_set_accessible_role(GTK_WIDGET_CLASS(class), GTK_ACCESSIBLE_ROLE_IMG);
+}
+
+static void
+graft_thumbnail_init(GraftThumbnail *self)
+{
+  gtk_widget_set_overflow(GTK_WIDGET(self), GTK_OVERFLOW_HIDDEN);
+}
+
+GtkWidget *
+graft_thumbnail_new(int side, gboolean large)
+{
+  GraftThumbnail *self = g_object_new(GRAFT_TYPE_THUMBNAIL, NULL);
+
+  self->side = side;
+  self->detail = large ? LARGEST : 2 * side;
+  return GTK_WIDGET(self);
+}

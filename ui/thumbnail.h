@@ -1,0 +1,19 @@
+/* Shows a picture that is loaded, and scaled down, away from the main loop. */
+#pragma once
+
+#include "io/image.h"
+#include "widgets.h"
+
+#define GRAFT_TYPE_THUMBNAIL (graft_thumbnail_get_type())
+G_DECLARE_FINAL_TYPE(GraftThumbnail, graft_thumbnail, GRAFT, THUMBNAIL, GtkWidget)
+
+/* At least @side pixels square. With @large, pictures are not scaled down as they load. */
+GtkWidget *graft_thumbnail_new(int side, gboolean large);
+
+/* Either may be NULL. What was shown stays until the file has loaded, unless it is cleared first.
+ */
+void graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path);
+void graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image);
+
+/* Dims what a centred crop for @resolution would cut away. 0 dims nothing. */
+void graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution);

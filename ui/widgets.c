@@ -1,0 +1,332 @@
+#include "widgets.h"
+
+#include "base/host.h"
+#include "build-config.h"
+
+static GtkWidget *
+box_of(GtkOrientation orientation, int spacing, va_list children)
+{
+  GtkWidget *box = gtk_box_new(orientation, spacing);
+
+  for (GtkWidget *child; (child = va_arg(children, GtkWidget *)) != NULL;)
+    gtk_box_append(GTK_BOX(box), child);
+  return box;
+}
+
+GtkWidget *
+graft_hbox(int spacing, ...)
+{
+  va_list children;
+
+  va_start(children, spacing);
+  GtkWidget *box = box_of(GTK_ORIENTATION_HORIZONTAL, spacing, children);
+  va_end(children);
+  return box;
+}
+
+GtkWidget *
+graft_vbox(int spacing, ...)
+{
+  va_list children;
+
+  va_start(children, spacing);
+  GtkWidget *box = box_of(GTK_ORIENTATION_VERTICAL, spacing, children);
+  va_end(children);
+  return box;
+}
+
+void
+graft_remove_children(GtkWidget *parent)
+{
+  for (GtkWidget *child; (child = gtk_widget_get_first_child(parent)) != NULL;) {
+    if (GTK_IS_LIST_BOX(parent))
+      gtk_list_box_remove(GTK_LIST_BOX(parent), child);
+    else if (GTK_IS_FLOW_BOX(parent))
+      gtk_flow_box_remove(GTK_FLOW_BOX(parent), child);
+    else
+      gtk_widget_unparent(child);
+  }
+}
+
+GtkWidget *
+graft_styled(GtkWidget *widget, const char *classes)
+{
+  g_auto(GStrv) names = g_strsplit(classes != NULL ? classes : "", " ", -1);
+
+  for (char **name = names; *name != NULL; name++)
+    gtk_widget_add_css_class(widget, *name);
+  return widget;
+}
+
+GtkWidget *
+graft_named(GtkWidget *widget, const char *accessible_name)
+{
+  gtk_accessible_update_property(GTK_ACCESSIBLE(widget), GTK_ACCESSIBLE_PROPERTY_LABEL,
+                                 accessible_name, -1);
+  return widget;
+}
+
+GtkWidget *
+graft_centred(GtkWidget *widget)
+{
+  gtk_widget_set_valign(widget, GTK_ALIGN_CENTER);
+  return widget;
+}
+
+GtkWidget *
+graft_hexpanded(GtkWidget *widget)
+{
+  gtk_widget_set_hexpand(widget, TRUE);
+  return widget;
+}
+
+GtkWidget *
+graft_vexpanded(GtkWidget *widget)
+{
+  gtk_widget_set_vexpand(widget, TRUE);
+  return widget;
+}
+
+GtkWidget *
+graft_label(const char *text, const char *classes)
+{
+  return graft_styled(g_object_new(GTK_TYPE_LABEL, "label", text, "xalign", 0.0, "wrap", TRUE,
+                                   "wrap-mode", PANGO_WRAP_WORD_CHAR, NULL),
+                      classes);
+}
+
+GtkWidget *
+graft_line(const char *text, const char *classes)
+{
+  return graft_styled(g_object_new(GTK_TYPE_LABEL, "label", text, "xalign", 0.0, "ellipsize",
+                                   PANGO_ELLIPSIZE_END, "single-line-mode", TRUE, NULL),
+                      classes);
+}
+
+void
+graft_label_show(GtkWidget *label, const char *text)
+{
+  g_autofree char *valid = g_utf8_make_valid(text != NULL ? text : "", -1);
+
+  if (!g_str_equal(valid, gtk_label_get_text(GTK_LABEL(label))))
+    gtk_label_set_text(GTK_LABEL(label), valid);
+  gtk_widget_set_visible(label, *valid != '\0');
+}
+
+void
+graft_label_printf(GtkWidget *label, const char *format, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, format);
+  g_autofree char *text = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+  graft_label_show(label, text);
+}
+
+GtkWidget *
+graft_button(const char *label, const char *action, const char *classes)
+{
+  GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "label", label, "use-underline", TRUE,
+                                   "action-name", action, NULL);
+  return graft_styled(graft_centred(button), classes);
+}
+
+GtkWidget *
+graft_icon_button(const char *icon, const char *tooltip, const char *action)
+{
+  GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "icon-name", icon, "tooltip-text", tooltip,
+                                   "action-name", action, NULL);
+  return graft_named(graft_centred(button), tooltip);
+}
+
+GtkWidget *
+graft_menu_button(const char *icon, const char *tooltip, GMenu *menu)
+{
+  GtkWidget *button = g_object_new(GTK_TYPE_MENU_BUTTON, "icon-name", icon, "tooltip-text", tooltip,
+                                   "menu-model", menu, NULL);
+
+  g_clear_object(&menu);
+  return graft_named(graft_centred(button), tooltip);
+}
+
+gpointer
+graft_connect(gpointer instance, const char *signal, GCallback callback, gpointer owner)
+{
+  g_signal_connect_object(instance, signal, callback, owner, G_CONNECT_SWAPPED);
+  return instance;
+}
+
+GMenu *
+graft_menu(const char *label, ...)
+{
+  GMenu *menu = g_menu_new();
+  g_autoptr(GMenu) section = NULL;
+  va_list arguments;
+
+  va_start(arguments, label);
+  for (; label != NULL; label = va_arg(arguments, const char *)) {
+    if (section == NULL || *label == '\0') {
+      g_clear_object(&section);
+      section = g_menu_new();
+      g_menu_append_section(menu, NULL, G_MENU_MODEL(section));
+    }
+    if (*label != '\0')
+      g_menu_append(section, label, va_arg(arguments, const char *));
+  }
+  va_end(arguments);
+  return menu;
+}
+
+void
+graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *action)
+{
+  GtkShortcutController *controller = GTK_SHORTCUT_CONTROLLER(gtk_shortcut_controller_new());
+
+  gtk_shortcut_controller_set_scope(controller, GTK_SHORTCUT_SCOPE_MANAGED);
+  gtk_shortcut_controller_add_shortcut(
+    controller,
+    gtk_shortcut_new(gtk_shortcut_trigger_parse_string(trigger), gtk_named_action_new(action)));
+  gtk_widget_add_controller(widget, GTK_EVENT_CONTROLLER(controller));
+}
+
+GtkWidget *
+graft_list(void)
+{
+  return graft_styled(g_object_new(GTK_TYPE_LIST_BOX, "selection-mode", GTK_SELECTION_NONE,
+                                   "valign", GTK_ALIGN_START, NULL),
+                      "boxed-list");
+}
+
+GtkWidget *
+graft_row(const char *title, const char *subtitle)
+{
+  GtkWidget *row = g_object_new(ADW_TYPE_ACTION_ROW, "use-markup", FALSE, NULL);
+
+  g_object_set(row, "title", title, "subtitle", subtitle != NULL ? subtitle : "", NULL);
+  return row;
+}
+
+GtkWidget *
+graft_section(const char *title, GtkWidget *content)
+{
+  return graft_vbox(9, graft_label(title, "heading"), content, NULL);
+}
+
+GtkWidget *
+graft_scrolled(GtkWidget *child)
+{
+  return g_object_new(GTK_TYPE_SCROLLED_WINDOW, "hscrollbar-policy", GTK_POLICY_NEVER, "vexpand",
+                      TRUE, "child", child, NULL);
+}
+
+GtkWidget *
+graft_column(GtkWidget *content)
+{
+  GtkWidget *clamp = g_object_new(ADW_TYPE_CLAMP, "maximum-size", 740, "tightening-threshold", 640,
+                                  "child", content, NULL);
+
+  g_object_set(content, "margin-top", 18, "margin-bottom", 24, "margin-start", 12, "margin-end", 12,
+               NULL);
+  return graft_scrolled(
+    g_object_new(GTK_TYPE_VIEWPORT, "scroll-to-focus", TRUE, "child", clamp, NULL));
+}
+
+GtkWidget *
+graft_status_page(const char *icon, const char *title, const char *description, GtkWidget *child)
+{
+  g_autofree char *escaped = g_markup_escape_text(description, -1);
+
+  if (child != NULL)
+    gtk_widget_set_halign(child, GTK_ALIGN_CENTER);
+  return g_object_new(ADW_TYPE_STATUS_PAGE, "icon-name", icon, "title", title, "description",
+                      escaped, "child", child, "vexpand", TRUE, NULL);
+}
+
+GtkWidget *
+graft_text_field(GtkTextBuffer *buffer, const char *accessible_name, int height)
+{
+  GtkWidget *view = g_object_new(GTK_TYPE_TEXT_VIEW, "buffer", buffer, "wrap-mode",
+                                 GTK_WRAP_WORD_CHAR, "accepts-tab", FALSE, "top-margin", 8,
+                                 "bottom-margin", 8, "left-margin", 9, "right-margin", 9, NULL);
+
+  return graft_styled(g_object_new(GTK_TYPE_SCROLLED_WINDOW, "hscrollbar-policy", GTK_POLICY_NEVER,
+                                   "height-request", height, "child",
+                                   graft_named(view, accessible_name), NULL),
+                      "text-field");
+}
+
+char *
+graft_buffer_text(GtkTextBuffer *buffer)
+{
+  char *text = NULL;
+
+  g_object_get(buffer, "text", &text, NULL);
+  return text;
+}
+
+GtkWindow *
+graft_sheet(GtkWidget *parent, const char *title, GtkWidget *header, GtkWidget *content, int width,
+            int height)
+{
+  GtkWidget *root = GTK_WIDGET(gtk_widget_get_root(parent));
+  GtkWindow *sheet = g_object_new(
+    ADW_TYPE_WINDOW, "name", "sheet", "title", title, "modal", TRUE, "transient-for", root,
+    "destroy-with-parent", TRUE, "default-width", MIN(width, gtk_widget_get_width(root) - 30),
+    "default-height", MIN(height, gtk_widget_get_height(root) - 30), "content",
+    graft_vbox(0, header != NULL ? header : adw_header_bar_new(), content, NULL), NULL);
+
+  graft_add_shortcut(GTK_WIDGET(sheet), "Escape", "window.close");
+  gtk_window_present(sheet);
+  return sheet;
+}
+
+void
+graft_toast(GtkWidget *widget, const char *format, ...)
+{
+  GtkWidget *overlay = gtk_widget_get_ancestor(widget, ADW_TYPE_TOAST_OVERLAY);
+  va_list arguments;
+
+  va_start(arguments, format);
+  g_autofree char *text = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+
+  g_autofree char *valid = g_utf8_make_valid(text, -1), *escaped = g_markup_escape_text(valid, -1);
+  if (overlay != NULL)
+    adw_toast_overlay_add_toast(ADW_TOAST_OVERLAY(overlay), adw_toast_new(escaped));
+}
+
+void
+graft_show_error(GtkWidget *widget, const char *heading, const GError *error)
+{
+  graft_ask(widget, heading, error->message, NULL, NULL, NULL);
+}
+
+char *
+graft_short_path(const char *path)
+{
+  gsize home = strlen(g_get_home_dir());
+  gboolean inside = home > 1 && g_str_has_prefix(path, g_get_home_dir()) && path[home] == '/';
+  g_autofree char *shortened = g_strconcat(inside ? "~" : "", inside ? path + home : path, NULL);
+
+  return g_utf8_make_valid(shortened, -1);
+}
+
+GSettings *
+graft_settings(void)
+{
+  static GSettings *settings;
+
+  if (settings == NULL) {
+    g_autofree char *compiled = graft_host_data_path("gschemas.compiled"),
+                    *folder = g_path_get_dirname(compiled);
+    g_autoptr(GSettingsSchemaSource) source =
+      g_settings_schema_source_new_from_directory(folder, NULL, FALSE, NULL);
+    g_autoptr(GSettingsSchema) schema =
+      source != NULL ? g_settings_schema_source_lookup(source, GRAFT_APP_ID, FALSE) : NULL;
+
+    settings =
+      schema != NULL ? g_settings_new_full(schema, NULL, NULL) : g_settings_new(GRAFT_APP_ID);
+  }
+  return settings;
+}

@@ -1,0 +1,296 @@
+#include "window.h"
+
+#include "base/file.h"
+#include "home.h"
+#include "run/views.h"
+#include "setup/wizard.h"
+#include "shortcuts.h"
+#include "train/example.h"
+#include "train/lora-file.h"
+#include "train/preset.h"
+#include "train/run-folder.h"
+
+struct _GraftWindow {
+  AdwApplicationWindow parent;
+  GraftQueue *queue;
+  GtkWidget *stack, *home;
+  GtkWidget *wizard, *run_page; /* or NULL */
+  gboolean closing;             /* once the run has saved itself */
+};
+
+G_DEFINE_FINAL_TYPE(GraftWindow, graft_window, ADW_TYPE_APPLICATION_WINDOW)
+
+/* Shows @page, or else the projects, in place of what is in *@slot. */
+static void
+show_page(GraftWindow *self, GtkWidget **slot, GtkWidget *page)
+{
+  GtkWidget *old = *slot;
+
+  *slot = page;
+  if (page != NULL)
+    gtk_stack_add_child(GTK_STACK(self->stack), page);
+  gtk_stack_set_visible_child(GTK_STACK(self->stack), page != NULL ? page : self->home);
+  if (old != NULL)
+    gtk_stack_remove(GTK_STACK(self->stack), old);
+  graft_home_set_has_draft(self->home, self->wizard != NULL);
+}
+
+static void
+show_run(GraftWindow *self, GraftRun *run)
+{
+  if (run != NULL)
+    show_page(self, &self->run_page, graft_run_page_new(self->queue, run));
+}
+
+static void
+on_started(GraftWindow *self, GraftRun *run)
+{
+  show_page(self, &self->wizard, NULL);
+  show_run(self, run);
+}
+
+static void
+show_wizard(GraftWindow *self, const GraftOptions *options, const char *preset)
+{
+  show_page(self, &self->wizard,
+            graft_on(graft_wizard_new(self->queue, options, preset), "started", on_started, self));
+}
+
+static gboolean
+open_run(GraftWindow *self, const char *folder, GError **error)
+{
+  const GraftRun *known = graft_queue_find(self->queue, folder);
+
+  if (known == NULL || known->state > GRAFT_RUN_RUNNING) {
+    g_autoptr(GraftRun) run = graft_run_open(folder, error);
+
+    if (run == NULL)
+      return FALSE;
+    graft_queue_add(self->queue, run);
+  }
+  show_run(self, graft_queue_find(self->queue, folder));
+  return TRUE;
+}
+
+static gboolean
+is_picture(const char *path)
+{
+  g_autofree char *type = g_content_type_guess(path, NULL, 0, NULL);
+  return g_str_has_prefix(type, "image/");
+}
+
+static gboolean
+open_path(GraftWindow *self, const char *path, GError **error)
+{
+  g_autofree char *folder =
+    g_file_test(path, G_FILE_TEST_IS_DIR) ? g_strdup(path) : g_path_get_dirname(path);
+  g_autoptr(GraftOptions) options = graft_options_new();
+  gboolean is_lora = g_str_has_suffix(path, ".safetensors");
+
+  if (g_str_equal(folder, path) && graft_path_exists(folder, GRAFT_RUN_PRESET))
+    return open_run(self, folder, error);
+
+  if (g_str_equal(folder, path) || is_picture(path)) {
+    gboolean is_model = graft_path_exists(folder, "model_index.json");
+
+    if (self->wizard == NULL)
+      show_wizard(self, NULL, NULL);
+    gtk_stack_set_visible_child(GTK_STACK(self->stack), self->wizard);
+    (is_model ? graft_wizard_use_model : graft_wizard_use_pictures)(GRAFT_WIZARD(self->wizard),
+                                                                    folder);
+    return TRUE;
+  }
+
+  if (!(is_lora ? graft_lora_file_read_recipe : graft_preset_load)(options, path, error))
+    return FALSE;
+  /* A run's own preset is its record, so Save must ask for another name. */
+  show_wizard(self, options, is_lora || g_str_has_suffix(path, "/" GRAFT_RUN_PRESET) ? NULL : path);
+  return TRUE;
+}
+
+void
+graft_window_open(GraftWindow *window, const char *path)
+{
+  g_autoptr(GError) error = NULL;
+
+  if (!open_path(window, path, &error))
+    graft_show_error(GTK_WIDGET(window), _("That Cannot Be Opened"), error);
+}
+
+static gboolean
+on_dropped(GraftWindow *self, const GValue *value)
+{
+  const GSList *files = g_value_get_boxed(value);
+  g_autofree char *path = files != NULL ? g_file_get_path(files->data) : NULL;
+
+  if (path != NULL)
+    graft_window_open(self, path);
+  return path != NULL;
+}
+
+static void
+run_example(GraftWindow *self)
+{
+  g_autofree char *folder = g_build_filename(g_get_user_data_dir(), "graft", "example", NULL);
+  g_autofree char *wanted = g_build_filename(folder, "practice", NULL),
+                  *output = graft_queue_unused_folder(self->queue, wanted);
+  g_autoptr(GraftOptions) options = graft_options_new();
+  g_autoptr(GError) error = NULL;
+  g_autofree char *preset = graft_example_write(folder, &error);
+
+  if (preset == NULL || !graft_preset_load(options, preset, &error) ||
+      !graft_options_set_key(options, "output", output, &error)) {
+    graft_show_error(GTK_WIDGET(self), _("The Example Cannot Start"), error);
+    return;
+  }
+
+  g_autoptr(GraftRun) run = graft_run_new(options);
+  graft_queue_add(self->queue, run);
+  show_run(self, run);
+}
+
+/* Actions without a parameter. */
+static void
+navigate(GSimpleAction *action, GVariant *parameter, gpointer data)
+{
+  GraftWindow *self = data;
+  const char *name = g_action_get_name(G_ACTION(action));
+
+  if (g_str_equal(name, "home"))
+    show_page(self, &self->run_page, NULL);
+  else if (g_str_equal(name, "new"))
+    show_wizard(self, NULL, NULL);
+  else if (g_str_equal(name, "continue") && self->wizard != NULL)
+    gtk_stack_set_visible_child(GTK_STACK(self->stack), self->wizard);
+  else if (g_str_equal(name, "example"))
+    run_example(self);
+  else if (g_str_has_prefix(name, "open"))
+    graft_choose(self, g_str_equal(name, "open") ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
+                 _("Open"), NULL, (GraftChosen) graft_window_open);
+  else if (g_str_equal(name, "shortcuts"))
+    graft_show_shortcuts(GTK_WIDGET(self));
+  else if (g_str_equal(name, "about"))
+    graft_show_about(GTK_WINDOW(self));
+}
+
+/* Actions on the run whose folder is the parameter. */
+static void
+act_on_run(GSimpleAction *action, GVariant *parameter, gpointer data)
+{
+  GraftWindow *self = data;
+  GraftRun *run = graft_queue_find(self->queue, g_variant_get_bytestring(parameter));
+  const char *name = g_action_get_name(G_ACTION(action));
+
+  if (run == NULL)
+    return;
+  if (g_str_equal(name, "duplicate")) {
+    show_wizard(self, run->options, NULL);
+  } else if (g_str_equal(name, "forget")) {
+    graft_queue_forget(self->queue, run);
+    show_page(self, &self->run_page, NULL);
+    graft_toast(self->stack, _("Removed from the list. Its files are still there."));
+  } else {
+    if (g_str_equal(name, "resume") && run->state > GRAFT_RUN_RUNNING)
+      graft_queue_resume(self->queue, run, 0);
+    show_run(self, run);
+  }
+}
+
+static void
+on_queue_changed(GraftWindow *self)
+{
+  g_autoptr(GError) error = graft_queue_take_error(self->queue);
+
+  if (self->closing && graft_queue_running(self->queue) == NULL)
+    gtk_window_close(GTK_WINDOW(self));
+  else if (error != NULL)
+    graft_show_error(GTK_WIDGET(self), _("Projects"), error);
+}
+
+static void
+on_quit_confirmed(gpointer owner, GtkWidget *extra)
+{
+  GraftWindow *self = owner;
+  GraftRun *run = graft_queue_running(self->queue);
+
+  self->closing = TRUE;
+  if (run != NULL)
+    graft_run_halt(run, GRAFT_RUN_PAUSED);
+  else
+    gtk_window_close(GTK_WINDOW(self));
+}
+
+static gboolean
+on_close_request(GraftWindow *self)
+{
+  int width = 0, height = 0;
+
+  if (graft_queue_running(self->queue) != NULL) {
+    if (!self->closing)
+      graft_ask(self, _("Pause Training and Quit?"),
+                _("The run is saved, and can be resumed from exactly this point."), NULL,
+                _("_Pause and Quit"), on_quit_confirmed);
+    return GDK_EVENT_STOP;
+  }
+  gtk_window_get_default_size(GTK_WINDOW(self), &width, &height);
+  g_settings_set(graft_settings(), "window-size", "(ii)", width, height);
+  return GDK_EVENT_PROPAGATE;
+}
+
+GraftWindow *
+graft_window_new(GtkApplication *application, GraftQueue *queue)
+{
+  static const GActionEntry actions[] = {
+    {"home", .activate = navigate},
+    {"new", .activate = navigate},
+    {"continue", .activate = navigate},
+    {"example", .activate = navigate},
+    {"open", .activate = navigate},
+    {"open-folder", .activate = navigate},
+    {"shortcuts", .activate = navigate},
+    {"about", .activate = navigate},
+    {"show", act_on_run, .parameter_type = "ay"},
+    {"resume", act_on_run, .parameter_type = "ay"},
+    {"duplicate", act_on_run, .parameter_type = "ay"},
+    {"forget", act_on_run, .parameter_type = "ay"},
+  };
+  GraftWindow *self =
+    g_object_new(GRAFT_TYPE_WINDOW, "application", application, "title", "Graft", NULL);
+  int width = 0, height = 0;
+
+  g_action_map_add_action_entries(G_ACTION_MAP(self), actions, G_N_ELEMENTS(actions), self);
+  self->queue = g_object_ref(queue);
+  self->home = graft_home_new(queue);
+  self->stack = g_object_new(GTK_TYPE_STACK, "hhomogeneous", FALSE, "vhomogeneous", FALSE, NULL);
+  gtk_stack_add_child(GTK_STACK(self->stack), self->home);
+  adw_application_window_set_content(
+    ADW_APPLICATION_WINDOW(self), g_object_new(ADW_TYPE_TOAST_OVERLAY, "child", self->stack, NULL));
+  gtk_widget_add_controller(
+    GTK_WIDGET(self),
+    graft_on(gtk_drop_target_new(GDK_TYPE_FILE_LIST, GDK_ACTION_COPY), "drop", on_dropped, self));
+
+  g_settings_get(graft_settings(), "window-size", "(ii)", &width, &height);
+  gtk_window_set_default_size(GTK_WINDOW(self), width, height);
+  graft_on(self, "close-request", on_close_request, self);
+  graft_on(self, "map", on_queue_changed, self);
+  graft_on(queue, "changed", on_queue_changed, self);
+  return self;
+}
+
+static void
+graft_window_finalize(GObject *object)
+{
+  g_object_unref(GRAFT_WINDOW(object)->queue);
+  G_OBJECT_CLASS(graft_window_parent_class)->finalize(object);
+}
+
+static void
+graft_window_class_init(GraftWindowClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_window_finalize;
+}
+
+static void
+graft_window_init(GraftWindow *self)
+{
+}
