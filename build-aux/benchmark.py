@@ -107,10 +107,9 @@ def compare(cli: str, model: Path, steps: int, rounds: int) -> None:
     ours = results.pop("Graft")
     fastest = min(statistics.median(result.seconds) for result in results.values())
     leanest = min(result.peak_bytes for result in results.values())
-    print(
-        f"Graft takes {fastest / statistics.median(ours.seconds):.2f} times the steps of the faster "
-        f"PyTorch, in {ours.peak_bytes / leanest:.0%} of the memory of the leaner."
-    )
+    speed = fastest / statistics.median(ours.seconds)
+    print(f"Steps a second, against the faster PyTorch: {speed:.2f} times")
+    print(f"Peak memory, against the leaner PyTorch: {ours.peak_bytes / leanest:.0%}")
 
 
 def main() -> None:

@@ -26,9 +26,9 @@ executable('probe', 'cli/probe.c', dependencies: core)
 
 if get_option('window')
   window_programs = {}
-  foreach name : ['test-window', 'tour']
+  foreach name : ['measure', 'test-window', 'tour']
     window_programs += {
-      name: executable(name, 'ui/@0@.c'.format(name), 'ui/driver.c', dependencies: ui, link_with: support),
+      name: executable(name, 'ui/@0@.c'.format(name), 'ui/desktop.c', 'ui/driver.c', dependencies: ui, link_with: support),
     }
   endforeach
 

@@ -92,6 +92,14 @@ def test_the_source_archive_builds_and_trains(tmp_path):
 
 
 @pytest.mark.full
+def test_the_debian_package_trains(tmp_path):
+    package = subprocess.check_output([ROOT / "build-aux/deb"], text=True).strip()
+    subprocess.run(["apt-get", "install", "--simulate", package], check=True)
+    subprocess.run(["dpkg-deb", "--extract", package, tmp_path / "root"], check=True)
+    assert_trains(tmp_path / "root/usr")
+
+
+@pytest.mark.full
 def test_run_script_trains_the_example_without_a_display(tmp_path, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)

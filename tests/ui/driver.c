@@ -39,6 +39,7 @@ newest_run(void)
 void
 launch(void)
 {
+  desktop_start();
   application = graft_application_new();
   g_application_set_flags(application,
                           g_application_get_flags(application) | G_APPLICATION_NON_UNIQUE);
@@ -50,6 +51,12 @@ launch(void)
   see("home");
 }
 
+static int
+exit_at_once(void)
+{
+  return EXIT_SUCCESS;
+}
+
 void
 quit(void)
 {
@@ -57,8 +64,9 @@ quit(void)
     gtk_window_close(GTK_WINDOW(window()));
   AWAIT(window() == NULL);
   linger(50);
-  g_signal_emit_by_name(application, "shutdown");
-  g_object_run_dispose(G_OBJECT(application));
+  /* Only g_application_run() shuts an application down, so it is run with nothing to do. */
+  g_signal_connect(application, "handle-local-options", G_CALLBACK(exit_at_once), NULL);
+  g_application_run(application, 1, (char *[]){"graft", NULL});
   g_clear_object(&application);
 }
 
@@ -114,8 +122,7 @@ find(const char *name_or_text)
 GtkWidget *
 see(const char *name_or_text)
 {
-  for (gint64 deadline = g_get_monotonic_time() + 60 * G_TIME_SPAN_SECOND;
-       find(name_or_text) == NULL; turn())
+  for (gint64 deadline = g_get_monotonic_time() + PATIENCE; find(name_or_text) == NULL; turn())
     if (g_get_monotonic_time() > deadline)
       g_error("“%s” never appeared", name_or_text);
   return find(name_or_text);

@@ -5,6 +5,11 @@
 #include "setup/wizard.h"
 #include "window.h"
 
+/* desktop.c */
+void desktop_start(void);
+int desktop_count_notifications(void);
+gboolean desktop_may_suspend(void);
+
 /* Starts the application and shows its window. Quitting closes both. */
 void launch(void);
 void quit(void);
@@ -12,9 +17,11 @@ GtkWidget *window(void);
 GraftQueue *queue(void);
 GraftRun *newest_run(void);
 
-/* Runs the main loop until @condition holds, or fails after two minutes. */
-#define AWAIT(condition)                                                                          \
-  for (gint64 deadline = g_get_monotonic_time() + 120 * G_TIME_SPAN_SECOND; !(condition); turn()) \
+#define PATIENCE (22 * G_TIME_SPAN_SECOND)
+
+/* Runs the main loop until @condition holds, or fails when patience runs out. */
+#define AWAIT(condition)                                                          \
+  for (gint64 deadline = g_get_monotonic_time() + PATIENCE; !(condition); turn()) \
   g_assert_true(g_get_monotonic_time() < deadline && #condition)
 void turn(void);
 void linger(int milliseconds);

@@ -148,6 +148,7 @@ test_wizard_to_finished_lora(void)
   g_assert_true(screen_says("a toad<&>stool") && screen_says("<b>it's</b>") &&
                 screen_says("Base model"));
   g_assert_cmpuint(run->history->loss.points->len, ==, 25);
+  AWAIT(desktop_count_notifications() == 1);
   assert_command_line_agrees(command, run);
 
   g_autofree char *lora = graft_run_lora_path(run->options);
@@ -240,6 +241,7 @@ test_pause_quit_reopen_resume(void)
   GraftRun *run = start_preset(preset);
 
   AWAIT(count_named("sample") >= 4);
+  g_assert_false(desktop_may_suspend());
   press("Save _Now");
   AWAIT(run->history->checkpoints->len == 1);
   press("Edit Pro_mpts…");
@@ -249,6 +251,7 @@ test_pause_quit_reopen_resume(void)
   see("a star");
   press("_Pause");
   await_state(run, GRAFT_RUN_PAUSED);
+  AWAIT(desktop_may_suspend());
   press("_Resume");
   see("_Pause");
 
@@ -277,7 +280,9 @@ test_pause_quit_reopen_resume(void)
 static void
 test_in_german(void)
 {
-  if (setlocale(LC_ALL, "de_DE.UTF-8") == NULL) {
+  g_setenv("LC_ALL", "de_DE.UTF-8", TRUE);
+  g_unsetenv("LANGUAGE");
+  if (setlocale(LC_ALL, "") == NULL) {
     g_test_skip("the locale is not installed");
     return;
   }
@@ -305,7 +310,6 @@ test_in_german(void)
   AWAIT(run->step == 15);
   await_state(run, GRAFT_RUN_FINISHED);
   quit();
-  setlocale(LC_ALL, "C.UTF-8");
 }
 
 static void
@@ -412,7 +416,7 @@ test_captions(void)
   act("caption-tools", "captions.command");
   type("command", "basename {} .png");
   answer("_Run");
-  AWAIT(screen_says("13 of") == FALSE && find("Stop (13 of 14)") == NULL);
+  AWAIT(!screen_says("Stop ("));
   assert_caption("z; $(copy).txt", "z; $(copy)\n");
 
   act("caption-tools", "captions.prefix");
@@ -423,7 +427,7 @@ test_captions(void)
   press("a cap");
   g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("search-pictures"))), ==, "a cap");
   AWAIT(g_list_model_get_n_items(
-          G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("pictures"))))) == 10);
+          G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid"))))) == 10);
 
   for (int i = 0; i < 4; i++)
     press("Undo the Last Caption Change");
@@ -477,6 +481,6 @@ main(int argc, char **argv)
                   test_lists_of_projects_from_other_versions);
   g_test_add_func("/window/captions", test_captions);
   g_test_add_func("/window/bad-files-and-options", test_bad_files_and_options);
-  g_test_add_func("/window/in-german", test_in_german);
+  g_test_add_func("/window/in-german", test_in_german); /* last, since the locale stays */
   return g_test_run();
 }

@@ -181,7 +181,7 @@ new_grid(GraftPicturesStep *self, GtkSingleSelection *selection)
   graft_on(factory, "unbind", unbind_cell, self);
 
   GtkWidget *grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), factory);
-  gtk_widget_set_name(grid, "pictures");
+  gtk_widget_set_name(grid, "picture-grid");
   gtk_grid_view_set_max_columns(GTK_GRID_VIEW(grid), 10);
   return graft_hexpanded(
     graft_scrolled(graft_named(graft_styled(grid, "pictures"), _("Pictures"))));

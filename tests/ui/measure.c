@@ -1,0 +1,190 @@
+/* Prints how promptly the window answers. These are measurements, not tests: docs/performance.md.
+ */
+#include "../core/support.h"
+#include "driver.h"
+
+#include "base/file.h"
+#include "run/views.h"
+#include "train/example.h"
+#include "train/preset.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define PICTURES 10000
+#define POINTS 1000000
+
+static GPollFunc plain_poll;
+static gint64 woke, longest;
+
+/* Everything between two polls is time in which the window could not answer. */
+static int
+timed_poll(GPollFD *descriptors, guint count, int timeout)
+{
+  longest = MAX(longest, g_get_monotonic_time() - woke);
+
+  int ready = plain_poll(descriptors, count, timeout);
+  woke = g_get_monotonic_time();
+  return ready;
+}
+
+static void
+start_watching(void)
+{
+  longest = 0;
+  woke = g_get_monotonic_time();
+}
+
+static void
+report_stall(const char *during)
+{
+  printf("Longest stall %-44s %5.0f ms\n", during, (double) longest / 1000);
+}
+
+static double
+seconds_since_process_start(void)
+{
+  g_autofree char *text = NULL;
+  struct timespec now;
+
+  g_file_get_contents("/proc/self/stat", &text, NULL, NULL);
+  clock_gettime(CLOCK_BOOTTIME, &now);
+
+  g_auto(GStrv) fields = g_strsplit(text, " ", -1);
+  return (double) now.tv_sec + (double) now.tv_nsec / 1e9 -
+         g_ascii_strtod(fields[21], NULL) / (double) sysconf(_SC_CLK_TCK);
+}
+
+static char *
+write_many_pictures(void)
+{
+  g_autoptr(GraftImage) image = graft_image_new((GraftSize){320, 240});
+  g_autofree char *first = test_path("many/first.png");
+
+  for (int i = 0; i < 320 * 240 * 3; i++)
+    image->pixels[i] = i / 3 % 320 * (i % 3) / 3;
+  graft_image_save_png(image, first, NULL);
+
+  g_autoptr(GBytes) png = graft_file_read(first, GRAFT_MIB, NULL);
+  for (int i = 1; i < PICTURES; i++) {
+    g_autofree char *picture = g_strdup_printf("many/%d.png", i),
+                    *name = g_strdup_printf("many/%d.txt", i);
+    g_autofree char *caption = g_strdup_printf("a gradient, number %d, tag%d", i, i % 100);
+
+    g_free(test_write(picture, g_bytes_get_data(png, NULL), (gssize) g_bytes_get_size(png)));
+    g_free(test_write(name, caption, -1));
+  }
+  return test_path("many");
+}
+
+static void
+measure_pictures(void)
+{
+  g_autofree char *folder = write_many_pictures();
+
+  press("_New Project");
+  press("Model");
+  press("Practice model");
+  press("Pictures");
+  settled_draft();
+  start_watching();
+  graft_window_open(GRAFT_WINDOW(window()), folder);
+  settled_draft();
+  report_stall("while scanning 10,000 pictures");
+
+  GtkAdjustment *down = gtk_scrollable_get_vadjustment(GTK_SCROLLABLE(see("picture-grid")));
+  start_watching();
+  for (int frame = 0; frame < 200; frame++) {
+    gtk_adjustment_set_value(down,
+                             gtk_adjustment_get_value(down) + (frame % 50 == 49 ? 40000 : 60));
+    linger(16);
+  }
+  report_stall("while scrolling through them");
+}
+
+static GraftRun *
+start_example(const char *changes)
+{
+  g_autofree char *folder = test_path("example"), *preset = graft_example_write(folder, NULL);
+  g_autoptr(GraftOptions) options = graft_options_new();
+
+  graft_preset_load(options, preset, NULL);
+  graft_preset_parse(options, changes, folder, "", NULL);
+
+  g_autoptr(GraftRun) run = graft_run_new(options);
+  graft_queue_add(queue(), run);
+  gtk_widget_activate_action(window(), "win.show", "^ay", options->output);
+  return newest_run();
+}
+
+/* Events arrive ten times a second, so the example is stretched until each phase can be caught. */
+static void
+measure_stopping(void)
+{
+  static const struct {
+    GraftPhase phase;
+    const char *changes;
+  } phases[] = {
+    {GRAFT_PHASE_SCANNING, "images=../many"},
+    {GRAFT_PHASE_CACHING, "resolution=256"},
+    {GRAFT_PHASE_TRAINING, ""},
+    {GRAFT_PHASE_VALIDATING, "resolution=256"},
+    {GRAFT_PHASE_SAMPLING, "sample-steps=500"},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(phases); i++) {
+    g_autofree char *changes = g_strdup_printf("output=stopped%zu\n%s", i, phases[i].changes);
+    const GraftRun *run = start_example(changes);
+
+    AWAIT(run->progress != NULL && run->progress->phase == phases[i].phase);
+
+    gint64 pressed = g_get_monotonic_time();
+    press("_Stop");
+    AWAIT(run->state == GRAFT_RUN_STOPPED);
+    printf("Stop answers while %-39s %5.0f ms\n", graft_phase_name(phases[i].phase),
+           (double) (g_get_monotonic_time() - pressed) / 1000);
+  }
+}
+
+static void
+measure_running(void)
+{
+  GraftRun *run = start_example("flip=on");
+
+  linger(100);
+  start_watching();
+  AWAIT(run->state == GRAFT_RUN_FINISHED);
+  report_stall("while the example caches and trains");
+
+  for (int step = run->step + 1; step <= POINTS; step++) {
+    GraftMetric row = {step, (float) (exp(-step / 3e5) + g_test_rand_double()), 1e-4F, NAN, 1, 1};
+    graft_history_note(run->history, &(GraftEvent){GRAFT_EVENT_STEP, .step = step, .metric = row});
+  }
+  run->step = run->options->steps = POINTS;
+  start_watching();
+  g_signal_emit_by_name(run, "changed");
+  for (int frame = 0; frame < 50; frame++) {
+    gtk_widget_queue_draw(see("chart"));
+    linger(20);
+  }
+  report_stall("while charting a million points");
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  launch();
+  AWAIT(gdk_frame_clock_get_frame_counter(gtk_widget_get_frame_clock(window())) > 0);
+  printf("%-58s %5.0f ms\n", "From the process's start to the first frame",
+         1000 * seconds_since_process_start());
+
+  plain_poll = g_main_context_get_poll_func(NULL);
+  g_main_context_set_poll_func(NULL, timed_poll);
+  measure_pictures();
+  measure_stopping();
+  measure_running();
+  quit();
+  return EXIT_SUCCESS;
+}
