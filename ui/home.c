@@ -34,8 +34,7 @@ static GtkWidget *
 new_row(gpointer item, gpointer data)
 {
   GraftRun *run = item;
-  g_autofree char *name = g_filename_display_basename(run->options->output),
-                  *path = graft_short_path(run->options->output);
+  g_autofree char *name = graft_run_title(run), *path = graft_short_path(run->options->output);
   GtkWidget *row = graft_row(name, NULL),
             *thumbnail = graft_named(graft_thumbnail_new(56, FALSE), name);
   GtkWidget *resume = graft_button(_("Resume"), NULL, NULL);

@@ -183,6 +183,8 @@ graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *action)
 {
   GtkShortcutController *controller = GTK_SHORTCUT_CONTROLLER(gtk_shortcut_controller_new());
 
+  if (g_str_has_suffix(trigger, "Return")) /* or a text field would take it */
+    gtk_event_controller_set_propagation_phase(GTK_EVENT_CONTROLLER(controller), GTK_PHASE_CAPTURE);
   gtk_shortcut_controller_set_scope(controller, GTK_SHORTCUT_SCOPE_MANAGED);
   gtk_shortcut_controller_add_shortcut(
     controller,
@@ -272,13 +274,28 @@ graft_sheet(GtkWidget *parent, const char *title, GtkWidget *header, GtkWidget *
   GtkWidget *root = GTK_WIDGET(gtk_widget_get_root(parent));
   GtkWindow *sheet = g_object_new(
     ADW_TYPE_WINDOW, "name", "sheet", "title", title, "modal", TRUE, "transient-for", root,
-    "destroy-with-parent", TRUE, "default-width", MIN(width, gtk_widget_get_width(root) - 30),
-    "default-height", MIN(height, gtk_widget_get_height(root) - 30), "content",
+    "destroy-with-parent", TRUE, "default-width",
+    MIN(width, MAX(gtk_widget_get_width(root) - 30, 480)), "default-height",
+    MIN(height, MAX(gtk_widget_get_height(root) - 30, 480)), "content",
     graft_vbox(0, header != NULL ? header : adw_header_bar_new(), content, NULL), NULL);
 
   graft_add_shortcut(GTK_WIDGET(sheet), "Escape", "window.close");
   gtk_window_present(sheet);
   return sheet;
+}
+
+void
+graft_close_sheets(void)
+{
+  g_autoptr(GList) windows = gtk_window_list_toplevels();
+
+  for (GList *link = windows; link != NULL; link = link->next) {
+    if (g_str_equal(gtk_widget_get_name(link->data), "sheet")) {
+      gtk_window_destroy(link->data);
+      graft_close_sheets(); /* its own dialogs went with it, so the list is out of date */
+      return;
+    }
+  }
 }
 
 void

@@ -55,6 +55,7 @@ char *graft_buffer_text(GtkTextBuffer *buffer);
 /* A window of its own over that of @parent, which Escape closes. */
 GtkWindow *graft_sheet(GtkWidget *parent, const char *title, GtkWidget *header, GtkWidget *content,
                        int width, int height);
+void graft_close_sheets(void);
 
 void graft_toast(GtkWidget *widget, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void graft_show_error(GtkWidget *widget, const char *heading, const GError *error);

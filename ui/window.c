@@ -15,6 +15,7 @@ struct _GraftWindow {
   GraftQueue *queue;
   GtkWidget *stack, *home;
   GtkWidget *wizard, *run_page; /* or NULL */
+  GtkWidget *next_wizard;       /* while asking whether it may replace the other */
   gboolean closing;             /* once the run has saved itself */
 };
 
@@ -26,6 +27,7 @@ show_page(GraftWindow *self, GtkWidget **slot, GtkWidget *page)
 {
   GtkWidget *old = *slot;
 
+  graft_close_sheets();
   *slot = page;
   if (page != NULL)
     gtk_stack_add_child(GTK_STACK(self->stack), page);
@@ -49,11 +51,41 @@ on_started(GraftWindow *self, GraftRun *run)
   show_run(self, run);
 }
 
+static gboolean
+has_unsaved_draft(const GraftWindow *self)
+{
+  const GraftDraft *draft =
+    self->wizard != NULL ? graft_wizard_draft(GRAFT_WIZARD(self->wizard)) : NULL;
+  return draft != NULL && (draft->unsaved || draft->album->captioning);
+}
+
+static void
+ask_to_discard(GraftWindow *self, void (*confirmed)(gpointer owner, GtkWidget *extra))
+{
+  graft_ask(self, _("Discard the Project That You Are Setting Up?"),
+            _("Its settings are not saved as a preset. Captions are saved."), NULL, _("_Discard"),
+            confirmed);
+}
+
+static void
+replace_wizard(gpointer owner, GtkWidget *extra)
+{
+  GraftWindow *self = owner;
+  g_autoptr(GtkWidget) wizard = g_steal_pointer(&self->next_wizard);
+
+  if (wizard != NULL)
+    show_page(self, &self->wizard, graft_on(wizard, "started", on_started, self));
+}
+
 static void
 show_wizard(GraftWindow *self, const GraftOptions *options, const char *preset)
 {
-  show_page(self, &self->wizard,
-            graft_on(graft_wizard_new(self->queue, options, preset), "started", on_started, self));
+  g_clear_object(&self->next_wizard);
+  self->next_wizard = g_object_ref_sink(graft_wizard_new(self->queue, options, preset));
+  if (has_unsaved_draft(self))
+    ask_to_discard(self, replace_wizard);
+  else
+    replace_wizard(self, NULL);
 }
 
 static gboolean
@@ -207,6 +239,20 @@ on_queue_changed(GraftWindow *self)
     graft_show_error(GTK_WIDGET(self), _("Projects"), error);
 }
 
+static gboolean
+close_now(gpointer window)
+{
+  gtk_window_close(window);
+  return G_SOURCE_REMOVE;
+}
+
+/* The dialog that asked must go before its parent does. */
+static void
+close_soon(GraftWindow *self)
+{
+  g_idle_add_full(G_PRIORITY_DEFAULT_IDLE, close_now, g_object_ref(self), g_object_unref);
+}
+
 static void
 on_quit_confirmed(gpointer owner, GtkWidget *extra)
 {
@@ -217,7 +263,16 @@ on_quit_confirmed(gpointer owner, GtkWidget *extra)
   if (run != NULL)
     graft_run_halt(run, GRAFT_RUN_PAUSED);
   else
-    gtk_window_close(GTK_WINDOW(self));
+    close_soon(self);
+}
+
+static void
+discard_and_close(gpointer owner, GtkWidget *extra)
+{
+  GraftWindow *self = owner;
+
+  show_page(self, &self->wizard, NULL);
+  close_soon(self);
 }
 
 static gboolean
@@ -225,6 +280,10 @@ on_close_request(GraftWindow *self)
 {
   int width = 0, height = 0;
 
+  if (has_unsaved_draft(self) && !self->closing) {
+    ask_to_discard(self, discard_and_close);
+    return GDK_EVENT_STOP;
+  }
   if (graft_queue_running(self->queue) != NULL) {
     if (!self->closing)
       graft_ask(self, _("Pause Training and Quit?"),
@@ -280,6 +339,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
 static void
 graft_window_finalize(GObject *object)
 {
+  g_clear_object(&GRAFT_WINDOW(object)->next_wizard);
   g_object_unref(GRAFT_WINDOW(object)->queue);
   G_OBJECT_CLASS(graft_window_parent_class)->finalize(object);
 }

@@ -9,7 +9,7 @@
 struct _GraftQueue {
   GObject parent;
   GListStore *runs;
-  GHashTable *saved; /* run → its state as the list on disk has it, doubled, plus whether begun */
+  GHashTable *saved; /* run → Summary */
   gboolean held;
   char *path;
   GThreadPool *writer; /* one thread, so saves keep their order and never hold up the window */
@@ -95,10 +95,16 @@ write_list(gpointer data, gpointer user_data)
     g_async_queue_push(queue->errors, error);
 }
 
-static int
+/* What the list on disk says of a run. It is saved again when this changes. */
+typedef struct {
+  GraftRunState state;
+  gboolean begun, pictured;
+} Summary;
+
+static Summary
 summarise(const GraftRun *run)
 {
-  return 2 * (int) run->state + run->begun;
+  return (Summary){run->state, run->begun, run->thumbnail != NULL};
 }
 
 /* Saves the list, and starts the next run if it is time. */
@@ -127,16 +133,16 @@ advance(GraftQueue *queue)
 static void
 on_run_changed(GraftQueue *queue, GraftRun *run)
 {
-  int *saved = g_hash_table_lookup(queue->saved, run);
-  gboolean was_running = *saved / 2 == GRAFT_RUN_RUNNING;
+  Summary *saved = g_hash_table_lookup(queue->saved, run), before = *saved;
+  gboolean was_running = before.state == GRAFT_RUN_RUNNING;
 
-  if (*saved == summarise(run))
-    return;
   *saved = summarise(run);
-  if (run->state == GRAFT_RUN_PAUSED || run->state == GRAFT_RUN_QUEUED)
-    queue->held = run->state == GRAFT_RUN_PAUSED;
-  else if (was_running && run->ending == GRAFT_RUN_PAUSED && run->state != GRAFT_RUN_RUNNING)
-    queue->held = TRUE; /* it ended just as it was being paused */
+  if (memcmp(saved, &before, sizeof before) == 0)
+    return;
+  if (run->state == GRAFT_RUN_QUEUED && before.state != GRAFT_RUN_QUEUED)
+    queue->held = FALSE;
+  if (was_running && run->state != GRAFT_RUN_RUNNING && run->ending == GRAFT_RUN_PAUSED)
+    queue->held = TRUE;
   if (was_running && run->state >= GRAFT_RUN_FINISHED)
     g_signal_emit(queue, ended_signal, 0, run);
   advance(queue);
@@ -145,7 +151,9 @@ on_run_changed(GraftQueue *queue, GraftRun *run)
 static void
 insert(GraftQueue *queue, GraftRun *run, guint position)
 {
-  g_hash_table_insert(queue->saved, run, g_memdup2(&(int){summarise(run)}, sizeof(int)));
+  Summary summary = summarise(run);
+
+  g_hash_table_insert(queue->saved, run, g_memdup2(&summary, sizeof summary));
   g_signal_connect_object(run, "changed", G_CALLBACK(on_run_changed), queue, G_CONNECT_SWAPPED);
   g_list_store_insert(queue->runs, position, run);
 }

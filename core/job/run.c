@@ -28,6 +28,16 @@ graft_run_state_title(GraftRunState state)
   return _(states[state].title);
 }
 
+char *
+graft_run_title(const GraftRun *run)
+{
+  g_autofree char *folder = g_filename_display_basename(run->options->output);
+
+  if (g_str_has_prefix(folder, run->options->name))
+    return g_steal_pointer(&folder);
+  return g_strdup_printf("%s (%s)", run->options->name, folder);
+}
+
 static void
 set_text(char **field, const char *text)
 {

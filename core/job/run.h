@@ -63,4 +63,6 @@ void graft_run_halt(GraftRun *run, GraftRunState ending);
 void graft_run_command(GraftRun *run, GraftCommandKind kind);
 gboolean graft_run_set_prompts(GraftRun *run, const char *prompts, GError **error);
 
+/* The LoRA's name, and its folder's where that says more. */
+char *graft_run_title(const GraftRun *run);
 const char *graft_run_state_title(GraftRunState state);

@@ -168,6 +168,8 @@ load(Places *places, GraftModelSource source, GraftLoadDepth depth, const GraftP
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     if (!map_weights(model, places, part, depth, error))
       return NULL;
+  if (g_str_equal(source.model, GRAFT_PRACTICE_MODEL))
+    model->title = _("Practice model");
   return survey(model, error) ? g_steal_pointer(&model) : NULL;
 }
 

@@ -62,6 +62,8 @@ quit(void)
 {
   if (window() != NULL)
     gtk_window_close(GTK_WINDOW(window()));
+  if (window() != NULL)
+    answer("_Discard");
   AWAIT(window() == NULL);
   linger(50);
   /* Only g_application_run() shuts an application down, so it is run with nothing to do. */

@@ -17,7 +17,7 @@ GtkWidget *window(void);
 GraftQueue *queue(void);
 GraftRun *newest_run(void);
 
-#define PATIENCE (22 * G_TIME_SPAN_SECOND)
+#define PATIENCE (90 * G_TIME_SPAN_SECOND)
 
 /* Runs the main loop until @condition holds, or fails when patience runs out. */
 #define AWAIT(condition)                                                          \

@@ -241,7 +241,7 @@ test_pause_quit_reopen_resume(void)
   GraftRun *run = start_preset(preset);
 
   AWAIT(count_named("sample") >= 4);
-  g_assert_false(desktop_may_suspend());
+  g_assert_true(!desktop_may_suspend() || gtk_get_minor_version() >= 20); /* which asks elsewhere */
   press("Save _Now");
   AWAIT(run->history->checkpoints->len == 1);
   press("Edit Pro_mpts…");
@@ -429,12 +429,55 @@ test_captions(void)
   AWAIT(g_list_model_get_n_items(
           G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid"))))) == 10);
 
+  press("Read the Folder Again");
+  settled_draft();
   for (int i = 0; i < 4; i++)
     press("Undo the Last Caption Change");
   assert_caption("mushroom-01.txt", "a mushroom on blue\n");
   assert_caption("mushroom-03.txt", "a mushroom on yellow\n");
   assert_caption("z; $(copy).txt", NULL);
   g_assert_false(gtk_widget_is_sensitive(see("Undo the Last Caption Change")));
+  quit();
+}
+
+static void
+test_no_edit_is_lost(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, ""),
+                  *saved = test_path("saved.graft");
+  g_autofree char *other = test_path("other"),
+                  *other_pictures = g_build_filename(other, "pictures", NULL);
+
+  g_free(graft_example_write(other, NULL));
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  press("Pictures");
+  settled_draft();
+  g_free(test_write("example/pictures/mushroom-03.txt", "precious mushroom", -1));
+  act("caption-tools", "captions.replace");
+  type("find", "mushroom");
+  answer("_Replace All");
+  AWAIT(screen_says("another program"));
+  answer("_Close");
+  assert_caption("mushroom-03.txt", "precious mushroom");
+
+  /* A command ends with the folder that it was meant for. */
+  act("caption-tools", "captions.command");
+  type("command", "sh -c 'sleep 0.5; echo new'");
+  press("Replace _existing captions");
+  answer("_Run");
+  g_assert_false(graft_draft_is_settled(graft_wizard_draft(GRAFT_WIZARD(see("wizard")))));
+  graft_window_open(GRAFT_WINDOW(window()), other_pictures);
+  assert_caption("../../other/pictures/mushroom-12.txt", "a mushroom on pink\n");
+
+  press("Training");
+  type("steps", "5,000");
+  graft_wizard_save_as(GRAFT_WIZARD(see("wizard")), saved);
+  answer("_Close");
+  g_assert_false(g_file_test(saved, G_FILE_TEST_EXISTS));
+
+  act("wizard", "win.new");
+  answer("_Cancel");
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("steps"))), ==, "5,000");
   quit();
 }
 
@@ -480,6 +523,7 @@ main(int argc, char **argv)
   g_test_add_func("/window/lists-of-projects-from-other-versions",
                   test_lists_of_projects_from_other_versions);
   g_test_add_func("/window/captions", test_captions);
+  g_test_add_func("/window/no-edit-is-lost", test_no_edit_is_lost);
   g_test_add_func("/window/bad-files-and-options", test_bad_files_and_options);
   g_test_add_func("/window/in-german", test_in_german); /* last, since the locale stays */
   return g_test_run();

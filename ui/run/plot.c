@@ -196,6 +196,9 @@ scale_to_losses(Band *band)
   if (span.low > span.high)
     span = (GraftSpan){0.1F, 0.9F};
 
+  if (span.low == span.high) /* one point has no scale of its own */
+    span = graft_span_join(span, (GraftSpan){0, 1.2F * span.high});
+
   double margin = MAX(span.high - span.low, MAX(fabsf(span.high) * 0.1, 1e-6));
   band->low =
     MAX(CLAMP(raw.low, span.low - margin / 2, span.low) - margin * 0.05, MIN(span.low, 0));
@@ -271,7 +274,7 @@ draw_legend(const Band *band)
   x = draw_legend_entry(band, x, RATE, _("Rate"), &history->rate, step);
   for (guint i = 0; i < plot->others->len; i++) {
     const GraftRun *other = plot->others->pdata[i];
-    g_autofree char *name = g_filename_display_basename(other->options->output);
+    g_autofree char *name = graft_run_title(other);
 
     x = draw_legend_entry(band, x, OTHER + i, name, &other->history->validation, step);
   }

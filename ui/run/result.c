@@ -108,9 +108,11 @@ list_steps(GraftResultView *self)
 
   g_auto(GStrv) texts = g_strv_builder_end(builder);
   self->best = best != NULL && count > 1 ? best->step : -1;
+  g_signal_handlers_block_by_func(self->selection, on_selected, self);
   gtk_string_list_splice(self->steps, 0, g_list_model_get_n_items(G_LIST_MODEL(self->steps)),
                          (const char *const *) texts);
   gtk_single_selection_set_selected(self->selection, position);
+  g_signal_handlers_unblock_by_func(self->selection, on_selected, self);
   gtk_stack_set_visible_child_name(GTK_STACK(self->stack), count > 0 ? "result" : "empty");
   on_selected(self);
 }
@@ -133,6 +135,8 @@ static void export(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftResultView *self = GRAFT_RESULT_VIEW(widget);
   const GraftOptions *options = self->run->options;
+  GtkWidget *lasting =
+    gtk_widget_get_ancestor(widget, ADW_TYPE_TOAST_OVERLAY); /* outlives the page */
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
   g_autofree char *lora = selected_lora(self);
   g_autofree char *name = step == options->steps
@@ -140,7 +144,7 @@ static void export(GtkWidget *widget, const char *action, GVariant *parameter)
                             : g_strdup_printf("%s-%d.safetensors", options->name, step);
 
   if (lora != NULL)
-    (g_str_equal(action, "result.export") ? graft_export : graft_export_to_comfyui)(widget, lora,
+    (g_str_equal(action, "result.export") ? graft_export : graft_export_to_comfyui)(lasting, lora,
                                                                                     name);
 }
 

@@ -77,6 +77,7 @@ ask_how_much_further(GtkWidget *widget, const char *action, GVariant *parameter)
   GtkWidget *spin = gtk_spin_button_new_with_range(1, 1e7, 1);
 
   gtk_widget_set_name(spin, "more-steps");
+  g_object_set(gtk_editable_get_delegate(GTK_EDITABLE(spin)), "activates-default", TRUE, NULL);
   gtk_spin_button_set_increments(GTK_SPIN_BUTTON(spin), 100, 1000);
   gtk_spin_button_set_value(GTK_SPIN_BUTTON(spin),
                             ceil(GRAFT_RUN_PAGE(widget)->run->options->steps / 2.0));
@@ -139,7 +140,7 @@ list_other_runs(GraftRunPage *self)
   graft_remove_children(self->others);
   for (guint i = 0; i < g_list_model_get_n_items(runs); i++) {
     g_autoptr(GraftRun) other = g_list_model_get_item(runs, i);
-    g_autofree char *name = g_filename_display_basename(other->options->output);
+    g_autofree char *name = graft_run_title(other);
 
     if (other == self->run || !other->begun)
       continue;
@@ -188,7 +189,7 @@ static GtkWidget *
 new_header(GraftRunPage *self, GtkWidget *views)
 {
   AdwHeaderBar *header = ADW_HEADER_BAR(adw_header_bar_new());
-  g_autofree char *name = g_filename_display_basename(self->run->options->output);
+  g_autofree char *name = graft_run_title(self->run);
   GtkWidget *title = graft_line(name, "heading");
   GMenu *menu = graft_menu(_("Show _Folder"), "run.folder", _("_Duplicate Settings"),
                            "run.duplicate", _("_Remove From the List"), "run.forget", "",
@@ -226,6 +227,7 @@ graft_run_page_new(GraftQueue *queue, GraftRun *run)
   graft_add_shortcut(GTK_WIDGET(self), "<Control>period", "run.stop");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "run.save");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>d", "run.draw");
+  graft_on(self, "map", gtk_widget_grab_focus, self->chart);
   graft_on(run, "changed", refresh, self);
   graft_run_read_history(run);
   refresh(self);

@@ -88,6 +88,10 @@ graft_trial_set_lora(GtkWidget *trial, const char *path)
 {
   GraftTrial *self = GRAFT_TRIAL(trial);
 
+  if (g_strcmp0(path, self->lora) == 0)
+    return;
+  g_clear_pointer(&self->drawing, graft_watch_free);
+  graft_thumbnail_set_image(self->picture, NULL); /* it is not this checkpoint's */
   g_free(self->lora);
   self->lora = g_strdup(path);
   refresh(self);

@@ -8,14 +8,15 @@
 
 typedef struct {
   GraftPhoto *photo;
-  char *caption;
+  char *before, *after;
 } Change;
 
 static void
 change_clear(gpointer data)
 {
   g_object_unref(((Change *) data)->photo);
-  g_free(((Change *) data)->caption);
+  g_free(((Change *) data)->before);
+  g_free(((Change *) data)->after);
 }
 
 static GArray *
@@ -28,17 +29,24 @@ new_changes(void)
 }
 
 static void
-add_change(GArray *changes, GraftPhoto *photo)
+add_change(GArray *changes, GraftPhoto *photo, const char *before, const char *after)
 {
-  g_array_append_vals(changes, &(Change){g_object_ref(photo), g_strdup(photo->caption)}, 1);
+  g_array_append_vals(changes, &(Change){g_object_ref(photo), g_strdup(before), g_strdup(after)},
+                      1);
 }
 
 static gboolean
 save_caption(const Change *change, GError **error)
 {
   g_autofree char *path = graft_caption_path(change->photo->path);
-  g_autofree char *text = g_strconcat(change->caption, *change->caption != '\0' ? "\n" : "", NULL);
+  g_autofree char *text = g_strconcat(change->after, *change->after != '\0' ? "\n" : "", NULL);
+  g_autofree char *found = graft_caption_read(change->photo->path, NULL);
 
+  if (g_strcmp0(found, change->after) == 0) /* two pictures may share one file */
+    return TRUE;
+  if (g_strcmp0(found, change->before) != 0)
+    return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),
+                        path);
   if (*text == '\0' && !change->photo->had_file) {
     g_unlink(path); /* which leaves the folder as it was found */
     return TRUE;
@@ -112,10 +120,10 @@ change(GraftAlbum *album, GraftPhoto *photo, const char *caption, GArray *change
     return FALSE;
   if (album->undo->len == 0)
     graft_album_begin_edit(album);
-  add_change(album->undo->pdata[album->undo->len - 1], photo);
+  add_change(album->undo->pdata[album->undo->len - 1], photo, photo->caption, trimmed);
+  add_change(changes, photo, photo->caption, trimmed);
   g_free(photo->caption);
   photo->caption = g_steal_pointer(&trimmed);
-  add_change(changes, photo);
   return TRUE;
 }
 
@@ -130,7 +138,7 @@ graft_album_set_caption(GraftAlbum *album, GraftPhoto *photo, const char *captio
   return TRUE;
 }
 
-/* Replaces @old in every caption or, if that is NULL, puts @text in front of those that have one.
+/* Replaces @old in every caption or, if that is NULL, puts @text in front.
  */
 static guint
 change_all(GraftAlbum *album, const char *old, const char *text)
@@ -169,6 +177,8 @@ graft_album_replace(GraftAlbum *album, const char *old, const char *replacement)
 gboolean
 graft_album_can_undo(const GraftAlbum *album)
 {
+  if (graft_album_count(album) == 0)
+    return FALSE;
   return album->undo->len > 1 ||
          (album->undo->len == 1 && ((GArray *) album->undo->pdata[0])->len > 0);
 }
@@ -176,17 +186,22 @@ graft_album_can_undo(const GraftAlbum *album)
 void
 graft_album_undo(GraftAlbum *album)
 {
+  g_autoptr(GHashTable) by_path =
+    graft_album_index(album); /* the folder may have been read again */
   GArray *changes = new_changes();
 
   while (changes->len == 0 && album->undo->len > 0) {
     g_autoptr(GArray) edit = g_ptr_array_steal_index(album->undo, album->undo->len - 1);
 
     for (guint i = edit->len; i-- > 0;) {
-      Change *before = &g_array_index(edit, Change, i);
+      const Change *made = &g_array_index(edit, Change, i);
+      GraftPhoto *photo = g_hash_table_lookup(by_path, made->photo->path);
 
-      g_free(before->photo->caption);
-      before->photo->caption = g_steal_pointer(&before->caption);
-      add_change(changes, before->photo);
+      if (photo == NULL || g_strcmp0(photo->caption, made->after) != 0)
+        continue;
+      g_free(photo->caption);
+      photo->caption = g_strdup(made->before);
+      add_change(changes, made->photo, made->after, made->before);
     }
   }
   graft_album_begin_edit(album);

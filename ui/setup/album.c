@@ -94,14 +94,21 @@ same_digest(const void *a, const void *b)
   return graft_digest_equal(*(const GraftDigest *) a, *(const GraftDigest *) b);
 }
 
-static void
-apply_findings(GraftAlbum *album, const GraftDataset *dataset)
+GHashTable *
+graft_album_index(const GraftAlbum *album)
 {
-  g_autoptr(GHashTable) by_path = g_hash_table_new(g_str_hash, g_str_equal);
-  g_autoptr(GHashTable) by_content = g_hash_table_new(hash_digest, same_digest);
+  GHashTable *by_path = g_hash_table_new(g_str_hash, g_str_equal);
 
   for (guint i = 0; i < graft_album_count(album); i++)
     g_hash_table_insert(by_path, graft_album_photo(album, i)->path, graft_album_photo(album, i));
+  return by_path;
+}
+
+static void
+apply_findings(GraftAlbum *album, const GraftDataset *dataset)
+{
+  g_autoptr(GHashTable) by_path = graft_album_index(album);
+  g_autoptr(GHashTable) by_content = g_hash_table_new(hash_digest, same_digest);
 
   for (guint i = 0; i < dataset->pictures->len; i++) {
     GraftPicture *picture = dataset->pictures->pdata[i];
@@ -195,7 +202,6 @@ graft_album_reload(GraftAlbum *album)
   g_atomic_int_set(album->progress, 0);
   album->usable = album->checked = 0;
   g_list_store_remove_all(album->photos);
-  g_ptr_array_set_size(album->undo, 0);
   if (album->folder != NULL)
     start_scan(album, &listing);
   graft_album_recount(album);
@@ -208,6 +214,7 @@ graft_album_set_folder(GraftAlbum *album, const char *folder)
     return;
   g_free(album->folder);
   album->folder = g_strdup(folder);
+  g_ptr_array_set_size(album->undo, 0);
   graft_album_reload(album);
 }
 
@@ -238,7 +245,8 @@ graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel 
 gboolean
 graft_album_is_settled(const GraftAlbum *album)
 {
-  return album->scanning == NULL && album->counting == NULL && album->unsaved == 0;
+  return album->scanning == NULL && album->counting == NULL && album->unsaved == 0 &&
+         !album->captioning;
 }
 
 static void

@@ -56,6 +56,7 @@ struct _GraftAlbum {
   guint ticker;
   GPtrArray *undo;
   int unsaved;
+  gboolean captioning; /* the one field that others set: a command is at work */
 };
 
 GraftAlbum *graft_album_new(void);
@@ -65,7 +66,10 @@ void graft_album_reload(GraftAlbum *album);
 /* How captions are put together and pictures sized. Takes @model, which may be NULL. */
 void graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel *model);
 
-/* Nothing is being checked, counted or saved. */
+/* Its photos by their paths. */
+GHashTable *graft_album_index(const GraftAlbum *album);
+
+/* Nothing is being checked, counted, captioned or saved. */
 gboolean graft_album_is_settled(const GraftAlbum *album);
 
 /* album-count.c: works out the warnings and tallies again. */

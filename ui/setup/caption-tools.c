@@ -95,14 +95,18 @@ undo(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 stop_captioning(GraftCaptionTools *self)
 {
+  if (self->command == NULL)
+    return;
   graft_background_cancel(&self->captioning);
   if (self->process != NULL)
     g_subprocess_force_exit(self->process);
   g_clear_object(&self->process);
   g_clear_object(&self->photo);
   g_clear_pointer(&self->command, g_strfreev);
+  self->album->captioning = FALSE;
   graft_album_begin_edit(self->album);
-  refresh(self);
+  if (gtk_widget_get_root(GTK_WIDGET(self)) != NULL) /* not while the wizard is being taken apart */
+    graft_album_changed(self->album);
 }
 
 static void caption_next(GraftCaptionTools *self);
@@ -189,8 +193,9 @@ on_command_confirmed(gpointer owner, GtkWidget *fields)
     gtk_check_button_get_active(GTK_CHECK_BUTTON(gtk_widget_get_last_child(fields)));
   self->next = 0;
   self->captioning = g_cancellable_new();
+  self->album->captioning = TRUE;
   graft_album_begin_edit(self->album);
-  refresh(self);
+  graft_album_changed(self->album);
   caption_next(self);
 }
 
@@ -262,8 +267,6 @@ new_tally_button(GraftCaptionTools *self, const char *label, GtkWidget **list)
 static void
 on_save_failed(GraftCaptionTools *self, const GError *error)
 {
-  if (self->command != NULL)
-    stop_captioning(self);
   graft_show_error(GTK_WIDGET(self), _("A Caption Was Not Saved"), error);
 }
 
@@ -295,6 +298,8 @@ graft_caption_tools_new(GraftAlbum *album, GtkEditable *search)
   graft_add_shortcut(GTK_WIDGET(self), "<Control>h", "captions.replace");
   graft_on(self->tags, "row-activated", on_tag_chosen, self);
   graft_on(album, "changed", refresh, self);
+  graft_on(album->photos, "items-changed", stop_captioning,
+           self); /* it was meant for the old ones */
   graft_on(album, "save-failed", on_save_failed, self);
   refresh(self);
   return GTK_WIDGET(self);
@@ -305,10 +310,10 @@ graft_caption_tools_dispose(GObject *object)
 {
   GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(object);
 
-  if (self->command != NULL)
+  G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
+  if (self->album != NULL)
     stop_captioning(self);
   g_clear_object(&self->album);
-  G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
 }
 
 static void

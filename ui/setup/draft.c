@@ -10,6 +10,9 @@
 
 #define CHECK_DELAY_MS 200
 
+/* A trigger that means nothing to a model yet. */
+#define RARE_WORD "ohwx"
+
 G_DEFINE_FINAL_TYPE(GraftDraft, graft_draft, G_TYPE_OBJECT)
 
 static guint changed_signal;
@@ -105,7 +108,7 @@ set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean
     *changed |= graft_options_set(draft->options, option, text, NULL, NULL);
 }
 
-/* The goal's preset, and names that follow from the pictures' folder. */
+/* The goal's preset, and a name that follows from the trigger or the pictures' folder. */
 static gboolean
 follow_advice(GraftDraft *draft)
 {
@@ -126,8 +129,13 @@ follow_advice(GraftDraft *draft)
       set_unless_edited(draft, option->key, text, &changed);
   }
   if (advice != NULL) {
-    set_unless_edited(draft, "trigger", folder, &changed);
-    set_unless_edited(draft, "name", options->trigger != NULL ? options->trigger : "lora",
+    gboolean named = g_hash_table_contains(draft->edited, "trigger") && options->trigger != NULL;
+
+    set_unless_edited(draft, "trigger", RARE_WORD, &changed);
+    set_unless_edited(draft, "name",
+                      named             ? options->trigger
+                      : *folder != '\0' ? folder
+                                        : "lora",
                       &changed);
   }
 
@@ -198,6 +206,7 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
   g_autoptr(GError) error = NULL;
 
   g_hash_table_add(draft->edited, (gpointer) option->key);
+  draft->unsaved = TRUE;
   if (graft_options_set(draft->options, option, text, g_get_home_dir(), &error))
     g_hash_table_remove(draft->refused, option->key);
   else

@@ -16,6 +16,7 @@ struct _GraftDraft {
   const char *goal;    /* whose advice fills in what is not edited; NULL for a loaded preset */
   GHashTable *edited;  /* keys */
   GHashTable *refused; /* key → why what was typed cannot be used */
+  gboolean unsaved;    /* typed into since it was loaded; whoever saves it clears this */
   GraftAlbum *album;
 
   /* From the last check, which runs in the background after each change. */

@@ -71,7 +71,7 @@ refresh(GraftWizard *self)
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.back", self->step > 0);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.next", !last);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.start",
-                                settled && graft_draft_first_problem(self->draft) == NULL);
+                                last && settled && graft_draft_first_problem(self->draft) == NULL);
 }
 
 static void
@@ -119,11 +119,6 @@ start(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftDraft *draft = GRAFT_WIZARD(widget)->draft;
 
-  /* This saves a caption that is being typed, and the run must not start before that is done. */
-  go_to(GRAFT_WIZARD(widget), REVIEW);
-  if (!graft_draft_is_settled(draft))
-    return;
-
   g_autoptr(GraftRun) run = graft_run_new(draft->options);
   graft_queue_add(draft->queue, run);
   g_signal_emit(widget, started_signal, 0, run);
@@ -135,18 +130,31 @@ show_all_options(GtkWidget *widget, const char *action, GVariant *parameter)
   graft_option_editor_show(widget, GRAFT_WIZARD(widget)->draft, NULL);
 }
 
+/* While a field holds text that its option refuses, the option has an older value. */
+static gboolean
+check_fields(const GraftWizard *self, GError **error)
+{
+  GHashTableIter iter;
+  gpointer message = NULL;
+
+  g_hash_table_iter_init(&iter, self->draft->refused);
+  return !g_hash_table_iter_next(&iter, NULL, &message) ||
+         graft_refuse(error, "%s", (char *) message);
+}
+
 void
 graft_wizard_save_as(GraftWizard *wizard, const char *path)
 {
   g_autofree char *name = g_filename_display_basename(path), *previous = NULL;
   g_autoptr(GError) error = NULL;
 
-  if (!graft_preset_save(wizard->draft->options, path, &error)) {
+  if (!check_fields(wizard, &error) || !graft_preset_save(wizard->draft->options, path, &error)) {
     graft_show_error(GTK_WIDGET(wizard), _("The Preset Was Not Saved"), error);
     return;
   }
   previous = wizard->preset;
   wizard->preset = g_strdup(path);
+  wizard->draft->unsaved = FALSE;
   graft_toast(GTK_WIDGET(wizard), _("Saved %s"), name);
 }
 
@@ -168,9 +176,21 @@ copy_command(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   g_autofree char *command = graft_preset_to_command(GRAFT_WIZARD(widget)->draft->options),
                   *valid = g_utf8_make_valid(command, -1);
+  g_autoptr(GError) error = NULL;
 
+  if (!check_fields(GRAFT_WIZARD(widget), &error)) {
+    graft_toast(widget, "%s", error->message);
+    return;
+  }
   gdk_clipboard_set_text(gtk_widget_get_clipboard(widget), valid);
   graft_toast(widget, _("Command line copied"));
+}
+
+static void
+focus_content(GraftWizard *self)
+{
+  if (!gtk_widget_child_focus(self->stack, GTK_DIR_TAB_FORWARD))
+    gtk_widget_grab_focus(self->next);
 }
 
 static GtkWidget *
@@ -202,7 +222,7 @@ static GtkWidget *
 new_footer(GraftWizard *self)
 {
   self->status = g_object_new(GTK_TYPE_LABEL, "name", "status", "wrap", TRUE, "wrap-mode",
-                              PANGO_WRAP_WORD_CHAR, "lines", 2, "ellipsize", PANGO_ELLIPSIZE_END,
+                              PANGO_WRAP_WORD_CHAR, "lines", 3, "ellipsize", PANGO_ELLIPSIZE_END,
                               "xalign", 1.0, "hexpand", TRUE, NULL);
   self->fix = graft_button(_("S_how"), "wizard.show-problem", NULL);
   self->next = graft_button(_("_Next"), "wizard.next", "suggested-action");
@@ -232,6 +252,7 @@ graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *pre
   graft_add_shortcut(GTK_WIDGET(self), "<Control>comma", "wizard.all-options");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "wizard.save");
   graft_add_shortcut(GTK_WIDGET(self), "<Control><Shift>s", "wizard.save-as");
+  graft_on(self, "map", focus_content, self);
   graft_on(self->draft, "changed", refresh, self);
   graft_on(queue, "changed", refresh, self);
   go_to(self, options != NULL ? REVIEW : GOAL);
