@@ -90,8 +90,13 @@ graft_vexpanded(GtkWidget *widget)
 GtkWidget *
 graft_label(const char *text, const char *classes)
 {
+  /* A hyphen would falsify a path, and trying one at every letter makes measuring slow. */
+  g_autoptr(PangoAttrList) attributes = pango_attr_list_new();
+
+  pango_attr_list_insert(attributes, pango_attr_insert_hyphens_new(FALSE));
   return graft_styled(g_object_new(GTK_TYPE_LABEL, "label", text, "xalign", 0.0, "wrap", TRUE,
-                                   "wrap-mode", PANGO_WRAP_WORD_CHAR, NULL),
+                                   "wrap-mode", PANGO_WRAP_WORD_CHAR, "attributes", attributes,
+                                   NULL),
                       classes);
 }
 

@@ -114,8 +114,7 @@ static double
 element(const Operands *op, gint64 i)
 {
   const GraftNode *node = op->node;
-  const gint64 *x = node->in[0] != NULL ? node->in[0]->shape.dims : node->in[1]->shape.dims,
-               *y = node->out[0]->shape.dims;
+  const gint64 *x = node->in[node->op <= GRAFT_OP_CONV]->shape.dims, *y = node->out[0]->shape.dims;
   gint64 channels = op->channels, row = i / channels, c = i % channels, half = channels / 2;
 
   switch (node->op) {

@@ -143,7 +143,11 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
                                   self->tokens, NULL);
   GtkWidget *content = graft_vbox(6, self->preview, graft_vbox(0, self->name, self->sizes, NULL),
                                   self->warnings, heading, self->field, self->whole, NULL);
-  adw_bin_set_child(ADW_BIN(self), graft_scrolled(graft_styled(content, "padded")));
+  GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
+
+  /* The pane's width is fixed, so nothing need measure its wrapping labels to find one. */
+  g_object_set(scrolled, "hscrollbar-policy", GTK_POLICY_EXTERNAL, NULL);
+  adw_bin_set_child(ADW_BIN(self), scrolled);
 
   graft_on(self, "unmap", commit, self);
   graft_on(album, "changed", refresh, self);

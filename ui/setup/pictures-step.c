@@ -182,7 +182,7 @@ new_grid(GraftPicturesStep *self, GtkSingleSelection *selection)
 
   GtkWidget *grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), factory);
   gtk_widget_set_name(grid, "picture-grid");
-  gtk_grid_view_set_max_columns(GTK_GRID_VIEW(grid), 10);
+  gtk_grid_view_set_max_columns(GTK_GRID_VIEW(grid), 7);
   return graft_hexpanded(
     graft_scrolled(graft_named(graft_styled(grid, "pictures"), _("Pictures"))));
 }
@@ -228,7 +228,8 @@ graft_pictures_step_new(GraftDraft *draft)
   graft_named(graft_on(self->only_warned, "toggled", refilter, self),
               _("Only Pictures With Warnings"));
   self->filter = GTK_FILTER(gtk_custom_filter_new(is_shown, self, NULL));
-  self->summary = graft_hexpanded(graft_label("", "caption dim-label numeric"));
+  self->summary = graft_hexpanded(graft_line("", "caption dim-label numeric"));
+  g_object_bind_property(self->summary, "label", self->summary, "tooltip-text", G_BINDING_DEFAULT);
 
   GtkFilterListModel *shown =
     gtk_filter_list_model_new(g_object_ref(G_LIST_MODEL(album->photos)), self->filter);

@@ -145,15 +145,15 @@ check_fields(const GraftWizard *self, GError **error)
 void
 graft_wizard_save_as(GraftWizard *wizard, const char *path)
 {
-  g_autofree char *name = g_filename_display_basename(path), *previous = NULL;
+  g_autofree char *name = g_filename_display_basename(path), *kept = g_strdup(path);
   g_autoptr(GError) error = NULL;
 
   if (!check_fields(wizard, &error) || !graft_preset_save(wizard->draft->options, path, &error)) {
     graft_show_error(GTK_WIDGET(wizard), _("The Preset Was Not Saved"), error);
     return;
   }
-  previous = wizard->preset;
-  wizard->preset = g_strdup(path);
+  g_free(wizard->preset);
+  wizard->preset = g_steal_pointer(&kept);
   wizard->draft->unsaved = FALSE;
   graft_toast(GTK_WIDGET(wizard), _("Saved %s"), name);
 }
@@ -221,15 +221,14 @@ new_header(GraftWizard *self)
 static GtkWidget *
 new_footer(GraftWizard *self)
 {
-  self->status = g_object_new(GTK_TYPE_LABEL, "name", "status", "wrap", TRUE, "wrap-mode",
-                              PANGO_WRAP_WORD_CHAR, "lines", 3, "ellipsize", PANGO_ELLIPSIZE_END,
-                              "xalign", 1.0, "hexpand", TRUE, NULL);
+  self->status = graft_label("", "caption");
+  g_object_set(self->status, "name", "status", "lines", 3, "ellipsize", PANGO_ELLIPSIZE_END,
+               "xalign", 1.0, "hexpand", TRUE, NULL);
   self->fix = graft_button(_("S_how"), "wizard.show-problem", NULL);
   self->next = graft_button(_("_Next"), "wizard.next", "suggested-action");
   self->start = graft_button("", "wizard.start", "suggested-action");
-  return graft_styled(graft_hbox(9, graft_button(_("_Back"), "wizard.back", NULL),
-                                 graft_styled(self->status, "caption"), self->fix, self->next,
-                                 self->start, NULL),
+  return graft_styled(graft_hbox(9, graft_button(_("_Back"), "wizard.back", NULL), self->status,
+                                 self->fix, self->next, self->start, NULL),
                       "bar");
 }
 
