@@ -28,7 +28,7 @@ if get_option('window')
   window_programs = {}
   foreach name : ['measure', 'test-window', 'tour']
     window_programs += {
-      name: executable(name, 'ui/@0@.c'.format(name), 'ui/desktop.c', 'ui/driver.c', dependencies: ui, link_with: support),
+      name: executable(name, 'ui/@0@.c'.format(name), 'ui/desktop.c', 'ui/driver.c', 'ui/hub.c', dependencies: [ui, core_deps], link_with: support),
     }
   endforeach
 

@@ -3,9 +3,12 @@
 
 #include "base/file.h"
 #include "job/job.h"
+#include "job/series.h"
 #include "train/example.h"
 #include "train/preset.h"
 #include "train/run-folder.h"
+
+#include <math.h>
 
 static GraftOptions *
 short_example(const char *output)
@@ -116,6 +119,33 @@ test_validation_leaves_the_masters_alone(void)
   g_assert_true(g_bytes_equal(first, second));
 }
 
+static void
+test_a_series_knows_its_extremes(void)
+{
+  GraftSeries series;
+
+  graft_series_init(&series);
+  for (int step = 0; step < 3000; step += 3)
+    graft_series_append(&series, step, (float) g_test_rand_double());
+  for (int round = 0; round < 500; round++) {
+    int from = g_test_rand_int_range(-5, 3000), to = g_test_rand_int_range(from + 9, 3010);
+    GraftSpan span =
+      graft_series_span(&series, graft_series_find(&series, from), graft_series_find(&series, to));
+    GraftSpan plain = {INFINITY, -INFINITY};
+
+    for (guint i = 0; i < series.points->len; i++) {
+      GraftPoint point = graft_series_point(&series, i);
+
+      if (point.step >= from && point.step < to)
+        plain = graft_span_join(plain, (GraftSpan){point.value, point.value});
+    }
+    g_assert_true(span.low == plain.low && span.high == plain.high);
+    g_assert_cmpint(graft_series_nearest(&series, from)->step, ==,
+                    CLAMP((from + 1) / 3 * 3, 0, 2997));
+  }
+  graft_series_clear(&series);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -124,5 +154,6 @@ main(int argc, char **argv)
   g_test_add_func("/job/a-cancelled-step-changes-nothing", test_a_cancelled_step_changes_nothing);
   g_test_add_func("/job/validation-leaves-the-masters-alone",
                   test_validation_leaves_the_masters_alone);
+  g_test_add_func("/job/a-series-knows-its-extremes", test_a_series_knows_its_extremes);
   return g_test_run();
 }

@@ -46,7 +46,7 @@ launch(void)
   g_application_set_default(application);
   g_assert_true(g_application_register(application, NULL, NULL));
   g_object_set(gtk_settings_get_default(), "gtk-enable-animations", FALSE, "gtk-cursor-blink",
-               FALSE, NULL);
+               FALSE, "gtk-font-name", "Cantarell 11", NULL);
   g_application_activate(application);
   see("home");
 }
@@ -186,6 +186,45 @@ void
 act(const char *name, const char *action)
 {
   g_assert_true(gtk_widget_activate_action(see(name), action, NULL));
+}
+
+static GObject *
+controller_of(GtkWidget *widget, GType type)
+{
+  g_autoptr(GListModel) controllers = gtk_widget_observe_controllers(widget);
+
+  for (guint i = 0;; i++) {
+    g_autoptr(GObject) controller = g_list_model_get_item(controllers, i);
+
+    g_assert_nonnull(controller);
+    if (G_OBJECT_TYPE(controller) == type)
+      return controller; /* the widget keeps it alive */
+  }
+}
+
+void
+drop(const char *path)
+{
+  g_autoptr(GFile) file = g_file_new_for_path(path);
+  g_auto(GValue) files = G_VALUE_INIT;
+  gboolean taken = FALSE;
+
+  g_value_take_boxed(g_value_init(&files, GDK_TYPE_FILE_LIST),
+                     gdk_file_list_new_from_array(&file, 1));
+  g_signal_emit_by_name(controller_of(window(), GTK_TYPE_DROP_TARGET), "drop", &files, 0.0, 0.0,
+                        &taken);
+  g_assert_true(taken);
+}
+
+void
+press_key(const char *name, guint key)
+{
+  gboolean taken = FALSE;
+
+  g_signal_emit_by_name(controller_of(see(name), GTK_TYPE_EVENT_CONTROLLER_KEY), "key-pressed", key,
+                        0, 0, &taken);
+  g_assert_true(taken);
+  linger(50);
 }
 
 void

@@ -10,6 +10,9 @@ void desktop_start(void);
 int desktop_count_notifications(void);
 gboolean desktop_may_suspend(void);
 
+/* hub.c: answers from the main loop, and points HF_ENDPOINT at itself. */
+GObject *hub_start(void);
+
 /* Starts the application and shows its window. Quitting closes both. */
 void launch(void);
 void quit(void);
@@ -38,6 +41,9 @@ void press(const char *name_or_text);
 void type(const char *name, const char *text);
 void choose(const char *name, guint position);
 void act(const char *name, const char *action);
+
+void drop(const char *path);
+void press_key(const char *name, guint key);
 
 /* Answers the dialog that is open. */
 void answer(const char *response);

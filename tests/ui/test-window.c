@@ -115,7 +115,7 @@ test_wizard_to_finished_lora(void)
   press("Practice model");
   press("_Next");
   AWAIT(screen_says("Choose a folder of pictures"));
-  graft_window_open(GRAFT_WINDOW(window()), pictures);
+  drop(pictures);
   type("trigger", "toad<&>stool");
   AWAIT(screen_says("12 pictures"));
   press("_Next");
@@ -169,7 +169,7 @@ test_wizard_to_finished_lora(void)
   g_assert_true(screen_says("Try the selected checkpoint"));
 
   /* Away from its run, a LoRA still gives its recipe back. */
-  graft_window_open(GRAFT_WINDOW(window()), copy);
+  drop(copy);
   draft = settled_draft();
   g_assert_true(draft->options->steps == 25 &&
                 g_str_equal(draft->options->trigger, "toad<&>stool"));
@@ -270,6 +270,9 @@ test_pause_quit_reopen_resume(void)
   g_assert_true(screen_says("a star") && screen_says("a mushroom on blue"));
   assert_preset_agrees(preset, run);
 
+  press_key("chart", GDK_KEY_plus);
+  press_key("chart", GDK_KEY_Left);
+  press_key("chart", GDK_KEY_0);
   press("sample");
   press("compare");
   AWAIT(count_named("step") == 2);
@@ -482,6 +485,33 @@ test_no_edit_is_lost(void)
 }
 
 static void
+test_downloading_a_gated_model(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "model=owner/gated");
+  g_autofree char *shelf =
+    g_build_filename(g_get_home_dir(), "ComfyUI", "models", "checkpoints", NULL);
+  g_autofree char *single = g_build_filename(shelf, "single.safetensors", NULL);
+  g_autoptr(GObject) hub = hub_start();
+
+  g_mkdir_with_parents(shelf, 0700);
+  g_assert_true(graft_file_write(single, "", 0, NULL));
+  drop(preset);
+  press("Model");
+  AWAIT(screen_says("accept its terms"));
+  g_assert_false(gtk_widget_is_sensitive(see("single.safetensors")));
+  press("_Gated or Private Model…");
+  type("token", "hf_test");
+  answer("_Save");
+  g_assert_false(settled_draft()->model_on_disk);
+  press("_Download");
+  see("In the Hugging Face cache");
+  g_assert_true(settled_draft()->model_on_disk);
+  g_assert_null(graft_draft_first_problem(settled_draft()));
+  quit();
+  g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+}
+
+static void
 test_bad_files_and_options(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, "model=absent\nhold-out=50");
@@ -524,6 +554,7 @@ main(int argc, char **argv)
                   test_lists_of_projects_from_other_versions);
   g_test_add_func("/window/captions", test_captions);
   g_test_add_func("/window/no-edit-is-lost", test_no_edit_is_lost);
+  g_test_add_func("/window/downloading-a-gated-model", test_downloading_a_gated_model);
   g_test_add_func("/window/bad-files-and-options", test_bad_files_and_options);
   g_test_add_func("/window/in-german", test_in_german); /* last, since the locale stays */
   return g_test_run();

@@ -101,7 +101,7 @@ tour(void)
 
   g_free(graft_example_write(example, NULL));
   shoot("home-empty", window());
-  tour_wizard(g_getenv("TOUR_PICTURES") != NULL ? g_getenv("TOUR_PICTURES") : pictures);
+  tour_wizard(pictures);
   tour_run();
 
   g_autofree char *output = g_build_filename(g_get_home_dir(), "Graft", "holiday", NULL);

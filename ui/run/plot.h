@@ -16,7 +16,7 @@ typedef struct {
 
 /* Where the curves start and end across a widget of @width. */
 #define GRAFT_PLOT_LEFT 58.0
-#define GRAFT_PLOT_RIGHT(width) ((width) -16.0)
+#define GRAFT_PLOT_RIGHT(width) ((width) -24.0)
 
 void graft_plot_draw(const GraftPlot *plot, cairo_t *cr, PangoLayout *layout, int width,
                      int height);

@@ -26,7 +26,7 @@ void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int
 /* result.c: choosing a checkpoint, trying it and taking it away. */
 GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
 
-/* trial.c: draws with the LoRA at @path, which may be NULL. */
+/* trial.c: draws with the LoRA that was last set, if any. */
 GtkWidget *graft_trial_new(GraftQueue *queue, GraftRun *run);
 void graft_trial_set_lora(GtkWidget *trial, const char *path);
 

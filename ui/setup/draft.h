@@ -8,7 +8,7 @@
 #define GRAFT_TYPE_DRAFT (graft_draft_get_type())
 G_DECLARE_FINAL_TYPE(GraftDraft, graft_draft, GRAFT, DRAFT, GObject)
 
-/* Others may read these, and only the draft writes them. */
+/* Others may read these, and write only unsaved. */
 struct _GraftDraft {
   GObject parent;
   GraftQueue *queue;

@@ -218,8 +218,10 @@ on_token_confirmed(gpointer owner, GtkWidget *entry)
 static void
 ask_for_token(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  GtkWidget *entry = g_object_new(GTK_TYPE_PASSWORD_ENTRY, "show-peek-icon", TRUE,
-                                  "activates-default", TRUE, "placeholder-text", "hf_…", NULL);
+  /* Not a GtkPasswordEntry: in GTK 4.8 that is still called after its dialog has gone. */
+  GtkWidget *entry = g_object_new(GTK_TYPE_ENTRY, "name", "token", "visibility", FALSE,
+                                  "input-purpose", GTK_INPUT_PURPOSE_PASSWORD, "activates-default",
+                                  TRUE, "placeholder-text", "hf_…", NULL);
 
   graft_ask(widget, _("Gated and Private Models"),
             _("Sign in at huggingface.co and accept the terms on the model’s page. Then make a "

@@ -1,0 +1,76 @@
+/* A hub on this computer, which offers the practice model as the gated "owner/gated". */
+#include "driver.h"
+
+#include "base/file.h"
+#include "base/host.h"
+
+#include <libsoup/soup.h>
+
+#define COMMIT "0123456789012345678901234567890123456789"
+
+static GBytes *
+read_model_file(const char *folder, const char *name)
+{
+  g_autofree char *model = graft_host_data_path("practice"),
+                  *path = g_build_filename(model, folder, name, NULL);
+  return graft_file_read(path, 64 * GRAFT_MIB, NULL);
+}
+
+static GBytes *
+list_folder(const char *folder)
+{
+  g_autofree char *model = graft_host_data_path("practice"),
+                  *path = g_build_filename(model, folder, NULL);
+  g_autoptr(GPtrArray) names = graft_folder_list(path, NULL);
+  g_autoptr(json_t) entries = json_array();
+
+  for (guint i = 0; i < names->len; i++) {
+    g_autoptr(GBytes) content = read_model_file(folder, names->pdata[i]);
+    g_autofree char *name = g_build_path("/", folder, names->pdata[i], NULL);
+    g_autofree char *hash =
+      content != NULL ? g_compute_checksum_for_bytes(G_CHECKSUM_SHA256, content) : NULL;
+
+    if (content != NULL)
+      json_array_append_new(entries,
+                            json_pack("{s:s, s:s, s:i, s:{s:s}}", "type", "file", "path", name,
+                                      "size", (int) g_bytes_get_size(content), "lfs", "oid", hash));
+  }
+
+  char *text = graft_json_to_text(entries);
+  return g_bytes_new_take(text, strlen(text));
+}
+
+static void
+on_request(SoupServer *server, SoupServerMessage *message, const char *path, GHashTable *query,
+           gpointer data)
+{
+  static const char model[] = "{\"sha\": \"" COMMIT "\"}";
+  const char *token =
+    soup_message_headers_get_one(soup_server_message_get_request_headers(message), "Authorization");
+  const char *tree = strstr(path, "/tree/main"), *file = strstr(path, COMMIT);
+  g_autoptr(GBytes) body =
+    tree != NULL   ? list_folder(tree + strlen("/tree/main") + (tree[strlen("/tree/main")] == '/'))
+    : file != NULL ? read_model_file("", file + strlen(COMMIT))
+                   : g_bytes_new_static(model, strlen(model));
+
+  soup_server_message_set_status(message, g_strcmp0(token, "Bearer hf_test") == 0 ? 200 : 401,
+                                 NULL);
+  soup_message_body_append_bytes(soup_server_message_get_response_body(message), body);
+}
+
+GObject *
+hub_start(void)
+{
+  SoupServer *server = soup_server_new("server-header", "hub", NULL);
+
+  soup_server_add_handler(server, NULL, on_request, NULL, NULL);
+  g_assert_true(soup_server_listen_local(server, 0, SOUP_SERVER_LISTEN_IPV4_ONLY, NULL));
+
+  GSList *addresses = soup_server_get_uris(server);
+  g_autofree char *endpoint = g_uri_to_string(addresses->data);
+  g_setenv("HF_ENDPOINT", endpoint, TRUE);
+  g_setenv("HF_HUB_OFFLINE", "0", TRUE);
+  g_unsetenv("HF_TOKEN");
+  g_slist_free_full(addresses, (GDestroyNotify) g_uri_unref);
+  return G_OBJECT(server);
+}
