@@ -14,7 +14,7 @@ struct _GraftThumbnail {
   char *path;
   GdkTexture *texture;
   GraftSize full; /* of the file's picture */
-  gboolean broken;
+  gboolean broken, warned;
   GCancellable *loading;
 };
 
@@ -159,6 +159,17 @@ graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution)
   GRAFT_THUMBNAIL(thumbnail)->resolution = resolution;
 }
 
+void
+graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned)
+{
+  if (GRAFT_THUMBNAIL(thumbnail)->warned == warned)
+    return;
+  GRAFT_THUMBNAIL(thumbnail)->warned = warned;
+  gtk_accessible_update_property(GTK_ACCESSIBLE(thumbnail), GTK_ACCESSIBLE_PROPERTY_DESCRIPTION,
+                                 warned ? _("Has a warning") : "", -1);
+  gtk_widget_queue_draw(thumbnail);
+}
+
 static void
 dim_margins(GraftThumbnail *self, GtkSnapshot *snapshot, graphene_rect_t frame)
 {
@@ -175,21 +186,48 @@ dim_margins(GraftThumbnail *self, GtkSnapshot *snapshot, graphene_rect_t frame)
 }
 
 static void
-draw_placeholder(GraftThumbnail *self, GtkSnapshot *snapshot)
+draw_icon(GtkWidget *widget, GtkSnapshot *snapshot, const char *name, graphene_rect_t place,
+          GdkRGBA colour)
 {
-  GtkWidget *widget = GTK_WIDGET(self);
   GtkIconTheme *theme = gtk_icon_theme_get_for_display(gtk_widget_get_display(widget));
-  const char *name = self->broken ? "image-missing-symbolic" : "image-x-generic-symbolic";
-  g_autoptr(GtkIconPaintable) icon = gtk_icon_theme_lookup_icon(
-    theme, name, NULL, 24, gtk_widget_get_scale_factor(widget), GTK_TEXT_DIR_NONE, 0);
-  GdkRGBA colour = graft_text_colour(widget);
+  g_autoptr(GtkIconPaintable) icon =
+    gtk_icon_theme_lookup_icon(theme, name, NULL, (int) place.size.width,
+                               gtk_widget_get_scale_factor(widget), GTK_TEXT_DIR_NONE, 0);
 
-  colour.alpha *= 0.3F;
-  gtk_snapshot_translate(
-    snapshot, &GRAPHENE_POINT_INIT(floorf((float) gtk_widget_get_width(widget) / 2) - 12,
-                                   floorf((float) gtk_widget_get_height(widget) / 2) - 12));
-  gtk_symbolic_paintable_snapshot_symbolic(GTK_SYMBOLIC_PAINTABLE(icon), snapshot, 24, 24, &colour,
-                                           1);
+  gtk_snapshot_save(snapshot);
+  gtk_snapshot_translate(snapshot, &place.origin);
+  gtk_symbolic_paintable_snapshot_symbolic(GTK_SYMBOLIC_PAINTABLE(icon), snapshot, place.size.width,
+                                           place.size.height,
+                                           (GdkRGBA[]){colour, colour, colour, colour}, 4);
+  gtk_snapshot_restore(snapshot);
+}
+
+static void
+draw_badge(GtkWidget *widget, GtkSnapshot *snapshot, float width)
+{
+  GskRoundedRect disc;
+
+  gtk_snapshot_push_rounded_clip(
+    snapshot,
+    gsk_rounded_rect_init_from_rect(&disc, &GRAPHENE_RECT_INIT(width - 28, 4, 24, 24), 12));
+  gtk_snapshot_append_color(snapshot, &(GdkRGBA){0.96F, 0.76F, 0.07F, 1}, &disc.bounds);
+  gtk_snapshot_pop(snapshot);
+  draw_icon(widget, snapshot, "dialog-warning-symbolic", GRAPHENE_RECT_INIT(width - 24, 7, 16, 16),
+            (GdkRGBA){0, 0, 0, 0.8F});
+}
+
+static void
+draw_picture(GraftThumbnail *self, GtkSnapshot *snapshot, float width, float height)
+{
+  float aspect = (float) gdk_paintable_get_intrinsic_aspect_ratio(GDK_PAINTABLE(self->texture));
+  float shown = MIN(width, height * aspect);
+  graphene_rect_t frame =
+    GRAPHENE_RECT_INIT(roundf((width - shown) / 2), roundf((height - shown / aspect) / 2),
+                       ceilf(shown), ceilf(shown / aspect));
+
+  gtk_snapshot_append_texture(snapshot, self->texture, &frame);
+  if (self->resolution > 0 && self->full.width > 0)
+    dim_margins(self, snapshot, frame);
 }
 
 static void
@@ -201,21 +239,18 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
 
   if (self->path != NULL && self->loading == NULL)
     start_loading(self);
-  if (self->texture == NULL) {
-    if (self->path == NULL || self->broken)
-      draw_placeholder(self, snapshot);
-    return;
+  if (self->texture != NULL) {
+    draw_picture(self, snapshot, width, height);
+  } else if (self->path == NULL || self->broken) {
+    GdkRGBA faint = graft_text_colour(widget);
+
+    faint.alpha *= 0.3F;
+    draw_icon(widget, snapshot,
+              self->broken ? "image-missing-symbolic" : "image-x-generic-symbolic",
+              GRAPHENE_RECT_INIT(floorf(width / 2) - 12, floorf(height / 2) - 12, 24, 24), faint);
   }
-
-  float aspect = (float) gdk_paintable_get_intrinsic_aspect_ratio(GDK_PAINTABLE(self->texture));
-  float shown = MIN(width, height * aspect);
-  graphene_rect_t frame =
-    GRAPHENE_RECT_INIT(roundf((width - shown) / 2), roundf((height - shown / aspect) / 2),
-                       ceilf(shown), ceilf(shown / aspect));
-
-  gtk_snapshot_append_texture(snapshot, self->texture, &frame);
-  if (self->resolution > 0 && self->full.width > 0)
-    dim_margins(self, snapshot, frame);
+  if (self->warned)
+    draw_badge(widget, snapshot, width);
 }
 
 static void

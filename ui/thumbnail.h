@@ -15,5 +15,9 @@ GtkWidget *graft_thumbnail_new(int side, gboolean large);
 void graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path);
 void graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image);
 
+/* Marks its corner. A grid has hundreds of cells, so this is drawn rather than a widget of its own.
+ */
+void graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned);
+
 /* Dims what a centred crop for @resolution would cut away. 0 dims nothing. */
 void graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution);

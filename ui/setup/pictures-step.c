@@ -20,7 +20,7 @@ static void
 refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
   const GraftPhoto *photo = gtk_list_item_get_item(cell);
-  GtkWidget *overlay = gtk_list_item_get_child(cell);
+  GtkWidget *thumbnail = gtk_list_item_get_child(cell);
   const GraftAlbum *album = self->draft->album;
 
   /* A folder with no captions at all is ordinary, and a badge on every picture would say nothing.
@@ -29,27 +29,21 @@ refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
                      ? GRAFT_WARNING_NO_CAPTION
                      : 0;
 
-  graft_thumbnail_show_crop(gtk_widget_get_first_child(overlay), album->resolution);
-  gtk_widget_set_visible(gtk_widget_get_last_child(overlay), (photo->warnings & ~ordinary) != 0);
+  graft_thumbnail_show_crop(thumbnail, album->resolution);
+  graft_thumbnail_show_warning(thumbnail, (photo->warnings & ~ordinary) != 0);
 }
 
 static void
 set_up_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
-  GtkWidget *overlay =
-    g_object_new(GTK_TYPE_OVERLAY, "child", graft_thumbnail_new(112, FALSE), NULL);
-  GtkWidget *badge = g_object_new(GTK_TYPE_IMAGE, "icon-name", "dialog-warning-symbolic", "halign",
-                                  GTK_ALIGN_END, "valign", GTK_ALIGN_START, NULL);
-
-  gtk_overlay_add_overlay(GTK_OVERLAY(overlay), graft_styled(badge, "badge"));
-  gtk_list_item_set_child(cell, overlay);
+  gtk_list_item_set_child(cell, graft_thumbnail_new(112, FALSE));
 }
 
 static void
 bind_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
   const GraftPhoto *photo = gtk_list_item_get_item(cell);
-  GtkWidget *thumbnail = gtk_widget_get_first_child(gtk_list_item_get_child(cell));
+  GtkWidget *thumbnail = gtk_list_item_get_child(cell);
   g_autofree char *name = g_filename_display_basename(photo->path);
 
   graft_thumbnail_set_path(graft_named(thumbnail, name), photo->path);
@@ -60,7 +54,7 @@ bind_cell(GraftPicturesStep *self, GtkListItem *cell)
 static void
 unbind_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
-  graft_thumbnail_set_path(gtk_widget_get_first_child(gtk_list_item_get_child(cell)), NULL);
+  graft_thumbnail_set_path(gtk_list_item_get_child(cell), NULL);
   g_hash_table_remove(self->cells, cell);
 }
 
