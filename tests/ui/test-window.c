@@ -491,7 +491,7 @@ test_downloading_a_gated_model(void)
   g_autofree char *shelf =
     g_build_filename(g_get_home_dir(), "ComfyUI", "models", "checkpoints", NULL);
   g_autofree char *single = g_build_filename(shelf, "single.safetensors", NULL);
-  g_autoptr(GObject) hub = hub_start();
+  GObject *hub = hub_start();
 
   g_mkdir_with_parents(shelf, 0700);
   g_assert_true(graft_file_write(single, "", 0, NULL));
@@ -509,6 +509,7 @@ test_downloading_a_gated_model(void)
   g_assert_null(graft_draft_first_problem(settled_draft()));
   quit();
   g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+  g_object_unref(hub);
 }
 
 static void
