@@ -1,0 +1,51 @@
+/* The simulated machine: its settings, its counters, and how it complains. */
+#pragma once
+
+#include <glib.h>
+
+#define SIM_FAULT_STATUS 70
+#define SIM_MAX_CARDS 8
+
+typedef struct {
+  const char *name;
+  int capability; /* 86 for sm_86 */
+  int processors;
+  guint shared_opt_in, parameter_bytes;
+} SimCard;
+
+typedef struct {
+  const SimCard *card;
+  int cards, driver, cublas;
+  gsize vram;
+  gboolean counting;
+  const char *sabotage; /* or NULL */
+} SimSettings;
+
+typedef struct {
+  guint64 launches, gemms, unaligned_gemms, gemm_flops, graph_launches, synchronisations;
+  guint64 allocations, late_allocations, uploaded_bytes, downloaded_bytes;
+  guint64 peak_bytes, held_bytes, abandoned_bytes;
+} SimCounters;
+
+typedef struct {
+  guint64 launches, global_bytes, mma, bank_conflicts;
+} SimKernelCounters;
+
+extern SimSettings sim_settings;
+extern SimCounters sim_counters;
+
+/* Held by every entry point, so nothing else in the simulator thinks about threads. */
+extern GMutex sim_lock;
+
+/* For what a real card would do wrongly, silently or only sometimes. Ends the process. */
+G_NORETURN void sim_fault(const char *kind, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* For what a real library refuses too. Says why, and returns @code. */
+int sim_refuse(int code, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Whether --fail asks for this call of @function to fail. */
+gboolean sim_should_fail(const char *function);
+gboolean sim_is_sabotaged(const char *name);
+
+void sim_count_allocation(void);
+SimKernelCounters *sim_kernel_counters(const char *name);

@@ -1,0 +1,51 @@
+/* Streams: queues of work that runs only when the host waits for it. */
+#pragma once
+
+#include "device/machine.h"
+#include "device/ranges.h"
+
+#define SIM_MAX_STREAMS 32
+
+/* How much of each stream's work is known to come first. */
+typedef struct {
+  guint32 of[SIM_MAX_STREAMS];
+} SimClock;
+
+/* The bytes that a piece of work has read and written. */
+typedef struct {
+  GArray *read, *written;
+} SimFootprint;
+
+/* The head of a block that owns nothing, so that a graph can replay it by copying. */
+typedef struct SimWork SimWork;
+struct SimWork {
+  gsize size;
+  const char *name;
+  void (*queued)(SimWork *work);                       /* may be NULL */
+  void (*run)(SimWork *work, SimFootprint *footprint); /* no footprint unless streams overlap */
+  SimClock clock;
+};
+
+typedef struct {
+  gboolean open, blocking;
+  SimClock clock;
+  GQueue queue, history;
+  GPtrArray *capture; /* of SimWork, while capturing */
+  GThread *capturer;
+  int capture_mode;
+} SimStream;
+
+/* The first is the legacy default stream. */
+extern SimStream sim_streams[SIM_MAX_STREAMS];
+
+SimStream *sim_stream_open(gboolean blocking);
+
+/* Takes @work, and queues or captures it. */
+void sim_stream_submit(SimStream *stream, SimWork *work);
+
+/* The moment at which everything given to @stream so far is done. */
+SimClock sim_stream_now(SimStream *stream);
+void sim_stream_wait(SimStream *stream, const SimClock *moment);
+
+void sim_run_until(const SimClock *moment);
+void sim_run_everything(void);
