@@ -18,14 +18,12 @@ find_addresses(const SimWarp *warp, const SimInstruction *instruction, guint32 a
 {
   const SimPlane *base = &SIM_OPERAND(operand);
   gboolean wide = instruction->wide >> operand & 1 || instruction->operand[operand] < 0;
+  guint64 kept_bits = wide ? G_MAXUINT64 : G_MAXUINT32;
   guint32 misaligned = 0, low_bits = access->size - 1;
 
   FOR_LANES (lane) {
-    guint32 narrow = base[0][lane] + (guint32) offset;
-
-    access->address[lane] =
-      wide ? ((guint64) base[1][lane] << 32 | base[0][lane]) + offset : narrow;
-    misaligned |= narrow & low_bits ? sim_lane_bit(lane) : 0;
+    access->address[lane] = (((guint64) base[1][lane] << 32 | base[0][lane]) + offset) & kept_bits;
+    misaligned |= (base[0][lane] + (guint32) offset) & low_bits ? sim_lane_bit(lane) : 0;
   }
   if (misaligned & active) {
     int lane = sim_first_lane(misaligned & active);
@@ -75,7 +73,7 @@ locate_global(const SimWarp *warp, SimInstruction *instruction, Access *access, 
     guint64 offset = access->address[lane] - home.address;
 
     access->data[lane] = home.data + offset;
-    outside |= (guint64) (offset > last) << lane;
+    outside |= -(guint64) (offset > last) & sim_lane_bit(lane);
   }
   for (guint32 left = lanes & outside; left; left &= left - 1) {
     int lane = sim_first_lane(left);
@@ -123,23 +121,51 @@ read_element(const guint8 *data, int size, gboolean is_signed)
   return is_signed && *data >= 0x80 ? *data | ~0xffU : *data;
 }
 
+/* Much of what a small kernel loads is a parameter, the same in every lane. */
+static gboolean
+load_parameter(SimWarp *warp, const SimInstruction *instruction, guint32 active)
+{
+  const SimOpcode *opcode = instruction->opcode;
+  const guint32 *bases = SIM_OPERAND(opcode->count);
+  guint32 base = bases[sim_first_lane(active)], different = 0, size = opcode->size * opcode->count;
+  guint64 at = base + (guint32) instruction->offset[0];
+
+  FOR_LANES (lane)
+    different |= bases[lane] != base ? sim_lane_bit(lane) : 0;
+  if (different & active || at & (size - 1) ||
+      at + size > warp->block->launch->kernel->parameter_size)
+    return FALSE;
+
+  for (int i = 0; i < opcode->count; i++, at += opcode->size) {
+    const guint8 *data = warp->block->parameters + at;
+    guint32 low = read_element(data, opcode->size, opcode->is_signed);
+    guint32 extension = opcode->is_signed ? (gint32) low >> 31 : 0;
+
+    sim_plane_fill(SIM_OPERAND(i), low, active);
+    if (instruction->wide >> i & 1)
+      sim_plane_fill((&SIM_OPERAND(i))[1],
+                     opcode->size == 8 ? read_element(data + 4, 4, FALSE) : extension, active);
+  }
+  return TRUE;
+}
+
 static void
 load(SimWarp *warp, SimInstruction *instruction, guint32 active)
 {
   static guint8 nothing[32];
   const SimOpcode opcode = *instruction->opcode;
-  gboolean uniform = opcode.space == SIM_PARAM && instruction->operand[opcode.count] < 0;
-  guint32 reading = uniform ? 1 : active;
   Access access;
 
+  if (opcode.space == SIM_PARAM && load_parameter(warp, instruction, active))
+    return;
   access.size = opcode.size * opcode.count;
-  find_addresses(warp, instruction, reading, opcode.count, instruction->offset[0], opcode.space,
+  find_addresses(warp, instruction, active, opcode.count, instruction->offset[0], opcode.space,
                  &access);
   locate(warp, instruction, &access, FALSE);
   if (access.in_space[SIM_SHARED])
     sim_shared_use(warp, instruction, access.in_space[SIM_SHARED], access.address, access.size,
                    SIM_READ, NULL);
-  for (guint32 left = uniform ? 0 : ~active; left; left &= left - 1)
+  for (guint32 left = ~active; left; left &= left - 1)
     access.data[sim_first_lane(left)] = nothing;
 
   for (int i = 0; i < opcode.count; i++) {
@@ -151,11 +177,6 @@ load(SimWarp *warp, SimInstruction *instruction, guint32 active)
       if (plane == 1 && opcode.size < 8) {
         FOR_LANES (lane)
           values[lane] = opcode.is_signed ? (gint32) values[lane] >> 31 : 0;
-      } else if (uniform) {
-        guint32 value = read_element(access.data[0] + at, opcode.size, opcode.is_signed);
-
-        FOR_LANES (lane)
-          values[lane] = value;
       } else {
         FOR_LANES (lane)
           values[lane] = read_element(access.data[lane] + at, opcode.size, opcode.is_signed);
@@ -232,14 +253,15 @@ load_matrices(SimWarp *warp, SimInstruction *instruction, guint32 active)
   sim_shared_use(warp, instruction, rows, access.address, 16, SIM_READ_AS_WARP, NULL);
 
   for (int i = 0; i < opcode->count; i++) {
-    guint16 matrix[8][8], turned[8][8];
+    guint16 matrix[8][8];
+    SimPlane turned;
 
     for (int row = 0; row < 8; row++)
       memcpy(matrix[row], sim_shared + access.address[8 * i + row], sizeof matrix[row]);
-    for (int row = 0; opcode->transposed && row < 8; row++)
-      for (int column = 0; column < 8; column++)
-        turned[column][row] = matrix[row][column];
-    memcpy(SIM_OPERAND(i), opcode->transposed ? turned : matrix, sizeof matrix);
+    for (gsize pair = 0; opcode->transposed && pair < 4; pair++)
+      for (gsize column = 0; column < 8; column++)
+        turned[4 * column + pair] = matrix[2 * pair][column] | matrix[2 * pair + 1][column] << 16;
+    memcpy(SIM_OPERAND(i), opcode->transposed ? (void *) turned : matrix, sizeof matrix);
   }
 }
 

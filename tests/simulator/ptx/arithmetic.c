@@ -3,7 +3,6 @@
 
 #include "device/floats.h"
 
-#include <float.h>
 #include <tgmath.h>
 
 typedef union {
@@ -14,14 +13,16 @@ typedef union {
 static inline float
 flush(float value)
 {
-  return fabsf(value) < FLT_MIN ? copysignf(0, value) : value;
+  guint32 bits = sim_bits(value);
+
+  return sim_float(bits & (-(guint32) ((bits & 0x7f800000) != 0) | 0x80000000));
 }
 
 /* Each kind of value has a C type, a way out of a register's @bits, and a way back from @value. */
 #define KIND(name, type, planes, read, write)                                               \
   typedef type name##_value;                                                                \
   enum { name##_planes = (planes) };                                                        \
-  static inline type get_##name(const SimPlane *from, int lane)                             \
+  G_GNUC_UNUSED static inline type get_##name(const SimPlane *from, int lane)               \
   {                                                                                         \
     guint32 low = from[0][lane];                                                            \
     guint64 bits G_GNUC_UNUSED = (planes) == 2 ? (guint64) from[1][lane] << 32 | low : low; \
@@ -199,8 +200,24 @@ OP("cvta.to.param.u64", u64, u64, a - SIM_WINDOW(SIM_PARAM));
 
 /* Integers. */
 
+/* Addresses make this the commonest wide operation, and it needs no joining of planes. */
+static void
+add_wide(SimWarp *warp, SimInstruction *instruction, guint32 active)
+{
+  const SimPlane *a = &SIM_OPERAND(1), *b = &SIM_OPERAND(2);
+  SimPlane sum[2];
+
+  FOR_LANES (lane) {
+    sum[0][lane] = a[0][lane] + b[0][lane];
+    sum[1][lane] = a[1][lane] + b[1][lane] + (sum[0][lane] < a[0][lane]);
+  }
+  memcpy(&SIM_OPERAND(0), sum, sizeof sum);
+}
+
+SIM_FORM("add.[su]64", 0, SIM_PLAIN, add_wide);
+OP("add.[su](16|32)", u32, u32, a + b);
+
 #define WRAPPING(sizes, kind)                   \
-  OP("add.[su]" sizes, kind, kind, a + b);      \
   OP("sub.[su]" sizes, kind, kind, a - b);      \
   OP("neg.s" sizes, kind, kind, -a);            \
   OP("mul.lo.[su]" sizes, kind, kind, (a * b)); \

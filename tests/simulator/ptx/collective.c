@@ -101,6 +101,7 @@ multiply(SimWarp *warp, SimInstruction *instruction, int depth, float (*widen)(g
       sums[half].pairs[lane][0] = SIM_OPERAND(first_c + 2 * half)[lane];
       sums[half].pairs[lane][1] = SIM_OPERAND(first_c + 2 * half + 1)[lane];
     }
+#pragma GCC unroll 16
     for (int k = 0; k < depth; k++)
       for (int g = 0; g < 8; g++)
         sums[half].rows[g] +=

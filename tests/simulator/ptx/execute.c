@@ -13,6 +13,7 @@ static const char *const specials[] = {
 };
 
 /* Of the launch that is running. */
+static SimBlock running;
 static guint32 thread_index[3][MAX_WARPS * SIM_LANES];
 
 int
@@ -251,12 +252,9 @@ start_warp(SimWarp *warp, const SimBlock *block, guint first_thread, Frames *fra
   add_group(warp, 0, warp->present, FALSE);
   memset(warp->local, SIM_POISON, (gsize) SIM_LANES * kernel->local_size);
 
-  for (guint i = 0; frame == frames->prepared && i < kernel->constants->len; i++) {
-    guint32 value = g_array_index(kernel->constants, guint32, i), *plane = *(warp->planes - 1 - i);
-
-    FOR_LANES (lane)
-      plane[lane] = value;
-  }
+  for (guint i = 0; frame == frames->prepared && i < kernel->constants->len; i++)
+    sim_plane_fill(*(warp->planes - 1 - i), g_array_index(kernel->constants, guint32, i),
+                   SIM_ALL_LANES);
   frames->prepared = MAX(frames->prepared, frame + 1);
 }
 
@@ -311,13 +309,13 @@ sim_execute(const SimLaunch *launch, guint8 *parameters, SimFootprint *footprint
   const guint *grid = launch->grid, *size = launch->block;
   guint threads = 0, warps = (size[0] * size[1] * size[2] + SIM_LANES - 1) / SIM_LANES;
   guint64 blocks = (guint64) grid[0] * grid[1] * grid[2];
-  SimBlock block = {launch, parameters, footprint, kernel->counters,
-                    .sabotaged = sim_is_sabotaged(kernel->name)};
-  /* One plane spare, since a 32-bit operand is sometimes read as the low half of a wider one. */
+  /* Spare planes, since a 32-bit operand is sometimes read as the low half of a wider one. */
   Frames frames = {.planes_each =
                      kernel->constants->len + kernel->planes + kernel->local_size / 4 + 2};
   fenv_t environment;
 
+  running = (SimBlock){launch, parameters, footprint, kernel->counters,
+                       .sabotaged = sim_is_sabotaged(kernel->name)};
   frames.planes = planes_for_launch(warps * frames.planes_each);
   for (guint z = 0; z < size[2]; z++) {
     for (guint y = 0; y < size[1]; y++) {
@@ -337,10 +335,10 @@ sim_execute(const SimLaunch *launch, guint8 *parameters, SimFootprint *footprint
   for (guint64 i = 0; i < blocks; i++) {
     guint64 index = backwards ? blocks - 1 - i : i;
 
-    block.index[0] = index % grid[0];
-    block.index[1] = index / grid[0] % grid[1];
-    block.index[2] = index / grid[0] / grid[1];
-    run_block(&block, warps, &frames);
+    running.index[0] = index % grid[0];
+    running.index[1] = index / grid[0] % grid[1];
+    running.index[2] = index / grid[0] / grid[1];
+    run_block(&running, warps, &frames);
   }
   fesetenv(&environment);
 }

@@ -219,7 +219,7 @@ look_up(Parser *parser, const char *name)
 
   while (stem > 0 && g_ascii_isdigit(name[stem - 1]))
     stem--;
-  memcpy(family, name, stem);
+  g_strlcpy(family, name, stem + 1);
   g_strlcpy(family + stem, "<", 2);
 
   for (guint depth = parser->scopes->len; !symbol && depth-- > 0;) {

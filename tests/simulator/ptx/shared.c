@@ -8,6 +8,9 @@
 #define IN_FLIGHT G_MAXUINT32
 #define BANKS 32U
 
+/* GCC would unroll these short loops before it could vectorise them. */
+#define VECTORISE _Pragma("GCC unroll 1")
+
 typedef struct {
   guint32 address, size, lane, group;
 } Copy;
@@ -77,17 +80,21 @@ stamp_bytes(gsize address, guint size, guint32 lane, SimUse use, gboolean same_v
 
   if (use >= SIM_WRITE) {
     /* Threads that store the same value do not race with each other. */
+    VECTORISE
     for (guint i = 0; i < size; i++)
       raced |= races(reads[i], when, mine) | (writes[i] == IN_FLIGHT) |
                (races(writes[i], when, mine) & !same_value);
-    for (guint i = 0; !raced && i < size; i++)
+    if (raced)
+      return TRUE;
+    for (guint i = 0; i < size; i++)
       writes[i] = use == SIM_WRITE ? mine : IN_FLIGHT;
-    return raced != 0;
+    return FALSE;
   }
 
+  VECTORISE
   for (guint i = 0; i < size; i++) {
     guint32 old = reads[i];
-    guint32 by_lane = (old >= when.now) & (old != mine) ? when.now + SEVERAL_LANES : mine;
+    guint32 by_lane = ((old >= when.now) & (old != mine)) ? when.now + SEVERAL_LANES : mine;
     guint32 stamp = use == SIM_READ ? by_lane : MAX(old, when.turn);
 
     raced |= races(writes[i], when, use == SIM_READ ? mine : 0);
@@ -127,8 +134,12 @@ count_conflicts(const guint64 *addresses, guint32 active, guint size)
   for (guint first = 0; first < SIM_LANES; first += per_phase) {
     guint32 wanted[BANKS][SIM_LANES];
     guint8 depth[BANKS] = {0};
-    guint passes = 1;
+    guint32 banks = 0, passes = 1;
 
+    for (guint lane = first; lane < first + per_phase; lane++)
+      banks |= (active >> lane & 1) << addresses[lane] / unit % per_phase;
+    if ((guint) __builtin_popcount(banks) == per_phase)
+      continue;
     for (guint lane = first; lane < first + per_phase; lane++) {
       guint32 word = addresses[lane] / unit, bank = word % per_phase, i = 0;
 
@@ -184,7 +195,7 @@ sim_shared_use(SimWarp *warp, const SimInstruction *instruction, guint32 active,
 {
   if (size == 16 && use == SIM_READ_AS_WARP)
     use_bytes(warp, instruction, active, addresses, 16, SIM_READ_AS_WARP, values);
-  else if (size == 16)
+  else if (size == 16 && use >= SIM_WRITE)
     use_bytes(warp, instruction, active, addresses, 16, use, values);
   else if (size == 4)
     use_bytes(warp, instruction, active, addresses, 4, use, values);
@@ -204,8 +215,10 @@ sim_shared_land(SimWarp *warp, guint32 active, int groups)
 
     if (active & sim_lane_bit((int) copy.lane) &&
         (int) (warp->commits[copy.lane] - copy.group) > groups) {
-      for (gsize at = copy.address; at < copy.address + copy.size; at++)
-        last_write[at] = times.now + copy.lane;
+      guint32 stamp = times.now + copy.lane;
+
+      for (gsize at = 0; at < copy.size; at++)
+        last_write[copy.address + at] = stamp;
     } else {
       g_array_index(warp->copies, Copy, kept++) = copy;
     }

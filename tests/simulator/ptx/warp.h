@@ -8,7 +8,8 @@
 #define SIM_ALL_LANES 0xffffffffU
 #define SIM_MAX_OPERANDS 14
 
-#define FOR_LANES(lane) for (int lane = 0; (lane) < SIM_LANES; (lane)++)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument
+#define FOR_LANES(lane) for (int lane = 0; lane < SIM_LANES; lane++)
 
 /* Where each state space lies among generic addresses. No host address looks like these. */
 #define SIM_WINDOW(space) ((guint64) (space) << 56)
@@ -129,10 +130,16 @@ G_NORETURN void sim_fault_in_text(const SimKernel *kernel, const char *text, con
 G_NORETURN void sim_fault_in_lane(const SimWarp *warp, const SimInstruction *instruction, int lane,
                                   const char *kind, const char *format, ...) G_GNUC_PRINTF(5, 6);
 
+/* From a table, which is cheaper than a shift in a vectorised loop. */
 static inline guint32
 sim_lane_bit(int lane)
 {
-  return 1U << lane;
+#define FOUR_BITS(n) 1U << (n), 2U << (n), 4U << (n), 8U << (n)
+  static const SimPlane bits = {FOUR_BITS(0),  FOUR_BITS(4),  FOUR_BITS(8),  FOUR_BITS(12),
+                                FOUR_BITS(16), FOUR_BITS(20), FOUR_BITS(24), FOUR_BITS(28)};
+#undef FOUR_BITS
+
+  return bits[lane];
 }
 
 static inline int
@@ -152,15 +159,20 @@ sim_true_lanes(const SimPlane predicate)
 }
 
 static inline void
-sim_plane_write(SimPlane to, const SimPlane from, guint32 active)
+sim_plane_fill(SimPlane to, guint32 value, guint32 active)
 {
   if (active == SIM_ALL_LANES) {
-    memmove(to, from, sizeof(SimPlane));
+    FOR_LANES (lane)
+      to[lane] = value;
     return;
   }
-
-  SimPlane blend;
   FOR_LANES (lane)
-    blend[lane] = active & sim_lane_bit(lane) ? from[lane] : to[lane];
-  memcpy(to, blend, sizeof blend);
+    to[lane] ^= (to[lane] ^ value) & -(guint32) ((active & sim_lane_bit(lane)) != 0);
+}
+
+static inline void
+sim_plane_write(guint32 *restrict to, const guint32 *restrict from, guint32 active)
+{
+  FOR_LANES (lane)
+    to[lane] ^= (to[lane] ^ from[lane]) & -(guint32) ((active & sim_lane_bit(lane)) != 0);
 }
