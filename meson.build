@@ -13,7 +13,10 @@ i18n = import('i18n')
 prefix = get_option('prefix')
 pkgdatadir = get_option('datadir') / 'graft'
 
+subdir('core/cuda')
+
 config = configuration_data()
+config.set('GRAFT_CUDA_VERSION', cuda_version)
 config.set_quoted('GRAFT_APP_ID', app_id)
 config.set_quoted('GRAFT_VERSION', meson.project_version())
 config.set_quoted('GRAFT_DATA_DIR', prefix / pkgdatadir)

@@ -6,7 +6,7 @@ test_environment = {
   'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
 }
 
-support = static_library('support', 'core/reference.c', 'core/support.c', dependencies: core)
+support = static_library('support', 'core/cases.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
 foreach name : ['dataset', 'files', 'job', 'ops', 'options', 'plan']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
@@ -21,6 +21,10 @@ foreach name : ['dataset', 'files', 'job', 'ops', 'options', 'plan']
     )
   endforeach
 endforeach
+
+if cuda_version > 0
+  subdir('cuda')
+endif
 
 executable('probe', 'cli/probe.c', dependencies: core)
 

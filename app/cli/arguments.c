@@ -96,7 +96,7 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
       if (!read_flag(command, &words, &flag, error))
         return FALSE;
       g_array_append_val(flags, flag);
-    } else if (arguments->operand == NULL && command->takes != GRAFT_FOR_SAMPLING) {
+    } else if (arguments->operand == NULL && command->takes <= GRAFT_FOR_TRAINING) {
       arguments->operand = *words;
     } else {
       return graft_refuse(

@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
   const char *name;
   const char *synopsis, *summary; /* the summary is untranslated */
-  guint takes; /* GRAFT_FOR_TRAINING, which brings a preset, or GRAFT_FOR_SAMPLING */
+  guint takes;                    /* the flag of its options; GRAFT_FOR_TRAINING brings a preset */
   gboolean (*run)(const Arguments *arguments, GError **error);
 } Command;
 
@@ -30,5 +30,10 @@ void print_json(json_t *value); /* takes it */
 
 /* reports.c */
 json_t *forecast_to_json(const GraftForecast *forecast);
+void print_label(const char *indent, const char *label);
+void print_size(const char *indent, const char *label, guint64 bytes);
 gboolean report_plan(const Arguments *arguments, GError **error);
 gboolean report_dataset(const Arguments *arguments, GError **error);
+
+/* doctor.c */
+gboolean report_doctor(const Arguments *arguments, GError **error);

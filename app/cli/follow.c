@@ -143,10 +143,16 @@ note_step(Display *display, const GraftMetric *metric)
 static void
 announce(const GraftEvent *event)
 {
-  g_autofree char *memory = g_format_size_full(event->forecast.ram, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *memory = g_format_size_full(event->forecast.ram.total, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree char *disk = g_format_size_full(event->forecast.disk, G_FORMAT_SIZE_IEC_UNITS);
 
-  if (event->kind == GRAFT_EVENT_STARTED)
+  g_autofree char *vram = g_format_size_full(event->forecast.vram.total, G_FORMAT_SIZE_IEC_UNITS);
+
+  if (event->kind == GRAFT_EVENT_STARTED && event->forecast.vram.total > 0)
+    printf(_("%s, from step %d to %d. It needs %s of graphics memory, about %s of memory and %s of "
+             "disk.\n"),
+           event->text, event->step, (int) event->total, vram, memory, disk);
+  else if (event->kind == GRAFT_EVENT_STARTED)
     printf(_("%s, from step %d to %d. It needs about %s of memory and %s of disk.\n"), event->text,
            event->step, (int) event->total, memory, disk);
   else if (event->kind == GRAFT_EVENT_VALIDATION)

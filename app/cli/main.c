@@ -50,6 +50,8 @@ static const Command commands[] = {
   {"sample", "--model MODEL [--lora FILE] --prompt TEXT --output FILE.png [OPTIONS]",
    N_("Draws one picture."), GRAFT_FOR_SAMPLING, sample},
   {"example", "DIR", N_("Writes the practice example’s pictures and preset."), 0, write_example},
+  {"doctor", "[OPTIONS]", N_("Lists devices and libraries, and tests each graphics card."),
+   GRAFT_FOR_DOCTOR, report_doctor},
 };
 
 static void

@@ -5,33 +5,55 @@
 
 #include <stdio.h>
 
+static json_t *
+memory_to_json(const GraftMemoryUse *use)
+{
+  return json_pack("{s:I, s:I, s:I, s:I}", "weights_bytes", (json_int_t) use->weights,
+                   "arena_bytes", (json_int_t) use->arena, "adapter_bytes",
+                   (json_int_t) use->adapter, "other_bytes", (json_int_t) use->other);
+}
+
 json_t *
 forecast_to_json(const GraftForecast *forecast)
 {
   /* clang-format off */
-  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:{s:I, s:I, s:I, s:I}}",
+  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}",
                    "fits", forecast->fits,
-                   "vram_bytes", (json_int_t) forecast->vram,
-                   "ram_bytes", (json_int_t) forecast->ram,
+                   "vram_bytes", (json_int_t) forecast->vram.total,
+                   "ram_bytes", (json_int_t) forecast->ram.total,
                    "disk_bytes", (json_int_t) forecast->disk,
                    "flops_per_step", (json_int_t) MIN(forecast->flops_per_step, 9e18),
                    "upload_bytes_per_step", (json_int_t) forecast->upload_per_step,
                    "trained_parameters", (json_int_t) forecast->trained_parameters,
-                   "ram",
-                     "weights_bytes", (json_int_t) forecast->weights,
-                     "arena_bytes", (json_int_t) forecast->arena,
-                     "adapter_bytes", (json_int_t) forecast->adapter,
-                     "other_bytes", (json_int_t) forecast->other);
+                   "vram", memory_to_json(&forecast->vram),
+                   "ram", memory_to_json(&forecast->ram));
   /* clang-format on */
 }
 
-static void
+void
+print_label(const char *indent, const char *label)
+{
+  int padding = 26 - (int) (strlen(indent) + g_utf8_strlen(label, -1));
+
+  printf("%s%s%*s", indent, label, MAX(padding, 1), "");
+}
+
+void
 print_size(const char *indent, const char *label, guint64 bytes)
 {
   g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
-  int padding = 26 - (int) (strlen(indent) + g_utf8_strlen(label, -1));
 
-  printf("%s%s%*s%s\n", indent, label, MAX(padding, 1), "", size);
+  print_label(indent, label);
+  puts(size);
+}
+
+static void
+print_uses(const GraftMemoryUse *use)
+{
+  print_size("  ", _("Model"), use->weights);
+  print_size("  ", _("Activations"), use->arena);
+  print_size("  ", _("Adapter"), use->adapter);
+  print_size("  ", _("Other"), use->other);
 }
 
 static void
@@ -39,22 +61,27 @@ print_forecast(const GraftSetup *setup)
 {
   const GraftForecast *forecast = &setup->forecast;
   const GraftOptions *options = setup->options;
+  const char *card = setup->device->backend->card;
   g_autoptr(GError) shortage = NULL;
 
-  printf(_("%s on the CPU at %d px, batch %d, %s recomputation\n"), setup->model->title,
+  printf(_("%s on %s in %s at %d px, batch %d, %s recomputation\n"), setup->model->title,
+         card != NULL ? card : _("the CPU"), graft_type_name(setup->device->precision),
          options->resolution, options->batch_size,
          options->recompute == GRAFT_TOGGLE_ON ? _("with") : _("without"));
   printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
          forecast->flops_per_step / 1e9);
-  print_size("", _("Memory"), forecast->ram);
-  print_size("  ", _("Model"), forecast->weights);
-  print_size("  ", _("Activations"), forecast->arena);
-  print_size("  ", _("Adapter"), forecast->adapter);
-  print_size("  ", _("Other"), forecast->other);
-  print_size("", _("Free memory"), forecast->free_ram);
+  if (card != NULL) {
+    print_size("", _("Graphics memory"), forecast->vram.total);
+    print_uses(&forecast->vram);
+    print_size("", _("Free, after the driver"), forecast->vram.free);
+  }
+  print_size("", _("Memory"), forecast->ram.total);
+  if (card == NULL)
+    print_uses(&forecast->ram);
+  print_size("", _("Free memory"), forecast->ram.free);
   print_size("", _("Disk"), forecast->disk);
-  if (!graft_model_has_weights(setup->model))
+  if (card == NULL && !graft_model_has_weights(setup->model))
     printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as fp32."));
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
 }
@@ -67,9 +94,11 @@ report_plan(const Arguments *arguments, GError **error)
   if (setup == NULL)
     return FALSE;
   if (arguments->json) {
-    json_t *plan = json_pack("{s:s, s:i, s:b}", "family", setup->model->name, "resolution",
-                             setup->options->resolution, "recompute",
-                             setup->options->recompute == GRAFT_TOGGLE_ON);
+    json_t *plan =
+      json_pack("{s:s, s:s, s:s, s:i, s:b}", "family", setup->model->name, "device",
+                setup->device->card < 0 ? "cpu" : "cuda", "precision",
+                graft_type_name(setup->device->precision), "resolution", setup->options->resolution,
+                "recompute", setup->options->recompute == GRAFT_TOGGLE_ON);
 
     json_object_update_new(plan, forecast_to_json(&setup->forecast));
     print_json(plan);

@@ -19,6 +19,7 @@ typedef enum {
   GRAFT_DRAW_VALIDATION_NOISE,
   GRAFT_DRAW_SAMPLE_NOISE,
   GRAFT_DRAW_EXAMPLE,
+  GRAFT_DRAW_TRIAL,
 } GraftPurpose;
 
 typedef struct {

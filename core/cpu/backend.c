@@ -30,9 +30,7 @@ static gsize
 cpu_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
   const CpuBackend *self = (const CpuBackend *) backend;
-  const GraftCpuKernel *kernel = self->kernels[node->op];
-
-  return kernel->scratch != NULL ? kernel->scratch(node, self->threads) * sizeof(float) : 0;
+  return graft_cpu_scratch(self->kernels[node->op], node, self->threads) * sizeof(float);
 }
 
 static gboolean
@@ -92,7 +90,13 @@ cpu_compute(GraftBackend *backend, const GraftCall *call)
     local.in[i] = pointer(call->in[i]);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     local.out[i] = pointer(call->out[i]);
-  self->kernels[call->node->op]->run(&local);
+  graft_cpu_run(self->kernels[call->node->op], &local);
+}
+
+static gboolean
+cpu_wait(GraftBackend *backend, GError **error)
+{
+  return TRUE;
 }
 
 static void
@@ -101,7 +105,6 @@ cpu_free(GraftBackend *backend)
   CpuBackend *self = (CpuBackend *) backend;
 
   g_clear_pointer(&self->team, graft_team_free);
-  g_free(backend->identity);
   g_free(self);
 }
 
@@ -146,6 +149,7 @@ graft_cpu_backend_new(int threads)
     .download = cpu_download,
     .clear = cpu_clear,
     .compute = cpu_compute,
+    .wait = cpu_wait,
   };
   return &self->parent;
 }

@@ -18,6 +18,10 @@ typedef struct {
   gint64 (*scratch)(const GraftNode *node, int threads); /* in floats; NULL for none */
 } GraftCpuKernel;
 
+/* rounding.c: kernels know fp32 only. These two stand between them and 16-bit graphs. */
+gint64 graft_cpu_scratch(const GraftCpuKernel *kernel, const GraftNode *node, int threads);
+void graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call);
+
 extern const GraftCpuKernel *const graft_cpu_kernels_portable[GRAFT_N_OPS];
 extern const GraftCpuKernel *const graft_cpu_kernels_avx2[GRAFT_N_OPS];
 extern const GraftCpuKernel *const graft_cpu_kernels_avx512[GRAFT_N_OPS];

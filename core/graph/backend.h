@@ -21,10 +21,16 @@ typedef struct {
 } GraftCall;
 
 typedef struct GraftBackend GraftBackend;
+typedef struct GraftRecording GraftRecording;
 
 struct GraftBackend {
   /* Names all that decides rounding: equal identities give equal bits. */
   char *identity;
+
+  /* Of a graphics card; the processor has none of them. */
+  char *card;
+  guint64 free_memory; /* before the back end took any */
+  guint64 overhead;    /* what it takes for itself */
 
   void (*free)(GraftBackend *self);
 
@@ -34,18 +40,30 @@ struct GraftBackend {
   gboolean (*allocate)(GraftBackend *self, gsize size, GraftDeviceAddress *address, GError **error);
   void (*release)(GraftBackend *self, GraftDeviceAddress address, gsize size);
 
-  /* Where the device sees a frozen weight that is mapped from its file. */
+  /* A device has one of these two. It sees a frozen weight where that is mapped from its file, or
+   * it keeps a copy in the working type, in whatever order of elements suits it. */
   GraftDeviceAddress (*map)(GraftBackend *self, const void *stored);
+  void (*place)(GraftBackend *self, GraftDeviceAddress to, const GraftTensor *weight);
 
+  /* These may only queue their work, which then happens in order. An upload's source is free at
+   * once; a download's data is there after the wait, which also reports the first failure. */
   void (*upload)(GraftBackend *self, GraftDeviceAddress to, const void *from, gsize size);
   void (*download)(GraftBackend *self, void *to, GraftDeviceAddress from, gsize size);
   void (*clear)(GraftBackend *self, GraftDeviceAddress address, gsize size);
   void (*compute)(GraftBackend *self, const GraftCall *call);
+  gboolean (*wait)(GraftBackend *self, GError **error);
+
+  /* Optional. A recording queues all of @calls at the cost of one. NULL is no failure. */
+  GraftRecording *(*record)(GraftBackend *self, const GraftCall *calls, guint count);
+  void (*replay)(GraftBackend *self, GraftRecording *recording);
+  void (*forget)(GraftBackend *self, GraftRecording *recording);
 };
 
 static inline void
 graft_backend_free(GraftBackend *backend)
 {
+  g_free(backend->identity);
+  g_free(backend->card);
   backend->free(backend);
 }
 

@@ -23,7 +23,7 @@ derive(Gradients gradients, const GraftTensor *x, GraftNode node)
 {
   if (!wanted(x))
     return;
-  node.out[0] = graft_graph_result(x->graph, x->shape);
+  node.out[0] = graft_graph_result(x->graph, x->type, x->shape);
   contribute(gradients, x, graft_graph_append(node));
 }
 
@@ -33,6 +33,25 @@ derive_onto(Gradients gradients, const GraftTensor *x, GraftNode node)
 {
   node.in[0] = g_steal_pointer(&gradients[x->id]);
   derive(gradients, x, node);
+}
+
+static GraftTensor *
+banked_gradient(const GraftTensor *trained)
+{
+  return graft_graph_banked(trained->graph, GRAFT_PLANE_GRADIENTS, trained->offset, trained->shape);
+}
+
+/* The same for a weight. A trained one's gradient goes straight onto the bank's, in fp32. */
+static void
+derive_weight(Gradients gradients, const GraftTensor *weight, GraftNode node)
+{
+  if (weight->role != GRAFT_ROLE_BANKED) {
+    derive_onto(gradients, weight, node);
+    return;
+  }
+  node.in[0] = banked_gradient(weight);
+  node.out[0] = banked_gradient(weight);
+  graft_graph_append(node);
 }
 
 static void
@@ -51,10 +70,10 @@ derive_linear(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   float scale = node->params.matmul.scale;
 
   require_frozen(node, node->in[3]);
-  derive_onto(gradients, weight,
-              (GraftNode){.op = GRAFT_OP_MATMUL,
-                          .params.matmul = {n, k, m, .transpose_a = TRUE, .scale = scale},
-                          .in = {NULL, dy, x}});
+  derive_weight(gradients, weight,
+                (GraftNode){.op = GRAFT_OP_MATMUL,
+                            .params.matmul = {n, k, m, .transpose_a = TRUE, .scale = scale},
+                            .in = {NULL, dy, x}});
   derive_onto(gradients, x,
               (GraftNode){.op = GRAFT_OP_MATMUL,
                           .params.matmul = {m, k, n, .scale = scale},
@@ -68,7 +87,12 @@ derive_conv(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   GraftTensor *x = node->in[1], *weight = node->in[2];
 
   require_frozen(node, node->in[3]);
-  derive(gradients, weight, (GraftNode){GRAFT_OP_CONV_WEIGHT_GRAD, node->params, .in = {dy, x}});
+  if (wanted(weight)) {
+    GraftTensor *dweight = graft_graph_result(dy->graph, GRAFT_F32, weight->shape);
+    contribute(gradients, weight,
+               graft_graph_append(
+                 (GraftNode){GRAFT_OP_CONV_WEIGHT_GRAD, node->params, {dy, x}, .out = {dweight}}));
+  }
   derive_onto(gradients, x,
               (GraftNode){GRAFT_OP_CONV_INPUT_GRAD, node->params, .in = {NULL, dy, weight}});
   contribute(gradients, node->in[0], dy);
@@ -78,13 +102,29 @@ static void
 derive_attention(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
   GraftNode grad = {GRAFT_OP_ATTENTION_GRAD, node->params,
-                    .in = {dy, node->in[0], node->in[1], node->in[2], node->out[0], node->out[1]}};
+                    .in = {dy, node->in[0], node->in[1], node->in[2], node->out[0], node->out[1],
+                           node->in[3], node->in[4]}};
 
   for (int i = 0; i < 3; i++)
-    grad.out[i] = graft_graph_result(dy->graph, node->in[i]->shape);
+    grad.out[i] = graft_graph_result(dy->graph, dy->type, node->in[i]->shape);
   graft_graph_append(grad);
   for (int i = 0; i < 3; i++)
     contribute(gradients, node->in[i], grad.out[i]);
+}
+
+static void
+derive_modulation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftTensor *x = node->in[1], *scale = node->in[2];
+
+  derive(gradients, scale, (GraftNode){GRAFT_OP_SUM_PER_SAMPLE, .in = {dy, x}});
+  derive(gradients, node->in[3], (GraftNode){GRAFT_OP_SUM_PER_SAMPLE, .in = {dy}});
+  if (scale == NULL && node->params.offset == 1)
+    contribute(gradients, x, dy);
+  else
+    derive_onto(gradients, x,
+                (GraftNode){GRAFT_OP_MODULATE, node->params, .in = {NULL, dy, scale}});
+  contribute(gradients, node->in[0], dy);
 }
 
 static void
@@ -93,7 +133,8 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   GraftTensor *const *in = node->in;
   GraftParams params = node->params;
 
-  g_assert(in[0] != NULL || node->op == GRAFT_OP_MATMUL || node->op == GRAFT_OP_CONV);
+  g_assert(in[0] != NULL || node->op == GRAFT_OP_MATMUL || node->op == GRAFT_OP_CONV ||
+           node->op == GRAFT_OP_MODULATE);
 
   switch (node->op) {
   case GRAFT_OP_MATMUL:
@@ -128,9 +169,8 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
     contribute(gradients, in[0], dy);
     contribute(gradients, in[1], dy);
     break;
-  case GRAFT_OP_ADD_PER_SAMPLE:
-    derive(gradients, in[1], (GraftNode){GRAFT_OP_SUM_PER_SAMPLE, .in = {dy}});
-    contribute(gradients, in[0], dy);
+  case GRAFT_OP_MODULATE:
+    derive_modulation(gradients, node, dy);
     break;
   case GRAFT_OP_CONCAT:
     derive(gradients, in[0], (GraftNode){GRAFT_OP_SLICE, .params.first_channel = 0, .in = {dy}});
@@ -162,8 +202,7 @@ bank_gradients(Gradients gradients, const GraftNode *node)
     graft_graph_append((GraftNode){
       .op = GRAFT_OP_ACCUMULATE,
       .in = {g_steal_pointer(&gradients[trained->id])},
-      .out = {graft_graph_banked(trained->graph, GRAFT_PLANE_GRADIENTS, trained->offset,
-                                 trained->shape)},
+      .out = {banked_gradient(trained)},
     });
   }
 }

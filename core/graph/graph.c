@@ -1,10 +1,11 @@
 #include "graph/graph.h"
 
 GraftGraph *
-graft_graph_new(void)
+graft_graph_new(GraftDataType precision)
 {
   GraftGraph *graph = g_new0(GraftGraph, 1);
 
+  graph->precision = precision;
   graph->tensors = g_ptr_array_new_with_free_func(g_free);
   graph->nodes = g_ptr_array_new_with_free_func(g_free);
   graph->names = g_string_chunk_new(4096);
@@ -106,25 +107,44 @@ graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape, cons
 {
   GraftTensor *tensor = add_tensor(graph, GRAFT_ROLE_FROZEN, type, shape);
 
-  tensor->stored = stored;
+  tensor->stored = tensor->identity = stored;
   return tensor;
 }
 
 GraftTensor *
 graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset, GraftShape shape)
 {
-  GraftTensor *tensor = add_tensor(graph, GRAFT_ROLE_BANKED, GRAFT_F32, shape);
+  GraftTensor *tensor = add_tensor(
+    graph, GRAFT_ROLE_BANKED, plane == GRAFT_PLANE_ROUNDED ? graph->precision : GRAFT_F32, shape);
 
   tensor->plane = plane;
   tensor->offset = offset;
-  tensor->needs_gradient = plane == GRAFT_PLANE_MASTERS;
   return tensor;
 }
 
 GraftTensor *
-graft_graph_result(GraftGraph *graph, GraftShape shape)
+graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape shape)
 {
-  return add_tensor(graph, GRAFT_ROLE_COMPUTED, GRAFT_F32, shape);
+  GraftTensor *tensor = graft_graph_banked(
+    graph, graph->precision == GRAFT_F32 ? GRAFT_PLANE_MASTERS : GRAFT_PLANE_ROUNDED, offset,
+    shape);
+
+  tensor->needs_gradient = TRUE;
+  return tensor;
+}
+
+GraftDataType
+graft_working_type(const GraftTensor *tensor)
+{
+  if (tensor->role != GRAFT_ROLE_FROZEN)
+    return tensor->type;
+  return tensor->shape.rank > 1 ? tensor->graph->precision : GRAFT_F32;
+}
+
+GraftTensor *
+graft_graph_result(GraftGraph *graph, GraftDataType type, GraftShape shape)
+{
+  return add_tensor(graph, GRAFT_ROLE_COMPUTED, type, shape);
 }
 
 GraftTensor *

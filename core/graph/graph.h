@@ -7,8 +7,9 @@
 #include "graph/node.h"
 
 struct GraftGraph {
-  GPtrArray *tensors; /* by id */
-  GPtrArray *nodes;   /* in order */
+  GraftDataType precision; /* of activations, and of the matrices that they meet */
+  GPtrArray *tensors;      /* by id */
+  GPtrArray *nodes;        /* in order */
   guint n_blocks;
   guint block;       /* that new nodes join */
   gboolean backward; /* new nodes belong to the backward pass */
@@ -16,7 +17,7 @@ struct GraftGraph {
   GError *error;
 };
 
-GraftGraph *graft_graph_new(void);
+GraftGraph *graft_graph_new(GraftDataType precision);
 void graft_graph_free(GraftGraph *graph);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGraph, graft_graph_free)
 
@@ -38,9 +39,16 @@ GraftTensor *graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShap
 GraftTensor *graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset,
                                 GraftShape shape);
 
+/* A trained tensor as arithmetic sees it: the master itself, or its rounded copy. */
+GraftTensor *graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape shape);
+
+/* The type that @tensor's values have when they are used. Frozen matrices are rounded to the
+ * graph's precision; gains and biases are too small for that to be worth it. */
+GraftDataType graft_working_type(const GraftTensor *tensor);
+
 /* For ops.c and gradient.c: a tensor yet to be computed, and the node that computes it.
  * Appending returns the node's first result. */
-GraftTensor *graft_graph_result(GraftGraph *graph, GraftShape shape);
+GraftTensor *graft_graph_result(GraftGraph *graph, GraftDataType type, GraftShape shape);
 GraftTensor *graft_graph_append(GraftNode node);
 
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is

@@ -6,7 +6,7 @@
 
 #include "graph/tensor.h"
 
-#define GRAFT_MAX_INPUTS 6
+#define GRAFT_MAX_INPUTS 8
 #define GRAFT_MAX_OUTPUTS 3
 
 typedef enum {
@@ -14,47 +14,33 @@ typedef enum {
   GRAFT_OP_CONV,             /* [addend], x, weight, [bias] → scale·conv(x) + bias */
   GRAFT_OP_CONV_INPUT_GRAD,  /* [addend], dy, weight → dx */
   GRAFT_OP_CONV_WEIGHT_GRAD, /* dy, x → dweight */
-  GRAFT_OP_ATTENTION,        /* q, k, v → y, log2 of each softmax's denominator */
-  GRAFT_OP_ATTENTION_GRAD,   /* dy, q, k, v, y, denominators → dq, dk, dv */
-  GRAFT_OP_GROUP_NORM,       /* x, gain, bias → activation(y), statistics */
-  GRAFT_OP_GROUP_NORM_GRAD,  /* [addend], dy, x, gain, bias, statistics → dx */
-  GRAFT_OP_LAYER_NORM,       /* x, gain, bias → y */
-  GRAFT_OP_LAYER_NORM_GRAD,  /* [addend], dy, x, gain → dx */
-  GRAFT_OP_ACTIVATE,         /* x → activation(x) */
-  GRAFT_OP_ACTIVATE_GRAD,    /* dy, x → dx */
-  GRAFT_OP_GATE,             /* x → first half · activation(second half) */
-  GRAFT_OP_GATE_GRAD,        /* dy, x → dx */
-  GRAFT_OP_ADD,              /* a, b → a + b */
-  GRAFT_OP_ADD_PER_SAMPLE,   /* x, [batch, channels] → their sum at every token */
-  GRAFT_OP_SUM_PER_SAMPLE,   /* x → [batch, channels] */
-  GRAFT_OP_CONCAT,           /* a, b → their channels side by side */
-  GRAFT_OP_SLICE,            /* x → some of its channels */
-  GRAFT_OP_UPSAMPLE,         /* x → each pixel twice each way, cropped to the result's size */
-  GRAFT_OP_UPSAMPLE_GRAD,    /* dy → dx */
-  GRAFT_OP_EMBED,            /* ids, token table, position table → the sum of their rows */
-  GRAFT_OP_SINUSOID,         /* [batch] → cosines, then sines */
-  GRAFT_OP_LOSS,             /* prediction, target, weights → each sample's weighted MSE */
-  GRAFT_OP_LOSS_GRAD,        /* dy, prediction, target, weights → dprediction */
-  GRAFT_OP_ACCUMULATE,       /* x → adds it to a tensor of the bank */
-  GRAFT_OP_NORM,             /* x → its Euclidean length */
-  GRAFT_OP_ADAMW,            /* gradients, their norm, settings → masters and both moments */
+  GRAFT_OP_ATTENTION,      /* q, k, v, [ranges], [mask] → y, log2 of each softmax's denominator */
+  GRAFT_OP_ATTENTION_GRAD, /* dy, q, k, v, y, denominators, [ranges], [mask] → dq, dk, dv */
+  GRAFT_OP_GROUP_NORM,     /* x, gain, bias → activation(y), statistics */
+  GRAFT_OP_GROUP_NORM_GRAD, /* [addend], dy, x, gain, bias, statistics → dx */
+  GRAFT_OP_LAYER_NORM,      /* x, gain, bias → y */
+  GRAFT_OP_LAYER_NORM_GRAD, /* [addend], dy, x, gain → dx */
+  GRAFT_OP_ACTIVATE,        /* x → activation(x) */
+  GRAFT_OP_ACTIVATE_GRAD,   /* dy, x → dx */
+  GRAFT_OP_GATE,            /* x → first half · activation(second half) */
+  GRAFT_OP_GATE_GRAD,       /* dy, x → dx */
+  GRAFT_OP_ADD,             /* a, b → a + b */
+  GRAFT_OP_MODULATE,        /* [addend], x, [scale], [shift] → x·(offset + scale) + shift */
+  GRAFT_OP_SUM_PER_SAMPLE,  /* x, [factor] → [batch, channels], the sum of x·factor */
+  GRAFT_OP_CAST,            /* x → the same in the result's type */
+  GRAFT_OP_CONCAT,          /* a, b → their channels side by side */
+  GRAFT_OP_SLICE,           /* x → some of its channels */
+  GRAFT_OP_UPSAMPLE,        /* x → each pixel twice each way, cropped to the result's size */
+  GRAFT_OP_UPSAMPLE_GRAD,   /* dy → dx */
+  GRAFT_OP_EMBED,           /* ids, token table, position table → the sum of their rows */
+  GRAFT_OP_SINUSOID,        /* [batch] → cosines, then sines */
+  GRAFT_OP_LOSS,            /* prediction, target, weights → each sample's weighted MSE */
+  GRAFT_OP_LOSS_GRAD,       /* dy, prediction, target, weights → dprediction */
+  GRAFT_OP_ACCUMULATE,      /* x → adds it to a tensor of the bank */
+  GRAFT_OP_NORM,            /* x → its Euclidean length */
+  GRAFT_OP_ADAMW,           /* gradients, their norm, settings → masters and both moments */
   GRAFT_N_OPS,
 } GraftOp;
-
-typedef enum {
-  GRAFT_IDENTITY,
-  GRAFT_SILU,
-  GRAFT_GELU, /* the exact one, with erf */
-  GRAFT_QUICK_GELU,
-} GraftActivation;
-
-/* Data, not part of a plan. A norm that is not finite makes the update do nothing. */
-typedef struct {
-  float learning_rate, epsilon, weight_decay;
-  float first_rate, second_rate; /* 1 − beta, which a float holds far better than beta */
-  float max_norm;                /* 0: no clipping */
-  float first_correction, second_correction; /* 1 − beta^updates */
-} GraftAdamSettings;
 
 typedef union {
   struct {
@@ -77,6 +63,7 @@ typedef union {
     GraftActivation activation;
   } norm;
   GraftActivation activation;
+  float offset;
   gint64 first_channel;
 } GraftParams;
 
@@ -90,6 +77,18 @@ struct GraftNode {
 };
 
 const char *graft_op_name(GraftOp op);
+
+/* The operands that attention and its gradient share. */
+typedef struct {
+  int q, k, v, ranges, mask; /* indices of inputs */
+} GraftAttentionInputs;
+
+static inline GraftAttentionInputs
+graft_attention_inputs(const GraftNode *node)
+{
+  return node->op == GRAFT_OP_ATTENTION ? (GraftAttentionInputs){0, 1, 2, 3, 4}
+                                        : (GraftAttentionInputs){1, 2, 3, 6, 7};
+}
 
 /* Whether the first result may take the very place of input @index. */
 gboolean graft_node_may_overwrite(const GraftNode *node, int index);

@@ -1,15 +1,28 @@
 #include "graph/ops.h"
 
 static GraftTensor *
+activations(GraftGraph *graph, GraftShape shape)
+{
+  return graft_graph_result(graph, graph->precision, shape);
+}
+
+/* Statistics and losses are few, and always fp32. */
+static GraftTensor *
+figures(GraftGraph *graph, GraftShape shape)
+{
+  return graft_graph_result(graph, GRAFT_F32, shape);
+}
+
+static GraftTensor *
 like(const GraftTensor *tensor)
 {
-  return graft_graph_result(tensor->graph, tensor->shape);
+  return activations(tensor->graph, tensor->shape);
 }
 
 static GraftTensor *
 with_channels(const GraftTensor *tensor, gint64 channels)
 {
-  return graft_graph_result(tensor->graph, graft_shape_with_channels(tensor->shape, channels));
+  return activations(tensor->graph, graft_shape_with_channels(tensor->shape, channels));
 }
 
 /* Sizes come from config files, so a mismatch is bad input rather than a bug. */
@@ -51,7 +64,7 @@ graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilog
   if (side == 1 && slide.stride == 1 && slide.before + slide.after == 0)
     return graft_op_linear(x, weight, epilogue);
 
-  GraftTensor *y = graft_graph_result(
+  GraftTensor *y = activations(
     x->graph,
     GRAFT_SHAPE(graft_batch(x), (x->shape.dims[1] + growth + slide.stride) / slide.stride,
                 (x->shape.dims[2] + growth + slide.stride) / slide.stride, weight->shape.dims[0]));
@@ -66,19 +79,29 @@ graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilog
   });
 }
 
+static gboolean
+sight_fits(GraftSight sight, const GraftTensor *q, const GraftTensor *k)
+{
+  return (sight.ranges == NULL ||
+          graft_shape_equal(sight.ranges->shape, GRAFT_SHAPE(graft_batch(q), graft_tokens(q),
+                                                             sight.ranges->shape.dims[2], 2))) &&
+         (sight.mask == NULL || graft_elements(sight.mask) == graft_rows(k));
+}
+
 GraftTensor *
-graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads, gboolean causal)
+graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads, GraftSight sight)
 {
   GraftShape denominators = GRAFT_SHAPE(graft_batch(q), heads, graft_tokens(q));
 
   require_fit(q, GRAFT_OP_ATTENTION,
               graft_channels(q) % heads == 0 && graft_channels(q) == graft_channels(k) &&
-                graft_batch(q) == graft_batch(k) && graft_shape_equal(k->shape, v->shape));
+                graft_batch(q) == graft_batch(k) && graft_shape_equal(k->shape, v->shape) &&
+                sight_fits(sight, q, k));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_ATTENTION,
-    .params.attention = {heads, causal},
-    .in = {q, k, v},
-    .out = {like(q), graft_graph_result(q->graph, denominators)},
+    .params.attention = {heads, sight.causal},
+    .in = {q, k, v, sight.ranges, sight.mask},
+    .out = {like(q), figures(q->graph, denominators)},
   });
 }
 
@@ -93,7 +116,7 @@ graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int gr
     .op = GRAFT_OP_GROUP_NORM,
     .params.norm = {groups, epsilon, activation},
     .in = {x, gain, bias},
-    .out = {like(x), graft_graph_result(x->graph, statistics)},
+    .out = {like(x), figures(x->graph, statistics)},
   });
 }
 
@@ -134,13 +157,45 @@ graft_op_add(GraftTensor *a, GraftTensor *b)
   return graft_graph_append((GraftNode){.op = GRAFT_OP_ADD, .in = {a, b}, .out = {like(a)}});
 }
 
-GraftTensor *
-graft_op_add_per_sample(GraftTensor *x, GraftTensor *vectors)
+static gboolean
+is_per_sample(const GraftTensor *vectors, const GraftTensor *x)
 {
-  require_fit(x, GRAFT_OP_ADD_PER_SAMPLE,
-              graft_shape_equal(vectors->shape, GRAFT_SHAPE(graft_batch(x), graft_channels(x))));
-  return graft_graph_append(
-    (GraftNode){.op = GRAFT_OP_ADD_PER_SAMPLE, .in = {x, vectors}, .out = {like(x)}});
+  return vectors == NULL ||
+         graft_shape_equal(vectors->shape, GRAFT_SHAPE(graft_batch(x), graft_channels(x)));
+}
+
+GraftTensor *
+graft_op_modulate(GraftTensor *x, GraftModulation modulation)
+{
+  require_fit(x, GRAFT_OP_MODULATE,
+              is_per_sample(modulation.scale, x) && is_per_sample(modulation.shift, x) &&
+                epilogue_fits((GraftEpilogue){.addend = modulation.addend}, x));
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_MODULATE,
+    .params.offset = modulation.offset,
+    .in = {modulation.addend, x, modulation.scale, modulation.shift},
+    .out = {like(x)},
+  });
+}
+
+GraftTensor *
+graft_op_cast(GraftTensor *x, GraftDataType type)
+{
+  if (x->type == type)
+    return x;
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_CAST, .in = {x}, .out = {graft_graph_result(x->graph, type, x->shape)}});
+}
+
+void
+graft_op_round_masters(GraftGraph *graph, gint64 count)
+{
+  if (graph->precision != GRAFT_F32 && count > 0)
+    graft_graph_append((GraftNode){
+      .op = GRAFT_OP_CAST,
+      .in = {graft_graph_banked(graph, GRAFT_PLANE_MASTERS, 0, GRAFT_SHAPE(count))},
+      .out = {graft_graph_banked(graph, GRAFT_PLANE_ROUNDED, 0, GRAFT_SHAPE(count))},
+    });
 }
 
 GraftTensor *
@@ -156,7 +211,7 @@ GraftTensor *
 graft_op_upsample(GraftTensor *x, gint64 rows, gint64 columns)
 {
   GraftTensor *y =
-    graft_graph_result(x->graph, GRAFT_SHAPE(graft_batch(x), rows, columns, graft_channels(x)));
+    activations(x->graph, GRAFT_SHAPE(graft_batch(x), rows, columns, graft_channels(x)));
 
   require_fit(x, GRAFT_OP_UPSAMPLE,
               (rows + 1) / 2 == x->shape.dims[1] && (columns + 1) / 2 == x->shape.dims[2]);
@@ -168,7 +223,7 @@ graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions)
 {
   gint64 length = ids->shape.dims[1];
   GraftTensor *y =
-    graft_graph_result(ids->graph, GRAFT_SHAPE(graft_batch(ids), length, graft_channels(tokens)));
+    activations(ids->graph, GRAFT_SHAPE(graft_batch(ids), length, graft_channels(tokens)));
 
   require_fit(ids, GRAFT_OP_EMBED,
               length <= graft_rows(positions) &&
@@ -180,7 +235,7 @@ graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions)
 GraftTensor *
 graft_op_sinusoid(GraftTensor *times, gint64 channels)
 {
-  GraftTensor *y = graft_graph_result(times->graph, GRAFT_SHAPE(graft_batch(times), channels));
+  GraftTensor *y = activations(times->graph, GRAFT_SHAPE(graft_batch(times), channels));
 
   require_fit(times, GRAFT_OP_SINUSOID, channels % 2 == 0);
   return graft_graph_append((GraftNode){.op = GRAFT_OP_SINUSOID, .in = {times}, .out = {y}});
@@ -192,8 +247,9 @@ graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights
   require_fit(prediction, GRAFT_OP_LOSS,
               graft_shape_equal(prediction->shape, target->shape) &&
                 graft_elements(weights) == graft_batch(target));
-  return graft_graph_append(
-    (GraftNode){.op = GRAFT_OP_LOSS, .in = {prediction, target, weights}, .out = {like(weights)}});
+  return graft_graph_append((GraftNode){.op = GRAFT_OP_LOSS,
+                                        .in = {prediction, target, weights},
+                                        .out = {figures(weights->graph, weights->shape)}});
 }
 
 GraftTensor *
@@ -202,13 +258,13 @@ graft_op_adamw(GraftTensor *settings, gint64 count)
   GraftGraph *graph = settings->graph;
   GraftTensor *planes[GRAFT_N_PLANES];
 
-  for (GraftPlane plane = 0; plane < GRAFT_N_PLANES; plane++)
+  for (GraftPlane plane = 0; plane <= GRAFT_PLANE_SECOND_MOMENTS; plane++)
     planes[plane] = graft_graph_banked(graph, plane, 0, GRAFT_SHAPE(count));
 
   GraftTensor *norm = graft_graph_append((GraftNode){
     .op = GRAFT_OP_NORM,
     .in = {planes[GRAFT_PLANE_GRADIENTS]},
-    .out = {graft_graph_result(graph, GRAFT_SHAPE(1))},
+    .out = {figures(graph, GRAFT_SHAPE(1))},
   });
   graft_graph_append((GraftNode){
     .op = GRAFT_OP_ADAMW,

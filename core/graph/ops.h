@@ -23,9 +23,16 @@ GraftTensor *graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue 
 GraftTensor *graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide,
                            GraftEpilogue epilogue);
 
+/* Which keys a query sees: those that pass every rule given. One that sees none gets zeros. */
+typedef struct {
+  gboolean causal;     /* none after itself */
+  GraftTensor *ranges; /* [batch, queries, n, 2] integers: those from a first up to an end */
+  GraftTensor *mask;   /* [batch, keys] integers: those that are not 0 */
+} GraftSight;
+
 /* Heads lie side by side in the channels. */
 GraftTensor *graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads,
-                                gboolean causal);
+                                GraftSight sight);
 
 GraftTensor *graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int groups,
                                  float epsilon, GraftActivation activation);
@@ -34,8 +41,22 @@ GraftTensor *graft_op_layer_norm(GraftTensor *x, GraftTensor *gain, GraftTensor 
 GraftTensor *graft_op_activate(GraftTensor *x, GraftActivation activation);
 GraftTensor *graft_op_gate(GraftTensor *x, GraftActivation activation);
 GraftTensor *graft_op_add(GraftTensor *a, GraftTensor *b);
-GraftTensor *graft_op_add_per_sample(GraftTensor *x, GraftTensor *vectors);
 GraftTensor *graft_op_concat(GraftTensor *a, GraftTensor *b);
+
+/* addend + x·(offset + scale) + shift. Each pointer may be NULL. */
+typedef struct {
+  float offset;
+  GraftTensor *scale, *shift; /* [batch, channels] */
+  GraftTensor *addend;
+} GraftModulation;
+
+GraftTensor *graft_op_modulate(GraftTensor *x, GraftModulation modulation);
+
+/* @x itself, if it has that type. */
+GraftTensor *graft_op_cast(GraftTensor *x, GraftDataType type);
+
+/* Makes the first @count masters ready for graft_graph_trained(). It comes first in a graph. */
+void graft_op_round_masters(GraftGraph *graph, gint64 count);
 
 /* @rows and @columns are twice those of @x, or one less. */
 GraftTensor *graft_op_upsample(GraftTensor *x, gint64 rows, gint64 columns);

@@ -8,6 +8,21 @@ graft_type_size(GraftDataType type)
   return type == GRAFT_F16 || type == GRAFT_BF16 ? 2 : 4;
 }
 
+const char *
+graft_type_name(GraftDataType type)
+{
+  static const char *const names[] = {"fp32", "fp16", "bf16", "int32"};
+  return names[type];
+}
+
+static guint32
+bits_of_float(float value)
+{
+  guint32 bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
 static float
 float_from_bits(guint32 bits)
 {
@@ -40,6 +55,54 @@ graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 c
 
     memcpy(&bits, (const char *) stored + i * sizeof bits, sizeof bits);
     values[i] = type == GRAFT_F16 ? widen_half(bits) : float_from_bits((guint32) bits << 16);
+  }
+}
+
+static guint32
+shift_to_nearest_even(guint32 bits, int shift)
+{
+  return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+static guint16
+narrow_half(float value)
+{
+  float magnitude = fabsf(value);
+  guint32 sign = bits_of_float(value) >> 16 & 0x8000U;
+
+  if (magnitude >= 65520)
+    return sign | 0x7c00U;
+  if (magnitude < 0x1p-14F) /* subnormal */
+    return sign | (guint32) rintf(magnitude * 0x1p24F);
+  return sign | shift_to_nearest_even(bits_of_float(magnitude * 0x1p-112F), 13);
+}
+
+void
+graft_type_narrow(GraftDataType type, const float *values, void *stored, gint64 count)
+{
+  if (type == GRAFT_F32) {
+    memmove(stored, values, count * sizeof(float));
+    return;
+  }
+  for (gint64 i = 0; i < count; i++) {
+    guint16 bits = isnan(values[i])    ? 0x7fff
+                   : type == GRAFT_F16 ? narrow_half(values[i])
+                                       : shift_to_nearest_even(bits_of_float(values[i]), 16);
+
+    memcpy((char *) stored + i * sizeof bits, &bits, sizeof bits);
+  }
+}
+
+void
+graft_type_round(GraftDataType type, float *values, gint64 count)
+{
+  guint16 some[256];
+
+  for (gint64 first = 0; type != GRAFT_F32 && first < count; first += G_N_ELEMENTS(some)) {
+    gint64 n = MIN((gint64) G_N_ELEMENTS(some), count - first);
+
+    graft_type_narrow(type, values + first, some, n);
+    graft_type_widen(type, some, values + first, n);
   }
 }
 

@@ -5,15 +5,9 @@
 #pragma once
 
 #include "base/size.h"
+#include "graph/vocabulary.h"
 
 #define GRAFT_MAX_RANK 6
-
-typedef enum {
-  GRAFT_F32,
-  GRAFT_F16,
-  GRAFT_BF16,
-  GRAFT_I32,
-} GraftDataType;
 
 typedef struct {
   int rank;
@@ -36,6 +30,7 @@ typedef enum {
   GRAFT_PLANE_GRADIENTS,
   GRAFT_PLANE_FIRST_MOMENTS,
   GRAFT_PLANE_SECOND_MOMENTS,
+  GRAFT_PLANE_ROUNDED, /* the masters in 16 bits, for arithmetic in that precision */
   GRAFT_N_PLANES,
 } GraftPlane;
 
@@ -52,14 +47,22 @@ typedef struct {
   const char *port;        /* its name as an input or output of the graph */
   GraftNode *producer;     /* computed */
   const void *stored;      /* frozen: in the mapped file, or NULL when only planning */
+  const void *identity;    /* frozen: the same in every graph that has this weight */
   GraftPlane plane;        /* banked */
   gint64 offset;           /* banked: in elements */
 } GraftTensor;
 
 gsize graft_type_size(GraftDataType type);
+const char *graft_type_name(GraftDataType type);
 
 /* Converts @count stored numbers, at any alignment, to fp32. */
 void graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 count);
+
+/* The other way, to the nearest and to even at a tie. @stored may be @values. */
+void graft_type_narrow(GraftDataType type, const float *values, void *stored, gint64 count);
+
+/* Leaves in @values what @type can hold of them. */
+void graft_type_round(GraftDataType type, float *values, gint64 count);
 
 gint64 graft_shape_elements(GraftShape shape);
 gboolean graft_shape_equal(GraftShape a, GraftShape b);

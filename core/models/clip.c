@@ -35,7 +35,7 @@ encoder_layer(const GraftClip *clip, GraftScope scope, GraftTensor *x)
   GraftTensor *q = graft_linear(graft_in(scope, "self_attn.q_proj"), h, clip->width);
   GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, clip->width);
   GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, clip->width);
-  h = graft_op_attention(q, k, v, clip->heads, TRUE);
+  h = graft_op_attention(q, k, v, clip->heads, (GraftSight){.causal = TRUE});
   x = graft_linear_onto(graft_in(scope, "self_attn.out_proj"), h, x);
 
   h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, clip->epsilon);

@@ -117,7 +117,7 @@ map_weights(GraftModel *model, const Places *places, int part, GraftLoadDepth de
 static gboolean
 survey(GraftModel *model, GError **error)
 {
-  g_autoptr(GraftGraph) graph = graft_graph_new();
+  g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
   GraftScope scopes[GRAFT_N_PARTS];
   const GraftFamily *family = model->family;
   GraftWeights *denoiser = model->parts[GRAFT_PART_DENOISER].weights;

@@ -10,7 +10,9 @@ graft_residual_block(GraftScope scope, GraftTensor *x, GraftTensor *time, int wi
   h = graft_group_norm(graft_in(scope, "norm1"), x, norm.groups, norm.epsilon, GRAFT_SILU);
   h = graft_conv(graft_in(scope, "conv1"), h, 3, width);
   if (time != NULL)
-    h = graft_op_add_per_sample(h, graft_linear(graft_in(scope, "time_emb_proj"), time, width));
+    h = graft_op_modulate(
+      h,
+      (GraftModulation){1, .shift = graft_linear(graft_in(scope, "time_emb_proj"), time, width)});
   h = graft_group_norm(graft_in(scope, "norm2"), h, norm.groups, norm.epsilon, GRAFT_SILU);
 
   if (graft_channels(x) != width)

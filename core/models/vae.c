@@ -55,7 +55,8 @@ attention_block(const GraftVae *vae, GraftScope scope, GraftTensor *x)
   GraftTensor *k = graft_linear(graft_in(scope, "to_k"), h, graft_channels(x));
   GraftTensor *v = graft_linear(graft_in(scope, "to_v"), h, graft_channels(x));
 
-  x = graft_linear_onto(graft_in(scope, "to_out.0"), graft_op_attention(q, k, v, 1, FALSE), x);
+  x = graft_linear_onto(graft_in(scope, "to_out.0"),
+                        graft_op_attention(q, k, v, 1, (GraftSight){0}), x);
   graft_graph_end_block(scope.graph);
   return x;
 }

@@ -22,9 +22,14 @@ graft_weight(GraftScope scope, GraftShape shape)
 
   if (scope.weights != NULL && scope.graph->error == NULL)
     stored = graft_weights_claim(scope.weights, scope.path, shape, &scope.graph->error);
-  if (stored == NULL)
-    return graft_graph_frozen(scope.graph, GRAFT_F32, shape, NULL);
-  return graft_graph_frozen(scope.graph, stored->type, shape, stored->data);
+  if (stored != NULL)
+    return graft_graph_frozen(scope.graph, stored->type, shape, stored->data);
+
+  g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
+  GraftTensor *planned = graft_graph_frozen(scope.graph, GRAFT_F32, shape, NULL);
+
+  planned->identity = g_intern_string(path);
+  return planned;
 }
 
 static GraftTensor *
@@ -37,7 +42,7 @@ apply(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilo
 static GraftTensor *
 trained(GraftGraph *graph, GraftFactor factor)
 {
-  return graft_graph_banked(graph, GRAFT_PLANE_MASTERS, factor.offset, factor.shape);
+  return graft_graph_trained(graph, factor.offset, factor.shape);
 }
 
 /* residual + W·x + bias + scale·B·(A·x) */

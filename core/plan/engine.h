@@ -1,7 +1,9 @@
-/* Runs plans. It owns all of a run's device memory: one arena that every plan shares, and the bank
- * of trained tensors. Both are allocated once, so a step allocates nothing. */
+/* Runs plans. It owns all of a run's device memory: the bank of trained tensors, the frozen weights
+ * where the device needs its own copy, and one arena that every plan shares. All plans are admitted
+ * first, and then the memory is allocated once, so a step allocates nothing. */
 #pragma once
 
+#include "base/progress.h"
 #include "plan/plan.h"
 
 typedef struct GraftEngine GraftEngine;
@@ -13,16 +15,30 @@ typedef struct {
   void *output;
 } GraftPort;
 
-/* The bank has the first @n_planes planes, of @bank_elements each, and starts as zeros.
- * @backend must outlive the engine. */
-GraftEngine *graft_engine_new(GraftBackend *backend, gsize arena_size, gint64 bank_elements,
-                              int n_planes, GError **error);
+/* In bytes of the device's memory. */
+typedef struct {
+  gsize bank, weights, arena;
+} GraftFootprint;
+
+/* @backend must outlive the engine, and so must each plan. */
+GraftEngine *graft_engine_new(GraftBackend *backend, gint64 bank_elements);
 void graft_engine_free(GraftEngine *engine);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEngine, graft_engine_free)
 
-gboolean graft_engine_run(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports,
-                          GCancellable *cancellable, GError **error);
+/* A plan that @repeats is worth recording, where the device can. */
+void graft_engine_admit(GraftEngine *engine, const GraftPlan *plan, gboolean repeats);
+GraftFootprint graft_engine_footprint(const GraftEngine *engine);
 
+/* Allocates, and brings the frozen weights. The bank starts as zeros. */
+gboolean graft_engine_start(GraftEngine *engine, const GraftProgress *progress, GError **error);
+
+/* Queues @plan. Its inputs are free at once, and its outputs are there after the next wait. */
+gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports,
+                             GCancellable *cancellable, GError **error);
+gboolean graft_engine_wait(GraftEngine *engine, GError **error);
+
+/* For the planes in fp32. Only reading waits. */
 void graft_engine_write_plane(GraftEngine *engine, GraftPlane plane, const float *values);
-void graft_engine_read_plane(GraftEngine *engine, GraftPlane plane, float *values);
 void graft_engine_clear_plane(GraftEngine *engine, GraftPlane plane);
+gboolean graft_engine_read_plane(GraftEngine *engine, GraftPlane plane, float *values,
+                                 GError **error);

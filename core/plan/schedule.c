@@ -1,5 +1,6 @@
-/* Turns a graph into instructions: each node in order, with the copies that bring inputs and take
- * outputs, and with forward nodes repeated where the backward pass needs what was dropped. */
+/* Turns a graph into instructions: each node in order, with forward nodes repeated where the
+ * backward pass needs what was dropped. Inputs arrive first and outputs leave last, so that what
+ * lies between is the same in every run, and a device can replay it. */
 #include "plan/plan.h"
 
 typedef struct {
@@ -38,17 +39,8 @@ static void compute(Scheduler *self, const GraftNode *node);
 static int
 provide(Scheduler *self, const GraftTensor *tensor)
 {
-  if (self->holder[tensor->id] != GRAFT_NO_BUFFER)
-    return self->holder[tensor->id];
-
-  if (tensor->role == GRAFT_ROLE_INPUT) {
-    GraftInstruction upload = blank_instruction(GRAFT_UPLOAD, NULL);
-
-    upload.out[0] = add_buffer(self, tensor, graft_bytes(tensor));
-    g_array_append_val(self->plan->instructions, upload);
-  } else {
+  if (self->holder[tensor->id] == GRAFT_NO_BUFFER)
     compute(self, tensor->producer);
-  }
   return self->holder[tensor->id];
 }
 
@@ -70,15 +62,21 @@ compute(Scheduler *self, const GraftNode *node)
 }
 
 static void
-download_outputs(Scheduler *self, const GraftNode *node)
+copy_ports(Scheduler *self, GraftAction action)
 {
-  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++) {
-    if (node->out[i] != NULL && node->out[i]->port != NULL) {
-      GraftInstruction download = blank_instruction(GRAFT_DOWNLOAD, NULL);
+  const GPtrArray *tensors = self->plan->graph->tensors;
 
-      download.in[0] = self->holder[node->out[i]->id];
-      g_array_append_val(self->plan->instructions, download);
-    }
+  for (guint id = 0; id < tensors->len; id++) {
+    const GraftTensor *tensor = tensors->pdata[id];
+    GraftInstruction copy = blank_instruction(action, NULL);
+
+    if (tensor->port == NULL || (tensor->role == GRAFT_ROLE_INPUT) != (action == GRAFT_UPLOAD))
+      continue;
+    if (action == GRAFT_UPLOAD)
+      copy.out[0] = add_buffer(self, tensor, graft_bytes(tensor));
+    else
+      copy.in[0] = self->holder[id];
+    g_array_append_val(self->plan->instructions, copy);
   }
 }
 
@@ -99,7 +97,8 @@ drop_block_interiors(Scheduler *self, guint n_forward)
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (tensor->producer != NULL && tensor->producer->block != 0 && !escapes[id])
+    if (tensor->producer != NULL && tensor->producer->block != 0 && !escapes[id] &&
+        tensor->port == NULL)
       self->holder[id] = GRAFT_NO_BUFFER;
   }
 }
@@ -115,6 +114,7 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
   for (guint id = 0; id < graph->tensors->len; id++)
     holder[id] = GRAFT_NO_BUFFER;
 
+  copy_ports(&self, GRAFT_UPLOAD);
   for (guint n = 0; n < graph->nodes->len; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
 
@@ -122,6 +122,6 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
       drop_block_interiors(&self, n);
     backward = node->backward;
     compute(&self, node);
-    download_outputs(&self, node);
   }
+  copy_ports(&self, GRAFT_DOWNLOAD);
 }

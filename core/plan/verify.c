@@ -8,6 +8,7 @@ typedef struct {
   GArray *intact;     /* GraftBuffer: what the arena holds now */
   gboolean *computed; /* by tensor id */
   gboolean *returned; /* by tensor id */
+  gint64 rounded;     /* elements of the rounded plane that follow the masters */
 } Arena;
 
 static gboolean
@@ -107,9 +108,20 @@ act_result(Arena *arena, const GraftInstruction *instruction, int index)
     return act_write(arena, instruction->out[index], result, graft_bytes(result));
   if (result->role != GRAFT_ROLE_BANKED)
     return "an input or a frozen weight is written";
-  if (result->plane != GRAFT_PLANE_GRADIENTS && instruction->node->op != GRAFT_OP_ADAMW)
+  if (result->plane != GRAFT_PLANE_GRADIENTS && result->plane != GRAFT_PLANE_ROUNDED &&
+      instruction->node->op != GRAFT_OP_ADAMW)
     return "something other than the optimiser writes its state";
+  if (result->plane == GRAFT_PLANE_ROUNDED || result->plane == GRAFT_PLANE_MASTERS)
+    arena->rounded = result->plane == GRAFT_PLANE_ROUNDED ? graft_elements(result) : 0;
   return repeated ? "the bank is updated twice" : NULL;
+}
+
+static gboolean
+is_stale(const Arena *arena, const GraftTensor *tensor)
+{
+  return tensor != NULL && tensor->role == GRAFT_ROLE_BANKED &&
+         tensor->plane == GRAFT_PLANE_ROUNDED &&
+         tensor->offset + graft_elements(tensor) > arena->rounded;
 }
 
 static const char *
@@ -119,9 +131,12 @@ act_compute(Arena *arena, const GraftInstruction *instruction)
   gsize scratch = arena->backend->scratch_size(arena->backend, node);
   const char *fault = NULL;
 
-  for (int i = 0; i < GRAFT_MAX_INPUTS && fault == NULL; i++)
+  for (int i = 0; i < GRAFT_MAX_INPUTS && fault == NULL; i++) {
     if (graft_lives_in_arena(node->in[i]))
       fault = act_read(arena, instruction->in[i], node->in[i]);
+    else if (is_stale(arena, node->in[i]))
+      fault = "the masters are used before they are rounded";
+  }
   if (fault == NULL && scratch > 0)
     fault = act_write(arena, instruction->scratch, NULL, scratch);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS && fault == NULL && node->out[i] != NULL; i++)
@@ -170,12 +185,16 @@ graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **e
   g_autoptr(GArray) intact = g_array_new(FALSE, FALSE, sizeof(GraftBuffer));
   g_autofree gboolean *computed = g_new0(gboolean, plan->graph->tensors->len);
   g_autofree gboolean *returned = g_new0(gboolean, plan->graph->tensors->len);
-  Arena arena = {plan, backend, intact, computed, returned};
+  Arena arena = {plan, backend, intact, computed, returned, 0};
   const char *fault = NULL;
   guint time = 0;
 
-  while (fault == NULL && time < plan->instructions->len)
-    fault = act(&arena, graft_plan_instruction(plan, time++));
+  for (GraftAction reached = GRAFT_UPLOAD; fault == NULL && time < plan->instructions->len;) {
+    const GraftInstruction *instruction = graft_plan_instruction(plan, time++);
+
+    fault = instruction->action < reached ? "a copy is out of turn" : act(&arena, instruction);
+    reached = instruction->action;
+  }
   if (fault == NULL)
     fault = check_complete(&arena);
   if (fault != NULL)

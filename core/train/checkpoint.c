@@ -57,7 +57,8 @@ save_state(const GraftSetup *setup, GraftPosition position, GError **error)
   for (gsize p = 0; p < G_N_ELEMENTS(planes); p++) {
     float *plane = values + p * lora->elements;
 
-    graft_engine_read_plane(setup->pipeline->engine, planes[p].plane, plane);
+    if (!graft_engine_read_plane(setup->pipeline->engine, planes[p].plane, plane, error))
+      return FALSE;
     for (guint i = 0; i < lora->adapters->len; i++) {
       const GraftAdapter *adapter = lora->adapters->pdata[i];
       g_autofree char *name = g_strconcat(planes[p].prefix, ".", adapter->layer->path, NULL);
@@ -73,10 +74,14 @@ save_state(const GraftSetup *setup, GraftPosition position, GError **error)
         path);
   graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
   graft_tensor_writer_set(file, "step", "%d", position.step);
-  graft_tensor_writer_set(file, "updates", "%d", position.updates);
+  graft_tensor_writer_set(file, "updates", "%d", position.optimiser.updates);
+  if (setup->device->precision == GRAFT_F16) {
+    graft_tensor_writer_set(file, "scale_exponent", "%d", position.optimiser.scale_exponent);
+    graft_tensor_writer_set(file, "calm_steps", "%d", position.optimiser.calm_steps);
+  }
   graft_tensor_writer_set(file, "checksum", "%s", graft_digest_hex(checksum).text);
   graft_tensor_writer_set(file, "recipe", "%s", recipe);
-  graft_tensor_writer_set(file, "device", "%s", setup->backend->identity);
+  graft_tensor_writer_set(file, "device", "%s", setup->device->identity);
   graft_tensor_writer_set(file, "pictures", "%s",
                           graft_digest_hex(graft_dataset_digest(setup->dataset)).text);
   graft_tensor_writer_set(file, "model", "%s", graft_digest_hex(setup->fingerprint).text);
@@ -122,6 +127,20 @@ is_sound(const GraftSafetensors *file, int step)
          graft_safetensors_metadata(file, "recipe") != NULL;
 }
 
+/* The loss scale carries over only from fp16 to fp16. */
+static GraftPosition
+read_position(const GraftSafetensors *file, GraftDataType precision)
+{
+  GraftPosition position = {read_count(file, "step"), graft_optimiser_start(precision)};
+
+  position.optimiser.updates = read_count(file, "updates");
+  if (precision == GRAFT_F16 && read_count(file, "scale_exponent") >= 0) {
+    position.optimiser.scale_exponent = read_count(file, "scale_exponent");
+    position.optimiser.calm_steps = CLAMP(read_count(file, "calm_steps"), 0, position.step);
+  }
+  return position;
+}
+
 static gboolean
 compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices,
                 GError **error)
@@ -164,11 +183,11 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
                 graft_digest_hex(graft_dataset_digest(setup->dataset)).text) != 0)
     g_ptr_array_add(
       notices, g_strdup(_("The pictures or their captions have changed since the checkpoint.")));
-  if (device != NULL && !g_str_equal(device, setup->backend->identity))
+  if (device != NULL && !g_str_equal(device, setup->device->identity))
     g_ptr_array_add(
       notices,
       g_strdup_printf(_("The checkpoint is from “%s”, and this is “%s”, so rounding may differ."),
-                      device, setup->backend->identity));
+                      device, setup->device->identity));
   return compare_options(setup, file, notices, error);
 }
 
@@ -237,7 +256,7 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrA
       return graft_refuse(
         error, _("The run in “%s” is already at step %d. Raise --steps to train further."),
         setup->options->output, step);
-    *position = (GraftPosition){step, read_count(file, "updates")};
+    *position = read_position(file, setup->device->precision);
     return compare_circumstances(setup, file, notices, error) && load_planes(setup, file, error);
   }
 

@@ -1,7 +1,8 @@
 /* A checkpoint is a LoRA that can be used as it is, and a state file to resume from. Randomness has
- * no state, so the masters, the moments and two counters are all that there is. */
+ * no state, so the masters, the moments and a few counters are all that there is. */
 #pragma once
 
+#include "train/optimiser.h"
 #include "train/setup.h"
 
 /* States are three times a LoRA's size, so only the newest few are kept. */
@@ -9,7 +10,7 @@
 
 typedef struct {
   int step;
-  int updates; /* fewer than the steps, if some had a loss that was not finite */
+  GraftOptimiser optimiser;
 } GraftPosition;
 
 gboolean graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **error);

@@ -74,7 +74,7 @@ graft_feeder_new(GraftPipeline *pipeline, const GraftDataset *dataset, const Gra
 
   float **like_latents[] = {&batch->mean, &batch->latents, &batch->noise, &batch->noisy,
                             &batch->target};
-  float **scalars[] = {&batch->timesteps, &batch->weights, &batch->shares, &batch->losses};
+  float **scalars[] = {&batch->timesteps, &batch->weights, &batch->shares};
   for (gsize i = 0; i < G_N_ELEMENTS(like_latents); i++)
     *like_latents[i] = allocate(feeder, count, latents);
   for (gsize i = 0; i < G_N_ELEMENTS(scalars); i++)
@@ -238,7 +238,7 @@ find_missing(GraftFeeder *feeder, int step)
 static gboolean
 identify_encoder(GraftFeeder *feeder, Cache *cache, GraftPartKind part, GError **error)
 {
-  cache->encoder = graft_digest_add_text((GraftDigest){0}, feeder->pipeline->backend->identity);
+  cache->encoder = graft_digest_add_text((GraftDigest){0}, feeder->pipeline->device->identity);
   return !cache->on || graft_model_digest(feeder->pipeline->model, part, &cache->encoder,
                                           feeder->cancellable, error);
 }
@@ -300,12 +300,11 @@ fill_slot(GraftFeeder *feeder, int slot, const Sample *sample, Chance chance, GE
   batch->captions[slot] = sample->caption;
   batch->timesteps[slot] = level.timestep;
   batch->weights[slot] = level.weight;
-  batch->shares[slot] = 1 / (float) (batch->count * feeder->options->accumulate);
   return TRUE;
 }
 
 const GraftBatch *
-graft_feeder_batch(GraftFeeder *feeder, gint64 index, GError **error)
+graft_feeder_batch(GraftFeeder *feeder, gint64 index, float loss_scale, GError **error)
 {
   GraftDraw draw = graft_order_draw(feeder->order, index);
   GraftBatch *batch = &feeder->batch;
@@ -320,6 +319,7 @@ graft_feeder_batch(GraftFeeder *feeder, gint64 index, GError **error)
                      graft_random(seed, GRAFT_DRAW_NOISE, index, slot), &posterior};
     gsize pixels = (gsize) batch->size.width * batch->size.height * 3;
 
+    batch->shares[slot] = loss_scale / (float) (batch->count * feeder->options->accumulate);
     if (!fill_slot(feeder, slot, &sample, chance, error) ||
         (batch->pixels != NULL && !load_pixels(&sample, batch->pixels + slot * pixels, error)))
       return NULL;
@@ -346,21 +346,16 @@ graft_feeder_probe(GraftFeeder *feeder, int index, GError **error)
 }
 
 gboolean
-graft_batch_run(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind, double *loss,
-                GCancellable *cancellable, GError **error)
+graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
+                   float *losses, GCancellable *cancellable, GError **error)
 {
   GraftPort ports[] = {
     {"latents", .input = batch->noisy},   {"timesteps", .input = batch->timesteps},
     {"text", .input = batch->text},       {"target", .input = batch->target},
     {"weights", .input = batch->weights}, {"shares", .input = batch->shares},
-    {"losses", .output = batch->losses},  {0},
+    {"losses", .output = losses},         {0},
   };
 
-  if (!graft_pipeline_run(pipeline, (GraftWork){kind, batch->count, batch->size}, ports,
-                          cancellable, error))
-    return FALSE;
-  *loss = 0;
-  for (int i = 0; i < batch->count; i++)
-    *loss += (double) batch->losses[i] / batch->count;
-  return TRUE;
+  return graft_pipeline_submit(pipeline, (GraftWork){kind, batch->count, batch->size}, ports,
+                               cancellable, error);
 }

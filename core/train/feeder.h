@@ -14,7 +14,7 @@ typedef struct {
   float *pixels; /* only when tracing */
   float *mean, *latents, *noise;
   float *noisy, *timesteps, *text, *target, *weights; /* the denoiser's inputs */
-  float *shares, *losses;
+  float *shares; /* of each sample in the step's loss, times the loss scale */
 } GraftBatch;
 
 typedef struct GraftFeeder GraftFeeder;
@@ -32,7 +32,8 @@ gboolean graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error);
 GError *graft_feeder_take_cache_error(GraftFeeder *feeder);
 
 /* Batch @index of the run, from 0. It is valid until the next. */
-const GraftBatch *graft_feeder_batch(GraftFeeder *feeder, gint64 index, GError **error);
+const GraftBatch *graft_feeder_batch(GraftFeeder *feeder, gint64 index, float loss_scale,
+                                     GError **error);
 
 /* The validation loss is the mean over these fixed samples, whose noise levels are evenly spread.
  */
@@ -42,6 +43,7 @@ const GraftBatch *graft_feeder_probe(GraftFeeder *feeder, int index, GError **er
 /* The pictures that the probes take in turn: those held out, or else some that are trained on. */
 GPtrArray *graft_probed_pictures(const GraftDataset *dataset);
 
-/* Runs @batch through GRAFT_WORK_EVALUATE or GRAFT_WORK_TRAIN, and gives its mean loss. */
-gboolean graft_batch_run(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
-                         double *loss, GCancellable *cancellable, GError **error);
+/* Queues @batch for GRAFT_WORK_EVALUATE or GRAFT_WORK_TRAIN. After the next wait, @losses has one
+ * for each sample. */
+gboolean graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
+                            float *losses, GCancellable *cancellable, GError **error);

@@ -9,6 +9,9 @@
 /* The libraries, oneDNN's generated code and the tokenizer. */
 #define PROGRAM_BYTES (64 * GRAFT_MIB)
 
+/* The driver, cuBLAS and pinned memory. An estimate. */
+#define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
+
 static guint64
 frozen_bytes(const GraftPlan *plan)
 {
@@ -39,7 +42,7 @@ bookkeeping_bytes(const GraftPlan *plan)
 {
   return plan->graph->tensors->len * (sizeof(GraftTensor) + 64) +
          plan->graph->nodes->len * sizeof(GraftNode) +
-         plan->instructions->len * sizeof(GraftInstruction) +
+         plan->instructions->len * (sizeof(GraftInstruction) + sizeof(GraftCall)) +
          plan->buffers->len * sizeof(GraftBuffer);
 }
 
@@ -56,7 +59,7 @@ add_plans(GraftForecast *forecast, const GraftSetup *setup)
     GraftWorkKind kind = ((const GraftWork *) key)->kind;
 
     frozen[kind] = frozen_bytes(plan);
-    forecast->other += bookkeeping_bytes(plan);
+    forecast->ram.other += bookkeeping_bytes(plan);
     if (kind == GRAFT_WORK_TRAIN) {
       forecast->flops_per_step =
         MAX(forecast->flops_per_step,
@@ -68,13 +71,14 @@ add_plans(GraftForecast *forecast, const GraftSetup *setup)
 
   /* With caches, the encoders leave memory before the denoiser comes, and return only to draw. */
   gboolean draws = graft_options_can_sample(options);
-  forecast->weights = frozen[GRAFT_WORK_TRAIN] + frozen[GRAFT_WORK_DECODE_IMAGE];
+  guint64 mapped = frozen[GRAFT_WORK_TRAIN] + frozen[GRAFT_WORK_DECODE_IMAGE];
   if (draws || options->cache_text != GRAFT_TOGGLE_ON)
-    forecast->weights += frozen[GRAFT_WORK_ENCODE_TEXT];
+    mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
   if (options->cache_latents != GRAFT_TOGGLE_ON)
-    forecast->weights += frozen[GRAFT_WORK_ENCODE_IMAGE];
-  forecast->weights =
-    MAX(forecast->weights, frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE]);
+    mapped += frozen[GRAFT_WORK_ENCODE_IMAGE];
+  if (setup->device->card < 0)
+    forecast->ram.weights =
+      MAX(mapped, frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE]);
 }
 
 static guint64
@@ -134,19 +138,36 @@ cache_bytes(const GraftSetup *setup)
 static gboolean
 memory_fits(const GraftForecast *forecast)
 {
-  return forecast->ram - forecast->weights <= forecast->free_ram;
+  return forecast->ram.total - forecast->ram.weights <= forecast->ram.free;
+}
+
+static guint64
+add_up(const GraftMemoryUse *use)
+{
+  return use->weights + use->arena + use->adapter + use->other;
+}
+
+GraftMemoryUse
+graft_forecast_vram(const GraftPipeline *pipeline)
+{
+  GraftFootprint footprint = graft_engine_footprint(pipeline->engine);
+  GraftMemoryUse use = {footprint.weights, footprint.arena, footprint.bank,
+                        pipeline->device->backend->overhead, .free = pipeline->device->budget};
+
+  use.total = add_up(&use);
+  return use;
 }
 
 GraftForecast
 graft_forecast_make(const GraftSetup *setup)
 {
   const char *output = setup->options->output;
+  GraftFootprint footprint = graft_engine_footprint(setup->pipeline->engine);
   GraftForecast forecast = {
-    .arena = setup->pipeline->arena_size,
-    .adapter = (GRAFT_N_PLANES + 3) * sizeof(float) * setup->lora->elements,
-    .other = PROGRAM_BYTES + batch_bytes(setup),
+    .ram.adapter = 3 * sizeof(float) * setup->lora->elements,
+    .ram.other = PROGRAM_BYTES + batch_bytes(setup),
+    .ram.free = graft_host_free_memory(),
     .disk = run_folder_bytes(setup) + cache_bytes(setup),
-    .free_ram = graft_host_free_memory(),
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
   };
 
@@ -156,9 +177,37 @@ graft_forecast_make(const GraftSetup *setup)
       graft_shape_elements(adapter->a.shape) + graft_shape_elements(adapter->b.shape);
   }
   add_plans(&forecast, setup);
-  forecast.ram = forecast.weights + forecast.arena + forecast.adapter + forecast.other;
-  forecast.fits = memory_fits(&forecast) && run_folder_bytes(setup) <= forecast.free_disk;
+  if (setup->device->card >= 0) {
+    forecast.vram = graft_forecast_vram(setup->pipeline);
+    forecast.ram.other += CUDA_PROGRAM_BYTES;
+  } else {
+    forecast.ram.arena = footprint.arena;
+    forecast.ram.adapter += footprint.bank;
+  }
+  forecast.ram.total = add_up(&forecast.ram);
+  forecast.fits = forecast.vram.total <= forecast.vram.free && memory_fits(&forecast) &&
+                  run_folder_bytes(setup) <= forecast.free_disk;
   return forecast;
+}
+
+static gboolean
+refuse_for_vram(const GraftSetup *setup, GError **error)
+{
+  const GraftMemoryUse *vram = &setup->forecast.vram;
+  g_autofree char *needed = g_format_size_full(vram->total, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *spare = g_format_size_full(vram->free, G_FORMAT_SIZE_IEC_UNITS);
+  const char *remedy = _("Lower --batch-size or --resolution.");
+
+  if (setup->device->precision == GRAFT_F32)
+    remedy = _("Set --precision to auto, which halves that.");
+  else if (vram->total - vram->arena > vram->free)
+    remedy = _("The model alone is too large. Close other programs, or choose a smaller one.");
+  else if (setup->options->recompute != GRAFT_TOGGLE_ON)
+    remedy = _("Turn on --recompute, or lower --batch-size or --resolution.");
+  return graft_refuse(
+    error,
+    _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
+    needed, spare, remedy);
 }
 
 gboolean
@@ -166,13 +215,15 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
 {
   const GraftForecast *forecast = &setup->forecast;
   gboolean disk = memory_fits(forecast);
-  g_autofree char *needed =
-    g_format_size_full(disk ? run_folder_bytes(setup) : forecast->ram, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *needed = g_format_size_full(disk ? run_folder_bytes(setup) : forecast->ram.total,
+                                               G_FORMAT_SIZE_IEC_UNITS);
   g_autofree char *spare =
-    g_format_size_full(disk ? forecast->free_disk : forecast->free_ram, G_FORMAT_SIZE_IEC_UNITS);
+    g_format_size_full(disk ? forecast->free_disk : forecast->ram.free, G_FORMAT_SIZE_IEC_UNITS);
 
   if (forecast->fits)
     return TRUE;
+  if (forecast->vram.total > forecast->vram.free)
+    return refuse_for_vram(setup, error);
   if (disk)
     return graft_refuse(error,
                         _("The run folder needs %s, and its disk has %s free. Choose another "

@@ -53,7 +53,8 @@ graft_lora_file_save(GraftPipeline *pipeline, const GraftOptions *options, int s
   g_autofree float *values = g_new(float, lora->elements);
   float alpha = (float) options->alpha;
 
-  graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_MASTERS, values);
+  if (!graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_MASTERS, values, error))
+    return FALSE;
   for (gint64 i = 0; i < lora->elements; i++)
     if (!isfinite(values[i]))
       return graft_fail(

@@ -2,6 +2,41 @@
 
 #include <math.h>
 
+/* As in PyTorch's GradScaler. */
+#define FIRST_SCALE_EXPONENT 16
+#define CALM_STEPS 2000
+
+#define MAX_SCALE_EXPONENT 24 /* the squares of scaled gradients stay far inside fp32 */
+
+GraftOptimiser
+graft_optimiser_start(GraftDataType precision)
+{
+  return (GraftOptimiser){.scale_exponent = precision == GRAFT_F16 ? FIRST_SCALE_EXPONENT : 0};
+}
+
+float
+graft_optimiser_loss_scale(const GraftOptimiser *optimiser)
+{
+  return ldexpf(1, MIN(optimiser->scale_exponent, MAX_SCALE_EXPONENT));
+}
+
+gboolean
+graft_optimiser_adapt(GraftOptimiser *optimiser, GraftDataType precision, double loss, float norm)
+{
+  if (isfinite(norm)) {
+    if (precision == GRAFT_F16 && ++optimiser->calm_steps >= CALM_STEPS) {
+      optimiser->scale_exponent = MIN(optimiser->scale_exponent + 1, MAX_SCALE_EXPONENT);
+      optimiser->calm_steps = 0;
+    }
+    return TRUE;
+  }
+  if (!isfinite(loss) || optimiser->scale_exponent == 0)
+    return FALSE;
+  optimiser->scale_exponent--;
+  optimiser->calm_steps = 0;
+  return TRUE;
+}
+
 double
 graft_learning_rate(const GraftOptions *options, int step)
 {
@@ -18,9 +53,10 @@ graft_learning_rate(const GraftOptions *options, int step)
 }
 
 gboolean
-graft_optimiser_update(GraftPipeline *pipeline, const GraftOptions *options, int step, int update,
-                       float *norm, GError **error)
+graft_optimiser_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
+                       const GraftOptions *options, int step, float *norm, GError **error)
 {
+  int update = optimiser->updates + 1;
   GraftAdamSettings settings = {
     .learning_rate = (float) graft_learning_rate(options, step),
     .epsilon = (float) options->epsilon,
@@ -30,8 +66,13 @@ graft_optimiser_update(GraftPipeline *pipeline, const GraftOptions *options, int
     .max_norm = (float) options->clip_norm,
     .first_correction = (float) (1 - pow(options->beta1, update)),
     .second_correction = (float) (1 - pow(options->beta2, update)),
+    .unscale = 1 / graft_optimiser_loss_scale(optimiser),
   };
   GraftPort ports[] = {{"settings", .input = &settings}, {"norm", .output = norm}, {0}};
 
-  return graft_pipeline_run(pipeline, (GraftWork){.kind = GRAFT_WORK_UPDATE}, ports, NULL, error);
+  if (!graft_pipeline_run(pipeline, (GraftWork){.kind = GRAFT_WORK_UPDATE}, ports, NULL, error))
+    return FALSE;
+  *norm *= settings.unscale;
+  optimiser->updates += isfinite(*norm) ? 1 : 0;
+  return TRUE;
 }

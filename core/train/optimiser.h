@@ -1,13 +1,32 @@
-/* AdamW's settings at each step. The update itself is an operation of the back end. */
+/* AdamW's settings at each step, and the loss scale. The update itself is an operation of the back
+ * end. */
 #pragma once
 
 #include "train/options.h"
 #include "train/pipeline.h"
 
+/* All that the optimiser remembers outside the bank. */
+typedef struct {
+  int updates; /* fewer than the steps, if some had gradients that were not finite */
+
+  /* In fp16 the loss is multiplied by 2^scale_exponent, or small gradients would vanish. An
+   * overflow halves that, and a long calm doubles it. */
+  int scale_exponent;
+  int calm_steps;
+} GraftOptimiser;
+
+GraftOptimiser graft_optimiser_start(GraftDataType precision);
+float graft_optimiser_loss_scale(const GraftOptimiser *optimiser);
+
 /* The rate of @step, counted from 1, as the schedules of diffusers give it. */
 double graft_learning_rate(const GraftOptions *options, int step);
 
-/* Applies the gradients in the bank, as update number @update, unless @norm comes out not finite.
- * It cannot be cancelled, so the masters are always those of a whole step. */
-gboolean graft_optimiser_update(GraftPipeline *pipeline, const GraftOptions *options, int step,
-                                int update, float *norm, GError **error);
+/* Applies the gradients in the bank, unless their @norm comes out not finite, and waits for the
+ * device. It cannot be cancelled, so the masters are always those of a whole step. */
+gboolean graft_optimiser_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
+                                const GraftOptions *options, int step, float *norm, GError **error);
+
+/* Follows an update with the @loss of its step. TRUE if the gradients were sound, or overflowed
+ * only because of the loss scale. */
+gboolean graft_optimiser_adapt(GraftOptimiser *optimiser, GraftDataType precision, double loss,
+                               float norm);

@@ -3,8 +3,14 @@
 static const char *const toggle[] = {"auto", "on", "off", NULL};
 static const char *const crops[] = {"random", "center", NULL};
 static const char *const schedules[] = {"constant", "linear", "cosine", NULL};
-static const char *const devices[] = {"auto", "cpu", NULL};
-static const char *const precisions[] = {"auto", "fp32", NULL};
+static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
+static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
+
+static gboolean
+may_use_card(const GraftOptions *options)
+{
+  return options->device != GRAFT_DEVICE_CPU;
+}
 
 static gboolean
 is_augmenting(const GraftOptions *options)
@@ -99,11 +105,20 @@ const GraftOption graft_option_table[] = {
   {OPTION("seed", SEED, seed, TRAINING), RECIPE | SAMPLE | ADVANCED, "0", N_("Seed"),
    .help = N_("Decides every random draw. The same seed gives the same result.")},
 
-  {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE, "auto", N_("Device"),
-   N_("What does the arithmetic."), .choices = devices},
+  {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE | GRAFT_NUMBERED, "auto", N_("Device"),
+   N_("What does the arithmetic. Auto takes an NVIDIA graphics card if there is one."),
+   .choices = devices},
   {OPTION("precision", CHOICE, precision, DEVICE), TRAIN | SAMPLE | ADVANCED, "auto",
-   N_("Precision"), N_("The type of the arithmetic, whatever type the weights are stored in."),
-   .choices = precisions},
+   N_("Precision"),
+   N_("The type of the arithmetic, whatever type the weights are stored in. Auto is bf16 on a "
+      "graphics card, fp16 on an RTX 20, and fp32 on the processor."), .choices = precisions},
+  {OPTION("vram", REAL, vram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
+   N_("Graphics memory"), N_("The most to use, in GiB. Auto uses what is free."),
+   .range = {1, 4096}, .applies = may_use_card},
+  {OPTION("cuda-libraries", FOLDER, cuda_libraries, DEVICE),
+   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "", N_("Folder with cuBLAS"),
+   N_("Needed only if NVIDIA’s cuBLAS library is in neither the system nor a CUDA toolkit."),
+   .applies = may_use_card},
   {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("Threads"),
    N_("Processor threads. Auto uses all. Another count may round differently."), .range = {1, 256}},
   {OPTION("cache-latents", CHOICE, cache_latents, DEVICE), TRAIN, "auto", N_("Encode pictures once"),

@@ -1,12 +1,14 @@
 #include "train/options.h"
 
 #include "base/format.h"
+#include "base/host.h"
 #include "dataset/caption.h"
 #include "models/model.h"
 
 #include <math.h>
 
 #define MAX_LINES 64
+#define MAX_NUMBER 63 /* after a choice */
 #define MAX_NAME_BYTES 200
 
 #define FIELD(type, options, option) G_STRUCT_MEMBER(type, options, (option)->offset)
@@ -70,6 +72,31 @@ describe_range(const GraftOption *option)
   return g_strdup_printf(_("a whole number from %d to %d%s"), least, most, automatic);
 }
 
+static char *
+describe_choices(const GraftOption *option)
+{
+  g_autofree char *all = g_strjoinv(" | ", (char **) option->choices);
+
+  if (option->flags & GRAFT_NUMBERED)
+    return g_strdup_printf("%s | %s:N", all, strrchr(all, ' ') + 1);
+  return g_steal_pointer(&all);
+}
+
+char *
+graft_option_choice(const GraftOption *option, int value)
+{
+  int count = (int) g_strv_length((char **) option->choices);
+
+  return value < count ? g_strdup(option->choices[value])
+                       : g_strdup_printf("%s:%d", option->choices[count - 1], value - count);
+}
+
+int
+graft_options_threads(const GraftOptions *options)
+{
+  return options->threads != GRAFT_AUTO ? options->threads : MIN(graft_host_processors(), 256);
+}
+
 char *
 graft_option_describe_values(const GraftOption *option)
 {
@@ -82,7 +109,7 @@ graft_option_describe_values(const GraftOption *option)
   case GRAFT_OPTION_SWITCH:
     return g_strdup("on | off");
   case GRAFT_OPTION_CHOICE:
-    return g_strjoinv(" | ", (char **) option->choices);
+    return describe_choices(option);
   case GRAFT_OPTION_FOLDER:
     return g_strdup(_("a folder"));
   case GRAFT_OPTION_FILE:
@@ -131,12 +158,15 @@ set_number(GraftOptions *options, const GraftOption *option, const char *text)
 static gboolean
 set_choice(GraftOptions *options, const GraftOption *option, const char *text)
 {
+  int count = (int) g_strv_length((char **) option->choices);
   gboolean on = FALSE;
 
   if (graft_parse_switch(text, &on))
     text = on ? "on" : "off";
-  for (int i = 0; option->choices[i] != NULL; i++) {
-    if (g_ascii_strcasecmp(text, option->choices[i]) == 0) {
+  for (int i = 0; i < count + (option->flags & GRAFT_NUMBERED ? MAX_NUMBER + 1 : 0); i++) {
+    g_autofree char *choice = graft_option_choice(option, i);
+
+    if (g_ascii_strcasecmp(text, choice) == 0) {
       FIELD(int, options, option) = i;
       return TRUE;
     }
@@ -284,7 +314,7 @@ graft_options_get(const GraftOptions *options, const GraftOption *option)
   case GRAFT_OPTION_SWITCH:
     return g_strdup(FIELD(gboolean, options, option) ? "on" : "off");
   case GRAFT_OPTION_CHOICE:
-    return g_strdup(option->choices[FIELD(int, options, option)]);
+    return graft_option_choice(option, FIELD(int, options, option));
   case GRAFT_OPTION_LINES:
     return g_strjoinv("\n", FIELD(GStrv, options, option));
   default:

@@ -15,6 +15,19 @@ typedef enum {
 } GraftSchedule;
 typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
 
+typedef enum {
+  GRAFT_DEVICE_AUTO,
+  GRAFT_DEVICE_CPU,
+  GRAFT_DEVICE_CUDA,
+  GRAFT_DEVICE_FIRST_CARD, /* cuda:0, and the others after it */
+} GraftDeviceChoice;
+typedef enum {
+  GRAFT_PRECISION_AUTO,
+  GRAFT_PRECISION_FP32,
+  GRAFT_PRECISION_BF16,
+  GRAFT_PRECISION_FP16,
+} GraftPrecision;
+
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
   char *model, *text_encoder, *vae;
@@ -40,7 +53,11 @@ typedef struct {
   double beta1, beta2, epsilon, weight_decay, clip_norm;
   guint64 seed;
 
-  int device, precision, threads;
+  int device;    /* GraftDeviceChoice */
+  int precision; /* GraftPrecision */
+  int threads;
+  double vram;
+  char *cuda_libraries;
   int cache_latents, cache_text, recompute; /* GraftToggle */
 
   GStrv sample_prompts; /* never NULL */
@@ -87,9 +104,12 @@ typedef enum {
 typedef enum {
   GRAFT_FOR_TRAINING = 1 << 0,
   GRAFT_FOR_SAMPLING = 1 << 1,
-  GRAFT_SHAPES_RESULT = 1 << 2, /* part of the LoRA's recipe */
-  GRAFT_MAY_BE_AUTO = 1 << 3,
-  GRAFT_ADVANCED = 1 << 4,
+  GRAFT_FOR_DOCTOR = 1 << 2,
+  GRAFT_SHAPES_RESULT = 1 << 3, /* part of the LoRA's recipe */
+  GRAFT_MAY_BE_AUTO = 1 << 4,
+  GRAFT_ADVANCED = 1 << 5,
+  GRAFT_NUMBERED =
+    1 << 6, /* the last choice also comes as CHOICE:N, with the values after its own */
 } GraftOptionFlags;
 
 typedef struct {
@@ -114,8 +134,9 @@ extern const GraftOption graft_option_table[];
 static inline guint64
 graft_option_bit(const GraftOption *option)
 {
-  return option->group == GRAFT_GROUP_DEVICE ? (guint64) 1 << (option - graft_option_table) % 64
-                                             : 0;
+  gboolean may_change =
+    option->group == GRAFT_GROUP_DEVICE && g_str_equal(option->fallback, "auto");
+  return may_change ? (guint64) 1 << (option - graft_option_table) % 64 : 0;
 }
 
 const char *graft_option_group_title(GraftOptionGroup group);
@@ -142,6 +163,11 @@ gboolean graft_options_set_key(GraftOptions *options, const char *key, const cha
 /* Text that graft_options_set() takes back. */
 char *graft_options_get(const GraftOptions *options, const GraftOption *option);
 gboolean graft_options_is_default(const GraftOptions *options, const GraftOption *option);
+
+/* The text of a GRAFT_OPTION_CHOICE for @value. */
+char *graft_option_choice(const GraftOption *option, int value);
+
+int graft_options_threads(const GraftOptions *options);
 
 /* Reads on, off, true, false, yes, no, 1 and 0. */
 gboolean graft_parse_switch(const char *text, gboolean *value);

@@ -27,21 +27,35 @@ input(GraftGraph *graph, const char *port, GraftShape shape)
   return graft_graph_input(graph, port, GRAFT_F32, shape);
 }
 
+/* Callers deal in fp32, whatever the precision. */
+static GraftTensor *
+input_activations(GraftGraph *graph, const char *port, GraftShape shape)
+{
+  return graft_op_cast(input(graph, port, shape), graph->precision);
+}
+
+static void
+output(GraftTensor *tensor, const char *port)
+{
+  graft_graph_output(graft_op_cast(tensor, GRAFT_F32), port);
+}
+
 /* Sampling, evaluating and training record the same forward pass, and differ in what follows. */
 static void
 record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
 {
   const GraftModel *model = pipeline->model;
   GraftShape each = GRAFT_SHAPE(work.batch);
-  GraftTensor *latents = input(graph, "latents", graft_latent_shape(model, work.size, work.batch));
-  GraftTensor *text =
-    input(graph, "text", GRAFT_SHAPE(work.batch, model->text_tokens, model->text_width));
+  GraftTensor *latents =
+    input_activations(graph, "latents", graft_latent_shape(model, work.size, work.batch));
+  GraftTensor *text = input_activations(
+    graph, "text", GRAFT_SHAPE(work.batch, model->text_tokens, model->text_width));
   GraftScope denoiser = graft_model_scope(model, GRAFT_PART_DENOISER, graph, pipeline->lora);
   GraftTensor *prediction =
     model->family->predict(model, denoiser, latents, input(graph, "timesteps", each), text);
 
   if (work.kind == GRAFT_WORK_PREDICT) {
-    graft_graph_output(prediction, "prediction");
+    output(prediction, "prediction");
     return;
   }
 
@@ -56,24 +70,28 @@ static GraftGraph *
 record(const GraftPipeline *pipeline, GraftWork work)
 {
   const GraftModel *model = pipeline->model;
-  GraftGraph *graph = graft_graph_new();
+  gboolean is_vae = work.kind == GRAFT_WORK_ENCODE_IMAGE || work.kind == GRAFT_WORK_DECODE_IMAGE;
+  GraftDataType precision = pipeline->device->precision;
+  GraftGraph *graph = graft_graph_new(is_vae ? graft_safe_precision(precision) : precision);
   GraftScope text_encoder =
     graft_model_scope(model, GRAFT_PART_TEXT_ENCODER, graph, pipeline->lora);
   GraftScope vae = graft_model_scope(model, GRAFT_PART_VAE, graph, NULL);
   GraftTensor *x = NULL;
 
+  if (pipeline->lora != NULL && !is_vae && work.kind != GRAFT_WORK_UPDATE)
+    graft_op_round_masters(graph, pipeline->lora->elements);
   switch (work.kind) {
   case GRAFT_WORK_ENCODE_TEXT:
     x = graft_graph_input(graph, "ids", GRAFT_I32, GRAFT_SHAPE(1, model->text_tokens));
-    graft_graph_output(model->family->encode_text(model, text_encoder, x), "text");
+    output(model->family->encode_text(model, text_encoder, x), "text");
     break;
   case GRAFT_WORK_ENCODE_IMAGE:
-    x = input(graph, "pixels", GRAFT_SHAPE(1, work.size.height, work.size.width, 3));
-    graft_graph_output(model->family->encode_image(model, vae, x), "posterior");
+    x = input_activations(graph, "pixels", GRAFT_SHAPE(1, work.size.height, work.size.width, 3));
+    output(model->family->encode_image(model, vae, x), "posterior");
     break;
   case GRAFT_WORK_DECODE_IMAGE:
-    x = input(graph, "latents", graft_latent_shape(model, work.size, 1));
-    graft_graph_output(model->family->decode_image(model, vae, x), "pixels");
+    x = input_activations(graph, "latents", graft_latent_shape(model, work.size, 1));
+    output(model->family->decode_image(model, vae, x), "pixels");
     break;
   case GRAFT_WORK_UPDATE:
     x = input(graph, "settings", GRAFT_SHAPE(sizeof(GraftAdamSettings) / sizeof(float)));
@@ -100,10 +118,12 @@ same_work(const void *a, const void *b)
 }
 
 GraftPipeline *
-graft_pipeline_new(const GraftModel *model, GraftBackend *backend, const GraftLora *lora,
+graft_pipeline_new(const GraftModel *model, const GraftDevice *device, const GraftLora *lora,
                    GraftPlanSettings settings)
 {
-  GraftPipeline pipeline = {model, backend, lora, settings, .n_planes = 1};
+  GraftPipeline pipeline = {model, device, lora, settings,
+                            .engine =
+                              graft_engine_new(device->backend, lora != NULL ? lora->elements : 0)};
 
   pipeline.plans =
     g_hash_table_new_full(hash_work, same_work, g_free, (GDestroyNotify) graft_plan_free);
@@ -113,7 +133,7 @@ graft_pipeline_new(const GraftModel *model, GraftBackend *backend, const GraftLo
 void
 graft_pipeline_free(GraftPipeline *pipeline)
 {
-  g_clear_pointer(&pipeline->engine, graft_engine_free);
+  graft_engine_free(pipeline->engine);
   g_hash_table_unref(pipeline->plans);
   g_free(pipeline);
 }
@@ -125,37 +145,42 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
 
   if (plan != NULL)
     return plan;
-  if (pipeline->engine != NULL)
-    return graft_fail_null(
-      error,
-      _("A plan was run without its memory or data. This is a bug in Graft; please report it."));
-
-  plan = graft_plan_new(record(pipeline, work), pipeline->backend, pipeline->settings, error);
+  plan =
+    graft_plan_new(record(pipeline, work), pipeline->device->backend, pipeline->settings, error);
   if (plan == NULL)
     return NULL;
   g_hash_table_insert(pipeline->plans, g_memdup2(&work, sizeof work), plan);
-  pipeline->arena_size = MAX(pipeline->arena_size, plan->arena_size);
-  if (work.kind == GRAFT_WORK_TRAIN || work.kind == GRAFT_WORK_UPDATE)
-    pipeline->n_planes = GRAFT_N_PLANES;
+  graft_engine_admit(pipeline->engine, plan,
+                     work.kind == GRAFT_WORK_TRAIN || work.kind == GRAFT_WORK_PREDICT);
   return plan;
 }
 
 gboolean
-graft_pipeline_start(GraftPipeline *pipeline, GError **error)
+graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress, GError **error)
 {
-  gint64 trained = pipeline->lora != NULL ? pipeline->lora->elements : 0;
+  if (!graft_engine_start(pipeline->engine, progress, error))
+    return FALSE;
+  if (pipeline->device->backend->map == NULL) { /* the device has its own copy now */
+    graft_weights_evict(pipeline->model->parts[GRAFT_PART_DENOISER].weights);
+    graft_pipeline_rest_encoders(pipeline);
+  }
+  return TRUE;
+}
 
-  pipeline->engine =
-    graft_engine_new(pipeline->backend, pipeline->arena_size, trained, pipeline->n_planes, error);
-  return pipeline->engine != NULL;
+gboolean
+graft_pipeline_submit(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
+                      GCancellable *cancellable, GError **error)
+{
+  const GraftPlan *plan = graft_pipeline_plan(pipeline, work, error);
+  return plan != NULL && graft_engine_submit(pipeline->engine, plan, ports, cancellable, error);
 }
 
 gboolean
 graft_pipeline_run(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
                    GCancellable *cancellable, GError **error)
 {
-  const GraftPlan *plan = graft_pipeline_plan(pipeline, work, error);
-  return plan != NULL && graft_engine_run(pipeline->engine, plan, ports, cancellable, error);
+  return graft_pipeline_submit(pipeline, work, ports, cancellable, error) &&
+         graft_engine_wait(pipeline->engine, error);
 }
 
 gboolean

@@ -5,6 +5,7 @@
 #include "io/image.h"
 #include "models/model.h"
 #include "plan/engine.h"
+#include "train/device.h"
 
 /* The kinds of work, with their ports. */
 typedef enum {
@@ -25,17 +26,15 @@ typedef struct {
 
 typedef struct {
   const GraftModel *model;
-  GraftBackend *backend;
+  const GraftDevice *device;
   const GraftLora *lora;
   GraftPlanSettings settings;
   GHashTable *plans;
-  gsize arena_size;    /* the largest that any plan needs */
-  int n_planes;        /* of the bank */
-  GraftEngine *engine; /* once started */
+  GraftEngine *engine;
 } GraftPipeline;
 
 /* It borrows all three. @lora may be NULL. */
-GraftPipeline *graft_pipeline_new(const GraftModel *model, GraftBackend *backend,
+GraftPipeline *graft_pipeline_new(const GraftModel *model, const GraftDevice *device,
                                   const GraftLora *lora, GraftPlanSettings settings);
 void graft_pipeline_free(GraftPipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
@@ -43,7 +42,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
 const GraftPlan *graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error);
 
 /* Allocates the device's memory. Only work that was planned before this can run. */
-gboolean graft_pipeline_start(GraftPipeline *pipeline, GError **error);
+gboolean graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress,
+                              GError **error);
+
+/* Submitting only queues the work, as graft_engine_submit() does. Running also waits for it. */
+gboolean graft_pipeline_submit(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
+                               GCancellable *cancellable, GError **error);
 gboolean graft_pipeline_run(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
                             GCancellable *cancellable, GError **error);
 

@@ -3,7 +3,6 @@
 
 #include "base/file.h"
 #include "base/host.h"
-#include "cpu/cpu.h"
 #include "train/lora-file.h"
 #include "train/validator.h"
 
@@ -41,21 +40,34 @@ check_call(const GraftOptions *options, GError **error)
 }
 
 static gboolean
+check_fit(const GraftPipeline *pipeline, GError **error)
+{
+  GraftMemoryUse vram = graft_forecast_vram(pipeline);
+  gboolean on_card = pipeline->device->card >= 0;
+  g_autofree char *needed =
+    g_format_size_full(on_card ? vram.total : vram.arena, G_FORMAT_SIZE_IEC_UNITS);
+
+  if (on_card && vram.total > vram.free)
+    return graft_refuse(error,
+                        _("The picture needs %s of graphics memory, which is more than is free. "
+                          "Close other programs, or lower --resolution."),
+                        needed);
+  if (!on_card && vram.arena > graft_host_free_memory())
+    return graft_refuse(
+      error, _("The picture needs %s of memory, which is more than is free. Lower --resolution."),
+      needed);
+  return TRUE;
+}
+
+static gboolean
 draw(GraftPipeline *pipeline, const GraftOptions *options, const float *adapter,
      const GraftChannel *channel, GError **error)
 {
   GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
   GraftSketcher *sketcher = NULL;
 
-  if (!graft_sampler_plan(pipeline, options, error))
-    return FALSE;
-  if (pipeline->arena_size > graft_host_free_memory()) {
-    g_autofree char *needed = g_format_size_full(pipeline->arena_size, G_FORMAT_SIZE_IEC_UNITS);
-    return graft_refuse(
-      error, _("The picture needs %s of memory, which is more than is free. Lower --resolution."),
-      needed);
-  }
-  if (!graft_pipeline_start(pipeline, error))
+  if (!graft_sampler_plan(pipeline, options, error) || !check_fit(pipeline, error) ||
+      !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
   if (adapter != NULL)
     graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, adapter);
@@ -77,10 +89,11 @@ GraftEvent *
 graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **error)
 {
   g_autoptr(GraftOptions) options = graft_options_copy(given);
+  g_autoptr(GraftDevice) device =
+    check_call(options, error) ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
   g_autoptr(GraftModel) model =
-    check_call(options, error)
-      ? graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error)
-      : NULL;
+    device != NULL ? graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error)
+                   : NULL;
   g_autoptr(GraftLora) lora = NULL;
   g_autofree float *adapter = NULL;
 
@@ -90,11 +103,15 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
       (lora = graft_lora_file_load(options->lora, model, options->lora_strength, &adapter,
                                    error)) == NULL)
     return NULL;
-  graft_options_resolve(options, model);
+  graft_options_resolve(options, model, device);
 
-  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(options->threads);
+  g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GraftPipeline) pipeline =
-    graft_pipeline_new(model, backend, lora, (GraftPlanSettings){0});
+    graft_pipeline_new(model, device, lora, (GraftPlanSettings){0});
+
+  graft_device_add_warnings(device, warnings);
+  for (guint i = 0; i < warnings->len; i++)
+    graft_channel_notice(channel, "%s", (const char *) warnings->pdata[i]);
   if (!draw(pipeline, options, adapter, channel, error))
     return NULL;
   return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .path = options->output});

@@ -1,7 +1,5 @@
 #include "train/setup.h"
 
-#include "base/host.h"
-#include "cpu/cpu.h"
 #include "train/feeder.h"
 #include "train/sampler.h"
 
@@ -20,12 +18,12 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
 }
 
 void
-graft_options_resolve(GraftOptions *options, const GraftModel *model)
+graft_options_resolve(GraftOptions *options, const GraftModel *model, const GraftDevice *device)
 {
   guint64 automatic = 0;
 
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
-    if (option->group == GRAFT_GROUP_DEVICE && graft_options_is_default(options, option))
+    if (graft_options_is_default(options, option))
       automatic |= graft_option_bit(option);
 
   if (options->resolution == GRAFT_AUTO)
@@ -38,14 +36,11 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model)
     options->guidance = model->defaults.guidance;
   if (options->alpha == GRAFT_AUTO)
     options->alpha = options->rank;
-  if (options->threads == GRAFT_AUTO)
-    options->threads = MIN(graft_host_processors(), 256);
   if (options->cache_latents == GRAFT_TOGGLE_AUTO)
     options->cache_latents = GRAFT_TOGGLE_ON;
   if (options->cache_text == GRAFT_TOGGLE_AUTO)
     options->cache_text = GRAFT_TOGGLE_ON;
-  graft_options_set_key(options, "device", "cpu", NULL);
-  graft_options_set_key(options, "precision", "fp32", NULL);
+  graft_device_resolve(device, options);
   options->automatic = automatic;
 }
 
@@ -98,7 +93,7 @@ make_plans(GraftSetup *setup, gboolean recompute, const GraftProgress *progress,
 
   g_clear_pointer(&setup->pipeline, graft_pipeline_free);
   setup->pipeline =
-    graft_pipeline_new(setup->model, setup->backend, setup->lora, (GraftPlanSettings){recompute});
+    graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){recompute});
   setup->options->recompute = recompute ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
 
   for (guint i = 0; i < works->len; i++) {
@@ -130,7 +125,7 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
   setup->model = graft_options_open_model(options, depth, progress, error);
   if (setup->model == NULL)
     return FALSE;
-  graft_options_resolve(options, setup->model);
+  graft_options_resolve(options, setup->model, setup->device);
 
   if (setup->dataset != NULL) {
     if (!graft_options_arrange(options, setup->dataset, error))
@@ -140,13 +135,13 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
     options->hold_out = (int) held_out->len;
   }
 
-  setup->backend = graft_cpu_backend_new(options->threads);
   setup->lora =
     graft_model_new_lora(setup->model, options->layers, options->rank, options->alpha, error);
   if (setup->lora == NULL ||
       !make_plans(setup, given->recompute == GRAFT_TOGGLE_ON, progress, error))
     return FALSE;
-  return given->recompute != GRAFT_TOGGLE_AUTO || setup->forecast.ram <= setup->forecast.free_ram ||
+  const GraftMemoryUse *memory = graft_forecast_working_memory(&setup->forecast);
+  return given->recompute != GRAFT_TOGGLE_AUTO || memory->total <= memory->free ||
          make_plans(setup, TRUE, progress, error);
 }
 
@@ -155,7 +150,6 @@ unsettle(GraftSetup *setup)
 {
   g_clear_pointer(&setup->pipeline, graft_pipeline_free);
   g_clear_pointer(&setup->lora, graft_lora_free);
-  g_clear_pointer(&setup->backend, graft_backend_free);
   g_clear_pointer(&setup->model, graft_model_free);
   g_clear_pointer(&setup->options, graft_options_free);
 }
@@ -173,7 +167,10 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   }
 
   /* Whatever can be refused is refused before gigabytes are downloaded. */
-  if (!settle(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress, error))
+  setup->device = graft_device_open(
+    options, depth == GRAFT_LOAD_ALL ? GRAFT_USE_RUNNING : GRAFT_USE_PLANNING, error);
+  if (setup->device == NULL ||
+      !settle(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress, error))
     return NULL;
   if (depth == GRAFT_LOAD_ALL && !graft_model_has_weights(setup->model)) {
     if (!graft_setup_check_fit(setup, error))
@@ -191,6 +188,7 @@ void
 graft_setup_free(GraftSetup *setup)
 {
   unsettle(setup);
+  g_clear_pointer(&setup->device, graft_device_free);
   g_clear_pointer(&setup->dataset, graft_dataset_free);
   g_free(setup);
 }
@@ -246,6 +244,7 @@ graft_setup_warnings(const GraftSetup *setup)
 {
   GPtrArray *warnings = g_ptr_array_new();
 
+  graft_device_add_warnings(setup->device, warnings);
   warn_of_skipped(setup->dataset, warnings);
   warn_of_captions(setup, warnings);
   if (setup->options->warmup >= setup->options->steps)
@@ -253,7 +252,7 @@ graft_setup_warnings(const GraftSetup *setup)
       warnings,
       g_strdup(
         _("The warm-up is as long as the run, so the learning rate never reaches its value.")));
-  if (setup->forecast.ram > setup->forecast.free_ram)
+  if (setup->forecast.ram.total > setup->forecast.ram.free)
     g_ptr_array_add(
       warnings,
       g_strdup(

@@ -8,12 +8,16 @@
 #include "train/pipeline.h"
 
 typedef struct {
-  guint64 weights; /* mapped from their files */
+  guint64 weights; /* in RAM, mapped from their files */
   guint64 arena;   /* activations and scratch, for the largest plan */
-  guint64 adapter; /* masters, gradients and moments, and their copies while saving */
-  guint64 other;   /* the program, plans, batches and one decoded picture */
-  guint64 ram, vram, disk;
-  guint64 free_ram, free_disk;
+  guint64 adapter; /* masters, gradients and moments; in RAM, also their copies while saving */
+  guint64 other;   /* in RAM: the program, plans, batches and one decoded picture */
+  guint64 total, free;
+} GraftMemoryUse;
+
+typedef struct {
+  GraftMemoryUse ram, vram; /* the second is all zeros without a card */
+  guint64 disk, free_disk;
   double flops_per_step;
   guint64 upload_per_step;
   gint64 trained_parameters;
@@ -25,7 +29,7 @@ typedef struct {
   GraftDataset *dataset; /* NULL when planning without pictures */
   GraftModel *model;
   GraftDigest fingerprint; /* of the model, once it is wholly loaded */
-  GraftBackend *backend;
+  GraftDevice *device;
   GraftLora *lora;
   GraftPipeline *pipeline;
   GraftForecast forecast;
@@ -45,9 +49,20 @@ GStrv graft_setup_warnings(const GraftSetup *setup);
 /* The steps of a setup that other commands need too. */
 GraftModel *graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
                                      const GraftProgress *progress, GError **error);
-void graft_options_resolve(GraftOptions *options, const GraftModel *model);
+void graft_options_resolve(GraftOptions *options, const GraftModel *model,
+                           const GraftDevice *device);
 gboolean graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, GError **error);
 gboolean graft_options_can_sample(const GraftOptions *options);
 
 /* forecast.c: from the plans that setup->pipeline has. */
 GraftForecast graft_forecast_make(const GraftSetup *setup);
+
+/* The memory that the model and its activations are in. */
+static inline const GraftMemoryUse *
+graft_forecast_working_memory(const GraftForecast *forecast)
+{
+  return forecast->vram.total > 0 ? &forecast->vram : &forecast->ram;
+}
+
+/* What @pipeline will allocate on its card. */
+GraftMemoryUse graft_forecast_vram(const GraftPipeline *pipeline);

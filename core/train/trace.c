@@ -9,12 +9,11 @@ as_matrix(GraftShape shape)
   return GRAFT_SHAPE(shape.dims[0], graft_shape_elements(shape) / shape.dims[0]);
 }
 
-static float *
-add_plane(GraftTensorWriter *file, GraftPipeline *pipeline, GraftPlane plane, const char *prefix)
+/* The file borrows @values. */
+static void
+add_plane(GraftTensorWriter *file, const GraftPipeline *pipeline, const float *values,
+          const char *prefix)
 {
-  float *values = g_new(float, pipeline->lora->elements);
-
-  graft_engine_read_plane(pipeline->engine, plane, values);
   for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
     const GraftAdapter *adapter = pipeline->lora->adapters->pdata[i];
 
@@ -23,7 +22,6 @@ add_plane(GraftTensorWriter *file, GraftPipeline *pipeline, GraftPlane plane, co
     graft_tensor_writer_add(file, as_matrix(adapter->b.shape), values + adapter->b.offset,
                             "%s.%s.B", prefix, adapter->layer->path);
   }
-  return values;
 }
 
 static void
@@ -35,14 +33,22 @@ set_json(GraftTensorWriter *file, const char *key, const json_t *value)
 
 gboolean
 graft_trace_step(const char *folder, int step, const GraftBatch *batch, double loss,
-                 GraftPipeline *pipeline, GError **error)
+                 float loss_scale, GraftPipeline *pipeline, GError **error)
 {
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autofree char *path = g_strdup_printf("%s/step-%d.safetensors", folder, step);
   g_autoptr(json_t) captions = json_array();
   const GraftAdapter *first = pipeline->lora->adapters->pdata[0];
   GraftShape latent = graft_latent_shape(pipeline->model, batch->size, batch->count);
+  g_autofree float *masters = g_new(float, pipeline->lora->elements);
+  g_autofree float *gradients = g_new(float, pipeline->lora->elements);
   float mean_loss = (float) loss;
+
+  if (!graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_MASTERS, masters, error) ||
+      !graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_GRADIENTS, gradients, error))
+    return FALSE;
+  for (gint64 i = 0; i < pipeline->lora->elements; i++)
+    gradients[i] /= loss_scale;
 
   graft_tensor_writer_add_planar(
     file, GRAFT_SHAPE(batch->count, batch->size.height, batch->size.width, 3), batch->pixels,
@@ -59,13 +65,9 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   set_json(file, "captions", captions);
   graft_tensor_writer_set(file, "scale", "%s", graft_format_float(first->scale).text);
 
-  float *masters = add_plane(file, pipeline, GRAFT_PLANE_MASTERS, "lora");
-  float *gradients = add_plane(file, pipeline, GRAFT_PLANE_GRADIENTS, "grad");
-  gboolean ok = graft_tensor_writer_save(file, path, error);
-
-  g_free(masters);
-  g_free(gradients);
-  return ok;
+  add_plane(file, pipeline, masters, "lora");
+  add_plane(file, pipeline, gradients, "grad");
+  return graft_tensor_writer_save(file, path, error);
 }
 
 gboolean

@@ -6,7 +6,7 @@
 
 /* Call it between the backward pass and the update. */
 gboolean graft_trace_step(const char *folder, int step, const GraftBatch *batch, double loss,
-                          GraftPipeline *pipeline, GError **error);
+                          float loss_scale, GraftPipeline *pipeline, GError **error);
 
 gboolean graft_trace_sample(const char *folder, const GraftModel *model,
                             const GraftOptions *options, const float *noise, const float *latents,

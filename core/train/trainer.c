@@ -21,6 +21,8 @@ typedef struct {
   GraftFeeder *feeder;
   GraftValidator validator;
   GraftPosition position;
+  float *losses; /* [accumulate, batch size]: the device fills them in as it goes */
+  int *counts;   /* of the samples in each of those batches */
   int saved_step;
   int bad_steps;
 } Trainer;
@@ -31,6 +33,8 @@ trainer_clear(Trainer *self)
   graft_validator_clear(&self->validator);
   g_clear_pointer(&self->feeder, graft_feeder_free);
   g_clear_pointer(&self->setup, graft_setup_free);
+  g_free(self->losses);
+  g_free(self->counts);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trainer, trainer_clear)
@@ -60,39 +64,62 @@ save_checkpoint(Trainer *self, GError **error)
   return TRUE;
 }
 
+static double
+mean_loss(const Trainer *self)
+{
+  const GraftOptions *options = self->options;
+  double sum = 0;
+
+  for (gint64 i = 0; i < options->accumulate; i++)
+    for (int slot = 0; slot < self->counts[i]; slot++)
+      sum += (double) self->losses[i * options->batch_size + slot] / self->counts[i];
+  return sum / options->accumulate;
+}
+
+/* Queues the step's batches. Only a trace waits for them. */
+static gboolean
+find_gradients(Trainer *self, GError **error)
+{
+  const GraftOptions *options = self->options;
+  GraftPipeline *pipeline = self->setup->pipeline;
+  float scale = graft_optimiser_loss_scale(&self->position.optimiser);
+  const GraftBatch *batch = NULL;
+
+  graft_engine_clear_plane(pipeline->engine, GRAFT_PLANE_GRADIENTS);
+  for (gint64 i = 0; i < options->accumulate; i++) {
+    batch = graft_feeder_batch(self->feeder, (gint64) self->position.step * options->accumulate + i,
+                               scale, error);
+    if (batch == NULL || !graft_batch_submit(batch, pipeline, GRAFT_WORK_TRAIN,
+                                             self->losses + i * options->batch_size,
+                                             self->channel->progress.cancellable, error))
+      return FALSE;
+    self->counts[i] = batch->count;
+  }
+  return options->trace == NULL || (graft_engine_wait(pipeline->engine, error) &&
+                                    graft_trace_step(options->trace, self->position.step + 1, batch,
+                                                     mean_loss(self), scale, pipeline, error));
+}
+
 /* Until the update, all that a step changes is the gradients, which the next one clears. */
 static gboolean
 take_step(Trainer *self, GraftMetric *row, GError **error)
 {
   const GraftOptions *options = self->options;
-  GraftPipeline *pipeline = self->setup->pipeline;
+  GraftOptimiser *optimiser = &self->position.optimiser;
   gint64 started = g_get_monotonic_time();
   int step = self->position.step + 1;
-  const GraftBatch *batch = NULL;
-  double loss = 0, mean_loss = 0;
-
-  graft_engine_clear_plane(pipeline->engine, GRAFT_PLANE_GRADIENTS);
-  for (int i = 0; i < options->accumulate; i++) {
-    batch = graft_feeder_batch(self->feeder, (gint64) self->position.step * options->accumulate + i,
-                               error);
-    if (batch == NULL || !graft_batch_run(batch, pipeline, GRAFT_WORK_TRAIN, &loss,
-                                          self->channel->progress.cancellable, error))
-      return FALSE;
-    mean_loss += loss / options->accumulate;
-  }
-  if (options->trace != NULL &&
-      !graft_trace_step(options->trace, step, batch, loss, pipeline, error))
-    return FALSE;
 
   *row = graft_metric_blank(step);
-  if (!graft_optimiser_update(pipeline, options, step, self->position.updates + 1,
-                              &row->gradient_norm, error))
+  if (!find_gradients(self, error) ||
+      !graft_optimiser_update(optimiser, self->setup->pipeline, options, step, &row->gradient_norm,
+                              error))
     return FALSE;
   self->position.step = step;
-  self->position.updates += isfinite(row->gradient_norm) ? 1 : 0;
-  self->bad_steps = isfinite(row->gradient_norm) ? 0 : self->bad_steps + 1;
+  row->loss = (float) mean_loss(self);
 
-  row->loss = (float) mean_loss;
+  gboolean sound =
+    graft_optimiser_adapt(optimiser, self->setup->device->precision, row->loss, row->gradient_norm);
+  self->bad_steps = sound ? 0 : self->bad_steps + 1;
   row->learning_rate = (float) graft_learning_rate(options, step);
   row->seconds = (float) ((double) (g_get_monotonic_time() - started) / G_USEC_PER_SEC);
   graft_channel_send(self->channel, (GraftEvent){GRAFT_EVENT_STEP, .step = step,
@@ -108,11 +135,15 @@ check_health(Trainer *self, GError **error)
   if (cache_error != NULL)
     graft_channel_notice(self->channel, _("%s Training goes on without that cache."),
                          cache_error->message);
-  if (self->bad_steps > 0 &&
-      (self->bad_steps >= PATIENCE ||
-       (self->position.step == self->options->steps && self->position.updates == 0)))
-    return graft_fail(error, _("The loss keeps coming out not finite. Lower --learning-rate, and "
-                               "check the model’s files."));
+  if (self->bad_steps >= PATIENCE ||
+      (self->position.step == self->options->steps && self->position.optimiser.updates == 0))
+    return self->setup->device->precision == GRAFT_F16
+             ? graft_fail(error,
+                          _("The numbers keep overflowing in fp16. Set --precision to bf16 or "
+                            "fp32, or lower --learning-rate."))
+             : graft_fail(error,
+                          _("The loss keeps coming out not finite. Lower --learning-rate, and "
+                            "check the model’s files."));
   if (self->bad_steps == 1)
     graft_channel_notice(self->channel,
                          _("The loss at step %d is not finite, so that step changed nothing."),
@@ -206,6 +237,7 @@ load_adapter(Trainer *self, GError **error)
   g_autofree float *initial = graft_lora_initial_values(self->setup->lora, self->options->seed);
   g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 
+  self->position.optimiser = graft_optimiser_start(self->setup->device->precision);
   graft_engine_write_plane(self->setup->pipeline->engine, GRAFT_PLANE_MASTERS, initial);
   if (self->options->resume &&
       !graft_checkpoint_restore(self->setup, &self->position, notices, error))
@@ -227,8 +259,10 @@ prepare(Trainer *self, const GraftOptions *given, GError **error)
 
   self->setup = graft_setup_new(given, GRAFT_LOAD_ALL, &self->channel->progress, error);
   if (self->setup == NULL || !graft_setup_check_fit(self->setup, error) ||
-      !graft_pipeline_start(self->setup->pipeline, error))
+      !graft_pipeline_start(self->setup->pipeline, &self->channel->progress, error))
     return FALSE;
+  self->losses = g_new(float, (gsize) given->accumulate * given->batch_size);
+  self->counts = g_new(int, given->accumulate);
   self->options = self->setup->options;
   self->feeder = graft_feeder_new(self->setup->pipeline, self->setup->dataset, self->options,
                                   &self->channel->progress);

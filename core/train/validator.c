@@ -14,15 +14,19 @@ graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **er
 {
   const GraftProgress *progress = &validator->channel->progress;
   int count = graft_feeder_count_probes(validator->feeder);
-  double sum = 0, loss = 0;
+  GraftPipeline *pipeline = validator->setup->pipeline;
+  double sum = 0;
+  float loss = 0;
 
   for (int i = 0; i < count; i++) {
     if (!graft_progress_report(progress, GRAFT_PHASE_VALIDATING, i, count, NULL, error))
       return FALSE;
 
     const GraftBatch *probe = graft_feeder_probe(validator->feeder, i, error);
-    if (probe == NULL || !graft_batch_run(probe, validator->setup->pipeline, GRAFT_WORK_EVALUATE,
-                                          &loss, progress->cancellable, error))
+    if (probe == NULL ||
+        !graft_batch_submit(probe, pipeline, GRAFT_WORK_EVALUATE, &loss, progress->cancellable,
+                            error) ||
+        !graft_engine_wait(pipeline->engine, error))
       return FALSE;
     sum += loss;
   }

@@ -44,15 +44,16 @@ autoencode(char **arguments, GError **error)
   GraftSize size = image->size;
   gsize count = graft_latent_count(model, size), channels = model->latent_channels;
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(0);
+  GraftDevice device = {backend, .card = -1};
   g_autoptr(GraftPipeline) pipeline =
-    graft_pipeline_new(model, backend, NULL, (GraftPlanSettings){0});
+    graft_pipeline_new(model, &device, NULL, (GraftPlanSettings){0});
   g_autofree float *pixels = g_new(float, (gsize) size.width *size.height * 3);
   g_autofree float *latents = g_new(float, 2 * count);
 
   graft_image_crop(image, (GraftCrop){.scaled = size, .size = size}, pixels);
   if (graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_ENCODE_IMAGE, 1, size}, error) == NULL ||
       graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_DECODE_IMAGE, 1, size}, error) == NULL ||
-      !graft_pipeline_start(pipeline, error) ||
+      !graft_pipeline_start(pipeline, NULL, error) ||
       !graft_pipeline_encode_image(pipeline, pixels, size, latents, NULL, error))
     return FALSE;
   for (gsize i = 0; i < count; i++) /* keeps the means */

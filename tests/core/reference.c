@@ -55,28 +55,42 @@ conv(const Operands *op, gint64 i)
   return epilogue(op, sum, op->node->params.conv.scale, i);
 }
 
+/* @query counts through the whole batch. */
+static gboolean
+sees(const Operands *op, gint64 query, gint64 key)
+{
+  gint64 queries = graft_tokens(op->node->in[0]), keys = graft_tokens(op->node->in[1]);
+  gint64 n = op->in[3] != NULL ? op->node->in[3]->shape.dims[2] : 0;
+  gboolean in_range = n == 0;
+
+  for (gint64 i = query * n; i < (query + 1) * n; i++)
+    in_range |= op->in[3][2 * i] <= (double) key && (double) key < op->in[3][2 * i + 1];
+  return in_range && (op->in[4] == NULL || op->in[4][query / queries * keys + key] != 0) &&
+         (!op->node->params.attention.causal || key <= query % queries);
+}
+
 /* One head of one query, which starts at element @i. */
 static void
 attend(const Operands *op, gint64 i, gint64 size, double *y)
 {
   gint64 queries = graft_tokens(op->node->in[0]), keys = graft_tokens(op->node->in[1]);
-  gint64 query = i / op->channels % queries, sample = i / op->channels / queries;
+  gint64 sample = i / op->channels / queries;
   double total = 0;
 
   memset(y + i, 0, size * sizeof *y);
-  for (gint64 key = 0; key < (op->node->params.attention.causal ? query + 1 : keys); key++) {
+  for (gint64 key = 0; key < keys; key++) {
     gint64 at = (sample * keys + key) * op->channels + i % op->channels;
     double score = 0;
 
     for (gint64 c = 0; c < size; c++)
       score += op->in[0][i + c] * op->in[1][at + c];
 
-    double weight = exp(score / sqrt((double) size));
+    double weight = sees(op, i / op->channels, key) ? exp(score / sqrt((double) size)) : 0;
     total += weight;
     for (gint64 c = 0; c < size; c++)
       y[i + c] += weight * op->in[2][at + c];
   }
-  for (gint64 c = 0; c < size; c++)
+  for (gint64 c = 0; total > 0 && c < size; c++)
     y[i + c] /= total;
 }
 
@@ -111,10 +125,19 @@ loss(const Operands *op, gint64 sample)
 }
 
 static double
+modulate(const Operands *op, gint64 i)
+{
+  gint64 at = i / op->channels / graft_tokens(op->node->out[0]) * op->channels + i % op->channels;
+
+  return (op->in[0] != NULL ? op->in[0][i] : 0) + (op->in[3] != NULL ? op->in[3][at] : 0) +
+         op->in[1][i] * (op->node->params.offset + (op->in[2] != NULL ? op->in[2][at] : 0));
+}
+
+static double
 element(const Operands *op, gint64 i)
 {
   const GraftNode *node = op->node;
-  const gint64 *x = node->in[node->op <= GRAFT_OP_CONV]->shape.dims, *y = node->out[0]->shape.dims;
+  const gint64 *x = node->in[node->in[0] == NULL]->shape.dims, *y = node->out[0]->shape.dims;
   gint64 channels = op->channels, row = i / channels, c = i % channels, half = channels / 2;
 
   switch (node->op) {
@@ -129,8 +152,8 @@ element(const Operands *op, gint64 i)
            activation(op->in[0][(2 * row + 1) * channels + c], node->params.activation);
   case GRAFT_OP_ADD:
     return op->in[0][i] + op->in[1][i];
-  case GRAFT_OP_ADD_PER_SAMPLE:
-    return op->in[0][i] + op->in[1][row / graft_tokens(node->out[0]) * channels + c];
+  case GRAFT_OP_MODULATE:
+    return modulate(op, i);
   case GRAFT_OP_CONCAT: {
     gint64 left = graft_channels(node->in[0]);
     return c < left ? op->in[0][row * left + c] : op->in[1][row * (channels - left) + c - left];

@@ -31,6 +31,7 @@ test_init(int *argc, char ***argv)
   home = g_dir_make_tmp("graft-test-XXXXXX", NULL);
   g_setenv("HOME", home, TRUE);
   g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+  g_setenv("CUDA_VISIBLE_DEVICES", "", TRUE);
   for (gsize i = 0; i < G_N_ELEMENTS(elsewhere); i++)
     g_unsetenv(elsewhere[i]);
   atexit(remove_home);

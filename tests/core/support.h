@@ -2,7 +2,7 @@
 
 #include "cpu/cpu.h"
 #include "graph/ops.h"
-#include "plan/engine.h"
+#include "plan/trial.h"
 
 /* g_test_init(), with a home folder that is removed when the program ends. */
 void test_init(int *argc, char ***argv);
@@ -19,6 +19,9 @@ double test_relative_error(const float *actual, const double *reference, gint64 
 /* The CPU, but every kernel finds NaNs in its scratch and results, and one that writes past them
  * fails the test. */
 GraftBackend *test_strict_backend_new(int threads);
+
+/* Every operation, with ragged edges and real head sizes. The list ends with {0}. */
+extern const GraftTrialCase test_cases[];
 
 /* The forward nodes of @graph by the plainest loops, in double precision. @values has an array for
  * each tensor, by id, and those of the computed tensors are overwritten. */

@@ -5,213 +5,27 @@
 
 #define TOLERANCE 2e-5
 
-typedef struct {
-  GraftGraph *graph;
-  GraftDataType storage; /* of frozen tensors */
-  gint64 banked;
-  GPtrArray *memory;
-} Bench;
-
-static GraftTensor *
-trained(Bench *bench, GraftShape shape)
-{
-  GraftTensor *tensor = graft_graph_banked(bench->graph, GRAFT_PLANE_MASTERS, bench->banked, shape);
-
-  bench->banked += graft_round_up(graft_elements(tensor), GRAFT_ALIGNMENT);
-  return tensor;
-}
-
-/* In the stored type, at an odd address, with nothing after it for a kernel to read by mistake. */
-static GraftTensor *
-frozen(Bench *bench, GraftShape shape)
-{
-  gsize size = graft_type_size(bench->storage), count = graft_shape_elements(shape);
-  gsize skew = g_test_rand_bit() ? 1 : 0;
-  char *stored = g_malloc(skew + count * size);
-
-  for (gsize i = 0; i < count; i++) {
-    float value = 0;
-    guint16 half = (g_test_rand_int() & 0x83ff) | g_test_rand_int_range(11, 15) << 10;
-
-    test_fill(&value, 1, 0, 0.5);
-    memcpy(stored + skew + i * size,
-           bench->storage == GRAFT_F16 ? (char *) &half : (char *) &value + 4 - size, size);
-  }
-  g_ptr_array_add(bench->memory, stored);
-  return graft_graph_frozen(bench->graph, bench->storage, shape, stored + skew);
-}
-
-#define TRAINED(...) trained(bench, GRAFT_SHAPE(__VA_ARGS__))
-#define FROZEN(...) frozen(bench, GRAFT_SHAPE(__VA_ARGS__))
-
-/* A case records an operation from the sizes @n. */
-
-static GraftTensor *
-linear(Bench *bench, const int *n)
-{
-  GraftTensor *weight = n[3] ? TRAINED(n[2], n[1]) : FROZEN(n[2], n[1]);
-  return graft_op_linear(TRAINED(2, n[0], n[1]), weight,
-                         (GraftEpilogue){FROZEN(n[2]), TRAINED(2, n[0], n[2]), 0.75F});
-}
-
-static GraftTensor *
-conv(Bench *bench, const int *n)
-{
-  GraftShape shape = GRAFT_SHAPE(n[3], n[2], 3, 3);
-  GraftTensor *x = TRAINED(2, n[0], n[1], n[2]),
-              *weight = n[6] ? trained(bench, shape) : frozen(bench, shape);
-  GraftSlide slide = {n[4], n[5], 1};
-  GraftTensor *once = graft_op_conv(x, weight, slide, (GraftEpilogue){.scale = 1});
-
-  return graft_op_conv(x, weight, slide, (GraftEpilogue){FROZEN(n[3]), once, 0.5F});
-}
-
-static GraftTensor *
-attention(Bench *bench, const int *n)
-{
-  gint64 channels = (gint64) n[2] * n[3];
-  return graft_op_attention(TRAINED(n[5], n[0], channels), TRAINED(n[5], n[1], channels),
-                            TRAINED(n[5], n[1], channels), n[2], n[4]);
-}
-
-/* Using x twice makes the gradient's kernel take an addend. */
-static GraftTensor *
-group_norm(Bench *bench, const int *n)
-{
-  GraftTensor *x = TRAINED(2, n[0], n[1]);
-  return graft_op_add(graft_op_group_norm(x, FROZEN(n[1]), FROZEN(n[1]), n[2], 1e-3F, n[3]),
-                      graft_op_activate(x, GRAFT_SILU));
-}
-
-static GraftTensor *
-layer_norm(Bench *bench, const int *n)
-{
-  GraftTensor *x = graft_op_activate(TRAINED(2, n[0], n[1]), GRAFT_SILU);
-  return graft_op_add(graft_op_layer_norm(x, FROZEN(n[1]), FROZEN(n[1]), 1e-3F), x);
-}
-
-/* The product spreads the values far into both tails. */
-static GraftTensor *
-wide_values(Bench *bench, const int *n, gint64 channels)
-{
-  return graft_op_linear(TRAINED(2, n[0], 3), FROZEN(channels, 3),
-                         (GraftEpilogue){.scale = (float) n[3]});
-}
-
-static GraftTensor *
-activate(Bench *bench, const int *n)
-{
-  return graft_op_activate(wide_values(bench, n, n[1]), n[2]);
-}
-
-static GraftTensor *
-gate(Bench *bench, const int *n)
-{
-  return graft_op_gate(wide_values(bench, n, 2L * n[1]), n[2]);
-}
-
-static GraftTensor *
-add_per_sample(Bench *bench, const int *n)
-{
-  return graft_op_add_per_sample(TRAINED(3, n[0], n[1]), TRAINED(3, n[1]));
-}
-
-static GraftTensor *
-concat(Bench *bench, const int *n)
-{
-  return graft_op_concat(TRAINED(2, n[0], n[1]), TRAINED(2, n[0], n[2]));
-}
-
-static GraftTensor *
-upsample(Bench *bench, const int *n)
-{
-  return graft_op_upsample(TRAINED(2, (n[0] + 1) / 2, (n[1] + 1) / 2, n[2]), n[0], n[1]);
-}
-
-static GraftTensor *
-embed(Bench *bench, const int *n)
-{
-  GraftTensor *ids = graft_graph_input(bench->graph, "ids", GRAFT_I32, GRAFT_SHAPE(2, n[0]));
-  return graft_op_add(graft_op_embed(ids, FROZEN(10, n[1]), FROZEN(n[0] + 1, n[1])),
-                      TRAINED(2, n[0], n[1]));
-}
-
-static GraftTensor *
-sinusoid(Bench *bench, const int *n)
-{
-  GraftTensor *times = graft_graph_input(bench->graph, "times", GRAFT_F32, GRAFT_SHAPE(3));
-  return graft_op_add(graft_op_sinusoid(times, n[0]), TRAINED(3, n[0]));
-}
-
-typedef struct {
-  const char *name;
-  GraftTensor *(*record)(Bench *bench, const int *n);
-  int sizes[7];
-} Case;
-
-static const Case cases[] = {
-  {"linear/small", linear, {3, 5, 7, 0}},
-  {"linear/panels", linear, {5, 530, 521, 0}},
-  {"linear/tall", linear, {301, 45, 33, 0}},
-  {"linear/trained-weight", linear, {150, 70, 37, 1}},
-  {"conv/one-pixel", conv, {1, 1, 3, 2, 1, 1, 0}},
-  {"conv/ragged-tiles", conv, {7, 10, 5, 19, 1, 1, 0}},
-  {"conv/many-channels", conv, {5, 4, 70, 83, 1, 1, 0}},
-  {"conv/many-tiles", conv, {37, 34, 3, 4, 1, 1, 0}},
-  {"conv/trained-weight", conv, {9, 11, 35, 4, 1, 1, 1}},
-  {"conv/halving", conv, {19, 16, 37, 9, 2, 1, 0}},
-  {"conv/halving-padded-after", conv, {8, 7, 6, 5, 2, 0, 0}},
-  {"conv/halving-trained-weight", conv, {6, 7, 6, 5, 2, 1, 1}},
-  {"attention/one-query", attention, {1, 5, 2, 3, FALSE, 2}},
-  {"attention/head-40", attention, {53, 77, 2, 40, FALSE, 2}},
-  {"attention/head-160", attention, {20, 101, 1, 160, FALSE, 1}},
-  {"attention/spans", attention, {801, 197, 1, 6, FALSE, 1}},
-  {"attention/causal", attention, {110, 110, 3, 7, TRUE, 1}},
-  {"group-norm/plain", group_norm, {5, 6, 2, GRAFT_IDENTITY}},
-  {"group-norm/silu", group_norm, {301, 50, 5, GRAFT_SILU}},
-  {"layer-norm/narrow", layer_norm, {3, 3}},
-  {"layer-norm/wide", layer_norm, {150, 67}},
-  {"activate/silu", activate, {120, 37, GRAFT_SILU, 4}},
-  {"activate/silu-saturated", activate, {9, 37, GRAFT_SILU, 300}},
-  {"activate/gelu", activate, {9, 37, GRAFT_GELU, 4}},
-  {"activate/quick-gelu", activate, {9, 37, GRAFT_QUICK_GELU, 4}},
-  {"gate/gelu", gate, {120, 37, GRAFT_GELU, 3}},
-  {"add-per-sample", add_per_sample, {170, 21}},
-  {"concat", concat, {150, 13, 22}},
-  {"upsample/even", upsample, {14, 20, 19}},
-  {"upsample/odd", upsample, {5, 7, 3}},
-  {"embed", embed, {7, 21}},
-  {"sinusoid", sinusoid, {22}},
-};
-
-/* Random values for every tensor that is not computed: in double, and where the engine reads them.
- */
+/* What went into @trial, in double, and room for what is computed. */
 static GPtrArray *
-make_values(Bench *bench, float *bank, GArray *ports)
+widen_values(const GraftTrial *trial)
 {
+  const GPtrArray *tensors = trial->plan->graph->tensors;
   GPtrArray *values = g_ptr_array_new_with_free_func(g_free);
 
-  for (guint id = 0; id < bench->graph->tensors->len; id++) {
-    const GraftTensor *tensor = bench->graph->tensors->pdata[id];
-    gint64 count = graft_elements(tensor);
-    float *single = g_new0(float, count);
-    double *exact = g_new(double, count);
+  for (guint id = 0; id < tensors->len; id++) {
+    const GraftTensor *tensor = tensors->pdata[id];
+    const void *given = tensor->stored != NULL ? tensor->stored : trial->values->pdata[id];
+    double *exact = g_new0(double, graft_elements(tensor));
 
-    test_fill(single, count, 0.3, 1);
-    if (tensor->role == GRAFT_ROLE_FROZEN)
-      graft_type_widen(tensor->type, tensor->stored, single, count);
-    if (tensor->needs_gradient && tensor->role == GRAFT_ROLE_BANKED)
-      memcpy(bank + tensor->offset, single, count * sizeof(float));
-    for (gint64 i = 0; i < count; i++) {
-      gint32 token = g_test_rand_int_range(0, 10);
+    for (gint64 i = 0; given != NULL && tensor->producer == NULL && i < graft_elements(tensor);
+         i++) {
+      float single = 0;
 
-      exact[i] = tensor->type == GRAFT_I32 ? token : (double) single[i];
-      if (tensor->type == GRAFT_I32)
-        memcpy(single + i, &token, sizeof token);
+      if (tensor->type != GRAFT_I32)
+        graft_type_widen(tensor->type, (const char *) given + i * graft_type_size(tensor->type),
+                         &single, 1);
+      exact[i] = tensor->type == GRAFT_I32 ? ((const gint32 *) given)[i] : (double) single;
     }
-    if (tensor->port != NULL)
-      g_array_append_vals(ports, &(GraftPort){tensor->port, single, single}, 1);
-    g_ptr_array_add(bench->memory, single);
     g_ptr_array_add(values, exact);
   }
   return values;
@@ -255,52 +69,55 @@ check_gradient(const GraftGraph *graph, double *const *values, const GraftTensor
                                  4 * TOLERANCE * sqrt(norm));
 }
 
-static void
-check_case(const Case *test, GraftDataType storage, int threads)
+static GraftTrial *
+run_trial(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage, guint64 seed,
+          int threads)
 {
-  g_autoptr(GPtrArray) memory = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GraftBackend) backend = test_strict_backend_new(threads);
-  g_autoptr(GArray) ports = g_array_new(TRUE, TRUE, sizeof(GraftPort));
   g_autoptr(GError) error = NULL;
-  Bench bench = {graft_graph_new(), storage, 0, memory};
-  GraftGraph *graph = bench.graph;
-  GraftTensor *y = test->record(&bench, test->sizes);
-  GraftShape each = GRAFT_SHAPE(graft_batch(y));
-  GraftTensor *losses = graft_op_loss(y, graft_graph_input(graph, "target", GRAFT_F32, y->shape),
-                                      graft_graph_input(graph, "weights", GRAFT_F32, each));
+  GraftTrial *trial = graft_trial_run(test, precision, storage, seed, backend, &error);
 
-  graft_graph_output(y, "y");
-  graft_graph_output(losses, "losses");
-  graft_graph_derive(losses, graft_graph_input(graph, "shares", GRAFT_F32, each));
-
-  g_autoptr(GraftPlan) plan = graft_plan_new(graph, backend, (GraftPlanSettings){0}, &error);
   g_assert_no_error(error);
+  return trial;
+}
 
-  g_autoptr(GraftEngine) engine =
-    graft_engine_new(backend, plan->arena_size, bench.banked, 2, NULL);
-  g_autofree float *bank = g_new0(float, bench.banked);
-  g_autoptr(GPtrArray) owned = make_values(&bench, bank, ports);
+static void
+check_case(const GraftTrialCase *test, GraftDataType storage, int threads)
+{
+  g_autoptr(GraftTrial) trial = run_trial(test, GRAFT_F32, storage, g_test_rand_int(), threads);
+  g_autoptr(GPtrArray) owned = widen_values(trial);
   double *const *values = (double *const *) owned->pdata;
-
-  graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, bank);
-  g_assert_true(graft_engine_run(engine, plan, &g_array_index(ports, GraftPort, 0), NULL, NULL));
-  graft_engine_read_plane(engine, GRAFT_PLANE_GRADIENTS, bank);
+  const GraftGraph *graph = trial->plan->graph;
 
   reference_run(graph, values);
-  for (const GraftPort *port = &g_array_index(ports, GraftPort, 0); port->name != NULL; port++) {
-    const GraftTensor *output = graft_graph_find_port(graph, port->name);
+  for (guint id = 0; id < graph->tensors->len; id++) {
+    const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (output->role == GRAFT_ROLE_COMPUTED)
+    if (tensor->role == GRAFT_ROLE_COMPUTED && tensor->port != NULL)
       g_assert_cmpfloat(
-        test_relative_error(port->output, values[output->id], graft_elements(output)), <,
+        test_relative_error(trial->values->pdata[id], values[id], graft_elements(tensor)), <,
         TOLERANCE);
   }
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
     if (tensor->role == GRAFT_ROLE_BANKED && tensor->needs_gradient)
-      check_gradient(graph, values, tensor, bank + tensor->offset);
+      check_gradient(graph, values, tensor, trial->planes[GRAFT_PLANE_GRADIENTS] + tensor->offset);
   }
+}
+
+/* In 16 bits, results are numbers of that type, and threads change no more than their rounding. */
+static void
+check_rounded_case(const GraftTrialCase *test, GraftDataType precision)
+{
+  g_autoptr(GraftTrial) one = run_trial(test, precision, GRAFT_F32, 1, 1);
+  g_autoptr(GraftTrial) other = run_trial(test, precision, GRAFT_F32, 1, 3);
+  const GraftTensor *y = graft_graph_find_port(one->plan->graph, "y");
+  g_autofree float *rounded = g_memdup2(one->values->pdata[y->id], graft_bytes(y));
+
+  g_assert_cmpfloat(graft_trial_distance(one, other), <, graft_trial_tolerance(precision));
+  graft_type_round(precision, rounded, graft_elements(y));
+  g_assert_cmpmem(rounded, graft_bytes(y), one->values->pdata[y->id], graft_bytes(y));
 }
 
 static void
@@ -309,6 +126,31 @@ test_case(const void *test)
   check_case(test, GRAFT_F32, 1);
   check_case(test, GRAFT_F16, 2);
   check_case(test, GRAFT_BF16, 5);
+  check_rounded_case(test, g_test_rand_bit() ? GRAFT_F16 : GRAFT_BF16);
+}
+
+/* Every 16-bit number survives the round trip, and what lies between two goes to the nearer one, or
+ * to the even one from the very middle. */
+static void
+test_narrowing_rounds_to_nearest_even(void)
+{
+  for (GraftDataType type = GRAFT_F16; type <= GRAFT_BF16; type++) {
+    guint16 infinity = type == GRAFT_F16 ? 0x7c00 : 0x7f80;
+
+    for (guint16 bits = 0; bits < infinity; bits++) {
+      guint16 around[] = {bits, bits + 1, bits > 0 ? bits - 1 : 0}, narrowed[4];
+      float at[3];
+
+      graft_type_widen(type, around, at, 3);
+
+      float middle = at[0] + (isinf(at[1]) ? at[0] - at[2] : at[1] - at[0]) / 2;
+      float values[] = {-at[0], nextafterf(middle, 0), middle, nextafterf(middle, INFINITY)};
+      guint16 expected[] = {bits | 0x8000, bits, bits + bits % 2, bits + 1};
+
+      graft_type_narrow(type, values, narrowed, 4);
+      g_assert_cmpmem(narrowed, sizeof narrowed, expected, sizeof expected);
+    }
+  }
 }
 
 static void
@@ -327,10 +169,13 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
-    g_autofree char *path = g_strconcat("/ops/", cases[i].name, NULL);
-    g_test_add_data_func(path, &cases[i], test_case);
+  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+    g_autofree char *path = g_strconcat("/ops/", test->name, NULL);
+
+    if (test->kind != GRAFT_TRY_OPTIMISER) /* its reference is PyTorch, in test_parity.py */
+      g_test_add_data_func(path, test, test_case);
   }
+  g_test_add_func("/ops/narrowing-rounds-to-nearest-even", test_narrowing_rounds_to_nearest_even);
   g_test_add_func("/ops/halves-widen-exactly", test_halves_widen_exactly);
   return g_test_run();
 }

@@ -18,18 +18,18 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
   switch (pool->len == 1 ? 0 : g_rand_int_range(chance, 0, 5)) {
   case 0:
     *banked += WIDTH * WIDTH;
-    return graft_op_linear(x,
-                           graft_graph_banked(x->graph, GRAFT_PLANE_MASTERS,
-                                              *banked - WIDTH * WIDTH, GRAFT_SHAPE(WIDTH, WIDTH)),
-                           (GraftEpilogue){.addend = other, .scale = 0.5F});
+    return graft_op_linear(
+      x, graft_graph_trained(x->graph, *banked - WIDTH * WIDTH, GRAFT_SHAPE(WIDTH, WIDTH)),
+      (GraftEpilogue){.addend = other, .scale = 0.5F});
   case 1:
     return graft_op_activate(x, GRAFT_SILU);
   case 2:
     return graft_op_add(x, other);
   case 3:
-    return graft_op_gate(graft_op_concat(x, graft_op_attention(other, x, x, 2, FALSE)), GRAFT_GELU);
+    return graft_op_gate(graft_op_concat(x, graft_op_attention(other, x, x, 2, (GraftSight){0})),
+                         GRAFT_GELU);
   default:
-    return graft_op_attention(x, other, x, 3, FALSE);
+    return graft_op_attention(x, other, x, 3, (GraftSight){0});
   }
 }
 
@@ -40,7 +40,7 @@ random_plan(guint32 seed, GraftBackend *backend, gboolean recompute)
   g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
   g_autoptr(GPtrArray) pool = g_ptr_array_new();
   g_autoptr(GError) error = NULL;
-  GraftGraph *graph = graft_graph_new();
+  GraftGraph *graph = graft_graph_new(GRAFT_F32);
   GraftTensor *x = graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(2, TOKENS, WIDTH));
   GraftTensor *weights = graft_graph_input(graph, "weights", GRAFT_F32, GRAFT_SHAPE(2));
   gint64 banked = 0;
@@ -70,13 +70,15 @@ static void
 run_plan(const GraftPlan *plan, GraftBackend *backend, const float *x, const float *bank,
          Outcome *outcome)
 {
-  g_autoptr(GraftEngine) engine = graft_engine_new(backend, plan->arena_size, BANK, 2, NULL);
+  g_autoptr(GraftEngine) engine = graft_engine_new(backend, BANK);
   GraftPort ports[] = {
     {"x", .input = x}, {"weights", .input = x}, {"losses", .output = outcome->losses}, {0}};
 
+  graft_engine_admit(engine, plan, FALSE);
+  g_assert_true(graft_engine_start(engine, NULL, NULL));
   graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, bank);
-  g_assert_true(graft_engine_run(engine, plan, ports, NULL, NULL));
-  graft_engine_read_plane(engine, GRAFT_PLANE_GRADIENTS, outcome->gradients);
+  g_assert_true(graft_engine_submit(engine, plan, ports, NULL, NULL));
+  g_assert_true(graft_engine_read_plane(engine, GRAFT_PLANE_GRADIENTS, outcome->gradients, NULL));
 }
 
 static void
@@ -196,10 +198,27 @@ test_only_the_optimiser_writes_masters(void)
   g_autoptr(GError) error = NULL;
   GraftNode *last = plan->graph->nodes->pdata[plan->graph->nodes->len - 1];
 
-  g_assert_cmpint(last->op, ==, GRAFT_OP_ACCUMULATE);
+  g_assert_cmpint(last->out[0]->plane, ==, GRAFT_PLANE_GRADIENTS);
   last->out[0]->plane = GRAFT_PLANE_MASTERS;
   g_assert_false(graft_plan_verify(plan, backend, &error));
   g_assert_nonnull(strstr(error->message, "optimiser"));
+}
+
+static void
+test_masters_are_rounded_before_use(void)
+{
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
+
+  for (gint64 rounded = 0; rounded <= 2 * WIDTH; rounded += WIDTH) {
+    GraftGraph *graph = graft_graph_new(GRAFT_F16);
+
+    graft_op_round_masters(graph, rounded);
+    graft_graph_output(
+      graft_op_activate(graft_graph_trained(graph, WIDTH, GRAFT_SHAPE(WIDTH)), GRAFT_SILU), "y");
+
+    g_autoptr(GraftPlan) plan = graft_plan_new(graph, backend, (GraftPlanSettings){0}, NULL);
+    g_assert_cmpint(plan != NULL, ==, rounded == 2 * WIDTH);
+  }
 }
 
 static void
@@ -207,7 +226,7 @@ test_sizes_past_32_bits(void)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
   g_autoptr(GError) error = NULL;
-  GraftGraph *large = graft_graph_new(), *absurd = graft_graph_new();
+  GraftGraph *large = graft_graph_new(GRAFT_F32), *absurd = graft_graph_new(GRAFT_F32);
   GraftTensor *x = graft_graph_input(large, "x", GRAFT_F32, GRAFT_SHAPE(1, 1 << 21, 1 << 12));
 
   graft_graph_output(graft_op_concat(x, x), "y");
@@ -228,8 +247,9 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
     graft_model_open((GraftModelSource){.model = "practice"}, GRAFT_LOAD_ALL, NULL, NULL);
   g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
   g_autoptr(GraftLora) lora = graft_model_new_lora(model, "all", 2, 2, NULL);
+  GraftDevice device = {backend, .card = -1};
   g_autoptr(GraftPipeline) pipeline =
-    graft_pipeline_new(model, backend, lora, (GraftPlanSettings){recompute});
+    graft_pipeline_new(model, &device, lora, (GraftPlanSettings){recompute});
   g_autofree float *data = g_new(float, lora->elements);
   GraftWork work = {kind, 1, {64, 96}};
   float timestep = 500, one = 1, loss = 0;
@@ -242,7 +262,7 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
                        {"weights", .input = &one},    {"shares", .input = &one},
                        {"losses", .output = &loss},   {0}};
   *arena_size = graft_pipeline_plan(pipeline, work, NULL)->arena_size;
-  g_assert_true(graft_pipeline_start(pipeline, NULL));
+  g_assert_true(graft_pipeline_start(pipeline, NULL, NULL));
   graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, data);
   g_assert_true(graft_pipeline_run(pipeline, work, ports, NULL, NULL));
   return loss;
@@ -273,6 +293,7 @@ main(int argc, char **argv)
   g_test_add_func("/plan/arena-is-sized-as-it-is-filled", test_arena_is_sized_as_it_is_filled);
   g_test_add_func("/plan/only-the-optimiser-writes-masters",
                   test_only_the_optimiser_writes_masters);
+  g_test_add_func("/plan/masters-are-rounded-before-use", test_masters_are_rounded_before_use);
   g_test_add_func("/plan/sizes-past-32-bits", test_sizes_past_32_bits);
   g_test_add_func("/plan/a-block-has-one-forward", test_a_block_has_one_forward);
   return g_test_run();

@@ -220,7 +220,7 @@ test_a_preset_and_its_toggles(void)
     g_autofree char *lora = graft_run_lora_path(run->options);
     await_state(run, GRAFT_RUN_FINISHED);
     g_assert_cmpuint(count_cache_entries() - entries, ==, new_entries[i]);
-    g_assert_true((run->forecast.arena < plain->forecast.arena) == (i == 0));
+    g_assert_true((run->forecast.ram.arena < plain->forecast.ram.arena) == (i == 0));
     g_assert_cmpstr(lora, !=, expected);
     assert_same_file(lora, expected);
     entries = count_cache_entries();

@@ -50,10 +50,10 @@ describe_work(GraftRunStatus *self, GString *details)
   } else if (progress != NULL && progress->phase < GRAFT_PHASE_TRAINING && progress->total > 0) {
     add_detail(details,
                g_strdup_printf(_("%d of %d"), (int) progress->done, (int) progress->total));
-  } else if (run->forecast.ram > 0) {
+  } else if (run->forecast.ram.total > 0) {
     add_detail(details, g_strdup_printf(_("Step %d of %d"), run->step, run->options->steps));
   }
-  if (run->forecast.ram > 0 && seconds > 0) {
+  if (run->forecast.ram.total > 0 && seconds > 0) {
     g_autofree char *left = graft_format_duration(seconds * (run->options->steps - run->step));
 
     add_detail(details, seconds < 1 ? g_strdup_printf(_("%.1f steps/s"), 1 / seconds)

@@ -80,10 +80,12 @@ check_in_thread(gpointer data, GCancellable *cancellable)
   check->options->batch_size = (int) MIN((guint) check->options->batch_size,
                                          check->pictures > 0 ? check->pictures : G_MAXUINT);
   check->setup = graft_setup_new(check->options, GRAFT_LOAD_SHAPES, &progress, &error);
-  if (check->setup == NULL)
-    note_problem(check, "layers", error);
-  else if (!graft_setup_check_fit(check->setup, &error))
+  if (check->setup == NULL) {
+    g_autoptr(GraftDevice) device = graft_device_open(check->options, GRAFT_USE_PLANNING, NULL);
+    note_problem(check, device == NULL ? "device" : "layers", error);
+  } else if (!graft_setup_check_fit(check->setup, &error)) {
     note_problem(check, "recompute", error);
+  }
 }
 
 static void
@@ -157,6 +159,7 @@ adopt_check(gpointer owner, gpointer data)
   if (check->setup != NULL) {
     draft->resolved = graft_options_copy(check->setup->options);
     draft->forecast = check->setup->forecast;
+    draft->card = g_intern_string(check->setup->device->backend->card);
   }
   draft->model_title = check->model != NULL ? check->model->title : NULL;
   draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);

@@ -23,6 +23,7 @@ struct _GraftDraft {
   GraftOptions *resolved; /* NULL if it failed */
   GraftForecast forecast;
   const char *model_title, *family;
+  const char *card; /* NULL for the processor */
   gboolean model_on_disk;
   GHashTable *problems; /* key → message */
 

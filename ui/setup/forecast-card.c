@@ -8,10 +8,10 @@ static const struct {
   const char *title, *colour;
   gsize offset;
 } uses[] = {
-  {N_("Model"), "#3584e4", offsetof(GraftForecast, weights)},
-  {N_("Activations"), "#e5a50a", offsetof(GraftForecast, arena)},
-  {N_("Adapter"), "#2ec27e", offsetof(GraftForecast, adapter)},
-  {N_("Other"), "#9a9996", offsetof(GraftForecast, other)},
+  {N_("Model"), "#3584e4", offsetof(GraftMemoryUse, weights)},
+  {N_("Activations"), "#e5a50a", offsetof(GraftMemoryUse, arena)},
+  {N_("Adapter"), "#2ec27e", offsetof(GraftMemoryUse, adapter)},
+  {N_("Other"), "#9a9996", offsetof(GraftMemoryUse, other)},
 };
 
 struct _GraftForecastCard {
@@ -23,17 +23,17 @@ struct _GraftForecastCard {
 G_DEFINE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, ADW_TYPE_BIN)
 
 static guint64
-bytes_of(const GraftForecast *forecast, gsize use)
+bytes_of(const GraftMemoryUse *memory, gsize use)
 {
-  return G_STRUCT_MEMBER(guint64, forecast, uses[use].offset);
+  return G_STRUCT_MEMBER(guint64, memory, uses[use].offset);
 }
 
 static void
 draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data)
 {
   const GraftDraft *draft = GRAFT_FORECAST_CARD(data)->draft;
-  double scale = width / (double) MAX(draft->forecast.free_ram, draft->forecast.ram),
-         radius = height / 2.0, x = 0;
+  const GraftMemoryUse *memory = graft_forecast_working_memory(&draft->forecast);
+  double scale = width / (double) MAX(memory->free, memory->total), radius = height / 2.0, x = 0;
   GdkRGBA colour = graft_text_colour(GTK_WIDGET(area));
 
   cairo_arc(cr, radius, radius, radius, G_PI / 2, -G_PI / 2);
@@ -42,7 +42,7 @@ draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data
   gdk_cairo_set_source_rgba(cr, &colour);
   cairo_paint_with_alpha(cr, 0.12);
   for (gsize use = 0; draft->resolved != NULL && use < G_N_ELEMENTS(uses); use++) {
-    double length = MAX(scale * (double) bytes_of(&draft->forecast, use), 2);
+    double length = MAX(scale * (double) bytes_of(memory, use), 2);
 
     gdk_rgba_parse(&colour, uses[use].colour);
     gdk_cairo_set_source_rgba(cr, &colour);
@@ -63,7 +63,8 @@ refresh(GraftForecastCard *self)
 {
   const GraftForecast *forecast = &self->draft->forecast;
   gboolean known = self->draft->resolved != NULL;
-  g_autofree char *needed = size_text(forecast->ram), *spare = size_text(forecast->free_ram),
+  const GraftMemoryUse *memory = graft_forecast_working_memory(forecast);
+  g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
                   *disk = size_text(forecast->disk);
   g_autoptr(GString) legend = g_string_new(NULL);
 
@@ -74,19 +75,27 @@ refresh(GraftForecastCard *self)
   (known && !forecast->fits ? gtk_widget_add_css_class
                             : gtk_widget_remove_css_class)(self->headline, "error");
   if (!known) {
-    graft_label_show(self->headline, _("The forecast needs a model"));
+    graft_label_show(self->headline, graft_draft_problem(self->draft, "device") != NULL
+                                       ? _("The forecast needs a device that works")
+                                       : _("The forecast needs a model"));
     return;
   }
 
   graft_label_printf(self->headline,
-                     forecast->ram <= forecast->free_ram ? _("Needs %s of the %s that is free")
-                                                         : _("Needs %s, but only %s is free"),
+                     memory->total <= memory->free ? _("Needs %s of the %s that is free")
+                                                   : _("Needs %s, but only %s is free"),
                      needed, spare);
-  graft_label_printf(self->footnote,
-                     _("Drawing and saving are included. The run folder takes up to %s of disk."),
-                     disk);
+  if (self->draft->card != NULL)
+    graft_label_printf(self->footnote,
+                       _("This is the graphics memory of the %s, drawing included. The run folder "
+                         "takes up to %s of disk."),
+                       self->draft->card, disk);
+  else
+    graft_label_printf(self->footnote,
+                       _("Drawing and saving are included. The run folder takes up to %s of disk."),
+                       disk);
   for (gsize use = 0; use < G_N_ELEMENTS(uses); use++) {
-    g_autofree char *size = size_text(bytes_of(forecast, use));
+    g_autofree char *size = size_text(bytes_of(memory, use));
     g_autofree char *item = g_markup_printf_escaped("<span color='%s'>●</span>\u00a0%s\u00a0%s    ",
                                                     uses[use].colour, _(uses[use].title), size);
 

@@ -16,15 +16,33 @@ static const char *
 choice_title(const char *choice)
 {
   static const char *const titles[][2] = {
-    {"auto", N_("Automatic")}, {"on", N_("On")},         {"off", N_("Off")},
-    {"random", N_("Random")},  {"center", N_("Centre")}, {"constant", N_("Constant")},
-    {"linear", N_("Linear")},  {"cosine", N_("Cosine")}, {"cpu", N_("Processor")},
+    {"auto", N_("Automatic")},     {"on", N_("On")},         {"off", N_("Off")},
+    {"random", N_("Random")},      {"center", N_("Centre")}, {"constant", N_("Constant")},
+    {"linear", N_("Linear")},      {"cosine", N_("Cosine")}, {"cpu", N_("Processor")},
+    {"cuda", N_("Graphics card")},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
     if (g_str_equal(choice, titles[i][0]))
       return _(titles[i][1]);
   return choice;
+}
+
+/* Cards are listed by number where there are several, or where a preset names one. */
+static void
+list_choices(GraftOptionRow *self, guint chosen)
+{
+  const GraftOption *option = self->option;
+  GListModel *titles = gtk_drop_down_get_model(GTK_DROP_DOWN(self->control));
+  guint listed = g_list_model_get_n_items(titles), count = g_strv_length((char **) option->choices);
+  guint cards =
+    listed == 0 && option->flags & GRAFT_NUMBERED ? graft_cuda_count_installed_cards() : 0;
+
+  for (guint i = listed; i < MAX(count + (cards > 1 ? cards : 0), chosen + 1); i++) {
+    g_autofree char *choice = graft_option_choice(option, (int) i);
+    gtk_string_list_append(GTK_STRING_LIST(titles), choice_title(choice));
+  }
+  gtk_drop_down_set_selected(GTK_DROP_DOWN(self->control), chosen);
 }
 
 static void
@@ -37,8 +55,7 @@ show_value(GraftOptionRow *self, const char *text)
   if (option->type == GRAFT_OPTION_SWITCH)
     gtk_switch_set_active(GTK_SWITCH(self->control), g_str_equal(text, "on"));
   else if (option->type == GRAFT_OPTION_CHOICE)
-    gtk_drop_down_set_selected(GTK_DROP_DOWN(self->control),
-                               G_STRUCT_MEMBER(int, self->draft->options, option->offset));
+    list_choices(self, G_STRUCT_MEMBER(int, self->draft->options, option->offset));
   else if (option->type == GRAFT_OPTION_LINES)
     gtk_text_buffer_set_text(self->lines, text, -1);
   else
@@ -90,7 +107,8 @@ on_edited(GraftOptionRow *self)
   if (option->type == GRAFT_OPTION_SWITCH)
     text = g_strdup(gtk_switch_get_active(GTK_SWITCH(self->control)) ? "on" : "off");
   else if (option->type == GRAFT_OPTION_CHOICE)
-    text = g_strdup(option->choices[gtk_drop_down_get_selected(GTK_DROP_DOWN(self->control))]);
+    text =
+      graft_option_choice(option, (int) gtk_drop_down_get_selected(GTK_DROP_DOWN(self->control)));
   else
     text = self->lines != NULL ? graft_buffer_text(self->lines)
                                : g_strdup(gtk_editable_get_text(GTK_EDITABLE(self->control)));
@@ -131,14 +149,9 @@ new_control(GraftOptionRow *self)
 
   if (option->type == GRAFT_OPTION_SWITCH)
     return graft_on(gtk_switch_new(), "notify::active", on_edited, self);
-  if (option->type == GRAFT_OPTION_CHOICE) {
-    GtkStringList *titles = gtk_string_list_new(NULL);
-
-    for (const char *const *choice = option->choices; *choice != NULL; choice++)
-      gtk_string_list_append(titles, choice_title(*choice));
-    return graft_on(gtk_drop_down_new(G_LIST_MODEL(titles), NULL), "notify::selected", on_edited,
-                    self);
-  }
+  if (option->type == GRAFT_OPTION_CHOICE)
+    return graft_on(gtk_drop_down_new(G_LIST_MODEL(gtk_string_list_new(NULL)), NULL),
+                    "notify::selected", on_edited, self);
   if (option->type == GRAFT_OPTION_LINES) {
     self->lines = graft_on(gtk_text_buffer_new(NULL), "changed", on_edited, self);
     return graft_text_field(self->lines, _(option->label), 96);

@@ -95,11 +95,11 @@ graft_training_step_new(GraftDraft *draft)
 GtkWidget *
 graft_device_step_new(GraftDraft *draft)
 {
-  return graft_step_page(
-    _("Device and memory"),
-    _("These change how long training takes and how much it needs, never what it learns."),
-    graft_forecast_card_new(draft), graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE),
-    NULL);
+  return graft_step_page(_("Device and memory"),
+                         _("These change how long training takes and how much it needs. Only the "
+                           "device changes the result, by its rounding."),
+                         graft_forecast_card_new(draft),
+                         graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE), NULL);
 }
 
 static void
@@ -113,7 +113,8 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
     return;
   }
 
-  g_autofree char *memory = g_format_size_full(draft->forecast.ram, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *memory = g_format_size_full(
+    graft_forecast_working_memory(&draft->forecast)->total, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree char *name = g_strconcat(draft->options->output != NULL ? draft->options->output : "",
                                       "/", options->name, ".safetensors", NULL);
   g_autofree char *path = graft_short_path(name);

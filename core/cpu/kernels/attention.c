@@ -9,12 +9,15 @@
 #define GROUP 48L        /* queries that meet a block at once */
 #define SPAN (8 * GROUP) /* queries that share the copying of each block */
 
+#define UNSEEN (-1e30F) /* the peak of a query that has seen no key */
+
 typedef struct {
   const Call *call;
   gint64 heads, size, padded_size, channels;
   gint64 n_heads; /* in the whole batch */
   gint64 queries, keys;
   gboolean causal;
+  gint64 n_ranges;
   float scale;
   gint64 span;
   gint64 parts; /* backward: tasks for one head */
@@ -58,7 +61,8 @@ static Attention
 describe(const GraftNode *node, int threads)
 {
   gboolean backward = node->op == GRAFT_OP_ATTENTION_GRAD;
-  const GraftTensor *q = node->in[backward], *k = node->in[backward + 1];
+  GraftAttentionInputs in = graft_attention_inputs(node);
+  const GraftTensor *q = node->in[in.q], *k = node->in[in.k], *ranges = node->in[in.ranges];
   gint64 heads = node->params.attention.heads, size = graft_channels(q) / heads;
   Attention job = {
     .heads = heads,
@@ -69,6 +73,7 @@ describe(const GraftNode *node, int threads)
     .queries = graft_tokens(q),
     .keys = graft_tokens(k),
     .causal = node->params.attention.causal,
+    .n_ranges = ranges != NULL ? ranges->shape.dims[2] : 0,
     .scale = 1 / sqrtf((float) size),
     .parts = 1,
   };
@@ -121,7 +126,7 @@ unpack_by_group(const Attention *job, float *to, const float *from, gint64 count
 
 /* A block of keys against a group of queries. */
 typedef struct {
-  gint64 key, keys;
+  gint64 sample, key, keys;
   gint64 query; /* in the sample */
   gint64 slot;  /* in the span */
   gint64 width; /* queries, rounded up to whole vectors */
@@ -145,13 +150,36 @@ mix(const Attention *job, const Meeting *at, const float *block, const float *we
                         by_group + at->slot * job->size, GROUP, at->key > 0});
 }
 
+static gboolean
+is_in_range(const Attention *job, const gint32 *ranges, gint64 key)
+{
+  for (gint64 i = 0; i < job->n_ranges; i++)
+    if (ranges[2 * i] <= key && key < ranges[2 * i + 1])
+      return TRUE;
+  return FALSE;
+}
+
+/* What a query does not see scores −∞. */
 static void
 score(const Attention *job, const Space *space, const Meeting *at)
 {
+  GraftAttentionInputs in = graft_attention_inputs(job->call->node);
+  const gint32 *ranges = job->call->in[in.ranges], *mask = job->call->in[in.mask];
+
   compare(job, at, space->k, space->q_by_group, space->scores);
-  for (gint64 key = 0; job->causal && key < at->keys; key++)
-    for (gint64 query = 0; query < MIN(at->width, at->key + key - at->query); query++)
-      space->scores[key * GROUP + query] = -INFINITY;
+  for (gint64 key = at->key; key < at->key + at->keys; key++) {
+    float *scores = space->scores + (key - at->key) * GROUP;
+    gint64 blind = job->causal ? MIN(at->width, key - at->query) : 0; /* queries from the first */
+
+    if (mask != NULL && mask[at->sample * job->keys + key] == 0)
+      blind = at->width;
+    for (gint64 i = 0; i < blind; i++)
+      scores[i] = -INFINITY;
+    for (gint64 i = 0; ranges != NULL && i < MIN(at->width, job->queries - at->query); i++)
+      if (!is_in_range(
+            job, ranges + (at->sample * job->queries + at->query + i) * 2 * job->n_ranges, key))
+        scores[i] = -INFINITY;
+  }
 }
 
 /* Turns scores into weights against the highest score so far, and rescales what came before. */
@@ -160,7 +188,7 @@ update_softmax(const Attention *job, const Space *space, const Meeting *at)
 {
   for (gint64 lane = 0; lane < at->width; lane += LANES) {
     float *scores = space->scores + lane, *result = space->result + at->slot * job->size + lane;
-    Vec before = at->key > 0 ? load(space->peak + at->slot + lane) : splat(-INFINITY);
+    Vec before = at->key > 0 ? load(space->peak + at->slot + lane) : splat(UNSEEN);
     Vec peak = before, sum = splat(0);
 
     for (gint64 key = 0; key < at->keys; key++)
@@ -210,7 +238,8 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
     gint64 keys = pack_keys(job, &space, call->in[1], call->in[2], head, key);
 
     for (gint64 slot = 0; slot < count; slot += GROUP) {
-      Meeting at = {key, keys, first + slot, slot, graft_round_up(MIN(GROUP, count - slot), LANES)};
+      Meeting at = {head / job->heads, key,  keys,
+                    first + slot,      slot, graft_round_up(MIN(GROUP, count - slot), LANES)};
 
       score(job, &space, &at);
       update_softmax(job, &space, &at);
@@ -220,14 +249,15 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
 
   for (gint64 slot = 0; slot < count; slot += LANES) {
     float *result = space.result + slot / GROUP * GROUP * job->size + slot % GROUP;
-    Vec share = 1 / load(space.sum + slot);
+    Vec share = choose(load(space.peak + slot) > UNSEEN, 1 / load(space.sum + slot), splat(0));
 
     for (gint64 i = 0; i < job->size; i++)
       store(result + i * GROUP, share * load(result + i * GROUP));
   }
   unpack_by_group(job, call->out[0] + start, space.result, count);
   for (gint64 slot = 0; slot < count; slot++)
-    call->out[1][head * job->queries + first + slot] = space.peak[slot] + log2f(space.sum[slot]);
+    call->out[1][head * job->queries + first + slot] =
+      space.peak[slot] > UNSEEN ? space.peak[slot] + log2f(space.sum[slot]) : 0;
 }
 
 static gint64
@@ -332,7 +362,7 @@ derive_part(const void *data, gint64 task, gint64 end, int thread)
 
       for (gint64 slot = 0; slot < count; slot += GROUP)
         derive_meeting(job, &space,
-                       &(Meeting){key, keys, first + slot, slot,
+                       &(Meeting){head / job->heads, key, keys, first + slot, slot,
                                   graft_round_up(MIN(GROUP, count - slot), LANES)},
                        dk, dv);
     }

@@ -93,13 +93,21 @@ ROWWISE(accumulate)
   add(y + at, y + at, input(call, 0, at), (end - begin) * channels);
 }
 
-ROWWISE(add_per_sample)
+ROWWISE(modulate)
 {
   gint64 tokens = graft_tokens(call->node->out[0]);
+  float offset = call->node->params.offset;
 
-  for (gint64 row = begin; row < end; row++)
-    add(y + row * channels, input(call, 0, row * channels), input(call, 1, row / tokens * channels),
-        channels);
+  for (gint64 row = begin; row < end; row++) {
+    gint64 at = row * channels, sample = row / tokens * channels;
+
+    FOR_LANES (c, n, channels)
+      store_n(y + at + c, n,
+              load_or_zero(call->in[0], at + c, n) +
+                load_n(input(call, 1, at + c), n) *
+                  (offset + load_or_zero(call->in[2], sample + c, n)) +
+                load_or_zero(call->in[3], sample + c, n));
+  }
 }
 
 ROWWISE(sum_per_sample)
@@ -109,7 +117,12 @@ ROWWISE(sum_per_sample)
   memset(y + begin * channels, 0, (end - begin) * channels * sizeof(float));
   for (gint64 row = begin * tokens; row < end * tokens; row++) {
     float *sum = y + row / tokens * channels;
-    add(sum, sum, input(call, 0, row * channels), channels);
+
+    FOR_LANES (c, n, channels) {
+      Vec factor = call->in[1] != NULL ? load_n(input(call, 1, row * channels + c), n) : splat(1);
+      store_n(sum + c, n,
+              load_n(sum + c, n) + factor * load_n(input(call, 0, row * channels + c), n));
+    }
   }
 }
 

@@ -9,8 +9,8 @@
   X(LAYER_NORM, layer_norm) X(LAYER_NORM_GRAD, layer_norm_grad)                                    \
   X(ACTIVATE, activate) X(ACTIVATE_GRAD, activate_grad)                                            \
   X(GATE, gate) X(GATE_GRAD, gate_grad)                                                            \
-  X(ADD, add) X(ADD_PER_SAMPLE, add_per_sample) X(SUM_PER_SAMPLE, sum_per_sample)                  \
-  X(CONCAT, concat) X(SLICE, slice)                                                                \
+  X(ADD, add) X(MODULATE, modulate) X(SUM_PER_SAMPLE, sum_per_sample)                  \
+  X(CONCAT, concat) X(SLICE, slice) X(CAST, slice)                                                                \
   X(UPSAMPLE, upsample) X(UPSAMPLE_GRAD, upsample_grad)                                            \
   X(EMBED, embed) X(SINUSOID, sinusoid)                                                            \
   X(LOSS, loss) X(LOSS_GRAD, loss_grad)                                                            \

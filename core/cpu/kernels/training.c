@@ -60,7 +60,7 @@ update_elements(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
   const GraftAdamSettings adam = *(const GraftAdamSettings *) call->in[2];
-  const float *gradients = call->in[0], norm = *(const float *) call->in[1];
+  const float *gradients = call->in[0], norm = adam.unscale * *(const float *) call->in[1];
   float *restrict masters = call->out[0], *restrict first = call->out[1],
                   *restrict second = call->out[2];
   float clip = adam.max_norm > 0 ? MIN(1, adam.max_norm / (norm + 1e-6F)) : 1;
@@ -68,7 +68,7 @@ update_elements(const void *data, gint64 begin, gint64 end, int thread)
   float step = adam.learning_rate / adam.first_correction, root = sqrtf(adam.second_correction);
 
   for (gint64 i = begin; i < end; i++) {
-    float gradient = clip * gradients[i];
+    float gradient = clip * adam.unscale * gradients[i];
 
     first[i] += adam.first_rate * (gradient - first[i]);
     second[i] += adam.second_rate * (gradient * gradient - second[i]);

@@ -57,8 +57,8 @@ attend(GraftScope scope, GraftTensor *h, GraftTensor *source, int heads, GraftTe
   GraftTensor *k = graft_linear_unbiased(graft_in(scope, "to_k"), source, graft_channels(h));
   GraftTensor *v = graft_linear_unbiased(graft_in(scope, "to_v"), source, graft_channels(h));
 
-  return graft_linear_onto(graft_in(scope, "to_out.0"), graft_op_attention(q, k, v, heads, FALSE),
-                           residual);
+  return graft_linear_onto(graft_in(scope, "to_out.0"),
+                           graft_op_attention(q, k, v, heads, (GraftSight){0}), residual);
 }
 
 static GraftTensor *

@@ -1,0 +1,165 @@
+/* The doctor command: what Graft finds on this computer, and whether the cards compute correctly.
+ */
+#include "cli.h"
+
+#include "base/host.h"
+#include "cpu/cpu.h"
+#include "cuda/self-test.h"
+
+#include <stdio.h>
+
+static json_t *
+version_to_json(int version)
+{
+  return version > 0 ? json_sprintf("%d.%d", version / 1000, version % 1000 / 10) : json_null();
+}
+
+static json_t *
+verdict_to_json(const GraftVerdict *verdict)
+{
+  json_t *paths = json_object();
+
+  for (int bit = 0; bit < GRAFT_N_PATHS; bit++)
+    if (verdict->tried & 1U << bit)
+      json_object_set_new(paths, graft_cuda_path_name(1U << bit),
+                          json_pack("{s:b, s:o}", "on", !(verdict->failed & 1U << bit), "error",
+                                    graft_json_number(verdict->path_errors[bit])));
+  return json_pack("{s:o, s:o}", "error", graft_json_number(verdict->plain_error), "paths", paths);
+}
+
+/* Adds a verdict for each precision to @tests, up to the first that cannot be used. */
+static gboolean
+test_card(const GraftCudaSystem *system, int card, json_t *tests, GError **error)
+{
+  static const GraftDataType precisions[] = {GRAFT_F32, GRAFT_F16, GRAFT_BF16};
+  g_autoptr(GraftBackend) backend =
+    graft_cuda_system_check_card(system, card, error)
+      ? graft_cuda_backend_new(system, card, (GraftCudaSettings){0}, error)
+      : NULL;
+  GraftVerdict verdict;
+
+  for (int i = 0; backend != NULL && i < (graft_card_has_bf16(&system->cards[card]) ? 3 : 2); i++) {
+    if (!graft_self_test(backend, system, card, precisions[i], graft_cuda_allowed_paths(), &verdict,
+                         error))
+      return FALSE;
+    json_object_set_new(tests, graft_type_name(precisions[i]), verdict_to_json(&verdict));
+  }
+  return backend != NULL;
+}
+
+/* @error is set if there are cards, and none of them can be used. */
+static json_t *
+examine(const GraftOptions *options, GError **error)
+{
+  g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
+  g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(0);
+  g_autoptr(GError) first_problem = NULL;
+  json_t *cards = json_array();
+  gboolean usable = !system->present;
+
+  for (int i = 0; i < system->n_cards; i++) {
+    const GraftCardInfo *card = &system->cards[i];
+    json_t *tests = json_object();
+    g_autoptr(GError) problem = NULL;
+
+    usable |= test_card(system, i, tests, &problem);
+    json_array_append_new(
+      cards, json_pack("{s:o, s:o, s:o, s:I, s:o, s:o}", "device", json_sprintf("cuda:%d", i),
+                       "name", graft_json_string(card->name), "architecture",
+                       json_sprintf("sm_%d", card->generation), "vram_bytes",
+                       (json_int_t) card->memory, "self_test", tests, "problem",
+                       problem != NULL ? graft_json_string(problem->message) : json_null()));
+    if (first_problem == NULL)
+      first_problem = g_steal_pointer(&problem);
+  }
+  if (!usable)
+    g_propagate_error(error, g_error_copy(first_problem != NULL ? first_problem : system->problem));
+
+  /* clang-format off */
+  return json_pack("{s:s, s:I, s:o, s:o, s:s?, s:o, s:o, s:o}",
+                   "cpu", cpu->identity,
+                   "free_ram_bytes", (json_int_t) graft_host_free_memory(),
+                   "kernels", version_to_json(system->kernels_version),
+                   "driver", version_to_json(system->driver_version),
+                   "driver_release", system->driver_release,
+                   "cublas", version_to_json(system->cublas_version),
+                   "cublas_path", system->cublas_path != NULL ? graft_json_string(system->cublas_path) : json_null(),
+                   "cards", cards);
+  /* clang-format on */
+}
+
+static void
+print_test(const char *precision, const char *name, gboolean passed, const json_t *test)
+{
+  const json_t *error = json_object_get(test, "error");
+
+  printf("  %-5s %-17s %s", precision, name,
+         passed ? _("passed") : _("FAILED, and is switched off"));
+  if (json_is_number(error))
+    printf(_(" (error %.1e)"), json_number_value(error));
+  putchar('\n');
+}
+
+static void
+print_card(const json_t *card)
+{
+  g_autofree char *memory = g_format_size_full(
+    json_integer_value(json_object_get(card, "vram_bytes")), G_FORMAT_SIZE_IEC_UNITS);
+  const char *precision, *name;
+  json_t *test, *path;
+
+  printf("\n%s  %s, %s, %s\n", graft_json_get_string(card, "device"),
+         graft_json_get_string(card, "name"), graft_json_get_string(card, "architecture"), memory);
+  json_object_foreach (json_object_get(card, "self_test"), precision, test) {
+    print_test(precision, "plain-kernels", TRUE, test);
+    json_object_foreach (json_object_get(test, "paths"), name, path)
+      print_test(precision, name, json_is_true(json_object_get(path, "on")), path);
+  }
+  if (graft_json_get_string(card, "problem") != NULL)
+    printf("  %s\n", graft_json_get_string(card, "problem"));
+}
+
+/* A version of CUDA, and the @detail after it. */
+static void
+print_part(const json_t *report, const char *label, const char *key, const char *detail,
+           const char *absent)
+{
+  const char *version = graft_json_get_string(report, key);
+
+  detail = detail != NULL ? graft_json_get_string(report, detail) : NULL;
+  print_label("", label);
+  if (version == NULL)
+    puts(absent);
+  else
+    printf("CUDA %s%s%s\n", version, detail != NULL ? ", " : "", detail != NULL ? detail : "");
+}
+
+gboolean
+report_doctor(const Arguments *arguments, GError **error)
+{
+  g_autoptr(GError) problem = NULL;
+  g_autoptr(json_t) report = examine(arguments->options, &problem);
+  json_t *cards = json_object_get(report, "cards");
+
+  if (arguments->json) {
+    print_json(json_incref(report));
+  } else {
+    print_label("", _("Processor"));
+    puts(graft_json_get_string(report, "cpu"));
+    print_size("", _("Free memory"), json_integer_value(json_object_get(report, "free_ram_bytes")));
+    print_part(report, _("Graft’s kernels"), "kernels", NULL,
+               _("none: built without nvcc, for the processor only"));
+    print_part(report, _("NVIDIA’s driver"), "driver", "driver_release", _("not found"));
+    if (json_array_size(cards) > 0)
+      print_part(report, "cuBLAS", "cublas", "cublas_path", _("not loaded"));
+    else if (problem == NULL)
+      printf("\n%s\n", _("No NVIDIA graphics card was found, so Graft uses the processor."));
+    for (gsize i = 0; i < json_array_size(cards); i++)
+      print_card(json_array_get(cards, i));
+    fflush(stdout);
+  }
+  if (problem == NULL)
+    return TRUE;
+  g_propagate_error(error, g_steal_pointer(&problem));
+  return FALSE;
+}

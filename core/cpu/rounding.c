@@ -1,0 +1,88 @@
+/* Lets the processor round as a graphics card does in fp16 and bf16, so that the two can be
+ * compared. Operands are widened into scratch, the kernel works in fp32, and its results are
+ * narrowed. This is exact rather than fast. */
+#include "cpu/kernel.h"
+#include "graph/graph.h"
+
+#define N_OPERANDS (GRAFT_MAX_INPUTS + GRAFT_MAX_OUTPUTS)
+
+/* A node as its kernel sees it. */
+typedef struct {
+  GraftNode node;
+  GraftTensor copies[N_OPERANDS];
+  gint64 offsets[N_OPERANDS]; /* of the copies, in the scratch */
+  gint64 floats;              /* that they take in all */
+} Widened;
+
+static gboolean
+needs_copy(const GraftTensor *tensor)
+{
+  if (tensor == NULL || graft_type_size(graft_working_type(tensor)) == sizeof(float))
+    return FALSE;
+  return tensor->role != GRAFT_ROLE_FROZEN || tensor->type != graft_working_type(tensor);
+}
+
+static void
+widen_node(Widened *wide, const GraftNode *node)
+{
+  wide->node = *node;
+  wide->floats = 0;
+  for (int i = 0; i < N_OPERANDS; i++) {
+    GraftTensor **operand =
+      i < GRAFT_MAX_INPUTS ? &wide->node.in[i] : &wide->node.out[i - GRAFT_MAX_INPUTS];
+
+    if (!needs_copy(*operand))
+      continue;
+    wide->copies[i] = **operand;
+    wide->copies[i].type = GRAFT_F32;
+    wide->offsets[i] = wide->floats;
+    *operand = &wide->copies[i];
+    wide->floats += (gint64) (graft_align(graft_bytes(*operand)) / sizeof(float));
+  }
+}
+
+gint64
+graft_cpu_scratch(const GraftCpuKernel *kernel, const GraftNode *node, int threads)
+{
+  Widened wide;
+
+  widen_node(&wide, node);
+  return wide.floats + (kernel->scratch != NULL ? kernel->scratch(&wide.node, threads) : 0);
+}
+
+void
+graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
+{
+  const GraftNode *node = call->node;
+  GraftCpuCall inner = *call;
+  Widened wide;
+
+  widen_node(&wide, node);
+  if (wide.floats == 0) {
+    kernel->run(call);
+    return;
+  }
+
+  inner.node = &wide.node;
+  inner.scratch += wide.floats;
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
+    if (wide.node.in[i] == node->in[i])
+      continue;
+
+    float *copy = call->scratch + wide.offsets[i];
+    graft_type_widen(node->in[i]->type, call->in[i], copy, graft_elements(node->in[i]));
+    if (node->in[i]->role == GRAFT_ROLE_FROZEN)
+      graft_type_round(graft_working_type(node->in[i]), copy, graft_elements(node->in[i]));
+    inner.in[i] = copy;
+  }
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    if (wide.node.out[i] != node->out[i])
+      inner.out[i] = call->scratch + wide.offsets[GRAFT_MAX_INPUTS + i];
+
+  kernel->run(&inner);
+
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    if (wide.node.out[i] != node->out[i])
+      graft_type_narrow(node->out[i]->type, inner.out[i], call->out[i],
+                        graft_elements(node->out[i]));
+}

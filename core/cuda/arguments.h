@@ -1,0 +1,176 @@
+/* Between the host and the kernels: each kernel takes one of these structs, by value. Addresses
+ * are the device's, and 0 stands for an operand that is absent. */
+#pragma once
+
+#include "graph/vocabulary.h"
+
+#include <stdint.h>
+
+#define GRAFT_CUDA_BLOCK 256 /* threads, in all kernels but flash attention's */
+#define GRAFT_CUDA_PACK 8    /* neighbouring channels that one thread takes */
+
+/* A matrix of any type. Kernels that only stream through memory branch on the type as they run,
+ * which costs them nothing and keeps them to one copy each. */
+typedef struct {
+  uint64_t address;
+  int64_t pitch; /* between rows, in elements; 0 repeats one row */
+  GraftDataType type;
+  int32_t packed; /* every pack is whole and aligned to 16 bytes */
+} GraftView;
+
+/* Of a result. A thread makes one pack of one row. */
+typedef struct {
+  int64_t rows, channels;
+  int64_t tokens; /* rows in one sample */
+} GraftExtent;
+
+/* y = [addend] + [x]·(offset + [scale]) + [shift], where scale and shift have a row a sample */
+typedef struct {
+  GraftExtent extent;
+  GraftView y, addend, x, scale, shift;
+  float offset;
+} GraftCombineArguments;
+
+/* y = [factor]·activation(x), or its gradients dx and [dfactor] */
+typedef struct {
+  GraftExtent extent;
+  GraftView x, factor, y, dy, dx, dfactor;
+  GraftActivation activation;
+} GraftActivateArguments;
+
+typedef struct {
+  int32_t rows, columns;
+} GraftPixels;
+
+typedef struct {
+  GraftExtent extent;
+  GraftView small, large;
+  GraftPixels small_size, large_size;
+} GraftUpsampleArguments;
+
+typedef struct {
+  GraftExtent extent;
+  GraftView y, tokens, positions;
+  uint64_t ids;
+  int32_t vocabulary;
+} GraftEmbedArguments;
+
+typedef struct {
+  GraftView y, times;
+  int32_t batch, half;
+} GraftSinusoidArguments;
+
+/* A warp takes a row. */
+typedef struct {
+  GraftExtent extent;
+  GraftView x, gain, bias, y, dy, addend;
+  float epsilon;
+} GraftLayerNormArguments;
+
+/* Sums down the tokens of each sample. A block takes GRAFT_CUDA_STRIP packs of a chunk of rows, and
+ * leaves two numbers for each channel; a second kernel adds those up in a fixed order. */
+#define GRAFT_CUDA_STRIP 8
+
+typedef struct {
+  GraftExtent extent;
+  GraftView x, factor, gain, bias, y, dy, addend;
+  uint64_t partials;   /* [batch, chunks, channels, 2] */
+  uint64_t statistics; /* [batch, groups, 2]: mean, 1 / deviation */
+  uint64_t slopes;     /* [batch, groups, 2]: the means of dunit and of dunit·unit */
+  int32_t chunk, chunks, groups;
+  float epsilon;
+  GraftActivation activation;
+} GraftColumnArguments;
+
+/* Lays the window of each of extent.rows pixels, from @first on, in a row of @windows. */
+typedef struct {
+  GraftExtent extent;
+  GraftView source, windows;
+  GraftPixels source_size, size;
+  int64_t first;
+  int32_t side, stride, padding;
+  int32_t backward;  /* gathers the results that a pixel went into, for its gradient */
+  int32_t taps_last; /* a row is [channels, taps] rather than [taps, channels] */
+} GraftUnfoldArguments;
+
+/* [outer, channels, taps] → [outer, taps, channels] */
+typedef struct {
+  GraftView from, to;
+  int64_t count;
+  int32_t channels, taps;
+} GraftTapsArguments;
+
+/* Turns every rule on what a query sees into bits: [batch, queries, words of 32 keys], or with
+ * queries and keys exchanged. */
+typedef struct {
+  uint64_t bits, ranges, mask;
+  int32_t batch, queries, keys, n_ranges;
+  int32_t causal, by_key;
+} GraftSightArguments;
+
+/* The backward pass adds two numbers for each query, [batch, heads, padded queries, 2]: to its
+ * scores, −log2 of the softmax's denominator, and to the gradients of its weights, −dy·y. */
+typedef struct {
+  GraftView y, dy;
+  uint64_t denominators, offsets;
+  int32_t batch, heads, head_size, queries, padded_queries;
+} GraftOffsetArguments;
+
+/* Scores are [heads, chunk, keys], for some heads and queries of one sample. The other addresses
+ * are those of the first of these heads and queries. */
+typedef struct {
+  GraftView scores, weights, dweights, dscores;
+  uint64_t bits, denominators, offsets;
+  int32_t heads, chunk, keys;
+  int32_t queries; /* between heads, in the denominators or the offsets */
+  float scale;
+} GraftSoftmaxArguments;
+
+#define GRAFT_FLASH_BLOCK 128 /* threads */
+#define GRAFT_FLASH_ROWS 64   /* tokens that a block keeps in its registers */
+#define GRAFT_FLASH_TILE 32   /* tokens that pass through shared memory at a time */
+
+/* The head sizes that flash attention is compiled for. Others are padded to the next. */
+#define GRAFT_FLASH_SIZES(X) X(48) X(64) X(80) X(128) X(160)
+
+typedef struct {
+  uint64_t q, k, v, y, dy, dq, dk, dv;
+  uint64_t bits, denominators, offsets;
+  int32_t heads, head_size, queries, keys;
+  float scale;
+} GraftFlashArguments;
+
+/* Σ (a − [b])² over each sample, by gridDim.x blocks; then the root of that, or its weighted mean
+ */
+typedef struct {
+  GraftView a, b;
+  uint64_t partials, weights, result;
+  int64_t count;
+  int32_t parts;
+} GraftSquaresArguments;
+
+typedef struct {
+  GraftExtent extent; /* a row is a sample */
+  GraftView prediction, target, dprediction;
+  uint64_t dy, weights;
+} GraftLossGradArguments;
+
+typedef struct {
+  uint64_t gradients, norm, settings, masters, first, second;
+  int64_t count;
+} GraftAdamArguments;
+
+/* Every kernel but flash attention's, with its arguments. Both sides declare them from this. */
+/* clang-format off */
+#define GRAFT_CUDA_KERNELS(X)                                                                      \
+  X(combine, Combine) X(activate, Activate) X(activate_grad, Activate)                             \
+  X(upsample, Upsample) X(upsample_grad, Upsample) X(embed, Embed) X(sinusoid, Sinusoid)           \
+  X(layer_norm, LayerNorm) X(layer_norm_grad, LayerNorm)                                           \
+  X(sum_columns, Column) X(finish_columns, Column)                                                 \
+  X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \
+  X(group_norm_grad_sums, Column) X(group_norm_grad_slopes, Column) X(group_norm_grad, Column)     \
+  X(unfold, Unfold) X(unfold_packed, Unfold) X(put_taps_first, Taps)                               \
+  X(attention_sight, Sight) X(attention_offsets, Offset)                                           \
+  X(softmax, Softmax) X(softmax_grad, Softmax)                                                     \
+  X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad) X(adamw, Adam)
+/* clang-format on */

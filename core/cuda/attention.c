@@ -1,0 +1,331 @@
+/* Attention: by the flash kernels where they suit the type and the head size, and otherwise as
+ * cuBLAS products around a softmax, for a chunk of the scores at a time. */
+#include "cuda/job.h"
+
+#include <math.h>
+
+typedef struct {
+  GraftCudaJob *job;
+  GraftView q, k, v;
+  gint64 batch, heads, size, queries, keys;
+  gint64 padded_queries;
+  float scale;
+} Attention;
+
+static Attention
+describe(GraftCudaJob *job)
+{
+  GraftAttentionInputs in = graft_attention_inputs(job->node);
+  const GraftTensor *q = job->node->in[in.q];
+  gint64 heads = job->node->params.attention.heads, size = graft_channels(q) / heads;
+
+  return (Attention){
+    .job = job,
+    .q = input(job, in.q),
+    .k = input(job, in.k),
+    .v = input(job, in.v),
+    .batch = graft_batch(q),
+    .heads = heads,
+    .size = size,
+    .queries = graft_tokens(q),
+    .keys = graft_tokens(job->node->in[in.k]),
+    .padded_queries = graft_round_up(graft_tokens(q), GRAFT_FLASH_TILE),
+    .scale = 1 / sqrtf((float) size),
+  };
+}
+
+static gint64
+words(gint64 bits)
+{
+  return graft_divide_up(bits, 32);
+}
+
+/* Where the bits are that say what each query sees; 0 if all see everything. */
+static guint64
+work_out_sight(const Attention *self, gboolean by_key)
+{
+  GraftCudaJob *job = self->job;
+  GraftAttentionInputs in = graft_attention_inputs(job->node);
+  const GraftTensor *ranges = job->node->in[in.ranges];
+  gint64 each = by_key ? self->keys * words(self->queries) : self->queries * words(self->keys);
+
+  if (!job->node->params.attention.causal && ranges == NULL && job->node->in[in.mask] == NULL)
+    return 0;
+
+  GraftSightArguments a = {
+    .bits = carve(job, self->batch * each * sizeof(guint32)),
+    .ranges = input(job, in.ranges).address,
+    .mask = input(job, in.mask).address,
+    .batch = self->batch,
+    .queries = self->queries,
+    .keys = self->keys,
+    .n_ranges = ranges != NULL ? ranges->shape.dims[2] : 0,
+    .causal = job->node->params.attention.causal,
+    .by_key = by_key,
+  };
+  launch_attention_sight(job, grid_of_warps(self->batch * words(self->queries) * words(self->keys)),
+                         &a);
+  return a.bits;
+}
+
+static guint64
+work_out_offsets(const Attention *self)
+{
+  GraftCudaJob *job = self->job;
+  gint64 count = self->batch * self->heads * self->padded_queries;
+  GraftOffsetArguments a = {
+    .y = some_channels(input(job, 4), 0, self->size),
+    .dy = some_channels(input(job, 0), 0, self->size),
+    .denominators = input(job, 5).address,
+    .offsets = carve(job, count * 2 * sizeof(float)),
+    .batch = self->batch,
+    .heads = self->heads,
+    .head_size = self->size,
+    .queries = self->queries,
+    .padded_queries = self->padded_queries,
+  };
+
+  launch_attention_offsets(job, grid_of_threads(8 * count), &a);
+  return a.offsets;
+}
+
+/* The size of the flash kernels that take these heads, or 0. */
+static int
+flash_size(const Attention *self)
+{
+#define SIZE(size) size,
+  static const int sizes[] = {GRAFT_FLASH_SIZES(SIZE)};
+
+  if (!(self->job->settings.paths & GRAFT_PATH_FLASH_ATTENTION) || self->q.type == GRAFT_F32 ||
+      self->size % GRAFT_CUDA_PACK != 0)
+    return 0;
+  for (gsize i = 0; i < G_N_ELEMENTS(sizes); i++)
+    if (self->size <= sizes[i])
+      return sizes[i];
+  return 0;
+}
+
+/* Fills in what all passes share. @kept counts the tokens that this one divides among its blocks.
+ */
+static void
+launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArguments a)
+{
+  char name[32];
+
+  if (self->job->card == NULL)
+    return;
+  a.q = self->q.address;
+  a.k = self->k.address;
+  a.v = self->v.address;
+  a.heads = self->heads;
+  a.head_size = self->size;
+  a.queries = self->queries;
+  a.keys = self->keys;
+  a.scale = self->scale;
+  g_snprintf(name, sizeof name, "flash_%s_%d_%s", graft_type_name(self->q.type), flash_size(self),
+             pass);
+  graft_card_launch(self->job->card, name,
+                    (GraftGrid){graft_divide_up(kept, GRAFT_FLASH_ROWS), self->heads, self->batch},
+                    GRAFT_FLASH_BLOCK, &a);
+}
+
+/* Some heads and queries of one sample, against all its keys. */
+typedef struct {
+  const Attention *attention;
+  gint64 most_heads, most_queries, pitch; /* of the scores */
+  gint64 sample, head, query;
+  gint64 heads, queries;
+} Chunk;
+
+static Chunk
+before_first_chunk(const Attention *self)
+{
+  gint64 pitch = graft_round_up(self->keys, GRAFT_CUDA_PACK);
+  gint64 rows = graft_divide_up(self->job->settings.chunk, pitch);
+
+  return (Chunk){self, CLAMP(rows / self->queries, 1, self->heads),
+                 MIN(self->queries, graft_round_up(rows, 8)), .pitch = pitch};
+}
+
+static gboolean
+next_chunk(Chunk *chunk)
+{
+  const Attention *self = chunk->attention;
+
+  if ((chunk->query += chunk->queries) == self->queries) {
+    chunk->query = 0;
+    if ((chunk->head += chunk->heads) == self->heads) {
+      chunk->head = 0;
+      chunk->sample++;
+    }
+  }
+  chunk->heads = MIN(chunk->most_heads, self->heads - chunk->head);
+  chunk->queries = MIN(chunk->most_queries, self->queries - chunk->query);
+  return chunk->sample < self->batch && self->job->card != NULL;
+}
+
+static GraftView
+carve_scores(const Chunk *chunk, GraftDataType type)
+{
+  return carve_view(chunk->attention->job, type, chunk->most_heads * chunk->most_queries,
+                    chunk->pitch);
+}
+
+static GraftOperand
+as_scores(const Chunk *chunk, GraftView scores, gboolean transposed)
+{
+  return (GraftOperand){scores, transposed, chunk->queries * chunk->pitch};
+}
+
+static GraftOperand
+heads_from(const Chunk *chunk, GraftView tensor, gint64 row, gboolean transposed)
+{
+  gint64 size = chunk->attention->size;
+  return (GraftOperand){some_channels(from_row(tensor, row), chunk->head * size, size), transposed,
+                        size};
+}
+
+static GraftOperand
+at_queries(const Chunk *chunk, GraftView tensor)
+{
+  return heads_from(chunk, tensor, chunk->sample * chunk->attention->queries + chunk->query, FALSE);
+}
+
+static GraftOperand
+at_keys(const Chunk *chunk, GraftView tensor, gboolean transposed)
+{
+  return heads_from(chunk, tensor, chunk->sample * chunk->attention->keys, transposed);
+}
+
+/* scores [queries, keys] = by_query [queries, size] · by_keyᵀ */
+static void
+compare(const Chunk *chunk, GraftView scores, GraftView by_query, GraftView by_key)
+{
+  const Attention *self = chunk->attention;
+
+  multiply(self->job, (GraftProduct){chunk->queries, self->keys, self->size,
+                                     at_queries(chunk, by_query), at_keys(chunk, by_key, TRUE),
+                                     as_scores(chunk, scores, FALSE), 1, .count = chunk->heads});
+}
+
+/* by_query [queries, size] = scale · weights [queries, keys] · by_key */
+static void
+mix_keys(const Chunk *chunk, GraftView by_query, float scale, GraftView weights, GraftView by_key)
+{
+  const Attention *self = chunk->attention;
+
+  multiply(self->job,
+           (GraftProduct){chunk->queries, self->size, self->keys, as_scores(chunk, weights, FALSE),
+                          at_keys(chunk, by_key, FALSE), at_queries(chunk, by_query), scale,
+                          .count = chunk->heads});
+}
+
+/* by_key [keys, size] += scale · weightsᵀ · by_query */
+static void
+mix_queries(const Chunk *chunk, GraftView by_key, float scale, GraftView weights,
+            GraftView by_query)
+{
+  const Attention *self = chunk->attention;
+
+  multiply(self->job,
+           (GraftProduct){self->keys, self->size, chunk->queries, as_scores(chunk, weights, TRUE),
+                          at_queries(chunk, by_query), at_keys(chunk, by_key, FALSE), scale,
+                          chunk->query > 0, chunk->heads});
+}
+
+/* Moves @whole, which is about all samples, to the chunk. */
+static GraftSoftmaxArguments
+narrow_down(const Chunk *chunk, GraftSoftmaxArguments whole)
+{
+  const Attention *self = chunk->attention;
+  gint64 first = (chunk->sample * self->heads + chunk->head) * whole.queries + chunk->query;
+
+  if (whole.bits != 0)
+    whole.bits +=
+      (chunk->sample * self->queries + chunk->query) * words(self->keys) * sizeof(guint32);
+  whole.denominators += first * sizeof(float);
+  whole.offsets += first * 2 * sizeof(float);
+  whole.heads = chunk->heads;
+  whole.chunk = chunk->queries;
+  whole.keys = self->keys;
+  whole.scale = self->scale;
+  return whole;
+}
+
+void
+graft_cuda_attention(GraftCudaJob *job)
+{
+  Attention self = describe(job);
+  GraftView y = output(job, 0);
+  guint64 bits = work_out_sight(&self, FALSE), denominators = output(job, 1).address;
+
+  if (flash_size(&self) > 0) {
+    launch_flash(&self, "forward", self.queries,
+                 (GraftFlashArguments){.y = y.address, .bits = bits, .denominators = denominators});
+    return;
+  }
+
+  Chunk chunk = before_first_chunk(&self);
+  GraftSoftmaxArguments whole = {
+    .bits = bits, .denominators = denominators, .queries = self.queries};
+
+  whole.scores = carve_scores(&chunk, GRAFT_F32);
+  whole.weights = carve_scores(&chunk, y.type);
+  while (next_chunk(&chunk)) {
+    GraftSoftmaxArguments a = narrow_down(&chunk, whole);
+
+    compare(&chunk, a.scores, self.q, self.k);
+    launch_softmax(job, grid_of_warps(chunk.heads * chunk.queries), &a);
+    mix_keys(&chunk, y, 1, a.weights, self.v);
+  }
+}
+
+/* dk and dv are summed over the chunks in fp32, and rounded once. */
+static void
+derive_in_chunks(const Attention *self, GraftSoftmaxArguments whole)
+{
+  GraftCudaJob *job = self->job;
+  gint64 rows = self->batch * self->keys, channels = self->k.pitch;
+  GraftView dy = input(job, 0), dk = carve_view(job, GRAFT_F32, rows, channels);
+  GraftView dv = carve_view(job, GRAFT_F32, rows, channels);
+  Chunk chunk = before_first_chunk(self);
+
+  whole.scores = carve_scores(&chunk, GRAFT_F32);
+  whole.dweights = carve_scores(&chunk, GRAFT_F32);
+  whole.weights = carve_scores(&chunk, dy.type);
+  whole.dscores = carve_scores(&chunk, dy.type);
+  while (next_chunk(&chunk)) {
+    GraftSoftmaxArguments a = narrow_down(&chunk, whole);
+
+    compare(&chunk, a.scores, self->q, self->k);
+    compare(&chunk, a.dweights, dy, self->v);
+    launch_softmax_grad(job, grid_of_warps(chunk.heads * chunk.queries), &a);
+    mix_keys(&chunk, output(job, 0), self->scale, a.dscores, self->k);
+    mix_queries(&chunk, dk, self->scale, a.dscores, self->q);
+    mix_queries(&chunk, dv, 1, a.weights, dy);
+  }
+  copy(job, output(job, 1), dk, rows, channels);
+  copy(job, output(job, 2), dv, rows, channels);
+}
+
+void
+graft_cuda_attention_grad(GraftCudaJob *job)
+{
+  Attention self = describe(job);
+  guint64 offsets = work_out_offsets(&self), bits = work_out_sight(&self, FALSE);
+  GraftFlashArguments a = {.dy = input(job, 0).address,
+                           .dq = output(job, 0).address,
+                           .dk = output(job, 1).address,
+                           .dv = output(job, 2).address,
+                           .bits = bits,
+                           .offsets = offsets};
+
+  if (flash_size(&self) == 0) {
+    derive_in_chunks(&self, (GraftSoftmaxArguments){
+                              .bits = bits, .offsets = offsets, .queries = self.padded_queries});
+    return;
+  }
+  launch_flash(&self, "queries", self.queries, a);
+  a.bits = work_out_sight(&self, TRUE);
+  launch_flash(&self, "keys", self.keys, a);
+}

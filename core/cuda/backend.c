@@ -1,0 +1,262 @@
+#include "cuda/job.h"
+
+#include "build-config.h"
+
+typedef struct {
+  GraftBackend parent;
+  GraftCard *card; /* NULL in a planner */
+  GraftCudaSettings settings;
+  char *hardware;
+} CudaBackend;
+
+static GraftCudaRoutine *const routines[GRAFT_N_OPS] = {
+  [GRAFT_OP_MATMUL] = graft_cuda_matmul,
+  [GRAFT_OP_CONV] = graft_cuda_conv,
+  [GRAFT_OP_CONV_INPUT_GRAD] = graft_cuda_conv_input_grad,
+  [GRAFT_OP_CONV_WEIGHT_GRAD] = graft_cuda_conv_weight_grad,
+  [GRAFT_OP_ATTENTION] = graft_cuda_attention,
+  [GRAFT_OP_ATTENTION_GRAD] = graft_cuda_attention_grad,
+  [GRAFT_OP_GROUP_NORM] = graft_cuda_group_norm,
+  [GRAFT_OP_GROUP_NORM_GRAD] = graft_cuda_group_norm_grad,
+  [GRAFT_OP_LAYER_NORM] = graft_cuda_layer_norm,
+  [GRAFT_OP_LAYER_NORM_GRAD] = graft_cuda_layer_norm_grad,
+  [GRAFT_OP_ACTIVATE] = graft_cuda_activate,
+  [GRAFT_OP_ACTIVATE_GRAD] = graft_cuda_activate_grad,
+  [GRAFT_OP_GATE] = graft_cuda_gate,
+  [GRAFT_OP_GATE_GRAD] = graft_cuda_gate_grad,
+  [GRAFT_OP_ADD] = graft_cuda_add,
+  [GRAFT_OP_MODULATE] = graft_cuda_modulate,
+  [GRAFT_OP_SUM_PER_SAMPLE] = graft_cuda_sum_per_sample,
+  [GRAFT_OP_CAST] = graft_cuda_slice,
+  [GRAFT_OP_CONCAT] = graft_cuda_concat,
+  [GRAFT_OP_SLICE] = graft_cuda_slice,
+  [GRAFT_OP_UPSAMPLE] = graft_cuda_upsample,
+  [GRAFT_OP_UPSAMPLE_GRAD] = graft_cuda_upsample_grad,
+  [GRAFT_OP_EMBED] = graft_cuda_embed,
+  [GRAFT_OP_SINUSOID] = graft_cuda_sinusoid,
+  [GRAFT_OP_LOSS] = graft_cuda_loss,
+  [GRAFT_OP_LOSS_GRAD] = graft_cuda_loss_grad,
+  [GRAFT_OP_ACCUMULATE] = graft_cuda_accumulate,
+  [GRAFT_OP_NORM] = graft_cuda_norm,
+  [GRAFT_OP_ADAMW] = graft_cuda_adamw,
+};
+
+static const GDebugKey path_names[] = {
+  {"wide-access", GRAFT_PATH_WIDE_ACCESS},
+  {"flash-attention", GRAFT_PATH_FLASH_ATTENTION},
+  {"graph-replay", GRAFT_PATH_GRAPH_REPLAY},
+};
+
+const char *
+graft_cuda_path_name(GraftCudaPath path)
+{
+  return path_names[g_bit_nth_lsf(path, -1)].key;
+}
+
+guint
+graft_cuda_allowed_paths(void)
+{
+  return GRAFT_ALL_PATHS & ~g_parse_debug_string(g_getenv("GRAFT_CUDA_WITHOUT"), path_names,
+                                                 G_N_ELEMENTS(path_names));
+}
+
+static GraftCard *
+card_of(GraftBackend *backend)
+{
+  return ((CudaBackend *) backend)->card;
+}
+
+static gsize
+cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
+{
+  GraftCudaJob job = {NULL, ((const CudaBackend *) backend)->settings, &(GraftCall){.node = node},
+                      node, 0};
+
+  routines[node->op](&job);
+  return job.carved;
+}
+
+static void
+cuda_compute(GraftBackend *backend, const GraftCall *call)
+{
+  CudaBackend *self = (CudaBackend *) backend;
+
+  routines[call->node->op](&(GraftCudaJob){self->card, self->settings, call, call->node, 0});
+}
+
+static gboolean
+cuda_allocate(GraftBackend *backend, gsize size, GraftDeviceAddress *address, GError **error)
+{
+  g_return_val_if_fail(card_of(backend) != NULL, FALSE);
+  return graft_card_allocate(card_of(backend), size, &address->value, error);
+}
+
+static void
+cuda_release(GraftBackend *backend, GraftDeviceAddress address, gsize size)
+{
+  graft_card_release(card_of(backend), address.value);
+}
+
+/* A convolution's weight becomes [out, taps, in], so that its products take whole packs. */
+static void
+cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weight)
+{
+  CudaBackend *self = (CudaBackend *) backend;
+  GraftCudaJob job = {.card = self->card, .settings = self->settings};
+  GraftDataType type = graft_working_type(weight);
+  gint64 count = graft_elements(weight), size = (gint64) graft_type_size(weight->type);
+  gint64 taps = weight->shape.rank == 4 ? weight->shape.dims[2] * weight->shape.dims[3] : 1;
+  gint64 unit = taps > 1 ? count / weight->shape.dims[0] : GRAFT_CUDA_PACK;
+  gint64 most = (gint64) GRAFT_CARD_LANDING / size / unit * unit;
+
+  if (taps == 1 && type == weight->type) {
+    graft_card_upload(self->card, to.value, weight->stored, graft_bytes(weight));
+    return;
+  }
+  for (gint64 first = 0; first < count; first += most) {
+    gint64 part = MIN(most, count - first);
+    GraftView landed = view_of(&job, graft_card_landing(self->card), weight->type, part);
+    GraftView home = view_of(&job, to.value + first * graft_type_size(type), type, part);
+
+    graft_card_upload(self->card, landed.address, (const char *) weight->stored + first * size,
+                      part * size);
+    if (taps == 1)
+      copy(&job, home, landed, 1, part);
+    else
+      launch_put_taps_first(&job, grid_of_threads(part),
+                            &(GraftTapsArguments){landed, home, part, unit / taps, taps});
+  }
+}
+
+static void
+cuda_upload(GraftBackend *backend, GraftDeviceAddress to, const void *from, gsize size)
+{
+  graft_card_upload(card_of(backend), to.value, from, size);
+}
+
+static void
+cuda_download(GraftBackend *backend, void *to, GraftDeviceAddress from, gsize size)
+{
+  graft_card_download(card_of(backend), to, from.value, size);
+}
+
+static void
+cuda_clear(GraftBackend *backend, GraftDeviceAddress address, gsize size)
+{
+  graft_card_clear(card_of(backend), address.value, size);
+}
+
+static gboolean
+cuda_wait(GraftBackend *backend, GError **error)
+{
+  return graft_card_wait(card_of(backend), error);
+}
+
+static GraftRecording *
+cuda_record(GraftBackend *backend, const GraftCall *calls, guint count)
+{
+  CudaBackend *self = (CudaBackend *) backend;
+
+  if (!(self->settings.paths & GRAFT_PATH_GRAPH_REPLAY) || !graft_card_begin_recording(self->card))
+    return NULL;
+  for (guint i = 0; i < count; i++)
+    cuda_compute(backend, &calls[i]);
+  return (GraftRecording *) graft_card_end_recording(self->card);
+}
+
+static void
+cuda_replay(GraftBackend *backend, GraftRecording *recording)
+{
+  graft_card_replay(card_of(backend), (GraftCuGraphExec) recording);
+}
+
+static void
+cuda_forget(GraftBackend *backend, GraftRecording *recording)
+{
+  graft_card_forget(card_of(backend), (GraftCuGraphExec) recording);
+}
+
+static void
+cuda_free(GraftBackend *backend)
+{
+  CudaBackend *self = (CudaBackend *) backend;
+
+  g_clear_pointer(&self->card, graft_card_free);
+  g_free(self->hardware);
+  g_free(self);
+}
+
+char *
+graft_cuda_identify(const GraftCudaSystem *system, int card)
+{
+  return g_strdup_printf("Graft %s, kernels %.8s, %s, sm_%d, driver %s for CUDA %d, cuBLAS %d",
+                         GRAFT_VERSION, graft_digest_hex(graft_card_digest_kernels()).text,
+                         system->cards[card].name, system->cards[card].generation,
+                         system->driver_release != NULL ? system->driver_release : "unnamed",
+                         system->driver_version, system->cublas_version);
+}
+
+void
+graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
+{
+  CudaBackend *self = (CudaBackend *) backend;
+
+  /* Of the paths, only this one rounds differently from its fallback. */
+  self->settings = settings;
+  g_free(backend->identity);
+  backend->identity = g_strconcat(
+    self->hardware, settings.paths & GRAFT_PATH_FLASH_ATTENTION ? "" : ", chunked attention", NULL);
+}
+
+static GraftBackend *
+new_backend(const GraftCudaSystem *system, int card, GraftCudaSettings settings, GError **error)
+{
+  CudaBackend *self = g_new0(CudaBackend, 1);
+  g_autoptr(GraftBackend) backend = &self->parent;
+
+  self->parent = (GraftBackend){
+    .card = g_strdup(system != NULL ? system->cards[card].name : _("a graphics card")),
+    .overhead = GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING,
+    .free = cuda_free,
+    .scratch_size = cuda_scratch_size,
+    .allocate = cuda_allocate,
+    .release = cuda_release,
+    .place = cuda_place,
+    .upload = cuda_upload,
+    .download = cuda_download,
+    .clear = cuda_clear,
+    .compute = cuda_compute,
+    .wait = cuda_wait,
+    .record = cuda_record,
+    .replay = cuda_replay,
+    .forget = cuda_forget,
+  };
+  self->hardware = system != NULL ? graft_cuda_identify(system, card) : g_strdup("cuda");
+  graft_cuda_backend_configure(backend, settings);
+  if (system == NULL)
+    backend->free_memory = G_MAXUINT64;
+  else if ((self->card = graft_card_open(system, card, error)) == NULL ||
+           !graft_card_measure_memory(self->card, &backend->free_memory, error))
+    return NULL;
+  return g_steal_pointer(&backend);
+}
+
+GraftBackend *
+graft_cuda_backend_new(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
+                       GError **error)
+{
+  g_autoptr(GraftBackend) backend = new_backend(system, card, settings, error);
+  return backend != NULL && graft_card_prepare(card_of(backend), error) ? g_steal_pointer(&backend)
+                                                                        : NULL;
+}
+
+GraftBackend *
+graft_cuda_planner_new(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
+                       GError **error)
+{
+  GraftBackend *backend = new_backend(system, card, settings, error);
+
+  if (backend != NULL)
+    g_clear_pointer(&((CudaBackend *) backend)->card, graft_card_free);
+  return backend;
+}

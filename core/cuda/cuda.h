@@ -1,0 +1,41 @@
+/* The CUDA back end. */
+#pragma once
+
+#include "cuda/system.h"
+#include "graph/backend.h"
+
+/* Fast ways that have a plain way to fall back on. */
+typedef enum {
+  GRAFT_PATH_WIDE_ACCESS = 1 << 0, /* 16 bytes at a time */
+  GRAFT_PATH_FLASH_ATTENTION = 1 << 1,
+  GRAFT_PATH_GRAPH_REPLAY = 1 << 2,
+} GraftCudaPath;
+
+#define GRAFT_N_PATHS 3
+#define GRAFT_ALL_PATHS ((1U << GRAFT_N_PATHS) - 1)
+
+const char *graft_cuda_path_name(GraftCudaPath path);
+
+/* All paths but those that the environment variable GRAFT_CUDA_WITHOUT lists by name. */
+guint graft_cuda_allowed_paths(void);
+
+typedef struct {
+  guint paths;
+  gint64 chunk; /* elements of unfolded pixels, or of attention's scores, that exist at a time */
+} GraftCudaSettings;
+
+#define GRAFT_CUDA_CHUNK (1 << 24)
+
+GraftBackend *graft_cuda_backend_new(const GraftCudaSystem *system, int card,
+                                     GraftCudaSettings settings, GError **error);
+
+/* One that can plan but not run, and keeps no hold on the card. Without a @system it stands for
+ * any card. */
+GraftBackend *graft_cuda_planner_new(const GraftCudaSystem *system, int card,
+                                     GraftCudaSettings settings, GError **error);
+
+/* Only between engines: a plan holds for the settings that it was made with. */
+void graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings);
+
+/* Names the card, the driver, cuBLAS and the build. */
+char *graft_cuda_identify(const GraftCudaSystem *system, int card);

@@ -1,0 +1,12 @@
+/* One module for the driver to load. */
+#include "cuda/kernels/attention.cu"
+#include "cuda/kernels/columns.cu"
+#include "cuda/kernels/conv.cu"
+#include "cuda/kernels/flash.cu"
+#include "cuda/kernels/layer-norm.cu"
+#include "cuda/kernels/rowwise.cu"
+#include "cuda/kernels/training.cu"
+
+#define CHECK(name, Kind) \
+  void (*const check_##name)(Graft##Kind##Arguments) __attribute__((unused)) = name;
+GRAFT_CUDA_KERNELS(CHECK)

@@ -1,0 +1,133 @@
+/* Operations that make each pack of their result on its own, in one pass over memory. */
+#include "cuda/kernels/activation.cuh"
+
+KERNEL
+combine(GraftCombineArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  Place sample = at.in_row(at.row / a.extent.tokens);
+  Pack y = load_or(a.addend, at, 0), x = load_or(a.x, at, 0);
+  Pack scale = load_or(a.scale, sample, 0), shift = load_or(a.shift, sample, 0);
+
+  FOR_PACK (i)
+    y[i] += x[i] * (a.offset + scale[i]) + shift[i];
+  store(a.y, at, y);
+}
+
+KERNEL
+activate(GraftActivateArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  Pack factor = load_or(a.factor, at, 1), y = apply(load(a.x, at), a.activation).value;
+  FOR_PACK (i)
+    y[i] *= factor[i];
+  store(a.y, at, y);
+}
+
+KERNEL
+activate_grad(GraftActivateArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  Pack dy = load(a.dy, at), factor = load_or(a.factor, at, 1);
+  Activated y = apply(load(a.x, at), a.activation);
+
+  FOR_PACK (i) {
+    y.slope[i] *= dy[i] * factor[i];
+    y.value[i] *= dy[i];
+  }
+  store(a.dx, at, y.slope);
+  if (a.dfactor.address != 0)
+    store(a.dfactor, at, y.value);
+}
+
+KERNEL
+upsample(GraftUpsampleArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  int64_t sample = at.row / a.extent.tokens;
+  int pixel = at.row - sample * a.extent.tokens;
+  int row = pixel / a.large_size.columns / 2, column = pixel % a.large_size.columns / 2;
+
+  store(
+    a.large, at,
+    load(a.small, at.in_row((sample * a.small_size.rows + row) * a.small_size.columns + column)));
+}
+
+KERNEL
+upsample_grad(GraftUpsampleArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  int64_t sample = at.row / a.extent.tokens;
+  int pixel = at.row - sample * a.extent.tokens;
+  Pack sum = {};
+
+#pragma unroll 1
+  for (int corner = 0; corner < 4; corner++) {
+    int row = pixel / a.small_size.columns * 2 + corner / 2;
+    int column = pixel % a.small_size.columns * 2 + corner % 2;
+
+    if (row < a.large_size.rows && column < a.large_size.columns) {
+      Pack part = load(
+        a.large, at.in_row((sample * a.large_size.rows + row) * a.large_size.columns + column));
+      FOR_PACK (i)
+        sum[i] += part[i];
+    }
+  }
+  store(a.small, at, sum);
+}
+
+KERNEL
+embed(GraftEmbedArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  int id = min(max(global<const int32_t>(a.ids)[at.row], 0), a.vocabulary - 1);
+  Pack y = load(a.tokens, at.in_row(id));
+  Pack position = load(a.positions, at.in_row(at.row % a.extent.tokens));
+
+  FOR_PACK (i)
+    y[i] += position[i];
+  store(a.y, at, y);
+}
+
+/* An angle near 1,000 magnifies every rounding, so each falls where the reference's does. */
+KERNEL
+sinusoid(GraftSinusoidArguments a)
+{
+  int sample = thread_index() / a.half, i = thread_index() % a.half;
+
+  if (sample >= a.batch)
+    return;
+
+  float exponent = __fdiv_rn(__fmul_rn(-9.21034037F, i), a.half); /* −ln 10,000 */
+  float angle = __fmul_rn(load_one(a.times, sample), exp((double) exponent));
+  double turns = angle * 0.15915494309189535;
+  float sine, cosine;
+
+  sincospif(2 * (float) (turns - rint(turns)), &sine, &cosine);
+  store_one(a.y, sample * a.y.pitch + i, cosine);
+  store_one(a.y, sample * a.y.pitch + a.half + i, sine);
+}

@@ -1,0 +1,151 @@
+/* Operations that sum: norms, the loss and the optimiser. The order of each sum follows from the
+ * shapes alone. */
+#include "cuda/job.h"
+
+/* Blocks that share one sum, at most. A single block then adds up their results. */
+#define MAX_PARTS 256
+
+void
+graft_cuda_layer_norm(GraftCudaJob *job)
+{
+  GraftLayerNormArguments a = {
+    extent_of(job->node->out[0]), input(job, 0),  repeated(input(job, 1)),
+    repeated(input(job, 2)),      output(job, 0), .epsilon = job->node->params.norm.epsilon};
+  launch_layer_norm(job, grid_of_warps(a.extent.rows), &a);
+}
+
+void
+graft_cuda_layer_norm_grad(GraftCudaJob *job)
+{
+  GraftLayerNormArguments a = {extent_of(job->node->out[0]),
+                               input(job, 2),
+                               repeated(input(job, 3)),
+                               .y = output(job, 0),
+                               .dy = input(job, 1),
+                               .addend = input(job, 0),
+                               .epsilon = job->node->params.norm.epsilon};
+  launch_layer_norm_grad(job, grid_of_warps(a.extent.rows), &a);
+}
+
+/* Cuts input @x into chunks of rows, and gives the grid that covers it. */
+static GraftGrid
+cut_columns(GraftCudaJob *job, int x, GraftColumnArguments *a)
+{
+  gint64 batch = graft_batch(job->node->in[x]);
+
+  a->extent = extent_of(job->node->in[x]);
+  a->x = input(job, x);
+  a->y = output(job, 0);
+  a->chunk = graft_round_up(graft_divide_up(a->extent.tokens, MAX_PARTS), 64);
+  a->chunks = graft_divide_up(a->extent.tokens, a->chunk);
+  a->partials = carve(job, batch * a->chunks * a->extent.channels * 2 * sizeof(float));
+  return (GraftGrid){
+    a->chunks, graft_divide_up(a->extent.channels, (gint64) GRAFT_CUDA_STRIP * GRAFT_CUDA_PACK),
+    batch};
+}
+
+void
+graft_cuda_sum_per_sample(GraftCudaJob *job)
+{
+  GraftColumnArguments a = {.factor = input(job, 1)};
+  GraftGrid grid = cut_columns(job, 0, &a);
+
+  launch_sum_columns(job, grid, &a);
+  launch_finish_columns(job, (GraftGrid){grid_of_threads(a.extent.channels).x, grid.z, 1}, &a);
+}
+
+/* The gain and the bias follow input @x. */
+static GraftGrid
+describe_groups(GraftCudaJob *job, int x, GraftColumnArguments *a)
+{
+  a->gain = repeated(input(job, x + 1));
+  a->bias = repeated(input(job, x + 2));
+  a->groups = job->node->params.norm.groups;
+  a->epsilon = job->node->params.norm.epsilon;
+  a->activation = job->node->params.norm.activation;
+  return cut_columns(job, x, a);
+}
+
+void
+graft_cuda_group_norm(GraftCudaJob *job)
+{
+  GraftColumnArguments a = {.statistics = output(job, 1).address};
+  GraftGrid grid = describe_groups(job, 0, &a);
+
+  launch_group_norm_moments(job, grid, &a);
+  launch_group_norm_statistics(job, (GraftGrid){a.groups, grid.z, 1}, &a);
+  launch_group_norm(job, grid, &a);
+}
+
+void
+graft_cuda_group_norm_grad(GraftCudaJob *job)
+{
+  GraftColumnArguments a = {.dy = input(job, 1),
+                            .addend = input(job, 0),
+                            .statistics = input(job, 5).address,
+                            .slopes = carve(job, graft_bytes(job->node->in[5]))};
+  GraftGrid grid = describe_groups(job, 2, &a);
+
+  launch_group_norm_grad_sums(job, grid, &a);
+  launch_group_norm_grad_slopes(job, (GraftGrid){a.groups, grid.z, 1}, &a);
+  launch_group_norm_grad(job, grid, &a);
+}
+
+/* Operands that the operation lacks are absent, which makes the loss a norm. */
+static void
+sum_squares(GraftCudaJob *job, gint64 batch)
+{
+  gint64 count = graft_elements(job->node->in[0]) / batch;
+  gint64 parts = MIN(grid_of_packs((GraftExtent){1, count, 1}).x, MAX_PARTS);
+  GraftSquaresArguments a = {reshaped(job, input(job, 0), count),
+                             reshaped(job, input(job, 1), count),
+                             carve(job, batch * parts * sizeof(float)),
+                             input(job, 2).address,
+                             output(job, 0).address,
+                             count,
+                             parts};
+
+  launch_sum_squares(job, (GraftGrid){parts, batch, 1}, &a);
+  launch_finish_squares(job, (GraftGrid){batch, 1, 1}, &a);
+}
+
+void
+graft_cuda_loss(GraftCudaJob *job)
+{
+  sum_squares(job, graft_batch(job->node->in[0]));
+}
+
+void
+graft_cuda_norm(GraftCudaJob *job)
+{
+  sum_squares(job, 1);
+}
+
+void
+graft_cuda_loss_grad(GraftCudaJob *job)
+{
+  gint64 batch = graft_batch(job->node->out[0]), count = graft_elements(job->node->out[0]) / batch;
+  GraftLossGradArguments a = {{batch, count, 1},
+                              reshaped(job, input(job, 1), count),
+                              reshaped(job, input(job, 2), count),
+                              reshaped(job, output(job, 0), count),
+                              input(job, 0).address,
+                              input(job, 3).address};
+
+  launch_loss_grad(job, grid_of_packs(a.extent), &a);
+}
+
+void
+graft_cuda_adamw(GraftCudaJob *job)
+{
+  const GraftDeviceAddress *in = job->call->in, *out = job->call->out;
+  GraftAdamArguments a = {in[0].value,
+                          in[1].value,
+                          in[2].value,
+                          out[0].value,
+                          out[1].value,
+                          out[2].value,
+                          graft_elements(job->node->out[0])};
+
+  launch_adamw(job, grid_of_threads(a.count), &a);
+}

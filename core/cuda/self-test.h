@@ -1,0 +1,21 @@
+/* Before a card is trusted, its kernels are held against the processor's: first with every fast
+ * path off, then with each one on. */
+#pragma once
+
+#include "cuda/cuda.h"
+
+typedef struct {
+  guint tried, failed; /* GraftCudaPath */
+  double plain_error,
+    path_errors[GRAFT_N_PATHS]; /* the worst of each; unknown in a remembered verdict */
+} GraftVerdict;
+
+/* The verdict from an earlier test of this card, driver and build, with the same @paths allowed. */
+gboolean graft_verdict_recall(const GraftCudaSystem *system, int card, GraftDataType precision,
+                              guint paths, GraftVerdict *verdict);
+
+/* Tests, and remembers. It is an error if even the plain kernels are wrong. @backend is left
+ * configured as the test pleased. */
+gboolean graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int card,
+                         GraftDataType precision, guint paths, GraftVerdict *verdict,
+                         GError **error);

@@ -1,0 +1,360 @@
+#include "plan/trial.h"
+
+#include "base/random.h"
+#include "graph/ops.h"
+
+#include <math.h>
+
+typedef struct {
+  GraftTrial *trial;
+  GraftGraph *graph;
+  GraftDataType storage;
+  guint64 seed;
+} Bench;
+
+static void *
+give_values(Bench *bench, const GraftTensor *tensor, gsize size)
+{
+  GPtrArray *values = bench->trial->values;
+
+  g_ptr_array_set_size(values, (int) MAX(values->len, tensor->id + 1));
+  return values->pdata[tensor->id] = g_malloc0(size);
+}
+
+static float *
+give_normals(Bench *bench, const GraftTensor *tensor, float mean, float deviation)
+{
+  gint64 count = graft_elements(tensor);
+  float *values = give_values(bench, tensor, count * sizeof(float));
+
+  graft_random_normals(graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, tensor->id), values, count);
+  for (gint64 i = 0; i < count; i++)
+    values[i] = mean + deviation * values[i];
+  return values;
+}
+
+static GraftTensor *
+trained(Bench *bench, GraftShape shape)
+{
+  GraftTensor *tensor = graft_graph_trained(bench->graph, bench->trial->bank_elements, shape);
+
+  give_normals(bench, tensor, 0.3F, 1);
+  bench->trial->bank_elements += graft_round_up(graft_elements(tensor), GRAFT_ALIGNMENT);
+  return tensor;
+}
+
+/* Every other one lies at an odd address, and has nothing after it to be read by mistake. */
+static GraftTensor *
+frozen(Bench *bench, GraftShape shape)
+{
+  GraftTensor *tensor = graft_graph_frozen(bench->graph, bench->storage, shape, NULL);
+  gsize skew = (bench->seed + tensor->id) % 2;
+  g_autofree float *values = give_normals(bench, tensor, 0, 0.5F);
+  char *stored = (char *) give_values(bench, tensor, skew + graft_bytes(tensor)) + skew;
+
+  graft_type_narrow(tensor->type, values, stored, graft_elements(tensor));
+  tensor->stored = tensor->identity = stored;
+  return tensor;
+}
+
+static GraftTensor *
+numbers(Bench *bench, const char *port, GraftShape shape, float mean, float deviation)
+{
+  GraftTensor *tensor = graft_graph_input(bench->graph, port, GRAFT_F32, shape);
+
+  give_normals(bench, tensor, mean, deviation);
+  return tensor;
+}
+
+static GraftTensor *
+integers(Bench *bench, const char *port, GraftShape shape, guint limit)
+{
+  GraftTensor *tensor = graft_graph_input(bench->graph, port, GRAFT_I32, shape);
+  gint32 *values = give_values(bench, tensor, graft_bytes(tensor));
+
+  for (gint64 i = 0; i < graft_elements(tensor); i++)
+    values[i] =
+      graft_random_below(graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, tensor->id), i, limit);
+  return tensor;
+}
+
+static void
+watch(Bench *bench, GraftTensor *tensor, const char *port)
+{
+  tensor = graft_op_cast(tensor, GRAFT_F32);
+  graft_graph_output(tensor, port);
+  give_values(bench, tensor, graft_bytes(tensor));
+}
+
+#define TRAINED(...) trained(bench, GRAFT_SHAPE(__VA_ARGS__))
+#define FROZEN(...) frozen(bench, GRAFT_SHAPE(__VA_ARGS__))
+
+static GraftTensor *
+linear(Bench *bench, const int *n)
+{
+  GraftTensor *weight = n[3] ? TRAINED(n[2], n[1]) : FROZEN(n[2], n[1]);
+  return graft_op_linear(TRAINED(2, n[0], n[1]), weight,
+                         (GraftEpilogue){FROZEN(n[2]), TRAINED(2, n[0], n[2]), 0.75F});
+}
+
+static GraftTensor *
+conv(Bench *bench, const int *n)
+{
+  GraftShape shape = GRAFT_SHAPE(n[3], n[2], 3, 3);
+  GraftTensor *x = TRAINED(2, n[0], n[1], n[2]),
+              *weight = n[6] ? trained(bench, shape) : frozen(bench, shape);
+  GraftSlide slide = {n[4], n[5], 1};
+  GraftTensor *once = graft_op_conv(x, weight, slide, (GraftEpilogue){.scale = 0.25F});
+
+  return graft_op_conv(x, weight, slide, (GraftEpilogue){FROZEN(n[3]), once, 0.125F});
+}
+
+/* Random ranges are often empty, so some queries see nothing at all. */
+static GraftTensor *
+attention(Bench *bench, const int *n)
+{
+  gint64 batch = n[5], channels = (gint64) n[2] * n[3];
+  GraftSight sight = {.causal = n[4] & GRAFT_TRY_CAUSAL};
+
+  if (n[4] & GRAFT_TRY_RANGES)
+    sight.ranges = integers(bench, "ranges", GRAFT_SHAPE(batch, n[0], 3, 2), n[1] + 1);
+  if (n[4] & GRAFT_TRY_MASK)
+    sight.mask = integers(bench, "mask", GRAFT_SHAPE(batch, n[1]), 3);
+  return graft_op_attention(TRAINED(batch, n[0], channels), TRAINED(batch, n[1], channels),
+                            TRAINED(batch, n[1], channels), n[2], sight);
+}
+
+/* Using x twice makes the gradient's kernel take an addend. */
+static GraftTensor *
+group_norm(Bench *bench, const int *n)
+{
+  GraftTensor *x = TRAINED(2, n[0], n[1]);
+  GraftTensor *y = graft_op_group_norm(x, FROZEN(n[1]), FROZEN(n[1]), n[2], 1e-3F, n[3]);
+
+  return graft_op_add(y, graft_op_activate(x, GRAFT_SILU));
+}
+
+static GraftTensor *
+layer_norm(Bench *bench, const int *n)
+{
+  GraftTensor *x = graft_op_activate(TRAINED(2, n[0], n[1]), GRAFT_SILU);
+  return graft_op_add(graft_op_layer_norm(x, FROZEN(n[1]), FROZEN(n[1]), 1e-3F), x);
+}
+
+/* The product spreads the values far into both tails. */
+static GraftTensor *
+wide_values(Bench *bench, const int *n, gint64 channels)
+{
+  return graft_op_linear(TRAINED(2, n[0], 3), FROZEN(channels, 3),
+                         (GraftEpilogue){.scale = (float) n[3]});
+}
+
+static GraftTensor *
+activate(Bench *bench, const int *n)
+{
+  return graft_op_activate(wide_values(bench, n, n[1]), n[2]);
+}
+
+static GraftTensor *
+gate(Bench *bench, const int *n)
+{
+  return graft_op_gate(wide_values(bench, n, 2L * n[1]), n[2]);
+}
+
+static GraftTensor *
+modulate(Bench *bench, const int *n)
+{
+  GraftTensor *x = TRAINED(3, n[0], n[1]);
+  GraftTensor *h = graft_op_modulate(x, (GraftModulation){1, .shift = TRAINED(3, n[1])});
+
+  h = graft_op_modulate(h, (GraftModulation){1, TRAINED(3, n[1]), .shift = TRAINED(3, n[1])});
+  return graft_op_modulate(h, (GraftModulation){0, TRAINED(3, n[1]), .addend = x});
+}
+
+static GraftTensor *
+concat(Bench *bench, const int *n)
+{
+  return graft_op_concat(TRAINED(2, n[0], n[1]), TRAINED(2, n[0], n[2]));
+}
+
+static GraftTensor *
+upsample(Bench *bench, const int *n)
+{
+  return graft_op_upsample(TRAINED(2, (n[0] + 1) / 2, (n[1] + 1) / 2, n[2]), n[0], n[1]);
+}
+
+static GraftTensor *
+embed(Bench *bench, const int *n)
+{
+  GraftTensor *ids = integers(bench, "ids", GRAFT_SHAPE(2, n[0]), 10);
+  return graft_op_add(graft_op_embed(ids, FROZEN(10, n[1]), FROZEN(n[0] + 1, n[1])),
+                      TRAINED(2, n[0], n[1]));
+}
+
+static GraftTensor *
+sinusoid(Bench *bench, const int *n)
+{
+  GraftTensor *times = numbers(bench, "times", GRAFT_SHAPE(3), 20, 10);
+  return graft_op_add(graft_op_sinusoid(times, n[0]), TRAINED(3, n[0]));
+}
+
+static GraftTensor *
+anything(Bench *bench, const int *n)
+{
+  return graft_op_activate(TRAINED(2, n[0], n[1]), GRAFT_SILU);
+}
+
+static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
+  [GRAFT_TRY_LINEAR] = linear,
+  [GRAFT_TRY_CONV] = conv,
+  [GRAFT_TRY_ATTENTION] = attention,
+  [GRAFT_TRY_GROUP_NORM] = group_norm,
+  [GRAFT_TRY_LAYER_NORM] = layer_norm,
+  [GRAFT_TRY_ACTIVATE] = activate,
+  [GRAFT_TRY_GATE] = gate,
+  [GRAFT_TRY_MODULATE] = modulate,
+  [GRAFT_TRY_CONCAT] = concat,
+  [GRAFT_TRY_UPSAMPLE] = upsample,
+  [GRAFT_TRY_EMBED] = embed,
+  [GRAFT_TRY_SINUSOID] = sinusoid,
+  [GRAFT_TRY_OPTIMISER] = anything,
+};
+
+/* Every setting is large enough to show, and epsilon keeps the update smooth in the gradient. */
+static void
+record_update(Bench *bench)
+{
+  static const GraftAdamSettings settings = {0.5F, 0.01F, 0.2F, 0.3F, 0.1F,
+                                             0.5F, 0.4F,  0.2F, 0.25F};
+  GraftTensor *input = graft_graph_input(bench->graph, "settings", GRAFT_F32,
+                                         GRAFT_SHAPE(sizeof settings / sizeof(float)));
+
+  memcpy(give_values(bench, input, sizeof settings), &settings, sizeof settings);
+  watch(bench, graft_op_adamw(input, bench->trial->bank_elements), "norm");
+}
+
+static void
+record_step(Bench *bench, const GraftTrialCase *test)
+{
+  GraftTensor *y = recorders[test->kind](bench, test->sizes);
+  GraftShape each = GRAFT_SHAPE(graft_batch(y));
+  GraftTensor *target = numbers(bench, "target", y->shape, 0.3F, 1);
+  GraftTensor *losses = graft_op_loss(y, target, numbers(bench, "weights", each, 1, 0.2F));
+
+  /* Like a loss scale, the shares keep the gradients within the range of fp16. */
+  float share = sqrtf((float) graft_elements(y));
+
+  watch(bench, y, "y");
+  watch(bench, losses, "losses");
+  graft_graph_derive(losses, numbers(bench, "shares", each, share, share / 5));
+  if (test->kind == GRAFT_TRY_OPTIMISER)
+    record_update(bench);
+  g_ptr_array_set_size(bench->trial->values, (int) bench->graph->tensors->len);
+}
+
+static gboolean
+run_step(GraftTrial *trial, GraftBackend *backend, GError **error)
+{
+  const GPtrArray *tensors = trial->plan->graph->tensors;
+  g_autoptr(GraftEngine) engine = graft_engine_new(backend, trial->bank_elements);
+  g_autoptr(GArray) ports = g_array_new(TRUE, TRUE, sizeof(GraftPort));
+
+  for (GraftPlane plane = 0; plane < GRAFT_PLANE_ROUNDED; plane++)
+    trial->planes[plane] = g_new0(float, trial->bank_elements);
+  for (guint id = 0; id < tensors->len; id++) {
+    const GraftTensor *tensor = tensors->pdata[id];
+    void *values = trial->values->pdata[id];
+
+    if (tensor->port != NULL)
+      g_array_append_vals(ports, &(GraftPort){tensor->port, values, values}, 1);
+    else if (tensor->role == GRAFT_ROLE_BANKED && values != NULL)
+      memcpy(trial->planes[GRAFT_PLANE_MASTERS] + tensor->offset, values,
+             graft_elements(tensor) * sizeof(float));
+  }
+
+  graft_engine_admit(engine, trial->plan, TRUE);
+  if (!graft_engine_start(engine, NULL, error))
+    return FALSE;
+  graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, trial->planes[GRAFT_PLANE_MASTERS]);
+  if (!graft_engine_submit(engine, trial->plan, &g_array_index(ports, GraftPort, 0), NULL, error))
+    return FALSE;
+  for (GraftPlane plane = 0; plane < GRAFT_PLANE_ROUNDED; plane++)
+    if (!graft_engine_read_plane(engine, plane, trial->planes[plane], error))
+      return FALSE;
+  return TRUE;
+}
+
+/* Gives the size of the bank. The masters are rounded first, which needs that size beforehand. */
+static gint64
+record(GraftTrial *trial, const GraftTrialCase *test, Bench bench, gint64 bank_elements)
+{
+  trial->values = g_ptr_array_new_with_free_func(g_free);
+  bench.trial = trial;
+  graft_op_round_masters(bench.graph, bank_elements);
+  record_step(&bench, test);
+  return trial->bank_elements;
+}
+
+GraftTrial *
+graft_trial_run(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage,
+                guint64 seed, GraftBackend *backend, GError **error)
+{
+  g_autoptr(GraftTrial) rehearsal = g_new0(GraftTrial, 1), trial = g_new0(GraftTrial, 1);
+  g_autoptr(GraftGraph) sketch = graft_graph_new(precision);
+  GraftGraph *graph = graft_graph_new(precision);
+
+  record(trial, test, (Bench){NULL, graph, storage, seed},
+         record(rehearsal, test, (Bench){NULL, sketch, storage, seed}, 0));
+  trial->plan = graft_plan_new(graph, backend, (GraftPlanSettings){0}, error);
+  return trial->plan != NULL && run_step(trial, backend, error) ? g_steal_pointer(&trial) : NULL;
+}
+
+void
+graft_trial_free(GraftTrial *trial)
+{
+  g_clear_pointer(&trial->plan, graft_plan_free);
+  g_ptr_array_unref(trial->values);
+  for (GraftPlane plane = 0; plane < GRAFT_N_PLANES; plane++)
+    g_free(trial->planes[plane]);
+  g_free(trial);
+}
+
+static double
+distance(const float *actual, const float *expected, gint64 count)
+{
+  double difference = 0, norm = 0;
+
+  for (gint64 i = 0; i < count; i++) {
+    difference += pow((double) actual[i] - expected[i], 2);
+    norm += pow(expected[i], 2);
+  }
+  return !isfinite(difference) ? INFINITY : difference == 0 ? 0 : sqrt(difference / norm);
+}
+
+double
+graft_trial_distance(const GraftTrial *trial, const GraftTrial *reference)
+{
+  const GPtrArray *tensors = trial->plan->graph->tensors;
+  double worst = 0;
+
+  for (guint id = 0; id < tensors->len; id++) {
+    const GraftTensor *tensor = tensors->pdata[id];
+    gboolean is_trained = tensor->role == GRAFT_ROLE_BANKED && tensor->needs_gradient;
+
+    if (tensor->role == GRAFT_ROLE_COMPUTED && tensor->port != NULL)
+      worst = fmax(worst, distance(trial->values->pdata[id], reference->values->pdata[id],
+                                   graft_elements(tensor)));
+    for (GraftPlane plane = 0; is_trained && plane < GRAFT_PLANE_ROUNDED; plane++)
+      worst =
+        fmax(worst, distance(trial->planes[plane] + tensor->offset,
+                             reference->planes[plane] + tensor->offset, graft_elements(tensor)));
+  }
+  return worst;
+}
+
+/* In 16 bits, the distance between neighbouring numbers at 1: twice the error of one rounding. */
+double
+graft_trial_tolerance(GraftDataType precision)
+{
+  return precision == GRAFT_F32 ? 1e-4 : precision == GRAFT_F16 ? 0x1p-10 : 0x1p-7;
+}

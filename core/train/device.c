@@ -1,0 +1,136 @@
+#include "train/device.h"
+
+#include "cpu/cpu.h"
+#include "cuda/self-test.h"
+
+static GraftDataType
+choose_precision(const GraftOptions *options, GraftDataType automatic)
+{
+  static const GraftDataType types[] = {[GRAFT_PRECISION_FP32] = GRAFT_F32,
+                                        [GRAFT_PRECISION_BF16] = GRAFT_BF16,
+                                        [GRAFT_PRECISION_FP16] = GRAFT_F16};
+  return options->precision == GRAFT_PRECISION_AUTO ? automatic : types[options->precision];
+}
+
+/* The one asked for, or the first that works. CUDA lists the fastest first. */
+static int
+choose_card(const GraftOptions *options, const GraftCudaSystem *system)
+{
+  if (options->device >= GRAFT_DEVICE_FIRST_CARD)
+    return options->device - GRAFT_DEVICE_FIRST_CARD;
+  for (int card = 0; card < system->n_cards; card++)
+    if (graft_cuda_system_check_card(system, card, NULL))
+      return card;
+  return 0;
+}
+
+/* Each precision that the run will use is tested, unless that was done before. */
+static gboolean
+find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDeviceUse use,
+                  GError **error)
+{
+  GraftDataType precisions[] = {device->precision, graft_safe_precision(device->precision)};
+  guint paths = graft_cuda_allowed_paths();
+  GraftVerdict verdict;
+
+  for (int i = 0; i < (precisions[0] == precisions[1] ? 1 : 2); i++) {
+    if (!graft_verdict_recall(system, device->card, precisions[i], paths, &verdict) &&
+        use == GRAFT_USE_RUNNING &&
+        !graft_self_test(device->backend, system, device->card, precisions[i], paths, &verdict,
+                         error))
+      return FALSE;
+    device->failed_paths |= verdict.failed;
+  }
+  graft_cuda_backend_configure(
+    device->backend, (GraftCudaSettings){paths & ~device->failed_paths, GRAFT_CUDA_CHUNK});
+  return TRUE;
+}
+
+static gboolean
+open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+          GraftDeviceUse use, GError **error)
+{
+  GraftCudaSettings settings = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK};
+  g_autoptr(GError) problem = NULL;
+
+  device->card = choose_card(options, system);
+  if (graft_cuda_system_check_card(system, device->card, &problem)) {
+    const GraftCardInfo *card = &system->cards[device->card];
+
+    device->precision =
+      choose_precision(options, graft_card_has_bf16(card) ? GRAFT_BF16 : GRAFT_F16);
+    if (device->precision == GRAFT_BF16 && !graft_card_has_bf16(card))
+      return graft_refuse(error, _("The %s has no bf16. Set --precision to auto or fp16."),
+                          card->name);
+    device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
+      system, device->card, settings, error);
+    return device->backend != NULL && find_failed_paths(device, system, use, error);
+  }
+
+  if (use == GRAFT_USE_PLANNING && options->vram != GRAFT_AUTO &&
+      options->device != GRAFT_DEVICE_AUTO) {
+    device->precision = choose_precision(options, GRAFT_BF16);
+    device->backend = graft_cuda_planner_new(NULL, 0, settings, error);
+    return TRUE;
+  }
+  g_set_error(error, problem->domain, problem->code,
+              _("%s With --device cpu, Graft uses the processor, which is far slower."),
+              problem->message);
+  return FALSE;
+}
+
+static guint64
+find_budget(const GraftOptions *options, guint64 spare)
+{
+  if (options->vram != GRAFT_AUTO)
+    spare = MIN(spare, (guint64) (options->vram * (1 << 30)));
+  return spare - MIN(spare, GRAFT_DRIVER_RESERVE);
+}
+
+GraftDevice *
+graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error)
+{
+  g_autoptr(GraftDevice) device = g_new0(GraftDevice, 1);
+  g_autoptr(GraftCudaSystem) system =
+    options->device != GRAFT_DEVICE_CPU ? graft_cuda_system_new(options->cuda_libraries) : NULL;
+
+  if (system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present)) {
+    device->card = -1;
+    device->precision = choose_precision(options, GRAFT_F32);
+    device->backend = graft_cpu_backend_new(graft_options_threads(options));
+  } else if (!open_card(device, options, system, use, error)) {
+    return NULL;
+  }
+  device->budget = find_budget(options, device->backend->free_memory);
+  device->identity =
+    g_strconcat(device->backend->identity, ", ", graft_type_name(device->precision), NULL);
+  return g_steal_pointer(&device);
+}
+
+void
+graft_device_free(GraftDevice *device)
+{
+  g_clear_pointer(&device->backend, graft_backend_free);
+  g_free(device->identity);
+  g_free(device);
+}
+
+void
+graft_device_resolve(const GraftDevice *device, GraftOptions *options)
+{
+  if (options->device == GRAFT_DEVICE_AUTO)
+    options->device = device->card < 0 ? GRAFT_DEVICE_CPU : GRAFT_DEVICE_CUDA;
+  graft_options_set_key(options, "precision", graft_type_name(device->precision), NULL);
+  options->threads = graft_options_threads(options);
+}
+
+void
+graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
+{
+  for (guint path = 1; path <= device->failed_paths; path *= 2)
+    if (device->failed_paths & path)
+      g_ptr_array_add(warnings,
+                      g_strdup_printf(_("On the %s, %s failed its self-test and is switched off. "
+                                        "Results are sound, but come more slowly."),
+                                      device->backend->card, graft_cuda_path_name(path)));
+}

@@ -1,0 +1,39 @@
+/* Chooses what a run computes on, and in which precision. */
+#pragma once
+
+#include "cuda/cuda.h"
+#include "train/options.h"
+
+/* What the driver and cuBLAS take of a card, beyond what Graft allocates. An estimate. */
+#define GRAFT_DRIVER_RESERVE ((guint64) 3 << 28)
+
+typedef struct {
+  GraftBackend *backend;
+  int card; /* −1 for the processor */
+  GraftDataType precision;
+  char *identity;     /* the back end's, and the precision */
+  guint failed_paths; /* switched off by the self-test */
+  guint64 budget;     /* of a card: what Graft may allocate */
+} GraftDevice;
+
+typedef enum {
+  GRAFT_USE_PLANNING, /* takes no hold on a card, and tests none */
+  GRAFT_USE_RUNNING,
+} GraftDeviceUse;
+
+GraftDevice *graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error);
+void graft_device_free(GraftDevice *device);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDevice, graft_device_free)
+
+/* Replaces the device options that are on auto by what @device is. */
+void graft_device_resolve(const GraftDevice *device, GraftOptions *options);
+
+/* A line for each fast path that is off. */
+void graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings);
+
+/* fp16 overflows in some VAEs, and the picture comes out black. bf16 has the range of fp32. */
+static inline GraftDataType
+graft_safe_precision(GraftDataType precision)
+{
+  return precision == GRAFT_F16 ? GRAFT_F32 : precision;
+}

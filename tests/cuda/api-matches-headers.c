@@ -1,0 +1,23 @@
+/* Graft's own declarations of the driver and cuBLAS, held against NVIDIA's by the compiler. */
+#include "cuda/api.h"
+
+#include <cublas_v2.h>
+#include <cuda.h>
+
+#define SAME_VALUE(name, value) _Static_assert((int) (name) == (value), #name);
+#define SAME_TYPE(name, ...)                                                                   \
+  _Static_assert(                                                                              \
+    __builtin_types_compatible_p(__typeof__(&(name)), __typeof__(((GraftCudaApi *) 0)->name)), \
+    #name);
+
+/* The headers turn an outdated name into that of the current version of its call. */
+#define TEXT(name) #name
+#define IS_CURRENT(name) sizeof TEXT(name)
+#define NOT_OUTDATED(name, ...) _Static_assert(IS_CURRENT(name) == sizeof #name, #name);
+
+GRAFT_CU_CONSTANTS(SAME_VALUE)
+GRAFT_DRIVER_CALLS(SAME_TYPE)
+GRAFT_DRIVER_CALLS(NOT_OUTDATED)
+GRAFT_CUBLAS_CALLS(SAME_TYPE)
+GRAFT_CUBLAS_CALLS(NOT_OUTDATED)
+SAME_TYPE(cublasGetStatusString, )

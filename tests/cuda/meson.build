@@ -1,0 +1,12 @@
+# These need a card, real or simulated, so build-aux/test runs them rather than `meson test`.
+executable('test-cuda', 'test-cuda.c', dependencies: core, link_with: support)
+
+# Compiling this is the test.
+custom_target(
+  'api-matches-headers.o',
+  input: 'api-matches-headers.c',
+  output: 'api-matches-headers.o',
+  depend_files: files('../../core/cuda/api.h'),
+  command: [nvcc, '-c', '-I' + meson.project_source_root() / 'core', '-o', '@OUTPUT@', '@INPUT@'],
+  build_by_default: true,
+)

@@ -1,0 +1,96 @@
+/* Every operation on the first card, real or simulated, against the processor. */
+#include "../core/support.h"
+
+#include "cuda/cuda.h"
+
+static GraftCudaSystem *cuda;
+static GraftBackend *card;
+
+static GraftTrial *
+run_trial(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage,
+          GraftBackend *backend)
+{
+  g_autoptr(GError) error = NULL;
+  GraftTrial *trial = graft_trial_run(test, precision, storage, 7, backend, &error);
+
+  g_assert_no_error(error);
+  return trial;
+}
+
+static GraftTrial *
+run_on_card(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage,
+            GraftCudaSettings settings)
+{
+  graft_cuda_backend_configure(card, settings);
+  return run_trial(test, precision, storage, card);
+}
+
+/* As a run has it; then plainly and cut into chunks; then again, which must change no bit. */
+static void
+check_case(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage)
+{
+  GraftCudaSettings fast = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK}, plain = {0, 2000};
+  GraftCudaSettings unrecorded = {GRAFT_PATH_FLASH_ATTENTION, GRAFT_CUDA_CHUNK};
+  g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
+  g_autoptr(GraftTrial) expected = run_trial(test, precision, storage, cpu);
+  g_autoptr(GraftTrial) first = run_on_card(test, precision, storage, fast);
+  g_autoptr(GraftTrial) second = run_on_card(test, precision, storage, plain);
+  g_autoptr(GraftTrial) third = run_on_card(test, precision, storage, unrecorded);
+  double errors[] = {graft_trial_distance(first, expected), graft_trial_distance(second, expected)};
+
+  g_test_message("%s in %s: %.1e fast, %.1e plain", test->name, graft_type_name(precision),
+                 errors[0], errors[1]);
+  g_assert_cmpfloat(MAX(errors[0], errors[1]), <=, graft_trial_tolerance(precision));
+  g_assert_cmpfloat(graft_trial_distance(third, first), ==, 0);
+}
+
+static void
+test_case(const void *data)
+{
+  const GraftTrialCase *test = data;
+
+  for (GraftDataType precision = GRAFT_F32; precision <= GRAFT_BF16; precision++)
+    if (precision != GRAFT_BF16 || graft_card_has_bf16(&cuda->cards[0]))
+      check_case(test, precision, (precision + (test - test_cases)) % 3);
+}
+
+/* They arrive in parts, through both the pinned memory and the landing. */
+static void
+test_large_weights(void)
+{
+  static const GraftTrialCase large[] = {{"linear", GRAFT_TRY_LINEAR, {1, 3001, 2900, FALSE}},
+                                         {"conv", GRAFT_TRY_CONV, {1, 2, 504, 500, 1, 1, FALSE}}};
+  g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
+
+  for (int i = 0; i < 3; i++) {
+    GraftDataType precision = i == 0 ? GRAFT_F32 : GRAFT_F16;
+    g_autoptr(GraftTrial) expected = run_trial(&large[i / 2], precision, GRAFT_F32, cpu);
+    g_autoptr(GraftTrial) actual = run_on_card(
+      &large[i / 2], precision, GRAFT_F32, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK});
+
+    g_assert_cmpfloat(graft_trial_distance(actual, expected), <=, graft_trial_tolerance(precision));
+  }
+}
+
+int
+main(int argc, char **argv)
+{
+  g_autoptr(GError) error = NULL;
+
+  cuda = graft_cuda_system_new(NULL); /* before the tests hide the cards */
+  test_init(&argc, &argv);
+  if (graft_cuda_system_check_card(cuda, 0, &error))
+    card = graft_cuda_backend_new(cuda, 0, (GraftCudaSettings){0}, &error);
+  g_assert_no_error(error);
+
+  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+    g_autofree char *path = g_strconcat("/cuda/", test->name, NULL);
+    g_test_add_data_func(path, test, test_case);
+  }
+  g_test_add_func("/cuda/large-weights", test_large_weights);
+
+  int status = g_test_run();
+  graft_backend_free(card);
+  graft_cuda_system_free(cuda);
+  return status;
+}
