@@ -6,9 +6,10 @@ typedef struct {
 } Merge;
 
 struct GraftBpe {
-  json_t *vocabulary;
+  GraftVocabulary *vocabulary;
   Merge *merges; /* best first, so a lower address is a better merge */
   GHashTable *by_pair;
+  char alphabet[256][3];   /* how tokens spell each byte */
   gint32 byte_ids[2][256]; /* within a word, and at its end */
 };
 
@@ -28,22 +29,26 @@ hash_pair(const void *key)
 gint32
 graft_bpe_lookup(const GraftBpe *bpe, const char *token)
 {
-  const json_t *id = json_object_get(bpe->vocabulary, token);
-  json_int_t value = json_is_integer(id) ? json_integer_value(id) : -1;
+  gpointer id;
 
-  return (gint32) CLAMP(value, -1, G_MAXINT32);
+  return g_hash_table_lookup_extended(bpe->vocabulary->ids, token, NULL, &id) ? GPOINTER_TO_INT(id)
+                                                                              : -1;
+}
+
+gint32
+graft_bpe_lookup_word(const GraftBpe *bpe, const char *word, gsize length)
+{
+  g_autoptr(GString) token = g_string_sized_new(2 * length);
+
+  for (gsize i = 0; i < length; i++)
+    g_string_append(token, bpe->alphabet[(guint8) word[i]]);
+  return graft_bpe_lookup(bpe, token->str);
 }
 
 gint32
 graft_bpe_highest_id(const GraftBpe *bpe)
 {
-  gint32 highest = -1;
-  const char *token;
-  json_t *id;
-
-  json_object_foreach (bpe->vocabulary, token, id)
-    highest = MAX(highest, graft_bpe_lookup(bpe, token));
-  return highest;
+  return bpe->vocabulary->highest_id;
 }
 
 /* Bytes that print stand for themselves, and the others for code points from 256 up. */
@@ -54,109 +59,146 @@ find_byte_ids(GraftBpe *bpe, const char *word_end)
 
   for (gunichar byte = 0; byte < 256; byte++) {
     gboolean prints = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
-    char symbol[8] = {0};
 
-    g_unichar_to_utf8(prints ? byte : spare++, symbol);
+    g_unichar_to_utf8(prints ? byte : spare++, bpe->alphabet[byte]);
 
-    g_autofree char *last = g_strconcat(symbol, word_end, NULL);
-    bpe->byte_ids[0][byte] = graft_bpe_lookup(bpe, symbol);
+    g_autofree char *last = g_strconcat(bpe->alphabet[byte], word_end, NULL);
+    bpe->byte_ids[0][byte] = graft_bpe_lookup(bpe, bpe->alphabet[byte]);
     bpe->byte_ids[1][byte] = graft_bpe_lookup(bpe, last);
   }
 }
 
 static gboolean
-read_merge(const GraftBpe *bpe, const json_t *entry, Merge *merge)
+index_merges(GraftBpe *bpe, GError **error)
 {
-  const char *line = json_string_value(entry), *space = line != NULL ? strchr(line, ' ') : NULL;
-  g_autofree char *left = space != NULL ? g_strndup(line, space - line)
-                                        : g_strdup(json_string_value(json_array_get(entry, 0)));
-  const char *right = space != NULL ? space + 1 : json_string_value(json_array_get(entry, 1));
+  g_autoptr(GString) joined = g_string_new(NULL);
+  const char *left = bpe->vocabulary->merges->str;
 
-  if (left == NULL || right == NULL)
-    return FALSE;
+  for (gsize i = 0; i < bpe->vocabulary->n_merges; i++) {
+    const char *right = left + strlen(left) + 1;
+    gint32 left_id = graft_bpe_lookup(bpe, left), right_id = graft_bpe_lookup(bpe, right);
 
-  g_autofree char *joined = g_strconcat(left, right, NULL);
-  gint32 left_id = graft_bpe_lookup(bpe, left), right_id = graft_bpe_lookup(bpe, right);
-  *merge = (Merge){pair_of(left_id, right_id), graft_bpe_lookup(bpe, joined)};
-  return left_id >= 0 && right_id >= 0 && merge->result >= 0;
+    g_string_append(g_string_assign(joined, left), right);
+    bpe->merges[i] = (Merge){pair_of(left_id, right_id), graft_bpe_lookup(bpe, joined->str)};
+    if (left_id < 0 || right_id < 0 || bpe->merges[i].result < 0)
+      return graft_refuse(
+        error, _("Merge %zu in “%s” does not fit the vocabulary. Download the tokenizer again."),
+        i + 1, bpe->vocabulary->merges_path);
+    g_hash_table_add(bpe->by_pair, &bpe->merges[i]);
+    left = right + strlen(right) + 1;
+  }
+  return TRUE;
 }
 
 GraftBpe *
-graft_bpe_new(json_t *vocabulary, const json_t *merges, const char *word_end, const char *path,
-              GError **error)
+graft_bpe_new(GraftVocabulary *vocabulary, const char *word_end, GError **error)
 {
   GraftBpe *bpe = g_new0(GraftBpe, 1);
 
-  bpe->vocabulary = json_incref(vocabulary);
-  bpe->merges = g_new(Merge, json_array_size(merges));
+  bpe->vocabulary = vocabulary;
+  bpe->merges = g_new(Merge, vocabulary->n_merges);
   bpe->by_pair = g_hash_table_new(hash_pair, g_int64_equal);
   find_byte_ids(bpe, word_end);
-
-  for (gsize i = 0; i < json_array_size(merges); i++) {
-    if (!read_merge(bpe, json_array_get(merges, i), &bpe->merges[i])) {
-      graft_bpe_free(bpe);
-      return graft_refuse_null(
-        error, _("Merge %zu in “%s” does not fit the vocabulary. Download the tokenizer again."),
-        i + 1, path);
-    }
-    g_hash_table_add(bpe->by_pair, &bpe->merges[i]);
-  }
+  if (!index_merges(bpe, error))
+    g_clear_pointer(&bpe, graft_bpe_free);
   return bpe;
 }
 
 void
 graft_bpe_free(GraftBpe *bpe)
 {
-  json_decref(bpe->vocabulary);
+  graft_vocabulary_free(bpe->vocabulary);
   g_hash_table_unref(bpe->by_pair);
   g_free(bpe->merges);
   g_free(bpe);
 }
 
-typedef struct {
+/* A word is a list of symbols, which keep their places as their neighbours merge into them. */
+typedef struct Symbol {
   gint32 id;
   const Merge *merge; /* with the next symbol, or NULL */
+  struct Symbol *previous, *next;
 } Symbol;
 
+/* A tournament finds the best merge in logarithmic time. Node i holds the winner of nodes 2i and
+ * 2i + 1, and the leaves start at n_symbols. */
+typedef struct {
+  Symbol *symbols;
+  Symbol **winners;
+  gsize n_symbols;
+} Word;
+
 static void
-find_merge(const GraftBpe *bpe, Symbol *symbols, gsize at, gsize count)
+play(Word *word, gsize node)
 {
-  symbols[at].merge = NULL;
-  if (at + 1 < count)
-    symbols[at].merge =
-      g_hash_table_lookup(bpe->by_pair, &(gint64){pair_of(symbols[at].id, symbols[at + 1].id)});
+  Symbol *a = word->winners[2 * node], *b = word->winners[2 * node + 1];
+
+  if (a->merge == b->merge)
+    word->winners[node] = MIN(a, b);
+  else
+    word->winners[node] = b->merge == NULL || (a->merge != NULL && a->merge < b->merge) ? a : b;
+}
+
+static const Merge *
+find_merge(const GraftBpe *bpe, const Symbol *symbol)
+{
+  if (symbol->next == NULL)
+    return NULL;
+  return g_hash_table_lookup(bpe->by_pair, &(gint64){pair_of(symbol->id, symbol->next->id)});
+}
+
+static void
+update(const GraftBpe *bpe, Word *word, Symbol *symbol)
+{
+  symbol->merge = find_merge(bpe, symbol);
+  for (gsize node = (word->n_symbols + (symbol - word->symbols)) / 2; node > 0; node /= 2)
+    play(word, node);
+}
+
+static void
+merge_all(const GraftBpe *bpe, Symbol *symbols, gsize count)
+{
+  g_autofree Symbol **winners = g_new0(Symbol *, 2 * count);
+  Word word = {symbols, winners, count};
+
+  for (gsize i = 0; i < count; i++) {
+    symbols[i].previous = i > 0 ? &symbols[i - 1] : NULL;
+    symbols[i].next = i + 1 < count ? &symbols[i + 1] : NULL;
+    symbols[i].merge = find_merge(bpe, &symbols[i]);
+    winners[count + i] = &symbols[i];
+  }
+  for (gsize node = count - 1; node > 0; node--)
+    play(&word, node);
+
+  while (winners[1]->merge != NULL) {
+    Symbol *best = winners[1], *absorbed = best->next;
+
+    best->id = best->merge->result;
+    best->next = g_steal_pointer(&absorbed->next);
+    if (best->next != NULL)
+      best->next->previous = best;
+    update(bpe, &word, absorbed);
+    update(bpe, &word, best);
+    if (best->previous != NULL)
+      update(bpe, &word, best->previous);
+  }
 }
 
 void
 graft_bpe_encode(const GraftBpe *bpe, const char *word, gsize length, gint32 unknown, GArray *ids)
 {
   g_autofree Symbol *symbols = g_new0(Symbol, length);
-  gsize count = length;
+  gsize count = 0;
 
-  for (gsize i = 0; i < count; i++) {
-    gint32 id = bpe->byte_ids[i + 1 == count][(guint8) word[i]];
-    symbols[i].id = id >= 0 ? id : unknown;
+  for (gsize i = 0; i < length; i++) {
+    gint32 id = bpe->byte_ids[i + 1 == length][(guint8) word[i]];
+
+    if (id >= 0 || unknown >= 0)
+      symbols[count++].id = id >= 0 ? id : unknown;
   }
-  for (gsize i = 0; i < count; i++)
-    find_merge(bpe, symbols, i, count);
-
-  while (count > 1) {
-    gsize best = count - 1; /* which has no merge */
-
-    for (gsize i = 0; i + 1 < count; i++)
-      if (symbols[i].merge != NULL &&
-          (symbols[best].merge == NULL || symbols[i].merge < symbols[best].merge))
-        best = i;
-    if (symbols[best].merge == NULL)
-      break;
-
-    symbols[best].id = symbols[best].merge->result;
-    count--;
-    memmove(symbols + best + 1, symbols + best + 2, (count - best - 1) * sizeof *symbols);
-    find_merge(bpe, symbols, best, count);
-    if (best > 0)
-      find_merge(bpe, symbols, best - 1, count);
-  }
-  for (gsize i = 0; i < count; i++)
-    g_array_append_val(ids, symbols[i].id);
+  if (count == 0)
+    return;
+  merge_all(bpe, symbols, count);
+  for (const Symbol *symbol = symbols; symbol != NULL; symbol = symbol->next)
+    g_array_append_vals(ids, &symbol->id, 1);
 }

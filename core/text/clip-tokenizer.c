@@ -1,25 +1,14 @@
 #include "text/clip-tokenizer.h"
 
-#include "base/file.h"
+#include "text/added-tokens.h"
 #include "text/bpe.h"
+#include "text/unicode.h"
 
 #define START "<|startoftext|>"
 #define END "<|endoftext|>"
 
-/* Unicode's White_Space, which is not quite PCRE's \s. */
-#define SPACE \
-  "\\t-\\r "  \
-  "\\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}\\x{2029}\\x{202f}\\x{205f}\\x{3000}"
 #define WORDS \
-  "(<\\|(?:start|end)oftext\\|>)|'(?:s|t|re|ve|m|ll|d)|\\p{L}+|\\p{N}|[^" SPACE "\\p{L}\\p{N}]+"
-
-/* A token that is recognised wherever it stands, even inside a word. */
-typedef struct {
-  char *text;
-  gint32 id;
-  gboolean normalized; /* sought after lower-casing, not before */
-  gboolean listed;     /* with its id, in the tokenizer's files */
-} AddedToken;
+  "(<\\|(?:start|end)oftext\\|>)|'(?:s|t|re|ve|m|ll|d)|\\p{L}+|\\p{N}|[^\\s\\p{L}\\p{N}]+"
 
 struct GraftClipTokenizer {
   GraftBpe *bpe;
@@ -28,20 +17,14 @@ struct GraftClipTokenizer {
   gint32 start, end, pad, unknown;
 };
 
-static void
-added_token_clear(gpointer token)
-{
-  g_free(((AddedToken *) token)->text);
-}
-
 /* NFC, then lower case one character at a time, whatever the locale. */
 static char *
-normalize(const char *text, gssize length)
+normalize(const char *text)
 {
-  g_autofree char *composed = g_utf8_normalize(text, length, G_NORMALIZE_NFC);
+  g_autofree char *composed = graft_unicode_compose(text);
   GString *lower = g_string_new(NULL);
 
-  for (const char *at = composed; at != NULL && *at != '\0'; at = g_utf8_next_char(at)) {
+  for (const char *at = composed; *at != '\0'; at = g_utf8_next_char(at)) {
     gunichar c = g_utf8_get_char(at);
 
     if (c == 0x130) /* İ keeps its dot */
@@ -61,13 +44,12 @@ normalize(const char *text, gssize length)
 static gint32
 add_token(GraftClipTokenizer *tokenizer, const json_t *entry, gint64 id)
 {
-  const char *text =
-    json_is_string(entry) ? json_string_value(entry) : graft_json_get_string(entry, "content");
+  const char *text = graft_added_token_text(entry);
 
-  if (text == NULL || *text == '\0')
+  if (text == NULL)
     return -1;
   for (guint i = tokenizer->added->len; i-- > 0;) {
-    const AddedToken *known = &g_array_index(tokenizer->added, AddedToken, i);
+    const GraftAddedToken *known = &g_array_index(tokenizer->added, GraftAddedToken, i);
 
     if (g_str_equal(known->text, text) && known->listed)
       return known->id;
@@ -75,11 +57,11 @@ add_token(GraftClipTokenizer *tokenizer, const json_t *entry, gint64 id)
       g_array_remove_index(tokenizer->added, i);
   }
 
-  AddedToken token = {.id = id >= 0 ? (gint32) MIN(id, G_MAXINT32)
-                                    : graft_bpe_lookup(tokenizer->bpe, text),
-                      .normalized = json_is_true(json_object_get(entry, "normalized")),
-                      .listed = id >= 0};
-  token.text = token.normalized ? normalize(text, -1) : g_strdup(text);
+  GraftAddedToken token = {.id = id >= 0 ? (gint32) MIN(id, G_MAXINT32)
+                                         : graft_bpe_lookup(tokenizer->bpe, text),
+                           .normalized = json_is_true(json_object_get(entry, "normalized")),
+                           .listed = id >= 0};
+  token.text = token.normalized ? normalize(text) : g_strdup(text);
   g_array_append_val(tokenizer->added, token);
   return token.id;
 }
@@ -94,68 +76,31 @@ add_special_token(GraftClipTokenizer *tokenizer, const json_t *config, const cha
   return add_token(tokenizer, entry == NULL || json_is_null(entry) ? fallback : entry, -1);
 }
 
-static json_t *
-read_merges(const char *path, GError **error)
-{
-  g_autofree char *text = graft_file_read_text(path, 64 * GRAFT_MIB, error);
-  json_t *merges = text != NULL ? json_array() : NULL;
-
-  for (char *line, *rest = text; (line = strsep(&rest, "\n")) != NULL;)
-    if (*line != '\0' && !g_str_has_prefix(line, "#version"))
-      json_array_append_new(merges, json_string(line));
-  return merges;
-}
-
 static gboolean
-load_vocabulary(GraftClipTokenizer *tokenizer, const char *path, const char *folder, GError **error)
+load_vocabulary(GraftClipTokenizer *tokenizer, const char *path, GError **error)
 {
-  g_autoptr(json_t) root = graft_json_read(path, error);
+  GraftVocabulary *vocabulary = graft_vocabulary_read(path, error);
   json_t *entry;
   gsize index;
 
-  if (root == NULL)
-    return FALSE;
-  if (g_str_has_suffix(path, "vocab.json")) {
-    g_autofree char *merges_path = g_build_filename(folder, "merges.txt", NULL);
-    g_autoptr(json_t) merges = read_merges(merges_path, error);
-
-    tokenizer->bpe =
-      merges != NULL ? graft_bpe_new(root, merges, "</w>", merges_path, error) : NULL;
-    return tokenizer->bpe != NULL;
-  }
-
-  const json_t *model = json_object_get(root, "model");
-  tokenizer->bpe = graft_bpe_new(json_object_get(model, "vocab"), json_object_get(model, "merges"),
-                                 "</w>", path, error);
+  tokenizer->bpe = vocabulary != NULL ? graft_bpe_new(vocabulary, "</w>", error) : NULL;
   if (tokenizer->bpe == NULL)
     return FALSE;
-  json_array_foreach (json_object_get(root, "added_tokens"), index, entry)
+  json_array_foreach (json_object_get(vocabulary->settings, "added_tokens"), index, entry)
     add_token(tokenizer, entry, json_integer_value(json_object_get(entry, "id")));
   return TRUE;
-}
-
-static json_t *
-read_if_present(const char *folder, const char *name, GError **error)
-{
-  g_autofree char *path = g_build_filename(folder, name, NULL);
-  return graft_path_exists(folder, name) ? graft_json_read(path, error) : json_object();
 }
 
 static gboolean
 load_special_tokens(GraftClipTokenizer *tokenizer, const char *folder, GError **error)
 {
-  g_autoptr(json_t) config = read_if_present(folder, "tokenizer_config.json", error);
-  g_autoptr(json_t) map =
-    config != NULL ? read_if_present(folder, "special_tokens_map.json", error) : NULL;
-  json_t *decoder = json_object_get(config, "added_tokens_decoder"), *entry;
+  g_autoptr(json_t) config = graft_vocabulary_read_config(folder, error);
+  json_t *entry;
   const char *id;
 
-  if (map == NULL)
+  if (config == NULL)
     return FALSE;
-  /* In older folders the map wins: that is how Stable Diffusion 2 comes to pad with "!". */
-  if (decoder == NULL)
-    json_object_update(config, map);
-  json_object_foreach (decoder, id, entry)
+  json_object_foreach (json_object_get(config, "added_tokens_decoder"), id, entry)
     add_token(tokenizer, entry, g_ascii_strtoll(id, NULL, 10));
 
   tokenizer->start = add_special_token(tokenizer, config, "bos_token", START);
@@ -173,7 +118,8 @@ ids_fit(const GraftClipTokenizer *tokenizer, int vocabulary_size)
     graft_bpe_highest_id(tokenizer->bpe) < vocabulary_size;
 
   for (guint i = 0; i < tokenizer->added->len; i++)
-    fit &= (guint32) g_array_index(tokenizer->added, AddedToken, i).id < (guint32) vocabulary_size;
+    fit &=
+      (guint32) g_array_index(tokenizer->added, GraftAddedToken, i).id < (guint32) vocabulary_size;
   return fit;
 }
 
@@ -190,11 +136,9 @@ graft_clip_tokenizer_open(GraftRepository *repository, const char *folder, int v
   g_autofree char *local = g_path_get_dirname(path);
   g_autoptr(GraftClipTokenizer) tokenizer = g_new0(GraftClipTokenizer, 1);
 
-  tokenizer->words = g_regex_new(WORDS, 0, 0, NULL);
-  tokenizer->added = g_array_new(FALSE, FALSE, sizeof(AddedToken));
-  g_array_set_clear_func(tokenizer->added, added_token_clear);
-  if (!load_vocabulary(tokenizer, path, local, error) ||
-      !load_special_tokens(tokenizer, local, error))
+  tokenizer->words = graft_unicode_pattern(WORDS);
+  tokenizer->added = graft_added_tokens_new();
+  if (!load_vocabulary(tokenizer, path, error) || !load_special_tokens(tokenizer, local, error))
     return NULL;
   if (!ids_fit(tokenizer, vocabulary_size))
     return graft_refuse_null(error,
@@ -214,11 +158,12 @@ graft_clip_tokenizer_free(GraftClipTokenizer *tokenizer)
 }
 
 static void
-encode_words(const GraftClipTokenizer *tokenizer, const char *text, gssize length, GArray *ids)
+encode_words(const void *data, const char *text, GArray *ids)
 {
+  const GraftClipTokenizer *tokenizer = data;
   g_autoptr(GMatchInfo) match = NULL;
 
-  g_regex_match_full(tokenizer->words, text, length, 0, 0, &match, NULL);
+  g_regex_match(tokenizer->words, text, 0, &match);
   for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
     int begin = 0, end = 0;
 
@@ -234,56 +179,26 @@ encode_words(const GraftClipTokenizer *tokenizer, const char *text, gssize lengt
   }
 }
 
-/* The longest added token that starts at @text, or NULL. */
-static const AddedToken *
-match_added(const GraftClipTokenizer *tokenizer, const char *text, gboolean normalized)
+GArray *
+graft_clip_tokenizer_words(const GraftClipTokenizer *tokenizer, const char *text)
 {
-  const AddedToken *best = NULL;
-
-  for (guint i = 0; i < tokenizer->added->len; i++) {
-    const AddedToken *token = &g_array_index(tokenizer->added, AddedToken, i);
-
-    if (token->normalized == normalized && strncmp(text, token->text, strlen(token->text)) == 0 &&
-        (best == NULL || strlen(token->text) > strlen(best->text)))
-      best = token;
-  }
-  return best;
+  return graft_added_tokens_encode(tokenizer->added,
+                                   &(GraftPlainText){normalize, encode_words, tokenizer}, text);
 }
 
-/* Cuts @text at added tokens: once as it was written, and what lies between again, normalized. */
-static void
-encode_text(const GraftClipTokenizer *tokenizer, const char *text, gboolean normalized, GArray *ids)
+GraftClipMarks
+graft_clip_tokenizer_marks(const GraftClipTokenizer *tokenizer)
 {
-  while (*text != '\0') {
-    const AddedToken *token = NULL;
-    gssize length = 0;
-
-    while (text[length] != '\0' &&
-           (token = match_added(tokenizer, text + length, normalized)) == NULL)
-      length++;
-    if (normalized) {
-      encode_words(tokenizer, text, length, ids);
-    } else {
-      g_autofree char *lower = normalize(text, length);
-      encode_text(tokenizer, lower, TRUE, ids);
-    }
-    if (token == NULL)
-      return;
-    g_array_append_vals(ids, &token->id, 1);
-    text += length + strlen(token->text);
-  }
+  return (GraftClipMarks){tokenizer->start, tokenizer->end, tokenizer->pad};
 }
 
 int
 graft_clip_tokenizer_encode(const GraftClipTokenizer *tokenizer, const char *text, gint32 *ids,
                             int capacity)
 {
-  g_autoptr(GArray) body = g_array_new(FALSE, FALSE, sizeof(gint32));
-  g_autofree char *valid = g_utf8_make_valid(text, -1);
-
-  encode_text(tokenizer, valid, FALSE, body);
-
+  g_autoptr(GArray) body = graft_clip_tokenizer_words(tokenizer, text);
   int kept = MIN((int) body->len, capacity - 2);
+
   ids[0] = tokenizer->start;
   for (int i = 1; i < capacity; i++)
     ids[i] = i <= kept ? g_array_index(body, gint32, i - 1) : tokenizer->pad;

@@ -1,9 +1,13 @@
-/* Lets the Python tests reach two parts of the core that no command shows on their own.
+/* Lets the Python tests reach parts of the core that no command shows on their own.
  *
- *   probe tokenize FOLDER TEXTS.json          prints the ids of {"texts": […]}
+ *   probe tokenize KIND FOLDER TEXTS.json     prints the ids of {"texts": […]}, a line for each
  *   probe autoencode MODEL VAE IN.png OUT.png
+ *
+ * KIND is "clip" (padded to 77), "clip-words" (after a line with the start, end and pad ids) or
+ * "bytes" (after a line with the pad id and the largest).
  */
 #include "cpu/cpu.h"
+#include "text/byte-tokenizer.h"
 #include "text/clip-tokenizer.h"
 #include "train/pipeline.h"
 
@@ -11,23 +15,90 @@
 
 #define TOKENS 77
 
+static void
+print_ids(const gint32 *ids, gsize count)
+{
+  for (gsize i = 0; i < count; i++)
+    printf("%d ", ids[i]);
+  printf("\n");
+}
+
+static gboolean
+tokenize_clip(GraftRepository *repository, const json_t *texts, gboolean padded, GError **error)
+{
+  g_autoptr(GraftClipTokenizer) tokenizer = graft_clip_tokenizer_open(repository, "", 49408, error);
+  if (tokenizer == NULL)
+    return FALSE;
+
+  GraftClipMarks marks = graft_clip_tokenizer_marks(tokenizer);
+  if (!padded)
+    print_ids((gint32[]){marks.start, marks.end, marks.pad}, 3);
+  for (gsize i = 0; i < json_array_size(texts); i++) {
+    const char *text = json_string_value(json_array_get(texts, i));
+
+    if (padded) {
+      gint32 ids[TOKENS];
+      graft_clip_tokenizer_encode(tokenizer, text, ids, TOKENS);
+      print_ids(ids, TOKENS);
+    } else {
+      g_autoptr(GArray) ids = graft_clip_tokenizer_words(tokenizer, text);
+      print_ids((gint32 *) (void *) ids->data, ids->len);
+    }
+  }
+  return TRUE;
+}
+
+typedef struct {
+  const char *text;
+  GArray *ids;
+} Encoding;
+
+static void
+encode_bytes(gpointer data, gpointer tokenizer)
+{
+  Encoding *encoding = data;
+  encoding->ids = graft_byte_tokenizer_encode(tokenizer, encoding->text);
+}
+
+/* Several threads share the one tokenizer. */
+static gboolean
+tokenize_bytes(GraftRepository *repository, const json_t *texts, GError **error)
+{
+  g_autoptr(GraftByteTokenizer) tokenizer = graft_byte_tokenizer_load(repository, "", error);
+  if (tokenizer == NULL)
+    return FALSE;
+
+  gsize count = json_array_size(texts);
+  g_autofree Encoding *encodings = g_new0(Encoding, count);
+  GThreadPool *pool = g_thread_pool_new(encode_bytes, tokenizer, 4, TRUE, NULL);
+
+  for (gsize i = 0; i < count; i++) {
+    encodings[i].text = json_string_value(json_array_get(texts, i));
+    g_thread_pool_push(pool, &encodings[i], NULL);
+  }
+  g_thread_pool_free(pool, FALSE, TRUE);
+  print_ids(
+    (gint32[]){graft_byte_tokenizer_pad_id(tokenizer), graft_byte_tokenizer_largest_id(tokenizer)},
+    2);
+  for (gsize i = 0; i < count; i++) {
+    g_autoptr(GArray) ids = encodings[i].ids;
+    print_ids((gint32 *) (void *) ids->data, ids->len);
+  }
+  return TRUE;
+}
+
 static gboolean
 tokenize(char **arguments, GError **error)
 {
-  g_autoptr(GraftRepository) repository = graft_repository_open(arguments[0], NULL, error);
-  g_autoptr(GraftClipTokenizer) tokenizer =
-    repository != NULL ? graft_clip_tokenizer_open(repository, "", 49408, error) : NULL;
-  g_autoptr(json_t) input = tokenizer != NULL ? graft_json_read(arguments[1], error) : NULL;
-  gint32 ids[TOKENS];
-  json_t *text;
-  gsize index;
+  g_autoptr(GraftRepository) repository = graft_repository_open(arguments[1], NULL, error);
+  g_autoptr(json_t) input = repository != NULL ? graft_json_read(arguments[2], error) : NULL;
+  const json_t *texts = json_object_get(input, "texts");
 
-  json_array_foreach (json_object_get(input, "texts"), index, text) {
-    graft_clip_tokenizer_encode(tokenizer, json_string_value(text), ids, TOKENS);
-    for (int i = 0; i < TOKENS; i++)
-      printf("%d%c", ids[i], i + 1 < TOKENS ? ' ' : '\n');
-  }
-  return input != NULL;
+  if (input == NULL)
+    return FALSE;
+  if (g_str_equal(arguments[0], "bytes"))
+    return tokenize_bytes(repository, texts, error);
+  return tokenize_clip(repository, texts, g_str_equal(arguments[0], "clip"), error);
 }
 
 static gboolean
@@ -68,7 +139,7 @@ main(int argc, char **argv)
 {
   g_autoptr(GError) error = NULL;
 
-  if (argc == 4 && g_str_equal(argv[1], "tokenize") && tokenize(argv + 2, &error))
+  if (argc == 5 && g_str_equal(argv[1], "tokenize") && tokenize(argv + 2, &error))
     return EXIT_SUCCESS;
   if (argc == 6 && g_str_equal(argv[1], "autoencode") && autoencode(argv + 2, &error))
     return EXIT_SUCCESS;

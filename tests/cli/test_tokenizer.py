@@ -40,7 +40,7 @@ def assert_same_tokens(folder, tmp_path):
     texts += ["".join(chr(rng.randint(1, 0x52F)) for _ in range(12)) for _ in range(1000)]
     (tmp_path / "texts.json").write_text(json.dumps({"texts": texts}))
     output = subprocess.check_output(
-        [PROBE, "tokenize", folder, tmp_path / "texts.json"], text=True
+        [PROBE, "tokenize", "clip", folder, tmp_path / "texts.json"], text=True
     )
 
     tokenizer = CLIPTokenizer.from_pretrained(folder)

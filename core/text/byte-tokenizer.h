@@ -1,0 +1,18 @@
+/* The byte-level tokenizers of decoder language models, from tokenizer.json, or from vocab.json
+ * with merges.txt. Once loaded, one can be used from several threads at once. */
+#pragma once
+
+#include "io/repository.h"
+
+typedef struct GraftByteTokenizer GraftByteTokenizer;
+
+GraftByteTokenizer *graft_byte_tokenizer_load(GraftRepository *repository, const char *folder,
+                                              GError **error);
+void graft_byte_tokenizer_free(GraftByteTokenizer *tokenizer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftByteTokenizer, graft_byte_tokenizer_free)
+
+/* The gint32 ids of @text, in which added tokens are recognised. No start or end token is added. */
+GArray *graft_byte_tokenizer_encode(const GraftByteTokenizer *tokenizer, const char *text);
+
+gint32 graft_byte_tokenizer_pad_id(const GraftByteTokenizer *tokenizer);
+gint32 graft_byte_tokenizer_largest_id(const GraftByteTokenizer *tokenizer);
