@@ -5,6 +5,7 @@
 #include <math.h>
 
 #define MAX_JSON_BYTES (64 * GRAFT_MIB)
+#define MAX_INTEGER_DIGITS 19
 
 static char *
 replace_python_constants(const char *text)
@@ -17,6 +18,15 @@ replace_python_constants(const char *text)
         (g_str_has_prefix(at, "NaN") || g_str_has_prefix(at + (*at == '-'), "Infinity"))) {
       g_string_append(plain, "null");
       at += strspn(at, "-InfityNa") - 1;
+      continue;
+    }
+    if (!quoted && g_ascii_isdigit(*at)) {
+      gsize length = strspn(at, "0123456789.eE+-");
+
+      g_string_append_len(plain, at, (gssize) length);
+      if (length > MAX_INTEGER_DIGITS && strspn(at, "0123456789") == length)
+        g_string_append(plain, ".0");
+      at += length - 1;
       continue;
     }
     quoted ^= *at == '"';

@@ -7,7 +7,8 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-/* Reads a file whose top level is an object. Python's NaN and Infinity become null. */
+/* Reads a file whose top level is an object. Python's NaN and Infinity become null, and its
+ * integers of 20 digits or more become reals. */
 json_t *graft_json_read(const char *path, GError **error);
 
 /* One line, to be freed with g_free(). */

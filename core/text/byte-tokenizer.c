@@ -318,17 +318,15 @@ static void
 encode_words(const void *data, const char *text, GArray *ids)
 {
   const GraftByteTokenizer *tokenizer = data;
-  g_autoptr(GMatchInfo) match = NULL;
+  g_autoptr(GArray) spans = graft_unicode_find_all(tokenizer->words, text);
   int done = 0;
 
-  g_regex_match(tokenizer->words, text, 0, &match);
-  for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
-    int begin = 0, end = 0;
+  for (guint i = 0; i < spans->len; i++) {
+    GraftTextSpan span = g_array_index(spans, GraftTextSpan, i);
 
-    g_match_info_fetch_pos(match, 0, &begin, &end);
-    encode_word(tokenizer, text + done, begin - done, ids);
-    encode_word(tokenizer, text + begin, end - begin, ids);
-    done = end;
+    encode_word(tokenizer, text + done, span.begin - done, ids);
+    encode_word(tokenizer, text + span.begin, span.end - span.begin, ids);
+    done = span.end;
   }
   encode_word(tokenizer, text + done, strlen(text + done), ids);
 }

@@ -7,8 +7,7 @@
 #define START "<|startoftext|>"
 #define END "<|endoftext|>"
 
-#define WORDS \
-  "(<\\|(?:start|end)oftext\\|>)|'(?:s|t|re|ve|m|ll|d)|\\p{L}+|\\p{N}|[^\\s\\p{L}\\p{N}]+"
+#define WORDS "<\\|(?:start|end)oftext\\|>|'(?:s|t|re|ve|m|ll|d)|\\p{L}+|\\p{N}|[^\\s\\p{L}\\p{N}]+"
 
 struct GraftClipTokenizer {
   GraftBpe *bpe;
@@ -161,14 +160,14 @@ static void
 encode_words(const void *data, const char *text, GArray *ids)
 {
   const GraftClipTokenizer *tokenizer = data;
-  g_autoptr(GMatchInfo) match = NULL;
+  g_autoptr(GArray) spans = graft_unicode_find_all(tokenizer->words, text);
 
-  g_regex_match(tokenizer->words, text, 0, &match);
-  for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
-    int begin = 0, end = 0;
+  for (guint i = 0; i < spans->len; i++) {
+    GraftTextSpan span = g_array_index(spans, GraftTextSpan, i);
+    int begin = span.begin, end = span.end;
 
-    g_match_info_fetch_pos(match, 0, &begin, &end);
-    if (g_match_info_get_match_count(match) == 1) {
+    if (strncmp(text + begin, START, strlen(START)) != 0 &&
+        strncmp(text + begin, END, strlen(END)) != 0) {
       graft_bpe_encode(tokenizer->bpe, text + begin, end - begin, tokenizer->unknown, ids);
       continue;
     }

@@ -5,6 +5,8 @@
   "\\t-\\r "  \
   "\\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}\\x{2029}\\x{202f}\\x{205f}\\x{3000}"
 
+#define WINDOW_BYTES 256
+
 typedef struct {
   gunichar character;
   int combining_class; /* 0 for a starter */
@@ -90,4 +92,28 @@ graft_unicode_pattern(const char *pattern)
     }
   }
   return g_regex_new(spelled->str, 0, 0, NULL);
+}
+
+/* GRegex validates the rest of its text before every match, so it is shown a window at a time. A
+ * match that touches the window's end is only partial, and is tried again in the next. */
+GArray *
+graft_unicode_find_all(const GRegex *pattern, const char *text)
+{
+  GArray *spans = g_array_new(FALSE, FALSE, sizeof(GraftTextSpan));
+  gssize length = (gssize) strlen(text), shown = 0;
+  GraftTextSpan span = {0};
+
+  while (shown < length) {
+    g_autoptr(GMatchInfo) match = NULL;
+
+    shown += MAX(WINDOW_BYTES, shown - span.end);
+    shown = shown < length ? g_utf8_find_next_char(text + shown, NULL) - text : length;
+    g_regex_match_full(pattern, text, shown, span.end,
+                       shown < length ? G_REGEX_MATCH_PARTIAL_HARD : 0, &match, NULL);
+    for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
+      g_match_info_fetch_pos(match, 0, &span.begin, &span.end);
+      g_array_append_val(spans, span);
+    }
+  }
+  return spans;
 }

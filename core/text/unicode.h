@@ -8,3 +8,10 @@ char *graft_unicode_compose(const char *text);
 
 /* Compiles a pattern that was written for Oniguruma, or gives NULL. */
 GRegex *graft_unicode_pattern(const char *pattern);
+
+typedef struct {
+  int begin, end; /* in bytes */
+} GraftTextSpan;
+
+/* The GraftTextSpan of every match of @pattern in @text, which is valid UTF-8. */
+GArray *graft_unicode_find_all(const GRegex *pattern, const char *text);

@@ -42,9 +42,11 @@ TEKKEN_PATTERN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
     r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-TEKKEN_SPECIALS = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS]
-    [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE]
-    [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT]""".split()
+TEKKEN_SPECIALS = [
+    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),
+    *("[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]"),
+    *("[IMG_END]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"),
+]
 SPACES = [chr(code) for code in range(1, 0x3001) if chr(code).isspace()] + [*"\u180e\u200b\ufeff"]
 KINDS = [
     PIECES,
@@ -80,6 +82,8 @@ def generate_texts():
     for _ in range(3000):
         pieces = [piece for kind in rng.sample(KINDS, rng.randint(1, 3)) for piece in kind]
         texts.append("".join(rng.choices(pieces, k=rng.randint(1, 24))))
+    for kind in [*KINDS, [*"<|>!a", "<|ENDOFTEXT|>"]] * 20:
+        texts.append("".join(rng.choices([*kind[:25], " "], k=400)))
     # Libraries differ over recent characters, so these come from an old version of Unicode.
     old = [c for c in map(chr, range(1, 0x3400)) if unicodedata.ucd_3_2_0.category(c) != "Cn"]
     return texts + ["".join(rng.choices(old, k=12)) for _ in range(1000)]
@@ -263,13 +267,13 @@ def test_long_captions(tekken, tmp_path):
     assert_same_byte_tokens(tekken, tmp_path, texts)
     start = time.monotonic()
     tokenize("bytes", tekken, texts, tmp_path)
-    assert time.monotonic() - start < 10
+    assert time.monotonic() - start < 3
 
 
 REFUSED = {
     "NFKC": lambda file: file.update(normalizer={"type": "NFKC"}),
     "Metaspace": lambda file: file.update(pre_tokenizer={"type": "Metaspace"}),
-    "Unigram": lambda file: file["model"].update(type="Unigram", vocab=[["a", 0.0]]),
+    "Unigram": lambda file: file["model"].update(type="Unigram", vocab=[["a", 0.0]], merges=[]),
     "byte_fallback": lambda file: file["model"].update(byte_fallback=True),
     "dropout": lambda file: file["model"].update(dropout=0.1),
     "lstrip": lambda file: file["added_tokens"][0].update(lstrip=True),
