@@ -1,9 +1,11 @@
+import functools
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from harness import SHARED
-from reference import models
+from reference import families, models
 
 CAPTIONS = ["A red Star, on blue!", "zwölf Boxkämpfer 🥊", "", "one " * 90, "it's 42", "猫"]
 SIZES = [(80, 80), (97, 71), (71, 97), (64, 64), (130, 95), (75, 70)]
@@ -41,6 +43,17 @@ def sd2(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sd2")
     models.tiny_pipeline(2).save_pretrained(folder, max_shard_size="200KB")
     assert list(folder.glob("unet/*.index.json"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """tiny(name) is the folder of one of families.VARIANTS. Tests share it: change only a copy."""
+
+    @functools.cache
+    def folder(name, published=None):
+        return families.save_tiny(name, tmp_path_factory.mktemp("tiny"), published)
+
     return folder
 
 
