@@ -1,0 +1,217 @@
+"""The published sizes: their configs, blocks of their width, and what weights can be had."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import diffusers
+import pytest
+import torch
+import transformers
+from huggingface_hub import snapshot_download, try_to_load_from_cache
+from PIL import Image
+
+from harness import command, report
+from reference import families
+from reference.replay_families import error, replay_for
+from test_families import LONG, MEDIUM, TOLERANCE, assert_step_matches, dataset, sample, train
+
+# The folder of each model's configs, its pipeline, and the folders that have what the first lacks.
+MODELS = {
+    "sd15": ("sd15", "StableDiffusionPipeline", []),
+    "sd21": ("sd21", "StableDiffusionPipeline", []),
+    "sdxl": ("sdxl", "StableDiffusionXLPipeline", []),
+    "klein-4b": ("flux2-klein/4B", "Flux2KleinPipeline", []),
+    "klein-9b": ("flux2-klein/9B", "Flux2KleinPipeline", []),
+    "flux2-dev": ("flux2-dev", "Flux2Pipeline", ["flux2-klein/9B/vae", "flux2-klein/9B/scheduler"]),
+    "z-image-turbo": ("z-image/turbo", "ZImagePipeline", []),
+    "z-image": (
+        "z-image/base",
+        "ZImagePipeline",
+        [f"z-image/turbo/{part}" for part in ("text_encoder", "vae", "scheduler")],
+    ),
+    "qwen-image": ("qwen-image", "QwenImagePipeline", []),
+}
+
+
+def assemble(shared, name):
+    """A diffusers folder with configs alone."""
+    source, pipeline, borrowed = MODELS[name]
+    configs, folder = shared / "model-configs", Path("model")
+    shutil.copytree(configs / source, folder, ignore=shutil.ignore_patterns("shapes", "edit-*"))
+    for part in borrowed:
+        shutil.copytree(configs / part, folder / Path(part).name)
+    if name == "flux2-dev":
+        # The defaults of diffusers are this model's.
+        with torch.device("meta"):
+            diffusers.Flux2Transformer2DModel().save_config(folder / "transformer")
+
+    if not (folder / "model_index.json").exists():
+        index = {"_class_name": pipeline}
+        for path in folder.glob("*/*config.json"):
+            config = json.loads(path.read_text())
+            index[path.parent.name] = (
+                ["diffusers", config["_class_name"]]
+                if "_class_name" in config
+                else ["transformers", config["architectures"][0]]
+            )
+        (folder / "model_index.json").write_text(json.dumps(index))
+    return folder
+
+
+def skeleton(folder, **changes):
+    """The model of a diffusers config, with shapes but no values."""
+    config = json.loads((folder / "config.json").read_text()) | changes
+    with torch.device("meta"):
+        return getattr(diffusers, config["_class_name"]).from_config(config)
+
+
+def text_parameters(folder, layers):
+    """Of the text model alone, without the layers after the last one that is read."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    projected = config.architectures == ["CLIPTextModelWithProjection"]
+    with torch.device("meta"):
+        if projected:
+            model = transformers.CLIPTextModelWithProjection(config)
+        elif config.model_type == "qwen2_5_vl":
+            model = transformers.Qwen2_5_VLTextModel(config.text_config)
+        else:
+            model = transformers.AutoModel.from_config(config.get_text_config())
+    return sum(
+        tensor.numel()
+        for name, tensor in model.named_parameters()
+        if "layers." not in name or int(name.split("layers.")[1].split(".")[0]) < layers
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "billions", "text_layers"),
+    [
+        ("sd15", 0.860, [12]),
+        ("sd21", 0.866, [23]),
+        ("sdxl", 2.567, [11, 32]),
+        ("klein-4b", 3.876, [27]),
+        ("klein-9b", 9.079, [27]),
+        ("flux2-dev", 32.223, [30]),
+        ("z-image-turbo", 6.155, [35]),
+        ("z-image", 6.155, [35]),
+        ("qwen-image", 20.430, [28]),
+    ],
+)
+def test_plan_counts_the_published_parameters(shared, name, billions, text_layers):
+    folder = assemble(shared, name)
+    plan = report("plan", model=folder)
+    counts = plan["parameters"]
+
+    denoiser = skeleton(folder / ("unet" if name.startswith("sd") else "transformer"))
+    assert counts["denoiser"] == denoiser.num_parameters()
+    assert round(counts["denoiser"] / 1e9, 3) == billions
+    assert plan["flops_per_step"] > counts["denoiser"]
+
+    # The margin is for a final norm that is never applied, and for batch-norm statistics.
+    encoders = zip(sorted(folder.glob("text_encoder*")), text_layers, strict=True)
+    text = sum(text_parameters(encoder, layers) for encoder, layers in encoders)
+    assert counts["text_encoder"] == pytest.approx(text, rel=1e-5)
+    assert counts["vae"] == pytest.approx(skeleton(folder / "vae").num_parameters(), rel=1e-5)
+
+
+def with_denoiser(base, part, denoiser):
+    """A copy of a tiny model around another denoiser, which gets random weights in bf16."""
+    folder = shutil.copytree(base, Path("changed"), ignore=shutil.ignore_patterns(part))
+    torch.manual_seed(0)
+    families.randomise(denoiser.to_empty(device="cpu")).bfloat16().save_pretrained(folder / part)
+    return folder
+
+
+ONE_BLOCK = {
+    "klein": ("flux2-klein/4B/transformer", {"num_layers": 1, "num_single_layers": 1}),
+    "z-image-turbo": ("z-image/turbo/transformer", {"n_layers": 1, "n_refiner_layers": 1}),
+    "qwen-image": ("qwen-image/transformer", {"num_layers": 1}),
+    "sdxl": (
+        "sdxl/unet",
+        {
+            "layers_per_block": 1,
+            "transformer_layers_per_block": 1,
+            "projection_class_embeddings_input_dim": 20 + 6 * 256,
+        },
+    ),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("variant", ONE_BLOCK)
+def test_blocks_of_full_width(shared, tiny, variant):
+    source, changes = ONE_BLOCK[variant]
+    part = Path(source).name
+    small = json.loads((tiny(variant) / part / "config.json").read_text())
+    text_widths = small.keys() & {"joint_attention_dim", "cap_feat_dim", "cross_attention_dim"}
+    changes = changes | {key: small[key] for key in text_widths}
+    folder = with_denoiser(
+        tiny(variant), part, skeleton(shared / "model-configs" / source, **changes)
+    )
+    try:
+        options = {"steps": 2, "learning_rate": 1e-3, "layers": "linear", "precision": "fp32"}
+        assert_step_matches(folder, train(folder, dataset([MEDIUM]), **options)[-1])
+    finally:
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    """A published decoder without its tokenizer. Its states hold outliers that random ones lack."""
+    names = ["config.json", "model.safetensors"]
+    try:
+        source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names)
+    except OSError as failure:
+        pytest.skip(f"the hub does not give SmolLM2: {failure}")
+    folder = tmp_path_factory.mktemp("llama")
+    for name in names:
+        (folder / name).symlink_to(Path(source, name))
+    return folder
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("precision", "bound"), [("fp32", TOLERANCE), ("fp16", 1e-2), ("bf16", 5e-2)]
+)
+def test_the_decoder_on_published_weights(tiny, llama, precision, bound):
+    encoder = transformers.AutoModelForCausalLM.from_pretrained(llama, dtype=torch.float32)
+    width = 3 * encoder.config.hidden_size
+    denoiser = skeleton(tiny("klein") / "transformer", joint_attention_dim=width)
+    folder = with_denoiser(tiny("klein"), "transformer", denoiser)
+    (trace,) = train(folder, dataset([LONG]), text_encoder=llama, precision=precision, steps=1)
+
+    pipeline = families.load_pipeline(folder)
+    pipeline.text_encoder = encoder.requires_grad_(False)
+    expected = replay_for(pipeline).encode_text(LONG).rows
+    assert expected.abs().max() > 1000
+
+    # Row by row, or the outliers of the first would hide all the others.
+    errors = torch.tensor(list(map(error, trace["text"][0], expected[0])))
+    print(f"mean {errors.mean():.1e}, worst {errors.max():.1e}")
+    assert len(errors) == 512 and errors.mean() < bound and trace["loss"].isfinite()
+
+
+@pytest.mark.full
+def test_the_published_sdxl_vae_in_fp16(tiny, tmp_path, monkeypatch):
+    """Its activations overflow fp16, so Graft has to compute it in another type."""
+    name, cache = "stabilityai/sdxl-vae", tmp_path / "hub"
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
+    options = {"vae": name, "precision": "fp16"}
+    line = command("sample", model=tiny("sdxl"), resolution=32, output="x.png", **options)
+    result = subprocess.run(line, capture_output=True, text=True, timeout=3000)
+    if any(words in result.stderr for words in ("Cannot download", "refuses access", "OFFLINE")):
+        pytest.skip(result.stderr.splitlines()[-1])
+    assert result.returncode == 0, result.stderr
+
+    path = Path(try_to_load_from_cache(name, "config.json", cache)).parent
+    vae = diffusers.AutoencoderKL.from_pretrained(path)
+    replay = replay_for(families.load_pipeline(tiny("sdxl"), vae=vae))
+    (trace,) = train(tiny("sdxl"), dataset([MEDIUM]), steps=1, **options)
+    assert error(trace["latent_mean"], replay.encode_picture(trace["pixels"])) < 2e-2
+
+    latents = sample(tiny("sdxl"), **options)["latents"]
+    expected = vae.decode(latents / vae.config.scaling_factor).sample.clamp(-1, 1)
+    picture = replay.pipeline.image_processor.preprocess(Image.open("out.png"))
+    assert error(picture, expected) < 5e-2
