@@ -22,7 +22,14 @@ from harness import ROOT, command, graft, metrics, report
 from reference import models
 from reference.families import VARIANTS, load_pipeline
 from reference.replay import read_trace, relative_error
-from reference.replay_families import error, references, replay_for, samples, step_errors
+from reference.replay_families import (
+    clip_pieces,
+    error,
+    references,
+    replay_for,
+    samples,
+    step_errors,
+)
 
 TOLERANCE = 1e-4
 WIDE, TALL = (140, 100), (100, 140)
@@ -54,7 +61,7 @@ def dataset(captions, size=WIDE):
 
 def training(model, images, **options):
     defaults = {"model": model, "images": images, "output": "run", "trace": "trace", "steps": 3}
-    defaults |= {"resolution": 96, "batch_size": 1, "rank": 3, "alpha": 5, "learning_rate": 0.01}
+    defaults |= {"resolution": 96, "batch_size": 1, "rank": 7, "alpha": 5, "learning_rate": 0.002}
     defaults |= {"schedule": "constant", "warmup": 0, "validate_every": 0, "sample_every": 0}
     return defaults | options
 
@@ -202,7 +209,12 @@ def test_sdxl_clip_skip(tiny):
 
 def test_stable_diffusion_clip_skip(sd1):
     trace = train(sd1, dataset([MEDIUM]), steps=1, clip_skip=2)[-1]
-    expected, _ = models.load_pipeline(sd1).encode_prompt(MEDIUM, "cpu", 1, False, clip_skip=1)
+    pipeline = models.load_pipeline(sd1)
+    encoder = pipeline.text_encoder
+
+    # The pipeline's own clip_skip does this, but fails with the pinned transformers.
+    states = encoder(clip_pieces(pipeline.tokenizer, MEDIUM), output_hidden_states=True)
+    expected = encoder.final_layer_norm(states.hidden_states[-2])
     assert error(trace["text"], expected) < TOLERANCE
 
 
@@ -261,7 +273,8 @@ def load_lora(replay, path, caplog):
 def test_sample_with_the_exported_file(tiny, caplog, variant, layers, guidance, negative):
     """The file of step 2 holds the adapter that the trace of step 3 starts from."""
     folder, lora = tiny(variant), Path("run/checkpoints/step-000002.safetensors")
-    trained = train(folder, dataset([SHORT]), layers=layers, checkpoint_every=2)[-1]
+    options = {"layers": layers, "learning_rate": 0.01, "checkpoint_every": 2}
+    trained = train(folder, dataset([SHORT]), **options)[-1]
     options = {"negative_prompt": negative} if negative else {}
     trace = sample(folder, lora=lora, guidance=guidance, **options)
     assert float(trace.metadata["guidance_scale"]) == guidance
@@ -323,11 +336,11 @@ def test_a_step_on_the_simulated_gpu_matches_the_cpu(tiny, variant, monkeypatch)
 
 @pytest.mark.parametrize("variant", [*VARIANTS, "image-to-image"])
 def test_training_on_one_picture_lowers_its_loss(tiny, variant):
-    options = {"steps": 30, "validate_every": 30, "resolution": 48, "layers": "linear", "rank": 8}
+    options = {"steps": 30, "validate_every": 30, "resolution": 48, "layers": "linear"}
     if variant == "image-to-image":
         variant = "klein"
         options["reference_images"] = draw(Path("sources/picture0.png"), WIDE, 9).parent
-    options = training(tiny(variant), dataset([SHORT]), **options)
+    options = training(tiny(variant), dataset([SHORT]), learning_rate=0.01, **options)
     del options["trace"]
     graft("train", **options)
 

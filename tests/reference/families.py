@@ -27,6 +27,20 @@ VAE: dict[str, Any] = {
 }
 
 
+SINUSOID_READERS: tuple[str, ...] = (
+    "timestep_embedder.linear_1.weight",
+    "guidance_embedder.linear_1.weight",
+)
+SINUSOID_READERS += ("t_embedder.mlp.0.weight", "time_embedding.linear_1.weight")
+
+
+def damp_fast_sinusoids(weight: torch.Tensor) -> None:
+    """Otherwise the last bit of a timestep near 1000 moves gradients by more than 1e-4."""
+    half = weight.shape[1] // 2
+    frequencies = 10000 ** (-torch.arange(half) / half)
+    weight *= (0.02 / frequencies).clamp(max=1).repeat(2)
+
+
 def randomise(model: Any) -> Any:
     """Covers the tensors that Stable Diffusion lacks, too."""
     models.randomise(model)
@@ -37,6 +51,8 @@ def randomise(model: Any) -> Any:
             tensor.normal_(1, 0.2)
         elif name.endswith("running_var"):
             tensor.uniform_(0.3, 3)
+        elif name.endswith(SINUSOID_READERS):
+            damp_fast_sinusoids(tensor)
     return model
 
 

@@ -298,7 +298,9 @@ def error(actual: Tensor, reference: Tensor | None) -> float:
     """Relative, and never NaN. What the loss does not depend on must be exactly zero."""
     if reference is None or not reference.any():
         return math.inf if actual.any() else 0.0
-    return relative_error(actual, reference.detach()) if actual.isfinite().all() else math.inf
+    if not actual.isfinite().all():
+        return math.inf
+    return relative_error(actual.detach(), reference.detach())
 
 
 def input_errors(replay: Replay, step: Trace, text: Text) -> dict[str, float]:
