@@ -56,16 +56,20 @@ read_flag(const Command *command, char ***words, Flag *flag, GError **error)
 static gboolean
 apply_flags(GraftOptions *options, const GArray *flags, GError **error)
 {
-  g_autoptr(GString) lines = g_string_new(NULL);
+  g_autoptr(GHashTable) given = g_hash_table_new(NULL, NULL);
 
   for (guint i = 0; i < flags->len; i++) {
     Flag flag = g_array_index(flags, Flag, i);
 
+    g_autofree char *lines = NULL;
+
     if (flag.option->type == GRAFT_OPTION_LINES) { /* each use adds one line */
       g_autofree char *line = g_strdelimit(g_strdup(flag.value), "\n", ' ');
+      g_autofree char *before = g_hash_table_add(given, (gpointer) flag.option)
+                                  ? g_strdup("")
+                                  : graft_options_get(options, flag.option);
 
-      g_string_append_printf(lines, "%s\n", line);
-      flag.value = lines->str;
+      flag.value = lines = g_strconcat(before, "\n", line, NULL);
     }
     if (!graft_options_set(options, flag.option, flag.value, NULL, error)) {
       g_prefix_error(error, "--%s: ", flag.option->key);

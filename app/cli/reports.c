@@ -100,6 +100,13 @@ report_plan(const Arguments *arguments, GError **error)
                 graft_type_name(setup->device->precision), "resolution", setup->options->resolution,
                 "recompute", setup->options->recompute == GRAFT_TOGGLE_ON);
 
+    const GraftPart *parts = setup->model->parts;
+
+    json_object_set_new(
+      plan, "parameters",
+      json_pack("{s:I, s:I, s:I}", "denoiser", (json_int_t) parts[GRAFT_PART_DENOISER].parameters,
+                "text_encoder", (json_int_t) parts[GRAFT_PART_TEXT_ENCODER].parameters, "vae",
+                (json_int_t) parts[GRAFT_PART_VAE].parameters));
     json_object_update_new(plan, forecast_to_json(&setup->forecast));
     print_json(plan);
   } else {
@@ -116,12 +123,16 @@ dataset_to_json(const GraftDataset *dataset)
   for (guint i = 0; i < dataset->pictures->len; i++) {
     const GraftPicture *picture = dataset->pictures->pdata[i];
 
-    json_array_append_new(images, json_pack("{s:o, s:i, s:i, s:o, s:[ii], s:b}", "path",
-                                            graft_json_string(picture->path), "width",
-                                            picture->size.width, "height", picture->size.height,
-                                            "caption", graft_json_string(picture->caption),
-                                            "bucket", picture->bucket.width, picture->bucket.height,
-                                            "held_out", picture->held_out));
+    json_t *references = json_array();
+
+    for (int r = 0; r < picture->n_references; r++)
+      json_array_append_new(references, graft_json_string(picture->references[r]->path));
+    json_array_append_new(
+      images,
+      json_pack("{s:o, s:i, s:i, s:o, s:[ii], s:b, s:o}", "path", graft_json_string(picture->path),
+                "width", picture->size.width, "height", picture->size.height, "caption",
+                graft_json_string(picture->caption), "bucket", picture->bucket.width,
+                picture->bucket.height, "held_out", picture->held_out, "references", references));
   }
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *file = dataset->skipped->pdata[i];
@@ -156,6 +167,10 @@ print_dataset(const GraftDataset *dataset, const char *folder)
     printf("%s  %d×%d → %d×%d%s\n    %s\n", name, picture->size.width, picture->size.height,
            picture->bucket.width, picture->bucket.height, picture->held_out ? _(", held out") : "",
            *caption != '\0' ? caption : _("(no caption)"));
+    for (int r = 0; r < picture->n_references; r++) {
+      g_autofree char *source = printable(picture->references[r]->path);
+      printf("    ← %s\n", source);
+    }
   }
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *file = dataset->skipped->pdata[i];
@@ -190,9 +205,10 @@ report_dataset(const Arguments *arguments, GError **error)
   if (options->resolution == GRAFT_AUTO)
     options->resolution = default_resolution(options);
 
-  g_autoptr(GraftDataset) dataset = graft_dataset_scan(options->images, NULL, error);
+  g_autoptr(GraftDataset) dataset =
+    graft_dataset_scan_pairs(options->images, options->reference_images, NULL, error);
   if (dataset == NULL ||
-      (dataset->pictures->len > 0 && !graft_options_arrange(options, dataset, error)))
+      (dataset->pictures->len > 0 && !graft_options_arrange(options, dataset, 1, error)))
     return FALSE;
   if (arguments->json) {
     print_json(dataset_to_json(dataset));

@@ -60,11 +60,34 @@ typedef struct {
   int32_t batch, half;
 } GraftSinusoidArguments;
 
+typedef struct {
+  GraftView pixels, patches;
+  int64_t count;
+  int32_t columns, channels; /* of the pixels */
+  int32_t pixels_first, backward;
+} GraftPatchArguments;
+
+typedef struct {
+  GraftView positions, angles;
+  int64_t rows;
+  GraftRotary rotary;
+  double log_base;
+} GraftAnglesArguments;
+
+/* The extent is in heads. Where pairs are half a head apart, it covers the first halves. */
+typedef struct {
+  GraftExtent extent; /* with the heads of one token in place of a sample */
+  GraftView x, y, angles;
+  int32_t halves;
+  float sign;
+} GraftRotateArguments;
+
 /* A warp takes a row. */
 typedef struct {
   GraftExtent extent;
   GraftView x, gain, bias, y, dy, addend;
   float epsilon;
+  int32_t uncentred;
 } GraftLayerNormArguments;
 
 /* Sums down the tokens of each sample. A block takes GRAFT_CUDA_STRIP packs of a chunk of rows, and
@@ -165,6 +188,7 @@ typedef struct {
 #define GRAFT_CUDA_KERNELS(X)                                                                      \
   X(combine, Combine) X(activate, Activate) X(activate_grad, Activate)                             \
   X(upsample, Upsample) X(upsample_grad, Upsample) X(embed, Embed) X(sinusoid, Sinusoid)           \
+  X(patch, Patch) X(angles, Angles) X(rotate, Rotate)                                              \
   X(layer_norm, LayerNorm) X(layer_norm_grad, LayerNorm)                                           \
   X(sum_columns, Column) X(finish_columns, Column)                                                 \
   X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \

@@ -5,25 +5,39 @@
 /* Blocks that share one sum, at most. A single block then adds up their results. */
 #define MAX_PARTS 256
 
+/* The gain follows input @x. Each part of a row that is normalised alone counts as a row. */
+static GraftLayerNormArguments
+describe_rows(const GraftCudaJob *job, int x)
+{
+  const GraftNode *node = job->node;
+  gint64 width = graft_channels(node->out[0]) / node->params.norm.groups;
+
+  return (GraftLayerNormArguments){
+    .extent = {graft_elements(node->out[0]) / width, width, 1},
+    .x = reshaped(job, input(job, x), width),
+    .gain = repeated(input(job, x + 1)),
+    .y = reshaped(job, output(job, 0), width),
+    .epsilon = node->params.norm.epsilon,
+    .uncentred = node->params.norm.uncentred,
+  };
+}
+
 void
 graft_cuda_layer_norm(GraftCudaJob *job)
 {
-  GraftLayerNormArguments a = {
-    extent_of(job->node->out[0]), input(job, 0),  repeated(input(job, 1)),
-    repeated(input(job, 2)),      output(job, 0), .epsilon = job->node->params.norm.epsilon};
+  GraftLayerNormArguments a = describe_rows(job, 0);
+
+  a.bias = repeated(input(job, 2));
   launch_layer_norm(job, grid_of_warps(a.extent.rows), &a);
 }
 
 void
 graft_cuda_layer_norm_grad(GraftCudaJob *job)
 {
-  GraftLayerNormArguments a = {extent_of(job->node->out[0]),
-                               input(job, 2),
-                               repeated(input(job, 3)),
-                               .y = output(job, 0),
-                               .dy = input(job, 1),
-                               .addend = input(job, 0),
-                               .epsilon = job->node->params.norm.epsilon};
+  GraftLayerNormArguments a = describe_rows(job, 2);
+
+  a.addend = reshaped(job, input(job, 0), a.extent.channels);
+  a.dy = reshaped(job, input(job, 1), a.extent.channels);
   launch_layer_norm_grad(job, grid_of_warps(a.extent.rows), &a);
 }
 

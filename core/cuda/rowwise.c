@@ -1,6 +1,8 @@
 /* Operations that are one pass over memory. */
 #include "cuda/job.h"
 
+#include <math.h>
+
 void
 graft_cuda_add(GraftCudaJob *job)
 {
@@ -26,58 +28,133 @@ graft_cuda_modulate(GraftCudaJob *job)
                                        job->node->params.offset});
 }
 
+/* @view of @tensor, cut into the rows that the node says. */
+static GraftView
+as_rows(const GraftCudaJob *job, GraftView view, const GraftTensor *tensor)
+{
+  return reshaped(job, view, graft_elements(tensor) / job->node->params.slice.rows);
+}
+
 void
 graft_cuda_concat(GraftCudaJob *job)
 {
+  GraftView y = as_rows(job, output(job, 0), job->node->out[0]);
   gint64 first = 0;
 
   for (int i = 0; i < 2; i++) {
-    GraftExtent part = extent_of(job->node->in[i]);
+    GraftView part = as_rows(job, input(job, i), job->node->in[i]);
 
-    copy(job, some_channels(output(job, 0), first, part.channels), input(job, i), part.rows,
-         part.channels);
-    first += part.channels;
+    copy(job, some_channels(y, first, part.pitch), part, job->node->params.slice.rows, part.pitch);
+    first += part.pitch;
   }
 }
 
 void
 graft_cuda_slice(GraftCudaJob *job)
 {
-  GraftExtent y = extent_of(job->node->out[0]);
+  const GraftNode *node = job->node;
+  GraftView x = as_rows(job, input(job, 0), node->in[0]),
+            y = as_rows(job, output(job, 0), node->out[0]);
 
-  copy(job, output(job, 0),
-       some_channels(input(job, 0), job->node->params.first_channel, y.channels), y.rows,
-       y.channels);
+  copy(job, y, some_channels(x, node->params.slice.first, y.pitch), node->params.slice.rows,
+       y.pitch);
+}
+
+void
+graft_cuda_slice_grad(GraftCudaJob *job)
+{
+  const GraftNode *node = job->node;
+  gint64 rows = node->params.slice.rows;
+  GraftView dx = as_rows(job, output(job, 0), node->out[0]),
+            dy = as_rows(job, input(job, 1), node->in[1]);
+  GraftView part = some_channels(dx, node->params.slice.first, dy.pitch);
+
+  if (input(job, 0).address != dx.address)
+    copy(job, dx, as_rows(job, input(job, 0), node->out[0]), rows, dx.pitch);
+  combine(job, (GraftCombineArguments){{rows, dy.pitch, rows}, part, part, dy, .offset = 1});
+}
+
+void
+graft_cuda_patch(GraftCudaJob *job)
+{
+  gboolean backward = job->node->op == GRAFT_OP_UNPATCH;
+  const GraftTensor *pixels = backward ? job->node->out[0] : job->node->in[0];
+  GraftPatchArguments a = {
+    .pixels = backward ? output(job, 0) : input(job, 0),
+    .patches = backward ? input(job, 0) : output(job, 0),
+    .count = graft_elements(pixels),
+    .columns = pixels_of(pixels).columns,
+    .channels = graft_channels(pixels),
+    .pixels_first = job->node->params.pixels_first,
+    .backward = backward,
+  };
+  launch_patch(job, grid_of_threads(a.count), &a);
+}
+
+void
+graft_cuda_angles(GraftCudaJob *job)
+{
+  const GraftTensor *y = job->node->out[0];
+  GraftRotary rotary = job->node->params.rotary;
+
+  launch_angles(job, grid_of_threads(graft_elements(y) / 2),
+                &(GraftAnglesArguments){input(job, 0), output(job, 0), graft_rows(y), rotary,
+                                        log(rotary.base)});
+}
+
+void
+graft_cuda_rotate(GraftCudaJob *job)
+{
+  const GraftNode *node = job->node;
+  gint64 size = graft_channels(node->in[1]), width = node->params.rotate.halves ? size / 2 : size;
+  GraftRotateArguments a = {
+    .extent = {graft_elements(node->out[0]) / size, width, graft_channels(node->out[0]) / size},
+    .x = some_channels(reshaped(job, input(job, 0), size), 0, width),
+    .y = some_channels(reshaped(job, output(job, 0), size), 0, width),
+    .angles = input(job, 1),
+    .halves = node->params.rotate.halves,
+    .sign = node->params.rotate.backward ? -1 : 1,
+  };
+  launch_rotate(job, grid_of_packs(a.extent), &a);
 }
 
 void
 graft_cuda_activate(GraftCudaJob *job)
 {
-  GraftActivateArguments a = {extent_of(job->node->out[0]), .x = input(job, 0), .y = output(job, 0),
-                              .activation = job->node->params.activation};
+  GraftActivateArguments a = {extent_of(job->node->out[0]), input(job, 0), input(job, 1),
+                              output(job, 0), .activation = job->node->params.activation};
   launch_activate(job, grid_of_packs(a.extent), &a);
 }
 
 void
 graft_cuda_activate_grad(GraftCudaJob *job)
 {
-  GraftActivateArguments a = {extent_of(job->node->out[0]), .x = input(job, 1), .dy = input(job, 0),
-                              .dx = output(job, 0), .activation = job->node->params.activation};
+  GraftActivateArguments a = {
+    extent_of(job->node->out[0]),
+    .x = input(job, 1),
+    .factor = input(job, 2),
+    .dy = input(job, 0),
+    .dx = output(job, 0),
+    .dfactor = job->node->out[1] != NULL ? output(job, 1) : (GraftView){0},
+    .activation = job->node->params.activation,
+  };
   launch_activate_grad(job, grid_of_packs(a.extent), &a);
 }
 
+/* The half of @view that is activated, or the other. */
 static GraftView
-half(GraftView view, int which)
+half(const GraftCudaJob *job, GraftView view, gboolean activated)
 {
-  return some_channels(view, which * view.pitch / 2, view.pitch / 2);
+  return some_channels(view, (job->node->params.gate.half == activated) * view.pitch / 2,
+                       view.pitch / 2);
 }
 
 void
 graft_cuda_gate(GraftCudaJob *job)
 {
-  GraftActivateArguments a = {extent_of(job->node->out[0]), .x = half(input(job, 0), 1),
-                              .factor = half(input(job, 0), 0), .y = output(job, 0),
-                              .activation = job->node->params.activation};
+  GraftActivateArguments a = {extent_of(job->node->out[0]), .x = half(job, input(job, 0), TRUE),
+                              .factor = half(job, input(job, 0), FALSE), .y = output(job, 0),
+                              .activation = job->node->params.gate.activation};
   launch_activate(job, grid_of_packs(a.extent), &a);
 }
 
@@ -86,12 +163,12 @@ graft_cuda_gate_grad(GraftCudaJob *job)
 {
   GraftActivateArguments a = {
     extent_of(job->node->in[0]),
-    .x = half(input(job, 1), 1),
-    .factor = half(input(job, 1), 0),
+    .x = half(job, input(job, 1), TRUE),
+    .factor = half(job, input(job, 1), FALSE),
     .dy = input(job, 0),
-    .dx = half(output(job, 0), 1),
-    .dfactor = half(output(job, 0), 0),
-    .activation = job->node->params.activation,
+    .dx = half(job, output(job, 0), TRUE),
+    .dfactor = half(job, output(job, 0), FALSE),
+    .activation = job->node->params.gate.activation,
   };
   launch_activate_grad(job, grid_of_packs(a.extent), &a);
 }

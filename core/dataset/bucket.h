@@ -12,6 +12,13 @@ GraftSize graft_bucket_for(GraftSize picture, int resolution);
  * middle if that is NULL. */
 GraftCrop graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream);
 
+static inline GraftSize
+graft_size_round_down(GraftSize size, int multiple)
+{
+  return (GraftSize){MAX(size.width / multiple, 1) * multiple,
+                     MAX(size.height / multiple, 1) * multiple};
+}
+
 static inline gboolean
 graft_size_equal(GraftSize a, GraftSize b)
 {

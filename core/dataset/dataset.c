@@ -55,7 +55,8 @@ graft_dataset_arrange(GraftDataset *dataset, GraftArrangement arrangement, GErro
     g_free(picture->caption);
     picture->caption =
       graft_caption_compose(picture->own_caption, arrangement.prompt, arrangement.trigger);
-    picture->bucket = graft_bucket_for(picture->size, arrangement.resolution);
+    picture->bucket = graft_size_round_down(graft_bucket_for(picture->size, arrangement.resolution),
+                                            MAX(arrangement.multiple, 1));
     picture->held_out = i < held_out;
   }
   return TRUE;
@@ -82,6 +83,8 @@ graft_dataset_digest(const GraftDataset *dataset)
 
     digest = graft_digest_add(digest, &picture->digest, sizeof picture->digest);
     digest = graft_digest_add_text(digest, picture->own_caption);
+    for (int r = 0; r < picture->n_references; r++)
+      digest = graft_digest_add(digest, &picture->references[r]->digest, sizeof picture->digest);
   }
   return digest;
 }

@@ -4,36 +4,51 @@
 #include "base/digest.h"
 #include "base/progress.h"
 #include "dataset/bucket.h"
+#include "dataset/limits.h"
 
-typedef struct {
+typedef struct GraftPicture GraftPicture;
+
+struct GraftPicture {
   char *path;
   char *own_caption;  /* from its text file, or "" */
   GraftSize size;     /* upright */
   GraftDigest digest; /* of the file */
 
+  /* For an edit, the pictures that this one is made from. They have no captions or buckets. */
+  int n_references;
+  GraftPicture *references[GRAFT_MAX_REFERENCES];
+
   /* Set by graft_dataset_arrange(). */
   char *caption;
   GraftSize bucket;
   gboolean held_out;
-} GraftPicture;
+};
 
 typedef struct {
   char *path, *reason;
   gboolean damaged; /* it was meant to be trained on, unlike a stray file */
 } GraftSkipped;
 
-typedef struct {
-  GPtrArray *pictures; /* GraftPicture, ordered by path */
-  GPtrArray *skipped;  /* GraftSkipped */
+typedef struct GraftDataset {
+  GPtrArray *pictures;          /* GraftPicture, ordered by path */
+  GPtrArray *skipped;           /* GraftSkipped */
+  struct GraftDataset *sources; /* owns the pictures' references; or NULL */
 } GraftDataset;
 
 /* Searches @folder and those within it, and decodes every picture, so that none fails later. */
 GraftDataset *graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error);
+/* The same for an edit, unless @source_folder is NULL. Pictures without a source are skipped.
+ * Either folder may lie within the other. */
+GraftDataset *graft_dataset_scan_pairs(const char *folder, const char *source_folder,
+                                       const GraftProgress *progress, GError **error);
 /* Only the search, which is quick: the paths that a scan would try to decode. */
 GPtrArray *graft_dataset_list(const char *folder, const GraftProgress *progress, GError **error);
 
 void graft_dataset_free(GraftDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataset, graft_dataset_free)
+
+void graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason,
+                        gboolean damaged);
 
 /* Refuses a dataset without pictures, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
@@ -43,6 +58,7 @@ typedef struct {
   int resolution;
   int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8 */
   guint64 seed;
+  int multiple; /* of a bucket's sides, if 8 is not enough */
 } GraftArrangement;
 
 /* Gives each picture its caption and bucket, and sets some aside for validation. */

@@ -15,12 +15,17 @@ struct GraftOrder {
   guint *sequence; /* of the batches */
 };
 
+/* Pictures share a batch only if they also have as many references. */
 static int
 compare_buckets(const void *a, const void *b)
 {
-  GraftSize first = (*(GraftPicture *const *) a)->bucket,
-            second = (*(GraftPicture *const *) b)->bucket;
-  return first.width != second.width ? first.width - second.width : first.height - second.height;
+  const GraftPicture *first = *(GraftPicture *const *) a, *second = *(GraftPicture *const *) b;
+
+  if (first->bucket.width != second->bucket.width)
+    return first->bucket.width - second->bucket.width;
+  if (first->bucket.height != second->bucket.height)
+    return first->bucket.height - second->bucket.height;
+  return first->n_references - second->n_references;
 }
 
 static guint *

@@ -40,8 +40,8 @@ skipped_free(gpointer data)
   g_free(skipped);
 }
 
-static void
-skip(GraftDataset *dataset, const char *path, const char *reason, gboolean damaged)
+void
+graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason, gboolean damaged)
 {
   GraftSkipped skipped = {g_strdup(path), g_strdup(reason), damaged};
   g_ptr_array_add(dataset->skipped, g_memdup2(&skipped, sizeof skipped));
@@ -73,8 +73,8 @@ search_folder(Search *search, const char *folder, int depth, GError **error)
   GStatBuf status;
 
   if (names == NULL || g_stat(folder, &status) != 0 || depth > MAX_DEPTH) {
-    skip(search->dataset, folder, cause != NULL ? cause->message : _("It is nested too deeply"),
-         TRUE);
+    graft_dataset_skip(search->dataset, folder,
+                       cause != NULL ? cause->message : _("It is nested too deeply"), TRUE);
     return TRUE;
   }
   if (!g_hash_table_add(search->visited,
@@ -94,10 +94,10 @@ search_folder(Search *search, const char *folder, int depth, GError **error)
         MAX_FILES, folder);
 
     if (name[0] == '.') {
-      skip(search->dataset, path, _("It is hidden"), FALSE);
+      graft_dataset_skip(search->dataset, path, _("It is hidden"), FALSE);
     } else if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
       if (is_run_output(folder, name))
-        skip(search->dataset, path, _("It belongs to a run"), FALSE);
+        graft_dataset_skip(search->dataset, path, _("It belongs to a run"), FALSE);
       else if (!search_folder(search, path, depth + 1, error))
         return FALSE;
     } else if (has_extension(name, "jpg jpeg jfif png webp avif heic heif tif tiff bmp gif jxl")) {
@@ -105,7 +105,7 @@ search_folder(Search *search, const char *folder, int depth, GError **error)
     } else if (has_extension(name, "txt")) {
       g_ptr_array_add(search->captions, g_steal_pointer(&path));
     } else {
-      skip(search->dataset, path, _("It is not a picture"), FALSE);
+      graft_dataset_skip(search->dataset, path, _("It is not a picture"), FALSE);
     }
   }
   return TRUE;
@@ -161,7 +161,7 @@ inspect_all(GraftDataset *dataset, const GPtrArray *candidates, const GraftProgr
     if (fault == NULL) {
       g_ptr_array_add(dataset->pictures, inspections[i].picture);
     } else {
-      skip(dataset, inspections[i].picture->path, fault->message, TRUE);
+      graft_dataset_skip(dataset, inspections[i].picture->path, fault->message, TRUE);
       picture_free(inspections[i].picture);
     }
   }
@@ -172,7 +172,7 @@ static GraftDataset *
 dataset_new(void)
 {
   GraftDataset dataset = {g_ptr_array_new_with_free_func(picture_free),
-                          g_ptr_array_new_with_free_func(skipped_free)};
+                          g_ptr_array_new_with_free_func(skipped_free), NULL};
   return g_memdup2(&dataset, sizeof dataset);
 }
 
@@ -185,7 +185,8 @@ report_stray_captions(const Search *search)
     g_hash_table_add(used, graft_caption_path(search->candidates->pdata[i]));
   for (guint i = 0; i < search->captions->len; i++)
     if (!g_hash_table_contains(used, search->captions->pdata[i]))
-      skip(search->dataset, search->captions->pdata[i], _("No picture has its name"), FALSE);
+      graft_dataset_skip(search->dataset, search->captions->pdata[i], _("No picture has its name"),
+                         FALSE);
 }
 
 static GPtrArray *
@@ -230,5 +231,6 @@ graft_dataset_free(GraftDataset *dataset)
 {
   g_ptr_array_unref(dataset->pictures);
   g_ptr_array_unref(dataset->skipped);
+  g_clear_pointer(&dataset->sources, graft_dataset_free);
   g_free(dataset);
 }

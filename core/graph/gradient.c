@@ -128,6 +128,52 @@ derive_modulation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 }
 
 static void
+derive_activation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftNode grad = {GRAFT_OP_ACTIVATE_GRAD, node->params, .in = {dy, node->in[0], node->in[1]}};
+
+  for (int i = 0; i < 2 && node->in[i] != NULL; i++)
+    grad.out[i] = graft_graph_result(dy->graph, dy->type, dy->shape);
+  graft_graph_append(grad);
+  for (int i = 0; i < 2; i++)
+    contribute(gradients, node->in[i], grad.out[i]);
+}
+
+/* For the operations that move elements, or turn them: their gradients go back the same way. */
+static void
+derive_movement(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftTensor *const *in = node->in;
+  GraftParams params = node->params;
+
+  switch (node->op) {
+  case GRAFT_OP_CONCAT:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
+    params.slice.first = graft_elements(in[0]) / params.slice.rows;
+    derive(gradients, in[1], (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
+    break;
+  case GRAFT_OP_SLICE:
+    derive_onto(gradients, in[0], (GraftNode){GRAFT_OP_SLICE_GRAD, params, .in = {NULL, dy}});
+    break;
+  case GRAFT_OP_PATCH:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_UNPATCH, params, .in = {dy}});
+    break;
+  case GRAFT_OP_UNPATCH:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_PATCH, params, .in = {dy}});
+    break;
+  case GRAFT_OP_ROTATE:
+    params.rotate.backward = TRUE;
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_ROTATE, params, .in = {dy, in[1]}});
+    break;
+  case GRAFT_OP_UPSAMPLE:
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_UPSAMPLE_GRAD, .in = {dy}});
+    break;
+  default:
+    require_frozen(node, node->out[0]);
+  }
+}
+
+static void
 derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
   GraftTensor *const *in = node->in;
@@ -160,7 +206,7 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
                 (GraftNode){GRAFT_OP_LAYER_NORM_GRAD, params, .in = {NULL, dy, in[0], in[1]}});
     break;
   case GRAFT_OP_ACTIVATE:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_ACTIVATE_GRAD, params, .in = {dy, in[0]}});
+    derive_activation(gradients, node, dy);
     break;
   case GRAFT_OP_GATE:
     derive(gradients, in[0], (GraftNode){GRAFT_OP_GATE_GRAD, params, .in = {dy, in[0]}});
@@ -172,21 +218,13 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   case GRAFT_OP_MODULATE:
     derive_modulation(gradients, node, dy);
     break;
-  case GRAFT_OP_CONCAT:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_SLICE, .params.first_channel = 0, .in = {dy}});
-    derive(gradients, in[1],
-           (GraftNode){GRAFT_OP_SLICE, .params.first_channel = graft_channels(in[0]), .in = {dy}});
-    break;
-  case GRAFT_OP_UPSAMPLE:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_UPSAMPLE_GRAD, .in = {dy}});
-    break;
   case GRAFT_OP_LOSS:
     require_frozen(node, in[1]);
     require_frozen(node, in[2]);
     derive(gradients, in[0], (GraftNode){GRAFT_OP_LOSS_GRAD, .in = {dy, in[0], in[1], in[2]}});
     break;
   default:
-    require_frozen(node, node->out[0]);
+    derive_movement(gradients, node, dy);
   }
 }
 

@@ -34,6 +34,15 @@ graft_graph_require(GraftGraph *graph, gboolean condition, const char *format, .
   va_end(arguments);
 }
 
+void
+graft_require_fit(const GraftTensor *operand, GraftOp op, gboolean fits)
+{
+  if (!fits)
+    graft_graph_require(operand->graph, FALSE,
+                        _("The model’s sizes do not fit together (%s). Check its config files."),
+                        graft_op_name(op));
+}
+
 gboolean
 graft_graph_check(const GraftGraph *graph, GError **error)
 {

@@ -51,6 +51,9 @@ GraftDataType graft_working_type(const GraftTensor *tensor);
 GraftTensor *graft_graph_result(GraftGraph *graph, GraftDataType type, GraftShape shape);
 GraftTensor *graft_graph_append(GraftNode node);
 
+/* Sizes come from config files, so a mismatch among an operation's is bad input, not a bug. */
+void graft_require_fit(const GraftTensor *operand, GraftOp op, gboolean fits);
+
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
  * added to the bank, and nothing is derived that does not lead to one. */
 void graft_graph_derive(GraftTensor *loss, GraftTensor *seed);

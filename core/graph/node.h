@@ -18,27 +18,31 @@ typedef enum {
   GRAFT_OP_ATTENTION_GRAD, /* dy, q, k, v, y, denominators, [ranges], [mask] → dq, dk, dv */
   GRAFT_OP_GROUP_NORM,     /* x, gain, bias → activation(y), statistics */
   GRAFT_OP_GROUP_NORM_GRAD, /* [addend], dy, x, gain, bias, statistics → dx */
-  GRAFT_OP_LAYER_NORM,      /* x, gain, bias → y */
-  GRAFT_OP_LAYER_NORM_GRAD, /* [addend], dy, x, gain → dx */
-  GRAFT_OP_ACTIVATE,        /* x → activation(x) */
-  GRAFT_OP_ACTIVATE_GRAD,   /* dy, x → dx */
-  GRAFT_OP_GATE,            /* x → first half · activation(second half) */
+  GRAFT_OP_LAYER_NORM,      /* x, [gain], [bias] → y */
+  GRAFT_OP_LAYER_NORM_GRAD, /* [addend], dy, x, [gain] → dx */
+  GRAFT_OP_ACTIVATE,        /* x, [factor] → factor·activation(x) */
+  GRAFT_OP_ACTIVATE_GRAD,   /* dy, x, [factor] → dx, [dfactor] */
+  GRAFT_OP_GATE,            /* x → one half · activation(the other half) */
   GRAFT_OP_GATE_GRAD,       /* dy, x → dx */
   GRAFT_OP_ADD,             /* a, b → a + b */
   GRAFT_OP_MODULATE,        /* [addend], x, [scale], [shift] → x·(offset + scale) + shift */
   GRAFT_OP_SUM_PER_SAMPLE,  /* x, [factor] → [batch, channels], the sum of x·factor */
-  GRAFT_OP_CAST,            /* x → the same in the result's type */
-  GRAFT_OP_CONCAT,          /* a, b → their channels side by side */
-  GRAFT_OP_SLICE,           /* x → some of its channels */
-  GRAFT_OP_UPSAMPLE,        /* x → each pixel twice each way, cropped to the result's size */
-  GRAFT_OP_UPSAMPLE_GRAD,   /* dy → dx */
-  GRAFT_OP_EMBED,           /* ids, token table, position table → the sum of their rows */
-  GRAFT_OP_SINUSOID,        /* [batch] → cosines, then sines */
-  GRAFT_OP_LOSS,            /* prediction, target, weights → each sample's weighted MSE */
-  GRAFT_OP_LOSS_GRAD,       /* dy, prediction, target, weights → dprediction */
-  GRAFT_OP_ACCUMULATE,      /* x → adds it to a tensor of the bank */
-  GRAFT_OP_NORM,            /* x → its Euclidean length */
-  GRAFT_OP_ADAMW,           /* gradients, their norm, settings → masters and both moments */
+  GRAFT_OP_CONCAT,          /* a, b → their columns side by side */
+  GRAFT_OP_SLICE,           /* x → some of its columns, in the result's type */
+  GRAFT_OP_SLICE_GRAD,      /* [addend], dy → dx */
+  GRAFT_OP_PATCH,           /* x → each 2×2 pixels as one */
+  GRAFT_OP_UNPATCH,         /* the reverse */
+  GRAFT_OP_ANGLES,        /* positions → the cosine and sine for each pair of a head's channels */
+  GRAFT_OP_ROTATE,        /* x, angles → x with each pair turned */
+  GRAFT_OP_UPSAMPLE,      /* x → each pixel twice each way, cropped to the result's size */
+  GRAFT_OP_UPSAMPLE_GRAD, /* dy → dx */
+  GRAFT_OP_EMBED,         /* ids, token table, [position table] → the sum of their rows */
+  GRAFT_OP_SINUSOID,      /* [batch] → cosines, then sines */
+  GRAFT_OP_LOSS,          /* prediction, target, weights → each sample's weighted MSE */
+  GRAFT_OP_LOSS_GRAD,     /* dy, prediction, target, weights → dprediction */
+  GRAFT_OP_ACCUMULATE,    /* x → adds it to a tensor of the bank */
+  GRAFT_OP_NORM,          /* x → its Euclidean length */
+  GRAFT_OP_ADAMW,         /* gradients, their norm, settings → masters and both moments */
   GRAFT_N_OPS,
 } GraftOp;
 
@@ -58,13 +62,28 @@ typedef union {
     gboolean causal;
   } attention;
   struct {
-    int groups;
+    int groups; /* in a layer norm, the parts of a row that are normalised apart and share a gain */
     float epsilon;
     GraftActivation activation;
+    gboolean uncentred; /* divides by the root mean square, and subtracts no mean */
   } norm;
+  struct {
+    GraftActivation activation;
+    int half; /* that is activated: 0 or 1 */
+  } gate;
   GraftActivation activation;
   float offset;
-  gint64 first_channel;
+  struct {
+    gint64
+      rows; /* that the operands are cut into: tokens to move channels, samples to move tokens */
+    gint64 first; /* column */
+  } slice;
+  gboolean pixels_first; /* a patch is [2, 2, channels] rather than [channels, 2, 2] */
+  GraftRotary rotary;
+  struct {
+    gboolean halves; /* pairs are half a head apart rather than neighbours */
+    gboolean backward;
+  } rotate;
 } GraftParams;
 
 struct GraftNode {

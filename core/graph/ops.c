@@ -25,15 +25,6 @@ with_channels(const GraftTensor *tensor, gint64 channels)
   return activations(tensor->graph, graft_shape_with_channels(tensor->shape, channels));
 }
 
-/* Sizes come from config files, so a mismatch is bad input rather than a bug. */
-static void
-require_fit(const GraftTensor *tensor, GraftOp op, gboolean fits)
-{
-  graft_graph_require(tensor->graph, fits,
-                      _("The model’s sizes do not fit together (%s). Check its config files."),
-                      graft_op_name(op));
-}
-
 static gboolean
 epilogue_fits(GraftEpilogue epilogue, const GraftTensor *y)
 {
@@ -47,7 +38,8 @@ graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
   gint64 in = graft_channels(x), out = weight->shape.dims[0];
   GraftTensor *y = with_channels(x, out);
 
-  require_fit(x, GRAFT_OP_MATMUL, graft_elements(weight) == out * in && epilogue_fits(epilogue, y));
+  graft_require_fit(x, GRAFT_OP_MATMUL,
+                    graft_elements(weight) == out * in && epilogue_fits(epilogue, y));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_MATMUL,
     .params.matmul = {graft_rows(x), out, in, .transpose_b = TRUE, .scale = epilogue.scale},
@@ -69,8 +61,8 @@ graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilog
     GRAFT_SHAPE(graft_batch(x), (x->shape.dims[1] + growth + slide.stride) / slide.stride,
                 (x->shape.dims[2] + growth + slide.stride) / slide.stride, weight->shape.dims[0]));
 
-  require_fit(x, GRAFT_OP_CONV,
-              weight->shape.dims[1] == graft_channels(x) && epilogue_fits(epilogue, y));
+  graft_require_fit(x, GRAFT_OP_CONV,
+                    weight->shape.dims[1] == graft_channels(x) && epilogue_fits(epilogue, y));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_CONV,
     .params.conv = {slide.stride, slide.before, epilogue.scale},
@@ -93,10 +85,10 @@ graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads, Gr
 {
   GraftShape denominators = GRAFT_SHAPE(graft_batch(q), heads, graft_tokens(q));
 
-  require_fit(q, GRAFT_OP_ATTENTION,
-              graft_channels(q) % heads == 0 && graft_channels(q) == graft_channels(k) &&
-                graft_batch(q) == graft_batch(k) && graft_shape_equal(k->shape, v->shape) &&
-                sight_fits(sight, q, k));
+  graft_require_fit(q, GRAFT_OP_ATTENTION,
+                    graft_channels(q) % heads == 0 && graft_channels(q) == graft_channels(k) &&
+                      graft_batch(q) == graft_batch(k) && graft_shape_equal(k->shape, v->shape) &&
+                      sight_fits(sight, q, k));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_ATTENTION,
     .params.attention = {heads, sight.causal},
@@ -111,7 +103,7 @@ graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int gr
 {
   GraftShape statistics = GRAFT_SHAPE(graft_batch(x), groups, 2); /* mean, 1 / deviation */
 
-  require_fit(x, GRAFT_OP_GROUP_NORM, graft_channels(x) % groups == 0);
+  graft_require_fit(x, GRAFT_OP_GROUP_NORM, graft_channels(x) % groups == 0);
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_GROUP_NORM,
     .params.norm = {groups, epsilon, activation},
@@ -125,8 +117,20 @@ graft_op_layer_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, float 
 {
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_LAYER_NORM,
-    .params.norm.epsilon = epsilon,
+    .params.norm = {1, .epsilon = epsilon},
     .in = {x, gain, bias},
+    .out = {like(x)},
+  });
+}
+
+GraftTensor *
+graft_op_rms_norm(GraftTensor *x, GraftTensor *gain, float epsilon)
+{
+  graft_require_fit(x, GRAFT_OP_LAYER_NORM, graft_channels(x) % graft_elements(gain) == 0);
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_LAYER_NORM,
+    .params.norm = {graft_channels(x) / graft_elements(gain), epsilon, .uncentred = TRUE},
+    .in = {x, gain},
     .out = {like(x)},
   });
 }
@@ -134,17 +138,27 @@ graft_op_layer_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, float 
 GraftTensor *
 graft_op_activate(GraftTensor *x, GraftActivation activation)
 {
-  return graft_graph_append((GraftNode){
-    .op = GRAFT_OP_ACTIVATE, .params.activation = activation, .in = {x}, .out = {like(x)}});
+  return graft_op_gated(x, NULL, activation);
 }
 
 GraftTensor *
-graft_op_gate(GraftTensor *x, GraftActivation activation)
+graft_op_gated(GraftTensor *gate, GraftTensor *value, GraftActivation activation)
 {
-  require_fit(x, GRAFT_OP_GATE, graft_channels(x) % 2 == 0);
+  graft_require_fit(gate, GRAFT_OP_ACTIVATE,
+                    value == NULL || graft_shape_equal(gate->shape, value->shape));
+  return graft_graph_append((GraftNode){.op = GRAFT_OP_ACTIVATE,
+                                        .params.activation = activation,
+                                        .in = {gate, value},
+                                        .out = {like(gate)}});
+}
+
+GraftTensor *
+graft_op_gate(GraftTensor *x, GraftActivation activation, int activated_half)
+{
+  graft_require_fit(x, GRAFT_OP_GATE, graft_channels(x) % 2 == 0);
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_GATE,
-    .params.activation = activation,
+    .params.gate = {activation, activated_half},
     .in = {x},
     .out = {with_channels(x, graft_channels(x) / 2)},
   });
@@ -153,7 +167,7 @@ graft_op_gate(GraftTensor *x, GraftActivation activation)
 GraftTensor *
 graft_op_add(GraftTensor *a, GraftTensor *b)
 {
-  require_fit(a, GRAFT_OP_ADD, graft_shape_equal(a->shape, b->shape));
+  graft_require_fit(a, GRAFT_OP_ADD, graft_shape_equal(a->shape, b->shape));
   return graft_graph_append((GraftNode){.op = GRAFT_OP_ADD, .in = {a, b}, .out = {like(a)}});
 }
 
@@ -167,9 +181,9 @@ is_per_sample(const GraftTensor *vectors, const GraftTensor *x)
 GraftTensor *
 graft_op_modulate(GraftTensor *x, GraftModulation modulation)
 {
-  require_fit(x, GRAFT_OP_MODULATE,
-              is_per_sample(modulation.scale, x) && is_per_sample(modulation.shift, x) &&
-                epilogue_fits((GraftEpilogue){.addend = modulation.addend}, x));
+  graft_require_fit(x, GRAFT_OP_MODULATE,
+                    is_per_sample(modulation.scale, x) && is_per_sample(modulation.shift, x) &&
+                      epilogue_fits((GraftEpilogue){.addend = modulation.addend}, x));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_MODULATE,
     .params.offset = modulation.offset,
@@ -179,32 +193,31 @@ graft_op_modulate(GraftTensor *x, GraftModulation modulation)
 }
 
 GraftTensor *
-graft_op_cast(GraftTensor *x, GraftDataType type)
+graft_op_angles(GraftTensor *positions, GraftRotary rotary)
 {
-  if (x->type == type)
-    return x;
-  return graft_graph_append((GraftNode){
-    .op = GRAFT_OP_CAST, .in = {x}, .out = {graft_graph_result(x->graph, type, x->shape)}});
-}
+  gint64 size = 0, axes = 0;
 
-void
-graft_op_round_masters(GraftGraph *graph, gint64 count)
-{
-  if (graph->precision != GRAFT_F32 && count > 0)
-    graft_graph_append((GraftNode){
-      .op = GRAFT_OP_CAST,
-      .in = {graft_graph_banked(graph, GRAFT_PLANE_MASTERS, 0, GRAFT_SHAPE(count))},
-      .out = {graft_graph_banked(graph, GRAFT_PLANE_ROUNDED, 0, GRAFT_SHAPE(count))},
-    });
+  for (; axes < GRAFT_MAX_AXES && rotary.channels[axes] > 0; axes++) {
+    graft_require_fit(positions, GRAFT_OP_ANGLES, rotary.channels[axes] % 2 == 0);
+    size += rotary.channels[axes];
+  }
+  graft_require_fit(positions, GRAFT_OP_ANGLES, axes == graft_channels(positions));
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_ANGLES,
+    .params.rotary = rotary,
+    .in = {positions},
+    .out = {figures(positions->graph, graft_shape_with_channels(positions->shape, size))},
+  });
 }
 
 GraftTensor *
-graft_op_concat(GraftTensor *a, GraftTensor *b)
+graft_op_rotate(GraftTensor *x, GraftTensor *angles, gboolean halves)
 {
-  GraftTensor *y = with_channels(a, graft_channels(a) + graft_channels(b));
-
-  require_fit(a, GRAFT_OP_CONCAT, graft_rows(a) == graft_rows(b));
-  return graft_graph_append((GraftNode){.op = GRAFT_OP_CONCAT, .in = {a, b}, .out = {y}});
+  graft_require_fit(x, GRAFT_OP_ROTATE,
+                    graft_rows(x) == graft_rows(angles) &&
+                      graft_channels(x) % graft_channels(angles) == 0);
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_ROTATE, .params.rotate.halves = halves, .in = {x, angles}, .out = {like(x)}});
 }
 
 GraftTensor *
@@ -213,8 +226,8 @@ graft_op_upsample(GraftTensor *x, gint64 rows, gint64 columns)
   GraftTensor *y =
     activations(x->graph, GRAFT_SHAPE(graft_batch(x), rows, columns, graft_channels(x)));
 
-  require_fit(x, GRAFT_OP_UPSAMPLE,
-              (rows + 1) / 2 == x->shape.dims[1] && (columns + 1) / 2 == x->shape.dims[2]);
+  graft_require_fit(x, GRAFT_OP_UPSAMPLE,
+                    (rows + 1) / 2 == x->shape.dims[1] && (columns + 1) / 2 == x->shape.dims[2]);
   return graft_graph_append((GraftNode){.op = GRAFT_OP_UPSAMPLE, .in = {x}, .out = {y}});
 }
 
@@ -225,9 +238,9 @@ graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions)
   GraftTensor *y =
     activations(ids->graph, GRAFT_SHAPE(graft_batch(ids), length, graft_channels(tokens)));
 
-  require_fit(ids, GRAFT_OP_EMBED,
-              length <= graft_rows(positions) &&
-                graft_channels(positions) == graft_channels(tokens));
+  graft_require_fit(ids, GRAFT_OP_EMBED,
+                    positions == NULL || (length <= graft_rows(positions) &&
+                                          graft_channels(positions) == graft_channels(tokens)));
   return graft_graph_append(
     (GraftNode){.op = GRAFT_OP_EMBED, .in = {ids, tokens, positions}, .out = {y}});
 }
@@ -237,16 +250,16 @@ graft_op_sinusoid(GraftTensor *times, gint64 channels)
 {
   GraftTensor *y = activations(times->graph, GRAFT_SHAPE(graft_batch(times), channels));
 
-  require_fit(times, GRAFT_OP_SINUSOID, channels % 2 == 0);
+  graft_require_fit(times, GRAFT_OP_SINUSOID, channels % 2 == 0);
   return graft_graph_append((GraftNode){.op = GRAFT_OP_SINUSOID, .in = {times}, .out = {y}});
 }
 
 GraftTensor *
 graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights)
 {
-  require_fit(prediction, GRAFT_OP_LOSS,
-              graft_shape_equal(prediction->shape, target->shape) &&
-                graft_elements(weights) == graft_batch(target));
+  graft_require_fit(prediction, GRAFT_OP_LOSS,
+                    graft_shape_equal(prediction->shape, target->shape) &&
+                      graft_elements(weights) == graft_batch(target));
   return graft_graph_append((GraftNode){.op = GRAFT_OP_LOSS,
                                         .in = {prediction, target, weights},
                                         .out = {figures(weights->graph, weights->shape)}});

@@ -36,12 +36,41 @@ GraftTensor *graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, 
 
 GraftTensor *graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int groups,
                                  float epsilon, GraftActivation activation);
+/* @gain and @bias may be NULL. */
 GraftTensor *graft_op_layer_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias,
                                  float epsilon);
+
+/* Each run of channels as long as @gain is normalised on its own. */
+GraftTensor *graft_op_rms_norm(GraftTensor *x, GraftTensor *gain, float epsilon);
+
 GraftTensor *graft_op_activate(GraftTensor *x, GraftActivation activation);
-GraftTensor *graft_op_gate(GraftTensor *x, GraftActivation activation);
+
+/* activation(@gate) · @value, given apart or as the two halves of the channels. */
+GraftTensor *graft_op_gated(GraftTensor *gate, GraftTensor *value, GraftActivation activation);
+GraftTensor *graft_op_gate(GraftTensor *x, GraftActivation activation, int activated_half);
+
 GraftTensor *graft_op_add(GraftTensor *a, GraftTensor *b);
+/* Side by side, and a part of that, along the channels. @b is taken in as many rows as @a has. */
 GraftTensor *graft_op_concat(GraftTensor *a, GraftTensor *b);
+GraftTensor *graft_op_channels(GraftTensor *x, gint64 first, gint64 count);
+
+/* The same along each sample's tokens. The part has @shape. */
+GraftTensor *graft_op_join(GraftTensor *a, GraftTensor *b);
+GraftTensor *graft_op_tokens(GraftTensor *x, gint64 first, GraftShape shape);
+
+/* All rows of @a, then all of @b, as a table for graft_op_embed(). */
+GraftTensor *graft_op_stack(GraftTensor *a, GraftTensor *b);
+
+/* Each head of @size channels, @times in a row. */
+GraftTensor *graft_op_repeat_heads(GraftTensor *x, gint64 size, int times);
+
+/* Between [rows, columns, channels] and [rows / 2, columns / 2, 4 × channels]. */
+GraftTensor *graft_op_patch(GraftTensor *x, gboolean pixels_first);
+GraftTensor *graft_op_unpatch(GraftTensor *x, gboolean pixels_first);
+
+/* Positions [batch, tokens, axes] → what graft_op_rotate() turns every head of a token by. */
+GraftTensor *graft_op_angles(GraftTensor *positions, GraftRotary rotary);
+GraftTensor *graft_op_rotate(GraftTensor *x, GraftTensor *angles, gboolean halves);
 
 /* addend + x·(offset + scale) + shift. Each pointer may be NULL. */
 typedef struct {
@@ -61,6 +90,7 @@ void graft_op_round_masters(GraftGraph *graph, gint64 count);
 /* @rows and @columns are twice those of @x, or one less. */
 GraftTensor *graft_op_upsample(GraftTensor *x, gint64 rows, gint64 columns);
 
+/* @positions may be NULL. */
 GraftTensor *graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions);
 GraftTensor *graft_op_sinusoid(GraftTensor *times, gint64 channels);
 GraftTensor *graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights);

@@ -45,6 +45,7 @@ typedef struct {
   GraftShape shape;
   gboolean needs_gradient; /* depends on a trained tensor */
   const char *port;        /* its name as an input or output of the graph */
+  void (*fill)(void);      /* input: what fills it, if the caller need not; for the model's use */
   GraftNode *producer;     /* computed */
   const void *stored;      /* frozen: in the mapped file, or NULL when only planning */
   const void *identity;    /* frozen: the same in every graph that has this weight */

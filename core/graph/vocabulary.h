@@ -13,7 +13,18 @@ typedef enum {
   GRAFT_SILU,
   GRAFT_GELU, /* the exact one, with erf */
   GRAFT_QUICK_GELU,
+  GRAFT_TANH_GELU,
+  GRAFT_TANH,
 } GraftActivation;
+
+#define GRAFT_MAX_AXES 4
+
+/* Rotary positions (Su et al., 2021). Each axis of a token's position turns its own run of a head's
+ * channels, pair i of n by position / base^(i / n). */
+typedef struct {
+  int channels[GRAFT_MAX_AXES]; /* 0 after the last axis */
+  double base;
+} GraftRotary;
 
 /* Data, not part of a plan. A norm that is not finite makes the update do nothing. */
 typedef struct {

@@ -10,6 +10,16 @@ graft_config_read(const char *path, GError **error)
   return g_memdup2(&(GraftConfig){g_strdup(path), root, NULL}, sizeof(GraftConfig));
 }
 
+GraftConfig *
+graft_config_within(const GraftConfig *config, const char *key)
+{
+  json_t *inner = json_object_get(config->root, key);
+
+  return g_memdup2(&(GraftConfig){g_strdup(config->path),
+                                  json_incref(json_is_object(inner) ? inner : config->root), NULL},
+                   sizeof(GraftConfig));
+}
+
 void
 graft_config_free(GraftConfig *config)
 {
@@ -93,6 +103,15 @@ graft_config_int(GraftConfig *config, const char *key, int fallback, int least, 
 }
 
 double
+graft_config_number(GraftConfig *config, const char *key, double fallback)
+{
+  const json_t *value = lookup(config, key);
+
+  graft_config_require(config, key, value == NULL || json_is_number(value));
+  return json_is_number(value) ? json_number_value(value) : fallback;
+}
+
+double
 graft_config_positive(GraftConfig *config, const char *key, double fallback)
 {
   const json_t *value = lookup(config, key);
@@ -124,6 +143,18 @@ graft_config_length(GraftConfig *config, const char *key, int most)
 
   graft_config_require(config, key, length >= 1 && length <= most);
   return CLAMP(length, 1, most);
+}
+
+void
+graft_config_numbers(GraftConfig *config, const char *key, float *values, int count)
+{
+  const json_t *list = lookup(config, key);
+
+  for (int i = 0; i < count; i++) {
+    graft_config_require(
+      config, key, (int) json_array_size(list) == count && json_is_number(json_array_get(list, i)));
+    values[i] = (float) json_number_value(json_array_get(list, i));
+  }
 }
 
 static const json_t *

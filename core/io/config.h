@@ -11,6 +11,8 @@ typedef struct {
 } GraftConfig;
 
 GraftConfig *graft_config_read(const char *path, GError **error);
+/* The object at @key as a config of its own, or the whole again if there is none. */
+GraftConfig *graft_config_within(const GraftConfig *config, const char *key);
 void graft_config_free(GraftConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftConfig, graft_config_free)
 
@@ -23,6 +25,7 @@ void graft_config_require(GraftConfig *config, const char *key, gboolean conditi
 void graft_config_expect(GraftConfig *config, const char *expected);
 
 int graft_config_int(GraftConfig *config, const char *key, int fallback, int least, int most);
+double graft_config_number(GraftConfig *config, const char *key, double fallback);
 double graft_config_positive(GraftConfig *config, const char *key, double fallback);
 gboolean graft_config_flag(GraftConfig *config, const char *key, gboolean fallback);
 
@@ -31,6 +34,7 @@ int graft_config_choice(GraftConfig *config, const char *key, const char *const 
 
 /* Lists. Where one value stands for a list, it holds for every item. */
 int graft_config_length(GraftConfig *config, const char *key, int most);
+void graft_config_numbers(GraftConfig *config, const char *key, float *values, int count);
 int graft_config_int_at(GraftConfig *config, const char *key, int index, int fallback, int most);
 int graft_config_choice_at(GraftConfig *config, const char *key, int index,
                            const char *const *choices);

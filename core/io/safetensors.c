@@ -199,20 +199,28 @@ graft_tensor_writer_add(GraftTensorWriter *writer, GraftShape shape, const float
   g_array_append_val(writer->parts, part);
 }
 
+float *
+graft_tensor_writer_add_new(GraftTensorWriter *writer, GraftShape shape, const char *name)
+{
+  float *data = g_new(float, graft_shape_elements(shape));
+
+  g_ptr_array_add(writer->owned, data);
+  graft_tensor_writer_add(writer, shape, data, "%s", name);
+  return data;
+}
+
 void
 graft_tensor_writer_add_planar(GraftTensorWriter *writer, GraftShape shape, const float *data,
                                const char *name)
 {
   gint64 pixels = shape.dims[1] * shape.dims[2], channels = shape.dims[3];
-  float *planar = g_new(float, graft_shape_elements(shape));
+  float *planar = graft_tensor_writer_add_new(
+    writer, GRAFT_SHAPE(shape.dims[0], channels, shape.dims[1], shape.dims[2]), name);
 
   for (gint64 sample = 0; sample < shape.dims[0]; sample++)
     for (gint64 pixel = 0; pixel < pixels; pixel++)
       for (gint64 channel = 0; channel < channels; channel++)
         planar[(sample * channels + channel) * pixels + pixel] = *data++;
-  g_ptr_array_add(writer->owned, planar);
-  graft_tensor_writer_add(
-    writer, GRAFT_SHAPE(shape.dims[0], channels, shape.dims[1], shape.dims[2]), planar, "%s", name);
 }
 
 void

@@ -45,6 +45,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftTensorWriter, graft_tensor_writer_free)
 void graft_tensor_writer_add(GraftTensorWriter *writer, GraftShape shape, const float *data,
                              const char *name_format, ...) G_GNUC_PRINTF(4, 5);
 
+/* The same, with data that the file owns and the caller fills. */
+float *graft_tensor_writer_add_new(GraftTensorWriter *writer, GraftShape shape, const char *name);
+
 /* Adds [batch, rows, columns, channels] as [batch, channels, rows, columns], as PyTorch has it. */
 void graft_tensor_writer_add_planar(GraftTensorWriter *writer, GraftShape shape, const float *data,
                                     const char *name);

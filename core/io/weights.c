@@ -7,6 +7,7 @@ struct GraftWeights {
   GPtrArray *files;
   GHashTable *by_name; /* GraftStoredTensor */
   GHashTable *claimed; /* a set of the same */
+  GPtrArray *derived;  /* tensors that are made of the files' own, each one block with its data */
 };
 
 static gboolean
@@ -65,6 +66,7 @@ graft_weights_open(GraftRepository *repository, const char *folder, const char *
   weights->files = g_ptr_array_new_with_free_func((GDestroyNotify) graft_safetensors_free);
   weights->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   weights->claimed = g_hash_table_new(NULL, NULL);
+  weights->derived = g_ptr_array_new_with_free_func(g_free);
 
   for (gsize i = 0; i < G_N_ELEMENTS(endings); i++)
     names[i] = g_strconcat(stem, endings[i], NULL);
@@ -82,6 +84,7 @@ graft_weights_open(GraftRepository *repository, const char *folder, const char *
 void
 graft_weights_free(GraftWeights *weights)
 {
+  g_ptr_array_unref(weights->derived);
   g_hash_table_unref(weights->claimed);
   g_hash_table_unref(weights->by_name);
   g_ptr_array_unref(weights->files);
@@ -107,11 +110,33 @@ graft_weights_rename(GraftWeights *weights, const char *old, const char *replace
 }
 
 static GraftShape
-without_unit_window(GraftShape shape)
+without_unit_sides(GraftShape shape)
 {
-  if (shape.rank == 4 && shape.dims[2] == 1 && shape.dims[3] == 1)
-    shape.rank = 2;
+  while (shape.rank > 1 && shape.dims[shape.rank - 1] == 1)
+    shape.rank--;
   return shape;
+}
+
+/* [out, in, frames, rows, columns] → [out, in, rows, columns], which takes its place from now on.
+ */
+static GraftStoredTensor *
+keep_last_frame(GraftWeights *weights, const char *name, const GraftStoredTensor *whole)
+{
+  const gint64 *dims = whole->shape.dims;
+  gsize window = dims[3] * dims[4] * graft_type_size(whole->type);
+  GraftStoredTensor *frame = g_malloc(sizeof *frame + whole->size / dims[2]);
+  char *data = (char *) (frame + 1);
+
+  *frame = *whole;
+  frame->shape = GRAFT_SHAPE(dims[0], dims[1], dims[3], dims[4]);
+  frame->size = whole->size / dims[2];
+  frame->data = data;
+  for (gsize i = 0; i * window < frame->size; i++)
+    memcpy(data + i * window, (const char *) whole->data + ((i + 1) * dims[2] - 1) * window,
+           window);
+  g_ptr_array_add(weights->derived, frame);
+  g_hash_table_insert(weights->by_name, g_strdup(name), frame);
+  return frame;
 }
 
 const GraftStoredTensor *
@@ -127,7 +152,9 @@ graft_weights_claim(GraftWeights *weights, const char *name, GraftShape shape, G
     return graft_refuse_null(error,
                              _("“%s” stores “%s” as %s. Use a version in fp32, fp16 or bf16."),
                              tensor->file->path, tensor->name, tensor->dtype);
-  if (!graft_shape_equal(without_unit_window(tensor->shape), without_unit_window(shape))) {
+  if (tensor->shape.rank == 5 && shape.rank == 4 && tensor->shape.dims[2] > 1)
+    tensor = keep_last_frame(weights, name, tensor);
+  if (!graft_shape_equal(without_unit_sides(tensor->shape), without_unit_sides(shape))) {
     g_autofree char *found = graft_shape_describe(tensor->shape),
                     *wanted = graft_shape_describe(shape);
     return graft_refuse_null(error,
@@ -137,6 +164,17 @@ graft_weights_claim(GraftWeights *weights, const char *name, GraftShape shape, G
   }
   g_hash_table_add(weights->claimed, tensor);
   return tensor;
+}
+
+gboolean
+graft_weights_read(GraftWeights *weights, const char *name, float *values, gint64 count,
+                   GError **error)
+{
+  const GraftStoredTensor *tensor = graft_weights_claim(weights, name, GRAFT_SHAPE(count), error);
+
+  if (tensor != NULL)
+    graft_type_widen(tensor->type, tensor->data, values, count);
+  return tensor != NULL;
 }
 
 gboolean

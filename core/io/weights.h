@@ -16,9 +16,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftWeights, graft_weights_free)
 /* Respells every name that contains @old. */
 void graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement);
 
-/* The tensor @name, which must have @shape. A matrix and a 1×1 convolution pass for each other. */
+/* The tensor @name, which must have @shape. Sides of 1 at the end do not count, and a causal 3D
+ * convolution passes for the 2D one that it is on a first frame. */
 const GraftStoredTensor *graft_weights_claim(GraftWeights *weights, const char *name,
                                              GraftShape shape, GError **error);
+
+/* The vector @name, in fp32. */
+gboolean graft_weights_read(GraftWeights *weights, const char *name, float *values, gint64 count,
+                            GError **error);
 
 /* Refuses a file with a tensor that nothing has claimed: it is a different network. */
 gboolean graft_weights_check_all_claimed(const GraftWeights *weights, GError **error);

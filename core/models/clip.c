@@ -1,7 +1,7 @@
 #include "models/clip.h"
 
 gboolean
-graft_clip_configure(GraftClip *clip, GraftConfig *config, GError **error)
+graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error)
 {
   graft_config_expect(config,
                       "{\"model_type\": \"clip_text_model\", \"use_attention_mask\": false}");
@@ -16,7 +16,11 @@ graft_clip_configure(GraftClip *clip, GraftConfig *config, GError **error)
     graft_config_choice(config, "hidden_act", GRAFT_STRINGS("quick_gelu", "gelu")) == 0
       ? GRAFT_QUICK_GELU
       : GRAFT_GELU;
-  return graft_config_check(config, error);
+  clip->projected_width = graft_config_int(config, "projection_dim", 512, 1, 16384);
+  clip->tap = clip->layers + 1 - skip;
+  return graft_config_check(config, error) &&
+         (clip->tap >= 0 || graft_refuse(error, _("“%s” has only %d layers. Lower --clip-skip."),
+                                         config->path, clip->layers));
 }
 
 /* Published files have this prefix, and freshly saved ones do not. */
@@ -24,6 +28,22 @@ void
 graft_clip_respell(GraftWeights *weights)
 {
   graft_weights_rename(weights, "text_model.", "");
+}
+
+void
+graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipMarks marks, int pieces,
+                   int positions)
+{
+  for (guint piece = 0, room = positions - 2; piece < (guint) pieces; piece++) {
+    guint first = MIN(piece * room, words->len), count = MIN(room, words->len - first);
+
+    g_array_append_val(ids, marks.start);
+    if (count > 0)
+      g_array_append_vals(ids, &g_array_index(words, gint32, first), count);
+    g_array_append_val(ids, marks.end);
+    for (; count < room; count++)
+      g_array_append_val(ids, marks.pad);
+  }
 }
 
 static GraftTensor *
@@ -56,7 +76,22 @@ graft_clip_encode(const GraftClip *clip, GraftScope scope, GraftTensor *ids)
                                         GRAFT_SHAPE(clip->positions, clip->width));
   GraftTensor *x = graft_op_embed(ids, tokens, positions);
 
-  for (int i = 0; i < clip->layers; i++)
+  for (int i = 0; i < clip->tap; i++)
     x = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), x);
-  return graft_layer_norm(graft_in(scope, "final_layer_norm"), x, clip->epsilon);
+  return x;
+}
+
+GraftTensor *
+graft_clip_final_norm(const GraftClip *clip, GraftScope scope, GraftTensor *states)
+{
+  return graft_layer_norm(graft_in(scope, "final_layer_norm"), states, clip->epsilon);
+}
+
+GraftTensor *
+graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states, GraftTensor *end)
+{
+  for (int i = clip->tap; i < clip->layers; i++)
+    states = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), states);
+  states = graft_clip_final_norm(clip, scope, graft_op_embed(end, states, NULL));
+  return graft_linear_unbiased(graft_in(scope, "text_projection"), states, clip->projected_width);
 }

@@ -2,15 +2,29 @@
 #pragma once
 
 #include "nn/layers.h"
+#include "text/clip-tokenizer.h"
 
 typedef struct {
   int vocabulary, positions, width, hidden_width, layers, heads;
+  int projected_width;
+  int tap; /* the layers that the denoiser's states have been through */
   float epsilon;
   GraftActivation activation;
 } GraftClip;
 
-gboolean graft_clip_configure(GraftClip *clip, GraftConfig *config, GError **error);
+/* A @skip of 1 takes the last layer's states, 2 those before, and so on. */
+gboolean graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error);
 void graft_clip_respell(GraftWeights *weights);
 
-/* Ids [batch, tokens] → the last hidden state, normalised. */
+/* Appends to @ids the first @pieces of @words, each between marks and padded to @positions. */
+void graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipMarks marks, int pieces,
+                        int positions);
+
+/* Ids [pieces, tokens] → the tapped states. */
 GraftTensor *graft_clip_encode(const GraftClip *clip, GraftScope scope, GraftTensor *ids);
+GraftTensor *graft_clip_final_norm(const GraftClip *clip, GraftScope scope, GraftTensor *states);
+
+/* Takes the tapped @states through the remaining layers, and projects the one at row @end [1, 1].
+ */
+GraftTensor *graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states,
+                             GraftTensor *end);

@@ -12,15 +12,17 @@ typedef struct {
   double beta_start, beta_end;
   gboolean scaled;                            /* the betas are linear in their square roots */
   gboolean velocity;                          /* the target, rather than the noise */
+  gboolean zero_snr;                          /* the last level is pure noise (Lin et al., 2024) */
   double signal[TIMESTEPS], noise[TIMESTEPS]; /* √ᾱ and √(1 − ᾱ) */
 } Ddpm;
 
 static GraftNoiseLevel
-noise_level(const GraftObjective *objective, double quantile)
+noise_level(const GraftObjective *objective, double quantile, gint64 tokens)
 {
   const Ddpm *self = (const Ddpm *) objective;
   int t = (int) (quantile * TIMESTEPS);
-  float signal = (float) self->signal[t], noise = (float) self->noise[t];
+  gboolean pure = self->zero_snr && t == TIMESTEPS - 1;
+  float signal = pure ? 0 : (float) self->signal[t], noise = pure ? 1 : (float) self->noise[t];
 
   return (GraftNoiseLevel){
     .timestep = (float) t,
@@ -46,7 +48,7 @@ log_signal_to_noise(const Ddpm *self, int t)
 /* Lu et al., 2022, algorithm 2. The first step has no history, and the last lands on the estimate.
  */
 static GraftSamplerStep
-sampler_step(const GraftObjective *objective, int index, int count)
+sampler_step(const GraftObjective *objective, int index, int count, gint64 tokens)
 {
   const Ddpm *self = (const Ddpm *) objective;
   int now = sampling_timestep(index, count);
@@ -79,7 +81,7 @@ describe_sampler(const GraftObjective *objective)
   const Ddpm *self = (const Ddpm *) objective;
 
   /* clang-format off */
-  return json_pack("{s:s, s:i, s:f, s:f, s:s, s:s, s:s, s:i, s:s, s:s, s:s, s:i}",
+  return json_pack("{s:s, s:i, s:f, s:f, s:s, s:s, s:s, s:i, s:s, s:s, s:s, s:i, s:b}",
                    "_class_name", "DPMSolverMultistepScheduler",
                    "num_train_timesteps", TIMESTEPS,
                    "beta_start", self->beta_start,
@@ -91,12 +93,27 @@ describe_sampler(const GraftObjective *objective)
                    "solver_type", "midpoint",
                    "timestep_spacing", "linspace",
                    "final_sigmas_type", "zero",
-                   "steps_offset", 1);
+                   "steps_offset", 1,
+                   "rescale_betas_zero_snr", self->zero_snr);
   /* clang-format on */
 }
 
+/* Moves and stretches the signal so that it ends at 0. The sampler needs its logarithm, so the
+ * table keeps a trace there, as that of diffusers does. */
+static void
+end_in_pure_noise(Ddpm *self)
+{
+  double first = self->signal[0], last = self->signal[TIMESTEPS - 1];
+
+  for (int t = 0; t < TIMESTEPS; t++) {
+    self->signal[t] =
+      t + 1 < TIMESTEPS ? (self->signal[t] - last) * first / (first - last) : 0x1p-12;
+    self->noise[t] = sqrt(1 - self->signal[t] * self->signal[t]);
+  }
+}
+
 GraftObjective *
-graft_ddpm_new(GraftConfig *scheduler, GError **error)
+graft_ddpm_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error)
 {
   g_autofree Ddpm *self = g_new0(Ddpm, 1);
   double kept = 1;
@@ -105,14 +122,24 @@ graft_ddpm_new(GraftConfig *scheduler, GError **error)
   self->beta_start = graft_config_positive(scheduler, "beta_start", 0.0001);
   self->beta_end = graft_config_positive(scheduler, "beta_end", 0.02);
   self->scaled = graft_config_choice(scheduler, "beta_schedule", beta_schedules);
-  self->velocity = graft_config_choice(scheduler, "prediction_type", predictions);
+  if (tuning->prediction == GRAFT_PREDICTS_AUTO)
+    tuning->prediction =
+      GRAFT_PREDICTS_NOISE + graft_config_choice(scheduler, "prediction_type", predictions);
+  if (tuning->zero_snr == GRAFT_TOGGLE_AUTO)
+    tuning->zero_snr = graft_config_flag(scheduler, "rescale_betas_zero_snr", FALSE)
+                         ? GRAFT_TOGGLE_ON
+                         : GRAFT_TOGGLE_OFF;
+  self->velocity = tuning->prediction == GRAFT_PREDICTS_VELOCITY;
+  self->zero_snr = tuning->zero_snr == GRAFT_TOGGLE_ON;
   graft_config_require(scheduler, "beta_start", self->beta_start < 0.1);
   graft_config_require(scheduler, "beta_end", self->beta_end < 0.1);
-  graft_config_expect(
-    scheduler,
-    "{\"num_train_timesteps\": 1000, \"trained_betas\": null, \"rescale_betas_zero_snr\": false}");
+  graft_config_expect(scheduler, "{\"num_train_timesteps\": 1000, \"trained_betas\": null}");
   if (!graft_config_check(scheduler, error))
     return NULL;
+  if (self->zero_snr && !self->velocity)
+    return graft_refuse_null(error,
+                             _("A model that ends in pure noise cannot predict that noise. Set "
+                               "--prediction to velocity, or --zero-snr to off."));
 
   for (int t = 0; t < TIMESTEPS; t++) {
     double along = t / (TIMESTEPS - 1.0), power = self->scaled ? 2 : 1;
@@ -125,5 +152,7 @@ graft_ddpm_new(GraftConfig *scheduler, GError **error)
     self->signal[t] = sqrt((double) (float) kept);
     self->noise[t] = sqrt(1 - (double) (float) kept);
   }
+  if (self->zero_snr)
+    end_in_pure_noise(self);
   return &g_steal_pointer(&self)->parent;
 }

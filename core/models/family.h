@@ -1,13 +1,17 @@
 /* A family of models is one folder that exports one GraftFamily. Nothing else tells them apart. */
 #pragma once
 
+#include "models/conditions.h"
 #include "models/objective.h"
 #include "nn/layers.h"
+
+#define GRAFT_MAX_LATENT_CHANNELS 256
 
 typedef struct GraftFamily GraftFamily;
 
 typedef enum {
   GRAFT_PART_TEXT_ENCODER,
+  GRAFT_PART_SECOND_TEXT_ENCODER, /* few families have one */
   GRAFT_PART_VAE,
   GRAFT_PART_DENOISER,
   GRAFT_N_PARTS,
@@ -16,8 +20,9 @@ typedef enum {
 /* One of a model's networks. It is only ever a description and a mapped file: what is on a device,
  * and when, is for plans to say. */
 typedef struct {
-  GraftConfig *config;
+  GraftConfig *config;   /* NULL if the family has no such part */
   GraftWeights *weights; /* NULL when only planning */
+  gint64 parameters;     /* that are used; the first text encoder counts for both */
 } GraftPart;
 
 /* What options that are set to "auto" become. */
@@ -28,23 +33,58 @@ typedef struct {
   double guidance;
 } GraftModelDefaults;
 
-/* A family's own struct starts with this. */
+/* An encoded text is a pooled vector, if any, and then rows. */
 typedef struct {
+  int width, pooled_width;
+  int step, capacity; /* a plan has room for a multiple of @step rows, up to @capacity */
+  int max_tokens;     /* what GraftTokens.wanted may be before the text is cut */
+} GraftTextForm;
+
+static inline int
+graft_text_capacity(const GraftTextForm *form, int length)
+{
+  return (int) graft_round_up(length, form->step);
+}
+
+/* latents = (what the VAE gives − mean) · scale, which has about unit variance */
+typedef struct {
+  int channels;
+  int stride;       /* pixels along one side of a latent */
+  int multiple;     /* of a picture's sides, in pixels */
+  gboolean sampled; /* from the posterior at each step, rather than its mean */
+  float mean[GRAFT_MAX_LATENT_CHANNELS], scale[GRAFT_MAX_LATENT_CHANNELS];
+} GraftLatentForm;
+
+/* What the guidance of a sample means. Unless said otherwise here, the prediction is
+ * negative + guidance · (positive − negative). */
+typedef struct {
+  gboolean embedded;      /* it is an input of the denoiser, and there is no negative */
+  gboolean ignored;       /* the model was distilled with it */
+  float offset;           /* is added to it */
+  int rescaled_side;      /* each square of so many latents keeps the positive's length */
+  gboolean zero_negative; /* an empty negative prompt is all zeros */
+} GraftGuidanceForm;
+
+/* A family's own struct starts with this. */
+struct GraftModel {
   const GraftFamily *family;
   GraftPart parts[GRAFT_N_PARTS];
+  GraftConfig *index, *scheduler; /* model_index.json and scheduler_config.json */
+  GraftTuning tuning;
 
-  GPtrArray *layers; /* GraftLayer: the text encoder's, then the denoiser's */
+  GPtrArray *layers; /* GraftLayer: the text encoders', then the denoiser's */
 
   /* The rest is for the family's configure() to fill. */
   const char *name;  /* for scripts */
   const char *title; /* for people */
   GraftObjective *objective;
   GraftModelDefaults defaults;
-  int text_tokens, text_width;
-  int latent_channels;
-  int latent_stride;  /* pixels along one side of a latent */
-  float latent_scale; /* brings the VAE's latents to about unit variance */
-} GraftModel;
+  GraftTextForm text;
+  GraftLatentForm latents;
+  GraftGuidanceForm guidance;
+  gboolean edits;        /* it takes reference pictures */
+  const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
+};
 
 /* A published model that the window recommends. */
 typedef struct {
@@ -55,14 +95,26 @@ typedef struct {
   guint64 memory_bytes; /* with recomputation, at the default options */
 } GraftOffer;
 
+typedef struct {
+  GraftTensor *rows;   /* [batch, capacity, width] */
+  GraftTensor *pooled; /* [batch, pooled width], or NULL */
+} GraftText;
+
+typedef struct {
+  const GraftFrame *frame;
+  GraftTensor *latents;    /* [batch, rows, columns, channels] */
+  GraftTensor *references; /* [batch, all their latents in a row, channels], or NULL */
+  GraftText text;
+} GraftDenoiserInputs;
+
 struct GraftFamily {
-  const char *name;           /* starts the names of its built-in presets */
-  const GraftOffer *offers;   /* ends with {0} */
-  const char *pipeline_class; /* how model_index.json names it */
+  const char *name;                    /* starts the names of its built-in presets */
+  const GraftOffer *offers;            /* ends with {0} */
+  const char *const *pipeline_classes; /* how model_index.json names it; ends with NULL */
   gsize model_size;
 
   struct {
-    const char *folder;      /* also its name in a layer's path */
+    const char *folder;      /* also its name in a layer's path; NULL for a part that it lacks */
     const char *stem;        /* of its weight files */
     const char *lora_prefix; /* what an exported key has in place of the folder; NULL for none */
     void (*respell)(GraftWeights *weights);
@@ -73,22 +125,32 @@ struct GraftFamily {
     const char *attention, *linear, *all;
   } targets;
 
-  gboolean (*configure)(GraftModel *model, GraftRepository *repository, GError **error);
+  /* From the configs and the tuning. */
+  gboolean (*configure)(GraftModel *model, GError **error);
+  /* Optional: from the weights, once they are mapped. */
+  gboolean (*calibrate)(GraftModel *model, GError **error);
   gboolean (*load_tokenizer)(GraftModel *model, GraftRepository *repository, GError **error);
   void (*clear)(GraftModel *model);
 
-  /* Fills text_tokens ids, and returns how many the whole text would take. */
-  int (*tokenize)(const GraftModel *model, const char *text, gint32 *ids);
+  GraftTokens (*tokenize)(const GraftModel *model, const char *text);
 
-  GraftTensor *(*encode_text)(const GraftModel *model, GraftScope scope, GraftTensor *ids);
+  /* One text, in @capacity rows. @scopes has one for each part. */
+  GraftText (*encode_text)(const GraftModel *model, const GraftScope *scopes, int capacity);
   /* Gives the posterior's mean and log-variance, side by side in the channels. */
   GraftTensor *(*encode_image)(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
   GraftTensor *(*decode_image)(const GraftModel *model, GraftScope scope, GraftTensor *latents);
-  GraftTensor *(*predict)(const GraftModel *model, GraftScope scope, GraftTensor *latents,
-                          GraftTensor *timesteps, GraftTensor *text);
+  GraftTensor *(*predict)(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in);
 
   /* Adds the metadata by which other programs tell what a LoRA is for. */
   void (*describe_lora)(const GraftModel *model, GraftTensorWriter *file);
+  /* Optional: adds to a trace those inputs of the denoiser that only this family has. */
+  void (*describe_step)(const GraftModel *model, const GraftConditions *conditions,
+                        GraftTensorWriter *file);
 };
 
-extern const GraftFamily graft_family_sd;
+extern const GraftFamily graft_family_flux2, graft_family_qwen_image, graft_family_sd,
+  graft_family_sdxl, graft_family_z_image;
+
+/* For configure(): each refuses a part that does not fit the denoiser, which takes @wanted. */
+gboolean graft_model_check_text_width(const GraftModel *model, int wanted, GError **error);
+gboolean graft_model_check_latent_channels(const GraftModel *model, int wanted, GError **error);

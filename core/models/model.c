@@ -3,7 +3,15 @@
 #include "base/file.h"
 #include "base/host.h"
 
-const GraftFamily *const graft_families[] = {&graft_family_sd, NULL};
+const GraftFamily *const graft_families[] = {&graft_family_flux2,      &graft_family_z_image,
+                                             &graft_family_qwen_image, &graft_family_sdxl,
+                                             &graft_family_sd,         NULL};
+
+static gboolean
+has_part(const GraftModel *model, GraftPartKind part)
+{
+  return model->family->parts[part].folder != NULL;
+}
 
 /* Says what a file is, since none can stand for a model. */
 static gboolean
@@ -37,21 +45,18 @@ open_source(const char *source, const GraftProgress *progress, GError **error)
 }
 
 static const GraftFamily *
-detect_family(GraftRepository *repository, GError **error)
+detect_family(const GraftConfig *index, GError **error)
 {
-  g_autoptr(GraftConfig) index = graft_repository_config(repository, "", "model_index.json", error);
-
-  if (index == NULL)
-    return NULL;
-
   const char *pipeline = graft_json_get_string(index->root, "_class_name");
-  for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
-    if (g_strcmp0(pipeline, (*family)->pipeline_class) == 0)
+
+  for (const GraftFamily *const *family = graft_families; pipeline != NULL && *family != NULL;
+       family++)
+    if (g_strv_contains((*family)->pipeline_classes, pipeline))
       return *family;
-  return graft_refuse_null(
-    error,
-    _("“%s” describes a %s, which Graft cannot train. Choose a Stable Diffusion 1 or 2 model."),
-    index->path, pipeline != NULL ? pipeline : "?");
+  return graft_refuse_null(error,
+                           _("“%s” describes a %s, which Graft cannot train. Choose one of the "
+                             "families that the manual lists."),
+                           index->path, pipeline != NULL ? pipeline : "?");
 }
 
 /* The repositories that a model's parts come from. A part without its own is in the main one. */
@@ -113,6 +118,18 @@ map_weights(GraftModel *model, const Places *places, int part, GraftLoadDepth de
   return weights != NULL || depth != GRAFT_LOAD_ALL;
 }
 
+static gint64
+count_parameters(const GraftGraph *graph, guint first)
+{
+  gint64 count = 0;
+
+  for (guint id = first; id < graph->tensors->len; id++) {
+    const GraftTensor *tensor = graph->tensors->pdata[id];
+    count += tensor->role == GRAFT_ROLE_FROZEN ? graft_elements(tensor) : 0;
+  }
+  return count;
+}
+
 /* Records every network once, which checks each tensor and lists the layers. */
 static gboolean
 survey(GraftModel *model, GError **error)
@@ -127,16 +144,22 @@ survey(GraftModel *model, GError **error)
     scopes[part].survey = family->parts[part].lora_prefix != NULL ? model->layers : NULL;
   }
 
-  GraftTensor *ids = graft_graph_input(graph, "ids", GRAFT_I32, GRAFT_SHAPE(1, model->text_tokens));
-  GraftTensor *pixels = graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3));
-  GraftTensor *latents =
-    graft_graph_input(graph, "latents", GRAFT_F32, GRAFT_SHAPE(1, 8, 8, model->latent_channels));
-  GraftTensor *timesteps = graft_graph_input(graph, "timesteps", GRAFT_F32, GRAFT_SHAPE(1));
+  GraftFrame frame = {1, {64, 64}, .text_capacity = model->text.step};
+  gint64 side = frame.size.width / model->latents.stride;
+  GraftDenoiserInputs in = {&frame,
+                            graft_graph_input(graph, "latents", GRAFT_F32,
+                                              GRAFT_SHAPE(1, side, side, model->latents.channels)),
+                            .text = family->encode_text(model, scopes, frame.text_capacity)};
+  guint first = graph->tensors->len;
 
-  family->encode_image(model, scopes[GRAFT_PART_VAE], pixels);
-  family->decode_image(model, scopes[GRAFT_PART_VAE], latents);
-  family->predict(model, scopes[GRAFT_PART_DENOISER], latents, timesteps,
-                  family->encode_text(model, scopes[GRAFT_PART_TEXT_ENCODER], ids));
+  model->parts[GRAFT_PART_TEXT_ENCODER].parameters = count_parameters(graph, 0);
+  family->encode_image(model, scopes[GRAFT_PART_VAE],
+                       graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3)));
+  family->decode_image(model, scopes[GRAFT_PART_VAE], in.latents);
+  model->parts[GRAFT_PART_VAE].parameters = count_parameters(graph, first);
+  first = graph->tensors->len;
+  family->predict(model, scopes[GRAFT_PART_DENOISER], &in);
+  model->parts[GRAFT_PART_DENOISER].parameters = count_parameters(graph, first);
   return graft_graph_check(graph, error) &&
          (denoiser == NULL || graft_weights_check_all_claimed(denoiser, error));
 }
@@ -151,23 +174,33 @@ load(Places *places, GraftModelSource source, GraftLoadDepth depth, const GraftP
 
   places->main = open_source(source.model, progress, error);
 
-  const GraftFamily *family = places->main != NULL ? detect_family(places->main, error) : NULL;
+  g_autoptr(GraftConfig) index =
+    places->main != NULL ? graft_repository_config(places->main, "", "model_index.json", error)
+                         : NULL;
+  const GraftFamily *family = index != NULL ? detect_family(index, error) : NULL;
   if (family == NULL)
     return NULL;
 
   g_autoptr(GraftModel) model = g_malloc0(family->model_size);
   model->family = family;
+  model->index = g_steal_pointer(&index);
+  model->tuning = source.tuning;
   model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
 
   for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (!read_config(model, places, part, own[part], progress, error))
+    if (has_part(model, part) && !read_config(model, places, part, own[part], progress, error))
       return NULL;
-  if (!family->configure(model, places->main, error) ||
+  model->scheduler =
+    graft_repository_config(places->main, "scheduler", "scheduler_config.json", error);
+  if (model->scheduler == NULL || !family->configure(model, error) ||
       (depth != GRAFT_LOAD_SHAPES && !family->load_tokenizer(model, places->main, error)))
     return NULL;
   for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (!map_weights(model, places, part, depth, error))
+    if (has_part(model, part) && !map_weights(model, places, part, depth, error))
       return NULL;
+  if (family->calibrate != NULL && graft_model_has_weights(model) &&
+      !family->calibrate(model, error))
+    return NULL;
   if (g_str_equal(source.model, GRAFT_PRACTICE_MODEL))
     model->title = _("Practice model");
   return survey(model, error) ? g_steal_pointer(&model) : NULL;
@@ -201,6 +234,8 @@ graft_model_free(GraftModel *model)
     g_clear_pointer(&model->parts[part].config, graft_config_free);
     g_clear_pointer(&model->parts[part].weights, graft_weights_free);
   }
+  g_clear_pointer(&model->index, graft_config_free);
+  g_clear_pointer(&model->scheduler, graft_config_free);
   g_ptr_array_unref(model->layers);
   g_free(model->objective);
   g_free(model);
@@ -210,9 +245,37 @@ gboolean
 graft_model_has_weights(const GraftModel *model)
 {
   for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (model->parts[part].weights == NULL)
+    if (has_part(model, part) && model->parts[part].weights == NULL)
       return FALSE;
   return TRUE;
+}
+
+gboolean
+graft_model_check_text_width(const GraftModel *model, int wanted, GError **error)
+{
+  return model->text.width == wanted ||
+         graft_refuse(error,
+                      _("“%s” makes text %d wide, but the denoiser takes %d. Use this model’s own "
+                        "text encoder."),
+                      model->parts[GRAFT_PART_TEXT_ENCODER].config->path, model->text.width,
+                      wanted);
+}
+
+gboolean
+graft_model_check_latent_channels(const GraftModel *model, int wanted, GError **error)
+{
+  return model->latents.channels == wanted ||
+         graft_refuse(error,
+                      _("“%s” has %d latent channels, but the denoiser takes %d. Use a VAE made "
+                        "for this model."),
+                      model->parts[GRAFT_PART_VAE].config->path, model->latents.channels, wanted);
+}
+
+void
+graft_model_rest(const GraftModel *model, GraftPartKind part)
+{
+  if (has_part(model, part))
+    graft_weights_evict(model->parts[part].weights);
 }
 
 GraftScope
@@ -229,7 +292,8 @@ graft_model_fingerprint(const GraftModel *model)
   GraftDigest fingerprint = {0};
 
   for (int part = 0; part < GRAFT_N_PARTS; part++)
-    fingerprint = graft_weights_fingerprint(model->parts[part].weights, fingerprint);
+    if (has_part(model, part))
+      fingerprint = graft_weights_fingerprint(model->parts[part].weights, fingerprint);
   return fingerprint;
 }
 
@@ -237,6 +301,9 @@ gboolean
 graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,
                    GCancellable *cancellable, GError **error)
 {
+  if (!has_part(model, part))
+    return TRUE;
+
   g_autofree char *config = graft_json_to_text(model->parts[part].config->root);
 
   *digest = graft_digest_add_text(*digest, config);

@@ -6,9 +6,10 @@
 /* Stands for the model that ships with Graft. */
 #define GRAFT_PRACTICE_MODEL "practice"
 
-/* Each is a folder, a hub id or GRAFT_PRACTICE_MODEL. The last two may be NULL. */
+/* Each is a folder, a hub id or GRAFT_PRACTICE_MODEL. All but the first may be NULL. */
 typedef struct {
   const char *model, *text_encoder, *vae;
+  GraftTuning tuning;
 } GraftModelSource;
 
 typedef enum {
@@ -35,7 +36,10 @@ GraftScope graft_model_scope(const GraftModel *model, GraftPartKind part, GraftG
 /* Quick, and enough to tell models apart. */
 GraftDigest graft_model_fingerprint(const GraftModel *model);
 
-/* Covers a part's config and weights. */
+/* Lets the system take back a part's pages until they are next needed. */
+void graft_model_rest(const GraftModel *model, GraftPartKind part);
+
+/* Covers a part's config and weights, if the model has that part. */
 gboolean graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,
                             GCancellable *cancellable, GError **error);
 

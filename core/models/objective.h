@@ -3,6 +3,7 @@
 #pragma once
 
 #include "io/config.h"
+#include "models/tuning.h"
 
 /* x·data + noise·noise */
 typedef struct {
@@ -27,16 +28,24 @@ typedef struct GraftObjective GraftObjective;
 
 /* One block of memory, for g_free(). */
 struct GraftObjective {
-  /* The level at @quantile, in [0, 1), of training's distribution. */
-  GraftNoiseLevel (*noise_level)(const GraftObjective *self, double quantile);
+  /* The level at @quantile, in [0, 1), of training's distribution, for a picture of @tokens. */
+  GraftNoiseLevel (*noise_level)(const GraftObjective *self, double quantile, gint64 tokens);
 
   /* Step @index of @count, starting from noise of unit variance. */
-  GraftSamplerStep (*sampler_step)(const GraftObjective *self, int index, int count);
+  GraftSamplerStep (*sampler_step)(const GraftObjective *self, int index, int count, gint64 tokens);
 
   /* The scheduler of diffusers that takes the same steps, as its config with "_class_name". */
   json_t *(*describe_sampler)(const GraftObjective *self);
 };
 
+/* Each constructor settles what @tuning leaves to the model, of the choices that concern it. */
+
 /* Discrete diffusion with noise or velocity as the target, sampled by DPM-Solver++ 2M. It takes
  * the betas and the prediction type from any scheduler's config. */
-GraftObjective *graft_ddpm_new(GraftConfig *scheduler, GError **error);
+GraftObjective *graft_ddpm_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error);
+
+/* Flow, sampled by Euler's method. A @sampling_shift replaces the scheduler's dynamic one there. */
+typedef double GraftSamplingShift(gint64 tokens, int steps);
+
+GraftObjective *graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning,
+                               GraftSamplingShift *sampling_shift, GError **error);

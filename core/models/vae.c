@@ -5,26 +5,40 @@
 #define EPSILON 1e-6F
 
 gboolean
-graft_vae_configure(GraftVae *vae, GraftConfig *config, GError **error)
+graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name, GError **error)
 {
-  graft_config_expect(config,
-                      "{\"_class_name\": \"AutoencoderKL\", \"act_fn\": \"silu\", \"in_channels\": "
-                      "3, \"out_channels\": 3,"
-                      " \"shift_factor\": 0, \"latents_mean\": null, \"latents_std\": null}");
+  graft_config_choice(config, "_class_name", GRAFT_STRINGS(class_name));
+  graft_config_expect(config, "{\"act_fn\": \"silu\", \"in_channels\": 3, \"out_channels\": 3,"
+                              " \"latents_mean\": null, \"latents_std\": null}");
   vae->levels = graft_config_length(config, "block_out_channels", 4);
   for (int level = 0; level < vae->levels; level++) {
     vae->widths[level] = graft_config_int_at(config, "block_out_channels", level, 1, 8192);
+    vae->decoder_widths[level] =
+      graft_config_int_at(config, "decoder_block_out_channels", level, vae->widths[level], 8192);
     graft_config_choice_at(config, "down_block_types", level, GRAFT_STRINGS("DownEncoderBlock2D"));
     graft_config_choice_at(config, "up_block_types", level, GRAFT_STRINGS("UpDecoderBlock2D"));
   }
   vae->blocks = graft_config_int(config, "layers_per_block", 1, 1, 8);
   vae->groups = graft_config_int(config, "norm_num_groups", 32, 1, 8192);
-  vae->latent_channels = graft_config_int(config, "latent_channels", 4, 1, 256);
+  vae->latent_channels =
+    graft_config_int(config, "latent_channels", 4, 1, GRAFT_MAX_LATENT_CHANNELS / 4);
   vae->middle_attention = graft_config_flag(config, "mid_block_add_attention", TRUE);
   vae->quant_conv = graft_config_flag(config, "use_quant_conv", TRUE);
   vae->post_quant_conv = graft_config_flag(config, "use_post_quant_conv", TRUE);
   vae->scaling_factor = (float) graft_config_positive(config, "scaling_factor", 0.18215);
+  vae->shift_factor = (float) graft_config_number(config, "shift_factor", 0);
   return graft_config_check(config, error);
+}
+
+void
+graft_vae_describe(const GraftVae *vae, GraftLatentForm *latents)
+{
+  latents->channels = vae->latent_channels;
+  latents->multiple = latents->stride = 1 << (vae->levels - 1);
+  for (int c = 0; c < latents->channels; c++) {
+    latents->mean[c] = vae->shift_factor;
+    latents->scale[c] = vae->scaling_factor;
+  }
 }
 
 /* Published files have the attention's older names. */
@@ -64,7 +78,7 @@ attention_block(const GraftVae *vae, GraftScope scope, GraftTensor *x)
 static GraftTensor *
 middle(const GraftVae *vae, GraftScope scope, GraftTensor *x)
 {
-  int width = vae->widths[vae->levels - 1];
+  int width = (int) graft_channels(x);
 
   x = residual(vae, scope, 0, x, width);
   if (vae->middle_attention)
@@ -106,14 +120,14 @@ graft_vae_decode(const GraftVae *vae, GraftScope scope, GraftTensor *latents)
 
   if (vae->post_quant_conv)
     x = graft_conv(graft_in(scope, "post_quant_conv"), x, 1, graft_channels(x));
-  x = graft_conv(graft_in(decoder, "conv_in"), x, 3, vae->widths[vae->levels - 1]);
+  x = graft_conv(graft_in(decoder, "conv_in"), x, 3, vae->decoder_widths[vae->levels - 1]);
   x = middle(vae, graft_in(decoder, "mid_block"), x);
 
   for (int level = vae->levels - 1; level >= 0; level--) {
     GraftScope up = graft_in(decoder, "up_blocks.%d", vae->levels - 1 - level);
 
     for (int i = 0; i <= vae->blocks; i++)
-      x = residual(vae, up, i, x, vae->widths[level]);
+      x = residual(vae, up, i, x, vae->decoder_widths[level]);
     if (level > 0) {
       x = graft_op_upsample(x, 2 * x->shape.dims[1], 2 * x->shape.dims[2]);
       x = graft_conv(graft_in(up, "upsamplers.0.conv"), x, 3, graft_channels(x));

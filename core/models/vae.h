@@ -1,7 +1,7 @@
 /* The 2D variational autoencoder of latent diffusion (Rombach et al., 2022). */
 #pragma once
 
-#include "nn/layers.h"
+#include "models/family.h"
 
 #define GRAFT_MAX_LEVELS 6
 
@@ -10,10 +10,13 @@ typedef struct {
   int blocks; /* at each level of the encoder; the decoder has one more */
   int groups, latent_channels;
   gboolean middle_attention, quant_conv, post_quant_conv;
-  float scaling_factor;
+  int decoder_widths[GRAFT_MAX_LEVELS];
+  float scaling_factor, shift_factor;
 } GraftVae;
 
-gboolean graft_vae_configure(GraftVae *vae, GraftConfig *config, GError **error);
+gboolean graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name,
+                             GError **error);
+void graft_vae_describe(const GraftVae *vae, GraftLatentForm *latents);
 void graft_vae_respell(GraftWeights *weights);
 
 /* Pixels → the posterior's mean and log-variance, side by side in the channels. */

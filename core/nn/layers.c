@@ -102,6 +102,12 @@ graft_linear_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual)
 }
 
 GraftTensor *
+graft_linear_unbiased_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual)
+{
+  return linear(scope, x, graft_channels(residual), FALSE, residual);
+}
+
+GraftTensor *
 graft_conv(GraftScope scope, GraftTensor *x, int side, gint64 width)
 {
   return conv(scope, x, side, width, (GraftSlide){1, side / 2, side / 2}, NULL);
@@ -131,6 +137,19 @@ graft_layer_norm(GraftScope scope, GraftTensor *x, float epsilon)
 {
   GraftTensor *gain = per_channel(scope, "weight", x);
   return graft_op_layer_norm(x, gain, per_channel(scope, "bias", x), epsilon);
+}
+
+GraftTensor *
+graft_rms_norm(GraftScope scope, GraftTensor *x, float epsilon)
+{
+  return graft_op_rms_norm(x, per_channel(scope, "weight", x), epsilon);
+}
+
+GraftTensor *
+graft_head_norm(GraftScope scope, GraftTensor *x, gint64 head_size, float epsilon)
+{
+  return graft_op_rms_norm(x, graft_weight(graft_in(scope, "weight"), GRAFT_SHAPE(head_size)),
+                           epsilon);
 }
 
 GraftTensor *

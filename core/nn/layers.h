@@ -22,8 +22,9 @@ GraftTensor *graft_weight(GraftScope scope, GraftShape shape);
 GraftTensor *graft_linear(GraftScope scope, GraftTensor *x, gint64 width);
 GraftTensor *graft_linear_unbiased(GraftScope scope, GraftTensor *x, gint64 width);
 
-/* These two add their result to @residual, for free. */
+/* These three add their result to @residual, for free. */
 GraftTensor *graft_linear_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual);
+GraftTensor *graft_linear_unbiased_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual);
 GraftTensor *graft_conv_onto(GraftScope scope, GraftTensor *x, int side, GraftTensor *residual);
 
 /* Keeps the picture's size. */
@@ -33,5 +34,7 @@ GraftTensor *graft_conv(GraftScope scope, GraftTensor *x, int side, gint64 width
 GraftTensor *graft_conv_halving(GraftScope scope, GraftTensor *x, int before);
 
 GraftTensor *graft_layer_norm(GraftScope scope, GraftTensor *x, float epsilon);
+GraftTensor *graft_rms_norm(GraftScope scope, GraftTensor *x, float epsilon);
+GraftTensor *graft_head_norm(GraftScope scope, GraftTensor *x, gint64 head_size, float epsilon);
 GraftTensor *graft_group_norm(GraftScope scope, GraftTensor *x, int groups, float epsilon,
                               GraftActivation activation);

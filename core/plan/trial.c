@@ -158,7 +158,50 @@ activate(Bench *bench, const int *n)
 static GraftTensor *
 gate(Bench *bench, const int *n)
 {
-  return graft_op_gate(wide_values(bench, n, 2L * n[1]), n[2]);
+  return graft_op_gate(wide_values(bench, n, 2L * n[1]), n[2], n[4]);
+}
+
+static GraftTensor *
+gated(Bench *bench, const int *n)
+{
+  return graft_op_gated(TRAINED(2, n[0], n[1]), TRAINED(2, n[0], n[1]), n[2]);
+}
+
+static GraftTensor *
+rms_norm(Bench *bench, const int *n)
+{
+  GraftTensor *x = TRAINED(2, n[0], (gint64) n[1] * n[2]);
+  GraftTensor *y = graft_op_rms_norm(x, FROZEN(n[2]), 1e-3F);
+
+  return graft_op_add(y, graft_op_layer_norm(x, NULL, NULL, 1e-3F));
+}
+
+static GraftTensor *
+rotate(Bench *bench, const int *n)
+{
+  GraftTensor *angles =
+    graft_op_angles(numbers(bench, "positions", GRAFT_SHAPE(2, n[0], 3), 0, 200),
+                    (GraftRotary){{2, n[2] - 6, 4}, 256});
+  return graft_op_rotate(TRAINED(2, n[0], (gint64) n[1] * n[2]), angles, n[3]);
+}
+
+static GraftTensor *
+patch(Bench *bench, const int *n)
+{
+  GraftTensor *patches = graft_op_patch(TRAINED(2, n[0], n[1], n[2]), n[3]);
+  return graft_op_unpatch(graft_op_add(patches, trained(bench, patches->shape)), !n[3]);
+}
+
+/* The two parts overlap, and leave a column unused. */
+static GraftTensor *
+slice(Bench *bench, const int *n)
+{
+  GraftTensor *both = graft_op_join(TRAINED(2, n[0], 3L * n[2]), TRAINED(2, n[1], 3L * n[2]));
+  GraftTensor *x = graft_op_tokens(both, 1, GRAFT_SHAPE(2, n[0] + n[1] - 2, 3L * n[2]));
+  GraftTensor *sum =
+    graft_op_add(graft_op_channels(x, n[2], n[2]), graft_op_channels(x, n[2] / 2, n[2]));
+
+  return graft_op_repeat_heads(sum, n[2] / 2, 3);
 }
 
 static GraftTensor *
@@ -217,6 +260,11 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_UPSAMPLE] = upsample,
   [GRAFT_TRY_EMBED] = embed,
   [GRAFT_TRY_SINUSOID] = sinusoid,
+  [GRAFT_TRY_GATED] = gated,
+  [GRAFT_TRY_RMS_NORM] = rms_norm,
+  [GRAFT_TRY_ROTATE] = rotate,
+  [GRAFT_TRY_PATCH] = patch,
+  [GRAFT_TRY_SLICE] = slice,
   [GRAFT_TRY_OPTIMISER] = anything,
 };
 

@@ -12,7 +12,12 @@ typedef enum {
   GRAFT_TRY_GROUP_NORM, /* tokens, channels, groups, activation */
   GRAFT_TRY_LAYER_NORM, /* tokens, channels */
   GRAFT_TRY_ACTIVATE,   /* tokens, channels, activation, spread */
-  GRAFT_TRY_GATE,       /* the same */
+  GRAFT_TRY_GATE,       /* the same, and the half that is activated */
+  GRAFT_TRY_GATED,      /* tokens, channels, activation */
+  GRAFT_TRY_RMS_NORM,   /* tokens, heads, head size */
+  GRAFT_TRY_ROTATE,     /* tokens, heads, head size, whether by halves */
+  GRAFT_TRY_PATCH,      /* rows, columns, channels, whether pixels come first */
+  GRAFT_TRY_SLICE,      /* tokens, more tokens, channels */
   GRAFT_TRY_MODULATE,   /* tokens, channels */
   GRAFT_TRY_CONCAT,     /* tokens, channels, more channels */
   GRAFT_TRY_UPSAMPLE,   /* rows, columns, channels */

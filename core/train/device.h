@@ -31,7 +31,8 @@ void graft_device_resolve(const GraftDevice *device, GraftOptions *options);
 /* A line for each fast path that is off. */
 void graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings);
 
-/* fp16 overflows in some VAEs, and the picture comes out black. bf16 has the range of fp32. */
+/* For the encoders and the VAE. In fp16 some VAEs overflow, and the picture comes out black, and
+ * language models come close. bf16 has the range of fp32. */
 static inline GraftDataType
 graft_safe_precision(GraftDataType precision)
 {

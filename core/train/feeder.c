@@ -19,15 +19,14 @@ struct GraftFeeder {
   Cache latent_cache, text_cache;
   GError *cache_error;
 
-  GraftBatch batch;
-  float *pixels, *posterior; /* for one picture */
-  GPtrArray *memory;
+  GraftBatch *batch;
+  float *pixels, *posterior, *text; /* for one picture, and one caption */
 };
 
 /* One picture as one step sees it. */
 typedef struct {
   const GraftPicture *picture;
-  GraftCrop crop;
+  GraftCrop crops[1 + GRAFT_MAX_REFERENCES]; /* its own, then those of its references */
   const char *caption;
 } Sample;
 
@@ -42,11 +41,15 @@ graft_probed_pictures(const GraftDataset *dataset)
   return probed;
 }
 
-static void *
-allocate(GraftFeeder *feeder, gsize count, gsize size)
+GraftFrame
+graft_frame_for(const GraftModel *model, const GraftPicture *picture, int count, int length)
 {
-  g_ptr_array_add(feeder->memory, g_malloc0_n(count, size));
-  return feeder->memory->pdata[feeder->memory->len - 1];
+  GraftFrame frame = {count, picture->bucket, graft_text_capacity(&model->text, length),
+                      .n_references = picture->n_references};
+
+  for (int i = 0; i < frame.n_references; i++)
+    frame.references[i] = picture->bucket;
+  return frame;
 }
 
 GraftFeeder *
@@ -54,11 +57,13 @@ graft_feeder_new(GraftPipeline *pipeline, const GraftDataset *dataset, const Gra
                  const GraftProgress *progress)
 {
   GraftFeeder *feeder = g_new0(GraftFeeder, 1);
-  GraftBatch *batch = &feeder->batch;
-  GraftSize square = {options->resolution, options->resolution}; /* no bucket is larger */
-  gsize count = MIN((guint) options->batch_size, dataset->pictures->len);
-  gsize pixels = sizeof(float) * square.width * square.height * 3;
-  gsize latents = sizeof(float) * graft_latent_count(pipeline->model, square);
+  const GraftModel *model = pipeline->model;
+  GraftPicture largest = {.bucket = {options->resolution, options->resolution}};
+  int count = (int) MIN((guint) options->batch_size, dataset->pictures->len);
+
+  for (guint i = 0; i < dataset->pictures->len; i++)
+    largest.n_references =
+      MAX(largest.n_references, ((GraftPicture *) dataset->pictures->pdata[i])->n_references);
 
   feeder->pipeline = pipeline;
   feeder->options = options;
@@ -68,20 +73,12 @@ graft_feeder_new(GraftPipeline *pipeline, const GraftDataset *dataset, const Gra
   feeder->probed = graft_probed_pictures(dataset);
   feeder->latent_cache.on = options->cache_latents == GRAFT_TOGGLE_ON;
   feeder->text_cache.on = options->cache_text == GRAFT_TOGGLE_ON;
-  feeder->memory = g_ptr_array_new_with_free_func(g_free);
-  feeder->pixels = allocate(feeder, 1, pixels);
-  feeder->posterior = allocate(feeder, 2, latents);
-
-  float **like_latents[] = {&batch->mean, &batch->latents, &batch->noise, &batch->noisy,
-                            &batch->target};
-  float **scalars[] = {&batch->timesteps, &batch->weights, &batch->shares};
-  for (gsize i = 0; i < G_N_ELEMENTS(like_latents); i++)
-    *like_latents[i] = allocate(feeder, count, latents);
-  for (gsize i = 0; i < G_N_ELEMENTS(scalars); i++)
-    *scalars[i] = allocate(feeder, count, sizeof(float));
-  batch->captions = allocate(feeder, count, sizeof(char *));
-  batch->text = allocate(feeder, count, sizeof(float) * graft_text_count(pipeline->model));
-  batch->pixels = options->trace != NULL ? allocate(feeder, count, pixels) : NULL;
+  feeder->pixels = g_new(float, 3UL * options->resolution * options->resolution);
+  feeder->posterior = g_new(float, 2 * graft_latent_count(model, largest.bucket));
+  feeder->text = g_new(float, graft_text_count(model, model->text.capacity));
+  feeder->batch = graft_batch_new(
+    model, graft_frame_for(model, &largest, count, model->text.capacity), options->trace != NULL);
+  feeder->batch->conditions.guidance = (float) options->embedded_guidance;
   return feeder;
 }
 
@@ -90,7 +87,10 @@ graft_feeder_free(GraftFeeder *feeder)
 {
   graft_order_free(feeder->order);
   g_ptr_array_unref(feeder->probed);
-  g_ptr_array_unref(feeder->memory);
+  graft_batch_free(feeder->batch);
+  g_free(feeder->pixels);
+  g_free(feeder->posterior);
+  g_free(feeder->text);
   g_clear_error(&feeder->cache_error);
   g_free(feeder);
 }
@@ -99,6 +99,26 @@ GError *
 graft_feeder_take_cache_error(GraftFeeder *feeder)
 {
   return g_steal_pointer(&feeder->cache_error);
+}
+
+/* The picture itself for 0, and then its references. */
+static const GraftPicture *
+picture_at(const Sample *sample, int index)
+{
+  return index == 0 ? sample->picture : sample->picture->references[index - 1];
+}
+
+/* One draw places every crop, so a reference stays in step with its target at any scale. */
+static Sample
+crop_sample(const GraftPicture *picture, const GraftRandom *place, gboolean flip)
+{
+  Sample sample = {picture, .caption = picture->caption};
+
+  for (int i = 0; i <= picture->n_references; i++) {
+    sample.crops[i] = graft_bucket_crop(picture_at(&sample, i)->size, picture->bucket, place);
+    sample.crops[i].flip = flip;
+  }
+  return sample;
 }
 
 static Sample
@@ -110,12 +130,8 @@ training_sample(const GraftFeeder *feeder, gint64 index, GraftDraw draw, int slo
   guint variant =
     graft_random_below(graft_random(options->seed, GRAFT_DRAW_VARIANT, index, slot), 0, variants);
   GraftRandom place = graft_random(options->seed, GRAFT_DRAW_CROP, variant, picture->digest.low);
-  Sample sample = {picture,
-                   graft_bucket_crop(picture->size, picture->bucket,
-                                     options->crop == GRAFT_CROP_RANDOM ? &place : NULL),
-                   picture->caption};
-
-  sample.crop.flip = options->flip && variant % 2 == 1;
+  Sample sample = crop_sample(picture, options->crop == GRAFT_CROP_RANDOM ? &place : NULL,
+                              options->flip && variant % 2 == 1);
   if (graft_random_uniform(graft_random(options->seed, GRAFT_DRAW_CAPTION_DROPOUT, index, slot),
                            0) < options->caption_dropout)
     sample.caption = "";
@@ -125,27 +141,29 @@ training_sample(const GraftFeeder *feeder, gint64 index, GraftDraw draw, int slo
 static Sample
 probe_sample(const GraftFeeder *feeder, int index)
 {
-  const GraftPicture *picture = feeder->probed->pdata[index % feeder->probed->len];
-  return (Sample){picture, graft_bucket_crop(picture->size, picture->bucket, NULL),
-                  picture->caption};
+  return crop_sample(feeder->probed->pdata[index % feeder->probed->len], NULL, FALSE);
 }
 
 static GraftDigest
-latent_key(const GraftFeeder *feeder, const Sample *sample)
+latent_key(const GraftFeeder *feeder, const Sample *sample, int index)
 {
   GraftDigest key =
-    graft_digest_add(feeder->latent_cache.encoder, &sample->picture->digest, sizeof key);
-  return graft_digest_add(key, &sample->crop, sizeof sample->crop);
+    graft_digest_add(feeder->latent_cache.encoder, &picture_at(sample, index)->digest, sizeof key);
+  return graft_digest_add(key, &sample->crops[index], sizeof(GraftCrop));
 }
 
 static GraftDigest
-text_key(const GraftFeeder *feeder, const Sample *sample)
+text_key(const GraftFeeder *feeder, const GraftTokens *tokens)
 {
-  const GraftModel *model = feeder->pipeline->model;
-  g_autofree gint32 *ids = g_new(gint32, model->text_tokens);
+  GraftDigest key =
+    graft_digest_add(feeder->text_cache.encoder, &tokens->used, sizeof tokens->used);
+  return graft_digest_add(key, tokens->ids->data, tokens->ids->len * sizeof(gint32));
+}
 
-  model->family->tokenize(model, sample->caption, ids);
-  return graft_digest_add(feeder->text_cache.encoder, ids, model->text_tokens * sizeof *ids);
+static GraftTokens
+tokenize(const GraftFeeder *feeder, const Sample *sample)
+{
+  return feeder->pipeline->model->family->tokenize(feeder->pipeline->model, sample->caption);
 }
 
 static void
@@ -157,56 +175,62 @@ remember(GraftFeeder *feeder, Cache *cache, GraftDigest key, const float *values
 }
 
 static gboolean
-load_pixels(const Sample *sample, float *pixels, GError **error)
+load_pixels(const Sample *sample, int index, float *pixels, GError **error)
 {
-  g_autoptr(GraftImage) image = graft_picture_load(sample->picture, error);
+  g_autoptr(GraftImage) image = graft_picture_load(picture_at(sample, index), error);
 
   if (image != NULL)
-    graft_image_crop(image, sample->crop, pixels);
+    graft_image_crop(image, sample->crops[index], pixels);
   return image != NULL;
 }
 
 /* Into feeder->posterior. */
 static gboolean
-encode_picture(GraftFeeder *feeder, const Sample *sample, GError **error)
+encode_picture(GraftFeeder *feeder, const Sample *sample, int index, GError **error)
 {
-  GraftDigest key = latent_key(feeder, sample);
-  gsize count = 2 * graft_latent_count(feeder->pipeline->model, sample->crop.size);
+  GraftDigest key = latent_key(feeder, sample, index);
+  GraftSize size = sample->crops[index].size;
+  gsize count = 2 * graft_latent_count(feeder->pipeline->model, size);
 
   if (feeder->latent_cache.on && graft_cache_read(key, feeder->posterior, count))
     return TRUE;
-  if (!load_pixels(sample, feeder->pixels, error) ||
-      !graft_pipeline_encode_image(feeder->pipeline, feeder->pixels, sample->crop.size,
-                                   feeder->posterior, feeder->cancellable, error))
+  if (!load_pixels(sample, index, feeder->pixels, error) ||
+      !graft_pipeline_encode_image(feeder->pipeline, feeder->pixels, size, feeder->posterior,
+                                   feeder->cancellable, error))
     return FALSE;
   remember(feeder, &feeder->latent_cache, key, feeder->posterior, count);
   return TRUE;
 }
 
+/* Into feeder->text. */
 static gboolean
-encode_caption(GraftFeeder *feeder, const Sample *sample, float *text, GError **error)
+encode_caption(GraftFeeder *feeder, const GraftTokens *tokens, GError **error)
 {
-  GraftDigest key = text_key(feeder, sample);
-  gsize count = graft_text_count(feeder->pipeline->model);
+  GraftDigest key = text_key(feeder, tokens);
+  gsize count = graft_text_count(feeder->pipeline->model, tokens->length);
 
-  if (feeder->text_cache.on && graft_cache_read(key, text, count))
+  if (feeder->text_cache.on && graft_cache_read(key, feeder->text, count))
     return TRUE;
-  if (!graft_pipeline_encode_text(feeder->pipeline, sample->caption, text, feeder->cancellable,
+  if (!graft_pipeline_encode_text(feeder->pipeline, tokens, feeder->text, feeder->cancellable,
                                   error))
     return FALSE;
-  remember(feeder, &feeder->text_cache, key, text, count);
+  remember(feeder, &feeder->text_cache, key, feeder->text, count);
   return TRUE;
 }
 
 static void
 note_if_missing(const GraftFeeder *feeder, Sample sample, GHashTable *seen, GArray *missing)
 {
-  GraftDigest key = graft_digest_add_text(latent_key(feeder, &sample), sample.caption);
+  GraftDigest key = graft_digest_add_text(latent_key(feeder, &sample, 0), sample.caption);
+  gboolean lacking = FALSE;
 
   if (!g_hash_table_add(seen, g_strdup(graft_digest_hex(key).text)))
     return;
-  if ((feeder->latent_cache.on && !graft_cache_has(latent_key(feeder, &sample))) ||
-      (feeder->text_cache.on && !graft_cache_has(text_key(feeder, &sample))))
+
+  g_auto(GraftTokens) tokens = tokenize(feeder, &sample);
+  for (int i = 0; feeder->latent_cache.on && i <= sample.picture->n_references; i++)
+    lacking |= !graft_cache_has(latent_key(feeder, &sample, i));
+  if (lacking || (feeder->text_cache.on && !graft_cache_has(text_key(feeder, &tokens))))
     g_array_append_val(missing, sample);
 }
 
@@ -235,19 +259,40 @@ find_missing(GraftFeeder *feeder, int step)
   return missing;
 }
 
+/* The family decides how an encoder is used, and so is part of what an entry depends on. */
 static gboolean
-identify_encoder(GraftFeeder *feeder, Cache *cache, GraftPartKind part, GError **error)
+identify_encoders(GraftFeeder *feeder, Cache *cache, GraftPartKind first, GraftPartKind last,
+                  GError **error)
 {
+  const GraftModel *model = feeder->pipeline->model;
+
   cache->encoder = graft_digest_add_text((GraftDigest){0}, feeder->pipeline->device->identity);
-  return !cache->on || graft_model_digest(feeder->pipeline->model, part, &cache->encoder,
-                                          feeder->cancellable, error);
+  cache->encoder = graft_digest_add_text(cache->encoder, model->name);
+  if (first == GRAFT_PART_TEXT_ENCODER)
+    cache->encoder = graft_digest_add(cache->encoder, &model->tuning.clip_skip, sizeof(int));
+  for (GraftPartKind part = first; cache->on && part <= last; part++)
+    if (!graft_model_digest(model, part, &cache->encoder, feeder->cancellable, error))
+      return FALSE;
+  return TRUE;
+}
+
+static gboolean
+fill_caches(GraftFeeder *feeder, const Sample *sample, GError **error)
+{
+  g_auto(GraftTokens) tokens = tokenize(feeder, sample);
+
+  for (int i = 0; feeder->latent_cache.on && i <= sample->picture->n_references; i++)
+    if (!encode_picture(feeder, sample, i, error))
+      return FALSE;
+  return !feeder->text_cache.on || encode_caption(feeder, &tokens, error);
 }
 
 gboolean
 graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error)
 {
-  if (!identify_encoder(feeder, &feeder->latent_cache, GRAFT_PART_VAE, error) ||
-      !identify_encoder(feeder, &feeder->text_cache, GRAFT_PART_TEXT_ENCODER, error))
+  if (!identify_encoders(feeder, &feeder->latent_cache, GRAFT_PART_VAE, GRAFT_PART_VAE, error) ||
+      !identify_encoders(feeder, &feeder->text_cache, GRAFT_PART_TEXT_ENCODER,
+                         GRAFT_PART_SECOND_TEXT_ENCODER, error))
     return FALSE;
 
   g_autoptr(GArray) missing = find_missing(feeder, step);
@@ -256,8 +301,7 @@ graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error)
 
     if (!graft_progress_report(feeder->progress, GRAFT_PHASE_CACHING, i, missing->len, NULL,
                                error) ||
-        (feeder->latent_cache.on && !encode_picture(feeder, sample, error)) ||
-        (feeder->text_cache.on && !encode_caption(feeder, sample, feeder->batch.text, error)))
+        !fill_caches(feeder, sample, error))
       return FALSE;
   }
   graft_pipeline_rest_encoders(feeder->pipeline);
@@ -271,18 +315,17 @@ typedef struct {
   const GraftRandom *posterior;
 } Chance;
 
-static gboolean
-fill_slot(GraftFeeder *feeder, int slot, const Sample *sample, Chance chance, GError **error)
+/* From feeder->posterior. */
+static void
+add_noise(GraftFeeder *feeder, int slot, Chance chance)
 {
   const GraftModel *model = feeder->pipeline->model;
-  GraftNoiseLevel level = model->objective->noise_level(model->objective, chance.quantile);
-  GraftBatch *batch = &feeder->batch;
-  gsize channels = model->latent_channels, count = graft_latent_count(model, batch->size),
+  GraftBatch *batch = feeder->batch;
+  GraftSize size = batch->conditions.frame.size;
+  GraftNoiseLevel level = model->objective->noise_level(model->objective, chance.quantile,
+                                                        graft_patch_count(model, size));
+  gsize channels = model->latents.channels, count = graft_latent_count(model, size),
         first = slot * count;
-
-  if (!encode_picture(feeder, sample, error) ||
-      !encode_caption(feeder, sample, batch->text + slot * graft_text_count(model), error))
-    return FALSE;
 
   graft_random_normals(chance.noise, batch->noise + first, count);
   if (chance.posterior != NULL)
@@ -297,34 +340,73 @@ fill_slot(GraftFeeder *feeder, int slot, const Sample *sample, Chance chance, GE
     batch->target[at] =
       level.target.data * batch->latents[at] + level.target.noise * batch->noise[at];
   }
-  batch->captions[slot] = sample->caption;
-  batch->timesteps[slot] = level.timestep;
+  batch->facts[slot].timestep = level.timestep;
   batch->weights[slot] = level.weight;
+}
+
+static gboolean
+fill_slot(GraftFeeder *feeder, int slot, const Sample *sample, const GraftTokens *tokens,
+          Chance chance, GError **error)
+{
+  const GraftModel *model = feeder->pipeline->model;
+  GraftBatch *batch = feeder->batch;
+  GraftCrop crop = sample->crops[0];
+  gsize pixels = 3UL * crop.size.width * crop.size.height;
+
+  batch->captions[slot] = sample->caption;
+  batch->facts[slot] = (GraftSampleFacts){
+    .original = sample->picture->size,
+    .top = crop.top,
+    .left = crop.flip ? crop.scaled.width - crop.size.width - crop.left : crop.left,
+  };
+  for (int i = 0; i <= sample->picture->n_references; i++) {
+    if (!encode_picture(feeder, sample, i, error) ||
+        (batch->pixels != NULL &&
+         !load_pixels(sample, i,
+                      batch->pixels + (i * batch->conditions.frame.batch + slot) * pixels, error)))
+      return FALSE;
+    if (i == 0)
+      add_noise(feeder, slot, chance);
+    else
+      graft_batch_put_reference(batch, model, slot, i - 1, feeder->posterior);
+  }
+  if (!encode_caption(feeder, tokens, error))
+    return FALSE;
+  graft_batch_put_text(batch, model, slot, feeder->text, tokens->length);
   return TRUE;
 }
 
 const GraftBatch *
 graft_feeder_batch(GraftFeeder *feeder, gint64 index, float loss_scale, GError **error)
 {
+  const GraftModel *model = feeder->pipeline->model;
   GraftDraw draw = graft_order_draw(feeder->order, index);
-  GraftBatch *batch = &feeder->batch;
+  g_autoptr(GArray) texts = g_array_new(FALSE, FALSE, sizeof(GraftTokens));
   guint64 seed = feeder->options->seed;
+  int longest = 0;
 
-  batch->count = draw.count;
-  batch->size = draw.pictures[0]->bucket;
+  g_array_set_clear_func(texts, (GDestroyNotify) graft_tokens_clear);
+  for (int slot = 0; slot < draw.count; slot++) {
+    Sample sample = training_sample(feeder, index, draw, slot);
+    GraftTokens tokens = tokenize(feeder, &sample);
+
+    g_array_append_val(texts, tokens);
+    longest = MAX(longest, tokens.length);
+  }
+  feeder->batch->conditions.frame = graft_frame_for(model, draw.pictures[0], draw.count, longest);
+
   for (int slot = 0; slot < draw.count; slot++) {
     Sample sample = training_sample(feeder, index, draw, slot);
     GraftRandom posterior = graft_random(seed, GRAFT_DRAW_POSTERIOR, index, slot);
     Chance chance = {graft_random_uniform(graft_random(seed, GRAFT_DRAW_TIMESTEP, index, slot), 0),
-                     graft_random(seed, GRAFT_DRAW_NOISE, index, slot), &posterior};
-    gsize pixels = (gsize) batch->size.width * batch->size.height * 3;
+                     graft_random(seed, GRAFT_DRAW_NOISE, index, slot),
+                     model->latents.sampled ? &posterior : NULL};
 
-    batch->shares[slot] = loss_scale / (float) (batch->count * feeder->options->accumulate);
-    if (!fill_slot(feeder, slot, &sample, chance, error) ||
-        (batch->pixels != NULL && !load_pixels(&sample, batch->pixels + slot * pixels, error)))
+    feeder->batch->shares[slot] = loss_scale / (float) (draw.count * feeder->options->accumulate);
+    if (!fill_slot(feeder, slot, &sample, &g_array_index(texts, GraftTokens, slot), chance, error))
       return NULL;
   }
-  return batch;
+  return feeder->batch;
 }
 
 int
@@ -340,22 +422,9 @@ graft_feeder_probe(GraftFeeder *feeder, int index, GError **error)
   Chance chance = {(index + 0.5) / graft_feeder_count_probes(feeder),
                    graft_random(0, GRAFT_DRAW_VALIDATION_NOISE, 0, index), NULL};
 
-  feeder->batch.count = 1;
-  feeder->batch.size = sample.crop.size;
-  return fill_slot(feeder, 0, &sample, chance, error) ? &feeder->batch : NULL;
-}
+  g_auto(GraftTokens) tokens = tokenize(feeder, &sample);
 
-gboolean
-graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
-                   float *losses, GCancellable *cancellable, GError **error)
-{
-  GraftPort ports[] = {
-    {"latents", .input = batch->noisy},   {"timesteps", .input = batch->timesteps},
-    {"text", .input = batch->text},       {"target", .input = batch->target},
-    {"weights", .input = batch->weights}, {"shares", .input = batch->shares},
-    {"losses", .output = losses},         {0},
-  };
-
-  return graft_pipeline_submit(pipeline, (GraftWork){kind, batch->count, batch->size}, ports,
-                               cancellable, error);
+  feeder->batch->conditions.frame =
+    graft_frame_for(feeder->pipeline->model, sample.picture, 1, tokens.length);
+  return fill_slot(feeder, 0, &sample, &tokens, chance, error) ? feeder->batch : NULL;
 }

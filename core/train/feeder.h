@@ -3,19 +3,8 @@
 #pragma once
 
 #include "dataset/order.h"
+#include "train/batch.h"
 #include "train/options.h"
-#include "train/pipeline.h"
-
-/* Every array has a row for each sample. */
-typedef struct {
-  int count;
-  GraftSize size;
-  const char **captions;
-  float *pixels; /* only when tracing */
-  float *mean, *latents, *noise;
-  float *noisy, *timesteps, *text, *target, *weights; /* the denoiser's inputs */
-  float *shares; /* of each sample in the step's loss, times the loss scale */
-} GraftBatch;
 
 typedef struct GraftFeeder GraftFeeder;
 
@@ -43,7 +32,6 @@ const GraftBatch *graft_feeder_probe(GraftFeeder *feeder, int index, GError **er
 /* The pictures that the probes take in turn: those held out, or else some that are trained on. */
 GPtrArray *graft_probed_pictures(const GraftDataset *dataset);
 
-/* Queues @batch for GRAFT_WORK_EVALUATE or GRAFT_WORK_TRAIN. After the next wait, @losses has one
- * for each sample. */
-gboolean graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
-                            float *losses, GCancellable *cancellable, GError **error);
+/* For @count pictures like @picture, with room for a text of @length. */
+GraftFrame graft_frame_for(const GraftModel *model, const GraftPicture *picture, int count,
+                           int length);

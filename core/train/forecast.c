@@ -85,7 +85,8 @@ static guint64
 batch_bytes(const GraftSetup *setup)
 {
   GraftSize square = {setup->options->resolution, setup->options->resolution};
-  guint64 each = 5 * graft_latent_count(setup->model, square) + graft_text_count(setup->model),
+  guint64 each = 5 * graft_latent_count(setup->model, square) +
+                 2 * graft_text_count(setup->model, setup->model->text.capacity),
           largest = 0;
 
   for (guint i = 0; setup->dataset != NULL && i < setup->dataset->pictures->len; i++) {
@@ -127,10 +128,10 @@ cache_bytes(const GraftSetup *setup)
 
   if (options->cache_latents == GRAFT_TOGGLE_ON)
     floats +=
-      (options->variants + 1UL) * 2 *
+      (options->variants + 1UL) * (options->reference_images != NULL ? 4 : 2) *
       graft_latent_count(setup->model, (GraftSize){options->resolution, options->resolution});
   if (options->cache_text == GRAFT_TOGGLE_ON)
-    floats += graft_text_count(setup->model);
+    floats += graft_text_count(setup->model, setup->model->text.capacity);
   return pictures * floats * sizeof(float);
 }
 

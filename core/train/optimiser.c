@@ -70,7 +70,7 @@ graft_optimiser_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
   };
   GraftPort ports[] = {{"settings", .input = &settings}, {"norm", .output = norm}, {0}};
 
-  if (!graft_pipeline_run(pipeline, (GraftWork){.kind = GRAFT_WORK_UPDATE}, ports, NULL, error))
+  if (!graft_pipeline_run(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL, error))
     return FALSE;
   *norm *= settings.unscale;
   optimiser->updates += isfinite(*norm) ? 1 : 0;

@@ -6,6 +6,29 @@ static const char *const schedules[] = {"constant", "linear", "cosine", NULL};
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
 
+static const char *const predictions[] = {"auto", "noise", "velocity", NULL};
+static const char *const timesteps[] = {"auto", "uniform", "logit-normal", "mode", NULL};
+static const char *const weightings[] = {"none", "sigma-sqrt", "cosmap", NULL};
+
+static gboolean
+is_logit_normal(const GraftOptions *options)
+{
+  return options->tuning.timesteps == GRAFT_TIMESTEPS_AUTO ||
+         options->tuning.timesteps == GRAFT_TIMESTEPS_LOGIT_NORMAL;
+}
+
+static gboolean
+is_mode(const GraftOptions *options)
+{
+  return options->tuning.timesteps == GRAFT_TIMESTEPS_MODE;
+}
+
+static gboolean
+may_shift_statically(const GraftOptions *options)
+{
+  return options->tuning.dynamic_shift != GRAFT_TOGGLE_ON;
+}
+
 static gboolean
 may_use_card(const GraftOptions *options)
 {
@@ -44,9 +67,23 @@ const GraftOption graft_option_table[] = {
    .help = N_("A folder or Hugging Face id to use instead of the model’s own text encoder.")},
   {OPTION("vae", SOURCE, vae, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("VAE"),
    .help = N_("A folder or Hugging Face id to use instead of the model’s own VAE.")},
+  {OPTION("clip-skip", INT, tuning.clip_skip, MODEL), RECIPE | SAMPLE | AUTO | ADVANCED, "auto",
+   N_("Clip skip"),
+   N_("For models with CLIP: 1 takes its last layer, 2 the one before. Auto is the model’s own."),
+   .range = {1, 12}},
+  {OPTION("prediction", CHOICE, tuning.prediction, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
+   N_("Prediction"), N_("What a diffusion model predicts, if its files do not say so correctly."),
+   .choices = predictions},
+  {OPTION("zero-snr", CHOICE, tuning.zero_snr, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
+   N_("Zero terminal SNR"),
+   N_("Whether a diffusion model’s last timestep is pure noise, if its files do not say so."),
+   .choices = toggle},
 
   {OPTION("images", FOLDER, images, PICTURES), TRAIN, "", N_("Pictures"),
    .help = N_("The folder of pictures. A .txt file with a picture’s name is its caption.")},
+  {OPTION("reference-images", FOLDER, reference_images, PICTURES), TRAIN, "", N_("Source pictures"),
+   .help = N_("For edits: the folder of pictures that those with the same names are made from. "
+              "Several for one picture are NAME_0, NAME_1 and so on.")},
   {OPTION("prompt", TEXT, prompt, PICTURES), RECIPE | SAMPLE, "", N_("Default caption"),
    .help = N_("The caption of pictures that have none.")},
   {OPTION("trigger", TEXT, trigger, PICTURES), RECIPE, "", N_("Trigger word"),
@@ -102,6 +139,31 @@ const GraftOption graft_option_table[] = {
    N_("Weight decay"), N_("Pulls the adapter towards zero."), .range = {0, 1}},
   {OPTION("clip-norm", REAL, clip_norm, TRAINING), RECIPE | ADVANCED, "1", N_("Gradient clipping"),
    N_("Gradients with a larger norm are scaled down to this. 0 turns it off."), .range = {0, 1e6}},
+  {OPTION("timesteps", CHOICE, tuning.timesteps, TRAINING), RECIPE | ADVANCED, "auto",
+   N_("Timesteps"), N_("How a flow model’s noise levels are drawn. Auto is logit-normal."),
+   .choices = timesteps},
+  {OPTION("logit-mean", REAL, tuning.logit_mean, TRAINING), RECIPE | ADVANCED, "0",
+   N_("Logit mean"), N_("Above 0 favours less noise, and below 0 more."), .range = {-10, 10},
+   .applies = is_logit_normal},
+  {OPTION("logit-std", REAL, tuning.logit_deviation, TRAINING), RECIPE | ADVANCED, "1",
+   N_("Logit deviation"), N_("How widely the noise levels spread."), .range = {0.01, 10},
+   .applies = is_logit_normal},
+  {OPTION("mode-scale", REAL, tuning.mode_scale, TRAINING), RECIPE | ADVANCED, "1.29",
+   N_("Mode scale"), N_("Above 0 favours middling noise, and below 0 the extremes."),
+   .range = {-1, 1.75}, .applies = is_mode},
+  {OPTION("dynamic-shift", CHOICE, tuning.dynamic_shift, TRAINING), RECIPE | ADVANCED, "auto",
+   N_("Shift by size"),
+   N_("Trains a flow model with more noise on larger pictures. Auto does so if the model draws "
+      "that way and no shift is set."), .choices = toggle},
+  {OPTION("shift", REAL, tuning.shift, TRAINING), RECIPE | AUTO | ADVANCED, "auto", N_("Shift"),
+   N_("Above 1 trains a flow model with more noise. Auto is the model’s own."),
+   .range = {0.01, 100}, .applies = may_shift_statically},
+  {OPTION("weighting", CHOICE, tuning.weighting, TRAINING), RECIPE | ADVANCED, "none",
+   N_("Loss weighting"), N_("How a flow model’s loss is weighted by noise level."),
+   .choices = weightings},
+  {OPTION("embedded-guidance", REAL, embedded_guidance, TRAINING), RECIPE | ADVANCED, "1",
+   N_("Embedded guidance"), N_("What a model that takes guidance as an input is told in training."),
+   .range = {0, 100}},
   {OPTION("seed", SEED, seed, TRAINING), RECIPE | SAMPLE | ADVANCED, "0", N_("Seed"),
    .help = N_("Decides every random draw. The same seed gives the same result.")},
 
@@ -133,6 +195,10 @@ const GraftOption graft_option_table[] = {
 
   {OPTION("sample-prompt", LINES, sample_prompts, VALIDATION), TRAIN, "", N_("Prompts"),
    .help = N_("What to draw during training. There can be several.")},
+  {OPTION("reference", LINES, references, VALIDATION), TRAIN | SAMPLE | GRAFT_PATHS | ADVANCED, "",
+   N_("Pictures to edit"),
+   N_("Files that each drawing starts from. Without any, a run that learns an edit uses a pair’s."),
+   .applies = has_sample_prompts},
   {OPTION("negative-prompt", TEXT, negative_prompt, VALIDATION), TRAIN | SAMPLE | ADVANCED, "",
    N_("Negative prompt"), N_("What guidance steers away from."), .applies = has_sample_prompts},
   {OPTION("sample-every", INT, sample_every, VALIDATION), TRAIN, "250", N_("Draw every"),
@@ -142,7 +208,7 @@ const GraftOption graft_option_table[] = {
    N_("Denoising steps"), N_("Steps for one picture. Auto suits the model."), .range = {0, 500},
    .applies = has_sample_prompts},
   {OPTION("guidance", REAL, guidance, VALIDATION), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
-   N_("Guidance"), N_("How strictly pictures follow the prompt. 1 turns it off."), .range = {0, 100},
+   N_("Guidance"), N_("How strictly pictures follow the prompt, as in the model’s own pipeline."), .range = {0, 100},
    .applies = has_sample_prompts},
   {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100", N_("Measure every"),
    N_("Steps between measurements of the loss at fixed noise. 0 turns them off."), .range = {0, 1e8}},

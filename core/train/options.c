@@ -199,7 +199,8 @@ resolve_path(const GraftOption *option, const char *text, const char *base)
 }
 
 static gboolean
-set_lines(GraftOptions *options, const GraftOption *option, const char *text, GError **error)
+set_lines(GraftOptions *options, const GraftOption *option, const char *text, const char *base,
+          GError **error)
 {
   g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
   g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
@@ -207,7 +208,10 @@ set_lines(GraftOptions *options, const GraftOption *option, const char *text, GE
 
   for (char **line = lines; *line != NULL; line++) {
     if (*g_strstrip(*line) != '\0') {
-      g_strv_builder_add(kept, *line);
+      g_autofree char *path =
+        option->flags & GRAFT_PATHS ? resolve_path(option, *line, base) : NULL;
+
+      g_strv_builder_add(kept, path != NULL ? path : *line);
       count++;
     }
   }
@@ -233,7 +237,7 @@ set_text(GraftOptions *options, const GraftOption *option, const char *text, con
     return graft_refuse(error, _("“%s” is not valid UTF-8. Check the terminal’s encoding."),
                         option->key);
   if (option->type == GRAFT_OPTION_LINES)
-    return set_lines(options, option, text, error);
+    return set_lines(options, option, text, base, error);
   if (option->offset == offsetof(GraftOptions, name) &&
       (strchr(text, '/') != NULL || text[0] == '.' || strlen(text) > MAX_NAME_BYTES))
     return graft_refuse(

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "base/error.h"
+#include "models/tuning.h"
 
 /* A number that is left for the model, the pictures or the machine to decide. */
 #define GRAFT_AUTO (-1)
 
-typedef enum { GRAFT_TOGGLE_AUTO, GRAFT_TOGGLE_ON, GRAFT_TOGGLE_OFF } GraftToggle;
 typedef enum {
   GRAFT_SCHEDULE_CONSTANT,
   GRAFT_SCHEDULE_LINEAR,
@@ -32,7 +32,10 @@ typedef enum {
 typedef struct {
   char *model, *text_encoder, *vae;
 
-  char *images, *prompt, *trigger;
+  GraftTuning tuning;
+  double embedded_guidance;
+
+  char *images, *reference_images, *prompt, *trigger;
   int resolution;
   int crop; /* GraftCropMode */
   gboolean flip;
@@ -60,7 +63,7 @@ typedef struct {
   char *cuda_libraries;
   int cache_latents, cache_text, recompute; /* GraftToggle */
 
-  GStrv sample_prompts; /* never NULL */
+  GStrv sample_prompts, references; /* never NULL */
   char *negative_prompt;
   int sample_every, sample_steps;
   double guidance;
@@ -109,7 +112,8 @@ typedef enum {
   GRAFT_MAY_BE_AUTO = 1 << 4,
   GRAFT_ADVANCED = 1 << 5,
   GRAFT_NUMBERED =
-    1 << 6, /* the last choice also comes as CHOICE:N, with the values after its own */
+    1 << 6,             /* the last choice also comes as CHOICE:N, with the values after its own */
+  GRAFT_PATHS = 1 << 7, /* its lines are files */
 } GraftOptionFlags;
 
 typedef struct {

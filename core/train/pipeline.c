@@ -5,8 +5,8 @@
 GraftShape
 graft_latent_shape(const GraftModel *model, GraftSize size, int batch)
 {
-  return GRAFT_SHAPE(batch, size.height / model->latent_stride, size.width / model->latent_stride,
-                     model->latent_channels);
+  return GRAFT_SHAPE(batch, size.height / model->latents.stride, size.width / model->latents.stride,
+                     model->latents.channels);
 }
 
 gsize
@@ -16,9 +16,25 @@ graft_latent_count(const GraftModel *model, GraftSize size)
 }
 
 gsize
-graft_text_count(const GraftModel *model)
+graft_text_count(const GraftModel *model, int rows)
 {
-  return (gsize) model->text_tokens * model->text_width;
+  return model->text.pooled_width + (gsize) rows * model->text.width;
+}
+
+gint64
+graft_patch_count(const GraftModel *model, GraftSize size)
+{
+  return (gint64) (size.width / model->latents.multiple) * (size.height / model->latents.multiple);
+}
+
+gsize
+graft_reference_offset(const GraftModel *model, const GraftFrame *frame, int index)
+{
+  gsize offset = 0;
+
+  while (index-- > 0)
+    offset += graft_latent_count(model, frame->references[index]);
+  return offset;
 }
 
 static GraftTensor *
@@ -45,25 +61,50 @@ static void
 record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
 {
   const GraftModel *model = pipeline->model;
-  GraftShape each = GRAFT_SHAPE(work.batch);
-  GraftTensor *latents =
-    input_activations(graph, "latents", graft_latent_shape(model, work.size, work.batch));
-  GraftTensor *text = input_activations(
-    graph, "text", GRAFT_SHAPE(work.batch, model->text_tokens, model->text_width));
-  GraftScope denoiser = graft_model_scope(model, GRAFT_PART_DENOISER, graph, pipeline->lora);
-  GraftTensor *prediction =
-    model->family->predict(model, denoiser, latents, input(graph, "timesteps", each), text);
+  const GraftFrame *frame = &work.frame;
+  gint64 channels = model->latents.channels;
+  gint64 references = (gint64) graft_reference_offset(model, frame, frame->n_references) / channels;
+  GraftShape each = GRAFT_SHAPE(frame->batch);
+  GraftDenoiserInputs in = {.frame = frame};
+
+  in.latents =
+    input_activations(graph, "latents", graft_latent_shape(model, frame->size, frame->batch));
+  in.text.rows = input_activations(
+    graph, "text", GRAFT_SHAPE(frame->batch, frame->text_capacity, model->text.width));
+  if (model->text.pooled_width > 0)
+    in.text.pooled =
+      input_activations(graph, "pooled", GRAFT_SHAPE(frame->batch, model->text.pooled_width));
+  if (references > 0)
+    in.references =
+      input_activations(graph, "references", GRAFT_SHAPE(frame->batch, references, channels));
+
+  GraftTensor *prediction = model->family->predict(
+    model, graft_model_scope(model, GRAFT_PART_DENOISER, graph, pipeline->lora), &in);
 
   if (work.kind == GRAFT_WORK_PREDICT) {
     output(prediction, "prediction");
     return;
   }
 
-  GraftTensor *target = input(graph, "target", latents->shape);
+  GraftTensor *target = input(graph, "target", in.latents->shape);
   GraftTensor *losses = graft_op_loss(prediction, target, input(graph, "weights", each));
   graft_graph_output(losses, "losses");
   if (work.kind == GRAFT_WORK_TRAIN)
     graft_graph_derive(losses, input(graph, "shares", each));
+}
+
+static void
+record_text_encoding(const GraftPipeline *pipeline, int capacity, GraftGraph *graph)
+{
+  GraftScope scopes[GRAFT_N_PARTS];
+
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    scopes[part] = graft_model_scope(pipeline->model, part, graph, pipeline->lora);
+
+  GraftText text = pipeline->model->family->encode_text(pipeline->model, scopes, capacity);
+  output(text.rows, "text");
+  if (text.pooled != NULL)
+    output(text.pooled, "pooled");
 }
 
 static GraftGraph *
@@ -72,9 +113,9 @@ record(const GraftPipeline *pipeline, GraftWork work)
   const GraftModel *model = pipeline->model;
   gboolean is_vae = work.kind == GRAFT_WORK_ENCODE_IMAGE || work.kind == GRAFT_WORK_DECODE_IMAGE;
   GraftDataType precision = pipeline->device->precision;
-  GraftGraph *graph = graft_graph_new(is_vae ? graft_safe_precision(precision) : precision);
-  GraftScope text_encoder =
-    graft_model_scope(model, GRAFT_PART_TEXT_ENCODER, graph, pipeline->lora);
+  gboolean is_encoder = is_vae || work.kind == GRAFT_WORK_ENCODE_TEXT;
+  GraftGraph *graph = graft_graph_new(is_encoder ? graft_safe_precision(precision) : precision);
+  GraftSize size = work.frame.size;
   GraftScope vae = graft_model_scope(model, GRAFT_PART_VAE, graph, NULL);
   GraftTensor *x = NULL;
 
@@ -82,15 +123,14 @@ record(const GraftPipeline *pipeline, GraftWork work)
     graft_op_round_masters(graph, pipeline->lora->elements);
   switch (work.kind) {
   case GRAFT_WORK_ENCODE_TEXT:
-    x = graft_graph_input(graph, "ids", GRAFT_I32, GRAFT_SHAPE(1, model->text_tokens));
-    output(model->family->encode_text(model, text_encoder, x), "text");
+    record_text_encoding(pipeline, work.frame.text_capacity, graph);
     break;
   case GRAFT_WORK_ENCODE_IMAGE:
-    x = input_activations(graph, "pixels", GRAFT_SHAPE(1, work.size.height, work.size.width, 3));
+    x = input_activations(graph, "pixels", GRAFT_SHAPE(1, size.height, size.width, 3));
     output(model->family->encode_image(model, vae, x), "posterior");
     break;
   case GRAFT_WORK_DECODE_IMAGE:
-    x = input_activations(graph, "latents", graft_latent_shape(model, work.size, 1));
+    x = input_activations(graph, "latents", graft_latent_shape(model, size, 1));
     output(model->family->decode_image(model, vae, x), "pixels");
     break;
   case GRAFT_WORK_UPDATE:
@@ -106,9 +146,7 @@ record(const GraftPipeline *pipeline, GraftWork work)
 static guint
 hash_work(const void *key)
 {
-  const GraftWork *work = key;
-  return ((work->kind * 1031U + work->batch) * 8209U + work->size.width) * 8209U +
-         work->size.height;
+  return (guint) graft_digest(key, sizeof(GraftWork)).low;
 }
 
 static gboolean
@@ -150,8 +188,11 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
   if (plan == NULL)
     return NULL;
   g_hash_table_insert(pipeline->plans, g_memdup2(&work, sizeof work), plan);
+  /* Recordings take memory, and long prompts are rare. */
   graft_engine_admit(pipeline->engine, plan,
-                     work.kind == GRAFT_WORK_TRAIN || work.kind == GRAFT_WORK_PREDICT);
+                     work.kind == GRAFT_WORK_TRAIN ||
+                       (work.kind == GRAFT_WORK_PREDICT &&
+                        work.frame.text_capacity <= 2 * pipeline->model->text.step));
   return plan;
 }
 
@@ -161,38 +202,61 @@ graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress, GEr
   if (!graft_engine_start(pipeline->engine, progress, error))
     return FALSE;
   if (pipeline->device->backend->map == NULL) { /* the device has its own copy now */
-    graft_weights_evict(pipeline->model->parts[GRAFT_PART_DENOISER].weights);
+    graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
     graft_pipeline_rest_encoders(pipeline);
   }
   return TRUE;
 }
 
 gboolean
-graft_pipeline_submit(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
+graft_pipeline_submit(GraftPipeline *pipeline, GraftWorkKind kind,
+                      const GraftConditions *conditions, const GraftPort *ports,
                       GCancellable *cancellable, GError **error)
 {
-  const GraftPlan *plan = graft_pipeline_plan(pipeline, work, error);
-  return plan != NULL && graft_engine_submit(pipeline->engine, plan, ports, cancellable, error);
+  const GraftPlan *plan =
+    graft_pipeline_plan(pipeline, (GraftWork){kind, conditions->frame}, error);
+  g_autoptr(GArray) all = g_array_new(TRUE, TRUE, sizeof(GraftPort));
+  g_autoptr(GPtrArray) derived = g_ptr_array_new_with_free_func(g_free);
+
+  if (plan == NULL)
+    return FALSE;
+  while (ports->name != NULL)
+    g_array_append_vals(all, ports++, 1);
+  for (guint id = 0; id < plan->graph->tensors->len; id++) {
+    const GraftTensor *tensor = plan->graph->tensors->pdata[id];
+
+    if (tensor->fill != NULL) {
+      void *values = g_malloc(graft_bytes(tensor));
+
+      graft_fill_derived(tensor, pipeline->model, conditions, values);
+      g_ptr_array_add(derived, values);
+      g_array_append_vals(all, &(GraftPort){tensor->port, .input = values}, 1);
+    }
+  }
+  return graft_engine_submit(pipeline->engine, plan, &g_array_index(all, GraftPort, 0), cancellable,
+                             error);
 }
 
 gboolean
-graft_pipeline_run(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
-                   GCancellable *cancellable, GError **error)
+graft_pipeline_run(GraftPipeline *pipeline, GraftWorkKind kind, const GraftConditions *conditions,
+                   const GraftPort *ports, GCancellable *cancellable, GError **error)
 {
-  return graft_pipeline_submit(pipeline, work, ports, cancellable, error) &&
+  return graft_pipeline_submit(pipeline, kind, conditions, ports, cancellable, error) &&
          graft_engine_wait(pipeline->engine, error);
 }
 
 gboolean
-graft_pipeline_encode_text(GraftPipeline *pipeline, const char *text, float *embedding,
+graft_pipeline_encode_text(GraftPipeline *pipeline, const GraftTokens *tokens, float *encoded,
                            GCancellable *cancellable, GError **error)
 {
-  g_autofree gint32 *ids = g_new(gint32, pipeline->model->text_tokens);
-  GraftPort ports[] = {{"ids", .input = ids}, {"text", .output = embedding}, {0}};
+  const GraftTextForm *form = &pipeline->model->text;
+  GraftConditions conditions = {{.text_capacity = graft_text_capacity(form, tokens->length)},
+                                .tokens = tokens};
+  GraftPort ports[] = {
+    {"pooled", .output = encoded}, {"text", .output = encoded + form->pooled_width}, {0}};
 
-  pipeline->model->family->tokenize(pipeline->model, text, ids);
-  return graft_pipeline_run(pipeline, (GraftWork){.kind = GRAFT_WORK_ENCODE_TEXT}, ports,
-                            cancellable, error);
+  return graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_TEXT, &conditions, ports, cancellable,
+                            error);
 }
 
 gboolean
@@ -201,15 +265,17 @@ graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixels, GraftS
 {
   const GraftModel *model = pipeline->model;
   GraftPort ports[] = {{"pixels", .input = pixels}, {"posterior", .output = posterior}, {0}};
-  gsize channels = model->latent_channels, count = 2 * graft_latent_count(model, size);
+  gsize channels = model->latents.channels, count = 2 * graft_latent_count(model, size);
 
-  if (!graft_pipeline_run(pipeline, (GraftWork){GRAFT_WORK_ENCODE_IMAGE, 1, size}, ports,
-                          cancellable, error))
+  if (!graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_IMAGE, &(GraftConditions){.frame.size = size},
+                          ports, cancellable, error))
     return FALSE;
   for (gsize i = 0; i < count; i++) {
     if (i / channels % 2 == 1) /* a log-variance */
       posterior[i] = expf(CLAMP(posterior[i], -30, 20) / 2);
-    posterior[i] *= model->latent_scale;
+    else
+      posterior[i] -= model->latents.mean[i % channels];
+    posterior[i] *= model->latents.scale[i % channels];
   }
   return TRUE;
 }
@@ -218,15 +284,16 @@ GraftImage *
 graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, GraftSize size,
                             GCancellable *cancellable, GError **error)
 {
+  const GraftLatentForm *form = &pipeline->model->latents;
   gsize count = graft_latent_count(pipeline->model, size);
   g_autofree float *unscaled = g_new(float, count);
   g_autofree float *pixels = g_new(float, (gsize) size.width *size.height * 3);
   GraftPort ports[] = {{"latents", .input = unscaled}, {"pixels", .output = pixels}, {0}};
 
   for (gsize i = 0; i < count; i++)
-    unscaled[i] = latents[i] / pipeline->model->latent_scale;
-  if (!graft_pipeline_run(pipeline, (GraftWork){GRAFT_WORK_DECODE_IMAGE, 1, size}, ports,
-                          cancellable, error))
+    unscaled[i] = latents[i] / form->scale[i % form->channels] + form->mean[i % form->channels];
+  if (!graft_pipeline_run(pipeline, GRAFT_WORK_DECODE_IMAGE, &(GraftConditions){.frame.size = size},
+                          ports, cancellable, error))
     return NULL;
   return graft_image_from_floats(pixels, size);
 }
@@ -234,6 +301,6 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
 void
 graft_pipeline_rest_encoders(GraftPipeline *pipeline)
 {
-  graft_weights_evict(pipeline->model->parts[GRAFT_PART_TEXT_ENCODER].weights);
-  graft_weights_evict(pipeline->model->parts[GRAFT_PART_VAE].weights);
+  for (GraftPartKind part = 0; part < GRAFT_PART_DENOISER; part++)
+    graft_model_rest(pipeline->model, part);
 }

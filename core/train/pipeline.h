@@ -9,20 +9,31 @@
 
 /* The kinds of work, with their ports. */
 typedef enum {
-  GRAFT_WORK_ENCODE_TEXT,  /* ids → text */
+  GRAFT_WORK_ENCODE_TEXT,  /* → text, [pooled] */
   GRAFT_WORK_ENCODE_IMAGE, /* pixels → posterior */
   GRAFT_WORK_DECODE_IMAGE, /* latents → pixels */
-  GRAFT_WORK_PREDICT,      /* latents, timesteps, text → prediction */
-  GRAFT_WORK_EVALUATE,     /* latents, timesteps, text, target, weights → losses */
+  GRAFT_WORK_PREDICT,      /* latents, [references], text, [pooled] → prediction */
+  GRAFT_WORK_EVALUATE,     /* the same, target, weights → losses */
   GRAFT_WORK_TRAIN,        /* the same, and each loss's share in the step; adds to the gradients */
   GRAFT_WORK_UPDATE,       /* settings → norm; changes the masters */
 } GraftWorkKind;
 
 typedef struct {
   GraftWorkKind kind;
-  int batch;
-  GraftSize size; /* in pixels */
+  GraftFrame frame; /* what does not concern the kind is 0 */
 } GraftWork;
+
+static inline GraftWork
+graft_text_work(int capacity)
+{
+  return (GraftWork){GRAFT_WORK_ENCODE_TEXT, {.text_capacity = capacity}};
+}
+
+static inline GraftWork
+graft_image_work(GraftWorkKind kind, GraftSize size)
+{
+  return (GraftWork){kind, {.size = size}};
+}
 
 typedef struct {
   const GraftModel *model;
@@ -46,14 +57,16 @@ gboolean graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *prog
                               GError **error);
 
 /* Submitting only queues the work, as graft_engine_submit() does. Running also waits for it. */
-gboolean graft_pipeline_submit(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
+gboolean graft_pipeline_submit(GraftPipeline *pipeline, GraftWorkKind kind,
+                               const GraftConditions *conditions, const GraftPort *ports,
                                GCancellable *cancellable, GError **error);
-gboolean graft_pipeline_run(GraftPipeline *pipeline, GraftWork work, const GraftPort *ports,
+gboolean graft_pipeline_run(GraftPipeline *pipeline, GraftWorkKind kind,
+                            const GraftConditions *conditions, const GraftPort *ports,
                             GCancellable *cancellable, GError **error);
 
-/* Fills @embedding [text_tokens, text_width]. */
-gboolean graft_pipeline_encode_text(GraftPipeline *pipeline, const char *text, float *embedding,
-                                    GCancellable *cancellable, GError **error);
+/* Fills @encoded with the pooled vector, then with as many rows as the text's capacity. */
+gboolean graft_pipeline_encode_text(GraftPipeline *pipeline, const GraftTokens *tokens,
+                                    float *encoded, GCancellable *cancellable, GError **error);
 
 /* Fills @posterior [rows, columns, 2 × channels] with normalised means, then deviations. */
 gboolean graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixels, GraftSize size,
@@ -66,4 +79,8 @@ void graft_pipeline_rest_encoders(GraftPipeline *pipeline);
 
 GraftShape graft_latent_shape(const GraftModel *model, GraftSize size, int batch);
 gsize graft_latent_count(const GraftModel *model, GraftSize size); /* floats for one picture */
-gsize graft_text_count(const GraftModel *model);                   /* floats for one caption */
+gsize graft_text_count(const GraftModel *model, int rows);         /* floats for one encoded text */
+gint64 graft_patch_count(const GraftModel *model, GraftSize size); /* tokens for one picture */
+
+/* In floats, where reference @index starts among those of one sample. */
+gsize graft_reference_offset(const GraftModel *model, const GraftFrame *frame, int index);

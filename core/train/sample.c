@@ -66,14 +66,16 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const float *adapter,
   GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
   GraftSketcher *sketcher = NULL;
 
-  if (!graft_sampler_plan(pipeline, options, error) || !check_fit(pipeline, error) ||
-      !graft_pipeline_start(pipeline, &channel->progress, error))
+  g_autoptr(GraftCanvas) canvas = graft_canvas_new(options, pipeline->model, NULL, error);
+
+  if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
+      !check_fit(pipeline, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
   if (adapter != NULL)
     graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, adapter);
 
-  g_autoptr(GraftImage) image =
-    graft_draw_with_sketches(pipeline, &sketcher, options, channel, event, options->trace, error);
+  g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &sketcher, options, canvas,
+                                                         channel, event, options->trace, error);
   g_clear_pointer(&sketcher, graft_sketcher_free);
   if (image == NULL ||
       (options->output != NULL && !graft_image_save_png(image, options->output, error)))
@@ -103,7 +105,8 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
       (lora = graft_lora_file_load(options->lora, model, options->lora_strength, &adapter,
                                    error)) == NULL)
     return NULL;
-  graft_options_resolve(options, model, device);
+  if (!graft_options_resolve(options, model, device, error))
+    return NULL;
 
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GraftPipeline) pipeline =

@@ -1,7 +1,7 @@
 /* Drawing pictures from prompts, with guidance. It only reads the adapter. */
 #pragma once
 
-#include "train/options.h"
+#include "train/canvas.h"
 #include "train/pipeline.h"
 
 /* Turns latents into a rough, small picture at no cost, by a linear map that is fitted to the VAE.
@@ -17,6 +17,7 @@ GraftImage *graft_sketcher_sketch(const GraftSketcher *sketcher, const float *la
 
 typedef struct {
   const GraftOptions *options; /* resolved */
+  const GraftCanvas *canvas;
   const char *prompt;
   int index; /* tells apart the noises of one seed */
   const GraftProgress *progress;
@@ -27,6 +28,7 @@ typedef struct {
   const char *trace; /* a folder, or NULL */
 } GraftDrawing;
 
-gboolean graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options, GError **error);
+gboolean graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options,
+                            const GraftCanvas *canvas, GError **error);
 GraftImage *graft_sampler_draw(GraftPipeline *pipeline, const GraftDrawing *drawing,
                                GError **error);

@@ -13,12 +13,14 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
     return graft_refuse_null(
       error,
       _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
-  return graft_model_open((GraftModelSource){options->model, options->text_encoder, options->vae},
-                          depth, progress, error);
+  return graft_model_open(
+    (GraftModelSource){options->model, options->text_encoder, options->vae, options->tuning}, depth,
+    progress, error);
 }
 
-void
-graft_options_resolve(GraftOptions *options, const GraftModel *model, const GraftDevice *device)
+gboolean
+graft_options_resolve(GraftOptions *options, const GraftModel *model, const GraftDevice *device,
+                      GError **error)
 {
   guint64 automatic = 0;
 
@@ -42,13 +44,17 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, const Graf
     options->cache_text = GRAFT_TOGGLE_ON;
   graft_device_resolve(device, options);
   options->automatic = automatic;
+  return options->resolution % model->latents.multiple == 0 ||
+         graft_refuse(error, _("%s needs a --resolution that is a multiple of %d."), model->title,
+                      model->latents.multiple);
 }
 
 gboolean
-graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, GError **error)
+graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, int multiple,
+                      GError **error)
 {
-  GraftArrangement arrangement = {options->prompt, options->trigger, options->resolution,
-                                  options->hold_out, options->seed};
+  GraftArrangement arrangement = {options->prompt,   options->trigger, options->resolution,
+                                  options->hold_out, options->seed,    multiple};
   return graft_dataset_arrange(dataset, arrangement, error);
 }
 
@@ -59,60 +65,51 @@ graft_options_can_sample(const GraftOptions *options)
          options->sample_every > 0;
 }
 
-/* Every bucket and batch size that training and validation will meet. */
-static GArray *
-list_work(const GraftSetup *setup)
-{
-  const GraftOptions *options = setup->options;
-  GArray *works = g_array_new(FALSE, FALSE, sizeof(GraftWork));
-  GraftSize square = {options->resolution, options->resolution};
-
-  if (setup->dataset == NULL) {
-    g_array_append_vals(works, &(GraftWork){GRAFT_WORK_TRAIN, options->batch_size, square}, 1);
-    return works;
-  }
-
-  g_autoptr(GraftOrder) order = graft_order_new(setup->dataset, options->batch_size, options->seed);
-  for (guint i = 0; i < graft_order_length(order); i++) {
-    GraftDraw draw = graft_order_draw(order, i);
-    g_array_append_vals(works, &(GraftWork){GRAFT_WORK_TRAIN, draw.count, draw.pictures[0]->bucket},
-                        1);
-  }
-
-  g_autoptr(GPtrArray) probed = graft_probed_pictures(setup->dataset);
-  for (guint i = 0; options->validate_every > 0 && i < probed->len; i++)
-    g_array_append_vals(
-      works, &(GraftWork){GRAFT_WORK_EVALUATE, 1, ((GraftPicture *) probed->pdata[i])->bucket}, 1);
-  return works;
-}
-
 static gboolean
 make_plans(GraftSetup *setup, gboolean recompute, const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GArray) works = list_work(setup);
+  g_autoptr(GArray) works = graft_setup_list_work(setup);
 
   g_clear_pointer(&setup->pipeline, graft_pipeline_free);
   setup->pipeline =
     graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){recompute});
   setup->options->recompute = recompute ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
 
-  for (guint i = 0; i < works->len; i++) {
-    GraftWork work = g_array_index(works, GraftWork, i);
-
+  for (guint i = 0; i < works->len; i++)
     if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
-        graft_pipeline_plan(setup->pipeline, work, error) == NULL ||
-        graft_pipeline_plan(setup->pipeline, (GraftWork){GRAFT_WORK_ENCODE_IMAGE, 1, work.size},
-                            error) == NULL)
+        graft_pipeline_plan(setup->pipeline, g_array_index(works, GraftWork, i), error) == NULL)
       return FALSE;
-  }
-  if (graft_pipeline_plan(setup->pipeline, (GraftWork){.kind = GRAFT_WORK_ENCODE_TEXT}, error) ==
-        NULL ||
-      graft_pipeline_plan(setup->pipeline, (GraftWork){.kind = GRAFT_WORK_UPDATE}, error) == NULL ||
-      (graft_options_can_sample(setup->options) &&
-       !graft_sampler_plan(setup->pipeline, setup->options, error)))
+  if (setup->canvas != NULL &&
+      !graft_sampler_plan(setup->pipeline, setup->options, setup->canvas, error))
     return FALSE;
   setup->forecast = graft_forecast_make(setup);
   return TRUE;
+}
+
+/* Without references of its own, an edit is drawn from those of the first picture that is probed.
+ */
+static gboolean
+arrange_pictures(GraftSetup *setup, GError **error)
+{
+  GraftOptions *options = setup->options;
+  const GraftPicture *example = NULL;
+
+  if (options->reference_images != NULL && !setup->model->edits)
+    return graft_refuse(error,
+                        _("%s takes no reference pictures. Leave out --reference-images, or choose "
+                          "a model that edits."),
+                        setup->model->title);
+  if (setup->dataset != NULL) {
+    if (!graft_options_arrange(options, setup->dataset, setup->model->latents.multiple, error))
+      return FALSE;
+
+    g_autoptr(GPtrArray) held_out = graft_dataset_select(setup->dataset, TRUE);
+    g_autoptr(GPtrArray) probed = graft_probed_pictures(setup->dataset);
+    options->hold_out = (int) held_out->len;
+    example = probed->pdata[0];
+  }
+  return !graft_options_can_sample(options) ||
+         (setup->canvas = graft_canvas_new(options, setup->model, example, error)) != NULL;
 }
 
 /* Loads the model to @depth, and settles all that depends on it. */
@@ -123,17 +120,10 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
   GraftOptions *options = setup->options = graft_options_copy(given);
 
   setup->model = graft_options_open_model(options, depth, progress, error);
-  if (setup->model == NULL)
+  setup->knows_captions = depth != GRAFT_LOAD_SHAPES;
+  if (setup->model == NULL || !graft_options_resolve(options, setup->model, setup->device, error) ||
+      !arrange_pictures(setup, error))
     return FALSE;
-  graft_options_resolve(options, setup->model, setup->device);
-
-  if (setup->dataset != NULL) {
-    if (!graft_options_arrange(options, setup->dataset, error))
-      return FALSE;
-
-    g_autoptr(GPtrArray) held_out = graft_dataset_select(setup->dataset, TRUE);
-    options->hold_out = (int) held_out->len;
-  }
 
   setup->lora =
     graft_model_new_lora(setup->model, options->layers, options->rank, options->alpha, error);
@@ -149,6 +139,7 @@ static void
 unsettle(GraftSetup *setup)
 {
   g_clear_pointer(&setup->pipeline, graft_pipeline_free);
+  g_clear_pointer(&setup->canvas, graft_canvas_free);
   g_clear_pointer(&setup->lora, graft_lora_free);
   g_clear_pointer(&setup->model, graft_model_free);
   g_clear_pointer(&setup->options, graft_options_free);
@@ -161,7 +152,8 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
 
   if (options->images != NULL) {
-    setup->dataset = graft_dataset_scan(options->images, progress, error);
+    setup->dataset =
+      graft_dataset_scan_pairs(options->images, options->reference_images, progress, error);
     if (setup->dataset == NULL || !graft_dataset_check(setup->dataset, options->images, error))
       return NULL;
   }
@@ -215,17 +207,17 @@ static void
 warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftModel *model = setup->model;
-  g_autofree gint32 *ids = g_new(gint32, model->text_tokens);
   const GraftPicture *first_bare = NULL, *first_long = NULL;
   guint bare = 0, too_long = 0;
 
   for (guint i = 0; i < setup->dataset->pictures->len; i++) {
     const GraftPicture *picture = setup->dataset->pictures->pdata[i];
 
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, picture->caption);
+
     if (picture->caption[0] == '\0' && bare++ == 0)
       first_bare = picture;
-    if (model->family->tokenize(model, picture->caption, ids) > model->text_tokens &&
-        too_long++ == 0)
+    if (tokens.wanted > model->text.max_tokens && too_long++ == 0)
       first_long = picture;
   }
   if (first_bare != NULL)
@@ -236,7 +228,7 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
     g_ptr_array_add(
       warnings,
       g_strdup_printf(_("Captions that are cut off at %d tokens: %u, such as that of “%s”."),
-                      model->text_tokens, too_long, first_long->path));
+                      model->text.max_tokens, too_long, first_long->path));
 }
 
 GStrv
@@ -247,6 +239,12 @@ graft_setup_warnings(const GraftSetup *setup)
   graft_device_add_warnings(setup->device, warnings);
   warn_of_skipped(setup->dataset, warnings);
   warn_of_captions(setup, warnings);
+  if (setup->model->distilled != NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("%s is distilled to draw in few steps, and training soon undoes that. "
+                        "Train on %s instead: its LoRAs work on this model too."),
+                      setup->model->title, setup->model->distilled));
   if (setup->options->warmup >= setup->options->steps)
     g_ptr_array_add(
       warnings,

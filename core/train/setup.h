@@ -4,7 +4,7 @@
 #pragma once
 
 #include "dataset/dataset.h"
-#include "train/options.h"
+#include "train/canvas.h"
 #include "train/pipeline.h"
 
 typedef struct {
@@ -31,8 +31,10 @@ typedef struct {
   GraftDigest fingerprint; /* of the model, once it is wholly loaded */
   GraftDevice *device;
   GraftLora *lora;
+  GraftCanvas *canvas; /* NULL if the run draws nothing */
   GraftPipeline *pipeline;
   GraftForecast forecast;
+  gboolean knows_captions; /* the tokenizer is loaded; else plans are for the longest text */
 } GraftSetup;
 
 GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
@@ -49,10 +51,14 @@ GStrv graft_setup_warnings(const GraftSetup *setup);
 /* The steps of a setup that other commands need too. */
 GraftModel *graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
                                      const GraftProgress *progress, GError **error);
-void graft_options_resolve(GraftOptions *options, const GraftModel *model,
-                           const GraftDevice *device);
-gboolean graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, GError **error);
+gboolean graft_options_resolve(GraftOptions *options, const GraftModel *model,
+                               const GraftDevice *device, GError **error);
+gboolean graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, int multiple,
+                               GError **error);
 gboolean graft_options_can_sample(const GraftOptions *options);
+
+/* work-list.c: the GraftWork that training and validation will meet, some of it several times. */
+GArray *graft_setup_list_work(const GraftSetup *setup);
 
 /* forecast.c: from the plans that setup->pipeline has. */
 GraftForecast graft_forecast_make(const GraftSetup *setup);

@@ -16,8 +16,8 @@ struct GraftSketcher {
 GraftWork
 graft_sketcher_work(const GraftModel *model)
 {
-  int side = SQUARES * SQUARE * model->latent_stride;
-  return (GraftWork){GRAFT_WORK_ENCODE_IMAGE, 1, {side, side}};
+  int side = SQUARES * SQUARE * model->latents.stride;
+  return graft_image_work(GRAFT_WORK_ENCODE_IMAGE, (GraftSize){side, side});
 }
 
 /* Of the square that holds point @index of a chart with @side points along each edge. */
@@ -59,8 +59,8 @@ fit(GraftSketcher *sketcher, const float *posterior, int component)
 GraftSketcher *
 graft_sketcher_new(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
 {
-  GraftSize size = graft_sketcher_work(pipeline->model).size;
-  gsize side = size.width, channels = pipeline->model->latent_channels;
+  GraftSize size = graft_sketcher_work(pipeline->model).frame.size;
+  gsize side = size.width, channels = pipeline->model->latents.channels;
   g_autofree float *chart = g_new(float, side *side * 3);
   g_autofree float *posterior = g_new(float, 2 * graft_latent_count(pipeline->model, size));
 

@@ -31,15 +31,70 @@ set_json(GraftTensorWriter *file, const char *key, const json_t *value)
   graft_tensor_writer_set(file, key, "%s", text);
 }
 
+static GraftShape
+pixel_shape(GraftSize size, int batch)
+{
+  return GRAFT_SHAPE(batch, size.height, size.width, 3);
+}
+
+/* In training, references have their target's size. */
+static void
+add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
+{
+  const GraftFrame *frame = &batch->conditions.frame;
+  GraftShape pixels = pixel_shape(frame->size, frame->batch);
+  gsize count = graft_latent_count(model, frame->size);
+  g_autofree float *latents = g_new(float, frame->batch *count);
+
+  for (int i = 0; i < frame->n_references; i++) {
+    g_autofree char *pixels_name = g_strdup_printf("reference_pixels.%d", i);
+    g_autofree char *latents_name = g_strdup_printf("reference_latents.%d", i);
+
+    for (gsize slot = 0; slot < (gsize) frame->batch; slot++)
+      memcpy(latents + slot * count, batch->references + (slot * frame->n_references + i) * count,
+             count * sizeof(float));
+    graft_tensor_writer_add_planar(
+      file, pixels, batch->pixels + (1 + i) * graft_shape_elements(pixels), pixels_name);
+    graft_tensor_writer_add_planar(file, graft_latent_shape(model, frame->size, frame->batch),
+                                   latents, latents_name);
+  }
+}
+
+static void
+add_conditions(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
+{
+  const GraftFrame *frame = &batch->conditions.frame;
+  float *timesteps = graft_tensor_writer_add_new(file, GRAFT_SHAPE(frame->batch), "timesteps");
+  float *lengths = graft_tensor_writer_add_new(file, GRAFT_SHAPE(frame->batch), "text_lengths");
+  g_autoptr(json_t) captions = json_array();
+
+  for (int i = 0; i < frame->batch; i++) {
+    timesteps[i] = batch->facts[i].timestep;
+    lengths[i] = (float) batch->facts[i].text_length;
+    json_array_append_new(captions, graft_json_string(batch->captions[i]));
+  }
+  set_json(file, "captions", captions);
+  graft_tensor_writer_add(file, GRAFT_SHAPE(frame->batch, frame->text_capacity, model->text.width),
+                          batch->text, "text");
+  if (model->text.pooled_width > 0)
+    graft_tensor_writer_add(file, GRAFT_SHAPE(frame->batch, model->text.pooled_width),
+                            batch->pooled, "pooled_text");
+  if (model->guidance.embedded)
+    graft_tensor_writer_set(file, "guidance", "%s",
+                            graft_format_float(batch->conditions.guidance).text);
+  if (model->family->describe_step != NULL)
+    model->family->describe_step(model, &batch->conditions, file);
+}
+
 gboolean
 graft_trace_step(const char *folder, int step, const GraftBatch *batch, double loss,
                  float loss_scale, GraftPipeline *pipeline, GError **error)
 {
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autofree char *path = g_strdup_printf("%s/step-%d.safetensors", folder, step);
-  g_autoptr(json_t) captions = json_array();
+  const GraftFrame *frame = &batch->conditions.frame;
   const GraftAdapter *first = pipeline->lora->adapters->pdata[0];
-  GraftShape latent = graft_latent_shape(pipeline->model, batch->size, batch->count);
+  GraftShape latent = graft_latent_shape(pipeline->model, frame->size, frame->batch);
   g_autofree float *masters = g_new(float, pipeline->lora->elements);
   g_autofree float *gradients = g_new(float, pipeline->lora->elements);
   float mean_loss = (float) loss;
@@ -50,19 +105,16 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   for (gint64 i = 0; i < pipeline->lora->elements; i++)
     gradients[i] /= loss_scale;
 
-  graft_tensor_writer_add_planar(
-    file, GRAFT_SHAPE(batch->count, batch->size.height, batch->size.width, 3), batch->pixels,
-    "pixels");
+  graft_tensor_writer_add_planar(file, pixel_shape(frame->size, frame->batch), batch->pixels,
+                                 "pixels");
   graft_tensor_writer_add_planar(file, latent, batch->latents, "latents");
   graft_tensor_writer_add_planar(file, latent, batch->mean, "latent_mean");
   graft_tensor_writer_add_planar(file, latent, batch->noise, "noise");
-  graft_tensor_writer_add(file, GRAFT_SHAPE(batch->count), batch->timesteps, "timesteps");
-  graft_tensor_writer_add(file, GRAFT_SHAPE(batch->count), batch->weights, "loss_weights");
+  graft_tensor_writer_add(file, GRAFT_SHAPE(frame->batch), batch->weights, "loss_weights");
   graft_tensor_writer_add(file, GRAFT_SHAPE(1), &mean_loss, "loss");
 
-  for (int i = 0; i < batch->count; i++)
-    json_array_append_new(captions, graft_json_string(batch->captions[i]));
-  set_json(file, "captions", captions);
+  add_references(file, pipeline->model, batch);
+  add_conditions(file, pipeline->model, batch);
   graft_tensor_writer_set(file, "scale", "%s", graft_format_float(first->scale).text);
 
   add_plane(file, pipeline, masters, "lora");
@@ -72,16 +124,20 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
 
 gboolean
 graft_trace_sample(const char *folder, const GraftModel *model, const GraftOptions *options,
-                   const float *noise, const float *latents, GError **error)
+                   const GraftCanvas *canvas, const GraftBatch *batch, GError **error)
 {
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autofree char *path = g_build_filename(folder, "sample.safetensors", NULL);
   g_autoptr(json_t) scheduler = model->objective->describe_sampler(model->objective);
-  GraftShape shape =
-    graft_latent_shape(model, (GraftSize){options->resolution, options->resolution}, 1);
+  GraftShape shape = graft_latent_shape(model, canvas->frame.size, 1);
 
-  graft_tensor_writer_add_planar(file, shape, noise, "noise");
-  graft_tensor_writer_add_planar(file, shape, latents, "latents");
+  graft_tensor_writer_add_planar(file, shape, batch->noise, "noise");
+  graft_tensor_writer_add_planar(file, shape, batch->noisy, "latents");
+  for (int i = 0; i < canvas->frame.n_references; i++) {
+    g_autofree char *name = g_strdup_printf("reference_pixels.%d", i);
+    graft_tensor_writer_add_planar(file, pixel_shape(canvas->frame.references[i], 1),
+                                   canvas->references[i], name);
+  }
   graft_tensor_writer_set(file, "scheduler_class", "%s",
                           graft_json_get_string(scheduler, "_class_name"));
   json_object_del(scheduler, "_class_name");

@@ -1,13 +1,14 @@
-/* Traces let anyone replay Graft's work in another framework. docs/formats.md lists their tensors.
- */
+/* Writes the tensors of a step or a sample, so that another framework can replay the work. */
 #pragma once
 
-#include "train/feeder.h"
+#include "train/batch.h"
+#include "train/canvas.h"
 
-/* Call it between the backward pass and the update. */
+/* After the backward pass, and before the update. */
 gboolean graft_trace_step(const char *folder, int step, const GraftBatch *batch, double loss,
                           float loss_scale, GraftPipeline *pipeline, GError **error);
 
+/* The first sample of @batch has been denoised. */
 gboolean graft_trace_sample(const char *folder, const GraftModel *model,
-                            const GraftOptions *options, const float *noise, const float *latents,
-                            GError **error);
+                            const GraftOptions *options, const GraftCanvas *canvas,
+                            const GraftBatch *batch, GError **error);

@@ -93,7 +93,7 @@ find_gradients(Trainer *self, GError **error)
                                              self->losses + i * options->batch_size,
                                              self->channel->progress.cancellable, error))
       return FALSE;
-    self->counts[i] = batch->count;
+    self->counts[i] = batch->conditions.frame.batch;
   }
   return options->trace == NULL || (graft_engine_wait(pipeline->engine, error) &&
                                     graft_trace_step(options->trace, self->position.step + 1, batch,

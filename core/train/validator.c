@@ -55,8 +55,9 @@ send_sketch(gpointer data, const float *latents, GraftShape shape)
 
 GraftImage *
 graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
-                         const GraftOptions *options, const GraftChannel *channel, GraftEvent about,
-                         const char *trace, GError **error)
+                         const GraftOptions *options, const GraftCanvas *canvas,
+                         const GraftChannel *channel, GraftEvent about, const char *trace,
+                         GError **error)
 {
   if (channel->wants_sketches && *sketcher == NULL) {
     *sketcher = graft_sketcher_new(pipeline, channel->progress.cancellable, error);
@@ -65,9 +66,14 @@ graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
   }
 
   Watcher watcher = {*sketcher, channel, about};
-  GraftDrawing drawing = {
-    options,  about.text, about.index, &channel->progress, *sketcher != NULL ? send_sketch : NULL,
-    &watcher, trace};
+  GraftDrawing drawing = {options,
+                          canvas,
+                          about.text,
+                          about.index,
+                          &channel->progress,
+                          *sketcher != NULL ? send_sketch : NULL,
+                          &watcher,
+                          trace};
   return graft_sampler_draw(pipeline, &drawing, error);
 }
 
@@ -87,7 +93,7 @@ graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
 
     g_autoptr(GraftImage) image =
       graft_draw_with_sketches(validator->setup->pipeline, &validator->sketcher, options,
-                               validator->channel, event, NULL, error);
+                               validator->setup->canvas, validator->channel, event, NULL, error);
     if (image == NULL || !graft_run_note_sample(options, step, i, prompt, error) ||
         !graft_image_save_png(image, path, error))
       return FALSE;

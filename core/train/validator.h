@@ -24,5 +24,6 @@ gboolean graft_validator_draw(GraftValidator *validator, int step, gboolean only
 
 /* Draws one picture, with sketches on the way if @channel wants them. @about says which it is. */
 GraftImage *graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
-                                     const GraftOptions *options, const GraftChannel *channel,
-                                     GraftEvent about, const char *trace, GError **error);
+                                     const GraftOptions *options, const GraftCanvas *canvas,
+                                     const GraftChannel *channel, GraftEvent about,
+                                     const char *trace, GError **error);

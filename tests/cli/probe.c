@@ -113,7 +113,7 @@ autoencode(char **arguments, GError **error)
     return FALSE;
 
   GraftSize size = image->size;
-  gsize count = graft_latent_count(model, size), channels = model->latent_channels;
+  gsize count = graft_latent_count(model, size), channels = model->latents.channels;
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(0);
   GraftDevice device = {backend, .card = -1};
   g_autoptr(GraftPipeline) pipeline =
@@ -122,8 +122,10 @@ autoencode(char **arguments, GError **error)
   g_autofree float *latents = g_new(float, 2 * count);
 
   graft_image_crop(image, (GraftCrop){.scaled = size, .size = size}, pixels);
-  if (graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_ENCODE_IMAGE, 1, size}, error) == NULL ||
-      graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_DECODE_IMAGE, 1, size}, error) == NULL ||
+  if (graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, size), error) ==
+        NULL ||
+      graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_DECODE_IMAGE, size), error) ==
+        NULL ||
       !graft_pipeline_start(pipeline, NULL, error) ||
       !graft_pipeline_encode_image(pipeline, pixels, size, latents, NULL, error))
     return FALSE;

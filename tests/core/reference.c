@@ -12,6 +12,10 @@ typedef struct {
 static double
 activation(double x, GraftActivation kind)
 {
+  if (kind == GRAFT_TANH)
+    return tanh(x);
+  if (kind == GRAFT_TANH_GELU)
+    return x * (1 + tanh(sqrt(2 / G_PI) * (x + 0.044715 * pow(x, 3)))) / 2;
   if (kind == GRAFT_GELU)
     return x * (1 + erf(x / G_SQRT2)) / 2;
   return kind == GRAFT_IDENTITY ? x : x / (1 + exp(-x * (kind == GRAFT_SILU ? 1 : 1.702)));
@@ -100,7 +104,7 @@ normalise(const Operands *op, gint64 first, gint64 rows, gint64 size, double *y)
 {
   double mean = 0, variance = 0, count = (double) (rows * size);
 
-  for (gint64 k = 0; k < rows * size; k++)
+  for (gint64 k = 0; !op->node->params.norm.uncentred && k < rows * size; k++)
     mean += op->in[0][first + k / size * op->channels + k % size] / count;
   for (gint64 k = 0; k < rows * size; k++)
     variance += pow(op->in[0][first + k / size * op->channels + k % size] - mean, 2) / count;
@@ -108,7 +112,9 @@ normalise(const Operands *op, gint64 first, gint64 rows, gint64 size, double *y)
     gint64 i = first + k / size * op->channels + k % size;
     double unit = (op->in[0][i] - mean) / sqrt(variance + op->node->params.norm.epsilon);
 
-    y[i] = activation(unit * op->in[1][i % op->channels] + op->in[2][i % op->channels],
+    double gain = op->in[1] != NULL ? op->in[1][i % graft_elements(op->node->in[1])] : 1;
+
+    y[i] = activation(unit * gain + (op->in[2] != NULL ? op->in[2][i % op->channels] : 0),
                       op->node->params.norm.activation);
   }
 }
@@ -134,6 +140,54 @@ modulate(const Operands *op, gint64 i)
 }
 
 static double
+side_by_side(const Operands *op, gint64 i)
+{
+  gint64 rows = op->node->params.slice.rows, width = graft_elements(op->node->out[0]) / rows;
+  gint64 left = graft_elements(op->node->in[0]) / rows, row = i / width;
+  gint64 column = i % width + op->node->params.slice.first;
+
+  return column < left ? op->in[0][row * left + column]
+                       : op->in[1][row * (width - left) + column - left];
+}
+
+/* Where channel @c of a pixel lies among the patches. */
+static gint64
+in_patches(const Operands *op, const gint64 *dims, gint64 i)
+{
+  gint64 c = i % dims[3], column = i / dims[3] % dims[2], row = i / dims[3] / dims[2];
+  gint64 corner = row % 2 * 2 + column % 2;
+
+  return (row / 2 * dims[2] / 2 + column / 2) * 4 * dims[3] +
+         (op->node->params.pixels_first ? corner * dims[3] + c : c * 4 + corner);
+}
+
+static double
+angle(const Operands *op, gint64 i)
+{
+  const GraftRotary *rotary = &op->node->params.rotary;
+  gint64 c = i % op->channels, axis = 0;
+
+  while (c >= rotary->channels[axis])
+    c -= rotary->channels[axis++];
+
+  double position = op->in[0][i / op->channels * graft_channels(op->node->in[0]) + axis];
+  return (c % 2 == 0 ? cos : sin)(position /
+                                  pow(rotary->base, (double) (c - c % 2) / rotary->channels[axis]));
+}
+
+static double
+rotate(const Operands *op, gint64 i)
+{
+  gint64 size = graft_channels(op->node->in[1]),
+         apart = op->node->params.rotate.halves ? size / 2 : 1;
+  gint64 pair = op->node->params.rotate.halves ? i % apart : i % size / 2;
+  const double *turn = op->in[1] + i / op->channels * size + 2 * pair;
+
+  return op->in[0][i] * turn[0] +
+         (i / apart % 2 == 0 ? -op->in[0][i + apart] : op->in[0][i - apart]) * turn[1];
+}
+
+static double
 element(const Operands *op, gint64 i)
 {
   const GraftNode *node = op->node;
@@ -146,18 +200,25 @@ element(const Operands *op, gint64 i)
   case GRAFT_OP_CONV:
     return conv(op, i);
   case GRAFT_OP_ACTIVATE:
-    return activation(op->in[0][i], node->params.activation);
+    return activation(op->in[0][i], node->params.activation) *
+           (op->in[1] != NULL ? op->in[1][i] : 1);
   case GRAFT_OP_GATE:
-    return op->in[0][2 * row * channels + c] *
-           activation(op->in[0][(2 * row + 1) * channels + c], node->params.activation);
+    return op->in[0][(2 * row + 1 - node->params.gate.half) * channels + c] *
+           activation(op->in[0][(2 * row + node->params.gate.half) * channels + c],
+                      node->params.gate.activation);
   case GRAFT_OP_ADD:
     return op->in[0][i] + op->in[1][i];
   case GRAFT_OP_MODULATE:
     return modulate(op, i);
-  case GRAFT_OP_CONCAT: {
-    gint64 left = graft_channels(node->in[0]);
-    return c < left ? op->in[0][row * left + c] : op->in[1][row * (channels - left) + c - left];
-  }
+  case GRAFT_OP_CONCAT:
+  case GRAFT_OP_SLICE:
+    return side_by_side(op, i);
+  case GRAFT_OP_UNPATCH:
+    return op->in[0][in_patches(op, y, i)];
+  case GRAFT_OP_ANGLES:
+    return angle(op, i);
+  case GRAFT_OP_ROTATE:
+    return rotate(op, i);
   case GRAFT_OP_UPSAMPLE: /* nearest neighbour, by PyTorch's rule */
     return op->in[0][((row / (y[1] * y[2]) * x[1] + row / y[2] % y[1] * x[1] / y[1]) * x[2] +
                       row % y[2] * x[2] / y[2]) *
@@ -190,8 +251,11 @@ run_node(const Operands *op, double *y)
            c += size)
         normalise(op, sample + c, tokens, size, y);
   } else if (node->op == GRAFT_OP_LAYER_NORM) {
-    for (gint64 i = 0; i < count; i += op->channels)
-      normalise(op, i, 1, op->channels, y);
+    for (gint64 i = 0, size = op->channels / node->params.norm.groups; i < count; i += size)
+      normalise(op, i, 1, size, y);
+  } else if (node->op == GRAFT_OP_PATCH) {
+    for (gint64 i = 0; i < count; i++)
+      y[in_patches(op, node->in[0]->shape.dims, i)] = op->in[0][i];
   } else {
     for (gint64 i = 0; i < count; i++)
       y[i] = element(op, i);

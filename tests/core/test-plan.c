@@ -27,7 +27,7 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
     return graft_op_add(x, other);
   case 3:
     return graft_op_gate(graft_op_concat(x, graft_op_attention(other, x, x, 2, (GraftSight){0})),
-                         GRAFT_GELU);
+                         GRAFT_GELU, 1);
   default:
     return graft_op_attention(x, other, x, 3, (GraftSight){0});
   }
@@ -251,20 +251,24 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
   g_autoptr(GraftPipeline) pipeline =
     graft_pipeline_new(model, &device, lora, (GraftPlanSettings){recompute});
   g_autofree float *data = g_new(float, lora->elements);
-  GraftWork work = {kind, 1, {64, 96}};
-  float timestep = 500, one = 1, loss = 0;
+  GraftWork work = {kind, {1, {64, 96}, .text_capacity = model->text.capacity}};
+  GraftConditions conditions = {work.frame, .facts = &(GraftSampleFacts){.timestep = 500}};
+  float one = 1, loss = 0;
 
   for (gint64 i = 0; i < lora->elements; i++)
     data[i] = (float) (i * 7919 % 101 - 50) / 500;
 
-  GraftPort ports[] = {{"latents", .input = data},    {"text", .input = data + 1},
-                       {"target", .input = data + 2}, {"timesteps", .input = &timestep},
-                       {"weights", .input = &one},    {"shares", .input = &one},
-                       {"losses", .output = &loss},   {0}};
+  GraftPort ports[] = {{"latents", .input = data},
+                       {"text", .input = data + 1},
+                       {"target", .input = data + 2},
+                       {"weights", .input = &one},
+                       {"shares", .input = &one},
+                       {"losses", .output = &loss},
+                       {0}};
   *arena_size = graft_pipeline_plan(pipeline, work, NULL)->arena_size;
   g_assert_true(graft_pipeline_start(pipeline, NULL, NULL));
   graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, data);
-  g_assert_true(graft_pipeline_run(pipeline, work, ports, NULL, NULL));
+  g_assert_true(graft_pipeline_run(pipeline, kind, &conditions, ports, NULL, NULL));
   return loss;
 }
 

@@ -75,10 +75,10 @@ count_caption(const Count *job, Entry *entry, GHashTable *tags)
   if (*entry->caption == '\0')
     entry->warnings |= GRAFT_WARNING_NO_CAPTION;
   if (model != NULL) {
-    g_autofree gint32 *ids = g_new(gint32, model->text_tokens);
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, whole);
 
-    entry->tokens = model->family->tokenize(model, whole, ids);
-    entry->warnings |= entry->tokens > model->text_tokens ? GRAFT_WARNING_TOO_LONG : 0;
+    entry->tokens = tokens.wanted;
+    entry->warnings |= entry->tokens > model->text.max_tokens ? GRAFT_WARNING_TOO_LONG : 0;
   }
 }
 

@@ -238,7 +238,7 @@ graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel 
   album->view = graft_options_copy(options);
   album->model = g_atomic_rc_box_dup(sizeof model, &model);
   album->resolution = options->resolution != GRAFT_AUTO ? options->resolution : 512;
-  album->max_tokens = model != NULL ? model->text_tokens : 0;
+  album->max_tokens = model != NULL ? model->text.max_tokens : 0;
   graft_album_recount(album);
 }
 

@@ -1,4 +1,4 @@
-/* Activations and their slopes. Each has the form x·gate(x). */
+/* Activations and their slopes. All but tanh have the form x·gate(x). */
 #pragma once
 
 #include "cpu/kernels/vector.h"
@@ -8,11 +8,25 @@ typedef struct {
   Vec value, slope;
 } Activated;
 
-INLINE Activated
-logistic_gate(Vec x, float steepness)
+INLINE Vec
+logistic(Vec x)
 {
-  Vec gate = 1 / (1 + power_of_two(-maximum(splat(-64), x * (steepness * (float) M_LOG2E))));
-  return (Activated){x * gate, gate * (1 + steepness * x * (1 - gate))};
+  return 1 / (1 + power_of_two(-maximum(splat(-64), x * (float) M_LOG2E)));
+}
+
+/* The gate is the logistic function of linear·x + cubic·x³. */
+INLINE Activated
+logistic_gate(Vec x, float linear, float cubic)
+{
+  Vec gate = logistic(x * (linear + cubic * x * x));
+  return (Activated){x * gate, gate * (1 + x * (linear + 3 * cubic * x * x) * (1 - gate))};
+}
+
+INLINE Activated
+hyperbolic_tangent(Vec x)
+{
+  Vec y = 2 * logistic(2 * x) - 1;
+  return (Activated){y, 1 - y * y};
 }
 
 /* The normal distribution's tail by Abramowitz and Stegun's formula 26.2.17, good to 7.5e-8. */
@@ -34,9 +48,13 @@ activate(Vec x, GraftActivation activation)
 {
   switch (activation) {
   case GRAFT_SILU:
-    return logistic_gate(x, 1);
+    return logistic_gate(x, 1, 0);
   case GRAFT_QUICK_GELU:
-    return logistic_gate(x, 1.702F);
+    return logistic_gate(x, 1.702F, 0);
+  case GRAFT_TANH_GELU: /* 2√(2/π), and 0.044715 times that */
+    return logistic_gate(x, 1.59576912F, 0.0713548163F);
+  case GRAFT_TANH:
+    return hyperbolic_tangent(x);
   case GRAFT_GELU:
     return normal_gate(x);
   default:

@@ -6,11 +6,11 @@ typedef struct {
 } Moments;
 
 INLINE Moments
-measure(const float *x, gint64 channels, float epsilon)
+measure(const float *x, gint64 channels, const GraftParams *params)
 {
   Vec sum = splat(0), squares = splat(0);
 
-  FOR_LANES (c, n, channels)
+  FOR_LANES (c, n, params->norm.uncentred ? 0 : channels)
     sum += load_n(x + c, n);
 
   float mean = total(sum) / (float) channels;
@@ -21,19 +21,42 @@ measure(const float *x, gint64 channels, float epsilon)
       centred = choose(first_lanes(n), centred, splat(0));
     squares += centred * centred;
   }
-  return (Moments){mean, 1 / sqrtf(total(squares) / (float) channels + epsilon)};
+  return (Moments){mean, 1 / sqrtf(total(squares) / (float) channels + params->norm.epsilon)};
+}
+
+static gint64
+width_of(const GraftNode *node)
+{
+  return graft_channels(node->out[0]) / node->params.norm.groups;
+}
+
+static void
+pack_vector_or(float *to, const Call *call, int index, float absent)
+{
+  if (pack_vector(to, call, index) == NULL)
+    for (gint64 i = 0; i < width_of(call->node); i++)
+      to[i] = absent;
+}
+
+static void
+for_each_row(const Call *call, GraftTask task)
+{
+  gint64 width = width_of(call->node);
+
+  graft_team_run(call->team, graft_elements(call->node->out[0]) / width,
+                 graft_divide_up(STREAM_GRAIN, width), task, call);
 }
 
 static void
 normalise_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  gint64 channels = graft_channels(call->node->out[0]);
+  gint64 channels = width_of(call->node);
   const float *x = call->in[0], *gain = call->scratch, *bias = gain + channels;
   float *y = call->out[0];
 
   for (gint64 at = begin * channels; at < end * channels; at += channels) {
-    Moments row = measure(x + at, channels, call->node->params.norm.epsilon);
+    Moments row = measure(x + at, channels, &call->node->params);
 
     FOR_LANES (c, n, channels) {
       Vec unit = (load_n(x + at + c, n) - row.mean) * row.precision;
@@ -46,12 +69,12 @@ static void
 derive_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  gint64 channels = graft_channels(call->node->out[0]);
+  gint64 channels = width_of(call->node);
   const float *addend = call->in[0], *dy = call->in[1], *x = call->in[2], *gain = call->scratch;
   float *dx = call->out[0];
 
   for (gint64 at = begin * channels; at < end * channels; at += channels) {
-    Moments row = measure(x + at, channels, call->node->params.norm.epsilon);
+    Moments row = measure(x + at, channels, &call->node->params);
     Vec shifts = splat(0), tilts = splat(0);
 
     FOR_LANES (c, n, channels) {
@@ -61,7 +84,7 @@ derive_rows(const void *data, gint64 begin, gint64 end, int thread)
       tilts += dunit * (load_n(x + at + c, n) - row.mean);
     }
 
-    float shift = total(shifts) / (float) channels;
+    float shift = call->node->params.norm.uncentred ? 0 : total(shifts) / (float) channels;
     float tilt = total(tilts) / (float) channels * row.precision * row.precision;
     FOR_LANES (c, n, channels) {
       Vec dunit = load_n(dy + at + c, n) * load_n(gain + c, n) - shift -
@@ -80,20 +103,16 @@ layer_norm_scratch(const GraftNode *node, int threads)
 static void
 run_layer_norm(const Call *call)
 {
-  const GraftTensor *y = call->node->out[0];
-
-  pack_vector(call->scratch, call, 1);
-  pack_vector(call->scratch + graft_channels(y), call, 2);
-  graft_team_run(call->team, graft_rows(y), rows_per_run(y), normalise_rows, call);
+  pack_vector_or(call->scratch, call, 1, 1);
+  pack_vector_or(call->scratch + width_of(call->node), call, 2, 0);
+  for_each_row(call, normalise_rows);
 }
 
 static void
 run_layer_norm_grad(const Call *call)
 {
-  const GraftTensor *dx = call->node->out[0];
-
-  pack_vector(call->scratch, call, 3);
-  graft_team_run(call->team, graft_rows(dx), rows_per_run(dx), derive_rows, call);
+  pack_vector_or(call->scratch, call, 3, 1);
+  for_each_row(call, derive_rows);
 }
 
 const GraftCpuKernel ISA(layer_norm) = {run_layer_norm, layer_norm_scratch};

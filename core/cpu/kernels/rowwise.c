@@ -24,52 +24,66 @@ input(const Call *call, int index, gint64 at)
   return (const float *) call->in[index] + at;
 }
 
+INLINE Vec
+factor_or_one(const Call *call, int index, gint64 at, gint64 n)
+{
+  return call->in[index] != NULL ? load_n(input(call, index, at), n) : splat(1);
+}
+
 ROWWISE(activate)
 {
-  const float *x = input(call, 0, begin * channels);
   GraftActivation activation = call->node->params.activation;
+  gint64 at = begin * channels;
 
   FOR_LANES (i, n, (end - begin) * channels)
-    store_n(y + begin * channels + i, n, activate(load_n(x + i, n), activation).value);
+    store_n(y + at + i, n,
+            factor_or_one(call, 1, at + i, n) *
+              activate(load_n(input(call, 0, at + i), n), activation).value);
 }
 
 ROWWISE(activate_grad)
 {
-  const float *dy = input(call, 0, begin * channels), *x = input(call, 1, begin * channels);
   GraftActivation activation = call->node->params.activation;
+  gint64 at = begin * channels;
 
-  FOR_LANES (i, n, (end - begin) * channels)
-    store_n(y + begin * channels + i, n,
-            load_n(dy + i, n) * activate(load_n(x + i, n), activation).slope);
+  FOR_LANES (i, n, (end - begin) * channels) {
+    Vec dy = load_n(input(call, 0, at + i), n);
+    Activated x = activate(load_n(input(call, 1, at + i), n), activation);
+
+    store_n(y + at + i, n, dy * factor_or_one(call, 2, at + i, n) * x.slope);
+    if (call->out[1] != NULL)
+      store_n(call->out[1] + at + i, n, dy * x.value);
+  }
 }
 
 ROWWISE(gate)
 {
-  GraftActivation activation = call->node->params.activation;
+  GraftActivation activation = call->node->params.gate.activation;
+  gint64 gate = call->node->params.gate.half * channels, value = channels - gate;
 
   for (gint64 row = begin; row < end; row++) {
-    const float *value = input(call, 0, row * 2 * channels), *gate = value + channels;
+    const float *x = input(call, 0, row * 2 * channels);
 
     FOR_LANES (c, n, channels)
       store_n(y + row * channels + c, n,
-              load_n(value + c, n) * activate(load_n(gate + c, n), activation).value);
+              load_n(x + value + c, n) * activate(load_n(x + gate + c, n), activation).value);
   }
 }
 
 ROWWISE(gate_grad)
 {
-  GraftActivation activation = call->node->params.activation;
-  gint64 half = channels / 2;
+  GraftActivation activation = call->node->params.gate.activation;
+  gint64 half = channels / 2, gate = call->node->params.gate.half * half, value = half - gate;
 
   for (gint64 row = begin; row < end; row++) {
     const float *dy = input(call, 0, row * half), *x = input(call, 1, row * channels);
 
     FOR_LANES (c, n, half) {
-      Vec outer = load_n(dy + c, n), value = load_n(x + c, n);
-      Activated gate = activate(load_n(x + half + c, n), activation);
+      Vec outer = load_n(dy + c, n), factor = load_n(x + value + c, n);
+      Activated gated = activate(load_n(x + gate + c, n), activation);
 
-      store_n(y + row * channels + c, n, outer * gate.value);
-      store_n(y + row * channels + half + c, n, outer * value * gate.slope);
+      store_n(y + row * channels + value + c, n, outer * gated.value);
+      store_n(y + row * channels + gate + c, n, outer * factor * gated.slope);
     }
   }
 }
@@ -118,29 +132,60 @@ ROWWISE(sum_per_sample)
   for (gint64 row = begin * tokens; row < end * tokens; row++) {
     float *sum = y + row / tokens * channels;
 
-    FOR_LANES (c, n, channels) {
-      Vec factor = call->in[1] != NULL ? load_n(input(call, 1, row * channels + c), n) : splat(1);
+    FOR_LANES (c, n, channels)
       store_n(sum + c, n,
-              load_n(sum + c, n) + factor * load_n(input(call, 0, row * channels + c), n));
+              load_n(sum + c, n) + factor_or_one(call, 1, row * channels + c, n) *
+                                     load_n(input(call, 0, row * channels + c), n));
+  }
+}
+
+ROWWISE(angles)
+{
+  const GraftRotary *rotary = &call->node->params.rotary;
+  gint64 axes = graft_channels(call->node->in[0]);
+
+  for (gint64 axis = 0; axis < axes; y += rotary->channels[axis++]) {
+    for (gint64 c = 0; c < rotary->channels[axis]; c += 2) {
+      double frequency = pow(rotary->base, (double) -c / rotary->channels[axis]);
+
+      for (gint64 row = begin; row < end; row++) {
+        double angle = frequency * *input(call, 0, row * axes + axis);
+
+        y[row * channels + c] = (float) cos(angle);
+        y[row * channels + c + 1] = (float) sin(angle);
+      }
     }
   }
 }
 
-ROWWISE(concat)
+/* The two steps are constants once this is inlined, which lets the compiler use vectors. */
+INLINE void
+turn_head(float *y, const float *x, const float *angles, gint64 pairs, float sign, gint64 step,
+          gint64 apart)
 {
-  gint64 left = graft_channels(call->node->in[0]), right = channels - left;
+#pragma GCC ivdep
+  for (gint64 i = 0; i < pairs; i++) {
+    float cosine = angles[2 * i], sine = sign * angles[2 * i + 1];
+    float first = x[i * step], second = x[i * step + apart];
 
-  pack(y + begin * channels, channels, stored_at(stored_input(call, 0, left), begin, 0),
-       end - begin, left);
-  pack(y + begin * channels + left, channels, stored_at(stored_input(call, 1, right), begin, 0),
-       end - begin, right);
+    y[i * step] = first * cosine - second * sine;
+    y[i * step + apart] = second * cosine + first * sine;
+  }
 }
 
-ROWWISE(slice)
+ROWWISE(rotate)
 {
-  Stored x = stored_input(call, 0, graft_channels(call->node->in[0]));
-  pack(y + begin * channels, channels, stored_at(x, begin, call->node->params.first_channel),
-       end - begin, channels);
+  gint64 size = graft_channels(call->node->in[1]);
+  float sign = call->node->params.rotate.backward ? -1 : 1;
+
+  for (gint64 at = begin * channels; at < end * channels; at += size) {
+    const float *angles = input(call, 1, at / channels * size);
+
+    if (call->node->params.rotate.halves)
+      turn_head(y + at, input(call, 0, at), angles, size / 2, sign, 1, size / 2);
+    else
+      turn_head(y + at, input(call, 0, at), angles, size / 2, sign, 2, 1);
+  }
 }
 
 ROWWISE(upsample)
@@ -180,14 +225,12 @@ ROWWISE(embed)
   for (gint64 row = begin; row < end; row++) {
     Stored token =
       stored_at(stored_input(call, 1, channels), CLAMP(ids[row], 0, vocabulary - 1), 0);
-    Stored position = stored_at(stored_input(call, 2, channels), row % length, 0);
+    pack(y + row * channels, 0, token, 1, channels);
+    FOR_LANES (c, n, call->in[2] != NULL ? channels : 0) {
+      float place[LANES];
 
-    FOR_LANES (c, n, channels) {
-      float meaning[LANES], place[LANES];
-
-      pack(meaning, 0, stored_at(token, 0, c), 1, n);
-      pack(place, 0, stored_at(position, 0, c), 1, n);
-      add(y + row * channels + c, meaning, place, n);
+      pack(place, 0, stored_at(stored_input(call, 2, channels), row % length, c), 1, n);
+      add(y + row * channels + c, y + row * channels + c, place, n);
     }
   }
 }

@@ -10,7 +10,8 @@
   X(ACTIVATE, activate) X(ACTIVATE_GRAD, activate_grad)                                            \
   X(GATE, gate) X(GATE_GRAD, gate_grad)                                                            \
   X(ADD, add) X(MODULATE, modulate) X(SUM_PER_SAMPLE, sum_per_sample)                  \
-  X(CONCAT, concat) X(SLICE, slice) X(CAST, slice)                                                                \
+  X(CONCAT, concat) X(SLICE, slice) X(SLICE_GRAD, slice_grad)                                      \
+  X(PATCH, patch) X(UNPATCH, patch) X(ANGLES, angles) X(ROTATE, rotate)                                                                \
   X(UPSAMPLE, upsample) X(UPSAMPLE_GRAD, upsample_grad)                                            \
   X(EMBED, embed) X(SINUSOID, sinusoid)                                                            \
   X(LOSS, loss) X(LOSS_GRAD, loss_grad)                                                            \

@@ -1,4 +1,4 @@
-/* Activations and their slopes. Each has the form x·gate(x). */
+/* Activations and their slopes. All but tanh have the form x·gate(x). */
 #pragma once
 
 #include "cuda/kernels/pack.cuh"
@@ -6,6 +6,12 @@
 struct Activated {
   Pack value, slope;
 };
+
+INLINE float
+logistic(float x)
+{
+  return __fdividef(1, 1 + power_of_two(fminf(64, -LOG2_E * x)));
+}
 
 INLINE Activated
 apply(const Pack &x, GraftActivation activation)
@@ -19,14 +25,22 @@ apply(const Pack &x, GraftActivation activation)
       y.value[i] = x[i] * gate;
       y.slope[i] = gate + x[i] * 0.39894228F * power_of_two(-0.5F * LOG2_E * x[i] * x[i]);
     }
-  } else if (activation != GRAFT_IDENTITY) {
-    float steepness = activation == GRAFT_SILU ? 1 : 1.702F;
+  } else if (activation == GRAFT_TANH) {
+    FOR_PACK (i) {
+      y.value[i] = 2 * logistic(2 * x[i]) - 1;
+      y.slope[i] = 1 - y.value[i] * y.value[i];
+    }
+  } else if (activation != GRAFT_IDENTITY) { /* the gate is logistic in linear·x + cubic·x³ */
+    float linear = activation == GRAFT_SILU         ? 1
+                   : activation == GRAFT_QUICK_GELU ? 1.702F
+                                                    : 1.59576912F;
+    float cubic = activation == GRAFT_TANH_GELU ? 0.0713548163F : 0;
 
     FOR_PACK (i) {
-      float gate = __fdividef(1, 1 + power_of_two(fminf(64, -LOG2_E * steepness * x[i])));
+      float bend = cubic * x[i] * x[i], gate = logistic(x[i] * (linear + bend));
 
       y.value[i] = x[i] * gate;
-      y.slope[i] = gate * (1 + steepness * x[i] * (1 - gate));
+      y.slope[i] = gate * (1 + x[i] * (linear + 3 * bend) * (1 - gate));
     }
   }
   return y;

@@ -14,10 +14,12 @@ measure_row(const GraftLayerNormArguments &a)
 {
   float sum = 0, squares = 0;
 
-  FOR_ROW (at, a) {
-    Pack x = load(a.x, at);
-    FOR_PACK (i)
-      sum += x[i];
+  if (!a.uncentred) {
+    FOR_ROW (at, a) {
+      Pack x = load(a.x, at);
+      FOR_PACK (i)
+        sum += x[i];
+    }
   }
 
   float mean = warp_sum(sum) / a.extent.channels;
@@ -37,7 +39,7 @@ layer_norm(GraftLayerNormArguments a)
 
   Moments row = measure_row(a);
   FOR_ROW (at, a) {
-    Pack x = load(a.x, at), gain = load(a.gain, at), bias = load(a.bias, at);
+    Pack x = load(a.x, at), gain = load_or(a.gain, at, 1), bias = load_or(a.bias, at, 0);
 
     FOR_PACK (i)
       x[i] = (x[i] - row.mean) * row.scale * gain[i] + bias[i];
@@ -55,18 +57,18 @@ layer_norm_grad(GraftLayerNormArguments a)
   float level = 0, tilt = 0; /* the means of dunit, and of dunit·unit */
 
   FOR_ROW (at, a) {
-    Pack x = load(a.x, at), dy = load(a.dy, at), gain = load(a.gain, at);
+    Pack x = load(a.x, at), dy = load(a.dy, at), gain = load_or(a.gain, at, 1);
 
     FOR_PACK (i) {
       level += dy[i] * gain[i];
       tilt += dy[i] * gain[i] * (x[i] - row.mean) * row.scale;
     }
   }
-  level = warp_sum(level) / a.extent.channels;
+  level = a.uncentred ? 0 : warp_sum(level) / a.extent.channels;
   tilt = warp_sum(tilt) / a.extent.channels;
 
   FOR_ROW (at, a) {
-    Pack x = load(a.x, at), dy = load(a.dy, at), gain = load(a.gain, at);
+    Pack x = load(a.x, at), dy = load(a.dy, at), gain = load_or(a.gain, at, 1);
     Pack dx = load_or(a.addend, at, 0);
 
     FOR_PACK (i)

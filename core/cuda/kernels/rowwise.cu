@@ -106,11 +106,91 @@ embed(GraftEmbedArguments a)
 
   int id = min(max(global<const int32_t>(a.ids)[at.row], 0), a.vocabulary - 1);
   Pack y = load(a.tokens, at.in_row(id));
-  Pack position = load(a.positions, at.in_row(at.row % a.extent.tokens));
+  Pack position = load_or(a.positions, at.in_row(at.row % a.extent.tokens), 0);
 
   FOR_PACK (i)
     y[i] += position[i];
   store(a.y, at, y);
+}
+
+KERNEL
+patch(GraftPatchArguments a)
+{
+  int64_t i = thread_index(), pixel = i / a.channels, row = pixel / a.columns;
+  int channel = i - pixel * a.channels, column = pixel - row * a.columns;
+  int corner = row % 2 * 2 + column % 2;
+  int64_t patched = (row / 2 * (a.columns / 2) + column / 2) * 4 * a.channels +
+                    (a.pixels_first ? corner * a.channels + channel : 4 * channel + corner);
+
+  if (i < a.count && a.backward)
+    store_one(a.pixels, i, load_one(a.patches, patched));
+  else if (i < a.count)
+    store_one(a.patches, patched, load_one(a.pixels, i));
+}
+
+/* Whole turns are taken off in double, so large angles lose nothing. */
+INLINE float2
+cosine_and_sine(double angle)
+{
+  double turns = angle * 0.15915494309189535;
+  float2 pair;
+
+  sincospif(2 * (float) (turns - rint(turns)), &pair.y, &pair.x);
+  return pair;
+}
+
+KERNEL
+angles(GraftAnglesArguments a)
+{
+  int64_t row = 2 * thread_index() / a.angles.pitch;
+  int channel = 2 * thread_index() - row * a.angles.pitch, axis = 0, run = a.rotary.channels[0];
+
+  if (row >= a.rows)
+    return;
+  FOR_UNROLLED (int next = 1; next < GRAFT_MAX_AXES; next++) {
+    if (channel >= run) {
+      channel -= run;
+      run = a.rotary.channels[next];
+      axis = next;
+    }
+  }
+  global<float2>(a.angles.address)[thread_index()] = cosine_and_sine(
+    load_one(a.positions, row * a.positions.pitch + axis) * exp(-a.log_base * channel / run));
+}
+
+KERNEL
+rotate(GraftRotateArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  Pack x = load(a.x, at), y;
+  Place token = at.in_row(at.row / a.extent.tokens);
+
+  if (!a.halves) {
+    Pack turn = load(a.angles, token);
+
+    FOR_PACK (i)
+      y[i] = x[i] * turn[i & ~1] + (i % 2 == 0 ? -a.sign : a.sign) * x[i ^ 1] * turn[i | 1];
+    store(a.y, at, y);
+    return;
+  }
+
+  const float2 *turns =
+    global<const float2>(a.angles.address) + token.row * a.extent.channels + at.channel;
+  Place across = {at.row, at.channel + a.extent.channels, at.count};
+  Pack other = load(a.x, across);
+
+  FOR_PACK (i) {
+    float2 turn = turns[min(i, at.count - 1)];
+
+    y[i] = x[i] * turn.x - a.sign * other[i] * turn.y;
+    other[i] = other[i] * turn.x + a.sign * x[i] * turn.y;
+  }
+  store(a.y, at, y);
+  store(a.y, across, other);
 }
 
 /* An angle near 1,000 magnifies every rounding, so each falls where the reference's does. */
@@ -123,11 +203,8 @@ sinusoid(GraftSinusoidArguments a)
     return;
 
   float exponent = __fdiv_rn(__fmul_rn(-9.21034037F, i), a.half); /* −ln 10,000 */
-  float angle = __fmul_rn(load_one(a.times, sample), exp((double) exponent));
-  double turns = angle * 0.15915494309189535;
-  float sine, cosine;
+  float2 pair = cosine_and_sine(__fmul_rn(load_one(a.times, sample), exp((double) exponent)));
 
-  sincospif(2 * (float) (turns - rint(turns)), &sine, &cosine);
-  store_one(a.y, sample * a.y.pitch + i, cosine);
-  store_one(a.y, sample * a.y.pitch + a.half + i, sine);
+  store_one(a.y, sample * a.y.pitch + i, pair.x);
+  store_one(a.y, sample * a.y.pitch + a.half + i, pair.y);
 }

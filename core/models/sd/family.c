@@ -2,7 +2,7 @@
 #include "models/family.h"
 
 #include "models/clip.h"
-#include "models/sd/unet.h"
+#include "models/unet.h"
 #include "text/clip-tokenizer.h"
 
 typedef struct {
@@ -11,53 +11,39 @@ typedef struct {
   GraftClip clip;
   GraftVae vae;
   GraftUnet unet;
-  gboolean second_generation, velocity;
 } Sd;
 
 static gboolean
-configure(GraftModel *model, GraftRepository *repository, GError **error)
+is_second_generation(const GraftModel *model)
+{
+  return ((const Sd *) model)->unet.linear_projections;
+}
+
+static gboolean
+configure(GraftModel *model, GError **error)
 {
   Sd *self = (Sd *) model;
-  GraftConfig *clip = model->parts[GRAFT_PART_TEXT_ENCODER].config,
-              *vae = model->parts[GRAFT_PART_VAE].config;
 
-  if (!graft_clip_configure(&self->clip, clip, error) ||
-      !graft_vae_configure(&self->vae, vae, error) ||
-      !graft_unet_configure(&self->unet, model->parts[GRAFT_PART_DENOISER].config, error))
-    return FALSE;
-  if (self->clip.width != self->unet.text_width)
-    return graft_refuse(
-      error, _("“%s” is %d wide, but the UNet takes %d. Use this model’s own text encoder."),
-      clip->path, self->clip.width, self->unet.text_width);
-  if (self->vae.latent_channels != self->unet.channels)
-    return graft_refuse(
-      error,
-      _("“%s” has %d latent channels, but the UNet takes %d. Use a VAE made for this model."),
-      vae->path, self->vae.latent_channels, self->unet.channels);
-
-  g_autoptr(GraftConfig) scheduler =
-    graft_repository_config(repository, "scheduler", "scheduler_config.json", error);
-  model->objective = scheduler != NULL ? graft_ddpm_new(scheduler, error) : NULL;
-  if (model->objective == NULL)
+  model->tuning.clip_skip = MAX(model->tuning.clip_skip, 1);
+  if (!graft_clip_configure(&self->clip, model->parts[GRAFT_PART_TEXT_ENCODER].config,
+                            model->tuning.clip_skip, error) ||
+      !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKL",
+                           error) ||
+      !graft_unet_configure(&self->unet, model->parts[GRAFT_PART_DENOISER].config, FALSE, error))
     return FALSE;
 
-  self->second_generation = self->unet.linear_projections;
-  self->velocity =
-    g_strcmp0(graft_json_get_string(scheduler->root, "prediction_type"), "v_prediction") == 0;
-  model->name = self->second_generation ? "sd2" : "sd1";
-  model->title = self->second_generation ? "Stable Diffusion 2" : "Stable Diffusion 1";
-  model->text_tokens = self->clip.positions;
-  model->text_width = self->clip.width;
-  model->latent_channels = self->vae.latent_channels;
-  model->latent_stride = 1 << (self->vae.levels - 1);
-  model->latent_scale = self->vae.scaling_factor;
-  model->defaults = (GraftModelDefaults){
-    .resolution = (int) graft_round_up(MAX(self->unet.sample_size * model->latent_stride, 16), 8),
-    .learning_rate = 1e-4,
-    .sample_steps = 20,
-    .guidance = 7.5,
-  };
-  return TRUE;
+  int positions = self->clip.positions;
+  model->name = is_second_generation(model) ? "sd2" : "sd1";
+  model->title = is_second_generation(model) ? "Stable Diffusion 2" : "Stable Diffusion 1";
+  model->text = (GraftTextForm){self->clip.width, 0, positions, positions, positions};
+  graft_vae_describe(&self->vae, &model->latents);
+  model->latents.sampled = TRUE;
+  model->defaults =
+    (GraftModelDefaults){graft_unet_resolution(&self->unet, &model->latents), 1e-4, 20, 7.5};
+  model->objective = graft_ddpm_new(model->scheduler, &model->tuning, error);
+  return model->objective != NULL &&
+         graft_model_check_text_width(model, self->unet.text_width, error) &&
+         graft_model_check_latent_channels(model, self->unet.channels, error);
 }
 
 static gboolean
@@ -76,17 +62,28 @@ clear(GraftModel *model)
   g_clear_pointer(&((Sd *) model)->tokenizer, graft_clip_tokenizer_free);
 }
 
-static int
-tokenize(const GraftModel *model, const char *text, gint32 *ids)
+static GraftTokens
+tokenize(const GraftModel *model, const char *text)
 {
-  return graft_clip_tokenizer_encode(((const Sd *) model)->tokenizer, text, ids,
-                                     model->text_tokens);
+  const GraftClipTokenizer *tokenizer = ((const Sd *) model)->tokenizer;
+  g_autoptr(GArray) words = graft_clip_tokenizer_words(tokenizer, text);
+  GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = (int) words->len + 2,
+                        .length = model->text.capacity};
+
+  graft_clip_lay_out(tokens.ids, words, graft_clip_tokenizer_marks(tokenizer), 1, tokens.length);
+  return tokens;
 }
 
-static GraftTensor *
-encode_text(const GraftModel *model, GraftScope scope, GraftTensor *ids)
+static GraftText
+encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
 {
-  return graft_clip_encode(&((const Sd *) model)->clip, scope, ids);
+  const GraftClip *clip = &((const Sd *) model)->clip;
+  GraftScope scope = scopes[GRAFT_PART_TEXT_ENCODER];
+  GraftTensor *ids =
+    graft_derived(scope.graph, "ids", GRAFT_I32, GRAFT_SHAPE(1, capacity), graft_fill_ids);
+
+  return (GraftText){.rows =
+                       graft_clip_final_norm(clip, scope, graft_clip_encode(clip, scope, ids))};
 }
 
 static GraftTensor *
@@ -102,25 +99,24 @@ decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
 }
 
 static GraftTensor *
-predict(const GraftModel *model, GraftScope scope, GraftTensor *latents, GraftTensor *timesteps,
-        GraftTensor *text)
+predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
 {
-  return graft_unet_predict(&((const Sd *) model)->unet, scope, latents, timesteps, text);
+  return graft_unet_predict(&((const Sd *) model)->unet, scope, in, NULL, NULL);
 }
 
 static void
 describe_lora(const GraftModel *model, GraftTensorWriter *file)
 {
-  const Sd *self = (const Sd *) model;
-  const char *version = self->velocity ? "v2-768-v" : "v2-512";
+  gboolean second = is_second_generation(model),
+           velocity = model->tuning.prediction == GRAFT_PREDICTS_VELOCITY;
+  const char *version = velocity ? "v2-768-v" : "v2-512";
 
   graft_tensor_writer_set(file, "modelspec.architecture", "stable-diffusion-%s/lora",
-                          self->second_generation ? version : "v1");
-  graft_tensor_writer_set(file, "modelspec.prediction_type", "%s",
-                          self->velocity ? "v" : "epsilon");
-  graft_tensor_writer_set(file, "ss_base_model_version", "sd_v%d%s",
-                          self->second_generation ? 2 : 1, self->velocity ? "_v" : "");
-  graft_tensor_writer_set(file, "ss_v2", "%s", self->second_generation ? "True" : "False");
+                          second ? version : "v1");
+  graft_tensor_writer_set(file, "modelspec.prediction_type", "%s", velocity ? "v" : "epsilon");
+  graft_tensor_writer_set(file, "ss_base_model_version", "sd_v%d%s", second ? 2 : 1,
+                          velocity ? "_v" : "");
+  graft_tensor_writer_set(file, "ss_v2", "%s", second ? "True" : "False");
 }
 
 static const GraftOffer offers[] = {
@@ -139,7 +135,7 @@ static const GraftOffer offers[] = {
 const GraftFamily graft_family_sd = {
   .name = "sd",
   .offers = offers,
-  .pipeline_class = "StableDiffusionPipeline",
+  .pipeline_classes = GRAFT_STRINGS("StableDiffusionPipeline"),
   .model_size = sizeof(Sd),
   .parts =
     {
@@ -148,12 +144,7 @@ const GraftFamily graft_family_sd = {
       [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell},
       [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL},
     },
-  .targets =
-    {
-      .attention = "\\.attn[12]\\.",
-      .linear = "\\.transformer_blocks\\.",
-      .all = "^unet\\.(down_blocks|mid_block|up_blocks)\\.",
-    },
+  .targets = GRAFT_UNET_TARGETS,
   .configure = configure,
   .load_tokenizer = load_tokenizer,
   .clear = clear,

@@ -1,4 +1,4 @@
-#include "models/sd/unet.h"
+#include "models/unet.h"
 
 /* Variants of the network that diffusers can describe and Stable Diffusion does not use. */
 static const char plain_unet[] =
@@ -11,14 +11,22 @@ static const char plain_unet[] =
   " \"resnet_time_scale_shift\": \"default\", \"resnet_out_scale_factor\": 1,"
   " \"time_embedding_type\": \"positional\", \"time_embedding_dim\": null,"
   " \"time_embedding_act_fn\": null, \"timestep_post_act\": null, \"time_cond_proj_dim\": null,"
-  " \"class_embed_type\": null, \"num_class_embeds\": null, \"addition_embed_type\": null,"
+  " \"class_embed_type\": null, \"num_class_embeds\": null,"
   " \"encoder_hid_dim\": null, \"reverse_transformer_layers_per_block\": null,"
   " \"conv_in_kernel\": 3, \"conv_out_kernel\": 3}";
 
 gboolean
-graft_unet_configure(GraftUnet *unet, GraftConfig *config, GError **error)
+graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time, GError **error)
 {
   graft_config_expect(config, plain_unet);
+  graft_config_require(config, "addition_embed_type",
+                       g_strcmp0(graft_json_get_string(config->root, "addition_embed_type"),
+                                 adds_to_time ? "text_time" : NULL) == 0);
+  if (adds_to_time) {
+    unet->added_width =
+      graft_config_int(config, "projection_class_embeddings_input_dim", 1, 1, 65536);
+    unet->size_channels = graft_config_int(config, "addition_time_embed_dim", 256, 2, 4096);
+  }
   unet->levels = graft_config_length(config, "block_out_channels", GRAFT_MAX_LEVELS);
   for (int i = 0; i < unet->levels; i++) {
     GraftUnetLevel *level = &unet->level[i];
@@ -43,22 +51,31 @@ graft_unet_configure(GraftUnet *unet, GraftConfig *config, GError **error)
   return graft_config_check(config, error);
 }
 
+int
+graft_unet_resolution(const GraftUnet *unet, const GraftLatentForm *latents)
+{
+  return (int) graft_round_up(MAX(unet->sample_size * latents->stride, 16), 8);
+}
+
 /* What every block is conditioned on. */
 typedef struct {
   const GraftUnet *unet;
   GraftTensor *time; /* [batch, 4 × the first width] */
   GraftTensor *text; /* [batch, tokens, text width] */
+  GraftTensor *text_mask;
 } Context;
 
 static GraftTensor *
-attend(GraftScope scope, GraftTensor *h, GraftTensor *source, int heads, GraftTensor *residual)
+attend(GraftScope scope, GraftTensor *h, GraftTensor *source, GraftTensor *mask, int heads,
+       GraftTensor *residual)
 {
   GraftTensor *q = graft_linear_unbiased(graft_in(scope, "to_q"), h, graft_channels(h));
   GraftTensor *k = graft_linear_unbiased(graft_in(scope, "to_k"), source, graft_channels(h));
   GraftTensor *v = graft_linear_unbiased(graft_in(scope, "to_v"), source, graft_channels(h));
 
   return graft_linear_onto(graft_in(scope, "to_out.0"),
-                           graft_op_attention(q, k, v, heads, (GraftSight){0}), residual);
+                           graft_op_attention(q, k, v, heads, (GraftSight){.mask = mask}),
+                           residual);
 }
 
 static GraftTensor *
@@ -68,14 +85,14 @@ transformer_block(const Context *context, GraftScope scope, GraftTensor *x, int 
 
   graft_graph_begin_block(scope.graph);
   h = graft_layer_norm(graft_in(scope, "norm1"), x, 1e-5F);
-  x = attend(graft_in(scope, "attn1"), h, h, heads, x);
+  x = attend(graft_in(scope, "attn1"), h, h, NULL, heads, x);
 
   h = graft_layer_norm(graft_in(scope, "norm2"), x, 1e-5F);
-  x = attend(graft_in(scope, "attn2"), h, context->text, heads, x);
+  x = attend(graft_in(scope, "attn2"), h, context->text, context->text_mask, heads, x);
 
   h = graft_layer_norm(graft_in(scope, "norm3"), x, 1e-5F);
   h = graft_linear(graft_in(scope, "ff.net.0.proj"), h, 8 * graft_channels(x));
-  h = graft_op_gate(h, GRAFT_GELU);
+  h = graft_op_gate(h, GRAFT_GELU, 1);
   x = graft_linear_onto(graft_in(scope, "ff.net.2"), h, x);
   graft_graph_end_block(scope.graph);
   return x;
@@ -106,23 +123,33 @@ stage(const Context *context, GraftScope scope, int index, GraftTensor *x,
 }
 
 static GraftTensor *
-embed_time(GraftScope scope, GraftTensor *timesteps, gint64 width)
+embed(GraftScope scope, GraftTensor *x, gint64 width)
 {
-  GraftTensor *time = graft_op_sinusoid(timesteps, width);
+  x = graft_op_activate(graft_linear(graft_in(scope, "linear_1"), x, width), GRAFT_SILU);
+  return graft_linear(graft_in(scope, "linear_2"), x, width);
+}
 
-  time = graft_op_activate(graft_linear(graft_in(scope, "linear_1"), time, 4 * width), GRAFT_SILU);
-  return graft_op_activate(graft_linear(graft_in(scope, "linear_2"), time, 4 * width), GRAFT_SILU);
+static GraftTensor *
+embed_time(GraftScope scope, GraftTensor *timesteps, GraftTensor *added, gint64 width)
+{
+  GraftTensor *time =
+    embed(graft_in(scope, "time_embedding"), graft_op_sinusoid(timesteps, width), 4 * width);
+
+  if (added != NULL)
+    time = graft_op_add(time, embed(graft_in(scope, "add_embedding"), added, 4 * width));
+  return graft_op_activate(time, GRAFT_SILU);
 }
 
 GraftTensor *
-graft_unet_predict(const GraftUnet *unet, GraftScope scope, GraftTensor *latents,
-                   GraftTensor *timesteps, GraftTensor *text)
+graft_unet_predict(const GraftUnet *unet, GraftScope scope, const GraftDenoiserInputs *in,
+                   GraftTensor *text_mask, GraftTensor *added)
 {
   const GraftUnetLevel *top = unet->level, *bottom = top + unet->levels - 1;
-  Context context = {unet, embed_time(graft_in(scope, "time_embedding"), timesteps, top->width),
-                     text};
+  Context context = {
+    unet, embed_time(scope, graft_derived_timesteps(scope.graph, in->frame), added, top->width),
+    in->text.rows, text_mask};
   g_auto(GQueue) skips = G_QUEUE_INIT;
-  GraftTensor *x = graft_conv(graft_in(scope, "conv_in"), latents, 3, top->width);
+  GraftTensor *x = graft_conv(graft_in(scope, "conv_in"), in->latents, 3, top->width);
 
   for (const GraftUnetLevel *level = top; level <= bottom; level++) {
     GraftScope down = graft_in(scope, "down_blocks.%td", level - top);

@@ -1,0 +1,98 @@
+/* Operations that only move elements. */
+#include "cpu/kernels/kernels.h"
+
+/* Some columns of an input that go to some columns of the result. A row may be a whole sample, so
+ * the threads share elements rather than rows. */
+typedef struct {
+  Stored from;
+  float *to;
+  gint64 width, to_stride;
+  gboolean adding;
+} Move;
+
+static void
+move_elements(const void *data, gint64 begin, gint64 end, int thread)
+{
+  const Move *move = data;
+
+  for (gint64 count = 0; begin < end; begin += count) {
+    gint64 row = begin / move->width, column = begin % move->width;
+    Stored from = stored_at(move->from, row, column);
+    float *to = move->to + row * move->to_stride + column;
+
+    count = MIN(move->width - column, end - begin);
+    if (!move->adding)
+      pack(to, 0, from, 1, count);
+    FOR_LANES (i, n, move->adding ? count : 0)
+      store_n(to + i, n, load_n(to + i, n) + load_n((const float *) from.data + i, n));
+  }
+}
+
+static gint64
+width_of(const Call *call, const GraftTensor *tensor)
+{
+  return graft_elements(tensor) / call->node->params.slice.rows;
+}
+
+/* Takes input @index from column @from on, to the result from column @to on, as far as both go. */
+static void
+move_columns(const Call *call, int index, gint64 from, gint64 to, gboolean adding)
+{
+  gint64 source = width_of(call, call->node->in[index]),
+         result = width_of(call, call->node->out[0]);
+  Move move = {stored_at(stored_input(call, index, source), 0, from), call->out[0] + to,
+               MIN(source - from, result - to), result, adding};
+
+  graft_team_run(call->team, call->node->params.slice.rows * move.width, STREAM_GRAIN,
+                 move_elements, &move);
+}
+
+static void
+run_concat(const Call *call)
+{
+  move_columns(call, 0, 0, 0, FALSE);
+  move_columns(call, 1, 0, width_of(call, call->node->in[0]), FALSE);
+}
+
+static void
+run_slice(const Call *call)
+{
+  move_columns(call, 0, call->node->params.slice.first, 0, FALSE);
+}
+
+static void
+run_slice_grad(const Call *call)
+{
+  if (call->in[0] == NULL)
+    memset(call->out[0], 0, graft_bytes(call->node->out[0]));
+  else if (call->in[0] != call->out[0])
+    move_columns(call, 0, 0, 0, FALSE);
+  move_columns(call, 1, 0, call->node->params.slice.first, TRUE);
+}
+
+static void
+run_patch(const Call *call)
+{
+  gboolean backward = call->node->op == GRAFT_OP_UNPATCH,
+           pixels_first = call->node->params.pixels_first;
+  const GraftTensor *pixels = backward ? call->node->out[0] : call->node->in[0];
+  gint64 columns = pixels->shape.dims[2], channels = graft_channels(pixels);
+  const float *from = call->in[0];
+
+  for (gint64 pixel = 0, count = graft_rows(pixels); pixel < count; pixel++) {
+    gint64 row = pixel / columns, column = pixel % columns, corner = row % 2 * 2 + column % 2;
+    gint64 patch = (row / 2 * (columns / 2) + column / 2) * 4 * channels;
+
+    for (gint64 c = 0; c < channels; c++) {
+      gint64 plain = pixel * channels + c;
+      gint64 patched = patch + (pixels_first ? corner * channels + c : 4 * c + corner);
+
+      call->out[0][backward ? plain : patched] = from[backward ? patched : plain];
+    }
+  }
+}
+
+const GraftCpuKernel ISA(concat) = {run_concat, NULL};
+const GraftCpuKernel ISA(slice) = {run_slice, NULL};
+const GraftCpuKernel ISA(slice_grad) = {run_slice_grad, NULL};
+const GraftCpuKernel ISA(patch) = {run_patch, NULL};

@@ -1,0 +1,212 @@
+/* FLUX.2 dev, which reads with Mistral, and FLUX.2 Klein, which reads with Qwen3. Both also edit.
+ */
+#include "models/family.h"
+
+#include "models/flux2/transformer.h"
+#include "models/llm.h"
+#include "models/vae.h"
+
+#include <math.h>
+
+#define TEXT_ROWS 512 /* the denoiser sees them all, padding included */
+
+typedef struct {
+  GraftModel parent;
+  GraftLlm llm;
+  GraftVae vae;
+  GraftFlux2Transformer transformer;
+  gboolean klein, pads_left;
+} Flux2;
+
+/* Black Forest Labs' fit: lines in the tokens for 10 and for 200 steps, and a line between those.
+ */
+static double
+sampling_shift(gint64 tokens, int steps)
+{
+  double many = 0.00016927 * (double) tokens + 0.45666666,
+         few = 8.73809524e-5 * (double) tokens + 1.89833333;
+  return exp(tokens > 4300 ? many : few + (many - few) * (steps - 10) / 190);
+}
+
+static void
+describe_variant(Flux2 *self)
+{
+  GraftModel *model = &self->parent;
+  gboolean large = self->transformer.heads * self->transformer.head_size > 3072;
+
+  model->name = self->klein ? "flux2-klein" : "flux2-dev";
+  model->title = !self->klein ? "FLUX.2 dev" : large ? "FLUX.2 Klein 9B" : "FLUX.2 Klein 4B";
+  model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
+  model->guidance.embedded = self->transformer.embeds_guidance;
+  model->edits = TRUE;
+  if (graft_config_flag(model->index, "is_distilled", FALSE)) {
+    model->distilled =
+      large ? "black-forest-labs/FLUX.2-klein-base-9B" : "black-forest-labs/FLUX.2-klein-base-4B";
+    model->guidance.ignored = TRUE;
+    model->defaults.sample_steps = 4;
+    model->defaults.guidance = 1;
+  }
+}
+
+static gboolean
+configure(GraftModel *model, GError **error)
+{
+  Flux2 *self = (Flux2 *) model;
+  GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
+
+  self->klein =
+    g_strcmp0(graft_json_get_string(model->index->root, "_class_name"), "Flux2KleinPipeline") == 0;
+  if (!graft_llm_configure(&self->llm, llm, error) ||
+      !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKLFlux2",
+                           error) ||
+      !graft_flux2_configure(&self->transformer, model->parts[GRAFT_PART_DENOISER].config, error))
+    return FALSE;
+
+  int width = graft_llm_tap(&self->llm, llm, self->klein ? (int[]){9, 18, 27} : (int[]){10, 20, 30},
+                            3, error);
+  model->text = (GraftTextForm){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS};
+
+  /* The latents are patched first, and normalised after. */
+  graft_vae_describe(&self->vae, &model->latents);
+  model->latents.channels *= 4;
+  model->latents.multiple = model->latents.stride *= 2;
+  model->objective =
+    width > 0 ? graft_flow_new(model->scheduler, &model->tuning, sampling_shift, error) : NULL;
+  describe_variant(self);
+  return model->objective != NULL &&
+         graft_model_check_text_width(model, self->transformer.text_width, error) &&
+         graft_model_check_latent_channels(model, self->transformer.channels, error);
+}
+
+static gboolean
+calibrate(GraftModel *model, GError **error)
+{
+  GraftPart *vae = &model->parts[GRAFT_PART_VAE];
+  GraftLatentForm *latents = &model->latents;
+  float epsilon = (float) graft_config_positive(vae->config, "batch_norm_eps", 1e-4);
+
+  if (!graft_weights_read(vae->weights, "bn.running_mean", latents->mean, latents->channels,
+                          error) ||
+      !graft_weights_read(vae->weights, "bn.running_var", latents->scale, latents->channels, error))
+    return FALSE;
+  for (int c = 0; c < latents->channels; c++)
+    latents->scale[c] = 1 / sqrtf(latents->scale[c] + epsilon);
+  return TRUE;
+}
+
+static gboolean
+load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
+{
+  Flux2 *self = (Flux2 *) model;
+  g_autoptr(GraftConfig) config =
+    graft_repository_config(repository, "tokenizer", "tokenizer_config.json", NULL);
+
+  self->pads_left =
+    config != NULL && g_strcmp0(graft_json_get_string(config->root, "padding_side"), "left") == 0;
+  return graft_llm_load_tokenizer(&self->llm, repository, error);
+}
+
+static void
+clear(GraftModel *model)
+{
+  graft_llm_clear(&((Flux2 *) model)->llm);
+}
+
+static GraftTokens
+tokenize(const GraftModel *model, const char *text)
+{
+  const Flux2 *self = (const Flux2 *) model;
+  g_autoptr(GString) plain = g_string_new(text);
+  GraftTokens tokens;
+
+  if (self->klein) {
+    tokens =
+      graft_llm_tokenize(&self->llm, "<|im_start|>user\n", text,
+                         "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n", TEXT_ROWS);
+  } else {
+    g_string_replace(plain, "[IMG]", "", 0);
+    tokens = graft_llm_tokenize(
+      &self->llm,
+      "<s>[SYSTEM_PROMPT]You are an AI that reasons about image descriptions. You give structured "
+      "responses focusing on object relationships, object\nattribution and actions without "
+      "speculation.[/SYSTEM_PROMPT][INST]",
+      plain->str, "[/INST]", TEXT_ROWS);
+  }
+  graft_llm_pad(&self->llm, &tokens, TEXT_ROWS, self->pads_left);
+  tokens.length = TEXT_ROWS;
+  return tokens;
+}
+
+static void
+fill_mask(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+          gint64 count)
+{
+  for (gint64 i = 0; i < count; i++)
+    ((gint32 *) values)[((const Flux2 *) model)->pads_left ? count - 1 - i : i] =
+      i < conditions->tokens->used;
+}
+
+static GraftText
+encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
+{
+  return (GraftText){.rows =
+                       graft_llm_encode(&((const Flux2 *) model)->llm,
+                                        scopes[GRAFT_PART_TEXT_ENCODER], capacity, fill_mask)};
+}
+
+/* With the channels first in a patch, the means still come before the log-variances. */
+static GraftTensor *
+encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels)
+{
+  return graft_op_patch(graft_vae_encode(&((const Flux2 *) model)->vae, scope, pixels), FALSE);
+}
+
+static GraftTensor *
+decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
+{
+  return graft_vae_decode(&((const Flux2 *) model)->vae, scope, graft_op_unpatch(latents, FALSE));
+}
+
+static GraftTensor *
+predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
+{
+  return graft_flux2_predict(&((const Flux2 *) model)->transformer, scope, in);
+}
+
+static void
+describe_lora(const GraftModel *model, GraftTensorWriter *file)
+{
+  graft_tensor_writer_set(file, "modelspec.architecture", "%s/lora", model->name);
+  graft_tensor_writer_set(file, "ss_base_model_version", "%s", model->name);
+}
+
+static const GraftOffer offers[] = {{0}};
+
+const GraftFamily graft_family_flux2 = {
+  .name = "flux2",
+  .offers = offers,
+  .pipeline_classes = GRAFT_STRINGS("Flux2Pipeline", "Flux2KleinPipeline"),
+  .model_size = sizeof(Flux2),
+  .parts =
+    {
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell},
+      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_transformer", NULL},
+    },
+  .targets =
+    {
+      .attention = "\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b",
+      .linear = "transformer_blocks\\.",
+      .all = "transformer_blocks\\.",
+    },
+  .configure = configure,
+  .calibrate = calibrate,
+  .load_tokenizer = load_tokenizer,
+  .clear = clear,
+  .tokenize = tokenize,
+  .encode_text = encode_text,
+  .encode_image = encode_image,
+  .decode_image = decode_image,
+  .predict = predict,
+  .describe_lora = describe_lora,
+};

@@ -1,0 +1,157 @@
+#include "models/flux2/transformer.h"
+
+#define AXES 4
+
+gboolean
+graft_flux2_configure(GraftFlux2Transformer *self, GraftConfig *config, GError **error)
+{
+  graft_config_expect(config, "{\"_class_name\": \"Flux2Transformer2DModel\", \"patch_size\": 1}");
+  self->channels = graft_config_int(config, "in_channels", 128, 1, GRAFT_MAX_LATENT_CHANNELS);
+  graft_config_int(config, "out_channels", self->channels, self->channels, self->channels);
+  self->text_width = graft_config_int(config, "joint_attention_dim", 15360, 1, 1 << 17);
+  self->time_channels = graft_config_int(config, "timestep_guidance_channels", 256, 2, 4096);
+  self->heads = graft_config_int(config, "num_attention_heads", 48, 1, 256);
+  self->head_size = graft_config_int(config, "attention_head_dim", 128, 2, 1024);
+  self->hidden_width =
+    (int) (self->heads * self->head_size * MIN(graft_config_positive(config, "mlp_ratio", 3), 64));
+  self->double_blocks = graft_config_int(config, "num_layers", 8, 0, 256);
+  self->single_blocks = graft_config_int(config, "num_single_layers", 48, 0, 256);
+  self->embeds_guidance = graft_config_flag(config, "guidance_embeds", TRUE);
+  self->epsilon = (float) graft_config_positive(config, "eps", 1e-6);
+  self->rotary.base = graft_config_positive(config, "rope_theta", 2000);
+  graft_rotary_configure(&self->rotary, config, "axes_dims_rope", AXES, self->head_size);
+  return graft_config_check(config, error);
+}
+
+/* The text is at (0, 0, 0, index), the picture at (0, row, column, 0), and reference n, from 1, at
+ * (10n, row, column, 0). */
+static void
+fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+               gint64 count)
+{
+  const GraftFrame *frame = &conditions->frame;
+  float(*position)[AXES] = memset(values, 0, count * sizeof(float));
+
+  for (int i = 0; i < frame->text_capacity; i++)
+    (*position++)[3] = (float) i;
+  for (int n = 0; n <= frame->n_references; n++) {
+    GraftSize size = n == 0 ? frame->size : frame->references[n - 1];
+
+    for (int row = 0; row < size.height / model->latents.stride; row++)
+      for (int column = 0; column < size.width / model->latents.stride; column++)
+        memcpy(position++, (float[AXES]){10 * n, row, column}, sizeof *position);
+  }
+}
+
+static void
+fill_guidance(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+              gint64 count)
+{
+  *(float *) values = 1000 * conditions->guidance;
+}
+
+static GraftTensor *
+embed_time(const GraftFlux2Transformer *self, const GraftStreamForm *form, GraftScope scope,
+           const GraftFrame *frame)
+{
+  gint64 width = (gint64) self->heads * self->head_size;
+  GraftTensor *time =
+    graft_embed_number(form, graft_in(scope, "timestep_embedder"),
+                       graft_derived_timesteps(scope.graph, frame), self->time_channels, width);
+
+  if (self->embeds_guidance) {
+    GraftTensor *guidance =
+      graft_derived(scope.graph, "guidance", GRAFT_F32, GRAFT_SHAPE(frame->batch), fill_guidance);
+
+    time = graft_op_add(time, graft_embed_number(form, graft_in(scope, "guidance_embedder"),
+                                                 guidance, self->time_channels, width));
+  }
+  return graft_op_activate(time, GRAFT_SILU);
+}
+
+static GraftTensor *
+mlp(const void *data, GraftScope scope, GraftTensor *x)
+{
+  const GraftFlux2Transformer *self = data;
+  GraftTensor *h = graft_linear_unbiased(graft_in(scope, "linear_in"), x, 2L * self->hidden_width);
+
+  return graft_linear_unbiased(graft_in(scope, "linear_out"), graft_op_gate(h, GRAFT_SILU, 0),
+                               graft_channels(x));
+}
+
+/* Attention and the MLP side by side, with one product before them and one after. */
+static GraftTensor *
+single_block(const GraftFlux2Transformer *self, const GraftStreamForm *form, GraftScope scope,
+             GraftTensor *x, GraftAdaptation adaptation)
+{
+  gint64 width = graft_channels(x), both = 2L * self->hidden_width;
+  GraftTensor *all = graft_linear_unbiased(graft_in(scope, "to_qkv_mlp_proj"),
+                                           graft_adapt(form, x, adaptation), 3 * width + both);
+  GraftTensor *qk[2];
+
+  for (int i = 0; i < 2; i++) {
+    qk[i] =
+      graft_head_norm(graft_in(scope, "norm_%c", "qk"[i]), graft_op_channels(all, i * width, width),
+                      self->head_size, self->epsilon);
+    qk[i] = graft_op_rotate(qk[i], form->angles, FALSE);
+  }
+
+  GraftTensor *h = graft_op_attention(qk[0], qk[1], graft_op_channels(all, 2 * width, width),
+                                      self->heads, form->sight);
+  h = graft_op_concat(h, graft_op_gate(graft_op_channels(all, 3 * width, both), GRAFT_SILU, 0));
+  return graft_gate_onto(x, graft_linear_unbiased(graft_in(scope, "to_out"), h, width), adaptation);
+}
+
+static GraftStream
+start_stream(GraftScope scope, const char *kind, GraftTensor *x, GraftTensor *time,
+             const char *mlp_name)
+{
+  gint64 width = graft_channels(x);
+  GraftTensor *vectors = graft_linear_unbiased(
+    graft_in(scope, "double_stream_modulation_%s.linear", kind), time, 6 * width);
+  GraftAdaptation attention = graft_adaptation_at(vectors, width, 0);
+
+  return (GraftStream){x, attention, graft_adaptation_at(vectors, width, 1), mlp_name};
+}
+
+GraftTensor *
+graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
+                    const GraftDenoiserInputs *in)
+{
+  GraftGraph *graph = scope.graph;
+  gint64 width = (gint64) self->heads * self->head_size, text_tokens = in->frame->text_capacity;
+  GraftTensor *x =
+    in->references != NULL ? graft_op_join(in->latents, in->references) : in->latents;
+  GraftTensor *positions = graft_derived(
+    graph, "positions", GRAFT_F32,
+    GRAFT_SHAPE(in->frame->batch, text_tokens + graft_tokens(x), AXES), fill_positions);
+  GraftStreamForm form = {self->heads, self->head_size, self->epsilon,
+                          .angles = graft_op_angles(positions, self->rotary)};
+  GraftTensor *time = embed_time(self, &form, graft_in(scope, "time_guidance_embed"), in->frame);
+
+  x = graft_linear_unbiased(graft_in(scope, "x_embedder"), x, width);
+  GraftStream picture = start_stream(scope, "img", x, time, "ff");
+  x = graft_linear_unbiased(graft_in(scope, "context_embedder"), in->text.rows, width);
+  GraftStream text = start_stream(scope, "txt", x, time, "ff_context");
+
+  for (int i = 0; i < self->double_blocks; i++) {
+    graft_graph_begin_block(graph);
+    graft_double_block(&form, graft_in(scope, "transformer_blocks.%d", i), &text, &picture, mlp,
+                       self);
+    graft_graph_end_block(graph);
+  }
+
+  GraftAdaptation adaptation = graft_adaptation_at(
+    graft_linear_unbiased(graft_in(scope, "single_stream_modulation.linear"), time, 3 * width),
+    width, 0);
+  x = graft_op_join(text.x, picture.x);
+  for (int i = 0; i < self->single_blocks; i++) {
+    graft_graph_begin_block(graph);
+    x = single_block(self, &form, graft_in(scope, "single_transformer_blocks.%d.attn", i), x,
+                     adaptation);
+    graft_graph_end_block(graph);
+  }
+
+  x = graft_op_tokens(x, text_tokens, graft_shape_with_channels(in->latents->shape, width));
+  return graft_streams_head(&form, scope, x, time, self->channels);
+}

@@ -1,0 +1,97 @@
+#include "models/qwen-image/transformer.h"
+
+#define AXES 3
+#define EPSILON 1e-6F
+
+gboolean
+graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **error)
+{
+  graft_config_expect(config,
+                      "{\"_class_name\": \"QwenImageTransformer2DModel\", \"patch_size\": 2,"
+                      " \"guidance_embeds\": false, \"zero_cond_t\": false,"
+                      " \"use_additional_t_cond\": false, \"use_layer3d_rope\": false}");
+  self->channels = graft_config_int(config, "out_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
+  graft_config_require(config, "in_channels",
+                       graft_config_int(config, "in_channels", 64, 1, 1024) == 4 * self->channels);
+  self->text_width = graft_config_int(config, "joint_attention_dim", 3584, 1, 1 << 17);
+  self->heads = graft_config_int(config, "num_attention_heads", 24, 1, 256);
+  self->head_size = graft_config_int(config, "attention_head_dim", 128, 2, 1024);
+  self->blocks = graft_config_int(config, "num_layers", 60, 1, 256);
+  self->rotary.base = 10000;
+  graft_rotary_configure(&self->rotary, config, "axes_dims_rope", AXES, self->head_size);
+  return graft_config_check(config, error);
+}
+
+/* The picture is centred on (0, 0, 0), and the text runs along the diagonal from its edge. */
+static void
+fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+               gint64 count)
+{
+  const GraftFrame *frame = &conditions->frame;
+  int rows = frame->size.height / model->latents.multiple,
+      columns = frame->size.width / model->latents.multiple;
+  int edge = MAX(rows, columns) / 2;
+  float(*position)[AXES] = values;
+
+  for (int i = edge; i < edge + frame->text_capacity; i++)
+    memcpy(position++, (float[AXES]){i, i, i}, sizeof *position);
+  for (int row = rows / 2 - rows; row < rows / 2; row++)
+    for (int column = columns / 2 - columns; column < columns / 2; column++)
+      memcpy(position++, (float[AXES]){0, row, column}, sizeof *position);
+}
+
+static GraftTensor *
+mlp(const void *data, GraftScope scope, GraftTensor *x)
+{
+  GraftTensor *h = graft_linear(graft_in(scope, "net.0.proj"), x, 4 * graft_channels(x));
+  return graft_linear(graft_in(scope, "net.2"), graft_op_activate(h, GRAFT_TANH_GELU),
+                      graft_channels(x));
+}
+
+static void
+adapt_to_time(GraftScope scope, GraftStream *stream, GraftTensor *time)
+{
+  gint64 width = graft_channels(time);
+  GraftTensor *vectors = graft_linear(scope, time, 6 * width);
+
+  stream->attention = graft_adaptation_at(vectors, width, 0);
+  stream->mlp = graft_adaptation_at(vectors, width, 1);
+}
+
+GraftTensor *
+graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
+                   const GraftDenoiserInputs *in)
+{
+  GraftGraph *graph = scope.graph;
+  GraftTensor *patches = graft_op_patch(in->latents, FALSE);
+  gint64 width = (gint64) self->heads * self->head_size, batch = in->frame->batch;
+  gint64 tokens = in->frame->text_capacity + graft_tokens(patches);
+  GraftTensor *positions =
+    graft_derived(graph, "positions", GRAFT_F32, GRAFT_SHAPE(batch, tokens, AXES), fill_positions);
+  GraftStreamForm form = {self->heads, self->head_size, EPSILON, TRUE,
+                          .angles = graft_op_angles(positions, self->rotary)};
+
+  form.sight.mask =
+    graft_derived(graph, "text_mask", GRAFT_I32, GRAFT_SHAPE(batch, tokens), graft_fill_text_mask);
+
+  GraftTensor *time =
+    graft_embed_number(&form, graft_in(scope, "time_text_embed.timestep_embedder"),
+                       graft_derived_timesteps(graph, in->frame), 256, width);
+  GraftTensor *rows = graft_rms_norm(graft_in(scope, "txt_norm"), in->text.rows, EPSILON);
+  GraftStream text = {graft_linear(graft_in(scope, "txt_in"), rows, width), .mlp_name = "txt_mlp"};
+  GraftStream picture = {graft_linear(graft_in(scope, "img_in"), patches, width),
+                         .mlp_name = "img_mlp"};
+
+  time = graft_op_activate(time, GRAFT_SILU);
+  for (int i = 0; i < self->blocks; i++) {
+    GraftScope block = graft_in(scope, "transformer_blocks.%d", i);
+
+    graft_graph_begin_block(graph);
+    adapt_to_time(graft_in(block, "img_mod.1"), &picture, time);
+    adapt_to_time(graft_in(block, "txt_mod.1"), &text, time);
+    graft_double_block(&form, block, &text, &picture, mlp, NULL);
+    graft_graph_end_block(graph);
+  }
+  return graft_op_unpatch(graft_streams_head(&form, scope, picture.x, time, 4L * self->channels),
+                          FALSE);
+}

@@ -1,0 +1,35 @@
+/* Choices about a model that its files leave open, or get wrong. Zeros leave each to the model. */
+#pragma once
+
+typedef enum { GRAFT_TOGGLE_AUTO, GRAFT_TOGGLE_ON, GRAFT_TOGGLE_OFF } GraftToggle;
+
+typedef enum { GRAFT_PREDICTS_AUTO, GRAFT_PREDICTS_NOISE, GRAFT_PREDICTS_VELOCITY } GraftPrediction;
+
+typedef enum {
+  GRAFT_TIMESTEPS_AUTO,
+  GRAFT_TIMESTEPS_UNIFORM,
+  GRAFT_TIMESTEPS_LOGIT_NORMAL,
+  GRAFT_TIMESTEPS_MODE,
+} GraftTimesteps;
+
+typedef enum {
+  GRAFT_WEIGHTING_NONE,
+  GRAFT_WEIGHTING_SIGMA_SQRT,
+  GRAFT_WEIGHTING_COSMAP
+} GraftWeighting;
+
+/* Numbers that are not above 0 are left to the model too, where that makes sense. */
+typedef struct {
+  int clip_skip;
+
+  /* For discrete diffusion. */
+  int prediction; /* GraftPrediction */
+  int zero_snr;   /* GraftToggle */
+
+  /* For flow. */
+  int timesteps; /* GraftTimesteps */
+  double logit_mean, logit_deviation, mode_scale;
+  double shift;
+  int dynamic_shift; /* GraftToggle */
+  int weighting;     /* GraftWeighting */
+} GraftTuning;

@@ -1,0 +1,131 @@
+/* Z-Image and Z-Image Turbo: Qwen3, the 2D VAE of FLUX.1, and a single-stream transformer. */
+#include "models/family.h"
+
+#include "models/llm.h"
+#include "models/vae.h"
+#include "models/z-image/transformer.h"
+
+#define MAX_TOKENS 512
+
+typedef struct {
+  GraftModel parent;
+  GraftLlm llm;
+  GraftVae vae;
+  GraftZTransformer transformer;
+} ZImage;
+
+static gboolean
+configure(GraftModel *model, GError **error)
+{
+  ZImage *self = (ZImage *) model;
+  GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
+
+  /* Only its scheduler tells the distilled model from its base, which shifts by 6. */
+  gboolean turbo = graft_config_positive(model->scheduler, "shift", 1) == 3;
+
+  if (!graft_llm_configure(&self->llm, llm, error) ||
+      !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKL",
+                           error) ||
+      !graft_z_configure(&self->transformer, model->parts[GRAFT_PART_DENOISER].config, error))
+    return FALSE;
+
+  int width = graft_llm_tap(&self->llm, llm, (int[]){self->llm.layers - 1}, 1, error);
+  model->name = turbo ? "z-image-turbo" : "z-image";
+  model->title = turbo ? "Z-Image Turbo" : "Z-Image";
+  model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
+  model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
+  model->text = (GraftTextForm){width, 0, 64, MAX_TOKENS, MAX_TOKENS};
+  model->guidance.offset = 1;
+  graft_vae_describe(&self->vae, &model->latents);
+  model->latents.multiple *= 2;
+  model->objective =
+    width > 0 ? graft_flow_new(model->scheduler, &model->tuning, NULL, error) : NULL;
+  return model->objective != NULL &&
+         graft_model_check_text_width(model, self->transformer.text_width, error) &&
+         graft_model_check_latent_channels(model, self->transformer.channels, error);
+}
+
+static gboolean
+load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
+{
+  return graft_llm_load_tokenizer(&((ZImage *) model)->llm, repository, error);
+}
+
+static void
+clear(GraftModel *model)
+{
+  graft_llm_clear(&((ZImage *) model)->llm);
+}
+
+static GraftTokens
+tokenize(const GraftModel *model, const char *text)
+{
+  const GraftLlm *llm = &((const ZImage *) model)->llm;
+  GraftTokens tokens = graft_llm_tokenize(llm, "<|im_start|>user\n", text,
+                                          "<|im_end|>\n<|im_start|>assistant\n", MAX_TOKENS);
+
+  graft_llm_pad(llm, &tokens, graft_text_capacity(&model->text, tokens.length), FALSE);
+  return tokens;
+}
+
+static GraftText
+encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
+{
+  return (GraftText){.rows = graft_llm_encode(&((const ZImage *) model)->llm,
+                                              scopes[GRAFT_PART_TEXT_ENCODER], capacity, NULL)};
+}
+
+static GraftTensor *
+encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels)
+{
+  return graft_vae_encode(&((const ZImage *) model)->vae, scope, pixels);
+}
+
+static GraftTensor *
+decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
+{
+  return graft_vae_decode(&((const ZImage *) model)->vae, scope, latents);
+}
+
+static GraftTensor *
+predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
+{
+  return graft_z_predict(&((const ZImage *) model)->transformer, scope, in);
+}
+
+static void
+describe_lora(const GraftModel *model, GraftTensorWriter *file)
+{
+  graft_tensor_writer_set(file, "modelspec.architecture", "z-image/lora");
+  graft_tensor_writer_set(file, "ss_base_model_version", "%s", model->name);
+}
+
+static const GraftOffer offers[] = {{0}};
+
+const GraftFamily graft_family_z_image = {
+  .name = "z-image",
+  .offers = offers,
+  .pipeline_classes = GRAFT_STRINGS("ZImagePipeline"),
+  .model_size = sizeof(ZImage),
+  .parts =
+    {
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell},
+      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_transformer", NULL},
+    },
+  .targets =
+    {
+      .attention = "\\.attention\\.",
+      .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
+      .all = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
+    },
+  .configure = configure,
+  .load_tokenizer = load_tokenizer,
+  .clear = clear,
+  .tokenize = tokenize,
+  .encode_text = encode_text,
+  .encode_image = encode_image,
+  .decode_image = decode_image,
+  .predict = predict,
+  .describe_lora = describe_lora,
+};

@@ -1,0 +1,240 @@
+#include "models/z-image/transformer.h"
+
+#define AXES 3
+#define TIME_WIDTH 256
+
+/* Picture and caption are each filled up to a multiple of this with a learned token, which is
+ * attended like any other. Only what lies beyond is hidden. */
+#define RUN 32
+
+gboolean
+graft_z_configure(GraftZTransformer *self, GraftConfig *config, GError **error)
+{
+  graft_config_expect(config,
+                      "{\"_class_name\": \"ZImageTransformer2DModel\", \"all_patch_size\": [2],"
+                      " \"all_f_patch_size\": [1], \"qk_norm\": true, \"t_scale\": 1000,"
+                      " \"siglip_feat_dim\": null}");
+  self->channels = graft_config_int(config, "in_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
+  self->text_width = graft_config_int(config, "cap_feat_dim", 2560, 1, 1 << 17);
+  self->width = graft_config_int(config, "dim", 3840, 1, 32768);
+  self->heads = graft_config_int(config, "n_heads", 30, 1, 256);
+  self->refiners = graft_config_int(config, "n_refiner_layers", 2, 0, 256);
+  self->blocks = graft_config_int(config, "n_layers", 30, 0, 256);
+  self->epsilon = (float) graft_config_positive(config, "norm_eps", 1e-5);
+  self->rotary.base = graft_config_positive(config, "rope_theta", 256);
+  graft_rotary_configure(&self->rotary, config, "axes_dims", AXES, self->width / self->heads);
+  return graft_config_check(config, error);
+}
+
+static gint64
+patches_of(const GraftModel *model, int pixels)
+{
+  return pixels / model->latents.multiple;
+}
+
+static gint64
+filled_length(const GraftConditions *conditions, int sample)
+{
+  return graft_round_up(conditions->facts[sample].text_length, RUN);
+}
+
+/* The caption is at (1 + index, 0, 0). */
+static void
+fill_caption_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                       void *values, gint64 count)
+{
+  for (gint64 i = 0; i < count / AXES; i++)
+    memcpy((float *) values + i * AXES, (float[AXES]){1 + i}, AXES * sizeof(float));
+}
+
+/* The picture follows it, at (1 + its length, row, column), and the picture's filling is at 0. */
+static void
+fill_picture_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                       void *values, gint64 count)
+{
+  float(*position)[AXES] = memset(values, 0, count * sizeof(float));
+
+  for (gint64 row = 0; row < patches_of(model, conditions->frame.size.height); row++)
+    for (gint64 column = 0; column < patches_of(model, conditions->frame.size.width); column++)
+      memcpy(position++, (float[AXES]){1 + filled_length(conditions, sample), row, column},
+             sizeof *position);
+}
+
+/* Rows of a table that has the tokens of every sample, and then the filling. */
+static void
+choose_rows(gint32 *rows, gint64 count, const GraftFrame *frame, int sample, gint64 each,
+            gint64 length)
+{
+  for (gint64 i = 0; i < count; i++)
+    rows[i] = i < length ? sample * each + i : frame->batch * each;
+}
+
+static void
+fill_caption_rows(const GraftModel *model, const GraftConditions *conditions, int sample,
+                  void *values, gint64 count)
+{
+  choose_rows(values, count, &conditions->frame, sample, count,
+              conditions->facts[sample].text_length);
+}
+
+static void
+fill_picture_rows(const GraftModel *model, const GraftConditions *conditions, int sample,
+                  void *values, gint64 count)
+{
+  const GraftFrame *frame = &conditions->frame;
+  gint64 patches = patches_of(model, frame->size.height) * patches_of(model, frame->size.width);
+
+  choose_rows(values, count, frame, sample, patches, patches);
+}
+
+/* The caption comes last, whether alone or after the picture. */
+static void
+fill_mask(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+          gint64 count)
+{
+  for (gint64 i = 0; i < count; i++)
+    ((gint32 *) values)[i] =
+      i < count - conditions->frame.text_capacity + filled_length(conditions, sample);
+}
+
+/* Its time runs from noise to data. */
+static void
+fill_time(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+          gint64 count)
+{
+  *(float *) values = (1000 - conditions->facts[sample].timestep) / 1000 * 1000;
+}
+
+typedef struct {
+  GraftTensor *x, *angles;
+  GraftTensor *mask; /* or NULL */
+} Sequence;
+
+static GraftTensor *
+attend(const GraftZTransformer *self, GraftScope scope, GraftTensor *h, const Sequence *sequence)
+{
+  GraftTensor *qkv[3];
+
+  for (int i = 0; i < 3; i++) {
+    qkv[i] = graft_linear_unbiased(graft_in(scope, "to_%c", "qkv"[i]), h, self->width);
+    if (i < 2) {
+      qkv[i] = graft_head_norm(graft_in(scope, "norm_%c", "qkv"[i]), qkv[i],
+                               self->width / self->heads, 1e-5F);
+      qkv[i] = graft_op_rotate(qkv[i], sequence->angles, FALSE);
+    }
+  }
+  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftSight){.mask = sequence->mask});
+  return graft_linear_unbiased(graft_in(scope, "to_out.0"), h, self->width);
+}
+
+static GraftTensor *
+mlp(const GraftZTransformer *self, GraftScope scope, GraftTensor *h)
+{
+  gint64 hidden = (gint64) (self->width / 3.0 * 8);
+  GraftTensor *gate = graft_linear_unbiased(graft_in(scope, "w1"), h, hidden);
+
+  h = graft_op_gated(gate, graft_linear_unbiased(graft_in(scope, "w3"), h, hidden), GRAFT_SILU);
+  return graft_linear_unbiased(graft_in(scope, "w2"), h, self->width);
+}
+
+/* Each half has a norm before and after it. With a @time, it also has a scale and a gate. */
+static void
+block(const GraftZTransformer *self, GraftScope scope, Sequence *sequence, GraftTensor *time)
+{
+  gint64 width = self->width;
+
+  graft_graph_begin_block(scope.graph);
+
+  GraftTensor *vectors =
+    time != NULL ? graft_linear(graft_in(scope, "adaLN_modulation.0"), time, 4 * width) : NULL;
+  for (gint64 half = 0; half < 2; half++) {
+    const char *name = half == 0 ? "attention" : "ffn";
+    GraftTensor *x = sequence->x,
+                *h = graft_rms_norm(graft_in(scope, "%s_norm1", name), x, self->epsilon);
+
+    if (time != NULL)
+      h = graft_op_modulate(
+        h, (GraftModulation){1, .scale = graft_op_channels(vectors, 2 * half * width, width)});
+    h = half == 0 ? attend(self, graft_in(scope, "attention"), h, sequence)
+                  : mlp(self, graft_in(scope, "feed_forward"), h);
+    h = graft_rms_norm(graft_in(scope, "%s_norm2", name), h, self->epsilon);
+    if (time == NULL) {
+      sequence->x = graft_op_add(x, h);
+    } else {
+      GraftTensor *gate =
+        graft_op_activate(graft_op_channels(vectors, (2 * half + 1) * width, width), GRAFT_TANH);
+      sequence->x = graft_op_modulate(h, (GraftModulation){0, gate, .addend = x});
+    }
+  }
+  graft_graph_end_block(scope.graph);
+}
+
+/* @name starts those of the filling token and of the inputs. */
+static Sequence
+start_sequence(const GraftZTransformer *self, GraftScope scope, const char *name, GraftTensor *x,
+               GraftFill *rows, GraftFill *positions)
+{
+  gint64 batch = graft_batch(x), tokens = graft_round_up(graft_tokens(x), RUN);
+  GraftTensor *filling =
+    graft_weight(graft_in(scope, "%s_pad_token", name), GRAFT_SHAPE(1, self->width));
+  GraftTensor *ids = graft_derived(scope.graph, graft_in(scope, "%s_rows", name).path, GRAFT_I32,
+                                   GRAFT_SHAPE(batch, tokens), rows);
+  GraftTensor *places = graft_derived(scope.graph, graft_in(scope, "%s_positions", name).path,
+                                      GRAFT_F32, GRAFT_SHAPE(batch, tokens, AXES), positions);
+
+  x = graft_op_embed(ids, graft_op_stack(x, filling), NULL);
+  return (Sequence){x, .angles = graft_op_angles(places, self->rotary)};
+}
+
+static GraftTensor *
+embed_time(const GraftZTransformer *self, GraftScope scope, const GraftFrame *frame)
+{
+  GraftTensor *h =
+    graft_derived(scope.graph, "time", GRAFT_F32, GRAFT_SHAPE(frame->batch), fill_time);
+
+  h = graft_linear(graft_in(scope, "0"), graft_op_sinusoid(h, TIME_WIDTH), 1024);
+  return graft_linear(graft_in(scope, "2"), graft_op_activate(h, GRAFT_SILU),
+                      MIN(self->width, TIME_WIDTH));
+}
+
+GraftTensor *
+graft_z_predict(const GraftZTransformer *self, GraftScope scope, const GraftDenoiserInputs *in)
+{
+  GraftScope head = graft_in(scope, "all_final_layer.2-1");
+  GraftTensor *time = embed_time(self, graft_in(scope, "t_embedder.mlp"), in->frame);
+  GraftTensor *x = graft_linear(graft_in(scope, "all_x_embedder.2-1"),
+                                graft_op_patch(in->latents, TRUE), self->width);
+  GraftShape patches = x->shape;
+  gint64 batch = in->frame->batch;
+
+  Sequence picture = start_sequence(self, scope, "x", x, fill_picture_rows, fill_picture_positions);
+  for (int i = 0; i < self->refiners; i++)
+    block(self, graft_in(scope, "noise_refiner.%d", i), &picture, time);
+
+  x = graft_rms_norm(graft_in(scope, "cap_embedder.0"), in->text.rows, self->epsilon);
+  x = graft_linear(graft_in(scope, "cap_embedder.1"), x, self->width);
+
+  Sequence caption =
+    start_sequence(self, scope, "cap", x, fill_caption_rows, fill_caption_positions);
+  caption.mask = graft_derived(scope.graph, "cap_mask", GRAFT_I32,
+                               GRAFT_SHAPE(batch, graft_tokens(x)), fill_mask);
+  for (int i = 0; i < self->refiners; i++)
+    block(self, graft_in(scope, "context_refiner.%d", i), &caption, NULL);
+
+  x = graft_op_join(picture.x, caption.x);
+
+  Sequence both = {x, .angles = graft_op_join(picture.angles, caption.angles)};
+  both.mask = graft_derived(scope.graph, "joint_mask", GRAFT_I32,
+                            GRAFT_SHAPE(batch, graft_tokens(x)), fill_mask);
+  for (int i = 0; i < self->blocks; i++)
+    block(self, graft_in(scope, "layers.%d", i), &both, time);
+
+  GraftTensor *scale = graft_linear(graft_in(head, "adaLN_modulation.1"),
+                                    graft_op_activate(time, GRAFT_SILU), self->width);
+  x = graft_op_layer_norm(graft_op_tokens(both.x, 0, patches), NULL, NULL, 1e-6F);
+  x = graft_linear(graft_in(head, "linear"),
+                   graft_op_modulate(x, (GraftModulation){1, .scale = scale}), 4L * self->channels);
+
+  /* It points from the noise to the data. */
+  return graft_op_modulate(graft_op_unpatch(x, TRUE), (GraftModulation){.offset = -1});
+}

@@ -1,0 +1,15 @@
+/* Z-Image's transformer: the picture and the caption are refined apart, then share one stream. */
+#pragma once
+
+#include "models/streams.h"
+
+typedef struct {
+  int channels, text_width, width, heads;
+  int refiners, blocks;
+  float epsilon;
+  GraftRotary rotary;
+} GraftZTransformer;
+
+gboolean graft_z_configure(GraftZTransformer *self, GraftConfig *config, GError **error);
+GraftTensor *graft_z_predict(const GraftZTransformer *self, GraftScope scope,
+                             const GraftDenoiserInputs *in);

@@ -1,0 +1,36 @@
+/* What the denoiser takes in one pass, in host memory. Every array has a row for each sample. */
+#pragma once
+
+#include "train/pipeline.h"
+
+typedef struct {
+  GraftConditions conditions;
+  GraftSampleFacts *facts;
+  float *noisy, *references, *text, *pooled;
+  float *target, *weights;
+  float *shares; /* of each sample in the step's loss, times the loss scale */
+
+  /* How those came about, for traces. */
+  const char **captions;
+  float *mean, *latents, *noise;
+  float *pixels; /* [1 + references, batch, …]; NULL unless asked for */
+
+  GPtrArray *memory;
+} GraftBatch;
+
+/* It has room for any frame that is no larger than @most, which is also its first. */
+GraftBatch *graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels);
+void graft_batch_free(GraftBatch *batch);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftBatch, graft_batch_free)
+
+/* Takes an encoded text of @length rows, or zeros for NULL. The frame must be set. */
+void graft_batch_put_text(GraftBatch *batch, const GraftModel *model, int slot,
+                          const float *encoded, int length);
+
+/* Takes the means of @posterior as reference @index. */
+void graft_batch_put_reference(GraftBatch *batch, const GraftModel *model, int slot, int index,
+                               const float *posterior);
+
+/* Queues the batch. After the next wait, @results has the prediction, or each sample's loss. */
+gboolean graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
+                            float *results, GCancellable *cancellable, GError **error);
