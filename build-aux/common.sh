@@ -25,3 +25,24 @@ use_reference() {
   fi
   export PATH=$tools/venv/bin:$PATH PYTHONPATH=$root/tests TRANSFORMERS_VERBOSITY=error
 }
+
+# Prints the folder of CuTe's headers. The package's Python, and what that needs, is of no use here.
+cutlass_headers() {
+  local version=4.2.0.0
+  local folder=$tools/cutlass-$version
+  [[ -d $folder/cutlass_library ]] ||
+    pip install --quiet --no-deps --no-compile --target "$folder" "nvidia-cutlass==$version" >&2 ||
+    return
+  echo "$folder/cutlass_library/source/include"
+}
+
+# nvcc_release NVCC: such as 12.8.
+nvcc_release() {
+  "$1" --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p'
+}
+
+# Puts nvcc on the PATH, from where the build would take it. Fails unless it can build the kernels.
+use_nvcc() {
+  export PATH=$PATH:/usr/local/cuda/bin:/opt/cuda/bin
+  [[ $(nvcc_release nvcc) =~ ^(1[2-9]|[2-9][0-9])\. ]]
+}

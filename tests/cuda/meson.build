@@ -1,5 +1,9 @@
-# These need a card, real or simulated, so build-aux/test runs them rather than `meson test`.
+# This needs a card, real or simulated, so tests/cli/test_cuda.py runs it, not `meson test`.
 executable('test-cuda', 'test-cuda.c', dependencies: core, link_with: support)
+
+# For build-aux/gpu-check.
+executable('fill-weights', 'fill-weights.c', dependencies: core)
+executable('time-kernels', 'time-kernels.c', dependencies: core)
 
 # Compiling this is the test.
 custom_target(

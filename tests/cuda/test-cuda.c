@@ -1,5 +1,6 @@
 /* Every operation on the first card, real or simulated, against the processor. */
 #include "../core/support.h"
+#include "real-sizes.h"
 
 #include "cuda/cuda.h"
 
@@ -13,7 +14,8 @@ run_trial(const GraftTrialCase *test, GraftDataType precision, GraftDataType sto
   g_autoptr(GError) error = NULL;
   GraftTrial *trial = graft_trial_run(test, precision, storage, 7, backend, &error);
 
-  g_assert_no_error(error);
+  if (trial == NULL)
+    g_error("%s: %s", test->name, error->message);
   return trial;
 }
 
@@ -54,6 +56,20 @@ test_case(const void *data)
       check_case(test, precision, (precision + (test - test_cases)) % 3);
 }
 
+static void
+test_real_size(const void *data)
+{
+  GraftDataType precision = graft_card_has_bf16(&cuda->cards[0]) ? GRAFT_BF16 : GRAFT_F16;
+  g_autoptr(GraftBackend) cpu = graft_cpu_backend_new((int) g_get_num_processors());
+  g_autoptr(GraftTrial) expected = run_trial(data, precision, precision, cpu);
+  g_autoptr(GraftTrial) actual =
+    run_on_card(data, precision, precision, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK});
+  double error = graft_trial_distance(actual, expected);
+
+  g_test_message("in %s: %.1e", graft_type_name(precision), error);
+  g_assert_cmpfloat(error, <=, graft_trial_tolerance(precision));
+}
+
 /* They arrive in parts, through both the pinned memory and the landing. */
 static void
 test_large_weights(void)
@@ -82,12 +98,17 @@ main(int argc, char **argv)
   if (graft_cuda_system_check_card(cuda, 0, &error))
     card = graft_cuda_backend_new(cuda, 0, (GraftCudaSettings){0}, &error);
   g_assert_no_error(error);
+  g_test_set_nonfatal_assertions(); /* time on a real card is scarce, so learn all there is */
 
   for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
     g_autofree char *path = g_strconcat("/cuda/", test->name, NULL);
     g_test_add_data_func(path, test, test_case);
   }
   g_test_add_func("/cuda/large-weights", test_large_weights);
+  for (const GraftTrialCase *test = real_sizes; g_test_thorough() && test->name != NULL; test++) {
+    g_autofree char *path = g_strconcat("/real-size/", test->name, NULL);
+    g_test_add_data_func(path, test, test_real_size);
+  }
 
   int status = g_test_run();
   graft_backend_free(card);

@@ -11,7 +11,7 @@ glib = dependency('glib-2.0', version: '>= 2.74')
 maths = cc.find_library('m')
 
 # nvcc knows where its headers are, however the toolkit was packaged.
-nvcc = find_program('nvcc')
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', '/opt/cuda/bin/nvcc')
 toolkit_args = []
 foreach line : run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr().split('\n')
   if line.startswith('#$ INCLUDES="-I')

@@ -1,0 +1,440 @@
+"""The shipped graft-cli on the simulated GPU, against the processor and against diffusers."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from harness import BUILD, ROOT, command, graft, metrics, notices, report
+from hollow_model import write_sd15
+from reference import models
+from reference.replay import attach_adapter, read_trace, relative_error, training_loss
+
+TOLERANCE = 1e-4
+
+# Two runs that round at the same places, but add in another order, stray about equally far from
+# fp32. So in 16 bits the card may stray this many times as far as the processor does.
+LEEWAY = 2
+
+PICTURES = {"sample_prompt": "a star", "sample_steps": 1}
+API = (ROOT / "core/cuda/api.h").read_text()
+CALLS = [name.removesuffix("_v2") for name in re.findall(r"X\((cu\w+),", API)]
+
+# Their failure costs speed at most, or comes when all is done.
+DISPENSABLE = re.compile("Capture|GraphInstantiate|GraphUpload|Destroy|Free|Release|Unload|Error")
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+@pytest.fixture(scope="module")
+def verdicts(tmp_path_factory):
+    if "GRAFT_CUDA_VERSION 0" in (BUILD / "build-config.h").read_text():
+        pytest.skip("this build has no CUDA kernels")
+    return tmp_path_factory.mktemp("verdicts")
+
+
+@pytest.fixture(autouse=True)
+def remembered(verdicts, tmp_path):
+    """The tests share the self-test's verdicts, except those that unlink this."""
+    link = tmp_path / "cache/graft/self-tests"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(verdicts)
+    return link
+
+
+@pytest.fixture
+def run(run, sd2):
+    """With a large epsilon, the update is smooth in the gradient, so that runs can be compared."""
+    small = {"model": sd2, "resolution": 40, "steps": 2, "batch_size": 2, "epsilon": 0.01}
+    return run | small | {"validate_every": 0}
+
+
+@pytest.fixture
+def brief(run):
+    """The least run that there is, on the model that computes least."""
+    Path("one").mkdir()
+    shutil.copy(run["images"] / "0.png", "one")
+    least = {"model": "practice", "images": "one", "resolution": 16, "steps": 1, "batch_size": 1}
+    return run | least | {"layers": "mid_block.*to_v"}
+
+
+def simulate(gpu, line, status=0):
+    """@gpu holds the options of build-aux/simulated-gpu. The result has its counts too."""
+    counts = Path("counts.json")
+    counts.unlink(missing_ok=True)
+    line = [ROOT / "build-aux/simulated-gpu", "--report", counts, *gpu.split(), *line]
+    result = subprocess.run(line, capture_output=True, text=True, timeout=900)
+    assert result.returncode in ((0, 1, 2) if status is None else (status,)), result
+    assert "simulated-gpu" not in result.stderr and "CRITICAL" not in result.stderr, result.stderr
+    result.counts = json.loads(counts.read_text())
+    return result
+
+
+def on_card(gpu, *words, status=0, **options):
+    return simulate(gpu, command(*words, **options), status)
+
+
+def train(gpu, options, **changes):
+    result = on_card(gpu, "train", **{"device": "cuda", "json": True} | options | changes)
+    result.notices = notices(map(json.loads, result.stdout.splitlines()))
+    assert result.counts["leaked_bytes"] == 0
+    return result
+
+
+def ask(gpu, *words, **options):
+    return json.loads(on_card(gpu, *words, json=True, **options).stdout)
+
+
+def message(result):
+    lines = result.stderr.splitlines()
+    assert lines and [line for line in lines if line.startswith("graft-cli: ")] == lines[-1:]
+    return lines[-1]
+
+
+def lora(folder):
+    return (Path(folder) / "lora.safetensors").read_bytes()
+
+
+def state(folder, step):
+    return read_trace(Path(folder) / f"checkpoints/step-{step:06}.state")
+
+
+def joined(tensors, pattern):
+    return torch.cat(
+        [tensors[name].flatten() for name in sorted(tensors) if re.search(pattern, name)]
+    )
+
+
+def outcome(run, name, gpu=None, draw=True, **options):
+    """What two steps, and a picture with their LoRA, come to. Without @gpu, on the processor."""
+    training = run | options | {"output": name, "trace": f"{name}/trace"}
+    drawing = {key: training[key] for key in ("model", "resolution", "trace")} | options
+    drawing |= {"lora": f"{name}/lora.safetensors", "prompt": "a star", "sample_steps": 2}
+    for words, settings in [("train", training), ("sample", drawing | {"output": f"{name}.png"})]:
+        if words == "sample" and not draw:
+            continue
+        if gpu is None:
+            graft(words, **settings, device="cpu")
+        else:
+            assert on_card(gpu, words, **settings, device="cuda").counts["gemms"] > 0
+
+    tensors = read_trace(f"{name}/trace/step-2.safetensors").tensors
+    tensors["exported"] = joined(load_file(f"{name}/lora.safetensors"), "lora_up")
+    if draw:
+        tensors["sampled"] = read_trace(f"{name}/trace/sample.safetensors")["latents"]
+        tensors["picture"] = torch.tensor(np.array(Image.open(f"{name}.png"))).float()
+    return tensors
+
+
+def assert_within_rounding(actual, rounded, exact):
+    """By kind of tensor: the error of one small tensor is too much a matter of luck."""
+    for kind in ("^latents", r"^grad.*\.A", r"^grad.*\.B", "exported", "sampled", "picture"):
+        if any(re.search(kind, name) for name in exact):
+            ours, allowed = (
+                relative_error(joined(each, kind), joined(exact, kind))
+                for each in (actual, rounded)
+            )
+            print(f"{kind}: {ours:.1e} on the card, {allowed:.1e} on the processor")
+            assert ours <= max(LEEWAY * allowed, TOLERANCE) < 0.3, kind
+
+
+@pytest.mark.parametrize(
+    ("card", "precision"),
+    [
+        ("sm_75", "fp16"),
+        ("sm_86", "bf16"),
+        ("sm_120", "fp32"),
+        full("sm_75", "fp32"),
+        full("sm_86", "fp32"),
+        full("sm_86", "fp16"),
+        full("sm_120", "bf16"),
+        full("sm_120", "fp16"),
+        full("sm_90", "bf16"),
+        full("sm_130", "bf16"),
+    ],
+)
+def test_training_and_sampling_match_the_processor(run, card, precision):
+    run["layers"] = "all"
+    exact = outcome(run, "exact")
+    actual = outcome(run, "card", f"--card {card}", precision=precision)
+    assert actual.keys() == exact.keys()
+    if precision != "fp32":
+        assert_within_rounding(actual, outcome(run, "rounded", precision=precision), exact)
+        return
+
+    assert (actual.pop("picture") - exact.pop("picture")).abs().max() <= 1
+    errors = {name: relative_error(actual[name], exact[name]) for name in exact}
+    worst = max(errors, key=errors.get)
+    print(f"worst of {len(errors)}: {worst}, {errors[worst]:.1e}")
+    assert errors[worst] < TOLERANCE, worst
+
+
+@pytest.mark.parametrize("clip", [0.1, full(1000)])
+def test_fp16_is_unscaled_and_clipped_as_in_pytorch(run, sd2, clip):
+    """Epsilon is large, so a wrong scale of the gradients would show in the update."""
+    run |= {"precision": "fp16", "clip_norm": clip, "weight_decay": 0.3, "steps": 3}
+    train("--card sm_75", run, output="card", trace="card/trace")
+    graft("train", **run | {"output": "cpu"}, trace="cpu/trace")
+
+    def errors(folder):
+        traces = [read_trace(f"{folder}/trace/step-{step}.safetensors") for step in (1, 2, 3)]
+        pipeline = models.load_pipeline(sd2)
+        parameters = attach_adapter(pipeline, traces[0])
+        optimiser = torch.optim.AdamW(parameters.values(), lr=0.01, eps=0.01, weight_decay=0.3)
+        for trace, row in zip(traces, metrics(Path(folder))[-3:], strict=True):
+            optimiser.zero_grad()
+            training_loss(pipeline, trace).backward()
+            gradients = joined({name: each.grad for name, each in parameters.items()}, "")
+            norm = torch.nn.utils.clip_grad_norm_(parameters.values(), clip).item()
+            optimiser.step()
+            traced = joined(trace.tensors, "^grad")
+            assert float(row["gradient_norm"]) == pytest.approx(traced.norm().item(), TOLERANCE)
+            assert (norm > clip) == (clip < 1)
+        trained = joined(state(folder, 3).tensors, r"^(?!moment).*\.B")
+        expected = joined(parameters, r"\.B").detach()
+        return np.array([relative_error(traced, gradients), relative_error(trained, expected)])
+
+    ours, allowed = errors("card"), LEEWAY * errors("cpu")
+    print(ours, allowed)
+    assert all(ours <= allowed) and all(allowed < 0.05)
+
+
+def amplified(model, component, factors):
+    """A copy of @model in which some tensors of one component are multiplied."""
+    folder = Path(shutil.copytree(model, "amplified"))
+    for path in (folder / component).glob("*.safetensors"):
+        tensors = {name: value * factors.get(name, 1) for name, value in load_file(path).items()}
+        save_file(tensors, path, metadata={"format": "pt"})
+    return folder
+
+
+def test_an_overflow_skips_the_update_and_halves_the_scale(brief):
+    model = amplified(models.PRACTICE, "unet", {"conv_out.weight": 64})
+    brief |= {"model": model, "precision": "fp16", "steps": 12, "weight_decay": 0.3}
+    train("--card sm_75", brief, output="whole")
+    skipped = [row["gradient_norm"] == "" for row in metrics(Path("whole"))[-12:]]
+    assert skipped[:2] == [True, True] and not skipped[-1]
+    assert int(state("whole", 12).metadata["scale_exponent"]) == 16 - sum(skipped)
+
+    train("--card sm_75", brief, output="parts", stop_after=2, trace="trace")
+    stopped, first = state("parts", 2), read_trace("trace/step-1.safetensors")
+    assert stopped.metadata["scale_exponent"] == "14"
+    assert not joined(stopped.tensors, "^moment").any()
+    assert torch.equal(joined(stopped.tensors, "^(?!moment)"), joined(first.tensors, "^lora"))
+
+    train("--card sm_75", {"output": "parts", "resume": True})
+    assert lora("parts") == lora("whole")
+    assert state("parts", 12).metadata == state("whole", 12).metadata
+    assert torch.equal(*(joined(state(each, 12).tensors, "") for each in ("parts", "whole")))
+
+
+def test_validation_and_recomputation_leave_fp16_training_identical(brief):
+    brief |= {"precision": "fp16", "steps": 3, "layers": "all", "resolution": 32}
+    plain = train("--card sm_75", brief, output="plain", recompute="off")
+    train("--card sm_75", brief | PICTURES, output="watched", validate_every=1, sample_every=1)
+    recomputed = train("--card sm_75", brief, output="recomputed", recompute="on")
+
+    assert lora("plain") == lora("watched") == lora("recomputed")
+    assert recomputed.counts["gemm_flops"] > plain.counts["gemm_flops"] / 2
+    rows = metrics(Path("watched"))
+    assert len({row["validation_loss"] for row in rows}) == 4
+    assert len(list(Path("watched/samples").glob("*.png"))) == 4
+    masters = joined(state("watched", 3).tensors, r"^(?!moment).*\.B")
+    assert masters.dtype == torch.float32 and (masters.half() != masters).float().mean() > 0.9
+
+
+def assert_steps_are_lean(gpu, options):
+    """Counting computes nothing, so the self-test must have been taken before."""
+    options = options | {"checkpoint_every": 0, "cache_latents": "on", "cache_text": "on"}
+    train(f"{gpu} --count", options, output="cached", steps=1)
+    few, many = (train(f"{gpu} --count", options, output=f"{n}", steps=n).counts for n in (2, 6))
+    each = {key: (many[key] - few[key]) / 4 for key in few if key != "kernels"}
+    print(each)
+
+    # One graph for each batch and one for the update, so that batches can be accumulated.
+    assert (each["graph_launches"], each["synchronisations"]) == (2, 1)
+    assert each["allocations"] == many["allocations_after_first_graph_launch"] == 0
+    assert many["kernels"]["adamw"]["launches"] == 6
+    assert ask(gpu, "plan", **options, device="cuda")["vram_bytes"] == many["peak_bytes"]
+    return many
+
+
+def test_a_step_allocates_nothing_waits_once_and_is_forecast_exactly(brief):
+    train("", brief, output="self-test")
+    assert_steps_are_lean("", brief | {"layers": "all"})
+
+
+def test_full_size_sd15_is_forecast_exactly(brief, tmp_path):
+    train("", brief, output="self-test")
+    write_sd15(tmp_path / "sd15", sparse=True)
+    brief |= {"model": "sd15", "resolution": 512, "layers": "attention", "rank": 16}
+    counts = assert_steps_are_lean("--vram 6", brief)
+    assert counts["peak_bytes"] > 2 * 10**9
+    assert counts["kernels"]["flash_bf16_48_keys"]["launches"] > 0
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "path"), [("flash_", "flash-attention"), ("graph", "graph-replay")]
+)
+def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotage, path):
+    brief |= {"steps": 2, "precision": "bf16", "layers": "attention", "resolution": 32}
+    remembered.unlink()
+    gpu = f"--sabotage {sabotage}"
+    first = train(gpu, brief, output="first")
+    later = train(gpu, brief, output="later", trace="trace")
+    for result in (first, later):
+        assert re.findall(r"(\S+) failed its self-test", result.notices) == [path]
+    assert lora("first") == lora("later")
+
+    flash = sum(
+        each["launches"] for name, each in later.counts["kernels"].items() if "flash" in name
+    )
+    assert (flash == 0, later.counts["graph_launches"] == 0) == (
+        sabotage != "graph",
+        sabotage == "graph",
+    )
+    actual = read_trace("trace/step-2.safetensors").tensors
+    actual["exported"] = joined(load_file("later/lora.safetensors"), "lora_up")
+    rounded = outcome(brief, "rounded", draw=False)
+    assert_within_rounding(actual, rounded, outcome(brief, "exact", draw=False, precision="fp32"))
+
+
+def test_doctor_shows_what_passed_and_what_failed(remembered):
+    remembered.unlink()
+    text = on_card("--card sm_75 --sabotage flash_fp16_80_keys", "doctor").stdout
+    assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "flash-attention")]
+    assert text.count("passed") == 6 and "sm_75" in text and "bf16" not in text
+
+
+def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):
+    remembered.unlink()
+    for words, options in (("train", brief), ("train", brief), ("doctor", {})):
+        assert "wrong results" in message(on_card("--sabotage gemm", words, status=1, **options))
+    assert not list(Path().rglob("*.safetensors"))
+
+
+def test_every_call_may_fail(brief):
+    brief |= {"cache_latents": "off", "cache_text": "off", "device": "cuda"}
+    train("", brief, output="sound")
+    again = ["cuMemAlloc:2", "cuLaunchKernel:150", "cuGraphLaunch:2", "cuMemGetInfo:2"]
+    again += ["cuStreamSynchronize:4", "cuMemcpyDtoHAsync:3", "cuModuleGetFunction:40"]
+    assert len(CALLS) > 40
+
+    for call in CALLS + again:
+        result = on_card(f"--fail {call}", "train", status=None, **brief | {"output": call})
+        print(call, result.returncode, result.stderr.splitlines()[-1:])
+        if result.returncode == 0:
+            assert lora(call) == lora("sound"), call
+        else:
+            assert not DISPENSABLE.search(call), result.stderr
+            assert re.search("cuBLAS|CUDA_ERROR|CUBLAS_STATUS|out of memory", message(result)), call
+            assert not Path(call, "lora.safetensors").exists(), call
+
+
+@pytest.mark.parametrize(
+    ("gpu", "options", "status", "words"),
+    [
+        ("--driver 11080", {}, 1, "driver is too old"),
+        ("--cublas none", {}, 1, "--cuda-libraries"),
+        ("--card sm_61", {}, 1, "RTX 20 or newer"),
+        ("--card sm_75", {"precision": "bf16"}, 2, "has no bf16"),
+        ("--cards 2", {"device": "cuda:2"}, 2, "no cuda:2"),
+        ("", {"cuda_libraries": "."}, 2, "holds no usable cuBLAS"),
+        ("--vram 0.78", {}, 2, "of graphics memory"),
+        ("", {"vram": 0.78}, 2, "of graphics memory"),
+    ],
+)
+def test_an_unusable_card_is_never_passed_over_in_silence(brief, gpu, options, status, words):
+    assert words in message(on_card(gpu, "train", status=status, **brief | options))
+    assert not list(Path().rglob("lora.safetensors"))
+
+
+def test_choosing_the_card_and_the_libraries(brief):
+    assert train("", brief, output="first", device="auto").counts["gemms"] > 0
+    train("--cards 2", brief, output="second", device="cuda:1")
+
+    library = json.loads(on_card("--card sm_61", "doctor", status=1, json=True).stdout)
+    library = Path(library["cublas_path"])
+    Path("libraries").mkdir()
+    Path("libraries", library.name).symlink_to(library.resolve())
+    train("--cublas none", brief, output="named", cuda_libraries="libraries")
+    assert lora("first") == lora("second") == lora("named")
+
+
+def test_planning_for_a_card_that_is_not_there(run):
+    real = ask("", "plan", **run, device="cuda")
+    roomy, tight = (report("plan", **run, device="cuda", vram=vram) for vram in (8, 0.76))
+    assert roomy["vram_bytes"] == real["vram_bytes"] > 0
+    assert roomy["fits"] and not tight["fits"]
+
+
+def test_a_vae_that_overflows_fp16_still_draws(sd2):
+    loud = {f"decoder.conv_in.{name}": 10**6 for name in ("weight", "bias")}
+    options = {"model": amplified(sd2, "vae", loud), "prompt": "a star", "resolution": 32}
+    options |= {"sample_steps": 1, "precision": "fp16", "device": "cuda"}
+    on_card("--card sm_75", "sample", **options, output="card.png", trace="trace")
+
+    pipeline = models.load_pipeline(options["model"])
+    latents = read_trace("trace/sample.safetensors")["latents"] / pipeline.vae.config.scaling_factor
+    expected = pipeline.image_processor.postprocess(pipeline.vae.decode(latents).sample)[0]
+    picture = np.asarray(Image.open("card.png"), dtype=int)
+    assert np.abs(picture - np.asarray(expected)).max() <= 1 and picture.std() > 10
+    assert not pipeline.vae.half().decode(latents.half()).sample.isfinite().any()
+
+
+@pytest.mark.parametrize("card", ["sm_75", "sm_86"])
+def test_every_kernel_runs_and_attention_has_no_bank_conflict(card):
+    kernels = simulate(f"--card {card}", [BUILD / "tests/cuda/test-cuda"]).counts["kernels"]
+    fatbin = (BUILD / "core/cuda/kernels.fatbin").read_bytes()
+    names = {name.decode() for name in re.findall(rb"\.entry (\w+)", fatbin)}
+    expected = {name for name in names if card != "sm_75" or "bf16" not in name}
+    assert {name for name, each in kernels.items() if each["launches"] > 0} == expected
+
+    flash = {name: kernels[name] for name in expected if name.startswith("flash_")}
+    assert len(flash) >= 15 and all(each["mma"] > 0 for each in flash.values())
+    assert [name for name, each in flash.items() if each["bank_conflicts"] > 0] == []
+
+
+def test_the_build_refuses_a_kernel_that_spills(tmp_path):
+    """The build's own command, on a kernel that keeps few values alive, and then too many."""
+    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+    if not next(option["value"] for option in options if option["name"] == "werror"):
+        pytest.skip("without -Dwerror, a spill is only a warning")
+    listing = ["ninja", "-C", BUILD, "-t", "commands", "core/cuda/kernels.fatbin"]
+    line = shlex.split(subprocess.check_output(listing, text=True).splitlines()[-1])
+    line = [*line[: line.index("-MMD")], "-o", tmp_path / "out.fatbin", tmp_path / "kernel.cu"]
+
+    def build(count):
+        loads = "".join(f"float v{i} = x[{i}];" for i in range(count))
+        stores = "".join(f"x[{i}] = v{count - 1 - i};" for i in range(count))
+        (tmp_path / "kernel.cu").write_text(
+            f"__global__ void __launch_bounds__(1024) flip(volatile float *x) {{{loads}{stores}}}"
+        )
+        return subprocess.run(line, cwd=BUILD, capture_output=True, text=True)
+
+    assert build(8).returncode == 0
+    refused = build(100)
+    assert refused.returncode != 0 and "spilled" in refused.stderr
+
+
+@pytest.mark.full
+def test_gpu_check_runs_from_its_own_folder(tmp_path):
+    packing = [ROOT / "build-aux/gpu-check", tmp_path / "packed"]
+    subprocess.run(packing, check=True, env=os.environ | {"GRAFT_BUILD": str(BUILD)})
+    line = ["packed/run", "--work", "work", "--patience", "10"]
+    assert "FAILED" in simulate("--sabotage gemm", [*line, "doctor"], status=1).stdout
+    simulate("--card sm_90", [*line, "doctor"])
+    simulate("--card sm_90 --count", [*line, "kernels", "steps"])
+    text = Path("gpu-check-report.txt").read_text()
+    assert text.count("ms a step") == 6 and "attention/head-128" in text

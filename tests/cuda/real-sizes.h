@@ -1,0 +1,25 @@
+/* Operations of Stable Diffusion 1.5 at 512 px, and of larger models. Only a real card can take
+ * them. */
+#pragma once
+
+#include "plan/trial.h"
+
+static const GraftTrialCase real_sizes[] = {
+  {"attention/head-40", GRAFT_TRY_ATTENTION, {4096, 4096, 8, 40, 0, 1}},
+  {"attention/head-40-text", GRAFT_TRY_ATTENTION, {4096, 77, 8, 40, 0, 1}},
+  {"attention/head-64", GRAFT_TRY_ATTENTION, {4096, 4096, 10, 64, 0, 1}},
+  {"attention/head-80", GRAFT_TRY_ATTENTION, {1024, 1024, 8, 80, 0, 1}},
+  {"attention/head-128", GRAFT_TRY_ATTENTION, {4608, 4608, 6, 128, 0, 1}},
+  {"attention/head-160", GRAFT_TRY_ATTENTION, {256, 256, 8, 160, 0, 1}},
+  {"conv/wide", GRAFT_TRY_CONV, {64, 64, 320, 320, 1, 1, 0}},
+  {"conv/deep", GRAFT_TRY_CONV, {16, 16, 1280, 1280, 1, 1, 0}},
+  {"conv/halving", GRAFT_TRY_CONV, {64, 64, 320, 320, 2, 1, 0}},
+  {"group-norm/wide", GRAFT_TRY_GROUP_NORM, {4096, 320, 32, GRAFT_SILU}},
+  {"group-norm/deep", GRAFT_TRY_GROUP_NORM, {256, 1280, 32, GRAFT_SILU}},
+  {"layer-norm/wide", GRAFT_TRY_LAYER_NORM, {4096, 320}},
+  {"layer-norm/deep", GRAFT_TRY_LAYER_NORM, {1024, 3072}},
+  {"linear/feed-forward", GRAFT_TRY_LINEAR, {4096, 320, 2560, 0}},
+  {"linear/deep", GRAFT_TRY_LINEAR, {1024, 3072, 3072, 0}},
+  {"linear/adapter", GRAFT_TRY_LINEAR, {4096, 320, 16, 0}},
+  {0},
+};
