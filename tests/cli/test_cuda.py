@@ -116,8 +116,16 @@ def joined(tensors, pattern):
     )
 
 
+def trained(folder):
+    """The run's traces but the first, where B and so A's gradient are zero, and what it learnt."""
+    tensors = {"exported": joined(load_file(f"{folder}/lora.safetensors"), "lora_up")}
+    for path in sorted(Path(folder).glob("trace/step-*"))[1:]:
+        tensors |= {f"{name} {path.stem}": each for name, each in load_file(path).items()}
+    return tensors
+
+
 def outcome(run, name, gpu=None, draw=True, **options):
-    """What two steps, and a picture with their LoRA, come to. Without @gpu, on the processor."""
+    """What a run, and a picture with its LoRA, come to. Without @gpu, on the processor."""
     training = run | options | {"output": name, "trace": f"{name}/trace"}
     drawing = {key: training[key] for key in ("model", "resolution", "trace")} | options
     drawing |= {"lora": f"{name}/lora.safetensors", "prompt": "a star", "sample_steps": 2}
@@ -129,8 +137,7 @@ def outcome(run, name, gpu=None, draw=True, **options):
         else:
             assert on_card(gpu, words, **settings, device="cuda").counts["gemms"] > 0
 
-    tensors = read_trace(f"{name}/trace/step-2.safetensors").tensors
-    tensors["exported"] = joined(load_file(f"{name}/lora.safetensors"), "lora_up")
+    tensors = trained(name)
     if draw:
         tensors["sampled"] = read_trace(f"{name}/trace/sample.safetensors")["latents"]
         tensors["picture"] = torch.tensor(np.array(Image.open(f"{name}.png"))).float()
@@ -138,7 +145,7 @@ def outcome(run, name, gpu=None, draw=True, **options):
 
 
 def assert_within_rounding(actual, rounded, exact):
-    """By kind of tensor: the error of one small tensor is too much a matter of luck."""
+    """By kind of tensor, over all steps: the error of one small tensor is a matter of luck."""
     for kind in ("^latents", r"^grad.*\.A", r"^grad.*\.B", "exported", "sampled", "picture"):
         if any(re.search(kind, name) for name in exact):
             ours, allowed = (
@@ -165,7 +172,7 @@ def assert_within_rounding(actual, rounded, exact):
     ],
 )
 def test_training_and_sampling_match_the_processor(run, card, precision):
-    run["layers"] = "all"
+    run |= {"layers": "all", "steps": 4}
     exact = outcome(run, "exact")
     actual = outcome(run, "card", f"--card {card}", precision=precision)
     assert actual.keys() == exact.keys()
@@ -201,9 +208,9 @@ def test_fp16_is_unscaled_and_clipped_as_in_pytorch(run, sd2, clip):
             traced = joined(trace.tensors, "^grad")
             assert float(row["gradient_norm"]) == pytest.approx(traced.norm().item(), TOLERANCE)
             assert (norm > clip) == (clip < 1)
-        trained = joined(state(folder, 3).tensors, r"^(?!moment).*\.B")
+        learnt = joined(state(folder, 3).tensors, r"^(?!moment).*\.B")
         expected = joined(parameters, r"\.B").detach()
-        return np.array([relative_error(traced, gradients), relative_error(trained, expected)])
+        return np.array([relative_error(traced, gradients), relative_error(learnt, expected)])
 
     ours, allowed = errors("card"), LEEWAY * errors("cpu")
     print(ours, allowed)
@@ -241,12 +248,12 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(brief):
 
 def test_validation_and_recomputation_leave_fp16_training_identical(brief):
     brief |= {"precision": "fp16", "steps": 3, "layers": "all", "resolution": 32}
-    plain = train("--card sm_75", brief, output="plain", recompute="off")
     train("--card sm_75", brief | PICTURES, output="watched", validate_every=1, sample_every=1)
+    plain = train("--card sm_75", brief, output="plain", recompute="off")
     recomputed = train("--card sm_75", brief, output="recomputed", recompute="on")
 
     assert lora("plain") == lora("watched") == lora("recomputed")
-    assert recomputed.counts["gemm_flops"] > plain.counts["gemm_flops"] / 2
+    assert recomputed.counts["gemm_flops"] > plain.counts["gemm_flops"]
     rows = metrics(Path("watched"))
     assert len({row["validation_loss"] for row in rows}) == 4
     assert len(list(Path("watched/samples").glob("*.png"))) == 4
@@ -262,8 +269,7 @@ def assert_steps_are_lean(gpu, options):
     each = {key: (many[key] - few[key]) / 4 for key in few if key != "kernels"}
     print(each)
 
-    # One graph for each batch and one for the update, so that batches can be accumulated.
-    assert (each["graph_launches"], each["synchronisations"]) == (2, 1)
+    assert (each["graph_launches"], each["synchronisations"]) == (1, 1)
     assert each["allocations"] == many["allocations_after_first_graph_launch"] == 0
     assert many["kernels"]["adamw"]["launches"] == 6
     assert ask(gpu, "plan", **options, device="cuda")["vram_bytes"] == many["peak_bytes"]
@@ -292,7 +298,7 @@ def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotag
     remembered.unlink()
     gpu = f"--sabotage {sabotage}"
     first = train(gpu, brief, output="first")
-    later = train(gpu, brief, output="later", trace="trace")
+    later = train(gpu, brief, output="later", trace="later/trace")
     for result in (first, later):
         assert re.findall(r"(\S+) failed its self-test", result.notices) == [path]
     assert lora("first") == lora("later")
@@ -304,8 +310,7 @@ def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotag
         sabotage != "graph",
         sabotage == "graph",
     )
-    actual = read_trace("trace/step-2.safetensors").tensors
-    actual["exported"] = joined(load_file("later/lora.safetensors"), "lora_up")
+    actual = trained("later")
     rounded = outcome(brief, "rounded", draw=False)
     assert_within_rounding(actual, rounded, outcome(brief, "exact", draw=False, precision="fp32"))
 
@@ -338,7 +343,7 @@ def test_every_call_may_fail(brief):
             assert lora(call) == lora("sound"), call
         else:
             assert not DISPENSABLE.search(call), result.stderr
-            assert re.search("cuBLAS|CUDA_ERROR|CUBLAS_STATUS|out of memory", message(result)), call
+            assert re.search("driver|cuBLAS|graft-cli doctor|out of memory", message(result)), call
             assert not Path(call, "lora.safetensors").exists(), call
 
 
@@ -352,7 +357,7 @@ def test_every_call_may_fail(brief):
         ("--cards 2", {"device": "cuda:2"}, 2, "no cuda:2"),
         ("", {"cuda_libraries": "."}, 2, "holds no usable cuBLAS"),
         ("--vram 0.78", {}, 2, "of graphics memory"),
-        ("", {"vram": 0.78}, 2, "of graphics memory"),
+        ("", {"vram": 1, "resolution": 2048}, 2, "of graphics memory"),
     ],
 )
 def test_an_unusable_card_is_never_passed_over_in_silence(brief, gpu, options, status, words):
@@ -373,8 +378,9 @@ def test_choosing_the_card_and_the_libraries(brief):
 
 
 def test_planning_for_a_card_that_is_not_there(run):
-    real = ask("", "plan", **run, device="cuda")
-    roomy, tight = (report("plan", **run, device="cuda", vram=vram) for vram in (8, 0.76))
+    run["resolution"] = 2048
+    real = ask("--vram 80", "plan", **run, device="cuda")
+    roomy, tight = (report("plan", **run, device="cuda", vram=vram) for vram in (80, 1))
     assert roomy["vram_bytes"] == real["vram_bytes"] > 0
     assert roomy["fits"] and not tight["fits"]
 
@@ -434,7 +440,8 @@ def test_gpu_check_runs_from_its_own_folder(tmp_path):
     subprocess.run(packing, check=True, env=os.environ | {"GRAFT_BUILD": str(BUILD)})
     line = ["packed/run", "--work", "work", "--patience", "10"]
     assert "FAILED" in simulate("--sabotage gemm", [*line, "doctor"], status=1).stdout
-    simulate("--card sm_90", [*line, "doctor"])
-    simulate("--card sm_90 --count", [*line, "kernels", "steps"])
+    for paths in ("", "graph-replay", "flash-attention"):  # counting cannot pass a self-test
+        simulate("--card sm_90", ["env", f"GRAFT_CUDA_WITHOUT={paths}", *line, "doctor"])
+    simulate("--card sm_90 --vram 80 --count", [*line, "kernels", "steps"])
     text = Path("gpu-check-report.txt").read_text()
     assert text.count("ms a step") == 6 and "attention/head-128" in text

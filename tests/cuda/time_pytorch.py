@@ -92,8 +92,8 @@ def time_steps(model: Path, batch: int, steps: int) -> None:
     from diffusers import UNet2DConditionModel
     from peft import LoraConfig
 
-    unet = UNet2DConditionModel.from_pretrained(model / "unet").requires_grad_(False)
-    unet.to(DEVICE, DTYPE)
+    unet = UNet2DConditionModel.from_pretrained(model / "unet", torch_dtype=DTYPE)
+    unet.to(DEVICE).requires_grad_(False)
     targets = ["to_q", "to_k", "to_v", "to_out.0"]
     unet.add_adapter(LoraConfig(r=RANK, lora_alpha=RANK, target_modules=targets))
     trained = [parameter for parameter in unet.parameters() if parameter.requires_grad]
