@@ -330,7 +330,7 @@ def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):
 
 
 def test_every_call_may_fail(brief):
-    brief |= {"cache_latents": "off", "cache_text": "off", "device": "cuda"}
+    brief |= {"cache_latents": "off", "cache_text": "off", "device": "cuda", "steps": 2}
     train("", brief, output="sound")
     again = ["cuMemAlloc:2", "cuLaunchKernel:150", "cuGraphLaunch:2", "cuMemGetInfo:2"]
     again += ["cuStreamSynchronize:4", "cuMemcpyDtoHAsync:3", "cuModuleGetFunction:40"]
@@ -340,11 +340,15 @@ def test_every_call_may_fail(brief):
         result = on_card(f"--fail {call}", "train", status=None, **brief | {"output": call})
         print(call, result.returncode, result.stderr.splitlines()[-1:])
         if result.returncode == 0:
-            assert lora(call) == lora("sound"), call
+            assert call not in again and lora(call) == lora("sound"), call
         else:
             assert not DISPENSABLE.search(call), result.stderr
             assert re.search("driver|cuBLAS|graft-cli doctor|out of memory", message(result)), call
             assert not Path(call, "lora.safetensors").exists(), call
+
+    # A run's first products fall in a recording, which is given up. Those of the self-test do not.
+    for call in ("cublasGemmEx", "cublasGemmStridedBatchedEx"):
+        assert call in message(on_card(f"--fail {call}", "doctor", status=1))
 
 
 @pytest.mark.parametrize(
@@ -442,6 +446,9 @@ def test_gpu_check_runs_from_its_own_folder(tmp_path):
     assert "FAILED" in simulate("--sabotage gemm", [*line, "doctor"], status=1).stdout
     for paths in ("", "graph-replay", "flash-attention"):  # counting cannot pass a self-test
         simulate("--card sm_90", ["env", f"GRAFT_CUDA_WITHOUT={paths}", *line, "doctor"])
+    checked = simulate("--card sm_90", [*line, "operations"]).stdout
+    listed = simulate("", [BUILD / "tests/cuda/test-cuda", "-l"]).stdout
+    assert checked.count("\nok ") == listed.count("/cuda/") > 50
     simulate("--card sm_90 --vram 80 --count", [*line, "kernels", "steps"])
     text = Path("gpu-check-report.txt").read_text()
     assert text.count("ms a step") == 6 and "attention/head-128" in text
