@@ -93,6 +93,8 @@ def test_the_source_archive_builds_and_trains(tmp_path):
 
 @pytest.mark.full
 def test_the_debian_package_trains(tmp_path):
+    if "GRAFT_CUDA_VERSION 0" in (BUILD / "build-config.h").read_text():
+        pytest.skip("the package needs nvcc")
     package = subprocess.check_output([ROOT / "build-aux/deb"], text=True).strip()
     subprocess.run(["apt-get", "install", "--simulate", package], check=True)
     subprocess.run(["dpkg-deb", "--extract", package, tmp_path / "root"], check=True)
