@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -441,7 +442,8 @@ def test_the_build_refuses_a_kernel_that_spills(tmp_path):
 @pytest.mark.full
 def test_gpu_check_runs_from_its_own_folder(tmp_path):
     packing = [ROOT / "build-aux/gpu-check", tmp_path / "packed"]
-    subprocess.run(packing, check=True, env=os.environ | {"GRAFT_BUILD": str(BUILD)})
+    at_hand = {"GRAFT_BUILD": str(BUILD), "GRAFT_TOOLS": str(Path(sys.prefix).parent)}
+    subprocess.run(packing, check=True, env=os.environ | at_hand)
     line = ["packed/run", "--work", "work", "--patience", "10"]
     assert "FAILED" in simulate("--sabotage gemm", [*line, "doctor"], status=1).stdout
     for paths in ("", "graph-replay", "flash-attention"):  # counting cannot pass a self-test
