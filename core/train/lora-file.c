@@ -12,9 +12,10 @@ static char *
 key_of(const GraftModel *model, const GraftLayer *layer)
 {
   const char *rest = strchr(layer->path, '.');
+  g_autofree char *component = g_strndup(layer->path, rest - layer->path);
   int part = 0;
 
-  while (strncmp(layer->path, model->family->parts[part].folder, rest - layer->path) != 0)
+  while (g_strcmp0(component, model->family->parts[part].folder) != 0)
     part++;
   return g_strdelimit(g_strconcat(model->family->parts[part].lora_prefix, rest, NULL), ".", '_');
 }
