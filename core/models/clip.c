@@ -92,6 +92,7 @@ graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states, Gr
 {
   for (int i = clip->tap; i < clip->layers; i++)
     states = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), states);
-  states = graft_clip_final_norm(clip, scope, graft_op_embed(end, states, NULL));
+  states = graft_op_tokens(graft_op_embed(end, states, NULL), 0, GRAFT_SHAPE(1, clip->width));
+  states = graft_clip_final_norm(clip, scope, states);
   return graft_linear_unbiased(graft_in(scope, "text_projection"), states, clip->projected_width);
 }

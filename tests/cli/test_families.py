@@ -376,6 +376,7 @@ UNSHIFTED = {"shift": 1, "dynamic_shift": "off"}
 )
 def test_timesteps_follow_the_distributions_of_the_scripts(tiny, scheme, settings):
     options = {"batch_size": 32, "steps": 32, "resolution": 32, "timesteps": scheme} | UNSHIFTED
+    options["hold_out"] = 0
     drawn = sigmas(train(tiny("z-image-turbo"), dataset(["a"] * 32), **options, **settings))
     assert len(drawn) == 1024 and drawn.min() >= 0.001 - 1e-9 and drawn.max() <= 1
 

@@ -5,6 +5,7 @@ import json
 import random
 import shutil
 import subprocess
+import sys
 import time
 import unicodedata
 
@@ -172,10 +173,12 @@ def test_published_qwen(shared, layout, tmp_path):
     assert_same_byte_tokens(folder, tmp_path)
 
 
-def test_published_tekken(shared, tmp_path):
-    source = shared / "model-configs/tokenizers/tekken/tekken_240911.json"
-    if not source.exists():
-        pytest.skip("Tekken's vocabulary is absent")
+@pytest.mark.full
+def test_published_tekken(tmp_path):
+    """Mistral's package has the vocabulary. What the package needs clashes with our pins."""
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    subprocess.run([*install, "--target", "mistral", "mistral-common==1.13.1"], check=True)
+    source = tmp_path / "mistral" / "mistral_common" / "data" / "tekken_240911.json"
     # This file leaves the names of its special tokens to Mistral's library.
     names = [{"rank": rank, "token_str": name} for rank, name in enumerate(TEKKEN_SPECIALS)]
     shutil.copyfile(source, tmp_path / "tekken.json")
