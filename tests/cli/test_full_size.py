@@ -113,7 +113,13 @@ def test_plan_counts_the_published_parameters(shared, name, billions, text_layer
     encoders = zip(sorted(folder.glob("text_encoder*")), text_layers, strict=True)
     text = sum(text_parameters(encoder, layers) for encoder, layers in encoders)
     assert counts["text_encoder"] == pytest.approx(text, rel=1e-5)
-    assert counts["vae"] == pytest.approx(skeleton(folder / "vae").num_parameters(), rel=1e-5)
+    assert counts["vae"] == pytest.approx(still_parameters(skeleton(folder / "vae")), rel=1e-5)
+
+
+def still_parameters(vae):
+    """On one frame, a video VAE uses one slice of each 3D kernel, and never resamples time."""
+    used = [tensor for name, tensor in vae.named_parameters() if "time_conv" not in name]
+    return sum((tensor[:, :, -1] if tensor.dim() == 5 else tensor).numel() for tensor in used)
 
 
 def with_denoiser(base, part, denoiser):
