@@ -1,7 +1,7 @@
 /* CLIP's text transformer (Radford et al., 2021). */
 #pragma once
 
-#include "nn/layers.h"
+#include "models/family.h"
 #include "text/clip-tokenizer.h"
 
 typedef struct {
@@ -11,6 +11,8 @@ typedef struct {
   float epsilon;
   GraftActivation activation;
 } GraftClip;
+
+extern const GraftSpelling graft_clip_native;
 
 /* A @skip of 1 takes the last layer's states, 2 those before, and so on. */
 gboolean graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error);

@@ -8,6 +8,7 @@
 #define GRAFT_MAX_LATENT_CHANNELS 256
 
 typedef struct GraftFamily GraftFamily;
+typedef struct GraftSpelling GraftSpelling;
 
 typedef enum {
   GRAFT_PART_TEXT_ENCODER,
@@ -118,6 +119,7 @@ struct GraftFamily {
     const char *stem;        /* of its weight files */
     const char *lora_prefix; /* what an exported key has in place of the folder; NULL for none */
     void (*respell)(GraftWeights *weights);
+    const GraftSpelling *native; /* NULL if its native names are those of diffusers */
   } parts[GRAFT_N_PARTS];
 
   /* Regular expressions for the paths of the layers that --layers offers. */

@@ -26,6 +26,8 @@ typedef struct {
     "\\.attn[12]\\.", "\\.transformer_blocks\\.", "^unet\\.(down_blocks|mid_block|up_blocks)\\." \
   }
 
+extern const GraftSpelling graft_unet_native;
+
 gboolean graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time,
                               GError **error);
 

@@ -209,11 +209,12 @@ const GraftFamily graft_family_sdxl = {
   .parts =
     {
       [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te1_text_model",
-                                   graft_clip_respell},
+                                   graft_clip_respell, &graft_clip_native},
       [GRAFT_PART_SECOND_TEXT_ENCODER] = {"text_encoder_2", "model", "lora_te2_text_model",
-                                          graft_clip_respell},
+                                          graft_clip_respell, &graft_clip_native},
       [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell},
-      [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL},
+      [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
+                               &graft_unet_native},
     },
   .targets = GRAFT_UNET_TARGETS,
   .configure = configure,
