@@ -2,8 +2,9 @@
 #include "models/clip.h"
 #include "models/native.h"
 
-const GraftSpelling graft_clip_native = {(const GraftNameRule[]){
-  {"^", "^text_model."},
-  {"^text_model.text_projection.", "^text_projection."},
-  {0},
-}};
+const GraftSpelling graft_clip_native = {
+  .rules = (const GraftNameRule[]){
+    {"^", .to = "^text_model."},
+    {"^text_model.text_projection.", .to = "^text_projection."},
+    {0},
+  }};

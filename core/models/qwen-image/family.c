@@ -113,9 +113,10 @@ const GraftFamily graft_family_qwen_image = {
   .model_size = sizeof(QwenImage),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_transformer", NULL},
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell, NULL},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},
+      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_transformer", NULL,
+                               NULL},
     },
   .targets =
     {

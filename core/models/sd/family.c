@@ -141,7 +141,7 @@ const GraftFamily graft_family_sd = {
     {
       [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te_text_model",
                                    graft_clip_respell, &graft_clip_native},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
       [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_unet_native},
     },

@@ -212,7 +212,7 @@ const GraftFamily graft_family_sdxl = {
                                    graft_clip_respell, &graft_clip_native},
       [GRAFT_PART_SECOND_TEXT_ENCODER] = {"text_encoder_2", "model", "lora_te2_text_model",
                                           graft_clip_respell, &graft_clip_native},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
       [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_unet_native},
     },
