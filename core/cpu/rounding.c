@@ -1,10 +1,11 @@
 /* Lets the processor round as a graphics card does in fp16 and bf16, so that the two can be
  * compared. Operands are widened into scratch, the kernel works in fp32, and its results are
- * narrowed. This is exact rather than fast. */
+ * narrowed. This is exact rather than fast. Weights in fp8 take the same way, in any precision. */
 #include "cpu/kernel.h"
 #include "graph/graph.h"
 
 #define N_OPERANDS (GRAFT_MAX_INPUTS + GRAFT_MAX_OUTPUTS)
+#define EXPANSION_GRAIN (1 << 16)
 
 /* A node as its kernel sees it. */
 typedef struct {
@@ -17,6 +18,8 @@ typedef struct {
 static gboolean
 needs_copy(const GraftTensor *tensor)
 {
+  if (tensor != NULL && graft_type_is_fp8(tensor->type))
+    return TRUE;
   if (tensor == NULL || graft_type_size(graft_working_type(tensor)) == sizeof(float))
     return FALSE;
   return tensor->role != GRAFT_ROLE_FROZEN || tensor->type != graft_working_type(tensor);
@@ -50,6 +53,19 @@ graft_cpu_scratch(const GraftCpuKernel *kernel, const GraftNode *node, int threa
   return wide.floats + (kernel->scratch != NULL ? kernel->scratch(&wide.node, threads) : 0);
 }
 
+typedef struct {
+  const GraftTensor *weight;
+  float *values;
+} Expansion;
+
+static void
+expand_part(const void *data, gint64 first, gint64 end, int thread)
+{
+  const Expansion *job = data;
+
+  graft_fp8_expand(job->weight, first, end - first, GRAFT_F32, job->values + first);
+}
+
 void
 graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
 {
@@ -70,7 +86,11 @@ graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
       continue;
 
     float *copy = call->scratch + wide.offsets[i];
-    graft_type_widen(node->in[i]->type, call->in[i], copy, graft_elements(node->in[i]));
+    if (graft_type_is_fp8(node->in[i]->type))
+      graft_team_run(call->team, graft_elements(node->in[i]), EXPANSION_GRAIN, expand_part,
+                     &(Expansion){node->in[i], copy});
+    else
+      graft_type_widen(node->in[i]->type, call->in[i], copy, graft_elements(node->in[i]));
     if (node->in[i]->role == GRAFT_ROLE_FROZEN)
       graft_type_round(graft_working_type(node->in[i]), copy, graft_elements(node->in[i]));
     inner.in[i] = copy;

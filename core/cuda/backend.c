@@ -108,7 +108,9 @@ cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weig
   CudaBackend *self = (CudaBackend *) backend;
   GraftCudaJob job = {.card = self->card, .settings = self->settings};
   GraftDataType type = graft_working_type(weight);
-  gint64 count = graft_elements(weight), size = (gint64) graft_type_size(weight->type);
+  gboolean fp8 = graft_type_is_fp8(weight->type); /* which is expanded here, on the host */
+  GraftDataType sent = fp8 ? type : weight->type;
+  gint64 count = graft_elements(weight), size = (gint64) graft_type_size(sent);
   gint64 taps = weight->shape.rank == 4 ? weight->shape.dims[2] * weight->shape.dims[3] : 1;
   gint64 unit = taps > 1 ? count / weight->shape.dims[0] : GRAFT_CUDA_PACK;
   gint64 most = (gint64) GRAFT_CARD_LANDING / size / unit * unit;
@@ -117,13 +119,17 @@ cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weig
     graft_card_upload(self->card, to.value, weight->stored, graft_bytes(weight));
     return;
   }
+
+  g_autofree char *expanded = fp8 ? g_malloc(MIN(most, count) * size) : NULL;
   for (gint64 first = 0; first < count; first += most) {
     gint64 part = MIN(most, count - first);
-    GraftView landed = view_of(&job, graft_card_landing(self->card), weight->type, part);
+    GraftView landed = view_of(&job, graft_card_landing(self->card), sent, part);
     GraftView home = view_of(&job, to.value + first * graft_type_size(type), type, part);
 
-    graft_card_upload(self->card, landed.address, (const char *) weight->stored + first * size,
-                      part * size);
+    if (fp8)
+      graft_fp8_expand(weight, first, part, type, expanded);
+    graft_card_upload(self->card, landed.address,
+                      fp8 ? expanded : (const char *) weight->stored + first * size, part * size);
     if (taps == 1)
       copy(&job, home, landed, 1, part);
     else

@@ -117,6 +117,7 @@ graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape, cons
   GraftTensor *tensor = add_tensor(graph, GRAFT_ROLE_FROZEN, type, shape);
 
   tensor->stored = tensor->identity = stored;
+  tensor->scale = 1;
   return tensor;
 }
 

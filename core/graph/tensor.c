@@ -5,13 +5,15 @@
 gsize
 graft_type_size(GraftDataType type)
 {
+  if (graft_type_is_fp8(type))
+    return 1;
   return type == GRAFT_F16 || type == GRAFT_BF16 ? 2 : 4;
 }
 
 const char *
 graft_type_name(GraftDataType type)
 {
-  static const char *const names[] = {"fp32", "fp16", "bf16", "int32"};
+  static const char *const names[] = {"fp32", "fp16", "bf16", "int32", "fp8 e4m3", "fp8 e5m2"};
   return names[type];
 }
 
@@ -43,11 +45,27 @@ widen_half(guint16 half)
   return half & 0x8000U ? -value : value;
 }
 
+/* e5m2 is the upper byte of an fp16. e4m3 has a bias of 7, no infinity, and NaN at all ones. */
+static float
+widen_fp8(GraftDataType type, guint8 bits)
+{
+  if (type == GRAFT_E5M2)
+    return widen_half(bits << 8);
+  if ((bits & 0x7fU) == 0x7fU)
+    return NAN;
+  return widen_half((bits & 0x80U) << 8 | (bits & 0x7fU) << 7) * 0x1p8F;
+}
+
 void
 graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 count)
 {
   if (type == GRAFT_F32) {
     memcpy(values, stored, count * sizeof(float));
+    return;
+  }
+  if (graft_type_is_fp8(type)) {
+    for (gint64 i = 0; i < count; i++)
+      values[i] = widen_fp8(type, ((const guint8 *) stored)[i]);
     return;
   }
   for (gint64 i = 0; i < count; i++) {
@@ -104,6 +122,26 @@ graft_type_round(GraftDataType type, float *values, gint64 count)
     graft_type_narrow(type, values + first, some, n);
     graft_type_widen(type, some, values + first, n);
   }
+}
+
+void
+graft_fp8_expand(const GraftTensor *weight, gint64 first, gint64 count, GraftDataType type,
+                 void *to)
+{
+  const guint8 *from = (const guint8 *) weight->stored + first;
+  float values[256];
+  guint16 halves[256];
+
+  for (int bits = 0; bits < 256; bits++)
+    values[bits] = widen_fp8(weight->type, bits) * weight->scale;
+  if (type == GRAFT_F32) {
+    for (gint64 i = 0; i < count; i++)
+      ((float *) to)[i] = values[from[i]];
+    return;
+  }
+  graft_type_narrow(type, values, halves, 256);
+  for (gint64 i = 0; i < count; i++)
+    ((guint16 *) to)[i] = halves[from[i]];
 }
 
 gint64

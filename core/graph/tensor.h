@@ -49,9 +49,16 @@ typedef struct {
   GraftNode *producer;     /* computed */
   const void *stored;      /* frozen: in the mapped file, or NULL when only planning */
   const void *identity;    /* frozen: the same in every graph that has this weight */
+  float scale;             /* frozen in fp8: what the stored values are multiplied by */
   GraftPlane plane;        /* banked */
   gint64 offset;           /* banked: in elements */
 } GraftTensor;
+
+static inline gboolean
+graft_type_is_fp8(GraftDataType type)
+{
+  return type == GRAFT_E4M3 || type == GRAFT_E5M2;
+}
 
 gsize graft_type_size(GraftDataType type);
 const char *graft_type_name(GraftDataType type);
@@ -64,6 +71,10 @@ void graft_type_narrow(GraftDataType type, const float *values, void *stored, gi
 
 /* Leaves in @values what @type can hold of them. */
 void graft_type_round(GraftDataType type, float *values, gint64 count);
+
+/* Writes @count elements of a @weight in fp8, from the @first, scaled and as @type. */
+void graft_fp8_expand(const GraftTensor *weight, gint64 first, gint64 count, GraftDataType type,
+                      void *to);
 
 gint64 graft_shape_elements(GraftShape shape);
 gboolean graft_shape_equal(GraftShape a, GraftShape b);

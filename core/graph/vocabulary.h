@@ -6,6 +6,9 @@ typedef enum {
   GRAFT_F16,
   GRAFT_BF16,
   GRAFT_I32,
+  /* Two kinds of fp8. Only frozen weights have them, and no kernel sees them. */
+  GRAFT_E4M3,
+  GRAFT_E5M2,
 } GraftDataType;
 
 typedef enum {

@@ -1,13 +1,17 @@
 #include "io/config.h"
 
 GraftConfig *
+graft_config_new(const char *path, json_t *root)
+{
+  return g_memdup2(&(GraftConfig){g_strdup(path), root, NULL}, sizeof(GraftConfig));
+}
+
+GraftConfig *
 graft_config_read(const char *path, GError **error)
 {
   json_t *root = graft_json_read(path, error);
 
-  if (root == NULL)
-    return NULL;
-  return g_memdup2(&(GraftConfig){g_strdup(path), root, NULL}, sizeof(GraftConfig));
+  return root != NULL ? graft_config_new(path, root) : NULL;
 }
 
 GraftConfig *
@@ -15,9 +19,7 @@ graft_config_within(const GraftConfig *config, const char *key)
 {
   json_t *inner = json_object_get(config->root, key);
 
-  return g_memdup2(&(GraftConfig){g_strdup(config->path),
-                                  json_incref(json_is_object(inner) ? inner : config->root), NULL},
-                   sizeof(GraftConfig));
+  return graft_config_new(config->path, json_incref(json_is_object(inner) ? inner : config->root));
 }
 
 void

@@ -10,6 +10,8 @@ typedef struct {
   GError *error;
 } GraftConfig;
 
+/* Takes @root. */
+GraftConfig *graft_config_new(const char *path, json_t *root);
 GraftConfig *graft_config_read(const char *path, GError **error);
 /* The object at @key as a config of its own, or the whole again if there is none. */
 GraftConfig *graft_config_within(const GraftConfig *config, const char *key);

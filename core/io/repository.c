@@ -8,6 +8,7 @@ struct GraftRepository {
   char *source;
   char *root;    /* the folder, or the hub's cached snapshot; NULL before the first download */
   GraftHub *hub; /* NULL for a folder */
+  const char *stands_for;
   gboolean changed;
 };
 
@@ -24,7 +25,7 @@ static gboolean
 means_the_hub(const char *source)
 {
   return graft_is_hub_id(source) &&
-         !g_regex_match_simple("\\.(safetensors|ckpt|bin|pt)$", source, G_REGEX_CASELESS, 0);
+         !g_regex_match_simple("\\.(safetensors|sft|ckpt|bin|pt)$", source, G_REGEX_CASELESS, 0);
 }
 
 GraftRepository *
@@ -38,6 +39,8 @@ graft_repository_open(const char *source, const GraftProgress *progress, GError 
   } else if (means_the_hub(source)) {
     repository->hub = graft_hub_new(source, progress);
     repository->root = graft_hub_cached_snapshot(repository->hub);
+  } else if (g_str_has_suffix(source, ".safetensors")) {
+    return graft_refuse_null(error, _("There is no file “%s”. Check its name and folder."), source);
   } else {
     return graft_refuse_null(error,
                              _("There is no model folder “%s”. Give a diffusers folder, or a "
@@ -60,6 +63,12 @@ gboolean
 graft_repository_changed(const GraftRepository *repository)
 {
   return repository->changed;
+}
+
+void
+graft_repository_stand_for(GraftRepository *repository, const char *folder)
+{
+  repository->stands_for = folder;
 }
 
 void
@@ -150,6 +159,9 @@ char *
 graft_repository_find(GraftRepository *repository, const char *folder, const char *const *names,
                       const char *const *companions, GError **error)
 {
+  if (g_strcmp0(folder, repository->stands_for) == 0)
+    folder = "";
+
   char *path = find_on_disk(repository, folder, names);
 
   if (path != NULL)

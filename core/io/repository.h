@@ -24,6 +24,9 @@ GraftConfig *graft_repository_config(GraftRepository *repository, const char *fo
 /* Whether the hub turned out to have a newer commit than the one that earlier files came from. */
 gboolean graft_repository_changed(const GraftRepository *repository);
 
+/* From now on, the files of @folder are looked for at the top. The name is borrowed. */
+void graft_repository_stand_for(GraftRepository *repository, const char *folder);
+
 /* From now on, looks only at what is on disk. */
 void graft_repository_stay_offline(GraftRepository *repository);
 

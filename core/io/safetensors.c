@@ -17,6 +17,11 @@ refuse_other_format(const char *path, const char *bytes, gsize size, GError **er
                         _("“%s” is a pickle checkpoint, which can run code, so Graft never opens "
                           "one. Use the model’s .safetensors files."),
                         path);
+  if (size >= 4 && memcmp(bytes, "GGUF", 4) == 0)
+    return graft_refuse(error,
+                        _("“%s” is a GGUF file, which Graft cannot read. Use a .safetensors "
+                          "version in fp8, fp16, bf16 or fp32."),
+                        path);
   if (size >= 16 && memcmp(bytes, "version https://", 16) == 0)
     return graft_refuse(
       error, _("“%s” is only a Git LFS pointer. Run “git lfs pull” in its folder."), path);
@@ -52,9 +57,12 @@ static gboolean
 read_entry(GraftSafetensors *file, const char *name, json_t *entry, gsize data_start,
            GError **error)
 {
-  static const char *const dtypes[] = {
-    [GRAFT_F32] = "F32", [GRAFT_F16] = "F16", [GRAFT_BF16] = "BF16"};
-  GraftStoredTensor tensor = {.name = name, .file = file};
+  static const char *const dtypes[] = {[GRAFT_F32] = "F32",
+                                       [GRAFT_F16] = "F16",
+                                       [GRAFT_BF16] = "BF16",
+                                       [GRAFT_E4M3] = "F8_E4M3",
+                                       [GRAFT_E5M2] = "F8_E5M2"};
+  GraftStoredTensor tensor = {.name = name, .scale = 1, .file = file};
   json_int_t begin = 0, end = 0;
   json_t *shape = NULL;
   gint64 elements = 0;
@@ -63,7 +71,7 @@ read_entry(GraftSafetensors *file, const char *name, json_t *entry, gsize data_s
                                "data_offsets", &begin, &end) == 0 &&
                    read_shape(shape, &tensor.shape, &elements) && begin >= 0 && end >= begin;
   for (GraftDataType type = 0; valid && type < G_N_ELEMENTS(dtypes); type++) {
-    if (g_str_equal(tensor.dtype, dtypes[type])) {
+    if (g_strcmp0(tensor.dtype, dtypes[type]) == 0) {
       tensor.usable = TRUE;
       tensor.type = type;
       valid = (gsize) (end - begin) == elements * graft_type_size(type);

@@ -9,8 +9,9 @@ typedef struct GraftSafetensors GraftSafetensors;
 typedef struct {
   const char *name;
   const char *dtype; /* as the file spells it */
-  gboolean usable;   /* whether @type is valid: fp32, fp16 or bf16 */
+  gboolean usable;   /* whether @type is valid: fp32, fp16, bf16 or fp8 */
   GraftDataType type;
+  float scale; /* of the values; only a claimed weight in fp8 has one other than 1 */
   GraftShape shape;
   const void *data; /* at any alignment */
   gsize size;

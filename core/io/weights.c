@@ -1,26 +1,51 @@
 #include "io/weights.h"
 
 #include "base/file.h"
+#include "io/quantised.h"
 
 struct GraftWeights {
-  char *path; /* the one file, or the shards' index */
+  char *path;   /* the one file, or the shards' index */
+  char *prefix; /* of the network's names in a single file; NULL in a folder */
   GPtrArray *files;
-  GHashTable *by_name; /* GraftStoredTensor */
+  GPtrArray *members;  /* the files' tensors that belong to the network */
+  GHashTable *by_name; /* the same, without the prefix */
   GHashTable *claimed; /* a set of the same */
-  GPtrArray *derived;  /* tensors that are made of the files' own, each one block with its data */
+  const GraftSpelling *spelling;
+  json_t *config;
+  GHashTable *given; /* what claims gave, by their names; each one block with any data of its own */
 };
+
+static GraftWeights *
+weights_new(void)
+{
+  GraftWeights *weights = g_new0(GraftWeights, 1);
+
+  weights->files = g_ptr_array_new_with_free_func((GDestroyNotify) graft_safetensors_free);
+  weights->members = g_ptr_array_new();
+  weights->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  weights->claimed = g_hash_table_new(NULL, NULL);
+  weights->given = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  return weights;
+}
 
 static gboolean
 add_file(GraftWeights *weights, const char *path, GError **error)
 {
   GraftSafetensors *file = graft_safetensors_open(path, error);
+  const char *prefix = weights->prefix != NULL ? weights->prefix : "";
 
   if (file == NULL)
     return FALSE;
   g_ptr_array_add(weights->files, file);
   for (guint i = 0; i < file->tensors->len; i++) {
     GraftStoredTensor *tensor = file->tensors->pdata[i];
-    g_hash_table_insert(weights->by_name, g_strdup(tensor->name), tensor);
+
+    if (!g_str_has_prefix(tensor->name, prefix))
+      continue;
+    if (!graft_quantised_check(tensor, error))
+      return FALSE;
+    g_ptr_array_add(weights->members, tensor);
+    g_hash_table_insert(weights->by_name, g_strdup(tensor->name + strlen(prefix)), tensor);
   }
   return TRUE;
 }
@@ -61,12 +86,7 @@ graft_weights_open(GraftRepository *repository, const char *folder, const char *
                                         ".fp16.safetensors", ".safetensors.index.fp16.json",
                                         ".safetensors.fp16.index.json"};
   g_auto(GStrv) names = g_new0(char *, G_N_ELEMENTS(endings) + 1);
-  g_autoptr(GraftWeights) weights = g_new0(GraftWeights, 1);
-
-  weights->files = g_ptr_array_new_with_free_func((GDestroyNotify) graft_safetensors_free);
-  weights->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  weights->claimed = g_hash_table_new(NULL, NULL);
-  weights->derived = g_ptr_array_new_with_free_func(g_free);
+  g_autoptr(GraftWeights) weights = weights_new();
 
   for (gsize i = 0; i < G_N_ELEMENTS(endings); i++)
     names[i] = g_strconcat(stem, endings[i], NULL);
@@ -81,10 +101,23 @@ graft_weights_open(GraftRepository *repository, const char *folder, const char *
   return ok ? g_steal_pointer(&weights) : NULL;
 }
 
+GraftWeights *
+graft_weights_open_within(const char *path, const char *prefix, GError **error)
+{
+  g_autoptr(GraftWeights) weights = weights_new();
+
+  weights->path = g_strdup(path);
+  weights->prefix = g_strdup(prefix);
+  return add_file(weights, path, error) ? g_steal_pointer(&weights) : NULL;
+}
+
 void
 graft_weights_free(GraftWeights *weights)
 {
-  g_ptr_array_unref(weights->derived);
+  g_hash_table_unref(weights->given);
+  json_decref(weights->config);
+  g_free(weights->prefix);
+  g_ptr_array_unref(weights->members);
   g_hash_table_unref(weights->claimed);
   g_hash_table_unref(weights->by_name);
   g_ptr_array_unref(weights->files);
@@ -109,6 +142,83 @@ graft_weights_rename(GraftWeights *weights, const char *old, const char *replace
   }
 }
 
+void
+graft_weights_spell(GraftWeights *weights, const GraftSpelling *spelling, json_t *config)
+{
+  weights->spelling = spelling;
+  weights->config = json_incref(config);
+}
+
+void
+graft_weights_skip(GraftWeights *weights, const char *name)
+{
+  g_hash_table_add(weights->claimed, g_hash_table_lookup(weights->by_name, name));
+}
+
+gboolean
+graft_weights_has(const GraftWeights *weights, const char *start)
+{
+  g_auto(GraftNativeName) native = graft_spelling_apply(weights->spelling, weights->config, start);
+  GHashTableIter iter;
+  gpointer name;
+
+  g_hash_table_iter_init(&iter, weights->by_name);
+  while (g_hash_table_iter_next(&iter, &name, NULL))
+    if (g_str_has_prefix(name, native.name))
+      return TRUE;
+  return FALSE;
+}
+
+static const char *
+advice(const GraftWeights *weights)
+{
+  return weights->prefix != NULL
+           ? _("It is damaged, or a variant of the model that Graft does not know.")
+           : _("Check that it belongs with the config.json beside it.");
+}
+
+/* Fills @native with how the tensor that it returns holds @name. */
+static const GraftStoredTensor *
+find(const GraftWeights *weights, const char *name, GraftNativeName *native, GError **error)
+{
+  *native = graft_spelling_apply(weights->spelling, weights->config, name);
+
+  const GraftStoredTensor *tensor = g_hash_table_lookup(weights->by_name, native->name);
+  if (tensor == NULL && native->transposed) { /* some programs save it as the layer that it is */
+    native->transposed = FALSE;
+    tensor = g_hash_table_lookup(weights->by_name, name);
+  }
+  if (tensor == NULL)
+    return graft_refuse_null(error, _("“%s” lacks the tensor “%s%s”. %s"), weights->path,
+                             weights->prefix != NULL ? weights->prefix : "", native->name,
+                             advice(weights));
+  if (!tensor->usable)
+    return graft_refuse_null(error,
+                             _("“%s” stores “%s” as %s. Use a version in fp8, fp16, bf16 or fp32."),
+                             tensor->file->path, tensor->name, tensor->dtype);
+  return tensor;
+}
+
+static GraftShape
+transpose_shape(GraftShape shape)
+{
+  return shape.rank == 2 ? GRAFT_SHAPE(shape.dims[1], shape.dims[0]) : shape;
+}
+
+GraftShape
+graft_weights_shape(const GraftWeights *weights, const char *name, GError **error)
+{
+  g_auto(GraftNativeName) native = {0};
+  const GraftStoredTensor *tensor = find(weights, name, &native, error);
+
+  if (tensor == NULL)
+    return (GraftShape){0};
+
+  GraftShape shape = native.transposed ? transpose_shape(tensor->shape) : tensor->shape;
+  shape.dims[0] /= native.shares;
+  return shape;
+}
+
 static GraftShape
 without_unit_sides(GraftShape shape)
 {
@@ -117,53 +227,83 @@ without_unit_sides(GraftShape shape)
   return shape;
 }
 
-/* [out, in, frames, rows, columns] → [out, in, rows, columns], which takes its place from now on.
- */
-static GraftStoredTensor *
-keep_last_frame(GraftWeights *weights, const char *name, const GraftStoredTensor *whole)
+/* How many frames @tensor has, if it is [out, in, frames, rows, columns] for a 2D convolution. */
+static gint64
+count_frames(const GraftStoredTensor *tensor, GraftShape wanted)
 {
-  const gint64 *dims = whole->shape.dims;
-  gsize window = dims[3] * dims[4] * graft_type_size(whole->type);
-  GraftStoredTensor *frame = g_malloc(sizeof *frame + whole->size / dims[2]);
-  char *data = (char *) (frame + 1);
+  return tensor->shape.rank == 5 && wanted.rank == 4 ? MAX(tensor->shape.dims[2], 1) : 1;
+}
 
-  *frame = *whole;
-  frame->shape = GRAFT_SHAPE(dims[0], dims[1], dims[3], dims[4]);
-  frame->size = whole->size / dims[2];
-  frame->data = data;
-  for (gsize i = 0; i * window < frame->size; i++)
-    memcpy(data + i * window, (const char *) whole->data + ((i + 1) * dims[2] - 1) * window,
-           window);
-  g_ptr_array_add(weights->derived, frame);
-  g_hash_table_insert(weights->by_name, g_strdup(name), frame);
-  return frame;
+static gboolean
+check_shape(const GraftWeights *weights, const GraftStoredTensor *tensor,
+            const GraftNativeName *native, GraftShape shape, GError **error)
+{
+  gint64 frames = count_frames(tensor, shape);
+
+  shape.dims[0] *= native->shares;
+  if (native->transposed)
+    shape = transpose_shape(shape);
+  if (frames > 1)
+    shape = GRAFT_SHAPE(shape.dims[0], shape.dims[1], frames, shape.dims[2], shape.dims[3]);
+  if (graft_shape_equal(without_unit_sides(tensor->shape), without_unit_sides(shape)))
+    return TRUE;
+
+  g_autofree char *found = graft_shape_describe(tensor->shape),
+                  *wanted = graft_shape_describe(shape);
+  return graft_refuse(error, _("In “%s”, the tensor “%s” is %s instead of %s. %s"),
+                      tensor->file->path, tensor->name, found, wanted, advice(weights));
+}
+
+/* The part of @whole that has @shape. It stays in the file unless its order has to change. */
+static GraftStoredTensor *
+extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape)
+{
+  gsize frames = count_frames(whole, shape), element = graft_type_size(whole->type);
+  gsize size = graft_shape_elements(shape) * element;
+  gboolean copied = frames > 1 || native->swapped || native->transposed;
+  GraftStoredTensor *part = g_malloc(sizeof *part + (copied ? size : 0));
+  const char *from = (const char *) whole->data + native->share * size;
+  char *to = (char *) (part + 1);
+
+  *part = *whole;
+  part->shape = shape;
+  part->size = size;
+  part->data = copied ? to : from;
+  if (frames > 1) {
+    gsize window = shape.dims[2] * shape.dims[3] * element;
+
+    for (gsize i = 0; i * window < size; i++)
+      memcpy(to + i * window, from + ((i + 1) * frames - 1) * window, window);
+  } else if (native->swapped) {
+    memcpy(to, from + size / 2, size / 2);
+    memcpy(to + size / 2, from, size / 2);
+  } else if (native->transposed) {
+    for (gint64 row = 0; row < shape.dims[0]; row++)
+      for (gint64 column = 0; column < shape.dims[1]; column++, to += element)
+        memcpy(to, from + (column * shape.dims[0] + row) * element, element);
+  }
+  return part;
 }
 
 const GraftStoredTensor *
 graft_weights_claim(GraftWeights *weights, const char *name, GraftShape shape, GError **error)
 {
-  GraftStoredTensor *tensor = g_hash_table_lookup(weights->by_name, name);
+  g_auto(GraftNativeName) native = {0};
+  const GraftStoredTensor *whole = find(weights, name, &native, error);
+  GraftStoredTensor *part = g_hash_table_lookup(weights->given, name);
+  float scale;
 
-  if (tensor == NULL)
-    return graft_refuse_null(
-      error, _("“%s” lacks the tensor “%s”. Check that it belongs with the config.json beside it."),
-      weights->path, name);
-  if (!tensor->usable)
-    return graft_refuse_null(error,
-                             _("“%s” stores “%s” as %s. Use a version in fp32, fp16 or bf16."),
-                             tensor->file->path, tensor->name, tensor->dtype);
-  if (tensor->shape.rank == 5 && shape.rank == 4 && tensor->shape.dims[2] > 1)
-    tensor = keep_last_frame(weights, name, tensor);
-  if (!graft_shape_equal(without_unit_sides(tensor->shape), without_unit_sides(shape))) {
-    g_autofree char *found = graft_shape_describe(tensor->shape),
-                    *wanted = graft_shape_describe(shape);
-    return graft_refuse_null(error,
-                             _("In “%s”, the tensor “%s” is %s instead of %s. Check that it "
-                               "belongs with the config.json beside it."),
-                             tensor->file->path, tensor->name, found, wanted);
-  }
-  g_hash_table_add(weights->claimed, tensor);
-  return tensor;
+  if (whole == NULL || !check_shape(weights, whole, &native, shape, error))
+    return NULL;
+  if (part != NULL)
+    return part;
+  if (!graft_quantised_scale(whole, &scale, error))
+    return NULL;
+  part = extract(whole, &native, shape);
+  part->scale = scale;
+  g_hash_table_insert(weights->given, g_strdup(name), part);
+  g_hash_table_add(weights->claimed, (gpointer) whole);
+  return part;
 }
 
 gboolean
@@ -172,26 +312,36 @@ graft_weights_read(GraftWeights *weights, const char *name, float *values, gint6
 {
   const GraftStoredTensor *tensor = graft_weights_claim(weights, name, GRAFT_SHAPE(count), error);
 
-  if (tensor != NULL)
-    graft_type_widen(tensor->type, tensor->data, values, count);
-  return tensor != NULL;
+  if (tensor == NULL)
+    return FALSE;
+  graft_type_widen(tensor->type, tensor->data, values, count);
+  for (gint64 i = 0; i < count; i++)
+    values[i] *= tensor->scale;
+  return TRUE;
+}
+
+/* What a single file may have beside a denoiser whose names have no prefix: the other networks, an
+ * averaged copy, and marks and tables for the noise schedule. */
+static gboolean
+is_known_extra(const GraftStoredTensor *tensor)
+{
+  return graft_quantised_is_note(tensor) ||
+         g_regex_match_simple(
+           "^(model_ema|model_sampling|vae|text_encoders|first_stage_model|cond_stage_model|"
+           "conditioner)\\.|^(v_pred|ztsnr|betas|logvar|denoiser\\.sigmas|posterior_\\w+|"
+           "\\w*alphas_cumprod\\w*)$",
+           tensor->name, G_REGEX_RAW, 0);
 }
 
 gboolean
 graft_weights_check_all_claimed(const GraftWeights *weights, GError **error)
 {
-  for (guint f = 0; f < weights->files->len; f++) {
-    const GraftSafetensors *file = weights->files->pdata[f];
+  for (guint i = 0; i < weights->members->len; i++) {
+    const GraftStoredTensor *tensor = weights->members->pdata[i];
 
-    for (guint i = 0; i < file->tensors->len; i++) {
-      const GraftStoredTensor *tensor = file->tensors->pdata[i];
-
-      if (!g_hash_table_contains(weights->claimed, tensor))
-        return graft_refuse(error,
-                            _("“%s” has the unknown tensor “%s”. Check that it belongs with the "
-                              "config.json beside it."),
-                            file->path, tensor->name);
-    }
+    if (!g_hash_table_contains(weights->claimed, tensor) && !is_known_extra(tensor))
+      return graft_refuse(error, _("“%s” has the unknown tensor “%s”. %s"), tensor->file->path,
+                          tensor->name, advice(weights));
   }
   return TRUE;
 }
@@ -200,31 +350,36 @@ gboolean
 graft_weights_digest(const GraftWeights *weights, GraftDigest *digest, GCancellable *cancellable,
                      GError **error)
 {
-  for (guint f = 0; f < weights->files->len; f++) {
-    const GraftSafetensors *file = weights->files->pdata[f];
-    const char *bytes = g_mapped_file_get_contents(file->mapping);
-    gsize size = g_mapped_file_get_length(file->mapping);
+  const gsize most = 32 * GRAFT_MIB; /* to have in memory at a time */
+  gsize resident = 0;
 
-    for (gsize at = 0; at < size; at += 32 * GRAFT_MIB) {
+  for (guint i = 0; i < weights->members->len; i++) {
+    const GraftStoredTensor *tensor = weights->members->pdata[i];
+
+    *digest = graft_digest_add_text(graft_digest_add_text(*digest, tensor->name), tensor->dtype);
+    for (gsize at = 0; at < tensor->size; at += most) {
+      gsize size = MIN(most, tensor->size - at);
+
       if (g_cancellable_set_error_if_cancelled(cancellable, error))
         return FALSE;
-      *digest = graft_digest_add(*digest, bytes + at, MIN(32 * GRAFT_MIB, size - at));
-      graft_safetensors_evict(file);
+      *digest = graft_digest_add(*digest, (const char *) tensor->data + at, size);
+      resident += size;
+      if (resident >= most) {
+        graft_weights_evict(weights);
+        resident = 0;
+      }
     }
   }
+  graft_weights_evict(weights);
   return TRUE;
 }
 
 GraftDigest
 graft_weights_fingerprint(const GraftWeights *weights, GraftDigest before)
 {
-  for (guint f = 0; f < weights->files->len; f++) {
-    const GPtrArray *tensors = ((const GraftSafetensors *) weights->files->pdata[f])->tensors;
-
-    for (guint i = 0; i < tensors->len; i++) {
-      const GraftStoredTensor *tensor = tensors->pdata[i];
-      before = graft_digest_add(before, tensor->data, MIN(tensor->size, 64));
-    }
+  for (guint i = 0; i < weights->members->len; i++) {
+    const GraftStoredTensor *tensor = weights->members->pdata[i];
+    before = graft_digest_add(before, tensor->data, MIN(tensor->size, 64));
   }
   graft_weights_evict(weights);
   return before;

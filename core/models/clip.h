@@ -1,7 +1,7 @@
 /* CLIP's text transformer (Radford et al., 2021). */
 #pragma once
 
-#include "models/family.h"
+#include "models/single-file.h"
 #include "text/clip-tokenizer.h"
 
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
 } GraftClip;
 
 extern const GraftSpelling graft_clip_native;
+extern const GraftNetworkFile graft_clip_file;
 
 /* A @skip of 1 takes the last layer's states, 2 those before, and so on. */
 gboolean graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error);

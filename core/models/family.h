@@ -8,7 +8,7 @@
 #define GRAFT_MAX_LATENT_CHANNELS 256
 
 typedef struct GraftFamily GraftFamily;
-typedef struct GraftSpelling GraftSpelling;
+typedef struct GraftFamilyFiles GraftFamilyFiles;
 
 typedef enum {
   GRAFT_PART_TEXT_ENCODER,
@@ -25,6 +25,8 @@ typedef struct {
   GraftWeights *weights; /* NULL when only planning */
   gint64 parameters;     /* that are used; the first text encoder counts for both */
 } GraftPart;
+
+void graft_part_clear(GraftPart *part);
 
 /* What options that are set to "auto" become. */
 typedef struct {
@@ -112,6 +114,7 @@ struct GraftFamily {
   const char *name;                    /* starts the names of its built-in presets */
   const GraftOffer *offers;            /* ends with {0} */
   const char *const *pipeline_classes; /* how model_index.json names it; ends with NULL */
+  const GraftFamilyFiles *files;       /* how it is found in single files */
   gsize model_size;
 
   struct {
@@ -152,6 +155,8 @@ struct GraftFamily {
 
 extern const GraftFamily graft_family_flux2, graft_family_qwen_image, graft_family_sd,
   graft_family_sdxl, graft_family_z_image;
+extern const GraftFamilyFiles graft_flux2_files, graft_qwen_image_files, graft_sd_files,
+  graft_sdxl_files, graft_z_image_files;
 
 /* For configure(): each refuses a part that does not fit the denoiser, which takes @wanted. */
 gboolean graft_model_check_text_width(const GraftModel *model, int wanted, GError **error);

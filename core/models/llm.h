@@ -2,7 +2,7 @@
  * Llama differ only in what their configs say. */
 #pragma once
 
-#include "models/family.h"
+#include "models/single-file.h"
 #include "text/byte-tokenizer.h"
 
 #define GRAFT_MAX_TAPS 4
@@ -21,6 +21,8 @@ typedef struct {
 
   GraftByteTokenizer *tokenizer;
 } GraftLlm;
+
+extern const GraftNetworkFile graft_llm_file;
 
 gboolean graft_llm_configure(GraftLlm *llm, GraftConfig *config, GError **error);
 

@@ -6,10 +6,12 @@
 /* Stands for the model that ships with Graft. */
 #define GRAFT_PRACTICE_MODEL "practice"
 
-/* Each is a folder, a hub id or GRAFT_PRACTICE_MODEL. All but the first may be NULL. */
+/* Each is a folder, a single file, a hub id or GRAFT_PRACTICE_MODEL. All but the first may be NULL.
+ */
 typedef struct {
   const char *model, *text_encoder, *vae;
   GraftTuning tuning;
+  const char *tokenizer; /* never a single file */
 } GraftModelSource;
 
 typedef enum {
@@ -26,6 +28,10 @@ GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
                              const GraftProgress *progress, GError **error);
 void graft_model_free(GraftModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
+
+/* The last step of opening: records every network once, which checks each tensor and lists the
+ * layers. */
+gboolean graft_model_survey(GraftModel *model, GError **error);
 
 gboolean graft_model_has_weights(const GraftModel *model);
 

@@ -1,42 +1,9 @@
-/* Graft calls tensors what diffusers calls them. The makers' own files, and ComfyUI, have other
- * names, and keep some layers in one tensor. */
+/* What a model's layers are called by its makers and by ComfyUI. */
 #pragma once
 
+#include "io/spelling.h"
 #include "models/family.h"
-
-typedef struct {
-  char *name;
-  int share, shares; /* the layer is that equal share, from 0, of the native one's rows */
-  gboolean swapped;  /* the two halves of its rows change places */
-} GraftNativeName;
-
-void graft_native_name_clear(GraftNativeName *native);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftNativeName, graft_native_name_clear)
 
 /* For the layer at @path within @part, without ".weight". Every CLIP gets the names that ComfyUI
  * and LoRA files have for it, "text_model.encoder.…", even where a checkpoint has OpenCLIP's. */
 GraftNativeName graft_native_name(const GraftModel *model, GraftPartKind part, const char *path);
-
-/* Replaces the first @from in a tensor's name with @to. A "^" stands for the name's start. */
-typedef struct {
-  const char *from, *to;
-  int share, shares;
-  gboolean swapped;
-  const char *within; /* if not NULL, the rule is only for names that have this in them */
-} GraftNameRule;
-
-struct GraftSpelling {
-  /* Each works on what those before it left. Ends with {0}. */
-  const GraftNameRule *rules;
-  /* Optional, and before the rules: for blocks that are counted in another way. */
-  void (*renumber)(const json_t *config, GString *name);
-};
-
-/* For a whole tensor's @name. */
-GraftNativeName graft_spelling_apply(const GraftSpelling *spelling, const json_t *config,
-                                     const char *name);
-
-/* For renumber(). If @name starts with @pattern, in which each "#" is a number, removes that start,
- * and fills @numbers. */
-gboolean graft_name_take(GString *name, const char *pattern, int *numbers);
-void graft_name_prepend(GString *name, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -1,5 +1,4 @@
 /* The UNet in a single file, where it has the names of the latent diffusion code. */
-#include "models/native.h"
 #include "models/unet.h"
 
 /* That code counts the stages of each way through, and a change of size as one on the way down. */
@@ -70,3 +69,80 @@ static const GraftNameRule rules[] = {
 };
 
 const GraftSpelling graft_unet_native = {rules, renumber};
+
+static void
+measure_attention(GraftMeasure m, int levels)
+{
+  json_t *down = json_array(), *up = json_array(), *depths = json_array();
+
+  for (int i = 0; i < levels; i++) {
+    g_autofree char *blocks =
+      i + 1 < levels ? g_strdup_printf("down_blocks.%d.attentions.0.transformer_blocks.", i)
+                     : g_strdup("mid_block.attentions.0.transformer_blocks.");
+    int depth = graft_measure_count(m, blocks, ".");
+    gboolean attends_down = graft_measure_has(m, "down_blocks.%d.attentions.0.", i),
+             attends_up = graft_measure_has(m, "up_blocks.%d.attentions.0.", i);
+
+    json_array_append_new(down, json_string(attends_down ? "CrossAttnDownBlock2D" : "DownBlock2D"));
+    json_array_append_new(up, json_string(attends_up ? "CrossAttnUpBlock2D" : "UpBlock2D"));
+    json_array_append_new(depths, json_integer(MAX(depth, 1)));
+  }
+  graft_measure_set(m, "down_block_types", down);
+  graft_measure_set(m, "up_block_types", up);
+  graft_measure_set(m, "transformer_layers_per_block", depths);
+  graft_measure_set_int(
+    m, "cross_attention_dim",
+    graft_measure_side(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight"));
+}
+
+/* In this order, since each step lets renumber() find more. */
+static void
+measure(GraftMeasure m)
+{
+  graft_measure_set_int(m, "layers_per_block",
+                        graft_measure_count(m, "down_blocks.0.resnets.", ".conv1."));
+
+  int levels = graft_measure_count(m, "down_blocks.", ".resnets.0.conv1.");
+  json_t *widths = json_array();
+
+  for (int i = 0; i < levels; i++)
+    json_array_append_new(
+      widths, json_integer(graft_measure_side(m, 0, "down_blocks.%d.resnets.0.conv1.weight", i)));
+  graft_measure_set(m, "block_out_channels", widths);
+  measure_attention(m, levels);
+  graft_measure_set_int(m, "in_channels", graft_measure_side(m, 1, "conv_in.weight"));
+  graft_measure_set_int(m, "out_channels", graft_measure_side(m, 0, "conv_out.weight"));
+}
+
+const GraftNetworkFile graft_unet_file = {
+  "time_embedding.linear_1.weight", {&graft_unet_native}, .measure = measure};
+
+void
+graft_unet_assume_head_size(GraftMeasure unet, int size)
+{
+  const json_t *widths = json_object_get(unet.config->root, "block_out_channels");
+  json_t *heads = json_array();
+
+  for (gsize i = 0; i < json_array_size(widths); i++)
+    json_array_append_new(
+      heads, json_integer(MAX(json_integer_value(json_array_get(widths, i)) / size, 1)));
+  graft_measure_assume(unet, json_pack("{s:o}", "attention_head_dim", heads));
+}
+
+gboolean
+graft_unet_file_predicts_velocity(const GraftSafetensors *file, gboolean otherwise)
+{
+  const char *stated = graft_safetensors_metadata(file, "modelspec.prediction_type");
+
+  return graft_safetensors_find(file, "v_pred") != NULL ||
+         (stated != NULL ? stated[0] == 'v' : otherwise);
+}
+
+json_t *
+graft_unet_file_scheduler(const GraftSafetensors *file, gboolean velocity)
+{
+  return json_pack("{s:f, s:f, s:s, s:s, s:b}", "beta_start", 0.00085, "beta_end", 0.012,
+                   "beta_schedule", "scaled_linear", "prediction_type",
+                   velocity ? "v_prediction" : "epsilon", "rescale_betas_zero_snr",
+                   graft_safetensors_find(file, "ztsnr") != NULL);
+}

@@ -26,8 +26,6 @@ typedef struct {
     "\\.attn[12]\\.", "\\.transformer_blocks\\.", "^unet\\.(down_blocks|mid_block|up_blocks)\\." \
   }
 
-extern const GraftSpelling graft_unet_native;
-
 gboolean graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time,
                               GError **error);
 
@@ -38,3 +36,13 @@ int graft_unet_resolution(const GraftUnet *unet, const GraftLatentForm *latents)
 GraftTensor *graft_unet_predict(const GraftUnet *unet, GraftScope scope,
                                 const GraftDenoiserInputs *in, GraftTensor *text_mask,
                                 GraftTensor *added);
+
+/* unet-file.c */
+extern const GraftSpelling graft_unet_native;
+extern const GraftNetworkFile graft_unet_file;
+
+void graft_unet_assume_head_size(GraftMeasure unet, int size);
+
+/* A checkpoint may say what it predicts, and that its noise ends at zero signal. */
+gboolean graft_unet_file_predicts_velocity(const GraftSafetensors *file, gboolean otherwise);
+json_t *graft_unet_file_scheduler(const GraftSafetensors *file, gboolean velocity);

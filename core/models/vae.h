@@ -1,7 +1,7 @@
 /* The 2D variational autoencoder of latent diffusion (Rombach et al., 2022). */
 #pragma once
 
-#include "models/family.h"
+#include "models/single-file.h"
 
 #define GRAFT_MAX_LEVELS 6
 
@@ -13,6 +13,8 @@ typedef struct {
   int decoder_widths[GRAFT_MAX_LEVELS];
   float scaling_factor, shift_factor;
 } GraftVae;
+
+extern const GraftNetworkFile graft_vae_file;
 
 gboolean graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name,
                              GError **error);

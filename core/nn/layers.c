@@ -22,8 +22,12 @@ graft_weight(GraftScope scope, GraftShape shape)
 
   if (scope.weights != NULL && scope.graph->error == NULL)
     stored = graft_weights_claim(scope.weights, scope.path, shape, &scope.graph->error);
-  if (stored != NULL)
-    return graft_graph_frozen(scope.graph, stored->type, shape, stored->data);
+  if (stored != NULL) {
+    GraftTensor *weight = graft_graph_frozen(scope.graph, stored->type, shape, stored->data);
+
+    weight->scale = stored->scale;
+    return weight;
+  }
 
   g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
   GraftTensor *planned = graft_graph_frozen(scope.graph, GRAFT_F32, shape, NULL);

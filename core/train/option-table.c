@@ -61,12 +61,16 @@ enum {
 /* clang-format off */
 const GraftOption graft_option_table[] = {
   {OPTION("model", SOURCE, model, MODEL), RECIPE | SAMPLE, "", N_("Model"),
-   .help = N_("A diffusers folder, a Hugging Face id, or “practice” for the bundled model.")},
+   .help = N_("A diffusers folder, a .safetensors file, a Hugging Face id, or “practice” for the "
+              "bundled model.")},
   {OPTION("text-encoder", SOURCE, text_encoder, MODEL), RECIPE | SAMPLE | ADVANCED, "",
    N_("Text encoder"),
-   .help = N_("A folder or Hugging Face id to use instead of the model’s own text encoder.")},
+   .help = N_("A folder, file or Hugging Face id to use instead of the model’s own text encoder.")},
   {OPTION("vae", SOURCE, vae, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("VAE"),
-   .help = N_("A folder or Hugging Face id to use instead of the model’s own VAE.")},
+   .help = N_("A folder, file or Hugging Face id to use instead of the model’s own VAE.")},
+  {OPTION("tokenizer", SOURCE, tokenizer, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Tokenizer"),
+   .help = N_("A folder or Hugging Face id with the tokenizer. A model in a single file has none, "
+              "and otherwise gets its family’s from Hugging Face.")},
   {OPTION("clip-skip", INT, tuning.clip_skip, MODEL), RECIPE | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Clip skip"),
    N_("For models with CLIP: 1 takes its last layer, 2 the one before. Auto is the model’s own."),

@@ -30,7 +30,7 @@ typedef enum {
 
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
-  char *model, *text_encoder, *vae;
+  char *model, *text_encoder, *vae, *tokenizer;
 
   GraftTuning tuning;
   double embedded_guidance;

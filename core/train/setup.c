@@ -13,9 +13,9 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
     return graft_refuse_null(
       error,
       _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
-  return graft_model_open(
-    (GraftModelSource){options->model, options->text_encoder, options->vae, options->tuning}, depth,
-    progress, error);
+  return graft_model_open((GraftModelSource){options->model, options->text_encoder, options->vae,
+                                             options->tuning, options->tokenizer},
+                          depth, progress, error);
 }
 
 gboolean

@@ -42,6 +42,7 @@ describe_variant(Flux2 *self)
   if (graft_config_flag(model->index, "is_distilled", FALSE)) {
     model->distilled =
       large ? "black-forest-labs/FLUX.2-klein-base-9B" : "black-forest-labs/FLUX.2-klein-base-4B";
+    model->title = large ? "FLUX.2 Klein 9B distilled" : "FLUX.2 Klein 4B distilled";
     model->guidance.ignored = TRUE;
     model->defaults.sample_steps = 4;
     model->defaults.guidance = 1;
@@ -186,6 +187,7 @@ const GraftFamily graft_family_flux2 = {
   .name = "flux2",
   .offers = offers,
   .pipeline_classes = GRAFT_STRINGS("Flux2Pipeline", "Flux2KleinPipeline"),
+  .files = &graft_flux2_files,
   .model_size = sizeof(Flux2),
   .parts =
     {

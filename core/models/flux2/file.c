@@ -1,6 +1,7 @@
 /* FLUX.2 in single files, with Black Forest Labs' names. */
 #include "models/flux2/transformer.h"
-#include "models/native.h"
+#include "models/llm.h"
+#include "models/vae.h"
 
 static const GraftNameRule rules[] = {
   {"^x_embedder.", .to = "^img_in."},
@@ -40,3 +41,66 @@ static const GraftNameRule rules[] = {
 };
 
 const GraftSpelling graft_flux2_native = {.rules = rules};
+
+/* ComfyUI saves the norms with the usual ending. */
+static void
+respell(GraftWeights *weights)
+{
+  graft_weights_rename(weights, ".query_norm.weight", ".query_norm.scale");
+  graft_weights_rename(weights, ".key_norm.weight", ".key_norm.scale");
+}
+
+static void
+measure(GraftMeasure m)
+{
+  int width = graft_measure_side(m, 0, "x_embedder.weight");
+  int head_size = graft_measure_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
+
+  graft_measure_set_int(m, "in_channels", graft_measure_side(m, 1, "x_embedder.weight"));
+  graft_measure_set_int(m, "joint_attention_dim",
+                        graft_measure_side(m, 1, "context_embedder.weight"));
+  graft_measure_set_int(m, "attention_head_dim", head_size);
+  graft_measure_set_int(m, "num_attention_heads", width / head_size);
+  graft_measure_set_int(m, "num_layers", graft_measure_count(m, "transformer_blocks.", "."));
+  graft_measure_set_int(m, "num_single_layers",
+                        graft_measure_count(m, "single_transformer_blocks.", "."));
+  graft_measure_set(m, "guidance_embeds",
+                    json_boolean(graft_measure_has(m, "time_guidance_embed.guidance_embedder.")));
+}
+
+static const GraftNetworkFile transformer_file = {
+  "double_stream_modulation_img.linear.weight", {&graft_flux2_native}, measure, respell};
+
+static gboolean
+recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
+{
+  variant->scheduler = graft_constants("{'use_dynamic_shifting': true, 'shift': 3}");
+  variant->constants[GRAFT_PART_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
+  if (graft_config_flag(transformer.config, "guidance_embeds", FALSE)) {
+    variant->repository = "black-forest-labs/FLUX.2-dev";
+    variant->index = graft_constants("{'_class_name': 'Flux2Pipeline'}");
+    variant->constants[GRAFT_PART_TEXT_ENCODER] = "{'num_hidden_layers': 40}";
+    return TRUE;
+  }
+
+  /* The distilled models are published as plain "klein", and have their bases' shapes. */
+  gboolean distilled = !graft_file_mentions(file, "base") &&
+                       (graft_file_mentions(file, "klein") || graft_file_mentions(file, "distill"));
+
+  variant->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
+  variant->repository = graft_measure_side(transformer, 0, "x_embedder.weight") > 3072
+                          ? "black-forest-labs/FLUX.2-klein-base-9B"
+                          : variant->tokenizers;
+  variant->index =
+    json_pack("{s:s, s:b}", "_class_name", "Flux2KleinPipeline", "is_distilled", distilled);
+  return TRUE;
+}
+
+const GraftFamilyFiles graft_flux2_files = {
+  {
+    [GRAFT_PART_TEXT_ENCODER] = &graft_llm_file,
+    [GRAFT_PART_VAE] = &graft_vae_file,
+    [GRAFT_PART_DENOISER] = &transformer_file,
+  },
+  recognise,
+};

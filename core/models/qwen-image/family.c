@@ -110,6 +110,7 @@ const GraftFamily graft_family_qwen_image = {
   .name = "qwen-image",
   .offers = offers,
   .pipeline_classes = GRAFT_STRINGS("QwenImagePipeline"),
+  .files = &graft_qwen_image_files,
   .model_size = sizeof(QwenImage),
   .parts =
     {

@@ -136,6 +136,7 @@ const GraftFamily graft_family_sd = {
   .name = "sd",
   .offers = offers,
   .pipeline_classes = GRAFT_STRINGS("StableDiffusionPipeline"),
+  .files = &graft_sd_files,
   .model_size = sizeof(Sd),
   .parts =
     {

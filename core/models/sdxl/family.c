@@ -205,6 +205,7 @@ const GraftFamily graft_family_sdxl = {
   .name = "sdxl",
   .offers = offers,
   .pipeline_classes = GRAFT_STRINGS("StableDiffusionXLPipeline"),
+  .files = &graft_sdxl_files,
   .model_size = sizeof(Sdxl),
   .parts =
     {

@@ -106,6 +106,7 @@ const GraftFamily graft_family_z_image = {
   .name = "z-image",
   .offers = offers,
   .pipeline_classes = GRAFT_STRINGS("ZImagePipeline"),
+  .files = &graft_z_image_files,
   .model_size = sizeof(ZImage),
   .parts =
     {

@@ -1,5 +1,6 @@
 /* Z-Image in single files, with the names that ComfyUI has for it. */
-#include "models/native.h"
+#include "models/llm.h"
+#include "models/vae.h"
 #include "models/z-image/transformer.h"
 
 static const GraftNameRule rules[] = {
@@ -15,3 +16,62 @@ static const GraftNameRule rules[] = {
 };
 
 const GraftSpelling graft_z_native = {.rules = rules};
+
+/* Some files keep a norm of an earlier model, which nothing uses. */
+static void
+respell(GraftWeights *weights)
+{
+  graft_weights_skip(weights, "norm_final.weight");
+}
+
+static void
+measure(GraftMeasure m)
+{
+  int width = graft_measure_side(m, 0, "all_x_embedder.2-1.weight");
+
+  graft_measure_set_int(m, "dim", width);
+  graft_measure_set_int(m, "in_channels",
+                        graft_measure_side(m, 1, "all_x_embedder.2-1.weight") / 4);
+  graft_measure_set_int(m, "cap_feat_dim", graft_measure_side(m, 1, "cap_embedder.1.weight"));
+  graft_measure_set_int(m, "n_heads",
+                        width / graft_measure_side(m, 0, "layers.0.attention.norm_q.weight"));
+  graft_measure_set_int(m, "n_layers", graft_measure_count(m, "layers.", "."));
+  graft_measure_set_int(m, "n_refiner_layers", graft_measure_count(m, "noise_refiner.", "."));
+}
+
+static const GraftNetworkFile transformer_file = {
+  "all_x_embedder.2-1.weight", {&graft_z_native}, measure, respell};
+
+static gboolean
+recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
+{
+  if (!graft_measure_has(transformer, "cap_pad_token") &&
+      !graft_measure_has(transformer, "x_pad_token"))
+    return FALSE;
+
+  /* Only its name tells Turbo from its base, and from versions with the distillation undone. */
+  gboolean turbo = graft_file_mentions(file, "turbo") && !graft_file_mentions(file, "de_turbo") &&
+                   !graft_file_mentions(file, "de-turbo") && !graft_file_mentions(file, "deturbo");
+
+  *variant = (GraftVariant){
+    turbo ? "Tongyi-MAI/Z-Image-Turbo" : "Tongyi-MAI/Z-Image",
+    .index = json_object(),
+    .scheduler = json_pack("{s:i}", "shift", turbo ? 3 : 6),
+    .constants =
+      {
+        [GRAFT_PART_VAE] = "{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
+                           " 'use_quant_conv': false, 'use_post_quant_conv': false}",
+        [GRAFT_PART_DENOISER] = "{'axes_dims': [32, 48, 48]}",
+      },
+  };
+  return TRUE;
+}
+
+const GraftFamilyFiles graft_z_image_files = {
+  {
+    [GRAFT_PART_TEXT_ENCODER] = &graft_llm_file,
+    [GRAFT_PART_VAE] = &graft_vae_file,
+    [GRAFT_PART_DENOISER] = &transformer_file,
+  },
+  recognise,
+};

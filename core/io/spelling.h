@@ -1,0 +1,39 @@
+/* Graft calls tensors what diffusers calls them. The makers' own files, and ComfyUI, have other
+ * names, and keep some layers in one tensor. A spelling leads from the first to the second. */
+#pragma once
+
+#include "io/json.h"
+
+typedef struct {
+  char *name;
+  int share, shares; /* the layer is that equal share, from 0, of the native one's rows */
+  gboolean swapped;  /* the two halves of its rows change places */
+  gboolean transposed;
+} GraftNativeName;
+
+void graft_native_name_clear(GraftNativeName *native);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftNativeName, graft_native_name_clear)
+
+/* Replaces the first @from in a tensor's name with @to. A "^" stands for the name's start. */
+typedef struct {
+  const char *from, *to;
+  int share, shares;
+  gboolean swapped, transposed;
+  const char *within; /* if not NULL, the rule is only for names that have this in them */
+} GraftNameRule;
+
+typedef struct {
+  /* Each works on what those before it left. Ends with {0}. */
+  const GraftNameRule *rules;
+  /* Optional, and before the rules: for blocks that are counted in another way. */
+  void (*renumber)(const json_t *config, GString *name);
+} GraftSpelling;
+
+/* For a tensor's @name, or the start of one up to a dot. A NULL @spelling changes nothing. */
+GraftNativeName graft_spelling_apply(const GraftSpelling *spelling, const json_t *config,
+                                     const char *name);
+
+/* For renumber(). If @name starts with @pattern, in which each "#" is a number, removes that start,
+ * and fills @numbers. */
+gboolean graft_name_take(GString *name, const char *pattern, int *numbers);
+void graft_name_prepend(GString *name, const char *format, ...) G_GNUC_PRINTF(2, 3);

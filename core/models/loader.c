@@ -1,0 +1,322 @@
+/* Gathers a model from wherever its parts are: diffusers folders, the hub, and single files. */
+#include "base/file.h"
+#include "base/host.h"
+#include "models/model.h"
+#include "models/single-file.h"
+
+typedef struct {
+  GraftModelSource source;
+  const GraftProgress *progress;
+
+  GraftSafetensors *file; /* the model, if it is a single file; and then its variant */
+  GraftVariant variant;
+
+  /* A part that is in no file, and has no repository of its own, is in the main one. For a model in
+   * a single file, that is its variant's on the hub. */
+  GraftRepository *main, *own[GRAFT_N_PARTS], *tokenizers;
+  const char *folders[GRAFT_N_PARTS];
+} Loader;
+
+static void
+loader_clear(Loader *loader)
+{
+  g_clear_pointer(&loader->file, graft_safetensors_free);
+  graft_variant_clear(&loader->variant);
+  g_clear_pointer(&loader->main, graft_repository_free);
+  g_clear_pointer(&loader->tokenizers, graft_repository_free);
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    g_clear_pointer(&loader->own[part], graft_repository_free);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Loader, loader_clear)
+
+static gboolean
+is_file(const char *source)
+{
+  return source != NULL && !g_str_equal(source, GRAFT_PRACTICE_MODEL) &&
+         g_file_test(source, G_FILE_TEST_IS_REGULAR);
+}
+
+static GraftRepository *
+open_repository(const Loader *loader, const char *source, GError **error)
+{
+  g_autofree char *place =
+    g_str_equal(source, GRAFT_PRACTICE_MODEL) ? graft_host_data_path(source) : g_strdup(source);
+
+  return graft_repository_open(place, loader->progress, error);
+}
+
+static GraftRepository *
+place_of(const Loader *loader, int part)
+{
+  return loader->own[part] != NULL ? loader->own[part] : loader->main;
+}
+
+static GraftModel *
+new_model(const Loader *loader, const GraftFamily *family, GraftConfig *index)
+{
+  GraftModel *model = g_malloc0(family->model_size);
+
+  model->family = family;
+  model->index = index;
+  model->tuning = loader->source.tuning;
+  model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
+  return model;
+}
+
+static const GraftFamily *
+detect_family(const GraftConfig *index, GError **error)
+{
+  const char *pipeline = graft_json_get_string(index->root, "_class_name");
+
+  for (const GraftFamily *const *family = graft_families; pipeline != NULL && *family != NULL;
+       family++)
+    if (g_strv_contains((*family)->pipeline_classes, pipeline))
+      return *family;
+  return graft_refuse_null(error,
+                           _("“%s” describes a %s, which Graft cannot train. Choose one of the "
+                             "families that the manual lists."),
+                           index->path, pipeline != NULL ? pipeline : "?");
+}
+
+static GraftModel *
+start_from_repository(Loader *loader, GError **error)
+{
+  loader->main = open_repository(loader, loader->source.model, error);
+
+  g_autoptr(GraftConfig) index =
+    loader->main != NULL ? graft_repository_config(loader->main, "", "model_index.json", error)
+                         : NULL;
+  const GraftFamily *family = index != NULL ? detect_family(index, error) : NULL;
+  if (family == NULL)
+    return NULL;
+
+  g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&index));
+  model->scheduler =
+    graft_repository_config(loader->main, "scheduler", "scheduler_config.json", error);
+  return model->scheduler != NULL ? g_steal_pointer(&model) : NULL;
+}
+
+static GraftModel *
+start_from_file(Loader *loader, GError **error)
+{
+  const char *path = loader->source.model;
+  GraftVariant *variant = &loader->variant;
+  GraftPart denoiser = {0};
+
+  loader->file = graft_single_file_open(path, GRAFT_PART_DENOISER, error);
+
+  const GraftFamily *family =
+    loader->file != NULL ? graft_single_file_recognise(loader->file, variant, &denoiser, error)
+                         : NULL;
+  if (family == NULL) {
+    graft_part_clear(&denoiser);
+    return NULL;
+  }
+
+  g_autoptr(GraftModel) model =
+    new_model(loader, family, graft_config_new(path, json_incref(variant->index)));
+  model->scheduler = graft_config_new(path, json_incref(variant->scheduler));
+  model->parts[GRAFT_PART_DENOISER] = denoiser;
+  loader->main = open_repository(loader, variant->repository, error);
+  return loader->main != NULL ? g_steal_pointer(&model) : NULL;
+}
+
+/* A file's shapes leave some things open. Those are as in the part that the model comes with. */
+static gboolean
+read_from_file(const Loader *loader, GraftModel *model, int part, const GraftSafetensors *file,
+               GError **error)
+{
+  const char *constants = loader->variant.constants[part];
+  g_autoptr(json_t) known = constants != NULL ? graft_constants(constants) : NULL;
+
+  if (loader->file == NULL) {
+    g_autoptr(GraftConfig) whole =
+      graft_repository_config(loader->main, loader->folders[part], "config.json", error);
+    if (whole == NULL)
+      return FALSE;
+
+    g_autoptr(GraftConfig) config = graft_config_within(whole, "text_config");
+    return graft_single_file_read(file, model->family, part, config->root, &model->parts[part],
+                                  error);
+  }
+  return graft_single_file_read(file, model->family, part, known, &model->parts[part], error);
+}
+
+/* It may be one part, or another whole model. */
+static gboolean
+open_own_repository(Loader *loader, int part, const char *source, GError **error)
+{
+  loader->own[part] = open_repository(loader, source, error);
+  if (loader->own[part] == NULL)
+    return FALSE;
+
+  g_autofree char *first = graft_repository_find(
+    loader->own[part], "", GRAFT_STRINGS("config.json", "model_index.json"), NULL, error);
+  if (first != NULL && g_str_has_suffix(first, "config.json"))
+    loader->folders[part] = "";
+  return first != NULL;
+}
+
+static void
+explain_download(const Loader *loader, int part, GError **error)
+{
+  const char *path = loader->source.model;
+
+  if (loader->file == NULL || loader->own[part] != NULL)
+    return;
+  if (part == GRAFT_PART_VAE)
+    g_prefix_error(error, _("“%s” has no VAE, and --vae gives none. "), path);
+  else if (part == GRAFT_PART_TEXT_ENCODER)
+    g_prefix_error(error, _("“%s” has no text encoder, and --text-encoder gives none. "), path);
+  else
+    g_prefix_error(error, _("“%s” has no second text encoder. "), path);
+}
+
+/* Gives the part its config and, if it is in a single file, its weights. */
+static gboolean
+find_part(Loader *loader, GraftModel *model, int part, GError **error)
+{
+  const char *own = part == GRAFT_PART_TEXT_ENCODER ? loader->source.text_encoder
+                    : part == GRAFT_PART_VAE        ? loader->source.vae
+                                                    : NULL;
+
+  loader->folders[part] = model->family->parts[part].folder;
+  if (is_file(own)) {
+    g_autoptr(GraftSafetensors) file = graft_single_file_open(own, part, error);
+    return file != NULL && read_from_file(loader, model, part, file, error);
+  }
+  if (own == NULL && loader->file != NULL &&
+      graft_single_file_has(loader->file, model->family, part))
+    return read_from_file(loader, model, part, loader->file, error);
+  if (own != NULL && !open_own_repository(loader, part, own, error))
+    return FALSE;
+
+  model->parts[part].config =
+    graft_repository_config(place_of(loader, part), loader->folders[part], "config.json", error);
+  if (model->parts[part].config == NULL)
+    explain_download(loader, part, error);
+  return model->parts[part].config != NULL;
+}
+
+/* It may be the tokenizer's own files, or a whole model. */
+static gboolean
+open_given_tokenizers(Loader *loader, GError **error)
+{
+  const char *source = loader->source.tokenizer;
+
+  if (is_file(source))
+    return graft_refuse(error, _("“%s” is a file. Give --tokenizer the folder that it is in."),
+                        source);
+  loader->tokenizers = open_repository(loader, source, error);
+  if (loader->tokenizers == NULL)
+    return FALSE;
+
+  g_autofree char *first = graft_repository_find(
+    loader->tokenizers, "", GRAFT_STRINGS("model_index.json", "tokenizer_config.json"), NULL, NULL);
+  if (first != NULL ? !g_str_has_suffix(first, "model_index.json")
+                    : !graft_path_exists(source, "tokenizer"))
+    graft_repository_stand_for(loader->tokenizers, "tokenizer");
+  return TRUE;
+}
+
+static gboolean
+load_tokenizers(Loader *loader, GraftModel *model, GError **error)
+{
+  const GraftVariant *variant = &loader->variant;
+
+  if (loader->source.tokenizer != NULL)
+    return open_given_tokenizers(loader, error) &&
+           model->family->load_tokenizer(model, loader->tokenizers, error);
+
+  if (variant->tokenizers != NULL && !g_str_equal(variant->tokenizers, variant->repository))
+    loader->tokenizers = open_repository(loader, variant->tokenizers, NULL);
+  if (model->family->load_tokenizer(
+        model, loader->tokenizers != NULL ? loader->tokenizers : loader->main, error))
+    return TRUE;
+  if (loader->file != NULL)
+    g_prefix_error(error, _("“%s” has no tokenizer, and --tokenizer gives none. "),
+                   loader->source.model);
+  return FALSE;
+}
+
+static gboolean
+map_weights(const Loader *loader, GraftModel *model, int part, GraftLoadDepth depth, GError **error)
+{
+  if (depth != GRAFT_LOAD_ALL)
+    graft_repository_stay_offline(place_of(loader, part));
+
+  GraftWeights *weights =
+    graft_weights_open(place_of(loader, part), loader->folders[part],
+                       model->family->parts[part].stem, depth == GRAFT_LOAD_ALL ? error : NULL);
+  if (weights != NULL && model->family->parts[part].respell != NULL)
+    model->family->parts[part].respell(weights);
+  model->parts[part].weights = weights;
+  if (weights != NULL || depth != GRAFT_LOAD_ALL)
+    return TRUE;
+  explain_download(loader, part, error);
+  return FALSE;
+}
+
+/* Small files come first, so that a wrong model is refused before gigabytes are downloaded. */
+static GraftModel *
+gather(Loader *loader, GraftLoadDepth depth, GError **error)
+{
+  g_autoptr(GraftModel) model = is_file(loader->source.model)
+                                  ? start_from_file(loader, error)
+                                  : start_from_repository(loader, error);
+  if (model == NULL)
+    return NULL;
+
+  const GraftFamily *family = model->family;
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (family->parts[part].folder != NULL && model->parts[part].config == NULL &&
+        !find_part(loader, model, part, error))
+      return NULL;
+  if (!family->configure(model, error) ||
+      (depth != GRAFT_LOAD_SHAPES && !load_tokenizers(loader, model, error)))
+    return NULL;
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (family->parts[part].folder != NULL && model->parts[part].weights == NULL &&
+        !map_weights(loader, model, part, depth, error))
+      return NULL;
+  if (family->calibrate != NULL && graft_model_has_weights(model) &&
+      !family->calibrate(model, error))
+    return NULL;
+  if (g_str_equal(loader->source.model, GRAFT_PRACTICE_MODEL))
+    model->title = _("Practice model");
+  return graft_model_survey(model, error) ? g_steal_pointer(&model) : NULL;
+}
+
+static GraftModel *
+load(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress, GError **error)
+{
+  g_auto(Loader) loader = {source, .progress = progress};
+  g_autoptr(GraftModel) model = gather(&loader, depth, error);
+
+  for (int part = 0; model != NULL && part < GRAFT_N_PARTS; part++) {
+    if (graft_repository_changed(place_of(&loader, part))) { /* never mix two commits */
+      g_auto(Loader) again = {source, .progress = progress};
+      return gather(&again, depth, error);
+    }
+  }
+  return g_steal_pointer(&model);
+}
+
+GraftModel *
+graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress,
+                 GError **error)
+{
+  if (!graft_progress_report(progress, GRAFT_PHASE_LOADING, 0, 0, source.model, error))
+    return NULL;
+
+  /* Every tensor of the files that are here is checked before the rest is downloaded. */
+  if (depth == GRAFT_LOAD_ALL &&
+      (is_file(source.model) || is_file(source.text_encoder) || is_file(source.vae))) {
+    g_autoptr(GraftModel) model = load(source, GRAFT_LOAD_TEXT, progress, error);
+
+    if (model == NULL || graft_model_has_weights(model))
+      return g_steal_pointer(&model);
+  }
+  return load(source, depth, progress, error);
+}

@@ -1,0 +1,35 @@
+/* Stable Diffusion XL in single files. */
+#include "models/clip.h"
+#include "models/unet.h"
+
+static gboolean
+recognise(GraftMeasure unet, const GraftSafetensors *file, GraftVariant *variant)
+{
+  /* These two mark models of the same shape that are trained for another kind of diffusion. */
+  if (!graft_measure_has(unet, "add_embedding.linear_1.") ||
+      graft_safetensors_find(file, "edm_mean") != NULL ||
+      graft_safetensors_find(file, "edm_vpred.sigma_max") != NULL)
+    return FALSE;
+
+  graft_measure_set_int(unet, "projection_class_embeddings_input_dim",
+                        graft_measure_side(unet, 1, "add_embedding.linear_1.weight"));
+  graft_unet_assume_head_size(unet, 64);
+  *variant = (GraftVariant){
+    "stabilityai/stable-diffusion-xl-base-1.0",
+    .index = json_object(),
+    .scheduler = graft_unet_file_scheduler(file, graft_unet_file_predicts_velocity(file, FALSE)),
+    .constants =
+      {
+        [GRAFT_PART_SECOND_TEXT_ENCODER] = "{'hidden_act': 'gelu'}",
+        [GRAFT_PART_VAE] = "{'scaling_factor': 0.13025}",
+        [GRAFT_PART_DENOISER] = "{'addition_embed_type': 'text_time', 'sample_size': 128,"
+                                " 'use_linear_projection': true}",
+      },
+  };
+  return TRUE;
+}
+
+const GraftFamilyFiles graft_sdxl_files = {
+  {&graft_clip_file, &graft_clip_file, &graft_vae_file, &graft_unet_file},
+  recognise,
+};

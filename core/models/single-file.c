@@ -1,0 +1,216 @@
+#include "models/single-file.h"
+
+#include "base/file.h"
+#include "models/model.h"
+
+void
+graft_variant_clear(GraftVariant *variant)
+{
+  g_clear_pointer(&variant->index, json_decref);
+  g_clear_pointer(&variant->scheduler, json_decref);
+}
+
+gboolean
+graft_file_mentions(const GraftSafetensors *file, const char *word)
+{
+  g_autofree char *name = g_path_get_basename(file->path);
+  g_autofree char *both =
+    g_strjoin(" ", name, graft_safetensors_metadata(file, "modelspec.title"), NULL);
+  g_autofree char *lower = g_ascii_strdown(both, -1);
+
+  return strstr(lower, word) != NULL;
+}
+
+static gboolean
+has_name_like(const GraftSafetensors *file, const char *pattern)
+{
+  g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+
+  for (guint i = 0; i < file->tensors->len; i++)
+    if (g_regex_match(regex, ((const GraftStoredTensor *) file->tensors->pdata[i])->name, 0, NULL))
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+check_is_whole(const char *path, GraftPartKind part, GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(path), *parent = g_path_get_dirname(folder);
+
+  if (part == GRAFT_PART_DENOISER && graft_path_exists(folder, "config.json") &&
+      graft_path_exists(parent, "model_index.json"))
+    return graft_refuse(error, _("“%s” is a single file of a larger model. Give its folder, “%s”."),
+                        path, parent);
+  if (g_regex_match_simple("(\\.json|-\\d{5}-of-\\d{5}[.\\w]*)$", path, G_REGEX_RAW, 0))
+    return graft_refuse(error, _("“%s” is one file of a model. Give its folder, “%s”."), path,
+                        folder);
+  return TRUE;
+}
+
+GraftSafetensors *
+graft_single_file_open(const char *path, GraftPartKind part, GError **error)
+{
+  g_autoptr(GraftSafetensors) file =
+    check_is_whole(path, part, error) ? graft_safetensors_open(path, error) : NULL;
+
+  if (file == NULL)
+    return NULL;
+  /* A ControlNet may be made of LoRAs, so it comes first. */
+  if (has_name_like(file, "(^|\\.)(control_model|controlnet_\\w+|control_layers|zero_convs)\\."))
+    return graft_refuse_null(error,
+                             _("“%s” is a ControlNet, not a model. Give the model that it was "
+                               "made for."),
+                             path);
+  if (has_name_like(file, "[._](lora[._](A|B|up|down)|lokr_w1|hada_w1_a)\\b"))
+    return graft_refuse_null(
+      error, _("“%s” is a LoRA, not a model. Give the model that it was made for."), path);
+  return g_steal_pointer(&file);
+}
+
+/* Where a network is in a file. */
+typedef struct {
+  const GraftStoredTensor *mark; /* NULL if it is not there */
+  gsize prefix;                  /* the length of what comes before its names */
+  const GraftSpelling *spelling;
+} Location;
+
+static Location
+match_mark(const GraftStoredTensor *tensor, const GraftNetworkFile *network, char **marks)
+{
+  for (int i = 0; marks[i] != NULL; i++) {
+    gsize prefix = strlen(tensor->name) - strlen(marks[i]);
+
+    if (g_str_has_suffix(tensor->name, marks[i]) &&
+        (prefix == 0 || tensor->name[prefix - 1] == '.'))
+      return (Location){tensor, prefix, network->spellings[i]};
+  }
+  return (Location){0};
+}
+
+static int
+compare_locations(const void *a, const void *b)
+{
+  const Location *first = a, *second = b;
+  gint64 larger =
+    graft_shape_elements(first->mark->shape) - graft_shape_elements(second->mark->shape);
+
+  return larger != 0 ? (larger > 0) - (larger < 0) : (int) first->prefix - (int) second->prefix;
+}
+
+/* Of two text encoders of one kind, the second is the wider. */
+static Location
+locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part)
+{
+  const GraftNetworkFile *const *parts = family->files->parts, *network = parts[part];
+  guint wanted = part == GRAFT_PART_SECOND_TEXT_ENCODER && network == parts[part - 1];
+  g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Location));
+  g_auto(GStrv) marks = g_new0(char *, G_N_ELEMENTS(network->spellings) + 1);
+
+  for (int i = 0; i == 0 || network->spellings[i - 1] != NULL; i++)
+    marks[i] = graft_spelling_apply(network->spellings[i], NULL, network->mark).name;
+  for (guint i = 0; i < file->tensors->len; i++) {
+    Location location = match_mark(file->tensors->pdata[i], network, marks);
+
+    if (location.mark != NULL && !g_str_has_prefix(location.mark->name, "model_ema."))
+      g_array_append_val(found, location);
+  }
+  g_array_sort(found, compare_locations);
+  return wanted < found->len ? g_array_index(found, Location, wanted) : (Location){0};
+}
+
+gboolean
+graft_single_file_has(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part)
+{
+  return locate(file, family, part).mark != NULL;
+}
+
+/* A file may have a "config" in its metadata, with an object for each folder that diffusers has. */
+static void
+add_stated(json_t *config, const GraftSafetensors *file, const char *folder)
+{
+  const char *text = graft_safetensors_metadata(file, "config");
+  g_autoptr(json_t) stated = text != NULL ? json_loads(text, 0, NULL) : NULL;
+
+  json_object_update(config, json_object_get(stated, folder));
+}
+
+/* What is wrong with the shapes stays in the config. */
+static gboolean
+measure(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
+        const json_t *known, GraftPart *result, GError **error)
+{
+  const GraftNetworkFile *network = family->files->parts[part];
+  Location location = locate(file, family, part);
+  g_autofree char *prefix = g_strndup(location.mark->name, location.prefix);
+
+  result->weights = graft_weights_open_within(file->path, prefix, error);
+  if (result->weights == NULL)
+    return FALSE;
+  result->config =
+    graft_config_new(file->path, known != NULL ? json_deep_copy(known) : json_object());
+  add_stated(result->config->root, file, family->parts[part].folder);
+  graft_weights_spell(result->weights, location.spelling, result->config->root);
+  if (network->respell != NULL)
+    network->respell(result->weights);
+  network->measure((GraftMeasure){result->weights, result->config});
+  return TRUE;
+}
+
+gboolean
+graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
+                       const json_t *known, GraftPart *result, GError **error)
+{
+  if (graft_single_file_has(file, family, part))
+    return measure(file, family, part, known, result, error) &&
+           graft_config_check(result->config, error);
+  if (part == GRAFT_PART_VAE)
+    return graft_refuse(error, _("“%s” holds no VAE that fits this model. Check --vae."),
+                        file->path);
+  return graft_refuse(
+    error, _("“%s” holds no text encoder that fits this model. Check --text-encoder."), file->path);
+}
+
+static gboolean
+refuse_unknown(const GraftSafetensors *file, GError **error)
+{
+  gboolean vae = FALSE, text_encoder = FALSE;
+
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
+    vae |= graft_single_file_has(file, *family, GRAFT_PART_VAE);
+    text_encoder |= graft_single_file_has(file, *family, GRAFT_PART_TEXT_ENCODER);
+  }
+  if (vae == text_encoder || has_name_like(file, "^model\\.diffusion_model\\."))
+    return graft_refuse(error,
+                        _("“%s” is no model of a family that Graft can train. Choose one of the "
+                          "families that the manual lists."),
+                        file->path);
+  if (vae)
+    return graft_refuse(error, _("“%s” is only a VAE. Give it as --vae, and a model as --model."),
+                        file->path);
+  return graft_refuse(
+    error, _("“%s” is only a text encoder. Give it as --text-encoder, and a model as --model."),
+    file->path);
+}
+
+const GraftFamily *
+graft_single_file_recognise(const GraftSafetensors *file, GraftVariant *variant,
+                            GraftPart *denoiser, GError **error)
+{
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
+    if (!graft_single_file_has(file, *family, GRAFT_PART_DENOISER))
+      continue;
+    if (!measure(file, *family, GRAFT_PART_DENOISER, NULL, denoiser, error))
+      return NULL;
+
+    GraftMeasure measured = {denoiser->weights, denoiser->config};
+    if ((*family)->files->recognise(measured, file, variant)) {
+      if (variant->constants[GRAFT_PART_DENOISER] != NULL)
+        graft_measure_assume(measured, graft_constants(variant->constants[GRAFT_PART_DENOISER]));
+      add_stated(variant->scheduler, file, "scheduler");
+      return graft_config_check(denoiser->config, error) ? *family : NULL;
+    }
+    graft_part_clear(denoiser);
+  }
+  refuse_unknown(file, error);
+  return NULL;
+}

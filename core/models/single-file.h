@@ -1,0 +1,52 @@
+/* Models in single files, as their makers, ComfyUI and the web UIs have them: one network or
+ * several, without configs or tokenizers. */
+#pragma once
+
+#include "models/family.h"
+#include "models/measure.h"
+
+/* How one kind of network is found in a file, and measured. */
+typedef struct {
+  /* A tensor that it always has, and that each spelling calls something else. Whatever a file has
+   * before that name, it has before all the network's names. */
+  const char *mark;
+  const GraftSpelling *spellings[3]; /* besides that of diffusers; ends with NULL */
+  void (*measure)(GraftMeasure measure);
+  void (*respell)(GraftWeights *weights); /* optional: for names that differ from file to file */
+} GraftNetworkFile;
+
+/* What a diffusers folder says, and the shapes in a file do not. */
+typedef struct {
+  const char *repository; /* on the hub: it has the parts that are not given */
+  const char *tokenizers; /* optional: one that is not gated, and has the same tokenizers */
+  json_t *index, *scheduler;
+  const char *constants[GRAFT_N_PARTS]; /* of each config; for graft_constants(), or NULL */
+} GraftVariant;
+
+void graft_variant_clear(GraftVariant *variant);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftVariant, graft_variant_clear)
+
+struct GraftFamilyFiles {
+  const GraftNetworkFile *parts[GRAFT_N_PARTS];
+
+  /* Whether the measured @denoiser in @file is this family's. If so, fills @variant. */
+  gboolean (*recognise)(GraftMeasure denoiser, const GraftSafetensors *file, GraftVariant *variant);
+};
+
+/* For recognise(): whether the file's name, or the title in its metadata, has @word in it. */
+gboolean graft_file_mentions(const GraftSafetensors *file, const char *word);
+
+/* Opens a file that is given for @part, and refuses one that can be no part of a model. */
+GraftSafetensors *graft_single_file_open(const char *path, GraftPartKind part, GError **error);
+
+/* Tells the family from the content, and fills @variant and the @denoiser. Needs no network. */
+const GraftFamily *graft_single_file_recognise(const GraftSafetensors *file, GraftVariant *variant,
+                                               GraftPart *denoiser, GError **error);
+
+gboolean graft_single_file_has(const GraftSafetensors *file, const GraftFamily *family,
+                               GraftPartKind part);
+
+/* Fills @result with the @part in @file. Its config starts from @known, which may be NULL. */
+gboolean graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family,
+                                GraftPartKind part, const json_t *known, GraftPart *result,
+                                GError **error);
