@@ -1,0 +1,246 @@
+"""Networks under the names that their makers, ComfyUI and the web UIs have for them.
+
+Each converter goes from diffusers to the native names, and `back` goes the other way with the
+converters of diffusers, so that a mistake here cannot cancel one in Graft.
+"""
+
+import itertools
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers.loaders import single_file_utils as theirs
+
+Tensors = dict[str, torch.Tensor]
+UNET = "model.diffusion_model."
+
+
+def renamed(tensors: Tensors, *rules: tuple[str, Any]) -> Tensors:
+    for old, new in rules:
+        tensors = {re.sub(old, new, name): value for name, value in tensors.items()}
+    return tensors
+
+
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {prefix + name: value for name, value in tensors.items()}
+
+
+def fused(tensors: Tensors, each: str, whole: str) -> Tensors:
+    """Stacks the tensors whose names have `each`, with q, k and v in place of its {}."""
+    tensors = dict(tensors)
+    for name in [name for name in tensors if each.format("q") in name]:
+        parts = [tensors.pop(name.replace(each.format("q"), each.format(x))) for x in "qkv"]
+        tensors[name.replace(each.format("q"), whole)] = torch.cat(parts)
+    return tensors
+
+
+def unet(model: Any) -> Tensors:
+    """Lays the modules out in the order in which they run, as the latent diffusion code does."""
+
+    def stages(block: Any) -> list[list[Any]]:
+        pairs = itertools.zip_longest(block.resnets, getattr(block, "attentions", []))
+        return [[module for module in pair if module is not None] for pair in pairs]
+
+    nn = torch.nn
+    down, up = [[model.conv_in]], []
+    for block in model.down_blocks:
+        down += stages(block)
+        down += [[nn.ModuleDict({"op": sampler.conv})] for sampler in block.downsamplers or []]
+    for block in model.up_blocks:
+        up += stages(block)
+        up[-1] += block.upsamplers or []
+    layout = {
+        "time_embed": nn.Sequential(*model.time_embedding.children()),
+        "input_blocks": nn.ModuleList(map(nn.ModuleList, down)),
+        "middle_block": nn.ModuleList(itertools.chain(*stages(model.mid_block))),
+        "output_blocks": nn.ModuleList(map(nn.ModuleList, up)),
+        "out": nn.Sequential(model.conv_norm_out, model.conv_act, model.conv_out),
+    }
+    if hasattr(model, "add_embedding"):
+        layout["label_emb"] = nn.Sequential(nn.Sequential(*model.add_embedding.children()))
+    inner = {"norm1": "in_layers.0", "conv1": "in_layers.2", "time_emb_proj": "emb_layers.1"}
+    inner |= {"norm2": "out_layers.0", "conv2": "out_layers.3", "conv_shortcut": "skip_connection"}
+    return renamed(
+        nn.ModuleDict(layout).state_dict(),
+        (rf"^(\w+[.\d]+)({'|'.join(inner)})", lambda match: match[1] + inner[match[2]]),
+    )
+
+
+def vae(model: Any) -> Tensors:
+    last = len(model.decoder.up_blocks) - 1
+    tensors = renamed(
+        model.state_dict(),
+        (r"up_blocks\.(\d)", lambda match: f"up.{last - int(match[1])}"),
+        (r"mid_block\.resnets\.(\d)", lambda match: f"mid.block_{int(match[1]) + 1}"),
+        (r"mid_block\.attentions\.0", "mid.attn_1"),
+        (r"(down|up)samplers\.0", r"\1sample"),
+        (r"to_([qkv])", r"\1"),
+        ("down_blocks", "down"),
+        ("resnets", "block"),
+        ("conv_shortcut", "nin_shortcut"),
+        ("group_norm", "norm"),
+        ("to_out.0", "proj_out"),
+        ("conv_norm_out", "norm_out"),
+    )
+    return {name: x[..., None, None] if x.dim() == 2 else x for name, x in tensors.items()}
+
+
+def wan_vae(model: Any) -> Tensors:
+    tensors = model.state_dict()
+    rising = [
+        f"up_blocks.{level}.{kind}.{index}."
+        for level, block in enumerate(model.decoder.up_blocks)
+        for kind in ("resnets", "upsamplers")
+        for index in range(len(getattr(block, kind) or []))
+    ]
+    order = {"norm1": 0, "conv1": 2, "norm2": 3, "conv2": 6}
+    return renamed(
+        tensors,
+        (r"up_blocks\.\d\.\w+\.\d\.", lambda match: f"upsamples.{rising.index(match[0])}."),
+        (r"(norm|conv)[12]", lambda match: f"residual.{order[match[0]]}"),
+        (r"mid_block\.resnets\.(\d)", lambda match: f"middle.{2 * int(match[1])}"),
+        (r"mid_block\.attentions\.0", "middle.1"),
+        ("down_blocks", "downsamples"),
+        ("conv_shortcut", "shortcut"),
+        ("norm_out", "head.0"),
+        ("conv_out", "head.2"),
+        ("post_quant_conv", "conv2"),
+        ("conv_in|quant_conv", "conv1"),
+    )
+
+
+def clip(model: Any) -> Tensors:
+    tensors = renamed(model.state_dict(), (r"^(?!text_)", "text_model."))
+    return tensors | {"text_model.embeddings.position_ids": torch.arange(77)[None]}
+
+
+def open_clip(model: Any) -> Tensors:
+    """Without a projection, it gets the last layer and the projection that SD 2 does not use."""
+    tensors = renamed(
+        fused(model.state_dict(), "self_attn.{}_proj.", "attn.in_proj_"),
+        (r"^text_model\.|embeddings\.", ""),
+        ("position_embedding.weight", "positional_embedding"),
+        ("encoder.layers", "transformer.resblocks"),
+        ("final_layer_norm", "ln_final"),
+        ("layer_norm", "ln_"),
+        ("self_attn", "attn"),
+        ("fc1", "c_fc"),
+        ("fc2", "c_proj"),
+    )
+    if "text_projection.weight" in tensors:
+        tensors["text_projection"] = tensors.pop("text_projection.weight").T
+    else:
+        first = {name: x for name, x in tensors.items() if ".resblocks.0." in name}
+        tensors |= renamed(first, (r"\.0\.", f".{model.config.num_hidden_layers}."))
+        tensors["text_projection"] = torch.eye(model.config.hidden_size)
+    return tensors | {"logit_scale": torch.tensor(4.6)}
+
+
+def flux2(model: Any) -> Tensors:
+    tensors = fused(model.state_dict(), "attn.to_{}.", "img_attn.qkv.")
+    tensors = fused(tensors, "attn.add_{}_proj.", "txt_attn.qkv.")
+    scale, shift = tensors.pop("norm_out.linear.weight").chunk(2)
+    return {"final_layer.adaLN_modulation.1.weight": torch.cat([shift, scale])} | renamed(
+        tensors,
+        (r"^single_transformer_blocks\.(\d+)\.attn", r"single_blocks.\1"),
+        ("^transformer_blocks", "double_blocks"),
+        (r"\.attn\.norm_added_", ".txt_attn.norm_"),
+        (r"\.attn\.norm_", ".img_attn.norm_"),
+        ("norm_q.weight", "norm.query_norm.scale"),
+        ("norm_k.weight", "norm.key_norm.scale"),
+        ("attn.to_out.0", "img_attn.proj"),
+        ("attn.to_add_out", "txt_attn.proj"),
+        ("to_qkv_mlp_proj", "linear1"),
+        ("to_out", "linear2"),
+        (r"\.ff\.", ".img_mlp."),
+        ("ff_context", "txt_mlp"),
+        ("linear_in", "0"),
+        ("linear_out", "2"),
+        (r"time_guidance_embed\.(time|guidance)\w+", r"\1_in"),
+        ("linear_1", "in_layer"),
+        ("linear_2", "out_layer"),
+        (r"\.linear\.", ".lin."),
+        ("^context_embedder", "txt_in"),
+        ("^x_embedder", "img_in"),
+        ("^proj_out", "final_layer.linear"),
+    )
+
+
+def z_image(model: Any) -> Tensors:
+    return renamed(
+        fused(model.state_dict(), "attention.to_{}.", "attention.qkv."),
+        (r"^all_(\w+)\.2-1", r"\1"),
+        (r"norm_([qk])", r"\1_norm"),
+        ("to_out.0", "out"),
+    )
+
+
+def decoder(model: Any) -> Tensors:
+    """ComfyUI keeps the language model under "model.", whatever wraps it."""
+    return renamed(
+        model.state_dict(),
+        (r"^model\.(language_model\.)?", ""),
+        (r"^(embed_tokens|layers|norm)\.", r"model.\1."),
+    )
+
+
+def convert(model: Any) -> Tensors:
+    converters = {
+        "UNet2DConditionModel": unet,
+        "AutoencoderKL": vae,
+        "AutoencoderKLFlux2": vae,
+        "AutoencoderKLQwenImage": wan_vae,
+        "Flux2Transformer2DModel": flux2,
+        "ZImageTransformer2DModel": z_image,
+        "QwenImageTransformer2DModel": torch.nn.Module.state_dict,
+    }
+    if type(model).__name__.startswith("CLIP"):
+        return open_clip(model) if model.config.hidden_act == "gelu" else clip(model)
+    return dict(converters.get(type(model).__name__, decoder)(model))
+
+
+def back(model: Any, tensors: Tensors) -> Tensors | None:
+    """None where diffusers has no converter, because the names are its own or transformers'."""
+    kind, tensors = type(model).__name__, dict(tensors)
+    if kind == "UNet2DConditionModel":
+        return dict(theirs.convert_ldm_unet_checkpoint(prefixed(UNET, tensors), model.config))
+    if kind in ("AutoencoderKL", "AutoencoderKLFlux2"):
+        statistics = {name: x for name, x in tensors.items() if name.startswith("bn.")}
+        return dict(theirs.convert_ldm_vae_checkpoint(tensors, model.config)) | statistics
+    if "positional_embedding" in tensors:
+        return dict(theirs.convert_open_clip_checkpoint(model, prefixed("x.", tensors), "x."))
+    converter: Any = {
+        "AutoencoderKLQwenImage": theirs.convert_wan_vae_to_diffusers,
+        "Flux2Transformer2DModel": theirs.convert_flux2_transformer_checkpoint_to_diffusers,
+        "ZImageTransformer2DModel": theirs.convert_z_image_transformer_checkpoint_to_diffusers,
+    }.get(kind)
+    return converter(tensors) if converter else None
+
+
+def checkpoint(parts: dict[str, Tensors]) -> Tensors:
+    """All the parts in one file, as the web UIs have it for a UNet and ComfyUI for the others."""
+    prefixes = {"unet": UNET, "transformer": UNET, "vae": "first_stage_model."}
+    if "transformer" in parts:
+        prefixes |= {"vae": "vae.", "text_encoder": "text_encoders.llm.transformer."}
+    elif "text_encoder_2" in parts:
+        prefixes["text_encoder"] = "conditioner.embedders.0.transformer."
+        prefixes["text_encoder_2"] = "conditioner.embedders.1.model."
+    else:
+        inner = "model" if "positional_embedding" in parts["text_encoder"] else "transformer"
+        prefixes["text_encoder"] = f"cond_stage_model.{inner}."
+    return {prefixes[part] + name: x for part in parts for name, x in parts[part].items()}
+
+
+def write_hollow(tensors: Tensors, path: Path) -> Path:
+    """A file of 16-bit zeros that take no room on the disk."""
+    entries, end = {}, 0
+    for name, tensor in tensors.items():
+        first, end = end, end + 2 * tensor.numel()
+        entries[name] = {"dtype": "F16", "shape": list(tensor.shape), "data_offsets": [first, end]}
+    header = json.dumps(entries).encode()
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(file.tell() + end)
+    return path
