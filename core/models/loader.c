@@ -127,9 +127,6 @@ static gboolean
 read_from_file(const Loader *loader, GraftModel *model, int part, const GraftSafetensors *file,
                GError **error)
 {
-  const char *constants = loader->variant.constants[part];
-  g_autoptr(json_t) known = constants != NULL ? graft_constants(constants) : NULL;
-
   if (loader->file == NULL) {
     g_autoptr(GraftConfig) whole =
       graft_repository_config(loader->main, loader->folders[part], "config.json", error);
@@ -140,6 +137,9 @@ read_from_file(const Loader *loader, GraftModel *model, int part, const GraftSaf
     return graft_single_file_read(file, model->family, part, config->root, &model->parts[part],
                                   error);
   }
+
+  const char *constants = loader->variant.constants[part];
+  g_autoptr(json_t) known = constants != NULL ? graft_constants(constants) : NULL;
   return graft_single_file_read(file, model->family, part, known, &model->parts[part], error);
 }
 

@@ -2,6 +2,7 @@
  *
  *   probe tokenize KIND FOLDER TEXTS.json     prints the ids of {"texts": […]}, a line for each
  *   probe autoencode MODEL VAE IN.png OUT.png
+ *   probe configs MODEL                       prints each part's config, by its folder's name
  *
  * KIND is "clip" (padded to 77), "clip-words" (after a line with the start, end and pad ids) or
  * "bytes" (after a line with the pad id and the largest).
@@ -136,6 +137,22 @@ autoencode(char **arguments, GError **error)
   return decoded != NULL && graft_image_save_png(decoded, arguments[3], error);
 }
 
+static gboolean
+print_configs(const char *source, GError **error)
+{
+  g_autoptr(GraftModel) model =
+    graft_model_open((GraftModelSource){.model = source}, GRAFT_LOAD_SHAPES, NULL, error);
+
+  if (model == NULL)
+    return FALSE;
+
+  g_autoptr(json_t) configs = json_pack("{s:O}", "scheduler", model->scheduler->root);
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (model->parts[part].config != NULL)
+      json_object_set(configs, model->family->parts[part].folder, model->parts[part].config->root);
+  return json_dumpf(configs, stdout, 0) == 0;
+}
+
 int
 main(int argc, char **argv)
 {
@@ -144,6 +161,8 @@ main(int argc, char **argv)
   if (argc == 5 && g_str_equal(argv[1], "tokenize") && tokenize(argv + 2, &error))
     return EXIT_SUCCESS;
   if (argc == 6 && g_str_equal(argv[1], "autoencode") && autoencode(argv + 2, &error))
+    return EXIT_SUCCESS;
+  if (argc == 3 && g_str_equal(argv[1], "configs") && print_configs(argv[2], &error))
     return EXIT_SUCCESS;
   fprintf(stderr, "probe: %s\n", error != NULL ? error->message : "wrong call");
   return EXIT_FAILURE;

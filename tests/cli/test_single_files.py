@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import test_hub
-from harness import ROOT, command, graft, refusal, report
+from harness import PROBE, ROOT, command, graft, refusal, report
 from reference import families, models, native
 from reference.replay import read_trace
 from reference.replay_families import error
@@ -327,6 +327,23 @@ def hollow_parts(folder):
     return parts
 
 
+def inferred_configs(path):
+    return json.loads(subprocess.check_output([PROBE, "configs", path], timeout=60))
+
+
+def spread(path, name, deviation):
+    with path.open("r+b") as file:
+        length = int.from_bytes(file.read(8), "little")
+        first, end = json.loads(file.read(length))[name]["data_offsets"]
+        file.seek(first, 1)
+        values = torch.tensor([deviation, -deviation]).repeat((end - first) // 4)
+        file.write(values.half().numpy().tobytes())
+
+
+# Keys that may differ: the published value means the same, or nothing reads it.
+UNREAD = {"text_encoder": {"model_type", "projection_dim"}}
+
+
 # Lists of the names and shapes in published files, and the part that each is of.
 PUBLISHED = {
     "klein-9b": ("transformer", "flux2-klein/shapes/9B-transformer-bfl-names.json"),
@@ -347,10 +364,24 @@ def test_files_of_full_size_plan_as_their_folders_do(shared, name):
         for key, shape in listed.items():
             assert key.endswith(unused) or list(parts[part][key].shape) == shape
 
-    marks = {"v_pred": torch.zeros(0)} if name == "sd21" else {}
     path = Path(f"{name}.safetensors")
-    found = report("plan", model=native.write_hollow(native.checkpoint(parts) | marks, path))
+    native.write_hollow(native.checkpoint(parts), path)
+    if name == "sd21":
+        assert inferred_configs(path)["scheduler"]["prediction_type"] == "epsilon"
+        spread(path, native.UNET + "output_blocks.11.1.transformer_blocks.0.norm1.bias", 0.1)
+    found, configs = report("plan", model=path), inferred_configs(path)
     path.unlink()
     expected = report("plan", model=source)
     for key in ("family", "resolution", "parameters", "flops_per_step"):
         assert found[key] == expected[key]
+
+    for part, config in configs.items():
+        published = json.loads(next((source / part).glob("*config.json")).read_text())
+        published = published.get("text_config", published)
+        for key in config.keys() & published.keys() - UNREAD.get(part, set()):
+            value = published[key]
+            if isinstance(value, list) and not isinstance(config[key], list):
+                value = value[0] if len(set(value)) == 1 else value
+            elif isinstance(config[key], list) and not isinstance(value, list):
+                value = [value] * len(config[key])
+            assert config[key] == value, (part, key)

@@ -74,7 +74,7 @@ static const GraftNetworkFile transformer_file = {
 static gboolean
 recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
 {
-  variant->scheduler = graft_constants("{'use_dynamic_shifting': true, 'shift': 3}");
+  variant->scheduler = graft_constants("{'use_dynamic_shifting': true}");
   variant->constants[GRAFT_PART_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
   if (graft_config_flag(transformer.config, "guidance_embeds", FALSE)) {
     variant->repository = "black-forest-labs/FLUX.2-dev";
