@@ -137,10 +137,9 @@ add_stated(json_t *config, const GraftSafetensors *file, const char *folder)
 /* What is wrong with the shapes stays in the config. */
 static gboolean
 measure(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
-        const json_t *known, GraftPart *result, GError **error)
+        Location location, const json_t *known, GraftPart *result, GError **error)
 {
   const GraftNetworkFile *network = family->files->parts[part];
-  Location location = locate(file, family, part);
   g_autofree char *prefix = g_strndup(location.mark->name, location.prefix);
 
   result->weights = graft_weights_open_within(file->path, prefix, error);
@@ -160,8 +159,10 @@ gboolean
 graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
                        const json_t *known, GraftPart *result, GError **error)
 {
-  if (graft_single_file_has(file, family, part))
-    return measure(file, family, part, known, result, error) &&
+  Location location = locate(file, family, part);
+
+  if (location.mark != NULL)
+    return measure(file, family, part, location, known, result, error) &&
            graft_config_check(result->config, error);
   if (part == GRAFT_PART_VAE)
     return graft_refuse(error, _("“%s” holds no VAE that fits this model. Check --vae."),
@@ -197,9 +198,11 @@ graft_single_file_recognise(const GraftSafetensors *file, GraftVariant *variant,
                             GraftPart *denoiser, GError **error)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    if (!graft_single_file_has(file, *family, GRAFT_PART_DENOISER))
+    Location location = locate(file, *family, GRAFT_PART_DENOISER);
+
+    if (location.mark == NULL)
       continue;
-    if (!measure(file, *family, GRAFT_PART_DENOISER, NULL, denoiser, error))
+    if (!measure(file, *family, GRAFT_PART_DENOISER, location, NULL, denoiser, error))
       return NULL;
 
     GraftMeasure measured = {denoiser->weights, denoiser->config};
