@@ -20,6 +20,17 @@ graft_is_hub_id(const char *text)
          strstr(text, "--") == NULL && strstr(text, "..") == NULL;
 }
 
+gboolean
+graft_is_hub_file(const char *text)
+{
+  g_auto(GStrv) words = g_strsplit(text, "/", 3);
+  g_autofree char *id =
+    g_strv_length(words) == 3 ? g_strconcat(words[0], "/", words[1], NULL) : NULL;
+
+  return id != NULL && graft_is_hub_id(id) && g_str_has_suffix(text, ".safetensors") &&
+         strstr(text, "..") == NULL;
+}
+
 /* "models/missing.ckpt" has the form of a hub id too. */
 static gboolean
 means_the_hub(const char *source)

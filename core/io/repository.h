@@ -32,3 +32,6 @@ void graft_repository_stay_offline(GraftRepository *repository);
 
 /* Whether @text has the form OWNER/NAME. */
 gboolean graft_is_hub_id(const char *text);
+
+/* Whether it has the form OWNER/NAME/FILE.safetensors, with or without folders before the file. */
+gboolean graft_is_hub_file(const char *text);

@@ -120,7 +120,7 @@ struct GraftFamily {
   struct {
     const char *folder;      /* also its name in a layer's path; NULL for a part that it lacks */
     const char *stem;        /* of its weight files */
-    const char *lora_prefix; /* what an exported key has in place of the folder; NULL for none */
+    const char *lora_prefix; /* what kohya's keys have in place of the folder; NULL for none */
     void (*respell)(GraftWeights *weights);
     const GraftSpelling *native; /* NULL if its native names are those of diffusers */
   } parts[GRAFT_N_PARTS];
@@ -129,6 +129,13 @@ struct GraftFamily {
   struct {
     const char *attention, *linear, *all;
   } targets;
+
+  /* How its LoRAs are exported. */
+  struct {
+    gboolean prefers_kohya;   /* by default, since ComfyUI does not know diffusers' keys for it */
+    gboolean kohya_is_native; /* kohya's keys have the denoiser's native names, not diffusers' */
+    gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
+  } lora;
 
   /* From the configs and the tuning. */
   gboolean (*configure)(GraftModel *model, GError **error);

@@ -43,13 +43,29 @@ apply(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilo
                                  : graft_op_conv(x, weight, slide, epilogue);
 }
 
+/* From the @values of a frozen LoRA, or without those from the bank. */
 static GraftTensor *
-trained(GraftGraph *graph, GraftFactor factor)
+matrix(GraftGraph *graph, GraftFactor factor, const float *values)
 {
-  return graft_graph_trained(graph, factor.offset, factor.shape);
+  return values != NULL ? graft_graph_frozen(graph, GRAFT_F32, factor.shape, values + factor.offset)
+                        : graft_graph_trained(graph, factor.offset, factor.shape);
 }
 
-/* residual + W·x + bias + scale·B·(A·x) */
+/* y + scale·B·(A·x), if there is an @adapter. */
+static GraftTensor *
+adapt(GraftTensor *y, GraftTensor *x, GraftSlide slide, const GraftAdapter *adapter,
+      const float *values)
+{
+  if (adapter == NULL)
+    return y;
+
+  GraftTensor *narrow =
+    apply(x, matrix(x->graph, adapter->a, values), slide, (GraftEpilogue){.scale = 1});
+  return graft_op_linear(narrow, matrix(x->graph, adapter->b, values),
+                         (GraftEpilogue){.addend = y, .scale = adapter->scale});
+}
+
+/* residual + W·x + bias, and what the adapters add */
 static GraftTensor *
 adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, gboolean biased,
           GraftTensor *residual)
@@ -63,13 +79,13 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, 
 
   if (scope.survey != NULL)
     g_ptr_array_add(scope.survey, graft_layer_new(path, shape));
-  if (adapter == NULL)
-    return y;
+  for (gsize i = 0; i < G_N_ELEMENTS(scope.frozen.loras); i++) {
+    const GraftLora *frozen = scope.frozen.loras[i];
 
-  GraftTensor *narrow =
-    apply(x, trained(scope.graph, adapter->a), slide, (GraftEpilogue){.scale = 1});
-  return graft_op_linear(narrow, trained(scope.graph, adapter->b),
-                         (GraftEpilogue){.addend = y, .scale = adapter->scale});
+    if (frozen != NULL)
+      y = adapt(y, x, slide, graft_lora_find(frozen, path), frozen->values);
+  }
+  return adapt(y, x, slide, adapter, NULL);
 }
 
 static GraftTensor *

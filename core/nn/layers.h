@@ -13,6 +13,7 @@ typedef struct {
   GraftWeights *weights; /* NULL when only planning */
   const GraftLora *lora; /* or NULL */
   GPtrArray *survey;     /* if not NULL, collects a GraftLayer for each that is recorded */
+  GraftFrozenLoras frozen;
 } GraftScope;
 
 GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2, 3);

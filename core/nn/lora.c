@@ -32,6 +32,7 @@ graft_lora_free(GraftLora *lora)
 {
   g_hash_table_unref(lora->by_path);
   g_ptr_array_unref(lora->adapters);
+  g_free(lora->values);
   g_free(lora);
 }
 

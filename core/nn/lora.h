@@ -1,5 +1,5 @@
 /* Which layers carry a low-rank adapter, and where its two matrices lie in the bank. A layer's
- * weight changes by scale·B·A. The values themselves belong to the engine. */
+ * weight changes by scale·B·A. The values that are trained belong to the engine. */
 #pragma once
 
 #include "graph/tensor.h"
@@ -28,7 +28,13 @@ typedef struct {
   GPtrArray *adapters;
   GHashTable *by_path;
   gint64 elements; /* of the bank */
+  float *values;   /* as many, if it comes from a file */
 } GraftLora;
+
+/* LoRAs with values, which apply as they are. Any may be NULL. */
+typedef struct {
+  const GraftLora *loras[2];
+} GraftFrozenLoras;
 
 GraftLora *graft_lora_new(void);
 void graft_lora_free(GraftLora *lora);

@@ -94,7 +94,7 @@ graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **
   g_autofree char *lora = graft_run_checkpoint_path(setup->options, position.step);
 
   if (!save_state(setup, position, error) ||
-      !graft_lora_file_save(setup->pipeline, setup->options, position.step, lora, error))
+      !graft_lora_file_save(setup, position.step, lora, error))
     return FALSE;
   remove_old_states(setup->options, position.step);
   return TRUE;
@@ -210,6 +210,11 @@ load_planes(const GraftSetup *setup, const GraftSafetensors *file, GError **erro
 {
   g_autofree float *plane = g_new0(float, setup->lora->elements);
 
+  if (file->tensors->len > 2 * G_N_ELEMENTS(planes) * setup->lora->adapters->len)
+    return graft_refuse(error,
+                        _("“%s” has layers that this run lacks. Resume with the run’s own --model "
+                          "and --init-lora."),
+                        file->path);
   for (gsize p = 0; p < G_N_ELEMENTS(planes); p++) {
     for (guint i = 0; i < setup->lora->adapters->len; i++) {
       const GraftAdapter *adapter = setup->lora->adapters->pdata[i];

@@ -270,9 +270,11 @@ identify_encoders(GraftFeeder *feeder, Cache *cache, GraftPartKind first, GraftP
   cache->encoder = graft_digest_add_text(cache->encoder, model->name);
   if (first == GRAFT_PART_TEXT_ENCODER)
     cache->encoder = graft_digest_add(cache->encoder, &model->tuning.clip_skip, sizeof(int));
-  for (GraftPartKind part = first; cache->on && part <= last; part++)
+  for (GraftPartKind part = first; cache->on && part <= last; part++) {
     if (!graft_model_digest(model, part, &cache->encoder, feeder->cancellable, error))
       return FALSE;
+    cache->encoder = graft_pipeline_digest_frozen(feeder->pipeline, part, cache->encoder);
+  }
   return TRUE;
 }
 

@@ -46,15 +46,15 @@ bookkeeping_bytes(const GraftPlan *plan)
          plan->buffers->len * sizeof(GraftBuffer);
 }
 
+/* Fills @frozen for each kind of work that @pipeline has. */
 static void
-add_plans(GraftForecast *forecast, const GraftSetup *setup)
+add_pipeline(GraftForecast *forecast, const GraftOptions *options, const GraftPipeline *pipeline,
+             guint64 *frozen)
 {
-  const GraftOptions *options = setup->options;
-  guint64 frozen[GRAFT_WORK_UPDATE + 1] = {0};
   GHashTableIter iter;
   gpointer key, plan;
 
-  g_hash_table_iter_init(&iter, setup->pipeline->plans);
+  g_hash_table_iter_init(&iter, pipeline->plans);
   while (g_hash_table_iter_next(&iter, &key, &plan)) {
     GraftWorkKind kind = ((const GraftWork *) key)->kind;
 
@@ -68,10 +68,23 @@ add_plans(GraftForecast *forecast, const GraftSetup *setup)
         MAX(forecast->upload_per_step, options->accumulate * uploaded_bytes(plan));
     }
   }
+}
+
+static void
+add_plans(GraftForecast *forecast, const GraftSetup *setup)
+{
+  const GraftOptions *options = setup->options;
+  guint64 frozen[GRAFT_WORK_UPDATE + 1] = {0};
+
+  add_pipeline(forecast, options, setup->pipeline, frozen);
+  if (setup->view != NULL)
+    add_pipeline(forecast, options, setup->view, frozen);
 
   /* With caches, the encoders leave memory before the denoiser comes, and return only to draw. */
   gboolean draws = graft_options_can_sample(options);
   guint64 mapped = frozen[GRAFT_WORK_TRAIN] + frozen[GRAFT_WORK_DECODE_IMAGE];
+  if (setup->extras.preview_model != NULL)
+    mapped += frozen[GRAFT_WORK_PREDICT];
   if (draws || options->cache_text != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
   if (options->cache_latents != GRAFT_TOGGLE_ON)
@@ -165,7 +178,7 @@ graft_forecast_make(const GraftSetup *setup)
   const char *output = setup->options->output;
   GraftFootprint footprint = graft_engine_footprint(setup->pipeline->engine);
   GraftForecast forecast = {
-    .ram.adapter = 3 * sizeof(float) * setup->lora->elements,
+    .ram.adapter = 3 * sizeof(float) * setup->lora->elements + graft_extras_size(&setup->extras),
     .ram.other = PROGRAM_BYTES + batch_bytes(setup),
     .ram.free = graft_host_free_memory(),
     .disk = run_folder_bytes(setup) + cache_bytes(setup),

@@ -1,80 +1,10 @@
+/* Finding a LoRA file, and what its metadata says of the run that made it. */
 #include "train/lora-file.h"
 
-#include "base/format.h"
-#include "build-config.h"
+#include "base/file.h"
+#include "io/hub.h"
 #include "train/preset.h"
 #include "train/run-folder.h"
-
-#include <math.h>
-
-/* "unet.mid_block.resnets.0.conv1" → "lora_unet_mid_block_resnets_0_conv1" */
-static char *
-key_of(const GraftModel *model, const GraftLayer *layer)
-{
-  const char *rest = strchr(layer->path, '.');
-  g_autofree char *component = g_strndup(layer->path, rest - layer->path);
-  int part = 0;
-
-  while (g_strcmp0(component, model->family->parts[part].folder) != 0)
-    part++;
-  return g_strdelimit(g_strconcat(model->family->parts[part].lora_prefix, rest, NULL), ".", '_');
-}
-
-static void
-describe(GraftTensorWriter *file, const GraftModel *model, const GraftOptions *options, int step)
-{
-  g_autofree char *recipe = graft_preset_recipe(options);
-  g_autofree char *base = g_path_get_basename(options->model);
-
-  model->family->describe_lora(model, file);
-  graft_tensor_writer_set(file, "format", "pt");
-  graft_tensor_writer_set(file, "modelspec.sai_model_spec", "1.0.0");
-  graft_tensor_writer_set(file, "modelspec.implementation", "diffusers");
-  graft_tensor_writer_set(file, "modelspec.title", "%s", options->name);
-  graft_tensor_writer_set(file, "modelspec.resolution", "%dx%d", options->resolution,
-                          options->resolution);
-  if (options->trigger != NULL)
-    graft_tensor_writer_set(file, "modelspec.trigger_phrase", "%s", options->trigger);
-  graft_tensor_writer_set(file, "ss_output_name", "%s", options->name);
-  graft_tensor_writer_set(file, "ss_sd_model_name", "%s", base);
-  graft_tensor_writer_set(file, "ss_network_module", "networks.lora");
-  graft_tensor_writer_set(file, "ss_network_dim", "%d", options->rank);
-  graft_tensor_writer_set(file, "ss_network_alpha", "%s", graft_format_double(options->alpha).text);
-  graft_tensor_writer_set(file, "ss_steps", "%d", step);
-  graft_tensor_writer_set(file, "graft.version", "%s", GRAFT_VERSION);
-  graft_tensor_writer_set(file, "graft.recipe", "%s", recipe);
-}
-
-gboolean
-graft_lora_file_save(GraftPipeline *pipeline, const GraftOptions *options, int step,
-                     const char *path, GError **error)
-{
-  const GraftLora *lora = pipeline->lora;
-  g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
-  g_autofree float *values = g_new(float, lora->elements);
-  float alpha = (float) options->alpha;
-
-  if (!graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_MASTERS, values, error))
-    return FALSE;
-  for (gint64 i = 0; i < lora->elements; i++)
-    if (!isfinite(values[i]))
-      return graft_fail(
-        error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
-        path);
-
-  for (guint i = 0; i < lora->adapters->len; i++) {
-    const GraftAdapter *adapter = lora->adapters->pdata[i];
-    g_autofree char *key = key_of(pipeline->model, adapter->layer);
-
-    graft_tensor_writer_add(file, adapter->a.shape, values + adapter->a.offset,
-                            "%s.lora_down.weight", key);
-    graft_tensor_writer_add(file, adapter->b.shape, values + adapter->b.offset, "%s.lora_up.weight",
-                            key);
-    graft_tensor_writer_add(file, (GraftShape){0}, &alpha, "%s.alpha", key);
-  }
-  describe(file, pipeline->model, options, step);
-  return graft_tensor_writer_save(file, path, error);
-}
 
 int
 graft_lora_file_read_steps(const char *path)
@@ -109,102 +39,91 @@ graft_lora_file_read_recipe(GraftOptions *options, const char *path, GError **er
   return graft_preset_parse(options, recipe, folder, path, error);
 }
 
-/* Finds a tensor, and strikes it off the list of those that nothing has used. */
-static const GraftStoredTensor *
-take(GHashTable *unused, const char *key, const char *ending)
+/* Of the files in a folder, the one that diffusers or peft would save, or else the only one. */
+static const char *
+choose(const GPtrArray *present)
 {
-  g_autofree char *name = g_strconcat(key, ending, NULL);
-  const GraftStoredTensor *tensor = g_hash_table_lookup(unused, name);
+  const char *last = NULL;
+  int count = 0;
 
-  g_hash_table_remove(unused, name);
-  return tensor;
-}
+  for (guint i = 0; present != NULL && i < present->len; i++) {
+    const char *name = present->pdata[i];
 
-static gboolean
-read_factor(const GraftStoredTensor *stored, GraftFactor factor, GArray *values)
-{
-  gint64 count = graft_shape_elements(factor.shape);
-
-  if (stored == NULL || !stored->usable || stored->shape.dims[0] != factor.shape.dims[0] ||
-      graft_shape_elements(stored->shape) != count)
-    return FALSE;
-  g_array_set_size(values, factor.offset + count);
-  graft_type_widen(stored->type, stored->data, &g_array_index(values, float, factor.offset), count);
-  return TRUE;
-}
-
-static gboolean
-read_alpha(const GraftStoredTensor *stored, float *alpha)
-{
-  gint64 whole = 0;
-
-  if (stored == NULL)
-    return TRUE;
-  if (stored->usable && graft_shape_elements(stored->shape) == 1) {
-    graft_type_widen(stored->type, stored->data, alpha, 1);
-    return TRUE;
+    if (g_strv_contains(GRAFT_STRINGS("pytorch_lora_weights.safetensors", GRAFT_PEFT_WEIGHTS),
+                        name))
+      return name;
+    if (g_str_has_suffix(name, ".safetensors")) {
+      last = name;
+      count++;
+    }
   }
-  if (stored->dtype[0] != 'I' || stored->size > sizeof whole)
-    return FALSE;
-  memcpy(&whole, stored->data, stored->size);
-  *alpha = (float) whole;
-  return TRUE;
+  return count == 1 ? last : NULL;
 }
 
-static gboolean
-read_adapter(GHashTable *unused, const char *key, const GraftLayer *layer, double strength,
-             GraftLora *lora, GArray *values)
+static char *
+refuse_choice(const char *source, const GPtrArray *present, GError **error)
 {
-  const GraftStoredTensor *down = take(unused, key, ".lora_down.weight");
-
-  if (down == NULL)
-    return TRUE;
-
-  gint64 rank = down->shape.dims[0];
-  float alpha = (float) rank;
-  if (rank < 1 || rank > 65536 || !read_alpha(take(unused, key, ".alpha"), &alpha))
-    return FALSE;
-
-  const GraftAdapter *adapter =
-    graft_lora_add(lora, layer, rank, (float) (strength * alpha / (double) rank));
-  return read_factor(down, adapter->a, values) &&
-         read_factor(take(unused, key, ".lora_up.weight"), adapter->b, values);
+  for (guint i = 0; i < present->len; i++)
+    if (g_str_has_suffix(present->pdata[i], ".safetensors"))
+      return graft_refuse_null(error, _("“%s” holds several LoRAs. Name one, as in “%s/%s”."),
+                               source, source, (const char *) present->pdata[i]);
+  return graft_refuse_null(error, _("“%s” holds no .safetensors file. Choose a LoRA."), source);
 }
 
-GraftLora *
-graft_lora_file_load(const char *path, const GraftModel *model, double strength, float **values,
-                     GError **error)
+static char *
+find_in_folder(const char *folder, GError **error)
 {
-  g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, error);
-  g_autoptr(GraftLora) lora = graft_lora_new();
-  g_autoptr(GArray) bank = g_array_new(FALSE, TRUE, sizeof(float));
+  g_autoptr(GPtrArray) present = graft_folder_list(folder, error);
 
-  if (file == NULL)
+  if (present == NULL)
     return NULL;
+  return choose(present) != NULL ? g_build_filename(folder, choose(present), NULL)
+                                 : refuse_choice(folder, present, error);
+}
 
-  GHashTable *unused = file->by_name;
-  for (guint i = 0; i < model->layers->len; i++) {
-    g_autofree char *key = key_of(model, model->layers->pdata[i]);
+static char *
+download(const char *id, const char *file, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftRepository) repository = graft_repository_open(id, progress, error);
+  const char *slash = strrchr(file, '/'), *name = slash != NULL ? slash + 1 : file;
+  g_autofree char *folder = g_strndup(file, slash != NULL ? slash - file : 0);
 
-    if (!read_adapter(unused, key, model->layers->pdata[i], strength, lora, bank))
-      return graft_refuse_null(
-        error,
-        _("In “%s”, “%s” does not fit this model. Use the model that the LoRA was trained on."),
-        path, key);
+  return repository != NULL ? graft_repository_find(repository, folder, GRAFT_STRINGS(name),
+                                                    GRAFT_STRINGS(GRAFT_PEFT_CONFIG), error)
+                            : NULL;
+}
+
+/* The hub is asked only if its cache does not settle the matter. */
+static char *
+find_on_hub(const char *id, const GraftProgress *progress, GError **error)
+{
+  GraftHub *hub = graft_hub_new(id, progress);
+  g_autofree char *snapshot = graft_hub_cached_snapshot(hub);
+  g_autoptr(GPtrArray) cached = snapshot != NULL ? graft_folder_list(snapshot, NULL) : NULL;
+  g_autoptr(GPtrArray) present =
+    choose(cached) != NULL ? g_steal_pointer(&cached) : graft_hub_list(hub, "", error);
+
+  graft_hub_free(hub);
+  if (present == NULL)
+    return NULL;
+  return choose(present) != NULL ? download(id, choose(present), progress, error)
+                                 : refuse_choice(id, present, error);
+}
+
+char *
+graft_lora_file_find(const char *source, const GraftProgress *progress, GError **error)
+{
+  g_auto(GStrv) words = g_strsplit(source, "/", 3);
+
+  if (g_file_test(source, G_FILE_TEST_IS_DIR))
+    return find_in_folder(source, error);
+  if (graft_is_hub_id(source) && !g_str_has_suffix(source, ".safetensors"))
+    return find_on_hub(source, progress, error);
+  if (graft_is_hub_file(source) && !g_file_test(source, G_FILE_TEST_EXISTS)) {
+    g_autofree char *id = g_strconcat(words[0], "/", words[1], NULL);
+    return download(id, words[2], progress, error);
   }
-  for (guint i = 0; i < file->tensors->len; i++) {
-    const char *name = ((const GraftStoredTensor *) file->tensors->pdata[i])->name;
 
-    if (g_hash_table_contains(unused, name))
-      return graft_refuse_null(error,
-                               _("In “%s”, “%s” matches no layer of this model. Use a LoRA with "
-                                 "kohya’s key names that was trained on it."),
-                               path, name);
-  }
-  if (lora->elements == 0)
-    return graft_refuse_null(error, _("“%s” holds no tensors. Choose a LoRA."), path);
-
-  g_array_set_size(bank, lora->elements);
-  *values = g_array_steal(bank, NULL);
-  return g_steal_pointer(&lora);
+  g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, error);
+  return file != NULL ? g_strdup(source) : NULL;
 }

@@ -1,13 +1,15 @@
-/* LoRA files with kohya's key names, which ComfyUI, diffusers and the web UIs all read. */
+/* LoRA files, in the layouts that ComfyUI, diffusers and other trainers have. */
 #pragma once
 
-#include "train/options.h"
-#include "train/pipeline.h"
+#include "train/setup.h"
 
-/* Saves the masters as they are after @step. The metadata has no date and no local path, so equal
- * recipes give equal files. */
-gboolean graft_lora_file_save(GraftPipeline *pipeline, const GraftOptions *options, int step,
-                              const char *path, GError **error);
+/* What peft saves. Only the config has the alpha. */
+#define GRAFT_PEFT_WEIGHTS "adapter_model.safetensors"
+#define GRAFT_PEFT_CONFIG "adapter_config.json"
+
+/* lora-export.c: saves the masters as they are after @step, and what was carried over from
+ * --init-lora. The metadata has no date and no local path, so equal recipes give equal files. */
+gboolean graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError **error);
 
 /* The steps that the LoRA at @path says it was trained for, or −1. */
 int graft_lora_file_read_steps(const char *path);
@@ -16,6 +18,11 @@ int graft_lora_file_read_steps(const char *path);
  * includes where the pictures are. */
 gboolean graft_lora_file_read_recipe(GraftOptions *options, const char *path, GError **error);
 
-/* The adapters in @path, scaled by @strength, and in @values what the bank should hold. */
+/* The local path of a LoRA. @source is a file, OWNER/NAME/FILE on the hub, or a folder or hub id
+ * that holds one LoRA. */
+char *graft_lora_file_find(const char *source, const GraftProgress *progress, GError **error);
+
+/* lora-import.c: the adapters in @path with their values, scaled by @strength. @skipped, if not
+ * NULL, counts those on layers of a text encoder that @model never runs. */
 GraftLora *graft_lora_file_load(const char *path, const GraftModel *model, double strength,
-                                float **values, GError **error);
+                                guint *skipped, GError **error);

@@ -2,6 +2,7 @@
 
 static const char *const toggle[] = {"auto", "on", "off", NULL};
 static const char *const crops[] = {"random", "center", NULL};
+static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
 static const char *const schedules[] = {"constant", "linear", "cosine", NULL};
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
@@ -56,6 +57,7 @@ enum {
   RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
   AUTO = GRAFT_MAY_BE_AUTO,
   ADVANCED = GRAFT_ADVANCED,
+  LORA = GRAFT_HUB_FILE,
 };
 
 /* clang-format off */
@@ -110,16 +112,29 @@ const GraftOption graft_option_table[] = {
    .help = N_("Where the LoRA, its checkpoints, pictures and metrics go.")},
   {OPTION("name", TEXT, name, OUTPUT), TRAIN, "lora", N_("Name"),
    .help = N_("The LoRA’s file name, without .safetensors.")},
+  {OPTION("layout", CHOICE, layout, OUTPUT), TRAIN | ADVANCED, "auto", N_("Key names"),
+   N_("How the LoRA’s file names its layers. Auto is what both ComfyUI and diffusers load."),
+   .choices = layouts},
   {OPTION("checkpoint-every", INT, checkpoint_every, OUTPUT), TRAIN, "250", N_("Checkpoint every"),
    N_("Steps between checkpoints. With 0, one is saved only when the run is stopped."), .range = {0, 1e8}},
 
-  {OPTION("layers", TEXT, layers, ADAPTER), RECIPE, "attention", N_("Layers"),
+  {OPTION("init-lora", SOURCE, init_lora, ADAPTER), RECIPE | LORA | ADVANCED, "", N_("Start from"),
+   .help = N_("A LoRA to train further: a file, a folder or a Hugging Face id. All of its layers "
+              "are kept.")},
+  {OPTION("training-adapter", SOURCE, training_adapter, ADAPTER), RECIPE | LORA | ADVANCED, "",
+   N_("Training adapter"),
+   .help = N_("A frozen LoRA that applies while training, but not to pictures or the result. Some "
+              "distilled models have one.")},
+  {OPTION("layers", TEXT, layers, ADAPTER), RECIPE, "auto", N_("Layers"),
    .help = N_("Where the adapter goes: attention, linear (the transformer blocks), all "
-              "(convolutions too), or a regular expression.")},
-  {OPTION("rank", INT, rank, ADAPTER), RECIPE, "16", N_("Rank"),
-   N_("The adapter’s capacity. Its file grows in proportion."), .range = {1, 1024}},
+              "(convolutions too), or a regular expression. Auto is attention, or the layers of "
+              "the LoRA to start from.")},
+  {OPTION("rank", INT, rank, ADAPTER), RECIPE | AUTO, "auto", N_("Rank"),
+   N_("The adapter’s capacity. Its file grows in proportion. Auto is 16, or the rank of the LoRA "
+      "to start from."), .range = {1, 1024}},
   {OPTION("alpha", REAL, alpha, ADAPTER), RECIPE | AUTO | ADVANCED, "auto", N_("Alpha"),
-   N_("The adapter is scaled by alpha ÷ rank. Auto is the rank."), .range = {0.001, 100000}},
+   N_("The adapter is scaled by alpha ÷ rank. Auto is the rank, or keeps the scale of the LoRA to "
+      "start from."), .range = {0.001, 100000}},
 
   {OPTION("steps", INT, steps, TRAINING), RECIPE, "1000", N_("Steps"),
    N_("How many times the adapter is updated."), .range = {1, 1e8}},
@@ -214,6 +229,14 @@ const GraftOption graft_option_table[] = {
   {OPTION("guidance", REAL, guidance, VALIDATION), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Guidance"), N_("How strictly pictures follow the prompt, as in the model’s own pipeline."), .range = {0, 100},
    .applies = has_sample_prompts},
+  {OPTION("preview-lora", SOURCE, preview_lora, VALIDATION), TRAIN | LORA | ADVANCED, "",
+   N_("LoRA for pictures"),
+   N_("A LoRA that applies only to validation pictures, such as one that draws in few steps."),
+   .applies = has_sample_prompts},
+  {OPTION("preview-model", SOURCE, preview_model, VALIDATION), TRAIN | ADVANCED, "",
+   N_("Model for pictures"),
+   N_("A model of the same shape whose denoiser draws the validation pictures, such as the "
+      "distilled twin. It takes memory too."), .applies = has_sample_prompts},
   {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100", N_("Measure every"),
    N_("Steps between measurements of the loss at fixed noise. 0 turns them off."), .range = {0, 1e8}},
   {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "auto", N_("Hold out"),
@@ -226,8 +249,8 @@ const GraftOption graft_option_table[] = {
    .help = N_("Continues the run in the run folder, with its options unless others are given.")},
   {OPTION("trace", FOLDER, trace, CALL), TRAIN | SAMPLE, "", N_("Trace"),
    .help = N_("Writes tensors to this folder, so that another framework can replay the work.")},
-  {OPTION("lora", FILE, lora, CALL), SAMPLE, "", N_("LoRA"),
-   .help = N_("A LoRA with kohya’s key names to draw with.")},
+  {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
+   .help = N_("A LoRA to draw with: a file, a folder or a Hugging Face id.")},
   {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("Strength"),
    N_("Scales the LoRA’s effect."), .range = {-10, 10}},
   {0},

@@ -1,5 +1,6 @@
 #include "train/options.h"
 
+#include "base/file.h"
 #include "base/format.h"
 #include "base/host.h"
 #include "dataset/caption.h"
@@ -195,6 +196,12 @@ resolve_path(const GraftOption *option, const char *text, const char *base)
       (g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
        (graft_is_hub_id(text) && !g_file_test(path, G_FILE_TEST_EXISTS))))
     return g_strdup(text);
+  if (option->flags & GRAFT_HUB_FILE && graft_is_hub_file(text)) {
+    g_autofree char *owner = g_strndup(text, strcspn(text, "/"));
+
+    if (!graft_path_exists(base != NULL ? base : ".", owner))
+      return g_strdup(text);
+  }
   return g_steal_pointer(&path);
 }
 

@@ -13,6 +13,7 @@ typedef enum {
   GRAFT_SCHEDULE_LINEAR,
   GRAFT_SCHEDULE_COSINE
 } GraftSchedule;
+typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
 typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
 
 typedef enum {
@@ -43,8 +44,10 @@ typedef struct {
   double caption_dropout;
 
   char *output, *name;
+  int layout; /* GraftLayout */
   int checkpoint_every;
 
+  char *init_lora, *training_adapter;
   char *layers;
   int rank;
   double alpha;
@@ -65,6 +68,7 @@ typedef struct {
 
   GStrv sample_prompts, references; /* never NULL */
   char *negative_prompt;
+  char *preview_lora, *preview_model;
   int sample_every, sample_steps;
   double guidance;
   int validate_every, hold_out;
@@ -114,6 +118,7 @@ typedef enum {
   GRAFT_NUMBERED =
     1 << 6,             /* the last choice also comes as CHOICE:N, with the values after its own */
   GRAFT_PATHS = 1 << 7, /* its lines are files */
+  GRAFT_HUB_FILE = 1 << 8, /* it also takes OWNER/NAME/FILE */
 } GraftOptionFlags;
 
 typedef struct {

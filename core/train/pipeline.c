@@ -1,5 +1,7 @@
 #include "train/pipeline.h"
 
+#include "train/lora-names.h"
+
 #include <math.h>
 
 GraftShape
@@ -56,6 +58,17 @@ output(GraftTensor *tensor, const char *port)
   graft_graph_output(graft_op_cast(tensor, GRAFT_F32), port);
 }
 
+static GraftScope
+scope_of(const GraftPipeline *pipeline, GraftPartKind part, GraftGraph *graph)
+{
+  GraftScope scope =
+    graft_model_scope(part == GRAFT_PART_DENOISER ? pipeline->model : pipeline->encoders, part,
+                      graph, pipeline->lora);
+
+  scope.frozen = pipeline->frozen;
+  return scope;
+}
+
 /* Sampling, evaluating and training record the same forward pass, and differ in what follows. */
 static void
 record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
@@ -78,8 +91,8 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
     in.references =
       input_activations(graph, "references", GRAFT_SHAPE(frame->batch, references, channels));
 
-  GraftTensor *prediction = model->family->predict(
-    model, graft_model_scope(model, GRAFT_PART_DENOISER, graph, pipeline->lora), &in);
+  GraftTensor *prediction =
+    model->family->predict(model, scope_of(pipeline, GRAFT_PART_DENOISER, graph), &in);
 
   if (work.kind == GRAFT_WORK_PREDICT) {
     output(prediction, "prediction");
@@ -99,7 +112,7 @@ record_text_encoding(const GraftPipeline *pipeline, int capacity, GraftGraph *gr
   GraftScope scopes[GRAFT_N_PARTS];
 
   for (int part = 0; part < GRAFT_N_PARTS; part++)
-    scopes[part] = graft_model_scope(pipeline->model, part, graph, pipeline->lora);
+    scopes[part] = scope_of(pipeline, part, graph);
 
   GraftText text = pipeline->model->family->encode_text(pipeline->model, scopes, capacity);
   output(text.rows, "text");
@@ -116,7 +129,7 @@ record(const GraftPipeline *pipeline, GraftWork work)
   gboolean is_encoder = is_vae || work.kind == GRAFT_WORK_ENCODE_TEXT;
   GraftGraph *graph = graft_graph_new(is_encoder ? graft_safe_precision(precision) : precision);
   GraftSize size = work.frame.size;
-  GraftScope vae = graft_model_scope(model, GRAFT_PART_VAE, graph, NULL);
+  GraftScope vae = scope_of(pipeline, GRAFT_PART_VAE, graph);
   GraftTensor *x = NULL;
 
   if (pipeline->lora != NULL && !is_vae && work.kind != GRAFT_WORK_UPDATE)
@@ -155,6 +168,12 @@ same_work(const void *a, const void *b)
   return memcmp(a, b, sizeof(GraftWork)) == 0;
 }
 
+static GHashTable *
+new_plans(void)
+{
+  return g_hash_table_new_full(hash_work, same_work, g_free, (GDestroyNotify) graft_plan_free);
+}
+
 GraftPipeline *
 graft_pipeline_new(const GraftModel *model, const GraftDevice *device, const GraftLora *lora,
                    GraftPlanSettings settings)
@@ -163,15 +182,29 @@ graft_pipeline_new(const GraftModel *model, const GraftDevice *device, const Gra
                             .engine =
                               graft_engine_new(device->backend, lora != NULL ? lora->elements : 0)};
 
-  pipeline.plans =
-    g_hash_table_new_full(hash_work, same_work, g_free, (GDestroyNotify) graft_plan_free);
+  pipeline.plans = new_plans();
+  pipeline.encoders = model;
   return g_memdup2(&pipeline, sizeof pipeline);
+}
+
+GraftPipeline *
+graft_pipeline_new_view(const GraftPipeline *pipeline, const GraftModel *model,
+                        GraftFrozenLoras frozen)
+{
+  GraftPipeline *view = g_memdup2(pipeline, sizeof *pipeline);
+
+  view->model = model;
+  view->plans = new_plans();
+  view->frozen = frozen;
+  view->is_view = TRUE;
+  return view;
 }
 
 void
 graft_pipeline_free(GraftPipeline *pipeline)
 {
-  graft_engine_free(pipeline->engine);
+  if (!pipeline->is_view)
+    graft_engine_free(pipeline->engine);
   g_hash_table_unref(pipeline->plans);
   g_free(pipeline);
 }
@@ -298,9 +331,30 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
   return graft_image_from_floats(pixels, size);
 }
 
+GraftDigest
+graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPartKind part, GraftDigest digest)
+{
+  for (gsize i = 0; i < G_N_ELEMENTS(pipeline->frozen.loras); i++) {
+    const GraftLora *lora = pipeline->frozen.loras[i];
+
+    for (guint k = 0; lora != NULL && k < lora->adapters->len; k++) {
+      const GraftAdapter *adapter = lora->adapters->pdata[k];
+      gint64 end = adapter->b.offset + graft_shape_elements(adapter->b.shape);
+
+      if (graft_layer_part(pipeline->model, adapter->layer) != part)
+        continue;
+      digest = graft_digest_add_text(digest, adapter->layer->path);
+      digest = graft_digest_add(digest, &adapter->scale, sizeof(float));
+      digest = graft_digest_add(digest, lora->values + adapter->a.offset,
+                                (end - adapter->a.offset) * sizeof(float));
+    }
+  }
+  return digest;
+}
+
 void
 graft_pipeline_rest_encoders(GraftPipeline *pipeline)
 {
   for (GraftPartKind part = 0; part < GRAFT_PART_DENOISER; part++)
-    graft_model_rest(pipeline->model, part);
+    graft_model_rest(pipeline->encoders, part);
 }

@@ -42,11 +42,19 @@ typedef struct {
   GraftPlanSettings settings;
   GHashTable *plans;
   GraftEngine *engine;
+  GraftFrozenLoras frozen;    /* set before anything is planned */
+  const GraftModel *encoders; /* whose text encoders and VAE it runs */
+  gboolean is_view;
 } GraftPipeline;
 
 /* It borrows all three. @lora may be NULL. */
 GraftPipeline *graft_pipeline_new(const GraftModel *model, const GraftDevice *device,
                                   const GraftLora *lora, GraftPlanSettings settings);
+
+/* Runs the denoiser of @model with other frozen LoRAs, and shares all else with @pipeline: its
+ * engine, its encoders and the LoRA that is trained. Free it after @pipeline. */
+GraftPipeline *graft_pipeline_new_view(const GraftPipeline *pipeline, const GraftModel *model,
+                                       GraftFrozenLoras frozen);
 void graft_pipeline_free(GraftPipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
 
@@ -73,6 +81,10 @@ gboolean graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixel
                                      float *posterior, GCancellable *cancellable, GError **error);
 GraftImage *graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents,
                                         GraftSize size, GCancellable *cancellable, GError **error);
+
+/* Continues @digest with what the frozen LoRAs do to @part. */
+GraftDigest graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPartKind part,
+                                         GraftDigest digest);
 
 /* Lets the system take back the encoders' pages until they are next needed. */
 void graft_pipeline_rest_encoders(GraftPipeline *pipeline);

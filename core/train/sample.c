@@ -15,14 +15,15 @@ graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **e
 }
 
 static gboolean
-check_call(const GraftOptions *options, GError **error)
+check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 {
   if (options->sample_steps == 0)
     return graft_refuse(error, _("A picture takes at least one step. Raise --sample-steps."));
   if (options->lora != NULL) {
-    g_autoptr(GraftSafetensors) lora = graft_safetensors_open(options->lora, error);
+    g_autofree char *source = options->lora;
 
-    if (lora == NULL)
+    options->lora = graft_lora_file_find(source, progress, error);
+    if (options->lora == NULL)
       return FALSE;
   }
   if (options->trace != NULL && !graft_folder_make(options->trace, error))
@@ -60,8 +61,8 @@ check_fit(const GraftPipeline *pipeline, GError **error)
 }
 
 static gboolean
-draw(GraftPipeline *pipeline, const GraftOptions *options, const float *adapter,
-     const GraftChannel *channel, GError **error)
+draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *channel,
+     GError **error)
 {
   GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
   GraftSketcher *sketcher = NULL;
@@ -71,8 +72,8 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const float *adapter,
   if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
       !check_fit(pipeline, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
-  if (adapter != NULL)
-    graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, adapter);
+  if (pipeline->lora != NULL)
+    graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, pipeline->lora->values);
 
   g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &sketcher, options, canvas,
                                                          channel, event, options->trace, error);
@@ -91,19 +92,19 @@ GraftEvent *
 graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **error)
 {
   g_autoptr(GraftOptions) options = graft_options_copy(given);
-  g_autoptr(GraftDevice) device =
-    check_call(options, error) ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
+  g_autoptr(GraftDevice) device = check_call(options, &channel->progress, error)
+                                    ? graft_device_open(options, GRAFT_USE_RUNNING, error)
+                                    : NULL;
   g_autoptr(GraftModel) model =
     device != NULL ? graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error)
                    : NULL;
   g_autoptr(GraftLora) lora = NULL;
-  g_autofree float *adapter = NULL;
 
   if (model == NULL)
     return NULL;
   if (options->lora != NULL &&
-      (lora = graft_lora_file_load(options->lora, model, options->lora_strength, &adapter,
-                                   error)) == NULL)
+      (lora = graft_lora_file_load(options->lora, model, options->lora_strength, NULL, error)) ==
+        NULL)
     return NULL;
   if (!graft_options_resolve(options, model, device, error))
     return NULL;
@@ -115,7 +116,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
   graft_device_add_warnings(device, warnings);
   for (guint i = 0; i < warnings->len; i++)
     graft_channel_notice(channel, "%s", (const char *) warnings->pdata[i]);
-  if (!draw(pipeline, options, adapter, channel, error))
+  if (!draw(pipeline, options, channel, error))
     return NULL;
   return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .path = options->output});
 }

@@ -36,8 +36,6 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, const Graf
     options->sample_steps = model->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
     options->guidance = model->defaults.guidance;
-  if (options->alpha == GRAFT_AUTO)
-    options->alpha = options->rank;
   if (options->cache_latents == GRAFT_TOGGLE_AUTO)
     options->cache_latents = GRAFT_TOGGLE_ON;
   if (options->cache_text == GRAFT_TOGGLE_AUTO)
@@ -65,22 +63,35 @@ graft_options_can_sample(const GraftOptions *options)
          options->sample_every > 0;
 }
 
+static void
+make_pipelines(GraftSetup *setup, GraftPlanSettings settings)
+{
+  const GraftExtras *extras = &setup->extras;
+
+  g_clear_pointer(&setup->pipeline, graft_pipeline_free);
+  g_clear_pointer(&setup->view, graft_pipeline_free);
+  setup->pipeline = graft_pipeline_new(setup->model, setup->device, setup->lora, settings);
+  setup->pipeline->frozen = (GraftFrozenLoras){{extras->carried, extras->training}};
+  if (extras->training != NULL || extras->preview != NULL || extras->preview_model != NULL)
+    setup->view = graft_pipeline_new_view(
+      setup->pipeline, extras->preview_model != NULL ? extras->preview_model : setup->model,
+      (GraftFrozenLoras){{extras->carried, extras->preview}});
+}
+
 static gboolean
 make_plans(GraftSetup *setup, gboolean recompute, const GraftProgress *progress, GError **error)
 {
   g_autoptr(GArray) works = graft_setup_list_work(setup);
 
-  g_clear_pointer(&setup->pipeline, graft_pipeline_free);
-  setup->pipeline =
-    graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){recompute});
+  make_pipelines(setup, (GraftPlanSettings){recompute});
   setup->options->recompute = recompute ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
 
   for (guint i = 0; i < works->len; i++)
     if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
         graft_pipeline_plan(setup->pipeline, g_array_index(works, GraftWork, i), error) == NULL)
       return FALSE;
-  if (setup->canvas != NULL &&
-      !graft_sampler_plan(setup->pipeline, setup->options, setup->canvas, error))
+  if (setup->canvas != NULL && !graft_sampler_plan(graft_setup_drawing_pipeline(setup),
+                                                   setup->options, setup->canvas, error))
     return FALSE;
   setup->forecast = graft_forecast_make(setup);
   return TRUE;
@@ -121,12 +132,13 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
 
   setup->model = graft_options_open_model(options, depth, progress, error);
   setup->knows_captions = depth != GRAFT_LOAD_SHAPES;
-  if (setup->model == NULL || !graft_options_resolve(options, setup->model, setup->device, error) ||
+  if (setup->model == NULL ||
+      !graft_extras_open(&setup->extras, options, setup->model, depth, progress, error) ||
+      !graft_options_resolve(options, setup->model, setup->device, error) ||
       !arrange_pictures(setup, error))
     return FALSE;
 
-  setup->lora =
-    graft_model_new_lora(setup->model, options->layers, options->rank, options->alpha, error);
+  setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model, progress, error);
   if (setup->lora == NULL ||
       !make_plans(setup, given->recompute == GRAFT_TOGGLE_ON, progress, error))
     return FALSE;
@@ -139,10 +151,19 @@ static void
 unsettle(GraftSetup *setup)
 {
   g_clear_pointer(&setup->pipeline, graft_pipeline_free);
+  g_clear_pointer(&setup->view, graft_pipeline_free);
+  graft_extras_clear(&setup->extras);
   g_clear_pointer(&setup->canvas, graft_canvas_free);
   g_clear_pointer(&setup->lora, graft_lora_free);
   g_clear_pointer(&setup->model, graft_model_free);
   g_clear_pointer(&setup->options, graft_options_free);
+}
+
+static gboolean
+has_all_weights(const GraftSetup *setup)
+{
+  const GraftModel *twin = setup->extras.preview_model;
+  return graft_model_has_weights(setup->model) && (twin == NULL || graft_model_has_weights(twin));
 }
 
 GraftSetup *
@@ -164,7 +185,7 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   if (setup->device == NULL ||
       !settle(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress, error))
     return NULL;
-  if (depth == GRAFT_LOAD_ALL && !graft_model_has_weights(setup->model)) {
+  if (depth == GRAFT_LOAD_ALL && !has_all_weights(setup)) {
     if (!graft_setup_check_fit(setup, error))
       return NULL;
     unsettle(setup);
@@ -172,7 +193,8 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
       return NULL;
   }
   if (depth == GRAFT_LOAD_ALL)
-    setup->fingerprint = graft_model_fingerprint(setup->model);
+    setup->fingerprint = graft_pipeline_digest_frozen(setup->pipeline, GRAFT_PART_DENOISER,
+                                                      graft_model_fingerprint(setup->model));
   return g_steal_pointer(&setup);
 }
 
@@ -239,7 +261,9 @@ graft_setup_warnings(const GraftSetup *setup)
   graft_device_add_warnings(setup->device, warnings);
   warn_of_skipped(setup->dataset, warnings);
   warn_of_captions(setup, warnings);
-  if (setup->model->distilled != NULL)
+  for (guint i = 0; i < setup->extras.notices->len; i++)
+    g_ptr_array_add(warnings, g_strdup(setup->extras.notices->pdata[i]));
+  if (setup->model->distilled != NULL && setup->extras.training == NULL)
     g_ptr_array_add(
       warnings,
       g_strdup_printf(_("%s is distilled to draw in few steps, and training soon undoes that. "

@@ -5,6 +5,7 @@
 
 #include "dataset/dataset.h"
 #include "train/canvas.h"
+#include "train/extras.h"
 #include "train/pipeline.h"
 
 typedef struct {
@@ -32,7 +33,9 @@ typedef struct {
   GraftDevice *device;
   GraftLora *lora;
   GraftCanvas *canvas; /* NULL if the run draws nothing */
+  GraftExtras extras;
   GraftPipeline *pipeline;
+  GraftPipeline *view; /* of it, if pictures are drawn otherwise than the loss is found */
   GraftForecast forecast;
   gboolean knows_captions; /* the tokenizer is loaded; else plans are for the longest text */
 } GraftSetup;
@@ -41,6 +44,12 @@ GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
                             const GraftProgress *progress, GError **error);
 void graft_setup_free(GraftSetup *setup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSetup, graft_setup_free)
+
+static inline GraftPipeline *
+graft_setup_drawing_pipeline(const GraftSetup *setup)
+{
+  return setup->view != NULL ? setup->view : setup->pipeline;
+}
 
 /* Says what is short, and what would help, if the forecast does not fit. */
 gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);

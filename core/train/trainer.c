@@ -234,7 +234,10 @@ run_steps(Trainer *self, GError **error)
 static gboolean
 load_adapter(Trainer *self, GError **error)
 {
-  g_autofree float *initial = graft_lora_initial_values(self->setup->lora, self->options->seed);
+  GraftLora *lora = self->setup->lora;
+  g_autofree float *initial = lora->values != NULL
+                                ? g_steal_pointer(&lora->values)
+                                : graft_lora_initial_values(lora, self->options->seed);
   g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 
   self->position.optimiser = graft_optimiser_start(self->setup->device->precision);
@@ -288,7 +291,7 @@ conclude(Trainer *self, gboolean finished, GError **error)
   int step = self->position.step;
 
   if ((!finished && !save_checkpoint(self, error)) ||
-      !graft_lora_file_save(self->setup->pipeline, self->options, step, path, error))
+      !graft_lora_file_save(self->setup, step, path, error))
     return NULL;
   return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
                                         .step = step, .path = path});

@@ -91,9 +91,9 @@ graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
     if (only_missing && g_file_test(path, G_FILE_TEST_EXISTS))
       continue;
 
-    g_autoptr(GraftImage) image =
-      graft_draw_with_sketches(validator->setup->pipeline, &validator->sketcher, options,
-                               validator->setup->canvas, validator->channel, event, NULL, error);
+    g_autoptr(GraftImage) image = graft_draw_with_sketches(
+      graft_setup_drawing_pipeline(validator->setup), &validator->sketcher, options,
+      validator->setup->canvas, validator->channel, event, NULL, error);
     if (image == NULL || !graft_run_note_sample(options, step, i, prompt, error) ||
         !graft_image_save_png(image, path, error))
       return FALSE;

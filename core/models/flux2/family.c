@@ -28,11 +28,17 @@ sampling_shift(gint64 tokens, int steps)
   return exp(tokens > 4300 ? many : few + (many - few) * (steps - 10) / 190);
 }
 
+static gboolean
+is_large(const Flux2 *self)
+{
+  return self->transformer.heads * self->transformer.head_size > 3072;
+}
+
 static void
 describe_variant(Flux2 *self)
 {
   GraftModel *model = &self->parent;
-  gboolean large = self->transformer.heads * self->transformer.head_size > 3072;
+  gboolean large = is_large(self);
 
   model->name = self->klein ? "flux2-klein" : "flux2-dev";
   model->title = !self->klein ? "FLUX.2 dev" : large ? "FLUX.2 Klein 9B" : "FLUX.2 Klein 4B";
@@ -177,8 +183,12 @@ predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in
 static void
 describe_lora(const GraftModel *model, GraftTensorWriter *file)
 {
-  graft_tensor_writer_set(file, "modelspec.architecture", "%s/lora", model->name);
-  graft_tensor_writer_set(file, "ss_base_model_version", "%s", model->name);
+  const Flux2 *self = (const Flux2 *) model;
+  const char *variant = !self->klein ? "dev" : is_large(self) ? "klein-9b" : "klein-4b";
+  g_autofree char *version = g_strdelimit(g_strdup(variant), "-", '_');
+
+  graft_tensor_writer_set(file, "modelspec.architecture", "Flux.2-%s/lora", variant);
+  graft_tensor_writer_set(file, "ss_base_model_version", "flux_2_%s", version);
 }
 
 static const GraftOffer offers[] = {{0}};
@@ -193,7 +203,7 @@ const GraftFamily graft_family_flux2 = {
     {
       [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell, NULL},
       [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_transformer", NULL,
+      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_flux2_native},
     },
   .targets =
@@ -202,6 +212,7 @@ const GraftFamily graft_family_flux2 = {
       .linear = "transformer_blocks\\.",
       .all = "transformer_blocks\\.",
     },
+  .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
   .calibrate = calibrate,
   .load_tokenizer = load_tokenizer,

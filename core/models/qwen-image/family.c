@@ -100,7 +100,7 @@ predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in
 static void
 describe_lora(const GraftModel *model, GraftTensorWriter *file)
 {
-  graft_tensor_writer_set(file, "modelspec.architecture", "qwen-image/lora");
+  graft_tensor_writer_set(file, "modelspec.architecture", "Qwen-Image/lora");
   graft_tensor_writer_set(file, "ss_base_model_version", "qwen_image");
 }
 
@@ -116,8 +116,7 @@ const GraftFamily graft_family_qwen_image = {
     {
       [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell, NULL},
       [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_transformer", NULL,
-                               NULL},
+      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL, NULL},
     },
   .targets =
     {
@@ -125,6 +124,7 @@ const GraftFamily graft_family_qwen_image = {
       .linear = "\\.transformer_blocks\\.",
       .all = "\\.transformer_blocks\\.",
     },
+  .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
   .load_tokenizer = load_tokenizer,
   .clear = clear,

@@ -140,13 +140,14 @@ const GraftFamily graft_family_sd = {
   .model_size = sizeof(Sd),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te_text_model",
-                                   graft_clip_respell, &graft_clip_native},
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te", graft_clip_respell,
+                                   &graft_clip_native},
       [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
       [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_unet_native},
     },
   .targets = GRAFT_UNET_TARGETS,
+  .lora = {.prefers_kohya = TRUE},
   .configure = configure,
   .load_tokenizer = load_tokenizer,
   .clear = clear,

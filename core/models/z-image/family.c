@@ -96,8 +96,8 @@ predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in
 static void
 describe_lora(const GraftModel *model, GraftTensorWriter *file)
 {
-  graft_tensor_writer_set(file, "modelspec.architecture", "z-image/lora");
-  graft_tensor_writer_set(file, "ss_base_model_version", "%s", model->name);
+  graft_tensor_writer_set(file, "modelspec.architecture", "Z-Image/lora");
+  graft_tensor_writer_set(file, "ss_base_model_version", "z_image");
 }
 
 static const GraftOffer offers[] = {{0}};
@@ -112,7 +112,7 @@ const GraftFamily graft_family_z_image = {
     {
       [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell, NULL},
       [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_transformer", NULL,
+      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_z_native},
     },
   .targets =
@@ -121,6 +121,7 @@ const GraftFamily graft_family_z_image = {
       .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
       .all = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
     },
+  .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
   .load_tokenizer = load_tokenizer,
   .clear = clear,

@@ -1,0 +1,110 @@
+#include "train/extras.h"
+
+#include "train/lora-file.h"
+
+static gboolean
+open_lora(GraftLora **lora, const char *source, const GraftModel *model,
+          const GraftProgress *progress, GError **error)
+{
+  if (source == NULL)
+    return TRUE;
+
+  g_autofree char *path = graft_lora_file_find(source, progress, error);
+  *lora = path != NULL ? graft_lora_file_load(path, model, 1, NULL, error) : NULL;
+  return *lora != NULL;
+}
+
+static gboolean
+is_twin(const GraftModel *model, const GraftModel *other)
+{
+  if (model->family != other->family || model->layers->len != other->layers->len)
+    return FALSE;
+  for (guint i = 0; i < model->layers->len; i++) {
+    const GraftLayer *a = model->layers->pdata[i], *b = other->layers->pdata[i];
+
+    if (!g_str_equal(a->path, b->path) || !graft_shape_equal(a->shape, b->shape))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+static gboolean
+check_twin(const GraftModel *model, const GraftModel *other, const char *source, GError **error)
+{
+  return is_twin(model, other) ||
+         graft_refuse(error,
+                      _("“%s”, which is %s, lacks the shape of the %s that is trained. Choose "
+                        "another --preview-model."),
+                      source, other->title, model->title);
+}
+
+/* Only its denoiser is used, so it is pointed at encoders that are there already. */
+static GraftModel *
+open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth depth,
+          const GraftProgress *progress, GError **error)
+{
+  GraftModelSource source = {options->preview_model, .tuning = options->tuning};
+
+  source.tuning.prediction = GRAFT_PREDICTS_AUTO;
+  source.tuning.zero_snr = GRAFT_TOGGLE_AUTO;
+
+  /* As it is, a wrong model can be named for what it is. */
+  g_autoptr(GraftModel) alone = graft_model_open(source, GRAFT_LOAD_SHAPES, progress, NULL);
+  if (alone != NULL && !check_twin(model, alone, source.model, error))
+    return NULL;
+
+  source.text_encoder = options->text_encoder != NULL ? options->text_encoder : options->model;
+  source.vae = options->vae != NULL ? options->vae : options->model;
+
+  g_autoptr(GraftModel) twin = graft_model_open(source, depth, progress, error);
+  return twin != NULL && check_twin(model, twin, source.model, error) ? g_steal_pointer(&twin)
+                                                                      : NULL;
+}
+
+gboolean
+graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                  GraftLoadDepth depth, const GraftProgress *progress, GError **error)
+{
+  gboolean draws = graft_options_can_sample(options);
+
+  extras->notices = g_ptr_array_new_with_free_func(g_free);
+  if (!open_lora(&extras->training, options->training_adapter, model, progress, error) ||
+      (draws && !open_lora(&extras->preview, options->preview_lora, model, progress, error)))
+    return FALSE;
+  if (options->preview_model == NULL)
+    return TRUE;
+
+  /* Its defaults are saved with the run, which may draw once it is resumed. */
+  g_autoptr(GraftModel) twin =
+    open_twin(options, model, draws ? depth : GRAFT_LOAD_SHAPES, progress, error);
+  if (twin == NULL)
+    return FALSE;
+  if (options->sample_steps == GRAFT_AUTO)
+    options->sample_steps = twin->defaults.sample_steps;
+  if (options->guidance == GRAFT_AUTO)
+    options->guidance = twin->defaults.guidance;
+  if (draws)
+    extras->preview_model = g_steal_pointer(&twin);
+  return TRUE;
+}
+
+void
+graft_extras_clear(GraftExtras *extras)
+{
+  g_clear_pointer(&extras->carried, graft_lora_free);
+  g_clear_pointer(&extras->training, graft_lora_free);
+  g_clear_pointer(&extras->preview, graft_lora_free);
+  g_clear_pointer(&extras->preview_model, graft_model_free);
+  g_clear_pointer(&extras->notices, g_ptr_array_unref);
+}
+
+guint64
+graft_extras_size(const GraftExtras *extras)
+{
+  const GraftLora *all[] = {extras->carried, extras->training, extras->preview};
+  guint64 bytes = 0;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(all); i++)
+    bytes += all[i] != NULL ? all[i]->elements * sizeof(float) : 0;
+  return bytes;
+}

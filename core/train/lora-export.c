@@ -1,0 +1,189 @@
+/* Writing LoRA files. */
+#include "train/lora-file.h"
+
+#include "base/format.h"
+#include "build-config.h"
+#include "train/lora-names.h"
+#include "train/preset.h"
+
+#include <math.h>
+
+/* An adapter on its way out. */
+typedef struct {
+  const GraftAdapter *adapter;
+  const float *values; /* its bank */
+  double alpha;
+  char *name;
+  GraftLoraTarget target;
+} Entry;
+
+static void
+entry_clear(gpointer entry)
+{
+  g_free(((Entry *) entry)->name);
+}
+
+static gint64
+rank_of(const Entry *entry)
+{
+  return entry->adapter->a.shape.dims[0];
+}
+
+static float *
+add_zeros(GraftTensorWriter *file, GraftShape shape, const char *name, const char *ending)
+{
+  g_autofree char *key = g_strconcat(name, ending, NULL);
+  return memset(graft_tensor_writer_add_new(file, shape, key), 0,
+                graft_shape_elements(shape) * sizeof(float));
+}
+
+/* Some loaders of this layout ignore an alpha and others refuse one, so B takes the scale. */
+static void
+add_diffusers(GraftTensorWriter *file, const Entry *entry)
+{
+  const GraftAdapter *adapter = entry->adapter;
+
+  graft_tensor_writer_add(file, adapter->a.shape, entry->values + adapter->a.offset,
+                          "%s.lora_A.weight", entry->name);
+
+  float *b = add_zeros(file, adapter->b.shape, entry->name, ".lora_B.weight");
+  for (gint64 i = 0; i < graft_shape_elements(adapter->b.shape); i++)
+    b[i] = adapter->scale * entry->values[adapter->b.offset + i];
+}
+
+/* One layer of the file from the adapters on its shares. Their As lie one below the other, and
+ * their Bs along the diagonal, so that each share changes exactly as it did alone. */
+static void
+add_kohya(GraftTensorWriter *file, const GPtrArray *shares)
+{
+  const Entry *first = shares->pdata[0];
+  GraftShape a = first->adapter->a.shape, b = first->adapter->b.shape;
+  gint64 rows = b.dims[0], width = graft_shape_elements(a) / a.dims[0], rank = 0;
+
+  for (guint i = 0; i < shares->len; i++)
+    rank += rank_of(shares->pdata[i]);
+  a.dims[0] = b.dims[1] = rank;
+  b.dims[0] *= first->target.shares;
+
+  float *down = add_zeros(file, a, first->name, ".lora_down.weight");
+  float *up = add_zeros(file, b, first->name, ".lora_up.weight");
+  *add_zeros(file, (GraftShape){0}, first->name, ".alpha") =
+    (float) (first->alpha * ((double) rank / (double) rank_of(first)));
+
+  for (guint i = 0; i < shares->len; i++) {
+    const Entry *entry = shares->pdata[i];
+    const float *from = entry->values + entry->adapter->b.offset;
+    float ratio = i > 0 ? entry->adapter->scale / first->adapter->scale : 1;
+
+    memcpy(down, entry->values + entry->adapter->a.offset, rank_of(entry) * width * sizeof(float));
+    for (gint64 row = 0; row < rows; row++)
+      for (gint64 k = 0; k < rank_of(entry); k++)
+        up[graft_lora_target_row(&entry->target, row) * rank + k] = ratio * *from++;
+    down += rank_of(entry) * width;
+    up += rank_of(entry);
+  }
+}
+
+static void
+add_all_kohya(GraftTensorWriter *file, GArray *entries)
+{
+  g_autoptr(GHashTable) written = g_hash_table_new(g_str_hash, g_str_equal);
+
+  for (guint i = 0; i < entries->len; i++) {
+    const Entry *first = &g_array_index(entries, Entry, i);
+    g_autoptr(GPtrArray) shares = g_ptr_array_new();
+
+    if (!g_hash_table_add(written, first->name))
+      continue;
+    for (guint k = i; k < entries->len && (int) shares->len < first->target.shares; k++)
+      if (g_str_equal(g_array_index(entries, Entry, k).name, first->name))
+        g_ptr_array_add(shares, &g_array_index(entries, Entry, k));
+    add_kohya(file, shares);
+  }
+}
+
+/* The tools that look for trigger words read kohya's count of the tags in each folder. */
+static void
+list_trigger(GraftTensorWriter *file, const GraftSetup *setup)
+{
+  g_autoptr(json_t) counts = json_pack("{s:{s:I}}", "pictures", setup->options->trigger,
+                                       (json_int_t) setup->dataset->pictures->len);
+  g_autofree char *text = graft_json_to_text(counts);
+
+  graft_tensor_writer_set(file, "ss_tag_frequency", "%s", text);
+}
+
+static void
+describe(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int step)
+{
+  const GraftOptions *options = setup->options;
+  g_autofree char *recipe = graft_preset_recipe(options);
+  g_autofree char *base = g_path_get_basename(options->model);
+
+  setup->model->family->describe_lora(setup->model, file);
+  graft_tensor_writer_set(file, "format", "pt");
+  graft_tensor_writer_set(file, "modelspec.sai_model_spec", "1.0.0");
+  graft_tensor_writer_set(file, "modelspec.implementation", "diffusers");
+  graft_tensor_writer_set(file, "modelspec.title", "%s", options->name);
+  graft_tensor_writer_set(file, "modelspec.resolution", "%dx%d", options->resolution,
+                          options->resolution);
+  if (options->trigger != NULL)
+    graft_tensor_writer_set(file, "modelspec.trigger_phrase", "%s", options->trigger);
+  if (options->trigger != NULL && setup->model->family->lora.lists_tags)
+    list_trigger(file, setup);
+  graft_tensor_writer_set(file, "ss_output_name", "%s", options->name);
+  graft_tensor_writer_set(file, "ss_sd_model_name", "%s", base);
+  graft_tensor_writer_set(file, "ss_network_module", "networks.lora");
+  graft_tensor_writer_set(file, "ss_network_dim", "%d", options->rank);
+  graft_tensor_writer_set(file, "ss_network_alpha", "%s", graft_format_double(alpha).text);
+  graft_tensor_writer_set(file, "ss_steps", "%d", step);
+  graft_tensor_writer_set(file, "graft.version", "%s", GRAFT_VERSION);
+  graft_tensor_writer_set(file, "graft.recipe", "%s", recipe);
+}
+
+static void
+add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, const float *values,
+            gboolean kohya)
+{
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
+    Entry entry = {adapter, values, setup->options->alpha};
+
+    if (lora != setup->lora)
+      entry.alpha = adapter->scale * (double) rank_of(&entry);
+    entry.name = kohya ? graft_lora_kohya_name(setup->model, adapter->layer, &entry.target)
+                       : graft_lora_diffusers_name(setup->model, adapter->layer);
+    g_array_append_val(entries, entry);
+  }
+}
+
+gboolean
+graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError **error)
+{
+  const GraftOptions *options = setup->options;
+  const GraftLora *lora = setup->lora, *carried = setup->extras.carried;
+  gboolean kohya = options->layout == GRAFT_LAYOUT_AUTO ? setup->model->family->lora.prefers_kohya
+                                                        : options->layout == GRAFT_LAYOUT_KOHYA;
+  g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
+  g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(Entry));
+  g_autofree float *values = g_new(float, lora->elements);
+
+  if (!graft_engine_read_plane(setup->pipeline->engine, GRAFT_PLANE_MASTERS, values, error))
+    return FALSE;
+  for (gint64 i = 0; i < lora->elements; i++)
+    if (!isfinite(values[i]))
+      return graft_fail(
+        error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
+        path);
+
+  g_array_set_clear_func(entries, entry_clear);
+  add_entries(entries, setup, lora, values, kohya);
+  if (carried != NULL)
+    add_entries(entries, setup, carried, carried->values, kohya);
+  if (kohya)
+    add_all_kohya(file, entries);
+  for (guint i = 0; !kohya && i < entries->len; i++)
+    add_diffusers(file, &g_array_index(entries, Entry, i));
+  describe(file, setup, kohya ? options->alpha : options->rank, step);
+  return graft_tensor_writer_save(file, path, error);
+}
