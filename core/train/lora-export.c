@@ -147,7 +147,7 @@ add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, con
 {
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
-    Entry entry = {adapter, values, setup->options->alpha};
+    Entry entry = {adapter, values, .alpha = setup->options->alpha};
 
     if (lora != setup->lora)
       entry.alpha = adapter->scale * (double) rank_of(&entry);
