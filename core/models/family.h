@@ -74,6 +74,7 @@ struct GraftModel {
   GraftPart parts[GRAFT_N_PARTS];
   GraftConfig *index, *scheduler; /* model_index.json and scheduler_config.json */
   GraftTuning tuning;
+  gboolean borrows; /* all parts but the denoiser */
 
   GPtrArray *layers; /* GraftLayer: the text encoders', then the denoiser's */
 

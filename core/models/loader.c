@@ -258,6 +258,17 @@ map_weights(const Loader *loader, GraftModel *model, int part, GraftLoadDepth de
   return FALSE;
 }
 
+static gboolean
+borrow(GraftModel *model, GraftModelSource source, GError **error)
+{
+  if (model->family != source.lender->family)
+    return graft_refuse(error, _("“%s” is not of the family of %s."), source.model,
+                        source.lender->title);
+  memcpy(model->parts, source.lender->parts, GRAFT_PART_DENOISER * sizeof(GraftPart));
+  model->borrows = TRUE;
+  return TRUE;
+}
+
 /* Small files come first, so that a wrong model is refused before gigabytes are downloaded. */
 static GraftModel *
 gather(Loader *loader, GraftLoadDepth depth, GError **error)
@@ -265,7 +276,7 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
   g_autoptr(GraftModel) model = is_file(loader->source.model)
                                   ? start_from_file(loader, error)
                                   : start_from_repository(loader, error);
-  if (model == NULL)
+  if (model == NULL || (loader->source.lender != NULL && !borrow(model, loader->source, error)))
     return NULL;
 
   const GraftFamily *family = model->family;
@@ -274,9 +285,9 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
         !find_part(loader, model, part, error))
       return NULL;
   if (!family->configure(model, error) ||
-      (depth != GRAFT_LOAD_SHAPES && !load_tokenizers(loader, model, error)))
+      (depth != GRAFT_LOAD_SHAPES && !model->borrows && !load_tokenizers(loader, model, error)))
     return NULL;
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
+  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
     if (family->parts[part].folder != NULL && model->parts[part].weights == NULL &&
         !map_weights(loader, model, part, depth, error))
       return NULL;

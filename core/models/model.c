@@ -66,7 +66,7 @@ void
 graft_model_free(GraftModel *model)
 {
   model->family->clear(model);
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
+  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
     graft_part_clear(&model->parts[part]);
   g_clear_pointer(&model->index, graft_config_free);
   g_clear_pointer(&model->scheduler, graft_config_free);

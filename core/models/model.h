@@ -12,6 +12,10 @@ typedef struct {
   const char *model, *text_encoder, *vae;
   GraftTuning tuning;
   const char *tokenizer; /* never a single file */
+
+  /* If not NULL, only the denoiser and its sampler are loaded. The other parts are borrowed from
+   * this model, which must be of the same family, and there is no tokenizer. */
+  const GraftModel *lender;
 } GraftModelSource;
 
 typedef enum {

@@ -15,9 +15,9 @@ open_lora(GraftLora **lora, const char *source, const GraftModel *model,
 }
 
 static gboolean
-is_twin(const GraftModel *model, const GraftModel *other)
+has_same_layers(const GraftModel *model, const GraftModel *other)
 {
-  if (model->family != other->family || model->layers->len != other->layers->len)
+  if (model->layers->len != other->layers->len)
     return FALSE;
   for (guint i = 0; i < model->layers->len; i++) {
     const GraftLayer *a = model->layers->pdata[i], *b = other->layers->pdata[i];
@@ -28,37 +28,26 @@ is_twin(const GraftModel *model, const GraftModel *other)
   return TRUE;
 }
 
-static gboolean
-check_twin(const GraftModel *model, const GraftModel *other, const char *source, GError **error)
-{
-  return is_twin(model, other) ||
-         graft_refuse(error,
-                      _("“%s”, which is %s, lacks the shape of the %s that is trained. Choose "
-                        "another --preview-model."),
-                      source, other->title, model->title);
-}
-
-/* Only its denoiser is used, so it is pointed at encoders that are there already. */
+/* What the options say of the trained model's sampler does not hold for this one. */
 static GraftModel *
 open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth depth,
           const GraftProgress *progress, GError **error)
 {
-  GraftModelSource source = {options->preview_model, .tuning = options->tuning};
+  GraftModelSource source = {options->preview_model, .tuning = options->tuning, .lender = model};
 
   source.tuning.prediction = GRAFT_PREDICTS_AUTO;
   source.tuning.zero_snr = GRAFT_TOGGLE_AUTO;
 
-  /* As it is, a wrong model can be named for what it is. */
-  g_autoptr(GraftModel) alone = graft_model_open(source, GRAFT_LOAD_SHAPES, progress, NULL);
-  if (alone != NULL && !check_twin(model, alone, source.model, error))
-    return NULL;
-
-  source.text_encoder = options->text_encoder != NULL ? options->text_encoder : options->model;
-  source.vae = options->vae != NULL ? options->vae : options->model;
-
   g_autoptr(GraftModel) twin = graft_model_open(source, depth, progress, error);
-  return twin != NULL && check_twin(model, twin, source.model, error) ? g_steal_pointer(&twin)
-                                                                      : NULL;
+  if (twin == NULL) {
+    g_prefix_error(error, "--preview-model: ");
+    return NULL;
+  }
+  if (!has_same_layers(model, twin))
+    return graft_refuse_null(
+      error, _("“%s” lacks the shape of the %s that is trained. Choose another --preview-model."),
+      source.model, model->title);
+  return g_steal_pointer(&twin);
 }
 
 gboolean

@@ -117,7 +117,8 @@ graft_lora_file_find(const char *source, const GraftProgress *progress, GError *
 
   if (g_file_test(source, G_FILE_TEST_IS_DIR))
     return find_in_folder(source, error);
-  if (graft_is_hub_id(source) && !g_str_has_suffix(source, ".safetensors"))
+  if (graft_is_hub_id(source) &&
+      !g_regex_match_simple("\\.(safetensors|ckpt|bin|pt)$", source, 0, 0))
     return find_on_hub(source, progress, error);
   if (graft_is_hub_file(source) && !g_file_test(source, G_FILE_TEST_EXISTS)) {
     g_autofree char *id = g_strconcat(words[0], "/", words[1], NULL);

@@ -61,9 +61,7 @@ output(GraftTensor *tensor, const char *port)
 static GraftScope
 scope_of(const GraftPipeline *pipeline, GraftPartKind part, GraftGraph *graph)
 {
-  GraftScope scope =
-    graft_model_scope(part == GRAFT_PART_DENOISER ? pipeline->model : pipeline->encoders, part,
-                      graph, pipeline->lora);
+  GraftScope scope = graft_model_scope(pipeline->model, part, graph, pipeline->lora);
 
   scope.frozen = pipeline->frozen;
   return scope;
@@ -114,7 +112,7 @@ record_text_encoding(const GraftPipeline *pipeline, int capacity, GraftGraph *gr
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     scopes[part] = scope_of(pipeline, part, graph);
 
-  GraftText text = pipeline->model->family->encode_text(pipeline->model, scopes, capacity);
+  GraftText text = pipeline->reader->family->encode_text(pipeline->reader, scopes, capacity);
   output(text.rows, "text");
   if (text.pooled != NULL)
     output(text.pooled, "pooled");
@@ -183,7 +181,7 @@ graft_pipeline_new(const GraftModel *model, const GraftDevice *device, const Gra
                               graft_engine_new(device->backend, lora != NULL ? lora->elements : 0)};
 
   pipeline.plans = new_plans();
-  pipeline.encoders = model;
+  pipeline.reader = model;
   return g_memdup2(&pipeline, sizeof pipeline);
 }
 
@@ -261,7 +259,9 @@ graft_pipeline_submit(GraftPipeline *pipeline, GraftWorkKind kind,
     if (tensor->fill != NULL) {
       void *values = g_malloc(graft_bytes(tensor));
 
-      graft_fill_derived(tensor, pipeline->model, conditions, values);
+      graft_fill_derived(tensor,
+                         kind == GRAFT_WORK_ENCODE_TEXT ? pipeline->reader : pipeline->model,
+                         conditions, values);
       g_ptr_array_add(derived, values);
       g_array_append_vals(all, &(GraftPort){tensor->port, .input = values}, 1);
     }
@@ -356,5 +356,5 @@ void
 graft_pipeline_rest_encoders(GraftPipeline *pipeline)
 {
   for (GraftPartKind part = 0; part < GRAFT_PART_DENOISER; part++)
-    graft_model_rest(pipeline->encoders, part);
+    graft_model_rest(pipeline->model, part);
 }

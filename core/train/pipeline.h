@@ -42,8 +42,8 @@ typedef struct {
   GraftPlanSettings settings;
   GHashTable *plans;
   GraftEngine *engine;
-  GraftFrozenLoras frozen;    /* set before anything is planned */
-  const GraftModel *encoders; /* whose text encoders and VAE it runs */
+  GraftFrozenLoras frozen;  /* set before anything is planned */
+  const GraftModel *reader; /* the model that tokenizes and encodes text */
   gboolean is_view;
 } GraftPipeline;
 
@@ -51,8 +51,8 @@ typedef struct {
 GraftPipeline *graft_pipeline_new(const GraftModel *model, const GraftDevice *device,
                                   const GraftLora *lora, GraftPlanSettings settings);
 
-/* Runs the denoiser of @model with other frozen LoRAs, and shares all else with @pipeline: its
- * engine, its encoders and the LoRA that is trained. Free it after @pipeline. */
+/* Runs @model with other frozen LoRAs, and shares all else with @pipeline: its
+ * engine, its reader and the LoRA that is trained. Free it after @pipeline. */
 GraftPipeline *graft_pipeline_new_view(const GraftPipeline *pipeline, const GraftModel *model,
                                        GraftFrozenLoras frozen);
 void graft_pipeline_free(GraftPipeline *pipeline);

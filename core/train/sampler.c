@@ -123,12 +123,12 @@ denoise(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch,
 static gboolean
 put_prompts(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch, GError **error)
 {
-  const GraftModel *model = pipeline->model;
+  const GraftModel *model = pipeline->model, *reader = pipeline->reader;
   const char *negative = drawing->options->negative_prompt;
   GraftFrame *frame = &batch->conditions.frame;
-  g_auto(GraftTokens) positive_tokens = model->family->tokenize(model, drawing->prompt);
+  g_auto(GraftTokens) positive_tokens = reader->family->tokenize(reader, drawing->prompt);
   g_auto(GraftTokens) negative_tokens =
-    model->family->tokenize(model, negative != NULL ? negative : "");
+    reader->family->tokenize(reader, negative != NULL ? negative : "");
   g_autofree float *encoded = g_new(float, graft_text_count(model, model->text.capacity));
 
   frame->text_capacity = graft_text_capacity(

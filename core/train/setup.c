@@ -14,7 +14,7 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
       error,
       _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
   return graft_model_open((GraftModelSource){options->model, options->text_encoder, options->vae,
-                                             options->tuning, options->tokenizer},
+                                             options->tuning, .tokenizer = options->tokenizer},
                           depth, progress, error);
 }
 

@@ -414,6 +414,7 @@ def test_previews_change_the_pictures_alone(tiny, caplog, name, twin, steps, gui
         drawer = shutil.copytree("twin", Path("drawer"))
         for part in [*folder.glob("text_encoder*"), folder / "vae"]:
             shutil.rmtree(drawer / part.name)
+            shutil.rmtree(Path("twin", part.name))
             shutil.copytree(part, drawer / part.name)
     graft("train", **options)
     graft("train", **options_for(folder, resolution=80, output="plain"))
@@ -423,9 +424,12 @@ def test_previews_change_the_pictures_alone(tiny, caplog, name, twin, steps, gui
     assert_preview_matches(replay, drawer, sample_steps=steps, guidance=guidance)
 
 
-@pytest.mark.parametrize("other", ["z-image", "flux2-dev"])
-def test_a_preview_model_of_another_shape_is_refused(tiny, other):
-    options = options_for(tiny("klein"), **DRAWING, preview_model=tiny(other))
+@pytest.mark.parametrize(
+    ("name", "other"), [("klein", "z-image"), ("klein", "flux2-dev"), ("z-image", "z-image-turbo")]
+)
+def test_a_preview_model_of_another_shape_is_refused(tiny, name, other):
+    """The tiny Turbo has fewer refiners than its base."""
+    options = options_for(tiny(name), **DRAWING, preview_model=tiny(other))
     assert "--preview-model" in refusal("train", **options)
 
 
