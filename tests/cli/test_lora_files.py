@@ -288,15 +288,16 @@ def test_layers_that_cannot_be_trained_apply_and_are_kept(tiny, caplog, layout):
     changes = random_lora(
         folder,
         "start.safetensors",
-        r"^text_encoder.*\.q_proj|mid_block.*to_q",
+        r"^text_encoder.*\.layers\.|mid_block.*to_q",
         key=lambda name: re.sub(r"\.(text_model\.)?encoder\.", ".text_model.encoder.", name),
     )
     said = notices(events(**continuing(folder, "start.safetensors", layout=layout)))
-    assert "kept as they are" in said and "stops before them: 1" in said
+    assert "kept as they are" in said and "stops before them: 6" in said
 
     frozen = {name: change for name, change in changes.items() if name.startswith("text")}
     assert_small(step_errors(merged(folder, frozen), read_trace("trace/step-2.safetensors")))
-    del frozen[max(name for name in frozen if name.startswith("text_encoder."))]
+    last = max(name for name in frozen if name.startswith("text_encoder.")).split(".self_attn")[0]
+    frozen = {name: change for name, change in frozen.items() if not name.startswith(last)}
     exported = loaded_changes(folder, RESULT, caplog)
     assert_same({name: exported[name] for name in exported if name.startswith("text")}, frozen)
 
