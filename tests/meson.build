@@ -29,19 +29,35 @@ endif
 executable('probe', 'cli/probe.c', dependencies: core)
 
 if get_option('window')
+  driver = static_library(
+    'driver', 'ui/desktop.c', 'ui/driver.c', 'ui/hub.c', 'ui/journey.c', 'ui/tiny-editor.c',
+    dependencies: [ui.partial_dependency(compile_args: true, includes: true), core_deps],
+  )
   window_programs = {}
-  foreach name : ['measure', 'test-window', 'tour']
+  foreach name : ['measure', 'test-card', 'test-models', 'test-window', 'tour']
     window_programs += {
-      name: executable(name, 'ui/@0@.c'.format(name), 'ui/desktop.c', 'ui/driver.c', 'ui/hub.c', dependencies: [ui, core_deps], link_with: support),
+      name: executable(name, 'ui/@0@.c'.format(name), dependencies: [ui, core_deps], link_with: [driver, support]),
     }
   endforeach
 
-  test(
-    'window', find_program('../build-aux/headless'),
-    args: window_programs['test-window'],
-    env: test_environment + {'GRAFT_CLI': cli.full_path()},
-    protocol: 'tap', suite: 'window', timeout: 600, is_parallel: false,
-  )
+  headless = find_program('../build-aux/headless')
+  foreach name : ['window', 'models']
+    test(
+      name, headless,
+      args: window_programs['test-' + name],
+      env: test_environment + {'GRAFT_CLI': cli.full_path()},
+      protocol: 'tap', suite: 'window', timeout: 600, is_parallel: false,
+    )
+  endforeach
+
+  cards = {'works': ['--vram', '8', '--count'], 'old': ['--card', 'sm_61'], 'no-cublas': ['--cublas', 'none']}
+  foreach name, settings : cuda_version > 0 ? cards : {}
+    test(
+      'card-' + name, find_program('../build-aux/simulated-gpu'),
+      args: [settings, headless.full_path(), window_programs['test-card'], '-p', '/card/' + name],
+      env: test_environment, protocol: 'tap', suite: 'window-card', timeout: 600, is_parallel: false,
+    )
+  endforeach
   test('desktop-file', find_program('desktop-file-validate'), args: desktop_file, suite: 'data')
   test('metainfo', find_program('appstreamcli'), args: ['validate', '--no-net', metainfo_file], suite: 'data')
 endif

@@ -152,6 +152,27 @@ graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image)
 }
 
 void
+graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolean large)
+{
+  GtkWidget *child = gtk_widget_get_first_child(box);
+
+  for (char **path = paths; path != NULL && *path != NULL; path++) {
+    if (child == NULL) {
+      child = graft_named(graft_thumbnail_new(side, large), _("Source picture"));
+      g_object_set(child, "name", "source", "hexpand", large, "vexpand", large, NULL);
+      gtk_box_append(GTK_BOX(box), child);
+    }
+    graft_thumbnail_set_path(child, *path);
+    child = gtk_widget_get_next_sibling(child);
+  }
+  for (GtkWidget *next; child != NULL; child = next) {
+    next = gtk_widget_get_next_sibling(child);
+    gtk_box_remove(GTK_BOX(box), child);
+  }
+  gtk_widget_set_visible(box, gtk_widget_get_first_child(box) != NULL);
+}
+
+void
 graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution)
 {
   if (GRAFT_THUMBNAIL(thumbnail)->resolution != resolution)

@@ -197,6 +197,34 @@ graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *action)
   gtk_widget_add_controller(widget, GTK_EVENT_CONTROLLER(controller));
 }
 
+typedef struct {
+  GraftChosen dropped;
+  gpointer owner;
+} Drop;
+
+static gboolean
+on_dropped(GtkDropTarget *target, const GValue *value, double x, double y, const Drop *drop)
+{
+  const GSList *files = g_value_get_boxed(value);
+  g_autofree char *path = files != NULL ? g_file_get_path(files->data) : NULL;
+
+  if (path != NULL)
+    drop->dropped(drop->owner, path);
+  return path != NULL;
+}
+
+GtkWidget *
+graft_on_drop(GtkWidget *widget, GraftChosen dropped, gpointer owner)
+{
+  GtkDropTarget *target = gtk_drop_target_new(GDK_TYPE_FILE_LIST, GDK_ACTION_COPY);
+  Drop *drop = g_memdup2(&(Drop){dropped, owner}, sizeof *drop);
+
+  g_object_set_data_full(G_OBJECT(target), "drop", drop, g_free);
+  g_signal_connect(target, "drop", G_CALLBACK(on_dropped), drop);
+  gtk_widget_add_controller(widget, GTK_EVENT_CONTROLLER(target));
+  return widget;
+}
+
 GtkWidget *
 graft_list(void)
 {

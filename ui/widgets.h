@@ -38,6 +38,9 @@ GMenu *graft_menu(const char *label, ...) G_GNUC_NULL_TERMINATED;
 /* Works wherever the focus is, while @widget is shown. */
 void graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *action);
 
+/* Calls @dropped with @owner when a file or folder is dropped on @widget, which it returns. */
+GtkWidget *graft_on_drop(GtkWidget *widget, GraftChosen dropped, gpointer owner);
+
 GtkWidget *graft_list(void);
 GtkWidget *graft_row(const char *title, const char *subtitle);
 GtkWidget *graft_section(const char *title, GtkWidget *content);

@@ -149,17 +149,6 @@ graft_window_open(GraftWindow *window, const char *path)
     graft_show_error(GTK_WIDGET(window), _("That Cannot Be Opened"), error);
 }
 
-static gboolean
-on_dropped(GraftWindow *self, const GValue *value)
-{
-  const GSList *files = g_value_get_boxed(value);
-  g_autofree char *path = files != NULL ? g_file_get_path(files->data) : NULL;
-
-  if (path != NULL)
-    graft_window_open(self, path);
-  return path != NULL;
-}
-
 static void
 run_example(GraftWindow *self)
 {
@@ -324,9 +313,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
   gtk_stack_add_child(GTK_STACK(self->stack), self->home);
   adw_application_window_set_content(
     ADW_APPLICATION_WINDOW(self), g_object_new(ADW_TYPE_TOAST_OVERLAY, "child", self->stack, NULL));
-  gtk_widget_add_controller(
-    GTK_WIDGET(self),
-    graft_on(gtk_drop_target_new(GDK_TYPE_FILE_LIST, GDK_ACTION_COPY), "drop", on_dropped, self));
+  graft_on_drop(GTK_WIDGET(self), (GraftChosen) graft_window_open, self);
 
   g_settings_get(graft_settings(), "window-size", "(ii)", &width, &height);
   gtk_window_set_default_size(GTK_WINDOW(self), width, height);

@@ -90,6 +90,7 @@ pair(GraftDataset *dataset, const char *folder, const char *source_folder)
     } else if (has_damaged_source(dataset->sources, source_folder, stem) ||
                !find_references(picture, stem, sources, targets, &reason)) {
       graft_dataset_skip(dataset, picture->path, reason, TRUE);
+      ((GraftSkipped *) dataset->skipped->pdata[dataset->skipped->len - 1])->unpaired = TRUE;
       g_ptr_array_remove_index(dataset->pictures, i);
     } else {
       for (int r = 0; r < picture->n_references; r++)

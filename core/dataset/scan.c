@@ -43,7 +43,7 @@ skipped_free(gpointer data)
 void
 graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason, gboolean damaged)
 {
-  GraftSkipped skipped = {g_strdup(path), g_strdup(reason), damaged};
+  GraftSkipped skipped = {g_strdup(path), g_strdup(reason), .damaged = damaged};
   g_ptr_array_add(dataset->skipped, g_memdup2(&skipped, sizeof skipped));
 }
 

@@ -38,6 +38,20 @@ graft_run_title(const GraftRun *run)
   return g_strdup_printf("%s (%s)", run->options->name, folder);
 }
 
+GStrv
+graft_run_list_sources(const GraftRun *run)
+{
+  g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
+
+  for (int i = 0;; i++) {
+    g_autofree char *path = graft_run_source_path(run->options, i);
+
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+      return g_strv_builder_end(paths);
+    g_strv_builder_add(paths, path);
+  }
+}
+
 static void
 set_text(char **field, const char *text)
 {

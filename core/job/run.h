@@ -51,6 +51,9 @@ GraftRun *graft_run_open(const char *folder, GError **error);
 json_t *graft_run_to_json(const GraftRun *run);
 GraftRun *graft_run_from_json(const json_t *record);
 
+/* The pictures that the samples of an edit start from, as far as they are on disk. */
+GStrv graft_run_list_sources(const GraftRun *run);
+
 void graft_run_read_history(GraftRun *run);
 
 /* For the queue alone. */

@@ -1,14 +1,9 @@
 #include "models/catalogue.h"
 
-#include "base/file.h"
 #include "io/hub.h"
 
-static const GraftOffer practice = {GRAFT_PRACTICE_MODEL,
-                                    N_("Practice model"),
-                                    N_("Tiny, and knows only drawn shapes. For learning Graft."),
-                                    "MIT",
-                                    0,
-                                    200 * GRAFT_MIB};
+static const GraftOffer practice = {GRAFT_PRACTICE_MODEL, N_("Practice model"),
+  N_("Tiny, and knows only drawn shapes. For learning Graft."), "MIT", .ram_gib = 0.2, .vram_gib = 0.2};
 static const char *const comfyui_homes[] = {"ComfyUI", "comfy/ComfyUI", "Documents/ComfyUI"};
 static const char *const webui_homes[] = {"stable-diffusion-webui", "stable-diffusion-webui-forge"};
 
@@ -38,24 +33,34 @@ add(GPtrArray *list, const char *source, const char *title, GraftListing listing
   g_ptr_array_add(list, g_memdup2(&listing, sizeof listing));
 }
 
-static gboolean
-is_complete(const char *folder)
+/* Nothing is on disk unless all of the model in @folder is. */
+static GraftListing
+inspect(const char *folder)
 {
   g_autoptr(GraftModel) model =
     folder != NULL
       ? graft_model_open((GraftModelSource){.model = folder}, GRAFT_LOAD_SHAPES, NULL, NULL)
       : NULL;
-  return model != NULL && graft_model_has_weights(model);
+
+  return (GraftListing){.on_disk = model != NULL && graft_model_has_weights(model),
+                        .may_edit = model != NULL && model->edits};
 }
 
-static gboolean
-is_cached(const char *id)
+static GraftListing
+inspect_cached(const char *id)
 {
   GraftHub *hub = graft_hub_new(id, NULL);
   g_autofree char *snapshot = graft_hub_cached_snapshot(hub);
 
   graft_hub_free(hub);
-  return is_complete(snapshot);
+  return inspect(snapshot);
+}
+
+static void
+add_found(GPtrArray *list, const char *source, const char *title, GraftListing listing)
+{
+  if (listing.on_disk)
+    add(list, source, title, listing);
 }
 
 static void
@@ -69,28 +74,32 @@ search_hub_cache(GPtrArray *list)
     g_autofree char *id =
       g_str_has_prefix(names->pdata[i], "models--") ? g_strjoinv("/", parts + 1) : NULL;
 
-    if (id != NULL && graft_is_hub_id(id) && is_cached(id))
-      add(list, id, id, (GraftListing){.on_disk = TRUE, .usable = TRUE});
+    if (id != NULL && graft_is_hub_id(id))
+      add_found(list, id, id, inspect_cached(id));
   }
 }
 
 static void
 search_installation(GPtrArray *list, const char *parent, const char *name)
 {
-  static const char *const shelves[] = {"models/diffusers", "models/checkpoints",
-                                        "models/Stable-diffusion"};
+  /* The models that edit are too large to come in one file with their encoders. */
+  static const struct {
+    const char *folder;
+    gboolean may_edit;
+  } shelves[] = {{"models/diffusion_models", TRUE}, {"models/unet", TRUE}, {"models/diffusers", FALSE}, {"models/checkpoints", FALSE},
+                 {"models/Stable-diffusion", FALSE}};
 
   for (gsize s = 0; s < G_N_ELEMENTS(shelves); s++) {
-    g_autofree char *shelf = g_build_filename(parent, name, shelves[s], NULL);
+    g_autofree char *shelf = g_build_filename(parent, name, shelves[s].folder, NULL);
     g_autoptr(GPtrArray) names = graft_folder_list(shelf, NULL);
 
     for (guint i = 0; names != NULL && i < names->len; i++) {
       g_autofree char *path = g_build_filename(shelf, names->pdata[i], NULL);
 
       if (g_str_has_suffix(path, ".safetensors"))
-        add(list, path, names->pdata[i], (GraftListing){.on_disk = TRUE});
-      else if (g_file_test(path, G_FILE_TEST_IS_DIR) && is_complete(path))
-        add(list, path, names->pdata[i], (GraftListing){.on_disk = TRUE, .usable = TRUE});
+        add(list, path, names->pdata[i], (GraftListing){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
+      else if (g_file_test(path, G_FILE_TEST_IS_DIR))
+        add_found(list, path, names->pdata[i], inspect(path));
     }
   }
 }
@@ -103,9 +112,9 @@ graft_catalogue_list(const char *const *folders)
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
     for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
       add(list, offer->id, offer->title,
-          (GraftListing){.offer = offer, .on_disk = is_cached(offer->id), .usable = TRUE});
+          (GraftListing){.offer = offer, .on_disk = inspect_cached(offer->id).on_disk, .may_edit = (offer->flags & GRAFT_OFFER_EDITS) != 0});
   add(list, practice.id, _(practice.title),
-      (GraftListing){.offer = &practice, .on_disk = TRUE, .usable = TRUE});
+      (GraftListing){.offer = &practice, .on_disk = TRUE});
 
   search_hub_cache(list);
   for (; *folders != NULL; folders++)
@@ -115,6 +124,58 @@ graft_catalogue_list(const char *const *folders)
   for (gsize i = 0; i < G_N_ELEMENTS(webui_homes); i++)
     search_installation(list, g_get_home_dir(), webui_homes[i]);
   return list;
+}
+
+GStrv
+graft_catalogue_list_parts(const char *model, GraftPartKind part)
+{
+  const char *const *shelves = part == GRAFT_PART_VAE
+                                 ? GRAFT_STRINGS("vae", "VAE")
+                                 : GRAFT_STRINGS("text_encoders", "clip", "text_encoder");
+  const char *models = model != NULL ? g_strrstr(model, "/models/") : NULL;
+  g_autoptr(GStrvBuilder) files = g_strv_builder_new();
+
+  for (; models != NULL && *shelves != NULL; shelves++) {
+    g_autofree char *shelf =
+      g_strdup_printf("%.*s/models/%s", (int) (models - model), model, *shelves);
+    g_autoptr(GPtrArray) names = graft_folder_list(shelf, NULL);
+
+    for (guint i = 0; names != NULL && i < names->len; i++) {
+      g_autofree char *path = g_build_filename(shelf, names->pdata[i], NULL);
+
+      if (g_str_has_suffix(path, ".safetensors"))
+        g_strv_builder_add(files, path);
+    }
+  }
+  return g_strv_builder_end(files);
+}
+
+const GraftFamily *
+graft_catalogue_family_of(const char *id)
+{
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
+    for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
+      if (g_strcmp0(id, offer->id) == 0)
+        return *family;
+  return NULL;
+}
+
+const GraftOffer *
+graft_catalogue_recommend(gboolean must_edit, guint64 vram)
+{
+  const GraftOffer *best = NULL;
+
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
+    for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++) {
+      if (offer->flags & (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR) ||
+          (must_edit && !(offer->flags & GRAFT_OFFER_EDITS)))
+        continue;
+      if (best == NULL ||
+          (graft_offer_memory(best, TRUE) > vram && offer->vram_gib < best->vram_gib))
+        best = offer;
+    }
+  }
+  return best;
 }
 
 char *

@@ -1,6 +1,7 @@
 /* Models to choose from: those that the families recommend, and those found on this computer. */
 #pragma once
 
+#include "base/file.h"
 #include "models/model.h"
 
 typedef struct {
@@ -8,12 +9,27 @@ typedef struct {
   char *title;
   const GraftOffer *offer; /* NULL for one that was only found */
   gboolean on_disk;
-  gboolean usable; /* a single-file checkpoint is not */
+  gboolean may_edit; /* a single file is not opened, so there this is a guess */
 } GraftListing;
 
 /* Looks in the hub's cache and in @folders, which are installations of ComfyUI or the Stable
  * Diffusion web UI, besides their usual places. It reads files, but makes no connection. */
 GPtrArray *graft_catalogue_list(const char *const *folders);
+
+/* The files for @part, a text encoder or a VAE, in the installation that holds the file @model. */
+GStrv graft_catalogue_list_parts(const char *model, GraftPartKind part);
+
+/* The first good base that anyone may download and that fits in @vram bytes, or else the lightest. */
+const GraftOffer *graft_catalogue_recommend(gboolean must_edit, guint64 vram);
+
+/* The family that offers @id, or NULL. */
+const GraftFamily *graft_catalogue_family_of(const char *id);
+
+static inline guint64
+graft_offer_memory(const GraftOffer *offer, gboolean on_card)
+{
+  return (guint64) ((on_card ? offer->vram_gib : offer->ram_gib) * 1024 * GRAFT_MIB);
+}
 
 /* ComfyUI's folder at one of its usual places, or NULL. */
 char *graft_catalogue_find_comfyui(void);

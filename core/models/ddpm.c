@@ -118,7 +118,7 @@ graft_ddpm_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error)
   g_autofree Ddpm *self = g_new0(Ddpm, 1);
   double kept = 1;
 
-  self->parent = (GraftObjective){noise_level, sampler_step, describe_sampler};
+  self->parent = (GraftObjective){noise_level, sampler_step, describe_sampler, .is_flow = FALSE};
   self->beta_start = graft_config_positive(scheduler, "beta_start", 0.0001);
   self->beta_end = graft_config_positive(scheduler, "beta_end", 0.02);
   self->scaled = graft_config_choice(scheduler, "beta_schedule", beta_schedules);

@@ -86,17 +86,27 @@ struct GraftModel {
   GraftTextForm text;
   GraftLatentForm latents;
   GraftGuidanceForm guidance;
+  GraftDataType published[GRAFT_N_PARTS]; /* what plans assume of weights that are not on disk */
+  gboolean skips_layers; /* it heeds tuning.clip_skip */
   gboolean edits;        /* it takes reference pictures */
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
 };
+
+typedef enum {
+  GRAFT_OFFER_GATED = 1 << 0,
+  GRAFT_OFFER_EDITS = 1 << 1,
+  GRAFT_OFFER_DISTILLED = 1 << 2,
+  GRAFT_OFFER_MINOR = 1 << 3, /* few people want it, so it is listed apart */
+} GraftOfferFlags;
 
 /* A published model that the window recommends. */
 typedef struct {
   const char *id, *title;
   const char *summary; /* untranslated */
   const char *licence;
-  guint64 download_bytes;
-  guint64 memory_bytes; /* with recomputation, at the default options */
+  guint flags;
+  double download_gb;
+  double ram_gib, vram_gib; /* planned without and with a card, as docs/window.md describes */
 } GraftOffer;
 
 typedef struct {

@@ -148,7 +148,7 @@ graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning, GraftSamplingShift *
                GError **error)
 {
   Flow self = {
-    .parent = {noise_level, sampler_step, describe_sampler},
+    .parent = {noise_level, sampler_step, describe_sampler, .is_flow = TRUE},
     .sampling_shift = sampling_shift,
     .dynamic = graft_config_flag(scheduler, "use_dynamic_shifting", FALSE),
     .shift = graft_config_positive(scheduler, "shift", 1),

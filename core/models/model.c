@@ -117,7 +117,8 @@ graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph
                   const GraftLora *lora)
 {
   return (GraftScope){graph, model->family->parts[part].folder,
-                      .weights = model->parts[part].weights, .lora = lora};
+                      .weights = model->parts[part].weights, .lora = lora,
+ .assumed = model->published[part]};
 }
 
 GraftDigest

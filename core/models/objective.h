@@ -36,6 +36,8 @@ struct GraftObjective {
 
   /* The scheduler of diffusers that takes the same steps, as its config with "_class_name". */
   json_t *(*describe_sampler)(const GraftObjective *self);
+
+  gboolean is_flow; /* or else discrete diffusion */
 };
 
 /* Each constructor settles what @tuning leaves to the model, of the choices that concern it. */

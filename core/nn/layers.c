@@ -30,7 +30,7 @@ graft_weight(GraftScope scope, GraftShape shape)
   }
 
   g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
-  GraftTensor *planned = graft_graph_frozen(scope.graph, GRAFT_F32, shape, NULL);
+  GraftTensor *planned = graft_graph_frozen(scope.graph, scope.assumed, shape, NULL);
 
   planned->identity = g_intern_string(path);
   return planned;

@@ -14,6 +14,7 @@ typedef struct {
   const GraftLora *lora; /* or NULL */
   GPtrArray *survey;     /* if not NULL, collects a GraftLayer for each that is recorded */
   GraftFrozenLoras frozen;
+  GraftDataType assumed; /* the type of the weights when only planning */
 } GraftScope;
 
 GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -1,7 +1,6 @@
 #include "train/advice.h"
 
 #include "base/host.h"
-#include "models/model.h"
 #include "train/preset.h"
 
 #include <math.h>
@@ -9,22 +8,51 @@
 /* The built-in presets are written for this many pictures. */
 #define USUAL_PICTURES 20.0
 
+static gboolean
+load_built_in(GraftOptions *options, const char *name, GError **error)
+{
+  g_autofree char *folder = graft_host_data_path("presets");
+  g_autofree char *path = g_strdup_printf("%s/%s.graft", folder, name);
+
+  return graft_preset_load(options, path, error);
+}
+
 GraftOptions *
 graft_advise(const char *goal, const char *family, guint pictures, GError **error)
 {
   g_autoptr(GraftOptions) options = graft_options_new();
-  g_autofree char *folder = graft_host_data_path("presets");
-  gboolean practice = g_strcmp0(family, GRAFT_PRACTICE_MODEL) == 0;
-  g_autofree char *path =
-    practice ? g_strdup_printf("%s/%s.graft", folder, family)
-             : g_strdup_printf("%s/%s-%s.graft", folder,
-                               family != NULL ? family : graft_families[0]->name, goal);
 
-  if (!graft_preset_load(options, path, error))
+  if ((!g_str_equal(family, GRAFT_PRACTICE_MODEL) && !load_built_in(options, goal, error)) ||
+      !load_built_in(options, family, error))
     return NULL;
 
   /* More pictures want more steps, but fewer for each. */
   double factor = pictures > 0 ? CLAMP(sqrt(pictures / USUAL_PICTURES), 0.5, 5) : 1;
   options->steps = 100 * (int) MAX(round(options->steps * factor / 100), 1);
   return g_steal_pointer(&options);
+}
+
+const char **
+graft_advise_against(const GraftModel *model)
+{
+  const struct {
+    gboolean heeded;
+    const char *const *keys;
+  } sets[] = {
+    {model->skips_layers, GRAFT_STRINGS("clip-skip")},
+    {!model->objective->is_flow, GRAFT_STRINGS("prediction", "zero-snr")},
+    {model->objective->is_flow, GRAFT_STRINGS("timesteps", "logit-mean", "logit-std", "mode-scale",
+                                              "dynamic-shift", "shift", "weighting")},
+    {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},
+    {!model->guidance.ignored, GRAFT_STRINGS("guidance")},
+    {!model->guidance.ignored && !model->guidance.embedded, GRAFT_STRINGS("negative-prompt")},
+    {model->edits, GRAFT_STRINGS("reference-images", "reference")},
+  };
+  GPtrArray *keys = g_ptr_array_new();
+
+  for (gsize i = 0; i < G_N_ELEMENTS(sets); i++)
+    for (const char *const *key = sets[i].keys; !sets[i].heeded && *key != NULL; key++)
+      g_ptr_array_add(keys, (gpointer) *key);
+  g_ptr_array_add(keys, NULL);
+  return (const char **) g_ptr_array_free(keys, FALSE);
 }

@@ -1,10 +1,16 @@
-/* Good starting options for a goal, a family and a number of pictures, from the built-in presets.
- */
+/* What suits a goal and a model: starting options from the built-in presets, and which options have
+ * any effect. */
 #pragma once
 
+#include "models/model.h"
 #include "train/options.h"
 
-/* @goal is "person", "object" or "style". @family is a family's name, or NULL for the first.
- * @pictures may be 0, if that is not known yet. Options that are not advised keep their defaults.
- */
+#define GRAFT_GOAL_EDIT "edit"
+
+/* The preset of @goal, which is "person", "object", "style" or GRAFT_GOAL_EDIT, under that of
+ * @family, which is a family's name or GRAFT_PRACTICE_MODEL. @pictures may be 0, if that is not
+ * known yet. Options that are not advised keep their defaults. */
 GraftOptions *graft_advise(const char *goal, const char *family, guint pictures, GError **error);
+
+/* The keys of the options that mean nothing to @model. Free only the array. */
+const char **graft_advise_against(const GraftModel *model);

@@ -192,6 +192,7 @@ graft_forecast_make(const GraftSetup *setup)
   }
   add_plans(&forecast, setup);
   if (setup->device->card >= 0) {
+    forecast.card = g_intern_string(setup->device->backend->card);
     forecast.vram = graft_forecast_vram(setup->pipeline);
     forecast.ram.other += CUDA_PROGRAM_BYTES;
   } else {

@@ -124,6 +124,12 @@ graft_run_state_path(const GraftOptions *options, int step)
 }
 
 char *
+graft_run_source_path(const GraftOptions *options, int index)
+{
+  return g_strdup_printf("%s/samples/source-%d.png", options->output, index + 1);
+}
+
+char *
 graft_run_sample_path(const GraftOptions *options, int step, int index)
 {
   return g_strdup_printf("%s/samples/step-%06d-%d.png", options->output, step, index + 1);

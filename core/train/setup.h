@@ -23,6 +23,7 @@ typedef struct {
   guint64 upload_per_step;
   gint64 trained_parameters;
   gboolean fits;
+  const char *card; /* its name, interned; NULL for the processor */
 } GraftForecast;
 
 typedef struct {

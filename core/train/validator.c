@@ -3,6 +3,8 @@
 #include "dataset/caption.h"
 #include "train/run-folder.h"
 
+#include <glib/gstdio.h>
+
 void
 graft_validator_clear(GraftValidator *validator)
 {
@@ -77,11 +79,32 @@ graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
   return graft_sampler_draw(pipeline, &drawing, error);
 }
 
+/* The run folder keeps what its samples of an edit start from, as the model sees it. */
+static gboolean
+save_sources(const GraftOptions *options, const GraftCanvas *canvas, GError **error)
+{
+  for (int i = 0; i < GRAFT_MAX_REFERENCES; i++) {
+    g_autofree char *path = graft_run_source_path(options, i);
+    g_autoptr(GraftImage) image =
+      i < canvas->frame.n_references
+        ? graft_image_from_floats(canvas->references[i], canvas->frame.references[i])
+        : NULL;
+
+    if (image == NULL)
+      g_unlink(path); /* a resumed run may have fewer */
+    else if (!graft_image_save_png(image, path, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
 gboolean
 graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
 {
   const GraftOptions *options = validator->setup->options;
 
+  if (!save_sources(options, validator->setup->canvas, error))
+    return FALSE;
   for (int i = 0; options->sample_prompts[i] != NULL; i++) {
     g_autofree char *prompt =
       graft_caption_substitute(options->sample_prompts[i], options->trigger);

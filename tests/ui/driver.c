@@ -205,13 +205,19 @@ controller_of(GtkWidget *widget, GType type)
 void
 drop(const char *path)
 {
+  drop_on(window(), path);
+}
+
+void
+drop_on(GtkWidget *widget, const char *path)
+{
   g_autoptr(GFile) file = g_file_new_for_path(path);
   g_auto(GValue) files = G_VALUE_INIT;
   gboolean taken = FALSE;
 
   g_value_take_boxed(g_value_init(&files, GDK_TYPE_FILE_LIST),
                      gdk_file_list_new_from_array(&file, 1));
-  g_signal_emit_by_name(controller_of(window(), GTK_TYPE_DROP_TARGET), "drop", &files, 0.0, 0.0,
+  g_signal_emit_by_name(controller_of(widget, GTK_TYPE_DROP_TARGET), "drop", &files, 0.0, 0.0,
                         &taken);
   g_assert_true(taken);
 }

@@ -42,7 +42,8 @@ void type(const char *name, const char *text);
 void choose(const char *name, guint position);
 void act(const char *name, const char *action);
 
-void drop(const char *path);
+void drop(const char *path); /* on the window */
+void drop_on(GtkWidget *widget, const char *path);
 void press_key(const char *name, guint key);
 
 /* Answers the dialog that is open. */

@@ -1,6 +1,5 @@
 /* Journeys through the real window, with GTK's warnings fatal. */
-#include "../core/support.h"
-#include "driver.h"
+#include "journey.h"
 
 #include "base/file.h"
 #include "train/example.h"
@@ -9,60 +8,6 @@
 
 #include <glib/gstdio.h>
 #include <locale.h>
-
-static char *
-list_path(void)
-{
-  return g_build_filename(g_get_user_data_dir(), "graft", "projects.json", NULL);
-}
-
-/* Starts with no projects. Returns the folder of a fresh example. */
-static char *
-begin(void)
-{
-  g_autofree char *list = list_path();
-  char *folder = test_path("example");
-
-  g_unlink(list);
-  g_free(graft_example_write(folder, NULL));
-  launch();
-  return folder;
-}
-
-/* The example, shortened, with @changes on top. */
-static char *
-write_preset(const char *folder, const char *changes)
-{
-  g_autoptr(GraftOptions) options = graft_options_new();
-  g_autofree char *example = g_build_filename(folder, "example.graft", NULL);
-  char *path = g_build_filename(folder, "short.graft", NULL);
-
-  g_assert_true(graft_preset_load(options, example, NULL));
-  g_assert_true(graft_preset_parse(
-    options, "steps=12\nwarmup=2\nsample-every=6\nsample-steps=3\nrank=2\nlearning-rate=0.0025",
-    folder, "", NULL));
-  g_assert_true(graft_preset_parse(options, changes, folder, "", NULL));
-  g_assert_true(graft_preset_save(options, path, NULL));
-  return path;
-}
-
-static GraftRun *
-start_preset(const char *preset)
-{
-  graft_window_open(GRAFT_WINDOW(window()), preset);
-  settled_draft();
-  press(graft_queue_running(queue()) != NULL ? "_Add to Queue" : "_Start Training");
-  see("run");
-  return newest_run();
-}
-
-static void
-await_state(const GraftRun *run, GraftRunState state)
-{
-  AWAIT(run->state > GRAFT_RUN_RUNNING);
-  g_assert_cmpstr(state == GRAFT_RUN_FAILED ? NULL : run->error, ==, NULL);
-  g_assert_cmpint(run->state, ==, state);
-}
 
 static void
 assert_same_file(const char *a, const char *b)
@@ -95,13 +40,6 @@ assert_preset_agrees(const char *preset, const GraftRun *run)
 {
   g_autofree char *command = g_strdup_printf("graft-cli train '%s'", preset);
   assert_command_line_agrees(command, run);
-}
-
-static void
-show_result(void)
-{
-  adw_view_stack_set_visible_child_name(ADW_VIEW_STACK(see("views")), "result");
-  see("checkpoints");
 }
 
 static void
@@ -498,7 +436,7 @@ test_downloading_a_gated_model(void)
   drop(preset);
   press("Model");
   AWAIT(screen_says("accept its terms"));
-  g_assert_false(gtk_widget_is_sensitive(see("single.safetensors")));
+  g_assert_true(gtk_widget_is_sensitive(see("single.safetensors")));
   press("_Gated or Private Model…");
   type("token", "hf_test");
   answer("_Save");

@@ -2,8 +2,7 @@
  *
  *   tour FOLDER WIDTH HEIGHT light|dark
  */
-#include "../core/support.h"
-#include "driver.h"
+#include "journey.h"
 
 #include "train/example.h"
 
@@ -52,6 +51,8 @@ tour_wizard(const char *pictures)
   press("Pictures");
   shoot("pictures-empty", window());
   press("Model");
+  settled_draft();
+  shoot("catalogue", window());
   press("Practice model");
   settled_draft();
   shoot("model", window());
@@ -66,6 +67,8 @@ tour_wizard(const char *pictures)
   press("Device");
   settled_draft();
   shoot("device", window());
+  if (find("Use the _Processor") != NULL)
+    press("Use the _Processor");
   press("Review");
   shoot("review", window());
   act("wizard", "wizard.all-options");
@@ -86,10 +89,43 @@ tour_run(void)
   press("sample");
   press("compare");
   shoot_and_close("viewer", "sheet");
-  adw_view_stack_set_visible_child_name(ADW_VIEW_STACK(see("views")), "result");
+  show_result();
   press("_Draw");
   see("_Draw");
   shoot("result", window());
+}
+
+static void
+tour_edit(const char *example, const char *pictures)
+{
+  g_autofree char *sources = write_pairs(example), *editor = write_tiny_editor();
+
+  gtk_widget_activate_action(window(), "win.new", NULL);
+  press("An edit, from pairs of pictures");
+  press("Model");
+  settled_draft();
+  shoot("edit-model", window());
+  drop(editor);
+  press("Pictures");
+  drop(sources);
+  shoot("edit-folders", window());
+  drop(pictures);
+  graft_draft_set(settled_draft(), "resolution", "64");
+  graft_draft_set(settled_draft(), "steps", "4");
+  settled_draft();
+  shoot("edit-pictures", window());
+  act("wizard", "wizard.all-options");
+  shoot_and_close("edit-options", "sheet");
+  press("Review");
+  press("_Start Training");
+  await_state(newest_run(), GRAFT_RUN_FINISHED);
+  shoot("edit-run", window());
+  press("sample");
+  shoot_and_close("edit-viewer", "sheet");
+  show_result();
+  press("_Draw");
+  see("_Draw");
+  shoot("edit-result", window());
 }
 
 static void
@@ -102,6 +138,7 @@ tour(void)
   g_free(graft_example_write(example, NULL));
   shoot("home-empty", window());
   tour_wizard(pictures);
+  if (g_getenv("QUICK")) { if (find("Use the _Processor") == NULL && settled_draft()->device.card == NULL) { act("wizard", "win.new"); answer("_Discard"); tour_edit(example, pictures);} exit(0); }
   tour_run();
 
   g_autofree char *output = g_build_filename(g_get_home_dir(), "Graft", "holiday", NULL);
@@ -116,6 +153,7 @@ tour(void)
   shoot("run-failed", window());
   act("run", "win.shortcuts");
   shoot_and_close("shortcuts", "sheet");
+  tour_edit(example, pictures);
 }
 
 int

@@ -17,7 +17,7 @@ struct _GraftGallery {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
   guint serial;  /* of the history that is shown */
-  GtkWidget *stack, *prompts, *grid;
+  GtkWidget *stack, *prompts, *corner, *grid;
   GtkSizeGroup *headings;
   GArray *cells;
   GHashTable *rows;    /* prompt → its row */
@@ -63,9 +63,16 @@ row_of(GraftGallery *self, const char *prompt)
     return *known;
 
   GtkWidget *label = graft_label(prompt, "caption");
-  g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, "height-request", SIDE + 6,
+  g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, 
                "max-width-chars", 1, "tooltip-text", prompt, NULL);
-  gtk_box_append(GTK_BOX(self->prompts), label);
+
+  /* The viewer has room for all of an edit's sources, and a row for the first. */
+  g_auto(GStrv) sources = graft_run_list_sources(self->run);
+  GtkWidget *source = graft_centred(graft_hbox(0, NULL));
+  graft_thumbnail_show_sources(source, (char *[]){sources[0], NULL}, SIDE, FALSE);
+  gtk_widget_set_size_request(label, SIDE, SIDE + 6);
+  gtk_box_append(GTK_BOX(self->prompts), graft_hbox(6, label, source, NULL));
+  graft_label_show(self->corner, sources[0] != NULL ? _("Source") : " ");
   g_hash_table_insert(self->rows, g_strdup(prompt), g_memdup2(&row, sizeof row));
   return row;
 }
@@ -111,12 +118,11 @@ show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
 static void
 start_over(GraftGallery *self)
 {
-  GtkWidget *corner = graft_styled(gtk_label_new(NULL), "caption-heading");
-
   graft_remove_children(self->grid);
   graft_remove_children(self->prompts);
-  gtk_box_append(GTK_BOX(self->prompts), corner);
-  gtk_size_group_add_widget(self->headings, corner);
+  self->corner = graft_styled(g_object_new(GTK_TYPE_LABEL, "halign", GTK_ALIGN_END, "width-request", SIDE, NULL), "caption-heading");
+  gtk_box_append(GTK_BOX(self->prompts), self->corner);
+  gtk_size_group_add_widget(self->headings, self->corner);
   g_array_set_size(self->cells, 0);
   g_hash_table_remove_all(self->rows);
   g_hash_table_remove_all(self->columns);

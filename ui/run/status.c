@@ -11,7 +11,7 @@ struct _GraftRunStatus {
   AdwBin parent;
   GraftQueue *queue;
   GraftRun *run; /* the page keeps both alive */
-  GtkWidget *headline, *details, *bar, *notice, *failure;
+  GtkWidget *headline, *device, *details, *bar, *notice, *failure;
   GtkWidget *pause, *stop, *resume, *further, *edit;
   gint64 measured_at;
   guint64 memory;
@@ -66,6 +66,9 @@ describe_work(GraftRunStatus *self, GString *details)
   }
 
   g_autofree char *memory = g_format_size_full(self->memory, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *vram = g_format_size_full(run->forecast.vram.total, G_FORMAT_SIZE_IEC_UNITS);
+  if (run->forecast.card != NULL)
+    add_detail(details, g_strdup_printf(_("%s of graphics memory"), vram));
   add_detail(details, g_strdup_printf(_("%s of memory"), memory));
 }
 
@@ -106,6 +109,10 @@ refresh(GraftRunStatus *self)
                                        ? state
                                        : graft_phase_title(progress != NULL ? progress->phase
                                                                             : GRAFT_PHASE_LOADING));
+  if (run->forecast.card != NULL)
+    graft_label_printf(self->device, _("on the %s"), run->forecast.card);
+  else
+    graft_label_show(self->device, run->forecast.ram.total > 0 ? _("on the processor") : NULL);
   (running ? describe_work : describe_rest)(self, details);
   graft_label_show(self->details, details->str);
   gtk_progress_bar_set_fraction(GTK_PROGRESS_BAR(self->bar),
@@ -146,6 +153,7 @@ graft_run_status_new(GraftQueue *queue, GraftRun *run)
   self->queue = queue;
   self->run = run;
   self->headline = graft_line("", "heading");
+  self->device = graft_line("", "dim-label");
   self->details = graft_line("", "caption dim-label numeric");
   self->bar = graft_named(gtk_progress_bar_new(), _("Progress"));
   self->notice = new_message("caption notice");
@@ -157,7 +165,7 @@ graft_run_status_new(GraftQueue *queue, GraftRun *run)
   self->further = graft_button(_("Train _Further…"), "run.further", NULL);
 
   GtkWidget *line =
-    graft_hbox(6, graft_hexpanded(graft_vbox(2, self->headline, self->details, NULL)), self->pause,
+    graft_hbox(6, graft_hexpanded(graft_vbox(2, graft_hbox(6, self->headline, self->device, NULL), self->details, NULL)), self->pause,
                self->stop, self->edit, self->resume, self->further, NULL);
   adw_bin_set_child(ADW_BIN(self),
                     graft_vbox(6, line, self->bar, self->failure, self->notice, NULL));

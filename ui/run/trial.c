@@ -12,25 +12,42 @@ struct _GraftTrial {
   GraftRun *run; /* the page keeps both alive */
   char *lora;
   GraftWatch *drawing;
+  char *chosen; /* a picture to edit in place of the run's own, or NULL */
+  GtkWidget *sources, *edited;
   GtkWidget *picture, *prompt, *strength, *seed, *button, *status;
 };
 
 G_DEFINE_FINAL_TYPE(GraftTrial, graft_trial, ADW_TYPE_BIN)
+
+/* What the drawing starts from. Only an edit has any. */
+static GStrv
+list_sources(const GraftTrial *self)
+{
+  GStrv given = self->run->options->references;
+
+  if (self->chosen != NULL)
+    return g_strdupv((char *[]){self->chosen, NULL});
+  return given[0] != NULL ? g_strdupv(given) : graft_run_list_sources(self->run);
+}
 
 /* A run was promised its memory, so drawing gives way to training. */
 static void
 refresh(GraftTrial *self)
 {
   gboolean busy = graft_queue_running(self->queue) != NULL;
+  g_auto(GStrv) sources = list_sources(self);
+  gboolean lacking = sources[0] == NULL && self->run->options->reference_images != NULL;
 
+  graft_thumbnail_show_sources(self->sources, sources, 32, TRUE);
+  gtk_widget_set_visible(self->edited, lacking || sources[0] != NULL);
   if (busy)
     g_clear_pointer(&self->drawing, graft_watch_free);
   if (busy || self->drawing == NULL)
     graft_label_show(self->status, busy ? _("Training has the memory. Pause it to try a prompt.")
-                                        : _("Try the selected checkpoint with any prompt."));
+ : lacking ? _("Choose a picture to edit.") : _("Try the selected checkpoint with any prompt."));
   gtk_widget_remove_css_class(self->status, "error");
   gtk_button_set_label(GTK_BUTTON(self->button), self->drawing != NULL ? _("_Cancel") : _("_Draw"));
-  gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw", !busy && self->lora != NULL);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw", !busy && !lacking && self->lora != NULL);
 }
 
 static gboolean
@@ -66,6 +83,8 @@ draw(GtkWidget *widget, const char *action, GVariant *parameter)
   graft_options_set_key(options, "prompt", prompt, NULL);
   graft_options_set_key(options, "lora", self->lora, NULL);
   graft_options_set_key(options, "output", "", NULL);
+  g_strfreev(options->references);
+  options->references = list_sources(self);
   options->lora_strength = gtk_range_get_value(GTK_RANGE(self->strength));
   options->seed += gtk_spin_button_get_value_as_int(GTK_SPIN_BUTTON(self->seed)) - 1;
   options->sample_steps = options->sample_steps != 0 ? options->sample_steps : GRAFT_AUTO;
@@ -75,6 +94,39 @@ draw(GtkWidget *widget, const char *action, GVariant *parameter)
   else
     self->drawing = graft_watch_start(graft_sample, options, on_event, self);
   refresh(self);
+}
+
+static void
+use_picture(gpointer owner, const char *path)
+{
+  GraftTrial *self = owner;
+
+  g_clear_pointer(&self->drawing, graft_watch_free);
+  graft_thumbnail_set_image(self->picture, NULL);
+  g_free(self->chosen);
+  self->chosen = g_strdup(path);
+  refresh(self);
+}
+
+static void
+choose_picture(GraftTrial *self)
+{
+  graft_choose(self, GRAFT_CHOOSE_FILE, _("Picture to Edit"), NULL, use_picture);
+}
+
+static GtkWidget *
+new_pictures(GraftTrial *self)
+{
+  GtkWidget *choose = graft_button(_("Choose a P_icture…"), NULL, NULL);
+
+  self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
+  self->sources = graft_vbox(6, NULL);
+  self->edited = graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_picture, self), NULL);
+  gtk_widget_set_name(graft_on_drop(self->edited, use_picture, self), "picture-to-edit");
+
+  GtkWidget *pictures = graft_hbox(6, self->edited, self->picture, NULL);
+  gtk_box_set_homogeneous(GTK_BOX(pictures), TRUE);
+  return pictures;
 }
 
 static void
@@ -115,7 +167,6 @@ graft_trial_new(GraftQueue *queue, GraftRun *run)
 
   self->queue = queue;
   self->run = run;
-  self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
   self->prompt = g_object_new(GTK_TYPE_ENTRY, "text", prompt, "placeholder-text", _("Prompt"),
                               "hexpand", TRUE, NULL);
   self->strength =
@@ -131,7 +182,7 @@ graft_trial_new(GraftQueue *queue, GraftRun *run)
                                 label_for(self->seed, _("_Variation")), self->seed, NULL);
   adw_bin_set_child(
     ADW_BIN(self),
-    graft_styled(graft_vbox(6, self->picture, self->status,
+    graft_styled(graft_vbox(6, new_pictures(self), self->status,
                             graft_hbox(6, self->prompt, self->button, NULL), dials, NULL),
                  "padded"));
   graft_on(queue, "changed", refresh, self);
@@ -144,6 +195,7 @@ graft_trial_dispose(GObject *object)
 {
   g_clear_pointer(&GRAFT_TRIAL(object)->drawing, graft_watch_free);
   g_clear_pointer(&GRAFT_TRIAL(object)->lora, g_free);
+  g_clear_pointer(&GRAFT_TRIAL(object)->chosen, g_free);
   G_OBJECT_CLASS(graft_trial_parent_class)->dispose(object);
 }
 

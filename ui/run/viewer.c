@@ -70,6 +70,19 @@ build_pane(GraftViewer *self, Pane *pane, guint position, guint count)
   return pane->box;
 }
 
+static GtkWidget *
+build_sources(const GraftRun *run)
+{
+  g_auto(GStrv) paths = graft_run_list_sources(run);
+  GtkWidget *pictures = graft_vbox(6, NULL);
+  GtkWidget *title = g_object_new(GTK_TYPE_LABEL, "label", _("Source"), "margin-bottom", 40, NULL);
+  GtkWidget *box = graft_vbox(6, pictures, title, NULL);
+
+  graft_thumbnail_show_sources(pictures, paths, 32, TRUE);
+  gtk_widget_set_visible(box, paths[0] != NULL);
+  return box;
+}
+
 void
 graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step)
 {
@@ -91,7 +104,7 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
   GtkWidget *compare = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "compare", "label",
                                     _("_Compare"), "use-underline", TRUE, NULL);
   GtkWidget *panes = graft_hbox(
-    12, build_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len),
+    12, build_sources(run), build_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len),
     build_pane(self, &self->panes[1], position, samples->len), NULL);
 
   gtk_box_set_homogeneous(GTK_BOX(panes), TRUE);

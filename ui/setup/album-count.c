@@ -125,7 +125,7 @@ adopt_counts(gpointer owner, gpointer data)
     photo->warnings =
       job->entries[i].warnings | (photo->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
     if (photo->fault != NULL)
-      photo->warnings = GRAFT_WARNING_UNREADABLE;
+      photo->warnings = photo->unpaired ? GRAFT_WARNING_NO_SOURCE : GRAFT_WARNING_UNREADABLE;
     for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
       album->warned[bit] += photo->warnings >> bit & 1;
   }

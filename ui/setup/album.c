@@ -16,6 +16,7 @@ graft_photo_finalize(GObject *object)
   g_free(photo->path);
   g_free(photo->caption);
   g_free(photo->fault);
+  g_strfreev(photo->sources);
   g_clear_object(&photo->original);
   G_OBJECT_CLASS(graft_photo_parent_class)->finalize(object);
 }
@@ -38,7 +39,7 @@ graft_album_changed(GraftAlbum *album)
 }
 
 typedef struct {
-  char *folder;
+  char *folder, *source_folder;
   GPtrArray *photos;     /* from listing */
   GraftDataset *dataset; /* from checking */
   int *progress;
@@ -51,6 +52,7 @@ scan_free(gpointer data)
   Scan *scan = data;
 
   g_free(scan->folder);
+  g_free(scan->source_folder);
   g_clear_pointer(&scan->photos, g_ptr_array_unref);
   g_clear_pointer(&scan->dataset, graft_dataset_free);
   g_atomic_rc_box_release(scan->progress);
@@ -61,7 +63,7 @@ scan_free(gpointer data)
 static void
 start_scan(GraftAlbum *album, const GraftBackground *kind)
 {
-  Scan scan = {g_strdup(album->folder), .progress = g_atomic_rc_box_acquire(album->progress)};
+  Scan scan = {g_strdup(album->folder), g_strdup(album->source_folder), .progress = g_atomic_rc_box_acquire(album->progress)};
   graft_background_start(album, &album->scanning, kind, g_memdup2(&scan, sizeof scan));
 }
 
@@ -76,8 +78,8 @@ check_in_thread(gpointer data, GCancellable *cancellable)
 {
   Scan *scan = data;
 
-  scan->dataset = graft_dataset_scan(
-    scan->folder, &(GraftProgress){cancellable, note_progress, scan->progress}, &scan->error);
+  scan->dataset = graft_dataset_scan_pairs(
+    scan->folder, scan->source_folder, &(GraftProgress){cancellable, note_progress, scan->progress}, &scan->error);
   if (scan->dataset != NULL)
     graft_dataset_check(scan->dataset, scan->folder, &scan->error);
 }
@@ -117,6 +119,9 @@ apply_findings(GraftAlbum *album, const GraftDataset *dataset)
     if (photo == NULL)
       continue;
     photo->size = picture->size;
+    photo->sources = picture->n_references > 0 ? g_new0(char *, picture->n_references + 1) : NULL;
+    for (int r = 0; r < picture->n_references; r++)
+      photo->sources[r] = g_strdup(picture->references[r]->path);
     g_set_object(&photo->original, g_hash_table_lookup(by_content, &picture->digest));
     if (photo->original == NULL)
       g_hash_table_insert(by_content, &picture->digest, photo);
@@ -125,8 +130,10 @@ apply_findings(GraftAlbum *album, const GraftDataset *dataset)
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
     GraftPhoto *photo = g_hash_table_lookup(by_path, skipped->path);
 
-    if (photo != NULL)
-      photo->fault = g_strdup(skipped->reason);
+    if (photo == NULL)
+      continue;
+    photo->fault = g_strdup(skipped->reason);
+    photo->unpaired = skipped->unpaired;
   }
   album->usable = dataset->pictures->len;
 }
@@ -148,6 +155,12 @@ adopt_findings(gpointer owner, gpointer data)
   graft_album_recount(album);
 }
 
+static gboolean
+is_within(const char *folder, const char *path)
+{
+  return folder != NULL && path != NULL && g_str_has_prefix(path, folder) && path[strlen(folder)] == '/';
+}
+
 static void
 list_in_thread(gpointer data, GCancellable *cancellable)
 {
@@ -158,6 +171,10 @@ list_in_thread(gpointer data, GCancellable *cancellable)
   scan->photos = g_ptr_array_new_with_free_func(g_object_unref);
   for (guint i = 0; paths != NULL && i < paths->len && !g_cancellable_is_cancelled(cancellable);
        i++) {
+    if (is_within(scan->folder, scan->source_folder) &&
+        is_within(scan->source_folder, paths->pdata[i]))
+      continue;
+
     GraftPhoto *photo = g_object_new(GRAFT_TYPE_PHOTO, NULL);
     g_autofree char *caption_path = graft_caption_path(paths->pdata[i]);
 
@@ -208,13 +225,16 @@ graft_album_reload(GraftAlbum *album)
 }
 
 void
-graft_album_set_folder(GraftAlbum *album, const char *folder)
+graft_album_set_folder(GraftAlbum *album, const char *folder, const char *source_folder)
 {
-  if (g_strcmp0(folder, album->folder) == 0)
+  if (g_strcmp0(folder, album->folder) != 0)
+    g_ptr_array_set_size(album->undo, 0);
+  else if (g_strcmp0(source_folder, album->source_folder) == 0)
     return;
   g_free(album->folder);
+  g_free(album->source_folder);
   album->folder = g_strdup(folder);
-  g_ptr_array_set_size(album->undo, 0);
+  album->source_folder = g_strdup(source_folder);
   graft_album_reload(album);
 }
 
@@ -265,6 +285,7 @@ graft_album_finalize(GObject *object)
   g_array_unref(album->buckets);
   g_ptr_array_unref(album->undo);
   g_free(album->folder);
+  g_free(album->source_folder);
   g_free(album->problem);
   G_OBJECT_CLASS(graft_album_parent_class)->finalize(object);
 }

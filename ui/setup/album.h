@@ -10,9 +10,10 @@ typedef enum {
   GRAFT_WARNING_DUPLICATE = 1 << 2,
   GRAFT_WARNING_NO_CAPTION = 1 << 3,
   GRAFT_WARNING_TOO_LONG = 1 << 4,
+  GRAFT_WARNING_NO_SOURCE = 1 << 5,
 } GraftWarning;
 
-#define GRAFT_N_WARNINGS 5
+#define GRAFT_N_WARNINGS 6
 
 #define GRAFT_TYPE_PHOTO (graft_photo_get_type())
 G_DECLARE_FINAL_TYPE(GraftPhoto, graft_photo, GRAFT, PHOTO, GObject)
@@ -24,6 +25,8 @@ struct _GraftPhoto {
   gboolean had_file;    /* a caption file, when the folder was opened */
   GraftSize size;       /* 0 × 0 until it has been checked */
   char *fault;          /* why it cannot be used, or NULL */
+  gboolean unpaired;    /* the fault lies with its sources */
+  GStrv sources;        /* of an edit, once it has been checked; or NULL */
   GraftPhoto *original; /* an earlier one with the same content, or NULL */
   int tokens;           /* of its whole caption; 0 without a model */
   guint warnings;
@@ -40,7 +43,7 @@ G_DECLARE_FINAL_TYPE(GraftAlbum, graft_album, GRAFT, ALBUM, GObject)
 /* Others may read these, and only the album writes them. */
 struct _GraftAlbum {
   GObject parent;
-  char *folder;
+  char *folder, *source_folder; /* the second only for an edit */
   GListStore *photos;
   char *problem; /* why the folder cannot be trained on, or NULL */
   guint usable;
@@ -60,7 +63,7 @@ struct _GraftAlbum {
 };
 
 GraftAlbum *graft_album_new(void);
-void graft_album_set_folder(GraftAlbum *album, const char *folder);
+void graft_album_set_folder(GraftAlbum *album, const char *folder, const char *source_folder);
 void graft_album_reload(GraftAlbum *album);
 
 /* How captions are put together and pictures sized. Takes @model, which may be NULL. */

@@ -12,6 +12,7 @@ struct _GraftCaptionPane {
   GraftAlbum *album;
   GraftPhoto *photo;
   GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
+  GtkWidget *sources, *heading, *hint;
   GtkTextBuffer *buffer;
   gboolean syncing;
   guint save_timeout; /* while the text is ahead of the photo */
@@ -88,6 +89,9 @@ refresh(GraftCaptionPane *self)
   gtk_widget_set_sensitive(self->field, photo->caption != NULL);
   graft_thumbnail_set_path(graft_named(self->preview, name), photo->path);
   graft_thumbnail_show_crop(self->preview, album->resolution);
+  graft_thumbnail_show_sources(self->sources, photo->sources, 72, FALSE);
+  graft_label_show(self->heading, album->source_folder != NULL ? _("Instruction") : _("Caption"));
+  gtk_widget_set_visible(self->hint, album->source_folder != NULL);
   graft_label_show(self->name, name);
   graft_label_show(self->warnings, warnings);
   graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
@@ -135,14 +139,17 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   self->tokens = graft_styled(gtk_label_new(""), "caption dim-label numeric");
   self->whole = graft_label("", "caption dim-label");
   self->warnings = graft_label("", "caption notice");
+  self->sources = graft_centred(graft_vbox(4, NULL));
+  self->heading = graft_hexpanded(graft_label("", "caption-heading"));
+  self->hint = graft_label(_("Say what to do to the source, such as “make it night”, rather than what the result shows."), "caption dim-label");
   gtk_widget_set_name(self->field, "caption");
   gtk_widget_add_controller(self->field,
                             graft_on(focus, "notify::contains-focus", on_focus_moved, self));
 
-  GtkWidget *heading = graft_hbox(6, graft_hexpanded(graft_label(_("Caption"), "caption-heading")),
+  GtkWidget *heading = graft_hbox(6, self->heading,
                                   self->tokens, NULL);
-  GtkWidget *content = graft_vbox(6, self->preview, graft_vbox(0, self->name, self->sizes, NULL),
-                                  self->warnings, heading, self->field, self->whole, NULL);
+  GtkWidget *content = graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), NULL), graft_vbox(0, self->name, self->sizes, NULL),
+                                  self->warnings, heading, self->hint, self->field, self->whole, NULL);
   GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
 
   /* The pane's width is fixed, so nothing need measure its wrapping labels to find one. */

@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "dataset/caption.h"
+#include "models/catalogue.h"
 #include "train/advice.h"
 #include "train/run-folder.h"
 
@@ -22,6 +23,7 @@ typedef struct {
   guint pictures;
   GraftModel *model;
   GraftSetup *setup;
+  GraftDeviceFacts device;
   GHashTable *problems;
 } Check;
 
@@ -56,6 +58,39 @@ check_output(const GraftOptions *options, GError **error)
   return TRUE;
 }
 
+static gboolean
+check_device(Check *check, GError **error)
+{
+  g_autoptr(GraftDevice) device = graft_device_open(check->options, GRAFT_USE_PLANNING, error);
+
+  if (device == NULL || device->card < 0)
+    return device != NULL;
+
+  g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(check->options->cuda_libraries);
+  check->device = (GraftDeviceFacts){
+    g_intern_string(device->backend->card),
+    device->card < system->n_cards ? system->cards[device->card].memory : 0, device->budget};
+  return TRUE;
+}
+
+/* The option to show a failed setup beside. */
+static const char *
+blame(const Check *check)
+{
+  const GraftOptions *options = check->options;
+  g_autoptr(GraftOptions) resolved = graft_options_copy(options);
+
+  if (options->reference_images != NULL && !check->model->edits)
+    return "model";
+  if (options->resolution == GRAFT_AUTO)
+    resolved->resolution = check->model->defaults.resolution;
+  if (resolved->resolution % check->model->latents.multiple != 0)
+    return "resolution";
+
+  g_autoptr(GraftCanvas) canvas = graft_canvas_new(resolved, check->model, NULL, NULL);
+  return canvas == NULL && graft_options_can_sample(options) ? "reference" : "layers";
+}
+
 /* The album has the pictures, so this plans for square ones, which need the most. */
 static void
 check_in_thread(gpointer data, GCancellable *cancellable)
@@ -66,6 +101,8 @@ check_in_thread(gpointer data, GCancellable *cancellable)
 
   if (!check_output(check->options, &error))
     note_problem(check, "output", g_steal_pointer(&error));
+  if (!check_device(check, &error))
+    note_problem(check, "device", g_steal_pointer(&error));
   if (check->options->model == NULL) {
     g_hash_table_insert(check->problems, "model", g_strdup(_("Choose a model.")));
     return;
@@ -75,17 +112,17 @@ check_in_thread(gpointer data, GCancellable *cancellable)
     note_problem(check, "model", error);
     return;
   }
+  if (g_hash_table_contains(check->problems, "device"))
+    return;
 
   g_clear_pointer(&check->options->images, g_free);
   check->options->batch_size = (int) MIN((guint) check->options->batch_size,
                                          check->pictures > 0 ? check->pictures : G_MAXUINT);
   check->setup = graft_setup_new(check->options, GRAFT_LOAD_SHAPES, &progress, &error);
-  if (check->setup == NULL) {
-    g_autoptr(GraftDevice) device = graft_device_open(check->options, GRAFT_USE_PLANNING, NULL);
-    note_problem(check, device == NULL ? "device" : "layers", error);
-  } else if (!graft_setup_check_fit(check->setup, &error)) {
+  if (check->setup == NULL)
+    note_problem(check, blame(check), error);
+  else if (!graft_setup_check_fit(check->setup, &error))
     note_problem(check, "recompute", error);
-  }
 }
 
 static void
@@ -110,16 +147,70 @@ set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean
     *changed |= graft_options_set(draft->options, option, text, NULL, NULL);
 }
 
+gboolean
+graft_draft_is_edit(const GraftDraft *draft)
+{
+  return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->options->reference_images != NULL;
+}
+
+gboolean
+graft_draft_model_heeds(const GraftDraft *draft, const char *key)
+{
+  return draft->unheeded == NULL || !g_strv_contains(draft->unheeded, key);
+}
+
+/* An edit is best watched with an instruction that it is trained on. */
+static void
+advise_instruction(const GraftDraft *draft, GraftOptions *advice)
+{
+  for (guint i = 0; i < graft_album_count(draft->album); i++) {
+    const GraftPhoto *photo = graft_album_photo(draft->album, i);
+
+    if (photo->sources != NULL && photo->caption != NULL) {
+      g_autofree char *whole =
+        graft_caption_compose(photo->caption, draft->options->prompt, draft->options->trigger);
+
+      graft_options_set_key(advice, "sample-prompt", g_strdelimit(whole, "\r\n", ' '), NULL);
+      return;
+    }
+  }
+}
+
+/* A model that is only known by its files keeps the last family until they have been read. */
+static const char *
+family_of(const GraftDraft *draft, const char *model)
+{
+  const GraftFamily *offered = graft_catalogue_family_of(model);
+
+  if (g_strcmp0(model, GRAFT_PRACTICE_MODEL) == 0)
+    return GRAFT_PRACTICE_MODEL;
+  if (offered != NULL)
+    return offered->name;
+  return draft->family != NULL ? draft->family : graft_families[0]->name;
+}
+
+static GraftOptions *
+advise(const GraftDraft *draft)
+{
+  const GraftOffer *offer =
+    graft_catalogue_recommend(graft_draft_is_edit(draft), MAX(draft->first_budget, 0));
+  const char *model = g_hash_table_contains(draft->edited, "model") ? draft->options->model : offer->id;
+  GraftOptions *advice = graft_advise(draft->goal, family_of(draft, model), draft->album->usable, NULL);
+
+  if (advice != NULL && draft->first_budget >= 0)
+    graft_options_set_key(advice, "model", offer->id, NULL);
+  if (advice != NULL && graft_draft_is_edit(draft))
+    advise_instruction(draft, advice);
+  return advice;
+}
+
 /* The goal's preset, and a name that follows from the trigger or the pictures' folder. */
 static gboolean
 follow_advice(GraftDraft *draft)
 {
   const GraftOptions *options = draft->options;
-  gboolean changed = FALSE, practice = g_strcmp0(options->model, GRAFT_PRACTICE_MODEL) == 0;
-  g_autoptr(GraftOptions) advice =
-    draft->goal != NULL ? graft_advise(draft->goal, practice ? GRAFT_PRACTICE_MODEL : draft->family,
-                                       draft->album->usable, NULL)
-                        : NULL;
+  gboolean changed = FALSE;
+  g_autoptr(GraftOptions) advice = draft->goal != NULL ? advise(draft) : NULL;
   g_autofree char *folder =
     options->images != NULL ? g_filename_display_basename(options->images) : g_strdup("");
 
@@ -159,8 +250,13 @@ adopt_check(gpointer owner, gpointer data)
   if (check->setup != NULL) {
     draft->resolved = graft_options_copy(check->setup->options);
     draft->forecast = check->setup->forecast;
-    draft->card = g_intern_string(check->setup->device->backend->card);
   }
+  draft->device = check->device;
+  if (draft->first_budget < 0)
+    draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
+  g_free(draft->unheeded);
+  draft->unheeded = check->model != NULL ? graft_advise_against(check->model) : NULL;
+  draft->model_edits = check->model != NULL && check->model->edits;
   draft->model_title = check->model != NULL ? check->model->title : NULL;
   draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);
   if (check->model != NULL)
@@ -182,7 +278,7 @@ start_check(gpointer data)
                  .problems = new_messages()};
 
   draft->check_timeout = 0;
-  graft_album_set_folder(draft->album, draft->options->images);
+  graft_album_set_folder(draft->album, draft->options->images, draft->options->reference_images);
   graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
 }
 
@@ -214,8 +310,21 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
     g_hash_table_remove(draft->refused, option->key);
   else
     g_hash_table_insert(draft->refused, (gpointer) option->key, g_strdup(error->message));
+  if (draft->goal != NULL && draft->options->reference_images != NULL)
+    draft->goal = GRAFT_GOAL_EDIT;
   follow_advice(draft);
   graft_draft_recheck(draft);
+}
+
+/* The advice decides these again. */
+static void
+forget(GraftDraft *draft, const char *const *keys)
+{
+  for (; *keys != NULL; keys++) {
+    graft_options_set_key(draft->options, *keys, "", NULL);
+    g_hash_table_remove(draft->edited, *keys);
+    g_hash_table_remove(draft->refused, *keys);
+  }
 }
 
 void
@@ -226,6 +335,10 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
        option++)
     if (option->group == GRAFT_GROUP_ADAPTER || option->group == GRAFT_GROUP_TRAINING)
       g_hash_table_remove(draft->edited, option->key);
+  if (!g_str_equal(goal, GRAFT_GOAL_EDIT))
+    forget(draft, GRAFT_STRINGS("reference-images", "reference"));
+  else if (draft->model_title != NULL && !draft->model_edits)
+    forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae"));
   draft->goal = goal;
   follow_advice(draft);
   graft_draft_recheck(draft);
@@ -243,6 +356,12 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
     return refused;
   if (g_str_equal(key, "images"))
     return options->images == NULL ? _("Choose a folder of pictures.") : draft->album->problem;
+  if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) &&
+      options->reference_images == NULL)
+    return _("Choose the folder of source pictures.");
+  if (g_str_equal(key, "model") && graft_draft_is_edit(draft) && draft->model_title != NULL &&
+      !draft->model_edits)
+    return _("This model cannot edit pictures. Choose one that can, or another goal.");
   if (g_str_equal(key, "hold-out") && draft->album->usable > 0 &&
       options->hold_out >= (int) draft->album->usable)
     return _("That leaves no picture to train on.");
@@ -305,6 +424,7 @@ graft_draft_finalize(GObject *object)
   g_clear_handle_id(&draft->check_timeout, g_source_remove);
   g_clear_pointer(&draft->resolved, graft_options_free);
   graft_options_free(draft->options);
+  g_free(draft->unheeded);
   g_hash_table_unref(draft->edited);
   g_hash_table_unref(draft->refused);
   g_hash_table_unref(draft->problems);
@@ -327,5 +447,6 @@ graft_draft_init(GraftDraft *draft)
   draft->edited = g_hash_table_new(g_str_hash, g_str_equal);
   draft->refused = new_messages();
   draft->problems = new_messages();
+  draft->first_budget = -1;
   draft->album = graft_album_new();
 }

@@ -5,6 +5,11 @@
 #include "job/queue.h"
 #include "setup/album.h"
 
+typedef struct {
+  const char *card;       /* NULL for the processor, and if the device cannot be used */
+  guint64 memory, budget; /* of the card: all, and what a run may take */
+} GraftDeviceFacts;
+
 #define GRAFT_TYPE_DRAFT (graft_draft_get_type())
 G_DECLARE_FINAL_TYPE(GraftDraft, graft_draft, GRAFT, DRAFT, GObject)
 
@@ -23,8 +28,10 @@ struct _GraftDraft {
   GraftOptions *resolved; /* NULL if it failed */
   GraftForecast forecast;
   const char *model_title, *family;
-  const char *card; /* NULL for the processor */
-  gboolean model_on_disk;
+  gboolean model_on_disk, model_edits;
+  const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */
+  GraftDeviceFacts device;
+  gint64 first_budget; /* decides the advised model, which must not change with the device; −1 until known */
   GHashTable *problems; /* key → message */
 
   guint check_timeout;
@@ -37,6 +44,10 @@ GraftDraft *graft_draft_new(GraftQueue *queue, const GraftOptions *options);
 /* As if typed. Text that the option refuses becomes its problem. */
 void graft_draft_set(GraftDraft *draft, const char *key, const char *text);
 void graft_draft_set_goal(GraftDraft *draft, const char *goal);
+
+/* Whether it learns from pairs, by its goal or by its preset. */
+gboolean graft_draft_is_edit(const GraftDraft *draft);
+gboolean graft_draft_model_heeds(const GraftDraft *draft, const char *key);
 
 /* Checks again, when something outside has changed. */
 void graft_draft_recheck(GraftDraft *draft);

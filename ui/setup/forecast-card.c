@@ -17,7 +17,7 @@ static const struct {
 struct _GraftForecastCard {
   AdwBin parent;
   GraftDraft *draft;
-  GtkWidget *headline, *spinner, *bar, *legend, *footnote;
+  GtkWidget *device, *headline, *spinner, *fallback, *bar, *legend, *footnote;
 };
 
 G_DEFINE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, ADW_TYPE_BIN)
@@ -59,6 +59,27 @@ size_text(guint64 bytes)
 }
 
 static void
+show_device(GraftForecastCard *self)
+{
+  const GraftDeviceFacts *device = &self->draft->device;
+  gboolean broken = graft_draft_problem(self->draft, "device") != NULL;
+  g_autofree char *memory = size_text(device->memory);
+
+  if (device->memory > 0)
+    graft_label_printf(self->device, _("%s, %s of graphics memory"), device->card, memory);
+  else
+    graft_label_show(self->device, device->card != NULL || broken ? device->card : _("Processor"));
+  gtk_widget_set_visible(self->fallback, broken);
+  gtk_widget_set_visible(self->bar, !broken);
+}
+
+static void
+use_processor(GraftForecastCard *self)
+{
+  graft_draft_set(self->draft, "device", "cpu");
+}
+
+static void
 refresh(GraftForecastCard *self)
 {
   const GraftForecast *forecast = &self->draft->forecast;
@@ -69,6 +90,7 @@ refresh(GraftForecastCard *self)
   g_autoptr(GString) legend = g_string_new(NULL);
 
   gtk_spinner_set_spinning(GTK_SPINNER(self->spinner), self->draft->checking != NULL);
+  show_device(self);
   gtk_widget_queue_draw(self->bar);
   gtk_widget_set_visible(self->legend, known);
   gtk_widget_set_visible(self->footnote, known);
@@ -76,7 +98,7 @@ refresh(GraftForecastCard *self)
                             : gtk_widget_remove_css_class)(self->headline, "error");
   if (!known) {
     graft_label_show(self->headline, graft_draft_problem(self->draft, "device") != NULL
-                                       ? _("The forecast needs a device that works")
+                                       ? _("The graphics card cannot be used")
                                        : _("The forecast needs a model"));
     return;
   }
@@ -85,11 +107,11 @@ refresh(GraftForecastCard *self)
                      memory->total <= memory->free ? _("Needs %s of the %s that is free")
                                                    : _("Needs %s, but only %s is free"),
                      needed, spare);
-  if (self->draft->card != NULL)
+  if (forecast->card != NULL)
     graft_label_printf(self->footnote,
                        _("This is the graphics memory of the %s, drawing included. The run folder "
                          "takes up to %s of disk."),
-                       self->draft->card, disk);
+                       forecast->card, disk);
   else
     graft_label_printf(self->footnote,
                        _("Drawing and saving are included. The run folder takes up to %s of disk."),
@@ -111,13 +133,15 @@ graft_forecast_card_new(GraftDraft *draft)
 
   self->draft = draft;
   self->headline = graft_hexpanded(graft_label("", "heading"));
+  self->device = graft_label("", "dim-label");
+  self->fallback = graft_on(graft_button(_("Use the _Processor"), NULL, NULL), "clicked", use_processor, self);
   self->spinner = gtk_spinner_new();
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
   self->legend = graft_label("", "caption numeric");
   self->footnote = graft_label("", "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
-  adw_bin_set_child(ADW_BIN(self), graft_vbox(9, graft_hbox(6, self->headline, self->spinner, NULL),
+  adw_bin_set_child(ADW_BIN(self), graft_vbox(9, self->device, graft_hbox(6, self->headline, self->spinner, self->fallback, NULL),
                                               self->bar, self->legend, self->footnote, NULL));
   graft_on(draft, "changed", refresh, self);
   refresh(self);

@@ -2,7 +2,6 @@
 #include "setup/steps.h"
 
 #include "base/background.h"
-#include "base/host.h"
 #include "io/hub.h"
 #include "models/catalogue.h"
 
@@ -12,8 +11,7 @@ G_DECLARE_FINAL_TYPE(GraftModelStep, graft_model_step, GRAFT, MODEL_STEP, AdwBin
 struct _GraftModelStep {
   AdwBin parent;
   GraftDraft *draft;
-  GtkWidget *offered, *found;
-  GPtrArray *radios; /* each has its model's source as its name */
+  GtkWidget *list, *parts;
   GtkWidget *download, *download_status, *download_bar, *download_button;
   GraftWatch *downloading;
   char *downloaded; /* the source that the download card is about */
@@ -27,12 +25,12 @@ refresh(GraftModelStep *self)
 {
   const GraftDraft *draft = self->draft;
   gboolean missing = draft->model_title != NULL && !draft->model_on_disk;
+  const GraftOptions *options = draft->options;
 
-  for (guint i = 0; i < self->radios->len; i++)
-    gtk_check_button_set_active(
-      self->radios->pdata[i],
-      g_strcmp0(gtk_widget_get_name(self->radios->pdata[i]), draft->options->model) == 0);
-
+  /* A single file may lack these. They stay while they are being emptied. */
+  gtk_widget_set_visible(self->parts,
+    options->text_encoder != NULL || options->vae != NULL || gtk_widget_get_focus_child(self->parts) != NULL ||
+      (options->model != NULL && g_str_has_suffix(options->model, ".safetensors")));
   if (g_strcmp0(self->downloaded, draft->options->model) != 0) {
     g_clear_pointer(&self->downloading, graft_watch_free);
     g_free(self->downloaded);
@@ -45,53 +43,6 @@ refresh(GraftModelStep *self)
   gtk_widget_set_visible(self->download_bar, self->downloading != NULL);
   gtk_button_set_label(GTK_BUTTON(self->download_button),
                        self->downloading != NULL ? _("_Pause") : _("_Download"));
-}
-
-static void
-on_radio_toggled(GraftModelStep *self, GtkCheckButton *radio)
-{
-  const char *source = gtk_widget_get_name(GTK_WIDGET(radio));
-
-  if (gtk_check_button_get_active(radio) && g_strcmp0(source, self->draft->options->model) != 0)
-    graft_draft_set(self->draft, "model", source);
-}
-
-static char *
-describe(const GraftListing *listing)
-{
-  const GraftOffer *offer = listing->offer;
-
-  if (!listing->usable)
-    return g_strdup(_("A single-file checkpoint, which this version of Graft cannot read."));
-  if (offer == NULL)
-    return g_path_is_absolute(listing->source) ? graft_short_path(listing->source)
-                                               : g_strdup(_("In the Hugging Face cache"));
-
-  g_autofree char *size = g_format_size(offer->download_bytes);
-  g_autofree char *download = listing->on_disk ? g_strdup(_("On this computer"))
-                                               : g_strdup_printf(_("Download of about %s"), size);
-  return g_strdup_printf("%s\n%s · %s", _(offer->summary), download, offer->licence);
-}
-
-static void
-add_listing(GraftModelStep *self, const GraftListing *listing, guint64 free_memory)
-{
-  g_autofree char *subtitle = describe(listing);
-  GtkWidget *row = graft_row(listing->title, subtitle);
-  GtkWidget *radio = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", listing->source, "group",
-                                  self->radios->len > 0 ? self->radios->pdata[0] : NULL, NULL);
-
-  adw_action_row_add_prefix(ADW_ACTION_ROW(row), graft_named(graft_centred(radio), listing->title));
-  adw_action_row_set_activatable_widget(ADW_ACTION_ROW(row), radio);
-  if (listing->offer != NULL) {
-    gboolean fits = listing->offer->memory_bytes <= free_memory;
-    adw_action_row_add_suffix(ADW_ACTION_ROW(row),
-                              graft_styled(gtk_label_new(fits ? _("Fits") : _("Memory is short")),
-                                           fits ? "caption success" : "caption warning"));
-  }
-  gtk_widget_set_sensitive(row, listing->usable);
-  gtk_list_box_append(GTK_LIST_BOX(listing->offer != NULL ? self->offered : self->found), row);
-  g_ptr_array_add(self->radios, graft_on(radio, "toggled", on_radio_toggled, self));
 }
 
 typedef struct {
@@ -109,22 +60,7 @@ search_in_thread(gpointer data, GCancellable *cancellable)
 static void
 show_listings(gpointer owner, gpointer data)
 {
-  GraftModelStep *self = owner;
-  const GPtrArray *listings = ((Search *) data)->listings;
-  guint64 free_memory = graft_host_free_memory();
-
-  g_ptr_array_set_size(self->radios, 0);
-  graft_remove_children(self->offered);
-  graft_remove_children(self->found);
-  for (guint i = 0; i < listings->len; i++)
-    add_listing(self, listings->pdata[i], free_memory);
-
-  GtkWidget *row = graft_row(_("Look in a ComfyUI or Web UI Folder…"), NULL);
-  g_object_set(row, "activatable", TRUE, "action-name", "model.add-folder", NULL);
-  adw_action_row_add_prefix(ADW_ACTION_ROW(row),
-                            gtk_image_new_from_icon_name("folder-open-symbolic"));
-  gtk_list_box_append(GTK_LIST_BOX(self->found), row);
-  refresh(self);
+  graft_model_list_show(GRAFT_MODEL_STEP(owner)->list, ((Search *) data)->listings);
 }
 
 static void
@@ -237,8 +173,7 @@ graft_model_step_new(GraftDraft *draft)
   GtkWidget *token = graft_button(_("_Gated or Private Model…"), "model.token", "flat");
 
   self->draft = draft;
-  self->offered = graft_list();
-  self->found = graft_list();
+  self->parts = graft_option_list(draft, "text-encoder", "vae", NULL);
   self->download_status = graft_label("", NULL);
   self->download_bar = graft_named(gtk_progress_bar_new(), _("Downloading"));
   self->download_button = graft_button("", "model.download", NULL);
@@ -247,14 +182,14 @@ graft_model_step_new(GraftDraft *draft)
                                              6, self->download_status, self->download_bar, NULL))),
                                            self->download_button, NULL),
                                 "card padded");
+  self->list = graft_model_list_new(draft, self->download);
   gtk_widget_set_halign(token, GTK_ALIGN_CENTER);
   adw_bin_set_child(
     ADW_BIN(self),
     graft_step_page(
       _("Which model?"),
       _("A LoRA works with the model that it was trained on, and with others of its family."),
-      self->offered, self->download, graft_section(_("Found on this computer"), self->found),
-      graft_option_list(draft, "model", NULL), token, NULL));
+      self->list, graft_option_list(draft, "model", NULL), self->parts, token, NULL));
   graft_on(draft, "changed", refresh, self);
   list_models(self);
   refresh(self);
@@ -269,7 +204,6 @@ graft_model_step_dispose(GObject *object)
   graft_background_cancel(&self->listing);
   g_clear_pointer(&self->downloading, graft_watch_free);
   g_clear_pointer(&self->downloaded, g_free);
-  g_clear_pointer(&self->radios, g_ptr_array_unref);
   G_OBJECT_CLASS(graft_model_step_parent_class)->dispose(object);
 }
 
@@ -285,5 +219,4 @@ graft_model_step_class_init(GraftModelStepClass *class)
 static void
 graft_model_step_init(GraftModelStep *self)
 {
-  self->radios = g_ptr_array_new();
 }

@@ -1,10 +1,12 @@
 #include "setup/option-row.h"
 
+#include "models/catalogue.h"
+
 struct _GraftOptionRow {
   GtkListBoxRow parent;
   GraftDraft *draft;
   const GraftOption *option;
-  GtkWidget *control, *reset, *problem, *meaning;
+  GtkWidget *control, *reset, *problem, *meaning, *unheeded;
   GtkTextBuffer *lines;
   char *shown;      /* the option's text when the control last agreed with it */
   gboolean syncing; /* the control is being set, or is setting the draft */
@@ -20,6 +22,9 @@ choice_title(const char *choice)
     {"random", N_("Random")},      {"center", N_("Centre")}, {"constant", N_("Constant")},
     {"linear", N_("Linear")},      {"cosine", N_("Cosine")}, {"cpu", N_("Processor")},
     {"cuda", N_("Graphics card")},
+    {"noise", N_("Noise")}, {"velocity", N_("Velocity (v-prediction)")}, {"uniform", N_("Uniform")},
+    {"logit-normal", N_("Logit-normal")}, {"mode", N_("Mode")}, {"none", N_("None")},
+    {"sigma-sqrt", N_("Inverse square of sigma")}, {"cosmap", N_("Cosine map")},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
@@ -92,8 +97,12 @@ refresh(GraftOptionRow *self)
     !g_str_equal(text, option->fallback) || g_hash_table_contains(draft->refused, option->key);
   gtk_widget_set_opacity(self->reset, differs);
   gtk_widget_set_sensitive(self->reset, differs);
-  gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || option->applies == NULL ||
-                                               option->applies(draft->options));
+
+  /* A value that the model ignores can still be taken back. */
+  gboolean heeded = graft_draft_model_heeds(draft, option->key);
+  gboolean applies = option->applies == NULL || option->applies(draft->options);
+  graft_label_printf(self->unheeded, heeded ? "%.0s" : _("%s does not use this."), heeded ? "" : draft->model_title);
+  gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || (heeded ? applies : differs));
 }
 
 static void
@@ -135,11 +144,71 @@ on_reset(GraftOptionRow *self)
 }
 
 static void
-on_browse(GraftOptionRow *self)
+add_line(gpointer owner, const char *path)
 {
-  graft_choose(self,
-               self->option->type == GRAFT_OPTION_FILE ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
-               _(self->option->label), NULL, set_value);
+  GraftOptionRow *self = owner;
+  g_autofree char *before = graft_options_get(self->draft->options, self->option);
+  g_autofree char *text = g_strconcat(before, *before != '\0' ? "\n" : "", path, NULL);
+
+  set_value(self, text);
+}
+
+static void
+browse(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GraftOptionRow *self = GRAFT_OPTION_ROW(widget);
+
+  graft_choose(self, g_str_equal(action, "row.choose-file") ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
+               _(self->option->label), NULL, self->lines != NULL ? add_line : set_value);
+}
+
+static void
+use_file(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  set_value(widget, g_variant_get_bytestring(parameter));
+}
+
+/* A model that lies in ComfyUI's folders has its other parts nearby. */
+static void
+fill_menu(GtkMenuButton *button, gpointer data)
+{
+  GraftOptionRow *self = data;
+  gboolean vae = g_str_equal(self->option->key, "vae");
+  g_auto(GStrv) files = graft_catalogue_list_parts(
+    vae || g_str_equal(self->option->key, "text-encoder") ? self->draft->options->model : NULL,
+    vae ? GRAFT_PART_VAE : GRAFT_PART_TEXT_ENCODER);
+  g_autoptr(GMenu) nearby = g_menu_new();
+  g_autoptr(GMenu) menu = graft_menu(_("Choose a _File…"), "row.choose-file",
+                                     _("Choose a F_older…"), "row.choose-folder", NULL);
+
+  for (char **file = files; *file != NULL; file++) {
+    g_autofree char *name = g_filename_display_basename(*file);
+    g_autoptr(GString) label = g_string_new(name);
+
+    g_string_replace(label, "_", "__", 0); /* or it would mark a mnemonic */
+
+    g_autoptr(GMenuItem) item = g_menu_item_new(label->str, NULL);
+    g_menu_item_set_action_and_target_value(item, "row.use", g_variant_new_bytestring(*file));
+    g_menu_append_item(nearby, item);
+  }
+  g_menu_prepend_section(menu, NULL, G_MENU_MODEL(nearby));
+  gtk_menu_button_set_menu_model(button, G_MENU_MODEL(menu));
+}
+
+static GtkWidget *
+new_browser(GraftOptionRow *self)
+{
+  if (self->option->type == GRAFT_OPTION_FOLDER)
+    return graft_icon_button("folder-open-symbolic", _("Choose a Folder"), "row.choose-folder");
+  if (self->option->type != GRAFT_OPTION_SOURCE)
+    return graft_icon_button("document-open-symbolic", _("Choose a File"), "row.choose-file");
+
+  GtkWidget *button = graft_menu_button("folder-open-symbolic", _("Choose a File or Folder"), NULL);
+  g_autofree char *name = g_strconcat("choose-", self->option->key, NULL);
+
+  gtk_widget_set_name(button, name);
+  gtk_menu_button_set_create_popup_func(GTK_MENU_BUTTON(button), fill_menu, self, NULL);
+  return button;
 }
 
 static GtkWidget *
@@ -169,11 +238,9 @@ static GtkWidget *
 lay_out(GraftOptionRow *self)
 {
   const GraftOption *option = self->option;
-  const char *help = option->type == GRAFT_OPTION_LINES
-                       ? _("What to draw during training, one prompt on each line.")
-                       : _(option->help);
+  g_autofree char *help = g_strjoin(" ", _(option->help), option->type == GRAFT_OPTION_LINES ? _("One on each line.") : NULL, NULL);
   GtkWidget *titles = graft_vbox(2, graft_label(_(option->label), NULL),
-                                 graft_label(help, "caption dim-label"), NULL);
+                                 graft_label(help, "caption dim-label"), self->unheeded, NULL);
   GtkWidget *line = graft_hbox(6, graft_hexpanded(graft_centred(titles)), NULL);
   GtkWidget *box = graft_styled(graft_vbox(6, line, NULL), "option");
 
@@ -186,10 +253,8 @@ lay_out(GraftOptionRow *self)
   }
   gtk_box_append(GTK_BOX(line), self->meaning);
   gtk_box_append(GTK_BOX(line), graft_centred(self->control));
-  if (option->type >= GRAFT_OPTION_FOLDER)
-    gtk_box_append(GTK_BOX(line),
-                   graft_on(graft_icon_button("folder-open-symbolic", _("Choose a Folder"), NULL),
-                            "clicked", on_browse, self));
+  if (option->type >= GRAFT_OPTION_FOLDER || option->flags & GRAFT_PATHS)
+    gtk_box_append(GTK_BOX(line), new_browser(self));
   gtk_box_append(GTK_BOX(line), self->reset);
   gtk_box_append(GTK_BOX(box), self->problem);
   return box;
@@ -211,6 +276,7 @@ graft_option_row_new(GraftDraft *draft, const GraftOption *option)
     graft_on(graft_styled(graft_icon_button("edit-undo-symbolic", restore, NULL), "flat circular"),
              "clicked", on_reset, self);
   self->problem = graft_label("", "caption error");
+  self->unheeded = graft_label("", "caption-heading");
   self->meaning = graft_styled(gtk_label_new(""), "dim-label numeric");
   gtk_widget_set_name(self->control, option->key);
   gtk_list_box_row_set_child(GTK_LIST_BOX_ROW(self), lay_out(self));
@@ -266,6 +332,9 @@ static void
 graft_option_row_class_init(GraftOptionRowClass *class)
 {
   G_OBJECT_CLASS(class)->dispose = graft_option_row_dispose;
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "row.choose-file", NULL, browse);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "row.choose-folder", NULL, browse);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "row.use", "ay", use_file);
 }
 
 static void

@@ -8,7 +8,8 @@ G_DECLARE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, GRAFT, PICTURES_STE
 struct _GraftPicturesStep {
   AdwBin parent;
   GraftDraft *draft;
-  GtkWidget *stack, *empty, *folder, *trigger, *search, *only_warned, *summary;
+  GtkWidget *stack, *empty, *grid, *sources, *trigger, *search, *only_warned, *summary;
+  gboolean paired; /* the grid's cells have a source beside their picture */
   GtkFilter *filter;
   char *query;       /* case-folded */
   GHashTable *cells; /* a set of the GtkListItems that are bound */
@@ -16,11 +17,32 @@ struct _GraftPicturesStep {
 
 G_DEFINE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, ADW_TYPE_BIN)
 
+/* A cell is a thumbnail, or for an edit a box with the first source, an arrow and the thumbnail. */
+static GtkWidget *
+thumbnail_of(GtkListItem *cell)
+{
+  GtkWidget *child = gtk_list_item_get_child(cell);
+  return GTK_IS_BOX(child) ? gtk_widget_get_last_child(child) : child;
+}
+
+static void
+refresh_source(GtkListItem *cell, const GraftPhoto *photo)
+{
+  GtkWidget *child = gtk_list_item_get_child(cell);
+  GtkWidget *source = GTK_IS_BOX(child) ? gtk_widget_get_first_child(child) : NULL;
+  guint count = photo != NULL && photo->sources != NULL ? g_strv_length(photo->sources) : 0;
+
+  if (source == NULL)
+    return;
+  graft_thumbnail_set_path(source, count > 0 ? photo->sources[0] : NULL);
+  graft_label_printf(gtk_widget_get_next_sibling(source), count > 1 ? "+%u\n→" : "→", count - 1);
+}
+
 static void
 refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
   const GraftPhoto *photo = gtk_list_item_get_item(cell);
-  GtkWidget *thumbnail = gtk_list_item_get_child(cell);
+  GtkWidget *thumbnail = thumbnail_of(cell);
   const GraftAlbum *album = self->draft->album;
 
   /* A folder with no captions at all is ordinary, and a badge on every picture would say nothing.
@@ -29,6 +51,7 @@ refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
                      ? GRAFT_WARNING_NO_CAPTION
                      : 0;
 
+  refresh_source(cell, photo);
   graft_thumbnail_show_crop(thumbnail, album->resolution);
   graft_thumbnail_show_warning(thumbnail, (photo->warnings & ~ordinary) != 0);
 }
@@ -36,14 +59,22 @@ refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
 static void
 set_up_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
-  gtk_list_item_set_child(cell, graft_thumbnail_new(112, FALSE));
+  GtkWidget *child = graft_thumbnail_new(self->paired ? 96 : 112, FALSE);
+
+  if (self->paired) {
+    GtkWidget *source = graft_named(graft_thumbnail_new(96, FALSE), _("Source picture"));
+
+    child = graft_hbox(4, graft_hexpanded(source), graft_styled(gtk_label_new(""), "dim-label"), graft_hexpanded(child), NULL);
+    gtk_widget_set_name(child, "pair");
+  }
+  gtk_list_item_set_child(cell, child);
 }
 
 static void
 bind_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
   const GraftPhoto *photo = gtk_list_item_get_item(cell);
-  GtkWidget *thumbnail = gtk_list_item_get_child(cell);
+  GtkWidget *thumbnail = thumbnail_of(cell);
   g_autofree char *name = g_filename_display_basename(photo->path);
 
   graft_thumbnail_set_path(graft_named(thumbnail, name), photo->path);
@@ -54,8 +85,21 @@ bind_cell(GraftPicturesStep *self, GtkListItem *cell)
 static void
 unbind_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
-  graft_thumbnail_set_path(gtk_list_item_get_child(cell), NULL);
+  graft_thumbnail_set_path(thumbnail_of(cell), NULL);
+  refresh_source(cell, NULL);
   g_hash_table_remove(self->cells, cell);
+}
+
+static void
+lay_out_cells(GraftPicturesStep *self)
+{
+  g_autoptr(GtkListItemFactory) factory = gtk_signal_list_item_factory_new();
+
+  self->paired = graft_draft_is_edit(self->draft);
+  graft_on(factory, "setup", set_up_cell, self);
+  graft_on(factory, "bind", bind_cell, self);
+  graft_on(factory, "unbind", unbind_cell, self);
+  g_object_set(self->grid, "factory", factory, "max-columns", self->paired ? 4 : 7, NULL);
 }
 
 static gboolean
@@ -88,7 +132,7 @@ summarise(const GraftAlbum *album)
 {
   const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"), _("%u tiny"),
                                                   _("%u duplicated"), _("%u without a caption"),
-                                                  _("%u with a caption that is too long")};
+                                                  _("%u with a caption that is too long"), _("%u without a source")};
   guint count = graft_album_count(album);
   GString *text = g_string_new(NULL);
 
@@ -107,9 +151,10 @@ static void
 refresh(GraftPicturesStep *self)
 {
   const GraftAlbum *album = self->draft->album;
-  const char *folder = self->draft->options->images, *trigger = self->draft->options->trigger;
-  g_autofree char *summary = summarise(album),
-                  *name = g_filename_display_basename(folder != NULL ? folder : "");
+  const char *trigger = self->draft->options->trigger;
+  gboolean edit = graft_draft_is_edit(self->draft),
+           filled = graft_album_count(album) > 0 || album->scanning != NULL;
+  g_autofree char *summary = summarise(album);
   g_autofree char *problem = album->problem != NULL ? g_utf8_make_valid(album->problem, -1) : NULL;
   g_autofree char *description = g_markup_escape_text(
     problem != NULL ? problem
@@ -118,11 +163,14 @@ refresh(GraftPicturesStep *self)
   GHashTableIter iter;
   gpointer cell;
 
-  gtk_stack_set_visible_child_name(
-    GTK_STACK(self->stack),
-    graft_album_count(album) > 0 || album->scanning != NULL ? "grid" : "empty");
+  if (self->paired != edit)
+    lay_out_cells(self);
+  if (edit && (!filled || album->source_folder == NULL))
+    gtk_stack_set_visible_child_name(GTK_STACK(self->stack), "folders");
+  else
+    gtk_stack_set_visible_child_name(GTK_STACK(self->stack), filled ? "grid" : "empty");
+  gtk_widget_set_visible(self->sources, edit);
   adw_status_page_set_description(ADW_STATUS_PAGE(self->empty), description);
-  graft_label_show(self->folder, name);
   graft_label_show(self->summary, summary);
   if (gtk_widget_get_focus_child(self->trigger) == NULL &&
       g_strcmp0(gtk_editable_get_text(GTK_EDITABLE(self->trigger)),
@@ -168,38 +216,28 @@ reload(GtkWidget *widget, const char *action, GVariant *parameter)
 static GtkWidget *
 new_grid(GraftPicturesStep *self, GtkSingleSelection *selection)
 {
-  GtkListItemFactory *factory = gtk_signal_list_item_factory_new();
-
-  graft_on(factory, "setup", set_up_cell, self);
-  graft_on(factory, "bind", bind_cell, self);
-  graft_on(factory, "unbind", unbind_cell, self);
-
-  GtkWidget *grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), factory);
-  gtk_widget_set_name(grid, "picture-grid");
-  gtk_grid_view_set_max_columns(GTK_GRID_VIEW(grid), 7);
+  self->grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), NULL);
+  gtk_widget_set_name(self->grid, "picture-grid");
+  lay_out_cells(self);
   return graft_hexpanded(
-    graft_scrolled(graft_named(graft_styled(grid, "pictures"), _("Pictures"))));
+    graft_scrolled(graft_named(graft_styled(self->grid, "pictures"), _("Pictures"))));
 }
 
 static GtkWidget *
 new_top_bar(GraftPicturesStep *self)
 {
-  GtkWidget *choose = g_object_new(GTK_TYPE_BUTTON, "action-name", "pictures.choose",
-                                   "tooltip-text", _("Choose Another Folder"), NULL);
+  GtkWidget *choose = graft_folder_button_new(self->draft, "images", _("Choose Another Folder"));
   GtkWidget *label = gtk_label_new_with_mnemonic(_("_Trigger word"));
 
-  self->folder = graft_line("", NULL);
-  gtk_label_set_max_width_chars(GTK_LABEL(self->folder), 18);
-  gtk_button_set_child(
-    GTK_BUTTON(choose),
-    graft_hbox(6, gtk_image_new_from_icon_name("folder-open-symbolic"), self->folder, NULL));
+  self->sources = graft_hbox(6, graft_folder_button_new(self->draft, "reference-images", _("Choose Another Folder of Sources")),
+                             graft_styled(gtk_label_new("→"), "dim-label"), NULL);
   self->trigger =
     g_object_new(GTK_TYPE_ENTRY, "name", "trigger", "width-chars", 8, "max-width-chars", 14,
                  "tooltip-text", _(graft_option_find("trigger", NULL)->help), NULL);
   gtk_label_set_mnemonic_widget(GTK_LABEL(label),
                                 graft_on(self->trigger, "changed", on_trigger_edited, self));
   gtk_widget_set_margin_start(label, 6);
-  return graft_styled(graft_hbox(6, choose,
+  return graft_styled(graft_hbox(6, self->sources, choose,
                                  graft_icon_button("view-refresh-symbolic",
                                                    _("Read the Folder Again"), "pictures.reload"),
                                  label, self->trigger, graft_hexpanded(self->search),
@@ -241,6 +279,7 @@ graft_pictures_step_new(GraftDraft *draft)
     graft_button(_("_Choose a Folder…"), "pictures.choose", "pill suggested-action"));
   self->stack = gtk_stack_new();
   gtk_stack_add_named(GTK_STACK(self->stack), self->empty, "empty");
+  gtk_stack_add_named(GTK_STACK(self->stack), graft_pair_of_folders_new(draft), "folders");
   gtk_stack_add_named(
     GTK_STACK(self->stack),
     graft_vbox(0, new_top_bar(self), gtk_separator_new(GTK_ORIENTATION_HORIZONTAL),

@@ -2,6 +2,7 @@
 #include "setup/steps.h"
 
 #include "base/format.h"
+#include "train/advice.h"
 
 GtkWidget *
 graft_step_page(const char *title, const char *introduction, GtkWidget *first, ...)
@@ -27,8 +28,8 @@ static const struct {
    N_("5 to 20 photos of it, in different places.")},
   {"style", "applications-graphics-symbolic", N_("A style"),
    N_("20 or more pictures of different things, captioned by what they show.")},
-  {NULL, "view-dual-symbolic", N_("An edit, from pairs of pictures"),
-   N_("Needs a model that edits pictures. This version of Graft trains none.")},
+  {GRAFT_GOAL_EDIT, "view-dual-symbolic", N_("An edit, from pairs of pictures"),
+   N_("20 or more pictures, each before and after the same kind of change.")},
 };
 
 static void
@@ -38,6 +39,13 @@ on_goal_toggled(GtkCheckButton *button, GraftDraft *draft)
 
   if (gtk_check_button_get_active(button) && g_strcmp0(goal, draft->goal) != 0)
     graft_draft_set_goal(draft, goal);
+}
+
+static void
+refresh_goal(GtkWidget *radio, GraftDraft *draft)
+{
+  if (g_strcmp0(gtk_widget_get_name(radio), draft->goal) == 0)
+    gtk_check_button_set_active(GTK_CHECK_BUTTON(radio), TRUE);
 }
 
 GtkWidget *
@@ -59,7 +67,7 @@ graft_goal_step_new(GraftDraft *draft)
     adw_action_row_add_suffix(ADW_ACTION_ROW(row),
                               graft_named(graft_centred(radio), _(goals[i].title)));
     adw_action_row_set_activatable_widget(ADW_ACTION_ROW(row), radio);
-    gtk_widget_set_sensitive(row, goals[i].name != NULL);
+    graft_on(draft, "changed", refresh_goal, radio);
     g_signal_connect_object(radio, "toggled", G_CALLBACK(on_goal_toggled), draft, 0);
     gtk_list_box_append(GTK_LIST_BOX(list), row);
   }
@@ -92,14 +100,30 @@ graft_training_step_new(GraftDraft *draft)
     all_options_button(), NULL);
 }
 
+/* The folder with cuBLAS is only asked for once it is the remedy. */
+static void
+refresh_libraries(GtkWidget *list, GraftDraft *draft)
+{
+  const char *problem = graft_draft_problem(draft, "device");
+
+  if (draft->options->cuda_libraries != NULL ||
+      (problem != NULL && strstr(problem, "--cuda-libraries") != NULL))
+    gtk_widget_set_visible(list, TRUE);
+}
+
 GtkWidget *
 graft_device_step_new(GraftDraft *draft)
 {
+  GtkWidget *libraries = graft_option_list(draft, "cuda-libraries", NULL);
+
+  gtk_widget_set_visible(libraries, FALSE);
+  graft_on(draft, "changed", refresh_libraries, libraries);
+  refresh_libraries(libraries, draft);
   return graft_step_page(_("Device and memory"),
                          _("These change how long training takes and how much it needs. Only the "
                            "device changes the result, by its rounding."),
                          graft_forecast_card_new(draft),
-                         graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE), NULL);
+                         graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE), libraries, NULL);
 }
 
 static void
@@ -119,10 +143,11 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
                                       "/", options->name, ".safetensors", NULL);
   g_autofree char *path = graft_short_path(name);
   g_autofree char *what =
-    g_strdup_printf(ngettext("%s learns from %u picture at %d px.",
+    g_strdup_printf(graft_draft_is_edit(draft) ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", pictures) : ngettext("%s learns from %u picture at %d px.",
                              "%s learns from %u pictures at %d px.", pictures),
                     draft->model_title, pictures, options->resolution);
   g_autofree char *how = g_strdup_printf(
+    draft->device.card != NULL ? _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of graphics memory.") :
     _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
       "memory."),
     options->steps, options->rank,

@@ -34,7 +34,7 @@ step_of(const GraftOption *option)
   static const int by_group[GRAFT_N_GROUPS] = {MODEL,    TRAINING, REVIEW, TRAINING,
                                                TRAINING, DEVICE,   REVIEW, N_STEPS};
 
-  if (g_str_equal(option->key, "images") || g_str_equal(option->key, "trigger"))
+  if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger"), option->key))
     return PICTURES;
   return option->flags & GRAFT_ADVANCED ? N_STEPS : by_group[option->group];
 }
@@ -274,7 +274,11 @@ graft_wizard_use_model(GraftWizard *wizard, const char *folder)
 void
 graft_wizard_use_pictures(GraftWizard *wizard, const char *folder)
 {
-  graft_draft_set(wizard->draft, "images", folder);
+  /* An edit asks for its sources first. */
+  gboolean sources =
+    graft_draft_is_edit(wizard->draft) && wizard->draft->options->reference_images == NULL;
+
+  graft_draft_set(wizard->draft, sources ? "reference-images" : "images", folder);
   if (wizard->step != GOAL)
     go_to(wizard, PICTURES);
   else

@@ -45,6 +45,7 @@ describe_variant(Flux2 *self)
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
   model->guidance.embedded = self->transformer.embeds_guidance;
   model->edits = TRUE;
+  model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_DENOISER] = GRAFT_BF16;
   if (graft_config_flag(model->index, "is_distilled", FALSE)) {
     model->distilled =
       large ? "black-forest-labs/FLUX.2-klein-base-9B" : "black-forest-labs/FLUX.2-klein-base-4B";
@@ -191,7 +192,24 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_base_model_version", "flux_2_%s", version);
 }
 
-static const GraftOffer offers[] = {{0}};
+static const GraftOffer offers[] = {
+  {"black-forest-labs/FLUX.2-klein-base-4B", "FLUX.2 Klein 4B base",
+   N_("The lightest of today’s models, and it also edits. A good first choice."), "Apache 2.0",
+   GRAFT_OFFER_EDITS, 16.0, 1, 1 /*@klein-4b*/},
+  {"black-forest-labs/FLUX.2-klein-base-9B", "FLUX.2 Klein 9B base",
+   N_("Finer than 4B and about twice as slow. It also edits."), "FLUX Non-Commercial",
+   GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 34.7, 1, 1 /*@klein-9b*/},
+  {"black-forest-labs/FLUX.2-dev", "FLUX.2 dev",
+   N_("The largest and slowest, for data-centre cards. It also edits."), "FLUX Non-Commercial",
+   GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 113, 1, 1 /*@flux2-dev*/},
+  {"black-forest-labs/FLUX.2-klein-4B", "FLUX.2 Klein 4B",
+   N_("Distilled, so a poor base. Train on Klein 4B base: its LoRAs work here too."), "Apache 2.0",
+   GRAFT_OFFER_EDITS | GRAFT_OFFER_DISTILLED, 16.0, 1, 1 /*@klein-4b*/},
+  {"black-forest-labs/FLUX.2-klein-9B", "FLUX.2 Klein 9B",
+   N_("Distilled, so a poor base. Train on Klein 9B base: its LoRAs work here too."),
+   "FLUX Non-Commercial", GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED, 34.7, 1, 1 /*@klein-9b*/},
+  {0},
+};
 
 const GraftFamily graft_family_flux2 = {
   .name = "flux2",

@@ -33,6 +33,8 @@ configure(GraftModel *model, GError **error)
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
   model->text = (GraftTextForm){width, 0, 64, MAX_ROWS, PREAMBLE + MAX_ROWS};
   model->guidance.rescaled_side = 2;
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    model->published[part] = GRAFT_BF16;
   model->latents.multiple *= 2;
   model->latents.sampled = TRUE;
   model->objective =
@@ -104,7 +106,13 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_base_model_version", "qwen_image");
 }
 
-static const GraftOffer offers[] = {{0}};
+static const GraftOffer offers[] = {
+  {"Qwen/Qwen-Image", "Qwen-Image", N_("Large and slow. Good at lettering and at long prompts."),
+   "Apache 2.0", 0, 57.7, 1, 1 /*@qwen-image*/},
+  {"Qwen/Qwen-Image-2512", "Qwen-Image 2512", N_("A later release of Qwen-Image, of the same size."),
+   "Apache 2.0", GRAFT_OFFER_MINOR, 57.7, 1, 1 /*@qwen-image*/},
+  {0},
+};
 
 const GraftFamily graft_family_qwen_image = {
   .name = "qwen-image",

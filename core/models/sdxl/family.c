@@ -39,6 +39,7 @@ configure(GraftModel *model, GError **error)
                        self->unet.added_width == pooled + N_SIZES * self->unet.size_channels);
 
   model->name = "sdxl";
+  model->skips_layers = TRUE;
   model->title = "Stable Diffusion XL";
   model->text = (GraftTextForm){self->clips[0].width + self->clips[1].width, pooled, positions,
                                 MAX_PIECES * positions, MAX_PIECES * (positions - 2)};
@@ -199,7 +200,12 @@ describe_step(const GraftModel *model, const GraftConditions *conditions, GraftT
     fill_size(model, conditions, i, sizes + i, 1);
 }
 
-static const GraftOffer offers[] = {{0}};
+static const GraftOffer offers[] = {
+  {"stabilityai/stable-diffusion-xl-base-1.0", "Stable Diffusion XL",
+   N_("Older and lighter, with a great many community models that its LoRAs suit."),
+   "CreativeML OpenRAIL++-M", 0, 13.9, 1, 1 /*@sdxl*/},
+  {0},
+};
 
 const GraftFamily graft_family_sdxl = {
   .name = "sdxl",

@@ -36,6 +36,8 @@ configure(GraftModel *model, GError **error)
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
   model->text = (GraftTextForm){width, 0, 64, MAX_TOKENS, MAX_TOKENS};
   model->guidance.offset = 1;
+  model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_VAE] = GRAFT_BF16;
+  model->published[GRAFT_PART_DENOISER] = turbo ? GRAFT_F32 : GRAFT_BF16;
   graft_vae_describe(&self->vae, &model->latents);
   model->latents.multiple *= 2;
   model->objective =
@@ -100,7 +102,14 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_base_model_version", "z_image");
 }
 
-static const GraftOffer offers[] = {{0}};
+static const GraftOffer offers[] = {
+  {"Tongyi-MAI/Z-Image", "Z-Image", N_("Good at photographs of people. The base of Z-Image Turbo."),
+   "Apache 2.0", 0, 20.5, 1, 1 /*@z-image*/},
+  {"Tongyi-MAI/Z-Image-Turbo", "Z-Image Turbo",
+   N_("Distilled, so a poor base without a training adapter. Train on Z-Image instead."), "Apache 2.0",
+   GRAFT_OFFER_DISTILLED, 32.8, 1, 1 /*@z-image-turbo*/},
+  {0},
+};
 
 const GraftFamily graft_family_z_image = {
   .name = "z-image",

@@ -1,0 +1,89 @@
+#include "journey.h"
+
+#include "base/file.h"
+#include "train/example.h"
+#include "train/preset.h"
+
+#include <glib/gstdio.h>
+
+char *
+list_path(void)
+{
+  return g_build_filename(g_get_user_data_dir(), "graft", "projects.json", NULL);
+}
+
+char *
+begin(void)
+{
+  g_autofree char *list = list_path();
+  char *folder = test_path("example");
+
+  g_unlink(list);
+  g_free(graft_example_write(folder, NULL));
+  launch();
+  return folder;
+}
+
+char *
+write_preset(const char *folder, const char *changes)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+  g_autofree char *example = g_build_filename(folder, "example.graft", NULL);
+  char *path = g_build_filename(folder, "short.graft", NULL);
+
+  g_assert_true(graft_preset_load(options, example, NULL));
+  g_assert_true(graft_preset_parse(
+    options, "steps=12\nwarmup=2\nsample-every=6\nsample-steps=3\nrank=2\nlearning-rate=0.0025",
+    folder, "", NULL));
+  g_assert_true(graft_preset_parse(options, changes, folder, "", NULL));
+  g_assert_true(graft_preset_save(options, path, NULL));
+  return path;
+}
+
+GraftRun *
+start_preset(const char *preset)
+{
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  settled_draft();
+  press(graft_queue_running(queue()) != NULL ? "_Add to Queue" : "_Start Training");
+  see("run");
+  return newest_run();
+}
+
+void
+await_state(const GraftRun *run, GraftRunState state)
+{
+  AWAIT(run->state > GRAFT_RUN_RUNNING);
+  g_assert_cmpstr(state == GRAFT_RUN_FAILED ? NULL : run->error, ==, NULL);
+  g_assert_cmpint(run->state, ==, state);
+}
+
+void
+show_result(void)
+{
+  adw_view_stack_set_visible_child_name(ADW_VIEW_STACK(see("views")), "result");
+  see("checkpoints");
+}
+
+char *
+write_pairs(const char *folder)
+{
+  g_autofree char *pictures = g_build_filename(folder, "pictures", NULL);
+  char *sources = g_build_filename(folder, "sources", NULL);
+
+  g_mkdir_with_parents(sources, 0700);
+  for (int i = 1; i <= 12; i++) {
+    g_autofree char *from = g_strdup_printf("%s/mushroom-%02d.png", pictures, i);
+    g_autofree char *caption = g_strdup_printf("%s/mushroom-%02d.txt", pictures, i);
+    g_autoptr(GraftImage) image = graft_image_load(from, 0, NULL, NULL);
+
+    for (int p = 0; p < 3 * image->size.width * image->size.height; p += 3)
+      memset(image->pixels + p, (image->pixels[p] + image->pixels[p + 1] + image->pixels[p + 2]) / 3, 3);
+    for (int n = 0; n < (i == 2 ? 2 : i == 3 ? 0 : 1); n++) {
+      g_autofree char *to = g_strdup_printf("%s/mushroom-%02d_%d.png", sources, i, n);
+      g_assert_true(graft_image_save_png(image, to, NULL));
+    }
+    g_assert_true(graft_file_write(caption, "colour it", strlen("colour it"), NULL));
+  }
+  return sources;
+}

@@ -1,0 +1,74 @@
+/* Journeys with a graphics card. Each needs build-aux/simulated-gpu with settings of its own. */
+#include "journey.h"
+
+static void
+open_device_step(void)
+{
+  g_autofree char *example = begin(),
+                  *preset = write_preset(example, "steps=1\nbatch-size=1\nresolution=16\nsample-every=0\nvalidate-every=0");
+
+  drop(preset);
+  press("Device");
+  settled_draft();
+}
+
+static void
+train_on(const char *device)
+{
+  g_autofree char *line = g_strconcat("on the ", device, NULL);
+
+  press("Review");
+  press("_Start Training");
+  await_state(newest_run(), GRAFT_RUN_FINISHED);
+  see(line);
+  quit();
+}
+
+static void
+test_a_card_that_works(void)
+{
+  open_device_step();
+
+  const char *card = settled_draft()->device.card;
+  g_assert_nonnull(card);
+
+  g_autofree char *line = g_strconcat(card, ", 8.0\u00a0GiB of graphics memory", NULL);
+  see(line);
+  g_assert_null(find("Use the _Processor"));
+  press("Model");
+  AWAIT(screen_says("graphics memory to spare") && find("Fits") != NULL && find("Memory is short") != NULL);
+  train_on(card);
+}
+
+static void
+fall_back(const char *advice, gboolean asks_for_folder)
+{
+  open_device_step();
+  g_assert_true(screen_says("cannot be used") && screen_says(advice));
+  g_assert_true((find("cuda-libraries") != NULL) == asks_for_folder);
+  press("Use the _Processor");
+  AWAIT(screen_says("that is free"));
+  train_on("processor");
+}
+
+static void
+test_an_old_card(void)
+{
+  fall_back("needs an RTX 20 or newer", FALSE);
+}
+
+static void
+test_no_cublas(void)
+{
+  fall_back("needs NVIDIA’s cuBLAS", TRUE);
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/card/works", test_a_card_that_works);
+  g_test_add_func("/card/old", test_an_old_card);
+  g_test_add_func("/card/no-cublas", test_no_cublas);
+  return g_test_run();
+}
