@@ -50,7 +50,7 @@ if get_option('window')
     )
   endforeach
 
-  cards = {'works': ['--vram', '8', '--count'], 'old': ['--card', 'sm_61'], 'no-cublas': ['--cublas', 'none']}
+  cards = {'works': ['--vram', '8'], 'old': ['--card', 'sm_61'], 'no-cublas': ['--cublas', 'none']}
   foreach name, settings : cuda_version > 0 ? cards : {}
     test(
       'card-' + name, find_program('../build-aux/simulated-gpu'),

@@ -15,8 +15,8 @@ GtkWidget *graft_thumbnail_new(int side, gboolean large);
 void graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path);
 void graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image);
 
-/* Makes @box hold one thumbnail, named "source", for each of @paths, which may be NULL. It is hidden
- * while it has none. */
+/* Makes @box hold one thumbnail, named "source", for each of @paths, which may be NULL. It is
+ * hidden while it has none. */
 void graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolean large);
 
 /* Marks its corner. A grid has hundreds of cells, so this is drawn rather than a widget of its own.

@@ -26,7 +26,7 @@ struct GraftPicture {
 
 typedef struct {
   char *path, *reason;
-  gboolean damaged; /* it was meant to be trained on, unlike a stray file */
+  gboolean damaged;  /* it was meant to be trained on, unlike a stray file */
   gboolean unpaired; /* it is sound, but its sources are not */
 } GraftSkipped;
 

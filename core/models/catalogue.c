@@ -2,8 +2,12 @@
 
 #include "io/hub.h"
 
-static const GraftOffer practice = {GRAFT_PRACTICE_MODEL, N_("Practice model"),
-  N_("Tiny, and knows only drawn shapes. For learning Graft."), "MIT", .ram_gib = 0.2, .vram_gib = 0.2};
+static const GraftOffer practice = {GRAFT_PRACTICE_MODEL,
+                                    N_("Practice model"),
+                                    N_("Tiny, and knows only drawn shapes. For learning Graft."),
+                                    "MIT",
+                                    .ram_gib = 0.2,
+                                    .vram_gib = 0.2};
 static const char *const comfyui_homes[] = {"ComfyUI", "comfy/ComfyUI", "Documents/ComfyUI"};
 static const char *const webui_homes[] = {"stable-diffusion-webui", "stable-diffusion-webui-forge"};
 
@@ -86,7 +90,10 @@ search_installation(GPtrArray *list, const char *parent, const char *name)
   static const struct {
     const char *folder;
     gboolean may_edit;
-  } shelves[] = {{"models/diffusion_models", TRUE}, {"models/unet", TRUE}, {"models/diffusers", FALSE}, {"models/checkpoints", FALSE},
+  } shelves[] = {{"models/diffusion_models", TRUE},
+                 {"models/unet", TRUE},
+                 {"models/diffusers", FALSE},
+                 {"models/checkpoints", FALSE},
                  {"models/Stable-diffusion", FALSE}};
 
   for (gsize s = 0; s < G_N_ELEMENTS(shelves); s++) {
@@ -97,7 +104,8 @@ search_installation(GPtrArray *list, const char *parent, const char *name)
       g_autofree char *path = g_build_filename(shelf, names->pdata[i], NULL);
 
       if (g_str_has_suffix(path, ".safetensors"))
-        add(list, path, names->pdata[i], (GraftListing){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
+        add(list, path, names->pdata[i],
+            (GraftListing){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
       else if (g_file_test(path, G_FILE_TEST_IS_DIR))
         add_found(list, path, names->pdata[i], inspect(path));
     }
@@ -112,9 +120,10 @@ graft_catalogue_list(const char *const *folders)
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
     for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
       add(list, offer->id, offer->title,
-          (GraftListing){.offer = offer, .on_disk = inspect_cached(offer->id).on_disk, .may_edit = (offer->flags & GRAFT_OFFER_EDITS) != 0});
-  add(list, practice.id, _(practice.title),
-      (GraftListing){.offer = &practice, .on_disk = TRUE});
+          (GraftListing){.offer = offer,
+                         .on_disk = inspect_cached(offer->id).on_disk,
+                         .may_edit = (offer->flags & GRAFT_OFFER_EDITS) != 0});
+  add(list, practice.id, _(practice.title), (GraftListing){.offer = &practice, .on_disk = TRUE});
 
   search_hub_cache(list);
   for (; *folders != NULL; folders++)

@@ -19,7 +19,8 @@ GPtrArray *graft_catalogue_list(const char *const *folders);
 /* The files for @part, a text encoder or a VAE, in the installation that holds the file @model. */
 GStrv graft_catalogue_list_parts(const char *model, GraftPartKind part);
 
-/* The first good base that anyone may download and that fits in @vram bytes, or else the lightest. */
+/* The first good base that anyone may download and that fits in @vram bytes, or else the lightest.
+ */
 const GraftOffer *graft_catalogue_recommend(gboolean must_edit, guint64 vram);
 
 /* The family that offers @id, or NULL. */

@@ -87,8 +87,8 @@ struct GraftModel {
   GraftLatentForm latents;
   GraftGuidanceForm guidance;
   GraftDataType published[GRAFT_N_PARTS]; /* what plans assume of weights that are not on disk */
-  gboolean skips_layers; /* it heeds tuning.clip_skip */
-  gboolean edits;        /* it takes reference pictures */
+  gboolean skips_layers;                  /* it heeds tuning.clip_skip */
+  gboolean edits;                         /* it takes reference pictures */
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
 };
 

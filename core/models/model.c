@@ -118,7 +118,7 @@ graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph
 {
   return (GraftScope){graph, model->family->parts[part].folder,
                       .weights = model->parts[part].weights, .lora = lora,
- .assumed = model->published[part]};
+                      .assumed = model->published[part]};
 }
 
 GraftDigest

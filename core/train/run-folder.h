@@ -26,7 +26,7 @@ char *graft_run_prompts_path(const GraftOptions *options);
 char *graft_run_lora_path(const GraftOptions *options);
 char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
 char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */
-char *graft_run_source_path(const GraftOptions *options, int index); /* of an edit's samples */
+char *graft_run_source_path(const GraftOptions *options, int index);    /* of an edit's samples */
 char *graft_run_sample_path(const GraftOptions *options, int step, int index);
 
 /* The steps that have a file ending in @suffix among the checkpoints, in rising order. */

@@ -151,7 +151,7 @@ press(const char *name_or_text)
 
   GtkWidget *widget = see(name_or_text);
   while (!GTK_IS_BUTTON(widget) && !GTK_IS_CHECK_BUTTON(widget) && !GTK_IS_LIST_BOX_ROW(widget) &&
-         !GTK_IS_MENU_BUTTON(widget))
+         !GTK_IS_MENU_BUTTON(widget) && !GTK_IS_ACTIONABLE(widget))
     widget = gtk_widget_get_parent(widget);
   if (GTK_IS_BUTTON(widget))
     g_signal_emit_by_name(widget, "clicked");

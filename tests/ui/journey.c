@@ -78,7 +78,8 @@ write_pairs(const char *folder)
     g_autoptr(GraftImage) image = graft_image_load(from, 0, NULL, NULL);
 
     for (int p = 0; p < 3 * image->size.width * image->size.height; p += 3)
-      memset(image->pixels + p, (image->pixels[p] + image->pixels[p + 1] + image->pixels[p + 2]) / 3, 3);
+      memset(image->pixels + p,
+             (image->pixels[p] + image->pixels[p + 1] + image->pixels[p + 2]) / 3, 3);
     for (int n = 0; n < (i == 2 ? 2 : i == 3 ? 0 : 1); n++) {
       g_autofree char *to = g_strdup_printf("%s/mushroom-%02d_%d.png", sources, i, n);
       g_assert_true(graft_image_save_png(image, to, NULL));

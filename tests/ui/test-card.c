@@ -5,7 +5,9 @@ static void
 open_device_step(void)
 {
   g_autofree char *example = begin(),
-                  *preset = write_preset(example, "steps=1\nbatch-size=1\nresolution=16\nsample-every=0\nvalidate-every=0");
+                  *preset = write_preset(
+                    example,
+                    "steps=1\nbatch-size=1\nresolution=16\nsample-every=0\nvalidate-every=0");
 
   drop(preset);
   press("Device");
@@ -36,7 +38,8 @@ test_a_card_that_works(void)
   see(line);
   g_assert_null(find("Use the _Processor"));
   press("Model");
-  AWAIT(screen_says("graphics memory to spare") && find("Fits") != NULL && find("Memory is short") != NULL);
+  AWAIT(screen_says("graphics memory to spare") && find("Fits") != NULL &&
+        find("Memory is short") != NULL);
   train_on(card);
 }
 

@@ -9,7 +9,8 @@ test_every_family_has_offers_and_presets(void)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     g_assert_nonnull((*family)->offers[0].id);
-    for (const char *const *goal = GRAFT_STRINGS("person", "object", "style", GRAFT_GOAL_EDIT); *goal != NULL; goal++) {
+    for (const char *const *goal = GRAFT_STRINGS("person", "object", "style", GRAFT_GOAL_EDIT);
+         *goal != NULL; goal++) {
       g_autoptr(GError) error = NULL;
       g_autoptr(GraftOptions) options = graft_advise(*goal, (*family)->name, 20, &error);
 
@@ -18,7 +19,8 @@ test_every_family_has_offers_and_presets(void)
     }
   }
   g_assert_cmpstr(graft_catalogue_recommend(FALSE, 0)->title, ==, "Stable Diffusion 1.5");
-  g_assert_cmpstr(graft_catalogue_recommend(FALSE, 24000 * GRAFT_MIB)->title, ==, "FLUX.2 Klein 4B base");
+  g_assert_cmpstr(graft_catalogue_recommend(FALSE, 24000 * GRAFT_MIB)->title, ==,
+                  "FLUX.2 Klein 4B base");
   g_assert_true(graft_catalogue_recommend(TRUE, 0)->flags & GRAFT_OFFER_EDITS);
 }
 
@@ -70,7 +72,8 @@ test_the_catalogue(void)
   press("An edit, from pairs of pictures");
   press("Model");
   g_assert_true(g_str_has_suffix(settled_draft()->options->model, "klein-base-4B"));
-  g_assert_true(find("Z-Image") == NULL && find("Practice model") == NULL && find("whole.safetensors") == NULL);
+  g_assert_true(find("Z-Image") == NULL && find("Practice model") == NULL &&
+                find("whole.safetensors") == NULL);
   see("denoiser.safetensors");
   type("model", "practice");
   AWAIT(screen_says("cannot edit pictures"));
@@ -96,7 +99,8 @@ test_options_follow_the_model(void)
 {
   const char *const *diffusion = GRAFT_STRINGS("clip-skip", "prediction", "zero-snr");
   const char *const *flow = GRAFT_STRINGS("timesteps", "shift", "weighting", "reference");
-  g_autofree char *example = begin(), *preset = write_preset(example, ""), *editor = write_tiny_editor();
+  g_autofree char *example = begin(), *preset = write_preset(example, ""),
+                  *editor = write_tiny_editor();
 
   drop(preset);
   assert_offered(diffusion, flow);
@@ -119,7 +123,7 @@ set_up_edit(const char *example)
   drop_on(see("images"), pictures);
   AWAIT(screen_says("Choose the folder of source pictures"));
   drop_on(see("reference-images"), sources);
-  AWAIT(screen_says("12 pictures · 1 without a source"));
+  AWAIT(screen_says("12 pictures") && screen_says("1 without a source"));
   see("Instruction");
 
   /* Another goal leaves the sources behind. */
@@ -175,7 +179,8 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/models/every-family-has-offers-and-presets", test_every_family_has_offers_and_presets);
+  g_test_add_func("/models/every-family-has-offers-and-presets",
+                  test_every_family_has_offers_and_presets);
   g_test_add_func("/models/the-catalogue", test_the_catalogue);
   g_test_add_func("/models/options-follow-the-model", test_options_follow_the_model);
   g_test_add_func("/models/an-edit-from-pairs", test_an_edit_from_pairs);

@@ -9,7 +9,9 @@ static const char *const files[][2] = {
    "'num_hidden_layers': 28, 'num_attention_heads': 1, 'head_dim': 8}"},
   {"vae/config.json",
    "{'_class_name': 'AutoencoderKLFlux2', 'block_out_channels': [8, 8, 8], 'norm_num_groups': 4, "
-   "'latent_channels': 4}"},
+   "'latent_channels': 4, "
+   "'down_block_types': ['DownEncoderBlock2D', 'DownEncoderBlock2D', 'DownEncoderBlock2D'], "
+   "'up_block_types': ['UpDecoderBlock2D', 'UpDecoderBlock2D', 'UpDecoderBlock2D']}"},
   {"transformer/config.json",
    "{'in_channels': 16, 'joint_attention_dim': 24, 'num_attention_heads': 1, 'attention_head_dim': "
    "16, 'num_layers': 1, 'num_single_layers': 1, 'guidance_embeds': false, 'axes_dims_rope': [4, "
@@ -35,7 +37,8 @@ write_vocabulary(void)
   for (gunichar byte = 0; byte < 256; byte++) {
     char letter[7] = "";
 
-    g_unichar_to_utf8((byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++, letter);
+    g_unichar_to_utf8((byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++,
+                      letter);
     json_object_set_new(vocabulary, letter, json_integer(byte));
   }
 
@@ -54,9 +57,12 @@ record(const GraftModel *model)
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     scopes[part] = graft_model_scope(model, part, graph, NULL);
 
-  GraftDenoiserInputs in = {&frame, graft_graph_input(graph, "latents", GRAFT_F32, GRAFT_SHAPE(1, 8, 8, 16)),
-                            .text = model->family->encode_text(model, scopes, frame.text_capacity)};
-  model->family->encode_image(model, scopes[GRAFT_PART_VAE], graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3)));
+  GraftDenoiserInputs in = {
+    &frame, graft_graph_input(graph, "latents", GRAFT_F32, GRAFT_SHAPE(1, 8, 8, 16)),
+    .text = model->family->encode_text(model, scopes, frame.text_capacity)};
+  model->family->encode_image(
+    model, scopes[GRAFT_PART_VAE],
+    graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3)));
   model->family->decode_image(model, scopes[GRAFT_PART_VAE], in.latents);
   model->family->predict(model, scopes[GRAFT_PART_DENOISER], &in);
   return graph;
@@ -72,7 +78,9 @@ static void
 write_weights(const GraftModel *model, const GraftGraph *graph, int part, const char *folder)
 {
   g_autofree char *prefix = g_strconcat(model->family->parts[part].folder, ".", NULL);
-  g_autofree char *path = g_strdup_printf("%s/%s/%s.safetensors", folder, model->family->parts[part].folder, model->family->parts[part].stem);
+  g_autofree char *path =
+    g_strdup_printf("%s/%s/%s.safetensors", folder, model->family->parts[part].folder,
+                    model->family->parts[part].stem);
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autoptr(GHashTable) written = g_hash_table_new(NULL, NULL);
 
@@ -81,7 +89,8 @@ write_weights(const GraftModel *model, const GraftGraph *graph, int part, const 
     const char *name = tensor->role == GRAFT_ROLE_FROZEN ? tensor->identity : "";
 
     if (g_str_has_prefix(name, prefix) && g_hash_table_add(written, (gpointer) name))
-      add_random(file, name + strlen(prefix), tensor->shape, tensor->shape.rank == 1 && g_str_has_suffix(name, "weight"));
+      add_random(file, name + strlen(prefix), tensor->shape,
+                 tensor->shape.rank == 1 && g_str_has_suffix(name, "weight"));
   }
   if (part == GRAFT_PART_VAE) {
     add_random(file, "bn.running_mean", GRAFT_SHAPE(16), 0);
@@ -102,7 +111,8 @@ write_tiny_editor(void)
   }
   write_vocabulary();
 
-  g_autoptr(GraftModel) model = graft_model_open((GraftModelSource){.model = folder}, GRAFT_LOAD_TEXT, NULL, &error);
+  g_autoptr(GraftModel) model =
+    graft_model_open((GraftModelSource){.model = folder}, GRAFT_LOAD_TEXT, NULL, &error);
   g_assert_no_error(error);
 
   g_autoptr(GraftGraph) graph = record(model);

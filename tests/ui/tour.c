@@ -138,7 +138,6 @@ tour(void)
   g_free(graft_example_write(example, NULL));
   shoot("home-empty", window());
   tour_wizard(pictures);
-  if (g_getenv("QUICK")) { if (find("Use the _Processor") == NULL && settled_draft()->device.card == NULL) { act("wizard", "win.new"); answer("_Discard"); tour_edit(example, pictures);} exit(0); }
   tour_run();
 
   g_autofree char *output = g_build_filename(g_get_home_dir(), "Graft", "holiday", NULL);

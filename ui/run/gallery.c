@@ -63,8 +63,8 @@ row_of(GraftGallery *self, const char *prompt)
     return *known;
 
   GtkWidget *label = graft_label(prompt, "caption");
-  g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, 
-               "max-width-chars", 1, "tooltip-text", prompt, NULL);
+  g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, "max-width-chars", 1,
+               "tooltip-text", prompt, NULL);
 
   /* The viewer has room for all of an edit's sources, and a row for the first. */
   g_auto(GStrv) sources = graft_run_list_sources(self->run);
@@ -120,7 +120,9 @@ start_over(GraftGallery *self)
 {
   graft_remove_children(self->grid);
   graft_remove_children(self->prompts);
-  self->corner = graft_styled(g_object_new(GTK_TYPE_LABEL, "halign", GTK_ALIGN_END, "width-request", SIDE, NULL), "caption-heading");
+  self->corner =
+    graft_styled(g_object_new(GTK_TYPE_LABEL, "halign", GTK_ALIGN_END, "width-request", SIDE, NULL),
+                 "caption-heading");
   gtk_box_append(GTK_BOX(self->prompts), self->corner);
   gtk_size_group_add_widget(self->headings, self->corner);
   g_array_set_size(self->cells, 0);

@@ -121,7 +121,7 @@ refresh(GraftRunStatus *self)
                                   : (double) run->step / run->options->steps);
 
   for (guint i = 0; i < run->notices->len; i++)
-    g_string_append_printf(notices, "%s%s", i > 0 ? " " : "",
+    g_string_append_printf(notices, "%s%s", i > 0 ? "\n" : "",
                            (const char *) run->notices->pdata[i]);
   graft_label_show(self->notice, notices->str);
   graft_label_show(self->failure, run->error);
@@ -165,8 +165,10 @@ graft_run_status_new(GraftQueue *queue, GraftRun *run)
   self->further = graft_button(_("Train _Further…"), "run.further", NULL);
 
   GtkWidget *line =
-    graft_hbox(6, graft_hexpanded(graft_vbox(2, graft_hbox(6, self->headline, self->device, NULL), self->details, NULL)), self->pause,
-               self->stop, self->edit, self->resume, self->further, NULL);
+    graft_hbox(6,
+               graft_hexpanded(graft_vbox(2, graft_hbox(6, self->headline, self->device, NULL),
+                                          self->details, NULL)),
+               self->pause, self->stop, self->edit, self->resume, self->further, NULL);
   adw_bin_set_child(ADW_BIN(self),
                     graft_vbox(6, line, self->bar, self->failure, self->notice, NULL));
   graft_on(run, "changed", refresh, self);

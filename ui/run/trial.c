@@ -44,10 +44,12 @@ refresh(GraftTrial *self)
     g_clear_pointer(&self->drawing, graft_watch_free);
   if (busy || self->drawing == NULL)
     graft_label_show(self->status, busy ? _("Training has the memory. Pause it to try a prompt.")
- : lacking ? _("Choose a picture to edit.") : _("Try the selected checkpoint with any prompt."));
+                                   : lacking ? _("Choose a picture to edit.")
+                                             : _("Try the selected checkpoint with any prompt."));
   gtk_widget_remove_css_class(self->status, "error");
   gtk_button_set_label(GTK_BUTTON(self->button), self->drawing != NULL ? _("_Cancel") : _("_Draw"));
-  gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw", !busy && !lacking && self->lora != NULL);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw",
+                                !busy && !lacking && self->lora != NULL);
 }
 
 static gboolean
@@ -121,7 +123,8 @@ new_pictures(GraftTrial *self)
 
   self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
   self->sources = graft_vbox(6, NULL);
-  self->edited = graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_picture, self), NULL);
+  self->edited =
+    graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_picture, self), NULL);
   gtk_widget_set_name(graft_on_drop(self->edited, use_picture, self), "picture-to-edit");
 
   GtkWidget *pictures = graft_hbox(6, self->edited, self->picture, NULL);

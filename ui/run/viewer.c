@@ -103,9 +103,10 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
   GtkWidget *header = adw_header_bar_new();
   GtkWidget *compare = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "compare", "label",
                                     _("_Compare"), "use-underline", TRUE, NULL);
-  GtkWidget *panes = graft_hbox(
-    12, build_sources(run), build_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len),
-    build_pane(self, &self->panes[1], position, samples->len), NULL);
+  GtkWidget *panes =
+    graft_hbox(12, build_sources(run),
+               build_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len),
+               build_pane(self, &self->panes[1], position, samples->len), NULL);
 
   gtk_box_set_homogeneous(GTK_BOX(panes), TRUE);
   adw_bin_set_child(ADW_BIN(self), graft_styled(panes, "padded"));

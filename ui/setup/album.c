@@ -63,7 +63,8 @@ scan_free(gpointer data)
 static void
 start_scan(GraftAlbum *album, const GraftBackground *kind)
 {
-  Scan scan = {g_strdup(album->folder), g_strdup(album->source_folder), .progress = g_atomic_rc_box_acquire(album->progress)};
+  Scan scan = {g_strdup(album->folder), g_strdup(album->source_folder),
+               .progress = g_atomic_rc_box_acquire(album->progress)};
   graft_background_start(album, &album->scanning, kind, g_memdup2(&scan, sizeof scan));
 }
 
@@ -79,7 +80,8 @@ check_in_thread(gpointer data, GCancellable *cancellable)
   Scan *scan = data;
 
   scan->dataset = graft_dataset_scan_pairs(
-    scan->folder, scan->source_folder, &(GraftProgress){cancellable, note_progress, scan->progress}, &scan->error);
+    scan->folder, scan->source_folder, &(GraftProgress){cancellable, note_progress, scan->progress},
+    &scan->error);
   if (scan->dataset != NULL)
     graft_dataset_check(scan->dataset, scan->folder, &scan->error);
 }
@@ -158,7 +160,8 @@ adopt_findings(gpointer owner, gpointer data)
 static gboolean
 is_within(const char *folder, const char *path)
 {
-  return folder != NULL && path != NULL && g_str_has_prefix(path, folder) && path[strlen(folder)] == '/';
+  return folder != NULL && path != NULL && g_str_has_prefix(path, folder) &&
+         path[strlen(folder)] == '/';
 }
 
 static void

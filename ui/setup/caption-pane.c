@@ -141,15 +141,18 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   self->warnings = graft_label("", "caption notice");
   self->sources = graft_centred(graft_vbox(4, NULL));
   self->heading = graft_hexpanded(graft_label("", "caption-heading"));
-  self->hint = graft_label(_("Say what to do to the source, such as “make it night”, rather than what the result shows."), "caption dim-label");
+  self->hint = graft_label(
+    _("Say what to do to the source, such as “make it night”, rather than what the result shows."),
+    "caption dim-label");
   gtk_widget_set_name(self->field, "caption");
   gtk_widget_add_controller(self->field,
                             graft_on(focus, "notify::contains-focus", on_focus_moved, self));
 
-  GtkWidget *heading = graft_hbox(6, self->heading,
-                                  self->tokens, NULL);
-  GtkWidget *content = graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), NULL), graft_vbox(0, self->name, self->sizes, NULL),
-                                  self->warnings, heading, self->hint, self->field, self->whole, NULL);
+  GtkWidget *heading = graft_hbox(6, self->heading, self->tokens, NULL);
+  GtkWidget *content =
+    graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), NULL),
+               graft_vbox(0, self->name, self->sizes, NULL), self->warnings, heading, self->hint,
+               self->field, self->whole, NULL);
   GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
 
   /* The pane's width is fixed, so nothing need measure its wrapping labels to find one. */

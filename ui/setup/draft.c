@@ -194,8 +194,10 @@ advise(const GraftDraft *draft)
 {
   const GraftOffer *offer =
     graft_catalogue_recommend(graft_draft_is_edit(draft), MAX(draft->first_budget, 0));
-  const char *model = g_hash_table_contains(draft->edited, "model") ? draft->options->model : offer->id;
-  GraftOptions *advice = graft_advise(draft->goal, family_of(draft, model), draft->album->usable, NULL);
+  const char *model =
+    g_hash_table_contains(draft->edited, "model") ? draft->options->model : offer->id;
+  GraftOptions *advice =
+    graft_advise(draft->goal, family_of(draft, model), draft->album->usable, NULL);
 
   if (advice != NULL && draft->first_budget >= 0)
     graft_options_set_key(advice, "model", offer->id, NULL);

@@ -31,7 +31,8 @@ struct _GraftDraft {
   gboolean model_on_disk, model_edits;
   const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */
   GraftDeviceFacts device;
-  gint64 first_budget; /* decides the advised model, which must not change with the device; −1 until known */
+  gint64 first_budget; /* decides the advised model, which must not change with the device; −1 until
+                          known */
   GHashTable *problems; /* key → message */
 
   guint check_timeout;

@@ -63,9 +63,9 @@ graft_folder_button_new(GraftDraft *draft, const char *key, const char *tooltip)
   GraftFolderButton *self = new_button(draft, key);
 
   gtk_label_set_max_width_chars(GTK_LABEL(self->name), 18);
-  g_object_set(self, "tooltip-text", tooltip, "child",
-               graft_hbox(6, gtk_image_new_from_icon_name("folder-open-symbolic"), self->name, NULL),
-               NULL);
+  g_object_set(
+    self, "tooltip-text", tooltip, "child",
+    graft_hbox(6, gtk_image_new_from_icon_name("folder-open-symbolic"), self->name, NULL), NULL);
   return GTK_WIDGET(self);
 }
 
@@ -94,10 +94,11 @@ graft_pair_of_folders_new(GraftDraft *draft)
   return graft_step_page(
     _("Add your pairs"),
     _("One folder holds the source pictures, and the other what they should become."), tiles,
-    graft_label(_("A pair has the same name in both: cat.jpg becomes cat.png. Where several sources "
-                  "make one result, call them cat_0.jpg, cat_1.jpg and so on. The result’s caption, "
-                  "cat.txt, is an instruction, such as “make it night”."),
-                "dim-label"),
+    graft_label(
+      _("A pair has the same name in both: cat.jpg becomes cat.png. Where several sources "
+        "make one result, call them cat_0.jpg, cat_1.jpg and so on. The result’s caption, "
+        "cat.txt, is an instruction, such as “make it night”."),
+      "dim-label"),
     NULL);
 }
 

@@ -68,7 +68,9 @@ show_device(GraftForecastCard *self)
   if (device->memory > 0)
     graft_label_printf(self->device, _("%s, %s of graphics memory"), device->card, memory);
   else
-    graft_label_show(self->device, device->card != NULL || broken ? device->card : _("Processor"));
+    graft_label_show(self->device, device->card != NULL || broken || self->draft->first_budget < 0
+                                     ? device->card
+                                     : _("Processor"));
   gtk_widget_set_visible(self->fallback, broken);
   gtk_widget_set_visible(self->bar, !broken);
 }
@@ -134,15 +136,18 @@ graft_forecast_card_new(GraftDraft *draft)
   self->draft = draft;
   self->headline = graft_hexpanded(graft_label("", "heading"));
   self->device = graft_label("", "dim-label");
-  self->fallback = graft_on(graft_button(_("Use the _Processor"), NULL, NULL), "clicked", use_processor, self);
+  self->fallback =
+    graft_on(graft_button(_("Use the _Processor"), NULL, NULL), "clicked", use_processor, self);
   self->spinner = gtk_spinner_new();
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
   self->legend = graft_label("", "caption numeric");
   self->footnote = graft_label("", "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
-  adw_bin_set_child(ADW_BIN(self), graft_vbox(9, self->device, graft_hbox(6, self->headline, self->spinner, self->fallback, NULL),
-                                              self->bar, self->legend, self->footnote, NULL));
+  adw_bin_set_child(ADW_BIN(self),
+                    graft_vbox(9, self->device,
+                               graft_hbox(6, self->headline, self->spinner, self->fallback, NULL),
+                               self->bar, self->legend, self->footnote, NULL));
   graft_on(draft, "changed", refresh, self);
   refresh(self);
   return graft_styled(GTK_WIDGET(self), "card padded");

@@ -48,9 +48,13 @@ refresh(GraftModelList *self)
   g_autofree char *size = g_format_size_full(spare, G_FORMAT_SIZE_IEC_UNITS);
 
   if (card != NULL)
-    graft_label_printf(self->yardstick, _("The %s has %s of graphics memory to spare."), card, size);
+    graft_label_printf(self->yardstick, _("The %s has %s of graphics memory to spare."), card,
+                       size);
   else
-    graft_label_printf(self->yardstick, _("The processor has %s of memory to spare. Without a graphics card, large models take days."), size);
+    graft_label_printf(self->yardstick,
+                       _("The processor has %s of memory to spare. Without a graphics card, large "
+                         "models take days."),
+                       size);
 
   for (guint i = 0; i < self->entries->len; i++) {
     const Entry *entry = &g_array_index(self->entries, Entry, i);
@@ -106,21 +110,24 @@ add_listing(GraftModelList *self, const GraftListing *listing)
 {
   g_autofree char *subtitle = describe(listing);
   GtkWidget *first = self->entries->len > 0 ? g_array_index(self->entries, Entry, 0).radio : NULL;
-  Entry entry = {graft_row(listing->title, subtitle),
-                 .radio = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", listing->source, "group", first, NULL)};
+  Entry entry = {
+    graft_row(listing->title, subtitle),
+    .radio = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", listing->source, "group", first, NULL)};
   AdwActionRow *row = ADW_ACTION_ROW(entry.row);
 
   adw_action_row_add_prefix(row, graft_named(graft_centred(entry.radio), listing->title));
   adw_action_row_set_activatable_widget(row, entry.radio);
   if (listing->offer != NULL) {
     entry.verdict = graft_styled(g_object_new(GTK_TYPE_LABEL, "xalign", 1.0, NULL), "caption");
-    entry.memory = graft_styled(g_object_new(GTK_TYPE_LABEL, "xalign", 1.0, NULL), "caption dim-label numeric");
+    entry.memory =
+      graft_styled(g_object_new(GTK_TYPE_LABEL, "xalign", 1.0, NULL), "caption dim-label numeric");
     adw_action_row_add_suffix(row, graft_centred(graft_vbox(2, entry.verdict, entry.memory, NULL)));
   }
   if (is_set_apart(listing->offer))
     adw_expander_row_add_row(ADW_EXPANDER_ROW(self->more), entry.row);
   else
-    gtk_list_box_append(GTK_LIST_BOX(listing->offer != NULL ? self->offered : self->found), entry.row);
+    gtk_list_box_append(GTK_LIST_BOX(listing->offer != NULL ? self->offered : self->found),
+                        entry.row);
   graft_on(entry.radio, "toggled", on_radio_toggled, self);
   g_array_append_val(self->entries, entry);
 }
@@ -143,7 +150,8 @@ graft_model_list_show(GtkWidget *list, GPtrArray *listings)
   gtk_list_box_append(GTK_LIST_BOX(self->offered), self->more);
 
   g_object_set(look, "activatable", TRUE, "action-name", "model.add-folder", NULL);
-  adw_action_row_add_prefix(ADW_ACTION_ROW(look), gtk_image_new_from_icon_name("folder-open-symbolic"));
+  adw_action_row_add_prefix(ADW_ACTION_ROW(look),
+                            gtk_image_new_from_icon_name("folder-open-symbolic"));
   gtk_list_box_append(GTK_LIST_BOX(self->found), look);
   refresh(self);
 }

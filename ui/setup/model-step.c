@@ -28,9 +28,10 @@ refresh(GraftModelStep *self)
   const GraftOptions *options = draft->options;
 
   /* A single file may lack these. They stay while they are being emptied. */
-  gtk_widget_set_visible(self->parts,
-    options->text_encoder != NULL || options->vae != NULL || gtk_widget_get_focus_child(self->parts) != NULL ||
-      (options->model != NULL && g_str_has_suffix(options->model, ".safetensors")));
+  gtk_widget_set_visible(
+    self->parts, options->text_encoder != NULL || options->vae != NULL ||
+                   gtk_widget_get_focus_child(self->parts) != NULL ||
+                   (options->model != NULL && g_str_has_suffix(options->model, ".safetensors")));
   if (g_strcmp0(self->downloaded, draft->options->model) != 0) {
     g_clear_pointer(&self->downloading, graft_watch_free);
     g_free(self->downloaded);

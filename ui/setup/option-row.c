@@ -18,13 +18,24 @@ static const char *
 choice_title(const char *choice)
 {
   static const char *const titles[][2] = {
-    {"auto", N_("Automatic")},     {"on", N_("On")},         {"off", N_("Off")},
-    {"random", N_("Random")},      {"center", N_("Centre")}, {"constant", N_("Constant")},
-    {"linear", N_("Linear")},      {"cosine", N_("Cosine")}, {"cpu", N_("Processor")},
+    {"auto", N_("Automatic")},
+    {"on", N_("On")},
+    {"off", N_("Off")},
+    {"random", N_("Random")},
+    {"center", N_("Centre")},
+    {"constant", N_("Constant")},
+    {"linear", N_("Linear")},
+    {"cosine", N_("Cosine")},
+    {"cpu", N_("Processor")},
     {"cuda", N_("Graphics card")},
-    {"noise", N_("Noise")}, {"velocity", N_("Velocity (v-prediction)")}, {"uniform", N_("Uniform")},
-    {"logit-normal", N_("Logit-normal")}, {"mode", N_("Mode")}, {"none", N_("None")},
-    {"sigma-sqrt", N_("Inverse square of sigma")}, {"cosmap", N_("Cosine map")},
+    {"noise", N_("Noise")},
+    {"velocity", N_("Velocity (v-prediction)")},
+    {"uniform", N_("Uniform")},
+    {"logit-normal", N_("Logit-normal")},
+    {"mode", N_("Mode")},
+    {"none", N_("None")},
+    {"sigma-sqrt", N_("Inverse square of sigma")},
+    {"cosmap", N_("Cosine map")},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
@@ -101,7 +112,8 @@ refresh(GraftOptionRow *self)
   /* A value that the model ignores can still be taken back. */
   gboolean heeded = graft_draft_model_heeds(draft, option->key);
   gboolean applies = option->applies == NULL || option->applies(draft->options);
-  graft_label_printf(self->unheeded, heeded ? "%.0s" : _("%s does not use this."), heeded ? "" : draft->model_title);
+  graft_label_printf(self->unheeded, heeded ? "%.0s" : _("%s does not use this."),
+                     heeded ? "" : draft->model_title);
   gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || (heeded ? applies : differs));
 }
 
@@ -158,7 +170,8 @@ browse(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftOptionRow *self = GRAFT_OPTION_ROW(widget);
 
-  graft_choose(self, g_str_equal(action, "row.choose-file") ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
+  graft_choose(self,
+               g_str_equal(action, "row.choose-file") ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
                _(self->option->label), NULL, self->lines != NULL ? add_line : set_value);
 }
 
@@ -238,7 +251,8 @@ static GtkWidget *
 lay_out(GraftOptionRow *self)
 {
   const GraftOption *option = self->option;
-  g_autofree char *help = g_strjoin(" ", _(option->help), option->type == GRAFT_OPTION_LINES ? _("One on each line.") : NULL, NULL);
+  g_autofree char *help = g_strjoin(
+    " ", _(option->help), option->type == GRAFT_OPTION_LINES ? _("One on each line.") : NULL, NULL);
   GtkWidget *titles = graft_vbox(2, graft_label(_(option->label), NULL),
                                  graft_label(help, "caption dim-label"), self->unheeded, NULL);
   GtkWidget *line = graft_hbox(6, graft_hexpanded(graft_centred(titles)), NULL);

@@ -64,8 +64,9 @@ set_up_cell(GraftPicturesStep *self, GtkListItem *cell)
   if (self->paired) {
     GtkWidget *source = graft_named(graft_thumbnail_new(96, FALSE), _("Source picture"));
 
-    child = graft_hbox(4, graft_hexpanded(source), graft_styled(gtk_label_new(""), "dim-label"), graft_hexpanded(child), NULL);
-    gtk_widget_set_name(child, "pair");
+    child = graft_hbox(4, source, graft_styled(gtk_label_new(""), "dim-label"), child, NULL);
+    g_object_set(child, "name", "pair", "halign", GTK_ALIGN_CENTER, "margin-start", 6, "margin-end",
+                 6, NULL);
   }
   gtk_list_item_set_child(cell, child);
 }
@@ -130,9 +131,12 @@ refilter(GraftPicturesStep *self)
 static char *
 summarise(const GraftAlbum *album)
 {
-  const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"), _("%u tiny"),
-                                                  _("%u duplicated"), _("%u without a caption"),
-                                                  _("%u with a caption that is too long"), _("%u without a source")};
+  const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"),
+                                                  _("%u tiny"),
+                                                  _("%u duplicated"),
+                                                  _("%u without a caption"),
+                                                  _("%u with a caption that is too long"),
+                                                  _("%u without a source")};
   guint count = graft_album_count(album);
   GString *text = g_string_new(NULL);
 
@@ -229,8 +233,10 @@ new_top_bar(GraftPicturesStep *self)
   GtkWidget *choose = graft_folder_button_new(self->draft, "images", _("Choose Another Folder"));
   GtkWidget *label = gtk_label_new_with_mnemonic(_("_Trigger word"));
 
-  self->sources = graft_hbox(6, graft_folder_button_new(self->draft, "reference-images", _("Choose Another Folder of Sources")),
-                             graft_styled(gtk_label_new("→"), "dim-label"), NULL);
+  self->sources = graft_hbox(
+    6,
+    graft_folder_button_new(self->draft, "reference-images", _("Choose Another Folder of Sources")),
+    graft_styled(gtk_label_new("→"), "dim-label"), NULL);
   self->trigger =
     g_object_new(GTK_TYPE_ENTRY, "name", "trigger", "width-chars", 8, "max-width-chars", 14,
                  "tooltip-text", _(graft_option_find("trigger", NULL)->help), NULL);

@@ -10,6 +10,7 @@ GtkWidget *graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selecti
  * puts it in @search. */
 GtkWidget *graft_caption_tools_new(GraftAlbum *album, GtkEditable *search);
 
-/* folder-button.c: a button for the folder option @key, and the page that asks for an edit's two. */
+/* folder-button.c: a button for the folder option @key, and the page that asks for an edit's two.
+ */
 GtkWidget *graft_folder_button_new(GraftDraft *draft, const char *key, const char *tooltip);
 GtkWidget *graft_pair_of_folders_new(GraftDraft *draft);

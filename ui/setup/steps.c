@@ -122,8 +122,8 @@ graft_device_step_new(GraftDraft *draft)
   return graft_step_page(_("Device and memory"),
                          _("These change how long training takes and how much it needs. Only the "
                            "device changes the result, by its rounding."),
-                         graft_forecast_card_new(draft),
-                         graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE), libraries, NULL);
+                         graft_forecast_card_new(draft), libraries,
+                         graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE), NULL);
 }
 
 static void
@@ -142,14 +142,18 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
   g_autofree char *name = g_strconcat(draft->options->output != NULL ? draft->options->output : "",
                                       "/", options->name, ".safetensors", NULL);
   g_autofree char *path = graft_short_path(name);
-  g_autofree char *what =
-    g_strdup_printf(graft_draft_is_edit(draft) ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", pictures) : ngettext("%s learns from %u picture at %d px.",
-                             "%s learns from %u pictures at %d px.", pictures),
-                    draft->model_title, pictures, options->resolution);
+  g_autofree char *what = g_strdup_printf(
+    graft_draft_is_edit(draft)
+      ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", pictures)
+      : ngettext("%s learns from %u picture at %d px.", "%s learns from %u pictures at %d px.",
+                 pictures),
+    draft->model_title, pictures, options->resolution);
   g_autofree char *how = g_strdup_printf(
-    draft->device.card != NULL ? _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of graphics memory.") :
-    _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
-      "memory."),
+    draft->device.card != NULL
+      ? _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
+          "graphics memory.")
+      : _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
+          "memory."),
     options->steps, options->rank,
     MAX((double) options->steps * options->batch_size * options->accumulate / pictures, 1), memory);
   g_autofree char *where = g_strdup_printf(_("The LoRA will be %s."), path);

@@ -18,6 +18,7 @@ GtkWidget *graft_step_page(const char *title, const char *introduction, GtkWidge
 /* forecast-card.c */
 GtkWidget *graft_forecast_card_new(GraftDraft *draft);
 
-/* model-list.c: the recommended models, @between, and those that were found. It shows GraftListings. */
+/* model-list.c: the recommended models, @between, and those that were found. It shows
+ * GraftListings. */
 GtkWidget *graft_model_list_new(GraftDraft *draft, GtkWidget *between);
 void graft_model_list_show(GtkWidget *list, GPtrArray *listings);
