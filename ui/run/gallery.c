@@ -17,7 +17,7 @@ struct _GraftGallery {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
   guint serial;  /* of the history that is shown */
-  GtkWidget *stack, *prompts, *corner, *grid;
+  GtkWidget *stack, *prompts, *sources, *grid;
   GtkSizeGroup *headings;
   GArray *cells;
   GHashTable *rows;    /* prompt → its row */
@@ -53,6 +53,18 @@ column_of(GraftGallery *self, int step)
   return column;
 }
 
+/* The viewer has room for all of an edit's sources, and a row for the first. */
+static void
+add_source(GraftGallery *self)
+{
+  g_auto(GStrv) paths = graft_run_list_sources(self->run);
+  GtkWidget *cell = g_object_new(GTK_TYPE_BOX, "margin-top", 3, "margin-bottom", 3, NULL);
+
+  graft_thumbnail_show_sources(cell, (char *[]){paths[0], NULL}, SIDE, FALSE);
+  gtk_box_append(GTK_BOX(self->sources), cell);
+  gtk_widget_set_visible(self->sources, paths[0] != NULL);
+}
+
 static int
 row_of(GraftGallery *self, const char *prompt)
 {
@@ -63,16 +75,10 @@ row_of(GraftGallery *self, const char *prompt)
     return *known;
 
   GtkWidget *label = graft_label(prompt, "caption");
-  g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, "max-width-chars", 1,
-               "tooltip-text", prompt, NULL);
-
-  /* The viewer has room for all of an edit's sources, and a row for the first. */
-  g_auto(GStrv) sources = graft_run_list_sources(self->run);
-  GtkWidget *source = graft_centred(graft_hbox(0, NULL));
-  graft_thumbnail_show_sources(source, (char *[]){sources[0], NULL}, SIDE, FALSE);
-  gtk_widget_set_size_request(label, SIDE, SIDE + 6);
-  gtk_box_append(GTK_BOX(self->prompts), graft_hbox(6, label, source, NULL));
-  graft_label_show(self->corner, sources[0] != NULL ? _("Source") : " ");
+  g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, "height-request", SIDE + 6,
+               "max-width-chars", 1, "tooltip-text", prompt, NULL);
+  gtk_box_append(GTK_BOX(self->prompts), label);
+  add_source(self);
   g_hash_table_insert(self->rows, g_strdup(prompt), g_memdup2(&row, sizeof row));
   return row;
 }
@@ -118,13 +124,16 @@ show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
 static void
 start_over(GraftGallery *self)
 {
+  GtkWidget *corner = graft_styled(gtk_label_new(NULL), "caption-heading");
+  GtkWidget *source = graft_styled(gtk_label_new(_("Source")), "caption-heading");
+
   graft_remove_children(self->grid);
   graft_remove_children(self->prompts);
-  self->corner =
-    graft_styled(g_object_new(GTK_TYPE_LABEL, "halign", GTK_ALIGN_END, "width-request", SIDE, NULL),
-                 "caption-heading");
-  gtk_box_append(GTK_BOX(self->prompts), self->corner);
-  gtk_size_group_add_widget(self->headings, self->corner);
+  gtk_box_append(GTK_BOX(self->prompts), corner);
+  gtk_size_group_add_widget(self->headings, corner);
+  graft_remove_children(self->sources);
+  gtk_box_append(GTK_BOX(self->sources), source);
+  gtk_size_group_add_widget(self->headings, source);
   g_array_set_size(self->cells, 0);
   g_hash_table_remove_all(self->rows);
   g_hash_table_remove_all(self->columns);
@@ -188,6 +197,16 @@ new_hint(const char *text)
   return label;
 }
 
+static GtkWidget *
+scroll_along(GtkWidget *column, GtkScrolledWindow *pictures)
+{
+  GtkWidget *scrolled = graft_scrolled(column);
+
+  g_object_set(scrolled, "vscrollbar-policy", GTK_POLICY_EXTERNAL, "vadjustment",
+               gtk_scrolled_window_get_vadjustment(pictures), NULL);
+  return scrolled;
+}
+
 GtkWidget *
 graft_gallery_new(GraftRun *run)
 {
@@ -196,22 +215,24 @@ graft_gallery_new(GraftRun *run)
   self->run = run;
   self->prompts = g_object_new(GTK_TYPE_BOX, "orientation", GTK_ORIENTATION_VERTICAL, "spacing", 2,
                                "width-request", 112, "margin-start", 12, "margin-end", 6, NULL);
+  self->sources = g_object_new(GTK_TYPE_BOX, "orientation", GTK_ORIENTATION_VERTICAL, "spacing", 2,
+                               "margin-end", 12, NULL);
   self->grid =
     g_object_new(GTK_TYPE_GRID, "row-spacing", 2, "column-spacing", 2, "margin-end", 12, NULL);
 
-  /* The prompts scroll down with the pictures, but not across. */
+  /* The prompts and sources scroll down with the pictures, but not across. */
   GtkWidget *viewport =
     g_object_new(GTK_TYPE_VIEWPORT, "scroll-to-focus", TRUE, "child", self->grid, NULL);
   GtkScrolledWindow *pictures =
     g_object_new(GTK_TYPE_SCROLLED_WINDOW, "hexpand", TRUE, "child", viewport, NULL);
-  GtkWidget *prompts = graft_scrolled(self->prompts);
-  g_object_set(prompts, "vscrollbar-policy", GTK_POLICY_EXTERNAL, "vadjustment",
-               gtk_scrolled_window_get_vadjustment(pictures), NULL);
+  GtkWidget *prompts = scroll_along(self->prompts, pictures),
+            *sources = scroll_along(self->sources, pictures);
+  g_object_bind_property(self->sources, "visible", sources, "visible", G_BINDING_DEFAULT);
   graft_on(gtk_scrolled_window_get_hadjustment(pictures), "changed", follow_end, self);
 
   self->stack = gtk_stack_new();
-  gtk_stack_add_named(GTK_STACK(self->stack), graft_hbox(0, prompts, GTK_WIDGET(pictures), NULL),
-                      "grid");
+  gtk_stack_add_named(GTK_STACK(self->stack),
+                      graft_hbox(0, prompts, sources, GTK_WIDGET(pictures), NULL), "grid");
   gtk_stack_add_named(GTK_STACK(self->stack),
                       new_hint(_("Pictures appear here as they are drawn.")), "coming");
   gtk_stack_add_named(GTK_STACK(self->stack), new_hint(_("This run has drawn no pictures.")),
