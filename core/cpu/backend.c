@@ -93,6 +93,36 @@ cpu_compute(GraftBackend *backend, const GraftCall *call)
   graft_cpu_run(self->kernels[call->node->op], &local);
 }
 
+static void
+cpu_send(GraftBackend *backend, GraftLane lane, GraftDeviceAddress to, const void *from, gsize size)
+{
+  cpu_upload(backend, to, from, size);
+}
+
+static void
+cpu_receive(GraftBackend *backend, GraftLane lane, void *to, GraftDeviceAddress from, gsize size)
+{
+  cpu_download(backend, to, from, size);
+}
+
+/* Everything is done as it is asked for, so there is nothing to wait for. */
+static void
+cpu_reserve_marks(GraftBackend *backend, int count)
+{
+}
+
+static void
+cpu_meet(GraftBackend *backend, GraftLane lane, int mark)
+{
+}
+
+/* For each thread, about what one core of a desktop processor sustains. */
+static GraftSpeeds
+cpu_speeds(const GraftBackend *backend, GraftDataType precision)
+{
+  return (GraftSpeeds){80e9 * ((const CpuBackend *) backend)->threads, 20e9, 10e9};
+}
+
 static gboolean
 cpu_wait(GraftBackend *backend, GError **error)
 {
@@ -150,6 +180,12 @@ graft_cpu_backend_new(int threads)
     .clear = cpu_clear,
     .compute = cpu_compute,
     .wait = cpu_wait,
+    .send = cpu_send,
+    .receive = cpu_receive,
+    .reserve_marks = cpu_reserve_marks,
+    .mark = cpu_meet,
+    .await = cpu_meet,
+    .speeds = cpu_speeds,
   };
   return &self->parent;
 }

@@ -9,6 +9,7 @@ typedef struct CUctx_st *GraftCuContext;
 typedef struct CUmod_st *GraftCuModule;
 typedef struct CUfunc_st *GraftCuFunction;
 typedef struct CUstream_st *GraftCuStream;
+typedef struct CUevent_st *GraftCuEvent;
 typedef struct CUgraph_st *GraftCuGraph;
 typedef struct CUgraphExec_st *GraftCuGraphExec;
 typedef struct cublasContext *GraftCuBlas;
@@ -23,6 +24,8 @@ typedef unsigned long long GraftCuAddress;
   X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                                                       \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                              \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                              \
+  X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                  \
+  X(CU_EVENT_DISABLE_TIMING, 2)                                                                    \
   X(CU_STREAM_NON_BLOCKING, 1)                                                                     \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                             \
   X(MAJOR_VERSION, 0)                                                                              \
@@ -66,6 +69,10 @@ typedef unsigned long long GraftCuAddress;
   X(cuStreamCreate, GraftCuStream *, unsigned)                                                     \
   X(cuStreamDestroy_v2, GraftCuStream)                                                             \
   X(cuStreamSynchronize, GraftCuStream)                                                            \
+  X(cuStreamWaitEvent, GraftCuStream, GraftCuEvent, unsigned)                                      \
+  X(cuEventCreate, GraftCuEvent *, unsigned)                                                       \
+  X(cuEventDestroy_v2, GraftCuEvent)                                                               \
+  X(cuEventRecord, GraftCuEvent, GraftCuStream)                                                    \
   X(cuStreamBeginCapture_v2, GraftCuStream, unsigned)                                              \
   X(cuStreamEndCapture, GraftCuStream, GraftCuGraph *)                                             \
   X(cuGraphInstantiateWithFlags, GraftCuGraphExec *, GraftCuGraph, unsigned long long)             \

@@ -26,7 +26,8 @@ struct GraftCard {
   GraftCudaApi api;
   GraftCardInfo info;
   GraftCuContext context;
-  GraftCuStream stream;
+  GraftCuStream streams[GRAFT_N_LANES];
+  GPtrArray *events; /* by mark */
   GraftCuModule module;
   GHashTable *kernels; /* by name */
   GraftCuBlas blas;
@@ -102,6 +103,7 @@ graft_card_open(const GraftCudaSystem *system, int index, GError **error)
   card->api = system->api;
   card->info = system->cards[index];
   card->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  card->events = g_ptr_array_new();
   card->deliveries = g_array_new(FALSE, FALSE, sizeof(Delivery));
   if (DRIVER(card, cuDevicePrimaryCtxRetain, &card->context, card->info.handle))
     (void) DRIVER(card, cuCtxSetCurrent, card->context);
@@ -148,14 +150,16 @@ as_pointer(guint64 address)
 gboolean
 graft_card_prepare(GraftCard *card, GError **error)
 {
+  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
+    (void) DRIVER(card, cuStreamCreate, &card->streams[lane], GRAFT_CU_STREAM_NON_BLOCKING);
+
   /* With a workspace of our own, cuBLAS allocates nothing and always rounds alike. Setting the
    * stream resets the workspace, so that comes first. The default mode uses no TF32. */
-  if (DRIVER(card, cuStreamCreate, &card->stream, GRAFT_CU_STREAM_NON_BLOCKING) &&
-      DRIVER(card, cuModuleLoadData, &card->module, graft_cuda_fatbin) && load_kernels(card) &&
+  if (DRIVER(card, cuModuleLoadData, &card->module, graft_cuda_fatbin) && load_kernels(card) &&
       DRIVER(card, cuMemHostAlloc, (void **) &card->staging, STAGING, 0) &&
       DRIVER(card, cuMemAlloc_v2, &card->workspace, GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING) &&
       BLAS(card, cublasCreate_v2, &card->blas) &&
-      BLAS(card, cublasSetStream_v2, card->blas, card->stream) &&
+      BLAS(card, cublasSetStream_v2, card->blas, card->streams[GRAFT_LANE_COMPUTE]) &&
       BLAS(card, cublasSetWorkspace_v2, card->blas, as_pointer(card->workspace),
            GRAFT_CARD_WORKSPACE) &&
       BLAS(card, cublasSetMathMode, card->blas,
@@ -164,16 +168,27 @@ graft_card_prepare(GraftCard *card, GError **error)
   return report(card, error);
 }
 
+static void
+drain(GraftCard *card)
+{
+  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
+    RELEASE(card, cuStreamSynchronize, card->streams[lane]);
+}
+
 void
 graft_card_free(GraftCard *card)
 {
   RELEASE(card, cuCtxSetCurrent, card->context);
-  RELEASE(card, cuStreamSynchronize, card->stream);
+  drain(card);
   RELEASE(card, cublasDestroy_v2, card->blas);
   RELEASE(card, cuMemFree_v2, card->workspace);
   RELEASE(card, cuMemFreeHost, card->staging);
   RELEASE(card, cuModuleUnload, card->module);
-  RELEASE(card, cuStreamDestroy_v2, card->stream);
+  for (guint i = 0; i < card->events->len; i++)
+    RELEASE(card, cuEventDestroy_v2, card->events->pdata[i]);
+  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
+    RELEASE(card, cuStreamDestroy_v2, card->streams[lane]);
+  g_ptr_array_unref(card->events);
   if (card->context != NULL && card->api.cuDevicePrimaryCtxRelease_v2(card->info.handle) != 0)
     g_debug("cuDevicePrimaryCtxRelease failed");
   g_hash_table_unref(card->kernels);
@@ -185,7 +200,7 @@ graft_card_free(GraftCard *card)
 gboolean
 graft_card_wait(GraftCard *card, GError **error)
 {
-  if (DRIVER(card, cuStreamSynchronize, card->stream)) {
+  if (DRIVER(card, cuStreamSynchronize, card->streams[GRAFT_LANE_COMPUTE])) {
     for (guint i = 0; i < card->deliveries->len; i++) {
       Delivery delivery = g_array_index(card->deliveries, Delivery, i);
       memcpy(delivery.to, card->staging + delivery.offset, delivery.size);
@@ -226,7 +241,7 @@ void
 graft_card_release(GraftCard *card, guint64 address)
 {
   g_array_set_size(card->deliveries, 0);
-  RELEASE(card, cuStreamSynchronize, card->stream);
+  drain(card);
   RELEASE(card, cuMemFree_v2, address);
 }
 
@@ -248,7 +263,7 @@ graft_card_upload(GraftCard *card, guint64 to, const void *from, gsize size)
     char *staged = card->staging + stage(card, part);
 
     memcpy(staged, (const char *) from + done, part);
-    (void) DRIVER(card, cuMemcpyHtoDAsync_v2, to + done, staged, part, card->stream);
+    (void) DRIVER(card, cuMemcpyHtoDAsync_v2, to + done, staged, part, card->streams[GRAFT_LANE_COMPUTE]);
   }
 }
 
@@ -260,7 +275,7 @@ graft_card_download(GraftCard *card, void *to, guint64 from, gsize size)
     Delivery delivery = {(char *) to + done, stage(card, part), part};
 
     if (DRIVER(card, cuMemcpyDtoHAsync_v2, card->staging + delivery.offset, from + done, part,
-               card->stream))
+               card->streams[GRAFT_LANE_COMPUTE]))
       g_array_append_val(card->deliveries, delivery);
   }
 }
@@ -269,7 +284,53 @@ void
 graft_card_clear(GraftCard *card, guint64 address, gsize size)
 {
   if (size > 0)
-    (void) DRIVER(card, cuMemsetD8Async, address, 0, size, card->stream);
+    (void) DRIVER(card, cuMemsetD8Async, address, 0, size, card->streams[GRAFT_LANE_COMPUTE]);
+}
+
+void
+graft_card_send(GraftCard *card, GraftLane lane, guint64 to, const void *from, gsize size)
+{
+  (void) DRIVER(card, cuMemcpyHtoDAsync_v2, to, from, size, card->streams[lane]);
+}
+
+void
+graft_card_receive(GraftCard *card, GraftLane lane, void *to, guint64 from, gsize size)
+{
+  (void) DRIVER(card, cuMemcpyDtoHAsync_v2, to, from, size, card->streams[lane]);
+}
+
+void
+graft_card_reserve_marks(GraftCard *card, int count)
+{
+  GraftCuEvent event = NULL;
+
+  while ((int) card->events->len < count && DRIVER(card, cuEventCreate, &event, GRAFT_CU_EVENT_DISABLE_TIMING))
+    g_ptr_array_add(card->events, event);
+}
+
+void
+graft_card_mark(GraftCard *card, GraftLane lane, int mark)
+{
+  (void) DRIVER(card, cuEventRecord, card->events->pdata[mark], card->streams[lane]);
+}
+
+void
+graft_card_await(GraftCard *card, GraftLane lane, int mark)
+{
+  (void) DRIVER(card, cuStreamWaitEvent, card->streams[lane], card->events->pdata[mark], 0);
+}
+
+void *
+graft_card_pin(GraftCard *card, gsize size)
+{
+  void *memory = NULL;
+  return card->api.cuMemHostAlloc(&memory, size, 0) == 0 ? memory : NULL;
+}
+
+void
+graft_card_unpin(GraftCard *card, void *memory)
+{
+  RELEASE(card, cuMemFreeHost, memory);
 }
 
 /* The driver and cuBLAS count in 32 bits. */
@@ -289,7 +350,7 @@ graft_card_launch(GraftCard *card, const char *kernel, GraftGrid grid, int threa
   if (check_size(card, grid.x))
     check_driver(card, kernel,
                  card->api.cuLaunchKernel(g_hash_table_lookup(card->kernels, kernel), grid.x,
-                                          grid.y, grid.z, threads, 1, 1, 0, card->stream,
+                                          grid.y, grid.z, threads, 1, 1, 0, card->streams[GRAFT_LANE_COMPUTE],
                                           (void *[]){(void *) arguments}, NULL));
 }
 
@@ -331,7 +392,7 @@ graft_card_begin_recording(GraftCard *card)
   guint64 spare = 0;
 
   return graft_card_measure_memory(card, &spare, NULL) && spare >= RECORDING_MARGIN &&
-         card->api.cuStreamBeginCapture_v2(card->stream, GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED) == 0;
+         card->api.cuStreamBeginCapture_v2(card->streams[GRAFT_LANE_COMPUTE], GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED) == 0;
 }
 
 /* A failure is forgotten: if it was not of the recording's making, it recurs without one. */
@@ -341,9 +402,9 @@ graft_card_end_recording(GraftCard *card)
   GraftCuGraph graph = NULL;
   GraftCuGraphExec recording = NULL;
 
-  if (card->api.cuStreamEndCapture(card->stream, &graph) == 0 &&
+  if (card->api.cuStreamEndCapture(card->streams[GRAFT_LANE_COMPUTE], &graph) == 0 &&
       DRIVER(card, cuGraphInstantiateWithFlags, &recording, graph, 0) &&
-      !DRIVER(card, cuGraphUpload, recording, card->stream))
+      !DRIVER(card, cuGraphUpload, recording, card->streams[GRAFT_LANE_COMPUTE]))
     graft_card_forget(card, g_steal_pointer(&recording));
   RELEASE(card, cuGraphDestroy, graph);
   g_clear_error(&card->error);
@@ -353,7 +414,7 @@ graft_card_end_recording(GraftCard *card)
 void
 graft_card_replay(GraftCard *card, GraftCuGraphExec recording)
 {
-  (void) DRIVER(card, cuGraphLaunch, recording, card->stream);
+  (void) DRIVER(card, cuGraphLaunch, recording, card->streams[GRAFT_LANE_COMPUTE]);
 }
 
 void

@@ -32,6 +32,15 @@ void graft_card_upload(GraftCard *card, guint64 to, const void *from, gsize size
 void graft_card_download(GraftCard *card, void *to, guint64 from, gsize size);
 void graft_card_clear(GraftCard *card, guint64 address, gsize size);
 
+/* As in GraftBackend. The driver stages what is not pinned, and holds up the host meanwhile. */
+void graft_card_send(GraftCard *card, GraftLane lane, guint64 to, const void *from, gsize size);
+void graft_card_receive(GraftCard *card, GraftLane lane, void *to, guint64 from, gsize size);
+void graft_card_reserve_marks(GraftCard *card, int count);
+void graft_card_mark(GraftCard *card, GraftLane lane, int mark);
+void graft_card_await(GraftCard *card, GraftLane lane, int mark);
+void *graft_card_pin(GraftCard *card, gsize size);
+void graft_card_unpin(GraftCard *card, void *memory);
+
 typedef struct {
   gint64 x, y, z;
 } GraftGrid;

@@ -99,6 +99,8 @@ describe_card(const GraftCudaApi *api, int index, GraftCardInfo *card)
     result = api->cuDeviceGetAttribute(&minor, GRAFT_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                                        card->handle);
   if (result == 0)
+    result = api->cuDeviceGetAttribute(&card->processors, GRAFT_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, card->handle);
+  if (result == 0)
     result = api->cuDeviceTotalMem_v2(&memory, card->handle);
   card->generation = 10 * major + minor;
   card->memory = memory;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cuda/api.h"
+#include "graph/backend.h"
 
 #define GRAFT_MAX_CARDS 64
 
@@ -11,6 +12,7 @@ typedef struct {
   int handle;
   char name[128];
   int generation; /* 86 for sm_86 */
+  int processors;
   guint64 memory;
 } GraftCardInfo;
 
@@ -37,6 +39,12 @@ gboolean graft_cuda_system_check_card(const GraftCudaSystem *system, int index, 
 
 /* From the kernel's list of devices: quick, and needs no driver. */
 int graft_cuda_count_installed_cards(void);
+
+/* Estimates, from a card's generation and size. */
+GraftSpeeds graft_card_speeds(const GraftCardInfo *card, GraftDataType precision);
+
+/* Two common cards, to plan for where there is none. */
+extern const GraftCardInfo graft_modelled_cards[2];
 
 const char *graft_cuda_describe_result(const GraftCudaApi *api, unsigned result);
 

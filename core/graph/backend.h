@@ -20,6 +20,20 @@ typedef struct {
   GraftDeviceAddress scratch;
 } GraftCall;
 
+/* Work on one lane happens in order. Lanes run side by side, and meet only at marks. */
+typedef enum {
+  GRAFT_LANE_COMPUTE,
+  GRAFT_LANE_WEIGHTS,
+  GRAFT_LANE_ACTIVATIONS,
+  GRAFT_N_LANES,
+} GraftLane;
+
+/* What a device sustains, by estimate: operations and bytes in a second. */
+typedef struct {
+  double flops;
+  double memory, link; /* its own, and from the host */
+} GraftSpeeds;
+
 typedef struct GraftBackend GraftBackend;
 typedef struct GraftRecording GraftRecording;
 
@@ -32,6 +46,7 @@ struct GraftBackend {
   guint64 free_memory; /* before the back end took any */
   guint64 overhead;    /* what it takes for itself */
 
+  GraftSpeeds (*speeds)(const GraftBackend *self, GraftDataType precision);
   void (*free)(GraftBackend *self);
 
   /* Depends on the node and the device alone, never on how much memory is free. */
@@ -53,11 +68,34 @@ struct GraftBackend {
   void (*compute)(GraftBackend *self, const GraftCall *call);
   gboolean (*wait)(GraftBackend *self, GError **error);
 
-  /* Optional. A recording queues all of @calls at the cost of one. NULL is no failure. */
-  GraftRecording *(*record)(GraftBackend *self, const GraftCall *calls, guint count);
+  /* Copies on the other lanes. The host's memory must be left alone until they are over. */
+  void (*send)(GraftBackend *self, GraftLane lane, GraftDeviceAddress to, const void *from, gsize size);
+  void (*receive)(GraftBackend *self, GraftLane lane, void *to, GraftDeviceAddress from, gsize size);
+  void (*reserve_marks)(GraftBackend *self, int count);
+  void (*mark)(GraftBackend *self, GraftLane lane, int mark);
+  void (*await)(GraftBackend *self, GraftLane lane, int mark);
+
+  /* Optional: host memory that those copy faster. NULL is no failure. */
+  void *(*pin)(GraftBackend *self, gsize size);
+  void (*unpin)(GraftBackend *self, void *memory);
+
+  /* Optional: what place() does, for a weight that is on the device as it is stored. */
+  gboolean (*must_unpack)(const GraftTensor *weight);
+  void (*unpack)(GraftBackend *self, GraftDeviceAddress to, GraftDeviceAddress from, const GraftTensor *weight);
+
+  /* Optional. A recording queues all that was done between its begin and end, at the cost of one
+   * call. Either may decline, which is no failure. */
+  gboolean (*begin_recording)(GraftBackend *self);
+  GraftRecording *(*end_recording)(GraftBackend *self);
   void (*replay)(GraftBackend *self, GraftRecording *recording);
   void (*forget)(GraftBackend *self, GraftRecording *recording);
 };
+
+static inline gboolean
+graft_must_unpack(const GraftBackend *backend, const GraftTensor *weight)
+{
+  return backend->must_unpack != NULL && backend->must_unpack(weight);
+}
 
 static inline void
 graft_backend_free(GraftBackend *backend)

@@ -3,7 +3,7 @@
 GraftGraph *
 graft_graph_new(GraftDataType precision)
 {
-  GraftGraph *graph = g_new0(GraftGraph, 1);
+  GraftGraph *graph = g_atomic_rc_box_new0(GraftGraph);
 
   graph->precision = precision;
   graph->tensors = g_ptr_array_new_with_free_func(g_free);
@@ -12,14 +12,26 @@ graft_graph_new(GraftDataType precision)
   return graph;
 }
 
-void
-graft_graph_free(GraftGraph *graph)
+GraftGraph *
+graft_graph_ref(GraftGraph *graph)
 {
+  return g_atomic_rc_box_acquire(graph);
+}
+
+static void
+clear_graph(gpointer data)
+{
+  GraftGraph *graph = data;
   g_ptr_array_unref(graph->tensors);
   g_ptr_array_unref(graph->nodes);
   g_string_chunk_free(graph->names);
   g_clear_error(&graph->error);
-  g_free(graph);
+  }
+
+void
+graft_graph_unref(GraftGraph *graph)
+{
+  g_atomic_rc_box_release_full(graph, clear_graph);
 }
 
 void

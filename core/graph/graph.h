@@ -18,8 +18,9 @@ struct GraftGraph {
 };
 
 GraftGraph *graft_graph_new(GraftDataType precision);
-void graft_graph_free(GraftGraph *graph);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGraph, graft_graph_free)
+GraftGraph *graft_graph_ref(GraftGraph *graph);
+void graft_graph_unref(GraftGraph *graph);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGraph, graft_graph_unref)
 
 void graft_graph_require(GraftGraph *graph, gboolean condition, const char *format, ...)
   G_GNUC_PRINTF(3, 4);
@@ -45,6 +46,18 @@ GraftTensor *graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape sh
 /* The type that @tensor's values have when they are used. Frozen matrices are rounded to the
  * graph's precision; gains and biases are too small for that to be worth it. */
 GraftDataType graft_working_type(const GraftTensor *tensor);
+
+static inline gsize
+graft_working_bytes(const GraftTensor *tensor)
+{
+  return graft_elements(tensor) * graft_type_size(graft_working_type(tensor));
+}
+
+static inline gboolean
+graft_is_quantised(const GraftTensor *tensor)
+{
+  return graft_bytes(tensor) < 2 * (gsize) graft_elements(tensor);
+}
 
 /* For ops.c and gradient.c: a tensor yet to be computed, and the node that computes it.
  * Appending returns the node's first result. */

@@ -1,26 +1,23 @@
 #include "plan/engine.h"
 
-typedef struct {
-  const GraftTensor *tensor;
-  gsize offset;
-} Weight;
+#include "plan/memory.h"
 
-/* A plan's computations, with their addresses. */
+/* A plan with its copies, ready to run. */
 typedef struct {
-  gboolean repeats;
-  GArray *calls;
+  GraftPlan *plan;
   GraftRecording *recording;
 } Program;
 
 struct GraftEngine {
   GraftBackend *backend;
   gint64 bank_elements;
-  gsize plane_sizes[GRAFT_N_PLANES]; /* 0 for one that no plan uses */
-  GHashTable *homes;                 /* a frozen tensor's identity → its Weight */
-  GPtrArray *weights;
-  GHashTable *programs; /* by plan */
-  GraftFootprint footprint;
-  GraftDeviceAddress memory; /* the planes, the weights, then the arena; 0 until started */
+  GArray *entries;
+
+  /* Once started. */
+  GraftArrangement *arrangement;
+  GraftMemory *memory;
+  GHashTable *programs; /* by the plan that was admitted */
+  int spare_mark;       /* that no plan uses */
 };
 
 GraftEngine *
@@ -30,18 +27,9 @@ graft_engine_new(GraftBackend *backend, gint64 bank_elements)
 
   engine->backend = backend;
   engine->bank_elements = bank_elements;
-  engine->plane_sizes[GRAFT_PLANE_MASTERS] = bank_elements * sizeof(float);
-  engine->footprint.bank = graft_align(bank_elements * sizeof(float));
-  engine->homes = g_hash_table_new(NULL, NULL);
-  engine->weights = g_ptr_array_new_with_free_func(g_free);
+  engine->entries = g_array_new(FALSE, FALSE, sizeof(GraftEntry));
   engine->programs = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   return engine;
-}
-
-static gsize
-total_size(const GraftEngine *engine)
-{
-  return engine->footprint.bank + engine->footprint.weights + engine->footprint.arena;
 }
 
 void
@@ -50,86 +38,34 @@ graft_engine_free(GraftEngine *engine)
   GHashTableIter iter;
   Program *program;
 
+  g_clear_pointer(&engine->memory, graft_memory_free); /* waits for the device */
   g_hash_table_iter_init(&iter, engine->programs);
   while (g_hash_table_iter_next(&iter, NULL, (gpointer *) &program)) {
     if (program->recording != NULL)
       engine->backend->forget(engine->backend, program->recording);
-    g_clear_pointer(&program->calls, g_array_unref);
+    graft_plan_free(program->plan);
   }
-  if (engine->memory.value != 0)
-    engine->backend->release(engine->backend, engine->memory, total_size(engine));
+  g_clear_pointer(&engine->arrangement, graft_arrangement_free);
   g_hash_table_unref(engine->programs);
-  g_hash_table_unref(engine->homes);
-  g_ptr_array_unref(engine->weights);
+  g_array_unref(engine->entries);
   g_free(engine);
 }
 
-static void
-make_room(GraftEngine *engine, const GraftTensor *tensor)
-{
-  gsize element = graft_type_size(graft_working_type(tensor));
-
-  if (tensor->role == GRAFT_ROLE_BANKED && engine->plane_sizes[tensor->plane] == 0) {
-    engine->plane_sizes[tensor->plane] = engine->bank_elements * element;
-    engine->footprint.bank += graft_align(engine->bank_elements * element);
-  } else if (tensor->role == GRAFT_ROLE_FROZEN && engine->backend->map == NULL &&
-             !g_hash_table_contains(engine->homes, tensor->identity)) {
-    Weight *weight = g_memdup2(&(Weight){tensor, engine->footprint.weights}, sizeof(Weight));
-
-    g_ptr_array_add(engine->weights, weight);
-    g_hash_table_insert(engine->homes, (gpointer) tensor->identity, weight);
-    engine->footprint.weights += graft_align(graft_elements(tensor) * element);
-  }
-}
-
 void
-graft_engine_admit(GraftEngine *engine, const GraftPlan *plan, gboolean repeats)
+graft_engine_admit(GraftEngine *engine, GraftEntry entry)
 {
-  if (engine->memory.value != 0) /* too late, as running it will say */
-    return;
-  for (guint id = 0; id < plan->graph->tensors->len; id++)
-    make_room(engine, plan->graph->tensors->pdata[id]);
-  engine->footprint.arena = MAX(engine->footprint.arena, plan->arena_size);
-  g_hash_table_insert(engine->programs, (gpointer) plan,
-                      g_memdup2(&(Program){.repeats = repeats}, sizeof(Program)));
+  g_array_append_val(engine->entries, entry);
 }
 
-GraftFootprint
-graft_engine_footprint(const GraftEngine *engine)
+GraftArrangement *
+graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more, GraftOffload offload)
 {
-  return engine->footprint;
-}
+  g_autoptr(GArray) entries = g_array_copy(engine->entries);
 
-static GraftDeviceAddress
-plane_address(const GraftEngine *engine, GraftPlane plane)
-{
-  gsize offset = 0;
-
-  for (GraftPlane before = 0; before < plane; before++)
-    offset += graft_align(engine->plane_sizes[before]);
-  return graft_address_plus(engine->memory, offset);
-}
-
-static GraftDeviceAddress
-weight_address(const GraftEngine *engine, const Weight *weight)
-{
-  return graft_address_plus(engine->memory, engine->footprint.bank + weight->offset);
-}
-
-static GraftDeviceAddress
-locate(const GraftEngine *engine, const GraftPlan *plan, const GraftTensor *tensor, int buffer)
-{
-  if (buffer != GRAFT_NO_BUFFER)
-    return graft_address_plus(engine->memory, engine->footprint.bank + engine->footprint.weights +
-                                                graft_plan_buffer(plan, buffer)->offset);
-  if (tensor == NULL)
-    return (GraftDeviceAddress){0};
-  if (tensor->role == GRAFT_ROLE_BANKED)
-    return graft_address_plus(plane_address(engine, tensor->plane),
-                              tensor->offset * graft_type_size(tensor->type));
-  if (engine->backend->map != NULL)
-    return engine->backend->map(engine->backend, tensor->stored);
-  return weight_address(engine, g_hash_table_lookup(engine->homes, tensor->identity));
+  if (more != NULL)
+    g_array_append_vals(entries, more, 1);
+  return graft_arrangement_new(engine->backend, engine->bank_elements, &g_array_index(entries, GraftEntry, 0),
+                               entries->len, offload);
 }
 
 static gboolean
@@ -155,63 +91,115 @@ has_all_data(const GraftEngine *engine, const GraftPlan *plan)
 }
 
 static void
-link_program(const GraftEngine *engine, const GraftPlan *plan, Program *program)
+compute(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction)
 {
-  program->calls = g_array_sized_new(FALSE, FALSE, sizeof(GraftCall), plan->instructions->len);
-  for (guint time = 0; time < plan->instructions->len; time++) {
-    const GraftInstruction *instruction = graft_plan_instruction(plan, time);
-    GraftCall call = {instruction->node,
-                      .scratch = locate(engine, plan, NULL, instruction->scratch)};
+  const GraftNode *node = instruction->node;
+  GraftCall call = {node, .scratch = graft_memory_locate(engine->memory, plan, NULL, instruction->scratch)};
 
-    if (instruction->action != GRAFT_COMPUTE)
-      continue;
-    for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-      call.in[i] = locate(engine, plan, call.node->in[i], instruction->in[i]);
-    for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-      call.out[i] = locate(engine, plan, call.node->out[i], instruction->out[i]);
-    g_array_append_val(program->calls, call);
-  }
-  if (program->repeats && engine->backend->record != NULL)
-    program->recording = engine->backend->record(
-      engine->backend, &g_array_index(program->calls, GraftCall, 0), program->calls->len);
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    call.in[i] = graft_memory_locate(engine->memory, plan, node->in[i], instruction->in[i]);
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    call.out[i] = graft_memory_locate(engine->memory, plan, node->out[i], instruction->out[i]);
+  engine->backend->compute(engine->backend, &call);
 }
 
-static gboolean
-place_weights(GraftEngine *engine, const GraftProgress *progress, GError **error)
+static void
+move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction)
 {
-  for (guint i = 0; i < engine->weights->len; i++) {
-    const Weight *weight = engine->weights->pdata[i];
+  GraftBackend *backend = engine->backend;
+  const GraftMemory *memory = engine->memory;
+  int index = instruction->action == GRAFT_SPILL ? instruction->in[0] : instruction->out[0];
+  const GraftBuffer *buffer = graft_plan_buffer(plan, index);
+  GraftDeviceAddress address = graft_memory_locate(memory, plan, NULL, index);
 
-    if (weight->tensor->stored == NULL)
-      return report_misuse(error);
-    if (i % 16 == 0 &&
-        !graft_progress_report(progress, GRAFT_PHASE_LOADING, i, engine->weights->len, NULL, error))
+  if (instruction->action == GRAFT_UNPACK) {
+    backend->unpack(backend, address, graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]), buffer->tensor);
+  } else if (instruction->action == GRAFT_FETCH) {
+    backend->send(backend, instruction->lane, address, graft_memory_source(memory, buffer->tensor), buffer->size);
+  } else {
+    void *stash = graft_memory_stash(memory, &g_array_index(plan->stashes, GraftBuffer, instruction->index));
+
+    if (instruction->action == GRAFT_SPILL)
+      backend->receive(backend, instruction->lane, stash, address, buffer->size);
+    else
+      backend->send(backend, instruction->lane, address, stash, buffer->size);
+  }
+}
+
+/* Copies that a plan has left on their way must end before another takes their memory. */
+static void
+join_lanes(const GraftEngine *engine)
+{
+  for (GraftLane lane = GRAFT_LANE_COMPUTE + 1; lane < GRAFT_N_LANES; lane++) {
+    engine->backend->mark(engine->backend, lane, engine->spare_mark);
+    engine->backend->await(engine->backend, GRAFT_LANE_COMPUTE, engine->spare_mark);
+  }
+}
+
+/* All between the uploads and the downloads. */
+static gboolean
+execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancellable, GError **error)
+{
+  GraftBackend *backend = engine->backend;
+
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    const GraftInstruction *instruction = graft_plan_instruction(plan, time);
+
+    if (g_cancellable_set_error_if_cancelled(cancellable, error)) {
+      join_lanes(engine);
       return FALSE;
-    engine->backend->place(engine->backend, weight_address(engine, weight), weight->tensor);
+    }
+    if (instruction->action == GRAFT_COMPUTE)
+      compute(engine, plan, instruction);
+    else if (instruction->action == GRAFT_MARK)
+      backend->mark(backend, instruction->lane, instruction->index);
+    else if (instruction->action == GRAFT_WAIT)
+      backend->await(backend, instruction->lane, instruction->index);
+    else if (instruction->action != GRAFT_UPLOAD && instruction->action != GRAFT_DOWNLOAD)
+      move(engine, plan, instruction);
   }
   return TRUE;
 }
 
-gboolean
-graft_engine_start(GraftEngine *engine, const GraftProgress *progress, GError **error)
+/* A plan with copies on other lanes is launched piece by piece, so that the host can feed them. */
+static void
+record_programs(GraftEngine *engine)
 {
-  GHashTableIter iter;
-  gpointer plan, program;
+  GraftBackend *backend = engine->backend;
 
-  if (!engine->backend->allocate(engine->backend, total_size(engine), &engine->memory, error))
-    return FALSE;
-  engine->backend->clear(engine->backend, engine->memory, engine->footprint.bank);
-  if (!place_weights(engine, progress, error))
-    return FALSE;
+  for (guint i = 0; i < engine->entries->len && backend->begin_recording != NULL; i++) {
+    const GraftEntry *entry = &g_array_index(engine->entries, GraftEntry, i);
+    Program *program = g_hash_table_lookup(engine->programs, entry->plan);
 
-  g_hash_table_iter_init(&iter, engine->programs);
-  while (g_hash_table_iter_next(&iter, &plan, &program)) {
-    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error))
-      return FALSE;
-    if (!has_all_data(engine, plan))
-      return report_misuse(error);
-    link_program(engine, plan, program);
+    if (entry->repeats && program->plan->n_marks == 0 && backend->begin_recording(backend)) {
+      execute(engine, program->plan, NULL, NULL);
+      program->recording = backend->end_recording(backend);
+    }
   }
+}
+
+gboolean
+graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgress *progress, GError **error)
+{
+  engine->arrangement = graft_engine_arrange(engine, NULL, offload);
+  for (guint i = 0; i < engine->entries->len; i++) {
+    const GraftEntry *entry = &g_array_index(engine->entries, GraftEntry, i);
+    Program program = {.plan = graft_arrangement_route(engine->arrangement, entry)};
+
+    g_hash_table_insert(engine->programs, (gpointer) entry->plan, g_memdup2(&program, sizeof program));
+    engine->spare_mark = MAX(engine->spare_mark, program.plan->n_marks);
+    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
+        !graft_plan_verify(program.plan, engine->backend, error))
+      return FALSE;
+    if (!has_all_data(engine, program.plan))
+      return report_misuse(error);
+  }
+
+  engine->memory = graft_memory_new(engine->backend, engine->arrangement, progress, error);
+  if (engine->memory == NULL)
+    return FALSE;
+  engine->backend->reserve_marks(engine->backend, engine->spare_mark + 1);
+  record_programs(engine);
   return graft_engine_wait(engine, error);
 }
 
@@ -224,21 +212,21 @@ graft_engine_wait(GraftEngine *engine, GError **error)
 void
 graft_engine_write_plane(GraftEngine *engine, GraftPlane plane, const float *values)
 {
-  engine->backend->upload(engine->backend, plane_address(engine, plane), values,
-                          engine->plane_sizes[plane]);
+  engine->backend->upload(engine->backend, graft_memory_plane(engine->memory, plane), values,
+                          engine->arrangement->plane_sizes[plane]);
 }
 
 void
 graft_engine_clear_plane(GraftEngine *engine, GraftPlane plane)
 {
-  engine->backend->clear(engine->backend, plane_address(engine, plane), engine->plane_sizes[plane]);
+  engine->backend->clear(engine->backend, graft_memory_plane(engine->memory, plane), engine->arrangement->plane_sizes[plane]);
 }
 
 gboolean
 graft_engine_read_plane(GraftEngine *engine, GraftPlane plane, float *values, GError **error)
 {
-  engine->backend->download(engine->backend, values, plane_address(engine, plane),
-                            engine->plane_sizes[plane]);
+  engine->backend->download(engine->backend, values, graft_memory_plane(engine->memory, plane),
+                            engine->arrangement->plane_sizes[plane]);
   return graft_engine_wait(engine, error);
 }
 
@@ -255,7 +243,7 @@ copy_ports(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports, G
 
     int index = action == GRAFT_UPLOAD ? instruction->out[0] : instruction->in[0];
     const GraftBuffer *buffer = graft_plan_buffer(plan, index);
-    GraftDeviceAddress address = locate(engine, plan, NULL, index);
+    GraftDeviceAddress address = graft_memory_locate(engine->memory, plan, NULL, index);
 
     while (port->name != NULL && !g_str_equal(port->name, buffer->tensor->port))
       port++;
@@ -274,19 +262,18 @@ graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort 
                     GCancellable *cancellable, GError **error)
 {
   const Program *program = g_hash_table_lookup(engine->programs, plan);
-  GraftBackend *backend = engine->backend;
 
-  if (g_cancellable_set_error_if_cancelled(cancellable, error))
+  if (program == NULL || engine->memory == NULL)
+    return report_misuse(error);
+  if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
+      !graft_memory_make_way(engine->memory, program->plan, cancellable, error))
     return FALSE;
-  if (program == NULL || program->calls == NULL || !copy_ports(engine, plan, ports, GRAFT_UPLOAD))
+  if (!copy_ports(engine, program->plan, ports, GRAFT_UPLOAD))
     return report_misuse(error);
 
   if (program->recording != NULL)
-    backend->replay(backend, program->recording);
-  for (guint i = 0; program->recording == NULL && i < program->calls->len; i++) {
-    if (g_cancellable_set_error_if_cancelled(cancellable, error))
-      return FALSE;
-    backend->compute(backend, &g_array_index(program->calls, GraftCall, i));
-  }
-  return copy_ports(engine, plan, ports, GRAFT_DOWNLOAD) || report_misuse(error);
+    engine->backend->replay(engine->backend, program->recording);
+  else if (!execute(engine, program->plan, cancellable, error))
+    return FALSE;
+  return copy_ports(engine, program->plan, ports, GRAFT_DOWNLOAD) || report_misuse(error);
 }

@@ -1,10 +1,9 @@
-/* Runs plans. It owns all of a run's device memory: the bank of trained tensors, the frozen weights
- * where the device needs its own copy, and one arena that every plan shares. All plans are admitted
- * first, and then the memory is allocated once, so a step allocates nothing. */
+/* Runs plans. It owns all of a run's device memory, and what is pinned for it on the host. All plans
+ * are admitted first, then arranged, and then the memory is allocated once: a step allocates nothing. */
 #pragma once
 
 #include "base/progress.h"
-#include "plan/plan.h"
+#include "plan/arrangement.h"
 
 typedef struct GraftEngine GraftEngine;
 
@@ -15,22 +14,18 @@ typedef struct {
   void *output;
 } GraftPort;
 
-/* In bytes of the device's memory. */
-typedef struct {
-  gsize bank, weights, arena;
-} GraftFootprint;
-
 /* @backend must outlive the engine, and so must each plan. */
 GraftEngine *graft_engine_new(GraftBackend *backend, gint64 bank_elements);
 void graft_engine_free(GraftEngine *engine);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEngine, graft_engine_free)
 
-/* A plan that @repeats is worth recording, where the device can. */
-void graft_engine_admit(GraftEngine *engine, const GraftPlan *plan, gboolean repeats);
-GraftFootprint graft_engine_footprint(const GraftEngine *engine);
+void graft_engine_admit(GraftEngine *engine, GraftEntry entry);
 
-/* Allocates, and brings the frozen weights. The bank starts as zeros. */
-gboolean graft_engine_start(GraftEngine *engine, const GraftProgress *progress, GError **error);
+/* How the memory would be divided, with one @more entry if that is not NULL. */
+GraftArrangement *graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more, GraftOffload offload);
+
+/* Verifies every plan with its copies, and allocates. The bank starts as zeros. */
+gboolean graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgress *progress, GError **error);
 
 /* Queues @plan. Its inputs are free at once, and its outputs are there after the next wait. */
 gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports,

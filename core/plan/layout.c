@@ -84,6 +84,28 @@ place(GArray *placed, Slot *slot)
   g_array_insert_val(placed, at, *slot);
 }
 
+gsize
+graft_plan_peak(const GraftPlan *plan)
+{
+  g_autofree Slot *slots = g_new0(Slot, plan->buffers->len + 1);
+  g_autofree gint64 *changes = g_new0(gint64, plan->instructions->len + 1);
+  gint64 alive = 0, peak = 0;
+
+  find_lifetimes(plan, slots);
+  merge_in_place(plan, slots);
+  for (int i = 0; i < (int) plan->buffers->len; i++) {
+    if (slots[i].index == i) {
+      changes[slots[i].first] += (gint64) slots[i].size;
+      changes[slots[i].last + 1] -= (gint64) slots[i].size;
+    }
+  }
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    alive += changes[time];
+    peak = MAX(peak, alive);
+  }
+  return peak;
+}
+
 void
 graft_plan_lay_out(GraftPlan *plan)
 {

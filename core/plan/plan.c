@@ -1,27 +1,93 @@
 #include "plan/plan.h"
 
 GraftPlan *
-graft_plan_new(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings settings,
-               GError **error)
+graft_plan_blank(GraftGraph *graph)
 {
-  g_autoptr(GraftPlan) plan = g_new0(GraftPlan, 1);
+  GraftPlan *plan = g_new0(GraftPlan, 1);
 
   plan->graph = graph;
   plan->instructions = g_array_new(FALSE, FALSE, sizeof(GraftInstruction));
   plan->buffers = g_array_new(FALSE, FALSE, sizeof(GraftBuffer));
+  plan->stashes = g_array_new(FALSE, FALSE, sizeof(GraftBuffer));
+  return plan;
+}
+
+static void
+put_in_order(GraftPlan *plan, const GraftBackend *backend, GraftPlanSettings settings)
+{
+  graft_plan_schedule(plan, backend, settings);
+  if (settings.offload_activations)
+    graft_plan_spill(plan);
+}
+
+GraftPlan *
+graft_plan_new(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings settings,
+               GError **error)
+{
+  g_autoptr(GraftPlan) plan = graft_plan_blank(graph);
+
   if (!graft_graph_check(graph, error))
     return NULL;
-
-  graft_plan_schedule(plan, backend, settings);
+  put_in_order(plan, backend, settings);
   graft_plan_lay_out(plan);
   return graft_plan_verify(plan, backend, error) ? g_steal_pointer(&plan) : NULL;
+}
+
+GraftPlan *
+graft_plan_sketch(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings settings)
+{
+  GraftPlan *plan = graft_plan_blank(graph);
+
+  put_in_order(plan, backend, settings);
+  plan->arena_size = graft_plan_peak(plan);
+  return plan;
 }
 
 void
 graft_plan_free(GraftPlan *plan)
 {
-  graft_graph_free(plan->graph);
+  graft_graph_unref(plan->graph);
   g_array_unref(plan->instructions);
   g_array_unref(plan->buffers);
+  g_array_unref(plan->stashes);
   g_free(plan);
+}
+
+GraftInstruction
+graft_instruction_blank(GraftAction action, GraftLane lane)
+{
+  GraftInstruction instruction = {action, lane, .scratch = GRAFT_NO_BUFFER};
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    instruction.in[i] = GRAFT_NO_BUFFER;
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    instruction.out[i] = GRAFT_NO_BUFFER;
+  return instruction;
+}
+
+int
+graft_plan_add_buffer(GraftPlan *plan, GraftBuffer buffer)
+{
+  g_array_append_val(plan->buffers, buffer);
+  return (int) plan->buffers->len - 1;
+}
+
+int
+graft_plan_add_mark(GraftPlan *plan, GraftLane lane)
+{
+  GraftInstruction mark = graft_instruction_blank(GRAFT_MARK, lane);
+
+  mark.index = plan->n_marks++;
+  g_array_append_val(plan->instructions, mark);
+  return mark.index;
+}
+
+void
+graft_plan_add_wait(GraftPlan *plan, GraftLane lane, int mark, int held)
+{
+  GraftInstruction wait = graft_instruction_blank(GRAFT_WAIT, lane);
+
+  wait.index = mark;
+  wait.in[0] = held;
+  g_array_append_val(plan->instructions, wait);
 }

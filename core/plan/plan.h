@@ -8,44 +8,88 @@ typedef enum {
   GRAFT_UPLOAD, /* the caller's data for out[0] */
   GRAFT_COMPUTE,
   GRAFT_DOWNLOAD, /* in[0] to the caller */
+  GRAFT_FETCH,    /* a frozen weight, as it is stored, to out[0] */
+  GRAFT_UNPACK,   /* such a weight, from in[0] or from its home, to out[0] in its working type */
+  GRAFT_SPILL,    /* in[0] to its stash on the host */
+  GRAFT_RESTORE,  /* from that stash to out[0] */
+  GRAFT_MARK,     /* names this point of its lane */
+  GRAFT_WAIT,     /* its lane goes on once that mark is reached; until then, in[0] is still in use */
 } GraftAction;
 
-/* Stands for an operand that is absent, frozen or banked. */
+/* Stands for an operand that is absent, banked, or a weight that is at its home. */
 #define GRAFT_NO_BUFFER (-1)
+
+/* Pinning fails on some systems above 2 GiB at a time, so pinned memory comes in pieces. */
+#define GRAFT_PIN_PIECE ((gsize) 1 << 30)
 
 /* One stay of a tensor in the arena. A recomputed tensor has two. */
 typedef struct {
   const GraftTensor *tensor; /* NULL for scratch */
   gsize offset, size;
+  gboolean packed; /* a weight that must be unpacked before use */
 } GraftBuffer;
 
 typedef struct {
   GraftAction action;
+  GraftLane lane;
   const GraftNode *node; /* when computing */
   int in[GRAFT_MAX_INPUTS], out[GRAFT_MAX_OUTPUTS], scratch;
+  int index; /* of its mark, or of its stash */
 } GraftInstruction;
+
+/* Frozen weights that have homes on the device, end to end. */
+typedef struct {
+  GPtrArray *homes;        /* GraftBuffer, in order */
+  GHashTable *by_identity; /* the same */
+  gsize size;
+} GraftResidence;
 
 typedef struct {
   GraftGraph *graph;
   GArray *instructions;
   GArray *buffers;
-  gsize arena_size;
+  GArray *stashes; /* GraftBuffer, on the host; none crosses from one piece to the next */
+  gsize arena_size, stash_size;
+  int n_marks;
+  const GraftResidence *residences[2]; /* once routed: where the weights are that it does not fetch */
 } GraftPlan;
 
+#define GRAFT_ALL_BLOCKS G_MAXUINT
+
 typedef struct {
-  gboolean recompute; /* keep only what passes between blocks */
+  guint recomputed_blocks;      /* of the first so many, only what passes between them is kept */
+  gboolean offload_activations; /* what is kept for the backward pass waits on the host */
 } GraftPlanSettings;
 
-/* Takes @graph, also on failure. The plan that it returns has been verified. */
+/* Takes @graph, also on failure. The plan that it returns has been verified, but has yet to be told
+ * where the weights are. */
 GraftPlan *graft_plan_new(GraftGraph *graph, const GraftBackend *backend,
                           GraftPlanSettings settings, GError **error);
+
+/* The same quickly, to weigh settings: buffers have no places, and the arena's size is estimated. */
+GraftPlan *graft_plan_sketch(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings settings);
+
 void graft_plan_free(GraftPlan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPlan, graft_plan_free)
 
-/* The three stages of graft_plan_new(). */
+/* The stages of graft_plan_new(). */
 void graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSettings settings);
+void graft_plan_spill(GraftPlan *plan);
 void graft_plan_lay_out(GraftPlan *plan);
+gsize graft_plan_peak(const GraftPlan *plan); /* what no layout can go below */
 gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **error);
+
+/* route.c: a copy of @plan that fetches the weights that neither residence has through a ring of
+ * @ring_size bytes, and unpacks those that need it. Both areas are added to its arena. */
+GraftPlan *graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const GraftResidence *one,
+                            const GraftResidence *other, gsize ring_size);
+
+/* For the stages. */
+GraftPlan *graft_plan_blank(GraftGraph *graph);
+GraftInstruction graft_instruction_blank(GraftAction action, GraftLane lane);
+int graft_plan_add_buffer(GraftPlan *plan, GraftBuffer buffer);
+int graft_plan_add_mark(GraftPlan *plan, GraftLane lane);
+void graft_plan_add_wait(GraftPlan *plan, GraftLane lane, int mark, int held);
 
 static inline GraftInstruction *
 graft_plan_instruction(const GraftPlan *plan, guint index)
@@ -64,4 +108,23 @@ graft_lives_in_arena(const GraftTensor *tensor)
 {
   return tensor != NULL &&
          (tensor->role == GRAFT_ROLE_COMPUTED || tensor->role == GRAFT_ROLE_INPUT);
+}
+
+static inline gboolean
+graft_is_frozen(const GraftTensor *tensor)
+{
+  return tensor != NULL && tensor->role == GRAFT_ROLE_FROZEN;
+}
+
+static inline const GraftBuffer *
+graft_residence_find(const GraftResidence *residence, const GraftTensor *weight)
+{
+  return g_hash_table_lookup(residence->by_identity, weight->identity);
+}
+
+static inline const GraftBuffer *
+graft_plan_find_home(const GraftPlan *plan, const GraftTensor *weight)
+{
+  const GraftBuffer *home = graft_residence_find(plan->residences[0], weight);
+  return home != NULL ? home : graft_residence_find(plan->residences[1], weight);
 }

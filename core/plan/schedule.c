@@ -12,25 +12,10 @@ typedef struct {
 static int
 add_buffer(Scheduler *self, const GraftTensor *tensor, gsize size)
 {
-  GraftBuffer buffer = {.tensor = tensor, .size = size};
-  int index = (int) self->plan->buffers->len;
-
-  g_array_append_val(self->plan->buffers, buffer);
+  int index = graft_plan_add_buffer(self->plan, (GraftBuffer){.tensor = tensor, .size = size});
   if (tensor != NULL)
     self->holder[tensor->id] = index;
   return index;
-}
-
-static GraftInstruction
-blank_instruction(GraftAction action, const GraftNode *node)
-{
-  GraftInstruction instruction = {.action = action, .node = node, .scratch = GRAFT_NO_BUFFER};
-
-  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    instruction.in[i] = GRAFT_NO_BUFFER;
-  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-    instruction.out[i] = GRAFT_NO_BUFFER;
-  return instruction;
 }
 
 static void compute(Scheduler *self, const GraftNode *node);
@@ -47,8 +32,10 @@ provide(Scheduler *self, const GraftTensor *tensor)
 static void
 compute(Scheduler *self, const GraftNode *node)
 {
-  GraftInstruction instruction = blank_instruction(GRAFT_COMPUTE, node);
+  GraftInstruction instruction = graft_instruction_blank(GRAFT_COMPUTE, GRAFT_LANE_COMPUTE);
   gsize scratch = self->backend->scratch_size(self->backend, node);
+
+  instruction.node = node;
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     if (graft_lives_in_arena(node->in[i]))
@@ -68,7 +55,7 @@ copy_ports(Scheduler *self, GraftAction action)
 
   for (guint id = 0; id < tensors->len; id++) {
     const GraftTensor *tensor = tensors->pdata[id];
-    GraftInstruction copy = blank_instruction(action, NULL);
+    GraftInstruction copy = graft_instruction_blank(action, GRAFT_LANE_COMPUTE);
 
     if (tensor->port == NULL || (tensor->role == GRAFT_ROLE_INPUT) != (action == GRAFT_UPLOAD))
       continue;
@@ -80,9 +67,9 @@ copy_ports(Scheduler *self, GraftAction action)
   }
 }
 
-/* Forgets every tensor that a block made for its own use. */
+/* Forgets every tensor that one of the first @blocks made for its own use. */
 static void
-drop_block_interiors(Scheduler *self, guint n_forward)
+drop_block_interiors(Scheduler *self, guint n_forward, guint blocks)
 {
   const GraftGraph *graph = self->plan->graph;
   g_autofree gboolean *escapes = g_new0(gboolean, graph->tensors->len);
@@ -97,7 +84,7 @@ drop_block_interiors(Scheduler *self, guint n_forward)
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (tensor->producer != NULL && tensor->producer->block != 0 && !escapes[id] &&
+    if (tensor->producer != NULL && tensor->producer->block != 0 && tensor->producer->block <= blocks && !escapes[id] &&
         tensor->port == NULL)
       self->holder[id] = GRAFT_NO_BUFFER;
   }
@@ -118,8 +105,8 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
   for (guint n = 0; n < graph->nodes->len; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
 
-    if (node->backward && !backward && settings.recompute)
-      drop_block_interiors(&self, n);
+    if (node->backward && !backward )
+      drop_block_interiors(&self, n, settings.recomputed_blocks);
     backward = node->backward;
     compute(&self, node);
   }

@@ -1,11 +1,15 @@
-/* Checks a plan by acting it out on a model of the arena. It shares no reasoning with the planner:
- * it knows nothing of lifetimes, only what each instruction reads and writes. */
-#include "plan/plan.h"
+/* Checks a plan by acting it out on ledgers of the arena and the stash, with a clock for each lane.
+ * It shares no reasoning with the planner: it knows nothing of lifetimes, only what each instruction
+ * reads, writes and waits for. */
+#include "plan/ledger.h"
 
 typedef struct {
   const GraftPlan *plan;
   const GraftBackend *backend;
-  GArray *intact;     /* GraftBuffer: what the arena holds now */
+  GraftLedger *device, *host;
+  GraftClock clocks[GRAFT_N_LANES];
+  GraftLane lane;     /* of the instruction in hand */
+  GraftClock *marks;  /* all zeros until they are made */
   gboolean *computed; /* by tensor id */
   gboolean *returned; /* by tensor id */
   gint64 rounded;     /* elements of the rounded plane that follow the masters */
@@ -20,51 +24,45 @@ overlap(const GraftBuffer *a, const GraftBuffer *b)
 /* These return what is wrong, or NULL. */
 
 static const char *
-check_place(const Arena *arena, int index, const GraftTensor *tensor, gsize size)
+check_buffer(const Arena *arena, int index, const GraftTensor *tensor, gsize size)
 {
   if (index < 0 || index >= (int) arena->plan->buffers->len)
     return "an operand has no buffer";
 
   const GraftBuffer *buffer = graft_plan_buffer(arena->plan, index);
-  if (buffer->tensor != tensor || buffer->size != size)
-    return "a buffer has the wrong tensor or size";
-  if (buffer->offset % GRAFT_ALIGNMENT != 0)
-    return "a buffer is misaligned";
-  if (buffer->offset > arena->plan->arena_size || size > arena->plan->arena_size - buffer->offset)
-    return "a buffer leaves the arena";
-  return NULL;
+  return buffer->tensor != tensor || buffer->size != size ? "a buffer has the wrong tensor or size" : NULL;
 }
 
 static const char *
-act_read(const Arena *arena, int index, const GraftTensor *tensor)
+act_read(Arena *arena, int index, const GraftTensor *tensor, gsize size)
 {
-  const char *fault = check_place(arena, index, tensor, graft_bytes(tensor));
+  const char *fault = check_buffer(arena, index, tensor, size);
 
-  if (fault != NULL)
-    return fault;
-  for (guint i = arena->intact->len; i-- > 0;) {
-    const GraftBuffer *held = &g_array_index(arena->intact, GraftBuffer, i);
-
-    if (held->tensor == tensor && held->offset == graft_plan_buffer(arena->plan, index)->offset)
-      return NULL;
-  }
-  return "an operand has not arrived, or has been overwritten";
+  return fault != NULL ? fault
+                       : graft_ledger_read(arena->device, graft_plan_buffer(arena->plan, index), arena->lane, &arena->clocks[arena->lane]);
 }
 
 static const char *
 act_write(Arena *arena, int index, const GraftTensor *tensor, gsize size)
 {
-  const char *fault = check_place(arena, index, tensor, size);
+  const char *fault = check_buffer(arena, index, tensor, size);
 
-  if (fault != NULL)
-    return fault;
+  return fault != NULL ? fault
+                       : graft_ledger_write(arena->device, graft_plan_buffer(arena->plan, index), arena->lane, &arena->clocks[arena->lane]);
+}
 
-  const GraftBuffer *buffer = graft_plan_buffer(arena->plan, index);
-  for (guint i = arena->intact->len; i-- > 0;)
-    if (overlap(buffer, &g_array_index(arena->intact, GraftBuffer, i)))
-      g_array_remove_index_fast(arena->intact, i);
-  g_array_append_vals(arena->intact, buffer, 1);
-  return NULL;
+/* From its buffer or its home, where it must be @packed or not. */
+static const char *
+act_read_weight(Arena *arena, int index, const GraftTensor *weight, gboolean packed)
+{
+  const GraftBuffer *place =
+    index != GRAFT_NO_BUFFER ? graft_plan_buffer(arena->plan, index) : graft_plan_find_home(arena->plan, weight);
+
+  if (place == NULL)
+    return "a weight is not on the device";
+  if (place->packed != packed)
+    return "a weight is in the wrong form";
+  return index != GRAFT_NO_BUFFER ? act_read(arena, index, weight, place->size) : NULL;
 }
 
 /* Whether what one instruction writes keeps clear of all else that it touches. */
@@ -89,7 +87,7 @@ writes_are_apart(const GraftPlan *plan, const GraftInstruction *instruction)
 
       const GraftBuffer *input = graft_plan_buffer(plan, instruction->in[i]);
       gboolean in_place =
-        w == 0 && input->offset == buffer->offset && graft_node_may_overwrite(instruction->node, i);
+        w == 0 && instruction->node != NULL && input->offset == buffer->offset && graft_node_may_overwrite(instruction->node, i);
       if (overlap(buffer, input) && !in_place)
         return FALSE;
     }
@@ -133,7 +131,9 @@ act_compute(Arena *arena, const GraftInstruction *instruction)
 
   for (int i = 0; i < GRAFT_MAX_INPUTS && fault == NULL; i++) {
     if (graft_lives_in_arena(node->in[i]))
-      fault = act_read(arena, instruction->in[i], node->in[i]);
+      fault = act_read(arena, instruction->in[i], node->in[i], graft_bytes(node->in[i]));
+    else if (graft_is_frozen(node->in[i]) && arena->plan->residences[0] != NULL)
+      fault = act_read_weight(arena, instruction->in[i], node->in[i], FALSE);
     else if (is_stale(arena, node->in[i]))
       fault = "the masters are used before they are rounded";
   }
@@ -147,11 +147,8 @@ act_compute(Arena *arena, const GraftInstruction *instruction)
 }
 
 static const char *
-act(Arena *arena, const GraftInstruction *instruction)
+act_port(Arena *arena, const GraftInstruction *instruction)
 {
-  if (instruction->action == GRAFT_COMPUTE)
-    return act_compute(arena, instruction);
-
   gboolean upload = instruction->action == GRAFT_UPLOAD;
   int index = upload ? instruction->out[0] : instruction->in[0];
   const GraftTensor *tensor = graft_plan_buffer(arena->plan, index)->tensor;
@@ -159,8 +156,76 @@ act(Arena *arena, const GraftInstruction *instruction)
   if (tensor == NULL || tensor->port == NULL || upload != (tensor->role == GRAFT_ROLE_INPUT))
     return "a copy has no port";
   arena->returned[tensor->id] = !upload;
-  return upload ? act_write(arena, index, tensor, graft_bytes(tensor))
-                : act_read(arena, index, tensor);
+  return (upload ? act_write : act_read)(arena, index, tensor, graft_bytes(tensor));
+}
+
+static const char *
+act_weight(Arena *arena, const GraftInstruction *instruction)
+{
+  const GraftBuffer *to = graft_plan_buffer(arena->plan, instruction->out[0]);
+  const GraftTensor *weight = to->tensor;
+  gboolean fetch = instruction->action == GRAFT_FETCH;
+
+  if (!graft_is_frozen(weight) || to->packed != (fetch && graft_must_unpack(arena->backend, weight)))
+    return "a weight is in the wrong form";
+  if (!writes_are_apart(arena->plan, instruction))
+    return "a result overlaps another operand";
+
+  const char *fault = fetch ? NULL : act_read_weight(arena, instruction->in[0], weight, TRUE);
+  return fault != NULL ? fault
+                       : act_write(arena, instruction->out[0], weight, fetch ? graft_bytes(weight) : graft_working_bytes(weight));
+}
+
+static const char *
+act_stash(Arena *arena, const GraftInstruction *instruction)
+{
+  const GraftBuffer *stash = &g_array_index(arena->plan->stashes, GraftBuffer, instruction->index);
+  gboolean spill = instruction->action == GRAFT_SPILL;
+  const char *fault = (spill ? graft_ledger_write : graft_ledger_read)(arena->host, stash, arena->lane, &arena->clocks[arena->lane]);
+
+  if (stash->offset / GRAFT_PIN_PIECE != (stash->offset + stash->size - 1) / GRAFT_PIN_PIECE)
+    return "a stash lies across two pieces";
+  if (fault != NULL)
+    return fault;
+  return spill ? act_read(arena, instruction->in[0], stash->tensor, stash->size)
+               : act_write(arena, instruction->out[0], stash->tensor, stash->size);
+}
+
+static const char *
+act_wait(Arena *arena, const GraftClock *mark)
+{
+  GraftClock *clock = &arena->clocks[arena->lane];
+
+  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
+    clock->of[lane] = MAX(clock->of[lane], mark->of[lane]);
+  return mark->of[GRAFT_LANE_COMPUTE] == 0 ? "a mark is waited for before it is made" : NULL;
+}
+
+static const char *
+act(Arena *arena, const GraftInstruction *instruction)
+{
+  GraftLane lane = arena->lane = instruction->lane;
+
+  if (instruction->action == GRAFT_WAIT)
+    return act_wait(arena, &arena->marks[instruction->index]);
+  if (instruction->action == GRAFT_MARK) {
+    arena->marks[instruction->index] = arena->clocks[lane];
+    return NULL;
+  }
+
+  arena->clocks[lane].of[lane]++;
+  switch (instruction->action) {
+  case GRAFT_COMPUTE:
+    return act_compute(arena, instruction);
+  case GRAFT_FETCH:
+  case GRAFT_UNPACK:
+    return act_weight(arena, instruction);
+  case GRAFT_SPILL:
+  case GRAFT_RESTORE:
+    return act_stash(arena, instruction);
+  default:
+    return act_port(arena, instruction);
+  }
 }
 
 static const char *
@@ -176,24 +241,36 @@ check_complete(const Arena *arena)
     if (tensor->producer != NULL && tensor->port != NULL && !arena->returned[id])
       return "an output is never returned";
   }
+  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
+    if (arena->clocks[GRAFT_LANE_COMPUTE].of[lane] < arena->clocks[lane].of[lane])
+      return "a copy outlasts the plan";
   return NULL;
+}
+
+/* Uploads come first, and downloads last. */
+static int
+turn_of(const GraftInstruction *instruction)
+{
+  return instruction->action == GRAFT_UPLOAD ? 0 : instruction->action == GRAFT_DOWNLOAD ? 2 : 1;
 }
 
 gboolean
 graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **error)
 {
-  g_autoptr(GArray) intact = g_array_new(FALSE, FALSE, sizeof(GraftBuffer));
+  g_auto(GraftLedger) device = graft_ledger_new(plan->arena_size), host = graft_ledger_new(plan->stash_size);
+  g_autofree GraftClock *marks = g_new0(GraftClock, plan->n_marks + 1);
   g_autofree gboolean *computed = g_new0(gboolean, plan->graph->tensors->len);
   g_autofree gboolean *returned = g_new0(gboolean, plan->graph->tensors->len);
-  Arena arena = {plan, backend, intact, computed, returned, 0};
+  Arena arena = {plan, backend, &device, &host, .marks = marks, .computed = computed, .returned = returned};
   const char *fault = NULL;
   guint time = 0;
 
-  for (GraftAction reached = GRAFT_UPLOAD; fault == NULL && time < plan->instructions->len;) {
+  arena.clocks[GRAFT_LANE_COMPUTE].of[GRAFT_LANE_COMPUTE] = 1; /* for the plans before */
+  for (int turn = 0; fault == NULL && time < plan->instructions->len;) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time++);
 
-    fault = instruction->action < reached ? "a copy is out of turn" : act(&arena, instruction);
-    reached = instruction->action;
+    fault = turn_of(instruction) < turn ? "a copy is out of turn" : act(&arena, instruction);
+    turn = turn_of(instruction);
   }
   if (fault == NULL)
     fault = check_complete(&arena);

@@ -1,0 +1,33 @@
+/* How fast cards are, from their makers' figures. Nothing here has been measured. */
+#include "cuda/system.h"
+
+#define SUSTAINED 0.8 /* of the peak */
+
+/* For each multiprocessor, at a typical clock. */
+static const struct {
+  int generation;
+  double half_flops, single_flops, bytes;
+  double link; /* of the whole card, as it is found in practice */
+} generations[] = {
+  {75, 0.85e12, 0.21e12, 10e9, 12e9},   {80, 2.9e12, 0.18e12, 16e9, 25e9},
+  {86, 0.91e12, 0.45e12, 12.5e9, 25e9}, {89, 1.29e12, 0.64e12, 7.9e9, 25e9},
+  {90, 5.6e12, 0.5e12, 25e9, 50e9},     {120, 1.23e12, 0.61e12, 10.5e9, 50e9},
+};
+
+const GraftCardInfo graft_modelled_cards[] = {
+  {.name = "RTX 3060", .generation = 86, .processors = 28},
+  {.name = "RTX 4090", .generation = 89, .processors = 128},
+};
+
+GraftSpeeds
+graft_card_speeds(const GraftCardInfo *card, GraftDataType precision)
+{
+  gsize kind = G_N_ELEMENTS(generations) - 1;
+  double share = SUSTAINED * MAX(card->processors, 1);
+
+  while (kind > 0 && generations[kind].generation > card->generation)
+    kind--;
+  return (GraftSpeeds){
+    share * (precision == GRAFT_F32 ? generations[kind].single_flops : generations[kind].half_flops),
+    share * generations[kind].bytes, generations[kind].link};
+}

@@ -1,0 +1,222 @@
+#include "plan/arrangement.h"
+
+static GraftResidence
+new_residence(void)
+{
+  return (GraftResidence){g_ptr_array_new_with_free_func(g_free), g_hash_table_new(NULL, NULL), 0};
+}
+
+static void
+clear_residence(GraftResidence *residence)
+{
+  g_ptr_array_unref(residence->homes);
+  g_hash_table_unref(residence->by_identity);
+}
+
+static void
+add_home(GraftResidence *residence, GraftBuffer home)
+{
+  if (graft_residence_find(residence, home.tensor) != NULL)
+    return;
+  home.offset = residence->size;
+  residence->size += graft_align(home.size);
+  g_ptr_array_add(residence->homes, g_memdup2(&home, sizeof home));
+  g_hash_table_insert(residence->by_identity, (gpointer) home.tensor->identity,
+                      residence->homes->pdata[residence->homes->len - 1]);
+}
+
+/* A quantised weight stays so at its home. One that is mapped needs no room there. */
+static GraftBuffer
+describe_home(const GraftBackend *backend, const GraftTensor *weight)
+{
+  if (backend->map != NULL)
+    return (GraftBuffer){.tensor = weight};
+  if (graft_is_quantised(weight) && weight->shape.rank > 1)
+    return (GraftBuffer){weight, .size = graft_bytes(weight), .packed = TRUE};
+  return (GraftBuffer){weight, .size = graft_working_bytes(weight)};
+}
+
+/* Gains and biases are too small to be worth moving. */
+static void
+take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *entry, gint64 bank_elements, gboolean stays)
+{
+  const GraftGraph *graph = entry->plan->graph;
+
+  for (guint id = 0; id < graph->tensors->len; id++) {
+    const GraftTensor *tensor = graph->tensors->pdata[id];
+
+    if (tensor->role == GRAFT_ROLE_BANKED)
+      self->plane_sizes[tensor->plane] = bank_elements * graft_type_size(tensor->type);
+    else if (tensor->role == GRAFT_ROLE_FROZEN)
+      add_home(stays || tensor->shape.rank == 1 ? &self->staying : weights, describe_home(self->backend, tensor));
+  }
+  self->stages[entry->stage].arena = MAX(self->stages[entry->stage].arena, entry->plan->arena_size);
+  self->stash = MAX(self->stash, entry->plan->stash_size);
+}
+
+/* The most that one operation fetches, that one block fetches, and that one operation unpacks. */
+typedef struct {
+  gsize operation, block, unpacked;
+} Traffic;
+
+static Traffic
+measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n_entries, GraftStage stage,
+                const GraftResidence *residence)
+{
+  Traffic most = {0};
+
+  for (const GraftEntry *entry = entries; entry < entries + n_entries; entry++) {
+    const GPtrArray *nodes = entry->plan->graph->nodes;
+    gsize block = 0;
+
+    for (guint n = 0; entry->stage == stage && n < nodes->len; n++) {
+      const GraftNode *node = nodes->pdata[n];
+      gsize fetched = 0, unpacked = 0;
+
+      for (int i = 0; i < GRAFT_MAX_INPUTS && !node->backward; i++) {
+        const GraftTensor *weight = node->in[i];
+
+        if (!graft_is_frozen(weight))
+          continue;
+
+        const GraftBuffer *home = graft_residence_find(&self->staying, weight);
+        home = home != NULL ? home : graft_residence_find(residence, weight);
+        fetched += home == NULL ? graft_align(graft_bytes(weight)) : 0;
+        if (home != NULL ? home->packed : graft_must_unpack(self->backend, weight))
+          unpacked += graft_align(graft_working_bytes(weight));
+      }
+      block = fetched + (n > 0 && node->block != 0 && node->block == ((GraftNode *) nodes->pdata[n - 1])->block ? block : 0);
+      most = (Traffic){MAX(most.operation, fetched), MAX(most.block, block), MAX(most.unpacked, unpacked)};
+    }
+  }
+  return most;
+}
+
+static gsize
+spare(gsize room, gsize taken)
+{
+  return (room - MIN(room, taken)) / GRAFT_ALIGNMENT * GRAFT_ALIGNMENT;
+}
+
+/* Spreads @room evenly along the network, so that all the way there is work to hide a copy behind. */
+static void
+house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
+{
+  double share = room >= weights->size ? 1 : (double) room / (double) weights->size;
+
+  for (guint i = 0; i < weights->homes->len; i++) {
+    const GraftBuffer *home = weights->homes->pdata[i];
+    gsize size = graft_align(home->size);
+
+    if (room > 0 && (double) (stage->residence.size + size) <= share * (double) (home->offset + size))
+      add_home(&stage->residence, *home);
+    else
+      stage->streamed += graft_bytes(home->tensor);
+  }
+}
+
+/* With two blocks in the ring, one arrives while the other is recomputed and then derived. */
+static void
+arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries, GraftStage index,
+              const GraftResidence *weights, GraftStreaming streaming, gsize room)
+{
+  GraftStageMemory *stage = &self->stages[index];
+  Traffic traffic = measure_traffic(self, entries, n_entries, index, weights);
+
+  if (streaming == GRAFT_STREAM_NONE ||
+      (streaming == GRAFT_STREAM_AS_NEEDED && weights->size + traffic.unpacked + stage->arena <= room)) {
+    house_some(stage, weights, G_MAXSIZE);
+  } else {
+    traffic = measure_traffic(self, entries, n_entries, index, &stage->residence);
+    room = spare(room, traffic.unpacked + stage->arena);
+    stage->ring = CLAMP(room, traffic.operation, 2 * traffic.block);
+    stage->cramped = stage->ring < 2 * traffic.block;
+    house_some(stage, weights, streaming == GRAFT_STREAM_ALL ? 0 : spare(room, stage->ring));
+  }
+  stage->unpacked = traffic.unpacked;
+}
+
+static void
+pin_some(GraftArrangement *self, const GraftResidence *weights, gsize budget)
+{
+  for (guint i = 0; i < weights->homes->len; i++) {
+    const GraftTensor *weight = ((const GraftBuffer *) weights->homes->pdata[i])->tensor;
+    gsize size = graft_bytes(weight), offset = self->pinned.size;
+
+    if (offset / GRAFT_PIN_PIECE != (offset + size - 1) / GRAFT_PIN_PIECE)
+      offset = graft_round_up((gint64) offset, GRAFT_PIN_PIECE);
+    if (size > GRAFT_PIN_PIECE || offset + size > budget ||
+        graft_residence_find(&self->stages[GRAFT_STAGE_DENOISING].residence, weight) != NULL)
+      continue;
+    self->pinned.size = offset;
+    add_home(&self->pinned, (GraftBuffer){weight, .size = size});
+  }
+}
+
+GraftArrangement *
+graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const GraftEntry *entries, guint n_entries,
+                      GraftOffload offload)
+{
+  GraftArrangement *self = g_new0(GraftArrangement, 1);
+  GraftResidence weights[GRAFT_N_STAGES]; /* as they would lie if all had homes */
+  gsize others = 0;
+
+  self->backend = backend;
+  self->plane_sizes[GRAFT_PLANE_MASTERS] = bank_elements * sizeof(float);
+  self->staying = new_residence();
+  self->pinned = new_residence();
+  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++) {
+    self->stages[stage].residence = new_residence();
+    weights[stage] = new_residence();
+  }
+  for (const GraftEntry *entry = entries; entry < entries + n_entries; entry++)
+    take_stock(self, &weights[entry->stage], entry, bank_elements, entry->stage != GRAFT_STAGE_DENOISING && !offload.encoders);
+  for (GraftPlane plane = 0; plane < GRAFT_N_PLANES; plane++)
+    self->bank += graft_align(self->plane_sizes[plane]);
+
+  gsize fixed = self->bank + self->staying.size, room = spare(offload.budget, fixed);
+  for (GraftStage stage = GRAFT_N_STAGES; stage-- > 0;) {
+    GraftStreaming streaming = offload.visits[stage] ? GRAFT_STREAM_ALL : GRAFT_STREAM_AS_NEEDED;
+
+    /* Unless the encoders come and go, their arenas must keep clear of the denoiser's weights. */
+    if (stage == GRAFT_STAGE_DENOISING && !offload.encoders)
+      self->stages[stage].arena = MAX(self->stages[stage].arena, others);
+    arrange_stage(self, entries, n_entries, stage, &weights[stage],
+                  stage == GRAFT_STAGE_DENOISING ? offload.denoiser : streaming, room);
+    others = MAX(others, graft_stage_size(&self->stages[stage]));
+  }
+  self->total = fixed + others;
+  if (backend->pin != NULL)
+    pin_some(self, &weights[GRAFT_STAGE_DENOISING], spare(offload.pin_budget, self->stash));
+  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+    clear_residence(&weights[stage]);
+  return self;
+}
+
+void
+graft_arrangement_free(GraftArrangement *arrangement)
+{
+  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+    clear_residence(&arrangement->stages[stage].residence);
+  clear_residence(&arrangement->staying);
+  clear_residence(&arrangement->pinned);
+  g_free(arrangement);
+}
+
+static gboolean
+has_weights(const GraftGraph *graph)
+{
+  for (guint id = 0; id < graph->tensors->len; id++)
+    if (graft_is_frozen(graph->tensors->pdata[id]))
+      return TRUE;
+  return FALSE;
+}
+
+GraftPlan *
+graft_arrangement_route(const GraftArrangement *arrangement, const GraftEntry *entry)
+{
+  const GraftStageMemory *stage = &arrangement->stages[entry->stage];
+
+  return graft_plan_route(entry->plan, arrangement->backend, &arrangement->staying, &stage->residence,
+                          has_weights(entry->plan->graph) ? stage->ring : 0);
+}

@@ -1,0 +1,67 @@
+/* Divides a device's memory among all the plans of a run:
+ *
+ *   | bank | weights that stay | weights of the stage in hand →      ← the running plan's arena |
+ *
+ * A stage's weights arrive when one of its plans runs, and are simply overwritten by another's, or by
+ * an arena that reaches that far. Those with no home are fetched by the plans themselves. */
+#pragma once
+
+#include "plan/plan.h"
+
+typedef enum {
+  GRAFT_STAGE_DENOISING,
+  GRAFT_STAGE_TEXT,
+  GRAFT_STAGE_PICTURES,
+  GRAFT_N_STAGES,
+} GraftStage;
+
+typedef struct {
+  const GraftPlan *plan;
+  GraftStage stage;
+  gboolean repeats; /* it is worth recording, where the device can */
+} GraftEntry;
+
+typedef enum { GRAFT_STREAM_NONE, GRAFT_STREAM_AS_NEEDED, GRAFT_STREAM_ALL } GraftStreaming;
+
+typedef struct {
+  gboolean encoders;            /* they come and go, rather than stay */
+  gboolean visits[GRAFT_N_STAGES]; /* the stage runs in every step, so it must not push the denoiser out */
+  GraftStreaming denoiser;
+  gsize budget;     /* of the device, for all of this */
+  gsize pin_budget; /* of the host, for the denoiser's weights that are fetched */
+} GraftOffload;
+
+typedef struct {
+  GraftResidence residence;
+  gsize ring, unpacked, arena; /* the last is without the other two */
+  gsize streamed;              /* bytes of weights without a home */
+  gboolean cramped;            /* the ring is too small to keep the copies ahead */
+} GraftStageMemory;
+
+typedef struct {
+  const GraftBackend *backend;
+  gsize plane_sizes[GRAFT_N_PLANES]; /* 0 for one that no plan uses */
+  gsize bank;
+  GraftResidence staying;
+  GraftStageMemory stages[GRAFT_N_STAGES];
+  gsize total; /* above the budget if nothing less is possible */
+
+  /* On the host, in pieces. */
+  GraftResidence pinned;
+  gsize stash;
+} GraftArrangement;
+
+GraftArrangement *graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const GraftEntry *entries,
+                                        guint n_entries, GraftOffload offload);
+void graft_arrangement_free(GraftArrangement *arrangement);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftArrangement, graft_arrangement_free)
+
+/* @entry's plan, with the copies that bring its weights. It must not outlive @arrangement. */
+GraftPlan *graft_arrangement_route(const GraftArrangement *arrangement, const GraftEntry *entry);
+
+/* What one stage takes of the device, without the bank and the weights that stay. */
+static inline gsize
+graft_stage_size(const GraftStageMemory *stage)
+{
+  return stage->residence.size + stage->ring + stage->unpacked + stage->arena;
+}

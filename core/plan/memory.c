@@ -1,0 +1,200 @@
+#include "plan/memory.h"
+
+typedef struct {
+  char *data; /* NULL where pinning failed, and the file serves instead */
+  gboolean pinned;
+} Piece;
+
+struct GraftMemory {
+  GraftBackend *backend;
+  const GraftArrangement *arrangement;
+  GraftDeviceAddress base;
+  GArray *weight_pieces, *stash_pieces;
+
+  const GraftResidence *tenant; /* whose weights came last */
+  guint intact;                 /* how many of its first homes still have them */
+};
+
+static void
+free_pieces(GraftMemory *memory, GArray *pieces)
+{
+  for (guint i = 0; i < pieces->len; i++) {
+    Piece piece = g_array_index(pieces, Piece, i);
+
+    if (piece.pinned)
+      memory->backend->unpin(memory->backend, piece.data);
+    else
+      g_free(piece.data);
+  }
+  g_array_unref(pieces);
+}
+
+void
+graft_memory_free(GraftMemory *memory)
+{
+  if (memory->base.value != 0)
+    memory->backend->release(memory->backend, memory->base, memory->arrangement->total);
+  free_pieces(memory, memory->weight_pieces);
+  free_pieces(memory, memory->stash_pieces);
+  g_free(memory);
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftMemory, graft_memory_free)
+
+/* Where pinning fails, a piece that is @needed is ordinary memory. Copies are then slower. */
+static gboolean
+take_pieces(GraftMemory *memory, GArray *pieces, gsize size, gboolean needed, GError **error)
+{
+  GraftBackend *backend = memory->backend;
+
+  for (gsize at = 0; at < size; at += GRAFT_PIN_PIECE) {
+    gsize part = MIN(GRAFT_PIN_PIECE, size - at);
+    Piece piece = {backend->pin != NULL ? backend->pin(backend, part) : NULL, TRUE};
+
+    if (piece.data == NULL)
+      piece = (Piece){needed ? g_try_malloc(part) : NULL, FALSE};
+    if (piece.data == NULL && needed)
+      return graft_fail(error, _("There is no memory for offloaded activations. Close other programs, or lower "
+                                 "--resolution or --batch-size."));
+    g_array_append_val(pieces, piece);
+  }
+  return TRUE;
+}
+
+static char *
+in_pieces(const GArray *pieces, gsize offset)
+{
+  char *piece = g_array_index(pieces, Piece, offset / GRAFT_PIN_PIECE).data;
+  return piece != NULL ? piece + offset % GRAFT_PIN_PIECE : NULL;
+}
+
+static GraftDeviceAddress
+home_address(const GraftMemory *memory, const GraftResidence *residence, const GraftBuffer *home)
+{
+  const GraftArrangement *arrangement = memory->arrangement;
+
+  if (memory->backend->map != NULL)
+    return memory->backend->map(memory->backend, home->tensor->stored);
+  return graft_address_plus(memory->base, arrangement->bank + home->offset +
+                                            (residence != &arrangement->staying ? arrangement->staying.size : 0));
+}
+
+static void
+move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
+{
+  const GraftBuffer *home = residence->homes->pdata[index];
+  GraftBackend *backend = memory->backend;
+
+  if (home->packed)
+    backend->upload(backend, home_address(memory, residence, home), home->tensor->stored, home->size);
+  else if (backend->map == NULL)
+    backend->place(backend, home_address(memory, residence, home), home->tensor);
+}
+
+static gboolean
+load(GraftMemory *memory, const GraftProgress *progress, GError **error)
+{
+  const GraftResidence *staying = &memory->arrangement->staying, *pinned = &memory->arrangement->pinned;
+  guint count = staying->homes->len + pinned->homes->len;
+
+  for (guint i = 0; i < count && memory->backend->map == NULL; i++) {
+    if (i % 16 == 0 && !graft_progress_report(progress, GRAFT_PHASE_LOADING, i, count, NULL, error))
+      return FALSE;
+    if (i < staying->homes->len) {
+      move_in(memory, staying, i);
+      continue;
+    }
+
+    const GraftBuffer *home = pinned->homes->pdata[i - staying->homes->len];
+    char *copy = in_pieces(memory->weight_pieces, home->offset);
+    if (copy != NULL)
+      memcpy(copy, home->tensor->stored, home->size);
+  }
+  return TRUE;
+}
+
+GraftMemory *
+graft_memory_new(GraftBackend *backend, const GraftArrangement *arrangement, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftMemory) memory = g_new0(GraftMemory, 1);
+
+  memory->backend = backend;
+  memory->arrangement = arrangement;
+  memory->weight_pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
+  memory->stash_pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
+  if (!backend->allocate(backend, arrangement->total, &memory->base, error) ||
+      !take_pieces(memory, memory->stash_pieces, arrangement->stash, TRUE, error) ||
+      !take_pieces(memory, memory->weight_pieces, arrangement->pinned.size, FALSE, error))
+    return NULL;
+  backend->clear(backend, memory->base, arrangement->bank);
+  return load(memory, progress, error) ? g_steal_pointer(&memory) : NULL;
+}
+
+static gsize
+arena_offset(const GraftMemory *memory, const GraftPlan *plan)
+{
+  return memory->arrangement->total - plan->arena_size;
+}
+
+gboolean
+graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable, GError **error)
+{
+  const GraftResidence *wanted = plan->residences[1];
+  gsize reach = arena_offset(memory, plan) - memory->arrangement->bank - memory->arrangement->staying.size;
+
+  if (wanted->size > 0 && wanted != memory->tenant) {
+    memory->tenant = wanted;
+    memory->intact = 0;
+  }
+  for (; wanted == memory->tenant && memory->intact < wanted->homes->len; memory->intact++) {
+    if (g_cancellable_set_error_if_cancelled(cancellable, error))
+      return FALSE;
+    move_in(memory, wanted, memory->intact);
+  }
+  for (; memory->intact > 0; memory->intact--) {
+    const GraftBuffer *last = memory->tenant->homes->pdata[memory->intact - 1];
+
+    if (last->offset + last->size <= reach)
+      break;
+  }
+  return TRUE;
+}
+
+GraftDeviceAddress
+graft_memory_plane(const GraftMemory *memory, GraftPlane plane)
+{
+  gsize offset = 0;
+
+  for (GraftPlane before = 0; before < plane; before++)
+    offset += graft_align(memory->arrangement->plane_sizes[before]);
+  return graft_address_plus(memory->base, offset);
+}
+
+GraftDeviceAddress
+graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const GraftTensor *tensor, int buffer)
+{
+  if (buffer != GRAFT_NO_BUFFER)
+    return graft_address_plus(memory->base, arena_offset(memory, plan) + graft_plan_buffer(plan, buffer)->offset);
+  if (tensor == NULL)
+    return (GraftDeviceAddress){0};
+  if (tensor->role == GRAFT_ROLE_BANKED)
+    return graft_address_plus(graft_memory_plane(memory, tensor->plane), tensor->offset * graft_type_size(tensor->type));
+
+  const GraftResidence *residence = plan->residences[graft_residence_find(plan->residences[0], tensor) == NULL];
+  return home_address(memory, residence, graft_residence_find(residence, tensor));
+}
+
+const void *
+graft_memory_source(const GraftMemory *memory, const GraftTensor *weight)
+{
+  const GraftBuffer *home = graft_residence_find(&memory->arrangement->pinned, weight);
+  const void *copy = home != NULL ? in_pieces(memory->weight_pieces, home->offset) : NULL;
+
+  return copy != NULL ? copy : weight->stored;
+}
+
+void *
+graft_memory_stash(const GraftMemory *memory, const GraftBuffer *stash)
+{
+  return in_pieces(memory->stash_pieces, stash->offset);
+}

@@ -1,0 +1,162 @@
+/* Brings each frozen weight to the operations that use it.
+ *
+ * One without a home passes through a ring. Its fetch stands just before its use, but waits only for
+ * the last use of what it overwrites. So on the device the copies run as far ahead as the ring has
+ * room, and a host that must stage them is held up as late as possible. Nothing is copied back. */
+#include "plan/plan.h"
+
+typedef struct {
+  int buffer;
+  int freed; /* the mark after its last use */
+} Slot;
+
+typedef struct {
+  GraftPlan *plan;
+  const GraftBackend *backend;
+  gsize ring, ring_end, head; /* offsets in the arena */
+  GArray *slots;              /* that the ring holds */
+  int start, awaited;         /* marks of the compute lane: the first, and the last that was waited for */
+} Router;
+
+static Slot *
+find_slot(const Router *self, const GraftTensor *weight)
+{
+  for (guint i = self->slots->len; i-- > 0;)
+    if (graft_plan_buffer(self->plan, g_array_index(self->slots, Slot, i).buffer)->tensor == weight)
+      return &g_array_index(self->slots, Slot, i);
+  return NULL;
+}
+
+/* Clears @size bytes at the head, and lets the weights' lane wait until they are free. */
+static void
+make_room(Router *self, gsize size)
+{
+  int freed = self->start;
+
+  if (self->head + size > self->ring_end)
+    self->head = self->ring;
+  for (guint i = self->slots->len; i-- > 0;) {
+    Slot slot = g_array_index(self->slots, Slot, i);
+    const GraftBuffer *buffer = graft_plan_buffer(self->plan, slot.buffer);
+
+    if (buffer->offset < self->head + size && self->head < buffer->offset + buffer->size) {
+      freed = MAX(freed, slot.freed);
+      g_array_remove_index(self->slots, i);
+    }
+  }
+  if (freed > self->awaited)
+    graft_plan_add_wait(self->plan, GRAFT_LANE_WEIGHTS, self->awaited = freed, GRAFT_NO_BUFFER);
+}
+
+static gboolean
+is_homeless(const Router *self, const GraftTensor *tensor)
+{
+  return graft_is_frozen(tensor) && graft_plan_find_home(self->plan, tensor) == NULL;
+}
+
+/* An operation's weights come together, so that one cannot push out another. */
+static void
+fetch_weights(Router *self, const GraftNode *node)
+{
+  gboolean missing = FALSE;
+  gsize size = 0;
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
+    if (is_homeless(self, node->in[i])) {
+      missing |= find_slot(self, node->in[i]) == NULL;
+      size += graft_align(graft_bytes(node->in[i]));
+    }
+  }
+  if (!missing)
+    return;
+
+  make_room(self, size);
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
+    const GraftTensor *weight = node->in[i];
+    GraftInstruction fetch = graft_instruction_blank(GRAFT_FETCH, GRAFT_LANE_WEIGHTS);
+
+    if (!is_homeless(self, weight))
+      continue;
+    fetch.out[0] = graft_plan_add_buffer(
+      self->plan, (GraftBuffer){weight, self->head, graft_bytes(weight), graft_must_unpack(self->backend, weight)});
+    self->head += graft_align(graft_bytes(weight));
+    g_array_append_vals(self->slots, &(Slot){.buffer = fetch.out[0]}, 1);
+    g_array_append_val(self->plan->instructions, fetch);
+  }
+  graft_plan_add_wait(self->plan, GRAFT_LANE_COMPUTE, graft_plan_add_mark(self->plan, GRAFT_LANE_WEIGHTS), GRAFT_NO_BUFFER);
+}
+
+/* Unpacked weights lie after the ring, and last for one operation. @end is where the others stop. */
+static int
+unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
+{
+  GraftInstruction instruction = graft_instruction_blank(GRAFT_UNPACK, GRAFT_LANE_COMPUTE);
+
+  instruction.in[0] = from;
+  instruction.out[0] = graft_plan_add_buffer(self->plan, (GraftBuffer){weight, *end, graft_working_bytes(weight), FALSE});
+  g_array_append_val(self->plan->instructions, instruction);
+  *end += graft_align(graft_working_bytes(weight));
+  self->plan->arena_size = MAX(self->plan->arena_size, *end);
+  return instruction.out[0];
+}
+
+static void
+route_operation(Router *self, GraftInstruction instruction)
+{
+  Slot *in_use[GRAFT_MAX_INPUTS];
+  int n_in_use = 0;
+  gsize end = self->ring_end;
+
+  fetch_weights(self, instruction.node);
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
+    const GraftTensor *weight = instruction.node->in[i];
+
+    if (!graft_is_frozen(weight))
+      continue;
+
+    const GraftBuffer *home = graft_plan_find_home(self->plan, weight);
+    Slot *slot = home == NULL ? find_slot(self, weight) : NULL;
+
+    instruction.in[i] = slot != NULL ? slot->buffer : GRAFT_NO_BUFFER;
+    if (home != NULL ? home->packed : graft_plan_buffer(self->plan, instruction.in[i])->packed) {
+      instruction.in[i] = unpack(self, weight, instruction.in[i], &end);
+      if (slot != NULL)
+        slot->freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);
+    } else if (slot != NULL) {
+      in_use[n_in_use++] = slot;
+    }
+  }
+  g_array_append_val(self->plan->instructions, instruction);
+  for (int i = 0; i < n_in_use; i++)
+    in_use[i]->freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);
+}
+
+GraftPlan *
+graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const GraftResidence *one,
+                 const GraftResidence *other, gsize ring_size)
+{
+  GraftPlan *routed = graft_plan_blank(graft_graph_ref(plan->graph));
+  g_autoptr(GArray) slots = g_array_new(FALSE, FALSE, sizeof(Slot));
+  Router self = {routed, backend, plan->arena_size, plan->arena_size + ring_size, plan->arena_size, slots, -1, -1};
+
+  g_array_append_vals(routed->buffers, plan->buffers->data, plan->buffers->len);
+  g_array_append_vals(routed->stashes, plan->stashes->data, plan->stashes->len);
+  routed->arena_size = self.ring_end;
+  routed->stash_size = plan->stash_size;
+  routed->n_marks = plan->n_marks;
+  routed->residences[0] = one;
+  routed->residences[1] = other;
+
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    const GraftInstruction *instruction = graft_plan_instruction(plan, time);
+
+    /* Until here, the plan before this one may still be using the ring's memory. */
+    if (instruction->action != GRAFT_UPLOAD && self.start < 0 && ring_size > 0)
+      self.start = graft_plan_add_mark(routed, GRAFT_LANE_COMPUTE);
+    if (instruction->action == GRAFT_COMPUTE)
+      route_operation(&self, *instruction);
+    else
+      g_array_append_vals(routed->instructions, instruction, 1);
+  }
+  return routed;
+}

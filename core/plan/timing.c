@@ -1,0 +1,50 @@
+#include "plan/timing.h"
+
+#define LAUNCH_SECONDS 3e-6
+
+/* An operation takes as long as its arithmetic or its passes over memory, whichever is slower. */
+static double
+time_operation(const GraftNode *node, GraftSpeeds speeds)
+{
+  /* The backward pass of attention repeats three of its products. */
+  double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1), bytes = 0;
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    bytes += node->in[i] != NULL ? (double) graft_working_bytes(node->in[i]) : 0;
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    bytes += node->out[i] != NULL ? (double) graft_bytes(node->out[i]) : 0;
+  if (node->op == GRAFT_OP_SLICE || node->op == GRAFT_OP_EMBED) /* they read only what they take */
+    bytes = 2 * (double) graft_bytes(node->out[0]);
+  return LAUNCH_SECONDS + MAX(flops / speeds.flops, bytes / speeds.memory);
+}
+
+GraftTiming
+graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
+{
+  g_autofree double *marks = g_new(double, plan->n_marks + 1);
+  double lanes[GRAFT_N_LANES] = {0};
+  GraftTiming timing = {0};
+
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    const GraftInstruction *instruction = graft_plan_instruction(plan, time);
+    int moved = instruction->out[0] != GRAFT_NO_BUFFER ? instruction->out[0] : instruction->in[0];
+    const GraftBuffer *buffer = moved != GRAFT_NO_BUFFER ? graft_plan_buffer(plan, moved) : NULL;
+    double *now = &lanes[instruction->lane];
+
+    if (instruction->action == GRAFT_COMPUTE) {
+      *now += time_operation(instruction->node, speeds);
+    } else if (instruction->action == GRAFT_MARK) {
+      marks[instruction->index] = *now;
+    } else if (instruction->action == GRAFT_WAIT) {
+      timing.waiting += instruction->lane == GRAFT_LANE_COMPUTE ? MAX(0, marks[instruction->index] - *now) : 0;
+      *now = MAX(*now, marks[instruction->index]);
+    } else if (buffer != NULL && instruction->action == GRAFT_UNPACK) {
+      *now += LAUNCH_SECONDS + (double) (graft_bytes(buffer->tensor) + buffer->size) / speeds.memory;
+    } else if (buffer != NULL) {
+      *now += (double) buffer->size / speeds.link;
+      timing.uploaded += instruction->out[0] != GRAFT_NO_BUFFER ? buffer->size : 0;
+    }
+  }
+  timing.seconds = lanes[GRAFT_LANE_COMPUTE];
+  return timing;
+}

@@ -1,0 +1,12 @@
+/* A model of how long a plan takes. It chooses among plans, and gives the first estimate of a run. */
+#pragma once
+
+#include "plan/plan.h"
+
+typedef struct {
+  double seconds;
+  double waiting; /* of those, for copies */
+  guint64 uploaded;
+} GraftTiming;
+
+GraftTiming graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds);
