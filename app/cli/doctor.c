@@ -15,15 +15,16 @@ version_to_json(int version)
 }
 
 static json_t *
-verdict_to_json(const GraftVerdict *verdict)
+verdict_to_json(const GraftVerdict *verdict, const char *complaint)
 {
   json_t *paths = json_object();
 
   for (int bit = 0; bit < GRAFT_N_PATHS; bit++)
     if (verdict->tried & 1U << bit)
       json_object_set_new(paths, graft_cuda_path_name(1U << bit),
-                          json_pack("{s:b, s:o}", "on", !(verdict->failed & 1U << bit), "error",
-                                    graft_json_number(verdict->path_errors[bit])));
+                          json_pack("{s:b, s:s?, s:o}", "on", !(verdict->failed & 1U << bit),
+                                    "problem", verdict->unavailable & 1U << bit ? complaint : NULL,
+                                    "error", graft_json_number(verdict->path_errors[bit])));
   return json_pack("{s:o, s:o}", "error", graft_json_number(verdict->plain_error), "paths", paths);
 }
 
@@ -42,7 +43,8 @@ test_card(const GraftCudaSystem *system, int card, json_t *tests, GError **error
     if (!graft_self_test(backend, system, card, precisions[i], graft_cuda_allowed_paths(), &verdict,
                          error))
       return FALSE;
-    json_object_set_new(tests, graft_type_name(precisions[i]), verdict_to_json(&verdict));
+    json_object_set_new(tests, graft_type_name(precisions[i]),
+                        verdict_to_json(&verdict, backend->complaint));
   }
   return backend != NULL;
 }
@@ -95,7 +97,9 @@ print_test(const char *precision, const char *name, gboolean passed, const json_
 
   printf("  %-5s %-17s %s", precision, name,
          passed ? _("passed") : _("FAILED, and is switched off"));
-  if (json_is_number(error))
+  if (graft_json_get_string(test, "problem") != NULL)
+    printf(": %s", graft_json_get_string(test, "problem"));
+  else if (json_is_number(error))
     printf(_(" (error %.1e)"), json_number_value(error));
   putchar('\n');
 }

@@ -1,6 +1,7 @@
 /* The commands that only look: plan and dataset. */
 #include "cli.h"
 
+#include "base/format.h"
 #include "dataset/order.h"
 
 #include <stdio.h>
@@ -13,11 +14,46 @@ memory_to_json(const GraftMemoryUse *use)
                    (json_int_t) use->adapter, "other_bytes", (json_int_t) use->other);
 }
 
+static const struct {
+  const char *name, *title;
+} stages[GRAFT_N_STAGES] = {
+  [GRAFT_STAGE_DENOISING] = {"denoising", N_("Training and drawing")},
+  [GRAFT_STAGE_TEXT] = {"text", N_("Encoding text")},
+  [GRAFT_STAGE_PICTURES] = {"pictures", N_("Running the VAE")},
+  [GRAFT_STAGE_TIMETABLE] = {"timetable", N_("Preparing timesteps")},
+  [GRAFT_STAGE_PREVIEW] = {"preview", N_("Drawing previews")},
+};
+
+static json_t *
+phases_to_json(const GraftForecast *forecast)
+{
+  json_t *phases = json_object();
+
+  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+    if (forecast->stage_bytes[stage] > 0)
+      json_object_set_new(phases, stages[stage].name,
+                          json_integer((json_int_t) forecast->stage_bytes[stage]));
+  return phases;
+}
+
+static json_t *
+times_to_json(const GraftForecast *forecast)
+{
+  json_t *times = json_object();
+
+  for (gsize i = 0; i < (forecast->vram.total > 0 ? G_N_ELEMENTS(forecast->times) : 1); i++)
+    json_object_set_new(times, i == 0 ? "device" : graft_modelled_cards[i - 1].name,
+                        json_pack("{s:o, s:o}", "seconds",
+                                  graft_json_number(forecast->times[i].seconds), "waiting_seconds",
+                                  graft_json_number(forecast->times[i].waiting)));
+  return times;
+}
+
 json_t *
 forecast_to_json(const GraftForecast *forecast)
 {
   /* clang-format off */
-  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}",
+  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:I, s:i, s:i, s:o}",
                    "fits", forecast->fits,
                    "vram_bytes", (json_int_t) forecast->vram.total,
                    "ram_bytes", (json_int_t) forecast->ram.total,
@@ -26,7 +62,12 @@ forecast_to_json(const GraftForecast *forecast)
                    "upload_bytes_per_step", (json_int_t) forecast->upload_per_step,
                    "trained_parameters", (json_int_t) forecast->trained_parameters,
                    "vram", memory_to_json(&forecast->vram),
-                   "ram", memory_to_json(&forecast->ram));
+                   "ram", memory_to_json(&forecast->ram),
+                   "phase_bytes", phases_to_json(forecast),
+                   "disk_read_bytes_per_step", (json_int_t) forecast->disk_read_per_step,
+                   "blocks", forecast->blocks,
+                   "recomputed_blocks", forecast->recomputed_blocks,
+                   "estimated_step", times_to_json(forecast));
   /* clang-format on */
 }
 
@@ -56,6 +97,41 @@ print_uses(const GraftMemoryUse *use)
   print_size("  ", _("Other"), use->other);
 }
 
+static const char *const toggles[] = {"cache-latents",   "cache-text",          "offload-encoders",
+                                      "offload-weights", "offload-activations", "recompute"};
+
+static gboolean
+is_on(const GraftOptions *options, const char *key)
+{
+  return G_STRUCT_MEMBER(int, options, graft_option_find(key, NULL)->offset) == GRAFT_TOGGLE_ON;
+}
+
+static void
+print_step(const GraftSetup *setup)
+{
+  const GraftForecast *forecast = &setup->forecast;
+  g_autofree char *duration =
+    graft_format_duration(forecast->times[0].seconds * setup->options->steps);
+
+  putchar('\n');
+  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
+    print_label("", toggles[i]);
+    if (g_str_equal(toggles[i], "recompute") && forecast->recomputed_blocks > 0)
+      printf(_("on, for %d of %d blocks\n"), forecast->recomputed_blocks, forecast->blocks);
+    else
+      puts(is_on(setup->options, toggles[i]) ? "on" : "off");
+  }
+  if (forecast->vram.total > 0)
+    print_size("", _("Sent to the card a step"), forecast->upload_per_step);
+  if (forecast->disk_read_per_step > 0)
+    print_size("", _("Read from disk a step"), forecast->disk_read_per_step);
+  if (forecast->fits)
+    printf(
+      _("By estimate, a step takes %.2g s, %.0f%% of it waiting for copies, and the run %s.\n"),
+      forecast->times[0].seconds, 100 * forecast->times[0].waiting / forecast->times[0].seconds,
+      duration);
+}
+
 static void
 print_forecast(const GraftSetup *setup)
 {
@@ -64,23 +140,27 @@ print_forecast(const GraftSetup *setup)
   const char *card = setup->device->backend->card;
   g_autoptr(GError) shortage = NULL;
 
-  printf(_("%s on %s in %s at %d px, batch %d, %s recomputation\n"), setup->model->title,
+  printf(_("%s on %s in %s at %d px, batch %d\n"), setup->model->title,
          card != NULL ? card : _("the CPU"), graft_type_name(setup->device->precision),
-         options->resolution, options->batch_size,
-         options->recompute == GRAFT_TOGGLE_ON ? _("with") : _("without"));
+         options->resolution, options->batch_size);
   printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
          forecast->flops_per_step / 1e9);
   if (card != NULL) {
     print_size("", _("Graphics memory"), forecast->vram.total);
     print_uses(&forecast->vram);
+    for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+      if (forecast->stage_bytes[stage] > 0 && options->offload_encoders == GRAFT_TOGGLE_ON)
+        print_size("", _(stages[stage].title), forecast->stage_bytes[stage]);
     print_size("", _("Free, after the driver"), forecast->vram.free);
   }
   print_size("", _("Memory"), forecast->ram.total);
-  if (card == NULL)
-    print_uses(&forecast->ram);
+  print_uses(&forecast->ram);
   print_size("", _("Free memory"), forecast->ram.free);
   print_size("", _("Disk"), forecast->disk);
+  print_step(setup);
+  if (setup->device->caveat != NULL)
+    printf(_("\nThis is for an imagined card. %s\n"), setup->device->caveat);
   if (card == NULL && !graft_model_has_weights(setup->model))
     printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as fp32."));
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
@@ -94,11 +174,10 @@ report_plan(const Arguments *arguments, GError **error)
   if (setup == NULL)
     return FALSE;
   if (arguments->json) {
-    json_t *plan =
-      json_pack("{s:s, s:s, s:s, s:i, s:b}", "family", setup->model->name, "device",
-                setup->device->card < 0 ? "cpu" : "cuda", "precision",
-                graft_type_name(setup->device->precision), "resolution", setup->options->resolution,
-                "recompute", setup->options->recompute == GRAFT_TOGGLE_ON);
+    json_t *plan = json_pack("{s:s, s:s, s:s, s:i, s:s?}", "family", setup->model->name, "device",
+                             setup->device->card < 0 ? "cpu" : "cuda", "precision",
+                             graft_type_name(setup->device->precision), "resolution",
+                             setup->options->resolution, "device_problem", setup->device->caveat);
 
     const GraftPart *parts = setup->model->parts;
 
@@ -107,6 +186,10 @@ report_plan(const Arguments *arguments, GError **error)
       json_pack("{s:I, s:I, s:I}", "denoiser", (json_int_t) parts[GRAFT_PART_DENOISER].parameters,
                 "text_encoder", (json_int_t) parts[GRAFT_PART_TEXT_ENCODER].parameters, "vae",
                 (json_int_t) parts[GRAFT_PART_VAE].parameters));
+    for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
+      g_autofree char *key = g_strdelimit(g_strdup(toggles[i]), "-", '_');
+      json_object_set_new(plan, key, json_boolean(is_on(setup->options, toggles[i])));
+    }
     json_object_update_new(plan, forecast_to_json(&setup->forecast));
     print_json(plan);
   } else {

@@ -6,6 +6,7 @@ typedef struct {
   GraftBackend parent;
   GraftCard *card; /* NULL in a planner */
   GraftCudaSettings settings;
+  GraftCardInfo info;
   char *hardware;
 } CudaBackend;
 
@@ -101,41 +102,113 @@ cuda_release(GraftBackend *backend, GraftDeviceAddress address, gsize size)
   graft_card_release(card_of(backend), address.value);
 }
 
-/* A convolution's weight becomes [out, taps, in], so that its products take whole packs. */
+static gint64
+taps_of(const GraftTensor *weight)
+{
+  return weight->shape.rank == 4 ? weight->shape.dims[2] * weight->shape.dims[3] : 1;
+}
+
+static gboolean
+cuda_must_unpack(const GraftTensor *weight)
+{
+  return taps_of(weight) > 1 || graft_working_type(weight) != weight->type;
+}
+
+/* For @count elements of @weight. A convolution's become [out, taps, in], so that its products take
+ * whole packs. */
+static void
+unpack_some(CudaBackend *self, guint64 to, guint64 from, const GraftTensor *weight, gint64 count)
+{
+  GraftCudaJob job = {.card = self->card, .settings = self->settings};
+  GraftView stored = view_of(&job, from, weight->type, count),
+            ready = view_of(&job, to, graft_working_type(weight), count);
+
+  if (taps_of(weight) == 1)
+    copy(&job, ready, stored, 1, count);
+  else
+    launch_put_taps_first(
+      &job, grid_of_threads(count),
+      &(GraftTapsArguments){stored, ready, count, weight->shape.dims[1], taps_of(weight)});
+}
+
+static void
+cuda_unpack(GraftBackend *backend, GraftDeviceAddress to, GraftDeviceAddress from,
+            const GraftTensor *weight)
+{
+  unpack_some((CudaBackend *) backend, to.value, from.value, weight, graft_elements(weight));
+}
+
 static void
 cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weight)
 {
-  CudaBackend *self = (CudaBackend *) backend;
-  GraftCudaJob job = {.card = self->card, .settings = self->settings};
-  GraftDataType type = graft_working_type(weight);
-  gboolean fp8 = graft_type_is_fp8(weight->type); /* which is expanded here, on the host */
-  GraftDataType sent = fp8 ? type : weight->type;
-  gint64 count = graft_elements(weight), size = (gint64) graft_type_size(sent);
-  gint64 taps = weight->shape.rank == 4 ? weight->shape.dims[2] * weight->shape.dims[3] : 1;
-  gint64 unit = taps > 1 ? count / weight->shape.dims[0] : GRAFT_CUDA_PACK;
+  GraftCard *card = card_of(backend);
+  gint64 count = graft_elements(weight), size = (gint64) graft_type_size(weight->type);
+  gint64 unit = taps_of(weight) > 1 ? count / weight->shape.dims[0] : GRAFT_CUDA_PACK;
   gint64 most = (gint64) GRAFT_CARD_LANDING / size / unit * unit;
 
-  if (taps == 1 && type == weight->type) {
-    graft_card_upload(self->card, to.value, weight->stored, graft_bytes(weight));
+  if (!cuda_must_unpack(weight)) {
+    graft_card_upload(card, to.value, weight->stored, graft_bytes(weight));
     return;
   }
 
-  g_autofree char *expanded = fp8 ? g_malloc(MIN(most, count) * size) : NULL;
   for (gint64 first = 0; first < count; first += most) {
     gint64 part = MIN(most, count - first);
-    GraftView landed = view_of(&job, graft_card_landing(self->card), sent, part);
-    GraftView home = view_of(&job, to.value + first * graft_type_size(type), type, part);
 
-    if (fp8)
-      graft_fp8_expand(weight, first, part, type, expanded);
-    graft_card_upload(self->card, landed.address,
-                      fp8 ? expanded : (const char *) weight->stored + first * size, part * size);
-    if (taps == 1)
-      copy(&job, home, landed, 1, part);
-    else
-      launch_put_taps_first(&job, grid_of_threads(part),
-                            &(GraftTapsArguments){landed, home, part, unit / taps, taps});
+    graft_card_upload(card, graft_card_landing(card), (const char *) weight->stored + first * size,
+                      part * size);
+    unpack_some((CudaBackend *) backend,
+                to.value + first * graft_type_size(graft_working_type(weight)),
+                graft_card_landing(card), weight, part);
   }
+}
+
+static void
+cuda_send(GraftBackend *backend, GraftLane lane, GraftDeviceAddress to, const void *from,
+          gsize size)
+{
+  graft_card_send(card_of(backend), lane, to.value, from, size);
+}
+
+static void
+cuda_receive(GraftBackend *backend, GraftLane lane, void *to, GraftDeviceAddress from, gsize size)
+{
+  graft_card_receive(card_of(backend), lane, to, from.value, size);
+}
+
+static void
+cuda_reserve_marks(GraftBackend *backend, int count)
+{
+  graft_card_reserve_marks(card_of(backend), count);
+}
+
+static void
+cuda_mark(GraftBackend *backend, GraftLane lane, int mark)
+{
+  graft_card_mark(card_of(backend), lane, mark);
+}
+
+static void
+cuda_await(GraftBackend *backend, GraftLane lane, int mark)
+{
+  graft_card_await(card_of(backend), lane, mark);
+}
+
+static void *
+cuda_pin(GraftBackend *backend, gsize size)
+{
+  return graft_card_pin(card_of(backend), size);
+}
+
+static void
+cuda_unpin(GraftBackend *backend, void *memory)
+{
+  graft_card_unpin(card_of(backend), memory);
+}
+
+static GraftSpeeds
+cuda_speeds(const GraftBackend *backend, GraftDataType precision)
+{
+  return graft_card_speeds(&((const CudaBackend *) backend)->info, precision);
 }
 
 static void
@@ -162,16 +235,32 @@ cuda_wait(GraftBackend *backend, GError **error)
   return graft_card_wait(card_of(backend), error);
 }
 
-static GraftRecording *
-cuda_record(GraftBackend *backend, const GraftCall *calls, guint count)
+static void
+complain(GraftBackend *backend, const GError *error)
 {
-  CudaBackend *self = (CudaBackend *) backend;
+  if (error != NULL && backend->complaint == NULL)
+    backend->complaint = g_strdup(error->message);
+}
 
-  if (!(self->settings.paths & GRAFT_PATH_GRAPH_REPLAY) || !graft_card_begin_recording(self->card))
-    return NULL;
-  for (guint i = 0; i < count; i++)
-    cuda_compute(backend, &calls[i]);
-  return (GraftRecording *) graft_card_end_recording(self->card);
+static gboolean
+cuda_begin_recording(GraftBackend *backend)
+{
+  g_autoptr(GError) error = NULL;
+  gboolean begun = ((CudaBackend *) backend)->settings.paths & GRAFT_PATH_GRAPH_REPLAY &&
+                   graft_card_begin_recording(card_of(backend), &error);
+
+  complain(backend, error);
+  return begun;
+}
+
+static GraftRecording *
+cuda_end_recording(GraftBackend *backend)
+{
+  g_autoptr(GError) error = NULL;
+  GraftCuGraphExec recording = graft_card_end_recording(card_of(backend), &error);
+
+  complain(backend, error);
+  return (GraftRecording *) recording;
 }
 
 static void
@@ -213,6 +302,7 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 
   /* Of the paths, only this one rounds differently from its fallback. */
   self->settings = settings;
+  g_clear_pointer(&backend->complaint, g_free);
   g_free(backend->identity);
   backend->identity = g_strconcat(
     self->hardware, settings.paths & GRAFT_PATH_FLASH_ATTENTION ? "" : ", chunked attention", NULL);
@@ -237,10 +327,22 @@ new_backend(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
     .clear = cuda_clear,
     .compute = cuda_compute,
     .wait = cuda_wait,
-    .record = cuda_record,
+    .send = cuda_send,
+    .receive = cuda_receive,
+    .reserve_marks = cuda_reserve_marks,
+    .mark = cuda_mark,
+    .await = cuda_await,
+    .pin = cuda_pin,
+    .unpin = cuda_unpin,
+    .must_unpack = cuda_must_unpack,
+    .unpack = cuda_unpack,
+    .speeds = cuda_speeds,
+    .begin_recording = cuda_begin_recording,
+    .end_recording = cuda_end_recording,
     .replay = cuda_replay,
     .forget = cuda_forget,
   };
+  self->info = system != NULL ? system->cards[card] : graft_modelled_cards[1];
   self->hardware = system != NULL ? graft_cuda_identify(system, card) : g_strdup("cuda");
   graft_cuda_backend_configure(backend, settings);
   if (system == NULL)

@@ -44,11 +44,11 @@ note_failure(GraftCard *card, const char *call, const char *result, gboolean out
   if (out_of_memory)
     return graft_fail(&card->error,
                       _("The %s has run out of memory (%s). Close other programs that use it, or "
-                        "lower --resolution or --batch-size."),
+                        "set a lower --vram."),
                       card->info.name, call);
   return graft_fail(&card->error,
-                    _("The %s failed (%s in %s). Run “graft-cli doctor”, and restart the computer "
-                      "if that fails too."),
+                    _("The %s failed (%s in %s). If that happens again, restart the computer or "
+                      "update NVIDIA’s driver."),
                     card->info.name, result, call);
 }
 
@@ -263,7 +263,8 @@ graft_card_upload(GraftCard *card, guint64 to, const void *from, gsize size)
     char *staged = card->staging + stage(card, part);
 
     memcpy(staged, (const char *) from + done, part);
-    (void) DRIVER(card, cuMemcpyHtoDAsync_v2, to + done, staged, part, card->streams[GRAFT_LANE_COMPUTE]);
+    (void) DRIVER(card, cuMemcpyHtoDAsync_v2, to + done, staged, part,
+                  card->streams[GRAFT_LANE_COMPUTE]);
   }
 }
 
@@ -304,7 +305,8 @@ graft_card_reserve_marks(GraftCard *card, int count)
 {
   GraftCuEvent event = NULL;
 
-  while ((int) card->events->len < count && DRIVER(card, cuEventCreate, &event, GRAFT_CU_EVENT_DISABLE_TIMING))
+  while ((int) card->events->len < count &&
+         DRIVER(card, cuEventCreate, &event, GRAFT_CU_EVENT_DISABLE_TIMING))
     g_ptr_array_add(card->events, event);
 }
 
@@ -349,9 +351,9 @@ graft_card_launch(GraftCard *card, const char *kernel, GraftGrid grid, int threa
 {
   if (check_size(card, grid.x))
     check_driver(card, kernel,
-                 card->api.cuLaunchKernel(g_hash_table_lookup(card->kernels, kernel), grid.x,
-                                          grid.y, grid.z, threads, 1, 1, 0, card->streams[GRAFT_LANE_COMPUTE],
-                                          (void *[]){(void *) arguments}, NULL));
+                 card->api.cuLaunchKernel(
+                   g_hash_table_lookup(card->kernels, kernel), grid.x, grid.y, grid.z, threads, 1,
+                   1, 0, card->streams[GRAFT_LANE_COMPUTE], (void *[]){(void *) arguments}, NULL));
 }
 
 static unsigned
@@ -385,29 +387,45 @@ graft_card_multiply(GraftCard *card, const GraftProduct *p)
                 GRAFT_CUBLAS_GEMM_DEFAULT);
 }
 
+/* A failure to record is forgotten: if it was not of the recording's making, it recurs without one.
+ */
+static gboolean
+forgive(GraftCard *card, GError **error)
+{
+  gboolean sound = report(card, error);
+
+  g_clear_error(&card->error);
+  return sound;
+}
+
 /* The relaxed mode lets cuBLAS load its kernels meanwhile. */
 gboolean
-graft_card_begin_recording(GraftCard *card)
+graft_card_begin_recording(GraftCard *card, GError **error)
 {
   guint64 spare = 0;
 
-  return graft_card_measure_memory(card, &spare, NULL) && spare >= RECORDING_MARGIN &&
-         card->api.cuStreamBeginCapture_v2(card->streams[GRAFT_LANE_COMPUTE], GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED) == 0;
+  if (!graft_card_measure_memory(card, &spare, error))
+    return FALSE;
+  if (spare < RECORDING_MARGIN)
+    note_failure(card, "cuStreamBeginCapture", NULL, TRUE);
+  (void) DRIVER(card, cuStreamBeginCapture_v2, card->streams[GRAFT_LANE_COMPUTE],
+                GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
+  return forgive(card, error);
 }
 
-/* A failure is forgotten: if it was not of the recording's making, it recurs without one. */
 GraftCuGraphExec
-graft_card_end_recording(GraftCard *card)
+graft_card_end_recording(GraftCard *card, GError **error)
 {
   GraftCuGraph graph = NULL;
   GraftCuGraphExec recording = NULL;
+  unsigned ended = card->api.cuStreamEndCapture(card->streams[GRAFT_LANE_COMPUTE], &graph);
 
-  if (card->api.cuStreamEndCapture(card->streams[GRAFT_LANE_COMPUTE], &graph) == 0 &&
+  if (card->error == NULL && check_driver(card, "cuStreamEndCapture", ended) &&
       DRIVER(card, cuGraphInstantiateWithFlags, &recording, graph, 0) &&
       !DRIVER(card, cuGraphUpload, recording, card->streams[GRAFT_LANE_COMPUTE]))
     graft_card_forget(card, g_steal_pointer(&recording));
   RELEASE(card, cuGraphDestroy, graph);
-  g_clear_error(&card->error);
+  forgive(card, error);
   return recording;
 }
 

@@ -66,8 +66,8 @@ typedef struct {
 void graft_card_multiply(GraftCard *card, const GraftProduct *product);
 
 /* Between these two, work is recorded rather than done. Recording may fail without harm. */
-gboolean graft_card_begin_recording(GraftCard *card);
-GraftCuGraphExec graft_card_end_recording(GraftCard *card);
+gboolean graft_card_begin_recording(GraftCard *card, GError **error);
+GraftCuGraphExec graft_card_end_recording(GraftCard *card, GError **error);
 void graft_card_replay(GraftCard *card, GraftCuGraphExec recording);
 void graft_card_forget(GraftCard *card, GraftCuGraphExec recording);
 

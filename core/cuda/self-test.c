@@ -10,6 +10,10 @@
 #define VERSION 1       /* of the trials: raising it makes every card take them again */
 #define CHUNK (1 << 12) /* so that small tensors too are cut up */
 
+/* Rounding alone now and then reaches twice a trial's tolerance, and a fault goes far beyond. The
+ * tests have fixed values and can be strict; here a false alarm would refuse a sound card. */
+#define LENIENCE 4
+
 #define ANY_SIGHT (GRAFT_TRY_RANGES | GRAFT_TRY_MASK)
 
 static const GraftTrialCase streaming[] = {
@@ -127,7 +131,7 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int card,
                 GraftDataType precision, guint paths, GraftVerdict *verdict, GError **error)
 {
   g_autofree char *file = verdict_path(system, card, precision, paths);
-  double tolerance = graft_trial_tolerance(precision);
+  double tolerance = LENIENCE * graft_trial_tolerance(precision);
   Worst worst;
 
   *verdict = (GraftVerdict){.tried = paths_that_apply(precision, paths)};
@@ -156,7 +160,14 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int card,
     }
     verdict->path_errors[bit] = worst.error;
     verdict->failed |= worst.error > tolerance ? path : 0;
+    verdict->unavailable |= backend->complaint != NULL ? path : 0;
   }
-  remember(file, verdict);
+
+  /* What could not be tried is not to be trusted, and is tried again next time. */
+  verdict->failed |= verdict->unavailable;
+  if (verdict->unavailable == 0)
+    remember(file, verdict);
+  else
+    g_unlink(file);
   return TRUE;
 }

@@ -5,7 +5,7 @@
 #include "cuda/cuda.h"
 
 typedef struct {
-  guint tried, failed; /* GraftCudaPath */
+  guint tried, failed, unavailable; /* GraftCudaPath */
   double plain_error,
     path_errors[GRAFT_N_PATHS]; /* the worst of each; unknown in a remembered verdict */
 } GraftVerdict;

@@ -27,7 +27,7 @@ graft_card_speeds(const GraftCardInfo *card, GraftDataType precision)
 
   while (kind > 0 && generations[kind].generation > card->generation)
     kind--;
-  return (GraftSpeeds){
-    share * (precision == GRAFT_F32 ? generations[kind].single_flops : generations[kind].half_flops),
-    share * generations[kind].bytes, generations[kind].link};
+  return (GraftSpeeds){share * (precision == GRAFT_F32 ? generations[kind].single_flops
+                                                       : generations[kind].half_flops),
+                       share * generations[kind].bytes, generations[kind].link};
 }

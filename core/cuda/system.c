@@ -71,9 +71,11 @@ oldest_driver(void)
 static gboolean
 report_no_driver(GraftCudaSystem *self, GError **error)
 {
+  const char *visible = g_getenv("CUDA_VISIBLE_DEVICES");
+  gboolean hidden = visible != NULL && (*visible == '\0' || *visible == '-');
+
   /* Whoever hides the cards from CUDA has asked for the processor. */
-  self->present =
-    g_getenv("CUDA_VISIBLE_DEVICES") == NULL && graft_cuda_count_installed_cards() > 0;
+  self->present = !hidden && graft_cuda_count_installed_cards() > 0;
   if (!self->present)
     return graft_refuse(error, _("No NVIDIA graphics card was found."));
   return graft_fail(
@@ -99,7 +101,8 @@ describe_card(const GraftCudaApi *api, int index, GraftCardInfo *card)
     result = api->cuDeviceGetAttribute(&minor, GRAFT_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                                        card->handle);
   if (result == 0)
-    result = api->cuDeviceGetAttribute(&card->processors, GRAFT_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, card->handle);
+    result = api->cuDeviceGetAttribute(
+      &card->processors, GRAFT_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, card->handle);
   if (result == 0)
     result = api->cuDeviceTotalMem_v2(&memory, card->handle);
   card->generation = 10 * major + minor;
@@ -152,7 +155,23 @@ open_driver(GraftCudaSystem *self, GError **error)
   return self->driver_version / 1000 >= self->kernels_version / 1000 || report_old_driver(error);
 }
 
-/* With an empty @folder, the system's loader does the seeking. */
+static int
+oldest_cublas(const GraftCardInfo *card)
+{
+  return card->generation >= 100 ? 12080 : 12000;
+}
+
+static gboolean
+suits_all_cards(const GraftCudaSystem *self)
+{
+  for (int i = 0; i < self->n_cards; i++)
+    if (self->cublas_version < oldest_cublas(&self->cards[i]))
+      return FALSE;
+  return TRUE;
+}
+
+/* Takes the library if it works, and is whether there is no need for a newer one. With an empty
+ * @folder, the system's loader does the seeking. */
 static gboolean
 try_cublas(GraftCudaSystem *self, const char *folder, int major)
 {
@@ -168,13 +187,21 @@ try_cublas(GraftCudaSystem *self, const char *folder, int major)
     dlopen(helper, RTLD_NOW | RTLD_LOCAL);
 
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (library == NULL || !resolve(&self->api, library, cublas_symbols) ||
-      self->api.cublasGetProperty(GRAFT_MINOR_VERSION, &minor) != 0)
+  GraftCudaApi api = self->api;
+
+  if (library == NULL && *folder != '\0' && g_file_test(path, G_FILE_TEST_EXISTS) &&
+      self->rejection == NULL)
+    self->rejection = g_utf8_make_valid(dlerror(), -1);
+  if (library == NULL || !resolve(&api, library, cublas_symbols) ||
+      api.cublasGetProperty(GRAFT_MINOR_VERSION, &minor) != 0 ||
+      1000 * major + 10 * minor <= self->cublas_version)
     return FALSE;
+  self->api = api;
   self->cublas_version = 1000 * major + 10 * minor;
+  g_free(self->cublas_path);
   self->cublas_path =
     g_strdup(dladdr(dlsym(library, "cublasGetProperty"), &found) ? found.dli_fname : path);
-  return TRUE;
+  return suits_all_cards(self);
 }
 
 static gboolean
@@ -206,20 +233,29 @@ open_cublas(GraftCudaSystem *self, const char *folder, GError **error)
 {
   const char *wanted = self->driver_version >= 13000 ? _("12 or 13") : "12";
 
-  if (folder != NULL && !try_folder(self, folder))
-    return graft_refuse(error,
-                        _("“%s” holds no usable cuBLAS %s. Set --cuda-libraries to the folder that "
-                          "has libcublas.so and libcublasLt.so in that version."),
-                        folder, wanted);
-  if (folder != NULL || try_folder(self, g_getenv("GRAFT_CUDA_LIBRARIES")) ||
-      try_folder(self, "") || try_toolkits(self))
+  const char *named = folder != NULL ? folder : g_getenv("GRAFT_CUDA_LIBRARIES");
+
+  if (named != NULL && *named != '\0')
+    try_folder(self, named);
+  else if (!try_folder(self, ""))
+    try_toolkits(self);
+  if (self->cublas_version > 0)
     return TRUE;
+
+  g_autofree char *reason =
+    self->rejection != NULL ? g_strdup_printf(" (%s)", self->rejection) : g_strdup("");
+  if (named != NULL && *named != '\0')
+    return graft_refuse(
+      error,
+      _("“%s” holds no usable cuBLAS %s%s. Set %s to the folder that has libcublas.so and "
+        "libcublasLt.so in that version."),
+      named, wanted, reason, folder != NULL ? "--cuda-libraries" : "GRAFT_CUDA_LIBRARIES");
   return graft_fail(
     error,
-    _("The graphics card needs NVIDIA’s cuBLAS library, version %s. Install your "
+    _("The graphics card needs NVIDIA’s cuBLAS library, version %s%s. Install your "
       "system’s libcublas package or the CUDA toolkit, or set --cuda-libraries to a "
       "folder that has it, such as the one in a PyTorch installation."),
-    wanted);
+    wanted, reason);
 }
 
 GraftCudaSystem *
@@ -240,6 +276,7 @@ graft_cuda_system_free(GraftCudaSystem *system)
   g_clear_error(&system->problem);
   g_free(system->driver_release);
   g_free(system->cublas_path);
+  g_free(system->rejection);
   g_free(system);
 }
 
@@ -256,7 +293,7 @@ graft_cuda_system_check_card(const GraftCudaSystem *system, int index, GError **
   if (index >= system->n_cards)
     return graft_refuse(error, _("There is no cuda:%d. “graft-cli doctor” lists the cards."),
                         index);
-  if (system->cards[index].generation >= 100 && system->cublas_version < 12080)
+  if (system->cublas_version < oldest_cublas(&system->cards[index]))
     return graft_fail(error, _("The %s needs cuBLAS 12.8 or newer, and “%s” is older. Update it."),
                       system->cards[index].name, system->cublas_path);
   return TRUE;

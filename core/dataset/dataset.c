@@ -36,7 +36,7 @@ compare_lots(const void *a, const void *b, gpointer seed)
 }
 
 gboolean
-graft_dataset_arrange(GraftDataset *dataset, GraftArrangement arrangement, GError **error)
+graft_dataset_arrange(GraftDataset *dataset, GraftGrouping arrangement, GError **error)
 {
   guint count = dataset->pictures->len, usual = count >= 20 ? MIN(count / 10, 8) : 0;
   guint held_out = arrangement.hold_out >= 0 ? (guint) arrangement.hold_out : usual;

@@ -60,10 +60,10 @@ typedef struct {
   int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8 */
   guint64 seed;
   int multiple; /* of a bucket's sides, if 8 is not enough */
-} GraftArrangement;
+} GraftGrouping;
 
 /* Gives each picture its caption and bucket, and sets some aside for validation. */
-gboolean graft_dataset_arrange(GraftDataset *dataset, GraftArrangement arrangement, GError **error);
+gboolean graft_dataset_arrange(GraftDataset *dataset, GraftGrouping arrangement, GError **error);
 
 /* The pictures that are held out, or those that are not. */
 GPtrArray *graft_dataset_select(const GraftDataset *dataset, gboolean held_out);

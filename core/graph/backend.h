@@ -46,6 +46,8 @@ struct GraftBackend {
   guint64 free_memory; /* before the back end took any */
   guint64 overhead;    /* what it takes for itself */
 
+  char *complaint; /* why a recording was last declined, or NULL */
+
   GraftSpeeds (*speeds)(const GraftBackend *self, GraftDataType precision);
   void (*free)(GraftBackend *self);
 
@@ -69,8 +71,10 @@ struct GraftBackend {
   gboolean (*wait)(GraftBackend *self, GError **error);
 
   /* Copies on the other lanes. The host's memory must be left alone until they are over. */
-  void (*send)(GraftBackend *self, GraftLane lane, GraftDeviceAddress to, const void *from, gsize size);
-  void (*receive)(GraftBackend *self, GraftLane lane, void *to, GraftDeviceAddress from, gsize size);
+  void (*send)(GraftBackend *self, GraftLane lane, GraftDeviceAddress to, const void *from,
+               gsize size);
+  void (*receive)(GraftBackend *self, GraftLane lane, void *to, GraftDeviceAddress from,
+                  gsize size);
   void (*reserve_marks)(GraftBackend *self, int count);
   void (*mark)(GraftBackend *self, GraftLane lane, int mark);
   void (*await)(GraftBackend *self, GraftLane lane, int mark);
@@ -81,7 +85,8 @@ struct GraftBackend {
 
   /* Optional: what place() does, for a weight that is on the device as it is stored. */
   gboolean (*must_unpack)(const GraftTensor *weight);
-  void (*unpack)(GraftBackend *self, GraftDeviceAddress to, GraftDeviceAddress from, const GraftTensor *weight);
+  void (*unpack)(GraftBackend *self, GraftDeviceAddress to, GraftDeviceAddress from,
+                 const GraftTensor *weight);
 
   /* Optional. A recording queues all that was done between its begin and end, at the cost of one
    * call. Either may decline, which is no failure. */
@@ -102,6 +107,7 @@ graft_backend_free(GraftBackend *backend)
 {
   g_free(backend->identity);
   g_free(backend->card);
+  g_free(backend->complaint);
   backend->free(backend);
 }
 

@@ -26,7 +26,7 @@ clear_graph(gpointer data)
   g_ptr_array_unref(graph->nodes);
   g_string_chunk_free(graph->names);
   g_clear_error(&graph->error);
-  }
+}
 
 void
 graft_graph_unref(GraftGraph *graph)

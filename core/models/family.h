@@ -24,6 +24,7 @@ typedef struct {
   GraftConfig *config;   /* NULL if the family has no such part */
   GraftWeights *weights; /* NULL when only planning */
   gint64 parameters;     /* that are used; the first text encoder counts for both */
+  guint64 bytes;         /* that those take as they are stored */
 } GraftPart;
 
 void graft_part_clear(GraftPart *part);
@@ -87,6 +88,7 @@ struct GraftModel {
   GraftLatentForm latents;
   GraftGuidanceForm guidance;
   GraftDataType published[GRAFT_N_PARTS]; /* what plans assume of weights that are not on disk */
+  gint64 adaptation_width; /* of what adapt_to_time() gives */
   gboolean skips_layers;                  /* it heeds tuning.clip_skip */
   gboolean edits;                         /* it takes reference pictures */
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
@@ -119,6 +121,7 @@ typedef struct {
   GraftTensor *latents;    /* [batch, rows, columns, channels] */
   GraftTensor *references; /* [batch, all their latents in a row, channels], or NULL */
   GraftText text;
+  GraftTensor *adaptations; /* from adapt_to_time(), or NULL */
 } GraftDenoiserInputs;
 
 struct GraftFamily {
@@ -162,6 +165,8 @@ struct GraftFamily {
   /* Gives the posterior's mean and log-variance, side by side in the channels. */
   GraftTensor *(*encode_image)(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
   GraftTensor *(*decode_image)(const GraftModel *model, GraftScope scope, GraftTensor *latents);
+  /* Optional: the part of the denoiser that depends on the timestep alone, where that is large. */
+  GraftTensor *(*adapt_to_time)(const GraftModel *model, GraftScope scope, const GraftFrame *frame);
   GraftTensor *(*predict)(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in);
 
   /* Adds the metadata by which other programs tell what a LoRA is for. */

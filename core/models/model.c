@@ -10,16 +10,19 @@ has_part(const GraftModel *model, GraftPartKind part)
   return model->family->parts[part].folder != NULL;
 }
 
-static gint64
-count_parameters(const GraftGraph *graph, guint first)
+/* Of the tensors from @first on. Returns where the next part's will start. */
+static guint
+count_parameters(GraftPart *part, const GraftGraph *graph, guint first)
 {
-  gint64 count = 0;
-
   for (guint id = first; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
-    count += tensor->role == GRAFT_ROLE_FROZEN ? graft_elements(tensor) : 0;
+
+    if (tensor->role == GRAFT_ROLE_FROZEN) {
+      part->parameters += graft_elements(tensor);
+      part->bytes += graft_bytes(tensor);
+    }
   }
-  return count;
+  return graph->tensors->len;
 }
 
 gboolean
@@ -41,16 +44,17 @@ graft_model_survey(GraftModel *model, GError **error)
                             graft_graph_input(graph, "latents", GRAFT_F32,
                                               GRAFT_SHAPE(1, side, side, model->latents.channels)),
                             .text = family->encode_text(model, scopes, frame.text_capacity)};
-  guint first = graph->tensors->len;
-
-  model->parts[GRAFT_PART_TEXT_ENCODER].parameters = count_parameters(graph, 0);
+  guint first = count_parameters(&model->parts[GRAFT_PART_TEXT_ENCODER], graph, 0);
   family->encode_image(model, scopes[GRAFT_PART_VAE],
                        graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3)));
   family->decode_image(model, scopes[GRAFT_PART_VAE], in.latents);
-  model->parts[GRAFT_PART_VAE].parameters = count_parameters(graph, first);
-  first = graph->tensors->len;
+  first = count_parameters(&model->parts[GRAFT_PART_VAE], graph, first);
+  if (family->adapt_to_time != NULL) {
+    in.adaptations = family->adapt_to_time(model, scopes[GRAFT_PART_DENOISER], &frame);
+    model->adaptation_width = graft_channels(in.adaptations);
+  }
   family->predict(model, scopes[GRAFT_PART_DENOISER], &in);
-  model->parts[GRAFT_PART_DENOISER].parameters = count_parameters(graph, first);
+  count_parameters(&model->parts[GRAFT_PART_DENOISER], graph, first);
   return graft_graph_check(graph, error) &&
          (denoiser == NULL || graft_weights_check_all_claimed(denoiser, error));
 }

@@ -89,13 +89,18 @@ graft_embed_number(const GraftStreamForm *form, GraftScope scope, GraftTensor *n
   return linear(form, scope, "linear_2", graft_op_activate(h, GRAFT_SILU), width);
 }
 
+GraftTensor *
+graft_streams_head_vectors(const GraftStreamForm *form, GraftScope scope, GraftTensor *time)
+{
+  return linear(form, scope, "norm_out.linear", time, 2 * graft_channels(time));
+}
+
 /* Unlike in the blocks, the scale comes first. */
 GraftTensor *
-graft_streams_head(const GraftStreamForm *form, GraftScope scope, GraftTensor *x, GraftTensor *time,
-                   gint64 channels)
+graft_streams_head(const GraftStreamForm *form, GraftScope scope, GraftTensor *x,
+                   GraftTensor *vectors, gint64 channels)
 {
   gint64 width = graft_channels(x);
-  GraftTensor *vectors = linear(form, scope, "norm_out.linear", time, 2 * width);
   GraftTensor *scale = graft_op_channels(vectors, 0, width),
               *shift = graft_op_channels(vectors, width, width);
 

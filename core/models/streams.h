@@ -41,9 +41,11 @@ void graft_double_block(const GraftStreamForm *form, GraftScope scope, GraftStre
 GraftTensor *graft_embed_number(const GraftStreamForm *form, GraftScope scope, GraftTensor *numbers,
                                 gint64 channels, gint64 width);
 
-/* The last norm and projection. @time has been through SiLU. */
+/* The last norm and projection, and its @vectors from a @time that has been through SiLU. */
+GraftTensor *graft_streams_head_vectors(const GraftStreamForm *form, GraftScope scope,
+                                        GraftTensor *time);
 GraftTensor *graft_streams_head(const GraftStreamForm *form, GraftScope scope, GraftTensor *x,
-                                GraftTensor *time, gint64 channels);
+                                GraftTensor *vectors, gint64 channels);
 
 /* Reads a list of @axes even numbers that add up to @head_size. */
 void graft_rotary_configure(GraftRotary *rotary, GraftConfig *config, const char *key, int axes,

@@ -38,7 +38,8 @@ describe_home(const GraftBackend *backend, const GraftTensor *weight)
 
 /* Gains and biases are too small to be worth moving. */
 static void
-take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *entry, gint64 bank_elements, gboolean stays)
+take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *entry,
+           gint64 bank_elements, gboolean stays)
 {
   const GraftGraph *graph = entry->plan->graph;
 
@@ -48,7 +49,8 @@ take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *en
     if (tensor->role == GRAFT_ROLE_BANKED)
       self->plane_sizes[tensor->plane] = bank_elements * graft_type_size(tensor->type);
     else if (tensor->role == GRAFT_ROLE_FROZEN)
-      add_home(stays || tensor->shape.rank == 1 ? &self->staying : weights, describe_home(self->backend, tensor));
+      add_home(stays || tensor->shape.rank == 1 ? &self->staying : weights,
+               describe_home(self->backend, tensor));
   }
   self->stages[entry->stage].arena = MAX(self->stages[entry->stage].arena, entry->plan->arena_size);
   self->stash = MAX(self->stash, entry->plan->stash_size);
@@ -60,8 +62,8 @@ typedef struct {
 } Traffic;
 
 static Traffic
-measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n_entries, GraftStage stage,
-                const GraftResidence *residence)
+measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n_entries,
+                GraftStage stage, const GraftResidence *residence)
 {
   Traffic most = {0};
 
@@ -85,8 +87,12 @@ measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n
         if (home != NULL ? home->packed : graft_must_unpack(self->backend, weight))
           unpacked += graft_align(graft_working_bytes(weight));
       }
-      block = fetched + (n > 0 && node->block != 0 && node->block == ((GraftNode *) nodes->pdata[n - 1])->block ? block : 0);
-      most = (Traffic){MAX(most.operation, fetched), MAX(most.block, block), MAX(most.unpacked, unpacked)};
+      block = fetched + (n > 0 && node->block != 0 &&
+                             node->block == ((GraftNode *) nodes->pdata[n - 1])->block
+                           ? block
+                           : 0);
+      most = (Traffic){MAX(most.operation, fetched), MAX(most.block, block),
+                       MAX(most.unpacked, unpacked)};
     }
   }
   return most;
@@ -98,7 +104,8 @@ spare(gsize room, gsize taken)
   return (room - MIN(room, taken)) / GRAFT_ALIGNMENT * GRAFT_ALIGNMENT;
 }
 
-/* Spreads @room evenly along the network, so that all the way there is work to hide a copy behind. */
+/* Spreads @room evenly along the network, so that all the way there is work to hide a copy behind.
+ */
 static void
 house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
 {
@@ -108,7 +115,8 @@ house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
     const GraftBuffer *home = weights->homes->pdata[i];
     gsize size = graft_align(home->size);
 
-    if (room > 0 && (double) (stage->residence.size + size) <= share * (double) (home->offset + size))
+    if (room > 0 &&
+        (double) (stage->residence.size + size) <= share * (double) (home->offset + size))
       add_home(&stage->residence, *home);
     else
       stage->streamed += graft_bytes(home->tensor);
@@ -123,8 +131,8 @@ arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries
   GraftStageMemory *stage = &self->stages[index];
   Traffic traffic = measure_traffic(self, entries, n_entries, index, weights);
 
-  if (streaming == GRAFT_STREAM_NONE ||
-      (streaming == GRAFT_STREAM_AS_NEEDED && weights->size + traffic.unpacked + stage->arena <= room)) {
+  if (streaming == GRAFT_STREAM_NONE || (streaming == GRAFT_STREAM_AS_NEEDED &&
+                                         weights->size + traffic.unpacked + stage->arena <= room)) {
     house_some(stage, weights, G_MAXSIZE);
   } else {
     traffic = measure_traffic(self, entries, n_entries, index, &stage->residence);
@@ -153,9 +161,17 @@ pin_some(GraftArrangement *self, const GraftResidence *weights, gsize budget)
   }
 }
 
+static gboolean
+stage_stays(GraftStage stage, GraftOffload offload)
+{
+  if (stage == GRAFT_STAGE_TIMETABLE && offload.denoiser == GRAFT_STREAM_ALL)
+    return FALSE;
+  return stage != GRAFT_STAGE_DENOISING && !offload.encoders;
+}
+
 GraftArrangement *
-graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const GraftEntry *entries, guint n_entries,
-                      GraftOffload offload)
+graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const GraftEntry *entries,
+                      guint n_entries, GraftOffload offload)
 {
   GraftArrangement *self = g_new0(GraftArrangement, 1);
   GraftResidence weights[GRAFT_N_STAGES]; /* as they would lie if all had homes */
@@ -170,7 +186,8 @@ graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const G
     weights[stage] = new_residence();
   }
   for (const GraftEntry *entry = entries; entry < entries + n_entries; entry++)
-    take_stock(self, &weights[entry->stage], entry, bank_elements, entry->stage != GRAFT_STAGE_DENOISING && !offload.encoders);
+    take_stock(self, &weights[entry->stage], entry, bank_elements,
+               stage_stays(entry->stage, offload));
   for (GraftPlane plane = 0; plane < GRAFT_N_PLANES; plane++)
     self->bank += graft_align(self->plane_sizes[plane]);
 
@@ -217,6 +234,6 @@ graft_arrangement_route(const GraftArrangement *arrangement, const GraftEntry *e
 {
   const GraftStageMemory *stage = &arrangement->stages[entry->stage];
 
-  return graft_plan_route(entry->plan, arrangement->backend, &arrangement->staying, &stage->residence,
-                          has_weights(entry->plan->graph) ? stage->ring : 0);
+  return graft_plan_route(entry->plan, arrangement->backend, &arrangement->staying,
+                          &stage->residence, has_weights(entry->plan->graph) ? stage->ring : 0);
 }

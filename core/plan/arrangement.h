@@ -2,8 +2,8 @@
  *
  *   | bank | weights that stay | weights of the stage in hand →      ← the running plan's arena |
  *
- * A stage's weights arrive when one of its plans runs, and are simply overwritten by another's, or by
- * an arena that reaches that far. Those with no home are fetched by the plans themselves. */
+ * A stage's weights arrive when one of its plans runs, and are simply overwritten by another's, or
+ * by an arena that reaches that far. Those with no home are fetched by the plans themselves. */
 #pragma once
 
 #include "plan/plan.h"
@@ -12,6 +12,8 @@ typedef enum {
   GRAFT_STAGE_DENOISING,
   GRAFT_STAGE_TEXT,
   GRAFT_STAGE_PICTURES,
+  GRAFT_STAGE_TIMETABLE, /* layers of the denoiser that are needed only now and then */
+  GRAFT_STAGE_PREVIEW,   /* another denoiser, which only draws */
   GRAFT_N_STAGES,
 } GraftStage;
 
@@ -24,8 +26,9 @@ typedef struct {
 typedef enum { GRAFT_STREAM_NONE, GRAFT_STREAM_AS_NEEDED, GRAFT_STREAM_ALL } GraftStreaming;
 
 typedef struct {
-  gboolean encoders;            /* they come and go, rather than stay */
-  gboolean visits[GRAFT_N_STAGES]; /* the stage runs in every step, so it must not push the denoiser out */
+  gboolean encoders; /* they come and go, rather than stay */
+  gboolean
+    visits[GRAFT_N_STAGES]; /* the stage runs in every step, so it must not push the denoiser out */
   GraftStreaming denoiser;
   gsize budget;     /* of the device, for all of this */
   gsize pin_budget; /* of the host, for the denoiser's weights that are fetched */
@@ -51,8 +54,9 @@ typedef struct {
   gsize stash;
 } GraftArrangement;
 
-GraftArrangement *graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const GraftEntry *entries,
-                                        guint n_entries, GraftOffload offload);
+GraftArrangement *graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements,
+                                        const GraftEntry *entries, guint n_entries,
+                                        GraftOffload offload);
 void graft_arrangement_free(GraftArrangement *arrangement);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftArrangement, graft_arrangement_free)
 

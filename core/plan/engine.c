@@ -57,6 +57,14 @@ graft_engine_admit(GraftEngine *engine, GraftEntry entry)
   g_array_append_val(engine->entries, entry);
 }
 
+void
+graft_engine_dismiss(GraftEngine *engine, const GraftPlan *plan)
+{
+  for (guint i = engine->entries->len; i-- > 0;)
+    if (g_array_index(engine->entries, GraftEntry, i).plan == plan)
+      g_array_remove_index(engine->entries, i);
+}
+
 GraftArrangement *
 graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more, GraftOffload offload)
 {
@@ -64,8 +72,8 @@ graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more, GraftOff
 
   if (more != NULL)
     g_array_append_vals(entries, more, 1);
-  return graft_arrangement_new(engine->backend, engine->bank_elements, &g_array_index(entries, GraftEntry, 0),
-                               entries->len, offload);
+  return graft_arrangement_new(engine->backend, engine->bank_elements,
+                               &g_array_index(entries, GraftEntry, 0), entries->len, offload);
 }
 
 static gboolean
@@ -94,7 +102,8 @@ static void
 compute(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction)
 {
   const GraftNode *node = instruction->node;
-  GraftCall call = {node, .scratch = graft_memory_locate(engine->memory, plan, NULL, instruction->scratch)};
+  GraftCall call = {node, .scratch =
+                            graft_memory_locate(engine->memory, plan, NULL, instruction->scratch)};
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     call.in[i] = graft_memory_locate(engine->memory, plan, node->in[i], instruction->in[i]);
@@ -113,11 +122,15 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
   GraftDeviceAddress address = graft_memory_locate(memory, plan, NULL, index);
 
   if (instruction->action == GRAFT_UNPACK) {
-    backend->unpack(backend, address, graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]), buffer->tensor);
+    backend->unpack(backend, address,
+                    graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]),
+                    buffer->tensor);
   } else if (instruction->action == GRAFT_FETCH) {
-    backend->send(backend, instruction->lane, address, graft_memory_source(memory, buffer->tensor), buffer->size);
+    backend->send(backend, instruction->lane, address, graft_memory_source(memory, buffer->tensor),
+                  buffer->size);
   } else {
-    void *stash = graft_memory_stash(memory, &g_array_index(plan->stashes, GraftBuffer, instruction->index));
+    void *stash =
+      graft_memory_stash(memory, &g_array_index(plan->stashes, GraftBuffer, instruction->index));
 
     if (instruction->action == GRAFT_SPILL)
       backend->receive(backend, instruction->lane, stash, address, buffer->size);
@@ -179,14 +192,16 @@ record_programs(GraftEngine *engine)
 }
 
 gboolean
-graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgress *progress, GError **error)
+graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgress *progress,
+                   GError **error)
 {
   engine->arrangement = graft_engine_arrange(engine, NULL, offload);
   for (guint i = 0; i < engine->entries->len; i++) {
     const GraftEntry *entry = &g_array_index(engine->entries, GraftEntry, i);
     Program program = {.plan = graft_arrangement_route(engine->arrangement, entry)};
 
-    g_hash_table_insert(engine->programs, (gpointer) entry->plan, g_memdup2(&program, sizeof program));
+    g_hash_table_insert(engine->programs, (gpointer) entry->plan,
+                        g_memdup2(&program, sizeof program));
     engine->spare_mark = MAX(engine->spare_mark, program.plan->n_marks);
     if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
         !graft_plan_verify(program.plan, engine->backend, error))
@@ -219,7 +234,8 @@ graft_engine_write_plane(GraftEngine *engine, GraftPlane plane, const float *val
 void
 graft_engine_clear_plane(GraftEngine *engine, GraftPlane plane)
 {
-  engine->backend->clear(engine->backend, graft_memory_plane(engine->memory, plane), engine->arrangement->plane_sizes[plane]);
+  engine->backend->clear(engine->backend, graft_memory_plane(engine->memory, plane),
+                         engine->arrangement->plane_sizes[plane]);
 }
 
 gboolean

@@ -1,5 +1,6 @@
-/* Runs plans. It owns all of a run's device memory, and what is pinned for it on the host. All plans
- * are admitted first, then arranged, and then the memory is allocated once: a step allocates nothing. */
+/* Runs plans. It owns all of a run's device memory, and what is pinned for it on the host. All
+ * plans are admitted first, then arranged, and then the memory is allocated once: a step allocates
+ * nothing. */
 #pragma once
 
 #include "base/progress.h"
@@ -20,12 +21,15 @@ void graft_engine_free(GraftEngine *engine);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEngine, graft_engine_free)
 
 void graft_engine_admit(GraftEngine *engine, GraftEntry entry);
+void graft_engine_dismiss(GraftEngine *engine, const GraftPlan *plan);
 
 /* How the memory would be divided, with one @more entry if that is not NULL. */
-GraftArrangement *graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more, GraftOffload offload);
+GraftArrangement *graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more,
+                                       GraftOffload offload);
 
 /* Verifies every plan with its copies, and allocates. The bank starts as zeros. */
-gboolean graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgress *progress, GError **error);
+gboolean graft_engine_start(GraftEngine *engine, GraftOffload offload,
+                            const GraftProgress *progress, GError **error);
 
 /* Queues @plan. Its inputs are free at once, and its outputs are there after the next wait. */
 gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports,

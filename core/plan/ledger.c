@@ -10,7 +10,8 @@ graft_ledger_new(gsize size)
 {
   GraftLedger ledger = {g_array_new(FALSE, FALSE, sizeof(Entry)), size};
 
-  g_array_append_vals(ledger.entries, &(Entry){.held.size = size, .touched.of[GRAFT_LANE_COMPUTE] = 1}, 1);
+  g_array_append_vals(ledger.entries,
+                      &(Entry){.held.size = size, .touched.of[GRAFT_LANE_COMPUTE] = 1}, 1);
   return ledger;
 }
 
@@ -57,7 +58,8 @@ check_place(const GraftLedger *ledger, const GraftBuffer *buffer)
 }
 
 const char *
-graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane, const GraftClock *now)
+graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+                  const GraftClock *now)
 {
   Entry *entry = entry_at(ledger, find(ledger, buffer->offset));
 
@@ -78,7 +80,8 @@ remnant(Entry entry, gsize begin, gsize end)
 }
 
 const char *
-graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane, const GraftClock *now)
+graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+                   const GraftClock *now)
 {
   const char *fault = check_place(ledger, buffer);
   gsize end = buffer->offset + graft_align(buffer->size);
@@ -93,7 +96,8 @@ graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lan
     if (!is_over(&entry_at(ledger, i)->touched, now))
       return "memory is overwritten without waiting for its last use";
 
-  const GraftBuffer *before = &entry_at(ledger, first)->held, *after = &entry_at(ledger, last)->held;
+  const GraftBuffer *before = &entry_at(ledger, first)->held,
+                    *after = &entry_at(ledger, last)->held;
   fresh.held.size = end - buffer->offset;
   fresh.written.of[lane] = fresh.touched.of[lane] = now->of[lane];
   if (before->offset < buffer->offset)

@@ -19,5 +19,7 @@ void graft_ledger_clear(GraftLedger *ledger);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftLedger, graft_ledger_clear)
 
 /* An access by @lane, whose own entry in @now counts it. Each returns what is wrong, or NULL. */
-const char *graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane, const GraftClock *now);
-const char *graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane, const GraftClock *now);
+const char *graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+                              const GraftClock *now);
+const char *graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+                               const GraftClock *now);

@@ -54,8 +54,9 @@ take_pieces(GraftMemory *memory, GArray *pieces, gsize size, gboolean needed, GE
     if (piece.data == NULL)
       piece = (Piece){needed ? g_try_malloc(part) : NULL, FALSE};
     if (piece.data == NULL && needed)
-      return graft_fail(error, _("There is no memory for offloaded activations. Close other programs, or lower "
-                                 "--resolution or --batch-size."));
+      return graft_fail(
+        error, _("There is no memory for offloaded activations. Close other programs, or lower "
+                 "--resolution or --batch-size."));
     g_array_append_val(pieces, piece);
   }
   return TRUE;
@@ -75,8 +76,9 @@ home_address(const GraftMemory *memory, const GraftResidence *residence, const G
 
   if (memory->backend->map != NULL)
     return memory->backend->map(memory->backend, home->tensor->stored);
-  return graft_address_plus(memory->base, arrangement->bank + home->offset +
-                                            (residence != &arrangement->staying ? arrangement->staying.size : 0));
+  return graft_address_plus(memory->base,
+                            arrangement->bank + home->offset +
+                              (residence != &arrangement->staying ? arrangement->staying.size : 0));
 }
 
 static void
@@ -86,7 +88,8 @@ move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
   GraftBackend *backend = memory->backend;
 
   if (home->packed)
-    backend->upload(backend, home_address(memory, residence, home), home->tensor->stored, home->size);
+    backend->upload(backend, home_address(memory, residence, home), home->tensor->stored,
+                    home->size);
   else if (backend->map == NULL)
     backend->place(backend, home_address(memory, residence, home), home->tensor);
 }
@@ -94,7 +97,8 @@ move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
 static gboolean
 load(GraftMemory *memory, const GraftProgress *progress, GError **error)
 {
-  const GraftResidence *staying = &memory->arrangement->staying, *pinned = &memory->arrangement->pinned;
+  const GraftResidence *staying = &memory->arrangement->staying,
+                       *pinned = &memory->arrangement->pinned;
   guint count = staying->homes->len + pinned->homes->len;
 
   for (guint i = 0; i < count && memory->backend->map == NULL; i++) {
@@ -114,7 +118,8 @@ load(GraftMemory *memory, const GraftProgress *progress, GError **error)
 }
 
 GraftMemory *
-graft_memory_new(GraftBackend *backend, const GraftArrangement *arrangement, const GraftProgress *progress, GError **error)
+graft_memory_new(GraftBackend *backend, const GraftArrangement *arrangement,
+                 const GraftProgress *progress, GError **error)
 {
   g_autoptr(GraftMemory) memory = g_new0(GraftMemory, 1);
 
@@ -137,10 +142,12 @@ arena_offset(const GraftMemory *memory, const GraftPlan *plan)
 }
 
 gboolean
-graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable, GError **error)
+graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable,
+                      GError **error)
 {
   const GraftResidence *wanted = plan->residences[1];
-  gsize reach = arena_offset(memory, plan) - memory->arrangement->bank - memory->arrangement->staying.size;
+  gsize reach =
+    arena_offset(memory, plan) - memory->arrangement->bank - memory->arrangement->staying.size;
 
   if (wanted->size > 0 && wanted != memory->tenant) {
     memory->tenant = wanted;
@@ -171,16 +178,20 @@ graft_memory_plane(const GraftMemory *memory, GraftPlane plane)
 }
 
 GraftDeviceAddress
-graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const GraftTensor *tensor, int buffer)
+graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const GraftTensor *tensor,
+                    int buffer)
 {
   if (buffer != GRAFT_NO_BUFFER)
-    return graft_address_plus(memory->base, arena_offset(memory, plan) + graft_plan_buffer(plan, buffer)->offset);
+    return graft_address_plus(memory->base,
+                              arena_offset(memory, plan) + graft_plan_buffer(plan, buffer)->offset);
   if (tensor == NULL)
     return (GraftDeviceAddress){0};
   if (tensor->role == GRAFT_ROLE_BANKED)
-    return graft_address_plus(graft_memory_plane(memory, tensor->plane), tensor->offset * graft_type_size(tensor->type));
+    return graft_address_plus(graft_memory_plane(memory, tensor->plane),
+                              tensor->offset * graft_type_size(tensor->type));
 
-  const GraftResidence *residence = plan->residences[graft_residence_find(plan->residences[0], tensor) == NULL];
+  const GraftResidence *residence =
+    plan->residences[graft_residence_find(plan->residences[0], tensor) == NULL];
   return home_address(memory, residence, graft_residence_find(residence, tensor));
 }
 

@@ -13,13 +13,14 @@ void graft_memory_free(GraftMemory *memory);
 
 /* Brings what is missing of the weights that @plan expects at their homes, and notes which others
  * its arena will overwrite. */
-gboolean graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable, GError **error);
+gboolean graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan,
+                               GCancellable *cancellable, GError **error);
 
 GraftDeviceAddress graft_memory_plane(const GraftMemory *memory, GraftPlane plane);
 
 /* Of @buffer of a routed @plan, or of @tensor if that has none. */
-GraftDeviceAddress graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const GraftTensor *tensor,
-                                       int buffer);
+GraftDeviceAddress graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan,
+                                       const GraftTensor *tensor, int buffer);
 
 /* On the host: a weight's pinned copy or else its file, and a stash. */
 const void *graft_memory_source(const GraftMemory *memory, const GraftTensor *weight);

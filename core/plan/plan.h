@@ -13,7 +13,7 @@ typedef enum {
   GRAFT_SPILL,    /* in[0] to its stash on the host */
   GRAFT_RESTORE,  /* from that stash to out[0] */
   GRAFT_MARK,     /* names this point of its lane */
-  GRAFT_WAIT,     /* its lane goes on once that mark is reached; until then, in[0] is still in use */
+  GRAFT_WAIT, /* its lane goes on once that mark is reached; until then, in[0] is still in use */
 } GraftAction;
 
 /* Stands for an operand that is absent, banked, or a weight that is at its home. */
@@ -51,7 +51,8 @@ typedef struct {
   GArray *stashes; /* GraftBuffer, on the host; none crosses from one piece to the next */
   gsize arena_size, stash_size;
   int n_marks;
-  const GraftResidence *residences[2]; /* once routed: where the weights are that it does not fetch */
+  const GraftResidence
+    *residences[2]; /* once routed: where the weights are that it does not fetch */
 } GraftPlan;
 
 #define GRAFT_ALL_BLOCKS G_MAXUINT
@@ -66,8 +67,10 @@ typedef struct {
 GraftPlan *graft_plan_new(GraftGraph *graph, const GraftBackend *backend,
                           GraftPlanSettings settings, GError **error);
 
-/* The same quickly, to weigh settings: buffers have no places, and the arena's size is estimated. */
-GraftPlan *graft_plan_sketch(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings settings);
+/* The same quickly, to weigh settings: buffers have no places, and the arena's size is estimated.
+ */
+GraftPlan *graft_plan_sketch(GraftGraph *graph, const GraftBackend *backend,
+                             GraftPlanSettings settings);
 
 void graft_plan_free(GraftPlan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPlan, graft_plan_free)
@@ -81,8 +84,9 @@ gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, G
 
 /* route.c: a copy of @plan that fetches the weights that neither residence has through a ring of
  * @ring_size bytes, and unpacks those that need it. Both areas are added to its arena. */
-GraftPlan *graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const GraftResidence *one,
-                            const GraftResidence *other, gsize ring_size);
+GraftPlan *graft_plan_route(const GraftPlan *plan, const GraftBackend *backend,
+                            const GraftResidence *one, const GraftResidence *other,
+                            gsize ring_size);
 
 /* For the stages. */
 GraftPlan *graft_plan_blank(GraftGraph *graph);

@@ -1,8 +1,9 @@
 /* Brings each frozen weight to the operations that use it.
  *
- * One without a home passes through a ring. Its fetch stands just before its use, but waits only for
- * the last use of what it overwrites. So on the device the copies run as far ahead as the ring has
- * room, and a host that must stage them is held up as late as possible. Nothing is copied back. */
+ * One without a home passes through a ring. Its fetch stands just before its use, but waits only
+ * for the last use of what it overwrites. So on the device the copies run as far ahead as the ring
+ * has room, and a host that must stage them is held up as late as possible. Nothing is copied back.
+ */
 #include "plan/plan.h"
 
 typedef struct {
@@ -15,7 +16,7 @@ typedef struct {
   const GraftBackend *backend;
   gsize ring, ring_end, head; /* offsets in the arena */
   GArray *slots;              /* that the ring holds */
-  int start, awaited;         /* marks of the compute lane: the first, and the last that was waited for */
+  int start, awaited; /* marks of the compute lane: the first, and the last that was waited for */
 } Router;
 
 static Slot *
@@ -77,23 +78,27 @@ fetch_weights(Router *self, const GraftNode *node)
 
     if (!is_homeless(self, weight))
       continue;
-    fetch.out[0] = graft_plan_add_buffer(
-      self->plan, (GraftBuffer){weight, self->head, graft_bytes(weight), graft_must_unpack(self->backend, weight)});
+    fetch.out[0] =
+      graft_plan_add_buffer(self->plan, (GraftBuffer){weight, self->head, graft_bytes(weight),
+                                                      graft_must_unpack(self->backend, weight)});
     self->head += graft_align(graft_bytes(weight));
     g_array_append_vals(self->slots, &(Slot){.buffer = fetch.out[0]}, 1);
     g_array_append_val(self->plan->instructions, fetch);
   }
-  graft_plan_add_wait(self->plan, GRAFT_LANE_COMPUTE, graft_plan_add_mark(self->plan, GRAFT_LANE_WEIGHTS), GRAFT_NO_BUFFER);
+  graft_plan_add_wait(self->plan, GRAFT_LANE_COMPUTE,
+                      graft_plan_add_mark(self->plan, GRAFT_LANE_WEIGHTS), GRAFT_NO_BUFFER);
 }
 
-/* Unpacked weights lie after the ring, and last for one operation. @end is where the others stop. */
+/* Unpacked weights lie after the ring, and last for one operation. @end is where the others stop.
+ */
 static int
 unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
 {
   GraftInstruction instruction = graft_instruction_blank(GRAFT_UNPACK, GRAFT_LANE_COMPUTE);
 
   instruction.in[0] = from;
-  instruction.out[0] = graft_plan_add_buffer(self->plan, (GraftBuffer){weight, *end, graft_working_bytes(weight), FALSE});
+  instruction.out[0] = graft_plan_add_buffer(
+    self->plan, (GraftBuffer){weight, *end, graft_working_bytes(weight), FALSE});
   g_array_append_val(self->plan->instructions, instruction);
   *end += graft_align(graft_working_bytes(weight));
   self->plan->arena_size = MAX(self->plan->arena_size, *end);
@@ -137,7 +142,9 @@ graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const Graft
 {
   GraftPlan *routed = graft_plan_blank(graft_graph_ref(plan->graph));
   g_autoptr(GArray) slots = g_array_new(FALSE, FALSE, sizeof(Slot));
-  Router self = {routed, backend, plan->arena_size, plan->arena_size + ring_size, plan->arena_size, slots, -1, -1};
+  Router self = {
+    routed, backend, plan->arena_size, plan->arena_size + ring_size, plan->arena_size, slots,
+    -1,     -1};
 
   g_array_append_vals(routed->buffers, plan->buffers->data, plan->buffers->len);
   g_array_append_vals(routed->stashes, plan->stashes->data, plan->stashes->len);

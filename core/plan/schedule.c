@@ -84,8 +84,8 @@ drop_block_interiors(Scheduler *self, guint n_forward, guint blocks)
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (tensor->producer != NULL && tensor->producer->block != 0 && tensor->producer->block <= blocks && !escapes[id] &&
-        tensor->port == NULL)
+    if (tensor->producer != NULL && tensor->producer->block != 0 &&
+        tensor->producer->block <= blocks && !escapes[id] && tensor->port == NULL)
       self->holder[id] = GRAFT_NO_BUFFER;
   }
 }
@@ -105,7 +105,7 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
   for (guint n = 0; n < graph->nodes->len; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
 
-    if (node->backward && !backward )
+    if (node->backward && !backward)
       drop_block_interiors(&self, n, settings.recomputed_blocks);
     backward = node->backward;
     compute(&self, node);

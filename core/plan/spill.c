@@ -92,7 +92,8 @@ start_copy(GraftPlan *plan, Trip *trip, GraftAction action)
     copy.in[0] = trip->buffer;
   else
     copy.out[0] = trip->restored;
-  graft_plan_add_wait(plan, GRAFT_LANE_ACTIVATIONS, graft_plan_add_mark(plan, GRAFT_LANE_COMPUTE), GRAFT_NO_BUFFER);
+  graft_plan_add_wait(plan, GRAFT_LANE_ACTIVATIONS, graft_plan_add_mark(plan, GRAFT_LANE_COMPUTE),
+                      GRAFT_NO_BUFFER);
   g_array_append_val(plan->instructions, copy);
   trip->mark = graft_plan_add_mark(plan, GRAFT_LANE_ACTIVATIONS);
 }
@@ -126,7 +127,8 @@ graft_plan_spill(GraftPlan *plan)
   for (int i = 0; i < (int) plan->buffers->len; i++)
     current[i] = i;
 
-  g_autoptr(GArray) trips = find_trips(plan, stretches, number_stretches(plan->instructions, stretches));
+  g_autoptr(GArray) trips =
+    find_trips(plan, stretches, number_stretches(plan->instructions, stretches));
   g_autoptr(GArray) before = plan->instructions;
 
   plan->instructions = g_array_new(FALSE, FALSE, sizeof(GraftInstruction));

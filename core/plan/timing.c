@@ -7,7 +7,8 @@ static double
 time_operation(const GraftNode *node, GraftSpeeds speeds)
 {
   /* The backward pass of attention repeats three of its products. */
-  double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1), bytes = 0;
+  double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1),
+         bytes = 0;
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     bytes += node->in[i] != NULL ? (double) graft_working_bytes(node->in[i]) : 0;
@@ -36,13 +37,16 @@ graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
     } else if (instruction->action == GRAFT_MARK) {
       marks[instruction->index] = *now;
     } else if (instruction->action == GRAFT_WAIT) {
-      timing.waiting += instruction->lane == GRAFT_LANE_COMPUTE ? MAX(0, marks[instruction->index] - *now) : 0;
+      timing.waiting +=
+        instruction->lane == GRAFT_LANE_COMPUTE ? MAX(0, marks[instruction->index] - *now) : 0;
       *now = MAX(*now, marks[instruction->index]);
     } else if (buffer != NULL && instruction->action == GRAFT_UNPACK) {
-      *now += LAUNCH_SECONDS + (double) (graft_bytes(buffer->tensor) + buffer->size) / speeds.memory;
+      *now +=
+        LAUNCH_SECONDS + (double) (graft_bytes(buffer->tensor) + buffer->size) / speeds.memory;
     } else if (buffer != NULL) {
       *now += (double) buffer->size / speeds.link;
       timing.uploaded += instruction->out[0] != GRAFT_NO_BUFFER ? buffer->size : 0;
+      timing.fetched += instruction->action == GRAFT_FETCH ? buffer->size : 0;
     }
   }
   timing.seconds = lanes[GRAFT_LANE_COMPUTE];

@@ -1,12 +1,13 @@
-/* A model of how long a plan takes. It chooses among plans, and gives the first estimate of a run. */
+/* A model of how long a plan takes. It chooses among plans, and gives the first estimate of a run.
+ */
 #pragma once
 
 #include "plan/plan.h"
 
 typedef struct {
   double seconds;
-  double waiting; /* of those, for copies */
-  guint64 uploaded;
+  double waiting;            /* of those, for copies */
+  guint64 uploaded, fetched; /* bytes in all, and of weights */
 } GraftTiming;
 
 GraftTiming graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds);

@@ -290,7 +290,7 @@ record_step(Bench *bench, const GraftTrialCase *test)
   GraftTensor *losses = graft_op_loss(y, target, numbers(bench, "weights", each, 1, 0.2F));
 
   /* Like a loss scale, the shares keep the gradients within the range of fp16. */
-  float share = sqrtf((float) graft_elements(y));
+  float share = (float) graft_elements(y) / 64;
 
   watch(bench, y, "y");
   watch(bench, losses, "losses");

@@ -1,6 +1,6 @@
 /* Checks a plan by acting it out on ledgers of the arena and the stash, with a clock for each lane.
- * It shares no reasoning with the planner: it knows nothing of lifetimes, only what each instruction
- * reads, writes and waits for. */
+ * It shares no reasoning with the planner: it knows nothing of lifetimes, only what each
+ * instruction reads, writes and waits for. */
 #include "plan/ledger.h"
 
 typedef struct {
@@ -30,7 +30,8 @@ check_buffer(const Arena *arena, int index, const GraftTensor *tensor, gsize siz
     return "an operand has no buffer";
 
   const GraftBuffer *buffer = graft_plan_buffer(arena->plan, index);
-  return buffer->tensor != tensor || buffer->size != size ? "a buffer has the wrong tensor or size" : NULL;
+  return buffer->tensor != tensor || buffer->size != size ? "a buffer has the wrong tensor or size"
+                                                          : NULL;
 }
 
 static const char *
@@ -39,7 +40,8 @@ act_read(Arena *arena, int index, const GraftTensor *tensor, gsize size)
   const char *fault = check_buffer(arena, index, tensor, size);
 
   return fault != NULL ? fault
-                       : graft_ledger_read(arena->device, graft_plan_buffer(arena->plan, index), arena->lane, &arena->clocks[arena->lane]);
+                       : graft_ledger_read(arena->device, graft_plan_buffer(arena->plan, index),
+                                           arena->lane, &arena->clocks[arena->lane]);
 }
 
 static const char *
@@ -48,15 +50,16 @@ act_write(Arena *arena, int index, const GraftTensor *tensor, gsize size)
   const char *fault = check_buffer(arena, index, tensor, size);
 
   return fault != NULL ? fault
-                       : graft_ledger_write(arena->device, graft_plan_buffer(arena->plan, index), arena->lane, &arena->clocks[arena->lane]);
+                       : graft_ledger_write(arena->device, graft_plan_buffer(arena->plan, index),
+                                            arena->lane, &arena->clocks[arena->lane]);
 }
 
 /* From its buffer or its home, where it must be @packed or not. */
 static const char *
 act_read_weight(Arena *arena, int index, const GraftTensor *weight, gboolean packed)
 {
-  const GraftBuffer *place =
-    index != GRAFT_NO_BUFFER ? graft_plan_buffer(arena->plan, index) : graft_plan_find_home(arena->plan, weight);
+  const GraftBuffer *place = index != GRAFT_NO_BUFFER ? graft_plan_buffer(arena->plan, index)
+                                                      : graft_plan_find_home(arena->plan, weight);
 
   if (place == NULL)
     return "a weight is not on the device";
@@ -86,8 +89,8 @@ writes_are_apart(const GraftPlan *plan, const GraftInstruction *instruction)
         continue;
 
       const GraftBuffer *input = graft_plan_buffer(plan, instruction->in[i]);
-      gboolean in_place =
-        w == 0 && instruction->node != NULL && input->offset == buffer->offset && graft_node_may_overwrite(instruction->node, i);
+      gboolean in_place = w == 0 && instruction->node != NULL && input->offset == buffer->offset &&
+                          graft_node_may_overwrite(instruction->node, i);
       if (overlap(buffer, input) && !in_place)
         return FALSE;
     }
@@ -166,14 +169,16 @@ act_weight(Arena *arena, const GraftInstruction *instruction)
   const GraftTensor *weight = to->tensor;
   gboolean fetch = instruction->action == GRAFT_FETCH;
 
-  if (!graft_is_frozen(weight) || to->packed != (fetch && graft_must_unpack(arena->backend, weight)))
+  if (!graft_is_frozen(weight) ||
+      to->packed != (fetch && graft_must_unpack(arena->backend, weight)))
     return "a weight is in the wrong form";
   if (!writes_are_apart(arena->plan, instruction))
     return "a result overlaps another operand";
 
   const char *fault = fetch ? NULL : act_read_weight(arena, instruction->in[0], weight, TRUE);
   return fault != NULL ? fault
-                       : act_write(arena, instruction->out[0], weight, fetch ? graft_bytes(weight) : graft_working_bytes(weight));
+                       : act_write(arena, instruction->out[0], weight,
+                                   fetch ? graft_bytes(weight) : graft_working_bytes(weight));
 }
 
 static const char *
@@ -181,7 +186,8 @@ act_stash(Arena *arena, const GraftInstruction *instruction)
 {
   const GraftBuffer *stash = &g_array_index(arena->plan->stashes, GraftBuffer, instruction->index);
   gboolean spill = instruction->action == GRAFT_SPILL;
-  const char *fault = (spill ? graft_ledger_write : graft_ledger_read)(arena->host, stash, arena->lane, &arena->clocks[arena->lane]);
+  const char *fault = (spill ? graft_ledger_write : graft_ledger_read)(
+    arena->host, stash, arena->lane, &arena->clocks[arena->lane]);
 
   if (stash->offset / GRAFT_PIN_PIECE != (stash->offset + stash->size - 1) / GRAFT_PIN_PIECE)
     return "a stash lies across two pieces";
@@ -257,11 +263,13 @@ turn_of(const GraftInstruction *instruction)
 gboolean
 graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **error)
 {
-  g_auto(GraftLedger) device = graft_ledger_new(plan->arena_size), host = graft_ledger_new(plan->stash_size);
+  g_auto(GraftLedger) device = graft_ledger_new(plan->arena_size),
+                      host = graft_ledger_new(plan->stash_size);
   g_autofree GraftClock *marks = g_new0(GraftClock, plan->n_marks + 1);
   g_autofree gboolean *computed = g_new0(gboolean, plan->graph->tensors->len);
   g_autofree gboolean *returned = g_new0(gboolean, plan->graph->tensors->len);
-  Arena arena = {plan, backend, &device, &host, .marks = marks, .computed = computed, .returned = returned};
+  Arena arena = {
+    plan, backend, &device, &host, .marks = marks, .computed = computed, .returned = returned};
   const char *fault = NULL;
   guint time = 0;
 

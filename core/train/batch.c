@@ -24,6 +24,7 @@ graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels)
     allocate(batch, sizeof(float) * graft_reference_offset(model, &most, most.n_references));
   batch->text = allocate(batch, sizeof(float) * most.text_capacity * model->text.width);
   batch->pooled = allocate(batch, sizeof(float) * model->text.pooled_width);
+  batch->adaptations = allocate(batch, sizeof(float) * model->adaptation_width);
   batch->weights = allocate(batch, sizeof(float));
   batch->shares = allocate(batch, sizeof(float));
   batch->captions = allocate(batch, sizeof(char *));
@@ -75,11 +76,17 @@ graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKi
                    float *results, GCancellable *cancellable, GError **error)
 {
   GraftPort ports[] = {
-    {"latents", .input = batch->noisy}, {"references", .input = batch->references},
-    {"text", .input = batch->text},     {"pooled", .input = batch->pooled},
-    {"target", .input = batch->target}, {"weights", .input = batch->weights},
-    {"shares", .input = batch->shares}, {"prediction", .output = results},
-    {"losses", .output = results},      {0},
+    {"latents", .input = batch->noisy},
+    {"references", .input = batch->references},
+    {"text", .input = batch->text},
+    {"pooled", .input = batch->pooled},
+    {"target", .input = batch->target},
+    {"weights", .input = batch->weights},
+    {"shares", .input = batch->shares},
+    {"prediction", .output = results},
+    {"losses", .output = results},
+    {"adaptations", .input = batch->adaptations},
+    {0},
   };
 
   return graft_pipeline_submit(pipeline, kind, &batch->conditions, ports, cancellable, error);

@@ -6,7 +6,7 @@
 typedef struct {
   GraftConditions conditions;
   GraftSampleFacts *facts;
-  float *noisy, *references, *text, *pooled;
+  float *noisy, *references, *text, *pooled, *adaptations;
   float *target, *weights;
   float *shares; /* of each sample in the step's loss, times the loss scale */
 

@@ -1,5 +1,6 @@
 #include "train/device.h"
 
+#include "base/host.h"
 #include "cpu/cpu.h"
 #include "cuda/self-test.h"
 
@@ -10,18 +11,6 @@ choose_precision(const GraftOptions *options, GraftDataType automatic)
                                         [GRAFT_PRECISION_BF16] = GRAFT_BF16,
                                         [GRAFT_PRECISION_FP16] = GRAFT_F16};
   return options->precision == GRAFT_PRECISION_AUTO ? automatic : types[options->precision];
-}
-
-/* The one asked for, or the first that works. CUDA lists the fastest first. */
-static int
-choose_card(const GraftOptions *options, const GraftCudaSystem *system)
-{
-  if (options->device >= GRAFT_DEVICE_FIRST_CARD)
-    return options->device - GRAFT_DEVICE_FIRST_CARD;
-  for (int card = 0; card < system->n_cards; card++)
-    if (graft_cuda_system_check_card(system, card, NULL))
-      return card;
-  return 0;
 }
 
 /* Each precision that the run will use is tested, unless that was done before. */
@@ -46,36 +35,63 @@ find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDevic
   return TRUE;
 }
 
+static const GraftCudaSettings fastest = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK};
+
 static gboolean
 open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
           GraftDeviceUse use, GError **error)
 {
-  GraftCudaSettings settings = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK};
-  g_autoptr(GError) problem = NULL;
+  const GraftCardInfo *card = &system->cards[device->card];
 
-  device->card = choose_card(options, system);
-  if (graft_cuda_system_check_card(system, device->card, &problem)) {
-    const GraftCardInfo *card = &system->cards[device->card];
+  device->usual_precision = graft_card_has_bf16(card) ? GRAFT_BF16 : GRAFT_F16;
+  device->precision = choose_precision(options, device->usual_precision);
+  if (device->precision == GRAFT_BF16 && !graft_card_has_bf16(card))
+    return graft_refuse(error, _("The %s has no bf16. Set --precision to auto or fp16."),
+                        card->name);
 
-    device->precision =
-      choose_precision(options, graft_card_has_bf16(card) ? GRAFT_BF16 : GRAFT_F16);
-    if (device->precision == GRAFT_BF16 && !graft_card_has_bf16(card))
-      return graft_refuse(error, _("The %s has no bf16. Set --precision to auto or fp16."),
-                          card->name);
-    device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
-      system, device->card, settings, error);
-    return device->backend != NULL && find_failed_paths(device, system, use, error);
+  g_clear_pointer(&device->backend, graft_backend_free);
+  device->failed_paths = 0;
+  device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
+    system, device->card, fastest, error);
+  return device->backend != NULL && find_failed_paths(device, system, use, error);
+}
+
+/* With a budget, a plan can be made for a card that is not there, or cannot be used yet. */
+static gboolean
+do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+                GraftDeviceUse use, const GError *problem, GError **error)
+{
+  if (use == GRAFT_USE_RUNNING || options->vram == GRAFT_AUTO ||
+      options->device == GRAFT_DEVICE_AUTO) {
+    g_set_error(error, problem->domain, problem->code,
+                _("%s With --device cpu, Graft uses the processor, which is far slower."),
+                problem->message);
+    return FALSE;
   }
+  device->card = 0;
+  device->caveat = system->present ? g_strdup(problem->message) : NULL;
+  device->precision = choose_precision(options, device->usual_precision = GRAFT_BF16);
+  device->backend = graft_cuda_planner_new(NULL, 0, fastest, error);
+  return TRUE;
+}
 
-  if (use == GRAFT_USE_PLANNING && options->vram != GRAFT_AUTO &&
-      options->device != GRAFT_DEVICE_AUTO) {
-    device->precision = choose_precision(options, GRAFT_BF16);
-    device->backend = graft_cuda_planner_new(NULL, 0, settings, error);
-    return TRUE;
-  }
-  g_set_error(error, problem->domain, problem->code,
-              _("%s With --device cpu, Graft uses the processor, which is far slower."),
-              problem->message);
+/* The one asked for, or the first that works: CUDA lists the fastest first. */
+static gboolean
+choose_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+            GraftDeviceUse use, GError **error)
+{
+  gboolean named = options->device >= GRAFT_DEVICE_FIRST_CARD;
+  int first = named ? options->device - GRAFT_DEVICE_FIRST_CARD : 0,
+      last = named ? first : MAX(system->n_cards - 1, 0);
+  g_autoptr(GError) unusable = NULL, failed = NULL;
+
+  for (device->card = first; device->card <= last; device->card++)
+    if (graft_cuda_system_check_card(system, device->card, unusable == NULL ? &unusable : NULL) &&
+        open_card(device, options, system, use, failed == NULL ? &failed : NULL))
+      return TRUE;
+  if (failed == NULL)
+    return do_without_card(device, options, system, use, unusable, error);
+  g_propagate_error(error, g_steal_pointer(&failed));
   return FALSE;
 }
 
@@ -98,19 +114,37 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
     device->card = -1;
     device->precision = choose_precision(options, GRAFT_F32);
     device->backend = graft_cpu_backend_new(graft_options_threads(options));
-  } else if (!open_card(device, options, system, use, error)) {
+  } else if (!choose_card(device, options, system, use, error)) {
     return NULL;
   }
   device->budget = find_budget(options, device->backend->free_memory);
+  device->host_budget =
+    options->ram != GRAFT_AUTO ? (guint64) (options->ram * (1 << 30)) : G_MAXUINT64;
+  if (use == GRAFT_USE_RUNNING ||
+      options->ram == GRAFT_AUTO) /* a plan may be for another computer */
+    device->host_budget = MIN(device->host_budget, graft_host_free_memory());
   device->identity =
     g_strconcat(device->backend->identity, ", ", graft_type_name(device->precision), NULL);
   return g_steal_pointer(&device);
 }
 
+GraftDevice *
+graft_device_new_like(const GraftDevice *device, const GraftOptions *options)
+{
+  GraftDevice like = *device;
+
+  like.precision = choose_precision(options, device->usual_precision);
+  like.identity = like.caveat = NULL;
+  like.borrowed = TRUE;
+  return g_memdup2(&like, sizeof like);
+}
+
 void
 graft_device_free(GraftDevice *device)
 {
-  g_clear_pointer(&device->backend, graft_backend_free);
+  g_free(device->caveat);
+  if (!device->borrowed)
+    g_clear_pointer(&device->backend, graft_backend_free);
   g_free(device->identity);
   g_free(device);
 }
@@ -127,6 +161,10 @@ graft_device_resolve(const GraftDevice *device, GraftOptions *options)
 void
 graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
 {
+  if (device->backend->complaint != NULL)
+    g_ptr_array_add(
+      warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),
+                                device->backend->complaint));
   for (guint path = 1; path <= device->failed_paths; path *= 2)
     if (device->failed_paths & path)
       g_ptr_array_add(warnings,

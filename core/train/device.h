@@ -14,6 +14,10 @@ typedef struct {
   char *identity;     /* the back end's, and the precision */
   guint failed_paths; /* switched off by the self-test */
   guint64 budget;     /* of a card: what Graft may allocate */
+  guint64 host_budget;
+  GraftDataType usual_precision;
+  char *caveat;      /* why it is only an imagined card, or NULL */
+  gboolean borrowed; /* the back end is another device's */
 } GraftDevice;
 
 typedef enum {
@@ -22,13 +26,16 @@ typedef enum {
 } GraftDeviceUse;
 
 GraftDevice *graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error);
+/* For planning: the same device, with the precision that @options ask for. It borrows from @device.
+ */
+GraftDevice *graft_device_new_like(const GraftDevice *device, const GraftOptions *options);
 void graft_device_free(GraftDevice *device);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDevice, graft_device_free)
 
 /* Replaces the device options that are on auto by what @device is. */
 void graft_device_resolve(const GraftDevice *device, GraftOptions *options);
 
-/* A line for each fast path that is off. */
+/* A line for each fast path that is off, or that could not be taken so far. */
 void graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings);
 
 /* For the encoders and the VAE. In fp16 some VAEs overflow, and the picture comes out black, and

@@ -1,6 +1,7 @@
 #include "train/feeder.h"
 
 #include "dataset/cache.h"
+#include "train/timetable.h"
 
 #define MIN_PROBES 8
 
@@ -279,13 +280,18 @@ identify_encoders(GraftFeeder *feeder, Cache *cache, GraftPartKind first, GraftP
 }
 
 static gboolean
-fill_caches(GraftFeeder *feeder, const Sample *sample, GError **error)
+cache_pictures(GraftFeeder *feeder, const Sample *sample, GError **error)
 {
-  g_auto(GraftTokens) tokens = tokenize(feeder, sample);
-
   for (int i = 0; feeder->latent_cache.on && i <= sample->picture->n_references; i++)
     if (!encode_picture(feeder, sample, i, error))
       return FALSE;
+  return TRUE;
+}
+
+static gboolean
+cache_caption(GraftFeeder *feeder, const Sample *sample, GError **error)
+{
+  g_auto(GraftTokens) tokens = tokenize(feeder, sample);
   return !feeder->text_cache.on || encode_caption(feeder, &tokens, error);
 }
 
@@ -298,12 +304,13 @@ graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error)
     return FALSE;
 
   g_autoptr(GArray) missing = find_missing(feeder, step);
-  for (guint i = 0; i < missing->len; i++) {
-    const Sample *sample = &g_array_index(missing, Sample, i);
+  /* One encoder finishes before the other starts, so that each comes to the device once. */
+  for (guint i = 0; i < 2 * missing->len; i++) {
+    const Sample *sample = &g_array_index(missing, Sample, i % missing->len);
 
-    if (!graft_progress_report(feeder->progress, GRAFT_PHASE_CACHING, i, missing->len, NULL,
+    if (!graft_progress_report(feeder->progress, GRAFT_PHASE_CACHING, i / 2, missing->len, NULL,
                                error) ||
-        !fill_caches(feeder, sample, error))
+        !(i < missing->len ? cache_pictures : cache_caption)(feeder, sample, error))
       return FALSE;
   }
   graft_pipeline_rest_encoders(feeder->pipeline);
@@ -312,7 +319,7 @@ graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error)
 
 /* What is drawn for one sample. Without a posterior stream, the latents are the mean. */
 typedef struct {
-  double quantile;
+  GraftNoiseLevel level;
   GraftRandom noise;
   const GraftRandom *posterior;
 } Chance;
@@ -324,8 +331,7 @@ add_noise(GraftFeeder *feeder, int slot, Chance chance)
   const GraftModel *model = feeder->pipeline->model;
   GraftBatch *batch = feeder->batch;
   GraftSize size = batch->conditions.frame.size;
-  GraftNoiseLevel level = model->objective->noise_level(model->objective, chance.quantile,
-                                                        graft_patch_count(model, size));
+  GraftNoiseLevel level = chance.level;
   gsize channels = model->latents.channels, count = graft_latent_count(model, size),
         first = slot * count;
 
@@ -378,6 +384,33 @@ fill_slot(GraftFeeder *feeder, int slot, const Sample *sample, const GraftTokens
   return TRUE;
 }
 
+static GraftNoiseLevel
+level_at(const GraftFeeder *feeder, double quantile, const GraftPicture *picture)
+{
+  const GraftModel *model = feeder->pipeline->model;
+  return model->objective->noise_level(model->objective, quantile,
+                                       graft_patch_count(model, picture->bucket));
+}
+
+static GraftNoiseLevel
+training_level(const GraftFeeder *feeder, gint64 index, int slot)
+{
+  return level_at(
+    feeder,
+    graft_random_uniform(graft_random(feeder->options->seed, GRAFT_DRAW_TIMESTEP, index, slot), 0),
+    graft_order_draw(feeder->order, index).pictures[0]);
+}
+
+/* Of the run's samples in a row, as if every batch were full. */
+static float
+training_timestep(gconstpointer data, gint64 sample)
+{
+  const GraftFeeder *feeder = data;
+  int batch_size = feeder->options->batch_size;
+
+  return training_level(feeder, sample / batch_size, (int) (sample % batch_size)).timestep;
+}
+
 const GraftBatch *
 graft_feeder_batch(GraftFeeder *feeder, gint64 index, float loss_scale, GError **error)
 {
@@ -400,7 +433,7 @@ graft_feeder_batch(GraftFeeder *feeder, gint64 index, float loss_scale, GError *
   for (int slot = 0; slot < draw.count; slot++) {
     Sample sample = training_sample(feeder, index, draw, slot);
     GraftRandom posterior = graft_random(seed, GRAFT_DRAW_POSTERIOR, index, slot);
-    Chance chance = {graft_random_uniform(graft_random(seed, GRAFT_DRAW_TIMESTEP, index, slot), 0),
+    Chance chance = {training_level(feeder, index, slot),
                      graft_random(seed, GRAFT_DRAW_NOISE, index, slot),
                      model->latents.sampled ? &posterior : NULL};
 
@@ -408,6 +441,13 @@ graft_feeder_batch(GraftFeeder *feeder, gint64 index, float loss_scale, GError *
     if (!fill_slot(feeder, slot, &sample, &g_array_index(texts, GraftTokens, slot), chance, error))
       return NULL;
   }
+
+  /* This looks at other batches, which ends the life of @draw's pictures. */
+  for (int slot = 0; slot < draw.count; slot++)
+    if (!graft_timetable_look_up(feeder->pipeline, feeder->batch, slot,
+                                 index * feeder->options->batch_size + slot, training_timestep,
+                                 feeder, feeder->cancellable, error))
+      return NULL;
   return feeder->batch;
 }
 
@@ -417,16 +457,34 @@ graft_feeder_count_probes(const GraftFeeder *feeder)
   return (int) MAX(feeder->probed->len, MIN_PROBES);
 }
 
+static GraftNoiseLevel
+probe_level(const GraftFeeder *feeder, gint64 index)
+{
+  int count = graft_feeder_count_probes(feeder);
+  return level_at(feeder, ((double) (index % count) + 0.5) / count,
+                  feeder->probed->pdata[index % feeder->probed->len]);
+}
+
+static float
+probe_timestep(gconstpointer feeder, gint64 index)
+{
+  return probe_level(feeder, index).timestep;
+}
+
 const GraftBatch *
 graft_feeder_probe(GraftFeeder *feeder, int index, GError **error)
 {
   Sample sample = probe_sample(feeder, index);
-  Chance chance = {(index + 0.5) / graft_feeder_count_probes(feeder),
+  Chance chance = {probe_level(feeder, index),
                    graft_random(0, GRAFT_DRAW_VALIDATION_NOISE, 0, index), NULL};
 
   g_auto(GraftTokens) tokens = tokenize(feeder, &sample);
 
   feeder->batch->conditions.frame =
     graft_frame_for(feeder->pipeline->model, sample.picture, 1, tokens.length);
-  return fill_slot(feeder, 0, &sample, &tokens, chance, error) ? feeder->batch : NULL;
+  return fill_slot(feeder, 0, &sample, &tokens, chance, error) &&
+             graft_timetable_look_up(feeder->pipeline, feeder->batch, 0, index, probe_timestep,
+                                     feeder, feeder->cancellable, error)
+           ? feeder->batch
+           : NULL;
 }

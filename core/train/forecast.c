@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/host.h"
+#include "plan/timing.h"
 #include "train/checkpoint.h"
 #include "train/run-folder.h"
 
@@ -24,74 +25,72 @@ frozen_bytes(const GraftPlan *plan)
   return bytes;
 }
 
-static guint64
-uploaded_bytes(const GraftPlan *plan)
-{
-  guint64 bytes = 0;
-
-  for (guint i = 0; i < plan->instructions->len; i++) {
-    const GraftInstruction *instruction = graft_plan_instruction(plan, i);
-    bytes +=
-      instruction->action == GRAFT_UPLOAD ? graft_plan_buffer(plan, instruction->out[0])->size : 0;
-  }
-  return bytes;
-}
-
+/* The engine keeps a second copy of the instructions, with the copies among them. */
 static guint64
 bookkeeping_bytes(const GraftPlan *plan)
 {
   return plan->graph->tensors->len * (sizeof(GraftTensor) + 64) +
          plan->graph->nodes->len * sizeof(GraftNode) +
-         plan->instructions->len * (sizeof(GraftInstruction) + sizeof(GraftCall)) +
-         plan->buffers->len * sizeof(GraftBuffer);
+         2 * (plan->instructions->len * sizeof(GraftInstruction) +
+              plan->buffers->len * sizeof(GraftBuffer));
 }
 
-/* Fills @frozen for each kind of work that @pipeline has. */
+typedef struct {
+  guint64 frozen[GRAFT_WORK_UPDATE + 1]; /* bytes, for each kind of work */
+  guint64 bookkeeping;
+  const GraftPlan *hardest; /* of the training steps */
+  const GraftPlan *timetable;
+} Survey;
+
 static void
-add_pipeline(GraftForecast *forecast, const GraftOptions *options, const GraftPipeline *pipeline,
-             guint64 *frozen)
+survey_pipeline(Survey *survey, const GraftPipeline *pipeline)
 {
   GHashTableIter iter;
-  gpointer key, plan;
+  const GraftWork *work;
+  const GraftPlan *plan;
 
   g_hash_table_iter_init(&iter, pipeline->plans);
-  while (g_hash_table_iter_next(&iter, &key, &plan)) {
-    GraftWorkKind kind = ((const GraftWork *) key)->kind;
-
-    frozen[kind] = frozen_bytes(plan);
-    forecast->ram.other += bookkeeping_bytes(plan);
-    if (kind == GRAFT_WORK_TRAIN) {
-      forecast->flops_per_step =
-        MAX(forecast->flops_per_step,
-            options->accumulate * graft_graph_flops(((GraftPlan *) plan)->graph));
-      forecast->upload_per_step =
-        MAX(forecast->upload_per_step, options->accumulate * uploaded_bytes(plan));
+  while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan)) {
+    survey->frozen[work->kind] = frozen_bytes(plan);
+    survey->bookkeeping += bookkeeping_bytes(plan);
+    if (work->kind == GRAFT_WORK_ADAPT) {
+      survey->bookkeeping +=
+        sizeof(float) * GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width;
+      survey->timetable = pipeline->is_view ? survey->timetable : plan;
     }
+    if (work->kind == GRAFT_WORK_TRAIN &&
+        (survey->hardest == NULL ||
+         graft_graph_flops(plan->graph) > graft_graph_flops(survey->hardest->graph)))
+      survey->hardest = plan;
   }
 }
 
-static void
-add_plans(GraftForecast *forecast, const GraftSetup *setup)
+static Survey
+survey_plans(const GraftSetup *setup)
+{
+  Survey survey = {0};
+
+  survey_pipeline(&survey, setup->pipeline);
+  if (setup->view != NULL)
+    survey_pipeline(&survey, setup->view);
+  return survey;
+}
+
+/* On the processor. With caches, the encoders leave memory before the denoiser comes, and return
+ * only to draw. */
+static guint64
+mapped_bytes(const GraftSetup *setup, const guint64 *frozen)
 {
   const GraftOptions *options = setup->options;
-  guint64 frozen[GRAFT_WORK_UPDATE + 1] = {0};
+  guint64 mapped = setup->model->parts[GRAFT_PART_DENOISER].bytes + frozen[GRAFT_WORK_DECODE_IMAGE];
 
-  add_pipeline(forecast, options, setup->pipeline, frozen);
-  if (setup->view != NULL)
-    add_pipeline(forecast, options, setup->view, frozen);
-
-  /* With caches, the encoders leave memory before the denoiser comes, and return only to draw. */
-  gboolean draws = graft_options_can_sample(options);
-  guint64 mapped = frozen[GRAFT_WORK_TRAIN] + frozen[GRAFT_WORK_DECODE_IMAGE];
   if (setup->extras.preview_model != NULL)
     mapped += frozen[GRAFT_WORK_PREDICT];
-  if (draws || options->cache_text != GRAFT_TOGGLE_ON)
+  if (graft_options_can_sample(options) || options->cache_text != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
   if (options->cache_latents != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_IMAGE];
-  if (setup->device->card < 0)
-    forecast->ram.weights =
-      MAX(mapped, frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE]);
+  return MAX(mapped, frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE]);
 }
 
 static guint64
@@ -148,40 +147,141 @@ cache_bytes(const GraftSetup *setup)
   return pictures * floats * sizeof(float);
 }
 
-/* Mapped weights can be dropped and read again, so they slow a run down but cannot end it. */
-static gboolean
-memory_fits(const GraftForecast *forecast)
-{
-  return forecast->ram.total - forecast->ram.weights <= forecast->ram.free;
-}
-
 static guint64
 add_up(const GraftMemoryUse *use)
 {
   return use->weights + use->arena + use->adapter + use->other;
 }
 
-GraftMemoryUse
-graft_forecast_vram(const GraftPipeline *pipeline)
+static guint64
+less(guint64 bytes, guint64 taken)
 {
-  GraftFootprint footprint = graft_engine_footprint(pipeline->engine);
-  GraftMemoryUse use = {footprint.weights, footprint.arena, footprint.bank,
-                        pipeline->device->backend->overhead, .free = pipeline->device->budget};
+  return bytes - MIN(bytes, taken);
+}
+
+/* What the host needs whatever the engine does. */
+static GraftMemoryUse
+fixed_ram(const GraftSetup *setup, const Survey *survey)
+{
+  gboolean on_card = setup->device->card >= 0;
+  GraftMemoryUse use = {
+    .weights = on_card ? 0 : mapped_bytes(setup, survey->frozen),
+    .adapter = 3 * sizeof(float) * setup->lora->elements + graft_extras_size(&setup->extras),
+    .other =
+      PROGRAM_BYTES + (on_card ? CUDA_PROGRAM_BYTES : 0) + batch_bytes(setup) + survey->bookkeeping,
+    .free = setup->device->host_budget,
+  };
 
   use.total = add_up(&use);
   return use;
 }
 
+GraftBudget
+graft_forecast_budget(const GraftDevice *device, guint64 fixed)
+{
+  guint64 host = less(device->host_budget, fixed);
+
+  /* Pinned pages cannot be taken back, so some are left for the desktop and for reading files. */
+  if (device->card >= 0)
+    return (GraftBudget){less(device->budget, device->backend->overhead), host - host / 8};
+  return (GraftBudget){host, host};
+}
+
+guint64
+graft_forecast_fixed_ram(const GraftSetup *setup)
+{
+  Survey survey = survey_plans(setup);
+  return fixed_ram(setup, &survey).total;
+}
+
+/* What another stage needs beyond the denoiser's counts among the rest. */
+GraftMemoryUse
+graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangement)
+{
+  const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
+  GraftMemoryUse use = {
+    .weights = arrangement->staying.size + stage->residence.size + stage->ring + stage->unpacked,
+    .arena = stage->arena,
+    .adapter = arrangement->bank,
+    .total = arrangement->total + device->backend->overhead,
+    .free = device->budget,
+  };
+
+  use.other = use.total - add_up(&use);
+  return use;
+}
+
+static void
+add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement)
+{
+  GraftMemoryUse *ram = &forecast->ram;
+
+  ram->arena = arrangement->stash;
+  if (setup->device->card >= 0) {
+    forecast->vram = graft_forecast_vram(setup->device, arrangement);
+    ram->weights = arrangement->pinned.size;
+  } else {
+    forecast->reclaimable_ram = ram->weights;
+    ram->adapter += arrangement->bank;
+    ram->arena += arrangement->total - arrangement->bank;
+  }
+  ram->total = add_up(ram);
+  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+    if (arrangement->stages[stage].arena > 0)
+      forecast->stage_bytes[stage] = arrangement->bank + arrangement->staying.size +
+                                     setup->device->backend->overhead +
+                                     graft_stage_size(&arrangement->stages[stage]);
+}
+
+/* Adds a plan that runs so many @times in a step. */
+static void
+add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArrangement *arrangement,
+            GraftEntry entry, double times)
+{
+  g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+  GraftTiming timing = {0};
+  double from_disk = 0;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
+    GraftSpeeds speeds = i == 0
+                           ? device->backend->speeds(device->backend, device->precision)
+                           : graft_card_speeds(&graft_modelled_cards[i - 1], device->precision);
+
+    timing = graft_plan_time(routed, graft_budget_speeds(arrangement, speeds, &from_disk));
+    forecast->times[i].seconds += times * timing.seconds;
+    forecast->times[i].waiting += times * timing.waiting;
+  }
+  forecast->upload_per_step += (guint64) (times * (double) timing.uploaded);
+  forecast->disk_read_per_step += (guint64) (times * from_disk * (double) timing.fetched);
+  forecast->flops_per_step += times * graft_graph_flops(entry.plan->graph);
+}
+
+static void
+add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement,
+         const Survey *survey)
+{
+  const GraftOptions *options = setup->options;
+  guint blocks = survey->hardest->graph->n_blocks;
+
+  add_to_step(forecast, setup->device, arrangement, (GraftEntry){.plan = survey->hardest},
+              options->accumulate);
+  if (survey->timetable != NULL)
+    add_to_step(forecast, setup->device, arrangement,
+                (GraftEntry){survey->timetable, .stage = GRAFT_STAGE_TIMETABLE},
+                (double) options->accumulate * options->batch_size / GRAFT_TIMETABLE_ROWS);
+  forecast->blocks = (int) blocks;
+  forecast->recomputed_blocks = (int) MIN(setup->pipeline->settings.recomputed_blocks, blocks);
+}
+
 GraftForecast
-graft_forecast_make(const GraftSetup *setup)
+graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement)
 {
   const char *output = setup->options->output;
-  GraftFootprint footprint = graft_engine_footprint(setup->pipeline->engine);
+  Survey survey = survey_plans(setup);
   GraftForecast forecast = {
-    .ram.adapter = 3 * sizeof(float) * setup->lora->elements + graft_extras_size(&setup->extras),
-    .ram.other = PROGRAM_BYTES + batch_bytes(setup),
-    .ram.free = graft_host_free_memory(),
-    .disk = run_folder_bytes(setup) + cache_bytes(setup),
+    .card = setup->device->card >= 0 ? g_intern_string(setup->device->backend->card) : NULL,
+    .ram = fixed_ram(setup, &survey),
+    .run_folder = run_folder_bytes(setup),
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
   };
 
@@ -190,66 +290,10 @@ graft_forecast_make(const GraftSetup *setup)
     forecast.trained_parameters +=
       graft_shape_elements(adapter->a.shape) + graft_shape_elements(adapter->b.shape);
   }
-  add_plans(&forecast, setup);
-  if (setup->device->card >= 0) {
-    forecast.card = g_intern_string(setup->device->backend->card);
-    forecast.vram = graft_forecast_vram(setup->pipeline);
-    forecast.ram.other += CUDA_PROGRAM_BYTES;
-  } else {
-    forecast.ram.arena = footprint.arena;
-    forecast.ram.adapter += footprint.bank;
-  }
-  forecast.ram.total = add_up(&forecast.ram);
-  forecast.fits = forecast.vram.total <= forecast.vram.free && memory_fits(&forecast) &&
-                  run_folder_bytes(setup) <= forecast.free_disk;
+  add_memory(&forecast, setup, arrangement);
+  add_step(&forecast, setup, arrangement, &survey);
+  forecast.disk = forecast.run_folder + cache_bytes(setup);
+  forecast.fits =
+    graft_forecast_memory_fits(&forecast) && forecast.run_folder <= forecast.free_disk;
   return forecast;
-}
-
-static gboolean
-refuse_for_vram(const GraftSetup *setup, GError **error)
-{
-  const GraftMemoryUse *vram = &setup->forecast.vram;
-  g_autofree char *needed = g_format_size_full(vram->total, G_FORMAT_SIZE_IEC_UNITS);
-  g_autofree char *spare = g_format_size_full(vram->free, G_FORMAT_SIZE_IEC_UNITS);
-  const char *remedy = _("Lower --batch-size or --resolution.");
-
-  if (setup->device->precision == GRAFT_F32)
-    remedy = _("Set --precision to auto, which halves that.");
-  else if (vram->total - vram->arena > vram->free)
-    remedy = _("The model alone is too large. Close other programs, or choose a smaller one.");
-  else if (setup->options->recompute != GRAFT_TOGGLE_ON)
-    remedy = _("Turn on --recompute, or lower --batch-size or --resolution.");
-  return graft_refuse(
-    error,
-    _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
-    needed, spare, remedy);
-}
-
-gboolean
-graft_setup_check_fit(const GraftSetup *setup, GError **error)
-{
-  const GraftForecast *forecast = &setup->forecast;
-  gboolean disk = memory_fits(forecast);
-  g_autofree char *needed = g_format_size_full(disk ? run_folder_bytes(setup) : forecast->ram.total,
-                                               G_FORMAT_SIZE_IEC_UNITS);
-  g_autofree char *spare =
-    g_format_size_full(disk ? forecast->free_disk : forecast->ram.free, G_FORMAT_SIZE_IEC_UNITS);
-
-  if (forecast->fits)
-    return TRUE;
-  if (forecast->vram.total > forecast->vram.free)
-    return refuse_for_vram(setup, error);
-  if (disk)
-    return graft_refuse(error,
-                        _("The run folder needs %s, and its disk has %s free. Choose another "
-                          "--output, or raise --checkpoint-every."),
-                        needed, spare);
-  if (setup->options->recompute != GRAFT_TOGGLE_ON)
-    return graft_refuse(error,
-                        _("The run needs %s of memory, and %s is free. Turn on --recompute, or "
-                          "lower --batch-size or --resolution."),
-                        needed, spare);
-  return graft_refuse(
-    error, _("The run needs %s of memory, and %s is free. Lower --batch-size or --resolution."),
-    needed, spare);
 }

@@ -62,9 +62,10 @@ typedef struct {
   int device;    /* GraftDeviceChoice */
   int precision; /* GraftPrecision */
   int threads;
-  double vram;
+  double vram, ram;
   char *cuda_libraries;
-  int cache_latents, cache_text, recompute; /* GraftToggle */
+  int cache_latents, cache_text, recompute;                   /* GraftToggle */
+  int offload_encoders, offload_weights, offload_activations; /* GraftToggle */
 
   GStrv sample_prompts, references; /* never NULL */
   char *negative_prompt;

@@ -89,8 +89,14 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
     in.references =
       input_activations(graph, "references", GRAFT_SHAPE(frame->batch, references, channels));
 
-  GraftTensor *prediction =
-    model->family->predict(model, scope_of(pipeline, GRAFT_PART_DENOISER, graph), &in);
+  GraftScope scope = scope_of(pipeline, GRAFT_PART_DENOISER, graph);
+  if (pipeline->timetable.is_used)
+    in.adaptations =
+      input_activations(graph, "adaptations", GRAFT_SHAPE(frame->batch, model->adaptation_width));
+  else if (model->family->adapt_to_time != NULL)
+    in.adaptations = model->family->adapt_to_time(model, scope, frame);
+
+  GraftTensor *prediction = model->family->predict(model, scope, &in);
 
   if (work.kind == GRAFT_WORK_PREDICT) {
     output(prediction, "prediction");
@@ -118,8 +124,8 @@ record_text_encoding(const GraftPipeline *pipeline, int capacity, GraftGraph *gr
     output(text.pooled, "pooled");
 }
 
-static GraftGraph *
-record(const GraftPipeline *pipeline, GraftWork work)
+GraftGraph *
+graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
 {
   const GraftModel *model = pipeline->model;
   gboolean is_vae = work.kind == GRAFT_WORK_ENCODE_IMAGE || work.kind == GRAFT_WORK_DECODE_IMAGE;
@@ -143,6 +149,11 @@ record(const GraftPipeline *pipeline, GraftWork work)
   case GRAFT_WORK_DECODE_IMAGE:
     x = input_activations(graph, "latents", graft_latent_shape(model, size, 1));
     output(model->family->decode_image(model, vae, x), "pixels");
+    break;
+  case GRAFT_WORK_ADAPT:
+    output(model->family->adapt_to_time(model, scope_of(pipeline, GRAFT_PART_DENOISER, graph),
+                                        &work.frame),
+           "adaptations");
     break;
   case GRAFT_WORK_UPDATE:
     x = input(graph, "settings", GRAFT_SHAPE(sizeof(GraftAdamSettings) / sizeof(float)));
@@ -204,7 +215,35 @@ graft_pipeline_free(GraftPipeline *pipeline)
   if (!pipeline->is_view)
     graft_engine_free(pipeline->engine);
   g_hash_table_unref(pipeline->plans);
+  g_free(pipeline->timetable.rows);
   g_free(pipeline);
+}
+
+static GraftStage
+stage_of(const GraftPipeline *pipeline, GraftWorkKind kind)
+{
+  if (kind == GRAFT_WORK_ENCODE_TEXT)
+    return GRAFT_STAGE_TEXT;
+  if (kind == GRAFT_WORK_ENCODE_IMAGE || kind == GRAFT_WORK_DECODE_IMAGE)
+    return GRAFT_STAGE_PICTURES;
+  if (kind == GRAFT_WORK_ADAPT)
+    return GRAFT_STAGE_TIMETABLE;
+  return pipeline->model != pipeline->reader ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING;
+}
+
+void
+graft_pipeline_forget(GraftPipeline *pipeline, GraftWorkKind kind)
+{
+  GHashTableIter iter;
+  gpointer work, plan;
+
+  g_hash_table_iter_init(&iter, pipeline->plans);
+  while (g_hash_table_iter_next(&iter, &work, &plan)) {
+    if (((const GraftWork *) work)->kind == kind) {
+      graft_engine_dismiss(pipeline->engine, plan);
+      g_hash_table_iter_remove(&iter);
+    }
+  }
 }
 
 const GraftPlan *
@@ -214,23 +253,35 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
 
   if (plan != NULL)
     return plan;
-  plan =
-    graft_plan_new(record(pipeline, work), pipeline->device->backend, pipeline->settings, error);
+  plan = graft_plan_new(graft_pipeline_record(pipeline, work), pipeline->device->backend,
+                        pipeline->settings, error);
   if (plan == NULL)
     return NULL;
   g_hash_table_insert(pipeline->plans, g_memdup2(&work, sizeof work), plan);
   /* Recordings take memory, and long prompts are rare. */
-  graft_engine_admit(pipeline->engine, plan,
-                     work.kind == GRAFT_WORK_TRAIN ||
-                       (work.kind == GRAFT_WORK_PREDICT &&
-                        work.frame.text_capacity <= 2 * pipeline->model->text.step));
+  gboolean repeats =
+    work.kind == GRAFT_WORK_TRAIN ||
+    (work.kind == GRAFT_WORK_PREDICT && work.frame.text_capacity <= 2 * pipeline->model->text.step);
+  graft_engine_admit(pipeline->engine, (GraftEntry){plan, stage_of(pipeline, work.kind), repeats});
   return plan;
+}
+
+gboolean
+graft_pipeline_plan_timetable(GraftPipeline *pipeline, GError **error)
+{
+  if (pipeline->model->family->adapt_to_time == NULL)
+    return TRUE;
+
+  g_autoptr(GraftGraph) graph = graft_pipeline_record(pipeline, graft_timetable_work());
+  pipeline->timetable.is_used = !graft_graph_find_port(graph, "adaptations")->needs_gradient;
+  return !pipeline->timetable.is_used ||
+         graft_pipeline_plan(pipeline, graft_timetable_work(), error) != NULL;
 }
 
 gboolean
 graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress, GError **error)
 {
-  if (!graft_engine_start(pipeline->engine, progress, error))
+  if (!graft_engine_start(pipeline->engine, pipeline->offload, progress, error))
     return FALSE;
   if (pipeline->device->backend->map == NULL) { /* the device has its own copy now */
     graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);

@@ -12,7 +12,8 @@ typedef enum {
   GRAFT_WORK_ENCODE_TEXT,  /* → text, [pooled] */
   GRAFT_WORK_ENCODE_IMAGE, /* pixels → posterior */
   GRAFT_WORK_DECODE_IMAGE, /* latents → pixels */
-  GRAFT_WORK_PREDICT,      /* latents, [references], text, [pooled] → prediction */
+  GRAFT_WORK_ADAPT,        /* → adaptations, for a page of the timetable */
+  GRAFT_WORK_PREDICT,      /* latents, [references], text, [pooled], [adaptations] → prediction */
   GRAFT_WORK_EVALUATE,     /* the same, target, weights → losses */
   GRAFT_WORK_TRAIN,        /* the same, and each loss's share in the step; adds to the gradients */
   GRAFT_WORK_UPDATE,       /* settings → norm; changes the masters */
@@ -35,16 +36,33 @@ graft_image_work(GraftWorkKind kind, GraftSize size)
   return (GraftWork){kind, {.size = size}};
 }
 
+#define GRAFT_TIMETABLE_ROWS 32
+
+static inline GraftWork
+graft_timetable_work(void)
+{
+  return (GraftWork){GRAFT_WORK_ADAPT, {.batch = GRAFT_TIMETABLE_ROWS}};
+}
+
+/* See timetable.h. */
+typedef struct {
+  gboolean is_used, is_filled;
+  GraftSampleFacts page[GRAFT_TIMETABLE_ROWS];
+  float *rows;
+} GraftTimetable;
+
 typedef struct {
   const GraftModel *model;
   const GraftDevice *device;
   const GraftLora *lora;
-  GraftPlanSettings settings;
+  GraftPlanSettings settings; /* for training */
+  GraftOffload offload;
   GHashTable *plans;
   GraftEngine *engine;
   GraftFrozenLoras frozen;  /* set before anything is planned */
   const GraftModel *reader; /* the model that tokenizes and encodes text */
   gboolean is_view;
+  GraftTimetable timetable;
 } GraftPipeline;
 
 /* It borrows all three. @lora may be NULL. */
@@ -59,6 +77,13 @@ void graft_pipeline_free(GraftPipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
 
 const GraftPlan *graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error);
+
+/* Before any work of the denoiser: plans the timetable, if that work can use one. */
+gboolean graft_pipeline_plan_timetable(GraftPipeline *pipeline, GError **error);
+
+/* For weighing settings: a work's graph alone, and the undoing of all plans of one kind. */
+GraftGraph *graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work);
+void graft_pipeline_forget(GraftPipeline *pipeline, GraftWorkKind kind);
 
 /* Allocates the device's memory. Only work that was planned before this can run. */
 gboolean graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress,

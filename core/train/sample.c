@@ -2,7 +2,6 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
-#include "base/host.h"
 #include "train/lora-file.h"
 #include "train/validator.h"
 
@@ -41,19 +40,25 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 }
 
 static gboolean
-check_fit(const GraftPipeline *pipeline, GError **error)
+fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
 {
-  GraftMemoryUse vram = graft_forecast_vram(pipeline);
+  GraftBudget budget = graft_forecast_budget(pipeline->device, 0);
+
+  budget.host = options->sample_steps > 4 ? budget.host : 0; /* pinning costs a pass or two */
+  graft_budget_arrange(pipeline, options, budget);
+
+  g_autoptr(GraftArrangement) arrangement =
+    graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
+  GraftMemoryUse vram = graft_forecast_vram(pipeline->device, arrangement);
   gboolean on_card = pipeline->device->card >= 0;
-  g_autofree char *needed =
-    g_format_size_full(on_card ? vram.total : vram.arena, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *needed = g_format_size_full(vram.total, G_FORMAT_SIZE_IEC_UNITS);
 
   if (on_card && vram.total > vram.free)
     return graft_refuse(error,
                         _("The picture needs %s of graphics memory, which is more than is free. "
                           "Close other programs, or lower --resolution."),
                         needed);
-  if (!on_card && vram.arena > graft_host_free_memory())
+  if (!on_card && vram.total > pipeline->device->host_budget)
     return graft_refuse(
       error, _("The picture needs %s of memory, which is more than is free. Lower --resolution."),
       needed);
@@ -70,7 +75,7 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
   g_autoptr(GraftCanvas) canvas = graft_canvas_new(options, pipeline->model, NULL, error);
 
   if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
-      !check_fit(pipeline, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
+      !fit(pipeline, options, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
   if (pipeline->lora != NULL)
     graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, pipeline->lora->values);

@@ -1,6 +1,7 @@
 #include "train/sampler.h"
 
 #include "base/random.h"
+#include "train/timetable.h"
 #include "train/trace.h"
 
 #include <math.h>
@@ -24,6 +25,9 @@ graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options, const G
 {
   const GraftModel *model = pipeline->model;
   const GraftFrame *frame = &canvas->frame;
+
+  if (!graft_pipeline_plan_timetable(pipeline, error))
+    return FALSE;
 
   /* Prompts can change during a run, so there are plans for any. */
   for (int capacity = model->text.step; capacity <= model->text.capacity;
@@ -80,6 +84,25 @@ guide(const GraftModel *model, const GraftConditions *conditions, float *predict
   return negative;
 }
 
+typedef struct {
+  const GraftObjective *objective;
+  int steps;
+  gint64 tokens;
+} Schedule;
+
+static GraftSamplerStep
+step_at(const Schedule *schedule, gint64 index)
+{
+  return schedule->objective->sampler_step(
+    schedule->objective, (int) MIN(index, schedule->steps - 1), schedule->steps, schedule->tokens);
+}
+
+static float
+timestep_at(gconstpointer schedule, gint64 index)
+{
+  return step_at(schedule, index).timestep;
+}
+
 /* Takes the batch's first sample from noise to clean latents. */
 static gboolean
 denoise(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch, GError **error)
@@ -92,12 +115,17 @@ denoise(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch,
   float *x = batch->noisy;
   int steps = drawing->options->sample_steps;
 
-  for (int index = 0; index < steps; index++) {
-    GraftSamplerStep step = model->objective->sampler_step(model->objective, index, steps,
-                                                           graft_patch_count(model, frame->size));
+  Schedule schedule = {model->objective, steps, graft_patch_count(model, frame->size)};
 
-    for (int slot = 0; slot < frame->batch; slot++)
+  for (int index = 0; index < steps; index++) {
+    GraftSamplerStep step = step_at(&schedule, index);
+
+    for (int slot = 0; slot < frame->batch; slot++) {
       batch->facts[slot].timestep = step.timestep;
+      if (!graft_timetable_look_up(pipeline, batch, slot, index, timestep_at, &schedule,
+                                   graft_progress_cancellable(drawing->progress), error))
+        return FALSE;
+    }
     memcpy(x + count, x, (frame->batch - 1) * count * sizeof(float));
     if (!graft_progress_report(drawing->progress, GRAFT_PHASE_SAMPLING, index, steps,
                                drawing->prompt, error) ||

@@ -51,8 +51,8 @@ gboolean
 graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, int multiple,
                       GError **error)
 {
-  GraftArrangement arrangement = {options->prompt,   options->trigger, options->resolution,
-                                  options->hold_out, options->seed,    multiple};
+  GraftGrouping arrangement = {options->prompt,   options->trigger, options->resolution,
+                               options->hold_out, options->seed,    multiple};
   return graft_dataset_arrange(dataset, arrangement, error);
 }
 
@@ -64,13 +64,12 @@ graft_options_can_sample(const GraftOptions *options)
 }
 
 static void
-make_pipelines(GraftSetup *setup, GraftPlanSettings settings)
+make_pipelines(GraftSetup *setup)
 {
   const GraftExtras *extras = &setup->extras;
 
-  g_clear_pointer(&setup->pipeline, graft_pipeline_free);
-  g_clear_pointer(&setup->view, graft_pipeline_free);
-  setup->pipeline = graft_pipeline_new(setup->model, setup->device, setup->lora, settings);
+  setup->pipeline =
+    graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){0});
   setup->pipeline->frozen = (GraftFrozenLoras){{extras->carried, extras->training}};
   if (extras->training != NULL || extras->preview != NULL || extras->preview_model != NULL)
     setup->view = graft_pipeline_new_view(
@@ -78,22 +77,49 @@ make_pipelines(GraftSetup *setup, GraftPlanSettings settings)
       (GraftFrozenLoras){{extras->carried, extras->preview}});
 }
 
-static gboolean
-make_plans(GraftSetup *setup, gboolean recompute, const GraftProgress *progress, GError **error)
+static GraftToggle
+toggle(gboolean on)
 {
+  return on ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
+}
+
+/* Training comes last, and takes the memory that the rest leaves. */
+static gboolean
+make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
+{
+  GraftOptions *options = setup->options;
+  GCancellable *cancellable = graft_progress_cancellable(progress);
   g_autoptr(GArray) works = graft_setup_list_work(setup);
+  g_autoptr(GArray) training = g_array_new(FALSE, FALSE, sizeof(GraftWork));
 
-  make_pipelines(setup, (GraftPlanSettings){recompute});
-  setup->options->recompute = recompute ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
-
-  for (guint i = 0; i < works->len; i++)
-    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
-        graft_pipeline_plan(setup->pipeline, g_array_index(works, GraftWork, i), error) == NULL)
-      return FALSE;
-  if (setup->canvas != NULL && !graft_sampler_plan(graft_setup_drawing_pipeline(setup),
-                                                   setup->options, setup->canvas, error))
+  make_pipelines(setup);
+  if (!graft_pipeline_plan_timetable(setup->pipeline, error))
     return FALSE;
-  setup->forecast = graft_forecast_make(setup);
+  for (guint i = 0; i < works->len; i++) {
+    GraftWork work = g_array_index(works, GraftWork, i);
+
+    if (work.kind == GRAFT_WORK_TRAIN)
+      g_array_append_val(training, work);
+    else if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
+             graft_pipeline_plan(setup->pipeline, work, error) == NULL)
+      return FALSE;
+  }
+  if ((setup->canvas != NULL &&
+       !graft_sampler_plan(graft_setup_drawing_pipeline(setup), options, setup->canvas, error)) ||
+      !graft_budget_plan(setup->pipeline, training, options,
+                         graft_forecast_budget(setup->device, graft_forecast_fixed_ram(setup)),
+                         cancellable, error))
+    return FALSE;
+
+  const GraftPipeline *pipeline = setup->pipeline;
+  g_autoptr(GraftArrangement) arrangement =
+    graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
+
+  options->recompute = toggle(pipeline->settings.recomputed_blocks > 0);
+  options->offload_activations = toggle(pipeline->settings.offload_activations);
+  options->offload_encoders = toggle(pipeline->offload.encoders);
+  options->offload_weights = toggle(arrangement->stages[GRAFT_STAGE_DENOISING].streamed > 0);
+  setup->forecast = graft_forecast_make(setup, arrangement);
   return TRUE;
 }
 
@@ -139,12 +165,7 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
     return FALSE;
 
   setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model, progress, error);
-  if (setup->lora == NULL ||
-      !make_plans(setup, given->recompute == GRAFT_TOGGLE_ON, progress, error))
-    return FALSE;
-  const GraftMemoryUse *memory = graft_forecast_working_memory(&setup->forecast);
-  return given->recompute != GRAFT_TOGGLE_AUTO || memory->total <= memory->free ||
-         make_plans(setup, TRUE, progress, error);
+  return setup->lora != NULL && make_plans(setup, progress, error);
 }
 
 static void
@@ -172,6 +193,7 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
 {
   g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
 
+  setup->given = graft_options_copy(options);
   if (options->images != NULL) {
     setup->dataset =
       graft_dataset_scan_pairs(options->images, options->reference_images, progress, error);
@@ -198,9 +220,19 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   return g_steal_pointer(&setup);
 }
 
+GraftSetup *
+graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
+{
+  g_autoptr(GraftSetup) other = g_new0(GraftSetup, 1);
+
+  other->device = graft_device_new_like(setup->device, options);
+  return settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL) ? g_steal_pointer(&other) : NULL;
+}
+
 void
 graft_setup_free(GraftSetup *setup)
 {
+  g_clear_pointer(&setup->given, graft_options_free);
   unsettle(setup);
   g_clear_pointer(&setup->device, graft_device_free);
   g_clear_pointer(&setup->dataset, graft_dataset_free);

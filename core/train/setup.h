@@ -4,30 +4,43 @@
 #pragma once
 
 #include "dataset/dataset.h"
+#include "train/budget.h"
 #include "train/canvas.h"
 #include "train/extras.h"
 #include "train/pipeline.h"
 
 typedef struct {
-  guint64 weights; /* in RAM, mapped from their files */
+  guint64 weights; /* in RAM: mapped from their files, or pinned for a card */
   guint64 arena;   /* activations and scratch, for the largest plan */
   guint64 adapter; /* masters, gradients and moments; in RAM, also their copies while saving */
   guint64 other;   /* in RAM: the program, plans, batches and one decoded picture */
   guint64 total, free;
 } GraftMemoryUse;
 
+/* Estimates. */
+typedef struct {
+  double seconds;
+  double waiting; /* of those, for copies */
+} GraftStepTime;
+
 typedef struct {
   GraftMemoryUse ram, vram; /* the second is all zeros without a card */
-  guint64 disk, free_disk;
+  guint64 reclaimable_ram;  /* mapped weights: without room for them a run is slow, but goes on */
+  guint64
+    stage_bytes[GRAFT_N_STAGES]; /* of the device's memory; 0 for a stage that the run lacks */
+  guint64 disk, run_folder, free_disk;
+  int blocks, recomputed_blocks;
   double flops_per_step;
-  guint64 upload_per_step;
+  guint64 upload_per_step, disk_read_per_step;
+  GraftStepTime times[1 + G_N_ELEMENTS(graft_modelled_cards)]; /* on this device, then on those */
   gint64 trained_parameters;
   gboolean fits;
   const char *card; /* its name, interned; NULL for the processor */
 } GraftForecast;
 
 typedef struct {
-  GraftOptions *options; /* with nothing left on auto */
+  GraftOptions *given;
+  GraftOptions *options; /* the same with nothing left on auto */
   GraftDataset *dataset; /* NULL when planning without pictures */
   GraftModel *model;
   GraftDigest fingerprint; /* of the model, once it is wholly loaded */
@@ -43,6 +56,8 @@ typedef struct {
 
 GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
                             const GraftProgress *progress, GError **error);
+/* Plans @options for the same device, without pictures. NULL if they make no sense. */
+GraftSetup *graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options);
 void graft_setup_free(GraftSetup *setup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSetup, graft_setup_free)
 
@@ -52,7 +67,7 @@ graft_setup_drawing_pipeline(const GraftSetup *setup)
   return setup->view != NULL ? setup->view : setup->pipeline;
 }
 
-/* Says what is short, and what would help, if the forecast does not fit. */
+/* remedy.c: says what is short, and what would help, if the forecast does not fit. */
 gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
 
 /* What a person should know before training starts: skipped pictures, cut captions. */
@@ -71,7 +86,18 @@ gboolean graft_options_can_sample(const GraftOptions *options);
 GArray *graft_setup_list_work(const GraftSetup *setup);
 
 /* forecast.c: from the plans that setup->pipeline has. */
-GraftForecast graft_forecast_make(const GraftSetup *setup);
+GraftForecast graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement);
+
+/* What the host needs whatever is planned for training, and what that leaves. */
+guint64 graft_forecast_fixed_ram(const GraftSetup *setup);
+GraftBudget graft_forecast_budget(const GraftDevice *device, guint64 fixed_ram);
+
+static inline gboolean
+graft_forecast_memory_fits(const GraftForecast *forecast)
+{
+  return forecast->vram.total <= forecast->vram.free &&
+         forecast->ram.total - forecast->reclaimable_ram <= forecast->ram.free;
+}
 
 /* The memory that the model and its activations are in. */
 static inline const GraftMemoryUse *
@@ -80,5 +106,4 @@ graft_forecast_working_memory(const GraftForecast *forecast)
   return forecast->vram.total > 0 ? &forecast->vram : &forecast->ram;
 }
 
-/* What @pipeline will allocate on its card. */
-GraftMemoryUse graft_forecast_vram(const GraftPipeline *pipeline);
+GraftMemoryUse graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangement);

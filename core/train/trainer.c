@@ -138,9 +138,8 @@ check_health(Trainer *self, GError **error)
   if (self->bad_steps >= PATIENCE ||
       (self->position.step == self->options->steps && self->position.optimiser.updates == 0))
     return self->setup->device->precision == GRAFT_F16
-             ? graft_fail(error,
-                          _("The numbers keep overflowing in fp16. Set --precision to bf16 or "
-                            "fp32, or lower --learning-rate."))
+             ? graft_fail(error, _("The numbers keep overflowing in fp16. Lower --learning-rate, "
+                                   "or set --precision to fp32, or to bf16 on an RTX 30 or later."))
              : graft_fail(error,
                           _("The loss keeps coming out not finite. Lower --learning-rate, and "
                             "check the model’s files."));

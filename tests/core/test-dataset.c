@@ -55,7 +55,7 @@ test_an_epoch_shows_every_picture_once(void)
   g_autoptr(GraftDataset) dataset = dataset_of_three_shapes(23);
 
   g_assert_true(
-    graft_dataset_arrange(dataset, (GraftArrangement){.resolution = 64, .hold_out = -1}, NULL));
+    graft_dataset_arrange(dataset, (GraftGrouping){.resolution = 64, .hold_out = -1}, NULL));
   for (int batch_size = 1; batch_size < 12; batch_size++) {
     g_autoptr(GraftOrder) order = graft_order_new(dataset, batch_size, batch_size);
     g_autoptr(GraftOrder) fresh = graft_order_new(dataset, batch_size, batch_size);

@@ -57,7 +57,9 @@ random_plan(guint32 seed, GraftBackend *backend, gboolean recompute)
   graft_graph_output(losses, "losses");
   graft_graph_derive(losses, weights);
 
-  GraftPlan *plan = graft_plan_new(graph, backend, (GraftPlanSettings){recompute}, &error);
+  GraftPlan *plan = graft_plan_new(
+    graph, backend, (GraftPlanSettings){.recomputed_blocks = recompute ? GRAFT_ALL_BLOCKS : 0},
+    &error);
   g_assert_no_error(error);
   return plan;
 }
@@ -74,8 +76,8 @@ run_plan(const GraftPlan *plan, GraftBackend *backend, const float *x, const flo
   GraftPort ports[] = {
     {"x", .input = x}, {"weights", .input = x}, {"losses", .output = outcome->losses}, {0}};
 
-  graft_engine_admit(engine, plan, FALSE);
-  g_assert_true(graft_engine_start(engine, NULL, NULL));
+  graft_engine_admit(engine, (GraftEntry){.plan = plan});
+  g_assert_true(graft_engine_start(engine, (GraftOffload){0}, NULL, NULL));
   graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, bank);
   g_assert_true(graft_engine_submit(engine, plan, ports, NULL, NULL));
   g_assert_true(graft_engine_read_plane(engine, GRAFT_PLANE_GRADIENTS, outcome->gradients, NULL));
@@ -249,7 +251,8 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
   g_autoptr(GraftLora) lora = graft_model_new_lora(model, "all", 2, 2, NULL);
   GraftDevice device = {backend, .card = -1};
   g_autoptr(GraftPipeline) pipeline =
-    graft_pipeline_new(model, &device, lora, (GraftPlanSettings){recompute});
+    graft_pipeline_new(model, &device, lora,
+                       (GraftPlanSettings){.recomputed_blocks = recompute ? GRAFT_ALL_BLOCKS : 0});
   g_autofree float *data = g_new(float, lora->elements);
   GraftWork work = {kind, {1, {64, 96}, .text_capacity = model->text.capacity}};
   GraftConditions conditions = {work.frame, .facts = &(GraftSampleFacts){.timestep = 500}};

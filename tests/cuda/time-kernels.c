@@ -25,13 +25,14 @@ static double microseconds[2]; /* forward and backward; negative until measured 
 static double
 time_call(GraftBackend *card, const GraftCall *call)
 {
-  GraftCall calls[REPEATS];
+  GraftRecording *recording = NULL;
   gint64 best = G_MAXINT64;
 
-  for (int i = 0; i < REPEATS; i++)
-    calls[i] = *call;
-
-  GraftRecording *recording = untimed.record(card, calls, REPEATS);
+  if (untimed.begin_recording(card)) {
+    for (int i = 0; i < REPEATS; i++)
+      untimed.compute(card, call);
+    recording = untimed.end_recording(card);
+  }
   for (int round = 0; round < ROUNDS && card->wait(card, NULL); round++) {
     gint64 started = g_get_monotonic_time();
 
@@ -62,7 +63,7 @@ time_cases(GraftBackend *card, GraftDataType precision, GError **error)
 {
   untimed = *card;
   card->compute = compute_and_time;
-  card->record = NULL;
+  card->begin_recording = NULL;
 
   printf("# %s: operation, sizes, and microseconds forward and backward\n",
          graft_type_name(precision));

@@ -153,5 +153,6 @@ graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
   }
 
   x = graft_op_tokens(x, text_tokens, graft_shape_with_channels(in->latents->shape, width));
-  return graft_streams_head(&form, scope, x, time, self->channels);
+  return graft_streams_head(&form, scope, x, graft_streams_head_vectors(&form, scope, time),
+                            self->channels);
 }

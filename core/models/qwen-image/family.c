@@ -94,6 +94,12 @@ decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
 }
 
 static GraftTensor *
+adapt_to_time(const GraftModel *model, GraftScope scope, const GraftFrame *frame)
+{
+  return graft_qwen_adapt_to_time(&((const QwenImage *) model)->transformer, scope, frame);
+}
+
+static GraftTensor *
 predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
 {
   return graft_qwen_predict(&((const QwenImage *) model)->transformer, scope, in);
@@ -141,6 +147,7 @@ const GraftFamily graft_family_qwen_image = {
   .encode_text = encode_text,
   .encode_image = encode_image,
   .decode_image = decode_image,
+  .adapt_to_time = adapt_to_time,
   .predict = predict,
   .describe_lora = describe_lora,
 };

@@ -48,14 +48,43 @@ mlp(const void *data, GraftScope scope, GraftTensor *x)
                       graft_channels(x));
 }
 
-static void
-adapt_to_time(GraftScope scope, GraftStream *stream, GraftTensor *time)
+/* By halves, so that no vector is copied more than a few times. */
+static GraftTensor *
+concat_all(GraftTensor **parts, int count)
 {
-  gint64 width = graft_channels(time);
-  GraftTensor *vectors = graft_linear(scope, time, 6 * width);
+  if (count == 1)
+    return parts[0];
 
-  stream->attention = graft_adaptation_at(vectors, width, 0);
-  stream->mlp = graft_adaptation_at(vectors, width, 1);
+  GraftTensor *first = concat_all(parts, count / 2);
+  return graft_op_concat(first, concat_all(parts + count / 2, count - count / 2));
+}
+
+GraftTensor *
+graft_qwen_adapt_to_time(const GraftQwenTransformer *self, GraftScope scope,
+                         const GraftFrame *frame)
+{
+  GraftStreamForm form = {.biased = TRUE};
+  gint64 width = (gint64) self->heads * self->head_size;
+  int count = 2 * self->blocks;
+  g_autofree GraftTensor **parts = g_new(GraftTensor *, count + 1);
+  GraftTensor *time =
+    graft_embed_number(&form, graft_in(scope, "time_text_embed.timestep_embedder"),
+                       graft_derived_timesteps(scope.graph, frame), 256, width);
+
+  time = graft_op_activate(time, GRAFT_SILU);
+  for (int i = 0; i < count; i++)
+    parts[i] = graft_linear(
+      graft_in(scope, "transformer_blocks.%d.%s_mod.1", i / 2, i % 2 == 0 ? "img" : "txt"), time,
+      6 * width);
+  parts[count] = graft_streams_head_vectors(&form, scope, time);
+  return concat_all(parts, count + 1);
+}
+
+static void
+adapt_stream(GraftStream *stream, GraftTensor *adaptations, int index)
+{
+  stream->attention = graft_adaptation_at(adaptations, graft_channels(stream->x), 2 * index);
+  stream->mlp = graft_adaptation_at(adaptations, graft_channels(stream->x), 2 * index + 1);
 }
 
 GraftTensor *
@@ -74,24 +103,21 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
   form.sight.mask =
     graft_derived(graph, "text_mask", GRAFT_I32, GRAFT_SHAPE(batch, tokens), graft_fill_text_mask);
 
-  GraftTensor *time =
-    graft_embed_number(&form, graft_in(scope, "time_text_embed.timestep_embedder"),
-                       graft_derived_timesteps(graph, in->frame), 256, width);
   GraftTensor *rows = graft_rms_norm(graft_in(scope, "txt_norm"), in->text.rows, EPSILON);
   GraftStream text = {graft_linear(graft_in(scope, "txt_in"), rows, width), .mlp_name = "txt_mlp"};
   GraftStream picture = {graft_linear(graft_in(scope, "img_in"), patches, width),
                          .mlp_name = "img_mlp"};
 
-  time = graft_op_activate(time, GRAFT_SILU);
   for (int i = 0; i < self->blocks; i++) {
-    GraftScope block = graft_in(scope, "transformer_blocks.%d", i);
-
     graft_graph_begin_block(graph);
-    adapt_to_time(graft_in(block, "img_mod.1"), &picture, time);
-    adapt_to_time(graft_in(block, "txt_mod.1"), &text, time);
-    graft_double_block(&form, block, &text, &picture, mlp, NULL);
+    adapt_stream(&picture, in->adaptations, 2 * i);
+    adapt_stream(&text, in->adaptations, 2 * i + 1);
+    graft_double_block(&form, graft_in(scope, "transformer_blocks.%d", i), &text, &picture, mlp,
+                       NULL);
     graft_graph_end_block(graph);
   }
-  return graft_op_unpatch(graft_streams_head(&form, scope, picture.x, time, 4L * self->channels),
+
+  GraftTensor *last = graft_op_channels(in->adaptations, 12 * width * self->blocks, 2 * width);
+  return graft_op_unpatch(graft_streams_head(&form, scope, picture.x, last, 4L * self->channels),
                           FALSE);
 }

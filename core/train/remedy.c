@@ -1,0 +1,124 @@
+/* When a run does not fit: what is short, and the smallest change that would make it fit. Each
+ * change is tried by planning again. */
+#include "train/setup.h"
+
+static char *
+size_text(guint64 bytes)
+{
+  return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+}
+
+static gboolean
+fits_with(const GraftSetup *setup, GraftOptions *options)
+{
+  g_autoptr(GraftSetup) other = graft_setup_new_like(setup, options);
+  return other != NULL && graft_forecast_memory_fits(&other->forecast);
+}
+
+static gboolean
+fits_if(const GraftSetup *setup, const char *key, const char *value)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+  const GraftOption *option = graft_option_find(key, NULL);
+  g_autofree char *before = graft_options_get(options, option);
+
+  return !g_str_equal(before, value) && graft_options_set(options, option, value, NULL, NULL) &&
+         fits_with(setup, options);
+}
+
+/* The largest multiple of @step below the option's value that fits; 0 if none does. */
+static int
+largest_that_fits(const GraftSetup *setup, const char *key, int value, int least, int step)
+{
+  int low = least / step - 1, high = (value - 1) / step;
+
+  for (gboolean first = TRUE; low < high; first = FALSE) {
+    int middle = first ? low + 1 : (low + high + 1) / 2; /* first, whether any will do */
+    g_autofree char *text = g_strdup_printf("%d", middle * step);
+
+    if (fits_if(setup, key, text))
+      low = middle;
+    else
+      high = middle - 1;
+  }
+  return low * step >= least ? low * step : 0;
+}
+
+static const char *const toggles[] = {"offload-encoders", "recompute", "offload-weights",
+                                      "offload-activations"};
+
+static char *
+free_the_toggles(const GraftSetup *setup)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+  g_autoptr(GString) flags = g_string_new(NULL);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++)
+    if (fits_if(setup, toggles[i], "auto"))
+      return g_strdup_printf("--%s auto", toggles[i]);
+  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
+    if (!graft_options_is_default(options, graft_option_find(toggles[i], NULL)))
+      g_string_append_printf(flags, " --%s auto", toggles[i]);
+    graft_options_set_key(options, toggles[i], "auto", NULL);
+  }
+  return flags->len > 0 && fits_with(setup, options) ? g_strdup(flags->str + 1) : NULL;
+}
+
+/* First those that leave the result as it is, then those that change it least. */
+static char *
+find_change(const GraftSetup *setup)
+{
+  static const char *const changes[][2] = {{"precision", "auto"}};
+  const GraftOptions *options = setup->options;
+  char *flags = free_the_toggles(setup);
+  int value = 0;
+
+  if (flags != NULL)
+    return flags;
+  if ((value = largest_that_fits(setup, "batch-size", options->batch_size, 1, 1)) > 0)
+    return g_strdup_printf(
+      "--batch-size %d --accumulate %d", value,
+      (int) graft_divide_up((gint64) options->batch_size * options->accumulate, value));
+  for (gsize i = 0; i < G_N_ELEMENTS(changes); i++)
+    if (fits_if(setup, changes[i][0], changes[i][1]))
+      return g_strdup_printf("--%s %s", changes[i][0], changes[i][1]);
+  if ((value = largest_that_fits(setup, "resolution", options->resolution, 256, 64)) > 0)
+    return g_strdup_printf("--resolution %d", value);
+  if ((value = largest_that_fits(setup, "rank", options->rank, 1, 1)) > 0)
+    return g_strdup_printf("--rank %d", value);
+  return NULL;
+}
+
+gboolean
+graft_setup_check_fit(const GraftSetup *setup, GError **error)
+{
+  const GraftForecast *forecast = &setup->forecast;
+  gboolean on_card = forecast->vram.total > forecast->vram.free;
+  const GraftMemoryUse *memory = on_card ? &forecast->vram : &forecast->ram;
+
+  if (forecast->fits)
+    return TRUE;
+  if (graft_forecast_memory_fits(forecast)) {
+    g_autofree char *needed = size_text(forecast->run_folder),
+                    *spare = size_text(forecast->free_disk);
+    return graft_refuse(error,
+                        _("The run folder needs %s, and its disk has %s free. Choose another "
+                          "--output, or raise --checkpoint-every."),
+                        needed, spare);
+  }
+
+  g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
+                  *flags = find_change(setup);
+  g_autofree char *remedy =
+    flags != NULL
+      ? g_strdup_printf(_("It would fit with %s."), flags)
+      : g_strdup(_("No one setting makes it fit: free some memory, or choose a smaller model."));
+
+  if (on_card)
+    return graft_refuse(
+      error,
+      _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
+      needed, spare, remedy);
+  return graft_refuse(error, _("The run needs %s of memory, and %s is free. %s"), needed, spare,
+                      remedy);
+}
