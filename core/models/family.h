@@ -88,7 +88,7 @@ struct GraftModel {
   GraftLatentForm latents;
   GraftGuidanceForm guidance;
   GraftDataType published[GRAFT_N_PARTS]; /* what plans assume of weights that are not on disk */
-  gint64 adaptation_width; /* of what adapt_to_time() gives */
+  gint64 adaptation_width;                /* of what adapt_to_time() gives */
   gboolean skips_layers;                  /* it heeds tuning.clip_skip */
   gboolean edits;                         /* it takes reference pictures */
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */

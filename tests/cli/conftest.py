@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness import SHARED
+from harness import BUILD, SHARED
 from reference import families, models
 
 CAPTIONS = ["A red Star, on blue!", "zwölf Boxkämpfer 🥊", "", "one " * 90, "it's 42", "猫"]
@@ -26,6 +26,22 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the shared data is absent")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def verdicts(tmp_path_factory):
+    if "GRAFT_CUDA_VERSION 0" in (BUILD / "build-config.h").read_text():
+        pytest.skip("this build has no CUDA kernels")
+    return tmp_path_factory.mktemp("verdicts")
+
+
+@pytest.fixture
+def remembered(verdicts, tmp_path):
+    """Tests on the simulated GPU share the self-test's verdicts, except those that unlink this."""
+    link = tmp_path / "cache/graft/self-tests"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(verdicts)
+    return link
 
 
 @pytest.fixture(scope="session")

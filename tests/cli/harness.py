@@ -6,6 +6,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("GRAFT_BUILD", ROOT / "build-test" / "release"))
 CLI = BUILD / "app" / "graft-cli"
@@ -53,6 +55,15 @@ def refusal(*words, status=2, **options):
 def metrics(run):
     with open(run / "metrics.csv") as file:
         return list(csv.DictReader(file))
+
+
+def lora(folder):
+    return (Path(folder) / "lora.safetensors").read_bytes()
+
+
+def full(*values):
+    """Parameters that only `build-aux/test --full` tries."""
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def contents(folder):

@@ -15,7 +15,8 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from harness import BUILD, ROOT, command, graft, metrics, notices, report
+from card import ask, on_card, simulate
+from harness import BUILD, ROOT, full, graft, lora, metrics, notices, report
 from hollow_model import write_sd15
 from reference import models
 from reference.replay import attach_adapter, read_trace, relative_error, training_loss
@@ -34,24 +35,7 @@ CALLS = [name.removesuffix("_v2") for name in re.findall(r"X\((cu\w+),", API)]
 DISPENSABLE = re.compile("Capture|GraphInstantiate|GraphUpload|Destroy|Free|Release|Unload|Error")
 
 
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
-
-
-@pytest.fixture(scope="module")
-def verdicts(tmp_path_factory):
-    if "GRAFT_CUDA_VERSION 0" in (BUILD / "build-config.h").read_text():
-        pytest.skip("this build has no CUDA kernels")
-    return tmp_path_factory.mktemp("verdicts")
-
-
-@pytest.fixture(autouse=True)
-def remembered(verdicts, tmp_path):
-    """The tests share the self-test's verdicts, except those that unlink this."""
-    link = tmp_path / "cache/graft/self-tests"
-    link.parent.mkdir(parents=True)
-    link.symlink_to(verdicts)
-    return link
+pytestmark = pytest.mark.usefixtures("remembered")
 
 
 @pytest.fixture
@@ -70,22 +54,6 @@ def brief(run):
     return run | least | {"layers": "mid_block.*to_v"}
 
 
-def simulate(gpu, line, status=0):
-    """@gpu holds the options of build-aux/simulated-gpu. The result has its counts too."""
-    counts = Path("counts.json")
-    counts.unlink(missing_ok=True)
-    line = [ROOT / "build-aux/simulated-gpu", "--report", counts, *gpu.split(), *line]
-    result = subprocess.run(line, capture_output=True, text=True, timeout=900)
-    assert result.returncode in ((0, 1, 2) if status is None else (status,)), result
-    assert "simulated-gpu" not in result.stderr and "CRITICAL" not in result.stderr, result.stderr
-    result.counts = json.loads(counts.read_text())
-    return result
-
-
-def on_card(gpu, *words, status=0, **options):
-    return simulate(gpu, command(*words, **options), status)
-
-
 def train(gpu, options, **changes):
     result = on_card(gpu, "train", **{"device": "cuda", "json": True} | options | changes)
     result.notices = notices(map(json.loads, result.stdout.splitlines()))
@@ -93,18 +61,10 @@ def train(gpu, options, **changes):
     return result
 
 
-def ask(gpu, *words, **options):
-    return json.loads(on_card(gpu, *words, json=True, **options).stdout)
-
-
 def message(result):
     lines = result.stderr.splitlines()
     assert lines and [line for line in lines if line.startswith("graft-cli: ")] == lines[-1:]
     return lines[-1]
-
-
-def lora(folder):
-    return (Path(folder) / "lora.safetensors").read_bytes()
 
 
 def state(folder, step):

@@ -18,7 +18,7 @@ from diffusers.training_utils import (
 from peft.tuners.lora import LoraLayer
 from PIL import Image
 
-from harness import ROOT, command, graft, metrics, report
+from harness import ROOT, command, full, graft, metrics, report
 from reference import models
 from reference.families import VARIANTS, load_pipeline
 from reference.replay import read_trace, relative_error
@@ -38,10 +38,6 @@ WIDE, TALL = (140, 100), (100, 140)
 SHORT, MEDIUM = "a red star", "A red Star, on blue!"
 LONG = "zwölf Boxkämpfer 🥊 jagen 2048 猫,\n  it's over the dyke; " * 2 + "cafe\u0301 [IMG] one"
 ENDLESS = "a red star on blue, " * 90 + "one"
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def draw(path, size, seed):

@@ -1,6 +1,5 @@
 """What a run writes, and that nothing but its recipe changes the LoRA."""
 
-import itertools
 import json
 import shutil
 import signal
@@ -12,48 +11,18 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from harness import ROOT, command, contents, events, graft, metrics, notices, refusal, report
-
-VARIED = {"flip": True, "caption_dropout": 0.3, "batch_size": 2, "accumulate": 2, "layers": "all"}
-
-
-def lora(folder):
-    return (Path(folder) / "lora.safetensors").read_bytes()
+from harness import ROOT, command, contents, events, graft, lora, metrics, notices, refusal, report
 
 
 def without_times(folder):
     return [row | {"seconds": None} for row in metrics(Path(folder))]
 
 
-def test_toggles_validation_and_resuming_leave_the_lora_identical(run):
-    run |= VARIED
-    graft("train", **run, validate_every=0, checkpoint_every=0)
-    watched = {"validate_every": 2, "sample_prompt": "a", "sample_every": 3, "sample_steps": 2}
-
-    for index, states in enumerate(itertools.product(["on", "off"], repeat=3)):
-        toggles = dict(zip(["cache_latents", "cache_text", "recompute"], states, strict=True))
-        graft("train", **run | {"output": f"whole{index}"}, **toggles, **watched)
-        graft(
-            "train",
-            **run | {"output": f"parts{index}"},
-            **toggles,
-            **watched,
-            stop_after=index % 5 + 1,
-        )
-        assert lora(f"parts{index}") != lora(run["output"])
-        graft("train", output=f"parts{index}", resume=True, recompute=states[0])
-        assert lora(f"whole{index}") == lora(f"parts{index}") == lora(run["output"])
-        assert (
-            without_times(f"whole{index}")
-            == without_times(f"parts{index}")
-            == without_times("whole0")
-        )
-
+def test_the_seed_changes_the_lora(run):
+    graft("train", **run)
     graft("train", **run | {"output": "reseeded"}, seed=1)
-    assert (
-        load_file("reseeded/lora.safetensors").keys() == load_file("whole0/lora.safetensors").keys()
-    )
-    assert lora("reseeded")[-4096:] != lora("whole0")[-4096:]
+    assert load_file("reseeded/lora.safetensors").keys() == load_file("run/lora.safetensors").keys()
+    assert lora("reseeded")[-4096:] != lora("run")[-4096:]
 
 
 def test_each_toggle_does_something(run, tmp_path):

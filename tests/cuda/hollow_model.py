@@ -12,11 +12,11 @@ from transformers import CLIPTextConfig, CLIPTextModel
 from reference import models
 
 
-def write_header(network: torch.nn.Module, path: Path, sparse: bool) -> None:
+def write_header(network: torch.nn.Module, path: Path, sparse: bool, dtype: str = "F16") -> None:
     tensors, end = {}, 0
-    for name, tensor in network.named_parameters():
+    for name, tensor in network.state_dict().items():
         first, end = end, end + 2 * tensor.numel()
-        tensors[name] = {"dtype": "F16", "shape": list(tensor.shape), "data_offsets": [first, end]}
+        tensors[name] = {"dtype": dtype, "shape": list(tensor.shape), "data_offsets": [first, end]}
     header = json.dumps(tensors).encode()
     header += b" " * (-len(header) % 8)
     with path.open("wb") as file:

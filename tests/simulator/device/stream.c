@@ -156,14 +156,30 @@ is_ready(int index)
   return TRUE;
 }
 
+static void
+begin_what_is_ready(void)
+{
+  for (int i = 0; i < streams_used; i++) {
+    SimWork *next = g_queue_peek_head(&sim_streams[i].queue);
+
+    if (next && next->begin && is_ready(i)) {
+      next->begin(next);
+      next->begin = NULL;
+    }
+  }
+}
+
 void
 sim_run_until(const SimClock *moment)
 {
   for (gboolean moved = TRUE; moved;) {
     moved = FALSE;
-    for (int i = 0; i < streams_used; i++)
-      for (; done.of[i] < moment->of[i] && is_ready(i); moved = TRUE)
+    for (int i = 0; i < streams_used; i++) {
+      for (; done.of[i] < moment->of[i] && is_ready(i); moved = TRUE) {
+        begin_what_is_ready();
         run_next(i);
+      }
+    }
   }
 }
 

@@ -21,7 +21,8 @@ typedef struct SimWork SimWork;
 struct SimWork {
   gsize size;
   const char *name;
-  void (*queued)(SimWork *work);                       /* may be NULL */
+  void (*queued)(SimWork *work); /* may be NULL */
+  void (*begin)(SimWork *work);  /* may be NULL: at the earliest moment that it could run */
   void (*run)(SimWork *work, SimFootprint *footprint); /* no footprint unless streams overlap */
   SimClock clock;
 };

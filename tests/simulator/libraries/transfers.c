@@ -131,6 +131,17 @@ run_transfer(SimWork *work, SimFootprint *footprint)
     memcpy(device, transfer->pinned ? transfer->host : transfer->bytes, transfer->size);
 }
 
+/* An upload spoils its destination as early as it may, and fills it as late. */
+static void
+begin_transfer(SimWork *work)
+{
+  const Transfer *transfer = (Transfer *) work;
+  guint8 *device = resolve(transfer);
+
+  if (device && transfer->direction == UPLOAD)
+    memset(device, SIM_POISON, transfer->size);
+}
+
 /* Whether a queued transfer in @direction uses any of the host's bytes that @mine does. */
 static gboolean
 shares_host_bytes(const Transfer *mine, Direction direction)
@@ -186,7 +197,7 @@ submit(const char *name, Transfer wanted, guint8 value, CUstream handle)
 
   gboolean staged = wanted.direction == UPLOAD && !wanted.pinned && !sim_settings.counting;
   wanted.work = (SimWork){sizeof wanted + (staged ? wanted.size : 1), name, .queued = hand_over,
-                          .run = run_transfer};
+                          .begin = begin_transfer, .run = run_transfer};
 
   Transfer *transfer = g_malloc(wanted.work.size);
   *transfer = wanted;

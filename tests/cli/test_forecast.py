@@ -1,0 +1,157 @@
+"""What `plan` says of the published sizes, against the simulated GPU and against real runs."""
+
+import json
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from card import ask, on_card
+from harness import command, full, metrics, report
+from hollow_model import write_header, write_sd15
+from test_families import SHORT, dataset
+from test_full_size import assemble, skeleton
+
+GIB = 2**30
+USUAL = {"resolution": 1024, "batch_size": 1, "rank": 16, "sample_prompt": "a cat"}
+
+# The budget of each model, and the tiny one that lends it a tokenizer.
+FITS = {
+    "qwen-image": (6, "qwen-image"),
+    "flux2-dev": (8, "flux2-dev"),
+    "klein-9b": (5, "klein"),
+    "klein-4b": (4, "klein"),
+    "z-image": (4, "z-image"),
+    "sdxl": (4, "sdxl"),
+}
+
+
+def hollow(shared, tiny, name):
+    """A published model whose weights are zeros in bf16 that take no room on the disk."""
+    folder = assemble(shared, name)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o755)
+    for part in tiny(FITS[name][1]).glob("tokenizer*"):
+        shutil.rmtree(folder / part.name, ignore_errors=True)
+        shutil.copytree(part, folder / part.name)
+    for part in (path.parent for path in folder.glob("*/config.json")):
+        if part.name.startswith("text_encoder"):
+            config = transformers.AutoConfig.from_pretrained(part)
+            with torch.device("meta"):
+                network = getattr(transformers, config.architectures[0])(config)
+            write_header(network, part / "model.safetensors", True, "BF16")
+        else:
+            write_header(skeleton(part), part / "diffusion_pytorch_model.safetensors", True, "BF16")
+    return folder
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_the_published_models_fit_small_cards(shared, name):
+    options = USUAL | {"model": assemble(shared, name), "device": "cuda", "ram": 16}
+    plan = report("plan", **options, vram=FITS[name][0])
+
+    assert plan["fits"] and plan["precision"] == "bf16"
+    assert plan["vram_bytes"] <= (FITS[name][0] - 0.75) * GIB and plan["ram_bytes"] <= 16 * GIB
+    assert max(plan["phase_bytes"].values()) == plan["vram_bytes"]
+
+    roomy = report("plan", **options, vram=400)
+    assert not roomy["offload_weights"] and not roomy["recompute"]
+    assert (
+        roomy["estimated_step"]["device"]["seconds"] < plan["estimated_step"]["device"]["seconds"]
+    )
+
+
+def test_more_memory_is_never_much_slower(shared):
+    options = USUAL | {"model": assemble(shared, "klein-9b"), "device": "cuda", "ram": 64}
+    plans = [report("plan", **options, vram=vram) for vram in (5, 8, 12, 16, 24, 32, 48, 80)]
+    seconds = np.array([plan["estimated_step"]["device"]["seconds"] for plan in plans])
+
+    assert (seconds[1:] < 1.02 * seconds[:-1]).all()
+    assert any(0 < plan["recomputed_blocks"] < plan["blocks"] for plan in plans)
+
+
+def test_modulation_without_an_adapter_is_not_sent_every_step(shared):
+    options = USUAL | {"model": assemble(shared, "qwen-image"), "device": "cuda", "vram": 24}
+    options |= {"offload_weights": "on", "offload_activations": "off", "recompute": "on"}
+    without, adapted = (
+        report("plan", **options, layers=layers)["upload_bytes_per_step"]
+        for layers in ("attention", "all")
+    )
+    assert without < 0.7 * adapted
+
+
+@pytest.mark.parametrize("name", [name if name == "sdxl" else full(name) for name in FITS])
+@pytest.mark.usefixtures("remembered")
+def test_vram_is_forecast_exactly(shared, tiny, name):
+    options = {"images": dataset([SHORT], (1024, 1024)), "steps": 1, "device": "cuda"}
+    on_card("", "train", **options, model="practice", resolution=16, output="self-test")
+
+    gpu = f"--vram {FITS[name][0]}"
+    options |= USUAL | {"model": hollow(shared, tiny, name), "sample_steps": 1, "ram": 6}
+    options |= {"checkpoint_every": 0}
+    counts = on_card(f"{gpu} --count", "train", **options, output="run").counts
+    plan = ask(gpu, "plan", **options)
+    assert plan["offload_weights"] and plan["vram_bytes"] == counts["peak_bytes"]
+
+
+def watch(**options):
+    """The most that a run had in memory: in all, and without what is mapped from files."""
+    peaks = {"VmHWM": 0, "RssAnon": 0}
+    with subprocess.Popen(command("train", **options), stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+                key, value, *_ = [*line.replace(":", " ").split(), ""]
+                if key in peaks:
+                    peaks[key] = max(peaks[key], 1024 * int(value))
+            time.sleep(0.02)
+    assert process.returncode == 0
+    print(json.dumps({key: round(value / GIB, 3) for key, value in peaks.items()}))
+    return peaks["VmHWM"], peaks["RssAnon"]
+
+
+@pytest.mark.full
+def test_ram_is_forecast_within_a_tenth():
+    write_sd15(Path("model"), sparse=True)
+    options = {"model": "model", "images": dataset([SHORT], (256, 256)), "resolution": 256}
+    options |= {"steps": 2, "validate_every": 0, "output": "run"}
+    forecast = report("plan", **options)["ram_bytes"]
+    print(f"forecast {forecast / GIB:.3f}")
+    assert forecast == pytest.approx(watch(**options)[0], rel=0.1)
+
+
+def fill_at_random(path):
+    """Gives every tensor of a hollow file small values, or for a gain values near 1."""
+    normal = np.random.default_rng(0).standard_normal(10_000_019, dtype=np.float32)
+    small, gains = (
+        ((shift + 0.02 * normal).view(np.uint32) >> 16).astype("<u2") for shift in (0, 1)
+    )
+    with path.open("r+b") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        for index, (name, tensor) in enumerate(header.items()):
+            is_gain = len(tensor["shape"]) == 1 and name.endswith(("weight", "running_var"))
+            count = (tensor["data_offsets"][1] - tensor["data_offsets"][0]) // 2
+            file.write(np.resize((gains if is_gain else small)[997 * index :], count).data)
+
+
+@pytest.mark.full
+def test_klein_4b_trains_on_the_processor_in_4_gib(shared, tiny):
+    """It writes 16 GB, and takes minutes for each step."""
+    if shutil.disk_usage(".").free < 20 * GIB:
+        pytest.skip("it needs 20 GiB of disk")
+    folder = hollow(shared, tiny, "klein-4b")
+    try:
+        for path in folder.glob("*/*.safetensors"):
+            fill_at_random(path)
+        options = {"model": folder, "images": dataset([SHORT], (256, 256)), "resolution": 256}
+        options |= {"steps": 2, "validate_every": 0, "output": "run", "ram": 4, "warmup": 0}
+        assert watch(**options)[1] < 4 * GIB
+    finally:
+        shutil.rmtree(folder)
+    rows = metrics(Path("run"))
+    print(rows)
+    assert len(rows) == 2 and all(0 < float(row["gradient_norm"]) < 1e6 for row in rows)
