@@ -138,7 +138,7 @@ def test_a_folder_that_holds_another_run(run):
 def test_what_cannot_fit_is_refused_but_still_forecast(run, tmp_path):
     huge = {"model": run["model"], "resolution": 4096, "batch_size": 1024}
     assert report("plan", **huge)["fits"] is False
-    assert "Lower --batch-size" in graft("plan", **huge).stdout
+    assert "It would fit with --batch-size" in graft("plan", **huge).stdout
     assert_refused(
         run | {"steps": 10**8, "checkpoint_every": 1, "rank": 1024}, "--checkpoint-every"
     )

@@ -1,6 +1,7 @@
 """What a run writes, and that nothing but its recipe changes the LoRA."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -98,7 +99,10 @@ def test_the_run_folder(run, tmp_path):
         "a sks; b",
         'c, "d"',
     }
-    assert "=auto" not in (folder / "preset.graft").read_text()
+    # What the model's files or the machine decide stays on auto.
+    left = re.findall(r"(.*)=auto\n", (folder / "preset.graft").read_text())
+    of_the_model = {"clip-skip", "prediction", "zero-snr", "timesteps", "dynamic-shift", "shift"}
+    assert set(left) == of_the_model | {"layout", "vram", "ram"}
     assert contents(run["images"]) == before
 
     with safe_open(folder / "my lora.safetensors", "pt") as file:
