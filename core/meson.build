@@ -182,6 +182,7 @@ core_library = static_library(
     'train/trace.c',
     'train/trainer.c',
     'train/validator.c',
+    'train/warnings.c',
     'train/work-list.c',
     'job/history.c',
     'job/job.c',

@@ -127,7 +127,8 @@ print_step(const GraftSetup *setup)
     print_size("", _("Read from disk a step"), forecast->disk_read_per_step);
   if (forecast->fits)
     printf(
-      _("By estimate, a step takes %.2g s, %.0f%% of it waiting for copies, and the run %s.\n"),
+      _("By estimate, a step takes %.*f s, %.0f%% of it waiting for copies, and the run %s.\n"),
+      forecast->times[0].seconds < 1 ? 2 : forecast->times[0].seconds < 10,
       forecast->times[0].seconds, 100 * forecast->times[0].waiting / forecast->times[0].seconds,
       duration);
 }
@@ -138,6 +139,7 @@ print_forecast(const GraftSetup *setup)
   const GraftForecast *forecast = &setup->forecast;
   const GraftOptions *options = setup->options;
   const char *card = setup->device->backend->card;
+  g_auto(GStrv) warnings = graft_setup_warnings(setup);
   g_autoptr(GError) shortage = NULL;
 
   printf(_("%s on %s in %s at %d px, batch %d\n"), setup->model->title,
@@ -162,7 +164,9 @@ print_forecast(const GraftSetup *setup)
   if (setup->device->caveat != NULL)
     printf(_("\nThis is for an imagined card. %s\n"), setup->device->caveat);
   if (card == NULL && !graft_model_has_weights(setup->model))
-    printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as fp32."));
+    printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as published."));
+  for (char **warning = warnings; *warning != NULL; warning++)
+    printf("\n%s\n", *warning);
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
 }
 

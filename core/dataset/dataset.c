@@ -11,6 +11,11 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
+    if (skipped->unpaired)
+      return graft_refuse(error,
+                          _("No picture in “%s” can be used. Each needs sources with its name, or "
+                            "with NAME_0, NAME_1 and so on, starting with “%s”: %s"),
+                          folder, skipped->path, skipped->reason);
     if (skipped->damaged)
       return graft_refuse(
         error, _("No picture in “%s” can be used. Repair or replace them, starting with “%s”: %s"),

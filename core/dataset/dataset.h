@@ -28,6 +28,7 @@ typedef struct {
   char *path, *reason;
   gboolean damaged;  /* it was meant to be trained on, unlike a stray file */
   gboolean unpaired; /* it is sound, but its sources are not */
+  gboolean unused;   /* it is a source of nothing */
 } GraftSkipped;
 
 typedef struct GraftDataset {

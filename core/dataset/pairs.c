@@ -1,6 +1,8 @@
 /* Matches the pictures of an edit with those that they are made from. */
 #include "dataset/dataset.h"
 
+#include <glib/gstdio.h>
+
 /* The path within @folder, without its extension. */
 static char *
 stem_within(const char *folder, const char *path)
@@ -26,18 +28,19 @@ find_references(GraftPicture *picture, const char *stem, GHashTable *sources, GH
 
   if (source != NULL)
     picture->references[picture->n_references++] = source;
-  for (int number = 0;; number++) {
+  for (int number = 0, next = 1; number <= 2 * GRAFT_MAX_REFERENCES; number++) {
     g_autofree char *name = g_strdup_printf("%s_%d", stem, number);
 
     /* A source with another target's very name belongs to that one. */
     source = g_hash_table_contains(targets, name) ? NULL : g_hash_table_lookup(sources, name);
-    if (source == NULL && number > 0)
-      break;
-    *reason = _("It has too many source pictures");
-    if (source != NULL && picture->n_references == GRAFT_MAX_REFERENCES)
+    if (source == NULL)
+      continue;
+    *reason = number > next ? _("The numbers of its source pictures have a gap")
+                            : _("It has too many source pictures");
+    if (number > next || picture->n_references == GRAFT_MAX_REFERENCES)
       return FALSE;
-    if (source != NULL)
-      picture->references[picture->n_references++] = source;
+    picture->references[picture->n_references++] = source;
+    next = number + 1;
   }
   *reason = _("No source picture has its name");
   return picture->n_references > 0;
@@ -102,9 +105,20 @@ pair(GraftDataset *dataset, const char *folder, const char *source_folder)
     const GraftPicture *source = dataset->sources->pictures->pdata[i];
 
     if (!g_hash_table_contains(used, source) &&
-        !(is_within(source_folder, folder) && is_within(folder, source->path)))
+        !(is_within(source_folder, folder) && is_within(folder, source->path))) {
       graft_dataset_skip(dataset, source->path, _("No picture is made from it"), FALSE);
+      ((GraftSkipped *) dataset->skipped->pdata[dataset->skipped->len - 1])->unused = TRUE;
+    }
   }
+}
+
+static gboolean
+is_another_folder(const char *path, const char *folder)
+{
+  GStatBuf one, other;
+
+  return g_stat(path, &one) == 0 && S_ISDIR(one.st_mode) &&
+         (g_stat(folder, &other) != 0 || one.st_dev != other.st_dev || one.st_ino != other.st_ino);
 }
 
 GraftDataset *
@@ -113,7 +127,7 @@ graft_dataset_scan_pairs(const char *folder, const char *source_folder,
 {
   if (source_folder == NULL)
     return graft_dataset_scan(folder, progress, error);
-  if (!g_file_test(source_folder, G_FILE_TEST_IS_DIR) || g_str_equal(folder, source_folder))
+  if (!is_another_folder(source_folder, folder))
     return graft_refuse_null(
       error,
       _("“%s” is not a folder apart from that of the pictures. Set --reference-images to "

@@ -48,7 +48,8 @@ graft_config_require(GraftConfig *config, const char *key, gboolean condition)
   const json_t *value = json_object_get(config->root, key);
   g_autofree char *text = graft_json_to_text(value != NULL ? value : json_null());
   g_set_error(&config->error, GRAFT_ERROR, GRAFT_ERROR_INPUT,
-              _("“%s” sets %s to %.200s, which Graft does not support. Choose another model."),
+              _("“%s” sets %s to %.200s, which Graft does not support here. Choose another model, "
+                "or a part that was made for this one."),
               config->path, key, text);
 }
 

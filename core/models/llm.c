@@ -25,6 +25,7 @@ graft_llm_configure(GraftLlm *llm, GraftConfig *whole, GError **error)
     config, "model_type",
     GRAFT_STRINGS("qwen3", "mistral", "llama", "qwen2", "qwen2_5_vl", "qwen2_5_vl_text"));
 
+  graft_config_require(config, "_class_name", json_object_get(config->root, "_class_name") == NULL);
   graft_config_expect(
     config, "{\"hidden_act\": \"silu\", \"use_sliding_window\": false, \"mlp_bias\": false,"
             " \"attention_bias\": false}");
@@ -64,16 +65,29 @@ graft_llm_respell(GraftWeights *weights)
   graft_weights_rename(weights, "model.", "");
 }
 
+const GraftTokenizerClass graft_llm_tokenizer_class = {
+  "Qwen2Tokenizer", "<|endoftext|>",
+  "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| "
+  "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"
+  "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"};
+
 gboolean
-graft_llm_load_tokenizer(GraftLlm *llm, GraftRepository *repository, GError **error)
+graft_llm_load_tokenizer(GraftLlm *llm, GraftRepository *repository, const char *marker,
+                         GError **error)
 {
-  llm->tokenizer = graft_byte_tokenizer_load(repository, "tokenizer", error);
+  llm->tokenizer =
+    graft_byte_tokenizer_load(repository, "tokenizer", &graft_llm_tokenizer_class, error);
   if (llm->tokenizer == NULL)
     return FALSE;
-  if (graft_byte_tokenizer_largest_id(llm->tokenizer) >= llm->vocabulary)
+
+  g_autoptr(GArray) ids = graft_byte_tokenizer_encode(llm->tokenizer, marker);
+  if (ids->len != 1)
     return graft_refuse(
-      error,
-      _("The tokenizer has more tokens than the text encoder. Use this model’s own text encoder."));
+      error, _("The tokenizer has no token “%s”, so it is another model’s. Check --tokenizer."),
+      marker);
+  if (graft_byte_tokenizer_largest_id(llm->tokenizer) >= llm->vocabulary)
+    return graft_refuse(error, _("The tokenizer has more tokens than the text encoder. Check "
+                                 "--tokenizer and --text-encoder."));
   return TRUE;
 }
 

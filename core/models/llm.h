@@ -31,7 +31,11 @@ int graft_llm_tap(GraftLlm *llm, const GraftConfig *config, const int *taps, int
                   GError **error);
 
 void graft_llm_respell(GraftWeights *weights);
-gboolean graft_llm_load_tokenizer(GraftLlm *llm, GraftRepository *repository, GError **error);
+extern const GraftTokenizerClass graft_llm_tokenizer_class;
+
+/* @marker is a special token of the family's template, by which another's tokenizer is told. */
+gboolean graft_llm_load_tokenizer(GraftLlm *llm, GraftRepository *repository, const char *marker,
+                                  GError **error);
 void graft_llm_clear(GraftLlm *llm);
 
 /* @before, @text and @after as one text, cut to @most tokens and not yet padded. */

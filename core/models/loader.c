@@ -173,13 +173,72 @@ explain_download(const Loader *loader, int part, GError **error)
     g_prefix_error(error, _("“%s” has no second text encoder. "), path);
 }
 
+/* What the model's own VAE says of its latents. NULL if that is not known. */
+static json_t *
+usual_vae(const Loader *loader, const GraftModel *model)
+{
+  const char *constants = loader->variant.constants[GRAFT_PART_VAE];
+
+  if (loader->file != NULL)
+    return constants != NULL ? graft_constants(constants) : NULL;
+
+  g_autoptr(GraftConfig) config = graft_repository_config(
+    loader->main, model->family->parts[GRAFT_PART_VAE].folder, "config.json", NULL);
+  return config != NULL ? json_incref(config->root) : NULL;
+}
+
+/* The denoiser has learnt latents of one scale. Older configs do not state theirs. */
+static gboolean
+keep_latent_scale(const Loader *loader, const GraftModel *model, GError **error)
+{
+  const GraftConfig *config = model->parts[GRAFT_PART_VAE].config;
+  g_autoptr(json_t) usual = usual_vae(loader, model);
+
+  for (const char *const *key = GRAFT_STRINGS("scaling_factor", "shift_factor"); *key != NULL;
+       key++) {
+    json_t *wanted = json_object_get(usual, *key), *stated = json_object_get(config->root, *key);
+
+    if (json_is_number(wanted) && !json_is_number(stated))
+      json_object_set(config->root, *key, wanted);
+    else if (json_is_number(wanted) && json_number_value(wanted) != json_number_value(stated))
+      return graft_refuse(error,
+                          _("“%s” has another %s than the model’s own VAE, so it was made for "
+                            "another model. Check --vae."),
+                          config->path, *key);
+  }
+  return TRUE;
+}
+
+/* A source of the first text encoder gives the second too, if it has one. */
+static gboolean
+has_second_encoder(const Loader *loader, const GraftModel *model)
+{
+  const char *source = loader->source.text_encoder;
+  GraftRepository *first = loader->own[GRAFT_PART_TEXT_ENCODER];
+
+  if (is_file(source)) {
+    g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, NULL);
+    return file != NULL &&
+           graft_single_file_has(file, model->family, GRAFT_PART_SECOND_TEXT_ENCODER);
+  }
+
+  g_autoptr(GraftConfig) config =
+    first != NULL && *loader->folders[GRAFT_PART_TEXT_ENCODER] != '\0'
+      ? graft_repository_config(first, model->family->parts[GRAFT_PART_SECOND_TEXT_ENCODER].folder,
+                                "config.json", NULL)
+      : NULL;
+  return config != NULL;
+}
+
 /* Gives the part its config and, if it is in a single file, its weights. */
 static gboolean
 find_part(Loader *loader, GraftModel *model, int part, GError **error)
 {
-  const char *own = part == GRAFT_PART_TEXT_ENCODER ? loader->source.text_encoder
-                    : part == GRAFT_PART_VAE        ? loader->source.vae
-                                                    : NULL;
+  gboolean is_text = part == GRAFT_PART_TEXT_ENCODER ||
+                     (part == GRAFT_PART_SECOND_TEXT_ENCODER && has_second_encoder(loader, model));
+  const char *own = is_text                  ? loader->source.text_encoder
+                    : part == GRAFT_PART_VAE ? loader->source.vae
+                                             : NULL;
 
   loader->folders[part] = model->family->parts[part].folder;
   if (is_file(own)) {
@@ -189,14 +248,18 @@ find_part(Loader *loader, GraftModel *model, int part, GError **error)
   if (own == NULL && loader->file != NULL &&
       graft_single_file_has(loader->file, model->family, part))
     return read_from_file(loader, model, part, loader->file, error);
-  if (own != NULL && !open_own_repository(loader, part, own, error))
+  if (own != NULL && !open_own_repository(loader, part, own, error)) {
+    g_prefix_error(error, "%s: ", is_text ? "--text-encoder" : "--vae");
     return FALSE;
+  }
 
   model->parts[part].config =
     graft_repository_config(place_of(loader, part), loader->folders[part], "config.json", error);
-  if (model->parts[part].config == NULL)
+  if (model->parts[part].config == NULL) {
     explain_download(loader, part, error);
-  return model->parts[part].config != NULL;
+    return FALSE;
+  }
+  return own == NULL || is_text || keep_latent_scale(loader, model, error);
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -225,9 +288,13 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
 {
   const GraftVariant *variant = &loader->variant;
 
-  if (loader->source.tokenizer != NULL)
-    return open_given_tokenizers(loader, error) &&
-           model->family->load_tokenizer(model, loader->tokenizers, error);
+  if (loader->source.tokenizer != NULL) {
+    if (open_given_tokenizers(loader, error) &&
+        model->family->load_tokenizer(model, loader->tokenizers, error))
+      return TRUE;
+    g_prefix_error(error, "--tokenizer “%s”: ", loader->source.tokenizer);
+    return FALSE;
+  }
 
   if (variant->tokenizers != NULL && !g_str_equal(variant->tokenizers, variant->repository))
     loader->tokenizers = open_repository(loader, variant->tokenizers, NULL);

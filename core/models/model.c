@@ -178,9 +178,10 @@ graft_model_new_lora(const GraftModel *model, const char *layers, int rank, doub
       graft_lora_add(lora, layer, rank, (float) (alpha / rank));
   }
   if (lora->elements == 0)
-    return graft_refuse_null(error,
-                             _("--layers “%s” matches no layer. Use attention, linear, all, or a "
-                               "regular expression for names such as “%s”."),
-                             layers, example);
+    return graft_refuse_null(
+      error,
+      _("--layers “%s” matches no layer that can be trained. Use attention, linear, all, or a "
+        "regular expression for names such as “%s”."),
+      layers, example);
   return g_steal_pointer(&lora);
 }

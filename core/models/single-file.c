@@ -63,7 +63,11 @@ graft_single_file_open(const char *path, GraftPartKind part, GError **error)
                              path);
   if (has_name_like(file, "[._](lora[._](A|B|up|down)|lokr_w1|hada_w1_a)\\b"))
     return graft_refuse_null(
-      error, _("“%s” is a LoRA, not a model. Give the model that it was made for."), path);
+      error,
+      part == GRAFT_PART_DENOISER
+        ? _("“%s” is a LoRA, not a model. Give the model that it was made for.")
+        : _("“%s” is a LoRA, not a part of a model. Check --vae and --text-encoder."),
+      path);
   return g_steal_pointer(&file);
 }
 

@@ -3,6 +3,12 @@
 
 typedef enum { GRAFT_TOGGLE_AUTO, GRAFT_TOGGLE_ON, GRAFT_TOGGLE_OFF } GraftToggle;
 
+static inline int
+graft_toggle_or(GraftToggle toggle, int otherwise)
+{
+  return toggle == GRAFT_TOGGLE_AUTO ? otherwise : toggle == GRAFT_TOGGLE_ON;
+}
+
 typedef enum { GRAFT_PREDICTS_AUTO, GRAFT_PREDICTS_NOISE, GRAFT_PREDICTS_VELOCITY } GraftPrediction;
 
 typedef enum {
@@ -21,6 +27,7 @@ typedef enum {
 /* Numbers that are not above 0 are left to the model too, where that makes sense. */
 typedef struct {
   int clip_skip;
+  int distilled; /* GraftToggle */
 
   /* For discrete diffusion. */
   int prediction; /* GraftPrediction */

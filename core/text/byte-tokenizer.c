@@ -4,14 +4,6 @@
 #include "text/bpe.h"
 #include "text/unicode.h"
 
-/* What transformers' Qwen2Tokenizer uses, whatever tokenizer.json says. */
-#define QWEN_CLASS "Qwen2Tokenizer"
-#define QWEN_END "<|endoftext|>"
-#define QWEN_WORDS                                                      \
-  "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| " \
-  "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"                                      \
-  "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
 struct GraftByteTokenizer {
   GraftBpe *bpe;
   GRegex *words;
@@ -26,7 +18,8 @@ typedef struct {
   const char *folder;
   json_t *settings; /* tokenizer.json, or NULL */
   json_t *config;   /* tokenizer_config.json */
-  gboolean qwen_class;
+  const GraftTokenizerClass *class;
+  gboolean of_class;
   GHashTable *added_ids; /* by their text as written */
 } Loader;
 
@@ -120,12 +113,12 @@ read_rules(Loader *loader, GError **error)
   if (!require_unset(loader, loader->config, GRAFT_STRINGS("split_special_tokens"), error))
     return FALSE;
 
-  loader->qwen_class = json_is_string(class)
-                         ? g_str_has_prefix(json_string_value(class), QWEN_CLASS)
-                         : loader->settings == NULL;
-  if (loader->qwen_class) {
+  loader->of_class = json_is_string(class)
+                       ? g_str_has_prefix(json_string_value(class), loader->class->name)
+                       : loader->settings == NULL;
+  if (loader->of_class) {
     tokenizer->normalize = graft_unicode_compose;
-    tokenizer->words = graft_unicode_pattern(QWEN_WORDS);
+    tokenizer->words = graft_unicode_pattern(loader->class->words);
     return require_unset(loader, loader->config, GRAFT_STRINGS("add_prefix_space"), error);
   }
   if (loader->settings == NULL)
@@ -174,10 +167,10 @@ collect_named(const Loader *loader)
                                            "pad_token", "cls_token", "mask_token");
   json_t *named = json_array();
 
-  if (loader->qwen_class)
+  if (loader->of_class)
     json_object_update_missing_new(
-      loader->config,
-      json_pack("{ssssss}", "eos_token", QWEN_END, "unk_token", QWEN_END, "pad_token", QWEN_END));
+      loader->config, json_pack("{ssssss}", "eos_token", loader->class->end, "unk_token",
+                                loader->class->end, "pad_token", loader->class->end));
   json_object_update_missing_new(
     loader->config,
     json_pack("{sO?}", "pad_token",
@@ -225,7 +218,7 @@ collect_listed(const Loader *loader, const json_t *named)
   json_object_foreach (json_object_get(loader->config, "added_tokens"), key, entry)
     g_tree_insert(listed, GINT_TO_POINTER(json_integer_value(entry)),
                   json_pack("{sssb}", "content", key, "normalized", !is_named(named, key)));
-  if (decoder == NULL || !loader->qwen_class) {
+  if (decoder == NULL || !loader->of_class) {
     json_array_foreach (json_object_get(loader->settings, "added_tokens"), index, entry)
       g_tree_insert(listed, GINT_TO_POINTER(json_integer_value(json_object_get(entry, "id"))),
                     json_incref(entry));
@@ -260,7 +253,8 @@ read_added_tokens(Loader *loader, GError **error)
 }
 
 GraftByteTokenizer *
-graft_byte_tokenizer_load(GraftRepository *repository, const char *folder, GError **error)
+graft_byte_tokenizer_load(GraftRepository *repository, const char *folder,
+                          const GraftTokenizerClass *class, GError **error)
 {
   g_autofree char *path =
     graft_repository_find(repository, folder, GRAFT_STRINGS("tokenizer.json", "vocab.json"),
@@ -279,7 +273,7 @@ graft_byte_tokenizer_load(GraftRepository *repository, const char *folder, GErro
 
   g_autoptr(GraftByteTokenizer) tokenizer = g_new0(GraftByteTokenizer, 1);
   g_autoptr(GHashTable) added_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  Loader loader = {tokenizer, local, vocabulary->settings, config, .added_ids = added_ids};
+  Loader loader = {tokenizer, local, vocabulary->settings, config, class, .added_ids = added_ids};
 
   tokenizer->bpe = bpe;
   tokenizer->largest = graft_bpe_highest_id(bpe);

@@ -6,8 +6,16 @@
 
 typedef struct GraftByteTokenizer GraftByteTokenizer;
 
+/* A class of transformers that goes its own way, whatever tokenizer.json says. Files that name no
+ * class and have no tokenizer.json are taken to be of it. */
+typedef struct {
+  const char *name;
+  const char *end;   /* its token for the end, for padding and for the unknown */
+  const char *words; /* the pattern that splits text */
+} GraftTokenizerClass;
+
 GraftByteTokenizer *graft_byte_tokenizer_load(GraftRepository *repository, const char *folder,
-                                              GError **error);
+                                              const GraftTokenizerClass *class, GError **error);
 void graft_byte_tokenizer_free(GraftByteTokenizer *tokenizer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftByteTokenizer, graft_byte_tokenizer_free)
 

@@ -56,3 +56,21 @@ graft_advise_against(const GraftModel *model)
   g_ptr_array_add(keys, NULL);
   return (const char **) g_ptr_array_free(keys, FALSE);
 }
+
+void
+graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model, GPtrArray *warnings)
+{
+  g_autofree const char **keys = graft_advise_against(model);
+
+  for (const char **key = keys; *key != NULL; key++) {
+    /* A run's preset holds the guidance that auto became. */
+    gboolean usual = g_str_equal(*key, "guidance") && given->guidance == model->defaults.guidance;
+
+    if (!usual && !graft_options_is_default(given, graft_option_find(*key, NULL)))
+      g_ptr_array_add(warnings,
+                      g_strdup_printf(_("--%s has no effect on %s."), *key, model->title));
+  }
+  if (model->objective->is_flow && given->tuning.shift > 0 &&
+      given->tuning.dynamic_shift == GRAFT_TOGGLE_ON)
+    g_ptr_array_add(warnings, g_strdup(_("--shift has no effect with --dynamic-shift on.")));
+}

@@ -14,3 +14,7 @@ GraftOptions *graft_advise(const char *goal, const char *family, guint pictures,
 
 /* The keys of the options that mean nothing to @model. Free only the array. */
 const char **graft_advise_against(const GraftModel *model);
+
+/* Adds a warning for each of the @given options that is set and yet has no effect. */
+void graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model,
+                             GPtrArray *warnings);

@@ -36,7 +36,7 @@ open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth d
   GraftModelSource source = {options->preview_model, .tuning = options->tuning, .lender = model};
 
   source.tuning.prediction = GRAFT_PREDICTS_AUTO;
-  source.tuning.zero_snr = GRAFT_TOGGLE_AUTO;
+  source.tuning.distilled = source.tuning.zero_snr = GRAFT_TOGGLE_AUTO;
 
   g_autoptr(GraftModel) twin = graft_model_open(source, depth, progress, error);
   if (twin == NULL) {

@@ -76,8 +76,7 @@ survey_plans(const GraftSetup *setup)
   return survey;
 }
 
-/* On the processor. With caches, the encoders leave memory before the denoiser comes, and return
- * only to draw. */
+/* On the processor. With caches, the text encoder and the denoiser take turns in memory. */
 static guint64
 mapped_bytes(const GraftSetup *setup, const guint64 *frozen)
 {
@@ -86,7 +85,7 @@ mapped_bytes(const GraftSetup *setup, const guint64 *frozen)
 
   if (setup->extras.preview_model != NULL)
     mapped += frozen[GRAFT_WORK_PREDICT];
-  if (graft_options_can_sample(options) || options->cache_text != GRAFT_TOGGLE_ON)
+  if (options->cache_text != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
   if (options->cache_latents != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_IMAGE];

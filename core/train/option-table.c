@@ -77,6 +77,10 @@ const GraftOption graft_option_table[] = {
    N_("Clip skip"),
    N_("For models with CLIP: 1 takes its last layer, 2 the one before. Auto is the model’s own."),
    .range = {1, 12}},
+  {OPTION("distilled", CHOICE, tuning.distilled, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
+   N_("Distilled"),
+   N_("Whether the model draws in few steps, if its family has both kinds and Graft guesses "
+      "wrongly."), .choices = toggle},
   {OPTION("prediction", CHOICE, tuning.prediction, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
    N_("Prediction"), N_("What a diffusion model predicts, if its files do not say so correctly."),
    .choices = predictions},

@@ -407,5 +407,5 @@ void
 graft_pipeline_rest_encoders(GraftPipeline *pipeline)
 {
   for (GraftPartKind part = 0; part < GRAFT_PART_DENOISER; part++)
-    graft_model_rest(pipeline->model, part);
+    graft_model_rest(pipeline->reader, part);
 }

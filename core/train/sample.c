@@ -2,6 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
+#include "train/advice.h"
 #include "train/lora-file.h"
 #include "train/validator.h"
 
@@ -70,8 +71,7 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
      GError **error)
 {
   GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
-  GraftSketcher *sketcher = NULL;
-
+  g_auto(GraftEasel) easel = {0};
   g_autoptr(GraftCanvas) canvas = graft_canvas_new(options, pipeline->model, NULL, error);
 
   if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
@@ -80,9 +80,12 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
   if (pipeline->lora != NULL)
     graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, pipeline->lora->values);
 
-  g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &sketcher, options, canvas,
-                                                         channel, event, options->trace, error);
-  g_clear_pointer(&sketcher, graft_sketcher_free);
+  if (!graft_sampler_read(pipeline, &easel, options, GRAFT_STRINGS(event.text),
+                          channel->progress.cancellable, error))
+    return FALSE;
+
+  g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &easel, options, canvas, channel,
+                                                         event, options->trace, error);
   if (image == NULL ||
       (options->output != NULL && !graft_image_save_png(image, options->output, error)))
     return FALSE;
@@ -119,6 +122,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
     graft_pipeline_new(model, device, lora, (GraftPlanSettings){0});
 
   graft_device_add_warnings(device, warnings);
+  graft_advise_of_ignored(given, model, warnings);
   for (guint i = 0; i < warnings->len; i++)
     graft_channel_notice(channel, "%s", (const char *) warnings->pdata[i]);
   if (!draw(pipeline, options, channel, error))

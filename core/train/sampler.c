@@ -6,15 +6,37 @@
 
 #include <math.h>
 
+typedef struct {
+  int length;
+  float values[];
+} Encoding;
+
+void
+graft_easel_clear(GraftEasel *easel)
+{
+  g_clear_pointer(&easel->sketcher, graft_sketcher_free);
+  g_clear_pointer(&easel->encodings, g_hash_table_unref);
+}
+
+/* NULL if drawing takes none. */
+static const char *
+negative_prompt(const GraftModel *model, const GraftOptions *options)
+{
+  const GraftGuidanceForm *form = &model->guidance;
+
+  if (form->embedded || form->ignored || options->guidance + form->offset <= 1)
+    return NULL;
+  return options->negative_prompt != NULL ? options->negative_prompt : "";
+}
+
 /* With guidance, the prompt and the negative prompt go through the denoiser as one batch. */
 static GraftFrame
 denoising_frame(const GraftModel *model, const GraftOptions *options, const GraftCanvas *canvas,
                 int capacity)
 {
-  const GraftGuidanceForm *form = &model->guidance;
   GraftFrame frame = canvas->frame;
 
-  frame.batch = !form->embedded && !form->ignored && options->guidance + form->offset > 1 ? 2 : 1;
+  frame.batch = negative_prompt(model, options) != NULL ? 2 : 1;
   frame.text_capacity = capacity;
   return frame;
 }
@@ -148,30 +170,63 @@ denoise(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch,
                                drawing->prompt, error);
 }
 
-static gboolean
-put_prompts(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch, GError **error)
+static Encoding *
+encode(GraftPipeline *pipeline, const char *prompt, GCancellable *cancellable, GError **error)
 {
-  const GraftModel *model = pipeline->model, *reader = pipeline->reader;
-  const char *negative = drawing->options->negative_prompt;
-  GraftFrame *frame = &batch->conditions.frame;
-  g_auto(GraftTokens) positive_tokens = reader->family->tokenize(reader, drawing->prompt);
-  g_auto(GraftTokens) negative_tokens =
-    reader->family->tokenize(reader, negative != NULL ? negative : "");
-  g_autofree float *encoded = g_new(float, graft_text_count(model, model->text.capacity));
+  const GraftModel *reader = pipeline->reader;
+  g_auto(GraftTokens) tokens = reader->family->tokenize(reader, prompt);
+  gsize count = graft_text_count(reader, graft_text_capacity(&reader->text, tokens.length));
+  g_autofree Encoding *encoding = g_malloc(sizeof *encoding + count * sizeof(float));
 
-  frame->text_capacity = graft_text_capacity(
-    &model->text, MAX(positive_tokens.length, frame->batch > 1 ? negative_tokens.length : 0));
-  for (int slot = 0; slot < frame->batch; slot++) {
-    const GraftTokens *tokens = slot == 0 ? &positive_tokens : &negative_tokens;
-    gboolean zeros = slot > 0 && negative == NULL && model->guidance.zero_negative;
+  /* The denoiser and the encoder then never fill memory together. */
+  graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
+  encoding->length = tokens.length;
+  return graft_pipeline_encode_text(pipeline, &tokens, encoding->values, cancellable, error)
+           ? g_steal_pointer(&encoding)
+           : NULL;
+}
 
-    if (!zeros && !graft_pipeline_encode_text(pipeline, tokens, encoded,
-                                              graft_progress_cancellable(drawing->progress), error))
+gboolean
+graft_sampler_read(GraftPipeline *pipeline, GraftEasel *easel, const GraftOptions *options,
+                   const char *const *prompts, GCancellable *cancellable, GError **error)
+{
+  g_autoptr(GHashTable) before = easel->encodings;
+  guint count = g_strv_length((GStrv) prompts);
+
+  easel->encodings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  for (guint i = 0; i <= count; i++) {
+    const char *prompt = i < count ? prompts[i] : negative_prompt(pipeline->model, options);
+    g_autofree char *key = NULL;
+    Encoding *encoding = NULL;
+
+    if (prompt == NULL || g_hash_table_contains(easel->encodings, prompt))
+      continue;
+    if (before != NULL)
+      g_hash_table_steal_extended(before, prompt, (gpointer *) &key, (gpointer *) &encoding);
+    if (encoding == NULL && (encoding = encode(pipeline, prompt, cancellable, error)) == NULL)
       return FALSE;
-    graft_batch_put_text(batch, model, slot, zeros ? NULL : encoded, tokens->length);
-    batch->facts[slot].original = frame->size;
+    g_hash_table_insert(easel->encodings, g_strdup(prompt), encoding);
   }
+  graft_pipeline_rest_encoders(pipeline);
   return TRUE;
+}
+
+static void
+put_prompts(const GraftModel *model, const GraftDrawing *drawing, GraftBatch *batch)
+{
+  const char *negative = negative_prompt(model, drawing->options);
+  gboolean zeros = drawing->options->negative_prompt == NULL && model->guidance.zero_negative;
+  GraftFrame *frame = &batch->conditions.frame;
+  const Encoding *first = g_hash_table_lookup(drawing->easel->encodings, drawing->prompt),
+                 *last = negative != NULL ? g_hash_table_lookup(drawing->easel->encodings, negative)
+                                          : first;
+
+  frame->text_capacity = graft_text_capacity(&model->text, MAX(first->length, last->length));
+  graft_batch_put_text(batch, model, 0, first->values, first->length);
+  if (negative != NULL)
+    graft_batch_put_text(batch, model, 1, zeros ? NULL : last->values, last->length);
+  for (int slot = 0; slot < frame->batch; slot++)
+    batch->facts[slot].original = frame->size;
 }
 
 static gboolean
@@ -207,8 +262,8 @@ graft_sampler_draw(GraftPipeline *pipeline, const GraftDrawing *drawing, GError 
   graft_random_normals(graft_random(options->seed, GRAFT_DRAW_SAMPLE_NOISE, 0, drawing->index),
                        batch->noise, count);
   memcpy(batch->noisy, batch->noise, count * sizeof(float));
-  if (!put_prompts(pipeline, drawing, batch, error) ||
-      !put_references(pipeline, drawing, batch, error) || !denoise(pipeline, drawing, batch, error))
+  put_prompts(model, drawing, batch);
+  if (!put_references(pipeline, drawing, batch, error) || !denoise(pipeline, drawing, batch, error))
     return NULL;
   if (drawing->trace != NULL &&
       !graft_trace_sample(drawing->trace, model, options, drawing->canvas, batch, error))

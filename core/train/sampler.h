@@ -15,7 +15,17 @@ GraftWork graft_sketcher_work(const GraftModel *model);
 GraftImage *graft_sketcher_sketch(const GraftSketcher *sketcher, const float *latents,
                                   GraftShape shape);
 
+/* What one picture leaves for the next. It starts as zeros. */
 typedef struct {
+  GraftSketcher *sketcher;
+  GHashTable *encodings; /* by prompt, so that the text encoder need not come back */
+} GraftEasel;
+
+void graft_easel_clear(GraftEasel *easel);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftEasel, graft_easel_clear)
+
+typedef struct {
+  GraftEasel *easel;
   const GraftOptions *options; /* resolved */
   const GraftCanvas *canvas;
   const char *prompt;
@@ -30,5 +40,10 @@ typedef struct {
 
 gboolean graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options,
                             const GraftCanvas *canvas, GError **error);
+/* Makes @easel hold the encodings for drawing @prompts, and no others. */
+gboolean graft_sampler_read(GraftPipeline *pipeline, GraftEasel *easel, const GraftOptions *options,
+                            const char *const *prompts, GCancellable *cancellable, GError **error);
+
+/* Of a prompt that has been read. */
 GraftImage *graft_sampler_draw(GraftPipeline *pipeline, const GraftDrawing *drawing,
                                GError **error);

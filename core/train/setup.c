@@ -3,8 +3,6 @@
 #include "train/feeder.h"
 #include "train/sampler.h"
 
-#define MAX_NAMED_FILES 10
-
 GraftModel *
 graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
                          const GraftProgress *progress, GError **error)
@@ -226,7 +224,12 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
   g_autoptr(GraftSetup) other = g_new0(GraftSetup, 1);
 
   other->device = graft_device_new_like(setup->device, options);
-  return settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL) ? g_steal_pointer(&other) : NULL;
+  other->dataset = setup->dataset;
+
+  gboolean settled = settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
+  if (g_steal_pointer(&other->dataset) != NULL)
+    graft_options_arrange(setup->options, setup->dataset, setup->model->latents.multiple, NULL);
+  return settled ? g_steal_pointer(&other) : NULL;
 }
 
 void
@@ -237,80 +240,4 @@ graft_setup_free(GraftSetup *setup)
   g_clear_pointer(&setup->device, graft_device_free);
   g_clear_pointer(&setup->dataset, graft_dataset_free);
   g_free(setup);
-}
-
-static void
-warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
-{
-  guint count = 0;
-
-  for (guint i = 0; i < dataset->skipped->len; i++) {
-    const GraftSkipped *skipped = dataset->skipped->pdata[i];
-
-    if (skipped->damaged && ++count <= MAX_NAMED_FILES)
-      g_ptr_array_add(warnings,
-                      g_strdup_printf(_("“%s” is skipped: %s"), skipped->path, skipped->reason));
-  }
-  if (count > MAX_NAMED_FILES)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Pictures skipped in all: %u. “graft-cli dataset” lists them."), count));
-}
-
-static void
-warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
-{
-  const GraftModel *model = setup->model;
-  const GraftPicture *first_bare = NULL, *first_long = NULL;
-  guint bare = 0, too_long = 0;
-
-  for (guint i = 0; i < setup->dataset->pictures->len; i++) {
-    const GraftPicture *picture = setup->dataset->pictures->pdata[i];
-
-    g_auto(GraftTokens) tokens = model->family->tokenize(model, picture->caption);
-
-    if (picture->caption[0] == '\0' && bare++ == 0)
-      first_bare = picture;
-    if (tokens.wanted > model->text.max_tokens && too_long++ == 0)
-      first_long = picture;
-  }
-  if (first_bare != NULL)
-    g_ptr_array_add(warnings, g_strdup_printf(_("Pictures without a caption: %u, such as “%s”. Add "
-                                                ".txt files, or set --prompt or --trigger."),
-                                              bare, first_bare->path));
-  if (first_long != NULL)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Captions that are cut off at %d tokens: %u, such as that of “%s”."),
-                      model->text.max_tokens, too_long, first_long->path));
-}
-
-GStrv
-graft_setup_warnings(const GraftSetup *setup)
-{
-  GPtrArray *warnings = g_ptr_array_new();
-
-  graft_device_add_warnings(setup->device, warnings);
-  warn_of_skipped(setup->dataset, warnings);
-  warn_of_captions(setup, warnings);
-  for (guint i = 0; i < setup->extras.notices->len; i++)
-    g_ptr_array_add(warnings, g_strdup(setup->extras.notices->pdata[i]));
-  if (setup->model->distilled != NULL && setup->extras.training == NULL)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("%s is distilled to draw in few steps, and training soon undoes that. "
-                        "Train on %s instead: its LoRAs work on this model too."),
-                      setup->model->title, setup->model->distilled));
-  if (setup->options->warmup >= setup->options->steps)
-    g_ptr_array_add(
-      warnings,
-      g_strdup(
-        _("The warm-up is as long as the run, so the learning rate never reaches its value.")));
-  if (setup->forecast.ram.total > setup->forecast.ram.free)
-    g_ptr_array_add(
-      warnings,
-      g_strdup(
-        _("The model does not fit in free memory, so each step reads part of it from disk.")));
-  g_ptr_array_add(warnings, NULL);
-  return (GStrv) g_ptr_array_free(warnings, FALSE);
 }

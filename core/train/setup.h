@@ -56,7 +56,8 @@ typedef struct {
 
 GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
                             const GraftProgress *progress, GError **error);
-/* Plans @options for the same device, without pictures. NULL if they make no sense. */
+/* Plans @options for the same device and pictures, which are arranged otherwise meanwhile. Only the
+ * result's forecast is of use. NULL if the options make no sense. */
 GraftSetup *graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options);
 void graft_setup_free(GraftSetup *setup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSetup, graft_setup_free)
@@ -70,7 +71,7 @@ graft_setup_drawing_pipeline(const GraftSetup *setup)
 /* remedy.c: says what is short, and what would help, if the forecast does not fit. */
 gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
 
-/* What a person should know before training starts: skipped pictures, cut captions. */
+/* warnings.c: what a person should know before training starts: skipped pictures, cut captions. */
 GStrv graft_setup_warnings(const GraftSetup *setup);
 
 /* The steps of a setup that other commands need too. */

@@ -8,7 +8,7 @@
 void
 graft_validator_clear(GraftValidator *validator)
 {
-  g_clear_pointer(&validator->sketcher, graft_sketcher_free);
+  graft_easel_clear(&validator->easel);
 }
 
 gboolean
@@ -56,24 +56,24 @@ send_sketch(gpointer data, const float *latents, GraftShape shape)
 }
 
 GraftImage *
-graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
-                         const GraftOptions *options, const GraftCanvas *canvas,
-                         const GraftChannel *channel, GraftEvent about, const char *trace,
-                         GError **error)
+graft_draw_with_sketches(GraftPipeline *pipeline, GraftEasel *easel, const GraftOptions *options,
+                         const GraftCanvas *canvas, const GraftChannel *channel, GraftEvent about,
+                         const char *trace, GError **error)
 {
-  if (channel->wants_sketches && *sketcher == NULL) {
-    *sketcher = graft_sketcher_new(pipeline, channel->progress.cancellable, error);
-    if (*sketcher == NULL)
+  if (channel->wants_sketches && easel->sketcher == NULL) {
+    easel->sketcher = graft_sketcher_new(pipeline, channel->progress.cancellable, error);
+    if (easel->sketcher == NULL)
       return NULL;
   }
 
-  Watcher watcher = {*sketcher, channel, about};
-  GraftDrawing drawing = {options,
+  Watcher watcher = {easel->sketcher, channel, about};
+  GraftDrawing drawing = {easel,
+                          options,
                           canvas,
                           about.text,
                           about.index,
                           &channel->progress,
-                          *sketcher != NULL ? send_sketch : NULL,
+                          easel->sketcher != NULL ? send_sketch : NULL,
                           &watcher,
                           trace};
   return graft_sampler_draw(pipeline, &drawing, error);
@@ -102,21 +102,26 @@ gboolean
 graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
 {
   const GraftOptions *options = validator->setup->options;
+  GraftPipeline *pipeline = graft_setup_drawing_pipeline(validator->setup);
+  g_auto(GStrv) prompts = g_new0(char *, g_strv_length(options->sample_prompts) + 1);
 
-  if (!save_sources(options, validator->setup->canvas, error))
+  for (int i = 0; options->sample_prompts[i] != NULL; i++)
+    prompts[i] = graft_caption_substitute(options->sample_prompts[i], options->trigger);
+  if (!save_sources(options, validator->setup->canvas, error) ||
+      !graft_sampler_read(pipeline, &validator->easel, options, (const char *const *) prompts,
+                          validator->channel->progress.cancellable, error))
     return FALSE;
-  for (int i = 0; options->sample_prompts[i] != NULL; i++) {
-    g_autofree char *prompt =
-      graft_caption_substitute(options->sample_prompts[i], options->trigger);
+  for (int i = 0; prompts[i] != NULL; i++) {
+    const char *prompt = prompts[i];
     g_autofree char *path = graft_run_sample_path(options, step, i);
     GraftEvent event = {GRAFT_EVENT_SAMPLE, .step = step, .index = i, .text = prompt};
 
     if (only_missing && g_file_test(path, G_FILE_TEST_EXISTS))
       continue;
 
-    g_autoptr(GraftImage) image = graft_draw_with_sketches(
-      graft_setup_drawing_pipeline(validator->setup), &validator->sketcher, options,
-      validator->setup->canvas, validator->channel, event, NULL, error);
+    g_autoptr(GraftImage) image =
+      graft_draw_with_sketches(pipeline, &validator->easel, options, validator->setup->canvas,
+                               validator->channel, event, NULL, error);
     if (image == NULL || !graft_run_note_sample(options, step, i, prompt, error) ||
         !graft_image_save_png(image, path, error))
       return FALSE;

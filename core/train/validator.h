@@ -10,7 +10,7 @@ typedef struct {
   GraftSetup *setup;
   GraftFeeder *feeder;
   const GraftChannel *channel;
-  GraftSketcher *sketcher; /* made when first needed */
+  GraftEasel easel;
 } GraftValidator;
 
 void graft_validator_clear(GraftValidator *validator);
@@ -23,7 +23,7 @@ gboolean graft_validator_draw(GraftValidator *validator, int step, gboolean only
                               GError **error);
 
 /* Draws one picture, with sketches on the way if @channel wants them. @about says which it is. */
-GraftImage *graft_draw_with_sketches(GraftPipeline *pipeline, GraftSketcher **sketcher,
+GraftImage *graft_draw_with_sketches(GraftPipeline *pipeline, GraftEasel *easel,
                                      const GraftOptions *options, const GraftCanvas *canvas,
                                      const GraftChannel *channel, GraftEvent about,
                                      const char *trace, GError **error);

@@ -8,7 +8,7 @@
  * "bytes" (after a line with the pad id and the largest).
  */
 #include "cpu/cpu.h"
-#include "text/byte-tokenizer.h"
+#include "models/llm.h"
 #include "text/clip-tokenizer.h"
 #include "train/pipeline.h"
 
@@ -65,7 +65,8 @@ encode_bytes(gpointer data, gpointer tokenizer)
 static gboolean
 tokenize_bytes(GraftRepository *repository, const json_t *texts, GError **error)
 {
-  g_autoptr(GraftByteTokenizer) tokenizer = graft_byte_tokenizer_load(repository, "", error);
+  g_autoptr(GraftByteTokenizer) tokenizer =
+    graft_byte_tokenizer_load(repository, "", &graft_llm_tokenizer_class, error);
   if (tokenizer == NULL)
     return FALSE;
 

@@ -82,7 +82,8 @@ def test_modulation_without_an_adapter_is_not_sent_every_step(shared):
         report("plan", **options, layers=layers)["upload_bytes_per_step"]
         for layers in ("attention", "all")
     )
-    assert without < 0.7 * adapted
+    modulation = 60 * 2 * 3072 * 6 * 3072 * 2
+    assert adapted - without == pytest.approx(modulation * 31 / 32, rel=0.02)
 
 
 @pytest.mark.parametrize("name", [name if name == "sdxl" else full(name) for name in FITS])

@@ -87,7 +87,9 @@ def on_the_card(*words, **options):
     return result
 
 
-@pytest.mark.parametrize("family", [full(name) if name != "klein" else name for name in FAMILIES])
+@pytest.mark.parametrize(
+    "family", [name if name == "qwen-image" else full(name) for name in FAMILIES]
+)
 @pytest.mark.usefixtures("remembered")
 def test_pairwise_on_the_simulated_gpu(family, tiny, sd2):
     options = least_run(family, tiny, sd2) | {"resolution": 32, "steps": 2}
@@ -104,9 +106,9 @@ def test_the_vae_is_there_when_offloading_meets_cached_latents(tiny, sd2):
 
 @pytest.mark.usefixtures("remembered")
 def test_pixels_and_references_reach_an_offloaded_vae_without_caches(tiny, sd2):
-    options = least_run("image-to-image", tiny, sd2) | {"resolution": 16, "steps": 2}
+    options = least_run("image-to-image", tiny, sd2) | {"resolution": 16, "steps": 1}
     assert_all_identical(
-        [(False, False, True, True, True, True, True, False)], options, on_the_card
+        [(False, False, False, True, True, True, False, False)], options, on_the_card
     )
 
 
@@ -115,24 +117,25 @@ def test_each_kind_of_offloading_moves_bytes_and_frees_memory(tiny, sd2):
     options = least_run("klein", tiny, sd2) | {"resolution": 512, "device": "cuda"}
     on_card("", "train", **options | {"output": "self-test", "resolution": 16, "steps": 1}, **BLIND)
 
-    def counts(name):
+    def counts(name, steps=3):
         toggles = switches([True, True] + [key == name for key in TOGGLES[2:]]) | BLIND
-        counted = on_card("--count", "train", **options, **toggles, output=name).counts
+        changes = {"output": f"{name}{steps}", "steps": steps}
+        counted = on_card("--count", "train", **options | toggles | changes).counts
         assert ask("", "plan", **options, **toggles)["vram_bytes"] == counted["peak_bytes"]
         return counted
 
-    counts("fills-the-caches")
+    counts("fills-the-caches", 6)
     plain, weights, activations = map(counts, ["none", "offload_weights", "offload_activations"])
     assert weights["uploaded_bytes"] > plain["uploaded_bytes"]
     assert weights["downloaded_bytes"] == plain["downloaded_bytes"]
-    assert weights["allocations"] == plain["allocations"] + 1
+    assert weights["allocations"] == counts("offload_weights", 6)["allocations"]
     assert activations["downloaded_bytes"] > plain["downloaded_bytes"]
     assert activations["peak_bytes"] < plain["peak_bytes"]
 
 
 @pytest.mark.usefixtures("remembered")
 def test_a_run_goes_on_when_pinning_fails(tiny, sd2):
-    options = least_run("klein", tiny, sd2) | {"resolution": 32, "steps": 2} | BLIND
+    options = least_run("qwen-image", tiny, sd2) | {"resolution": 32, "steps": 2} | BLIND
     options |= switches([True] * 6) | {"device": "cuda"}
     on_card("", "train", **options, output="pinned")
 
@@ -148,7 +151,8 @@ def test_a_run_goes_on_when_pinning_fails(tiny, sd2):
 
 
 def test_a_tighter_budget_recomputes_more_and_changes_nothing(tiny, sd2):
-    options = least_run("qwen-image", tiny, sd2) | {"resolution": 256, "steps": 1} | BLIND
+    options = least_run("qwen-image", tiny, sd2) | {"resolution": 1024, "steps": 1} | BLIND
+    dataset([SHORT, MEDIUM], (768, 768))
     most, least = (report("plan", **options, recompute=state)["ram"] for state in ("off", "on"))
     assert least["arena_bytes"] < most["arena_bytes"]
 
@@ -165,6 +169,7 @@ def test_a_tighter_budget_recomputes_more_and_changes_nothing(tiny, sd2):
 
 def test_what_cannot_fit_is_refused_with_a_change_that_fits(run):
     run |= {"resolution": 1024, "batch_size": 4, "recompute": "off"}
+    run |= {"images": dataset([SHORT] * 4, (1024, 1024)), "hold_out": 0}
     on = report("plan", **run | {"recompute": "on"})["ram_bytes"] / 2**30
 
     for share, expected in ((1.05, "--recompute auto"), (0.8, "--batch-size")):

@@ -102,7 +102,7 @@ def test_the_run_folder(run, tmp_path):
     # What the model's files or the machine decide stays on auto.
     left = re.findall(r"(.*)=auto\n", (folder / "preset.graft").read_text())
     of_the_model = {"clip-skip", "prediction", "zero-snr", "timesteps", "dynamic-shift", "shift"}
-    assert set(left) == of_the_model | {"layout", "vram", "ram"}
+    assert set(left) == of_the_model | {"distilled", "layout", "vram", "ram"}
     assert contents(run["images"]) == before
 
     with safe_open(folder / "my lora.safetensors", "pt") as file:

@@ -46,7 +46,8 @@ describe_variant(Flux2 *self)
   model->guidance.embedded = self->transformer.embeds_guidance;
   model->edits = TRUE;
   model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_DENOISER] = GRAFT_BF16;
-  if (graft_config_flag(model->index, "is_distilled", FALSE)) {
+  if (self->klein && graft_toggle_or(model->tuning.distilled,
+                                     graft_config_flag(model->index, "is_distilled", FALSE))) {
     model->distilled =
       large ? "black-forest-labs/FLUX.2-klein-base-9B" : "black-forest-labs/FLUX.2-klein-base-4B";
     model->title = large ? "FLUX.2 Klein 9B distilled" : "FLUX.2 Klein 4B distilled";
@@ -111,7 +112,8 @@ load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
 
   self->pads_left =
     config != NULL && g_strcmp0(graft_json_get_string(config->root, "padding_side"), "left") == 0;
-  return graft_llm_load_tokenizer(&self->llm, repository, error);
+  return graft_llm_load_tokenizer(&self->llm, repository, self->klein ? "<think>" : "[INST]",
+                                  error);
 }
 
 static void

@@ -47,7 +47,7 @@ configure(GraftModel *model, GError **error)
 static gboolean
 load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
 {
-  return graft_llm_load_tokenizer(&((QwenImage *) model)->llm, repository, error);
+  return graft_llm_load_tokenizer(&((QwenImage *) model)->llm, repository, "<|im_start|>", error);
 }
 
 static void

@@ -21,7 +21,8 @@ configure(GraftModel *model, GError **error)
   GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
 
   /* Only its scheduler tells the distilled model from its base, which shifts by 6. */
-  gboolean turbo = graft_config_positive(model->scheduler, "shift", 1) == 3;
+  gboolean turbo = graft_toggle_or(model->tuning.distilled,
+                                   graft_config_positive(model->scheduler, "shift", 1) == 3);
 
   if (!graft_llm_configure(&self->llm, llm, error) ||
       !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKL",
@@ -50,7 +51,7 @@ configure(GraftModel *model, GError **error)
 static gboolean
 load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
 {
-  return graft_llm_load_tokenizer(&((ZImage *) model)->llm, repository, error);
+  return graft_llm_load_tokenizer(&((ZImage *) model)->llm, repository, "<|im_start|>", error);
 }
 
 static void
