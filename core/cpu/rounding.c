@@ -1,11 +1,11 @@
 /* Lets the processor round as a graphics card does in fp16 and bf16, so that the two can be
  * compared. Operands are widened into scratch, the kernel works in fp32, and its results are
- * narrowed. This is exact rather than fast. Weights in fp8 take the same way, in any precision. */
+ * narrowed. This is exact rather than fast. Quantised weights always take the same way. */
 #include "cpu/kernel.h"
 #include "graph/graph.h"
 
 #define N_OPERANDS (GRAFT_MAX_INPUTS + GRAFT_MAX_OUTPUTS)
-#define EXPANSION_GRAIN (1 << 16)
+#define EXPANSION_GRAIN 256 /* of the largest blocks */
 
 /* A node as its kernel sees it. */
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
 static gboolean
 needs_copy(const GraftTensor *tensor)
 {
-  if (tensor != NULL && graft_type_is_fp8(tensor->type))
+  if (tensor != NULL && graft_is_quantised(tensor))
     return TRUE;
   if (tensor == NULL || graft_type_size(graft_working_type(tensor)) == sizeof(float))
     return FALSE;
@@ -62,8 +62,12 @@ static void
 expand_part(const void *data, gint64 first, gint64 end, int thread)
 {
   const Expansion *job = data;
+  const GraftTensor *weight = job->weight;
 
-  graft_fp8_expand(job->weight, first, end - first, GRAFT_F32, job->values + first);
+  first *= GRAFT_LARGEST_BLOCK;
+  end = MIN(end * GRAFT_LARGEST_BLOCK, graft_elements(weight));
+  graft_type_expand(weight->type, weight->scale, weight->stored, first, end - first,
+                    job->values + first);
 }
 
 void
@@ -86,9 +90,9 @@ graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
       continue;
 
     float *copy = call->scratch + wide.offsets[i];
-    if (graft_type_is_fp8(node->in[i]->type))
-      graft_team_run(call->team, graft_elements(node->in[i]), EXPANSION_GRAIN, expand_part,
-                     &(Expansion){node->in[i], copy});
+    if (graft_is_quantised(node->in[i]))
+      graft_team_run(call->team, graft_divide_up(graft_elements(node->in[i]), GRAFT_LARGEST_BLOCK),
+                     EXPANSION_GRAIN, expand_part, &(Expansion){node->in[i], copy});
     else
       graft_type_widen(node->in[i]->type, call->in[i], copy, graft_elements(node->in[i]));
     if (node->in[i]->role == GRAFT_ROLE_FROZEN)

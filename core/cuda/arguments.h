@@ -123,6 +123,17 @@ typedef struct {
   int32_t channels, taps;
 } GraftTapsArguments;
 
+/* From a quantised type. A convolution's weights also get their taps first. */
+typedef struct {
+  GraftView to;
+  uint64_t from;
+  int64_t count;
+  GraftDataType type;
+  int32_t block_shift, block_bytes; /* a block has 2^shift values */
+  int32_t channels, taps;
+  float scale;
+} GraftUnpackArguments;
+
 /* Turns every rule on what a query sees into bits: [batch, queries, words of 32 keys], or with
  * queries and keys exchanged. */
 typedef struct {
@@ -193,7 +204,7 @@ typedef struct {
   X(sum_columns, Column) X(finish_columns, Column)                                                 \
   X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \
   X(group_norm_grad_sums, Column) X(group_norm_grad_slopes, Column) X(group_norm_grad, Column)     \
-  X(unfold, Unfold) X(unfold_packed, Unfold) X(put_taps_first, Taps)                               \
+  X(unfold, Unfold) X(unfold_packed, Unfold) X(put_taps_first, Taps) X(unpack, Unpack)             \
   X(attention_sight, Sight) X(attention_offsets, Offset)                                           \
   X(softmax, Softmax) X(softmax_grad, Softmax)                                                     \
   X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad) X(adamw, Adam)

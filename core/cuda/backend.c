@@ -123,7 +123,13 @@ unpack_some(CudaBackend *self, guint64 to, guint64 from, const GraftTensor *weig
   GraftView stored = view_of(&job, from, weight->type, count),
             ready = view_of(&job, to, graft_working_type(weight), count);
 
-  if (taps_of(weight) == 1)
+  if (graft_is_quantised(weight))
+    launch_unpack(&job, grid_of_threads(graft_divide_up(count, GRAFT_CUDA_PACK)),
+                  &(GraftUnpackArguments){ready, from, count, weight->type,
+                                          g_bit_nth_lsf(graft_type_block(weight->type), -1),
+                                          graft_type_size(weight->type), weight->shape.dims[1],
+                                          taps_of(weight), weight->scale});
+  else if (taps_of(weight) == 1)
     copy(&job, ready, stored, 1, count);
   else
     launch_put_taps_first(
@@ -142,9 +148,13 @@ static void
 cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weight)
 {
   GraftCard *card = card_of(backend);
-  gint64 count = graft_elements(weight), size = (gint64) graft_type_size(weight->type);
+  gint64 count = graft_elements(weight);
   gint64 unit = taps_of(weight) > 1 ? count / weight->shape.dims[0] : GRAFT_CUDA_PACK;
-  gint64 most = (gint64) GRAFT_CARD_LANDING / size / unit * unit;
+
+  while (unit % graft_type_block(weight->type) != 0)
+    unit *= 2;
+
+  gint64 most = (gint64) (GRAFT_CARD_LANDING / graft_type_bytes(weight->type, unit)) * unit;
 
   if (!cuda_must_unpack(weight)) {
     graft_card_upload(card, to.value, weight->stored, graft_bytes(weight));
@@ -154,8 +164,9 @@ cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weig
   for (gint64 first = 0; first < count; first += most) {
     gint64 part = MIN(most, count - first);
 
-    graft_card_upload(card, graft_card_landing(card), (const char *) weight->stored + first * size,
-                      part * size);
+    graft_card_upload(card, graft_card_landing(card),
+                      (const char *) weight->stored + graft_type_bytes(weight->type, first),
+                      graft_type_bytes(weight->type, part));
     unpack_some((CudaBackend *) backend,
                 to.value + first * graft_type_size(graft_working_type(weight)),
                 graft_card_landing(card), weight, part);

@@ -79,7 +79,7 @@ static GraftTensor *
 add_tensor(GraftGraph *graph, GraftRole role, GraftDataType type, GraftShape shape)
 {
   GraftTensor *tensor = g_new(GraftTensor, 1);
-  gint64 bytes = (gint64) graft_type_size(type);
+  gint64 bytes = graft_type_is_quantised(type) ? 1 : (gint64) graft_type_size(type);
 
   for (int i = 0; i < shape.rank; i++) {
     if (shape.dims[i] < 1 || !graft_size_scale(&bytes, shape.dims[i])) {

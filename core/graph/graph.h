@@ -56,7 +56,7 @@ graft_working_bytes(const GraftTensor *tensor)
 static inline gboolean
 graft_is_quantised(const GraftTensor *tensor)
 {
-  return graft_bytes(tensor) < 2 * (gsize) graft_elements(tensor);
+  return graft_type_is_quantised(tensor->type);
 }
 
 /* For ops.c and gradient.c: a tensor yet to be computed, and the node that computes it.

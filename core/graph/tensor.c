@@ -1,20 +1,46 @@
 #include "graph/tensor.h"
 
+#include "graph/blocks.h"
+
 #include <math.h>
+
+static const struct {
+  const char *name;
+  int block, size;
+} types[] = {
+  [GRAFT_F32] = {"fp32", 1, 4},      [GRAFT_F16] = {"fp16", 1, 2},
+  [GRAFT_BF16] = {"bf16", 1, 2},     [GRAFT_I32] = {"int32", 1, 4},
+  [GRAFT_E4M3] = {"fp8 e4m3", 1, 1}, [GRAFT_E5M2] = {"fp8 e5m2", 1, 1},
+  [GRAFT_NF4] = {"NF4", 64, 36},     [GRAFT_Q8_0] = {"Q8_0", 32, 34},
+  [GRAFT_Q4_0] = {"Q4_0", 32, 18},   [GRAFT_Q4_1] = {"Q4_1", 32, 20},
+  [GRAFT_Q5_0] = {"Q5_0", 32, 22},   [GRAFT_Q5_1] = {"Q5_1", 32, 24},
+  [GRAFT_Q2_K] = {"Q2_K", 256, 84},  [GRAFT_Q3_K] = {"Q3_K", 256, 110},
+  [GRAFT_Q4_K] = {"Q4_K", 256, 144}, [GRAFT_Q5_K] = {"Q5_K", 256, 176},
+  [GRAFT_Q6_K] = {"Q6_K", 256, 210},
+};
+
+gint64
+graft_type_block(GraftDataType type)
+{
+  return types[type].block;
+}
 
 gsize
 graft_type_size(GraftDataType type)
 {
-  if (graft_type_is_fp8(type))
-    return 1;
-  return type == GRAFT_F16 || type == GRAFT_BF16 ? 2 : 4;
+  return types[type].size;
+}
+
+gsize
+graft_type_bytes(GraftDataType type, gint64 count)
+{
+  return count / graft_type_block(type) * graft_type_size(type);
 }
 
 const char *
 graft_type_name(GraftDataType type)
 {
-  static const char *const names[] = {"fp32", "fp16", "bf16", "int32", "fp8 e4m3", "fp8 e5m2"};
-  return names[type];
+  return types[type].name;
 }
 
 static guint32
@@ -25,35 +51,14 @@ bits_of_float(float value)
   return bits;
 }
 
-static float
-float_from_bits(guint32 bits)
+static void
+widen_blocks(GraftDataType type, const guint8 *block, float *values, gint64 count)
 {
-  float value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
+  int length = types[type].block;
 
-static float
-widen_half(guint16 half)
-{
-  guint32 magnitude = (half & 0x7fffU) << 13;
-  gboolean finite = (half & 0x7c00U) != 0x7c00U;
-
-  /* The product moves the exponent from one bias to the other, and normalises subnormals. */
-  float value =
-    finite ? float_from_bits(magnitude) * 0x1p112F : float_from_bits(magnitude | 0x7f800000U);
-  return half & 0x8000U ? -value : value;
-}
-
-/* e5m2 is the upper byte of an fp16. e4m3 has a bias of 7, no infinity, and NaN at all ones. */
-static float
-widen_fp8(GraftDataType type, guint8 bits)
-{
-  if (type == GRAFT_E5M2)
-    return widen_half(bits << 8);
-  if ((bits & 0x7fU) == 0x7fU)
-    return NAN;
-  return widen_half((bits & 0x80U) << 8 | (bits & 0x7fU) << 7) * 0x1p8F;
+  for (gint64 first = 0; first < count; first += length, block += types[type].size)
+    for (int i = 0; i < length; i += GRAFT_RUN)
+      graft_decode_run(type, block, i, values + first + i);
 }
 
 void
@@ -63,16 +68,21 @@ graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 c
     memcpy(values, stored, count * sizeof(float));
     return;
   }
+  if (types[type].block > 1) {
+    widen_blocks(type, stored, values, count);
+    return;
+  }
   if (graft_type_is_fp8(type)) {
     for (gint64 i = 0; i < count; i++)
-      values[i] = widen_fp8(type, ((const guint8 *) stored)[i]);
+      values[i] = graft_widen_fp8(type, ((const guint8 *) stored)[i]);
     return;
   }
   for (gint64 i = 0; i < count; i++) {
     guint16 bits;
 
     memcpy(&bits, (const char *) stored + i * sizeof bits, sizeof bits);
-    values[i] = type == GRAFT_F16 ? widen_half(bits) : float_from_bits((guint32) bits << 16);
+    values[i] =
+      type == GRAFT_F16 ? graft_widen_half(bits) : graft_float_from_bits((guint32) bits << 16);
   }
 }
 
@@ -125,23 +135,23 @@ graft_type_round(GraftDataType type, float *values, gint64 count)
 }
 
 void
-graft_fp8_expand(const GraftTensor *weight, gint64 first, gint64 count, GraftDataType type,
-                 void *to)
+graft_type_expand(GraftDataType type, float scale, const void *stored, gint64 first, gint64 count,
+                  float *values)
 {
-  const guint8 *from = (const guint8 *) weight->stored + first;
-  float values[256];
-  guint16 halves[256];
+  const guint8 *from = (const guint8 *) stored + graft_type_bytes(type, first);
 
-  for (int bits = 0; bits < 256; bits++)
-    values[bits] = widen_fp8(weight->type, bits) * weight->scale;
-  if (type == GRAFT_F32) {
+  if (graft_type_is_fp8(type)) {
+    float table[256];
+
+    for (int bits = 0; bits < 256; bits++)
+      table[bits] = graft_widen_fp8(type, bits) * scale;
     for (gint64 i = 0; i < count; i++)
-      ((float *) to)[i] = values[from[i]];
+      values[i] = table[from[i]];
     return;
   }
-  graft_type_narrow(type, values, halves, 256);
-  for (gint64 i = 0; i < count; i++)
-    ((guint16 *) to)[i] = halves[from[i]];
+  graft_type_widen(type, from, values, count);
+  for (gint64 i = 0; scale != 1 && i < count; i++)
+    values[i] *= scale;
 }
 
 gint64

@@ -60,10 +60,24 @@ graft_type_is_fp8(GraftDataType type)
   return type == GRAFT_E4M3 || type == GRAFT_E5M2;
 }
 
+static inline gboolean
+graft_type_is_quantised(GraftDataType type)
+{
+  return type >= GRAFT_E4M3;
+}
+
+#define GRAFT_LARGEST_BLOCK 256 /* values; a multiple of every type's block */
+
+/* A type is stored in blocks of so many values, mostly one, and of so many bytes. */
+gint64 graft_type_block(GraftDataType type);
 gsize graft_type_size(GraftDataType type);
+
+/* Of @count values in whole blocks. */
+gsize graft_type_bytes(GraftDataType type, gint64 count);
+
 const char *graft_type_name(GraftDataType type);
 
-/* Converts @count stored numbers, at any alignment, to fp32. */
+/* Converts @count stored numbers, in whole blocks at any alignment, to fp32. */
 void graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 count);
 
 /* The other way, to the nearest and to even at a tie. @stored may be @values. */
@@ -72,9 +86,9 @@ void graft_type_narrow(GraftDataType type, const float *values, void *stored, gi
 /* Leaves in @values what @type can hold of them. */
 void graft_type_round(GraftDataType type, float *values, gint64 count);
 
-/* Writes @count elements of a @weight in fp8, from the @first, scaled and as @type. */
-void graft_fp8_expand(const GraftTensor *weight, gint64 first, gint64 count, GraftDataType type,
-                      void *to);
+/* Widens @count values of what is @stored, from the @first, and multiplies them by @scale. */
+void graft_type_expand(GraftDataType type, float scale, const void *stored, gint64 first,
+                       gint64 count, float *values);
 
 gint64 graft_shape_elements(GraftShape shape);
 gboolean graft_shape_equal(GraftShape a, GraftShape b);
@@ -90,7 +104,7 @@ graft_elements(const GraftTensor *tensor)
 static inline gsize
 graft_bytes(const GraftTensor *tensor)
 {
-  return graft_elements(tensor) * graft_type_size(tensor->type);
+  return graft_type_bytes(tensor->type, graft_elements(tensor));
 }
 
 static inline gint64

@@ -6,9 +6,21 @@ typedef enum {
   GRAFT_F16,
   GRAFT_BF16,
   GRAFT_I32,
-  /* Two kinds of fp8. Only frozen weights have them, and no kernel sees them. */
+  /* The rest are quantised. Only frozen weights have them, and they are unpacked before use. */
   GRAFT_E4M3,
   GRAFT_E5M2,
+  /* These come in blocks, each with scales of its own. All but the first are GGUF's. */
+  GRAFT_NF4,
+  GRAFT_Q8_0,
+  GRAFT_Q4_0,
+  GRAFT_Q4_1,
+  GRAFT_Q5_0,
+  GRAFT_Q5_1,
+  GRAFT_Q2_K,
+  GRAFT_Q3_K,
+  GRAFT_Q4_K,
+  GRAFT_Q5_K,
+  GRAFT_Q6_K,
 } GraftDataType;
 
 typedef enum {

@@ -6,6 +6,7 @@
 #include "cuda/kernels/layer-norm.cu"
 #include "cuda/kernels/rowwise.cu"
 #include "cuda/kernels/training.cu"
+#include "cuda/kernels/unpack.cu"
 
 #define CHECK(name, Kind) \
   void (*const check_##name)(Graft##Kind##Arguments) __attribute__((unused)) = name;
