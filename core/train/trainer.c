@@ -268,7 +268,7 @@ prepare(Trainer *self, const GraftOptions *given, GError **error)
   self->options = self->setup->options;
   self->feeder = graft_feeder_new(self->setup->pipeline, self->setup->dataset, self->options,
                                   &self->channel->progress);
-  self->validator = (GraftValidator){self->setup, self->feeder, self->channel, NULL};
+  self->validator = (GraftValidator){self->setup, self->feeder, self->channel, {0}};
   if (!load_adapter(self, error) ||
       (given->trace != NULL && !graft_folder_make(given->trace, error)))
     return FALSE;

@@ -130,7 +130,12 @@ def test_each_kind_of_offloading_moves_bytes_and_frees_memory(tiny, sd2):
     assert weights["downloaded_bytes"] == plain["downloaded_bytes"]
     assert weights["allocations"] == counts("offload_weights", 6)["allocations"]
     assert activations["downloaded_bytes"] > plain["downloaded_bytes"]
-    assert activations["peak_bytes"] < plain["peak_bytes"]
+    # A tiny model's peak is its VAE's, so the denoiser's share shows only in the plan.
+    options |= {"offload_encoders": "on", "recompute": "off"}
+    kept, offloaded = (
+        ask("", "plan", **options, offload_activations=state)["vram"] for state in ("off", "on")
+    )
+    assert offloaded["arena_bytes"] < kept["arena_bytes"]
 
 
 @pytest.mark.usefixtures("remembered")
@@ -150,9 +155,10 @@ def test_a_run_goes_on_when_pinning_fails(tiny, sd2):
     assert lora(f"run{call}") == lora("next") == lora("pinned")
 
 
-def test_a_tighter_budget_recomputes_more_and_changes_nothing(tiny, sd2):
-    options = least_run("qwen-image", tiny, sd2) | {"resolution": 1024, "steps": 1} | BLIND
-    dataset([SHORT, MEDIUM], (768, 768))
+def test_a_tighter_budget_recomputes_more_and_changes_nothing(run):
+    options = run | {"resolution": 256, "steps": 1, "batch_size": 4, "layers": "all"} | BLIND
+    options |= {"images": dataset([SHORT] * 4, (256, 256)), "hold_out": 0}
+    del options["output"]
     most, least = (report("plan", **options, recompute=state)["ram"] for state in ("off", "on"))
     assert least["arena_bytes"] < most["arena_bytes"]
 

@@ -64,6 +64,9 @@ def write(name, tensors, variant=None, **metadata):
         config[part] = {key: own[key] for key in UNSEEN[part] if own.get(key) is not None}
     if variant == "sd2":
         config["text_encoder"]["num_hidden_layers"] = 2
+    if variant in ("z-image", "z-image-turbo"):
+        layers = networks(variant)["text_encoder"].config.num_hidden_layers
+        config["text_encoder"]["num_hidden_layers"] = layers
     path = Path(f"{name}.safetensors").absolute()
     tensors = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
     save_file(tensors, path, metadata | {"config": json.dumps(config)})
