@@ -1,11 +1,11 @@
 #include "io/safetensors.h"
 
 #include "base/file.h"
+#include "io/gguf.h"
 
 #include <sys/mman.h>
 
 #define MAX_HEADER_BYTES (100 * GRAFT_MIB)
-#define METADATA "__metadata__"
 
 G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
 
@@ -16,11 +16,6 @@ refuse_other_format(const char *path, const char *bytes, gsize size, GError **er
     return graft_refuse(error,
                         _("“%s” is a pickle checkpoint, which can run code, so Graft never opens "
                           "one. Use the model’s .safetensors files."),
-                        path);
-  if (size >= 4 && memcmp(bytes, "GGUF", 4) == 0)
-    return graft_refuse(error,
-                        _("“%s” is a GGUF file, which Graft cannot read. Use a .safetensors "
-                          "version in fp8, fp16, bf16 or fp32."),
                         path);
   if (size >= 16 && memcmp(bytes, "version https://", 16) == 0)
     return graft_refuse(
@@ -100,6 +95,8 @@ read_header(GraftSafetensors *file, GError **error)
 
   if (size <= sizeof length)
     return refuse_truncated(file->path, error);
+  if (memcmp(bytes, "GGUF", 4) == 0)
+    return graft_gguf_read(file, error);
   memcpy(&length, bytes, sizeof length);
   if (bytes[sizeof length] != '{' || length > MAX_HEADER_BYTES)
     return refuse_other_format(file->path, bytes, size, error);
@@ -110,7 +107,7 @@ read_header(GraftSafetensors *file, GError **error)
   if (file->header == NULL)
     return refuse_other_format(file->path, bytes, size, error);
   json_object_foreach (file->header, name, entry)
-    if (!g_str_equal(name, METADATA) &&
+    if (!g_str_equal(name, GRAFT_METADATA_KEY) &&
         !read_entry(file, name, entry, sizeof length + length, error))
       return FALSE;
   return TRUE;
@@ -148,7 +145,7 @@ graft_safetensors_find(const GraftSafetensors *file, const char *name)
 const char *
 graft_safetensors_metadata(const GraftSafetensors *file, const char *key)
 {
-  return graft_json_get_string(json_object_get(file->header, METADATA), key);
+  return graft_json_get_string(json_object_get(file->header, GRAFT_METADATA_KEY), key);
 }
 
 void
@@ -170,7 +167,7 @@ graft_tensor_writer_new(void)
 {
   GraftTensorWriter *writer = g_new0(GraftTensorWriter, 1);
 
-  writer->header = json_pack("{s:{}}", METADATA);
+  writer->header = json_pack("{s:{}}", GRAFT_METADATA_KEY);
   writer->parts = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(GOutputVector)), 2);
   writer->owned = g_ptr_array_new_with_free_func(g_free);
   return writer;
@@ -239,7 +236,8 @@ graft_tensor_writer_set(GraftTensorWriter *writer, const char *key, const char *
   va_start(arguments, value_format);
   g_autofree char *value = g_strdup_vprintf(value_format, arguments);
   va_end(arguments);
-  json_object_set_new(json_object_get(writer->header, METADATA), key, graft_json_string(value));
+  json_object_set_new(json_object_get(writer->header, GRAFT_METADATA_KEY), key,
+                      graft_json_string(value));
 }
 
 gboolean

@@ -1,21 +1,25 @@
-/* The safetensors format: a length, a JSON header, then raw tensors. Files are mapped, not read. */
+/* The safetensors format: a length, a JSON header, then raw tensors. Files are mapped, not read.
+ * A GGUF file opens as if it were one. */
 #pragma once
 
 #include "graph/tensor.h"
 #include "io/json.h"
+
+#define GRAFT_METADATA_KEY "__metadata__"
 
 typedef struct GraftSafetensors GraftSafetensors;
 
 typedef struct {
   const char *name;
   const char *dtype; /* as the file spells it */
-  gboolean usable;   /* whether @type is valid: fp32, fp16, bf16 or fp8 */
+  gboolean usable;   /* whether @type is valid: fp32, fp16, bf16, or a quantised one */
   GraftDataType type;
   float scale; /* of the values; only a claimed weight in fp8 has one other than 1 */
   GraftShape shape;
   const void *data; /* at any alignment */
   gsize size;
   const GraftSafetensors *file;
+  int paired_heads; /* if not 0: its rows are so many heads, each with its halves interleaved */
 } GraftStoredTensor;
 
 struct GraftSafetensors {

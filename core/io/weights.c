@@ -243,6 +243,8 @@ check_shape(const GraftWeights *weights, const GraftStoredTensor *tensor,
   shape.dims[0] *= native->shares;
   if (native->transposed)
     shape = transpose_shape(shape);
+  if (tensor->shape.rank == 1 && shape.rank == 2 && shape.dims[0] == 1) /* as GGUF has one row */
+    shape = GRAFT_SHAPE(shape.dims[1]);
   if (frames > 1)
     shape = GRAFT_SHAPE(shape.dims[0], shape.dims[1], frames, shape.dims[2], shape.dims[3]);
   if (graft_shape_equal(without_unit_sides(tensor->shape), without_unit_sides(shape)))
@@ -256,11 +258,14 @@ check_shape(const GraftWeights *weights, const GraftStoredTensor *tensor,
 
 /* The part of @whole that has @shape. It stays in the file unless its order has to change. */
 static GraftStoredTensor *
-extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape)
+extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape,
+        gboolean copied)
 {
   gsize frames = count_frames(whole, shape), element = graft_type_size(whole->type);
-  gsize size = graft_shape_elements(shape) * element;
-  gboolean copied = frames > 1 || native->swapped || native->transposed;
+  gsize size = graft_type_bytes(whole->type, graft_shape_elements(shape));
+
+  copied |= frames > 1 || native->swapped || native->transposed || whole->paired_heads > 0;
+
   GraftStoredTensor *part = g_malloc(sizeof *part + (copied ? size : 0));
   const char *from = (const char *) whole->data + native->share * size;
   char *to = (char *) (part + 1);
@@ -281,8 +286,40 @@ extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShap
     for (gint64 row = 0; row < shape.dims[0]; row++)
       for (gint64 column = 0; column < shape.dims[1]; column++, to += element)
         memcpy(to, from + (column * shape.dims[0] + row) * element, element);
+  } else if (whole->paired_heads > 0) {
+    gsize rows = shape.dims[0], row_size = size / rows, head = rows / whole->paired_heads;
+
+    for (gsize row = 0; row < rows; row++)
+      memcpy(to + (row - row % head + row % 2 * head / 2 + row % head / 2) * row_size,
+             from + row * row_size, row_size);
+  } else if (copied) {
+    memcpy(to, from, size);
   }
   return part;
+}
+
+/* What cannot be cut or reordered in whole blocks is widened first. */
+static GraftStoredTensor *
+extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape)
+{
+  gint64 together = graft_shape_elements(shape), count = graft_shape_elements(whole->shape);
+
+  if (native->transposed || count_frames(whole, shape) > 1)
+    together = 1;
+  else if (native->swapped)
+    together /= 2;
+  else if (whole->paired_heads > 0)
+    together /= shape.dims[0];
+  if (together % graft_type_block(whole->type) == 0)
+    return extract(whole, native, shape, FALSE);
+
+  g_autofree float *values = g_new(float, count);
+  GraftStoredTensor wide = *whole;
+
+  graft_type_widen(whole->type, whole->data, values, count);
+  wide.type = GRAFT_F32;
+  wide.data = values;
+  return extract(&wide, native, shape, TRUE);
 }
 
 const GraftStoredTensor *
@@ -299,7 +336,7 @@ graft_weights_claim(GraftWeights *weights, const char *name, GraftShape shape, G
     return part;
   if (!graft_quantised_scale(whole, &scale, error))
     return NULL;
-  part = extract(whole, &native, shape);
+  part = extract_from_blocks(whole, &native, shape);
   part->scale = scale;
   g_hash_table_insert(weights->given, g_strdup(name), part);
   g_hash_table_add(weights->claimed, (gpointer) whole);

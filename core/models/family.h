@@ -21,10 +21,11 @@ typedef enum {
 /* One of a model's networks. It is only ever a description and a mapped file: what is on a device,
  * and when, is for plans to say. */
 typedef struct {
-  GraftConfig *config;   /* NULL if the family has no such part */
-  GraftWeights *weights; /* NULL when only planning */
-  gint64 parameters;     /* that are used; the first text encoder counts for both */
-  guint64 bytes;         /* that those take as they are stored */
+  GraftConfig *config;         /* NULL if the family has no such part */
+  GraftWeights *weights;       /* NULL when only planning */
+  GraftConversion *conversion; /* NULL if its weights stay as they are stored */
+  gint64 parameters;           /* that are used; the first text encoder counts for both */
+  guint64 bytes;               /* that those take as they are stored or converted */
 } GraftPart;
 
 void graft_part_clear(GraftPart *part);

@@ -358,6 +358,9 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
     if (family->parts[part].folder != NULL && model->parts[part].weights == NULL &&
         !map_weights(loader, model, part, depth, error))
       return NULL;
+  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
+    if (family->parts[part].folder != NULL && part != GRAFT_PART_VAE)
+      model->parts[part].conversion = graft_conversion_new(loader->source.storage);
   if (family->calibrate != NULL && graft_model_has_weights(model) &&
       !family->calibrate(model, error))
     return NULL;
@@ -381,20 +384,32 @@ load(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progres
   return g_steal_pointer(&model);
 }
 
+static GraftModel *
+load_all(GraftModelSource source, const GraftProgress *progress, GError **error)
+{
+  /* Every tensor of the files that are here is checked before the rest is downloaded. */
+  if (is_file(source.model) || is_file(source.text_encoder) || is_file(source.vae)) {
+    g_autoptr(GraftModel) model = load(source, GRAFT_LOAD_TEXT, progress, error);
+
+    if (model == NULL || graft_model_has_weights(model))
+      return g_steal_pointer(&model);
+  }
+  return load(source, GRAFT_LOAD_ALL, progress, error);
+}
+
 GraftModel *
 graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress,
                  GError **error)
 {
   if (!graft_progress_report(progress, GRAFT_PHASE_LOADING, 0, 0, source.model, error))
     return NULL;
+  if (depth != GRAFT_LOAD_ALL)
+    return load(source, depth, progress, error);
 
-  /* Every tensor of the files that are here is checked before the rest is downloaded. */
-  if (depth == GRAFT_LOAD_ALL &&
-      (is_file(source.model) || is_file(source.text_encoder) || is_file(source.vae))) {
-    g_autoptr(GraftModel) model = load(source, GRAFT_LOAD_TEXT, progress, error);
-
-    if (model == NULL || graft_model_has_weights(model))
-      return g_steal_pointer(&model);
-  }
-  return load(source, depth, progress, error);
+  g_autoptr(GraftModel) model = load_all(source, progress, error);
+  for (int part = 0; model != NULL && part < GRAFT_N_PARTS; part++)
+    if (model->parts[part].conversion != NULL &&
+        !graft_conversion_run(model->parts[part].conversion, progress, error))
+      return NULL;
+  return g_steal_pointer(&model);
 }

@@ -62,6 +62,7 @@ graft_model_survey(GraftModel *model, GError **error)
 void
 graft_part_clear(GraftPart *part)
 {
+  g_clear_pointer(&part->conversion, graft_conversion_free);
   g_clear_pointer(&part->weights, graft_weights_free);
   g_clear_pointer(&part->config, graft_config_free);
 }
@@ -86,6 +87,27 @@ graft_model_has_weights(const GraftModel *model)
     if (has_part(model, part) && model->parts[part].weights == NULL)
       return FALSE;
   return TRUE;
+}
+
+gboolean
+graft_model_can_run(const GraftModel *model)
+{
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (model->parts[part].conversion != NULL &&
+        !graft_conversion_is_done(model->parts[part].conversion))
+      return FALSE;
+  return graft_model_has_weights(model);
+}
+
+guint64
+graft_model_conversion_bytes(const GraftModel *model)
+{
+  guint64 bytes = 0;
+
+  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
+    if (model->parts[part].conversion != NULL)
+      bytes += graft_conversion_disk_need(model->parts[part].conversion);
+  return bytes;
 }
 
 gboolean
@@ -114,15 +136,23 @@ graft_model_rest(const GraftModel *model, GraftPartKind part)
 {
   if (has_part(model, part))
     graft_weights_evict(model->parts[part].weights);
+  if (model->parts[part].conversion != NULL)
+    graft_conversion_evict(model->parts[part].conversion);
 }
 
 GraftScope
 graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,
                   const GraftLora *lora)
 {
-  return (GraftScope){graph, model->family->parts[part].folder,
-                      .weights = model->parts[part].weights, .lora = lora,
-                      .assumed = model->published[part]};
+  return (GraftScope){
+    graph,        model->family->parts[part].folder, .weights = model->parts[part].weights,
+    .lora = lora, .assumed = model->published[part], .conversion = model->parts[part].conversion};
+}
+
+static GraftDigest
+add_storage(const GraftPart *part, GraftDigest before)
+{
+  return part->conversion != NULL ? graft_conversion_digest(part->conversion, before) : before;
 }
 
 GraftDigest
@@ -132,7 +162,8 @@ graft_model_fingerprint(const GraftModel *model)
 
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     if (has_part(model, part))
-      fingerprint = graft_weights_fingerprint(model->parts[part].weights, fingerprint);
+      fingerprint = graft_weights_fingerprint(model->parts[part].weights,
+                                              add_storage(&model->parts[part], fingerprint));
   return fingerprint;
 }
 
@@ -145,7 +176,7 @@ graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *dig
 
   g_autofree char *config = graft_json_to_text(model->parts[part].config->root);
 
-  *digest = graft_digest_add_text(*digest, config);
+  *digest = add_storage(&model->parts[part], graft_digest_add_text(*digest, config));
   return graft_weights_digest(model->parts[part].weights, digest, cancellable, error);
 }
 

@@ -16,6 +16,8 @@ typedef struct {
   /* If not NULL, only the denoiser and its sampler are loaded. The other parts are borrowed from
    * this model, which must be of the same family, and there is no tokenizer. */
   const GraftModel *lender;
+
+  GraftStorage storage; /* of the large matrices of all parts but the VAE */
 } GraftModelSource;
 
 typedef enum {
@@ -38,6 +40,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
 gboolean graft_model_survey(GraftModel *model, GError **error);
 
 gboolean graft_model_has_weights(const GraftModel *model);
+
+/* Whether it has its weights, and in the storage that was asked for. Only GRAFT_LOAD_ALL converts.
+ */
+gboolean graft_model_can_run(const GraftModel *model);
+
+/* The bytes that converting its weights would yet add to graft_conversion_folder(). */
+guint64 graft_model_conversion_bytes(const GraftModel *model);
 
 /* The root of one part's names, for recording it into @graph. @lora may be NULL. */
 GraftScope graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,

@@ -22,10 +22,21 @@ graft_weight(GraftScope scope, GraftShape shape)
 
   if (scope.weights != NULL && scope.graph->error == NULL)
     stored = graft_weights_claim(scope.weights, scope.path, shape, &scope.graph->error);
+
+  const GraftStoredTensor *converted =
+    scope.conversion != NULL && scope.graph->error == NULL
+      ? graft_conversion_replace(
+          scope.conversion, scope.path,
+          stored != NULL ? stored : &(GraftStoredTensor){.type = scope.assumed, .shape = shape})
+      : NULL;
+  if (converted != NULL)
+    stored = converted;
   if (stored != NULL) {
     GraftTensor *weight = graft_graph_frozen(scope.graph, stored->type, shape, stored->data);
 
     weight->scale = stored->scale;
+    if (converted != NULL)
+      weight->identity = converted;
     return weight;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/ops.h"
+#include "io/conversion.h"
 #include "io/weights.h"
 #include "nn/lora.h"
 
@@ -14,7 +15,8 @@ typedef struct {
   const GraftLora *lora; /* or NULL */
   GPtrArray *survey;     /* if not NULL, collects a GraftLayer for each that is recorded */
   GraftFrozenLoras frozen;
-  GraftDataType assumed; /* the type of the weights when only planning */
+  GraftDataType assumed;       /* the type of the weights when only planning */
+  GraftConversion *conversion; /* NULL if all weights stay as they are stored */
 } GraftScope;
 
 GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2, 3);

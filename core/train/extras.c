@@ -33,7 +33,8 @@ static GraftModel *
 open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth depth,
           const GraftProgress *progress, GError **error)
 {
-  GraftModelSource source = {options->preview_model, .tuning = options->tuning, .lender = model};
+  GraftModelSource source = {options->preview_model, .tuning = options->tuning, .lender = model,
+                             .storage = options->weights};
 
   source.tuning.prediction = GRAFT_PREDICTS_AUTO;
   source.tuning.distilled = source.tuning.zero_snr = GRAFT_TOGGLE_AUTO;

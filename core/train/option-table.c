@@ -6,6 +6,7 @@ static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
 static const char *const schedules[] = {"constant", "linear", "cosine", NULL};
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
+static const char *const storages[] = {"as-stored", "int8", "fp8", "nf4", NULL};
 
 static const char *const predictions[] = {"auto", "noise", "velocity", NULL};
 static const char *const timesteps[] = {"auto", "uniform", "logit-normal", "mode", NULL};
@@ -73,6 +74,10 @@ const GraftOption graft_option_table[] = {
   {OPTION("tokenizer", SOURCE, tokenizer, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Tokenizer"),
    .help = N_("A folder or Hugging Face id with the tokenizer. A model in a single file has none, "
               "and otherwise gets its family’s from Hugging Face.")},
+  {OPTION("weights", CHOICE, weights, MODEL), RECIPE | SAMPLE | ADVANCED, "as-stored",
+   N_("Frozen weights"),
+   N_("Rounds the model’s large matrices, to save memory: int8 and fp8 take about half of bf16, "
+      "nf4 just over a quarter. The converted copy is kept in the cache."), .choices = storages},
   {OPTION("clip-skip", INT, tuning.clip_skip, MODEL), RECIPE | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Clip skip"),
    N_("For models with CLIP: 1 takes its last layer, 2 the one before. Auto is the model’s own."),

@@ -32,6 +32,7 @@ typedef enum {
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
   char *model, *text_encoder, *vae, *tokenizer;
+  int weights; /* GraftStorage */
 
   GraftTuning tuning;
   double embedded_guidance;

@@ -12,7 +12,8 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
       error,
       _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
   return graft_model_open((GraftModelSource){options->model, options->text_encoder, options->vae,
-                                             options->tuning, .tokenizer = options->tokenizer},
+                                             options->tuning, .tokenizer = options->tokenizer,
+                                             .storage = options->weights},
                           depth, progress, error);
 }
 
@@ -182,7 +183,7 @@ static gboolean
 has_all_weights(const GraftSetup *setup)
 {
   const GraftModel *twin = setup->extras.preview_model;
-  return graft_model_has_weights(setup->model) && (twin == NULL || graft_model_has_weights(twin));
+  return graft_model_can_run(setup->model) && (twin == NULL || graft_model_can_run(twin));
 }
 
 GraftSetup *

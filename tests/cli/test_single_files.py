@@ -307,8 +307,6 @@ def test_other_files_are_told_apart(sd1):
 
     torch.save(parts["vae"], "model.ckpt")
     assert "pickle" in refusal("plan", model="model.ckpt")
-    Path("model.gguf").write_bytes(b"GGUF\3" + bytes(99))
-    assert "GGUF" in refusal("plan", model="model.gguf")
     assert "no file" in refusal("plan", model="absent.safetensors")
     assert "holds no VAE" in refusal("plan", model=sd1, vae=write("clip", parts["text_encoder"]))
     other = write("vae", converted("z-image")["vae"])

@@ -1,0 +1,92 @@
+/* Converting matrices that are too large to be taken at once. */
+#include "support.h"
+
+#include "base/file.h"
+#include "io/conversion.h"
+
+#define ROWS 2051
+#define COLUMNS 2112
+#define COUNT ((gint64) ROWS * COLUMNS)
+
+/* Its last row has the largest values. */
+static GraftSafetensors *
+open_matrix(void)
+{
+  g_autoptr(GraftTensorWriter) writer = graft_tensor_writer_new();
+  g_autofree char *path = test_path("matrix.safetensors");
+  float *values = graft_tensor_writer_add_new(writer, GRAFT_SHAPE(ROWS, COLUMNS), "matrix");
+
+  test_fill(values, COUNT - COLUMNS, 0, 0.02);
+  test_fill(values + COUNT - COLUMNS, COLUMNS, 0, 0.2);
+  g_assert_true(graft_tensor_writer_save(writer, path, NULL));
+  return graft_safetensors_open(path, NULL);
+}
+
+static void
+test_every_row_is_close(void)
+{
+  /* About 1.5 times what each format loses of normal values. */
+  static const double bounds[] = {
+    [GRAFT_STORAGE_INT8] = 0.008, [GRAFT_STORAGE_FP8] = 0.04, [GRAFT_STORAGE_NF4] = 0.14};
+  g_autoptr(GraftSafetensors) file = open_matrix();
+  const GraftStoredTensor *source = graft_safetensors_find(file, "matrix");
+
+  for (GraftStorage storage = GRAFT_STORAGE_INT8; storage <= GRAFT_STORAGE_NF4; storage++) {
+    GraftConversion *conversion = graft_conversion_new(storage);
+    const GraftStoredTensor *result = graft_conversion_replace(conversion, "layers.0", source);
+
+    g_assert_null(graft_conversion_replace(conversion, "proj_out", source));
+    g_assert_cmpuint(graft_conversion_disk_need(conversion), ==, 64 + 4 + result->size);
+    g_assert_true(graft_conversion_run(conversion, NULL, NULL));
+    for (gint64 first = 0; first < COUNT; first += COLUMNS) {
+      float found[COLUMNS];
+      double expected[COLUMNS];
+
+      for (int i = 0; i < COLUMNS; i++)
+        expected[i] = ((const float *) source->data)[first + i];
+      graft_type_expand(result->type, result->scale, result->data, first, COLUMNS, found);
+      g_assert_cmpfloat(test_relative_error(found, expected, COLUMNS), <, bounds[storage]);
+    }
+    graft_conversion_free(conversion);
+
+    conversion = graft_conversion_new(storage);
+    graft_conversion_replace(conversion, "layers.0", source);
+    g_assert_cmpuint(graft_conversion_disk_need(conversion), ==, 0);
+    graft_conversion_free(conversion);
+  }
+}
+
+static void
+cancel_halfway(gpointer data, GraftPhase phase, gint64 done, gint64 total, const char *detail)
+{
+  if (2 * done == total)
+    g_cancellable_cancel(data);
+}
+
+static void
+test_cancelling_leaves_nothing(void)
+{
+  g_autoptr(GraftSafetensors) file = open_matrix();
+  g_autoptr(GCancellable) cancellable = g_cancellable_new();
+  g_autoptr(GError) error = NULL;
+  g_autofree char *folder = graft_conversion_folder();
+  GraftConversion *conversion = graft_conversion_new(GRAFT_STORAGE_INT8);
+  GraftProgress progress = {cancellable, cancel_halfway, cancellable};
+
+  graft_conversion_replace(conversion, "layers.0", graft_safetensors_find(file, "matrix"));
+  graft_conversion_replace(conversion, "layers.1", graft_safetensors_find(file, "matrix"));
+  g_assert_false(graft_conversion_run(conversion, &progress, &error));
+  g_assert_true(graft_error_is_cancelled(error));
+  g_assert_cmpuint(graft_conversion_disk_need(conversion), >, 2 * COUNT);
+  g_assert_false(graft_path_exists(folder, "partial"));
+  graft_conversion_free(conversion);
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/conversion/every-row-is-close", test_every_row_is_close);
+  g_test_add_func("/conversion/cancelling-leaves-nothing", test_cancelling_leaves_nothing);
+  return g_test_run();
+}
