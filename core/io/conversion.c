@@ -41,9 +41,10 @@ struct GraftConversion {
 GraftConversion *
 graft_conversion_new(GraftStorage storage)
 {
-  static const GraftConversion kinds[] = {[GRAFT_STORAGE_INT8] = {GRAFT_Q8_0, "int8"},
-                                          [GRAFT_STORAGE_FP8] = {GRAFT_E4M3, "fp8"},
-                                          [GRAFT_STORAGE_NF4] = {GRAFT_NF4, "nf4"}};
+  static const GraftConversion kinds[] = {
+    [GRAFT_STORAGE_INT8] = {.type = GRAFT_Q8_0, .name = "int8"},
+    [GRAFT_STORAGE_FP8] = {.type = GRAFT_E4M3, .name = "fp8"},
+    [GRAFT_STORAGE_NF4] = {.type = GRAFT_NF4, .name = "nf4"}};
 
   if (storage == GRAFT_STORAGE_AS_STORED)
     return NULL;
@@ -390,7 +391,7 @@ write_file(const Run *run, const char *folder, GError **error)
   g_autofree char *partial = g_build_filename(folder, "partial", NULL);
   g_autofree char *size = g_format_size_full(run->conversion->size, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree guint8 *bytes = g_malloc(graft_type_bytes(run->conversion->type, PIECE));
-  Writer writer = {.bytes = bytes, .path = run->path, .header = {MAGIC, run->stamp}};
+  Writer writer = {.bytes = bytes, .path = run->path, .header = {MAGIC, .stamp = run->stamp}};
 
   g_unlink(partial);
   g_unlink(run->path);
