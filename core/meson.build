@@ -147,6 +147,7 @@ core_library = static_library(
     'models/z-image/file.c',
     'models/z-image/transformer.c',
     'dataset/bucket.c',
+    'dataset/cache-space.c',
     'dataset/cache.c',
     'dataset/caption.c',
     'dataset/dataset.c',

@@ -34,14 +34,14 @@ if get_option('window')
     dependencies: [ui.partial_dependency(compile_args: true, includes: true), core_deps],
   )
   window_programs = {}
-  foreach name : ['measure', 'test-card', 'test-models', 'test-window', 'tour']
+  foreach name : ['measure', 'test-card', 'test-memory', 'test-models', 'test-window', 'tour']
     window_programs += {
       name: executable(name, 'ui/@0@.c'.format(name), dependencies: [ui, core_deps], link_with: [driver, support]),
     }
   endforeach
 
   headless = find_program('../build-aux/headless')
-  foreach name : ['window', 'models']
+  foreach name : ['window', 'models', 'memory']
     test(
       name, headless,
       args: window_programs['test-' + name],

@@ -104,8 +104,8 @@ graft_home_new(GraftQueue *queue)
   GraftHome *self = g_object_new(GRAFT_TYPE_HOME, "name", "home", NULL);
   GtkWidget *header = adw_header_bar_new(), *list = graft_list();
   GMenu *menu =
-    graft_menu(_("Open a Run _Folder…"), "win.open-folder", "", _("_Keyboard Shortcuts"),
-               "win.shortcuts", _("_About Graft"), "win.about", NULL);
+    graft_menu(_("Open a Run _Folder…"), "win.open-folder", "", _("_Caches"), "win.caches",
+               _("_Keyboard Shortcuts"), "win.shortcuts", _("_About Graft"), "win.about", NULL);
   GtkWidget *release = graft_on(graft_button(_("Continue the _Queue"), NULL, NULL), "clicked",
                                 graft_queue_release, queue);
   GtkWidget *welcome = graft_status_page(GRAFT_APP_ID, _("Teach a Model Something New"),

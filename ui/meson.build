@@ -10,6 +10,7 @@ ui_library = static_library(
   'graft-ui',
   files(
     'application.c',
+    'caches.c',
     'compat.c',
     'home.c',
     'run/chart.c',

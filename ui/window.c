@@ -1,6 +1,7 @@
 #include "window.h"
 
 #include "base/file.h"
+#include "caches.h"
 #include "home.h"
 #include "run/views.h"
 #include "setup/wizard.h"
@@ -188,6 +189,8 @@ navigate(GSimpleAction *action, GVariant *parameter, gpointer data)
   else if (g_str_has_prefix(name, "open"))
     graft_choose(self, g_str_equal(name, "open") ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
                  _("Open"), NULL, (GraftChosen) graft_window_open);
+  else if (g_str_equal(name, "caches"))
+    graft_show_caches(GTK_WIDGET(self));
   else if (g_str_equal(name, "shortcuts"))
     graft_show_shortcuts(GTK_WIDGET(self));
   else if (g_str_equal(name, "about"))
@@ -295,6 +298,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
     {"example", .activate = navigate},
     {"open", .activate = navigate},
     {"open-folder", .activate = navigate},
+    {"caches", .activate = navigate},
     {"shortcuts", .activate = navigate},
     {"about", .activate = navigate},
     {"show", act_on_run, .parameter_type = "ay"},

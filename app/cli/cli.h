@@ -8,6 +8,7 @@ enum { EXIT_BAD_INPUT = 2 };
 typedef struct {
   GraftOptions *options;
   char *operand; /* the argument that is not an option, or NULL */
+  char **words;  /* all of them, for a command that reads its own flags */
   gboolean json;
 } Arguments;
 
@@ -34,6 +35,9 @@ void print_label(const char *indent, const char *label);
 void print_size(const char *indent, const char *label, guint64 bytes);
 gboolean report_plan(const Arguments *arguments, GError **error);
 gboolean report_dataset(const Arguments *arguments, GError **error);
+
+/* cache.c */
+gboolean manage_cache(const Arguments *arguments, GError **error);
 
 /* doctor.c */
 gboolean report_doctor(const Arguments *arguments, GError **error);

@@ -52,6 +52,8 @@ static const Command commands[] = {
   {"example", "DIR", N_("Writes the practice example’s pictures and preset."), 0, write_example},
   {"doctor", "[OPTIONS]", N_("Lists devices and libraries, and tests each graphics card."),
    GRAFT_FOR_DOCTOR, report_doctor},
+  {"cache", "[--clear] [--limit GIB]", N_("Shows the caches’ size, clears them or limits them."), 0,
+   manage_cache},
 };
 
 static void
@@ -74,7 +76,7 @@ static gboolean
 run_command(const Command *command, char **words, GError **error)
 {
   g_autoptr(GraftOptions) options = graft_options_new();
-  Arguments arguments = {.options = options};
+  Arguments arguments = {.options = options, .words = words};
 
   for (char **word = words; *word != NULL; word++) {
     arguments.json |= g_str_equal(*word, "--json");
@@ -83,7 +85,7 @@ run_command(const Command *command, char **words, GError **error)
       return TRUE;
     }
   }
-  if (parse_arguments(command, words, &arguments, error))
+  if (command->run == manage_cache || parse_arguments(command, words, &arguments, error))
     return command->run(&arguments, error);
   if (arguments.json && command->run == train)
     print_json(

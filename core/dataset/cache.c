@@ -1,13 +1,17 @@
 #include "dataset/cache.h"
 
 #include "base/file.h"
+#include "dataset/cache-space.h"
+
+#include <glib/gstdio.h>
 
 /* An entry is its values, then the digest of its key and values. */
 
 char *
 graft_cache_folder(void)
 {
-  return g_build_filename(g_get_user_cache_dir(), "graft", "encoded-1", NULL);
+  g_autofree char *home = graft_cache_home();
+  return g_build_filename(home, "encoded-1", NULL);
 }
 
 static char *
@@ -23,6 +27,8 @@ gboolean
 graft_cache_has(GraftDigest key)
 {
   g_autofree char *path = entry_path(key);
+
+  g_utime(path, NULL);
   return g_file_test(path, G_FILE_TEST_IS_REGULAR);
 }
 
@@ -38,6 +44,7 @@ graft_cache_read(GraftDigest key, float *values, gsize count)
 
   const char *data = g_bytes_get_data(entry, NULL);
   GraftDigest seal = graft_digest_add(key, data, size);
+  g_utime(path, NULL);
   memcpy(values, data, size);
   return memcmp(data + size, &seal, sizeof seal) == 0;
 }

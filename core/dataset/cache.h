@@ -7,6 +7,7 @@
 
 char *graft_cache_folder(void);
 
+/* Each of these counts as a use of the entry; see cache-space.h. */
 gboolean graft_cache_has(GraftDigest key);
 gboolean graft_cache_read(GraftDigest key, float *values, gsize count);
 gboolean graft_cache_write(GraftDigest key, const float *values, gsize count, GError **error);

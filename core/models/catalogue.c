@@ -7,7 +7,8 @@ static const GraftOffer practice = {GRAFT_PRACTICE_MODEL,
                                     N_("Tiny, and knows only drawn shapes. For learning Graft."),
                                     "MIT",
                                     .ram_gib = 0.2,
-                                    .vram_gib = 0.2};
+                                    .vram_gib = 0.2,
+                                    .least_vram_gib = 0.2};
 static const char *const comfyui_homes[] = {"ComfyUI", "comfy/ComfyUI", "Documents/ComfyUI"};
 static const char *const webui_homes[] = {"stable-diffusion-webui", "stable-diffusion-webui-forge"};
 
@@ -179,8 +180,7 @@ graft_catalogue_recommend(gboolean must_edit, guint64 vram)
       if (offer->flags & (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR) ||
           (must_edit && !(offer->flags & GRAFT_OFFER_EDITS)))
         continue;
-      if (best == NULL ||
-          (graft_offer_memory(best, TRUE) > vram && offer->vram_gib < best->vram_gib))
+      if (best == NULL || (graft_offer_least_vram(best) > vram && offer->vram_gib < best->vram_gib))
         best = offer;
     }
   }

@@ -19,8 +19,8 @@ GPtrArray *graft_catalogue_list(const char *const *folders);
 /* The files for @part, a text encoder or a VAE, in the installation that holds the file @model. */
 GStrv graft_catalogue_list_parts(const char *model, GraftPartKind part);
 
-/* The first good base that anyone may download and that fits in @vram bytes, or else the lightest.
- */
+/* The first good base that anyone may download and that fits in @vram bytes, if need be by
+ * offloading, or else the lightest. */
 const GraftOffer *graft_catalogue_recommend(gboolean must_edit, guint64 vram);
 
 /* The family that offers @id, or NULL. */
@@ -30,6 +30,12 @@ static inline guint64
 graft_offer_memory(const GraftOffer *offer, gboolean on_card)
 {
   return (guint64) ((on_card ? offer->vram_gib : offer->ram_gib) * 1024 * GRAFT_MIB);
+}
+
+static inline guint64
+graft_offer_least_vram(const GraftOffer *offer)
+{
+  return (guint64) (offer->least_vram_gib * 1024 * GRAFT_MIB);
 }
 
 /* ComfyUI's folder at one of its usual places, or NULL. */

@@ -109,7 +109,11 @@ typedef struct {
   const char *licence;
   guint flags;
   double download_gb;
-  double ram_gib, vram_gib; /* planned without and with a card, as docs/window.md describes */
+
+  /* From plans, as docs/window.md describes; tests/cli/test_catalogue.py checks them. */
+  double ram_gib;        /* without a card */
+  double vram_gib;       /* with all of the denoiser's weights on the card */
+  double least_vram_gib; /* with everything offloaded */
 } GraftOffer;
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "train/feeder.h"
 
+#include "dataset/cache-space.h"
 #include "dataset/cache.h"
 #include "train/timetable.h"
 
@@ -18,6 +19,7 @@ struct GraftFeeder {
   GraftOrder *order;
   GPtrArray *probed;
   Cache latent_cache, text_cache;
+  GraftCacheLease *lease;
   GError *cache_error;
 
   GraftBatch *batch;
@@ -74,6 +76,8 @@ graft_feeder_new(GraftPipeline *pipeline, const GraftDataset *dataset, const Gra
   feeder->probed = graft_probed_pictures(dataset);
   feeder->latent_cache.on = options->cache_latents == GRAFT_TOGGLE_ON;
   feeder->text_cache.on = options->cache_text == GRAFT_TOGGLE_ON;
+  if (feeder->latent_cache.on || feeder->text_cache.on)
+    feeder->lease = graft_cache_lease_new();
   feeder->pixels = g_new(float, 3UL * options->resolution * options->resolution);
   feeder->posterior = g_new(float, 2 * graft_latent_count(model, largest.bucket));
   feeder->text = g_new(float, graft_text_count(model, model->text.capacity));
@@ -86,6 +90,10 @@ graft_feeder_new(GraftPipeline *pipeline, const GraftDataset *dataset, const Gra
 void
 graft_feeder_free(GraftFeeder *feeder)
 {
+  if (feeder->lease != NULL) {
+    graft_cache_lease_free(feeder->lease);
+    graft_cache_trim();
+  }
   graft_order_free(feeder->order);
   g_ptr_array_unref(feeder->probed);
   graft_batch_free(feeder->batch);
@@ -314,6 +322,8 @@ graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error)
       return FALSE;
   }
   graft_pipeline_rest_encoders(feeder->pipeline);
+  if (feeder->lease != NULL)
+    graft_cache_trim();
   return TRUE;
 }
 

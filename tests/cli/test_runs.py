@@ -28,7 +28,7 @@ def test_the_seed_changes_the_lora(run):
 
 def test_each_toggle_does_something(run, tmp_path):
     def entries():
-        return {path: path.stat().st_mtime_ns for path in contents(tmp_path / "cache")}
+        return {path: path.stat().st_ino for path in contents(tmp_path / "cache")}
 
     graft("train", **run | {"output": "none"}, cache_latents="off", cache_text="off")
     assert not entries()

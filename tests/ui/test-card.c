@@ -37,9 +37,10 @@ test_a_card_that_works(void)
   g_autofree char *line = g_strconcat(card, ", 8.0\u00a0GiB of graphics memory", NULL);
   see(line);
   g_assert_null(find("Use the _Processor"));
+  g_assert_true(find("Sent to the card") != NULL && find("Estimated time") != NULL);
   press("Model");
   AWAIT(screen_says("graphics memory to spare") && find("Fits") != NULL &&
-        find("Memory is short") != NULL);
+        find("Fits by offloading") != NULL);
   train_on(card);
 }
 

@@ -19,7 +19,7 @@ test_every_family_has_offers_and_presets(void)
     }
   }
   g_assert_cmpstr(graft_catalogue_recommend(FALSE, 0)->title, ==, "Stable Diffusion 1.5");
-  g_assert_cmpstr(graft_catalogue_recommend(FALSE, 24000 * GRAFT_MIB)->title, ==,
+  g_assert_cmpstr(graft_catalogue_recommend(FALSE, 4000 * GRAFT_MIB)->title, ==,
                   "FLUX.2 Klein 4B base");
   g_assert_true(graft_catalogue_recommend(TRUE, 0)->flags & GRAFT_OFFER_EDITS);
 }

@@ -1,6 +1,8 @@
 /* Goes through every page and saves a picture of each, for people to look at.
  *
- *   tour FOLDER WIDTH HEIGHT light|dark
+ *   tour FOLDER WIDTH HEIGHT light|dark [MODEL]
+ *
+ * With a model, whose configs are enough, it only shows the catalogue and that model's forecast.
  */
 #include "journey.h"
 
@@ -148,6 +150,8 @@ tour(void)
   graft_queue_add(queue(), failing);
   press("Projects");
   shoot("home", window());
+  act("home", "win.caches");
+  shoot_and_close("caches", "sheet");
   press("project");
   shoot("run-failed", window());
   act("run", "win.shortcuts");
@@ -155,11 +159,29 @@ tour(void)
   tour_edit(example, pictures);
 }
 
+static void
+tour_forecast(const char *model)
+{
+  press("_New Project");
+  press("Model");
+  settled_draft();
+  shoot("catalogue", window());
+  graft_draft_set(settled_draft(), "model", model);
+  press("Device");
+  settled_draft();
+  shoot("device", window());
+  type("vram", "1.5");
+  settled_draft();
+  shoot("device-short", window());
+  act("wizard", "win.caches");
+  shoot_and_close("caches", "sheet");
+}
+
 int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_return_val_if_fail(argc == 5, EXIT_FAILURE);
+  g_return_val_if_fail(argc == 5 || argc == 6, EXIT_FAILURE);
   folder = argv[1];
   g_settings_set(graft_settings(), "window-size", "(ii)", (int) g_ascii_strtoll(argv[2], NULL, 10),
                  (int) g_ascii_strtoll(argv[3], NULL, 10));
@@ -167,7 +189,10 @@ main(int argc, char **argv)
   adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
                                      g_str_equal(argv[4], "dark") ? ADW_COLOR_SCHEME_FORCE_DARK
                                                                   : ADW_COLOR_SCHEME_FORCE_LIGHT);
-  tour();
+  if (argc == 6)
+    tour_forecast(argv[5]);
+  else
+    tour();
   quit();
   return EXIT_SUCCESS;
 }

@@ -59,6 +59,11 @@ describe_work(GraftRunStatus *self, GString *details)
     add_detail(details, seconds < 1 ? g_strdup_printf(_("%.1f steps/s"), 1 / seconds)
                                     : g_strdup_printf(_("%.1f s/step"), seconds));
     add_detail(details, g_strdup_printf(_("about %s left"), left));
+  } else if (run->forecast.ram.total > 0) {
+    g_autofree char *left =
+      graft_format_duration(run->forecast.times[0].seconds * (run->options->steps - run->step));
+
+    add_detail(details, g_strdup_printf(_("%s left by estimate"), left));
   }
   if (g_get_monotonic_time() > self->measured_at + G_TIME_SPAN_SECOND) {
     self->measured_at = g_get_monotonic_time();

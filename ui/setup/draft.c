@@ -24,6 +24,7 @@ typedef struct {
   GraftModel *model;
   GraftSetup *setup;
   GraftDeviceFacts device;
+  gboolean imagined; /* the card is only a budget */
   GHashTable *problems;
 } Check;
 
@@ -67,6 +68,7 @@ check_device(Check *check, GError **error)
     return device != NULL;
 
   g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(check->options->cuda_libraries);
+  check->imagined = device->caveat != NULL || !system->present;
   check->device = (GraftDeviceFacts){
     g_intern_string(device->backend->card),
     device->card < system->n_cards ? system->cards[device->card].memory : 0, device->budget};
@@ -89,6 +91,15 @@ blame(const Check *check)
 
   g_autoptr(GraftCanvas) canvas = graft_canvas_new(resolved, check->model, NULL, NULL);
   return canvas == NULL && graft_options_can_sample(options) ? "reference" : "layers";
+}
+
+/* The option to show a run that does not fit beside. */
+static const char *
+what_is_short(const GraftForecast *forecast)
+{
+  if (graft_forecast_memory_fits(forecast))
+    return "output";
+  return forecast->vram.total > forecast->vram.free ? "vram" : "ram";
 }
 
 /* The album has the pictures, so this plans for square ones, which need the most. */
@@ -122,7 +133,11 @@ check_in_thread(gpointer data, GCancellable *cancellable)
   if (check->setup == NULL)
     note_problem(check, blame(check), error);
   else if (!graft_setup_check_fit(check->setup, &error))
-    note_problem(check, "recompute", error);
+    note_problem(check, what_is_short(&check->setup->forecast), error);
+  if (check->imagined)
+    g_hash_table_insert(check->problems, "device",
+                        g_strdup(_("No graphics card can be used here, so the forecast is for an "
+                                   "imagined one.")));
 }
 
 static void

@@ -1,5 +1,7 @@
-/* What the run will need of the memory that is free, as a bar with a legend. */
+/* What the run will need of the memory that is free, as a bar, then in figures with its time. */
 #include "setup/steps.h"
+
+#include "base/format.h"
 
 #define GRAFT_TYPE_FORECAST_CARD (graft_forecast_card_get_type())
 G_DECLARE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, GRAFT, FORECAST_CARD, AdwBin)
@@ -14,10 +16,18 @@ static const struct {
   {N_("Other"), "#9a9996", offsetof(GraftMemoryUse, other)},
 };
 
+static const char *const stage_titles[GRAFT_N_STAGES] = {
+  [GRAFT_STAGE_DENOISING] = N_("Training and drawing"),
+  [GRAFT_STAGE_TEXT] = N_("Encoding text"),
+  [GRAFT_STAGE_PICTURES] = N_("Running the VAE"),
+  [GRAFT_STAGE_TIMETABLE] = N_("Preparing timesteps"),
+  [GRAFT_STAGE_PREVIEW] = N_("Drawing previews"),
+};
+
 struct _GraftForecastCard {
   AdwBin parent;
   GraftDraft *draft;
-  GtkWidget *device, *headline, *spinner, *fallback, *bar, *legend, *footnote;
+  GtkWidget *device, *headline, *spinner, *fallback, *bar, *figures, *footnote;
 };
 
 G_DEFINE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, ADW_TYPE_BIN)
@@ -72,7 +82,7 @@ show_device(GraftForecastCard *self)
                                      ? device->card
                                      : _("Processor"));
   gtk_widget_set_visible(self->fallback, broken);
-  gtk_widget_set_visible(self->bar, !broken);
+  gtk_widget_set_visible(self->bar, !broken || self->draft->resolved != NULL);
 }
 
 static void
@@ -82,20 +92,95 @@ use_processor(GraftForecastCard *self)
 }
 
 static void
+add_heading(GraftForecastCard *self, const char *title)
+{
+  GtkWidget *label = graft_label(title, "caption-heading");
+
+  gtk_widget_set_margin_top(label, 6);
+  gtk_box_append(GTK_BOX(self->figures), label);
+}
+
+/* Takes @value, and returns the label of @title. */
+static GtkWidget *
+add_figure(GraftForecastCard *self, const char *title, char *value)
+{
+  GtkWidget *label = graft_hexpanded(graft_label(title, NULL));
+
+  gtk_box_append(GTK_BOX(self->figures),
+                 graft_styled(graft_hbox(6, label, gtk_label_new(value), NULL), "caption numeric"));
+  g_free(value);
+  return label;
+}
+
+static void
+add_memory(GraftForecastCard *self, const GraftForecast *forecast)
+{
+  gboolean on_card = forecast->vram.total > 0;
+  g_autofree char *ram = size_text(forecast->ram.total), *spare = size_text(forecast->ram.free);
+
+  for (gsize use = 0; use < G_N_ELEMENTS(uses); use++) {
+    g_autofree char *title =
+      g_markup_printf_escaped("<span color='%s'>●</span> %s", uses[use].colour, _(uses[use].title));
+    guint64 bytes = bytes_of(graft_forecast_working_memory(forecast), use);
+
+    gtk_label_set_markup(GTK_LABEL(add_figure(self, title, size_text(bytes))), title);
+  }
+  if (on_card && self->draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
+    add_heading(self, _("By phase"));
+    for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+      if (forecast->stage_bytes[stage] > 0)
+        add_figure(self, _(stage_titles[stage]), size_text(forecast->stage_bytes[stage]));
+  }
+  add_heading(self, _("Besides"));
+  if (on_card)
+    add_figure(self, _("Memory"), g_strdup_printf(_("%s of %s"), ram, spare));
+  add_figure(self, _("Run folder"), size_text(forecast->run_folder));
+}
+
+static void
+add_step(GraftForecastCard *self, const GraftForecast *forecast)
+{
+  double flops = forecast->flops_per_step;
+
+  add_heading(self, _("Each step"));
+  add_figure(self, _("Arithmetic"),
+             flops < 1e12 ? g_strdup_printf("%.1f GFLOP", flops / 1e9)
+                          : g_strdup_printf("%.1f TFLOP", flops / 1e12));
+  add_figure(self, _("Recomputed blocks"),
+             g_strdup_printf(_("%d of %d"), forecast->recomputed_blocks, forecast->blocks));
+  if (forecast->vram.total > 0)
+    add_figure(self, _("Sent to the card"), size_text(forecast->upload_per_step));
+  if (forecast->disk_read_per_step > 0)
+    add_figure(self, _("Read from disk"), size_text(forecast->disk_read_per_step));
+}
+
+static void
+add_duration(GraftForecastCard *self, GraftStepTime step)
+{
+  add_heading(self, _("Estimated time"));
+  add_figure(self, _("One step"),
+             g_strdup_printf("%.*f s", step.seconds < 1 ? 2 : 1, step.seconds));
+  if (step.waiting >= 0.005 * step.seconds)
+    add_figure(self, _("Waiting for copies"),
+               g_strdup_printf("%.0f%%", 100 * step.waiting / step.seconds));
+  add_figure(self, _("All steps"),
+             graft_format_duration(step.seconds * self->draft->resolved->steps));
+}
+
+static void
 refresh(GraftForecastCard *self)
 {
   const GraftForecast *forecast = &self->draft->forecast;
   gboolean known = self->draft->resolved != NULL;
   const GraftMemoryUse *memory = graft_forecast_working_memory(forecast);
-  g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
-                  *disk = size_text(forecast->disk);
-  g_autoptr(GString) legend = g_string_new(NULL);
+  g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free);
 
   gtk_spinner_set_spinning(GTK_SPINNER(self->spinner), self->draft->checking != NULL);
   show_device(self);
   gtk_widget_queue_draw(self->bar);
-  gtk_widget_set_visible(self->legend, known);
-  gtk_widget_set_visible(self->footnote, known);
+  graft_remove_children(self->figures);
+  gtk_widget_set_visible(self->figures, known);
+  gtk_widget_set_visible(self->footnote, known && forecast->fits);
   (known && !forecast->fits ? gtk_widget_add_css_class
                             : gtk_widget_remove_css_class)(self->headline, "error");
   if (!known) {
@@ -109,23 +194,10 @@ refresh(GraftForecastCard *self)
                      memory->total <= memory->free ? _("Needs %s of the %s that is free")
                                                    : _("Needs %s, but only %s is free"),
                      needed, spare);
-  if (forecast->card != NULL)
-    graft_label_printf(self->footnote,
-                       _("This is the graphics memory of the %s, drawing included. The run folder "
-                         "takes up to %s of disk."),
-                       forecast->card, disk);
-  else
-    graft_label_printf(self->footnote,
-                       _("Drawing and saving are included. The run folder takes up to %s of disk."),
-                       disk);
-  for (gsize use = 0; use < G_N_ELEMENTS(uses); use++) {
-    g_autofree char *size = size_text(bytes_of(memory, use));
-    g_autofree char *item = g_markup_printf_escaped("<span color='%s'>●</span>\u00a0%s\u00a0%s    ",
-                                                    uses[use].colour, _(uses[use].title), size);
-
-    g_string_append(legend, item);
-  }
-  gtk_label_set_markup(GTK_LABEL(self->legend), legend->str);
+  add_memory(self, forecast);
+  add_step(self, forecast);
+  if (forecast->fits)
+    add_duration(self, forecast->times[0]);
 }
 
 GtkWidget *
@@ -141,13 +213,14 @@ graft_forecast_card_new(GraftDraft *draft)
   self->spinner = gtk_spinner_new();
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
-  self->legend = graft_label("", "caption numeric");
-  self->footnote = graft_label("", "caption dim-label");
+  self->figures = graft_vbox(4, NULL);
+  self->footnote = graft_label(_("The time leaves out loading and drawing. Once the run is under "
+                                 "way, its measured steps replace the estimate."),
+                               "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
   adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(9, self->device,
-                               graft_hbox(6, self->headline, self->spinner, self->fallback, NULL),
-                               self->bar, self->legend, self->footnote, NULL));
+                    graft_vbox(9, self->device, graft_hbox(6, self->headline, self->spinner, NULL),
+                               self->fallback, self->bar, self->figures, self->footnote, NULL));
   graft_on(draft, "changed", refresh, self);
   refresh(self);
   return graft_styled(GTK_WIDGET(self), "card padded");

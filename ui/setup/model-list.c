@@ -29,14 +29,19 @@ is_set_apart(const GraftOffer *offer)
 }
 
 static void
-show_fit(const Entry *entry, guint64 needed, guint64 spare)
+show_fit(const Entry *entry, const GraftOffer *offer, gboolean on_card, guint64 spare)
 {
-  g_autofree char *size = g_format_size_full(needed, G_FORMAT_SIZE_IEC_UNITS);
+  guint64 whole = graft_offer_memory(offer, on_card);
+  guint64 least = on_card ? graft_offer_least_vram(offer) : whole;
+  g_autofree char *size =
+    g_format_size_full(whole <= spare ? whole : least, G_FORMAT_SIZE_IEC_UNITS);
 
-  graft_label_show(entry->memory, size);
-  graft_label_show(entry->verdict, needed <= spare ? _("Fits") : _("Memory is short"));
-  gtk_widget_remove_css_class(entry->verdict, needed <= spare ? "warning" : "success");
-  gtk_widget_add_css_class(entry->verdict, needed <= spare ? "success" : "warning");
+  graft_label_printf(entry->memory, whole > spare && on_card ? _("at least %s") : "%s", size);
+  graft_label_show(entry->verdict, whole <= spare   ? _("Fits")
+                                   : least <= spare ? _("Fits by offloading")
+                                                    : _("Memory is short"));
+  gtk_widget_remove_css_class(entry->verdict, least <= spare ? "warning" : "success");
+  gtk_widget_add_css_class(entry->verdict, least <= spare ? "success" : "warning");
 }
 
 static void
@@ -67,7 +72,7 @@ refresh(GraftModelList *self)
     gtk_check_button_set_active(GTK_CHECK_BUTTON(entry->radio), chosen);
     gtk_widget_set_visible(entry->row, listing->may_edit || !graft_draft_is_edit(draft));
     if (listing->offer != NULL)
-      show_fit(entry, graft_offer_memory(listing->offer, card != NULL), spare);
+      show_fit(entry, listing->offer, card != NULL, spare);
   }
 }
 

@@ -111,19 +111,33 @@ refresh_libraries(GtkWidget *list, GraftDraft *draft)
     gtk_widget_set_visible(list, TRUE);
 }
 
+/* The forecast stays in sight, whichever row is being changed. */
 GtkWidget *
 graft_device_step_new(GraftDraft *draft)
 {
   GtkWidget *libraries = graft_option_list(draft, "cuda-libraries", NULL);
+  GtkWidget *budget = graft_option_list(draft, "device", "vram", "ram", NULL);
+  GtkWidget *card = graft_forecast_card_new(draft), *forecast = graft_scrolled(card);
+  const GraftOption *weights = graft_option_find("weights", NULL);
 
+  if (weights != NULL)
+    gtk_list_box_append(GTK_LIST_BOX(budget), graft_option_row_new(draft, weights));
   gtk_widget_set_visible(libraries, FALSE);
   graft_on(draft, "changed", refresh_libraries, libraries);
   refresh_libraries(libraries, draft);
-  return graft_step_page(_("Device and memory"),
-                         _("These change how long training takes and how much it needs. Only the "
-                           "device changes the result, by its rounding."),
-                         graft_forecast_card_new(draft), libraries,
-                         graft_option_group_list(draft, GRAFT_GROUP_DEVICE, FALSE), NULL);
+  g_object_set(card, "valign", GTK_ALIGN_START, "margin-start", 6, "margin-end", 18, "margin-top",
+               18, "margin-bottom", 18, NULL);
+
+  GtkWidget *page = graft_step_page(
+    _("Device and memory"),
+    _("Graft finds the fastest plan that fits. What it chose is beside each automatic setting."),
+    budget, libraries,
+    graft_section(_("These leave the result as it is"),
+                  graft_option_list(draft, "cache-latents", "cache-text", "offload-encoders",
+                                    "offload-weights", "offload-activations", "recompute", NULL)),
+    NULL);
+  g_object_set(forecast, "width-request", 320, "hexpand", FALSE, NULL);
+  return graft_hbox(0, graft_hexpanded(page), forecast, NULL);
 }
 
 static void

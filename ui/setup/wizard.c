@@ -36,6 +36,8 @@ step_of(const GraftOption *option)
 
   if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger"), option->key))
     return PICTURES;
+  if (g_strv_contains(GRAFT_STRINGS("vram", "ram", "weights"), option->key))
+    return DEVICE;
   return option->flags & GRAFT_ADVANCED ? N_STEPS : by_group[option->group];
 }
 

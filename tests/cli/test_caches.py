@@ -1,0 +1,174 @@
+"""The caches of encoded pictures and captions, their limit, and `graft-cli cache`."""
+
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness import command, contents, graft, refusal, report
+
+GIB = 2**30
+HOME = Path("cache", "graft")
+UNCACHED = {"cache_latents": "off", "cache_text": "off"}
+
+
+def entries():
+    """Each entry's file, and a number that changes when it is written again."""
+    return {path: path.stat().st_ino for path in HOME.glob("encoded-*/*/*")}
+
+
+def size(paths):
+    return sum(path.stat().st_size for path in paths)
+
+
+def train(run, output, **changes):
+    graft("train", **run | {"output": output} | changes)
+    return Path(output, "lora.safetensors").read_bytes()
+
+
+@contextmanager
+def frozen_after_a_step(run, output):
+    """A run that is going on, held still. Afterwards it is let go."""
+    line = command("train", **run | {"output": output}, json=True)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            next(event for event in process.stdout if '"gradient_norm"' in event)
+            process.send_signal(signal.SIGSTOP)
+            yield process
+        finally:
+            process.send_signal(signal.SIGCONT)
+            process.stdout.read()
+
+
+def test_entries_follow_content_and_are_added_one_by_one(run):
+    train(run, "first")
+    filled = entries()
+    images = Path(shutil.copytree(run["images"], "moved"))
+    model = shutil.copytree(run["model"], "./same-model")
+    run |= {"images": images, "model": model}
+    for path in images.glob("0.*"):
+        path.rename(path.with_stem("renamed"))
+    train(run, "other-settings", rank=2, seed=5)
+    assert entries() == filled
+
+    (images / "1.txt").write_text("another caption")
+    train(run, "one-more")
+    assert entries().items() > filled.items() and len(entries()) == len(filled) + 1
+
+
+def test_damaged_entries_are_rebuilt(run):
+    expected, sound = train(run, "first"), contents(HOME)
+    other = next(iter(sound.values()))
+    damages = [
+        lambda data: bytes([data[0] ^ 1]) + data[1:],
+        lambda data: data[:-1],
+        lambda data: data + b"\0",
+        lambda data: b"",
+        lambda data: other,
+    ]
+    for index, (path, data) in enumerate(sound.items()):
+        path.write_bytes(damages[index % len(damages)](data))
+    assert train(run, "mended") == expected
+    assert contents(HOME) == sound
+
+
+def test_flips_crops_and_dropout_are_the_same_when_cached(run):
+    run |= {"steps": 12}
+    changes = {"flip": True, "crop": "random", "caption_dropout": 0.4}
+    results = {train(run, "plain", crop="center")}
+    for key, value in changes.items():
+        run = {"crop": "center"} | run | {key: value}
+        results.add(cached := train(run, key))
+    assert len(results) == 1 + len(changes)
+    filled = entries()
+    assert cached == train(run, "warm") == train(run, "uncached", **UNCACHED)
+    assert entries() == filled
+
+
+def test_runs_fill_one_cache_at_once(run):
+    expected = train(run, "alone", **UNCACHED)
+    outputs = ["a", "b", "c"]
+    processes = [subprocess.Popen(command("train", **run | {"output": name})) for name in outputs]
+    assert [process.wait(120) for process in processes] == [0, 0, 0]
+    assert {Path(name, "lora.safetensors").read_bytes() for name in outputs} == {expected}
+    filled = entries()
+    assert len(filled) == len(contents(HOME)) and not list(HOME.rglob(".*"))
+    assert train(run, "after") == expected and entries() == filled
+
+
+def test_the_limit_drops_what_was_used_longest_ago(run):
+    run |= {"cache_text": "off"}
+    train(run, "oldest")
+    oldest = entries()
+    train(run, "newer", resolution=48)
+    newer = entries().keys() - oldest.keys()
+    limit = size(entries())
+    assert report("cache", limit=limit / GIB)["encoded_bytes"] == limit
+
+    train(run, "oldest-again")
+    train(run, "newest", resolution=32)
+    assert oldest.items() < entries().items() and newer - entries().keys()
+    assert limit - max(size([path]) for path in oldest) < size(entries()) <= limit
+    assert "limit" not in Path("newest", "preset.graft").read_text()
+
+
+def test_a_run_keeps_its_entries_until_it_ends(run):
+    run |= {"steps": 40}
+    train(run, "stale", steps=6, resolution=32, cache_text="off")
+    stale = entries()
+    with frozen_after_a_step(run, "going") as process:
+        used = entries().items() - stale.items()
+        assert report("cache", limit=0)["entries"] == len(used) > 0
+        assert "stays until" in graft("cache", clear=True).stdout
+        train(run, "beside", steps=6)
+        assert entries().items() == used
+    assert process.returncode == 0 and not contents(HOME)
+
+
+def test_a_run_survives_losing_the_cache_and_a_killed_one_holds_nothing(run):
+    run |= {"steps": 20}
+    with frozen_after_a_step(run, "robbed"):
+        shutil.rmtree(HOME)
+    assert Path("robbed", "lora.safetensors").read_bytes() == train(run, "whole")
+
+    with frozen_after_a_step(run, "killed") as process:
+        process.kill()
+    assert entries() and report("cache", clear=True)["entries"] == 0
+
+
+def test_clearing_covers_converted_weights_and_spares_the_rest(run):
+    assert report("cache")["limit_bytes"] == 20 * GIB and not HOME.exists()
+    train(run, "run")
+    model = Path("cache", "huggingface", "hub", "model.safetensors")
+    converted, writing, abandoned = (HOME / "weights" / name for name in ("a/b", ".new", ".old"))
+    for path in (model, converted, writing, abandoned):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(bytes(1000))
+    os.utime(abandoned, (0, 0))
+    (HOME / "weights" / "link").symlink_to(model.parent.absolute())
+
+    shown = report("cache")
+    assert (shown["entries"], shown["encoded_bytes"]) == (len(entries()), size(entries()))
+    assert report("cache", limit=0)["weights_bytes"] == 3000
+    graft("cache", clear=True)
+    assert model.exists() and writing.exists()
+    assert not converted.exists() and not abandoned.exists()
+
+
+@pytest.mark.parametrize("words", ["--limit -1", "--limit much", "--limit", "--rank 4", "all"])
+def test_wrong_calls_change_nothing(words):
+    graft("cache", limit=1.5)
+    assert "--limit" in refusal("cache", *words.split())
+    assert report("cache")["limit_bytes"] == 1.5 * GIB
+
+
+def test_broken_settings_are_named_and_stop_no_run(run):
+    graft("cache", limit=0)
+    Path("config", "graft", "settings.ini").write_text("[Cache]\nlimit=none\n")
+    assert "settings.ini" in refusal("cache")
+    train(run, "run")
+    assert report("cache", limit=1)["entries"] > 0

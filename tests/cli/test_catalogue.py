@@ -1,0 +1,69 @@
+"""The memory that the window's catalogue gives for each model is what `plan` finds."""
+
+import re
+
+import pytest
+
+from harness import BUILD, ROOT, report
+from test_full_size import assemble
+
+GIB = 2**30
+DRIVER_GIB = 0.75
+
+# The configs that each offer is planned from, and what its family's preset or its own config add.
+PLANS = {
+    "FLUX.2 Klein 4B base": ("klein-4b", {}),
+    "FLUX.2 Klein 9B base": ("klein-9b", {}),
+    "FLUX.2 dev": ("flux2-dev", {}),
+    "Z-Image Turbo": ("z-image-turbo", {}),
+    "Qwen-Image": ("qwen-image", {}),
+    "Stable Diffusion XL": ("sdxl", {"rank": 32}),
+    "Stable Diffusion 1.5": ("sd15", {}),
+    "Stable Diffusion 2.1 base": ("sd21", {"resolution": 512}),
+    "Stable Diffusion 2.1": ("sd21", {}),
+}
+SAME_SHAPE = {
+    "FLUX.2 Klein 4B": "FLUX.2 Klein 4B base",
+    "FLUX.2 Klein 9B": "FLUX.2 Klein 9B base",
+    "Z-Image": "Z-Image Turbo",
+    "Qwen-Image 2512": "Qwen-Image",
+}
+
+
+def offers():
+    """For each title, the GiB of RAM, of graphics memory, and of that when offloading."""
+    sources = "".join(path.read_text() for path in ROOT.glob("core/models/*/family.c"))
+    tables = "".join(re.findall(r"GraftOffer offers\[\] = \{(.*?)\{0\}", sources, re.S))
+    rows = re.findall(r'\{"[^"]+",\s+"([^"]+)".*?([\d.]+),\s+([\d.]+),\s+([\d.]+)\}', tables, re.S)
+    return {title: [float(size) for size in sizes] for title, *sizes in rows}
+
+
+def test_every_offer_is_planned_and_documented():
+    table, page = offers(), (ROOT / "docs" / "window.md").read_text()
+    assert table.keys() == PLANS.keys() | SAME_SHAPE.keys()
+    for title, twin in SAME_SHAPE.items():
+        assert table[title][1:] == table[twin][1:]
+    for title, sizes in table.items():
+        row = " | ".join(map(str, sizes))
+        assert re.search(rf"\| {re.escape(title)} \| [\d.]+ \| {re.escape(row)} \|", page), title
+
+
+@pytest.mark.skipif(not list(BUILD.glob("core/**/*.ptx")), reason="built without CUDA")
+@pytest.mark.parametrize("title", PLANS)
+def test_an_offer_needs_what_it_says(shared, title):
+    name, options = PLANS[title]
+    ram, whole, least = offers()[title]
+    options = options | {"model": assemble(shared, name), "ram": 500}
+
+    def plan(**more):
+        return report("plan", ROOT / "data" / "presets" / "person.graft", **options, **more)
+
+    def assert_rounds_up(needed, gib):
+        assert needed / GIB <= gib <= 1.03 * needed / GIB + 0.1
+
+    assert_rounds_up(plan(device="cpu", recompute="on")["ram_bytes"], ram)
+    resident = plan(device="cuda", vram=500, recompute="on", offload_encoders="on")
+    assert not resident["offload_weights"]
+    assert_rounds_up(resident["vram_bytes"], whole)
+    assert_rounds_up(plan(device="cuda", vram=1)["vram_bytes"], least)
+    assert plan(device="cuda", vram=least + DRIVER_GIB)["fits"]
