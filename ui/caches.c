@@ -137,7 +137,7 @@ graft_show_caches(GtkWidget *parent)
   adw_bin_set_child(ADW_BIN(self),
                     graft_column(graft_vbox(18, graft_label(introduction, "dim-label"), list,
                                             self->message, self->clear, NULL)));
-  graft_sheet(parent, _("Caches"), NULL, GTK_WIDGET(self), 560, 460);
+  graft_sheet(parent, _("Caches"), NULL, GTK_WIDGET(self), 560, 420);
   start(self, LOOK);
 }
 

@@ -127,7 +127,8 @@ graft_cache_limit(GError **error)
   if (parse_limit(text, &gib))
     return gib;
   if (text != NULL || (!readable && g_file_test(path, G_FILE_TEST_EXISTS)))
-    graft_refuse(error, _("“%s” holds no valid limit for the cache. Set the limit again."), path);
+    g_set_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT,
+                _("“%s” holds no valid limit for the cache. Set the limit again."), path);
   return DEFAULT_LIMIT_GIB;
 }
 

@@ -45,10 +45,11 @@ def frozen_after_a_step(run, output):
 
 
 def test_entries_follow_content_and_are_added_one_by_one(run):
+    run |= {"crop": "center"}
     train(run, "first")
     filled = entries()
     images = Path(shutil.copytree(run["images"], "moved"))
-    model = shutil.copytree(run["model"], "./same-model")
+    model = shutil.copytree(run["model"], Path("same-model").absolute())
     run |= {"images": images, "model": model}
     for path in images.glob("0.*"):
         path.rename(path.with_stem("renamed"))
@@ -77,11 +78,11 @@ def test_damaged_entries_are_rebuilt(run):
 
 
 def test_flips_crops_and_dropout_are_the_same_when_cached(run):
-    run |= {"steps": 12}
+    run |= {"steps": 12, "crop": "center"}
     changes = {"flip": True, "crop": "random", "caption_dropout": 0.4}
-    results = {train(run, "plain", crop="center")}
+    results = {train(run, "plain")}
     for key, value in changes.items():
-        run = {"crop": "center"} | run | {key: value}
+        run[key] = value
         results.add(cached := train(run, key))
     assert len(results) == 1 + len(changes)
     filled = entries()

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import BUILD, ROOT, report
+from harness import ROOT, report
 from test_full_size import assemble
 
 GIB = 2**30
@@ -48,7 +48,6 @@ def test_every_offer_is_planned_and_documented():
         assert re.search(rf"\| {re.escape(title)} \| [\d.]+ \| {re.escape(row)} \|", page), title
 
 
-@pytest.mark.skipif(not list(BUILD.glob("core/**/*.ptx")), reason="built without CUDA")
 @pytest.mark.parametrize("title", PLANS)
 def test_an_offer_needs_what_it_says(shared, title):
     name, options = PLANS[title]

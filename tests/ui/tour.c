@@ -2,7 +2,7 @@
  *
  *   tour FOLDER WIDTH HEIGHT light|dark [MODEL]
  *
- * With a model, whose configs are enough, it only shows the catalogue and that model's forecast.
+ * With a model, which needs no weights, it only shows the catalogue and that model's forecast.
  */
 #include "journey.h"
 
@@ -164,6 +164,7 @@ tour_forecast(const char *model)
 {
   press("_New Project");
   press("Model");
+  press("Practice model");
   settled_draft();
   shoot("catalogue", window());
   graft_draft_set(settled_draft(), "model", model);

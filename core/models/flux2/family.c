@@ -202,7 +202,7 @@ static const GraftOffer offers[] = {
    N_("Finer than 4B and about twice as slow. It also edits."), "FLUX Non-Commercial",
    GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 34.7, 33.2, 19.7, 2.1},
   {"black-forest-labs/FLUX.2-dev", "FLUX.2 dev",
-   N_("The largest and slowest, for data-centre cards. It also edits."), "FLUX Non-Commercial",
+   N_("The largest, and by far the slowest. It also edits."), "FLUX Non-Commercial",
    GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 113, 103.8, 66.0, 3.8},
   {"black-forest-labs/FLUX.2-klein-4B", "FLUX.2 Klein 4B",
    N_("Distilled, so a poor base. Train on Klein 4B base: its LoRAs work here too."), "Apache 2.0",
