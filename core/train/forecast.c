@@ -291,7 +291,10 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   }
   add_memory(&forecast, setup, arrangement);
   add_step(&forecast, setup, arrangement, &survey);
-  forecast.disk = forecast.run_folder + cache_bytes(setup);
+  forecast.disk =
+    forecast.run_folder + cache_bytes(setup) + graft_model_conversion_bytes(setup->model);
+  if (setup->extras.preview_model != NULL)
+    forecast.disk += graft_model_conversion_bytes(setup->extras.preview_model);
   forecast.fits =
     graft_forecast_memory_fits(&forecast) && forecast.run_folder <= forecast.free_disk;
   return forecast;

@@ -1,6 +1,8 @@
-/* When a run does not fit: what is short, and the smallest change that would make it fit. Each
- * change is tried by planning again. */
+/* The smallest change that would make a run fit, or much faster. Each is tried by planning again.
+ */
 #include "train/setup.h"
+
+#define MUCH_FASTER 1.25
 
 static char *
 size_text(guint64 bytes)
@@ -68,7 +70,8 @@ free_the_toggles(const GraftSetup *setup)
 static char *
 find_change(const GraftSetup *setup)
 {
-  static const char *const changes[][2] = {{"precision", "auto"}};
+  static const char *const changes[][2] = {
+    {"precision", "auto"}, {"weights", "int8"}, {"weights", "nf4"}};
   const GraftOptions *options = setup->options;
   char *flags = free_the_toggles(setup);
   int value = 0;
@@ -87,6 +90,30 @@ find_change(const GraftSetup *setup)
   if ((value = largest_that_fits(setup, "rank", options->rank, 1, 1)) > 0)
     return g_strdup_printf("--rank %d", value);
   return NULL;
+}
+
+char *
+graft_setup_propose(const GraftSetup *setup)
+{
+  const GraftForecast *forecast = &setup->forecast;
+
+  if (!forecast->fits || forecast->card == NULL ||
+      setup->options->weights != GRAFT_STORAGE_AS_STORED ||
+      (setup->options->offload_weights != GRAFT_TOGGLE_ON && forecast->recomputed_blocks == 0))
+    return NULL;
+
+  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+  options->weights = GRAFT_STORAGE_INT8;
+
+  g_autoptr(GraftSetup) other = graft_setup_new_like(setup, options);
+  double gain = other != NULL && graft_forecast_memory_fits(&other->forecast)
+                  ? forecast->times[0].seconds / other->forecast.times[0].seconds
+                  : 0;
+  return gain >= MUCH_FASTER
+           ? g_strdup_printf(_("By estimate, --weights int8 would be %.1f times as fast. It rounds "
+                               "the model’s frozen weights."),
+                             gain)
+           : NULL;
 }
 
 gboolean

@@ -70,6 +70,7 @@ graft_setup_drawing_pipeline(const GraftSetup *setup)
 
 /* remedy.c: says what is short, and what would help, if the forecast does not fit. */
 gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
+char *graft_setup_propose(const GraftSetup *setup); /* what would be much faster, or NULL */
 
 /* warnings.c: what a person should know before training starts: skipped pictures, cut captions. */
 GStrv graft_setup_warnings(const GraftSetup *setup);

@@ -94,6 +94,7 @@ GStrv
 graft_setup_warnings(const GraftSetup *setup)
 {
   GPtrArray *warnings = g_ptr_array_new();
+  char *proposal = graft_setup_propose(setup);
 
   graft_device_add_warnings(setup->device, warnings);
   if (setup->dataset != NULL) {
@@ -122,6 +123,8 @@ graft_setup_warnings(const GraftSetup *setup)
       warnings,
       g_strdup(
         _("The model does not fit in free memory, so each step reads part of it from disk.")));
+  if (proposal != NULL)
+    g_ptr_array_add(warnings, proposal);
   g_ptr_array_add(warnings, NULL);
   return (GStrv) g_ptr_array_free(warnings, FALSE);
 }

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from card import ask, on_card
-from harness import command, full, metrics, report
+from harness import command, full, graft, metrics, report
 from hollow_model import write_header, write_sd15
 from test_families import SHORT, dataset
 from test_full_size import assemble, skeleton
@@ -73,6 +73,17 @@ def test_more_memory_is_never_much_slower(shared):
 
     assert (seconds[1:] < 1.02 * seconds[:-1]).all()
     assert any(0 < plan["recomputed_blocks"] < plan["blocks"] for plan in plans)
+
+
+def test_int8_is_proposed_where_it_is_much_faster_and_hides_its_copies(shared):
+    options = USUAL | {"model": assemble(shared, "qwen-image"), "device": "cuda", "ram": 32}
+    assert "--weights int8" in graft("plan", **options | {"ram": 16}, vram=12).stdout
+    assert "--weights" not in graft("plan", **options, vram=80).stdout
+
+    plan = report("plan", **options, vram=12, weights="int8")
+    step = plan["estimated_step"]["RTX 4090"]
+    assert plan["fits"] and step["waiting_seconds"] < 0.1 * step["seconds"]
+    assert plan["disk_bytes"] > 20 * GIB
 
 
 def test_modulation_without_an_adapter_is_not_sent_every_step(shared):
