@@ -19,6 +19,7 @@ from test_full_size import assemble, skeleton
 
 GIB = 2**30
 USUAL = {"resolution": 1024, "batch_size": 1, "rank": 16, "sample_prompt": "a cat"}
+USUAL |= {"distilled": "off"}  # Z-Image's configs borrow the scheduler of Turbo
 
 # The budget of each model, and the tiny one that lends it a tokenizer.
 FITS = {
