@@ -15,6 +15,7 @@ PLANS = {
     "FLUX.2 Klein 4B base": ("klein-4b", {}),
     "FLUX.2 Klein 9B base": ("klein-9b", {}),
     "FLUX.2 dev": ("flux2-dev", {}),
+    "Z-Image": ("z-image", {"distilled": "off"}),
     "Z-Image Turbo": ("z-image-turbo", {}),
     "Qwen-Image": ("qwen-image", {}),
     "Stable Diffusion XL": ("sdxl", {"rank": 32}),
@@ -25,7 +26,6 @@ PLANS = {
 SAME_SHAPE = {
     "FLUX.2 Klein 4B": "FLUX.2 Klein 4B base",
     "FLUX.2 Klein 9B": "FLUX.2 Klein 9B base",
-    "Z-Image": "Z-Image Turbo",
     "Qwen-Image 2512": "Qwen-Image",
 }
 
@@ -42,7 +42,7 @@ def test_every_offer_is_planned_and_documented():
     table, page = offers(), (ROOT / "docs" / "window.md").read_text()
     assert table.keys() == PLANS.keys() | SAME_SHAPE.keys()
     for title, twin in SAME_SHAPE.items():
-        assert table[title][1:] == table[twin][1:]
+        assert table[title] == table[twin]
     for title, sizes in table.items():
         row = " | ".join(map(str, sizes))
         assert re.search(rf"\| {re.escape(title)} \| [\d.]+ \| {re.escape(row)} \|", page), title

@@ -203,7 +203,7 @@ describe_step(const GraftModel *model, const GraftConditions *conditions, GraftT
 static const GraftOffer offers[] = {
   {"stabilityai/stable-diffusion-xl-base-1.0", "Stable Diffusion XL",
    N_("Older and lighter, with a great many community models that its LoRAs suit."),
-   "CreativeML OpenRAIL++-M", 0, 13.9, 17.6, 6.7, 2.8},
+   "CreativeML OpenRAIL++-M", 0, 13.9, 14.6, 6.7, 2.8},
   {0},
 };
 
