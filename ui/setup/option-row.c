@@ -36,6 +36,7 @@ choice_title(const char *choice)
     {"none", N_("None")},
     {"sigma-sqrt", N_("Inverse square of sigma")},
     {"cosmap", N_("Cosine map")},
+    {"as-stored", N_("As stored")},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
