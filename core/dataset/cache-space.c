@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "dataset/cache.h"
+#include "io/conversion.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -97,7 +98,7 @@ GraftCacheUse
 graft_cache_measure(void)
 {
   g_autoptr(GArray) encoded = list_files(graft_cache_folder());
-  g_autoptr(GArray) weights = list_files(in_home("weights"));
+  g_autoptr(GArray) weights = list_files(graft_conversion_folder());
 
   return (GraftCacheUse){add_up(encoded), add_up(weights), encoded->len};
 }
@@ -232,11 +233,32 @@ graft_cache_trim(void)
   shrink(entries, (guint64) (graft_cache_limit(NULL) * (1 << 30)), oldest_lease(), NULL);
 }
 
+/* Under the lock of io/conversion.c, whose file stays. While a run converts, all of them stay. */
+static gboolean
+clear_weights(GError **error)
+{
+  g_autofree char *folder = graft_conversion_folder(),
+                  *lock = g_build_filename(folder, "lock", NULL);
+  int fd = g_open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  gboolean ok = TRUE;
+
+  if (fd < 0)
+    return errno == ENOENT || errno == ENOTDIR || graft_fail_writing(lock, error);
+  if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+    g_autoptr(GArray) files = list_files(g_steal_pointer(&folder));
+
+    for (guint i = files->len; i-- > 0;)
+      if (g_str_equal(g_array_index(files, File, i).path, lock))
+        g_array_remove_index(files, i);
+    ok = shrink(files, 0, G_MAXINT64, error);
+  }
+  close(fd);
+  return ok;
+}
+
 gboolean
 graft_cache_clear(GError **error)
 {
   g_autoptr(GArray) entries = list_files(graft_cache_folder());
-  g_autoptr(GArray) weights = list_files(in_home("weights"));
-
-  return shrink(entries, 0, oldest_lease(), error) && shrink(weights, 0, G_MAXINT64, error);
+  return shrink(entries, 0, oldest_lease(), error) && clear_weights(error);
 }

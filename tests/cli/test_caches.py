@@ -1,5 +1,6 @@
 """The caches of encoded pictures and captions, their limit, and `graft-cli cache`."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -141,23 +142,27 @@ def test_a_run_survives_losing_the_cache_and_a_killed_one_holds_nothing(run):
     assert entries() and report("cache", clear=True)["entries"] == 0
 
 
-def test_clearing_covers_converted_weights_and_spares_the_rest(run):
-    assert report("cache")["limit_bytes"] == 20 * GIB and not HOME.exists()
-    train(run, "run")
+def test_clearing_covers_converted_weights_and_spares_the_rest(run, tiny):
+    assert report("cache", clear=True)["limit_bytes"] == 20 * GIB and not HOME.exists()
+    train(run, "run", model=tiny("klein"), weights="int8", resolution=32, steps=1)
     model = Path("cache", "huggingface", "hub", "model.safetensors")
-    converted, writing, abandoned = (HOME / "weights" / name for name in ("a/b", ".new", ".old"))
-    for path in (model, converted, writing, abandoned):
+    converted = list(HOME.glob("weights/*.int8"))
+    shown = report("cache")
+    assert (shown["entries"], shown["encoded_bytes"]) == (len(entries()), size(entries()))
+    assert report("cache", limit=0)["weights_bytes"] == size(converted) > 0
+
+    writing, abandoned = (HOME / "encoded-1" / "00" / name for name in (".new", ".old"))
+    for path in (model, writing, abandoned):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(1000))
     os.utime(abandoned, (0, 0))
     (HOME / "weights" / "link").symlink_to(model.parent.absolute())
-
-    shown = report("cache")
-    assert (shown["entries"], shown["encoded_bytes"]) == (len(entries()), size(entries()))
-    assert report("cache", limit=0)["weights_bytes"] == 3000
-    graft("cache", clear=True)
-    assert model.exists() and writing.exists()
-    assert not converted.exists() and not abandoned.exists()
+    with open(HOME / "weights" / "lock") as lock:  # as a run that is converting holds it
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert report("cache", clear=True)["weights_bytes"] == size(converted)
+    assert report("cache", clear=True)["weights_bytes"] == 0
+    assert model.exists() and writing.exists() and (HOME / "weights" / "lock").exists()
+    assert not abandoned.exists()
 
 
 @pytest.mark.parametrize("words", ["--limit -1", "--limit much", "--limit", "--rank 4", "all"])
