@@ -160,6 +160,8 @@ print_forecast(const GraftSetup *setup)
   print_uses(&forecast->ram);
   print_size("", _("Free memory"), forecast->ram.free);
   print_size("", _("Disk"), forecast->disk);
+  print_size("  ", _("Run folder"), forecast->run_folder);
+  print_size("  ", _("Caches"), forecast->disk - forecast->run_folder);
   print_step(setup);
   if (setup->device->caveat != NULL)
     printf(_("\nThis is for an imagined card. %s\n"), setup->device->caveat);

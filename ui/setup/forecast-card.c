@@ -135,6 +135,8 @@ add_memory(GraftForecastCard *self, const GraftForecast *forecast)
   if (on_card)
     add_figure(self, _("Memory"), g_strdup_printf(_("%s of %s"), ram, spare));
   add_figure(self, _("Run folder"), size_text(forecast->run_folder));
+  if (forecast->disk > forecast->run_folder)
+    add_figure(self, _("Caches"), size_text(forecast->disk - forecast->run_folder));
 }
 
 static void
