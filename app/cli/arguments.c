@@ -69,7 +69,8 @@ apply_flags(GraftOptions *options, const GArray *flags, GError **error)
                                   ? g_strdup("")
                                   : graft_options_get(options, flag.option);
 
-      flag.value = lines = g_strconcat(before, "\n", line, NULL);
+      lines = g_strconcat(before, "\n", line, NULL);
+      flag.value = lines;
     }
     if (!graft_options_set(options, flag.option, flag.value, NULL, error)) {
       g_prefix_error(error, "--%s: ", flag.option->key);

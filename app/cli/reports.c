@@ -127,7 +127,7 @@ print_step(const GraftSetup *setup)
     print_size("", _("Read from disk a step"), forecast->disk_read_per_step);
   if (forecast->fits)
     printf(
-      _("By estimate, a step takes %.*f s, %.0f%% of it waiting for copies, and the run %s.\n"),
+      _("By estimate, a step takes %.*f s, %.0f%% of it waiting for copies, and all steps %s.\n"),
       forecast->times[0].seconds < 1 ? 2 : forecast->times[0].seconds < 10,
       forecast->times[0].seconds, 100 * forecast->times[0].waiting / forecast->times[0].seconds,
       duration);

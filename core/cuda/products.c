@@ -22,16 +22,17 @@ graft_cuda_matmul(GraftCudaJob *job)
   gint64 m = params->matmul.m, n = params->matmul.n, k = params->matmul.k;
   gboolean transpose_a = params->matmul.transpose_a, transpose_b = params->matmul.transpose_b;
 
-  multiply(job, (GraftProduct){
-                  m,
-                  n,
-                  k,
-                  .a = {reshaped(job, input(job, 1), transpose_a ? m : k), transpose_a},
-                  .b = {reshaped(job, input(job, 2), transpose_b ? k : n), transpose_b},
-                  .c = {reshaped(job, output(job, 0), n)},
-                  .scale = params->matmul.scale,
-                  .accumulate = start_result(job, n),
-                });
+  multiply(job,
+           (GraftProduct){
+             m,
+             n,
+             k,
+             .a = {reshaped(job, input(job, 1), transpose_a ? m : k), .transposed = transpose_a},
+             .b = {reshaped(job, input(job, 2), transpose_b ? k : n), .transposed = transpose_b},
+             .c.matrix = reshaped(job, output(job, 0), n),
+             .scale = params->matmul.scale,
+             .accumulate = start_result(job, n),
+           });
 }
 
 /* The windows of a picture, a chunk of pixels at a time. */

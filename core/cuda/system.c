@@ -22,9 +22,10 @@ static const Symbol cublas_symbols[] = {GRAFT_CUBLAS_CALLS(SYMBOL)
 static gboolean
 resolve(GraftCudaApi *api, void *library, const Symbol *symbols)
 {
-  for (const Symbol *symbol = symbols; symbol->name != NULL; symbol++)
-    if ((G_STRUCT_MEMBER(void *, api, symbol->offset) = dlsym(library, symbol->name)) == NULL)
+  do
+    if ((G_STRUCT_MEMBER(void *, api, symbols->offset) = dlsym(library, symbols->name)) == NULL)
       return FALSE;
+  while ((++symbols)->name != NULL);
   return TRUE;
 }
 

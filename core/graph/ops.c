@@ -106,7 +106,7 @@ graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int gr
   graft_require_fit(x, GRAFT_OP_GROUP_NORM, graft_channels(x) % groups == 0);
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_GROUP_NORM,
-    .params.norm = {groups, epsilon, activation},
+    .params.norm = {groups, epsilon, activation, .uncentred = FALSE},
     .in = {x, gain, bias},
     .out = {like(x), figures(x->graph, statistics)},
   });

@@ -142,22 +142,43 @@ arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries
     house_some(stage, weights, streaming == GRAFT_STREAM_ALL ? 0 : spare(room, stage->ring));
   }
   stage->unpacked = traffic.unpacked;
+  stage->pageable = self->backend->pin != NULL ? stage->streamed : 0;
 }
 
+/* Evenly, as homes are given. Pinned pages cannot be taken back, so an eighth of the @room is left
+ * for the desktop and for reading files. */
 static void
-pin_some(GraftArrangement *self, const GraftResidence *weights, gsize budget)
+pin_some(GraftArrangement *self, const GraftResidence *weights, gsize room)
 {
+  GraftStageMemory *stage = &self->stages[GRAFT_STAGE_DENOISING];
+  gsize budget = room - room / 8, passed = 0;
+
   for (guint i = 0; i < weights->homes->len; i++) {
     const GraftTensor *weight = ((const GraftBuffer *) weights->homes->pdata[i])->tensor;
     gsize size = graft_bytes(weight), offset = self->pinned.size;
 
+    if (graft_residence_find(&stage->residence, weight) != NULL ||
+        graft_residence_find(&self->staying, weight) != NULL)
+      continue;
+    passed += size;
     if (offset / GRAFT_PIN_PIECE != (offset + size - 1) / GRAFT_PIN_PIECE)
       offset = graft_round_up((gint64) offset, GRAFT_PIN_PIECE);
     if (size > GRAFT_PIN_PIECE || offset + size > budget ||
-        graft_residence_find(&self->stages[GRAFT_STAGE_DENOISING].residence, weight) != NULL)
+        (double) (offset + size) > (double) budget * (double) passed / (double) stage->streamed)
       continue;
     self->pinned.size = offset;
+    stage->pageable -= size;
     add_home(&self->pinned, (GraftBuffer){weight, .size = size});
+  }
+}
+
+/* Weights are read in a cycle, so a cache that cannot hold all of a stage's holds none in time. */
+static void
+find_cold(GraftArrangement *self, gsize room)
+{
+  for (GraftStageMemory *stage = self->stages; stage < self->stages + GRAFT_N_STAGES; stage++) {
+    stage->cold = stage->pageable > room ? stage->pageable : 0;
+    room -= stage->pageable - stage->cold;
   }
 }
 
@@ -204,7 +225,8 @@ graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const G
   }
   self->total = fixed + others;
   if (backend->pin != NULL)
-    pin_some(self, &weights[GRAFT_STAGE_DENOISING], spare(offload.pin_budget, self->stash));
+    pin_some(self, &weights[GRAFT_STAGE_DENOISING], spare(offload.host_budget, self->stash));
+  find_cold(self, spare(offload.host_budget, self->stash + self->pinned.size));
   for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
     clear_residence(&weights[stage]);
   return self;

@@ -30,14 +30,16 @@ typedef struct {
   gboolean
     visits[GRAFT_N_STAGES]; /* the stage runs in every step, so it must not push the denoiser out */
   GraftStreaming denoiser;
-  gsize budget;     /* of the device, for all of this */
-  gsize pin_budget; /* of the host, for the denoiser's weights that are fetched */
+  gsize budget; /* of the device, for all of this */
+  gsize
+    host_budget; /* for the stash, pinned weights, and the system's cache of the other weights */
 } GraftOffload;
 
 typedef struct {
   GraftResidence residence;
   gsize ring, unpacked, arena; /* the last is without the other two */
   gsize streamed;              /* bytes of weights without a home */
+  gsize pageable, cold;        /* of those: what is not pinned, and what RAM cannot even cache */
   gboolean cramped;            /* the ring is too small to keep the copies ahead */
 } GraftStageMemory;
 

@@ -219,6 +219,13 @@ graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgres
 }
 
 gboolean
+graft_engine_pin(GraftEngine *engine, gsize *unpinned, const GraftProgress *progress,
+                 GError **error)
+{
+  return graft_memory_pin(engine->memory, unpinned, progress, error);
+}
+
+gboolean
 graft_engine_wait(GraftEngine *engine, GError **error)
 {
   return engine->backend->wait(engine->backend, error);

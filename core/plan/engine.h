@@ -31,6 +31,12 @@ GraftArrangement *graft_engine_arrange(const GraftEngine *engine, const GraftEnt
 gboolean graft_engine_start(GraftEngine *engine, GraftOffload offload,
                             const GraftProgress *progress, GError **error);
 
+/* Copies the denoiser's streamed weights to pinned memory; until then they come from their files.
+ * Call it once the encoders are done, whose files need that RAM first. @unpinned gets the bytes for
+ * which the system refused. */
+gboolean graft_engine_pin(GraftEngine *engine, gsize *unpinned, const GraftProgress *progress,
+                          GError **error);
+
 /* Queues @plan. Its inputs are free at once, and its outputs are there after the next wait. */
 gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports,
                              GCancellable *cancellable, GError **error);

@@ -10,6 +10,8 @@ struct GraftMemory {
   const GraftArrangement *arrangement;
   GraftDeviceAddress base;
   GArray *weight_pieces, *stash_pieces;
+  gsize unpinned; /* bytes that could not be pinned */
+  guint copied;   /* how many of the weights to pin are in their pieces */
 
   const GraftResidence *tenant; /* whose weights came last */
   guint intact;                 /* how many of its first homes still have them */
@@ -51,8 +53,10 @@ take_pieces(GraftMemory *memory, GArray *pieces, gsize size, gboolean needed, GE
     gsize part = MIN(GRAFT_PIN_PIECE, size - at);
     Piece piece = {backend->pin != NULL ? backend->pin(backend, part) : NULL, TRUE};
 
-    if (piece.data == NULL)
+    if (piece.data == NULL) {
       piece = (Piece){needed ? g_try_malloc(part) : NULL, FALSE};
+      memory->unpinned += backend->pin != NULL ? part : 0;
+    }
     if (piece.data == NULL && needed)
       return graft_fail(
         error, _("There is no memory for offloaded activations. Close other programs, or lower "
@@ -97,20 +101,34 @@ move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
 static gboolean
 load(GraftMemory *memory, const GraftProgress *progress, GError **error)
 {
-  const GraftResidence *staying = &memory->arrangement->staying,
-                       *pinned = &memory->arrangement->pinned;
-  guint count = staying->homes->len + pinned->homes->len;
+  const GraftResidence *staying = &memory->arrangement->staying;
+  guint count = staying->homes->len;
 
   for (guint i = 0; i < count && memory->backend->map == NULL; i++) {
     if (i % 16 == 0 && !graft_progress_report(progress, GRAFT_PHASE_LOADING, i, count, NULL, error))
       return FALSE;
-    if (i < staying->homes->len) {
-      move_in(memory, staying, i);
-      continue;
-    }
+    move_in(memory, staying, i);
+  }
+  return TRUE;
+}
 
-    const GraftBuffer *home = pinned->homes->pdata[i - staying->homes->len];
+gboolean
+graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgress *progress,
+                 GError **error)
+{
+  const GraftResidence *pinned = &memory->arrangement->pinned;
+
+  if (memory->weight_pieces->len == 0)
+    take_pieces(memory, memory->weight_pieces, pinned->size, FALSE, NULL);
+  *unpinned = memory->unpinned;
+  for (; memory->copied < pinned->homes->len; memory->copied++) {
+    const GraftBuffer *home = pinned->homes->pdata[memory->copied];
     char *copy = in_pieces(memory->weight_pieces, home->offset);
+
+    if (memory->copied % 16 == 0 &&
+        !graft_progress_report(progress, GRAFT_PHASE_LOADING, memory->copied, pinned->homes->len,
+                               NULL, error))
+      return FALSE;
     if (copy != NULL)
       memcpy(copy, home->tensor->stored, home->size);
   }
@@ -128,8 +146,7 @@ graft_memory_new(GraftBackend *backend, const GraftArrangement *arrangement,
   memory->weight_pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
   memory->stash_pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
   if (!backend->allocate(backend, arrangement->total, &memory->base, error) ||
-      !take_pieces(memory, memory->stash_pieces, arrangement->stash, TRUE, error) ||
-      !take_pieces(memory, memory->weight_pieces, arrangement->pinned.size, FALSE, error))
+      !take_pieces(memory, memory->stash_pieces, arrangement->stash, TRUE, error))
     return NULL;
   backend->clear(backend, memory->base, arrangement->bank);
   return load(memory, progress, error) ? g_steal_pointer(&memory) : NULL;
@@ -198,7 +215,9 @@ graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const Graf
 const void *
 graft_memory_source(const GraftMemory *memory, const GraftTensor *weight)
 {
-  const GraftBuffer *home = graft_residence_find(&memory->arrangement->pinned, weight);
+  const GraftResidence *pinned = &memory->arrangement->pinned;
+  const GraftBuffer *home =
+    memory->copied == pinned->homes->len ? graft_residence_find(pinned, weight) : NULL;
   const void *copy = home != NULL ? in_pieces(memory->weight_pieces, home->offset) : NULL;
 
   return copy != NULL ? copy : weight->stored;

@@ -11,6 +11,10 @@ GraftMemory *graft_memory_new(GraftBackend *backend, const GraftArrangement *arr
                               const GraftProgress *progress, GError **error);
 void graft_memory_free(GraftMemory *memory);
 
+/* See graft_engine_pin(). */
+gboolean graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgress *progress,
+                          GError **error);
+
 /* Brings what is missing of the weights that @plan expects at their homes, and notes which others
  * its arena will overwrite. */
 gboolean graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan,

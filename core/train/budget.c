@@ -4,7 +4,9 @@
 
 #include <math.h>
 
-#define DISK_BYTES_PER_SECOND 2e9 /* an estimate, for a solid-state one */
+/* Estimates: for a solid-state disk, and for the driver's staging of memory that is not pinned. */
+#define DISK_BYTES_PER_SECOND 2e9
+#define PAGEABLE_BYTES_PER_SECOND 8e9
 
 /* A layout comes within this of the least that is possible, as a rule. Where it does not, the
  * search goes on. */
@@ -26,14 +28,14 @@ typedef struct {
 } Candidate;
 
 GraftSpeeds
-graft_budget_speeds(const GraftArrangement *arrangement, GraftSpeeds speeds, double *from_disk)
+graft_budget_speeds(const GraftStageMemory *stage, GraftSpeeds speeds)
 {
-  double streamed = (double) arrangement->stages[GRAFT_STAGE_DENOISING].streamed;
+  double seconds = (double) (stage->streamed - stage->pageable) / speeds.link +
+                   (double) (stage->pageable - stage->cold) / PAGEABLE_BYTES_PER_SECOND +
+                   (double) stage->cold / DISK_BYTES_PER_SECOND;
 
-  *from_disk = streamed > 0 && arrangement->backend->pin != NULL
-                 ? MAX(0, 1 - (double) arrangement->pinned.size / streamed)
-                 : 0;
-  speeds.link = 1 / ((1 - *from_disk) / speeds.link + *from_disk / DISK_BYTES_PER_SECOND);
+  if (stage->streamed > 0)
+    speeds.link = (double) stage->streamed / seconds;
   return speeds;
 }
 
@@ -58,7 +60,7 @@ choose_offload(GraftPipeline *pipeline, const GraftEntry *training, const GraftO
     .visits[GRAFT_STAGE_TIMETABLE] = TRUE,
     .denoiser = options->offload_weights == GRAFT_TOGGLE_ON ? GRAFT_STREAM_ALL : GRAFT_STREAM_NONE,
     .budget = budget.device,
-    .pin_budget = budget.host,
+    .host_budget = budget.host,
   };
 
   g_autoptr(GraftArrangement) plain = graft_engine_arrange(pipeline->engine, training, *offload);
@@ -103,14 +105,15 @@ weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
   const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
   Candidate candidate = {settings, excess_of(arrangement, self->budget), stage->streamed > 0,
                          stage->cramped, INFINITY};
-  double from_disk = 0;
-
+  /* The link is never measured, and in many computers it has half the lanes or an older standard.
+   */
   if (timed && candidate.excess == 0) {
     g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
     GraftSpeeds speeds = device->backend->speeds(device->backend, device->precision);
 
-    candidate.seconds =
-      graft_plan_time(routed, graft_budget_speeds(arrangement, speeds, &from_disk)).seconds;
+    candidate.seconds = graft_plan_time(routed, graft_budget_speeds(stage, speeds)).seconds;
+    speeds.link /= 2;
+    candidate.seconds += graft_plan_time(routed, graft_budget_speeds(stage, speeds)).seconds;
   }
   return candidate;
 }
@@ -161,6 +164,13 @@ try_recomputing(const Search *self, gboolean offload_activations, Candidate *bes
       continue;
     settings.recomputed_blocks = fewest_blocks(self, settings, aim);
     keep_better(best, weigh(self, settings, TRUE));
+
+    /* Recomputing more leaves room for more weights, which pays where copies cannot be hidden. */
+    for (guint fewest = settings.recomputed_blocks, third = 1;
+         aim == KEEP_A_FULL_RING && best->streams && third < 3; third++) {
+      settings.recomputed_blocks = fewest + (self->graph->n_blocks - fewest) * third / 3;
+      keep_better(best, weigh(self, settings, TRUE));
+    }
   }
   keep_better(best, leanest);
 }

@@ -17,7 +17,5 @@ gboolean graft_budget_plan(GraftPipeline *pipeline, const GArray *training,
                            const GraftOptions *options, GraftBudget budget,
                            GCancellable *cancellable, GError **error);
 
-/* Slows the link for weights that neither have a home nor could be pinned, and so come from disk.
- * @from_disk gets their share of those that are fetched. */
-GraftSpeeds graft_budget_speeds(const GraftArrangement *arrangement, GraftSpeeds speeds,
-                                double *from_disk);
+/* Slows the link for those of @stage's weights that are not pinned, or even come from disk. */
+GraftSpeeds graft_budget_speeds(const GraftStageMemory *stage, GraftSpeeds speeds);

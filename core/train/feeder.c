@@ -314,7 +314,7 @@ graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error)
   g_autoptr(GArray) missing = find_missing(feeder, step);
   /* One encoder finishes before the other starts, so that each comes to the device once. */
   for (guint i = 0; i < 2 * missing->len; i++) {
-    const Sample *sample = &g_array_index(missing, Sample, i % missing->len);
+    const Sample *sample = &g_array_index(missing, Sample, i < missing->len ? i : i - missing->len);
 
     if (!graft_progress_report(feeder->progress, GRAFT_PHASE_CACHING, i / 2, missing->len, NULL,
                                error) ||

@@ -38,8 +38,7 @@ bookkeeping_bytes(const GraftPlan *plan)
 typedef struct {
   guint64 frozen[GRAFT_WORK_UPDATE + 1]; /* bytes, for each kind of work */
   guint64 bookkeeping;
-  const GraftPlan *hardest; /* of the training steps */
-  const GraftPlan *timetable;
+  const GraftPlan *hardest[GRAFT_WORK_UPDATE + 1]; /* of each kind; NULL if the run has none */
 } Survey;
 
 static void
@@ -53,15 +52,14 @@ survey_pipeline(Survey *survey, const GraftPipeline *pipeline)
   while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan)) {
     survey->frozen[work->kind] = frozen_bytes(plan);
     survey->bookkeeping += bookkeeping_bytes(plan);
-    if (work->kind == GRAFT_WORK_ADAPT) {
+    if (work->kind == GRAFT_WORK_ADAPT)
       survey->bookkeeping +=
         sizeof(float) * GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width;
-      survey->timetable = pipeline->is_view ? survey->timetable : plan;
-    }
-    if (work->kind == GRAFT_WORK_TRAIN &&
-        (survey->hardest == NULL ||
-         graft_graph_flops(plan->graph) > graft_graph_flops(survey->hardest->graph)))
-      survey->hardest = plan;
+
+    const GraftPlan **hardest = &survey->hardest[work->kind];
+    if (!pipeline->is_view &&
+        (*hardest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops((*hardest)->graph)))
+      *hardest = plan;
   }
 }
 
@@ -180,9 +178,8 @@ graft_forecast_budget(const GraftDevice *device, guint64 fixed)
 {
   guint64 host = less(device->host_budget, fixed);
 
-  /* Pinned pages cannot be taken back, so some are left for the desktop and for reading files. */
   if (device->card >= 0)
-    return (GraftBudget){less(device->budget, device->backend->overhead), host - host / 8};
+    return (GraftBudget){less(device->budget, device->backend->overhead), host};
   return (GraftBudget){host, host};
 }
 
@@ -238,15 +235,16 @@ add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArran
             GraftEntry entry, double times)
 {
   g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+  const GraftStageMemory *stage = &arrangement->stages[entry.stage];
+  double from_disk = (double) stage->cold / (double) MAX(stage->streamed, 1);
   GraftTiming timing = {0};
-  double from_disk = 0;
 
   for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
     GraftSpeeds speeds = i == 0
                            ? device->backend->speeds(device->backend, device->precision)
                            : graft_card_speeds(&graft_modelled_cards[i - 1], device->precision);
 
-    timing = graft_plan_time(routed, graft_budget_speeds(arrangement, speeds, &from_disk));
+    timing = graft_plan_time(routed, graft_budget_speeds(stage, speeds));
     forecast->times[i].seconds += times * timing.seconds;
     forecast->times[i].waiting += times * timing.waiting;
   }
@@ -260,16 +258,32 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
          const Survey *survey)
 {
   const GraftOptions *options = setup->options;
-  guint blocks = survey->hardest->graph->n_blocks;
+  double samples = (double) options->accumulate * options->batch_size;
+  const struct {
+    GraftWorkKind kind;
+    GraftStage stage;
+    double times;
+  } shares[] = {
+    {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISING, options->accumulate},
+    {GRAFT_WORK_ADAPT, GRAFT_STAGE_TIMETABLE, samples / GRAFT_TIMETABLE_ROWS},
+    {GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
+     options->cache_text == GRAFT_TOGGLE_ON ? 0 : samples},
+    {GRAFT_WORK_ENCODE_IMAGE, GRAFT_STAGE_PICTURES,
+     options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples},
+  };
 
-  add_to_step(forecast, setup->device, arrangement, (GraftEntry){.plan = survey->hardest},
-              options->accumulate);
-  if (survey->timetable != NULL)
-    add_to_step(forecast, setup->device, arrangement,
-                (GraftEntry){survey->timetable, .stage = GRAFT_STAGE_TIMETABLE},
-                (double) options->accumulate * options->batch_size / GRAFT_TIMETABLE_ROWS);
-  forecast->blocks = (int) blocks;
-  forecast->recomputed_blocks = (int) MIN(setup->pipeline->settings.recomputed_blocks, blocks);
+  for (gsize i = 0; i < G_N_ELEMENTS(shares); i++) {
+    const GraftPlan *plan = survey->hardest[shares[i].kind];
+
+    if (plan == NULL || shares[i].times == 0)
+      continue;
+    add_to_step(forecast, setup->device, arrangement, (GraftEntry){plan, .stage = shares[i].stage},
+                shares[i].times);
+    if (shares[i].kind == GRAFT_WORK_TRAIN)
+      forecast->blocks = (int) plan->graph->n_blocks;
+  }
+  forecast->recomputed_blocks =
+    (int) MIN(setup->pipeline->settings.recomputed_blocks, (guint) forecast->blocks);
 }
 
 GraftForecast

@@ -18,9 +18,9 @@ fits_with(const GraftSetup *setup, GraftOptions *options)
 }
 
 static gboolean
-fits_if(const GraftSetup *setup, const char *key, const char *value)
+fits_if(const GraftSetup *setup, const GraftOptions *base, const char *key, const char *value)
 {
-  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+  g_autoptr(GraftOptions) options = graft_options_copy(base);
   const GraftOption *option = graft_option_find(key, NULL);
   g_autofree char *before = graft_options_get(options, option);
 
@@ -30,7 +30,8 @@ fits_if(const GraftSetup *setup, const char *key, const char *value)
 
 /* The largest multiple of @step below the option's value that fits; 0 if none does. */
 static int
-largest_that_fits(const GraftSetup *setup, const char *key, int value, int least, int step)
+largest_that_fits(const GraftSetup *setup, const GraftOptions *base, const char *key, int value,
+                  int least, int step)
 {
   int low = least / step - 1, high = (value - 1) / step;
 
@@ -38,7 +39,7 @@ largest_that_fits(const GraftSetup *setup, const char *key, int value, int least
     int middle = first ? low + 1 : (low + high + 1) / 2; /* first, whether any will do */
     g_autofree char *text = g_strdup_printf("%d", middle * step);
 
-    if (fits_if(setup, key, text))
+    if (fits_if(setup, base, key, text))
       low = middle;
     else
       high = middle - 1;
@@ -46,50 +47,51 @@ largest_that_fits(const GraftSetup *setup, const char *key, int value, int least
   return low * step >= least ? low * step : 0;
 }
 
-static const char *const toggles[] = {"offload-encoders", "recompute", "offload-weights",
-                                      "offload-activations"};
-
+/* Those that change the result least come first. */
 static char *
-free_the_toggles(const GraftSetup *setup)
-{
-  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
-  g_autoptr(GString) flags = g_string_new(NULL);
-
-  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++)
-    if (fits_if(setup, toggles[i], "auto"))
-      return g_strdup_printf("--%s auto", toggles[i]);
-  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
-    if (!graft_options_is_default(options, graft_option_find(toggles[i], NULL)))
-      g_string_append_printf(flags, " --%s auto", toggles[i]);
-    graft_options_set_key(options, toggles[i], "auto", NULL);
-  }
-  return flags->len > 0 && fits_with(setup, options) ? g_strdup(flags->str + 1) : NULL;
-}
-
-/* First those that leave the result as it is, then those that change it least. */
-static char *
-find_change(const GraftSetup *setup)
+change_the_recipe(const GraftSetup *setup, const GraftOptions *base)
 {
   static const char *const changes[][2] = {
     {"precision", "auto"}, {"weights", "int8"}, {"weights", "nf4"}};
   const GraftOptions *options = setup->options;
-  char *flags = free_the_toggles(setup);
-  int value = 0;
+  int value = largest_that_fits(setup, base, "batch-size", options->batch_size, 1, 1);
+  int samples = options->batch_size * options->accumulate; /* in a step, which stay as many */
 
-  if (flags != NULL)
-    return flags;
-  if ((value = largest_that_fits(setup, "batch-size", options->batch_size, 1, 1)) > 0)
-    return g_strdup_printf(
-      "--batch-size %d --accumulate %d", value,
-      (int) graft_divide_up((gint64) options->batch_size * options->accumulate, value));
+  while (value > 0 && samples % value != 0)
+    value--;
+  if (value > 0)
+    return g_strdup_printf("--batch-size %d --accumulate %d", value, samples / value);
   for (gsize i = 0; i < G_N_ELEMENTS(changes); i++)
-    if (fits_if(setup, changes[i][0], changes[i][1]))
+    if (fits_if(setup, base, changes[i][0], changes[i][1]))
       return g_strdup_printf("--%s %s", changes[i][0], changes[i][1]);
-  if ((value = largest_that_fits(setup, "resolution", options->resolution, 256, 64)) > 0)
+  if ((value = largest_that_fits(setup, base, "resolution", options->resolution, 256, 64)) > 0)
     return g_strdup_printf("--resolution %d", value);
-  if ((value = largest_that_fits(setup, "rank", options->rank, 1, 1)) > 0)
+  if ((value = largest_that_fits(setup, base, "rank", options->rank, 1, 1)) > 0)
     return g_strdup_printf("--rank %d", value);
   return NULL;
+}
+
+/* The toggles come first, since they leave the result as it is. */
+static char *
+find_change(const GraftSetup *setup)
+{
+  static const char *const toggles[] = {"offload-encoders", "recompute", "offload-weights",
+                                        "offload-activations"};
+  g_autoptr(GraftOptions) freed = graft_options_copy(setup->given);
+  g_autoptr(GString) flags = g_string_new(NULL);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
+    if (fits_if(setup, setup->given, toggles[i], "auto"))
+      return g_strdup_printf("--%s auto", toggles[i]);
+    if (!graft_options_is_default(freed, graft_option_find(toggles[i], NULL)))
+      g_string_append_printf(flags, "--%s auto ", toggles[i]);
+    graft_options_set_key(freed, toggles[i], "auto", NULL);
+  }
+  if (flags->len > 0 && fits_with(setup, freed))
+    return g_strndup(flags->str, flags->len - 1);
+
+  g_autofree char *change = change_the_recipe(setup, freed);
+  return change != NULL ? g_strconcat(flags->str, change, NULL) : NULL;
 }
 
 char *

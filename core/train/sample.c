@@ -81,7 +81,8 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
     graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, pipeline->lora->values);
 
   if (!graft_sampler_read(pipeline, &easel, options, GRAFT_STRINGS(event.text),
-                          channel->progress.cancellable, error))
+                          channel->progress.cancellable, error) ||
+      !graft_pin_weights(pipeline, channel, error))
     return FALSE;
 
   g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &easel, options, canvas, channel,

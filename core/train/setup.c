@@ -1,5 +1,6 @@
 #include "train/setup.h"
 
+#include "base/host.h"
 #include "train/feeder.h"
 #include "train/sampler.h"
 
@@ -186,6 +187,20 @@ has_all_weights(const GraftSetup *setup)
   return graft_model_can_run(setup->model) && (twin == NULL || graft_model_can_run(twin));
 }
 
+static gboolean
+check_room_to_convert(const GraftSetup *setup, GError **error)
+{
+  g_autofree char *folder = graft_conversion_folder();
+  guint64 bytes = graft_model_conversion_bytes(setup->model);
+  g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+
+  return bytes <= graft_host_free_disk(folder) ||
+         graft_refuse(error,
+                      _("The converted weights need %s in “%s”, which is more than is free. Make "
+                        "room, or point XDG_CACHE_HOME at another disk."),
+                      size, folder);
+}
+
 GraftSetup *
 graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftProgress *progress,
                 GError **error)
@@ -207,7 +222,7 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
       !settle(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress, error))
     return NULL;
   if (depth == GRAFT_LOAD_ALL && !has_all_weights(setup)) {
-    if (!graft_setup_check_fit(setup, error))
+    if (!graft_setup_check_fit(setup, error) || !check_room_to_convert(setup, error))
       return NULL;
     unsettle(setup);
     if (!settle(setup, options, GRAFT_LOAD_ALL, progress, error))

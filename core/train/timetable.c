@@ -7,7 +7,9 @@ turn_to(GraftPipeline *pipeline, const GraftSampleFacts *page, GCancellable *can
   GraftTimetable *table = &pipeline->timetable;
   GraftConditions conditions = {graft_timetable_work().frame, .facts = page};
 
-  if (table->is_filled && memcmp(table->page, page, sizeof table->page) == 0)
+  for (int i = 0; i < GRAFT_TIMETABLE_ROWS; i++)
+    table->is_filled &= table->page[i].timestep == page[i].timestep;
+  if (table->is_filled)
     return TRUE;
   if (table->rows == NULL)
     table->rows = g_new(float, GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width);

@@ -280,7 +280,9 @@ prepare(Trainer *self, const GraftOptions *given, GError **error)
                      (GraftEvent){GRAFT_EVENT_STARTED, .step = self->position.step,
                                   .total = self->options->steps, .text = self->setup->model->title,
                                   .forecast = self->setup->forecast});
-  return graft_feeder_prepare(self->feeder, self->position.step, error);
+  return graft_feeder_prepare(self->feeder, self->position.step, error) &&
+         graft_validator_read(&self->validator, error) &&
+         graft_pin_weights(self->setup->pipeline, self->channel, error);
 }
 
 static GraftEvent *

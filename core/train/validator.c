@@ -98,18 +98,56 @@ save_sources(const GraftOptions *options, const GraftCanvas *canvas, GError **er
   return TRUE;
 }
 
+static GStrv
+list_prompts(const GraftOptions *options)
+{
+  GStrv prompts = g_new0(char *, g_strv_length(options->sample_prompts) + 1);
+
+  for (int i = 0; options->sample_prompts[i] != NULL; i++)
+    prompts[i] = graft_caption_substitute(options->sample_prompts[i], options->trigger);
+  return prompts;
+}
+
+gboolean
+graft_validator_read(GraftValidator *validator, GError **error)
+{
+  const GraftSetup *setup = validator->setup;
+  g_auto(GStrv) prompts = list_prompts(setup->options);
+
+  return setup->canvas == NULL ||
+         graft_sampler_read(graft_setup_drawing_pipeline(setup), &validator->easel, setup->options,
+                            (const char *const *) prompts, validator->channel->progress.cancellable,
+                            error);
+}
+
+gboolean
+graft_pin_weights(GraftPipeline *pipeline, const GraftChannel *channel, GError **error)
+{
+  gsize unpinned = 0;
+
+  if (!graft_engine_pin(pipeline->engine, &unpinned, &channel->progress, error))
+    return FALSE;
+  if (pipeline->device->card >= 0)
+    graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
+
+  g_autofree char *size = g_format_size_full(unpinned, G_FORMAT_SIZE_IEC_UNITS);
+  if (unpinned > 0)
+    graft_channel_notice(channel,
+                         _("%s of memory could not be pinned, so copies to the graphics card are "
+                           "slower. Close other programs, or set a lower --ram."),
+                         size);
+  return TRUE;
+}
+
 gboolean
 graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
 {
   const GraftOptions *options = validator->setup->options;
   GraftPipeline *pipeline = graft_setup_drawing_pipeline(validator->setup);
-  g_auto(GStrv) prompts = g_new0(char *, g_strv_length(options->sample_prompts) + 1);
+  g_auto(GStrv) prompts = list_prompts(options);
 
-  for (int i = 0; options->sample_prompts[i] != NULL; i++)
-    prompts[i] = graft_caption_substitute(options->sample_prompts[i], options->trigger);
   if (!save_sources(options, validator->setup->canvas, error) ||
-      !graft_sampler_read(pipeline, &validator->easel, options, (const char *const *) prompts,
-                          validator->channel->progress.cancellable, error))
+      !graft_validator_read(validator, error))
     return FALSE;
   for (int i = 0; prompts[i] != NULL; i++) {
     const char *prompt = prompts[i];

@@ -18,6 +18,12 @@ void graft_validator_clear(GraftValidator *validator);
 /* Sets row->validation_loss. */
 gboolean graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error);
 
+/* Encodes the prompts ahead of drawing them, if the run draws. */
+gboolean graft_validator_read(GraftValidator *validator, GError **error);
+
+/* Copies weights to pinned memory, and tells @channel if the system refuses some. */
+gboolean graft_pin_weights(GraftPipeline *pipeline, const GraftChannel *channel, GError **error);
+
 /* Draws each prompt, or with @only_missing those that have no file for @step yet. */
 gboolean graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
                               GError **error);

@@ -113,6 +113,10 @@ graft_setup_warnings(const GraftSetup *setup)
                         "Train on %s instead: its LoRAs work on this model too. If it is not "
                         "distilled, set --distilled off."),
                       setup->model->title, setup->model->distilled));
+  if (setup->device->card < 0 && setup->given->device == GRAFT_DEVICE_AUTO &&
+      setup->given->vram != GRAFT_AUTO)
+    g_ptr_array_add(warnings, g_strdup(_("There is no graphics card, so --vram has no effect. To "
+                                         "plan for one, add --device cuda.")));
   if (setup->options->warmup >= setup->options->steps)
     g_ptr_array_add(
       warnings,

@@ -87,6 +87,22 @@ def test_int8_is_proposed_where_it_is_much_faster_and_hides_its_copies(shared):
     assert plan["disk_bytes"] > 20 * GIB
 
 
+def test_encoders_without_a_cache_count_in_the_step(shared):
+    options = USUAL | {"model": assemble(shared, "flux2-dev"), "device": "cuda", "vram": 24}
+    cached, text, latents = (
+        report("plan", **options, ram=128, **changes)
+        for changes in ({}, {"cache_text": "off"}, {"cache_latents": "off"})
+    )
+    assert text["upload_bytes_per_step"] > cached["upload_bytes_per_step"] + 30 * GIB
+    assert latents["flops_per_step"] > cached["flops_per_step"]
+
+
+def test_a_remedy_can_have_two_parts_and_keeps_the_samples_of_a_step(shared):
+    options = {"model": assemble(shared, "klein-4b"), "device": "cuda", "vram": 6, "ram": 32}
+    said = graft("plan", **options, offload_weights="off", batch_size=16).stdout
+    assert "It would fit with --offload-weights auto --batch-size 4 --accumulate 4." in said
+
+
 def test_modulation_without_an_adapter_is_not_sent_every_step(shared):
     options = USUAL | {"model": assemble(shared, "qwen-image"), "device": "cuda", "vram": 24}
     options |= {"offload_weights": "on", "offload_activations": "off", "recompute": "on"}

@@ -151,6 +151,7 @@ def test_a_run_goes_on_when_pinning_fails(tiny, sd2):
         )
         if result.returncode == 0:
             break
+    assert "could not be pinned" in result.stderr
     on_card(f"--fail cuMemHostAlloc:{call + 1}", "train", **options, output="next")
     assert lora(f"run{call}") == lora("next") == lora("pinned")
 

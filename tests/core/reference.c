@@ -187,11 +187,21 @@ rotate(const Operands *op, gint64 i)
          (i / apart % 2 == 0 ? -op->in[0][i + apart] : op->in[0][i - apart]) * turn[1];
 }
 
+/* Nearest neighbour, by PyTorch's rule. */
+static double
+upsample(const Operands *op, gint64 row, gint64 c)
+{
+  const gint64 *x = op->node->in[0]->shape.dims, *y = op->node->out[0]->shape.dims;
+  gint64 line = row / (y[1] * y[2]) * x[1] + row / y[2] % y[1] * x[1] / y[1];
+
+  return op->in[0][(line * x[2] + row % y[2] * x[2] / y[2]) * op->channels + c];
+}
+
 static double
 element(const Operands *op, gint64 i)
 {
   const GraftNode *node = op->node;
-  const gint64 *x = node->in[node->in[0] == NULL]->shape.dims, *y = node->out[0]->shape.dims;
+  const gint64 *y = node->out[0]->shape.dims;
   gint64 channels = op->channels, row = i / channels, c = i % channels, half = channels / 2;
 
   switch (node->op) {
@@ -219,11 +229,8 @@ element(const Operands *op, gint64 i)
     return angle(op, i);
   case GRAFT_OP_ROTATE:
     return rotate(op, i);
-  case GRAFT_OP_UPSAMPLE: /* nearest neighbour, by PyTorch's rule */
-    return op->in[0][((row / (y[1] * y[2]) * x[1] + row / y[2] % y[1] * x[1] / y[1]) * x[2] +
-                      row % y[2] * x[2] / y[2]) *
-                       channels +
-                     c];
+  case GRAFT_OP_UPSAMPLE:
+    return upsample(op, row, c);
   case GRAFT_OP_EMBED:
     return op->in[1][(gint64) op->in[0][row] * channels + c] + op->in[2][row % y[1] * channels + c];
   case GRAFT_OP_SINUSOID:

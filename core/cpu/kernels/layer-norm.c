@@ -33,7 +33,9 @@ width_of(const GraftNode *node)
 static void
 pack_vector_or(float *to, const Call *call, int index, float absent)
 {
-  if (pack_vector(to, call, index) == NULL)
+  if (call->in[index] != NULL)
+    pack_vector(to, call, index);
+  else
     for (gint64 i = 0; i < width_of(call->node); i++)
       to[i] = absent;
 }

@@ -163,7 +163,11 @@ INLINE void
 turn_head(float *y, const float *x, const float *angles, gint64 pairs, float sign, gint64 step,
           gint64 apart)
 {
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
 #pragma GCC ivdep
+#endif
   for (gint64 i = 0; i < pairs; i++) {
     float cosine = angles[2 * i], sine = sign * angles[2 * i + 1];
     float first = x[i * step], second = x[i * step + apart];
