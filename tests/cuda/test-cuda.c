@@ -4,6 +4,8 @@
 
 #include "cuda/cuda.h"
 
+#include <math.h>
+
 static GraftCudaSystem *cuda;
 static GraftBackend *card;
 
@@ -57,9 +59,8 @@ test_case(const void *data)
 }
 
 static void
-test_real_size(const void *data)
+check_real_size(const GraftTrialCase *data, GraftDataType precision)
 {
-  GraftDataType precision = graft_card_has_bf16(&cuda->cards[0]) ? GRAFT_BF16 : GRAFT_F16;
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new((int) g_get_num_processors());
   g_autoptr(GraftTrial) expected = run_trial(data, precision, precision, cpu);
   g_autoptr(GraftTrial) actual =
@@ -68,6 +69,49 @@ test_real_size(const void *data)
 
   g_test_message("in %s: %.1e", graft_type_name(precision), error);
   g_assert_cmpfloat(error, <=, graft_trial_tolerance(precision));
+}
+
+/* Over thousands of keys, fp16 has a trouble of its own: small probabilities underflow. */
+static void
+test_real_size(const void *data)
+{
+  const GraftTrialCase *test = data;
+  gboolean has_bf16 = graft_card_has_bf16(&cuda->cards[0]);
+
+  check_real_size(test, has_bf16 ? GRAFT_BF16 : GRAFT_F16);
+  if (has_bf16 && g_str_equal(test->name, "attention/head-40"))
+    check_real_size(test, GRAFT_F16);
+}
+
+/* Any bytes are a weight in each of these types, though some stand for no number. */
+static void
+test_unpacking(void)
+{
+  enum { COUNT = 5 * GRAFT_LARGEST_BLOCK };
+  static guint8 stored[2 * COUNT];
+  static float expected[COUNT], actual[COUNT];
+  g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
+  GraftDeviceAddress address = {0};
+
+  g_assert_true(card->allocate(card, sizeof actual, &address, NULL));
+  for (gsize i = 0; i < sizeof stored; i++)
+    stored[i] = (guint8) g_test_rand_int();
+  for (GraftDataType type = GRAFT_E4M3; type <= GRAFT_Q6_K; type++) {
+    GraftTensor *weight =
+      graft_graph_frozen(graph, type, GRAFT_SHAPE(5, GRAFT_LARGEST_BLOCK), stored);
+    int wrong = 0;
+
+    weight->scale = graft_type_is_fp8(type) ? 0.3F : 1;
+    graft_type_expand(type, weight->scale, stored, 0, COUNT, expected);
+    card->place(card, address, weight);
+    card->download(card, actual, address, sizeof actual);
+    g_assert_true(card->wait(card, NULL));
+    for (int i = 0; i < COUNT; i++)
+      wrong += actual[i] != expected[i] && !(isnan(actual[i]) && isnan(expected[i]));
+    g_test_message("%s: %d wrong", graft_type_name(type), wrong);
+    g_assert_cmpint(wrong, ==, 0);
+  }
+  card->release(card, address, sizeof actual);
 }
 
 /* They arrive in parts, through both the pinned memory and the landing. */
@@ -105,6 +149,7 @@ main(int argc, char **argv)
     g_test_add_data_func(path, test, test_case);
   }
   g_test_add_func("/cuda/large-weights", test_large_weights);
+  g_test_add_func("/cuda/unpacking", test_unpacking);
   for (const GraftTrialCase *test = real_sizes; g_test_thorough() && test->name != NULL; test++) {
     g_autofree char *path = g_strconcat("/real-size/", test->name, NULL);
     g_test_add_data_func(path, test, test_real_size);

@@ -16,7 +16,8 @@ static const char *const files[][2] = {
    "{'in_channels': 16, 'joint_attention_dim': 24, 'num_attention_heads': 1, 'attention_head_dim': "
    "16, 'num_layers': 1, 'num_single_layers': 1, 'guidance_embeds': false, 'axes_dims_rope': [4, "
    "4, 4, 4]}"},
-  {"tokenizer/tokenizer_config.json", "{'tokenizer_class': 'Qwen2Tokenizer'}"},
+  {"tokenizer/tokenizer_config.json",
+   "{'tokenizer_class': 'Qwen2Tokenizer', 'additional_special_tokens': ['<think>']}"},
   {"tokenizer/merges.txt", "#version: 0.2\n"},
 };
 
