@@ -175,7 +175,13 @@ print_forecast(const GraftSetup *setup)
 gboolean
 report_plan(const Arguments *arguments, GError **error)
 {
-  g_autoptr(GraftSetup) setup = graft_setup_new(arguments->options, GRAFT_LOAD_SHAPES, NULL, error);
+  const GraftOptions *options = arguments->options;
+
+  /* The captions' lengths shape the plans, but configs alone must do too. */
+  g_autoptr(GraftSetup) setup =
+    options->images != NULL ? graft_setup_new(options, GRAFT_LOAD_TEXT, NULL, NULL) : NULL;
+  if (setup == NULL)
+    setup = graft_setup_new(options, GRAFT_LOAD_SHAPES, NULL, error);
 
   if (setup == NULL)
     return FALSE;
