@@ -22,10 +22,13 @@ static const Symbol cublas_symbols[] = {GRAFT_CUBLAS_CALLS(SYMBOL)
 static gboolean
 resolve(GraftCudaApi *api, void *library, const Symbol *symbols)
 {
-  do
-    if ((G_STRUCT_MEMBER(void *, api, symbols->offset) = dlsym(library, symbols->name)) == NULL)
+  do {
+    void *function = dlsym(library, symbols->name);
+
+    if (function == NULL)
       return FALSE;
-  while ((++symbols)->name != NULL);
+    memcpy((char *) api + symbols->offset, &function, sizeof function);
+  } while ((++symbols)->name != NULL);
   return TRUE;
 }
 
