@@ -150,6 +150,7 @@ core_library = static_library(
     'dataset/cache-space.c',
     'dataset/cache.c',
     'dataset/caption.c',
+    'dataset/concept.c',
     'dataset/dataset.c',
     'dataset/order.c',
     'dataset/pairs.c',

@@ -212,3 +212,22 @@ graft_path_exists(const char *folder, const char *name)
   g_autofree char *path = g_build_filename(folder, name, NULL);
   return g_file_test(path, G_FILE_TEST_EXISTS);
 }
+
+char *
+graft_path_resolve(const char *text, const char *base)
+{
+  g_autofree char *home =
+    g_str_has_prefix(text, "~/") ? g_build_filename(g_get_home_dir(), text + 2, NULL) : NULL;
+  return g_canonicalize_filename(home != NULL ? home : text, base);
+}
+
+char *
+graft_path_relative_to(const char *folder, const char *path)
+{
+  gsize length = folder != NULL ? strlen(folder) : 0;
+
+  if (folder != NULL && strncmp(path, folder, length) == 0 &&
+      (path[length] == '/' || path[length] == '\0'))
+    return g_strconcat(".", path + length, NULL);
+  return g_strdup(path);
+}

@@ -35,3 +35,10 @@ gboolean graft_folder_make(const char *folder, GError **error);
 GPtrArray *graft_folder_list(const char *folder, GError **error);
 
 gboolean graft_path_exists(const char *folder, const char *name);
+
+/* A path as a person wrote it, made absolute. It may start with "~/", and otherwise starts at
+ * @base, or at the working folder if that is NULL. */
+char *graft_path_resolve(const char *text, const char *base);
+
+/* "./…" if @path lies within @folder, which may be NULL; otherwise @path. */
+char *graft_path_relative_to(const char *folder, const char *path);

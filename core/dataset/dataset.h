@@ -14,6 +14,12 @@ struct GraftPicture {
   GraftSize size;     /* upright */
   GraftDigest digest; /* of the file */
 
+  /* From a folder named like "10_name class": 10, and "name class". Otherwise 1 and NULL. */
+  int repeats;
+  char *folder_caption;
+
+  GraftPicture *mask; /* whose red channel weighs the loss; or NULL */
+
   /* For an edit, the pictures that this one is made from. They have no captions or buckets. */
   int n_references;
   GraftPicture *references[GRAFT_MAX_REFERENCES];

@@ -26,6 +26,7 @@ picture_free(gpointer data)
 
   g_free(picture->path);
   g_free(picture->own_caption);
+  g_free(picture->folder_caption);
   g_free(picture->caption);
   g_free(picture);
 }
@@ -147,6 +148,7 @@ inspect_all(GraftDataset *dataset, const GPtrArray *candidates, const GraftProgr
   for (guint i = 0; i < count; i++) {
     inspections[i].picture = g_new0(GraftPicture, 1);
     inspections[i].picture->path = g_strdup(candidates->pdata[i]);
+    inspections[i].picture->repeats = 1;
     g_thread_pool_push(pool, &inspections[i], NULL);
   }
   for (guint done = 1; ok && done <= count; done++) {

@@ -29,7 +29,11 @@ typedef struct {
   int clip_skip;
   int distilled; /* GraftToggle */
 
+  /* Training's timesteps lie from the first up to the second, of 1000. */
+  int min_timestep, max_timestep;
+
   /* For discrete diffusion. */
+  double min_snr;
   int prediction; /* GraftPrediction */
   int zero_snr;   /* GraftToggle */
 

@@ -3,7 +3,12 @@
 static const char *const toggle[] = {"auto", "on", "off", NULL};
 static const char *const crops[] = {"random", "center", NULL};
 static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
-static const char *const schedules[] = {"constant", "linear", "cosine", NULL};
+static const char *const schedules[] = {"constant",        "linear",     "cosine",
+                                        "cosine-restarts", "polynomial", NULL};
+static const char *const optimisers[] = {"adamw", "adamw-8bit", "adafactor", "prodigy", NULL};
+static const char *const adapters[] = {"lora", "dora", "lokr", NULL};
+static const char *const maskings[] = {"auto", "on", "off", "alpha", NULL};
+static const char *const caption_lines[] = {"whole", "variants", NULL};
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
 static const char *const storages[] = {"as-stored", "int8", "fp8", "nf4", NULL};
@@ -40,7 +45,67 @@ may_use_card(const GraftOptions *options)
 static gboolean
 is_augmenting(const GraftOptions *options)
 {
-  return options->flip || options->crop == GRAFT_CROP_RANDOM;
+  return options->flip || options->crop == GRAFT_CROP_RANDOM || options->shuffle_tags;
+}
+
+static gboolean
+shuffles_tags(const GraftOptions *options)
+{
+  return options->shuffle_tags;
+}
+
+static gboolean
+may_mask(const GraftOptions *options)
+{
+  return options->masking != GRAFT_MASKING_OFF;
+}
+
+static gboolean
+preserves_prior(const GraftOptions *options)
+{
+  return options->class_images != NULL || options->class_prompt != NULL;
+}
+
+static gboolean
+is_lokr(const GraftOptions *options)
+{
+  return options->adapter == GRAFT_ADAPTER_LOKR;
+}
+
+static gboolean
+counts_steps(const GraftOptions *options)
+{
+  return options->epochs == 0;
+}
+
+static gboolean
+trains_text_encoder(const GraftOptions *options)
+{
+  return options->train_text_encoder;
+}
+
+static gboolean
+restarts(const GraftOptions *options)
+{
+  return options->schedule == GRAFT_SCHEDULE_COSINE_RESTARTS;
+}
+
+static gboolean
+is_polynomial(const GraftOptions *options)
+{
+  return options->schedule == GRAFT_SCHEDULE_POLYNOMIAL;
+}
+
+static gboolean
+is_like_adam(const GraftOptions *options)
+{
+  return options->optimiser != GRAFT_OPTIMISER_ADAFACTOR;
+}
+
+static gboolean
+is_prodigy(const GraftOptions *options)
+{
+  return options->optimiser == GRAFT_OPTIMISER_PRODIGY;
 }
 
 static gboolean
@@ -104,18 +169,59 @@ const GraftOption graft_option_table[] = {
   {OPTION("trigger", TEXT, trigger, PICTURES), RECIPE, "", N_("Trigger word"),
    .help = N_("Goes in front of captions that lack it, and replaces [trigger] in captions and "
               "prompts.")},
+  {OPTION("repeats", INT, repeats, PICTURES), RECIPE | ADVANCED, "1", N_("Repeats"),
+   N_("How often an epoch shows each of these pictures. A folder named like “10_name” repeats its "
+      "own 10 times more."), .range = {1, GRAFT_MAX_REPEATS}},
+  {OPTION("concept", LINES, concepts, PICTURES), TRAIN | GRAFT_CONCEPTS | ADVANCED, "",
+   N_("More concepts"),
+   .help = N_("Further folders with settings of their own, such as “cats | repeats=3 | weight=0.5 "
+              "| prompt=a cat”. They also take trigger, resolutions, masks and reference-images.")},
   {OPTION("resolution", INT, resolution, PICTURES), RECIPE | SAMPLE | AUTO, "auto",
    N_("Resolution"),
    N_("The side of a square with the area that pictures are scaled to. Auto is the model’s own."),
-   .range = {16, 4096}, .multiple = 8},
+   .range = {GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION}, .multiple = 8},
+  {OPTION("resolutions", TEXT, resolutions, PICTURES), RECIPE | ADVANCED, "",
+   N_("Several resolutions"),
+   .help = N_("Trains every picture at each of these, such as “512, 768”. The resolution is then "
+              "only that of validation pictures, and auto is the largest.")},
   {OPTION("crop", CHOICE, crop, PICTURES), RECIPE | ADVANCED, "random", N_("Crop"),
    N_("Where to cut a picture that does not quite have its bucket’s shape."), .choices = crops},
   {OPTION("flip", SWITCH, flip, PICTURES), RECIPE, "off", N_("Mirror pictures"),
    .help = N_("Shows pictures mirrored half of the time. Leave it off for faces and lettering.")},
   {OPTION("variants", INT, variants, PICTURES), RECIPE | ADVANCED, "4", N_("Variants"),
-   N_("How many crops and mirrorings each picture has."), .range = {1, 256}, .applies = is_augmenting},
+   N_("How many crops, mirrorings and orders of tags each picture has."), .range = {1, 256}, .applies = is_augmenting},
   {OPTION("caption-dropout", REAL, caption_dropout, PICTURES), RECIPE | ADVANCED, "0",
    N_("Caption dropout"), N_("The share of pictures that are shown with an empty caption."), .range = {0, 1}},
+  {OPTION("caption-lines", CHOICE, caption_lines, PICTURES), RECIPE | ADVANCED, "whole",
+   N_("Captions of several lines"),
+   N_("Whether such a caption is one text, or each line is a variant that is drawn by lot."),
+   .choices = caption_lines},
+  {OPTION("shuffle-tags", SWITCH, shuffle_tags, PICTURES), RECIPE | ADVANCED, "off",
+   N_("Shuffle tags"), .help = N_("Changes the order of a caption’s parts between commas.")},
+  {OPTION("keep-tags", INT, keep_tags, PICTURES), RECIPE | ADVANCED, "0", N_("Kept tags"),
+   N_("How many tags stay at the front. So do the trigger word and all before “|||”."),
+   .range = {0, 1000}, .applies = shuffles_tags},
+  {OPTION("masked-loss", CHOICE, masking, PICTURES), RECIPE | ADVANCED, "auto", N_("Masked loss"),
+   N_("Learns only where a picture’s mask is white, or with alpha, where it is opaque. Auto does "
+      "so if there are masks."), .choices = maskings},
+  {OPTION("masks", FOLDER, masks, PICTURES), TRAIN | ADVANCED, "", N_("Masks"),
+   N_("A folder of masks with the pictures’ names. NAME-masklabel.png beside a picture needs "
+      "none."), .applies = may_mask},
+  {OPTION("unmasked-weight", REAL, unmasked_weight, PICTURES), RECIPE | ADVANCED, "0",
+   N_("Weight outside masks"), N_("How much the black parts of a mask still count."),
+   .range = {0, 1}, .applies = may_mask},
+
+  {OPTION("class-prompt", TEXT, class_prompt, PRIOR), RECIPE | ADVANCED, "", N_("Class prompt"),
+   .help = N_("What the model should not forget, such as “a photo of a dog”. Each batch is joined "
+              "by one of such pictures, which the model draws beforehand.")},
+  {OPTION("class-images", FOLDER, class_images, PRIOR), TRAIN | ADVANCED, "", N_("Class pictures"),
+   .help = N_("A folder of such pictures that you already have.")},
+  {OPTION("class-count", INT, class_count, PRIOR), RECIPE | AUTO | ADVANCED, "auto",
+   N_("Number of class pictures"),
+   N_("Those that are lacking are drawn. Auto is all in the folder, or else 100."),
+   .range = {1, 100000}, .applies = preserves_prior},
+  {OPTION("prior-weight", REAL, prior_weight, PRIOR), RECIPE | ADVANCED, "1", N_("Prior weight"),
+   N_("How much the class pictures’ loss counts."), .range = {0, 100}, .applies = preserves_prior},
 
   {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE, "", N_("Run folder"),
    .help = N_("Where the LoRA, its checkpoints, pictures and metrics go.")},
@@ -126,6 +232,9 @@ const GraftOption graft_option_table[] = {
    .choices = layouts},
   {OPTION("checkpoint-every", INT, checkpoint_every, OUTPUT), TRAIN, "250", N_("Checkpoint every"),
    N_("Steps between checkpoints. With 0, one is saved only when the run is stopped."), .range = {0, 1e8}},
+  {OPTION("keep-checkpoints", INT, keep_checkpoints, OUTPUT), TRAIN | ADVANCED, "0",
+   N_("Checkpoints to keep"), N_("Older ones are deleted, except the best. 0 keeps all."),
+   .range = {0, 1e6}},
 
   {OPTION("init-lora", SOURCE, init_lora, ADAPTER), RECIPE | LORA | ADVANCED, "", N_("Start from"),
    .help = N_("A LoRA to train further: a file, a folder or a Hugging Face id. All of its layers "
@@ -134,6 +243,9 @@ const GraftOption graft_option_table[] = {
    N_("Training adapter"),
    .help = N_("A frozen LoRA that applies while training, but not to pictures or the result. Some "
               "distilled models have one.")},
+  {OPTION("adapter", CHOICE, adapter, ADAPTER), RECIPE | ADVANCED, "lora", N_("Kind"),
+   N_("DoRA also learns each output’s magnitude. LoKr is a Kronecker product, with smaller files. "
+      "Fewer programs load these two."), .choices = adapters},
   {OPTION("layers", TEXT, layers, ADAPTER), RECIPE, "auto", N_("Layers"),
    .help = N_("Where the adapter goes: attention, linear (the transformer blocks), all "
               "(convolutions too), or a regular expression. Auto is attention, or the layers of "
@@ -144,56 +256,116 @@ const GraftOption graft_option_table[] = {
   {OPTION("alpha", REAL, alpha, ADAPTER), RECIPE | AUTO | ADVANCED, "auto", N_("Alpha"),
    N_("The adapter is scaled by alpha ÷ rank. Auto is the rank, or keeps the scale of the LoRA to "
       "start from."), .range = {0.001, 100000}},
+  {OPTION("conv-rank", INT, conv_rank, ADAPTER), RECIPE | AUTO | ADVANCED, "auto",
+   N_("Rank of convolutions"), N_("For 3×3 convolutions, if the layers include them. Auto is the rank."),
+   .range = {1, 1024}},
+  {OPTION("conv-alpha", REAL, conv_alpha, ADAPTER), RECIPE | AUTO | ADVANCED, "auto",
+   N_("Alpha of convolutions"), N_("Auto gives them the scale of the other layers."),
+   .range = {0.001, 100000}},
+  {OPTION("lokr-factor", INT, lokr_factor, ADAPTER), RECIPE | AUTO | ADVANCED, "auto",
+   N_("LoKr factor"),
+   N_("The side of the small matrix. Smaller factors give more capacity. Auto gives the smallest "
+      "file."), .range = {1, 1024}, .applies = is_lokr},
+  {OPTION("dropout", REAL, dropout, ADAPTER), RECIPE | ADVANCED, "0", N_("Dropout"),
+   N_("The share of the adapter’s inputs that each step leaves out."), .range = {0, 0.99}},
+  {OPTION("train-text-encoder", SWITCH, train_text_encoder, ADAPTER), RECIPE | ADVANCED, "off",
+   N_("Train the text encoder"),
+   .help = N_("Adapts CLIP too, in models that have it. Captions are then encoded at every step.")},
 
   {OPTION("steps", INT, steps, TRAINING), RECIPE, "1000", N_("Steps"),
-   N_("How many times the adapter is updated."), .range = {1, 1e8}},
+   N_("How many times the adapter is updated."), .range = {1, 1e8}, .applies = counts_steps},
+  {OPTION("epochs", INT, epochs, TRAINING), RECIPE, "0", N_("Epochs"),
+   N_("Sets the steps to so many passes through the pictures. With 0, the steps count."),
+   .range = {0, 1e6}},
   {OPTION("batch-size", INT, batch_size, TRAINING), RECIPE, "1", N_("Batch size"),
    N_("Pictures that go through the model together."), .range = {1, 1024}},
   {OPTION("accumulate", INT, accumulate, TRAINING), RECIPE | ADVANCED, "1", N_("Accumulation"),
    N_("Batches that are averaged for one step. It takes time instead of memory."), .range = {1, 1024}},
   {OPTION("learning-rate", REAL, learning_rate, TRAINING), RECIPE | AUTO, "auto",
-   N_("Learning rate"), N_("The size of each update. Auto suits the model."), .range = {0, 1}},
+   N_("Learning rate"), N_("The size of each update. Auto suits the model, and is 1 for Prodigy."), .range = {0, 10}},
+  {OPTION("text-encoder-rate", REAL, text_encoder_rate, TRAINING), RECIPE | AUTO | ADVANCED, "auto",
+   N_("Text encoder’s rate"), N_("Its learning rate. Auto is that of the rest."), .range = {0, 10},
+   .applies = trains_text_encoder},
   {OPTION("schedule", CHOICE, schedule, TRAINING), RECIPE | ADVANCED, "constant", N_("Schedule"),
    N_("How the learning rate falls after the warm-up."), .choices = schedules},
   {OPTION("warmup", INT, warmup, TRAINING), RECIPE | ADVANCED, "0", N_("Warm-up"),
    N_("Steps over which the learning rate rises from 0."), .range = {0, 1e8}},
-  {OPTION("beta1", REAL, beta1, TRAINING), RECIPE | ADVANCED, "0.9", N_("Beta 1"),
-   N_("AdamW’s memory for gradients."), .range = {0, 0.999999}},
-  {OPTION("beta2", REAL, beta2, TRAINING), RECIPE | ADVANCED, "0.999", N_("Beta 2"),
-   N_("AdamW’s memory for squared gradients."), .range = {0, 0.999999}},
-  {OPTION("epsilon", REAL, epsilon, TRAINING), RECIPE | ADVANCED, "1e-08", N_("Epsilon"),
-   N_("Keeps AdamW from dividing by zero."), .range = {1e-20, 1}},
-  {OPTION("weight-decay", REAL, weight_decay, TRAINING), RECIPE | ADVANCED, "0.01",
+  {OPTION("cycles", INT, cycles, TRAINING), RECIPE | ADVANCED, "1", N_("Cycles"),
+   N_("How often the learning rate falls from the top."), .range = {1, 1e6}, .applies = restarts},
+  {OPTION("power", REAL, power, TRAINING), RECIPE | ADVANCED, "1", N_("Power"),
+   N_("Above 1, the learning rate falls sooner."), .range = {0, 100}, .applies = is_polynomial},
+  {OPTION("ema", REAL, ema, TRAINING), RECIPE | ADVANCED, "0", N_("Moving average"),
+   N_("Validates and saves an average over the steps (EMA) with this decay, such as 0.99. 0 turns "
+      "it off."), .range = {0, 0.999999}},
+  {OPTION("seed", SEED, seed, TRAINING), RECIPE | SAMPLE | ADVANCED, "0", N_("Seed"),
+   .help = N_("Decides every random draw. The same seed gives the same result.")},
+
+  {OPTION("optimizer", CHOICE, optimiser, OPTIMISER), RECIPE | ADVANCED, "adamw", N_("Optimiser"),
+   N_("8-bit AdamW and Adafactor take less memory. Prodigy finds its own learning rate."),
+   .choices = optimisers},
+  {OPTION("beta1", REAL, beta1, OPTIMISER), RECIPE | ADVANCED, "0.9", N_("Beta 1"),
+   N_("The optimiser’s memory for gradients."), .range = {0, 0.999999}, .applies = is_like_adam},
+  {OPTION("beta2", REAL, beta2, OPTIMISER), RECIPE | ADVANCED, "0.999", N_("Beta 2"),
+   N_("The optimiser’s memory for squared gradients."), .range = {0, 0.999999}, .applies = is_like_adam},
+  {OPTION("epsilon", REAL, epsilon, OPTIMISER), RECIPE | ADVANCED, "1e-08", N_("Epsilon"),
+   N_("Keeps the optimiser from dividing by zero."), .range = {1e-20, 1}, .applies = is_like_adam},
+  {OPTION("weight-decay", REAL, weight_decay, OPTIMISER), RECIPE | ADVANCED, "0.01",
    N_("Weight decay"), N_("Pulls the adapter towards zero."), .range = {0, 1}},
-  {OPTION("clip-norm", REAL, clip_norm, TRAINING), RECIPE | ADVANCED, "1", N_("Gradient clipping"),
+  {OPTION("text-encoder-decay", REAL, text_encoder_decay, OPTIMISER), RECIPE | AUTO | ADVANCED,
+   "auto", N_("Text encoder’s decay"), N_("Its weight decay. Auto is that of the rest."),
+   .range = {0, 1}, .applies = trains_text_encoder},
+  {OPTION("prodigy-coefficient", REAL, prodigy.coefficient, OPTIMISER), RECIPE | ADVANCED, "1",
+   N_("Prodigy’s coefficient"), N_("Multiplies its estimate of the step size (d_coef)."),
+   .range = {0.001, 1000}, .applies = is_prodigy},
+  {OPTION("prodigy-beta3", REAL, prodigy.beta3, OPTIMISER), RECIPE | AUTO | ADVANCED, "auto",
+   N_("Beta 3"), N_("Prodigy’s memory for that estimate. Auto is the root of beta 2."),
+   .range = {0, 0.9999999}, .applies = is_prodigy},
+  {OPTION("prodigy-decouple", SWITCH, prodigy.decouple, OPTIMISER), RECIPE | ADVANCED, "on",
+   N_("Decoupled decay"), N_("Keeps the weight decay out of the gradients, as AdamW does."),
+   .applies = is_prodigy},
+  {OPTION("prodigy-bias-correction", SWITCH, prodigy.bias_correction, OPTIMISER), RECIPE | ADVANCED,
+   "on", N_("Bias correction"), N_("Corrects the first steps, as Adam does."), .applies = is_prodigy},
+  {OPTION("prodigy-safeguard", SWITCH, prodigy.safeguard, OPTIMISER), RECIPE | ADVANCED, "on",
+   N_("Safeguard the warm-up"), N_("Keeps a warm-up from inflating the step size."),
+   .applies = is_prodigy},
+  {OPTION("clip-norm", REAL, clip_norm, OPTIMISER), RECIPE | ADVANCED, "1", N_("Gradient clipping"),
    N_("Gradients with a larger norm are scaled down to this. 0 turns it off."), .range = {0, 1e6}},
-  {OPTION("timesteps", CHOICE, tuning.timesteps, TRAINING), RECIPE | ADVANCED, "auto",
+
+  {OPTION("min-timestep", INT, tuning.min_timestep, NOISE), RECIPE | ADVANCED, "0",
+   N_("Lowest timestep"), N_("Trains on no less noise than this, of 1000."), .range = {0, 999}},
+  {OPTION("max-timestep", INT, tuning.max_timestep, NOISE), RECIPE | ADVANCED, "1000",
+   N_("Highest timestep"), N_("Trains only on less noise than this, of 1000."), .range = {1, 1000}},
+  {OPTION("noise-offset", REAL, noise_offset, NOISE), RECIPE | ADVANCED, "0", N_("Noise offset"),
+   N_("Shifts each channel’s noise as a whole, which teaches very dark and very bright pictures."),
+   .range = {0, 1}},
+  {OPTION("min-snr", REAL, tuning.min_snr, NOISE), RECIPE | ADVANCED, "0", N_("Min-SNR gamma"),
+   N_("Lowers a diffusion model’s loss where there is little noise. 5 is usual, and 0 turns it off."),
+   .range = {0, 1000}},
+  {OPTION("timesteps", CHOICE, tuning.timesteps, NOISE), RECIPE | ADVANCED, "auto",
    N_("Timesteps"), N_("How a flow model’s noise levels are drawn. Auto is logit-normal."),
    .choices = timesteps},
-  {OPTION("logit-mean", REAL, tuning.logit_mean, TRAINING), RECIPE | ADVANCED, "0",
+  {OPTION("logit-mean", REAL, tuning.logit_mean, NOISE), RECIPE | ADVANCED, "0",
    N_("Logit mean"), N_("Above 0 favours less noise, and below 0 more."), .range = {-10, 10},
    .applies = is_logit_normal},
-  {OPTION("logit-std", REAL, tuning.logit_deviation, TRAINING), RECIPE | ADVANCED, "1",
+  {OPTION("logit-std", REAL, tuning.logit_deviation, NOISE), RECIPE | ADVANCED, "1",
    N_("Logit deviation"), N_("How widely the noise levels spread."), .range = {0.01, 10},
    .applies = is_logit_normal},
-  {OPTION("mode-scale", REAL, tuning.mode_scale, TRAINING), RECIPE | ADVANCED, "1.29",
+  {OPTION("mode-scale", REAL, tuning.mode_scale, NOISE), RECIPE | ADVANCED, "1.29",
    N_("Mode scale"), N_("Above 0 favours middling noise, and below 0 the extremes."),
    .range = {-1, 1.75}, .applies = is_mode},
-  {OPTION("dynamic-shift", CHOICE, tuning.dynamic_shift, TRAINING), RECIPE | ADVANCED, "auto",
+  {OPTION("dynamic-shift", CHOICE, tuning.dynamic_shift, NOISE), RECIPE | ADVANCED, "auto",
    N_("Shift by size"),
    N_("Trains a flow model with more noise on larger pictures. Auto does so if the model draws "
       "that way and no shift is set."), .choices = toggle},
-  {OPTION("shift", REAL, tuning.shift, TRAINING), RECIPE | AUTO | ADVANCED, "auto", N_("Shift"),
+  {OPTION("shift", REAL, tuning.shift, NOISE), RECIPE | AUTO | ADVANCED, "auto", N_("Shift"),
    N_("Above 1 trains a flow model with more noise. Auto is the model’s own."),
    .range = {0.01, 100}, .applies = may_shift_statically},
-  {OPTION("weighting", CHOICE, tuning.weighting, TRAINING), RECIPE | ADVANCED, "none",
+  {OPTION("weighting", CHOICE, tuning.weighting, NOISE), RECIPE | ADVANCED, "none",
    N_("Loss weighting"), N_("How a flow model’s loss is weighted by noise level."),
    .choices = weightings},
-  {OPTION("embedded-guidance", REAL, embedded_guidance, TRAINING), RECIPE | ADVANCED, "1",
+  {OPTION("embedded-guidance", REAL, embedded_guidance, NOISE), RECIPE | ADVANCED, "1",
    N_("Embedded guidance"), N_("What a model that takes guidance as an input is told in training."),
    .range = {0, 100}},
-  {OPTION("seed", SEED, seed, TRAINING), RECIPE | SAMPLE | ADVANCED, "0", N_("Seed"),
-   .help = N_("Decides every random draw. The same seed gives the same result.")},
 
   {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE | GRAFT_NUMBERED, "auto", N_("Device"),
    N_("What does the arithmetic. Auto takes an NVIDIA graphics card if there is one."),
@@ -282,8 +454,10 @@ const char *
 graft_option_group_title(GraftOptionGroup group)
 {
   static const char *const titles[GRAFT_N_GROUPS] = {
-    N_("Model"),    N_("Pictures"),          N_("Output"),     N_("Adapter"),
-    N_("Training"), N_("Device and memory"), N_("Validation"), N_("This call only"),
+    N_("Model"),      N_("Pictures"),       N_("Prior preservation"),
+    N_("Output"),     N_("Adapter"),        N_("Training"),
+    N_("Optimiser"),  N_("Noise"),          N_("Device and memory"),
+    N_("Validation"), N_("This call only"),
   };
   return _(titles[group]);
 }

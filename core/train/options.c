@@ -9,6 +9,7 @@
 #include <math.h>
 
 #define MAX_LINES 64
+#define MAX_CONCEPTS_BYTES 500000
 #define MAX_NUMBER 63 /* after a choice */
 #define MAX_NAME_BYTES 200
 
@@ -188,9 +189,7 @@ resolve_path(const GraftOption *option, const char *text, const char *base)
       return g_strconcat(parts[0], "/", parts[1], NULL);
   }
 
-  g_autofree char *home =
-    g_str_has_prefix(text, "~/") ? g_build_filename(g_get_home_dir(), text + 2, NULL) : NULL;
-  g_autofree char *path = g_canonicalize_filename(home != NULL ? home : text, base);
+  g_autofree char *path = graft_path_resolve(text, base);
 
   if (option->type == GRAFT_OPTION_SOURCE &&
       (g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
@@ -205,26 +204,36 @@ resolve_path(const GraftOption *option, const char *text, const char *base)
   return g_steal_pointer(&path);
 }
 
+/* One of several texts, with its paths made absolute. */
+static char *
+resolve_line(const GraftOption *option, const char *line, const char *base, GError **error)
+{
+  if (option->flags & GRAFT_CONCEPTS) {
+    g_autoptr(GraftConcept) concept = graft_concept_parse(line, base, error);
+    return concept != NULL ? graft_concept_format(concept, NULL) : NULL;
+  }
+  return option->flags & GRAFT_PATHS ? resolve_path(option, line, base) : g_strdup(line);
+}
+
 static gboolean
 set_lines(GraftOptions *options, const GraftOption *option, const char *text, const char *base,
           GError **error)
 {
   g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
   g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
-  int count = 0;
+  int count = 0, most = option->flags & GRAFT_CONCEPTS ? GRAFT_MAX_CONCEPTS : MAX_LINES;
 
   for (char **line = lines; *line != NULL; line++) {
-    if (*g_strstrip(*line) != '\0') {
-      g_autofree char *path =
-        option->flags & GRAFT_PATHS ? resolve_path(option, *line, base) : NULL;
+    if (*g_strstrip(*line) == '\0')
+      continue;
+    if (++count > most)
+      return graft_refuse(error, _("“%s” takes at most %d texts. Remove some."), option->key, most);
 
-      g_strv_builder_add(kept, path != NULL ? path : *line);
-      count++;
-    }
+    g_autofree char *resolved = resolve_line(option, *line, base, error);
+    if (resolved == NULL)
+      return FALSE;
+    g_strv_builder_add(kept, resolved);
   }
-  if (count > MAX_LINES)
-    return graft_refuse(error, _("“%s” takes at most %d texts. Remove some."), option->key,
-                        MAX_LINES);
   g_strfreev(FIELD(GStrv, options, option));
   FIELD(GStrv, options, option) = g_strv_builder_end(kept);
   return TRUE;
@@ -235,12 +244,17 @@ set_text(GraftOptions *options, const GraftOption *option, const char *text, con
          GError **error)
 {
   gboolean is_path = option->type != GRAFT_OPTION_TEXT && option->type != GRAFT_OPTION_LINES;
+  int most = option->flags & GRAFT_CONCEPTS ? MAX_CONCEPTS_BYTES : GRAFT_MAX_TEXT_BYTES;
+  GraftResolutions resolutions;
   char *value = NULL;
 
-  if (strlen(text) > GRAFT_MAX_TEXT_BYTES)
-    return graft_refuse(error, _("“%s” is longer than %d bytes. Shorten it."), option->key,
-                        GRAFT_MAX_TEXT_BYTES);
-  if (!is_path && !g_utf8_validate(text, -1, NULL))
+  if (strlen(text) > (gsize) most)
+    return graft_refuse(error, _("“%s” is longer than %d bytes. Shorten it."), option->key, most);
+  if (option->offset == offsetof(GraftOptions, resolutions) &&
+      !graft_resolutions_parse(text, &resolutions, error))
+    return FALSE;
+  if (!is_path && !(option->flags & (GRAFT_PATHS | GRAFT_CONCEPTS)) &&
+      !g_utf8_validate(text, -1, NULL))
     return graft_refuse(error, _("“%s” is not valid UTF-8. Check the terminal’s encoding."),
                         option->key);
   if (option->type == GRAFT_OPTION_LINES)

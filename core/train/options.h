@@ -2,7 +2,7 @@
  * and the reference page. */
 #pragma once
 
-#include "base/error.h"
+#include "dataset/concept.h"
 #include "models/tuning.h"
 
 /* A number that is left for the model, the pictures or the machine to decide. */
@@ -11,8 +11,24 @@
 typedef enum {
   GRAFT_SCHEDULE_CONSTANT,
   GRAFT_SCHEDULE_LINEAR,
-  GRAFT_SCHEDULE_COSINE
+  GRAFT_SCHEDULE_COSINE,
+  GRAFT_SCHEDULE_COSINE_RESTARTS,
+  GRAFT_SCHEDULE_POLYNOMIAL,
 } GraftSchedule;
+typedef enum {
+  GRAFT_OPTIMISER_ADAMW,
+  GRAFT_OPTIMISER_ADAMW_8BIT,
+  GRAFT_OPTIMISER_ADAFACTOR,
+  GRAFT_OPTIMISER_PRODIGY,
+} GraftOptimiserKind;
+typedef enum { GRAFT_ADAPTER_LORA, GRAFT_ADAPTER_DORA, GRAFT_ADAPTER_LOKR } GraftAdapterKind;
+typedef enum {
+  GRAFT_MASKING_AUTO,
+  GRAFT_MASKING_ON,
+  GRAFT_MASKING_OFF,
+  GRAFT_MASKING_ALPHA,
+} GraftMasking;
+typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS } GraftCaptionLines;
 typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
 typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
 
@@ -38,26 +54,49 @@ typedef struct {
   double embedded_guidance;
 
   char *images, *reference_images, *prompt, *trigger;
+  int repeats;
+  GStrv concepts; /* never NULL; as graft_concept_format() writes them */
   int resolution;
+  char *resolutions;
   int crop; /* GraftCropMode */
   gboolean flip;
   int variants;
   double caption_dropout;
+  int caption_lines; /* GraftCaptionLines */
+  gboolean shuffle_tags;
+  int keep_tags;
+  int masking; /* GraftMasking */
+  char *masks;
+  double unmasked_weight;
+
+  char *class_images, *class_prompt;
+  int class_count;
+  double prior_weight;
 
   char *output, *name;
   int layout; /* GraftLayout */
-  int checkpoint_every;
+  int checkpoint_every, keep_checkpoints;
 
   char *init_lora, *training_adapter;
+  int adapter; /* GraftAdapterKind */
   char *layers;
-  int rank;
-  double alpha;
+  int rank, conv_rank, lokr_factor;
+  double alpha, conv_alpha, dropout;
+  gboolean train_text_encoder;
 
-  int steps, batch_size, accumulate;
-  double learning_rate;
+  int steps, epochs, batch_size, accumulate;
+  double learning_rate, text_encoder_rate;
   int schedule; /* GraftSchedule */
-  int warmup;
-  double beta1, beta2, epsilon, weight_decay, clip_norm;
+  int warmup, cycles;
+  double power;
+  int optimiser; /* GraftOptimiserKind */
+  double beta1, beta2, epsilon, weight_decay, text_encoder_decay, clip_norm;
+  struct {
+    double beta3, coefficient;
+    gboolean decouple, bias_correction, safeguard;
+  } prodigy;
+  double ema;
+  double noise_offset;
   guint64 seed;
 
   int device;    /* GraftDeviceChoice */
@@ -101,9 +140,12 @@ typedef enum {
 typedef enum {
   GRAFT_GROUP_MODEL,
   GRAFT_GROUP_PICTURES,
+  GRAFT_GROUP_PRIOR,
   GRAFT_GROUP_OUTPUT,
   GRAFT_GROUP_ADAPTER,
   GRAFT_GROUP_TRAINING,
+  GRAFT_GROUP_OPTIMISER,
+  GRAFT_GROUP_NOISE,
   GRAFT_GROUP_DEVICE,
   GRAFT_GROUP_VALIDATION,
   GRAFT_GROUP_CALL, /* about one call rather than the run: never saved */
@@ -121,6 +163,7 @@ typedef enum {
     1 << 6,             /* the last choice also comes as CHOICE:N, with the values after its own */
   GRAFT_PATHS = 1 << 7, /* its lines are files */
   GRAFT_HUB_FILE = 1 << 8, /* it also takes OWNER/NAME/FILE */
+  GRAFT_CONCEPTS = 1 << 9, /* its lines are concepts */
 } GraftOptionFlags;
 
 typedef struct {

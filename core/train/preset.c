@@ -163,15 +163,17 @@ set_text(GKeyFile *file, const char *key, const char *text)
   }
 }
 
+/* As a preset in @folder has it. */
 static char *
-relative_to(const char *folder, const char *path)
+saved_form(const GraftOption *option, const char *text, const char *folder)
 {
-  gsize length = folder != NULL ? strlen(folder) : 0;
-
-  if (folder != NULL && strncmp(path, folder, length) == 0 &&
-      (path[length] == '/' || path[length] == '\0'))
-    return g_strconcat(".", path + length, NULL);
-  return g_strdup(path);
+  if (option->flags & GRAFT_CONCEPTS) {
+    g_autoptr(GraftConcept) concept = graft_concept_parse(text, NULL, NULL);
+    return graft_concept_format(concept, folder);
+  }
+  return option->type >= GRAFT_OPTION_FOLDER || option->flags & GRAFT_PATHS
+           ? graft_path_relative_to(folder, text)
+           : g_strdup(text);
 }
 
 char *
@@ -184,19 +186,21 @@ graft_preset_to_text(const GraftOptions *options, const char *folder, GError **e
        option++) {
     g_autofree char *text = graft_options_get(options, option);
 
-    if (option->type == GRAFT_OPTION_LINES) {
-      g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
-      g_key_file_set_string_list(file, GROUP, option->key, (const char *const *) lines,
-                                 g_strv_length(lines));
-    } else {
-      g_autofree char *value =
-        option->type >= GRAFT_OPTION_FOLDER ? relative_to(folder, text) : g_strdup(text);
+    g_auto(GStrv) values = g_strsplit(text, "\n", option->type == GRAFT_OPTION_LINES ? -1 : 1);
 
-      if (!g_utf8_validate(value, -1, NULL))
+    for (char **value = values; *value != NULL; value++) {
+      g_autofree char *given = *value;
+
+      *value = saved_form(option, given, folder);
+      if (!g_utf8_validate(*value, -1, NULL))
         return graft_refuse_null(
-          error, _("The path “%s” is not UTF-8, so a preset cannot hold it. Rename it."), value);
-      set_text(file, option->key, value);
+          error, _("The path “%s” is not UTF-8, so a preset cannot hold it. Rename it."), *value);
     }
+    if (option->type == GRAFT_OPTION_LINES)
+      g_key_file_set_string_list(file, GROUP, option->key, (const char *const *) values,
+                                 g_strv_length(values));
+    else
+      set_text(file, option->key, values[0] != NULL ? values[0] : "");
     if (options->automatic & graft_option_bit(option))
       g_string_append_printf(automatic, "%s;", option->key);
   }

@@ -18,6 +18,18 @@ random_text(void)
 }
 
 static char *
+random_concept(void)
+{
+  g_autofree char *folder = random_text(), *prompt = random_text();
+  g_autofree char *path = g_strconcat("/a|b=", folder, NULL);
+  g_autoptr(GraftConcept) concept = graft_concept_new(path);
+
+  concept->prompt = g_strconcat("x | repeats=", prompt, NULL);
+  concept->repeats = g_test_rand_int_range(1, 4);
+  return graft_concept_format(concept, NULL);
+}
+
+static char *
 random_value(const GraftOption *option)
 {
   double number = g_test_rand_double_range(option->range.least, option->range.most);
@@ -25,6 +37,10 @@ random_value(const GraftOption *option)
 
   if (option->flags & GRAFT_MAY_BE_AUTO && g_test_rand_bit())
     return g_strdup("auto");
+  if (option->flags & GRAFT_CONCEPTS)
+    return random_concept();
+  if (g_str_equal(option->key, "resolutions"))
+    return g_strdup_printf("%d, 512", 8 * g_test_rand_int_range(2, 513));
   switch (option->type) {
   case GRAFT_OPTION_INT:
     return g_strdup_printf("%d", (int) number / multiple * multiple);
