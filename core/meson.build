@@ -9,9 +9,11 @@ core_public_deps = [
 core_deps = core_public_deps + [
   dependency('dl'),
   dependency('gdk-pixbuf-2.0', include_type: 'system'),
+  dependency('lcms2', include_type: 'system'),
   dependency('libsoup-3.0', include_type: 'system'),
   dependency('libxxhash', version: '>= 0.8', include_type: 'system'),
   dependency('openmp'),
+  dependency('yaml-0.1', include_type: 'system'),
   cc.find_library('dnnl', has_headers: 'dnnl.h'),
 ]
 
