@@ -1,6 +1,14 @@
 cli = executable(
   'graft-cli',
-  files('cli/arguments.c', 'cli/cache.c', 'cli/doctor.c', 'cli/follow.c', 'cli/main.c', 'cli/reports.c'),
+  files(
+    'cli/arguments.c',
+    'cli/cache.c',
+    'cli/dataset.c',
+    'cli/doctor.c',
+    'cli/follow.c',
+    'cli/main.c',
+    'cli/reports.c',
+  ),
   dependencies: core,
   install: true,
 )

@@ -1,11 +1,11 @@
-/* What a run will need, from its plans. Device memory is exact; the rest errs on the high side. */
-#include "train/setup.h"
+#include "train/forecast.h"
 
 #include "base/file.h"
 #include "base/host.h"
 #include "plan/timing.h"
 #include "train/checkpoint.h"
 #include "train/run-folder.h"
+#include "train/setup.h"
 
 /* The libraries, oneDNN's generated code and the tokenizer. */
 #define PROGRAM_BYTES (64 * GRAFT_MIB)

@@ -7,38 +7,10 @@
 #include "train/budget.h"
 #include "train/canvas.h"
 #include "train/extras.h"
+#include "train/forecast.h"
 #include "train/pipeline.h"
 
-typedef struct {
-  guint64 weights; /* in RAM: mapped from their files, or pinned for a card */
-  guint64 arena;   /* activations and scratch, for the largest plan */
-  guint64 adapter; /* masters, gradients and moments; in RAM, also their copies while saving */
-  guint64 other;   /* in RAM: the program, plans, batches and one decoded picture */
-  guint64 total, free;
-} GraftMemoryUse;
-
-/* Estimates. */
-typedef struct {
-  double seconds;
-  double waiting; /* of those, for copies */
-} GraftStepTime;
-
-typedef struct {
-  GraftMemoryUse ram, vram; /* the second is all zeros without a card */
-  guint64 reclaimable_ram;  /* mapped weights: without room for them a run is slow, but goes on */
-  guint64
-    stage_bytes[GRAFT_N_STAGES]; /* of the device's memory; 0 for a stage that the run lacks */
-  guint64 disk, run_folder, free_disk;
-  int blocks, recomputed_blocks;
-  double flops_per_step;
-  guint64 upload_per_step, disk_read_per_step;
-  GraftStepTime times[1 + G_N_ELEMENTS(graft_modelled_cards)]; /* on this device, then on those */
-  gint64 trained_parameters;
-  gboolean fits;
-  const char *card; /* its name, interned; NULL for the processor */
-} GraftForecast;
-
-typedef struct {
+struct GraftSetup {
   GraftOptions *given;
   GraftOptions *options; /* the same with nothing left on auto */
   GraftDataset *dataset; /* NULL when planning without pictures */
@@ -52,7 +24,7 @@ typedef struct {
   GraftPipeline *view; /* of it, if pictures are drawn otherwise than the loss is found */
   GraftForecast forecast;
   gboolean knows_captions; /* the tokenizer is loaded; else plans are for the longest text */
-} GraftSetup;
+};
 
 GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
                             const GraftProgress *progress, GError **error);
@@ -86,26 +58,3 @@ gboolean graft_options_can_sample(const GraftOptions *options);
 
 /* work-list.c: the GraftWork that training and validation will meet, some of it several times. */
 GArray *graft_setup_list_work(const GraftSetup *setup);
-
-/* forecast.c: from the plans that setup->pipeline has. */
-GraftForecast graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement);
-
-/* What the host needs whatever is planned for training, and what that leaves. */
-guint64 graft_forecast_fixed_ram(const GraftSetup *setup);
-GraftBudget graft_forecast_budget(const GraftDevice *device, guint64 fixed_ram);
-
-static inline gboolean
-graft_forecast_memory_fits(const GraftForecast *forecast)
-{
-  return forecast->vram.total <= forecast->vram.free &&
-         forecast->ram.total - forecast->reclaimable_ram <= forecast->ram.free;
-}
-
-/* The memory that the model and its activations are in. */
-static inline const GraftMemoryUse *
-graft_forecast_working_memory(const GraftForecast *forecast)
-{
-  return forecast->vram.total > 0 ? &forecast->vram : &forecast->ram;
-}
-
-GraftMemoryUse graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangement);
