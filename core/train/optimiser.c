@@ -8,10 +8,36 @@
 
 #define MAX_SCALE_EXPONENT 24 /* the squares of scaled gradients stay far inside fp32 */
 
+void
+graft_optimiser_resolve(GraftOptions *options, double model_rate)
+{
+  gboolean is_prodigy = options->optimiser == GRAFT_OPTIMISER_PRODIGY;
+
+  if (options->learning_rate == GRAFT_AUTO)
+    options->learning_rate = is_prodigy ? 1 : model_rate;
+  if (options->train_text_encoder && options->text_encoder_rate == GRAFT_AUTO)
+    options->text_encoder_rate = options->learning_rate;
+  if (options->train_text_encoder && options->text_encoder_decay == GRAFT_AUTO)
+    options->text_encoder_decay = options->weight_decay;
+  if (is_prodigy && options->prodigy.beta3 == GRAFT_AUTO)
+    options->prodigy.beta3 = sqrt(options->beta2);
+}
+
+void
+graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings)
+{
+  const GraftOptions *options = setup->options;
+
+  if (options->optimiser == GRAFT_OPTIMISER_PRODIGY && options->learning_rate <= 0.1)
+    g_strv_builder_add(warnings, _("Prodigy finds its own step size, and a learning rate so far "
+                                   "below 1 holds it back. Set --learning-rate 1."));
+}
+
 GraftOptimiser
 graft_optimiser_start(GraftDataType precision)
 {
-  return (GraftOptimiser){.scale_exponent = precision == GRAFT_F16 ? FIRST_SCALE_EXPONENT : 0};
+  return (GraftOptimiser){.scale_exponent = precision == GRAFT_F16 ? FIRST_SCALE_EXPONENT : 0,
+                          .pace = 1};
 }
 
 float
@@ -50,6 +76,12 @@ graft_learning_rate(const GraftOptions *options, int step)
   if (options->schedule == GRAFT_SCHEDULE_COSINE)
     return options->learning_rate * (1 + cos(G_PI * along)) / 2;
   return options->learning_rate;
+}
+
+float
+graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step)
+{
+  return (float) (graft_learning_rate(options, step) * optimiser->pace);
 }
 
 gboolean

@@ -2,8 +2,7 @@
  * end. */
 #pragma once
 
-#include "train/options.h"
-#include "train/pipeline.h"
+#include "train/setup.h"
 
 /* All that the optimiser remembers outside the bank. */
 typedef struct {
@@ -13,13 +12,24 @@ typedef struct {
    * overflow halves that, and a long calm doubles it. */
   int scale_exponent;
   int calm_steps;
+
+  float pace; /* what Prodigy multiplied the rate by in the last update; 1 for the others */
 } GraftOptimiser;
+
+/* Settles the rates, and whatever else of the optimiser's was left on auto. */
+void graft_optimiser_resolve(GraftOptions *options, double model_rate);
+
+/* What a person should know of the chosen adapter and optimiser. */
+void graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings);
 
 GraftOptimiser graft_optimiser_start(GraftDataType precision);
 float graft_optimiser_loss_scale(const GraftOptimiser *optimiser);
 
 /* The rate of @step, counted from 1, as the schedules of diffusers give it. */
 double graft_learning_rate(const GraftOptions *options, int step);
+
+/* What the metrics show after the update of @step. */
+float graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step);
 
 /* Applies the gradients in the bank, unless their @norm comes out not finite, and waits for the
  * device. It cannot be cancelled, so the masters are always those of a whole step. */
