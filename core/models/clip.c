@@ -87,12 +87,33 @@ graft_clip_final_norm(const GraftClip *clip, GraftScope scope, GraftTensor *stat
   return graft_layer_norm(graft_in(scope, "final_layer_norm"), states, clip->epsilon);
 }
 
+static void
+fill_zeros(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+           gint64 count)
+{
+  memset(values, 0, count * sizeof(float));
+}
+
+/* Attention that sees one key gives exactly its value, and a query of zeros sends the gradient back
+ * to that value alone. */
+static GraftTensor *
+pick_marked(const GraftClip *clip, GraftTensor *states, GraftTensor *marks)
+{
+  gint64 texts = graft_batch(marks);
+  GraftTensor *query = graft_derived(states->graph, "no_query", GRAFT_F32,
+                                     GRAFT_SHAPE(texts, 1, clip->width), fill_zeros);
+
+  states = graft_op_tokens(states, 0, GRAFT_SHAPE(texts, graft_channels(marks), clip->width));
+  states = graft_op_attention(graft_op_cast(query, states->type), states, states, clip->heads,
+                              (GraftSight){.mask = marks});
+  return graft_op_tokens(states, 0, GRAFT_SHAPE(texts, clip->width));
+}
+
 GraftTensor *
-graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states, GraftTensor *end)
+graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states, GraftTensor *ends)
 {
   for (int i = clip->tap; i < clip->layers; i++)
     states = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), states);
-  states = graft_op_tokens(graft_op_embed(end, states, NULL), 0, GRAFT_SHAPE(1, clip->width));
-  states = graft_clip_final_norm(clip, scope, states);
+  states = graft_clip_final_norm(clip, scope, pick_marked(clip, states, ends));
   return graft_linear_unbiased(graft_in(scope, "text_projection"), states, clip->projected_width);
 }

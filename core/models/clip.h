@@ -1,6 +1,7 @@
 /* CLIP's text transformer (Radford et al., 2021). */
 #pragma once
 
+#include "models/conditions.h"
 #include "models/single-file.h"
 #include "text/clip-tokenizer.h"
 
@@ -27,7 +28,7 @@ void graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipMarks marks, 
 GraftTensor *graft_clip_encode(const GraftClip *clip, GraftScope scope, GraftTensor *ids);
 GraftTensor *graft_clip_final_norm(const GraftClip *clip, GraftScope scope, GraftTensor *states);
 
-/* Takes the tapped @states through the remaining layers, and projects the one at row @end [1, 1].
- */
+/* Takes the tapped @states through the remaining layers, and projects for each text the one that
+ * @ends [texts, all of a text's tokens] marks with a 1. */
 GraftTensor *graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states,
-                             GraftTensor *end);
+                             GraftTensor *ends);

@@ -39,8 +39,7 @@ void
 graft_fill_ids(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
                gint64 count)
 {
-  memcpy(values, &g_array_index(conditions->tokens->ids, gint32, sample * count),
-         count * sizeof(gint32));
+  memcpy(values, conditions->tokens[sample].ids->data, count * sizeof(gint32));
 }
 
 void

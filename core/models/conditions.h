@@ -40,7 +40,7 @@ typedef struct {
 
 typedef struct {
   GraftFrame frame;
-  const GraftTokens *tokens;     /* for the text encoders */
+  const GraftTokens *tokens;     /* for the text encoders, one for each text */
   const GraftSampleFacts *facts; /* for the denoiser, one for each sample */
   float guidance;                /* where that is an input */
 } GraftConditions;
@@ -60,5 +60,5 @@ void graft_fill_derived(const GraftTensor *input, const GraftModel *model,
 
 /* Those that many families have. */
 GraftTensor *graft_derived_timesteps(GraftGraph *graph, const GraftFrame *frame);
-GraftFill graft_fill_ids;       /* the tokens' ids, in as many rows as the input has */
+GraftFill graft_fill_ids;       /* each text's ids */
 GraftFill graft_fill_text_mask; /* 1 for each row of the text, and for all after its capacity */

@@ -56,6 +56,7 @@ typedef struct {
   int channels;
   int stride;       /* pixels along one side of a latent */
   int multiple;     /* of a picture's sides, in pixels */
+  gboolean patched; /* each four channels in a row are one of the VAE's, at 2×2 places */
   gboolean sampled; /* from the posterior at each step, rather than its mean */
   float mean[GRAFT_MAX_LATENT_CHANNELS], scale[GRAFT_MAX_LATENT_CHANNELS];
 } GraftLatentForm;
@@ -167,6 +168,9 @@ struct GraftFamily {
 
   /* One text, in @capacity rows. @scopes has one for each part. */
   GraftText (*encode_text)(const GraftModel *model, const GraftScope *scopes, int capacity);
+  /* Only where the text encoders can be trained: the texts of a whole batch, within its step. */
+  GraftText (*encode_texts)(const GraftModel *model, const GraftScope *scopes,
+                            const GraftFrame *frame);
   /* Gives the posterior's mean and log-variance, side by side in the channels. */
   GraftTensor *(*encode_image)(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
   GraftTensor *(*decode_image)(const GraftModel *model, GraftScope scope, GraftTensor *latents);

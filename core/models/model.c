@@ -190,14 +190,40 @@ pattern_for(const GraftFamily *family, const char *layers)
   return g_ascii_strcasecmp(layers, "all") == 0 ? family->targets.all : layers;
 }
 
+/* Adds those of CLIP's layers that @pattern matches, and says whether there were any. */
+static gboolean
+add_text_layers(GraftLora *lora, const GraftModel *model, const char *pattern, int rank,
+                double alpha)
+{
+  g_autoptr(GRegex) offered = g_regex_new("^text_encoder.*\\.encoder\\.layers\\.", 0, 0, NULL);
+  g_autoptr(GRegex) chosen = g_regex_new(pattern, 0, 0, NULL);
+
+  for (guint i = 0; chosen != NULL && i < model->layers->len; i++) {
+    const GraftLayer *layer = model->layers->pdata[i];
+
+    if (g_regex_match(offered, layer->path, 0, NULL) && g_regex_match(chosen, layer->path, 0, NULL))
+      graft_lora_add(lora, layer, rank, (float) (alpha / rank));
+  }
+  return lora->elements > 0;
+}
+
 GraftLora *
-graft_model_new_lora(const GraftModel *model, const char *layers, int rank, double alpha,
-                     GError **error)
+graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_text, int rank,
+                     double alpha, GError **error)
 {
   g_autoptr(GRegex) offered = g_regex_new(model->family->targets.all, 0, 0, NULL);
   g_autoptr(GRegex) chosen = g_regex_new(pattern_for(model->family, layers), 0, 0, NULL);
   g_autoptr(GraftLora) lora = graft_lora_new();
-  const char *example = "";
+  const char *pattern = pattern_for(model->family, layers), *example = "";
+  gboolean is_wide =
+    pattern == model->family->targets.linear || pattern == model->family->targets.all;
+  gboolean matches_text =
+    with_text && add_text_layers(lora, model, is_wide ? "" : pattern, rank, alpha);
+
+  if (with_text && !matches_text)
+    add_text_layers(lora, model, "\\.self_attn\\.", rank, alpha);
+
+  gint64 unasked = matches_text ? 0 : lora->elements;
 
   for (guint i = 0; i < model->layers->len; i++) {
     const GraftLayer *layer = model->layers->pdata[i];
@@ -208,7 +234,7 @@ graft_model_new_lora(const GraftModel *model, const char *layers, int rank, doub
     if (chosen != NULL && g_regex_match(chosen, layer->path, 0, NULL))
       graft_lora_add(lora, layer, rank, (float) (alpha / rank));
   }
-  if (lora->elements == 0)
+  if (lora->elements == unasked)
     return graft_refuse_null(
       error,
       _("--layers “%s” matches no layer that can be trained. Use attention, linear, all, or a "

@@ -62,6 +62,8 @@ void graft_model_rest(const GraftModel *model, GraftPartKind part);
 gboolean graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,
                             GCancellable *cancellable, GError **error);
 
-/* Adapters on the layers that @layers names: "attention", "linear", "all" or a pattern. */
-GraftLora *graft_model_new_lora(const GraftModel *model, const char *layers, int rank, double alpha,
-                                GError **error);
+/* Adapters on the layers that @layers names: "attention", "linear", "all" or a pattern. If
+ * @with_text, also on the text encoders': those of the same kind, or that the pattern matches, or
+ * else their attention. */
+GraftLora *graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_text,
+                                int rank, double alpha, GError **error);

@@ -11,8 +11,8 @@ GraftBatch *
 graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels)
 {
   GraftBatch *batch = g_new0(GraftBatch, 1);
-  float **like_latents[] = {&batch->noisy, &batch->target, &batch->mean, &batch->latents,
-                            &batch->noise};
+  float **like_latents[] = {&batch->noisy,   &batch->target, &batch->mean,
+                            &batch->latents, &batch->noise,  &batch->mask_roots};
   gsize pixels = (gsize) most.size.width * most.size.height * 3;
 
   batch->conditions.frame = most;
@@ -82,6 +82,7 @@ graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKi
     {"pooled", .input = batch->pooled},
     {"target", .input = batch->target},
     {"weights", .input = batch->weights},
+    {"mask_roots", .input = batch->mask_roots},
     {"shares", .input = batch->shares},
     {"prediction", .output = results},
     {"losses", .output = results},

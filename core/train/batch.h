@@ -4,11 +4,14 @@
 #include "train/pipeline.h"
 
 typedef struct {
+  gint64 index;      /* in the run, from 0 */
+  gboolean is_class; /* it preserves the prior, beside another batch with that index */
   GraftConditions conditions;
   GraftSampleFacts *facts;
   float *noisy, *references, *text, *pooled, *adaptations;
   float *target, *weights;
-  float *shares; /* of each sample in the step's loss, times the loss scale */
+  float *mask_roots; /* like the target, which is multiplied by them too */
+  float *shares;     /* of each sample in the step's loss, times the loss scale */
 
   /* How those came about, for traces. */
   const char **captions;

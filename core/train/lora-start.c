@@ -6,11 +6,22 @@
 
 #define DEFAULT_RANK 16
 #define DEFAULT_LAYERS "attention"
+#define TEXT_LAYERS "^text_encoder.*\\.self_attn\\."
 
 static gboolean
 has_auto_layers(const GraftOptions *options)
 {
   return g_ascii_strcasecmp(options->layers, "auto") == 0;
+}
+
+static gboolean
+adapts_text(const GraftLora *lora)
+{
+  for (guint i = 0; i < lora->adapters->len; i++)
+    if (g_str_has_prefix(((const GraftAdapter *) lora->adapters->pdata[i])->layer->path,
+                         "text_encoder"))
+      return TRUE;
+  return FALSE;
 }
 
 static GraftLora *
@@ -22,7 +33,8 @@ start_afresh(GraftOptions *options, const GraftModel *model, GError **error)
     options->rank = DEFAULT_RANK;
   if (options->alpha == GRAFT_AUTO)
     options->alpha = options->rank;
-  return graft_model_new_lora(model, options->layers, options->rank, options->alpha, error);
+  return graft_model_new_lora(model, options->layers, options->train_text_encoder, options->rank,
+                              options->alpha, error);
 }
 
 /* If the file is gone, a resumed run has the same layers in its checkpoints. */
@@ -141,7 +153,7 @@ unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *fi
     graft_lora_add(lora, layer, options->rank, (float) (options->alpha / options->rank));
     tally->taken += learned != NULL;
     tally->fresh += learned == NULL;
-    tally->unasked += chosen != NULL && !asked;
+    tally->unasked += !has_auto_layers(options) && !asked;
     tally->widened += learned != NULL && learned->a.shape.dims[0] < options->rank;
   }
   return lora;
@@ -183,13 +195,17 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
   g_autoptr(GraftLora) file =
     path != NULL ? graft_lora_file_load(path, model, 1, &tally.skipped, error) : NULL;
   g_autoptr(GraftLora) offered =
-    file != NULL ? graft_model_new_lora(model, "all", 1, 1, error) : NULL;
+    file != NULL ? graft_model_new_lora(model, "all", options->train_text_encoder, 1, 1, error)
+                 : NULL;
   g_autoptr(GraftLora) chosen = NULL;
 
   if (offered == NULL || !settle_rank(options, file, offered, path, error))
     return NULL;
-  if (!has_auto_layers(options) &&
-      (chosen = graft_model_new_lora(model, options->layers, 1, 1, error)) == NULL)
+  const char *layers = !has_auto_layers(options)                           ? options->layers
+                       : options->train_text_encoder && !adapts_text(file) ? TEXT_LAYERS
+                                                                           : NULL;
+  if (layers != NULL && (chosen = graft_model_new_lora(model, layers, options->train_text_encoder,
+                                                       1, 1, error)) == NULL)
     return NULL;
 
   g_autoptr(GraftLora) lora = unite(options, offered, file, chosen, &tally);

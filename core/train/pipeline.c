@@ -67,6 +67,29 @@ scope_of(const GraftPipeline *pipeline, GraftPartKind part, GraftGraph *graph)
   return scope;
 }
 
+static GraftText
+record_text(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
+{
+  const GraftModel *reader = pipeline->reader;
+  const GraftFrame *frame = &work.frame;
+  GraftScope scopes[GRAFT_N_PARTS];
+  GraftText text = {0};
+
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    scopes[part] = scope_of(pipeline, part, graph);
+  if (work.kind == GRAFT_WORK_ENCODE_TEXT)
+    return reader->family->encode_text(reader, scopes, frame->text_capacity);
+  if (work.kind == GRAFT_WORK_TRAIN && pipeline->trains_text)
+    return reader->family->encode_texts(reader, scopes, frame);
+
+  text.rows = input_activations(
+    graph, "text", GRAFT_SHAPE(frame->batch, frame->text_capacity, reader->text.width));
+  if (reader->text.pooled_width > 0)
+    text.pooled =
+      input_activations(graph, "pooled", GRAFT_SHAPE(frame->batch, reader->text.pooled_width));
+  return text;
+}
+
 /* Sampling, evaluating and training record the same forward pass, and differ in what follows. */
 static void
 record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
@@ -80,11 +103,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
 
   in.latents =
     input_activations(graph, "latents", graft_latent_shape(model, frame->size, frame->batch));
-  in.text.rows = input_activations(
-    graph, "text", GRAFT_SHAPE(frame->batch, frame->text_capacity, model->text.width));
-  if (model->text.pooled_width > 0)
-    in.text.pooled =
-      input_activations(graph, "pooled", GRAFT_SHAPE(frame->batch, model->text.pooled_width));
+  in.text = record_text(pipeline, work, graph);
   if (references > 0)
     in.references =
       input_activations(graph, "references", GRAFT_SHAPE(frame->batch, references, channels));
@@ -103,6 +122,11 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
     return;
   }
 
+  /* mask·(prediction − target)² is the plain loss of both, each times the mask's root. */
+  if (pipeline->is_masked)
+    prediction = graft_op_gated(input(graph, "mask_roots", prediction->shape),
+                                graft_op_cast(prediction, GRAFT_F32), GRAFT_IDENTITY);
+
   GraftTensor *target = input(graph, "target", in.latents->shape);
   GraftTensor *losses = graft_op_loss(prediction, target, input(graph, "weights", each));
   graft_graph_output(losses, "losses");
@@ -111,14 +135,9 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
 }
 
 static void
-record_text_encoding(const GraftPipeline *pipeline, int capacity, GraftGraph *graph)
+record_text_encoding(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
 {
-  GraftScope scopes[GRAFT_N_PARTS];
-
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    scopes[part] = scope_of(pipeline, part, graph);
-
-  GraftText text = pipeline->reader->family->encode_text(pipeline->reader, scopes, capacity);
+  GraftText text = record_text(pipeline, work, graph);
   output(text.rows, "text");
   if (text.pooled != NULL)
     output(text.pooled, "pooled");
@@ -140,7 +159,7 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
     graft_op_round_masters(graph, pipeline->lora->elements);
   switch (work.kind) {
   case GRAFT_WORK_ENCODE_TEXT:
-    record_text_encoding(pipeline, work.frame.text_capacity, graph);
+    record_text_encoding(pipeline, work, graph);
     break;
   case GRAFT_WORK_ENCODE_IMAGE:
     x = input_activations(graph, "pixels", GRAFT_SHAPE(1, size.height, size.width, 3));
@@ -215,7 +234,8 @@ graft_pipeline_free(GraftPipeline *pipeline)
   if (!pipeline->is_view)
     graft_engine_free(pipeline->engine);
   g_hash_table_unref(pipeline->plans);
-  g_free(pipeline->timetable.rows);
+  for (gsize i = 0; i < G_N_ELEMENTS(pipeline->timetable.pages); i++)
+    g_free(pipeline->timetable.pages[i].rows);
   g_free(pipeline);
 }
 

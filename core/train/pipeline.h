@@ -14,7 +14,7 @@ typedef enum {
   GRAFT_WORK_DECODE_IMAGE, /* latents → pixels */
   GRAFT_WORK_ADAPT,        /* → adaptations, for a page of the timetable */
   GRAFT_WORK_PREDICT,      /* latents, [references], text, [pooled], [adaptations] → prediction */
-  GRAFT_WORK_EVALUATE,     /* the same, target, weights → losses */
+  GRAFT_WORK_EVALUATE,     /* the same, target, weights, [mask_roots] → losses */
   GRAFT_WORK_TRAIN,        /* the same, and each loss's share in the step; adds to the gradients */
   GRAFT_WORK_UPDATE,       /* settings → norm; changes the masters */
 } GraftWorkKind;
@@ -46,9 +46,14 @@ graft_timetable_work(void)
 
 /* See timetable.h. */
 typedef struct {
-  gboolean is_used, is_filled;
-  GraftSampleFacts page[GRAFT_TIMETABLE_ROWS];
+  gboolean is_filled;
+  GraftSampleFacts facts[GRAFT_TIMETABLE_ROWS];
   float *rows;
+} GraftTimetablePage;
+
+typedef struct {
+  gboolean is_used;
+  GraftTimetablePage pages[2]; /* the second is for class pictures, whose batches alternate */
 } GraftTimetable;
 
 typedef struct {
@@ -62,6 +67,8 @@ typedef struct {
   GraftFrozenLoras frozen;  /* set before anything is planned */
   const GraftModel *reader; /* the model that tokenizes and encodes text */
   gboolean is_view;
+  gboolean trains_text; /* the text encoders run within a training step */
+  gboolean is_masked;
   GraftTimetable timetable;
 } GraftPipeline;
 

@@ -1,19 +1,18 @@
 #include "train/timetable.h"
 
 static gboolean
-turn_to(GraftPipeline *pipeline, const GraftSampleFacts *page, GCancellable *cancellable,
-        GError **error)
+turn_to(GraftPipeline *pipeline, GraftTimetablePage *table, const GraftSampleFacts *page,
+        GCancellable *cancellable, GError **error)
 {
-  GraftTimetable *table = &pipeline->timetable;
   GraftConditions conditions = {graft_timetable_work().frame, .facts = page};
 
   for (int i = 0; i < GRAFT_TIMETABLE_ROWS; i++)
-    table->is_filled &= table->page[i].timestep == page[i].timestep;
+    table->is_filled &= table->facts[i].timestep == page[i].timestep;
   if (table->is_filled)
     return TRUE;
   if (table->rows == NULL)
     table->rows = g_new(float, GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width);
-  memcpy(table->page, page, sizeof table->page);
+  memcpy(table->facts, page, sizeof table->facts);
   table->is_filled = graft_pipeline_run(pipeline, GRAFT_WORK_ADAPT, &conditions,
                                         (GraftPort[]){{"adaptations", .output = table->rows}, {0}},
                                         cancellable, error);
@@ -26,15 +25,15 @@ graft_timetable_look_up(GraftPipeline *pipeline, GraftBatch *batch, int slot, gi
                         GError **error)
 {
   gint64 width = pipeline->model->adaptation_width, row = index % GRAFT_TIMETABLE_ROWS;
+  GraftTimetablePage *table = &pipeline->timetable.pages[batch->is_class ? 1 : 0];
   GraftSampleFacts page[GRAFT_TIMETABLE_ROWS] = {0};
 
   if (!pipeline->timetable.is_used)
     return TRUE;
   for (int i = 0; i < GRAFT_TIMETABLE_ROWS; i++)
     page[i].timestep = at(data, index - row + i);
-  if (!turn_to(pipeline, page, cancellable, error))
+  if (!turn_to(pipeline, table, page, cancellable, error))
     return FALSE;
-  memcpy(batch->adaptations + slot * width, pipeline->timetable.rows + row * width,
-         width * sizeof(float));
+  memcpy(batch->adaptations + slot * width, table->rows + row * width, width * sizeof(float));
   return TRUE;
 }

@@ -248,7 +248,7 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
   g_autoptr(GraftModel) model =
     graft_model_open((GraftModelSource){.model = "practice"}, GRAFT_LOAD_ALL, NULL, NULL);
   g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
-  g_autoptr(GraftLora) lora = graft_model_new_lora(model, "all", 2, 2, NULL);
+  g_autoptr(GraftLora) lora = graft_model_new_lora(model, "all", FALSE, 2, 2, NULL);
   GraftDevice device = {backend, .card = -1};
   g_autoptr(GraftPipeline) pipeline =
     graft_pipeline_new(model, &device, lora,

@@ -78,6 +78,7 @@ configure(GraftModel *model, GError **error)
   /* The latents are patched first, and normalised after. */
   graft_vae_describe(&self->vae, &model->latents);
   model->latents.channels *= 4;
+  model->latents.patched = TRUE;
   model->latents.multiple = model->latents.stride *= 2;
   model->objective =
     width > 0 ? graft_flow_new(model->scheduler, &model->tuning, sampling_shift, error) : NULL;

@@ -76,15 +76,21 @@ tokenize(const GraftModel *model, const char *text)
 }
 
 static GraftText
-encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
+encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftFrame *frame)
 {
   const GraftClip *clip = &((const Sd *) model)->clip;
   GraftScope scope = scopes[GRAFT_PART_TEXT_ENCODER];
-  GraftTensor *ids =
-    graft_derived(scope.graph, "ids", GRAFT_I32, GRAFT_SHAPE(1, capacity), graft_fill_ids);
+  GraftTensor *ids = graft_derived(scope.graph, "ids", GRAFT_I32,
+                                   GRAFT_SHAPE(frame->batch, frame->text_capacity), graft_fill_ids);
 
   return (GraftText){.rows =
                        graft_clip_final_norm(clip, scope, graft_clip_encode(clip, scope, ids))};
+}
+
+static GraftText
+encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
+{
+  return encode_texts(model, scopes, &(GraftFrame){1, .text_capacity = capacity});
 }
 
 static GraftTensor *
@@ -154,6 +160,7 @@ const GraftFamily graft_family_sd = {
   .clear = clear,
   .tokenize = tokenize,
   .encode_text = encode_text,
+  .encode_texts = encode_texts,
   .encode_image = encode_image,
   .decode_image = decode_image,
   .predict = predict,

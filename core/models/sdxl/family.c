@@ -97,12 +97,31 @@ tokenize(const GraftModel *model, const char *text)
   return tokens;
 }
 
+/* Row @index of an input that has as many pieces for each text. A text with fewer repeats its last,
+ * which the denoiser does not see. */
+static const gint32 *
+find_piece(const GraftConditions *conditions, int encoder, int index, gint64 positions)
+{
+  gint64 pieces = conditions->frame.text_capacity / positions;
+  const GraftTokens *tokens = &conditions->tokens[index / pieces];
+
+  return &g_array_index(tokens->ids, gint32,
+                        (gint64) encoder * tokens->length +
+                          MIN(index % pieces * positions, tokens->length - positions));
+}
+
 static void
-fill_second_ids(const GraftModel *model, const GraftConditions *conditions, int piece, void *values,
+fill_first_ids(const GraftModel *model, const GraftConditions *conditions, int index, void *values,
+               gint64 count)
+{
+  memcpy(values, find_piece(conditions, 0, index, count), count * sizeof(gint32));
+}
+
+static void
+fill_second_ids(const GraftModel *model, const GraftConditions *conditions, int index, void *values,
                 gint64 count)
 {
-  graft_fill_ids(model, conditions, (int) (conditions->tokens->length / count) + piece, values,
-                 count);
+  memcpy(values, find_piece(conditions, 1, index, count), count * sizeof(gint32));
 }
 
 /* The pooled vector is the state at the first piece's end mark. */
@@ -110,30 +129,42 @@ static void
 fill_end(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
          gint64 count)
 {
-  const gint32 *ids = &g_array_index(conditions->tokens->ids, gint32, conditions->tokens->length);
+  const GraftTokens *tokens = &conditions->tokens[sample];
+  const gint32 *ids = &g_array_index(tokens->ids, gint32, tokens->length);
   gint32 end = graft_clip_tokenizer_marks(((const Sdxl *) model)->tokenizers[1]).end, at = 0;
 
   while (ids[at] != end)
     at++;
-  *(gint32 *) values = at;
+  for (gint64 i = 0; i < count; i++)
+    ((gint32 *) values)[i] = i == at;
 }
 
 static GraftText
-encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
+encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftFrame *frame)
 {
   const Sdxl *self = (const Sdxl *) model;
   GraftScope second = scopes[GRAFT_PART_SECOND_TEXT_ENCODER];
-  GraftShape pieces = GRAFT_SHAPE(capacity / model->text.step, model->text.step);
-  GraftTensor *ids = graft_derived(second.graph, "ids", GRAFT_I32, pieces, graft_fill_ids), *pooled;
+  gint64 batch = frame->batch, capacity = frame->text_capacity;
+  GraftShape pieces = GRAFT_SHAPE(batch * capacity / model->text.step, model->text.step);
+  GraftTensor *ids = graft_derived(second.graph, "ids", GRAFT_I32, pieces, fill_first_ids);
   GraftTensor *rows = graft_clip_encode(&self->clips[0], scopes[GRAFT_PART_TEXT_ENCODER], ids);
 
   ids = graft_derived(second.graph, "second_ids", GRAFT_I32, pieces, fill_second_ids);
 
   GraftTensor *more = graft_clip_encode(&self->clips[1], second, ids);
-  pooled =
-    graft_clip_pool(&self->clips[1], second, more,
-                    graft_derived(second.graph, "end", GRAFT_I32, GRAFT_SHAPE(1, 1), fill_end));
-  return (GraftText){graft_op_concat(rows, more), pooled};
+  GraftTensor *ends =
+    graft_derived(second.graph, "ends", GRAFT_I32, GRAFT_SHAPE(batch, capacity), fill_end);
+  GraftTensor *pooled = graft_clip_pool(&self->clips[1], second, more, ends);
+
+  rows = graft_op_concat(rows, more);
+  return (GraftText){graft_op_tokens(rows, 0, GRAFT_SHAPE(batch, capacity, model->text.width)),
+                     pooled};
+}
+
+static GraftText
+encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
+{
+  return encode_texts(model, scopes, &(GraftFrame){1, .text_capacity = capacity});
 }
 
 static GraftTensor *
@@ -230,6 +261,7 @@ const GraftFamily graft_family_sdxl = {
   .clear = clear,
   .tokenize = tokenize,
   .encode_text = encode_text,
+  .encode_texts = encode_texts,
   .encode_image = encode_image,
   .decode_image = decode_image,
   .predict = predict,
