@@ -84,15 +84,21 @@ graft_file_read_text(const char *path, gsize limit, GError **error)
     g_convert(data, (gssize) size, "UTF-8", guess_encoding(data, size), NULL, &length, NULL);
   if (decoded == NULL || strlen(decoded) != length)
     return graft_refuse_null(error, _("“%s” is not text. Save it as UTF-8."), path);
+  return graft_text_with_line_feeds(decoded + (g_str_has_prefix(decoded, "\xef\xbb\xbf") ? 3 : 0));
+}
 
-  GString *text = g_string_sized_new(length);
-  for (const char *at = decoded + (g_str_has_prefix(decoded, "\xef\xbb\xbf") ? 3 : 0); *at; at++) {
+char *
+graft_text_with_line_feeds(const char *text)
+{
+  GString *lines = g_string_sized_new(strlen(text));
+
+  for (const char *at = text; *at != '\0'; at++) {
     if (*at != '\r')
-      g_string_append_c(text, *at);
+      g_string_append_c(lines, *at);
     else if (at[1] != '\n')
-      g_string_append_c(text, '\n');
+      g_string_append_c(lines, '\n');
   }
-  return g_string_free(text, FALSE);
+  return g_string_free(lines, FALSE);
 }
 
 static gboolean
@@ -230,4 +236,14 @@ graft_path_relative_to(const char *folder, const char *path)
       (path[length] == '/' || path[length] == '\0'))
     return g_strconcat(".", path + length, NULL);
   return g_strdup(path);
+}
+
+char *
+graft_path_key(const char *path)
+{
+  g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+
+  return !g_str_is_ascii(absolute) && g_utf8_validate(absolute, -1, NULL)
+           ? g_utf8_normalize(absolute, -1, G_NORMALIZE_NFC)
+           : g_steal_pointer(&absolute);
 }

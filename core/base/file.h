@@ -12,6 +12,7 @@ GMappedFile *graft_file_map(const char *path, GError **error);
 /* Text as editors save it (UTF-8 or UTF-16 with or without a mark, else Windows-1252; any line
  * ends), as UTF-8 with line feeds. */
 char *graft_file_read_text(const char *path, gsize limit, GError **error);
+char *graft_text_with_line_feeds(const char *text);
 
 typedef enum {
   GRAFT_WRITE_DURABLE,    /* on the disk when the call returns */
@@ -42,3 +43,6 @@ char *graft_path_resolve(const char *text, const char *base);
 
 /* "./…" if @path lies within @folder, which may be NULL; otherwise @path. */
 char *graft_path_relative_to(const char *folder, const char *path);
+
+/* For comparing paths: absolute, and with accents composed, as macOS leaves them apart. */
+char *graft_path_key(const char *path);

@@ -1,6 +1,7 @@
 #include "dataset/caption.h"
 
 #include "base/file.h"
+#include "dataset/metadata.h"
 
 char *
 graft_caption_path(const char *picture)
@@ -9,8 +10,10 @@ graft_caption_path(const char *picture)
   g_autofree char *stem =
     dot != NULL && strchr(dot, '/') == NULL ? g_strndup(picture, dot - picture) : g_strdup(picture);
 
-  /* photo.txt is the rule. Cameras give capitals, and some taggers keep the picture's extension. */
-  const char *spellings[][2] = {{stem, ".txt"}, {stem, ".TXT"}, {picture, ".txt"}};
+  /* photo.txt is the rule. Cameras give capitals, and some taggers keep the picture's extension,
+   * which tells photo.jpg from photo.png. */
+  const char *spellings[][2] = {{picture, ".txt"},     {stem, ".txt"},     {stem, ".TXT"},
+                                {picture, ".caption"}, {stem, ".caption"}, {stem, ".CAPTION"}};
   for (gsize i = 0; i < G_N_ELEMENTS(spellings); i++) {
     g_autofree char *path = g_strconcat(spellings[i][0], spellings[i][1], NULL);
 
@@ -25,11 +28,17 @@ graft_caption_read(const char *picture, GError **error)
 {
   g_autofree char *path = graft_caption_path(picture);
 
-  if (!g_file_test(path, G_FILE_TEST_EXISTS))
-    return g_strdup("");
+  if (g_file_test(path, G_FILE_TEST_EXISTS)) {
+    char *text = graft_file_read_text(path, GRAFT_MAX_TEXT_BYTES, error);
+    return text != NULL ? g_strstrip(text) : NULL;
+  }
 
-  char *text = graft_file_read_text(path, GRAFT_MAX_TEXT_BYTES, error);
-  return text != NULL ? g_strstrip(text) : NULL;
+  g_autoptr(GraftRow) row = graft_metadata_find(picture);
+  if (row != NULL && row->caption->len > GRAFT_MAX_TEXT_BYTES)
+    return graft_refuse_null(error,
+                             _("Its caption on line %d of “%s” has more than %d bytes. Shorten it."),
+                             row->line, row->file, GRAFT_MAX_TEXT_BYTES);
+  return g_strdup(row != NULL ? row->caption->str : "");
 }
 
 char *

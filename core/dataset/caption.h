@@ -8,7 +8,8 @@
 /* Where the caption of @picture is, or would be. */
 char *graft_caption_path(const char *picture);
 
-/* The caption of @picture without outer white space; "" if it has none. */
+/* The caption of @picture without outer white space; "" if it has none. That file, even if it is
+ * empty, wins over a metadata file. */
 char *graft_caption_read(const char *picture, GError **error);
 
 /* @text with @trigger (or NULL) in place of "[trigger]". */

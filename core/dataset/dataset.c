@@ -1,6 +1,5 @@
 #include "dataset/dataset.h"
 
-#include "base/file.h"
 #include "dataset/caption.h"
 
 gboolean
@@ -92,22 +91,4 @@ graft_dataset_digest(const GraftDataset *dataset)
       digest = graft_digest_add(digest, &picture->references[r]->digest, sizeof picture->digest);
   }
   return digest;
-}
-
-GraftImage *
-graft_picture_load(const GraftPicture *picture, GError **error)
-{
-  g_autoptr(GBytes) content = graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, error);
-
-  if (content == NULL)
-    return NULL;
-  if (!graft_digest_equal(graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content)),
-                          picture->digest))
-    return graft_refuse_null(
-      error, _("“%s” changed during the run. Resume to train on it as it is now."), picture->path);
-
-  GraftImage *image = graft_image_decode(content, 0, NULL, error);
-  if (image == NULL)
-    g_prefix_error(error, "%s: ", picture->path);
-  return image;
 }

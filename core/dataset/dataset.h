@@ -10,7 +10,7 @@ typedef struct GraftPicture GraftPicture;
 
 struct GraftPicture {
   char *path;
-  char *own_caption;  /* from its text file, or "" */
+  char *own_caption;  /* from its text file or a metadata file, or ""; lines end in "\n" */
   GraftSize size;     /* upright */
   GraftDigest digest; /* of the file */
 
@@ -18,7 +18,9 @@ struct GraftPicture {
   int repeats;
   char *folder_caption;
 
-  GraftPicture *mask; /* whose red channel weighs the loss; or NULL */
+  /* Its red channel weighs the loss; or NULL. It has this one's proportions, at any size. */
+  GraftPicture *mask;
+  gboolean is_mask; /* so it loads without colour management, and with black behind it */
 
   /* For an edit, the pictures that this one is made from. They have no captions or buckets. */
   int n_references;
@@ -38,15 +40,27 @@ typedef struct {
 } GraftSkipped;
 
 typedef struct GraftDataset {
-  GPtrArray *pictures;          /* GraftPicture, ordered by path */
-  GPtrArray *skipped;           /* GraftSkipped */
-  struct GraftDataset *sources; /* owns the pictures' references; or NULL */
+  GPtrArray *pictures; /* GraftPicture, ordered by path; each owns its mask and references */
+  GPtrArray *skipped;  /* GraftSkipped */
+  char *sources;       /* the folder of an edit's references; or NULL */
 } GraftDataset;
 
-/* Searches @folder and those within it, and decodes every picture, so that none fails later. */
+/* Any of these may lie within another. */
+typedef struct {
+  const char *images;
+  /* For an edit; or NULL. Pictures without a source are skipped. It may be @images itself, if
+   * NAME-condlabel.png or a metadata file gives the sources. */
+  const char *sources;
+  /* Or NULL. A picture that has no mask there may have NAME-masklabel.png beside it, or none. */
+  const char *masks;
+  gboolean ignores_masks; /* no picture gets one; they are still not trained on */
+} GraftFolders;
+
+/* Searches the folders and those within them, and decodes every picture, so that none fails
+ * later. */
+GraftDataset *graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress,
+                                         GError **error);
 GraftDataset *graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error);
-/* The same for an edit, unless @source_folder is NULL. Pictures without a source are skipped.
- * Either folder may lie within the other. */
 GraftDataset *graft_dataset_scan_pairs(const char *folder, const char *source_folder,
                                        const GraftProgress *progress, GError **error);
 /* Only the search, which is quick: the paths that a scan would try to decode. */
@@ -55,8 +69,8 @@ GPtrArray *graft_dataset_list(const char *folder, const GraftProgress *progress,
 void graft_dataset_free(GraftDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataset, graft_dataset_free)
 
-void graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason,
-                        gboolean damaged);
+GraftSkipped *graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason,
+                                 gboolean damaged);
 
 /* Refuses a dataset without pictures, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
@@ -80,3 +94,5 @@ GraftDigest graft_dataset_digest(const GraftDataset *dataset);
 
 /* Refuses a file that has changed since the scan. */
 GraftImage *graft_picture_load(const GraftPicture *picture, GError **error);
+/* Its opacity in all three channels: white where it has no alpha. */
+GraftImage *graft_picture_load_alpha(const GraftPicture *picture, GError **error);

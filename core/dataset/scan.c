@@ -1,35 +1,11 @@
-/* Finding and checking the pictures in a folder. */
-#include "dataset/dataset.h"
-
-#include "base/file.h"
+/* Finding and checking the pictures of a dataset. */
 #include "base/host.h"
 #include "dataset/caption.h"
+#include "dataset/survey.h"
 
 #include <glib/gstdio.h>
 
-#define MAX_DEPTH 32
-#define MAX_FILES 1000000
 #define MAX_DECODERS 8 /* each may hold a whole photograph */
-
-typedef struct {
-  GraftDataset *dataset;
-  GPtrArray *candidates; /* paths */
-  GPtrArray *captions;   /* paths */
-  GHashTable *visited;   /* folders, by device and inode: links can form loops */
-  const GraftProgress *progress;
-} Search;
-
-static void
-picture_free(gpointer data)
-{
-  GraftPicture *picture = data;
-
-  g_free(picture->path);
-  g_free(picture->own_caption);
-  g_free(picture->folder_caption);
-  g_free(picture->caption);
-  g_free(picture);
-}
 
 static void
 skipped_free(gpointer data)
@@ -41,104 +17,84 @@ skipped_free(gpointer data)
   g_free(skipped);
 }
 
-void
+GraftSkipped *
 graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason, gboolean damaged)
 {
-  GraftSkipped skipped = {g_strdup(path), g_strdup(reason), .damaged = damaged};
-  g_ptr_array_add(dataset->skipped, g_memdup2(&skipped, sizeof skipped));
-}
+  GraftSkipped *skipped = g_new(GraftSkipped, 1);
 
-static gboolean
-has_extension(const char *name, const char *extensions)
-{
-  const char *dot = strrchr(name, '.');
-  g_autofree char *lower = dot != NULL ? g_ascii_strdown(dot + 1, -1) : NULL;
-  g_auto(GStrv) list = g_strsplit(extensions, " ", -1);
-
-  return lower != NULL && g_strv_contains((const char *const *) list, lower);
-}
-
-/* A run folder may lie among the pictures. What Graft drew there is not to be learned from. */
-static gboolean
-is_run_output(const char *folder, const char *name)
-{
-  return (g_str_equal(name, "samples") || g_str_equal(name, "checkpoints")) &&
-         graft_path_exists(folder, "preset.graft");
-}
-
-static gboolean
-search_folder(Search *search, const char *folder, int depth, GError **error)
-{
-  g_autoptr(GError) cause = NULL;
-  g_autoptr(GPtrArray) names = graft_folder_list(folder, &cause);
-  GStatBuf status;
-
-  if (names == NULL || g_stat(folder, &status) != 0 || depth > MAX_DEPTH) {
-    graft_dataset_skip(search->dataset, folder,
-                       cause != NULL ? cause->message : _("It is nested too deeply"), TRUE);
-    return TRUE;
-  }
-  if (!g_hash_table_add(search->visited,
-                        g_strdup_printf("%lu:%lu", (gulong) status.st_dev, (gulong) status.st_ino)))
-    return TRUE;
-
-  for (guint i = 0; i < names->len; i++) {
-    const char *name = names->pdata[i];
-    g_autofree char *path = g_build_filename(folder, name, NULL);
-
-    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(search->progress), error))
-      return FALSE;
-    if (search->candidates->len + search->dataset->skipped->len >= MAX_FILES)
-      return graft_refuse(
-        error,
-        _("There are more than %d files around “%s”. Choose the folder that holds the pictures."),
-        MAX_FILES, folder);
-
-    if (name[0] == '.') {
-      graft_dataset_skip(search->dataset, path, _("It is hidden"), FALSE);
-    } else if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
-      if (is_run_output(folder, name))
-        graft_dataset_skip(search->dataset, path, _("It belongs to a run"), FALSE);
-      else if (!search_folder(search, path, depth + 1, error))
-        return FALSE;
-    } else if (has_extension(name, "jpg jpeg jfif png webp avif heic heif tif tiff bmp gif jxl")) {
-      g_ptr_array_add(search->candidates, g_steal_pointer(&path));
-    } else if (has_extension(name, "txt")) {
-      g_ptr_array_add(search->captions, g_steal_pointer(&path));
-    } else {
-      graft_dataset_skip(search->dataset, path, _("It is not a picture"), FALSE);
-    }
-  }
-  return TRUE;
+  *skipped = (GraftSkipped){g_strdup(path), g_strdup(reason), .damaged = damaged};
+  g_ptr_array_add(dataset->skipped, skipped);
+  return skipped;
 }
 
 typedef struct {
-  GraftPicture *picture;
+  GraftFind *find;
+  GraftPicture *last; /* the picture, source or mask that @error is about */
   GError *error;
 } Inspection;
+
+/* Give or take the rounding of the smaller one's sides. */
+static gboolean
+have_one_shape(GraftSize a, GraftSize b)
+{
+  return ABS((gint64) a.width * b.height - (gint64) a.height * b.width) <
+         MAX((gint64) a.width + a.height, (gint64) b.width + b.height);
+}
+
+static gboolean
+inspect_with_companions(GraftPicture *picture, GraftPicture **last, GError **error)
+{
+  GraftPicture *mask = picture->mask;
+
+  if (!graft_picture_inspect(*last = picture, error) ||
+      (picture->own_caption = graft_caption_read(picture->path, error)) == NULL)
+    return FALSE;
+  for (int r = 0; r < picture->n_references; r++)
+    if (!graft_picture_inspect(*last = picture->references[r], error))
+      return FALSE;
+  if (mask != NULL && !graft_picture_inspect(*last = mask, error))
+    return FALSE;
+  if (mask != NULL && !have_one_shape(mask->size, picture->size))
+    return graft_refuse(error, _("The mask is %d×%d, which is not the shape of its picture, %d×%d"),
+                        mask->size.width, mask->size.height, picture->size.width,
+                        picture->size.height);
+  return TRUE;
+}
 
 static void
 inspect(gpointer data, gpointer finished)
 {
   Inspection *inspection = data;
-  GraftPicture *picture = inspection->picture;
-  g_autoptr(GBytes) content =
-    graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, &inspection->error);
-  g_autoptr(GraftImage) image =
-    content != NULL ? graft_image_decode(content, 1, &picture->size, &inspection->error) : NULL;
 
-  if (image != NULL) {
-    picture->digest = graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content));
-    picture->own_caption = graft_caption_read(picture->path, &inspection->error);
-  }
+  inspect_with_companions(inspection->find->picture, &inspection->last, &inspection->error);
   g_async_queue_push(finished, inspection);
 }
 
+static void
+conclude(const Inspection *inspection, GraftDataset *dataset)
+{
+  GraftFind *find = inspection->find;
+  const char *path = find->picture->path, *unpaired = find->unpaired;
+
+  if (inspection->error != NULL) {
+    graft_dataset_skip(dataset, inspection->last->path, inspection->error->message, TRUE);
+    if (inspection->last->is_mask)
+      graft_dataset_skip(dataset, path, _("Its mask is damaged, or has another shape"), TRUE);
+    if (inspection->last->is_mask || inspection->last == find->picture)
+      return;
+    unpaired = _("One of its source pictures is damaged");
+  }
+  if (unpaired != NULL)
+    graft_dataset_skip(dataset, path, unpaired, TRUE)->unpaired = TRUE;
+  else
+    g_ptr_array_add(dataset->pictures, g_steal_pointer(&find->picture));
+}
+
 static gboolean
-inspect_all(GraftDataset *dataset, const GPtrArray *candidates, const GraftProgress *progress,
+inspect_all(GraftDataset *dataset, const GPtrArray *finds, const GraftProgress *progress,
             GError **error)
 {
-  guint count = candidates->len;
+  guint count = finds->len;
   g_autofree Inspection *inspections = g_new0(Inspection, count);
   g_autoptr(GAsyncQueue) finished = g_async_queue_new();
   GThreadPool *pool =
@@ -146,9 +102,7 @@ inspect_all(GraftDataset *dataset, const GPtrArray *candidates, const GraftProgr
   gboolean ok = TRUE;
 
   for (guint i = 0; i < count; i++) {
-    inspections[i].picture = g_new0(GraftPicture, 1);
-    inspections[i].picture->path = g_strdup(candidates->pdata[i]);
-    inspections[i].picture->repeats = 1;
+    inspections[i].find = finds->pdata[i];
     g_thread_pool_push(pool, &inspections[i], NULL);
   }
   for (guint done = 1; ok && done <= count; done++) {
@@ -158,74 +112,126 @@ inspect_all(GraftDataset *dataset, const GPtrArray *candidates, const GraftProgr
   g_thread_pool_free(pool, TRUE, TRUE);
 
   for (guint i = 0; i < count; i++) {
-    g_autoptr(GError) fault = inspections[i].error;
-
-    if (fault == NULL) {
-      g_ptr_array_add(dataset->pictures, inspections[i].picture);
-    } else {
-      graft_dataset_skip(dataset, inspections[i].picture->path, fault->message, TRUE);
-      picture_free(inspections[i].picture);
-    }
+    conclude(&inspections[i], dataset);
+    g_clear_error(&inspections[i].error);
   }
   return ok;
 }
 
-static GraftDataset *
-dataset_new(void)
+static gboolean
+is_same_folder(const char *path, const char *folder)
 {
-  GraftDataset dataset = {g_ptr_array_new_with_free_func(picture_free),
-                          g_ptr_array_new_with_free_func(skipped_free), NULL};
-  return g_memdup2(&dataset, sizeof dataset);
+  GStatBuf one, other;
+
+  return g_stat(path, &one) == 0 && g_stat(folder, &other) == 0 && one.st_dev == other.st_dev &&
+         one.st_ino == other.st_ino;
+}
+
+static gboolean
+add_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
+            const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftSurvey) sources = NULL;
+  gboolean usable = FALSE;
+
+  if (is_same_folder(folders.sources, folders.images)) {
+    graft_survey_pair(images, NULL, dataset);
+    for (guint i = 0; i < images->pictures->len; i++)
+      usable |= ((GraftFind *) images->pictures->pdata[i])->picture->n_references > 0;
+  } else if (g_file_test(folders.sources, G_FILE_TEST_IS_DIR)) {
+    sources = graft_survey_companions(folders, folders.sources, dataset, progress, error);
+    if (sources == NULL)
+      return FALSE;
+    graft_survey_pair(images, sources, dataset);
+    usable = TRUE;
+  }
+  return usable ||
+         graft_refuse(
+           error,
+           _("“%s” is not a folder apart from that of the pictures. Set --reference-images to "
+             "the one that holds their sources."),
+           folders.sources);
+}
+
+static gboolean
+add_masks(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
+          const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftSurvey) masks = NULL;
+
+  if (folders.masks != NULL && !g_file_test(folders.masks, G_FILE_TEST_IS_DIR))
+    return graft_refuse(
+      error, _("There is no folder “%s”. Set --masks to the folder that holds the masks."),
+      folders.masks);
+  if (folders.masks != NULL && !is_same_folder(folders.masks, folders.images) &&
+      (masks = graft_survey_companions(folders, folders.masks, dataset, progress, error)) == NULL)
+    return FALSE;
+  graft_survey_mask(images, masks, dataset);
+  return TRUE;
 }
 
 static void
-report_stray_captions(const Search *search)
+report_idle_labels(const GraftSurvey *images, GraftDataset *dataset)
 {
-  g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  for (guint i = 0; i < images->labels->len; i++) {
+    const GraftFind *label = images->labels->pdata[i];
 
-  for (guint i = 0; i < search->candidates->len; i++)
-    g_hash_table_add(used, graft_caption_path(search->candidates->pdata[i]));
-  for (guint i = 0; i < search->captions->len; i++)
-    if (!g_hash_table_contains(used, search->captions->pdata[i]))
-      graft_dataset_skip(search->dataset, search->captions->pdata[i], _("No picture has its name"),
+    if (!label->serves)
+      graft_dataset_skip(dataset, label->picture->path,
+                         g_str_has_suffix(label->stem, GRAFT_MASK_LABEL)
+                           ? _("It is a mask that is not in use")
+                           : _("It is a source picture that is not in use"),
                          FALSE);
+  }
 }
 
-static GPtrArray *
-find_candidates(GraftDataset *dataset, const char *folder, const GraftProgress *progress,
-                GError **error)
+static GraftDataset *
+dataset_new(const char *sources)
 {
-  g_autoptr(GPtrArray) candidates = g_ptr_array_new_with_free_func(g_free);
-  g_autoptr(GPtrArray) captions = g_ptr_array_new_with_free_func(g_free);
-  g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_picture_free),
+                          g_ptr_array_new_with_free_func(skipped_free), g_strdup(sources)};
+  return g_memdup2(&dataset, sizeof dataset);
+}
 
-  if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
-    return graft_refuse_null(
-      error, _("There is no folder “%s”. Set --images to the folder that holds the pictures."),
-      folder);
-  Search search = {dataset, candidates, captions, visited, progress};
-  if (!search_folder(&search, folder, 0, error))
+GraftDataset *
+graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
+  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
+
+  if (images == NULL ||
+      (folders.sources != NULL && !add_sources(images, folders, dataset, progress, error)) ||
+      (!folders.ignores_masks && !add_masks(images, folders, dataset, progress, error)))
     return NULL;
-  report_stray_captions(&search);
-  return g_steal_pointer(&candidates);
-}
-
-GPtrArray *
-graft_dataset_list(const char *folder, const GraftProgress *progress, GError **error)
-{
-  g_autoptr(GraftDataset) dataset = dataset_new();
-  return find_candidates(dataset, folder, progress, error);
+  report_idle_labels(images, dataset);
+  return inspect_all(dataset, images->pictures, progress, error) ? g_steal_pointer(&dataset) : NULL;
 }
 
 GraftDataset *
 graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GraftDataset) dataset = dataset_new();
-  g_autoptr(GPtrArray) candidates = find_candidates(dataset, folder, progress, error);
+  return graft_dataset_scan_folders((GraftFolders){.images = folder}, progress, error);
+}
 
-  return candidates != NULL && inspect_all(dataset, candidates, progress, error)
-           ? g_steal_pointer(&dataset)
-           : NULL;
+GraftDataset *
+graft_dataset_scan_pairs(const char *folder, const char *source_folder,
+                         const GraftProgress *progress, GError **error)
+{
+  return graft_dataset_scan_folders((GraftFolders){.images = folder, .sources = source_folder},
+                                    progress, error);
+}
+
+GPtrArray *
+graft_dataset_list(const char *folder, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftDataset) dataset = dataset_new(NULL);
+  g_autoptr(GraftSurvey) images =
+    graft_survey_images((GraftFolders){.images = folder}, dataset, progress, error);
+  GPtrArray *paths = images != NULL ? g_ptr_array_new_with_free_func(g_free) : NULL;
+
+  for (guint i = 0; images != NULL && i < images->pictures->len; i++)
+    g_ptr_array_add(paths, g_strdup(((GraftFind *) images->pictures->pdata[i])->picture->path));
+  return paths;
 }
 
 void
@@ -233,6 +239,6 @@ graft_dataset_free(GraftDataset *dataset)
 {
   g_ptr_array_unref(dataset->pictures);
   g_ptr_array_unref(dataset->skipped);
-  g_clear_pointer(&dataset->sources, graft_dataset_free);
+  g_free(dataset->sources);
   g_free(dataset);
 }

@@ -119,7 +119,7 @@ note_orientation(GdkPixbuf *pixbuf, const guint8 *data, gsize size, gboolean png
 }
 
 static GraftImage *
-flatten(GdkPixbuf *pixbuf)
+flatten(GdkPixbuf *pixbuf, GraftReading reading)
 {
   GraftImage *image =
     graft_image_new((GraftSize){gdk_pixbuf_get_width(pixbuf), gdk_pixbuf_get_height(pixbuf)});
@@ -130,14 +130,17 @@ flatten(GdkPixbuf *pixbuf)
     const guint8 *from = gdk_pixbuf_read_pixels(pixbuf) + row * gdk_pixbuf_get_rowstride(pixbuf);
 
     for (int column = 0; column < image->size.width; column++, from += channels)
-      for (int c = 0; c < 3; c++)
-        *to++ = channels == 3 ? from[c] : 255 - ((255 - from[c]) * from[3] + 127) / 255;
+      for (int c = 0, alpha = channels == 3 ? 255 : from[3]; c < 3; c++)
+        *to++ = reading == GRAFT_AS_OPACITY   ? alpha
+                : reading == GRAFT_AS_WEIGHTS ? (from[c] * alpha + 127) / 255
+                                              : 255 - ((255 - from[c]) * alpha + 127) / 255;
   }
   return image;
 }
 
 GraftImage *
-graft_image_decode(GBytes *content, int enough, GraftSize *full, GError **error)
+graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize *full,
+                   GError **error)
 {
   gsize size = 0;
   const guint8 *data = g_bytes_get_data(content, &size);
@@ -180,14 +183,14 @@ graft_image_decode(GBytes *content, int enough, GraftSize *full, GError **error)
     orientation != NULL && orientation[0] >= '5' && orientation[0] <= '8' && orientation[1] == '\0';
   if (full != NULL)
     *full = turned ? (GraftSize){decoding.stored.height, decoding.stored.width} : decoding.stored;
-  return flatten(upright);
+  return flatten(upright, reading);
 }
 
 GraftImage *
 graft_image_load(const char *path, int enough, GraftSize *full, GError **error)
 {
   g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
-  return content != NULL ? graft_image_decode(content, enough, full, error) : NULL;
+  return content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, enough, full, error) : NULL;
 }
 
 gboolean

@@ -21,10 +21,17 @@ GraftImage *graft_image_ref(GraftImage *image);
 void graft_image_unref(GraftImage *image);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftImage, graft_image_unref)
 
+typedef enum {
+  GRAFT_AS_COLOURS, /* in sRGB, with white behind */
+  GRAFT_AS_WEIGHTS, /* the values as they are stored, with black behind */
+  GRAFT_AS_OPACITY, /* alpha in all three channels */
+} GraftReading;
+
 /* Decodes a file's content. An error gives a reason, and leaves naming the file to the caller.
  * With @enough above 0, the picture may come smaller, down to that shorter side, which is quicker
  * for JPEG. @full (or NULL) gets the upright size either way. */
-GraftImage *graft_image_decode(GBytes *content, int enough, GraftSize *full, GError **error);
+GraftImage *graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize *full,
+                               GError **error);
 GraftImage *graft_image_load(const char *path, int enough, GraftSize *full, GError **error);
 gboolean graft_image_save_png(const GraftImage *image, const char *path, GError **error);
 

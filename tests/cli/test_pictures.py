@@ -117,7 +117,7 @@ def test_a_folder_as_people_have_it(pictures, tmp_path):
     listing = report("dataset", images=folder, prompt="else")
     assert [item["caption"] for item in listing["images"]] == ["Grüße", "café", "else"]
     skipped = {Path(item["path"]).name: item["reason"] for item in listing["skipped"]}
-    assert skipped.keys() == {"pipe.png", "a.txt", *list(files)[5:]}
+    assert skipped.keys() == {"pipe.png", "loop", "a.txt", *list(files)[5:]}
 
     options = {"steps": 3, "sample_prompt": "a", "sample_steps": 1}
     said = notices(events(model="practice", images=folder, output=folder / "run", **options))

@@ -1,0 +1,159 @@
+/* Keeps masks and source pictures that lie among the others from being trained on. */
+#include "base/file.h"
+#include "dataset/survey.h"
+
+static const char *const mask_folders[] = {"mask", "masks", NULL};
+static const char *const source_folders[] = {
+  "control",      "controls",          "control_images",      "control1", "control2", "control3",
+  "conditioning", "conditioning_data", "conditioning_images", NULL};
+
+static GHashTable *
+path_set_new(void)
+{
+  return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
+/* In one pass, where removing them one by one would take quadratic time. */
+static void
+drop_serving(GraftSurvey *images)
+{
+  gsize count = 0;
+  g_autofree GraftFind **finds = (GraftFind **) g_ptr_array_steal(images->pictures, &count);
+
+  for (gsize i = 0; i < count; i++) {
+    if (finds[i]->serves)
+      graft_find_free(finds[i]);
+    else
+      g_ptr_array_add(images->pictures, finds[i]);
+  }
+}
+
+static void
+report_metadata(const char *path, GHashTable *present, GraftDataset *dataset)
+{
+  g_autoptr(GraftMetadata) metadata = graft_metadata_open(path);
+
+  if (metadata == NULL) {
+    graft_dataset_skip(dataset, path, _("It is a link to nothing"), TRUE);
+    return;
+  }
+  for (guint i = 0; i < metadata->faults->len; i++)
+    graft_dataset_skip(dataset, path, metadata->faults->pdata[i], TRUE);
+  for (guint i = 0; i < metadata->rows->len; i++) {
+    const GraftRow *row = metadata->rows->pdata[i];
+    g_autofree char *key = graft_path_key(row->picture);
+
+    if (!g_hash_table_contains(present, key)) {
+      g_autofree char *reason = g_strdup_printf(
+        _("Line %d of “%s” names it, but it is not among the pictures"), row->line, path);
+      graft_dataset_skip(dataset, row->picture, reason, TRUE);
+    }
+  }
+}
+
+void
+graft_survey_apply_metadata(GraftSurvey *images, const GPtrArray *files, GraftFolders folders,
+                            GraftDataset *dataset)
+{
+  g_autoptr(GHashTable) present = path_set_new(), sources = path_set_new(), masks = path_set_new();
+  gboolean told = folders.sources != NULL;
+
+  for (guint i = 0; i < images->pictures->len; i++) {
+    GraftFind *find = images->pictures->pdata[i];
+
+    find->row = graft_metadata_find(find->picture->path);
+    if (files->len > 0)
+      g_hash_table_add(present, graft_path_key(find->picture->path));
+    if (find->row == NULL)
+      continue;
+    for (char **source = find->row->sources; *source != NULL; source++)
+      g_hash_table_add(sources, graft_path_key(*source));
+    if (find->row->mask != NULL)
+      g_hash_table_add(masks, graft_path_key(find->row->mask));
+  }
+  for (guint i = 0; i < files->len; i++)
+    report_metadata(files->pdata[i], present, dataset);
+
+  /* In a chain of edits, one row's source is another row's picture. */
+  for (guint i = 0; i < images->pictures->len; i++) {
+    GraftFind *find = images->pictures->pdata[i];
+    g_autofree char *key = find->row == NULL ? graft_path_key(find->picture->path) : NULL;
+    gboolean source = key != NULL && g_hash_table_contains(sources, key);
+
+    find->serves = source || (key != NULL && g_hash_table_contains(masks, key));
+    if (source && folders.sources == NULL) {
+      graft_dataset_skip(dataset, find->picture->path,
+                         _("It is a source picture. To train an edit, set --reference-images to "
+                           "the same folder as --images."),
+                         !told);
+      told = TRUE;
+    }
+  }
+  drop_serving(images);
+}
+
+/* The outermost folder in @name that is called like one of masks or sources; or NULL. */
+static char *
+suspect_folder(const char *name, gboolean *of_masks)
+{
+  for (const char *at = name, *slash; (slash = strchr(at, '/')) != NULL; at = slash + 1) {
+    g_autofree char *part = g_ascii_strdown(at, slash - at);
+
+    *of_masks = g_strv_contains(mask_folders, part);
+    if (*of_masks || g_strv_contains(source_folders, part))
+      return g_strndup(name, slash - name);
+  }
+  return NULL;
+}
+
+/* Has @find the name of one of @stems, perhaps with an ending such as "_0" or "_mask"? */
+static gboolean
+echoes(const GraftFind *find, GHashTable *stems)
+{
+  g_autofree char *stem = g_path_get_basename(find->stem);
+  char *ending = strrchr(stem, '_');
+
+  if (ending != NULL && !g_hash_table_contains(stems, stem))
+    *ending = '\0';
+  return g_hash_table_contains(stems, stem);
+}
+
+/* The name alone proves nothing: people do photograph masks. */
+void
+graft_survey_drop_companion_folders(GraftSurvey *images, const char *folder, GraftDataset *dataset)
+{
+  GraftFind **finds = (GraftFind **) images->pictures->pdata;
+  guint count = images->pictures->len;
+  g_autoptr(GHashTable) stems = path_set_new();
+  gboolean of_masks = FALSE;
+
+  for (guint i = 0; i < count; i++) {
+    g_autofree char *suspect = suspect_folder(finds[i]->name, &of_masks);
+
+    if (suspect == NULL)
+      g_hash_table_add(stems, g_path_get_basename(finds[i]->stem));
+  }
+  for (guint start = 0, end; start < count; start = MAX(end, start + 1)) {
+    g_autofree char *suspect = suspect_folder(finds[start]->name, &of_masks);
+    g_autofree char *prefix = suspect != NULL ? g_strconcat(suspect, "/", NULL) : NULL;
+    guint echoing = 0;
+
+    for (end = start; prefix != NULL && end < count && g_str_has_prefix(finds[end]->name, prefix);
+         end++)
+      echoing += finds[end]->row == NULL && echoes(finds[end], stems);
+    if (2 * echoing <= end - start)
+      continue;
+
+    g_autofree char *path = g_build_filename(folder, suspect, NULL);
+    graft_dataset_skip(
+      dataset, path,
+      of_masks
+        ? _("It seems to hold masks. Set --masks to it, or rename it to train on its pictures.")
+        : _("It seems to hold source pictures. Set --reference-images to it, or rename it to "
+            "train on its pictures."),
+      TRUE);
+    for (guint i = start; i < end; i++)
+      finds[i]->serves = TRUE;
+  }
+  drop_serving(images);
+}
