@@ -91,6 +91,7 @@ core_library = static_library(
     'cuda/reductions.c',
     'cuda/rowwise.c',
     'cuda/self-test.c',
+    'cuda/share.c',
     'cuda/speeds.c',
     'cuda/system.c',
     'io/config.c',

@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "cpu/cpu.h"
 #include "cuda/self-test.h"
+#include "cuda/share.h"
 
 #include <stdio.h>
 
@@ -26,6 +27,15 @@ verdict_to_json(const GraftVerdict *verdict, const char *complaint)
                                     "problem", verdict->unavailable & 1U << bit ? complaint : NULL,
                                     "error", graft_json_number(verdict->path_errors[bit])));
   return json_pack("{s:o, s:o}", "error", graft_json_number(verdict->plain_error), "paths", paths);
+}
+
+static json_t *
+share_to_json(GraftDriverShare share)
+{
+  return json_pack("{s:b, s:o, s:I, s:I}", "measured", share.measured, "taken_bytes",
+                   share.measured ? json_integer((json_int_t) share.taken) : json_null(),
+                   "left_of_free_bytes", (json_int_t) share.of_free, "left_of_budget_bytes",
+                   (json_int_t) share.of_budget);
 }
 
 /* Adds a verdict for each precision to @tests, up to the first that cannot be used. */
@@ -66,11 +76,13 @@ examine(const GraftOptions *options, GError **error)
 
     usable |= test_card(system, i, tests, &problem);
     json_array_append_new(
-      cards, json_pack("{s:o, s:o, s:o, s:I, s:o, s:o}", "device", json_sprintf("cuda:%d", i),
-                       "name", graft_json_string(card->name), "architecture",
-                       json_sprintf("sm_%d", card->generation), "vram_bytes",
-                       (json_int_t) card->memory, "self_test", tests, "problem",
-                       problem != NULL ? graft_json_string(problem->message) : json_null()));
+      cards,
+      json_pack("{s:o, s:o, s:o, s:I, s:o, s:o, s:o}", "device", json_sprintf("cuda:%d", i), "name",
+                graft_json_string(card->name), "architecture",
+                json_sprintf("sm_%d", card->generation), "vram_bytes", (json_int_t) card->memory,
+                "driver_memory", share_to_json(graft_driver_share_recall(system, i)), "self_test",
+                tests, "problem",
+                problem != NULL ? graft_json_string(problem->message) : json_null()));
     if (first_problem == NULL)
       first_problem = g_steal_pointer(&problem);
   }
@@ -104,11 +116,31 @@ print_test(const char *precision, const char *name, gboolean passed, const json_
   putchar('\n');
 }
 
+static char *
+size_text(const json_t *object, const char *key)
+{
+  return g_format_size_full(json_integer_value(json_object_get(object, key)),
+                            G_FORMAT_SIZE_IEC_UNITS);
+}
+
+static void
+print_share(const json_t *share)
+{
+  g_autofree char *taken = size_text(share, "taken_bytes"),
+                  *left = size_text(share, "left_of_free_bytes");
+
+  fputs("  ", stdout);
+  if (json_is_true(json_object_get(share, "measured")))
+    printf(_("The driver was measured to take %s during a run, and is left %s."), taken, left);
+  else
+    printf(_("%s is reserved for the driver, until a run has measured what it takes."), left);
+  putchar('\n');
+}
+
 static void
 print_card(const json_t *card)
 {
-  g_autofree char *memory = g_format_size_full(
-    json_integer_value(json_object_get(card, "vram_bytes")), G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *memory = size_text(card, "vram_bytes");
   const char *precision, *name;
   json_t *test, *path;
 
@@ -121,6 +153,8 @@ print_card(const json_t *card)
   }
   if (graft_json_get_string(card, "problem") != NULL)
     printf("  %s\n", graft_json_get_string(card, "problem"));
+  else
+    print_share(json_object_get(card, "driver_memory"));
 }
 
 /* A version of CUDA, and the @detail after it. */

@@ -24,7 +24,7 @@ static const struct {
 };
 
 static json_t *
-phases_to_json(const GraftForecast *forecast)
+stages_to_json(const GraftForecast *forecast)
 {
   json_t *phases = json_object();
 
@@ -32,6 +32,24 @@ phases_to_json(const GraftForecast *forecast)
     if (forecast->stage_bytes[stage] > 0)
       json_object_set_new(phases, stages[stage].name,
                           json_integer((json_int_t) forecast->stage_bytes[stage]));
+  return phases;
+}
+
+static json_t *
+phases_to_json(const GraftForecast *forecast)
+{
+  json_t *phases = json_object();
+
+  for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
+    const GraftPhaseNeeds *needs = &forecast->phases[phase];
+
+    if (needs->ram > 0)
+      json_object_set_new(
+        phases, graft_phase_name(phase),
+        json_pack("{s:I, s:I, s:o}", "ram_bytes", (json_int_t) needs->ram, "disk_bytes",
+                  (json_int_t) needs->disk, "estimated_seconds",
+                  needs->seconds > 0 ? graft_json_number(needs->seconds) : json_null()));
+  }
   return phases;
 }
 
@@ -52,7 +70,8 @@ json_t *
 forecast_to_json(const GraftForecast *forecast)
 {
   /* clang-format off */
-  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:I, s:i, s:i, s:o}",
+  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:I, s:i, s:i, s:o,"
+                   " s:o, s:I, s:b}",
                    "fits", forecast->fits,
                    "vram_bytes", (json_int_t) forecast->vram.total,
                    "ram_bytes", (json_int_t) forecast->ram.total,
@@ -62,11 +81,14 @@ forecast_to_json(const GraftForecast *forecast)
                    "trained_parameters", (json_int_t) forecast->trained_parameters,
                    "vram", memory_to_json(&forecast->vram),
                    "ram", memory_to_json(&forecast->ram),
-                   "phase_bytes", phases_to_json(forecast),
+                   "phase_bytes", stages_to_json(forecast),
                    "disk_read_bytes_per_step", (json_int_t) forecast->disk_read_per_step,
                    "blocks", forecast->blocks,
                    "recomputed_blocks", forecast->recomputed_blocks,
-                   "estimated_step", times_to_json(forecast));
+                   "estimated_step", times_to_json(forecast),
+                   "phases", phases_to_json(forecast),
+                   "driver_bytes", (json_int_t) forecast->driver_bytes,
+                   "driver_measured", forecast->driver_measured);
   /* clang-format on */
 }
 
@@ -96,6 +118,43 @@ print_uses(const GraftMemoryUse *use)
   print_size("  ", _("Other"), use->other);
 }
 
+/* Pads @text to @width characters, or on the right to minus that. */
+static void
+print_cell(const char *text, int width)
+{
+  int more = (int) (strlen(text) - g_utf8_strlen(text, -1));
+
+  printf("%*s", width < 0 ? width - more : width + more, text);
+}
+
+static void
+print_row(const char *title, const char *ram, const char *disk, const char *duration)
+{
+  print_cell(title, -42);
+  print_cell(ram, 16);
+  print_cell(disk, 11);
+  print_cell(duration, *duration != '\0' ? 13 : 0);
+  putchar('\n');
+}
+
+static void
+print_phases(const GraftForecast *forecast)
+{
+  putchar('\n');
+  print_row(_("By phase"), _("Memory"), _("Disk"), forecast->fits ? _("Time") : "");
+  for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
+    const GraftPhaseNeeds *needs = &forecast->phases[phase];
+    g_autofree char *title = g_strconcat("  ", graft_phase_title(phase), NULL),
+                    *ram = g_format_size_full(needs->ram, G_FORMAT_SIZE_IEC_UNITS),
+                    *disk = g_format_size_full(needs->disk, G_FORMAT_SIZE_IEC_UNITS),
+                    *duration = graft_format_duration(needs->seconds);
+
+    if (needs->ram > 0)
+      print_row(title, ram, needs->disk > 0 ? disk : "–",
+                forecast->fits && needs->seconds > 0 ? duration : "");
+  }
+}
+
 static const char *const toggles[] = {"cache-latents",   "cache-text",          "offload-encoders",
                                       "offload-weights", "offload-activations", "recompute"};
 
@@ -110,7 +169,7 @@ print_step(const GraftSetup *setup)
 {
   const GraftForecast *forecast = &setup->forecast;
   g_autofree char *duration =
-    graft_format_duration(forecast->times[0].seconds * setup->options->steps);
+    graft_format_duration(graft_forecast_seconds(forecast, 0, setup->options->steps));
 
   putchar('\n');
   for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
@@ -126,7 +185,7 @@ print_step(const GraftSetup *setup)
     print_size("", _("Read from disk a step"), forecast->disk_read_per_step);
   if (forecast->fits)
     printf(
-      _("By estimate, a step takes %.*f s, %.0f%% of it waiting for copies, and all steps %s.\n"),
+      _("By estimate, a step takes %.*f s, %.0f%% of it waiting for copies, and the run %s.\n"),
       forecast->times[0].seconds < 1 ? 2 : forecast->times[0].seconds < 10,
       forecast->times[0].seconds, 100 * forecast->times[0].waiting / forecast->times[0].seconds,
       duration);
@@ -153,6 +212,8 @@ print_forecast(const GraftSetup *setup)
     for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
       if (forecast->stage_bytes[stage] > 0 && options->offload_encoders == GRAFT_TOGGLE_ON)
         print_size("", _(stages[stage].title), forecast->stage_bytes[stage]);
+    print_size("", forecast->driver_measured ? _("Driver, as measured") : _("Driver, reserved"),
+               forecast->driver_bytes);
     print_size("", _("Free, after the driver"), forecast->vram.free);
   }
   print_size("", _("Memory"), forecast->ram.total);
@@ -161,6 +222,7 @@ print_forecast(const GraftSetup *setup)
   print_size("", _("Disk"), forecast->disk);
   print_size("  ", _("Run folder"), forecast->run_folder);
   print_size("  ", _("Caches"), forecast->disk - forecast->run_folder);
+  print_phases(forecast);
   print_step(setup);
   if (setup->device->caveat != NULL)
     printf(_("\nThis is for an imagined card. %s\n"), setup->device->caveat);

@@ -19,9 +19,13 @@ typedef unsigned long long GraftCuAddress;
 #define GRAFT_CU_CONSTANTS(X)                                                                      \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                   \
   X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                   \
+  X(CUDA_ERROR_DEVICE_UNAVAILABLE, 46)                                                             \
   X(CUDA_ERROR_NO_DEVICE, 100)                                                                     \
   X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                                                             \
+  X(CUDA_ERROR_INVALID_PTX, 218)                                                                   \
+  X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221)                                                        \
   X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                                                       \
+  X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                                                                \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                              \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                              \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                  \
@@ -30,6 +34,7 @@ typedef unsigned long long GraftCuAddress;
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                             \
   X(MAJOR_VERSION, 0)                                                                              \
   X(MINOR_VERSION, 1)                                                                              \
+  X(PATCH_LEVEL, 2)                                                                                \
   X(CUDA_R_32F, 0)                                                                                 \
   X(CUDA_R_16F, 2)                                                                                 \
   X(CUDA_R_16BF, 14)                                                                               \

@@ -2,12 +2,16 @@
 
 #include "base/size.h"
 #include "build-config.h"
+#include "cuda/share.h"
 
 /* Pinned host memory, which all copies pass through. It is reused from the start after a wait. */
 #define STAGING (32 * GRAFT_MIB)
 
-/* A recording takes the driver's memory, so none is made when less than this is free. */
-#define RECORDING_MARGIN (256 * GRAFT_MIB)
+/* A smaller run, or the self-test, says little of what the driver takes for a real model. */
+#define TELLING_ALLOCATION (256 * GRAFT_MIB)
+
+/* If other programs free more while the driver is measured, they may have hidden what it took. */
+#define MOST_FREED (64 * GRAFT_MIB)
 
 #if GRAFT_CUDA_VERSION > 0
 extern const char graft_cuda_fatbin[]; /* fatbin.S */
@@ -22,9 +26,22 @@ typedef struct {
   gsize offset, size;
 } Delivery;
 
+/* Adds up what the driver takes. Free memory is read just before and after each call that can take
+ * some, so what other programs do during the rest of a run does not count. */
+typedef struct {
+  char *path; /* where it is remembered; NULL if this card does not measure */
+  GraftShareReading reading;
+  GHashTable *products; /* digests of the shapes that cuBLAS has loaded kernels for */
+  guint64 before;       /* the first of two readings */
+  gboolean recording;
+  gboolean is_large, has_computed; /* an allocation was telling, and a product came after it */
+  guint64 freed;                   /* between two readings, and so by other programs */
+} Meter;
+
 struct GraftCard {
   GraftCudaApi api;
   GraftCardInfo info;
+  int index;
   GraftCuContext context;
   GraftCuStream streams[GRAFT_N_LANES];
   GPtrArray *events; /* by mark */
@@ -35,12 +52,14 @@ struct GraftCard {
   char *staging;
   gsize staged;
   GArray *deliveries; /* downloads that are still in the staging memory */
+  Meter meter;
   GError *error;
 };
 
 static gboolean
 note_failure(GraftCard *card, const char *call, const char *result, gboolean out_of_memory)
 {
+  card->meter.reading.ran_short |= out_of_memory;
   if (out_of_memory)
     return graft_fail(&card->error,
                       _("The %s has run out of memory (%s). Close other programs that use it, or "
@@ -55,7 +74,18 @@ note_failure(GraftCard *card, const char *call, const char *result, gboolean out
 static gboolean
 check_driver(GraftCard *card, const char *call, unsigned result)
 {
-  if (result == GRAFT_CUDA_ERROR_NO_BINARY_FOR_GPU ||
+  if (result == GRAFT_CUDA_ERROR_DEVICE_UNAVAILABLE)
+    return graft_fail(&card->error,
+                      _("NVIDIA’s driver gives the %s to one program at a time, or to none. Close "
+                        "the program that has it, or change its compute mode with nvidia-smi."),
+                      card->info.name);
+  if (result == GRAFT_CUDA_ERROR_LAUNCH_TIMEOUT)
+    return graft_fail(&card->error,
+                      _("NVIDIA’s driver stopped work that kept the %s from the screen for too "
+                        "long. Lower --resolution or --batch-size."),
+                      card->info.name);
+  if (result == GRAFT_CUDA_ERROR_NO_BINARY_FOR_GPU || result == GRAFT_CUDA_ERROR_INVALID_PTX ||
+      result == GRAFT_CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
       result == GRAFT_CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
     return graft_fail(&card->error,
                       _("NVIDIA’s driver cannot load Graft’s kernels for the %s. Install a driver "
@@ -95,6 +125,50 @@ report(const GraftCard *card, GError **error)
   return card->error == NULL;
 }
 
+static void
+begin_reading(GraftCard *card)
+{
+  if (card->meter.path != NULL)
+    graft_card_measure_memory(card, &card->meter.before, NULL);
+}
+
+/* Graft itself has allocated @own bytes meanwhile. */
+static void
+end_reading(GraftCard *card, guint64 own)
+{
+  Meter *meter = &card->meter;
+  guint64 after = 0;
+
+  if (meter->path == NULL || !graft_card_measure_memory(card, &after, NULL))
+    return;
+  if (after + own > meter->before)
+    meter->freed += after + own - meter->before;
+  else
+    meter->reading.taken += meter->before - after - own;
+}
+
+/* Much of what the driver loads stays until the process ends, so only its first use is measured. */
+static void
+start_meter(GraftCard *card)
+{
+  static int used[GRAFT_MAX_CARDS];
+
+  if (!g_atomic_int_compare_and_exchange(&used[card->index], FALSE, TRUE))
+    g_clear_pointer(&card->meter.path, g_free);
+  begin_reading(card);
+  card->meter.reading.context = card->info.memory - MIN(card->info.memory, card->meter.before);
+}
+
+static void
+finish_meter(Meter *meter)
+{
+  if (meter->path != NULL && meter->is_large &&
+      (meter->reading.ran_short || (meter->has_computed && meter->freed <= MOST_FREED)))
+    graft_driver_share_remember(meter->path, meter->reading);
+  g_free(meter->path);
+  g_hash_table_unref(meter->products);
+}
+
 GraftCard *
 graft_card_open(const GraftCudaSystem *system, int index, GError **error)
 {
@@ -102,6 +176,9 @@ graft_card_open(const GraftCudaSystem *system, int index, GError **error)
 
   card->api = system->api;
   card->info = system->cards[index];
+  card->index = index;
+  card->meter.path = graft_driver_share_path(system, index);
+  card->meter.products = g_hash_table_new(NULL, NULL);
   card->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   card->events = g_ptr_array_new();
   card->deliveries = g_array_new(FALSE, FALSE, sizeof(Delivery));
@@ -150,6 +227,7 @@ as_pointer(guint64 address)
 gboolean
 graft_card_prepare(GraftCard *card, GError **error)
 {
+  start_meter(card);
   for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
     (void) DRIVER(card, cuStreamCreate, &card->streams[lane], GRAFT_CU_STREAM_NON_BLOCKING);
 
@@ -164,7 +242,7 @@ graft_card_prepare(GraftCard *card, GError **error)
            GRAFT_CARD_WORKSPACE) &&
       BLAS(card, cublasSetMathMode, card->blas,
            GRAFT_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
-    return TRUE;
+    end_reading(card, GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING);
   return report(card, error);
 }
 
@@ -191,6 +269,7 @@ graft_card_free(GraftCard *card)
   g_ptr_array_unref(card->events);
   if (card->context != NULL && card->api.cuDevicePrimaryCtxRelease_v2(card->info.handle) != 0)
     g_debug("cuDevicePrimaryCtxRelease failed");
+  finish_meter(&card->meter);
   g_hash_table_unref(card->kernels);
   g_array_unref(card->deliveries);
   g_clear_error(&card->error);
@@ -231,6 +310,7 @@ graft_card_allocate(GraftCard *card, gsize size, guint64 *address, GError **erro
 {
   GraftCuAddress memory = 0;
 
+  card->meter.is_large |= size >= TELLING_ALLOCATION;
   if (DRIVER(card, cuMemAlloc_v2, &memory, MAX(size, 1)))
     *address = memory;
   return report(card, error);
@@ -326,7 +406,12 @@ void *
 graft_card_pin(GraftCard *card, gsize size)
 {
   void *memory = NULL;
-  return card->api.cuMemHostAlloc(&memory, size, 0) == 0 ? memory : NULL;
+
+  begin_reading(card);
+  if (card->api.cuMemHostAlloc(&memory, size, 0) != 0)
+    return NULL;
+  end_reading(card, 0);
+  return memory;
 }
 
 void
@@ -365,6 +450,25 @@ blas_type(GraftOperand operand)
   return types[operand.matrix.type];
 }
 
+/* cuBLAS loads a kernel when it first needs it. */
+static gboolean
+may_load_kernel(Meter *meter, const GraftProduct *p)
+{
+  gint64 shape[] = {p->m,
+                    p->n,
+                    p->k,
+                    p->count,
+                    p->a.transposed,
+                    p->b.transposed,
+                    p->a.matrix.type,
+                    p->c.matrix.type};
+
+  meter->has_computed = meter->is_large;
+  return meter->path != NULL &&
+         g_hash_table_add(meter->products, as_pointer(graft_digest(shape, sizeof shape).low)) &&
+         !meter->recording;
+}
+
 /* cuBLAS is column-major, and so sees each matrix transposed: it is asked for cᵀ = bᵀ·aᵀ. */
 void
 graft_card_multiply(GraftCard *card, const GraftProduct *p)
@@ -373,9 +477,12 @@ graft_card_multiply(GraftCard *card, const GraftProduct *p)
 #define MATRIX(operand) \
   as_pointer((operand).matrix.address), blas_type(operand), (operand).matrix.pitch
   float beta = p->accumulate ? 1 : 0;
+  gboolean metered = may_load_kernel(&card->meter, p);
 
   if (!check_size(card, MAX(p->m, MAX(p->n, p->k))))
     return;
+  if (metered)
+    begin_reading(card);
   if (p->count <= 1)
     (void) BLAS(card, cublasGemmEx, card->blas, OP(p->b), OP(p->a), p->n, p->m, p->k, &p->scale,
                 MATRIX(p->b), MATRIX(p->a), &beta, MATRIX(p->c), GRAFT_CUBLAS_COMPUTE_32F,
@@ -385,6 +492,8 @@ graft_card_multiply(GraftCard *card, const GraftProduct *p)
                 &p->scale, MATRIX(p->b), p->b.stride, MATRIX(p->a), p->a.stride, &beta,
                 MATRIX(p->c), p->c.stride, p->count, GRAFT_CUBLAS_COMPUTE_32F,
                 GRAFT_CUBLAS_GEMM_DEFAULT);
+  if (metered)
+    end_reading(card, 0);
 }
 
 /* A failure to record is forgotten: if it was not of the recording's making, it recurs without one.
@@ -402,14 +511,12 @@ forgive(GraftCard *card, GError **error)
 gboolean
 graft_card_begin_recording(GraftCard *card, GError **error)
 {
-  guint64 spare = 0;
-
-  if (!graft_card_measure_memory(card, &spare, error))
+  if (!graft_card_measure_memory(card, &card->meter.before, error))
     return FALSE;
-  if (spare < RECORDING_MARGIN)
+  if (card->meter.before < GRAFT_RECORDING_MARGIN)
     note_failure(card, "cuStreamBeginCapture", NULL, TRUE);
-  (void) DRIVER(card, cuStreamBeginCapture_v2, card->streams[GRAFT_LANE_COMPUTE],
-                GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
+  card->meter.recording = DRIVER(card, cuStreamBeginCapture_v2, card->streams[GRAFT_LANE_COMPUTE],
+                                 GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
   return forgive(card, error);
 }
 
@@ -426,6 +533,8 @@ graft_card_end_recording(GraftCard *card, GError **error)
     graft_card_forget(card, g_steal_pointer(&recording));
   RELEASE(card, cuGraphDestroy, graph);
   forgive(card, error);
+  card->meter.recording = FALSE;
+  end_reading(card, 0);
   return recording;
 }
 

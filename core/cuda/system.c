@@ -183,7 +183,7 @@ try_cublas(GraftCudaSystem *self, const char *folder, int major)
   g_autofree char *path = g_build_filename(folder, name, NULL);
   g_autofree char *helper_name = g_strdup_printf("libcublasLt.so.%d", major);
   g_autofree char *helper = g_build_filename(folder, helper_name, NULL);
-  int minor = 0;
+  int minor = 0, patch = 0;
   Dl_info found;
 
   /* cuBLAS needs this second library, which the loader would not look for in the same folder. */
@@ -198,10 +198,12 @@ try_cublas(GraftCudaSystem *self, const char *folder, int major)
     self->rejection = g_utf8_make_valid(dlerror(), -1);
   if (library == NULL || !resolve(&api, library, cublas_symbols) ||
       api.cublasGetProperty(GRAFT_MINOR_VERSION, &minor) != 0 ||
+      api.cublasGetProperty(GRAFT_PATCH_LEVEL, &patch) != 0 ||
       1000 * major + 10 * minor <= self->cublas_version)
     return FALSE;
   self->api = api;
   self->cublas_version = 1000 * major + 10 * minor;
+  self->cublas_patch = patch;
   g_free(self->cublas_path);
   self->cublas_path =
     g_strdup(dladdr(dlsym(library, "cublasGetProperty"), &found) ? found.dli_fname : path);

@@ -21,7 +21,7 @@ typedef struct {
   gboolean present;    /* an NVIDIA card is there, usable or not */
   GError *problem;     /* why none can be used, and what to install */
   int kernels_version; /* of the toolkit that built them; 0 in a build without */
-  int driver_version, cublas_version;
+  int driver_version, cublas_version, cublas_patch;
   char *driver_release; /* such as 580.65.06, or NULL */
   char *cublas_path;
   char *rejection; /* why the first cuBLAS that was found did not load, or NULL */

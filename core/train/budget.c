@@ -22,7 +22,8 @@ typedef struct {
 
 typedef struct {
   GraftPlanSettings settings;
-  gsize excess; /* over the budgets */
+  gsize excess;       /* over the budgets */
+  gboolean overflows; /* the device */
   gboolean streams, cramped;
   double seconds;
 } Candidate;
@@ -103,8 +104,12 @@ weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(self->pipeline->engine, &entry, self->pipeline->offload);
   const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
-  Candidate candidate = {settings, excess_of(arrangement, self->budget), stage->streamed > 0,
-                         stage->cramped, INFINITY};
+  Candidate candidate = {settings,
+                         excess_of(arrangement, self->budget),
+                         arrangement->total > self->budget.device,
+                         stage->streamed > 0,
+                         stage->cramped,
+                         INFINITY};
   /* The link is never measured, and in many computers it has half the lanes or an older standard.
    */
   if (timed && candidate.excess == 0) {
@@ -143,11 +148,15 @@ fewest_blocks(const Search *self, GraftPlanSettings settings, Aim aim)
   return high;
 }
 
-/* A simpler plan, which comes earlier, gives way only to one that is clearly faster. */
+/* A simpler plan, which comes earlier, gives way only to one that is clearly faster. Where none
+ * fits, one that suits the device shows that it is the host which is short. */
 static void
 keep_better(Candidate *best, Candidate other)
 {
-  if (other.excess < best->excess || (other.excess == 0 && other.seconds < 0.99 * best->seconds))
+  gboolean closer =
+    other.overflows != best->overflows ? best->overflows : other.excess < best->excess;
+
+  if (closer || (other.excess == 0 && other.seconds < 0.99 * best->seconds))
     *best = other;
 }
 

@@ -51,6 +51,7 @@ open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSyste
 
   g_clear_pointer(&device->backend, graft_backend_free);
   device->failed_paths = 0;
+  device->driver = graft_driver_share_recall(system, device->card);
   device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
     system, device->card, fastest, error);
   return device->backend != NULL && find_failed_paths(device, system, use, error);
@@ -69,6 +70,7 @@ do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCud
     return FALSE;
   }
   device->card = 0;
+  device->driver = graft_driver_share_recall(NULL, 0);
   device->caveat = system->present ? g_strdup(problem->message) : NULL;
   device->precision = choose_precision(options, device->usual_precision = GRAFT_BF16);
   device->backend = graft_cuda_planner_new(NULL, 0, fastest, error);
@@ -95,12 +97,17 @@ choose_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSys
   return FALSE;
 }
 
-static guint64
-find_budget(const GraftOptions *options, guint64 spare)
+static void
+find_budget(GraftDevice *device, const GraftOptions *options)
 {
-  if (options->vram != GRAFT_AUTO)
-    spare = MIN(spare, (guint64) (options->vram * (1 << 30)));
-  return spare - MIN(spare, GRAFT_DRIVER_RESERVE);
+  guint64 spare = device->backend->free_memory;
+  guint64 allowed =
+    options->vram != GRAFT_AUTO ? (guint64) (options->vram * (1 << 30)) : G_MAXUINT64;
+
+  spare -= MIN(spare, device->driver.of_free);
+  allowed -= MIN(allowed, device->driver.of_budget);
+  device->budget = MIN(spare, allowed);
+  device->driver_bytes = allowed < spare ? device->driver.of_budget : device->driver.of_free;
 }
 
 GraftDevice *
@@ -117,7 +124,7 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   } else if (!choose_card(device, options, system, use, error)) {
     return NULL;
   }
-  device->budget = find_budget(options, device->backend->free_memory);
+  find_budget(device, options);
   device->host_budget =
     options->ram != GRAFT_AUTO ? (guint64) (options->ram * (1 << 30)) : G_MAXUINT64;
   if (use == GRAFT_USE_RUNNING ||

@@ -2,18 +2,18 @@
 #pragma once
 
 #include "cuda/cuda.h"
+#include "cuda/share.h"
 #include "train/options.h"
-
-/* What the driver and cuBLAS take of a card, beyond what Graft allocates. An estimate. */
-#define GRAFT_DRIVER_RESERVE ((guint64) 3 << 28)
 
 typedef struct {
   GraftBackend *backend;
   int card; /* −1 for the processor */
   GraftDataType precision;
-  char *identity;     /* the back end's, and the precision */
-  guint failed_paths; /* switched off by the self-test */
-  guint64 budget;     /* of a card: what Graft may allocate */
+  char *identity;       /* the back end's, and the precision */
+  guint failed_paths;   /* switched off by the self-test */
+  guint64 budget;       /* of a card: what Graft may allocate */
+  guint64 driver_bytes; /* what that leaves to the driver */
+  GraftDriverShare driver;
   guint64 host_budget;
   GraftDataType usual_precision;
   char *caveat;      /* why it is only an imagined card, or NULL */

@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "plan/timing.h"
 #include "train/checkpoint.h"
+#include "train/feeder.h"
 #include "train/run-folder.h"
 #include "train/setup.h"
 
@@ -12,6 +13,39 @@
 
 /* The driver, cuBLAS and pinned memory. An estimate. */
 #define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
+
+#define LEAST_PROBES 8 /* as the feeder takes */
+
+/* All that the forecast knows of the pictures. */
+typedef struct {
+  guint64 pictures, captions;
+  guint64 crops;   /* that the VAE encodes, those of references too */
+  guint64 probes;  /* in one validation */
+  guint64 largest; /* in pixels, as stored */
+} Census;
+
+static Census
+take_census(const GraftSetup *setup)
+{
+  const GraftOptions *options = setup->options;
+  guint64 variants =
+    MAX(options->crop == GRAFT_CROP_RANDOM ? options->variants : 1, options->flip ? 2 : 1);
+  Census census = {.probes = LEAST_PROBES};
+
+  if (setup->dataset == NULL)
+    return census;
+
+  g_autoptr(GPtrArray) probed = graft_probed_pictures(setup->dataset);
+  census.pictures = census.captions = setup->dataset->pictures->len;
+  census.probes = MAX(probed->len, LEAST_PROBES);
+  for (guint i = 0; i < setup->dataset->pictures->len; i++) {
+    const GraftPicture *picture = setup->dataset->pictures->pdata[i];
+
+    census.crops += variants * (1 + picture->n_references);
+    census.largest = MAX(census.largest, (guint64) picture->size.width * picture->size.height);
+  }
+  return census;
+}
 
 static guint64
 frozen_bytes(const GraftPlan *plan)
@@ -36,7 +70,8 @@ bookkeeping_bytes(const GraftPlan *plan)
 }
 
 typedef struct {
-  guint64 frozen[GRAFT_WORK_UPDATE + 1]; /* bytes, for each kind of work */
+  Census census;
+  guint64 frozen[GRAFT_WORK_UPDATE + 1], arena[GRAFT_WORK_UPDATE + 1]; /* for each kind of work */
   guint64 bookkeeping;
   const GraftPlan *hardest[GRAFT_WORK_UPDATE + 1]; /* of each kind; NULL if the run has none */
 } Survey;
@@ -51,13 +86,15 @@ survey_pipeline(Survey *survey, const GraftPipeline *pipeline)
   g_hash_table_iter_init(&iter, pipeline->plans);
   while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan)) {
     survey->frozen[work->kind] = frozen_bytes(plan);
+    survey->arena[work->kind] = MAX(survey->arena[work->kind], plan->arena_size);
     survey->bookkeeping += bookkeeping_bytes(plan);
     if (work->kind == GRAFT_WORK_ADAPT)
       survey->bookkeeping +=
         sizeof(float) * GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width;
 
     const GraftPlan **hardest = &survey->hardest[work->kind];
-    if (!pipeline->is_view &&
+    gboolean draws = work->kind == GRAFT_WORK_PREDICT || work->kind == GRAFT_WORK_DECODE_IMAGE;
+    if ((!pipeline->is_view || draws) &&
         (*hardest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops((*hardest)->graph)))
       *hardest = plan;
   }
@@ -66,7 +103,7 @@ survey_pipeline(Survey *survey, const GraftPipeline *pipeline)
 static Survey
 survey_plans(const GraftSetup *setup)
 {
-  Survey survey = {0};
+  Survey survey = {.census = take_census(setup)};
 
   survey_pipeline(&survey, setup->pipeline);
   if (setup->view != NULL)
@@ -74,74 +111,113 @@ survey_plans(const GraftSetup *setup)
   return survey;
 }
 
-/* On the processor. With caches, the text encoder and the denoiser take turns in memory. */
+/* On the processor, what @phase has mapped of the model. Encoders rest once their caches are
+ * filled, and the decoder once it has drawn. */
 static guint64
-mapped_bytes(const GraftSetup *setup, const guint64 *frozen)
+mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
-  guint64 mapped = setup->model->parts[GRAFT_PART_DENOISER].bytes + frozen[GRAFT_WORK_DECODE_IMAGE];
+  guint64 mapped = setup->model->parts[GRAFT_PART_DENOISER].bytes;
 
+  if (phase == GRAFT_PHASE_LOADING)
+    return 0;
+  if (phase == GRAFT_PHASE_CACHING)
+    return frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE];
+  if (phase == GRAFT_PHASE_SAMPLING)
+    mapped += frozen[GRAFT_WORK_DECODE_IMAGE];
   if (setup->extras.preview_model != NULL)
     mapped += frozen[GRAFT_WORK_PREDICT];
   if (options->cache_text != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
   if (options->cache_latents != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_IMAGE];
-  return MAX(mapped, frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE]);
+  return mapped;
 }
 
 static guint64
-batch_bytes(const GraftSetup *setup)
+batch_bytes(const GraftSetup *setup, const Census *census)
 {
   GraftSize square = {setup->options->resolution, setup->options->resolution};
   guint64 each = 5 * graft_latent_count(setup->model, square) +
-                 2 * graft_text_count(setup->model, setup->model->text.capacity),
-          largest = 0;
+                 2 * graft_text_count(setup->model, setup->model->text.capacity);
 
-  for (guint i = 0; setup->dataset != NULL && i < setup->dataset->pictures->len; i++) {
-    GraftSize size = ((const GraftPicture *) setup->dataset->pictures->pdata[i])->size;
-    largest = MAX(largest, (guint64) size.width * size.height);
-  }
   /* A picture exists three times on its way in: as stored, upright, and without alpha. */
   return sizeof(float) * (setup->options->batch_size * each + 6UL * square.width * square.height) +
-         11 * largest;
+         11 * census->largest;
+}
+
+/* What a checkpoint holds of the adapter and the optimiser, and RAM does while one is written. */
+static guint64
+state_bytes(const GraftSetup *setup)
+{
+  return 3 * sizeof(float) * setup->lora->elements;
+}
+
+/* Of something that happens @every so many steps, and at both ends. */
+static guint64
+count_turns(const GraftOptions *options, int every)
+{
+  return every > 0 ? graft_divide_up(options->steps, every) + 1 : 0;
 }
 
 static guint64
-run_folder_bytes(const GraftSetup *setup)
+count_drawings(const GraftOptions *options)
+{
+  return graft_options_can_sample(options)
+           ? count_turns(options, options->sample_every) * g_strv_length(options->sample_prompts)
+           : 0;
+}
+
+static guint64
+checkpoint_bytes(const GraftSetup *setup)
 {
   const GraftOptions *options = setup->options;
-  guint64 plane = setup->lora->elements * sizeof(float),
-          lora = plane + setup->lora->adapters->len * 512UL;
+  guint64 lora = setup->lora->elements * sizeof(float) + setup->lora->adapters->len * 512UL;
   guint64 checkpoints =
     options->checkpoint_every > 0 ? graft_divide_up(options->steps, options->checkpoint_every) : 1;
-  guint64 bytes = (checkpoints + 1) * lora + MIN(checkpoints, GRAFT_KEPT_STATES + 1) * 3 * plane +
-                  options->steps * 64UL;
+  guint64 bytes =
+    (checkpoints + 1) * lora + MIN(checkpoints, GRAFT_KEPT_STATES + 1) * state_bytes(setup);
 
   if (options->resume && options->output != NULL) {
     g_autoptr(GArray) written = graft_run_list_steps(options, ".safetensors");
     bytes -= MIN(written->len, checkpoints) * lora;
   }
-  if (graft_options_can_sample(options))
-    bytes += (graft_divide_up(options->steps, options->sample_every) + 1) *
-             g_strv_length(options->sample_prompts) * 3UL * options->resolution *
-             options->resolution;
   return bytes;
 }
 
 static guint64
-cache_bytes(const GraftSetup *setup)
+cache_bytes(const GraftSetup *setup, const Census *census)
 {
   const GraftOptions *options = setup->options;
-  guint64 pictures = setup->dataset != NULL ? setup->dataset->pictures->len : 0, floats = 0;
+  guint64 floats = 0;
 
   if (options->cache_latents == GRAFT_TOGGLE_ON)
     floats +=
-      (options->variants + 1UL) * (options->reference_images != NULL ? 4 : 2) *
+      census->pictures * (options->variants + 1UL) * (options->reference_images != NULL ? 4 : 2) *
       graft_latent_count(setup->model, (GraftSize){options->resolution, options->resolution});
   if (options->cache_text == GRAFT_TOGGLE_ON)
-    floats += graft_text_count(setup->model, setup->model->text.capacity);
-  return pictures * floats * sizeof(float);
+    floats += census->captions * graft_text_count(setup->model, setup->model->text.capacity);
+  return floats * sizeof(float);
+}
+
+static void
+add_disk(GraftForecast *forecast, const GraftSetup *setup, const Census *census)
+{
+  const GraftOptions *options = setup->options;
+  GraftPhaseNeeds *phases = forecast->phases;
+
+  phases[GRAFT_PHASE_LOADING].disk = graft_model_conversion_bytes(setup->model);
+  if (setup->extras.preview_model != NULL)
+    phases[GRAFT_PHASE_LOADING].disk += graft_model_conversion_bytes(setup->extras.preview_model);
+  phases[GRAFT_PHASE_CACHING].disk = cache_bytes(setup, census);
+  phases[GRAFT_PHASE_TRAINING].disk = options->steps * 64UL;
+  phases[GRAFT_PHASE_SAMPLING].disk =
+    count_drawings(options) * 3 * options->resolution * options->resolution;
+  phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup);
+  for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
+    forecast->disk += phases[phase].disk;
+    forecast->run_folder += phase >= GRAFT_PHASE_TRAINING ? phases[phase].disk : 0;
+  }
 }
 
 static guint64
@@ -162,10 +238,12 @@ fixed_ram(const GraftSetup *setup, const Survey *survey)
 {
   gboolean on_card = setup->device->card >= 0;
   GraftMemoryUse use = {
-    .weights = on_card ? 0 : mapped_bytes(setup, survey->frozen),
-    .adapter = 3 * sizeof(float) * setup->lora->elements + graft_extras_size(&setup->extras),
-    .other =
-      PROGRAM_BYTES + (on_card ? CUDA_PROGRAM_BYTES : 0) + batch_bytes(setup) + survey->bookkeeping,
+    .weights = on_card ? 0
+                       : MAX(mapped_bytes(setup, survey->frozen, GRAFT_PHASE_CACHING),
+                             mapped_bytes(setup, survey->frozen, GRAFT_PHASE_SAMPLING)),
+    .adapter = state_bytes(setup) + graft_extras_size(&setup->extras),
+    .other = PROGRAM_BYTES + (on_card ? CUDA_PROGRAM_BYTES : 0) +
+             batch_bytes(setup, &survey->census) + survey->bookkeeping,
     .free = setup->device->host_budget,
   };
 
@@ -215,6 +293,8 @@ add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangem
   ram->arena = arrangement->stash;
   if (setup->device->card >= 0) {
     forecast->vram = graft_forecast_vram(setup->device, arrangement);
+    forecast->driver_bytes = setup->device->driver_bytes;
+    forecast->driver_measured = setup->device->driver.measured;
     ram->weights = arrangement->pinned.size;
   } else {
     forecast->reclaimable_ram = ram->weights;
@@ -227,6 +307,48 @@ add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangem
       forecast->stage_bytes[stage] = arrangement->bank + arrangement->staying.size +
                                      setup->device->backend->overhead +
                                      graft_stage_size(&arrangement->stages[stage]);
+}
+
+static gboolean
+has_phase(const GraftOptions *options, GraftPhase phase)
+{
+  if (phase == GRAFT_PHASE_CACHING)
+    return options->cache_latents == GRAFT_TOGGLE_ON || options->cache_text == GRAFT_TOGGLE_ON;
+  if (phase == GRAFT_PHASE_VALIDATING)
+    return options->validate_every > 0;
+  return phase != GRAFT_PHASE_SAMPLING || graft_options_can_sample(options);
+}
+
+static guint64
+working_bytes(const Survey *survey, const GraftStageMemory *stage, GraftWorkKind kind)
+{
+  return survey->arena[kind] + stage->ring + stage->unpacked;
+}
+
+/* On a card, offloaded activations have their room from the start, and weights are pinned once the
+ * caches are filled. On the processor, the arena takes RAM as far as work has reached into it. */
+static GraftMemoryUse
+ram_of_phase(const GraftForecast *forecast, const GraftSetup *setup,
+             const GraftArrangement *arrangement, const Survey *survey, GraftPhase phase)
+{
+  const GraftStageMemory *stages = arrangement->stages;
+  GraftMemoryUse use = forecast->ram;
+
+  if (phase == GRAFT_PHASE_LOADING)
+    use.other -= batch_bytes(setup, &survey->census);
+  else if (phase != GRAFT_PHASE_SAVING)
+    use.adapter -= state_bytes(setup); /* loading has it, to start or resume from */
+  if (setup->device->card >= 0) {
+    use.weights = phase >= GRAFT_PHASE_TRAINING ? use.weights : 0;
+    return use;
+  }
+  use.weights = mapped_bytes(setup, survey->frozen, phase);
+  if (phase == GRAFT_PHASE_LOADING)
+    use.arena = 0;
+  else if (phase == GRAFT_PHASE_CACHING)
+    use.arena = MAX(working_bytes(survey, &stages[GRAFT_STAGE_TEXT], GRAFT_WORK_ENCODE_TEXT),
+                    working_bytes(survey, &stages[GRAFT_STAGE_PICTURES], GRAFT_WORK_ENCODE_IMAGE));
+  return use;
 }
 
 /* Adds a plan that runs so many @times in a step. */
@@ -286,6 +408,74 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
     (int) MIN(setup->pipeline->settings.recomputed_blocks, (guint) forecast->blocks);
 }
 
+/* For the hardest plan of its @kind, so many @times. */
+static double
+time_work(const GraftSetup *setup, const GraftArrangement *arrangement, const Survey *survey,
+          GraftWorkKind kind, GraftStage stage, guint64 times)
+{
+  GraftBackend *backend = setup->device->backend;
+  GraftEntry entry = {survey->hardest[kind], .stage = stage};
+
+  if (entry.plan == NULL || times == 0)
+    return 0;
+
+  g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+  GraftDataType precision = setup->device->precision;
+  if (stage == GRAFT_STAGE_TEXT || stage == GRAFT_STAGE_PICTURES)
+    precision = graft_safe_precision(precision);
+
+  GraftSpeeds speeds =
+    graft_budget_speeds(&arrangement->stages[stage], backend->speeds(backend, precision));
+  return (double) times * graft_plan_time(routed, speeds).seconds;
+}
+
+static void
+add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement,
+              const Survey *survey)
+{
+  const GraftOptions *options = setup->options;
+  const Census *census = &survey->census;
+  guint64 probes = count_turns(options, options->validate_every) * census->probes,
+          drawings = count_drawings(options);
+  gboolean latents = options->cache_latents == GRAFT_TOGGLE_ON,
+           text = options->cache_text == GRAFT_TOGGLE_ON;
+
+  /* A short run does not get to see every picture. */
+  guint64 seen = (guint64) options->steps * options->accumulate * options->batch_size +
+                 MIN(probes, census->probes);
+  const struct {
+    GraftPhase phase;
+    GraftWorkKind kind;
+    GraftStage stage;
+    guint64 times;
+  } shares[] = {
+    {latents ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_IMAGE,
+     GRAFT_STAGE_PICTURES, latents ? MIN(census->crops, seen) : probes},
+    {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
+     text ? MIN(census->captions, seen) : probes},
+    {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISING, probes},
+    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
+     setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING,
+     drawings * options->sample_steps},
+    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_PICTURES, drawings},
+  };
+
+  forecast->phases[GRAFT_PHASE_TRAINING].seconds = forecast->times[0].seconds * options->steps;
+  for (gsize i = 0; i < G_N_ELEMENTS(shares); i++)
+    forecast->phases[shares[i].phase].seconds +=
+      time_work(setup, arrangement, survey, shares[i].kind, shares[i].stage, shares[i].times);
+}
+
+double
+graft_forecast_seconds(const GraftForecast *forecast, int step, int steps)
+{
+  double seconds = forecast->phases[GRAFT_PHASE_CACHING].seconds;
+
+  for (int phase = GRAFT_PHASE_TRAINING; phase < GRAFT_FORECAST_PHASES; phase++)
+    seconds += forecast->phases[phase].seconds * (steps - step) / MAX(steps, 1);
+  return seconds;
+}
+
 GraftForecast
 graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement)
 {
@@ -294,7 +484,6 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   GraftForecast forecast = {
     .card = setup->device->card >= 0 ? g_intern_string(setup->device->backend->card) : NULL,
     .ram = fixed_ram(setup, &survey),
-    .run_folder = run_folder_bytes(setup),
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
   };
 
@@ -304,11 +493,14 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
       graft_shape_elements(adapter->a.shape) + graft_shape_elements(adapter->b.shape);
   }
   add_memory(&forecast, setup, arrangement);
+  for (int phase = GRAFT_PHASE_LOADING; phase < GRAFT_FORECAST_PHASES; phase++) {
+    GraftMemoryUse use = ram_of_phase(&forecast, setup, arrangement, &survey, phase);
+
+    forecast.phases[phase].ram = has_phase(setup->options, phase) ? add_up(&use) : 0;
+  }
+  add_disk(&forecast, setup, &survey.census);
   add_step(&forecast, setup, arrangement, &survey);
-  forecast.disk =
-    forecast.run_folder + cache_bytes(setup) + graft_model_conversion_bytes(setup->model);
-  if (setup->extras.preview_model != NULL)
-    forecast.disk += graft_model_conversion_bytes(setup->extras.preview_model);
+  add_durations(&forecast, setup, arrangement, &survey);
   forecast.fits =
     graft_forecast_memory_fits(&forecast) && forecast.run_folder <= forecast.free_disk;
   return forecast;

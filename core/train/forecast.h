@@ -19,12 +19,23 @@ typedef struct {
   double waiting; /* of those, for copies */
 } GraftStepTime;
 
+#define GRAFT_FORECAST_PHASES (GRAFT_PHASE_SAVING + 1)
+
+typedef struct {
+  guint64 ram;    /* the most at one time; 0 for a phase that the run lacks */
+  guint64 disk;   /* that it adds */
+  double seconds; /* an estimate for all its turns together; none for loading and saving */
+} GraftPhaseNeeds;
+
 typedef struct {
   GraftMemoryUse ram, vram; /* the second is all zeros without a card */
   guint64 reclaimable_ram;  /* mapped weights: without room for them a run is slow, but goes on */
   guint64
     stage_bytes[GRAFT_N_STAGES]; /* of the device's memory; 0 for a stage that the run lacks */
+  guint64 driver_bytes;          /* of the card, left to the driver */
+  gboolean driver_measured;
   guint64 disk, run_folder, free_disk;
+  GraftPhaseNeeds phases[GRAFT_FORECAST_PHASES]; /* by GraftPhase */
   int blocks, recomputed_blocks;
   double flops_per_step;
   guint64 upload_per_step, disk_read_per_step;
@@ -47,6 +58,9 @@ graft_forecast_memory_fits(const GraftForecast *forecast)
   return forecast->vram.total <= forecast->vram.free &&
          forecast->ram.total - forecast->reclaimable_ram <= forecast->ram.free;
 }
+
+/* An estimate for the run after @step of its @steps, with empty caches. */
+double graft_forecast_seconds(const GraftForecast *forecast, int step, int steps);
 
 /* The memory that the model and its activations are in. */
 static inline const GraftMemoryUse *

@@ -148,6 +148,13 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
       error,
       _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
       needed, spare, remedy);
+
+  g_autofree char *offloaded = size_text(memory->arena);
+  if (forecast->card != NULL && memory->arena > 0)
+    return graft_refuse(error,
+                        _("The run needs %s of memory, %s of it for activations that are offloaded "
+                          "from the graphics card, and %s is free. %s"),
+                        needed, offloaded, spare, remedy);
   return graft_refuse(error, _("The run needs %s of memory, and %s is free. %s"), needed, spare,
                       remedy);
 }

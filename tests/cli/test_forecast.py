@@ -1,6 +1,7 @@
 """What `plan` says of the published sizes, against the simulated GPU and against real runs."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -11,13 +12,13 @@ import pytest
 import torch
 import transformers
 
-from card import ask, on_card
-from harness import command, full, graft, metrics, report
+from card import ask, on_card, simulate
+from harness import ROOT, command, events, full, graft, metrics, report
 from hollow_model import write_header, write_sd15
 from test_families import SHORT, dataset
 from test_full_size import assemble, skeleton
 
-GIB = 2**30
+MIB, GIB = 2**20, 2**30
 USUAL = {"resolution": 1024, "batch_size": 1, "rank": 16, "sample_prompt": "a cat"}
 USUAL |= {"distilled": "off"}  # Z-Image's configs borrow the scheduler of Turbo
 
@@ -123,9 +124,147 @@ def test_vram_is_forecast_exactly(shared, tiny, name):
     gpu = f"--vram {FITS[name][0]}"
     options |= USUAL | {"model": hollow(shared, tiny, name), "sample_steps": 1, "ram": 6}
     options |= {"checkpoint_every": 0}
-    counts = on_card(f"{gpu} --count", "train", **options, output="run").counts
     plan = ask(gpu, "plan", **options)
+    counts = on_card(f"{gpu} --count", "train", **options, output="run").counts
     assert plan["offload_weights"] and plan["vram_bytes"] == counts["peak_bytes"]
+
+
+def test_ram_is_short_where_offloaded_activations_would_make_it_fit(shared):
+    options = USUAL | {"model": assemble(shared, "klein-4b"), "device": "cuda", "vram": 6}
+    options |= {"recompute": "off"}
+    roomy, tight = (report("plan", **options, ram=ram) for ram in (256, 2))
+    assert roomy["fits"] and roomy["offload_activations"] and not tight["fits"]
+
+    said = graft("plan", **options, ram=2).stdout
+    assert re.search(r"of memory, [\d.]+ GiB of it for activations .* 2.0.GiB is free", said), said
+    assert "of graphics memory" in graft("plan", **options | {"vram": 1}, ram=256).stdout
+
+
+def by_phase(plan, key):
+    return {name: phase[key] for name, phase in plan["phases"].items()}
+
+
+def test_ram_and_disk_by_phase_of_a_large_model(shared):
+    options = USUAL | {"model": assemble(shared, "flux2-dev"), "ram": 256}
+    plan = report("plan", **options, device="cuda", vram=12, weights="int8")
+    ram, disk = by_phase(plan, "ram_bytes"), by_phase(plan, "disk_bytes")
+    assert ram["training"] - ram["caching"] == plan["ram"]["weights_bytes"] > 20 * GIB
+    assert ram["training"] < ram["saving"] == plan["ram_bytes"]
+    assert disk["loading"] > 30 * GIB and sum(disk.values()) == plan["disk_bytes"]
+
+    # On the processor the text encoder and the denoiser take turns, unless there is no cache.
+    cached, uncached = (report("plan", **options, cache_text=state) for state in ("on", "off"))
+    ram, encoder = by_phase(cached, "ram_bytes"), cached["parameters"]["text_encoder"]
+    assert ram["loading"] < 0.1 * ram["caching"] and encoder < ram["caching"] < 2 * encoder
+    assert 2 * cached["parameters"]["denoiser"] < ram["training"] < ram["sampling"]
+    assert by_phase(uncached, "ram_bytes")["training"] > ram["training"] + encoder
+
+
+def test_the_phases_and_their_disk_are_those_of_the_run(run):
+    def size(folder, pattern):
+        return sum(path.stat().st_size for path in Path(folder).glob(pattern) if path.is_file())
+
+    run |= {"resolution": 32, "steps": 4, "checkpoint_every": 2, "rank": 32}
+    watched = {"sample_prompt": ["a", "b"], "sample_every": 2, "sample_steps": 1}
+    stream = events(**run | watched)
+    (plan,) = (event for event in stream if event["event"] == "started")
+    assert {event["phase"] for event in stream if "phase" in event} - {"scanning"} <= {
+        *plan["phases"]
+    }
+    disk = by_phase(plan, "disk_bytes")
+    for phase, written, slack in (
+        ("caching", size("cache", "**/*"), 5),
+        ("sampling", size("run", "samples/*.png"), 1.5),
+        ("saving", size("run", "checkpoints/*") + size("run", "*.safetensors"), 1.5),
+    ):
+        print(phase, written, disk[phase])
+        assert 0.9 * written <= disk[phase] <= slack * written, phase
+
+    bare = {"validate_every": 0, "cache_text": "off", "cache_latents": "off"}
+    assert [*report("plan", **run | bare)["phases"]] == ["loading", "training", "saving"]
+    assert re.search(r"\n  Drawing +[\d.]+.MiB +18.0.KiB", graft("plan", **run | watched).stdout)
+
+
+def test_the_duration_counts_caching_validating_and_drawing(shared):
+    options = USUAL | {"model": assemble(shared, "klein-4b"), "device": "cuda", "vram": 80}
+    options |= {"images": dataset([SHORT, SHORT], (1024, 1024)), "hold_out": 0, "steps": 100}
+    options |= {"sample_every": 100, "validate_every": 100, "sample_steps": 30, "guidance": 4}
+    plan = report("plan", **options, variants=2)
+    more = report("plan", **options | {"sample_every": 20, "validate_every": 50}, variants=8)
+    seconds, longer = by_phase(plan, "estimated_seconds"), by_phase(more, "estimated_seconds")
+    step = plan["estimated_step"]["device"]["seconds"]
+
+    # A step is a pass forward and a little more than one back. Guidance doubles a drawing's passes.
+    assert seconds["training"] == pytest.approx(100 * step)
+    assert step / 4 < seconds["validating"] / (2 * 8) < step / 2
+    assert step / 4 < seconds["sampling"] / (2 * 30 * 2) < step / 2
+    assert longer["sampling"] == pytest.approx(3 * seconds["sampling"])
+    assert longer["validating"] == pytest.approx(1.5 * seconds["validating"])
+    assert longer["caching"] > 2 * seconds["caching"] > 0
+
+
+LARGE = {"model": "practice", "resolution": 768, "steps": 1, "device": "cuda", "validate_every": 0}
+
+
+@pytest.fixture
+def hungry(remembered):
+    """hungry(**appetite) runs with a driver that takes so many MiB in each of those calls."""
+    source = ROOT / "tests/cli/hungry-driver.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "hungry.so", source], check=True)
+    images = dataset([SHORT], (768, 768))
+    on_card("", "train", **LARGE | {"resolution": 16}, images=images, output="self-test")
+
+    def train(changes=None, **appetite):
+        shutil.rmtree("run", ignore_errors=True)
+        settings = [f"HUNGRY_{name}={mib}" for name, mib in appetite.items()]
+        line = command("train", **LARGE | (changes or {}), images=images, output="run")
+        simulate("--count", ["env", "LD_PRELOAD=./hungry.so", *settings, *line])
+
+    return train
+
+
+def left_to_the_driver(**options):
+    """In MiB, and whether that was measured."""
+    plan = ask("", "plan", **LARGE, **options)
+    return plan["driver_bytes"] / MIB, plan["driver_measured"]
+
+
+def test_the_driver_is_measured_and_later_plans_use_that(hungry):
+    assert left_to_the_driver() == (768, False)  # a small run says too little
+    assert "Driver, reserved" in on_card("", "plan", **LARGE).stdout
+
+    # What another program takes while Graft waits for the card does not count.
+    hungry(context=100, cuModuleLoadData=40, cublasGemmEx=64, cuGraphUpload=24, cuGraphLaunch=3000)
+    assert left_to_the_driver() == (1.5 * 128 + 256, True)
+    assert left_to_the_driver(vram=4) == (576, True)  # with the context, in steps of 64
+    assert re.search(r"as measured +448.0.MiB\nFree.* 7.6.GiB", on_card("", "plan", **LARGE).stdout)
+    assert not ask("--driver 13010", "plan", **LARGE)["driver_measured"]
+    assert re.search("measured to take 128.0.MiB", on_card("", "doctor").stdout)
+
+    # A streamed step is not recorded, so cuBLAS loads its kernels as it goes.
+    hungry({"offload_weights": "on"}, cublasGemmEx=200, cuMemHostAlloc=56, cuStreamWaitEvent=3000)
+    assert left_to_the_driver() == (1.5 * 256 + 256, True)
+
+
+def test_other_programs_do_not_spoil_the_measure_of_the_driver(hungry):
+    hungry(context=1000, cuModuleLoadData=64, cuGraphUpload=-500)
+    assert left_to_the_driver() == (768, False)
+    hungry(context=1000, cuModuleLoadData=64)
+    assert (left_to_the_driver(), left_to_the_driver(vram=4)) == ((384, True), (768, True))
+
+    # Too little is left to record a step, so the reserve comes back.
+    hungry(cuEventCreate=7900)
+    assert left_to_the_driver() == (768, False)
+
+    # More than the reserve is believed the second time.
+    hungry(cuModuleLoadData=3000)
+    assert left_to_the_driver() == (768, False)
+    hungry(cuModuleLoadData=512)
+    assert left_to_the_driver() == (1024, True)
+
+    (path,) = Path("cache/graft/driver-memory").iterdir()
+    path.write_text("1 -2\nmuch\n3 99999999999999999999\n")
+    assert left_to_the_driver() == (768, False)
 
 
 def watch(**options):
@@ -151,6 +290,31 @@ def test_ram_is_forecast_within_a_tenth():
     forecast = report("plan", **options)["ram_bytes"]
     print(f"forecast {forecast / GIB:.3f}")
     assert forecast == pytest.approx(watch(**options)[0], rel=0.1)
+
+
+@pytest.mark.full
+def test_ram_is_forecast_by_phase():
+    write_sd15(Path("model"), sparse=True)
+    options = {"model": "model", "images": dataset([SHORT], (256, 256)), "resolution": 256}
+    options |= {"steps": 2, "validate_every": 0, "output": "run", "json": True}
+    options |= {"sample_prompt": "a", "sample_steps": 1}
+    peaks = {}
+    with (
+        open("events", "w") as output,
+        subprocess.Popen(command("train", **options), stdout=output) as process,
+    ):
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            for phase in re.findall(r'"phase": *"(\w+)"', Path("events").read_text())[-1:]:
+                resident = sum(map(int, re.findall(r"VmRSS:\s*(\d+)", status)))
+                peaks[phase] = max(peaks.get(phase, 0), 1024 * resident)
+            time.sleep(0.02)
+    assert process.returncode == 0
+    del options["json"]
+    forecast = by_phase(report("plan", **options), "ram_bytes")
+    print({phase: (peaks.get(phase, 0) // MIB, forecast[phase] // MIB) for phase in forecast})
+    for phase in ("caching", "training", "sampling"):
+        assert forecast[phase] == pytest.approx(peaks[phase], rel=0.1), phase
 
 
 def fill_at_random(path):

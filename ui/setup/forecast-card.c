@@ -126,17 +126,34 @@ add_memory(GraftForecastCard *self, const GraftForecast *forecast)
     gtk_label_set_markup(GTK_LABEL(add_figure(self, title, size_text(bytes))), title);
   }
   if (on_card && self->draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
-    add_heading(self, _("By phase"));
+    add_heading(self, _("Graphics memory by phase"));
     for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
       if (forecast->stage_bytes[stage] > 0)
         add_figure(self, _(stage_titles[stage]), size_text(forecast->stage_bytes[stage]));
   }
   add_heading(self, _("Besides"));
-  if (on_card)
+  if (on_card) {
+    add_figure(self, forecast->driver_measured ? _("Driver, as measured") : _("Driver, reserved"),
+               size_text(forecast->driver_bytes));
     add_figure(self, _("Memory"), g_strdup_printf(_("%s of %s"), ram, spare));
+  }
   add_figure(self, _("Run folder"), size_text(forecast->run_folder));
   if (forecast->disk > forecast->run_folder)
     add_figure(self, _("Caches"), size_text(forecast->disk - forecast->run_folder));
+}
+
+static void
+add_phases(GraftForecastCard *self, const GraftForecast *forecast)
+{
+  add_heading(self, _("Memory and disk by phase"));
+  for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
+    const GraftPhaseNeeds *needs = &forecast->phases[phase];
+    g_autofree char *ram = size_text(needs->ram), *disk = size_text(needs->disk);
+
+    if (needs->ram > 0)
+      add_figure(self, graft_phase_title(phase),
+                 g_strdup_printf("%s · %s", ram, needs->disk > 0 ? disk : "–"));
+  }
 }
 
 static void
@@ -157,16 +174,20 @@ add_step(GraftForecastCard *self, const GraftForecast *forecast)
 }
 
 static void
-add_duration(GraftForecastCard *self, GraftStepTime step)
+add_duration(GraftForecastCard *self, const GraftForecast *forecast)
 {
+  GraftStepTime step = forecast->times[0];
+  int steps = self->draft->resolved->steps;
+
   add_heading(self, _("Estimated time"));
   add_figure(self, _("One step"),
              g_strdup_printf("%.*f s", step.seconds < 1 ? 2 : 1, step.seconds));
   if (step.waiting >= 0.005 * step.seconds)
     add_figure(self, _("Waiting for copies"),
                g_strdup_printf("%.0f%%", 100 * step.waiting / step.seconds));
-  add_figure(self, _("All steps"),
-             graft_format_duration(step.seconds * self->draft->resolved->steps));
+  add_figure(self, _("All steps"), graft_format_duration(step.seconds * steps));
+  add_figure(self, _("The whole run"),
+             graft_format_duration(graft_forecast_seconds(forecast, 0, steps)));
 }
 
 static void
@@ -197,9 +218,10 @@ refresh(GraftForecastCard *self)
                                                    : _("Needs %s, but only %s is free"),
                      needed, spare);
   add_memory(self, forecast);
+  add_phases(self, forecast);
   add_step(self, forecast);
   if (forecast->fits)
-    add_duration(self, forecast->times[0]);
+    add_duration(self, forecast);
 }
 
 GtkWidget *
@@ -216,7 +238,7 @@ graft_forecast_card_new(GraftDraft *draft)
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
   self->figures = graft_vbox(4, NULL);
-  self->footnote = graft_label(_("The time leaves out loading and drawing. Once the run is under "
+  self->footnote = graft_label(_("The time leaves out loading and saving. Once the run is under "
                                  "way, its measured steps replace the estimate."),
                                "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
