@@ -212,7 +212,7 @@ print_forecast(const GraftSetup *setup)
     for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
       if (forecast->stage_bytes[stage] > 0 && options->offload_encoders == GRAFT_TOGGLE_ON)
         print_size("", _(stages[stage].title), forecast->stage_bytes[stage]);
-    print_size("", forecast->driver_measured ? _("Driver, as measured") : _("Driver, reserved"),
+    print_size("", forecast->driver_measured ? _("Driver, by measurement") : _("Driver, reserved"),
                forecast->driver_bytes);
     print_size("", _("Free, after the driver"), forecast->vram.free);
   }

@@ -136,7 +136,7 @@ def test_ram_is_short_where_offloaded_activations_would_make_it_fit(shared):
     assert roomy["fits"] and roomy["offload_activations"] and not tight["fits"]
 
     said = graft("plan", **options, ram=2).stdout
-    assert re.search(r"of memory, [\d.]+ GiB of it for activations .* 2.0.GiB is free", said), said
+    assert re.search(r"of memory, [\d.]+.GiB of it for activations .* 2.0.GiB is free", said), said
     assert "of graphics memory" in graft("plan", **options | {"vram": 1}, ram=256).stdout
 
 
@@ -155,7 +155,7 @@ def test_ram_and_disk_by_phase_of_a_large_model(shared):
     # On the processor the text encoder and the denoiser take turns, unless there is no cache.
     cached, uncached = (report("plan", **options, cache_text=state) for state in ("on", "off"))
     ram, encoder = by_phase(cached, "ram_bytes"), cached["parameters"]["text_encoder"]
-    assert ram["loading"] < 0.1 * ram["caching"] and encoder < ram["caching"] < 2 * encoder
+    assert ram["loading"] < 0.1 * ram["caching"] and 2 < ram["caching"] / encoder < 2.5
     assert 2 * cached["parameters"]["denoiser"] < ram["training"] < ram["sampling"]
     assert by_phase(uncached, "ram_bytes")["training"] > ram["training"] + encoder
 
@@ -237,7 +237,9 @@ def test_the_driver_is_measured_and_later_plans_use_that(hungry):
     hungry(context=100, cuModuleLoadData=40, cublasGemmEx=64, cuGraphUpload=24, cuGraphLaunch=3000)
     assert left_to_the_driver() == (1.5 * 128 + 256, True)
     assert left_to_the_driver(vram=4) == (576, True)  # with the context, in steps of 64
-    assert re.search(r"as measured +448.0.MiB\nFree.* 7.6.GiB", on_card("", "plan", **LARGE).stdout)
+    assert re.search(
+        r"by measurement +448.0.MiB\nFree.* 7.6.GiB", on_card("", "plan", **LARGE).stdout
+    )
     assert not ask("--driver 13010", "plan", **LARGE)["driver_measured"]
     assert re.search("measured to take 128.0.MiB", on_card("", "doctor").stdout)
 

@@ -133,7 +133,8 @@ add_memory(GraftForecastCard *self, const GraftForecast *forecast)
   }
   add_heading(self, _("Besides"));
   if (on_card) {
-    add_figure(self, forecast->driver_measured ? _("Driver, as measured") : _("Driver, reserved"),
+    add_figure(self,
+               forecast->driver_measured ? _("Driver, by measurement") : _("Driver, reserved"),
                size_text(forecast->driver_bytes));
     add_figure(self, _("Memory"), g_strdup_printf(_("%s of %s"), ram, spare));
   }
