@@ -22,6 +22,8 @@ foreach name : ['conversion', 'dataset', 'files', 'job', 'offload', 'ops', 'opti
   endforeach
 endforeach
 
+subdir('fuzz')
+
 if cuda_version > 0
   subdir('cuda')
 endif

@@ -150,19 +150,16 @@ read_shape(Reader *reader, const char *name, GraftShape *shape)
 
   reader->damaged |= rank > GRAFT_MAX_RANK;
   shape->rank = reader->damaged ? 0 : (int) rank;
-  for (int i = shape->rank - 1; i >= 0; i--) {
+  for (int i = shape->rank - 1; i >= 0; i--)
     shape->dims[i] = (gint64) read_number(reader, 8);
-    reader->damaged |= !graft_size_scale(&count, shape->dims[i]);
-  }
+  reader->damaged |= !graft_stored_shape_count(*shape, &count);
   if (original == NULL)
     return count;
 
   *shape = (GraftShape){.rank = (int) json_array_size(original)};
-  for (int i = 0; i < shape->rank; i++) {
+  for (int i = 0; i < shape->rank; i++)
     shape->dims[i] = json_integer_value(json_array_get(original, i));
-    reader->damaged |= !graft_size_scale(&unfolded, shape->dims[i]);
-  }
-  reader->damaged |= unfolded != count;
+  reader->damaged |= !graft_stored_shape_count(*shape, &unfolded) || unfolded != count;
   return count;
 }
 

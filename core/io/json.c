@@ -14,8 +14,7 @@ replace_python_constants(const char *text)
   gboolean quoted = FALSE;
 
   for (const char *at = text; *at != '\0'; at++) {
-    if (!quoted &&
-        (g_str_has_prefix(at, "NaN") || g_str_has_prefix(at + (*at == '-'), "Infinity"))) {
+    if (!quoted && (strncmp(at, "NaN", 3) == 0 || strncmp(at + (*at == '-'), "Infinity", 8) == 0)) {
       g_string_append(plain, "null");
       at += strspn(at, "-InfityNa") - 1;
       continue;
@@ -37,25 +36,61 @@ replace_python_constants(const char *text)
   return g_string_free(plain, FALSE);
 }
 
-json_t *
-graft_json_read(const char *path, GError **error)
+gboolean
+graft_json_check_size(const char *text, gsize length, gsize most_values, const char *name,
+                      GError **error)
 {
-  g_autofree char *text = graft_file_read_text(path, MAX_JSON_BYTES, error);
+  gboolean quoted = FALSE;
+  gsize values = 0;
+  int depth = 0;
+
+  for (gsize i = 0; i < length && depth >= 0; i++) {
+    gboolean opens = text[i] == '[' || text[i] == '{';
+
+    quoted ^= text[i] == '"';
+    if (quoted) {
+      i += text[i] == '\\';
+      continue;
+    }
+    depth += opens - (text[i] == ']' || text[i] == '}');
+    values += opens || text[i] == ',';
+    if (depth > GRAFT_MAX_NESTING || values > most_values)
+      return graft_refuse(error,
+                          _("“%s” is over the limit of %zu values, nested %d deep. Check that it "
+                            "is the right file."),
+                          name, most_values, GRAFT_MAX_NESTING);
+  }
+  return TRUE;
+}
+
+json_t *
+graft_json_parse(const char *text, const char *name, GError **error)
+{
   json_error_t fault;
 
-  if (text == NULL)
+  if (!graft_json_check_size(text, strlen(text), GRAFT_MAX_JSON_VALUES, name, error))
     return NULL;
 
   g_autofree char *plain = replace_python_constants(text);
   g_autoptr(json_t) root = json_loads(plain, 0, &fault);
-  if (root == NULL)
+  if (root == NULL) {
+    g_autofree char *reason = g_utf8_make_valid(fault.text, -1);
+
     return graft_refuse_null(
-      error, _("“%s” is not valid JSON (line %d: %s). Repair it or download it again."), path,
-      fault.line, fault.text);
+      error, _("“%s” is not valid JSON (line %d: %s). Repair it or download it again."), name,
+      fault.line, reason);
+  }
   if (!json_is_object(root))
     return graft_refuse_null(
-      error, _("“%s” does not hold a JSON object. Repair it or download it again."), path);
+      error, _("“%s” does not hold a JSON object. Repair it or download it again."), name);
   return g_steal_pointer(&root);
+}
+
+json_t *
+graft_json_read(const char *path, GError **error)
+{
+  g_autofree char *text = graft_file_read_text(path, MAX_JSON_BYTES, error);
+  return text != NULL ? graft_json_parse(text, path, error) : NULL;
 }
 
 char *

@@ -32,20 +32,31 @@ refuse_truncated(const char *path, GError **error)
   return graft_refuse(error, _("“%s” is cut short. Download or copy it again."), path);
 }
 
+gboolean
+graft_stored_shape_count(GraftShape shape, gint64 *elements)
+{
+  gint64 bound = 1; /* a side of 0 must not hide the size of the others */
+
+  for (int i = 0; i < shape.rank; i++)
+    if (shape.dims[i] != 0 && !graft_size_scale(&bound, shape.dims[i]))
+      return FALSE;
+  *elements = graft_shape_elements(shape);
+  return TRUE;
+}
+
 static gboolean
 read_shape(const json_t *list, GraftShape *shape, gint64 *elements)
 {
   if (!json_is_array(list) || json_array_size(list) > GRAFT_MAX_RANK)
     return FALSE;
 
-  *elements = 1;
   shape->rank = (int) json_array_size(list);
   for (int i = 0; i < shape->rank; i++) {
     shape->dims[i] = json_integer_value(json_array_get(list, i));
-    if (!json_is_integer(json_array_get(list, i)) || !graft_size_scale(elements, shape->dims[i]))
+    if (!json_is_integer(json_array_get(list, i)))
       return FALSE;
   }
-  return TRUE;
+  return graft_stored_shape_count(*shape, elements);
 }
 
 static gboolean
@@ -102,6 +113,9 @@ read_header(GraftSafetensors *file, GError **error)
     return refuse_other_format(file->path, bytes, size, error);
   if (length > size - sizeof length)
     return refuse_truncated(file->path, error);
+  if (!graft_json_check_size(bytes + sizeof length, length, GRAFT_MAX_JSON_VALUES, file->path,
+                             error))
+    return FALSE;
 
   file->header = json_loadb(bytes + sizeof length, length, JSON_REJECT_DUPLICATES, NULL);
   if (file->header == NULL)

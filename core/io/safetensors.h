@@ -37,6 +37,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSafetensors, graft_safetensors_free)
 const GraftStoredTensor *graft_safetensors_find(const GraftSafetensors *file, const char *name);
 const char *graft_safetensors_metadata(const GraftSafetensors *file, const char *key);
 
+/* Fails if a side of @shape is negative, or if any product of sides is above GRAFT_MAX_BYTES. */
+gboolean graft_stored_shape_count(GraftShape shape, gint64 *elements);
+
 /* Hands the file's pages back to the system. They return when they are next read. */
 void graft_safetensors_evict(const GraftSafetensors *file);
 

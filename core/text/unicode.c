@@ -6,6 +6,8 @@
   "\\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}\\x{2029}\\x{202f}\\x{205f}\\x{3000}"
 
 #define WINDOW_BYTES 256
+#define MAX_PATTERN_BYTES 1024
+#define MATCH_LIMIT "(*LIMIT_MATCH=200000)" /* several steps for each byte of the longest caption */
 
 typedef struct {
   gunichar character;
@@ -71,13 +73,36 @@ graft_unicode_compose(const char *text)
   return g_string_free(composed, FALSE);
 }
 
+/* Tokenizers split with classes, alternatives and look-aheads. The rest of PCRE lets a match end
+ * before it starts or within a character (\K, \C, verbs), or take exponential time (repeated
+ * groups, recursion), and is refused. */
+static gboolean
+is_plain(const char *at, gboolean in_class)
+{
+  if (at[0] == '\\')
+    return !g_ascii_isalnum(at[1]) || strchr("dDfnpPrsStvwWx", at[1]) != NULL;
+  if (in_class)
+    return TRUE;
+  if (at[0] == '[')
+    return at[1 + (at[1] == '^')] != ']';
+  if (at[0] == '(' && at[1] == '?')
+    return at[2] == ':' || at[2] == '=' || at[2] == '!' || strncmp(at + 2, "i:", 2) == 0;
+  if (at[0] == '(')
+    return at[1] != '*';
+  return at[0] != ')' || (at[1] != '*' && at[1] != '+' && at[1] != '{');
+}
+
 GRegex *
 graft_unicode_pattern(const char *pattern)
 {
-  g_autoptr(GString) spelled = g_string_new(NULL);
+  g_autoptr(GString) spelled = g_string_new(MATCH_LIMIT);
   gboolean in_class = FALSE;
 
+  if (strlen(pattern) > MAX_PATTERN_BYTES)
+    return NULL;
   for (const char *at = pattern; *at != '\0'; at++) {
+    if (!is_plain(at, in_class))
+      return NULL;
     if (*at != '\\' || at[1] == '\0') {
       if (in_class && (*at == '[' || g_str_has_prefix(at, "&&")))
         return NULL; /* operations on classes, which PCRE would take for characters */

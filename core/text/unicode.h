@@ -6,7 +6,7 @@
 /* Normal form C of valid UTF-8. g_utf8_normalize() takes quadratic time over accents. */
 char *graft_unicode_compose(const char *text);
 
-/* Compiles a pattern that was written for Oniguruma, or gives NULL. */
+/* Compiles a pattern that was written for Oniguruma, or gives NULL if it is no plain splitter. */
 GRegex *graft_unicode_pattern(const char *pattern);
 
 typedef struct {

@@ -5,6 +5,8 @@
 #include "base/file.h"
 
 #define MAX_FILE_BYTES (64 * GRAFT_MIB)
+#define MAX_VALUES 4000000 /* a token is one, and a merge three */
+#define MAX_ADDED_TOKENS 10000
 
 typedef struct {
   const char *at, *end;
@@ -161,7 +163,7 @@ static gboolean
 read_json(GraftVocabulary *vocabulary, const char *path, ReadItem read_member, GError **error)
 {
   g_autofree char *text = graft_file_read_text(path, MAX_FILE_BYTES, error);
-  if (text == NULL)
+  if (text == NULL || !graft_json_check_size(text, strlen(text), MAX_VALUES, path, error))
     return FALSE;
 
   g_autoptr(GString) string = g_string_new(NULL);
@@ -174,6 +176,25 @@ read_json(GraftVocabulary *vocabulary, const char *path, ReadItem read_member, G
     line += *at == '\n';
   return graft_refuse(error, _("“%s” is damaged at line %d. Download the tokenizer again."), path,
                       line);
+}
+
+/* Each is compared with each other, and with every place in a caption. */
+static gboolean
+check_added_tokens(const json_t *settings, const char *path, GError **error)
+{
+  static const char *const keys[] = {"added_tokens", "added_tokens_decoder",
+                                     "additional_special_tokens", "extra_special_tokens"};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(keys); i++) {
+    const json_t *tokens = json_object_get(settings, keys[i]);
+
+    if (json_array_size(tokens) + json_object_size(tokens) > MAX_ADDED_TOKENS)
+      return graft_refuse(error,
+                          _("“%s” adds more than %d tokens. Use the tokenizer that was published "
+                            "with the model."),
+                          path, MAX_ADDED_TOKENS);
+  }
+  return TRUE;
 }
 
 static gboolean
@@ -204,7 +225,8 @@ graft_vocabulary_read(const char *path, GError **error)
   } else {
     vocabulary->merges_path = g_strdup(path);
     vocabulary->settings = json_object();
-    read = read_json(vocabulary, path, read_tokenizer_member, error);
+    read = read_json(vocabulary, path, read_tokenizer_member, error) &&
+           check_added_tokens(vocabulary->settings, path, error);
   }
   return read ? g_steal_pointer(&vocabulary) : NULL;
 }
@@ -227,8 +249,8 @@ read_if_present(const char *folder, const char *name, GError **error)
   return graft_path_exists(folder, name) ? graft_json_read(path, error) : json_object();
 }
 
-json_t *
-graft_vocabulary_read_config(const char *folder, GError **error)
+static json_t *
+merge_config_files(const char *folder, GError **error)
 {
   g_autoptr(json_t) config = read_if_present(folder, "tokenizer_config.json", error);
 
@@ -243,4 +265,12 @@ graft_vocabulary_read_config(const char *folder, GError **error)
   json_object_update(config, map);
   json_object_set_new(config, "added_tokens", added);
   return g_steal_pointer(&config);
+}
+
+json_t *
+graft_vocabulary_read_config(const char *folder, GError **error)
+{
+  g_autoptr(json_t) config = merge_config_files(folder, error);
+  return config != NULL && check_added_tokens(config, folder, error) ? g_steal_pointer(&config)
+                                                                     : NULL;
 }

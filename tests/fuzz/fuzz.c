@@ -1,0 +1,53 @@
+#include "fuzz.h"
+
+#include <glib/gstdio.h>
+#include <time.h>
+
+#define MAX_SECONDS 2
+
+const FuzzTarget fuzz_targets[] = {
+  {"safetensors", fuzz_safetensors},
+  {"gguf", fuzz_gguf},
+  {"tokenizer", fuzz_tokenizer},
+  {"preset", fuzz_preset},
+  {0},
+};
+
+gboolean
+fuzz_run(const FuzzTarget *target, const char *data, gsize size)
+{
+  clock_t start = clock();
+  gboolean taken = target->run(data, size);
+
+  g_assert_cmpint(clock() - start, <, MAX_SECONDS * CLOCKS_PER_SEC);
+  return taken;
+}
+
+static void
+remove_folder(void)
+{
+  g_rmdir(fuzz_folder());
+}
+
+const char *
+fuzz_folder(void)
+{
+  static char *folder;
+
+  if (folder == NULL) {
+    folder = g_dir_make_tmp("graft-fuzz-XXXXXX", NULL);
+    g_assert_nonnull(folder);
+    atexit(remove_folder);
+  }
+  return folder;
+}
+
+gboolean
+fuzz_outcome(gboolean succeeded, const GError *error)
+{
+  if (succeeded)
+    g_assert_no_error(error);
+  else
+    g_assert_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT);
+  return succeeded;
+}

@@ -1,0 +1,80 @@
+/* Both tokenizers, from their files to the ids of a text. The input is the text and then each of
+ * the files below, with form feeds between them. An empty one is left out. */
+#include "fuzz.h"
+#include "models/llm.h"
+#include "text/clip-tokenizer.h"
+
+#include <glib/gstdio.h>
+
+#define VOCABULARY_SIZE 1000
+
+static const char *const files[] = {"tokenizer.json", "tokenizer_config.json",   "vocab.json",
+                                    "merges.txt",     "special_tokens_map.json", "added_tokens.json"};
+
+static gboolean
+try_clip(GraftRepository *repository, const char *text)
+{
+  g_autoptr(GError) error = NULL;
+  g_autoptr(GraftClipTokenizer) tokenizer =
+    graft_clip_tokenizer_open(repository, "", VOCABULARY_SIZE, &error);
+  gint32 ids[77];
+
+  if (!fuzz_outcome(tokenizer != NULL, error))
+    return FALSE;
+  g_assert_cmpint(graft_clip_tokenizer_encode(tokenizer, text, ids, G_N_ELEMENTS(ids)), >=, 2);
+  for (gsize i = 0; i < G_N_ELEMENTS(ids); i++)
+    g_assert_cmpuint((guint32) ids[i], <, VOCABULARY_SIZE);
+  return TRUE;
+}
+
+static gboolean
+try_bytes(GraftRepository *repository, const char *text)
+{
+  g_autoptr(GError) error = NULL;
+  g_autoptr(GraftByteTokenizer) tokenizer =
+    graft_byte_tokenizer_load(repository, "", &graft_llm_tokenizer_class, &error);
+
+  if (!fuzz_outcome(tokenizer != NULL, error))
+    return FALSE;
+
+  g_autoptr(GArray) ids = graft_byte_tokenizer_encode(tokenizer, text);
+  gint32 pad = graft_byte_tokenizer_pad_id(tokenizer);
+
+  g_array_append_val(ids, pad);
+  for (guint i = 0; i < ids->len; i++)
+    g_assert_cmpuint(g_array_index(ids, guint32, i), <=,
+                     graft_byte_tokenizer_largest_id(tokenizer));
+  return TRUE;
+}
+
+static gsize
+part_length(const char *at, const char *end)
+{
+  const char *feed = memchr(at, '\f', end - at);
+  return (feed != NULL ? feed : end) - at;
+}
+
+gboolean
+fuzz_tokenizer(const char *data, gsize size)
+{
+  const char *end = data + size, *at = data + part_length(data, end);
+  g_autofree char *text = g_strndup(data, at - data);
+  g_autoptr(GraftRepository) repository = graft_repository_open(fuzz_folder(), NULL, NULL);
+  g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(files) && at < end; i++) {
+    gsize length = part_length(++at, end);
+
+    g_ptr_array_add(paths, g_build_filename(fuzz_folder(), files[i], NULL));
+    g_assert_true(length == 0 || g_file_set_contents_full(paths->pdata[i], at, (gssize) length,
+                                                          G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+    at += length;
+  }
+
+  try_clip(repository, text);
+
+  gboolean taken = try_bytes(repository, text);
+  for (guint i = 0; i < paths->len; i++)
+    g_unlink(paths->pdata[i]);
+  return taken;
+}
