@@ -6,6 +6,7 @@ cli = executable(
     'cli/dataset.c',
     'cli/doctor.c',
     'cli/follow.c',
+    'cli/import.c',
     'cli/main.c',
     'cli/reports.c',
   ),

@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include "base/file.h"
+#include "import/import.h"
 #include "train/preset.h"
 #include "train/run-folder.h"
 
@@ -81,10 +82,26 @@ apply_flags(GraftOptions *options, const GArray *flags, GError **error)
 }
 
 static gboolean
+load_preset(GraftOptions *options, const char *path, GError **error)
+{
+  g_autofree char *quoted = g_shell_quote(path);
+
+  if (graft_preset_load(options, path, error))
+    return TRUE;
+  if (!graft_import_is_foreign(path))
+    return FALSE;
+  g_clear_error(error);
+  return graft_refuse(error,
+                      _("“%s” looks like another trainer’s settings. Import them first: graft-cli "
+                        "import %s --output NAME.graft"),
+                      path, quoted);
+}
+
+static gboolean
 apply_preset_and_flags(Arguments *arguments, gboolean has_preset, const GArray *flags,
                        GError **error)
 {
-  return (!has_preset || graft_preset_load(arguments->options, arguments->operand, error)) &&
+  return (!has_preset || load_preset(arguments->options, arguments->operand, error)) &&
          apply_flags(arguments->options, flags, error);
 }
 

@@ -39,5 +39,8 @@ gboolean report_dataset(const Arguments *arguments, GError **error);
 /* cache.c */
 gboolean manage_cache(const Arguments *arguments, GError **error);
 
+/* import.c */
+gboolean import_settings(const Arguments *arguments, GError **error);
+
 /* doctor.c */
 gboolean report_doctor(const Arguments *arguments, GError **error);

@@ -50,6 +50,9 @@ static const Command commands[] = {
   {"sample", "--model MODEL [--lora FILE] --prompt TEXT --output FILE.png [OPTIONS]",
    N_("Draws one picture."), GRAFT_FOR_SAMPLING, sample},
   {"example", "DIR", N_("Writes the practice example’s pictures and preset."), 0, write_example},
+  {"import", "FILE --output NAME.graft [--overwrite]",
+   N_("Makes a preset of another trainer’s settings, or of a diffusers command line."), 0,
+   import_settings},
   {"doctor", "[OPTIONS]", N_("Lists devices and libraries, and tests each graphics card."),
    GRAFT_FOR_DOCTOR, report_doctor},
   {"cache", "[--clear] [--limit GIB]", N_("Shows the caches’ size, clears them or limits them."), 0,
@@ -85,7 +88,8 @@ run_command(const Command *command, char **words, GError **error)
       return TRUE;
     }
   }
-  if (command->run == manage_cache || parse_arguments(command, words, &arguments, error))
+  if (command->run == manage_cache || command->run == import_settings ||
+      parse_arguments(command, words, &arguments, error))
     return command->run(&arguments, error);
   if (arguments.json && command->run == train)
     print_json(

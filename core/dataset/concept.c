@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/format.h"
+#include "base/typed-path.h"
 
 #include <math.h>
 
@@ -109,7 +110,7 @@ set_field(GraftConcept *concept, const char *key, const char *value, const char 
     return graft_resolutions_parse(value, &concept->resolutions, error);
   } else if (g_str_equal(key, "masks") || g_str_equal(key, "reference-images")) {
     take(key[0] == 'm' ? &concept->masks : &concept->reference_images,
-         *value != '\0' ? graft_path_resolve(value, base) : NULL);
+         *value != '\0' ? graft_path_resolve_typed(value, base) : NULL);
   } else if (g_str_equal(key, "prompt") || g_str_equal(key, "trigger")) {
     if (!g_utf8_validate(value, -1, NULL))
       return graft_refuse(error, _("“%s” is not valid UTF-8. Check the terminal’s encoding."), key);
@@ -132,7 +133,7 @@ graft_concept_parse(const char *line, const char *base, GError **error)
   for (char **part = parts; *part != NULL; part++) {
     take(part, replace_all("\\\\\\|" KEY, g_strstrip(*part), "|"));
     if (part == parts) {
-      concept->images = **part != '\0' ? graft_path_resolve(*part, base) : NULL;
+      concept->images = **part != '\0' ? graft_path_resolve_typed(*part, base) : NULL;
       continue;
     }
 

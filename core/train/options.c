@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "base/host.h"
+#include "base/typed-path.h"
 #include "dataset/caption.h"
 #include "models/model.h"
 
@@ -45,8 +46,11 @@ graft_option_find(const char *key, GError **error)
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
     if (g_str_equal(plain, option->key))
       return option;
+  if (error == NULL)
+    return NULL;
 
-  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+  for (const GraftOption *option = graft_option_table;
+       option->key != NULL && strlen(key) < MAX_NAME_BYTES; option++) {
     if (edit_distance(plain, option->key) < least) {
       least = edit_distance(plain, option->key);
       nearest = option->key;
@@ -189,7 +193,7 @@ resolve_path(const GraftOption *option, const char *text, const char *base)
       return g_strconcat(parts[0], "/", parts[1], NULL);
   }
 
-  g_autofree char *path = graft_path_resolve(text, base);
+  g_autofree char *path = graft_path_resolve_typed(text, base);
 
   if (option->type == GRAFT_OPTION_SOURCE &&
       (g_str_equal(text, GRAFT_PRACTICE_MODEL) ||

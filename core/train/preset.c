@@ -1,16 +1,32 @@
 #include "train/preset.h"
 
 #include "base/file.h"
+#include "base/typed-path.h"
 
 #define GROUP "Graft"
+#define MAX_PRESET_BYTES GRAFT_MIB
+#define BLANKS " \t\r"
 
 /* GKeyFile writes presets, but people type them too, and its reader gives no line numbers, drops
  * all but the last of a repeated key, and refuses a pattern's backslash. So reading is done here.
  */
 
-/* Undoes a key file's escapes. In a list, a plain semicolon ends an item. */
+typedef struct {
+  GraftOptions *options;
+  const char *base;
+  GHashTable *seen; /* each option, with the GString of its lines so far */
+} Reader;
+
+static gboolean
+holds_paths(const GraftOption *option)
+{
+  return option->type >= GRAFT_OPTION_FOLDER || option->flags & (GRAFT_PATHS | GRAFT_CONCEPTS);
+}
+
+/* Undoes a key file's escapes, and those of a path's bytes that are not UTF-8. If it @splits, a
+ * plain semicolon ends an item. */
 static char *
-unescape(const char *value, gboolean is_list)
+unescape(const GraftOption *option, const char *value, gboolean splits)
 {
   static const char escapes[] = "sntr\\;", meanings[] = " \n\t\r\\;";
   GString *text = g_string_new(NULL);
@@ -21,11 +37,65 @@ unescape(const char *value, gboolean is_list)
     if (escape != NULL) {
       g_string_append_c(text, meanings[escape - escapes]);
       value++;
+    } else if (holds_paths(option) && strncmp(value, "\\x", 2) == 0 &&
+               g_ascii_xdigit_value(value[2]) >= 8 && g_ascii_isxdigit(value[3])) {
+      g_string_append_c(text, 16 * g_ascii_xdigit_value(value[2]) + g_ascii_xdigit_value(value[3]));
+      value += 3;
     } else {
-      g_string_append_c(text, is_list && *value == ';' ? '\n' : *value);
+      g_string_append_c(text, splits && *value == ';' ? '\n' : *value);
     }
   }
   return g_string_free(text, FALSE);
+}
+
+static gboolean
+all_exist(const GraftOption *option, const char *text, const char *base)
+{
+  g_auto(GStrv) lines = g_strsplit(text, "\n", option->type == GRAFT_OPTION_LINES ? -1 : 1);
+  gboolean exist = TRUE;
+
+  for (char **line = lines; exist && *line != NULL; line++) {
+    g_autoptr(GraftConcept) concept =
+      option->flags & GRAFT_CONCEPTS ? graft_concept_parse(*line, base, NULL) : NULL;
+    g_autofree char *path =
+      graft_path_resolve_typed(concept != NULL ? concept->images : *line, base);
+
+    exist = g_file_test(path, G_FILE_TEST_EXISTS);
+  }
+  return exist;
+}
+
+/* People paste paths without escaping them. So where the key file's reading names nothing that
+ * exists, a path is tried with its semicolons, and then with its backslashes too. A list that ends
+ * in a semicolon was not typed that way. */
+static char *
+read_value(const GraftOption *option, const char *value, const char *base)
+{
+  gboolean is_list = option->type == GRAFT_OPTION_LINES;
+  g_autofree char *text = unescape(option, value, is_list);
+
+  if (!holds_paths(option) || g_str_equal(text, value) || (is_list && g_str_has_suffix(value, ";")))
+    return g_steal_pointer(&text);
+  if (graft_path_is_from_windows(value))
+    return g_strdup(value);
+  if (all_exist(option, text, base))
+    return g_steal_pointer(&text);
+
+  g_autofree char *whole = unescape(option, value, FALSE);
+  if (all_exist(option, whole, base))
+    return g_steal_pointer(&whole);
+  return all_exist(option, value, base) ? g_strdup(value) : g_steal_pointer(&text);
+}
+
+/* Blanks other than these may be the end of a value. */
+static char *
+strip(char *text)
+{
+  gsize length = strlen(text += strspn(text, BLANKS));
+
+  while (length > 0 && strchr(BLANKS, text[length - 1]) != NULL)
+    text[--length] = '\0';
+  return text;
 }
 
 /* Quotes are part of a prompt, but around anything else they are only a habit. */
@@ -71,7 +141,26 @@ check_version(const char *value, GError **error)
 }
 
 static gboolean
-parse_line(GraftOptions *options, char *line, const char *base, GHashTable *seen, GError **error)
+set_option(Reader *reader, const GraftOption *option, char *value, GError **error)
+{
+  GString *lines = g_hash_table_lookup(reader->seen, option);
+
+  if (lines != NULL && option->type != GRAFT_OPTION_LINES)
+    return graft_refuse(error, _("“%s” is set for the second time. Keep one."), option->key);
+  if (lines == NULL)
+    g_hash_table_insert(reader->seen, (gpointer) option, lines = g_string_new(NULL));
+  if (option->type < GRAFT_OPTION_TEXT && *value != '#') /* a comment follows */
+    value[strcspn(value, "#")] = '\0';
+
+  g_autofree char *text =
+    read_value(option, without_quotes(option->key, strip(value)), reader->base);
+  if (option->type == GRAFT_OPTION_LINES)
+    g_string_append_printf(lines, "%s%s", lines->len > 0 ? "\n" : "", text);
+  return graft_options_set(reader->options, option, text, reader->base, error);
+}
+
+static gboolean
+parse_line(Reader *reader, char *line, GError **error)
 {
   char *equals = strchr(line, '=');
 
@@ -83,27 +172,22 @@ parse_line(GraftOptions *options, char *line, const char *base, GHashTable *seen
       error, _("This is not of the form key=value. Check that the file is a Graft preset."));
   *equals = '\0';
 
-  char *key = g_strchomp(line), *value = g_strchug(equals + 1);
+  char *key = strip(line + strspn(line, "-")), *value = strip(equals + 1);
   if (g_ascii_strcasecmp(key, "version") == 0)
     return check_version(without_quotes(key, value), error);
   if (g_str_equal(key, "automatic")) {
-    read_automatic(options, value);
+    read_automatic(reader->options, value);
     return TRUE;
   }
 
   const GraftOption *option = graft_option_find(key, error);
-  if (option == NULL)
-    return FALSE;
+  return option != NULL && set_option(reader, option, value, error);
+}
 
-  gboolean is_list = option->type == GRAFT_OPTION_LINES,
-           repeated = !g_hash_table_add(seen, (gpointer) option);
-  if (repeated && !is_list)
-    return graft_refuse(error, _("“%s” is set for the second time. Keep one."), option->key);
-
-  g_autofree char *text = unescape(without_quotes(option->key, value), is_list);
-  g_autofree char *earlier = repeated ? graft_options_get(options, option) : NULL;
-  g_autofree char *joined = repeated ? g_strconcat(earlier, "\n", text, NULL) : NULL;
-  return graft_options_set(options, option, repeated ? joined : text, base, error);
+static void
+free_lines(gpointer lines)
+{
+  g_string_free(lines, TRUE);
 }
 
 gboolean
@@ -111,11 +195,22 @@ graft_preset_parse(GraftOptions *options, const char *text, const char *base, co
                    GError **error)
 {
   g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
-  g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+  g_autoptr(GHashTable) seen = g_hash_table_new_full(NULL, NULL, NULL, free_lines);
+  Reader reader = {options, base, seen};
 
   for (guint i = 0; lines[i] != NULL; i++) {
-    if (!parse_line(options, g_strstrip(lines[i]), base, seen, error)) {
+    if (!parse_line(&reader, strip(lines[i]), error)) {
       g_prefix_error(error, _("“%s”, line %u: "), name, i + 1);
+      return FALSE;
+    }
+  }
+  /* Each line of a list has been checked alone. */
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    const GString *list = g_hash_table_lookup(seen, option);
+
+    if (list != NULL && list->len > 0 &&
+        !graft_options_set(options, option, list->str, base, error)) {
+      g_prefix_error(error, "“%s”: ", name);
       return FALSE;
     }
   }
@@ -131,7 +226,7 @@ graft_preset_load(GraftOptions *options, const char *path, GError **error)
       _("“%s” is a folder, not a preset. A run folder goes in --output, and pictures in --images."),
       path);
 
-  g_autofree char *text = graft_file_read_text(path, GRAFT_MIB, error);
+  g_autofree char *text = graft_file_read_text(path, MAX_PRESET_BYTES, error);
   g_autofree char *absolute = g_canonicalize_filename(path, NULL);
   g_autofree char *folder = g_path_get_dirname(absolute);
 
@@ -176,6 +271,18 @@ saved_form(const GraftOption *option, const char *text, const char *folder)
            : g_strdup(text);
 }
 
+/* Only paths can have bytes that are not UTF-8. */
+static char *
+escape_bytes(const char *text)
+{
+  GString *valid = g_string_new(NULL);
+  const char *end;
+
+  for (; !g_utf8_validate(text, -1, &end); text = end + 1)
+    g_string_append_printf(valid, "%.*s\\x%02x", (int) (end - text), text, (guchar) *end);
+  return g_string_free(g_string_append(valid, text), FALSE);
+}
+
 char *
 graft_preset_to_text(const GraftOptions *options, const char *folder, GError **error)
 {
@@ -192,9 +299,6 @@ graft_preset_to_text(const GraftOptions *options, const char *folder, GError **e
       g_autofree char *given = *value;
 
       *value = saved_form(option, given, folder);
-      if (!g_utf8_validate(*value, -1, NULL))
-        return graft_refuse_null(
-          error, _("The path “%s” is not UTF-8, so a preset cannot hold it. Rename it."), *value);
     }
     if (option->type == GRAFT_OPTION_LINES)
       g_key_file_set_string_list(file, GROUP, option->key, (const char *const *) values,
@@ -207,7 +311,11 @@ graft_preset_to_text(const GraftOptions *options, const char *folder, GError **e
   if (automatic->len > 0)
     g_key_file_set_value(file, GROUP, "automatic", automatic->str);
 
-  return g_key_file_to_data(file, NULL, NULL);
+  g_autofree char *text = g_key_file_to_data(file, NULL, NULL);
+  if (strlen(text) > MAX_PRESET_BYTES)
+    return graft_refuse_null(error,
+                             _("The options are too long for a preset. Use fewer concepts."));
+  return escape_bytes(text);
 }
 
 gboolean

@@ -6,11 +6,8 @@
 #define MAX_SECONDS 2
 
 const FuzzTarget fuzz_targets[] = {
-  {"safetensors", fuzz_safetensors},
-  {"gguf", fuzz_gguf},
-  {"tokenizer", fuzz_tokenizer},
-  {"preset", fuzz_preset},
-  {0},
+  {"safetensors", fuzz_safetensors}, {"gguf", fuzz_gguf},     {"tokenizer", fuzz_tokenizer},
+  {"preset", fuzz_preset},           {"import", fuzz_import}, {0},
 };
 
 gboolean

@@ -4,7 +4,7 @@
 #include "train/options.h"
 
 typedef struct {
-  const char *name; /* and its folder in seeds/ */
+  const char *name;                              /* and its folder in seeds/ */
   gboolean (*run)(const char *data, gsize size); /* whether the parser took the input */
 } FuzzTarget;
 
@@ -28,3 +28,4 @@ gboolean fuzz_safetensors(const char *data, gsize size);
 gboolean fuzz_gguf(const char *data, gsize size);
 gboolean fuzz_tokenizer(const char *data, gsize size);
 gboolean fuzz_preset(const char *data, gsize size);
+gboolean fuzz_import(const char *data, gsize size);

@@ -8,8 +8,9 @@
 
 #define VOCABULARY_SIZE 1000
 
-static const char *const files[] = {"tokenizer.json", "tokenizer_config.json",   "vocab.json",
-                                    "merges.txt",     "special_tokens_map.json", "added_tokens.json"};
+static const char *const files[] = {
+  "tokenizer.json", "tokenizer_config.json",   "vocab.json",
+  "merges.txt",     "special_tokens_map.json", "added_tokens.json"};
 
 static gboolean
 try_clip(GraftRepository *repository, const char *text)

@@ -1,0 +1,105 @@
+/* graft-cli import */
+#include "import/import.h"
+
+#include "base/file.h"
+#include "cli.h"
+
+#include <stdio.h>
+
+typedef struct {
+  const char *input, *output;
+  gboolean overwrite;
+} Call;
+
+static gboolean
+read_call(char **words, Call *call, GError **error)
+{
+  for (; *words != NULL; words++) {
+    if (g_str_has_prefix(*words, "--output="))
+      call->output = strchr(*words, '=') + 1;
+    else if (g_str_equal(*words, "--output") || g_str_equal(*words, "-o"))
+      call->output = words[1] != NULL && !g_str_has_prefix(words[1], "--") ? *++words : NULL;
+    else if (g_str_equal(*words, "--overwrite"))
+      call->overwrite = TRUE;
+    else if (**words != '-' && call->input == NULL)
+      call->input = *words;
+    else if (!g_str_equal(*words, "--json"))
+      return graft_refuse(
+        error, _("“import” does not take “%s”. “graft-cli import --help” says what it takes."),
+        *words);
+  }
+  if (call->input == NULL || call->output == NULL || *call->output == '\0')
+    return graft_refuse(
+      error,
+      _("Importing needs a file and a preset to write: graft-cli import FILE --output NAME.graft"));
+  return TRUE;
+}
+
+static gboolean
+check_output(const Call *call, GError **error)
+{
+  if (graft_import_is_foreign(call->output))
+    return graft_refuse(error, _("“%s” holds another trainer’s settings. Choose another --output."),
+                        call->output);
+  if (!call->overwrite && g_file_test(call->output, G_FILE_TEST_EXISTS))
+    return graft_refuse(
+      error, _("“%s” exists already. Choose another --output, or add --overwrite."), call->output);
+  return TRUE;
+}
+
+static json_t *
+sentences_to_json(const GPtrArray *sentences)
+{
+  json_t *list = json_array();
+
+  for (guint i = 0; i < sentences->len; i++)
+    json_array_append_new(list, graft_json_string(sentences->pdata[i]));
+  return list;
+}
+
+static json_t *
+options_to_json(const GraftOptions *options)
+{
+  json_t *object = json_object();
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_autofree char *text = graft_options_get(options, option);
+
+    if (option->group != GRAFT_GROUP_CALL)
+      json_object_set_new(object, option->key, graft_json_string(text));
+  }
+  return object;
+}
+
+gboolean
+import_settings(const Arguments *arguments, GError **error)
+{
+  Call call = {0};
+
+  if (!read_call(arguments->words, &call, error))
+    return FALSE;
+
+  g_autoptr(GraftImport) import = graft_import_file(call.input, error);
+  if (import == NULL || !check_output(&call, error))
+    return FALSE;
+
+  g_autofree char *path = g_canonicalize_filename(call.output, NULL);
+  g_autofree char *folder = g_path_get_dirname(path);
+  g_autofree char *text = graft_import_to_preset(import, folder, error);
+
+  if (text == NULL || !graft_folder_make(folder, error) ||
+      !graft_file_write(path, text, strlen(text), error))
+    return FALSE;
+
+  g_autofree char *report = graft_import_report(import, "");
+  if (arguments->json) {
+    print_json(json_pack("{s:o, s:s, s:o, s:o, s:o}", "preset", graft_json_string(path), "source",
+                         import->source, "changed", sentences_to_json(import->changed), "dropped",
+                         sentences_to_json(import->dropped), "options",
+                         options_to_json(import->options)));
+  } else {
+    printf(_("The settings of %s are now in “%s”.\n"), import->source, call.output);
+    fputs(report, stdout);
+  }
+  return TRUE;
+}

@@ -1,0 +1,359 @@
+/* ai-toolkit's jobs, in YAML or JSON. */
+#include "base/format.h"
+#include "import/importer.h"
+
+#include <math.h>
+
+#define FULL_RANK 1024 /* the most that --rank takes */
+
+static const char usual_training[] =
+  "train_unet=true noise_scheduler=* content_or_style=balanced loss_type=mse loss_target=noise "
+  "*_multiplier=1 diff_output_preservation_class=* differential_guidance_scale=* "
+  "guidance_loss_target=* switch_boundary_every=* num_train_timesteps=1000 timestep_type=* "
+  "bypass_guidance_embedding=* text_encoder_lr=*";
+
+static const char usual_dataset[] =
+  "type=image caption_ext=txt caption_ext=.txt caption_ext=caption caption_ext=.caption "
+  "buckets=true scale=1 network_weight=1 num_frames=1 shrink_video_to_frames=* fps=* do_i2v=* "
+  "mask_min_value=* full_size_control_images=true";
+
+static void
+carry_storage(GraftSection model)
+{
+  gboolean quantises = graft_take_flag(model, "quantize", FALSE);
+  const char *type = graft_take_text(model, "qtype", "qfloat8");
+  const char *ours = graft_is_among(type, "*float8*")     ? "fp8"
+                     : graft_is_among(type, "*int[5-8]*") ? "int8"
+                                                          : "nf4";
+
+  if (!quantises)
+    return;
+  graft_carry(model.importer, "weights", ours);
+  if (!graft_is_among(type, "qfloat8 float8 qint8 int8 uint8"))
+    graft_note_replaced(model.importer, type, ours);
+}
+
+/* Returns whether it is a flow model. */
+static gboolean
+carry_model(GraftSection model)
+{
+  static const GraftRule rules[] = {
+    {"name_or_path", "model", NULL},
+    {"vae_path", "vae", NULL},
+    {"te_name_or_path", "text-encoder", NULL},
+    {"assistant_lora_path", "training-adapter", NULL},
+    {"inference_lora_path", "preview-lora", NULL},
+    {0},
+  };
+  const char *kind = "sd1";
+
+  for (const char *const *key = GRAFT_STRINGS("is_v2", "is_xl", "is_flux", "is_v3", "is_pixart",
+                                              "is_auraflow", "is_lumina2");
+       *key != NULL; key++)
+    if (graft_take_flag(model, *key, FALSE))
+      kind = *key + strlen("is_");
+  kind = graft_take_text(model, "arch", kind);
+
+  gboolean is_flow = !graft_is_among(kind, "sd1* sd2* sdxl* v2 xl ssd vega");
+  if (is_flow && !graft_is_among(kind, "flux2* zimage* qwen_image*"))
+    graft_note_other_model(model.importer, kind);
+  if (graft_take_flag(model, "is_v_pred", FALSE))
+    graft_carry(model.importer, "prediction", "velocity");
+  graft_carry_rules(model, rules);
+  carry_storage(model);
+  graft_note_rest(model, "layer_offloading_*_percent=* qtype_te=*",
+                  "quantize_te low_vram layer_offloading auto_memory *compile* *dtype *_device");
+  return is_flow;
+}
+
+static void
+carry_layers(GraftSection arguments, const char *usual)
+{
+  GraftImporter *importer = arguments.importer;
+  const char *only =
+    graft_importer_any_of(importer, graft_take_list(arguments, "only_if_contains"));
+  const char *never =
+    graft_importer_any_of(importer, graft_take_list(arguments, "ignore_if_contains"));
+  const char *within = *only != '\0' || !g_str_equal(usual, "attentions") ? only : usual;
+  g_autofree char *pattern = g_strdup_printf("^(?!.*(%s)).*(%s)", never, within);
+
+  graft_carry_pattern(importer, *never != '\0' ? pattern : *only != '\0' ? only : usual);
+  graft_note_rest(arguments, "", "");
+}
+
+static void
+carry_network(GraftSection network, gboolean is_flow)
+{
+  static const GraftRule rules[] = {
+    {"dropout", "dropout", NULL},
+    {"pretrained_lora_path", "init-lora", NULL},
+    {0},
+  };
+  GraftImporter *importer = network.importer;
+  g_autofree char *kind = g_ascii_strdown(graft_take_text(network, "type", "lora"), -1);
+  double rank = graft_take_number(network, "rank", graft_take_number(network, "linear", 4));
+  double alpha =
+    graft_take_number(network, "linear_alpha", graft_take_number(network, "alpha", NAN));
+  double conv = graft_take_number(network, "conv", 0);
+  double conv_alpha = graft_take_number(network, "conv_alpha", conv);
+  double factor = graft_take_number(network, "lokr_factor", -1);
+
+  if (network.object == NULL)
+    graft_note_replaced(importer, "fine-tuning", "LoRA");
+  if (graft_is_among(kind, "dora lokr"))
+    graft_carry(importer, "adapter", kind);
+  else if (!graft_is_among(kind, "lora locon"))
+    graft_note_replaced(importer, kind, "lora");
+  if (graft_take_flag(network, "lokr_full_rank", TRUE) && g_str_equal(kind, "lokr")) {
+    rank = alpha = FULL_RANK;
+    graft_note_replaced(importer, "lokr_full_rank", "rank=" G_STRINGIFY(FULL_RANK));
+  }
+  if (is_flow && !isnan(alpha) && alpha != rank)
+    graft_note_changed(importer, _("Alpha is the rank, as ai-toolkit makes it for this model."));
+  graft_carry_number(importer, "rank", rank);
+  graft_carry_number(importer, "alpha", is_flow ? rank : isnan(alpha) ? 1 : alpha);
+  graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+  if (conv > 0 && !is_flow) {
+    graft_carry_number(importer, "conv-rank", conv);
+    graft_carry_number(importer, "conv-alpha", conv_alpha);
+  }
+  carry_layers(graft_take_section(network, "network_kwargs"), is_flow    ? "linear"
+                                                              : conv > 0 ? "all"
+                                                                         : "attentions");
+  graft_carry_rules(network, rules);
+  graft_note_rest(network, "transformer_only=true", "layer_offloading");
+}
+
+/* Several folders each give a picture one reference. Graft has them all in one. */
+static const char *
+take_references(GraftSection dataset)
+{
+  json_t *folders = graft_take_list(dataset, "control_path");
+
+  for (const char *const *key = GRAFT_STRINGS("control_path_1", "control_path_2", "control_path_3");
+       *key != NULL; key++)
+    json_array_append(folders, graft_take(dataset, *key));
+  for (gsize i = 1; i < json_array_size(folders); i++)
+    graft_note_dropped(dataset.importer,
+                       _("Graft takes one folder of source pictures. Move those of “%s” into the "
+                         "first as NAME_%zu, and call the first’s own NAME_0."),
+                       graft_importer_text(dataset.importer, json_array_get(folders, i)), i);
+  return graft_importer_text(dataset.importer, json_array_get(folders, 0));
+}
+
+static void
+carry_dataset(GraftSection dataset, const char *trigger)
+{
+  static const GraftRule rules[] = {
+    {"caption_dropout_rate", "caption-dropout", "0"},
+    {"shuffle_tokens", "shuffle-tags", "off"},
+    {"keep_tokens", "keep-tags", "0"},
+    {"flip_x", "flip", "off"},
+    {0},
+  };
+  GraftImporter *importer = dataset.importer;
+  GraftForeignFolder folder = {
+    .images =
+      graft_take_text(dataset, "folder_path", graft_take_text(dataset, "dataset_path", NULL)),
+    .prompt = graft_take_text(dataset, "default_caption", NULL),
+  };
+
+  if (graft_take_flag(dataset, "is_reg", FALSE)) {
+    graft_importer_add_class_folder(importer, folder.images, folder.prompt);
+    graft_note_changed(importer, _("The class pictures take the run’s other settings."));
+    return;
+  }
+  folder.masks = graft_take_text(dataset, "mask_path", NULL);
+  folder.reference_images = take_references(dataset);
+  folder.trigger = graft_take_text(dataset, "trigger_word", trigger);
+  folder.repeats = graft_take_number(dataset, "num_repeats", 1);
+  folder.weight = graft_take_number(dataset, "loss_multiplier", 1);
+  graft_importer_add_sides(importer, &folder.resolutions,
+                           graft_take_text(dataset, "resolution", "512"));
+  graft_importer_add_folder(importer, &folder);
+
+  gboolean by_alpha = graft_take_flag(dataset, "alpha_mask", FALSE);
+  if (by_alpha || folder.masks != NULL) {
+    graft_carry_shared(importer, "masked-loss", by_alpha ? "alpha" : "auto");
+    graft_carry_shared(importer, "unmasked-weight",
+                       graft_take_text(dataset, "mask_min_value", "0"));
+  }
+  graft_carry_shared(importer, "crop",
+                     graft_take_flag(dataset, "random_crop", FALSE) ? "random" : "center");
+  graft_carry_shared_rules(dataset, rules);
+  graft_note_rest(dataset, usual_dataset, "cache_* num_workers prefetch_factor bucket_tolerance");
+}
+
+static void
+carry_timesteps(GraftSection train)
+{
+  GraftImporter *importer = train.importer;
+  const char *type = graft_take_text(train, "timestep_type", "sigmoid");
+  const char *ours = graft_is_among(type, "sigmoid lognorm_blend") ? "logit-normal" : "uniform";
+
+  graft_carry(importer, "timesteps", ours);
+  if (!graft_is_among(type, "*shift"))
+    graft_carry_shift(importer, 1);
+  if (!graft_is_among(type, "sigmoid linear *shift"))
+    graft_note_replaced(
+      importer, graft_importer_keep_text(importer, g_strconcat("timestep_type=", type, NULL)),
+      ours);
+}
+
+static void
+carry_schedule(GraftSection train)
+{
+  const char *name = graft_take_text(train, "lr_scheduler", "constant");
+  GraftSection arguments = graft_take_section(train, "lr_scheduler_params");
+
+  /* Its "linear" is PyTorch's, which rises. */
+  graft_carry_schedule(train.importer, g_str_equal(name, "linear") ? "LinearLR" : name,
+                       graft_take_number(arguments, "num_warmup_steps",
+                                         g_str_equal(name, "constant_with_warmup") ? 1000 : 0));
+  graft_carry_rules(arguments, (GraftRule[]){{"power", "power", NULL}, {0}});
+  graft_note_rest(arguments, "factor=1", "");
+}
+
+static void
+carry_training(GraftSection train, gboolean is_flow)
+{
+  static const GraftRule rules[] = {
+    {"batch_size", "batch-size", "1"},
+    {"max_grad_norm", "clip-norm", "1"},
+    {"noise_offset", "noise-offset", "0"},
+    {"min_snr_gamma", "min-snr", NULL},
+    {"reg_weight", "prior-weight", "1"},
+    {"train_text_encoder", "train-text-encoder", "off"},
+    {0},
+  };
+  GraftImporter *importer = train.importer;
+  const GraftOptions *options = importer->result->options;
+  double rate = graft_take_number(train, "unet_lr", graft_take_number(train, "lr", 1e-6));
+  double steps = graft_take_number(train, "steps", 1000);
+  double per_update = graft_take_number(train, "gradient_accumulation_steps", 1);
+  GraftSection average = graft_take_section(train, "ema_config");
+
+  graft_carry_rules(train, rules);
+  graft_carry_number(importer, "accumulate",
+                     graft_take_number(train, "gradient_accumulation", 1) * per_update);
+  graft_carry_number(importer, "steps", ceil(steps / MAX(per_update, 1)));
+  if (per_update > 1)
+    graft_note_changed(importer, _("“steps” counts updates, not batches, and becomes %d."),
+                       options->steps);
+  graft_carry_optimiser(graft_take_section(train, "optimizer_params"),
+                        graft_take_text(train, "optimizer", "adamw"), 1e-6);
+  graft_carry_number(importer, "learning-rate",
+                     options->optimiser == GRAFT_OPTIMISER_PRODIGY && rate < 0.1 ? 1 : rate);
+  if (options->train_text_encoder)
+    graft_carry_number(importer, "text-encoder-rate",
+                       graft_take_number(train, "text_encoder_lr", NAN));
+  carry_schedule(train);
+  if (graft_take_flag(average, "use_ema", FALSE))
+    graft_carry_number(importer, "ema", graft_take_number(average, "ema_decay", 0.999));
+  graft_note_rest(average, "ema_decay=* param_multiplier=1", "");
+
+  /* These count from the noisy end. */
+  graft_carry_number(importer, "max-timestep",
+                     1000 - graft_take_number(train, "min_denoising_steps", 0));
+  graft_carry_number(importer, "min-timestep",
+                     fmax(999 - graft_take_number(train, "max_denoising_steps", 999), 0));
+  if (is_flow)
+    carry_timesteps(train);
+  graft_carry_precision(importer, graft_take_text(train, "dtype", "fp32"));
+  if (graft_take_flag(train, "disable_sampling", FALSE))
+    graft_carry(importer, "sample-every", "0");
+  graft_note_rest(train, usual_training,
+                  "gradient_checkpointing cache_text_embeddings unload_text_encoder xformers sdp "
+                  "attention_backend skip_first_sample force_first_sample");
+}
+
+static void
+carry_sample(GraftSection sample, const json_t *common)
+{
+  static const GraftRule rules[] = {
+    {"neg", "negative-prompt", ""},
+    {"guidance_scale", "guidance", "7"},
+    {"sample_steps", "sample-steps", "20"},
+    {0},
+  };
+  GraftImporter *importer = sample.importer;
+  g_autoptr(GString) references = g_string_new(NULL);
+
+  for (const char *const *key =
+         GRAFT_STRINGS("neg", "guidance_scale", "sample_steps", "width", "height");
+       *key != NULL; key++)
+    if (json_object_get(sample.object, *key) == NULL)
+      json_object_set(sample.object, *key, json_object_get(common, *key));
+  graft_importer_add_prompt(importer, graft_take_text(sample, "prompt", NULL),
+                            graft_take_number(sample, "width", 512),
+                            graft_take_number(sample, "height", 512));
+  graft_carry_shared_rules(sample, rules);
+  for (const char *const *key = GRAFT_STRINGS("ctrl_img", "ctrl_img_1", "ctrl_img_2", "ctrl_img_3");
+       *key != NULL; key++) {
+    const char *path = graft_importer_path(importer, graft_take_text(sample, *key, NULL));
+
+    if (path != NULL)
+      g_string_append_printf(references, "%s\n", path);
+  }
+  graft_carry_shared(importer, "reference", references->str);
+  graft_note_rest(sample, "network_multiplier=1 num_frames=1 fps=*", "seed");
+}
+
+static void
+carry_samples(GraftSection section)
+{
+  json_t *prompts = graft_take_list(section, "prompts"),
+         *samples = graft_take_list(section, "samples");
+
+  for (gsize i = 0; json_array_size(samples) == i && i < json_array_size(prompts); i++)
+    json_array_append_new(samples, json_pack("{s:O}", "prompt", json_array_get(prompts, i)));
+  for (gsize i = 0; i < json_array_size(samples); i++)
+    carry_sample(graft_section_at(section, samples, i, "sample."), section.object);
+  graft_carry_number(section.importer, "sample-every",
+                     graft_take_number(section, "sample_every", 100));
+  graft_note_rest(section,
+                  "neg=* guidance_scale=* sample_steps=* width=* height=* network_multiplier=1 "
+                  "num_frames=1 fps=*",
+                  "sampler seed walk_seed format");
+}
+
+void
+graft_import_ai_toolkit(GraftSection root)
+{
+  static const GraftRule saving[] = {
+    {"save_every", "checkpoint-every", "1000"},
+    {"max_step_saves_to_keep", "keep-checkpoints", "5"},
+    {0},
+  };
+  GraftImporter *importer = root.importer;
+  GraftSection config = graft_take_section(root, "config");
+  json_t *processes = graft_take_list(config, "process");
+  GraftSection process = graft_section_at(config, processes, 0, "");
+  GraftSection save = graft_take_section(process, "save");
+  const char *name = graft_take_text(config, "name", "lora");
+  const char *trigger = graft_take_text(process, "trigger_word", NULL);
+  g_autofree char *output =
+    g_strconcat(graft_take_text(process, "training_folder", "output"), "/", name, NULL);
+  json_t *datasets = graft_take_list(process, "datasets");
+  gboolean is_flow = carry_model(graft_take_section(process, "model"));
+
+  importer->result->source = "ai-toolkit";
+  if (json_array_size(processes) > 1)
+    graft_note_dropped(importer, _("Only the first of several runs is imported."));
+  graft_carry(importer, "name", name);
+  graft_carry(importer, "output", output);
+  graft_carry(importer, "trigger", trigger);
+  graft_carry(importer, "seed", graft_take_text(process, "training_seed", NULL));
+  carry_network(graft_take_section(process, "network"), is_flow);
+  for (gsize i = 0; i < json_array_size(datasets); i++)
+    carry_dataset(graft_section_at(process, datasets, i, "datasets."), trigger);
+  graft_importer_settle_folders(importer);
+  carry_samples(graft_take_section(process, "sample"));
+  carry_training(graft_take_section(process, "train"), is_flow);
+  graft_carry_rules(save, saving);
+  graft_note_rest(save, "dtype=float32 dtype=fp32 save_format=*", "");
+  graft_note_rest(process, "type=sd_trainer type=diffusion_trainer type=ui_trainer",
+                  "device performance_log_every logging log_dir sqlite_db_path");
+  graft_note_rest(config, "", "");
+  graft_note_rest(root, "job=* meta=*", "");
+}

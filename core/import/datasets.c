@@ -1,0 +1,182 @@
+/* The dataset files of sd-scripts and musubi-tuner. A setting passes down from the training
+ * arguments through [general] and [[datasets]] to [[datasets.subsets]]. */
+#include "import/importer.h"
+
+#include <math.h>
+
+static const char *const inherited[] = {"resolution",
+                                        "batch_size",
+                                        "enable_bucket",
+                                        "num_repeats",
+                                        "flip_aug",
+                                        "random_crop",
+                                        "shuffle_caption",
+                                        "keep_tokens",
+                                        "caption_prefix",
+                                        "class_tokens",
+                                        "caption_dropout_rate",
+                                        "enable_wildcard",
+                                        "alpha_mask",
+                                        "is_reg",
+                                        "conditioning_data_dir",
+                                        "validation_split",
+                                        NULL};
+
+const char graft_usual_dataset_settings[] =
+  "caption_exten[st]ion=.txt caption_exten[st]ion=.caption keep_tokens_separator=||| "
+  "caption_separator=, token_warmup_min=* network_multiplier=1 min_bucket_reso=256 "
+  "max_bucket_reso=1024 max_bucket_reso=2048 bucket_reso_steps=64 validation_seed=*";
+
+static void
+inherit(json_t *section, const json_t *above)
+{
+  for (const char *const *key = inherited; *key != NULL; key++)
+    if (json_object_get(section, *key) == NULL)
+      json_object_set(section, *key, json_object_get(above, *key));
+}
+
+static void
+forget_inherited(GraftSection section)
+{
+  for (const char *const *key = inherited; *key != NULL; key++)
+    graft_take(section, *key);
+}
+
+static void
+note_rest(GraftSection section)
+{
+  forget_inherited(section);
+  graft_note_rest(section, graft_usual_dataset_settings,
+                  "*_bucket_reso bucket_reso_steps cache_directory cache_info");
+}
+
+static void
+carry_treatment(GraftSection subset)
+{
+  static const GraftRule rules[] = {
+    {"batch_size", "batch-size", NULL},
+    {"flip_aug", "flip", "off"},
+    {"shuffle_caption", "shuffle-tags", "off"},
+    {"keep_tokens", "keep-tags", "0"},
+    {"caption_dropout_rate", "caption-dropout", "0"},
+    {0},
+  };
+  GraftImporter *importer = subset.importer;
+
+  graft_carry_shared_rules(subset, rules);
+  graft_carry_shared(importer, "crop",
+                     graft_take_flag(subset, "random_crop", FALSE) ? "random" : "center");
+  graft_carry_shared(importer, "masked-loss",
+                     graft_take_flag(subset, "alpha_mask", FALSE) ? "alpha" : "auto");
+  if (graft_take_flag(subset, "enable_wildcard", FALSE)) {
+    graft_carry(importer, "caption-lines", "variants");
+    graft_note_changed(
+      importer, _("A caption’s lines are variants, but wildcards in braces stay as they are."));
+  }
+  if (!graft_take_flag(subset, "enable_bucket", FALSE))
+    graft_note_no_buckets(importer);
+  if (graft_take_number(subset, "validation_split", 0) > 0) {
+    graft_carry(importer, "hold-out", "auto");
+    graft_note_replaced(importer, "validation_split", "hold-out=auto");
+  }
+}
+
+static const char *
+take_images(GraftSection subset)
+{
+  const char *list = graft_take_text(subset, "image_jsonl_file", NULL);
+
+  if (list == NULL)
+    return graft_take_text(subset, "image_dir", graft_take_text(subset, "image_directory", NULL));
+
+  g_autofree char *slashed = g_strdelimit(g_strdup(list), "\\", '/');
+  graft_note_changed(
+    subset.importer,
+    _("Graft takes the folder of “%s”, and reads that file if it is named metadata.jsonl."), list);
+  return graft_importer_keep_text(subset.importer, g_path_get_dirname(slashed));
+}
+
+static void
+carry_subset(GraftSection subset, gboolean is_musubi, gboolean is_flat)
+{
+  GraftImporter *importer = subset.importer;
+  GraftForeignFolder folder = {
+    .images = take_images(subset),
+    .prompt = graft_take_text(subset, "class_tokens", NULL),
+    .masks = graft_take_text(subset, "conditioning_data_dir", NULL),
+    .reference_images = graft_take_text(subset, "control_directory", NULL),
+    .repeats = graft_take_number(subset, "num_repeats", 1),
+    .weight = 1,
+    .is_flat = is_flat,
+  };
+  const char *size = graft_take_text(subset, "resolution", is_musubi ? "960,544" : NULL);
+  const char *prefix = graft_take_text(subset, "caption_prefix", NULL);
+
+  if (graft_take_flag(subset, "is_reg", FALSE)) {
+    graft_importer_add_class_folder(importer, folder.images, folder.prompt);
+    graft_note_changed(importer, _("The class pictures take the run’s other settings."));
+    return;
+  }
+  if (prefix != NULL) {
+    folder.trigger = graft_importer_keep_text(importer, g_strstrip(g_strdup(prefix)));
+    graft_note_replaced(importer, "caption_prefix", "trigger");
+  }
+  folder.resolutions.sides[0] = size != NULL ? graft_importer_side(importer, size) : 0;
+  folder.resolutions.count = folder.resolutions.sides[0] > 0;
+  if (folder.resolutions.count > 0 && importer->concepts->len == 0)
+    graft_carry_number(importer, "resolution", folder.resolutions.sides[0]);
+  graft_importer_add_folder(importer, &folder);
+  carry_treatment(subset);
+  note_rest(subset);
+}
+
+/* Without a dataset file, the folders hold others with names like "10_name". */
+static void
+carry_plain_folders(GraftSection arguments)
+{
+  GraftImporter *importer = arguments.importer;
+  json_t *subset = graft_importer_keep(
+    importer, json_pack("{s:O*, s:O*}", "image_dir", graft_take(arguments, "train_data_dir"),
+                        "num_repeats", graft_take(arguments, "dataset_repeats")));
+
+  inherit(subset, arguments.object);
+  carry_subset((GraftSection){importer, subset, ""}, FALSE, FALSE);
+  graft_importer_add_class_folder(importer, graft_take_text(arguments, "reg_data_dir", NULL), NULL);
+}
+
+void
+graft_import_datasets(GraftSection file, GraftSection arguments)
+{
+  GraftImporter *importer = file.importer;
+  GraftSection general = {importer, graft_take_section(file, "general").object, ""};
+  json_t *datasets = graft_take_list(file, "datasets");
+
+  if (general.object == NULL)
+    general.object = graft_importer_keep(importer, json_object());
+  inherit(general.object, arguments.object);
+  if (json_array_size(datasets) == 0)
+    carry_plain_folders(arguments);
+  for (gsize i = 0; i < json_array_size(datasets); i++) {
+    GraftSection dataset = graft_section_at(file, datasets, i, "");
+    json_t *subsets = graft_take_list(dataset, "subsets");
+
+    inherit(dataset.object, general.object);
+    for (gsize j = 0; j < json_array_size(subsets); j++) {
+      GraftSection subset = graft_section_at(dataset, subsets, j, "");
+
+      inherit(subset.object, dataset.object);
+      carry_subset(subset, FALSE, TRUE);
+      note_rest(subset);
+    }
+    if (json_array_size(subsets) == 0) {
+      importer->result->source = "musubi-tuner";
+      carry_subset(dataset, TRUE, TRUE);
+    }
+    note_rest(dataset);
+  }
+  graft_importer_settle_folders(importer);
+  note_rest(general);
+  forget_inherited(arguments);
+  if (file.object != arguments.object)
+    graft_note_rest(file, "", "");
+}

@@ -1,0 +1,249 @@
+/* The other trainer's folders of pictures, as --images and concepts. */
+#include "base/format.h"
+#include "import/importer.h"
+
+#include <math.h>
+
+#define PICTURES "*.png *.jpg *.jpeg *.webp *.avif *.heic *.tif *.tiff *.bmp"
+#define MAX_WEIGHT 100
+
+int
+graft_importer_side(GraftImporter *importer, const char *size)
+{
+  g_auto(GStrv) words = g_strsplit_set(size, ",x", 2);
+  double width = 0, height = 0;
+
+  if (words[0] != NULL && graft_parse_double(g_strstrip(words[0]), &width))
+    graft_parse_double(g_strstrip(words[words[1] != NULL]), &height);
+
+  double side = width > 0 && height > 0 ? 8 * round(sqrt(width * height) / 8) : 0;
+  if (side < GRAFT_MIN_RESOLUTION || side > GRAFT_MAX_RESOLUTION) {
+    graft_note_dropped(importer, _("The resolution “%s” is not one from %d to %d."), size,
+                       GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION);
+    return 0;
+  }
+  if (side != width || side != height)
+    graft_note_changed(importer, _("The resolution “%s” becomes %d, a square of about that area."),
+                       size, (int) side);
+  return (int) side;
+}
+
+static gboolean
+has_side(const GraftResolutions *sides, int side)
+{
+  for (int i = 0; i < sides->count; i++)
+    if (sides->sides[i] == side)
+      return TRUE;
+  return FALSE;
+}
+
+static void
+insert_side(GraftResolutions *sides, int side)
+{
+  int at = sides->count++;
+
+  for (; at > 0 && sides->sides[at - 1] > side; at--)
+    sides->sides[at] = sides->sides[at - 1];
+  sides->sides[at] = side;
+}
+
+void
+graft_importer_add_sides(GraftImporter *importer, GraftResolutions *sides, const char *list)
+{
+  g_auto(GStrv) sizes = g_strsplit(list, ",", GRAFT_MAX_RESOLUTIONS + 1);
+
+  for (char **size = sizes; *size != NULL; size++) {
+    gboolean fits = sides->count < GRAFT_MAX_RESOLUTIONS;
+    int side = fits ? graft_importer_side(importer, *size) : 0;
+
+    if (!fits)
+      graft_note_dropped(importer, _("Graft trains at up to %d resolutions, so not at “%s”."),
+                         GRAFT_MAX_RESOLUTIONS, *size);
+    if (side > 0 && !has_side(sides, side))
+      insert_side(sides, side);
+  }
+}
+
+/* A folder that is listed again for other resolutions stays one concept. */
+static gboolean
+merge(GraftConcept *known, const GraftConcept *added)
+{
+  const GraftResolutions *sides = &added->resolutions;
+  gboolean same = g_str_equal(known->images, added->images) && known->repeats == added->repeats &&
+                  known->weight == added->weight && g_strcmp0(known->masks, added->masks) == 0 &&
+                  g_strcmp0(known->reference_images, added->reference_images) == 0 &&
+                  g_strcmp0(known->prompt, added->prompt) == 0 &&
+                  g_strcmp0(known->trigger, added->trigger) == 0 && sides->count > 0 &&
+                  known->resolutions.count > 0 &&
+                  known->resolutions.count + sides->count <= GRAFT_MAX_RESOLUTIONS;
+
+  for (int i = 0; i < sides->count; i++)
+    same &= !has_side(&known->resolutions, sides->sides[i]);
+  for (int i = 0; same && i < sides->count; i++)
+    insert_side(&known->resolutions, sides->sides[i]);
+  return same;
+}
+
+static gboolean
+has_subfolders(const char *folder)
+{
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
+
+  for (guint i = 0; names != NULL && i < names->len; i++) {
+    g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
+
+    if (*(char *) names->pdata[i] != '.' && g_file_test(path, G_FILE_TEST_IS_DIR))
+      return TRUE;
+  }
+  return FALSE;
+}
+
+static double
+clamp_with_note(GraftImporter *importer, const char *key, double given, double taken)
+{
+  if (given != taken)
+    graft_note_changed(importer, _("“%s” cannot be %s, and becomes %s."), key,
+                       graft_format_double(given).text, graft_format_double(taken).text);
+  return taken;
+}
+
+void
+graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *folder)
+{
+  if (folder->images == NULL)
+    return;
+  if (folder->repeats <= 0 || importer->concepts->len == GRAFT_MAX_CONCEPTS) {
+    graft_note_dropped(importer, _("The folder “%s” is left out."), folder->images);
+    return;
+  }
+
+  g_autoptr(GraftConcept) concept =
+    graft_concept_new(graft_importer_path(importer, folder->images));
+
+  concept->masks = g_strdup(graft_importer_path(importer, folder->masks));
+  concept->reference_images = g_strdup(graft_importer_path(importer, folder->reference_images));
+  concept->prompt = g_strdup(folder->prompt);
+  concept->trigger = g_strdup(folder->trigger);
+  concept->resolutions = folder->resolutions;
+  concept->repeats = (int) clamp_with_note(importer, "repeats", folder->repeats,
+                                           CLAMP(round(folder->repeats), 1, GRAFT_MAX_REPEATS));
+  concept->weight =
+    clamp_with_note(importer, "weight", folder->weight, CLAMP(folder->weight, 0, MAX_WEIGHT));
+  if (folder->is_flat && has_subfolders(concept->images))
+    graft_note_changed(importer, _("Graft also trains on the subfolders of “%s”."),
+                       concept->images);
+  for (guint i = 0; i < importer->concepts->len; i++)
+    if (merge(importer->concepts->pdata[i], concept))
+      return;
+  g_ptr_array_add(importer->concepts, g_steal_pointer(&concept));
+}
+
+void
+graft_importer_add_class_folder(GraftImporter *importer, const char *images, const char *prompt)
+{
+  graft_carry_shared(importer, "class-images", images);
+  graft_carry_shared(importer, "class-prompt", prompt);
+}
+
+/* Concepts inherit what they leave open. So the first can be the run's own pictures only if that
+ * gives the others nothing that they lack. */
+static gboolean
+first_can_lead(const GPtrArray *concepts)
+{
+  const GraftConcept *first = concepts->pdata[0];
+  gboolean can = first->weight == 1;
+
+  for (guint i = 1; i < concepts->len; i++) {
+    const GraftConcept *other = concepts->pdata[i];
+
+    can &= (first->masks == NULL || other->masks != NULL) &&
+           (first->reference_images == NULL || other->reference_images != NULL) &&
+           (first->prompt == NULL || other->prompt != NULL) &&
+           (first->trigger == NULL || other->trigger != NULL);
+  }
+  return can;
+}
+
+void
+graft_importer_settle_folders(GraftImporter *importer)
+{
+  if (importer->concepts->len == 0)
+    return;
+
+  const GraftConcept *first = importer->concepts->pdata[0];
+  gboolean leads = first_can_lead(importer->concepts);
+  g_autofree char *sides = graft_resolutions_format(&first->resolutions);
+  g_autoptr(GString) lines = g_string_new(NULL);
+
+  if (first->resolutions.count > 0) {
+    graft_carry(importer, "resolution", first->resolutions.count > 1 ? "auto" : sides);
+    graft_carry(importer, "resolutions", first->resolutions.count > 1 ? sides : "");
+  }
+  if (leads) {
+    graft_carry(importer, "images", first->images);
+    graft_carry(importer, "masks", first->masks);
+    graft_carry(importer, "reference-images", first->reference_images);
+    graft_carry(importer, "prompt", first->prompt);
+    graft_carry(importer, "trigger", first->trigger);
+    graft_carry_number(importer, "repeats", first->repeats);
+  }
+  for (guint i = leads; i < importer->concepts->len; i++) {
+    GraftConcept concept = *(GraftConcept *) importer->concepts->pdata[i];
+    g_autofree char *own = graft_resolutions_format(&concept.resolutions);
+
+    if (g_str_equal(own, sides))
+    concept.resolutions.count = 0;
+    if (g_strcmp0(concept.trigger, importer->result->options->trigger) == 0)
+    concept.trigger = NULL;
+
+    g_autofree char *line = graft_concept_format(&concept, NULL);
+    g_string_append_printf(lines, "%s\n", line);
+  }
+  graft_carry(importer, "concept", lines->str);
+}
+
+/* By their names alone, with those in subfolders like "10_name". */
+static gint64
+count_pictures(const char *folder, gboolean is_top)
+{
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
+  gint64 count = 0;
+
+  for (guint i = 0; names != NULL && i < names->len; i++) {
+    g_autofree char *name = g_ascii_strdown(names->pdata[i], -1);
+    g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
+    char *end = NULL;
+    guint64 repeats = g_ascii_strtoull(name, &end, 10);
+
+    if (graft_is_among(name, PICTURES))
+      count += !graft_is_among(name, ".* *-masklabel.png *-condlabel.png");
+    else if (is_top && *end == '_' && repeats <= GRAFT_MAX_REPEATS)
+      count += (gint64) repeats * count_pictures(path, FALSE);
+  }
+  return count;
+}
+
+gint64
+graft_importer_pictures(GraftImporter *importer)
+{
+  if (importer->pictures >= 0)
+    return importer->pictures;
+  importer->pictures = 0;
+  for (guint i = 0; i < importer->concepts->len; i++) {
+    const GraftConcept *concept = importer->concepts->pdata[i];
+    gint64 count = count_pictures(concept->images, TRUE);
+
+    if (count == 0)
+      return importer->pictures = 0;
+    importer->pictures += count * concept->repeats * MAX(concept->resolutions.count, 1);
+  }
+  return importer->pictures;
+}
+
+double
+graft_importer_epoch_steps(GraftImporter *importer)
+{
+  const GraftOptions *options = importer->result->options;
+  return ceil((double) graft_importer_pictures(importer) / options->batch_size /
+              options->accumulate);
+}

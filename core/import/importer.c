@@ -1,0 +1,418 @@
+#include "import/importer.h"
+
+#include "base/format.h"
+#include "base/typed-path.h"
+#include "models/model.h"
+
+#include <fnmatch.h>
+#include <math.h>
+
+#define MAX_NOTES 200
+#define MAX_NOTE_LENGTH 600
+#define MAX_VALUE_LENGTH 60
+#define MAX_FOLDERS_UP 3
+
+json_t *
+graft_importer_keep(GraftImporter *importer, json_t *value)
+{
+  json_array_append_new(importer->kept, value);
+  return value;
+}
+
+const char *
+graft_importer_keep_text(GraftImporter *importer, char *text)
+{
+  g_autofree char *owned = text;
+  return json_string_value(graft_importer_keep(importer, json_string_nocheck(owned)));
+}
+
+/* As one line of valid UTF-8. */
+static char *
+shorten(const char *text, glong most)
+{
+  g_autofree char *line = g_utf8_make_valid(text, -1);
+
+  for (char *at = line; *at != '\0'; at++)
+    if (g_ascii_iscntrl(*at))
+      *at = ' ';
+  if (g_utf8_strlen(line, -1) <= most)
+    return g_steal_pointer(&line);
+  *g_utf8_offset_to_pointer(line, most) = '\0';
+  return g_strconcat(line, "…", NULL);
+}
+
+static void
+add_once(GPtrArray *list, const char *text)
+{
+  g_autofree char *line = list->len < MAX_NOTES ? shorten(text, MAX_NOTE_LENGTH)
+                                                : g_strdup(_("There is more than can be listed."));
+
+  if (!g_ptr_array_find_with_equal_func(list, line, g_str_equal, NULL))
+    g_ptr_array_add(list, g_steal_pointer(&line));
+}
+
+void
+graft_note_changed(GraftImporter *importer, const char *format, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, format);
+  g_autofree char *sentence = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+  add_once(importer->result->changed, sentence);
+}
+
+void
+graft_note_dropped(GraftImporter *importer, const char *format, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, format);
+  g_autofree char *sentence = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+  add_once(importer->result->dropped, sentence);
+}
+
+void
+graft_note_lacking(GraftSection section, const char *key, const char *value)
+{
+  gboolean is_secret = graft_is_among(key, "*_token token *_key *password* *secret*");
+  g_autofree char *shown = shorten(is_secret ? "…" : value, MAX_VALUE_LENGTH);
+
+  graft_note_dropped(section.importer, _("Graft has nothing like “%s%s” = %s."), section.prefix,
+                     key, shown);
+}
+
+void
+graft_note_replaced(GraftImporter *importer, const char *theirs, const char *ours)
+{
+  graft_note_changed(importer, _("Graft does not have “%s”, and takes “%s” instead."), theirs,
+                     ours);
+}
+
+const char *
+graft_importer_text(GraftImporter *importer, const json_t *value)
+{
+  if (value == NULL || json_is_string(value))
+    return json_string_value(value);
+  if (json_is_real(value))
+    return graft_importer_keep_text(importer,
+                                    g_strdup(graft_format_double(json_real_value(value)).text));
+  if (!json_is_array(value))
+    return graft_importer_keep_text(importer, graft_json_to_text(value));
+
+  GString *list = g_string_new(NULL);
+  for (gsize i = 0; i < json_array_size(value); i++) {
+    const json_t *item = json_array_get(value, i);
+
+    g_string_append(list, i > 0 ? "," : "");
+    g_string_append(list, json_is_array(item) ? "[…]" : graft_importer_text(importer, item));
+  }
+  return graft_importer_keep_text(importer, g_string_free(list, FALSE));
+}
+
+json_t *
+graft_take(GraftSection section, const char *key)
+{
+  json_t *value = json_object_get(section.object, key);
+  const char *text = json_string_value(value);
+
+  json_array_append(section.importer->kept, value);
+  json_object_del(section.object, key);
+  return json_is_null(value) || (text != NULL && text[strspn(text, " \t\n")] == '\0') ? NULL
+                                                                                      : value;
+}
+
+static void
+note_unreadable(GraftSection section, const char *key, const json_t *value)
+{
+  g_autofree char *shown = shorten(graft_importer_text(section.importer, value), MAX_VALUE_LENGTH);
+
+  graft_note_dropped(section.importer, _("“%s%s” = %s cannot be understood."), section.prefix, key,
+                     shown);
+}
+
+const char *
+graft_take_text(GraftSection section, const char *key, const char *fallback)
+{
+  const json_t *value = graft_take(section, key);
+
+  if (json_is_object(value) || json_is_true(value))
+    note_unreadable(section, key, value);
+  return value == NULL || json_is_object(value) || json_is_boolean(value)
+           ? fallback
+           : graft_importer_text(section.importer, value);
+}
+
+double
+graft_take_number(GraftSection section, const char *key, double fallback)
+{
+  const json_t *value = graft_take(section, key);
+  g_autofree char *text = g_strdup(graft_importer_text(section.importer, value));
+  double number = 0;
+
+  if (text != NULL && graft_parse_double(g_strstrip(text), &number))
+    return number;
+  if (text != NULL && !json_is_false(value) && !g_str_equal(text, "None"))
+    note_unreadable(section, key, value);
+  return fallback;
+}
+
+gboolean
+graft_take_flag(GraftSection section, const char *key, gboolean fallback)
+{
+  const json_t *value = graft_take(section, key);
+
+  if (value != NULL && !graft_parse_switch(graft_importer_text(section.importer, value), &fallback))
+    note_unreadable(section, key, value);
+  return fallback;
+}
+
+static GraftSection
+section_of(GraftSection parent, const char *key, json_t *value, const char *prefix)
+{
+  if (value != NULL && !json_is_object(value))
+    note_unreadable(parent, key, value);
+  return (GraftSection){parent.importer, json_is_object(value) ? value : NULL, prefix};
+}
+
+GraftSection
+graft_take_section(GraftSection section, const char *key)
+{
+  return section_of(
+    section, key, graft_take(section, key),
+    graft_importer_keep_text(section.importer, g_strconcat(section.prefix, key, ".", NULL)));
+}
+
+GraftSection
+graft_section_at(GraftSection parent, const json_t *list, gsize index, const char *prefix)
+{
+  return section_of(parent, prefix, json_array_get(list, index), prefix);
+}
+
+json_t *
+graft_take_list(GraftSection section, const char *key)
+{
+  json_t *value = graft_take(section, key);
+
+  return json_is_array(value) ? value
+                              : graft_importer_keep(section.importer, json_pack("[O*]", value));
+}
+
+/* Whether @word matches a pattern in the list. With an @end, only up to that character. */
+static gboolean
+matches_any(const char *word, const char *patterns, const char *end)
+{
+  for (const char *at = patterns; *(at += strspn(at, " ")) != '\0'; at += strcspn(at, " ")) {
+    char pattern[96];
+
+    if (*at != '*' && *at != *word)
+      continue;
+    g_strlcpy(pattern, at, MIN(strcspn(at, end) + 1, sizeof pattern));
+    if (fnmatch(pattern, word, 0) == 0)
+      return TRUE;
+  }
+  return FALSE;
+}
+
+gboolean
+graft_is_among(const char *word, const char *patterns)
+{
+  return matches_any(word, patterns, " ");
+}
+
+static gboolean
+is_neutral(GraftImporter *importer, const char *key, const json_t *value, const char *usual)
+{
+  const char *text = graft_importer_text(importer, value);
+  double number = 0;
+  g_autofree char *plain = graft_parse_double(text, &number)
+                             ? g_strdup(graft_format_double(number).text)
+                             : g_ascii_strdown(text, MIN(strlen(text), MAX_VALUE_LENGTH));
+  g_autofree char *setting = g_strconcat(key, "=", plain, NULL);
+
+  if (json_is_null(value) || *plain == '\0' || graft_is_among(setting, usual))
+    return TRUE;
+  return !matches_any(key, usual, " =") && graft_is_among(plain, "0 false none no off {}");
+}
+
+void
+graft_note_rest(GraftSection section, const char *usual, const char *unneeded)
+{
+  const char *key;
+  json_t *value;
+
+  json_object_foreach (section.object, key, value) {
+    if (is_neutral(section.importer, key, value, usual))
+      continue;
+
+    g_autofree char *name = g_strconcat(section.prefix, key, NULL);
+    if (graft_is_among(key, unneeded))
+      add_once(section.importer->unneeded, name);
+    else /* an object could hold a password */
+      graft_note_lacking(
+        section, key, json_is_object(value) ? "{…}" : graft_importer_text(section.importer, value));
+  }
+  json_object_clear(section.object);
+}
+
+static gboolean
+exists(const char *path)
+{
+  return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+/* The other trainer's paths start at its own folder, which often lies above its settings. */
+static char *
+locate(GraftImporter *importer, const char *text, gboolean with_notes)
+{
+  g_autofree char *path = graft_path_resolve_typed(text, importer->base);
+  g_autofree char *folder = g_strdup(importer->base);
+
+  for (int up = 0; up < MAX_FOLDERS_UP && !exists(path); up++) {
+    g_autofree char *below = folder;
+
+    folder = g_path_get_dirname(below);
+
+    g_autofree char *above = graft_path_resolve_typed(text, folder);
+    if (!g_str_equal(folder, "/") && exists(above)) {
+      if (with_notes)
+        graft_note_changed(importer, _("“%s” is taken to be “%s”."), text, above);
+      return g_steal_pointer(&above);
+    }
+  }
+  return g_steal_pointer(&path);
+}
+
+static char *
+resolve(GraftImporter *importer, const char *text, gboolean is_input)
+{
+  g_autofree char *slashed = g_strdelimit(g_strdup(text), "\\", '/');
+  g_autofree char *literal = graft_path_resolve(text, importer->base);
+  const char *meant = exists(literal) ? text : slashed;
+  char *path =
+    is_input ? locate(importer, meant, TRUE) : graft_path_resolve_typed(meant, importer->base);
+
+  if (!exists(path) && (graft_path_is_from_windows(slashed) || g_str_has_prefix(slashed, "//")))
+    graft_note_changed(importer, _("“%s” is a place in Windows. Choose it again on this computer."),
+                       text);
+  return path;
+}
+
+const char *
+graft_importer_path(GraftImporter *importer, const char *text)
+{
+  return text != NULL ? graft_importer_keep_text(importer, resolve(importer, text, TRUE)) : NULL;
+}
+
+const char *
+graft_importer_read(GraftImporter *importer, const char *named)
+{
+  g_autofree char *slashed = g_strdelimit(g_strdup(named), "\\", '/');
+  g_autofree char *path = locate(importer, slashed, FALSE), *name = g_path_get_basename(slashed);
+  g_autofree char *beside = g_build_filename(importer->base, name, NULL);
+  g_autoptr(GError) error = NULL;
+
+  if (!exists(path) && !exists(beside)) {
+    graft_note_dropped(
+      importer, _("“%s” was not found. Put it beside the settings, and import them again."), named);
+    return NULL;
+  }
+
+  char *text = graft_file_read_text(exists(path) ? path : beside, GRAFT_MAX_IMPORT_BYTES, &error);
+  if (text == NULL)
+    graft_note_dropped(importer, "%s", error->message);
+  return text != NULL ? graft_importer_keep_text(importer, text) : NULL;
+}
+
+/* "models/a.safetensors" has the form of a hub id too. */
+static gboolean
+means_the_hub(const GraftOption *option, const char *text)
+{
+  return option->type == GRAFT_OPTION_SOURCE &&
+         (g_str_has_prefix(text, "https://") || g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
+          (graft_is_hub_id(text) && !graft_is_among(text, "*.safetensors *.ckpt *.gguf *.sft")) ||
+          (option->flags & GRAFT_HUB_FILE && graft_is_hub_file(text)));
+}
+
+void
+graft_carry(GraftImporter *importer, const char *key, const char *text)
+{
+  const GraftOption *option = graft_option_find(key, NULL);
+  g_autoptr(GError) error = NULL;
+
+  g_return_if_fail(option != NULL);
+  if (text == NULL)
+    return;
+
+  g_autofree char *path = option->type >= GRAFT_OPTION_FOLDER && !means_the_hub(option, text)
+                            ? resolve(importer, text, !g_str_equal(key, "output"))
+                            : NULL;
+  if (!graft_options_set(importer->result->options, option, path != NULL ? path : text,
+                         importer->base, &error))
+    graft_note_dropped(importer, "%s", error->message);
+}
+
+void
+graft_carry_number(GraftImporter *importer, const char *key, double value)
+{
+  char whole[G_ASCII_DTOSTR_BUF_SIZE];
+
+  if (fabs(value) < 1e18 && value == floor(value))
+    graft_carry(importer, key, g_ascii_formatd(whole, sizeof whole, "%.0f", value + 0.0));
+  else if (!isnan(value))
+    graft_carry(importer, key, graft_format_double(value).text);
+}
+
+void
+graft_carry_flag(GraftImporter *importer, const char *key, gboolean value)
+{
+  graft_carry(importer, key, value ? "on" : "off");
+}
+
+void
+graft_carry_shared(GraftImporter *importer, const char *key, const char *text)
+{
+  const GraftOption *option = graft_option_find(key, NULL);
+  GraftOptions *options = importer->result->options;
+
+  if (text == NULL)
+    return;
+
+  g_autofree char *first = graft_options_get(options, option);
+  graft_carry(importer, key, text);
+
+  g_autofree char *second = graft_options_get(options, option);
+  if (g_hash_table_add(importer->shared, (gpointer) option) || g_str_equal(first, second))
+    return;
+  graft_options_set(options, option, first, importer->base, NULL);
+  graft_note_changed(importer,
+                     _("The file has several values for “%s”. The first, “%s”, holds for all."),
+                     key, first);
+}
+
+static void
+follow_rules(GraftSection section, const GraftRule *rules,
+             void (*carry)(GraftImporter *, const char *, const char *))
+{
+  for (; rules->theirs != NULL; rules++) {
+    gboolean is_switch = graft_option_find(rules->ours, NULL)->type == GRAFT_OPTION_SWITCH;
+    const char *text = is_switch
+                         ? graft_importer_text(section.importer, graft_take(section, rules->theirs))
+                         : graft_take_text(section, rules->theirs, NULL);
+
+    carry(section.importer, rules->ours, text != NULL ? text : rules->fallback);
+  }
+}
+
+void
+graft_carry_rules(GraftSection section, const GraftRule *rules)
+{
+  follow_rules(section, rules, graft_carry);
+}
+
+void
+graft_carry_shared_rules(GraftSection section, const GraftRule *rules)
+{
+  follow_rules(section, rules, graft_carry_shared);
+}

@@ -1,0 +1,172 @@
+/* kohya_ss is a window for sd-scripts, and saves every field in it. Those that apply are turned
+ * into the arguments that it would pass. */
+#include "import/importer.h"
+
+#define SDXL_BASE "stabilityai/stable-diffusion-xl-base-1.0"
+
+/* The fields of models that Graft does not train, and of adapters that it replaces. */
+static const char idle[] =
+  "model_list model_type flux1_* sd3_* hunyuan_* anima_* lumina_* ae clip_l clip_g* *t5* "
+  "discrete_flow_shift model_prediction_type timestep_sampling guidance_scale train_blocks "
+  "train_*_block_indices logit_* mode_scale weighting_scheme ggpo_* unit train_on_input constrain "
+  "conv_dim conv_alpha factor dora_wd LyCORIS_preset show_timesteps_resolution";
+
+static void
+put(GraftSection root, const char *key, json_t *value)
+{
+  json_object_set_new(root.object, key, value);
+}
+
+static void
+move(GraftSection root, const char *from, const char *to)
+{
+  json_object_set(root.object, to, graft_take(root, from));
+}
+
+/* Fields that are 0 are not passed on. */
+static double
+drop_zero(GraftSection root, const char *key)
+{
+  json_t *value = json_object_get(root.object, key);
+  double number = graft_take_number(root, key, 0);
+
+  if (number != 0)
+    json_object_set(root.object, key, value);
+  return number;
+}
+
+static const char *
+choose_script(GraftSection root)
+{
+  static const char *const boxes[][2] = {
+    {"sdxl", "sdxl_train_network.py"},
+    {"flux1_checkbox", "flux_train_network.py"},
+    {"sd3_checkbox", "sd3_train_network.py"},
+    {"hunyuan_image_checkbox", "hunyuan_image_train_network.py"},
+    {"anima_checkbox", "anima_train_network.py"},
+    {"lumina_checkbox", "lumina_train_network.py"},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(boxes); i++)
+    if (graft_take_flag(root, boxes[i][0], FALSE))
+      return boxes[i][1];
+  return "train_network.py";
+}
+
+static void
+add_keyword(GraftSection root, json_t *keywords, const char *field, const char *name)
+{
+  const char *value = graft_take_text(root, field, NULL);
+
+  if (value != NULL)
+    json_array_append_new(keywords, json_sprintf("%s=%s", name, value));
+}
+
+static void
+choose_network(GraftSection root)
+{
+  const char *type = graft_take_text(root, "LoRA_type", NULL);
+  g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "standard", -1);
+  gboolean is_lycoris = graft_is_among(plain, "lycoris/* locon");
+  const char *kind = graft_is_among(plain, "standard flux1 *locon") ? "lora"
+                     : graft_is_among(plain, "*lokr")               ? "lokr"
+                                                                    : plain;
+  json_t *keywords = json_pack("[o]", json_sprintf("algo=%s", kind));
+
+  if (type == NULL && json_object_get(root.object, "network_dim") == NULL)
+    graft_note_replaced(root.importer, "fine-tuning", "LoRA");
+  if (is_lycoris || graft_is_among(plain, "kohya*")) {
+    add_keyword(root, keywords, "conv_dim", "conv_dim");
+    add_keyword(root, keywords, "conv_alpha", "conv_alpha");
+    add_keyword(root, keywords, "factor", "factor");
+  }
+  if (is_lycoris) {
+    add_keyword(root, keywords, "LyCORIS_preset", "preset");
+    if (graft_take_flag(root, "dora_wd", FALSE))
+      json_array_append_new(keywords, json_string("dora_wd=true"));
+  }
+  put(root, "network_module", json_string(is_lycoris ? "lycoris.kohya" : "networks.lora"));
+  put(root, "network_args", keywords);
+  move(root, "lora_network_weights", "network_weights");
+}
+
+static void
+choose_duration(GraftSection root)
+{
+  double epochs = graft_take_number(root, "epoch", 1),
+         percent = graft_take_number(root, "lr_warmup", 0);
+  double most_epochs = drop_zero(root, "max_train_epochs");
+
+  if (drop_zero(root, "max_train_steps") == 0 && most_epochs == 0)
+    put(root, "max_train_epochs", json_real(epochs));
+  if (drop_zero(root, "lr_warmup_steps") == 0 && percent > 0)
+    put(root, "lr_warmup_steps", json_real(MIN(percent / 100, 0.999)));
+  if (drop_zero(root, "lr_scheduler_num_cycles") == 0 &&
+      g_strcmp0(graft_json_get_string(root.object, "lr_scheduler"), "cosine_with_restarts") == 0)
+    put(root, "lr_scheduler_num_cycles", json_real(epochs));
+}
+
+static void
+choose_rates(GraftSection root)
+{
+  double text_rate = drop_zero(root, "text_encoder_lr"), unet_rate = drop_zero(root, "unet_lr");
+
+  move(root, "optimizer", "optimizer_type");
+  if (graft_take_flag(root, "sdxl_cache_text_encoder_outputs", FALSE) ||
+      (text_rate == 0 && unet_rate != 0))
+    put(root, "network_train_unet_only", json_true());
+  else if (text_rate != 0 && unet_rate == 0)
+    put(root, "network_train_text_encoder_only", json_true());
+}
+
+static void
+add_parameters(GraftSection root)
+{
+  GraftImporter *importer = root.importer;
+  const char *text = graft_take_text(root, "additional_parameters", "");
+  json_t *unknown = graft_importer_keep(importer, json_array());
+  g_autoptr(GError) error = NULL;
+  g_autoptr(json_t) commands = graft_shell_parse(text, "additional_parameters", unknown, &error);
+
+  json_object_update_new(root.object, graft_shell_flags(json_array_get(commands, 0)));
+  if (error != NULL)
+    graft_note_dropped(importer, "%s", error->message);
+}
+
+void
+graft_import_kohya_ss(GraftSection root)
+{
+  GraftImporter *importer = root.importer;
+  const char *script = choose_script(root), *key;
+  json_t *value;
+  void *next;
+
+  if (g_str_has_prefix(script, "sdxl"))
+    put(root, "pretrained_model_name_or_path",
+        json_string(graft_take_text(root, "pretrained_model_name_or_path", NULL)));
+  if (g_str_has_prefix(script, "sdxl") &&
+      json_object_get(root.object, "pretrained_model_name_or_path") == NULL) {
+    put(root, "pretrained_model_name_or_path", json_string(SDXL_BASE));
+    graft_note_changed(importer, _("The settings are for SDXL but name no model, so it is “%s”."),
+                       SDXL_BASE);
+  }
+  choose_network(root);
+  choose_duration(root);
+  choose_rates(root);
+  move(root, "max_resolution", "resolution");
+  drop_zero(root, "max_timestep");
+  drop_zero(root, "seed");
+  if (!g_str_equal(graft_take_text(root, "noise_offset_type", "Original"), "Original"))
+    graft_take(root, "noise_offset");
+  else
+    graft_take(root, "multires_noise_iterations");
+  graft_import_prompt_lines(importer, graft_take_text(root, "sample_prompts", ""));
+  json_object_foreach_safe(root.object, next, key, value)
+  {
+    if (graft_is_among(key, idle))
+      json_object_del(root.object, key);
+  }
+  add_parameters(root);
+  graft_import_sd_scripts(root, script);
+  importer->result->source = "kohya_ss";
+}

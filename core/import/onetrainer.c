@@ -1,0 +1,543 @@
+/* OneTrainer's settings. Its presets leave out what is at its default, so those are given here. */
+#include "import/importer.h"
+
+#include <math.h>
+
+typedef enum { SD, SDXL, FLOW } Kind;
+
+/* Besides defaults, this has the settings of other models and adapters, and of switches that are
+ * reported by themselves. */
+static const char usual[] =
+  "__version=* debug_dir=* workspace_dir=* cache_dir=* tensorboard_port=* secrets=* cloud=* "
+  "validate_after*=* *gradient_reduce*=* async_offloading=* enable_async_offloading=* "
+  "enable_activation_offloading=* enable_autocast_cache=* temp_device=* fallback_train_dtype=* "
+  "aspect_ratio_bucketing=* clear_cache_before_training=* frames=* attention_mechanism=sdp "
+  "mse_strength=1 huber_delta=* vb_loss_strength=* ema_decay=* ema_update_step_interval=* "
+  "prior=* unet=* transformer=* unconditional_transformer=* text_encoder_[234]=* effnet_encoder=* "
+  "decoder*=* embedding*=* bundle_additional_embeddings=* text_encoder_sequence_length=512 "
+  "text_encoder_2_sequence_length=* unmasked_*=* lora_decompose_norm_epsilon=* "
+  "lora_weight_dtype=* oft_*=* lokr_dim=* lokr_decompose_factor=* lokr_dora_on_output=* "
+  "lokr_vec_trick=* optimizer_defaults=* sample_*_format=* samples_to_tensorboard=* "
+  "non_ema_sampling=* backup_before_save=* rolling_backup_count=* output_dtype=float_32 "
+  "quantization=* weight_dtype=* timestep_distribution=uniform timestep_shift=1 "
+  "loss_weight_strength=* learning_rate_cycles=*";
+
+static const char unneeded[] =
+  "compile dataloader_threads latent_caching gradient_checkpointing layer_offload_fraction "
+  "tensorboard* train_device attention_mechanism huggingface_cache_dir offline_mode debug_mode "
+  "prevent_overwrites include_train_config";
+
+static const char usual_part[] =
+  "__version=* include=true train=* stop_training_after*=* learning_rate=* weight_dtype=* "
+  "train_embedding=* guidance_scale=1 gradient_checkpointing=*";
+
+static const char unneeded_in_part[] = "offload_fraction activation_offloading";
+
+/* Inline, or in the file that is named. */
+static json_t *
+take_items(GraftSection root, const char *key, const char *file_key, const char *usual_file)
+{
+  GraftImporter *importer = root.importer;
+  const char *named = graft_take_text(root, file_key, NULL);
+  g_autofree char *above = g_build_filename("..", usual_file, NULL);
+  g_autoptr(GError) error = NULL;
+
+  if (json_is_array(json_object_get(root.object, key)))
+    return graft_take(root, key);
+  if (named == NULL && !graft_path_exists(importer->base, usual_file) &&
+      !graft_path_exists(importer->base, above))
+    return NULL;
+  named = named != NULL ? named : usual_file;
+
+  const char *text = graft_importer_read(importer, named);
+  json_t *items = text != NULL ? graft_importer_parse_json(importer, text, named, &error) : NULL;
+
+  if (error != NULL)
+    graft_note_dropped(importer, "%s", error->message);
+  return items;
+}
+
+static void
+carry_captions(GraftSection text, GraftForeignFolder *folder)
+{
+  static const GraftRule rules[] = {
+    {"enable_tag_shuffling", "shuffle-tags", "off"},
+    {"keep_tags_count", "keep-tags", "1"},
+    {0},
+  };
+  GraftImporter *importer = text.importer;
+  const char *source = graft_take_text(text, "prompt_source", "sample");
+  const char *path = graft_take_text(text, "prompt_path", NULL);
+
+  if (g_str_equal(source, "concept") && path != NULL) {
+    const char *lines = graft_importer_read(importer, path);
+
+    if (lines != NULL) {
+      folder->prompt = graft_importer_keep_text(importer, g_strndup(lines, strcspn(lines, "\n")));
+      graft_note_changed(
+        importer, _("The first line of “%s” is the caption of pictures that have none."), path);
+    }
+  } else if (!g_str_equal(source, "sample")) {
+    graft_note_lacking(text, "prompt_source", source);
+  }
+  graft_carry_shared_rules(text, rules);
+  graft_note_rest(text,
+                  "__version=* tag_delimiter=, tag_dropout_mode=* tag_dropout_probability=* "
+                  "tag_dropout_special_*=* caps_randomize_mode=* caps_randomize_probability=*",
+                  "");
+}
+
+static void
+carry_concept(GraftSection concept, GraftResolutions sides)
+{
+  GraftImporter *importer = concept.importer;
+  const char *type = graft_take_text(
+    concept, "type",
+    graft_take_flag(concept, "validation_concept", FALSE) ? "VALIDATION" : "STANDARD");
+  GraftForeignFolder folder = {.images = graft_take_text(concept, "path", NULL),
+                               .resolutions = sides};
+
+  if (!graft_take_flag(concept, "enabled", TRUE) || folder.images == NULL)
+    return;
+  if (g_str_equal(type, "VALIDATION")) {
+    graft_note_dropped(importer, _("Graft validates on pictures that it holds out, not on “%s”."),
+                       folder.images);
+    graft_carry(importer, "hold-out", "auto");
+    return;
+  }
+  if (g_str_equal(type, "PRIOR_PREDICTION")) {
+    graft_note_replaced(importer, type, "class-images");
+    graft_importer_add_class_folder(importer, folder.images, NULL);
+    graft_carry_shared(importer, "prior-weight", graft_take_text(concept, "loss_weight", "1"));
+    return;
+  }
+
+  GraftSection image = graft_take_section(concept, "image");
+  const char *own_sides = graft_take_text(image, "resolution_override", "512");
+
+  folder.repeats =
+    graft_take_number(concept, "balancing", graft_take_number(concept, "repeats", 1));
+  folder.weight = graft_take_number(concept, "loss_weight", 1);
+  folder.is_flat = !graft_take_flag(concept, "include_subdirectories", FALSE);
+  if (!g_str_equal(graft_take_text(concept, "balancing_strategy", "REPEATS"), "REPEATS")) {
+    graft_note_replaced(importer, "balancing_strategy=SAMPLES", "repeats=1");
+    folder.repeats = 1;
+  }
+  if (graft_take_flag(image, "enable_resolution_override", FALSE)) {
+    folder.resolutions.count = 0;
+    graft_importer_add_sides(importer, &folder.resolutions, own_sides);
+  }
+  if (folder.resolutions.count > 1)
+    graft_note_changed(importer,
+                       _("An epoch shows each picture at every resolution, not at one of them."));
+  graft_carry_shared(importer, "crop",
+                     graft_take_flag(image, "enable_crop_jitter", TRUE) ? "random" : "center");
+  graft_carry_shared_rules(image, (GraftRule[]){{"enable_random_flip", "flip", "off"}, {0}});
+  graft_note_rest(image, "__version=* random_*_max_*=*", "");
+  carry_captions(graft_take_section(concept, "text"), &folder);
+  graft_importer_add_folder(importer, &folder);
+  graft_note_rest(concept, "__version=* name=* seed=* concept_stats=* *_variations=1",
+                  "*_variations");
+}
+
+static void
+carry_pictures(GraftSection root)
+{
+  GraftImporter *importer = root.importer;
+  json_t *concepts =
+    take_items(root, "concepts", "concept_file_name", "training_concepts/concepts.json");
+  GraftResolutions sides = {0};
+
+  graft_importer_add_sides(importer, &sides, graft_take_text(root, "resolution", "512"));
+
+  g_autofree char *list = graft_resolutions_format(&sides);
+  graft_carry(importer, sides.count > 1 ? "resolutions" : "resolution", list);
+  for (gsize i = 0; i < json_array_size(concepts); i++)
+    carry_concept(graft_section_at(root, concepts, i, "concepts."), sides);
+  graft_importer_settle_folders(importer);
+  graft_carry(importer, "caption-lines", "variants");
+  if (!graft_take_flag(root, "aspect_ratio_bucketing", TRUE))
+    graft_note_no_buckets(importer);
+
+  gboolean masks = graft_take_flag(root, "masked_training", FALSE);
+  graft_carry(importer, "masked-loss", masks ? "auto" : "off");
+  if (masks) {
+    graft_carry_number(importer, "unmasked-weight",
+                       graft_take_number(root, "unmasked_weight", 0.1));
+
+    const char *share = graft_take_text(root, "unmasked_probability", "0.1");
+    if (g_ascii_strtod(share, NULL) > 0)
+      graft_note_lacking(root, "unmasked_probability", share);
+  }
+}
+
+/* Returns whether it does anything. */
+static gboolean
+carry_interval(GraftImporter *importer, const char *key, double count, const char *unit)
+{
+  if (count <= 0 || g_str_equal(unit, "NEVER"))
+    return FALSE;
+  if (g_str_equal(unit, "STEP") || g_str_equal(unit, "ALWAYS"))
+    graft_carry_number(importer, key, g_str_equal(unit, "STEP") ? count : 1);
+  else if (g_str_equal(unit, "EPOCH"))
+    graft_carry_epoch_interval(importer, key, count);
+  else
+    graft_note_changed(importer, _("“%s” counts steps, not time, and keeps its default."), key);
+  return TRUE;
+}
+
+static void
+carry_saving(GraftSection root)
+{
+  GraftImporter *importer = root.importer;
+  g_autofree char *file = g_strdelimit(
+    g_strdup(graft_take_text(root, "output_model_destination", "models/model.safetensors")), "\\",
+    '/');
+  g_autofree char *name = g_path_get_basename(file);
+  const char *format = graft_take_text(root, "output_model_format", "");
+  double backups = graft_take_number(root, "backup_after", 30);
+  const char *backup_unit = graft_take_text(root, "backup_after_unit", "MINUTE");
+
+  graft_carry(importer, "name", name);
+  graft_carry(importer, "output", graft_take_text(root, "workspace_dir", "workspace/run"));
+  if (graft_is_among(format, "KOHYA_LORA DIFFUSERS_LORA"))
+    graft_carry(importer, "layout", *format == 'K' ? "kohya" : "diffusers");
+  if (!carry_interval(
+        importer, "checkpoint-every",
+        graft_take_number(root, "save_every", graft_take_number(root, "save_after", 0)),
+        graft_take_text(root, "save_every_unit",
+                        graft_take_text(root, "save_after_unit", "NEVER")))) {
+    if (!carry_interval(importer, "checkpoint-every", backups, backup_unit))
+      graft_carry(importer, "checkpoint-every", "0");
+    if (json_is_true(json_object_get(root.object, "rolling_backup")))
+      graft_carry_number(importer, "keep-checkpoints",
+                         graft_take_number(root, "rolling_backup_count", 3));
+  }
+  graft_take(root, "rolling_backup");
+  if (graft_take_flag(root, "validation", FALSE))
+    carry_interval(importer, "validate-every", graft_take_number(root, "validate_after", 1),
+                   graft_take_text(root, "validate_after_unit", "EPOCH"));
+}
+
+static void
+carry_samples(GraftSection root)
+{
+  static const GraftRule rules[] = {
+    {"negative_prompt", "negative-prompt", ""},
+    {"diffusion_steps", "sample-steps", NULL},
+    {"cfg_scale", "guidance", NULL},
+    {0},
+  };
+  GraftImporter *importer = root.importer;
+  json_t *samples =
+    take_items(root, "samples", "sample_definition_file_name", "training_samples/samples.json");
+  double every = graft_take_number(root, "sample_after", 10);
+  const char *unit = graft_take_text(root, "sample_after_unit", "MINUTE");
+
+  for (gsize i = 0; i < json_array_size(samples); i++) {
+    GraftSection sample = graft_section_at(root, samples, i, "samples.");
+
+    if (!graft_take_flag(sample, "enabled", TRUE))
+      continue;
+    graft_importer_add_prompt(importer, graft_take_text(sample, "prompt", NULL),
+                              graft_take_number(sample, "width", 0),
+                              graft_take_number(sample, "height", 0));
+    graft_carry_shared_rules(sample, rules);
+    graft_note_rest(sample, "__version=* frames=* length=*", "seed random_seed noise_scheduler");
+  }
+  if (importer->prompts->len > 0 && !carry_interval(importer, "sample-every", every, unit))
+    graft_carry(importer, "sample-every", "0");
+}
+
+/* The window fills the filter from the preset's name, but a file may have the name alone. */
+static const char *
+filter_of_preset(const char *preset, Kind kind, const char *type)
+{
+  if (g_str_equal(preset, "attn-only"))
+    return g_str_equal(type, "Z_IMAGE") ? "layers.*attention" : "attn";
+  if (g_str_equal(preset, "attn-mlp"))
+    return kind != FLOW                   ? "attentions"
+           : g_str_equal(type, "Z_IMAGE") ? "layers.*(attention|feed_forward)"
+                                          : "attn,img_mlp,txt_mlp";
+  if (g_str_equal(preset, "blocks"))
+    return g_str_equal(type, "Z_IMAGE") ? "layers" : "transformer_block";
+  return NULL;
+}
+
+static void
+carry_layers(GraftSection root, Kind kind, const char *type)
+{
+  GraftImporter *importer = root.importer;
+  const char *preset = graft_take_text(root, "layer_filter_preset",
+                                       graft_take_text(root, "lora_layer_preset", "full"));
+  const char *given =
+    graft_take_text(root, "layer_filter", graft_take_text(root, "lora_layers", NULL));
+  gboolean is_pattern =
+    graft_take_flag(root, "layer_filter_regex", graft_take_flag(root, "lora_layers_regex", FALSE));
+  const char *filter = given != NULL ? given : filter_of_preset(preset, kind, type);
+
+  if (filter == NULL) {
+    graft_carry(importer, "layers", "all");
+    graft_note_changed(importer,
+                       _("The adapter goes on the model’s blocks, and not on its embeddings."));
+    return;
+  }
+
+  g_auto(GStrv) parts = g_strsplit(filter, ",", -1);
+  g_autoptr(GString) pattern = g_string_new(NULL);
+
+  for (char **part = parts; *part != NULL; part++) {
+    g_strstrip(*part);
+
+    g_autofree char *item =
+      is_pattern || given == NULL ? g_strdup(*part) : g_regex_escape_string(*part, -1);
+    /* Graft's names start with their component. */
+    g_string_append_printf(pattern, "%s%s%s", part > parts ? "|" : "",
+                           *item == '^' ? "^\\w+\\." : "", item + (*item == '^'));
+  }
+  graft_carry_pattern(importer, g_str_equal(filter, "transformer_block") ? "linear" : pattern->str);
+}
+
+static void
+carry_adapter(GraftSection root)
+{
+  static const GraftRule rules[] = {
+    {"lora_alpha", "alpha", "1"},
+    {"dropout_probability", "dropout", "0"},
+    {"lora_model_name", "init-lora", NULL},
+    {0},
+  };
+  GraftImporter *importer = root.importer;
+  const char *method = graft_take_text(root, "training_method", "FINE_TUNE");
+  const char *kind = graft_take_text(root, "peft_type", "LORA");
+  gboolean decomposes = graft_take_flag(root, "lora_decompose", FALSE);
+
+  if (!g_str_equal(method, "LORA"))
+    graft_note_replaced(importer, method, "LoRA");
+  graft_carry_number(importer, "rank", graft_take_number(root, "lora_rank", 16));
+  graft_carry_rules(root, rules);
+  if (g_str_equal(kind, "LOKR")) {
+    double factor = graft_take_number(root, "lokr_decompose_factor", -1);
+
+    graft_carry(importer, "adapter", "lokr");
+    graft_carry_number(importer, "rank", graft_take_number(root, "lokr_dim", 16));
+    graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+  } else if (!g_str_equal(kind, "LORA")) {
+    graft_note_replaced(importer, kind, "lora");
+  } else if (decomposes) {
+    graft_carry(importer, "adapter", "dora");
+    if (!graft_take_flag(root, "lora_decompose_output_axis", FALSE))
+      graft_note_changed(importer, _("DoRA learns the magnitudes of outputs, not of inputs."));
+  }
+}
+
+static void
+carry_storage(GraftSection denoiser, const char *overall)
+{
+  const char *own = graft_take_text(denoiser, "weight_dtype", "NONE");
+  const char *type = g_str_equal(own, "NONE") ? overall : own;
+  const char *ours = graft_is_among(type, "FLOAT_8 FLOAT_W8A8*") ? "fp8"
+                     : graft_is_among(type, "INT_*")             ? "int8"
+                     : g_str_equal(type, "NFLOAT_4")             ? "nf4"
+                                                                 : NULL;
+
+  graft_carry(denoiser.importer, "weights", ours);
+  if (ours != NULL && strstr(type, "A8") != NULL)
+    graft_note_replaced(denoiser.importer, type, ours);
+}
+
+/* Returns its rate, or NaN if it is not trained. */
+static double
+take_text_encoder(GraftSection encoder, gboolean can_train, double rate)
+{
+  GraftImporter *importer = encoder.importer;
+  gboolean trains = graft_take_flag(encoder, "train", TRUE) && can_train;
+  double stop = graft_take_number(encoder, "stop_training_after", 30);
+  const char *unit = graft_take_text(encoder, "stop_training_after_unit", "EPOCH");
+
+  if (trains && !g_str_equal(unit, "NEVER") && stop > 0 &&
+      !(g_str_equal(unit, "EPOCH") && stop >= importer->result->options->epochs))
+    graft_note_changed(importer, _("The text encoder is trained to the end of the run."));
+  rate = graft_take_number(encoder, "learning_rate", rate);
+  graft_carry_shared_rules(encoder,
+                           (GraftRule[]){{"dropout_probability", "caption-dropout", "0"}, {0}});
+  graft_note_rest(encoder, usual_part, unneeded_in_part);
+  return trains ? rate : NAN;
+}
+
+static void
+carry_parts(GraftSection root, Kind kind)
+{
+  GraftImporter *importer = root.importer;
+  const GraftOptions *options = importer->result->options;
+  const char *key = kind != FLOW                                          ? "unet"
+                    : json_object_get(root.object, "transformer") != NULL ? "transformer"
+                                                                          : "prior";
+  GraftSection denoiser = graft_take_section(root, key), vae = graft_take_section(root, "vae");
+  const char *scaler = graft_take_text(root, "learning_rate_scaler", "NONE");
+  double scale = sqrt((graft_is_among(scaler, "*BATCH *BOTH") ? options->batch_size : 1) *
+                      (graft_is_among(scaler, "GRADIENT* *BOTH") ? options->accumulate : 1));
+  double rate = graft_take_number(root, "learning_rate", 3e-6);
+  double first = take_text_encoder(graft_take_section(root, "text_encoder"), kind != FLOW, rate);
+  double second = kind == SDXL
+                    ? take_text_encoder(graft_take_section(root, "text_encoder_2"), TRUE, rate)
+                    : first;
+  double skip = graft_take_number(root, "text_encoder_layer_skip", 0);
+
+  graft_carry_number(importer, "learning-rate",
+                     scale * graft_take_number(denoiser, "learning_rate", rate));
+  graft_carry_flag(importer, "train-text-encoder", !isnan(first) || !isnan(second));
+  graft_carry_number(importer, "text-encoder-rate", scale * (isnan(first) ? second : first));
+  if (options->train_text_encoder && first != second)
+    graft_note_changed(importer, _("Both text encoders are trained, at one rate."));
+  if (skip != 0)
+    graft_carry_number(importer, "clip-skip", skip + (kind == SDXL ? 2 : 1));
+  if (!graft_take_flag(denoiser, "train", TRUE))
+    graft_note_lacking(denoiser, "train", "false");
+  carry_storage(denoiser, graft_take_text(root, "weight_dtype", "NONE"));
+  graft_carry_rules(denoiser, (GraftRule[]){{"model_name", "model", NULL},
+                                            {"guidance_scale", "embedded-guidance", "1"},
+                                            {0}});
+  graft_carry(importer, "vae", graft_take_text(vae, "model_name", NULL));
+  graft_note_rest(denoiser, usual_part, unneeded_in_part);
+  graft_note_rest(vae, usual_part, unneeded_in_part);
+}
+
+static void
+carry_optimiser(GraftSection root)
+{
+  /* It saves the arguments of all its optimisers, and these are on by default. */
+  static const char *const of_others[] = {
+    "weight_decay_by_lr", "split_groups", "split_groups_mean", "factored",         "factored_fp32",
+    "use_stableadamw",    "d_limiter",    "rms_rescaling",     "use_schedulefree", NULL};
+  GraftImporter *importer = root.importer;
+  const GraftOptions *options = importer->result->options;
+  GraftSection arguments = graft_take_section(root, "optimizer");
+  g_autofree char *schedule =
+    g_ascii_strdown(graft_take_text(root, "learning_rate_scheduler", "CONSTANT"), -1);
+  double warmup = graft_take_number(root, "learning_rate_warmup_steps", 200);
+
+  for (const char *const *key = of_others; *key != NULL; key++)
+    graft_take(arguments, *key);
+  graft_carry_optimiser(arguments, graft_take_text(arguments, "optimizer", "ADAMW"), 1e-8);
+  if (json_is_null(json_object_get(root.object, "clip_grad_norm")))
+    graft_carry(importer, "clip-norm", "0");
+  graft_carry_number(importer, "clip-norm", graft_take_number(root, "clip_grad_norm", NAN));
+
+  /* Its plain restarts rise as smoothly as they fall. */
+  if (g_str_equal(schedule, "cosine_with_restarts"))
+    graft_note_replaced(importer, "COSINE_WITH_RESTARTS", "COSINE_WITH_HARD_RESTARTS");
+  graft_carry_schedule(
+    importer, graft_is_among(schedule, "cosine_with_*") ? "cosine_with_restarts" : schedule, 0);
+  if (options->schedule == GRAFT_SCHEDULE_COSINE_RESTARTS)
+    graft_carry_number(importer, "cycles", graft_take_number(root, "learning_rate_cycles", 1));
+  if (warmup > 1)
+    graft_carry_number(importer, "warmup", floor(warmup / options->accumulate));
+  else if (warmup > 0)
+    graft_carry_warmup_share(importer, warmup);
+
+  /* Graft averages at every step, so the decay is spread over the interval. */
+  if (!g_str_equal(graft_take_text(root, "ema", "OFF"), "OFF")) {
+    double interval = fmax(graft_take_number(root, "ema_update_step_interval", 5), 1);
+
+    graft_carry_number(importer, "ema",
+                       pow(graft_take_number(root, "ema_decay", 0.999), 1 / interval));
+    if (interval > 1)
+      graft_note_changed(
+        importer, _("The moving average is updated at every step, with a decay that matches."));
+  }
+}
+
+static void
+carry_flow_timesteps(GraftSection root)
+{
+  GraftImporter *importer = root.importer;
+  const char *name = graft_take_text(root, "timestep_distribution", "UNIFORM");
+  double weight = graft_take_number(root, "noising_weight", 0);
+  double bias = graft_take_number(root, "noising_bias", 0);
+  double shift = graft_take_number(root, "timestep_shift", 1);
+
+  if (g_str_equal(name, "LOGIT_NORMAL")) {
+    graft_carry(importer, "timesteps", "logit-normal");
+    graft_carry_number(importer, "logit-mean", -bias); /* theirs rises with the noise */
+    graft_carry_number(importer, "logit-std", weight + 1);
+  } else if (g_str_equal(name, "HEAVY_TAIL")) {
+    graft_carry(importer, "timesteps", "mode");
+    graft_carry_number(importer, "mode-scale", weight);
+  } else {
+    graft_carry(importer, "timesteps", "uniform");
+    if (g_str_equal(name, "COS_MAP"))
+      graft_carry(importer, "weighting", "cosmap");
+    if (!g_str_equal(name, "UNIFORM"))
+      graft_note_replaced(importer, name,
+                          g_str_equal(name, "COS_MAP") ? "weighting=cosmap" : "uniform");
+  }
+  if (graft_take_flag(root, "dynamic_timestep_shifting", FALSE))
+    graft_carry_flag(importer, "dynamic-shift", TRUE);
+  else
+    graft_carry_shift(importer, shift);
+}
+
+static void
+carry_noise(GraftSection root, Kind kind)
+{
+  GraftImporter *importer = root.importer;
+  const char *weighting = graft_take_text(root, "loss_weight_fn", "CONSTANT");
+
+  graft_carry_number(importer, "min-timestep",
+                     round(1000 * graft_take_number(root, "min_noising_strength", 0)));
+  graft_carry_number(importer, "max-timestep",
+                     round(1000 * graft_take_number(root, "max_noising_strength", 1)));
+  graft_carry_number(importer, "noise-offset", graft_take_number(root, "offset_noise_weight", 0));
+  if (kind != FLOW && g_str_equal(weighting, "MIN_SNR_GAMMA"))
+    graft_carry_number(importer, "min-snr", graft_take_number(root, "loss_weight_strength", 5));
+  else if (!g_str_equal(weighting, "CONSTANT"))
+    graft_note_lacking(root, "loss_weight_fn", weighting);
+  if (kind == FLOW) {
+    carry_flow_timesteps(root);
+    return;
+  }
+
+  gboolean rescales = graft_take_flag(root, "rescale_noise_scheduler_to_zero_terminal_snr", FALSE);
+  if (rescales)
+    graft_carry_flag(importer, "zero-snr", TRUE);
+  if (graft_take_flag(root, "force_epsilon_prediction", FALSE))
+    graft_carry(importer, "prediction", "noise");
+  if (graft_take_flag(root, "force_v_prediction", FALSE) || rescales)
+    graft_carry(importer, "prediction", "velocity");
+}
+
+void
+graft_import_onetrainer(GraftSection root)
+{
+  static const GraftRule rules[] = {
+    {"base_model_name", "model", "stable-diffusion-v1-5/stable-diffusion-v1-5"},
+    {"epochs", "epochs", "100"},
+    {"batch_size", "batch-size", "1"},
+    {"gradient_accumulation_steps", "accumulate", "1"},
+    {0},
+  };
+  GraftImporter *importer = root.importer;
+  const char *type = graft_take_text(root, "model_type", "STABLE_DIFFUSION_15");
+  Kind kind = graft_is_among(type, "STABLE_DIFFUSION_XL*")     ? SDXL
+              : graft_is_among(type, "STABLE_DIFFUSION_[12]*") ? SD
+                                                               : FLOW;
+
+  importer->result->source = "OneTrainer";
+  if (kind == FLOW ? !graft_is_among(type, "FLUX_2 QWEN Z_IMAGE")
+                   : graft_is_among(type, "*INPAINTING *DEPTH"))
+    graft_note_other_model(importer, type);
+  if (json_is_true(json_object_get(json_object_get(root.object, "cloud"), "enabled")))
+    graft_note_lacking(root, "cloud.enabled", "true");
+  graft_carry_rules(root, rules);
+  graft_carry_precision(importer, graft_take_text(root, "train_dtype", "FLOAT_16"));
+  carry_pictures(root);
+  carry_parts(root, kind);
+  carry_adapter(root);
+  carry_layers(root, kind, type);
+  carry_optimiser(root);
+  carry_noise(root, kind);
+  carry_saving(root);
+  carry_samples(root);
+  graft_note_rest(root, usual, unneeded);
+}

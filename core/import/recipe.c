@@ -1,0 +1,243 @@
+/* Settings that several trainers have taken from PyTorch and diffusers under the same names. */
+#include "base/format.h"
+#include "import/importer.h"
+
+#include <math.h>
+
+#define MAX_PROMPTS 64
+
+/* Arguments at their defaults, and those that only choose an implementation. */
+static const char usual_arguments[] =
+  "eps=*1e-30* d0=1e-06 growth_rate=* slice_p=1 eps2=0.001 clip_threshold=1 decay_rate=-0.8 "
+  "optim_bits=* "
+  "min_8bit_size=* percentile_clipping=100 block_wise=* fused=* foreach=* is_paged=* "
+  "stochastic_rounding=* fused_back_pass=* __version=*";
+
+static void
+carry_betas(GraftSection arguments, double epsilon)
+{
+  const char *betas = graft_take_text(arguments, "betas", "");
+  g_auto(GStrv) words = g_strsplit_set(betas + strspn(betas, "([ "), ",)]", 3);
+
+  if (g_strv_length(words) >= 2) {
+    graft_carry(arguments.importer, "beta1", words[0]);
+    graft_carry(arguments.importer, "beta2", words[1]);
+  } else if (*betas != '\0') {
+    graft_note_lacking(arguments, "betas", betas);
+  }
+  graft_carry_rules(arguments,
+                    (GraftRule[]){{"beta1", "beta1", NULL}, {"beta2", "beta2", NULL}, {0}});
+  graft_carry_number(arguments.importer, "epsilon", graft_take_number(arguments, "eps", epsilon));
+}
+
+static void
+carry_prodigy(GraftSection arguments)
+{
+  static const GraftRule rules[] = {
+    {"d_coef", "prodigy-coefficient", "1"},
+    {"decouple", "prodigy-decouple", "on"},
+    {"use_bias_correction", "prodigy-bias-correction", "off"},
+    {"safeguard_warmup", "prodigy-safeguard", "off"},
+    {0},
+  };
+
+  graft_carry_rules(arguments, rules);
+  graft_carry_number(arguments.importer, "prodigy-beta3",
+                     graft_take_number(arguments, "beta3", NAN));
+}
+
+void
+graft_carry_optimiser(GraftSection arguments, const char *name, double epsilon)
+{
+  GraftImporter *importer = arguments.importer;
+  const char *dot = strrchr(name, '.'); /* as in torch.optim.AdamW */
+  g_autoptr(GString) plain = g_string_ascii_down(g_string_new(dot != NULL ? dot + 1 : name));
+
+  g_string_replace(plain, "_", "", 2);
+
+  const char *ours = graft_is_among(plain->str, "*prodigy* dadapt*") ? "prodigy"
+                     : g_str_equal(plain->str, "adafactor")          ? "adafactor"
+                     : graft_is_among(plain->str, "*8bit *8")        ? "adamw-8bit"
+                                                                     : "adamw";
+  gboolean is_adamw = graft_is_among(plain->str, "adamw adamw8 adamw8bit pagedadamw*");
+  double decay = graft_take_number(arguments, "weight_decay", is_adamw ? 0.01 : 0);
+
+  if (!is_adamw && !graft_is_among(plain->str, "prodigy adafactor") &&
+      !(decay == 0 && graft_is_among(plain->str, "adam adam8 adam8bit")))
+    graft_note_changed(importer,
+                       _("Graft does not have the optimiser “%s”, and takes “%s” instead. Check "
+                         "that the learning rate suits it."),
+                       name, ours);
+  graft_carry(importer, "optimizer", ours);
+  graft_carry_number(importer, "weight-decay", decay);
+  if (g_str_equal(ours, "prodigy"))
+    carry_prodigy(arguments);
+  if (graft_is_among(plain->str, "*adam* *prodigy*"))
+    carry_betas(arguments, epsilon);
+  graft_note_rest(arguments, usual_arguments, "");
+}
+
+void
+graft_carry_schedule(GraftImporter *importer, const char *name, double warmup)
+{
+  if (g_str_equal(name, "constant")) {
+    if (warmup > 0)
+      graft_note_changed(importer, _("There is no warm-up, because the other trainer’s constant "
+                                     "schedule ignores it."));
+    return;
+  }
+  if (warmup > 0 && warmup < 1)
+    graft_carry_warmup_share(importer, warmup);
+  else
+    graft_carry_number(importer, "warmup", warmup);
+
+  if (graft_is_among(name, "linear cosine polynomial")) {
+    graft_carry(importer, "schedule", name);
+  } else if (g_str_equal(name, "cosine_with_restarts")) {
+    graft_carry(importer, "schedule", "cosine-restarts");
+  } else if (!g_str_equal(name, "constant_with_warmup")) {
+    const char *ours = graft_is_among(name, "*cosine* rex") ? "cosine" : "constant";
+
+    graft_carry(importer, "schedule", ours);
+    graft_note_replaced(importer, name, ours);
+  }
+}
+
+void
+graft_carry_warmup_share(GraftImporter *importer, double share)
+{
+  const GraftOptions *options = importer->result->options;
+  double steps =
+    options->epochs > 0 ? options->epochs * graft_importer_epoch_steps(importer) : options->steps;
+
+  graft_carry_number(importer, "warmup", round(share * steps));
+  if (steps > 0)
+    graft_note_changed(importer, _("The warm-up of %.3g%% becomes %d steps."), 100 * share,
+                       options->warmup);
+  else
+    graft_note_dropped(importer,
+                       _("The warm-up of %.3g%% cannot be counted in steps without the pictures. "
+                         "Set “warmup”."),
+                       100 * share);
+}
+
+void
+graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epochs)
+{
+  double steps = epochs > 0 ? graft_importer_epoch_steps(importer) : 0;
+
+  if (epochs <= 0)
+    return;
+  if (steps > 0)
+    graft_carry_number(importer, key, ceil(epochs * steps));
+
+  g_autofree char *value =
+    graft_options_get(importer->result->options, graft_option_find(key, NULL));
+  if (steps > 0)
+    graft_note_changed(importer, _("“%s” counts steps, so %g × one epoch becomes %s."), key, epochs,
+                       value);
+  else
+    graft_note_changed(importer,
+                       _("“%s” counts steps, and the pictures are not here to count %g × one "
+                         "epoch. It stays at %s."),
+                       key, epochs, value);
+}
+
+void
+graft_carry_precision(GraftImporter *importer, const char *type)
+{
+  g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "", -1);
+
+  if (graft_is_among(plain, "bf16 bfloat*16"))
+    graft_carry(importer, "precision", "bf16");
+  else if (graft_is_among(plain, "fp16 float*16 half"))
+    graft_carry(importer, "precision", "fp16");
+  else if (graft_is_among(plain, "no fp32 float float*32 tfloat_32"))
+    graft_carry(importer, "precision", "fp32");
+  else if (type != NULL)
+    graft_note_replaced(importer, type, "precision=auto");
+}
+
+void
+graft_carry_pattern(GraftImporter *importer, const char *pattern)
+{
+  g_autoptr(GRegex) regex = g_regex_new(pattern, 0, 0, NULL);
+
+  if (regex != NULL)
+    graft_carry(importer, "layers", pattern);
+  else
+    graft_note_replaced(importer, pattern, "layers=auto");
+}
+
+const char *
+graft_importer_any_of(GraftImporter *importer, const json_t *texts)
+{
+  g_auto(GStrv) words = g_strsplit(graft_importer_text(importer, texts), ",", -1);
+  GString *pattern = g_string_new(NULL);
+
+  for (char **word = words; *word != NULL; word++) {
+    g_autofree char *escaped = g_regex_escape_string(g_strstrip(*word), -1);
+
+    if (*escaped != '\0')
+      g_string_append_printf(pattern, "%s%s", pattern->len > 0 ? "|" : "", escaped);
+  }
+  return graft_importer_keep_text(importer, g_string_free(pattern, FALSE));
+}
+
+void
+graft_carry_weighting_scheme(GraftSection section)
+{
+  static const GraftRule rules[] = {
+    {"logit_mean", "logit-mean", "0"},
+    {"logit_std", "logit-std", "1"},
+    {"mode_scale", "mode-scale", "1.29"},
+    {0},
+  };
+  g_autofree char *scheme =
+    g_strdelimit(g_strdup(graft_take_text(section, "weighting_scheme", "none")), "_", '-');
+  gboolean draws = graft_is_among(scheme, "logit-normal mode");
+
+  graft_carry(section.importer, "timesteps", draws ? scheme : "uniform");
+  if (!draws && !g_str_equal(scheme, "uniform"))
+    graft_carry(section.importer, "weighting", scheme);
+  graft_carry_rules(section, rules);
+}
+
+void
+graft_carry_shift(GraftImporter *importer, double shift)
+{
+  graft_carry_flag(importer, "dynamic-shift", FALSE);
+  graft_carry_number(importer, "shift", shift);
+}
+
+void
+graft_importer_add_prompt(GraftImporter *importer, const char *prompt, double width, double height)
+{
+  if (prompt == NULL)
+    return;
+  if (importer->prompts->len == MAX_PROMPTS) {
+    graft_note_dropped(importer, _("Only the first %d prompts are kept."), MAX_PROMPTS);
+    return;
+  }
+  if (importer->prompts->len == 0) {
+    importer->sample_width = width;
+    importer->sample_height = height;
+  } else if (width != importer->sample_width || height != importer->sample_height) {
+    importer->sample_width = -1; /* which is no run's size */
+  }
+  g_ptr_array_add(importer->prompts, g_strdelimit(g_strdup(prompt), "\r\n", ' '));
+}
+
+void
+graft_note_other_model(GraftImporter *importer, const char *kind)
+{
+  graft_note_dropped(importer,
+                     _("Graft cannot train models of the kind “%s”. Choose another model."), kind);
+}
+
+void
+graft_note_no_buckets(GraftImporter *importer)
+{
+  graft_note_changed(importer, _("Pictures keep their shapes in buckets, instead of being cropped "
+                                 "to one shape."));
+}
