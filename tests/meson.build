@@ -29,6 +29,7 @@ if cuda_version > 0
 endif
 
 executable('probe', 'cli/probe.c', dependencies: core)
+executable('scan', 'cli/scan.c', dependencies: core)
 
 if get_option('window')
   driver = static_library(

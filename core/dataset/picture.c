@@ -31,13 +31,11 @@ gboolean
 graft_picture_inspect(GraftPicture *picture, GError **error)
 {
   g_autoptr(GBytes) content = graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, error);
-  g_autoptr(GraftImage) image =
-    content != NULL ? graft_image_decode(content, GRAFT_AS_WEIGHTS, 1, &picture->size, error)
-                    : NULL;
 
-  if (image != NULL)
-    picture->digest = digest_of(content);
-  return image != NULL;
+  if (content == NULL || !graft_image_check(content, &picture->size, error))
+    return FALSE;
+  picture->digest = digest_of(content);
+  return TRUE;
 }
 
 static GraftImage *

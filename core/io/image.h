@@ -1,10 +1,11 @@
-/* Pictures as people see them: upright, in 8-bit RGB, with white behind what is transparent. */
+/* Pictures as people see them: upright, in 8-bit sRGB, with white behind what is transparent. */
 #pragma once
 
 #include "base/error.h"
 
 #define GRAFT_MAX_IMAGE_BYTES ((gsize) 1 << 30)
 #define GRAFT_MAX_MEGAPIXELS 250
+#define GRAFT_MAX_SIDE 100000 /* so that a strip one pixel wide can still be scaled to a bucket */
 
 typedef struct {
   int width, height;
@@ -32,6 +33,8 @@ typedef enum {
  * for JPEG. @full (or NULL) gets the upright size either way. */
 GraftImage *graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize *full,
                                GError **error);
+/* Fails exactly where that does, but is quicker, and gives only the upright size. */
+gboolean graft_image_check(GBytes *content, GraftSize *size, GError **error);
 GraftImage *graft_image_load(const char *path, int enough, GraftSize *full, GError **error);
 gboolean graft_image_save_png(const GraftImage *image, const char *path, GError **error);
 

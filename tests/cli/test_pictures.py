@@ -66,20 +66,19 @@ def test_crops_flips_and_caption_dropout(pictures, tmp_path):
     assert set(captions) == {"sks, a thing", ""} and 6 < captions.count("") < 25
 
 
-@pytest.mark.parametrize("kind", ["jpg", "png", "webp"])
-def test_exif_orientations(pictures, tmp_path, kind):
+def test_training_sees_pictures_upright(pictures, tmp_path):
     (tmp_path / "turned").mkdir()
     for orientation in range(1, 9):
         exif = Image.Exif()
         exif[0x0112] = orientation
-        Image.open(pictures / "4.png").save(f"turned/{orientation}.{kind}", exif=exif, quality=95)
+        Image.open(pictures / "4.png").save(f"turned/{orientation}.jpg", exif=exif, quality=95)
         Path(f"turned/{orientation}.txt").write_text(str(orientation))
 
     listed = report("dataset", images="turned")["images"]
     assert [(item["width"], item["height"]) for item in listed] == [(130, 95)] * 4 + [(95, 130)] * 4
     for pixels, caption in seen(8, images="turned", crop="center"):
         assert (
-            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.{kind}")), pixels)
+            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.jpg")), pixels)
             < 1
         )
 
@@ -153,12 +152,19 @@ def test_renaming_pictures_does_not_change_which_are_held_out(pictures, tmp_path
     assert [item["held_out"] for item in before] == [item["held_out"] for item in after][::-1]
 
 
-@pytest.mark.parametrize("name", ["exif", "pngsuite"])
-def test_shared_pictures_have_their_upright_sizes(shared, name):
-    folder = shared / "images" / name
-    listed = report("dataset", images=folder)["images"]
-    assert len(listed) == len([*folder.glob("*.png"), *folder.glob("*.jpg")])
-    for item in listed:
-        assert (item["width"], item["height"]) == ImageOps.exif_transpose(
-            Image.open(item["path"])
-        ).size
+def test_tiny_and_narrow_pictures_train(tmp_path):
+    (tmp_path / "odd").mkdir()
+    sizes = [(1, 1), (3, 2), (1, 100000), (100000, 1), (5, 3000)]
+    for number, size in enumerate(sizes):
+        Image.new("RGB", size, (40 * number, 90, 200)).save(f"odd/{number}.png")
+        Path(f"odd/{number}.txt").write_text(str(number))
+    drawn = {int(caption): pixels for pixels, caption in seen(len(sizes), images="odd")}
+    for number in range(len(sizes)):
+        assert np.abs(drawn[number] - (40 * number, 90, 200)).max() < 0.01
+
+
+@pytest.mark.full
+def test_a_picture_of_200_megapixels_trains(tmp_path):
+    (tmp_path / "huge").mkdir()
+    Image.new("RGB", (16320, 12240), (128, 128, 128)).save("huge/a.jpg")
+    assert np.abs(next(seen(1, images="huge"))[0] - 128).max() < 0.01

@@ -1,0 +1,101 @@
+/* Prints everything that a scan finds, as JSON, for the tests of layouts and formats:
+ *
+ *   scan IMAGES [--sources FOLDER] [--masks FOLDER] [--ignore-masks] [--pixels FOLDER]
+ *
+ * The last gets N.ppm, N-alpha.ppm and N-mask.ppm for the Nth picture. */
+#include "base/file.h"
+#include "dataset/dataset.h"
+#include "io/json.h"
+
+#include <locale.h>
+
+static gboolean
+save(GraftImage *loaded, const char *folder, guint index, const char *ending, GError **error)
+{
+  g_autoptr(GraftImage) image = loaded;
+
+  if (image == NULL)
+    return FALSE;
+
+  g_autofree char *path = g_strdup_printf("%s/%u%s.ppm", folder, index, ending);
+  g_autofree char *header = g_strdup_printf("P6 %d %d 255\n", image->size.width, image->size.height);
+  GOutputVector parts[] = {{header, strlen(header)},
+                           {image->pixels, (gsize) image->size.width * image->size.height * 3}};
+  return graft_file_write_parts(path, parts, 2, GRAFT_WRITE_DISPOSABLE, error);
+}
+
+static gboolean
+save_pixels(const GraftDataset *dataset, const char *folder, GError **error)
+{
+  for (guint i = 0; i < dataset->pictures->len; i++) {
+    const GraftPicture *picture = dataset->pictures->pdata[i], *mask = picture->mask;
+
+    if (!save(graft_picture_load(picture, error), folder, i, "", error) ||
+        !save(graft_picture_load_alpha(picture, error), folder, i, "-alpha", error) ||
+        (mask != NULL && !save(graft_picture_load(mask, error), folder, i, "-mask", error)))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+static void
+print_line(json_t *made)
+{
+  g_autoptr(json_t) object = made;
+  g_autofree char *text = graft_json_to_text(object);
+
+  puts(text);
+}
+
+static void
+print_dataset(const GraftDataset *dataset)
+{
+  for (guint i = 0; i < dataset->pictures->len; i++) {
+    const GraftPicture *picture = dataset->pictures->pdata[i];
+    json_t *sources = json_array();
+
+    for (int r = 0; r < picture->n_references; r++)
+      json_array_append_new(sources, graft_json_string(picture->references[r]->path));
+    print_line(json_pack("{s:o, s:[ii], s:s, s:i, s:s?, s:o, s:o}", "path",
+                         graft_json_string(picture->path), "size", picture->size.width,
+                         picture->size.height, "caption", picture->own_caption, "repeats",
+                         picture->repeats, "folder_caption", picture->folder_caption, "mask",
+                         graft_json_string(picture->mask != NULL ? picture->mask->path : NULL),
+                         "sources", sources));
+  }
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    print_line(json_pack("{s:o, s:o, s:b}", "path", graft_json_string(skipped->path), "reason",
+                         graft_json_string(skipped->reason), "damaged", skipped->damaged));
+  }
+}
+
+int
+main(int argc, char **argv)
+{
+  g_autofree char *sources = NULL, *masks = NULL, *pixels = NULL;
+  gboolean ignores_masks = FALSE;
+  const GOptionEntry entries[] = {
+    {.long_name = "sources", .arg = G_OPTION_ARG_FILENAME, .arg_data = &sources},
+    {.long_name = "masks", .arg = G_OPTION_ARG_FILENAME, .arg_data = &masks},
+    {.long_name = "ignore-masks", .arg = G_OPTION_ARG_NONE, .arg_data = &ignores_masks},
+    {.long_name = "pixels", .arg = G_OPTION_ARG_FILENAME, .arg_data = &pixels},
+    {0},
+  };
+  g_autoptr(GOptionContext) context = g_option_context_new("IMAGES");
+  g_autoptr(GraftDataset) dataset = NULL;
+  g_autoptr(GError) error = NULL;
+
+  setlocale(LC_CTYPE, "");
+  g_option_context_add_main_entries(context, entries, NULL);
+  if (g_option_context_parse(context, &argc, &argv, &error) && argc == 2)
+    dataset = graft_dataset_scan_folders((GraftFolders){argv[1], sources, masks, ignores_masks},
+                                         NULL, &error);
+  if (dataset == NULL || (pixels != NULL && !save_pixels(dataset, pixels, &error))) {
+    g_printerr("%s\n", error != NULL ? error->message : "Name one folder.");
+    return 2;
+  }
+  print_dataset(dataset);
+  return 0;
+}
