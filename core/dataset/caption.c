@@ -35,9 +35,9 @@ graft_caption_read(const char *picture, GError **error)
 
   g_autoptr(GraftRow) row = graft_metadata_find(picture);
   if (row != NULL && row->caption->len > GRAFT_MAX_TEXT_BYTES)
-    return graft_refuse_null(error,
-                             _("Its caption on line %d of “%s” has more than %d bytes. Shorten it."),
-                             row->line, row->file, GRAFT_MAX_TEXT_BYTES);
+    return graft_refuse_null(
+      error, _("Its caption on line %d of “%s” has more than %d bytes. Shorten it."), row->line,
+      row->file, GRAFT_MAX_TEXT_BYTES);
   return g_strdup(row != NULL ? row->caption->str : "");
 }
 

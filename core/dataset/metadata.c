@@ -34,8 +34,7 @@ typedef struct {
   gboolean says_anything; /* beyond the pictures' names */
 } Reader;
 
-static void G_GNUC_PRINTF(2, 3)
-add_fault(Reader *reader, const char *format, ...)
+static void G_GNUC_PRINTF(2, 3) add_fault(Reader *reader, const char *format, ...)
 {
   va_list arguments;
 
@@ -150,7 +149,8 @@ add_row(Reader *reader, const json_t *record, int line)
   const json_t *mask = get_column(record, mask_columns);
 
   if (!is_path(name)) {
-    add_fault(reader, _("Line %d is left out, because it has no “file_name” or “image_path”"), line);
+    add_fault(reader, _("Line %d is left out, because it has no “file_name” or “image_path”"),
+              line);
     return;
   }
 
@@ -160,12 +160,10 @@ add_row(Reader *reader, const json_t *record, int line)
 
   if (row == NULL) {
     row = g_atomic_rc_box_new(GraftRow);
-    *row = (GraftRow){g_strdup(reader->path),
-                      line,
-                      g_steal_pointer(&picture),
-                      g_string_new(NULL),
-                      read_sources(reader, record),
-                      is_path(mask) ? locate(reader, json_string_value(mask)) : NULL};
+    *row = (GraftRow){
+      g_strdup(reader->path),       line,
+      g_steal_pointer(&picture),    g_string_new(NULL),
+      read_sources(reader, record), is_path(mask) ? locate(reader, json_string_value(mask)) : NULL};
     g_ptr_array_add(reader->metadata->rows, row);
     g_hash_table_insert(reader->metadata->by_picture, g_steal_pointer(&key), row);
   }
@@ -186,8 +184,7 @@ read_json_line(Reader *reader, const char *text, gsize length, int line)
               fault.text);
     return;
   }
-  json_object_foreach(written, key, value)
-  {
+  json_object_foreach (written, key, value) {
     g_autofree char *name = column_name(key);
     json_object_set(record, name, value);
   }
@@ -306,6 +303,8 @@ read_metadata(const char *path, const char *stamp)
     read_csv(&reader, text);
   else
     read_json_lines(&reader, text);
+  if (metadata->rows->len == 0 && metadata->faults->len == 0)
+    add_fault(&reader, _("It has no rows"));
   if (metadata->rows->len > 0 && !reader.says_anything) {
     add_fault(&reader, _("It has no column of captions. Name that “text” or “caption”."));
     g_hash_table_remove_all(metadata->by_picture);

@@ -109,8 +109,10 @@ add_file(Search *search, const char *path, const char *name, Place place)
     g_ptr_array_add(search->captions, g_strdup(path));
   else if (graft_is_metadata_name(name))
     g_ptr_array_add(search->metadata, g_strdup(path));
-  else if (has_extension(name, "jsonl csv tsv parquet xlsx"))
-    pass_over(search, path, _("A table of captions must be metadata.jsonl or metadata.csv"));
+  else if (search->trained && has_extension(name, "jsonl csv tsv parquet xlsx"))
+    graft_dataset_skip(
+      search->dataset, path, _("A table of captions must be metadata.jsonl or metadata.csv"),
+      g_regex_match_simple("metadata|caption|\\.jsonl$", name, G_REGEX_CASELESS | G_REGEX_RAW, 0));
   else
     pass_over(search, path, _("It is not a picture"));
 }

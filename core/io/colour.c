@@ -120,7 +120,8 @@ graft_profile_from_primaries(const double xy[4][2])
   cmsCIExyY white = {xy[0][0], xy[0][1], 1};
   cmsCIExyYTRIPLE primaries = {
     {xy[1][0], xy[1][1], 1}, {xy[2][0], xy[2][1], 1}, {xy[3][0], xy[3][1], 1}};
-  cmsHPROFILE profile = cmsCreateRGBProfile(&white, &primaries, (cmsToneCurve *[]){curve, curve, curve});
+  cmsHPROFILE profile =
+    cmsCreateRGBProfile(&white, &primaries, (cmsToneCurve *[]){curve, curve, curve});
   cmsUInt32Number size = 0;
 
   cmsFreeToneCurve(curve);

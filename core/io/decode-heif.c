@@ -5,26 +5,26 @@
 #include <dlfcn.h>
 #include <libheif/heif.h>
 
-#define FUNCTIONS(X) \
-  X(init) \
-  X(context_alloc) \
-  X(context_free) \
-  X(context_read_from_memory_without_copy) \
-  X(context_get_primary_image_handle) \
-  X(image_handle_release) \
-  X(image_handle_get_width) \
-  X(image_handle_get_height) \
-  X(image_handle_has_alpha_channel) \
-  X(image_handle_is_premultiplied_alpha) \
+#define FUNCTIONS(X)                         \
+  X(init)                                    \
+  X(context_alloc)                           \
+  X(context_free)                            \
+  X(context_read_from_memory_without_copy)   \
+  X(context_get_primary_image_handle)        \
+  X(image_handle_release)                    \
+  X(image_handle_get_width)                  \
+  X(image_handle_get_height)                 \
+  X(image_handle_has_alpha_channel)          \
+  X(image_handle_is_premultiplied_alpha)     \
   X(image_handle_get_raw_color_profile_size) \
-  X(image_handle_get_raw_color_profile) \
-  X(image_handle_get_nclx_color_profile) \
-  X(nclx_color_profile_free) \
-  X(decode_image) \
-  X(image_get_width) \
-  X(image_get_height) \
-  X(image_get_bits_per_pixel) \
-  X(image_get_plane_readonly) \
+  X(image_handle_get_raw_color_profile)      \
+  X(image_handle_get_nclx_color_profile)     \
+  X(nclx_color_profile_free)                 \
+  X(decode_image)                            \
+  X(image_get_width)                         \
+  X(image_get_height)                        \
+  X(image_get_bits_per_pixel)                \
+  X(image_get_plane_readonly)                \
   X(image_release)
 
 #define DECLARE(name) __typeof__(heif_##name) *(name);
@@ -76,8 +76,9 @@ read_colours(const struct heif_image_handle *handle, GraftRaster *raster, GError
   if (heif.image_handle_get_nclx_color_profile(handle, &video).code != heif_error_Ok)
     return TRUE;
 
-  gboolean hdr = video->transfer_characteristics == heif_transfer_characteristic_ITU_R_BT_2100_0_PQ ||
-                 video->transfer_characteristics == heif_transfer_characteristic_ITU_R_BT_2100_0_HLG;
+  gboolean hdr =
+    video->transfer_characteristics == heif_transfer_characteristic_ITU_R_BT_2100_0_PQ ||
+    video->transfer_characteristics == heif_transfer_characteristic_ITU_R_BT_2100_0_HLG;
   if (video->color_primaries == heif_color_primaries_SMPTE_EG_432_1 || /* Display P3 */
       video->color_primaries == heif_color_primaries_ITU_R_BT_2020_2_and_2100_0)
     raster->profile = graft_profile_from_primaries(

@@ -81,8 +81,9 @@ graft_decode_other(const guint8 *data, gsize size, const char *type, GraftRaster
   Decoder decoder = {raster, NULL};
 
   if (loader == NULL && g_strcmp0(type, "jxl") == 0)
-    return graft_refuse(error, _("JPEG XL needs a loader for gdk-pixbuf. Install libjxl-gdk-pixbuf, "
-                                 "or convert the picture."));
+    return graft_refuse(error,
+                        _("JPEG XL needs a loader for gdk-pixbuf. Install libjxl-gdk-pixbuf, "
+                          "or convert the picture."));
   if (loader == NULL)
     return graft_refuse(error, _("gdk-pixbuf has no loader for “%s”. Convert the picture to PNG."),
                         type);

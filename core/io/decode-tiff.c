@@ -19,7 +19,8 @@ static tmsize_t
 source_read(thandle_t handle, void *to, tmsize_t wanted)
 {
   Source *source = handle;
-  guint64 start = MIN(source->at, source->size), count = MIN((guint64) wanted, source->size - start);
+  guint64 start = MIN(source->at, source->size),
+          count = MIN((guint64) wanted, source->size - start);
 
   memcpy(to, source->data + start, count);
   source->at += count;
@@ -56,7 +57,7 @@ source_size(thandle_t handle)
 
 /* Warnings come without @handle, and are dropped. */
 static int G_GNUC_PRINTF(4, 0)
-note(TIFF *tiff, void *handle, const char *module, const char *format, va_list arguments)
+  note(TIFF *tiff, void *handle, const char *module, const char *format, va_list arguments)
 {
   Source *source = handle;
 
@@ -155,8 +156,8 @@ read_pieces(TIFF *tiff, Format format, GraftRaster *raster)
     for (piece.top = 0; piece.top < height; piece.top += piece.height)
       for (piece.left = 0; piece.left < width; piece.left += piece.width) {
         if ((tiled ? TIFFReadTile(tiff, data, piece.left, piece.top, 0, piece.plane)
-                   : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, piece.top, piece.plane), data,
-                                          room)) <= 0)
+                   : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, piece.top, piece.plane),
+                                          data, room)) <= 0)
           return FALSE;
         place_piece(&piece, format, raster);
       }

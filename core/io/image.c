@@ -131,7 +131,8 @@ GraftImage *
 graft_image_load(const char *path, int enough, GraftSize *full, GError **error)
 {
   g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
-  return content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, enough, full, error) : NULL;
+  return content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, enough, full, error)
+                         : NULL;
 }
 
 gboolean

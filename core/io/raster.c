@@ -43,7 +43,8 @@ graft_raster_allocate(GraftRaster *raster, GraftSamples samples, GError **error)
 {
   raster->samples = samples;
   raster->channels = samples == GRAFT_SAMPLES_RGB ? 3 : 4;
-  raster->pixels = g_try_malloc0((gsize) raster->size.width * raster->size.height * raster->channels);
+  raster->pixels =
+    g_try_malloc0((gsize) raster->size.width * raster->size.height * raster->channels);
   return raster->pixels != NULL || graft_fail(error, _("There is not enough memory to decode it"));
 }
 

@@ -18,7 +18,8 @@ save(GraftImage *loaded, const char *folder, guint index, const char *ending, GE
     return FALSE;
 
   g_autofree char *path = g_strdup_printf("%s/%u%s.ppm", folder, index, ending);
-  g_autofree char *header = g_strdup_printf("P6 %d %d 255\n", image->size.width, image->size.height);
+  g_autofree char *header =
+    g_strdup_printf("P6 %d %d 255\n", image->size.width, image->size.height);
   GOutputVector parts[] = {{header, strlen(header)},
                            {image->pixels, (gsize) image->size.width * image->size.height * 3}};
   return graft_file_write_parts(path, parts, 2, GRAFT_WRITE_DISPOSABLE, error);
@@ -56,12 +57,11 @@ print_dataset(const GraftDataset *dataset)
 
     for (int r = 0; r < picture->n_references; r++)
       json_array_append_new(sources, graft_json_string(picture->references[r]->path));
-    print_line(json_pack("{s:o, s:[ii], s:s, s:i, s:s?, s:o, s:o}", "path",
-                         graft_json_string(picture->path), "size", picture->size.width,
-                         picture->size.height, "caption", picture->own_caption, "repeats",
-                         picture->repeats, "folder_caption", picture->folder_caption, "mask",
-                         graft_json_string(picture->mask != NULL ? picture->mask->path : NULL),
-                         "sources", sources));
+    print_line(json_pack(
+      "{s:o, s:[ii], s:s, s:i, s:s?, s:o, s:o}", "path", graft_json_string(picture->path), "size",
+      picture->size.width, picture->size.height, "caption", picture->own_caption, "repeats",
+      picture->repeats, "folder_caption", picture->folder_caption, "mask",
+      graft_json_string(picture->mask != NULL ? picture->mask->path : NULL), "sources", sources));
   }
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];

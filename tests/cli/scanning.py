@@ -41,7 +41,9 @@ def scan(folder, *flags, pixels=False):
         assert (result.returncode, result.stderr) == (0, b"")
         for index, entry in enumerate(map(json.loads, result.stdout.splitlines())):
             path = Path(entry["path"])
-            roots = [root for root in (Path(folder), Path(folder).absolute()) if root in path.parents]
+            roots = [
+                root for root in (Path(folder), Path(folder).absolute()) if root in path.parents
+            ]
             name = str(path.relative_to(roots[0]) if roots else path)
             if "reason" in entry:
                 found.skipped.setdefault(name, []).append(entry)

@@ -259,7 +259,12 @@ def test_the_colour_numbers_of_video():
     plain = encoded(Image.new("RGB", (16, 16), (200, 100, 50)), "avif", quality=100)
     at = plain.index(b"nclx") + 4
     numbers = {"p3": (12, 13), "hdr": (9, 16)}
-    write({f"p/{n}.avif": plain[:at] + struct.pack(">HH", *v) + plain[at + 4 :] for n, v in numbers.items()})
+    write(
+        {
+            f"p/{n}.avif": plain[:at] + struct.pack(">HH", *v) + plain[at + 4 :]
+            for n, v in numbers.items()
+        }
+    )
     found = scan("p", pixels=True)
     to_srgb = np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]])
     linear = to_srgb @ ((np.array([200, 100, 50]) / 255 + 0.055) / 1.055) ** 2.4

@@ -45,7 +45,11 @@ def test_kohya_folders():
     assert {n[:-6]: (p["repeats"], p["folder_caption"]) for n, p in found.items()} == folders
 
     for chosen in ("p/10_sks dog", "p/10_sks dog//", "p/10_sks dog/."):
-        assert scan(chosen).each("repeats") == {"3_sks_paw/a.png": 3, "a.png": 10, "close/a.png": 10}
+        assert scan(chosen).each("repeats") == {
+            "3_sks_paw/a.png": 3,
+            "a.png": 10,
+            "close/a.png": 10,
+        }
     assert scan("p/10_sks dog/close").each("repeats") == {"a.png": 1}
 
 
@@ -97,7 +101,9 @@ def table(header=("file_name", "text"), index=False, **options):
 
 
 def records(name="file_name", caption="text", spell=str, **options):
-    return lines(*({name: spell(n), caption: c, "width": 8} for n, c in CAPTIONS.items()), **options)
+    return lines(
+        *({name: spell(n), caption: c, "width": 8} for n, c in CAPTIONS.items()), **options
+    )
 
 
 TABLES = {
@@ -158,7 +164,10 @@ def test_the_nearest_caption_wins():
     ids=lambda value: value[:20],
 )
 def test_a_bad_row_is_named_and_the_others_count(name, text, culprit, words):
-    first = {"jsonl": lines({"file_name": "a.png", "text": "ok"}), "csv": "text,file_name\nok,a.png\n"}
+    first = {
+        "jsonl": lines({"file_name": "a.png", "text": "ok"}),
+        "csv": "text,file_name\nok,a.png\n",
+    }
     draw("p/a.png", "p/b.png")
     write({f"p/metadata.{name}": first[name] + text})
     found = scan("p")
@@ -171,12 +180,18 @@ def test_a_bad_row_is_named_and_the_others_count(name, text, culprit, words):
     [
         ("a.png,a dog", "no column “file_name”"),
         ("file_name,label\na.png,3", "no column of captions"),
+        ("file_name,text\n", "no rows"),
         (b"PK\3\4\0\0", "not text"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_named(text, words):
     write({"p/a.png": png(), "p/metadata.csv": text})
     assert words in scan("p").damaged()["metadata.csv"]
+
+
+def test_a_table_under_another_name_is_named():
+    write({"p/a.png": png(), "p/Captions.CSV": "", "p/train.jsonl": "", "p/prices.csv": ""})
+    assert scan("p").damaged().keys() == {"Captions.CSV", "train.jsonl"}
 
 
 def test_labels_beside_the_pictures():
@@ -311,7 +326,9 @@ def cost(layout, count):
     return min(costs)
 
 
-@pytest.mark.parametrize("layout", [full("bare"), full("sidecars"), full("metadata"), full("pairs")])
+@pytest.mark.parametrize(
+    "layout", [full("bare"), full("sidecars"), full("metadata"), full("pairs")]
+)
 def test_scanning_grows_linearly(layout):
     (short, small), (long, large) = cost(layout, 1000), cost(layout, 10000)
     print(f"{layout}: {short:.2f} to {long:.2f} s, {small / 1024:.1f} to {large / 1024:.1f} MiB")

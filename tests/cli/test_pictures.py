@@ -78,8 +78,7 @@ def test_training_sees_pictures_upright(pictures, tmp_path):
     assert [(item["width"], item["height"]) for item in listed] == [(130, 95)] * 4 + [(95, 130)] * 4
     for pixels, caption in seen(8, images="turned", crop="center"):
         assert (
-            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.jpg")), pixels)
-            < 1
+            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.jpg")), pixels) < 1
         )
 
 

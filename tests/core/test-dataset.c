@@ -104,6 +104,33 @@ test_captions(void)
 }
 
 static void
+assert_caption(const char *picture, const char *expected)
+{
+  g_autofree char *caption = graft_caption_read(picture, NULL);
+  g_assert_cmpstr(caption, ==, expected);
+}
+
+/* As the window reads and edits them. */
+static void
+test_an_edit_wins_over_metadata(void)
+{
+  g_autofree char *picture = test_write("set/a.png", "", 0), *folder = test_path("set");
+  g_autofree char *table = test_write("set/metadata.csv", "file_name,text\na.png,first", -1);
+  g_autofree char *label = test_write("set/a-masklabel.png", "", 0);
+  g_autoptr(GPtrArray) listed = graft_dataset_list(folder, NULL, NULL);
+  g_autofree char *edited = graft_caption_path(picture);
+
+  g_assert_cmpuint(listed->len, ==, 1);
+  assert_caption(listed->pdata[0], "first");
+  g_assert_true(g_file_set_contents(table, "file_name,text\na.png,later", -1, NULL));
+  assert_caption(picture, "later");
+  g_assert_true(g_file_set_contents(edited, "edited\n", -1, NULL));
+  assert_caption(picture, "edited");
+  g_assert_true(g_file_set_contents(edited, "", -1, NULL));
+  assert_caption(picture, "");
+}
+
+static void
 test_a_damaged_cache_entry_is_a_miss(void)
 {
   float values[] = {1, 2, 3}, read[3];
@@ -158,6 +185,7 @@ main(int argc, char **argv)
   g_test_add_func("/dataset/an-epoch-shows-every-picture-once",
                   test_an_epoch_shows_every_picture_once);
   g_test_add_func("/dataset/captions", test_captions);
+  g_test_add_func("/dataset/an-edit-wins-over-metadata", test_an_edit_wins_over_metadata);
   g_test_add_func("/dataset/a-damaged-cache-entry-is-a-miss", test_a_damaged_cache_entry_is_a_miss);
   g_test_add_func("/dataset/noise-is-normal-and-streams-are-unrelated",
                   test_noise_is_normal_and_streams_are_unrelated);
