@@ -38,8 +38,8 @@ def test_kohya_folders():
         "5_": (5, None),
         "2_猫": (2, "猫"),
     }
-    plain = "2024_holiday 20240501_rome 12_25_2024 5_2024 01_first 0_none 7-up _x 99999999999999999999_x"
-    folders |= dict.fromkeys(plain.split(), (1, None))
+    plain = "2024_holiday 20240501_rome 12_25_2024 5_2024 01_first 0_none 7-up _x"
+    folders |= dict.fromkeys([*plain.split(), "9" * 30 + "_x"], (1, None))
     draw(*(f"p/{folder}/a.png" for folder in folders))
     found = scan("p").pictures
     assert {n[:-6]: (p["repeats"], p["folder_caption"]) for n, p in found.items()} == folders
@@ -54,7 +54,7 @@ def test_kohya_folders():
 
 
 def test_caption_files():
-    draw(*(f"p/{name}" for name in "a.png b.png c.png c.jpg d.png d.jpg e.png f.png g.png".split()))
+    draw(*(f"p/{stem}.png" for stem in "abcdefg"), "p/c.jpg", "p/d.jpg")
     write({"p/a.caption": "old", "p/b.caption": "loses", "p/b.txt": "wins", "p/c.txt": "both"})
     write({"p/d.txt": "general", "p/d.jpg.txt": "own", "p/e.txt": " \r\n", "p/z.caption": "stray"})
     write({"p/f.txt": "word " * 9000, "p/g.txt": b"\0\0\0\1"})
