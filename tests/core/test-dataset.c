@@ -116,7 +116,9 @@ test_an_edit_wins_over_metadata(void)
 {
   g_autofree char *picture = test_write("set/a.png", "", 0), *folder = test_path("set");
   g_autofree char *table = test_write("set/metadata.csv", "file_name,text\na.png,first", -1);
-  g_autofree char *label = test_write("set/a-masklabel.png", "", 0);
+
+  g_free(test_write("set/a-masklabel.png", "", 0));
+
   g_autoptr(GPtrArray) listed = graft_dataset_list(folder, NULL, NULL);
   g_autofree char *edited = graft_caption_path(picture);
 
