@@ -315,8 +315,10 @@ def test_ram_is_forecast_by_phase():
     del options["json"]
     forecast = by_phase(report("plan", **options), "ram_bytes")
     print({phase: (peaks.get(phase, 0) // MIB, forecast[phase] // MIB) for phase in forecast})
-    for phase in ("caching", "training", "sampling"):
+    for phase in ("training", "sampling"):
         assert forecast[phase] == pytest.approx(peaks[phase], rel=0.1), phase
+    # The forecast counts all of the vocabulary's table, of which a caption reads a few rows.
+    assert peaks["caching"] <= forecast["caching"] < peaks["caching"] + 0.1 * peaks["training"]
 
 
 def fill_at_random(path):

@@ -150,10 +150,11 @@ add_phases(GraftForecastCard *self, const GraftForecast *forecast)
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     const GraftPhaseNeeds *needs = &forecast->phases[phase];
     g_autofree char *ram = size_text(needs->ram), *disk = size_text(needs->disk);
+    const char *none = phase == GRAFT_PHASE_CACHING ? "?" : "–"; /* the pictures are not counted */
 
     if (needs->ram > 0)
       add_figure(self, graft_phase_title(phase),
-                 g_strdup_printf("%s · %s", ram, needs->disk > 0 ? disk : "–"));
+                 g_strdup_printf("%s · %s", ram, needs->disk > 0 ? disk : none));
   }
 }
 
@@ -239,9 +240,10 @@ graft_forecast_card_new(GraftDraft *draft)
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
   self->figures = graft_vbox(4, NULL);
-  self->footnote = graft_label(_("The time leaves out loading and saving. Once the run is under "
-                                 "way, its measured steps replace the estimate."),
-                               "caption dim-label");
+  self->footnote =
+    graft_label(_("The time leaves out loading, encoding and saving. Once the run is "
+                  "under way, its measured steps replace the estimate."),
+                "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
   adw_bin_set_child(ADW_BIN(self),
                     graft_vbox(9, self->device, graft_hbox(6, self->headline, self->spinner, NULL),
