@@ -5,6 +5,7 @@
 #include <math.h>
 
 #define PICTURES "*.png *.jpg *.jpeg *.webp *.avif *.heic *.tif *.tiff *.bmp"
+#define NUMBERED "^([1-9]\\d{0,2}|1000)_(?!\\d+($|[-_.]\\d)|\\d{4}(?![a-z\\d]))"
 #define MAX_WEIGHT 100
 
 int
@@ -107,6 +108,32 @@ clamp_with_note(GraftImporter *importer, const char *key, double given, double t
   return taken;
 }
 
+/* How often the scan repeats the pictures of a folder named like "10_name". */
+static int
+named_repeats(const char *folder)
+{
+  const char *name = strrchr(folder, '/') + 1;
+  return g_regex_match_simple(NUMBERED, name, G_REGEX_RAW, 0) ? (int) g_ascii_strtoll(name, NULL, 10)
+                                                              : 1;
+}
+
+/* The other trainers give a folder its repeats whatever its name. Graft multiplies the two. */
+static int
+choose_repeats(GraftImporter *importer, const char *folder, double wanted)
+{
+  int named = named_repeats(folder);
+  double repeats = CLAMP(round(wanted / named), 1, GRAFT_MAX_REPEATS);
+
+  if (named == 1)
+    return (int) clamp_with_note(importer, "repeats", wanted, repeats);
+  if (repeats * named != wanted)
+    graft_note_changed(importer,
+                       _("The name of “%s” repeats its pictures too, so an epoch shows them %g "
+                         "times, not %g. Rename the folder to change that."),
+                       folder, repeats * named, wanted);
+  return (int) repeats;
+}
+
 void
 graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *folder)
 {
@@ -125,8 +152,7 @@ graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *fol
   concept->prompt = g_strdup(folder->prompt);
   concept->trigger = g_strdup(folder->trigger);
   concept->resolutions = folder->resolutions;
-  concept->repeats = (int) clamp_with_note(importer, "repeats", folder->repeats,
-                                           CLAMP(round(folder->repeats), 1, GRAFT_MAX_REPEATS));
+  concept->repeats = choose_repeats(importer, concept->images, folder->repeats);
   concept->weight =
     clamp_with_note(importer, "weight", folder->weight, CLAMP(folder->weight, 0, MAX_WEIGHT));
   if (folder->is_flat && has_subfolders(concept->images))
@@ -212,13 +238,11 @@ count_pictures(const char *folder, gboolean is_top)
   for (guint i = 0; names != NULL && i < names->len; i++) {
     g_autofree char *name = g_ascii_strdown(names->pdata[i], -1);
     g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
-    char *end = NULL;
-    guint64 repeats = g_ascii_strtoull(name, &end, 10);
 
     if (graft_is_among(name, PICTURES))
       count += !graft_is_among(name, ".* *-masklabel.png *-condlabel.png");
-    else if (is_top && *end == '_' && repeats <= GRAFT_MAX_REPEATS)
-      count += (gint64) repeats * count_pictures(path, FALSE);
+    else if (is_top && g_ascii_isdigit(*name))
+      count += named_repeats(path) * count_pictures(path, FALSE);
   }
   return count;
 }
@@ -235,7 +259,7 @@ graft_importer_pictures(GraftImporter *importer)
 
     if (count == 0)
       return importer->pictures = 0;
-    importer->pictures += count * concept->repeats * MAX(concept->resolutions.count, 1);
+    importer->pictures += count * concept->repeats * named_repeats(concept->images) * MAX(concept->resolutions.count, 1);
   }
   return importer->pictures;
 }

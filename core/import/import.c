@@ -231,6 +231,9 @@ import_named(const char *text, const char *base, const char *name, GError **erro
   import->dropped = g_ptr_array_new_with_free_func(g_free);
   if (!import_any(&importer, text, name, error))
     return NULL;
+  if (importer.work >= GRAFT_MAX_IMPORT_WORK)
+    return graft_refuse_null(
+      error, _("“%s” has more folders, prompts or text than can be imported. Shorten it."), name);
   finish(&importer);
   return g_steal_pointer(&import);
 }
@@ -246,7 +249,7 @@ graft_import_text(const char *text, const char *base_folder, GError **error)
   for (const char *at = text + (g_str_has_prefix(text, "\ufeff") ? 3 : 0); *at != '\0'; at++)
     if (at[0] != '\r' || at[1] != '\n')
       g_string_append_c(plain, *at == '\r' ? '\n' : *at);
-  return import_named(plain->str, base_folder, _("The pasted text"), error);
+  return import_named(plain->str, base_folder, _("pasted text"), error);
 }
 
 GraftImport *

@@ -111,12 +111,28 @@ graft_importer_text(GraftImporter *importer, const json_t *value)
   return graft_importer_keep_text(importer, g_string_free(list, FALSE));
 }
 
+static gsize
+weigh(json_t *value)
+{
+  gsize bytes = sizeof(json_t) + json_string_length(value), index;
+  const char *key;
+  json_t *item;
+
+  json_array_foreach (value, index, item)
+    bytes += weigh(item);
+  json_object_foreach (value, key, item)
+    bytes += strlen(key) + weigh(item);
+  return bytes;
+}
+
 json_t *
 graft_take(GraftSection section, const char *key)
 {
-  json_t *value = json_object_get(section.object, key);
+  json_t *value =
+    section.importer->work < GRAFT_MAX_IMPORT_WORK ? json_object_get(section.object, key) : NULL;
   const char *text = json_string_value(value);
 
+  section.importer->work += weigh(value);
   json_array_append(section.importer->kept, value);
   json_object_del(section.object, key);
   return json_is_null(value) || (text != NULL && text[strspn(text, " \t\n")] == '\0') ? NULL
@@ -322,6 +338,7 @@ graft_importer_read(GraftImporter *importer, const char *named)
   char *text = graft_file_read_text(exists(path) ? path : beside, GRAFT_MAX_IMPORT_BYTES, &error);
   if (text == NULL)
     graft_note_dropped(importer, "%s", error->message);
+  importer->work += text != NULL ? strlen(text) : 0;
   return text != NULL ? graft_importer_keep_text(importer, text) : NULL;
 }
 

@@ -6,6 +6,10 @@
 #include "import/syntax.h"
 #include "io/repository.h"
 
+/* A value may count many times, as each folder inherits it. Past this, nothing more is taken, and
+ * the import is refused. */
+#define GRAFT_MAX_IMPORT_WORK (8 * GRAFT_MAX_IMPORT_BYTES)
+
 typedef struct {
   GraftImport *result;
   char *base;
@@ -14,6 +18,7 @@ typedef struct {
   GPtrArray *unneeded; /* keys */
   GPtrArray *concepts; /* GraftConcept */
   GPtrArray *prompts;
+  gsize work;          /* the bytes that were taken or read */
   double sample_width, sample_height;
   gint64 pictures; /* in an epoch: 0 if unknown, and −1 until they are counted */
 } GraftImporter;

@@ -9,6 +9,7 @@
 
 #include <math.h>
 
+#define HUB_PAGE "https://huggingface.co/"
 #define MAX_LINES 64
 #define MAX_CONCEPTS_BYTES 500000
 #define MAX_NUMBER 63 /* after a choice */
@@ -180,19 +181,22 @@ set_choice(GraftOptions *options, const GraftOption *option, const char *text)
   return FALSE;
 }
 
+/* The id in the address of a model's page, as a browser shows it. */
+static char *
+id_of_page(const char *address, GError **error)
+{
+  g_auto(GStrv) parts = g_strsplit_set(address + strlen(HUB_PAGE), "/?# \t", 3);
+  g_autofree char *id = g_strv_length(parts) >= 2 ? g_strconcat(parts[0], "/", parts[1], NULL) : NULL;
+
+  if (id == NULL || !graft_is_hub_id(id))
+    return graft_refuse_null(
+      error, _("“%s” is not a model’s page. Give a Hugging Face id such as OWNER/NAME."), address);
+  return g_steal_pointer(&id);
+}
+
 static char *
 resolve_path(const GraftOption *option, const char *text, const char *base)
 {
-  static const char page[] = "https://huggingface.co/";
-
-  if (option->type == GRAFT_OPTION_SOURCE &&
-      g_str_has_prefix(text, page)) { /* as a browser shows it */
-    g_auto(GStrv) parts = g_strsplit_set(text + strlen(page), "/?#", 3);
-
-    if (g_strv_length(parts) >= 2)
-      return g_strconcat(parts[0], "/", parts[1], NULL);
-  }
-
   g_autofree char *path = graft_path_resolve_typed(text, base);
 
   if (option->type == GRAFT_OPTION_SOURCE &&
@@ -216,7 +220,7 @@ resolve_line(const GraftOption *option, const char *line, const char *base, GErr
     g_autoptr(GraftConcept) concept = graft_concept_parse(line, base, error);
     return concept != NULL ? graft_concept_format(concept, NULL) : NULL;
   }
-  return option->flags & GRAFT_PATHS ? resolve_path(option, line, base) : g_strdup(line);
+  return option->flags & GRAFT_PATHS ? g_strchomp(resolve_path(option, line, base)) : g_strdup(line);
 }
 
 static gboolean
@@ -248,6 +252,7 @@ set_text(GraftOptions *options, const GraftOption *option, const char *text, con
          GError **error)
 {
   gboolean is_path = option->type != GRAFT_OPTION_TEXT && option->type != GRAFT_OPTION_LINES;
+  gboolean is_name = option->offset == offsetof(GraftOptions, name);
   int most = option->flags & GRAFT_CONCEPTS ? MAX_CONCEPTS_BYTES : GRAFT_MAX_TEXT_BYTES;
   GraftResolutions resolutions;
   char *value = NULL;
@@ -263,17 +268,20 @@ set_text(GraftOptions *options, const GraftOption *option, const char *text, con
                         option->key);
   if (option->type == GRAFT_OPTION_LINES)
     return set_lines(options, option, text, base, error);
-  if (option->offset == offsetof(GraftOptions, name) &&
-      (strchr(text, '/') != NULL || text[0] == '.' || strlen(text) > MAX_NAME_BYTES))
+  if (is_name &&
+      (strchr(text, '/') != NULL || text[strspn(text, " \t\n\v\f\r")] == '.' || strlen(text) > MAX_NAME_BYTES))
     return graft_refuse(
       error,
       _("“name” takes a plain file name of up to %d bytes, not “%s”. The folder goes in “output”."),
       MAX_NAME_BYTES, text);
 
-  if (*text != '\0')
+  if (option->type == GRAFT_OPTION_SOURCE && g_str_has_prefix(text, HUB_PAGE)) {
+    if ((value = id_of_page(text, error)) == NULL)
+      return FALSE;
+  } else if (*text != '\0') {
     value = is_path ? resolve_path(option, text, base) : g_strdup(text);
-  if (option->offset == offsetof(GraftOptions, name) && value != NULL &&
-      g_str_has_suffix(value, ".safetensors"))
+  }
+  while (is_name && value != NULL && g_str_has_suffix(value, ".safetensors"))
     *strrchr(value, '.') = '\0';
   g_free(FIELD(char *, options, option));
   FIELD(char *, options, option) = value;
