@@ -113,8 +113,9 @@ static int
 named_repeats(const char *folder)
 {
   const char *name = strrchr(folder, '/') + 1;
-  return g_regex_match_simple(NUMBERED, name, G_REGEX_RAW, 0) ? (int) g_ascii_strtoll(name, NULL, 10)
-                                                              : 1;
+  return g_regex_match_simple(NUMBERED, name, G_REGEX_RAW, 0)
+           ? (int) g_ascii_strtoll(name, NULL, 10)
+           : 1;
 }
 
 /* The other trainers give a folder its repeats whatever its name. Graft multiplies the two. */
@@ -259,7 +260,8 @@ graft_importer_pictures(GraftImporter *importer)
 
     if (count == 0)
       return importer->pictures = 0;
-    importer->pictures += count * concept->repeats * named_repeats(concept->images) * MAX(concept->resolutions.count, 1);
+    importer->pictures += count * concept->repeats * named_repeats(concept->images) *
+                          MAX(concept->resolutions.count, 1);
   }
   return importer->pictures;
 }

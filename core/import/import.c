@@ -14,6 +14,23 @@ has_line(const char *text, const char *pattern)
   return g_regex_match_simple(pattern, text, G_REGEX_MULTILINE | G_REGEX_RAW, 0);
 }
 
+/* Blanks Markdown's fences, and the comments before the first setting, which JSON does not allow.
+ */
+static char *
+unwrap(char *text)
+{
+  gboolean has_begun = FALSE;
+
+  for (char *line = text; *(line += strspn(line, " \t\n")) != '\0'; line += strcspn(line, "\n")) {
+    if (strncmp(line, "```", 3) == 0 ||
+        (!has_begun && (*line == '#' || strncmp(line, "//", 2) == 0)))
+      memset(line, ' ', strcspn(line, "\n"));
+    else
+      has_begun = TRUE;
+  }
+  return text;
+}
+
 static Syntax
 tell_syntax(const char *text)
 {
@@ -249,7 +266,7 @@ graft_import_text(const char *text, const char *base_folder, GError **error)
   for (const char *at = text + (g_str_has_prefix(text, "\ufeff") ? 3 : 0); *at != '\0'; at++)
     if (at[0] != '\r' || at[1] != '\n')
       g_string_append_c(plain, *at == '\r' ? '\n' : *at);
-  return import_named(plain->str, base_folder, _("pasted text"), error);
+  return import_named(unwrap(plain->str), base_folder, _("pasted text"), error);
 }
 
 GraftImport *
@@ -260,7 +277,7 @@ graft_import_file(const char *path, GError **error)
 
   if (text != NULL && has_line(text, "^\\[Graft\\]"))
     return graft_refuse_null(error, _("“%s” is a Graft preset already. Use it as it is."), path);
-  return text != NULL ? import_named(text, folder, path, error) : NULL;
+  return text != NULL ? import_named(unwrap(text), folder, path, error) : NULL;
 }
 
 void
@@ -276,7 +293,7 @@ gboolean
 graft_import_is_foreign(const char *path)
 {
   g_autofree char *text = graft_file_read_text(path, GRAFT_MAX_IMPORT_BYTES, NULL);
-  return text != NULL && tell_syntax(text) != NONE;
+  return text != NULL && tell_syntax(unwrap(text)) != NONE;
 }
 
 static void

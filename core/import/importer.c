@@ -155,9 +155,10 @@ graft_take_text(GraftSection section, const char *key, const char *fallback)
 
   if (json_is_object(value) || json_is_true(value))
     note_unreadable(section, key, value);
-  return value == NULL || json_is_object(value) || json_is_boolean(value)
-           ? fallback
-           : graft_importer_text(section.importer, value);
+  if (value == NULL || json_is_object(value) || json_is_boolean(value))
+    return fallback;
+  return graft_importer_keep_text(
+    section.importer, g_strstrip(g_strdup(graft_importer_text(section.importer, value))));
 }
 
 double

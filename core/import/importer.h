@@ -18,7 +18,7 @@ typedef struct {
   GPtrArray *unneeded; /* keys */
   GPtrArray *concepts; /* GraftConcept */
   GPtrArray *prompts;
-  gsize work;          /* the bytes that were taken or read */
+  gsize work; /* the bytes that were taken or read */
   double sample_width, sample_height;
   gint64 pictures; /* in an epoch: 0 if unknown, and −1 until they are counted */
 } GraftImporter;

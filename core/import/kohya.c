@@ -139,7 +139,6 @@ graft_import_kohya_ss(GraftSection root)
   GraftImporter *importer = root.importer;
   const char *script = choose_script(root), *key;
   json_t *value;
-  void *next;
 
   if (g_str_has_prefix(script, "sdxl"))
     put(root, "pretrained_model_name_or_path",
@@ -156,16 +155,16 @@ graft_import_kohya_ss(GraftSection root)
   move(root, "max_resolution", "resolution");
   drop_zero(root, "max_timestep");
   drop_zero(root, "seed");
-  if (!g_str_equal(graft_take_text(root, "noise_offset_type", "Original"), "Original"))
-    graft_take(root, "noise_offset");
-  else
-    graft_take(root, "multires_noise_iterations");
+
+  const char *noise = graft_take_text(root, "noise_offset_type", NULL); /* one or the other */
+  if (noise != NULL)
+    graft_take(root, g_str_equal(noise, "Original") ? "multires_noise_iterations" : "noise_offset");
   graft_import_prompt_lines(importer, graft_take_text(root, "sample_prompts", ""));
-  json_object_foreach_safe(root.object, next, key, value)
-  {
+
+  g_autoptr(json_t) fields = json_copy(root.object);
+  json_object_foreach (fields, key, value)
     if (graft_is_among(key, idle))
       json_object_del(root.object, key);
-  }
   add_parameters(root);
   graft_import_sd_scripts(root, script);
   importer->result->source = "kohya_ss";

@@ -134,12 +134,13 @@ graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epoc
   g_autofree char *value =
     graft_options_get(importer->result->options, graft_option_find(key, NULL));
   if (steps > 0)
-    graft_note_changed(importer, _("“%s” counts steps, not epochs (%g), and becomes %s."), key, epochs,
-                       value);
+    graft_note_changed(importer, _("“%s” counts steps, not epochs (%g), and becomes %s."), key,
+                       epochs, value);
   else
-    graft_note_changed(importer,
-                       _("“%s” counts steps, not epochs (%g). Without the pictures to count, it stays at %s."),
-                       key, epochs, value);
+    graft_note_changed(
+      importer,
+      _("“%s” counts steps, not epochs (%g). Without the pictures to count, it stays at %s."), key,
+      epochs, value);
 }
 
 void

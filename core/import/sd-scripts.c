@@ -9,7 +9,7 @@ static const char usual[] =
   "save_model_as=safetensors save_precision=float max_token_length=75 loss_type=l2 huber_*=* "
   "multires_noise_discount=* noise_offset_type=* num_processes=1 num_machines=1 epoch=* "
   "dynamo_mode=* model_prediction_type=raw v2=* sigmoid_scale=1 wandb_run_name=* "
-  "stop_text_encoder_training=100";
+  "stop_text_encoder_training=0 stop_text_encoder_training=100";
 
 static const char unneeded[] =
   "*cache* gradient_checkpointing* xformers sdpa flash* sage_attn split_attn mem_eff_* *vram "
@@ -112,7 +112,7 @@ carry_network(GraftSection arguments, gboolean is_flow)
     graft_carry(importer, "adapter", "lokr");
     graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
     if (rank > 1024) { /* the usual way to ask for full matrices */
-      graft_note_replaced(importer, graft_format_double(rank).text, "rank=1024");
+      graft_note_replaced(importer, "network_dim > 1024", "rank=1024");
       rank = alpha = 1024;
       conv = 0;
     }
@@ -308,7 +308,7 @@ tell_model(GraftSection arguments, const char *script)
   gboolean has_dit = json_object_get(arguments.object, "dit") != NULL;
 
   if (is_other)
-    graft_note_other_model(arguments.importer, g_strstrip(names));
+    graft_note_other_model(arguments.importer, *script != '\0' ? script : module);
   if (has_dit)
     arguments.importer->result->source = "musubi-tuner";
   return is_known || is_other || has_dit;

@@ -129,9 +129,9 @@ static gboolean
 skip_comment(Reader *reader, gboolean starts_line)
 {
   const char *at = reader->at;
-  gboolean found = *at == '#' || *at == '>' || strncmp(at, "2>", 2) == 0 ||
-                   (starts_line && (strncmp(at, "::", 2) == 0 || strncmp(at, "```", 3) == 0 ||
-                                    g_ascii_strncasecmp(at, "rem ", 4) == 0));
+  gboolean found =
+    *at == '#' || *at == '>' || strncmp(at, "2>", 2) == 0 ||
+    (starts_line && (strncmp(at, "::", 2) == 0 || g_ascii_strncasecmp(at, "rem ", 4) == 0));
 
   reader->at += found ? strcspn(at, "\n") : 0;
   return found;

@@ -186,7 +186,8 @@ static char *
 id_of_page(const char *address, GError **error)
 {
   g_auto(GStrv) parts = g_strsplit_set(address + strlen(HUB_PAGE), "/?# \t", 3);
-  g_autofree char *id = g_strv_length(parts) >= 2 ? g_strconcat(parts[0], "/", parts[1], NULL) : NULL;
+  g_autofree char *id =
+    g_strv_length(parts) >= 2 ? g_strconcat(parts[0], "/", parts[1], NULL) : NULL;
 
   if (id == NULL || !graft_is_hub_id(id))
     return graft_refuse_null(
@@ -220,7 +221,8 @@ resolve_line(const GraftOption *option, const char *line, const char *base, GErr
     g_autoptr(GraftConcept) concept = graft_concept_parse(line, base, error);
     return concept != NULL ? graft_concept_format(concept, NULL) : NULL;
   }
-  return option->flags & GRAFT_PATHS ? g_strchomp(resolve_path(option, line, base)) : g_strdup(line);
+  return option->flags & GRAFT_PATHS ? g_strchomp(resolve_path(option, line, base))
+                                     : g_strdup(line);
 }
 
 static gboolean
@@ -268,8 +270,8 @@ set_text(GraftOptions *options, const GraftOption *option, const char *text, con
                         option->key);
   if (option->type == GRAFT_OPTION_LINES)
     return set_lines(options, option, text, base, error);
-  if (is_name &&
-      (strchr(text, '/') != NULL || text[strspn(text, " \t\n\v\f\r")] == '.' || strlen(text) > MAX_NAME_BYTES))
+  if (is_name && (strchr(text, '/') != NULL || text[strspn(text, " \t\n\v\f\r")] == '.' ||
+                  strlen(text) > MAX_NAME_BYTES))
     return graft_refuse(
       error,
       _("“name” takes a plain file name of up to %d bytes, not “%s”. The folder goes in “output”."),

@@ -124,6 +124,78 @@ test_presets_as_people_type_them(void)
   g_assert_cmpstrv(options->sample_prompts, ((const char *[]){"a; b", "c", "d", NULL}));
 }
 
+static GraftOptions *
+load(const char *text, const char *encoding)
+{
+  GraftOptions *options = graft_options_new();
+  g_autoptr(GError) error = NULL;
+  gsize size = strlen(text);
+  g_autofree char *bytes =
+    encoding != NULL ? g_convert(text, -1, encoding, "UTF-8", NULL, &size, NULL) : g_strdup(text);
+  g_autofree char *path = test_write("typed.graft", bytes, (gssize) size);
+
+  graft_preset_load(options, path, &error);
+  g_assert_no_error(error);
+  return options;
+}
+
+static void
+test_encodings_give_the_same(void)
+{
+  static const char *const cases[][3] = {
+    {"\ufeff", "\n", "UTF-8"},      {"", "\r\n", "UTF-8"},  {"", "\r", "UTF-8"},
+    {"\ufeff", "\r\n", "UTF-16LE"}, {"", "\n", "UTF-16LE"}, {"\ufeff", "\n", "UTF-16BE"},
+    {"", "\r\n", "WINDOWS-1252"},
+  };
+  g_autoptr(GraftOptions) clean = load("rank=8\nimages=été\nprompt=“5 €”", NULL);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autofree char *text =
+      g_strconcat(cases[i][0], "--rank = 8 # small", cases[i][1], "images=été ", cases[i][1],
+                  "prompt=“5 €”", cases[i][1], NULL);
+    g_autoptr(GraftOptions) options = load(text, cases[i][2]);
+
+    assert_same(clean, options);
+  }
+}
+
+/* Each is pasted with no escapes, and then goes through a saved preset. */
+static void
+test_any_path_can_be_pasted(void)
+{
+  static const char *const names[][2] = {
+    {"a;b", "a;b"},
+    {"new\\things", "new\\things"},
+    {"a\\\\;b", "a\\\\;b"},
+    {"caf\xe9", "caf\xe9"},
+    {"猫 #1 = [кот]|x", "猫 #1 = [кот]|x"},
+    {"sets\\two", "sets/two"},
+    {".\\sets\\new", "sets/new"},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(names); i++) {
+    const char *typed = names[i][0];
+    g_autofree char *folder = test_path(names[i][1]), *path = test_path("saved.graft");
+    g_autofree char *text = g_strdup_printf(
+      "images=%s\nreference=%s\nconcept=%s | prompt=one; two\n", typed, typed, typed);
+
+    g_assert_no_errno(g_mkdir_with_parents(folder, 0777));
+
+    g_autoptr(GraftOptions) options = load(text, NULL), again = graft_options_new();
+    g_autoptr(GraftConcept) concept = graft_concept_parse(options->concepts[0], NULL, NULL);
+
+    g_assert_cmpstr(options->images, ==, folder);
+    g_assert_cmpstrv(options->references, ((const char *[]){folder, NULL}));
+    g_assert_cmpstr(concept->images, ==, folder);
+    g_assert_cmpstr(concept->prompt, ==, "one; two");
+    g_assert_true(graft_preset_save(options, path, NULL) && graft_preset_load(again, path, NULL));
+    assert_same(options, again);
+  }
+
+  g_autoptr(GraftOptions) options = load("images=C:\\new\\things", NULL);
+  g_assert_cmpstr(options->images, ==, "/C:/new/things");
+}
+
 static void
 test_mistakes_are_named(void)
 {
@@ -164,5 +236,7 @@ main(int argc, char **argv)
                        test_every_option_survives_a_preset);
   g_test_add_func("/options/presets-as-people-type-them", test_presets_as_people_type_them);
   g_test_add_func("/options/mistakes-are-named", test_mistakes_are_named);
+  g_test_add_func("/options/encodings-give-the-same", test_encodings_give_the_same);
+  g_test_add_func("/options/any-path-can-be-pasted", test_any_path_can_be_pasted);
   return g_test_run();
 }

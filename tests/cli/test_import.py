@@ -1,0 +1,368 @@
+"""Other trainers' settings. The hand-made cases are also the fuzzer's seeds."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, graft, refusal, report
+
+SEEDS = ROOT / "tests" / "fuzz" / "seeds" / "import"
+
+
+def imported(path):
+    return report("import", path, output="out/a.graft", overwrite=True)
+
+
+def from_text(text):
+    Path("settings").write_text(text)
+    return imported("settings")
+
+
+def notes(result):
+    return "\n".join(result["changed"] + result["dropped"])
+
+
+def check(path, source, values, mentioned):
+    """`values` is "key=value; …", in which HERE is the file's folder."""
+    result = imported(path)
+    pairs = re.split(r";\s+(?=[a-z\d-]+=)", values.replace("HERE", str(path.parent)))
+    wanted = dict(pair.split("=", 1) for pair in pairs)
+    assert result["source"] == source
+    assert {key: result["options"][key] for key in wanted} == wanted
+    assert [word for word in mentioned.split() if word not in notes(result)] == []
+    return result
+
+
+ONETRAINER = "rank=16; alpha=1; epochs=100; warmup=200; optimizer=adamw; train-text-encoder=off; "
+AI_TOOLKIT = """images=/path/to/images/folder; resolutions=512, 768, 1024; resolution=1024; rank=16;
+    alpha=16; layers=linear; learning-rate=0.0001; optimizer=adamw-8bit; epsilon=1e-06; shift=1;
+    caption-dropout=0.05; checkpoint-every=250; keep-checkpoints=4; sample-steps=25; guidance=3;
+    weights=nf4; precision=bf16; batch-size=1; """
+KAWASAKI = "images=HERE/test/img/10_darius kawasaki person; repeats=1; concept=; "
+
+PUBLISHED = {
+    "onetrainer-flux2-lora-8gb.json": (
+        "OneTrainer",
+        ONETRAINER
+        + """model=black-forest-labs/FLUX.2-klein-base-9B; batch-size=2; learning-rate=3e-05;
+        resolution=512; weights=int8; precision=bf16; layers=linear; timesteps=logit-normal;
+        dynamic-shift=on; layout=diffusers""",
+        "INT_W8A8 offload_fraction compile output_dtype “images”",
+    ),
+    "onetrainer-sdxl-lora.json": (
+        "OneTrainer",
+        ONETRAINER
+        + """model=stabilityai/stable-diffusion-xl-base-1.0; batch-size=4; learning-rate=0.0003;
+        resolution=1024; weights=as-stored; precision=fp16; layers=attentions; layout=kohya""",
+        "checkpoint-every",
+    ),
+    "onetrainer-z-image-lora-16gb.json": (
+        "OneTrainer",
+        ONETRAINER
+        + """model=Tongyi-MAI/Z-Image; batch-size=2; learning-rate=0.0003; resolution=512;
+        weights=fp8; timesteps=logit-normal; dynamic-shift=off; shift=1""",
+        "compile",
+    ),
+    "ai-toolkit-qwen-image-24gb.yaml": (
+        "ai-toolkit",
+        AI_TOOLKIT
+        + """model=Qwen/Qwen-Image; steps=2000; timesteps=logit-normal;
+        name=my_first_qwen_image_lora_v1; output=HERE/output/my_first_qwen_image_lora_v1""",
+        "uint3 save.dtype low_vram",
+    ),
+    "ai-toolkit-qwen-image-edit-2509-32gb.yaml": (
+        "ai-toolkit",
+        AI_TOOLKIT
+        + """model=Qwen/Qwen-Image-Edit-2509; steps=3000; timesteps=uniform;
+        reference-images=/path/to/control/images/folder1;
+        reference=/path/to/image1.png\n/path/to/image2.png""",
+        "folder2 folder3 weighted",
+    ),
+    "kohya_ss-sdxl-characters-v1.1.json": (
+        "kohya_ss",
+        """rank=32; alpha=32; epochs=50; batch-size=3; learning-rate=3e-05; resolution=1024;
+        train-text-encoder=on; text-encoder-rate=3e-05; min-snr=5; caption-dropout=0.05;
+        optimizer=adamw; precision=fp16; clip-skip=auto; layers=attentions; conv-rank=auto""",
+        "SDXL save_precision checkpoint-every",
+    ),
+    "musubi-dataset-image.toml": (
+        "musubi-tuner",
+        "images=/path/to/image_dir; resolution=720; batch-size=1; repeats=1; rank=auto",
+        "960,544 “model”",
+    ),
+    "sd-scripts-dataset-masked-loss.toml": (
+        "sd-scripts",
+        KAWASAKI + "masks=HERE/test/masked_loss; resolution=512; batch-size=4; keep-tags=1",
+        "bucket_no_upscale",
+    ),
+    "sd-scripts-dataset-multires.toml": (
+        "sd-scripts",
+        KAWASAKI + "resolutions=512, 768, 1024; flip=on; shuffle-tags=off; batch-size=1",
+        "min_bucket_reso",
+    ),
+}
+
+
+def test_every_published_file(shared):
+    files = [path for path in (shared / "peer-presets").iterdir() if path.suffix != ".md"]
+    assert {path.name for path in files} == set(PUBLISHED)
+    for path in files:
+        result = check(path, *PUBLISHED[path.name])
+        assert len(result["changed"] + result["dropped"]) <= 6
+
+
+def test_a_pattern_keeps_its_layers(shared):
+    result = imported(shared / "peer-presets" / "onetrainer-z-image-lora-16gb.json")
+    names = ["layers.0.attention.to_q", "layers.3.feed_forward.w1", "layers.0.adaLN_modulation.0"]
+    names += ["noise_refiner.0.attention.to_q"]
+    chosen = [n for n in names if re.search(result["options"]["layers"], "transformer." + n)]
+    assert chosen == names[:2]
+
+
+OWN = {
+    "onetrainer.json": (
+        "OneTrainer",
+        r"""model=/D:/models/xl.safetensors; name=dog; images=/p/dog; repeats=3; resolution=768;
+        concept=/p/cat | repeats=2 | weight=0.5 | resolutions=512, 640; class-images=/p/dogs;
+        prior-weight=0.7; flip=on; shuffle-tags=on; keep-tags=1; caption-lines=variants;
+        masked-loss=auto; unmasked-weight=0.1; adapter=dora; rank=8; layers=^\w+\.down_blocks|attn2;
+        learning-rate=1; text-encoder-rate=0.5; train-text-encoder=on; optimizer=prodigy;
+        prodigy-coefficient=2; prodigy-safeguard=off; beta2=0.99; weight-decay=0; clip-norm=0;
+        schedule=cosine-restarts; cycles=3; warmup=100; ema=0.9; min-snr=5; max-timestep=900;
+        checkpoint-every=100; sample-every=50; sample-prompt=a dog; sitting; guidance=6""",
+        "Windows 1.6 “flip” enable_random_hue mae_strength unmasked_probability",
+    ),
+    "onetrainer-flow.json": (
+        "OneTrainer",
+        """adapter=lokr; rank=4; lokr-factor=8; weights=nf4; layers=attn|img_mlp|txt_mlp;
+        logit-mean=-0.5; logit-std=1.25; shift=3; resolutions=512, 1024; learning-rate=3e-06""",
+        "CAME mine.json",
+    ),
+    "kohya.json": (
+        "kohya_ss",
+        """images=/k/img; class-images=/k/reg; output=/k/out; name=fox; resolution=624; seed=1234;
+        adapter=lokr; lokr-factor=8; layers=all; rank=16; alpha=8; conv-rank=4; conv-alpha=2;
+        steps=2000; epochs=0; warmup=200; cycles=4; optimizer=prodigy; beta1=0.8; beta2=0.95;
+        weight-decay=0.02; prodigy-bias-correction=on; train-text-encoder=off; clip-skip=2;
+        prediction=velocity; zero-snr=on; clip-norm=0; noise-offset=0.05; keep-checkpoints=3;
+        sample-prompt=a fox\ntwo foxes; negative-prompt=dull, grey; sample-steps=9; guidance=6.5""",
+        "rank_dropout 512,768",
+    ),
+    "sd-scripts.toml": (
+        "sd-scripts",
+        """images=; concept=/s/café | repeats=5 | masks=/s/masks | prompt=sks dog\n"""
+        """/s/cat | resolutions=768; resolution=512; class-images=/s/reg; class-prompt=dog;
+        shuffle-tags=on; batch-size=2; rank=128; alpha=64; conv-rank=8; layers=all; epochs=7;
+        optimizer=adamw-8bit; train-text-encoder=on; text-encoder-rate=5e-05""",
+        "custom_attributes started",
+    ),
+    "musubi.toml": (
+        "musubi-tuner",
+        "images=/m/after; reference-images=/m/before; repeats=2; resolution=1024; concept=",
+        "/m/clips",
+    ),
+    "musubi.txt": (
+        "musubi-tuner",
+        """model=/m/z.safetensors; weights=fp8; precision=bf16; rank=32; alpha=1; epochs=16;
+        optimizer=adafactor; weight-decay=0.1; learning-rate=0.0001; timesteps=logit-normal;
+        shift=2.5; train-text-encoder=off""",
+        "data.toml",
+    ),
+    "ai-toolkit.yaml": (
+        "ai-toolkit",
+        """name=007; images=/C:/data/me; trigger=p3r5on; flip=on; resolutions=768, 1024;
+        resolution=768; concept=/a/more | repeats=3 | weight=0.5 | masks=/a/masks;
+        unmasked-weight=0.2; class-images=/a/reg; class-prompt=a person; adapter=dora; alpha=4;
+        conv-rank=2; steps=300; accumulate=3; learning-rate=1; beta1=0.8; warmup=1000; ema=0.99;
+        max-timestep=900; sample-prompt=[trigger] on a hill""",
+        "do_cfg “steps”",
+    ),
+    "diffusers.txt": (
+        "diffusers",
+        r"""model=black-forest-labs/FLUX.2-klein-base-4B; images=/d/my dog; output=/o;
+        prompt=a "good" sks dog; class-prompt=a dog; class-count=100; rank=16; alpha=4;
+        layers=\.(attn\.to_k|to_out\.0)$; learning-rate=0.0002; optimizer=adamw-8bit;
+        weight-decay=0.0001; schedule=polynomial; power=2; warmup=500; steps=800; resolution=512;
+        timesteps=logit-normal; logit-mean=-0.5; dynamic-shift=off; embedded-guidance=3.5;
+        precision=bf16; sample-prompt=a dog in a bucket""",
+        "$SEED hub_token offload",
+    ),
+    "diffusers-windows.txt": (
+        "diffusers",
+        """images=/C:/data/new/dog; output=HERE/out/first; adapter=dora; rank=8; alpha=8;
+        resolution=1024; batch-size=4; epochs=1; warmup=0; text-encoder-rate=5e-06; min-snr=5""",
+        "warm-up",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_own_cases(name):
+    result = check(SEEDS / name, *OWN[name])
+    preset = Path("out/a.graft").read_text()
+    assert all(f"#   - {note}\n" in preset for note in result["changed"] + result["dropped"])
+    assert "hf_hidden" not in preset
+
+
+@pytest.mark.parametrize(
+    "name", ["kohya.json", "sd-scripts.toml", "ai-toolkit.yaml", "diffusers.txt"]
+)
+def test_as_editors_save_and_people_paste_them(name):
+    text = (SEEDS / name).read_text()
+    clean = from_text(text)
+    windows = text.replace("\n", "\r\n")
+    for data in [
+        windows.encode("utf-8-sig"),
+        windows.encode("utf-16"),
+        windows.encode("cp1252"),
+        f"\n```text\n{text}```\n".encode(),
+    ]:
+        Path("settings").write_bytes(data)
+        assert imported("settings") == clean
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        r'"a\tb \"c\" \\ \u732b \U0001F408"',
+        r"'C:\new # no comment'  # a comment",
+        '"""\none "two" \\\n\n   three"""""',
+        "'''it's ''so'''''",
+    ],
+)
+def test_toml_strings_agree_with_python(value):
+    text = f"[[datasets]]\n[[ datasets . 'subsets' ]]\nimage_dir='a'\nclass_tokens = {value}\n"
+    wanted = tomllib.loads(text)["datasets"][0]["subsets"][0]["class_tokens"]
+    assert from_text(text)["options"]["prompt"] == wanted
+
+
+def write(path, content=""):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+def test_onetrainer_finds_the_files_that_it_names(tmp_path):
+    for index in range(6):
+        write(f"ot/data/{index}.PNG")
+    write("ot/data/0-masklabel.png")
+    write("ot/training_concepts/concepts.json", [{"path": "data", "balancing": 4}])
+    write("ot/training_presets/mine.json", [{"prompt": "a dog"}])
+    settings = {"training_method": "LORA", "batch_size": 2, "learning_rate_warmup_steps": 0.1}
+    settings |= {"sample_definition_file_name": "C:\\ot\\mine.json", "sample_after_unit": "EPOCH"}
+    write("ot/training_presets/a.json", settings)
+    values = f"images={tmp_path}/ot/data; sample-prompt=a dog; sample-every=120; warmup=120"
+    check(tmp_path / "ot/training_presets/a.json", "OneTrainer", values, "")
+
+
+def test_a_command_leads_through_its_files(tmp_path):
+    for index in range(3):
+        write(f"10_dog/{index}.jpg")
+    write("data.toml", "[[datasets]]\nsubsets=[{image_dir='10_dog', num_repeats=20}]")
+    write("prompts.txt", "a dog --s 7\n")
+    write("run.toml", "[a]\ndataset_config='data.toml'\nnetwork_dim=2\nnetwork_alpha=3")
+    line = "python train_network.py --config_file run.toml --network_dim 5 --resolution 640,640"
+    write("run.sh", line + " --sample_prompts prompts.txt --save_every_n_epochs 2")
+    values = "repeats=2; resolution=640; rank=5; alpha=3; checkpoint-every=120; sample-steps=7"
+    check(tmp_path / "run.sh", "sd-scripts", values, "")
+
+
+def test_an_imported_preset_trains(pictures):
+    line = f"--pretrained_model_name_or_path practice --instance_data_dir '{pictures}' --rank 2"
+    from_text(line + " --output_dir run --resolution 32 --max_train_steps 2 --train_batch_size 1")
+    graft("train", "out/a.graft")
+    assert Path("run/pytorch_lora_weights.safetensors").is_file()
+
+
+def test_nothing_is_overwritten_unasked():
+    write("a.json", {"lora_rank": 4})
+    write("a.graft", "mine")
+    assert "--overwrite" in refusal("import", "a.json", output="a.graft")
+    assert "another --output" in refusal("import", "a.json", output="a.json", overwrite=True)
+    assert Path("a.graft").read_text() == "mine"
+    assert "Not carried over" in graft("import", "a.json", output="a.graft", overwrite=True).stdout
+    assert "preset already" in refusal("import", "a.graft", output="b.graft")
+    assert "--output" in refusal("import", "a.json")
+    assert "graft-cli import 'a.json'" in refusal("train", "a.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "no settings"),
+        ('{"name": "something else"}', "no settings"),
+        ('{\n"lora_rank": 4,\n}', "line 3"),
+        ('[[datasets]]\nimage_directory = "C:\\Users"', "line 2. Put a Windows path"),
+        ("[[datasets]]\na = 1\na = 2", "line 3. This key is set for the second time"),
+        ('config:\n  process:\n  - a: "C:\\data"', "line 3. Put a Windows path"),
+        ("x.py \\\n --instance_data_dir 'dog\n", "line 2: A quote is not closed"),
+    ],
+)
+def test_mistakes_are_named(text, expected):
+    write("settings", text)
+    message = refusal("import", "settings", output="a.graft")
+    assert expected in message and "“settings”" in message
+    assert not Path("a.graft").exists()
+
+
+def test_inherited_text_cannot_flood():
+    subsets = "[[datasets.subsets]]\nimage_dir='a'\n" * 100
+    write("settings", f"[[datasets]]\nclass_tokens='{'x' * 10**6}'\n{subsets}")
+    assert "Shorten it" in refusal("import", "settings", output="a.graft")
+
+
+SWITCHES = [
+    "center_crop",
+    "random_flip",
+    "with_prior_preservation",
+    "train_text_encoder",
+    "use_dora",
+    "scale_lr",
+    "use_8bit_adam",
+    "do_fp8_training",
+    "output_kohya_format",
+    "use_aspect_ratio_buckets",
+]
+VALUES = {
+    "dataset_name": "/set",
+    "resolution": 640,
+    "weighting_scheme": "mode",
+    "lr_scheduler": "linear",
+    "optimizer": "prodigy",
+    "mixed_precision": "bf16",
+    **dict.fromkeys(["prodigy_decouple", "prodigy_use_bias_correction"], False),
+    "prodigy_safeguard_warmup": False,
+}
+NEEDS = {
+    "with_prior_preservation": "--class_prompt a",
+    "lr_warmup_steps": "--lr_scheduler linear",
+    "validation_epochs": "--validation_prompt a --instance_data_dir set",
+    **dict.fromkeys(["text_encoder_lr", "adam_weight_decay_text_encoder"], "--train_text_encoder"),
+    **dict.fromkeys(
+        ["class_data_dir", "class_prompt", "num_class_images", "prior_loss_weight"],
+        "--with_prior_preservation",
+    ),
+}
+
+
+def test_the_table_of_flags_is_true():
+    page = (ROOT / "docs" / "importing.md").read_text()
+    rows = dict(re.findall(r"^\| `--(\w+)` \| `?([-\w]+|–)`? \|", page, re.M))
+    line = "python train_dreambooth_lora_flux2.py --seed 1 "
+    plain = from_text(line)
+    write("set/1.png")
+    assert len(rows) == 104
+
+    for flag, option in rows.items():
+        before = from_text(line + NEEDS[flag]) if flag in NEEDS else plain
+        takes_share = re.search("dropout|beta|epsilon|decay|mode_scale", flag)
+        value = "" if flag in SWITCHES else VALUES.get(flag, 0.25 if takes_share else 3)
+        after = from_text(f"{line}{NEEDS.get(flag, '')} --{flag} {value}")
+        if flag == "use_aspect_ratio_buckets":
+            assert "buckets" in notes(before) and "buckets" not in notes(after)
+        elif option == "–":
+            assert after["options"] == before["options"] and flag in notes(after), flag
+        else:
+            assert after["options"][option] != before["options"][option], flag
