@@ -145,24 +145,22 @@ graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *fol
     return;
   }
 
-  g_autoptr(GraftConcept) concept =
-    graft_concept_new(graft_importer_path(importer, folder->images));
+  g_autoptr(GraftConcept) item = graft_concept_new(graft_importer_path(importer, folder->images));
 
-  concept->masks = g_strdup(graft_importer_path(importer, folder->masks));
-  concept->reference_images = g_strdup(graft_importer_path(importer, folder->reference_images));
-  concept->prompt = g_strdup(folder->prompt);
-  concept->trigger = g_strdup(folder->trigger);
-  concept->resolutions = folder->resolutions;
-  concept->repeats = choose_repeats(importer, concept->images, folder->repeats);
-  concept->weight =
+  item->masks = g_strdup(graft_importer_path(importer, folder->masks));
+  item->reference_images = g_strdup(graft_importer_path(importer, folder->reference_images));
+  item->prompt = g_strdup(folder->prompt);
+  item->trigger = g_strdup(folder->trigger);
+  item->resolutions = folder->resolutions;
+  item->repeats = choose_repeats(importer, item->images, folder->repeats);
+  item->weight =
     clamp_with_note(importer, "weight", folder->weight, CLAMP(folder->weight, 0, MAX_WEIGHT));
-  if (folder->is_flat && has_subfolders(concept->images))
-    graft_note_changed(importer, _("Graft also trains on the subfolders of “%s”."),
-                       concept->images);
+  if (folder->is_flat && has_subfolders(item->images))
+    graft_note_changed(importer, _("Graft also trains on the subfolders of “%s”."), item->images);
   for (guint i = 0; i < importer->concepts->len; i++)
-    if (merge(importer->concepts->pdata[i], concept))
+    if (merge(importer->concepts->pdata[i], item))
       return;
-  g_ptr_array_add(importer->concepts, g_steal_pointer(&concept));
+  g_ptr_array_add(importer->concepts, g_steal_pointer(&item));
 }
 
 void
@@ -215,15 +213,15 @@ graft_importer_settle_folders(GraftImporter *importer)
     graft_carry_number(importer, "repeats", first->repeats);
   }
   for (guint i = leads; i < importer->concepts->len; i++) {
-    GraftConcept concept = *(GraftConcept *) importer->concepts->pdata[i];
-    g_autofree char *own = graft_resolutions_format(&concept.resolutions);
+    GraftConcept item = *(GraftConcept *) importer->concepts->pdata[i];
+    g_autofree char *own = graft_resolutions_format(&item.resolutions);
 
     if (g_str_equal(own, sides))
-    concept.resolutions.count = 0;
-    if (g_strcmp0(concept.trigger, importer->result->options->trigger) == 0)
-    concept.trigger = NULL;
+      item.resolutions.count = 0;
+    if (g_strcmp0(item.trigger, importer->result->options->trigger) == 0)
+      item.trigger = NULL;
 
-    g_autofree char *line = graft_concept_format(&concept, NULL);
+    g_autofree char *line = graft_concept_format(&item, NULL);
     g_string_append_printf(lines, "%s\n", line);
   }
   graft_carry(importer, "concept", lines->str);
@@ -255,13 +253,13 @@ graft_importer_pictures(GraftImporter *importer)
     return importer->pictures;
   importer->pictures = 0;
   for (guint i = 0; i < importer->concepts->len; i++) {
-    const GraftConcept *concept = importer->concepts->pdata[i];
-    gint64 count = count_pictures(concept->images, TRUE);
+    const GraftConcept *item = importer->concepts->pdata[i];
+    gint64 count = count_pictures(item->images, TRUE);
 
     if (count == 0)
       return importer->pictures = 0;
-    importer->pictures += count * concept->repeats * named_repeats(concept->images) *
-                          MAX(concept->resolutions.count, 1);
+    importer->pictures +=
+      count * item->repeats * named_repeats(item->images) * MAX(item->resolutions.count, 1);
   }
   return importer->pictures;
 }

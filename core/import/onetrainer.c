@@ -88,16 +88,14 @@ carry_captions(GraftSection text, GraftForeignFolder *folder)
 }
 
 static void
-carry_concept(GraftSection concept, GraftResolutions sides)
+carry_concept(GraftSection item, GraftResolutions sides)
 {
-  GraftImporter *importer = concept.importer;
+  GraftImporter *importer = item.importer;
   const char *type = graft_take_text(
-    concept, "type",
-    graft_take_flag(concept, "validation_concept", FALSE) ? "VALIDATION" : "STANDARD");
-  GraftForeignFolder folder = {.images = graft_take_text(concept, "path", NULL),
-                               .resolutions = sides};
+    item, "type", graft_take_flag(item, "validation_concept", FALSE) ? "VALIDATION" : "STANDARD");
+  GraftForeignFolder folder = {.images = graft_take_text(item, "path", NULL), .resolutions = sides};
 
-  if (!graft_take_flag(concept, "enabled", TRUE) || folder.images == NULL)
+  if (!graft_take_flag(item, "enabled", TRUE) || folder.images == NULL)
     return;
   if (g_str_equal(type, "VALIDATION")) {
     graft_note_dropped(importer, _("Graft validates on pictures that it holds out, not on “%s”."),
@@ -108,18 +106,17 @@ carry_concept(GraftSection concept, GraftResolutions sides)
   if (g_str_equal(type, "PRIOR_PREDICTION")) {
     graft_note_replaced(importer, type, "class-images");
     graft_importer_add_class_folder(importer, folder.images, NULL);
-    graft_carry_shared(importer, "prior-weight", graft_take_text(concept, "loss_weight", "1"));
+    graft_carry_shared(importer, "prior-weight", graft_take_text(item, "loss_weight", "1"));
     return;
   }
 
-  GraftSection image = graft_take_section(concept, "image");
+  GraftSection image = graft_take_section(item, "image");
   const char *own_sides = graft_take_text(image, "resolution_override", "512");
 
-  folder.repeats =
-    graft_take_number(concept, "balancing", graft_take_number(concept, "repeats", 1));
-  folder.weight = graft_take_number(concept, "loss_weight", 1);
-  folder.is_flat = !graft_take_flag(concept, "include_subdirectories", FALSE);
-  if (!g_str_equal(graft_take_text(concept, "balancing_strategy", "REPEATS"), "REPEATS")) {
+  folder.repeats = graft_take_number(item, "balancing", graft_take_number(item, "repeats", 1));
+  folder.weight = graft_take_number(item, "loss_weight", 1);
+  folder.is_flat = !graft_take_flag(item, "include_subdirectories", FALSE);
+  if (!g_str_equal(graft_take_text(item, "balancing_strategy", "REPEATS"), "REPEATS")) {
     graft_note_replaced(importer, "balancing_strategy=SAMPLES", "repeats=1");
     folder.repeats = 1;
   }
@@ -134,10 +131,9 @@ carry_concept(GraftSection concept, GraftResolutions sides)
                      graft_take_flag(image, "enable_crop_jitter", TRUE) ? "random" : "center");
   graft_carry_shared_rules(image, (GraftRule[]){{"enable_random_flip", "flip", "off"}, {0}});
   graft_note_rest(image, "__version=* random_*_max_*=*", "");
-  carry_captions(graft_take_section(concept, "text"), &folder);
+  carry_captions(graft_take_section(item, "text"), &folder);
   graft_importer_add_folder(importer, &folder);
-  graft_note_rest(concept, "__version=* name=* seed=* concept_stats=* *_variations=1",
-                  "*_variations");
+  graft_note_rest(item, "__version=* name=* seed=* concept_stats=* *_variations=1", "*_variations");
 }
 
 static void

@@ -11,7 +11,8 @@ fuzz_import(const char *data, gsize size)
   g_autoptr(GError) error = NULL;
   g_autoptr(GraftImport) import = graft_import_text(text, fuzz_folder(), &error);
 
-  if (!fuzz_outcome(import != NULL, error))
+  fuzz_outcome(import != NULL, error);
+  if (import == NULL)
     return FALSE;
 
   g_autofree char *report = graft_import_report(import, "#");
