@@ -190,9 +190,37 @@ typedef struct {
 } GraftLossGradArguments;
 
 typedef struct {
-  uint64_t gradients, norm, settings, masters, first, second;
+  GraftExtent extent;
+  GraftView y, addend, x;
+  uint64_t key;
+  uint32_t layer;
+  float share;
+} GraftDropoutArguments;
+
+typedef struct {
+  GraftView x, y;
+  GraftMatrices size;
   int64_t count;
-} GraftAdamArguments;
+} GraftTransposeArguments;
+
+/* A warp takes a row. */
+typedef struct {
+  GraftView weight, a, b;
+  uint64_t result;
+  int64_t rows;
+  float numerator;
+} GraftLengthsArguments;
+
+typedef struct {
+  uint64_t gradients, norm, settings, tensors, levels, masters, state, estimate, partials;
+  int64_t count;
+  int32_t n_tensors, parts;
+} GraftUpdateArguments;
+
+typedef struct {
+  uint64_t masters, norm, settings, average;
+  int64_t count;
+} GraftAverageArguments;
 
 /* Every kernel but flash attention's, with its arguments. Both sides declare them from this. */
 /* clang-format off */
@@ -207,5 +235,8 @@ typedef struct {
   X(unfold, Unfold) X(unfold_packed, Unfold) X(put_taps_first, Taps) X(unpack, Unpack)             \
   X(attention_sight, Sight) X(attention_offsets, Offset)                                           \
   X(softmax, Softmax) X(softmax_grad, Softmax)                                                     \
-  X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad) X(adamw, Adam)
+  X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad)                        \
+  X(dropout, Dropout) X(transpose, Transpose) X(inverse_lengths, Lengths)                          \
+  X(adamw, Update) X(adamw_8bit, Update) X(adafactor, Update) X(average, Average)                  \
+  X(prodigy_gather, Update) X(prodigy_conclude, Update) X(prodigy_move, Update)
 /* clang-format on */

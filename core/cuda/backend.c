@@ -43,7 +43,14 @@ static GraftCudaRoutine *const routines[GRAFT_N_OPS] = {
   [GRAFT_OP_LOSS_GRAD] = graft_cuda_loss_grad,
   [GRAFT_OP_ACCUMULATE] = graft_cuda_accumulate,
   [GRAFT_OP_NORM] = graft_cuda_norm,
+  [GRAFT_OP_DROPOUT] = graft_cuda_dropout,
+  [GRAFT_OP_TRANSPOSE] = graft_cuda_transpose,
+  [GRAFT_OP_INVERSE_LENGTHS] = graft_cuda_inverse_lengths,
   [GRAFT_OP_ADAMW] = graft_cuda_adamw,
+  [GRAFT_OP_ADAMW_8BIT] = graft_cuda_adamw_8bit,
+  [GRAFT_OP_ADAFACTOR] = graft_cuda_adafactor,
+  [GRAFT_OP_PRODIGY] = graft_cuda_prodigy,
+  [GRAFT_OP_AVERAGE] = graft_cuda_average,
 };
 
 static const GDebugKey path_names[] = {

@@ -1,4 +1,4 @@
-/* Operations that sum: norms, the loss and the optimiser. The order of each sum follows from the
+/* Operations that sum: norms and the loss. The order of each sum follows from the
  * shapes alone. */
 #include "cuda/job.h"
 
@@ -45,9 +45,10 @@ graft_cuda_layer_norm_grad(GraftCudaJob *job)
 static GraftGrid
 cut_columns(GraftCudaJob *job, int x, GraftColumnArguments *a)
 {
-  gint64 batch = graft_batch(job->node->in[x]);
+  gint64 batch = graft_batch(job->node->out[0]);
 
   a->extent = extent_of(job->node->in[x]);
+  a->extent.tokens = a->extent.rows / batch;
   a->x = input(job, x);
   a->y = output(job, 0);
   a->chunk = graft_round_up(graft_divide_up(a->extent.tokens, MAX_PARTS), 64);
@@ -150,16 +151,15 @@ graft_cuda_loss_grad(GraftCudaJob *job)
 }
 
 void
-graft_cuda_adamw(GraftCudaJob *job)
+graft_cuda_inverse_lengths(GraftCudaJob *job)
 {
-  const GraftDeviceAddress *in = job->call->in, *out = job->call->out;
-  GraftAdamArguments a = {in[0].value,
-                          in[1].value,
-                          in[2].value,
-                          out[0].value,
-                          out[1].value,
-                          out[2].value,
-                          graft_elements(job->node->out[0])};
+  gint64 rows = graft_elements(job->node->out[0]);
+  GraftView views[3] = {0};
 
-  launch_adamw(job, grid_of_threads(a.count), &a);
+  for (int i = 0; i < 3 && job->node->in[i] != NULL; i++)
+    views[i] = reshaped(job, input(job, i), graft_elements(job->node->in[i]) / rows);
+  launch_inverse_lengths(job, grid_of_warps(rows),
+                         &(GraftLengthsArguments){views[0], views[1], views[2],
+                                                  output(job, 0).address, rows,
+                                                  job->node->params.numerator});
 }

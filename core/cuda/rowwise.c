@@ -20,11 +20,20 @@ graft_cuda_accumulate(GraftCudaJob *job)
                  {1, count, 1}, sum, sum, reshaped(job, input(job, 0), count), .offset = 1});
 }
 
+/* Input @index, which has a row for each sample, or one for all. */
+static GraftView
+per_sample(const GraftCudaJob *job, int index)
+{
+  const GraftTensor *vectors = job->node->in[index];
+  return vectors != NULL && graft_batch(vectors) == 1 ? repeated(input(job, index))
+                                                      : input(job, index);
+}
+
 void
 graft_cuda_modulate(GraftCudaJob *job)
 {
   combine(job, (GraftCombineArguments){extent_of(job->node->out[0]), output(job, 0), input(job, 0),
-                                       input(job, 1), input(job, 2), input(job, 3),
+                                       input(job, 1), per_sample(job, 2), per_sample(job, 3),
                                        job->node->params.offset});
 }
 
@@ -211,4 +220,22 @@ graft_cuda_sinusoid(GraftCudaJob *job)
   launch_sinusoid(job, grid_of_threads(graft_elements(y) / 2),
                   &(GraftSinusoidArguments){output(job, 0), input(job, 0), graft_batch(y),
                                             graft_channels(y) / 2});
+}
+
+void
+graft_cuda_dropout(GraftCudaJob *job)
+{
+  const GraftParams *params = &job->node->params;
+  GraftDropoutArguments a = {
+    extent_of(job->node->out[0]), output(job, 0),        input(job, 0),        input(job, 1),
+    input(job, 2).address,        params->dropout.layer, params->dropout.share};
+  launch_dropout(job, grid_of_packs(a.extent), &a);
+}
+
+void
+graft_cuda_transpose(GraftCudaJob *job)
+{
+  GraftTransposeArguments a = {input(job, 0), output(job, 0), job->node->params.matrices,
+                               graft_elements(job->node->out[0])};
+  launch_transpose(job, grid_of_threads(a.count), &a);
 }

@@ -32,7 +32,13 @@ static const GraftTrialCase streaming[] = {
   {"upsampling", GRAFT_TRY_UPSAMPLE, {5, 6, 8}},
   {"embedding", GRAFT_TRY_EMBED, {7, 16}},
   {"sinusoid", GRAFT_TRY_SINUSOID, {32}},
-  {"optimiser", GRAFT_TRY_OPTIMISER, {9, 40}},
+  {"dropout", GRAFT_TRY_DROPOUT, {5, 16}},
+  {"Kronecker product", GRAFT_TRY_KRONECKER, {3, 2, 8, 4}},
+  {"magnitudes", GRAFT_TRY_MAGNITUDES, {5, 8, 8, 8}},
+  {"AdamW", GRAFT_TRY_OPTIMISER, {9, 40, GRAFT_OP_ADAMW}},
+  {"8-bit AdamW", GRAFT_TRY_OPTIMISER, {64, 64, GRAFT_OP_ADAMW_8BIT}},
+  {"Adafactor", GRAFT_TRY_OPTIMISER, {9, 64, GRAFT_OP_ADAFACTOR}},
+  {"Prodigy", GRAFT_TRY_OPTIMISER, {9, 40, GRAFT_OP_PRODIGY}},
   {0},
 };
 

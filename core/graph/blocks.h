@@ -8,10 +8,8 @@
 #include <string.h>
 
 #ifdef __CUDACC__
-#define GRAFT_DECODER static __device__ __forceinline__
 #define GRAFT_TABLE static __device__ const
 #else
-#define GRAFT_DECODER static inline __attribute__((always_inline))
 #define GRAFT_TABLE static const
 #endif
 
@@ -24,7 +22,7 @@ GRAFT_TABLE float graft_nf4_levels[16] = {
   0.440709829F,   0.562617004F,  0.722956836F,  1.0F,
 };
 
-GRAFT_DECODER float
+GRAFT_ANYWHERE float
 graft_float_from_bits(uint32_t bits)
 {
   float value;
@@ -32,7 +30,7 @@ graft_float_from_bits(uint32_t bits)
   return value;
 }
 
-GRAFT_DECODER float
+GRAFT_ANYWHERE float
 graft_widen_half(uint32_t half)
 {
   uint32_t magnitude = (half & 0x7fffU) << 13;
@@ -44,7 +42,7 @@ graft_widen_half(uint32_t half)
 }
 
 /* e5m2 is the upper byte of an fp16. e4m3 has a bias of 7, no infinity, and NaN at all ones. */
-GRAFT_DECODER float
+GRAFT_ANYWHERE float
 graft_widen_fp8(GraftDataType type, uint32_t bits)
 {
   if (type == GRAFT_E5M2)
@@ -55,7 +53,7 @@ graft_widen_fp8(GraftDataType type, uint32_t bits)
 }
 
 /* On a card, blocks lie at even addresses. In a file they may lie anywhere. */
-GRAFT_DECODER uint32_t
+GRAFT_ANYWHERE uint32_t
 two_bytes(const uint8_t *at)
 {
 #ifdef __CUDACC__
@@ -65,13 +63,13 @@ two_bytes(const uint8_t *at)
 #endif
 }
 
-GRAFT_DECODER uint32_t
+GRAFT_ANYWHERE uint32_t
 four_bytes(const uint8_t *at)
 {
   return two_bytes(at) | two_bytes(at + 2) << 16;
 }
 
-GRAFT_DECODER float
+GRAFT_ANYWHERE float
 half_at(const uint8_t *at)
 {
   return graft_widen_half(two_bytes(at));
@@ -80,7 +78,7 @@ half_at(const uint8_t *at)
 #define EACH_BYTE 0x0101010101010101ULL
 
 /* Of each of eight bytes, the @width bits from @shift on. */
-GRAFT_DECODER uint64_t
+GRAFT_ANYWHERE uint64_t
 fields(const uint8_t *at, unsigned shift, unsigned width)
 {
   uint64_t bytes = four_bytes(at) | (uint64_t) four_bytes(at + 4) << 32;
@@ -88,7 +86,7 @@ fields(const uint8_t *at, unsigned shift, unsigned width)
 }
 
 /* Bit i of @bits, as byte i. */
-GRAFT_DECODER uint64_t
+GRAFT_ANYWHERE uint64_t
 spread(uint32_t bits)
 {
   return ((bits * EACH_BYTE & 0x8040201008040201ULL) + 0x7f * EACH_BYTE) >> 7 & EACH_BYTE;
@@ -104,7 +102,7 @@ typedef struct {
 /* Each of these reads the run from value @i of a @block on.
  *
  * 32 values: a step, [the lowest value], [fifth bits], then two halves that share 16 bytes. */
-GRAFT_DECODER GraftRunCodes
+GRAFT_ANYWHERE GraftRunCodes
 read_small_block(const uint8_t *block, unsigned i, int shifted, int five_bits)
 {
   const uint8_t *fifths = block + (shifted ? 4 : 2), *nibbles = fifths + (five_bits ? 4 : 0);
@@ -119,7 +117,7 @@ read_small_block(const uint8_t *block, unsigned i, int shifted, int five_bits)
   return run;
 }
 
-GRAFT_DECODER GraftRunCodes
+GRAFT_ANYWHERE GraftRunCodes
 read_q8_0(const uint8_t *block, unsigned i)
 {
   GraftRunCodes run = {fields(block + 2 + i, 0, 8) ^ 0x80 * EACH_BYTE, 128, half_at(block), 0};
@@ -127,14 +125,14 @@ read_q8_0(const uint8_t *block, unsigned i)
 }
 
 /* The rest have 256 values. Two bits for each: four quarters of 128 values share 32 bytes. */
-GRAFT_DECODER uint64_t
+GRAFT_ANYWHERE uint64_t
 bit_pairs(const uint8_t *at, unsigned i)
 {
   return fields(at + (i / 128 * 32 + i % 32), i % 128 / 32 * 2, 2);
 }
 
 /* 16 bytes of steps and drops, 64 of codes, and the unit of either. */
-GRAFT_DECODER GraftRunCodes
+GRAFT_ANYWHERE GraftRunCodes
 read_q2_k(const uint8_t *block, unsigned i)
 {
   unsigned scales = block[i / 16];
@@ -144,7 +142,7 @@ read_q2_k(const uint8_t *block, unsigned i)
 }
 
 /* 32 bytes of third bits, 64 of codes, 12 of six-bit steps, and their unit. */
-GRAFT_DECODER GraftRunCodes
+GRAFT_ANYWHERE GraftRunCodes
 read_q3_k(const uint8_t *block, unsigned i)
 {
   unsigned group = i / 16;
@@ -156,7 +154,7 @@ read_q3_k(const uint8_t *block, unsigned i)
 }
 
 /* Two units, 12 bytes of six-bit steps and drops, [32 of fifth bits], and 128 of codes. */
-GRAFT_DECODER GraftRunCodes
+GRAFT_ANYWHERE GraftRunCodes
 read_q4_k(const uint8_t *block, unsigned i, int five_bits)
 {
   unsigned group = i / 32;
@@ -174,7 +172,7 @@ read_q4_k(const uint8_t *block, unsigned i, int five_bits)
 }
 
 /* 128 bytes of low nibbles, 64 of high bits, 16 signed steps, and their unit. */
-GRAFT_DECODER GraftRunCodes
+GRAFT_ANYWHERE GraftRunCodes
 read_q6_k(const uint8_t *block, unsigned i)
 {
   uint64_t low = fields(block + (i / 128 * 64 + i % 64), i % 128 / 64 * 4, 4);
@@ -184,7 +182,7 @@ read_q6_k(const uint8_t *block, unsigned i)
 }
 
 /* Values @i and up of a @block of any @type but fp8. @i is a multiple of GRAFT_RUN. */
-GRAFT_DECODER void
+GRAFT_ANYWHERE void
 graft_decode_run(GraftDataType type, const uint8_t *block, unsigned i, float *values)
 {
   if (type == GRAFT_NF4) { /* 64 values: the largest magnitude in fp32, then high nibbles first */

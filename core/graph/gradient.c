@@ -165,6 +165,11 @@ derive_movement(Gradients gradients, const GraftNode *node, GraftTensor *dy)
     params.rotate.backward = TRUE;
     derive(gradients, in[0], (GraftNode){GRAFT_OP_ROTATE, params, .in = {dy, in[1]}});
     break;
+  case GRAFT_OP_TRANSPOSE:
+    params.matrices.rows = node->params.matrices.columns;
+    params.matrices.columns = node->params.matrices.rows;
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_TRANSPOSE, params, .in = {dy}});
+    break;
   case GRAFT_OP_UPSAMPLE:
     derive(gradients, in[0], (GraftNode){GRAFT_OP_UPSAMPLE_GRAD, .in = {dy}});
     break;
@@ -180,7 +185,7 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   GraftParams params = node->params;
 
   g_assert(in[0] != NULL || node->op == GRAFT_OP_MATMUL || node->op == GRAFT_OP_CONV ||
-           node->op == GRAFT_OP_MODULATE);
+           node->op == GRAFT_OP_MODULATE || node->op == GRAFT_OP_DROPOUT);
 
   switch (node->op) {
   case GRAFT_OP_MATMUL:
@@ -217,6 +222,9 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
     break;
   case GRAFT_OP_MODULATE:
     derive_modulation(gradients, node, dy);
+    break;
+  case GRAFT_OP_DROPOUT:
+    derive_onto(gradients, in[1], (GraftNode){GRAFT_OP_DROPOUT, params, .in = {NULL, dy, in[2]}});
     break;
   case GRAFT_OP_LOSS:
     require_frozen(node, in[1]);

@@ -111,11 +111,11 @@ graft_graph_output(GraftTensor *tensor, const char *port)
   tensor->port = g_string_chunk_insert(tensor->graph->names, port);
 }
 
-const GraftTensor *
+GraftTensor *
 graft_graph_find_port(const GraftGraph *graph, const char *port)
 {
   for (guint i = 0; i < graph->tensors->len; i++) {
-    const GraftTensor *tensor = graph->tensors->pdata[i];
+    GraftTensor *tensor = graph->tensors->pdata[i];
 
     if (g_strcmp0(tensor->port, port) == 0)
       return tensor;
@@ -148,8 +148,16 @@ GraftTensor *
 graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape shape)
 {
   GraftTensor *tensor = graft_graph_banked(
-    graph, graph->precision == GRAFT_F32 ? GRAFT_PLANE_MASTERS : GRAFT_PLANE_ROUNDED, offset,
-    shape);
+    graph, graph->precision == GRAFT_F32 ? graph->source : GRAFT_PLANE_ROUNDED, offset, shape);
+
+  tensor->needs_gradient = TRUE;
+  return tensor;
+}
+
+GraftTensor *
+graft_graph_master(GraftGraph *graph, gint64 offset, GraftShape shape)
+{
+  GraftTensor *tensor = graft_graph_banked(graph, graph->source, offset, shape);
 
   tensor->needs_gradient = TRUE;
   return tensor;

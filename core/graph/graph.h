@@ -8,6 +8,7 @@
 
 struct GraftGraph {
   GraftDataType precision; /* of activations, and of the matrices that they meet */
+  GraftPlane source;       /* of the trained tensors: the masters, or their average */
   GPtrArray *tensors;      /* by id */
   GPtrArray *nodes;        /* in order */
   guint n_blocks;
@@ -33,7 +34,7 @@ void graft_graph_end_block(GraftGraph *graph);
 GraftTensor *graft_graph_input(GraftGraph *graph, const char *port, GraftDataType type,
                                GraftShape shape);
 void graft_graph_output(GraftTensor *tensor, const char *port);
-const GraftTensor *graft_graph_find_port(const GraftGraph *graph, const char *port);
+GraftTensor *graft_graph_find_port(const GraftGraph *graph, const char *port);
 
 GraftTensor *graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape,
                                 const void *stored);
@@ -42,6 +43,9 @@ GraftTensor *graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offs
 
 /* A trained tensor as arithmetic sees it: the master itself, or its rounded copy. */
 GraftTensor *graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape shape);
+
+/* The same in fp32, whatever the precision. */
+GraftTensor *graft_graph_master(GraftGraph *graph, gint64 offset, GraftShape shape);
 
 /* The type that @tensor's values have when they are used. Frozen matrices are rounded to the
  * graph's precision; gains and biases are too small for that to be worth it. */

@@ -36,7 +36,14 @@ static const struct {
   [GRAFT_OP_LOSS_GRAD] = {"loss-grad", 2},
   [GRAFT_OP_ACCUMULATE] = {"accumulate", 0},
   [GRAFT_OP_NORM] = {"norm", 0},
+  [GRAFT_OP_DROPOUT] = {"dropout", 1 | 2},
+  [GRAFT_OP_TRANSPOSE] = {"transpose", 0},
+  [GRAFT_OP_INVERSE_LENGTHS] = {"inverse-lengths", 0},
   [GRAFT_OP_ADAMW] = {"adamw", 0},
+  [GRAFT_OP_ADAMW_8BIT] = {"adamw-8bit", 0},
+  [GRAFT_OP_ADAFACTOR] = {"adafactor", 0},
+  [GRAFT_OP_PRODIGY] = {"prodigy", 0},
+  [GRAFT_OP_AVERAGE] = {"average", 0},
 };
 
 const char *

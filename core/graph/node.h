@@ -26,7 +26,7 @@ typedef enum {
   GRAFT_OP_GATE_GRAD,       /* dy, x → dx */
   GRAFT_OP_ADD,             /* a, b → a + b */
   GRAFT_OP_MODULATE,        /* [addend], x, [scale], [shift] → x·(offset + scale) + shift */
-  GRAFT_OP_SUM_PER_SAMPLE,  /* x, [factor] → [batch, channels], the sum of x·factor */
+  GRAFT_OP_SUM_PER_SAMPLE,  /* x, [factor] → [batch or 1, channels], the sum of x·factor */
   GRAFT_OP_CONCAT,          /* a, b → their columns side by side */
   GRAFT_OP_SLICE,           /* x → some of its columns, in the result's type */
   GRAFT_OP_SLICE_GRAD,      /* [addend], dy → dx */
@@ -42,7 +42,16 @@ typedef enum {
   GRAFT_OP_LOSS_GRAD,     /* dy, prediction, target, weights → dprediction */
   GRAFT_OP_ACCUMULATE,    /* x → adds it to a tensor of the bank */
   GRAFT_OP_NORM,          /* x → its Euclidean length */
-  GRAFT_OP_ADAMW,         /* gradients, their norm, settings → masters and both moments */
+  GRAFT_OP_DROPOUT,   /* [addend], x, key → x with some elements zeroed, and the rest raised */
+  GRAFT_OP_TRANSPOSE, /* x → each of its matrices transposed */
+  GRAFT_OP_INVERSE_LENGTHS, /* w, [a], [b] → numerator / √(Σ w² + Σ a·b) for each row, or 0 */
+
+  /* Only these write the masters, the optimiser's state and the average. */
+  GRAFT_OP_ADAMW,      /* gradients, their norm, settings → masters, state */
+  GRAFT_OP_ADAMW_8BIT, /* the same three, tensors, levels → masters, state */
+  GRAFT_OP_ADAFACTOR,  /* the same three, tensors → masters, state */
+  GRAFT_OP_PRODIGY,    /* the same three → masters, state, its estimate */
+  GRAFT_OP_AVERAGE,    /* masters, the gradients' norm, settings → average */
   GRAFT_N_OPS,
 } GraftOp;
 
@@ -84,6 +93,16 @@ typedef union {
     gboolean halves; /* pairs are half a head apart rather than neighbours */
     gboolean backward;
   } rotate;
+  struct {
+    float share;
+    guint layer;
+  } dropout;
+  GraftMatrices matrices;
+  float numerator;
+  struct {
+    int tensors;
+    gint64 tiles;
+  } update;
 } GraftParams;
 
 struct GraftNode {

@@ -174,7 +174,7 @@ graft_op_add(GraftTensor *a, GraftTensor *b)
 static gboolean
 is_per_sample(const GraftTensor *vectors, const GraftTensor *x)
 {
-  return vectors == NULL ||
+  return vectors == NULL || graft_shape_equal(vectors->shape, GRAFT_SHAPE(1, graft_channels(x))) ||
          graft_shape_equal(vectors->shape, GRAFT_SHAPE(graft_batch(x), graft_channels(x)));
 }
 
@@ -266,24 +266,59 @@ graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights
 }
 
 GraftTensor *
-graft_op_adamw(GraftTensor *settings, gint64 count)
+graft_op_linear_parts(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
 {
-  GraftGraph *graph = settings->graph;
-  GraftTensor *planes[GRAFT_N_PLANES];
+  gint64 out = weight->shape.dims[0], in = graft_elements(weight) / out;
+  GraftTensor *y = with_channels(x, graft_channels(x) / in * out);
 
-  for (GraftPlane plane = 0; plane <= GRAFT_PLANE_SECOND_MOMENTS; plane++)
-    planes[plane] = graft_graph_banked(graph, plane, 0, GRAFT_SHAPE(count));
+  graft_require_fit(x, GRAFT_OP_MATMUL, graft_channels(x) % in == 0 && epilogue_fits(epilogue, y));
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_MATMUL,
+    .params.matmul = {graft_elements(x) / in, out, in, .transpose_b = TRUE,
+                      .scale = epilogue.scale},
+    .in = {epilogue.addend, x, weight},
+    .out = {y},
+  });
+}
 
-  GraftTensor *norm = graft_graph_append((GraftNode){
-    .op = GRAFT_OP_NORM,
-    .in = {planes[GRAFT_PLANE_GRADIENTS]},
-    .out = {figures(graph, GRAFT_SHAPE(1))},
-  });
-  graft_graph_append((GraftNode){
-    .op = GRAFT_OP_ADAMW,
-    .in = {planes[GRAFT_PLANE_GRADIENTS], norm, settings},
-    .out = {planes[GRAFT_PLANE_MASTERS], planes[GRAFT_PLANE_FIRST_MOMENTS],
-            planes[GRAFT_PLANE_SECOND_MOMENTS]},
-  });
-  return norm;
+GraftTensor *
+graft_op_transpose(GraftTensor *x, GraftMatrices size, GraftShape shape)
+{
+  graft_require_fit(x, GRAFT_OP_TRANSPOSE,
+                    graft_shape_elements(shape) == graft_elements(x) &&
+                      graft_elements(x) % (size.rows * size.columns * size.depth) == 0);
+  return graft_graph_append((GraftNode){.op = GRAFT_OP_TRANSPOSE,
+                                        .params.matrices = size,
+                                        .in = {x},
+                                        .out = {activations(x->graph, shape)}});
+}
+
+GraftTensor *
+graft_op_dropout(GraftTensor *x, GraftTensor *key, guint layer, float share)
+{
+  return graft_graph_append((GraftNode){.op = GRAFT_OP_DROPOUT,
+                                        .params.dropout = {share, layer},
+                                        .in = {NULL, x, key},
+                                        .out = {like(x)}});
+}
+
+GraftTensor *
+graft_op_inverse_lengths(GraftTensor *weight, GraftTensor *a, GraftTensor *b, float numerator)
+{
+  GraftTensor *y = figures(weight->graph, GRAFT_SHAPE(1, weight->shape.dims[0]));
+
+  graft_graph_append((GraftNode){.op = GRAFT_OP_INVERSE_LENGTHS,
+                                 .params.numerator = numerator,
+                                 .in = {weight, a, b},
+                                 .out = {y}});
+  y->needs_gradient = FALSE;
+  return y;
+}
+
+GraftTensor *
+graft_op_multiply_figures(GraftTensor *a, GraftTensor *b)
+{
+  graft_require_fit(a, GRAFT_OP_MODULATE, graft_shape_equal(a->shape, b->shape));
+  return graft_graph_append(
+    (GraftNode){.op = GRAFT_OP_MODULATE, .in = {NULL, a, b}, .out = {figures(a->graph, a->shape)}});
 }

@@ -75,7 +75,7 @@ GraftTensor *graft_op_rotate(GraftTensor *x, GraftTensor *angles, gboolean halve
 /* addend + x·(offset + scale) + shift. Each pointer may be NULL. */
 typedef struct {
   float offset;
-  GraftTensor *scale, *shift; /* [batch, channels] */
+  GraftTensor *scale, *shift; /* [batch, channels], or one row for all samples */
   GraftTensor *addend;
 } GraftModulation;
 
@@ -95,6 +95,21 @@ GraftTensor *graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *
 GraftTensor *graft_op_sinusoid(GraftTensor *times, gint64 channels);
 GraftTensor *graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights);
 
-/* Updates the first @count elements of the bank, and returns the gradients' norm before clipping.
- * @settings holds a GraftAdamSettings. */
-GraftTensor *graft_op_adamw(GraftTensor *settings, gint64 count);
+/* The rest are for adapters. */
+
+/* graft_op_linear() on each run of channels that is as long as @weight is wide. It takes no bias.
+ */
+GraftTensor *graft_op_linear_parts(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue);
+
+/* The result has @shape, and as many elements as @x. */
+GraftTensor *graft_op_transpose(GraftTensor *x, GraftMatrices size, GraftShape shape);
+
+/* Which elements go follows from @layer and from the 64 bits in @key. */
+GraftTensor *graft_op_dropout(GraftTensor *x, GraftTensor *key, guint layer, float share);
+
+/* These three give rows of figures: [1, channels] in fp32. The lengths are those of @weight's rows,
+ * with Σ a·b added to their squares if there are @a and @b [rows, any]. No gradient passes them. */
+GraftTensor *graft_op_inverse_lengths(GraftTensor *weight, GraftTensor *a, GraftTensor *b,
+                                      float numerator);
+GraftTensor *graft_op_figures(GraftTensor *vector);
+GraftTensor *graft_op_multiply_figures(GraftTensor *a, GraftTensor *b);

@@ -75,11 +75,19 @@ graft_op_cast(GraftTensor *x, GraftDataType type)
                          : slice(x, graft_rows(x), 0, graft_graph_result(x->graph, type, x->shape));
 }
 
+GraftTensor *
+graft_op_figures(GraftTensor *vector)
+{
+  return slice(
+    vector, 1, 0,
+    graft_graph_result(vector->graph, GRAFT_F32, GRAFT_SHAPE(1, graft_elements(vector))));
+}
+
 void
 graft_op_round_masters(GraftGraph *graph, gint64 count)
 {
   if (graph->precision != GRAFT_F32 && count > 0)
-    slice(graft_graph_banked(graph, GRAFT_PLANE_MASTERS, 0, GRAFT_SHAPE(count)), 1, 0,
+    slice(graft_graph_banked(graph, graph->source, 0, GRAFT_SHAPE(count)), 1, 0,
           graft_graph_banked(graph, GRAFT_PLANE_ROUNDED, 0, GRAFT_SHAPE(count)));
 }
 

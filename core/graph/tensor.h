@@ -28,9 +28,10 @@ typedef enum {
 typedef enum {
   GRAFT_PLANE_MASTERS,
   GRAFT_PLANE_GRADIENTS,
-  GRAFT_PLANE_FIRST_MOMENTS,
-  GRAFT_PLANE_SECOND_MOMENTS,
-  GRAFT_PLANE_ROUNDED, /* the masters in 16 bits, for arithmetic in that precision */
+  GRAFT_PLANE_AVERAGE, /* of the masters over the steps */
+  GRAFT_PLANE_STATE,   /* the optimiser's; it alone has a layout of its own */
+  GRAFT_PLANE_ROUNDED, /* the masters or their average in 16 bits, for arithmetic in that precision
+                        */
   GRAFT_N_PLANES,
 } GraftPlane;
 

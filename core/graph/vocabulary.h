@@ -1,6 +1,15 @@
 /* What graphs share with GPU kernels, which cannot include GLib. */
 #pragma once
 
+#include <stdint.h>
+
+/* A function that the processor and the card both compile. */
+#ifdef __CUDACC__
+#define GRAFT_ANYWHERE static __device__ __forceinline__
+#else
+#define GRAFT_ANYWHERE static inline __attribute__((always_inline))
+#endif
+
 typedef enum {
   GRAFT_F32,
   GRAFT_F16,
@@ -41,11 +50,7 @@ typedef struct {
   double base;
 } GraftRotary;
 
-/* Data, not part of a plan. A norm that is not finite makes the update do nothing. */
+/* Any number of matrices [rows, columns], each of whose entries is @depth values. */
 typedef struct {
-  float learning_rate, epsilon, weight_decay;
-  float first_rate, second_rate; /* 1 − beta, which a float holds far better than beta */
-  float max_norm;                /* 0: no clipping */
-  float first_correction, second_correction; /* 1 − beta^updates */
-  float unscale;                             /* 1 / the loss scale, which the gradients carry */
-} GraftAdamSettings;
+  int64_t rows, columns, depth;
+} GraftMatrices;

@@ -1,5 +1,7 @@
 #include "nn/layers.h"
 
+#include "nn/adapt.h"
+
 GraftScope
 graft_in(GraftScope parent, const char *format, ...)
 {
@@ -47,35 +49,6 @@ graft_weight(GraftScope scope, GraftShape shape)
   return planned;
 }
 
-static GraftTensor *
-apply(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilogue)
-{
-  return weight->shape.rank == 2 ? graft_op_linear(x, weight, epilogue)
-                                 : graft_op_conv(x, weight, slide, epilogue);
-}
-
-/* From the @values of a frozen LoRA, or without those from the bank. */
-static GraftTensor *
-matrix(GraftGraph *graph, GraftFactor factor, const float *values)
-{
-  return values != NULL ? graft_graph_frozen(graph, GRAFT_F32, factor.shape, values + factor.offset)
-                        : graft_graph_trained(graph, factor.offset, factor.shape);
-}
-
-/* y + scale·B·(A·x), if there is an @adapter. */
-static GraftTensor *
-adapt(GraftTensor *y, GraftTensor *x, GraftSlide slide, const GraftAdapter *adapter,
-      const float *values)
-{
-  if (adapter == NULL)
-    return y;
-
-  GraftTensor *narrow =
-    apply(x, matrix(x->graph, adapter->a, values), slide, (GraftEpilogue){.scale = 1});
-  return graft_op_linear(narrow, matrix(x->graph, adapter->b, values),
-                         (GraftEpilogue){.addend = y, .scale = adapter->scale});
-}
-
 /* residual + W·x + bias, and what the adapters add */
 static GraftTensor *
 adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, gboolean biased,
@@ -86,17 +59,23 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, 
   GraftTensor *weight = graft_weight(graft_in(scope, "weight"), shape);
   GraftTensor *bias =
     biased ? graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0])) : NULL;
-  GraftTensor *y = apply(x, weight, slide, (GraftEpilogue){bias, residual, 1});
+  GraftAttachment attachments[G_N_ELEMENTS(scope.frozen.loras) + 1];
+  int count = 0;
 
   if (scope.survey != NULL)
     g_ptr_array_add(scope.survey, graft_layer_new(path, shape));
   for (gsize i = 0; i < G_N_ELEMENTS(scope.frozen.loras); i++) {
     const GraftLora *frozen = scope.frozen.loras[i];
 
-    if (frozen != NULL)
-      y = adapt(y, x, slide, graft_lora_find(frozen, path), frozen->values);
+    if (frozen != NULL && graft_lora_find(frozen, path) != NULL)
+      attachments[count++] = (GraftAttachment){graft_lora_find(frozen, path), frozen->values, x};
   }
-  return adapt(y, x, slide, adapter, NULL);
+  if (adapter != NULL)
+    attachments[count++] = (GraftAttachment){
+      adapter, .x = scope.dropout_key != NULL
+                      ? graft_op_dropout(x, scope.dropout_key, adapter->index, scope.lora->dropout)
+                      : x};
+  return graft_record_layer((GraftSite){x, weight, slide, bias, residual}, attachments, count);
 }
 
 static GraftTensor *

@@ -17,6 +17,7 @@ typedef struct {
   GraftFrozenLoras frozen;
   GraftDataType assumed;       /* the type of the weights when only planning */
   GraftConversion *conversion; /* NULL if all weights stay as they are stored */
+  GraftTensor *dropout_key;    /* NULL unless the LoRA's dropout applies */
 } GraftScope;
 
 GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2, 3);

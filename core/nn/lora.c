@@ -33,6 +33,7 @@ graft_lora_free(GraftLora *lora)
   g_hash_table_unref(lora->by_path);
   g_ptr_array_unref(lora->adapters);
   g_free(lora->values);
+  g_clear_pointer(&lora->optimiser, graft_optimiser_layout_free);
   g_free(lora);
 }
 
@@ -46,20 +47,72 @@ reserve(GraftLora *lora, GraftShape shape)
   return factor;
 }
 
-const GraftAdapter *
-graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale)
+GraftAdapterForm
+graft_adapter_form(const GraftAdapter *adapter)
+{
+  const gint64 *parts = adapter->kronecker.shape.dims;
+
+  return (GraftAdapterForm){
+    graft_adapter_rank(adapter), adapter->scale, graft_is_dora(adapter), {parts[0], parts[1]}};
+}
+
+/* @factor if it divides @size, or else the largest divisor up to that and to the root of @size. */
+static gint64
+count_parts(gint64 size, int factor)
+{
+  gint64 parts = 1;
+
+  if (factor > 0 && size % factor == 0)
+    return factor;
+  for (gint64 n = 2; n * n <= size && (factor < 0 || n <= factor); n++)
+    if (size % n == 0)
+      parts = n;
+  return parts;
+}
+
+/* From half a part's size on, a rank saves nothing. Without a rank there is no scale. */
+GraftAdapterForm
+graft_lokr_form(const GraftLayer *layer, gint64 rank, float scale, int factor)
+{
+  gint64 out = layer->shape.dims[0], in = layer->shape.dims[1];
+  GraftAdapterForm form = {rank, scale,
+                           .parts = {count_parts(out, factor), count_parts(in, factor)}};
+
+  if (2 * rank >= MAX(out / form.parts[0], in / form.parts[1])) {
+    form.rank = 0;
+    form.scale = 1;
+  }
+  return form;
+}
+
+GraftAdapter *
+graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm form)
 {
   GraftAdapter *adapter = g_new(GraftAdapter, 1);
-  GraftShape a = layer->shape, b = {layer->shape.rank, {layer->shape.dims[0], rank, 1, 1}};
+  GraftShape a = layer->shape;
+  gint64 out = a.dims[0] / MAX(form.parts[0], 1);
 
-  a.dims[0] = rank;
-  adapter->layer = layer;
+  *adapter = (GraftAdapter){layer, lora->adapters->len, .scale = form.scale, .strength = 1,
+                            .first_divisor = GRAFT_OVER_NOTHING};
+  a.dims[0] = form.rank > 0 ? form.rank : out;
+  a.dims[1] /= MAX(form.parts[1], 1);
   adapter->a = reserve(lora, a);
-  adapter->b = reserve(lora, b);
-  adapter->scale = scale;
+  if (form.rank > 0)
+    adapter->b = reserve(lora, (GraftShape){a.rank, {out, form.rank, 1, 1}});
+  if (form.parts[0] > 0)
+    adapter->kronecker = reserve(lora, GRAFT_SHAPE(form.parts[0], form.parts[1]));
+  if (form.has_magnitudes)
+    adapter->magnitudes = reserve(lora, GRAFT_SHAPE(layer->shape.dims[0]));
+  lora->has_magnitudes |= form.has_magnitudes;
   g_ptr_array_add(lora->adapters, adapter);
   g_hash_table_insert(lora->by_path, layer->path, adapter);
   return adapter;
+}
+
+GraftAdapter *
+graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale)
+{
+  return graft_lora_add_form(lora, layer, (GraftAdapterForm){rank, .scale = scale});
 }
 
 const GraftAdapter *
@@ -68,20 +121,63 @@ graft_lora_find(const GraftLora *lora, const char *path)
   return g_hash_table_lookup(lora->by_path, path);
 }
 
-/* A is uniform within ±1/√in, as kohya and OneTrainer have it, so their rates carry over. */
+GraftShape
+graft_adapter_published_shape(const GraftAdapter *adapter, int f)
+{
+  GraftShape shape = adapter->factors[f].shape;
+
+  if (graft_is_lokr(adapter) && graft_adapter_rank(adapter) > 0)
+    return GRAFT_SHAPE(shape.dims[0], graft_shape_elements(shape) / shape.dims[0]);
+  return shape;
+}
+
+void
+graft_lora_set_optimiser(GraftLora *lora, GraftOp op, gboolean averages)
+{
+  lora->optimiser = graft_optimiser_layout_new(op, averages, lora->elements);
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
+
+    GRAFT_FOR_FACTORS (f, adapter)
+      graft_optimiser_layout_add(lora->optimiser, adapter->factors[f].offset,
+                                 graft_adapter_published_shape(adapter, f));
+  }
+}
+
+/* Uniform within ±1/√in, as kohya, LyCORIS and OneTrainer have it, so their rates carry over. */
+static void
+draw_factor(float *values, GraftFactor factor, GraftRandom stream, gint64 first_draw)
+{
+  gint64 count = graft_factor_count(factor);
+  double bound = sqrt((double) factor.shape.dims[0] / (double) MAX(count, 1));
+
+  for (gint64 k = 0; k < count; k++)
+    values[factor.offset + k] =
+      (float) (bound * (2 * graft_random_uniform(stream, first_draw + k) - 1));
+}
+
+/* What starts as zeros is a LoRA's B, and a LoKr's A. */
 float *
 graft_lora_initial_values(const GraftLora *lora, guint64 seed)
 {
   float *values = g_new0(float, lora->elements);
 
   for (guint i = 0; i < lora->adapters->len; i++) {
-    const GraftFactor *a = &((const GraftAdapter *) lora->adapters->pdata[i])->a;
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
     GraftRandom stream = graft_random(seed, GRAFT_DRAW_ADAPTER, 0, i);
-    gint64 count = graft_shape_elements(a->shape);
-    double bound = sqrt((double) a->shape.dims[0] / (double) count);
 
-    for (gint64 k = 0; k < count; k++)
-      values[a->offset + k] = (float) (bound * (2 * graft_random_uniform(stream, k) - 1));
+    draw_factor(values, adapter->kronecker, stream, 0);
+    draw_factor(values, graft_is_lokr(adapter) ? adapter->b : adapter->a, stream,
+                graft_factor_count(adapter->kronecker));
+    for (gint64 row = 0; row < graft_factor_count(adapter->magnitudes); row++)
+      values[adapter->magnitudes.offset + row] = 1;
   }
   return values;
+}
+
+/* Time 0 of this purpose is that of the starting values. */
+guint64
+graft_lora_dropout_key(const GraftLora *lora, gint64 index, gboolean is_class)
+{
+  return graft_random(lora->seed, GRAFT_DRAW_ADAPTER, index + 1, is_class ? 1 : 0).key;
 }

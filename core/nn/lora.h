@@ -1,8 +1,12 @@
-/* Which layers carry a low-rank adapter, and where its two matrices lie in the bank. A layer's
- * weight changes by scale·B·A. The values that are trained belong to the engine. */
+/* Which layers carry an adapter, and where its tensors lie in the bank. The values that are trained
+ * belong to the engine. A layer's weight W becomes
+ *
+ *   in a LoRA   W + scale·B·A
+ *   in a DoRA   the same, with each row brought to a length of its own (Liu et al., 2024)
+ *   in a LoKr   W + scale·(K ⊗ B·A), or W + scale·(K ⊗ A) if it has no B (Yeh et al., 2024) */
 #pragma once
 
-#include "graph/tensor.h"
+#include "graph/update.h"
 
 /* A linear layer or a convolution: anything that can carry an adapter. */
 typedef struct {
@@ -13,22 +17,85 @@ typedef struct {
 GraftLayer *graft_layer_new(const char *path, GraftShape shape);
 void graft_layer_free(GraftLayer *layer);
 
+static inline gboolean
+graft_layer_has_window(const GraftLayer *layer)
+{
+  return layer->shape.rank == 4 && layer->shape.dims[2] > 1;
+}
+
 typedef struct {
-  GraftShape shape;
-  gint64 offset; /* in elements */
+  GraftShape shape; /* of rank 0 if the adapter does without */
+  gint64 offset;    /* in elements */
 } GraftFactor;
+
+static inline gint64
+graft_factor_count(GraftFactor factor)
+{
+  return factor.shape.rank > 0 ? graft_shape_elements(factor.shape) : 0;
+}
+
+/* What a DoRA's magnitudes are divided by, to give the factor of each row. */
+typedef enum {
+  GRAFT_OVER_ADAPTED, /* the row's length in W + scale·B·A, as in the paper, peft and training */
+  GRAFT_OVER_BASE,    /* its length in W, as ComfyUI has it */
+  GRAFT_OVER_NOTHING,
+} GraftDivisor;
+
+#define GRAFT_N_FACTORS 4
+#define GRAFT_FACTOR_LETTERS "ABKM"
 
 typedef struct {
   const GraftLayer *layer;
-  GraftFactor a, b; /* [rank, in, …] and [out, rank, …] */
+  guint index; /* in its LoRA */
+  union {
+    struct {
+      GraftFactor a, b;       /* [rank, in, …] and [out, rank, …] */
+      GraftFactor kronecker;  /* [parts of out, parts of in]; A and B then take one part each */
+      GraftFactor magnitudes; /* [out] */
+    };
+    GraftFactor factors[GRAFT_N_FACTORS];
+  };
   float scale;
+  float strength; /* multiplies all that a DoRA changes, which its scale cannot */
+  GraftDivisor divisor;
+  GraftDivisor first_divisor; /* of the values that training starts from, until it does */
 } GraftAdapter;
+
+/* Visits the factors that @adapter has, as the numbers @f. */
+#define GRAFT_FOR_FACTORS(f, adapter)           \
+  for (int f = 0; (f) < GRAFT_N_FACTORS; (f)++) \
+    if ((adapter)->factors[f].shape.rank > 0)
+
+static inline gboolean
+graft_is_dora(const GraftAdapter *adapter)
+{
+  return adapter->magnitudes.shape.rank > 0;
+}
+
+static inline gboolean
+graft_is_lokr(const GraftAdapter *adapter)
+{
+  return adapter->kronecker.shape.rank > 0;
+}
+
+/* 0 if it has no B. */
+static inline gint64
+graft_adapter_rank(const GraftAdapter *adapter)
+{
+  return adapter->b.shape.rank > 0 ? adapter->a.shape.dims[0] : 0;
+}
 
 typedef struct {
   GPtrArray *adapters;
   GHashTable *by_path;
   gint64 elements; /* of the bank */
   float *values;   /* as many, if it comes from a file */
+  gboolean has_magnitudes;
+
+  /* If it is trained. */
+  GraftOptimiserLayout *optimiser;
+  float dropout;
+  guint64 seed;
 } GraftLora;
 
 /* LoRAs with values, which apply as they are. Any may be NULL. */
@@ -40,10 +107,39 @@ GraftLora *graft_lora_new(void);
 void graft_lora_free(GraftLora *lora);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLora, graft_lora_free)
 
+typedef struct {
+  gint64 rank; /* 0 in a LoKr without B */
+  float scale;
+  gboolean has_magnitudes;
+  gint64 parts[2]; /* the shape of a LoKr's K, which divides that of the layer; otherwise 0 */
+} GraftAdapterForm;
+
+GraftAdapterForm graft_adapter_form(const GraftAdapter *adapter);
+
+/* A LoKr as LyCORIS and peft shape it. A negative @factor gives the squarest parts. */
+GraftAdapterForm graft_lokr_form(const GraftLayer *layer, gint64 rank, float scale, int factor);
+
 /* @layer must outlive @lora. */
-const GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank,
-                                   float scale);
+GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale);
+GraftAdapter *graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm form);
 const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
 
-/* The starting values: B is zero, so the model starts unchanged. */
+/* The shape that factor @f has in files and in other trainers. */
+GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
+
+/* Once it has all its adapters. */
+void graft_lora_set_optimiser(GraftLora *lora, GraftOp op, gboolean averages);
+
+/* The plane that validation, pictures and files take. */
+static inline GraftPlane
+graft_lora_result_plane(const GraftLora *lora)
+{
+  return lora->optimiser != NULL && lora->optimiser->averages ? GRAFT_PLANE_AVERAGE
+                                                              : GRAFT_PLANE_MASTERS;
+}
+
+/* The starting values, with which the model is unchanged. Magnitudes are over nothing. */
 float *graft_lora_initial_values(const GraftLora *lora, guint64 seed);
+
+/* What dropout draws from in batch @index of the run, or in the class batch beside it. */
+guint64 graft_lora_dropout_key(const GraftLora *lora, gint64 index, gboolean is_class);

@@ -46,7 +46,9 @@ take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *en
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (tensor->role == GRAFT_ROLE_BANKED)
+    if (tensor->role == GRAFT_ROLE_BANKED && tensor->plane == GRAFT_PLANE_STATE)
+      self->plane_sizes[tensor->plane] = graft_bytes(tensor);
+    else if (tensor->role == GRAFT_ROLE_BANKED)
       self->plane_sizes[tensor->plane] = bank_elements * graft_type_size(tensor->type);
     else if (tensor->role == GRAFT_ROLE_FROZEN)
       add_home(stays || tensor->shape.rank == 1 ? &self->staying : weights,

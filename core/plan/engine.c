@@ -91,7 +91,7 @@ has_all_data(const GraftEngine *engine, const GraftPlan *plan)
     const GraftTensor *tensor = plan->graph->tensors->pdata[id];
 
     if ((tensor->role == GRAFT_ROLE_FROZEN && tensor->stored == NULL) ||
-        (tensor->role == GRAFT_ROLE_BANKED &&
+        (tensor->role == GRAFT_ROLE_BANKED && tensor->plane != GRAFT_PLANE_STATE &&
          tensor->offset + graft_elements(tensor) > engine->bank_elements))
       return FALSE;
   }

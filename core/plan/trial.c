@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "graph/ops.h"
+#include "graph/update.h"
 
 #include <math.h>
 
@@ -34,13 +35,17 @@ give_normals(Bench *bench, const GraftTensor *tensor, float mean, float deviatio
 }
 
 static GraftTensor *
-trained(Bench *bench, GraftShape shape)
+deposit(Bench *bench, GraftTensor *tensor)
 {
-  GraftTensor *tensor = graft_graph_trained(bench->graph, bench->trial->bank_elements, shape);
-
   give_normals(bench, tensor, 0.3F, 1);
   bench->trial->bank_elements += graft_round_up(graft_elements(tensor), GRAFT_ALIGNMENT);
   return tensor;
+}
+
+static GraftTensor *
+trained(Bench *bench, GraftShape shape)
+{
+  return deposit(bench, graft_graph_trained(bench->graph, bench->trial->bank_elements, shape));
 }
 
 /* Every other one lies at an odd address, and has nothing after it to be read by mistake. */
@@ -242,9 +247,47 @@ sinusoid(Bench *bench, const int *n)
 }
 
 static GraftTensor *
+dropout(Bench *bench, const int *n)
+{
+  GraftTensor *x = TRAINED(2, n[0], n[1]), *key = integers(bench, "key", GRAFT_SHAPE(2), G_MAXINT);
+  GraftTensor *some = graft_op_dropout(x, key, 3, 0.3F);
+
+  return graft_op_add(some, graft_op_dropout(x, key, 4, 0.5F));
+}
+
+static GraftTensor *
+kronecker(Bench *bench, const int *n)
+{
+  GraftTensor *x = TRAINED(2, n[0], (gint64) n[1] * n[2]);
+  GraftTensor *h = graft_op_linear_parts(x, TRAINED(n[3], n[2]), (GraftEpilogue){.scale = 0.5F});
+
+  h = graft_op_transpose(h, (GraftMatrices){n[1], n[3], 1}, h->shape);
+  return graft_op_transpose(h, (GraftMatrices){n[0], n[3], n[1]}, h->shape);
+}
+
+static GraftTensor *
+magnitudes(Bench *bench, const int *n)
+{
+  GraftShape narrow = GRAFT_SHAPE(n[1], n[3]);
+  GraftTensor *a = graft_op_cast(numbers(bench, "a", narrow, 1, 0.3F), bench->graph->precision),
+              *b = graft_op_cast(numbers(bench, "b", narrow, 1, 0.3F), bench->graph->precision);
+  GraftTensor *lengths = graft_op_inverse_lengths(FROZEN(n[1], n[2], 3, 3), a, b, 4);
+  GraftTensor *gains = graft_op_multiply_figures(
+    deposit(bench, graft_graph_master(bench->graph, bench->trial->bank_elements, lengths->shape)),
+    lengths);
+  GraftTensor *bias = graft_op_figures(FROZEN(n[1]));
+
+  return graft_op_modulate(TRAINED(2, n[0], n[1]), (GraftModulation){0, gains, .shift = bias});
+}
+
+/* A stack of matrices, then a small one with short rows, and a large one with long rows. */
+static GraftTensor *
 anything(Bench *bench, const int *n)
 {
-  return graft_op_activate(TRAINED(2, n[0], n[1]), GRAFT_SILU);
+  GraftTensor *h = TRAINED(2, 3, 5);
+
+  h = graft_op_linear(h, TRAINED(n[1], 5), (GraftEpilogue){.scale = 0.3F});
+  return graft_op_linear(h, TRAINED(n[0], n[1]), (GraftEpilogue){.scale = 0.1F});
 }
 
 static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
@@ -265,20 +308,56 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_ROTATE] = rotate,
   [GRAFT_TRY_PATCH] = patch,
   [GRAFT_TRY_SLICE] = slice,
+  [GRAFT_TRY_DROPOUT] = dropout,
+  [GRAFT_TRY_KRONECKER] = kronecker,
+  [GRAFT_TRY_MAGNITUDES] = magnitudes,
   [GRAFT_TRY_OPTIMISER] = anything,
 };
 
-/* Every setting is large enough to show, and epsilon keeps the update smooth in the gradient. */
 static void
-record_update(Bench *bench)
+give_bytes(Bench *bench, const GraftTensor *input, const void *bytes)
 {
-  static const GraftAdamSettings settings = {0.5F, 0.01F, 0.2F, 0.3F, 0.1F,
-                                             0.5F, 0.4F,  0.2F, 0.25F};
-  GraftTensor *input = graft_graph_input(bench->graph, "settings", GRAFT_F32,
-                                         GRAFT_SHAPE(sizeof settings / sizeof(float)));
+  if (input != NULL)
+    memcpy(give_values(bench, input, graft_bytes(input)), bytes, graft_bytes(input));
+}
 
-  memcpy(give_values(bench, input, sizeof settings), &settings, sizeof settings);
-  watch(bench, graft_op_adamw(input, bench->trial->bank_elements), "norm");
+/* Every setting is large enough to show, and epsilon keeps the update smooth in the gradient. The
+ * state shows in the later updates. */
+static void
+record_updates(Bench *bench, GraftOp op)
+{
+  static const GraftUpdateSettings settings = {GRAFT_ALIGNMENT,
+                                               {0.3F, 0.4F},
+                                               {0.2F, 0.2F},
+                                               0.01F,
+                                               0.3F,
+                                               0.1F,
+                                               0.5F,
+                                               0.4F,
+                                               0.2F,
+                                               0.25F,
+                                               0.6F,
+                                               {0.5F, 9, 0.9F, TRUE, TRUE, TRUE}};
+  g_autoptr(GraftOptimiserLayout) layout =
+    graft_optimiser_layout_new(op, TRUE, bench->trial->bank_elements);
+  GraftUpdateResults results = {0};
+
+  for (guint id = 0; id < bench->graph->tensors->len; id++) {
+    const GraftTensor *tensor = bench->graph->tensors->pdata[id];
+
+    if (tensor->role == GRAFT_ROLE_BANKED && tensor->needs_gradient)
+      graft_optimiser_layout_add(layout, tensor->offset, tensor->shape);
+  }
+
+  GraftUpdateInputs inputs = graft_update_inputs(bench->graph, layout);
+  give_bytes(bench, inputs.settings, &settings);
+  give_bytes(bench, inputs.tensors, layout->tensors->data);
+  give_bytes(bench, inputs.levels, layout->levels);
+  for (int i = 0; i < 3; i++)
+    results = graft_op_update(inputs, layout);
+  watch(bench, results.norm, "norm");
+  if (results.estimate != NULL)
+    watch(bench, results.estimate, "estimate");
 }
 
 static void
@@ -296,7 +375,7 @@ record_step(Bench *bench, const GraftTrialCase *test)
   watch(bench, losses, "losses");
   graft_graph_derive(losses, numbers(bench, "shares", each, share, share / 5));
   if (test->kind == GRAFT_TRY_OPTIMISER)
-    record_update(bench);
+    record_updates(bench, test->sizes[2]);
   g_ptr_array_set_size(bench->trial->values, (int) bench->graph->tensors->len);
 }
 
@@ -307,7 +386,7 @@ run_step(GraftTrial *trial, GraftBackend *backend, GError **error)
   g_autoptr(GraftEngine) engine = graft_engine_new(backend, trial->bank_elements);
   g_autoptr(GArray) ports = g_array_new(TRUE, TRUE, sizeof(GraftPort));
 
-  for (GraftPlane plane = 0; plane < GRAFT_PLANE_ROUNDED; plane++)
+  for (GraftPlane plane = 0; plane < GRAFT_PLANE_STATE; plane++)
     trial->planes[plane] = g_new0(float, trial->bank_elements);
   for (guint id = 0; id < tensors->len; id++) {
     const GraftTensor *tensor = tensors->pdata[id];
@@ -326,7 +405,7 @@ run_step(GraftTrial *trial, GraftBackend *backend, GError **error)
   graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, trial->planes[GRAFT_PLANE_MASTERS]);
   if (!graft_engine_submit(engine, trial->plan, &g_array_index(ports, GraftPort, 0), NULL, error))
     return FALSE;
-  for (GraftPlane plane = 0; plane < GRAFT_PLANE_ROUNDED; plane++)
+  for (GraftPlane plane = 0; plane < GRAFT_PLANE_STATE; plane++)
     if (!graft_engine_read_plane(engine, plane, trial->planes[plane], error))
       return FALSE;
   return TRUE;
@@ -392,7 +471,7 @@ graft_trial_distance(const GraftTrial *trial, const GraftTrial *reference)
     if (tensor->role == GRAFT_ROLE_COMPUTED && tensor->port != NULL)
       worst = fmax(worst, distance(trial->values->pdata[id], reference->values->pdata[id],
                                    graft_elements(tensor)));
-    for (GraftPlane plane = 0; is_trained && plane < GRAFT_PLANE_ROUNDED; plane++)
+    for (GraftPlane plane = 0; is_trained && plane < GRAFT_PLANE_STATE; plane++)
       worst =
         fmax(worst, distance(trial->planes[plane] + tensor->offset,
                              reference->planes[plane] + tensor->offset, graft_elements(tensor)));

@@ -23,7 +23,10 @@ typedef enum {
   GRAFT_TRY_UPSAMPLE,   /* rows, columns, channels */
   GRAFT_TRY_EMBED,      /* tokens, channels */
   GRAFT_TRY_SINUSOID,   /* channels */
-  GRAFT_TRY_OPTIMISER,  /* tokens, channels */
+  GRAFT_TRY_DROPOUT,    /* tokens, channels */
+  GRAFT_TRY_KRONECKER,  /* tokens, parts, channels of each, what those become */
+  GRAFT_TRY_MAGNITUDES, /* tokens, channels, the weight's in, rank */
+  GRAFT_TRY_OPTIMISER,  /* out, in, its GraftOp */
 } GraftTrialKind;
 
 typedef enum {
@@ -42,7 +45,7 @@ typedef struct {
   GraftPlan *plan;
   GPtrArray *values; /* by tensor id: what goes in or comes out, in fp32 or int32; else NULL */
   gint64 bank_elements;
-  float *planes[GRAFT_N_PLANES]; /* those in fp32, as the step left them */
+  float *planes[GRAFT_N_PLANES]; /* those laid out as the masters are, as the step left them */
 } GraftTrial;
 
 /* The values follow from @seed. Frozen tensors are stored as @storage. */

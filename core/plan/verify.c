@@ -110,7 +110,7 @@ act_result(Arena *arena, const GraftInstruction *instruction, int index)
   if (result->role != GRAFT_ROLE_BANKED)
     return "an input or a frozen weight is written";
   if (result->plane != GRAFT_PLANE_GRADIENTS && result->plane != GRAFT_PLANE_ROUNDED &&
-      instruction->node->op != GRAFT_OP_ADAMW)
+      instruction->node->op < GRAFT_OP_ADAMW)
     return "something other than the optimiser writes its state";
   if (result->plane == GRAFT_PLANE_ROUNDED || result->plane == GRAFT_PLANE_MASTERS)
     arena->rounded = result->plane == GRAFT_PLANE_ROUNDED ? graft_elements(result) : 0;

@@ -75,6 +75,9 @@ gboolean
 graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
                    float *results, GCancellable *cancellable, GError **error)
 {
+  guint64 key = kind == GRAFT_WORK_TRAIN
+                  ? graft_lora_dropout_key(pipeline->lora, batch->index, batch->is_class)
+                  : 0;
   GraftPort ports[] = {
     {"latents", .input = batch->noisy},
     {"references", .input = batch->references},
@@ -84,6 +87,7 @@ graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKi
     {"weights", .input = batch->weights},
     {"mask_roots", .input = batch->mask_roots},
     {"shares", .input = batch->shares},
+    {"dropout", .input = &key},
     {"prediction", .output = results},
     {"losses", .output = results},
     {"adaptations", .input = batch->adaptations},

@@ -4,21 +4,16 @@
 #include "train/lora-file.h"
 #include "train/preset.h"
 #include "train/run-folder.h"
+#include "train/state.h"
 
 #include <glib/gstdio.h>
 #include <math.h>
 
 #define STATE_VERSION 1
 
-/* Tensors are stored by layer, so the bank's layout is no part of the format. */
-static const struct {
-  GraftPlane plane;
-  const char *prefix;
-} planes[] = {
-  {GRAFT_PLANE_MASTERS, "master"},
-  {GRAFT_PLANE_FIRST_MOMENTS, "moment1"},
-  {GRAFT_PLANE_SECOND_MOMENTS, "moment2"},
-};
+/* The checksum covers the values, and the seal the names of the tensors and these. */
+static const char *const sealed[] = {"step",   "updates", "scale_exponent", "calm_steps",
+                                     "recipe", "device",  "pictures",       "model"};
 
 static void
 remove_old_states(const GraftOptions *options, int newest)
@@ -34,57 +29,59 @@ remove_old_states(const GraftOptions *options, int newest)
   }
 }
 
-/* Adds one factor of one plane, and continues the checksum of all tensors in the file's order. */
+/* Continues @seal. */
 static void
-add_factor(GraftTensorWriter *file, const float *plane, GraftFactor factor, const char *name,
-           char letter, GraftDigest *checksum)
+describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition position,
+               GraftDigest seal)
 {
-  graft_tensor_writer_add(file, factor.shape, plane + factor.offset, "%s.%c", name, letter);
-  *checksum = graft_digest_add(*checksum, plane + factor.offset,
-                               graft_shape_elements(factor.shape) * sizeof(float));
+  gboolean is_scaled = setup->device->precision == GRAFT_F16;
+  char *values[G_N_ELEMENTS(sealed)] = {
+    g_strdup_printf("%d", position.step),
+    g_strdup_printf("%d", position.optimiser.updates),
+    is_scaled ? g_strdup_printf("%d", position.optimiser.scale_exponent) : NULL,
+    is_scaled ? g_strdup_printf("%d", position.optimiser.calm_steps) : NULL,
+    graft_preset_recipe(setup->options),
+    g_strdup(setup->device->identity),
+    g_strdup(graft_digest_hex(graft_dataset_digest(setup->dataset)).text),
+    g_strdup(graft_digest_hex(setup->fingerprint).text),
+  };
+
+  graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
+  for (gsize i = 0; i < G_N_ELEMENTS(sealed); i++) {
+    if (values[i] == NULL)
+      continue;
+    graft_tensor_writer_set(file, sealed[i], "%s", values[i]);
+    seal = graft_digest_add_text(seal, values[i]);
+    g_free(values[i]);
+  }
+  graft_tensor_writer_set(file, "seal", "%s", graft_digest_hex(seal).text);
 }
 
 static gboolean
 save_state(const GraftSetup *setup, GraftPosition position, GError **error)
 {
-  const GraftLora *lora = setup->lora;
+  g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
-  g_autofree float *values = g_new(float, G_N_ELEMENTS(planes) * lora->elements);
   g_autofree char *path = graft_run_state_path(setup->options, position.step);
-  g_autofree char *recipe = graft_preset_recipe(setup->options);
-  GraftDigest checksum = {0};
+  GraftDigest checksum = {0}, seal = {0};
 
-  for (gsize p = 0; p < G_N_ELEMENTS(planes); p++) {
-    float *plane = values + p * lora->elements;
-
-    if (!graft_engine_read_plane(setup->pipeline->engine, planes[p].plane, plane, error))
-      return FALSE;
-    for (guint i = 0; i < lora->adapters->len; i++) {
-      const GraftAdapter *adapter = lora->adapters->pdata[i];
-      g_autofree char *name = g_strconcat(planes[p].prefix, ".", adapter->layer->path, NULL);
-
-      add_factor(file, plane, adapter->a, name, 'A', &checksum);
-      add_factor(file, plane, adapter->b, name, 'B', &checksum);
-    }
-  }
-  for (gint64 i = 0; i < lora->elements; i++)
-    if (!isfinite(values[i]))
+  if (!graft_state_fetch(state, error))
+    return FALSE;
+  for (gint64 i = 0; i < setup->lora->elements; i++)
+    if (!isfinite(state->planes[GRAFT_PLANE_MASTERS][i]))
       return graft_fail(
         error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
         path);
-  graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
-  graft_tensor_writer_set(file, "step", "%d", position.step);
-  graft_tensor_writer_set(file, "updates", "%d", position.optimiser.updates);
-  if (setup->device->precision == GRAFT_F16) {
-    graft_tensor_writer_set(file, "scale_exponent", "%d", position.optimiser.scale_exponent);
-    graft_tensor_writer_set(file, "calm_steps", "%d", position.optimiser.calm_steps);
+  for (guint i = 0; i < state->pieces->len; i++) {
+    const GraftStatePiece *piece = &g_array_index(state->pieces, GraftStatePiece, i);
+
+    graft_tensor_writer_add(file, piece->shape, piece->words, "%s", piece->name);
+    checksum =
+      graft_digest_add(checksum, piece->words, graft_shape_elements(piece->shape) * sizeof(float));
+    seal = graft_digest_add_text(seal, piece->name);
   }
   graft_tensor_writer_set(file, "checksum", "%s", graft_digest_hex(checksum).text);
-  graft_tensor_writer_set(file, "recipe", "%s", recipe);
-  graft_tensor_writer_set(file, "device", "%s", setup->device->identity);
-  graft_tensor_writer_set(file, "pictures", "%s",
-                          graft_digest_hex(graft_dataset_digest(setup->dataset)).text);
-  graft_tensor_writer_set(file, "model", "%s", graft_digest_hex(setup->fingerprint).text);
+  describe_state(file, setup, position, seal);
   return graft_tensor_writer_save(file, path, error);
 }
 
@@ -112,15 +109,24 @@ read_count(const GraftSafetensors *file, const char *key)
            : -1;
 }
 
+/* The first states had no seal. */
 static gboolean
 is_sound(const GraftSafetensors *file, int step)
 {
-  GraftDigest checksum = {0};
+  const char *expected_seal = graft_safetensors_metadata(file, "seal");
+  GraftDigest checksum = {0}, seal = {0};
 
   for (guint i = 0; i < file->tensors->len; i++) {
     const GraftStoredTensor *tensor = file->tensors->pdata[i];
+
     checksum = graft_digest_add(checksum, tensor->data, tensor->size);
+    seal = graft_digest_add_text(seal, tensor->name);
   }
+  for (gsize i = 0; i < G_N_ELEMENTS(sealed); i++)
+    if (graft_safetensors_metadata(file, sealed[i]) != NULL)
+      seal = graft_digest_add_text(seal, graft_safetensors_metadata(file, sealed[i]));
+  if (expected_seal != NULL && !g_str_equal(expected_seal, graft_digest_hex(seal).text))
+    return FALSE;
   return g_strcmp0(graft_digest_hex(checksum).text, graft_safetensors_metadata(file, "checksum")) ==
            0 &&
          read_count(file, "step") == step && read_count(file, "updates") >= 0 &&
@@ -141,12 +147,24 @@ read_position(const GraftSafetensors *file, GraftDataType precision)
   return position;
 }
 
+/* Whether the state's tensors depend on it. */
+static gboolean
+is_fixed(const GraftOption *option)
+{
+  return option->offset == offsetof(GraftOptions, optimiser) ||
+         (option->group == GRAFT_GROUP_ADAPTER &&
+          option->offset != offsetof(GraftOptions, dropout));
+}
+
 static gboolean
 compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices,
                 GError **error)
 {
   g_autoptr(GraftOptions) saved = graft_options_copy(setup->options);
 
+  /* The first recipes had no choice of these. */
+  saved->optimiser = GRAFT_OPTIMISER_ADAMW;
+  saved->adapter = GRAFT_ADAPTER_LORA;
   if (!graft_preset_parse(saved, graft_safetensors_metadata(file, "recipe"), NULL, file->path,
                           error))
     return FALSE;
@@ -156,7 +174,7 @@ compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray
 
     if (option->type == GRAFT_OPTION_SOURCE || g_str_equal(before, now))
       continue;
-    if (option->group == GRAFT_GROUP_ADAPTER)
+    if (is_fixed(option))
       return graft_refuse(error,
                           _("The run in “%s” has --%s %s, which cannot change to %s. Restore it, "
                             "or choose another --output."),
@@ -191,46 +209,6 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
   return compare_options(setup, file, notices, error);
 }
 
-static gboolean
-read_factor(const GraftSafetensors *file, float *plane, GraftFactor factor, const char *prefix,
-            const char *path, char letter)
-{
-  g_autofree char *name = g_strdup_printf("%s.%s.%c", prefix, path, letter);
-  const GraftStoredTensor *tensor = graft_safetensors_find(file, name);
-
-  if (tensor == NULL || !tensor->usable || !graft_shape_equal(tensor->shape, factor.shape))
-    return FALSE;
-  graft_type_widen(tensor->type, tensor->data, plane + factor.offset,
-                   graft_shape_elements(factor.shape));
-  return TRUE;
-}
-
-static gboolean
-load_planes(const GraftSetup *setup, const GraftSafetensors *file, GError **error)
-{
-  g_autofree float *plane = g_new0(float, setup->lora->elements);
-
-  if (file->tensors->len > 2 * G_N_ELEMENTS(planes) * setup->lora->adapters->len)
-    return graft_refuse(error,
-                        _("“%s” has layers that this run lacks. Resume with the run’s own --model "
-                          "and --init-lora."),
-                        file->path);
-  for (gsize p = 0; p < G_N_ELEMENTS(planes); p++) {
-    for (guint i = 0; i < setup->lora->adapters->len; i++) {
-      const GraftAdapter *adapter = setup->lora->adapters->pdata[i];
-      const char *path = adapter->layer->path;
-
-      if (!read_factor(file, plane, adapter->a, planes[p].prefix, path, 'A') ||
-          !read_factor(file, plane, adapter->b, planes[p].prefix, path, 'B'))
-        return graft_refuse(
-          error, _("“%s” does not fit this model at “%s”. Resume with the run’s own --model."),
-          file->path, path);
-    }
-    graft_engine_write_plane(setup->pipeline->engine, planes[p].plane, plane);
-  }
-  return TRUE;
-}
-
 gboolean
 graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrArray *notices,
                          GError **error)
@@ -262,7 +240,10 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrA
         error, _("The run in “%s” is already at step %d. Raise --steps to train further."),
         setup->options->output, step);
     *position = read_position(file, setup->device->precision);
-    return compare_circumstances(setup, file, notices, error) && load_planes(setup, file, error);
+
+    g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
+    return compare_circumstances(setup, file, notices, error) &&
+           graft_state_load(state, file, error);
   }
 
   if (steps->len > 0 || results->len > 0 || g_file_test(lora, G_FILE_TEST_EXISTS))

@@ -1,11 +1,11 @@
 /* A checkpoint is a LoRA that can be used as it is, and a state file to resume from. Randomness has
- * no state, so the masters, the moments and a few counters are all that there is. */
+ * no state, so the bank and a few counters are all that there is. */
 #pragma once
 
 #include "train/optimiser.h"
 #include "train/setup.h"
 
-/* States are three times a LoRA's size, so only the newest few are kept. */
+/* States are several times a LoRA's size, so only the newest few are kept. */
 #define GRAFT_KEPT_STATES 2
 
 typedef struct {

@@ -23,7 +23,7 @@ void graft_extras_clear(GraftExtras *extras);
 guint64 graft_extras_size(const GraftExtras *extras);
 
 /* lora-start.c: the LoRA to train, which has values only if it starts from --init-lora. Settles
- * the layers, the rank and the alpha. */
+ * the kind, the layers, the rank and the alpha. */
 GraftLora *graft_extras_start_lora(GraftExtras *extras, GraftOptions *options,
                                    const GraftModel *model, const GraftProgress *progress,
                                    GError **error);

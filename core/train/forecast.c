@@ -150,7 +150,7 @@ batch_bytes(const GraftSetup *setup, const Census *census)
 static guint64
 state_bytes(const GraftSetup *setup)
 {
-  return 3 * sizeof(float) * setup->lora->elements;
+  return graft_optimiser_layout_saved(setup->lora->optimiser) * sizeof(float);
 }
 
 /* Of something that happens @every so many steps, and at both ends. */
@@ -489,8 +489,9 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
 
   for (guint i = 0; i < setup->lora->adapters->len; i++) {
     const GraftAdapter *adapter = setup->lora->adapters->pdata[i];
-    forecast.trained_parameters +=
-      graft_shape_elements(adapter->a.shape) + graft_shape_elements(adapter->b.shape);
+
+    GRAFT_FOR_FACTORS (f, adapter)
+      forecast.trained_parameters += graft_factor_count(adapter->factors[f]);
   }
   add_memory(&forecast, setup, arrangement);
   for (int phase = GRAFT_PHASE_LOADING; phase < GRAFT_FORECAST_PHASES; phase++) {

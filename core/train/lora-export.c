@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "build-config.h"
 #include "train/lora-names.h"
+#include "train/magnitudes.h"
 #include "train/preset.h"
 
 #include <math.h>
@@ -37,6 +38,47 @@ add_zeros(GraftTensorWriter *file, GraftShape shape, const char *name, const cha
                 graft_shape_elements(shape) * sizeof(float));
 }
 
+static void
+add_factor(GraftTensorWriter *file, const Entry *entry, const GraftFactor *factor, float scale,
+           const char *ending)
+{
+  GraftShape shape =
+    graft_adapter_published_shape(entry->adapter, (int) (factor - entry->adapter->factors));
+  float *values = add_zeros(file, shape, entry->name, ending);
+
+  for (gint64 i = 0; i < graft_factor_count(*factor); i++)
+    values[i] = scale * entry->values[factor->offset + i];
+}
+
+/* Loaders apply an alpha only beside a rank, so without either the small factor takes the scale. */
+static void
+add_lokr(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
+{
+  const GraftAdapter *adapter = entry->adapter;
+  gint64 rank = graft_adapter_rank(adapter);
+  gboolean has_alpha = kohya && rank > 0;
+
+  add_factor(file, entry, &adapter->kronecker, has_alpha ? 1 : adapter->scale, ".lokr_w1");
+  if (rank > 0)
+    add_factor(file, entry, &adapter->b, 1, ".lokr_w2_a");
+  add_factor(file, entry, &adapter->a, 1, rank > 0 ? ".lokr_w2_b" : ".lokr_w2");
+  if (has_alpha)
+    *add_zeros(file, (GraftShape){0}, entry->name, ".alpha") = (float) entry->alpha;
+}
+
+/* ComfyUI tells by the shape that they belong to rows. peft has a convolution's as a picture. */
+static void
+add_magnitudes(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
+{
+  GraftFactor factor = entry->adapter->magnitudes;
+  GraftShape shape = {entry->adapter->layer->shape.rank, {factor.shape.dims[0], 1, 1, 1}};
+
+  if (!kohya)
+    shape = shape.rank == 4 ? GRAFT_SHAPE(1, shape.dims[0], 1, 1) : factor.shape;
+  graft_tensor_writer_add(file, shape, entry->values + factor.offset, "%s.%s", entry->name,
+                          kohya ? "dora_scale" : "lora_magnitude_vector");
+}
+
 /* Some loaders of this layout ignore an alpha and others refuse one, so B takes the scale. */
 static void
 add_diffusers(GraftTensorWriter *file, const Entry *entry)
@@ -45,10 +87,7 @@ add_diffusers(GraftTensorWriter *file, const Entry *entry)
 
   graft_tensor_writer_add(file, adapter->a.shape, entry->values + adapter->a.offset,
                           "%s.lora_A.weight", entry->name);
-
-  float *b = add_zeros(file, adapter->b.shape, entry->name, ".lora_B.weight");
-  for (gint64 i = 0; i < graft_shape_elements(adapter->b.shape); i++)
-    b[i] = adapter->scale * entry->values[adapter->b.offset + i];
+  add_factor(file, entry, &adapter->b, adapter->scale, ".lora_B.weight");
 }
 
 /* One layer of the file from the adapters on its shares. Their As lie one below the other, and
@@ -93,7 +132,7 @@ add_all_kohya(GraftTensorWriter *file, GArray *entries)
     const Entry *first = &g_array_index(entries, Entry, i);
     g_autoptr(GPtrArray) shares = g_ptr_array_new();
 
-    if (!g_hash_table_add(written, first->name))
+    if (graft_is_lokr(first->adapter) || !g_hash_table_add(written, first->name))
       continue;
     for (guint k = i; k < entries->len && (int) shares->len < first->target.shares; k++)
       if (g_str_equal(g_array_index(entries, Entry, k).name, first->name))
@@ -133,7 +172,9 @@ describe(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int ste
     list_trigger(file, setup);
   graft_tensor_writer_set(file, "ss_output_name", "%s", options->name);
   graft_tensor_writer_set(file, "ss_sd_model_name", "%s", base);
-  graft_tensor_writer_set(file, "ss_network_module", "networks.lora");
+  graft_tensor_writer_set(file, "ss_network_module", "%s",
+                          options->adapter == GRAFT_ADAPTER_LORA ? "networks.lora"
+                                                                 : "lycoris.kohya");
   graft_tensor_writer_set(file, "ss_network_dim", "%d", options->rank);
   graft_tensor_writer_set(file, "ss_network_alpha", "%s", graft_format_double(alpha).text);
   graft_tensor_writer_set(file, "ss_steps", "%d", step);
@@ -141,19 +182,51 @@ describe(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int ste
   graft_tensor_writer_set(file, "graft.recipe", "%s", recipe);
 }
 
+gboolean
+graft_lora_file_is_kohya(const GraftOptions *options, const GraftModel *model)
+{
+  if (options->layout != GRAFT_LAYOUT_AUTO)
+    return options->layout == GRAFT_LAYOUT_KOHYA;
+  return model->family->lora.prefers_kohya || options->adapter == GRAFT_ADAPTER_DORA;
+}
+
 static void
 add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, const float *values,
             gboolean kohya)
 {
+  const GraftOptions *options = setup->options;
+
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
-    Entry entry = {adapter, values, .alpha = setup->options->alpha};
+    Entry entry = {adapter, values, .alpha = options->alpha};
 
-    if (lora != setup->lora)
+    if (lora != setup->lora || rank_of(&entry) != options->rank ||
+        adapter->scale != (float) (options->alpha / options->rank))
       entry.alpha = adapter->scale * (double) rank_of(&entry);
-    entry.name = kohya ? graft_lora_kohya_name(setup->model, adapter->layer, &entry.target)
-                       : graft_lora_diffusers_name(setup->model, adapter->layer);
+    if (!kohya)
+      entry.name = graft_lora_diffusers_name(setup->model, adapter->layer);
+    else if (options->adapter == GRAFT_ADAPTER_LORA)
+      entry.name = graft_lora_kohya_name(setup->model, adapter->layer, &entry.target);
+    else
+      entry.name = graft_lora_unfused_name(setup->model, adapter->layer, &entry.target);
     g_array_append_val(entries, entry);
+  }
+}
+
+static void
+add_tensors(GraftTensorWriter *file, GArray *entries, gboolean kohya)
+{
+  if (kohya)
+    add_all_kohya(file, entries);
+  for (guint i = 0; i < entries->len; i++) {
+    const Entry *entry = &g_array_index(entries, Entry, i);
+
+    if (graft_is_lokr(entry->adapter))
+      add_lokr(file, entry, kohya);
+    else if (!kohya)
+      add_diffusers(file, entry);
+    if (graft_is_dora(entry->adapter))
+      add_magnitudes(file, entry, kohya);
   }
 }
 
@@ -162,13 +235,15 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
 {
   const GraftOptions *options = setup->options;
   const GraftLora *lora = setup->lora, *carried = setup->extras.carried;
-  gboolean kohya = options->layout == GRAFT_LAYOUT_AUTO ? setup->model->family->lora.prefers_kohya
-                                                        : options->layout == GRAFT_LAYOUT_KOHYA;
+  gboolean kohya = graft_lora_file_is_kohya(options, setup->model);
+  gboolean rebases = kohya && lora->has_magnitudes;
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(Entry));
   g_autofree float *values = g_new(float, lora->elements);
 
-  if (!graft_engine_read_plane(setup->pipeline->engine, GRAFT_PLANE_MASTERS, values, error))
+  if (!graft_engine_read_plane(setup->pipeline->engine, graft_lora_result_plane(lora), values,
+                               error) ||
+      (rebases && !graft_magnitudes_rebase(setup->pipeline, values, error)))
     return FALSE;
   for (gint64 i = 0; i < lora->elements; i++)
     if (!isfinite(values[i]))
@@ -180,10 +255,9 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
   add_entries(entries, setup, lora, values, kohya);
   if (carried != NULL)
     add_entries(entries, setup, carried, carried->values, kohya);
-  if (kohya)
-    add_all_kohya(file, entries);
-  for (guint i = 0; !kohya && i < entries->len; i++)
-    add_diffusers(file, &g_array_index(entries, Entry, i));
+  add_tensors(file, entries, kohya);
   describe(file, setup, kohya ? options->alpha : options->rank, step);
+  if (rebases)
+    graft_tensor_writer_set(file, GRAFT_MAGNITUDES_KEY, "%s", GRAFT_MAGNITUDES_OVER_BASE);
   return graft_tensor_writer_save(file, path, error);
 }

@@ -7,7 +7,14 @@
 #define GRAFT_PEFT_WEIGHTS "adapter_model.safetensors"
 #define GRAFT_PEFT_CONFIG "adapter_config.json"
 
-/* lora-export.c: saves the masters as they are after @step, and what was carried over from
+/* Metadata that marks a DoRA's magnitudes as being over the plain weight's lengths. */
+#define GRAFT_MAGNITUDES_KEY "graft.magnitudes"
+#define GRAFT_MAGNITUDES_OVER_BASE "over-base"
+
+/* lora-export.c: whether a run's files have kohya's layout rather than diffusers'. */
+gboolean graft_lora_file_is_kohya(const GraftOptions *options, const GraftModel *model);
+
+/* Saves the masters or their average as they are after @step, and what was carried over from
  * --init-lora. The metadata has no date and no local path, so equal recipes give equal files. */
 gboolean graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError **error);
 

@@ -2,63 +2,60 @@
 #include "train/lora-file.h"
 
 #include "base/file.h"
-#include "train/lora-names.h"
+#include "train/lora-module.h"
 
 #include <math.h>
 
-#define MAX_RANK 65536
-
-typedef enum { DOWN, UP, ALPHA, N_ROLES } Role;
-
 static const struct {
   const char *text;
-  Role role;
+  GraftPiece role;
 } endings[] = {
-  {".lora_down.weight", DOWN},
-  {".lora_up.weight", UP},
-  {".lora_A.weight", DOWN},
-  {".lora_B.weight", UP},
-  {".lora_A.default.weight", DOWN},
-  {".lora_B.default.weight", UP},
-  {".lora.down.weight", DOWN},
-  {".lora.up.weight", UP},
-  {"_lora.down.weight", DOWN},
-  {"_lora.up.weight", UP},
-  {".lora_linear_layer.down.weight", DOWN},
-  {".lora_linear_layer.up.weight", UP},
-  {".alpha", ALPHA},
+  {".lora_down.weight", GRAFT_PIECE_DOWN},
+  {".lora_up.weight", GRAFT_PIECE_UP},
+  {".lora_A.weight", GRAFT_PIECE_DOWN},
+  {".lora_B.weight", GRAFT_PIECE_UP},
+  {".lora_A.default.weight", GRAFT_PIECE_DOWN},
+  {".lora_B.default.weight", GRAFT_PIECE_UP},
+  {".lora.down.weight", GRAFT_PIECE_DOWN},
+  {".lora.up.weight", GRAFT_PIECE_UP},
+  {"_lora.down.weight", GRAFT_PIECE_DOWN},
+  {"_lora.up.weight", GRAFT_PIECE_UP},
+  {".lora_linear_layer.down.weight", GRAFT_PIECE_DOWN},
+  {".lora_linear_layer.up.weight", GRAFT_PIECE_UP},
+  {".alpha", GRAFT_PIECE_ALPHA},
+  {".dora_scale", GRAFT_PIECE_MAGNITUDES},
+  {".lora_magnitude_vector", GRAFT_PIECE_MAGNITUDES},
+  {".lora_magnitude_vector.weight", GRAFT_PIECE_MAGNITUDES},
+  {".lora_magnitude_vector.default.weight", GRAFT_PIECE_MAGNITUDES},
+  {".lokr_w1", GRAFT_PIECE_W1},
+  {".lokr_w1_a", GRAFT_PIECE_W1_UP},
+  {".lokr_w1_b", GRAFT_PIECE_W1_DOWN},
+  {".lokr_w2", GRAFT_PIECE_W2},
+  {".lokr_w2_a", GRAFT_PIECE_UP},
+  {".lokr_w2_b", GRAFT_PIECE_DOWN},
 };
 
-/* Adapters that change a weight by something other than B·A. */
+/* Kinds of adapter that Graft does not have. */
 static const struct {
   const char *mark, *name;
 } strangers[] = {
-  {".dora_scale", "DoRA"}, {".lora_magnitude_vector", "DoRA"},
-  {".lokr_", "LoKr"},      {".hada_", "LoHa"},
-  {".oft_", "OFT"},        {".boft_", "BOFT"},
-  {".a1.weight", "GLoRA"}, {".lora_mid.", "Tucker LoCon"},
-  {".on_input", "IA³"},    {".ia3_", "IA³"},
+  {".lokr_t2", "Tucker LoKr"}, {".hada_", "LoHa"},      {".oft_", "OFT"},
+  {".boft_", "BOFT"},          {".a1.weight", "GLoRA"}, {".lora_mid.", "Tucker LoCon"},
+  {".on_input", "IA³"},        {".ia3_", "IA³"},
 };
-
-/* The tensors that a file has for one layer. */
-typedef struct {
-  char *name;
-  const GraftStoredTensor *tensors[N_ROLES];
-} Module;
 
 typedef struct {
   GraftSafetensors *file;
   const GraftModel *model;
   GPtrArray *modules;
   json_t *settings; /* peft's, or NULL */
-  GraftLora *lora;
-  GArray *bank;
+  GraftLoraReading reading;
 } Reader;
 
 static void
 module_free(gpointer module)
 {
-  g_free(((Module *) module)->name);
+  g_free(((GraftModule *) module)->name);
   g_free(module);
 }
 
@@ -68,8 +65,8 @@ reader_clear(Reader *self)
   g_clear_pointer(&self->file, graft_safetensors_free);
   g_clear_pointer(&self->modules, g_ptr_array_unref);
   g_clear_pointer(&self->settings, json_decref);
-  g_clear_pointer(&self->lora, graft_lora_free);
-  g_clear_pointer(&self->bank, g_array_unref);
+  g_clear_pointer(&self->reading.lora, graft_lora_free);
+  g_clear_pointer(&self->reading.bank, g_array_unref);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reader, reader_clear)
@@ -105,9 +102,9 @@ gather_modules(Reader *self, GError **error)
                           self->file->path, tensor->name);
 
     g_autofree char *name = g_strndup(tensor->name, strlen(tensor->name) - strlen(endings[k].text));
-    Module *module = g_hash_table_lookup(by_name, name);
+    GraftModule *module = g_hash_table_lookup(by_name, name);
     if (module == NULL) {
-      module = g_new0(Module, 1);
+      module = g_new0(GraftModule, 1);
       module->name = g_steal_pointer(&name);
       g_ptr_array_add(self->modules, module);
       g_hash_table_insert(by_name, module->name, module);
@@ -154,12 +151,17 @@ setting(const Reader *self, const GraftLayer *layer, const char *key)
 
 /* The first pattern that matches the end of the layer's name overrides the common alpha. */
 static double
-scale_from_settings(const Reader *self, const Module *module, const GraftLayer *layer, double rank)
+scale_from_settings(const Reader *self, const GraftModule *module, const GraftLayer *layer,
+                    double rank)
 {
   json_t *alpha = setting(self, layer, "lora_alpha"),
          *patterns = setting(self, layer, "alpha_pattern");
   const char *name = module->name;
 
+  if (alpha == NULL) { /* as a LoKr has it, which peft scales even if its factors are whole */
+    alpha = setting(self, layer, "alpha");
+    rank = rank > 0 ? rank : json_number_value(setting(self, layer, "r"));
+  }
   if (g_str_has_prefix(name, "base_model.model."))
     name += strlen("base_model.model.");
   else if (strncmp(name, layer->path, strcspn(layer->path, ".") + 1) == 0)
@@ -181,15 +183,17 @@ scale_from_settings(const Reader *self, const Module *module, const GraftLayer *
 
 /* NaN if the alpha is no number. */
 static double
-scale_of(const Reader *self, const Module *module, const GraftLayer *layer)
+scale_of(const Reader *self, const GraftModule *module, const GraftLayer *layer)
 {
-  const GraftStoredTensor *stored = module->tensors[ALPHA];
-  double rank = (double) module->tensors[DOWN]->shape.dims[0], wide = NAN;
+  const GraftStoredTensor *stored = module->tensors[GRAFT_PIECE_ALPHA];
+  double rank = (double) graft_module_rank(module), wide = NAN;
   gint64 whole = 0;
   float alpha = 0;
 
   if (stored == NULL)
     return scale_from_settings(self, module, layer, rank);
+  if (rank == 0)
+    return 1;
   if (stored->usable && graft_shape_elements(stored->shape) == 1) {
     graft_type_widen(stored->type, stored->data, &alpha, 1);
     return alpha / rank;
@@ -204,64 +208,7 @@ scale_of(const Reader *self, const Module *module, const GraftLayer *layer)
 }
 
 static gboolean
-fits(const Module *module, const GraftLoraTarget *target)
-{
-  const GraftStoredTensor *down = module->tensors[DOWN], *up = module->tensors[UP];
-  GraftShape shape = target->layer->shape;
-  gint64 rank = down->shape.dims[0], rows = shape.dims[0] * target->shares;
-
-  return rank >= 1 && rank <= MAX_RANK && up->shape.dims[0] == rows &&
-         graft_shape_elements(up->shape) == rows * rank &&
-         graft_shape_elements(down->shape) == rank * (graft_shape_elements(shape) / shape.dims[0]);
-}
-
-/* NULL unless all values are finite. */
-static float *
-widen(const GraftStoredTensor *stored)
-{
-  gint64 count = graft_shape_elements(stored->shape);
-  g_autofree float *values = g_new(float, count);
-
-  graft_type_widen(stored->type, stored->data, values, count);
-  for (gint64 i = 0; i < count; i++)
-    if (!isfinite(values[i]))
-      return NULL;
-  return g_steal_pointer(&values);
-}
-
-/* A share of a fused layer takes only those ranks that reach its rows, which undoes a fusing. */
-static void
-add_adapter(Reader *self, const GraftLoraTarget *target, const float *down, const float *up,
-            gint64 rank, float scale)
-{
-  gint64 rows = target->layer->shape.dims[0], kept = 0,
-         width = graft_shape_elements(target->layer->shape) / rows;
-  g_autofree gint64 *ranks = g_new(gint64, rank);
-
-  for (gint64 k = 0; k < rank; k++) {
-    gboolean reaches = target->shares == 1;
-
-    for (gint64 row = 0; row < rows && !reaches; row++)
-      reaches = up[graft_lora_target_row(target, row) * rank + k] != 0;
-    if (reaches)
-      ranks[kept++] = k;
-  }
-  if (kept == 0)
-    return;
-
-  const GraftAdapter *adapter = graft_lora_add(self->lora, target->layer, kept, scale);
-  float *bank = &g_array_index(g_array_set_size(self->bank, self->lora->elements), float, 0);
-
-  for (gint64 k = 0; k < kept; k++)
-    memcpy(bank + adapter->a.offset + k * width, down + ranks[k] * width, width * sizeof(float));
-  for (gint64 row = 0; row < rows; row++)
-    for (gint64 k = 0; k < kept; k++)
-      bank[adapter->b.offset + row * kept + k] =
-        up[graft_lora_target_row(target, row) * rank + ranks[k]];
-}
-
-static gboolean
-refuse_foreign(const Reader *self, const Module *module, GError **error)
+refuse_foreign(const Reader *self, const GraftModule *module, GError **error)
 {
   const char *base = graft_safetensors_metadata(self->file, "modelspec.architecture");
 
@@ -278,35 +225,51 @@ refuse_foreign(const Reader *self, const Module *module, GError **error)
 }
 
 static gboolean
-read_module(Reader *self, const Module *module, const GArray *targets, double strength,
-            GError **error)
+refuse_module(const Reader *self, const GraftModule *module, GraftModuleFault fault, GError **error)
 {
-  const GraftStoredTensor *const *tensors = module->tensors;
-  const GraftLoraTarget *first = &g_array_index(targets, GraftLoraTarget, 0);
+  const char *path = self->file->path, *name = module->name;
 
-  if (tensors[DOWN] == NULL || tensors[UP] == NULL || !tensors[DOWN]->usable ||
-      !tensors[UP]->usable)
+  switch (fault) {
+  case GRAFT_MODULE_INCOMPLETE:
     return graft_refuse(error,
                         _("In “%s”, “%s” lacks one of its two matrices in fp32, fp16 or bf16. "
                           "Export the LoRA again."),
-                        self->file->path, module->name);
+                        path, name);
+  case GRAFT_MODULE_MISFIT:
+    return refuse_foreign(self, module, error);
+  case GRAFT_MODULE_BY_COLUMN:
+    return graft_refuse(error,
+                        _("In “%s”, “%s” is a DoRA with a magnitude for each input. Use one that "
+                          "was trained on the output axis."),
+                        path, name);
+  case GRAFT_MODULE_MIXED:
+    return graft_refuse(
+      error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use an adapter of one kind."), path, name);
+  case GRAFT_MODULE_INSEPARABLE:
+    return graft_refuse(error,
+                        _("In “%s”, “%s” is a LoKr over several layers that cannot be taken apart. "
+                          "Use one that was trained on separate layers."),
+                        path, name);
+  default:
+    return graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."), path, name);
+  }
+}
+
+static gboolean
+read_module(Reader *self, const GraftModule *module, const GArray *targets, GError **error)
+{
   for (guint i = 0; i < targets->len; i++) {
-    if (!fits(module, first + i))
-      return refuse_foreign(self, module, error);
-    if (graft_lora_find(self->lora, first[i].layer->path) != NULL)
+    const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
+    GraftModuleFault fault = graft_module_check(module, target);
+
+    if (fault != GRAFT_MODULE_SOUND)
+      return refuse_module(self, module, fault, error);
+    if (graft_lora_find(self->reading.lora, target->layer->path) != NULL)
       return graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."),
                           self->file->path, module->name);
+    if (!graft_module_add(module, target, scale_of(self, module, target->layer), &self->reading))
+      return refuse_module(self, module, GRAFT_MODULE_DAMAGED, error);
   }
-
-  g_autofree float *down = widen(tensors[DOWN]);
-  g_autofree float *up = widen(tensors[UP]);
-  float scale = (float) (strength * scale_of(self, module, first->layer));
-
-  if (down == NULL || up == NULL || !isfinite(scale))
-    return graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
-                        self->file->path, module->name);
-  for (guint i = 0; i < targets->len; i++)
-    add_adapter(self, first + i, down, up, tensors[DOWN]->shape.dims[0], scale);
   return TRUE;
 }
 
@@ -316,28 +279,32 @@ graft_lora_file_load(const char *path, const GraftModel *model, double strength,
 {
   g_autoptr(GraftLoraNames) names = graft_lora_names_new(model);
   g_auto(Reader) self = {graft_safetensors_open(path, error), model,
-                         g_ptr_array_new_with_free_func(module_free), .lora = graft_lora_new(),
-                         .bank = g_array_new(FALSE, TRUE, sizeof(float))};
+                         g_ptr_array_new_with_free_func(module_free),
+                         .reading = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
+                                     (float) strength, GRAFT_OVER_ADAPTED}};
 
   if (self.file == NULL || !refuse_strangers(self.file, error) || !gather_modules(&self, error) ||
       !read_settings(&self, error))
     return NULL;
+  if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
+                GRAFT_MAGNITUDES_OVER_BASE) == 0)
+    self.reading.divisor = GRAFT_OVER_BASE;
   for (guint i = 0; i < self.modules->len; i++) {
-    const Module *module = self.modules->pdata[i];
+    const GraftModule *module = self.modules->pdata[i];
     const GArray *targets = graft_lora_names_find(names, module->name);
 
     if (targets == NULL) {
       refuse_foreign(&self, module, error);
       return NULL;
     }
-    if (targets->len > 0 && !read_module(&self, module, targets, strength, error))
+    if (targets->len > 0 && !read_module(&self, module, targets, error))
       return NULL;
     if (targets->len == 0 && skipped != NULL)
       ++*skipped;
   }
-  if (self.lora->elements == 0)
+  if (self.reading.lora->elements == 0)
     return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), path);
 
-  self.lora->values = g_array_steal(self.bank, NULL);
-  return g_steal_pointer(&self.lora);
+  self.reading.lora->values = g_array_steal(self.reading.bank, NULL);
+  return g_steal_pointer(&self.reading.lora);
 }

@@ -68,6 +68,15 @@ graft_lora_kohya_name(const GraftModel *model, const GraftLayer *layer, GraftLor
                       '_');
 }
 
+/* UNets and text encoders have no fused layers. */
+char *
+graft_lora_unfused_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
+{
+  if (model->family->lora.prefers_kohya || graft_layer_part(model, layer) != GRAFT_PART_DENOISER)
+    return graft_lora_kohya_name(model, layer, target);
+  return g_strdelimit(spell(model, layer, "lycoris", FALSE, target), ".", '_');
+}
+
 /* Underscores for dots, and without the levels that only some libraries have. */
 static char *
 flatten(const char *name)

@@ -27,6 +27,10 @@ char *graft_lora_diffusers_name(const GraftModel *model, const GraftLayer *layer
 char *graft_lora_kohya_name(const GraftModel *model, const GraftLayer *layer,
                             GraftLoraTarget *target);
 
+/* The same for adapters that cannot share a fused layer: "lycoris_layers_0_attention_to_q". */
+char *graft_lora_unfused_name(const GraftModel *model, const GraftLayer *layer,
+                              GraftLoraTarget *target);
+
 /* Every spelling that a trainer is known to use. @model must outlive it. */
 typedef struct GraftLoraNames GraftLoraNames;
 

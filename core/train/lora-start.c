@@ -24,6 +24,25 @@ adapts_text(const GraftLora *lora)
   return FALSE;
 }
 
+static gboolean
+has_own_rank(const GraftOptions *options, const GraftLayer *layer)
+{
+  return graft_layer_has_window(layer) && options->conv_rank != GRAFT_AUTO;
+}
+
+static GraftAdapterForm
+choose_form(const GraftOptions *options, const GraftLayer *layer)
+{
+  int rank = has_own_rank(options, layer) ? options->conv_rank : options->rank;
+  float scale = (float) (graft_layer_has_window(layer) && options->conv_alpha != GRAFT_AUTO
+                           ? options->conv_alpha / rank
+                           : options->alpha / options->rank);
+
+  if (options->adapter == GRAFT_ADAPTER_LOKR)
+    return graft_lokr_form(layer, rank, scale, options->lokr_factor);
+  return (GraftAdapterForm){rank, scale, .has_magnitudes = options->adapter == GRAFT_ADAPTER_DORA};
+}
+
 static GraftLora *
 start_afresh(GraftOptions *options, const GraftModel *model, GError **error)
 {
@@ -33,8 +52,16 @@ start_afresh(GraftOptions *options, const GraftModel *model, GError **error)
     options->rank = DEFAULT_RANK;
   if (options->alpha == GRAFT_AUTO)
     options->alpha = options->rank;
-  return graft_model_new_lora(model, options->layers, options->train_text_encoder, options->rank,
-                              options->alpha, error);
+
+  g_autoptr(GraftLora) chosen =
+    graft_model_new_lora(model, options->layers, options->train_text_encoder, 1, 1, error);
+  GraftLora *lora = chosen != NULL ? graft_lora_new() : NULL;
+
+  for (guint i = 0; chosen != NULL && i < chosen->adapters->len; i++) {
+    const GraftLayer *layer = ((const GraftAdapter *) chosen->adapters->pdata[i])->layer;
+    graft_lora_add_form(lora, layer, choose_form(options, layer));
+  }
+  return lora;
 }
 
 /* If the file is gone, a resumed run has the same layers in its checkpoints. */
@@ -51,6 +78,29 @@ find_start(const GraftOptions *options, const GraftProgress *progress, GError **
   return graft_lora_file_find(options->init_lora, progress, error);
 }
 
+/* A DoRA or a LoKr stays what it is. A LoRA can also become a DoRA. */
+static gboolean
+settle_kind(GraftOptions *options, const GraftLora *file, const char *path, GError **error)
+{
+  const GraftOption *option = graft_option_find("adapter", NULL);
+  gboolean has_lokr = FALSE;
+
+  for (guint i = 0; i < file->adapters->len; i++)
+    has_lokr |= graft_is_lokr(file->adapters->pdata[i]);
+  if (has_lokr && file->has_magnitudes)
+    return graft_refuse(
+      error, _("“%s” has both LoKr and DoRA layers. Start from an adapter of one kind."), path);
+
+  int kind = has_lokr               ? GRAFT_ADAPTER_LOKR
+             : file->has_magnitudes ? GRAFT_ADAPTER_DORA
+                                    : GRAFT_ADAPTER_LORA;
+  if (options->adapter == GRAFT_ADAPTER_LORA)
+    options->adapter = kind;
+  return has_lokr == (options->adapter == GRAFT_ADAPTER_LOKR) ||
+         graft_refuse(error, _("“%s” cannot be trained on as --adapter %s. Set --adapter %s."),
+                      path, option->choices[options->adapter], option->choices[kind]);
+}
+
 /* The rank is the file's highest, and the alpha keeps that layer's scale. */
 static gboolean
 settle_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offered,
@@ -63,9 +113,17 @@ settle_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offer
 
   for (guint i = 0; i < file->adapters->len; i++) {
     const GraftAdapter *adapter = file->adapters->pdata[i];
+    gint64 own = graft_adapter_rank(adapter);
 
-    if (graft_lora_find(offered, adapter->layer->path) != NULL && adapter->a.shape.dims[0] > rank) {
-      rank = adapter->a.shape.dims[0];
+    if (graft_lora_find(offered, adapter->layer->path) == NULL)
+      continue;
+    if (has_own_rank(options, adapter->layer) && own > options->conv_rank)
+      return graft_refuse(error,
+                          _("“%s” has convolutions of rank %d, which --conv-rank %d cannot hold. "
+                            "Raise --conv-rank, or set it to auto."),
+                          path, (int) own, options->conv_rank);
+    if (!has_own_rank(options, adapter->layer) && own > rank) {
+      rank = own;
       scale = adapter->scale;
     }
   }
@@ -86,19 +144,28 @@ settle_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offer
   return TRUE;
 }
 
+static void
+copy_factor(GraftLora *lora, GraftFactor to, const GraftLora *file, GraftFactor from)
+{
+  memcpy(lora->values + to.offset, file->values + from.offset,
+         graft_factor_count(from) * sizeof(float));
+}
+
 /* Ranks beyond those of @from keep their fresh values, with which they change nothing. */
 static void
-copy_adapter(GraftLora *lora, const GraftAdapter *to, const GraftLora *file,
-             const GraftAdapter *from)
+copy_adapter(GraftLora *lora, GraftAdapter *to, const GraftLora *file, const GraftAdapter *from)
 {
   gint64 rank = from->a.shape.dims[0], room = to->a.shape.dims[0];
   float ratio = from->scale == to->scale ? 1 : from->scale / to->scale;
 
-  memcpy(lora->values + to->a.offset, file->values + from->a.offset,
-         graft_shape_elements(from->a.shape) * sizeof(float));
-  for (gint64 i = 0; i < graft_shape_elements(from->b.shape); i++)
+  copy_factor(lora, to->a, file, from->a);
+  for (gint64 i = 0; i < graft_factor_count(from->b); i++)
     lora->values[to->b.offset + i / rank * room + i % rank] =
       ratio * file->values[from->b.offset + i];
+  copy_factor(lora, to->kronecker, file, from->kronecker);
+  copy_factor(lora, to->magnitudes, file, from->magnitudes);
+  if (graft_is_dora(from))
+    to->first_divisor = from->divisor;
 }
 
 static void
@@ -106,8 +173,8 @@ fill_from(GraftLora *lora, const GraftLora *file, guint64 seed)
 {
   lora->values = graft_lora_initial_values(lora, seed);
   for (guint i = 0; i < lora->adapters->len; i++) {
-    const GraftAdapter *to = lora->adapters->pdata[i],
-                       *from = graft_lora_find(file, to->layer->path);
+    GraftAdapter *to = lora->adapters->pdata[i];
+    const GraftAdapter *from = graft_lora_find(file, to->layer->path);
 
     if (from != NULL)
       copy_adapter(lora, to, file, from);
@@ -124,7 +191,8 @@ carry(const GraftLora *file, const GraftLora *offered)
     const GraftAdapter *adapter = file->adapters->pdata[i];
 
     if (graft_lora_find(offered, adapter->layer->path) == NULL)
-      graft_lora_add(carried, adapter->layer, adapter->a.shape.dims[0], adapter->scale);
+      graft_lora_add_form(carried, adapter->layer, graft_adapter_form(adapter))->divisor =
+        adapter->divisor;
   }
   if (carried->elements == 0)
     return NULL;
@@ -132,11 +200,31 @@ carry(const GraftLora *file, const GraftLora *offered)
   return g_steal_pointer(&carried);
 }
 
+/* Only the magnitudes that are trained can go from one layout's meaning to the other's. */
+static gboolean
+check_carried(const GraftLora *carried, const GraftOptions *options, const GraftModel *model,
+              const char *path, GError **error)
+{
+  gboolean kohya = graft_lora_file_is_kohya(options, model);
+
+  for (guint i = 0; carried != NULL && i < carried->adapters->len; i++) {
+    const GraftAdapter *adapter = carried->adapters->pdata[i];
+
+    if (graft_is_dora(adapter) && kohya != (adapter->divisor == GRAFT_OVER_BASE))
+      return graft_refuse(error,
+                          _("“%s” has DoRA layers that this run does not train, such as “%s”, and "
+                            "only --layout %s can keep them. Set that."),
+                          path, adapter->layer->path, kohya ? "diffusers" : "kohya");
+  }
+  return TRUE;
+}
+
 typedef struct {
   guint taken, unasked, widened, fresh, skipped;
 } Tally;
 
-/* The layers of the file, and those that --layers has @chosen, if it has. */
+/* The layers of the file, and those that --layers has @chosen, if it has. Those of a LoKr keep
+ * their shapes and scales. */
 static GraftLora *
 unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *file,
       const GraftLora *chosen, Tally *tally)
@@ -146,15 +234,18 @@ unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *fi
   for (guint i = 0; i < offered->adapters->len; i++) {
     const GraftLayer *layer = ((const GraftAdapter *) offered->adapters->pdata[i])->layer;
     const GraftAdapter *learned = graft_lora_find(file, layer->path);
+    gboolean keeps_form = learned != NULL && options->adapter == GRAFT_ADAPTER_LOKR;
     gboolean asked = chosen != NULL && graft_lora_find(chosen, layer->path) != NULL;
 
     if (learned == NULL && !asked)
       continue;
-    graft_lora_add(lora, layer, options->rank, (float) (options->alpha / options->rank));
+
+    const GraftAdapter *adapter = graft_lora_add_form(
+      lora, layer, keeps_form ? graft_adapter_form(learned) : choose_form(options, layer));
     tally->taken += learned != NULL;
     tally->fresh += learned == NULL;
     tally->unasked += !has_auto_layers(options) && !asked;
-    tally->widened += learned != NULL && learned->a.shape.dims[0] < options->rank;
+    tally->widened += learned != NULL && graft_adapter_rank(learned) < graft_adapter_rank(adapter);
   }
   return lora;
 }
@@ -183,13 +274,10 @@ explain(GraftExtras *extras, const GraftOptions *options, const char *path, Tall
   g_ptr_array_add(extras->notices, g_string_free(notice, FALSE));
 }
 
-GraftLora *
-graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
-                        const GraftProgress *progress, GError **error)
+static GraftLora *
+start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                const GraftProgress *progress, GError **error)
 {
-  if (options->init_lora == NULL)
-    return start_afresh(options, model, error);
-
   Tally tally = {0};
   g_autofree char *path = find_start(options, progress, error);
   g_autoptr(GraftLora) file =
@@ -199,7 +287,8 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
                  : NULL;
   g_autoptr(GraftLora) chosen = NULL;
 
-  if (offered == NULL || !settle_rank(options, file, offered, path, error))
+  if (offered == NULL || !settle_kind(options, file, path, error) ||
+      !settle_rank(options, file, offered, path, error))
     return NULL;
   const char *layers = !has_auto_layers(options)                           ? options->layers
                        : options->train_text_encoder && !adapts_text(file) ? TEXT_LAYERS
@@ -214,7 +303,29 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
       error, _("“%s” has no layer that Graft can train. Choose some with --layers."), path);
   fill_from(lora, file, options->seed);
   extras->carried = carry(file, offered);
+  if (!check_carried(extras->carried, options, model, path, error))
+    return NULL;
   if (!options->resume)
     explain(extras, options, path, tally);
   return g_steal_pointer(&lora);
+}
+
+GraftLora *
+graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                        const GraftProgress *progress, GError **error)
+{
+  static const GraftOp updates[] = {[GRAFT_OPTIMISER_ADAMW] = GRAFT_OP_ADAMW,
+                                    [GRAFT_OPTIMISER_ADAMW_8BIT] = GRAFT_OP_ADAMW_8BIT,
+                                    [GRAFT_OPTIMISER_ADAFACTOR] = GRAFT_OP_ADAFACTOR,
+                                    [GRAFT_OPTIMISER_PRODIGY] = GRAFT_OP_PRODIGY};
+  GraftLora *lora = options->init_lora != NULL
+                      ? start_from_file(extras, options, model, progress, error)
+                      : start_afresh(options, model, error);
+
+  if (lora == NULL)
+    return NULL;
+  graft_lora_set_optimiser(lora, updates[options->optimiser], options->ema > 0);
+  lora->dropout = (float) options->dropout;
+  lora->seed = options->seed;
+  return lora;
 }

@@ -1,5 +1,7 @@
 #include "train/optimiser.h"
 
+#include "train/lora-names.h"
+
 #include <math.h>
 
 /* As in PyTorch's GradScaler. */
@@ -8,6 +10,12 @@
 
 #define MAX_SCALE_EXPONENT 24 /* the squares of scaled gradients stay far inside fp32 */
 
+/* The defaults of diffusers, transformers and prodigyopt. */
+#define POLYNOMIAL_END 1e-7
+#define ADAFACTOR_DECAY (-0.8)
+#define PRODIGY_FIRST_ESTIMATE 1e-6F
+
+/* Prodigy has one step size, so a text encoder either shares it or stands still. */
 void
 graft_optimiser_resolve(GraftOptions *options, double model_rate)
 {
@@ -15,22 +23,13 @@ graft_optimiser_resolve(GraftOptions *options, double model_rate)
 
   if (options->learning_rate == GRAFT_AUTO)
     options->learning_rate = is_prodigy ? 1 : model_rate;
-  if (options->train_text_encoder && options->text_encoder_rate == GRAFT_AUTO)
+  if (options->train_text_encoder &&
+      (options->text_encoder_rate == GRAFT_AUTO || (is_prodigy && options->text_encoder_rate > 0)))
     options->text_encoder_rate = options->learning_rate;
   if (options->train_text_encoder && options->text_encoder_decay == GRAFT_AUTO)
     options->text_encoder_decay = options->weight_decay;
   if (is_prodigy && options->prodigy.beta3 == GRAFT_AUTO)
     options->prodigy.beta3 = sqrt(options->beta2);
-}
-
-void
-graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings)
-{
-  const GraftOptions *options = setup->options;
-
-  if (options->optimiser == GRAFT_OPTIMISER_PRODIGY && options->learning_rate <= 0.1)
-    g_strv_builder_add(warnings, _("Prodigy finds its own step size, and a learning rate so far "
-                                   "below 1 holds it back. Set --learning-rate 1."));
 }
 
 GraftOptimiser
@@ -63,19 +62,32 @@ graft_optimiser_adapt(GraftOptimiser *optimiser, GraftDataType precision, double
   return TRUE;
 }
 
-double
-graft_learning_rate(const GraftOptions *options, int step)
+static double
+scheduled(const GraftOptions *options, double rate, int step)
 {
-  double done = step - 1,
+  double done = step - 1, end = MIN(rate, POLYNOMIAL_END),
          along = (done - options->warmup) / MAX(options->steps - options->warmup, 1);
 
   if (done < options->warmup)
-    return options->learning_rate * done / options->warmup;
-  if (options->schedule == GRAFT_SCHEDULE_LINEAR)
-    return options->learning_rate * (1 - along);
-  if (options->schedule == GRAFT_SCHEDULE_COSINE)
-    return options->learning_rate * (1 + cos(G_PI * along)) / 2;
-  return options->learning_rate;
+    return rate * done / options->warmup;
+  switch (options->schedule) {
+  case GRAFT_SCHEDULE_LINEAR:
+    return rate * (1 - along);
+  case GRAFT_SCHEDULE_COSINE:
+    return rate * (1 + cos(G_PI * along)) / 2;
+  case GRAFT_SCHEDULE_COSINE_RESTARTS:
+    return rate * (1 + cos(G_PI * fmod(options->cycles * along, 1))) / 2;
+  case GRAFT_SCHEDULE_POLYNOMIAL:
+    return (rate - end) * pow(1 - along, options->power) + end;
+  default:
+    return rate;
+  }
+}
+
+double
+graft_learning_rate(const GraftOptions *options, int step)
+{
+  return scheduled(options, options->learning_rate, step);
 }
 
 float
@@ -84,24 +96,56 @@ graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *option
   return (float) (graft_learning_rate(options, step) * optimiser->pace);
 }
 
+/* The adapters of text encoders come first in the bank. */
+static gint64
+find_text_end(const GraftPipeline *pipeline)
+{
+  for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
+    const GraftAdapter *adapter = pipeline->lora->adapters->pdata[i];
+
+    if (graft_layer_part(pipeline->model, adapter->layer) == GRAFT_PART_DENOISER)
+      return adapter->a.offset;
+  }
+  return pipeline->lora->elements;
+}
+
+/* As diffusers' EMAModel: a short memory at first, so that the starting values soon fade. */
+static double
+average_decay(const GraftOptions *options, int update)
+{
+  return update == 1 ? 0 : MIN(options->ema, update / (update + 9.0));
+}
+
 gboolean
 graft_optimiser_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
                        const GraftOptions *options, int step, float *norm, GError **error)
 {
+  const GraftOptimiserLayout *layout = pipeline->lora->optimiser;
   int update = optimiser->updates + 1;
-  GraftAdamSettings settings = {
-    .learning_rate = (float) graft_learning_rate(options, step),
+  GraftUpdateSettings settings = {
+    .text_end = find_text_end(pipeline),
+    .rest = {(float) graft_learning_rate(options, step), (float) options->weight_decay},
     .epsilon = (float) options->epsilon,
-    .weight_decay = (float) options->weight_decay,
     .first_rate = (float) (1 - options->beta1),
-    .second_rate = (float) (1 - options->beta2),
+    .second_rate = (float) (layout->op == GRAFT_OP_ADAFACTOR ? pow(update, ADAFACTOR_DECAY)
+                                                             : 1 - options->beta2),
     .max_norm = (float) options->clip_norm,
     .first_correction = (float) (1 - pow(options->beta1, update)),
     .second_correction = (float) (1 - pow(options->beta2, update)),
     .unscale = 1 / graft_optimiser_loss_scale(optimiser),
+    .average_rate = (float) (1 - average_decay(options, update)),
+    .prodigy = {PRODIGY_FIRST_ESTIMATE, (float) options->prodigy.coefficient,
+                (float) options->prodigy.beta3, options->prodigy.decouple,
+                options->prodigy.bias_correction, options->prodigy.safeguard},
   };
-  GraftPort ports[] = {{"settings", .input = &settings}, {"norm", .output = norm}, {0}};
+  GraftPort ports[] = {
+    {"settings", .input = &settings},         {"tensors", .input = layout->tensors->data},
+    {"levels", .input = layout->levels},      {"norm", .output = norm},
+    {"estimate", .output = &optimiser->pace}, {0}};
 
+  if (options->train_text_encoder)
+    settings.text = (GraftPace){(float) scheduled(options, options->text_encoder_rate, step),
+                                (float) options->text_encoder_decay};
   if (!graft_pipeline_run(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL, error))
     return FALSE;
   *norm *= settings.unscale;

@@ -1,5 +1,5 @@
-/* AdamW's settings at each step, and the loss scale. The update itself is an operation of the back
- * end. */
+/* The optimiser's settings at each step, and the loss scale. The update itself is an operation of
+ * the back end. */
 #pragma once
 
 #include "train/setup.h"
@@ -13,7 +13,7 @@ typedef struct {
   int scale_exponent;
   int calm_steps;
 
-  float pace; /* what Prodigy multiplied the rate by in the last update; 1 for the others */
+  float pace; /* Prodigy's estimate after the last update, which multiplies its rate; else 1 */
 } GraftOptimiser;
 
 /* Settles the rates, and whatever else of the optimiser's was left on auto. */

@@ -1,6 +1,7 @@
 #include "train/pipeline.h"
 
 #include "train/lora-names.h"
+#include "train/magnitudes.h"
 
 #include <math.h>
 
@@ -64,6 +65,8 @@ scope_of(const GraftPipeline *pipeline, GraftPartKind part, GraftGraph *graph)
   GraftScope scope = graft_model_scope(pipeline->model, part, graph, pipeline->lora);
 
   scope.frozen = pipeline->frozen;
+  if (pipeline->lora != NULL && pipeline->lora->dropout > 0)
+    scope.dropout_key = graft_graph_find_port(graph, "dropout");
   return scope;
 }
 
@@ -143,6 +146,27 @@ record_text_encoding(const GraftPipeline *pipeline, GraftWork work, GraftGraph *
     output(text.pooled, "pooled");
 }
 
+static void
+record_update(const GraftOptimiserLayout *layout, GraftGraph *graph)
+{
+  GraftUpdateResults results = graft_op_update(graft_update_inputs(graph, layout), layout);
+
+  graft_graph_output(results.norm, "norm");
+  if (results.estimate != NULL)
+    graft_graph_output(results.estimate, "estimate");
+}
+
+/* Only training has dropout, and only it sees the masters if they have an average. */
+static void
+record_adapter_inputs(const GraftLora *lora, GraftWorkKind kind, GraftGraph *graph)
+{
+  if (kind != GRAFT_WORK_TRAIN)
+    graph->source = graft_lora_result_plane(lora);
+  else if (lora->dropout > 0)
+    graft_graph_input(graph, "dropout", GRAFT_I32, GRAFT_SHAPE(2));
+  graft_op_round_masters(graph, lora->elements);
+}
+
 GraftGraph *
 graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
 {
@@ -156,7 +180,7 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
   GraftTensor *x = NULL;
 
   if (pipeline->lora != NULL && !is_vae && work.kind != GRAFT_WORK_UPDATE)
-    graft_op_round_masters(graph, pipeline->lora->elements);
+    record_adapter_inputs(pipeline->lora, work.kind, graph);
   switch (work.kind) {
   case GRAFT_WORK_ENCODE_TEXT:
     record_text_encoding(pipeline, work, graph);
@@ -174,9 +198,11 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
                                         &work.frame),
            "adaptations");
     break;
+  case GRAFT_WORK_MEASURE:
+    graft_magnitudes_record(pipeline, graph);
+    break;
   case GRAFT_WORK_UPDATE:
-    x = input(graph, "settings", GRAFT_SHAPE(sizeof(GraftAdamSettings) / sizeof(float)));
-    graft_graph_output(graft_op_adamw(x, pipeline->lora->elements), "norm");
+    record_update(pipeline->lora->optimiser, graph);
     break;
   default:
     record_denoising(pipeline, work, graph);
@@ -203,7 +229,7 @@ new_plans(void)
 }
 
 GraftPipeline *
-graft_pipeline_new(const GraftModel *model, const GraftDevice *device, const GraftLora *lora,
+graft_pipeline_new(const GraftModel *model, const GraftDevice *device, GraftLora *lora,
                    GraftPlanSettings settings)
 {
   GraftPipeline pipeline = {model, device, lora, settings,
@@ -283,6 +309,9 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
     work.kind == GRAFT_WORK_TRAIN ||
     (work.kind == GRAFT_WORK_PREDICT && work.frame.text_capacity <= 2 * pipeline->model->text.step);
   graft_engine_admit(pipeline->engine, (GraftEntry){plan, stage_of(pipeline, work.kind), repeats});
+  if (work.kind == GRAFT_WORK_UPDATE && pipeline->lora->has_magnitudes &&
+      graft_pipeline_plan(pipeline, (GraftWork){.kind = GRAFT_WORK_MEASURE}, error) == NULL)
+    return NULL;
   return plan;
 }
 
@@ -298,10 +327,37 @@ graft_pipeline_plan_timetable(GraftPipeline *pipeline, GError **error)
          graft_pipeline_plan(pipeline, graft_timetable_work(), error) != NULL;
 }
 
+static void
+write_bank(GraftPipeline *pipeline)
+{
+  const GraftLora *lora = pipeline->lora;
+
+  graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, lora->values);
+  if (graft_lora_result_plane(lora) == GRAFT_PLANE_AVERAGE)
+    graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_AVERAGE, lora->values);
+}
+
+static gboolean
+fill_bank(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
+{
+  GraftLora *lora = pipeline->lora;
+
+  if (lora->values == NULL)
+    lora->values = graft_lora_initial_values(lora, lora->seed);
+  write_bank(pipeline);
+  if (lora->optimiser == NULL || !lora->has_magnitudes)
+    return TRUE;
+  if (!graft_magnitudes_start(pipeline, lora->values, cancellable, error))
+    return FALSE;
+  write_bank(pipeline);
+  return TRUE;
+}
+
 gboolean
 graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress, GError **error)
 {
-  if (!graft_engine_start(pipeline->engine, pipeline->offload, progress, error))
+  if (!graft_engine_start(pipeline->engine, pipeline->offload, progress, error) ||
+      (pipeline->lora != NULL && !fill_bank(pipeline, graft_progress_cancellable(progress), error)))
     return FALSE;
   if (pipeline->device->backend->map == NULL) { /* the device has its own copy now */
     graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
@@ -410,10 +466,14 @@ graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPartKind part, 
 
     for (guint k = 0; lora != NULL && k < lora->adapters->len; k++) {
       const GraftAdapter *adapter = lora->adapters->pdata[k];
-      gint64 end = adapter->b.offset + graft_shape_elements(adapter->b.shape);
+      gint64 end = 0;
 
       if (graft_layer_part(pipeline->model, adapter->layer) != part)
         continue;
+      GRAFT_FOR_FACTORS (f, adapter)
+        end = adapter->factors[f].offset + graft_factor_count(adapter->factors[f]);
+      if (graft_is_dora(adapter))
+        digest = graft_digest_add(digest, &adapter->divisor, sizeof adapter->divisor);
       digest = graft_digest_add_text(digest, adapter->layer->path);
       digest = graft_digest_add(digest, &adapter->scale, sizeof(float));
       digest = graft_digest_add(digest, lora->values + adapter->a.offset,

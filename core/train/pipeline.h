@@ -16,7 +16,8 @@ typedef enum {
   GRAFT_WORK_PREDICT,      /* latents, [references], text, [pooled], [adaptations] → prediction */
   GRAFT_WORK_EVALUATE,     /* the same, target, weights, [mask_roots] → losses */
   GRAFT_WORK_TRAIN,        /* the same, and each loss's share in the step; adds to the gradients */
-  GRAFT_WORK_UPDATE,       /* settings → norm; changes the masters */
+  GRAFT_WORK_MEASURE,      /* see magnitudes.h */
+  GRAFT_WORK_UPDATE,       /* see graph/update.h; → norm, [estimate] */
 } GraftWorkKind;
 
 typedef struct {
@@ -59,7 +60,7 @@ typedef struct {
 typedef struct {
   const GraftModel *model;
   const GraftDevice *device;
-  const GraftLora *lora;
+  GraftLora *lora;
   GraftPlanSettings settings; /* for training */
   GraftOffload offload;
   GHashTable *plans;
@@ -74,7 +75,7 @@ typedef struct {
 
 /* It borrows all three. @lora may be NULL. */
 GraftPipeline *graft_pipeline_new(const GraftModel *model, const GraftDevice *device,
-                                  const GraftLora *lora, GraftPlanSettings settings);
+                                  GraftLora *lora, GraftPlanSettings settings);
 
 /* Runs @model with other frozen LoRAs, and shares all else with @pipeline: its
  * engine, its reader and the LoRA that is trained. Free it after @pipeline. */
@@ -92,7 +93,8 @@ gboolean graft_pipeline_plan_timetable(GraftPipeline *pipeline, GError **error);
 GraftGraph *graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work);
 void graft_pipeline_forget(GraftPipeline *pipeline, GraftWorkKind kind);
 
-/* Allocates the device's memory. Only work that was planned before this can run. */
+/* Allocates the device's memory, and gives the bank the LoRA's values or its starting ones. Only
+ * work that was planned before this can run. */
 gboolean graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress,
                               GError **error);
 

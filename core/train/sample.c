@@ -77,8 +77,6 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
   if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
       !fit(pipeline, options, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
-  if (pipeline->lora != NULL)
-    graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, pipeline->lora->values);
 
   if (!graft_sampler_read(pipeline, &easel, options, GRAFT_STRINGS(event.text),
                           channel->progress.cancellable, error) ||

@@ -6,7 +6,8 @@
 static GraftShape
 as_matrix(GraftShape shape)
 {
-  return GRAFT_SHAPE(shape.dims[0], graft_shape_elements(shape) / shape.dims[0]);
+  return shape.rank == 1 ? shape
+                         : GRAFT_SHAPE(shape.dims[0], graft_shape_elements(shape) / shape.dims[0]);
 }
 
 /* The file borrows @values. */
@@ -17,10 +18,10 @@ add_plane(GraftTensorWriter *file, const GraftPipeline *pipeline, const float *v
   for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
     const GraftAdapter *adapter = pipeline->lora->adapters->pdata[i];
 
-    graft_tensor_writer_add(file, as_matrix(adapter->a.shape), values + adapter->a.offset,
-                            "%s.%s.A", prefix, adapter->layer->path);
-    graft_tensor_writer_add(file, as_matrix(adapter->b.shape), values + adapter->b.offset,
-                            "%s.%s.B", prefix, adapter->layer->path);
+    GRAFT_FOR_FACTORS (f, adapter)
+      graft_tensor_writer_add(file, as_matrix(adapter->factors[f].shape),
+                              values + adapter->factors[f].offset, "%s.%s.%c", prefix,
+                              adapter->layer->path, GRAFT_FACTOR_LETTERS[f]);
   }
 }
 
@@ -29,6 +30,22 @@ set_json(GraftTensorWriter *file, const char *key, const json_t *value)
 {
   g_autofree char *text = graft_json_to_text(value);
   graft_tensor_writer_set(file, key, "%s", text);
+}
+
+/* Each layer's scale, in the order that numbers them for dropout. */
+static void
+describe_adapters(GraftTensorWriter *file, const GraftLora *lora, const GraftBatch *batch)
+{
+  g_autoptr(json_t) scales = json_object();
+
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
+    json_object_set_new(scales, adapter->layer->path, json_real(adapter->scale));
+  }
+  set_json(file, "scales", scales);
+  if (lora->dropout > 0)
+    graft_tensor_writer_set(file, "dropout_key", "%" G_GUINT64_FORMAT,
+                            graft_lora_dropout_key(lora, batch->index, batch->is_class));
 }
 
 static GraftShape
@@ -116,6 +133,7 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   add_references(file, pipeline->model, batch);
   add_conditions(file, pipeline->model, batch);
   graft_tensor_writer_set(file, "scale", "%s", graft_format_float(first->scale).text);
+  describe_adapters(file, pipeline->lora, batch);
 
   add_plane(file, pipeline, masters, "lora");
   add_plane(file, pipeline, gradients, "grad");

@@ -345,9 +345,13 @@ FUSED = "diffusion_model.double_blocks.0.img_attn.qkv"
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({f"{LAYER}.dora_scale": [48]}, "DoRA"),
-        ({f"{LAYER}.lora_magnitude_vector.weight": [48]}, "DoRA"),
-        ({f"{LAYER}.lokr_w1": [4, 4]}, "LoKr"),
+        ({f"{LAYER}.dora_scale": [1, 48]}, "each input"),
+        ({f"{LAYER}.lora_magnitude_vector.weight": [47]}, "fits no layer"),
+        ({f"{LAYER}.lokr_w1": [4, 4]}, "fits no layer"),
+        ({f"{LAYER}.lokr_w1": [1, 1], f"{LAYER}.dora_scale": [48, 1]}, "both"),
+        ({f"{LAYER}.lokr_w1_a": [1, 1]}, "two matrices"),
+        ({f"{LAYER}.lokr_t2": [2, 2]}, "Tucker"),
+        ({f"{FUSED}.lokr_w1": [4, 4], f"{FUSED}.lokr_w2": [36, 12]}, "taken apart"),
         ({f"{LAYER}.hada_w1_a": [48, 2]}, "LoHa"),
         ({f"{LAYER}.lora_B.bias": [48]}, "lora_B.bias"),
         ({f"{LAYER}.lora_A.weight": [2, 64]}, "“Other/lora”"),

@@ -1,6 +1,9 @@
 /* Each forward operation as its definition has it, one element of the result at a time. */
 #include "support.h"
 
+#include "base/random.h"
+#include "graph/rules.h"
+
 #include <math.h>
 
 typedef struct {
@@ -31,11 +34,11 @@ epilogue(const Operands *op, double sum, double scale, gint64 i)
 static double
 linear(const Operands *op, gint64 i)
 {
-  gint64 depth = graft_channels(op->node->in[1]);
+  gint64 out = op->node->in[2]->shape.dims[0], depth = graft_elements(op->node->in[2]) / out;
   double sum = 0;
 
   for (gint64 k = 0; k < depth; k++)
-    sum += op->in[1][i / op->channels * depth + k] * op->in[2][i % op->channels * depth + k];
+    sum += op->in[1][i / out * depth + k] * op->in[2][i % out * depth + k];
   return epilogue(op, sum, op->node->params.matmul.scale, i);
 }
 
@@ -131,12 +134,51 @@ loss(const Operands *op, gint64 sample)
 }
 
 static double
+repeating(const Operands *op, int index, gint64 i)
+{
+  return op->in[index] != NULL ? op->in[index][i % graft_elements(op->node->in[index])] : 0;
+}
+
+static double
 modulate(const Operands *op, gint64 i)
 {
   gint64 at = i / op->channels / graft_tokens(op->node->out[0]) * op->channels + i % op->channels;
 
-  return (op->in[0] != NULL ? op->in[0][i] : 0) + (op->in[3] != NULL ? op->in[3][at] : 0) +
-         op->in[1][i] * (op->node->params.offset + (op->in[2] != NULL ? op->in[2][at] : 0));
+  return repeating(op, 0, i) + repeating(op, 3, at) +
+         op->in[1][i] * (op->node->params.offset + repeating(op, 2, at));
+}
+
+static double
+transpose(const Operands *op, gint64 i)
+{
+  GraftMatrices size = op->node->params.matrices;
+  gint64 entry = i / size.depth % (size.rows * size.columns);
+
+  return op->in[0][i + (entry % size.rows * size.columns + entry / size.rows - entry) * size.depth];
+}
+
+static double
+inverse_length(const Operands *op, gint64 row)
+{
+  gint64 width = graft_elements(op->node->in[0]) / op->channels,
+         rank = graft_channels(op->node->in[1]);
+  double square = 0;
+
+  for (gint64 k = 0; k < width; k++)
+    square += pow(op->in[0][row * width + k], 2);
+  for (gint64 k = 0; k < rank; k++)
+    square += op->in[1][row * rank + k] * op->in[2][row * rank + k];
+  return op->node->params.numerator / sqrt(square);
+}
+
+static double
+dropout(const Operands *op, gint64 i)
+{
+  guint64 key = (guint64) op->in[2][1] << 32 | (guint64) op->in[2][0];
+  GraftRandom stream = {graft_scramble(key, op->node->params.dropout.layer)};
+  double share = op->node->params.dropout.share;
+
+  return graft_random_uniform(stream, i) < share ? 0 : op->in[1][i] / (1 - share);
 }
 
 static double
@@ -236,6 +278,12 @@ element(const Operands *op, gint64 i)
   case GRAFT_OP_SINUSOID:
     return (c < half ? cos
                      : sin)(op->in[0][row] * pow(10000, (double) -(c % half) / (double) half));
+  case GRAFT_OP_TRANSPOSE:
+    return transpose(op, i);
+  case GRAFT_OP_INVERSE_LENGTHS:
+    return inverse_length(op, i);
+  case GRAFT_OP_DROPOUT:
+    return dropout(op, i);
   case GRAFT_OP_LOSS:
     return loss(op, i);
   default:

@@ -172,7 +172,7 @@ main(int argc, char **argv)
   for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
     g_autofree char *path = g_strconcat("/ops/", test->name, NULL);
 
-    if (test->kind != GRAFT_TRY_OPTIMISER) /* its reference is PyTorch, in test_parity.py */
+    if (test->kind != GRAFT_TRY_OPTIMISER) /* their references are in test_optimisers.py */
       g_test_add_data_func(path, test, test_case);
   }
   g_test_add_func("/ops/narrowing-rounds-to-nearest-even", test_narrowing_rounds_to_nearest_even);

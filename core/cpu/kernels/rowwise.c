@@ -107,26 +107,35 @@ ROWWISE(accumulate)
   add(y + at, y + at, input(call, 0, at), (end - begin) * channels);
 }
 
+/* Where input @index has the vector for @sample. */
+INLINE gint64
+vector_at(const Call *call, int index, gint64 sample)
+{
+  const GraftTensor *vectors = call->node->in[index];
+  return vectors != NULL && graft_batch(vectors) > 1 ? sample * graft_channels(vectors) : 0;
+}
+
 ROWWISE(modulate)
 {
   gint64 tokens = graft_tokens(call->node->out[0]);
   float offset = call->node->params.offset;
 
   for (gint64 row = begin; row < end; row++) {
-    gint64 at = row * channels, sample = row / tokens * channels;
+    gint64 at = row * channels, scale = vector_at(call, 2, row / tokens),
+           shift = vector_at(call, 3, row / tokens);
 
     FOR_LANES (c, n, channels)
       store_n(y + at + c, n,
               load_or_zero(call->in[0], at + c, n) +
                 load_n(input(call, 1, at + c), n) *
-                  (offset + load_or_zero(call->in[2], sample + c, n)) +
-                load_or_zero(call->in[3], sample + c, n));
+                  (offset + load_or_zero(call->in[2], scale + c, n)) +
+                load_or_zero(call->in[3], shift + c, n));
   }
 }
 
 ROWWISE(sum_per_sample)
 {
-  gint64 tokens = graft_tokens(call->node->in[0]);
+  gint64 tokens = graft_rows(call->node->in[0]) / graft_rows(call->node->out[0]);
 
   memset(y + begin * channels, 0, (end - begin) * channels * sizeof(float));
   for (gint64 row = begin * tokens; row < end * tokens; row++) {

@@ -9,13 +9,16 @@
   X(LAYER_NORM, layer_norm) X(LAYER_NORM_GRAD, layer_norm_grad)                                    \
   X(ACTIVATE, activate) X(ACTIVATE_GRAD, activate_grad)                                            \
   X(GATE, gate) X(GATE_GRAD, gate_grad)                                                            \
-  X(ADD, add) X(MODULATE, modulate) X(SUM_PER_SAMPLE, sum_per_sample)                  \
+  X(ADD, add) X(MODULATE, modulate) X(SUM_PER_SAMPLE, sum_per_sample)                              \
   X(CONCAT, concat) X(SLICE, slice) X(SLICE_GRAD, slice_grad)                                      \
-  X(PATCH, patch) X(UNPATCH, patch) X(ANGLES, angles) X(ROTATE, rotate)                                                                \
+  X(PATCH, patch) X(UNPATCH, patch) X(ANGLES, angles) X(ROTATE, rotate)                            \
   X(UPSAMPLE, upsample) X(UPSAMPLE_GRAD, upsample_grad)                                            \
   X(EMBED, embed) X(SINUSOID, sinusoid)                                                            \
   X(LOSS, loss) X(LOSS_GRAD, loss_grad)                                                            \
-  X(ACCUMULATE, accumulate) X(NORM, norm) X(ADAMW, adamw)
+  X(ACCUMULATE, accumulate) X(NORM, norm)                                                          \
+  X(DROPOUT, dropout) X(TRANSPOSE, transpose) X(INVERSE_LENGTHS, inverse_lengths)                  \
+  X(ADAMW, adamw) X(ADAMW_8BIT, adamw_8bit) X(ADAFACTOR, adafactor) X(PRODIGY, prodigy)            \
+  X(AVERAGE, average)
 /* clang-format on */
 
 #define DECLARE(op, name) extern const GraftCpuKernel ISA(name);

@@ -1,4 +1,4 @@
-/* The loss and the optimiser. */
+/* The loss, and the gradients' norm. */
 #include "cpu/kernels/kernels.h"
 
 /* Σ (a − b)², where @b may be NULL. Short runs are summed in fp32, and their sums in double. */
@@ -55,36 +55,6 @@ run_norm(const Call *call)
     (float) sqrt(squared_distance(call->in[0], NULL, graft_elements(call->node->in[0])));
 }
 
-static void
-update_elements(const void *data, gint64 begin, gint64 end, int thread)
-{
-  const Call *call = data;
-  const GraftAdamSettings adam = *(const GraftAdamSettings *) call->in[2];
-  const float *gradients = call->in[0], norm = adam.unscale * *(const float *) call->in[1];
-  float *restrict masters = call->out[0], *restrict first = call->out[1],
-                  *restrict second = call->out[2];
-  float clip = adam.max_norm > 0 ? MIN(1, adam.max_norm / (norm + 1e-6F)) : 1;
-  float decay = 1 - adam.learning_rate * adam.weight_decay;
-  float step = adam.learning_rate / adam.first_correction, root = sqrtf(adam.second_correction);
-
-  for (gint64 i = begin; i < end; i++) {
-    float gradient = clip * adam.unscale * gradients[i];
-
-    first[i] += adam.first_rate * (gradient - first[i]);
-    second[i] += adam.second_rate * (gradient * gradient - second[i]);
-    masters[i] = decay * masters[i] - step * first[i] / (sqrtf(second[i]) / root + adam.epsilon);
-  }
-}
-
-static void
-run_adamw(const Call *call)
-{
-  if (isfinite(*(const float *) call->in[1]))
-    graft_team_run(call->team, graft_elements(call->node->out[0]), STREAM_GRAIN, update_elements,
-                   call);
-}
-
 const GraftCpuKernel ISA(loss) = {run_loss, NULL};
 const GraftCpuKernel ISA(loss_grad) = {run_loss_grad, NULL};
 const GraftCpuKernel ISA(norm) = {run_norm, NULL};
-const GraftCpuKernel ISA(adamw) = {run_adamw, NULL};

@@ -1,9 +1,11 @@
 /* One module for the driver to load. */
+#include "cuda/kernels/adapters.cu"
 #include "cuda/kernels/attention.cu"
 #include "cuda/kernels/columns.cu"
 #include "cuda/kernels/conv.cu"
 #include "cuda/kernels/flash.cu"
 #include "cuda/kernels/layer-norm.cu"
+#include "cuda/kernels/optimisers.cu"
 #include "cuda/kernels/rowwise.cu"
 #include "cuda/kernels/training.cu"
 #include "cuda/kernels/unpack.cu"

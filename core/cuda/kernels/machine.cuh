@@ -221,6 +221,20 @@ block_sum(float value)
   return warp_sum<WARPS>(sums[threadIdx.x % WARPS]);
 }
 
+INLINE float
+block_maximum(float value)
+{
+  constexpr int WARPS = GRAFT_CUDA_BLOCK / 32;
+  __shared__ float maxima[WARPS];
+
+  value = warp_maximum(value);
+  __syncthreads();
+  if (threadIdx.x % 32 == 0)
+    maxima[threadIdx.x / 32] = value;
+  __syncthreads();
+  return warp_maximum<WARPS>(maxima[threadIdx.x % WARPS]);
+}
+
 /* threadIdx.x, but what follows from it is worked out on the spot. The compiler would keep all such
  * addresses in registers through a loop, and attention's largest heads have none to spare. */
 INLINE unsigned

@@ -1,4 +1,4 @@
-/* The loss and the optimiser. */
+/* The loss, and the gradients' norm. */
 #include "cuda/kernels/pack.cuh"
 
 KERNEL
@@ -47,28 +47,4 @@ loss_grad(GraftLossGradArguments a)
   FOR_PACK (i)
     difference[i] = factor * (difference[i] - target[i]);
   store(a.dprediction, at, difference);
-}
-
-KERNEL
-adamw(GraftAdamArguments a)
-{
-  const GraftAdamSettings adam = *global<const GraftAdamSettings>(a.settings);
-  float norm = adam.unscale * *global<const float>(a.norm);
-  int64_t i = thread_index();
-
-  if (i >= a.count || !isfinite(norm))
-    return;
-
-  float clip = adam.max_norm > 0 ? fminf(1, adam.max_norm / (norm + 1e-6F)) : 1;
-  float gradient = clip * adam.unscale * global<const float>(a.gradients)[i];
-  float master = global<float>(a.masters)[i], first = global<float>(a.first)[i],
-        second = global<float>(a.second)[i];
-
-  first += adam.first_rate * (gradient - first);
-  second += adam.second_rate * (gradient * gradient - second);
-  global<float>(a.first)[i] = first;
-  global<float>(a.second)[i] = second;
-  global<float>(a.masters)[i] = (1 - adam.learning_rate * adam.weight_decay) * master -
-                                adam.learning_rate / adam.first_correction * first /
-                                  (sqrtf(second) / sqrtf(adam.second_correction) + adam.epsilon);
 }

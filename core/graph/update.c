@@ -1,0 +1,120 @@
+#include "graph/update.h"
+
+#define DECADES 7
+
+/* Seven decades below 1, each with twice the levels of the one before, evenly spaced. With 0 and 1
+ * that makes 256, if the lowest decade has two, or one of each sign. */
+static void
+fill_levels(float *levels, gboolean is_signed)
+{
+  int zero = is_signed ? GRAFT_LEVELS / 2 - 1 : 0, next = 1;
+
+  for (int decade = 0; decade < DECADES; decade++) {
+    int count = (is_signed ? 1 : 2) << decade;
+
+    for (int i = 0; i < count; i++, next++) {
+      levels[zero + next] =
+        (float) (pow(10, decade + 1 - DECADES) * (0.1 + 0.9 * (i + 0.5) / count));
+      if (is_signed)
+        levels[zero - next] = -levels[zero + next];
+    }
+  }
+  levels[GRAFT_LEVELS - 1] = 1;
+}
+
+GraftOptimiserLayout *
+graft_optimiser_layout_new(GraftOp op, gboolean averages, gint64 elements)
+{
+  GraftOptimiserLayout layout = {op, averages, elements,
+                                 .tensors = g_array_new(FALSE, FALSE, sizeof(GraftTrained))};
+
+  layout.planes = op == GRAFT_OP_ADAMW ? 2 : op == GRAFT_OP_PRODIGY ? GRAFT_PRODIGY_PLANES : 0;
+  layout.words = layout.planes * elements;
+  if (op == GRAFT_OP_PRODIGY)
+    layout.words += sizeof(GraftProdigy) / sizeof(float);
+  fill_levels(layout.levels[0], TRUE);
+  fill_levels(layout.levels[1], FALSE);
+  return g_memdup2(&layout, sizeof layout);
+}
+
+void
+graft_optimiser_layout_free(GraftOptimiserLayout *layout)
+{
+  g_array_unref(layout->tensors);
+  g_free(layout);
+}
+
+gint64
+graft_optimiser_layout_run(const GraftOptimiserLayout *layout, const GraftTrained *tensor)
+{
+  gint64 count = graft_trained_count(tensor);
+
+  if (layout->op == GRAFT_OP_ADAFACTOR)
+    return (gint64) tensor->matrices * (tensor->rows + tensor->columns);
+  if (layout->op != GRAFT_OP_ADAMW_8BIT)
+    return 0;
+  return count < GRAFT_LEAST_TILED ? 2 * count
+                                   : graft_divide_up(count, GRAFT_TILE) *
+                                       (gint64) (sizeof(GraftMomentTile) / sizeof(float));
+}
+
+void
+graft_optimiser_layout_add(GraftOptimiserLayout *layout, gint64 offset, GraftShape shape)
+{
+  gint64 count = graft_shape_elements(shape),
+         rows = shape.rank > 1 ? shape.dims[shape.rank - 2] : 1,
+         columns = shape.rank > 1 ? shape.dims[shape.rank - 1] : 1;
+  GraftTrained tensor = {offset,     layout->words, layout->tiles, (int) (count / rows / columns),
+                         (int) rows, (int) columns};
+
+  g_array_append_val(layout->tensors, tensor);
+  layout->words += graft_optimiser_layout_run(layout, &tensor);
+  layout->tiles += graft_divide_up(count, GRAFT_TILE);
+}
+
+static GraftTensor *
+raw_input(GraftGraph *graph, const char *port, gsize size)
+{
+  return graft_graph_input(graph, port, GRAFT_I32, GRAFT_SHAPE(size / sizeof(gint32)));
+}
+
+GraftUpdateInputs
+graft_update_inputs(GraftGraph *graph, const GraftOptimiserLayout *layout)
+{
+  GraftUpdateInputs inputs = {.settings =
+                                raw_input(graph, "settings", sizeof(GraftUpdateSettings))};
+
+  if (layout->planes == 0)
+    inputs.tensors = raw_input(graph, "tensors", layout->tensors->len * sizeof(GraftTrained));
+  if (layout->op == GRAFT_OP_ADAMW_8BIT)
+    inputs.levels = raw_input(graph, "levels", sizeof layout->levels);
+  return inputs;
+}
+
+GraftUpdateResults
+graft_op_update(GraftUpdateInputs inputs, const GraftOptimiserLayout *layout)
+{
+  GraftGraph *graph = inputs.settings->graph;
+  GraftShape whole = GRAFT_SHAPE(layout->elements);
+  GraftTensor *gradients = graft_graph_banked(graph, GRAFT_PLANE_GRADIENTS, 0, whole),
+              *masters = graft_graph_banked(graph, GRAFT_PLANE_MASTERS, 0, whole),
+              *state = graft_graph_banked(graph, GRAFT_PLANE_STATE, 0, GRAFT_SHAPE(layout->words));
+  GraftUpdateResults results = {.norm = graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1))};
+
+  if (layout->op == GRAFT_OP_PRODIGY)
+    results.estimate = graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1));
+  graft_graph_append((GraftNode){.op = GRAFT_OP_NORM, .in = {gradients}, .out = {results.norm}});
+  graft_graph_append((GraftNode){
+    .op = layout->op,
+    .params.update = {(int) layout->tensors->len, layout->tiles},
+    .in = {gradients, results.norm, inputs.settings, inputs.tensors, inputs.levels},
+    .out = {masters, state, results.estimate},
+  });
+  if (layout->averages)
+    graft_graph_append((GraftNode){
+      .op = GRAFT_OP_AVERAGE,
+      .in = {masters, results.norm, inputs.settings},
+      .out = {graft_graph_banked(graph, GRAFT_PLANE_AVERAGE, 0, whole)},
+    });
+  return results;
+}

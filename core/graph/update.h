@@ -1,0 +1,48 @@
+/* Recording the update of the masters, and laying out the optimiser's state for it. */
+#pragma once
+
+#include "graph/graph.h"
+#include "graph/rules.h"
+
+typedef struct {
+  GraftOp op; /* of the optimiser */
+  gboolean averages;
+  gint64 elements; /* of the bank */
+  GArray *tensors; /* GraftTrained */
+  int planes;      /* of the state that are laid out as the bank is; 0 if each tensor has a run */
+  gint64 words;    /* of the state, each four bytes */
+  gint64 tiles;
+  float levels[2][GRAFT_LEVELS];
+} GraftOptimiserLayout;
+
+GraftOptimiserLayout *graft_optimiser_layout_new(GraftOp op, gboolean averages, gint64 elements);
+void graft_optimiser_layout_free(GraftOptimiserLayout *layout);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptimiserLayout, graft_optimiser_layout_free)
+
+/* Adafactor takes the last two axes of @shape for its matrices. */
+void graft_optimiser_layout_add(GraftOptimiserLayout *layout, gint64 offset, GraftShape shape);
+
+/* The words of a tensor's own run. */
+gint64 graft_optimiser_layout_run(const GraftOptimiserLayout *layout, const GraftTrained *tensor);
+
+/* Words that a checkpoint holds: masters, state and average. */
+static inline gint64
+graft_optimiser_layout_saved(const GraftOptimiserLayout *layout)
+{
+  return layout->words + (layout->averages ? 2 : 1) * layout->elements;
+}
+
+/* The ports "settings", for a GraftUpdateSettings, and "tensors" and "levels", for those of the
+ * layout. Each of the last two is NULL if the optimiser does without. */
+typedef struct {
+  GraftTensor *settings, *tensors, *levels;
+} GraftUpdateInputs;
+
+GraftUpdateInputs graft_update_inputs(GraftGraph *graph, const GraftOptimiserLayout *layout);
+
+typedef struct {
+  GraftTensor *norm;     /* of the gradients, before clipping */
+  GraftTensor *estimate; /* Prodigy's d, or NULL */
+} GraftUpdateResults;
+
+GraftUpdateResults graft_op_update(GraftUpdateInputs inputs, const GraftOptimiserLayout *layout);

@@ -1,0 +1,168 @@
+#include "nn/adapt.h"
+
+static const GraftEpilogue plain = {.scale = 1};
+
+static GraftTensor *
+apply(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilogue)
+{
+  return weight->shape.rank == 2 ? graft_op_linear(x, weight, epilogue)
+                                 : graft_op_conv(x, weight, slide, epilogue);
+}
+
+static GraftTensor *
+matrix(GraftGraph *graph, GraftFactor factor, const float *values)
+{
+  return values != NULL ? graft_graph_frozen(graph, GRAFT_F32, factor.shape, values + factor.offset)
+                        : graft_graph_trained(graph, factor.offset, factor.shape);
+}
+
+/* The same in two axes, and without a gradient. */
+static GraftTensor *
+flat_constant(GraftGraph *graph, GraftFactor factor, const float *values)
+{
+  gint64 rows = factor.shape.dims[0];
+  GraftFactor flat = {GRAFT_SHAPE(rows, graft_factor_count(factor) / rows), factor.offset};
+  GraftTensor *tensor = matrix(graph, flat, values);
+
+  tensor->needs_gradient = FALSE;
+  /* A device may reorder a frozen convolution, so to the plan this is another weight. */
+  if (values != NULL && flat.shape.dims[1] != factor.shape.dims[1])
+    tensor->identity = (const char *) tensor->stored + 1;
+  return tensor;
+}
+
+/* y + scale·B·(A·x) */
+static GraftTensor *
+add_low_rank(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+{
+  const GraftAdapter *adapter = attached.adapter;
+  GraftTensor *narrow =
+    apply(attached.x, matrix(y->graph, adapter->a, attached.values), slide, plain);
+
+  return graft_op_linear(narrow, matrix(y->graph, adapter->b, attached.values),
+                         (GraftEpilogue){.addend = y, .scale = adapter->scale});
+}
+
+/* Applies @a to each of @parts runs of channels, and gives [rows, a's out, parts] in @shape. */
+static GraftTensor *
+narrow_parts(GraftTensor *x, GraftTensor *a, GraftSlide slide, gint64 parts, GraftShape shape)
+{
+  gint64 width = graft_channels(x) / parts;
+  const gint64 *dims = x->shape.dims;
+
+  if (graft_elements(a) == a->shape.dims[0] * width)
+    return graft_op_transpose(graft_op_linear_parts(x, a, plain),
+                              (GraftMatrices){parts, a->shape.dims[0], 1}, shape);
+
+  /* To a convolution, each part is a picture of its own. */
+  GraftTensor *h = graft_op_transpose(x, (GraftMatrices){graft_tokens(x), parts, width},
+                                      GRAFT_SHAPE(dims[0] * parts, dims[1], dims[2], width));
+  h = graft_op_conv(h, a, slide, plain);
+  return graft_op_transpose(h, (GraftMatrices){parts, graft_tokens(h) * graft_channels(h), 1},
+                            shape);
+}
+
+/* y + scale·(K ⊗ B·A)·x, without that product: A narrows each part of x, K mixes the parts, and B
+ * widens each. */
+static GraftTensor *
+add_kronecker(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+{
+  const GraftAdapter *adapter = attached.adapter;
+  GraftTensor *a = matrix(y->graph, adapter->a, attached.values),
+              *k = matrix(y->graph, adapter->kronecker, attached.values);
+  gint64 width = a->shape.dims[0], parts_out = k->shape.dims[0], parts_in = k->shape.dims[1];
+  GraftTensor *h = narrow_parts(attached.x, a, slide, parts_in,
+                                graft_shape_with_channels(y->shape, width * parts_in));
+
+  h = graft_op_linear_parts(h, k, (GraftEpilogue){.scale = adapter->scale});
+  h = graft_op_transpose(h, (GraftMatrices){width, parts_out, 1}, h->shape);
+  if (graft_adapter_rank(adapter) == 0)
+    return graft_op_add(y, h);
+  return graft_op_linear_parts(h, matrix(y->graph, adapter->b, attached.values),
+                               (GraftEpilogue){.addend = y, .scale = 1});
+}
+
+/* A·Wᵀ. For a convolution, each row of A is a picture that the window fits once. */
+static GraftTensor *
+overlaps(GraftTensor *a, GraftTensor *weight, float scale)
+{
+  const gint64 *dims = weight->shape.dims;
+
+  if (graft_channels(a) == dims[1])
+    return graft_op_linear(a, weight, (GraftEpilogue){.scale = scale});
+  return graft_op_conv(graft_op_transpose(a, (GraftMatrices){dims[1], dims[2] * dims[3], 1},
+                                          GRAFT_SHAPE(graft_batch(a), dims[2], dims[3], dims[1])),
+                       weight, (GraftSlide){.stride = 2}, (GraftEpilogue){.scale = scale});
+}
+
+/* A row of W + s·B·A has the squared length |w|² + b·(2s·A·w + s²·A·Aᵀ·b), so nothing as large as
+ * the weight is made. */
+GraftTensor *
+graft_record_divisors(GraftTensor *weight, GraftAttachment attached, GraftDivisor divisor)
+{
+  const GraftAdapter *adapter = attached.adapter;
+
+  if (divisor == GRAFT_OVER_BASE)
+    return graft_op_inverse_lengths(weight, NULL, NULL, adapter->strength);
+
+  GraftTensor *a = flat_constant(weight->graph, adapter->a, attached.values),
+              *b = flat_constant(weight->graph, adapter->b, attached.values);
+  GraftTensor *cross =
+    graft_op_transpose(overlaps(a, weight, 2 * adapter->scale),
+                       (GraftMatrices){graft_batch(a), graft_batch(b), 1}, b->shape);
+  GraftTensor *gram = graft_op_linear(a, a, (GraftEpilogue){.scale = adapter->scale});
+  GraftTensor *rest =
+    graft_op_linear(b, gram, (GraftEpilogue){.addend = cross, .scale = adapter->scale});
+
+  return graft_op_inverse_lengths(weight, b, rest, adapter->strength);
+}
+
+/* addend + bias + strength·W′·x, for the DoRA's weight W′, and @kept times W·x. The magnitudes stay
+ * in fp32: a step changes them by less than 16 bits can tell. */
+static GraftTensor *
+add_magnified(GraftSite site, GraftAttachment attached, GraftTensor *addend, GraftTensor *bias,
+              float kept)
+{
+  GraftGraph *graph = site.x->graph;
+  GraftFactor factor = attached.adapter->magnitudes;
+  GraftTensor *magnitudes =
+    attached.values != NULL
+      ? graft_op_figures(matrix(graph, factor, attached.values))
+      : graft_graph_master(graph, factor.offset, GRAFT_SHAPE(1, factor.shape.dims[0]));
+  GraftTensor *gains = graft_op_multiply_figures(
+    magnitudes, graft_record_divisors(site.weight, attached, attached.adapter->divisor));
+  GraftTensor *base = apply(attached.x, site.weight, site.slide, plain);
+
+  if (kept != 0)
+    addend = graft_op_modulate(base, (GraftModulation){kept, .addend = addend});
+  return graft_op_modulate(
+    add_low_rank(base, site.slide, attached),
+    (GraftModulation){0, gains, bias != NULL ? graft_op_figures(bias) : NULL, addend});
+}
+
+GraftTensor *
+graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count)
+{
+  const GraftAttachment *lead = NULL; /* a DoRA whose product with W serves the layer too */
+  GraftTensor *y = NULL;
+
+  for (int i = 0; i < count; i++)
+    if (graft_is_dora(attachments[i].adapter) && attachments[i].x == site.x)
+      lead = &attachments[i];
+  if (lead != NULL)
+    y = add_magnified(site, *lead, site.residual, site.bias, 1 - lead->adapter->strength);
+  else
+    y = apply(site.x, site.weight, site.slide, (GraftEpilogue){site.bias, site.residual, 1});
+
+  for (int i = 0; i < count; i++) {
+    const GraftAdapter *adapter = attachments[i].adapter;
+
+    if (graft_is_lokr(adapter))
+      y = add_kronecker(y, site.slide, attachments[i]);
+    else if (!graft_is_dora(adapter))
+      y = add_low_rank(y, site.slide, attachments[i]);
+    else if (&attachments[i] != lead)
+      y = add_magnified(site, attachments[i], y, NULL, -adapter->strength);
+  }
+  return y;
+}

@@ -1,0 +1,25 @@
+/* Recording a layer together with its adapters. */
+#pragma once
+
+#include "graph/ops.h"
+#include "nn/lora.h"
+
+/* A layer where it is used. */
+typedef struct {
+  GraftTensor *x, *weight;
+  GraftSlide slide;
+  GraftTensor *bias, *residual; /* or NULL */
+} GraftSite;
+
+typedef struct {
+  const GraftAdapter *adapter;
+  const float *values; /* of a frozen LoRA; NULL for those in the bank */
+  GraftTensor *x;      /* the layer's input, or what dropout leaves of it */
+} GraftAttachment;
+
+/* residual + W·x + bias, and what each of @count adapters changes of that. */
+GraftTensor *graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count);
+
+/* [1, out]: the adapter's strength over the @divisor of each row of @weight. */
+GraftTensor *graft_record_divisors(GraftTensor *weight, GraftAttachment attached,
+                                   GraftDivisor divisor);

@@ -1,0 +1,48 @@
+/* The tensors that a file has for one layer, and the adapters that they stand for. */
+#pragma once
+
+#include "train/lora-names.h"
+
+typedef enum {
+  GRAFT_PIECE_DOWN,
+  GRAFT_PIECE_UP,
+  GRAFT_PIECE_ALPHA,
+  GRAFT_PIECE_MAGNITUDES,
+  GRAFT_PIECE_W2, /* a LoKr's large factor if it is whole; otherwise that is up·down */
+  GRAFT_PIECE_W1,
+  GRAFT_PIECE_W1_DOWN,
+  GRAFT_PIECE_W1_UP,
+  GRAFT_N_PIECES,
+} GraftPiece;
+
+typedef struct {
+  char *name;
+  const GraftStoredTensor *tensors[GRAFT_N_PIECES];
+} GraftModule;
+
+typedef enum {
+  GRAFT_MODULE_SOUND,
+  GRAFT_MODULE_INCOMPLETE,
+  GRAFT_MODULE_MISFIT,
+  GRAFT_MODULE_DAMAGED,
+  GRAFT_MODULE_BY_COLUMN,   /* a DoRA with a magnitude for each input */
+  GRAFT_MODULE_MIXED,       /* a LoKr with magnitudes */
+  GRAFT_MODULE_INSEPARABLE, /* a LoKr whose parts straddle the layers that the file has fused */
+} GraftModuleFault;
+
+GraftModuleFault graft_module_check(const GraftModule *module, const GraftLoraTarget *target);
+
+/* What alpha is divided by; 0 in a LoKr with whole factors. The module must be sound. */
+gint64 graft_module_rank(const GraftModule *module);
+
+/* A LoRA that is being read. */
+typedef struct {
+  GraftLora *lora;
+  GArray *bank;
+  float strength;
+  GraftDivisor divisor;
+} GraftLoraReading;
+
+/* Adds the adapter of @target, if the module changes it. FALSE if a value is not finite. */
+gboolean graft_module_add(const GraftModule *module, const GraftLoraTarget *target, double scale,
+                          GraftLoraReading *reading);
