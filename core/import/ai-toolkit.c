@@ -350,6 +350,7 @@ graft_import_ai_toolkit(GraftSection root)
   graft_importer_settle_folders(importer);
   carry_samples(graft_take_section(process, "sample"));
   carry_training(graft_take_section(process, "train"), is_flow);
+  graft_carry_whole_text_encoder(importer);
   graft_carry_rules(save, saving);
   graft_note_rest(save, "dtype=float32 dtype=fp32 save_format=*", "");
   graft_note_rest(process, "type=sd_trainer type=diffusion_trainer type=ui_trainer",

@@ -129,6 +129,10 @@ void graft_carry_epoch_interval(GraftImporter *importer, const char *key, double
 void graft_carry_precision(GraftImporter *importer, const char *type);
 void graft_carry_pattern(GraftImporter *importer, const char *pattern);
 
+/* For trainers that adapt all of a text encoder, whatever they choose of the denoiser. It comes
+ * after both choices. */
+void graft_carry_whole_text_encoder(GraftImporter *importer);
+
 /* diffusers' weighting_scheme, with logit_mean, logit_std and mode_scale. */
 void graft_carry_weighting_scheme(GraftSection section);
 void graft_carry_shift(GraftImporter *importer, double shift);

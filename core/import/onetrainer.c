@@ -531,6 +531,7 @@ graft_import_onetrainer(GraftSection root)
   carry_parts(root, kind);
   carry_adapter(root);
   carry_layers(root, kind, type);
+  graft_carry_whole_text_encoder(importer);
   carry_optimiser(root);
   carry_noise(root, kind);
   carry_saving(root);

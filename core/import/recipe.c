@@ -169,6 +169,16 @@ graft_carry_pattern(GraftImporter *importer, const char *pattern)
     graft_note_replaced(importer, pattern, "layers=auto");
 }
 
+void
+graft_carry_whole_text_encoder(GraftImporter *importer)
+{
+  const GraftOptions *options = importer->result->options;
+  g_autofree char *pattern = g_strconcat(options->layers, "|text_encoder", NULL);
+
+  if (options->train_text_encoder && !graft_is_among(options->layers, "auto attention linear all"))
+    graft_carry(importer, "layers", pattern);
+}
+
 const char *
 graft_importer_any_of(GraftImporter *importer, const json_t *texts)
 {

@@ -348,6 +348,7 @@ carry_training(GraftSection arguments, const char *script)
   graft_take(arguments, "masked_loss"); /* Graft uses the masks that there are */
   carry_network(arguments, is_flow);
   carry_rates(arguments, is_flow);
+  graft_carry_whole_text_encoder(importer);
   carry_duration(arguments);
   carry_samples(arguments);
   if (is_flow)

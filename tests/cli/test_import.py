@@ -85,7 +85,8 @@ PUBLISHED = {
         "kohya_ss",
         """rank=32; alpha=32; epochs=50; batch-size=3; learning-rate=3e-05; resolution=1024;
         train-text-encoder=on; text-encoder-rate=3e-05; min-snr=5; caption-dropout=0.05;
-        optimizer=adamw; precision=fp16; clip-skip=auto; layers=attentions; conv-rank=auto""",
+        optimizer=adamw; precision=fp16; clip-skip=auto; conv-rank=auto;
+        layers=attentions|text_encoder""",
         "SDXL save_precision checkpoint-every",
     ),
     "musubi-dataset-image.toml": (
@@ -128,7 +129,8 @@ OWN = {
         r"""model=/D:/models/xl.safetensors; name=dog; images=/p/dog; repeats=3; resolution=768;
         concept=/p/cat | repeats=2 | weight=0.5 | resolutions=512, 640; class-images=/p/dogs;
         prior-weight=0.7; flip=on; shuffle-tags=on; keep-tags=1; caption-lines=variants;
-        masked-loss=auto; unmasked-weight=0.1; adapter=dora; rank=8; layers=^\w+\.down_blocks|attn2;
+        masked-loss=auto; unmasked-weight=0.1; adapter=dora; rank=8;
+        layers=^\w+\.down_blocks|attn2|text_encoder;
         learning-rate=1; text-encoder-rate=0.5; train-text-encoder=on; optimizer=prodigy;
         prodigy-coefficient=2; prodigy-safeguard=off; beta2=0.99; weight-decay=0; clip-norm=0;
         schedule=cosine-restarts; cycles=3; warmup=100; ema=0.9; min-snr=5; max-timestep=900;
