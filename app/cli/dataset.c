@@ -1,35 +1,89 @@
 /* The dataset command: the pictures as training will see them. */
 #include "cli.h"
 
-#include "dataset/order.h"
+#include "base/format.h"
+#include "train/pick.h"
 
 #include <stdio.h>
 
 static json_t *
-dataset_to_json(const GraftDataset *dataset)
+size_to_json(GraftSize size)
 {
-  json_t *images = json_array(), *skipped = json_array();
+  return json_pack("[ii]", size.width, size.height);
+}
 
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    const GraftPicture *picture = dataset->pictures->pdata[i];
+static char *
+caption_of(const GraftItem *item, int line, const GraftOptions *options)
+{
+  return graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, options);
+}
 
-    json_t *references = json_array();
+static json_t *
+item_to_json(const GraftItem *item, const GraftOptions *options)
+{
+  const GraftPicture *picture = item->picture;
+  json_t *references = json_array(), *captions = json_array(), *buckets = json_array();
 
-    for (int r = 0; r < picture->n_references; r++)
-      json_array_append_new(references, graft_json_string(picture->references[r]->path));
-    json_array_append_new(
-      images,
-      json_pack("{s:o, s:i, s:i, s:o, s:[ii], s:b, s:o}", "path", graft_json_string(picture->path),
-                "width", picture->size.width, "height", picture->size.height, "caption",
-                graft_json_string(picture->caption), "bucket", picture->bucket.width,
-                picture->bucket.height, "held_out", picture->held_out, "references", references));
+  for (int r = 0; r < picture->n_references; r++)
+    json_array_append_new(references, graft_json_string(picture->references[r]->path));
+  for (int b = 0; b < item->n_buckets; b++)
+    json_array_append_new(buckets, size_to_json(item->buckets[b]));
+  for (int line = 0; item->lines[line] != NULL; line++) {
+    g_autofree char *caption = caption_of(item, line, options);
+    json_array_append_new(captions, graft_json_string(caption));
   }
-  for (guint i = 0; i < dataset->skipped->len; i++) {
-    const GraftSkipped *file = dataset->skipped->pdata[i];
+
+  /* clang-format off */
+  return json_pack("{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f}",
+                   "path", graft_json_string(picture->path),
+                   "width", picture->size.width, "height", picture->size.height,
+                   "caption", json_array_get(captions, 0), "captions", captions,
+                   "bucket", size_to_json(graft_item_bucket(item)), "buckets", buckets,
+                   "held_out", item->held_out,
+                   "references", references,
+                   "mask", picture->mask != NULL ? graft_json_string(picture->mask->path) : json_null(),
+                   "repeats", item->repeats, "weight", item->concept->weight);
+  /* clang-format on */
+}
+
+/* Those that are on disk. */
+static guint
+count_items(const GraftCollection *collection)
+{
+  return collection != NULL ? collection->items->len - collection->drawn->len : 0;
+}
+
+static json_t *
+items_to_json(const GraftCollection *collection, const GraftOptions *options)
+{
+  json_t *items = json_array();
+
+  for (guint i = 0; i < count_items(collection); i++)
+    json_array_append_new(items, item_to_json(collection->items->pdata[i], options));
+  return items;
+}
+
+static void
+add_skipped(GPtrArray *skipped, const GraftCollection *collection)
+{
+  for (guint i = 0; collection != NULL && i < collection->datasets->len; i++)
+    g_ptr_array_extend(skipped, ((GraftDataset *) collection->datasets->pdata[i])->skipped, NULL,
+                       NULL);
+}
+
+static json_t *
+gathering_to_json(const GraftGathering *pictures, const GPtrArray *files,
+                  const GraftOptions *options)
+{
+  json_t *skipped = json_array();
+
+  for (guint i = 0; i < files->len; i++) {
+    const GraftSkipped *file = files->pdata[i];
     json_array_append_new(skipped, json_pack("{s:o, s:o}", "path", graft_json_string(file->path),
                                              "reason", graft_json_string(file->reason)));
   }
-  return json_pack("{s:o, s:o}", "images", images, "skipped", skipped);
+  return json_pack("{s:o, s:o, s:o}", "images", items_to_json(pictures->main, options),
+                   "class_images", items_to_json(pictures->prior, options), "skipped", skipped);
 }
 
 /* A caption or a file's name must not be able to steer the terminal. */
@@ -45,31 +99,68 @@ printable(const char *text)
 }
 
 static void
-print_dataset(const GraftDataset *dataset, const char *folder)
+print_line(const char *lead, const char *text)
 {
-  gsize prefix = strlen(folder) + !g_str_has_suffix(folder, "/");
+  g_autofree char *plain = printable(text);
+  printf("%s%s\n", lead, plain);
+}
 
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    const GraftPicture *picture = dataset->pictures->pdata[i];
-    g_autofree char *name = printable(picture->path + prefix),
-                    *caption = printable(picture->caption);
+static void
+print_item(const GraftItem *item, const GraftOptions *options)
+{
+  const GraftPicture *picture = item->picture;
+  const char *folder = item->concept->images;
+  g_autofree char *name =
+    printable(picture->path + strlen(folder) + !g_str_has_suffix(folder, "/"));
 
-    printf("%s  %d×%d → %d×%d%s\n    %s\n", name, picture->size.width, picture->size.height,
-           picture->bucket.width, picture->bucket.height, picture->held_out ? _(", held out") : "",
-           *caption != '\0' ? caption : _("(no caption)"));
-    for (int r = 0; r < picture->n_references; r++) {
-      g_autofree char *source = printable(picture->references[r]->path);
-      printf("    ← %s\n", source);
+  printf("%s  %d×%d →", name, picture->size.width, picture->size.height);
+  for (int b = 0; b < item->n_buckets; b++)
+    printf("%s %d×%d", b > 0 ? "," : "", item->buckets[b].width, item->buckets[b].height);
+  if (item->held_out)
+    fputs(_(", held out"), stdout);
+  else if (item->repeats > 1)
+    printf(_(", %d times"), item->repeats);
+  putchar('\n');
+  for (int line = 0; item->lines[line] != NULL; line++) {
+    g_autofree char *caption = caption_of(item, line, options);
+    print_line("    ", *caption != '\0' ? caption : _("(no caption)"));
+  }
+  for (int r = 0; r < picture->n_references; r++)
+    print_line("    ← ", picture->references[r]->path);
+  if (picture->mask != NULL)
+    print_line(_("    mask: "), picture->mask->path);
+}
+
+static void
+print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
+                const GraftOptions *options)
+{
+  const GraftConcept *shown = NULL;
+
+  for (guint i = 0; i < pictures->main->items->len; i++) {
+    const GraftItem *item = pictures->main->items->pdata[i];
+
+    if (item->concept != shown && pictures->main->concepts->len > 1) {
+      g_autofree char *line = graft_concept_format(item->concept, NULL);
+      print_line(shown != NULL ? "\n" : "", line);
     }
+    shown = item->concept;
+    print_item(item, options);
   }
-  for (guint i = 0; i < dataset->skipped->len; i++) {
-    const GraftSkipped *file = dataset->skipped->pdata[i];
-    g_autofree char *name = printable(file->path), *reason = printable(file->reason);
+  for (guint i = 0; i < skipped->len; i++) {
+    const GraftSkipped *file = skipped->pdata[i];
+    g_autofree char *line = g_strdup_printf(_("“%s” is skipped: %s"), file->path, file->reason);
 
-    printf(_("“%s” is skipped: %s"), name, reason);
-    putchar('\n');
+    print_line("", line);
   }
-  printf(_("\nPictures: %u. Skipped files: %u.\n"), dataset->pictures->len, dataset->skipped->len);
+  printf(_("\nPictures: %u. Skipped files: %u.\n"), pictures->main->items->len, skipped->len);
+  if (pictures->prior != NULL)
+    printf(_("Class pictures: %u, and %u to be drawn.\n"), count_items(pictures->prior),
+           pictures->prior->drawn->len);
+  if (options->resolutions == NULL)
+    printf(_("The buckets are for --resolution %d.\n"), options->resolution);
+  if (options->epochs > 0)
+    printf(_("The epochs come to %d steps.\n"), options->steps);
 }
 
 /* That of a model on disk, or else the commonest. This command never downloads. */
@@ -89,22 +180,21 @@ gboolean
 report_dataset(const Arguments *arguments, GError **error)
 {
   GraftOptions *options = arguments->options;
+  g_auto(GraftGathering) pictures = {0};
+  g_autoptr(GPtrArray) skipped = g_ptr_array_new();
 
-  if (options->images == NULL)
-    return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
-  if (options->resolution == GRAFT_AUTO)
-    options->resolution = default_resolution(options);
-
-  g_autoptr(GraftDataset) dataset =
-    graft_dataset_scan_pairs(options->images, options->reference_images, NULL, error);
-  if (dataset == NULL ||
-      (dataset->pictures->len > 0 && !graft_options_arrange(options, dataset, 1, error)))
+  if (!graft_gathering_scan(&pictures, options, NULL, error))
     return FALSE;
-  if (arguments->json) {
-    print_json(dataset_to_json(dataset));
-  } else {
-    print_dataset(dataset, options->images);
-    printf(_("The buckets are for --resolution %d.\n"), options->resolution);
-  }
-  return graft_dataset_check(dataset, options->images, error);
+  if (options->resolution == GRAFT_AUTO)
+    graft_options_settle_resolution(options, default_resolution(options));
+  if (pictures.main->items->len > 0 && !graft_gathering_arrange(&pictures, options, 1, error))
+    return FALSE;
+
+  add_skipped(skipped, pictures.main);
+  add_skipped(skipped, pictures.prior);
+  if (arguments->json)
+    print_json(gathering_to_json(&pictures, skipped, options));
+  else
+    print_gathering(&pictures, skipped, options);
+  return graft_collection_check(pictures.main, error);
 }

@@ -59,10 +59,16 @@ event_to_json(const GraftEvent *event)
   case GRAFT_EVENT_SAMPLE:
     return json_pack("{s:s, s:i, s:s, s:o}", "event", "sample", "step", event->step, "prompt",
                      event->text, "path", graft_json_string(event->path));
+  case GRAFT_EVENT_BEST:
+    return json_pack("{s:s, s:i, s:o, s:o}", "event", "best", "step", event->step,
+                     "validation_loss", graft_json_number(metric->validation_loss), "path",
+                     graft_json_string(event->path));
   case GRAFT_EVENT_CHECKPOINT:
+  case GRAFT_EVENT_RANKING:
   case GRAFT_EVENT_FINISHED:
   case GRAFT_EVENT_STOPPED: {
     const char *names[] = {[GRAFT_EVENT_CHECKPOINT] = "checkpoint",
+                           [GRAFT_EVENT_RANKING] = "ranking",
                            [GRAFT_EVENT_FINISHED] = "finished",
                            [GRAFT_EVENT_STOPPED] = "stopped"};
     return json_pack("{s:s, s:i, s:o}", "event", names[event->kind], "step", event->step, "path",
@@ -159,6 +165,8 @@ announce(const GraftEvent *event)
     printf(_("Step %d: validation loss %.4f\n"), event->step, event->metric.validation_loss);
   else if (event->kind == GRAFT_EVENT_SAMPLE || event->kind == GRAFT_EVENT_CHECKPOINT)
     printf(_("Step %d: %s\n"), event->step, event->path);
+  else if (event->kind == GRAFT_EVENT_BEST)
+    printf(_("Step %d is the best so far: %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_FINISHED)
     printf(_("Saved %s\n"), event->path);
   fflush(stdout);

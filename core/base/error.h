@@ -7,8 +7,9 @@
 #define GRAFT_ERROR (graft_error_quark())
 
 typedef enum {
-  GRAFT_ERROR_INPUT,  /* the user can fix it: a wrong call, option or file */
-  GRAFT_ERROR_FAILED, /* anything else: a full disk, a lost connection, a bug */
+  GRAFT_ERROR_INPUT,   /* the user can fix it: a wrong call, option or file */
+  GRAFT_ERROR_WRITING, /* a file could not be written, which may pass: a full disk, for one */
+  GRAFT_ERROR_FAILED,  /* anything else: a lost connection, a bug */
 } GraftError;
 
 GQuark graft_error_quark(void);

@@ -19,6 +19,13 @@ graft_size_round_down(GraftSize size, int multiple)
                      MAX(size.height / multiple, 1) * multiple};
 }
 
+/* In area. */
+static inline GraftSize
+graft_size_larger(GraftSize a, GraftSize b)
+{
+  return (gint64) a.width * a.height >= (gint64) b.width * b.height ? a : b;
+}
+
 static inline gboolean
 graft_size_equal(GraftSize a, GraftSize b)
 {

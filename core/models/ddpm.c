@@ -10,11 +10,20 @@ static const char *const predictions[] = {"epsilon", "v_prediction", NULL};
 typedef struct {
   GraftObjective parent;
   double beta_start, beta_end;
+  double min_snr;                             /* γ, or 0 */
   gboolean scaled;                            /* the betas are linear in their square roots */
   gboolean velocity;                          /* the target, rather than the noise */
   gboolean zero_snr;                          /* the last level is pure noise (Lin et al., 2024) */
   double signal[TIMESTEPS], noise[TIMESTEPS]; /* √ᾱ and √(1 − ᾱ) */
 } Ddpm;
+
+/* Min-SNR (Hang et al., 2023). */
+static double
+weight_at(const Ddpm *self, double signal, double noise)
+{
+  double ratio = pow(signal / noise, 2);
+  return self->min_snr > 0 ? MIN(ratio, self->min_snr) / (ratio + (self->velocity ? 1 : 0)) : 1;
+}
 
 static GraftNoiseLevel
 noise_level(const GraftObjective *objective, double quantile, gint64 tokens)
@@ -28,7 +37,7 @@ noise_level(const GraftObjective *objective, double quantile, gint64 tokens)
     .timestep = (float) t,
     .input = {signal, noise},
     .target = self->velocity ? (GraftMixture){-noise, signal} : (GraftMixture){0, 1},
-    .weight = 1,
+    .weight = (float) weight_at(self, signal, noise),
   };
 }
 
@@ -129,6 +138,7 @@ graft_ddpm_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error)
     tuning->zero_snr = graft_config_flag(scheduler, "rescale_betas_zero_snr", FALSE)
                          ? GRAFT_TOGGLE_ON
                          : GRAFT_TOGGLE_OFF;
+  self->min_snr = tuning->min_snr;
   self->velocity = tuning->prediction == GRAFT_PREDICTS_VELOCITY;
   self->zero_snr = tuning->zero_snr == GRAFT_TOGGLE_ON;
   graft_config_require(scheduler, "beta_start", self->beta_start < 0.1);

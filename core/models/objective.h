@@ -40,6 +40,11 @@ struct GraftObjective {
   gboolean is_flow; /* or else discrete diffusion */
 };
 
+/* objective.c: the level at @quantile of what the distribution has within @tuning's timesteps. */
+GraftNoiseLevel graft_objective_level_within(const GraftObjective *objective,
+                                             const GraftTuning *tuning, double quantile,
+                                             gint64 tokens);
+
 /* Each constructor settles what @tuning leaves to the model, of the choices that concern it. */
 
 /* Discrete diffusion with noise or velocity as the target, sampled by DPM-Solver++ 2M. It takes

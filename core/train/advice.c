@@ -40,7 +40,9 @@ graft_advise_against(const GraftModel *model)
     const char *const *keys;
   } sets[] = {
     {model->skips_layers, GRAFT_STRINGS("clip-skip")},
-    {!model->objective->is_flow, GRAFT_STRINGS("prediction", "zero-snr")},
+    {!model->objective->is_flow, GRAFT_STRINGS("prediction", "zero-snr", "min-snr")},
+    {model->family->encode_texts != NULL,
+     GRAFT_STRINGS("train-text-encoder", "text-encoder-rate", "text-encoder-decay")},
     {model->objective->is_flow, GRAFT_STRINGS("timesteps", "logit-mean", "logit-std", "mode-scale",
                                               "dynamic-shift", "shift", "weighting")},
     {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},

@@ -51,7 +51,7 @@ add_reference(GraftCanvas *canvas, const GraftModel *model, const char *path,
 }
 
 GraftCanvas *
-graft_canvas_new(const GraftOptions *options, const GraftModel *model, const GraftPicture *example,
+graft_canvas_new(const GraftOptions *options, const GraftModel *model, const GraftItem *example,
                  GError **error)
 {
   g_autoptr(GraftCanvas) canvas = g_new0(GraftCanvas, 1);
@@ -60,9 +60,10 @@ graft_canvas_new(const GraftOptions *options, const GraftModel *model, const Gra
   for (char **path = options->references; *path != NULL; path++)
     if (!add_reference(canvas, model, *path, NULL, error))
       return NULL;
-  for (int i = 0; options->references[0] == NULL && example != NULL && i < example->n_references;
-       i++)
-    if (!add_reference(canvas, model, example->references[i]->path, &example->bucket, error))
+  for (int i = 0;
+       options->references[0] == NULL && example != NULL && i < example->picture->n_references; i++)
+    if (!add_reference(canvas, model, example->picture->references[i]->path,
+                       &example->buckets[example->n_buckets - 1], error))
       return NULL;
 
   frame->size = (GraftSize){options->resolution, options->resolution};

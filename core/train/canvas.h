@@ -1,7 +1,7 @@
 /* What samples are drawn on: their size, and the pictures that an edit starts from. */
 #pragma once
 
-#include "dataset/dataset.h"
+#include "dataset/collection.h"
 #include "models/model.h"
 #include "train/options.h"
 
@@ -12,6 +12,6 @@ typedef struct {
 
 /* The references are those of @options, or else those of @example, which may be NULL. */
 GraftCanvas *graft_canvas_new(const GraftOptions *options, const GraftModel *model,
-                              const GraftPicture *example, GError **error);
+                              const GraftItem *example, GError **error);
 void graft_canvas_free(GraftCanvas *canvas);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCanvas, graft_canvas_free)

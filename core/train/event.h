@@ -14,6 +14,8 @@ typedef enum {
   GRAFT_EVENT_SKETCH,     /* step, index, text: the prompt, image: a picture half drawn */
   GRAFT_EVENT_SAMPLE,     /* the same, finished, and path */
   GRAFT_EVENT_CHECKPOINT, /* step, path */
+  GRAFT_EVENT_BEST,    /* step, path, metric: the adapter with the lowest validation loss so far */
+  GRAFT_EVENT_RANKING, /* step, path: the roster, with each picture's loss */
 
   /* Exactly one of these ends every job. */
   GRAFT_EVENT_FINISHED, /* step, path: the result */

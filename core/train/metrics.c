@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-#define FILE_NAME "metrics.csv"
-
 static const struct {
   const char *name;
   gsize offset;
@@ -22,6 +20,12 @@ GraftMetric
 graft_metric_blank(int step)
 {
   return (GraftMetric){step, NAN, NAN, NAN, NAN, NAN};
+}
+
+char *
+graft_metrics_path(const char *folder)
+{
+  return g_build_filename(folder, "metrics.csv", NULL);
 }
 
 static gboolean
@@ -41,7 +45,7 @@ parse_row(char *line, GraftMetric *row)
 GArray *
 graft_metrics_read(const char *folder, int last_step)
 {
-  g_autofree char *path = g_build_filename(folder, FILE_NAME, NULL);
+  g_autofree char *path = graft_metrics_path(folder);
   g_autofree char *text = graft_file_read_text(path, 8192 * GRAFT_MIB, NULL);
   GArray *rows = g_array_new(FALSE, FALSE, sizeof(GraftMetric));
   GraftMetric row;
@@ -52,8 +56,8 @@ graft_metrics_read(const char *folder, int last_step)
   return rows;
 }
 
-static void
-format_row(GString *text, const GraftMetric *row)
+void
+graft_metrics_format(GString *text, const GraftMetric *row)
 {
   g_string_append_printf(text, "%d", row->step);
   for (gsize i = 0; i < G_N_ELEMENTS(columns); i++) {
@@ -66,23 +70,13 @@ format_row(GString *text, const GraftMetric *row)
 gboolean
 graft_metrics_write(const char *folder, const GArray *rows, GError **error)
 {
-  g_autofree char *path = g_build_filename(folder, FILE_NAME, NULL);
+  g_autofree char *path = graft_metrics_path(folder);
   g_autoptr(GString) text = g_string_new("step");
 
   for (gsize i = 0; i < G_N_ELEMENTS(columns); i++)
     g_string_append_printf(text, ",%s", columns[i].name);
   g_string_append_c(text, '\n');
   for (guint i = 0; i < rows->len; i++)
-    format_row(text, &g_array_index(rows, GraftMetric, i));
+    graft_metrics_format(text, &g_array_index(rows, GraftMetric, i));
   return graft_file_write(path, text->str, text->len, error);
-}
-
-gboolean
-graft_metrics_append(const char *folder, const GraftMetric *row, GError **error)
-{
-  g_autofree char *path = g_build_filename(folder, FILE_NAME, NULL);
-  g_autoptr(GString) text = g_string_new(NULL);
-
-  format_row(text, row);
-  return graft_file_append(path, text->str, error);
 }

@@ -15,4 +15,7 @@ GraftMetric graft_metric_blank(int step);
  */
 GArray *graft_metrics_read(const char *folder, int last_step);
 gboolean graft_metrics_write(const char *folder, const GArray *rows, GError **error);
-gboolean graft_metrics_append(const char *folder, const GraftMetric *row, GError **error);
+char *graft_metrics_path(const char *folder);
+
+/* Appends @row's line to @text. */
+void graft_metrics_format(GString *text, const GraftMetric *row);

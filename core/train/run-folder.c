@@ -88,13 +88,34 @@ graft_run_load(GraftOptions *options, const char *folder, GError **error)
   return TRUE;
 }
 
+/* What a kill left of files that were being written. Only the run that holds the folder writes
+ * here.
+ */
+static void
+sweep(const char *folder)
+{
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
+
+  for (guint i = 0; names != NULL && i < names->len; i++) {
+    g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
+
+    if (g_pattern_match_simple(".graft-??????", names->pdata[i]))
+      g_unlink(path);
+  }
+}
+
 gboolean
 graft_run_begin(const GraftOptions *options, GError **error)
 {
+  g_autofree char *class_images = graft_run_class_path(options);
   g_autofree char *preset = g_build_filename(options->output, GRAFT_RUN_PRESET, NULL);
   g_autofree char *samples = g_build_filename(options->output, "samples", NULL);
   g_autofree char *checkpoints = g_build_filename(options->output, "checkpoints", NULL);
 
+  sweep(options->output);
+  sweep(samples);
+  sweep(checkpoints);
+  sweep(class_images);
   return graft_preset_save(options, preset, error) && graft_folder_make(samples, error) &&
          graft_folder_make(checkpoints, error);
 }
@@ -109,6 +130,18 @@ char *
 graft_run_lora_path(const GraftOptions *options)
 {
   return g_strdup_printf("%s/%s.safetensors", options->output, options->name);
+}
+
+char *
+graft_run_best_path(const GraftOptions *options)
+{
+  return g_build_filename(options->output, "checkpoints", "best.safetensors", NULL);
+}
+
+char *
+graft_run_class_path(const GraftOptions *options)
+{
+  return g_build_filename(options->output, "class-images", NULL);
 }
 
 char *

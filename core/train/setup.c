@@ -2,6 +2,8 @@
 
 #include "base/host.h"
 #include "train/feeder.h"
+#include "train/optimiser.h"
+#include "train/prior.h"
 #include "train/sampler.h"
 
 GraftModel *
@@ -28,32 +30,28 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, const Graf
     if (graft_options_is_default(options, option))
       automatic |= graft_option_bit(option);
 
-  if (options->resolution == GRAFT_AUTO)
-    options->resolution = model->defaults.resolution;
-  if (options->learning_rate == GRAFT_AUTO)
-    options->learning_rate = model->defaults.learning_rate;
+  graft_options_settle_resolution(options, model->defaults.resolution);
+  options->train_text_encoder &= model->family->encode_texts != NULL;
+  graft_optimiser_resolve(options, model->defaults.learning_rate);
   if (options->sample_steps == GRAFT_AUTO)
     options->sample_steps = model->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
     options->guidance = model->defaults.guidance;
   if (options->cache_latents == GRAFT_TOGGLE_AUTO)
     options->cache_latents = GRAFT_TOGGLE_ON;
-  if (options->cache_text == GRAFT_TOGGLE_AUTO)
+  if (options->train_text_encoder)
+    options->cache_text = GRAFT_TOGGLE_OFF;
+  else if (options->cache_text == GRAFT_TOGGLE_AUTO)
     options->cache_text = GRAFT_TOGGLE_ON;
   graft_device_resolve(device, options);
   options->automatic = automatic;
+  if (options->tuning.min_timestep >= options->tuning.max_timestep)
+    return graft_refuse(error,
+                        _("--min-timestep %d leaves nothing below --max-timestep %d. Lower it."),
+                        options->tuning.min_timestep, options->tuning.max_timestep);
   return options->resolution % model->latents.multiple == 0 ||
          graft_refuse(error, _("%s needs a --resolution that is a multiple of %d."), model->title,
                       model->latents.multiple);
-}
-
-gboolean
-graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, int multiple,
-                      GError **error)
-{
-  GraftGrouping arrangement = {options->prompt,   options->trigger, options->resolution,
-                               options->hold_out, options->seed,    multiple};
-  return graft_dataset_arrange(dataset, arrangement, error);
 }
 
 gboolean
@@ -71,6 +69,9 @@ make_pipelines(GraftSetup *setup)
   setup->pipeline =
     graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){0});
   setup->pipeline->frozen = (GraftFrozenLoras){{extras->carried, extras->training}};
+  setup->pipeline->trains_text = setup->options->train_text_encoder;
+  setup->pipeline->is_masked =
+    setup->options->masking == GRAFT_MASKING_ON || setup->options->masking == GRAFT_MASKING_ALPHA;
   if (extras->training != NULL || extras->preview != NULL || extras->preview_model != NULL)
     setup->view = graft_pipeline_new_view(
       setup->pipeline, extras->preview_model != NULL ? extras->preview_model : setup->model,
@@ -106,6 +107,7 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
   }
   if ((setup->canvas != NULL &&
        !graft_sampler_plan(graft_setup_drawing_pipeline(setup), options, setup->canvas, error)) ||
+      !graft_prior_plan(setup, error) ||
       !graft_budget_plan(setup->pipeline, training, options,
                          graft_forecast_budget(setup->device, graft_forecast_fixed_ram(setup)),
                          cancellable, error))
@@ -123,26 +125,35 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
   return TRUE;
 }
 
+static gboolean
+has_references(const GraftSetup *setup)
+{
+  const GraftCollection *pictures = setup->pictures.main;
+
+  for (guint i = 0; pictures != NULL && i < pictures->items->len; i++)
+    if (((const GraftItem *) pictures->items->pdata[i])->picture->n_references > 0)
+      return TRUE;
+  return setup->options->reference_images != NULL;
+}
+
 /* Without references of its own, an edit is drawn from those of the first picture that is probed.
  */
 static gboolean
 arrange_pictures(GraftSetup *setup, GError **error)
 {
   GraftOptions *options = setup->options;
-  const GraftPicture *example = NULL;
+  const GraftItem *example = NULL;
 
-  if (options->reference_images != NULL && !setup->model->edits)
+  if (has_references(setup) && !setup->model->edits)
     return graft_refuse(error,
-                        _("%s takes no reference pictures. Leave out --reference-images, or choose "
-                          "a model that edits."),
+                        _("%s takes no reference pictures. Leave out --reference-images and any "
+                          "-condlabel files, or choose a model that edits."),
                         setup->model->title);
-  if (setup->dataset != NULL) {
-    if (!graft_options_arrange(options, setup->dataset, setup->model->latents.multiple, error))
+  if (setup->pictures.main != NULL) {
+    if (!graft_gathering_arrange(&setup->pictures, options, setup->model->latents.multiple, error))
       return FALSE;
 
-    g_autoptr(GPtrArray) held_out = graft_dataset_select(setup->dataset, TRUE);
-    g_autoptr(GPtrArray) probed = graft_probed_pictures(setup->dataset);
-    options->hold_out = (int) held_out->len;
+    g_autoptr(GPtrArray) probed = graft_collection_list_probed(setup->pictures.main, 1);
     example = probed->pdata[0];
   }
   return !graft_options_can_sample(options) ||
@@ -173,6 +184,7 @@ unsettle(GraftSetup *setup)
 {
   g_clear_pointer(&setup->pipeline, graft_pipeline_free);
   g_clear_pointer(&setup->view, graft_pipeline_free);
+  g_clear_pointer(&setup->untrained, graft_pipeline_free);
   graft_extras_clear(&setup->extras);
   g_clear_pointer(&setup->canvas, graft_canvas_free);
   g_clear_pointer(&setup->lora, graft_lora_free);
@@ -208,12 +220,12 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
 
   setup->given = graft_options_copy(options);
-  if (options->images != NULL) {
-    setup->dataset =
-      graft_dataset_scan_pairs(options->images, options->reference_images, progress, error);
-    if (setup->dataset == NULL || !graft_dataset_check(setup->dataset, options->images, error))
-      return NULL;
-  }
+  if (graft_options_name_pictures(options) &&
+      (!graft_gathering_scan(&setup->pictures, options, progress, error) ||
+       !graft_collection_check(setup->pictures.main, error)))
+    return NULL;
+  if (setup->pictures.main != NULL)
+    setup->dataset = setup->pictures.main->datasets->pdata[0];
 
   /* Whatever can be refused is refused before gigabytes are downloaded. */
   setup->device = graft_device_open(
@@ -240,11 +252,13 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
   g_autoptr(GraftSetup) other = g_new0(GraftSetup, 1);
 
   other->device = graft_device_new_like(setup->device, options);
+  other->pictures = setup->pictures;
   other->dataset = setup->dataset;
 
   gboolean settled = settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
-  if (g_steal_pointer(&other->dataset) != NULL)
-    graft_options_arrange(setup->options, setup->dataset, setup->model->latents.multiple, NULL);
+  if (other->pictures.main != NULL)
+    graft_gathering_arrange(&other->pictures, setup->options, setup->model->latents.multiple, NULL);
+  other->pictures = (GraftGathering){0};
   return settled ? g_steal_pointer(&other) : NULL;
 }
 
@@ -254,6 +268,6 @@ graft_setup_free(GraftSetup *setup)
   g_clear_pointer(&setup->given, graft_options_free);
   unsettle(setup);
   g_clear_pointer(&setup->device, graft_device_free);
-  g_clear_pointer(&setup->dataset, graft_dataset_free);
+  graft_gathering_clear(&setup->pictures);
   g_free(setup);
 }

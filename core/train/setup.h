@@ -3,17 +3,18 @@
  * nothing but downloads, so `plan` and `train` share it. */
 #pragma once
 
-#include "dataset/dataset.h"
 #include "train/budget.h"
 #include "train/canvas.h"
 #include "train/extras.h"
 #include "train/forecast.h"
+#include "train/gathering.h"
 #include "train/pipeline.h"
 
 struct GraftSetup {
   GraftOptions *given;
-  GraftOptions *options; /* the same with nothing left on auto */
-  GraftDataset *dataset; /* NULL when planning without pictures */
+  GraftOptions *options;   /* the same with nothing left on auto */
+  GraftGathering pictures; /* zeros when planning without pictures */
+  GraftDataset *dataset;
   GraftModel *model;
   GraftDigest fingerprint; /* of the model, once it is wholly loaded */
   GraftDevice *device;
@@ -21,7 +22,8 @@ struct GraftSetup {
   GraftCanvas *canvas; /* NULL if the run draws nothing */
   GraftExtras extras;
   GraftPipeline *pipeline;
-  GraftPipeline *view; /* of it, if pictures are drawn otherwise than the loss is found */
+  GraftPipeline *view;      /* of it, if pictures are drawn otherwise than the loss is found */
+  GraftPipeline *untrained; /* another, if class pictures are drawn */
   GraftForecast forecast;
   gboolean knows_captions; /* the tokenizer is loaded; else plans are for the longest text */
 };
@@ -52,8 +54,7 @@ GraftModel *graft_options_open_model(const GraftOptions *options, GraftLoadDepth
                                      const GraftProgress *progress, GError **error);
 gboolean graft_options_resolve(GraftOptions *options, const GraftModel *model,
                                const GraftDevice *device, GError **error);
-gboolean graft_options_arrange(const GraftOptions *options, GraftDataset *dataset, int multiple,
-                               GError **error);
+
 gboolean graft_options_can_sample(const GraftOptions *options);
 
 /* work-list.c: the GraftWork that training and validation will meet, some of it several times. */

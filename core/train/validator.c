@@ -146,6 +146,8 @@ graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
   GraftPipeline *pipeline = graft_setup_drawing_pipeline(validator->setup);
   g_auto(GStrv) prompts = list_prompts(options);
 
+  if (options->train_text_encoder) /* it has learned since it last read them */
+    g_clear_pointer(&validator->easel.encodings, g_hash_table_unref);
   if (!save_sources(options, validator->setup->canvas, error) ||
       !graft_validator_read(validator, error))
     return FALSE;

@@ -2,6 +2,8 @@
 #include "train/setup.h"
 
 #include "train/advice.h"
+#include "train/optimiser.h"
+#include "train/pick.h"
 
 #include <math.h>
 
@@ -29,19 +31,34 @@ static void
 warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftModel *model = setup->model;
-  const GraftPicture *first_bare = NULL, *first_long = NULL;
-  guint bare = 0, too_long = 0;
+  const GPtrArray *items = setup->pictures.main->items;
+  const GraftPicture *first_bare = NULL, *first_long = NULL, *first_split = NULL;
+  guint bare = 0, too_long = 0, split = 0;
 
-  for (guint i = 0; i < setup->dataset->pictures->len; i++) {
-    const GraftPicture *picture = setup->dataset->pictures->pdata[i];
+  for (guint i = 0; i < items->len; i++) {
+    const GraftItem *item = items->pdata[i];
+    int wanted = 0;
 
-    g_auto(GraftTokens) tokens = model->family->tokenize(model, picture->caption);
+    for (int line = 0; item->lines[line] != NULL; line++) {
+      g_autofree char *caption =
+        graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, setup->options);
+      g_auto(GraftTokens) tokens = model->family->tokenize(model, caption);
 
-    if (picture->caption[0] == '\0' && bare++ == 0)
-      first_bare = picture;
-    if (tokens.wanted > model->text.max_tokens && too_long++ == 0)
-      first_long = picture;
+      wanted = MAX(wanted, tokens.wanted);
+    }
+    if (item->lines[0][0] == '\0' && item->trigger == NULL && bare++ == 0)
+      first_bare = item->picture;
+    if (wanted > model->text.max_tokens && too_long++ == 0)
+      first_long = item->picture;
+    if (strchr(item->lines[0], '\n') != NULL && split++ == 0)
+      first_split = item->picture;
   }
+  if (first_split != NULL)
+    g_ptr_array_add(
+      warnings, g_strdup_printf(
+                  _("Captions of several lines, each taken as one text: %u, such as that of “%s”. "
+                    "If the lines are alternatives, set --caption-lines variants."),
+                  split, first_split->path));
   if (first_bare != NULL)
     g_ptr_array_add(warnings, g_strdup_printf(_("Pictures without a caption: %u, such as “%s”. Add "
                                                 ".txt files, or set --prompt or --trigger."),
@@ -90,6 +107,64 @@ warn_of_pairs(const GraftDataset *dataset, GPtrArray *warnings)
   }
 }
 
+static void
+warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GPtrArray *items = setup->pictures.main->items;
+  const GraftPicture *first = NULL;
+  guint bare = 0;
+
+  for (guint i = 0; setup->options->masking == GRAFT_MASKING_ON && i < items->len; i++) {
+    const GraftPicture *picture = ((const GraftItem *) items->pdata[i])->picture;
+
+    if (picture->mask == NULL && bare++ == 0)
+      first = picture;
+  }
+  if (first != NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Pictures without a mask, which count as a whole: %u, such as “%s”."), bare,
+                      first->path));
+}
+
+static void
+warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GraftCollection *main = setup->pictures.main, *prior = setup->pictures.prior;
+
+  for (guint i = 0; i < main->datasets->len; i++) {
+    warn_of_skipped(main->datasets->pdata[i], warnings);
+    warn_of_pairs(main->datasets->pdata[i], warnings);
+  }
+  for (guint i = 0; prior != NULL && i < prior->datasets->len; i++)
+    warn_of_skipped(prior->datasets->pdata[i], warnings);
+  if (prior != NULL && prior->drawn->len > 0 && !setup->options->resume)
+    g_ptr_array_add(
+      warnings, g_strdup_printf(
+                  _("Class pictures that the model draws first: %u. Later runs can take them with "
+                    "--class-images, from the run folder’s “class-images”."),
+                  prior->drawn->len));
+  warn_of_masks(setup, warnings);
+  if (setup->knows_captions)
+    warn_of_captions(setup, warnings);
+}
+
+static void
+add_adapter_warnings(const GraftSetup *setup, GPtrArray *warnings)
+{
+  g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+
+  graft_adapter_warnings(setup, builder);
+
+  g_auto(GStrv) texts = g_strv_builder_end(builder);
+  for (char **text = texts; *text != NULL; text++)
+    g_ptr_array_add(warnings, g_strdup(*text));
+  if (setup->options->train_text_encoder && setup->given->cache_text == GRAFT_TOGGLE_ON)
+    g_ptr_array_add(
+      warnings,
+      g_strdup(_("A text encoder that is trained cannot be cached, so --cache-text is off.")));
+}
+
 GStrv
 graft_setup_warnings(const GraftSetup *setup)
 {
@@ -97,19 +172,21 @@ graft_setup_warnings(const GraftSetup *setup)
   char *proposal = graft_setup_propose(setup);
 
   graft_device_add_warnings(setup->device, warnings);
-  if (setup->dataset != NULL) {
-    warn_of_skipped(setup->dataset, warnings);
-    warn_of_pairs(setup->dataset, warnings);
-  }
-  if (setup->dataset != NULL && setup->knows_captions)
-    warn_of_captions(setup, warnings);
+  if (setup->pictures.main != NULL)
+    warn_of_pictures(setup, warnings);
+  else if (setup->options->epochs > 0)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Without pictures, --epochs cannot be counted, so this is for %d steps."),
+                      setup->options->steps));
+  add_adapter_warnings(setup, warnings);
   graft_advise_of_ignored(setup->given, setup->model, warnings);
   for (guint i = 0; i < setup->extras.notices->len; i++)
     g_ptr_array_add(warnings, g_strdup(setup->extras.notices->pdata[i]));
   if (setup->model->distilled != NULL && setup->extras.training == NULL)
     g_ptr_array_add(
       warnings,
-      g_strdup_printf(_("%s is distilled to draw in few steps, and training soon undoes that. "
+      g_strdup_printf(_("%s draws in few steps, and training soon undoes that distillation. "
                         "Train on %s instead: its LoRAs work on this model too. If it is not "
                         "distilled, set --distilled off."),
                       setup->model->title, setup->model->distilled));

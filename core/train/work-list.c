@@ -4,88 +4,122 @@
 
 #include "train/feeder.h"
 
+static gboolean
+has_one_length(const GraftSetup *setup)
+{
+  return !setup->knows_captions || setup->model->text.step == setup->model->text.capacity;
+}
+
 static int
 length_of(const GraftSetup *setup, const char *caption)
 {
-  if (!setup->knows_captions || setup->model->text.step == setup->model->text.capacity)
+  if (has_one_length(setup))
     return setup->model->text.capacity;
 
   g_auto(GraftTokens) tokens = setup->model->family->tokenize(setup->model, caption);
   return tokens.length;
 }
 
-/* With the encoding that comes before it. */
-static void
-add_work(GArray *works, GraftWorkKind kind, GraftFrame frame)
+static gboolean
+add_once(GArray *list, const void *element)
 {
-  GraftWork three[] = {{kind, frame},
-                       graft_text_work(frame.text_capacity),
-                       graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.size)};
+  guint size = g_array_get_element_size(list);
 
-  g_array_append_vals(works, three, G_N_ELEMENTS(three));
+  for (gsize i = 0; i < list->len; i++)
+    if (memcmp(list->data + i * size, element, size) == 0)
+      return FALSE;
+  g_array_append_vals(list, element, 1);
+  return TRUE;
 }
 
-/* A batch has room for its longest caption, which may be that of any picture of its kind. */
+/* With the encoding that comes before it. */
 static void
-add_training(GArray *works, const GraftSetup *setup)
+add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftFrame frame, int length)
 {
-  const GraftOptions *options = setup->options;
-  g_autoptr(GraftOrder) order = graft_order_new(setup->dataset, options->batch_size, options->seed);
-  g_autoptr(GPtrArray) pictures = graft_dataset_select(setup->dataset, FALSE);
-  g_autoptr(GArray) kinds = g_array_new(FALSE, FALSE, sizeof(GraftFrame));
+  frame.text_capacity = graft_text_capacity(&setup->model->text, length);
+  if (!add_once(works, &(GraftWork){kind, frame}))
+    return;
 
-  for (guint i = 0; i < graft_order_length(order); i++) {
-    GraftDraw draw = graft_order_draw(order, i);
-    GraftFrame kind =
-      graft_frame_for(setup->model, draw.pictures[0], draw.count, length_of(setup, ""));
-    guint known = 0;
+  GraftWork encoding[] = {graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.size),
+                          graft_text_work(frame.text_capacity)};
+  add_once(works, &encoding[0]);
+  if (kind != GRAFT_WORK_TRAIN || !setup->options->train_text_encoder)
+    add_once(works, &encoding[1]);
+}
 
-    while (known < kinds->len &&
-           memcmp(&g_array_index(kinds, GraftFrame, known), &kind, sizeof kind) != 0)
-      known++;
-    if (known == kinds->len)
-      g_array_append_val(kinds, kind);
-    if (known + 1 == kinds->len && options->caption_dropout > 0)
-      add_work(works, GRAFT_WORK_TRAIN, kind);
-  }
-  for (guint i = 0; i < pictures->len; i++) {
-    const GraftPicture *picture = pictures->pdata[i];
-    int length = length_of(setup, picture->caption);
+static GraftFrame
+frame_for(const GraftSetup *setup, const GraftItem *item, GraftSize bucket, int count)
+{
+  return graft_frame_for(setup->model, bucket, item->picture->n_references, count, 0);
+}
+
+static void
+add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GArray *kinds)
+{
+  g_auto(GStrv) captions = has_one_length(setup) ? g_strdupv((char *[]){"", NULL})
+                                                 : graft_item_list_captions(item, setup->options);
+
+  for (char **caption = captions; *caption != NULL; caption++) {
+    int length = length_of(setup, *caption);
 
     for (guint k = 0; k < kinds->len; k++) {
       const GraftFrame *kind = &g_array_index(kinds, GraftFrame, k);
 
-      if (graft_size_equal(kind->size, picture->bucket) &&
-          kind->n_references == picture->n_references)
-        add_work(works, GRAFT_WORK_TRAIN,
-                 graft_frame_for(setup->model, picture, kind->batch, length));
+      for (int b = 0; b < item->n_buckets; b++)
+        if (graft_size_equal(kind->size, item->buckets[b]) &&
+            kind->n_references == item->picture->n_references)
+          add_work(works, setup, GRAFT_WORK_TRAIN, *kind, length);
     }
   }
+}
+
+/* A batch has room for its longest caption, which may be any of any picture of its kind. */
+static void
+add_training(GArray *works, const GraftSetup *setup, const GraftCollection *collection)
+{
+  const GraftOptions *options = setup->options;
+  g_autoptr(GraftDealer) dealer = graft_dealer_new(collection, options->batch_size, options->seed);
+  g_autoptr(GArray) kinds = g_array_new(FALSE, FALSE, sizeof(GraftFrame));
+
+  for (guint i = 0; i < graft_dealer_length(dealer); i++) {
+    GraftDeal deal = graft_dealer_deal(dealer, i);
+    GraftFrame kind = frame_for(setup, deal.showings->item, deal.showings->bucket, deal.count);
+
+    if (add_once(kinds, &kind) && options->caption_dropout > 0)
+      add_work(works, setup, GRAFT_WORK_TRAIN, kind, length_of(setup, ""));
+  }
+  for (guint i = 0; i < collection->items->len; i++)
+    if (!((const GraftItem *) collection->items->pdata[i])->held_out)
+      add_item(works, setup, collection->items->pdata[i], kinds);
 }
 
 GArray *
 graft_setup_list_work(const GraftSetup *setup)
 {
   const GraftOptions *options = setup->options;
-  const GraftModel *model = setup->model;
   GArray *works = g_array_new(FALSE, FALSE, sizeof(GraftWork));
 
   g_array_append_vals(works, &(GraftWork){.kind = GRAFT_WORK_UPDATE}, 1);
-  if (setup->dataset == NULL) {
-    GraftPicture square = {.n_references = options->reference_images != NULL,
-                           .bucket = {options->resolution, options->resolution}};
-
-    add_work(works, GRAFT_WORK_TRAIN,
-             graft_frame_for(model, &square, options->batch_size, model->text.capacity));
+  if (setup->pictures.main == NULL) {
+    add_work(works, setup, GRAFT_WORK_TRAIN,
+             graft_frame_for(setup->model, (GraftSize){options->resolution, options->resolution},
+                             options->reference_images != NULL, options->batch_size, 0),
+             setup->model->text.capacity);
     return works;
   }
 
-  g_autoptr(GPtrArray) probed = graft_probed_pictures(setup->dataset);
+  g_autoptr(GPtrArray) probed =
+    graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
   for (guint i = 0; options->validate_every > 0 && i < probed->len; i++) {
-    const GraftPicture *picture = probed->pdata[i];
-    add_work(works, GRAFT_WORK_EVALUATE,
-             graft_frame_for(model, picture, 1, length_of(setup, picture->caption)));
+    GraftPick pick = graft_pick_plain(probed->pdata[i]);
+    g_autofree char *caption = graft_item_caption(pick.showing.item, pick.wording, options);
+
+    add_work(works, setup, GRAFT_WORK_EVALUATE,
+             frame_for(setup, pick.showing.item, pick.showing.bucket, 1),
+             length_of(setup, caption));
   }
-  add_training(works, setup);
+  add_training(works, setup, setup->pictures.main);
+  if (setup->pictures.prior != NULL)
+    add_training(works, setup, setup->pictures.prior);
   return works;
 }

@@ -1,0 +1,74 @@
+/* All that a run learns from: the pictures of its concepts, each with its captions, its buckets and
+ * its share of an epoch. */
+#pragma once
+
+#include "dataset/concept.h"
+#include "dataset/dataset.h"
+
+/* A picture within its concept. The same file may be in several. */
+typedef struct {
+  const GraftPicture *picture;
+  const GraftConcept *concept;
+  int repeats;
+
+  /* Set by graft_collection_arrange(). */
+  GStrv lines;         /* its captions before the trigger word: at least one */
+  const char *trigger; /* or NULL */
+  int n_buckets;
+  GraftSize buckets[GRAFT_MAX_RESOLUTIONS]; /* rising */
+  gboolean held_out;
+} GraftItem;
+
+typedef struct {
+  GPtrArray *concepts; /* GraftConcept */
+  GPtrArray *datasets; /* GraftDataset, one for each concept */
+  GPtrArray *items;    /* GraftItem, by concept and path */
+  GPtrArray *drawn;    /* GraftPicture: squares that the model is to draw, and that are items too */
+  /* Set by graft_collection_arrange(). */
+  GraftSize largest; /* bucket */
+  int held_out;      /* files */
+} GraftCollection;
+
+GraftCollection *graft_collection_new(void);
+void graft_collection_free(GraftCollection *collection);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCollection, graft_collection_free)
+
+/* Takes both. Only the first @most pictures become items. */
+void graft_collection_add(GraftCollection *collection, GraftConcept *concept, GraftDataset *dataset,
+                          guint most);
+
+/* Adds @count pictures that have no file yet. */
+void graft_collection_add_drawn(GraftCollection *collection, guint count);
+
+/* Refuses a concept without pictures. */
+gboolean graft_collection_check(const GraftCollection *collection, GError **error);
+
+/* What holds for concepts that do not say otherwise. The texts must outlive the collection's use.
+ */
+typedef struct {
+  const char *prompt, *trigger; /* or NULL */
+  gboolean splits_lines;        /* each line of a caption is a variant */
+  GraftResolutions resolutions;
+  int multiple; /* of a bucket's sides, if 8 is not enough */
+  int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8 */
+  guint64 seed;
+} GraftCuration;
+
+/* Gives each item its captions and buckets, and sets some aside for validation. */
+gboolean graft_collection_arrange(GraftCollection *collection, GraftCuration curation,
+                                  GError **error);
+
+/* The items that the validation loss is measured on: those held out, or else up to @most others. */
+GPtrArray *graft_collection_list_probed(const GraftCollection *collection, guint most);
+
+gboolean graft_collection_has_masks(const GraftCollection *collection);
+
+/* Covers what training sees of an item, but not its name. */
+GraftDigest graft_item_digest(const GraftItem *item, GraftDigest before);
+GraftDigest graft_collection_digest(const GraftCollection *collection);
+
+static inline GraftSize
+graft_item_bucket(const GraftItem *item)
+{
+  return item->buckets[item->n_buckets - 1];
+}

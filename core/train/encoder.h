@@ -1,0 +1,35 @@
+/* Encodes one picture, mask or caption at a time. Cached or not, each goes through the same
+ * routine, so a cache cannot change a bit. What these return is valid until the next of its kind.
+ */
+#pragma once
+
+#include "train/pick.h"
+#include "train/pipeline.h"
+
+typedef struct GraftEncoder GraftEncoder;
+
+/* Borrows all. @options are resolved, and no bucket has more pixels than @largest. */
+GraftEncoder *graft_encoder_new(GraftPipeline *pipeline, const GraftOptions *options,
+                                GraftSize largest, const GraftProgress *progress, GError **error);
+void graft_encoder_free(GraftEncoder *encoder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEncoder, graft_encoder_free)
+
+/* Puts what @picks need into the caches that are on. */
+gboolean graft_encoder_prepare(GraftEncoder *encoder, const GArray *picks, GError **error);
+
+/* Why caching was given up, once; otherwise NULL. Training goes on without. */
+GError *graft_encoder_take_cache_error(GraftEncoder *encoder);
+
+/* [rows, columns, 2 × channels]: means, then deviations. */
+const float *graft_encoder_picture(GraftEncoder *encoder, const GraftPicture *picture,
+                                   GraftCrop crop, GError **error);
+
+/* [rows, columns] of latents: how much of each the picture's mask covers, from 0 to 1. */
+const float *graft_encoder_mask(GraftEncoder *encoder, const GraftPicture *picture, GraftCrop crop,
+                                GError **error);
+
+/* The pooled vector, then the rows. */
+const float *graft_encoder_text(GraftEncoder *encoder, const GraftTokens *tokens, GError **error);
+
+gboolean graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels,
+                                 GError **error);

@@ -1,0 +1,19 @@
+/* A log that a run adds lines to. What a full disk refuses waits in memory, and is written when
+ * there is room again. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct {
+  char *path;
+  GString *waiting;
+  goffset size; /* of the file, without what a failed write left of a line */
+  gboolean failed;
+} GraftJournal;
+
+/* Continues the file at @path, which it takes. */
+void graft_journal_open(GraftJournal *journal, char *path);
+void graft_journal_clear(GraftJournal *journal);
+
+/* Writes what has been added to journal->waiting. */
+gboolean graft_journal_flush(GraftJournal *journal, GError **error);

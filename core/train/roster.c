@@ -1,0 +1,236 @@
+#include "train/roster.h"
+
+#include "base/file.h"
+#include "io/json.h"
+
+#include <math.h>
+
+#define VERSION 1
+#define MAX_BYTES (2048 * GRAFT_MIB)
+#define MAX_NAMED 3
+
+char *
+graft_roster_path(const char *folder)
+{
+  return g_build_filename(folder, "pictures.json", NULL);
+}
+
+static json_t *
+hex(guint64 number)
+{
+  return json_sprintf("%016" G_GINT64_MODIFIER "x", number);
+}
+
+/* All but the picture and its caption. */
+static guint64
+digest_settings(const GraftItem *item)
+{
+  GraftPicture bare = *item->picture;
+  GraftItem rest = *item;
+
+  bare.digest = (GraftDigest){0};
+  bare.own_caption = "";
+  rest.picture = &bare;
+  return graft_item_digest(&rest, (GraftDigest){0}).low;
+}
+
+static json_t *
+describe(const GraftItem *item)
+{
+  g_autofree char *caption = g_strjoinv("\n", item->lines);
+
+  return json_pack("{s:o, s:o, s:o, s:o}", "path", graft_json_string(item->picture->path), "id",
+                   hex(item->picture->digest.low), "caption", graft_json_string(caption),
+                   "settings", hex(digest_settings(item)));
+}
+
+gboolean
+graft_roster_write(const char *folder, int step, const GraftCollection *collection,
+                   const GraftRanking *ranking, GError **error)
+{
+  g_autofree char *path = graft_roster_path(folder);
+  g_autoptr(GString) text = g_string_new(NULL);
+
+  /* A picture a line, so that no tree of them all is built. */
+  g_string_printf(text, "{\"version\": %d, \"step\": %d, \"pictures\": [", VERSION, step);
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    GraftRank rank = graft_ranking_get(ranking, item->picture->digest.low);
+    g_autoptr(json_t) entry = describe(item);
+
+    json_object_update_new(entry, json_pack("{s:b, s:i, s:o, s:b}", "held_out", item->held_out,
+                                            "seen", (int) rank.seen, "relative_loss",
+                                            graft_json_number((float) rank.relative_loss),
+                                            "stands_out", rank.stands_out));
+
+    g_autofree char *line = graft_json_to_text(entry);
+    g_string_append_printf(text, "%s\n%s", i > 0 ? "," : "", line);
+  }
+  g_string_append(text, "\n]}\n");
+  return graft_file_write(path, text->str, text->len, error);
+}
+
+/* Only entries that have all of their texts. */
+static json_t *
+read_entries(const char *folder)
+{
+  g_autofree char *path = graft_roster_path(folder);
+  g_autoptr(GBytes) content = graft_file_read(path, MAX_BYTES, NULL);
+  g_autoptr(json_t) roster = content != NULL ? json_loadb(g_bytes_get_data(content, NULL),
+                                                          g_bytes_get_size(content), 0, NULL)
+                                             : NULL;
+  json_t *entries = json_array(), *entry;
+  const char *text;
+  gsize i;
+
+  json_array_foreach (json_object_get(roster, "pictures"), i, entry)
+    if (json_unpack(entry, "{s:s, s:s, s:s, s:s}", "path", &text, "id", &text, "caption", &text,
+                    "settings", &text) == 0)
+      json_array_append(entries, entry);
+  return entries;
+}
+
+typedef enum { ADDED, REMOVED, REPAINTED, RECAPTIONED, RESET, N_CHANGES } Change;
+
+typedef struct {
+  guint counts[N_CHANGES];
+  GString *names[N_CHANGES];
+} Changes;
+
+static void
+note(Changes *changes, Change change, const json_t *entry)
+{
+  if (changes->counts[change]++ < MAX_NAMED)
+    g_string_append_printf(changes->names[change], "%s“%s”",
+                           changes->counts[change] > 1 ? ", " : "",
+                           graft_json_get_string(entry, "path"));
+  else if (changes->counts[change] == MAX_NAMED + 1)
+    g_string_append(changes->names[change], ", …");
+}
+
+static gboolean
+differs(const json_t *a, const json_t *b, const char *key)
+{
+  return !json_equal(json_object_get(a, key), json_object_get(b, key));
+}
+
+/* Takes out of both lists the entries that agree in @key, and notes how else they differ. */
+static void
+pair_off(json_t **before, json_t **now, const char *key, Changes *changes)
+{
+  g_autoptr(GHashTable) waiting =
+    g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) g_queue_free);
+  g_autoptr(GHashTable) paired = g_hash_table_new(NULL, NULL);
+  g_autoptr(json_t) old = g_steal_pointer(before), fresh = g_steal_pointer(now);
+  json_t *entry;
+  gsize i;
+
+  *before = json_array();
+  *now = json_array();
+  json_array_foreach (old, i, entry) {
+    const char *value = graft_json_get_string(entry, key);
+
+    if (!g_hash_table_contains(waiting, value))
+      g_hash_table_insert(waiting, (gpointer) value, g_queue_new());
+    g_queue_push_tail(g_hash_table_lookup(waiting, value), entry);
+  }
+  json_array_foreach (fresh, i, entry) {
+    GQueue *queue = g_hash_table_lookup(waiting, graft_json_get_string(entry, key));
+    json_t *other = queue != NULL ? g_queue_pop_head(queue) : NULL;
+
+    if (other == NULL) {
+      json_array_append(*now, entry);
+      continue;
+    }
+    g_hash_table_add(paired, other);
+    if (differs(entry, other, "id"))
+      note(changes, REPAINTED, entry);
+    if (differs(entry, other, "caption"))
+      note(changes, RECAPTIONED, entry);
+    if (differs(entry, other, "settings"))
+      note(changes, RESET, entry);
+  }
+  json_array_foreach (old, i, entry)
+    if (!g_hash_table_contains(paired, entry))
+      json_array_append(*before, entry);
+}
+
+/* By path, and what is left by content, so that a folder that has only moved is no change. */
+void
+graft_roster_compare(const char *folder, const GraftCollection *collection, GPtrArray *notices)
+{
+  const char *titles[N_CHANGES] = {
+    [ADDED] = _("Pictures added since the checkpoint"),
+    [REMOVED] = _("Pictures removed since the checkpoint"),
+    [REPAINTED] = _("Pictures changed since the checkpoint"),
+    [RECAPTIONED] = _("Captions changed since the checkpoint"),
+    [RESET] = _("Masks, sources, repeats or weights changed since the checkpoint"),
+  };
+  g_autoptr(json_t) before = read_entries(folder), now = json_array();
+  Changes changes = {0};
+  json_t *entry;
+  gsize i;
+
+  if (json_array_size(before) == 0)
+    return;
+  for (Change change = 0; change < N_CHANGES; change++)
+    changes.names[change] = g_string_new(NULL);
+  for (i = 0; i < collection->items->len; i++)
+    json_array_append_new(now, describe(collection->items->pdata[i]));
+  pair_off(&before, &now, "path", &changes);
+  pair_off(&before, &now, "id", &changes);
+  json_array_foreach (now, i, entry)
+    note(&changes, ADDED, entry);
+  json_array_foreach (before, i, entry)
+    note(&changes, REMOVED, entry);
+
+  for (Change change = 0; change < N_CHANGES; change++) {
+    g_autofree char *names = g_string_free(changes.names[change], FALSE);
+
+    if (changes.counts[change] > 0)
+      g_ptr_array_add(
+        notices, g_strdup_printf("%s: %u (%s).", titles[change], changes.counts[change], names));
+  }
+}
+
+static void
+standing_free(gpointer data)
+{
+  GraftStanding *standing = data;
+
+  g_free(standing->path);
+  g_free(standing->caption);
+  g_free(standing);
+}
+
+static int
+compare_standings(const void *a, const void *b)
+{
+  double first = (*(GraftStanding *const *) a)->rank.relative_loss,
+         second = (*(GraftStanding *const *) b)->rank.relative_loss;
+  return (first < second) - (first > second);
+}
+
+GPtrArray *
+graft_roster_read_standings(const char *folder)
+{
+  g_autoptr(json_t) entries = read_entries(folder);
+  GPtrArray *standings = g_ptr_array_new_with_free_func(standing_free);
+  json_t *entry;
+  gsize i;
+
+  json_array_foreach (entries, i, entry) {
+    GraftStanding standing = {0};
+    int seen = 0;
+
+    if (json_unpack(entry, "{s:i, s:F, s:b}", "seen", &seen, "relative_loss",
+                    &standing.rank.relative_loss, "stands_out", &standing.rank.stands_out) != 0)
+      continue;
+    standing.rank.seen = (guint) seen;
+    standing.path = g_strdup(graft_json_get_string(entry, "path"));
+    standing.caption = g_strdup(graft_json_get_string(entry, "caption"));
+    g_ptr_array_add(standings, g_memdup2(&standing, sizeof standing));
+  }
+  g_ptr_array_sort(standings, compare_standings);
+  return standings;
+}

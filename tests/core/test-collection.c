@@ -1,0 +1,180 @@
+/* What an epoch shows, how captions are worded, and what is concluded from the losses. */
+#include "support.h"
+
+#include "dataset/dealer.h"
+#include "dataset/wording.h"
+#include "train/ranking.h"
+#include "train/trend.h"
+
+#include <math.h>
+
+static void
+add_concept(GraftCollection *collection, const char *name, int count, int repeats)
+{
+  static const GraftSize sizes[] = {{8, 8}, {16, 8}, {8, 16}};
+  g_autofree char *folder = test_path(name);
+  GraftConcept *concept = graft_concept_new(folder);
+
+  for (int i = 0; i < count; i++) {
+    g_autofree char *file = g_strdup_printf("%s/%d.png", name, i), *path = test_path(file);
+    g_autoptr(GraftImage) image = graft_image_new(sizes[i % 7 % 3]);
+
+    memset(image->pixels, i + name[0], (gsize) image->size.width * image->size.height * 3);
+    g_assert_true(graft_image_save_png(image, path, NULL));
+  }
+  concept->repeats = repeats;
+  graft_collection_add(collection, concept, graft_dataset_scan(folder, NULL, NULL), G_MAXUINT);
+}
+
+static void
+assert_epoch(GraftDealer *dealer, const GraftCollection *collection, gint64 epoch, int batch_size)
+{
+  gint64 length = graft_dealer_length(dealer);
+  g_autofree int *shown = g_new0(int, collection->items->len);
+
+  for (gint64 index = epoch * length; index < (epoch + 1) * length; index++) {
+    GraftDeal deal = graft_dealer_deal(dealer, index);
+    guint place = 0;
+
+    g_assert_true(deal.count >= 1 && deal.count <= batch_size);
+    for (int i = 0; i < deal.count; i++) {
+      g_assert_true(graft_size_equal(deal.showings[i].bucket, deal.showings[0].bucket));
+      g_assert_true(g_ptr_array_find(collection->items, deal.showings[i].item, &place));
+      shown[place]++;
+    }
+  }
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    g_assert_cmpint(shown[i], ==, item->held_out ? 0 : 2 * (i < 20 ? 1 : 3));
+  }
+}
+
+static void
+test_an_epoch_shows_every_picture_by_its_repeats(void)
+{
+  g_autoptr(GraftCollection) collection = graft_collection_new();
+
+  add_concept(collection, "a", 20, 1);
+  add_concept(collection, "z", 3, 3);
+  g_assert_true(graft_collection_arrange(
+    collection, (GraftCuration){.resolutions = {2, {64, 128}}, .hold_out = -1}, NULL));
+  g_assert_cmpint(collection->held_out, ==, 2);
+  for (int batch_size = 1; batch_size < 12; batch_size++) {
+    g_autoptr(GraftDealer) dealer = graft_dealer_new(collection, batch_size, batch_size);
+    g_autoptr(GraftDealer) fresh = graft_dealer_new(collection, batch_size, batch_size);
+    gint64 index = graft_dealer_length(dealer) + 1;
+
+    for (int epoch = 0; epoch < 3; epoch++)
+      assert_epoch(dealer, collection, epoch, batch_size);
+    /* What came before makes no difference, as when a run is resumed. */
+    g_assert_true(graft_dealer_deal(fresh, index).showings->item ==
+                  graft_dealer_deal(dealer, index).showings->item);
+  }
+}
+
+static void
+test_holding_out_across_concepts(void)
+{
+  g_autoptr(GraftCollection) collection = graft_collection_new();
+
+  add_concept(collection, "a", 6, 1);
+  add_concept(collection, "a", 6, 2);
+  add_concept(collection, "z", 1, 1);
+  for (guint64 seed = 0; seed < 20; seed++) {
+    GraftItem **items = (GraftItem **) collection->items->pdata;
+
+    g_assert_true(graft_collection_arrange(
+      collection, (GraftCuration){.resolutions = {1, {64}}, .hold_out = 4, .seed = seed}, NULL));
+    g_assert_cmpint(collection->held_out, ==, 4);
+    for (int i = 0; i < 6; i++)
+      g_assert_cmpint(items[i]->held_out, ==, items[6 + i]->held_out);
+    g_assert_false(items[12]->held_out);
+  }
+}
+
+static void
+test_shuffling_keeps_what_it_should(void)
+{
+  static const struct {
+    const char *caption;
+    guint kept;
+    const char *pattern;
+    guint orders;
+  } cases[] = {
+    {"a,b , c", 0, "?, ?, ?", 6},
+    {"a, b, c, d,", 2, "a, b, ?, ?", 2},
+    {"a, b", 9, "a, b", 1},
+    {"an sks dog, b, c", 0, "an sks dog, ?, ?", 2},
+    {"猫，犬、b", 1, "猫, ?, ?", 2},
+    {"a, b ||| c, d ||| e, f", 3, "a, b, ?, ?, e, f", 2},
+    {"|||", 0, "", 1},
+    {"", 1, "", 1},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    for (guint64 seed = 0; seed < 100; seed++) {
+      char *text = graft_wording_shuffle(cases[i].caption, cases[i].kept, "sks",
+                                         graft_random(seed, GRAFT_DRAW_TAG_ORDER, 0, 0));
+
+      g_assert_true(g_pattern_match_simple(cases[i].pattern, text));
+      g_hash_table_add(seen, text);
+    }
+    g_assert_cmpuint(g_hash_table_size(seen), ==, cases[i].orders);
+  }
+}
+
+/* Picture 0 has twice the loss. Picture 1 is ordinary, but only meets timesteps with a high loss.
+ */
+static void
+test_ranking_corrects_for_timestep(void)
+{
+  g_autoptr(GraftRanking) ranking = graft_ranking_new();
+
+  for (guint64 i = 0; i < 1200; i++) {
+    guint64 picture = i % 20;
+    GraftRandom stream = graft_random(1, GRAFT_DRAW_TRIAL, i, 0);
+    double timestep = graft_random_uniform(stream, 0) * (picture == 1 ? 100 : 1000);
+    double luck = exp(0.5 * (graft_random_uniform(stream, 1) - 0.5));
+
+    graft_ranking_add(ranking, picture, timestep,
+                      exp(-timestep / 200) * luck * (picture == 0 ? 2 : 1));
+  }
+  graft_ranking_add(ranking, 2, 500, NAN);
+  graft_ranking_fit(ranking);
+  for (guint64 picture = 0; picture < 20; picture++) {
+    GraftRank rank = graft_ranking_get(ranking, picture);
+
+    g_assert_cmpuint(rank.seen, ==, 60);
+    g_assert_cmpfloat_with_epsilon(rank.relative_loss / (picture == 0 ? 2 : 1), 1, 0.08);
+    g_assert_cmpint(rank.stands_out, ==, picture == 0);
+  }
+}
+
+static void
+test_overtraining_takes_a_lasting_rise(void)
+{
+  static const float losses[] = {1,   0.8F,  0.5F, 0.52F, 0.52F, 0.52F, 0.6F,
+                                 NAN, 0.51F, 0.6F, 0.6F,  0.6F,  0.7F,  0.4F};
+  static const char news[] = ".BB........O.B";
+  GraftTrend trend = {0};
+
+  for (int step = 0; step < (int) G_N_ELEMENTS(losses); step++)
+    g_assert_cmpint(".BO"[graft_trend_note(&trend, step, losses[step])], ==, news[step]);
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/collection/an-epoch-shows-every-picture-by-its-repeats",
+                  test_an_epoch_shows_every_picture_by_its_repeats);
+  g_test_add_func("/collection/holding-out-across-concepts", test_holding_out_across_concepts);
+  g_test_add_func("/collection/shuffling-keeps-what-it-should",
+                  test_shuffling_keeps_what_it_should);
+  g_test_add_func("/collection/ranking-corrects-for-timestep", test_ranking_corrects_for_timestep);
+  g_test_add_func("/collection/overtraining-takes-a-lasting-rise",
+                  test_overtraining_takes_a_lasting_rise);
+  return g_test_run();
+}
