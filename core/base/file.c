@@ -17,9 +17,10 @@ gboolean
 graft_fail_writing(const char *path, GError **error)
 {
   const char *reason = g_strerror(errno);
-  return graft_fail(error,
-                    _("Cannot write “%s”: %s. Check the folder’s permissions and free space."),
-                    path, reason);
+  g_set_error(error, GRAFT_ERROR, GRAFT_ERROR_WRITING,
+              _("Cannot write “%s”: %s. Check the folder’s permissions and free space."), path,
+              reason);
+  return FALSE;
 }
 
 static gboolean

@@ -14,36 +14,62 @@
 /* The driver, cuBLAS and pinned memory. An estimate. */
 #define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
 
-#define LEAST_PROBES 8 /* as the feeder takes */
+/* A picture's entry in the roster, the ranking and the collection, with a caption of usual length.
+ */
+#define PICTURE_BYTES 2048
 
 /* All that the forecast knows of the pictures. */
 typedef struct {
   guint64 pictures, captions;
-  guint64 crops;   /* that the VAE encodes, those of references too */
-  guint64 probes;  /* in one validation */
-  guint64 largest; /* in pixels, as stored */
+  guint64 crops;    /* that the VAE encodes, those of references too */
+  guint64 latents;  /* floats in those, and in one more of each picture for validation */
+  guint64 drawn;    /* class pictures */
+  guint64 probes;   /* in one validation */
+  guint64 largest;  /* in pixels, as stored */
+  guint64 feeds;    /* 2 if every batch is joined by one of class pictures */
+  GraftSize bucket; /* the largest */
 } Census;
 
-static Census
-take_census(const GraftSetup *setup)
+static void
+count_collection(Census *census, const GraftSetup *setup, const GraftCollection *collection)
 {
   const GraftOptions *options = setup->options;
   guint64 variants =
     MAX(options->crop == GRAFT_CROP_RANDOM ? options->variants : 1, options->flip ? 2 : 1);
-  Census census = {.probes = LEAST_PROBES};
 
-  if (setup->dataset == NULL)
+  census->pictures += collection->items->len;
+  census->drawn += collection->drawn->len;
+  census->bucket = graft_size_larger(census->bucket, collection->largest);
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    const GraftPicture *picture = item->picture;
+
+    census->captions +=
+      (guint64) g_strv_length(item->lines) * (options->shuffle_tags ? options->variants : 1);
+    census->crops += variants * item->n_buckets * (1 + picture->n_references);
+    for (int b = 0; b < item->n_buckets; b++)
+      census->latents += (variants + 1) * (1 + picture->n_references) * 2 *
+                         graft_latent_count(setup->model, item->buckets[b]);
+    census->largest = MAX(census->largest, (guint64) picture->size.width * picture->size.height);
+  }
+}
+
+static Census
+take_census(const GraftSetup *setup)
+{
+  const GraftGathering *pictures = &setup->pictures;
+  Census census = {.probes = GRAFT_MIN_PROBES,
+                   .feeds = pictures->prior != NULL ? 2 : 1,
+                   .bucket = {setup->options->resolution, setup->options->resolution}};
+
+  if (pictures->main == NULL)
     return census;
 
-  g_autoptr(GPtrArray) probed = graft_probed_pictures(setup->dataset);
-  census.pictures = census.captions = setup->dataset->pictures->len;
-  census.probes = MAX(probed->len, LEAST_PROBES);
-  for (guint i = 0; i < setup->dataset->pictures->len; i++) {
-    const GraftPicture *picture = setup->dataset->pictures->pdata[i];
-
-    census.crops += variants * (1 + picture->n_references);
-    census.largest = MAX(census.largest, (guint64) picture->size.width * picture->size.height);
-  }
+  g_autoptr(GPtrArray) probed = graft_collection_list_probed(pictures->main, GRAFT_MIN_PROBES);
+  census.probes = MAX(probed->len, GRAFT_MIN_PROBES);
+  count_collection(&census, setup, pictures->main);
+  if (pictures->prior != NULL)
+    count_collection(&census, setup, pictures->prior);
   return census;
 }
 
@@ -89,8 +115,8 @@ survey_pipeline(Survey *survey, const GraftPipeline *pipeline)
     survey->arena[work->kind] = MAX(survey->arena[work->kind], plan->arena_size);
     survey->bookkeeping += bookkeeping_bytes(plan);
     if (work->kind == GRAFT_WORK_ADAPT)
-      survey->bookkeeping +=
-        sizeof(float) * GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width;
+      survey->bookkeeping += (pipeline->is_view ? 1 : survey->census.feeds) * sizeof(float) *
+                             GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width;
 
     const GraftPlan **hardest = &survey->hardest[work->kind];
     gboolean draws = work->kind == GRAFT_WORK_PREDICT || work->kind == GRAFT_WORK_DECODE_IMAGE;
@@ -108,6 +134,8 @@ survey_plans(const GraftSetup *setup)
   survey_pipeline(&survey, setup->pipeline);
   if (setup->view != NULL)
     survey_pipeline(&survey, setup->view);
+  if (setup->untrained != NULL)
+    survey_pipeline(&survey, setup->untrained);
   return survey;
 }
 
@@ -123,7 +151,7 @@ mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
     return 0;
   if (phase == GRAFT_PHASE_CACHING)
     return frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE];
-  if (phase == GRAFT_PHASE_SAMPLING)
+  if (phase == GRAFT_PHASE_SAMPLING || phase == GRAFT_PHASE_DRAWING_CLASS)
     mapped += frozen[GRAFT_WORK_DECODE_IMAGE];
   if (setup->extras.preview_model != NULL)
     mapped += frozen[GRAFT_WORK_PREDICT];
@@ -137,13 +165,14 @@ mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
 static guint64
 batch_bytes(const GraftSetup *setup, const Census *census)
 {
-  GraftSize square = {setup->options->resolution, setup->options->resolution};
-  guint64 each = 5 * graft_latent_count(setup->model, square) +
+  GraftSize bucket = census->bucket;
+  guint64 each = 6 * graft_latent_count(setup->model, bucket) +
                  2 * graft_text_count(setup->model, setup->model->text.capacity);
 
   /* A picture exists three times on its way in: as stored, upright, and without alpha. */
-  return sizeof(float) * (setup->options->batch_size * each + 6UL * square.width * square.height) +
-         11 * census->largest;
+  return sizeof(float) * (census->feeds * setup->options->batch_size * each +
+                          6UL * bucket.width * bucket.height) +
+         11 * census->largest + census->pictures * PICTURE_BYTES;
 }
 
 /* What a checkpoint holds of the adapter and the optimiser, and RAM does while one is written. */
@@ -175,12 +204,14 @@ checkpoint_bytes(const GraftSetup *setup)
   guint64 lora = setup->lora->elements * sizeof(float) + setup->lora->adapters->len * 512UL;
   guint64 checkpoints =
     options->checkpoint_every > 0 ? graft_divide_up(options->steps, options->checkpoint_every) : 1;
-  guint64 bytes =
-    (checkpoints + 1) * lora + MIN(checkpoints, GRAFT_KEPT_STATES + 1) * state_bytes(setup);
+  guint64 kept =
+    options->keep_checkpoints > 0 ? MIN(checkpoints, options->keep_checkpoints + 1UL) : checkpoints;
+  guint64 bytes = (kept + 1) * lora + (options->validate_every > 0 ? 2 * lora : 0) +
+                  MIN(checkpoints, GRAFT_KEPT_STATES + 1) * state_bytes(setup);
 
   if (options->resume && options->output != NULL) {
     g_autoptr(GArray) written = graft_run_list_steps(options, ".safetensors");
-    bytes -= MIN(written->len, checkpoints) * lora;
+    bytes -= MIN(written->len, kept) * lora;
   }
   return bytes;
 }
@@ -192,9 +223,7 @@ cache_bytes(const GraftSetup *setup, const Census *census)
   guint64 floats = 0;
 
   if (options->cache_latents == GRAFT_TOGGLE_ON)
-    floats +=
-      census->pictures * (options->variants + 1UL) * (options->reference_images != NULL ? 4 : 2) *
-      graft_latent_count(setup->model, (GraftSize){options->resolution, options->resolution});
+    floats += census->latents;
   if (options->cache_text == GRAFT_TOGGLE_ON)
     floats += census->captions * graft_text_count(setup->model, setup->model->text.capacity);
   return floats * sizeof(float);
@@ -210,13 +239,16 @@ add_disk(GraftForecast *forecast, const GraftSetup *setup, const Census *census)
   if (setup->extras.preview_model != NULL)
     phases[GRAFT_PHASE_LOADING].disk += graft_model_conversion_bytes(setup->extras.preview_model);
   phases[GRAFT_PHASE_CACHING].disk = cache_bytes(setup, census);
-  phases[GRAFT_PHASE_TRAINING].disk = options->steps * 64UL;
+  phases[GRAFT_PHASE_DRAWING_CLASS].disk =
+    census->drawn * 3 * census->bucket.width * census->bucket.height;
+  phases[GRAFT_PHASE_TRAINING].disk =
+    options->steps * (64 + 48UL * options->accumulate * options->batch_size);
   phases[GRAFT_PHASE_SAMPLING].disk =
     count_drawings(options) * 3 * options->resolution * options->resolution;
-  phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup);
+  phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup) + census->pictures * PICTURE_BYTES;
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     forecast->disk += phases[phase].disk;
-    forecast->run_folder += phase >= GRAFT_PHASE_TRAINING ? phases[phase].disk : 0;
+    forecast->run_folder += phase > GRAFT_PHASE_CACHING ? phases[phase].disk : 0;
   }
 }
 
@@ -310,8 +342,12 @@ add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangem
 }
 
 static gboolean
-has_phase(const GraftOptions *options, GraftPhase phase)
+has_phase(const GraftSetup *setup, GraftPhase phase)
 {
+  const GraftOptions *options = setup->options;
+
+  if (phase == GRAFT_PHASE_DRAWING_CLASS)
+    return setup->untrained != NULL;
   if (phase == GRAFT_PHASE_CACHING)
     return options->cache_latents == GRAFT_TOGGLE_ON || options->cache_text == GRAFT_TOGGLE_ON;
   if (phase == GRAFT_PHASE_VALIDATING)
@@ -339,7 +375,7 @@ ram_of_phase(const GraftForecast *forecast, const GraftSetup *setup,
   else if (phase != GRAFT_PHASE_SAVING)
     use.adapter -= state_bytes(setup); /* loading has it, to start or resume from */
   if (setup->device->card >= 0) {
-    use.weights = phase >= GRAFT_PHASE_TRAINING ? use.weights : 0;
+    use.weights = phase > GRAFT_PHASE_CACHING ? use.weights : 0;
     return use;
   }
   use.weights = mapped_bytes(setup, survey->frozen, phase);
@@ -380,16 +416,17 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
          const Survey *survey)
 {
   const GraftOptions *options = setup->options;
-  double samples = (double) options->accumulate * options->batch_size;
+  double batches = (double) options->accumulate * (double) survey->census.feeds;
+  double samples = batches * options->batch_size;
   const struct {
     GraftWorkKind kind;
     GraftStage stage;
     double times;
   } shares[] = {
-    {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISING, options->accumulate},
+    {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISING, batches},
     {GRAFT_WORK_ADAPT, GRAFT_STAGE_TIMETABLE, samples / GRAFT_TIMETABLE_ROWS},
     {GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
-     options->cache_text == GRAFT_TOGGLE_ON ? 0 : samples},
+     options->cache_text == GRAFT_TOGGLE_ON || options->train_text_encoder ? 0 : samples},
     {GRAFT_WORK_ENCODE_IMAGE, GRAFT_STAGE_PICTURES,
      options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples},
   };
@@ -441,7 +478,7 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
            text = options->cache_text == GRAFT_TOGGLE_ON;
 
   /* A short run does not get to see every picture. */
-  guint64 seen = (guint64) options->steps * options->accumulate * options->batch_size +
+  guint64 seen = census->feeds * options->steps * options->accumulate * options->batch_size +
                  MIN(probes, census->probes);
   const struct {
     GraftPhase phase;
@@ -453,6 +490,9 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
      GRAFT_STAGE_PICTURES, latents ? MIN(census->crops, seen) : probes},
     {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
      text ? MIN(census->captions, seen) : probes},
+    {GRAFT_PHASE_DRAWING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISING,
+     census->drawn * setup->model->defaults.sample_steps},
+    {GRAFT_PHASE_DRAWING_CLASS, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_PICTURES, census->drawn},
     {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISING, probes},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
      setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING,
@@ -471,6 +511,8 @@ graft_forecast_seconds(const GraftForecast *forecast, int step, int steps)
 {
   double seconds = forecast->phases[GRAFT_PHASE_CACHING].seconds;
 
+  if (step == 0)
+    seconds += forecast->phases[GRAFT_PHASE_DRAWING_CLASS].seconds;
   for (int phase = GRAFT_PHASE_TRAINING; phase < GRAFT_FORECAST_PHASES; phase++)
     seconds += forecast->phases[phase].seconds * (steps - step) / MAX(steps, 1);
   return seconds;
@@ -497,7 +539,7 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   for (int phase = GRAFT_PHASE_LOADING; phase < GRAFT_FORECAST_PHASES; phase++) {
     GraftMemoryUse use = ram_of_phase(&forecast, setup, arrangement, &survey, phase);
 
-    forecast.phases[phase].ram = has_phase(setup->options, phase) ? add_up(&use) : 0;
+    forecast.phases[phase].ram = has_phase(setup, phase) ? add_up(&use) : 0;
   }
   add_disk(&forecast, setup, &survey.census);
   add_step(&forecast, setup, arrangement, &survey);

@@ -13,7 +13,7 @@ from diffusers import DDPMScheduler
 from diffusers.training_utils import compute_snr
 from peft import LoraConfig
 from PIL import Image
-from safetensors import safe_open
+from safetensors.torch import load_file
 
 from harness import events, full, graft, lora, metrics, notices, refusal, report
 from reference import models
@@ -94,10 +94,10 @@ def test_text_encoders_are_trained(tiny, sd1, family, layers):
     assert any(".mlp." in name for name in text) == (layers == "linear")
     assert all(trace[f"lora.{name}.B"].abs().mean() > 1e-4 for name in text)
     assert_gradients(attach(replay, trace), trace, loss_of(replay, trace))
-    with safe_open("run/lora.safetensors", "pt") as file:
-        assert sum(
-            key.startswith("lora_te") and key.endswith(".alpha") for key in file.keys()
-        ) == len(text)  # noqa: SIM118
+    exported = load_file("run/lora.safetensors")
+    assert sum(key.startswith("lora_te") and key.endswith(".alpha") for key in exported) == len(
+        text
+    )
 
 
 def test_validation_pictures_use_the_trained_text_encoder(run):
