@@ -159,6 +159,8 @@ set_number(GraftOptions *options, const GraftOption *option, const char *text)
   if (!automatic && (fmod(value, MAX(option->multiple, 1)) != 0 || g_str_has_suffix(text, ".000")))
     return FALSE;
   FIELD(int, options, option) = (int) value;
+  if (option->offset == offsetof(GraftOptions, steps)) /* of the two, the later counts */
+    options->epochs = 0;
   return TRUE;
 }
 
