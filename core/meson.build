@@ -182,7 +182,6 @@ core_library = static_library(
     'dataset/dealer.c',
     'dataset/masks.c',
     'dataset/metadata.c',
-    'dataset/order.c',
     'dataset/pairs.c',
     'dataset/picture.c',
     'dataset/scan.c',

@@ -169,6 +169,11 @@ announce(const GraftEvent *event)
     printf(_("Step %d is the best so far: %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_FINISHED)
     printf(_("Saved %s\n"), event->path);
+  if (event->kind == GRAFT_EVENT_STARTED) {
+    g_autofree char *duration = graft_format_duration(
+      graft_forecast_seconds(&event->forecast, event->step, (int) event->total));
+    printf(_("By estimate, that takes %s.\n"), duration);
+  }
   fflush(stdout);
 }
 

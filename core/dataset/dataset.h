@@ -25,11 +25,6 @@ struct GraftPicture {
   /* For an edit, the pictures that this one is made from. They have no captions or buckets. */
   int n_references;
   GraftPicture *references[GRAFT_MAX_REFERENCES];
-
-  /* Set by graft_dataset_arrange(). */
-  char *caption;
-  GraftSize bucket;
-  gboolean held_out;
 };
 
 typedef struct {
@@ -74,20 +69,6 @@ GraftSkipped *graft_dataset_skip(GraftDataset *dataset, const char *path, const 
 
 /* Refuses a dataset without pictures, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
-
-typedef struct {
-  const char *prompt, *trigger; /* or NULL */
-  int resolution;
-  int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8 */
-  guint64 seed;
-  int multiple; /* of a bucket's sides, if 8 is not enough */
-} GraftGrouping;
-
-/* Gives each picture its caption and bucket, and sets some aside for validation. */
-gboolean graft_dataset_arrange(GraftDataset *dataset, GraftGrouping arrangement, GError **error);
-
-/* The pictures that are held out, or those that are not. */
-GPtrArray *graft_dataset_select(const GraftDataset *dataset, gboolean held_out);
 
 /* Covers the pictures' content, captions and order, but not their names. */
 GraftDigest graft_dataset_digest(const GraftDataset *dataset);

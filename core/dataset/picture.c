@@ -17,7 +17,6 @@ graft_picture_free(GraftPicture *picture)
   g_free(picture->path);
   g_free(picture->own_caption);
   g_free(picture->folder_caption);
-  g_free(picture->caption);
   g_free(picture);
 }
 

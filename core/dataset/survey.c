@@ -72,7 +72,8 @@ has_extension(const char *name, const char *extensions)
 static gboolean
 is_run_output(const char *folder, const char *name)
 {
-  return (g_str_equal(name, "samples") || g_str_equal(name, "checkpoints")) &&
+  return (g_str_equal(name, "samples") || g_str_equal(name, "checkpoints") ||
+          g_str_equal(name, "class-images")) &&
          graft_path_exists(folder, "preset.graft");
 }
 

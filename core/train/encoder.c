@@ -3,6 +3,9 @@
 #include "dataset/cache-space.h"
 #include "dataset/cache.h"
 
+/* Rises whenever a picture's file comes to be decoded or scaled differently. */
+#define PICTURE_READING "2"
+
 typedef struct {
   gboolean on;
   GraftDigest encoder; /* what all keys start from: the device and the encoder's content */
@@ -29,6 +32,8 @@ identify(GraftEncoder *self, Cache *cache, GraftPartKind first, GraftPartKind la
   cache->encoder = graft_digest_add_text(cache->encoder, model->name);
   if (first == GRAFT_PART_TEXT_ENCODER)
     cache->encoder = graft_digest_add(cache->encoder, &model->tuning.clip_skip, sizeof(int));
+  else
+    cache->encoder = graft_digest_add_text(cache->encoder, PICTURE_READING);
   for (GraftPartKind part = first; cache->on && part <= last; part++) {
     if (!graft_model_digest(model, part, &cache->encoder, self->cancellable, error))
       return FALSE;

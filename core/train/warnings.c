@@ -145,6 +145,11 @@ warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
                     "--class-images, from the run folder’s “class-images”."),
                   prior->drawn->len));
   warn_of_masks(setup, warnings);
+  if (setup->options->masks != NULL && setup->options->masking == GRAFT_MASKING_AUTO)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("No mask in “%s” has the name of a picture, so the loss is not masked."),
+                      setup->options->masks));
   if (setup->knows_captions)
     warn_of_captions(setup, warnings);
 }
@@ -186,7 +191,7 @@ graft_setup_warnings(const GraftSetup *setup)
   if (setup->model->distilled != NULL && setup->extras.training == NULL)
     g_ptr_array_add(
       warnings,
-      g_strdup_printf(_("%s draws in few steps, and training soon undoes that distillation. "
+      g_strdup_printf(_("%s is made to draw in few steps, and training soon undoes that. "
                         "Train on %s instead: its LoRAs work on this model too. If it is not "
                         "distilled, set --distilled off."),
                       setup->model->title, setup->model->distilled));

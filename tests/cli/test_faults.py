@@ -137,7 +137,7 @@ def test_a_run_outlasts_a_full_disk(run, tmp_path):
 def test_two_runs_cannot_share_a_folder(run):
     line = command("train", **run | {"steps": 10**6}, json=True)
     with subprocess.Popen(line, stdout=subprocess.PIPE) as job:
-        next(text for text in job.stdout if b'"step"' in text)
+        next(text for text in job.stdout if json.loads(text)["event"] == "step")
         message = refusal("train", **run, resume=True)
         job.terminate()
         job.stdout.read()

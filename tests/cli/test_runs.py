@@ -82,6 +82,7 @@ def test_the_run_folder(run, tmp_path):
 
     assert sorted(str(path.relative_to(folder)) for path in contents(folder)) == sorted(
         ["metrics.csv", "my lora.safetensors", "preset.graft", "samples/prompts.jsonl"]
+        + ["pictures.json", "picture-losses.csv", "checkpoints/best.safetensors"]
         + [f"checkpoints/step-00000{step}.safetensors" for step in (2, 4, 6)]
         + [f"checkpoints/step-00000{step}.state" for step in (4, 6)]
         + [f"samples/step-00000{step}-{index}.png" for step in (0, 4, 6) for index in (1, 2)]

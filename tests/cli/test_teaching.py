@@ -71,9 +71,9 @@ def loss_of(replay, trace, weigh=lambda caption, step: 1):
     return torch.stack(losses).mean()
 
 
-def assert_gradients(parameters, trace, loss):
+def assert_gradients(parameters, trace, loss, number=3):
     loss.backward()
-    assert float(metrics(Path("run"))[-1]["loss"]) == pytest.approx(loss.item(), rel=1e-4)
+    assert float(metrics(Path("run"))[number - 1]["loss"]) == pytest.approx(loss.item(), rel=1e-4)
     assert_small({name: error(trace[f"grad.{name}"], p.grad) for name, p in parameters.items()})
 
 
@@ -124,15 +124,24 @@ def test_masks_weights_and_class_pictures(tiny, sd1, family):
     Image.fromarray(ramp).save("images/picture0-masklabel.png")
     options = {"concept": "other | weight=0.25 | prompt=another", "unmasked_weight": 0.2}
     options |= {"class_prompt": "a star", "class_count": 2, "prior_weight": 0.6}
-    trace = train(folder, images, resolution=64, batch_size=3, flip=True, seed=1, **options)[-1]
-    prior = read_trace("trace/class/step-3.safetensors")
-    upright = torch.tensor(np.asarray(Image.open("images/picture0.png"))[..., 0] / 127.5 - 1)
+    traces = train(folder, images, resolution=64, batch_size=3, flip=True, steps=8, **options)
+    mirrored = torch.tensor(np.asarray(Image.open("images/picture0.png")) / 127.5 - 1).flip(1)[
+        ..., 0
+    ]
+    number, trace = next(
+        (number, trace)
+        for number, trace in list(enumerate(traces, 1))[2:]
+        if any(
+            torch.allclose(pixels[0].double(), mirrored, atol=1e-3) for pixels in trace["pixels"]
+        )
+    )
+    prior = read_trace(f"trace/class/step-{number}.safetensors")
 
     def weigh(caption, step):
         if caption != SHORT:
             return 0.25 if caption == "another" else 1
         mask = torch.tensor(ramp / 255.0).float()[None, None]
-        assert torch.allclose(step["pixels"][0, 0].flip(-1).double(), upright, atol=1e-3)
+
         return torch.nn.functional.adaptive_avg_pool2d(
             mask.flip(-1), step["noise"].shape[-2:]
         ).clamp(0.2)
@@ -140,7 +149,7 @@ def test_masks_weights_and_class_pictures(tiny, sd1, family):
     assert captions_of([prior]) == ["a star"] * 2
     parameters = attach(replay, trace)
     assert_gradients(
-        parameters, trace, loss_of(replay, trace, weigh) + 0.6 * loss_of(replay, prior)
+        parameters, trace, loss_of(replay, trace, weigh) + 0.6 * loss_of(replay, prior), number
     )
 
     drawn = [
@@ -318,8 +327,8 @@ def test_the_best_adapter_and_overtraining():
 def test_a_picture_of_noise_is_pointed_out():
     graft("example", "example")
     images = next(Path("example").rglob("*.png")).parent
-    noise = np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8)
-    Image.fromarray(noise).save(images / "noise.png")
+    noise = 255 * np.random.default_rng(0).integers(0, 2, (8, 8, 3), dtype=np.uint8)
+    Image.fromarray(noise.repeat(4, 0).repeat(4, 1)).save(images / "noise.png")
     options = {"model": "practice", "images": images, "output": "run", "prompt": "a", "hold_out": 0}
     told = notices(events(**options, epochs=12, batch_size=4, resolution=32, validate_every=0))
 

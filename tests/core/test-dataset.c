@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "dataset/cache.h"
 #include "dataset/caption.h"
-#include "dataset/order.h"
+#include "dataset/dataset.h"
 
 #include <math.h>
 
@@ -31,55 +31,6 @@ test_buckets_keep_area_and_shape(void)
     graft_size_equal(graft_bucket_for((GraftSize){781, 780}, 512), (GraftSize){512, 512}));
   g_assert_true(
     graft_size_equal(graft_bucket_for((GraftSize){3000, 4000}, 512), (GraftSize){448, 576}));
-}
-
-static GraftDataset *
-dataset_of_three_shapes(int count)
-{
-  static const GraftSize sizes[] = {{8, 8}, {16, 8}, {8, 16}};
-  g_autofree char *folder = test_path("pictures");
-
-  for (int i = 0; i < count; i++) {
-    g_autofree char *name = g_strdup_printf("pictures/%d.png", i), *path = test_path(name);
-    g_autoptr(GraftImage) image = graft_image_new(sizes[i % 7 % 3]);
-
-    memset(image->pixels, i, (gsize) image->size.width * image->size.height * 3);
-    g_assert_true(graft_image_save_png(image, path, NULL));
-  }
-  return graft_dataset_scan(folder, NULL, NULL);
-}
-
-static void
-test_an_epoch_shows_every_picture_once(void)
-{
-  g_autoptr(GraftDataset) dataset = dataset_of_three_shapes(23);
-
-  g_assert_true(
-    graft_dataset_arrange(dataset, (GraftGrouping){.resolution = 64, .hold_out = -1}, NULL));
-  for (int batch_size = 1; batch_size < 12; batch_size++) {
-    g_autoptr(GraftOrder) order = graft_order_new(dataset, batch_size, batch_size);
-    g_autoptr(GraftOrder) fresh = graft_order_new(dataset, batch_size, batch_size);
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    gint64 length = graft_order_length(order);
-
-    for (gint64 index = 0; index < 3 * length; index++) {
-      GraftDraw draw = graft_order_draw(order, index);
-
-      g_assert_true(draw.count >= 1 && draw.count <= batch_size);
-      for (int i = 0; i < draw.count; i++) {
-        g_assert_true(graft_size_equal(draw.pictures[i]->bucket, draw.pictures[0]->bucket));
-        g_assert_false(draw.pictures[i]->held_out);
-        g_assert_true(g_hash_table_add(seen, draw.pictures[i]));
-      }
-      if ((index + 1) % length == 0) {
-        g_assert_cmpuint(g_hash_table_size(seen), ==, 21);
-        g_hash_table_remove_all(seen);
-      }
-    }
-    /* What came before makes no difference, as when a run is resumed. */
-    g_assert_true(graft_order_draw(fresh, length + 1).pictures[0] ==
-                  graft_order_draw(order, length + 1).pictures[0]);
-  }
 }
 
 static void
@@ -184,8 +135,6 @@ main(int argc, char **argv)
 {
   test_init(&argc, &argv);
   g_test_add_func("/dataset/buckets-keep-area-and-shape", test_buckets_keep_area_and_shape);
-  g_test_add_func("/dataset/an-epoch-shows-every-picture-once",
-                  test_an_epoch_shows_every_picture_once);
   g_test_add_func("/dataset/captions", test_captions);
   g_test_add_func("/dataset/an-edit-wins-over-metadata", test_an_edit_wins_over_metadata);
   g_test_add_func("/dataset/a-damaged-cache-entry-is-a-miss", test_a_damaged_cache_entry_is_a_miss);

@@ -46,6 +46,13 @@ test_the_forecast_follows_the_budget(void)
 
   see("Estimated time");
   g_assert_cmpstr(figure("All steps"), ==, duration);
+
+  const GraftPhaseNeeds *saving = &forecast->phases[GRAFT_PHASE_SAVING];
+  g_autofree char *ram = g_format_size_full(saving->ram, G_FORMAT_SIZE_IEC_UNITS),
+                  *disk = g_format_size_full(saving->disk, G_FORMAT_SIZE_IEC_UNITS),
+                  *needs = g_strdup_printf("%s · %s", ram, disk);
+  g_assert_cmpstr(figure("Saving"), ==, needs);
+  g_assert_null(find("Drawing"));
   g_assert_true(g_str_has_prefix(figure("Recomputed blocks"), "0 of"));
   for (const char *const *key =
          GRAFT_STRINGS("cache-latents", "cache-text", "offload-encoders", "offload-weights",

@@ -147,8 +147,7 @@ multiply(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, 
   REQUIRE(c.leading >= c.rows && c.leading >= 1, CUBLAS_STATUS_INVALID_VALUE);
   REQUIRE(alpha != NULL && beta != NULL, CUBLAS_STATUS_INVALID_VALUE);
   REQUIRE(compute == CUBLAS_COMPUTE_32F, CUBLAS_STATUS_NOT_SUPPORTED);
-  REQUIRE(algorithm == CUBLAS_GEMM_DEFAULT || algorithm == CUBLAS_GEMM_DEFAULT_TENSOR_OP,
-          CUBLAS_STATUS_NOT_SUPPORTED);
+  REQUIRE(algorithm == CUBLAS_GEMM_DEFAULT, CUBLAS_STATUS_NOT_SUPPORTED);
   REQUIRE(a.type == CUDA_R_32F || a.type == CUDA_R_16F || (a.type == CUDA_R_16BF && card >= 80),
           CUBLAS_STATUS_NOT_SUPPORTED);
   REQUIRE(b.type == a.type && (c.type == a.type || c.type == CUDA_R_32F),
