@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from safetensors import safe_open
 
 from card import on_card
@@ -182,24 +183,46 @@ def test_a_lost_card_ends_the_run_resumably(run):
     assert lora(run["output"]) == lora("plain")
 
 
-def resident_memory(pid):
+def memory_of(pid, kind):
+    """A process that has ended has none."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) * 1024
+    return next((int(line.split()[1]) for line in lines if line.startswith(kind)), 0) * 1024
 
 
-@pytest.mark.parametrize("steps", [full(10000)])
-def test_memory_is_flat(run, steps):
-    run |= SHORT | {
-        "steps": steps,
-        "checkpoint_every": 100,
-        "validate_every": 50,
-        "sample_every": 50,
-    }
+@pytest.mark.full
+def test_memory_is_flat_over_ten_thousand_steps(run):
+    run |= SHORT | {"steps": 10000, "checkpoint_every": 100, "validate_every": 50}
+    run |= {"sample_every": 50}
     resident = {}
     with subprocess.Popen(command("train", **run, json=True), stdout=subprocess.PIPE) as job:
         for event in map(json.loads, job.stdout):
             if event["event"] == "step" and event["step"] % 1000 == 510:
-                resident[event["step"]] = resident_memory(job.pid)
+                resident[event["step"]] = memory_of(job.pid, "VmRSS")
     print({step: round(size / 2**20, 1) for step, size in resident.items()})
     assert job.returncode == 0
     assert max(resident.values()) - resident[1510] < 2**20
+
+
+@pytest.mark.full
+def test_an_epoch_grows_linearly_with_the_pictures(tmp_path):
+    """From scanning, through caching and every step, to the ranking."""
+    costs = {}
+    for count in (10, 1000, 10000):
+        (folder := tmp_path / str(count)).mkdir()
+        for index in range(count):
+            colour = (index % 256, index // 256, 7)
+            Image.new("RGB", (16, 16 + index % 3 * 8), colour).save(folder / f"{index}.png")
+            (folder / f"{index}.txt").write_text(f"a picture, {index}")
+        options = {"model": "practice", "images": folder, "output": f"run{count}", "epochs": 1}
+        options |= {"resolution": 16, "batch_size": 16, "threads": 1, "shuffle_tags": True}
+        before, peak = sum(os.times()[2:4]), 0
+        with subprocess.Popen(
+            command("train", **options, json=True), stdout=subprocess.PIPE
+        ) as job:
+            for _ in job.stdout:
+                peak = max(peak, memory_of(job.pid, "VmHWM"))
+        assert job.returncode == 0
+        costs[count] = sum(os.times()[2:4]) - before, peak
+    print(costs)
+    assert costs[10000][0] < 15 * costs[1000][0]
+    assert costs[10000][1] - costs[10][1] < 10000 * 4096

@@ -100,10 +100,12 @@ def test_the_run_folder(run, tmp_path):
         "a sks; b",
         'c, "d"',
     }
-    # What the model's files or the machine decide stays on auto.
+    # What the model's files, the machine or another option decide stays on auto.
     left = re.findall(r"(.*)=auto\n", (folder / "preset.graft").read_text())
     of_the_model = {"clip-skip", "prediction", "zero-snr", "timesteps", "dynamic-shift", "shift"}
-    assert set(left) == of_the_model | {"distilled", "layout", "vram", "ram"}
+    following = {"class-count", "masked-loss", "conv-rank", "conv-alpha", "lokr-factor"}
+    following |= {"text-encoder-rate", "text-encoder-decay", "prodigy-beta3"}
+    assert set(left) == of_the_model | following | {"distilled", "layout", "vram", "ram"}
     assert contents(run["images"]) == before
 
     with safe_open(folder / "my lora.safetensors", "pt") as file:

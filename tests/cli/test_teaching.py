@@ -330,7 +330,7 @@ def test_a_picture_of_noise_is_pointed_out():
     noise = 255 * np.random.default_rng(0).integers(0, 2, (8, 8, 3), dtype=np.uint8)
     Image.fromarray(noise.repeat(4, 0).repeat(4, 1)).save(images / "noise.png")
     options = {"model": "practice", "images": images, "output": "run", "prompt": "a", "hold_out": 0}
-    told = notices(events(**options, epochs=12, batch_size=4, resolution=32, validate_every=0))
+    told = notices(events(**options, epochs=12, batch_size=4, validate_every=0))
 
     ranked = json.loads(Path("run/pictures.json").read_text())["pictures"]
     assert [Path(entry["path"]).name for entry in ranked if entry["stands_out"]] == ["noise.png"]

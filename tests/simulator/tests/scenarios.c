@@ -119,8 +119,8 @@ multiply(cublasHandle_t handle, CUdeviceptr operands, CUdeviceptr result, int re
   const float one = 1, zero = 0;
 
   OK(cublasGemmStridedBatchedEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, 4, 4, 4, &one,
-                                rig_pointer(operands), CUDA_R_32F, 8, 0, rig_pointer(operands),
-                                CUDA_R_32F, 8, 0, &zero, rig_pointer(result), CUDA_R_32F, 8,
+                                rig_pointer(operands), CUDA_R_32F, 8, 8, rig_pointer(operands),
+                                CUDA_R_32F, 8, 8, &zero, rig_pointer(result), CUDA_R_32F, 8,
                                 result_stride, 2, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
