@@ -62,8 +62,8 @@ typedef struct {
 } GraftAdapter;
 
 /* Visits the factors that @adapter has, as the numbers @f. */
-#define GRAFT_FOR_FACTORS(f, adapter)           \
-  for (int f = 0; (f) < GRAFT_N_FACTORS; (f)++) \
+#define GRAFT_FOR_FACTORS(f, adapter)            \
+  for (gint f = 0; (f) < GRAFT_N_FACTORS; (f)++) \
     if ((adapter)->factors[f].shape.rank > 0)
 
 static inline gboolean

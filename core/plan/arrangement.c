@@ -21,7 +21,7 @@ add_home(GraftResidence *residence, GraftBuffer home)
   home.offset = residence->size;
   residence->size += graft_align(home.size);
   g_ptr_array_add(residence->homes, g_memdup2(&home, sizeof home));
-  g_hash_table_insert(residence->by_identity, (gpointer) home.tensor->identity,
+  g_hash_table_insert(residence->by_identity, (gpointer) graft_home_key(home.tensor),
                       residence->homes->pdata[residence->homes->len - 1]);
 }
 
@@ -50,7 +50,8 @@ take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *en
       self->plane_sizes[tensor->plane] = graft_bytes(tensor);
     else if (tensor->role == GRAFT_ROLE_BANKED)
       self->plane_sizes[tensor->plane] = bank_elements * graft_type_size(tensor->type);
-    else if (tensor->role == GRAFT_ROLE_FROZEN)
+    else if (tensor->role == GRAFT_ROLE_FROZEN &&
+             graft_residence_find(&self->staying, tensor) == NULL)
       add_home(stays || tensor->shape.rank == 1 ? &self->staying : weights,
                describe_home(self->backend, tensor));
   }
@@ -208,9 +209,11 @@ graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const G
     self->stages[stage].residence = new_residence();
     weights[stage] = new_residence();
   }
-  for (const GraftEntry *entry = entries; entry < entries + n_entries; entry++)
-    take_stock(self, &weights[entry->stage], entry, bank_elements,
-               stage_stays(entry->stage, offload));
+  /* What stays comes first, so that a stage that shares it makes no copy of its own. */
+  for (int stays = TRUE; stays >= FALSE; stays--)
+    for (const GraftEntry *entry = entries; entry < entries + n_entries; entry++)
+      if (stage_stays(entry->stage, offload) == stays)
+        take_stock(self, &weights[entry->stage], entry, bank_elements, stays);
   for (GraftPlane plane = 0; plane < GRAFT_N_PLANES; plane++)
     self->bank += graft_align(self->plane_sizes[plane]);
 

@@ -120,10 +120,17 @@ graft_is_frozen(const GraftTensor *tensor)
   return tensor != NULL && tensor->role == GRAFT_ROLE_FROZEN;
 }
 
+/* A text encoder that is trained in fp16 also runs alone in fp32, and has a home for each. */
+static inline const void *
+graft_home_key(const GraftTensor *weight)
+{
+  return (const char *) weight->identity + (graft_working_type(weight) == GRAFT_F32 ? 0 : 2);
+}
+
 static inline const GraftBuffer *
 graft_residence_find(const GraftResidence *residence, const GraftTensor *weight)
 {
-  return g_hash_table_lookup(residence->by_identity, weight->identity);
+  return g_hash_table_lookup(residence->by_identity, graft_home_key(weight));
 }
 
 static inline const GraftBuffer *

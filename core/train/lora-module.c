@@ -68,7 +68,7 @@ measure_parts(Pieces pieces)
 static gboolean
 divides_into(gint64 whole, gint64 parts, gint64 each)
 {
-  return parts > 0 && whole % parts == 0 && whole / parts == each;
+  return parts > 0 && each > 0 && whole % parts == 0 && whole / parts == each;
 }
 
 static GraftModuleFault
@@ -222,7 +222,7 @@ add_kronecker(GraftLoraReading *reading, const GraftLoraTarget *target, Pieces p
                            (float) (reading->strength * scale),
                            .parts = {parts.rows / target->shares, parts.columns}};
   const GraftAdapter *adapter = graft_lora_add_form(reading->lora, target->layer, form);
-  gint64 each = target->layer->shape.dims[0] / form.parts[0];
+  gint64 each = is_whole ? adapter->a.shape.dims[0] : adapter->b.shape.dims[0];
   float *bank = grow_bank(reading);
 
   memcpy(bank + adapter->a.offset, values->of[is_whole ? GRAFT_PIECE_W2 : GRAFT_PIECE_DOWN],

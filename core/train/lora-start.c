@@ -30,17 +30,24 @@ has_own_rank(const GraftOptions *options, const GraftLayer *layer)
   return graft_layer_has_window(layer) && options->conv_rank != GRAFT_AUTO;
 }
 
+/* A layer that is @learned as part of a LoKr keeps its shapes. */
 static GraftAdapterForm
-choose_form(const GraftOptions *options, const GraftLayer *layer)
+choose_form(const GraftOptions *options, const GraftLayer *layer, const GraftAdapter *learned)
 {
   int rank = has_own_rank(options, layer) ? options->conv_rank : options->rank;
   float scale = (float) (graft_layer_has_window(layer) && options->conv_alpha != GRAFT_AUTO
                            ? options->conv_alpha / rank
                            : options->alpha / options->rank);
 
-  if (options->adapter == GRAFT_ADAPTER_LOKR)
+  if (options->adapter != GRAFT_ADAPTER_LOKR)
+    return (GraftAdapterForm){rank, scale,
+                              .has_magnitudes = options->adapter == GRAFT_ADAPTER_DORA};
+  if (learned == NULL)
     return graft_lokr_form(layer, rank, scale, options->lokr_factor);
-  return (GraftAdapterForm){rank, scale, .has_magnitudes = options->adapter == GRAFT_ADAPTER_DORA};
+
+  GraftAdapterForm form = graft_adapter_form(learned);
+  form.scale = form.rank > 0 ? scale : 1;
+  return form;
 }
 
 static GraftLora *
@@ -59,7 +66,7 @@ start_afresh(GraftOptions *options, const GraftModel *model, GError **error)
 
   for (guint i = 0; chosen != NULL && i < chosen->adapters->len; i++) {
     const GraftLayer *layer = ((const GraftAdapter *) chosen->adapters->pdata[i])->layer;
-    graft_lora_add_form(lora, layer, choose_form(options, layer));
+    graft_lora_add_form(lora, layer, choose_form(options, layer, NULL));
   }
   return lora;
 }
@@ -161,8 +168,9 @@ copy_adapter(GraftLora *lora, GraftAdapter *to, const GraftLora *file, const Gra
   copy_factor(lora, to->a, file, from->a);
   for (gint64 i = 0; i < graft_factor_count(from->b); i++)
     lora->values[to->b.offset + i / rank * room + i % rank] =
-      ratio * file->values[from->b.offset + i];
-  copy_factor(lora, to->kronecker, file, from->kronecker);
+      (graft_is_lokr(from) ? 1 : ratio) * file->values[from->b.offset + i];
+  for (gint64 i = 0; i < graft_factor_count(from->kronecker); i++)
+    lora->values[to->kronecker.offset + i] = ratio * file->values[from->kronecker.offset + i];
   copy_factor(lora, to->magnitudes, file, from->magnitudes);
   if (graft_is_dora(from))
     to->first_divisor = from->divisor;
@@ -223,8 +231,7 @@ typedef struct {
   guint taken, unasked, widened, fresh, skipped;
 } Tally;
 
-/* The layers of the file, and those that --layers has @chosen, if it has. Those of a LoKr keep
- * their shapes and scales. */
+/* The layers of the file, and those that --layers has @chosen, if it has. */
 static GraftLora *
 unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *file,
       const GraftLora *chosen, Tally *tally)
@@ -234,14 +241,13 @@ unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *fi
   for (guint i = 0; i < offered->adapters->len; i++) {
     const GraftLayer *layer = ((const GraftAdapter *) offered->adapters->pdata[i])->layer;
     const GraftAdapter *learned = graft_lora_find(file, layer->path);
-    gboolean keeps_form = learned != NULL && options->adapter == GRAFT_ADAPTER_LOKR;
     gboolean asked = chosen != NULL && graft_lora_find(chosen, layer->path) != NULL;
 
     if (learned == NULL && !asked)
       continue;
 
-    const GraftAdapter *adapter = graft_lora_add_form(
-      lora, layer, keeps_form ? graft_adapter_form(learned) : choose_form(options, layer));
+    const GraftAdapter *adapter =
+      graft_lora_add_form(lora, layer, choose_form(options, layer, learned));
     tally->taken += learned != NULL;
     tally->fresh += learned == NULL;
     tally->unasked += !has_auto_layers(options) && !asked;

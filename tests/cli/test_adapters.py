@@ -9,7 +9,7 @@ from peft import LoKrConfig, get_peft_model
 from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors.torch import load_file, save_file
 
-from harness import events, full, graft, metrics, notices, refusal
+from harness import events, full, graft, lora, metrics, notices, refusal
 from reference import models
 from reference.families import load_pipeline
 from reference.replay import read_trace, relative_error, sampled_latents, training_loss
@@ -159,6 +159,19 @@ def test_a_dora_starts_from_the_model_or_from_a_lora(run):
     run |= {"output": "none", "init_lora": result}
     assert "Set --adapter lora" in refusal("train", **run, adapter="lokr")
     assert "--conv-rank 1" in refusal("train", **run | {"conv_rank": 1})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("adapter", ["dora", "lokr"])
+def test_a_continued_adapter_resumes_without_the_file_that_it_started_from(run, adapter):
+    run |= {"adapter": adapter, "steps": 2}
+    graft("train", **run | {"output": "start"})
+    run |= {"init_lora": Path("start/lora.safetensors").resolve(), "layout": "diffusers"}
+    graft("train", **run | {"output": "whole"})
+    graft("train", **run, stop_after=1)
+    run["init_lora"].unlink()
+    graft("train", **run, resume=True)
+    assert lora(run["output"]) == lora("whole")
 
 
 @pytest.mark.full

@@ -222,7 +222,7 @@ def test_validation_and_recomputation_leave_fp16_training_identical(brief):
     assert masters.dtype == torch.float32 and (masters.half() != masters).float().mean() > 0.9
 
 
-def assert_steps_are_lean(gpu, options):
+def assert_steps_are_lean(gpu, options, update="adamw"):
     """Counting computes nothing, so the self-test must have been taken before."""
     options = options | {"checkpoint_every": 0, "cache_latents": "on", "cache_text": "on"}
     train(f"{gpu} --count", options, output="cached", steps=1)
@@ -232,9 +232,64 @@ def assert_steps_are_lean(gpu, options):
 
     assert (each["graph_launches"], each["synchronisations"]) == (1, 1)
     assert each["allocations"] == many["allocations_after_first_graph_launch"] == 0
-    assert many["kernels"]["adamw"]["launches"] == 6
+    assert many["kernels"][update]["launches"] == 6
     assert ask(gpu, "plan", **options, device="cuda")["vram_bytes"] == many["peak_bytes"]
     return many
+
+
+# A linear layer with a bias and a residual, and convolutions of both sizes.
+SOME_LAYERS = r"mid_block.(resnets.0.conv1|.*proj_in|.*attn1.to_out)"
+KINDS = [
+    {"adapter": "dora", "optimizer": "adamw-8bit", "rank": 8, "ema": 0.5, "weights": "int8"},
+    {"adapter": "lokr", "optimizer": "prodigy", "learning_rate": 1, "dropout": 0.3},
+    {"adapter": "dora", "optimizer": "adafactor", "dropout": 0.3, "train_text_encoder": True},
+    {"adapter": "lokr", "lokr_factor": 8, "rank": 8},
+]
+
+
+def named(options):
+    return " ".join(map(str, options.values()))
+
+
+@pytest.mark.parametrize("kind", [KINDS[0], *map(full, KINDS[1:])], ids=named)
+def test_every_adapter_and_optimiser_matches_the_processor(brief, kind):
+    """The second run has the first one's result frozen beside its own adapter, all streamed."""
+    brief |= {"layers": SOME_LAYERS, "steps": 2, "precision": "fp32", "epsilon": 1e-4} | kind
+    graft("train", **brief | {"output": "first"}, device="cpu")
+    brief |= {"training_adapter": "first/lora.safetensors", "seed": 1}
+    graft("train", **brief | {"output": "cpu"}, device="cpu", trace="cpu/trace")
+    train("", brief, output="card", trace="card/trace", offload_weights="on", recompute="on")
+
+    ours, theirs = (load_file(f"{each}/trace/step-2.safetensors") for each in ("card", "cpu"))
+    for name in (name for name in theirs if name.startswith(("grad.", "lora."))):
+        assert relative_error(ours[name], theirs[name]) < TOLERANCE, name
+    ours, theirs = (load_file(f"{each}/lora.safetensors") for each in ("card", "cpu"))
+    assert max(relative_error(ours[name], theirs[name]) for name in theirs) < TOLERANCE
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("kind", KINDS, ids=named)
+def test_no_adapter_or_optimiser_depends_on_memory_settings(brief, kind, precision):
+    brief |= {"layers": SOME_LAYERS, "steps": 3, "precision": precision} | kind
+    train("", brief, output="resident", offload_encoders="off", validate_every=3)
+    sparing = {f"offload_{what}": "on" for what in ("encoders", "weights", "activations")}
+    sparing |= {"recompute": "on", "output": "sparing", "validate_every": 3}
+    train("", brief | sparing, stop_after=1)
+    train("", brief | sparing, resume=True)
+    assert lora("sparing") == lora("resident")
+    losses = [[row["validation_loss"] for row in metrics(Path(n))] for n in ("sparing", "resident")]
+    assert losses[0] == losses[1]
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "update"),
+    [("prodigy", "prodigy_move"), full("adafactor", "adafactor"), full("adamw-8bit", "adamw_8bit")],
+)
+def test_every_optimiser_keeps_a_step_lean(brief, optimizer, update):
+    train("", brief)
+    brief |= {"optimizer": optimizer, "adapter": "dora", "dropout": 0.1, "ema": 0.9}
+    assert_steps_are_lean("", brief | {"layers": "all"}, update)
 
 
 def test_a_step_allocates_nothing_waits_once_and_is_forecast_exactly(brief):

@@ -121,6 +121,8 @@ def test_8_bit_adamw(run, monkeypatch):
 @pytest.mark.parametrize(("switch", "beta1", "warmup"), [("on", 0.5, 1), ("off", 0, 0)])
 def test_prodigy(run, switch, beta1, warmup):
     """The coefficient lets the estimate rise a thousandfold within a few steps."""
+    graft("train", **run | {"output": "start", "steps": 2})
+    run |= {"init_lora": "start/lora.safetensors"}
     switches = {f"prodigy_{name}": switch for name in ("decouple", "bias_correction", "safeguard")}
     run |= {"learning_rate": 0.9, "beta1": beta1, "beta2": 0.6, "warmup": warmup}
     run |= {"weight_decay": 0.5 if switch == "on" else 0.001, "prodigy_coefficient": 400}
