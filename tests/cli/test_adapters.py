@@ -107,7 +107,7 @@ def change_in_comfyui(tensors, name, plain):
 
 @pytest.mark.parametrize(
     ("adapter", "layout"),
-    [("dora", "auto"), ("lokr", "auto"), ("dora", "diffusers"), full("lokr", "diffusers")],
+    [("dora", "auto"), ("lokr", "auto"), full("dora", "diffusers"), full("lokr", "diffusers")],
 )
 def test_files_hold_the_change_that_was_trained(run, sd1, adapter, layout):
     run |= {"adapter": adapter, "layout": layout, "validate_every": 4}

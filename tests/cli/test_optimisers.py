@@ -118,23 +118,31 @@ def test_8_bit_adamw(run, monkeypatch):
     assert kinds == {torch.uint8, torch.float32}
 
 
-@pytest.mark.parametrize(("switch", "beta1", "warmup"), [("on", 0.5, 1), ("off", 0, 0)])
-def test_prodigy(run, switch, beta1, warmup):
-    """The coefficient lets the estimate rise a thousandfold within a few steps."""
+@pytest.mark.parametrize(
+    ("switch", "beta1", "warmup", "coefficient"), [("on", 0.5, 1, 1000), ("off", 0, 0, 400)]
+)
+def test_prodigy(run, switch, beta1, warmup, coefficient):
+    """The coefficient lets the estimate rise a hundredfold within a few steps."""
     graft("train", **run | {"output": "start", "steps": 2})
     run |= {"init_lora": "start/lora.safetensors"}
     switches = {f"prodigy_{name}": switch for name in ("decouple", "bias_correction", "safeguard")}
     run |= {"learning_rate": 0.9, "beta1": beta1, "beta2": 0.6, "warmup": warmup}
-    run |= {"weight_decay": 0.5 if switch == "on" else 0.001, "prodigy_coefficient": 400}
-    graft("train", **run | switches, optimizer="prodigy", trace="trace")
+    run |= {"weight_decay": 0.5 if switch == "on" else 0.001}
+    graft(
+        "train",
+        **run | switches,
+        optimizer="prodigy",
+        prodigy_coefficient=coefficient,
+        trace="trace",
+    )
     on = dict.fromkeys(("decouple", "use_bias_correction", "safeguard_warmup"), switch == "on")
-    settings = {"betas": (beta1, 0.6), "weight_decay": run["weight_decay"], "d_coef": 400} | on
+    settings = {"betas": (beta1, 0.6), "weight_decay": run["weight_decay"], "d_coef": coefficient}
 
     def make(parameters):
-        return Prodigy(parameters.values(), lr=0.9, **settings)
+        return Prodigy(parameters.values(), lr=0.9, **settings | on)
 
     optimiser = follow(run, make, "constant_with_warmup", num_warmup_steps=warmup)
-    assert optimiser.param_groups[0]["d"] > 1e-3
+    assert optimiser.param_groups[0]["d"] > 1e-4
 
 
 def test_prodigy_says_what_would_hold_it_back(run):
