@@ -223,8 +223,14 @@ resolve_line(const GraftOption *option, const char *line, const char *base, GErr
     g_autoptr(GraftConcept) concept = graft_concept_parse(line, base, error);
     return concept != NULL ? graft_concept_format(concept, NULL) : NULL;
   }
-  return option->flags & GRAFT_PATHS ? g_strchomp(resolve_path(option, line, base))
-                                     : g_strdup(line);
+  if (!(option->flags & GRAFT_PATHS))
+    return g_strdup(line);
+
+  g_autofree char *path = resolve_path(option, line, base);
+  if (g_ascii_isspace(path[strlen(path) - 1]))
+    return graft_refuse_null(
+      error, _("The name “%s” ends in a blank, which a list cannot keep. Rename it."), path);
+  return g_steal_pointer(&path);
 }
 
 static gboolean
