@@ -1,0 +1,77 @@
+/* Shows a profile, the costliest operation first. */
+#include "cli.h"
+
+#include <stdio.h>
+
+typedef struct {
+  GraftOp op;
+  gboolean backward;
+  GraftCost cost;
+} Row;
+
+/* By time, or without times by bytes. */
+static int
+compare_rows(const void *a, const void *b)
+{
+  const GraftCost *first = &((const Row *) a)->cost, *second = &((const Row *) b)->cost;
+  double lead = first->seconds != second->seconds ? first->seconds - second->seconds
+                                                  : first->bytes - second->bytes;
+  return (lead < 0) - (lead > 0);
+}
+
+static GArray *
+list_rows(const GraftProfile *profile)
+{
+  GArray *rows = g_array_new(FALSE, FALSE, sizeof(Row));
+
+  for (GraftOp op = 0; op < GRAFT_N_OPS; op++)
+    for (int backward = 0; backward < 2; backward++)
+      if (profile->costs[op][backward].calls > 0)
+        g_array_append_vals(rows, &(Row){op, backward, profile->costs[op][backward]}, 1);
+  g_array_sort(rows, compare_rows);
+  return rows;
+}
+
+json_t *
+profile_to_json(const GraftProfile *profile)
+{
+  g_autoptr(GArray) rows = list_rows(profile);
+  json_t *list = json_array();
+
+  for (guint i = 0; i < rows->len; i++) {
+    const Row *row = &g_array_index(rows, Row, i);
+
+    json_array_append_new(
+      list, json_pack("{s:s, s:b, s:I, s:f, s:I, s:o}", "operation", graft_op_name(row->op),
+                      "backward", row->backward, "calls", (json_int_t) row->cost.calls, "flops",
+                      row->cost.flops, "bytes", (json_int_t) row->cost.bytes, "seconds",
+                      row->cost.seconds > 0 ? json_real(row->cost.seconds) : json_null()));
+  }
+  return list;
+}
+
+void
+print_profile(const GraftProfile *profile)
+{
+  g_autoptr(GArray) rows = list_rows(profile);
+  double total = 0;
+
+  for (guint i = 0; i < rows->len; i++)
+    total += g_array_index(rows, Row, i).cost.seconds;
+  printf("\n%-28s%10s%10s%10s", _("Operation"), _("Calls"), "GFLOP", "GB");
+  if (total > 0)
+    printf("%10s%7s%10s%8s", "s", "%", "GFLOP/s", "GB/s");
+  putchar('\n');
+
+  for (guint i = 0; i < rows->len; i++) {
+    const Row *row = &g_array_index(rows, Row, i);
+    GraftCost cost = row->cost;
+
+    printf("%-18s%-10s%10" G_GUINT64_FORMAT "%10.1f%10.2f", graft_op_name(row->op),
+           row->backward ? "backward" : "forward", cost.calls, cost.flops / 1e9, cost.bytes / 1e9);
+    if (cost.seconds > 0)
+      printf("%10.3f%7.1f%10.1f%8.1f", cost.seconds, 100 * cost.seconds / total,
+             cost.flops / 1e9 / cost.seconds, cost.bytes / 1e9 / cost.seconds);
+    putchar('\n');
+  }
+}

@@ -1,0 +1,1 @@
+"""Graft beside diffusers + peft on the same work. Run it with build-aux/benchmark."""

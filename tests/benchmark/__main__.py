@@ -1,0 +1,186 @@
+"""Times Graft and diffusers + peft, in turn, on the same work. docs/performance.md has the method."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from benchmark import traffic
+from benchmark.workloads import PROMPT, RANK, WORKLOADS, Workload
+
+GIB = 2**30
+
+
+@dataclass
+class Run:
+    """A program's events, each with the seconds since its launch as "at"."""
+
+    events: list[dict[str, Any]] = field(default_factory=list)
+    peak_bytes: int = 0
+
+    @classmethod
+    def of(cls, command: list[str]) -> "Run | None":
+        run, launched = cls(), time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            for line in process.stdout or []:
+                run.events.append(json.loads(line) | {"at": time.perf_counter() - launched})
+                for status in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+                    if status.startswith("VmHWM"):
+                        run.peak_bytes = int(status.split()[1]) * 1024
+        return run if process.returncode == 0 else None
+
+    def all(self, kind: str) -> list[dict[str, Any]]:
+        return [event for event in self.events if kind in (event["event"], event.get("phase"))]
+
+    def step(self) -> float:
+        """The first is a warm-up."""
+        return float(statistics.median(event["seconds"] for event in self.all("step")[1:]))
+
+    def launch(self) -> float:
+        """Until the first step begins."""
+        return float(self.all("step")[0]["at"] - self.all("step")[0]["seconds"])
+
+    def vram(self) -> int:
+        return max(int(event.get("vram_bytes", 0)) for event in self.events)
+
+    def encoding(self, pictures: int) -> float:
+        events = self.all("caching")
+        after = self.events[self.events.index(events[-1]) + 1]
+        return float(after["at"] - events[0]["at"]) / pictures
+
+    def sampling(self) -> float:
+        events = self.all("sampling")
+        last = max(events, key=lambda event: event["done"])
+        return float((last["at"] - events[0]["at"]) / last["done"])
+
+
+def arithmetic_limit(device: str) -> float:
+    """Operations a second in the best of some large products."""
+    side, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
+    matrix, times = torch.randn(side, side, device=device, dtype=dtype), []
+    for _ in range(10):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * side**3 / min(times)
+
+
+@dataclass
+class Contest:
+    arguments: argparse.Namespace
+    name: str
+    model: Path
+    scratch: Path
+
+    @property
+    def side(self) -> int:
+        usual = WORKLOADS[self.name].side if self.arguments.device != "cpu" else 512
+        return int(self.arguments.resolution or usual)
+
+    def graft(self, *more: str) -> Run:
+        output = tempfile.mkdtemp(dir=self.scratch)
+        line = [str(self.arguments.cli), "train", "--json", f"--model={self.model}"]
+        line += [f"--images={self.scratch}/pictures", f"--prompt={PROMPT}", f"--output={output}"]
+        line += [f"--rank={RANK}", f"--resolution={self.side}", f"--device={self.arguments.device}"]
+        line += ["--recompute=off", "--crop=center", "--validate-every=0", "--checkpoint-every=0"]
+        return Run.of([*line, *more]) or sys.exit(f"Graft failed on {self.name}.")
+
+    def pytorch(self, mode: str, *more: str) -> Run | None:
+        line = [sys.executable, "-m", "benchmark.peer", self.name, str(self.model), mode]
+        return Run.of([*line, f"--device={self.arguments.device}", f"--side={self.side}", *more])
+
+    def compare_training(self, limit: float) -> None:
+        steps = f"--steps={self.arguments.steps + 1}"
+        self.graft("--steps=1", "--stop-after=1")  # so that the caches are warm
+        ours = self.graft(steps)
+        flops = ours.all("started")[0]["flops_per_step"]
+        modes = ["eager"] + ["channels-last"] * (WORKLOADS[self.name].part == "unet")
+        runs: dict[str, Run | None] = {"Graft": ours}
+        for mode in modes + ["compiled"] * self.arguments.compile:
+            runs[f"PyTorch, {mode}"] = self.pytorch(mode, steps)
+
+        print(f"\n{self.name} at {self.side} px, {flops / 1e12:.2f} TFLOP a step")
+        print(f"{'':24} s/step  of limit  Graft is   RAM GiB  VRAM GiB  launch s")
+        for title, run in runs.items():
+            if run is None:
+                print(f"{title:24} failed")
+                continue
+            print(
+                f"{title:24}{run.step():7.2f}{flops / run.step() / limit:10.0%}"
+                f"{run.step() / ours.step():9.2f}x{run.peak_bytes / GIB:10.2f}"
+                f"{run.vram() / GIB:10.2f}{run.launch():10.1f}",
+                flush=True,
+            )
+
+    def compare_encoding_and_sampling(self) -> None:
+        """A step of sampling is one pass at batch 2, for the prompt and its negative."""
+        count = self.arguments.steps
+        os.environ["XDG_CACHE_HOME"] = str(self.scratch / "cold")
+        ours = self.graft(
+            *(f"--steps={count}", f"--sample-steps={count}", f"--sample-prompt={PROMPT}")
+        )
+        theirs = self.pytorch("channels-last", f"--pictures={count}", f"--sample-steps={count}")
+        if theirs is None:
+            sys.exit("PyTorch failed to encode and sample.")
+        for title, a, b in [
+            ("Encoding a picture", ours.encoding(count), theirs.encoding(count)),
+            ("A step of sampling", ours.sampling(), theirs.sampling()),
+        ]:
+            print(f"{title}: Graft {a:.2f} s, PyTorch {b:.2f} s, {b / a:.2f}x")
+
+
+def prepare(arguments: argparse.Namespace, name: str, workload: Workload) -> Path:
+    shallow = arguments.device == "cpu" and not arguments.traffic
+    dtype = None if arguments.traffic else torch.float32 if shallow else torch.bfloat16
+    folder: Path = arguments.folder / f"{name}-{str(dtype or 'configs').removeprefix('torch.')}"
+    if not folder.exists():
+        workload.write(folder, shallow, dtype)
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="build-aux/benchmark", description=__doc__)
+    parser.add_argument("--cli", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("models", nargs="*", help=f"of {', '.join(WORKLOADS)}; all by default")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--resolution", type=int, help="512 on the processor, else the model's")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--traffic", action="store_true", help="count bytes instead of timing")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.models) - set(WORKLOADS):
+        parser.error(f"there is no model {unknown.pop()}")
+
+    limit = 0 if arguments.traffic else arithmetic_limit(arguments.device)
+    print("GiB moved outside products and attention" if arguments.traffic else f"The arithmetic limit is {limit / 1e9:.0f} GFLOP/s.")
+    for name in arguments.models or WORKLOADS:
+        model = prepare(arguments, name, WORKLOADS[name])
+        if arguments.traffic:
+            ours = traffic.count_graft(arguments.cli, model, WORKLOADS[name])
+            theirs = traffic.count_pytorch(WORKLOADS[name])
+            print(f"{name:12}Graft {ours / GIB:6.1f}, PyTorch {theirs / GIB:6.1f}: {ours / theirs:.0%}")
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            contest = Contest(arguments, name, model, Path(scratch))
+            os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
+            (pictures := Path(scratch, "pictures")).mkdir()
+            for index in range(arguments.steps):
+                Image.effect_noise((contest.side,) * 2, 64).save(pictures / f"{index}.png")
+            contest.compare_training(limit)
+            if name == "sd15":
+                contest.compare_encoding_and_sampling()
+
+
+if __name__ == "__main__":
+    main()

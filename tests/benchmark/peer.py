@@ -1,0 +1,79 @@
+"""The PyTorch side: a process that does what `graft-cli train --json` does, with like events."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+
+from benchmark.workloads import WORKLOADS, adapt
+
+
+def tell(event: str, **facts: Any) -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    print(json.dumps({"event": event} | facts), flush=True)
+
+
+def encode(arguments: argparse.Namespace, dtype: torch.dtype, layout: torch.memory_format) -> None:
+    vae = diffusers.AutoencoderKL.from_pretrained(arguments.model / "vae", torch_dtype=dtype)
+    vae.to(arguments.device, memory_format=layout)
+    pixels = torch.randn(1, 3, arguments.side, arguments.side).to(arguments.device, dtype)
+    with torch.no_grad():
+        for index in range(arguments.pictures):
+            tell("progress", phase="caching", done=index)
+            vae.encode(pixels.to(memory_format=layout))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("mode", choices=["eager", "channels-last", "compiled"])
+    parser.add_argument("--device")
+    for name in ("side", "steps", "pictures", "sample-steps"):
+        parser.add_argument(f"--{name}", type=int, default=0)
+    arguments = parser.parse_args()
+
+    workload, on_card = WORKLOADS[arguments.workload], arguments.device != "cpu"
+    dtype = torch.bfloat16 if on_card else torch.float32
+    is_plain = arguments.mode == "eager" or workload.part != "unet"
+    layout = torch.contiguous_format if is_plain else torch.channels_last
+    if arguments.pictures:
+        encode(arguments, dtype, layout)
+    tell("progress", phase="loading", done=0)
+
+    kind = getattr(diffusers, workload.kind)
+    denoiser = kind.from_pretrained(arguments.model / workload.part, torch_dtype=dtype)
+    denoiser.to(arguments.device, memory_format=layout)
+    trained = adapt(denoiser)
+    optimiser = torch.optim.AdamW(trained, lr=1e-4, fused=True)
+    if arguments.mode == "compiled":
+        denoiser.compile()
+
+    forward = workload.forward(denoiser, arguments.side, 1)
+    for _ in range(arguments.steps):
+        started = time.perf_counter()
+        with torch.autocast(arguments.device, dtype, enabled=on_card):
+            prediction = forward().float()
+        loss = torch.nn.functional.mse_loss(prediction, torch.randn_like(prediction))
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+        tell("step", loss=loss.item(), seconds=time.perf_counter() - started)
+
+    guided = workload.forward(denoiser, arguments.side, 2)
+    with torch.no_grad(), torch.autocast(arguments.device, dtype, enabled=on_card):
+        for index in range(arguments.sample_steps):
+            tell("progress", phase="sampling", done=index)
+            guided()
+    tell("progress", phase="sampling", done=arguments.sample_steps)
+    tell("finished", vram_bytes=torch.cuda.max_memory_reserved() if on_card else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Counts the bytes that a step's operations read and write, apart from products and attention."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmark.workloads import Workload, adapt
+
+# In Graft's names or in PyTorch's.
+PRODUCTS = ("matmul", "mm", "conv", "attention")
+
+# These only name memory, or take it.
+FREE = ("empty", "new_empty", "_unsafe_view", "detach", "lift_fresh")
+
+
+def stored_bytes(tensor: torch.Tensor) -> int:
+    """What is broadcast is read once."""
+    count = 1
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        count *= size if stride else 1
+    return count * tensor.element_size()
+
+
+class Counter(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bytes = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        is_product = name.endswith("mm") or "convolution" in name or "attention" in name
+        if not (func.is_view or is_product or name.startswith(FREE)):
+            operands = tree_leaves((args, kwargs, result))
+            self.bytes += sum(stored_bytes(x) for x in operands if isinstance(x, torch.Tensor))
+        return result
+
+
+def fused_attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any:
+    """On the meta device PyTorch would spell attention out, where on a card it does not."""
+    return torch.ops.aten._scaled_dot_product_flash_attention(query, key, value)[0]
+
+
+def count_pytorch(workload: Workload) -> int:
+    """Eager, in bf16 with adapters in bf16 too, which moves least. The update is left out."""
+    denoiser = workload.skeleton(shallow=False).bfloat16()
+    adapt(denoiser)
+    denoiser.bfloat16()
+    forward = workload.forward(denoiser, workload.side, 1)
+    spelled_out = torch.nn.functional.scaled_dot_product_attention
+    torch.nn.functional.scaled_dot_product_attention = fused_attention
+    try:
+        with Counter() as counter:
+            prediction = forward()
+            torch.nn.functional.mse_loss(prediction, torch.empty_like(prediction)).backward()
+    finally:
+        torch.nn.functional.scaled_dot_product_attention = spelled_out
+    return counter.bytes
+
+
+def count_graft(cli: Path, model: Path, workload: Workload) -> int:
+    line = [str(cli), "plan", "--json", "--profile", f"--model={model}", "--device=cuda"]
+    line += ["--vram=4096", "--ram=4096", f"--resolution={workload.side}", "--recompute=off"]
+    plan = json.loads(subprocess.run(line, check=True, capture_output=True).stdout)
+    rows = [row for row in plan["profile"] if not row["operation"].startswith(PRODUCTS)]
+    return sum(row["bytes"] for row in rows)
