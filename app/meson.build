@@ -8,6 +8,7 @@ cli = executable(
     'cli/follow.c',
     'cli/import.c',
     'cli/main.c',
+    'cli/profile.c',
     'cli/reports.c',
   ),
   dependencies: core,

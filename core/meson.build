@@ -84,6 +84,7 @@ core_library = static_library(
     'plan/ledger.c',
     'plan/memory.c',
     'plan/plan.c',
+    'plan/profile.c',
     'plan/route.c',
     'plan/schedule.c',
     'plan/spill.c',

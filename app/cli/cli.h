@@ -36,6 +36,10 @@ void print_size(const char *indent, const char *label, guint64 bytes);
 gboolean report_plan(const Arguments *arguments, GError **error);
 gboolean report_dataset(const Arguments *arguments, GError **error);
 
+/* profile.c */
+json_t *profile_to_json(const GraftProfile *profile);
+void print_profile(const GraftProfile *profile);
+
 /* cache.c */
 gboolean manage_cache(const Arguments *arguments, GError **error);
 

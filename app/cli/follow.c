@@ -19,6 +19,7 @@ typedef struct {
   gint64 shown_at;
   double step_seconds, loss; /* smoothed */
   int steps_seen;
+  json_t *profile; /* that waits for the one object of a command that has no events */
 } Display;
 
 void
@@ -59,6 +60,8 @@ event_to_json(const GraftEvent *event)
   case GRAFT_EVENT_SAMPLE:
     return json_pack("{s:s, s:i, s:s, s:o}", "event", "sample", "step", event->step, "prompt",
                      event->text, "path", graft_json_string(event->path));
+  case GRAFT_EVENT_PROFILE:
+    return json_pack("{s:s, s:o}", "event", "profile", "profile", profile_to_json(event->profile));
   case GRAFT_EVENT_BEST:
     return json_pack("{s:s, s:i, s:o, s:o}", "event", "best", "step", event->step,
                      "validation_loss", graft_json_number(metric->validation_loss), "path",
@@ -191,8 +194,13 @@ show(Display *display, const GraftEvent *event, gboolean json, gboolean training
     clear_bar(display);
     if (event->kind == GRAFT_EVENT_NOTICE)
       fprintf(stderr, "%s\n", event->text);
+    else if (json && event->kind == GRAFT_EVENT_PROFILE)
+      display->profile = profile_to_json(event->profile);
+    else if (event->kind == GRAFT_EVENT_PROFILE)
+      print_profile(event->profile);
     else if (json && event->kind == GRAFT_EVENT_FINISHED)
-      print_json(json_pack("{s:o}", "path", graft_json_string(event->path)));
+      print_json(json_pack("{s:o, s:o*}", "path", graft_json_string(event->path), "profile",
+                           g_steal_pointer(&display->profile)));
     else if (!json && (training || event->kind == GRAFT_EVENT_FINISHED))
       announce(event);
   }

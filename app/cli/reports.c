@@ -234,19 +234,41 @@ print_forecast(const GraftSetup *setup)
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
 }
 
+/* One pass through the hardest training plan. */
+static GraftProfile
+count_operations(const GraftPipeline *pipeline)
+{
+  const GraftPlan *plan, *hardest = NULL;
+  const GraftWork *work;
+  GraftProfile profile = {0};
+  GHashTableIter iter;
+
+  g_hash_table_iter_init(&iter, pipeline->plans);
+  while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan))
+    if (work->kind == GRAFT_WORK_TRAIN &&
+        (hardest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops(hardest->graph)))
+      hardest = plan;
+  if (hardest != NULL)
+    graft_profile_count(&profile, hardest);
+  return profile;
+}
+
 gboolean
 report_plan(const Arguments *arguments, GError **error)
 {
   const GraftOptions *options = arguments->options;
 
   /* The captions' lengths shape the plans, but configs alone must do too. */
-  g_autoptr(GraftSetup) setup =
-    options->images != NULL ? graft_setup_new(options, GRAFT_LOAD_TEXT, NULL, NULL) : NULL;
+  g_autoptr(GraftSetup) setup = graft_options_name_pictures(options)
+                                  ? graft_setup_new(options, GRAFT_LOAD_TEXT, NULL, NULL)
+                                  : NULL;
   if (setup == NULL)
     setup = graft_setup_new(options, GRAFT_LOAD_SHAPES, NULL, error);
 
   if (setup == NULL)
     return FALSE;
+
+  GraftProfile profile = count_operations(setup->pipeline);
   if (arguments->json) {
     json_t *plan = json_pack("{s:s, s:s, s:s, s:i, s:s?}", "family", setup->model->name, "device",
                              setup->device->card < 0 ? "cpu" : "cuda", "precision",
@@ -265,9 +287,13 @@ report_plan(const Arguments *arguments, GError **error)
       json_object_set_new(plan, key, json_boolean(is_on(setup->options, toggles[i])));
     }
     json_object_update_new(plan, forecast_to_json(&setup->forecast));
+    if (options->profile)
+      json_object_set_new(plan, "profile", profile_to_json(&profile));
     print_json(plan);
   } else {
     print_forecast(setup);
+    if (options->profile)
+      print_profile(&profile);
   }
   return TRUE;
 }

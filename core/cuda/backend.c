@@ -303,14 +303,16 @@ cuda_free(GraftBackend *backend)
   g_free(self);
 }
 
+/* cuBLAS promises equal bits only in one release, and with as many multiprocessors. */
 char *
 graft_cuda_identify(const GraftCudaSystem *system, int card)
 {
-  return g_strdup_printf("Graft %s, kernels %.8s, %s, sm_%d, driver %s for CUDA %d, cuBLAS %d",
-                         GRAFT_VERSION, graft_digest_hex(graft_card_digest_kernels()).text,
-                         system->cards[card].name, system->cards[card].generation,
-                         system->driver_release != NULL ? system->driver_release : "unnamed",
-                         system->driver_version, system->cublas_version);
+  return g_strdup_printf(
+    "Graft %s, kernels %.8s, %s, sm_%d, %d SMs, driver %s for CUDA %d, cuBLAS %d.%d", GRAFT_VERSION,
+    graft_digest_hex(graft_card_digest_kernels()).text, system->cards[card].name,
+    system->cards[card].generation, system->cards[card].processors,
+    system->driver_release != NULL ? system->driver_release : "unnamed", system->driver_version,
+    system->cublas_version, system->cublas_patch);
 }
 
 void

@@ -24,19 +24,3 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
     error, _("There are no pictures in “%s”. Set --images to a folder of JPEG, PNG or WebP files."),
     folder);
 }
-
-GraftDigest
-graft_dataset_digest(const GraftDataset *dataset)
-{
-  GraftDigest digest = {0};
-
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    const GraftPicture *picture = dataset->pictures->pdata[i];
-
-    digest = graft_digest_add(digest, &picture->digest, sizeof picture->digest);
-    digest = graft_digest_add_text(digest, picture->own_caption);
-    for (int r = 0; r < picture->n_references; r++)
-      digest = graft_digest_add(digest, &picture->references[r]->digest, sizeof picture->digest);
-  }
-  return digest;
-}

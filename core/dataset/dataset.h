@@ -70,9 +70,6 @@ GraftSkipped *graft_dataset_skip(GraftDataset *dataset, const char *path, const 
 /* Refuses a dataset without pictures, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
 
-/* Covers the pictures' content, captions and order, but not their names. */
-GraftDigest graft_dataset_digest(const GraftDataset *dataset);
-
 /* Refuses a file that has changed since the scan. */
 GraftImage *graft_picture_load(const GraftPicture *picture, GError **error);
 /* Its opacity in all three channels: white where it has no alpha. */

@@ -12,6 +12,7 @@ struct GraftEngine {
   GraftBackend *backend;
   gint64 bank_elements;
   GArray *entries;
+  GraftProfile *profile; /* or NULL */
 
   /* Once started. */
   GraftArrangement *arrangement;
@@ -112,6 +113,29 @@ compute(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction
   engine->backend->compute(engine->backend, &call);
 }
 
+void
+graft_engine_set_profile(GraftEngine *engine, GraftProfile *profile)
+{
+  engine->profile = profile;
+}
+
+/* Copies that the operation waits for are no part of its time. */
+static gboolean
+compute_timed(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction,
+              GError **error)
+{
+  if (!engine->backend->wait(engine->backend, error))
+    return FALSE;
+
+  gint64 started = g_get_monotonic_time();
+  compute(engine, plan, instruction);
+  if (!engine->backend->wait(engine->backend, error))
+    return FALSE;
+  graft_profile_add(engine->profile, instruction->node,
+                    (double) MAX(g_get_monotonic_time() - started, 1) / G_USEC_PER_SEC);
+  return TRUE;
+}
+
 static void
 move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction)
 {
@@ -161,6 +185,11 @@ execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancella
     if (g_cancellable_set_error_if_cancelled(cancellable, error)) {
       join_lanes(engine);
       return FALSE;
+    }
+    if (instruction->action == GRAFT_COMPUTE && engine->profile != NULL) {
+      if (!compute_timed(engine, plan, instruction, error))
+        return FALSE;
+      continue;
     }
     if (instruction->action == GRAFT_COMPUTE)
       compute(engine, plan, instruction);
@@ -294,7 +323,7 @@ graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort 
   if (!copy_ports(engine, program->plan, ports, GRAFT_UPLOAD))
     return report_misuse(error);
 
-  if (program->recording != NULL)
+  if (program->recording != NULL && engine->profile == NULL)
     engine->backend->replay(engine->backend, program->recording);
   else if (!execute(engine, program->plan, cancellable, error))
     return FALSE;

@@ -5,6 +5,7 @@
 
 #include "base/progress.h"
 #include "plan/arrangement.h"
+#include "plan/profile.h"
 
 typedef struct GraftEngine GraftEngine;
 
@@ -36,6 +37,9 @@ gboolean graft_engine_start(GraftEngine *engine, GraftOffload offload,
  * which the system refused. */
 gboolean graft_engine_pin(GraftEngine *engine, gsize *unpinned, const GraftProgress *progress,
                           GError **error);
+
+/* While it has a @profile, the engine waits for every operation, and adds its time to that. */
+void graft_engine_set_profile(GraftEngine *engine, GraftProfile *profile);
 
 /* Queues @plan. Its inputs are free at once, and its outputs are there after the next wait. */
 gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports,

@@ -2,21 +2,28 @@
 
 #define LAUNCH_SECONDS 3e-6
 
+double
+graft_node_bytes(const GraftNode *node)
+{
+  double bytes = 0;
+
+  if (node->op == GRAFT_OP_SLICE || node->op == GRAFT_OP_EMBED) /* they read only what they take */
+    return 2 * (double) graft_bytes(node->out[0]);
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    bytes += node->in[i] != NULL ? (double) graft_working_bytes(node->in[i]) : 0;
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
+    bytes += node->out[i] != NULL ? (double) graft_bytes(node->out[i]) : 0;
+  return bytes;
+}
+
 /* An operation takes as long as its arithmetic or its passes over memory, whichever is slower. */
 static double
 time_operation(const GraftNode *node, GraftSpeeds speeds)
 {
   /* The backward pass of attention repeats three of its products. */
-  double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1),
-         bytes = 0;
+  double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1);
 
-  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    bytes += node->in[i] != NULL ? (double) graft_working_bytes(node->in[i]) : 0;
-  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-    bytes += node->out[i] != NULL ? (double) graft_bytes(node->out[i]) : 0;
-  if (node->op == GRAFT_OP_SLICE || node->op == GRAFT_OP_EMBED) /* they read only what they take */
-    bytes = 2 * (double) graft_bytes(node->out[0]);
-  return LAUNCH_SECONDS + MAX(flops / speeds.flops, bytes / speeds.memory);
+  return LAUNCH_SECONDS + MAX(flops / speeds.flops, graft_node_bytes(node) / speeds.memory);
 }
 
 GraftTiming

@@ -10,4 +10,7 @@ typedef struct {
   guint64 uploaded, fetched; /* bytes in all, and of weights */
 } GraftTiming;
 
+/* What an operation reads and writes, if it goes over each operand once. */
+double graft_node_bytes(const GraftNode *node);
+
 GraftTiming graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds);

@@ -42,7 +42,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
     is_scaled ? g_strdup_printf("%d", position.optimiser.calm_steps) : NULL,
     graft_preset_recipe(setup->options),
     g_strdup(setup->device->identity),
-    g_strdup(graft_digest_hex(graft_dataset_digest(setup->dataset)).text),
+    g_strdup(graft_digest_hex(graft_collection_digest(setup->pictures.main)).text),
     g_strdup(graft_digest_hex(setup->fingerprint).text),
   };
 
@@ -198,7 +198,7 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
       notices,
       g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
   if (g_strcmp0(graft_safetensors_metadata(file, "pictures"),
-                graft_digest_hex(graft_dataset_digest(setup->dataset)).text) != 0)
+                graft_digest_hex(graft_collection_digest(setup->pictures.main)).text) != 0)
     g_ptr_array_add(
       notices, g_strdup(_("The pictures or their captions have changed since the checkpoint.")));
   if (device != NULL && !g_str_equal(device, setup->device->identity))

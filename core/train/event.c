@@ -9,6 +9,7 @@ graft_event_copy(const GraftEvent *event)
   copy->text = event->text != NULL ? g_utf8_make_valid(event->text, -1) : NULL;
   copy->path = g_strdup(event->path);
   copy->image = event->image != NULL ? graft_image_ref(event->image) : NULL;
+  copy->profile = event->profile != NULL ? g_memdup2(event->profile, sizeof *event->profile) : NULL;
   return copy;
 }
 
@@ -18,6 +19,7 @@ graft_event_free(GraftEvent *event)
   g_free((char *) event->text);
   g_free((char *) event->path);
   g_clear_pointer(&event->image, graft_image_unref);
+  g_free(event->profile);
   g_free(event);
 }
 

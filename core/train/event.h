@@ -17,6 +17,8 @@ typedef enum {
   GRAFT_EVENT_BEST,    /* step, path, metric: the adapter with the lowest validation loss so far */
   GRAFT_EVENT_RANKING, /* step, path: the roster, with each picture's loss */
 
+  GRAFT_EVENT_PROFILE, /* profile */
+
   /* Exactly one of these ends every job. */
   GRAFT_EVENT_FINISHED, /* step, path: the result */
   GRAFT_EVENT_STOPPED,  /* step, path: the LoRA so far, or NULL if nothing was saved */
@@ -30,6 +32,7 @@ typedef struct {
   int step, index;
   const char *text, *path;
   GraftImage *image;
+  GraftProfile *profile;
   GraftMetric metric;
   GraftForecast forecast;
   gboolean bad_input;

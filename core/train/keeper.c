@@ -180,7 +180,15 @@ graft_keeper_save(GraftKeeper *self, gboolean is_due, GError **error)
   return TRUE;
 }
 
-/* A stopped run's LoRA must not be newer than its checkpoint, or resuming would replace it. */
+static gboolean
+write_all_but_the_lora(GraftKeeper *self, GError **error)
+{
+  return graft_records_flush(&self->records, error) &&
+         (self->retry_at == 0 || write_checkpoint(self, error)) && write_roster(self, error);
+}
+
+/* A stopped run's LoRA must not be newer than its checkpoint, or resuming would replace it. A
+ * finished run's marks it as finished, and so comes last, unless the rest is giving trouble. */
 static gboolean
 write_results(GraftKeeper *self, gboolean finished, gboolean *has_lora, GError **error)
 {
@@ -188,9 +196,10 @@ write_results(GraftKeeper *self, gboolean finished, gboolean *has_lora, GError *
 
   if (!finished && !write_checkpoint(self, error))
     return FALSE;
+
+  gboolean has_the_rest = self->retry_at == 0 && write_all_but_the_lora(self, NULL);
   *has_lora = *has_lora || graft_lora_file_save(self->setup, self->position->step, path, error);
-  return *has_lora && graft_records_flush(&self->records, error) &&
-         (self->retry_at == 0 || write_checkpoint(self, error)) && write_roster(self, error);
+  return *has_lora && (has_the_rest || write_all_but_the_lora(self, error));
 }
 
 static void

@@ -146,7 +146,7 @@ static void
 list_trigger(GraftTensorWriter *file, const GraftSetup *setup)
 {
   g_autoptr(json_t) counts = json_pack("{s:{s:I}}", "pictures", setup->options->trigger,
-                                       (json_int_t) setup->dataset->pictures->len);
+                                       (json_int_t) setup->pictures.main->items->len);
   g_autofree char *text = graft_json_to_text(counts);
 
   graft_tensor_writer_set(file, "ss_tag_frequency", "%s", text);

@@ -442,6 +442,8 @@ const GraftOption graft_option_table[] = {
    .help = N_("Continues the run in the run folder, with its options unless others are given.")},
   {OPTION("trace", FOLDER, trace, CALL), TRAIN | SAMPLE, "", N_("Trace"),
    .help = N_("Writes tensors to this folder, so that another framework can replay the work.")},
+  {OPTION("profile", SWITCH, profile, CALL), TRAIN | SAMPLE, "off", N_("Profile"),
+   .help = N_("Times each kind of operation, which slows a graphics card. “plan” counts them.")},
   {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
    .help = N_("A LoRA to draw with: a file, a folder or a Hugging Face id.")},
   {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("Strength"),

@@ -115,7 +115,7 @@ typedef struct {
   int validate_every, hold_out;
 
   int stop_after;
-  gboolean resume;
+  gboolean resume, profile;
   char *trace, *lora;
   double lora_strength;
 

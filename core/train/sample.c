@@ -72,6 +72,7 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
 {
   GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
   g_auto(GraftEasel) easel = {0};
+  GraftProfile profile = {0};
   g_autoptr(GraftCanvas) canvas = graft_canvas_new(options, pipeline->model, NULL, error);
 
   if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
@@ -83,8 +84,11 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
       !graft_pin_weights(pipeline, channel, error))
     return FALSE;
 
+  graft_engine_set_profile(pipeline->engine, options->profile ? &profile : NULL);
+
   g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &easel, options, canvas, channel,
                                                          event, options->trace, error);
+  graft_engine_set_profile(pipeline->engine, NULL);
   if (image == NULL ||
       (options->output != NULL && !graft_image_save_png(image, options->output, error)))
     return FALSE;
@@ -92,6 +96,8 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
   event.image = image;
   event.path = options->output;
   graft_channel_send(channel, event);
+  if (options->profile)
+    graft_channel_send(channel, (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &profile});
   return TRUE;
 }
 

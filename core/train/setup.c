@@ -224,8 +224,6 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
       (!graft_gathering_scan(&setup->pictures, options, progress, error) ||
        !graft_collection_check(setup->pictures.main, error)))
     return NULL;
-  if (setup->pictures.main != NULL)
-    setup->dataset = setup->pictures.main->datasets->pdata[0];
 
   /* Whatever can be refused is refused before gigabytes are downloaded. */
   setup->device = graft_device_open(
@@ -253,7 +251,6 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
 
   other->device = graft_device_new_like(setup->device, options);
   other->pictures = setup->pictures;
-  other->dataset = setup->dataset;
 
   gboolean settled = settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
   if (other->pictures.main != NULL)

@@ -14,7 +14,6 @@ struct GraftSetup {
   GraftOptions *given;
   GraftOptions *options;   /* the same with nothing left on auto */
   GraftGathering pictures; /* zeros when planning without pictures */
-  GraftDataset *dataset;
   GraftModel *model;
   GraftDigest fingerprint; /* of the model, once it is wholly loaded */
   GraftDevice *device;

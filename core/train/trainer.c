@@ -22,6 +22,7 @@ typedef struct {
   GraftStepper stepper;
   GraftValidator validator;
   GraftKeeper keeper;
+  GraftProfile profile;
   int bad_steps;
 } Trainer;
 
@@ -78,8 +79,12 @@ draw(Trainer *self, gboolean only_missing, GError **error)
 static gboolean
 take_step(Trainer *self, GraftMetric *row, GError **error)
 {
+  GraftEngine *engine = self->setup->pipeline->engine;
+
+  graft_engine_set_profile(engine, self->options->profile ? &self->profile : NULL);
   if (!graft_stepper_step(&self->stepper, &self->position, &self->keeper.records, row, error))
     return FALSE;
+  graft_engine_set_profile(engine, NULL);
 
   gboolean sound = graft_optimiser_adapt(&self->position.optimiser, self->setup->device->precision,
                                          row->loss, row->gradient_norm);
@@ -196,14 +201,11 @@ run_steps(Trainer *self, GError **error)
 static gboolean
 load_adapter(Trainer *self, GError **error)
 {
-  GraftLora *lora = self->setup->lora;
-  g_autofree float *initial = lora->values != NULL
-                                ? g_steal_pointer(&lora->values)
-                                : graft_lora_initial_values(lora, self->options->seed);
+
   g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 
   self->position.optimiser = graft_optimiser_start(self->setup->device->precision);
-  graft_engine_write_plane(self->setup->pipeline->engine, GRAFT_PLANE_MASTERS, initial);
+  g_clear_pointer(&self->setup->lora->values, g_free); /* the device has them now */
   if (self->options->resume &&
       !graft_checkpoint_restore(self->setup, &self->position, notices, error))
     return FALSE;
@@ -258,6 +260,9 @@ run(Trainer *self, GError **error)
 
   if (ok || graft_error_is_cancelled(cause)) {
     g_clear_error(&cause);
+    if (options->profile)
+      graft_channel_send(self->channel,
+                         (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &self->profile});
     if (graft_keeper_conclude(&self->keeper, finished, &cause))
       return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
                                             .step = self->position.step, .path = path});

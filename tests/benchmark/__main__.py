@@ -1,4 +1,4 @@
-"""Times Graft and diffusers + peft, in turn, on the same work. docs/performance.md has the method."""
+"""Times Graft and diffusers + peft, in turn, on the same work, as docs/performance.md tells."""
 
 import argparse
 import json
@@ -163,13 +163,19 @@ def main() -> None:
         parser.error(f"there is no model {unknown.pop()}")
 
     limit = 0 if arguments.traffic else arithmetic_limit(arguments.device)
-    print("GiB moved outside products and attention" if arguments.traffic else f"The arithmetic limit is {limit / 1e9:.0f} GFLOP/s.")
+    print(
+        "GiB moved outside products and attention"
+        if arguments.traffic
+        else f"The arithmetic limit is {limit / 1e9:.0f} GFLOP/s."
+    )
     for name in arguments.models or WORKLOADS:
         model = prepare(arguments, name, WORKLOADS[name])
         if arguments.traffic:
             ours = traffic.count_graft(arguments.cli, model, WORKLOADS[name])
             theirs = traffic.count_pytorch(WORKLOADS[name])
-            print(f"{name:12}Graft {ours / GIB:6.1f}, PyTorch {theirs / GIB:6.1f}: {ours / theirs:.0%}")
+            print(
+                f"{name:12}Graft {ours / GIB:.1f}, PyTorch {theirs / GIB:.1f}: {ours / theirs:.0%}"
+            )
             continue
         with tempfile.TemporaryDirectory() as scratch:
             contest = Contest(arguments, name, model, Path(scratch))

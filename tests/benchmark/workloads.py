@@ -1,6 +1,5 @@
 """The published denoisers' shapes, and what one training step gives them."""
 
-import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -134,10 +133,6 @@ def adapt(denoiser: Any) -> list[Tensor]:
     return trained
 
 
-def events_of(output: str) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in output.splitlines()]
-
-
 SDXL = {
     "block_out_channels": (320, 640, 1280),
     "down_block_types": ("DownBlock2D", "CrossAttnDownBlock2D", "CrossAttnDownBlock2D"),
@@ -160,7 +155,11 @@ WORKLOADS = {
         "sdxl", "UNet2DConditionModel", SDXL, {"transformer_layers_per_block": 2}, unet_forward
     ),
     "klein-4b": Workload(
-        "klein", "Flux2Transformer2DModel", KLEIN, {"num_layers": 1, "num_single_layers": 2}, flux2_forward
+        "klein",
+        "Flux2Transformer2DModel",
+        KLEIN,
+        {"num_layers": 1, "num_single_layers": 2},
+        flux2_forward,
     ),
     "z-image": Workload(
         "z-image",

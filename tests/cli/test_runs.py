@@ -212,3 +212,18 @@ def test_format_version_1_resumes(tmp_path):
     resumed, anew = (load_file(path / "lora.safetensors") for path in (folder, tmp_path / "anew"))
     for name, tensor in anew.items():
         assert (resumed[name] - tensor).norm() <= 1e-3 * tensor.norm(), name
+
+
+def test_a_profile_times_what_the_plan_counts(run):
+    run |= {"resolution": 16, "steps": 2, "validate_every": 0}
+    graft("train", **run | {"output": "plain"})
+    stream = events(**run, profile=True)
+    (timed,) = (event["profile"] for event in stream if event["event"] == "profile")
+    plan = report("plan", **run, profile=True)
+
+    assert lora("run") == lora("plain")
+    assert 0 < sum(row["seconds"] for row in timed) < sum(e.get("seconds", 0) for e in stream)
+    assert sum(row["flops"] for row in plan["profile"]) == plan["flops_per_step"]
+    calls = {(row["operation"], row["backward"]): row["calls"] for row in timed}
+    assert all(calls[r["operation"], r["backward"]] == 2 * r["calls"] for r in plan["profile"])
+    assert calls["adamw", False] == 2
