@@ -178,7 +178,7 @@ graft_application_init(GraftApplication *self)
 {
   GApplication *application = G_APPLICATION(self);
 
-  g_application_set_option_context_parameter_string(application, _("[PRESET, LORA OR FOLDER]"));
+  g_application_set_option_context_parameter_string(application, _("[SETTINGS, LORA OR FOLDER]"));
   g_application_add_main_option(application, "example", 0, 0, G_OPTION_ARG_NONE,
                                 _("Train the practice example at once"), NULL);
   g_application_add_main_option(application, "version", 0, 0, G_OPTION_ARG_NONE,

@@ -30,6 +30,36 @@ finish_choosing(Choosing *choosing, GFile *file)
   g_free(choosing);
 }
 
+static void
+add_filter(GListStore *filters, const char *name, const char *suffixes)
+{
+  g_autoptr(GtkFileFilter) filter = gtk_file_filter_new();
+  g_auto(GStrv) each = g_strsplit(suffixes, " ", -1);
+
+  gtk_file_filter_set_name(filter, name);
+  for (char **suffix = each; *suffix != NULL; suffix++)
+    gtk_file_filter_add_suffix(filter, *suffix);
+  if (*each == NULL)
+    gtk_file_filter_add_pattern(filter, "*");
+  g_list_store_append(filters, filter);
+}
+
+#define FOREIGN_SUFFIXES "json toml yaml yml sh"
+
+static GListModel *
+list_filters(GraftChoice kind)
+{
+  GListStore *filters = g_list_store_new(GTK_TYPE_FILE_FILTER);
+
+  if (kind == GRAFT_CHOOSE_SETTINGS) {
+    add_filter(filters, _("Settings and LoRAs"), "graft safetensors " FOREIGN_SUFFIXES);
+    add_filter(filters, _("Graft’s presets"), "graft");
+    add_filter(filters, _("Other trainers’ settings"), FOREIGN_SUFFIXES);
+    add_filter(filters, _("All files"), "");
+  }
+  return G_LIST_MODEL(filters);
+}
+
 #if GTK_CHECK_VERSION(4, 10, 0)
 
 static void
@@ -39,8 +69,8 @@ on_chosen(GObject *source, GAsyncResult *result, gpointer data)
   GtkFileDialog *dialog = GTK_FILE_DIALOG(source);
   g_autoptr(GFile) file =
     kind == GRAFT_CHOOSE_FOLDER ? gtk_file_dialog_select_folder_finish(dialog, result, NULL)
-    : kind == GRAFT_CHOOSE_FILE ? gtk_file_dialog_open_finish(dialog, result, NULL)
-                                : gtk_file_dialog_save_finish(dialog, result, NULL);
+    : kind == GRAFT_CHOOSE_NEW_FILE ? gtk_file_dialog_save_finish(dialog, result, NULL)
+                                : gtk_file_dialog_open_finish(dialog, result, NULL);
   finish_choosing(data, file);
 }
 
@@ -49,10 +79,13 @@ open_chooser(Choosing *choosing, const char *title, const char *name)
 {
   g_autoptr(GtkFileDialog) dialog =
     g_object_new(GTK_TYPE_FILE_DIALOG, "title", title, "initial-name", name, NULL);
+  g_autoptr(GListModel) filters = list_filters(choosing->kind);
 
+  if (g_list_model_get_n_items(filters) > 0)
+    gtk_file_dialog_set_filters(dialog, filters);
   if (choosing->kind == GRAFT_CHOOSE_FOLDER)
     gtk_file_dialog_select_folder(dialog, window_of(choosing->owner), NULL, on_chosen, choosing);
-  else if (choosing->kind == GRAFT_CHOOSE_FILE)
+  else if (choosing->kind != GRAFT_CHOOSE_NEW_FILE)
     gtk_file_dialog_open(dialog, window_of(choosing->owner), NULL, on_chosen, choosing);
   else
     gtk_file_dialog_save(dialog, window_of(choosing->owner), NULL, on_chosen, choosing);
@@ -93,10 +126,15 @@ open_chooser(Choosing *choosing, const char *title, const char *name)
 {
   static const GtkFileChooserAction actions[] = {GTK_FILE_CHOOSER_ACTION_SELECT_FOLDER,
                                                  GTK_FILE_CHOOSER_ACTION_OPEN,
-                                                 GTK_FILE_CHOOSER_ACTION_SAVE};
+                                                 GTK_FILE_CHOOSER_ACTION_SAVE, GTK_FILE_CHOOSER_ACTION_OPEN};
   GtkFileChooserNative *chooser = gtk_file_chooser_native_new(title, window_of(choosing->owner),
                                                               actions[choosing->kind], NULL, NULL);
+  g_autoptr(GListModel) filters = list_filters(choosing->kind);
 
+  for (guint i = 0; i < g_list_model_get_n_items(filters); i++) {
+    g_autoptr(GtkFileFilter) filter = g_list_model_get_item(filters, i);
+    gtk_file_chooser_add_filter(GTK_FILE_CHOOSER(chooser), filter);
+  }
   if (name != NULL)
     gtk_file_chooser_set_current_name(GTK_FILE_CHOOSER(chooser), name);
   g_signal_connect(chooser, "response", G_CALLBACK(on_chosen), choosing);

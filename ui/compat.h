@@ -8,6 +8,7 @@ typedef enum {
   GRAFT_CHOOSE_FOLDER,
   GRAFT_CHOOSE_FILE,
   GRAFT_CHOOSE_NEW_FILE,
+  GRAFT_CHOOSE_SETTINGS, /* a file that a project can start from */
 } GraftChoice;
 
 typedef void (*GraftChosen)(gpointer owner, const char *path);

@@ -11,7 +11,7 @@
 struct _GraftThumbnail {
   GtkWidget parent;
   int side, detail, resolution;
-  char *path;
+  char *path, *tag;
   GdkTexture *texture;
   GraftSize full; /* of the file's picture */
   gboolean broken, warned;
@@ -180,15 +180,35 @@ graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution)
   GRAFT_THUMBNAIL(thumbnail)->resolution = resolution;
 }
 
+static void
+describe(GraftThumbnail *self)
+{
+  g_autofree char *text = g_strjoin(" ", self->warned ? _("Has a warning") : "", self->tag, NULL);
+
+  gtk_accessible_update_property(GTK_ACCESSIBLE(self), GTK_ACCESSIBLE_PROPERTY_DESCRIPTION,
+                                 g_strstrip(text), -1);
+  gtk_widget_queue_draw(GTK_WIDGET(self));
+}
+
+void
+graft_thumbnail_show_tag(GtkWidget *thumbnail, const char *tag)
+{
+  GraftThumbnail *self = GRAFT_THUMBNAIL(thumbnail);
+
+  if (g_strcmp0(tag, self->tag) == 0)
+    return;
+  g_free(self->tag);
+  self->tag = g_strdup(tag);
+  describe(self);
+}
+
 void
 graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned)
 {
   if (GRAFT_THUMBNAIL(thumbnail)->warned == warned)
     return;
   GRAFT_THUMBNAIL(thumbnail)->warned = warned;
-  gtk_accessible_update_property(GTK_ACCESSIBLE(thumbnail), GTK_ACCESSIBLE_PROPERTY_DESCRIPTION,
-                                 warned ? _("Has a warning") : "", -1);
-  gtk_widget_queue_draw(thumbnail);
+  describe(GRAFT_THUMBNAIL(thumbnail));
 }
 
 static void
@@ -238,6 +258,28 @@ draw_badge(GtkWidget *widget, GtkSnapshot *snapshot, float width)
 }
 
 static void
+draw_tag(GtkWidget *widget, GtkSnapshot *snapshot, const char *tag, float bottom)
+{
+  g_autoptr(PangoLayout) layout = gtk_widget_create_pango_layout(widget, tag);
+  g_autoptr(PangoAttrList) attributes = pango_attr_list_new();
+  GskRoundedRect pill;
+  int width = 0, height = 0;
+
+  pango_attr_list_insert(attributes, pango_attr_scale_new(PANGO_SCALE_SMALL));
+  pango_layout_set_attributes(layout, attributes);
+  pango_layout_get_pixel_size(layout, &width, &height);
+  gtk_snapshot_save(snapshot);
+  gtk_snapshot_translate(snapshot, &GRAPHENE_POINT_INIT(10, bottom - 5 - (float) height));
+  gtk_snapshot_push_rounded_clip(
+    snapshot,
+    gsk_rounded_rect_init_from_rect(&pill, &GRAPHENE_RECT_INIT(-6, -1, width + 12, height + 2), 8));
+  gtk_snapshot_append_color(snapshot, &(GdkRGBA){0, 0, 0, 0.7F}, &pill.bounds);
+  gtk_snapshot_pop(snapshot);
+  gtk_snapshot_append_layout(snapshot, layout, &(GdkRGBA){1, 1, 1, 1});
+  gtk_snapshot_restore(snapshot);
+}
+
+static void
 draw_picture(GraftThumbnail *self, GtkSnapshot *snapshot, float width, float height)
 {
   float aspect = (float) gdk_paintable_get_intrinsic_aspect_ratio(GDK_PAINTABLE(self->texture));
@@ -270,6 +312,8 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
               self->broken ? "image-missing-symbolic" : "image-x-generic-symbolic",
               GRAPHENE_RECT_INIT(floorf(width / 2) - 12, floorf(height / 2) - 12, 24, 24), faint);
   }
+  if (self->tag != NULL)
+    draw_tag(widget, snapshot, self->tag, height);
   if (self->warned)
     draw_badge(widget, snapshot, width);
 }
@@ -285,6 +329,7 @@ static void
 graft_thumbnail_dispose(GObject *object)
 {
   forget_path(GRAFT_THUMBNAIL(object));
+  g_clear_pointer(&GRAFT_THUMBNAIL(object)->tag, g_free);
   g_clear_object(&GRAFT_THUMBNAIL(object)->texture);
   G_OBJECT_CLASS(graft_thumbnail_parent_class)->dispose(object);
 }

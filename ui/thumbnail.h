@@ -23,5 +23,8 @@ void graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolea
  */
 void graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned);
 
+/* A word or two in the opposite corner, or NULL. */
+void graft_thumbnail_show_tag(GtkWidget *thumbnail, const char *tag);
+
 /* Dims what a centred crop for @resolution would cut away. 0 dims nothing. */
 void graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution);

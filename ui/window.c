@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "caches.h"
 #include "home.h"
+#include "importing.h"
 #include "run/views.h"
 #include "setup/wizard.h"
 #include "shortcuts.h"
@@ -89,6 +90,18 @@ show_wizard(GraftWindow *self, const GraftOptions *options, const char *preset)
     replace_wizard(self, NULL);
 }
 
+/* Settings that no preset holds would be lost with the wizard. */
+static void
+on_imported(gpointer owner, const GraftOptions *options, const char *preset)
+{
+  GraftWindow *self = owner;
+
+  show_wizard(self, options, preset);
+
+  GtkWidget *wizard = self->next_wizard != NULL ? self->next_wizard : self->wizard;
+  graft_wizard_draft(GRAFT_WIZARD(wizard))->unsaved = preset == NULL;
+}
+
 static gboolean
 open_run(GraftWindow *self, const char *folder, GError **error)
 {
@@ -134,6 +147,10 @@ open_path(GraftWindow *self, const char *path, GError **error)
     return TRUE;
   }
 
+  if (!is_lora && !g_str_has_suffix(path, ".graft")) {
+    graft_importing_open(self, path, on_imported);
+    return TRUE;
+  }
   if (!(is_lora ? graft_lora_file_read_recipe : graft_preset_load)(options, path, error))
     return FALSE;
   /* A run's own preset is its record, so Save must ask for another name. */
@@ -187,8 +204,10 @@ navigate(GSimpleAction *action, GVariant *parameter, gpointer data)
   else if (g_str_equal(name, "example"))
     run_example(self);
   else if (g_str_has_prefix(name, "open"))
-    graft_choose(self, g_str_equal(name, "open") ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
+    graft_choose(self, g_str_equal(name, "open") ? GRAFT_CHOOSE_SETTINGS : GRAFT_CHOOSE_FOLDER,
                  _("Open"), NULL, (GraftChosen) graft_window_open);
+  else if (g_str_equal(name, "paste"))
+    graft_importing_paste(self, on_imported);
   else if (g_str_equal(name, "caches"))
     graft_show_caches(GTK_WIDGET(self));
   else if (g_str_equal(name, "shortcuts"))
@@ -298,6 +317,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
     {"example", .activate = navigate},
     {"open", .activate = navigate},
     {"open-folder", .activate = navigate},
+    {"paste", .activate = navigate},
     {"caches", .activate = navigate},
     {"shortcuts", .activate = navigate},
     {"about", .activate = navigate},

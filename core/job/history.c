@@ -1,6 +1,7 @@
 #include "job/history.h"
 
 #include "base/file.h"
+#include "train/lora-file.h"
 #include "train/run-folder.h"
 
 #include <math.h>
@@ -27,6 +28,7 @@ graft_history_new(const GraftOptions *options)
   graft_series_init(&history->rate);
   history->checkpoints = g_array_new(FALSE, FALSE, sizeof(int));
   history->samples = g_ptr_array_new_with_free_func(sample_free);
+  history->kept = options->keep_checkpoints;
   history->window = MAX(options->steps / 25.0, 5);
   return history;
 }
@@ -43,13 +45,24 @@ graft_history_free(GraftHistory *history)
   g_free(history);
 }
 
+/* A measurement may come twice: from the metrics, and as an event. */
+static void
+note_validation(GraftHistory *history, int step, float loss)
+{
+  guint before = history->validation.points->len;
+
+  graft_series_append(&history->validation, step, loss);
+  if (history->validation.points->len > before)
+    graft_trend_note(&history->trend, step, loss);
+}
+
 /* Both averages are plain means at first, so that they do not lean towards the first step. */
 static void
 note_metric(GraftHistory *history, const GraftMetric *row)
 {
   double count = history->loss.points->len + 1;
 
-  graft_series_append(&history->validation, row->step, row->validation_loss);
+  note_validation(history, row->step, row->validation_loss);
   graft_series_append(&history->rate, row->step, row->learning_rate);
   if (isfinite(row->seconds))
     history->step_seconds += (row->seconds - history->step_seconds) / MIN(count, 20);
@@ -85,21 +98,31 @@ note_sample(GraftHistory *history, const GraftEvent *event)
   sample->revision++;
 }
 
+static void
+note_checkpoint(GraftHistory *history, int step)
+{
+  GArray *steps = history->checkpoints;
+
+  if (steps->len == 0 || g_array_index(steps, int, steps->len - 1) < step)
+    g_array_append_val(steps, step);
+  if (history->kept > 0 && steps->len > (guint) history->kept)
+    g_array_remove_range(steps, 0, steps->len - history->kept);
+}
+
 void
 graft_history_note(GraftHistory *history, const GraftEvent *event)
 {
-  GArray *checkpoints = history->checkpoints;
-
   if (event->kind == GRAFT_EVENT_STEP)
     note_metric(history, &event->metric);
   else if (event->kind == GRAFT_EVENT_VALIDATION)
-    graft_series_append(&history->validation, event->step, event->metric.validation_loss);
+    note_validation(history, event->step, event->metric.validation_loss);
   else if (event->kind == GRAFT_EVENT_SKETCH || event->kind == GRAFT_EVENT_SAMPLE)
     note_sample(history, event);
-  else if (event->kind == GRAFT_EVENT_CHECKPOINT &&
-           (checkpoints->len == 0 ||
-            g_array_index(checkpoints, int, checkpoints->len - 1) < event->step))
-    g_array_append_vals(checkpoints, &event->step, 1);
+  else if (event->kind == GRAFT_EVENT_CHECKPOINT)
+    note_checkpoint(history, event->step);
+  else if (event->kind == GRAFT_EVENT_BEST)
+    history->best_step = event->step;
+  history->saves += event->kind == GRAFT_EVENT_CHECKPOINT || event->kind == GRAFT_EVENT_BEST;
 }
 
 static void
@@ -130,7 +153,10 @@ graft_history_read(const GraftOptions *options, int last_step)
   GraftHistory *history = graft_history_new(options);
   g_autoptr(GArray) rows = graft_metrics_read(options->output, last_step);
   g_autoptr(GArray) saved = graft_run_list_steps(options, ".safetensors");
+  g_autofree char *best = graft_run_best_path(options);
+  int best_step = graft_lora_file_read_steps(best);
 
+  history->best_step = MAX(best_step, 0);
   for (guint i = 0; i < rows->len; i++)
     note_metric(history, &g_array_index(rows, GraftMetric, i));
   for (guint i = 0; i < saved->len && g_array_index(saved, int, i) <= last_step; i++)

@@ -214,6 +214,34 @@ note_end(GraftRun *run, const GraftEvent *event)
     set_state(run, event->kind == GRAFT_EVENT_FAILED ? GRAFT_RUN_FAILED : GRAFT_RUN_FINISHED);
 }
 
+/* The history's trend says this for as long as it is true. */
+static gboolean
+is_about_overtraining(const GraftRun *run, const char *text)
+{
+  g_autofree char *best = graft_run_best_path(run->options);
+  g_autofree char *sentence =
+    g_strdup_printf(_("The validation loss has been rising since step %d, which suggests "
+                      "overtraining. The adapter of that step is kept as “%s”."),
+                    run->history->trend.best_step, best);
+
+  return g_str_equal(text, sentence);
+}
+
+static void
+note_notice(GraftRun *run, const char *text)
+{
+  guint earlier = 0;
+
+  if (run->saving) {
+    set_text(&run->save_error, text);
+    run->saving = FALSE;
+  } else if (!is_about_overtraining(run, text)) {
+    if (g_ptr_array_find_with_equal_func(run->notices, text, g_str_equal, &earlier))
+      g_ptr_array_remove_index(run->notices, earlier);
+    g_ptr_array_add(run->notices, g_strdup(text));
+  }
+}
+
 static gboolean
 on_event(gpointer owner, const GraftEvent *event)
 {
@@ -228,11 +256,18 @@ on_event(gpointer owner, const GraftEvent *event)
   if (event->kind == GRAFT_EVENT_PROGRESS) {
     g_clear_pointer(&run->progress, graft_event_free);
     run->progress = graft_event_copy(event);
+    run->saving = event->phase == GRAFT_PHASE_SAVING;
   } else if (event->kind == GRAFT_EVENT_NOTICE) {
-    g_ptr_array_add(run->notices, g_strdup(event->text));
+    note_notice(run, event->text);
+  } else if (event->kind == GRAFT_EVENT_CHECKPOINT) {
+    run->saving = FALSE;
+    g_clear_pointer(&run->save_error, g_free);
+  } else if (event->kind == GRAFT_EVENT_RANKING) {
+    run->rankings++;
   } else if (event->kind == GRAFT_EVENT_STARTED) {
     run->begun = TRUE;
     run->step = event->step;
+    run->options->steps = (int) event->total; /* which epochs have come to */
     run->forecast = event->forecast;
     read_history(run, event->step); /* later events wait for it */
   } else if (event->kind == GRAFT_EVENT_STEP) {
@@ -252,6 +287,8 @@ graft_run_start(GraftRun *run)
   run->watch = graft_watch_start(graft_train, run->options, on_event, run);
   run->ending = GRAFT_RUN_RUNNING;
   run->forecast = (GraftForecast){0};
+  run->saving = FALSE;
+  g_clear_pointer(&run->save_error, g_free);
   g_ptr_array_set_size(run->notices, 0);
   set_state(run, GRAFT_RUN_RUNNING);
 }
@@ -261,6 +298,8 @@ graft_run_requeue(GraftRun *run, int more_steps)
 {
   g_return_if_fail(run->state != GRAFT_RUN_RUNNING);
   run->options->steps = MIN(run->options->steps + more_steps, 100000000);
+  if (more_steps > 0)
+    run->options->epochs = 0; /* or they would decide the steps again */
   g_clear_pointer(&run->error, g_free);
   set_state(run, GRAFT_RUN_QUEUED);
 }
@@ -305,6 +344,7 @@ graft_run_finalize(GObject *object)
   graft_options_free(run->options);
   g_ptr_array_unref(run->notices);
   g_free(run->error);
+  g_free(run->save_error);
   g_free(run->thumbnail);
   G_OBJECT_CLASS(graft_run_parent_class)->finalize(object);
 }

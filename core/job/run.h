@@ -28,7 +28,9 @@ struct _GraftRun {
   int step;
   char *error;     /* why it failed */
   char *thumbnail; /* its newest picture, or NULL */
-  GPtrArray *notices;
+  GPtrArray *notices; /* oldest first, and each only once */
+  char *save_error;   /* why the last checkpoint could not be saved, or NULL */
+  guint rankings;     /* rises when the pictures have been ranked anew */
 
   GraftHistory *history; /* empty until graft_run_read_history() is done */
   guint history_serial;  /* rises when another history replaces it */
@@ -36,6 +38,7 @@ struct _GraftRun {
   /* While it runs. */
   GraftEvent *progress; /* the newest, or NULL */
   GraftForecast forecast;
+  gboolean saving; /* a checkpoint */
   GraftRunState ending; /* what it is about to become: GRAFT_RUN_RUNNING unless it was halted */
 
   GraftWatch *watch;

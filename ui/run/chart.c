@@ -130,7 +130,7 @@ count_data(const GraftRun *run)
 {
   const GraftHistory *history = run->history;
   return ((guint64) run->history_serial << 40) + history->loss.points->len +
-         history->validation.points->len + history->checkpoints->len + run->options->steps;
+         history->validation.points->len + history->saves + run->options->steps;
 }
 
 static void

@@ -205,6 +205,29 @@ scale_to_losses(Band *band)
   band->high = CLAMP(raw.high, span.high, span.high + margin / 2) + margin * 0.05;
 }
 
+/* A ring around the lowest validation loss, once there is another to be lower than. */
+static void
+draw_best(const Band *band)
+{
+  const GraftHistory *history = band->plot->run->history;
+  int step = history->trend.best_step;
+
+  if (step == 0 || history->validation.points->len < 2 || step < band->plot->first ||
+      step > band->plot->last)
+    return;
+
+  g_autofree char *text = g_strdup_printf(_("Best, step %d"), step);
+  double x = x_of(band, step), y = y_of(band, history->trend.lowest);
+  gboolean to_the_left = x > (band->left + band->right) / 2;
+
+  use_colour(band, VALIDATION, 1);
+  cairo_arc(band->cr, x, y, 7, 0, 2 * G_PI);
+  cairo_set_line_width(band->cr, 2);
+  cairo_stroke(band->cr);
+  use_ink(band, 1);
+  draw_text(band, x + (to_the_left ? -8 : 8), y + 13, to_the_left, text);
+}
+
 static void
 draw_losses(Band *band)
 {
@@ -223,6 +246,7 @@ draw_losses(Band *band)
   draw_series(band, &plot->run->history->smoothed, 2, FALSE);
   use_colour(band, VALIDATION, 1);
   draw_series(band, &plot->run->history->validation, 2, TRUE);
+  draw_best(band);
 }
 
 static void

@@ -8,10 +8,11 @@ G_DECLARE_FINAL_TYPE(GraftResultView, graft_result_view, GRAFT, RESULT_VIEW, Adw
 struct _GraftResultView {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
-  GtkWidget *stack, *trial;
+  GtkWidget *stack, *list, *trial;
   GtkStringList *steps; /* newest first */
   GtkSingleSelection *selection;
   int best;      /* the step with the lowest validation loss */
+  int tried;     /* the step that the trial has */
   guint64 shown; /* tells the data that is shown from any other */
 };
 
@@ -30,6 +31,21 @@ validation_at(const GraftRun *run, int step)
   return point != NULL && point->step == step ? point : NULL;
 }
 
+static gboolean
+has_step(const GArray *steps, int step)
+{
+  for (guint i = 0; i < steps->len; i++)
+    if (g_array_index(steps, int, i) == step)
+      return TRUE;
+  return FALSE;
+}
+
+static int
+compare_steps(const void *a, const void *b)
+{
+  return *(const int *) a - *(const int *) b;
+}
+
 static char *
 selected_lora(GraftResultView *self)
 {
@@ -37,6 +53,8 @@ selected_lora(GraftResultView *self)
 
   if (step == self->run->options->steps && self->run->state == GRAFT_RUN_FINISHED)
     return graft_run_lora_path(self->run->options);
+  if (step == self->run->history->best_step && !has_step(self->run->history->checkpoints, step))
+    return graft_run_best_path(self->run->options);
   return step >= 0 ? graft_run_checkpoint_path(self->run->options, step) : NULL;
 }
 
@@ -44,6 +62,11 @@ static void
 on_selected(GraftResultView *self)
 {
   g_autofree char *lora = selected_lora(self);
+  int step = step_of(gtk_single_selection_get_selected_item(self->selection));
+
+  if (step != self->tried) /* the best adapter's file is the same for every step */
+    graft_trial_set_lora(self->trial, NULL);
+  self->tried = step;
   graft_trial_set_lora(self->trial, lora);
 }
 
@@ -92,9 +115,11 @@ list_steps(GraftResultView *self)
   int chosen = position > 0 ? step_of(gtk_single_selection_get_selected_item(self->selection)) : -1;
   const GraftPoint *best = NULL;
 
-  if (run->state == GRAFT_RUN_FINISHED &&
-      (steps->len == 0 || g_array_index(steps, int, steps->len - 1) != run->step))
+  if (run->state == GRAFT_RUN_FINISHED && !has_step(steps, run->step))
     g_array_append_vals(steps, &run->step, 1);
+  if (run->history->best_step > 0 && !has_step(steps, run->history->best_step))
+    g_array_append_vals(steps, &run->history->best_step, 1);
+  g_array_sort(steps, compare_steps);
   position = 0;
   for (guint i = steps->len; i-- > 0 && g_array_index(steps, int, i) > 0; count++) {
     int step = g_array_index(steps, int, i);
@@ -123,11 +148,27 @@ refresh(GraftResultView *self)
   const GraftRun *run = self->run;
   const GraftSample *newest = graft_history_picture_at(run->history, G_MAXINT);
   guint64 data = ((guint64) run->history_serial << 40) + ((guint64) run->state << 36) +
-                 run->history->checkpoints->len + (newest != NULL ? newest->step : 0) + 1;
+                 run->history->saves + (newest != NULL ? newest->step : 0) + 1;
 
   if (data != self->shown && gtk_widget_get_mapped(GTK_WIDGET(self))) {
     self->shown = data;
     list_steps(self);
+  }
+}
+
+void
+graft_result_view_select_best(GtkWidget *view)
+{
+  GraftResultView *self = GRAFT_RESULT_VIEW(view);
+
+  list_steps(self);
+  for (guint i = 0; i < g_list_model_get_n_items(G_LIST_MODEL(self->steps)); i++) {
+    g_autoptr(GObject) item = g_list_model_get_item(G_LIST_MODEL(self->steps), i);
+
+    if (step_of(item) == self->best) {
+      gtk_single_selection_set_selected(self->selection, i);
+      gtk_widget_activate_action(self->list, "list.scroll-to-item", "u", i);
+    }
   }
 }
 
@@ -171,6 +212,7 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
                graft_hexpanded(graft_button(_("Copy to Comfy_UI"), "result.comfyui", NULL)), NULL);
   GtkWidget *sidebar = graft_vbox(0, graft_scrolled(list), graft_styled(buttons, "padded"), NULL);
 
+  self->list = list;
   gtk_widget_set_name(list, "checkpoints");
   g_object_set(sidebar, "width-request", 310, "hexpand", FALSE, NULL);
   self->stack = gtk_stack_new();

@@ -9,7 +9,7 @@ struct _GraftRunPage {
   AdwBin parent;
   GraftQueue *queue;
   GraftRun *run;
-  GtkWidget *chart, *others;
+  GtkWidget *chart, *others, *views, *result;
 };
 
 G_DEFINE_FINAL_TYPE(GraftRunPage, graft_run_page, ADW_TYPE_BIN)
@@ -118,6 +118,15 @@ show_folder(GtkWidget *widget, const char *action, GVariant *parameter)
 }
 
 static void
+show_best(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  GraftRunPage *self = GRAFT_RUN_PAGE(widget);
+
+  adw_view_stack_set_visible_child(ADW_VIEW_STACK(self->views), self->result);
+  graft_result_view_select_best(self->result);
+}
+
+static void
 ask_window(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   g_autofree char *window_action = g_strconcat("win", strchr(action, '.'), NULL);
@@ -214,9 +223,13 @@ graft_run_page_new(GraftQueue *queue, GraftRun *run)
 
   self->queue = g_object_ref(queue);
   self->run = g_object_ref(run);
+  self->views = views;
+  self->result = graft_result_view_new(queue, run);
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), new_progress_view(self), "progress",
                                       _("Progress"), "media-playback-start-symbolic");
-  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), graft_result_view_new(queue, run),
+  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), graft_standings_view_new(run),
+                                      "pictures", _("Pictures"), "image-x-generic-symbolic");
+  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), self->result,
                                       "result", _("Result"), "starred-symbolic");
   adw_bin_set_child(ADW_BIN(self),
                     graft_vbox(0, new_header(self, views), graft_run_status_new(queue, run),
@@ -255,6 +268,7 @@ graft_run_page_class_init(GraftRunPageClass *class)
   gtk_widget_class_install_action(widget, "run.draw", NULL, command);
   gtk_widget_class_install_action(widget, "run.further", NULL, ask_how_much_further);
   gtk_widget_class_install_action(widget, "run.prompts", NULL, edit_prompts);
+  gtk_widget_class_install_action(widget, "run.best", NULL, show_best);
   gtk_widget_class_install_action(widget, "run.folder", NULL, show_folder);
   gtk_widget_class_install_action(widget, "run.duplicate", NULL, ask_window);
   gtk_widget_class_install_action(widget, "run.forget", NULL, ask_window);

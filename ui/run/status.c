@@ -11,7 +11,7 @@ struct _GraftRunStatus {
   AdwBin parent;
   GraftQueue *queue;
   GraftRun *run; /* the page keeps both alive */
-  GtkWidget *headline, *device, *details, *bar, *notice, *failure;
+  GtkWidget *headline, *device, *details, *bar, *notice, *all_notices, *failure, *overtraining;
   GtkWidget *pause, *stop, *resume, *further, *edit;
   gint64 measured_at;
   guint64 memory;
@@ -97,6 +97,52 @@ describe_rest(GraftRunStatus *self, GString *details)
     add_detail(details, graft_short_path(run->options->output));
 }
 
+/* Newest first. */
+static char *
+join_notices(const GraftRun *run)
+{
+  GString *text = g_string_new(NULL);
+
+  for (guint i = run->notices->len; i-- > 0;)
+    g_string_append_printf(text, "%s%s", (const char *) run->notices->pdata[i],
+                           i > 0 ? "\n\n" : "");
+  return g_string_free(text, FALSE);
+}
+
+static void
+show_all_notices(GraftRunStatus *self)
+{
+  g_autofree char *text = join_notices(self->run);
+  GtkWidget *label = graft_label("", NULL);
+
+  graft_label_show(label, text);
+  graft_sheet(GTK_WIDGET(self), _("Notices"), NULL, graft_column(label), 640, 480);
+  gtk_label_set_selectable(GTK_LABEL(label), TRUE);
+}
+
+static void
+show_messages(GraftRunStatus *self)
+{
+  const GraftRun *run = self->run;
+  const GraftTrend *trend = &run->history->trend;
+  guint count = run->notices->len;
+
+  graft_label_show(self->failure, run->error != NULL ? run->error : run->save_error);
+  graft_label_show(self->notice, count > 0 ? run->notices->pdata[count - 1] : NULL);
+  gtk_widget_set_visible(gtk_widget_get_parent(self->notice), count > 0);
+  gtk_widget_set_visible(self->all_notices, count > 1);
+  if (count > 1) {
+    g_autofree char *label = g_strdup_printf(_("All %u N_otices"), count);
+    gtk_button_set_label(GTK_BUTTON(self->all_notices), label);
+  }
+  graft_label_printf(self->overtraining,
+                     _("The validation loss has been rising since step %d, which suggests "
+                       "overtraining."),
+                     trend->best_step);
+  gtk_widget_set_visible(gtk_widget_get_parent(self->overtraining),
+                         graft_trend_is_overtrained(trend));
+}
+
 static void
 refresh(GraftRunStatus *self)
 {
@@ -105,7 +151,7 @@ refresh(GraftRunStatus *self)
   gboolean running = run->state == GRAFT_RUN_RUNNING,
            preparing = progress != NULL && progress->phase < GRAFT_PHASE_TRAINING;
   g_autofree char *state = graft_run_describe(run);
-  g_autoptr(GString) details = g_string_new(NULL), notices = g_string_new(NULL);
+  g_autoptr(GString) details = g_string_new(NULL);
 
   if (running && run->ending != GRAFT_RUN_RUNNING)
     graft_label_show(self->headline, graft_phase_title(GRAFT_PHASE_SAVING));
@@ -125,12 +171,7 @@ refresh(GraftRunStatus *self)
                                   ? (double) progress->done / (double) MAX(progress->total, 1)
                                   : (double) run->step / run->options->steps);
 
-  for (guint i = 0; i < run->notices->len; i++)
-    g_string_append_printf(notices, "%s%s", i > 0 ? "\n" : "",
-                           (const char *) run->notices->pdata[i]);
-  graft_label_show(self->notice, notices->str);
-  graft_label_show(self->failure, run->error);
-
+  show_messages(self);
   gtk_widget_set_visible(self->pause, running);
   gtk_widget_set_visible(self->stop, running || run->state == GRAFT_RUN_QUEUED);
   gtk_widget_set_visible(self->resume,
@@ -161,7 +202,9 @@ graft_run_status_new(GraftQueue *queue, GraftRun *run)
   self->device = graft_line("", "dim-label");
   self->details = graft_line("", "caption dim-label numeric");
   self->bar = graft_named(gtk_progress_bar_new(), _("Progress"));
-  self->notice = new_message("caption notice");
+  self->notice = graft_hexpanded(new_message("caption"));
+  self->all_notices = graft_on(graft_button("", NULL, "flat"), "clicked", show_all_notices, self);
+  self->overtraining = graft_hexpanded(graft_label("", NULL));
   self->failure = new_message("notice failure");
   self->pause = graft_button(_("_Pause"), "run.pause", NULL);
   self->stop = graft_button(_("_Stop"), "run.stop", NULL);
@@ -174,8 +217,14 @@ graft_run_status_new(GraftQueue *queue, GraftRun *run)
                graft_hexpanded(graft_vbox(2, graft_hbox(6, self->headline, self->device, NULL),
                                           self->details, NULL)),
                self->pause, self->stop, self->edit, self->resume, self->further, NULL);
+  GtkWidget *warning =
+    graft_hbox(9, gtk_image_new_from_icon_name("dialog-warning-symbolic"), self->overtraining,
+               graft_button(_("Show the _Best"), "run.best", NULL), NULL);
+  GtkWidget *notices = graft_hbox(9, self->notice, self->all_notices, NULL);
+
   adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(6, line, self->bar, self->failure, self->notice, NULL));
+                    graft_vbox(6, line, self->bar, self->failure, graft_styled(warning, "notice"),
+                               graft_styled(notices, "notice"), NULL));
   graft_on(run, "changed", refresh, self);
   graft_on(queue, "changed", refresh, self);
   refresh(self);

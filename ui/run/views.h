@@ -25,6 +25,10 @@ void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int
 
 /* result.c: choosing a checkpoint, trying it and taking it away. */
 GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
+void graft_result_view_select_best(GtkWidget *view);
+
+/* standings.c: the training pictures by their loss. */
+GtkWidget *graft_standings_view_new(GraftRun *run);
 
 /* trial.c: draws with the LoRA that was last set, if any. */
 GtkWidget *graft_trial_new(GraftQueue *queue, GraftRun *run);

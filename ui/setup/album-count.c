@@ -5,9 +5,11 @@
 #include "dataset/caption.h"
 
 typedef struct {
-  char *caption;
+  char *caption, *folder, *folder_caption;
   GraftSize size;
-  int tokens;
+  const GraftConcept *concept; /* its first; NULL while the view is behind the album */
+  char *whole;
+  int repeats, resolution, tokens;
   guint warnings;
 } Entry;
 
@@ -62,20 +64,43 @@ rank(GHashTable *counts)
 }
 
 static void
+find_concepts(const Count *job, const GPtrArray *concepts, Entry *entry)
+{
+  for (guint i = 0; i < concepts->len; i++) {
+    const GraftConcept *concept = concepts->pdata[i];
+    const GraftResolutions *own = &concept->resolutions;
+
+    if (!g_str_equal(concept->images, entry->folder))
+      continue;
+    entry->concept = entry->concept != NULL ? entry->concept : concept;
+    entry->repeats += concept->repeats;
+    entry->resolution =
+      MAX(entry->resolution, own->count > 0 ? own->sides[own->count - 1] : job->resolution);
+  }
+  if (entry->concept == NULL)
+    entry->resolution = job->resolution;
+}
+
+static void
 count_caption(const Count *job, Entry *entry, GHashTable *tags)
 {
   const GraftModel *model = *job->model;
-  g_autofree char *whole =
-    graft_caption_compose(entry->caption, job->view->prompt, job->view->trigger);
+  const GraftConcept *concept = entry->concept != NULL ? entry->concept : &(GraftConcept){0};
+  const char *trigger = concept->trigger != NULL ? concept->trigger : job->view->trigger;
+  const char *prompt = concept->prompt != NULL && *concept->prompt != '\0' ? concept->prompt
+                       : entry->folder_caption != NULL ? entry->folder_caption
+                                                       : job->view->prompt;
   g_auto(GStrv) parts = g_strsplit_set(entry->caption, ",\n", -1);
 
+  entry->whole =
+    graft_caption_compose(entry->caption, prompt, g_strcmp0(trigger, "") != 0 ? trigger : NULL);
   for (char **part = parts; *part != NULL; part++)
     if (*g_strstrip(*part) != '\0')
       tally(tags, *part);
-  if (*entry->caption == '\0')
+  if (*entry->caption == '\0' && entry->folder_caption == NULL)
     entry->warnings |= GRAFT_WARNING_NO_CAPTION;
   if (model != NULL) {
-    g_auto(GraftTokens) tokens = model->family->tokenize(model, whole);
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, entry->whole);
 
     entry->tokens = tokens.wanted;
     entry->warnings |= entry->tokens > model->text.max_tokens ? GRAFT_WARNING_TOO_LONG : 0;
@@ -83,9 +108,9 @@ count_caption(const Count *job, Entry *entry, GHashTable *tags)
 }
 
 static void
-count_size(const Count *job, Entry *entry, GHashTable *buckets)
+count_size(Entry *entry, GHashTable *buckets)
 {
-  GraftSize bucket = graft_bucket_for(entry->size, job->resolution);
+  GraftSize bucket = graft_bucket_for(entry->size, entry->resolution);
   g_autofree char *name = g_strdup_printf("%d × %d", bucket.width, bucket.height);
 
   tally(buckets, name);
@@ -99,13 +124,15 @@ count_in_thread(gpointer data, GCancellable *cancellable)
   Count *job = data;
   g_autoptr(GHashTable) tags = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   g_autoptr(GHashTable) buckets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(job->view);
 
   for (Entry *entry = job->entries;
        entry < job->entries + job->count && !g_cancellable_is_cancelled(cancellable); entry++) {
+    find_concepts(job, concepts, entry);
     if (entry->caption != NULL)
       count_caption(job, entry, tags);
     if (entry->size.width > 0)
-      count_size(job, entry, buckets);
+      count_size(entry, buckets);
   }
   job->tags = rank(tags);
   job->buckets = rank(buckets);
@@ -121,6 +148,10 @@ adopt_counts(gpointer owner, gpointer data)
   for (guint i = 0; i < job->count; i++) {
     GraftPhoto *photo = graft_album_photo(album, i);
 
+    g_free(photo->whole);
+    photo->whole = g_steal_pointer(&job->entries[i].whole);
+    photo->repeats = job->entries[i].repeats * photo->folder_repeats;
+    photo->resolution = job->entries[i].resolution;
     photo->tokens = job->entries[i].tokens;
     photo->warnings =
       job->entries[i].warnings | (photo->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
@@ -141,8 +172,12 @@ count_free(gpointer data)
 {
   Count *job = data;
 
-  for (guint i = 0; i < job->count; i++)
+  for (guint i = 0; i < job->count; i++) {
     g_free(job->entries[i].caption);
+    g_free(job->entries[i].folder);
+    g_free(job->entries[i].folder_caption);
+    g_free(job->entries[i].whole);
+  }
   g_free(job->entries);
   graft_options_free(job->view);
   graft_album_model_unref(job->model);
@@ -161,7 +196,7 @@ graft_album_recount(GraftAlbum *album)
   job.entries = g_new0(Entry, job.count + 1);
   for (guint i = 0; i < job.count; i++) {
     const GraftPhoto *photo = graft_album_photo(album, i);
-    job.entries[i] = (Entry){g_strdup(photo->caption), .size = photo->size};
+    job.entries[i] = (Entry){g_strdup(photo->caption), g_strdup(photo->folder), g_strdup(photo->folder_caption), .size = photo->size};
   }
   graft_background_start(album, &album->counting, &kind, g_memdup2(&job, sizeof job));
   graft_album_changed(album);

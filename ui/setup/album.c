@@ -14,7 +14,11 @@ graft_photo_finalize(GObject *object)
   GraftPhoto *photo = GRAFT_PHOTO(object);
 
   g_free(photo->path);
+  g_free(photo->folder);
   g_free(photo->caption);
+  g_free(photo->folder_caption);
+  g_free(photo->whole);
+  g_free(photo->mask);
   g_free(photo->fault);
   g_strfreev(photo->sources);
   g_clear_object(&photo->original);
@@ -30,6 +34,7 @@ graft_photo_class_init(GraftPhotoClass *class)
 static void
 graft_photo_init(GraftPhoto *photo)
 {
+  photo->folder_repeats = 1;
 }
 
 void
@@ -39,11 +44,9 @@ graft_album_changed(GraftAlbum *album)
 }
 
 typedef struct {
-  char *folder, *source_folder;
-  GPtrArray *photos;     /* from listing */
-  GraftDataset *dataset; /* from checking */
+  GPtrArray *wanted, *known; /* GraftShelf */
   int *progress;
-  GError *error;
+  GPtrArray *found; /* GraftPhoto from listing, and GraftShelf from checking */
 } Scan;
 
 static void
@@ -51,39 +54,26 @@ scan_free(gpointer data)
 {
   Scan *scan = data;
 
-  g_free(scan->folder);
-  g_free(scan->source_folder);
-  g_clear_pointer(&scan->photos, g_ptr_array_unref);
-  g_clear_pointer(&scan->dataset, graft_dataset_free);
+  g_ptr_array_unref(scan->wanted);
+  g_ptr_array_unref(scan->known);
+  g_clear_pointer(&scan->found, g_ptr_array_unref);
   g_atomic_rc_box_release(scan->progress);
-  g_clear_error(&scan->error);
   g_free(scan);
 }
 
 static void
 start_scan(GraftAlbum *album, const GraftBackground *kind)
 {
-  Scan scan = {g_strdup(album->folder), g_strdup(album->source_folder),
+  Scan scan = {g_ptr_array_ref(album->wanted), g_ptr_array_ref(album->shelves),
                .progress = g_atomic_rc_box_acquire(album->progress)};
   graft_background_start(album, &album->scanning, kind, g_memdup2(&scan, sizeof scan));
-}
-
-static void
-note_progress(gpointer data, GraftPhase phase, gint64 done, gint64 total, const char *detail)
-{
-  g_atomic_int_set((int *) data, (int) done);
 }
 
 static void
 check_in_thread(gpointer data, GCancellable *cancellable)
 {
   Scan *scan = data;
-
-  scan->dataset = graft_dataset_scan_pairs(
-    scan->folder, scan->source_folder, &(GraftProgress){cancellable, note_progress, scan->progress},
-    &scan->error);
-  if (scan->dataset != NULL)
-    graft_dataset_check(scan->dataset, scan->folder, &scan->error);
+  scan->found = graft_shelves_scan(scan->wanted, scan->known, scan->progress, cancellable);
 }
 
 static guint
@@ -108,19 +98,23 @@ graft_album_index(const GraftAlbum *album)
   return by_path;
 }
 
+/* A picture that is in several concepts is shown as the first has it. */
 static void
-apply_findings(GraftAlbum *album, const GraftDataset *dataset)
+apply_findings(GraftAlbum *album, const GraftDataset *dataset, GHashTable *by_path,
+               GHashTable *by_content)
 {
-  g_autoptr(GHashTable) by_path = graft_album_index(album);
-  g_autoptr(GHashTable) by_content = g_hash_table_new(hash_digest, same_digest);
-
   for (guint i = 0; i < dataset->pictures->len; i++) {
     GraftPicture *picture = dataset->pictures->pdata[i];
     GraftPhoto *photo = g_hash_table_lookup(by_path, picture->path);
 
-    if (photo == NULL)
+    if (photo == NULL || photo->size.width > 0)
       continue;
+    album->usable++;
+    g_clear_pointer(&photo->fault, g_free);
     photo->size = picture->size;
+    photo->mask = picture->mask != NULL ? g_strdup(picture->mask->path) : NULL;
+    photo->folder_caption = g_strdup(picture->folder_caption);
+    photo->folder_repeats = picture->repeats;
     photo->sources = picture->n_references > 0 ? g_new0(char *, picture->n_references + 1) : NULL;
     for (int r = 0; r < picture->n_references; r++)
       photo->sources[r] = g_strdup(picture->references[r]->path);
@@ -132,28 +126,37 @@ apply_findings(GraftAlbum *album, const GraftDataset *dataset)
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
     GraftPhoto *photo = g_hash_table_lookup(by_path, skipped->path);
 
-    if (photo == NULL)
+    if (photo == NULL || photo->size.width > 0 || photo->fault != NULL)
       continue;
     photo->fault = g_strdup(skipped->reason);
     photo->unpaired = skipped->unpaired;
   }
-  album->usable = dataset->pictures->len;
 }
 
 static void
 adopt_findings(gpointer owner, gpointer data)
 {
   GraftAlbum *album = owner;
-  Scan *scan = data;
+  g_autoptr(GHashTable) by_path = graft_album_index(album);
+  g_autoptr(GHashTable) by_content = g_hash_table_new(hash_digest, same_digest);
 
   g_clear_handle_id(&album->ticker, g_source_remove);
-  if (scan->dataset != NULL)
-    apply_findings(album, scan->dataset);
-  if (scan->error != NULL)
-    album->problem =
-      g_strdup(graft_album_count(album) == 0 && g_file_test(album->folder, G_FILE_TEST_IS_DIR)
-                 ? _("There are no pictures in this folder.")
-                 : scan->error->message);
+  g_ptr_array_unref(album->shelves);
+  album->shelves = g_steal_pointer(&((Scan *) data)->found);
+  album->scans++;
+  for (guint i = 0; i < album->shelves->len; i++) {
+    const GraftShelf *shelf = album->shelves->pdata[i];
+
+    if (shelf->dataset != NULL && !graft_shelf_is_for_class(shelf))
+      apply_findings(album, shelf->dataset, by_path, by_content);
+    if (shelf->problem != NULL && album->problem == NULL) {
+      gboolean lacks_masks = shelf->masks != NULL && g_str_equal(shelf->key, "images") &&
+                             strstr(shelf->problem, "--masks") != NULL;
+
+      album->problem = g_strdup(shelf->problem);
+      album->blamed = lacks_masks ? "masks" : shelf->key;
+    }
+  }
   graft_album_recount(album);
 }
 
@@ -164,27 +167,48 @@ is_within(const char *folder, const char *path)
          path[strlen(folder)] == '/';
 }
 
+/* Whether @path lies among the sources or masks that are kept within the pictures' folder. */
+static gboolean
+is_companion(const GraftShelf *shelf, const char *path)
+{
+  return (is_within(shelf->images, shelf->sources) && is_within(shelf->sources, path)) ||
+         (is_within(shelf->images, shelf->masks) && is_within(shelf->masks, path));
+}
+
+static GraftPhoto *
+read_photo(const GraftShelf *shelf, const char *path)
+{
+  GraftPhoto *photo = g_object_new(GRAFT_TYPE_PHOTO, NULL);
+  g_autofree char *caption_path = graft_caption_path(path);
+
+  photo->path = g_strdup(path);
+  photo->folder = g_strdup(shelf->images);
+  photo->caption = graft_caption_read(path, NULL);
+  /* Only an empty file can overrule a caption in a metadata file. */
+  photo->had_file = g_file_test(caption_path, G_FILE_TEST_EXISTS) ||
+                    (photo->caption != NULL && *photo->caption != '\0');
+  return photo;
+}
+
 static void
 list_in_thread(gpointer data, GCancellable *cancellable)
 {
   Scan *scan = data;
-  g_autoptr(GPtrArray) paths =
-    graft_dataset_list(scan->folder, &(GraftProgress){.cancellable = cancellable}, NULL);
+  g_autoptr(GHashTable) listed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-  scan->photos = g_ptr_array_new_with_free_func(g_object_unref);
-  for (guint i = 0; paths != NULL && i < paths->len && !g_cancellable_is_cancelled(cancellable);
-       i++) {
-    if (is_within(scan->folder, scan->source_folder) &&
-        is_within(scan->source_folder, paths->pdata[i]))
-      continue;
+  scan->found = g_ptr_array_new_with_free_func(g_object_unref);
+  for (guint s = 0; s < scan->wanted->len; s++) {
+    const GraftShelf *shelf = scan->wanted->pdata[s];
+    g_autoptr(GPtrArray) paths =
+      graft_shelf_is_for_class(shelf)
+        ? NULL
+        : graft_dataset_list(shelf->images, &(GraftProgress){.cancellable = cancellable}, NULL);
 
-    GraftPhoto *photo = g_object_new(GRAFT_TYPE_PHOTO, NULL);
-    g_autofree char *caption_path = graft_caption_path(paths->pdata[i]);
-
-    photo->path = g_strdup(paths->pdata[i]);
-    photo->had_file = g_file_test(caption_path, G_FILE_TEST_EXISTS);
-    photo->caption = graft_caption_read(photo->path, NULL);
-    g_ptr_array_add(scan->photos, photo);
+    for (guint i = 0; paths != NULL && i < paths->len && !g_cancellable_is_cancelled(cancellable);
+         i++)
+      if (!is_companion(shelf, paths->pdata[i]) &&
+          g_hash_table_add(listed, g_strdup(paths->pdata[i])))
+        g_ptr_array_add(scan->found, read_photo(shelf, paths->pdata[i]));
   }
 }
 
@@ -193,7 +217,7 @@ tick(gpointer data)
 {
   GraftAlbum *album = data;
 
-  album->checked = g_atomic_int_get(album->progress);
+  album->checked = MIN(g_atomic_int_get(album->progress), (int) graft_album_count(album));
   graft_album_changed(album);
   return G_SOURCE_CONTINUE;
 }
@@ -203,7 +227,7 @@ adopt_list(gpointer owner, gpointer data)
 {
   static const GraftBackground checking = {check_in_thread, adopt_findings, scan_free};
   GraftAlbum *album = owner;
-  const GPtrArray *photos = ((Scan *) data)->photos;
+  const GPtrArray *photos = ((Scan *) data)->found;
 
   g_list_store_splice(album->photos, 0, 0, photos->pdata, photos->len);
   start_scan(album, &checking);
@@ -211,8 +235,8 @@ adopt_list(gpointer owner, gpointer data)
   graft_album_recount(album);
 }
 
-void
-graft_album_reload(GraftAlbum *album)
+static void
+list_again(GraftAlbum *album)
 {
   static const GraftBackground listing = {list_in_thread, adopt_list, scan_free};
 
@@ -222,23 +246,36 @@ graft_album_reload(GraftAlbum *album)
   g_atomic_int_set(album->progress, 0);
   album->usable = album->checked = 0;
   g_list_store_remove_all(album->photos);
-  if (album->folder != NULL)
+  if (album->wanted->len > 0)
     start_scan(album, &listing);
   graft_album_recount(album);
 }
 
 void
-graft_album_set_folder(GraftAlbum *album, const char *folder, const char *source_folder)
+graft_album_reload(GraftAlbum *album)
 {
-  if (g_strcmp0(folder, album->folder) != 0)
-    g_ptr_array_set_size(album->undo, 0);
-  else if (g_strcmp0(source_folder, album->source_folder) == 0)
+  g_ptr_array_unref(album->shelves);
+  album->shelves = g_ptr_array_new();
+  list_again(album);
+}
+
+void
+graft_album_set_folders(GraftAlbum *album, const GraftOptions *options)
+{
+  g_autoptr(GPtrArray) wanted = graft_shelves_list(options);
+
+  if (graft_shelves_equal(wanted, album->wanted))
     return;
+  if (g_strcmp0(options->images, album->folder) != 0)
+    g_ptr_array_set_size(album->undo, 0);
   g_free(album->folder);
-  g_free(album->source_folder);
-  album->folder = g_strdup(folder);
-  album->source_folder = g_strdup(source_folder);
-  graft_album_reload(album);
+  g_clear_pointer(&album->source_folder, g_free);
+  album->folder = g_strdup(options->images);
+  for (guint i = 0; i < wanted->len && album->source_folder == NULL; i++)
+    album->source_folder = g_strdup(((const GraftShelf *) wanted->pdata[i])->sources);
+  g_ptr_array_unref(album->wanted);
+  album->wanted = g_steal_pointer(&wanted);
+  list_again(album);
 }
 
 static void
@@ -260,7 +297,10 @@ graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel 
   graft_album_model_unref(album->model);
   album->view = graft_options_copy(options);
   album->model = g_atomic_rc_box_dup(sizeof model, &model);
-  album->resolution = options->resolution != GRAFT_AUTO ? options->resolution : 512;
+  if (options->resolutions != NULL) /* the one resolution is then only for validation pictures */
+    album->view->resolution = GRAFT_AUTO;
+  graft_options_settle_resolution(album->view, 512);
+  album->resolution = album->view->resolution;
   album->max_tokens = model != NULL ? model->text.max_tokens : 0;
   graft_album_recount(album);
 }
@@ -287,6 +327,8 @@ graft_album_finalize(GObject *object)
   g_array_unref(album->tags);
   g_array_unref(album->buckets);
   g_ptr_array_unref(album->undo);
+  g_ptr_array_unref(album->wanted);
+  g_ptr_array_unref(album->shelves);
   g_free(album->folder);
   g_free(album->source_folder);
   g_free(album->problem);
@@ -310,6 +352,8 @@ graft_album_init(GraftAlbum *album)
   album->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   album->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   album->undo = g_ptr_array_new_with_free_func((GDestroyNotify) g_array_unref);
+  album->wanted = g_ptr_array_new();
+  album->shelves = g_ptr_array_new();
   album->view = graft_options_new();
   album->model = g_atomic_rc_box_new0(GraftModel *);
   album->progress = g_atomic_rc_box_new0(int);

@@ -1,7 +1,8 @@
-/* The pictures in a folder, as the wizard shows them. They are listed at once, and then checked and
+/* The pictures of a draft's folders, as the wizard shows them. They are listed at once, and then checked and
  * counted in the background. It emits "changed". */
 #pragma once
 
+#include "setup/shelf.h"
 #include "train/setup.h"
 
 typedef enum {
@@ -21,13 +22,20 @@ G_DECLARE_FINAL_TYPE(GraftPhoto, graft_photo, GRAFT, PHOTO, GObject)
 struct _GraftPhoto {
   GObject parent;
   char *path;
+  char *folder; /* that of its concept */
   char *caption;        /* its own, or NULL if that file cannot be read */
-  gboolean had_file;    /* a caption file, when the folder was opened */
+  gboolean had_file;    /* a caption, from whatever file, when the folder was opened */
   GraftSize size;       /* 0 × 0 until it has been checked */
   char *fault;          /* why it cannot be used, or NULL */
   gboolean unpaired;    /* the fault lies with its sources */
   GStrv sources;        /* of an edit, once it has been checked; or NULL */
   GraftPhoto *original; /* an earlier one with the same content, or NULL */
+  char *mask;           /* likewise */
+  char *folder_caption; /* from a name like "10_name class"; likewise */
+  int folder_repeats;
+  int repeats;          /* in an epoch, by all of its concepts */
+  int resolution;       /* the largest that it is trained at */
+  char *whole;          /* its caption as it is trained on; NULL until it has been counted */
   int tokens;           /* of its whole caption; 0 without a model */
   guint warnings;
 };
@@ -43,9 +51,12 @@ G_DECLARE_FINAL_TYPE(GraftAlbum, graft_album, GRAFT, ALBUM, GObject)
 /* Others may read these, and only the album writes them. */
 struct _GraftAlbum {
   GObject parent;
-  char *folder, *source_folder; /* the second only for an edit */
+  char *folder, *source_folder; /* `images`, and the first that holds sources; or NULL */
+  GPtrArray *wanted, *shelves; /* GraftShelf: what is to be scanned, and what last was */
+  guint scans; /* rises with each */
   GListStore *photos;
-  char *problem; /* why the folder cannot be trained on, or NULL */
+  char *problem; /* why a folder cannot be trained on, or NULL */
+  const char *blamed; /* the key of that folder's option */
   guint usable;
   int checked; /* while checking; written by another thread */
   guint warned[GRAFT_N_WARNINGS];
@@ -63,7 +74,9 @@ struct _GraftAlbum {
 };
 
 GraftAlbum *graft_album_new(void);
-void graft_album_set_folder(GraftAlbum *album, const char *folder, const char *source_folder);
+
+/* Only folders that are new to the album are scanned. Reloading scans all. */
+void graft_album_set_folders(GraftAlbum *album, const GraftOptions *options);
 void graft_album_reload(GraftAlbum *album);
 
 /* How captions are put together and pictures sized. Takes @model, which may be NULL. */

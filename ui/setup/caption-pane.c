@@ -1,4 +1,3 @@
-#include "dataset/caption.h"
 #include "setup/pictures.h"
 #include "thumbnail.h"
 
@@ -12,7 +11,7 @@ struct _GraftCaptionPane {
   GraftAlbum *album;
   GraftPhoto *photo;
   GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
-  GtkWidget *sources, *heading, *hint;
+  GtkWidget *sources, *heading, *hint, *mask, *repeats;
   GtkTextBuffer *buffer;
   gboolean syncing;
   guint save_timeout; /* while the text is ahead of the photo */
@@ -78,8 +77,7 @@ refresh(GraftCaptionPane *self)
   const char *caption = photo->caption != NULL ? photo->caption : "";
   g_autofree char *typed = graft_buffer_text(self->buffer), *warnings = describe_warnings(photo);
   g_autofree char *name = g_filename_display_basename(photo->path);
-  g_autofree char *whole =
-    graft_caption_compose(caption, album->view->prompt, album->view->trigger);
+  const char *whole = photo->whole != NULL ? photo->whole : caption;
 
   if (self->save_timeout == 0 && !g_str_equal(g_strstrip(typed), caption)) {
     self->syncing = TRUE;
@@ -88,7 +86,7 @@ refresh(GraftCaptionPane *self)
   }
   gtk_widget_set_sensitive(self->field, photo->caption != NULL);
   graft_thumbnail_set_path(graft_named(self->preview, name), photo->path);
-  graft_thumbnail_show_crop(self->preview, album->resolution);
+  graft_thumbnail_show_crop(self->preview, photo->resolution);
   graft_thumbnail_show_sources(self->sources, photo->sources, 72, FALSE);
   graft_label_show(self->heading, album->source_folder != NULL ? _("Instruction") : _("Caption"));
   gtk_widget_set_visible(self->hint, album->source_folder != NULL);
@@ -96,12 +94,16 @@ refresh(GraftCaptionPane *self)
   graft_label_show(self->warnings, warnings);
   graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
                      whole);
+  graft_thumbnail_set_path(self->mask, photo->mask);
+  gtk_widget_set_visible(self->mask, photo->mask != NULL);
+  graft_label_printf(self->repeats, _("Shown %d times in an epoch"), photo->repeats);
+  gtk_widget_set_visible(self->repeats, photo->repeats > 1);
   graft_label_show(self->tokens, NULL);
   graft_label_show(self->sizes, NULL);
   if (photo->tokens > 0)
     graft_label_printf(self->tokens, _("%d of %d tokens"), photo->tokens, album->max_tokens);
-  if (photo->size.width > 0) {
-    GraftSize bucket = graft_bucket_for(photo->size, album->resolution);
+  if (photo->size.width > 0 && photo->resolution > 0) {
+    GraftSize bucket = graft_bucket_for(photo->size, photo->resolution);
     graft_label_printf(self->sizes, _("%d × %d, trained at %d × %d"), photo->size.width,
                        photo->size.height, bucket.width, bucket.height);
   }
@@ -140,6 +142,9 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   self->whole = graft_label("", "caption dim-label");
   self->warnings = graft_label("", "caption notice");
   self->sources = graft_centred(graft_vbox(4, NULL));
+  self->mask = graft_centred(graft_named(graft_thumbnail_new(72, FALSE), _("Mask")));
+  self->repeats = graft_label("", "caption dim-label numeric");
+  g_object_set(self->mask, "name", "mask", "tooltip-text", _("Mask"), NULL);
   self->heading = graft_hexpanded(graft_label("", "caption-heading"));
   self->hint = graft_label(
     _("Say what to do to the source, such as “make it night”, rather than what the result shows."),
@@ -150,8 +155,8 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
 
   GtkWidget *heading = graft_hbox(6, self->heading, self->tokens, NULL);
   GtkWidget *content =
-    graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), NULL),
-               graft_vbox(0, self->name, self->sizes, NULL), self->warnings, heading, self->hint,
+    graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), self->mask, NULL),
+               graft_vbox(0, self->name, self->sizes, self->repeats, NULL), self->warnings, heading, self->hint,
                self->field, self->whole, NULL);
   GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
 

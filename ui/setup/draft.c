@@ -20,9 +20,11 @@ static guint changed_signal;
 
 typedef struct {
   GraftOptions *options;
-  guint pictures;
+  GPtrArray *shelves; /* NULL while the album is scanning */
   GraftModel *model;
-  GraftSetup *setup;
+  GraftOptions *resolved;
+  GraftForecast forecast;
+  gboolean counted;
   GraftDeviceFacts device;
   gboolean imagined; /* the card is only a budget */
   GHashTable *problems;
@@ -82,6 +84,8 @@ blame(const Check *check)
   const GraftOptions *options = check->options;
   g_autoptr(GraftOptions) resolved = graft_options_copy(options);
 
+  if (options->tuning.min_timestep >= options->tuning.max_timestep)
+    return "min-timestep";
   if (options->reference_images != NULL && !check->model->edits)
     return "model";
   if (options->resolution == GRAFT_AUTO)
@@ -102,7 +106,84 @@ what_is_short(const GraftForecast *forecast)
   return forecast->vram.total > forecast->vram.free ? "vram" : "ram";
 }
 
-/* The album has the pictures, so this plans for square ones, which need the most. */
+static void
+adopt_plan(Check *check, const GraftSetup *setup)
+{
+  GError *error = NULL;
+
+  check->resolved = graft_options_copy(setup->options);
+  check->forecast = setup->forecast;
+  if (!graft_setup_check_fit(setup, &error))
+    note_problem(check, what_is_short(&setup->forecast), error);
+}
+
+/* Core's messages name the option that they are about. */
+static const char *
+blame_arrangement(const GError *error)
+{
+  static const char *const keys[] = {"--hold-out", "--masked-loss", "--epochs"};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(keys); i++)
+    if (strstr(error->message, keys[i]) != NULL)
+      return keys[i] + 2;
+  return "repeats";
+}
+
+/* Plans again what @bare was planned for, now for the pictures that the album has scanned. */
+static gboolean
+plan_with_pictures(Check *check, GraftSetup *bare)
+{
+  g_auto(GraftGathering) pictures = {0};
+  GError *error = NULL;
+
+  if (check->shelves == NULL || !graft_shelves_gather(check->shelves, check->options, &pictures))
+    return FALSE;
+
+  g_autoptr(GraftOptions) options = graft_options_copy(bare->options);
+  if (!graft_gathering_arrange(&pictures, options, bare->model->latents.multiple, &error)) {
+    note_problem(check, blame_arrangement(error), error);
+    return FALSE;
+  }
+  bare->pictures = pictures;
+
+  g_autoptr(GraftSetup) setup = graft_setup_new_like(bare, check->options);
+  bare->pictures = (GraftGathering){0};
+  if (setup == NULL)
+    return FALSE;
+  setup->given = graft_options_copy(check->options); /* remedies are tried on these two */
+  setup->pictures = pictures;
+  adopt_plan(check, setup);
+  setup->pictures = (GraftGathering){0};
+  return TRUE;
+}
+
+/* A setup would scan the folders that its options name. Without any it plans for square pictures,
+ * which need the most. */
+static void
+plan(Check *check, const GraftProgress *progress)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(check->options);
+  GError *error = NULL;
+
+  graft_options_set_key(options, "images", "", NULL);
+  graft_options_set_key(options, "concept", "", NULL);
+
+  g_autoptr(GraftSetup) bare = graft_setup_new(options, GRAFT_LOAD_SHAPES, progress, &error);
+  if (bare == NULL) {
+    note_problem(check, blame(check), error);
+    return;
+  }
+  if (g_cancellable_is_cancelled(progress->cancellable))
+    return;
+  check->counted = plan_with_pictures(check, bare);
+  if (check->counted)
+    return;
+  adopt_plan(check, bare);
+  check->resolved->images = g_strdup(check->options->images);
+  g_strfreev(check->resolved->concepts);
+  check->resolved->concepts = g_strdupv(check->options->concepts);
+}
+
 static void
 check_in_thread(gpointer data, GCancellable *cancellable)
 {
@@ -126,14 +207,7 @@ check_in_thread(gpointer data, GCancellable *cancellable)
   if (g_hash_table_contains(check->problems, "device"))
     return;
 
-  g_clear_pointer(&check->options->images, g_free);
-  check->options->batch_size = (int) MIN((guint) check->options->batch_size,
-                                         check->pictures > 0 ? check->pictures : G_MAXUINT);
-  check->setup = graft_setup_new(check->options, GRAFT_LOAD_SHAPES, &progress, &error);
-  if (check->setup == NULL)
-    note_problem(check, blame(check), error);
-  else if (!graft_setup_check_fit(check->setup, &error))
-    note_problem(check, what_is_short(&check->setup->forecast), error);
+  plan(check, &progress);
   if (check->imagined)
     g_hash_table_insert(check->problems, "device",
                         g_strdup(_("No graphics card can be used here, so the forecast is for an "
@@ -147,7 +221,8 @@ check_free(gpointer data)
 
   graft_options_free(check->options);
   g_clear_pointer(&check->model, graft_model_free);
-  g_clear_pointer(&check->setup, graft_setup_free);
+  g_clear_pointer(&check->resolved, graft_options_free);
+  g_clear_pointer(&check->shelves, g_ptr_array_unref);
   g_hash_table_unref(check->problems);
   g_free(check);
 }
@@ -162,10 +237,21 @@ set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean
     *changed |= graft_options_set(draft->options, option, text, NULL, NULL);
 }
 
+static gboolean
+has_sources(const GraftDraft *draft)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(draft->options);
+
+  for (guint i = 0; i < concepts->len; i++)
+    if (((const GraftConcept *) concepts->pdata[i])->reference_images != NULL)
+      return TRUE;
+  return draft->options->reference_images != NULL;
+}
+
 gboolean
 graft_draft_is_edit(const GraftDraft *draft)
 {
-  return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->options->reference_images != NULL;
+  return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->has_sources;
 }
 
 gboolean
@@ -216,6 +302,8 @@ advise(const GraftDraft *draft)
 
   if (advice != NULL && draft->first_budget >= 0)
     graft_options_set_key(advice, "model", offer->id, NULL);
+  if (advice != NULL && draft->options->optimiser == GRAFT_OPTIMISER_PRODIGY)
+    advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
   if (advice != NULL && graft_draft_is_edit(draft))
     advise_instruction(draft, advice);
   return advice;
@@ -228,14 +316,19 @@ follow_advice(GraftDraft *draft)
   const GraftOptions *options = draft->options;
   gboolean changed = FALSE;
   g_autoptr(GraftOptions) advice = draft->goal != NULL ? advise(draft) : NULL;
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
   g_autofree char *folder =
-    options->images != NULL ? g_filename_display_basename(options->images) : g_strdup("");
+    concepts->len > 0
+      ? g_filename_display_basename(((const GraftConcept *) concepts->pdata[0])->images)
+      : g_strdup("");
 
   for (const GraftOption *option = graft_option_table; advice != NULL && option->key != NULL;
        option++) {
     g_autofree char *text = graft_options_get(advice, option);
+    gboolean clears_epochs = g_str_equal(option->key, "steps") && options->epochs > 0;
 
-    if (!g_strv_contains(GRAFT_STRINGS("images", "trigger", "name", "output"), option->key))
+    if (!clears_epochs &&
+        !g_strv_contains(GRAFT_STRINGS("images", "trigger", "name", "output"), option->key))
       set_unless_edited(draft, option->key, text, &changed);
   }
   if (advice != NULL) {
@@ -264,10 +357,9 @@ adopt_check(gpointer owner, gpointer data)
   g_hash_table_unref(draft->problems);
   draft->problems = g_hash_table_ref(check->problems);
   g_clear_pointer(&draft->resolved, graft_options_free);
-  if (check->setup != NULL) {
-    draft->resolved = graft_options_copy(check->setup->options);
-    draft->forecast = check->setup->forecast;
-  }
+  draft->resolved = g_steal_pointer(&check->resolved);
+  draft->forecast = check->forecast;
+  draft->counted = check->counted;
   draft->device = check->device;
   if (draft->first_budget < 0)
     draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
@@ -291,11 +383,12 @@ start_check(gpointer data)
 {
   static const GraftBackground kind = {check_in_thread, adopt_check, check_free};
   GraftDraft *draft = data;
-  Check check = {graft_options_copy(draft->options), draft->album->usable,
-                 .problems = new_messages()};
+  const GraftAlbum *album = draft->album;
+  Check check = {graft_options_copy(draft->options), .problems = new_messages()};
 
   draft->check_timeout = 0;
-  graft_album_set_folder(draft->album, draft->options->images, draft->options->reference_images);
+  graft_album_set_folders(draft->album, draft->options);
+  check.shelves = album->scanning == NULL ? g_ptr_array_ref(album->shelves) : NULL;
   graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
 }
 
@@ -327,10 +420,19 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
     g_hash_table_remove(draft->refused, option->key);
   else
     g_hash_table_insert(draft->refused, (gpointer) option->key, g_strdup(error->message));
-  if (draft->goal != NULL && draft->options->reference_images != NULL)
+  draft->has_sources = has_sources(draft);
+  if (draft->goal != NULL && draft->has_sources)
     draft->goal = GRAFT_GOAL_EDIT;
   follow_advice(draft);
   graft_draft_recheck(draft);
+}
+
+void
+graft_draft_refuse(GraftDraft *draft, const char *key, const char *reason)
+{
+  g_hash_table_insert(draft->refused, (gpointer) graft_option_find(key, NULL)->key,
+                      g_strdup(reason));
+  g_signal_emit(draft, changed_signal, 0);
 }
 
 /* The advice decides these again. */
@@ -347,18 +449,32 @@ forget(GraftDraft *draft, const char *const *keys)
 void
 graft_draft_set_goal(GraftDraft *draft, const char *goal)
 {
-  /* A goal that is chosen on purpose overrules a loaded preset, but for its model and pictures. */
+  /* A goal that is chosen on purpose overrules a loaded preset, but for its model, its pictures and
+   * its epochs. */
   for (const GraftOption *option = graft_option_table; draft->goal == NULL && option->key != NULL;
        option++)
-    if (option->group >= GRAFT_GROUP_ADAPTER && option->group <= GRAFT_GROUP_NOISE)
+    if (option->group >= GRAFT_GROUP_ADAPTER && option->group <= GRAFT_GROUP_NOISE &&
+ !g_str_equal(option->key, "epochs"))
       g_hash_table_remove(draft->edited, option->key);
   if (!g_str_equal(goal, GRAFT_GOAL_EDIT))
     forget(draft, GRAFT_STRINGS("reference-images", "reference"));
   else if (draft->model_title != NULL && !draft->model_edits)
     forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae"));
+  draft->has_sources = has_sources(draft);
   draft->goal = goal;
   follow_advice(draft);
   graft_draft_recheck(draft);
+}
+
+static gboolean
+lacks_class_pictures(const GraftDraft *draft)
+{
+  const GPtrArray *shelves = draft->album->shelves;
+  const GraftShelf *last = shelves->len > 0 ? shelves->pdata[shelves->len - 1] : NULL;
+
+  return draft->options->class_prompt == NULL && last != NULL && graft_shelf_is_for_class(last) &&
+         g_strcmp0(last->images, draft->options->class_images) == 0 &&
+         (last->dataset == NULL || last->dataset->pictures->len == 0);
 }
 
 const char *
@@ -371,10 +487,14 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
 
   if (refused != NULL)
     return refused;
-  if (g_str_equal(key, "images"))
-    return options->images == NULL ? _("Choose a folder of pictures.") : draft->album->problem;
-  if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) &&
-      options->reference_images == NULL)
+  if (g_str_equal(key, "images") && !graft_options_name_pictures(options))
+    return _("Choose a folder of pictures.");
+  if (draft->album->problem != NULL && g_str_equal(key, draft->album->blamed))
+    return draft->album->problem;
+  if (g_str_equal(key, "class-images") && lacks_class_pictures(draft))
+    return _("There are no class pictures in this folder. Choose another, or give a class prompt "
+             "so that the model draws them.");
+  if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_sources)
     return _("Choose the folder of source pictures.");
   if (g_str_equal(key, "model") && graft_draft_is_edit(draft) && draft->model_title != NULL &&
       !draft->model_edits)
@@ -399,7 +519,10 @@ graft_draft_first_problem(const GraftDraft *draft)
 static void
 on_album_changed(GraftDraft *draft)
 {
-  if (graft_album_is_settled(draft->album) && follow_advice(draft))
+  gboolean scanned = draft->scans != draft->album->scans;
+
+  draft->scans = draft->album->scans;
+  if ((graft_album_is_settled(draft->album) && follow_advice(draft)) || scanned)
     graft_draft_recheck(draft);
   else
     g_signal_emit(draft, changed_signal, 0);
@@ -412,6 +535,7 @@ graft_draft_new(GraftQueue *queue, const GraftOptions *options)
 
   draft->queue = g_object_ref(queue);
   draft->options = options != NULL ? graft_options_copy(options) : graft_options_new();
+  draft->has_sources = has_sources(draft);
   draft->goal = options != NULL ? NULL : "person";
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     if (option->group == GRAFT_GROUP_CALL)

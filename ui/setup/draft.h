@@ -22,11 +22,13 @@ struct _GraftDraft {
   GHashTable *edited;  /* keys */
   GHashTable *refused; /* key → why what was typed cannot be used */
   gboolean unsaved;    /* typed into since it was loaded; whoever saves it clears this */
+  gboolean has_sources; /* of an edit, for any of its folders */
   GraftAlbum *album;
 
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */
   GraftForecast forecast;
+  gboolean counted; /* these two are for the real pictures, so epochs have become steps */
   const char *model_title, *family;
   gboolean model_on_disk, model_edits;
   const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */
@@ -35,7 +37,7 @@ struct _GraftDraft {
                           known */
   GHashTable *problems; /* key → message */
 
-  guint check_timeout;
+  guint check_timeout, scans; /* the album's that have been checked */
   GCancellable *checking;
 };
 
@@ -44,6 +46,7 @@ GraftDraft *graft_draft_new(GraftQueue *queue, const GraftOptions *options);
 
 /* As if typed. Text that the option refuses becomes its problem. */
 void graft_draft_set(GraftDraft *draft, const char *key, const char *text);
+void graft_draft_refuse(GraftDraft *draft, const char *key, const char *reason); /* until it is set */
 void graft_draft_set_goal(GraftDraft *draft, const char *goal);
 
 /* Whether it learns from pairs, by its goal or by its preset. */

@@ -89,7 +89,9 @@ graft_pair_of_folders_new(GraftDraft *draft)
 {
   GtkWidget *tiles = graft_hbox(12, new_tile(draft, "reference-images", _("Before")),
                                 new_tile(draft, "images", _("After")), NULL);
+  GtkWidget *concepts = graft_styled(graft_concept_button_new(draft), "pill");
 
+  gtk_widget_set_halign(concepts, GTK_ALIGN_CENTER);
   gtk_box_set_homogeneous(GTK_BOX(tiles), TRUE);
   return graft_step_page(
     _("Add your pairs"),
@@ -99,7 +101,7 @@ graft_pair_of_folders_new(GraftDraft *draft)
         "make one result, call them cat_0.jpg, cat_1.jpg and so on. The result’s caption, "
         "cat.txt, is an instruction, such as “make it night”."),
       "dim-label"),
-    NULL);
+    concepts, NULL);
 }
 
 static void

@@ -150,7 +150,7 @@ add_phases(GraftForecastCard *self, const GraftForecast *forecast)
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     const GraftPhaseNeeds *needs = &forecast->phases[phase];
     g_autofree char *ram = size_text(needs->ram), *disk = size_text(needs->disk);
-    const char *none = phase == GRAFT_PHASE_CACHING ? "?" : "–"; /* the pictures are not counted */
+    const char *none = phase == GRAFT_PHASE_CACHING && !self->draft->counted ? "?" : "–";
 
     if (needs->ram > 0)
       add_figure(self, graft_phase_title(phase),
@@ -187,6 +187,10 @@ add_duration(GraftForecastCard *self, const GraftForecast *forecast)
   if (step.waiting >= 0.005 * step.seconds)
     add_figure(self, _("Waiting for copies"),
                g_strdup_printf("%.0f%%", 100 * step.waiting / step.seconds));
+  if (self->draft->resolved->epochs > 0 && !self->draft->counted) {
+    add_figure(self, _("All steps"), g_strdup(_("Depends on the pictures")));
+    return;
+  }
   add_figure(self, _("All steps"), graft_format_duration(step.seconds * steps));
   add_figure(self, _("The whole run"),
              graft_format_duration(graft_forecast_seconds(forecast, 0, steps)));
@@ -241,8 +245,7 @@ graft_forecast_card_new(GraftDraft *draft)
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
   self->figures = graft_vbox(4, NULL);
   self->footnote =
-    graft_label(_("The time leaves out loading, encoding and saving. Once the run is "
-                  "under way, its measured steps replace the estimate."),
+    graft_label(_("Once the run is under way, its measured steps replace the estimate."),
                 "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
   adw_bin_set_child(ADW_BIN(self),

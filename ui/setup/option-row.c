@@ -37,6 +37,18 @@ choice_title(const char *choice)
     {"sigma-sqrt", N_("Inverse square of sigma")},
     {"cosmap", N_("Cosine map")},
     {"as-stored", N_("As stored")},
+    {"cosine-restarts", N_("Cosine with restarts")},
+    {"polynomial", N_("Polynomial")},
+    {"adamw", "AdamW"},
+    {"adamw-8bit", N_("8-bit AdamW")},
+    {"adafactor", "Adafactor"},
+    {"prodigy", "Prodigy"},
+    {"lora", "LoRA"},
+    {"dora", "DoRA"},
+    {"lokr", "LoKr"},
+    {"alpha", N_("By opacity")},
+    {"whole", N_("One text")},
+    {"variants", N_("Variants")},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
@@ -69,6 +81,8 @@ show_value(GraftOptionRow *self, const char *text)
   g_autofree char *display =
     option->type >= GRAFT_OPTION_FOLDER ? graft_short_path(text) : g_strdup(text);
 
+  if (option->flags & GRAFT_CONCEPTS) /* its button follows the draft by itself */
+    return;
   if (option->type == GRAFT_OPTION_SWITCH)
     gtk_switch_set_active(GTK_SWITCH(self->control), g_str_equal(text, "on"));
   else if (option->type == GRAFT_OPTION_CHOICE)
@@ -99,6 +113,9 @@ refresh(GraftOptionRow *self)
 
   if (g_str_equal(text, "auto") && !g_str_equal(resolved, "auto"))
     graft_label_printf(self->meaning, "%s", choice_title(resolved));
+  else if (g_str_equal(option->key, "epochs") && draft->options->epochs > 0 && draft->counted)
+    graft_label_printf(self->meaning, ngettext("%d step", "%d steps", draft->resolved->steps),
+                       draft->resolved->steps);
   else
     graft_label_show(self->meaning, NULL);
   graft_label_show(self->problem, problem);
@@ -230,6 +247,8 @@ new_control(GraftOptionRow *self)
 {
   const GraftOption *option = self->option;
 
+  if (option->flags & GRAFT_CONCEPTS)
+    return graft_concept_button_new(self->draft);
   if (option->type == GRAFT_OPTION_SWITCH)
     return graft_on(gtk_switch_new(), "notify::active", on_edited, self);
   if (option->type == GRAFT_OPTION_CHOICE)
@@ -252,8 +271,11 @@ static GtkWidget *
 lay_out(GraftOptionRow *self)
 {
   const GraftOption *option = self->option;
-  g_autofree char *help = g_strjoin(
-    " ", _(option->help), option->type == GRAFT_OPTION_LINES ? _("One on each line.") : NULL, NULL);
+  gboolean is_button = (option->flags & GRAFT_CONCEPTS) != 0;
+  g_autofree char *help =
+    is_button ? g_strdup(_("Further folders with their own repeats, weight, captions and more."))
+              : g_strjoin(" ", _(option->help),
+                          option->type == GRAFT_OPTION_LINES ? _("One on each line.") : NULL, NULL);
   GtkWidget *titles = graft_vbox(2, graft_label(_(option->label), NULL),
                                  graft_label(help, "caption dim-label"), self->unheeded, NULL);
   GtkWidget *line = graft_hbox(6, graft_hexpanded(graft_centred(titles)), NULL);
@@ -261,7 +283,7 @@ lay_out(GraftOptionRow *self)
 
   gtk_accessible_update_property(GTK_ACCESSIBLE(self->control), GTK_ACCESSIBLE_PROPERTY_DESCRIPTION,
                                  help, -1);
-  if (option->type >= GRAFT_OPTION_TEXT) { /* long values get a line of their own */
+  if (option->type >= GRAFT_OPTION_TEXT && !is_button) { /* long values get a line of their own */
     line = graft_hbox(6, NULL);
     gtk_box_append(GTK_BOX(box), line);
     graft_hexpanded(self->control);

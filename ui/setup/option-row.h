@@ -17,5 +17,8 @@ GtkWidget *graft_option_list(GraftDraft *draft, ...) G_GNUC_NULL_TERMINATED;
 /* A list with a group's ordinary rows, or with its advanced ones. */
 GtkWidget *graft_option_group_list(GraftDraft *draft, GraftOptionGroup group, gboolean advanced);
 
+/* concept-editor.c: a button, named "concept", that opens the list of concepts. */
+GtkWidget *graft_concept_button_new(GraftDraft *draft);
+
 /* option-editor.c: every option, searchable. With @key, the search starts on that option. */
 void graft_option_editor_show(GtkWidget *parent, GraftDraft *draft, const char *key);

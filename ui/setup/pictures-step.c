@@ -38,12 +38,22 @@ refresh_source(GtkListItem *cell, const GraftPhoto *photo)
   graft_label_printf(gtk_widget_get_next_sibling(source), count > 1 ? "+%u\n→" : "→", count - 1);
 }
 
+static char *
+describe_traits(const GraftPhoto *photo)
+{
+  if (photo->repeats <= 1 || photo->fault != NULL)
+    return g_strdup(photo->mask != NULL ? _("Mask") : NULL);
+  return photo->mask != NULL ? g_strdup_printf("×%d · %s", photo->repeats, _("Mask"))
+                             : g_strdup_printf("×%d", photo->repeats);
+}
+
 static void
 refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
   const GraftPhoto *photo = gtk_list_item_get_item(cell);
   GtkWidget *thumbnail = thumbnail_of(cell);
   const GraftAlbum *album = self->draft->album;
+  g_autofree char *tag = describe_traits(photo);
 
   /* A folder with no captions at all is ordinary, and a badge on every picture would say nothing.
    */
@@ -52,7 +62,8 @@ refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
                      : 0;
 
   refresh_source(cell, photo);
-  graft_thumbnail_show_crop(thumbnail, album->resolution);
+  graft_thumbnail_show_crop(thumbnail, photo->resolution);
+  graft_thumbnail_show_tag(thumbnail, tag);
   graft_thumbnail_show_warning(thumbnail, (photo->warnings & ~ordinary) != 0);
 }
 
@@ -115,7 +126,8 @@ is_shown(gpointer item, gpointer data)
     return TRUE;
 
   g_autofree char *name = g_filename_display_basename(photo->path);
-  g_autofree char *text = g_strconcat(name, "\n", photo->caption, NULL),
+  g_autofree char *text = g_strconcat(name, "\n", photo->caption != NULL ? photo->caption : "",
+ "\n", photo->folder_caption, NULL),
                   *folded = g_utf8_casefold(text, -1);
   return strstr(folded, self->query) != NULL;
 }
@@ -243,7 +255,7 @@ new_top_bar(GraftPicturesStep *self)
   gtk_label_set_mnemonic_widget(GTK_LABEL(label),
                                 graft_on(self->trigger, "changed", on_trigger_edited, self));
   gtk_widget_set_margin_start(label, 6);
-  return graft_styled(graft_hbox(6, self->sources, choose,
+  return graft_styled(graft_hbox(6, self->sources, choose, graft_concept_button_new(self->draft),
                                  graft_icon_button("view-refresh-symbolic",
                                                    _("Read the Folder Again"), "pictures.reload"),
                                  label, self->trigger, graft_hexpanded(self->search),
@@ -282,7 +294,8 @@ graft_pictures_step_new(GraftDraft *draft)
   gtk_filter_list_model_set_incremental(shown, TRUE);
   self->empty = graft_status_page(
     "folder-pictures-symbolic", _("Add Your Pictures"), "",
-    graft_button(_("_Choose a Folder…"), "pictures.choose", "pill suggested-action"));
+    graft_vbox(12, graft_button(_("_Choose a Folder…"), "pictures.choose", "pill suggested-action"),
+               graft_styled(graft_concept_button_new(draft), "pill"), NULL));
   self->stack = gtk_stack_new();
   gtk_stack_add_named(GTK_STACK(self->stack), self->empty, "empty");
   gtk_stack_add_named(GTK_STACK(self->stack), graft_pair_of_folders_new(draft), "folders");

@@ -88,15 +88,21 @@ all_options_button(void)
 GtkWidget *
 graft_training_step_new(GraftDraft *draft)
 {
+  GtkWidget *training = graft_option_group_list(draft, GRAFT_GROUP_TRAINING, FALSE);
+
+  gtk_list_box_append(GTK_LIST_BOX(training),
+                      graft_option_row_new(draft, graft_option_find("optimizer", NULL)));
   return graft_step_page(
     _("Training"),
     _("These suit the goal, the model and the number of pictures. Most people leave them as they "
       "are."),
-    graft_option_group_list(draft, GRAFT_GROUP_TRAINING, FALSE),
+    training,
     graft_section(graft_option_group_title(GRAFT_GROUP_ADAPTER),
                   graft_option_group_list(draft, GRAFT_GROUP_ADAPTER, FALSE)),
     graft_section(graft_option_group_title(GRAFT_GROUP_PICTURES),
                   graft_option_list(draft, "resolution", "flip", "prompt", NULL)),
+    graft_section(graft_option_group_title(GRAFT_GROUP_PRIOR),
+                  graft_option_group_list(draft, GRAFT_GROUP_PRIOR, TRUE)),
     all_options_button(), NULL);
 }
 
@@ -146,7 +152,7 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
   const GraftOptions *options = draft->resolved;
   guint pictures = draft->album->usable;
 
-  if (options == NULL || pictures == 0) {
+  if (options == NULL || pictures == 0 || (options->epochs > 0 && !draft->counted)) {
     graft_label_show(label, _("The summary appears once there is a model and there are pictures."));
     return;
   }

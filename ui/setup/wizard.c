@@ -31,11 +31,20 @@ static guint started_signal;
 static int
 step_of(const GraftOption *option)
 {
-  static const int by_group[GRAFT_N_GROUPS] = {MODEL,    TRAINING, REVIEW, TRAINING,
-                                               TRAINING, DEVICE,   REVIEW, N_STEPS};
+  static const int by_group[GRAFT_N_GROUPS] = {
+    [GRAFT_GROUP_MODEL] = MODEL,       [GRAFT_GROUP_PICTURES] = TRAINING,
+    [GRAFT_GROUP_PRIOR] = TRAINING,    [GRAFT_GROUP_OUTPUT] = REVIEW,
+    [GRAFT_GROUP_ADAPTER] = TRAINING,  [GRAFT_GROUP_TRAINING] = TRAINING,
+    [GRAFT_GROUP_OPTIMISER] = N_STEPS, [GRAFT_GROUP_NOISE] = N_STEPS,
+    [GRAFT_GROUP_DEVICE] = DEVICE,     [GRAFT_GROUP_VALIDATION] = REVIEW,
+    [GRAFT_GROUP_CALL] = N_STEPS,
+  };
 
-  if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger"), option->key))
+  if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger", "concept"),
+                      option->key))
     return PICTURES;
+  if (option->group == GRAFT_GROUP_PRIOR || g_str_equal(option->key, "optimizer"))
+    return TRAINING;
   if (g_strv_contains(GRAFT_STRINGS("vram", "ram", "weights"), option->key))
     return DEVICE;
   return option->flags & GRAFT_ADVANCED ? N_STEPS : by_group[option->group];
@@ -201,7 +210,7 @@ new_header(GraftWizard *self)
   AdwHeaderBar *header = ADW_HEADER_BAR(adw_header_bar_new());
   GtkWidget *tabs = graft_styled(graft_hbox(2, NULL), "steps");
   GMenu *menu = graft_menu(_("All _Options…"), "wizard.all-options", _("_Copy as a Command Line"),
-                           "wizard.copy-command", "", _("Open…"), "win.open", _("_Save Preset"),
+                           "wizard.copy-command", "", _("Open…"), "win.open", _("_Import a Command Line…"), "win.paste", _("_Save Preset"),
                            "wizard.save", _("Save Preset _As…"), "wizard.save-as", "",
                            _("_Keyboard Shortcuts"), "win.shortcuts", NULL);
 

@@ -1,0 +1,362 @@
+/* The list of concepts, with a card of fields for each. */
+#include "base/format.h"
+#include "base/typed-path.h"
+#include "setup/option-row.h"
+
+typedef enum { FOLDER, REPEATS, WEIGHT, RESOLUTIONS, PROMPT, TRIGGER, MASKS, SOURCES, N_FIELDS } Field;
+
+static const struct {
+  const char *key, *label, *placeholder;
+  int column, row, width;
+} fields[N_FIELDS] = {
+  [FOLDER] = {"images", N_("Folder"), NULL, 0, 0, 3},
+  [REPEATS] = {"repeats", N_("Repeats"), "1", 0, 1, 1},
+  [WEIGHT] = {"weight", N_("Weight"), "1", 1, 1, 1},
+  [RESOLUTIONS] = {"resolutions", N_("Resolutions"), N_("The run’s"), 2, 1, 1},
+  [PROMPT] = {"prompt", N_("Default caption"), N_("The run’s"), 0, 2, 2},
+  [TRIGGER] = {"trigger", N_("Trigger word"), N_("The run’s"), 2, 2, 1},
+  [MASKS] = {"masks", N_("Masks"), N_("None"), 0, 3, 3},
+  [SOURCES] = {"reference-images", N_("Source pictures"), N_("None"), 0, 4, 3},
+};
+
+#define GRAFT_TYPE_CONCEPT_CARD (graft_concept_card_get_type())
+G_DECLARE_FINAL_TYPE(GraftConceptCard, graft_concept_card, GRAFT, CONCEPT_CARD, AdwBin)
+
+struct _GraftConceptCard {
+  AdwBin parent;
+  GraftDraft *draft;     /* the wizard's, which outlives this */
+  GraftConcept *concept; /* with the last value of each field that could be used */
+  GtkWidget *title, *count, *problem, *untriggered, *entries[N_FIELDS];
+  char *refusals[N_FIELDS];
+};
+
+G_DEFINE_FINAL_TYPE(GraftConceptCard, graft_concept_card, ADW_TYPE_BIN)
+
+static const char *
+first_refusal(const GraftConceptCard *self)
+{
+  for (Field field = 0; field < N_FIELDS; field++)
+    if (self->refusals[field] != NULL)
+      return self->refusals[field];
+  return NULL;
+}
+
+static void
+commit(GtkWidget *cards, GraftDraft *draft)
+{
+  g_autoptr(GString) lines = g_string_new(NULL);
+  const char *refusal = NULL;
+
+  for (GtkWidget *child = gtk_widget_get_first_child(cards); child != NULL;
+       child = gtk_widget_get_next_sibling(child)) {
+    g_autofree char *line = graft_concept_format(GRAFT_CONCEPT_CARD(child)->concept, NULL);
+
+    g_string_append_printf(lines, "%s\n", line);
+    refusal = refusal != NULL ? refusal : first_refusal(GRAFT_CONCEPT_CARD(child));
+  }
+  graft_draft_set(draft, "concept", lines->str);
+  if (refusal != NULL)
+    graft_draft_refuse(draft, "concept", refusal);
+}
+
+static void
+refresh(GraftConceptCard *self)
+{
+  const GraftConcept *concept = self->concept;
+  const GPtrArray *shelves = self->draft->album->shelves;
+  g_autofree char *name = g_filename_display_basename(concept->images);
+  const char *problem = first_refusal(self);
+  guint count = 0;
+
+  for (guint i = 0; i < shelves->len; i++) {
+    const GraftShelf *shelf = shelves->pdata[i];
+
+    if (!g_str_equal(shelf->key, "concept") || !g_str_equal(shelf->images, concept->images) ||
+        g_strcmp0(shelf->masks, concept->masks) != 0 ||
+        g_strcmp0(shelf->sources, concept->reference_images) != 0)
+      continue;
+    problem = problem != NULL ? problem : shelf->problem;
+    count = shelf->dataset != NULL ? shelf->dataset->pictures->len : 0;
+  }
+  graft_label_show(self->title, name);
+  graft_label_show(self->problem, problem);
+  graft_label_printf(self->count, ngettext("%u picture", "%u pictures", count), count);
+  gtk_widget_set_visible(self->count, count > 0);
+  gtk_widget_set_sensitive(self->entries[TRIGGER], g_strcmp0(concept->trigger, "") != 0);
+  for (Field field = 0; field < N_FIELDS; field++)
+    (self->refusals[field] != NULL ? gtk_widget_add_css_class
+                                   : gtk_widget_remove_css_class)(self->entries[field], "error");
+}
+
+/* NULL for a number. */
+static char **
+text_of(GraftConcept *concept, Field field)
+{
+  char **texts[N_FIELDS] = {[FOLDER] = &concept->images,
+                            [PROMPT] = &concept->prompt,
+                            [TRIGGER] = &concept->trigger,
+                            [MASKS] = &concept->masks,
+                            [SOURCES] = &concept->reference_images};
+  return texts[field];
+}
+
+static gboolean
+is_path(Field field)
+{
+  return field == FOLDER || field >= MASKS;
+}
+
+/* Numbers go through the parser, which knows their limits. Of two settings, the later counts. */
+static gboolean
+set_field(GraftConceptCard *self, Field field, const char *text, GError **error)
+{
+  char **place = text_of(self->concept, field);
+
+  if (field == FOLDER && *text == '\0')
+    return graft_refuse(error, _("Choose a folder of pictures."));
+  if (place != NULL) {
+    g_free(*place);
+    *place = *text == '\0'    ? NULL
+             : is_path(field) ? graft_path_resolve_typed(text, g_get_home_dir())
+                              : g_strdup(text);
+    return TRUE;
+  }
+
+  g_autofree char *before = graft_concept_format(self->concept, NULL);
+  g_autofree char *line = g_strdup_printf("%s | %s=%s", before, fields[field].key,
+                                          *text == '\0' && field != RESOLUTIONS ? "1" : text);
+  GraftConcept *concept = graft_concept_parse(line, NULL, error);
+
+  if (concept == NULL)
+    return FALSE;
+  graft_concept_free(self->concept);
+  self->concept = concept;
+  return TRUE;
+}
+
+static Field
+field_of(const GraftConceptCard *self, const GtkWidget *entry)
+{
+  Field field = 0;
+
+  while (field < N_FIELDS - 1 && self->entries[field] != entry)
+    field++;
+  return field;
+}
+
+static void
+use_text(GraftConceptCard *self, Field field, const char *text)
+{
+  g_autoptr(GError) error = NULL;
+
+  g_free(self->refusals[field]);
+  self->refusals[field] = set_field(self, field, text, &error) ? NULL : g_strdup(error->message);
+  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
+}
+
+static void
+on_edited(GraftConceptCard *self, GtkWidget *entry)
+{
+  g_autofree char *text = g_strstrip(g_strdup(gtk_editable_get_text(GTK_EDITABLE(entry))));
+  use_text(self, field_of(self, entry), text);
+}
+
+static void
+on_untriggered(GraftConceptCard *self)
+{
+  if (!gtk_check_button_get_active(GTK_CHECK_BUTTON(self->untriggered))) {
+    on_edited(self, self->entries[TRIGGER]);
+    return;
+  }
+  g_free(self->concept->trigger);
+  self->concept->trigger = g_strdup("");
+  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
+}
+
+/* A picture stands for its folder. */
+static char *
+folder_of(const char *path)
+{
+  return g_file_test(path, G_FILE_TEST_IS_DIR) ? g_strdup(path) : g_path_get_dirname(path);
+}
+
+static void
+use_folder(gpointer entry, const char *path)
+{
+  GraftConceptCard *self =
+    GRAFT_CONCEPT_CARD(gtk_widget_get_ancestor(entry, GRAFT_TYPE_CONCEPT_CARD));
+  g_autofree char *folder = folder_of(path), *shown = graft_short_path(folder);
+
+  gtk_editable_set_text(entry, shown);
+  use_text(self, field_of(self, entry), folder); /* which an entry may not be able to hold */
+}
+
+static void
+browse(GtkWidget *entry)
+{
+  graft_choose(entry, GRAFT_CHOOSE_FOLDER, _("Choose a Folder"), NULL, use_folder);
+}
+
+static void
+remove_card(GraftConceptCard *self)
+{
+  GtkWidget *cards = gtk_widget_get_parent(GTK_WIDGET(self));
+  GraftDraft *draft = self->draft;
+
+  gtk_box_remove(GTK_BOX(cards), GTK_WIDGET(self));
+  commit(cards, draft);
+}
+
+static char *
+format_field(GraftConcept *concept, Field field)
+{
+  char **place = text_of(concept, field);
+
+  if (field == RESOLUTIONS)
+    return graft_resolutions_format(&concept->resolutions);
+  if (place == NULL)
+    return g_strdup(graft_format_double(field == REPEATS ? concept->repeats : concept->weight).text);
+  if (*place == NULL)
+    return g_strdup("");
+  return is_path(field) ? graft_short_path(*place) : g_strdup(*place);
+}
+
+static GtkWidget *
+new_field(GraftConceptCard *self, Field field)
+{
+  g_autofree char *text = format_field(self->concept, field),
+                  *name = g_strconcat("concept-", fields[field].key, NULL);
+  const char *placeholder = fields[field].placeholder;
+  GtkWidget *entry =
+    g_object_new(GTK_TYPE_ENTRY, "name", name, "text", text, "width-chars", 6, "hexpand", TRUE,
+                 "placeholder-text", placeholder != NULL ? _(placeholder) : NULL, NULL);
+  GtkWidget *line = graft_hbox(6, graft_named(entry, _(fields[field].label)), NULL);
+
+  self->entries[field] = graft_on(entry, "changed", on_edited, self);
+  if (is_path(field))
+    gtk_box_append(GTK_BOX(line),
+                   graft_on(graft_icon_button("folder-open-symbolic", _("Choose a Folder"), NULL),
+                            "clicked", browse, entry));
+  return graft_vbox(3, graft_line(_(fields[field].label), "caption dim-label"), line, NULL);
+}
+
+/* Takes @concept. */
+static GtkWidget *
+new_card(GraftDraft *draft, GraftConcept *concept)
+{
+  GraftConceptCard *self = g_object_new(GRAFT_TYPE_CONCEPT_CARD, "name", "concept-card", NULL);
+  GtkGrid *grid = g_object_new(GTK_TYPE_GRID, "column-spacing", 9, "row-spacing", 6,
+                               "column-homogeneous", TRUE, NULL);
+  GtkWidget *remove = graft_styled(
+    graft_icon_button("user-trash-symbolic", _("Remove This Concept"), NULL), "flat circular");
+
+  self->draft = draft;
+  self->concept = concept;
+  self->title = graft_line("", "heading");
+  self->count = graft_line("", "dim-label numeric");
+  self->problem = graft_label("", "caption error");
+  self->untriggered = g_object_new(GTK_TYPE_CHECK_BUTTON, "label", _("No trigger word"), "active",
+                                   g_strcmp0(concept->trigger, "") == 0, NULL);
+  for (Field field = 0; field < N_FIELDS; field++)
+    gtk_grid_attach(grid, new_field(self, field), fields[field].column, fields[field].row,
+                    fields[field].width, 1);
+
+  GtkWidget *heading =
+    graft_hbox(9, graft_hexpanded(graft_hbox(9, self->title, self->count, NULL)),
+               graft_on(self->untriggered, "toggled", on_untriggered, self),
+               graft_on(remove, "clicked", remove_card, self), NULL);
+  adw_bin_set_child(ADW_BIN(self), graft_vbox(6, heading, self->problem, GTK_WIDGET(grid), NULL));
+  graft_on(draft, "changed", refresh, self);
+  refresh(self);
+  return graft_styled(GTK_WIDGET(self), "card padded");
+}
+
+static void
+add_folder(gpointer cards, const char *path)
+{
+  GraftDraft *draft = g_object_get_data(cards, "draft");
+  g_autofree char *folder = folder_of(path);
+  GtkWidget *card = new_card(draft, graft_concept_new(folder));
+
+  gtk_box_append(cards, card);
+  commit(cards, draft);
+  gtk_widget_grab_focus(GRAFT_CONCEPT_CARD(card)->entries[REPEATS]);
+}
+
+static void
+choose_folder(GtkWidget *cards)
+{
+  graft_choose(cards, GRAFT_CHOOSE_FOLDER, _("Folder of Pictures"), NULL, add_folder);
+}
+
+static void
+show_editor(GtkWidget *button, GraftDraft *draft)
+{
+  GtkWidget *cards = graft_vbox(12, NULL), *header = adw_header_bar_new();
+  GtkWidget *introduction = graft_label(
+    _("A concept is a further folder of pictures with settings of its own. Repeats show its "
+      "pictures more often, and the weight scales their loss. Add a folder, or drop one here."),
+    "dim-label");
+
+  g_object_set_data(G_OBJECT(cards), "draft", draft);
+  for (char **line = draft->options->concepts; *line != NULL; line++)
+    gtk_box_append(GTK_BOX(cards), new_card(draft, graft_concept_parse(*line, NULL, NULL)));
+  if (g_hash_table_contains(draft->refused, "concept")) /* the text at fault went with its sheet */
+    commit(cards, draft);
+  adw_header_bar_pack_start(
+    ADW_HEADER_BAR(header),
+    graft_on(graft_button(_("_Add a Folder…"), NULL, NULL), "clicked", choose_folder, cards));
+
+  GtkWidget *page = graft_column(graft_vbox(12, introduction, cards, NULL));
+  gtk_widget_set_name(graft_on_drop(page, add_folder, cards), "concepts");
+  graft_sheet(button, _("Concepts"), header, page, 680, 720);
+}
+
+static void
+refresh_button(GtkButton *button, GraftDraft *draft)
+{
+  guint count = g_strv_length(draft->options->concepts);
+  g_autofree char *label =
+    count > 0 ? g_strdup_printf(ngettext("%u Conce_pt…", "%u Conce_pts…", count), count)
+              : g_strdup(_("Conce_pts…"));
+
+  gtk_button_set_label(button, label);
+  (graft_draft_problem(draft, "concept") != NULL
+     ? gtk_widget_add_css_class
+     : gtk_widget_remove_css_class)(GTK_WIDGET(button), "error");
+}
+
+GtkWidget *
+graft_concept_button_new(GraftDraft *draft)
+{
+  GtkWidget *button = graft_button("", NULL, NULL);
+
+  g_object_set(button, "name", "concept", "tooltip-text",
+               _("Further Folders With Settings of Their Own"), NULL);
+  g_signal_connect_object(button, "clicked", G_CALLBACK(show_editor), draft, 0);
+  graft_on(draft, "changed", refresh_button, button);
+  refresh_button(GTK_BUTTON(button), draft);
+  return button;
+}
+
+static void
+graft_concept_card_finalize(GObject *object)
+{
+  GraftConceptCard *self = GRAFT_CONCEPT_CARD(object);
+
+  graft_concept_free(self->concept);
+  for (Field field = 0; field < N_FIELDS; field++)
+    g_free(self->refusals[field]);
+  G_OBJECT_CLASS(graft_concept_card_parent_class)->finalize(object);
+}
+
+static void
+graft_concept_card_class_init(GraftConceptCardClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_concept_card_finalize;
+}
+
+static void
+graft_concept_card_init(GraftConceptCard *self)
+{
+}
