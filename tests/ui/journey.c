@@ -59,10 +59,35 @@ await_state(const GraftRun *run, GraftRunState state)
 }
 
 void
+show_view(const char *name)
+{
+  adw_view_stack_set_visible_child_name(ADW_VIEW_STACK(see("views")), name);
+}
+
+void
 show_result(void)
 {
-  adw_view_stack_set_visible_child_name(ADW_VIEW_STACK(see("views")), "result");
+  show_view("result");
   see("checkpoints");
+}
+
+char *
+write_concept(const char *folder)
+{
+  static const char *const names[] = {"a.png", "b.png", "a-masklabel.png"};
+  g_autofree char *first = g_build_filename(folder, "pictures", "mushroom-01.png", NULL);
+  g_autofree char *inner = g_build_filename(folder, "cats", "3_tabby cat", NULL);
+  g_autoptr(GraftImage) image = graft_image_load(first, 0, NULL, NULL);
+
+  g_mkdir_with_parents(inner, 0700);
+  for (gsize i = 0; i < G_N_ELEMENTS(names); i++) {
+    g_autofree char *path = g_build_filename(inner, names[i], NULL);
+
+    for (int p = 0; p < 3 * image->size.width * image->size.height; p++)
+      image->pixels[p] = i < 2 ? image->pixels[p] + 85 : p / 3 % image->size.width > 40 ? 255 : 0;
+    g_assert_true(graft_image_save_png(image, path, NULL));
+  }
+  return g_path_get_dirname(inner);
 }
 
 char *

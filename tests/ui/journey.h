@@ -16,9 +16,19 @@ char *write_preset(const char *folder, const char *changes);
  * picture has two, and the third none. */
 char *write_pairs(const char *folder);
 
+/* A second folder of pictures, "cats", as kohya lays them out: "3_tabby cat" has two pictures, the
+ * first with a mask, and none with a caption. Returns it. */
+char *write_concept(const char *folder);
+
+/* The changes to the example with which its validation loss soon rises. */
+#define OVERTRAINING \
+  "steps=16\nwarmup=16\nschedule=constant\nlearning-rate=0.4\nvalidate-every=1\nsample-every=0\n" \
+  "checkpoint-every=7\nkeep-checkpoints=1"
+
 /* tiny-editor.c: a model that edits, with random weights. Returns its folder. */
 char *write_tiny_editor(void);
 
 GraftRun *start_preset(const char *preset);
 void await_state(const GraftRun *run, GraftRunState state);
+void show_view(const char *name); /* of a run */
 void show_result(void);

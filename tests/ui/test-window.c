@@ -3,11 +3,14 @@
 
 #include "base/file.h"
 #include "train/example.h"
+#include "train/lora-file.h"
 #include "train/preset.h"
+#include "train/roster.h"
 #include "train/run-folder.h"
 
 #include <glib/gstdio.h>
 #include <locale.h>
+#include <unistd.h>
 
 static void
 assert_same_file(const char *a, const char *b)
@@ -481,6 +484,203 @@ test_bad_files_and_options(void)
   quit();
 }
 
+static void
+test_importing(void)
+{
+  g_autofree char *example = begin();
+  g_autofree char *file = test_write("example/theirs.toml",
+                                     "[[datasets]]\nresolution = 64\n\"<b>odd&\" = 1\n"
+                                     "[[datasets.subsets]]\nimage_dir = 'pictures'\n"
+                                     "num_repeats = 7\n",
+                                     -1);
+  g_autofree char *broken = test_write("broken.json", "{\"a\": ", -1);
+  g_autofree char *preset = write_preset(example, ""), *renamed = test_path("example/preset.txt");
+
+  drop(broken);
+  AWAIT(screen_says("broken.json"));
+  answer("_Close");
+  g_assert_cmpint(g_rename(preset, renamed), ==, 0);
+  drop(renamed);
+  g_assert_cmpint(settled_draft()->options->steps, ==, 12);
+
+  drop(file);
+  see("Not carried over");
+  g_assert_true(screen_says("<b>odd&"));
+  press("C_ontinue");
+  g_assert_cmpuint(settled_draft()->album->usable, ==, 12);
+  g_assert_cmpint(graft_album_photo(settled_draft()->album, 0)->repeats, ==, 7);
+
+  act("wizard", "win.paste");
+  type("pasted", "hello");
+  press("_Import");
+  AWAIT(screen_says("pasted text"));
+  type("pasted", "accelerate launch train_dreambooth_lora.py \\\n --rank=6 --num_train_epochs 3");
+  press("_Import");
+  press("C_ontinue");
+  answer("_Discard"); /* the first import, which no preset holds */
+  g_assert_true(settled_draft()->options->rank == 6 && settled_draft()->options->epochs == 3);
+  quit();
+}
+
+static void
+edit_concept(const char *cats)
+{
+  press("concept");
+  drop_on(see("concepts"), cats);
+  drop_on(see("concepts"), cats);
+  gtk_editable_set_text(GTK_EDITABLE(see("concept-images")), "/absent");
+  AWAIT(screen_says("There is no folder “/absent”"));
+  press("Remove This Concept");
+  type("concept-images", cats);
+  type("concept-repeats", "2");
+  type("concept-weight", "heavy");
+  AWAIT(screen_says("“weight” takes a number"));
+  g_assert_nonnull(graft_draft_problem(settled_draft(), "concept"));
+  type("concept-weight", "0.5");
+  type("concept-trigger", "tom | a=b");
+  see("2 pictures");
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+}
+
+static void
+test_concepts_and_epochs(void)
+{
+  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *line = g_strconcat(cats, " | repeats=2 | weight=0.5 | trigger=tom \\| a=b", NULL);
+
+  press("_New Project");
+  press("Model");
+  press("Practice model");
+  press("Training");
+  type("epochs", "2");
+  choose("optimizer", GRAFT_OPTIMISER_PRODIGY);
+  g_assert_cmpfloat(settled_draft()->resolved->learning_rate, ==, 1);
+  press("Device");
+  see("Depends on the pictures");
+
+  press("Pictures");
+  edit_concept(cats);
+  GraftDraft *draft = settled_draft();
+  g_assert_cmpstrv(draft->options->concepts, GRAFT_STRINGS(line));
+  g_assert_true(find("2 pictures") && find("mask") && find("Shown 6 times in an epoch"));
+  g_assert_true(screen_says("Trained as “tom | a=b") && screen_says("tabby cat”"));
+
+  guint scans = draft->album->scans;
+  press("Training");
+  type("batch-size", "1");
+  type("class-prompt", "a cat");
+  type("class-count", "2");
+  see("24 steps"); /* 2 epochs of 2 pictures, with 3 × 2 repeats */
+  press("Review");
+  type("sample-every", "0");
+  g_assert_cmpuint(settled_draft()->album->scans, ==, scans);
+  g_assert_cmpuint(draft->forecast.phases[GRAFT_PHASE_DRAWING_CLASS].disk, >, 0);
+  press("_Start Training");
+
+  GraftRun *run = newest_run();
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_true(run->options->steps == 24 && screen_says("24 steps"));
+  press("Train _Further…");
+  type("more-steps", "2");
+  answer("_Train");
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_cmpint(run->step, ==, 26);
+  quit();
+}
+
+static void
+test_masks_and_metadata(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "masks=pictures/cut");
+  g_autofree char *first = test_path("example/pictures/mushroom-01.png"),
+                  *caption = test_path("example/pictures/mushroom-01.txt"),
+                  *mask = test_path("example/pictures/cut/mushroom-01.png");
+
+  g_unlink(caption);
+  g_assert_cmpint(link(first, mask), ==, 0);
+  g_free(test_write("example/pictures/metadata.csv", "file_name,text\nmushroom-01.png,old\n", -1));
+  drop(preset);
+  press("Pictures");
+  see("mask");
+  g_assert_cmpuint(graft_album_count(settled_draft()->album), ==, 12);
+  g_assert_cmpstr(graft_album_photo(settled_draft()->album, 0)->caption, ==, "old");
+  type("caption", "");
+  AWAIT(screen_says("1 without a caption"));
+  assert_caption("mushroom-01.txt", "");
+  quit();
+}
+
+static void
+assert_best_is_offered(const GraftRun *run)
+{
+  g_autofree char *best = graft_run_best_path(run->options);
+  g_autofree char *copy = g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors",
+                                          g_get_home_dir(), run->options->name,
+                                          graft_lora_file_read_steps(best));
+  g_autofree char *shelf = g_path_get_dirname(copy);
+
+  g_mkdir_with_parents(shelf, 0700);
+  press("Show the _Best");
+  g_assert_cmpint(run->history->trend.best_step, ==, graft_lora_file_read_steps(best));
+  AWAIT(screen_says("Lowest validation loss"));
+  g_assert_cmpuint(
+    g_list_model_get_n_items(G_LIST_MODEL(gtk_list_view_get_model(GTK_LIST_VIEW(see("checkpoints"))))),
+    ==, 2); /* with the last; those of steps 7 and 14 are deleted */
+  press("Copy to Comfy_UI");
+  AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
+  assert_same_file(copy, best);
+  g_unlink(copy);
+}
+
+static void
+test_the_best_adapter_and_the_ranking(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, OVERTRAINING);
+  GraftRun *run = start_preset(preset);
+  g_autofree char *roster = graft_roster_path(run->options->output);
+
+  show_view("pictures");
+  await_state(run, GRAFT_RUN_FINISHED);
+  AWAIT(count_named("standing") > 0);
+  assert_best_is_offered(run);
+  quit();
+
+  g_autoptr(json_t) root = json_load_file(roster, 0, NULL);
+  json_object_update_new(json_array_get(json_object_get(root, "pictures"), 4),
+                         json_pack("{s:b, s:f}", "stands_out", TRUE, "relative_loss", 0.5));
+  g_assert_cmpint(json_dump_file(root, roster, 0), ==, 0);
+  launch();
+  press("project");
+  assert_best_is_offered(newest_run());
+  show_view("pictures");
+  g_assert_true(gtk_widget_is_ancestor(see("mushroom-05.png"), see("standing")));
+  g_assert_true(gtk_widget_is_ancestor(see("0.50×, stands out"), see("standing")));
+  quit();
+}
+
+static void
+test_a_failed_save_is_seen(void)
+{
+  g_autofree char *example = begin(),
+                  *preset = write_preset(example, "steps=100000\nsample-every=0");
+  GraftRun *run = start_preset(preset);
+  g_autofree char *checkpoint = graft_run_checkpoint_path(run->options, 1),
+                  *folder = g_path_get_dirname(checkpoint), *aside = test_path("aside");
+
+  AWAIT(run->step > 0);
+  g_assert_cmpint(g_rename(folder, aside), ==, 0);
+  g_assert_true(graft_file_write(folder, "", 0, NULL));
+  press("Save _Now");
+  AWAIT(screen_says("Graft will try again"));
+  press("Projects");
+  AWAIT(screen_says("The last save failed"));
+  g_assert_true(g_unlink(folder) == 0 && g_rename(aside, folder) == 0);
+  AWAIT(!screen_says("The last save failed"));
+  graft_run_halt(run, GRAFT_RUN_STOPPED);
+  await_state(run, GRAFT_RUN_STOPPED);
+  quit();
+}
+
 int
 main(int argc, char **argv)
 {
@@ -495,6 +695,11 @@ main(int argc, char **argv)
   g_test_add_func("/window/no-edit-is-lost", test_no_edit_is_lost);
   g_test_add_func("/window/downloading-a-gated-model", test_downloading_a_gated_model);
   g_test_add_func("/window/bad-files-and-options", test_bad_files_and_options);
+  g_test_add_func("/window/importing", test_importing);
+  g_test_add_func("/window/concepts-and-epochs", test_concepts_and_epochs);
+  g_test_add_func("/window/masks-and-metadata", test_masks_and_metadata);
+  g_test_add_func("/window/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
+  g_test_add_func("/window/a-failed-save-is-seen", test_a_failed_save_is_seen);
   g_test_add_func("/window/in-german", test_in_german); /* last, since the locale stays */
   return g_test_run();
 }

@@ -131,6 +131,42 @@ tour_edit(const char *example, const char *pictures)
 }
 
 static void
+tour_switching(const char *example)
+{
+  g_autofree char *cats = write_concept(example), *preset = write_preset(example, OVERTRAINING);
+
+  gtk_widget_activate_action(window(), "win.paste", NULL);
+  type("pasted", "accelerate launch train_dreambooth_lora.py --mixed_precision=fp16 \\\n"
+                 "  --instance_data_dir=Pictures/pictures --instance_prompt='a mushroom' \\\n"
+                 "  --num_train_epochs=20 --lr_scheduler=piecewise_constant --push_to_hub");
+  shoot("import-paste", see("sheet"));
+  press("_Import");
+  shoot("import", see("C_ontinue"));
+  press("C_ontinue");
+  graft_draft_set(settled_draft(), "model", "practice");
+  graft_draft_set(settled_draft(), "resolution", "auto");
+  press("Pictures");
+  press("concept");
+  drop_on(see("concepts"), cats);
+  settled_draft();
+  shoot_and_close("concepts", "sheet");
+  gtk_selection_model_select_item(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid"))), 12,
+                                  TRUE);
+  shoot("concept-pictures", window());
+  press("Training");
+  shoot("epochs", window());
+  drop(preset);
+  answer("_Discard");
+  press("_Start Training");
+  await_state(newest_run(), GRAFT_RUN_FINISHED);
+  shoot("overtrained", window());
+  press("Show the _Best");
+  shoot("best", window());
+  show_view("pictures");
+  shoot("standings", window());
+}
+
+static void
 tour(void)
 {
   g_autofree char *example = g_build_filename(g_get_home_dir(), "Pictures", NULL),
@@ -139,6 +175,8 @@ tour(void)
 
   g_free(graft_example_write(example, NULL));
   shoot("home-empty", window());
+  tour_switching(example);
+  press("Projects");
   tour_wizard(pictures);
   tour_run();
 
