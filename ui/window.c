@@ -216,6 +216,12 @@ navigate(GSimpleAction *action, GVariant *parameter, gpointer data)
     graft_show_about(GTK_WINDOW(self));
 }
 
+static void
+import_file(GSimpleAction *action, GVariant *path, gpointer data)
+{
+  graft_importing_open(data, g_variant_get_bytestring(path), on_imported);
+}
+
 /* Actions on the run whose folder is the parameter. */
 static void
 act_on_run(GSimpleAction *action, GVariant *parameter, gpointer data)
@@ -321,6 +327,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
     {"caches", .activate = navigate},
     {"shortcuts", .activate = navigate},
     {"about", .activate = navigate},
+    {"import", import_file, .parameter_type = "ay"},
     {"show", act_on_run, .parameter_type = "ay"},
     {"resume", act_on_run, .parameter_type = "ay"},
     {"duplicate", act_on_run, .parameter_type = "ay"},

@@ -503,7 +503,8 @@ test_importing(void)
   drop(renamed);
   g_assert_cmpint(settled_draft()->options->steps, ==, 12);
 
-  drop(file);
+  press("Pictures");
+  drop_on(see("images"), file);
   see("Not carried over");
   g_assert_true(screen_says("<b>odd&"));
   press("C_ontinue");

@@ -51,9 +51,9 @@ G_DECLARE_FINAL_TYPE(GraftAlbum, graft_album, GRAFT, ALBUM, GObject)
 /* Others may read these, and only the album writes them. */
 struct _GraftAlbum {
   GObject parent;
-  char *folder, *source_folder; /* `images`, and the first that holds sources; or NULL */
-  GPtrArray *wanted, *shelves; /* GraftShelf: what is to be scanned, and what last was */
-  guint scans; /* rises with each */
+  char *folder, *source_folder; /* the main one, and the first with sources; or NULL */
+  GPtrArray *wanted, *shelves;  /* GraftShelf: what is to be scanned, and what last was */
+  guint scans;                  /* rises with each */
   GListStore *photos;
   char *problem; /* why a folder cannot be trained on, or NULL */
   const char *blamed; /* the key of that folder's option */

@@ -36,6 +36,17 @@ use_folder(gpointer owner, const char *path)
   graft_draft_set(self->draft, self->option->key, folder);
 }
 
+/* Another trainer's settings mean the same here as anywhere in the window. */
+static void
+on_dropped(gpointer owner, const char *path)
+{
+  if (g_regex_match_simple("\\.(json|toml|ya?ml)$", path, G_REGEX_RAW | G_REGEX_CASELESS, 0) &&
+      !g_file_test(path, G_FILE_TEST_IS_DIR))
+    gtk_widget_activate_action(owner, "win.import", "^ay", path);
+  else
+    use_folder(owner, path);
+}
+
 static void
 graft_folder_button_clicked(GtkButton *button)
 {
@@ -51,7 +62,7 @@ new_button(GraftDraft *draft, const char *key)
   self->draft = draft;
   self->option = graft_option_find(key, NULL);
   self->name = graft_line("", NULL);
-  graft_on_drop(GTK_WIDGET(self), use_folder, self);
+  graft_on_drop(GTK_WIDGET(self), on_dropped, self);
   graft_on(draft, "changed", refresh, self);
   refresh(self);
   return self;
