@@ -68,9 +68,9 @@ on_chosen(GObject *source, GAsyncResult *result, gpointer data)
   GraftChoice kind = ((Choosing *) data)->kind;
   GtkFileDialog *dialog = GTK_FILE_DIALOG(source);
   g_autoptr(GFile) file =
-    kind == GRAFT_CHOOSE_FOLDER ? gtk_file_dialog_select_folder_finish(dialog, result, NULL)
+    kind == GRAFT_CHOOSE_FOLDER     ? gtk_file_dialog_select_folder_finish(dialog, result, NULL)
     : kind == GRAFT_CHOOSE_NEW_FILE ? gtk_file_dialog_save_finish(dialog, result, NULL)
-                                : gtk_file_dialog_open_finish(dialog, result, NULL);
+                                    : gtk_file_dialog_open_finish(dialog, result, NULL);
   finish_choosing(data, file);
 }
 
@@ -124,9 +124,9 @@ on_chosen(GtkFileChooserNative *chooser, int response, Choosing *choosing)
 static void
 open_chooser(Choosing *choosing, const char *title, const char *name)
 {
-  static const GtkFileChooserAction actions[] = {GTK_FILE_CHOOSER_ACTION_SELECT_FOLDER,
-                                                 GTK_FILE_CHOOSER_ACTION_OPEN,
-                                                 GTK_FILE_CHOOSER_ACTION_SAVE, GTK_FILE_CHOOSER_ACTION_OPEN};
+  static const GtkFileChooserAction actions[] = {
+    GTK_FILE_CHOOSER_ACTION_SELECT_FOLDER, GTK_FILE_CHOOSER_ACTION_OPEN,
+    GTK_FILE_CHOOSER_ACTION_SAVE, GTK_FILE_CHOOSER_ACTION_OPEN};
   GtkFileChooserNative *chooser = gtk_file_chooser_native_new(title, window_of(choosing->owner),
                                                               actions[choosing->kind], NULL, NULL);
   g_autoptr(GListModel) filters = list_filters(choosing->kind);

@@ -28,8 +28,9 @@ refresh_row(GtkWidget *row, GraftRun *run)
   graft_thumbnail_set_path(g_object_get_data(G_OBJECT(row), "thumbnail"), run->thumbnail);
   gtk_widget_set_visible(resume,
                          run->state == GRAFT_RUN_PAUSED || run->state == GRAFT_RUN_INTERRUPTED);
-  (run->state == GRAFT_RUN_FAILED || run->save_error != NULL ? gtk_widget_add_css_class
-                                  : gtk_widget_remove_css_class)(row, "error");
+  (run->state == GRAFT_RUN_FAILED || run->save_error != NULL
+     ? gtk_widget_add_css_class
+     : gtk_widget_remove_css_class)(row, "error");
 }
 
 static GtkWidget *
@@ -106,14 +107,15 @@ graft_home_new(GraftQueue *queue)
   GraftHome *self = g_object_new(GRAFT_TYPE_HOME, "name", "home", NULL);
   GtkWidget *header = adw_header_bar_new(), *list = graft_list();
   GMenu *menu =
-    graft_menu(_("Open a Run _Folder…"), "win.open-folder", _("_Import a Command Line…"), "win.paste", "", _("_Caches"), "win.caches",
-               _("_Keyboard Shortcuts"), "win.shortcuts", _("_About Graft"), "win.about", NULL);
+    graft_menu(_("Open a Run _Folder…"), "win.open-folder", _("_Import a Command Line…"),
+               "win.paste", "", _("_Caches"), "win.caches", _("_Keyboard Shortcuts"),
+               "win.shortcuts", _("_About Graft"), "win.about", NULL);
   GtkWidget *release = graft_on(graft_button(_("Continue the _Queue"), NULL, NULL), "clicked",
                                 graft_queue_release, queue);
   GtkWidget *welcome = graft_status_page(GRAFT_APP_ID, _("Teach a Model Something New"),
                                          _("Graft turns a folder of pictures into a LoRA. Drop "
                                            "pictures, a preset, a LoRA or another trainer’s "
- "settings here to begin."),
+                                           "settings here to begin."),
                                          new_beginnings(GTK_ORIENTATION_VERTICAL));
 
   self->queue = queue;

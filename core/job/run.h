@@ -26,8 +26,8 @@ struct _GraftRun {
   GraftRunState state;
   gboolean begun; /* its folder is its own, so starting means resuming */
   int step;
-  char *error;     /* why it failed */
-  char *thumbnail; /* its newest picture, or NULL */
+  char *error;        /* why it failed */
+  char *thumbnail;    /* its newest picture, or NULL */
   GPtrArray *notices; /* oldest first, and each only once */
   char *save_error;   /* why the last checkpoint could not be saved, or NULL */
   guint rankings;     /* rises when the pictures have been ranked anew */
@@ -38,7 +38,7 @@ struct _GraftRun {
   /* While it runs. */
   GraftEvent *progress; /* the newest, or NULL */
   GraftForecast forecast;
-  gboolean saving; /* a checkpoint */
+  gboolean saving;      /* a checkpoint */
   GraftRunState ending; /* what it is about to become: GRAFT_RUN_RUNNING unless it was halted */
 
   GraftWatch *watch;

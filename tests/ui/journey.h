@@ -21,7 +21,7 @@ char *write_pairs(const char *folder);
 char *write_concept(const char *folder);
 
 /* The changes to the example with which its validation loss soon rises. */
-#define OVERTRAINING \
+#define OVERTRAINING                                                                              \
   "steps=16\nwarmup=16\nschedule=constant\nlearning-rate=0.4\nvalidate-every=1\nsample-every=0\n" \
   "checkpoint-every=7\nkeep-checkpoints=1"
 

@@ -547,7 +547,8 @@ static void
 test_concepts_and_epochs(void)
 {
   g_autofree char *example = begin(), *cats = write_concept(example);
-  g_autofree char *line = g_strconcat(cats, " | repeats=2 | weight=0.5 | trigger=tom \\| a=b", NULL);
+  g_autofree char *line =
+    g_strconcat(cats, " | repeats=2 | weight=0.5 | trigger=tom \\| a=b", NULL);
 
   press("_New Project");
   press("Model");
@@ -615,18 +616,18 @@ static void
 assert_best_is_offered(const GraftRun *run)
 {
   g_autofree char *best = graft_run_best_path(run->options);
-  g_autofree char *copy = g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors",
-                                          g_get_home_dir(), run->options->name,
-                                          graft_lora_file_read_steps(best));
+  g_autofree char *copy =
+    g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors", g_get_home_dir(),
+                    run->options->name, graft_lora_file_read_steps(best));
   g_autofree char *shelf = g_path_get_dirname(copy);
 
   g_mkdir_with_parents(shelf, 0700);
   press("Show the _Best");
   g_assert_cmpint(run->history->trend.best_step, ==, graft_lora_file_read_steps(best));
   AWAIT(screen_says("Lowest validation loss"));
-  g_assert_cmpuint(
-    g_list_model_get_n_items(G_LIST_MODEL(gtk_list_view_get_model(GTK_LIST_VIEW(see("checkpoints"))))),
-    ==, 2); /* with the last; those of steps 7 and 14 are deleted */
+  g_assert_cmpuint(g_list_model_get_n_items(
+                     G_LIST_MODEL(gtk_list_view_get_model(GTK_LIST_VIEW(see("checkpoints"))))),
+                   ==, 2); /* with the last; those of steps 7 and 14 are deleted */
   press("Copy to Comfy_UI");
   AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
   assert_same_file(copy, best);
@@ -699,7 +700,8 @@ main(int argc, char **argv)
   g_test_add_func("/window/importing", test_importing);
   g_test_add_func("/window/concepts-and-epochs", test_concepts_and_epochs);
   g_test_add_func("/window/masks-and-metadata", test_masks_and_metadata);
-  g_test_add_func("/window/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
+  g_test_add_func("/window/the-best-adapter-and-the-ranking",
+                  test_the_best_adapter_and_the_ranking);
   g_test_add_func("/window/a-failed-save-is-seen", test_a_failed_save_is_seen);
   g_test_add_func("/window/in-german", test_in_german); /* last, since the locale stays */
   return g_test_run();

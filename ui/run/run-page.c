@@ -229,8 +229,8 @@ graft_run_page_new(GraftQueue *queue, GraftRun *run)
                                       _("Progress"), "media-playback-start-symbolic");
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), graft_standings_view_new(run),
                                       "pictures", _("Pictures"), "image-x-generic-symbolic");
-  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), self->result,
-                                      "result", _("Result"), "starred-symbolic");
+  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), self->result, "result", _("Result"),
+                                      "starred-symbolic");
   adw_bin_set_child(ADW_BIN(self),
                     graft_vbox(0, new_header(self, views), graft_run_status_new(queue, run),
                                gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), views, NULL));

@@ -150,8 +150,8 @@ graft_standings_view_new(GraftRun *run)
   self->summary = graft_label("", "heading");
   self->stack = gtk_stack_new();
 
-  GtkWidget *list = gtk_list_view_new(
-    GTK_SELECTION_MODEL(gtk_no_selection_new(G_LIST_MODEL(self->rows))), factory);
+  GtkWidget *list =
+    gtk_list_view_new(GTK_SELECTION_MODEL(gtk_no_selection_new(G_LIST_MODEL(self->rows))), factory);
   GtkWidget *heading = graft_vbox(
     2, self->summary,
     graft_label(_("Each loss is corrected for the noise levels that the picture met, and compared "
@@ -165,15 +165,15 @@ graft_standings_view_new(GraftRun *run)
                                         _("Each checkpoint ranks the pictures by their loss."),
                                         NULL),
                       "empty");
-  gtk_stack_add_named(GTK_STACK(self->stack),
-                      graft_vbox(0,
-                                 g_object_new(ADW_TYPE_CLAMP, "maximum-size", 740, "child",
-                                              graft_styled(heading, "padded"), NULL),
-                                 graft_scrolled(g_object_new(ADW_TYPE_CLAMP_SCROLLABLE,
-                                                             "maximum-size", 740, "child", list,
-                                                             NULL)),
-                                 NULL),
-                      "list");
+  gtk_stack_add_named(
+    GTK_STACK(self->stack),
+    graft_vbox(0,
+               g_object_new(ADW_TYPE_CLAMP, "maximum-size", 740, "child",
+                            graft_styled(heading, "padded"), NULL),
+               graft_scrolled(
+                 g_object_new(ADW_TYPE_CLAMP_SCROLLABLE, "maximum-size", 740, "child", list, NULL)),
+               NULL),
+    "list");
   adw_bin_set_child(ADW_BIN(self), self->stack);
   graft_on(run, "changed", refresh, self);
   graft_on(self, "map", refresh, self);

@@ -88,8 +88,8 @@ count_caption(const Count *job, Entry *entry, GHashTable *tags)
   const GraftConcept *concept = entry->concept != NULL ? entry->concept : &(GraftConcept){0};
   const char *trigger = concept->trigger != NULL ? concept->trigger : job->view->trigger;
   const char *prompt = concept->prompt != NULL && *concept->prompt != '\0' ? concept->prompt
-                       : entry->folder_caption != NULL ? entry->folder_caption
-                                                       : job->view->prompt;
+                       : entry->folder_caption != NULL                     ? entry->folder_caption
+                                                                           : job->view->prompt;
   g_auto(GStrv) parts = g_strsplit_set(entry->caption, ",\n", -1);
 
   entry->whole =
@@ -196,7 +196,8 @@ graft_album_recount(GraftAlbum *album)
   job.entries = g_new0(Entry, job.count + 1);
   for (guint i = 0; i < job.count; i++) {
     const GraftPhoto *photo = graft_album_photo(album, i);
-    job.entries[i] = (Entry){g_strdup(photo->caption), g_strdup(photo->folder), g_strdup(photo->folder_caption), .size = photo->size};
+    job.entries[i] = (Entry){g_strdup(photo->caption), g_strdup(photo->folder),
+                             g_strdup(photo->folder_caption), .size = photo->size};
   }
   graft_background_start(album, &album->counting, &kind, g_memdup2(&job, sizeof job));
   graft_album_changed(album);

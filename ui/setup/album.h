@@ -1,5 +1,5 @@
-/* The pictures of a draft's folders, as the wizard shows them. They are listed at once, and then checked and
- * counted in the background. It emits "changed". */
+/* The pictures of a draft's folders, as the wizard shows them. They are listed at once, and then
+ * checked and counted in the background. It emits "changed". */
 #pragma once
 
 #include "setup/shelf.h"
@@ -22,7 +22,7 @@ G_DECLARE_FINAL_TYPE(GraftPhoto, graft_photo, GRAFT, PHOTO, GObject)
 struct _GraftPhoto {
   GObject parent;
   char *path;
-  char *folder; /* that of its concept */
+  char *folder;         /* that of its concept */
   char *caption;        /* its own, or NULL if that file cannot be read */
   gboolean had_file;    /* a caption, from whatever file, when the folder was opened */
   GraftSize size;       /* 0 × 0 until it has been checked */
@@ -33,10 +33,10 @@ struct _GraftPhoto {
   char *mask;           /* likewise */
   char *folder_caption; /* from a name like "10_name class"; likewise */
   int folder_repeats;
-  int repeats;          /* in an epoch, by all of its concepts */
-  int resolution;       /* the largest that it is trained at */
-  char *whole;          /* its caption as it is trained on; NULL until it has been counted */
-  int tokens;           /* of its whole caption; 0 without a model */
+  int repeats;    /* in an epoch, by all of its concepts */
+  int resolution; /* the largest that it is trained at */
+  char *whole;    /* its caption as it is trained on; NULL until it has been counted */
+  int tokens;     /* of its whole caption; 0 without a model */
   guint warnings;
 };
 
@@ -55,7 +55,7 @@ struct _GraftAlbum {
   GPtrArray *wanted, *shelves;  /* GraftShelf: what is to be scanned, and what last was */
   guint scans;                  /* rises with each */
   GListStore *photos;
-  char *problem; /* why a folder cannot be trained on, or NULL */
+  char *problem;      /* why a folder cannot be trained on, or NULL */
   const char *blamed; /* the key of that folder's option */
   guint usable;
   int checked; /* while checking; written by another thread */

@@ -156,8 +156,8 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   GtkWidget *heading = graft_hbox(6, self->heading, self->tokens, NULL);
   GtkWidget *content =
     graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), self->mask, NULL),
-               graft_vbox(0, self->name, self->sizes, self->repeats, NULL), self->warnings, heading, self->hint,
-               self->field, self->whole, NULL);
+               graft_vbox(0, self->name, self->sizes, self->repeats, NULL), self->warnings, heading,
+               self->hint, self->field, self->whole, NULL);
   GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
 
   /* The pane's width is fixed, so nothing need measure its wrapping labels to find one. */

@@ -3,7 +3,17 @@
 #include "base/typed-path.h"
 #include "setup/option-row.h"
 
-typedef enum { FOLDER, REPEATS, WEIGHT, RESOLUTIONS, PROMPT, TRIGGER, MASKS, SOURCES, N_FIELDS } Field;
+typedef enum {
+  FOLDER,
+  REPEATS,
+  WEIGHT,
+  RESOLUTIONS,
+  PROMPT,
+  TRIGGER,
+  MASKS,
+  SOURCES,
+  N_FIELDS
+} Field;
 
 static const struct {
   const char *key, *label, *placeholder;
@@ -215,7 +225,8 @@ format_field(GraftConcept *concept, Field field)
   if (field == RESOLUTIONS)
     return graft_resolutions_format(&concept->resolutions);
   if (place == NULL)
-    return g_strdup(graft_format_double(field == REPEATS ? concept->repeats : concept->weight).text);
+    return g_strdup(
+      graft_format_double(field == REPEATS ? concept->repeats : concept->weight).text);
   if (*place == NULL)
     return g_strdup("");
   return is_path(field) ? graft_short_path(*place) : g_strdup(*place);
@@ -261,10 +272,9 @@ new_card(GraftDraft *draft, GraftConcept *concept)
     gtk_grid_attach(grid, new_field(self, field), fields[field].column, fields[field].row,
                     fields[field].width, 1);
 
-  GtkWidget *heading =
-    graft_hbox(9, graft_hexpanded(graft_hbox(9, self->title, self->count, NULL)),
-               graft_on(self->untriggered, "toggled", on_untriggered, self),
-               graft_on(remove, "clicked", remove_card, self), NULL);
+  GtkWidget *heading = graft_hbox(9, graft_hexpanded(graft_hbox(9, self->title, self->count, NULL)),
+                                  graft_on(self->untriggered, "toggled", on_untriggered, self),
+                                  graft_on(remove, "clicked", remove_card, self), NULL);
   adw_bin_set_child(ADW_BIN(self), graft_vbox(6, heading, self->problem, GTK_WIDGET(grid), NULL));
   graft_on(draft, "changed", refresh, self);
   refresh(self);

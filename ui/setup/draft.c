@@ -454,7 +454,7 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
   for (const GraftOption *option = graft_option_table; draft->goal == NULL && option->key != NULL;
        option++)
     if (option->group >= GRAFT_GROUP_ADAPTER && option->group <= GRAFT_GROUP_NOISE &&
- !g_str_equal(option->key, "epochs"))
+        !g_str_equal(option->key, "epochs"))
       g_hash_table_remove(draft->edited, option->key);
   if (!g_str_equal(goal, GRAFT_GOAL_EDIT))
     forget(draft, GRAFT_STRINGS("reference-images", "reference"));

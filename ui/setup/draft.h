@@ -18,10 +18,10 @@ struct _GraftDraft {
   GObject parent;
   GraftQueue *queue;
   GraftOptions *options;
-  const char *goal;    /* whose advice fills in what is not edited; NULL for a loaded preset */
-  GHashTable *edited;  /* keys */
-  GHashTable *refused; /* key → why what was typed cannot be used */
-  gboolean unsaved;    /* typed into since it was loaded; whoever saves it clears this */
+  const char *goal;     /* whose advice fills in what is not edited; NULL for a loaded preset */
+  GHashTable *edited;   /* keys */
+  GHashTable *refused;  /* key → why what was typed cannot be used */
+  gboolean unsaved;     /* typed into since it was loaded; whoever saves it clears this */
   gboolean has_sources; /* of an edit, for any of its folders */
   GraftAlbum *album;
 
@@ -46,7 +46,8 @@ GraftDraft *graft_draft_new(GraftQueue *queue, const GraftOptions *options);
 
 /* As if typed. Text that the option refuses becomes its problem. */
 void graft_draft_set(GraftDraft *draft, const char *key, const char *text);
-void graft_draft_refuse(GraftDraft *draft, const char *key, const char *reason); /* until it is set */
+void graft_draft_refuse(GraftDraft *draft, const char *key,
+                        const char *reason); /* until it is set */
 void graft_draft_set_goal(GraftDraft *draft, const char *goal);
 
 /* Whether it learns from pairs, by its goal or by its preset. */

@@ -244,9 +244,8 @@ graft_forecast_card_new(GraftDraft *draft)
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
   self->figures = graft_vbox(4, NULL);
-  self->footnote =
-    graft_label(_("Once the run is under way, its measured steps replace the estimate."),
-                "caption dim-label");
+  self->footnote = graft_label(
+    _("Once the run is under way, its measured steps replace the estimate."), "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
   adw_bin_set_child(ADW_BIN(self),
                     graft_vbox(9, self->device, graft_hbox(6, self->headline, self->spinner, NULL),

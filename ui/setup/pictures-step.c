@@ -127,7 +127,7 @@ is_shown(gpointer item, gpointer data)
 
   g_autofree char *name = g_filename_display_basename(photo->path);
   g_autofree char *text = g_strconcat(name, "\n", photo->caption != NULL ? photo->caption : "",
- "\n", photo->folder_caption, NULL),
+                                      "\n", photo->folder_caption, NULL),
                   *folded = g_utf8_casefold(text, -1);
   return strstr(folded, self->query) != NULL;
 }

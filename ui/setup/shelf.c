@@ -139,8 +139,8 @@ scan(GraftShelf *shelf, const GraftProgress *progress)
     return;
   }
   shelf->dataset = graft_dataset_scan_folders(folders, progress, &error);
-  if (shelf->dataset != NULL &&
-      (graft_shelf_is_for_class(shelf) || graft_dataset_check(shelf->dataset, shelf->images, &error)))
+  if (shelf->dataset != NULL && (graft_shelf_is_for_class(shelf) ||
+                                 graft_dataset_check(shelf->dataset, shelf->images, &error)))
     return;
 
   gboolean damaged = shelf->dataset == NULL;

@@ -209,10 +209,11 @@ new_header(GraftWizard *self)
 {
   AdwHeaderBar *header = ADW_HEADER_BAR(adw_header_bar_new());
   GtkWidget *tabs = graft_styled(graft_hbox(2, NULL), "steps");
-  GMenu *menu = graft_menu(_("All _Options…"), "wizard.all-options", _("_Copy as a Command Line"),
-                           "wizard.copy-command", "", _("Open…"), "win.open", _("_Import a Command Line…"), "win.paste", _("_Save Preset"),
-                           "wizard.save", _("Save Preset _As…"), "wizard.save-as", "",
-                           _("_Keyboard Shortcuts"), "win.shortcuts", NULL);
+  GMenu *menu =
+    graft_menu(_("All _Options…"), "wizard.all-options", _("_Copy as a Command Line"),
+               "wizard.copy-command", "", _("Open…"), "win.open", _("_Import a Command Line…"),
+               "win.paste", _("_Save Preset"), "wizard.save", _("Save Preset _As…"),
+               "wizard.save-as", "", _("_Keyboard Shortcuts"), "win.shortcuts", NULL);
 
   for (int step = 0; step < N_STEPS; step++) {
     self->tabs[step] =
