@@ -305,11 +305,15 @@ graft_sheet(GtkWidget *parent, const char *title, GtkWidget *header, GtkWidget *
             int height)
 {
   GtkWidget *root = GTK_WIDGET(gtk_widget_get_root(parent));
+  int room[2] = {gtk_widget_get_width(root), gtk_widget_get_height(root)};
+
+  if (room[0] == 0) /* it has not been shown yet */
+    gtk_window_get_default_size(GTK_WINDOW(root), &room[0], &room[1]);
+
   GtkWindow *sheet = g_object_new(
     ADW_TYPE_WINDOW, "name", "sheet", "title", title, "modal", TRUE, "transient-for", root,
-    "destroy-with-parent", TRUE, "default-width",
-    MIN(width, MAX(gtk_widget_get_width(root) - 30, 480)), "default-height",
-    MIN(height, MAX(gtk_widget_get_height(root) - 30, 480)), "content",
+    "destroy-with-parent", TRUE, "default-width", MIN(width, MAX(room[0] - 30, 480)),
+    "default-height", MIN(height, MAX(room[1] - 30, 480)), "content",
     graft_vbox(0, header != NULL ? header : adw_header_bar_new(), content, NULL), NULL);
 
   graft_add_shortcut(GTK_WIDGET(sheet), "Escape", "window.close");

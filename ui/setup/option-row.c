@@ -113,7 +113,8 @@ refresh(GraftOptionRow *self)
 
   if (g_str_equal(text, "auto") && !g_str_equal(resolved, "auto"))
     graft_label_printf(self->meaning, "%s", choice_title(resolved));
-  else if (g_str_equal(option->key, "epochs") && draft->options->epochs > 0 && draft->counted)
+  else if (g_str_equal(option->key, "epochs") && draft->options->epochs > 0 &&
+           draft->resolved != NULL && draft->counted)
     graft_label_printf(self->meaning, ngettext("%d step", "%d steps", draft->resolved->steps),
                        draft->resolved->steps);
   else
