@@ -76,6 +76,7 @@ core_library = static_library(
     'graph/node.c',
     'graph/ops.c',
     'graph/rearrange.c',
+    'graph/simplify.c',
     'graph/tensor.c',
     'graph/update.c',
     'plan/arrangement.c',

@@ -82,11 +82,11 @@ typedef struct {
   float sign;
 } GraftRotateArguments;
 
-/* A warp takes a row. */
+/* A warp takes a row. The extent's tokens are the rows that share a scale, or angles. */
 typedef struct {
   GraftExtent extent;
-  GraftView x, gain, bias, y, dy, addend;
-  float epsilon;
+  GraftView x, gain, bias, y, dy, addend, scale, shift, angles;
+  float epsilon, offset;
   int32_t uncentred;
 } GraftLayerNormArguments;
 

@@ -7,17 +7,22 @@
 
 /* The gain follows input @x. Each part of a row that is normalised alone counts as a row. */
 static GraftLayerNormArguments
-describe_rows(const GraftCudaJob *job, int x)
+describe_rows(const GraftCudaJob *job, int x, int scale, int angles)
 {
   const GraftNode *node = job->node;
   gint64 width = graft_channels(node->out[0]) / node->params.norm.groups;
+  const GraftTensor *shared = node->in[node->in[scale] != NULL ? scale : angles];
 
   return (GraftLayerNormArguments){
-    .extent = {graft_elements(node->out[0]) / width, width, 1},
+    .extent = {graft_elements(node->out[0]) / width, width,
+               shared != NULL ? graft_elements(node->out[0]) / graft_elements(shared) : 1},
     .x = reshaped(job, input(job, x), width),
     .gain = repeated(input(job, x + 1)),
     .y = reshaped(job, output(job, 0), width),
+    .scale = input(job, scale),
+    .angles = input(job, angles),
     .epsilon = node->params.norm.epsilon,
+    .offset = node->params.norm.offset,
     .uncentred = node->params.norm.uncentred,
   };
 }
@@ -25,16 +30,18 @@ describe_rows(const GraftCudaJob *job, int x)
 void
 graft_cuda_layer_norm(GraftCudaJob *job)
 {
-  GraftLayerNormArguments a = describe_rows(job, 0);
+  GraftLayerNormArguments a = describe_rows(job, 0, GRAFT_NORM_SCALE, GRAFT_NORM_ANGLES);
 
   a.bias = repeated(input(job, 2));
+  a.shift = input(job, GRAFT_NORM_SHIFT);
+  a.addend = input(job, GRAFT_NORM_ADDEND);
   launch_layer_norm(job, grid_of_warps(a.extent.rows), &a);
 }
 
 void
 graft_cuda_layer_norm_grad(GraftCudaJob *job)
 {
-  GraftLayerNormArguments a = describe_rows(job, 2);
+  GraftLayerNormArguments a = describe_rows(job, 2, 4, 5);
 
   a.addend = reshaped(job, input(job, 0), a.extent.channels);
   a.dy = reshaped(job, input(job, 1), a.extent.channels);

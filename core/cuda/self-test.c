@@ -28,6 +28,7 @@ static const GraftTrialCase streaming[] = {
   {"rotary positions", GRAFT_TRY_ROTATE, {9, 2, 16, FALSE}},
   {"rotary positions by halves", GRAFT_TRY_ROTATE, {9, 2, 16, TRUE}},
   {"patches", GRAFT_TRY_PATCH, {4, 6, 8, TRUE}},
+  {"fused norm", GRAFT_TRY_FUSED_NORM, {3, 2, 16}},
   {"modulation", GRAFT_TRY_MODULATE, {11, 16}},
   {"upsampling", GRAFT_TRY_UPSAMPLE, {5, 6, 8}},
   {"embedding", GRAFT_TRY_EMBED, {7, 16}},

@@ -207,8 +207,11 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   case GRAFT_OP_LAYER_NORM:
     require_frozen(node, in[1]);
     require_frozen(node, in[2]);
-    derive_onto(gradients, in[0],
-                (GraftNode){GRAFT_OP_LAYER_NORM_GRAD, params, .in = {NULL, dy, in[0], in[1]}});
+    derive_onto(
+      gradients, in[0],
+      (GraftNode){GRAFT_OP_LAYER_NORM_GRAD, params,
+                  .in = {NULL, dy, in[0], in[1], in[GRAFT_NORM_SCALE], in[GRAFT_NORM_ANGLES]}});
+    contribute(gradients, in[GRAFT_NORM_ADDEND], dy);
     break;
   case GRAFT_OP_ACTIVATE:
     derive_activation(gradients, node, dy);

@@ -71,6 +71,10 @@ GraftTensor *graft_graph_append(GraftNode node);
 /* Sizes come from config files, so a mismatch among an operation's is bad input, not a bug. */
 void graft_require_fit(const GraftTensor *operand, GraftOp op, gboolean fits);
 
+/* simplify.c: drops what leads to no output, and fuses norms with what follows them. It comes after
+ * the forward pass has all of its outputs, and before the backward pass. */
+void graft_graph_simplify(GraftGraph *graph);
+
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
  * added to the bank, and nothing is derived that does not lead to one. */
 void graft_graph_derive(GraftTensor *loss, GraftTensor *seed);

@@ -12,7 +12,7 @@ static const struct {
   [GRAFT_OP_ATTENTION_GRAD] = {"attention-grad", 0},
   [GRAFT_OP_GROUP_NORM] = {"group-norm", 1},
   [GRAFT_OP_GROUP_NORM_GRAD] = {"group-norm-grad", 1 | 2},
-  [GRAFT_OP_LAYER_NORM] = {"layer-norm", 1},
+  [GRAFT_OP_LAYER_NORM] = {"layer-norm", 1 | 1 << GRAFT_NORM_ADDEND},
   [GRAFT_OP_LAYER_NORM_GRAD] = {"layer-norm-grad", 1 | 2},
   [GRAFT_OP_ACTIVATE] = {"activate", 1 | 2},
   [GRAFT_OP_ACTIVATE_GRAD] = {"activate-grad", 1 | 2},

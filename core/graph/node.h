@@ -18,8 +18,8 @@ typedef enum {
   GRAFT_OP_ATTENTION_GRAD, /* dy, q, k, v, y, denominators, [ranges], [mask] → dq, dk, dv */
   GRAFT_OP_GROUP_NORM,     /* x, gain, bias → activation(y), statistics */
   GRAFT_OP_GROUP_NORM_GRAD, /* [addend], dy, x, gain, bias, statistics → dx */
-  GRAFT_OP_LAYER_NORM,      /* x, [gain], [bias] → y */
-  GRAFT_OP_LAYER_NORM_GRAD, /* [addend], dy, x, [gain] → dx */
+  GRAFT_OP_LAYER_NORM,      /* x, [gain], [bias], and what GraftNormInput lists → y */
+  GRAFT_OP_LAYER_NORM_GRAD, /* [addend], dy, x, [gain], [scale], [angles] → dx */
   GRAFT_OP_ACTIVATE,        /* x, [factor] → factor·activation(x) */
   GRAFT_OP_ACTIVATE_GRAD,   /* dy, x, [factor] → dx, [dfactor] */
   GRAFT_OP_GATE,            /* x → one half · activation(the other half) */
@@ -75,6 +75,7 @@ typedef union {
     float epsilon;
     GraftActivation activation;
     gboolean uncentred; /* divides by the root mean square, and subtracts no mean */
+    float offset;       /* of the scale, if there is one */
   } norm;
   struct {
     GraftActivation activation;
@@ -104,6 +105,15 @@ typedef union {
     gint64 tiles;
   } update;
 } GraftParams;
+
+/* A layer norm may go on to do what GRAFT_OP_MODULATE does, or else GRAFT_OP_ROTATE by neighbours.
+ */
+typedef enum {
+  GRAFT_NORM_SCALE = 3,
+  GRAFT_NORM_SHIFT,
+  GRAFT_NORM_ADDEND,
+  GRAFT_NORM_ANGLES,
+} GraftNormInput;
 
 struct GraftNode {
   GraftOp op;

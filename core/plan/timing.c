@@ -9,6 +9,9 @@ graft_node_bytes(const GraftNode *node)
 
   if (node->op == GRAFT_OP_SLICE || node->op == GRAFT_OP_EMBED) /* they read only what they take */
     return 2 * (double) graft_bytes(node->out[0]);
+  if (node->op == GRAFT_OP_SLICE_GRAD) /* it adds to a part of its addend, in place, or of zeros */
+    return 3 * (double) graft_bytes(node->in[1]) +
+           (node->in[0] == NULL ? (double) graft_bytes(node->out[0]) : 0);
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     bytes += node->in[i] != NULL ? (double) graft_working_bytes(node->in[i]) : 0;
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)

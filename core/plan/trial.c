@@ -181,6 +181,26 @@ rms_norm(Bench *bench, const int *n)
   return graft_op_add(y, graft_op_layer_norm(x, NULL, NULL, 1e-3F));
 }
 
+/* Three norms, which are fused with a modulation, with a gate and residual, and with a rotation. */
+static GraftTensor *
+fused_norm(Bench *bench, const int *n)
+{
+  gint64 width = (gint64) n[1] * n[2];
+  GraftTensor *x = graft_op_activate(TRAINED(2, n[0], width), GRAFT_SILU);
+  GraftTensor *vectors = numbers(bench, "vectors", GRAFT_SHAPE(2, 3 * width), 0, 1), *parts[3];
+  GraftTensor *angles = graft_op_angles(
+    numbers(bench, "positions", GRAFT_SHAPE(2, n[0], 1), 0, 200), (GraftRotary){{n[2]}, 256});
+
+  for (int i = 0; i < 3; i++)
+    parts[i] = graft_op_cast(graft_op_channels(vectors, i * width, width), x->type);
+
+  GraftTensor *h = graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, 1e-3F),
+                                     (GraftModulation){1, parts[0], .shift = parts[1]});
+  h = graft_op_rotate(graft_op_rms_norm(h, FROZEN(n[2]), 1e-3F), angles, FALSE);
+  return graft_op_modulate(graft_op_rms_norm(h, FROZEN(width), 1e-3F),
+                           (GraftModulation){0, parts[2], .addend = x});
+}
+
 static GraftTensor *
 rotate(Bench *bench, const int *n)
 {
@@ -305,6 +325,7 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_SINUSOID] = sinusoid,
   [GRAFT_TRY_GATED] = gated,
   [GRAFT_TRY_RMS_NORM] = rms_norm,
+  [GRAFT_TRY_FUSED_NORM] = fused_norm,
   [GRAFT_TRY_ROTATE] = rotate,
   [GRAFT_TRY_PATCH] = patch,
   [GRAFT_TRY_SLICE] = slice,
@@ -373,6 +394,7 @@ record_step(Bench *bench, const GraftTrialCase *test)
 
   watch(bench, y, "y");
   watch(bench, losses, "losses");
+  graft_graph_simplify(bench->graph);
   graft_graph_derive(losses, numbers(bench, "shares", each, share, share / 5));
   if (test->kind == GRAFT_TRY_OPTIMISER)
     record_updates(bench, test->sizes[2]);

@@ -15,6 +15,7 @@ typedef enum {
   GRAFT_TRY_GATE,       /* the same, and the half that is activated */
   GRAFT_TRY_GATED,      /* tokens, channels, activation */
   GRAFT_TRY_RMS_NORM,   /* tokens, heads, head size */
+  GRAFT_TRY_FUSED_NORM, /* the same */
   GRAFT_TRY_ROTATE,     /* tokens, heads, head size, whether by halves */
   GRAFT_TRY_PATCH,      /* rows, columns, channels, whether pixels come first */
   GRAFT_TRY_SLICE,      /* tokens, more tokens, channels */

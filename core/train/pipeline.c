@@ -122,6 +122,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
 
   if (work.kind == GRAFT_WORK_PREDICT) {
     output(prediction, "prediction");
+    graft_graph_simplify(graph);
     return;
   }
 
@@ -133,6 +134,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
   GraftTensor *target = input(graph, "target", in.latents->shape);
   GraftTensor *losses = graft_op_loss(prediction, target, input(graph, "weights", each));
   graft_graph_output(losses, "losses");
+  graft_graph_simplify(graph);
   if (work.kind == GRAFT_WORK_TRAIN)
     graft_graph_derive(losses, input(graph, "shares", each));
 }

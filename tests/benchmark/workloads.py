@@ -171,7 +171,7 @@ WORKLOADS = {
     "qwen-image": Workload(
         "qwen-image",
         "QwenImageTransformer2DModel",
-        {"joint_attention_dim": families.TEXT_WIDTH},
+        {"joint_attention_dim": 48},
         {"num_layers": 3},
         qwen_image_forward,
     ),

@@ -415,3 +415,14 @@ def test_weightings_of_the_scripts(tiny, weighting):
         expected = compute_loss_weighting_for_sd3(weighting.replace("-", "_"), sigmas([step]))
         assert step["loss_weights"].item() == pytest.approx(expected.item(), rel=1e-5)
     assert_step_matches(folder, traces[-1])
+
+
+def test_norms_are_fused_and_dead_ends_are_dropped(tiny):
+    def calls(**options):
+        rows = report("plan", model=tiny("qwen-image"), profile=True, **options)["profile"]
+        return {row["operation"]: row["calls"] for row in rows if not row["backward"]}
+
+    # Two blocks of two streams have eight gates and four MLPs, but the last text feeds nothing.
+    plain = calls()
+    assert "rotate" not in plain and plain["modulate"] == 6 and plain["activate"] == 3
+    assert calls(layers="linear")["modulate"] > 6

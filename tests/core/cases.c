@@ -57,6 +57,8 @@ const GraftTrialCase test_cases[] = {
   {"slice/whole-packs", GRAFT_TRY_SLICE, {5, 4, 16}},
   {"gate/half-packs", GRAFT_TRY_GATE, {9, 12, GRAFT_SILU, 1}},
   {"gate/whole-packs", GRAFT_TRY_GATE, {9, 24, GRAFT_SILU, 1}},
+  {"fused-norm/ragged", GRAFT_TRY_FUSED_NORM, {70, 3, 10}},
+  {"fused-norm/head-128", GRAFT_TRY_FUSED_NORM, {5, 3, 128}},
   {"modulate/ragged", GRAFT_TRY_MODULATE, {170, 21}},
   {"modulate/whole-packs", GRAFT_TRY_MODULATE, {9, 264}},
   {"concat/ragged", GRAFT_TRY_CONCAT, {150, 13, 22}},

@@ -122,6 +122,29 @@ normalise(const Operands *op, gint64 first, gint64 rows, gint64 size, double *y)
   }
 }
 
+/* What a layer norm goes on to do to the @size values from @first. */
+static void
+follow_norm(const Operands *op, gint64 first, gint64 size, double *y)
+{
+  const double *scale = op->in[GRAFT_NORM_SCALE], *shift = op->in[GRAFT_NORM_SHIFT],
+               *addend = op->in[GRAFT_NORM_ADDEND], *angles = op->in[GRAFT_NORM_ANGLES];
+  gint64 each = graft_elements(op->node->out[0]) / graft_batch(op->node->out[0]);
+
+  for (gint64 i = first; scale != NULL && i < first + size; i++) {
+    gint64 at = i / each * op->channels + i % op->channels;
+
+    y[i] = y[i] * (op->node->params.norm.offset + scale[at]) + (shift != NULL ? shift[at] : 0) +
+           (addend != NULL ? addend[i] : 0);
+  }
+  for (gint64 i = first; angles != NULL && i < first + size; i += 2) {
+    const double *turn = angles + i / op->channels * size + i % size;
+    double real = y[i];
+
+    y[i] = real * turn[0] - y[i + 1] * turn[1];
+    y[i + 1] = real * turn[1] + y[i + 1] * turn[0];
+  }
+}
+
 static double
 loss(const Operands *op, gint64 sample)
 {
@@ -306,8 +329,10 @@ run_node(const Operands *op, double *y)
            c += size)
         normalise(op, sample + c, tokens, size, y);
   } else if (node->op == GRAFT_OP_LAYER_NORM) {
-    for (gint64 i = 0, size = op->channels / node->params.norm.groups; i < count; i += size)
+    for (gint64 i = 0, size = op->channels / node->params.norm.groups; i < count; i += size) {
       normalise(op, i, 1, size, y);
+      follow_norm(op, i, size, y);
+    }
   } else if (node->op == GRAFT_OP_PATCH) {
     for (gint64 i = 0; i < count; i++)
       y[in_patches(op, node->in[0]->shape.dims, i)] = op->in[0][i];

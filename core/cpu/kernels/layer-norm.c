@@ -49,21 +49,76 @@ for_each_row(const Call *call, GraftTask task)
                  graft_divide_up(STREAM_GRAIN, width), task, call);
 }
 
+/* What input @index has for @row, if that has one row for each sample, or for each token. */
+static const float *
+row_of(const Call *call, int index, gint64 row)
+{
+  const float *values = call->in[index];
+  gint64 width = width_of(call->node);
+
+  if (values == NULL)
+    return NULL;
+  return values +
+         row / (graft_elements(call->node->out[0]) / graft_elements(call->node->in[index])) * width;
+}
+
+/* @y may be @x. */
+INLINE void
+turn_pairs(float *y, const float *x, const float *angles, gint64 channels, float sign)
+{
+  for (gint64 c = 0; c < channels; c += 2) {
+    float cosine = angles[c], sine = sign * angles[c + 1], first = x[c], second = x[c + 1];
+
+    y[c] = first * cosine - second * sine;
+    y[c + 1] = second * cosine + first * sine;
+  }
+}
+
 static void
 normalise_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
   gint64 channels = width_of(call->node);
-  const float *x = call->in[0], *gain = call->scratch, *bias = gain + channels;
-  float *y = call->out[0];
+  const float *x = call->in[0], *gain = call->scratch, *bias = gain + channels,
+              *addend = call->in[GRAFT_NORM_ADDEND];
+  float *y = call->out[0], offset = call->node->params.norm.offset;
 
-  for (gint64 at = begin * channels; at < end * channels; at += channels) {
+  for (gint64 index = begin, at = begin * channels; index < end; index++, at += channels) {
+    const float *scale = row_of(call, GRAFT_NORM_SCALE, index),
+                *shift = row_of(call, GRAFT_NORM_SHIFT, index),
+                *angles = row_of(call, GRAFT_NORM_ANGLES, index);
     Moments row = measure(x + at, channels, &call->node->params);
 
     FOR_LANES (c, n, channels) {
       Vec unit = (load_n(x + at + c, n) - row.mean) * row.precision;
-      store_n(y + at + c, n, unit * load_n(gain + c, n) + load_n(bias + c, n));
+      Vec value = unit * load_n(gain + c, n) + load_n(bias + c, n);
+
+      if (scale != NULL)
+        value = value * (offset + load_n(scale + c, n)) + load_or_zero(shift, c, n) +
+                load_or_zero(addend, at + c, n);
+      store_n(y + at + c, n, value);
     }
+    if (angles != NULL)
+      turn_pairs(y + at, y + at, angles, channels, 1);
+  }
+}
+
+/* Takes row @index of the gradient back through all that follows the normalising. */
+INLINE void
+find_unit_gradient(float *dunit, const Call *call, gint64 index, gint64 channels)
+{
+  const float *dy = (const float *) call->in[1] + index * channels, *gain = call->scratch,
+              *scale = row_of(call, 4, index), *angles = row_of(call, 5, index);
+
+  if (angles != NULL) {
+    turn_pairs(dunit, dy, angles, channels, -1);
+    dy = dunit;
+  }
+  FOR_LANES (c, n, channels) {
+    Vec value = load_n(dy + c, n) * load_n(gain + c, n);
+    store_n(dunit + c, n,
+            scale != NULL ? value * (call->node->params.norm.offset + load_n(scale + c, n))
+                          : value);
   }
 }
 
@@ -72,34 +127,33 @@ derive_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
   gint64 channels = width_of(call->node);
-  const float *addend = call->in[0], *dy = call->in[1], *x = call->in[2], *gain = call->scratch;
-  float *dx = call->out[0];
+  const float *addend = call->in[0], *x = call->in[2];
+  float *dx = call->out[0], *dunit = call->scratch + (1 + thread) * graft_round_up(channels, LINE);
 
-  for (gint64 at = begin * channels; at < end * channels; at += channels) {
+  for (gint64 index = begin, at = begin * channels; index < end; index++, at += channels) {
     Moments row = measure(x + at, channels, &call->node->params);
     Vec shifts = splat(0), tilts = splat(0);
 
+    find_unit_gradient(dunit, call, index, channels);
     FOR_LANES (c, n, channels) {
-      Vec dunit = load_n(dy + at + c, n) * load_n(gain + c, n);
-
-      shifts += dunit;
-      tilts += dunit * (load_n(x + at + c, n) - row.mean);
+      shifts += load_n(dunit + c, n);
+      tilts += load_n(dunit + c, n) * (load_n(x + at + c, n) - row.mean);
     }
 
     float shift = call->node->params.norm.uncentred ? 0 : total(shifts) / (float) channels;
     float tilt = total(tilts) / (float) channels * row.precision * row.precision;
     FOR_LANES (c, n, channels) {
-      Vec dunit = load_n(dy + at + c, n) * load_n(gain + c, n) - shift -
-                  tilt * (load_n(x + at + c, n) - row.mean);
-      store_n(dx + at + c, n, dunit * row.precision + load_or_zero(addend, at + c, n));
+      Vec centred = load_n(dunit + c, n) - shift - tilt * (load_n(x + at + c, n) - row.mean);
+      store_n(dx + at + c, n, centred * row.precision + load_or_zero(addend, at + c, n));
     }
   }
 }
 
+/* The gain, and then the bias or a row for each thread. */
 static gint64
 layer_norm_scratch(const GraftNode *node, int threads)
 {
-  return 2 * graft_channels(node->out[0]);
+  return (1 + threads) * graft_round_up(width_of(node), LINE);
 }
 
 static void

@@ -31,20 +31,59 @@ measure_row(const GraftLayerNormArguments &a)
   return {mean, rsqrtf(warp_sum(squares) / a.extent.channels + a.epsilon)};
 }
 
+INLINE Pack
+turn_pairs(Pack x, Pack turn, float sign)
+{
+  Pack y;
+
+  FOR_PACK (i)
+    y[i] = x[i] * turn[i & ~1] + (i % 2 == 0 ? -sign : sign) * x[i ^ 1] * turn[i | 1];
+  return y;
+}
+
 KERNEL
 layer_norm(GraftLayerNormArguments a)
 {
   if (thread_index() / 32 >= a.extent.rows)
     return;
 
+  int64_t shared_row = thread_index() / 32 / a.extent.tokens;
   Moments row = measure_row(a);
   FOR_ROW (at, a) {
     Pack x = load(a.x, at), gain = load_or(a.gain, at, 1), bias = load_or(a.bias, at, 0);
 
     FOR_PACK (i)
       x[i] = (x[i] - row.mean) * row.scale * gain[i] + bias[i];
+    if (a.scale.address != 0) {
+      Pack scale = load(a.scale, at.in_row(shared_row)),
+           shift = load_or(a.shift, at.in_row(shared_row), 0), addend = load_or(a.addend, at, 0);
+
+      FOR_PACK (i)
+        x[i] = x[i] * (a.offset + scale[i]) + shift[i] + addend[i];
+    }
+    if (a.angles.address != 0)
+      x = turn_pairs(x, load(a.angles, at.in_row(shared_row)), 1);
     store(a.y, at, x);
   }
+}
+
+/* The gradient, taken back through all that follows the normalising. */
+INLINE Pack
+load_unit_gradient(const GraftLayerNormArguments &a, Place at, int64_t shared_row)
+{
+  Pack dy = load(a.dy, at), gain = load_or(a.gain, at, 1);
+
+  if (a.angles.address != 0)
+    dy = turn_pairs(dy, load(a.angles, at.in_row(shared_row)), -1);
+  if (a.scale.address != 0) {
+    Pack scale = load(a.scale, at.in_row(shared_row));
+
+    FOR_PACK (i)
+      dy[i] *= a.offset + scale[i];
+  }
+  FOR_PACK (i)
+    dy[i] *= gain[i];
+  return dy;
 }
 
 KERNEL
@@ -53,26 +92,27 @@ layer_norm_grad(GraftLayerNormArguments a)
   if (thread_index() / 32 >= a.extent.rows)
     return;
 
+  int64_t shared_row = thread_index() / 32 / a.extent.tokens;
   Moments row = measure_row(a);
   float level = 0, tilt = 0; /* the means of dunit, and of dunit·unit */
 
   FOR_ROW (at, a) {
-    Pack x = load(a.x, at), dy = load(a.dy, at), gain = load_or(a.gain, at, 1);
+    Pack x = load(a.x, at), dunit = load_unit_gradient(a, at, shared_row);
 
     FOR_PACK (i) {
-      level += dy[i] * gain[i];
-      tilt += dy[i] * gain[i] * (x[i] - row.mean) * row.scale;
+      level += dunit[i];
+      tilt += dunit[i] * (x[i] - row.mean) * row.scale;
     }
   }
   level = a.uncentred ? 0 : warp_sum(level) / a.extent.channels;
   tilt = warp_sum(tilt) / a.extent.channels;
 
   FOR_ROW (at, a) {
-    Pack x = load(a.x, at), dy = load(a.dy, at), gain = load_or(a.gain, at, 1);
+    Pack x = load(a.x, at), dunit = load_unit_gradient(a, at, shared_row);
     Pack dx = load_or(a.addend, at, 0);
 
     FOR_PACK (i)
-      dx[i] += row.scale * (dy[i] * gain[i] - level - tilt * (x[i] - row.mean) * row.scale);
+      dx[i] += row.scale * (dunit[i] - level - tilt * (x[i] - row.mean) * row.scale);
     store(a.y, at, dx);
   }
 }

@@ -1,0 +1,105 @@
+/* Rewrites a forward pass so that it goes over memory less often. It looks at the graph alone, so
+ * the result is the same for every device and budget. */
+#include "graph/graph.h"
+
+static gboolean
+is_needed(const GraftNode *node, const guint *uses)
+{
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS && node->out[i] != NULL; i++)
+    if (uses[node->out[i]->id] > 0 || node->out[i]->port != NULL ||
+        node->out[i]->role == GRAFT_ROLE_BANKED)
+      return TRUE;
+  return FALSE;
+}
+
+/* Drops the nodes that lead to no output, and returns how often the rest read each tensor. */
+static guint *
+prune(GraftGraph *graph)
+{
+  guint *uses = g_new0(guint, graph->tensors->len);
+
+  for (guint n = graph->nodes->len; n-- > 0;) {
+    const GraftNode *node = graph->nodes->pdata[n];
+
+    if (is_needed(node, uses)) {
+      for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+        if (node->in[i] != NULL)
+          uses[node->in[i]->id]++;
+      continue;
+    }
+    for (int i = 0; i < GRAFT_MAX_OUTPUTS && node->out[i] != NULL; i++)
+      node->out[i]->producer = NULL;
+    g_ptr_array_remove_index(graph->nodes, n);
+  }
+  return uses;
+}
+
+/* The plain norm that made @x for @reader alone, or NULL. */
+static const GraftNode *
+find_norm(const GraftTensor *x, const GraftNode *reader, const guint *uses)
+{
+  const GraftNode *norm = x->producer;
+
+  return norm != NULL && norm->op == GRAFT_OP_LAYER_NORM && norm->block == reader->block &&
+             uses[x->id] == 1 && x->port == NULL && norm->in[GRAFT_NORM_SCALE] == NULL &&
+             norm->in[GRAFT_NORM_ANGLES] == NULL && x->type == reader->out[0]->type
+           ? norm
+           : NULL;
+}
+
+static gboolean
+is_constant(const GraftTensor *tensor)
+{
+  return tensor == NULL || !tensor->needs_gradient;
+}
+
+/* The gradients of a scale or a shift would need the norm's own result, so those stay apart. */
+static void
+fuse_modulation(GraftNode *node, const guint *uses)
+{
+  const GraftNode *norm = find_norm(node->in[1], node, uses);
+  GraftTensor *addend = node->in[0], *scale = node->in[2], *shift = node->in[3];
+
+  if (norm == NULL || norm->params.norm.groups != 1 || scale == NULL || !is_constant(scale) ||
+      !is_constant(shift))
+    return;
+
+  GraftNode fused = *norm;
+  fused.params.norm.offset = node->params.offset;
+  fused.in[GRAFT_NORM_SCALE] = scale;
+  fused.in[GRAFT_NORM_SHIFT] = shift;
+  fused.in[GRAFT_NORM_ADDEND] = addend;
+  fused.out[0] = node->out[0];
+  *node = fused;
+}
+
+static void
+fuse_rotation(GraftNode *node, const guint *uses)
+{
+  const GraftNode *norm = find_norm(node->in[0], node, uses);
+
+  if (norm == NULL || node->params.rotate.halves ||
+      graft_channels(node->in[1]) * norm->params.norm.groups != graft_channels(node->in[0]))
+    return;
+
+  GraftNode fused = *norm;
+  fused.in[GRAFT_NORM_ANGLES] = node->in[1];
+  fused.out[0] = node->out[0];
+  *node = fused;
+}
+
+void
+graft_graph_simplify(GraftGraph *graph)
+{
+  g_autofree guint *uses = prune(graph);
+
+  for (guint n = 0; n < graph->nodes->len; n++) {
+    GraftNode *node = graph->nodes->pdata[n];
+
+    if (node->op == GRAFT_OP_MODULATE)
+      fuse_modulation(node, uses);
+    else if (node->op == GRAFT_OP_ROTATE)
+      fuse_rotation(node, uses);
+  }
+  g_free(prune(graph));
+}
