@@ -130,19 +130,18 @@ compare_lots(const void *a, const void *b, gpointer seed)
   for (int i = 0; i < 2; i++)
     lots[i] = graft_random_uniform(
       graft_random(*(guint64 *) seed, GRAFT_DRAW_HOLD_OUT, 0, pictures[i]->digest.low), 0);
-  return lots[0] != lots[1] ? (lots[0] > lots[1]) - (lots[0] < lots[1])
-                            : strcmp(pictures[0]->path, pictures[1]->path);
+  return (lots[0] > lots[1]) - (lots[0] < lots[1]);
 }
 
-/* How many of @items, from @first on, are the same file. */
+/* How many of @items, from @first on, have the same content. */
 static guint
 count_alike(const GPtrArray *items, guint first)
 {
-  const char *path = ((const GraftItem *) items->pdata[first])->picture->path;
+  GraftDigest content = ((const GraftItem *) items->pdata[first])->picture->digest;
   guint end = first + 1;
 
   while (end < items->len &&
-         g_str_equal(((const GraftItem *) items->pdata[end])->picture->path, path))
+         graft_digest_equal(((const GraftItem *) items->pdata[end])->picture->digest, content))
     end++;
   return end - first;
 }
@@ -156,7 +155,7 @@ count_left(GHashTable *left, const GraftItem *item, int change)
   return count;
 }
 
-/* A file is held out of all of its concepts, and never as the last of one. */
+/* A picture is held out with all of its copies, and never as the last of a concept. */
 static gboolean
 hold_out(GraftCollection *collection, GraftCuration curation, GError **error)
 {
@@ -184,10 +183,10 @@ hold_out(GraftCollection *collection, GraftCuration curation, GError **error)
     gboolean spare = TRUE;
 
     for (guint k = 0; k < count; k++)
-      spare &= count_left(left, alike[k], 0) > 1;
-    for (guint k = 0; spare && k < count; k++) {
-      alike[k]->held_out = TRUE;
-      count_left(left, alike[k], -1);
+      spare &= count_left(left, alike[k], -1) > 0;
+    for (guint k = 0; k < count; k++) {
+      alike[k]->held_out = spare;
+      count_left(left, alike[k], spare ? 0 : 1);
     }
     collection->held_out += spare;
   }

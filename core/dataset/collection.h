@@ -26,7 +26,7 @@ typedef struct {
   GPtrArray *drawn;    /* GraftPicture: squares that the model is to draw, and that are items too */
   /* Set by graft_collection_arrange(). */
   GraftSize largest; /* bucket */
-  int held_out;      /* files */
+  int held_out;      /* pictures, without their copies */
 } GraftCollection;
 
 GraftCollection *graft_collection_new(void);

@@ -4,8 +4,8 @@
 
 static const char *const mask_folders[] = {"mask", "masks", NULL};
 static const char *const source_folders[] = {
-  "control",      "controls",          "control_images",      "control1", "control2", "control3",
-  "conditioning", "conditioning_data", "conditioning_images", NULL};
+  "control",      "controls",          "control_images",      "control1",  "control2", "control3",
+  "conditioning", "conditioning_data", "conditioning_images", "_controls", NULL};
 
 static GHashTable *
 path_set_new(void)

@@ -49,6 +49,8 @@ typedef struct {
   /* Or NULL. A picture that has no mask there may have NAME-masklabel.png beside it, or none. */
   const char *masks;
   gboolean ignores_masks; /* no picture gets one; they are still not trained on */
+  /* Folders that serve another purpose in the run, and so are no part of these; or NULL. */
+  const GPtrArray *others;
 } GraftFolders;
 
 /* Searches the folders and those within them, and decodes every picture, so that none fails

@@ -178,6 +178,8 @@ fence_in(Search *search, GraftFolders folders, const char *folder)
   for (gsize i = 0; i < G_N_ELEMENTS(others); i++)
     if (others[i] != NULL)
       g_hash_table_add(search->apart, identify(others[i]));
+  for (guint i = 0; folders.others != NULL && i < folders.others->len; i++)
+    g_hash_table_add(search->apart, identify(folders.others->pdata[i]));
   g_hash_table_remove(search->apart, own);
 }
 

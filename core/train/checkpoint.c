@@ -235,6 +235,11 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrA
       g_ptr_array_add(notices, g_strdup_printf(_("“%s” is damaged, and is passed over."), path));
       continue;
     }
+    if (step > setup->options->steps && setup->options->epochs > 0)
+      return graft_refuse(error,
+                          _("The run in “%s” is already at step %d, and with its present pictures "
+                            "the epochs come to %d. Raise --epochs to train further."),
+                          setup->options->output, step, setup->options->steps);
     if (step > setup->options->steps)
       return graft_refuse(
         error, _("The run in “%s” is already at step %d. Raise --steps to train further."),

@@ -5,14 +5,21 @@
 
 #define USUAL_CLASS_COUNT 100
 
+typedef struct {
+  const GraftOptions *options;
+  GPtrArray *concepts; /* of the run's own pictures, as they are taken */
+  GPtrArray *folders;  /* all that the run names: one within another is not part of that too */
+  const GraftProgress *progress;
+} Scan;
+
 static gboolean
-add_concept(GraftCollection *collection, GraftConcept *taken, gboolean ignores_masks, guint most,
-            const GraftProgress *progress, GError **error)
+add_concept(const Scan *scan, GraftCollection *collection, GraftConcept *taken,
+            gboolean ignores_masks, guint most, GError **error)
 {
   g_autoptr(GraftConcept) concept = taken;
-  GraftFolders folders = {concept->images, concept->reference_images, concept->masks,
-                          ignores_masks};
-  GraftDataset *dataset = graft_dataset_scan_folders(folders, progress, error);
+  GraftFolders folders = {concept->images, concept->reference_images, concept->masks, ignores_masks,
+                          .others = scan->folders};
+  GraftDataset *dataset = graft_dataset_scan_folders(folders, scan->progress, error);
 
   if (dataset != NULL)
     graft_collection_add(collection, g_steal_pointer(&concept), dataset, most);
@@ -20,11 +27,9 @@ add_concept(GraftCollection *collection, GraftConcept *taken, gboolean ignores_m
 }
 
 static gboolean
-scan_main(GraftCollection *collection, const GraftOptions *options, const GraftProgress *progress,
-          GError **error)
+list_concepts(Scan *scan, GError **error)
 {
-  gboolean ignores_masks =
-    options->masking == GRAFT_MASKING_OFF || options->masking == GRAFT_MASKING_ALPHA;
+  const GraftOptions *options = scan->options;
 
   if (options->images != NULL) {
     GraftConcept *first = graft_concept_new(options->images);
@@ -33,37 +38,56 @@ scan_main(GraftCollection *collection, const GraftOptions *options, const GraftP
     first->masks = g_strdup(options->masks);
     first->prompt = g_strdup(options->prompt);
     first->repeats = options->repeats;
-    if (!add_concept(collection, first, ignores_masks, G_MAXUINT, progress, error))
-      return FALSE;
+    g_ptr_array_add(scan->concepts, first);
   }
   for (char **line = options->concepts; *line != NULL; line++) {
-    g_autoptr(GraftConcept) concept = graft_concept_parse(*line, NULL, error);
+    GraftConcept *concept = graft_concept_parse(*line, NULL, error);
 
     if (concept == NULL)
       return FALSE;
+    g_ptr_array_add(scan->concepts, concept);
     if (!g_file_test(concept->images, G_FILE_TEST_IS_DIR))
       return graft_refuse(error, _("There is no folder “%s”. Correct that --concept."),
                           concept->images);
-    if (!add_concept(collection, g_steal_pointer(&concept), ignores_masks, G_MAXUINT, progress,
-                     error))
-      return FALSE;
   }
+
+  g_ptr_array_add(scan->folders, g_strdup(options->class_images));
+  for (guint i = 0; i < scan->concepts->len; i++) {
+    const GraftConcept *concept = scan->concepts->pdata[i];
+
+    g_ptr_array_add(scan->folders, g_strdup(concept->images));
+    g_ptr_array_add(scan->folders, g_strdup(concept->masks));
+    g_ptr_array_add(scan->folders, g_strdup(concept->reference_images));
+  }
+  return TRUE;
+}
+
+static gboolean
+scan_main(const Scan *scan, GraftCollection *collection, GError **error)
+{
+  gboolean ignores_masks =
+    scan->options->masking == GRAFT_MASKING_OFF || scan->options->masking == GRAFT_MASKING_ALPHA;
+
+  while (scan->concepts->len > 0)
+    if (!add_concept(scan, collection, g_ptr_array_steal_index(scan->concepts, 0), ignores_masks,
+                     G_MAXUINT, error))
+      return FALSE;
   return TRUE;
 }
 
 /* The scripts of diffusers make the folder of class pictures, so their commands name one that does
  * not exist. */
 static gboolean
-scan_prior(GraftCollection *collection, const GraftOptions *options, const GraftProgress *progress,
-           GError **error)
+scan_prior(const Scan *scan, GraftCollection *collection, GError **error)
 {
+  const GraftOptions *options = scan->options;
   guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
 
   if (options->class_images != NULL && g_file_test(options->class_images, G_FILE_TEST_IS_DIR)) {
     GraftConcept *concept = graft_concept_new(options->class_images);
 
     concept->prompt = g_strdup(options->class_prompt);
-    if (!add_concept(collection, concept, TRUE, most, progress, error))
+    if (!add_concept(scan, collection, concept, TRUE, most, error))
       return FALSE;
   }
 
@@ -81,13 +105,18 @@ gboolean
 graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
                      const GraftProgress *progress, GError **error)
 {
+  g_autoptr(GPtrArray) concepts =
+    g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
+  g_autoptr(GPtrArray) folders = g_ptr_array_new_with_free_func(g_free);
+  Scan scan = {options, concepts, folders, progress};
+
   if (!graft_options_name_pictures(options))
     return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
   gathering->main = graft_collection_new();
   if (options->class_images != NULL || options->class_prompt != NULL)
     gathering->prior = graft_collection_new();
-  return scan_main(gathering->main, options, progress, error) &&
-         (gathering->prior == NULL || scan_prior(gathering->prior, options, progress, error));
+  return list_concepts(&scan, error) && scan_main(&scan, gathering->main, error) &&
+         (gathering->prior == NULL || scan_prior(&scan, gathering->prior, error));
 }
 
 void

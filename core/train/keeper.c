@@ -2,8 +2,8 @@
 
 #include "base/format.h"
 #include "train/lora-file.h"
-#include "train/roster.h"
 #include "train/run-folder.h"
+#include "train/validator.h"
 
 #include <glib/gstdio.h>
 #include <math.h>
@@ -39,6 +39,17 @@ graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
     self->saved_step = -1;
     self->retry_at = self->saved_at;
   }
+  GraftYardstick before =
+    step > 0 ? graft_roster_read_yardstick(options->output) : (GraftYardstick){0};
+  self->yardstick = (GraftYardstick){graft_validation_digest(self->setup).low, before.since};
+  if (before.digest != 0 && before.digest != self->yardstick.digest) {
+    self->yardstick.since = step + 1;
+    if (options->validate_every > 0)
+      graft_channel_notice(self->channel, "%s",
+                           _("The validation loss is now measured otherwise than before the "
+                             "checkpoint, so the search for the best adapter starts over."));
+  }
+  self->records.trend.since = self->yardstick.since;
   return graft_records_open(&self->records, options->output, step, rows, error);
 }
 
@@ -114,7 +125,7 @@ write_roster(GraftKeeper *self, GError **error)
   g_autofree char *path = graft_roster_path(folder);
 
   graft_ranking_fit(self->records.ranking);
-  if (!graft_roster_write(folder, self->position->step, self->setup->pictures.main,
+  if (!graft_roster_write(folder, self->position->step, &self->setup->pictures, self->yardstick,
                           self->records.ranking, error))
     return FALSE;
   graft_channel_send(self->channel,
@@ -257,6 +268,27 @@ graft_keeper_conclude(GraftKeeper *self, gboolean finished, GError **error)
   }
   point_out_pictures(self);
   return TRUE;
+}
+
+void
+graft_keeper_retract(GraftKeeper *self, int step)
+{
+  const GraftOptions *options = self->setup->options;
+  g_autoptr(GArray) steps = graft_run_list_steps(options, ".state");
+
+  self->saved_step = -1;
+  for (guint i = 0; i < steps->len && g_array_index(steps, int, i) <= self->position->step; i++) {
+    int saved = g_array_index(steps, int, i);
+    g_autofree char *state = graft_run_state_path(options, saved),
+                    *lora = graft_run_checkpoint_path(options, saved);
+
+    if (saved < step) {
+      self->saved_step = saved;
+    } else {
+      g_unlink(lora);
+      g_unlink(state);
+    }
+  }
 }
 
 gboolean

@@ -5,6 +5,7 @@
 #include "train/checkpoint.h"
 #include "train/event.h"
 #include "train/records.h"
+#include "train/roster.h"
 
 /* The caller sets the first three, and the rest starts as zeros. */
 typedef struct {
@@ -13,6 +14,7 @@ typedef struct {
   const GraftPosition *position;
   GraftRecords records;
 
+  GraftYardstick yardstick;
   int saved_step;     /* −1 for none */
   gint64 saved_at;    /* by the monotonic clock, as is the next */
   gint64 retry_at;    /* 0 unless a checkpoint is owed */
@@ -38,6 +40,9 @@ gboolean graft_keeper_save(GraftKeeper *keeper, gboolean is_due, GError **error)
 /* Saves the LoRA, and a checkpoint unless the run has @finished. It keeps trying for as long as the
  * unsaved steps took. */
 gboolean graft_keeper_conclude(GraftKeeper *keeper, gboolean finished, GError **error);
+
+/* Deletes the checkpoints from @step on, whose adapter has turned out to be ruined. */
+void graft_keeper_retract(GraftKeeper *keeper, int step);
 
 /* One try at a checkpoint, for a run that has failed. TRUE if it has any to resume from. */
 gboolean graft_keeper_salvage(GraftKeeper *keeper, gboolean is_sound);

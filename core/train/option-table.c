@@ -122,6 +122,7 @@ enum {
   SAMPLE = GRAFT_FOR_SAMPLING,
   RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
   AUTO = GRAFT_MAY_BE_AUTO,
+  FOLLOWS = GRAFT_MAY_BE_AUTO | GRAFT_FOLLOWS,
   ADVANCED = GRAFT_ADVANCED,
   LORA = GRAFT_HUB_FILE,
 };
@@ -283,7 +284,7 @@ const GraftOption graft_option_table[] = {
    N_("Batches that are averaged for one step. It takes time instead of memory."), .range = {1, 1024}},
   {OPTION("learning-rate", REAL, learning_rate, TRAINING), RECIPE | AUTO, "auto",
    N_("Learning rate"), N_("The size of each update. Auto suits the model, and is 1 for Prodigy."), .range = {0, 10}},
-  {OPTION("text-encoder-rate", REAL, text_encoder_rate, TRAINING), RECIPE | AUTO | ADVANCED, "auto",
+  {OPTION("text-encoder-rate", REAL, text_encoder_rate, TRAINING), RECIPE | FOLLOWS | ADVANCED, "auto",
    N_("Text encoder’s rate"), N_("Its learning rate. Auto is that of the rest."), .range = {0, 10},
    .applies = trains_text_encoder},
   {OPTION("schedule", CHOICE, schedule, TRAINING), RECIPE | ADVANCED, "constant", N_("Schedule"),
@@ -311,13 +312,13 @@ const GraftOption graft_option_table[] = {
    N_("Keeps the optimiser from dividing by zero."), .range = {1e-20, 1}, .applies = is_like_adam},
   {OPTION("weight-decay", REAL, weight_decay, OPTIMISER), RECIPE | ADVANCED, "0.01",
    N_("Weight decay"), N_("Pulls the adapter towards zero."), .range = {0, 1}},
-  {OPTION("text-encoder-decay", REAL, text_encoder_decay, OPTIMISER), RECIPE | AUTO | ADVANCED,
+  {OPTION("text-encoder-decay", REAL, text_encoder_decay, OPTIMISER), RECIPE | FOLLOWS | ADVANCED,
    "auto", N_("Text encoder’s decay"), N_("Its weight decay. Auto is that of the rest."),
    .range = {0, 1}, .applies = trains_text_encoder},
   {OPTION("prodigy-coefficient", REAL, prodigy.coefficient, OPTIMISER), RECIPE | ADVANCED, "1",
    N_("Prodigy’s coefficient"), N_("Multiplies its estimate of the step size (d_coef)."),
    .range = {0.001, 1000}, .applies = is_prodigy},
-  {OPTION("prodigy-beta3", REAL, prodigy.beta3, OPTIMISER), RECIPE | AUTO | ADVANCED, "auto",
+  {OPTION("prodigy-beta3", REAL, prodigy.beta3, OPTIMISER), RECIPE | FOLLOWS | ADVANCED, "auto",
    N_("Beta 3"), N_("Prodigy’s memory for that estimate. Auto is the root of beta 2."),
    .range = {0, 0.9999999}, .applies = is_prodigy},
   {OPTION("prodigy-decouple", SWITCH, prodigy.decouple, OPTIMISER), RECIPE | ADVANCED, "on",
@@ -451,6 +452,23 @@ const GraftOption graft_option_table[] = {
   {0},
 };
 /* clang-format on */
+
+static gboolean
+is_decided_afresh(const GraftOption *option)
+{
+  return option->flags & GRAFT_FOLLOWS ||
+         (option->group == GRAFT_GROUP_DEVICE && g_str_equal(option->fallback, "auto"));
+}
+
+guint64
+graft_option_bit(const GraftOption *option)
+{
+  guint64 bit = is_decided_afresh(option) ? 1 : 0;
+
+  for (const GraftOption *earlier = graft_option_table; earlier < option; earlier++)
+    bit <<= is_decided_afresh(earlier) ? 1 : 0;
+  return bit;
+}
 
 const char *
 graft_option_group_title(GraftOptionGroup group)

@@ -119,8 +119,9 @@ typedef struct {
   char *trace, *lora;
   double lora_strength;
 
-  /* The device options that were auto before they were resolved, as graft_option_bit()s. A resumed
-   * run decides them afresh, since its machine may have changed. */
+  /* The device options and GRAFT_FOLLOWS ones that were auto before they were resolved, as
+   * graft_option_bit()s. A resumed run decides them afresh, since what they follow may have
+   * changed. */
   guint64 automatic;
 } GraftOptions;
 
@@ -164,6 +165,7 @@ typedef enum {
   GRAFT_PATHS = 1 << 7, /* its lines are files */
   GRAFT_HUB_FILE = 1 << 8, /* it also takes OWNER/NAME/FILE */
   GRAFT_CONCEPTS = 1 << 9, /* its lines are concepts */
+  GRAFT_FOLLOWS = 1 << 10, /* on auto it follows another option */
 } GraftOptionFlags;
 
 typedef struct {
@@ -185,13 +187,8 @@ typedef struct {
 /* Ends with an entry whose key is NULL. */
 extern const GraftOption graft_option_table[];
 
-static inline guint64
-graft_option_bit(const GraftOption *option)
-{
-  gboolean may_change =
-    option->group == GRAFT_GROUP_DEVICE && g_str_equal(option->fallback, "auto");
-  return may_change ? (guint64) 1 << (option - graft_option_table) % 64 : 0;
-}
+/* 0 for an option that stays as it was first resolved. */
+guint64 graft_option_bit(const GraftOption *option);
 
 const char *graft_option_group_title(GraftOptionGroup group);
 

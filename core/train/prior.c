@@ -53,6 +53,20 @@ name_picture(const GraftSetup *setup, const char *folder, guint index)
   return g_strdup_printf("%s/%.8s-%05u.png", folder, graft_digest_hex(recipe).text, index + 1);
 }
 
+guint
+graft_prior_count_missing(const GraftSetup *setup)
+{
+  guint count = has_work(setup) ? setup->pictures.prior->drawn->len : 0, missing = count;
+  g_autofree char *folder =
+    setup->options->output != NULL ? graft_run_class_path(setup->options) : NULL;
+
+  for (guint i = 0; folder != NULL && i < count; i++) {
+    g_autofree char *path = name_picture(setup, folder, i);
+    missing -= g_file_test(path, G_FILE_TEST_EXISTS) ? 1 : 0;
+  }
+  return missing;
+}
+
 /* FALSE if its file is missing or damaged. */
 static gboolean
 adopt(GraftPicture *picture, GError **error)

@@ -4,6 +4,8 @@
 
 #include "train/setup.h"
 
+guint graft_prior_count_missing(const GraftSetup *setup);
+
 /* Both do nothing unless there are pictures to draw. */
 gboolean graft_prior_plan(GraftSetup *setup, GError **error);
 gboolean graft_prior_draw(GraftSetup *setup, const GraftProgress *progress, GError **error);

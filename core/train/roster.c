@@ -8,6 +8,7 @@
 #define VERSION 1
 #define MAX_BYTES (2048 * GRAFT_MIB)
 #define MAX_NAMED 3
+#define HEX "%016" G_GINT64_MODIFIER "x"
 
 char *
 graft_roster_path(const char *folder)
@@ -18,7 +19,7 @@ graft_roster_path(const char *folder)
 static json_t *
 hex(guint64 number)
 {
-  return json_sprintf("%016" G_GINT64_MODIFIER "x", number);
+  return json_sprintf(HEX, number);
 }
 
 /* All but the picture and its caption. */
@@ -31,7 +32,21 @@ digest_settings(const GraftItem *item)
   bare.digest = (GraftDigest){0};
   bare.own_caption = "";
   rest.picture = &bare;
-  return graft_item_digest(&rest, (GraftDigest){0}).low;
+  GraftDigest digest = graft_digest(item->buckets, item->n_buckets * sizeof(GraftSize));
+  return graft_item_digest(
+           &rest, graft_digest_add_text(digest, item->trigger != NULL ? item->trigger : ""))
+    .low;
+}
+
+/* Those that are drawn follow from options, which are compared apart. */
+static guint64
+digest_class_pictures(const GraftCollection *prior)
+{
+  GraftDigest digest = {0};
+
+  for (guint i = 0; prior != NULL && i < prior->items->len - prior->drawn->len; i++)
+    digest = graft_item_digest(prior->items->pdata[i], digest);
+  return digest.low;
 }
 
 static json_t *
@@ -45,14 +60,19 @@ describe(const GraftItem *item)
 }
 
 gboolean
-graft_roster_write(const char *folder, int step, const GraftCollection *collection,
-                   const GraftRanking *ranking, GError **error)
+graft_roster_write(const char *folder, int step, const GraftGathering *pictures,
+                   GraftYardstick yardstick, const GraftRanking *ranking, GError **error)
 {
+  const GraftCollection *collection = pictures->main;
   g_autofree char *path = graft_roster_path(folder);
   g_autoptr(GString) text = g_string_new(NULL);
 
   /* A picture a line, so that no tree of them all is built. */
-  g_string_printf(text, "{\"version\": %d, \"step\": %d, \"pictures\": [", VERSION, step);
+  g_string_printf(text,
+                  "{\"version\": %d, \"step\": %d, \"class_pictures\": \"" HEX
+                  "\", \"validation\": \"" HEX "\", \"validated_since\": %d, \"pictures\": [",
+                  VERSION, step, digest_class_pictures(pictures->prior), yardstick.digest,
+                  yardstick.since);
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
     GraftRank rank = graft_ranking_get(ranking, item->picture->digest.low);
@@ -70,15 +90,37 @@ graft_roster_write(const char *folder, int step, const GraftCollection *collecti
   return graft_file_write(path, text->str, text->len, error);
 }
 
-/* Only entries that have all of their texts. */
+/* NULL if it is missing or damaged. */
 static json_t *
-read_entries(const char *folder)
+read_roster(const char *folder)
 {
   g_autofree char *path = graft_roster_path(folder);
   g_autoptr(GBytes) content = graft_file_read(path, MAX_BYTES, NULL);
-  g_autoptr(json_t) roster = content != NULL ? json_loadb(g_bytes_get_data(content, NULL),
-                                                          g_bytes_get_size(content), 0, NULL)
-                                             : NULL;
+
+  return content != NULL
+           ? json_loadb(g_bytes_get_data(content, NULL), g_bytes_get_size(content), 0, NULL)
+           : NULL;
+}
+
+static guint64
+read_digest(const json_t *roster, const char *key)
+{
+  const char *text = graft_json_get_string(roster, key);
+  return text != NULL ? g_ascii_strtoull(text, NULL, 16) : 0;
+}
+
+GraftYardstick
+graft_roster_read_yardstick(const char *folder)
+{
+  g_autoptr(json_t) roster = read_roster(folder);
+  return (GraftYardstick){read_digest(roster, "validation"),
+                          (int) json_integer_value(json_object_get(roster, "validated_since"))};
+}
+
+/* Only those that have all of their texts. */
+static json_t *
+list_entries(const json_t *roster)
+{
   json_t *entries = json_array(), *entry;
   const char *text;
   gsize i;
@@ -157,22 +199,26 @@ pair_off(json_t **before, json_t **now, const char *key, Changes *changes)
 
 /* By path, and what is left by content, so that a folder that has only moved is no change. */
 void
-graft_roster_compare(const char *folder, const GraftCollection *collection, GPtrArray *notices)
+graft_roster_compare(const char *folder, const GraftGathering *pictures, GPtrArray *notices)
 {
+  const GraftCollection *collection = pictures->main;
   const char *titles[N_CHANGES] = {
     [ADDED] = _("Pictures added since the checkpoint"),
     [REMOVED] = _("Pictures removed since the checkpoint"),
     [REPAINTED] = _("Pictures changed since the checkpoint"),
     [RECAPTIONED] = _("Captions changed since the checkpoint"),
-    [RESET] = _("Masks, sources, repeats or weights changed since the checkpoint"),
+    [RESET] =
+      _("Pictures with another mask, source, trigger word, bucket, weight or number of repeats"),
   };
-  g_autoptr(json_t) before = read_entries(folder), now = json_array();
+  g_autoptr(json_t) roster = read_roster(folder), before = list_entries(roster), now = json_array();
   Changes changes = {0};
   json_t *entry;
   gsize i;
 
   if (json_array_size(before) == 0)
     return;
+  if (read_digest(roster, "class_pictures") != digest_class_pictures(pictures->prior))
+    g_ptr_array_add(notices, g_strdup(_("The class pictures have changed since the checkpoint.")));
   for (Change change = 0; change < N_CHANGES; change++)
     changes.names[change] = g_string_new(NULL);
   for (i = 0; i < collection->items->len; i++)
@@ -214,7 +260,7 @@ compare_standings(const void *a, const void *b)
 GPtrArray *
 graft_roster_read_standings(const char *folder)
 {
-  g_autoptr(json_t) entries = read_entries(folder);
+  g_autoptr(json_t) roster = read_roster(folder), entries = list_entries(roster);
   GPtrArray *standings = g_ptr_array_new_with_free_func(standing_free);
   json_t *entry;
   gsize i;

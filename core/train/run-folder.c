@@ -55,6 +55,12 @@ graft_claim_new(const GraftOptions *options, GError **error)
   if (flock(claim->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     return graft_refuse_null(
       error, _("Another run is using “%s” right now. Choose another --output."), folder);
+  if (!graft_path_exists(folder, GRAFT_RUN_PRESET) && graft_run_exists(options))
+    return graft_refuse_null(
+      error,
+      _("“%s” holds samples, checkpoints or a LoRA that are not of a run of Graft’s. Set "
+        "--output to a new folder, such as one within it."),
+      folder);
   if (!options->resume && graft_run_exists(options))
     return graft_refuse_null(
       error, _("“%s” already holds a run. Continue it with --resume, or choose another --output."),

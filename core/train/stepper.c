@@ -122,6 +122,20 @@ find_gradients(GraftStepper *self, const GraftPosition *position, GError **error
 }
 
 gboolean
+graft_stepper_revisit(GraftStepper *self, int step, double *loss, GError **error)
+{
+  gint64 count = self->setup->options->accumulate;
+
+  for (gint64 i = 0; i < count; i++)
+    if (queue_batch(self, self->feeder, (step - 1) * count + i, i, 0, error) == NULL)
+      return FALSE;
+  if (!graft_engine_wait(self->setup->pipeline->engine, error))
+    return FALSE;
+  *loss = mean_loss(self, FALSE);
+  return TRUE;
+}
+
+gboolean
 graft_stepper_step(GraftStepper *self, GraftPosition *position, GraftRecords *records,
                    GraftMetric *row, GError **error)
 {

@@ -25,6 +25,10 @@ gboolean graft_stepper_open_prior(GraftStepper *stepper, int step, const GraftPr
                                   GError **error);
 void graft_stepper_clear(GraftStepper *stepper);
 
+/* Finds the loss of an earlier @step's batches with the adapter as it is now. It changes nothing.
+ */
+gboolean graft_stepper_revisit(GraftStepper *stepper, int step, double *loss, GError **error);
+
 /* Moves @position on, and fills the step's @row. Until the update, all that a step changes is the
  * gradients, which the next one clears. */
 gboolean graft_stepper_step(GraftStepper *stepper, GraftPosition *position, GraftRecords *records,

@@ -23,7 +23,9 @@ typedef struct {
   GraftValidator validator;
   GraftKeeper keeper;
   GraftProfile profile;
-  int bad_steps;
+  int bad_steps;  /* in a row */
+  gboolean is_in_doubt; /* a bad step has yet to be laid to its batch */
+  int sound_step; /* the last whose update was made since the program started; or 0 */
 } Trainer;
 
 static void
@@ -89,9 +91,39 @@ take_step(Trainer *self, GraftMetric *row, GError **error)
   gboolean sound = graft_optimiser_adapt(&self->position.optimiser, self->setup->device->precision,
                                          row->loss, row->gradient_norm);
   self->bad_steps = sound ? 0 : self->bad_steps + 1;
+  self->is_in_doubt = self->bad_steps == 1;
+  if (isfinite(row->gradient_norm))
+    self->sound_step = row->step;
   graft_channel_send(self->channel, (GraftEvent){GRAFT_EVENT_STEP, .step = row->step,
                                                  .total = self->options->steps, .metric = *row});
   return TRUE;
+}
+
+static gboolean
+report_overflow(const Trainer *self, GError **error)
+{
+  if (self->setup->device->precision == GRAFT_F16)
+    return graft_fail(error, _("The numbers keep overflowing in fp16. Lower --learning-rate, "
+                               "or set --precision to fp32, or to bf16 on an RTX 30 or later."));
+  return graft_fail(error, _("The loss keeps coming out not finite. Lower --learning-rate, and "
+                             "check the model’s files."));
+}
+
+/* One batch may be at fault, or the adapter. If it now fails on the pictures that it last learned
+ * from, that update ruined it, and no later one will mend it. */
+static gboolean
+check_adapter(Trainer *self, GError **error)
+{
+  double loss = 0;
+
+  if (self->sound_step > 0 &&
+      !graft_stepper_revisit(&self->stepper, self->sound_step, &loss, error))
+    return FALSE;
+  self->is_in_doubt = !isfinite(loss);
+  if (!self->is_in_doubt)
+    return TRUE;
+  graft_keeper_retract(&self->keeper, self->sound_step);
+  return report_overflow(self, error);
 }
 
 static gboolean
@@ -104,12 +136,9 @@ check_health(Trainer *self, GError **error)
                          cache_error->message);
   if (self->bad_steps >= PATIENCE ||
       (self->position.step == self->options->steps && self->position.optimiser.updates == 0))
-    return self->setup->device->precision == GRAFT_F16
-             ? graft_fail(error, _("The numbers keep overflowing in fp16. Lower --learning-rate, "
-                                   "or set --precision to fp32, or to bf16 on an RTX 30 or later."))
-             : graft_fail(error,
-                          _("The loss keeps coming out not finite. Lower --learning-rate, and "
-                            "check the model’s files."));
+    return report_overflow(self, error);
+  if (self->bad_steps == 1 && !check_adapter(self, error))
+    return FALSE;
   if (self->bad_steps == 1)
     graft_channel_notice(self->channel,
                          _("The loss at step %d is not finite, so that step changed nothing."),
@@ -210,7 +239,7 @@ load_adapter(Trainer *self, GError **error)
       !graft_checkpoint_restore(self->setup, &self->position, notices, error))
     return FALSE;
   if (self->position.step > 0)
-    graft_roster_compare(self->options->output, self->setup->pictures.main, notices);
+    graft_roster_compare(self->options->output, &self->setup->pictures, notices);
   for (guint i = 0; i < notices->len; i++)
     graft_channel_notice(self->channel, "%s", (const char *) notices->pdata[i]);
   return TRUE;
@@ -258,7 +287,7 @@ run(Trainer *self, GError **error)
                 catch_up(self, rows, &cause) && run_steps(self, &cause);
   gboolean finished = ok && self->position.step == options->steps;
 
-  if (ok || graft_error_is_cancelled(cause)) {
+  if (ok || (graft_error_is_cancelled(cause) && !self->is_in_doubt)) {
     g_clear_error(&cause);
     if (options->profile)
       graft_channel_send(self->channel,
@@ -272,7 +301,10 @@ run(Trainer *self, GError **error)
   if (graft_keeper_salvage(&self->keeper, self->bad_steps == 0))
     graft_channel_notice(self->channel, _("The run can be resumed from its checkpoint at step %d."),
                          self->keeper.saved_step);
-  g_propagate_error(error, g_steal_pointer(&cause));
+  if (graft_error_is_cancelled(cause))
+    report_overflow(self, error);
+  else
+    g_propagate_error(error, g_steal_pointer(&cause));
   return NULL;
 }
 

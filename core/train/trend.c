@@ -11,14 +11,14 @@
 GraftTrendNews
 graft_trend_note(GraftTrend *trend, int step, float validation_loss)
 {
-  if (!isfinite(validation_loss))
+  if (!isfinite(validation_loss) || step < trend->since)
     return GRAFT_TREND_UNREMARKABLE;
   if (step == 0) {
     trend->untrained = validation_loss;
     return GRAFT_TREND_UNREMARKABLE;
   }
   if (trend->best_step == 0 || validation_loss < trend->lowest) {
-    *trend = (GraftTrend){trend->untrained, validation_loss, step, 0};
+    *trend = (GraftTrend){trend->untrained, validation_loss, step, trend->since, 0};
     return GRAFT_TREND_BEST;
   }
 

@@ -8,6 +8,7 @@ typedef struct {
   float untrained; /* 0 if it was not measured */
   float lowest;
   int best_step; /* 0 until a trained adapter is measured */
+  int since;     /* losses before this step were measured otherwise, and do not count */
   int rises;     /* measurements in a row that were clearly above the lowest */
 } GraftTrend;
 

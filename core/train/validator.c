@@ -11,6 +11,35 @@ graft_validator_clear(GraftValidator *validator)
   graft_easel_clear(&validator->easel);
 }
 
+GraftDigest
+graft_validation_digest(const GraftSetup *setup)
+{
+  const GraftOptions *options = setup->options;
+  g_autoptr(GPtrArray) probed =
+    graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
+  GraftDigest digest = setup->fingerprint;
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_autofree char *text = graft_options_get(options, option);
+    gboolean of_the_model =
+      option->group == GRAFT_GROUP_MODEL && option->type != GRAFT_OPTION_SOURCE;
+
+    if (of_the_model ||
+        (option->group == GRAFT_GROUP_NOISE && !g_str_equal(option->key, "noise-offset")) ||
+        g_strv_contains(GRAFT_STRINGS("masked-loss", "unmasked-weight"), option->key))
+      digest = graft_digest_add_text(digest, text);
+  }
+  for (guint i = 0; i < probed->len; i++) {
+    GraftPick pick = graft_pick_plain(probed->pdata[i]);
+    GraftItem once = {pick.showing.item->picture, &(GraftConcept){.weight = 1}, .repeats = 1};
+    g_autofree char *caption = graft_item_caption(pick.showing.item, pick.wording, options);
+
+    digest = graft_digest_add_text(graft_item_digest(&once, digest), caption);
+    digest = graft_digest_add(digest, &pick.showing.bucket, sizeof(GraftSize));
+  }
+  return digest;
+}
+
 gboolean
 graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error)
 {

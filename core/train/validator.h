@@ -15,6 +15,9 @@ typedef struct {
 
 void graft_validator_clear(GraftValidator *validator);
 
+/* Covers what the validation loss depends on, apart from the adapter and rounding. */
+GraftDigest graft_validation_digest(const GraftSetup *setup);
+
 /* Sets row->validation_loss. */
 gboolean graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error);
 

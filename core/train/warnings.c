@@ -4,10 +4,12 @@
 #include "train/advice.h"
 #include "train/optimiser.h"
 #include "train/pick.h"
+#include "train/prior.h"
 
 #include <math.h>
 
 #define MAX_NAMED_FILES 10
+#define MAX_ENLARGEMENT 4
 
 static void
 warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
@@ -128,6 +130,50 @@ warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
 }
 
 static void
+warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
+{
+  const GraftPicture *first = NULL;
+  guint tiny = 0;
+
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    GraftSize size = item->picture->size, bucket = graft_item_bucket(item);
+
+    if ((size.width * MAX_ENLARGEMENT < bucket.width ||
+         size.height * MAX_ENLARGEMENT < bucket.height) &&
+        tiny++ == 0)
+      first = item->picture;
+  }
+  if (first != NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(
+        _("Pictures that are enlarged more than %d times, and so teach blur: %u, such as “%s”."),
+        MAX_ENLARGEMENT, tiny, first->path));
+}
+
+static void
+warn_of_prior(const GraftSetup *setup, const GraftCollection *prior, GPtrArray *warnings)
+{
+  guint missing = graft_prior_count_missing(setup), bare = 0;
+
+  for (guint i = 0; i < prior->datasets->len; i++)
+    warn_of_skipped(prior->datasets->pdata[i], warnings);
+  for (guint i = 0; i < prior->items->len; i++)
+    bare += ((const GraftItem *) prior->items->pdata[i])->lines[0][0] == '\0';
+  if (bare > 0)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Class pictures without a caption: %u. Set --class-prompt."), bare));
+  if (missing > 0)
+    g_ptr_array_add(
+      warnings, g_strdup_printf(
+                  _("Class pictures that the model draws first: %u. Later runs can take them with "
+                    "--class-images, from the run folder’s “class-images”."),
+                  missing));
+}
+
+static void
 warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftCollection *main = setup->pictures.main, *prior = setup->pictures.prior;
@@ -136,14 +182,9 @@ warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
     warn_of_skipped(main->datasets->pdata[i], warnings);
     warn_of_pairs(main->datasets->pdata[i], warnings);
   }
-  for (guint i = 0; prior != NULL && i < prior->datasets->len; i++)
-    warn_of_skipped(prior->datasets->pdata[i], warnings);
-  if (prior != NULL && prior->drawn->len > 0 && !setup->options->resume)
-    g_ptr_array_add(
-      warnings, g_strdup_printf(
-                  _("Class pictures that the model draws first: %u. Later runs can take them with "
-                    "--class-images, from the run folder’s “class-images”."),
-                  prior->drawn->len));
+  if (prior != NULL)
+    warn_of_prior(setup, prior, warnings);
+  warn_of_sizes(main, warnings);
   warn_of_masks(setup, warnings);
   if (setup->options->masks != NULL && setup->options->masking == GRAFT_MASKING_AUTO)
     g_ptr_array_add(

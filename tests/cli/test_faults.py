@@ -226,3 +226,44 @@ def test_an_epoch_grows_linearly_with_the_pictures(tmp_path):
     print(costs)
     assert costs[10000][0] < 15 * costs[1000][0]
     assert costs[10000][1] - costs[10][1] < 10000 * 4096
+
+
+@pytest.mark.parametrize("steps", [6, 20])
+def test_a_ruined_adapter_is_neither_exported_nor_kept(pictures, steps):
+    run = {"model": "practice", "images": pictures, "output": "run", "steps": steps, "prompt": "a"}
+    run |= {"layers": "all", "precision": "fp16", "resolution": 32, "validate_every": 0}
+    graft("train", **run, checkpoint_every=1, stop_after=4)
+    sound = lora("run")
+
+    failed = graft("train", output="run", resume=True, learning_rate=10, clip_norm=0, status=1)
+    assert "resumed from its checkpoint at step 4" in failed.stderr and lora("run") == sound
+    assert max(Path("run").glob("checkpoints/*")).name == "step-000004.state"
+    assert events(output="run", resume=True, learning_rate=1e-4)[-1]["event"] == "finished"
+
+
+def test_resuming_names_changed_concepts_and_class_pictures(run, tmp_path):
+    images, given = run.pop("images"), tmp_path / "class"
+    shutil.copytree(images, given)
+    run |= {
+        "resolution": 16,
+        "class_images": given,
+        "train_text_encoder": True,
+        "validate_every": 1,
+    }
+    graft("train", **run, concept=f"{images} | trigger=sks", stop_after=2)
+    (given / "0.png").unlink()
+    stream = events(
+        output="run", resume=True, concept=f"{images} | trigger=ohwx", learning_rate=1e-5
+    )
+
+    for words in ("trigger word", "class pictures have changed", "best adapter starts over"):
+        assert words in notices(stream)
+    assert next(event["step"] for event in stream if event["event"] == "best") == 3
+    assert "text-encoder-rate=1e-05\n" in Path("run/preset.graft").read_text()
+
+
+def test_another_trainers_folder_is_left_alone(run):
+    (run["output"] / "samples").mkdir(parents=True)
+    (run["output"] / "samples/a.png").touch()
+    message = refusal("train", **run)
+    assert "not of a run of Graft’s" in message and "--resume" not in message

@@ -335,3 +335,19 @@ def test_a_picture_of_noise_is_pointed_out():
     ranked = json.loads(Path("run/pictures.json").read_text())["pictures"]
     assert [Path(entry["path"]).name for entry in ranked if entry["stands_out"]] == ["noise.png"]
     assert {entry["seen"] for entry in ranked} == {12} and "noise.png" in told
+
+
+def test_folders_within_the_pictures_keep_their_own_purpose():
+    for index, name in enumerate(["d/a", "d/close/b", "d/reg/c", "d/more/d", "d/_controls/a"]):
+        draw(Path(f"{name}.png"), SQUARE, index)
+    found = report("dataset", images="d", concept="d/close | repeats=3", class_images="d/reg")
+    listed = [(Path(entry["path"]).stem, entry["repeats"]) for entry in found["images"]]
+    assert listed == [("a", 1), ("d", 1), ("b", 3)]
+    assert [Path(entry["path"]).stem for entry in found["class_images"]] == ["c"]
+
+
+def test_copies_of_a_picture_are_held_out_together():
+    for index in range(8):
+        draw(Path(f"d/{index}.png"), SQUARE, index // 2)
+    held = [entry["held_out"] for entry in report("dataset", images="d", hold_out=2)["images"]]
+    assert held[::2] == held[1::2] and sum(held) == 4
