@@ -23,9 +23,9 @@ typedef struct {
   GraftValidator validator;
   GraftKeeper keeper;
   GraftProfile profile;
-  int bad_steps;  /* in a row */
+  int bad_steps;        /* in a row */
   gboolean is_in_doubt; /* a bad step has yet to be laid to its batch */
-  int sound_step; /* the last whose update was made since the program started; or 0 */
+  int sound_step;       /* the last whose update was made since the program started; or 0 */
 } Trainer;
 
 static void

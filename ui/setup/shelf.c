@@ -130,7 +130,8 @@ count_picture(gpointer done, GraftPhase phase, gint64 count, gint64 total, const
 static void
 scan(GraftShelf *shelf, const GraftProgress *progress)
 {
-  GraftFolders folders = {shelf->images, shelf->sources, shelf->masks, shelf->ignores_masks};
+  GraftFolders folders = {shelf->images, shelf->sources, shelf->masks,
+                          .ignores_masks = shelf->ignores_masks};
   g_autoptr(GError) error = NULL;
 
   if (!g_file_test(shelf->images, G_FILE_TEST_IS_DIR)) {
