@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "train/lora-file.h"
+#include "train/roster.h"
 #include "train/run-folder.h"
 
 #include <math.h>
@@ -109,6 +110,17 @@ note_checkpoint(GraftHistory *history, int step)
     g_array_remove_range(steps, 0, steps->len - history->kept);
 }
 
+/* The trainer knows better than the curve does, if it has begun to measure otherwise. */
+static void
+note_best(GraftHistory *history, const GraftEvent *event)
+{
+  history->best_step = event->step;
+  if (history->trend.best_step != event->step) {
+    history->trend = (GraftTrend){.since = event->step};
+    graft_trend_note(&history->trend, event->step, event->metric.validation_loss);
+  }
+}
+
 void
 graft_history_note(GraftHistory *history, const GraftEvent *event)
 {
@@ -121,7 +133,7 @@ graft_history_note(GraftHistory *history, const GraftEvent *event)
   else if (event->kind == GRAFT_EVENT_CHECKPOINT)
     note_checkpoint(history, event->step);
   else if (event->kind == GRAFT_EVENT_BEST)
-    history->best_step = event->step;
+    note_best(history, event);
   history->saves += event->kind == GRAFT_EVENT_CHECKPOINT || event->kind == GRAFT_EVENT_BEST;
 }
 
@@ -157,6 +169,7 @@ graft_history_read(const GraftOptions *options, int last_step)
   int best_step = graft_lora_file_read_steps(best);
 
   history->best_step = MAX(best_step, 0);
+  history->trend.since = graft_roster_read_yardstick(options->output).since;
   for (guint i = 0; i < rows->len; i++)
     note_metric(history, &g_array_index(rows, GraftMetric, i));
   for (guint i = 0; i < saved->len && g_array_index(saved, int, i) <= last_step; i++)
