@@ -106,6 +106,10 @@ set_field(GraftConcept *concept, const char *key, const char *value, const char 
       return graft_refuse(error, _("“weight” takes a number from 0 to %d, not “%.100s”."),
                           MAX_WEIGHT, value);
     concept->weight = number;
+  } else if (g_str_equal(key, "subfolders")) {
+    concept->is_flat = g_ascii_strcasecmp(value, "off") == 0;
+    if (!concept->is_flat && g_ascii_strcasecmp(value, "on") != 0)
+      return graft_refuse(error, _("“subfolders” takes on or off, not “%.100s”."), value);
   } else if (g_str_equal(key, "resolutions") || g_str_equal(key, "resolution")) {
     return graft_resolutions_parse(value, &concept->resolutions, error);
   } else if (g_str_equal(key, "masks") || g_str_equal(key, "reference-images")) {
@@ -118,7 +122,7 @@ set_field(GraftConcept *concept, const char *key, const char *value, const char 
   } else {
     return graft_refuse(error,
                         _("A concept has no setting “%.100s”. It takes repeats, weight, prompt, "
-                          "trigger, resolutions, masks and reference-images."),
+                          "trigger, resolutions, subfolders, masks and reference-images."),
                         key);
   }
   return TRUE;
@@ -188,6 +192,7 @@ graft_concept_format(const GraftConcept *concept, const char *base)
   if (concept->weight != 1)
     append(line, "weight", graft_format_double(concept->weight).text);
   append(line, "resolutions", *resolutions != '\0' ? resolutions : NULL);
+  append(line, "subfolders", concept->is_flat ? "off" : NULL);
   append_path(line, "masks", concept->masks, base);
   append_path(line, "reference-images", concept->reference_images, base);
   append(line, "trigger", concept->trigger);

@@ -25,6 +25,7 @@ typedef struct {
   int repeats;
   double weight; /* of its pictures' loss */
   GraftResolutions resolutions;
+  gboolean is_flat; /* subfolders=off */
 } GraftConcept;
 
 GraftConcept *graft_concept_new(const char *images);

@@ -51,6 +51,8 @@ typedef struct {
   gboolean ignores_masks; /* no picture gets one; they are still not trained on */
   /* Folders that serve another purpose in the run, and so are no part of these; or NULL. */
   const GPtrArray *others;
+  gboolean is_flat; /* the folders within @images are left out */
+  guint *allowance; /* files that may still be looked at, over several searches; or NULL */
 } GraftFolders;
 
 /* Searches the folders and those within them, and decodes every picture, so that none fails
@@ -61,7 +63,13 @@ GraftDataset *graft_dataset_scan(const char *folder, const GraftProgress *progre
 GraftDataset *graft_dataset_scan_pairs(const char *folder, const char *source_folder,
                                        const GraftProgress *progress, GError **error);
 /* Only the search, which is quick: the paths that a scan would try to decode. */
-GPtrArray *graft_dataset_list(const char *folder, const GraftProgress *progress, GError **error);
+GPtrArray *graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error);
+/* As quick: the pictures that a scan would keep if none is damaged, each as often as its folder
+ * repeats it. 0 if the scan would fail. */
+gint64 graft_dataset_count(GraftFolders folders);
+
+/* The 10 of a folder's @name such as "10_name class", or 0 if it is not numbered. */
+int graft_folder_name_repeats(const char *name);
 
 void graft_dataset_free(GraftDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataset, graft_dataset_free)

@@ -222,16 +222,33 @@ graft_dataset_scan_pairs(const char *folder, const char *source_folder,
 }
 
 GPtrArray *
-graft_dataset_list(const char *folder, const GraftProgress *progress, GError **error)
+graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error)
 {
   g_autoptr(GraftDataset) dataset = dataset_new(NULL);
-  g_autoptr(GraftSurvey) images =
-    graft_survey_images((GraftFolders){.images = folder}, dataset, progress, error);
+  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
   GPtrArray *paths = images != NULL ? g_ptr_array_new_with_free_func(g_free) : NULL;
 
   for (guint i = 0; images != NULL && i < images->pictures->len; i++)
     g_ptr_array_add(paths, g_strdup(((GraftFind *) images->pictures->pdata[i])->picture->path));
   return paths;
+}
+
+gint64
+graft_dataset_count(GraftFolders folders)
+{
+  g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
+  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, NULL, NULL);
+  gint64 count = 0;
+
+  if (images == NULL ||
+      (folders.sources != NULL && !add_sources(images, folders, dataset, NULL, NULL)))
+    return 0;
+  for (guint i = 0; i < images->pictures->len; i++) {
+    const GraftFind *find = images->pictures->pdata[i];
+
+    count += find->unpaired == NULL ? find->picture->repeats : 0;
+  }
+  return count;
 }
 
 void

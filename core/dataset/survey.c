@@ -21,7 +21,8 @@ typedef struct {
   GPtrArray *metadata; /* paths */
   GHashTable *apart;   /* the dataset's other folders, by identify() */
   GHashTable *visited; /* the same way: links can form loops */
-  guint files;
+  guint *allowance;    /* of files */
+  gboolean is_flat;
   const GraftProgress *progress;
 } Search;
 
@@ -42,20 +43,30 @@ identify(const char *folder)
 }
 
 /* kohya's "10_name class". Not so "01_first", "2024_holiday" or "12_25_2024". */
-static Place
-enter(Place outer, const char *name)
+int
+graft_folder_name_repeats(const char *name)
 {
   gsize digits = strspn(name, "0123456789");
   guint64 repeats = g_ascii_strtoull(name, NULL, 10);
 
+  if (digits == 0 || name[0] == '0' || name[digits] != '_' || repeats > MAX_NAMED_REPEATS ||
+      g_regex_match_simple("^\\d+($|[-_.]\\d)|^\\d{4}(?![a-z\\d])", name + digits + 1, G_REGEX_RAW,
+                           0))
+    return 0;
+  return (int) repeats;
+}
+
+static Place
+enter(Place outer, const char *name)
+{
+  int repeats = graft_folder_name_repeats(name);
+
   outer.depth++;
-  if (digits == 0 || name[0] == '0' || name[digits] != '_' || repeats > MAX_NAMED_REPEATS)
+  if (repeats == 0)
     return outer;
 
-  const char *rest = name + digits + 1;
-  if (g_regex_match_simple("^\\d+($|[-_.]\\d)|^\\d{4}(?![a-z\\d])", rest, G_REGEX_RAW, 0))
-    return outer;
-  return (Place){outer.depth, (int) repeats, *rest != '\0' ? rest : NULL};
+  const char *rest = strchr(name, '_') + 1;
+  return (Place){outer.depth, repeats, *rest != '\0' ? rest : NULL};
 }
 
 static gboolean
@@ -125,6 +136,10 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
 
   if (g_hash_table_contains(search->apart, identity))
     return TRUE;
+  if (search->is_flat && place.depth > 0) {
+    pass_over(search, folder, _("Subfolders are turned off"));
+    return TRUE;
+  }
   if (!g_hash_table_add(search->visited, g_steal_pointer(&identity))) {
     pass_over(search, folder, _("It leads back to a folder that is searched, or to one above"));
     return TRUE;
@@ -144,11 +159,12 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
 
     if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(search->progress), error))
       return FALSE;
-    if (++search->files > MAX_FILES)
+    if (*search->allowance == 0)
       return graft_refuse(
         error,
         _("There are more than %d files around “%s”. Choose the folder that holds the pictures."),
         MAX_FILES, folder);
+    --*search->allowance;
 
     if (name[0] == '.' || g_str_equal(name, "@eaDir")) /* a Synology's thumbnails */
       pass_over(search, path, _("It is hidden"));
@@ -214,8 +230,18 @@ survey_folder(GraftFolders folders, const char *folder, gboolean trained, GraftD
   g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autofree char *child = g_build_filename(folder, "x", NULL);
   g_autofree char *absolute = g_canonicalize_filename(folder, NULL);
-  Search search = {survey,   dataset, trained, strlen(child) - 1,   captions,
-                   metadata, apart,   visited, .progress = progress};
+  guint allowance = MAX_FILES;
+  Search search = {survey,
+                   dataset,
+                   trained,
+                   strlen(child) - 1,
+                   captions,
+                   metadata,
+                   apart,
+                   visited,
+                   .allowance = folders.allowance != NULL ? folders.allowance : &allowance,
+                   .is_flat = trained && folders.is_flat,
+                   .progress = progress};
 
   *survey = (GraftSurvey){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
                           g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free)};

@@ -12,10 +12,9 @@ static const char usual_training[] =
   "guidance_loss_target=* switch_boundary_every=* num_train_timesteps=1000 timestep_type=* "
   "bypass_guidance_embedding=* text_encoder_lr=*";
 
-static const char usual_dataset[] =
-  "type=image caption_ext=txt caption_ext=.txt caption_ext=caption caption_ext=.caption "
-  "buckets=true scale=1 network_weight=1 num_frames=1 shrink_video_to_frames=* fps=* do_i2v=* "
-  "mask_min_value=* full_size_control_images=true";
+static const char usual_dataset[] = "type=image buckets=true scale=1 network_weight=1 num_frames=1 "
+                                    "shrink_video_to_frames=* fps=* do_i2v=* "
+                                    "mask_min_value=* full_size_control_images=true";
 
 static void
 carry_storage(GraftSection model)
@@ -158,8 +157,10 @@ carry_dataset(GraftSection dataset, const char *trigger)
     .prompt = graft_take_text(dataset, "default_caption", NULL),
   };
 
+  graft_note_caption_extension(dataset, "caption_ext",
+                               graft_take_text(dataset, "caption_ext", NULL));
   if (graft_take_flag(dataset, "is_reg", FALSE)) {
-    graft_importer_add_class_folder(importer, folder.images, folder.prompt);
+    graft_importer_add_class_folder(importer, &folder);
     graft_note_changed(importer, _("The class pictures take the run’s other settings."));
     return;
   }
@@ -332,8 +333,6 @@ graft_import_ai_toolkit(GraftSection root)
   GraftSection save = graft_take_section(process, "save");
   const char *name = graft_take_text(config, "name", "lora");
   const char *trigger = graft_take_text(process, "trigger_word", NULL);
-  g_autofree char *output =
-    g_strconcat(graft_take_text(process, "training_folder", "output"), "/", name, NULL);
   json_t *datasets = graft_take_list(process, "datasets");
   gboolean is_flow = carry_model(graft_take_section(process, "model"));
 
@@ -341,7 +340,7 @@ graft_import_ai_toolkit(GraftSection root)
   if (json_array_size(processes) > 1)
     graft_note_dropped(importer, _("Only the first of several runs is imported."));
   graft_carry(importer, "name", name);
-  graft_carry(importer, "output", output);
+  graft_carry(importer, "output", graft_take_text(process, "training_folder", "output"));
   graft_carry(importer, "trigger", trigger);
   graft_carry(importer, "seed", graft_take_text(process, "training_seed", NULL));
   carry_network(graft_take_section(process, "network"), is_flow);

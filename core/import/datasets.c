@@ -1,5 +1,6 @@
 /* The dataset files of sd-scripts and musubi-tuner. A setting passes down from the training
  * arguments through [general] and [[datasets]] to [[datasets.subsets]]. */
+#include "dataset/dataset.h"
 #include "import/importer.h"
 
 #include <math.h>
@@ -20,10 +21,12 @@ static const char *const inherited[] = {"resolution",
                                         "is_reg",
                                         "conditioning_data_dir",
                                         "validation_split",
+                                        "caption_extension",
+                                        "caption_extention",
                                         NULL};
 
 const char graft_usual_dataset_settings[] =
-  "caption_exten[st]ion=.txt caption_exten[st]ion=.caption keep_tokens_separator=||| "
+  "keep_tokens_separator=||| "
   "caption_separator=, token_warmup_min=* network_multiplier=1 min_bucket_reso=256 "
   "max_bucket_reso=1024 max_bucket_reso=2048 bucket_reso_steps=64 validation_seed=*";
 
@@ -96,10 +99,76 @@ take_images(GraftSection subset)
   return graft_importer_keep_text(subset.importer, g_path_get_dirname(slashed));
 }
 
+/* Of a train_data_dir or reg_data_dir, sd-scripts takes only the folders whose names start with a
+ * count above 0, as in "10_name". Returns their paths: none if @parent is not at hand. */
+static GPtrArray *
+list_counted_folders(GraftImporter *importer, const char *parent)
+{
+  const char *folder = graft_importer_path(importer, parent);
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
+  GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+
+  for (guint i = 0; names != NULL && i < names->len; i++) {
+    g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
+
+    if (g_regex_match_simple("^0*[1-9]\\d*(_|$)", names->pdata[i], G_REGEX_RAW, 0) &&
+        g_file_test(path, G_FILE_TEST_IS_DIR))
+      g_ptr_array_add(paths, g_steal_pointer(&path));
+  }
+  return paths;
+}
+
 static void
-carry_subset(GraftSection subset, gboolean is_musubi, gboolean is_flat)
+note_whole_folder(GraftImporter *importer, const char *parent)
+{
+  graft_note_changed(importer,
+                     _("Graft trains on all that is in “%s”, not only on the pictures directly "
+                       "in folders named like “10_name”."),
+                     parent);
+}
+
+static void
+add_counted_folders(GraftImporter *importer, const GraftForeignFolder *parent)
+{
+  g_autoptr(GPtrArray) paths = list_counted_folders(importer, parent->images);
+
+  if (paths->len == 0) {
+    note_whole_folder(importer, parent->images);
+    graft_importer_add_folder(importer, parent);
+  }
+  for (guint i = 0; i < paths->len; i++) {
+    GraftForeignFolder folder = *parent;
+    const char *name = strrchr(paths->pdata[i], '/') + 1, *words = strchr(name, '_');
+
+    folder.images = paths->pdata[i];
+    folder.repeats = (double) g_ascii_strtoull(name, NULL, 10);
+    folder.is_flat = TRUE;
+    if (words != NULL && graft_folder_name_repeats(name) == 0) /* the scan would not read it */
+      folder.prompt = graft_importer_keep_text(importer, g_utf8_make_valid(words + 1, -1));
+    graft_importer_add_folder(importer, &folder);
+  }
+}
+
+/* A run has one folder of class pictures. */
+static void
+add_counted_class_folders(GraftImporter *importer, const char *parent)
+{
+  g_autoptr(GPtrArray) paths = list_counted_folders(importer, parent);
+  gboolean is_one = paths->len == 1;
+
+  if (!is_one)
+    note_whole_folder(importer, parent);
+  graft_importer_add_class_folder(
+    importer,
+    &(GraftForeignFolder){.images = is_one ? paths->pdata[0] : parent, .is_flat = is_one});
+}
+
+/* With @holds_counted, its folder is a train_data_dir. */
+static void
+carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
 {
   GraftImporter *importer = subset.importer;
+  gboolean is_listed = graft_json_get_string(subset.object, "image_jsonl_file") != NULL;
   GraftForeignFolder folder = {
     .images = take_images(subset),
     .prompt = graft_take_text(subset, "class_tokens", NULL),
@@ -107,13 +176,17 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean is_flat)
     .reference_images = graft_take_text(subset, "control_directory", NULL),
     .repeats = graft_take_number(subset, "num_repeats", 1),
     .weight = 1,
-    .is_flat = is_flat,
+    .is_flat = !holds_counted && !is_listed,
   };
   const char *size = graft_take_text(subset, "resolution", is_musubi ? "960,544" : NULL);
   const char *prefix = graft_take_text(subset, "caption_prefix", NULL);
+  const char *extension = graft_take_text(subset, "caption_extension",
+                                          is_musubi || folder.images == NULL ? NULL : ".caption");
 
+  graft_note_caption_extension(subset, "caption_extension",
+                               graft_take_text(subset, "caption_extention", extension));
   if (graft_take_flag(subset, "is_reg", FALSE)) {
-    graft_importer_add_class_folder(importer, folder.images, folder.prompt);
+    graft_importer_add_class_folder(importer, &folder);
     graft_note_changed(importer, _("The class pictures take the run’s other settings."));
     return;
   }
@@ -125,23 +198,32 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean is_flat)
   folder.resolutions.count = folder.resolutions.sides[0] > 0;
   if (folder.resolutions.count > 0 && importer->concepts->len == 0)
     graft_carry_number(importer, "resolution", folder.resolutions.sides[0]);
-  graft_importer_add_folder(importer, &folder);
+  if (holds_counted && folder.images != NULL)
+    add_counted_folders(importer, &folder);
+  else
+    graft_importer_add_folder(importer, &folder);
   carry_treatment(subset);
   note_rest(subset);
 }
 
-/* Without a dataset file, the folders hold others with names like "10_name". */
+/* Without a dataset file, the folders hold others with names like "10_name". Only with a table of
+ * captions, in_json, do they hold the pictures, and does dataset_repeats count. */
 static void
 carry_plain_folders(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
+  const char *table = graft_json_get_string(arguments.object, "in_json");
+  const char *class_images = graft_take_text(arguments, "reg_data_dir", NULL);
+  gboolean has_table = table != NULL && *table != '\0';
+  json_t *repeats = graft_take(arguments, "dataset_repeats");
   json_t *subset = graft_importer_keep(
     importer, json_pack("{s:O*, s:O*}", "image_dir", graft_take(arguments, "train_data_dir"),
-                        "num_repeats", graft_take(arguments, "dataset_repeats")));
+                        "num_repeats", has_table ? repeats : NULL));
 
   inherit(subset, arguments.object);
-  carry_subset((GraftSection){importer, subset, ""}, FALSE, FALSE);
-  graft_importer_add_class_folder(importer, graft_take_text(arguments, "reg_data_dir", NULL), NULL);
+  carry_subset((GraftSection){importer, subset, ""}, FALSE, !has_table);
+  if (class_images != NULL)
+    add_counted_class_folders(importer, class_images);
 }
 
 void
@@ -165,12 +247,12 @@ graft_import_datasets(GraftSection file, GraftSection arguments)
       GraftSection subset = graft_section_at(dataset, subsets, j, "");
 
       inherit(subset.object, dataset.object);
-      carry_subset(subset, FALSE, TRUE);
+      carry_subset(subset, FALSE, FALSE);
       note_rest(subset);
     }
     if (json_array_size(subsets) == 0) {
       importer->result->source = "musubi-tuner";
-      carry_subset(dataset, TRUE, TRUE);
+      carry_subset(dataset, TRUE, FALSE);
     }
     note_rest(dataset);
   }

@@ -46,12 +46,14 @@ carry_pictures(GraftSection flags, Script script)
   };
   GraftImporter *importer = flags.importer;
   const char *dataset = graft_take_text(flags, "dataset_name", NULL);
+  const char *instances = graft_take_text(flags, "instance_data_dir", NULL);
+  const char *plain = graft_take_text(flags, "train_data_dir", NULL);
   GraftForeignFolder folder = {
-    .images =
-      graft_take_text(flags, "instance_data_dir", graft_take_text(flags, "train_data_dir", NULL)),
+    .images = instances != NULL ? instances : plain,
     .prompt = graft_take_text(flags, "instance_prompt", NULL),
     .repeats = graft_take_number(flags, "repeats", 1),
     .weight = 1,
+    .is_flat = instances != NULL, /* a dataset's loader searches its subfolders */
   };
 
   if (dataset != NULL && folder.images == NULL &&
@@ -88,6 +90,9 @@ carry_prior(GraftSection flags)
   };
 
   if (graft_take_flag(flags, "with_prior_preservation", FALSE)) {
+    graft_importer_add_class_folder(
+      flags.importer, &(GraftForeignFolder){
+                        .images = graft_take_text(flags, "class_data_dir", NULL), .is_flat = TRUE});
     graft_carry_rules(flags, rules);
     return;
   }

@@ -1,11 +1,12 @@
 /* The other trainer's folders of pictures, as --images and concepts. */
 #include "base/format.h"
 #include "import/importer.h"
+#include "train/gathering.h"
 
 #include <math.h>
 
-#define PICTURES "*.png *.jpg *.jpeg *.webp *.avif *.heic *.tif *.tiff *.bmp"
-#define NUMBERED "^([1-9]\\d{0,2}|1000)_(?!\\d+($|[-_.]\\d)|\\d{4}(?![a-z\\d]))"
+#define SIDE_MULTIPLE 16 /* which suits every family */
+#define MAX_COUNTED_FILES 200000
 #define MAX_WEIGHT 100
 
 int
@@ -17,7 +18,8 @@ graft_importer_side(GraftImporter *importer, const char *size)
   if (words[0] != NULL && graft_parse_double(g_strstrip(words[0]), &width))
     graft_parse_double(g_strstrip(words[words[1] != NULL]), &height);
 
-  double side = width > 0 && height > 0 ? 8 * round(sqrt(width * height) / 8) : 0;
+  double side =
+    width > 0 && height > 0 ? SIDE_MULTIPLE * round(sqrt(width * height) / SIDE_MULTIPLE) : 0;
   if (side < GRAFT_MIN_RESOLUTION || side > GRAFT_MAX_RESOLUTION) {
     graft_note_dropped(importer, _("The resolution “%s” is not one from %d to %d."), size,
                        GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION);
@@ -71,7 +73,8 @@ merge(GraftConcept *known, const GraftConcept *added)
 {
   const GraftResolutions *sides = &added->resolutions;
   gboolean same = g_str_equal(known->images, added->images) && known->repeats == added->repeats &&
-                  known->weight == added->weight && g_strcmp0(known->masks, added->masks) == 0 &&
+                  known->weight == added->weight && known->is_flat == added->is_flat &&
+                  g_strcmp0(known->masks, added->masks) == 0 &&
                   g_strcmp0(known->reference_images, added->reference_images) == 0 &&
                   g_strcmp0(known->prompt, added->prompt) == 0 &&
                   g_strcmp0(known->trigger, added->trigger) == 0 && sides->count > 0 &&
@@ -108,21 +111,11 @@ clamp_with_note(GraftImporter *importer, const char *key, double given, double t
   return taken;
 }
 
-/* How often the scan repeats the pictures of a folder named like "10_name". */
-static int
-named_repeats(const char *folder)
-{
-  const char *name = strrchr(folder, '/') + 1;
-  return g_regex_match_simple(NUMBERED, name, G_REGEX_RAW, 0)
-           ? (int) g_ascii_strtoll(name, NULL, 10)
-           : 1;
-}
-
 /* The other trainers give a folder its repeats whatever its name. Graft multiplies the two. */
 static int
 choose_repeats(GraftImporter *importer, const char *folder, double wanted)
 {
-  int named = named_repeats(folder);
+  int named = MAX(graft_folder_name_repeats(strrchr(folder, '/') + 1), 1);
   double repeats = CLAMP(round(wanted / named), 1, GRAFT_MAX_REPEATS);
 
   if (named == 1)
@@ -155,8 +148,7 @@ graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *fol
   item->repeats = choose_repeats(importer, item->images, folder->repeats);
   item->weight =
     clamp_with_note(importer, "weight", folder->weight, CLAMP(folder->weight, 0, MAX_WEIGHT));
-  if (folder->is_flat && has_subfolders(item->images))
-    graft_note_changed(importer, _("Graft also trains on the subfolders of “%s”."), item->images);
+  item->is_flat = folder->is_flat;
   for (guint i = 0; i < importer->concepts->len; i++)
     if (merge(importer->concepts->pdata[i], item))
       return;
@@ -164,10 +156,27 @@ graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *fol
 }
 
 void
-graft_importer_add_class_folder(GraftImporter *importer, const char *images, const char *prompt)
+graft_importer_add_class_folder(GraftImporter *importer, const GraftForeignFolder *folder)
 {
-  graft_carry_shared(importer, "class-images", images);
-  graft_carry_shared(importer, "class-prompt", prompt);
+  const char *images = graft_importer_path(importer, folder->images);
+
+  graft_carry_shared(importer, "class-images", folder->images);
+  graft_carry_shared(importer, "class-prompt", folder->prompt);
+  if (images != NULL && folder->is_flat && has_subfolders(images))
+    graft_note_changed(importer, _("Graft also trains on the subfolders of “%s”."), images);
+}
+
+void
+graft_note_caption_extension(GraftSection section, const char *key, const char *extension)
+{
+  if (extension == NULL || graft_is_among(extension, "txt .txt"))
+    return;
+  if (graft_is_among(extension, "caption .caption"))
+    graft_note_changed(section.importer,
+                       _("The settings take captions from .caption files, but Graft prefers a "
+                         "picture’s .txt file if it has one."));
+  else
+    graft_note_lacking(section, key, extension);
 }
 
 /* Concepts inherit what they leave open. So the first can be the run's own pictures only if that
@@ -206,6 +215,7 @@ graft_importer_settle_folders(GraftImporter *importer)
   }
   if (leads) {
     graft_carry(importer, "images", first->images);
+    graft_carry_flag(importer, "subfolders", !first->is_flat);
     graft_carry(importer, "masks", first->masks);
     graft_carry(importer, "reference-images", first->reference_images);
     graft_carry(importer, "prompt", first->prompt);
@@ -227,40 +237,39 @@ graft_importer_settle_folders(GraftImporter *importer)
   graft_carry(importer, "concept", lines->str);
 }
 
-/* By their names alone, with those in subfolders like "10_name". */
+/* As training will find them, but without opening any. */
 static gint64
-count_pictures(const char *folder, gboolean is_top)
+count_showings(const GraftOptions *options)
 {
-  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
-  gint64 count = 0;
+  g_autoptr(GPtrArray) folders = graft_list_run_folders(options);
+  GraftResolutions sides = {0};
+  guint allowance = MAX_COUNTED_FILES;
+  gint64 showings = 0;
 
-  for (guint i = 0; names != NULL && i < names->len; i++) {
-    g_autofree char *name = g_ascii_strdown(names->pdata[i], -1);
-    g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
+  if (options->resolutions != NULL)
+    graft_resolutions_parse(options->resolutions, &sides, NULL);
+  for (guint i = 0; i < folders->len; i++) {
+    GraftRunFolder *folder = folders->pdata[i];
+    int own_sides = folder->concept->resolutions.count;
 
-    if (graft_is_among(name, PICTURES))
-      count += !graft_is_among(name, ".* *-masklabel.png *-condlabel.png");
-    else if (is_top && g_ascii_isdigit(*name))
-      count += named_repeats(path) * count_pictures(path, FALSE);
+    if (graft_run_folder_is_for_class(folder))
+      continue;
+    folder->folders.allowance = &allowance;
+
+    gint64 count = graft_dataset_count(folder->folders);
+    if (count == 0)
+      return 0;
+    showings +=
+      count * folder->concept->repeats * (own_sides > 0 ? own_sides : MAX(sides.count, 1));
   }
-  return count;
+  return showings;
 }
 
 gint64
 graft_importer_pictures(GraftImporter *importer)
 {
-  if (importer->pictures >= 0)
-    return importer->pictures;
-  importer->pictures = 0;
-  for (guint i = 0; i < importer->concepts->len; i++) {
-    const GraftConcept *item = importer->concepts->pdata[i];
-    gint64 count = count_pictures(item->images, TRUE);
-
-    if (count == 0)
-      return importer->pictures = 0;
-    importer->pictures +=
-      count * item->repeats * named_repeats(item->images) * MAX(item->resolutions.count, 1);
-  }
+  if (importer->pictures < 0)
+    importer->pictures = count_showings(importer->result->options);
   return importer->pictures;
 }
 

@@ -211,6 +211,27 @@ settle_prompts(GraftImporter *importer)
     graft_note_changed(importer, _("Validation pictures are squares at the run’s resolution."));
 }
 
+/* A run needs a folder to itself, and the other trainer's is usually full. */
+static void
+settle_output(GraftImporter *importer)
+{
+  const GraftOptions *options = importer->result->options;
+
+  if (options->output == NULL)
+    return;
+
+  const char *name = options->name != NULL ? options->name : "lora";
+  g_autofree char *fresh = g_strconcat(name, "-graft", NULL);
+  for (int number = 2; graft_path_exists(options->output, fresh); number++) {
+    g_free(fresh);
+    fresh = g_strdup_printf("%s-graft-%d", name, number);
+  }
+
+  g_autofree char *output = g_build_filename(options->output, fresh, NULL);
+  graft_carry(importer, "output", output);
+  graft_note_changed(importer, _("The run gets a folder of its own, “%s”."), output);
+}
+
 static void
 finish(GraftImporter *importer)
 {
@@ -218,6 +239,7 @@ finish(GraftImporter *importer)
   g_autofree char *unneeded = join(importer->unneeded, ", ");
 
   settle_prompts(importer);
+  settle_output(importer);
   if (options->model == NULL)
     graft_note_dropped(importer, _("No model came with the settings. Set “model”."));
   if (options->images == NULL && options->concepts[0] == NULL)

@@ -107,8 +107,11 @@ typedef struct {
 } GraftForeignFolder;
 
 void graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *folder);
-void graft_importer_add_class_folder(GraftImporter *importer, const char *images,
-                                     const char *prompt);
+/* Of @folder, only the pictures, the prompt and whether it is flat count. */
+void graft_importer_add_class_folder(GraftImporter *importer, const GraftForeignFolder *folder);
+
+/* For the @extension of the other trainer's captions, which its setting @key gives; or NULL. */
+void graft_note_caption_extension(GraftSection section, const char *key, const char *extension);
 
 /* Sets the options from the folders that were added. It comes before the next two. */
 void graft_importer_settle_folders(GraftImporter *importer);

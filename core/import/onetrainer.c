@@ -97,6 +97,7 @@ carry_concept(GraftSection item, GraftResolutions sides)
 
   if (!graft_take_flag(item, "enabled", TRUE) || folder.images == NULL)
     return;
+  folder.is_flat = !graft_take_flag(item, "include_subdirectories", FALSE);
   if (g_str_equal(type, "VALIDATION")) {
     graft_note_dropped(importer, _("Graft validates on pictures that it holds out, not on “%s”."),
                        folder.images);
@@ -105,7 +106,7 @@ carry_concept(GraftSection item, GraftResolutions sides)
   }
   if (g_str_equal(type, "PRIOR_PREDICTION")) {
     graft_note_replaced(importer, type, "class-images");
-    graft_importer_add_class_folder(importer, folder.images, NULL);
+    graft_importer_add_class_folder(importer, &folder);
     graft_carry_shared(importer, "prior-weight", graft_take_text(item, "loss_weight", "1"));
     return;
   }
@@ -115,7 +116,6 @@ carry_concept(GraftSection item, GraftResolutions sides)
 
   folder.repeats = graft_take_number(item, "balancing", graft_take_number(item, "repeats", 1));
   folder.weight = graft_take_number(item, "loss_weight", 1);
-  folder.is_flat = !graft_take_flag(item, "include_subdirectories", FALSE);
   if (!g_str_equal(graft_take_text(item, "balancing_strategy", "REPEATS"), "REPEATS")) {
     graft_note_replaced(importer, "balancing_strategy=SAMPLES", "repeats=1");
     folder.repeats = 1;

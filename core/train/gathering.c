@@ -5,31 +5,10 @@
 
 #define USUAL_CLASS_COUNT 100
 
-typedef struct {
-  const GraftOptions *options;
-  GPtrArray *concepts; /* of the run's own pictures, as they are taken */
-  GPtrArray *folders;  /* all that the run names: one within another is not part of that too */
-  const GraftProgress *progress;
-} Scan;
-
-static gboolean
-add_concept(const Scan *scan, GraftCollection *collection, GraftConcept *taken,
-            gboolean ignores_masks, guint most, GError **error)
+GPtrArray *
+graft_list_concepts(const GraftOptions *options)
 {
-  g_autoptr(GraftConcept) concept = taken;
-  GraftFolders folders = {concept->images, concept->reference_images, concept->masks, ignores_masks,
-                          .others = scan->folders};
-  GraftDataset *dataset = graft_dataset_scan_folders(folders, scan->progress, error);
-
-  if (dataset != NULL)
-    graft_collection_add(collection, g_steal_pointer(&concept), dataset, most);
-  return dataset != NULL;
-}
-
-static gboolean
-list_concepts(Scan *scan, GError **error)
-{
-  const GraftOptions *options = scan->options;
+  GPtrArray *concepts = g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
 
   if (options->images != NULL) {
     GraftConcept *first = graft_concept_new(options->images);
@@ -38,63 +17,82 @@ list_concepts(Scan *scan, GError **error)
     first->masks = g_strdup(options->masks);
     first->prompt = g_strdup(options->prompt);
     first->repeats = options->repeats;
-    g_ptr_array_add(scan->concepts, first);
+    first->is_flat = !options->subfolders;
+    g_ptr_array_add(concepts, first);
   }
-  for (char **line = options->concepts; *line != NULL; line++) {
-    GraftConcept *concept = graft_concept_parse(*line, NULL, error);
-
-    if (concept == NULL)
-      return FALSE;
-    g_ptr_array_add(scan->concepts, concept);
-    if (!g_file_test(concept->images, G_FILE_TEST_IS_DIR))
-      return graft_refuse(error, _("There is no folder “%s”. Correct that --concept."),
-                          concept->images);
-  }
-
-  g_ptr_array_add(scan->folders, g_strdup(options->class_images));
-  for (guint i = 0; i < scan->concepts->len; i++) {
-    const GraftConcept *concept = scan->concepts->pdata[i];
-
-    g_ptr_array_add(scan->folders, g_strdup(concept->images));
-    g_ptr_array_add(scan->folders, g_strdup(concept->masks));
-    g_ptr_array_add(scan->folders, g_strdup(concept->reference_images));
-  }
-  return TRUE;
+  for (char **line = options->concepts; *line != NULL; line++) /* which always parses */
+    g_ptr_array_add(concepts, graft_concept_parse(*line, NULL, NULL));
+  return concepts;
 }
 
-static gboolean
-scan_main(const Scan *scan, GraftCollection *collection, GError **error)
+static void
+run_folder_free(gpointer data)
 {
+  GraftRunFolder *folder = data;
+
+  g_clear_pointer(&folder->concept, graft_concept_free);
+  g_ptr_array_unref((GPtrArray *) folder->folders.others);
+  g_free(folder);
+}
+
+/* Takes @concept. @named collects all folders of the run: one within another is not part of that
+ * too. */
+static GraftRunFolder *
+run_folder_new(const char *key, GraftConcept *concept, gboolean ignores_masks, GPtrArray *named)
+{
+  GraftRunFolder folder = {key,
+                           concept,
+                           {concept->images, concept->reference_images, concept->masks,
+                            ignores_masks, g_ptr_array_ref(named), .is_flat = concept->is_flat}};
+
+  g_ptr_array_add(named, g_strdup(concept->images));
+  g_ptr_array_add(named, g_strdup(concept->masks));
+  g_ptr_array_add(named, g_strdup(concept->reference_images));
+  return g_memdup2(&folder, sizeof folder);
+}
+
+GPtrArray *
+graft_list_run_folders(const GraftOptions *options)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
+  g_autoptr(GPtrArray) named = g_ptr_array_new_with_free_func(g_free);
+  GPtrArray *folders = g_ptr_array_new_with_free_func(run_folder_free);
   gboolean ignores_masks =
-    scan->options->masking == GRAFT_MASKING_OFF || scan->options->masking == GRAFT_MASKING_ALPHA;
+    options->masking == GRAFT_MASKING_OFF || options->masking == GRAFT_MASKING_ALPHA;
 
-  while (scan->concepts->len > 0)
-    if (!add_concept(scan, collection, g_ptr_array_steal_index(scan->concepts, 0), ignores_masks,
-                     G_MAXUINT, error))
-      return FALSE;
-  return TRUE;
-}
-
-/* The scripts of diffusers make the folder of class pictures, so their commands name one that does
- * not exist. */
-static gboolean
-scan_prior(const Scan *scan, GraftCollection *collection, GError **error)
-{
-  const GraftOptions *options = scan->options;
-  guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
-
-  if (options->class_images != NULL && g_file_test(options->class_images, G_FILE_TEST_IS_DIR)) {
+  g_ptr_array_set_free_func(concepts, NULL);
+  for (guint i = 0; i < concepts->len; i++)
+    g_ptr_array_add(folders,
+                    run_folder_new(i == 0 && options->images != NULL ? "images" : "concept",
+                                   concepts->pdata[i], ignores_masks, named));
+  if (options->class_images != NULL) {
     GraftConcept *concept = graft_concept_new(options->class_images);
 
     concept->prompt = g_strdup(options->class_prompt);
-    if (!add_concept(scan, collection, concept, TRUE, most, error))
-      return FALSE;
+    g_ptr_array_add(folders, run_folder_new("class-images", concept, TRUE, named));
   }
+  return folders;
+}
 
-  guint given = collection->items->len, usual = given > 0 ? given : USUAL_CLASS_COUNT;
+static GraftCollection *
+new_collection(GraftSupplier supplier)
+{
+  GraftCollection *collection = graft_collection_new();
+
+  if (supplier.lends)
+    g_ptr_array_set_free_func(collection->datasets, NULL);
+  return collection;
+}
+
+static gboolean
+complete_prior(GraftCollection *prior, const GraftOptions *options, GError **error)
+{
+  guint given = prior->items->len, usual = given > 0 ? given : USUAL_CLASS_COUNT;
+  guint wanted = options->class_count != GRAFT_AUTO ? (guint) options->class_count : usual;
+
   if (options->class_prompt != NULL)
-    graft_collection_add_drawn(collection, (most != G_MAXUINT ? most : usual) - given);
-  return collection->items->len > 0 ||
+    graft_collection_add_drawn(prior, wanted - given);
+  return prior->items->len > 0 ||
          graft_refuse(error,
                       _("There are no class pictures in “%s”. Correct --class-images, or set "
                         "--class-prompt so that the model draws them."),
@@ -102,21 +100,58 @@ scan_prior(const Scan *scan, GraftCollection *collection, GError **error)
 }
 
 gboolean
-graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
-                     const GraftProgress *progress, GError **error)
+graft_gathering_assemble(GraftGathering *gathering, const GraftOptions *options,
+                         GraftSupplier supplier, GError **error)
 {
-  g_autoptr(GPtrArray) concepts =
-    g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
-  g_autoptr(GPtrArray) folders = g_ptr_array_new_with_free_func(g_free);
-  Scan scan = {options, concepts, folders, progress};
+  g_autoptr(GPtrArray) folders = graft_list_run_folders(options);
+  guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
 
   if (!graft_options_name_pictures(options))
     return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
-  gathering->main = graft_collection_new();
+  gathering->main = new_collection(supplier);
   if (options->class_images != NULL || options->class_prompt != NULL)
-    gathering->prior = graft_collection_new();
-  return list_concepts(&scan, error) && scan_main(&scan, gathering->main, error) &&
-         (gathering->prior == NULL || scan_prior(&scan, gathering->prior, error));
+    gathering->prior = new_collection(supplier);
+  for (guint i = 0; i < folders->len; i++) {
+    GraftRunFolder *folder = folders->pdata[i];
+    gboolean is_class = graft_run_folder_is_for_class(folder);
+    GraftDataset *dataset = NULL;
+
+    if (!supplier.supply(folder, supplier.data, &dataset, error))
+      return FALSE;
+    if (dataset != NULL)
+      graft_collection_add(is_class ? gathering->prior : gathering->main,
+                           g_steal_pointer(&folder->concept), dataset, is_class ? most : G_MAXUINT);
+  }
+  return gathering->prior == NULL || complete_prior(gathering->prior, options, error);
+}
+
+/* The scripts of diffusers make the folder of class pictures, so their commands name one that does
+ * not exist. */
+static gboolean
+scan_folder(const GraftRunFolder *folder, gconstpointer progress, GraftDataset **dataset,
+            GError **error)
+{
+  if (graft_run_folder_is_for_class(folder) &&
+      !g_file_test(folder->folders.images, G_FILE_TEST_IS_DIR))
+    return TRUE;
+  *dataset = graft_dataset_scan_folders(folder->folders, progress, error);
+  return *dataset != NULL;
+}
+
+gboolean
+graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
+                     const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
+
+  for (guint i = options->images != NULL; i < concepts->len; i++) { /* before any long scan */
+    const char *images = ((const GraftConcept *) concepts->pdata[i])->images;
+
+    if (!g_file_test(images, G_FILE_TEST_IS_DIR))
+      return graft_refuse(error, _("There is no folder “%s”. Correct that --concept."), images);
+  }
+  return graft_gathering_assemble(gathering, options,
+                                  (GraftSupplier){scan_folder, progress, .lends = FALSE}, error);
 }
 
 void

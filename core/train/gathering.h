@@ -15,6 +15,37 @@ graft_options_name_pictures(const GraftOptions *options)
   return options->images != NULL || options->concepts[0] != NULL;
 }
 
+/* A GraftConcept for `images` with its settings, and then those of `concept`. */
+GPtrArray *graft_list_concepts(const GraftOptions *options);
+
+typedef struct {
+  const char *key; /* of the option that names it */
+  GraftConcept *concept;
+  GraftFolders folders; /* how it is scanned; the paths are the concept's */
+} GraftRunFolder;
+
+/* A GraftRunFolder for each of those concepts, and then one for `class-images` if that is set. */
+GPtrArray *graft_list_run_folders(const GraftOptions *options);
+
+static inline gboolean
+graft_run_folder_is_for_class(const GraftRunFolder *folder)
+{
+  return g_str_equal(folder->key, "class-images");
+}
+
+/* Where a gathering gets each folder's dataset. */
+typedef struct {
+  /* It may leave @dataset NULL for class pictures that are not there. */
+  gboolean (*supply)(const GraftRunFolder *folder, gconstpointer data, GraftDataset **dataset,
+                     GError **error);
+  gconstpointer data;
+  gboolean lends; /* the datasets stay its own */
+} GraftSupplier;
+
+/* Clear @gathering also if this fails. */
+gboolean graft_gathering_assemble(GraftGathering *gathering, const GraftOptions *options,
+                                  GraftSupplier supplier, GError **error);
+
 /* Scans every folder. A concept without pictures is left for graft_collection_check(). */
 gboolean graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
                               const GraftProgress *progress, GError **error);

@@ -162,6 +162,10 @@ const GraftOption graft_option_table[] = {
 
   {OPTION("images", FOLDER, images, PICTURES), TRAIN, "", N_("Pictures"),
    .help = N_("The folder of pictures. A .txt file with a picture’s name is its caption.")},
+  {OPTION("subfolders", SWITCH, subfolders, PICTURES), TRAIN | ADVANCED, "on",
+   N_("Include subfolders"),
+   .help = N_("Also trains on the folders within the folder of pictures. Each concept has this "
+              "setting for itself.")},
   {OPTION("reference-images", FOLDER, reference_images, PICTURES), TRAIN, "", N_("Source pictures"),
    .help = N_("For edits: the folder of pictures that those with the same names are made from. "
               "Several for one picture are NAME_0, NAME_1 and so on.")},
@@ -176,7 +180,8 @@ const GraftOption graft_option_table[] = {
   {OPTION("concept", LINES, concepts, PICTURES), TRAIN | GRAFT_CONCEPTS | ADVANCED, "",
    N_("More concepts"),
    .help = N_("Further folders with settings of their own, such as “cats | repeats=3 | weight=0.5 "
-              "| prompt=a cat”. They also take trigger, resolutions, masks and reference-images.")},
+              "| prompt=a cat”. They also take trigger, resolutions, subfolders, masks and "
+              "reference-images.")},
   {OPTION("resolution", INT, resolution, PICTURES), RECIPE | SAMPLE | AUTO, "auto",
    N_("Resolution"),
    N_("The side of a square with the area that pictures are scaled to. Auto is the model’s own."),

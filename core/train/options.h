@@ -54,6 +54,7 @@ typedef struct {
   double embedded_guidance;
 
   char *images, *reference_images, *prompt, *trigger;
+  gboolean subfolders;
   int repeats;
   GStrv concepts; /* never NULL; as graft_concept_format() writes them */
   int resolution;

@@ -70,7 +70,7 @@ PUBLISHED = {
         "ai-toolkit",
         AI_TOOLKIT
         + """model=Qwen/Qwen-Image; steps=2000; timesteps=logit-normal;
-        name=my_first_qwen_image_lora_v1; output=HERE/output/my_first_qwen_image_lora_v1""",
+        name=my_first_qwen_image_lora_v1; output=HERE/output/my_first_qwen_image_lora_v1-graft""",
         "uint3 save.dtype low_vram",
     ),
     "ai-toolkit-qwen-image-edit-2509-32gb.yaml": (
@@ -112,7 +112,9 @@ def test_every_published_file(shared):
     assert {path.name for path in files} == set(PUBLISHED)
     for path in files:
         result = check(path, *PUBLISHED[path.name])
-        assert len(result["changed"] + result["dropped"]) <= 6
+        moved = notes(result).count("a folder of its own")
+        assert moved == bool(result["options"]["output"])
+        assert len(result["changed"] + result["dropped"]) - moved <= 6
 
 
 def test_a_pattern_keeps_its_layers(shared):
@@ -127,7 +129,8 @@ OWN = {
     "onetrainer.json": (
         "OneTrainer",
         r"""model=/D:/models/xl.safetensors; name=dog; images=/p/dog; repeats=3; resolution=768;
-        concept=/p/cat | repeats=2 | weight=0.5 | resolutions=512, 640; class-images=/p/dogs;
+        concept=/p/cat | repeats=2 | weight=0.5 | resolutions=512, 640 | subfolders=off;
+        class-images=/p/dogs;
         prior-weight=0.7; flip=on; shuffle-tags=on; keep-tags=1; caption-lines=variants;
         masked-loss=auto; unmasked-weight=0.1; adapter=dora; rank=8;
         layers=^\w+\.down_blocks|attn2|text_encoder;
@@ -145,25 +148,28 @@ OWN = {
     ),
     "kohya.json": (
         "kohya_ss",
-        """images=/k/img; class-images=/k/reg; output=/k/out; name=fox; resolution=624; seed=1234;
+        """images=/k/img; class-images=/k/reg; output=/k/out/fox-graft; name=fox;
+        resolution=624; seed=1234;
         adapter=lokr; lokr-factor=8; layers=all; rank=16; alpha=8; conv-rank=4; conv-alpha=2;
         steps=2000; epochs=0; warmup=200; cycles=4; optimizer=prodigy; beta1=0.8; beta2=0.95;
         weight-decay=0.02; prodigy-bias-correction=on; train-text-encoder=off; clip-skip=2;
         prediction=velocity; zero-snr=on; clip-norm=0; noise-offset=0.05; keep-checkpoints=3;
         sample-prompt=a fox\ntwo foxes; negative-prompt=dull, grey; sample-steps=9; guidance=6.5""",
-        "rank_dropout 512,768",
+        "rank_dropout 512,768 “/k/img” “/k/reg” fox-graft .caption",
     ),
     "sd-scripts.toml": (
         "sd-scripts",
-        """images=; concept=/s/café | repeats=5 | masks=/s/masks | prompt=sks dog\n"""
-        """/s/cat | resolutions=768; resolution=512; class-images=/s/reg; class-prompt=dog;
+        """images=; concept=/s/café | repeats=5 | subfolders=off | masks=/s/masks"""
+        """ | prompt=sks dog\n/s/cat | resolutions=768 | subfolders=off;
+        resolution=512; class-images=/s/reg; class-prompt=dog;
         shuffle-tags=on; batch-size=2; rank=128; alpha=64; conv-rank=8; layers=all; epochs=7;
         optimizer=adamw-8bit; train-text-encoder=on; text-encoder-rate=5e-05""",
         "custom_attributes started",
     ),
     "musubi.toml": (
         "musubi-tuner",
-        "images=/m/after; reference-images=/m/before; repeats=2; resolution=1024; concept=",
+        "images=/m/after; reference-images=/m/before; repeats=2; resolution=1024; concept=;"
+        " subfolders=off",
         "/m/clips",
     ),
     "musubi.txt": (
@@ -175,7 +181,8 @@ OWN = {
     ),
     "ai-toolkit.yaml": (
         "ai-toolkit",
-        """name=007; images=/C:/data/me; trigger=p3r5on; flip=on; resolutions=768, 1024;
+        """name=007; images=/C:/data/me; subfolders=on;
+        trigger=p3r5on; flip=on; resolutions=768, 1024;
         resolution=768; concept=/a/more | repeats=3 | weight=0.5 | masks=/a/masks;
         unmasked-weight=0.2; class-images=/a/reg; class-prompt=a person; adapter=dora; alpha=4;
         conv-rank=2; steps=300; accumulate=3; learning-rate=1; beta1=0.8; warmup=1000; ema=0.99;
@@ -184,7 +191,8 @@ OWN = {
     ),
     "diffusers.txt": (
         "diffusers",
-        r"""model=black-forest-labs/FLUX.2-klein-base-4B; images=/d/my dog; output=/o;
+        r"""model=black-forest-labs/FLUX.2-klein-base-4B; images=/d/my dog; subfolders=off;
+        output=/o/pytorch_lora_weights-graft;
         prompt=a "good" sks dog; class-prompt=a dog; class-count=100; rank=16; alpha=4;
         layers=\.(attn\.to_k|to_out\.0)$; learning-rate=0.0002; optimizer=adamw-8bit;
         weight-decay=0.0001; schedule=polynomial; power=2; warmup=500; steps=800; resolution=512;
@@ -194,7 +202,8 @@ OWN = {
     ),
     "diffusers-windows.txt": (
         "diffusers",
-        """images=/C:/data/new/dog; output=HERE/out/first; adapter=dora; rank=8; alpha=8;
+        """images=/C:/data/new/dog; output=HERE/out/first/pytorch_lora_weights-graft;
+        adapter=dora; rank=8; alpha=8;
         resolution=1024; batch-size=4; epochs=1; warmup=0; text-encoder-rate=5e-06; min-snr=5""",
         "warm-up",
     ),
@@ -273,9 +282,69 @@ def test_a_command_leads_through_its_files(tmp_path):
 
 def test_an_imported_preset_trains(pictures):
     line = f"--pretrained_model_name_or_path practice --instance_data_dir '{pictures}' --rank 2"
-    from_text(line + " --output_dir run --resolution 32 --max_train_steps 2 --train_batch_size 1")
+    write("run/samples/theirs.png")
+    line += " --output_dir run --resolution 32 --max_train_steps 2 --train_batch_size 1"
+    from_text(line)
     graft("train", "out/a.graft")
-    assert Path("run/pytorch_lora_weights.safetensors").is_file()
+    assert Path("run/pytorch_lora_weights-graft/pytorch_lora_weights.safetensors").is_file()
+    assert from_text(line)["options"]["output"].endswith("/run/pytorch_lora_weights-graft-2")
+
+
+def lay_out(pictures, *names):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(min(Path(pictures).glob("*.png")).read_bytes())
+
+
+def trained_on(kind="images"):
+    return {
+        Path(entry["path"]).stem: entry["repeats"]
+        for entry in report("dataset", "out/a.graft")[kind]
+    }
+
+
+def test_kohya_takes_only_its_numbered_folders(pictures):
+    lay_out(pictures, "k/10_dog/a.png", "k/10_dog/b.png", "k/03_cat/c.png", "reg/1_dog/r.png")
+    lay_out(pictures, "k/10_dog/bad/x.png", "k/0_off/y.png", "k/new/z.png", "k/w.png", "reg/v.png")
+    settings = {"train_data_dir": "k", "reg_data_dir": "reg", "train_batch_size": 2, "epoch": 5}
+    settings |= {"save_every_n_epochs": 1, "lr_scheduler": "cosine", "lr_warmup": 10}
+    result = from_text(json.dumps(settings))
+    assert trained_on() == {"a": 10, "b": 10, "c": 3}
+    assert trained_on("class_images") == {"r": 1}
+    assert "prompt=cat" in result["options"]["concept"] and "10_name" not in notes(result)
+    assert (result["options"]["checkpoint-every"], result["options"]["warmup"]) == ("12", "6")
+
+
+@pytest.mark.parametrize(
+    ("deep", "wanted"), [(False, {"a": 1}), (True, {"a": 1, "b": 1, "c": 4, "d": 4})]
+)
+def test_an_epoch_is_counted_as_it_is_trained(pictures, deep, wanted):
+    lay_out(pictures, "d/a.png", "d/more/b.jfif", "d/more/4_x/c.png", "d/more/4_x/close/d.png")
+    concept = {"path": "d", "include_subdirectories": deep}
+    settings = {"concepts": [concept], "resolution": "32,48", "batch_size": 1}
+    result = from_text(json.dumps(settings | {"save_every": 1, "save_every_unit": "EPOCH"}))
+    assert trained_on() == wanted
+    assert int(result["options"]["checkpoint-every"]) == 2 * sum(wanted.values())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[general]\ncaption_extension='.%s'\n[[datasets]]\nsubsets=[{image_dir='a'}]",
+        "[[datasets]]\nimage_directory='a'\ncaption_extension='.%s'",
+        "config:\n  process:\n  - datasets: [{folder_path: a, caption_ext: %s}]",
+    ],
+)
+def test_other_caption_files_are_listed(text):
+    assert ".txt" in "".join(from_text(text % "caption")["changed"])
+    assert "wd14" in "".join(from_text(text % "wd14")["dropped"])
+    assert "txt" not in notes(from_text(text % "txt"))
+
+
+@pytest.mark.parametrize(("size", "side"), [("[768, 1024]", "880"), ("500", "496")])
+def test_a_resolution_suits_every_family(size, side):
+    result = from_text(f"[[datasets]]\nimage_directory='a'\nresolution={size}")
+    assert result["options"]["resolution"] == side and side in notes(result)
 
 
 def test_nothing_is_overwritten_unasked():

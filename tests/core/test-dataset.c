@@ -70,7 +70,7 @@ test_an_edit_wins_over_metadata(void)
 
   g_free(test_write("set/a-masklabel.png", "", 0));
 
-  g_autoptr(GPtrArray) listed = graft_dataset_list(folder, NULL, NULL);
+  g_autoptr(GPtrArray) listed = graft_dataset_list((GraftFolders){.images = folder}, NULL, NULL);
   g_autofree char *edited = graft_caption_path(picture);
 
   g_assert_cmpuint(listed->len, ==, 1);

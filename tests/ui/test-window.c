@@ -591,6 +591,41 @@ test_concepts_and_epochs(void)
 }
 
 static void
+test_folders_within_folders(void)
+{
+  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *inner = test_path("example/pictures/cats");
+  g_autofree char *preset = write_preset(example, "epochs=1\nbatch-size=1\nhold-out=0");
+
+  g_assert_cmpint(g_rename(cats, inner), ==, 0);
+  drop(preset);
+
+  GraftDraft *draft = settled_draft();
+  const char *const changes[][2] = {{"subfolders", "off"},
+                                    {"subfolders", "on"},
+                                    {"class-images", inner},
+                                    {"class-images", ""},
+                                    {"concept", inner}};
+  const guint shown[] = {12, 14, 12, 14, 14};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(shown); i++) {
+    g_auto(GraftGathering) pictures = {0};
+
+    graft_draft_set(draft, changes[i][0], changes[i][1]);
+    g_assert_cmpuint(graft_album_count(settled_draft()->album), ==, shown[i]);
+    g_assert_true(graft_shelves_gather(draft->album->shelves, draft->options, &pictures));
+    g_assert_cmpuint(pictures.main->items->len, ==, shown[i]);
+  }
+  press("Pictures");
+  press("concept");
+  gtk_check_button_set_active(GTK_CHECK_BUTTON(see("concept-subfolders")), FALSE);
+  AWAIT(screen_says("There are no pictures in"));
+  g_assert_true(g_str_has_suffix(draft->options->concepts[0], "cats | subfolders=off"));
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  quit();
+}
+
+static void
 test_masks_and_metadata(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, "masks=pictures/cut");
@@ -699,6 +734,7 @@ main(int argc, char **argv)
   g_test_add_func("/window/bad-files-and-options", test_bad_files_and_options);
   g_test_add_func("/window/importing", test_importing);
   g_test_add_func("/window/concepts-and-epochs", test_concepts_and_epochs);
+  g_test_add_func("/window/folders-within-folders", test_folders_within_folders);
   g_test_add_func("/window/masks-and-metadata", test_masks_and_metadata);
   g_test_add_func("/window/the-best-adapter-and-the-ranking",
                   test_the_best_adapter_and_the_ranking);

@@ -160,21 +160,6 @@ adopt_findings(gpointer owner, gpointer data)
   graft_album_recount(album);
 }
 
-static gboolean
-is_within(const char *folder, const char *path)
-{
-  return folder != NULL && path != NULL && g_str_has_prefix(path, folder) &&
-         path[strlen(folder)] == '/';
-}
-
-/* Whether @path lies among the sources or masks that are kept within the pictures' folder. */
-static gboolean
-is_companion(const GraftShelf *shelf, const char *path)
-{
-  return (is_within(shelf->images, shelf->sources) && is_within(shelf->sources, path)) ||
-         (is_within(shelf->images, shelf->masks) && is_within(shelf->masks, path));
-}
-
 static GraftPhoto *
 read_photo(const GraftShelf *shelf, const char *path)
 {
@@ -202,12 +187,12 @@ list_in_thread(gpointer data, GCancellable *cancellable)
     g_autoptr(GPtrArray) paths =
       graft_shelf_is_for_class(shelf)
         ? NULL
-        : graft_dataset_list(shelf->images, &(GraftProgress){.cancellable = cancellable}, NULL);
+        : graft_dataset_list(graft_shelf_folders(shelf),
+                             &(GraftProgress){.cancellable = cancellable}, NULL);
 
     for (guint i = 0; paths != NULL && i < paths->len && !g_cancellable_is_cancelled(cancellable);
          i++)
-      if (!is_companion(shelf, paths->pdata[i]) &&
-          g_hash_table_add(listed, g_strdup(paths->pdata[i])))
+      if (g_hash_table_add(listed, g_strdup(paths->pdata[i])))
         g_ptr_array_add(scan->found, read_photo(shelf, paths->pdata[i]));
   }
 }

@@ -82,7 +82,7 @@ refresh(GraftConceptCard *self)
     const GraftShelf *shelf = shelves->pdata[i];
 
     if (!g_str_equal(shelf->key, "concept") || !g_str_equal(shelf->images, concept->images) ||
-        g_strcmp0(shelf->masks, concept->masks) != 0 ||
+        shelf->is_flat != concept->is_flat || g_strcmp0(shelf->masks, concept->masks) != 0 ||
         g_strcmp0(shelf->sources, concept->reference_images) != 0)
       continue;
     problem = problem != NULL ? problem : shelf->problem;
@@ -183,6 +183,13 @@ on_untriggered(GraftConceptCard *self)
   commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
 }
 
+static void
+on_subfolders(GraftConceptCard *self, GtkCheckButton *button)
+{
+  self->concept->is_flat = !gtk_check_button_get_active(button);
+  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
+}
+
 /* A picture stands for its folder. */
 static char *
 folder_of(const char *path)
@@ -271,6 +278,11 @@ new_card(GraftDraft *draft, GraftConcept *concept)
   for (Field field = 0; field < N_FIELDS; field++)
     gtk_grid_attach(grid, new_field(self, field), fields[field].column, fields[field].row,
                     fields[field].width, 1);
+
+  GtkWidget *subfolders = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", "concept-subfolders", "label",
+                                       _("Include subfolders"), "active", !concept->is_flat, NULL);
+  gtk_grid_attach(grid, graft_on(subfolders, "toggled", on_subfolders, self), 0,
+                  fields[SOURCES].row + 1, 3, 1);
 
   GtkWidget *heading = graft_hbox(9, graft_hexpanded(graft_hbox(9, self->title, self->count, NULL)),
                                   graft_on(self->untriggered, "toggled", on_untriggered, self),

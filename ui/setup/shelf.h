@@ -5,12 +5,14 @@
 #include "train/gathering.h"
 
 /* References to it are counted, and it never changes, so threads may share it. */
-typedef struct {
+typedef struct GraftShelf {
   const char *key; /* of the option that names it */
   char *images, *sources, *masks;
-  gboolean ignores_masks;
-  GraftDataset *dataset; /* NULL until it is scanned, and if that failed */
-  char *problem;         /* why it cannot be trained on, or NULL */
+  gboolean ignores_masks, is_flat;
+  GPtrArray *others;
+  struct GraftShelf *lender; /* which owns the dataset, unless this does */
+  GraftDataset *dataset;     /* NULL until it is scanned, and if that failed */
+  char *problem;             /* why it cannot be trained on, or NULL */
 } GraftShelf;
 
 static inline gboolean
@@ -19,8 +21,7 @@ graft_shelf_is_for_class(const GraftShelf *shelf)
   return g_str_equal(shelf->key, "class-images");
 }
 
-/* A GraftConcept for `images` with its settings, and then those of `concept`. */
-GPtrArray *graft_list_concepts(const GraftOptions *options);
+GraftFolders graft_shelf_folders(const GraftShelf *shelf);
 
 /* The GraftShelf of each folder in @options, not yet scanned. */
 GPtrArray *graft_shelves_list(const GraftOptions *options);
