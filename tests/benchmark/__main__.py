@@ -50,6 +50,9 @@ class Run:
         """Until the first step begins."""
         return float(self.all("step")[0]["at"] - self.all("step")[0]["seconds"])
 
+    def trained(self) -> int:
+        return int(self.all("started")[0]["trained_parameters"])
+
     def vram(self) -> int:
         return max(int(event.get("vram_bytes", 0)) for event in self.events)
 
@@ -115,6 +118,8 @@ class Contest:
             if run is None:
                 print(f"{title:24} failed")
                 continue
+            if run.trained() != ours.trained():
+                sys.exit(f"{title} trains {run.trained()} parameters, and Graft {ours.trained()}.")
             print(
                 f"{title:24}{run.step():7.2f}{flops / run.step() / limit:10.0%}"
                 f"{run.step() / ours.step():9.2f}x{run.peak_bytes / GIB:10.2f}"

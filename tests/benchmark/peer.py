@@ -51,6 +51,7 @@ def main() -> None:
     denoiser.to(arguments.device, memory_format=layout)
     trained = adapt(denoiser)
     optimiser = torch.optim.AdamW(trained, lr=1e-4, fused=True)
+    tell("started", trained_parameters=sum(parameter.numel() for parameter in trained))
     if arguments.mode == "compiled":
         denoiser.compile()
 
