@@ -135,16 +135,16 @@ static void
 print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
                 const GraftOptions *options)
 {
-  const GraftConcept *shown = NULL;
+  const char *shown = "";
 
   for (guint i = 0; i < pictures->main->items->len; i++) {
     const GraftItem *item = pictures->main->items->pdata[i];
 
-    if (item->concept != shown && pictures->main->concepts->len > 1) {
+    if (item->concept->images != shown && pictures->main->concepts->len > 1) {
       g_autofree char *line = graft_concept_format(item->concept, NULL);
-      print_line(shown != NULL ? "\n" : "", line);
+      print_line(i > 0 ? "\n" : "", line);
     }
-    shown = item->concept;
+    shown = item->concept->images;
     print_item(item, options);
   }
   for (guint i = 0; i < skipped->len; i++) {

@@ -284,6 +284,7 @@ begin_batch(GraftFeeder *self, const GraftPick *picks, int count)
   const GraftModel *model = self->pipeline->model;
   int longest = 0;
 
+  g_assert(count > 0);
   g_ptr_array_set_size(self->captions, 0);
   g_array_set_size(self->tokens, 0);
   for (int slot = 0; slot < count; slot++) {

@@ -39,9 +39,9 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 
   for (guint i = 0; i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
-    int wanted = 0;
+    int wanted = 0, n_lines = (int) g_strv_length(item->lines);
 
-    for (int line = 0; item->lines[line] != NULL; line++) {
+    for (int line = 0; line < n_lines; line++) {
       g_autofree char *caption =
         graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, setup->options);
       g_auto(GraftTokens) tokens = model->family->tokenize(model, caption);
