@@ -125,6 +125,11 @@ choose_repeats(GraftImporter *importer, const char *folder, double wanted)
                        _("The name of “%s” repeats its pictures too, so an epoch shows them %g "
                          "times, not %g. Rename the folder to change that."),
                        folder, repeats * named, wanted);
+  else if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
+    graft_note_changed(importer,
+                       _("The name of “%s” repeats its pictures %d times. If you choose a "
+                         "folder without a number, set its repeats to %g."),
+                       folder, named, wanted);
   return (int) repeats;
 }
 

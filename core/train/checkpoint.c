@@ -15,20 +15,6 @@
 static const char *const sealed[] = {"step",   "updates", "scale_exponent", "calm_steps",
                                      "recipe", "device",  "pictures",       "model"};
 
-static void
-remove_old_states(const GraftOptions *options, int newest)
-{
-  g_autoptr(GArray) steps = graft_run_list_steps(options, ".state");
-  guint kept = 0;
-
-  for (guint i = steps->len; i-- > 0;) {
-    g_autofree char *path = graft_run_state_path(options, g_array_index(steps, int, i));
-
-    if (g_array_index(steps, int, i) <= newest && ++kept > GRAFT_KEPT_STATES)
-      g_unlink(path);
-  }
-}
-
 /* Continues @seal. */
 static void
 describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition position,
@@ -90,11 +76,8 @@ graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **
 {
   g_autofree char *lora = graft_run_checkpoint_path(setup->options, position.step);
 
-  if (!save_state(setup, position, error) ||
-      !graft_lora_file_save(setup, position.step, lora, error))
-    return FALSE;
-  remove_old_states(setup->options, position.step);
-  return TRUE;
+  return save_state(setup, position, error) &&
+         graft_lora_file_save(setup, position.step, lora, error);
 }
 
 /* −1 if it is missing or no count. */

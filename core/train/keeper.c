@@ -13,17 +13,43 @@
 #define LEAST_PATIENCE (10 * G_TIME_SPAN_SECOND)
 #define MAX_NAMED_PICTURES 5
 
+/* A checkpoint after @newest is one that resuming passed over. */
 static void
+prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
+{
+  g_autoptr(GArray) steps = graft_run_list_steps(options, states ? ".state" : ".safetensors");
+  int kept = 0;
+
+  for (guint i = steps->len; most > 0 && i-- > 0;) {
+    int step = g_array_index(steps, int, i);
+    g_autofree char *path =
+      (states ? graft_run_state_path : graft_run_checkpoint_path)(options, step);
+
+    if (step <= newest && ++kept > most)
+      g_unlink(path);
+  }
+}
+
+static void
+prune(const GraftOptions *options, int newest)
+{
+  prune_kind(options, newest, TRUE, GRAFT_KEPT_STATES);
+  prune_kind(options, newest, FALSE, options->keep_checkpoints);
+}
+
+static gboolean
 save_best(GraftKeeper *self, const GraftMetric *row)
 {
   g_autofree char *path = graft_run_best_path(self->setup->options);
   g_autoptr(GError) error = NULL;
 
-  if (graft_lora_file_save(self->setup, row->step, path, &error))
-    graft_channel_send(self->channel, (GraftEvent){GRAFT_EVENT_BEST, .step = row->step,
-                                                   .path = path, .metric = *row});
-  else
+  if (!graft_lora_file_save(self->setup, row->step, path, &error)) {
     graft_channel_notice(self->channel, _("%s Training goes on."), error->message);
+    return FALSE;
+  }
+  graft_channel_send(
+    self->channel, (GraftEvent){GRAFT_EVENT_BEST, .step = row->step, .path = path, .metric = *row});
+  return TRUE;
 }
 
 gboolean
@@ -33,6 +59,7 @@ graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
   int step = self->position->step;
   g_autofree char *lora = graft_run_checkpoint_path(options, step);
 
+  prune(options, step); /* which a kill may have cut short */
   self->saved_at = g_get_monotonic_time();
   self->saved_step = step > 0 ? step : -1;
   if (step > 0 && !g_file_test(lora, G_FILE_TEST_EXISTS)) { /* a kill came between its two files */
@@ -74,13 +101,13 @@ flush_records(GraftKeeper *self)
 static void
 judge(GraftKeeper *self, const GraftMetric *row)
 {
-  GraftTrend *trend = &self->records.trend;
+  GraftTrend *trend = &self->records.trend, before = *trend;
   GraftTrendNews news = graft_trend_note(trend, row->step, row->validation_loss);
   g_autofree char *best =
     news == GRAFT_TREND_OVERTRAINED ? graft_run_best_path(self->setup->options) : NULL;
 
-  if (news == GRAFT_TREND_BEST)
-    save_best(self, row);
+  if (news == GRAFT_TREND_BEST && !save_best(self, row))
+    *trend = before; /* the one on disk is still the one to beat */
   else if (news == GRAFT_TREND_OVERTRAINED)
     graft_channel_notice(self->channel,
                          _("The validation loss has been rising since step %d, which suggests "
@@ -101,21 +128,6 @@ graft_keeper_amend(GraftKeeper *self, const GArray *rows, GError **error)
 {
   judge(self, &g_array_index(rows, GraftMetric, rows->len - 1));
   return graft_records_replace_rows(&self->records, self->setup->options->output, rows, error);
-}
-
-/* A later checkpoint that is lying about is one that resuming passed over. */
-static void
-prune(const GraftOptions *options, int newest)
-{
-  g_autoptr(GArray) steps = graft_run_list_steps(options, ".safetensors");
-  int kept = 0;
-
-  for (guint i = steps->len; options->keep_checkpoints > 0 && i-- > 0;) {
-    g_autofree char *path = graft_run_checkpoint_path(options, g_array_index(steps, int, i));
-
-    if (g_array_index(steps, int, i) <= newest && ++kept > options->keep_checkpoints)
-      g_unlink(path);
-  }
 }
 
 static gboolean

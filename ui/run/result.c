@@ -132,7 +132,8 @@ list_steps(GraftResultView *self)
   }
 
   g_auto(GStrv) texts = g_strv_builder_end(builder);
-  self->best = best != NULL && count > 1 ? best->step : -1;
+  self->best =
+    best != NULL && count > 1 && best->step == run->history->trend.best_step ? best->step : -1;
   g_signal_handlers_block_by_func(self->selection, on_selected, self);
   gtk_string_list_splice(self->steps, 0, g_list_model_get_n_items(G_LIST_MODEL(self->steps)),
                          (const char *const *) texts);

@@ -61,7 +61,7 @@ describe_work(GraftRunStatus *self, GString *details)
     add_detail(details, g_strdup_printf(_("about %s left"), left));
   } else if (run->forecast.ram.total > 0) {
     g_autofree char *left =
-      graft_format_duration(run->forecast.times[0].seconds * (run->options->steps - run->step));
+      graft_format_duration(graft_forecast_seconds(&run->forecast, run->step, run->options->steps));
 
     add_detail(details, g_strdup_printf(_("%s left by estimate"), left));
   }
@@ -177,7 +177,9 @@ refresh(GraftRunStatus *self)
   gtk_widget_set_visible(self->resume,
                          !running && run->state != GRAFT_RUN_FINISHED &&
                            (run->state != GRAFT_RUN_QUEUED || graft_queue_is_held(self->queue)));
-  gtk_widget_set_visible(self->further, run->state == GRAFT_RUN_FINISHED);
+  gtk_widget_set_visible(
+    self->further, run->state == GRAFT_RUN_FINISHED ||
+                     (run->state == GRAFT_RUN_FAILED && run->step > 0 && run->options->epochs > 0));
   gtk_widget_set_visible(self->edit, run->state == GRAFT_RUN_FAILED);
 }
 

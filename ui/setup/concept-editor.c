@@ -90,7 +90,13 @@ refresh(GraftConceptCard *self)
   }
   graft_label_show(self->title, name);
   graft_label_show(self->problem, problem);
-  graft_label_printf(self->count, ngettext("%u picture", "%u pictures", count), count);
+  int named = graft_folder_name_repeats(name);
+  g_autofree char *counted = g_strdup_printf(ngettext("%u picture", "%u pictures", count), count);
+  if (named > 1)
+    graft_label_printf(self->count, _("%s, shown %d times with the %d in the folder’s name"),
+                       counted, named * concept->repeats, named);
+  else
+    graft_label_show(self->count, counted);
   gtk_widget_set_visible(self->count, count > 0);
   gtk_widget_set_sensitive(self->entries[TRIGGER], g_strcmp0(concept->trigger, "") != 0);
   for (Field field = 0; field < N_FIELDS; field++)

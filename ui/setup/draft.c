@@ -23,6 +23,7 @@ typedef struct {
   GPtrArray *shelves; /* NULL while the album is scanning */
   GraftModel *model;
   GraftOptions *resolved;
+  GStrv warnings;
   GraftForecast forecast;
   gboolean counted;
   GraftDeviceFacts device;
@@ -113,6 +114,7 @@ adopt_plan(Check *check, const GraftSetup *setup)
 
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
+  check->warnings = graft_setup_warnings(setup);
   if (!graft_setup_check_fit(setup, &error))
     note_problem(check, what_is_short(&setup->forecast), error);
 }
@@ -222,6 +224,7 @@ check_free(gpointer data)
   graft_options_free(check->options);
   g_clear_pointer(&check->model, graft_model_free);
   g_clear_pointer(&check->resolved, graft_options_free);
+  g_strfreev(check->warnings);
   g_clear_pointer(&check->shelves, g_ptr_array_unref);
   g_hash_table_unref(check->problems);
   g_free(check);
@@ -358,6 +361,8 @@ adopt_check(gpointer owner, gpointer data)
   draft->problems = g_hash_table_ref(check->problems);
   g_clear_pointer(&draft->resolved, graft_options_free);
   draft->resolved = g_steal_pointer(&check->resolved);
+  g_strfreev(draft->warnings);
+  draft->warnings = g_steal_pointer(&check->warnings);
   draft->forecast = check->forecast;
   draft->counted = check->counted;
   draft->device = check->device;
@@ -449,12 +454,11 @@ forget(GraftDraft *draft, const char *const *keys)
 void
 graft_draft_set_goal(GraftDraft *draft, const char *goal)
 {
-  /* A goal that is chosen on purpose overrules a loaded preset, but for its model, its pictures and
-   * its epochs. */
+  /* A goal fills in what a loaded preset has left at its default. */
   for (const GraftOption *option = graft_option_table; draft->goal == NULL && option->key != NULL;
        option++)
     if (option->group >= GRAFT_GROUP_ADAPTER && option->group <= GRAFT_GROUP_NOISE &&
-        !g_str_equal(option->key, "epochs"))
+        graft_options_is_default(draft->options, option))
       g_hash_table_remove(draft->edited, option->key);
   if (!g_str_equal(goal, GRAFT_GOAL_EDIT))
     forget(draft, GRAFT_STRINGS("reference-images", "reference"));
@@ -564,6 +568,7 @@ graft_draft_finalize(GObject *object)
   graft_background_cancel(&draft->checking);
   g_clear_handle_id(&draft->check_timeout, g_source_remove);
   g_clear_pointer(&draft->resolved, graft_options_free);
+  g_clear_pointer(&draft->warnings, g_strfreev);
   graft_options_free(draft->options);
   g_free(draft->unheeded);
   g_hash_table_unref(draft->edited);

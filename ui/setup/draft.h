@@ -28,6 +28,7 @@ struct _GraftDraft {
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */
   GraftForecast forecast;
+  GStrv warnings;   /* or NULL */
   gboolean counted; /* these two are for the real pictures, so epochs have become steps */
   const char *model_title, *family;
   gboolean model_on_disk, model_edits;

@@ -182,16 +182,28 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
                      draft->model_on_disk ? "" : _("The model is downloaded first."), where);
 }
 
+static void
+refresh_warnings(GtkWidget *label, GraftDraft *draft)
+{
+  g_autofree char *text = draft->warnings != NULL ? g_strjoinv("\n", draft->warnings) : NULL;
+
+  graft_label_show(label, text);
+}
+
 GtkWidget *
 graft_review_step_new(GraftDraft *draft)
 {
-  GtkWidget *summary = graft_label("", "card padded");
+  GtkWidget *summary = graft_label("", "card padded"),
+            *warnings = graft_label("", "card padded warning");
+
+  graft_on(draft, "changed", refresh_warnings, warnings);
+  refresh_warnings(warnings, draft);
 
   graft_on(draft, "changed", refresh_summary, summary);
   refresh_summary(summary, draft);
   return graft_step_page(
     _("Review"), _("Graft draws your prompts as it trains, so you can watch the LoRA learn."),
-    summary,
+    summary, warnings,
     graft_section(graft_option_group_title(GRAFT_GROUP_VALIDATION),
                   graft_option_group_list(draft, GRAFT_GROUP_VALIDATION, FALSE)),
     graft_section(graft_option_group_title(GRAFT_GROUP_OUTPUT),
