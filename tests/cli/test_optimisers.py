@@ -35,7 +35,7 @@ def state(run, step=STEPS):
     return load_file(run["output"] / "checkpoints" / f"step-{step:06}.state")
 
 
-def follow(run, make_optimiser, schedule="constant", after_step=None, **scheduling):
+def follow(run, make_optimiser, schedule="constant", after_step=None, undecided=None, **scheduling):
     """Repeats the traced run, and checks how far every tensor has moved."""
     saved, first = state(run), read_trace("trace/step-1.safetensors")
     masters = {name[7:]: tensor for name, tensor in saved.items() if name.startswith("master.")}
@@ -61,7 +61,9 @@ def follow(run, make_optimiser, schedule="constant", after_step=None, **scheduli
         moved = parameter.detach() - start[name]
         slack = 1e-7 * STEPS * parameter.detach().norm() / moved.norm()  # the masters' rounding
         assert slack < 0.02
-        assert relative_error(masters[name] - start[name], moved) < TOLERANCE + slack, name
+        kept = ~undecided(optimiser.state[parameter]) if undecided else ...
+        error = relative_error((masters[name] - start[name])[kept], moved[kept])
+        assert error < TOLERANCE + slack, name
     return optimiser
 
 
@@ -104,16 +106,39 @@ def test_8_bit_adamw(run, monkeypatch):
     from bitsandbytes.backends.cpu import ops
     from bitsandbytes.optim import AdamW8bit
 
+    ties = {}
+
     def nearest(values, levels, largest, codes, size):
         blocks = torch.nn.functional.pad(values.flatten(), (0, -values.numel() % size))
         largest.copy_(blocks.view(-1, size).abs().amax(1))
         units = (blocks.view(-1, size) / largest[:, None]).nan_to_num().flatten()
         found = torch.bucketize(units[: values.numel()], (levels[1:] + levels[:-1]) / 2)
         codes.copy_(found.view_as(codes))
+        above, below = (
+            torch.bucketize(units[: values.numel()] * nudge, (levels[1:] + levels[:-1]) / 2)
+            for nudge in (1 + 1e-6, 1 - 1e-6)
+        )
+        ties[codes.data_ptr()] = ties.get(codes.data_ptr(), False) | (above != below)
+
+    def undecided(state):
+        """Halfway between two levels, the last bit chooses, and either choice is right."""
+        moments = state["state1"], state["state2"]
+        tied = torch.zeros(moments[0].numel(), dtype=torch.bool)
+        for moment in moments:
+            tied |= ties.get(moment.data_ptr(), False)
+        assert tied.float().mean() < 0.005
+        return tied.view_as(moments[0])
 
     monkeypatch.setattr(ops, "_quant_blockwise_fp32_direct", nearest)
     graft("train", **run | TEXT, optimizer="adamw-8bit", weight_decay=0.3, trace="trace")
-    optimiser = follow(run, lambda p: AdamW8bit(grouped(p, 0.003, 0.7), 0.01, weight_decay=0.3))
+    optimiser = follow(
+        run,
+        lambda p: AdamW8bit(grouped(p, 0.003, 0.7), 0.01, weight_decay=0.3),
+        undecided=undecided,
+    )
+    print(
+        f"tied: {sum(int(tied.sum()) for tied in ties.values())} of {sum(map(len, ties.values()))}"
+    )
     kinds = {each["state1"].dtype for each in optimiser.state.values()}
     assert kinds == {torch.uint8, torch.float32}
 
