@@ -99,6 +99,7 @@ core_library = static_library(
     'cuda/attention.c',
     'cuda/backend.c',
     'cuda/card.c',
+    'cuda/convolutions.c',
     'cuda/optimisers.c',
     'cuda/products.c',
     'cuda/reductions.c',

@@ -1,9 +1,8 @@
-/* Matrix products, and convolutions as products with unfolded pixels. */
-#include "cuda/job.h"
+/* Matrix products. */
+#include "cuda/products.h"
 
-/* Starts the result, @channels wide, as addend + bias. Returns whether there is either. */
-static gboolean
-start_result(const GraftCudaJob *job, gint64 channels)
+gboolean
+graft_cuda_start_result(const GraftCudaJob *job, gint64 channels)
 {
   gint64 rows = graft_elements(job->node->out[0]) / channels;
   GraftView y = reshaped(job, output(job, 0), channels),
@@ -31,127 +30,6 @@ graft_cuda_matmul(GraftCudaJob *job)
              .b = {reshaped(job, input(job, 2), transpose_b ? k : n), .transposed = transpose_b},
              .c.matrix = reshaped(job, output(job, 0), n),
              .scale = params->matmul.scale,
-             .accumulate = start_result(job, n),
+             .accumulate = graft_cuda_start_result(job, n),
            });
-}
-
-/* The windows of a picture, a chunk of pixels at a time. */
-typedef struct {
-  GraftUnfoldArguments a;
-  gint64 pixels, chunk;
-} Unfolding;
-
-/* There is a window of input @source for each pixel of @result. */
-static Unfolding
-plan_unfolding(GraftCudaJob *job, int source, const GraftTensor *result, const GraftTensor *weight,
-               gboolean taps_last)
-{
-  const GraftTensor *x = job->node->in[source];
-  gint64 side = weight->shape.dims[2], width = side * side * graft_channels(x);
-  gint64 pixels = graft_rows(result), chunks = graft_divide_up(pixels * width, job->settings.chunk);
-  gint64 chunk = MIN(pixels, graft_round_up(graft_divide_up(pixels, chunks), 8));
-  GraftUnfoldArguments a = {
-    {0, graft_channels(x), graft_tokens(result)},
-    input(job, source),
-    carve_view(job, x->type, chunk, width),
-    pixels_of(x),
-    pixels_of(result),
-    .side = side,
-    .stride = job->node->params.conv.stride,
-    .padding = job->node->params.conv.padding,
-    .backward = job->node->op == GRAFT_OP_CONV_INPUT_GRAD,
-    .taps_last = taps_last,
-  };
-
-  a.windows.packed = a.source.packed;
-  return (Unfolding){a, pixels, chunk};
-}
-
-/* Unfolds the next chunk, unless all are done. */
-static gboolean
-unfold_next(const GraftCudaJob *job, Unfolding *unfolding)
-{
-  GraftUnfoldArguments *a = &unfolding->a;
-
-  a->first += a->extent.rows;
-  a->extent.rows = MIN(unfolding->chunk, unfolding->pixels - a->first);
-  if (a->extent.rows == 0 || job->card == NULL)
-    return FALSE;
-  if (a->source.packed && a->source.type != GRAFT_F32 && a->side == 3)
-    launch_unfold_packed(job, grid_of_packs(a->extent), a);
-  else
-    launch_unfold(job, grid_of_packs(a->extent), a);
-  return TRUE;
-}
-
-/* Frozen weights were made [out, taps, in] as they arrived. Trained ones are [out, in, taps]. */
-static gboolean
-has_taps_last(const GraftTensor *weight)
-{
-  return weight->role != GRAFT_ROLE_FROZEN;
-}
-
-static void
-multiply_windows(GraftCudaJob *job, Unfolding unfolding, GraftOperand weight)
-{
-  const GraftUnfoldArguments *a = &unfolding.a;
-  gint64 channels = graft_channels(job->node->out[0]);
-  gboolean started = start_result(job, channels);
-
-  while (unfold_next(job, &unfolding))
-    multiply(job, (GraftProduct){a->extent.rows,
-                                 channels,
-                                 a->windows.pitch,
-                                 {.matrix = a->windows},
-                                 weight,
-                                 {.matrix = from_row(output(job, 0), a->first)},
-                                 job->node->params.conv.scale,
-                                 .accumulate = started});
-}
-
-void
-graft_cuda_conv(GraftCudaJob *job)
-{
-  const GraftTensor *weight = job->node->in[2];
-  Unfolding x = plan_unfolding(job, 1, job->node->out[0], weight, has_taps_last(weight));
-
-  multiply_windows(
-    job, x, (GraftOperand){reshaped(job, input(job, 2), x.a.windows.pitch), .transposed = TRUE});
-}
-
-/* dx [pixels, in] = windows of dy [pixels, out × taps] · weight [out × taps, in] */
-void
-graft_cuda_conv_input_grad(GraftCudaJob *job)
-{
-  const GraftTensor *weight = job->node->in[2];
-  gint64 in = weight->shape.dims[1], count = graft_elements(weight);
-  GraftView matrix = reshaped(job, input(job, 2), in);
-
-  if (has_taps_last(weight)) {
-    GraftTapsArguments a = {matrix, carve_view(job, matrix.type, count / in, in), count, in,
-                            count / in / weight->shape.dims[0]};
-
-    launch_put_taps_first(job, grid_of_threads(count), &a);
-    matrix = a.to;
-  }
-  multiply_windows(job, plan_unfolding(job, 1, job->node->out[0], weight, TRUE),
-                   (GraftOperand){.matrix = matrix});
-}
-
-/* dweight [out, in × taps] = dyᵀ [out, pixels] · windows of x [pixels, in × taps] */
-void
-graft_cuda_conv_weight_grad(GraftCudaJob *job)
-{
-  Unfolding x = plan_unfolding(job, 1, job->node->in[0], job->node->out[0], TRUE);
-  GraftView dy = input(job, 0), dweight = reshaped(job, output(job, 0), x.a.windows.pitch);
-
-  while (unfold_next(job, &x))
-    multiply(job, (GraftProduct){dy.pitch,
-                                 dweight.pitch,
-                                 x.a.extent.rows,
-                                 {from_row(dy, x.a.first), .transposed = TRUE},
-                                 {.matrix = x.a.windows},
-                                 {.matrix = dweight},
-                                 job->node->params.conv.scale,
-                                 .accumulate = x.a.first > 0});
 }
