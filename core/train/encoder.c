@@ -20,6 +20,7 @@ struct GraftEncoder {
   GraftCacheLease *lease;
   GError *cache_error;
   float *pixels, *posterior, *mask, *text;
+  GHashTable *decoded; /* pixels that wait to be encoded, by their key in hex */
 };
 
 /* The family decides how an encoder is used, and so is part of what an entry depends on. */
@@ -59,6 +60,7 @@ graft_encoder_new(GraftPipeline *pipeline, const GraftOptions *options, GraftSiz
   if (self->latent_cache.on || self->text_cache.on)
     self->lease = graft_cache_lease_new();
 
+  self->decoded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   self->pixels = g_new(float, 3UL * largest.width * largest.height);
   self->posterior = g_new(float, 2 * latents);
   self->mask = g_new(float, latents / model->latents.channels);
@@ -77,6 +79,7 @@ graft_encoder_free(GraftEncoder *self)
     graft_cache_lease_free(self->lease);
     graft_cache_trim();
   }
+  g_hash_table_unref(self->decoded);
   g_free(self->pixels);
   g_free(self->posterior);
   g_free(self->mask);
@@ -124,6 +127,19 @@ graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixe
   return image != NULL;
 }
 
+void
+graft_encoder_decode_early(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop)
+{
+  if (self->options->cache_latents == GRAFT_TOGGLE_ON)
+    return;
+
+  g_autofree float *pixels = g_new(float, 3UL * crop.size.width * crop.size.height);
+  if (graft_picture_load_crop(picture, crop, pixels, NULL))
+    g_hash_table_insert(self->decoded,
+                        g_strdup(graft_digest_hex(latent_key(self, picture, crop)).text),
+                        g_steal_pointer(&pixels));
+}
+
 const float *
 graft_encoder_picture(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop,
                       GError **error)
@@ -133,9 +149,14 @@ graft_encoder_picture(GraftEncoder *self, const GraftPicture *picture, GraftCrop
 
   if (self->latent_cache.on && graft_cache_read(key, self->posterior, count))
     return self->posterior;
-  if (!graft_picture_load_crop(picture, crop, self->pixels, error) ||
-      !graft_pipeline_encode_image(self->pipeline, self->pixels, crop.size, self->posterior,
-                                   self->cancellable, error))
+
+  g_autofree char *name = NULL;
+  g_autofree float *early = NULL;
+  g_hash_table_steal_extended(self->decoded, graft_digest_hex(key).text, (gpointer *) &name,
+                              (gpointer *) &early);
+  if ((early == NULL && !graft_picture_load_crop(picture, crop, self->pixels, error)) ||
+      !graft_pipeline_encode_image(self->pipeline, early != NULL ? early : self->pixels, crop.size,
+                                   self->posterior, self->cancellable, error))
     return NULL;
   return remember(self, &self->latent_cache, key, self->posterior, count);
 }

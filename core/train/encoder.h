@@ -20,6 +20,10 @@ gboolean graft_encoder_prepare(GraftEncoder *encoder, const GArray *picks, GErro
 /* Why caching was given up, once; otherwise NULL. Training goes on without. */
 GError *graft_encoder_take_cache_error(GraftEncoder *encoder);
 
+/* Without the latent cache, decodes and crops a picture that is about to be asked for. That needs
+ * no device, so it can happen while the device is busy. A failure is left for the asking. */
+void graft_encoder_decode_early(GraftEncoder *encoder, const GraftPicture *picture, GraftCrop crop);
+
 /* [rows, columns, 2 × channels]: means, then deviations. */
 const float *graft_encoder_picture(GraftEncoder *encoder, const GraftPicture *picture,
                                    GraftCrop crop, GError **error);

@@ -18,6 +18,7 @@ struct GraftFeeder {
   GPtrArray *probed;
 
   GraftBatch *batch;
+  gboolean is_ready;   /* it is the whole of the run's batch with its index */
   GPtrArray *captions; /* of the batch, as are these: */
   GArray *tokens;
   GraftSighting *sightings;
@@ -285,6 +286,7 @@ begin_batch(GraftFeeder *self, const GraftPick *picks, int count)
   int longest = 0;
 
   g_assert(count > 0);
+  self->is_ready = FALSE;
   g_ptr_array_set_size(self->captions, 0);
   g_array_set_size(self->tokens, 0);
   for (int slot = 0; slot < count; slot++) {
@@ -327,8 +329,22 @@ training_timestep(gconstpointer data, gint64 sample)
   return training_level(self, sample / batch_size, (int) (sample % batch_size)).timestep;
 }
 
-const GraftBatch *
-graft_feeder_batch(GraftFeeder *self, gint64 index, float share, GError **error)
+/* Encoding a picture waits for the device, so all are decoded before the first is encoded. */
+static void
+decode_pictures(GraftFeeder *self, const GraftPick *pick)
+{
+  const GraftPicture *target = pick->showing.item->picture;
+
+  for (int i = 0; i <= target->n_references && !g_cancellable_is_cancelled(self->cancellable);
+       i++) {
+    const GraftPicture *picture = i == 0 ? target : target->references[i - 1];
+    graft_encoder_decode_early(self->encoder, picture,
+                               graft_pick_crop(pick, picture, self->options));
+  }
+}
+
+static gboolean
+assemble(GraftFeeder *self, gint64 index, GError **error)
 {
   const GraftOptions *options = self->options;
   GraftDeal deal = graft_dealer_deal(self->dealer, index);
@@ -338,6 +354,8 @@ graft_feeder_batch(GraftFeeder *self, gint64 index, float share, GError **error)
     picks[slot] = graft_pick_draw(deal.showings[slot], options, self->seed, index, slot);
   begin_batch(self, picks, deal.count);
   self->batch->index = index;
+  for (int slot = 0; slot < deal.count; slot++)
+    decode_pictures(self, &picks[slot]);
 
   for (int slot = 0; slot < deal.count; slot++) {
     GraftRandom posterior = graft_random(self->seed, GRAFT_DRAW_POSTERIOR, index, slot);
@@ -348,14 +366,34 @@ graft_feeder_batch(GraftFeeder *self, gint64 index, float share, GError **error)
                      options->noise_offset > 0 ? &offsets : NULL};
 
     chance.level.weight *= (float) picks[slot].showing.item->concept->weight;
-    self->batch->shares[slot] = share / (float) (deal.count * options->accumulate);
     if (!fill_slot(self, slot, &picks[slot], chance, !self->pipeline->trains_text, error) ||
         !graft_timetable_look_up(self->pipeline, self->batch, slot,
                                  index * options->batch_size + slot, training_timestep, self,
                                  self->cancellable, error))
-      return NULL;
+      return FALSE;
   }
-  return self->batch;
+  self->is_ready = TRUE;
+  return TRUE;
+}
+
+void
+graft_feeder_look_ahead(GraftFeeder *self, gint64 index)
+{
+  assemble(self, index, NULL);
+}
+
+const GraftBatch *
+graft_feeder_batch(GraftFeeder *self, gint64 index, float share, GError **error)
+{
+  GraftBatch *batch = self->batch;
+
+  if (!(self->is_ready && batch->index == index) && !assemble(self, index, error))
+    return NULL;
+
+  int count = batch->conditions.frame.batch;
+  for (int slot = 0; slot < count; slot++)
+    batch->shares[slot] = share / (float) (count * self->options->accumulate);
+  return batch;
 }
 
 GraftSighting

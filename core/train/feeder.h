@@ -24,6 +24,10 @@ gboolean graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error);
 const GraftBatch *graft_feeder_batch(GraftFeeder *feeder, gint64 index, float share,
                                      GError **error);
 
+/* Assembles batch @index while the device is busy, in place of the last one. A failure is left for
+ * the call that asks for the batch, which then tries again. */
+void graft_feeder_look_ahead(GraftFeeder *feeder, gint64 index);
+
 /* What a sample of the last batch showed. Its loss is @emphasis times the plain one, because of
  * weights and masks. */
 typedef struct {

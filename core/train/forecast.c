@@ -26,6 +26,7 @@ typedef struct {
   guint64 drawn;    /* class pictures */
   guint64 probes;   /* in one validation */
   guint64 largest;  /* in pixels, as stored */
+  guint64 joined;   /* the most pictures in one sample, with its references */
   guint64 feeds;    /* 2 if every batch is joined by one of class pictures */
   GraftSize bucket; /* the largest */
 } Census;
@@ -50,6 +51,7 @@ count_collection(Census *census, const GraftSetup *setup, const GraftCollection 
     for (int b = 0; b < item->n_buckets; b++)
       census->latents += (variants + 1) * (1 + picture->n_references) * 2 *
                          graft_latent_count(setup->model, item->buckets[b]);
+    census->joined = MAX(census->joined, 1UL + picture->n_references);
     census->largest = MAX(census->largest, (guint64) picture->size.width * picture->size.height);
   }
 }
@@ -59,6 +61,7 @@ take_census(const GraftSetup *setup)
 {
   const GraftGathering *pictures = &setup->pictures;
   Census census = {.probes = GRAFT_MIN_PROBES,
+                   .joined = 1,
                    .feeds = pictures->prior != NULL ? 2 : 1,
                    .bucket = {setup->options->resolution, setup->options->resolution}};
 
@@ -168,6 +171,9 @@ batch_bytes(const GraftSetup *setup, const Census *census)
   GraftSize bucket = census->bucket;
   guint64 each = 6 * graft_latent_count(setup->model, bucket) +
                  2 * graft_text_count(setup->model, setup->model->text.capacity);
+
+  if (setup->options->cache_latents != GRAFT_TOGGLE_ON) /* decoded ahead of the encoder */
+    each += census->joined * 3 * bucket.width * bucket.height;
 
   /* A picture exists three times on its way in: as stored, upright, and without alpha. */
   return sizeof(float) * (census->feeds * setup->options->batch_size * each +

@@ -117,8 +117,8 @@ average_decay(const GraftOptions *options, int update)
 }
 
 gboolean
-graft_optimiser_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
-                       const GraftOptions *options, int step, float *norm, GError **error)
+graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
+                             const GraftOptions *options, int step, float *norm, GError **error)
 {
   const GraftOptimiserLayout *layout = pipeline->lora->optimiser;
   int update = optimiser->updates + 1;
@@ -146,9 +146,17 @@ graft_optimiser_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
   if (options->train_text_encoder)
     settings.text = (GraftPace){(float) scheduled(options, options->text_encoder_rate, step),
                                 (float) options->text_encoder_decay};
-  if (!graft_pipeline_run(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL, error))
+  return graft_pipeline_submit(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL,
+                               error);
+}
+
+gboolean
+graft_optimiser_end_update(GraftOptimiser *optimiser, GraftPipeline *pipeline, float *norm,
+                           GError **error)
+{
+  if (!graft_engine_wait(pipeline->engine, error))
     return FALSE;
-  *norm *= settings.unscale;
+  *norm /= graft_optimiser_loss_scale(optimiser);
   optimiser->updates += isfinite(*norm) ? 1 : 0;
   return TRUE;
 }

@@ -31,10 +31,14 @@ double graft_learning_rate(const GraftOptions *options, int step);
 /* What the metrics show after the update of @step. */
 float graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step);
 
-/* Applies the gradients in the bank, unless their @norm comes out not finite, and waits for the
- * device. It cannot be cancelled, so the masters are always those of a whole step. */
-gboolean graft_optimiser_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
-                                const GraftOptions *options, int step, float *norm, GError **error);
+/* Applies the gradients in the bank, unless their @norm comes out not finite. The first only queues
+ * that, and the second waits for the device. Neither can be cancelled, so the masters are always
+ * those of a whole step. */
+gboolean graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
+                                      const GraftOptions *options, int step, float *norm,
+                                      GError **error);
+gboolean graft_optimiser_end_update(GraftOptimiser *optimiser, GraftPipeline *pipeline, float *norm,
+                                    GError **error);
 
 /* Follows an update with the @loss of its step. TRUE if the gradients were sound, or overflowed
  * only because of the loss scale. */

@@ -145,8 +145,15 @@ graft_stepper_step(GraftStepper *self, GraftPosition *position, GraftRecords *re
 
   *row = graft_metric_blank(step);
   if (!find_gradients(self, position, error) ||
-      !graft_optimiser_update(&position->optimiser, self->setup->pipeline, options, step,
-                              &row->gradient_norm, error))
+      !graft_optimiser_begin_update(&position->optimiser, self->setup->pipeline, options, step,
+                                    &row->gradient_norm, error))
+    return FALSE;
+
+  /* Every other batch is assembled while the device works on the one before. */
+  if (step < options->steps && step != options->stop_after)
+    graft_feeder_look_ahead(self->feeder, (gint64) step * options->accumulate);
+  if (!graft_optimiser_end_update(&position->optimiser, self->setup->pipeline, &row->gradient_norm,
+                                  error))
     return FALSE;
   position->step = step;
   row->loss = (float) (mean_loss(self, FALSE) + options->prior_weight * mean_loss(self, TRUE));

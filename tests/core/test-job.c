@@ -7,7 +7,9 @@
 #include "train/example.h"
 #include "train/preset.h"
 #include "train/run-folder.h"
+#include "train/stepper.h"
 
+#include <glib/gstdio.h>
 #include <math.h>
 
 static GraftOptions *
@@ -146,6 +148,66 @@ test_a_series_knows_its_extremes(void)
   graft_series_clear(&series);
 }
 
+/* The pictures' folder goes away at the first wait after an update is queued. */
+static struct {
+  GraftBackend real;
+  gboolean has_updated;
+  const char *folder;
+} spy;
+
+static void
+spy_on_compute(GraftBackend *backend, const GraftCall *call)
+{
+  spy.has_updated |= call->node->op == GRAFT_OP_ADAMW;
+  spy.real.compute(backend, call);
+}
+
+static gboolean
+spy_on_wait(GraftBackend *backend, GError **error)
+{
+  g_autofree char *elsewhere = test_path("elsewhere");
+
+  if (spy.has_updated && spy.folder != NULL)
+    g_assert_no_errno(g_rename(g_steal_pointer(&spy.folder), elsewhere));
+  return spy.real.wait(backend, error);
+}
+
+static void
+test_the_next_batch_is_read_during_the_step(void)
+{
+  g_autoptr(GraftOptions) options = short_example("ahead");
+  g_autoptr(GError) error = NULL;
+
+  options->cache_latents = GRAFT_TOGGLE_OFF;
+
+  g_autoptr(GraftSetup) setup = graft_setup_new(options, GRAFT_LOAD_ALL, NULL, NULL);
+  GraftBackend *backend = setup->device->backend;
+  GraftPosition position = {.optimiser = graft_optimiser_start(GRAFT_F32)};
+  GraftStepper stepper = {0};
+  GraftRecords records = {0};
+  g_autofree char *folder = test_path(".");
+  g_autoptr(GArray) rows = graft_metrics_read(folder, 0);
+  GraftMetric row;
+
+  g_assert_true(graft_pipeline_start(setup->pipeline, NULL, NULL));
+  g_assert_true(graft_stepper_open(&stepper, setup, 0, NULL, NULL));
+  g_assert_true(graft_records_open(&records, folder, 0, rows, NULL));
+  spy.real = *backend;
+  spy.folder = options->images;
+  backend->compute = spy_on_compute;
+  backend->wait = spy_on_wait;
+
+  /* The second step has its pictures by then, and is not blamed for those of the third. */
+  g_assert_true(graft_stepper_step(&stepper, &position, &records, &row, NULL));
+  g_assert_false(g_file_test(options->images, G_FILE_TEST_EXISTS));
+  g_assert_true(graft_stepper_step(&stepper, &position, &records, &row, NULL));
+  g_assert_false(graft_stepper_step(&stepper, &position, &records, &row, &error));
+  g_assert_nonnull(strstr(error->message, options->images));
+  g_assert_cmpint(position.step, ==, 2);
+  graft_records_clear(&records);
+  graft_stepper_clear(&stepper);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -154,6 +216,8 @@ main(int argc, char **argv)
   g_test_add_func("/job/a-cancelled-step-changes-nothing", test_a_cancelled_step_changes_nothing);
   g_test_add_func("/job/validation-leaves-the-masters-alone",
                   test_validation_leaves_the_masters_alone);
+  g_test_add_func("/job/the-next-batch-is-read-during-the-step",
+                  test_the_next_batch_is_read_during_the_step);
   g_test_add_func("/job/a-series-knows-its-extremes", test_a_series_knows_its_extremes);
   return g_test_run();
 }
