@@ -39,6 +39,7 @@ typedef enum {
   GRAFT_QUICK_GELU,
   GRAFT_TANH_GELU,
   GRAFT_TANH,
+  GRAFT_RELU,
 } GraftActivation;
 
 #define GRAFT_MAX_AXES 4

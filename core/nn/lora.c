@@ -7,7 +7,7 @@
 GraftLayer *
 graft_layer_new(const char *path, GraftShape shape)
 {
-  return g_memdup2(&(GraftLayer){g_strdup(path), shape}, sizeof(GraftLayer));
+  return g_memdup2(&(GraftLayer){g_strdup(path), .shape = shape}, sizeof(GraftLayer));
 }
 
 void
@@ -90,6 +90,10 @@ graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm f
 {
   GraftAdapter *adapter = g_new(GraftAdapter, 1);
   GraftShape a = layer->shape;
+
+  if (layer->is_whole)
+    form = (GraftAdapterForm){.scale = 1};
+
   gint64 out = a.dims[0] / MAX(form.parts[0], 1);
 
   *adapter = (GraftAdapter){layer, lora->adapters->len, .scale = form.scale, .strength = 1,
@@ -103,6 +107,8 @@ graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm f
     adapter->kronecker = reserve(lora, GRAFT_SHAPE(form.parts[0], form.parts[1]));
   if (form.has_magnitudes)
     adapter->magnitudes = reserve(lora, GRAFT_SHAPE(layer->shape.dims[0]));
+  if (layer->is_whole)
+    adapter->bias = reserve(lora, GRAFT_SHAPE(out));
   lora->has_magnitudes |= form.has_magnitudes;
   g_ptr_array_add(lora->adapters, adapter);
   g_hash_table_insert(lora->by_path, layer->path, adapter);
@@ -156,6 +162,14 @@ draw_factor(float *values, GraftFactor factor, GraftRandom stream, gint64 first_
       (float) (bound * (2 * graft_random_uniform(stream, first_draw + k) - 1));
 }
 
+static void
+take_factor(float *values, GraftFactor factor, const GraftStoredTensor *stored)
+{
+  if (stored != NULL)
+    graft_type_expand(stored->type, stored->scale, stored->data, 0, graft_factor_count(factor),
+                      values + factor.offset);
+}
+
 /* What starts as zeros is a LoRA's B, and a LoKr's A. */
 float *
 graft_lora_initial_values(const GraftLora *lora, guint64 seed)
@@ -166,6 +180,11 @@ graft_lora_initial_values(const GraftLora *lora, guint64 seed)
     const GraftAdapter *adapter = lora->adapters->pdata[i];
     GraftRandom stream = graft_random(seed, GRAFT_DRAW_ADAPTER, 0, i);
 
+    if (graft_is_whole(adapter)) {
+      take_factor(values, adapter->a, adapter->layer->weight);
+      take_factor(values, adapter->bias, adapter->layer->bias);
+      continue;
+    }
     draw_factor(values, adapter->kronecker, stream, 0);
     draw_factor(values, graft_is_lokr(adapter) ? adapter->b : adapter->a, stream,
                 graft_factor_count(adapter->kronecker));

@@ -3,15 +3,21 @@
  *
  *   in a LoRA   W + scale·B·A
  *   in a DoRA   the same, with each row brought to a length of its own (Liu et al., 2024)
- *   in a LoKr   W + scale·(K ⊗ B·A), or W + scale·(K ⊗ A) if it has no B (Yeh et al., 2024) */
+ *   in a LoKr   W + scale·(K ⊗ B·A), or W + scale·(K ⊗ A) if it has no B (Yeh et al., 2024)
+ *
+ * A layer that is trained whole has A in place of W, and a bias of its own. */
 #pragma once
 
 #include "graph/update.h"
+#include "io/safetensors.h"
 
 /* A linear layer or a convolution: anything that can carry an adapter. */
 typedef struct {
   char *path;       /* diffusers' name, with its component: "unet.mid_block.resnets.0.conv1" */
   GraftShape shape; /* of its weight: [out, in] or [out, in, side, side] */
+
+  gboolean is_whole; /* it is trained in full, starting from these two unless only planning: */
+  const GraftStoredTensor *weight, *bias;
 } GraftLayer;
 
 GraftLayer *graft_layer_new(const char *path, GraftShape shape);
@@ -41,8 +47,8 @@ typedef enum {
   GRAFT_OVER_NOTHING,
 } GraftDivisor;
 
-#define GRAFT_N_FACTORS 4
-#define GRAFT_FACTOR_LETTERS "ABKM"
+#define GRAFT_N_FACTORS 5
+#define GRAFT_FACTOR_LETTERS "ABKMC"
 
 typedef struct {
   const GraftLayer *layer;
@@ -52,6 +58,7 @@ typedef struct {
       GraftFactor a, b;       /* [rank, in, …] and [out, rank, …] */
       GraftFactor kronecker;  /* [parts of out, parts of in]; A and B then take one part each */
       GraftFactor magnitudes; /* [out] */
+      GraftFactor bias; /* [out] */
     };
     GraftFactor factors[GRAFT_N_FACTORS];
   };
@@ -76,6 +83,12 @@ static inline gboolean
 graft_is_lokr(const GraftAdapter *adapter)
 {
   return adapter->kronecker.shape.rank > 0;
+}
+
+static inline gboolean
+graft_is_whole(const GraftAdapter *adapter)
+{
+  return adapter->layer->is_whole;
 }
 
 /* 0 if it has no B. */
@@ -119,7 +132,7 @@ GraftAdapterForm graft_adapter_form(const GraftAdapter *adapter);
 /* A LoKr as LyCORIS and peft shape it. A negative @factor gives the squarest parts. */
 GraftAdapterForm graft_lokr_form(const GraftLayer *layer, gint64 rank, float scale, int factor);
 
-/* @layer must outlive @lora. */
+/* @layer must outlive @lora. One that is trained whole has no use for a rank or a form. */
 GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale);
 GraftAdapter *graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm form);
 const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);

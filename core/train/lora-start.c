@@ -172,6 +172,7 @@ copy_adapter(GraftLora *lora, GraftAdapter *to, const GraftLora *file, const Gra
   for (gint64 i = 0; i < graft_factor_count(from->kronecker); i++)
     lora->values[to->kronecker.offset + i] = ratio * file->values[from->kronecker.offset + i];
   copy_factor(lora, to->magnitudes, file, from->magnitudes);
+  copy_factor(lora, to->bias, file, from->bias);
   if (graft_is_dora(from))
     to->first_divisor = from->divisor;
 }
@@ -243,14 +244,14 @@ unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *fi
     const GraftAdapter *learned = graft_lora_find(file, layer->path);
     gboolean asked = chosen != NULL && graft_lora_find(chosen, layer->path) != NULL;
 
-    if (learned == NULL && !asked)
+    if (learned == NULL && !asked && !layer->is_whole)
       continue;
 
     const GraftAdapter *adapter =
       graft_lora_add_form(lora, layer, choose_form(options, layer, learned));
     tally->taken += learned != NULL;
     tally->fresh += learned == NULL;
-    tally->unasked += !has_auto_layers(options) && !asked;
+    tally->unasked += !has_auto_layers(options) && !asked && !layer->is_whole;
     tally->widened += learned != NULL && graft_adapter_rank(learned) < graft_adapter_rank(adapter);
   }
   return lora;

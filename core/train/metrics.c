@@ -14,12 +14,20 @@ static const struct {
   {"validation_loss", offsetof(GraftMetric, validation_loss)},
   {"seconds", offsetof(GraftMetric, seconds)},
   {"gradient_norm", offsetof(GraftMetric, gradient_norm)},
+  {"video_validation_loss", offsetof(GraftMetric, video_validation_loss)},
+  {"action_validation_loss", offsetof(GraftMetric, action_validation_loss)},
 };
+
+static gsize
+count_columns(gboolean has_parts)
+{
+  return G_N_ELEMENTS(columns) - (has_parts ? 0 : 2);
+}
 
 GraftMetric
 graft_metric_blank(int step)
 {
-  return (GraftMetric){step, NAN, NAN, NAN, NAN, NAN};
+  return (GraftMetric){step, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
 }
 
 char *
@@ -57,10 +65,10 @@ graft_metrics_read(const char *folder, int last_step)
 }
 
 void
-graft_metrics_format(GString *text, const GraftMetric *row)
+graft_metrics_format(GString *text, const GraftMetric *row, gboolean has_parts)
 {
   g_string_append_printf(text, "%d", row->step);
-  for (gsize i = 0; i < G_N_ELEMENTS(columns); i++) {
+  for (gsize i = 0; i < count_columns(has_parts); i++) {
     float value = G_STRUCT_MEMBER(float, row, columns[i].offset);
     g_string_append_printf(text, ",%s", isfinite(value) ? graft_format_float(value).text : "");
   }
@@ -68,15 +76,15 @@ graft_metrics_format(GString *text, const GraftMetric *row)
 }
 
 gboolean
-graft_metrics_write(const char *folder, const GArray *rows, GError **error)
+graft_metrics_write(const char *folder, const GArray *rows, gboolean has_parts, GError **error)
 {
   g_autofree char *path = graft_metrics_path(folder);
   g_autoptr(GString) text = g_string_new("step");
 
-  for (gsize i = 0; i < G_N_ELEMENTS(columns); i++)
+  for (gsize i = 0; i < count_columns(has_parts); i++)
     g_string_append_printf(text, ",%s", columns[i].name);
   g_string_append_c(text, '\n');
   for (guint i = 0; i < rows->len; i++)
-    graft_metrics_format(text, &g_array_index(rows, GraftMetric, i));
+    graft_metrics_format(text, &g_array_index(rows, GraftMetric, i), has_parts);
   return graft_file_write(path, text->str, text->len, error);
 }

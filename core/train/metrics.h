@@ -7,6 +7,7 @@
 typedef struct {
   int step;
   float loss, learning_rate, validation_loss, seconds, gradient_norm;
+  float video_validation_loss, action_validation_loss; /* its two parts, if the model acts */
 } GraftMetric;
 
 GraftMetric graft_metric_blank(int step);
@@ -14,8 +15,10 @@ GraftMetric graft_metric_blank(int step);
 /* The rows up to @last_step. A missing file has none, and a line that a crash cut off is dropped.
  */
 GArray *graft_metrics_read(const char *folder, int last_step);
-gboolean graft_metrics_write(const char *folder, const GArray *rows, GError **error);
+/* Only a file that @has_parts has the last two columns. */
+gboolean graft_metrics_write(const char *folder, const GArray *rows, gboolean has_parts,
+ GError **error);
 char *graft_metrics_path(const char *folder);
 
 /* Appends @row's line to @text. */
-void graft_metrics_format(GString *text, const GraftMetric *row);
+void graft_metrics_format(GString *text, const GraftMetric *row, gboolean has_parts);

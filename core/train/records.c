@@ -44,7 +44,7 @@ gboolean
 graft_records_replace_rows(GraftRecords *self, const char *folder, const GArray *rows,
                            GError **error)
 {
-  if (!graft_metrics_write(folder, rows, error))
+  if (!graft_metrics_write(folder, rows, self->has_parts, error))
     return FALSE;
   graft_journal_clear(&self->metrics);
   graft_journal_open(&self->metrics, graft_metrics_path(folder));
@@ -75,7 +75,7 @@ graft_records_clear(GraftRecords *self)
 void
 graft_records_add_row(GraftRecords *self, const GraftMetric *row)
 {
-  graft_metrics_format(self->metrics.waiting, row);
+  graft_metrics_format(self->metrics.waiting, row, self->has_parts);
 }
 
 void

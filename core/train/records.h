@@ -12,6 +12,7 @@ typedef struct {
   GraftJournal metrics, losses;
   GraftRanking *ranking;
   GraftTrend trend;
+  gboolean has_parts; /* of the validation loss; set before opening */
 } GraftRecords;
 
 /* Cuts the files in @folder back to @step, up to which the metrics are @rows. */

@@ -44,6 +44,7 @@ const GraftTrialCase test_cases[] = {
   {"activate/quick-gelu", GRAFT_TRY_ACTIVATE, {9, 37, GRAFT_QUICK_GELU, 4}},
   {"gate/gelu", GRAFT_TRY_GATE, {120, 37, GRAFT_GELU, 3, 1}},
   {"gated/tanh-gelu", GRAFT_TRY_GATED, {120, 37, GRAFT_TANH_GELU}},
+  {"gated/relu", GRAFT_TRY_GATED, {3, 8, GRAFT_RELU}},
   {"gated/tanh", GRAFT_TRY_GATED, {9, 24, GRAFT_TANH}},
   {"rms-norm/ragged", GRAFT_TRY_RMS_NORM, {70, 3, 7}},
   {"rms-norm/head-128", GRAFT_TRY_RMS_NORM, {5, 2, 128}},

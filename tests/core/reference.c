@@ -15,6 +15,8 @@ typedef struct {
 static double
 activation(double x, GraftActivation kind)
 {
+  if (kind == GRAFT_RELU)
+    return fmax(x, 0);
   if (kind == GRAFT_TANH)
     return tanh(x);
   if (kind == GRAFT_TANH_GELU)

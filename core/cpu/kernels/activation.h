@@ -55,6 +55,8 @@ activate(Vec x, GraftActivation activation)
     return logistic_gate(x, 1.59576912F, 0.0713548163F);
   case GRAFT_TANH:
     return hyperbolic_tangent(x);
+  case GRAFT_RELU: /* a NaN passes */
+    return (Activated){choose(x < 0, splat(0), x), choose(x > 0, splat(1), splat(0))};
   case GRAFT_GELU:
     return normal_gate(x);
   default:

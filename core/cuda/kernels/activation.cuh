@@ -30,6 +30,11 @@ apply(const Pack &x, GraftActivation activation)
       y.value[i] = 2 * logistic(2 * x[i]) - 1;
       y.slope[i] = 1 - y.value[i] * y.value[i];
     }
+  } else if (activation == GRAFT_RELU) {
+    FOR_PACK (i) {
+      y.value[i] = x[i] < 0 ? 0 : x[i];
+      y.slope[i] = x[i] > 0 ? 1 : 0;
+    }
   } else if (activation != GRAFT_IDENTITY) { /* the gate is logistic in linear·x + cubic·x³ */
     float linear = activation == GRAFT_SILU         ? 1
                    : activation == GRAFT_QUICK_GELU ? 1.702F
