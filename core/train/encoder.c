@@ -19,6 +19,7 @@ struct GraftEncoder {
   Cache latent_cache, text_cache;
   GraftCacheLease *lease;
   GError *cache_error;
+  gboolean shares_work;
   float *pixels, *posterior, *mask, *text;
   GHashTable *decoded; /* pixels that wait to be encoded, by their key in hex */
 };
@@ -217,9 +218,18 @@ typedef struct {
   const GraftPick *pick;
 } Task;
 
-static gboolean
-is_missing(GHashTable *seen, GraftDigest key)
+void
+graft_encoder_share_work(GraftEncoder *self, gboolean on)
 {
+  self->shares_work = on;
+}
+
+static gboolean
+is_missing(const GraftEncoder *self, GHashTable *seen, GraftDigest key)
+{
+  if (self->shares_work &&
+      (int) (key.low % graft_options_replicas(self->options)) != self->options->seat.index)
+    return FALSE;
   return g_hash_table_add(seen, g_strdup(graft_digest_hex(key).text)) && !graft_cache_has(key);
 }
 
@@ -247,7 +257,7 @@ list_tasks(const GraftEncoder *self, const GArray *picks)
       const GraftPicture *picture = r == 0 ? target : target->references[r - 1];
       Task task = {picture, graft_pick_crop(pick, picture, self->options), pick};
 
-      if (is_missing(seen, latent_key(self, picture, task.crop)))
+      if (is_missing(self, seen, latent_key(self, picture, task.crop)))
         g_array_append_val(tasks, task);
     }
   }
@@ -257,7 +267,7 @@ list_tasks(const GraftEncoder *self, const GArray *picks)
     Task task = {.pick = &g_array_index(picks, GraftPick, i)};
     g_auto(GraftTokens) tokens = tokenize(self, task.pick);
 
-    if (is_missing(seen, text_key(self, &tokens)))
+    if (is_missing(self, seen, text_key(self, &tokens)))
       g_array_append_val(tasks, task);
   }
   return tasks;

@@ -17,6 +17,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEncoder, graft_encoder_free)
 /* Puts what @picks need into the caches that are on. */
 gboolean graft_encoder_prepare(GraftEncoder *encoder, const GArray *picks, GError **error);
 
+/* While that is @on, preparing leaves to the other replicas their parts of the work. */
+void graft_encoder_share_work(GraftEncoder *encoder, gboolean on);
+
 /* Why caching was given up, once; otherwise NULL. Training goes on without. */
 GError *graft_encoder_take_cache_error(GraftEncoder *encoder);
 

@@ -18,7 +18,7 @@ struct GraftFeeder {
   GPtrArray *probed;
 
   GraftBatch *batch;
-  gboolean is_ready;   /* it is the whole of the run's batch with its index */
+  gint64 ready;        /* which of the run's batches that is, if it is a whole one; or −1 */
   GPtrArray *captions; /* of the batch, as are these: */
   GArray *tokens;
   GraftSighting *sightings;
@@ -69,9 +69,10 @@ graft_feeder_new(GraftPipeline *pipeline, GraftEncoder *encoder, const GraftColl
   self->options = options;
   self->cancellable = cancellable;
   self->seed = is_class ? graft_random(options->seed, GRAFT_DRAW_CLASS, 0, 0).key : options->seed;
-  self->dealer = graft_dealer_new(collection, options->batch_size, self->seed);
+  self->dealer = graft_dealer_new(collection, graft_options_global_batch(options), self->seed);
   self->probed = graft_collection_list_probed(collection, GRAFT_MIN_PROBES);
   self->batch = new_batch(self);
+  self->ready = -1;
   self->batch->is_class = is_class;
   self->batch->conditions.guidance = (float) options->embedded_guidance;
   self->captions = g_ptr_array_new_with_free_func(g_free);
@@ -286,7 +287,7 @@ begin_batch(GraftFeeder *self, const GraftPick *picks, int count)
   int longest = 0;
 
   g_assert(count > 0);
-  self->is_ready = FALSE;
+  self->ready = -1;
   g_ptr_array_set_size(self->captions, 0);
   g_array_set_size(self->tokens, 0);
   for (int slot = 0; slot < count; slot++) {
@@ -311,15 +312,37 @@ level_at(const GraftFeeder *self, double quantile, GraftSize bucket)
                                       graft_patch_count(model, bucket));
 }
 
+/* Where this replica's @slot is in the batch that is dealt. */
+static int
+place_of(const GraftFeeder *self, int slot)
+{
+  return slot * graft_options_replicas(self->options) + self->options->seat.index;
+}
+
+int
+graft_feeder_count(GraftFeeder *self, gint64 index)
+{
+  int dealt = graft_dealer_deal(self->dealer, index).count, count = 0;
+
+  while (place_of(self, count) < dealt)
+    count++;
+  return count;
+}
+
+static GraftRandom
+draw_for(const GraftFeeder *self, GraftPurpose purpose, gint64 index, int slot)
+{
+  return graft_random(self->seed, purpose, index, place_of(self, slot));
+}
+
 static GraftNoiseLevel
 training_level(const GraftFeeder *self, gint64 index, int slot)
 {
-  return level_at(
-    self, graft_random_uniform(graft_random(self->seed, GRAFT_DRAW_TIMESTEP, index, slot), 0),
-    graft_dealer_deal(self->dealer, index).showings[0].bucket);
+  return level_at(self, graft_random_uniform(draw_for(self, GRAFT_DRAW_TIMESTEP, index, slot), 0),
+                  graft_dealer_deal(self->dealer, index).showings[0].bucket);
 }
 
-/* Of the run's samples in a row, as if every batch were full. */
+/* Of this replica's samples in a row, as if every batch were full. */
 static float
 training_timestep(gconstpointer data, gint64 sample)
 {
@@ -349,19 +372,21 @@ assemble(GraftFeeder *self, gint64 index, GError **error)
   const GraftOptions *options = self->options;
   GraftDeal deal = graft_dealer_deal(self->dealer, index);
   g_autofree GraftPick *picks = g_new0(GraftPick, options->batch_size);
+  int count = graft_feeder_count(self, index);
 
-  for (int slot = 0; slot < deal.count; slot++)
-    picks[slot] = graft_pick_draw(deal.showings[slot], options, self->seed, index, slot);
-  begin_batch(self, picks, deal.count);
-  self->batch->index = index;
-  for (int slot = 0; slot < deal.count; slot++)
+  for (int slot = 0; slot < count; slot++)
+    picks[slot] = graft_pick_draw(deal.showings[place_of(self, slot)], options, self->seed, index,
+                                  place_of(self, slot));
+  begin_batch(self, picks, count);
+  self->batch->index = index * graft_options_replicas(options) + options->seat.index;
+  for (int slot = 0; slot < count; slot++)
     decode_pictures(self, &picks[slot]);
 
-  for (int slot = 0; slot < deal.count; slot++) {
-    GraftRandom posterior = graft_random(self->seed, GRAFT_DRAW_POSTERIOR, index, slot);
-    GraftRandom offsets = graft_random(self->seed, GRAFT_DRAW_NOISE_OFFSET, index, slot);
+  for (int slot = 0; slot < count; slot++) {
+    GraftRandom posterior = draw_for(self, GRAFT_DRAW_POSTERIOR, index, slot);
+    GraftRandom offsets = draw_for(self, GRAFT_DRAW_NOISE_OFFSET, index, slot);
     Chance chance = {training_level(self, index, slot),
-                     graft_random(self->seed, GRAFT_DRAW_NOISE, index, slot),
+                     draw_for(self, GRAFT_DRAW_NOISE, index, slot),
                      self->pipeline->model->latents.sampled ? &posterior : NULL,
                      options->noise_offset > 0 ? &offsets : NULL};
 
@@ -372,14 +397,15 @@ assemble(GraftFeeder *self, gint64 index, GError **error)
                                  self->cancellable, error))
       return FALSE;
   }
-  self->is_ready = TRUE;
+  self->ready = index;
   return TRUE;
 }
 
 void
 graft_feeder_look_ahead(GraftFeeder *self, gint64 index)
 {
-  assemble(self, index, NULL);
+  if (graft_feeder_count(self, index) > 0)
+    assemble(self, index, NULL);
 }
 
 const GraftBatch *
@@ -387,12 +413,12 @@ graft_feeder_batch(GraftFeeder *self, gint64 index, float share, GError **error)
 {
   GraftBatch *batch = self->batch;
 
-  if (!(self->is_ready && batch->index == index) && !assemble(self, index, error))
+  if (self->ready != index && !assemble(self, index, error))
     return NULL;
 
-  int count = batch->conditions.frame.batch;
-  for (int slot = 0; slot < count; slot++)
-    batch->shares[slot] = share / (float) (count * self->options->accumulate);
+  int dealt = graft_dealer_deal(self->dealer, index).count;
+  for (int slot = 0; slot < batch->conditions.frame.batch; slot++)
+    batch->shares[slot] = share / (float) (dealt * self->options->accumulate);
   return batch;
 }
 

@@ -19,8 +19,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftFeeder, graft_feeder_free)
 /* Readies the caches that are on, for the steps after @step. */
 gboolean graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error);
 
-/* Batch @index of the run, from 0, whose mean loss has @share in the gradients. It is valid until
- * the next. */
+/* How many samples of batch @index fall to this replica: perhaps none, if the batch is short. Of n
+ * replicas, each takes every nth sample, and draws for it what one alone would have drawn. */
+int graft_feeder_count(GraftFeeder *feeder, gint64 index);
+
+/* Those samples of batch @index of the run, from 0, whose mean loss has @share in the gradients.
+ * They are valid until the next. */
 const GraftBatch *graft_feeder_batch(GraftFeeder *feeder, gint64 index, float share,
                                      GError **error);
 

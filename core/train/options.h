@@ -45,6 +45,12 @@ typedef enum {
   GRAFT_PRECISION_FP16,
 } GraftPrecision;
 
+/* A rank's place among the replicas that train together. All zeros for one that is alone. */
+typedef struct {
+  int index;
+  int local_index, neighbours; /* among those on its computer, and how many others are there */
+} GraftSeat;
+
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
   char *model, *text_encoder, *vae, *tokenizer;
@@ -102,7 +108,7 @@ typedef struct {
 
   int device;    /* GraftDeviceChoice */
   int precision; /* GraftPrecision */
-  int threads;
+  int replicas, threads;
   double vram, ram;
   char *cuda_libraries;
   int cache_latents, cache_text, recompute;                   /* GraftToggle */
@@ -124,6 +130,8 @@ typedef struct {
    * graft_option_bit()s. A resumed run decides them afresh, since what they follow may have
    * changed. */
   guint64 automatic;
+
+  GraftSeat seat; /* no option: whoever starts the ranks sets it */
 } GraftOptions;
 
 typedef enum {
@@ -218,6 +226,19 @@ gboolean graft_options_is_default(const GraftOptions *options, const GraftOption
 
 /* The text of a GRAFT_OPTION_CHOICE for @value. */
 char *graft_option_choice(const GraftOption *option, int value);
+
+static inline int
+graft_options_replicas(const GraftOptions *options)
+{
+  return MAX(options->replicas, 1);
+}
+
+/* Batches are dealt at this size, and each replica takes its part of every one. */
+static inline int
+graft_options_global_batch(const GraftOptions *options)
+{
+  return options->batch_size * graft_options_replicas(options);
+}
 
 int graft_options_threads(const GraftOptions *options);
 
