@@ -8,6 +8,7 @@
 
 struct GraftGraph {
   GraftDataType precision; /* of activations, and of the matrices that they meet */
+  gboolean int8;           /* products with frozen weights are as graph/int8.h says */
   GraftPlane source;       /* of the trained tensors: the masters, or their average */
   GPtrArray *tensors;      /* by id */
   GPtrArray *nodes;        /* in order */

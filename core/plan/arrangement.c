@@ -1,5 +1,7 @@
 #include "plan/arrangement.h"
 
+#include "graph/int8.h"
+
 static GraftResidence
 new_residence(void)
 {
@@ -87,7 +89,8 @@ measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n
         const GraftBuffer *home = graft_residence_find(&self->staying, weight);
         home = home != NULL ? home : graft_residence_find(residence, weight);
         fetched += home == NULL ? graft_align(graft_bytes(weight)) : 0;
-        if (home != NULL ? home->packed : graft_must_unpack(self->backend, weight))
+        if (!graft_reads_packed(node, i) &&
+            (home != NULL ? home->packed : graft_must_unpack(self->backend, weight)))
           unpacked += graft_align(graft_working_bytes(weight));
       }
       block = fetched + (n > 0 && node->block != 0 &&

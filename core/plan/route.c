@@ -6,6 +6,8 @@
  */
 #include "plan/plan.h"
 
+#include "graph/int8.h"
+
 typedef struct {
   int buffer;
   int freed; /* the mark after its last use */
@@ -123,7 +125,8 @@ route_operation(Router *self, GraftInstruction instruction)
     Slot *slot = home == NULL ? find_slot(self, weight) : NULL;
 
     instruction.in[i] = slot != NULL ? slot->buffer : GRAFT_NO_BUFFER;
-    if (home != NULL ? home->packed : graft_plan_buffer(self->plan, instruction.in[i])->packed) {
+    if (!graft_reads_packed(instruction.node, i) &&
+        (home != NULL ? home : graft_plan_buffer(self->plan, instruction.in[i]))->packed) {
       instruction.in[i] = unpack(self, weight, instruction.in[i], &end);
       if (slot != NULL)
         slot->freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);

@@ -1,6 +1,7 @@
 /* Checks a plan by acting it out on ledgers of the arena and the stash, with a clock for each lane.
  * It shares no reasoning with the planner: it knows nothing of lifetimes, only what each
  * instruction reads, writes and waits for. */
+#include "graph/int8.h"
 #include "plan/ledger.h"
 
 typedef struct {
@@ -136,7 +137,9 @@ act_compute(Arena *arena, const GraftInstruction *instruction)
     if (graft_lives_in_arena(node->in[i]))
       fault = act_read(arena, instruction->in[i], node->in[i], graft_bytes(node->in[i]));
     else if (graft_is_frozen(node->in[i]) && arena->plan->residences[0] != NULL)
-      fault = act_read_weight(arena, instruction->in[i], node->in[i], FALSE);
+      fault = act_read_weight(arena, instruction->in[i], node->in[i],
+                              graft_reads_packed(node, i) &&
+                                graft_must_unpack(arena->backend, node->in[i]));
     else if (is_stale(arena, node->in[i]))
       fault = "the masters are used before they are rounded";
   }
