@@ -214,19 +214,6 @@ note_end(GraftRun *run, const GraftEvent *event)
     set_state(run, event->kind == GRAFT_EVENT_FAILED ? GRAFT_RUN_FAILED : GRAFT_RUN_FINISHED);
 }
 
-/* The history's trend says this for as long as it is true. */
-static gboolean
-is_about_overtraining(const GraftRun *run, const char *text)
-{
-  g_autofree char *best = graft_run_best_path(run->options);
-  g_autofree char *sentence =
-    g_strdup_printf(_("The validation loss has been rising since step %d, which suggests "
-                      "overtraining. The adapter of that step is kept as “%s”."),
-                    run->history->trend.best_step, best);
-
-  return g_str_equal(text, sentence);
-}
-
 static void
 note_notice(GraftRun *run, const char *text)
 {
@@ -235,7 +222,7 @@ note_notice(GraftRun *run, const char *text)
   if (run->saving) {
     set_text(&run->save_error, text);
     run->saving = FALSE;
-  } else if (!is_about_overtraining(run, text)) {
+  } else {
     if (g_ptr_array_find_with_equal_func(run->notices, text, g_str_equal, &earlier))
       g_ptr_array_remove_index(run->notices, earlier);
     g_ptr_array_add(run->notices, g_strdup(text));
@@ -258,7 +245,8 @@ on_event(gpointer owner, const GraftEvent *event)
     run->progress = graft_event_copy(event);
     run->saving = event->phase == GRAFT_PHASE_SAVING;
   } else if (event->kind == GRAFT_EVENT_NOTICE) {
-    note_notice(run, event->text);
+    if (!event->is_of_overtraining) /* the history's trend says that for as long as it is true */
+      note_notice(run, event->text);
   } else if (event->kind == GRAFT_EVENT_CHECKPOINT) {
     run->saving = FALSE;
     g_clear_pointer(&run->save_error, g_free);

@@ -33,7 +33,8 @@ graft_command_free(GraftCommand *command)
 void
 graft_channel_send(const GraftChannel *channel, GraftEvent event)
 {
-  g_async_queue_push(channel->events, graft_event_copy(&event));
+  if (channel->events != NULL)
+    g_async_queue_push(channel->events, graft_event_copy(&event));
 }
 
 void

@@ -7,7 +7,7 @@
 
 typedef enum {
   GRAFT_EVENT_PROGRESS,   /* phase, done, total, text (or NULL) */
-  GRAFT_EVENT_NOTICE,     /* text */
+  GRAFT_EVENT_NOTICE,     /* text, is_of_overtraining */
   GRAFT_EVENT_STARTED,    /* step, total steps, forecast, text: the model's title */
   GRAFT_EVENT_STEP,       /* step, total steps, metric */
   GRAFT_EVENT_VALIDATION, /* step, metric */
@@ -35,7 +35,7 @@ typedef struct {
   GraftProfile *profile;
   GraftMetric metric;
   GraftForecast forecast;
-  gboolean bad_input;
+  gboolean bad_input, is_of_overtraining;
 } GraftEvent;
 
 GraftEvent *graft_event_copy(const GraftEvent *event);
@@ -66,7 +66,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCommand, graft_command_free)
 /* A worker's end of the line to its owner. */
 typedef struct {
   GraftProgress progress; /* cancelling it stops the work */
-  GAsyncQueue *events, *commands;
+  GAsyncQueue *events, *commands; /* NULL for a rank that has no say */
   gboolean wants_sketches;
 } GraftChannel;
 

@@ -3,54 +3,11 @@
 #include "base/format.h"
 #include "train/lora-file.h"
 #include "train/run-folder.h"
-#include "train/validator.h"
-
-#include <glib/gstdio.h>
-#include <math.h>
+#include "train/shelf.h"
 
 #define FIRST_PAUSE (100 * G_TIME_SPAN_MILLISECOND)
 #define LONGEST_PAUSE (30 * G_TIME_SPAN_SECOND)
 #define LEAST_PATIENCE (10 * G_TIME_SPAN_SECOND)
-#define MAX_NAMED_PICTURES 5
-
-/* A checkpoint after @newest is one that resuming passed over. */
-static void
-prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
-{
-  g_autoptr(GArray) steps = graft_run_list_steps(options, states ? ".state" : ".safetensors");
-  int kept = 0;
-
-  for (guint i = steps->len; most > 0 && i-- > 0;) {
-    int step = g_array_index(steps, int, i);
-    g_autofree char *path =
-      (states ? graft_run_state_path : graft_run_checkpoint_path)(options, step);
-
-    if (step <= newest && ++kept > most)
-      g_unlink(path);
-  }
-}
-
-static void
-prune(const GraftOptions *options, int newest)
-{
-  prune_kind(options, newest, TRUE, GRAFT_KEPT_STATES);
-  prune_kind(options, newest, FALSE, options->keep_checkpoints);
-}
-
-static gboolean
-save_best(GraftKeeper *self, const GraftMetric *row)
-{
-  g_autofree char *path = graft_run_best_path(self->setup->options);
-  g_autoptr(GError) error = NULL;
-
-  if (!graft_lora_file_save(self->setup, row->step, path, &error)) {
-    graft_channel_notice(self->channel, _("%s Training goes on."), error->message);
-    return FALSE;
-  }
-  graft_channel_send(
-    self->channel, (GraftEvent){GRAFT_EVENT_BEST, .step = row->step, .path = path, .metric = *row});
-  return TRUE;
-}
 
 gboolean
 graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
@@ -59,24 +16,15 @@ graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
   int step = self->position->step;
   g_autofree char *lora = graft_run_checkpoint_path(options, step);
 
-  prune(options, step); /* which a kill may have cut short */
+  graft_shelf_prune(options, step); /* which a kill may have cut short */
   self->saved_at = g_get_monotonic_time();
   self->saved_step = step > 0 ? step : -1;
   if (step > 0 && !g_file_test(lora, G_FILE_TEST_EXISTS)) { /* a kill came between its two files */
     self->saved_step = -1;
     self->retry_at = self->saved_at;
   }
-  GraftYardstick before =
-    step > 0 ? graft_roster_read_yardstick(options->output) : (GraftYardstick){0};
-  self->yardstick = (GraftYardstick){graft_validation_digest(self->setup).low, before.since};
-  if (before.digest != 0 && before.digest != self->yardstick.digest) {
-    self->yardstick.since = step + 1;
-    if (options->validate_every > 0)
-      graft_channel_notice(self->channel, "%s",
-                           _("The validation loss is now measured otherwise than before the "
-                             "checkpoint, so the search for the best adapter starts over."));
-  }
-  self->records.trend.since = self->yardstick.since;
+  self->judge = (GraftJudge){self->setup, self->channel, .records = &self->records};
+  graft_judge_open(&self->judge, step);
   return graft_records_open(&self->records, options->output, step, rows, error);
 }
 
@@ -98,27 +46,10 @@ flush_records(GraftKeeper *self)
                          error->message);
 }
 
-static void
-judge(GraftKeeper *self, const GraftMetric *row)
-{
-  GraftTrend *trend = &self->records.trend, before = *trend;
-  GraftTrendNews news = graft_trend_note(trend, row->step, row->validation_loss);
-  g_autofree char *best =
-    news == GRAFT_TREND_OVERTRAINED ? graft_run_best_path(self->setup->options) : NULL;
-
-  if (news == GRAFT_TREND_BEST && !save_best(self, row))
-    *trend = before; /* the one on disk is still the one to beat */
-  else if (news == GRAFT_TREND_OVERTRAINED)
-    graft_channel_notice(self->channel,
-                         _("The validation loss has been rising since step %d, which suggests "
-                           "overtraining. The adapter of that step is kept as “%s”."),
-                         trend->best_step, best);
-}
-
 void
 graft_keeper_note(GraftKeeper *self, const GraftMetric *row)
 {
-  judge(self, row);
+  graft_judge_note(&self->judge, row);
   graft_records_add_row(&self->records, row);
   flush_records(self);
 }
@@ -126,7 +57,7 @@ graft_keeper_note(GraftKeeper *self, const GraftMetric *row)
 gboolean
 graft_keeper_amend(GraftKeeper *self, const GArray *rows, GError **error)
 {
-  judge(self, &g_array_index(rows, GraftMetric, rows->len - 1));
+  graft_judge_note(&self->judge, &g_array_index(rows, GraftMetric, rows->len - 1));
   return graft_records_replace_rows(&self->records, self->setup->options->output, rows, error);
 }
 
@@ -137,7 +68,7 @@ write_roster(GraftKeeper *self, GError **error)
   g_autofree char *path = graft_roster_path(folder);
 
   graft_ranking_fit(self->records.ranking);
-  if (!graft_roster_write(folder, self->position->step, &self->setup->pictures, self->yardstick,
+  if (!graft_roster_write(folder, self->position->step, &self->setup->pictures, self->judge.yardstick,
                           self->records.ranking, error))
     return FALSE;
   graft_channel_send(self->channel,
@@ -160,7 +91,7 @@ write_checkpoint(GraftKeeper *self, GError **error)
   self->saved_step = step;
   self->saved_at = g_get_monotonic_time();
   self->retry_at = self->failures = 0;
-  prune(options, step);
+  graft_shelf_prune(options, step);
   graft_channel_send(self->channel,
                      (GraftEvent){GRAFT_EVENT_CHECKPOINT, .step = step, .path = path});
   return TRUE;
@@ -225,30 +156,6 @@ write_results(GraftKeeper *self, gboolean finished, gboolean *has_lora, GError *
   return *has_lora && (has_the_rest || write_all_but_the_lora(self, error));
 }
 
-static void
-point_out_pictures(const GraftKeeper *self)
-{
-  const GPtrArray *items = self->setup->pictures.main->items;
-  g_autoptr(GString) names = g_string_new(NULL);
-  g_autofree char *roster = graft_roster_path(self->setup->options->output);
-  guint count = 0;
-
-  for (guint i = 0; i < items->len; i++) {
-    const GraftPicture *picture = ((const GraftItem *) items->pdata[i])->picture;
-    GraftRank rank = graft_ranking_get(self->records.ranking, picture->digest.low);
-
-    if (rank.stands_out && ++count <= MAX_NAMED_PICTURES)
-      g_string_append_printf(names, "%s“%s” (%.1f×)", count > 1 ? ", " : "", picture->path,
-                             rank.relative_loss);
-  }
-  if (count > 0)
-    graft_channel_notice(
-      self->channel,
-      _("Pictures whose loss is far above the others’: %u, such as %s. Check them "
-        "for noise, heavy detail or a wrong caption. “%s” ranks all."),
-      count, names->str, roster);
-}
-
 gboolean
 graft_keeper_conclude(GraftKeeper *self, gboolean finished, GError **error)
 {
@@ -278,29 +185,14 @@ graft_keeper_conclude(GraftKeeper *self, gboolean finished, GError **error)
     g_usleep(MIN(MIN(pause, left), G_TIME_SPAN_SECOND * 2));
     g_clear_error(&cause);
   }
-  point_out_pictures(self);
+  graft_judge_point_out_pictures(&self->judge);
   return TRUE;
 }
 
 void
 graft_keeper_retract(GraftKeeper *self, int step)
 {
-  const GraftOptions *options = self->setup->options;
-  g_autoptr(GArray) steps = graft_run_list_steps(options, ".state");
-
-  self->saved_step = -1;
-  for (guint i = 0; i < steps->len && g_array_index(steps, int, i) <= self->position->step; i++) {
-    int saved = g_array_index(steps, int, i);
-    g_autofree char *state = graft_run_state_path(options, saved),
-                    *lora = graft_run_checkpoint_path(options, saved);
-
-    if (saved < step) {
-      self->saved_step = saved;
-    } else {
-      g_unlink(lora);
-      g_unlink(state);
-    }
-  }
+  self->saved_step = graft_shelf_retract(self->setup->options, step, self->position->step);
 }
 
 gboolean

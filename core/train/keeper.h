@@ -3,9 +3,7 @@
 #pragma once
 
 #include "train/checkpoint.h"
-#include "train/event.h"
-#include "train/records.h"
-#include "train/roster.h"
+#include "train/judge.h"
 
 /* The caller sets the first three, and the rest starts as zeros. */
 typedef struct {
@@ -13,8 +11,8 @@ typedef struct {
   const GraftChannel *channel;
   const GraftPosition *position;
   GraftRecords records;
+  GraftJudge judge;
 
-  GraftYardstick yardstick;
   int saved_step;     /* −1 for none */
   gint64 saved_at;    /* by the monotonic clock, as is the next */
   gint64 retry_at;    /* 0 unless a checkpoint is owed */
@@ -26,8 +24,7 @@ typedef struct {
 gboolean graft_keeper_open(GraftKeeper *keeper, const GArray *rows, GError **error);
 void graft_keeper_clear(GraftKeeper *keeper);
 
-/* Records a step. If its validation loss is the lowest so far, that adapter is saved as the best.
- */
+/* Records a step, and has the judge look at it. */
 void graft_keeper_note(GraftKeeper *keeper, const GraftMetric *row);
 
 /* The same for the last of @rows, which are all so far, when it gains its validation loss late. */

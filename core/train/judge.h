@@ -1,0 +1,23 @@
+/* Draws the conclusions from a run's losses: its best adapter, overtraining, and pictures that hurt.
+ */
+#pragma once
+
+#include "train/event.h"
+#include "train/records.h"
+#include "train/roster.h"
+
+/* The caller sets the first three. */
+typedef struct {
+  const GraftSetup *setup;
+  const GraftChannel *channel;
+  GraftRecords *records;
+  GraftYardstick yardstick;
+} GraftJudge;
+
+/* Before the records are opened: settles which of the losses up to @step still count. */
+void graft_judge_open(GraftJudge *judge, int step);
+
+/* If the validation loss of @row is the lowest so far, the adapter is saved as the best. */
+void graft_judge_note(GraftJudge *judge, const GraftMetric *row);
+
+void graft_judge_point_out_pictures(const GraftJudge *judge);
