@@ -126,9 +126,17 @@ check_adapter(Trainer *self, GError **error)
   return report_overflow(self, error);
 }
 
-static gboolean
-check_health(Trainer *self, GError **error)
+static int
+last_step(const GraftOptions *options)
 {
+  return options->stop_after > 0 ? MIN(options->stop_after, options->steps) : options->steps;
+}
+
+static gboolean
+check_health(Trainer *self, const GraftMetric *row, GError **error)
+{
+  /* No further step will show what the last one's update has done. */
+  gboolean is_untried = row->step == last_step(self->options) && !isfinite(row->validation_loss);
   g_autoptr(GError) cache_error = graft_encoder_take_cache_error(self->stepper.encoder);
 
   if (cache_error != NULL)
@@ -137,7 +145,7 @@ check_health(Trainer *self, GError **error)
   if (self->bad_steps >= PATIENCE ||
       (self->position.step == self->options->steps && self->position.optimiser.updates == 0))
     return report_overflow(self, error);
-  if (self->bad_steps == 1 && !check_adapter(self, error))
+  if ((self->bad_steps == 1 || is_untried) && !check_adapter(self, error))
     return FALSE;
   if (self->bad_steps == 1)
     graft_channel_notice(self->channel,
@@ -203,11 +211,10 @@ static gboolean
 run_steps(Trainer *self, GError **error)
 {
   const GraftOptions *options = self->options;
-  int last = options->stop_after > 0 ? MIN(options->stop_after, options->steps) : options->steps;
   gboolean can_sample = graft_options_can_sample(options);
   GraftMetric row;
 
-  while (self->position.step < last) {
+  while (self->position.step < last_step(options)) {
     if (!graft_progress_report(&self->channel->progress, GRAFT_PHASE_TRAINING, self->position.step,
                                options->steps, NULL, error) ||
         !take_step(self, &row, error))
@@ -216,7 +223,7 @@ run_steps(Trainer *self, GError **error)
     /* The step happened, so its row is written even if its validation is cut short. */
     gboolean measured = !is_due(self, options->validate_every) || measure(self, &row, error);
     graft_keeper_note(&self->keeper, &row);
-    if (!measured || !check_health(self, error) ||
+    if (!measured || !check_health(self, &row, error) ||
         !graft_keeper_save(&self->keeper, is_due(self, options->checkpoint_every), error))
       return FALSE;
     if (can_sample && is_due(self, options->sample_every) && !draw(self, FALSE, error))
@@ -298,7 +305,7 @@ run(Trainer *self, GError **error)
   }
 
   /* Whatever went wrong, the steps so far are good, and worth a try at keeping. */
-  if (graft_keeper_salvage(&self->keeper, self->bad_steps == 0))
+  if (graft_keeper_salvage(&self->keeper, self->bad_steps == 0 && !self->is_in_doubt))
     graft_channel_notice(self->channel, _("The run can be resumed from its checkpoint at step %d."),
                          self->keeper.saved_step);
   if (graft_error_is_cancelled(cause))

@@ -228,7 +228,7 @@ def test_an_epoch_grows_linearly_with_the_pictures(tmp_path):
     assert costs[10000][1] - costs[10][1] < 10000 * 4096
 
 
-@pytest.mark.parametrize("steps", [6, 20])
+@pytest.mark.parametrize("steps", [5, 6, 20])
 def test_a_ruined_adapter_is_neither_exported_nor_kept(pictures, steps):
     run = {"model": "practice", "images": pictures, "output": "run", "steps": steps, "prompt": "a"}
     run |= {"layers": "all", "precision": "fp16", "resolution": 32, "validate_every": 0}
