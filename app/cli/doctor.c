@@ -6,6 +6,7 @@
 #include "cpu/cpu.h"
 #include "cuda/self-test.h"
 #include "cuda/share.h"
+#include "io/ffmpeg.h"
 
 #include <stdio.h>
 
@@ -59,6 +60,16 @@ test_card(const GraftCudaSystem *system, int card, json_t *tests, GError **error
   return backend != NULL;
 }
 
+static json_t *
+ffmpeg_to_json(void)
+{
+  g_autoptr(GError) problem = NULL;
+  g_autofree char *version = graft_ffmpeg_version(&problem);
+
+  return json_pack("{s:s?, s:o}", "version", version, "problem",
+                   problem != NULL ? graft_json_string(problem->message) : json_null());
+}
+
 /* @error is set if there are cards, and none of them can be used. */
 static json_t *
 examine(const GraftOptions *options, GError **error)
@@ -90,7 +101,7 @@ examine(const GraftOptions *options, GError **error)
     g_propagate_error(error, g_error_copy(first_problem != NULL ? first_problem : system->problem));
 
   /* clang-format off */
-  return json_pack("{s:s, s:I, s:o, s:o, s:s?, s:o, s:o, s:o}",
+  return json_pack("{s:s, s:I, s:o, s:o, s:s?, s:o, s:o, s:o, s:o}",
                    "cpu", cpu->identity,
                    "free_ram_bytes", (json_int_t) graft_host_free_memory(),
                    "kernels", version_to_json(system->kernels_version),
@@ -98,6 +109,7 @@ examine(const GraftOptions *options, GError **error)
                    "driver_release", system->driver_release,
                    "cublas", version_to_json(system->cublas_version),
                    "cublas_path", system->cublas_path != NULL ? graft_json_string(system->cublas_path) : json_null(),
+                   "ffmpeg", ffmpeg_to_json(),
                    "cards", cards);
   /* clang-format on */
 }
@@ -172,6 +184,15 @@ print_part(const json_t *report, const char *label, const char *key, const char 
     printf("CUDA %s%s%s\n", version, detail != NULL ? ", " : "", detail != NULL ? detail : "");
 }
 
+static void
+print_ffmpeg(const json_t *ffmpeg)
+{
+  const char *version = graft_json_get_string(ffmpeg, "version");
+
+  print_label("", "FFmpeg");
+  puts(version != NULL ? version : graft_json_get_string(ffmpeg, "problem"));
+}
+
 gboolean
 report_doctor(const Arguments *arguments, GError **error)
 {
@@ -185,6 +206,7 @@ report_doctor(const Arguments *arguments, GError **error)
     print_label("", _("Processor"));
     puts(graft_json_get_string(report, "cpu"));
     print_size("", _("Free memory"), json_integer_value(json_object_get(report, "free_ram_bytes")));
+    print_ffmpeg(json_object_get(report, "ffmpeg"));
     print_part(report, _("Graft’s kernels"), "kernels", NULL,
                _("none: built without nvcc, for the processor only"));
     print_part(report, _("NVIDIA’s driver"), "driver", "driver_release", _("not found"));

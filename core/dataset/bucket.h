@@ -16,18 +16,18 @@ static inline GraftSize
 graft_size_round_down(GraftSize size, int multiple)
 {
   return (GraftSize){MAX(size.width / multiple, 1) * multiple,
-                     MAX(size.height / multiple, 1) * multiple};
+                     MAX(size.height / multiple, 1) * multiple, size.frames};
 }
 
-/* In area. */
+/* In pixels, over all frames. */
 static inline GraftSize
 graft_size_larger(GraftSize a, GraftSize b)
 {
-  return (gint64) a.width * a.height >= (gint64) b.width * b.height ? a : b;
+  return graft_size_pixels(a) >= graft_size_pixels(b) ? a : b;
 }
 
 static inline gboolean
 graft_size_equal(GraftSize a, GraftSize b)
 {
-  return a.width == b.width && a.height == b.height;
+  return a.width == b.width && a.height == b.height && a.frames == b.frames;
 }

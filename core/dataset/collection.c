@@ -113,9 +113,14 @@ arrange_item(GraftItem *item, const GraftCuration *curation)
                   : *concept->trigger != '\0' ? concept->trigger
                                               : NULL;
   item->n_buckets = resolutions->count;
-  for (int i = 0; i < item->n_buckets; i++)
+  item->rate = item->picture->video != NULL ? curation->rate : 0;
+  item->length =
+    item->picture->video != NULL ? graft_clip_length(item->picture->video, item->rate) : 1;
+  for (int i = 0; i < item->n_buckets; i++) {
     item->buckets[i] = graft_size_round_down(
       graft_bucket_for(item->picture->size, resolutions->sides[i]), MAX(curation->multiple, 1));
+    item->buckets[i].frames = graft_frame_buckets_fit(&curation->lengths, item->length);
+  }
   item->held_out = FALSE;
 }
 

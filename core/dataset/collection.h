@@ -16,6 +16,8 @@ typedef struct {
   const char *trigger; /* or NULL */
   int n_buckets;
   GraftSize buckets[GRAFT_MAX_RESOLUTIONS]; /* rising */
+  float rate;                               /* of a video: as in GraftCrop */
+  int length;                               /* of a video: its frames at that rate */
   gboolean held_out;
 } GraftItem;
 
@@ -52,6 +54,8 @@ typedef struct {
   int multiple; /* of a bucket's sides, if 8 is not enough */
   int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8 */
   guint64 seed;
+  GraftFrameBuckets lengths; /* of clips */
+  float rate;                /* of their frames, as in GraftCrop */
 } GraftCuration;
 
 /* Gives each item its captions and buckets, and sets some aside for validation. */

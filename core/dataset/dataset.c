@@ -3,6 +3,15 @@
 #include "dataset/caption.h"
 
 gboolean
+graft_dataset_skips_videos(const GraftDataset *dataset)
+{
+  for (guint i = 0; i < dataset->skipped->len; i++)
+    if (((const GraftSkipped *) dataset->skipped->pdata[i])->is_video)
+      return TRUE;
+  return FALSE;
+}
+
+gboolean
 graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error)
 {
   if (dataset->pictures->len > 0)
@@ -20,6 +29,11 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
         error, _("No picture in “%s” can be used. Repair or replace them, starting with “%s”: %s"),
         folder, skipped->path, skipped->reason);
   }
+  if (graft_dataset_skips_videos(dataset))
+    return graft_refuse(error,
+                        _("“%s” has videos but no pictures. Choose a model that learns from "
+                          "videos, or set --images to a folder of pictures."),
+                        folder);
   return graft_refuse(
     error, _("There are no pictures in “%s”. Set --images to a folder of JPEG, PNG or WebP files."),
     folder);

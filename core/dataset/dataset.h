@@ -4,6 +4,7 @@
 #include "base/digest.h"
 #include "base/progress.h"
 #include "dataset/bucket.h"
+#include "dataset/clip.h"
 #include "dataset/limits.h"
 
 typedef struct GraftPicture GraftPicture;
@@ -13,6 +14,7 @@ struct GraftPicture {
   char *own_caption;  /* from its text file or a metadata file, or ""; lines end in "\n" */
   GraftSize size;     /* upright */
   GraftDigest digest; /* of the file */
+  GraftVideo *video;  /* or NULL for a still */
 
   /* From a folder named like "10_name class": 10, and "name class". Otherwise 1 and NULL. */
   int repeats;
@@ -32,6 +34,7 @@ typedef struct {
   gboolean damaged;  /* it was meant to be trained on, unlike a stray file */
   gboolean unpaired; /* it is sound, but its sources are not */
   gboolean unused;   /* it is a source of nothing */
+  gboolean is_video; /* another model might learn from it */
 } GraftSkipped;
 
 typedef struct GraftDataset {
@@ -51,8 +54,9 @@ typedef struct {
   gboolean ignores_masks; /* no picture gets one; they are still not trained on */
   /* Folders that serve another purpose in the run, and so are no part of these; or NULL. */
   const GPtrArray *others;
-  gboolean is_flat; /* the folders within @images are left out */
-  guint *allowance; /* files that may still be looked at, over several searches; or NULL */
+  gboolean is_flat;   /* the folders within @images are left out */
+  guint *allowance;   /* files that may still be looked at, over several searches; or NULL */
+  GraftClipForm form; /* of the model, which decides whether videos count */
 } GraftFolders;
 
 /* Searches the folders and those within them, and decodes every picture, so that none fails
@@ -77,10 +81,15 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataset, graft_dataset_free)
 GraftSkipped *graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason,
                                  gboolean damaged);
 
+gboolean graft_dataset_skips_videos(const GraftDataset *dataset);
+
 /* Refuses a dataset without pictures, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
 
-/* Refuses a file that has changed since the scan. */
+/* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */
 GraftImage *graft_picture_load(const GraftPicture *picture, GError **error);
 /* Its opacity in all three channels: white where it has no alpha. */
 GraftImage *graft_picture_load_alpha(const GraftPicture *picture, GError **error);
+/* Writes [frames, height, width, 3] in −1…1. */
+gboolean graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels,
+                                 GError **error);

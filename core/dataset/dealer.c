@@ -25,6 +25,8 @@ compare_buckets(const void *a, const void *b)
     return first->bucket.width - second->bucket.width;
   if (first->bucket.height != second->bucket.height)
     return first->bucket.height - second->bucket.height;
+  if (first->bucket.frames != second->bucket.frames)
+    return first->bucket.frames - second->bucket.frames;
   return first->item->picture->n_references - second->item->picture->n_references;
 }
 

@@ -9,3 +9,16 @@
 #define GRAFT_MAX_RESOLUTIONS 8 /* that a picture is trained at */
 #define GRAFT_MAX_REPEATS 10000
 #define GRAFT_MAX_CONCEPTS 1000
+#define GRAFT_MAX_FRAMES 1025
+
+/* What a model takes beyond stills. All is zero for a model of pictures. */
+typedef struct {
+  int step;    /* clips have step·n + 1 frames */
+  int frames;  /* what --frames and… */
+  double rate; /* …--frame-rate become on auto */
+
+  /* Only for a model that learns actions. After its first frame, a clip is whole chunks. */
+  int chunk_frames, chunk_actions; /* the second is a multiple of the first */
+  int state_width, action_width;   /* which narrower ones are padded to */
+  int canvas_width, canvas_height; /* that the cameras' views share */
+} GraftClipForm;

@@ -16,7 +16,8 @@ static const char *const file_names[] = {"metadata.jsonl", "metadata.csv", NULL}
 
 /* The columns of diffusers and musubi-tuner, and what people call them. The first found is used. */
 static const char *const picture_columns[] = {
-  "file_name", "image_path", "image_file_name", "filename", "image", "file", "path", NULL};
+  "file_name", "image_path", "video_path", "image_file_name", "filename", "image", "video",
+  "file",      "path",       NULL};
 static const char *const caption_columns[] = {
   "text", "caption", "prompt", "edit_prompt", "instruction", "captions", "description", NULL};
 static const char *const source_columns[] = {"control_path",

@@ -14,6 +14,7 @@ graft_picture_free(GraftPicture *picture)
   for (int r = 0; r < picture->n_references; r++)
     graft_picture_free(picture->references[r]);
   g_clear_pointer(&picture->mask, graft_picture_free);
+  g_clear_pointer(&picture->video, graft_video_free);
   g_free(picture->path);
   g_free(picture->own_caption);
   g_free(picture->folder_caption);
@@ -26,9 +27,40 @@ digest_of(GBytes *content)
   return graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content));
 }
 
-gboolean
-graft_picture_inspect(GraftPicture *picture, GError **error)
+/* A piece at a time, since it may be larger than the memory. */
+static gboolean
+digest_video(GraftPicture *picture, GCancellable *cancellable, GError **error)
 {
+  g_autoptr(GFile) file = g_file_new_for_path(picture->path);
+  g_autoptr(GFileInputStream) stream = g_file_read(file, cancellable, error);
+  g_autofree char *piece = g_malloc(GRAFT_MIB);
+  gsize size = 0;
+
+  while (stream != NULL && g_input_stream_read_all(G_INPUT_STREAM(stream), piece, GRAFT_MIB, &size,
+                                                   cancellable, error)) {
+    if (size == 0)
+      return TRUE;
+    picture->digest = graft_digest_add(picture->digest, piece, size);
+  }
+  return FALSE;
+}
+
+static gboolean
+inspect_video(GraftPicture *picture, GCancellable *cancellable, GError **error)
+{
+  picture->video = graft_video_open(picture->path, GRAFT_VIDEO_THOROUGHLY, cancellable, error);
+  if (picture->video == NULL)
+    return FALSE;
+  picture->size = picture->video->size;
+  return digest_video(picture, cancellable, error);
+}
+
+gboolean
+graft_picture_inspect(GraftPicture *picture, GCancellable *cancellable, GError **error)
+{
+  if (graft_is_video_name(picture->path))
+    return inspect_video(picture, cancellable, error);
+
   g_autoptr(GBytes) content = graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, error);
 
   if (content == NULL || !graft_image_check(content, &picture->size, error))
@@ -38,8 +70,23 @@ graft_picture_inspect(GraftPicture *picture, GError **error)
 }
 
 static GraftImage *
+load_first_frame(const GraftPicture *picture, GraftReading reading, GError **error)
+{
+  GraftImage *image = graft_video_read_frame(picture->video, 0, 0, error);
+
+  if (image == NULL)
+    g_prefix_error(error, "%s: ", picture->path);
+  else if (reading == GRAFT_AS_OPACITY)
+    memset(image->pixels, 255, 3 * graft_size_pixels(image->size));
+  return image;
+}
+
+static GraftImage *
 load(const GraftPicture *picture, GraftReading reading, GError **error)
 {
+  if (picture->video != NULL)
+    return load_first_frame(picture, reading, error);
+
   g_autoptr(GBytes) content = graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, error);
 
   if (content == NULL)
@@ -64,4 +111,21 @@ GraftImage *
 graft_picture_load_alpha(const GraftPicture *picture, GError **error)
 {
   return load(picture, GRAFT_AS_OPACITY, error);
+}
+
+gboolean
+graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels, GError **error)
+{
+  if (picture->video != NULL) {
+    gboolean ok = graft_clip_load(picture->video, crop, pixels, error);
+
+    if (!ok)
+      g_prefix_error(error, "%s: ", picture->path);
+    return ok;
+  }
+
+  g_autoptr(GraftImage) image = graft_picture_load(picture, error);
+  if (image != NULL)
+    graft_image_crop(image, crop, pixels);
+  return image != NULL;
 }

@@ -31,6 +31,7 @@ typedef struct {
   GraftFind *find;
   GraftPicture *last; /* the picture, source or mask that @error is about */
   GError *error;
+  GCancellable *cancellable;
 } Inspection;
 
 /* Give or take the rounding of the smaller one's sides. */
@@ -42,17 +43,18 @@ have_one_shape(GraftSize a, GraftSize b)
 }
 
 static gboolean
-inspect_with_companions(GraftPicture *picture, GraftPicture **last, GError **error)
+inspect_with_companions(GraftPicture *picture, GraftPicture **last, GCancellable *cancellable,
+                        GError **error)
 {
   GraftPicture *mask = picture->mask;
 
-  if (!graft_picture_inspect(*last = picture, error) ||
+  if (!graft_picture_inspect(*last = picture, cancellable, error) ||
       (picture->own_caption = graft_caption_read(picture->path, error)) == NULL)
     return FALSE;
   for (int r = 0; r < picture->n_references; r++)
-    if (!graft_picture_inspect(*last = picture->references[r], error))
+    if (!graft_picture_inspect(*last = picture->references[r], cancellable, error))
       return FALSE;
-  if (mask != NULL && !graft_picture_inspect(*last = mask, error))
+  if (mask != NULL && !graft_picture_inspect(*last = mask, cancellable, error))
     return FALSE;
   if (mask != NULL && !have_one_shape(mask->size, picture->size))
     return graft_refuse(error, _("The mask is %d×%d, which is not the shape of its picture, %d×%d"),
@@ -66,7 +68,8 @@ inspect(gpointer data, gpointer finished)
 {
   Inspection *inspection = data;
 
-  inspect_with_companions(inspection->find->picture, &inspection->last, &inspection->error);
+  inspect_with_companions(inspection->find->picture, &inspection->last, inspection->cancellable,
+                          &inspection->error);
   g_async_queue_push(finished, inspection);
 }
 
@@ -102,7 +105,8 @@ inspect_all(GraftDataset *dataset, const GPtrArray *finds, const GraftProgress *
   gboolean ok = TRUE;
 
   for (guint i = 0; i < count; i++) {
-    inspections[i].find = finds->pdata[i];
+    inspections[i] =
+      (Inspection){finds->pdata[i], .cancellable = graft_progress_cancellable(progress)};
     g_thread_pool_push(pool, &inspections[i], NULL);
   }
   for (guint done = 1; ok && done <= count; done++) {

@@ -22,7 +22,7 @@ typedef struct {
   GHashTable *apart;   /* the dataset's other folders, by identify() */
   GHashTable *visited; /* the same way: links can form loops */
   guint *allowance;    /* of files */
-  gboolean is_flat;
+  gboolean is_flat, takes_videos;
   const GraftProgress *progress;
 } Search;
 
@@ -115,8 +115,13 @@ pass_over(const Search *search, const char *path, const char *reason)
 static void
 add_file(Search *search, const char *path, const char *name, Place place)
 {
-  if (has_extension(name, PICTURE_EXTENSIONS))
+  if (has_extension(name, PICTURE_EXTENSIONS) ||
+      (search->takes_videos && graft_is_video_name(name)))
     add_picture(search, path, place);
+  else if (search->trained && graft_is_video_name(name))
+    graft_dataset_skip(search->dataset, path,
+                       _("It is a video, which only a video model such as Wan learns from"), FALSE)
+      ->is_video = TRUE;
   else if (has_extension(name, "txt caption"))
     g_ptr_array_add(search->captions, g_strdup(path));
   else if (graft_is_metadata_name(name))
@@ -241,6 +246,7 @@ survey_folder(GraftFolders folders, const char *folder, gboolean trained, GraftD
                    visited,
                    .allowance = folders.allowance != NULL ? folders.allowance : &allowance,
                    .is_flat = trained && folders.is_flat,
+                   .takes_videos = trained && folders.form.step > 0,
                    .progress = progress};
 
   *survey = (GraftSurvey){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),

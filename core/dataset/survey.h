@@ -54,4 +54,4 @@ GraftPicture *graft_picture_new(const char *path);
 void graft_picture_free(GraftPicture *picture);
 
 /* Decodes it, and notes its size and digest. */
-gboolean graft_picture_inspect(GraftPicture *picture, GError **error);
+gboolean graft_picture_inspect(GraftPicture *picture, GCancellable *cancellable, GError **error);

@@ -9,7 +9,7 @@
 GraftImage *
 graft_image_new(GraftSize size)
 {
-  GraftImage *image = g_atomic_rc_box_alloc(sizeof *image + (gsize) size.width * size.height * 3);
+  GraftImage *image = g_atomic_rc_box_alloc(sizeof *image + graft_size_pixels(size) * 3);
 
   image->size = size;
   return image;
@@ -153,7 +153,7 @@ graft_image_from_floats(const float *values, GraftSize size)
 {
   GraftImage *image = graft_image_new(size);
 
-  for (gsize i = 0; i < (gsize) size.width * size.height * 3; i++)
+  for (gsize i = 0; i < graft_size_pixels(size) * 3; i++)
     image->pixels[i] = (guint8) lrintf(fminf(fmaxf((values[i] + 1) * 127.5F, 0), 255));
   return image;
 }

@@ -9,12 +9,33 @@
 
 typedef struct {
   int width, height;
+  int frames; /* of a clip; 0 for a still, and never 1 */
 } GraftSize;
+
+static inline int
+graft_size_frames(GraftSize size)
+{
+  return MAX(size.frames, 1);
+}
+
+static inline gsize
+graft_size_pixels(GraftSize size)
+{
+  return (gsize) size.width * size.height * graft_size_frames(size);
+}
+
+/* How much of @size a digest covers. Run folders hold digests of stills that have two sides only.
+ */
+static inline gsize
+graft_size_bytes(GraftSize size)
+{
+  return size.frames > 0 ? sizeof size : offsetof(GraftSize, frames);
+}
 
 /* Immutable once it is shared, and safe to pass between threads. */
 typedef struct {
   GraftSize size;
-  guint8 pixels[]; /* [height, width, 3] */
+  guint8 pixels[]; /* [frames, height, width, 3] */
 } GraftImage;
 
 GraftImage *graft_image_new(GraftSize size);
@@ -38,7 +59,7 @@ gboolean graft_image_check(GBytes *content, GraftSize *size, GError **error);
 GraftImage *graft_image_load(const char *path, int enough, GraftSize *full, GError **error);
 gboolean graft_image_save_png(const GraftImage *image, const char *path, GError **error);
 
-/* From [height, width, 3] in −1…1. */
+/* From [frames, height, width, 3] in −1…1. */
 GraftImage *graft_image_from_floats(const float *values, GraftSize size);
 
 /* A window on a picture that has been scaled. */
@@ -46,7 +67,12 @@ typedef struct {
   GraftSize scaled, size;
   int left, top;
   gboolean flip;
+
+  /* Of a clip, whose length is in @size. */
+  int start;      /* its first frame, counted at… */
+  float rate;     /* …so many a second; with 0, as the video has them */
+  guint32 jitter; /* seeds the augmentation of a robot's views; 0 for none */
 } GraftCrop;
 
-/* Scales by Lanczos' filter, and writes the window as [height, width, 3] in −1…1. */
+/* Scales by Lanczos' filter, and writes one frame's window as [height, width, 3] in −1…1. */
 void graft_image_crop(const GraftImage *image, GraftCrop crop, float *values);

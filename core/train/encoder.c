@@ -118,16 +118,6 @@ remember(GraftEncoder *self, Cache *cache, GraftDigest key, const float *values,
   return values;
 }
 
-gboolean
-graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels, GError **error)
-{
-  g_autoptr(GraftImage) image = graft_picture_load(picture, error);
-
-  if (image != NULL)
-    graft_image_crop(image, crop, pixels);
-  return image != NULL;
-}
-
 void
 graft_encoder_decode_early(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop)
 {

@@ -37,6 +37,3 @@ const float *graft_encoder_mask(GraftEncoder *encoder, const GraftPicture *pictu
 
 /* The pooled vector, then the rows. */
 const float *graft_encoder_text(GraftEncoder *encoder, const GraftTokens *tokens, GError **error);
-
-gboolean graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels,
-                                 GError **error);

@@ -32,7 +32,14 @@ digest_settings(const GraftItem *item)
   bare.digest = (GraftDigest){0};
   bare.own_caption = "";
   rest.picture = &bare;
-  GraftDigest digest = graft_digest(item->buckets, item->n_buckets * sizeof(GraftSize));
+
+  gsize each = graft_size_bytes(item->buckets[0]);
+  char sizes[sizeof item->buckets];
+
+  for (int b = 0; b < item->n_buckets; b++)
+    memcpy(sizes + b * each, &item->buckets[b], each);
+
+  GraftDigest digest = graft_digest(sizes, item->n_buckets * each);
   return graft_item_digest(
            &rest, graft_digest_add_text(digest, item->trigger != NULL ? item->trigger : ""))
     .low;
