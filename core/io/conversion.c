@@ -75,7 +75,7 @@ is_worth_converting(GraftDataType type, const char *path, const GraftStoredTenso
   return source->shape.rank == 2 && count >= SMALLEST && count % GRAFT_QUANTISER_UNIT == 0 &&
          graft_type_bytes(type, count) < graft_type_bytes(source->type, count) &&
          (strstr(path, "blocks.") != NULL || strstr(path, "layers.") != NULL ||
-          strstr(path, "refiner.") != NULL);
+          strstr(path, "refiner.") != NULL || strstr(path, ".block.") != NULL);
 }
 
 const GraftStoredTensor *

@@ -232,10 +232,15 @@ void
 graft_tensor_writer_add_planar(GraftTensorWriter *writer, GraftShape shape, const float *data,
                                const char *name)
 {
-  gint64 pixels = shape.dims[1] * shape.dims[2], channels = shape.dims[3];
-  float *planar = graft_tensor_writer_add_new(
-    writer, GRAFT_SHAPE(shape.dims[0], channels, shape.dims[1], shape.dims[2]), name);
+  gint64 pixels = 1, channels = shape.dims[shape.rank - 1];
 
+  for (int axis = shape.rank - 1; axis > 1; axis--) {
+    shape.dims[axis] = shape.dims[axis - 1];
+    pixels *= shape.dims[axis];
+  }
+  shape.dims[1] = channels;
+
+  float *planar = graft_tensor_writer_add_new(writer, shape, name);
   for (gint64 sample = 0; sample < shape.dims[0]; sample++)
     for (gint64 pixel = 0; pixel < pixels; pixel++)
       for (gint64 channel = 0; channel < channels; channel++)

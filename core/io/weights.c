@@ -224,6 +224,8 @@ without_unit_sides(GraftShape shape)
 {
   while (shape.rank > 1 && shape.dims[shape.rank - 1] == 1)
     shape.rank--;
+  while (shape.rank > 1 && shape.dims[0] == 1)
+    memmove(shape.dims, shape.dims + 1, --shape.rank * sizeof *shape.dims);
   return shape;
 }
 
@@ -236,18 +238,17 @@ count_frames(const GraftStoredTensor *tensor, GraftShape wanted)
 
 static gboolean
 check_shape(const GraftWeights *weights, const GraftStoredTensor *tensor,
-            const GraftNativeName *native, GraftShape shape, GError **error)
+            const GraftNativeName *native, GraftShape shape, gint64 lag, GError **error)
 {
-  gint64 frames = count_frames(tensor, shape);
+  gint64 frames = MAX(count_frames(tensor, shape), lag + 1);
 
   shape.dims[0] *= native->shares;
   if (native->transposed)
     shape = transpose_shape(shape);
-  if (tensor->shape.rank == 1 && shape.rank == 2 && shape.dims[0] == 1) /* as GGUF has one row */
-    shape = GRAFT_SHAPE(shape.dims[1]);
   if (frames > 1)
     shape = GRAFT_SHAPE(shape.dims[0], shape.dims[1], frames, shape.dims[2], shape.dims[3]);
-  if (graft_shape_equal(without_unit_sides(tensor->shape), without_unit_sides(shape)))
+  if (graft_shape_equal(without_unit_sides(tensor->shape), without_unit_sides(shape)) &&
+      lag < count_frames(tensor, GRAFT_SHAPE(1, 1, 1, 1)))
     return TRUE;
 
   g_autofree char *found = graft_shape_describe(tensor->shape),
@@ -258,7 +259,7 @@ check_shape(const GraftWeights *weights, const GraftStoredTensor *tensor,
 
 /* The part of @whole that has @shape. It stays in the file unless its order has to change. */
 static GraftStoredTensor *
-extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape,
+extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape, gsize lag,
         gboolean copied)
 {
   gsize frames = count_frames(whole, shape), element = graft_type_size(whole->type);
@@ -278,7 +279,7 @@ extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShap
     gsize window = shape.dims[2] * shape.dims[3] * element;
 
     for (gsize i = 0; i * window < size; i++)
-      memcpy(to + i * window, from + ((i + 1) * frames - 1) * window, window);
+      memcpy(to + i * window, from + ((i + 1) * frames - 1 - lag) * window, window);
   } else if (native->swapped) {
     memcpy(to, from + size / 2, size / 2);
     memcpy(to + size / 2, from, size / 2);
@@ -300,7 +301,8 @@ extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShap
 
 /* What cannot be cut or reordered in whole blocks is widened first. */
 static GraftStoredTensor *
-extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape)
+extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape,
+                    gsize lag)
 {
   gint64 together = graft_shape_elements(shape), count = graft_shape_elements(whole->shape);
 
@@ -311,7 +313,7 @@ extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *nativ
   else if (whole->paired_heads > 0)
     together /= shape.dims[0];
   if (together % graft_type_block(whole->type) == 0)
-    return extract(whole, native, shape, FALSE);
+    return extract(whole, native, shape, lag, FALSE);
 
   g_autofree float *values = g_new(float, count);
   GraftStoredTensor wide = *whole;
@@ -319,24 +321,27 @@ extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *nativ
   graft_type_widen(whole->type, whole->data, values, count);
   wide.type = GRAFT_F32;
   wide.data = values;
-  return extract(&wide, native, shape, TRUE);
+  return extract(&wide, native, shape, lag, TRUE);
 }
 
 const GraftStoredTensor *
 graft_weights_claim(GraftWeights *weights, const char *name, GraftShape shape, GError **error)
 {
   g_auto(GraftNativeName) native = {0};
-  const GraftStoredTensor *whole = find(weights, name, &native, error);
+  g_autofree char *stem = g_strndup(name, strcspn(name, "@"));
+  const char *suffix = name + strlen(stem);
+  gint64 lag = *suffix != '\0' ? g_ascii_strtoll(suffix + 1, NULL, 10) : 0;
+  const GraftStoredTensor *whole = find(weights, stem, &native, error);
   GraftStoredTensor *part = g_hash_table_lookup(weights->given, name);
   float scale;
 
-  if (whole == NULL || !check_shape(weights, whole, &native, shape, error))
+  if (whole == NULL || !check_shape(weights, whole, &native, shape, lag, error))
     return NULL;
   if (part != NULL)
     return part;
   if (!graft_quantised_scale(whole, &scale, error))
     return NULL;
-  part = extract_from_blocks(whole, &native, shape);
+  part = extract_from_blocks(whole, &native, shape, lag);
   part->scale = scale;
   g_hash_table_insert(weights->given, g_strdup(name), part);
   g_hash_table_add(weights->claimed, (gpointer) whole);

@@ -32,8 +32,9 @@ GraftShape graft_weights_shape(const GraftWeights *weights, const char *name, GE
 /* Lets the file have a tensor @name, in its own spelling, that nothing claims. */
 void graft_weights_skip(GraftWeights *weights, const char *name);
 
-/* The tensor @name, which must have @shape. Sides of 1 at the end do not count, and a causal 3D
- * convolution passes for the 2D one that it is on a first frame. */
+/* The tensor @name, which must have @shape. Sides of 1 at either end do not count. A causal 3D
+ * convolution passes for the 2D one that it applies to the present frame, and as "NAME@2" for the
+ * one that it applies to the frame that lies 2 back. */
 const GraftStoredTensor *graft_weights_claim(GraftWeights *weights, const char *name,
                                              GraftShape shape, GError **error);
 

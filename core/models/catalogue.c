@@ -177,7 +177,8 @@ graft_catalogue_recommend(gboolean must_edit, guint64 vram)
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++) {
-      if (offer->flags & (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR) ||
+      if (offer->flags &
+            (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR | GRAFT_OFFER_MOVES) ||
           (must_edit && !(offer->flags & GRAFT_OFFER_EDITS)))
         continue;
       if (best == NULL || (graft_offer_least_vram(best) > vram && offer->vram_gib < best->vram_gib))

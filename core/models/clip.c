@@ -1,12 +1,8 @@
 #include "models/clip.h"
 
-gboolean
-graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error)
+void
+graft_clip_configure_layers(GraftClip *clip, GraftConfig *config)
 {
-  graft_config_expect(config,
-                      "{\"model_type\": \"clip_text_model\", \"use_attention_mask\": false}");
-  clip->vocabulary = graft_config_int(config, "vocab_size", 49408, 1, 1 << 22);
-  clip->positions = graft_config_int(config, "max_position_embeddings", 77, 3, 4096);
   clip->width = graft_config_int(config, "hidden_size", 512, 1, 16384);
   clip->hidden_width = graft_config_int(config, "intermediate_size", 2048, 1, 65536);
   clip->layers = graft_config_int(config, "num_hidden_layers", 12, 1, 128);
@@ -16,6 +12,16 @@ graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **er
     graft_config_choice(config, "hidden_act", GRAFT_STRINGS("quick_gelu", "gelu")) == 0
       ? GRAFT_QUICK_GELU
       : GRAFT_GELU;
+}
+
+gboolean
+graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error)
+{
+  graft_config_expect(config,
+                      "{\"model_type\": \"clip_text_model\", \"use_attention_mask\": false}");
+  clip->vocabulary = graft_config_int(config, "vocab_size", 49408, 1, 1 << 22);
+  clip->positions = graft_config_int(config, "max_position_embeddings", 77, 3, 4096);
+  graft_clip_configure_layers(clip, config);
   clip->projected_width = graft_config_int(config, "projection_dim", 512, 1, 16384);
   clip->tap = clip->layers + 1 - skip;
   return graft_config_check(config, error) &&
@@ -55,7 +61,7 @@ encoder_layer(const GraftClip *clip, GraftScope scope, GraftTensor *x)
   GraftTensor *q = graft_linear(graft_in(scope, "self_attn.q_proj"), h, clip->width);
   GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, clip->width);
   GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, clip->width);
-  h = graft_op_attention(q, k, v, clip->heads, (GraftSight){.causal = TRUE});
+  h = graft_op_attention(q, k, v, clip->heads, (GraftSight){.causal = !clip->sees_all});
   x = graft_linear_onto(graft_in(scope, "self_attn.out_proj"), h, x);
 
   h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, clip->epsilon);
@@ -74,8 +80,13 @@ graft_clip_encode(const GraftClip *clip, GraftScope scope, GraftTensor *ids)
                                      GRAFT_SHAPE(clip->vocabulary, clip->width));
   GraftTensor *positions = graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
                                         GRAFT_SHAPE(clip->positions, clip->width));
-  GraftTensor *x = graft_op_embed(ids, tokens, positions);
 
+  return graft_clip_tap(clip, scope, graft_op_embed(ids, tokens, positions));
+}
+
+GraftTensor *
+graft_clip_tap(const GraftClip *clip, GraftScope scope, GraftTensor *x)
+{
   for (int i = 0; i < clip->tap; i++)
     x = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), x);
   return x;

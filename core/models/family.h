@@ -14,6 +14,7 @@ typedef enum {
   GRAFT_PART_TEXT_ENCODER,
   GRAFT_PART_SECOND_TEXT_ENCODER, /* few families have one */
   GRAFT_PART_VAE,
+  GRAFT_PART_IMAGE_ENCODER, /* for the opening of a clip */
   GRAFT_PART_DENOISER,
   GRAFT_N_PARTS,
 } GraftPartKind;
@@ -43,12 +44,20 @@ typedef struct {
   int width, pooled_width;
   int step, capacity; /* a plan has room for a multiple of @step rows, up to @capacity */
   int max_tokens;     /* what GraftTokens.wanted may be before the text is cut */
+  gboolean is_padded; /* the denoiser always takes @capacity rows, with zeros after the text */
 } GraftTextForm;
 
+/* The rows that the encoder gives for a text of @length, and those that the denoiser takes. */
 static inline int
 graft_text_capacity(const GraftTextForm *form, int length)
 {
   return (int) graft_round_up(length, form->step);
+}
+
+static inline int
+graft_text_room(const GraftTextForm *form, int length)
+{
+  return form->is_padded ? form->capacity : graft_text_capacity(form, length);
 }
 
 /* latents = (what the VAE gives − mean) · scale, which has about unit variance */
@@ -60,6 +69,13 @@ typedef struct {
   gboolean sampled; /* from the posterior at each step, rather than its mean */
   float mean[GRAFT_MAX_LATENT_CHANNELS], scale[GRAFT_MAX_LATENT_CHANNELS];
 } GraftLatentForm;
+
+/* A model that continues a picture is shown a clip's opening, its first frame, in two ways: as the
+ * latents of a clip that is all zeros after that frame, and as the image encoder's rows. */
+typedef struct {
+  int side; /* of the image encoder's view; 0 if the model takes no opening */
+  int rows, width;
+} GraftOpeningForm;
 
 /* What the guidance of a sample means. Unless said otherwise here, the prediction is
  * negative + guidance · (positive − negative). */
@@ -88,6 +104,8 @@ struct GraftModel {
   GraftModelDefaults defaults;
   GraftTextForm text;
   GraftLatentForm latents;
+  GraftClipForm clips; /* zeros if it knows only stills */
+  GraftOpeningForm opening;
   GraftGuidanceForm guidance;
   GraftDataType published[GRAFT_N_PARTS]; /* what plans assume of weights that are not on disk */
   gint64 adaptation_width;                /* of what adapt_to_time() gives */
@@ -96,11 +114,36 @@ struct GraftModel {
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
 };
 
+/* A model of clips has an axis of frames in its pixels and latents, even for a still. */
+static inline gboolean
+graft_model_has_clips(const GraftModel *model)
+{
+  return model->clips.step > 0;
+}
+
+static inline gboolean
+graft_model_has_opening(const GraftModel *model)
+{
+  return model->opening.side > 0;
+}
+
+/* The first frame has a frame of latents to itself. */
+static inline int
+graft_latent_frames(const GraftModel *model, GraftSize size)
+{
+  return graft_model_has_clips(model) ? 1 + (graft_size_frames(size) - 1) / model->clips.step : 1;
+}
+
+/* [batch, [frames], rows, columns, channels] */
+GraftShape graft_pixel_shape(const GraftModel *model, GraftSize size, int batch);
+GraftShape graft_latent_shape(const GraftModel *model, GraftSize size, int batch);
+
 typedef enum {
   GRAFT_OFFER_GATED = 1 << 0,
   GRAFT_OFFER_EDITS = 1 << 1,
   GRAFT_OFFER_DISTILLED = 1 << 2,
   GRAFT_OFFER_MINOR = 1 << 3, /* few people want it, so it is listed apart */
+  GRAFT_OFFER_MOVES = 1 << 4, /* it makes clips */
 } GraftOfferFlags;
 
 /* A published model that the window recommends. */
@@ -123,11 +166,17 @@ typedef struct {
 } GraftText;
 
 typedef struct {
+  GraftTensor *latents; /* like those that are denoised */
+  GraftTensor *rows;    /* [batch, rows, width] */
+} GraftOpening;
+
+typedef struct {
   const GraftFrame *frame;
-  GraftTensor *latents;    /* [batch, rows, columns, channels] */
+  GraftTensor *latents;    /* of graft_latent_shape() */
   GraftTensor *references; /* [batch, all their latents in a row, channels], or NULL */
   GraftText text;
   GraftTensor *adaptations; /* from adapt_to_time(), or NULL */
+  GraftOpening opening;     /* NULLs if the model takes none */
 } GraftDenoiserInputs;
 
 struct GraftFamily {
@@ -154,6 +203,7 @@ struct GraftFamily {
   struct {
     gboolean prefers_kohya;   /* by default, since ComfyUI does not know diffusers' keys for it */
     gboolean kohya_is_native; /* kohya's keys have the denoiser's native names, not diffusers' */
+    gboolean all_are_native;  /* so have the keys of every layout, since ComfyUI knows no others */
     gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
   } lora;
 
@@ -174,6 +224,10 @@ struct GraftFamily {
   /* Gives the posterior's mean and log-variance, side by side in the channels. */
   GraftTensor *(*encode_image)(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
   GraftTensor *(*decode_image)(const GraftModel *model, GraftScope scope, GraftTensor *latents);
+  /* Only where there is an opening. The first makes the image encoder's @view [side, side, 3] of
+   * one frame, on the host, and the second encodes it. */
+  void (*view_opening)(const GraftModel *model, const float *pixels, GraftSize size, float *view);
+  GraftTensor *(*encode_opening)(const GraftModel *model, GraftScope scope, GraftTensor *view);
   /* Optional: the part of the denoiser that depends on the timestep alone, where that is large. */
   GraftTensor *(*adapt_to_time)(const GraftModel *model, GraftScope scope, const GraftFrame *frame);
   GraftTensor *(*predict)(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in);
@@ -186,9 +240,9 @@ struct GraftFamily {
 };
 
 extern const GraftFamily graft_family_flux2, graft_family_qwen_image, graft_family_sd,
-  graft_family_sdxl, graft_family_z_image;
+  graft_family_sdxl, graft_family_wan, graft_family_wan_i2v, graft_family_z_image;
 extern const GraftFamilyFiles graft_flux2_files, graft_qwen_image_files, graft_sd_files,
-  graft_sdxl_files, graft_z_image_files;
+  graft_sdxl_files, graft_wan_files, graft_wan_i2v_files, graft_z_image_files;
 
 /* For configure(): each refuses a part that does not fit the denoiser, which takes @wanted. */
 gboolean graft_model_check_text_width(const GraftModel *model, int wanted, GError **error);

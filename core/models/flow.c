@@ -169,3 +169,42 @@ graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning, GraftSamplingShift *
   self.tuning = *tuning;
   return g_memdup2(&self, sizeof self);
 }
+
+static GraftSamplerStep
+unipc_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+{
+  return graft_unipc_step(index, count, ((const Flow *) objective)->shift);
+}
+
+static json_t *
+describe_unipc(const GraftObjective *objective)
+{
+  /* clang-format off */
+  return json_pack("{s:s, s:i, s:s, s:b, s:f, s:i, s:s}",
+                   "_class_name", "UniPCMultistepScheduler",
+                   "num_train_timesteps", TIMESTEPS,
+                   "prediction_type", "flow_prediction",
+                   "use_flow_sigmas", TRUE,
+                   "flow_shift", ((const Flow *) objective)->shift,
+                   "solver_order", 2,
+                   "solver_type", "bh2");
+  /* clang-format on */
+}
+
+GraftObjective *
+graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error)
+{
+  Flow *self = (Flow *) graft_flow_new(scheduler, &(GraftTuning){0}, NULL, error);
+
+  if (self == NULL)
+    return NULL;
+  self->parent.sampler_step = unipc_step;
+  self->parent.describe_sampler = describe_unipc;
+  self->dynamic = FALSE;
+  self->shift = graft_config_positive(scheduler, "flow_shift", self->shift);
+  settle(tuning, self);
+  self->tuning = *tuning;
+  if (!graft_config_check(scheduler, error))
+    g_clear_pointer(&self, g_free);
+  return (GraftObjective *) self;
+}

@@ -167,6 +167,8 @@ explain_download(const Loader *loader, int part, GError **error)
     return;
   if (part == GRAFT_PART_VAE)
     g_prefix_error(error, _("“%s” has no VAE, and --vae gives none. "), path);
+  else if (part == GRAFT_PART_IMAGE_ENCODER)
+    g_prefix_error(error, _("“%s” has no image encoder, and --image-encoder gives none. "), path);
   else if (part == GRAFT_PART_TEXT_ENCODER)
     g_prefix_error(error, _("“%s” has no text encoder, and --text-encoder gives none. "), path);
   else
@@ -236,9 +238,10 @@ find_part(Loader *loader, GraftModel *model, int part, GError **error)
 {
   gboolean is_text = part == GRAFT_PART_TEXT_ENCODER ||
                      (part == GRAFT_PART_SECOND_TEXT_ENCODER && has_second_encoder(loader, model));
-  const char *own = is_text                  ? loader->source.text_encoder
-                    : part == GRAFT_PART_VAE ? loader->source.vae
-                                             : NULL;
+  const char *own = is_text                            ? loader->source.text_encoder
+                    : part == GRAFT_PART_VAE           ? loader->source.vae
+                    : part == GRAFT_PART_IMAGE_ENCODER ? loader->source.image_encoder
+                                                       : NULL;
 
   loader->folders[part] = model->family->parts[part].folder;
   if (is_file(own)) {
@@ -249,7 +252,10 @@ find_part(Loader *loader, GraftModel *model, int part, GError **error)
       graft_single_file_has(loader->file, model->family, part))
     return read_from_file(loader, model, part, loader->file, error);
   if (own != NULL && !open_own_repository(loader, part, own, error)) {
-    g_prefix_error(error, "%s: ", is_text ? "--text-encoder" : "--vae");
+    g_prefix_error(error, "%s: ",
+                   is_text                  ? "--text-encoder"
+                   : part == GRAFT_PART_VAE ? "--vae"
+                                            : "--image-encoder");
     return FALSE;
   }
 
@@ -259,7 +265,7 @@ find_part(Loader *loader, GraftModel *model, int part, GError **error)
     explain_download(loader, part, error);
     return FALSE;
   }
-  return own == NULL || is_text || keep_latent_scale(loader, model, error);
+  return own == NULL || part != GRAFT_PART_VAE || keep_latent_scale(loader, model, error);
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -388,7 +394,8 @@ static GraftModel *
 load_all(GraftModelSource source, const GraftProgress *progress, GError **error)
 {
   /* Every tensor of the files that are here is checked before the rest is downloaded. */
-  if (is_file(source.model) || is_file(source.text_encoder) || is_file(source.vae)) {
+  if (is_file(source.model) || is_file(source.text_encoder) || is_file(source.vae) ||
+      is_file(source.image_encoder)) {
     g_autoptr(GraftModel) model = load(source, GRAFT_LOAD_TEXT, progress, error);
 
     if (model == NULL || graft_model_has_weights(model))

@@ -1,13 +1,35 @@
 #include "models/model.h"
 
-const GraftFamily *const graft_families[] = {&graft_family_flux2,      &graft_family_z_image,
-                                             &graft_family_qwen_image, &graft_family_sdxl,
-                                             &graft_family_sd,         NULL};
+const GraftFamily *const graft_families[] = {
+  &graft_family_flux2, &graft_family_z_image, &graft_family_qwen_image, &graft_family_sdxl,
+  &graft_family_sd,    &graft_family_wan,     &graft_family_wan_i2v,    NULL};
 
 static gboolean
 has_part(const GraftModel *model, GraftPartKind part)
 {
   return model->family->parts[part].folder != NULL;
+}
+
+static GraftShape
+picture_shape(const GraftModel *model, int batch, GraftSize size, int channels)
+{
+  return graft_model_has_clips(model)
+           ? GRAFT_SHAPE(batch, graft_size_frames(size), size.height, size.width, channels)
+           : GRAFT_SHAPE(batch, size.height, size.width, channels);
+}
+
+GraftShape
+graft_pixel_shape(const GraftModel *model, GraftSize size, int batch)
+{
+  return picture_shape(model, batch, size, 3);
+}
+
+GraftShape
+graft_latent_shape(const GraftModel *model, GraftSize size, int batch)
+{
+  GraftSize latents = {size.width / model->latents.stride, size.height / model->latents.stride,
+                       graft_latent_frames(model, size)};
+  return picture_shape(model, batch, latents, model->latents.channels);
 }
 
 /* Of the tensors from @first on. Returns where the next part's will start. */
@@ -38,17 +60,28 @@ graft_model_survey(GraftModel *model, GError **error)
     scopes[part].survey = family->parts[part].lora_prefix != NULL ? model->layers : NULL;
   }
 
-  GraftFrame frame = {1, {64, 64}, .text_capacity = model->text.step};
-  gint64 side = frame.size.width / model->latents.stride;
-  GraftDenoiserInputs in = {&frame,
-                            graft_graph_input(graph, "latents", GRAFT_F32,
-                                              GRAFT_SHAPE(1, side, side, model->latents.channels)),
-                            .text = family->encode_text(model, scopes, frame.text_capacity)};
+  /* With enough frames for every weight that looks back in time. */
+  GraftFrame frame = {1,
+                      {64, 64, graft_model_has_clips(model) ? 1 + 3 * model->clips.step : 0},
+                      .text_capacity = model->text.step};
+  GraftDenoiserInputs in = {
+    &frame,
+    graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, frame.size, 1)),
+    .text = family->encode_text(model, scopes, frame.text_capacity)};
   guint first = count_parameters(&model->parts[GRAFT_PART_TEXT_ENCODER], graph, 0);
-  family->encode_image(model, scopes[GRAFT_PART_VAE],
-                       graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3)));
+  family->encode_image(
+    model, scopes[GRAFT_PART_VAE],
+    graft_graph_input(graph, "pixels", GRAFT_F32, graft_pixel_shape(model, frame.size, 1)));
   family->decode_image(model, scopes[GRAFT_PART_VAE], in.latents);
   first = count_parameters(&model->parts[GRAFT_PART_VAE], graph, first);
+  if (graft_model_has_opening(model)) {
+    GraftShape view = GRAFT_SHAPE(1, model->opening.side, model->opening.side, 3);
+
+    in.opening.latents = in.latents;
+    in.opening.rows = family->encode_opening(model, scopes[GRAFT_PART_IMAGE_ENCODER],
+                                             graft_graph_input(graph, "view", GRAFT_F32, view));
+    first = count_parameters(&model->parts[GRAFT_PART_IMAGE_ENCODER], graph, first);
+  }
   if (family->adapt_to_time != NULL) {
     in.adaptations = family->adapt_to_time(model, scopes[GRAFT_PART_DENOISER], &frame);
     model->adaptation_width = graft_channels(in.adaptations);

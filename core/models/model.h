@@ -12,6 +12,7 @@ typedef struct {
   const char *model, *text_encoder, *vae;
   GraftTuning tuning;
   const char *tokenizer; /* never a single file */
+  const char *image_encoder;
 
   /* If not NULL, only the denoiser and its sampler are loaded. The other parts are borrowed from
    * this model, which must be of the same family, and there is no tokenizer. */

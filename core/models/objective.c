@@ -29,3 +29,22 @@ graft_objective_level_within(const GraftObjective *objective, const GraftTuning 
   return objective->noise_level(
     objective, MIN(first + quantile * MAX(end - first, 0), nextafter(1, 0)), tokens);
 }
+
+void
+graft_sampler_step_take(GraftSamplerStep step, float *x, const float *prediction, float *memory,
+                        gsize count)
+{
+  float *clean = memory, *previous = memory + count, *start = memory + 2 * count;
+  const float *mixture = step.corrected_from_cleans;
+
+  for (gsize i = 0; i < count; i++) {
+    float earlier = previous[i];
+
+    previous[i] = clean[i];
+    clean[i] = step.clean_from_x * x[i] + step.clean_from_prediction * prediction[i];
+    start[i] = step.corrects ? step.corrected_from_start * start[i] + mixture[0] * clean[i] +
+                                 mixture[1] * previous[i] + mixture[2] * earlier
+                             : x[i];
+    x[i] = step.from_x * start[i] + step.from_clean * clean[i] + step.from_previous * previous[i];
+  }
+}

@@ -17,12 +17,24 @@ typedef struct {
 } GraftNoiseLevel;
 
 /* clean = clean_from_x·x + clean_from_prediction·prediction
- * x     = from_x·x + from_clean·clean + from_previous·(the last step's clean) */
+ * x     = from_x·x + from_clean·clean + from_previous·(the last step's clean)
+ * Between the two, a corrector may take the last step again, now that it knows where that led. */
 typedef struct {
   float timestep;
   float clean_from_x, clean_from_prediction;
   float from_x, from_clean, from_previous;
+
+  gboolean corrects;
+  float corrected_from_start;     /* the x that the last step started from */
+  float corrected_from_cleans[3]; /* this step's, the last one's, and the one before */
 } GraftSamplerStep;
+
+#define GRAFT_SAMPLER_MEMORY 3
+
+/* Moves @x on. @memory has GRAFT_SAMPLER_MEMORY × @count floats, zeros before the first step, and
+ * begins with the estimate of the clean latents. */
+void graft_sampler_step_take(GraftSamplerStep step, float *x, const float *prediction,
+                             float *memory, gsize count);
 
 typedef struct GraftObjective GraftObjective;
 
@@ -56,3 +68,9 @@ typedef double GraftSamplingShift(gint64 tokens, int steps);
 
 GraftObjective *graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning,
                                GraftSamplingShift *sampling_shift, GError **error);
+
+/* Flow, sampled by UniPC. It takes the shift from the config of either scheduler. */
+GraftObjective *graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error);
+
+/* unipc.c: step @index of @count, with noise levels that are shifted by @shift. */
+GraftSamplerStep graft_unipc_step(int index, int count, double shift);

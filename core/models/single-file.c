@@ -171,6 +171,10 @@ graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family, 
   if (part == GRAFT_PART_VAE)
     return graft_refuse(error, _("“%s” holds no VAE that fits this model. Check --vae."),
                         file->path);
+  if (part == GRAFT_PART_IMAGE_ENCODER)
+    return graft_refuse(
+      error, _("“%s” holds no image encoder that fits this model. Check --image-encoder."),
+      file->path);
   return graft_refuse(
     error, _("“%s” holds no text encoder that fits this model. Check --text-encoder."), file->path);
 }

@@ -4,6 +4,8 @@
 
 #include "base/file.h"
 
+#include <math.h>
+
 #define MAX_FILE_BYTES (64 * GRAFT_MIB)
 #define MAX_VALUES 4000000 /* a token is one, and a merge three */
 #define MAX_ADDED_TOKENS 10000
@@ -98,6 +100,28 @@ read_token(Reader *reader)
   return TRUE;
 }
 
+/* ["piece", score] */
+static gboolean
+read_piece(Reader *reader)
+{
+  GraftVocabulary *vocabulary = reader->vocabulary;
+  char *end = NULL;
+
+  if (!take(reader, '[') || !read_string(reader) || !take(reader, ','))
+    return FALSE;
+
+  double score = g_ascii_strtod(reader->at, &end);
+  if (end == reader->at || !isfinite(score))
+    return FALSE;
+  reader->at = end;
+  vocabulary->highest_id = (gint32) vocabulary->scores->len;
+  g_hash_table_insert(vocabulary->ids,
+                      g_string_chunk_insert(vocabulary->tokens, reader->string->str),
+                      GINT_TO_POINTER(vocabulary->highest_id));
+  g_array_append_val(vocabulary->scores, score);
+  return take(reader, ']');
+}
+
 static void
 add_half(GraftVocabulary *vocabulary, const char *token)
 {
@@ -140,9 +164,10 @@ read_setting(Reader *reader)
 static gboolean
 read_model_member(Reader *reader)
 {
-  /* Other kinds of model have a list here, and are refused by their type. */
   if (g_str_equal(reader->string->str, "vocab") && peek(reader) == '{')
-    return read_items(reader, "{}", read_token);
+    return reader->vocabulary->scores->len == 0 && read_items(reader, "{}", read_token);
+  if (g_str_equal(reader->string->str, "vocab") && peek(reader) == '[')
+    return reader->vocabulary->highest_id < 0 && read_items(reader, "[]", read_piece);
   if (g_str_equal(reader->string->str, "merges"))
     return read_items(reader, "[]", read_merge);
   return read_setting(reader);
@@ -218,6 +243,7 @@ graft_vocabulary_read(const char *path, GError **error)
   vocabulary->tokens = g_string_chunk_new(GRAFT_MIB / 16);
   vocabulary->ids = g_hash_table_new(g_str_hash, g_str_equal);
   vocabulary->highest_id = -1;
+  vocabulary->scores = g_array_new(FALSE, FALSE, sizeof(double));
   vocabulary->merges = g_string_new(NULL);
   if (g_str_has_suffix(path, "vocab.json")) {
     vocabulary->merges_path = g_build_filename(folder, "merges.txt", NULL);
@@ -236,6 +262,7 @@ graft_vocabulary_free(GraftVocabulary *vocabulary)
 {
   g_string_chunk_free(vocabulary->tokens);
   g_hash_table_unref(vocabulary->ids);
+  g_array_unref(vocabulary->scores);
   g_string_free(vocabulary->merges, TRUE);
   g_free(vocabulary->merges_path);
   json_decref(vocabulary->settings);

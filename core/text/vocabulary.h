@@ -1,4 +1,5 @@
-/* The tokens and merges of a BPE tokenizer, and the small files that come with them. */
+/* The tokens and merges of a BPE tokenizer, or the pieces and scores of a unigram one, and the
+ * small files that come with them. */
 #pragma once
 
 #include "io/json.h"
@@ -7,6 +8,7 @@ typedef struct {
   GStringChunk *tokens;
   GHashTable *ids; /* by token */
   gint32 highest_id;
+  GArray *scores;  /* double, by id */
   GString *merges; /* best first: the left token and the right, each ending in a NUL */
   gsize n_merges;
   char *merges_path;

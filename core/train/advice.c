@@ -48,7 +48,8 @@ graft_advise_against(const GraftModel *model)
     {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},
     {!model->guidance.ignored, GRAFT_STRINGS("guidance")},
     {!model->guidance.ignored && !model->guidance.embedded, GRAFT_STRINGS("negative-prompt")},
-    {model->edits, GRAFT_STRINGS("reference-images", "reference")},
+    {model->edits, GRAFT_STRINGS("reference-images")},
+    {model->edits || graft_model_has_opening(model), GRAFT_STRINGS("reference")},
   };
   GPtrArray *keys = g_ptr_array_new();
 

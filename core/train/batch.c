@@ -13,7 +13,7 @@ graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels)
   GraftBatch *batch = g_new0(GraftBatch, 1);
   float **like_latents[] = {&batch->noisy,   &batch->target, &batch->mean,
                             &batch->latents, &batch->noise,  &batch->mask_roots};
-  gsize pixels = (gsize) most.size.width * most.size.height * 3;
+  gsize pixels = 3 * graft_size_pixels(most.size);
 
   batch->conditions.frame = most;
   batch->memory = g_ptr_array_new_with_free_func(g_free);
@@ -25,6 +25,11 @@ graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels)
   batch->text = allocate(batch, sizeof(float) * most.text_capacity * model->text.width);
   batch->pooled = allocate(batch, sizeof(float) * model->text.pooled_width);
   batch->adaptations = allocate(batch, sizeof(float) * model->adaptation_width);
+  if (graft_model_has_opening(model)) {
+    batch->opening_latents = allocate(batch, sizeof(float) * graft_latent_count(model, most.size));
+    batch->opening_rows =
+      allocate(batch, sizeof(float) * model->opening.rows * model->opening.width);
+  }
   batch->weights = allocate(batch, sizeof(float));
   batch->shares = allocate(batch, sizeof(float));
   batch->captions = allocate(batch, sizeof(char *));
@@ -71,6 +76,16 @@ graft_batch_put_reference(GraftBatch *batch, const GraftModel *model, int slot, 
     memcpy(means + at, posterior + 2 * at, channels * sizeof(float));
 }
 
+void
+graft_batch_put_opening(GraftBatch *batch, const GraftModel *model, int slot, const float *opening)
+{
+  gsize latents = graft_latent_count(model, batch->conditions.frame.size),
+        rows = (gsize) model->opening.rows * model->opening.width;
+
+  memcpy(batch->opening_latents + slot * latents, opening, latents * sizeof(float));
+  memcpy(batch->opening_rows + slot * rows, opening + latents, rows * sizeof(float));
+}
+
 gboolean
 graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,
                    float *results, GCancellable *cancellable, GError **error)
@@ -91,6 +106,8 @@ graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKi
     {"prediction", .output = results},
     {"losses", .output = results},
     {"adaptations", .input = batch->adaptations},
+    {"opening_latents", .input = batch->opening_latents},
+    {"opening_rows", .input = batch->opening_rows},
     {0},
   };
 

@@ -9,6 +9,7 @@ typedef struct {
   GraftConditions conditions;
   GraftSampleFacts *facts;
   float *noisy, *references, *text, *pooled, *adaptations;
+  float *opening_latents, *opening_rows;
   float *target, *weights;
   float *mask_roots; /* like the target, which is multiplied by them too */
   float *shares;     /* of each sample in the step's loss, times the loss scale */
@@ -33,6 +34,10 @@ void graft_batch_put_text(GraftBatch *batch, const GraftModel *model, int slot,
 /* Takes the means of @posterior as reference @index. */
 void graft_batch_put_reference(GraftBatch *batch, const GraftModel *model, int slot, int index,
                                const float *posterior);
+
+/* Takes what graft_pipeline_encode_opening() gave. */
+void graft_batch_put_opening(GraftBatch *batch, const GraftModel *model, int slot,
+                             const float *opening);
 
 /* Queues the batch. After the next wait, @results has the prediction, or each sample's loss. */
 gboolean graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,

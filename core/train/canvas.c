@@ -50,6 +50,62 @@ add_reference(GraftCanvas *canvas, const GraftModel *model, const char *path,
   return TRUE;
 }
 
+static GraftSize
+size_like(GraftSize picture, const GraftOptions *options, const GraftModel *model)
+{
+  GraftSize size =
+    graft_size_round_down(graft_bucket_for(picture, options->resolution), model->latents.multiple);
+  return (GraftSize){size.width, size.height, 0};
+}
+
+gboolean
+graft_canvas_refuse_openings(const GraftModel *model, GError **error)
+{
+  return graft_refuse(error, _("%s continues one picture. Give --reference once."), model->title);
+}
+
+/* The picture decides the clip's proportions, and is scaled to cover it. */
+static gboolean
+add_opening(GraftCanvas *canvas, const GraftOptions *options, const GraftModel *model,
+            const GraftItem *example, GError **error)
+{
+  const char *path = options->references[0];
+  g_autoptr(GraftImage) image = NULL;
+
+  if (path == NULL && example == NULL) { /* a plan without pictures */
+    canvas->opening = g_new0(float, 3 * graft_size_pixels(canvas->frame.size));
+    return TRUE;
+  }
+  if (path != NULL && options->references[1] != NULL)
+    return graft_canvas_refuse_openings(model, error);
+  if (path != NULL && (image = graft_image_load(path, 0, NULL, error)) == NULL)
+    return FALSE;
+
+  GraftSize size = size_like(image != NULL ? image->size : example->picture->size, options, model);
+  canvas->frame.size = size;
+  canvas->opening = g_new(float, 3 * graft_size_pixels(size));
+  if (image != NULL) {
+    graft_image_crop(image, graft_bucket_crop(image->size, size, NULL), canvas->opening);
+    return TRUE;
+  }
+  return graft_picture_load_crop(example->picture,
+                                 graft_bucket_crop(example->picture->size, size, NULL),
+                                 canvas->opening, error);
+}
+
+/* A clip has the proportions of the example, since few are square. */
+static gboolean
+arrange_clip(GraftCanvas *canvas, const GraftOptions *options, const GraftModel *model,
+             const GraftItem *example, GError **error)
+{
+  if (graft_model_has_opening(model) && !add_opening(canvas, options, model, example, error))
+    return FALSE;
+  if (canvas->opening == NULL && example != NULL)
+    canvas->frame.size = size_like(example->picture->size, options, model);
+  canvas->frame.size.frames = graft_options_square(options).frames;
+  return TRUE;
+}
+
 GraftCanvas *
 graft_canvas_new(const GraftOptions *options, const GraftModel *model, const GraftItem *example,
                  GError **error)
@@ -57,7 +113,7 @@ graft_canvas_new(const GraftOptions *options, const GraftModel *model, const Gra
   g_autoptr(GraftCanvas) canvas = g_new0(GraftCanvas, 1);
   GraftFrame *frame = &canvas->frame;
 
-  for (char **path = options->references; *path != NULL; path++)
+  for (char **path = options->references; *path != NULL && !graft_model_has_opening(model); path++)
     if (!add_reference(canvas, model, *path, NULL, error))
       return NULL;
   for (int i = 0;
@@ -68,8 +124,9 @@ graft_canvas_new(const GraftOptions *options, const GraftModel *model, const Gra
 
   frame->size = (GraftSize){options->resolution, options->resolution};
   if (frame->n_references > 0)
-    frame->size = graft_size_round_down(graft_bucket_for(frame->references[0], options->resolution),
-                                        model->latents.multiple);
+    frame->size = size_like(frame->references[0], options, model);
+  if (graft_model_has_clips(model) && !arrange_clip(canvas, options, model, example, error))
+    return NULL;
   return g_steal_pointer(&canvas);
 }
 
@@ -78,5 +135,6 @@ graft_canvas_free(GraftCanvas *canvas)
 {
   for (int i = 0; i < canvas->frame.n_references; i++)
     g_free(canvas->references[i]);
+  g_free(canvas->opening);
   g_free(canvas);
 }

@@ -20,7 +20,7 @@ struct GraftEncoder {
   GraftCacheLease *lease;
   GError *cache_error;
   gboolean shares_work;
-  float *pixels, *posterior, *mask, *text;
+  float *pixels, *posterior, *opening, *mask, *text;
   GHashTable *decoded; /* pixels that wait to be encoded, by their key in hex */
 };
 
@@ -62,11 +62,12 @@ graft_encoder_new(GraftPipeline *pipeline, const GraftOptions *options, GraftSiz
     self->lease = graft_cache_lease_new();
 
   self->decoded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-  self->pixels = g_new(float, 3UL * largest.width * largest.height);
+  self->pixels = g_new(float, 3 * graft_size_pixels(largest));
   self->posterior = g_new(float, 2 * latents);
+  self->opening = g_new(float, graft_opening_count(model, largest));
   self->mask = g_new(float, latents / model->latents.channels);
   self->text = g_new(float, graft_text_count(model, model->text.capacity));
-  return identify(self, &self->latent_cache, GRAFT_PART_VAE, GRAFT_PART_VAE, error) &&
+  return identify(self, &self->latent_cache, GRAFT_PART_VAE, GRAFT_PART_IMAGE_ENCODER, error) &&
              identify(self, &self->text_cache, GRAFT_PART_TEXT_ENCODER,
                       GRAFT_PART_SECOND_TEXT_ENCODER, error)
            ? g_steal_pointer(&self)
@@ -83,6 +84,7 @@ graft_encoder_free(GraftEncoder *self)
   g_hash_table_unref(self->decoded);
   g_free(self->pixels);
   g_free(self->posterior);
+  g_free(self->opening);
   g_free(self->mask);
   g_free(self->text);
   g_clear_error(&self->cache_error);
@@ -100,6 +102,12 @@ latent_key(const GraftEncoder *self, const GraftPicture *picture, GraftCrop crop
 {
   GraftDigest key = graft_digest_add(self->latent_cache.encoder, &picture->digest, sizeof key);
   return graft_digest_add(key, &crop, sizeof crop);
+}
+
+static GraftDigest
+opening_key(const GraftEncoder *self, const GraftPicture *picture, GraftCrop crop)
+{
+  return graft_digest_add_text(latent_key(self, picture, crop), "opening");
 }
 
 static GraftDigest
@@ -124,7 +132,7 @@ graft_encoder_decode_early(GraftEncoder *self, const GraftPicture *picture, Graf
   if (self->options->cache_latents == GRAFT_TOGGLE_ON)
     return;
 
-  g_autofree float *pixels = g_new(float, 3UL * crop.size.width * crop.size.height);
+  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(crop.size));
   if (graft_picture_load_crop(picture, crop, pixels, NULL))
     g_hash_table_insert(self->decoded,
                         g_strdup(graft_digest_hex(latent_key(self, picture, crop)).text),
@@ -152,6 +160,24 @@ graft_encoder_picture(GraftEncoder *self, const GraftPicture *picture, GraftCrop
   return remember(self, &self->latent_cache, key, self->posterior, count);
 }
 
+const float *
+graft_encoder_opening(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop,
+                      GError **error)
+{
+  GraftDigest key = opening_key(self, picture, crop);
+  GraftSize size = crop.size;
+  gsize count = graft_opening_count(self->pipeline->model, size);
+
+  if (self->latent_cache.on && graft_cache_read(key, self->opening, count))
+    return self->opening;
+  crop.size.frames = 0;
+  if (!graft_picture_load_crop(picture, crop, self->pixels, error) ||
+      !graft_pipeline_encode_opening(self->pipeline, self->pixels, size, self->opening,
+                                     self->cancellable, error))
+    return NULL;
+  return remember(self, &self->latent_cache, key, self->opening, count);
+}
+
 /* The mean of the red channel over each square of @stride pixels. */
 static void
 pool_mask(const float *pixels, GraftSize size, gint64 stride, float *mask)
@@ -170,6 +196,8 @@ pool_mask(const float *pixels, GraftSize size, gint64 stride, float *mask)
 const float *
 graft_encoder_mask(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop, GError **error)
 {
+  crop.size.frames = 0;
+
   const GraftLatentForm *form = &self->pipeline->model->latents;
   gboolean is_alpha = self->options->masking == GRAFT_MASKING_ALPHA;
   gsize count = graft_latent_count(self->pipeline->model, crop.size) / form->channels;
@@ -206,6 +234,7 @@ typedef struct {
   const GraftPicture *picture; /* or NULL, for a caption */
   GraftCrop crop;
   const GraftPick *pick;
+  gboolean is_opening;
 } Task;
 
 void
@@ -245,9 +274,12 @@ list_tasks(const GraftEncoder *self, const GArray *picks)
 
     for (int r = 0; r <= target->n_references; r++) {
       const GraftPicture *picture = r == 0 ? target : target->references[r - 1];
-      Task task = {picture, graft_pick_crop(pick, picture, self->options), pick};
+      Task task = {picture, graft_pick_crop(pick, picture, self->options), .pick = pick};
 
       if (is_missing(self, seen, latent_key(self, picture, task.crop)))
+        g_array_append_val(tasks, task);
+      task.is_opening = r == 0 && graft_model_has_opening(self->pipeline->model);
+      if (task.is_opening && is_missing(self, seen, opening_key(self, picture, task.crop)))
         g_array_append_val(tasks, task);
     }
   }
@@ -268,7 +300,8 @@ carry_out(GraftEncoder *self, const Task *task, GError **error)
 {
   if (task->picture != NULL)
     return !self->latent_cache.on ||
-           graft_encoder_picture(self, task->picture, task->crop, error) != NULL;
+           (task->is_opening ? graft_encoder_opening : graft_encoder_picture)(
+             self, task->picture, task->crop, error) != NULL;
 
   g_auto(GraftTokens) tokens = tokenize(self, task->pick);
   return !self->text_cache.on || graft_encoder_text(self, &tokens, error) != NULL;

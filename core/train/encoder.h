@@ -27,11 +27,16 @@ GError *graft_encoder_take_cache_error(GraftEncoder *encoder);
  * no device, so it can happen while the device is busy. A failure is left for the asking. */
 void graft_encoder_decode_early(GraftEncoder *encoder, const GraftPicture *picture, GraftCrop crop);
 
-/* [rows, columns, 2 × channels]: means, then deviations. */
+/* [[frames], rows, columns, 2 × channels]: means, then deviations. */
 const float *graft_encoder_picture(GraftEncoder *encoder, const GraftPicture *picture,
                                    GraftCrop crop, GError **error);
 
-/* [rows, columns] of latents: how much of each the picture's mask covers, from 0 to 1. */
+/* What graft_pipeline_encode_opening() gives for the first frame of @crop. */
+const float *graft_encoder_opening(GraftEncoder *encoder, const GraftPicture *picture,
+                                   GraftCrop crop, GError **error);
+
+/* [rows, columns] of latents, for every frame alike: how much of each the picture's mask covers,
+ * from 0 to 1. */
 const float *graft_encoder_mask(GraftEncoder *encoder, const GraftPicture *picture, GraftCrop crop,
                                 GError **error);
 

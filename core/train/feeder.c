@@ -27,7 +27,7 @@ struct GraftFeeder {
 GraftFrame
 graft_frame_for(const GraftModel *model, GraftSize bucket, int n_references, int count, int length)
 {
-  GraftFrame frame = {count, bucket, graft_text_capacity(&model->text, length),
+  GraftFrame frame = {count, bucket, graft_text_room(&model->text, length),
                       .n_references = n_references};
 
   for (int i = 0; i < n_references; i++)
@@ -207,6 +207,7 @@ apply_mask(GraftFeeder *self, int slot, const GraftPicture *picture, GraftCrop c
   GraftBatch *batch = self->batch;
   gsize channels = self->pipeline->model->latents.channels,
         count = graft_latent_count(self->pipeline->model, crop.size);
+  gsize plane = count / channels / graft_latent_frames(self->pipeline->model, crop.size);
   gboolean has_mask =
     !batch->is_class && (self->options->masking == GRAFT_MASKING_ALPHA || picture->mask != NULL);
   const float *mask = has_mask ? graft_encoder_mask(self->encoder, picture, crop, error) : NULL;
@@ -215,7 +216,8 @@ apply_mask(GraftFeeder *self, int slot, const GraftPicture *picture, GraftCrop c
   if (has_mask && mask == NULL)
     return FALSE;
   for (gsize i = 0, at = slot * count; i < count; i++, at++) {
-    float weight = has_mask ? MAX(mask[i / channels], (float) self->options->unmasked_weight) : 1;
+    float weight =
+      has_mask ? MAX(mask[i / channels % plane], (float) self->options->unmasked_weight) : 1;
 
     batch->mask_roots[at] = sqrtf(weight);
     batch->target[at] *= batch->mask_roots[at];
@@ -230,7 +232,7 @@ put_pictures(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, 
 {
   const GraftPicture *target = pick->showing.item->picture;
   GraftBatch *batch = self->batch;
-  gsize pixels = 3UL * pick->showing.bucket.width * pick->showing.bucket.height;
+  gsize pixels = 3 * graft_size_pixels(pick->showing.bucket);
 
   for (int i = 0; i <= target->n_references; i++) {
     const GraftPicture *picture = i == 0 ? target : target->references[i - 1];
@@ -249,6 +251,19 @@ put_pictures(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, 
       graft_batch_put_reference(batch, self->pipeline->model, slot, i - 1, posterior);
   }
   return TRUE;
+}
+
+static gboolean
+put_opening(GraftFeeder *self, int slot, const GraftPicture *picture, GraftCrop crop,
+            GError **error)
+{
+  if (!graft_model_has_opening(self->pipeline->model))
+    return TRUE;
+
+  const float *opening = graft_encoder_opening(self->encoder, picture, crop, error);
+  if (opening != NULL)
+    graft_batch_put_opening(self->batch, self->pipeline->model, slot, opening);
+  return opening != NULL;
 }
 
 /* Without @encodes_text, the step does that itself. */
@@ -272,6 +287,7 @@ fill_slot(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, gbo
   };
   self->sightings[slot] = (GraftSighting){item, chance.level.timestep, chance.level.weight};
   if (!put_pictures(self, slot, pick, chance, error) ||
+      !put_opening(self, slot, item->picture, crop, error) ||
       (self->pipeline->is_masked && !apply_mask(self, slot, item->picture, crop, error)) ||
       (encodes_text && (text = graft_encoder_text(self->encoder, tokens, error)) == NULL))
     return FALSE;

@@ -35,8 +35,7 @@ static void
 count_collection(Census *census, const GraftSetup *setup, const GraftCollection *collection)
 {
   const GraftOptions *options = setup->options;
-  guint64 variants =
-    MAX(options->crop == GRAFT_CROP_RANDOM ? options->variants : 1, options->flip ? 2 : 1);
+  guint64 encodings = graft_model_has_opening(setup->model) ? 2 : 1;
 
   census->pictures += collection->items->len;
   census->drawn += collection->drawn->len;
@@ -44,13 +43,17 @@ count_collection(Census *census, const GraftSetup *setup, const GraftCollection 
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
     const GraftPicture *picture = item->picture;
+    gboolean wanders = options->crop == GRAFT_CROP_RANDOM ||
+                       (picture->video != NULL);
+    guint64 variants = MAX(wanders ? options->variants : 1, options->flip ? 2 : 1);
 
     census->captions +=
       (guint64) g_strv_length(item->lines) * (options->shuffle_tags ? options->variants : 1);
-    census->crops += variants * item->n_buckets * (1 + picture->n_references);
+    census->crops += variants * item->n_buckets * (encodings + picture->n_references);
     for (int b = 0; b < item->n_buckets; b++)
-      census->latents += (variants + 1) * (1 + picture->n_references) * 2 *
-                         graft_latent_count(setup->model, item->buckets[b]);
+      census->latents += (variants + 1) * (graft_opening_count(setup->model, item->buckets[b]) +
+                                           2 * graft_latent_count(setup->model, item->buckets[b]) *
+                                             (1 + picture->n_references));
     census->joined = MAX(census->joined, 1UL + picture->n_references);
     census->largest = MAX(census->largest, (guint64) picture->size.width * picture->size.height);
   }
@@ -63,7 +66,7 @@ take_census(const GraftSetup *setup)
   Census census = {.probes = GRAFT_MIN_PROBES,
                    .joined = 1,
                    .feeds = pictures->prior != NULL ? 2 : 1,
-                   .bucket = {setup->options->resolution, setup->options->resolution}};
+                   .bucket = graft_options_square(setup->options)};
 
   if (pictures->main == NULL)
     return census;
@@ -114,7 +117,7 @@ survey_pipeline(Survey *survey, const GraftPipeline *pipeline)
 
   g_hash_table_iter_init(&iter, pipeline->plans);
   while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan)) {
-    survey->frozen[work->kind] = frozen_bytes(plan);
+    survey->frozen[work->kind] = MAX(survey->frozen[work->kind], frozen_bytes(plan));
     survey->arena[work->kind] = MAX(survey->arena[work->kind], plan->arena_size);
     survey->bookkeeping += bookkeeping_bytes(plan);
     if (work->kind == GRAFT_WORK_ADAPT)
@@ -149,19 +152,21 @@ mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
   guint64 mapped = setup->model->parts[GRAFT_PART_DENOISER].bytes;
+  guint64 for_pictures = frozen[GRAFT_WORK_ENCODE_IMAGE] + frozen[GRAFT_WORK_ENCODE_OPENING];
 
   if (phase == GRAFT_PHASE_LOADING)
     return 0;
   if (phase == GRAFT_PHASE_CACHING)
-    return frozen[GRAFT_WORK_ENCODE_TEXT] + frozen[GRAFT_WORK_ENCODE_IMAGE];
+    return frozen[GRAFT_WORK_ENCODE_TEXT] + for_pictures;
   if (phase == GRAFT_PHASE_SAMPLING || phase == GRAFT_PHASE_DRAWING_CLASS)
     mapped += frozen[GRAFT_WORK_DECODE_IMAGE];
   if (setup->extras.preview_model != NULL)
     mapped += frozen[GRAFT_WORK_PREDICT];
   if (options->cache_text != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
-  if (options->cache_latents != GRAFT_TOGGLE_ON)
-    mapped += frozen[GRAFT_WORK_ENCODE_IMAGE];
+  if (options->cache_latents != GRAFT_TOGGLE_ON ||
+      (phase == GRAFT_PHASE_SAMPLING && graft_model_has_opening(setup->model)))
+    mapped += for_pictures;
   return mapped;
 }
 
@@ -170,14 +175,15 @@ batch_bytes(const GraftSetup *setup, const Census *census)
 {
   GraftSize bucket = census->bucket;
   guint64 each = 6 * graft_latent_count(setup->model, bucket) +
+                 2 * graft_opening_count(setup->model, bucket) +
                  2 * graft_text_count(setup->model, setup->model->text.capacity);
 
   if (setup->options->cache_latents != GRAFT_TOGGLE_ON) /* decoded ahead of the encoder */
-    each += census->joined * 3 * bucket.width * bucket.height;
+    each += census->joined * 3 * graft_size_pixels(bucket);
 
   /* A picture exists three times on its way in: as stored, upright, and without alpha. */
-  return sizeof(float) * (census->feeds * setup->options->batch_size * each +
-                          6UL * bucket.width * bucket.height) +
+  return sizeof(float) *
+           (census->feeds * setup->options->batch_size * each + 6 * graft_size_pixels(bucket)) +
          11 * census->largest + census->pictures * PICTURE_BYTES;
 }
 
@@ -250,7 +256,7 @@ add_disk(GraftForecast *forecast, const GraftSetup *setup, const Census *census)
   phases[GRAFT_PHASE_TRAINING].disk =
     options->steps * (64 + 48UL * options->accumulate * options->batch_size);
   phases[GRAFT_PHASE_SAMPLING].disk =
-    count_drawings(options) * 3 * options->resolution * options->resolution;
+    count_drawings(options) * 3 * graft_size_pixels(graft_options_square(options));
   phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup) + census->pictures * PICTURE_BYTES;
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     forecast->disk += phases[phase].disk;
@@ -285,6 +291,8 @@ fixed_ram(const GraftSetup *setup, const Survey *survey)
     .free = setup->device->host_budget,
   };
 
+  if (graft_model_has_clips(setup->model)) /* its VAE's kernels are copied, to slice them in time */
+    use.other += setup->model->parts[GRAFT_PART_VAE].bytes;
   use.total = add_up(&use);
   return use;
 }
@@ -424,6 +432,7 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
   const GraftOptions *options = setup->options;
   double batches = (double) options->accumulate * (double) survey->census.feeds;
   double samples = batches * options->batch_size;
+  double uncached = options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples;
   const struct {
     GraftWorkKind kind;
     GraftStage stage;
@@ -434,7 +443,8 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
     {GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
      options->cache_text == GRAFT_TOGGLE_ON || options->train_text_encoder ? 0 : samples},
     {GRAFT_WORK_ENCODE_IMAGE, GRAFT_STAGE_PICTURES,
-     options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples},
+     graft_model_has_opening(setup->model) ? 2 * uncached : uncached},
+    {GRAFT_WORK_ENCODE_OPENING, GRAFT_STAGE_PICTURES, uncached},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(shares); i++) {
@@ -493,7 +503,9 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
     guint64 times;
   } shares[] = {
     {latents ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_IMAGE,
-     GRAFT_STAGE_PICTURES, latents ? MIN(census->crops, seen) : probes},
+     GRAFT_STAGE_PICTURES,
+     latents ? MIN(census->crops, graft_model_has_opening(setup->model) ? 2 * seen : seen)
+             : probes},
     {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
      text ? MIN(census->captions, seen) : probes},
     {GRAFT_PHASE_DRAWING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISING,

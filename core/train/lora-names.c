@@ -55,6 +55,8 @@ spell(const GraftModel *model, const GraftLayer *layer, const char *prefix, gboo
 char *
 graft_lora_diffusers_name(const GraftModel *model, const GraftLayer *layer)
 {
+  if (model->family->lora.all_are_native)
+    return spell(model, layer, "diffusion_model", TRUE, &(GraftLoraTarget){0});
   return spell(model, layer, model->family->parts[graft_layer_part(model, layer)].folder, FALSE,
                &(GraftLoraTarget){0});
 }
@@ -72,7 +74,8 @@ graft_lora_kohya_name(const GraftModel *model, const GraftLayer *layer, GraftLor
 char *
 graft_lora_unfused_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
-  if (model->family->lora.prefers_kohya || graft_layer_part(model, layer) != GRAFT_PART_DENOISER)
+  if (model->family->lora.prefers_kohya || model->family->lora.all_are_native ||
+      graft_layer_part(model, layer) != GRAFT_PART_DENOISER)
     return graft_lora_kohya_name(model, layer, target);
   return g_strdelimit(spell(model, layer, "lycoris", FALSE, target), ".", '_');
 }

@@ -5,13 +5,6 @@
 
 #include <math.h>
 
-GraftShape
-graft_latent_shape(const GraftModel *model, GraftSize size, int batch)
-{
-  return GRAFT_SHAPE(batch, size.height / model->latents.stride, size.width / model->latents.stride,
-                     model->latents.channels);
-}
-
 gsize
 graft_latent_count(const GraftModel *model, GraftSize size)
 {
@@ -24,10 +17,19 @@ graft_text_count(const GraftModel *model, int rows)
   return model->text.pooled_width + (gsize) rows * model->text.width;
 }
 
+gsize
+graft_opening_count(const GraftModel *model, GraftSize size)
+{
+  return graft_model_has_opening(model)
+           ? graft_latent_count(model, size) + (gsize) model->opening.rows * model->opening.width
+           : 0;
+}
+
 gint64
 graft_patch_count(const GraftModel *model, GraftSize size)
 {
-  return (gint64) (size.width / model->latents.multiple) * (size.height / model->latents.multiple);
+  return (gint64) (size.width / model->latents.multiple) * (size.height / model->latents.multiple) *
+         graft_latent_frames(model, size);
 }
 
 gsize
@@ -110,6 +112,11 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
   if (references > 0)
     in.references =
       input_activations(graph, "references", GRAFT_SHAPE(frame->batch, references, channels));
+  if (graft_model_has_opening(model)) {
+    in.opening.latents = input_activations(graph, "opening_latents", in.latents->shape);
+    in.opening.rows = input_activations(
+      graph, "opening_rows", GRAFT_SHAPE(frame->batch, model->opening.rows, model->opening.width));
+  }
 
   GraftScope scope = scope_of(pipeline, GRAFT_PART_DENOISER, graph);
   if (pipeline->timetable.is_used)
@@ -169,31 +176,44 @@ record_adapter_inputs(const GraftLora *lora, GraftWorkKind kind, GraftGraph *gra
   graft_op_round_masters(graph, lora->elements);
 }
 
+static gboolean
+is_for_pictures(GraftWorkKind kind)
+{
+  return kind == GRAFT_WORK_ENCODE_IMAGE || kind == GRAFT_WORK_DECODE_IMAGE ||
+         kind == GRAFT_WORK_ENCODE_OPENING;
+}
+
 GraftGraph *
 graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
 {
   const GraftModel *model = pipeline->model;
-  gboolean is_vae = work.kind == GRAFT_WORK_ENCODE_IMAGE || work.kind == GRAFT_WORK_DECODE_IMAGE;
   GraftDataType precision = pipeline->device->precision;
-  gboolean is_encoder = is_vae || work.kind == GRAFT_WORK_ENCODE_TEXT;
+  gboolean is_encoder = is_for_pictures(work.kind) || work.kind == GRAFT_WORK_ENCODE_TEXT;
   GraftGraph *graph = graft_graph_new(is_encoder ? graft_safe_precision(precision) : precision);
   GraftSize size = work.frame.size;
   GraftScope vae = scope_of(pipeline, GRAFT_PART_VAE, graph);
   GraftTensor *x = NULL;
 
-  if (pipeline->lora != NULL && !is_vae && work.kind != GRAFT_WORK_UPDATE)
+  if (pipeline->lora != NULL && !is_for_pictures(work.kind) && work.kind != GRAFT_WORK_UPDATE)
     record_adapter_inputs(pipeline->lora, work.kind, graph);
   switch (work.kind) {
   case GRAFT_WORK_ENCODE_TEXT:
     record_text_encoding(pipeline, work, graph);
     break;
   case GRAFT_WORK_ENCODE_IMAGE:
-    x = input_activations(graph, "pixels", GRAFT_SHAPE(1, size.height, size.width, 3));
+    x = input_activations(graph, "pixels", graft_pixel_shape(model, size, 1));
     output(model->family->encode_image(model, vae, x), "posterior");
     break;
   case GRAFT_WORK_DECODE_IMAGE:
     x = input_activations(graph, "latents", graft_latent_shape(model, size, 1));
     output(model->family->decode_image(model, vae, x), "pixels");
+    break;
+  case GRAFT_WORK_ENCODE_OPENING:
+    x =
+      input_activations(graph, "view", GRAFT_SHAPE(1, model->opening.side, model->opening.side, 3));
+    output(
+      model->family->encode_opening(model, scope_of(pipeline, GRAFT_PART_IMAGE_ENCODER, graph), x),
+      "opening_rows");
     break;
   case GRAFT_WORK_ADAPT:
     output(model->family->adapt_to_time(model, scope_of(pipeline, GRAFT_PART_DENOISER, graph),
@@ -272,7 +292,7 @@ stage_of(const GraftPipeline *pipeline, GraftWorkKind kind)
 {
   if (kind == GRAFT_WORK_ENCODE_TEXT)
     return GRAFT_STAGE_TEXT;
-  if (kind == GRAFT_WORK_ENCODE_IMAGE || kind == GRAFT_WORK_DECODE_IMAGE)
+  if (is_for_pictures(kind))
     return GRAFT_STAGE_PICTURES;
   if (kind == GRAFT_WORK_ADAPT)
     return GRAFT_STAGE_TIMETABLE;
@@ -307,9 +327,10 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
     return NULL;
   g_hash_table_insert(pipeline->plans, g_memdup2(&work, sizeof work), plan);
   /* Recordings take memory, and long prompts are rare. */
-  gboolean repeats =
-    work.kind == GRAFT_WORK_TRAIN ||
-    (work.kind == GRAFT_WORK_PREDICT && work.frame.text_capacity <= 2 * pipeline->model->text.step);
+  gboolean repeats = work.kind == GRAFT_WORK_TRAIN ||
+                     (work.kind == GRAFT_WORK_PREDICT &&
+                      work.frame.text_capacity <=
+                        graft_text_room(&pipeline->model->text, 2 * pipeline->model->text.step));
   graft_engine_admit(pipeline->engine, (GraftEntry){plan, stage_of(pipeline, work.kind), repeats});
   if (work.kind == GRAFT_WORK_UPDATE && pipeline->lora->has_magnitudes &&
       graft_pipeline_plan(pipeline, (GraftWork){.kind = GRAFT_WORK_MEASURE}, error) == NULL)
@@ -442,6 +463,28 @@ graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixels, GraftS
   return TRUE;
 }
 
+gboolean
+graft_pipeline_encode_opening(GraftPipeline *pipeline, const float *pixels, GraftSize size,
+                              float *opening, GCancellable *cancellable, GError **error)
+{
+  const GraftModel *model = pipeline->model;
+  GraftSize still = {size.width, size.height, 0};
+  gsize channels = model->latents.channels, count = graft_latent_count(model, size);
+  g_autofree float *clip = g_new0(float, 3 * graft_size_pixels(size));
+  g_autofree float *posterior = g_new(float, 2 * count);
+  g_autofree float *view = g_new(float, 3UL * model->opening.side * model->opening.side);
+  GraftPort ports[] = {{"view", .input = view}, {"opening_rows", .output = opening + count}, {0}};
+
+  memcpy(clip, pixels, 3 * graft_size_pixels(still) * sizeof(float));
+  if (!graft_pipeline_encode_image(pipeline, clip, size, posterior, cancellable, error))
+    return FALSE;
+  for (gsize at = 0; at < count; at += channels)
+    memcpy(opening + at, posterior + 2 * at, channels * sizeof(float));
+  model->family->view_opening(model, pixels, still, view);
+  return graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_OPENING, &(GraftConditions){0}, ports,
+                            cancellable, error);
+}
+
 GraftImage *
 graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, GraftSize size,
                             GCancellable *cancellable, GError **error)
@@ -449,7 +492,7 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
   const GraftLatentForm *form = &pipeline->model->latents;
   gsize count = graft_latent_count(pipeline->model, size);
   g_autofree float *unscaled = g_new(float, count);
-  g_autofree float *pixels = g_new(float, (gsize) size.width *size.height * 3);
+  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(size));
   GraftPort ports[] = {{"latents", .input = unscaled}, {"pixels", .output = pixels}, {0}};
 
   for (gsize i = 0; i < count; i++)

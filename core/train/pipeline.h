@@ -9,15 +9,16 @@
 
 /* The kinds of work, with their ports. */
 typedef enum {
-  GRAFT_WORK_ENCODE_TEXT,  /* → text, [pooled] */
-  GRAFT_WORK_ENCODE_IMAGE, /* pixels → posterior */
-  GRAFT_WORK_DECODE_IMAGE, /* latents → pixels */
-  GRAFT_WORK_ADAPT,        /* → adaptations, for a page of the timetable */
-  GRAFT_WORK_PREDICT,      /* latents, [references], text, [pooled], [adaptations] → prediction */
-  GRAFT_WORK_EVALUATE,     /* the same, target, weights, [mask_roots] → losses */
-  GRAFT_WORK_TRAIN,        /* the same, and each loss's share in the step; adds to the gradients */
-  GRAFT_WORK_MEASURE,      /* see magnitudes.h */
-  GRAFT_WORK_UPDATE,       /* see graph/update.h; → norm, [estimate] */
+  GRAFT_WORK_ENCODE_TEXT,    /* → text, [pooled] */
+  GRAFT_WORK_ENCODE_IMAGE,   /* pixels → posterior */
+  GRAFT_WORK_DECODE_IMAGE,   /* latents → pixels */
+  GRAFT_WORK_ENCODE_OPENING, /* view → opening_rows */
+  GRAFT_WORK_ADAPT,          /* → adaptations, for a page of the timetable */
+  GRAFT_WORK_PREDICT,        /* latents, text, and what else GraftBatch has → prediction */
+  GRAFT_WORK_EVALUATE,       /* the same, target, weights, [mask_roots] → losses */
+  GRAFT_WORK_TRAIN,   /* the same, and each loss's share in the step; adds to the gradients */
+  GRAFT_WORK_MEASURE, /* see magnitudes.h */
+  GRAFT_WORK_UPDATE,  /* see graph/update.h; → norm, [estimate] */
 } GraftWorkKind;
 
 typedef struct {
@@ -110,7 +111,13 @@ gboolean graft_pipeline_run(GraftPipeline *pipeline, GraftWorkKind kind,
 gboolean graft_pipeline_encode_text(GraftPipeline *pipeline, const GraftTokens *tokens,
                                     float *encoded, GCancellable *cancellable, GError **error);
 
-/* Fills @posterior [rows, columns, 2 × channels] with normalised means, then deviations. */
+/* Fills @opening with the latents' means for a clip of @size that is zeros after the one frame in
+ * @pixels, and then with the image encoder's rows. */
+gboolean graft_pipeline_encode_opening(GraftPipeline *pipeline, const float *pixels, GraftSize size,
+                                       float *opening, GCancellable *cancellable, GError **error);
+
+/* Fills @posterior [[frames], rows, columns, 2 × channels] with normalised means, then deviations.
+ */
 gboolean graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixels, GraftSize size,
                                      float *posterior, GCancellable *cancellable, GError **error);
 GraftImage *graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents,
@@ -123,10 +130,10 @@ GraftDigest graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPar
 /* Lets the system take back the encoders' pages until they are next needed. */
 void graft_pipeline_rest_encoders(GraftPipeline *pipeline);
 
-GraftShape graft_latent_shape(const GraftModel *model, GraftSize size, int batch);
 gsize graft_latent_count(const GraftModel *model, GraftSize size); /* floats for one picture */
 gsize graft_text_count(const GraftModel *model, int rows);         /* floats for one encoded text */
-gint64 graft_patch_count(const GraftModel *model, GraftSize size); /* tokens for one picture */
+gsize graft_opening_count(const GraftModel *model, GraftSize size); /* floats, or 0 */
+gint64 graft_patch_count(const GraftModel *model, GraftSize size);  /* tokens for one picture */
 
 /* In floats, where reference @index starts among those of one sample. */
 gsize graft_reference_offset(const GraftModel *model, const GraftFrame *frame, int index);

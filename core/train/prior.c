@@ -48,7 +48,7 @@ name_picture(const GraftSetup *setup, const char *folder, guint index)
   GraftDigest recipe = graft_digest_add_text((GraftDigest){0}, setup->options->class_prompt);
   GraftSize size = canvas_for(setup).frame.size;
 
-  recipe = graft_digest_add(recipe, &size, sizeof size);
+  recipe = graft_digest_add(recipe, &size, graft_size_bytes(size));
   recipe = graft_digest_add(recipe, &setup->options->seed, sizeof setup->options->seed);
   return g_strdup_printf("%s/%.8s-%05u.png", folder, graft_digest_hex(recipe).text, index + 1);
 }

@@ -15,6 +15,26 @@ graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **e
 }
 
 static gboolean
+has_ending(const char *path, const char *ending)
+{
+  g_autofree char *lower = g_ascii_strdown(path, -1);
+  return g_str_has_suffix(lower, ending) && !g_file_test(path, G_FILE_TEST_IS_DIR);
+}
+
+static gboolean
+check_output(const char *path, gboolean moves, GError **error)
+{
+  if (path == NULL || has_ending(path, moves ? ".webp" : ".png"))
+    return TRUE;
+  return graft_refuse(
+    error,
+    moves ? _("“%s” is not a name for an animation. Give --output a file name that ends in .webp, "
+              "or set --frames 1.")
+          : _("“%s” is not a name for a PNG file. Give --output a file name that ends in .png."),
+    path);
+}
+
+static gboolean
 check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 {
   if (options->sample_steps == 0)
@@ -32,12 +52,8 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
     return TRUE;
 
   g_autofree char *folder = g_path_get_dirname(options->output);
-  g_autofree char *lower = g_ascii_strdown(options->output, -1);
-  if (!g_str_has_suffix(lower, ".png") || g_file_test(options->output, G_FILE_TEST_IS_DIR))
-    return graft_refuse(
-      error, _("“%s” is not a name for a PNG file. Give --output a file name that ends in .png."),
-      options->output);
-  return graft_folder_make(folder, error);
+  return check_output(options->output, has_ending(options->output, ".webp"), error) &&
+         graft_folder_make(folder, error);
 }
 
 static gboolean
@@ -75,6 +91,8 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
   GraftProfile profile = {0};
   g_autoptr(GraftCanvas) canvas = graft_canvas_new(options, pipeline->model, NULL, error);
 
+  if (canvas != NULL && canvas->opening != NULL && options->references[0] == NULL)
+    return graft_canvas_refuse_openings(pipeline->model, error);
   if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
       !fit(pipeline, options, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
@@ -90,7 +108,7 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
                                                          event, options->trace, error);
   graft_engine_set_profile(pipeline->engine, NULL);
   if (image == NULL ||
-      (options->output != NULL && !graft_image_save_png(image, options->output, error)))
+      (options->output != NULL && !graft_sample_save(image, options, options->output, error)))
     return FALSE;
 
   event.image = image;
@@ -119,7 +137,8 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
       (lora = graft_lora_file_load(options->lora, model, options->lora_strength, NULL, error)) ==
         NULL)
     return NULL;
-  if (!graft_options_resolve(options, model, device, error))
+  if (!graft_options_resolve(options, model, device, error) ||
+      !check_output(options->output, FALSE, error))
     return NULL;
 
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);

@@ -57,13 +57,20 @@ graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options, const G
     if (graft_pipeline_plan(pipeline, graft_text_work(capacity), error) == NULL ||
         graft_pipeline_plan(
           pipeline,
-          (GraftWork){GRAFT_WORK_PREDICT, denoising_frame(model, options, canvas, capacity)},
+          (GraftWork){GRAFT_WORK_PREDICT, denoising_frame(model, options, canvas,
+                                                          graft_text_room(&model->text, capacity))},
           error) == NULL)
       return FALSE;
   for (int i = 0; i < frame->n_references; i++)
     if (graft_pipeline_plan(
           pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame->references[i]), error) == NULL)
       return FALSE;
+  if (canvas->opening != NULL &&
+      (graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame->size),
+                           error) == NULL ||
+       graft_pipeline_plan(pipeline, (GraftWork){.kind = GRAFT_WORK_ENCODE_OPENING}, error) ==
+         NULL))
+    return FALSE;
   return graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_DECODE_IMAGE, frame->size),
                              error) != NULL &&
          graft_pipeline_plan(pipeline, graft_sketcher_work(model), error) != NULL;
@@ -133,7 +140,7 @@ denoise(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch,
   const GraftFrame *frame = &batch->conditions.frame;
   gsize count = graft_latent_count(model, frame->size);
   g_autofree float *predictions = g_new(float, 2 * count);
-  g_autofree float *clean = g_new0(float, count);
+  g_autofree float *memory = g_new0(float, GRAFT_SAMPLER_MEMORY *count);
   float *x = batch->noisy;
   int steps = drawing->options->sample_steps;
 
@@ -156,15 +163,9 @@ denoise(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch,
         !graft_engine_wait(pipeline->engine, error))
       return FALSE;
 
-    const float *guided = guide(model, &batch->conditions, predictions);
-    for (gsize i = 0; i < count; i++) {
-      float previous = clean[i];
-
-      clean[i] = step.clean_from_x * x[i] + step.clean_from_prediction * guided[i];
-      x[i] = step.from_x * x[i] + step.from_clean * clean[i] + step.from_previous * previous;
-    }
+    graft_sampler_step_take(step, x, guide(model, &batch->conditions, predictions), memory, count);
     if (drawing->watch != NULL)
-      drawing->watch(drawing->data, clean, graft_latent_shape(model, frame->size, 1));
+      drawing->watch(drawing->data, memory, graft_latent_shape(model, frame->size, 1));
   }
   return graft_progress_report(drawing->progress, GRAFT_PHASE_SAMPLING, steps, steps,
                                drawing->prompt, error);
@@ -221,7 +222,7 @@ put_prompts(const GraftModel *model, const GraftDrawing *drawing, GraftBatch *ba
                  *last = negative != NULL ? g_hash_table_lookup(drawing->easel->encodings, negative)
                                           : first;
 
-  frame->text_capacity = graft_text_capacity(&model->text, MAX(first->length, last->length));
+  frame->text_capacity = graft_text_room(&model->text, MAX(first->length, last->length));
   graft_batch_put_text(batch, model, 0, first->values, first->length);
   if (negative != NULL)
     graft_batch_put_text(batch, model, 1, zeros ? NULL : last->values, last->length);
@@ -249,6 +250,23 @@ put_references(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch 
   return TRUE;
 }
 
+static gboolean
+put_opening(GraftPipeline *pipeline, const GraftDrawing *drawing, GraftBatch *batch, GError **error)
+{
+  const GraftFrame *frame = &batch->conditions.frame;
+
+  if (drawing->canvas->opening == NULL)
+    return TRUE;
+
+  g_autofree float *opening = g_new(float, graft_opening_count(pipeline->model, frame->size));
+  if (!graft_pipeline_encode_opening(pipeline, drawing->canvas->opening, frame->size, opening,
+                                     graft_progress_cancellable(drawing->progress), error))
+    return FALSE;
+  for (int slot = 0; slot < frame->batch; slot++)
+    graft_batch_put_opening(batch, pipeline->model, slot, opening);
+  return TRUE;
+}
+
 GraftImage *
 graft_sampler_draw(GraftPipeline *pipeline, const GraftDrawing *drawing, GError **error)
 {
@@ -263,11 +281,15 @@ graft_sampler_draw(GraftPipeline *pipeline, const GraftDrawing *drawing, GError 
                        batch->noise, count);
   memcpy(batch->noisy, batch->noise, count * sizeof(float));
   put_prompts(model, drawing, batch);
-  if (!put_references(pipeline, drawing, batch, error) || !denoise(pipeline, drawing, batch, error))
+  if (!put_references(pipeline, drawing, batch, error) ||
+      !put_opening(pipeline, drawing, batch, error) || !denoise(pipeline, drawing, batch, error))
     return NULL;
-  if (drawing->trace != NULL &&
-      !graft_trace_sample(drawing->trace, model, options, drawing->canvas, batch, error))
+
+  g_autoptr(GraftImage) image = graft_pipeline_decode_image(
+    pipeline, batch->noisy, frame.size, graft_progress_cancellable(drawing->progress), error);
+  if (image == NULL ||
+      (drawing->trace != NULL &&
+       !graft_trace_sample(drawing->trace, model, options, drawing->canvas, batch, image, error)))
     return NULL;
-  return graft_pipeline_decode_image(pipeline, batch->noisy, frame.size,
-                                     graft_progress_cancellable(drawing->progress), error);
+  return g_steal_pointer(&image);
 }

@@ -85,9 +85,12 @@ graft_sketcher_free(GraftSketcher *sketcher)
 GraftImage *
 graft_sketcher_sketch(const GraftSketcher *sketcher, const float *latents, GraftShape shape)
 {
-  gsize count = shape.dims[1] * shape.dims[2] * 3;
+  GraftSize size = {(int) shape.dims[shape.rank - 2], (int) shape.dims[shape.rank - 3], 0};
+  gsize count = 3 * graft_size_pixels(size);
   g_autofree float *colours = g_new(float, count);
 
+  if (shape.rank == 5) /* a clip is sketched by its middle frame */
+    latents += shape.dims[1] / 2 * graft_size_pixels(size) * sketcher->channels;
   for (gsize i = 0; i < count; i++) {
     double colour = sketcher->map[sketcher->channels][i % 3];
 
@@ -95,5 +98,5 @@ graft_sketcher_sketch(const GraftSketcher *sketcher, const float *latents, Graft
       colour += sketcher->map[c][i % 3] * latents[i / 3 * sketcher->channels + c];
     colours[i] = (float) colour;
   }
-  return graft_image_from_floats(colours, (GraftSize){(int) shape.dims[2], (int) shape.dims[1]});
+  return graft_image_from_floats(colours, size);
 }

@@ -48,10 +48,16 @@ describe_adapters(GraftTensorWriter *file, const GraftLora *lora, const GraftBat
                             graft_lora_dropout_key(lora, batch->index, batch->is_class));
 }
 
-static GraftShape
-pixel_shape(GraftSize size, int batch)
+static void
+add_opening(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch, int count)
 {
-  return GRAFT_SHAPE(batch, size.height, size.width, 3);
+  if (!graft_model_has_opening(model))
+    return;
+  graft_tensor_writer_add_planar(file,
+                                 graft_latent_shape(model, batch->conditions.frame.size, count),
+                                 batch->opening_latents, "opening_latents");
+  graft_tensor_writer_add(file, GRAFT_SHAPE(count, model->opening.rows, model->opening.width),
+                          batch->opening_rows, "opening_rows");
 }
 
 /* In training, references have their target's size. */
@@ -59,7 +65,7 @@ static void
 add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
 {
   const GraftFrame *frame = &batch->conditions.frame;
-  GraftShape pixels = pixel_shape(frame->size, frame->batch);
+  GraftShape pixels = graft_pixel_shape(model, frame->size, frame->batch);
   gsize count = graft_latent_count(model, frame->size);
   g_autofree float *latents = g_new(float, frame->batch *count);
 
@@ -122,8 +128,8 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   for (gint64 i = 0; i < pipeline->lora->elements; i++)
     gradients[i] /= loss_scale;
 
-  graft_tensor_writer_add_planar(file, pixel_shape(frame->size, frame->batch), batch->pixels,
-                                 "pixels");
+  graft_tensor_writer_add_planar(
+    file, graft_pixel_shape(pipeline->model, frame->size, frame->batch), batch->pixels, "pixels");
   graft_tensor_writer_add_planar(file, latent, batch->latents, "latents");
   graft_tensor_writer_add_planar(file, latent, batch->mean, "latent_mean");
   graft_tensor_writer_add_planar(file, latent, batch->noise, "noise");
@@ -131,6 +137,7 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   graft_tensor_writer_add(file, GRAFT_SHAPE(1), &mean_loss, "loss");
 
   add_references(file, pipeline->model, batch);
+  add_opening(file, pipeline->model, batch, frame->batch);
   add_conditions(file, pipeline->model, batch);
   graft_tensor_writer_set(file, "scale", "%s", graft_format_float(first->scale).text);
   describe_adapters(file, pipeline->lora, batch);
@@ -140,9 +147,22 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   return graft_tensor_writer_save(file, path, error);
 }
 
+/* An animation's own file is compressed with loss. */
+static void
+add_frames(GraftTensorWriter *file, const GraftModel *model, const GraftImage *image)
+{
+  gsize count = 3 * graft_size_pixels(image->size);
+  g_autofree float *pixels = g_new(float, count);
+
+  for (gsize i = 0; i < count; i++)
+    pixels[i] = (float) image->pixels[i] / 127.5F - 1;
+  graft_tensor_writer_add_planar(file, graft_pixel_shape(model, image->size, 1), pixels, "pixels");
+}
+
 gboolean
 graft_trace_sample(const char *folder, const GraftModel *model, const GraftOptions *options,
-                   const GraftCanvas *canvas, const GraftBatch *batch, GError **error)
+                   const GraftCanvas *canvas, const GraftBatch *batch, const GraftImage *image,
+                   GError **error)
 {
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autofree char *path = g_build_filename(folder, "sample.safetensors", NULL);
@@ -153,9 +173,16 @@ graft_trace_sample(const char *folder, const GraftModel *model, const GraftOptio
   graft_tensor_writer_add_planar(file, shape, batch->noisy, "latents");
   for (int i = 0; i < canvas->frame.n_references; i++) {
     g_autofree char *name = g_strdup_printf("reference_pixels.%d", i);
-    graft_tensor_writer_add_planar(file, pixel_shape(canvas->frame.references[i], 1),
+    graft_tensor_writer_add_planar(file, graft_pixel_shape(model, canvas->frame.references[i], 1),
                                    canvas->references[i], name);
   }
+  if (canvas->opening != NULL)
+    graft_tensor_writer_add_planar(
+      file, GRAFT_SHAPE(1, canvas->frame.size.height, canvas->frame.size.width, 3), canvas->opening,
+      "reference_pixels.0");
+  add_opening(file, model, batch, 1);
+  if (graft_model_has_clips(model))
+    add_frames(file, model, image);
   graft_tensor_writer_set(file, "scheduler_class", "%s",
                           graft_json_get_string(scheduler, "_class_name"));
   json_object_del(scheduler, "_class_name");

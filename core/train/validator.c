@@ -1,6 +1,7 @@
 #include "train/validator.h"
 
 #include "dataset/caption.h"
+#include "io/animation.h"
 #include "train/run-folder.h"
 
 #include <glib/gstdio.h>
@@ -35,7 +36,7 @@ graft_validation_digest(const GraftSetup *setup)
     g_autofree char *caption = graft_item_caption(pick.showing.item, pick.wording, options);
 
     digest = graft_digest_add_text(graft_item_digest(&once, digest), caption);
-    digest = graft_digest_add(digest, &pick.showing.bucket, sizeof(GraftSize));
+    digest = graft_digest_add(digest, &pick.showing.bucket, graft_size_bytes(pick.showing.bucket));
   }
   return digest;
 }
@@ -108,7 +109,15 @@ graft_draw_with_sketches(GraftPipeline *pipeline, GraftEasel *easel, const Graft
   return graft_sampler_draw(pipeline, &drawing, error);
 }
 
-/* The run folder keeps what its samples of an edit start from, as the model sees it. */
+gboolean
+graft_sample_save(const GraftImage *image, const GraftOptions *options, const char *path,
+                  GError **error)
+{
+  return image->size.frames > 0 ? graft_animation_save(image, 16, path, error)
+                                : graft_image_save_png(image, path, error);
+}
+
+/* The run folder keeps what its samples of an edit or a clip start from, as the model sees it. */
 static gboolean
 save_sources(const GraftOptions *options, const GraftCanvas *canvas, GError **error)
 {
@@ -117,6 +126,9 @@ save_sources(const GraftOptions *options, const GraftCanvas *canvas, GError **er
     g_autoptr(GraftImage) image =
       i < canvas->frame.n_references
         ? graft_image_from_floats(canvas->references[i], canvas->frame.references[i])
+      : i == 0 && canvas->opening != NULL
+        ? graft_image_from_floats(
+            canvas->opening, (GraftSize){canvas->frame.size.width, canvas->frame.size.height, 0})
         : NULL;
 
     if (image == NULL)
@@ -192,7 +204,7 @@ graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
       graft_draw_with_sketches(pipeline, &validator->easel, options, validator->setup->canvas,
                                validator->channel, event, NULL, error);
     if (image == NULL || !graft_run_note_sample(options, step, i, prompt, error) ||
-        !graft_image_save_png(image, path, error))
+        !graft_sample_save(image, options, path, error))
       return FALSE;
     event.image = image;
     event.path = path;

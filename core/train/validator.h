@@ -36,3 +36,7 @@ GraftImage *graft_draw_with_sketches(GraftPipeline *pipeline, GraftEasel *easel,
                                      const GraftOptions *options, const GraftCanvas *canvas,
                                      const GraftChannel *channel, GraftEvent about,
                                      const char *trace, GError **error);
+
+/* A still as PNG, and a clip as animated WebP. */
+gboolean graft_sample_save(const GraftImage *image, const GraftOptions *options, const char *path,
+                           GError **error);

@@ -36,13 +36,15 @@ add_once(GArray *list, const void *element)
 static void
 add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftFrame frame, int length)
 {
-  frame.text_capacity = graft_text_capacity(&setup->model->text, length);
-  if (!add_once(works, &(GraftWork){kind, frame}))
-    return;
-
   GraftWork encoding[] = {graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.size),
-                          graft_text_work(frame.text_capacity)};
-  add_once(works, &encoding[0]);
+                          graft_text_work(graft_text_capacity(&setup->model->text, length)),
+                          {.kind = GRAFT_WORK_ENCODE_OPENING}};
+
+  frame.text_capacity = graft_text_room(&setup->model->text, length);
+  if (add_once(works, &(GraftWork){kind, frame}))
+    add_once(works, &encoding[0]);
+  if (graft_model_has_opening(setup->model))
+    add_once(works, &encoding[2]);
   if (kind != GRAFT_WORK_TRAIN || !setup->options->train_text_encoder)
     add_once(works, &encoding[1]);
 }
@@ -102,7 +104,7 @@ graft_setup_list_work(const GraftSetup *setup)
   g_array_append_vals(works, &(GraftWork){.kind = GRAFT_WORK_UPDATE}, 1);
   if (setup->pictures.main == NULL) {
     add_work(works, setup, GRAFT_WORK_TRAIN,
-             graft_frame_for(setup->model, (GraftSize){options->resolution, options->resolution},
+             graft_frame_for(setup->model, graft_options_square(options),
                              options->reference_images != NULL, options->batch_size, 0),
              setup->model->text.capacity);
     return works;

@@ -4,12 +4,14 @@
  *   probe autoencode MODEL VAE IN.png OUT.png
  *   probe configs MODEL                       prints each part's config, by its folder's name
  *
- * KIND is "clip" (padded to 77), "clip-words" (after a line with the start, end and pad ids) or
- * "bytes" (after a line with the pad id and the largest).
+ * KIND is "clip" (padded to 77), "clip-words" (after a line with the start, end and pad ids),
+ * "bytes" (after a line with the pad id and the largest), "unigram" or "tidy-unigram".
  */
 #include "cpu/cpu.h"
 #include "models/llm.h"
 #include "text/clip-tokenizer.h"
+#include "text/tidy.h"
+#include "text/unigram.h"
 #include "train/pipeline.h"
 
 #include <stdio.h>
@@ -90,6 +92,21 @@ tokenize_bytes(GraftRepository *repository, const json_t *texts, GError **error)
 }
 
 static gboolean
+tokenize_unigram(GraftRepository *repository, const json_t *texts, gboolean tidies, GError **error)
+{
+  g_autoptr(GraftUnigram) tokenizer = graft_unigram_load(repository, "", error);
+
+  for (gsize i = 0; tokenizer != NULL && i < json_array_size(texts); i++) {
+    const char *text = json_string_value(json_array_get(texts, i));
+    g_autofree char *tidy = tidies ? graft_text_tidy(text) : NULL;
+    g_autoptr(GArray) ids = graft_unigram_encode(tokenizer, tidies ? tidy : text);
+
+    print_ids((gint32 *) (void *) ids->data, ids->len);
+  }
+  return tokenizer != NULL;
+}
+
+static gboolean
 tokenize(char **arguments, GError **error)
 {
   g_autoptr(GraftRepository) repository = graft_repository_open(arguments[1], NULL, error);
@@ -98,6 +115,8 @@ tokenize(char **arguments, GError **error)
 
   if (input == NULL)
     return FALSE;
+  if (g_str_has_suffix(arguments[0], "unigram"))
+    return tokenize_unigram(repository, texts, g_str_has_prefix(arguments[0], "tidy"), error);
   if (g_str_equal(arguments[0], "bytes"))
     return tokenize_bytes(repository, texts, error);
   return tokenize_clip(repository, texts, g_str_equal(arguments[0], "clip"), error);

@@ -1,8 +1,10 @@
-/* Both tokenizers, from their files to the ids of a text. The input is the text and then each of
+/* The tokenizers, from their files to the ids of a text. The input is the text and then each of
  * the files below, with form feeds between them. An empty one is left out. */
 #include "fuzz.h"
 #include "models/llm.h"
 #include "text/clip-tokenizer.h"
+#include "text/tidy.h"
+#include "text/unigram.h"
 
 #include <glib/gstdio.h>
 
@@ -48,6 +50,22 @@ try_bytes(GraftRepository *repository, const char *text)
   return TRUE;
 }
 
+static gboolean
+try_unigram(GraftRepository *repository, const char *text)
+{
+  g_autoptr(GError) error = NULL;
+  g_autoptr(GraftUnigram) tokenizer = graft_unigram_load(repository, "", &error);
+
+  if (!fuzz_outcome(tokenizer != NULL, error))
+    return FALSE;
+
+  g_autofree char *tidy = graft_text_tidy(text);
+  g_autoptr(GArray) ids = graft_unigram_encode(tokenizer, tidy);
+  for (guint i = 0; i < ids->len; i++)
+    g_assert_cmpuint(g_array_index(ids, guint32, i), <=, graft_unigram_largest_id(tokenizer));
+  return TRUE;
+}
+
 static gsize
 part_length(const char *at, const char *end)
 {
@@ -74,7 +92,7 @@ fuzz_tokenizer(const char *data, gsize size)
 
   try_clip(repository, text);
 
-  gboolean taken = try_bytes(repository, text);
+  gboolean taken = try_bytes(repository, text) || try_unigram(repository, text);
   for (guint i = 0; i < paths->len; i++)
     g_unlink(paths->pdata[i]);
   return taken;

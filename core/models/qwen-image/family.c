@@ -1,9 +1,9 @@
 /* Qwen-Image: the language model of Qwen2.5-VL, Wan's VAE, and a double-stream transformer. */
 #include "models/family.h"
 
+#include "models/causal-vae.h"
 #include "models/llm.h"
 #include "models/qwen-image/transformer.h"
-#include "models/qwen-image/vae.h"
 
 #define PREAMBLE 34 /* tokens of the template, which the denoiser does not see */
 #define MAX_ROWS 512
@@ -22,8 +22,8 @@ configure(GraftModel *model, GError **error)
   GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
 
   if (!graft_llm_configure(&self->llm, llm, error) ||
-      !graft_causal_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, &model->latents,
-                                  error) ||
+      !graft_causal_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config,
+                                  "AutoencoderKLQwenImage", &model->latents, error) ||
       !graft_qwen_configure(&self->transformer, model->parts[GRAFT_PART_DENOISER].config, error))
     return FALSE;
 

@@ -1,0 +1,226 @@
+#include "models/wan/transformer.h"
+
+#define AXES 3
+#define IMAGE_EPSILON 1e-5F
+
+gboolean
+graft_wan_configure(GraftWanTransformer *self, GraftConfig *config, GError **error)
+{
+  graft_config_expect(config,
+                      "{\"_class_name\": \"WanTransformer3DModel\", \"patch_size\": [1, 2, 2],"
+                      " \"cross_attn_norm\": true, \"qk_norm\": \"rms_norm_across_heads\","
+                      " \"pos_embed_seq_len\": 0}");
+  self->channels = graft_config_int(config, "out_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
+  self->in_channels = graft_config_int(config, "in_channels", 16, 1, 1024);
+  self->heads = graft_config_int(config, "num_attention_heads", 40, 1, 256);
+  self->head_size = graft_config_int(config, "attention_head_dim", 128, 6, 1024);
+  self->width = self->heads * self->head_size;
+  self->blocks = graft_config_int(config, "num_layers", 40, 1, 256);
+  self->mlp_width = graft_config_int(config, "ffn_dim", 13824, 1, 1 << 17);
+  self->text_width = graft_config_int(config, "text_dim", 4096, 1, 1 << 17);
+  self->image_width = graft_config_int(config, "image_dim", 0, 1, 1 << 17);
+  self->time_channels = graft_config_int(config, "freq_dim", 256, 2, 4096);
+  self->epsilon = (float) graft_config_positive(config, "eps", 1e-6);
+  graft_config_require(config, "attention_head_dim", self->head_size % 2 == 0);
+  graft_config_require(config, "added_kv_proj_dim",
+                       graft_config_int(config, "added_kv_proj_dim", 0, 1, 1 << 18) ==
+                         (self->image_width > 0 ? self->width : 0));
+
+  int across = self->head_size / 6 * 2;
+  self->rotary = (GraftRotary){{self->head_size - 2 * across, across, across}, 10000};
+  return graft_config_check(config, error);
+}
+
+/* 1 in the first frame of latents. */
+static void
+fill_given(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+           gint64 count)
+{
+  gint64 first = count / graft_latent_frames(model, conditions->frame.size);
+
+  for (gint64 i = 0; i < count; i++)
+    ((float *) values)[i] = i < first ? 1 : 0;
+}
+
+GraftTensor *
+graft_wan_join_opening(const GraftWanTransformer *self, const GraftDenoiserInputs *in)
+{
+  GraftTensor *x = in->latents;
+  GraftShape shape = graft_shape_with_channels(x->shape, self->in_channels - 2 * self->channels);
+  GraftTensor *given = graft_derived(x->graph, "given", GRAFT_F32, shape, fill_given);
+
+  return graft_op_concat(graft_op_concat(x, graft_op_cast(given, x->type)), in->opening.latents);
+}
+
+/* A patch lies within one frame, so the frames are cut up as one tall picture. */
+GraftTensor *
+graft_wan_embed_video(const GraftWanTransformer *self, GraftScope scope, GraftTensor *latents)
+{
+  const gint64 *dims = latents->shape.dims;
+  GraftTensor *x =
+    graft_op_tokens(latents, 0, GRAFT_SHAPE(dims[0], dims[1] * dims[2], dims[3], dims[4]));
+  GraftTensor *weight = graft_weight(graft_in(scope, "patch_embedding.weight"),
+                                     GRAFT_SHAPE(self->width, self->in_channels, 1, 2, 2));
+  GraftTensor *bias =
+    graft_weight(graft_in(scope, "patch_embedding.bias"), GRAFT_SHAPE(self->width));
+
+  return graft_op_linear(graft_op_patch(x, FALSE), weight, (GraftEpilogue){bias, .scale = 1});
+}
+
+GraftWanTime
+graft_wan_embed_time(const GraftWanTransformer *self, GraftScope scope, GraftTensor *timesteps)
+{
+  GraftTensor *embedding = graft_embed_number(&(GraftStreamForm){.biased = TRUE},
+                                              graft_in(scope, "condition_embedder.time_embedder"),
+                                              timesteps, self->time_channels, self->width);
+
+  return (GraftWanTime){embedding,
+                        graft_linear(graft_in(scope, "condition_embedder.time_proj"),
+                                     graft_op_activate(embedding, GRAFT_SILU), 6L * self->width)};
+}
+
+GraftWanContext
+graft_wan_embed_context(const GraftWanTransformer *self, GraftScope scope, GraftTensor *text,
+                        GraftTensor *image)
+{
+  GraftScope of_text = graft_in(scope, "condition_embedder.text_embedder"),
+             of_image = graft_in(scope, "condition_embedder.image_embedder");
+
+  text = graft_op_activate(graft_linear(graft_in(of_text, "linear_1"), text, self->width),
+                           GRAFT_TANH_GELU);
+  text = graft_linear(graft_in(of_text, "linear_2"), text, self->width);
+  if (image != NULL) {
+    image = graft_layer_norm(graft_in(of_image, "norm1"), image, IMAGE_EPSILON);
+    image = graft_linear(graft_in(of_image, "ff.net.0.proj"), image, self->image_width);
+    image = graft_linear(graft_in(of_image, "ff.net.2"), graft_op_activate(image, GRAFT_GELU),
+                         self->width);
+    image = graft_layer_norm(graft_in(of_image, "norm2"), image, IMAGE_EPSILON);
+  }
+  return (GraftWanContext){text, image};
+}
+
+static GraftTensor *
+add_table(GraftScope scope, GraftTensor *vectors, gint64 count)
+{
+  GraftTensor *table = graft_weight(graft_in(scope, "scale_shift_table"),
+                                    GRAFT_SHAPE(1, count, graft_channels(vectors) / count));
+  return graft_op_modulate(vectors, (GraftModulation){1, .shift = graft_op_figures(table)});
+}
+
+GraftTensor *
+graft_wan_head_vectors(GraftScope scope, GraftWanTime time)
+{
+  return add_table(scope, graft_op_concat(time.embedding, time.embedding), 2);
+}
+
+GraftTensor *
+graft_wan_block_vectors(GraftScope scope, GraftWanTime time)
+{
+  return add_table(scope, time.vectors, 6);
+}
+
+/* The norm spans all heads. */
+static GraftTensor *
+normed(const GraftWanTransformer *self, GraftScope attention, const char *layer, const char *norm,
+       GraftTensor *x)
+{
+  x = graft_linear(graft_in(attention, "%s", layer), x, self->width);
+  return graft_rms_norm(graft_in(attention, "%s", norm), x, self->epsilon);
+}
+
+void
+graft_wan_project(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x,
+                  GraftTensor *angles, GraftTensor *qkv[3])
+{
+  GraftScope attention = graft_in(scope, "attn1");
+
+  qkv[0] = graft_op_rotate(normed(self, attention, "to_q", "norm_q", x), angles, FALSE);
+  qkv[1] = graft_op_rotate(normed(self, attention, "to_k", "norm_k", x), angles, FALSE);
+  qkv[2] = graft_linear(graft_in(attention, "to_v"), x, self->width);
+}
+
+/* The text's padding is attended too. */
+GraftTensor *
+graft_wan_attend_context(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x,
+                         GraftWanContext context)
+{
+  GraftScope attention = graft_in(scope, "attn2");
+  GraftTensor *h = graft_layer_norm(graft_in(scope, "norm2"), x, self->epsilon);
+  GraftTensor *q = normed(self, attention, "to_q", "norm_q", h);
+  GraftTensor *k = normed(self, attention, "to_k", "norm_k", context.text);
+  GraftTensor *v = graft_linear(graft_in(attention, "to_v"), context.text, self->width);
+
+  h = graft_op_attention(q, k, v, self->heads, (GraftSight){0});
+  if (context.image != NULL) {
+    k = normed(self, attention, "add_k_proj", "norm_added_k", context.image);
+    v = graft_linear(graft_in(attention, "add_v_proj"), context.image, self->width);
+    h = graft_op_add(h, graft_op_attention(q, k, v, self->heads, (GraftSight){0}));
+  }
+  return graft_linear_onto(graft_in(attention, "to_out.0"), h, x);
+}
+
+GraftTensor *
+graft_wan_feed_forward(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x)
+{
+  x = graft_linear(graft_in(scope, "ffn.net.0.proj"), x, self->mlp_width);
+  return graft_linear(graft_in(scope, "ffn.net.2"), graft_op_activate(x, GRAFT_TANH_GELU),
+                      self->width);
+}
+
+static void
+fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
+               gint64 count)
+{
+  int rows = conditions->frame.size.height / model->latents.multiple,
+      columns = conditions->frame.size.width / model->latents.multiple;
+  float(*position)[AXES] = values;
+
+  for (int frame = 0; frame < graft_latent_frames(model, conditions->frame.size); frame++)
+    for (int row = 0; row < rows; row++)
+      for (int column = 0; column < columns; column++)
+        memcpy(position++, (float[AXES]){frame, row, column}, sizeof *position);
+}
+
+static GraftTensor *
+block(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x, GraftWanTime time,
+      GraftWanContext context, GraftTensor *angles)
+{
+  GraftStreamForm form = {.epsilon = self->epsilon};
+  GraftTensor *vectors = graft_wan_block_vectors(scope, time), *qkv[3], *h;
+  GraftAdaptation attention = graft_adaptation_at(vectors, self->width, 0),
+                  mlp = graft_adaptation_at(vectors, self->width, 1);
+
+  graft_wan_project(self, scope, graft_adapt(&form, x, attention), angles, qkv);
+  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftSight){0});
+  x =
+    graft_gate_onto(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, self->width), attention);
+  x = graft_wan_attend_context(self, scope, x, context);
+  return graft_gate_onto(x, graft_wan_feed_forward(self, scope, graft_adapt(&form, x, mlp)), mlp);
+}
+
+GraftTensor *
+graft_wan_predict(const GraftWanTransformer *self, GraftScope scope, const GraftDenoiserInputs *in)
+{
+  GraftGraph *graph = scope.graph;
+  GraftTensor *x = graft_wan_embed_video(
+    self, scope, in->opening.latents != NULL ? graft_wan_join_opening(self, in) : in->latents);
+  GraftTensor *positions =
+    graft_derived(graph, "positions", GRAFT_F32, GRAFT_SHAPE(graft_batch(x), graft_tokens(x), AXES),
+                  fill_positions);
+  GraftTensor *angles = graft_op_angles(positions, self->rotary);
+  GraftWanTime time = graft_wan_embed_time(self, scope, graft_derived_timesteps(graph, in->frame));
+  GraftWanContext context = graft_wan_embed_context(self, scope, in->text.rows, in->opening.rows);
+
+  for (int i = 0; i < self->blocks; i++) {
+    graft_graph_begin_block(graph);
+    x = block(self, graft_in(scope, "blocks.%d", i), x, time, context, angles);
+    graft_graph_end_block(graph);
+  }
+
+  GraftTensor *vectors = graft_wan_head_vectors(scope, time);
+  GraftAdaptation last = {.shift = graft_op_channels(vectors, 0, self->width)};
+  last.scale = graft_op_channels(vectors, self->width, self->width);
+  x = graft_adapt(&(GraftStreamForm){.epsilon = self->epsilon}, x, last);
+  x = graft_linear(graft_in(scope, "proj_out"), x, 4L * self->channels);
+  return graft_op_tokens(graft_op_unpatch(x, TRUE), 0, in->latents->shape);
+}

@@ -1,0 +1,30 @@
+/* Wan as a model, and the members of its descriptor, for the families that are built on it. */
+#pragma once
+
+#include "models/causal-vae.h"
+#include "models/wan/transformer.h"
+#include "models/wan/umt5.h"
+#include "models/wan/vision.h"
+
+typedef struct {
+  GraftModel parent;
+  GraftUmt5 umt5;
+  GraftCausalVae vae;
+  GraftVision vision; /* if the family has an image encoder */
+  GraftWanTransformer transformer;
+} GraftWan;
+
+extern const GraftSpelling graft_wan_spelling; /* of the transformer */
+extern const GraftNetworkFile graft_wan_transformer_file;
+
+/* Configures the networks and the forms, and checks that they fit one another. */
+gboolean graft_wan_configure_parts(GraftModel *model, GError **error);
+
+gboolean graft_wan_load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error);
+void graft_wan_clear(GraftModel *model);
+GraftTokens graft_wan_tokenize(const GraftModel *model, const char *text);
+GraftText graft_wan_encode_text(const GraftModel *model, const GraftScope *scopes, int capacity);
+GraftTensor *graft_wan_encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
+GraftTensor *graft_wan_decode_image(const GraftModel *model, GraftScope scope,
+                                    GraftTensor *latents);
+GraftTensor *graft_wan_encode_opening(const GraftModel *model, GraftScope scope, GraftTensor *view);

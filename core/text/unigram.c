@@ -1,0 +1,298 @@
+#include "text/unigram.h"
+
+#include "text/added-tokens.h"
+#include "text/normalizer.h"
+#include "text/unicode.h"
+#include "text/vocabulary.h"
+
+#define MARK "▁" /* stands for a space */
+#define END "</s>"
+#define MAX_PIECE_BYTES 255
+#define UNKNOWN_PENALTY 10 /* below the least likely piece */
+
+struct GraftUnigram {
+  GraftVocabulary *vocabulary;
+  GArray *normalizer, *added;
+  GRegex *runs;          /* of text that are marked apart; NULL for the whole */
+  gboolean marks_start;  /* of each run, as if a space came before it */
+  gboolean splits;       /* no piece has a mark but at its start */
+  gboolean spells_bytes; /* of what is unknown */
+  gsize longest;         /* piece, in bytes */
+  double unknown_score;
+  gint32 unknown, end, largest;
+};
+
+static gboolean
+refuse_setting(const char *path, const char *name, const json_t *value, GError **error)
+{
+  g_autofree char *text = graft_json_to_text(value != NULL ? value : json_null());
+  g_autofree char *folder = g_path_get_dirname(path);
+
+  return graft_refuse(error,
+                      _("The tokenizer in “%s” sets “%s” to %s, which is not supported. Use the "
+                        "tokenizer that was published with the model."),
+                      folder, name, text);
+}
+
+static gboolean
+has(const json_t *object, const char *key, const char *value)
+{
+  return g_strcmp0(graft_json_get_string(object, key), value) == 0;
+}
+
+static gint32
+find(const GraftUnigram *self, const char *piece)
+{
+  gpointer id;
+  return g_hash_table_lookup_extended(self->vocabulary->ids, piece, NULL, &id) ? GPOINTER_TO_INT(id)
+                                                                               : -1;
+}
+
+static gboolean
+read_model(GraftUnigram *self, const char *path, GError **error)
+{
+  const json_t *model = json_object_get(self->vocabulary->settings, "model");
+  const json_t *type = json_object_get(model, "type"), *unknown = json_object_get(model, "unk_id");
+  const GArray *scores = self->vocabulary->scores;
+  GHashTableIter iter;
+  gpointer piece;
+
+  if (scores->len == 0 || (type != NULL && !has(model, "type", "Unigram")))
+    return refuse_setting(path, "model", type, error);
+  if (!json_is_integer(unknown) || (guint64) json_integer_value(unknown) >= scores->len)
+    return refuse_setting(path, "unk_id", unknown, error);
+  self->unknown = (gint32) json_integer_value(unknown);
+  self->largest = self->vocabulary->highest_id;
+  self->spells_bytes = json_is_true(json_object_get(model, "byte_fallback"));
+  for (guint i = 0; i < scores->len; i++)
+    self->unknown_score =
+      MIN(self->unknown_score, g_array_index(scores, double, i) - UNKNOWN_PENALTY);
+  g_hash_table_iter_init(&iter, self->vocabulary->ids);
+  while (g_hash_table_iter_next(&iter, &piece, NULL))
+    self->longest = MAX(self->longest, MIN(strlen(piece), MAX_PIECE_BYTES));
+  return TRUE;
+}
+
+/* Marks for spaces, perhaps after a split at white space. */
+static gboolean
+read_pre_tokenizer(GraftUnigram *self, const char *path, GError **error)
+{
+  const json_t *all = json_object_get(self->vocabulary->settings, "pre_tokenizer"), *marks = all;
+  const json_t *steps = json_object_get(all, "pretokenizers");
+
+  if (json_array_size(steps) == 2 && has(json_array_get(steps, 0), "type", "WhitespaceSplit"))
+    self->runs = graft_unicode_pattern("\\S+");
+  if (json_array_size(steps) == (self->runs != NULL ? 2 : 1))
+    marks = json_array_get(steps, json_array_size(steps) - 1);
+  if (!has(marks, "type", "Metaspace") || !has(marks, "replacement", MARK) ||
+      has(marks, "prepend_scheme", "first"))
+    return refuse_setting(path, "pre_tokenizer", all, error);
+  self->marks_start = !has(marks, "prepend_scheme", "never") &&
+                      !json_is_false(json_object_get(marks, "add_prefix_space"));
+  self->splits = !json_is_false(json_object_get(marks, "split"));
+  return TRUE;
+}
+
+static gboolean
+read_added_tokens(GraftUnigram *self, GError **error)
+{
+  const json_t *entries = json_object_get(self->vocabulary->settings, "added_tokens");
+
+  self->end = find(self, END);
+  for (gsize i = 0; i < json_array_size(entries); i++) {
+    const json_t *entry = json_array_get(entries, i);
+    const char *text = graft_added_token_text(entry);
+
+    if (text == NULL)
+      continue;
+
+    GraftAddedToken token = {.id = find(self, text),
+                             .normalized = json_is_true(json_object_get(entry, "normalized"))};
+    if (token.id < 0)
+      token.id = ++self->largest;
+    token.text = g_strdup(text);
+    g_array_append_val(self->added, token);
+  }
+  return self->end >= 0 ||
+         graft_refuse(
+           error,
+           _("The tokenizer has no token “%s”, so it is another model’s. Check --tokenizer."), END);
+}
+
+GraftUnigram *
+graft_unigram_load(GraftRepository *repository, const char *folder, GError **error)
+{
+  g_autofree char *path =
+    graft_repository_find(repository, folder, GRAFT_STRINGS("tokenizer.json"), NULL, error);
+  GraftVocabulary *vocabulary = path != NULL ? graft_vocabulary_read(path, error) : NULL;
+  const json_t *unsupported = NULL;
+
+  if (vocabulary == NULL)
+    return NULL;
+
+  g_autoptr(GraftUnigram) self = g_new0(GraftUnigram, 1);
+  self->vocabulary = vocabulary;
+  self->added = graft_added_tokens_new();
+  if (!read_model(self, path, error) || !read_pre_tokenizer(self, path, error) ||
+      !read_added_tokens(self, error))
+    return NULL;
+  self->normalizer =
+    graft_normalizer_new(json_object_get(vocabulary->settings, "normalizer"), &unsupported);
+  if (self->normalizer == NULL) {
+    refuse_setting(path, "normalizer", json_object_get(unsupported, "type"), error);
+    return NULL;
+  }
+  return g_steal_pointer(&self);
+}
+
+void
+graft_unigram_free(GraftUnigram *self)
+{
+  graft_vocabulary_free(self->vocabulary);
+  g_clear_pointer(&self->normalizer, g_array_unref);
+  g_clear_pointer(&self->runs, g_regex_unref);
+  g_array_unref(self->added);
+  g_free(self);
+}
+
+/* The likeliest pieces up to some byte of a word. */
+typedef struct {
+  double score;
+  gsize length; /* of the last; 0 if none ends here */
+  gint32 id;
+} Path;
+
+static void
+offer(Path *start, gsize length, gint32 id, double score)
+{
+  Path *end = start + length;
+
+  if (end->length == 0 || start->score + score > end->score)
+    *end = (Path){start->score + score, length, id};
+}
+
+/* Viterbi's search. Of equally likely paths, that with the longer last piece wins. */
+static Path *
+search(const GraftUnigram *self, const char *word, gsize length)
+{
+  Path *paths = g_new0(Path, length + 1);
+  char piece[MAX_PIECE_BYTES + 1];
+
+  for (const char *start = word; start < word + length; start = g_utf8_next_char(start)) {
+    gsize first = g_utf8_next_char(start) - start;
+    gsize most = MIN(MAX(self->longest, first), (gsize) (word + length - start));
+
+    for (gsize size = first; size <= most; size = g_utf8_next_char(start + size) - start) {
+      memcpy(piece, start, size);
+      piece[size] = '\0';
+
+      gint32 id = find(self, piece);
+      if (id >= 0)
+        offer(paths + (start - word), size, id,
+              g_array_index(self->vocabulary->scores, double, id));
+      else if (size == first)
+        offer(paths + (start - word), size, self->unknown, self->unknown_score);
+    }
+  }
+  return paths;
+}
+
+/* Backwards, if the vocabulary has a piece for each of its bytes. */
+static gboolean
+spell(const GraftUnigram *self, const char *text, gsize length, GArray *reversed)
+{
+  guint before = reversed->len;
+
+  while (self->spells_bytes && length-- > 0) {
+    char piece[8];
+
+    g_snprintf(piece, sizeof piece, "<0x%02X>", (guchar) text[length]);
+
+    gint32 id = find(self, piece);
+    if (id < 0) {
+      g_array_set_size(reversed, before);
+      break;
+    }
+    g_array_append_val(reversed, id);
+  }
+  return reversed->len > before;
+}
+
+/* Unknown characters in a row are one token. */
+static void
+encode_word(const GraftUnigram *self, const char *word, gsize length, GArray *ids)
+{
+  g_autofree Path *paths = search(self, word, length);
+  g_autoptr(GArray) reversed = g_array_new(FALSE, FALSE, sizeof(gint32));
+
+  for (gsize end = length, start; end > 0; end = start) {
+    gint32 id = paths[end].id;
+
+    start = end - paths[end].length;
+    while (id == self->unknown && start > 0 && paths[start].id == id)
+      start -= paths[start].length;
+    if (id != self->unknown || !spell(self, word + start, end - start, reversed))
+      g_array_append_val(reversed, id);
+  }
+  for (guint i = reversed->len; i > 0; i--)
+    g_array_append_val(ids, g_array_index(reversed, gint32, i - 1));
+}
+
+static void
+encode_run(const GraftUnigram *self, const char *text, gsize length, GArray *ids)
+{
+  g_autoptr(GString) marked = g_string_new(NULL);
+
+  if (self->marks_start && length > 0 && *text != ' ' && strncmp(text, MARK, strlen(MARK)) != 0)
+    g_string_append(marked, MARK);
+  for (gsize i = 0; i < length; i++)
+    g_string_append_len(marked, text[i] == ' ' ? MARK : text + i, text[i] == ' ' ? -1 : 1);
+  for (const char *word = marked->str, *end; *word != '\0'; word = end) {
+    end = self->splits ? strstr(word + 1, MARK) : NULL;
+    end = end != NULL ? end : marked->str + marked->len;
+    encode_word(self, word, end - word, ids);
+  }
+}
+
+static void
+encode_words(const void *data, const char *text, GArray *ids)
+{
+  const GraftUnigram *self = data;
+  g_autofree char *normal = graft_normalizer_apply(self->normalizer, text);
+
+  if (self->runs == NULL) {
+    encode_run(self, normal, strlen(normal), ids);
+    return;
+  }
+
+  g_autoptr(GArray) spans = graft_unicode_find_all(self->runs, normal);
+  for (guint i = 0; i < spans->len; i++) {
+    GraftTextSpan span = g_array_index(spans, GraftTextSpan, i);
+    encode_run(self, normal + span.begin, span.end - span.begin, ids);
+  }
+}
+
+static char *
+keep(const char *text)
+{
+  return g_strdup(text);
+}
+
+/* The added tokens of such models are marks like "</s>", which are sought before normalizing. */
+GArray *
+graft_unigram_encode(const GraftUnigram *self, const char *text)
+{
+  return graft_added_tokens_encode(self->added, &(GraftPlainText){keep, encode_words, self}, text);
+}
+
+gint32
+graft_unigram_end_id(const GraftUnigram *self)
+{
+  return self->end;
+}
+
+gint32
+graft_unigram_largest_id(const GraftUnigram *self)
+{
+  return self->largest;
+}

@@ -1,0 +1,251 @@
+"""Tiny random Wan models, their native names, and their traces replayed in diffusers."""
+
+import json
+import random
+import re
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+import transformers
+from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
+from tokenizers.models import Unigram
+from torch import Tensor
+
+from reference import families, native
+from reference.replay import Trace
+from reference.replay_families import Flow, Text
+
+VARIANTS = ["wan", "wan-i2v"]
+TEXT_WIDTH, IMAGE_WIDTH, HEAD_SIZE = 32, 32, 16
+
+
+def unigram_tokenizer(byte_fallback: bool = False) -> Tokenizer:
+    """Built as umT5's is. Scores are whole numbers, so that many splits are equally likely."""
+    rng = random.Random(3)
+    marks = ["<pad>", "</s>", "<s>", "<unk>"]
+    words = "a red star on blue one the it's over dyke 猫と犬 zwölf café"
+    pieces = {*"▁abcdefghijklmnopqrstuvwxyzAS,.!'\"0123456789éß"}
+    for word in words.split():
+        marked = "▁" + word
+        pieces |= {marked[start:end] for end in range(len(marked) + 1) for start in range(end)}
+    vocabulary = [(piece, 0.0) for piece in marks + [f"<0x{byte:02X}>" for byte in range(256)]]
+    vocabulary += [(piece, -float(rng.randint(3, 9))) for piece in sorted(pieces)]
+
+    tokenizer = Tokenizer(Unigram(vocabulary, unk_id=3, byte_fallback=byte_fallback))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(Regex(" {2,}"), " ")])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", 1)])
+    added = [*marks, "<extra_id_0>"]
+    tokenizer.add_special_tokens([AddedToken(mark, normalized=False) for mark in added])
+    return tokenizer
+
+
+def randomise(model: Any) -> Any:
+    families.randomise(model)
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("shared.weight", "relative_attention_bias.weight")):
+            tensor.normal_(0, 1)
+        elif name.endswith("scale_shift_table"):
+            tensor.normal_(0, 0.3)
+        elif name.endswith("time_embedder.linear_1.weight"):
+            families.damp_fast_sinusoids(tensor)
+        elif name.endswith("SelfAttention.q.weight"):  # T5 does not scale its scores
+            tensor /= 3
+    return model
+
+
+def tiny_pipeline(name: str) -> Any:
+    """One of VARIANTS, the same at every call."""
+    torch.manual_seed(200 + VARIANTS.index(name))
+    opens = name == "wan-i2v"
+    tokenizer = transformers.TokenizersBackend(
+        tokenizer_object=unigram_tokenizer(), pad_token="<pad>", eos_token="</s>"
+    )
+    sizes = {"d_model": TEXT_WIDTH, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 3}
+    encoder = transformers.UMT5EncoderModel(
+        transformers.UMT5Config(vocab_size=len(tokenizer) + 5, **sizes)
+    )
+    transformer = diffusers.WanTransformer3DModel(
+        num_attention_heads=2,
+        attention_head_dim=HEAD_SIZE,
+        in_channels=36 if opens else 16,
+        text_dim=TEXT_WIDTH,
+        ffn_dim=72,
+        num_layers=2,
+        image_dim=IMAGE_WIDTH if opens else None,
+        added_kv_proj_dim=2 * HEAD_SIZE if opens else None,
+    )
+    parts = {
+        "tokenizer": tokenizer,
+        "text_encoder": randomise(encoder),
+        "vae": randomise(diffusers.AutoencoderKLWan(base_dim=6)),
+        "transformer": randomise(transformer),
+        "scheduler": diffusers.UniPCMultistepScheduler(
+            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
+        ),
+    }
+    if not opens:
+        return diffusers.WanPipeline(**parts)
+
+    vision = transformers.CLIPVisionConfig(
+        hidden_size=IMAGE_WIDTH,
+        intermediate_size=40,
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        image_size=42,
+        patch_size=14,
+        hidden_act="gelu",
+    )
+    return diffusers.WanImageToVideoPipeline(
+        **parts,
+        image_encoder=randomise(transformers.CLIPVisionModel(vision)),
+        image_processor=transformers.CLIPImageProcessorPil(
+            size={"height": 42, "width": 42}, do_center_crop=False
+        ),
+    )
+
+
+def save_tiny(name: str, folder: Path) -> Path:
+    """With the prefix and the unused norm that the published files for pictures have."""
+    tiny_pipeline(name).save_pretrained(folder)
+    if name == "wan-i2v":
+        path = folder / "image_encoder" / "model.safetensors"
+        tensors = native.renamed(load_file(path), (r"^(vision_model\.)?", "vision_model."))
+        save_file(tensors, path, metadata={"format": "pt"})
+        path = folder / "transformer" / "diffusion_pytorch_model.safetensors"
+        unused = {f"blocks.{i}.attn2.norm_added_q.weight": torch.ones(HEAD_SIZE) for i in (0, 1)}
+        save_file(load_file(path) | unused, path, metadata={"format": "pt"})
+    return folder
+
+
+def native_transformer(model: Any) -> native.Tensors:
+    """Checked by the converter of diffusers, which goes the other way."""
+    places = {"linear_1": 0, "linear_2": 2, "norm1": 0, "ff.net.0.proj": 1, "ff.net.2": 3}
+    places["norm2"] = 4
+    embedders = {"time": "time_embedding", "text": "text_embedding", "image": "img_emb.proj"}
+    tensors = native.renamed(
+        model.state_dict(),
+        (
+            r"condition_embedder\.(\w+)_embedder\.(.+)(?=\.)",
+            lambda match: f"{embedders[match[1]]}.{places[match[2]]}",
+        ),
+        ("condition_embedder.time_proj", "time_projection.1"),
+        ("^scale_shift_table", "head.modulation"),
+        ("scale_shift_table", "modulation"),
+        ("proj_out", "head.head"),
+        ("attn1", "self_attn"),
+        ("attn2", "cross_attn"),
+        (r"to_(q|k|v|o)(ut\.0)?", r"\1"),
+        (r"add_(k|v)_proj", r"\1_img"),
+        ("norm_added_k", "norm_k_img"),
+        ("norm2", "norm3"),
+        (r"net\.(\d)(\.proj)?", r"\1"),
+    )
+    back = convert_wan_transformer_to_diffusers(dict(tensors))
+    assert all(back[name].equal(value) for name, value in model.state_dict().items())
+    return tensors
+
+
+def native_umt5(model: Any) -> native.Tensors:
+    tensors = {name: x for name, x in model.state_dict().items() if "embed_tokens" not in name}
+    layers = {"wi_0": "gate.0", "wi_1": "fc1", "wo": "fc2"}
+    return native.renamed(
+        tensors,
+        ("shared", "token_embedding"),
+        ("encoder.final_layer_norm", "norm"),
+        ("encoder.block", "blocks"),
+        (r"layer\.(\d)\.layer_norm", lambda match: f"norm{int(match[1]) + 1}"),
+        (r"layer\.0.*relative_attention_bias", "pos_embedding.embedding"),
+        (r"layer\.0\.SelfAttention", "attn"),
+        (r"layer\.1\.DenseReluDense\.(\w+)", lambda match: f"ffn.{layers[match[1]]}"),
+    )
+
+
+def native_vision(model: Any) -> native.Tensors:
+    tensors = native.renamed(
+        native.fused(model.state_dict(), "self_attn.{}_proj", "attn.to_qkv"),
+        (r"^(vision_model\.)?(embeddings\.)?", ""),
+        ("class_embedding", "cls_embedding"),
+        ("position_embedding.weight", "pos_embedding"),
+        ("pre_layrnorm", "pre_norm"),
+        ("encoder.layers", "transformer"),
+        ("layer_norm", "norm"),
+        ("self_attn.out_proj", "attn.proj"),
+        (r"fc(\d)", lambda match: str(2 * int(match[1]) - 2)),
+    )
+    tensors["cls_embedding"] = tensors["cls_embedding"][None, None]
+    tensors["pos_embedding"] = tensors["pos_embedding"][None]
+    return native.prefixed("visual.", tensors)
+
+
+def as_picture(pixels: Tensor) -> Image.Image:
+    """From [1, 3, rows, columns] in −1…1."""
+    levels = ((pixels[0] + 1) * 127.5 + 0.5).floor().clamp(0, 255)
+    return Image.fromarray(levels.permute(1, 2, 0).byte().numpy())
+
+
+class Wan(Flow):
+    @property
+    def opens(self) -> bool:
+        return isinstance(self.pipeline, diffusers.WanImageToVideoPipeline)
+
+    def encode_text(self, caption: str) -> Text:
+        rows, _ = self.pipeline.encode_prompt(caption, None, False, max_sequence_length=512)
+        return Text(rows[:, rows[0].any(1)])
+
+    def encode_picture(self, pixels: Tensor) -> Tensor:
+        vae = self.pipeline.vae
+        mean, deviation = (
+            torch.tensor(vae.config[key]).view(-1, 1, 1, 1)
+            for key in ("latents_mean", "latents_std")
+        )
+        return (vae.encode(pixels).latent_dist.mean - mean) / deviation
+
+    def velocity(self, noisy: Tensor, step: Trace, text: Text) -> Tensor:
+        image = None
+        if self.opens:
+            first, (frames, height, width) = step["pixels"][:, :, 0], step["pixels"].shape[2:]
+            _, opening = self.pipeline.prepare_latents(
+                first, 1, 16, height, width, frames, torch.float32, "cpu"
+            )
+            noisy = torch.cat([noisy, opening], 1)
+            image = self.pipeline.encode_image(as_picture(first))
+        rows = torch.nn.functional.pad(text.rows, (0, 0, 0, 512 - text.rows.shape[1]))
+        return self.denoiser(noisy, step["timesteps"], rows, image).sample
+
+    def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
+        arguments = {
+            "prompt": prompt,
+            "negative_prompt": negative,
+            "latents": trace["noise"],
+            "num_frames": 4 * trace["noise"].shape[2] - 3,
+            "guidance_scale": float(trace.metadata["guidance_scale"]),
+        }
+        if self.opens:
+            arguments["image"] = as_picture(trace["reference_pixels.0"])
+        return arguments
+
+    def sample(self, trace: Trace, prompt: str, negative: str = "") -> tuple[Tensor, Any]:
+        """The final latents, and the frames in 0…1. The trace must name the model's scheduler."""
+        own, history = self.pipeline.scheduler, []
+        assert trace.metadata["scheduler_class"] == type(own).__name__
+        stated = type(own).from_config(json.loads(trace.metadata["scheduler_config"])).config
+        assert all(stated[key] == own.config[key] for key in stated if re.match("[a-z]", key))
+
+        def record(_pipeline: Any, _step: int, _time: Tensor, state: Any) -> Any:
+            history.append(state["latents"])
+            return state
+
+        frames = self.pipeline(
+            height=8 * trace["noise"].shape[3],
+            width=8 * trace["noise"].shape[4],
+            num_inference_steps=int(trace.metadata["steps"]),
+            callback_on_step_end=record,
+            **self.sample_arguments(trace, prompt, negative),
+        ).frames
+        return history[-1], frames[0]
