@@ -8,7 +8,7 @@ test_environment = {
 
 support = static_library('support', 'core/cases.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
-foreach name : ['collection', 'conversion', 'dataset', 'files', 'job', 'offload', 'ops', 'options', 'plan']
+foreach name : ['collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'offload', 'ops', 'options', 'plan']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
   test(name, program, env: test_environment, protocol: 'tap', suite: 'core', timeout: 600)
 
@@ -28,6 +28,7 @@ if cuda_version > 0
   subdir('cuda')
 endif
 
+executable('multiply', 'cli/multiply.c', dependencies: core)
 executable('probe', 'cli/probe.c', dependencies: core)
 shared_library('faulty-disk', 'cli/faulty-disk.c')
 executable('scan', 'cli/scan.c', dependencies: core)

@@ -17,6 +17,21 @@ version_to_json(int version)
 }
 
 static json_t *
+contests_to_json(const GraftVerdict *verdict)
+{
+  json_t *contests = json_object();
+
+  for (GraftContest contest = 0; contest < GRAFT_N_CONTESTS; contest++)
+    if (verdict->held & 1U << contest)
+      json_object_set_new(
+        contests, graft_contest_name(contest),
+        json_pack("{s:s, s:o, s:o}", "faster", verdict->lost & 1U << contest ? "cublas" : "graft",
+                  "graft_seconds", graft_json_number(verdict->seconds[contest].own),
+                  "cublas_seconds", graft_json_number(verdict->seconds[contest].library)));
+  return contests;
+}
+
+static json_t *
 verdict_to_json(const GraftVerdict *verdict, const char *complaint)
 {
   json_t *paths = json_object();
@@ -27,7 +42,8 @@ verdict_to_json(const GraftVerdict *verdict, const char *complaint)
                           json_pack("{s:b, s:s?, s:o}", "on", !(verdict->failed & 1U << bit),
                                     "problem", verdict->unavailable & 1U << bit ? complaint : NULL,
                                     "error", graft_json_number(verdict->path_errors[bit])));
-  return json_pack("{s:o, s:o}", "error", graft_json_number(verdict->plain_error), "paths", paths);
+  return json_pack("{s:o, s:o, s:o}", "error", graft_json_number(verdict->plain_error), "paths",
+                   paths, "timings", contests_to_json(verdict));
 }
 
 static json_t *
@@ -119,12 +135,26 @@ print_test(const char *precision, const char *name, gboolean passed, const json_
 {
   const json_t *error = json_object_get(test, "error");
 
-  printf("  %-5s %-17s %s", precision, name,
+  printf("  %-5s %-20s %s", precision, name,
          passed ? _("passed") : _("FAILED, and is switched off"));
   if (graft_json_get_string(test, "problem") != NULL)
     printf(": %s", graft_json_get_string(test, "problem"));
   else if (json_is_number(error))
     printf(_(" (error %.1e)"), json_number_value(error));
+  putchar('\n');
+}
+
+static void
+print_timing(const char *precision, const char *name, const json_t *timing)
+{
+  double own = 1e6 * json_number_value(json_object_get(timing, "graft_seconds")),
+         library = 1e6 * json_number_value(json_object_get(timing, "cublas_seconds"));
+
+  printf("  %-5s %-20s ", precision, name);
+  if (g_str_equal(graft_json_get_string(timing, "faster"), "graft"))
+    printf(_("faster with Graft’s kernel (%.0f µs against %.0f)"), own, library);
+  else
+    printf(_("faster with cuBLAS (%.0f µs against %.0f)"), library, own);
   putchar('\n');
 }
 
@@ -154,7 +184,7 @@ print_card(const json_t *card)
 {
   g_autofree char *memory = size_text(card, "vram_bytes");
   const char *precision, *name;
-  json_t *test, *path;
+  json_t *test, *path, *timing;
 
   printf("\n%s  %s, %s, %s\n", graft_json_get_string(card, "device"),
          graft_json_get_string(card, "name"), graft_json_get_string(card, "architecture"), memory);
@@ -162,6 +192,8 @@ print_card(const json_t *card)
     print_test(precision, "plain-kernels", TRUE, test);
     json_object_foreach (json_object_get(test, "paths"), name, path)
       print_test(precision, name, json_is_true(json_object_get(path, "on")), path);
+    json_object_foreach (json_object_get(test, "timings"), name, timing)
+      print_timing(precision, name, timing);
   }
   if (graft_json_get_string(card, "problem") != NULL)
     printf("  %s\n", graft_json_get_string(card, "problem"));

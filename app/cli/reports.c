@@ -204,6 +204,8 @@ print_forecast(const GraftSetup *setup)
   printf(_("%s on %s in %s at %d px, batch %d\n"), setup->model->title,
          card != NULL ? card : _("the CPU"), graft_type_name(setup->device->precision),
          options->resolution, options->batch_size);
+  if (setup->device->int8)
+    puts(_("Frozen linear layers multiply in 8 bits."));
   printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
          forecast->flops_per_step / 1e9);
@@ -277,6 +279,7 @@ report_plan(const Arguments *arguments, GError **error)
 
     const GraftPart *parts = setup->model->parts;
 
+    json_object_set_new(plan, "int8_products", json_boolean(setup->device->int8));
     json_object_set_new(
       plan, "parameters",
       json_pack("{s:I, s:I, s:I}", "denoiser", (json_int_t) parts[GRAFT_PART_DENOISER].parameters,

@@ -4,6 +4,7 @@
 #include "build-config.h"
 #include "cpu/kernel.h"
 #include "cpu/onednn.h"
+#include "graph/int8.h"
 
 #include <sys/mman.h>
 
@@ -26,11 +27,17 @@ cpu_map(GraftBackend *backend, const void *stored)
   return (GraftDeviceAddress){(guintptr) stored};
 }
 
+static const GraftCpuKernel *
+kernel_of(const CpuBackend *self, const GraftNode *node)
+{
+  return graft_is_int8(node) ? &graft_cpu_int8 : self->kernels[node->op];
+}
+
 static gsize
 cpu_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
   const CpuBackend *self = (const CpuBackend *) backend;
-  return graft_cpu_scratch(self->kernels[node->op], node, self->threads) * sizeof(float);
+  return graft_cpu_scratch(kernel_of(self, node), node, self->threads) * sizeof(float);
 }
 
 static gboolean
@@ -90,7 +97,7 @@ cpu_compute(GraftBackend *backend, const GraftCall *call)
     local.in[i] = pointer(call->in[i]);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     local.out[i] = pointer(call->out[i]);
-  graft_cpu_run(self->kernels[call->node->op], &local);
+  graft_cpu_run(kernel_of(self, call->node), &local);
 }
 
 static void
@@ -120,7 +127,7 @@ cpu_meet(GraftBackend *backend, GraftLane lane, int mark)
 static GraftSpeeds
 cpu_speeds(const GraftBackend *backend, GraftDataType precision)
 {
-  return (GraftSpeeds){80e9 * ((const CpuBackend *) backend)->threads, 20e9, 10e9};
+  return (GraftSpeeds){80e9 * ((const CpuBackend *) backend)->threads, 20e9, 10e9, .int8_gain = 1};
 }
 
 static gboolean

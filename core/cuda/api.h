@@ -78,6 +78,7 @@ typedef unsigned long long GraftCuAddress;
   X(cuEventCreate, GraftCuEvent *, unsigned)                                                       \
   X(cuEventDestroy_v2, GraftCuEvent)                                                               \
   X(cuEventRecord, GraftCuEvent, GraftCuStream)                                                    \
+  X(cuEventElapsedTime, float *, GraftCuEvent, GraftCuEvent)                                       \
   X(cuStreamBeginCapture_v2, GraftCuStream, unsigned)                                              \
   X(cuStreamEndCapture, GraftCuStream, GraftCuGraph *)                                             \
   X(cuGraphInstantiateWithFlags, GraftCuGraphExec *, GraftCuGraph, unsigned long long)             \

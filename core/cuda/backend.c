@@ -1,6 +1,7 @@
-#include "cuda/job.h"
+#include "cuda/products.h"
 
 #include "build-config.h"
+#include "graph/int8.h"
 
 typedef struct {
   GraftBackend parent;
@@ -57,7 +58,17 @@ static const GDebugKey path_names[] = {
   {"wide-access", GRAFT_PATH_WIDE_ACCESS},
   {"flash-attention", GRAFT_PATH_FLASH_ATTENTION},
   {"graph-replay", GRAFT_PATH_GRAPH_REPLAY},
+  {"implicit-convolution", GRAFT_PATH_IMPLICIT_CONV},
+  {"int8", GRAFT_PATH_INT8},
 };
+
+const char *
+graft_contest_name(GraftContest contest)
+{
+  static const char *const names[GRAFT_N_CONTESTS] = {"large-conv", "large-conv-grad", "small-conv",
+                                                      "small-conv-grad", "int8-product"};
+  return names[contest];
+}
 
 const char *
 graft_cuda_path_name(GraftCudaPath path)
@@ -78,13 +89,19 @@ card_of(GraftBackend *backend)
   return ((CudaBackend *) backend)->card;
 }
 
+static GraftCudaRoutine *
+routine_of(const GraftNode *node)
+{
+  return graft_is_int8(node) ? graft_cuda_int8_matmul : routines[node->op];
+}
+
 static gsize
 cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
   GraftCudaJob job = {NULL, ((const CudaBackend *) backend)->settings, &(GraftCall){.node = node},
                       node, 0};
 
-  routines[node->op](&job);
+  routine_of(node)(&job);
   return job.carved;
 }
 
@@ -93,7 +110,20 @@ cuda_compute(GraftBackend *backend, const GraftCall *call)
 {
   CudaBackend *self = (CudaBackend *) backend;
 
-  routines[call->node->op](&(GraftCudaJob){self->card, self->settings, call, call->node, 0});
+  routine_of(call->node)(&(GraftCudaJob){self->card, self->settings, call, call->node, 0});
+}
+
+gboolean
+graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
+                GError **error)
+{
+  graft_card_start_clock(card_of(backend));
+  for (int i = 0; i < repeats; i++)
+    cuda_compute(backend, call);
+  if (!graft_card_read_clock(card_of(backend), seconds, error))
+    return FALSE;
+  *seconds /= repeats;
+  return TRUE;
 }
 
 static gboolean
@@ -129,13 +159,14 @@ unpack_some(CudaBackend *self, guint64 to, guint64 from, const GraftTensor *weig
   GraftCudaJob job = {.card = self->card, .settings = self->settings};
   GraftView stored = view_of(&job, from, weight->type, count),
             ready = view_of(&job, to, graft_working_type(weight), count);
+  GraftUnpackArguments packed = graft_cuda_describe_packed(weight, from);
 
+  packed.to = ready;
+  packed.count = count;
+  packed.channels = weight->shape.dims[1];
+  packed.taps = taps_of(weight);
   if (graft_is_quantised(weight))
-    launch_unpack(&job, grid_of_threads(graft_divide_up(count, GRAFT_CUDA_PACK)),
-                  &(GraftUnpackArguments){ready, from, count, weight->type,
-                                          g_bit_nth_lsf(graft_type_block(weight->type), -1),
-                                          graft_type_size(weight->type), weight->shape.dims[1],
-                                          taps_of(weight), weight->scale});
+    launch_unpack(&job, grid_of_threads(graft_divide_up(count, GRAFT_CUDA_PACK)), &packed);
   else if (taps_of(weight) == 1)
     copy(&job, ready, stored, 1, count);
   else
@@ -319,13 +350,19 @@ void
 graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 {
   CudaBackend *self = (CudaBackend *) backend;
+  GString *identity = g_string_new(self->hardware);
+  guint unfolded = settings.paths & GRAFT_PATH_IMPLICIT_CONV ? settings.lost : GRAFT_CONV_CONTESTS;
 
-  /* Of the paths, only this one rounds differently from its fallback. */
+  /* Of the paths, only these round differently from their fallbacks. */
+  if (!(settings.paths & GRAFT_PATH_FLASH_ATTENTION))
+    g_string_append(identity, ", chunked attention");
+  for (GraftContest contest = 0; contest < GRAFT_N_CONTESTS; contest++)
+    if (unfolded & GRAFT_CONV_CONTESTS & 1U << contest)
+      g_string_append_printf(identity, ", unfolded %s", graft_contest_name(contest));
   self->settings = settings;
   g_clear_pointer(&backend->complaint, g_free);
   g_free(backend->identity);
-  backend->identity = g_strconcat(
-    self->hardware, settings.paths & GRAFT_PATH_FLASH_ATTENTION ? "" : ", chunked attention", NULL);
+  backend->identity = g_string_free(identity, FALSE);
 }
 
 static GraftBackend *

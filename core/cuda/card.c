@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "build-config.h"
 #include "cuda/share.h"
+#include "cuda/tile-arguments.h"
 
 /* Pinned host memory, which all copies pass through. It is reused from the start after a wait. */
 #define STAGING (32 * GRAFT_MIB)
@@ -45,6 +46,7 @@ struct GraftCard {
   GraftCuContext context;
   GraftCuStream streams[GRAFT_N_LANES];
   GPtrArray *events; /* by mark */
+  GraftCuEvent started, stopped;
   GraftCuModule module;
   GHashTable *kernels; /* by name */
   GraftCuBlas blas;
@@ -203,7 +205,7 @@ load_kernels(GraftCard *card)
 {
 #define NAME(name, Kind) #name,
 #define FLASH_NAMES(size) #size "_forward", #size "_queries", #size "_keys",
-  static const char *const plain[] = {GRAFT_CUDA_KERNELS(NAME)};
+  static const char *const plain[] = {GRAFT_CUDA_KERNELS(NAME) GRAFT_TILE_KERNELS(NAME)};
   static const char *const flash[] = {GRAFT_FLASH_SIZES(FLASH_NAMES)};
 
   for (gsize i = 0; i < G_N_ELEMENTS(plain); i++)
@@ -262,6 +264,8 @@ graft_card_free(GraftCard *card)
   RELEASE(card, cuMemFree_v2, card->workspace);
   RELEASE(card, cuMemFreeHost, card->staging);
   RELEASE(card, cuModuleUnload, card->module);
+  RELEASE(card, cuEventDestroy_v2, card->started);
+  RELEASE(card, cuEventDestroy_v2, card->stopped);
   for (guint i = 0; i < card->events->len; i++)
     RELEASE(card, cuEventDestroy_v2, card->events->pdata[i]);
   for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
@@ -400,6 +404,26 @@ void
 graft_card_await(GraftCard *card, GraftLane lane, int mark)
 {
   (void) DRIVER(card, cuStreamWaitEvent, card->streams[lane], card->events->pdata[mark], 0);
+}
+
+void
+graft_card_start_clock(GraftCard *card)
+{
+  if (card->started == NULL && DRIVER(card, cuEventCreate, &card->started, 0))
+    (void) DRIVER(card, cuEventCreate, &card->stopped, 0);
+  (void) DRIVER(card, cuEventRecord, card->started, card->streams[GRAFT_LANE_COMPUTE]);
+}
+
+gboolean
+graft_card_read_clock(GraftCard *card, double *seconds, GError **error)
+{
+  float milliseconds = 0;
+
+  if (DRIVER(card, cuEventRecord, card->stopped, card->streams[GRAFT_LANE_COMPUTE]) &&
+      graft_card_wait(card, NULL))
+    (void) DRIVER(card, cuEventElapsedTime, &milliseconds, card->started, card->stopped);
+  *seconds = milliseconds / 1e3;
+  return report(card, error);
 }
 
 void *

@@ -41,6 +41,10 @@ void graft_card_await(GraftCard *card, GraftLane lane, int mark);
 void *graft_card_pin(GraftCard *card, gsize size);
 void graft_card_unpin(GraftCard *card, void *memory);
 
+/* Reading waits, and gives the time that the work queued since the start took on the card. */
+void graft_card_start_clock(GraftCard *card);
+gboolean graft_card_read_clock(GraftCard *card, double *seconds, GError **error);
+
 typedef struct {
   gint64 x, y, z;
 } GraftGrid;

@@ -1,5 +1,8 @@
-/* Convolutions, as products with unfolded pixels. */
+/* Convolutions, as products with unfolded pixels or, implicitly, in one kernel. Both ways reserve
+ * the same scratch, so a plan and its forecast hold whichever is chosen. */
 #include "cuda/products.h"
+
+#define LARGE_TILES 64 /* fewer leave most of a card idle */
 
 /* The windows of a picture, a chunk of pixels at a time. */
 typedef struct {
@@ -57,13 +60,47 @@ has_taps_last(const GraftTensor *weight)
   return weight->role != GRAFT_ROLE_FROZEN;
 }
 
+static GraftContest
+contest_of(gint64 tiles, gboolean backward)
+{
+  if (tiles >= LARGE_TILES)
+    return backward ? GRAFT_CONTEST_LARGE_CONV_GRAD : GRAFT_CONTEST_LARGE_CONV;
+  return backward ? GRAFT_CONTEST_SMALL_CONV_GRAD : GRAFT_CONTEST_SMALL_CONV;
+}
+
+/* Does nothing and says so, unless the weight is frozen, all comes in whole 16-bit packs, and the
+ * card was not found to be faster the other way. */
+static gboolean
+convolve_implicitly(const GraftCudaJob *job, const GraftUnfoldArguments *unfold)
+{
+  GraftView x = unfold->source;
+  GraftConvolveArguments a = {
+    graft_cuda_tiled_result(job, graft_channels(job->node->out[0]), job->node->params.conv.scale),
+    *unfold, input(job, 2).address};
+  GraftGrid grid = grid_of_tiles(&a.result);
+
+  if (!(job->settings.paths & GRAFT_PATH_IMPLICIT_CONV) ||
+      job->settings.lost & 1U << contest_of(grid.x, unfold->backward) || x.type == GRAFT_F32 ||
+      has_taps_last(job->node->in[2]) || (x.address | a.weight) % 16 != 0 ||
+      (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0)
+    return FALSE;
+  if (x.type == GRAFT_F16)
+    (unfold->backward ? launch_convolve_grad_fp16 : launch_convolve_fp16)(job, grid, &a);
+  else
+    (unfold->backward ? launch_convolve_grad_bf16 : launch_convolve_bf16)(job, grid, &a);
+  return TRUE;
+}
+
 static void
 multiply_windows(GraftCudaJob *job, Unfolding unfolding, GraftOperand weight)
 {
   const GraftUnfoldArguments *a = &unfolding.a;
   gint64 channels = graft_channels(job->node->out[0]);
-  gboolean started = graft_cuda_start_result(job, channels);
 
+  if (convolve_implicitly(job, a))
+    return;
+
+  gboolean started = graft_cuda_start_result(job, channels);
   while (unfold_next(job, &unfolding))
     multiply(job, (GraftProduct){a->extent.rows,
                                  channels,

@@ -9,9 +9,11 @@ typedef enum {
   GRAFT_PATH_WIDE_ACCESS = 1 << 0, /* 16 bytes at a time */
   GRAFT_PATH_FLASH_ATTENTION = 1 << 1,
   GRAFT_PATH_GRAPH_REPLAY = 1 << 2,
+  GRAFT_PATH_IMPLICIT_CONV = 1 << 3,
+  GRAFT_PATH_INT8 = 1 << 4, /* it is for whoever records a graph to heed this one */
 } GraftCudaPath;
 
-#define GRAFT_N_PATHS 3
+#define GRAFT_N_PATHS 5
 #define GRAFT_ALL_PATHS ((1U << GRAFT_N_PATHS) - 1)
 
 const char *graft_cuda_path_name(GraftCudaPath path);
@@ -19,9 +21,24 @@ const char *graft_cuda_path_name(GraftCudaPath path);
 /* All paths but those that the environment variable GRAFT_CUDA_WITHOUT lists by name. */
 guint graft_cuda_allowed_paths(void);
 
+/* Work for which a fast path is not the faster on every card. */
+typedef enum {
+  GRAFT_CONTEST_LARGE_CONV,
+  GRAFT_CONTEST_LARGE_CONV_GRAD,
+  GRAFT_CONTEST_SMALL_CONV,
+  GRAFT_CONTEST_SMALL_CONV_GRAD,
+  GRAFT_CONTEST_INT8, /* it decides nothing: int8 is the user's choice */
+  GRAFT_N_CONTESTS,
+} GraftContest;
+
+#define GRAFT_CONV_CONTESTS ((1U << GRAFT_CONTEST_INT8) - 1)
+
+const char *graft_contest_name(GraftContest contest);
+
 typedef struct {
   guint paths;
   gint64 chunk; /* elements of unfolded pixels, or of attention's scores, that exist at a time */
+  guint lost;   /* a bit for each GraftContest in which the fast path is the slower */
 } GraftCudaSettings;
 
 #define GRAFT_CUDA_CHUNK (1 << 24)
@@ -36,6 +53,10 @@ GraftBackend *graft_cuda_planner_new(const GraftCudaSystem *system, int card,
 
 /* Only between engines: a plan holds for the settings that it was made with. */
 void graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings);
+
+/* By the card's own clock, the mean time of so many @repeats of @call. */
+gboolean graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
+                         GError **error);
 
 /* Names the card, the driver, cuBLAS and the build. */
 char *graft_cuda_identify(const GraftCudaSystem *system, int card);

@@ -7,7 +7,7 @@
 
 #include <glib/gstdio.h>
 
-#define VERSION 1       /* of the trials: raising it makes every card take them again */
+#define VERSION 2       /* of the trials: raising it makes every card take them again */
 #define CHUNK (1 << 12) /* so that small tensors too are cut up */
 
 /* Rounding alone now and then reaches twice a trial's tolerance, and a fault goes far beyond. The
@@ -58,8 +58,19 @@ static const GraftTrialCase replayed[] = {
   {0},
 };
 
+static const GraftTrialCase implicit[] = {
+  {"convolution", GRAFT_TRY_CONV, {7, 10, 40, 16, 1, 1, FALSE}},
+  {"halving convolution", GRAFT_TRY_CONV, {6, 7, 8, 136, 2, 0, FALSE}},
+  {0},
+};
+
+static const GraftTrialCase eight_bits[] = {
+  {0},
+};
+
 /* By the path's bit. */
-static const GraftTrialCase *const path_trials[GRAFT_N_PATHS] = {streaming, flash, replayed};
+static const GraftTrialCase *const path_trials[GRAFT_N_PATHS] = {streaming, flash, replayed,
+                                                                 implicit, eight_bits};
 
 typedef struct {
   double error;
@@ -73,7 +84,7 @@ try_cases(GraftBackend *backend, guint paths, const GraftTrialCase *cases, Graft
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
 
   *worst = (Worst){0, cases->name};
-  graft_cuda_backend_configure(backend, (GraftCudaSettings){paths, CHUNK});
+  graft_cuda_backend_configure(backend, (GraftCudaSettings){paths, CHUNK, 0});
   for (const GraftTrialCase *test = cases; test->name != NULL; test++) {
     GraftDataType storage = (test - cases) % 3;
     g_autoptr(GraftTrial) expected = graft_trial_run(test, precision, storage, 0, cpu, error);
@@ -93,7 +104,8 @@ try_cases(GraftBackend *backend, guint paths, const GraftTrialCase *cases, Graft
 static guint
 paths_that_apply(GraftDataType precision, guint paths)
 {
-  return precision == GRAFT_F32 ? paths & ~GRAFT_PATH_FLASH_ATTENTION : paths;
+  return precision == GRAFT_F32 ? paths & ~(GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV)
+                                : paths;
 }
 
 static char *
@@ -107,18 +119,22 @@ verdict_path(const GraftCudaSystem *system, int card, GraftDataType precision, g
                           graft_digest_hex(graft_digest(key, strlen(key))).text, NULL);
 }
 
-/* The file holds the bits of the paths that failed, as one line of text. */
+/* The file holds one number, as a line of text: the bits of the paths that failed, and above them
+ * those of the contests that were lost. */
 gboolean
 graft_verdict_recall(const GraftCudaSystem *system, int card, GraftDataType precision, guint paths,
                      GraftVerdict *verdict)
 {
   g_autofree char *path = verdict_path(system, card, precision, paths);
   g_autofree char *text = graft_file_read_text(path, 64, NULL);
-  guint64 failed = 0;
-  gboolean known = text != NULL && g_ascii_string_to_unsigned(g_strstrip(text), 10, 0,
-                                                              GRAFT_ALL_PATHS, &failed, NULL);
+  guint64 bits = 0;
+  gboolean known = text != NULL && g_ascii_string_to_unsigned(
+                                     g_strstrip(text), 10, 0,
+                                     (1U << (GRAFT_N_PATHS + GRAFT_N_CONTESTS)) - 1, &bits, NULL);
 
-  *verdict = (GraftVerdict){paths_that_apply(precision, paths), .failed = (guint) failed};
+  *verdict =
+    (GraftVerdict){paths_that_apply(precision, paths), .failed = (guint) bits & GRAFT_ALL_PATHS,
+                   .lost = (guint) bits >> GRAFT_N_PATHS};
   return known;
 }
 
@@ -127,10 +143,29 @@ static void
 remember(const char *path, const GraftVerdict *verdict)
 {
   g_autofree char *folder = g_path_get_dirname(path),
-                  *text = g_strdup_printf("%u\n", verdict->failed);
+                  *text = g_strdup_printf("%u\n", verdict->failed | verdict->lost << GRAFT_N_PATHS);
 
   if (graft_folder_make(folder, NULL))
     graft_file_write(path, text, strlen(text), NULL);
+}
+
+/* In fp32 there is nothing to choose. */
+static gboolean
+hold_contests(GraftBackend *backend, GraftDataType precision, GraftVerdict *verdict, GError **error)
+{
+  guint sound = verdict->tried & ~verdict->failed;
+
+  for (GraftContest contest = 0; precision != GRAFT_F32 && contest < GRAFT_N_CONTESTS; contest++) {
+    GraftContestSeconds *seconds = &verdict->seconds[contest];
+
+    if (!(sound & graft_contest_path(contest)))
+      continue;
+    if (!graft_contest_hold(backend, contest, precision, sound, seconds, error))
+      return FALSE;
+    verdict->held |= 1U << contest;
+    verdict->lost |= seconds->library < seconds->own ? 1U << contest : 0;
+  }
+  return TRUE;
 }
 
 gboolean
@@ -139,6 +174,7 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int card,
 {
   g_autofree char *file = verdict_path(system, card, precision, paths);
   double tolerance = LENIENCE * graft_trial_tolerance(precision);
+  g_autofree char *complaint = NULL;
   Worst worst;
 
   *verdict = (GraftVerdict){.tried = paths_that_apply(precision, paths)};
@@ -167,11 +203,18 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int card,
     }
     verdict->path_errors[bit] = worst.error;
     verdict->failed |= worst.error > tolerance ? path : 0;
-    verdict->unavailable |= backend->complaint != NULL ? path : 0;
+    if (backend->complaint != NULL) {
+      verdict->unavailable |= path;
+      verdict->failed |= path;
+      g_free(complaint);
+      complaint = g_steal_pointer(&backend->complaint);
+    }
   }
+  if (!hold_contests(backend, precision, verdict, error))
+    return FALSE;
 
   /* What could not be tried is not to be trusted, and is tried again next time. */
-  verdict->failed |= verdict->unavailable;
+  backend->complaint = g_steal_pointer(&complaint);
   if (verdict->unavailable == 0)
     remember(file, verdict);
   else

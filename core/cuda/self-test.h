@@ -1,13 +1,15 @@
 /* Before a card is trusted, its kernels are held against the processor's: first with every fast
- * path off, then with each one on. */
+ * path off, then with each one on. Then the contests are held. */
 #pragma once
 
-#include "cuda/cuda.h"
+#include "cuda/contests.h"
 
 typedef struct {
   guint tried, failed, unavailable; /* GraftCudaPath */
   double plain_error,
     path_errors[GRAFT_N_PATHS]; /* the worst of each; unknown in a remembered verdict */
+  guint held, lost;             /* a bit for each GraftContest */
+  GraftContestSeconds seconds[GRAFT_N_CONTESTS]; /* unknown in a remembered verdict */
 } GraftVerdict;
 
 /* The verdict from an earlier test of this card, driver and build, with the same @paths allowed. */

@@ -7,11 +7,12 @@
 static const struct {
   int generation;
   double half_flops, single_flops, bytes;
-  double link; /* of the whole card, as it is found in practice */
+  double link;      /* of the whole card, as it is found in practice */
+  double int8_gain; /* over 16 bits, if our kernel reaches 60% of the peak, and 40% on an H100 */
 } generations[] = {
-  {75, 0.85e12, 0.21e12, 10e9, 12e9},   {80, 2.9e12, 0.18e12, 16e9, 25e9},
-  {86, 0.91e12, 0.45e12, 12.5e9, 25e9}, {89, 1.29e12, 0.64e12, 7.9e9, 25e9},
-  {90, 5.6e12, 0.5e12, 25e9, 50e9},     {120, 1.23e12, 0.61e12, 10.5e9, 50e9},
+  {75, 0.85e12, 0.21e12, 10e9, 12e9, 3},   {80, 2.9e12, 0.18e12, 16e9, 25e9, 1.5},
+  {86, 0.91e12, 0.45e12, 12.5e9, 25e9, 3}, {89, 1.29e12, 0.64e12, 7.9e9, 25e9, 3},
+  {90, 5.6e12, 0.5e12, 25e9, 50e9, 1},     {120, 1.23e12, 0.61e12, 10.5e9, 50e9, 3},
 };
 
 const GraftCardInfo graft_modelled_cards[] = {
@@ -27,7 +28,9 @@ graft_card_speeds(const GraftCardInfo *card, GraftDataType precision)
 
   while (kind > 0 && generations[kind].generation > card->generation)
     kind--;
-  return (GraftSpeeds){share * (precision == GRAFT_F32 ? generations[kind].single_flops
-                                                       : generations[kind].half_flops),
-                       share * generations[kind].bytes, generations[kind].link};
+
+  double half_flops = generations[kind].half_flops;
+  double flops = precision == GRAFT_F32 ? generations[kind].single_flops : half_flops;
+  return (GraftSpeeds){share * flops, share * generations[kind].bytes, generations[kind].link,
+                       generations[kind].int8_gain * half_flops / flops};
 }

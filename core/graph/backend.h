@@ -32,6 +32,7 @@ typedef enum {
 typedef struct {
   double flops;
   double memory, link; /* its own, and from the host */
+  double int8_gain;    /* how many times as fast a product is in 8 bits */
 } GraftSpeeds;
 
 typedef struct GraftBackend GraftBackend;

@@ -192,6 +192,23 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
   return compare_options(setup, file, notices, error);
 }
 
+void
+graft_checkpoint_follow_device(const GraftSetup *setup)
+{
+  g_autoptr(GArray) steps = graft_run_list_steps(setup->options, ".state");
+
+  for (guint i = steps->len; setup->device->card >= 0 && i-- > 0;) {
+    int step = g_array_index(steps, int, i);
+    g_autofree char *path = graft_run_state_path(setup->options, step);
+    g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
+
+    if (file != NULL && is_sound(file, step)) {
+      graft_device_follow(setup->device, graft_safetensors_metadata(file, "device"));
+      return;
+    }
+  }
+}
+
 gboolean
 graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrArray *notices,
                          GError **error)

@@ -19,3 +19,7 @@ gboolean graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, 
  * user should know, such as options that have changed, is added to @notices. */
 gboolean graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position,
                                   GPtrArray *notices, GError **error);
+
+/* Makes the card compute in the ways that it did for the newest sound state, whatever it has been
+ * timed at since. This comes before the pipeline starts. */
+void graft_checkpoint_follow_device(const GraftSetup *setup);

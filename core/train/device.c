@@ -13,6 +13,30 @@ choose_precision(const GraftOptions *options, GraftDataType automatic)
   return options->precision == GRAFT_PRECISION_AUTO ? automatic : types[options->precision];
 }
 
+static gboolean
+choose_int8(const GraftDevice *device, const GraftOptions *options)
+{
+  return options->int8_products &&
+         graft_cuda_allowed_paths() & ~device->failed_paths & GRAFT_PATH_INT8;
+}
+
+static void
+configure_card(const GraftDevice *device)
+{
+  graft_cuda_backend_configure(
+    device->backend, (GraftCudaSettings){graft_cuda_allowed_paths() & ~device->failed_paths,
+                                         GRAFT_CUDA_CHUNK, device->lost_contests});
+}
+
+static void
+identify(GraftDevice *device)
+{
+  g_free(device->identity);
+  device->identity =
+    g_strconcat(device->backend->identity, ", ", graft_type_name(device->precision),
+                device->int8 ? ", int8 products" : "", NULL);
+}
+
 /* Each precision that the run will use is tested, unless that was done before. */
 static gboolean
 find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDeviceUse use,
@@ -29,13 +53,13 @@ find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDevic
                          error))
       return FALSE;
     device->failed_paths |= verdict.failed;
+    device->lost_contests |= verdict.lost;
   }
-  graft_cuda_backend_configure(
-    device->backend, (GraftCudaSettings){paths & ~device->failed_paths, GRAFT_CUDA_CHUNK});
+  configure_card(device);
   return TRUE;
 }
 
-static const GraftCudaSettings fastest = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK};
+static const GraftCudaSettings fastest = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0};
 
 static gboolean
 open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
@@ -50,7 +74,7 @@ open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSyste
                         card->name);
 
   g_clear_pointer(&device->backend, graft_backend_free);
-  device->failed_paths = 0;
+  device->failed_paths = device->lost_contests = 0;
   device->driver = graft_driver_share_recall(system, device->card);
   device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
     system, device->card, fastest, error);
@@ -130,8 +154,8 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   if (use == GRAFT_USE_RUNNING ||
       options->ram == GRAFT_AUTO) /* a plan may be for another computer */
     device->host_budget = MIN(device->host_budget, graft_host_free_memory());
-  device->identity =
-    g_strconcat(device->backend->identity, ", ", graft_type_name(device->precision), NULL);
+  device->int8 = choose_int8(device, options);
+  identify(device);
   return g_steal_pointer(&device);
 }
 
@@ -141,6 +165,7 @@ graft_device_new_like(const GraftDevice *device, const GraftOptions *options)
   GraftDevice like = *device;
 
   like.precision = choose_precision(options, device->usual_precision);
+  like.int8 = choose_int8(device, options);
   like.identity = like.caveat = NULL;
   like.borrowed = TRUE;
   return g_memdup2(&like, sizeof like);
@@ -154,6 +179,20 @@ graft_device_free(GraftDevice *device)
     g_clear_pointer(&device->backend, graft_backend_free);
   g_free(device->identity);
   g_free(device);
+}
+
+void
+graft_device_follow(GraftDevice *device, const char *identity)
+{
+  guint own = device->lost_contests;
+
+  /* The last turn comes back to the device's own outcome. */
+  for (guint change = GRAFT_CONV_CONTESTS + 1;
+       device->card >= 0 && change-- > 0 && g_strcmp0(identity, device->identity) != 0;) {
+    device->lost_contests = own ^ change;
+    configure_card(device);
+    identify(device);
+  }
 }
 
 void
@@ -172,6 +211,11 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
     g_ptr_array_add(
       warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),
                                 device->backend->complaint));
+  if (device->int8 && device->lost_contests & 1U << GRAFT_CONTEST_INT8)
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("On the %s, products in 8 bits were timed as slower than "
+                                      "those in 16. Leave out --int8-products."),
+                                    device->backend->card));
   for (guint path = 1; path <= device->failed_paths; path *= 2)
     if (device->failed_paths & path)
       g_ptr_array_add(warnings,

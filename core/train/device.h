@@ -11,6 +11,8 @@ typedef struct {
   GraftDataType precision;
   char *identity;       /* the back end's, and the precision */
   guint failed_paths;   /* switched off by the self-test */
+  guint lost_contests;  /* a bit for each GraftContest */
+  gboolean int8;        /* the denoiser takes its products as graph/int8.h says */
   guint64 budget;       /* of a card: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */
   GraftDriverShare driver;
@@ -31,6 +33,10 @@ GraftDevice *graft_device_open(const GraftOptions *options, GraftDeviceUse use, 
 GraftDevice *graft_device_new_like(const GraftDevice *device, const GraftOptions *options);
 void graft_device_free(GraftDevice *device);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDevice, graft_device_free)
+
+/* If @identity is this device's but for the outcome of the contests, takes over that outcome. Plans
+ * stay valid, but none may have run or been recorded for replay. */
+void graft_device_follow(GraftDevice *device, const char *identity);
 
 /* Replaces the device options that are on auto by what @device is. */
 void graft_device_resolve(const GraftDevice *device, GraftOptions *options);

@@ -380,6 +380,10 @@ const GraftOption graft_option_table[] = {
    N_("Precision"),
    N_("The type of the arithmetic, whatever type the weights are stored in. Auto is bf16 on a "
       "graphics card, fp16 on an RTX 20, and fp32 on the processor."), .choices = precisions},
+  {OPTION("int8-products", SWITCH, int8_products, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
+   N_("8-bit products"),
+   .help = N_("Multiplies by the denoiser’s frozen linear layers in 8 bits. That is less exact, "
+              "and meant to be faster on an RTX card. On the processor it is slower.")},
   {OPTION("vram", REAL, vram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Graphics memory"), N_("The most to use, in GiB. Auto uses what is free."),
    .range = {1, 4096}, .applies = may_use_card},

@@ -108,6 +108,7 @@ typedef struct {
 
   int device;    /* GraftDeviceChoice */
   int precision; /* GraftPrecision */
+  gboolean int8_products;
   int replicas, threads;
   double vram, ram;
   char *cuda_libraries;

@@ -258,6 +258,8 @@ prepare(Trainer *self, GError **error)
 {
   const GraftProgress *progress = &self->channel->progress;
 
+  if (self->options->resume)
+    graft_checkpoint_follow_device(self->setup);
   if (!graft_setup_check_fit(self->setup, error) ||
       !graft_pipeline_start(self->setup->pipeline, progress, error) || !load_adapter(self, error) ||
       (self->options->trace != NULL && !graft_folder_make(self->options->trace, error)))

@@ -335,7 +335,7 @@ def test_doctor_shows_what_passed_and_what_failed(remembered):
     remembered.unlink()
     text = on_card("--card sm_75 --sabotage flash_fp16_80_keys", "doctor").stdout
     assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "flash-attention")]
-    assert text.count("passed") == 6 and "sm_75" in text and "bf16" not in text
+    assert text.count("passed") == 9 and "sm_75" in text and "bf16" not in text
 
 
 def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):

@@ -4,6 +4,12 @@
 #include <cublas_v2.h>
 #include <cuda.h>
 
+/* Its second version came with CUDA 12.8, and older drivers have only the first. */
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+extern __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime;
+#endif
+
 #define SAME_VALUE(name, value) _Static_assert((int) (name) == (value), #name);
 #define SAME_TYPE(name, ...)                                                                   \
   _Static_assert(                                                                              \

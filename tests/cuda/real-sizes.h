@@ -13,6 +13,7 @@ static const GraftTrialCase real_sizes[] = {
   {"attention/head-160", GRAFT_TRY_ATTENTION, {256, 256, 8, 160, 0, 1}},
   {"conv/wide", GRAFT_TRY_CONV, {64, 64, 320, 320, 1, 1, 0}},
   {"conv/deep", GRAFT_TRY_CONV, {16, 16, 1280, 1280, 1, 1, 0}},
+  {"conv/vae", GRAFT_TRY_CONV, {128, 128, 256, 256, 1, 1, 0}},
   {"conv/halving", GRAFT_TRY_CONV, {64, 64, 320, 320, 2, 1, 0}},
   {"group-norm/wide", GRAFT_TRY_GROUP_NORM, {4096, 320, 32, GRAFT_SILU}},
   {"group-norm/deep", GRAFT_TRY_GROUP_NORM, {256, 1280, 32, GRAFT_SILU}},

@@ -1,4 +1,5 @@
 /* Every operation on the first card, real or simulated, against the processor. */
+#include "../core/product.h"
 #include "../core/support.h"
 #include "real-sizes.h"
 
@@ -8,6 +9,13 @@
 
 static GraftCudaSystem *cuda;
 static GraftBackend *card;
+
+/* For our own products: more than one tile each way, a second band of tiles, and ragged steps. */
+static const GraftTrialCase tiled_cases[] = {
+  {"implicit/tiles", GRAFT_TRY_CONV, {9, 8, 136, 144, 1, 1, FALSE}},
+  {"implicit/halving", GRAFT_TRY_CONV, {11, 6, 40, 72, 2, 1, FALSE}},
+  {0},
+};
 
 static GraftTrial *
 run_trial(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage,
@@ -33,8 +41,9 @@ run_on_card(const GraftTrialCase *test, GraftDataType precision, GraftDataType s
 static void
 check_case(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage)
 {
-  GraftCudaSettings fast = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK}, plain = {0, 2000};
-  GraftCudaSettings unrecorded = {GRAFT_PATH_FLASH_ATTENTION, GRAFT_CUDA_CHUNK};
+  GraftCudaSettings fast = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0}, plain = {0, 2000, 0};
+  GraftCudaSettings unrecorded = {GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV,
+                                  GRAFT_CUDA_CHUNK, 0};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
   g_autoptr(GraftTrial) expected = run_trial(test, precision, storage, cpu);
   g_autoptr(GraftTrial) first = run_on_card(test, precision, storage, fast);
@@ -55,7 +64,7 @@ test_case(const void *data)
 
   for (GraftDataType precision = GRAFT_F32; precision <= GRAFT_BF16; precision++)
     if (precision != GRAFT_BF16 || graft_card_has_bf16(&cuda->cards[0]))
-      check_case(test, precision, (precision + (test - test_cases)) % 3);
+      check_case(test, precision, (precision + g_str_hash(test->name)) % 3);
 }
 
 static void
@@ -63,8 +72,8 @@ check_real_size(const GraftTrialCase *data, GraftDataType precision)
 {
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new((int) g_get_num_processors());
   g_autoptr(GraftTrial) expected = run_trial(data, precision, precision, cpu);
-  g_autoptr(GraftTrial) actual =
-    run_on_card(data, precision, precision, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK});
+  g_autoptr(GraftTrial) actual = run_on_card(
+    data, precision, precision, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
   double error = graft_trial_distance(actual, expected);
 
   g_test_message("in %s: %.1e", graft_type_name(precision), error);
@@ -114,6 +123,34 @@ test_unpacking(void)
   card->release(card, address, sizeof actual);
 }
 
+/* Nothing in it is summed inexactly in an order of the device's choosing, so every bit agrees. With
+ * the upper bit of every exponent clear, any bytes are a finite weight. */
+static void
+test_int8_storage(void)
+{
+  enum { ROWS = 3, IN = GRAFT_LARGEST_BLOCK, OUT = 40 };
+  static guint8 stored[sizeof(float) * OUT * IN];
+  static float x[ROWS * IN];
+  g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
+
+  graft_cuda_backend_configure(card, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
+  for (gsize i = 0; i < sizeof stored; i++)
+    stored[i] = (guint8) (g_test_rand_int() & 0xbb);
+  for (gsize i = 0; i < G_N_ELEMENTS(x); i++)
+    x[i] = i == 1 ? NAN : (float) g_test_rand_double_range(-1, 1);
+  for (int turn = 2 * GRAFT_E4M3; turn < 2 * (GRAFT_Q6_K + 1); turn++) {
+    Product product = {ROWS, IN, OUT, turn % 2, turn / 2, stored};
+    g_autofree float *expected = run_product(cpu, product, x),
+                     *actual = run_product(card, product, x);
+    int width = product.backward ? IN : OUT, wrong = 0;
+
+    for (int i = 0; i < ROWS * width; i++)
+      wrong += i < width ? !isnan(actual[i]) : actual[i] != expected[i];
+    g_test_message("%s: %d wrong", graft_type_name(product.type), wrong);
+    g_assert_cmpint(wrong, ==, 0);
+  }
+}
+
 /* They arrive in parts, through both the pinned memory and the landing. */
 static void
 test_large_weights(void)
@@ -125,10 +162,20 @@ test_large_weights(void)
   for (int i = 0; i < 3; i++) {
     GraftDataType precision = i == 0 ? GRAFT_F32 : GRAFT_F16;
     g_autoptr(GraftTrial) expected = run_trial(&large[i / 2], precision, GRAFT_F32, cpu);
-    g_autoptr(GraftTrial) actual = run_on_card(
-      &large[i / 2], precision, GRAFT_F32, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK});
+    g_autoptr(GraftTrial) actual =
+      run_on_card(&large[i / 2], precision, GRAFT_F32,
+                  (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
 
     g_assert_cmpfloat(graft_trial_distance(actual, expected), <=, graft_trial_tolerance(precision));
+  }
+}
+
+static void
+add_cases(const char *prefix, const GraftTrialCase *cases, GTestDataFunc function)
+{
+  for (const GraftTrialCase *test = cases; test->name != NULL; test++) {
+    g_autofree char *path = g_strconcat(prefix, test->name, NULL);
+    g_test_add_data_func(path, test, function);
   }
 }
 
@@ -144,16 +191,13 @@ main(int argc, char **argv)
   g_assert_no_error(error);
   g_test_set_nonfatal_assertions(); /* time on a real card is scarce, so learn all there is */
 
-  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
-    g_autofree char *path = g_strconcat("/cuda/", test->name, NULL);
-    g_test_add_data_func(path, test, test_case);
-  }
+  add_cases("/cuda/", test_cases, test_case);
+  add_cases("/cuda/", tiled_cases, test_case);
+  g_test_add_func("/cuda/int8/storage", test_int8_storage);
   g_test_add_func("/cuda/large-weights", test_large_weights);
   g_test_add_func("/cuda/unpacking", test_unpacking);
-  for (const GraftTrialCase *test = real_sizes; g_test_thorough() && test->name != NULL; test++) {
-    g_autofree char *path = g_strconcat("/real-size/", test->name, NULL);
-    g_test_add_data_func(path, test, test_real_size);
-  }
+  if (g_test_thorough())
+    add_cases("/real-size/", real_sizes, test_real_size);
 
   int status = g_test_run();
   graft_backend_free(card);

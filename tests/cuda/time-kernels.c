@@ -59,8 +59,33 @@ compute_and_time(GraftBackend *card, const GraftCall *call)
 }
 
 static gboolean
+time_case(GraftBackend *card, const GraftTrialCase *test, const char *suffix, guint paths,
+          GraftDataType precision, GError **error)
+{
+  g_autofree char *name = g_strconcat(test->name, suffix, NULL);
+
+  graft_cuda_backend_configure(card, (GraftCudaSettings){paths, GRAFT_CUDA_CHUNK, 0});
+  wanted = timed_ops[test->kind];
+  microseconds[0] = microseconds[1] = -1;
+
+  g_autoptr(GraftTrial) trial = graft_trial_run(test, precision, precision, 0, card, error);
+  if (trial == NULL)
+    return FALSE;
+  if (MIN(microseconds[0], microseconds[1]) < 0)
+    return graft_fail(error, "%s did not run the operation to be timed", test->name);
+  printf("%-24s ", name);
+  for (gsize i = 0; i < G_N_ELEMENTS(test->sizes); i++)
+    printf("%s%d", i > 0 ? "," : "", test->sizes[i]);
+  printf("\t%9.1f %9.1f\n", microseconds[0], microseconds[1]);
+  fflush(stdout);
+  return TRUE;
+}
+
+static gboolean
 time_cases(GraftBackend *card, GraftDataType precision, GError **error)
 {
+  guint paths = graft_cuda_allowed_paths();
+
   untimed = *card;
   card->compute = compute_and_time;
   card->begin_recording = NULL;
@@ -68,19 +93,10 @@ time_cases(GraftBackend *card, GraftDataType precision, GError **error)
   printf("# %s: operation, sizes, and microseconds forward and backward\n",
          graft_type_name(precision));
   for (const GraftTrialCase *test = real_sizes; test->name != NULL; test++) {
-    wanted = timed_ops[test->kind];
-    microseconds[0] = microseconds[1] = -1;
-
-    g_autoptr(GraftTrial) trial = graft_trial_run(test, precision, precision, 0, card, error);
-    if (trial == NULL)
+    if (!time_case(card, test, "", paths, precision, error) ||
+        (test->kind == GRAFT_TRY_CONV &&
+         !time_case(card, test, "-unfolded", paths & ~GRAFT_PATH_IMPLICIT_CONV, precision, error)))
       return FALSE;
-    if (MIN(microseconds[0], microseconds[1]) < 0)
-      return graft_fail(error, "%s did not run the operation to be timed", test->name);
-    printf("%-24s ", test->name);
-    for (gsize i = 0; i < G_N_ELEMENTS(test->sizes); i++)
-      printf("%s%d", i > 0 ? "," : "", test->sizes[i]);
-    printf("\t%9.1f %9.1f\n", microseconds[0], microseconds[1]);
-    fflush(stdout);
   }
   return TRUE;
 }
@@ -90,9 +106,8 @@ main(void)
 {
   g_autoptr(GError) error = NULL;
   g_autoptr(GraftCudaSystem) cuda = graft_cuda_system_new(NULL);
-  GraftCudaSettings settings = {graft_cuda_allowed_paths(), GRAFT_CUDA_CHUNK};
   g_autoptr(GraftBackend) card = graft_cuda_system_check_card(cuda, 0, &error)
-                                   ? graft_cuda_backend_new(cuda, 0, settings, &error)
+                                   ? graft_cuda_backend_new(cuda, 0, (GraftCudaSettings){0}, &error)
                                    : NULL;
 
   if (card != NULL &&

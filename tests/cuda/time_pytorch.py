@@ -36,7 +36,7 @@ def operation(kind: str, n: list[int]) -> tuple[Callable, list[torch.Tensor]]:
     if kind == "conv":
         taps = normals(n[3], n[2], 3, 3)
         return lambda x: functional.conv2d(x, taps, None, n[4], n[5]), [normals(2, n[2], *n[:2])]
-    if kind == "linear":
+    if kind in ("linear", "int8"):  # the latter too is held against 16 bits
         weight, shift = normals(n[2], n[1]), normals(n[2])
         return lambda x: functional.linear(x, weight, shift), [normals(2, n[0], n[1])]
 

@@ -4,6 +4,7 @@
 #include "cuda/kernels/columns.cu"
 #include "cuda/kernels/conv.cu"
 #include "cuda/kernels/flash.cu"
+#include "cuda/kernels/int8.cu"
 #include "cuda/kernels/layer-norm.cu"
 #include "cuda/kernels/optimisers.cu"
 #include "cuda/kernels/rowwise.cu"
@@ -13,3 +14,4 @@
 #define CHECK(name, Kind) \
   void (*const check_##name)(Graft##Kind##Arguments) __attribute__((unused)) = name;
 GRAFT_CUDA_KERNELS(CHECK)
+GRAFT_TILE_KERNELS(CHECK)

@@ -1,5 +1,6 @@
-/* What turns a convolution into a matrix product. */
-#include "cuda/kernels/pack.cuh"
+/* Convolutions as matrix products: with windows that are laid out for cuBLAS, or with windows that
+ * are gathered on their way to the tensor cores. */
+#include "cuda/kernels/tiles.cuh"
 
 struct Pixel {
   int64_t sample;
@@ -114,3 +115,112 @@ put_taps_first(GraftTapsArguments a)
   if (i < a.count)
     store_one(a.to, i, load_one(a.from, (outer * a.channels + within % a.channels) * a.taps + tap));
 }
+
+/* The windows' depth is [taps, channels], and a step takes some channels of one tap. */
+struct Gatherer {
+  static constexpr int CHANNELS = tiles::STEP / 2;
+
+  const GraftConvolveArguments &a;
+  tiles::Corner block;
+  int tap, channel;
+  int sources[2]; /* for this thread's two pixels at this tap */
+
+  INLINE void fetch_windows(uint32_t to)
+  {
+    const GraftUnfoldArguments &unfold = a.unfold;
+    int own = channel + PACK * tiles::own_chunk();
+
+    FOR_UNROLLED (int i = 0; i < 2; i++) {
+      if (channel == 0)
+        sources[i] = find_source(block.row + tiles::own_row(i));
+      start_copy(to + tiles::offset(tiles::own_row(i), tiles::own_chunk()),
+                 unfold.source.address + 2 * (sources[i] * unfold.source.pitch + own),
+                 sources[i] >= 0 && own < unfold.extent.channels);
+    }
+  }
+
+  INLINE int find_source(int pixel) const
+  {
+    const GraftUnfoldArguments &unfold = a.unfold;
+    int line = pixel / unfold.size.columns;
+
+    if (pixel >= a.result.rows)
+      return -1;
+    return find_tap(unfold,
+                    {line / unfold.size.rows, line % unfold.size.rows, pixel % unfold.size.columns},
+                    tap / unfold.side, tap % unfold.side);
+  }
+
+  /* The source's channels are the weight's in, along its rows. */
+  INLINE void fetch_weight(uint32_t to) const
+  {
+    int in = a.unfold.extent.channels, taps = a.unfold.side * a.unfold.side;
+
+    tiles::fetch_rows(to, a.weight + 2 * (tap * in + channel), 2 * taps * in, block.column,
+                      a.result.columns, channel + PACK * tiles::own_chunk() < in);
+  }
+
+  /* For the gradient they are its out, down its columns. */
+  INLINE void fetch_weight_transposed(uint32_t to) const
+  {
+    int in = a.result.columns, taps = a.unfold.side * a.unfold.side;
+    int chunk = threadIdx.x % 16, column = block.column + PACK * chunk;
+
+    FOR_UNROLLED (int i = 0; i < 2; i++) {
+      int row = threadIdx.x / 16 + 16 * i;
+
+      start_copy(to + tiles::offset_transposed(row, chunk),
+                 a.weight + 2 * ((int64_t) ((channel + row) * taps + tap) * in + column),
+                 channel + row < a.unfold.extent.channels && column < in);
+    }
+  }
+
+  INLINE void advance()
+  {
+    channel += CHANNELS;
+    if (channel >= a.unfold.extent.channels)
+      channel = 0, tap++;
+  }
+};
+
+template <GraftDataType TYPE, bool BACKWARD>
+INLINE void
+convolve(const GraftConvolveArguments &a)
+{
+  Gatherer gatherer = {a, tiles::block_corner(a.result)};
+  int steps = ((int) a.unfold.extent.channels + Gatherer::CHANNELS - 1) / Gatherer::CHANNELS;
+  bool has_work = tiles::warp_has_work(a.result, gatherer.block);
+  tiles::Sums<float> sums = {};
+
+  tiles::stream(
+    a.unfold.side * a.unfold.side * steps,
+    [&](uint32_t windows, uint32_t weight) {
+      gatherer.fetch_windows(windows);
+      if constexpr (BACKWARD)
+        gatherer.fetch_weight_transposed(weight);
+      else
+        gatherer.fetch_weight(weight);
+      gatherer.advance();
+    },
+    [&](int, uint32_t stage) {
+      if (has_work)
+        tiles::multiply<BACKWARD>(sums, stage,
+                                  [](auto &...operands) { multiply_add<TYPE>(operands...); });
+    });
+  if (has_work)
+    tiles::store_sums(a.result, gatherer.block, sums);
+}
+
+/* Turing has room for one block's stages, and no bf16: there those two are empty, and never run. */
+#define CONVOLVE(name, TYPE, BACKWARD)                                                         \
+  extern "C" __global__ __launch_bounds__(GRAFT_CUDA_BLOCK, __CUDA_ARCH__ >= 800 ? 2 : 1) void \
+  name(GraftConvolveArguments a)                                                               \
+  {                                                                                            \
+    if constexpr (TYPE == GRAFT_F16 || __CUDA_ARCH__ >= 800)                                   \
+      convolve<TYPE, BACKWARD>(a);                                                             \
+  }
+
+CONVOLVE(convolve_fp16, GRAFT_F16, false)
+CONVOLVE(convolve_grad_fp16, GRAFT_F16, true)
+CONVOLVE(convolve_bf16, GRAFT_BF16, false)
+CONVOLVE(convolve_grad_bf16, GRAFT_BF16, true)

@@ -82,6 +82,16 @@ multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 #undef MMA
 }
 
+/* sum [16, 8] += a [16, 32] · b [32, 8], in signed bytes */
+INLINE void
+multiply_add_int8(int (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+  asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 /* Starts 16 bytes on their way to shared memory. Unless @present they are zeros, and nothing is
  * read. */
 INLINE void
@@ -93,12 +103,19 @@ start_copy(uint32_t to, uint64_t from, bool present)
                : "memory");
 }
 
-/* Waits for the whole block's copies. */
+/* The copies that were started since the last call become a batch. */
 INLINE void
-finish_copies()
+commit_copies()
 {
   asm volatile("cp.async.commit_group;" ::: "memory");
-  asm volatile("cp.async.wait_group 0;" ::: "memory");
+}
+
+/* Waits for the whole block's batches, but for the @LATEST. */
+template <int LATEST>
+INLINE void
+finish_copies_but()
+{
+  asm volatile("cp.async.wait_group %0;" : : "n"(LATEST) : "memory");
   __syncthreads();
 }
 
@@ -145,6 +162,15 @@ multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 }
 
 INLINE void
+multiply_add_int8(int (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+  FOR_UNROLLED (int i = 0; i < 4; i++)
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(sum[i % 2 * 2]), "+r"(sum[i % 2 * 2 + 1])
+                 : "r"(a[i]), "r"(i < 2 ? b0 : b1));
+}
+
+INLINE void
 start_copy(uint32_t to, uint64_t from, bool present)
 {
   uint4 bits = present ? *global<const uint4>(from) : uint4{};
@@ -156,12 +182,26 @@ start_copy(uint32_t to, uint64_t from, bool present)
 }
 
 INLINE void
-finish_copies()
+commit_copies()
+{
+}
+
+template <int LATEST>
+INLINE void
+finish_copies_but()
 {
   __syncthreads();
 }
 
 #endif
+
+/* Waits for all of the whole block's copies. */
+INLINE void
+finish_copies()
+{
+  commit_copies();
+  finish_copies_but<0>();
+}
 
 /* Four 8×8 matrices from shared memory. Lane 8i + r gives the address of row r of matrix i. */
 INLINE uint4

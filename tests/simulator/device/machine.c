@@ -106,6 +106,7 @@ read_settings(void)
     .vram = (gsize) (g_ascii_strtod(setting("VRAM", "8"), NULL) * (1 << 30)),
     .counting = setting("COUNT", NULL) != NULL,
     .sabotage = g_strdup(setting("SABOTAGE", NULL)),
+    .slow = g_strdup(setting("SLOW", NULL)),
   };
   for (gsize i = 0; i < G_N_ELEMENTS(cards); i++)
     if (g_str_equal(cards[i].name, card))

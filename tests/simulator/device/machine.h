@@ -18,7 +18,7 @@ typedef struct {
   int cards, driver, cublas;
   gsize vram;
   gboolean counting;
-  const char *sabotage; /* or NULL */
+  const char *sabotage, *slow; /* or NULL */
 } SimSettings;
 
 typedef struct {

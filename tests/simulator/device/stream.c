@@ -5,6 +5,9 @@
  * already queued, and is remembered no longer than that. */
 #include "device/stream.h"
 
+#define WORK_MILLISECONDS 2
+#define SLOW_MILLISECONDS 200
+
 typedef struct {
   const char *name;
   guint32 time;
@@ -61,6 +64,9 @@ sim_stream_submit(SimStream *stream, SimWork *work)
     g_ptr_array_add(stream->capture, work);
     return;
   }
+  stream->milliseconds += sim_settings.slow && g_str_has_prefix(work->name, sim_settings.slow)
+                            ? SLOW_MILLISECONDS
+                            : WORK_MILLISECONDS;
   stream->clock.of[stream - sim_streams]++;
   work->clock = sim_stream_now(stream);
   if (work->queued)
@@ -167,6 +173,15 @@ begin_what_is_ready(void)
       next->begin = NULL;
     }
   }
+}
+
+gboolean
+sim_has_passed(const SimClock *moment)
+{
+  for (int i = 0; i < streams_used; i++)
+    if (done.of[i] < moment->of[i])
+      return FALSE;
+  return TRUE;
 }
 
 void

@@ -30,6 +30,7 @@ struct SimWork {
 typedef struct {
   gboolean open, blocking;
   SimClock clock;
+  gint64 milliseconds; /* that all the work given to it takes, by the rule of sim_stream_submit() */
   GQueue queue, history;
   GPtrArray *capture; /* of SimWork, while capturing */
   GThread *capturer;
@@ -41,12 +42,14 @@ extern SimStream sim_streams[SIM_MAX_STREAMS];
 
 SimStream *sim_stream_open(gboolean blocking);
 
-/* Takes @work, and queues or captures it. */
+/* Takes @work, and queues or captures it. Time is not simulated: any work counts for the same, or
+ * for a hundred times that under --slow. */
 void sim_stream_submit(SimStream *stream, SimWork *work);
 
 /* The moment at which everything given to @stream so far is done. */
 SimClock sim_stream_now(SimStream *stream);
 void sim_stream_wait(SimStream *stream, const SimClock *moment);
 
+gboolean sim_has_passed(const SimClock *moment);
 void sim_run_until(const SimClock *moment);
 void sim_run_everything(void);

@@ -56,13 +56,22 @@ cuStreamSynchronize(CUstream handle)
   return CUDA_SUCCESS;
 }
 
+typedef struct {
+  SimClock moment; /* first, so that an event can stand for it */
+  gboolean timed, recorded;
+  gint64 milliseconds;
+} Event;
+
 CUresult
 cuEventCreate(CUevent *event, unsigned int flags)
 {
   SIM_ENTER(SIM_NEEDS_CONTEXT);
   SIM_REQUIRE((flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0);
   sim_count_allocation();
-  *event = sim_handle_new("event", g_new0(SimClock, 1), g_free);
+
+  Event *state = g_new0(Event, 1);
+  state->timed = !(flags & CU_EVENT_DISABLE_TIMING);
+  *event = sim_handle_new("event", state, g_free);
   return CUDA_SUCCESS;
 }
 
@@ -79,10 +88,32 @@ cuEventRecord(CUevent event, CUstream handle)
 {
   SIM_ENTER(SIM_NEEDS_CONTEXT);
 
-  SimClock *moment = sim_handle_get("event", event);
-  *moment = sim_stream_now(get_uncaptured(handle, "not simulated", __func__));
+  Event *state = sim_handle_get("event", event);
+  SimStream *stream = get_uncaptured(handle, "not simulated", __func__);
+  *state = (Event){sim_stream_now(stream), state->timed, TRUE, stream->milliseconds};
   return CUDA_SUCCESS;
 }
+
+CUresult
+cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+  SIM_ENTER(SIM_NEEDS_CONTEXT);
+
+  const Event *first = sim_handle_get("event", start), *last = sim_handle_get("event", end);
+  if (!first->timed || !first->recorded || !last->timed || !last->recorded)
+    return sim_refuse(CUDA_ERROR_INVALID_HANDLE, "%s on an event that has no time", __func__);
+  if (!sim_has_passed(&first->moment) || !sim_has_passed(&last->moment))
+    return CUDA_ERROR_NOT_READY;
+  *milliseconds = (float) (last->milliseconds - first->milliseconds);
+  return CUDA_SUCCESS;
+}
+
+/* The driver keeps the first version too. */
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+extern __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime
+  __attribute__((alias("cuEventElapsedTime_v2")));
+#endif
 
 CUresult
 cuEventSynchronize(CUevent event)

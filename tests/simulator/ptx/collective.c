@@ -129,3 +129,49 @@ MMA(8, f16, 75);
 MMA(8, bf16, 80);
 MMA(16, f16, 80);
 MMA(16, bf16, 80);
+
+/* Four signed bytes of each, multiplied and summed. */
+static inline guint32
+dot_bytes(guint32 a, guint32 b)
+{
+  int sum = 0;
+
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += (gint8) (a >> shift) * (gint8) (b >> shift);
+  return (guint32) sum;
+}
+
+/* The same in signed bytes, for A of @size x @size tiles. A tile is 8 x 16, and lane 4g + t has
+ * elements 4t to 4t + 3 of its row g. Sums wrap around. */
+G_ALWAYS_INLINE static inline void
+multiply_bytes(SimWarp *warp, SimInstruction *instruction, int size)
+{
+  int first_a = 2 * size, first_b = first_a + size * size, first_c = first_b + size;
+  SimPlane sums[4];
+
+  if (instruction->operands != first_c + 2 * size)
+    sim_fault_in_lane(warp, instruction, 0, "unknown instruction", "wrong number of operands");
+  for (int i = 0; i < 2 * size; i++) {
+    memcpy(sums[i], SIM_OPERAND(first_c + i), sizeof sums[i]);
+    for (int k = 0; k < 4 * size; k++) {
+      const guint32 *a = SIM_OPERAND(first_a + k / 4 * size + i / 2);
+      const guint32 *b = SIM_OPERAND(first_b + k / 4);
+
+      FOR_LANES (lane)
+        sums[i][lane] += dot_bytes(a[lane / 4 * 4 + k % 4], b[4 * (lane % 4 * 2 + i % 2) + k % 4]);
+    }
+  }
+  for (int i = 0; i < 2 * size; i++)
+    memcpy(SIM_OPERAND(i), sums[i], sizeof sums[i]);
+  warp->block->counters->mma++;
+}
+
+#define MMA_BYTES(shape, size, since)                                                    \
+  static void mma_s8_##shape(SimWarp *warp, SimInstruction *instruction, guint32 active) \
+  {                                                                                      \
+    multiply_bytes(warp, instruction, size);                                             \
+  }                                                                                      \
+  SIM_FORM("mma.sync.aligned." #shape ".row.col.s32.s8.s8.s32", since, SIM_ALIGNED, mma_s8_##shape)
+
+MMA_BYTES(m8n8k16, 1, 75);
+MMA_BYTES(m16n8k32, 2, 80);

@@ -159,6 +159,25 @@ MMA(mma_k16_f16, "m16n8k16.row.col.f32.f16.f16.f32", "{%4,%5,%6,%7},{%8,%9}")
 MMA(mma_k16_bf16, "m16n8k16.row.col.f32.bf16.bf16.f32", "{%4,%5,%6,%7},{%8,%9}")
 #endif
 
+/* The same ten registers, of which the smaller shape takes some. */
+#define MMA_BYTES(name, shape_and_operands)                                                       \
+  KERNEL(name)                                                                                    \
+  {                                                                                               \
+    const uint32_t *x = in + threadIdx.x * 10;                                                    \
+    uint32_t *d = out + threadIdx.x * 4;                                                          \
+                                                                                                  \
+    asm("mma.sync.aligned." shape_and_operands ";"                                                \
+        : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                                          \
+        : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(x[4]), "r"(x[5]), "r"(x[6]), "r"(x[7]), \
+          "r"(x[8]), "r"(x[9]));                                                                  \
+  }
+
+MMA_BYTES(mma_k16_s8, "m8n8k16.row.col.s32.s8.s8.s32 {%0,%1},{%4},{%8},{%10,%11}")
+#if __CUDA_ARCH__ >= 800
+MMA_BYTES(mma_k32_s8,
+          "m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%10,%11,%12,%13}")
+#endif
+
 #define LOAD(name, modifier)                                                                \
   KERNEL(name)                                                                              \
   {                                                                                         \

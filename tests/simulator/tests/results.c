@@ -113,7 +113,7 @@ results_sabotage(Rig *rig)
 
 /* Reads a line that cute-layouts printed, and returns how many values a lane has. */
 static int
-read_layout(const Rig *rig, const char *operand, int elements[LANES][8])
+read_layout(const Rig *rig, const char *operand, int elements[LANES][16])
 {
   g_autofree char *name = g_strconcat(rig->argument, operand, " ", NULL), *text = NULL;
 
@@ -142,7 +142,7 @@ void
 results_mma(Rig *rig)
 {
   guint32 (*narrow)(float) = strstr(rig->argument, "bf16") ? sim_to_bf16 : sim_to_f16;
-  int in_a[LANES][8] = {0}, in_b[LANES][8] = {0}, in_c[LANES][8] = {0};
+  int in_a[LANES][16] = {0}, in_b[LANES][16] = {0}, in_c[LANES][16] = {0};
   int depth = 2 * read_layout(rig, ".a", in_a);
   float a[16 * 16], b[8 * 16], c[16 * 8];
   struct {
@@ -176,10 +176,74 @@ results_mma(Rig *rig)
   }
 }
 
+/* Over the whole range of a signed byte. */
+void
+results_mma_bytes(Rig *rig)
+{
+  int in_a[LANES][16] = {0}, in_b[LANES][16] = {0}, in_c[LANES][16] = {0};
+  int depth = 4 * read_layout(rig, ".b", in_b), results = read_layout(rig, ".c", in_c);
+  int rows = 4 * results;
+  gint8 a[16 * 32], b[8 * 32];
+  struct {
+    gint8 a[16], b[8];
+    gint32 c[4];
+  } lanes[LANES];
+
+  g_assert_cmpint(LANES * read_layout(rig, ".a", in_a), ==, rows * depth);
+  for (gsize i = 0; i < sizeof a; i++) {
+    a[i] = (gint8) g_random_int_range(-128, 128);
+    b[i / 2] = (gint8) g_random_int_range(-128, 128);
+  }
+  for (int lane = 0; lane < LANES; lane++) {
+    for (int i = 0; i < 16; i++) {
+      lanes[lane].a[i] = a[in_a[lane][i]];
+      lanes[lane].b[i % 8] = b[in_b[lane][i % 8]];
+      lanes[lane].c[i % 4] = g_random_int_range(-(1 << 30), 1 << 30);
+    }
+  }
+  rig_upload(rig, rig->in, lanes, sizeof lanes);
+  rig_launch(rig, rig->argument, 1, LANES, 0);
+
+  const gint32 *out = rig_download(rig, rig->out, RIG_BYTES);
+  for (int i = 0; i < LANES * results; i++) {
+    int lane = i / results, element = in_c[lane][i % results], sum = lanes[lane].c[i % results];
+
+    for (int k = 0; k < depth; k++)
+      sum += a[element % rows + rows * k] * b[element / rows + 8 * k];
+    g_assert_cmpint(out[4 * lane + i % results], ==, sum);
+  }
+}
+
+/* The argument is the milliseconds that two copies should take. */
+void
+results_clock(Rig *rig)
+{
+  CUevent started = NULL, stopped = NULL, untimed = NULL;
+  float milliseconds = 0;
+
+  OK(cuEventCreate(&started, CU_EVENT_DEFAULT));
+  OK(cuEventCreate(&stopped, CU_EVENT_DEFAULT));
+  OK(cuEventCreate(&untimed, CU_EVENT_DISABLE_TIMING));
+  rig_launch(rig, "copy", 1, 1, 0);
+  OK(cuEventRecord(started, rig->stream));
+  g_assert_cmpint(cuEventElapsedTime(&milliseconds, started, stopped), ==,
+                  CUDA_ERROR_INVALID_HANDLE);
+  rig_launch(rig, "copy", 1, 1, 0);
+  rig_launch(rig, "copy", 1, 1, 0);
+  OK(cuEventRecord(stopped, rig->stream));
+  OK(cuEventRecord(untimed, rig->stream));
+  g_assert_cmpint(cuEventElapsedTime(&milliseconds, started, stopped), ==, CUDA_ERROR_NOT_READY);
+  OK(cuStreamSynchronize(rig->stream));
+  g_assert_cmpint(cuEventElapsedTime(&milliseconds, started, untimed), ==,
+                  CUDA_ERROR_INVALID_HANDLE);
+  OK(cuEventElapsedTime(&milliseconds, started, stopped));
+  g_assert_cmpfloat(milliseconds, ==, g_ascii_strtod(rig->argument, NULL));
+}
+
 void
 results_load(Rig *rig)
 {
-  int from[LANES][8] = {0}, to[LANES][8] = {0};
+  int from[LANES][16] = {0}, to[LANES][16] = {0};
   guint16 rows[LANES * 8];
 
   g_assert_cmpint(read_layout(rig, ".from", from), ==, 8);

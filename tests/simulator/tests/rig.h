@@ -35,4 +35,5 @@ Scenario scenario_dereference, scenario_instruction, scenario_stream_wait, scena
 Scenario scenario_staging, scenario_capture, scenario_overlap, scenario_limits, scenario_late;
 Scenario scenario_contexts, scenario_step, scenario_banks, scenario_failure;
 Scenario results_mixture, results_exchange, results_narrow, results_async_copy, results_sabotage;
-Scenario results_mma, results_load, results_gemm, results_gemm_rules;
+Scenario results_mma, results_mma_bytes, results_load, results_clock, results_gemm,
+  results_gemm_rules;

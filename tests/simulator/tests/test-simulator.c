@@ -97,6 +97,8 @@ static const Case cases[] = {
   {"/option/sabotage", results_sabotage, "spoilt", .options = "--sabotage cop"},
   {"/option/sabotage-another", results_sabotage, .options = "--sabotage mix"},
   {"/option/sabotage-graph", scenario_step, "poison", .options = "--sabotage graph"},
+  {"/option/slow", results_clock, "400", .options = "--slow cop"},
+  {"/option/slow-another", results_clock, "4", .options = "--slow mix"},
   {"/option/count", scenario_step, "zero", "--count --vram 80",
    .report = "*\"launches\": 3,*\"peak_bytes\": 73402417152,*"},
 
@@ -124,6 +126,8 @@ static const Case cases[] = {
   {"/cute/m16n8k8", results_mma, "mma_k8_f16", .options = "--card sm_75"},
   {"/cute/m16n8k16-f16", results_mma, .argument = "mma_k16_f16"},
   {"/cute/m16n8k16-bf16", results_mma, .argument = "mma_k16_bf16"},
+  {"/cute/m8n8k16-s8", results_mma_bytes, "mma_k16_s8", .options = "--card sm_75"},
+  {"/cute/m16n8k32-s8", results_mma_bytes, .argument = "mma_k32_s8"},
   {"/cute/ldmatrix", results_load, .argument = "load_plain"},
   {"/cute/ldmatrix-transposed", results_load, .argument = "load_transposed"},
 };

@@ -1,0 +1,166 @@
+/* Products in 8 bits, as graph/int8.h defines them, so that a card has something to be compared
+ * with. The codes are kept in fp32, where their sums are exact: this is no faster than fp32. */
+#include "graph/int8.h"
+#include "cpu/kernel.h"
+#include "cpu/onednn.h"
+
+#define TILE 96 /* rows and columns of the result that a thread takes at a time */
+#define LINE_GRAIN 16
+
+/* An operand: value i of a line is element line·line_stride + i·value_stride of what is stored. */
+typedef struct {
+  const char *stored;
+  GraftDataType type;
+  gint64 lines, line_stride, value_stride;
+  gint64 values, depth; /* in a line, without and with the padding */
+  gboolean is_weight;
+  float *codes, *steps; /* [lines, depth] and [groups, lines] */
+} Operand;
+
+typedef struct {
+  const GraftCpuCall *call;
+  Operand x, weight;
+} Product;
+
+static gint64
+depth_of(const GraftNode *node)
+{
+  return graft_round_up(node->params.matmul.k, GRAFT_INT8_SPAN);
+}
+
+static gint64
+int8_scratch(const GraftNode *node, int threads)
+{
+  return (node->params.matmul.m + node->params.matmul.n) *
+         (depth_of(node) + graft_divide_up(depth_of(node), GRAFT_INT8_GROUP));
+}
+
+static void
+read_line(const Operand *operand, gint64 line, float *values)
+{
+  gsize size = graft_type_size(operand->type);
+  const char *first = operand->stored + line * operand->line_stride * size;
+  gint64 run = operand->value_stride == 1 ? operand->values : 1;
+
+  for (gint64 i = 0; i < operand->values; i += run)
+    graft_type_widen(operand->type, first + i * operand->value_stride * size, values + i, run);
+  memset(values + operand->values, 0, (operand->depth - operand->values) * sizeof(float));
+}
+
+/* Turns @count values into their codes, and gives their largest magnitude once mixed. */
+static float
+quantise_group(float *values, int count, int span)
+{
+  float largest = 0;
+
+  for (int i = 0; i < count; i++)
+    values[i] *= graft_int8_sign(i);
+  for (int apart = 1; apart < span; apart *= 2)
+    for (int first = 0; first < count; first += 2 * apart)
+      for (int i = first; i < first + apart; i++)
+        graft_int8_butterfly(&values[i], &values[i + apart]);
+  for (int i = 0; i < count; i++)
+    largest = MAX(largest, graft_int8_magnitude(values[i]));
+
+  float gain = graft_int8_gain(largest);
+  for (int i = 0; i < count; i++)
+    values[i] = rintf(gain * values[i]);
+  return largest;
+}
+
+static void
+quantise_lines(const void *data, gint64 begin, gint64 end, int thread)
+{
+  const Operand *operand = data;
+
+  for (gint64 line = begin; line < end; line++) {
+    float *values = operand->codes + line * operand->depth;
+
+    read_line(operand, line, values);
+    for (gint64 first = 0; first < operand->depth; first += GRAFT_INT8_GROUP) {
+      gint64 group = first / GRAFT_INT8_GROUP;
+      int span = graft_int8_span((int) operand->depth, (int) group);
+      float largest =
+        quantise_group(values + first, (int) MIN(GRAFT_INT8_GROUP, operand->depth - first), span);
+
+      operand->steps[group * operand->lines + line] =
+        graft_int8_step(largest, operand->is_weight ? 1 : span);
+    }
+  }
+}
+
+static void
+multiply_tile(const Product *job, gint64 row, gint64 column)
+{
+  const GraftCpuCall *call = job->call;
+  const Operand *x = &job->x, *weight = &job->weight;
+  const float *addend = call->in[0];
+  gint64 rows = MIN(TILE, x->lines - row), columns = MIN(TILE, weight->lines - column);
+  float counts[TILE][TILE], sums[TILE][TILE] = {0}, bias[TILE] = {0};
+
+  for (gint64 first = 0; first < x->depth; first += GRAFT_INT8_GROUP) {
+    const float *down = x->steps + first / GRAFT_INT8_GROUP * x->lines + row;
+    const float *across = weight->steps + first / GRAFT_INT8_GROUP * weight->lines + column;
+
+    graft_onednn_multiply(rows, columns, MIN(GRAFT_INT8_GROUP, x->depth - first), 1,
+                          x->codes + row * x->depth + first, x->depth, FALSE,
+                          weight->codes + column * x->depth + first, x->depth, TRUE, counts[0],
+                          TILE, FALSE);
+    for (gint64 i = 0; i < rows; i++)
+      for (gint64 j = 0; j < columns; j++)
+        sums[i][j] = fmaf(counts[i][j], down[i] * across[j], sums[i][j]);
+  }
+
+  if (call->in[3] != NULL)
+    graft_type_expand(call->node->in[3]->type, 1, call->in[3], column, columns, bias);
+  for (gint64 i = 0; i < rows; i++) {
+    gint64 at = (row + i) * weight->lines + column;
+
+    for (gint64 j = 0; j < columns; j++)
+      call->out[0][at + j] = fmaf(call->node->params.matmul.scale, sums[i][j],
+                                  (addend != NULL ? addend[at + j] : 0) + bias[j]);
+  }
+}
+
+static void
+multiply_tiles(const void *data, gint64 begin, gint64 end, int thread)
+{
+  const Product *job = data;
+  gint64 across = graft_divide_up(job->weight.lines, TILE);
+
+  for (gint64 tile = begin; tile < end; tile++)
+    multiply_tile(job, tile / across * TILE, tile % across * TILE);
+}
+
+/* Takes room for the codes and the steps from @scratch, and fills it. */
+static void
+quantise(const GraftCpuCall *call, Operand *operand, float **scratch)
+{
+  operand->values = call->node->params.matmul.k;
+  operand->depth = depth_of(call->node);
+  operand->codes = *scratch;
+  operand->steps = operand->codes + operand->lines * operand->depth;
+  *scratch = operand->steps + operand->lines * graft_divide_up(operand->depth, GRAFT_INT8_GROUP);
+  graft_team_run(call->team, operand->lines, LINE_GRAIN, quantise_lines, operand);
+}
+
+static void
+int8_product(const GraftCpuCall *call)
+{
+  const GraftNode *node = call->node;
+  gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
+  gboolean by_rows = node->params.matmul.transpose_b;
+  Product job = {
+    call,
+    {call->in[1], node->in[1]->type, m, k, 1, .is_weight = FALSE},
+    {call->in[2], node->in[2]->type, n, by_rows ? k : 1, by_rows ? 1 : n, .is_weight = TRUE},
+  };
+  float *scratch = call->scratch;
+
+  quantise(call, &job.x, &scratch);
+  quantise(call, &job.weight, &scratch);
+  graft_team_run(call->team, graft_divide_up(m, TILE) * graft_divide_up(n, TILE), 1, multiply_tiles,
+                 &job);
+}
+
+const GraftCpuKernel graft_cpu_int8 = {int8_product, int8_scratch};

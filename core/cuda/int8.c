@@ -1,0 +1,44 @@
+/* Products in 8 bits, as graph/int8.h defines them. The weight is quantised afresh each time, from
+ * the form that it is kept in: the forward and the backward pass sum along different axes, so
+ * keeping its codes would take two copies. */
+#include "graph/int8.h"
+#include "cuda/products.h"
+
+/* Quantises the rows of @a's matrix, or else its columns. */
+static GraftCodes
+quantise(GraftCudaJob *job, GraftQuantiseArguments a, gboolean by_rows)
+{
+  gint64 lines = by_rows ? a.rows : a.columns, groups = graft_divide_up(a.depth, GRAFT_INT8_GROUP);
+
+  a.to.padded_lines = graft_round_up(lines, GRAFT_TILE_SIDE);
+  a.to.codes = carve(job, lines * a.depth);
+  a.to.steps = carve(job, groups * a.to.padded_lines * sizeof(float));
+  if (by_rows)
+    launch_quantise_rows(job, grid_of_warps(lines * groups), &a);
+  else
+    launch_quantise_columns(
+      job, (GraftGrid){graft_divide_up(lines, GRAFT_QUANTISED_COLUMNS), groups, 1}, &a);
+  return a.to;
+}
+
+void
+graft_cuda_int8_matmul(GraftCudaJob *job)
+{
+  const GraftNode *node = job->node;
+  gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
+  gint64 depth = graft_round_up(k, GRAFT_INT8_SPAN);
+  gboolean by_rows = node->params.matmul.transpose_b;
+  GraftQuantiseArguments x = {reshaped(job, input(job, 1), k), .rows = m, .columns = k,
+                              .depth = depth};
+  GraftQuantiseArguments weight = {reshaped(job, input(job, 2), by_rows ? k : n),
+                                   .rows = by_rows ? n : k, .columns = by_rows ? k : n,
+                                   .depth = depth, .is_weight = TRUE};
+  GraftInt8Arguments a = {graft_cuda_tiled_result(job, n, node->params.matmul.scale),
+                          .depth = depth};
+
+  if (graft_reads_packed(node, 2))
+    weight.packed = graft_cuda_describe_packed(node->in[2], weight.source.address);
+  a.weight = quantise(job, weight, by_rows);
+  a.x = quantise(job, x, TRUE);
+  launch_int8_product(job, grid_of_tiles(&a.result), &a);
+}
