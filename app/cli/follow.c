@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include "base/format.h"
+#include "train/crew/mpi.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -251,9 +252,14 @@ conclude(const GraftEvent *last, const Arguments *arguments, GError **error)
     return graft_fail(error,
                       _("Interrupted before anything was written. Run the same command again."));
 
+  int ranks = graft_launch_find().size;
   g_autofree char *message =
-    g_strdup_printf(_("Stopped after step %d. Continue with: graft-cli train --resume --output %s"),
-                    last->step, folder);
+    ranks > 1 ? g_strdup_printf(_("Stopped after step %d. Continue with %d ranks of: graft-cli "
+                                  "train --resume --output %s"),
+                                last->step, ranks, folder)
+              : g_strdup_printf(
+                  _("Stopped after step %d. Continue with: graft-cli train --resume --output %s"),
+                  last->step, folder);
   if (interrupted)
     return graft_fail(error, "%s", message);
   if (!arguments->json)
@@ -266,6 +272,7 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
 {
   Display display = {.terminal = isatty(STDERR_FILENO)};
   g_autoptr(GraftEvent) event = NULL;
+  gboolean leads = graft_launch_find().rank == 0;
 
   catch_signals();
 
@@ -273,8 +280,8 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
   while (event == NULL || !graft_event_is_last(event)) {
     g_clear_pointer(&event, graft_event_free);
     event = graft_job_next_event(job, 50 * G_TIME_SPAN_MILLISECOND);
-    if (event != NULL)
-      show(&display, event, arguments->json, work == graft_train);
+    if (event != NULL && leads)
+      show(&display, event, arguments->json, work == graft_train || work == graft_train_launched);
     if (interrupted)
       graft_job_stop(job);
   }

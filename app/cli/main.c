@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "build-config.h"
+#include "train/crew/mpi.h"
 #include "train/example.h"
 
 #include <stdio.h>
@@ -9,7 +10,8 @@
 static gboolean
 train(const Arguments *arguments, GError **error)
 {
-  return follow_job(graft_train, arguments, error);
+  return follow_job(graft_launch_find().size > 1 ? graft_train_launched : graft_train, arguments,
+                    error);
 }
 
 static gboolean
@@ -75,21 +77,42 @@ is_help(const char *word)
   return g_str_equal(word, "--help") || g_str_equal(word, "-h");
 }
 
+/* Under a launcher, a run has as many replicas as there are ranks. */
+static gboolean
+count_ranks(const Command *command, GraftOptions *options, GError **error)
+{
+  int ranks = graft_launch_find().size;
+
+  if (ranks == 1 || command->takes != GRAFT_FOR_TRAINING)
+    return TRUE;
+  if (options->replicas != GRAFT_AUTO && options->replicas != ranks)
+    return graft_refuse(error,
+                        _("Graft was started as %d ranks, but --replicas is %d. Start that many, "
+                          "or set --replicas to auto."),
+                        ranks, options->replicas);
+  options->replicas = ranks;
+  return TRUE;
+}
+
 static gboolean
 run_command(const Command *command, char **words, GError **error)
 {
   g_autoptr(GraftOptions) options = graft_options_new();
   Arguments arguments = {.options = options, .words = words};
+  gboolean leads = graft_launch_find().rank == 0;
 
+  /* Only training is work for several ranks. */
+  if (!leads && command->run != train)
+    return TRUE;
   for (char **word = words; *word != NULL; word++) {
-    arguments.json |= g_str_equal(*word, "--json");
+    arguments.json |= leads && g_str_equal(*word, "--json");
     if (word == words ? is_help(*word) : g_str_equal(*word, "--help")) {
       print_command_help(command);
       return TRUE;
     }
   }
   if (command->run == manage_cache || command->run == import_settings ||
-      parse_arguments(command, words, &arguments, error))
+      (parse_arguments(command, words, &arguments, error) && count_ranks(command, options, error)))
     return command->run(&arguments, error);
   if (arguments.json && command->run == train)
     print_json(

@@ -71,7 +71,7 @@ forecast_to_json(const GraftForecast *forecast)
 {
   /* clang-format off */
   return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:I, s:i, s:i, s:o,"
-                   " s:o, s:I, s:b}",
+                   " s:o, s:I, s:b, s:i}",
                    "fits", forecast->fits,
                    "vram_bytes", (json_int_t) forecast->vram.total,
                    "ram_bytes", (json_int_t) forecast->ram.total,
@@ -88,7 +88,8 @@ forecast_to_json(const GraftForecast *forecast)
                    "estimated_step", times_to_json(forecast),
                    "phases", phases_to_json(forecast),
                    "driver_bytes", (json_int_t) forecast->driver_bytes,
-                   "driver_measured", forecast->driver_measured);
+                   "driver_measured", forecast->driver_measured,
+                   "replicas", forecast->replicas);
   /* clang-format on */
 }
 
@@ -206,6 +207,9 @@ print_forecast(const GraftSetup *setup)
          options->resolution, options->batch_size);
   if (setup->device->int8)
     puts(_("Frozen linear layers multiply in 8 bits."));
+  if (forecast->replicas > 1)
+    printf(_("%d replicas train together. Batch, work and memory are those of each.\n"),
+           forecast->replicas);
   printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
          forecast->flops_per_step / 1e9);

@@ -95,6 +95,12 @@ routine_of(const GraftNode *node)
   return graft_is_int8(node) ? graft_cuda_int8_matmul : routines[node->op];
 }
 
+GraftCuStream
+graft_cuda_backend_stream(GraftBackend *backend)
+{
+  return graft_card_stream(card_of(backend));
+}
+
 static gsize
 cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {

@@ -303,6 +303,12 @@ graft_card_measure_memory(GraftCard *card, guint64 *free_bytes, GError **error)
   return report(card, error);
 }
 
+GraftCuStream
+graft_card_stream(const GraftCard *card)
+{
+  return card->streams[GRAFT_LANE_COMPUTE];
+}
+
 guint64
 graft_card_landing(const GraftCard *card)
 {

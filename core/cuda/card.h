@@ -24,6 +24,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCard, graft_card_free)
 gboolean graft_card_wait(GraftCard *card, GError **error);
 
 gboolean graft_card_measure_memory(GraftCard *card, guint64 *free_bytes, GError **error);
+GraftCuStream graft_card_stream(const GraftCard *card); /* of the computing lane */
 guint64 graft_card_landing(const GraftCard *card);
 gboolean graft_card_allocate(GraftCard *card, gsize size, guint64 *address, GError **error);
 void graft_card_release(GraftCard *card, guint64 address);

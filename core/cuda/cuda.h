@@ -58,5 +58,8 @@ void graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings setti
 gboolean graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
                          GError **error);
 
+/* Of the computing lane, for another library to queue its work on. */
+GraftCuStream graft_cuda_backend_stream(GraftBackend *backend);
+
 /* Names the card, the driver, cuBLAS and the build. */
 char *graft_cuda_identify(const GraftCudaSystem *system, int card);

@@ -148,6 +148,7 @@ compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray
   /* The first recipes had no choice of these. */
   saved->optimiser = GRAFT_OPTIMISER_ADAMW;
   saved->adapter = GRAFT_ADAPTER_LORA;
+  saved->replicas = 1;
   if (!graft_preset_parse(saved, graft_safetensors_metadata(file, "recipe"), NULL, file->path,
                           error))
     return FALSE;
@@ -166,6 +167,14 @@ compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray
                     g_strdup_printf(_("“%s” has changed from “%s” to “%s” since the checkpoint."),
                                     option->key, before, now));
   }
+
+  int batch = graft_options_global_batch(saved);
+  if (saved->replicas != setup->options->replicas &&
+      batch != graft_options_global_batch(setup->options))
+    g_ptr_array_add(
+      notices, g_strdup_printf(_("That changes the batch of all replicas together. To train on as "
+                                 "before, make --batch-size times --replicas come to %d."),
+                               batch));
   return TRUE;
 }
 

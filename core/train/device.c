@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "cpu/cpu.h"
+#include "cuda/nccl.h"
 #include "cuda/self-test.h"
 
 static GraftDataType
@@ -101,6 +102,65 @@ do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCud
   return TRUE;
 }
 
+/* Replicas must round alike. So theirs are the card that is asked for, or the first that can be
+ * used, and those of its kind after it. Returns how many there are. */
+static int
+list_like_cards(const GraftOptions *options, const GraftCudaSystem *system, int *cards)
+{
+  int count = 0;
+
+  for (int i = MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0); i < system->n_cards; i++)
+    if (count == 0 ? graft_cuda_system_check_card(system, i, NULL)
+                   : g_str_equal(system->cards[i].name, system->cards[cards[0]].name))
+      cards[count++] = i;
+  return count;
+}
+
+int
+graft_device_count_replicas(const GraftOptions *options)
+{
+  if (options->replicas != GRAFT_AUTO || options->device != GRAFT_DEVICE_ALL_CARDS)
+    return graft_options_replicas(options);
+
+  g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
+  int cards[GRAFT_MAX_CARDS], count = list_like_cards(options, system, cards);
+  return MAX(count, 1);
+}
+
+/* A plan takes every computer to be like this one, and as full as can be. */
+static void
+settle_replicas(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+                GraftDeviceUse use)
+{
+  int cards[GRAFT_MAX_CARDS],
+    room = system != NULL ? list_like_cards(options, system, cards) : G_MAXINT;
+  gboolean is_seated = options->seat.local_count > 0;
+
+  device->replicas =
+    use == GRAFT_USE_PLANNING || is_seated ? graft_device_count_replicas(options) : 1;
+  device->local_replicas = is_seated ? options->seat.local_count : CLAMP(room, 1, device->replicas);
+}
+
+/* Slurm shows each rank only the card that is meant for it. */
+static gboolean
+take_own_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+              GError **error)
+{
+  int cards[GRAFT_MAX_CARDS], count = list_like_cards(options, system, cards);
+  gboolean is_handed_one = system->n_cards == 1 && g_getenv("CUDA_VISIBLE_DEVICES") != NULL;
+
+  if (count == 0)
+    return graft_cuda_system_check_card(system, MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0),
+                                        error);
+  if (count < options->seat.local_count && !is_handed_one)
+    return graft_refuse(error,
+                        _("%d replicas need a card each, and this computer has only %d like the "
+                          "%s. Lower --replicas, or start fewer ranks on it."),
+                        options->seat.local_count, count, system->cards[cards[0]].name);
+  device->card = cards[options->seat.local_index % count];
+  return open_card(device, options, system, GRAFT_USE_RUNNING, error);
+}
+
 /* The one asked for, or the first that works: CUDA lists the fastest first. */
 static gboolean
 choose_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
@@ -111,6 +171,8 @@ choose_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSys
       last = named ? first : MAX(system->n_cards - 1, 0);
   g_autoptr(GError) unusable = NULL, failed = NULL;
 
+  if (options->seat.local_count > 1)
+    return take_own_card(device, options, system, error);
   for (device->card = first; device->card <= last; device->card++)
     if (graft_cuda_system_check_card(system, device->card, unusable == NULL ? &unusable : NULL) &&
         open_card(device, options, system, use, failed == NULL ? &failed : NULL))
@@ -132,6 +194,17 @@ find_budget(GraftDevice *device, const GraftOptions *options)
   allowed -= MIN(allowed, device->driver.of_budget);
   device->budget = MIN(spare, allowed);
   device->driver_bytes = allowed < spare ? device->driver.of_budget : device->driver.of_free;
+  if (device->card >= 0 && device->replicas > 1) {
+    device->budget -= MIN(device->budget, GRAFT_NCCL_BYTES);
+    device->driver_bytes += GRAFT_NCCL_BYTES;
+  }
+}
+
+static int
+count_threads(const GraftDevice *device, const GraftOptions *options)
+{
+  int sharing = options->threads == GRAFT_AUTO ? device->local_replicas : 1;
+  return MAX(graft_options_threads(options) / sharing, 1);
 }
 
 GraftDevice *
@@ -140,11 +213,14 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   g_autoptr(GraftDevice) device = g_new0(GraftDevice, 1);
   g_autoptr(GraftCudaSystem) system =
     options->device != GRAFT_DEVICE_CPU ? graft_cuda_system_new(options->cuda_libraries) : NULL;
+  gboolean on_processor =
+    system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present);
 
-  if (system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present)) {
+  settle_replicas(device, options, on_processor ? NULL : system, use);
+  if (on_processor) {
     device->card = -1;
     device->precision = choose_precision(options, GRAFT_F32);
-    device->backend = graft_cpu_backend_new(graft_options_threads(options));
+    device->backend = graft_cpu_backend_new(count_threads(device, options));
   } else if (!choose_card(device, options, system, use, error)) {
     return NULL;
   }
@@ -154,6 +230,7 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   if (use == GRAFT_USE_RUNNING ||
       options->ram == GRAFT_AUTO) /* a plan may be for another computer */
     device->host_budget = MIN(device->host_budget, graft_host_free_memory());
+  device->host_budget /= device->local_replicas;
   device->int8 = choose_int8(device, options);
   identify(device);
   return g_steal_pointer(&device);
@@ -201,7 +278,8 @@ graft_device_resolve(const GraftDevice *device, GraftOptions *options)
   if (options->device == GRAFT_DEVICE_AUTO)
     options->device = device->card < 0 ? GRAFT_DEVICE_CPU : GRAFT_DEVICE_CUDA;
   graft_options_set_key(options, "precision", graft_type_name(device->precision), NULL);
-  options->threads = graft_options_threads(options);
+  options->threads = count_threads(device, options);
+  options->replicas = device->replicas;
 }
 
 void

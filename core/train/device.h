@@ -16,7 +16,8 @@ typedef struct {
   guint64 budget;       /* of a card: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */
   GraftDriverShare driver;
-  guint64 host_budget;
+  guint64 host_budget;          /* this replica's part */
+  int replicas, local_replicas; /* in all, and on this computer */
   GraftDataType usual_precision;
   char *caveat;      /* why it is only an imagined card, or NULL */
   gboolean borrowed; /* the back end is another device's */
@@ -26,6 +27,9 @@ typedef enum {
   GRAFT_USE_PLANNING, /* takes no hold on a card, and tests none */
   GRAFT_USE_RUNNING,
 } GraftDeviceUse;
+
+/* How many replicas @options come to. */
+int graft_device_count_replicas(const GraftOptions *options);
 
 GraftDevice *graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error);
 /* For planning: the same device, with the precision that @options ask for. It borrows from @device.

@@ -43,8 +43,7 @@ count_collection(Census *census, const GraftSetup *setup, const GraftCollection 
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
     const GraftPicture *picture = item->picture;
-    gboolean wanders = options->crop == GRAFT_CROP_RANDOM ||
-                       (picture->video != NULL);
+    gboolean wanders = options->crop == GRAFT_CROP_RANDOM || (picture->video != NULL);
     guint64 variants = MAX(wanders ? options->variants : 1, options->flip ? 2 : 1);
 
     census->captions +=
@@ -194,6 +193,13 @@ state_bytes(const GraftSetup *setup)
   return graft_optimiser_layout_saved(setup->lora->optimiser) * sizeof(float);
 }
 
+/* What replicas add up in each step, by way of RAM unless NCCL does it. */
+static guint64
+summed_bytes(const GraftSetup *setup)
+{
+  return setup->options->replicas > 1 ? setup->lora->elements * sizeof(float) : 0;
+}
+
 /* Of something that happens @every so many steps, and at both ends. */
 static guint64
 count_turns(const GraftOptions *options, int every)
@@ -254,7 +260,7 @@ add_disk(GraftForecast *forecast, const GraftSetup *setup, const Census *census)
   phases[GRAFT_PHASE_DRAWING_CLASS].disk =
     census->drawn * 3 * census->bucket.width * census->bucket.height;
   phases[GRAFT_PHASE_TRAINING].disk =
-    options->steps * (64 + 48UL * options->accumulate * options->batch_size);
+    options->steps * (64 + 48UL * options->accumulate * graft_options_global_batch(options));
   phases[GRAFT_PHASE_SAMPLING].disk =
     count_drawings(options) * 3 * graft_size_pixels(graft_options_square(options));
   phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup) + census->pictures * PICTURE_BYTES;
@@ -285,7 +291,7 @@ fixed_ram(const GraftSetup *setup, const Survey *survey)
     .weights = on_card ? 0
                        : MAX(mapped_bytes(setup, survey->frozen, GRAFT_PHASE_CACHING),
                              mapped_bytes(setup, survey->frozen, GRAFT_PHASE_SAMPLING)),
-    .adapter = state_bytes(setup) + graft_extras_size(&setup->extras),
+    .adapter = state_bytes(setup) + summed_bytes(setup) + graft_extras_size(&setup->extras),
     .other = PROGRAM_BYTES + (on_card ? CUDA_PROGRAM_BYTES : 0) +
              batch_bytes(setup, &survey->census) + survey->bookkeeping,
     .free = setup->device->host_budget,
@@ -425,6 +431,24 @@ add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArran
   forecast->flops_per_step += times * graft_graph_flops(entry.plan->graph);
 }
 
+/* Round a ring, each replica sends nearly all gradients twice. The network is taken to be as fast
+ * as a card's link. */
+static void
+add_sum(GraftForecast *forecast, const GraftSetup *setup)
+{
+  const GraftDevice *device = setup->device;
+  double sent = 2 * (1 - 1.0 / forecast->replicas) * (double) summed_bytes(setup);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
+    GraftSpeeds speeds = i == 0
+                           ? device->backend->speeds(device->backend, device->precision)
+                           : graft_card_speeds(&graft_modelled_cards[i - 1], device->precision);
+
+    forecast->times[i].seconds += sent / speeds.link;
+    forecast->times[i].waiting += sent / speeds.link;
+  }
+}
+
 static void
 add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement,
          const Survey *survey)
@@ -494,8 +518,9 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
            text = options->cache_text == GRAFT_TOGGLE_ON;
 
   /* A short run does not get to see every picture. */
-  guint64 seen = census->feeds * options->steps * options->accumulate * options->batch_size +
-                 MIN(probes, census->probes);
+  guint64 seen =
+    census->feeds * options->steps * options->accumulate * graft_options_global_batch(options) +
+    MIN(probes, census->probes);
   const struct {
     GraftPhase phase;
     GraftWorkKind kind;
@@ -522,6 +547,7 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
   for (gsize i = 0; i < G_N_ELEMENTS(shares); i++)
     forecast->phases[shares[i].phase].seconds +=
       time_work(setup, arrangement, survey, shares[i].kind, shares[i].stage, shares[i].times);
+  forecast->phases[GRAFT_PHASE_CACHING].seconds /= forecast->replicas;
 }
 
 double
@@ -543,6 +569,7 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   Survey survey = survey_plans(setup);
   GraftForecast forecast = {
     .card = setup->device->card >= 0 ? g_intern_string(setup->device->backend->card) : NULL,
+    .replicas = setup->options->replicas,
     .ram = fixed_ram(setup, &survey),
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
   };
@@ -561,6 +588,7 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   }
   add_disk(&forecast, setup, &survey.census);
   add_step(&forecast, setup, arrangement, &survey);
+  add_sum(&forecast, setup);
   add_durations(&forecast, setup, arrangement, &survey);
   forecast.fits =
     graft_forecast_memory_fits(&forecast) && forecast.run_folder <= forecast.free_disk;

@@ -9,7 +9,7 @@ static const char *const optimisers[] = {"adamw", "adamw-8bit", "adafactor", "pr
 static const char *const adapters[] = {"lora", "dora", "lokr", NULL};
 static const char *const maskings[] = {"auto", "on", "off", "alpha", NULL};
 static const char *const caption_lines[] = {"whole", "variants", NULL};
-static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
+static const char *const devices[] = {"auto", "cpu", "all-cards", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
 static const char *const storages[] = {"as-stored", "int8", "fp8", "nf4", NULL};
 
@@ -376,6 +376,10 @@ const GraftOption graft_option_table[] = {
   {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE | GRAFT_NUMBERED, "auto", N_("Device"),
    N_("What does the arithmetic. Auto takes an NVIDIA graphics card if there is one."),
    .choices = devices},
+  {OPTION("replicas", INT, replicas, DEVICE), RECIPE | AUTO | ADVANCED, "auto", N_("Replicas"),
+   N_("Copies of the model that train together, each on its own card with its own batch. Auto is "
+      "one, or one for each card with all-cards, or for each rank under mpirun or srun."),
+   .range = {1, 1024}},
   {OPTION("precision", CHOICE, precision, DEVICE), TRAIN | SAMPLE | ADVANCED, "auto",
    N_("Precision"),
    N_("The type of the arithmetic, whatever type the weights are stored in. Auto is bf16 on a "

@@ -35,6 +35,7 @@ typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
 typedef enum {
   GRAFT_DEVICE_AUTO,
   GRAFT_DEVICE_CPU,
+  GRAFT_DEVICE_ALL_CARDS,
   GRAFT_DEVICE_CUDA,
   GRAFT_DEVICE_FIRST_CARD, /* cuda:0, and the others after it */
 } GraftDeviceChoice;
@@ -48,7 +49,7 @@ typedef enum {
 /* A rank's place among the replicas that train together. All zeros for one that is alone. */
 typedef struct {
   int index;
-  int local_index, neighbours; /* among those on its computer, and how many others are there */
+  int local_index, local_count; /* among those on its computer */
 } GraftSeat;
 
 /* Text that is not set is NULL. Paths are absolute. */

@@ -2,9 +2,14 @@
 #pragma once
 
 #include "train/checkpoint.h"
+#include "train/crew/reducer.h"
 #include "train/records.h"
 
+/* All zeros at first, but for the crew and its reducer where there are several replicas. */
 typedef struct {
+  GraftCrew *crew;
+  GraftReducer *reducer;
+
   GraftSetup *setup;
   GCancellable *cancellable;
   GraftEncoder *encoder;
@@ -14,7 +19,7 @@ typedef struct {
   /* Each has a row for every batch of a step, and then one for each of its class batches. */
   float *losses; /* [rows, batch size]: the device fills them in as it goes */
   GraftSighting *sightings;
-  int *counts;
+  int *counts; /* of this replica's samples */
 } GraftStepper;
 
 /* Encodes the run's own pictures for the steps after @step. */
@@ -29,7 +34,7 @@ void graft_stepper_clear(GraftStepper *stepper);
  */
 gboolean graft_stepper_revisit(GraftStepper *stepper, int step, double *loss, GError **error);
 
-/* Moves @position on, and fills the step's @row. Until the update, all that a step changes is the
- * gradients, which the next one clears. */
+/* Moves @position on, and fills the step's @row and any @records with what all replicas saw. Until
+ * the update, all that a step changes is the gradients, which the next one clears. */
 gboolean graft_stepper_step(GraftStepper *stepper, GraftPosition *position, GraftRecords *records,
                             GraftMetric *row, GError **error);

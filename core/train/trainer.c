@@ -2,6 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
+#include "train/crew/muster.h"
 #include "train/keeper.h"
 #include "train/lora-file.h"
 #include "train/roster.h"
@@ -15,6 +16,7 @@
 #define PATIENCE 10
 
 typedef struct {
+  GraftCrew *crew;
   const GraftChannel *channel;
   GraftSetup *setup;
   GraftOptions *options;
@@ -252,6 +254,18 @@ load_adapter(Trainer *self, GError **error)
   return TRUE;
 }
 
+static gboolean
+line_up(Trainer *self, GError **error)
+{
+  if (self->crew == NULL)
+    return TRUE;
+  if (!graft_muster_adapters(self->crew, self->setup, self->position.step, error))
+    return FALSE;
+  self->stepper.crew = self->crew;
+  self->stepper.reducer = graft_reducer_new(self->crew, self->setup, self->channel, error);
+  return self->stepper.reducer != NULL;
+}
+
 /* All that can refuse a run. Nothing is written to its folder until this has passed. */
 static gboolean
 prepare(Trainer *self, GError **error)
@@ -260,8 +274,10 @@ prepare(Trainer *self, GError **error)
 
   if (self->options->resume)
     graft_checkpoint_follow_device(self->setup);
-  if (!graft_setup_check_fit(self->setup, error) ||
+  if (!graft_muster_setups(self->crew, self->setup, error) ||
+      !graft_setup_check_fit(self->setup, error) ||
       !graft_pipeline_start(self->setup->pipeline, progress, error) || !load_adapter(self, error) ||
+      !line_up(self, error) ||
       (self->options->trace != NULL && !graft_folder_make(self->options->trace, error)))
     return FALSE;
 
@@ -276,7 +292,7 @@ prepare(Trainer *self, GError **error)
     return FALSE;
   self->validator = (GraftValidator){self->setup, self->stepper.feeder, self->channel, {0}};
   self->keeper = (GraftKeeper){self->setup, self->channel, .position = &self->position};
-  return graft_validator_read(&self->validator, error) &&
+  return (!graft_crew_leads(self->crew) || graft_validator_read(&self->validator, error)) &&
          graft_pin_weights(self->setup->pipeline, self->channel, error);
 }
 
@@ -306,8 +322,10 @@ run(Trainer *self, GError **error)
                                             .step = self->position.step, .path = path});
   }
 
-  /* Whatever went wrong, the steps so far are good, and worth a try at keeping. */
-  if (graft_keeper_salvage(&self->keeper, self->bad_steps == 0 && !self->is_in_doubt))
+  /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a crew that
+   * broke may have left half a sum in the last update. */
+  if (graft_keeper_salvage(&self->keeper, self->bad_steps == 0 && !self->is_in_doubt &&
+                                            !graft_crew_is_broken(self->crew)))
     graft_channel_notice(self->channel, _("The run can be resumed from its checkpoint at step %d."),
                          self->keeper.saved_step);
   if (graft_error_is_cancelled(cause))
@@ -315,6 +333,25 @@ run(Trainer *self, GError **error)
   else
     g_propagate_error(error, g_steal_pointer(&cause));
   return NULL;
+}
+
+/* The other ranks only take steps. While the leader does the rest, they wait within the next. */
+static GraftEvent *
+follow(Trainer *self, GError **error)
+{
+  const GraftProgress *progress = &self->channel->progress;
+  GraftMetric row;
+
+  if (!graft_stepper_open_prior(&self->stepper, self->position.step, progress, error))
+    return NULL;
+  while (self->position.step < last_step(self->options)) {
+    if (g_cancellable_set_error_if_cancelled(progress->cancellable, error) ||
+        !graft_stepper_step(&self->stepper, &self->position, NULL, &row, error))
+      return NULL;
+    graft_optimiser_adapt(&self->position.optimiser, self->setup->device->precision, row.loss,
+                          row.gradient_norm);
+  }
+  return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .step = self->position.step});
 }
 
 /* The last event of a resumed run that has nothing left to do, or else NULL. */
@@ -332,26 +369,57 @@ find_finished(const GraftOptions *options, const GraftChannel *channel)
     &(GraftEvent){GRAFT_EVENT_FINISHED, .step = options->steps, .path = lora});
 }
 
-GraftEvent *
-graft_train(const GraftOptions *options, const GraftChannel *channel, GError **error)
+/* One rank of each computer goes first. The others find its downloads, conversions and self-test.
+ */
+static gboolean
+set_up(Trainer *self, const GraftOptions *options, GError **error)
 {
-  g_autoptr(GraftClaim) claim = graft_claim_new(options, error);
-  g_auto(Trainer) self = {.channel = channel};
+  gboolean goes_first = options->seat.local_index == 0;
+
+  if (!goes_first && !graft_crew_agree(self->crew, error))
+    return FALSE;
+  self->setup = graft_setup_new(options, GRAFT_LOAD_ALL, &self->channel->progress, error);
+  return self->setup != NULL && (!goes_first || graft_crew_agree(self->crew, error));
+}
+
+static GraftEvent *
+train(Trainer *self, const GraftOptions *options, GError **error)
+{
+  gboolean leads = graft_crew_leads(self->crew);
   GraftEvent *last = NULL;
 
-  if (claim == NULL || (options->epochs == 0 && (last = find_finished(options, channel)) != NULL))
+  if (leads && options->epochs == 0 && (last = find_finished(options, self->channel)) != NULL)
     return last;
   if (!graft_options_name_pictures(options))
     return graft_refuse_null(error, _("No pictures are chosen. Set --images to their folder."));
   if (options->trace != NULL && options->accumulate > 1)
     return graft_refuse_null(error,
                              _("--trace holds one batch for each step. Set --accumulate 1."));
+  if (options->trace != NULL && self->crew != NULL)
+    return graft_refuse_null(error,
+                             _("--trace holds the work of one replica. Train with only one."));
 
-  self.setup = graft_setup_new(options, GRAFT_LOAD_ALL, &channel->progress, error);
-  if (self.setup == NULL)
+  if (!set_up(self, options, error))
     return NULL;
-  self.options = self.setup->options; /* in which the epochs have become steps */
-  if ((last = find_finished(self.options, channel)) != NULL)
+  self->options = self->setup->options; /* in which the epochs have become steps */
+  if (leads && (last = find_finished(self->options, self->channel)) != NULL)
     return last;
-  return prepare(&self, error) ? run(&self, error) : NULL;
+  if (!prepare(self, error))
+    return NULL;
+  return leads ? run(self, error) : follow(self, error);
+}
+
+GraftEvent *
+graft_train_rank(const GraftOptions *options, GraftCrew *crew, const GraftChannel *channel,
+                 GError **error)
+{
+  GError *cause = NULL;
+  g_autoptr(GraftClaim) claim = graft_crew_leads(crew) ? graft_claim_new(options, &cause) : NULL;
+  g_auto(Trainer) self = {crew, channel};
+  GraftEvent *last = cause == NULL ? train(&self, options, &cause) : NULL;
+
+  graft_crew_leave(crew, cause);
+  if (cause != NULL)
+    g_propagate_error(error, cause);
+  return last;
 }

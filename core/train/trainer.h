@@ -1,9 +1,19 @@
 /* The things that a job can do. Each returns its last event, or NULL if it fails. */
 #pragma once
 
+#include "train/crew/crew.h"
 #include "train/event.h"
 
+/* With several replicas, each has a thread. */
 GraftEvent *graft_train(const GraftOptions *options, const GraftChannel *channel, GError **error);
+
+/* The same, as one of the processes that a launcher has started. */
+GraftEvent *graft_train_launched(const GraftOptions *options, const GraftChannel *channel,
+                                 GError **error);
+
+/* What both come down to. @options have the rank's seat. */
+GraftEvent *graft_train_rank(const GraftOptions *options, GraftCrew *crew,
+                             const GraftChannel *channel, GError **error);
 
 /* Only downloads what the model lacks, and checks it. */
 GraftEvent *graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **error);

@@ -80,15 +80,22 @@ static void
 add_training(GArray *works, const GraftSetup *setup, const GraftCollection *collection)
 {
   const GraftOptions *options = setup->options;
-  g_autoptr(GraftDealer) dealer = graft_dealer_new(collection, options->batch_size, options->seed);
+  g_autoptr(GraftDealer) dealer =
+    graft_dealer_new(collection, graft_options_global_batch(options), options->seed);
   g_autoptr(GArray) kinds = g_array_new(FALSE, FALSE, sizeof(GraftFrame));
+  int replicas = graft_options_replicas(options);
 
   for (guint i = 0; i < graft_dealer_length(dealer); i++) {
     GraftDeal deal = graft_dealer_deal(dealer, i);
-    GraftFrame kind = frame_for(setup, deal.showings->item, deal.showings->bucket, deal.count);
 
-    if (add_once(kinds, &kind) && options->caption_dropout > 0)
-      add_work(works, setup, GRAFT_WORK_TRAIN, kind, length_of(setup, ""));
+    /* The parts of a short batch may differ by one. */
+    for (int count = MAX(deal.count / replicas, 1); count <= graft_divide_up(deal.count, replicas);
+         count++) {
+      GraftFrame kind = frame_for(setup, deal.showings->item, deal.showings->bucket, count);
+
+      if (add_once(kinds, &kind) && options->caption_dropout > 0)
+        add_work(works, setup, GRAFT_WORK_TRAIN, kind, length_of(setup, ""));
+    }
   }
   for (guint i = 0; i < collection->items->len; i++)
     if (!((const GraftItem *) collection->items->pdata[i])->held_out)

@@ -94,9 +94,13 @@ test_events_and_commands(void)
 }
 
 static void
-test_a_cancelled_step_changes_nothing(void)
+test_a_cancelled_step_changes_nothing(gconstpointer replicas)
 {
   g_autoptr(GraftOptions) straight = short_example("straight"), stopped = short_example("stopped");
+
+  straight->replicas = stopped->replicas = *(const int *) replicas;
+  straight->batch_size = stopped->batch_size = 2 / straight->replicas;
+
   g_autoptr(GBytes) expected = train(straight);
 
   g_ptr_array_unref(collect(graft_job_start(graft_train, stopped, TRUE), GRAFT_EVENT_SKETCH));
@@ -213,7 +217,10 @@ main(int argc, char **argv)
 {
   test_init(&argc, &argv);
   g_test_add_func("/job/events-and-commands", test_events_and_commands);
-  g_test_add_func("/job/a-cancelled-step-changes-nothing", test_a_cancelled_step_changes_nothing);
+  g_test_add_data_func("/job/a-cancelled-step-changes-nothing", &(int){1},
+                       test_a_cancelled_step_changes_nothing);
+  g_test_add_data_func("/job/replicas-stop-together", &(int){2},
+                       test_a_cancelled_step_changes_nothing);
   g_test_add_func("/job/validation-leaves-the-masters-alone",
                   test_validation_leaves_the_masters_alone);
   g_test_add_func("/job/the-next-batch-is-read-during-the-step",

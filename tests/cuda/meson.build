@@ -5,7 +5,17 @@ executable('test-cuda', 'test-cuda.c', dependencies: core, link_with: support)
 executable('fill-weights', 'fill-weights.c', dependencies: core)
 executable('time-kernels', 'time-kernels.c', dependencies: core)
 
-# Compiling this is the test.
+# Compiling these is the test. NCCL's header is no part of the toolkit.
+if run_command(nvcc, '-E', '-x', 'c', '-include', 'nccl.h', '/dev/null', check: false).returncode() == 0
+  custom_target(
+    'nccl-matches-header.o',
+    input: 'nccl-matches-header.c',
+    output: 'nccl-matches-header.o',
+    depend_files: files('../../core/cuda/nccl-api.h'),
+    command: [nvcc, '-c', '-I' + meson.project_source_root() / 'core', '-o', '@OUTPUT@', '@INPUT@'],
+    build_by_default: true,
+  )
+endif
 custom_target(
   'api-matches-headers.o',
   input: 'api-matches-headers.c',

@@ -160,7 +160,9 @@ refresh(GraftRunStatus *self)
                                        ? state
                                        : graft_phase_title(progress != NULL ? progress->phase
                                                                             : GRAFT_PHASE_LOADING));
-  if (run->forecast.card != NULL)
+  if (run->forecast.card != NULL && run->forecast.replicas > 1)
+    graft_label_printf(self->device, _("on %d × %s"), run->forecast.replicas, run->forecast.card);
+  else if (run->forecast.card != NULL)
     graft_label_printf(self->device, _("on the %s"), run->forecast.card);
   else
     graft_label_show(self->device, run->forecast.ram.total > 0 ? _("on the processor") : NULL);

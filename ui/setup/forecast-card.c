@@ -75,7 +75,10 @@ show_device(GraftForecastCard *self)
   gboolean broken = graft_draft_problem(self->draft, "device") != NULL;
   g_autofree char *memory = size_text(device->memory);
 
-  if (device->memory > 0)
+  if (device->memory > 0 && self->draft->forecast.replicas > 1)
+    graft_label_printf(self->device, _("%d × %s, each with %s of graphics memory"),
+                       self->draft->forecast.replicas, device->card, memory);
+  else if (device->memory > 0)
     graft_label_printf(self->device, _("%s, %s of graphics memory"), device->card, memory);
   else
     graft_label_show(self->device, device->card != NULL || broken || self->draft->first_budget < 0

@@ -27,6 +27,7 @@ choice_title(const char *choice)
     {"linear", N_("Linear")},
     {"cosine", N_("Cosine")},
     {"cpu", N_("Processor")},
+    {"all-cards", N_("All graphics cards")},
     {"cuda", N_("Graphics card")},
     {"noise", N_("Noise")},
     {"velocity", N_("Velocity (v-prediction)")},

@@ -175,7 +175,10 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
       : _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
           "memory."),
     options->steps, options->rank,
-    MAX((double) options->steps * options->batch_size * options->accumulate / pictures, 1), memory);
+    MAX((double) options->steps * graft_options_global_batch(options) * options->accumulate /
+          pictures,
+        1),
+    memory);
   g_autofree char *where = g_strdup_printf(_("The LoRA will be %s."), path);
 
   graft_label_printf(label, "%s %s%s%s\n%s", what, how, draft->model_on_disk ? "" : " ",

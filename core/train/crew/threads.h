@@ -1,0 +1,9 @@
+/* Ranks as threads of this process, which need no launcher and no library. */
+#pragma once
+
+#include "train/crew/crew.h"
+
+typedef void GraftRankWork(GraftCrew *crew, gpointer data);
+
+/* Does @work as each of @size ranks, the first on this thread, and waits for all. */
+void graft_crew_run_threads(int size, GraftRankWork *work, gpointer data);
