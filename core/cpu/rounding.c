@@ -4,15 +4,14 @@
 #include "cpu/kernel.h"
 #include "graph/graph.h"
 
-#define N_OPERANDS (GRAFT_MAX_INPUTS + GRAFT_MAX_OUTPUTS)
-#define EXPANSION_GRAIN 256 /* of the largest blocks */
+#define GRAIN (256L * GRAFT_LARGEST_BLOCK) /* elements that a thread converts at a time */
 
 /* A node as its kernel sees it. */
 typedef struct {
   GraftNode node;
-  GraftTensor copies[N_OPERANDS];
-  gint64 offsets[N_OPERANDS]; /* of the copies, in the scratch */
-  gint64 floats;              /* that they take in all */
+  GraftTensor copies[GRAFT_N_OPERANDS];
+  gint64 offsets[GRAFT_N_OPERANDS]; /* of the copies, in the scratch */
+  gint64 floats;                    /* that they take in all */
 } Widened;
 
 static gboolean
@@ -30,7 +29,7 @@ widen_node(Widened *wide, const GraftNode *node)
 {
   wide->node = *node;
   wide->floats = 0;
-  for (int i = 0; i < N_OPERANDS; i++) {
+  for (int i = 0; i < GRAFT_N_OPERANDS; i++) {
     GraftTensor **operand =
       i < GRAFT_MAX_INPUTS ? &wide->node.in[i] : &wide->node.out[i - GRAFT_MAX_INPUTS];
 
@@ -38,6 +37,8 @@ widen_node(Widened *wide, const GraftNode *node)
       continue;
     wide->copies[i] = **operand;
     wide->copies[i].type = GRAFT_F32;
+    wide->copies[i].whole = NULL;
+    wide->copies[i].pieces = 1;
     wide->offsets[i] = wide->floats;
     *operand = &wide->copies[i];
     wide->floats += (gint64) (graft_align(graft_bytes(*operand)) / sizeof(float));
@@ -53,21 +54,42 @@ graft_cpu_scratch(const GraftCpuKernel *kernel, const GraftNode *node, int threa
   return wide.floats + (kernel->scratch != NULL ? kernel->scratch(&wide.node, threads) : 0);
 }
 
+/* Between an operand and its dense copy in fp32. */
 typedef struct {
-  const GraftTensor *weight;
+  const GraftTensor *tensor;
+  char *data;
   float *values;
-} Expansion;
+  gboolean narrows;
+} Conversion;
 
 static void
-expand_part(const void *data, gint64 first, gint64 end, int thread)
+convert_some(const void *data, gint64 first, gint64 end, int thread)
 {
-  const Expansion *job = data;
-  const GraftTensor *weight = job->weight;
+  const Conversion *job = data;
+  const GraftTensor *tensor = job->tensor;
+  gint64 pitch = graft_pitch(tensor),
+         run = pitch > graft_channels(tensor) ? graft_channels(tensor) : end;
 
-  first *= GRAFT_LARGEST_BLOCK;
-  end = MIN(end * GRAFT_LARGEST_BLOCK, graft_elements(weight));
-  graft_type_expand(weight->type, weight->scale, weight->stored, first, end - first,
-                    job->values + first);
+  if (tensor->role == GRAFT_ROLE_FROZEN) {
+    graft_weight_expand(tensor, first, end - first, job->values + first);
+    graft_type_round(graft_working_type(tensor), job->values + first, end - first);
+    return;
+  }
+  for (gint64 count = 0; first < end; first += count) {
+    char *at = job->data + graft_type_bytes(tensor->type, first / run * pitch + first % run);
+
+    count = MIN(end - first, run - first % run);
+    if (job->narrows)
+      graft_type_narrow(tensor->type, job->values + first, at, count);
+    else
+      graft_type_widen(tensor->type, at, job->values + first, count);
+  }
+}
+
+static void
+convert(const GraftCpuCall *call, Conversion job)
+{
+  graft_team_run(call->team, graft_elements(job.tensor), GRAIN, convert_some, &job);
 }
 
 void
@@ -90,13 +112,7 @@ graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
       continue;
 
     float *copy = call->scratch + wide.offsets[i];
-    if (graft_is_quantised(node->in[i]))
-      graft_team_run(call->team, graft_divide_up(graft_elements(node->in[i]), GRAFT_LARGEST_BLOCK),
-                     EXPANSION_GRAIN, expand_part, &(Expansion){node->in[i], copy});
-    else
-      graft_type_widen(node->in[i]->type, call->in[i], copy, graft_elements(node->in[i]));
-    if (node->in[i]->role == GRAFT_ROLE_FROZEN)
-      graft_type_round(graft_working_type(node->in[i]), copy, graft_elements(node->in[i]));
+    convert(call, (Conversion){node->in[i], (char *) call->in[i], copy, FALSE});
     inner.in[i] = copy;
   }
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
@@ -107,6 +123,5 @@ graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
 
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     if (wide.node.out[i] != node->out[i])
-      graft_type_narrow(node->out[i]->type, inner.out[i], call->out[i],
-                        graft_elements(node->out[i]));
+      convert(call, (Conversion){node->out[i], (char *) call->out[i], inner.out[i], TRUE});
 }

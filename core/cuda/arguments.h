@@ -15,7 +15,8 @@ typedef struct {
   uint64_t address;
   int64_t pitch; /* between rows, in elements; 0 repeats one row */
   GraftDataType type;
-  int32_t packed; /* every pack is whole and aligned to 16 bytes */
+  int16_t packed;  /* every pack is whole and aligned to 16 bytes */
+  int16_t is_part; /* of a wider whole, so its rows cannot be cut otherwise */
 } GraftView;
 
 /* Of a result. A thread makes one pack of one row. */
@@ -31,10 +32,10 @@ typedef struct {
   float offset;
 } GraftCombineArguments;
 
-/* y = [factor]·activation(x), or its gradients dx and [dfactor] */
+/* y = ([factor] + [its bias])·activation(x + [bias]), or its gradients dx and [dfactor] */
 typedef struct {
   GraftExtent extent;
-  GraftView x, factor, y, dy, dx, dfactor;
+  GraftView x, factor, y, dy, dx, dfactor, bias, factor_bias;
   GraftActivation activation;
 } GraftActivateArguments;
 
@@ -82,12 +83,13 @@ typedef struct {
   float sign;
 } GraftRotateArguments;
 
-/* A warp takes a row. The extent's tokens are the rows that share a scale, or angles. */
+/* A warp takes one of a row's groups, and the extent counts those. Its tokens are the whole rows
+ * that share a scale. */
 typedef struct {
   GraftExtent extent;
   GraftView x, gain, bias, y, dy, addend, scale, shift, angles;
   float epsilon, offset;
-  int32_t uncentred;
+  int32_t uncentred, groups, head; /* angles repeat after so many channels */
 } GraftLayerNormArguments;
 
 /* Sums down the tokens of each sample. A block takes GRAFT_CUDA_STRIP packs of a chunk of rows, and
@@ -168,7 +170,7 @@ typedef struct {
 #define GRAFT_FLASH_SIZES(X) X(48) X(64) X(80) X(128) X(160)
 
 typedef struct {
-  uint64_t q, k, v, y, dy, dq, dk, dv;
+  GraftView q, k, v, y, dy, dq, dk, dv;
   uint64_t bits, denominators, offsets;
   int32_t heads, head_size, queries, keys;
   float scale;

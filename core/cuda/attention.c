@@ -114,9 +114,9 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
 
   if (self->job->card == NULL)
     return;
-  a.q = self->q.address;
-  a.k = self->k.address;
-  a.v = self->v.address;
+  a.q = self->q;
+  a.k = self->k;
+  a.v = self->v;
   a.heads = self->heads;
   a.head_size = self->size;
   a.queries = self->queries;
@@ -261,7 +261,7 @@ graft_cuda_attention(GraftCudaJob *job)
 
   if (flash_size(&self) > 0) {
     launch_flash(&self, "forward", self.queries,
-                 (GraftFlashArguments){.y = y.address, .bits = bits, .denominators = denominators});
+                 (GraftFlashArguments){.y = y, .bits = bits, .denominators = denominators});
     return;
   }
 
@@ -285,7 +285,7 @@ static void
 derive_in_chunks(const Attention *self, GraftSoftmaxArguments whole)
 {
   GraftCudaJob *job = self->job;
-  gint64 rows = self->batch * self->keys, channels = self->k.pitch;
+  gint64 rows = self->batch * self->keys, channels = self->heads * self->size;
   GraftView dy = input(job, 0), dk = carve_view(job, GRAFT_F32, rows, channels);
   GraftView dv = carve_view(job, GRAFT_F32, rows, channels);
   Chunk chunk = before_first_chunk(self);
@@ -313,10 +313,10 @@ graft_cuda_attention_grad(GraftCudaJob *job)
 {
   Attention self = describe(job);
   guint64 offsets = work_out_offsets(&self), bits = work_out_sight(&self, FALSE);
-  GraftFlashArguments a = {.dy = input(job, 0).address,
-                           .dq = output(job, 0).address,
-                           .dk = output(job, 1).address,
-                           .dv = output(job, 2).address,
+  GraftFlashArguments a = {.dy = input(job, 0),
+                           .dq = output(job, 0),
+                           .dk = output(job, 1),
+                           .dv = output(job, 2),
                            .bits = bits,
                            .offsets = offsets};
 

@@ -53,7 +53,8 @@ view_of(const GraftCudaJob *job, guint64 address, GraftDataType type, gint64 cha
 {
   return (GraftView){address, channels, type,
                      job->settings.paths & GRAFT_PATH_WIDE_ACCESS &&
-                       channels % GRAFT_CUDA_PACK == 0 && address % 16 == 0};
+                       channels % GRAFT_CUDA_PACK == 0 && address % 16 == 0,
+                     FALSE};
 }
 
 static inline GraftView
@@ -63,27 +64,34 @@ carve_view(GraftCudaJob *job, GraftDataType type, gint64 rows, gint64 channels)
 }
 
 static inline GraftView
-input(const GraftCudaJob *job, int index)
+view_tensor(const GraftCudaJob *job, const GraftTensor *tensor, GraftDeviceAddress address)
 {
-  const GraftTensor *tensor = job->node->in[index];
-
   if (tensor == NULL)
     return (GraftView){0};
-  return view_of(job, job->call->in[index].value, graft_working_type(tensor),
-                 graft_channels(tensor));
+
+  GraftView view = view_of(job, address.value, graft_working_type(tensor), graft_channels(tensor));
+  view.pitch = graft_pitch(tensor);
+  view.is_part = view.pitch != graft_channels(tensor);
+  return view;
+}
+
+static inline GraftView
+input(const GraftCudaJob *job, int index)
+{
+  return view_tensor(job, job->node->in[index], job->call->in[index]);
 }
 
 static inline GraftView
 output(const GraftCudaJob *job, int index)
 {
-  const GraftTensor *tensor = job->node->out[index];
-  return view_of(job, job->call->out[index].value, tensor->type, graft_channels(tensor));
+  return view_tensor(job, job->node->out[index], job->call->out[index]);
 }
 
+/* An operation is given a part only where @channels are its own: see graft_node_takes_pitch(). */
 static inline GraftView
 reshaped(const GraftCudaJob *job, GraftView view, gint64 channels)
 {
-  return view_of(job, view.address, view.type, channels);
+  return view.is_part ? view : view_of(job, view.address, view.type, channels);
 }
 
 /* One vector, seen in every row. */
@@ -97,14 +105,14 @@ repeated(GraftView view)
 static inline GraftView
 from_row(GraftView view, gint64 row)
 {
-  view.address += row * view.pitch * graft_type_size(view.type);
+  view.address += view.address != 0 ? row * view.pitch * graft_type_size(view.type) : 0;
   return view;
 }
 
 static inline GraftView
 some_channels(GraftView view, gint64 first, gint64 count)
 {
-  view.address += first * graft_type_size(view.type);
+  view.address += view.address != 0 ? first * graft_type_size(view.type) : 0;
   view.packed &= first % GRAFT_CUDA_PACK == 0 && count % GRAFT_CUDA_PACK == 0;
   return view;
 }

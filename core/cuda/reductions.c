@@ -5,25 +5,27 @@
 /* Blocks that share one sum, at most. A single block then adds up their results. */
 #define MAX_PARTS 256
 
-/* The gain follows input @x. Each part of a row that is normalised alone counts as a row. */
+/* The gain follows input @x. */
 static GraftLayerNormArguments
 describe_rows(const GraftCudaJob *job, int x, int scale, int angles)
 {
   const GraftNode *node = job->node;
-  gint64 width = graft_channels(node->out[0]) / node->params.norm.groups;
-  const GraftTensor *shared = node->in[node->in[scale] != NULL ? scale : angles];
+  gint64 rows = graft_rows(node->out[0]), groups = node->params.norm.groups,
+         width = graft_channels(node->out[0]) / groups;
 
   return (GraftLayerNormArguments){
-    .extent = {graft_elements(node->out[0]) / width, width,
-               shared != NULL ? graft_elements(node->out[0]) / graft_elements(shared) : 1},
-    .x = reshaped(job, input(job, x), width),
+    .extent = {rows * groups, width,
+               node->in[scale] != NULL ? rows / graft_rows(node->in[scale]) : 1},
+    .x = some_channels(input(job, x), 0, width),
     .gain = repeated(input(job, x + 1)),
-    .y = reshaped(job, output(job, 0), width),
+    .y = some_channels(output(job, 0), 0, width),
     .scale = input(job, scale),
     .angles = input(job, angles),
     .epsilon = node->params.norm.epsilon,
     .offset = node->params.norm.offset,
     .uncentred = node->params.norm.uncentred,
+    .groups = groups,
+    .head = node->in[angles] != NULL ? graft_channels(node->in[angles]) : width,
   };
 }
 
@@ -43,8 +45,8 @@ graft_cuda_layer_norm_grad(GraftCudaJob *job)
 {
   GraftLayerNormArguments a = describe_rows(job, 2, 4, 5);
 
-  a.addend = reshaped(job, input(job, 0), a.extent.channels);
-  a.dy = reshaped(job, input(job, 1), a.extent.channels);
+  a.addend = some_channels(input(job, 0), 0, a.extent.channels);
+  a.dy = some_channels(input(job, 1), 0, a.extent.channels);
   launch_layer_norm_grad(job, grid_of_warps(a.extent.rows), &a);
 }
 
@@ -52,7 +54,8 @@ graft_cuda_layer_norm_grad(GraftCudaJob *job)
 static GraftGrid
 cut_columns(GraftCudaJob *job, int x, GraftColumnArguments *a)
 {
-  gint64 batch = graft_batch(job->node->out[0]);
+  const GraftTensor *y = job->node->out[0];
+  gint64 batch = job->node->op == GRAFT_OP_SUM_PER_SAMPLE ? graft_rows(y) : graft_batch(y);
 
   a->extent = extent_of(job->node->in[x]);
   a->extent.tokens = a->extent.rows / batch;

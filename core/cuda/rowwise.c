@@ -20,67 +20,85 @@ graft_cuda_accumulate(GraftCudaJob *job)
                  {1, count, 1}, sum, sum, reshaped(job, input(job, 0), count), .offset = 1});
 }
 
-/* Input @index, which has a row for each sample, or one for all. */
+/* Input @index has a row for each equal run of the result's, or one for all. */
 static GraftView
-per_sample(const GraftCudaJob *job, int index)
+shared_by_runs(const GraftCudaJob *job, int index, GraftExtent *extent)
 {
   const GraftTensor *vectors = job->node->in[index];
-  return vectors != NULL && graft_batch(vectors) == 1 ? repeated(input(job, index))
-                                                      : input(job, index);
+
+  if (vectors == NULL || graft_rows(vectors) == 1)
+    return repeated(input(job, index));
+  extent->tokens = extent->rows / graft_rows(vectors);
+  return input(job, index);
 }
 
 void
 graft_cuda_modulate(GraftCudaJob *job)
 {
-  combine(job, (GraftCombineArguments){extent_of(job->node->out[0]), output(job, 0), input(job, 0),
-                                       input(job, 1), per_sample(job, 2), per_sample(job, 3),
-                                       job->node->params.offset});
+  GraftCombineArguments a = {extent_of(job->node->out[0]), output(job, 0), input(job, 0),
+                             input(job, 1), .offset = job->node->params.offset};
+
+  a.scale = shared_by_runs(job, 2, &a.extent);
+  a.shift = shared_by_runs(job, 3, &a.extent);
+  combine(job, a);
 }
 
-/* @view of @tensor, cut into the rows that the node says. */
-static GraftView
-as_rows(const GraftCudaJob *job, GraftView view, const GraftTensor *tensor)
+static gint64
+width_of(const GraftCudaJob *job, const GraftTensor *tensor)
 {
-  return reshaped(job, view, graft_elements(tensor) / job->node->params.slice.rows);
+  return graft_elements(tensor) / job->node->params.slice.rows;
+}
+
+static void
+move_block(const GraftCudaJob *job, GraftView y, GraftView x, GraftExtent extent, gboolean adding)
+{
+  combine(job, (GraftCombineArguments){extent, y, x, adding ? y : (GraftView){0}, .offset = 1});
+}
+
+/* Takes input @index from column @from on, to the result from column @to on, as far as both go,
+ * with each cut into the rows that the node says. One that is absent is all zeros. */
+static void
+move_columns(const GraftCudaJob *job, int index, gint64 from, gint64 to, gboolean adding)
+{
+  const GraftNode *node = job->node;
+  GraftView x = input(job, index), y = output(job, 0);
+  gint64 rows = node->params.slice.rows, channels = graft_channels(node->out[0]);
+  gint64 result = width_of(job, node->out[0]),
+         source = node->in[index] != NULL ? width_of(job, node->in[index]) : result,
+         width = MIN(source - from, result - to);
+
+  if ((!x.is_part && !y.is_part) ||
+      (result == channels && (node->in[index] == NULL || graft_rows(node->in[index]) == rows))) {
+    move_block(job, some_channels(reshaped(job, y, result), to, width),
+               some_channels(reshaped(job, x, source), from, width),
+               (GraftExtent){rows, width, rows}, adding);
+    return;
+  }
+  for (gint64 row = 0; row < rows; row++) /* tokens that lie apart go a sample at a time */
+    move_block(job, from_row(y, (row * result + to) / channels),
+               from_row(x, (row * source + from) / channels),
+               (GraftExtent){width / channels, channels, width / channels}, adding);
 }
 
 void
 graft_cuda_concat(GraftCudaJob *job)
 {
-  GraftView y = as_rows(job, output(job, 0), job->node->out[0]);
-  gint64 first = 0;
-
-  for (int i = 0; i < 2; i++) {
-    GraftView part = as_rows(job, input(job, i), job->node->in[i]);
-
-    copy(job, some_channels(y, first, part.pitch), part, job->node->params.slice.rows, part.pitch);
-    first += part.pitch;
-  }
+  move_columns(job, 0, 0, 0, FALSE);
+  move_columns(job, 1, 0, width_of(job, job->node->in[0]), FALSE);
 }
 
 void
 graft_cuda_slice(GraftCudaJob *job)
 {
-  const GraftNode *node = job->node;
-  GraftView x = as_rows(job, input(job, 0), node->in[0]),
-            y = as_rows(job, output(job, 0), node->out[0]);
-
-  copy(job, y, some_channels(x, node->params.slice.first, y.pitch), node->params.slice.rows,
-       y.pitch);
+  move_columns(job, 0, job->node->params.slice.first, 0, FALSE);
 }
 
 void
 graft_cuda_slice_grad(GraftCudaJob *job)
 {
-  const GraftNode *node = job->node;
-  gint64 rows = node->params.slice.rows;
-  GraftView dx = as_rows(job, output(job, 0), node->out[0]),
-            dy = as_rows(job, input(job, 1), node->in[1]);
-  GraftView part = some_channels(dx, node->params.slice.first, dy.pitch);
-
-  if (input(job, 0).address != dx.address)
-    copy(job, dx, as_rows(job, input(job, 0), node->out[0]), rows, dx.pitch);
-  combine(job, (GraftCombineArguments){{rows, dy.pitch, rows}, part, part, dy, .offset = 1});
+  if (input(job, 0).address != output(job, 0).address)
+    move_columns(job, 0, 0, 0, FALSE);
+  move_columns(job, 1, 0, job->node->params.slice.first, TRUE);
 }
 
 void
@@ -130,8 +148,12 @@ graft_cuda_rotate(GraftCudaJob *job)
 void
 graft_cuda_activate(GraftCudaJob *job)
 {
-  GraftActivateArguments a = {extent_of(job->node->out[0]), input(job, 0), input(job, 1),
-                              output(job, 0), .activation = job->node->params.activation};
+  GraftActivateArguments a = {extent_of(job->node->out[0]),
+                              input(job, 0),
+                              input(job, 1),
+                              output(job, 0),
+                              .bias = repeated(input(job, 2)),
+                              .activation = job->node->params.activation};
   launch_activate(job, grid_of_packs(a.extent), &a);
 }
 
@@ -144,7 +166,8 @@ graft_cuda_activate_grad(GraftCudaJob *job)
     .factor = input(job, 2),
     .dy = input(job, 0),
     .dx = output(job, 0),
-    .dfactor = job->node->out[1] != NULL ? output(job, 1) : (GraftView){0},
+    .dfactor = output(job, 1),
+    .bias = repeated(input(job, 3)),
     .activation = job->node->params.activation,
   };
   launch_activate_grad(job, grid_of_packs(a.extent), &a);
@@ -154,16 +177,24 @@ graft_cuda_activate_grad(GraftCudaJob *job)
 static GraftView
 half(const GraftCudaJob *job, GraftView view, gboolean activated)
 {
-  return some_channels(view, (job->node->params.gate.half == activated) * view.pitch / 2,
-                       view.pitch / 2);
+  const GraftNode *node = job->node;
+  gint64 width = graft_channels(node->op == GRAFT_OP_GATE ? node->out[0] : node->in[0]);
+
+  return some_channels(view, (node->params.gate.half == activated) * width, width);
 }
 
 void
 graft_cuda_gate(GraftCudaJob *job)
 {
-  GraftActivateArguments a = {extent_of(job->node->out[0]), .x = half(job, input(job, 0), TRUE),
-                              .factor = half(job, input(job, 0), FALSE), .y = output(job, 0),
-                              .activation = job->node->params.gate.activation};
+  GraftActivateArguments a = {
+    extent_of(job->node->out[0]),
+    .x = half(job, input(job, 0), TRUE),
+    .factor = half(job, input(job, 0), FALSE),
+    .y = output(job, 0),
+    .bias = half(job, repeated(input(job, 1)), TRUE),
+    .factor_bias = half(job, repeated(input(job, 1)), FALSE),
+    .activation = job->node->params.gate.activation,
+  };
   launch_activate(job, grid_of_packs(a.extent), &a);
 }
 
@@ -177,6 +208,8 @@ graft_cuda_gate_grad(GraftCudaJob *job)
     .dy = input(job, 0),
     .dx = half(job, output(job, 0), TRUE),
     .dfactor = half(job, output(job, 0), FALSE),
+    .bias = half(job, repeated(input(job, 2)), TRUE),
+    .factor_bias = half(job, repeated(input(job, 2)), FALSE),
     .activation = job->node->params.gate.activation,
   };
   launch_activate_grad(job, grid_of_packs(a.extent), &a);

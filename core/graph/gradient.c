@@ -17,14 +17,21 @@ contribute(Gradients gradients, const GraftTensor *x, GraftTensor *part)
     gradients[x->id] = gradients[x->id] != NULL ? graft_op_add(gradients[x->id], part) : part;
 }
 
-/* Appends @node, which gives a part of the gradient of @x, unless nothing needs that. */
+/* Appends @node, which gives a part of the gradient of @x in @type, unless nothing needs that. */
 static void
-derive(Gradients gradients, const GraftTensor *x, GraftNode node)
+derive_as(Gradients gradients, const GraftTensor *x, GraftDataType type, GraftNode node)
 {
   if (!wanted(x))
     return;
-  node.out[0] = graft_graph_result(x->graph, x->type, x->shape);
+  node.out[0] = graft_graph_result(x->graph, type, x->shape);
   contribute(gradients, x, graft_graph_append(node));
+}
+
+static void
+derive(Gradients gradients, const GraftTensor *x, GraftNode node)
+{
+  if (x != NULL)
+    derive_as(gradients, x, x->type, node);
 }
 
 /* The same for an operation that takes the gradient so far as its addend. */
@@ -41,12 +48,13 @@ banked_gradient(const GraftTensor *trained)
   return graft_graph_banked(trained->graph, GRAFT_PLANE_GRADIENTS, trained->offset, trained->shape);
 }
 
-/* The same for a weight. A trained one's gradient goes straight onto the bank's, in fp32. */
+/* The same for a weight, in fp32. A trained one's gradient goes straight onto the bank's. */
 static void
 derive_weight(Gradients gradients, const GraftTensor *weight, GraftNode node)
 {
   if (weight->role != GRAFT_ROLE_BANKED) {
-    derive_onto(gradients, weight, node);
+    node.in[0] = g_steal_pointer(&gradients[weight->id]);
+    derive_as(gradients, weight, GRAFT_F32, node);
     return;
   }
   node.in[0] = banked_gradient(weight);
@@ -69,7 +77,11 @@ derive_linear(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   float scale = node->params.matmul.scale;
 
-  require_frozen(node, node->in[3]);
+  if (wanted(node->in[3]))
+    contribute(gradients, node->in[3],
+               graft_graph_append((GraftNode){
+                 GRAFT_OP_SUM_PER_SAMPLE, .in = {dy},
+                 .out = {graft_graph_result(dy->graph, GRAFT_F32, GRAFT_SHAPE(1, n))}}));
   derive_weight(gradients, weight,
                 (GraftNode){.op = GRAFT_OP_MATMUL,
                             .params.matmul = {n, k, m, .transpose_a = TRUE, .scale = scale},
@@ -130,7 +142,8 @@ derive_modulation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 static void
 derive_activation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
-  GraftNode grad = {GRAFT_OP_ACTIVATE_GRAD, node->params, .in = {dy, node->in[0], node->in[1]}};
+  GraftNode grad = {GRAFT_OP_ACTIVATE_GRAD, node->params,
+                    .in = {dy, node->in[0], node->in[1], node->in[2]}};
 
   for (int i = 0; i < 2 && node->in[i] != NULL; i++)
     grad.out[i] = graft_graph_result(dy->graph, dy->type, dy->shape);
@@ -148,9 +161,9 @@ derive_movement(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 
   switch (node->op) {
   case GRAFT_OP_CONCAT:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
+    derive_as(gradients, in[0], dy->type, (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
     params.slice.first = graft_elements(in[0]) / params.slice.rows;
-    derive(gradients, in[1], (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
+    derive_as(gradients, in[1], dy->type, (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
     break;
   case GRAFT_OP_SLICE:
     derive_onto(gradients, in[0], (GraftNode){GRAFT_OP_SLICE_GRAD, params, .in = {NULL, dy}});
@@ -217,7 +230,7 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
     derive_activation(gradients, node, dy);
     break;
   case GRAFT_OP_GATE:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_GATE_GRAD, params, .in = {dy, in[0]}});
+    derive(gradients, in[0], (GraftNode){GRAFT_OP_GATE_GRAD, params, .in = {dy, in[0], in[1]}});
     break;
   case GRAFT_OP_ADD:
     contribute(gradients, in[0], dy);
@@ -236,6 +249,62 @@ derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
     break;
   default:
     derive_movement(gradients, node, dy);
+  }
+}
+
+static int
+compare_slices(const void *a, const void *b)
+{
+  gint64 first = ((const GraftNode *) a)->params.slice.first,
+         second = ((const GraftNode *) b)->params.slice.first;
+
+  return (first > second) - (first < second);
+}
+
+/* Whether @slices, in order, take each element of @x once, and all by channels or all by tokens. */
+static gboolean
+divide(const GSList *slices, const GraftTensor *x)
+{
+  gint64 rows = ((const GraftNode *) slices->data)->params.slice.rows, end = 0;
+
+  for (; slices != NULL; slices = slices->next) {
+    const GraftNode *slice = slices->data;
+
+    if (slice->params.slice.rows != rows || slice->params.slice.first != end ||
+        (rows != graft_rows(x) && graft_channels(slice->out[0]) != graft_channels(x)))
+      return FALSE;
+    end += graft_elements(slice->out[0]) / rows;
+  }
+  return rows * end == graft_elements(x);
+}
+
+/* Where the slices of @x divide it, their gradients side by side are its own. That needs neither
+ * zeros nor sums, and mostly no copy. */
+static void
+derive_slices(Gradients gradients, const GraftTensor *x, const GSList *slices)
+{
+  const GraftNode *first = slices->data;
+  GraftTensor *dx = gradients[first->out[0]->id];
+  gint64 rows = first->params.slice.rows, channels = graft_channels(x);
+
+  if (gradients[x->id] != NULL || !divide(slices, x)) {
+    for (; slices != NULL; slices = slices->next)
+      derive_node(gradients, slices->data, gradients[((GraftNode *) slices->data)->out[0]->id]);
+    return;
+  }
+  if (slices->next == NULL)
+    derive(gradients, x, (GraftNode){GRAFT_OP_SLICE, .params.slice.rows = rows, .in = {dx}});
+
+  while ((slices = slices->next) != NULL) {
+    GraftTensor *more = gradients[((GraftNode *) slices->data)->out[0]->id];
+    gint64 width = (graft_elements(dx) + graft_elements(more)) / rows;
+    GraftShape shape = slices->next == NULL    ? x->shape
+                       : rows == graft_rows(x) ? graft_shape_with_channels(x->shape, width)
+                                               : GRAFT_SHAPE(rows, width / channels, channels);
+
+    dx = gradients[x->id] =
+      graft_graph_append((GraftNode){GRAFT_OP_CONCAT, .params.slice.rows = rows, .in = {dx, more},
+                                     .out = {graft_graph_result(x->graph, x->type, shape)}});
   }
 }
 
@@ -261,17 +330,25 @@ graft_graph_derive(GraftTensor *loss, GraftTensor *seed)
 {
   GraftGraph *graph = loss->graph;
   g_autofree Gradients gradients = g_new0(GraftTensor *, graph->tensors->len);
+  g_autofree GSList **slices = g_new0(GSList *, graph->tensors->len); /* that wait, by operand */
 
   graph->backward = TRUE;
   contribute(gradients, loss, seed);
   for (guint i = graph->nodes->len; i-- > 0;) {
-    const GraftNode *node = graph->nodes->pdata[i];
-    GraftTensor *dy = gradients[node->out[0]->id];
+    GraftNode *node = graph->nodes->pdata[i];
+    const GraftTensor *x = node->in[0], *y = node->out[0];
+    g_autoptr(GSList) waiting = g_slist_sort(slices[y->id], compare_slices);
 
-    if (dy == NULL)
-      continue;
     graph->block = node->block;
-    derive_node(gradients, node, dy);
+    if (waiting != NULL)
+      derive_slices(gradients, y, waiting);
+    if (gradients[y->id] == NULL)
+      continue;
+    if (node->op == GRAFT_OP_SLICE && x->role == GRAFT_ROLE_COMPUTED && x->type == y->type) {
+      slices[x->id] = g_slist_prepend(slices[x->id], node);
+      continue;
+    }
+    derive_node(gradients, node, gradients[y->id]);
     bank_gradients(gradients, node);
   }
   graft_graph_end_block(graph);

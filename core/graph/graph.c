@@ -24,6 +24,7 @@ clear_graph(gpointer data)
   GraftGraph *graph = data;
   g_ptr_array_unref(graph->tensors);
   g_ptr_array_unref(graph->nodes);
+  g_clear_pointer(&graph->wholes, g_ptr_array_unref);
   g_string_chunk_free(graph->names);
   g_clear_error(&graph->error);
 }
@@ -130,7 +131,26 @@ graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape, cons
 
   tensor->stored = tensor->identity = stored;
   tensor->scale = 1;
+  tensor->pieces = 1;
   return tensor;
+}
+
+GraftTensor *
+graft_graph_stack(GraftTensor *const *pieces, int count)
+{
+  GraftTensor *stack = pieces[0];
+  GPtrArray *tensors = stack->graph->tensors;
+
+  for (int i = 1; i < count; i++) {
+    stack->more[i - 1] = pieces[i]->stored;
+    g_ptr_array_remove_index(tensors, pieces[i]->id);
+    for (guint id = stack->id; id < tensors->len; id++)
+      ((GraftTensor *) tensors->pdata[id])->id = id;
+  }
+  stack->pieces = count;
+  stack->shape.dims[0] *= count;
+  stack->identity = (const char *) stack->identity + 4; /* its first piece is another weight */
+  return stack;
 }
 
 GraftTensor *

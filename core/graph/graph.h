@@ -12,6 +12,7 @@ struct GraftGraph {
   GraftPlane source;       /* of the trained tensors: the masters, or their average */
   GPtrArray *tensors;      /* by id */
   GPtrArray *nodes;        /* in order */
+  GPtrArray *wholes;       /* in which tensors lie as parts; NULL until those are found */
   guint n_blocks;
   guint block;       /* that new nodes join */
   gboolean backward; /* new nodes belong to the backward pass */
@@ -39,6 +40,9 @@ GraftTensor *graft_graph_find_port(const GraftGraph *graph, const char *port);
 
 GraftTensor *graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape,
                                 const void *stored);
+/* Makes one weight of frozen @pieces that are alike and that nothing has used. They are gone. */
+GraftTensor *graft_graph_stack(GraftTensor *const *pieces, int count);
+
 GraftTensor *graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset,
                                 GraftShape shape);
 
@@ -72,12 +76,16 @@ GraftTensor *graft_graph_append(GraftNode node);
 /* Sizes come from config files, so a mismatch among an operation's is bad input, not a bug. */
 void graft_require_fit(const GraftTensor *operand, GraftOp op, gboolean fits);
 
-/* simplify.c: drops what leads to no output, and fuses norms with what follows them. It comes after
- * the forward pass has all of its outputs, and before the backward pass. */
+/* simplify.c: drops the nodes and tokens that lead to no output, and fuses what goes over the same
+ * memory. It comes after the forward pass has all of its outputs, and before the backward pass. */
 void graft_graph_simplify(GraftGraph *graph);
+void graft_graph_trim(GraftGraph *graph); /* trim.c: its step for the tokens */
 
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
  * added to the bank, and nothing is derived that does not lead to one. */
 void graft_graph_derive(GraftTensor *loss, GraftTensor *seed);
+
+/* parts.c: settles which tensors lie within others. The graph must be complete. */
+void graft_graph_find_parts(GraftGraph *graph);
 
 double graft_graph_flops(const GraftGraph *graph);

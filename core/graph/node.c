@@ -52,6 +52,110 @@ graft_op_name(GraftOp op)
   return ops[op].name;
 }
 
+static gboolean
+product_takes_pitch(const GraftNode *node, int index)
+{
+  gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
+  gint64 width = index == 1   ? (node->params.matmul.transpose_a ? m : k)
+                 : index == 2 ? (node->params.matmul.transpose_b ? k : n)
+                              : n;
+
+  return graft_channels(graft_node_operand(node, index)) == width;
+}
+
+/* Channels are moved row by row, and tokens sample by sample. */
+static gboolean
+move_takes_pitch(const GraftNode *node)
+{
+  const GraftTensor *y = node->out[0];
+  gboolean by_rows = node->params.slice.rows == graft_rows(y),
+           by_samples = node->params.slice.first % graft_channels(y) == 0 &&
+                        graft_rows(y) % node->params.slice.rows == 0;
+
+  for (int i = 0; i < 2; i++) {
+    by_rows &= node->in[i] == NULL || graft_rows(node->in[i]) == graft_rows(y);
+    by_samples &= node->in[i] == NULL || graft_channels(node->in[i]) == graft_channels(y);
+  }
+  return by_rows || by_samples;
+}
+
+gboolean
+graft_node_takes_pitch(const GraftNode *node, int index)
+{
+  switch (node->op) {
+  case GRAFT_OP_MATMUL:
+    return product_takes_pitch(node, index);
+  case GRAFT_OP_CONV:
+  case GRAFT_OP_CONV_INPUT_GRAD:
+    return index != 2;
+  case GRAFT_OP_CONCAT:
+  case GRAFT_OP_SLICE:
+  case GRAFT_OP_SLICE_GRAD:
+    return move_takes_pitch(node);
+  case GRAFT_OP_ATTENTION:
+    return index < 3 || index == GRAFT_MAX_INPUTS;
+  case GRAFT_OP_ATTENTION_GRAD:
+    return index < 5 || index >= GRAFT_MAX_INPUTS;
+  case GRAFT_OP_GROUP_NORM:
+    return index == 0;
+  case GRAFT_OP_GROUP_NORM_GRAD:
+    return index == 0 || index == 2;
+  case GRAFT_OP_LAYER_NORM:
+  case GRAFT_OP_LAYER_NORM_GRAD:
+  case GRAFT_OP_ACTIVATE:
+  case GRAFT_OP_ACTIVATE_GRAD:
+  case GRAFT_OP_GATE:
+  case GRAFT_OP_GATE_GRAD:
+  case GRAFT_OP_ADD:
+  case GRAFT_OP_MODULATE:
+  case GRAFT_OP_SUM_PER_SAMPLE:
+  case GRAFT_OP_UPSAMPLE_GRAD:
+    return TRUE;
+  default:
+    return FALSE;
+  }
+}
+
+gboolean
+graft_node_find_part(const GraftNode *node, int index, GraftCorner *corner)
+{
+  gboolean joins = node->op == GRAFT_OP_CONCAT;
+  const GraftTensor *whole = joins ? node->out[0] : node->in[0],
+                    *part = joins ? node->in[index] : node->out[0];
+  gint64 rows = node->params.slice.rows, channels = graft_channels(whole);
+  gint64 first = joins ? index * graft_elements(node->in[0]) / rows : node->params.slice.first;
+
+  if (whole->type != part->type || node->params.slice.copies)
+    return FALSE;
+  if (rows == graft_rows(whole) && rows == graft_rows(node->in[0]) && rows == graft_rows(part)) {
+    *corner = (GraftCorner){0, first};
+    return TRUE;
+  }
+  *corner = (GraftCorner){first / channels, 0};
+  return graft_channels(part) == channels && graft_channels(node->in[0]) == channels &&
+         first % channels == 0 && (rows == 1 || graft_rows(part) == graft_rows(whole));
+}
+
+static gboolean
+lies_at(const GraftTensor *part, const GraftTensor *within, GraftCorner corner)
+{
+  return part->whole == graft_whole(within) &&
+         part->corner.row == within->corner.row + corner.row &&
+         part->corner.channel == within->corner.channel + corner.channel;
+}
+
+gboolean
+graft_node_is_free(const GraftNode *node)
+{
+  GraftCorner corner;
+
+  if (node->op == GRAFT_OP_SLICE)
+    return graft_node_find_part(node, 0, &corner) && lies_at(node->out[0], node->in[0], corner);
+  return node->op == GRAFT_OP_CONCAT && graft_node_find_part(node, 1, &corner) &&
+         lies_at(node->in[0], node->out[0], (GraftCorner){0}) &&
+         lies_at(node->in[1], node->out[0], corner);
+}
+
 gboolean
 graft_node_may_overwrite(const GraftNode *node, int index)
 {

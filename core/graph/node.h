@@ -8,6 +8,7 @@
 
 #define GRAFT_MAX_INPUTS 8
 #define GRAFT_MAX_OUTPUTS 3
+#define GRAFT_N_OPERANDS (GRAFT_MAX_INPUTS + GRAFT_MAX_OUTPUTS)
 
 typedef enum {
   GRAFT_OP_MATMUL,           /* [addend], a, b, [bias] → scale·a·b + bias */
@@ -20,13 +21,13 @@ typedef enum {
   GRAFT_OP_GROUP_NORM_GRAD, /* [addend], dy, x, gain, bias, statistics → dx */
   GRAFT_OP_LAYER_NORM,      /* x, [gain], [bias], and what GraftNormInput lists → y */
   GRAFT_OP_LAYER_NORM_GRAD, /* [addend], dy, x, [gain], [scale], [angles] → dx */
-  GRAFT_OP_ACTIVATE,        /* x, [factor] → factor·activation(x) */
-  GRAFT_OP_ACTIVATE_GRAD,   /* dy, x, [factor] → dx, [dfactor] */
-  GRAFT_OP_GATE,            /* x → one half · activation(the other half) */
-  GRAFT_OP_GATE_GRAD,       /* dy, x → dx */
+  GRAFT_OP_ACTIVATE,        /* x, [factor], [bias] → factor·activation(x + bias) */
+  GRAFT_OP_ACTIVATE_GRAD,   /* dy, x, [factor], [bias] → dx, [dfactor] */
+  GRAFT_OP_GATE,            /* x, [bias] → one half of their sum · activation(the other half) */
+  GRAFT_OP_GATE_GRAD,       /* dy, x, [bias] → dx */
   GRAFT_OP_ADD,             /* a, b → a + b */
   GRAFT_OP_MODULATE,        /* [addend], x, [scale], [shift] → x·(offset + scale) + shift */
-  GRAFT_OP_SUM_PER_SAMPLE,  /* x, [factor] → [batch or 1, channels], the sum of x·factor */
+  GRAFT_OP_SUM_PER_SAMPLE,  /* x, [factor] → the sum of x·factor over each row's share of rows */
   GRAFT_OP_CONCAT,          /* a, b → their columns side by side */
   GRAFT_OP_SLICE,           /* x → some of its columns, in the result's type */
   GRAFT_OP_SLICE_GRAD,      /* [addend], dy → dx */
@@ -86,7 +87,8 @@ typedef union {
   struct {
     gint64
       rows; /* that the operands are cut into: tokens to move channels, samples to move tokens */
-    gint64 first; /* column */
+    gint64 first;    /* column */
+    gboolean copies; /* even where the result could lie within its operand */
   } slice;
   gboolean pixels_first; /* a patch is [2, 2, channels] rather than [channels, 2, 2] */
   GraftRotary rotary;
@@ -137,6 +139,23 @@ graft_attention_inputs(const GraftNode *node)
   return node->op == GRAFT_OP_ATTENTION ? (GraftAttentionInputs){0, 1, 2, 3, 4}
                                         : (GraftAttentionInputs){1, 2, 3, 6, 7};
 }
+
+/* The inputs, and then the results. */
+static inline GraftTensor *
+graft_node_operand(const GraftNode *node, int index)
+{
+  return index < GRAFT_MAX_INPUTS ? node->in[index] : node->out[index - GRAFT_MAX_INPUTS];
+}
+
+/* Whether the rows of operand @index may lie apart. */
+gboolean graft_node_takes_pitch(const GraftNode *node, int index);
+
+/* Where a slice's result lies in its operand, or a concatenation's operand @index in its result.
+ * FALSE if that is no rectangle of rows and channels. */
+gboolean graft_node_find_part(const GraftNode *node, int index, GraftCorner *corner);
+
+/* Whether it is a slice or a concatenation whose result is already where its operands lie. */
+gboolean graft_node_is_free(const GraftNode *node);
 
 /* Whether the first result may take the very place of input @index. */
 gboolean graft_node_may_overwrite(const GraftNode *node, int index);

@@ -168,22 +168,34 @@ GraftTensor *
 graft_op_add(GraftTensor *a, GraftTensor *b)
 {
   graft_require_fit(a, GRAFT_OP_ADD, graft_shape_equal(a->shape, b->shape));
-  return graft_graph_append((GraftNode){.op = GRAFT_OP_ADD, .in = {a, b}, .out = {like(a)}});
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_ADD, .in = {a, b}, .out = {graft_graph_result(a->graph, a->type, a->shape)}});
 }
 
 static gboolean
-is_per_sample(const GraftTensor *vectors, const GraftTensor *x)
+vectors_fit(const GraftTensor *vectors, const GraftTensor *x)
 {
-  return vectors == NULL || graft_shape_equal(vectors->shape, GRAFT_SHAPE(1, graft_channels(x))) ||
-         graft_shape_equal(vectors->shape, GRAFT_SHAPE(graft_batch(x), graft_channels(x)));
+  return vectors == NULL ||
+         (graft_channels(vectors) == graft_channels(x) &&
+          (graft_rows(vectors) == 1 || (graft_batch(vectors) == graft_batch(x) &&
+                                        graft_tokens(x) % graft_tokens(vectors) == 0)));
+}
+
+static gboolean
+modulation_fits(GraftModulation modulation, const GraftTensor *x)
+{
+  gint64 scales = modulation.scale != NULL ? graft_rows(modulation.scale) : 1,
+         shifts = modulation.shift != NULL ? graft_rows(modulation.shift) : 1;
+
+  return vectors_fit(modulation.scale, x) && vectors_fit(modulation.shift, x) &&
+         (scales == shifts || MIN(scales, shifts) == 1) &&
+         epilogue_fits((GraftEpilogue){.addend = modulation.addend}, x);
 }
 
 GraftTensor *
 graft_op_modulate(GraftTensor *x, GraftModulation modulation)
 {
-  graft_require_fit(x, GRAFT_OP_MODULATE,
-                    is_per_sample(modulation.scale, x) && is_per_sample(modulation.shift, x) &&
-                      epilogue_fits((GraftEpilogue){.addend = modulation.addend}, x));
+  graft_require_fit(x, GRAFT_OP_MODULATE, modulation_fits(modulation, x));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_MODULATE,
     .params.offset = modulation.offset,

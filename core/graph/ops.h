@@ -58,6 +58,9 @@ GraftTensor *graft_op_channels(GraftTensor *x, gint64 first, gint64 count);
 GraftTensor *graft_op_join(GraftTensor *a, GraftTensor *b);
 GraftTensor *graft_op_tokens(GraftTensor *x, gint64 first, GraftShape shape);
 
+/* A part keeps all of its whole in memory. A copy of it does not. */
+GraftTensor *graft_op_copy(GraftTensor *x);
+
 /* All rows of @a, then all of @b, as a table for graft_op_embed(). */
 GraftTensor *graft_op_stack(GraftTensor *a, GraftTensor *b);
 
@@ -75,7 +78,8 @@ GraftTensor *graft_op_rotate(GraftTensor *x, GraftTensor *angles, gboolean halve
 /* addend + x·(offset + scale) + shift. Each pointer may be NULL. */
 typedef struct {
   float offset;
-  GraftTensor *scale, *shift; /* [batch, channels], or one row for all samples */
+  GraftTensor *scale, *shift; /* [batch, channels], [1, channels] for all samples, or [batch, n,
+                               * channels] for n equal runs of each sample's tokens */
   GraftTensor *addend;
 } GraftModulation;
 

@@ -61,7 +61,7 @@ fuse_modulation(GraftNode *node, const guint *uses)
   GraftTensor *addend = node->in[0], *scale = node->in[2], *shift = node->in[3];
 
   if (norm == NULL || norm->params.norm.groups != 1 || scale == NULL || !is_constant(scale) ||
-      !is_constant(shift))
+      !is_constant(shift) || (shift != NULL && graft_rows(shift) != graft_rows(scale)))
     return;
 
   GraftNode fused = *norm;
@@ -77,9 +77,14 @@ static void
 fuse_rotation(GraftNode *node, const guint *uses)
 {
   const GraftNode *norm = find_norm(node->in[0], node, uses);
+  gint64 head = graft_channels(node->in[1]);
 
-  if (norm == NULL || node->params.rotate.halves ||
-      graft_channels(node->in[1]) * norm->params.norm.groups != graft_channels(node->in[0]))
+  if (norm == NULL || node->params.rotate.halves)
+    return;
+
+  /* A norm may span several heads, if those end where a card's packs do. */
+  gint64 width = graft_channels(node->in[0]) / norm->params.norm.groups;
+  if (width != head && (width % head != 0 || head % 8 != 0))
     return;
 
   GraftNode fused = *norm;
@@ -88,9 +93,30 @@ fuse_rotation(GraftNode *node, const guint *uses)
   *node = fused;
 }
 
+/* A product must be gone over once more to start it with its bias, and an activation goes over it
+ * anyway. The bias may lie behind the products of adapters. */
+static void
+fuse_bias(GraftNode *node, int index, const guint *uses)
+{
+  for (const GraftTensor *x = node->in[0]; x != NULL; x = x->producer->in[0]) {
+    GraftNode *product = x->producer;
+
+    if (product == NULL || product->op != GRAFT_OP_MATMUL || product->block != node->block ||
+        uses[x->id] != 1 || x->port != NULL)
+      return;
+    if (product->in[3] != NULL && is_constant(product->in[3])) {
+      node->in[index] = g_steal_pointer(&product->in[3]);
+      return;
+    }
+  }
+}
+
 void
 graft_graph_simplify(GraftGraph *graph)
 {
+  if (graph->error != NULL)
+    return;
+
   g_autofree guint *uses = prune(graph);
 
   for (guint n = 0; n < graph->nodes->len; n++) {
@@ -100,6 +126,10 @@ graft_graph_simplify(GraftGraph *graph)
       fuse_modulation(node, uses);
     else if (node->op == GRAFT_OP_ROTATE)
       fuse_rotation(node, uses);
+    else if (node->op == GRAFT_OP_ACTIVATE || node->op == GRAFT_OP_GATE)
+      fuse_bias(node, node->op == GRAFT_OP_ACTIVATE ? 2 : 1, uses);
   }
+  g_free(prune(graph));
+  graft_graph_trim(graph);
   g_free(prune(graph));
 }

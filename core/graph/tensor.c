@@ -154,6 +154,31 @@ graft_type_expand(GraftDataType type, float scale, const void *stored, gint64 fi
     values[i] *= scale;
 }
 
+GraftTensor
+graft_piece(const GraftTensor *weight, int index)
+{
+  GraftTensor piece = *weight;
+
+  piece.shape.dims[0] /= weight->pieces;
+  piece.stored = index > 0 ? weight->more[index - 1] : weight->stored;
+  piece.pieces = 1;
+  return piece;
+}
+
+void
+graft_weight_expand(const GraftTensor *weight, gint64 first, gint64 count, float *values)
+{
+  gint64 each = graft_elements(weight) / weight->pieces;
+
+  for (gint64 done = 0, some; done < count; done += some) {
+    gint64 at = first + done;
+
+    some = MIN(count - done, each - at % each);
+    graft_type_expand(weight->type, weight->scale, graft_piece(weight, (int) (at / each)).stored,
+                      at % each, some, values + done);
+  }
+}
+
 gint64
 graft_shape_elements(GraftShape shape)
 {

@@ -38,22 +38,36 @@ typedef enum {
 typedef struct GraftGraph GraftGraph;
 typedef struct GraftNode GraftNode;
 
+typedef struct GraftTensor GraftTensor;
+
+#define GRAFT_MAX_PIECES 3
+
 typedef struct {
+  gint64 row, channel;
+} GraftCorner;
+
+struct GraftTensor {
   GraftGraph *graph;
   guint id;
   GraftRole role;
   GraftDataType type;
   GraftShape shape;
-  gboolean needs_gradient; /* depends on a trained tensor */
-  const char *port;        /* its name as an input or output of the graph */
-  void (*fill)(void);      /* input: what fills it, if the caller need not; for the model's use */
-  GraftNode *producer;     /* computed */
-  const void *stored;      /* frozen: in the mapped file, or NULL when only planning */
-  const void *identity;    /* frozen: the same in every graph that has this weight */
-  float scale;             /* frozen in fp8: what the stored values are multiplied by */
-  GraftPlane plane;        /* banked */
-  gint64 offset;           /* banked: in elements */
-} GraftTensor;
+  gboolean needs_gradient;  /* depends on a trained tensor */
+  const char *port;         /* its name as an input or output of the graph */
+  void (*fill)(void);       /* input: what fills it, if the caller need not; for the model's use */
+  GraftNode *producer;      /* computed */
+  const void *stored;       /* frozen: in the mapped file, or NULL when only planning */
+  const void *identity;     /* frozen: the same in every graph that has this weight */
+  float scale;              /* frozen in fp8: what the stored values are multiplied by */
+  GraftPlane plane;         /* banked */
+  gint64 offset;            /* banked: in elements */
+  const GraftTensor *whole; /* computed: the tensor in whose memory it lies, or NULL */
+  GraftCorner corner;       /* where it starts there */
+
+  /* frozen: it may be a stack of several equal pieces, which lie apart in their file */
+  int pieces;
+  const void *more[GRAFT_MAX_PIECES - 1]; /* where those after the first are stored */
+};
 
 static inline gboolean
 graft_type_is_fp8(GraftDataType type)
@@ -90,6 +104,12 @@ void graft_type_round(GraftDataType type, float *values, gint64 count);
 /* Widens @count values of what is @stored, from the @first, and multiplies them by @scale. */
 void graft_type_expand(GraftDataType type, float scale, const void *stored, gint64 first,
                        gint64 count, float *values);
+
+/* One piece of a frozen weight, as a weight of its own. */
+GraftTensor graft_piece(const GraftTensor *weight, int index);
+
+/* graft_type_expand() for a frozen weight, across its pieces. */
+void graft_weight_expand(const GraftTensor *weight, gint64 first, gint64 count, float *values);
 
 gint64 graft_shape_elements(GraftShape shape);
 gboolean graft_shape_equal(GraftShape a, GraftShape b);
@@ -132,4 +152,25 @@ static inline gint64
 graft_tokens(const GraftTensor *tensor)
 {
   return graft_rows(tensor) / graft_batch(tensor);
+}
+
+static inline const GraftTensor *
+graft_whole(const GraftTensor *tensor)
+{
+  return tensor->whole != NULL ? tensor->whole : tensor;
+}
+
+/* Elements from one row to the next. */
+static inline gint64
+graft_pitch(const GraftTensor *tensor)
+{
+  return graft_channels(tensor->whole != NULL && graft_rows(tensor) > 1 ? tensor->whole : tensor);
+}
+
+/* Bytes from the start of its whole. */
+static inline gsize
+graft_part_offset(const GraftTensor *tensor)
+{
+  return (tensor->corner.row * graft_channels(graft_whole(tensor)) + tensor->corner.channel) *
+         graft_type_size(tensor->type);
 }

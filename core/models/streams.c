@@ -33,7 +33,7 @@ graft_gate_onto(GraftTensor *x, GraftTensor *h, GraftAdaptation adaptation)
 
 /* What diffusers calls the attention's layers, for each stream. */
 typedef struct {
-  const char *qkv[3], *norms[2], *out;
+  const char *qkv[4], *norms[2], *out;
 } Names;
 
 static const Names text_names = {
@@ -49,13 +49,11 @@ project(const GraftStreamForm *form, GraftScope scope, const Names *names,
   GraftTensor *angles =
     graft_op_tokens(form->angles, first, graft_shape_with_channels(h->shape, form->head_size));
 
-  for (int i = 0; i < 3; i++) {
-    qkv[i] = linear(form, scope, names->qkv[i], h, graft_channels(h));
-    if (i < 2) {
-      qkv[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qkv[i], form->head_size,
-                               form->epsilon);
-      qkv[i] = graft_op_rotate(qkv[i], angles, FALSE);
-    }
+  graft_linears(scope, names->qkv, h, graft_channels(h), form->biased, qkv);
+  for (int i = 0; i < 2; i++) {
+    qkv[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qkv[i], form->head_size,
+                             form->epsilon);
+    qkv[i] = graft_op_rotate(qkv[i], angles, FALSE);
   }
 }
 

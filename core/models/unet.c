@@ -69,13 +69,17 @@ static GraftTensor *
 attend(GraftScope scope, GraftTensor *h, GraftTensor *source, GraftTensor *mask, int heads,
        GraftTensor *residual)
 {
-  GraftTensor *q = graft_linear_unbiased(graft_in(scope, "to_q"), h, graft_channels(h));
-  GraftTensor *k = graft_linear_unbiased(graft_in(scope, "to_k"), source, graft_channels(h));
-  GraftTensor *v = graft_linear_unbiased(graft_in(scope, "to_v"), source, graft_channels(h));
+  gint64 width = graft_channels(h);
+  GraftTensor *qkv[3];
 
-  return graft_linear_onto(graft_in(scope, "to_out.0"),
-                           graft_op_attention(q, k, v, heads, (GraftSight){.mask = mask}),
-                           residual);
+  if (source == h) {
+    graft_linears(scope, GRAFT_STRINGS("to_q", "to_k", "to_v"), h, width, FALSE, qkv);
+  } else {
+    qkv[0] = graft_linear_unbiased(graft_in(scope, "to_q"), h, width);
+    graft_linears(scope, GRAFT_STRINGS("to_k", "to_v"), source, width, FALSE, qkv + 1);
+  }
+  h = graft_op_attention(qkv[0], qkv[1], qkv[2], heads, (GraftSight){.mask = mask});
+  return graft_linear_onto(graft_in(scope, "to_out.0"), h, residual);
 }
 
 static GraftTensor *

@@ -31,16 +31,20 @@ flat_constant(GraftGraph *graph, GraftFactor factor, const float *values)
   return tensor;
 }
 
+/* y + scale·B·@narrow */
+static GraftTensor *
+add_widened(GraftTensor *y, GraftTensor *narrow, GraftAttachment attached)
+{
+  return graft_op_linear(narrow, matrix(y->graph, attached.adapter->b, attached.values),
+                         (GraftEpilogue){.addend = y, .scale = attached.adapter->scale});
+}
+
 /* y + scale·B·(A·x) */
 static GraftTensor *
 add_low_rank(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
 {
-  const GraftAdapter *adapter = attached.adapter;
-  GraftTensor *narrow =
-    apply(attached.x, matrix(y->graph, adapter->a, attached.values), slide, plain);
-
-  return graft_op_linear(narrow, matrix(y->graph, adapter->b, attached.values),
-                         (GraftEpilogue){.addend = y, .scale = adapter->scale});
+  GraftTensor *a = matrix(y->graph, attached.adapter->a, attached.values);
+  return add_widened(y, apply(attached.x, a, slide, plain), attached);
 }
 
 /* Applies @a to each of @parts runs of channels, and gives [rows, a's out, parts] in @shape. */
@@ -165,4 +169,58 @@ graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count
       y = add_magnified(site, attachments[i], y, NULL, -adapter->strength);
   }
   return y;
+}
+
+/* The layer's trained LoRA, if that takes @x as it is. */
+static const GraftAdapter *
+find_sharer(const GraftAttachments *attached, const GraftTensor *x)
+{
+  const GraftAttachment *last = &attached->all[MAX(attached->count, 1) - 1];
+
+  return attached->count > 0 && last->values == NULL && last->x == x &&
+             !graft_is_lokr(last->adapter)
+           ? last->adapter
+           : NULL;
+}
+
+/* A·x for all sharers side by side, which goes over x once rather than once for each; or NULL. */
+static GraftTensor *
+narrow_together(GraftTensor *x, const GraftAttachments *attached, int count)
+{
+  GraftTensor *stack = NULL;
+
+  for (int i = 0; i < count; i++)
+    if (find_sharer(&attached[i], x) == NULL)
+      return NULL;
+  for (int i = 0; i < count; i++) {
+    GraftTensor *a = matrix(x->graph, find_sharer(&attached[i], x)->a, NULL);
+    stack = i == 0 ? a : graft_op_stack(stack, a);
+  }
+  return graft_op_linear(x, stack, plain);
+}
+
+void
+graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor **results)
+{
+  int count = site.weight->pieces;
+  GraftTensor *all = graft_op_linear(site.x, site.weight, (GraftEpilogue){site.bias, NULL, 1});
+  GraftTensor *narrow = narrow_together(site.x, attached, count);
+  gint64 width = graft_channels(all) / count, taken = 0;
+
+  for (int i = 0; i < count; i++) {
+    GraftTensor *y = graft_op_channels(all, i * width, width);
+
+    for (int k = 0; k < attached[i].count; k++) {
+      GraftAttachment one = attached[i].all[k];
+      gint64 rank = graft_adapter_rank(one.adapter);
+
+      if (narrow != NULL && one.values == NULL) {
+        y = add_widened(y, graft_op_channels(narrow, taken, rank), one);
+        taken += rank;
+      } else {
+        y = (graft_is_lokr(one.adapter) ? add_kronecker : add_low_rank)(y, site.slide, one);
+      }
+    }
+    results[i] = y;
+  }
 }

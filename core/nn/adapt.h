@@ -20,6 +20,15 @@ typedef struct {
 /* residual + W·x + bias, and what each of @count adapters changes of that. */
 GraftTensor *graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count);
 
+/* A layer's trained adapter, and the frozen ones before it. */
+typedef struct {
+  GraftAttachment all[G_N_ELEMENTS(((GraftFrozenLoras){0}).loras) + 1];
+  int count;
+} GraftAttachments;
+
+/* The same for the layers whose weights and biases are stacked in @site, none with a DoRA. */
+void graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor **results);
+
 /* [1, out]: the adapter's strength over the @divisor of each row of @weight. */
 GraftTensor *graft_record_divisors(GraftTensor *weight, GraftAttachment attached,
                                    GraftDivisor divisor);

@@ -49,18 +49,22 @@ graft_weight(GraftScope scope, GraftShape shape)
   return planned;
 }
 
-/* residual + W·x + bias, and what the adapters add */
-static GraftTensor *
-adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, gboolean biased,
-          GraftTensor *residual)
+static GraftSite
+find_site(GraftScope scope, GraftTensor *x, GraftShape shape, gboolean biased)
+{
+  GraftSite site = {x, .weight = graft_weight(graft_in(scope, "weight"), shape)};
+
+  if (biased)
+    site.bias = graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0]));
+  return site;
+}
+
+static GraftAttachments
+find_attachments(GraftScope scope, GraftTensor *x, GraftShape shape)
 {
   g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
   const GraftAdapter *adapter = scope.lora != NULL ? graft_lora_find(scope.lora, path) : NULL;
-  GraftTensor *weight = graft_weight(graft_in(scope, "weight"), shape);
-  GraftTensor *bias =
-    biased ? graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0])) : NULL;
-  GraftAttachment attachments[G_N_ELEMENTS(scope.frozen.loras) + 1];
-  int count = 0;
+  GraftAttachments attached = {0};
 
   if (scope.survey != NULL)
     g_ptr_array_add(scope.survey, graft_layer_new(path, shape));
@@ -68,14 +72,76 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, 
     const GraftLora *frozen = scope.frozen.loras[i];
 
     if (frozen != NULL && graft_lora_find(frozen, path) != NULL)
-      attachments[count++] = (GraftAttachment){graft_lora_find(frozen, path), frozen->values, x};
+      attached.all[attached.count++] =
+        (GraftAttachment){graft_lora_find(frozen, path), frozen->values, x};
   }
   if (adapter != NULL)
-    attachments[count++] = (GraftAttachment){
+    attached.all[attached.count++] = (GraftAttachment){
       adapter, .x = scope.dropout_key != NULL
                       ? graft_op_dropout(x, scope.dropout_key, adapter->index, scope.lora->dropout)
                       : x};
-  return graft_record_layer((GraftSite){x, weight, slide, bias, residual}, attachments, count);
+  return attached;
+}
+
+/* residual + W·x + bias, and what the adapters add */
+static GraftTensor *
+adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, gboolean biased,
+          GraftTensor *residual)
+{
+  GraftSite site = find_site(scope, x, shape, biased);
+  GraftAttachments attached = find_attachments(scope, x, shape);
+
+  site.slide = slide;
+  site.residual = residual;
+  return graft_record_layer(site, attached.all, attached.count);
+}
+
+static gboolean
+are_stored_alike(const GraftTensor *a, const GraftTensor *b)
+{
+  return a == NULL || (a->type == b->type && a->scale == b->scale &&
+                       graft_elements(a) % graft_type_block(a->type) == 0);
+}
+
+/* A DoRA needs its layer's weight on its own. */
+static gboolean
+may_stack(GraftSite first, GraftSite site, const GraftAttachments *attached)
+{
+  for (int i = 0; i < attached->count; i++)
+    if (graft_is_dora(attached->all[i].adapter))
+      return FALSE;
+  return are_stored_alike(first.weight, site.weight) && are_stored_alike(first.bias, site.bias);
+}
+
+void
+graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64 width,
+              gboolean biased, GraftTensor **results)
+{
+  GraftShape shape = GRAFT_SHAPE(width, graft_channels(x));
+  GraftSite sites[GRAFT_MAX_PIECES];
+  GraftAttachments attached[GRAFT_MAX_PIECES];
+  GraftTensor *weights[GRAFT_MAX_PIECES], *biases[GRAFT_MAX_PIECES];
+  gboolean stacks = names[0] != NULL && names[1] != NULL;
+  int count = 0;
+
+  for (; count < GRAFT_MAX_PIECES && names[count] != NULL; count++) {
+    GraftScope layer = graft_in(scope, "%s", names[count]);
+
+    sites[count] = find_site(layer, x, shape, biased);
+    attached[count] = find_attachments(layer, x, shape);
+    weights[count] = sites[count].weight;
+    biases[count] = sites[count].bias;
+    stacks = stacks && may_stack(sites[0], sites[count], &attached[count]);
+  }
+  if (stacks) {
+    GraftSite stack = {x, .weight = graft_graph_stack(weights, count)};
+
+    stack.bias = biased ? graft_graph_stack(biases, count) : NULL;
+    graft_record_stack(stack, attached, results);
+    return;
+  }
+  for (int i = 0; i < count; i++)
+    results[i] = graft_record_layer(sites[i], attached[i].all, attached[i].count);
 }
 
 static GraftTensor *

@@ -27,6 +27,11 @@ GraftTensor *graft_weight(GraftScope scope, GraftShape shape);
 GraftTensor *graft_linear(GraftScope scope, GraftTensor *x, gint64 width);
 GraftTensor *graft_linear_unbiased(GraftScope scope, GraftTensor *x, gint64 width);
 
+/* Up to GRAFT_MAX_PIECES layers of one @width that all take @x, such as q, k and v. They share one
+ * product wherever their storage and adapters allow it. @names ends with NULL. */
+void graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64 width,
+                   gboolean biased, GraftTensor **results);
+
 /* These three add their result to @residual, for free. */
 GraftTensor *graft_linear_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual);
 GraftTensor *graft_linear_unbiased_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual);

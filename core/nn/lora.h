@@ -58,7 +58,7 @@ typedef struct {
       GraftFactor a, b;       /* [rank, in, …] and [out, rank, …] */
       GraftFactor kronecker;  /* [parts of out, parts of in]; A and B then take one part each */
       GraftFactor magnitudes; /* [out] */
-      GraftFactor bias; /* [out] */
+      GraftFactor bias;       /* [out] */
     };
     GraftFactor factors[GRAFT_N_FACTORS];
   };

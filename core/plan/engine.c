@@ -150,8 +150,7 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
                     graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]),
                     buffer->tensor);
   } else if (instruction->action == GRAFT_FETCH) {
-    backend->send(backend, instruction->lane, address, graft_memory_source(memory, buffer->tensor),
-                  buffer->size);
+    graft_memory_fetch(memory, instruction->lane, address, buffer->tensor);
   } else {
     void *stash =
       graft_memory_stash(memory, &g_array_index(plan->stashes, GraftBuffer, instruction->index));

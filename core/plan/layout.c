@@ -35,6 +35,19 @@ find_lifetimes(const GraftPlan *plan, Slot *slots)
   }
 }
 
+/* Where parts lie is for the graph to say. */
+static gboolean
+may_take_over(const GraftInstruction *instruction, int index)
+{
+  const GraftNode *node = instruction->node;
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    if (instruction->in[i] == instruction->in[index] && node->in[i] != NULL &&
+        node->in[i]->whole != NULL)
+      return FALSE;
+  return node->out[0]->whole == NULL && graft_node_may_overwrite(node, index);
+}
+
 /* Lets a result take over the slot of an input that dies with its instruction. */
 static void
 merge_in_place(const GraftPlan *plan, Slot *slots)
@@ -45,7 +58,7 @@ merge_in_place(const GraftPlan *plan, Slot *slots)
     if (instruction->action != GRAFT_COMPUTE || instruction->out[0] == GRAFT_NO_BUFFER)
       continue;
     for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
-      if (instruction->in[i] == GRAFT_NO_BUFFER || !graft_node_may_overwrite(instruction->node, i))
+      if (instruction->in[i] == GRAFT_NO_BUFFER || !may_take_over(instruction, i))
         continue;
 
       Slot *input = &slots[slots[instruction->in[i]].index], *result = &slots[instruction->out[0]];

@@ -91,11 +91,16 @@ move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
   const GraftBuffer *home = residence->homes->pdata[index];
   GraftBackend *backend = memory->backend;
 
-  if (home->packed)
-    backend->upload(backend, home_address(memory, residence, home), home->tensor->stored,
-                    home->size);
-  else if (backend->map == NULL)
-    backend->place(backend, home_address(memory, residence, home), home->tensor);
+  for (int i = 0; i < home->tensor->pieces; i++) {
+    GraftTensor piece = graft_piece(home->tensor, i);
+    gsize size = home->size / home->tensor->pieces;
+    GraftDeviceAddress to = graft_address_plus(home_address(memory, residence, home), i * size);
+
+    if (home->packed)
+      backend->upload(backend, to, piece.stored, size);
+    else if (backend->map == NULL)
+      backend->place(backend, to, &piece);
+  }
 }
 
 static gboolean
@@ -129,8 +134,10 @@ graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgress *prog
         !graft_progress_report(progress, GRAFT_PHASE_LOADING, memory->copied, pinned->homes->len,
                                NULL, error))
       return FALSE;
-    if (copy != NULL)
-      memcpy(copy, home->tensor->stored, home->size);
+    for (int i = 0; copy != NULL && i < home->tensor->pieces; i++) {
+      GraftTensor piece = graft_piece(home->tensor, i);
+      memcpy(copy + i * graft_bytes(&piece), piece.stored, graft_bytes(&piece));
+    }
   }
   return TRUE;
 }
@@ -199,8 +206,9 @@ graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const Graf
                     int buffer)
 {
   if (buffer != GRAFT_NO_BUFFER)
-    return graft_address_plus(memory->base,
-                              arena_offset(memory, plan) + graft_plan_buffer(plan, buffer)->offset);
+    return graft_address_plus(memory->base, arena_offset(memory, plan) +
+                                              graft_plan_buffer(plan, buffer)->offset +
+                                              (tensor != NULL ? graft_part_offset(tensor) : 0));
   if (tensor == NULL)
     return (GraftDeviceAddress){0};
   if (tensor->role == GRAFT_ROLE_BANKED)
@@ -212,15 +220,20 @@ graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const Graf
   return home_address(memory, residence, graft_residence_find(residence, tensor));
 }
 
-const void *
-graft_memory_source(const GraftMemory *memory, const GraftTensor *weight)
+void
+graft_memory_fetch(const GraftMemory *memory, GraftLane lane, GraftDeviceAddress to,
+                   const GraftTensor *weight)
 {
   const GraftResidence *pinned = &memory->arrangement->pinned;
   const GraftBuffer *home =
     memory->copied == pinned->homes->len ? graft_residence_find(pinned, weight) : NULL;
   const void *copy = home != NULL ? in_pieces(memory->weight_pieces, home->offset) : NULL;
+  int count = copy != NULL ? 1 : weight->pieces;
+  gsize size = graft_bytes(weight) / count;
 
-  return copy != NULL ? copy : weight->stored;
+  for (int i = 0; i < count; i++)
+    memory->backend->send(memory->backend, lane, graft_address_plus(to, i * size),
+                          copy != NULL ? copy : graft_piece(weight, i).stored, size);
 }
 
 void *

@@ -26,6 +26,9 @@ GraftDeviceAddress graft_memory_plane(const GraftMemory *memory, GraftPlane plan
 GraftDeviceAddress graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan,
                                        const GraftTensor *tensor, int buffer);
 
-/* On the host: a weight's pinned copy or else its file, and a stash. */
-const void *graft_memory_source(const GraftMemory *memory, const GraftTensor *weight);
+/* Sends a weight as it is stored, from its pinned copy or else from its file. */
+void graft_memory_fetch(const GraftMemory *memory, GraftLane lane, GraftDeviceAddress to,
+                        const GraftTensor *weight);
+
+/* On the host. */
 void *graft_memory_stash(const GraftMemory *memory, const GraftBuffer *stash);

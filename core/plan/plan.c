@@ -15,6 +15,7 @@ graft_plan_blank(GraftGraph *graph)
 static void
 put_in_order(GraftPlan *plan, const GraftBackend *backend, GraftPlanSettings settings)
 {
+  graft_graph_find_parts(plan->graph);
   graft_plan_schedule(plan, backend, settings);
   if (settings.offload_activations)
     graft_plan_spill(plan);

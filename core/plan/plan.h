@@ -22,7 +22,7 @@ typedef enum {
 /* Pinning fails on some systems above 2 GiB at a time, so pinned memory comes in pieces. */
 #define GRAFT_PIN_PIECE ((gsize) 1 << 30)
 
-/* One stay of a tensor in the arena. A recomputed tensor has two. */
+/* One stay of a tensor in the arena. A recomputed tensor has two. Parts share their whole's. */
 typedef struct {
   const GraftTensor *tensor; /* NULL for scratch */
   gsize offset, size;
@@ -60,6 +60,7 @@ typedef struct {
 typedef struct {
   guint recomputed_blocks;      /* of the first so many, only what passes between them is kept */
   gboolean offload_activations; /* what is kept for the backward pass waits on the host */
+  gboolean keeps_attention;     /* recomputed blocks keep what their attention gave, too */
 } GraftPlanSettings;
 
 /* Takes @graph, also on failure. The plan that it returns has been verified, but has yet to be told

@@ -7,6 +7,7 @@ typedef struct {
   GraftPlan *plan;
   const GraftBackend *backend;
   int *holder; /* by tensor id: the buffer that has it now */
+  int *wholes; /* the same for the graph's wholes, each of which has the id of one of its parts */
 } Scheduler;
 
 static int
@@ -16,6 +17,20 @@ add_buffer(Scheduler *self, const GraftTensor *tensor, gsize size)
   if (tensor != NULL)
     self->holder[tensor->id] = index;
   return index;
+}
+
+/* The first part to be written opens its whole's buffer. */
+static int
+add_result(Scheduler *self, const GraftTensor *tensor)
+{
+  const GraftTensor *whole = tensor->whole;
+
+  if (whole == NULL)
+    return add_buffer(self, tensor, graft_bytes(tensor));
+  if (self->wholes[whole->id] == GRAFT_NO_BUFFER)
+    self->wholes[whole->id] =
+      graft_plan_add_buffer(self->plan, (GraftBuffer){.tensor = whole, .size = graft_bytes(whole)});
+  return self->holder[tensor->id] = self->wholes[whole->id];
 }
 
 static void compute(Scheduler *self, const GraftNode *node);
@@ -33,16 +48,20 @@ static void
 compute(Scheduler *self, const GraftNode *node)
 {
   GraftInstruction instruction = graft_instruction_blank(GRAFT_COMPUTE, GRAFT_LANE_COMPUTE);
-  gsize scratch = self->backend->scratch_size(self->backend, node);
-
   instruction.node = node;
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     if (graft_lives_in_arena(node->in[i]))
       instruction.in[i] = provide(self, node->in[i]);
+  if (graft_node_is_free(node)) {
+    self->holder[node->out[0]->id] = instruction.in[0];
+    return;
+  }
+
+  gsize scratch = self->backend->scratch_size(self->backend, node);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     if (graft_lives_in_arena(node->out[i]))
-      instruction.out[i] = add_buffer(self, node->out[i], graft_bytes(node->out[i]));
+      instruction.out[i] = add_result(self, node->out[i]);
   if (scratch > 0)
     instruction.scratch = add_buffer(self, NULL, scratch);
   g_array_append_val(self->plan->instructions, instruction);
@@ -67,26 +86,49 @@ copy_ports(Scheduler *self, GraftAction action)
   }
 }
 
-/* Forgets every tensor that one of the first @blocks made for its own use. */
-static void
-drop_block_interiors(Scheduler *self, guint n_forward, guint blocks)
+/* Over few keys, as over a text's, attention is too quick to be worth its memory. */
+static gboolean
+is_long_attention(const GraftNode *node)
 {
-  const GraftGraph *graph = self->plan->graph;
-  g_autofree gboolean *escapes = g_new0(gboolean, graph->tensors->len);
+  return node->op == GRAFT_OP_ATTENTION && graft_tokens(node->in[1]) >= graft_tokens(node->in[0]);
+}
 
+/* Marks, by the id of its whole, each tensor that the backward pass is not to compute again. */
+static void
+find_kept(const GraftGraph *graph, guint n_forward, GraftPlanSettings settings, gboolean *kept)
+{
   for (guint n = 0; n < n_forward; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
+    gboolean stays = node->block == 0 || node->block > settings.recomputed_blocks ||
+                     (settings.keeps_attention && is_long_attention(node));
 
     for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-      if (node->in[i] != NULL && node->in[i]->producer != NULL)
-        escapes[node->in[i]->id] |= node->in[i]->producer->block != node->block;
+      if (node->in[i] != NULL)
+        kept[graft_whole(node->in[i])->id] |=
+          node->in[i]->producer == NULL || node->in[i]->producer->block != node->block;
+    for (int i = 0; i < GRAFT_MAX_OUTPUTS && node->out[i] != NULL; i++)
+      kept[graft_whole(node->out[i])->id] |= stays || node->out[i]->port != NULL;
   }
-  for (guint id = 0; id < graph->tensors->len; id++) {
-    const GraftTensor *tensor = graph->tensors->pdata[id];
+}
 
-    if (tensor->producer != NULL && tensor->producer->block != 0 &&
-        tensor->producer->block <= blocks && !escapes[id] && tensor->port == NULL)
-      self->holder[id] = GRAFT_NO_BUFFER;
+/* Forgets every tensor that a recomputed block made for its own use. An operation's other results
+ * stay with its first, which repeating it would write again. */
+static void
+drop_block_interiors(Scheduler *self, guint n_forward, GraftPlanSettings settings)
+{
+  const GraftGraph *graph = self->plan->graph;
+  g_autofree gboolean *kept = g_new0(gboolean, graph->tensors->len);
+
+  find_kept(graph, n_forward, settings, kept);
+  for (guint n = 0; n < n_forward; n++) {
+    GraftTensor *const *out = ((const GraftNode *) graph->nodes->pdata[n])->out;
+
+    for (int i = 0; i < GRAFT_MAX_OUTPUTS && out[i] != NULL; i++) {
+      guint whole = graft_whole(out[i])->id;
+
+      if (!kept[whole] && !kept[graft_whole(out[0])->id])
+        self->holder[out[i]->id] = self->wholes[whole] = GRAFT_NO_BUFFER;
+    }
   }
 }
 
@@ -95,18 +137,19 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
 {
   const GraftGraph *graph = plan->graph;
   g_autofree int *holder = g_new(int, graph->tensors->len);
-  Scheduler self = {plan, backend, holder};
+  g_autofree int *wholes = g_new(int, graph->tensors->len);
+  Scheduler self = {plan, backend, holder, wholes};
   gboolean backward = FALSE;
 
   for (guint id = 0; id < graph->tensors->len; id++)
-    holder[id] = GRAFT_NO_BUFFER;
+    holder[id] = wholes[id] = GRAFT_NO_BUFFER;
 
   copy_ports(&self, GRAFT_UPLOAD);
   for (guint n = 0; n < graph->nodes->len; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
 
     if (node->backward && !backward)
-      drop_block_interiors(&self, n, settings.recomputed_blocks);
+      drop_block_interiors(&self, n, settings);
     backward = node->backward;
     compute(&self, node);
   }

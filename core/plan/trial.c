@@ -48,6 +48,12 @@ trained(Bench *bench, GraftShape shape)
   return deposit(bench, graft_graph_trained(bench->graph, bench->trial->bank_elements, shape));
 }
 
+static GraftTensor *
+master(Bench *bench, GraftShape shape)
+{
+  return deposit(bench, graft_graph_master(bench->graph, bench->trial->bank_elements, shape));
+}
+
 /* Every other one lies at an odd address, and has nothing after it to be read by mistake. */
 static GraftTensor *
 frozen(Bench *bench, GraftShape shape)
@@ -98,8 +104,10 @@ static GraftTensor *
 linear(Bench *bench, const int *n)
 {
   GraftTensor *weight = n[3] ? TRAINED(n[2], n[1]) : FROZEN(n[2], n[1]);
+  GraftTensor *bias = n[3] ? master(bench, GRAFT_SHAPE(n[2])) : FROZEN(n[2]);
+
   return graft_op_linear(TRAINED(2, n[0], n[1]), weight,
-                         (GraftEpilogue){FROZEN(n[2]), TRAINED(2, n[0], n[2]), 0.75F});
+                         (GraftEpilogue){bias, TRAINED(2, n[0], n[2]), 0.75F});
 }
 
 static GraftTensor *
@@ -146,12 +154,12 @@ layer_norm(Bench *bench, const int *n)
   return graft_op_add(graft_op_layer_norm(x, FROZEN(n[1]), FROZEN(n[1]), 1e-3F), x);
 }
 
-/* The product spreads the values far into both tails. */
+/* The product spreads the values far into both tails. Its bias goes to the activation. */
 static GraftTensor *
 wide_values(Bench *bench, const int *n, gint64 channels)
 {
   return graft_op_linear(TRAINED(2, n[0], 3), FROZEN(channels, 3),
-                         (GraftEpilogue){.scale = (float) n[3]});
+                         (GraftEpilogue){FROZEN(channels), .scale = (float) n[3]});
 }
 
 static GraftTensor *
@@ -181,22 +189,25 @@ rms_norm(Bench *bench, const int *n)
   return graft_op_add(y, graft_op_layer_norm(x, NULL, NULL, 1e-3F));
 }
 
-/* Three norms, which are fused with a modulation, with a gate and residual, and with a rotation. */
+/* Norms that are fused with a modulation, with a rotation of one head or of all, and with a gate
+ * and residual. */
 static GraftTensor *
 fused_norm(Bench *bench, const int *n)
 {
   gint64 width = (gint64) n[1] * n[2];
   GraftTensor *x = graft_op_activate(TRAINED(2, n[0], width), GRAFT_SILU);
-  GraftTensor *vectors = numbers(bench, "vectors", GRAFT_SHAPE(2, 3 * width), 0, 1), *parts[3];
+  GraftTensor *vectors = numbers(bench, "vectors", GRAFT_SHAPE(2, MAX(n[3], 1), 3 * width), 0, 1),
+              *parts[3];
   GraftTensor *angles = graft_op_angles(
     numbers(bench, "positions", GRAFT_SHAPE(2, n[0], 1), 0, 200), (GraftRotary){{n[2]}, 256});
 
   for (int i = 0; i < 3; i++)
-    parts[i] = graft_op_cast(graft_op_channels(vectors, i * width, width), x->type);
+    parts[i] = graft_op_channels(graft_op_cast(vectors, x->type), i * width, width);
 
   GraftTensor *h = graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, 1e-3F),
                                      (GraftModulation){1, parts[0], .shift = parts[1]});
   h = graft_op_rotate(graft_op_rms_norm(h, FROZEN(n[2]), 1e-3F), angles, FALSE);
+  h = graft_op_rotate(graft_op_rms_norm(h, FROZEN(width), 1e-3F), angles, FALSE);
   return graft_op_modulate(graft_op_rms_norm(h, FROZEN(width), 1e-3F),
                            (GraftModulation){0, parts[2], .addend = x});
 }
@@ -236,13 +247,67 @@ modulate(Bench *bench, const int *n)
   GraftTensor *h = graft_op_modulate(x, (GraftModulation){1, .shift = TRAINED(3, n[1])});
 
   h = graft_op_modulate(h, (GraftModulation){1, TRAINED(3, n[1]), .shift = TRAINED(3, n[1])});
-  return graft_op_modulate(h, (GraftModulation){0, TRAINED(3, n[1]), .addend = x});
+  return graft_op_modulate(h, (GraftModulation){0, TRAINED(3, n[0], n[1]), .addend = x});
 }
 
 static GraftTensor *
 concat(Bench *bench, const int *n)
 {
   return graft_op_concat(TRAINED(2, n[0], n[1]), TRAINED(2, n[0], n[2]));
+}
+
+static GraftTensor *
+project(Bench *bench, GraftTensor *x, gint64 width, GraftTensor *addend)
+{
+  return graft_op_linear(x, TRAINED(width, graft_channels(x)),
+                         (GraftEpilogue){.addend = addend, .scale = 1 / (float) graft_channels(x)});
+}
+
+/* Two streams, each with one product for q, k and v and another onto its v, meet in attention. As
+ * in a last block, only the second goes on. Nearly every tensor here is a part of another. */
+static GraftTensor *
+streams(Bench *bench, const int *n)
+{
+  gint64 width = (gint64) n[2] * n[3];
+  GraftTensor *x[2], *qkv[2][3], *both[3];
+
+  for (int s = 0; s < 2; s++) {
+    x[s] = graft_op_activate(TRAINED(n[4], n[s], width), GRAFT_SILU);
+
+    GraftTensor *all = project(bench, x[s], 3 * width, NULL);
+    for (int i = 0; i < 3; i++)
+      qkv[s][i] = graft_op_channels(all, i * width, width);
+    qkv[s][1] = graft_op_rms_norm(qkv[s][1], FROZEN(n[3]), 1);
+    qkv[s][2] = project(bench, x[s], width, qkv[s][2]);
+  }
+  for (int i = 0; i < 3; i++)
+    both[i] = graft_op_join(qkv[0][i], qkv[1][i]);
+
+  GraftTensor *h = graft_op_attention(both[0], both[1], both[2], n[2], (GraftSight){0});
+  GraftTensor *residual = graft_op_join(x[0], x[1]),
+              *wide = project(bench, residual, 3 * width, NULL);
+
+  h = graft_op_concat(graft_op_attention(h, both[1], h, n[2], (GraftSight){0}),
+                      graft_op_gate(graft_op_channels(wide, width, 2 * width), GRAFT_SILU, 0));
+  h = project(bench, h, width, graft_op_add(residual, graft_op_channels(wide, 0, width)));
+  return graft_op_tokens(h, n[0], x[1]->shape);
+}
+
+/* A picture that goes down a level, and is joined by what comes back up. */
+static GraftTensor *
+skip(Bench *bench, const int *n)
+{
+  GraftShape window = GRAFT_SHAPE(n[2], n[2], 3, 3);
+  GraftEpilogue small = {.scale = 0.1F};
+  GraftTensor *x = graft_op_conv(TRAINED(2, n[0], n[1], n[2]), frozen(bench, window),
+                                 (GraftSlide){1, 1, 1}, small);
+  GraftTensor *h = graft_op_group_norm(x, FROZEN(n[2]), FROZEN(n[2]), 2, 1e-3F, GRAFT_SILU);
+  GraftTensor *below = graft_op_conv(x, frozen(bench, window), (GraftSlide){2, 1, 1}, small);
+
+  small.addend = x;
+  h = graft_op_conv(graft_op_add(h, graft_op_upsample(below, n[0], n[1])), frozen(bench, window),
+                    (GraftSlide){1, 1, 1}, small);
+  return project(bench, graft_op_concat(h, x), n[2], NULL);
 }
 
 static GraftTensor *
@@ -292,9 +357,7 @@ magnitudes(Bench *bench, const int *n)
   GraftTensor *a = graft_op_cast(numbers(bench, "a", narrow, 1, 0.3F), bench->graph->precision),
               *b = graft_op_cast(numbers(bench, "b", narrow, 1, 0.3F), bench->graph->precision);
   GraftTensor *lengths = graft_op_inverse_lengths(FROZEN(n[1], n[2], 3, 3), a, b, 4);
-  GraftTensor *gains = graft_op_multiply_figures(
-    deposit(bench, graft_graph_master(bench->graph, bench->trial->bank_elements, lengths->shape)),
-    lengths);
+  GraftTensor *gains = graft_op_multiply_figures(master(bench, lengths->shape), lengths);
   GraftTensor *bias = graft_op_figures(FROZEN(n[1]));
 
   return graft_op_modulate(TRAINED(2, n[0], n[1]), (GraftModulation){0, gains, .shift = bias});
@@ -320,6 +383,8 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_GATE] = gate,
   [GRAFT_TRY_MODULATE] = modulate,
   [GRAFT_TRY_CONCAT] = concat,
+  [GRAFT_TRY_STREAMS] = streams,
+  [GRAFT_TRY_SKIP] = skip,
   [GRAFT_TRY_UPSAMPLE] = upsample,
   [GRAFT_TRY_EMBED] = embed,
   [GRAFT_TRY_SINUSOID] = sinusoid,

@@ -6,7 +6,7 @@
 
 /* Each with the meaning of its sizes. */
 typedef enum {
-  GRAFT_TRY_LINEAR,     /* tokens, in, out, whether the weight is trained */
+  GRAFT_TRY_LINEAR,     /* tokens, in, out, whether the weight and the bias are trained */
   GRAFT_TRY_CONV,       /* rows, columns, in, out, stride, padding, whether it is trained */
   GRAFT_TRY_ATTENTION,  /* queries, keys, heads, head size, GraftTrialSight, batch */
   GRAFT_TRY_GROUP_NORM, /* tokens, channels, groups, activation */
@@ -15,12 +15,14 @@ typedef enum {
   GRAFT_TRY_GATE,       /* the same, and the half that is activated */
   GRAFT_TRY_GATED,      /* tokens, channels, activation */
   GRAFT_TRY_RMS_NORM,   /* tokens, heads, head size */
-  GRAFT_TRY_FUSED_NORM, /* the same */
+  GRAFT_TRY_FUSED_NORM, /* the same, and the segments that are modulated apart */
   GRAFT_TRY_ROTATE,     /* tokens, heads, head size, whether by halves */
   GRAFT_TRY_PATCH,      /* rows, columns, channels, whether pixels come first */
   GRAFT_TRY_SLICE,      /* tokens, more tokens, channels */
   GRAFT_TRY_MODULATE,   /* tokens, channels */
   GRAFT_TRY_CONCAT,     /* tokens, channels, more channels */
+  GRAFT_TRY_STREAMS,    /* tokens, more tokens, heads, head size, batch */
+  GRAFT_TRY_SKIP,       /* rows, columns, channels */
   GRAFT_TRY_UPSAMPLE,   /* rows, columns, channels */
   GRAFT_TRY_EMBED,      /* tokens, channels */
   GRAFT_TRY_SINUSOID,   /* channels */

@@ -1,13 +1,16 @@
 /* Checks a plan by acting it out on ledgers of the arena and the stash, with a clock for each lane.
  * It shares no reasoning with the planner: it knows nothing of lifetimes, only what each
  * instruction reads, writes and waits for. */
+#include "graph/area.h"
 #include "graph/int8.h"
 #include "plan/ledger.h"
+#include "plan/occupancy.h"
 
 typedef struct {
   const GraftPlan *plan;
   const GraftBackend *backend;
   GraftLedger *device, *host;
+  GraftOccupancy *occupancy;
   GraftClock clocks[GRAFT_N_LANES];
   GraftLane lane;     /* of the instruction in hand */
   GraftClock *marks;  /* all zeros until they are made */
@@ -55,6 +58,30 @@ act_write(Arena *arena, int index, const GraftTensor *tensor, gsize size)
                                             arena->lane, &arena->clocks[arena->lane]);
 }
 
+static const char *
+act_read_tensor(Arena *arena, int index, const GraftTensor *tensor)
+{
+  const GraftTensor *whole = graft_whole(tensor);
+  const char *fault = act_read(arena, index, whole, graft_bytes(whole));
+
+  return fault != NULL || graft_occupancy_holds(arena->occupancy, tensor, index)
+           ? fault
+           : "a part has not been written, or has been overwritten";
+}
+
+static const char *
+act_write_tensor(Arena *arena, int index, const GraftTensor *tensor)
+{
+  const GraftTensor *whole = graft_whole(tensor);
+
+  if (whole->role != GRAFT_ROLE_COMPUTED)
+    return "an input or a frozen weight is written";
+  if (whole != tensor)
+    graft_occupancy_write(arena->occupancy, tensor, index,
+                          act_read(arena, index, whole, graft_bytes(whole)) == NULL);
+  return act_write(arena, index, whole, graft_bytes(whole));
+}
+
 /* From its buffer or its home, where it must be @packed or not. */
 static const char *
 act_read_weight(Arena *arena, int index, const GraftTensor *weight, gboolean packed)
@@ -69,33 +96,45 @@ act_read_weight(Arena *arena, int index, const GraftTensor *weight, gboolean pac
   return index != GRAFT_NO_BUFFER ? act_read(arena, index, weight, place->size) : NULL;
 }
 
-/* Whether what one instruction writes keeps clear of all else that it touches. */
+/* As graft_node_operand() numbers them, and then the scratch. */
+static int
+buffer_of(const GraftInstruction *instruction, int operand)
+{
+  return operand < GRAFT_MAX_INPUTS   ? instruction->in[operand]
+         : operand < GRAFT_N_OPERANDS ? instruction->out[operand - GRAFT_MAX_INPUTS]
+                                      : instruction->scratch;
+}
+
+/* Whether operand @written keeps clear of an earlier one, or takes its very place by right. */
+static gboolean
+are_apart(const GraftPlan *plan, const GraftInstruction *instruction, int written, int other)
+{
+  const GraftBuffer *a = graft_plan_buffer(plan, buffer_of(instruction, written)),
+                    *b = graft_plan_buffer(plan, buffer_of(instruction, other));
+  const GraftNode *node = instruction->node;
+
+  if (!overlap(a, b))
+    return TRUE;
+  if (node == NULL || written == GRAFT_N_OPERANDS)
+    return FALSE;
+
+  const GraftTensor *y = graft_node_operand(node, written), *x = graft_node_operand(node, other);
+  if (a == b && !graft_areas_meet(graft_area(x), graft_area(y)))
+    return TRUE;
+  return written == GRAFT_MAX_INPUTS && graft_node_may_overwrite(node, other) &&
+         (a == b ? graft_area_equal(graft_area(x), graft_area(y))
+                 : a->offset == b->offset && x->whole == NULL && y->whole == NULL);
+}
+
 static gboolean
 writes_are_apart(const GraftPlan *plan, const GraftInstruction *instruction)
 {
-  int written[GRAFT_MAX_OUTPUTS + 1] = {[GRAFT_MAX_OUTPUTS] = instruction->scratch};
-
-  memcpy(written, instruction->out, sizeof instruction->out);
-  for (int w = 0; w <= GRAFT_MAX_OUTPUTS; w++) {
-    if (written[w] == GRAFT_NO_BUFFER)
-      continue;
-
-    const GraftBuffer *buffer = graft_plan_buffer(plan, written[w]);
-    for (int earlier = 0; earlier < w; earlier++)
-      if (written[earlier] != GRAFT_NO_BUFFER &&
-          overlap(buffer, graft_plan_buffer(plan, written[earlier])))
+  for (int written = GRAFT_MAX_INPUTS; written <= GRAFT_N_OPERANDS; written++)
+    for (int other = 0; other < written && buffer_of(instruction, written) != GRAFT_NO_BUFFER;
+         other++)
+      if (buffer_of(instruction, other) != GRAFT_NO_BUFFER &&
+          !are_apart(plan, instruction, written, other))
         return FALSE;
-    for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
-      if (instruction->in[i] == GRAFT_NO_BUFFER)
-        continue;
-
-      const GraftBuffer *input = graft_plan_buffer(plan, instruction->in[i]);
-      gboolean in_place = w == 0 && instruction->node != NULL && input->offset == buffer->offset &&
-                          graft_node_may_overwrite(instruction->node, i);
-      if (overlap(buffer, input) && !in_place)
-        return FALSE;
-    }
-  }
   return TRUE;
 }
 
@@ -107,7 +146,7 @@ act_result(Arena *arena, const GraftInstruction *instruction, int index)
 
   arena->computed[result->id] = TRUE;
   if (result->role == GRAFT_ROLE_COMPUTED)
-    return act_write(arena, instruction->out[index], result, graft_bytes(result));
+    return act_write_tensor(arena, instruction->out[index], result);
   if (result->role != GRAFT_ROLE_BANKED)
     return "an input or a frozen weight is written";
   if (result->plane != GRAFT_PLANE_GRADIENTS && result->plane != GRAFT_PLANE_ROUNDED &&
@@ -135,7 +174,7 @@ act_compute(Arena *arena, const GraftInstruction *instruction)
 
   for (int i = 0; i < GRAFT_MAX_INPUTS && fault == NULL; i++) {
     if (graft_lives_in_arena(node->in[i]))
-      fault = act_read(arena, instruction->in[i], node->in[i], graft_bytes(node->in[i]));
+      fault = act_read_tensor(arena, instruction->in[i], node->in[i]);
     else if (graft_is_frozen(node->in[i]) && arena->plan->residences[0] != NULL)
       fault = act_read_weight(arena, instruction->in[i], node->in[i],
                               graft_reads_packed(node, i) &&
@@ -196,6 +235,9 @@ act_stash(Arena *arena, const GraftInstruction *instruction)
     return "a stash lies across two pieces";
   if (fault != NULL)
     return fault;
+  int on_host = GRAFT_NO_BUFFER - 1 - instruction->index;
+  graft_occupancy_move(arena->occupancy, stash->tensor, spill ? instruction->in[0] : on_host,
+                       spill ? on_host : instruction->out[0]);
   return spill ? act_read(arena, instruction->in[0], stash->tensor, stash->size)
                : act_write(arena, instruction->out[0], stash->tensor, stash->size);
 }
@@ -245,7 +287,7 @@ check_complete(const Arena *arena)
   for (guint id = 0; id < tensors->len; id++) {
     const GraftTensor *tensor = tensors->pdata[id];
 
-    if (tensor->producer != NULL && !arena->computed[id])
+    if (tensor->producer != NULL && !arena->computed[id] && !graft_node_is_free(tensor->producer))
       return "an operation never runs";
     if (tensor->producer != NULL && tensor->port != NULL && !arena->returned[id])
       return "an output is never returned";
@@ -271,8 +313,15 @@ graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **e
   g_autofree GraftClock *marks = g_new0(GraftClock, plan->n_marks + 1);
   g_autofree gboolean *computed = g_new0(gboolean, plan->graph->tensors->len);
   g_autofree gboolean *returned = g_new0(gboolean, plan->graph->tensors->len);
-  Arena arena = {
-    plan, backend, &device, &host, .marks = marks, .computed = computed, .returned = returned};
+  g_auto(GraftOccupancy) occupancy = graft_occupancy_new(plan->graph);
+  Arena arena = {plan,
+                 backend,
+                 &device,
+                 &host,
+                 &occupancy,
+                 .marks = marks,
+                 .computed = computed,
+                 .returned = returned};
   const char *fault = NULL;
   guint time = 0;
 

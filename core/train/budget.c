@@ -161,11 +161,11 @@ keep_better(Candidate *best, Candidate other)
 }
 
 static void
-try_recomputing(const Search *self, gboolean offload_activations, Candidate *best)
+try_recomputing(const Search *self, GraftPlanSettings settings, Candidate *best)
 {
   GraftToggle toggle = self->options->recompute;
-  GraftPlanSettings settings = {toggle == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS,
-                                offload_activations};
+
+  settings.recomputed_blocks = toggle == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS;
   Candidate leanest = weigh(self, settings, TRUE);
 
   for (Aim aim = 0; toggle == GRAFT_TOGGLE_AUTO && aim < N_AIMS; aim++) {
@@ -189,7 +189,8 @@ choose_settings(const Search *self)
 {
   const GraftOptions *options = self->options;
   GraftPlanSettings plain = {options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0,
-                             options->offload_activations == GRAFT_TOGGLE_ON};
+                             options->offload_activations == GRAFT_TOGGLE_ON,
+                             .keeps_attention = TRUE};
   g_autoptr(GraftPlan) plan = sketch(self, plain);
 
   choose_offload(self->pipeline, &(GraftEntry){.plan = plan}, options, self->budget);
@@ -197,14 +198,22 @@ choose_settings(const Search *self)
   Candidate best = weigh(self, plain, TRUE);
   if (best.excess == 0 && !best.streams)
     return plain;
-  try_recomputing(self, plain.offload_activations, &best);
+  try_recomputing(self, plain, &best);
+
+  /* Attention costs the most to repeat for what it takes to keep, so it is the last to go. */
+  if (best.excess > 0 || best.streams)
+    try_recomputing(self, (GraftPlanSettings){.offload_activations = plain.offload_activations},
+                    &best);
 
   /* Offloading all that a block keeps takes more RAM and more of the link than it is worth. */
-  if (!plain.offload_activations && may_offload(self->pipeline, options->offload_activations) &&
-      (best.excess > 0 || best.streams))
+  if (plain.offload_activations || !may_offload(self->pipeline, options->offload_activations) ||
+      (best.excess == 0 && !best.streams))
+    return best.settings;
+  for (int keeps = 0; keeps < 2; keeps++)
     keep_better(&best, weigh(self,
                              (GraftPlanSettings){
-                               options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS, TRUE},
+                               options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS, TRUE,
+                               .keeps_attention = keeps},
                              TRUE));
   return best.settings;
 }

@@ -124,22 +124,29 @@ normalise(const Operands *op, gint64 first, gint64 rows, gint64 size, double *y)
   }
 }
 
+/* Input @index has a row for each equal run of the result's rows. */
+static double
+shared(const Operands *op, int index, gint64 i)
+{
+  if (op->in[index] == NULL)
+    return 0;
+
+  gint64 run = graft_rows(op->node->out[0]) / graft_rows(op->node->in[index]);
+  return op->in[index][i / op->channels / run * op->channels + i % op->channels];
+}
+
 /* What a layer norm goes on to do to the @size values from @first. */
 static void
 follow_norm(const Operands *op, gint64 first, gint64 size, double *y)
 {
-  const double *scale = op->in[GRAFT_NORM_SCALE], *shift = op->in[GRAFT_NORM_SHIFT],
-               *addend = op->in[GRAFT_NORM_ADDEND], *angles = op->in[GRAFT_NORM_ANGLES];
-  gint64 each = graft_elements(op->node->out[0]) / graft_batch(op->node->out[0]);
+  const double *angles = op->in[GRAFT_NORM_ANGLES];
 
-  for (gint64 i = first; scale != NULL && i < first + size; i++) {
-    gint64 at = i / each * op->channels + i % op->channels;
-
-    y[i] = y[i] * (op->node->params.norm.offset + scale[at]) + (shift != NULL ? shift[at] : 0) +
-           (addend != NULL ? addend[i] : 0);
-  }
+  for (gint64 i = first; op->in[GRAFT_NORM_SCALE] != NULL && i < first + size; i++)
+    y[i] = y[i] * (op->node->params.norm.offset + shared(op, GRAFT_NORM_SCALE, i)) +
+           shared(op, GRAFT_NORM_SHIFT, i) + shared(op, GRAFT_NORM_ADDEND, i);
   for (gint64 i = first; angles != NULL && i < first + size; i += 2) {
-    const double *turn = angles + i / op->channels * size + i % size;
+    gint64 head = graft_channels(op->node->in[GRAFT_NORM_ANGLES]);
+    const double *turn = angles + i / op->channels * head + i % head;
     double real = y[i];
 
     y[i] = real * turn[0] - y[i + 1] * turn[1];
@@ -167,10 +174,16 @@ repeating(const Operands *op, int index, gint64 i)
 static double
 modulate(const Operands *op, gint64 i)
 {
-  gint64 at = i / op->channels / graft_tokens(op->node->out[0]) * op->channels + i % op->channels;
+  return shared(op, 0, i) + shared(op, 3, i) +
+         op->in[1][i] * (op->node->params.offset + shared(op, 2, i));
+}
 
-  return repeating(op, 0, i) + repeating(op, 3, at) +
-         op->in[1][i] * (op->node->params.offset + repeating(op, 2, at));
+/* A channel of one half of the row that element @i comes from. */
+static double
+gate_half(const Operands *op, gint64 i, gint64 half)
+{
+  gint64 at = (2 * (i / op->channels) + half) * op->channels + i % op->channels;
+  return op->in[0][at] + repeating(op, 1, at);
 }
 
 static double
@@ -277,12 +290,11 @@ element(const Operands *op, gint64 i)
   case GRAFT_OP_CONV:
     return conv(op, i);
   case GRAFT_OP_ACTIVATE:
-    return activation(op->in[0][i], node->params.activation) *
+    return activation(op->in[0][i] + repeating(op, 2, i), node->params.activation) *
            (op->in[1] != NULL ? op->in[1][i] : 1);
   case GRAFT_OP_GATE:
-    return op->in[0][(2 * row + 1 - node->params.gate.half) * channels + c] *
-           activation(op->in[0][(2 * row + node->params.gate.half) * channels + c],
-                      node->params.gate.activation);
+    return gate_half(op, i, 1 - node->params.gate.half) *
+           activation(gate_half(op, i, node->params.gate.half), node->params.gate.activation);
   case GRAFT_OP_ADD:
     return op->in[0][i] + op->in[1][i];
   case GRAFT_OP_MODULATE:

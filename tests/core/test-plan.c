@@ -3,11 +3,22 @@
 
 #include "train/pipeline.h"
 
-#define WIDTH 12L
+#define WIDTH 24L
 #define TOKENS 9L
 #define MAX_MATRICES 64L
 #define BANK (MAX_MATRICES * WIDTH * WIDTH)
 #define ROUNDS 40
+
+static GraftTensor *
+project(GraftTensor *x, gint64 width, GraftTensor *addend, gint64 *banked)
+{
+  GraftShape shape = GRAFT_SHAPE(width, graft_channels(x));
+
+  *banked += graft_shape_elements(shape);
+  return graft_op_linear(
+    x, graft_graph_trained(x->graph, *banked - graft_shape_elements(shape), shape),
+    (GraftEpilogue){.addend = addend, .scale = 0.5F});
+}
 
 static GraftTensor *
 random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
@@ -15,12 +26,9 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
   GraftTensor *x = pool->pdata[pool->len - 1];
   GraftTensor *other = pool->pdata[g_rand_int_range(chance, 0, (gint32) pool->len)];
 
-  switch (pool->len == 1 ? 0 : g_rand_int_range(chance, 0, 5)) {
+  switch (pool->len == 1 ? 0 : g_rand_int_range(chance, 0, 9)) {
   case 0:
-    *banked += WIDTH * WIDTH;
-    return graft_op_linear(
-      x, graft_graph_trained(x->graph, *banked - WIDTH * WIDTH, GRAFT_SHAPE(WIDTH, WIDTH)),
-      (GraftEpilogue){.addend = other, .scale = 0.5F});
+    return project(x, WIDTH, other, banked);
   case 1:
     return graft_op_activate(x, GRAFT_SILU);
   case 2:
@@ -28,21 +36,32 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
   case 3:
     return graft_op_gate(graft_op_concat(x, graft_op_attention(other, x, x, 2, (GraftSight){0})),
                          GRAFT_GELU, 1);
+  case 4:
+    x = project(x, 2 * WIDTH, NULL, banked);
+    g_ptr_array_add(pool, graft_op_channels(x, g_rand_int_range(chance, 0, 2) * 8L, WIDTH));
+    return project(other, WIDTH, graft_op_channels(x, WIDTH, WIDTH), banked);
+  case 5:
+    return graft_op_channels(graft_op_concat(other, x), 8, WIDTH);
+  case 6:
+    x = graft_op_activate(project(graft_op_join(other, x), WIDTH, NULL, banked), GRAFT_SILU);
+    return graft_op_tokens(x, g_rand_int_range(chance, 1, TOKENS + 1), other->shape);
+  case 7:
+    return graft_op_tokens(graft_op_join(x, other), 2, x->shape);
   default:
     return graft_op_attention(x, other, x, 3, (GraftSight){0});
   }
 }
 
 /* Blocks of a few operations, whose operands reach back at random. */
-static GraftPlan *
-random_plan(guint32 seed, GraftBackend *backend, gboolean recompute)
+static GraftGraph *
+random_graph(guint32 seed, gboolean trims, gboolean has_parts)
 {
   g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
   g_autoptr(GPtrArray) pool = g_ptr_array_new();
-  g_autoptr(GError) error = NULL;
+  gint64 batch = 1 + seed / 2 % 2;
   GraftGraph *graph = graft_graph_new(GRAFT_F32);
-  GraftTensor *x = graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(2, TOKENS, WIDTH));
-  GraftTensor *weights = graft_graph_input(graph, "weights", GRAFT_F32, GRAFT_SHAPE(2));
+  GraftTensor *x = graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(batch, TOKENS, WIDTH));
+  GraftTensor *weights = graft_graph_input(graph, "weights", GRAFT_F32, GRAFT_SHAPE(batch));
   gint64 banked = 0;
 
   g_ptr_array_add(pool, x);
@@ -55,13 +74,29 @@ random_plan(guint32 seed, GraftBackend *backend, gboolean recompute)
 
   GraftTensor *losses = graft_op_loss(pool->pdata[pool->len - 1], x, weights);
   graft_graph_output(losses, "losses");
+  if (trims)
+    graft_graph_simplify(graph);
   graft_graph_derive(losses, weights);
+  if (!has_parts)
+    graph->wholes = g_ptr_array_new();
+  return graph;
+}
 
-  GraftPlan *plan = graft_plan_new(
-    graph, backend, (GraftPlanSettings){.recomputed_blocks = recompute ? GRAFT_ALL_BLOCKS : 0},
-    &error);
+static GraftPlan *
+plan_graph(GraftGraph *graph, GraftBackend *backend, GraftPlanSettings settings)
+{
+  g_autoptr(GError) error = NULL;
+  GraftPlan *plan = graft_plan_new(graph, backend, settings, &error);
+
   g_assert_no_error(error);
   return plan;
+}
+
+static GraftPlan *
+random_plan(guint32 seed, GraftBackend *backend, gboolean recompute)
+{
+  return plan_graph(random_graph(seed, TRUE, TRUE), backend,
+                    (GraftPlanSettings){.recomputed_blocks = recompute ? GRAFT_ALL_BLOCKS : 0});
 }
 
 typedef struct {
@@ -76,11 +111,21 @@ run_plan(const GraftPlan *plan, GraftBackend *backend, const float *x, const flo
   GraftPort ports[] = {
     {"x", .input = x}, {"weights", .input = x}, {"losses", .output = outcome->losses}, {0}};
 
+  *outcome = (Outcome){0};
   graft_engine_admit(engine, (GraftEntry){.plan = plan});
   g_assert_true(graft_engine_start(engine, (GraftOffload){0}, NULL, NULL));
   graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, bank);
   g_assert_true(graft_engine_submit(engine, plan, ports, NULL, NULL));
   g_assert_true(graft_engine_read_plane(engine, GRAFT_PLANE_GRADIENTS, outcome->gradients, NULL));
+}
+
+static gboolean
+has_gradients(const Outcome *outcome)
+{
+  for (gint64 i = 0; i < BANK; i++)
+    if (outcome->gradients[i] != 0)
+      return TRUE;
+  return FALSE;
 }
 
 static void
@@ -100,22 +145,70 @@ test_reuse_and_recomputation_change_no_bit(void)
   static float x[2 * TOKENS * WIDTH], bank[BANK];
   static Outcome expected, actual;
 
-  for (guint32 seed = 0; seed < ROUNDS; seed++) {
-    g_autoptr(GraftPlan) spacious = random_plan(seed, backend, FALSE);
+  for (guint32 seed = 0; seed < 5 * ROUNDS; seed++) {
+    g_autoptr(GraftPlan) spacious =
+      plan_graph(random_graph(seed, TRUE, FALSE), backend, (GraftPlanSettings){0});
 
     test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
     test_fill(bank, BANK, 0, 0.2);
     give_every_buffer_its_own_place(spacious);
     run_plan(spacious, backend, x, bank, &expected);
-    g_assert_cmpfloat(ABS(expected.gradients[0]), >, 0);
+    g_assert_true(has_gradients(&expected));
 
-    for (int recompute = 0; recompute < 2; recompute++) {
-      g_autoptr(GraftPlan) plan = random_plan(seed, backend, recompute);
+    for (guint bits = 0; bits < 12; bits++) {
+      g_autoptr(GraftPlan) plan = plan_graph(
+        random_graph(seed, TRUE, TRUE), backend,
+        (GraftPlanSettings){(guint[]){0, 1, GRAFT_ALL_BLOCKS}[bits / 4], bits & 1, bits >> 1 & 1});
 
       run_plan(plan, backend, x, bank, &actual);
       g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);
     }
   }
+}
+
+static void
+test_dropping_tokens_changes_only_rounding(void)
+{
+  g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
+  static float x[2 * TOKENS * WIDTH], bank[BANK];
+  static double exact[BANK];
+  static Outcome expected, actual;
+  int lighter = 0;
+
+  test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
+  test_fill(bank, BANK, 0, 0.2);
+  for (guint32 seed = 0; seed < 5 * ROUNDS; seed++) {
+    g_autoptr(GraftPlan) trimmed = random_plan(seed, backend, FALSE);
+    g_autoptr(GraftPlan) plain =
+      plan_graph(random_graph(seed, FALSE, FALSE), backend, (GraftPlanSettings){0});
+
+    run_plan(plain, backend, x, bank, &expected);
+    run_plan(trimmed, backend, x, bank, &actual);
+    for (gint64 i = 0; i < BANK; i++)
+      exact[i] = expected.gradients[i];
+    g_assert_cmpfloat(test_relative_error(actual.gradients, exact, BANK), <, 1e-5);
+    lighter += graft_graph_flops(trimmed->graph) < graft_graph_flops(plain->graph);
+  }
+  g_assert_cmpint(lighter, >, ROUNDS / 2);
+}
+
+/* The second result is put on top of the first, which is still needed. */
+static void
+test_verifier_sees_parts_overwritten(void)
+{
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
+  GraftGraph *graph = graft_graph_new(GRAFT_F32);
+  GraftTensor *x = graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(1, TOKENS, WIDTH));
+  GraftTensor *a = graft_op_activate(x, GRAFT_SILU), *b = graft_op_activate(x, GRAFT_GELU);
+  g_autoptr(GError) error = NULL;
+
+  graft_graph_output(graft_op_add(a, x), "sum");
+  graft_graph_output(graft_op_gate(graft_op_concat(a, b), GRAFT_SILU, 0), "product");
+
+  g_autoptr(GraftPlan) plan = plan_graph(graph, backend, (GraftPlanSettings){0});
+  b->corner.channel -= 8;
+  g_assert_false(graft_plan_verify(plan, backend, &error));
+  g_assert_nonnull(strstr(error->message, "a part has not been written, or has been overwritten"));
 }
 
 static void
@@ -294,6 +387,9 @@ main(int argc, char **argv)
   test_init(&argc, &argv);
   g_test_add_func("/plan/reuse-and-recomputation-change-no-bit",
                   test_reuse_and_recomputation_change_no_bit);
+  g_test_add_func("/plan/dropping-tokens-changes-only-rounding",
+                  test_dropping_tokens_changes_only_rounding);
+  g_test_add_func("/plan/verifier-sees-parts-overwritten", test_verifier_sees_parts_overwritten);
   g_test_add_func("/plan/verifier-misses-no-instruction", test_verifier_misses_no_instruction);
   g_test_add_func("/plan/verifier-passes-only-sound-layouts",
                   test_verifier_passes_only_sound_layouts);

@@ -13,7 +13,7 @@
 
 typedef struct {
   const Call *call;
-  gint64 heads, size, padded_size, channels;
+  gint64 heads, size, padded_size;
   gint64 n_heads; /* in the whole batch */
   gint64 queries, keys;
   gboolean causal;
@@ -68,7 +68,7 @@ describe(const GraftNode *node, int threads)
     .heads = heads,
     .size = size,
     .padded_size = graft_round_up(size, LANES),
-    .channels = graft_channels(q),
+
     .n_heads = graft_batch(q) * heads,
     .queries = graft_tokens(q),
     .keys = graft_tokens(k),
@@ -88,17 +88,30 @@ describe(const GraftNode *node, int threads)
   return job;
 }
 
-/* Where @token of @head starts, in a tensor with @tokens in each sample. */
+/* Where @token of @head starts in @tensor. */
 static gint64
-locate(const Attention *job, gint64 head, gint64 tokens, gint64 token)
+locate(const Attention *job, const GraftTensor *tensor, gint64 head, gint64 token)
 {
-  return (head / job->heads * tokens + token) * job->channels + head % job->heads * job->size;
+  return (head / job->heads * graft_tokens(tensor) + token) * graft_pitch(tensor) +
+         head % job->heads * job->size;
 }
 
+/* One head of input @index, from @token on; and the same of a result. */
 static Stored
-rows_at(const Attention *job, const float *tensor, gint64 at)
+head_of(const Attention *job, int index, gint64 head, gint64 token)
 {
-  return (Stored){tensor + at, GRAFT_F32, job->channels};
+  const GraftTensor *tensor = job->call->node->in[index];
+  return stored_at(stored_input(job->call, index, graft_pitch(tensor)), 0,
+                   locate(job, tensor, head, token));
+}
+
+static Results
+head_of_result(const Attention *job, int index, gint64 head, gint64 token)
+{
+  Results results = results_of(job->call, index);
+
+  results.first += locate(job, job->call->node->out[index], head, token);
+  return results;
 }
 
 /* Missing queries become zeros, which add nothing to any gradient. */
@@ -116,10 +129,10 @@ pack_by_group(const Attention *job, float *to, Stored from, gint64 count, float 
 }
 
 static void
-unpack_by_group(const Attention *job, float *to, const float *from, gint64 count)
+unpack_by_group(const Attention *job, Results to, const float *from, gint64 count)
 {
   for (gint64 first = 0; first < count; first += GROUP)
-    pack_transposed(to + first * job->channels, job->channels,
+    pack_transposed(result_at(to, first), to.pitch,
                     (Stored){from + first * job->size, GRAFT_F32, GROUP}, job->size,
                     MIN(GROUP, count - first));
 }
@@ -212,13 +225,13 @@ update_softmax(const Attention *job, const Space *space, const Meeting *at)
 }
 
 static gint64
-pack_keys(const Attention *job, const Space *space, const float *k, const float *v, gint64 head,
-          gint64 key)
+pack_keys(const Attention *job, const Space *space, gint64 head, gint64 key)
 {
-  gint64 keys = MIN(KEYS, job->keys - key), at = locate(job, head, job->keys, key);
+  GraftAttentionInputs in = graft_attention_inputs(job->call->node);
+  gint64 keys = MIN(KEYS, job->keys - key);
 
-  pack(space->k, job->size, rows_at(job, k, at), keys, job->size);
-  pack(space->v, job->size, rows_at(job, v, at), keys, job->size);
+  pack(space->k, job->size, head_of(job, in.k, head, key), keys, job->size);
+  pack(space->v, job->size, head_of(job, in.v, head, key), keys, job->size);
   return keys;
 }
 
@@ -230,12 +243,10 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
   Space space = carve_space(job, FALSE, &(Carver){call->scratch, thread * job->thread_scratch});
   gint64 spans = graft_divide_up(job->queries, job->span), head = index / spans;
   gint64 first = index % spans * job->span, count = MIN(job->span, job->queries - first);
-  gint64 start = locate(job, head, job->queries, first);
-
-  pack_by_group(job, space.q_by_group, rows_at(job, call->in[0], start), count,
+  pack_by_group(job, space.q_by_group, head_of(job, 0, head, first), count,
                 job->scale * (float) M_LOG2E);
   for (gint64 key = 0; key < job->keys; key += KEYS) {
-    gint64 keys = pack_keys(job, &space, call->in[1], call->in[2], head, key);
+    gint64 keys = pack_keys(job, &space, head, key);
 
     for (gint64 slot = 0; slot < count; slot += GROUP) {
       Meeting at = {head / job->heads, key,  keys,
@@ -254,7 +265,7 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
     for (gint64 i = 0; i < job->size; i++)
       store(result + i * GROUP, share * load(result + i * GROUP));
   }
-  unpack_by_group(job, call->out[0] + start, space.result, count);
+  unpack_by_group(job, head_of_result(job, 0, head, first), space.result, count);
   for (gint64 slot = 0; slot < count; slot++)
     call->out[1][head * job->queries + first + slot] =
       space.peak[slot] > UNSEEN ? space.peak[slot] + log2f(space.sum[slot]) : 0;
@@ -293,22 +304,22 @@ static void
 pack_span(const Attention *job, const Space *space, gint64 head, gint64 first, gint64 count)
 {
   const Call *call = job->call;
-  const float *dy = call->in[0], *y = call->in[4], *denominators = call->in[5];
-  gint64 start = locate(job, head, job->queries, first);
+  const float *denominators = call->in[5];
+  Stored dy = head_of(job, 0, head, first), q = head_of(job, 1, head, first),
+         y = head_of(job, 4, head, first);
 
-  pack_by_group(job, space->q_by_group, rows_at(job, call->in[1], start), count,
-                job->scale * (float) M_LOG2E);
-  pack_by_group(job, space->dy_by_group, rows_at(job, dy, start), count, 1);
+  pack_by_group(job, space->q_by_group, q, count, job->scale * (float) M_LOG2E);
+  pack_by_group(job, space->dy_by_group, dy, count, 1);
   memset(space->q, 0, job->span * job->padded_size * sizeof(float));
   memset(space->dy, 0, job->span * job->padded_size * sizeof(float));
-  pack(space->q, job->padded_size, rows_at(job, call->in[1], start), count, job->size);
-  pack(space->dy, job->padded_size, rows_at(job, dy, start), count, job->size);
+  pack(space->q, job->padded_size, q, count, job->size);
+  pack(space->dy, job->padded_size, dy, count, job->size);
 
-  for (gint64 slot = 0; slot < job->span; slot++, start += job->channels) {
+  for (gint64 slot = 0; slot < job->span; slot++) {
     Vec dot = splat(0);
 
     FOR_LANES (i, n, slot < count ? job->size : 0)
-      dot += load_n(dy + start + i, n) * load_n(y + start + i, n);
+      dot += load_n(stored_at(dy, slot, i).data, n) * load_n(stored_at(y, slot, i).data, n);
     space->sum[slot] = total(dot);
     space->peak[slot] = slot < count ? denominators[head * job->queries + first + slot] : 0;
   }
@@ -358,7 +369,7 @@ derive_part(const void *data, gint64 task, gint64 end, int thread)
 
     pack_span(job, &space, head, first, count);
     for (gint64 key = 0; key < job->keys; key += KEYS) {
-      gint64 keys = pack_keys(job, &space, call->in[2], call->in[3], head, key);
+      gint64 keys = pack_keys(job, &space, head, key);
 
       for (gint64 slot = 0; slot < count; slot += GROUP)
         derive_meeting(job, &space,
@@ -366,8 +377,7 @@ derive_part(const void *data, gint64 task, gint64 end, int thread)
                                   graft_round_up(MIN(GROUP, count - slot), LANES)},
                        dk, dv);
     }
-    unpack_by_group(job, call->out[0] + locate(job, head, job->queries, first), space.result,
-                    count);
+    unpack_by_group(job, head_of_result(job, 0, head, first), space.result, count);
   }
 }
 
@@ -377,7 +387,9 @@ add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
   const Attention *job = data;
 
   for (gint64 row = begin; row < end; row++) {
-    gint64 head = row / job->keys, key = row % job->keys, at = locate(job, head, job->keys, key);
+    gint64 head = row / job->keys, key = row % job->keys;
+    float *dk_row = head_of_result(job, 1, head, key).first,
+          *dv_row = head_of_result(job, 2, head, key).first;
 
     FOR_LANES (i, n, job->size) {
       Vec dk = splat(0), dv = splat(0);
@@ -386,8 +398,8 @@ add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
         dk += load(partial_sums(job, task) + key * job->padded_size + i);
         dv += load(partial_sums(job, task) + (job->keys + key) * job->padded_size + i);
       }
-      store_n(job->call->out[1] + at + i, n, dk);
-      store_n(job->call->out[2] + at + i, n, dv);
+      store_n(dk_row + i, n, dk);
+      store_n(dv_row + i, n, dv);
     }
   }
 }

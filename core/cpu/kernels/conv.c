@@ -11,6 +11,7 @@ typedef struct {
   gint64 rows, columns, channels;             /* of x */
   gint64 out_rows, out_columns, out_channels; /* of y */
   gint64 pixels;                              /* of y, in the whole batch */
+  gint64 x_pitch, y_pitch;
   gint64 side, taps;
   gint64 thread_scratch;
   const float *bias;
@@ -35,6 +36,8 @@ describe(const GraftNode *node)
     .out_columns = y->shape.dims[2],
     .out_channels = graft_channels(y),
     .pixels = graft_rows(y),
+    .x_pitch = graft_pitch(x),
+    .y_pitch = graft_pitch(y),
     .side = side,
     .taps = side * side,
     .thread_scratch = PRODUCT_SCRATCH + unfolded,
@@ -54,7 +57,7 @@ locate_tap(const Conv *conv, gint64 pixel, gint64 tap)
 
   if (row < 0 || row >= conv->rows || column < 0 || column >= conv->columns)
     return -1;
-  return ((sample * conv->rows + row) * conv->columns + column) * conv->channels;
+  return ((sample * conv->rows + row) * conv->columns + column) * conv->x_pitch;
 }
 
 /* patches [pixels, channels, taps], from the first @channels at @x */
@@ -91,17 +94,17 @@ convolve_pixels(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Conv *conv = data;
   const Call *call = conv->call;
-  const float *addend = call->in[0];
+  Rows addend = rows_of(call, 0);
   float *scratch = call->scratch + thread * conv->thread_scratch,
         *patches = scratch + PRODUCT_SCRATCH;
-  gint64 depth = conv->channels * conv->taps, at = begin * conv->out_channels;
+  gint64 depth = conv->channels * conv->taps;
 
   unfold(conv, call->in[1], conv->channels, begin, end - begin, patches);
   multiply(&(Product){end - begin, conv->out_channels, depth, .a = patches, .a_stride = depth,
                       .b = stored_input(call, 2, depth), .transpose_b = TRUE,
                       .scale = call->node->params.conv.scale,
-                      .addend = addend != NULL ? addend + at : NULL, .bias = conv->bias,
-                      .c = call->out[0] + at, .c_stride = conv->out_channels},
+                      .addend = {row_at(addend, begin), addend.pitch}, .bias = conv->bias,
+                      .c = call->out[0] + begin * conv->y_pitch, .c_stride = conv->y_pitch},
            scratch);
 }
 
@@ -113,17 +116,19 @@ derive_input_channels(const void *data, gint64 begin, gint64 end, int thread)
   const float *dy = call->in[1];
   float *scratch = call->scratch + thread * conv->thread_scratch,
         *patches = scratch + PRODUCT_SCRATCH;
-  gint64 width = (end - begin) * conv->taps, elements = graft_elements(call->node->out[0]);
+  gint64 width = (end - begin) * conv->taps;
+  Rows addend = rows_of(call, 0);
 
-  for (gint64 at = begin; at < elements; at += conv->channels)
+  for (gint64 row = 0, rows = graft_rows(call->node->out[0]); row < rows; row++)
     FOR_LANES (i, n, end - begin)
-      store_n(call->out[0] + at + i, n, load_or_zero(call->in[0], at + i, n));
+      store_n(call->out[0] + row * conv->x_pitch + begin + i, n,
+              load_or_zero(row_at(addend, row), begin + i, n));
 
   for (gint64 first = 0; first < conv->pixels; first += PIXELS) {
     gint64 pixels = MIN(PIXELS, conv->pixels - first);
 
-    multiply(&(Product){pixels, width, conv->out_channels, .a = dy + first * conv->out_channels,
-                        .a_stride = conv->out_channels,
+    multiply(&(Product){pixels, width, conv->out_channels, .a = dy + first * conv->y_pitch,
+                        .a_stride = conv->y_pitch,
                         .b = stored_at(stored_input(call, 2, conv->channels * conv->taps), 0,
                                        begin * conv->taps),
                         .scale = call->node->params.conv.scale, .c = patches, .c_stride = width},
@@ -150,8 +155,8 @@ derive_weight_channels(const void *data, gint64 begin, gint64 end, int thread)
     multiply(&(Product){conv->out_channels, width, pixels, .a = dy + first * conv->out_channels,
                         .a_stride = conv->out_channels, .transpose_a = TRUE,
                         .b = {patches, GRAFT_F32, width}, .scale = call->node->params.conv.scale,
-                        .addend = first > 0 ? dweight : NULL, .c = dweight,
-                        .c_stride = conv->channels * conv->taps},
+                        .addend = {first > 0 ? dweight : NULL, conv->channels * conv->taps},
+                        .c = dweight, .c_stride = conv->channels * conv->taps},
              scratch);
   }
 }

@@ -9,7 +9,8 @@ typedef struct {
   const Call *call;
   GraftActivation activation;
   gint64 batch, pixels, channels, groups, chunks;
-  const float *x, *dy;
+  Rows x;
+  const float *dy;
   float *gain, *bias;      /* [channels] */
   float *sums;             /* [batch, chunks, 2, channels] */
   float *mean, *precision; /* [batch, channels], each channel repeating its group's */
@@ -49,7 +50,7 @@ norm_scratch(const GraftNode *node, int threads)
 }
 
 typedef struct {
-  gint64 begin, end; /* elements */
+  gint64 begin, end; /* pixels */
   gint64 pixels;
   gint64 sample; /* where its sample's channels start in the [batch, channels] arrays */
   float *sums;
@@ -59,10 +60,9 @@ static Chunk
 locate_chunk(const Norm *job, gint64 index)
 {
   gint64 sample = index / job->chunks, first = index % job->chunks * CHUNK;
-  gint64 pixels = MIN(CHUNK, job->pixels - first),
-         begin = (sample * job->pixels + first) * job->channels;
+  gint64 pixels = MIN(CHUNK, job->pixels - first), begin = sample * job->pixels + first;
 
-  return (Chunk){begin, begin + pixels * job->channels, pixels, sample * job->channels,
+  return (Chunk){begin, begin + pixels, pixels, sample * job->channels,
                  job->sums + index * 2 * job->channels};
 }
 
@@ -103,11 +103,11 @@ measure_chunks(const void *data, gint64 begin, gint64 end, int thread)
     FOR_LANES (c, n, job.channels) {
       Vec mean = splat(0), squares = splat(0);
 
-      for (gint64 at = chunk.begin; at < chunk.end; at += job.channels)
-        mean += load_n(job.x + at + c, n);
+      for (gint64 at = chunk.begin; at < chunk.end; at++)
+        mean += load_n(row_at(job.x, at) + c, n);
       mean /= (float) chunk.pixels;
-      for (gint64 at = chunk.begin; at < chunk.end; at += job.channels) {
-        Vec centred = load_n(job.x + at + c, n) - mean;
+      for (gint64 at = chunk.begin; at < chunk.end; at++) {
+        Vec centred = load_n(row_at(job.x, at) + c, n) - mean;
         squares += centred * centred;
       }
       store_n(chunk.sums + c, n, mean);
@@ -148,7 +148,7 @@ measure_groups(const void *data, gint64 begin, gint64 end, int thread)
 INLINE Activated
 normalise(const Norm *job, const Chunk *chunk, gint64 at, gint64 c, gint64 n, Vec *unit)
 {
-  *unit = (load_n(job->x + at + c, n) - load_n(job->mean + chunk->sample + c, n)) *
+  *unit = (load_n(row_at(job->x, at) + c, n) - load_n(job->mean + chunk->sample + c, n)) *
           load_n(job->precision + chunk->sample + c, n);
   return activate(*unit * load_n(job->gain + c, n) + load_n(job->bias + c, n), job->activation);
 }
@@ -163,9 +163,9 @@ normalise_chunks(const void *data, gint64 begin, gint64 end, int thread)
   for (gint64 index = begin; index < end; index++) {
     Chunk chunk = locate_chunk(&job, index);
 
-    for (gint64 at = chunk.begin; at < chunk.end; at += job.channels)
+    for (gint64 at = chunk.begin; at < chunk.end; at++)
       FOR_LANES (c, n, job.channels)
-        store_n(y + at + c, n, normalise(&job, &chunk, at, c, n, &unit).value);
+        store_n(y + at * job.channels + c, n, normalise(&job, &chunk, at, c, n, &unit).value);
   }
 }
 
@@ -175,7 +175,7 @@ run_group_norm(const Call *call)
   Norm job = describe(call->node, &(Carver){call->scratch, 0});
 
   job.call = call;
-  job.x = call->in[0];
+  job.x = rows_of(call, 0);
   pack_vector(job.gain, call, 1);
   pack_vector(job.bias, call, 2);
   for_chunks(&job, measure_chunks);
@@ -190,7 +190,7 @@ const GraftCpuKernel ISA(group_norm) = {run_group_norm, norm_scratch};
 INLINE Vec
 derive_unit(const Norm *job, const Chunk *chunk, gint64 at, gint64 c, gint64 n, Vec *unit)
 {
-  return load_n(job->dy + at + c, n) * normalise(job, chunk, at, c, n, unit).slope *
+  return load_n(job->dy + at * job->channels + c, n) * normalise(job, chunk, at, c, n, unit).slope *
          load_n(job->gain + c, n);
 }
 
@@ -204,7 +204,7 @@ sum_gradient_chunks(const void *data, gint64 begin, gint64 end, int thread)
     float *shift = chunk.sums, *tilt = chunk.sums + job.channels;
 
     memset(chunk.sums, 0, 2 * job.channels * sizeof(float));
-    for (gint64 at = chunk.begin; at < chunk.end; at += job.channels) {
+    for (gint64 at = chunk.begin; at < chunk.end; at++) {
       FOR_LANES (c, n, job.channels) {
         Vec unit, dunit = derive_unit(&job, &chunk, at, c, n, &unit);
 
@@ -242,21 +242,21 @@ static void
 derive_chunks(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Norm job = *(const Norm *) data;
-  const float *addend = job.call->in[0];
+  Rows addend = rows_of(job.call, 0);
   float *dx = job.call->out[0];
 
   for (gint64 index = begin; index < end; index++) {
     Chunk chunk = locate_chunk(&job, index);
 
-    for (gint64 at = chunk.begin; at < chunk.end; at += job.channels) {
+    for (gint64 at = chunk.begin; at < chunk.end; at++) {
       FOR_LANES (c, n, job.channels) {
         Vec unit, dunit = derive_unit(&job, &chunk, at, c, n, &unit);
 
         dunit -=
           load_n(job.shift + chunk.sample + c, n) + unit * load_n(job.tilt + chunk.sample + c, n);
-        store_n(dx + at + c, n,
+        store_n(dx + at * job.channels + c, n,
                 dunit * load_n(job.precision + chunk.sample + c, n) +
-                  load_or_zero(addend, at + c, n));
+                  load_or_zero(addend.first, at * addend.pitch + c, n));
       }
     }
   }
@@ -270,7 +270,7 @@ run_group_norm_grad(const Call *call)
 
   job.call = call;
   job.dy = call->in[1];
-  job.x = call->in[2];
+  job.x = rows_of(call, 2);
   pack_vector(job.gain, call, 3);
   pack_vector(job.bias, call, 4);
   for (gint64 group = 0; group < job.batch * job.groups; group++) {

@@ -37,6 +37,63 @@ rows_per_run(const GraftTensor *tensor)
   return graft_divide_up(STREAM_GRAIN, graft_channels(tensor));
 }
 
+/* An operand's rows, which may lie apart. Those of one that is absent are all NULL. */
+typedef struct {
+  const float *first;
+  gint64 pitch;
+} Rows;
+
+typedef struct {
+  float *first;
+  gint64 pitch;
+} Results;
+
+static inline Rows
+rows_of(const Call *call, int index)
+{
+  const GraftTensor *tensor = call->node->in[index];
+  return tensor != NULL ? (Rows){call->in[index], graft_pitch(tensor)} : (Rows){0};
+}
+
+static inline Results
+results_of(const Call *call, int index)
+{
+  const GraftTensor *tensor = call->node->out[index];
+  return tensor != NULL ? (Results){call->out[index], graft_pitch(tensor)} : (Results){0};
+}
+
+static inline const float *
+row_at(Rows rows, gint64 row)
+{
+  return rows.first != NULL ? rows.first + row * rows.pitch : NULL;
+}
+
+static inline float *
+result_at(Results results, gint64 row)
+{
+  return results.first != NULL ? results.first + row * results.pitch : NULL;
+}
+
+/* An input with one row for each equal run of the result's, such as a sample or a token. */
+typedef struct {
+  Rows rows;
+  gint64 run;
+} Shared;
+
+static inline Shared
+shared_of(const Call *call, int index)
+{
+  const GraftTensor *tensor = call->node->in[index];
+  return (Shared){rows_of(call, index),
+                  tensor != NULL ? graft_rows(call->node->out[0]) / graft_rows(tensor) : 1};
+}
+
+static inline const float *
+shared_at(Shared shared, gint64 row)
+{
+  return row_at(shared.rows, row / shared.run);
+}
+
 /* A matrix in any stored type, at any alignment. */
 typedef struct {
   const void *data;
@@ -58,6 +115,14 @@ stored_input(const Call *call, int index, gint64 stride)
   return (Stored){call->in[index], call->node->in[index]->type, stride};
 }
 
+/* One piece of input @index. Only a frozen weight may have several. */
+static inline Stored
+stored_piece(const Call *call, int index, int piece, gint64 stride)
+{
+  const GraftTensor *tensor = call->node->in[index];
+  return (Stored){piece > 0 ? tensor->more[piece - 1] : call->in[index], tensor->type, stride};
+}
+
 /* pack.c: each copies @rows × @columns of @from as fp32. */
 #define pack ISA(pack)
 #define pack_transposed ISA(pack_transposed)
@@ -68,9 +133,13 @@ void pack_transposed(float *to, gint64 to_stride, Stored from, gint64 rows, gint
 static inline const float *
 pack_vector(float *to, const Call *call, int index)
 {
-  if (call->in[index] == NULL)
+  const GraftTensor *vector = call->node->in[index];
+
+  if (vector == NULL)
     return NULL;
-  pack(to, 0, stored_input(call, index, 0), 1, graft_elements(call->node->in[index]));
+  for (gint64 i = 0, count = MAX(vector->pieces, 1), each = graft_elements(vector) / count;
+       i < count; i++)
+    pack(to + i * each, 0, stored_piece(call, index, (int) i, 0), 1, each);
   return to;
 }
 
@@ -100,8 +169,8 @@ typedef struct {
   Stored b;
   gboolean transpose_b;
   float scale;
-  const float *addend; /* laid out as c, and may be c; or NULL */
-  const float *bias;   /* or NULL */
+  Rows addend;       /* may be c, or absent */
+  const float *bias; /* or NULL */
   float *c;
   gint64 c_stride;
 } Product;

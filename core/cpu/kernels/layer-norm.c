@@ -43,34 +43,42 @@ pack_vector_or(float *to, const Call *call, int index, float absent)
 static void
 for_each_row(const Call *call, GraftTask task)
 {
-  gint64 width = width_of(call->node);
-
-  graft_team_run(call->team, graft_elements(call->node->out[0]) / width,
-                 graft_divide_up(STREAM_GRAIN, width), task, call);
+  const GraftTensor *y = call->node->out[0];
+  graft_team_run(call->team, graft_rows(y), rows_per_run(y), task, call);
 }
 
-/* What input @index has for @row, if that has one row for each sample, or for each token. */
-static const float *
-row_of(const Call *call, int index, gint64 row)
-{
-  const float *values = call->in[index];
-  gint64 width = width_of(call->node);
+/* What follows the normalising of one row. Angles repeat for each head. */
+typedef struct {
+  const float *gain, *scale, *angles;
+  float offset;
+  gint64 head;
+} Sequel;
 
-  if (values == NULL)
-    return NULL;
-  return values +
-         row / (graft_elements(call->node->out[0]) / graft_elements(call->node->in[index])) * width;
+/* The scale is input @scale, and the angles are input @angles. */
+static Sequel
+find_sequel(const Call *call, int scale, int angles, gint64 row)
+{
+  const GraftTensor *turns = call->node->in[angles];
+
+  return (Sequel){call->scratch, shared_at(shared_of(call, scale), row),
+                  row_at(rows_of(call, angles), row), call->node->params.norm.offset,
+                  turns != NULL ? graft_channels(turns) : 0};
 }
 
 /* @y may be @x. */
 INLINE void
-turn_pairs(float *y, const float *x, const float *angles, gint64 channels, float sign)
+turn_pairs(float *y, const float *x, const Sequel *sequel, gint64 channels, float sign)
 {
-  for (gint64 c = 0; c < channels; c += 2) {
-    float cosine = angles[c], sine = sign * angles[c + 1], first = x[c], second = x[c + 1];
+  const float *angles = sequel->angles;
 
-    y[c] = first * cosine - second * sine;
-    y[c + 1] = second * cosine + first * sine;
+  for (gint64 done = 0; done < channels;
+       done += sequel->head, x += sequel->head, y += sequel->head) {
+    for (gint64 c = 0; c < sequel->head; c += 2) {
+      float cosine = angles[c], sine = sign * angles[c + 1], first = x[c], second = x[c + 1];
+
+      y[c] = first * cosine - second * sine;
+      y[c + 1] = second * cosine + first * sine;
+    }
   }
 }
 
@@ -78,47 +86,47 @@ static void
 normalise_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  gint64 channels = width_of(call->node);
-  const float *x = call->in[0], *gain = call->scratch, *bias = gain + channels,
-              *addend = call->in[GRAFT_NORM_ADDEND];
-  float *y = call->out[0], offset = call->node->params.norm.offset;
+  gint64 width = width_of(call->node), channels = graft_channels(call->node->out[0]);
+  const float *bias = call->scratch + width;
 
-  for (gint64 index = begin, at = begin * channels; index < end; index++, at += channels) {
-    const float *scale = row_of(call, GRAFT_NORM_SCALE, index),
-                *shift = row_of(call, GRAFT_NORM_SHIFT, index),
-                *angles = row_of(call, GRAFT_NORM_ANGLES, index);
-    Moments row = measure(x + at, channels, &call->node->params);
+  for (gint64 row = begin; row < end; row++) {
+    Sequel sequel = find_sequel(call, GRAFT_NORM_SCALE, GRAFT_NORM_ANGLES, row);
+    const float *x = row_at(rows_of(call, 0), row),
+                *shift = shared_at(shared_of(call, GRAFT_NORM_SHIFT), row),
+                *addend = row_at(rows_of(call, GRAFT_NORM_ADDEND), row);
+    float *y = result_at(results_of(call, 0), row);
 
-    FOR_LANES (c, n, channels) {
-      Vec unit = (load_n(x + at + c, n) - row.mean) * row.precision;
-      Vec value = unit * load_n(gain + c, n) + load_n(bias + c, n);
+    for (gint64 at = 0; at < channels; at += width) {
+      Moments moments = measure(x + at, width, &call->node->params);
 
-      if (scale != NULL)
-        value = value * (offset + load_n(scale + c, n)) + load_or_zero(shift, c, n) +
-                load_or_zero(addend, at + c, n);
-      store_n(y + at + c, n, value);
+      FOR_LANES (c, n, width) {
+        Vec unit = (load_n(x + at + c, n) - moments.mean) * moments.precision;
+        Vec value = unit * load_n(sequel.gain + c, n) + load_n(bias + c, n);
+
+        if (sequel.scale != NULL)
+          value = value * (sequel.offset + load_n(sequel.scale + c, n)) +
+                  load_or_zero(shift, c, n) + load_or_zero(addend, c, n);
+        store_n(y + at + c, n, value);
+      }
+      if (sequel.angles != NULL)
+        turn_pairs(y + at, y + at, &sequel, width, 1);
     }
-    if (angles != NULL)
-      turn_pairs(y + at, y + at, angles, channels, 1);
   }
 }
 
-/* Takes row @index of the gradient back through all that follows the normalising. */
+/* Takes the gradient back through all that follows the normalising. */
 INLINE void
-find_unit_gradient(float *dunit, const Call *call, gint64 index, gint64 channels)
+find_unit_gradient(float *dunit, const float *dy, const Sequel *sequel, gint64 width)
 {
-  const float *dy = (const float *) call->in[1] + index * channels, *gain = call->scratch,
-              *scale = row_of(call, 4, index), *angles = row_of(call, 5, index);
-
-  if (angles != NULL) {
-    turn_pairs(dunit, dy, angles, channels, -1);
+  if (sequel->angles != NULL) {
+    turn_pairs(dunit, dy, sequel, width, -1);
     dy = dunit;
   }
-  FOR_LANES (c, n, channels) {
-    Vec value = load_n(dy + c, n) * load_n(gain + c, n);
+  FOR_LANES (c, n, width) {
+    Vec value = load_n(dy + c, n) * load_n(sequel->gain + c, n);
     store_n(dunit + c, n,
-            scale != NULL ? value * (call->node->params.norm.offset + load_n(scale + c, n))
-                          : value);
+            sequel->scale != NULL ? value * (sequel->offset + load_n(sequel->scale + c, n))
+                                  : value);
   }
 }
 
@@ -126,25 +134,31 @@ static void
 derive_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  gint64 channels = width_of(call->node);
-  const float *addend = call->in[0], *x = call->in[2];
-  float *dx = call->out[0], *dunit = call->scratch + (1 + thread) * graft_round_up(channels, LINE);
+  gint64 width = width_of(call->node), channels = graft_channels(call->node->out[0]);
+  float *dunit = call->scratch + (1 + thread) * graft_round_up(width, LINE);
 
-  for (gint64 index = begin, at = begin * channels; index < end; index++, at += channels) {
-    Moments row = measure(x + at, channels, &call->node->params);
-    Vec shifts = splat(0), tilts = splat(0);
+  for (gint64 row = begin; row < end; row++) {
+    Sequel sequel = find_sequel(call, 4, 5, row);
+    const float *addend = row_at(rows_of(call, 0), row), *dy = row_at(rows_of(call, 1), row),
+                *x = row_at(rows_of(call, 2), row);
+    float *dx = result_at(results_of(call, 0), row);
 
-    find_unit_gradient(dunit, call, index, channels);
-    FOR_LANES (c, n, channels) {
-      shifts += load_n(dunit + c, n);
-      tilts += load_n(dunit + c, n) * (load_n(x + at + c, n) - row.mean);
-    }
+    for (gint64 at = 0; at < channels; at += width) {
+      Moments moments = measure(x + at, width, &call->node->params);
+      Vec shifts = splat(0), tilts = splat(0);
 
-    float shift = call->node->params.norm.uncentred ? 0 : total(shifts) / (float) channels;
-    float tilt = total(tilts) / (float) channels * row.precision * row.precision;
-    FOR_LANES (c, n, channels) {
-      Vec centred = load_n(dunit + c, n) - shift - tilt * (load_n(x + at + c, n) - row.mean);
-      store_n(dx + at + c, n, centred * row.precision + load_or_zero(addend, at + c, n));
+      find_unit_gradient(dunit, dy + at, &sequel, width);
+      FOR_LANES (c, n, width) {
+        shifts += load_n(dunit + c, n);
+        tilts += load_n(dunit + c, n) * (load_n(x + at + c, n) - moments.mean);
+      }
+
+      float shift = call->node->params.norm.uncentred ? 0 : total(shifts) / (float) width;
+      float tilt = total(tilts) / (float) width * moments.precision * moments.precision;
+      FOR_LANES (c, n, width) {
+        Vec centred = load_n(dunit + c, n) - shift - tilt * (load_n(x + at + c, n) - moments.mean);
+        store_n(dx + at + c, n, centred * moments.precision + load_or_zero(addend, at + c, n));
+      }
     }
   }
 }

@@ -12,12 +12,13 @@ G_STATIC_ASSERT(PANEL *PANEL <= PRODUCT_SCRATCH);
 static gboolean
 start_result(const Product *p)
 {
-  if (p->bias == NULL && (p->addend == NULL || p->addend == p->c))
-    return p->addend != NULL;
+  if (p->bias == NULL && (p->addend.first == NULL || p->addend.first == p->c))
+    return p->addend.first != NULL;
 
-  for (gint64 at = 0; at < p->m * p->c_stride; at += p->c_stride)
+  for (gint64 row = 0; row < p->m; row++)
     FOR_LANES (i, n, p->n)
-      store_n(p->c + at + i, n, load_or_zero(p->addend, at + i, n) + load_or_zero(p->bias, i, n));
+      store_n(p->c + row * p->c_stride + i, n,
+              load_or_zero(row_at(p->addend, row), i, n) + load_or_zero(p->bias, i, n));
   return TRUE;
 }
 
@@ -67,8 +68,8 @@ multiply_part(const void *data, gint64 index, gint64 end, int thread)
   p.a += row * (p.transpose_a ? 1 : p.a_stride);
   p.b = p.transpose_b ? stored_at(p.b, column, 0) : stored_at(p.b, 0, column);
   p.c += row * p.c_stride + column;
-  if (p.addend != NULL)
-    p.addend += row * p.c_stride + column;
+  if (p.addend.first != NULL)
+    p.addend.first += row * p.addend.pitch + column;
   if (p.bias != NULL)
     p.bias += column;
   multiply(&p, job->scratch + thread * PRODUCT_SCRATCH);
@@ -98,24 +99,60 @@ matmul_scratch(const GraftNode *node, int threads)
   return threads * PRODUCT_SCRATCH + node->params.matmul.n;
 }
 
+/* Between the rows of an operand that the product takes to be @width wide. */
+static gint64
+stride_of(const GraftTensor *operand, gint64 width)
+{
+  return operand != NULL && graft_channels(operand) == width ? graft_pitch(operand) : width;
+}
+
+/* The pieces of a stacked weight give some columns each, or else some terms of every sum. */
+static Product
+take_piece(const Call *call, Product p, int piece)
+{
+  int count = MAX(call->node->in[2]->pieces, 1);
+
+  p.b = stored_piece(call, 2, piece, p.b.stride);
+  if (p.transpose_b) {
+    p.n /= count;
+    p.c += piece * p.n;
+    p.addend.first = p.addend.first != NULL ? p.addend.first + piece * p.n : NULL;
+    p.bias = p.bias != NULL ? p.bias + piece * p.n : NULL;
+  } else {
+    p.k /= count;
+    p.a += piece * p.k;
+    p.addend = piece > 0 ? (Rows){p.c, p.c_stride} : p.addend;
+  }
+  return p;
+}
+
 static void
 run_matmul(const Call *call)
 {
-  const GraftParams *params = &call->node->params;
-  gint64 m = params->matmul.m, n = params->matmul.n, k = params->matmul.k;
-  Job job = {
-    .whole = {m, n, k, .a = call->in[1], .a_stride = params->matmul.transpose_a ? m : k,
-              .transpose_a = params->matmul.transpose_a,
-              .b = stored_input(call, 2, params->matmul.transpose_b ? k : n),
-              .transpose_b = params->matmul.transpose_b, .scale = params->matmul.scale,
-              .addend = call->in[0],
-              .bias = pack_vector(call->scratch + call->threads * PRODUCT_SCRATCH, call, 3),
-              .c = call->out[0], .c_stride = n},
-    .scratch = call->scratch,
-  };
-  gint64 blocks = cut_into_blocks(&job, call->threads);
+  const GraftNode *node = call->node;
+  gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
+  gboolean transpose_a = node->params.matmul.transpose_a,
+           transpose_b = node->params.matmul.transpose_b;
+  Product all = {m,
+                 n,
+                 k,
+                 .a = call->in[1],
+                 .a_stride = stride_of(node->in[1], transpose_a ? m : k),
+                 .transpose_a = transpose_a,
+                 .b = stored_input(call, 2, stride_of(node->in[2], transpose_b ? k : n)),
+                 .transpose_b = transpose_b,
+                 .scale = node->params.matmul.scale,
+                 .addend = {call->in[0], stride_of(node->in[0], n)},
+                 .bias = pack_vector(call->scratch + call->threads * PRODUCT_SCRATCH, call, 3),
+                 .c = call->out[0],
+                 .c_stride = stride_of(node->out[0], n)};
 
-  graft_team_run(call->team, blocks, 1, multiply_part, &job);
+  for (int piece = 0; piece < MAX(node->in[2]->pieces, 1); piece++) {
+    Job job = {take_piece(call, all, piece), .scratch = call->scratch};
+    gint64 blocks = cut_into_blocks(&job, call->threads);
+
+    graft_team_run(call->team, blocks, 1, multiply_part, &job);
+  }
 }
 
 const GraftCpuKernel ISA(matmul) = {run_matmul, matmul_scratch};

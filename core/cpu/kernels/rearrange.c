@@ -1,14 +1,30 @@
 /* Operations that only move elements. */
 #include "cpu/kernels/kernels.h"
 
-/* Some columns of an input that go to some columns of the result. A row may be a whole sample, so
- * the threads share elements rather than rows. */
+/* Some columns of an operand, when that is cut into the node's rows. */
 typedef struct {
-  Stored from;
+  gint64 width, first;
+  gint64 run, pitch; /* so many elements lie end to end, and so far from the next run */
+} Columns;
+
+/* A row may be a whole sample, so the threads share elements rather than rows. */
+typedef struct {
+  Stored from; /* its data are NULL for zeros */
   float *to;
-  gint64 width, to_stride;
+  Columns source, result;
+  gint64 width;
   gboolean adding;
 } Move;
+
+/* Where an element lies. Shortens @count to those that follow it directly. */
+static gint64
+locate(Columns columns, gint64 row, gint64 column, gint64 *count)
+{
+  gint64 index = row * columns.width + columns.first + column;
+
+  *count = MIN(*count, columns.run - index % columns.run);
+  return index / columns.run * columns.pitch + index % columns.run;
+}
 
 static void
 move_elements(const void *data, gint64 begin, gint64 end, int thread)
@@ -17,10 +33,16 @@ move_elements(const void *data, gint64 begin, gint64 end, int thread)
 
   for (gint64 count = 0; begin < end; begin += count) {
     gint64 row = begin / move->width, column = begin % move->width;
-    Stored from = stored_at(move->from, row, column);
-    float *to = move->to + row * move->to_stride + column;
 
     count = MIN(move->width - column, end - begin);
+
+    float *to = move->to + locate(move->result, row, column, &count);
+    if (move->from.data == NULL) {
+      memset(to, 0, count * sizeof(float));
+      continue;
+    }
+
+    Stored from = stored_at(move->from, 0, locate(move->source, row, column, &count));
     if (!move->adding)
       pack(to, 0, from, 1, count);
     FOR_LANES (i, n, move->adding ? count : 0)
@@ -34,14 +56,28 @@ width_of(const Call *call, const GraftTensor *tensor)
   return graft_elements(tensor) / call->node->params.slice.rows;
 }
 
-/* Takes input @index from column @from on, to the result from column @to on, as far as both go. */
+static Columns
+columns_of(const Call *call, const GraftTensor *tensor, gint64 first)
+{
+  gboolean is_dense = graft_pitch(tensor) == graft_channels(tensor);
+
+  return (Columns){width_of(call, tensor), first,
+                   is_dense ? graft_elements(tensor) : graft_channels(tensor), graft_pitch(tensor)};
+}
+
+/* Takes input @index from column @from on, to the result from column @to on, as far as both go. One
+ * that is absent is all zeros. */
 static void
 move_columns(const Call *call, int index, gint64 from, gint64 to, gboolean adding)
 {
-  gint64 source = width_of(call, call->node->in[index]),
-         result = width_of(call, call->node->out[0]);
-  Move move = {stored_at(stored_input(call, index, source), 0, from), call->out[0] + to,
-               MIN(source - from, result - to), result, adding};
+  const GraftTensor *y = call->node->out[0],
+                    *x = call->node->in[index] != NULL ? call->node->in[index] : y;
+  Move move = {{call->in[index], x->type, 0},
+               call->out[0],
+               columns_of(call, x, from),
+               columns_of(call, y, to),
+               MIN(width_of(call, x) - from, width_of(call, y) - to),
+               adding};
 
   graft_team_run(call->team, call->node->params.slice.rows * move.width, STREAM_GRAIN,
                  move_elements, &move);
@@ -63,9 +99,7 @@ run_slice(const Call *call)
 static void
 run_slice_grad(const Call *call)
 {
-  if (call->in[0] == NULL)
-    memset(call->out[0], 0, graft_bytes(call->node->out[0]));
-  else if (call->in[0] != call->out[0])
+  if (call->in[0] != call->out[0])
     move_columns(call, 0, 0, 0, FALSE);
   move_columns(call, 1, 0, call->node->params.slice.first, TRUE);
 }

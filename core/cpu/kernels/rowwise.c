@@ -1,5 +1,4 @@
 /* Operations that make each row of their result on its own, in one pass over memory. */
-#include "cpu/kernels/activation.h"
 #include "cpu/kernels/kernels.h"
 
 /* Defines a kernel by its body, which makes rows @begin to @end of @y, each @channels wide. */
@@ -24,70 +23,6 @@ input(const Call *call, int index, gint64 at)
   return (const float *) call->in[index] + at;
 }
 
-INLINE Vec
-factor_or_one(const Call *call, int index, gint64 at, gint64 n)
-{
-  return call->in[index] != NULL ? load_n(input(call, index, at), n) : splat(1);
-}
-
-ROWWISE(activate)
-{
-  GraftActivation activation = call->node->params.activation;
-  gint64 at = begin * channels;
-
-  FOR_LANES (i, n, (end - begin) * channels)
-    store_n(y + at + i, n,
-            factor_or_one(call, 1, at + i, n) *
-              activate(load_n(input(call, 0, at + i), n), activation).value);
-}
-
-ROWWISE(activate_grad)
-{
-  GraftActivation activation = call->node->params.activation;
-  gint64 at = begin * channels;
-
-  FOR_LANES (i, n, (end - begin) * channels) {
-    Vec dy = load_n(input(call, 0, at + i), n);
-    Activated x = activate(load_n(input(call, 1, at + i), n), activation);
-
-    store_n(y + at + i, n, dy * factor_or_one(call, 2, at + i, n) * x.slope);
-    if (call->out[1] != NULL)
-      store_n(call->out[1] + at + i, n, dy * x.value);
-  }
-}
-
-ROWWISE(gate)
-{
-  GraftActivation activation = call->node->params.gate.activation;
-  gint64 gate = call->node->params.gate.half * channels, value = channels - gate;
-
-  for (gint64 row = begin; row < end; row++) {
-    const float *x = input(call, 0, row * 2 * channels);
-
-    FOR_LANES (c, n, channels)
-      store_n(y + row * channels + c, n,
-              load_n(x + value + c, n) * activate(load_n(x + gate + c, n), activation).value);
-  }
-}
-
-ROWWISE(gate_grad)
-{
-  GraftActivation activation = call->node->params.gate.activation;
-  gint64 half = channels / 2, gate = call->node->params.gate.half * half, value = half - gate;
-
-  for (gint64 row = begin; row < end; row++) {
-    const float *dy = input(call, 0, row * half), *x = input(call, 1, row * channels);
-
-    FOR_LANES (c, n, half) {
-      Vec outer = load_n(dy + c, n), factor = load_n(x + value + c, n);
-      Activated gated = activate(load_n(x + gate + c, n), activation);
-
-      store_n(y + row * channels + value + c, n, outer * gated.value);
-      store_n(y + row * channels + gate + c, n, outer * factor * gated.slope);
-    }
-  }
-}
-
 INLINE void
 add(float *sum, const float *a, const float *b, gint64 count)
 {
@@ -97,8 +32,11 @@ add(float *sum, const float *a, const float *b, gint64 count)
 
 ROWWISE(add)
 {
-  gint64 at = begin * channels;
-  add(y + at, input(call, 0, at), input(call, 1, at), (end - begin) * channels);
+  Rows a = rows_of(call, 0), b = rows_of(call, 1);
+  Results sum = results_of(call, 0);
+
+  for (gint64 row = begin; row < end; row++)
+    add(result_at(sum, row), row_at(a, row), row_at(b, row), channels);
 }
 
 ROWWISE(accumulate)
@@ -107,44 +45,38 @@ ROWWISE(accumulate)
   add(y + at, y + at, input(call, 0, at), (end - begin) * channels);
 }
 
-/* Where input @index has the vector for @sample. */
-INLINE gint64
-vector_at(const Call *call, int index, gint64 sample)
-{
-  const GraftTensor *vectors = call->node->in[index];
-  return vectors != NULL && graft_batch(vectors) > 1 ? sample * graft_channels(vectors) : 0;
-}
-
 ROWWISE(modulate)
 {
-  gint64 tokens = graft_tokens(call->node->out[0]);
+  Rows addends = rows_of(call, 0), xs = rows_of(call, 1);
+  Shared scales = shared_of(call, 2), shifts = shared_of(call, 3);
+  Results results = results_of(call, 0);
   float offset = call->node->params.offset;
 
   for (gint64 row = begin; row < end; row++) {
-    gint64 at = row * channels, scale = vector_at(call, 2, row / tokens),
-           shift = vector_at(call, 3, row / tokens);
+    const float *addend = row_at(addends, row), *x = row_at(xs, row),
+                *scale = shared_at(scales, row), *shift = shared_at(shifts, row);
 
     FOR_LANES (c, n, channels)
-      store_n(y + at + c, n,
-              load_or_zero(call->in[0], at + c, n) +
-                load_n(input(call, 1, at + c), n) *
-                  (offset + load_or_zero(call->in[2], scale + c, n)) +
-                load_or_zero(call->in[3], shift + c, n));
+      store_n(result_at(results, row) + c, n,
+              load_or_zero(addend, c, n) + load_n(x + c, n) * (offset + load_or_zero(scale, c, n)) +
+                load_or_zero(shift, c, n));
   }
 }
 
 ROWWISE(sum_per_sample)
 {
   gint64 tokens = graft_rows(call->node->in[0]) / graft_rows(call->node->out[0]);
+  Rows xs = rows_of(call, 0), factors = rows_of(call, 1);
+  Results sums = results_of(call, 0);
 
-  memset(y + begin * channels, 0, (end - begin) * channels * sizeof(float));
   for (gint64 row = begin * tokens; row < end * tokens; row++) {
-    float *sum = y + row / tokens * channels;
+    const float *x = row_at(xs, row), *factor = row_at(factors, row);
+    float *sum = result_at(sums, row / tokens);
 
     FOR_LANES (c, n, channels)
       store_n(sum + c, n,
-              load_n(sum + c, n) + factor_or_one(call, 1, row * channels + c, n) *
-                                     load_n(input(call, 0, row * channels + c), n));
+              (row % tokens > 0 ? load_n(sum + c, n) : splat(0)) +
+                (factor != NULL ? load_n(factor + c, n) : splat(1)) * load_n(x + c, n));
   }
 }
 
@@ -217,16 +149,17 @@ ROWWISE(upsample_grad)
 {
   const gint64 *large = call->node->in[0]->shape.dims, *small = call->node->out[0]->shape.dims;
 
-  memset(y + begin * channels, 0, (end - begin) * channels * sizeof(float));
+  Rows dy = rows_of(call, 0);
+  Results sums = results_of(call, 0);
+
   for (gint64 pixel = begin; pixel < end; pixel++) {
     gint64 sample = pixel / (small[1] * small[2]);
     gint64 top = pixel / small[2] % small[1] * 2, left = pixel % small[2] * 2;
-    float *sum = y + pixel * channels;
+    float *sum = memset(result_at(sums, pixel), 0, channels * sizeof(float));
 
     for (gint64 row = top; row < MIN(top + 2, large[1]); row++)
       for (gint64 column = left; column < MIN(left + 2, large[2]); column++)
-        add(sum, sum, input(call, 0, ((sample * large[1] + row) * large[2] + column) * channels),
-            channels);
+        add(sum, sum, row_at(dy, (sample * large[1] + row) * large[2] + column), channels);
   }
 }
 

@@ -7,8 +7,8 @@
   X(ATTENTION, attention) X(ATTENTION_GRAD, attention_grad)                                        \
   X(GROUP_NORM, group_norm) X(GROUP_NORM_GRAD, group_norm_grad)                                    \
   X(LAYER_NORM, layer_norm) X(LAYER_NORM_GRAD, layer_norm_grad)                                    \
-  X(ACTIVATE, activate) X(ACTIVATE_GRAD, activate_grad)                                            \
-  X(GATE, gate) X(GATE_GRAD, gate_grad)                                                            \
+  X(ACTIVATE, activate) X(ACTIVATE_GRAD, activate)                                                 \
+  X(GATE, gate) X(GATE_GRAD, gate)                                                                 \
   X(ADD, add) X(MODULATE, modulate) X(SUM_PER_SAMPLE, sum_per_sample)                              \
   X(CONCAT, concat) X(SLICE, slice) X(SLICE_GRAD, slice_grad)                                      \
   X(PATCH, patch) X(UNPATCH, patch) X(ANGLES, angles) X(ROTATE, rotate)                            \

@@ -24,6 +24,8 @@ typedef struct {
   gint64 panel;                     /* output channels in one product */
   gint64 thread_scratch;
   const float *bias;
+  Rows addend;
+  Results y;
 } Winograd;
 
 /* One thread's scratch. Points lie an odd number of lines apart, to spread over the cache's sets.
@@ -118,7 +120,7 @@ static void
 transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot)
 {
   static const float padding[DEPTH];
-  const float *x = job->call->in[1];
+  const Rows x = rows_of(job->call, 1);
   const gint64 step = space->pixels_step;
   gint64 pixels[6][6] = {0};
 
@@ -129,7 +131,7 @@ transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 sl
 
     for (int i = 0; i < POINTS; i++)
       from[i / 6][i % 6] =
-        pixels[i / 6][i % 6] < 0 ? padding : x + pixels[i / 6][i % 6] * job->in_channels + depth;
+        pixels[i / 6][i % 6] < 0 ? padding : row_at(x, pixels[i / 6][i % 6]) + depth;
 
     FOR_LANES (c, n, MIN(DEPTH, job->in_channels - depth)) {
       Vec across[6][6], line[6], points[6];
@@ -197,10 +199,11 @@ static void
 write_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot, gint64 channel,
              gint64 width)
 {
-  const float *sums = space->sums + slot * job->panel, *addend = job->call->in[0];
+  const float *sums = space->sums + slot * job->panel;
   const float scale = job->call->node->params.conv.scale;
-  const gint64 step = space->sums_step, channels = job->out_channels;
-  float *y = job->call->out[0];
+  const gint64 step = space->sums_step;
+  const Rows addend = job->addend;
+  const Results y = job->y;
   gint64 pixels[6][6] = {0};
 
   locate_pixels(job, tile, 0, pixels);
@@ -218,8 +221,10 @@ write_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot, 
         line[row] = across[row][column];
       interpolate(line, values);
       for (int row = 0; row < 4 && pixels[row][column] >= 0; row++) {
-        gint64 at = pixels[row][column] * channels + channel + c;
-        store_n(y + at, n, scale * values[row] + bias + load_or_zero(addend, at, n));
+        gint64 pixel = pixels[row][column];
+        store_n(y.first + pixel * y.pitch + channel + c, n,
+                scale * values[row] + bias +
+                  load_or_zero(addend.first, pixel * addend.pitch + channel + c, n));
       }
     }
   }
@@ -315,6 +320,8 @@ run_winograd(const Call *call)
   Winograd job = describe(call->node, call->threads);
 
   job.call = call;
+  job.addend = rows_of(call, 0);
+  job.y = results_of(call, 0);
   job.bias = pack_vector(call->scratch + call->threads * job.thread_scratch, call, 3);
   graft_team_run(call->team,
                  graft_divide_up(job.tiles, job.task_tiles) *

@@ -24,10 +24,10 @@ struct Head {
   int pitch; /* in bytes */
   int tokens, size;
 
-  INLINE Head(const GraftFlashArguments &a, uint64_t tensor, int tokens)
-      : pitch(2 * a.heads * a.head_size), tokens(tokens), size(a.head_size)
+  INLINE Head(const GraftFlashArguments &a, const GraftView &tensor, int tokens)
+      : pitch(2 * (int) tensor.pitch), tokens(tokens), size(a.head_size)
   {
-    address = tensor + (int64_t) blockIdx.z * tokens * pitch + 2 * blockIdx.y * size;
+    address = tensor.address + (int64_t) blockIdx.z * tokens * pitch + 2 * blockIdx.y * size;
   }
 
   INLINE bool has(int token, int channel) const

@@ -1,30 +1,49 @@
-/* A warp takes a row, and passes over it several times; all but the first find it in cache. */
+/* A warp takes a row, or one of its groups, and passes over that several times; all but the first
+ * find it in cache. */
 #include "cuda/kernels/pack.cuh"
 
-#define FOR_ROW(at, a)                                                                       \
-  for (Place at = place_at(thread_index() / 32, threadIdx.x % 32 * PACK, a.extent.channels); \
-       at.count > 0; at = place_at(at.row, at.channel + 32 * PACK, a.extent.channels))
+/* Where a warp works. A place's channel counts from the start of the group. */
+struct Group {
+  int64_t row, shared_row; /* the second has the scale and the shift */
+  int first;
+
+  INLINE Group(const GraftLayerNormArguments &a)
+  {
+    row = thread_index() / 32 / a.groups;
+    shared_row = row / a.extent.tokens;
+    first = (thread_index() / 32 - row * a.groups) * a.extent.channels;
+  }
+
+  INLINE Place in_whole_row(Place at) const
+  {
+    return {row, first + at.channel, at.count};
+  }
+};
+
+#define FOR_ROW(at, a, group)                                                                    \
+  for (Place at = place_at(group.row, threadIdx.x % 32 * PACK, a.extent.channels); at.count > 0; \
+       at = place_at(at.row, at.channel + 32 * PACK, a.extent.channels))
 
 struct Moments {
   float mean, scale; /* 1 / deviation */
 };
 
 INLINE Moments
-measure_row(const GraftLayerNormArguments &a)
+measure_row(const GraftLayerNormArguments &a, const Group &group)
 {
   float sum = 0, squares = 0;
 
   if (!a.uncentred) {
-    FOR_ROW (at, a) {
-      Pack x = load(a.x, at);
+    FOR_ROW (at, a, group) {
+      Pack x = load(a.x, group.in_whole_row(at));
       FOR_PACK (i)
         sum += x[i];
     }
   }
 
   float mean = warp_sum(sum) / a.extent.channels;
-  FOR_ROW (at, a) {
-    Pack x = load(a.x, at);
+  FOR_ROW (at, a, group) {
+    Pack x = load(a.x, group.in_whole_row(at));
     FOR_PACK (i)
       squares += i < at.count ? (x[i] - mean) * (x[i] - mean) : 0;
   }
@@ -32,9 +51,9 @@ measure_row(const GraftLayerNormArguments &a)
 }
 
 INLINE Pack
-turn_pairs(Pack x, Pack turn, float sign)
+turn_pairs(const GraftLayerNormArguments &a, Place at, Pack x, float sign)
 {
-  Pack y;
+  Pack turn = load(a.angles, {at.row, (int) at.channel % a.head, at.count}), y;
 
   FOR_PACK (i)
     y[i] = x[i] * turn[i & ~1] + (i % 2 == 0 ? -sign : sign) * x[i ^ 1] * turn[i | 1];
@@ -47,36 +66,38 @@ layer_norm(GraftLayerNormArguments a)
   if (thread_index() / 32 >= a.extent.rows)
     return;
 
-  int64_t shared_row = thread_index() / 32 / a.extent.tokens;
-  Moments row = measure_row(a);
-  FOR_ROW (at, a) {
-    Pack x = load(a.x, at), gain = load_or(a.gain, at, 1), bias = load_or(a.bias, at, 0);
+  Group group(a);
+  Moments row = measure_row(a, group);
+  FOR_ROW (at, a, group) {
+    Pack x = load(a.x, group.in_whole_row(at)), gain = load_or(a.gain, at, 1),
+         bias = load_or(a.bias, at, 0);
 
     FOR_PACK (i)
       x[i] = (x[i] - row.mean) * row.scale * gain[i] + bias[i];
     if (a.scale.address != 0) {
-      Pack scale = load(a.scale, at.in_row(shared_row)),
-           shift = load_or(a.shift, at.in_row(shared_row), 0), addend = load_or(a.addend, at, 0);
+      Pack scale = load(a.scale, at.in_row(group.shared_row)),
+           shift = load_or(a.shift, at.in_row(group.shared_row), 0),
+           addend = load_or(a.addend, at, 0);
 
       FOR_PACK (i)
         x[i] = x[i] * (a.offset + scale[i]) + shift[i] + addend[i];
     }
     if (a.angles.address != 0)
-      x = turn_pairs(x, load(a.angles, at.in_row(shared_row)), 1);
-    store(a.y, at, x);
+      x = turn_pairs(a, at, x, 1);
+    store(a.y, group.in_whole_row(at), x);
   }
 }
 
 /* The gradient, taken back through all that follows the normalising. */
 INLINE Pack
-load_unit_gradient(const GraftLayerNormArguments &a, Place at, int64_t shared_row)
+load_unit_gradient(const GraftLayerNormArguments &a, Place at, const Group &group)
 {
-  Pack dy = load(a.dy, at), gain = load_or(a.gain, at, 1);
+  Pack dy = load(a.dy, group.in_whole_row(at)), gain = load_or(a.gain, at, 1);
 
   if (a.angles.address != 0)
-    dy = turn_pairs(dy, load(a.angles, at.in_row(shared_row)), -1);
+    dy = turn_pairs(a, at, dy, -1);
   if (a.scale.address != 0) {
-    Pack scale = load(a.scale, at.in_row(shared_row));
+    Pack scale = load(a.scale, at.in_row(group.shared_row));
 
     FOR_PACK (i)
       dy[i] *= a.offset + scale[i];
@@ -92,12 +113,12 @@ layer_norm_grad(GraftLayerNormArguments a)
   if (thread_index() / 32 >= a.extent.rows)
     return;
 
-  int64_t shared_row = thread_index() / 32 / a.extent.tokens;
-  Moments row = measure_row(a);
+  Group group(a);
+  Moments row = measure_row(a, group);
   float level = 0, tilt = 0; /* the means of dunit, and of dunit·unit */
 
-  FOR_ROW (at, a) {
-    Pack x = load(a.x, at), dunit = load_unit_gradient(a, at, shared_row);
+  FOR_ROW (at, a, group) {
+    Pack x = load(a.x, group.in_whole_row(at)), dunit = load_unit_gradient(a, at, group);
 
     FOR_PACK (i) {
       level += dunit[i];
@@ -107,12 +128,12 @@ layer_norm_grad(GraftLayerNormArguments a)
   level = a.uncentred ? 0 : warp_sum(level) / a.extent.channels;
   tilt = warp_sum(tilt) / a.extent.channels;
 
-  FOR_ROW (at, a) {
-    Pack x = load(a.x, at), dunit = load_unit_gradient(a, at, shared_row);
-    Pack dx = load_or(a.addend, at, 0);
+  FOR_ROW (at, a, group) {
+    Pack x = load(a.x, group.in_whole_row(at)), dunit = load_unit_gradient(a, at, group);
+    Pack dx = load_or(a.addend, group.in_whole_row(at), 0);
 
     FOR_PACK (i)
       dx[i] += row.scale * (dunit[i] - level - tilt * (x[i] - row.mean) * row.scale);
-    store(a.y, at, dx);
+    store(a.y, group.in_whole_row(at), dx);
   }
 }

@@ -18,6 +18,16 @@ combine(GraftCombineArguments a)
   store(a.y, at, y);
 }
 
+INLINE Pack
+plus_bias(Pack x, const GraftView &bias, Place at)
+{
+  Pack shift = load_or(bias, at, 0);
+
+  FOR_PACK (i)
+    x[i] += shift[i];
+  return x;
+}
+
 KERNEL
 activate(GraftActivateArguments a)
 {
@@ -26,7 +36,8 @@ activate(GraftActivateArguments a)
   if (at.row >= a.extent.rows)
     return;
 
-  Pack factor = load_or(a.factor, at, 1), y = apply(load(a.x, at), a.activation).value;
+  Pack factor = plus_bias(load_or(a.factor, at, 1), a.factor_bias, at);
+  Pack y = apply(plus_bias(load(a.x, at), a.bias, at), a.activation).value;
   FOR_PACK (i)
     y[i] *= factor[i];
   store(a.y, at, y);
@@ -40,8 +51,8 @@ activate_grad(GraftActivateArguments a)
   if (at.row >= a.extent.rows)
     return;
 
-  Pack dy = load(a.dy, at), factor = load_or(a.factor, at, 1);
-  Activated y = apply(load(a.x, at), a.activation);
+  Pack dy = load(a.dy, at), factor = plus_bias(load_or(a.factor, at, 1), a.factor_bias, at);
+  Activated y = apply(plus_bias(load(a.x, at), a.bias, at), a.activation);
 
   FOR_PACK (i) {
     y.slope[i] *= dy[i] * factor[i];

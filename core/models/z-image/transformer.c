@@ -115,13 +115,11 @@ attend(const GraftZTransformer *self, GraftScope scope, GraftTensor *h, const Se
 {
   GraftTensor *qkv[3];
 
-  for (int i = 0; i < 3; i++) {
-    qkv[i] = graft_linear_unbiased(graft_in(scope, "to_%c", "qkv"[i]), h, self->width);
-    if (i < 2) {
-      qkv[i] = graft_head_norm(graft_in(scope, "norm_%c", "qkv"[i]), qkv[i],
-                               self->width / self->heads, 1e-5F);
-      qkv[i] = graft_op_rotate(qkv[i], sequence->angles, FALSE);
-    }
+  graft_linears(scope, GRAFT_STRINGS("to_q", "to_k", "to_v"), h, self->width, FALSE, qkv);
+  for (int i = 0; i < 2; i++) {
+    qkv[i] = graft_head_norm(graft_in(scope, "norm_%c", "qk"[i]), qkv[i], self->width / self->heads,
+                             1e-5F);
+    qkv[i] = graft_op_rotate(qkv[i], sequence->angles, FALSE);
   }
   h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftSight){.mask = sequence->mask});
   return graft_linear_unbiased(graft_in(scope, "to_out.0"), h, self->width);

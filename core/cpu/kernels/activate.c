@@ -1,0 +1,93 @@
+/* Activations and their gradients. Whether a factor is a tensor of its own or the other half of the
+ * channels is only a matter of where its rows start. */
+#include "cpu/kernels/activation.h"
+#include "cpu/kernels/kernels.h"
+
+/* Any of the pointers may be NULL, but those to x and to its result. */
+typedef struct {
+  Rows x, factor, dy;
+  Results y, dfactor; /* with dy, y is dx */
+  const float *bias, *factor_bias;
+  gint64 channels;
+  GraftActivation activation;
+} Job;
+
+static void
+activate_rows(const void *data, gint64 begin, gint64 end, int thread)
+{
+  const Job job = *(const Job *) data;
+
+  for (gint64 row = begin; row < end; row++) {
+    const float *x = row_at(job.x, row), *factors = row_at(job.factor, row),
+                *dy = row_at(job.dy, row);
+    float *y = result_at(job.y, row), *dfactor = result_at(job.dfactor, row);
+
+    FOR_LANES (c, n, job.channels) {
+      Vec factor =
+        factors != NULL ? load_n(factors + c, n) + load_or_zero(job.factor_bias, c, n) : splat(1);
+      Activated gate = activate(load_n(x + c, n) + load_or_zero(job.bias, c, n), job.activation);
+
+      if (dy == NULL) {
+        store_n(y + c, n, factor * gate.value);
+        continue;
+      }
+
+      Vec outer = load_n(dy + c, n);
+      store_n(y + c, n, outer * factor * gate.slope);
+      if (dfactor != NULL)
+        store_n(dfactor + c, n, outer * gate.value);
+    }
+  }
+}
+
+static void
+run_job(const Call *call, const Job *job)
+{
+  const GraftTensor *y = call->node->out[0];
+  graft_team_run(call->team, graft_rows(y), rows_per_run(y), activate_rows, job);
+}
+
+static void
+run_activate(const Call *call)
+{
+  int x = call->node->op == GRAFT_OP_ACTIVATE_GRAD ? 1 : 0;
+
+  run_job(call,
+          &(Job){rows_of(call, x), rows_of(call, x + 1), x > 0 ? rows_of(call, 0) : (Rows){0},
+                 results_of(call, 0), results_of(call, 1), pack_vector(call->scratch, call, x + 2),
+                 NULL, graft_channels(call->node->out[0]), call->node->params.activation});
+}
+
+static void
+run_gate(const Call *call)
+{
+  int x = call->node->op == GRAFT_OP_GATE_GRAD ? 1 : 0;
+  gint64 half = graft_channels(call->node->in[x]) / 2, gate = call->node->params.gate.half * half;
+  const float *bias = pack_vector(call->scratch, call, x + 1);
+  Job job = {rows_of(call, x), rows_of(call, x), .y = results_of(call, 0), .channels = half,
+             .activation = call->node->params.gate.activation};
+
+  job.x.first += gate;
+  job.factor.first += half - gate;
+  if (bias != NULL) {
+    job.bias = bias + gate;
+    job.factor_bias = bias + half - gate;
+  }
+  if (x > 0) {
+    job.dy = rows_of(call, 0);
+    job.dfactor = job.y;
+    job.y.first += gate;
+    job.dfactor.first += half - gate;
+  }
+  run_job(call, &job);
+}
+
+/* For the bias, which is at most twice as wide as the result. */
+static gint64
+bias_scratch(const GraftNode *node, int threads)
+{
+  return 2 * graft_channels(node->out[0]);
+}
+
+const GraftCpuKernel ISA(activate) = {run_activate, bias_scratch};
+const GraftCpuKernel ISA(gate) = {run_gate, bias_scratch};

@@ -1,0 +1,273 @@
+/* Lets tensors lie within one another, so that slices and concatenations need no copies.
+ *
+ * Every tensor is a rectangle of rows and channels. Those that a slice, a concatenation or a sum in
+ * place ties together form a patchwork, whose outline becomes one whole. A tie is left out, and its
+ * operation copies after all, if it would lay different values on one spot, or give a pitch to an
+ * operation that takes none. It looks at the graph alone, like simplify.c. */
+#include "graph/area.h"
+#include "graph/graph.h"
+
+/* Parts start at multiples of so many elements, which keeps a card's widest loads aligned. */
+#define GRAIN 8
+
+#define ANY_BLOCK G_MAXUINT
+
+typedef struct {
+  GPtrArray *patchwork; /* the tensors that it is tied to, itself included; or NULL */
+  gboolean is_dense;    /* an operation needs its rows to lie end to end */
+  guint readers;        /* that look at its values */
+} Facts;
+
+typedef struct {
+  Facts *facts; /* by tensor id */
+  GPtrArray *patchworks;
+} Quilter;
+
+static GPtrArray *
+patchwork_of(Quilter *self, GraftTensor *tensor)
+{
+  GPtrArray **patchwork = &self->facts[tensor->id].patchwork;
+
+  if (*patchwork == NULL) {
+    *patchwork = g_ptr_array_new();
+    g_ptr_array_add(*patchwork, tensor);
+    g_ptr_array_add(self->patchworks, *patchwork);
+  }
+  return *patchwork;
+}
+
+static GraftArea
+outline(const GPtrArray *patchwork)
+{
+  GraftArea all = graft_area(patchwork->pdata[0]);
+
+  for (guint i = 1; i < patchwork->len; i++)
+    all = graft_area_around(all, graft_area(patchwork->pdata[i]));
+  return all;
+}
+
+static void
+move(GPtrArray *patchwork, GraftCorner from, GraftCorner to)
+{
+  for (guint i = 0; i < patchwork->len; i++) {
+    GraftTensor *tensor = patchwork->pdata[i];
+
+    tensor->corner.row += to.row - from.row;
+    tensor->corner.channel += to.channel - from.channel;
+  }
+}
+
+static gboolean
+may_be_part(const GraftTensor *tensor)
+{
+  return tensor->role == GRAFT_ROLE_COMPUTED && tensor->port == NULL &&
+         graft_channels(tensor) % GRAIN == 0;
+}
+
+static gboolean
+takes_pitch(const Quilter *self, const GraftTensor *tensor, GraftArea whole)
+{
+  return !self->facts[tensor->id].is_dense || graft_rows(tensor) == 1 ||
+         graft_channels(tensor) == whole.right - whole.left;
+}
+
+/* Whether @tensor's patchwork can grow to @whole. One that reaches beyond the tensor must all come
+ * from @block: tying it on would otherwise keep memory for work that is long over, or far ahead. */
+static gboolean
+may_grow(Quilter *self, GraftTensor *tensor, GraftArea whole, guint block)
+{
+  const GPtrArray *patchwork = patchwork_of(self, tensor);
+  gboolean juts = !graft_area_equal(outline(patchwork), graft_area(tensor));
+
+  for (guint i = 0; i < patchwork->len; i++) {
+    const GraftTensor *member = patchwork->pdata[i];
+
+    if (member->role != GRAFT_ROLE_COMPUTED || !takes_pitch(self, member, whole) ||
+        (juts && block != ANY_BLOCK && (block == 0 || member->producer->block != block)))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+/* Whether two patchworks meet anywhere but in @shared. */
+static gboolean
+collide(const GPtrArray *one, const GPtrArray *other, GraftArea shared)
+{
+  for (guint i = 0; i < one->len; i++) {
+    for (guint k = 0; k < other->len; k++) {
+      GraftArea both = graft_area_within(graft_area(one->pdata[i]), graft_area(other->pdata[k]));
+
+      if (!graft_area_is_empty(both) && !graft_area_equal(both, graft_area_within(both, shared)))
+        return TRUE;
+    }
+  }
+  return FALSE;
+}
+
+static void
+enter(Quilter *self, GPtrArray *patchwork, GraftTensor *tensor)
+{
+  g_ptr_array_add(patchwork, tensor);
+  self->facts[tensor->id].patchwork = patchwork;
+}
+
+static void
+merge(Quilter *self, GPtrArray *into, GPtrArray *from)
+{
+  for (guint i = 0; i < from->len; i++)
+    enter(self, into, from->pdata[i]);
+  g_ptr_array_set_size(from, 0);
+}
+
+static void
+tie_slice(Quilter *self, const GraftNode *node)
+{
+  GraftTensor *x = node->in[0], *y = node->out[0];
+  GraftCorner corner;
+
+  if (!(may_be_part(x) || (x->role == GRAFT_ROLE_INPUT && graft_channels(x) % GRAIN == 0)) ||
+      !may_be_part(y) || !graft_node_find_part(node, 0, &corner) || corner.channel % GRAIN != 0 ||
+      !takes_pitch(self, y, outline(patchwork_of(self, x))))
+    return;
+  y->corner = graft_corner_plus(x->corner, corner);
+  enter(self, patchwork_of(self, x), y);
+  self->facts[x->id].readers--;
+}
+
+static void
+tie_concatenation(Quilter *self, const GraftNode *node)
+{
+  GraftTensor *a = node->in[0], *b = node->in[1], *y = node->out[0];
+  GraftCorner corner;
+
+  if (!may_be_part(a) || !may_be_part(b) || !may_be_part(y) ||
+      !graft_node_find_part(node, 1, &corner) || patchwork_of(self, a) == patchwork_of(self, b))
+    return;
+
+  GPtrArray *first = patchwork_of(self, a), *second = patchwork_of(self, b);
+  move(second, b->corner, graft_corner_plus(a->corner, corner));
+
+  GraftArea whole = graft_area_around(outline(first), outline(second));
+  if (!may_grow(self, a, whole, node->block) || !may_grow(self, b, whole, node->block) ||
+      !takes_pitch(self, y, whole) || collide(first, second, (GraftArea){0}))
+    return;
+  y->corner = a->corner;
+  merge(self, first, second);
+  enter(self, first, y);
+  self->facts[a->id].readers--;
+  self->facts[b->id].readers--;
+}
+
+/* Whether nothing but one operation looks at any of the values in @tensor's place. */
+static gboolean
+is_expendable(Quilter *self, GraftTensor *tensor)
+{
+  const GPtrArray *patchwork = patchwork_of(self, tensor);
+
+  for (guint i = 0; i < patchwork->len; i++) {
+    const GraftTensor *member = patchwork->pdata[i];
+
+    if (graft_areas_meet(graft_area(member), graft_area(tensor)) &&
+        self->facts[member->id].readers > (member == tensor ? 1 : 0))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+/* A product adds onto its addend only where that lies. For tensors on their own, plans see to it.
+ */
+static gboolean
+tie_sum(Quilter *self, const GraftNode *node)
+{
+  GraftTensor *addend = node->in[0], *y = node->out[0];
+
+  if (addend == NULL || !may_be_part(addend) || !may_be_part(y) ||
+      !graft_node_may_overwrite(node, 0) || graft_channels(addend) != graft_channels(y))
+    return FALSE;
+
+  GPtrArray *before = patchwork_of(self, addend), *after = patchwork_of(self, y);
+  if (before == after || before->len + after->len == 2 || !is_expendable(self, addend))
+    return FALSE;
+  move(after, y->corner, addend->corner);
+
+  GraftArea whole = graft_area_around(outline(before), outline(after));
+  guint block = MIN(before->len, after->len) == 1 ? ANY_BLOCK : node->block;
+
+  if (!may_grow(self, addend, whole, block) || !may_grow(self, y, whole, block) ||
+      collide(before, after, graft_area(y)))
+    return FALSE;
+  merge(self, before, after);
+  self->facts[addend->id].readers--;
+  return TRUE;
+}
+
+static void
+gather_facts(Facts *facts, const GraftNode *node)
+{
+  for (int i = 0; i < GRAFT_N_OPERANDS; i++) {
+    const GraftTensor *operand = graft_node_operand(node, i);
+
+    if (operand != NULL) {
+      facts[operand->id].is_dense |= !graft_node_takes_pitch(node, i);
+      facts[operand->id].readers += i < GRAFT_MAX_INPUTS ? 1 : 0;
+    }
+  }
+}
+
+/* An input is its own whole, since it arrives in one piece. */
+static void
+settle(GraftGraph *graph, GPtrArray *patchwork)
+{
+  GraftTensor *first = patchwork->pdata[0], *whole = first;
+  GraftArea all = outline(patchwork);
+
+  move(patchwork, (GraftCorner){all.top, all.left}, (GraftCorner){0});
+  if (patchwork->len > 1 && first->role == GRAFT_ROLE_COMPUTED) {
+    whole = g_new(GraftTensor, 1);
+    *whole = (GraftTensor){graph, first->id, GRAFT_ROLE_COMPUTED, first->type,
+                           .shape = GRAFT_SHAPE(all.bottom - all.top, all.right - all.left)};
+    g_ptr_array_add(graph->wholes, whole);
+  }
+  for (guint i = 0; i < patchwork->len; i++)
+    if (patchwork->pdata[i] != whole)
+      ((GraftTensor *) patchwork->pdata[i])->whole = whole;
+}
+
+static gboolean
+is_product(const GraftNode *node)
+{
+  return node->op == GRAFT_OP_MATMUL || node->op == GRAFT_OP_CONV ||
+         node->op == GRAFT_OP_CONV_INPUT_GRAD;
+}
+
+void
+graft_graph_find_parts(GraftGraph *graph)
+{
+  if (graph->wholes != NULL || graph->error != NULL)
+    return;
+
+  g_autofree Facts *facts = g_new0(Facts, graph->tensors->len);
+  g_autoptr(GPtrArray) patchworks =
+    g_ptr_array_new_with_free_func((GDestroyNotify) g_ptr_array_unref);
+  GraftNode *const *nodes = (GraftNode *const *) graph->nodes->pdata;
+  Quilter self = {facts, patchworks};
+
+  graph->wholes = g_ptr_array_new_with_free_func(g_free);
+  for (guint n = 0; n < graph->nodes->len; n++)
+    gather_facts(facts, nodes[n]);
+  for (guint n = 0; n < graph->nodes->len; n++) {
+    if (nodes[n]->op == GRAFT_OP_SLICE)
+      tie_slice(&self, nodes[n]);
+    else if (nodes[n]->op == GRAFT_OP_CONCAT)
+      tie_concatenation(&self, nodes[n]);
+  }
+
+  /* A run of sums is tied from whichever of its ends is a part. */
+  for (guint n = 0; n < graph->nodes->len; n++)
+    for (const GraftNode *sum = nodes[n]; sum != NULL && is_product(sum) && tie_sum(&self, sum);)
+      sum = sum->in[0]->producer;
+
+  for (guint i = 0; i < patchworks->len; i++)
+    if (((GPtrArray *) patchworks->pdata[i])->len > 0)
+      settle(graph, patchworks->pdata[i]);
+}
