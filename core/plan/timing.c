@@ -1,5 +1,7 @@
 #include "plan/timing.h"
 
+#include "graph/int8.h"
+
 #define LAUNCH_SECONDS 3e-6
 
 double
@@ -19,6 +21,18 @@ graft_node_bytes(const GraftNode *node)
   return bytes;
 }
 
+/* Each operand is read and its codes written, before the product itself. */
+static double
+time_int8(const GraftNode *node, GraftSpeeds speeds)
+{
+  double bytes = (double) (graft_bytes(node->in[1]) + graft_elements(node->in[1]) +
+                           graft_bytes(node->in[2]) + graft_elements(node->in[2]));
+
+  return 3 * LAUNCH_SECONDS + bytes / speeds.memory +
+         MAX(graft_node_flops(node) / (speeds.int8_gain * speeds.flops),
+             (double) graft_bytes(node->out[0]) / speeds.memory);
+}
+
 /* An operation takes as long as its arithmetic or its passes over memory, whichever is slower. */
 static double
 time_operation(const GraftNode *node, GraftSpeeds speeds)
@@ -26,6 +40,8 @@ time_operation(const GraftNode *node, GraftSpeeds speeds)
   /* The backward pass of attention repeats three of its products. */
   double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1);
 
+  if (graft_is_int8(node))
+    return time_int8(node, speeds);
   return LAUNCH_SECONDS + MAX(flops / speeds.flops, graft_node_bytes(node) / speeds.memory);
 }
 

@@ -111,6 +111,17 @@ linear(Bench *bench, const int *n)
 }
 
 static GraftTensor *
+int8_linear(Bench *bench, const int *n)
+{
+  bench->graph->int8 = TRUE;
+  graft_graph_begin_block(bench->graph);
+
+  GraftTensor *y = linear(bench, n);
+  graft_graph_end_block(bench->graph);
+  return y;
+}
+
+static GraftTensor *
 conv(Bench *bench, const int *n)
 {
   GraftShape shape = GRAFT_SHAPE(n[3], n[2], 3, 3);
@@ -397,6 +408,7 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_DROPOUT] = dropout,
   [GRAFT_TRY_KRONECKER] = kronecker,
   [GRAFT_TRY_MAGNITUDES] = magnitudes,
+  [GRAFT_TRY_INT8] = int8_linear,
   [GRAFT_TRY_OPTIMISER] = anything,
 };
 
