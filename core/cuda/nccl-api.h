@@ -13,11 +13,13 @@ typedef struct {
 
 /* As the driver's calls. Two structs are never the same type, so the test puts in NVIDIA's Id. */
 /* clang-format off */
+// NOLINTBEGIN(*-macro-parentheses)
 #define GRAFT_NCCL_CALLS(X, Id)                                                                    \
   X(ncclGetUniqueId, Id *)                                                                         \
   X(ncclCommInitRank, GraftNcclComm *, int, Id, int)                                               \
   X(ncclCommAbort, GraftNcclComm)                                                                  \
   X(ncclAllReduce, const void *, void *, size_t, unsigned, unsigned, GraftNcclComm, GraftCuStream)
+// NOLINTEND(*-macro-parentheses)
 /* clang-format on */
 
 enum { GRAFT_NCCL_CONSTANTS(GRAFT_CU_CONSTANT) };

@@ -149,9 +149,10 @@ take_own_card(GraftDevice *device, const GraftOptions *options, const GraftCudaS
   int cards[GRAFT_MAX_CARDS], count = list_like_cards(options, system, cards);
   gboolean is_handed_one = system->n_cards == 1 && g_getenv("CUDA_VISIBLE_DEVICES") != NULL;
 
-  if (count == 0)
-    return graft_cuda_system_check_card(system, MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0),
-                                        error);
+  if (count == 0) {
+    graft_cuda_system_check_card(system, MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0), error);
+    return FALSE;
+  }
   if (count < options->seat.local_count && !is_handed_one)
     return graft_refuse(error,
                         _("%d replicas need a card each, and this computer has only %d like the "

@@ -414,9 +414,10 @@ graft_train_rank(const GraftOptions *options, GraftCrew *crew, const GraftChanne
                  GError **error)
 {
   GError *cause = NULL;
-  g_autoptr(GraftClaim) claim = graft_crew_leads(crew) ? graft_claim_new(options, &cause) : NULL;
+  gboolean leads = graft_crew_leads(crew);
+  g_autoptr(GraftClaim) claim = leads ? graft_claim_new(options, &cause) : NULL;
   g_auto(Trainer) self = {crew, channel};
-  GraftEvent *last = cause == NULL ? train(&self, options, &cause) : NULL;
+  GraftEvent *last = claim != NULL || !leads ? train(&self, options, &cause) : NULL;
 
   graft_crew_leave(crew, cause);
   if (cause != NULL)

@@ -41,7 +41,6 @@ typedef struct {
   GraftCrew parent;
   void *addresses[N_HANDLES]; /* NULL unless it is Open MPI */
   union {
-    void *symbols[G_N_ELEMENTS(names)];
     struct {
       CALLS(MEMBER, void *)
     } by_address;
@@ -96,14 +95,16 @@ static gboolean
 try_library(Mpi *self, const char *name)
 {
   void *library = dlopen(name, RTLD_NOW | RTLD_GLOBAL);
+  void *symbols[G_N_ELEMENTS(names)];
 
   if (library == NULL)
     return FALSE;
   for (int i = 0; i < N_HANDLES; i++)
     self->addresses[i] = dlsym(library, globals[i]);
   for (gsize i = 0; i < G_N_ELEMENTS(names); i++)
-    if ((self->symbols[i] = dlsym(library, names[i])) == NULL)
+    if ((symbols[i] = dlsym(library, names[i])) == NULL)
       return FALSE;
+  memcpy(&self->by_address, symbols, sizeof symbols);
   return TRUE;
 }
 

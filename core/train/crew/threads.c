@@ -103,6 +103,7 @@ graft_crew_run_threads(int size, GraftRankWork *work, gpointer data)
   g_autoptr(GCancellable) broken = g_cancellable_new();
   Table table = {.offers = offers, .work = work, .data = data};
 
+  g_assert(size > 0);
   g_mutex_init(&table.lock);
   g_cond_init(&table.changed);
   for (int rank = 0; rank < size; rank++) {
