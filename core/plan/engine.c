@@ -259,6 +259,12 @@ graft_engine_wait(GraftEngine *engine, GError **error)
   return engine->backend->wait(engine->backend, error);
 }
 
+GraftDeviceAddress
+graft_engine_locate_plane(const GraftEngine *engine, GraftPlane plane)
+{
+  return graft_memory_plane(engine->memory, plane);
+}
+
 void
 graft_engine_write_plane(GraftEngine *engine, GraftPlane plane, const float *values)
 {

@@ -46,6 +46,9 @@ gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const G
                              GCancellable *cancellable, GError **error);
 gboolean graft_engine_wait(GraftEngine *engine, GError **error);
 
+/* For work on a plane that no plan can do, such as a sum between cards. */
+GraftDeviceAddress graft_engine_locate_plane(const GraftEngine *engine, GraftPlane plane);
+
 /* For the planes in fp32. Only reading waits. */
 void graft_engine_write_plane(GraftEngine *engine, GraftPlane plane, const float *values);
 void graft_engine_clear_plane(GraftEngine *engine, GraftPlane plane);

@@ -219,7 +219,9 @@ graft_mpi_join(GraftLaunch launch, GError **error)
 
   if (!open_library(self, launch, error))
     return NULL;
-  self->parent = (GraftCrew){.broken = g_cancellable_new(), .gather = gather, .sum = sum};
+  self->parent.broken = g_cancellable_new();
+  self->parent.gather = gather;
+  self->parent.sum = sum;
   if (enter_world(self, launch, error))
     return (GraftCrew *) g_steal_pointer(&self);
   graft_mpi_part((GraftCrew *) g_steal_pointer(&self));
