@@ -10,6 +10,7 @@ cli = executable(
     'cli/main.c',
     'cli/profile.c',
     'cli/reports.c',
+    'cli/robot.c',
   ),
   dependencies: core,
   install: true,

@@ -48,3 +48,10 @@ gboolean import_settings(const Arguments *arguments, GError **error);
 
 /* doctor.c */
 gboolean report_doctor(const Arguments *arguments, GError **error);
+
+/* For the dataset command. */
+void print_line(const char *lead, const char *text);
+json_t *stretch_to_json(const GraftStretch *stretch);
+json_t *robot_to_json(const GraftRobot *robot); /* NULL for NULL */
+void print_stretch(const GraftItem *item);
+void print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptions *options);

@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include "base/format.h"
+#include "dataset/lerobot.h"
 #include "train/pick.h"
 
 #include <stdio.h>
@@ -16,6 +17,18 @@ static char *
 caption_of(const GraftItem *item, int line, const GraftOptions *options)
 {
   return graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, options);
+}
+
+static json_t *
+video_to_json(const GraftItem *item)
+{
+  const GraftVideo *video = item->picture->video;
+
+  if (video == NULL)
+    return json_null();
+  return json_pack("{s:i, s:f, s:f, s:s, s:i}", "frames", video->n_frames, "seconds",
+                   graft_video_duration(video), "frame_rate", 1 / video->period, "codec",
+                   video->codec, "frames_at_training_rate", item->length);
 }
 
 static json_t *
@@ -34,7 +47,7 @@ item_to_json(const GraftItem *item, const GraftOptions *options)
   }
 
   /* clang-format off */
-  return json_pack("{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f}",
+  return json_pack("{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f, s:i, s:o, s:o*}",
                    "path", graft_json_string(picture->path),
                    "width", picture->size.width, "height", picture->size.height,
                    "caption", json_array_get(captions, 0), "captions", captions,
@@ -42,7 +55,9 @@ item_to_json(const GraftItem *item, const GraftOptions *options)
                    "held_out", item->held_out,
                    "references", references,
                    "mask", picture->mask != NULL ? graft_json_string(picture->mask->path) : json_null(),
-                   "repeats", item->repeats, "weight", item->concept->weight);
+                   "repeats", item->repeats, "weight", item->concept->weight,
+                   "frames", graft_size_frames(graft_item_bucket(item)), "video", video_to_json(item),
+                   "episode", picture->stretch != NULL ? stretch_to_json(picture->stretch) : NULL);
   /* clang-format on */
 }
 
@@ -82,8 +97,9 @@ gathering_to_json(const GraftGathering *pictures, const GPtrArray *files,
     json_array_append_new(skipped, json_pack("{s:o, s:o}", "path", graft_json_string(file->path),
                                              "reason", graft_json_string(file->reason)));
   }
-  return json_pack("{s:o, s:o, s:o}", "images", items_to_json(pictures->main, options),
-                   "class_images", items_to_json(pictures->prior, options), "skipped", skipped);
+  return json_pack("{s:o, s:o, s:o, s:o*}", "images", items_to_json(pictures->main, options),
+                   "class_images", items_to_json(pictures->prior, options), "skipped", skipped,
+                   "robot", robot_to_json(pictures->main->robot));
 }
 
 /* A caption or a file's name must not be able to steer the terminal. */
@@ -98,7 +114,7 @@ printable(const char *text)
   return plain;
 }
 
-static void
+void
 print_line(const char *lead, const char *text)
 {
   g_autofree char *plain = printable(text);
@@ -113,9 +129,17 @@ print_item(const GraftItem *item, const GraftOptions *options)
   g_autofree char *name =
     printable(picture->path + strlen(folder) + !g_str_has_suffix(folder, "/"));
 
-  printf("%s  %d×%d →", name, picture->size.width, picture->size.height);
+  printf("%s  %d×%d", name, picture->size.width, picture->size.height);
+  if (picture->video != NULL)
+    printf(_(", %.1f s at %.4g frames a second"), graft_video_duration(picture->video),
+           1 / picture->video->period);
+  fputs(" →", stdout);
   for (int b = 0; b < item->n_buckets; b++)
     printf("%s %d×%d", b > 0 ? "," : "", item->buckets[b].width, item->buckets[b].height);
+  if (item->buckets[0].frames > 0)
+    printf(_(", %d of %d frames"), item->buckets[0].frames, item->length);
+  else if (picture->video != NULL)
+    fputs(_(", as a still"), stdout);
   if (item->held_out)
     fputs(_(", held out"), stdout);
   else if (item->repeats > 1)
@@ -145,7 +169,10 @@ print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
       print_line(i > 0 ? "\n" : "", line);
     }
     shown = item->concept->images;
-    print_item(item, options);
+    if (item->picture->stretch != NULL)
+      print_stretch(item);
+    else
+      print_item(item, options);
   }
   for (guint i = 0; i < skipped->len; i++) {
     const GraftSkipped *file = skipped->pdata[i];
@@ -153,27 +180,40 @@ print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
 
     print_line("", line);
   }
-  printf(_("\nPictures: %u. Skipped files: %u.\n"), pictures->main->items->len, skipped->len);
+  if (pictures->main->robot != NULL)
+    print_robot(pictures->main, skipped->len, options);
+  else
+    printf(_("\nPictures: %u. Skipped files: %u.\n"), pictures->main->items->len, skipped->len);
   if (pictures->prior != NULL)
     printf(_("Class pictures: %u, and %u to be drawn.\n"), count_items(pictures->prior),
            pictures->prior->drawn->len);
-  if (options->resolutions == NULL)
+  if (options->resolutions == NULL && pictures->main->robot == NULL)
     printf(_("The buckets are for --resolution %d.\n"), options->resolution);
+  if (pictures->form.step == 0 && graft_gathering_skips_videos(pictures))
+    puts(_("To see the videos as a video model would, set --frames, or --model to one on disk."));
   if (options->epochs > 0)
     printf(_("The epochs come to %d steps.\n"), options->steps);
 }
 
-/* That of a model on disk, or else the commonest. This command never downloads. */
-static int
-default_resolution(const GraftOptions *options)
+/* By a model on disk, or else as is commonest. This command never downloads. */
+static gboolean
+settle(GraftOptions *options, GraftClipForm *form, GError **error)
 {
+  static const GraftClipForm usual_video = {.step = 4, .frames = 33, .rate = 16};
   gboolean local = options->model != NULL && !graft_is_hub_id(options->model);
   g_autoptr(GraftModel) model =
     local
       ? graft_model_open((GraftModelSource){.model = options->model}, GRAFT_LOAD_SHAPES, NULL, NULL)
       : NULL;
 
-  return model != NULL ? model->defaults.resolution : 512;
+  graft_options_settle_resolution(options, model != NULL ? model->defaults.resolution : 512);
+  if (model != NULL)
+    *form = model->clips;
+  else if (options->images != NULL && graft_is_robot_folder(options->images))
+    *form = GRAFT_USUAL_ROBOT_FORM;
+  else if (options->frames != GRAFT_AUTO || options->frame_rate != GRAFT_AUTO)
+    *form = usual_video;
+  return graft_options_settle_clips(options, *form, error);
 }
 
 gboolean
@@ -183,10 +223,9 @@ report_dataset(const Arguments *arguments, GError **error)
   g_auto(GraftGathering) pictures = {0};
   g_autoptr(GPtrArray) skipped = g_ptr_array_new();
 
-  if (!graft_gathering_scan(&pictures, options, NULL, error))
+  if (!settle(options, &pictures.form, error) ||
+      !graft_gathering_scan(&pictures, options, NULL, error))
     return FALSE;
-  if (options->resolution == GRAFT_AUTO)
-    graft_options_settle_resolution(options, default_resolution(options));
   if (pictures.main->items->len > 0 && !graft_gathering_arrange(&pictures, options, 1, error))
     return FALSE;
 

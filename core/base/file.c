@@ -58,6 +58,13 @@ graft_file_map(const char *path, GError **error)
   return check_regular(path, G_MAXSIZE, error) ? g_mapped_file_new(path, FALSE, error) : NULL;
 }
 
+gboolean
+graft_check_not_pointer(const void *content, gsize size, GError **error)
+{
+  return size < 16 || memcmp(content, "version https://", 16) != 0 ||
+         graft_refuse(error, _("It is only a Git LFS pointer. Run “git lfs pull” in its folder"));
+}
+
 static const char *
 guess_encoding(const char *data, gsize size)
 {

@@ -9,6 +9,9 @@
 GBytes *graft_file_read(const char *path, gsize limit, GError **error);
 GMappedFile *graft_file_map(const char *path, GError **error);
 
+/* Refuses what a clone without Git LFS has in place of a large file. It gives only a reason. */
+gboolean graft_check_not_pointer(const void *content, gsize size, GError **error);
+
 /* Text as editors save it (UTF-8 or UTF-16 with or without a mark, else Windows-1252; any line
  * ends), as UTF-8 with line feeds. */
 char *graft_file_read_text(const char *path, gsize limit, GError **error);

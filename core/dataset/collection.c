@@ -59,6 +59,8 @@ graft_collection_add(GraftCollection *collection, GraftConcept *concept, GraftDa
 {
   g_ptr_array_add(collection->concepts, concept);
   g_ptr_array_add(collection->datasets, dataset);
+  if (dataset->robot != NULL)
+    collection->robot = dataset->robot;
   for (guint i = 0; i < MIN(dataset->pictures->len, most); i++)
     add_item(collection, dataset->pictures->pdata[i], concept);
 }
@@ -124,6 +126,22 @@ arrange_item(GraftItem *item, const GraftCuration *curation)
   item->held_out = FALSE;
 }
 
+/* The model decides the canvas, and the captions tell it what the views are. */
+static void
+arrange_stretch(GraftItem *item, const GraftCuration *curation)
+{
+  const GraftStretch *stretch = item->picture->stretch;
+
+  for (char **line = item->lines; *line != NULL; line++) {
+    g_autofree char *task = *line;
+    *line = graft_robot_caption(stretch->robot, curation->instruction, task);
+  }
+  item->n_buckets = 1;
+  item->buckets[0] = item->picture->size;
+  item->buckets[0].frames =
+    graft_stretch_frames(stretch, curation->lengths.frames[curation->lengths.count - 1]);
+}
+
 /* By content, so that adding or renaming files hardly changes which are held out. */
 static int
 compare_lots(const void *a, const void *b, gpointer seed)
@@ -175,7 +193,7 @@ hold_out(GraftCollection *collection, GraftCuration curation, GError **error)
   for (guint i = 0; i < drawn->len; i++)
     count_left(left, drawn->pdata[i], 1);
 
-  int usual = files >= 20 ? MIN(files / 10, 8) : 0;
+  int usual = files >= 20 ? MIN(files / 10, 8) : collection->robot != NULL && files >= 5;
   int wanted = curation.hold_out >= 0 ? curation.hold_out : usual;
   if (wanted > 0 && wanted >= files)
     return graft_refuse(error,
@@ -210,7 +228,10 @@ graft_collection_arrange(GraftCollection *collection, GraftCuration curation, GE
     ((GraftPicture *) collection->drawn->pdata[i])->size = (GraftSize){largest, largest};
   for (guint i = 0; i < collection->items->len; i++) {
     GraftItem *item = collection->items->pdata[i];
+
     arrange_item(item, &curation);
+    if (item->picture->stretch != NULL)
+      arrange_stretch(item, &curation);
     for (int b = 0; b < item->n_buckets; b++)
       collection->largest = graft_size_larger(collection->largest, item->buckets[b]);
     epoch += (guint64) item->repeats * item->n_buckets;

@@ -26,6 +26,7 @@ typedef struct {
   GPtrArray *datasets; /* GraftDataset, one for each concept */
   GPtrArray *items;    /* GraftItem, by concept and path */
   GPtrArray *drawn;    /* GraftPicture: squares that the model is to draw, and that are items too */
+  const GraftRobot *robot; /* whose episodes the items are; or NULL */
   /* Set by graft_collection_arrange(). */
   GraftSize largest; /* bucket */
   int held_out;      /* pictures, without their copies */
@@ -52,10 +53,12 @@ typedef struct {
   gboolean splits_lines;        /* each line of a caption is a variant */
   GraftResolutions resolutions;
   int multiple; /* of a bucket's sides, if 8 is not enough */
-  int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8 */
+  int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8, and of
+                 * episodes one from 5 on */
   guint64 seed;
   GraftFrameBuckets lengths; /* of clips */
   float rate;                /* of their frames, as in GraftCrop */
+  const char *instruction;   /* the pattern of a robot's captions, or NULL */
 } GraftCuration;
 
 /* Gives each item its captions and buckets, and sets some aside for validation. */

@@ -1,6 +1,6 @@
 #include "dataset/dataset.h"
 
-#include "dataset/caption.h"
+#include "dataset/lerobot.h"
 
 gboolean
 graft_dataset_skips_videos(const GraftDataset *dataset)
@@ -11,11 +11,31 @@ graft_dataset_skips_videos(const GraftDataset *dataset)
   return FALSE;
 }
 
+static gboolean
+refuse_robot(const GraftDataset *dataset, const char *folder, GError **error)
+{
+  const GraftSkipped *first = dataset->skipped->len > 0 ? dataset->skipped->pdata[0] : NULL;
+
+  if (dataset->robot == NULL)
+    return graft_refuse(error,
+                        _("“%s” is a robot’s dataset. Choose a model that learns actions, such as "
+                          "DreamZero, or set --images to a folder within it."),
+                        folder);
+  if (first == NULL)
+    return graft_refuse(error, _("“%s” has no episodes. Record some, or choose another dataset."),
+                        folder);
+  return graft_refuse(
+    error, _("No episode in “%s” can be used. Repair or replace them, starting with “%s”: %s"),
+    folder, first->path, first->reason);
+}
+
 gboolean
 graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error)
 {
   if (dataset->pictures->len > 0)
     return TRUE;
+  if (graft_is_robot_folder(folder))
+    return refuse_robot(dataset, folder, error);
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 

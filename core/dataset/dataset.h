@@ -5,16 +5,17 @@
 #include "base/progress.h"
 #include "dataset/bucket.h"
 #include "dataset/clip.h"
-#include "dataset/limits.h"
+#include "dataset/robot.h"
 
 typedef struct GraftPicture GraftPicture;
 
 struct GraftPicture {
   char *path;
-  char *own_caption;  /* from its text file or a metadata file, or ""; lines end in "\n" */
-  GraftSize size;     /* upright */
-  GraftDigest digest; /* of the file */
-  GraftVideo *video;  /* or NULL for a still */
+  char *own_caption;     /* from its text file or a metadata file, or ""; lines end in "\n" */
+  GraftSize size;        /* upright */
+  GraftDigest digest;    /* of the file */
+  GraftVideo *video;     /* or NULL for a still */
+  GraftStretch *stretch; /* or NULL, unless it is of a robot's episode; then no file has its path */
 
   /* From a folder named like "10_name class": 10, and "name class". Otherwise 1 and NULL. */
   int repeats;
@@ -41,6 +42,7 @@ typedef struct GraftDataset {
   GPtrArray *pictures; /* GraftPicture, ordered by path; each owns its mask and references */
   GPtrArray *skipped;  /* GraftSkipped */
   char *sources;       /* the folder of an edit's references; or NULL */
+  GraftRobot *robot;   /* or NULL */
 } GraftDataset;
 
 /* Any of these may lie within another. */
@@ -57,6 +59,7 @@ typedef struct {
   gboolean is_flat;   /* the folders within @images are left out */
   guint *allowance;   /* files that may still be looked at, over several searches; or NULL */
   GraftClipForm form; /* of the model, which decides whether videos count */
+  GraftRobotChoice choice;
 } GraftFolders;
 
 /* Searches the folders and those within them, and decodes every picture, so that none fails

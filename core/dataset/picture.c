@@ -15,6 +15,7 @@ graft_picture_free(GraftPicture *picture)
     graft_picture_free(picture->references[r]);
   g_clear_pointer(&picture->mask, graft_picture_free);
   g_clear_pointer(&picture->video, graft_video_free);
+  g_free(picture->stretch);
   g_free(picture->path);
   g_free(picture->own_caption);
   g_free(picture->folder_caption);
@@ -82,8 +83,21 @@ load_first_frame(const GraftPicture *picture, GraftReading reading, GError **err
 }
 
 static GraftImage *
+load_first_canvas(const GraftPicture *picture, GError **error)
+{
+  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(picture->size));
+
+  return graft_stretch_load(picture->stretch, (GraftCrop){picture->size, picture->size}, pixels,
+                            error)
+           ? graft_image_from_floats(pixels, picture->size)
+           : NULL;
+}
+
+static GraftImage *
 load(const GraftPicture *picture, GraftReading reading, GError **error)
 {
+  if (picture->stretch != NULL)
+    return load_first_canvas(picture, error);
   if (picture->video != NULL)
     return load_first_frame(picture, reading, error);
 
@@ -116,6 +130,8 @@ graft_picture_load_alpha(const GraftPicture *picture, GError **error)
 gboolean
 graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels, GError **error)
 {
+  if (picture->stretch != NULL)
+    return graft_stretch_load(picture->stretch, crop, pixels, error);
   if (picture->video != NULL) {
     gboolean ok = graft_clip_load(picture->video, crop, pixels, error);
 

@@ -1,6 +1,7 @@
 /* Finding and checking the pictures of a dataset. */
 #include "base/host.h"
 #include "dataset/caption.h"
+#include "dataset/lerobot.h"
 #include "dataset/survey.h"
 
 #include <glib/gstdio.h>
@@ -197,9 +198,33 @@ dataset_new(const char *sources)
   return g_memdup2(&dataset, sizeof dataset);
 }
 
+static GraftDataset *
+scan_robot(GraftFolders folders, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftDataset) dataset = dataset_new(NULL);
+
+  if (folders.form.chunk_actions == 0)
+    graft_dataset_skip(
+      dataset, folders.images,
+      _("It is a robot’s dataset, which only a model such as DreamZero learns from"), FALSE)
+      ->is_video = TRUE;
+  else if (!graft_is_robot_folder(folders.images))
+    return graft_refuse_null(
+      error,
+      _("“%s” is not a LeRobot dataset, which this model needs. Set --images "
+        "to the folder that holds “meta” and “data”."),
+      folders.images);
+  else if (!graft_dataset_add_robot(dataset, folders, progress, error))
+    return NULL;
+  return g_steal_pointer(&dataset);
+}
+
 GraftDataset *
 graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress, GError **error)
 {
+  if (folders.form.chunk_actions > 0 || graft_is_robot_folder(folders.images))
+    return scan_robot(folders, progress, error);
+
   g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
   g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
 
@@ -260,6 +285,7 @@ graft_dataset_free(GraftDataset *dataset)
 {
   g_ptr_array_unref(dataset->pictures);
   g_ptr_array_unref(dataset->skipped);
+  g_clear_pointer(&dataset->robot, graft_robot_free);
   g_free(dataset->sources);
   g_free(dataset);
 }

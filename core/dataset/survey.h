@@ -50,6 +50,10 @@ void graft_survey_drop_companion_folders(GraftSurvey *images, const char *folder
 void graft_survey_pair(GraftSurvey *images, GraftSurvey *sources, GraftDataset *dataset);
 void graft_survey_mask(GraftSurvey *images, GraftSurvey *masks, GraftDataset *dataset);
 
+/* In place of a survey, for a folder in LeRobot's layout. */
+gboolean graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders,
+                                 const GraftProgress *progress, GError **error);
+
 GraftPicture *graft_picture_new(const char *path);
 void graft_picture_free(GraftPicture *picture);
 

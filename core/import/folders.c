@@ -246,7 +246,7 @@ graft_importer_settle_folders(GraftImporter *importer)
 static gint64
 count_showings(const GraftOptions *options)
 {
-  g_autoptr(GPtrArray) folders = graft_list_run_folders(options);
+  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, (GraftClipForm){0});
   GraftResolutions sides = {0};
   guint allowance = MAX_COUNTED_FILES;
   gint64 showings = 0;

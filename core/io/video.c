@@ -209,7 +209,8 @@ note_file(GraftVideo *video, GError **error)
   g_autoptr(GMappedFile) readable = graft_file_map(video->path, error);
   GStatBuf status = {0};
 
-  if (readable == NULL)
+  if (readable == NULL || !graft_check_not_pointer(g_mapped_file_get_contents(readable),
+                                                   g_mapped_file_get_length(readable), error))
     return FALSE;
   g_stat(video->path, &status);
   video->bytes = status.st_size;

@@ -16,7 +16,7 @@ static inline GraftSize
 graft_options_square(const GraftOptions *options)
 {
   return (GraftSize){options->resolution, options->resolution,
-                     0};
+                     options->frames > 1 ? options->frames : 0};
 }
 
 /* The references are those of @options, or else those of @example, which may be NULL. */

@@ -43,7 +43,8 @@ count_collection(Census *census, const GraftSetup *setup, const GraftCollection 
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
     const GraftPicture *picture = item->picture;
-    gboolean wanders = options->crop == GRAFT_CROP_RANDOM || (picture->video != NULL);
+    gboolean wanders = options->crop == GRAFT_CROP_RANDOM ||
+                       (picture->video != NULL && options->clip_window != GRAFT_WINDOW_START);
     guint64 variants = MAX(wanders ? options->variants : 1, options->flip ? 2 : 1);
 
     census->captions +=

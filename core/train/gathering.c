@@ -52,7 +52,7 @@ run_folder_new(const char *key, GraftConcept *concept, gboolean ignores_masks, G
 }
 
 GPtrArray *
-graft_list_run_folders(const GraftOptions *options)
+graft_list_run_folders(const GraftOptions *options, GraftClipForm form)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
   g_autoptr(GPtrArray) named = g_ptr_array_new_with_free_func(g_free);
@@ -70,6 +70,15 @@ graft_list_run_folders(const GraftOptions *options)
 
     concept->prompt = g_strdup(options->class_prompt);
     g_ptr_array_add(folders, run_folder_new("class-images", concept, TRUE, named));
+  }
+  for (guint i = 0; i < folders->len; i++) {
+    GraftFolders *within = &((GraftRunFolder *) folders->pdata[i])->folders;
+
+    within->form = form;
+    if (form.chunk_actions > 0)
+      within->choice = (GraftRobotChoice){
+        g_intern_string(options->cameras), g_intern_string(options->state_columns),
+        g_intern_string(options->action_columns), options->relative_actions};
   }
   return folders;
 }
@@ -103,11 +112,14 @@ gboolean
 graft_gathering_assemble(GraftGathering *gathering, const GraftOptions *options,
                          GraftSupplier supplier, GError **error)
 {
-  g_autoptr(GPtrArray) folders = graft_list_run_folders(options);
+  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, gathering->form);
   guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
 
   if (!graft_options_name_pictures(options))
     return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
+  if (gathering->form.chunk_actions > 0 && (folders->len > 1 || options->class_prompt != NULL))
+    return graft_refuse(error, _("A model of actions learns from one dataset. Leave out --concept "
+                                 "and the class pictures, or merge the datasets with LeRobot."));
   gathering->main = new_collection(supplier);
   if (options->class_images != NULL || options->class_prompt != NULL)
     gathering->prior = new_collection(supplier);
@@ -154,6 +166,34 @@ graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
                                   (GraftSupplier){scan_folder, progress, .lends = FALSE}, error);
 }
 
+static gboolean
+skips_videos(const GraftCollection *collection)
+{
+  for (guint i = 0; collection != NULL && i < collection->datasets->len; i++)
+    if (graft_dataset_skips_videos(collection->datasets->pdata[i]))
+      return TRUE;
+  return FALSE;
+}
+
+gboolean
+graft_gathering_skips_videos(const GraftGathering *gathering)
+{
+  return skips_videos(gathering->main) || skips_videos(gathering->prior);
+}
+
+gboolean
+graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *options, GraftClipForm form,
+                      const GraftProgress *progress, GError **error)
+{
+  gboolean is_new = gathering->form.step == 0 && form.step > 0;
+
+  gathering->form = form;
+  if (!is_new || (form.chunk_actions == 0 && !graft_gathering_skips_videos(gathering)))
+    return TRUE;
+  graft_gathering_clear(gathering);
+  return graft_gathering_scan(gathering, options, progress, error);
+}
+
 void
 graft_gathering_clear(GraftGathering *gathering)
 {
@@ -181,10 +221,38 @@ graft_options_settle_resolution(GraftOptions *options, int usual)
     options->resolution = resolutions.sides[resolutions.count - 1];
 }
 
+gboolean
+graft_options_settle_clips(GraftOptions *options, GraftClipForm form, GError **error)
+{
+  int step = form.chunk_frames > 0 ? form.chunk_frames : form.step;
+  int least = form.chunk_frames + 1;
+
+  if (form.step == 0) {
+    options->frames = GRAFT_AUTO;
+    options->frame_rate = GRAFT_AUTO;
+    return TRUE;
+  }
+  if (options->frames == GRAFT_AUTO)
+    options->frames = form.frames;
+  if (options->frame_rate == GRAFT_AUTO)
+    options->frame_rate = form.rate;
+  if (form.chunk_actions > 0 && options->frames > form.frames)
+    return graft_refuse(error, _("This model takes at most %d frames. Lower --frames."),
+                        form.frames);
+
+  int below = MAX(options->frames - (options->frames - 1) % step, least);
+  return options->frames == below ||
+         graft_refuse(error,
+                      _("This model needs --frames to be one more than a multiple of %d, such as "
+                        "%d or %d."),
+                      step, below, below + step);
+}
+
 static gboolean
 count_steps(const GraftCollection *collection, GraftOptions *options, GError **error)
 {
-  g_autoptr(GraftDealer) dealer = graft_dealer_new(collection, options->batch_size, options->seed);
+  g_autoptr(GraftDealer) dealer =
+    graft_dealer_new(collection, graft_options_global_batch(options), options->seed);
   gint64 steps =
     graft_divide_up((gint64) options->epochs * graft_dealer_length(dealer), options->accumulate);
   int most = (int) graft_option_find("steps", NULL)->range.most;
@@ -207,6 +275,12 @@ graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int mu
                             .seed = options->seed};
   gboolean has_masks = graft_collection_has_masks(gathering->main);
 
+  curation.instruction = options->instruction_template;
+  curation.rate = options->retime ? (float) options->frame_rate : 0;
+  if (gathering->form.step > 0 &&
+      !graft_frame_buckets_make(options->frame_buckets, options->frames, gathering->form.step,
+                                &curation.lengths, error))
+    return FALSE;
   if (gathering->prior != NULL && !graft_collection_arrange(gathering->prior, curation, error))
     return FALSE;
   curation.prompt = options->prompt;

@@ -7,6 +7,7 @@
 typedef struct {
   GraftCollection *main;  /* --images and the concepts */
   GraftCollection *prior; /* the class pictures, or NULL */
+  GraftClipForm form;     /* of the model that they were scanned for */
 } GraftGathering;
 
 static inline gboolean
@@ -25,7 +26,7 @@ typedef struct {
 } GraftRunFolder;
 
 /* A GraftRunFolder for each of those concepts, and then one for `class-images` if that is set. */
-GPtrArray *graft_list_run_folders(const GraftOptions *options);
+GPtrArray *graft_list_run_folders(const GraftOptions *options, GraftClipForm form);
 
 static inline gboolean
 graft_run_folder_is_for_class(const GraftRunFolder *folder)
@@ -42,18 +43,28 @@ typedef struct {
   gboolean lends; /* the datasets stay its own */
 } GraftSupplier;
 
-/* Clear @gathering also if this fails. */
+/* For the form that @gathering has. Clear it also if this fails. */
 gboolean graft_gathering_assemble(GraftGathering *gathering, const GraftOptions *options,
                                   GraftSupplier supplier, GError **error);
 
 /* Scans every folder. A concept without pictures is left for graft_collection_check(). */
 gboolean graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
                               const GraftProgress *progress, GError **error);
+
+/* A first scan is for stills, since it comes before the model is known. This scans again if that
+ * has passed over videos which a model of @form learns from. */
+gboolean graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *options,
+                               GraftClipForm form, const GraftProgress *progress, GError **error);
+gboolean graft_gathering_skips_videos(const GraftGathering *gathering);
+
 void graft_gathering_clear(GraftGathering *gathering);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftGathering, graft_gathering_clear)
 
 /* Settles a resolution of auto: the largest of the several, or else @usual. */
 void graft_options_settle_resolution(GraftOptions *options, int usual);
+
+/* Settles the frames and their rate. For a model of pictures they become auto. */
+gboolean graft_options_settle_clips(GraftOptions *options, GraftClipForm form, GError **error);
 
 /* Arranges the pictures for @options, and settles those that depend on them: the hold-out, the
  * masked loss, and the steps that the epochs come to. */

@@ -2,6 +2,7 @@
 
 static const char *const toggle[] = {"auto", "on", "off", NULL};
 static const char *const crops[] = {"random", "center", NULL};
+static const char *const windows[] = {"random", "start", NULL};
 static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
 static const char *const schedules[] = {"constant",        "linear",     "cosine",
                                         "cosine-restarts", "polynomial", NULL};
@@ -137,6 +138,10 @@ const GraftOption graft_option_table[] = {
    .help = N_("A folder, file or Hugging Face id to use instead of the model’s own text encoder.")},
   {OPTION("vae", SOURCE, vae, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("VAE"),
    .help = N_("A folder, file or Hugging Face id to use instead of the model’s own VAE.")},
+  {OPTION("image-encoder", SOURCE, image_encoder, MODEL), RECIPE | SAMPLE | ADVANCED, "",
+   N_("Image encoder"),
+   .help = N_("For image-to-video: a folder, file or Hugging Face id to use instead of the model’s "
+              "own image encoder.")},
   {OPTION("tokenizer", SOURCE, tokenizer, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Tokenizer"),
    .help = N_("A folder or Hugging Face id with the tokenizer. A model in a single file has none, "
               "and otherwise gets its family’s from Hugging Face.")},
@@ -216,6 +221,42 @@ const GraftOption graft_option_table[] = {
   {OPTION("unmasked-weight", REAL, unmasked_weight, PICTURES), RECIPE | ADVANCED, "0",
    N_("Weight outside masks"), N_("How much the black parts of a mask still count."),
    .range = {0, 1}, .applies = may_mask},
+
+  {OPTION("frames", INT, frames, CLIPS), RECIPE | SAMPLE | AUTO, "auto", N_("Frames"),
+   N_("For video models: the length of clips and samples, such as 17, 33 or 81. Auto is the "
+      "model’s own, and 1 gives stills."), .range = {1, GRAFT_MAX_FRAMES}},
+  {OPTION("frame-rate", REAL, frame_rate, CLIPS), RECIPE | SAMPLE | AUTO, "auto", N_("Frame rate"),
+   N_("Frames a second, of clips and samples. Auto is the model’s own."), .range = {1, 240}},
+  {OPTION("retime", SWITCH, retime, CLIPS), RECIPE | ADVANCED, "on", N_("Keep the speed of motion"),
+   .help = N_("Drops or repeats frames to reach the frame rate. Off takes every frame of a video, "
+              "which slows down those of a higher rate.")},
+  {OPTION("frame-buckets", TEXT, frame_buckets, CLIPS), RECIPE | ADVANCED, "", N_("Shorter clips"),
+   .help = N_("The lengths for videos that are too short, such as “9, 17”. Without any, Graft "
+              "chooses them.")},
+  {OPTION("clip-window", CHOICE, clip_window, CLIPS), RECIPE | ADVANCED, "random",
+   N_("Part of a long video"),
+   N_("Whether each variant of a video starts somewhere else, or all start at its beginning."),
+   .choices = windows},
+
+  {OPTION("cameras", TEXT, cameras, ROBOT), RECIPE, "", N_("Cameras"),
+   .help = N_("For a LeRobot dataset: up to three, between commas, for the top left, bottom left "
+              "and top right view. Without any, Graft chooses by their names.")},
+  {OPTION("state-columns", TEXT, state_columns, ROBOT), RECIPE, "", N_("State"),
+   .help = N_("The columns that make up the robot’s state, between commas, each perhaps with a "
+              "range such as [0:6]. Without any, it is observation.state.")},
+  {OPTION("action-columns", TEXT, action_columns, ROBOT), RECIPE, "", N_("Actions"),
+   .help = N_("The columns that make up an action, written in the same way. Without any, it is "
+              "action.")},
+  {OPTION("relative-actions", CHOICE, relative_actions, ROBOT), RECIPE, "auto",
+   N_("Relative actions"),
+   N_("Learns actions as offsets from the state at the start of their chunk. Auto does so for "
+      "those that follow a value of the state."), .choices = toggle},
+  {OPTION("instruction-template", TEXT, instruction_template, ROBOT), RECIPE | ADVANCED, "",
+   N_("Instruction template"),
+   .help = N_("The caption of an episode, with [task] for its instruction. Without one, it "
+              "describes the views as DreamZero’s captions do.")},
+  {OPTION("augment", SWITCH, augment, ROBOT), RECIPE | ADVANCED, "on", N_("Vary the views"),
+   .help = N_("Shifts each camera’s view a little, and changes its colours, at every step.")},
 
   {OPTION("class-prompt", TEXT, class_prompt, PRIOR), RECIPE | ADVANCED, "", N_("Class prompt"),
    .help = N_("What the model should not forget, such as “a photo of a dog”. Each batch is joined "
@@ -487,10 +528,11 @@ const char *
 graft_option_group_title(GraftOptionGroup group)
 {
   static const char *const titles[GRAFT_N_GROUPS] = {
-    N_("Model"),      N_("Pictures"),       N_("Prior preservation"),
-    N_("Output"),     N_("Adapter"),        N_("Training"),
-    N_("Optimiser"),  N_("Noise"),          N_("Device and memory"),
-    N_("Validation"), N_("This call only"),
+    N_("Model"),          N_("Pictures"),           N_("Clips"),
+    N_("Robot"),          N_("Prior preservation"), N_("Output"),
+    N_("Adapter"),        N_("Training"),           N_("Optimiser"),
+    N_("Noise"),          N_("Device and memory"),  N_("Validation"),
+    N_("This call only"),
   };
   return _(titles[group]);
 }

@@ -31,6 +31,7 @@ typedef enum {
 typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS } GraftCaptionLines;
 typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
 typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
+typedef enum { GRAFT_WINDOW_RANDOM, GRAFT_WINDOW_START } GraftClipWindow;
 
 typedef enum {
   GRAFT_DEVICE_AUTO,
@@ -54,7 +55,7 @@ typedef struct {
 
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
-  char *model, *text_encoder, *vae, *tokenizer;
+  char *model, *text_encoder, *vae, *image_encoder, *tokenizer;
   int weights; /* GraftStorage */
 
   GraftTuning tuning;
@@ -76,6 +77,17 @@ typedef struct {
   int masking; /* GraftMasking */
   char *masks;
   double unmasked_weight;
+
+  int frames;
+  char *frame_buckets;
+  double frame_rate;
+  gboolean retime;
+  int clip_window; /* GraftClipWindow */
+
+  char *cameras, *state_columns, *action_columns; /* names between commas */
+  int relative_actions;                           /* GraftToggle */
+  char *instruction_template;
+  gboolean augment;
 
   char *class_images, *class_prompt;
   int class_count;
@@ -152,6 +164,8 @@ typedef enum {
 typedef enum {
   GRAFT_GROUP_MODEL,
   GRAFT_GROUP_PICTURES,
+  GRAFT_GROUP_CLIPS,
+  GRAFT_GROUP_ROBOT,
   GRAFT_GROUP_PRIOR,
   GRAFT_GROUP_OUTPUT,
   GRAFT_GROUP_ADAPTER,

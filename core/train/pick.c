@@ -3,6 +3,12 @@
 #include "dataset/caption.h"
 #include "dataset/wording.h"
 
+static int
+count_variants(const GraftOptions *options)
+{
+  return MAX(options->variants, options->flip ? 2 : 1);
+}
+
 GraftPick
 graft_pick_draw(GraftShowing showing, const GraftOptions *options, guint64 seed, gint64 index,
                 int slot)
@@ -10,12 +16,14 @@ graft_pick_draw(GraftShowing showing, const GraftOptions *options, guint64 seed,
   GraftRandom variants = graft_random(seed, GRAFT_DRAW_VARIANT, index, slot);
   GraftPick pick = {
     showing,
-    (int) graft_random_below(variants, 0, MAX(options->variants, options->flip ? 2 : 1)),
+    (int) graft_random_below(variants, 0, count_variants(options)),
     {(int) graft_random_below(variants, 1, g_strv_length(showing.item->lines)),
      options->shuffle_tags ? (int) graft_random_below(variants, 2, options->variants)
                            : GRAFT_NO_SHUFFLE},
   };
 
+  if (showing.item->picture->stretch != NULL) /* which is never cached */
+    pick.variant = (int) graft_random_below(variants, 0, G_MAXINT);
   if (graft_random_uniform(graft_random(seed, GRAFT_DRAW_CAPTION_DROPOUT, index, slot), 0) <
       options->caption_dropout)
     pick.wording = (GraftWording){GRAFT_NO_CAPTION, GRAFT_NO_SHUFFLE};
@@ -28,16 +36,52 @@ graft_pick_plain(const GraftItem *item)
   return (GraftPick){{item, graft_item_bucket(item)}, -1, {0, GRAFT_NO_SHUFFLE}};
 }
 
+static int
+place_in_time(const GraftPick *pick, const GraftOptions *options, GraftRandom place)
+{
+  int spare = pick->showing.item->length - graft_size_frames(pick->showing.bucket);
+
+  if (options->clip_window == GRAFT_WINDOW_START)
+    return 0;
+  return pick->variant < 0 ? spare / 2
+                           : graft_clip_start(spare, pick->variant, count_variants(options), place);
+}
+
+/* Never mirrored, since the actions would no longer fit. */
+static GraftCrop
+crop_stretch(const GraftPick *pick, const GraftOptions *options, GraftRandom place)
+{
+  const GraftPicture *picture = pick->showing.item->picture;
+  int spare = graft_stretch_spare(picture->stretch, pick->showing.bucket.frames);
+  GraftCrop crop = {picture->size, pick->showing.bucket, .start = spare / 2};
+
+  if (pick->variant >= 0) {
+    crop.start = (int) graft_random_below(place, 2, spare + 1);
+    crop.jitter = options->augment ? 1 + graft_random_below(place, 3, G_MAXINT) : 0;
+  }
+  return crop;
+}
+
 /* One draw places every crop, so a reference stays in step with its target at any scale. */
 GraftCrop
 graft_pick_crop(const GraftPick *pick, const GraftPicture *picture, const GraftOptions *options)
 {
   GraftRandom place = graft_random(options->seed, GRAFT_DRAW_CROP, pick->variant,
                                    pick->showing.item->picture->digest.low);
+
+  if (picture->stretch != NULL)
+    return crop_stretch(pick, options, place);
+
   gboolean wanders = pick->variant >= 0 && options->crop == GRAFT_CROP_RANDOM;
   GraftCrop crop = graft_bucket_crop(picture->size, pick->showing.bucket, wanders ? &place : NULL);
 
   crop.flip = options->flip && pick->variant % 2 == 1;
+  if (picture->video != NULL) {
+    crop.start = place_in_time(pick, options, place);
+    crop.rate = pick->showing.item->rate;
+  } else if (picture != pick->showing.item->picture) {
+    crop.size.frames = 0;
+  }
   return crop;
 }
 

@@ -171,7 +171,8 @@ graft_run_source_path(const GraftOptions *options, int index)
 char *
 graft_run_sample_path(const GraftOptions *options, int step, int index)
 {
-  return g_strdup_printf("%s/samples/step-%06d-%d.png", options->output, step, index + 1);
+  return g_strdup_printf("%s/samples/step-%06d-%d.%s", options->output, step, index + 1,
+                         options->frames > 1 ? "webp" : "png");
 }
 
 static int

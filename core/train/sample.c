@@ -138,7 +138,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
         NULL)
     return NULL;
   if (!graft_options_resolve(options, model, device, error) ||
-      !check_output(options->output, FALSE, error))
+      !check_output(options->output, options->frames > 1, error))
     return NULL;
 
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);

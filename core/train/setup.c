@@ -16,6 +16,7 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
       _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
   return graft_model_open((GraftModelSource){options->model, options->text_encoder, options->vae,
                                              options->tuning, .tokenizer = options->tokenizer,
+                                             .image_encoder = options->image_encoder,
                                              .storage = options->weights},
                           depth, progress, error);
 }
@@ -45,6 +46,8 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, const Graf
     options->cache_text = GRAFT_TOGGLE_ON;
   graft_device_resolve(device, options);
   options->automatic = automatic;
+  if (!graft_options_settle_clips(options, model->clips, error))
+    return FALSE;
   if (options->tuning.min_timestep >= options->tuning.max_timestep)
     return graft_refuse(error,
                         _("--min-timestep %d leaves nothing below --max-timestep %d. Lower it."),
@@ -139,11 +142,15 @@ has_references(const GraftSetup *setup)
 /* Without references of its own, an edit is drawn from those of the first picture that is probed.
  */
 static gboolean
-arrange_pictures(GraftSetup *setup, GError **error)
+arrange_pictures(GraftSetup *setup, const GraftProgress *progress, GError **error)
 {
   GraftOptions *options = setup->options;
   const GraftItem *example = NULL;
 
+  if (setup->pictures.main != NULL &&
+      (!graft_gathering_adapt(&setup->pictures, options, setup->model->clips, progress, error) ||
+       !graft_collection_check(setup->pictures.main, error)))
+    return FALSE;
   if (has_references(setup) && !setup->model->edits)
     return graft_refuse(error,
                         _("%s takes no reference pictures. Leave out --reference-images and any "
@@ -172,7 +179,7 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
   if (setup->model == NULL ||
       !graft_extras_open(&setup->extras, options, setup->model, depth, progress, error) ||
       !graft_options_resolve(options, setup->model, setup->device, error) ||
-      !arrange_pictures(setup, error))
+      !arrange_pictures(setup, progress, error))
     return FALSE;
 
   setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model, progress, error);
@@ -222,7 +229,8 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   setup->given = graft_options_copy(options);
   if (graft_options_name_pictures(options) &&
       (!graft_gathering_scan(&setup->pictures, options, progress, error) ||
-       !graft_collection_check(setup->pictures.main, error)))
+       (!graft_gathering_skips_videos(&setup->pictures) &&
+        !graft_collection_check(setup->pictures.main, error))))
     return NULL;
 
   /* Whatever can be refused is refused before gigabytes are downloaded. */

@@ -113,7 +113,7 @@ gboolean
 graft_sample_save(const GraftImage *image, const GraftOptions *options, const char *path,
                   GError **error)
 {
-  return image->size.frames > 0 ? graft_animation_save(image, 16, path, error)
+  return image->size.frames > 0 ? graft_animation_save(image, options->frame_rate, path, error)
                                 : graft_image_save_png(image, path, error);
 }
 

@@ -79,7 +79,7 @@ find_shelf(const GPtrArray *shelves, const char *key, GraftFolders folders)
 GPtrArray *
 graft_shelves_list(const GraftOptions *options)
 {
-  g_autoptr(GPtrArray) folders = graft_list_run_folders(options);
+  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, (GraftClipForm){0});
   GPtrArray *shelves = g_ptr_array_new_with_free_func(shelf_unref);
 
   for (guint i = 0; i < folders->len; i++) {

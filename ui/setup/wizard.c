@@ -37,7 +37,8 @@ step_of(const GraftOption *option)
     [GRAFT_GROUP_ADAPTER] = TRAINING,  [GRAFT_GROUP_TRAINING] = TRAINING,
     [GRAFT_GROUP_OPTIMISER] = N_STEPS, [GRAFT_GROUP_NOISE] = N_STEPS,
     [GRAFT_GROUP_DEVICE] = DEVICE,     [GRAFT_GROUP_VALIDATION] = REVIEW,
-    [GRAFT_GROUP_CALL] = N_STEPS,
+    [GRAFT_GROUP_CALL] = N_STEPS,      [GRAFT_GROUP_CLIPS] = N_STEPS,
+    [GRAFT_GROUP_ROBOT] = N_STEPS,
   };
 
   if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger", "concept"),

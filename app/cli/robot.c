@@ -1,0 +1,126 @@
+/* What the dataset command tells of a robot's episodes. */
+#include "cli.h"
+
+#include "train/pick.h"
+
+#include <stdio.h>
+
+json_t *
+stretch_to_json(const GraftStretch *stretch)
+{
+  return json_pack("{s:i, s:i, s:i, s:o}", "index", stretch->episode->index, "first_step",
+                   stretch->first, "steps", stretch->count, "table",
+                   graft_json_string(stretch->episode->table));
+}
+
+static json_t *
+signals_to_json(const GraftSignals *signals)
+{
+  json_t *list = json_array();
+
+  for (const GraftSignalPart *part = signals->parts; part < signals->parts + signals->n_parts;
+       part++) {
+    for (int i = part->first; i < part->first + part->count; i++) {
+      GraftSpread spread = signals->spreads[i];
+
+      /* clang-format off */
+      json_array_append_new(list, json_pack("{s:o, s:o, s:b, s:f, s:f, s:f, s:f, s:f, s:f}",
+                                            "name", graft_json_string(signals->names[i]),
+                                            "part", graft_json_string(part->name), "relative", part->relative,
+                                            "min", spread.min, "max", spread.max, "mean", spread.mean,
+                                            "std", spread.deviation, "q01", spread.low, "q99", spread.high));
+      /* clang-format on */
+    }
+  }
+  return list;
+}
+
+static gint64
+count_steps(const GraftRobot *robot)
+{
+  gint64 steps = 0;
+
+  for (guint i = 0; i < robot->episodes->len; i++)
+    steps += ((const GraftEpisode *) robot->episodes->pdata[i])->length;
+  return steps;
+}
+
+json_t *
+robot_to_json(const GraftRobot *robot)
+{
+  if (robot == NULL)
+    return NULL;
+
+  json_t *cameras = json_array();
+  for (int c = 0; robot->cameras[c] != NULL; c++)
+    json_array_append_new(cameras, json_pack("{s:s, s:i, s:i}", "name", robot->cameras[c], "width",
+                                             robot->view_sizes[c].width, "height",
+                                             robot->view_sizes[c].height));
+  /* clang-format off */
+  return json_pack("{s:s, s:s, s:f, s:i, s:I, s:o, s:o, s:o}",
+                   "version", robot->version, "type", robot->kind, "rate", robot->rate,
+                   "episodes", (int) robot->episodes->len, "steps", (json_int_t) count_steps(robot),
+                   "cameras", cameras,
+                   "state", signals_to_json(&robot->states), "action", signals_to_json(&robot->actions));
+  /* clang-format on */
+}
+
+void
+print_stretch(const GraftItem *item)
+{
+  const GraftStretch *stretch = item->picture->stretch;
+
+  printf(_("Episode %d, steps %d to %d → %d frames"), stretch->episode->index, stretch->first,
+         stretch->first + stretch->count - 1, item->buckets[0].frames);
+  if (item->held_out)
+    fputs(_(", held out"), stdout);
+  else if (item->repeats > 1)
+    printf(_(", %d times"), item->repeats);
+  putchar('\n');
+  print_line("    ",
+             *item->picture->own_caption != '\0' ? item->picture->own_caption : _("(no caption)"));
+}
+
+static void
+print_signals(const GraftRobot *robot, const GraftSignals *signals, const char *title)
+{
+  printf("%s\n", title);
+  for (const GraftSignalPart *part = signals->parts; part < signals->parts + signals->n_parts;
+       part++) {
+    g_autofree char *heading = part->relative
+                                 ? g_strdup_printf(_("%s, relative to %s"), part->name,
+                                                   robot->states.parts[part->partner].name)
+                                 : g_strdup(part->name);
+
+    print_line("  ", heading);
+    for (int i = part->first; i < part->first + part->count; i++) {
+      printf("    %10.4g … %-10.4g", signals->spreads[i].low, signals->spreads[i].high);
+      print_line(" ", signals->names[i]);
+    }
+  }
+}
+
+void
+print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptions *options)
+{
+  const GraftRobot *robot = collection->robot;
+  const char *places[] = {robot->cameras[1] != NULL ? _("Top left") : _("Camera"), _("Bottom left"),
+                          _("Top right")};
+
+  putchar('\n');
+  for (int c = 0; robot->cameras[c] != NULL; c++) {
+    printf("%s: %d×%d", places[c], robot->view_sizes[c].width, robot->view_sizes[c].height);
+    print_line(", ", robot->cameras[c]);
+  }
+  if (collection->items->len > 0) {
+    g_autofree char *caption =
+      graft_item_caption(collection->items->pdata[0], (GraftWording){0, GRAFT_NO_SHUFFLE}, options);
+
+    print_signals(robot, &robot->states, _("State, from the 1st to the 99th percentile:"));
+    print_signals(robot, &robot->actions, _("Actions, from the 1st to the 99th percentile:"));
+    print_line(_("The first caption: "), caption);
+  }
+  printf(_("\nEpisodes: %u, with %.0f steps at %.4g a second. Held out: %d. Skipped: %u.\n"),
+         robot->episodes->len, (double) count_steps(robot), robot->rate, collection->held_out,
+         n_skipped);
+}

@@ -1,0 +1,135 @@
+/* A robot's dataset as training sees it: a picture for each stretch of an episode. */
+#include "dataset/robot/steps.h"
+#include "dataset/survey.h"
+#include "io/ffmpeg.h"
+
+#include <math.h>
+
+static void
+signals_clear(GraftSignals *signals)
+{
+  for (int p = 0; p < signals->n_parts; p++) {
+    g_free(signals->parts[p].name);
+    g_free(signals->parts[p].column);
+  }
+  g_free(signals->parts);
+  g_strfreev(signals->names);
+  g_free(signals->spreads);
+}
+
+void
+graft_robot_free(GraftRobot *robot)
+{
+  g_free(robot->version);
+  g_free(robot->kind);
+  g_strfreev(robot->cameras);
+  signals_clear(&robot->states);
+  signals_clear(&robot->actions);
+  g_ptr_array_unref(robot->episodes);
+  g_hash_table_unref(robot->videos);
+  g_free(robot);
+}
+
+static GraftRobot *
+robot_new(const GraftLerobot *source, GraftClipForm form)
+{
+  const char *kind = graft_json_get_string(source->info, "robot_type");
+  GraftRobot robot = {
+    g_strdup(source->version),
+    g_strdup(kind != NULL ? kind : ""),
+    source->rate,
+    form,
+    "yam",
+    .states.spreads = g_new0(GraftSpread, form.state_width),
+    .actions.spreads = g_new0(GraftSpread, form.action_width),
+    .episodes = g_ptr_array_new_with_free_func((GDestroyNotify) graft_episode_free),
+    .videos =
+      g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) graft_video_free),
+  };
+
+  return g_memdup2(&robot, sizeof robot);
+}
+
+/* It repeats so often that an epoch shows about every step once. */
+static void
+add_stretch(GraftDataset *dataset, const char *folder, GraftStretch stretch, const char *task)
+{
+  const GraftClipForm *form = &stretch.robot->form;
+  g_autofree char *name =
+    g_strdup_printf(stretch.count < stretch.episode->length ? "episode-%06d@%d" : "episode-%06d",
+                    stretch.episode->index, stretch.first);
+  g_autofree char *path = g_build_filename(folder, name, NULL);
+
+  if (stretch.count <= form->chunk_actions) {
+    g_autofree char *reason =
+      g_strdup_printf(_("It has %d steps with one instruction, and a chunk takes %d"),
+                      stretch.count, form->chunk_actions + 1);
+
+    graft_dataset_skip(dataset, path, reason, FALSE);
+    return;
+  }
+
+  GraftPicture *picture = graft_picture_new(path);
+  double window =
+    stretch.count - graft_stretch_spare(&stretch, graft_stretch_frames(&stretch, form->frames));
+
+  picture->own_caption = g_strdup(task != NULL ? task : "");
+  picture->size = (GraftSize){form->canvas_width, form->canvas_height};
+  picture->digest = stretch.episode->digest;
+  picture->repeats = (int) MIN(lround(stretch.count / window), GRAFT_MAX_REPEATS);
+  picture->stretch = g_memdup2(&stretch, sizeof stretch);
+  g_ptr_array_add(dataset->pictures, picture);
+}
+
+static void
+add_stretches(GraftDataset *dataset, const char *folder, const GraftEpisode *episode,
+              GHashTable *tasks)
+{
+  for (int first = 0, end = 0; first < episode->length; first = end) {
+    const char *task = g_hash_table_lookup(tasks, GINT_TO_POINTER(episode->tasks[first]));
+
+    while (end < episode->length && episode->tasks[end] == episode->tasks[first])
+      end++;
+    if (task == NULL && episode->tasks[first] >= 0) {
+      g_autofree char *reason =
+        g_strdup_printf(_("Episode %d has task %d, which the list of tasks lacks"), episode->index,
+                        episode->tasks[first]);
+
+      graft_dataset_skip(dataset, episode->table, reason, TRUE);
+    } else {
+      add_stretch(dataset, folder, (GraftStretch){dataset->robot, episode, first, end - first},
+                  task);
+    }
+  }
+}
+
+static gboolean
+check_ffmpeg(const GraftRobot *robot, const GraftLerobot *source, GError **error)
+{
+  for (char **camera = robot->cameras; *camera != NULL; camera++)
+    if (graft_lerobot_find(source, *camera)->kind == GRAFT_FEATURE_VIDEO)
+      return graft_ffmpeg_check(error);
+  return TRUE;
+}
+
+gboolean
+graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress,
+                        GError **error)
+{
+  g_autoptr(GraftLerobot) source = graft_lerobot_open(folders.images, error);
+  g_autoptr(GHashTable) tasks = source != NULL ? graft_lerobot_read_tasks(source, error) : NULL;
+
+  if (tasks == NULL)
+    return FALSE;
+
+  GraftRobot *robot = dataset->robot = robot_new(source, folders.form);
+  if (!graft_robot_map(robot, source, folders.choice, error) ||
+      !check_ffmpeg(robot, source, error) || !graft_robot_list_episodes(robot, source, error) ||
+      !graft_robot_read_tables(robot, source, dataset, progress, error) ||
+      !graft_robot_open_footage(robot, dataset, progress, error))
+    return FALSE;
+  for (guint i = 0; i < robot->episodes->len; i++)
+    add_stretches(dataset, folders.images, robot->episodes->pdata[i], tasks);
+  return dataset->pictures->len == 0 ||
+         graft_robot_measure(robot, folders.choice.relative, progress, error);
+}

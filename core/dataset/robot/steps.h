@@ -1,0 +1,33 @@
+/* The steps of reading a robot's dataset, which only scan.c puts together. */
+#pragma once
+
+#include "dataset/dataset.h"
+#include "dataset/lerobot.h"
+
+/* Settles the cameras, and the parts of the states and actions. */
+gboolean graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftRobotChoice choice,
+                         GError **error);
+
+/* Gives it every episode that the metadata lists, with no more than the places of their files. */
+gboolean graft_robot_list_episodes(GraftRobot *robot, const GraftLerobot *source, GError **error);
+void graft_episode_free(GraftEpisode *episode);
+
+/* The instructions, by GINT_TO_POINTER() of their number. */
+GHashTable *graft_lerobot_read_tasks(const GraftLerobot *source, GError **error);
+
+/* Each of these moves the episodes that it cannot read to @dataset's skipped files. */
+gboolean graft_robot_read_tables(GraftRobot *robot, const GraftLerobot *source,
+                                 GraftDataset *dataset, const GraftProgress *progress,
+                                 GError **error);
+gboolean graft_robot_open_footage(GraftRobot *robot, GraftDataset *dataset,
+                                  const GraftProgress *progress, GError **error);
+
+/* Decides which actions are relative, and finds all spreads. */
+gboolean graft_robot_measure(GraftRobot *robot, GraftToggle relative, const GraftProgress *progress,
+                             GError **error);
+
+/* The dimension of the state that @dimension of the actions counts from, or −1. */
+int graft_robot_anchor(const GraftRobot *robot, int dimension);
+
+/* Changes the brightness, contrast, saturation and hue of @count pixels in −1…1. */
+void graft_jitter_colours(float *pixels, gsize count, GraftRandom stream);
