@@ -274,6 +274,8 @@ graft_robot_list_episodes(GraftRobot *robot, const GraftLerobot *source, GError 
 void
 graft_episode_free(GraftEpisode *episode)
 {
+  if (episode == NULL) /* it has moved to another list */
+    return;
   for (int c = 0; c < GRAFT_MAX_CAMERAS; c++)
     g_free(episode->footage[c].path);
   g_free(episode->table);
