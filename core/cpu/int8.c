@@ -7,11 +7,17 @@
 #define TILE 96 /* rows and columns of the result that a thread takes at a time */
 #define LINE_GRAIN 16
 
-/* An operand: value i of a line is element line·line_stride + i·value_stride of what is stored. */
+/* An input, seen as rows of so many columns. */
 typedef struct {
-  const char *stored;
-  GraftDataType type;
-  gint64 lines, line_stride, value_stride;
+  const GraftTensor *tensor;
+  const char *data;
+  gint64 columns;
+} Matrix;
+
+typedef struct {
+  Matrix matrix;
+  gint64 lines;
+  gboolean by_rows;     /* else its lines are its columns */
   gint64 values, depth; /* in a line, without and with the padding */
   gboolean is_weight;
   float *codes, *steps; /* [lines, depth] and [groups, lines] */
@@ -35,15 +41,34 @@ int8_scratch(const GraftNode *node, int threads)
          (depth_of(node) + graft_divide_up(depth_of(node), GRAFT_INT8_GROUP));
 }
 
+static gint64
+pitch_of(const GraftTensor *tensor, gint64 columns)
+{
+  return graft_channels(tensor) == columns ? graft_pitch(tensor) : columns;
+}
+
+/* An absent matrix leaves @values alone. */
+static void
+read_values(Matrix matrix, gint64 row, gint64 column, gint64 count, float *values)
+{
+  const GraftTensor *tensor = matrix.tensor;
+
+  if (tensor == NULL)
+    return;
+  if (tensor->pieces > 1)
+    graft_weight_expand(tensor, row * matrix.columns + column, count, values);
+  else
+    graft_type_expand(tensor->type, 1, matrix.data, row * pitch_of(tensor, matrix.columns) + column,
+                      count, values);
+}
+
 static void
 read_line(const Operand *operand, gint64 line, float *values)
 {
-  gsize size = graft_type_size(operand->type);
-  const char *first = operand->stored + line * operand->line_stride * size;
-  gint64 run = operand->value_stride == 1 ? operand->values : 1;
-
-  for (gint64 i = 0; i < operand->values; i += run)
-    graft_type_widen(operand->type, first + i * operand->value_stride * size, values + i, run);
+  if (operand->by_rows)
+    read_values(operand->matrix, line, 0, operand->values, values);
+  for (gint64 i = 0; !operand->by_rows && i < operand->values; i++)
+    read_values(operand->matrix, i, line, 1, values + i);
   memset(values + operand->values, 0, (operand->depth - operand->values) * sizeof(float));
 }
 
@@ -94,9 +119,9 @@ multiply_tile(const Product *job, gint64 row, gint64 column)
 {
   const GraftCpuCall *call = job->call;
   const Operand *x = &job->x, *weight = &job->weight;
-  const float *addend = call->in[0];
+  const GraftNode *node = call->node;
   gint64 rows = MIN(TILE, x->lines - row), columns = MIN(TILE, weight->lines - column);
-  float counts[TILE][TILE], sums[TILE][TILE] = {0}, bias[TILE] = {0};
+  float counts[TILE][TILE], sums[TILE][TILE] = {0}, bias[TILE] = {0}, addend[TILE] = {0};
 
   for (gint64 first = 0; first < x->depth; first += GRAFT_INT8_GROUP) {
     const float *down = x->steps + first / GRAFT_INT8_GROUP * x->lines + row;
@@ -111,14 +136,14 @@ multiply_tile(const Product *job, gint64 row, gint64 column)
         sums[i][j] = fmaf(counts[i][j], down[i] * across[j], sums[i][j]);
   }
 
-  if (call->in[3] != NULL)
-    graft_type_expand(call->node->in[3]->type, 1, call->in[3], column, columns, bias);
+  read_values((Matrix){node->in[3], call->in[3], weight->lines}, 0, column, columns, bias);
   for (gint64 i = 0; i < rows; i++) {
-    gint64 at = (row + i) * weight->lines + column;
+    float *y = call->out[0] + (row + i) * pitch_of(node->out[0], weight->lines) + column;
 
+    read_values((Matrix){node->in[0], call->in[0], weight->lines}, row + i, column, columns,
+                addend);
     for (gint64 j = 0; j < columns; j++)
-      call->out[0][at + j] = fmaf(call->node->params.matmul.scale, sums[i][j],
-                                  (addend != NULL ? addend[at + j] : 0) + bias[j]);
+      y[j] = fmaf(node->params.matmul.scale, sums[i][j], addend[j] + bias[j]);
   }
 }
 
@@ -152,8 +177,8 @@ int8_product(const GraftCpuCall *call)
   gboolean by_rows = node->params.matmul.transpose_b;
   Product job = {
     call,
-    {call->in[1], node->in[1]->type, m, k, 1, .is_weight = FALSE},
-    {call->in[2], node->in[2]->type, n, by_rows ? k : 1, by_rows ? 1 : n, .is_weight = TRUE},
+    {{node->in[1], call->in[1], k}, m, TRUE, .is_weight = FALSE},
+    {{node->in[2], call->in[2], by_rows ? k : n}, n, by_rows, .is_weight = TRUE},
   };
   float *scratch = call->scratch;
 

@@ -65,6 +65,7 @@ static const GraftTrialCase implicit[] = {
 };
 
 static const GraftTrialCase eight_bits[] = {
+  {"int8 product", GRAFT_TRY_INT8, {67, 264, 136}},
   {0},
 };
 

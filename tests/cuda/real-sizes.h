@@ -22,5 +22,7 @@ static const GraftTrialCase real_sizes[] = {
   {"linear/feed-forward", GRAFT_TRY_LINEAR, {4096, 320, 2560, 0}},
   {"linear/deep", GRAFT_TRY_LINEAR, {1024, 3072, 3072, 0}},
   {"linear/adapter", GRAFT_TRY_LINEAR, {4096, 320, 16, 0}},
+  {"int8/feed-forward", GRAFT_TRY_INT8, {4096, 320, 2560}},
+  {"int8/deep", GRAFT_TRY_INT8, {1024, 3072, 3072}},
   {0},
 };

@@ -14,6 +14,9 @@ static GraftBackend *card;
 static const GraftTrialCase tiled_cases[] = {
   {"implicit/tiles", GRAFT_TRY_CONV, {9, 8, 136, 144, 1, 1, FALSE}},
   {"implicit/halving", GRAFT_TRY_CONV, {11, 6, 40, 72, 2, 1, FALSE}},
+  {"int8/least", GRAFT_TRY_INT8, {2, 32, 32}},
+  {"int8/groups", GRAFT_TRY_INT8, {9, 584, 264}},
+  {"int8/bands", GRAFT_TRY_INT8, {530, 40, 136}},
   {0},
 };
 
