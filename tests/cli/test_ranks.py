@@ -91,8 +91,9 @@ def test_two_ranks_match_one_process_and_resume_exactly(brief, launcher):
     assert lora("parts") == lora("run")
 
 
-def test_threads_with_class_pictures(brief):
-    brief |= {"class_prompt": "a thing", "class_count": 2, "resolution": 16}
+def test_threads_with_class_pictures_and_epochs(brief):
+    del brief["steps"]
+    brief |= {"epochs": 1, "class_prompt": "a thing", "class_count": 2, "resolution": 16}
     graft("train", **brief, replicas=3)
     graft("train", **brief | {"output": "one"}, batch_size=3)
     assert_alike("run", "one")
