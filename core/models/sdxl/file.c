@@ -30,6 +30,11 @@ recognise(GraftMeasure unet, const GraftSafetensors *file, GraftVariant *variant
 }
 
 const GraftFamilyFiles graft_sdxl_files = {
-  {&graft_clip_file, &graft_clip_file, &graft_vae_file, &graft_unet_file},
+  {
+    [GRAFT_PART_TEXT_ENCODER] = &graft_clip_file,
+    [GRAFT_PART_SECOND_TEXT_ENCODER] = &graft_clip_file,
+    [GRAFT_PART_VAE] = &graft_vae_file,
+    [GRAFT_PART_DENOISER] = &graft_unet_file,
+  },
   recognise,
 };
