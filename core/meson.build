@@ -102,6 +102,7 @@ core_library = static_library(
     'plan/verify.c',
     'cpu/backend.c',
     'cpu/int8.c',
+    'cpu/native.c',
     'cpu/onednn.c',
     'cpu/rounding.c',
     'cpu/team.c',

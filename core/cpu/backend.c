@@ -2,7 +2,7 @@
 
 #include "base/host.h"
 #include "build-config.h"
-#include "cpu/kernel.h"
+#include "cpu/native.h"
 #include "cpu/onednn.h"
 #include "graph/int8.h"
 
@@ -11,6 +11,7 @@
 typedef struct {
   GraftBackend parent;
   const GraftCpuKernel *const *kernels;
+  gboolean multiplies_bf16;
   int threads;
   GraftTeam *team; /* started by the first computation: planning needs none */
 } CpuBackend;
@@ -33,10 +34,19 @@ kernel_of(const CpuBackend *self, const GraftNode *node)
   return graft_is_int8(node) ? &graft_cpu_int8 : self->kernels[node->op];
 }
 
+static gboolean
+is_native(const CpuBackend *self, const GraftNode *node)
+{
+  return self->multiplies_bf16 && node->op == GRAFT_OP_MATMUL && !graft_is_int8(node) &&
+         node->in[1]->type == GRAFT_BF16 && node->in[2]->type == GRAFT_BF16;
+}
+
 static gsize
 cpu_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
   const CpuBackend *self = (const CpuBackend *) backend;
+  if (is_native(self, node))
+    return graft_cpu_native_product.scratch(node, self->threads) * sizeof(float);
   return graft_cpu_scratch(kernel_of(self, node), node, self->threads) * sizeof(float);
 }
 
@@ -97,7 +107,10 @@ cpu_compute(GraftBackend *backend, const GraftCall *call)
     local.in[i] = pointer(call->in[i]);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     local.out[i] = pointer(call->out[i]);
-  graft_cpu_run(kernel_of(self, call->node), &local);
+  if (is_native(self, call->node))
+    graft_cpu_native_product.run(&local);
+  else
+    graft_cpu_run(kernel_of(self, call->node), &local);
 }
 
 static void
@@ -173,6 +186,7 @@ graft_cpu_backend_new(int threads)
   const char *kernels = choose_kernels(&self->kernels);
   g_autofree char *onednn = graft_onednn_describe();
 
+  self->multiplies_bf16 = g_str_equal(kernels, "avx512") && graft_onednn_multiplies_bf16();
   self->threads = threads > 0 ? threads : graft_host_processors();
   self->parent = (GraftBackend){
     .identity = g_strdup_printf("Graft %s, cpu, %s, %d threads, %s", GRAFT_VERSION, kernels,

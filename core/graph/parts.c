@@ -141,18 +141,26 @@ tie_concatenation(Quilter *self, const GraftNode *node)
   GraftCorner corner;
 
   if (!may_be_part(a) || !may_be_part(b) || !may_be_part(y) ||
-      !graft_node_find_part(node, 1, &corner) || patchwork_of(self, a) == patchwork_of(self, b))
+      !graft_node_find_part(node, 1, &corner))
     return;
 
   GPtrArray *first = patchwork_of(self, a), *second = patchwork_of(self, b);
-  move(second, b->corner, graft_corner_plus(a->corner, corner));
+  GraftCorner next = graft_corner_plus(a->corner, corner);
+
+  if (first != second)
+    move(second, b->corner, next);
 
   GraftArea whole = graft_area_around(outline(first), outline(second));
-  if (!may_grow(self, a, whole, node->block) || !may_grow(self, b, whole, node->block) ||
-      !takes_pitch(self, y, whole) || collide(first, second, (GraftArea){0}))
+  if (b->corner.row != next.row || b->corner.channel != next.channel ||
+      !takes_pitch(self, y, whole))
     return;
+  if (first != second) {
+    if (!may_grow(self, a, whole, node->block) || !may_grow(self, b, whole, node->block) ||
+        collide(first, second, (GraftArea){0}))
+      return;
+    merge(self, first, second);
+  }
   y->corner = a->corner;
-  merge(self, first, second);
   enter(self, first, y);
   self->facts[a->id].readers--;
   self->facts[b->id].readers--;

@@ -60,7 +60,7 @@ typedef struct {
 typedef struct {
   guint recomputed_blocks;      /* of the first so many, only what passes between them is kept */
   gboolean offload_activations; /* what is kept for the backward pass waits on the host */
-  gboolean keeps_attention;     /* recomputed blocks keep what their attention gave, too */
+  guint kept_attentions; /* of the first so many blocks, what attention gave is not recomputed */
 } GraftPlanSettings;
 
 /* Takes @graph, also on failure. The plan that it returns has been verified, but has yet to be told

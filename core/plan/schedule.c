@@ -100,7 +100,7 @@ find_kept(const GraftGraph *graph, guint n_forward, GraftPlanSettings settings, 
   for (guint n = 0; n < n_forward; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
     gboolean stays = node->block == 0 || node->block > settings.recomputed_blocks ||
-                     (settings.keeps_attention && is_long_attention(node));
+                     (node->block <= settings.kept_attentions && is_long_attention(node));
 
     for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
       if (node->in[i] != NULL)

@@ -282,6 +282,7 @@ streams(Bench *bench, const int *n)
   gint64 width = (gint64) n[2] * n[3];
   GraftTensor *x[2], *qkv[2][3], *both[3];
 
+  graft_graph_begin_block(bench->graph);
   for (int s = 0; s < 2; s++) {
     x[s] = graft_op_activate(TRAINED(n[4], n[s], width), GRAFT_SILU);
 
@@ -301,7 +302,38 @@ streams(Bench *bench, const int *n)
   h = graft_op_concat(graft_op_attention(h, both[1], h, n[2], (GraftSight){0}),
                       graft_op_gate(graft_op_channels(wide, width, 2 * width), GRAFT_SILU, 0));
   h = project(bench, h, width, graft_op_add(residual, graft_op_channels(wide, 0, width)));
+  graft_graph_end_block(bench->graph);
   return graft_op_tokens(h, n[0], x[1]->shape);
+}
+
+static GraftTensor *
+frozen_stack(Bench *bench, GraftShape shape)
+{
+  GraftShape all = shape;
+
+  all.dims[0] *= GRAFT_MAX_PIECES;
+
+  /* The pieces lie in the opposite order. */
+  GraftTensor *stack = frozen(bench, all);
+  gsize each = graft_bytes(stack) / GRAFT_MAX_PIECES;
+
+  stack->pieces = GRAFT_MAX_PIECES;
+  stack->more[1] = stack->stored;
+  stack->more[0] = (const char *) stack->stored + each;
+  stack->stored = (const char *) stack->stored + 2 * each;
+  return stack;
+}
+
+static GraftTensor *
+stack(Bench *bench, const int *n)
+{
+  GraftTensor *x = graft_op_activate(TRAINED(2, n[0], n[1]), GRAFT_SILU);
+  GraftTensor *weight = frozen_stack(bench, GRAFT_SHAPE(n[2], n[1]));
+  GraftTensor *y = graft_op_linear(
+    x, weight,
+    (GraftEpilogue){frozen_stack(bench, GRAFT_SHAPE(n[2])), TRAINED(2, n[0], 3L * n[2]), 0.5F});
+
+  return graft_op_concat(y, x);
 }
 
 /* A picture that goes down a level, and is joined by what comes back up. */
@@ -395,6 +427,7 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_MODULATE] = modulate,
   [GRAFT_TRY_CONCAT] = concat,
   [GRAFT_TRY_STREAMS] = streams,
+  [GRAFT_TRY_STACK] = stack,
   [GRAFT_TRY_SKIP] = skip,
   [GRAFT_TRY_UPSAMPLE] = upsample,
   [GRAFT_TRY_EMBED] = embed,

@@ -132,20 +132,19 @@ achieves(Candidate candidate, Aim aim)
          !(aim == KEEP_A_FULL_RING && candidate.cramped);
 }
 
-/* The fewest recomputed blocks that achieve @aim, which all of them do. */
-static guint
-fewest_blocks(const Search *self, GraftPlanSettings settings, Aim aim)
+/* Moves @count, which is one of @settings, as far from @safe toward @bold as still achieves @aim.
+ */
+static void
+push(const Search *self, GraftPlanSettings *settings, guint *count, guint safe, guint bold, Aim aim)
 {
-  guint low = 0, high = self->graph->n_blocks;
-
-  while (low < high) {
-    settings.recomputed_blocks = (low + high) / 2;
-    if (achieves(weigh(self, settings, FALSE), aim))
-      high = settings.recomputed_blocks;
+  while (safe != bold) {
+    *count = (safe + bold + (bold > safe ? 1 : 0)) / 2;
+    if (achieves(weigh(self, *settings, FALSE), aim))
+      safe = *count;
     else
-      low = settings.recomputed_blocks + 1;
+      bold = bold > safe ? *count - 1 : *count + 1;
   }
-  return high;
+  *count = safe;
 }
 
 /* A simpler plan, which comes earlier, gives way only to one that is clearly faster. Where none
@@ -171,7 +170,7 @@ try_recomputing(const Search *self, GraftPlanSettings settings, Candidate *best)
   for (Aim aim = 0; toggle == GRAFT_TOGGLE_AUTO && aim < N_AIMS; aim++) {
     if (!achieves(leanest, aim) || (aim == JUST_FIT && achieves(leanest, KEEP_A_FULL_RING)))
       continue;
-    settings.recomputed_blocks = fewest_blocks(self, settings, aim);
+    push(self, &settings, &settings.recomputed_blocks, self->graph->n_blocks, 0, aim);
     keep_better(best, weigh(self, settings, TRUE));
 
     /* Recomputing more leaves room for more weights, which pays where copies cannot be hidden. */
@@ -184,13 +183,31 @@ try_recomputing(const Search *self, GraftPlanSettings settings, Candidate *best)
   keep_better(best, leanest);
 }
 
+/* Recomputes every block, and spends what room that leaves on attention: nothing else saves as much
+ * time for its memory. */
+static void
+try_keeping_attention(const Search *self, gboolean offload_activations, Candidate *best)
+{
+  GraftPlanSettings settings = {self->options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS,
+                                offload_activations, 0};
+  Candidate leanest = weigh(self, settings, TRUE);
+  Aim aim = 0;
+
+  keep_better(best, leanest);
+  while (aim < N_AIMS && !achieves(leanest, aim))
+    aim++;
+  if (aim < N_AIMS && settings.recomputed_blocks > 0) {
+    push(self, &settings, &settings.kept_attentions, 0, self->graph->n_blocks, aim);
+    keep_better(best, weigh(self, settings, TRUE));
+  }
+}
+
 static GraftPlanSettings
 choose_settings(const Search *self)
 {
   const GraftOptions *options = self->options;
   GraftPlanSettings plain = {options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0,
-                             options->offload_activations == GRAFT_TOGGLE_ON,
-                             .keeps_attention = TRUE};
+                             options->offload_activations == GRAFT_TOGGLE_ON, GRAFT_ALL_BLOCKS};
   g_autoptr(GraftPlan) plan = sketch(self, plain);
 
   choose_offload(self->pipeline, &(GraftEntry){.plan = plan}, options, self->budget);
@@ -200,21 +217,13 @@ choose_settings(const Search *self)
     return plain;
   try_recomputing(self, plain, &best);
 
-  /* Attention costs the most to repeat for what it takes to keep, so it is the last to go. */
   if (best.excess > 0 || best.streams)
-    try_recomputing(self, (GraftPlanSettings){.offload_activations = plain.offload_activations},
-                    &best);
+    try_keeping_attention(self, plain.offload_activations, &best);
 
   /* Offloading all that a block keeps takes more RAM and more of the link than it is worth. */
-  if (plain.offload_activations || !may_offload(self->pipeline, options->offload_activations) ||
-      (best.excess == 0 && !best.streams))
-    return best.settings;
-  for (int keeps = 0; keeps < 2; keeps++)
-    keep_better(&best, weigh(self,
-                             (GraftPlanSettings){
-                               options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS, TRUE,
-                               .keeps_attention = keeps},
-                             TRUE));
+  if (!plain.offload_activations && may_offload(self->pipeline, options->offload_activations) &&
+      (best.excess > 0 || best.streams))
+    try_keeping_attention(self, TRUE, &best);
   return best.settings;
 }
 

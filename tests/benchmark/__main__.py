@@ -90,10 +90,10 @@ class Contest:
         usual = WORKLOADS[self.name].side if self.arguments.device != "cpu" else 512
         return int(self.arguments.resolution or usual)
 
-    def graft(self, *more: str) -> Run:
+    def graft(self, pictures: str, *more: str) -> Run:
         output = tempfile.mkdtemp(dir=self.scratch)
         line = [str(self.arguments.cli), "train", "--json", f"--model={self.model}"]
-        line += [f"--images={self.scratch}/pictures", f"--prompt={PROMPT}", f"--output={output}"]
+        line += [f"--images={self.scratch / pictures}", f"--prompt={PROMPT}", f"--output={output}"]
         line += [f"--rank={RANK}", f"--resolution={self.side}", f"--device={self.arguments.device}"]
         line += ["--recompute=off", "--crop=center", "--validate-every=0", "--checkpoint-every=0"]
         return Run.of([*line, *more]) or sys.exit(f"Graft failed on {self.name}.")
@@ -104,8 +104,8 @@ class Contest:
 
     def compare_training(self, limit: float) -> None:
         steps = f"--steps={self.arguments.steps + 1}"
-        self.graft("--steps=1", "--stop-after=1")  # so that the caches are warm
-        ours = self.graft(steps)
+        self.graft("one", "--steps=2", "--stop-after=1")  # so that the caches are warm
+        ours = self.graft("one", "--steps=1000", f"--stop-after={self.arguments.steps + 1}")
         flops = ours.all("started")[0]["flops_per_step"]
         modes = ["eager"] + ["channels-last"] * (WORKLOADS[self.name].part == "unet")
         runs: dict[str, Run | None] = {"Graft": ours}
@@ -132,7 +132,7 @@ class Contest:
         count = self.arguments.steps
         os.environ["XDG_CACHE_HOME"] = str(self.scratch / "cold")
         ours = self.graft(
-            *(f"--steps={count}", f"--sample-steps={count}", f"--sample-prompt={PROMPT}")
+            "several", f"--steps={count}", f"--sample-steps={count}", f"--sample-prompt={PROMPT}"
         )
         theirs = self.pytorch("channels-last", f"--pictures={count}", f"--sample-steps={count}")
         if theirs is None:
@@ -185,9 +185,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             contest = Contest(arguments, name, model, Path(scratch))
             os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
-            (pictures := Path(scratch, "pictures")).mkdir()
-            for index in range(arguments.steps):
-                Image.effect_noise((contest.side,) * 2, 64).save(pictures / f"{index}.png")
+            for folder, count in (("one", 1), ("several", arguments.steps)):
+                (pictures := Path(scratch, folder)).mkdir()
+                for index in range(count):
+                    Image.effect_noise((contest.side,) * 2, 64).save(pictures / f"{index}.png")
             contest.compare_training(limit)
             if name == "sd15":
                 contest.compare_encoding_and_sampling()

@@ -8,6 +8,8 @@ const GraftTrialCase test_cases[] = {
   {"linear/tall", GRAFT_TRY_LINEAR, {301, 45, 33, 0}},
   {"linear/whole-packs", GRAFT_TRY_LINEAR, {33, 40, 24, 0}},
   {"linear/trained-weight", GRAFT_TRY_LINEAR, {150, 70, 37, 1}},
+  {"linear/stacked", GRAFT_TRY_STACK, {5, 24, 16}},
+  {"linear/stacked-ragged", GRAFT_TRY_STACK, {3, 7, 521}},
   {"conv/one-pixel", GRAFT_TRY_CONV, {1, 1, 3, 2, 1, 1, 0}},
   {"conv/ragged-tiles", GRAFT_TRY_CONV, {7, 10, 5, 19, 1, 1, 0}},
   {"conv/many-channels", GRAFT_TRY_CONV, {5, 4, 70, 83, 1, 1, 0}},

@@ -64,7 +64,7 @@ static Offloaded
 random_offloaded(guint32 seed)
 {
   g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
-  GraftPlanSettings settings = {seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS, TRUE, seed % 4 == 1};
+  GraftPlanSettings settings = {seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS, TRUE, seed % 3};
   Offloaded self = {.backend = graft_cpu_backend_new(1)};
 
   self.backend->must_unpack = is_not_fp32;

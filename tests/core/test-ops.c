@@ -1,6 +1,9 @@
 /* Every operation against plain loops, and every gradient against finite differences of those. */
 #include "support.h"
 
+#include "cpu/native.h"
+#include "cpu/onednn.h"
+
 #include <math.h>
 
 #define TOLERANCE 2e-5
@@ -14,16 +17,14 @@ widen_values(const GraftTrial *trial)
 
   for (guint id = 0; id < tensors->len; id++) {
     const GraftTensor *tensor = tensors->pdata[id];
-    const void *given = tensor->stored != NULL ? tensor->stored : trial->values->pdata[id];
+    const void *given = tensor->producer == NULL ? trial->values->pdata[id] : NULL;
     double *exact = g_new0(double, graft_elements(tensor));
 
-    for (gint64 i = 0; given != NULL && tensor->producer == NULL && i < graft_elements(tensor);
-         i++) {
-      float single = 0;
+    for (gint64 i = 0; given != NULL && i < graft_elements(tensor); i++) {
+      float single = tensor->stored == NULL ? ((const float *) given)[i] : 0;
 
-      if (tensor->type != GRAFT_I32)
-        graft_type_widen(tensor->type, (const char *) given + i * graft_type_size(tensor->type),
-                         &single, 1);
+      if (tensor->stored != NULL)
+        graft_weight_expand(tensor, i, 1, &single);
       exact[i] = tensor->type == GRAFT_I32 ? ((const gint32 *) given)[i] : (double) single;
     }
     g_ptr_array_add(values, exact);
@@ -129,6 +130,90 @@ test_case(const void *test)
   check_rounded_case(test, g_test_rand_bit() ? GRAFT_F16 : GRAFT_BF16);
 }
 
+static GraftBackend ordinary;
+static GraftTeam *native_team;
+
+static gsize
+native_scratch_size(const GraftBackend *backend, const GraftNode *node)
+{
+  return node->op == GRAFT_OP_MATMUL ? graft_cpu_native_product.scratch(node, 2) * sizeof(float)
+                                     : ordinary.scratch_size(backend, node);
+}
+
+static void
+native_compute(GraftBackend *backend, const GraftCall *call)
+{
+  GraftCpuCall local = {call->node, .team = native_team, .threads = 2};
+
+  G_STATIC_ASSERT(sizeof local.in == sizeof call->in);
+  memcpy(local.in, call->in, sizeof local.in);
+  memcpy(local.out, call->out, sizeof local.out);
+  memcpy(&local.scratch, &call->scratch, sizeof local.scratch);
+  if (call->node->op == GRAFT_OP_MATMUL)
+    graft_cpu_native_product.run(&local);
+  else
+    ordinary.compute(backend, call);
+}
+
+/* The code that multiplies bf16 takes fp32 too, so all of it but oneDNN's own kernel runs anywhere.
+ */
+static void
+test_native_products(void)
+{
+  g_autoptr(GraftBackend) plain = graft_cpu_backend_new(1), native = graft_cpu_backend_new(1);
+
+  ordinary = *native;
+  native->scratch_size = native_scratch_size;
+  native->compute = native_compute;
+  native_team = graft_team_new(2);
+  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+    if (!g_str_has_prefix(test->name, "linear/") && !g_str_has_prefix(test->name, "parts/"))
+      continue;
+
+    g_autoptr(GraftTrial) expected = graft_trial_run(test, GRAFT_F32, GRAFT_F32, 1, plain, NULL),
+                          actual = graft_trial_run(test, GRAFT_F32, GRAFT_F32, 1, native, NULL);
+    g_assert_cmpfloat(graft_trial_distance(actual, expected), <, TOLERANCE);
+  }
+  graft_team_free(native_team);
+}
+
+/* Weights that are stored in fp32 are rounded to the same values, and take the ordinary way. */
+static void
+test_bf16_instructions(void)
+{
+  if (!graft_onednn_multiplies_bf16()) {
+    g_test_skip("This processor has no instructions for bf16.");
+    return;
+  }
+  for (const GraftTrialCase *test = test_cases; g_str_has_prefix(test->name, "linear/"); test++) {
+    g_autoptr(GraftTrial) expected = run_trial(test, GRAFT_BF16, GRAFT_F32, 1, 2),
+                          actual = run_trial(test, GRAFT_BF16, GRAFT_BF16, 1, 2);
+    g_assert_cmpfloat(graft_trial_distance(actual, expected), <, graft_trial_tolerance(GRAFT_BF16));
+  }
+}
+
+/* At batch 1, neither a transformer's block nor a UNet's skip moves anything for its own sake. */
+static void
+test_parts_need_no_copies(void)
+{
+  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+    if (!g_str_equal(test->name, "parts/streams") && !g_str_equal(test->name, "parts/skip"))
+      continue;
+
+    g_autoptr(GraftTrial) trial = run_trial(test, GRAFT_F32, GRAFT_F32, 1, 1);
+    int joins = 0;
+
+    for (guint n = 0; n < trial->plan->graph->nodes->len; n++) {
+      const GraftNode *node = trial->plan->graph->nodes->pdata[n];
+
+      joins += node->op == GRAFT_OP_CONCAT;
+      if ((node->op == GRAFT_OP_CONCAT || node->op == GRAFT_OP_SLICE) && node->out[0]->port == NULL)
+        g_assert_true(graft_node_is_free(node));
+    }
+    g_assert_cmpint(joins, >, 0);
+  }
+}
+
 /* Every 16-bit number survives the round trip, and what lies between two goes to the nearer one, or
  * to the even one from the very middle. */
 static void
@@ -175,6 +260,9 @@ main(int argc, char **argv)
     if (test->kind != GRAFT_TRY_OPTIMISER) /* their references are in test_optimisers.py */
       g_test_add_data_func(path, test, test_case);
   }
+  g_test_add_func("/ops/native-products", test_native_products);
+  g_test_add_func("/ops/bf16-instructions", test_bf16_instructions);
+  g_test_add_func("/ops/parts-need-no-copies", test_parts_need_no_copies);
   g_test_add_func("/ops/narrowing-rounds-to-nearest-even", test_narrowing_rounds_to_nearest_even);
   g_test_add_func("/ops/halves-widen-exactly", test_halves_widen_exactly);
   return g_test_run();

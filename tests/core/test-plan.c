@@ -158,7 +158,7 @@ test_reuse_and_recomputation_change_no_bit(void)
     for (guint bits = 0; bits < 12; bits++) {
       g_autoptr(GraftPlan) plan = plan_graph(
         random_graph(seed, TRUE, TRUE), backend,
-        (GraftPlanSettings){(guint[]){0, 1, GRAFT_ALL_BLOCKS}[bits / 4], bits & 1, bits >> 1 & 1});
+        (GraftPlanSettings){(guint[]){0, 1, GRAFT_ALL_BLOCKS}[bits / 4], bits & 1, bits & 2});
 
       run_plan(plan, backend, x, bank, &actual);
       g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);

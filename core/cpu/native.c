@@ -1,0 +1,111 @@
+#include "cpu/native.h"
+
+#include "cpu/onednn.h"
+
+#define SIDE 512L /* of a block of the result, which is summed in fp32 and rounded once */
+
+/* An operand that the product takes to be @width wide. */
+static GraftMatrix
+matrix_of(const GraftTensor *tensor, const void *data, gint64 width, gboolean transposed)
+{
+  gint64 pitch = graft_channels(tensor) == width ? graft_pitch(tensor) : width;
+  return (GraftMatrix){(char *) data, tensor->type, transposed ? 1 : pitch, transposed ? pitch : 1};
+}
+
+static GraftMatrix
+from(GraftMatrix matrix, gint64 row, gint64 column)
+{
+  matrix.data +=
+    (row * matrix.row_step + column * matrix.column_step) * graft_type_size(matrix.type);
+  return matrix;
+}
+
+typedef struct {
+  const GraftCpuCall *call;
+  int across, deep; /* the pieces of a stacked weight lie along one of these */
+  gint64 n, k;      /* of one piece */
+} Job;
+
+static GraftMatrix
+piece_of(const Job *job, int index)
+{
+  const GraftNode *node = job->call->node;
+  gboolean transposed = node->params.matmul.transpose_b;
+
+  return matrix_of(node->in[2], index > 0 ? node->in[2]->more[index - 1] : job->call->in[2],
+                   transposed ? job->k : job->n, transposed);
+}
+
+/* One row of a block: scale·@sums + addend + bias. */
+static void
+finish_row(const GraftCpuCall *call, float *sums, const float *bias, GraftCorner at, gint64 count)
+{
+  const GraftNode *node = call->node;
+  gint64 n = node->params.matmul.n;
+  GraftMatrix y = from(matrix_of(node->out[0], call->out[0], n, FALSE), at.row, at.channel);
+  float addend[SIDE] = {0};
+
+  if (node->in[0] != NULL)
+    graft_type_widen(node->in[0]->type,
+                     from(matrix_of(node->in[0], call->in[0], n, FALSE), at.row, at.channel).data,
+                     addend, count);
+  for (gint64 i = 0; i < count; i++)
+    sums[i] = node->params.matmul.scale * sums[i] + (addend[i] + bias[i]);
+  graft_type_narrow(y.type, sums, y.data, count);
+}
+
+static void
+multiply_block(const void *data, gint64 index, gint64 end, int thread)
+{
+  const Job *job = data;
+  const GraftCpuCall *call = job->call;
+  const GraftNode *node = call->node;
+  gint64 m = node->params.matmul.m, strips = graft_divide_up(job->n, SIDE);
+  int piece = (int) (index / strips % job->across);
+  gint64 row = index / strips / job->across * SIDE, column = index % strips * SIDE;
+  gint64 rows = MIN(SIDE, m - row), columns = MIN(SIDE, job->n - column);
+  gboolean transposed = node->params.matmul.transpose_a;
+  GraftMatrix a =
+    matrix_of(node->in[1], call->in[1], transposed ? m : node->params.matmul.k, transposed);
+  float *sums = call->scratch + 2 * SIDE * SIDE * thread, *more = sums + SIDE * SIDE;
+  float bias[SIDE] = {0};
+
+  for (int step = 0; step < job->deep; step++) {
+    graft_onednn_multiply_stored(rows, columns, job->k, from(a, row, step * job->k),
+                                 from(piece_of(job, piece + step), 0, column),
+                                 step == 0 ? sums : more);
+    for (gint64 i = 0; step > 0 && i < rows * columns; i++)
+      sums[i] += more[i];
+  }
+
+  column += piece * job->n;
+  if (node->in[3] != NULL && node->in[3]->role == GRAFT_ROLE_FROZEN)
+    graft_weight_expand(node->in[3], column, columns, bias);
+  else if (node->in[3] != NULL)
+    graft_type_expand(node->in[3]->type, 1, call->in[3], column, columns, bias);
+  for (gint64 i = 0; i < rows; i++)
+    finish_row(call, sums + i * columns, bias, (GraftCorner){row + i, column}, columns);
+}
+
+static void
+run_product(const GraftCpuCall *call)
+{
+  const GraftParams *params = &call->node->params;
+  int pieces = MAX(call->node->in[2]->pieces, 1);
+  Job job = {call, params->matmul.transpose_b ? pieces : 1, params->matmul.transpose_b ? 1 : pieces,
+             params->matmul.n, params->matmul.k};
+
+  job.n /= job.across;
+  job.k /= job.deep;
+  graft_team_run(
+    call->team, graft_divide_up(params->matmul.m, SIDE) * job.across * graft_divide_up(job.n, SIDE),
+    1, multiply_block, &job);
+}
+
+static gint64
+product_scratch(const GraftNode *node, int threads)
+{
+  return 2 * SIDE * SIDE * threads;
+}
+
+const GraftCpuKernel graft_cpu_native_product = {run_product, product_scratch};

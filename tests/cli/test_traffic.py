@@ -1,0 +1,44 @@
+"""What a step of each published model moves and launches, counted on the simulated GPU."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from benchmark import traffic
+from benchmark.workloads import WORKLOADS
+from card import ask, on_card
+from harness import full
+from hollow_model import write_sd15
+from test_families import SHORT, dataset
+from test_forecast import hollow
+
+pytestmark = pytest.mark.usefixtures("remembered")
+
+
+def outside_products(profile):
+    rows = [row for row in profile if not row["operation"].startswith(traffic.PRODUCTS)]
+    return sum(row["bytes"] for row in rows if row["operation"] not in ("adamw", "norm"))
+
+
+@pytest.mark.parametrize("name", [name if name == "sd15" else full(name) for name in WORKLOADS])
+def test_a_step_moves_a_third_of_what_pytorch_does(request, tiny, name):
+    if name == "sd15":
+        write_sd15(model := Path("model"), sparse=True)
+    else:
+        model = hollow(request.getfixturevalue("shared"), tiny, name)
+    side = WORKLOADS[name].side
+    options = {"images": dataset([SHORT], (side, side)), "steps": 1, "device": "cuda"}
+    on_card("", "train", **options, model="practice", resolution=16, output="self-test")
+
+    options |= {"model": model, "resolution": side, "rank": 16, "recompute": "off"}
+    options |= {"distilled": "off", "validate_every": 0, "checkpoint_every": 0, "profile": True}
+    options |= {"steps": 2, "stop_after": 1}
+    run = on_card("--vram 96 --count", "train", **options, json=True, output="run")
+    events = map(json.loads, run.stdout.splitlines())
+    (profile,) = [event["profile"] for event in events if event["event"] == "profile"]
+
+    moved = outside_products(profile)
+    assert moved <= traffic.count_pytorch(WORKLOADS[name]) / 3
+    planned = outside_products(ask("--vram 96", "plan", **options)["profile"])
+    assert moved == pytest.approx(planned, rel=0.01)
