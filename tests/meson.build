@@ -30,6 +30,7 @@ endif
 
 executable('multiply', 'cli/multiply.c', dependencies: core)
 executable('probe', 'cli/probe.c', dependencies: core)
+executable('probe-policy', 'cli/probe-policy.c', dependencies: core)
 shared_library('faulty-disk', 'cli/faulty-disk.c')
 executable('scan', 'cli/scan.c', dependencies: core)
 

@@ -191,9 +191,9 @@ graft_node_flops(const GraftNode *node)
   case GRAFT_OP_CONV_WEIGHT_GRAD:
     return conv_flops(node->in[0], node->out[0]);
   case GRAFT_OP_ATTENTION:
-    return attention_flops(node->in[0], node->in[1]);
+    return (1 - node->params.attention.hidden) * attention_flops(node->in[0], node->in[1]);
   case GRAFT_OP_ATTENTION_GRAD: /* four products; repeating the scores is no useful work */
-    return 2 * attention_flops(node->in[1], node->in[2]);
+    return 2 * (1 - node->params.attention.hidden) * attention_flops(node->in[1], node->in[2]);
   default:
     return 0;
   }

@@ -70,6 +70,7 @@ typedef union {
   struct {
     int heads;
     gboolean causal;
+    float hidden; /* as in GraftSight */
   } attention;
   struct {
     int groups; /* in a layer norm, the parts of a row that are normalised apart and share a gain */

@@ -91,7 +91,7 @@ graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads, Gr
                       sight_fits(sight, q, k));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_ATTENTION,
-    .params.attention = {heads, sight.causal},
+    .params.attention = {heads, sight.causal, sight.hidden},
     .in = {q, k, v, sight.ranges, sight.mask},
     .out = {like(q), figures(q->graph, denominators)},
   });

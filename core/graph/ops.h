@@ -28,6 +28,7 @@ typedef struct {
   gboolean causal;     /* none after itself */
   GraftTensor *ranges; /* [batch, queries, n, 2] integers: those from a first up to an end */
   GraftTensor *mask;   /* [batch, keys] integers: those that are not 0 */
+  float hidden; /* the share of all pairs that the ranges rule out; only for counting the work */
 } GraftSight;
 
 /* Heads lie side by side in the channels. */

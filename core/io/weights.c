@@ -67,7 +67,7 @@ add_shards(GraftWeights *weights, GraftRepository *repository, const char *folde
       return graft_refuse(error,
                           _("“%s” is damaged at the tensor “%s”. Download or copy it again."),
                           weights->path, tensor);
-    if (!g_hash_table_add(seen, (gpointer) shard))
+    if ((weights->prefix != NULL && !g_str_has_prefix(tensor, weights->prefix)) || !g_hash_table_add(seen, (gpointer) shard))
       continue;
 
     g_autofree char *path =
@@ -78,8 +78,8 @@ add_shards(GraftWeights *weights, GraftRepository *repository, const char *folde
   return TRUE;
 }
 
-GraftWeights *
-graft_weights_open(GraftRepository *repository, const char *folder, const char *stem,
+static GraftWeights *
+open_stem(GraftRepository *repository, const char *folder, const char *stem, const char *prefix,
                    GError **error)
 {
   static const char *const endings[] = {".safetensors", ".safetensors.index.json",
@@ -88,6 +88,7 @@ graft_weights_open(GraftRepository *repository, const char *folder, const char *
   g_auto(GStrv) names = g_new0(char *, G_N_ELEMENTS(endings) + 1);
   g_autoptr(GraftWeights) weights = weights_new();
 
+  weights->prefix = g_strdup(prefix);
   for (gsize i = 0; i < G_N_ELEMENTS(endings); i++)
     names[i] = g_strconcat(stem, endings[i], NULL);
   weights->path =
@@ -99,6 +100,20 @@ graft_weights_open(GraftRepository *repository, const char *folder, const char *
                   ? add_shards(weights, repository, folder, error)
                   : add_file(weights, weights->path, error);
   return ok ? g_steal_pointer(&weights) : NULL;
+}
+
+GraftWeights *
+graft_weights_open(GraftRepository *repository, const char *folder, const char *stem,
+                   GError **error)
+{
+  return open_stem(repository, folder, stem, NULL, error);
+}
+
+GraftWeights *
+graft_weights_open_bundled(GraftRepository *repository, const char *stem, const char *prefix,
+                           GError **error)
+{
+  return open_stem(repository, "", stem, prefix, error);
 }
 
 GraftWeights *

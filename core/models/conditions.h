@@ -6,6 +6,11 @@
 #include "graph/graph.h"
 #include "io/image.h"
 
+#define GRAFT_MAX_CHUNKS 16
+
+/* What a model that acts does in one pass of a rollout; see policy.h. */
+typedef enum { GRAFT_TURN_NONE, GRAFT_TURN_OBSERVE, GRAFT_TURN_ACT } GraftTurn;
+
 /* Sizes are in pixels. */
 typedef struct {
   int batch;
@@ -13,6 +18,8 @@ typedef struct {
   int text_capacity; /* rows */
   int n_references;
   GraftSize references[GRAFT_MAX_REFERENCES];
+  GraftTurn turn;
+  int past; /* frames of latents that earlier turns have observed */
 } GraftFrame;
 
 /* A text on its way into the encoders. */
@@ -36,6 +43,7 @@ typedef struct {
   int text_length;
   GraftSize original; /* of the picture, before it was scaled */
   int top, left;      /* of its crop */
+  float chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* if the model acts; the first frame's comes first */
 } GraftSampleFacts;
 
 typedef struct {

@@ -9,6 +9,8 @@
 
 typedef struct GraftFamily GraftFamily;
 typedef struct GraftFamilyFiles GraftFamilyFiles;
+typedef struct GraftBundle GraftBundle;
+typedef struct GraftPolicy GraftPolicy;
 
 typedef enum {
   GRAFT_PART_TEXT_ENCODER,
@@ -127,6 +129,13 @@ graft_model_has_opening(const GraftModel *model)
   return model->opening.side > 0;
 }
 
+/* It predicts a robot's actions too; see policy.h. */
+static inline gboolean
+graft_model_acts(const GraftModel *model)
+{
+  return model->clips.chunk_actions > 0;
+}
+
 /* The first frame has a frame of latents to itself. */
 static inline int
 graft_latent_frames(const GraftModel *model, GraftSize size)
@@ -144,6 +153,7 @@ typedef enum {
   GRAFT_OFFER_DISTILLED = 1 << 2,
   GRAFT_OFFER_MINOR = 1 << 3, /* few people want it, so it is listed apart */
   GRAFT_OFFER_MOVES = 1 << 4, /* it makes clips */
+  GRAFT_OFFER_ACTS = 1 << 5, /* it learns from a robot's episodes */
 } GraftOfferFlags;
 
 /* A published model that the window recommends. */
@@ -171,12 +181,19 @@ typedef struct {
 } GraftOpening;
 
 typedef struct {
+  GraftTensor *clean;   /* the latents without noise */
+  GraftTensor *actions; /* noisy */
+  GraftTensor *states;  /* at the start of each chunk */
+} GraftMotion;
+
+typedef struct {
   const GraftFrame *frame;
   GraftTensor *latents;    /* of graft_latent_shape() */
   GraftTensor *references; /* [batch, all their latents in a row, channels], or NULL */
   GraftText text;
   GraftTensor *adaptations; /* from adapt_to_time(), or NULL */
   GraftOpening opening;     /* NULLs if the model takes none */
+  GraftMotion motion; /* NULLs unless the model acts */
 } GraftDenoiserInputs;
 
 struct GraftFamily {
@@ -184,6 +201,8 @@ struct GraftFamily {
   const GraftOffer *offers;            /* ends with {0} */
   const char *const *pipeline_classes; /* how model_index.json names it; ends with NULL */
   const GraftFamilyFiles *files;       /* how it is found in single files */
+  const GraftBundle *bundle; /* or else as its makers publish it */
+  const GraftPolicy *policy; /* if it acts; it then has no predict() */
   gsize model_size;
 
   struct {
@@ -197,6 +216,7 @@ struct GraftFamily {
   /* Regular expressions for the paths of the layers that --layers offers. */
   struct {
     const char *attention, *linear, *all;
+    const char *whole; /* optional: those that are always trained, and in full */
   } targets;
 
   /* How its LoRAs are exported. */
@@ -205,6 +225,7 @@ struct GraftFamily {
     gboolean kohya_is_native; /* kohya's keys have the denoiser's native names, not diffusers' */
     gboolean all_are_native;  /* so have the keys of every layout, since ComfyUI knows no others */
     gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
+    const char *makers_prefix; /* if not NULL, none of that applies: see train/lora-makers.h */
   } lora;
 
   /* From the configs and the tuning. */
@@ -239,7 +260,7 @@ struct GraftFamily {
                         GraftTensorWriter *file);
 };
 
-extern const GraftFamily graft_family_flux2, graft_family_qwen_image, graft_family_sd,
+extern const GraftFamily graft_family_dreamzero, graft_family_flux2, graft_family_qwen_image, graft_family_sd,
   graft_family_sdxl, graft_family_wan, graft_family_wan_i2v, graft_family_z_image;
 extern const GraftFamilyFiles graft_flux2_files, graft_qwen_image_files, graft_sd_files,
   graft_sdxl_files, graft_wan_files, graft_wan_i2v_files, graft_z_image_files;

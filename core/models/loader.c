@@ -1,8 +1,8 @@
 /* Gathers a model from wherever its parts are: diffusers folders, the hub, and single files. */
 #include "base/file.h"
 #include "base/host.h"
+#include "models/bundle.h"
 #include "models/model.h"
-#include "models/single-file.h"
 
 typedef struct {
   GraftModelSource source;
@@ -79,15 +79,49 @@ detect_family(const GraftConfig *index, GError **error)
                            index->path, pipeline != NULL ? pipeline : "?");
 }
 
+/* For a repository without an index. If it is no bundle either, @cause is what went wrong. */
 static GraftModel *
-start_from_repository(Loader *loader, GError **error)
+start_from_bundle(Loader *loader, GraftLoadDepth depth, const GError *cause, GError **error)
 {
-  loader->main = open_repository(loader, loader->source.model, error);
+  const GraftModelSource *source = &loader->source;
+  g_autoptr(GraftConfig) config = !graft_error_is_cancelled(cause)
+                                    ? graft_repository_config(loader->main, "", "config.json", NULL)
+                                    : NULL;
+  const GraftFamily *family = config != NULL ? graft_bundle_recognise(config) : NULL;
 
-  g_autoptr(GraftConfig) index =
-    loader->main != NULL ? graft_repository_config(loader->main, "", "model_index.json", error)
-                         : NULL;
-  const GraftFamily *family = index != NULL ? detect_family(index, error) : NULL;
+  if (family == NULL) {
+    g_propagate_error(error, g_error_copy(cause));
+    return NULL;
+  }
+  if (source->text_encoder != NULL || source->vae != NULL || source->image_encoder != NULL)
+    return graft_refuse_null(error,
+                             _("“%s” holds all of its parts. Leave out --text-encoder, --vae and "
+                               "--image-encoder."),
+                             source->model);
+
+  g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&config));
+  if (!graft_path_exists(source->model, "tokenizer"))
+    loader->variant.tokenizers = family->bundle->tokenizers;
+  return graft_bundle_open(model, loader->main, source->lender != NULL ? GRAFT_PART_DENOISER : 0,
+                           depth == GRAFT_LOAD_ALL, error)
+           ? g_steal_pointer(&model)
+           : NULL;
+}
+
+static GraftModel *
+start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
+{
+  g_autoptr(GError) cause = NULL;
+
+  loader->main = open_repository(loader, loader->source.model, error);
+  if (loader->main == NULL)
+    return NULL;
+
+  g_autoptr(GraftConfig) index = graft_repository_config(loader->main, "", "model_index.json", &cause);
+  if (index == NULL)
+    return start_from_bundle(loader, depth, cause, error);
+
+  const GraftFamily *family = detect_family(index, error);
   if (family == NULL)
     return NULL;
 
@@ -302,12 +336,12 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
     return FALSE;
   }
 
-  if (variant->tokenizers != NULL && !g_str_equal(variant->tokenizers, variant->repository))
+  if (variant->tokenizers != NULL && g_strcmp0(variant->tokenizers, variant->repository) != 0)
     loader->tokenizers = open_repository(loader, variant->tokenizers, NULL);
   if (model->family->load_tokenizer(
         model, loader->tokenizers != NULL ? loader->tokenizers : loader->main, error))
     return TRUE;
-  if (loader->file != NULL)
+  if (loader->file != NULL || variant->tokenizers != NULL)
     g_prefix_error(error, _("“%s” has no tokenizer, and --tokenizer gives none. "),
                    loader->source.model);
   return FALSE;
@@ -348,7 +382,7 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
 {
   g_autoptr(GraftModel) model = is_file(loader->source.model)
                                   ? start_from_file(loader, error)
-                                  : start_from_repository(loader, error);
+                                  : start_from_repository(loader, depth, error);
   if (model == NULL || (loader->source.lender != NULL && !borrow(model, loader->source, error)))
     return NULL;
 

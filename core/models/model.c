@@ -1,8 +1,10 @@
 #include "models/model.h"
 
+#include "models/policy.h"
+
 const GraftFamily *const graft_families[] = {
   &graft_family_flux2, &graft_family_z_image, &graft_family_qwen_image, &graft_family_sdxl,
-  &graft_family_sd,    &graft_family_wan,     &graft_family_wan_i2v,    NULL};
+  &graft_family_sd,    &graft_family_wan,     &graft_family_wan_i2v,    &graft_family_dreamzero, NULL};
 
 static gboolean
 has_part(const GraftModel *model, GraftPartKind part)
@@ -47,6 +49,48 @@ count_parameters(GraftPart *part, const GraftGraph *graph, guint first)
   return graph->tensors->len;
 }
 
+static void
+survey_denoiser(GraftModel *model, GraftScope scope, GraftDenoiserInputs in)
+{
+  const GraftFamily *family = model->family;
+  GraftFrame acting = *in.frame;
+
+  if (family->adapt_to_time != NULL) {
+    in.adaptations = family->adapt_to_time(model, scope, in.frame);
+    model->adaptation_width = graft_channels(in.adaptations);
+  }
+  if (graft_model_acts(model)) {
+    acting.turn = GRAFT_TURN_ACT;
+    in.frame = &acting;
+    graft_add_motion_inputs(model, &in);
+    family->policy->predict(model, scope, &in);
+  } else {
+    family->predict(model, scope, &in);
+  }
+}
+
+/* They start from their tensors as those are in the file, whatever else is converted. */
+static void
+find_whole_layers(GraftModel *model)
+{
+  GraftWeights *weights = model->parts[GRAFT_PART_DENOISER].weights;
+  const char *pattern = model->family->targets.whole;
+
+  for (guint i = 0; pattern != NULL && i < model->layers->len; i++) {
+    GraftLayer *layer = model->layers->pdata[i];
+    const char *within = strchr(layer->path, '.') + 1;
+
+    layer->is_whole = g_regex_match_simple(pattern, layer->path, 0, 0);
+    if (layer->is_whole && weights != NULL) {
+      g_autofree char *weight = g_strconcat(within, ".weight", NULL),
+                      *bias = g_strconcat(within, ".bias", NULL);
+
+      layer->weight = graft_weights_claim(weights, weight, layer->shape, NULL);
+      layer->bias = graft_weights_claim(weights, bias, GRAFT_SHAPE(layer->shape.dims[0]), NULL);
+    }
+  }
+}
+
 gboolean
 graft_model_survey(GraftModel *model, GError **error)
 {
@@ -82,11 +126,8 @@ graft_model_survey(GraftModel *model, GError **error)
                                              graft_graph_input(graph, "view", GRAFT_F32, view));
     first = count_parameters(&model->parts[GRAFT_PART_IMAGE_ENCODER], graph, first);
   }
-  if (family->adapt_to_time != NULL) {
-    in.adaptations = family->adapt_to_time(model, scopes[GRAFT_PART_DENOISER], &frame);
-    model->adaptation_width = graft_channels(in.adaptations);
-  }
-  family->predict(model, scopes[GRAFT_PART_DENOISER], &in);
+  survey_denoiser(model, scopes[GRAFT_PART_DENOISER], in);
+  find_whole_layers(model);
   count_parameters(&model->parts[GRAFT_PART_DENOISER], graph, first);
   return graft_graph_check(graph, error) &&
          (denoiser == NULL || graft_weights_check_all_claimed(denoiser, error));
@@ -273,5 +314,8 @@ graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_
       _("--layers “%s” matches no layer that can be trained. Use attention, linear, all, or a "
         "regular expression for names such as “%s”."),
       layers, example);
+  for (guint i = 0; i < model->layers->len; i++)
+    if (((const GraftLayer *) model->layers->pdata[i])->is_whole)
+      graft_lora_add(lora, model->layers->pdata[i], 0, 1);
   return g_steal_pointer(&lora);
 }

@@ -105,6 +105,9 @@ compare_locations(const void *a, const void *b)
 static Location
 locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part)
 {
+  if (family->files == NULL)
+    return (Location){0};
+
   const GraftNetworkFile *const *parts = family->files->parts, *network = parts[part];
   guint wanted = part == GRAFT_PART_SECOND_TEXT_ENCODER && network == parts[part - 1];
   g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Location));

@@ -9,18 +9,19 @@
 typedef struct {
   int count;
   double shift;
+  double first, end; /* of the levels, before they are shifted */
 } Schedule;
 
-/* Evenly spaced from 1 towards 1/1000, shifted, and then 0. The first is lowered so that its λ is
+/* Evenly spaced from the first towards the end, shifted, and then 0. A level of 1 is lowered so that its λ is
  * finite. */
 static double
 exact_sigma(Schedule schedule, int index)
 {
-  double even = index * ((1.0 / TIMESTEPS - 1) / schedule.count) + 1;
+  double even = index * ((schedule.end - schedule.first) / schedule.count) + schedule.first;
 
   if (index == schedule.count)
     return 0;
-  return schedule.shift * even / (1 + (schedule.shift - 1) * even) - (index == 0 ? 1e-6 : 0);
+  return schedule.shift * even / (1 + (schedule.shift - 1) * even) - (even == 1 ? 1e-6 : 0);
 }
 
 /* Schedulers keep their table in fp32, where the first 1 − σ is coarse. */
@@ -80,7 +81,13 @@ add_corrector(GraftSamplerStep *step, Way way)
 GraftSamplerStep
 graft_unipc_step(int index, int count, double shift)
 {
-  Schedule schedule = {count, shift};
+  return graft_unipc_step_between(index, count, shift, 1, 1.0 / TIMESTEPS);
+}
+
+GraftSamplerStep
+graft_unipc_step_between(int index, int count, double shift, double first, double end)
+{
+  Schedule schedule = {count, shift, first, end};
   Way way = way_from(schedule, index);
   double before = way.back != 0 ? 0.5 / way.back : 0;
   GraftSamplerStep step = {

@@ -144,12 +144,27 @@ add_magnified(GraftSite site, GraftAttachment attached, GraftTensor *addend, Gra
     (GraftModulation){0, gains, bias != NULL ? graft_op_figures(bias) : NULL, addend});
 }
 
+/* A layer that is trained whole. It has no dropout, and its bias stays in fp32. */
+static GraftTensor *
+replace(GraftSite site, GraftAttachment attached)
+{
+  GraftGraph *graph = site.x->graph;
+  GraftFactor own = attached.adapter->bias;
+  GraftTensor *bias = attached.values != NULL ? matrix(graph, own, attached.values)
+                                              : graft_graph_master(graph, own.offset, own.shape);
+
+  return apply(site.x, matrix(graph, attached.adapter->a, attached.values), site.slide,
+               (GraftEpilogue){bias, site.residual, 1});
+}
+
 GraftTensor *
 graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count)
 {
   const GraftAttachment *lead = NULL; /* a DoRA whose product with W serves the layer too */
   GraftTensor *y = NULL;
 
+  if (count > 0 && graft_is_whole(attachments[count - 1].adapter))
+    return replace(site, attachments[count - 1]);
   for (int i = 0; i < count; i++)
     if (graft_is_dora(attachments[i].adapter) && attachments[i].x == site.x)
       lead = &attachments[i];

@@ -1,10 +1,25 @@
 #include "train/batch.h"
 
+#include "models/policy.h"
+
 static void *
 allocate(GraftBatch *batch, gsize each)
 {
   g_ptr_array_add(batch->memory, g_malloc0_n(batch->conditions.frame.batch, MAX(each, 1)));
   return batch->memory->pdata[batch->memory->len - 1];
+}
+
+static void
+allocate_motion(GraftBatch *batch, const GraftModel *model)
+{
+  GraftBatchMotion *motion = &batch->motion;
+  float **like_actions[] = {&motion->actions, &motion->noise, &motion->noisy, &motion->target, &motion->roots};
+  gsize chunks = graft_count_chunks(model, &batch->conditions.frame);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(like_actions); i++)
+    *like_actions[i] = allocate(batch, sizeof(float) * chunks * model->clips.chunk_actions * model->clips.action_width);
+  motion->states = allocate(batch, sizeof(float) * chunks * model->clips.state_width);
+  motion->losses = allocate(batch, sizeof(float));
 }
 
 GraftBatch *
@@ -30,6 +45,8 @@ graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels)
     batch->opening_rows =
       allocate(batch, sizeof(float) * model->opening.rows * model->opening.width);
   }
+  if (graft_model_acts(model))
+    allocate_motion(batch, model);
   batch->weights = allocate(batch, sizeof(float));
   batch->shares = allocate(batch, sizeof(float));
   batch->captions = allocate(batch, sizeof(char *));
@@ -108,6 +125,12 @@ graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKi
     {"adaptations", .input = batch->adaptations},
     {"opening_latents", .input = batch->opening_latents},
     {"opening_rows", .input = batch->opening_rows},
+    {"clean", .input = batch->latents},
+    {"states", .input = batch->motion.states},
+    {"actions", .input = batch->motion.noisy},
+    {"action_target", .input = batch->motion.target},
+    {"action_roots", .input = batch->motion.roots},
+    {"action_losses", .output = batch->motion.losses},
     {0},
   };
 

@@ -3,6 +3,14 @@
 
 #include "train/pipeline.h"
 
+/* For a model that acts. */
+typedef struct {
+  float *states;
+  float *actions, *noise;         /* from which these three follow: */
+  float *noisy, *target, *roots; /* like the video's, with its mask_roots */
+  float *losses; /* after evaluating: the actions' part in each sample's loss */
+} GraftBatchMotion;
+
 typedef struct {
   gint64 index;      /* in the run, from 0 */
   gboolean is_class; /* it preserves the prior, beside another batch with that index */
@@ -10,6 +18,7 @@ typedef struct {
   GraftSampleFacts *facts;
   float *noisy, *references, *text, *pooled, *adaptations;
   float *opening_latents, *opening_rows;
+  GraftBatchMotion motion;
   float *target, *weights;
   float *mask_roots; /* like the target, which is multiplied by them too */
   float *shares;     /* of each sample in the step's loss, times the loss scale */

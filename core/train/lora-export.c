@@ -3,7 +3,7 @@
 
 #include "base/format.h"
 #include "build-config.h"
-#include "train/lora-names.h"
+#include "train/lora-makers.h"
 #include "train/magnitudes.h"
 #include "train/preset.h"
 
@@ -252,10 +252,16 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
         path);
 
   g_array_set_clear_func(entries, entry_clear);
-  add_entries(entries, setup, lora, values, kohya);
-  if (carried != NULL)
-    add_entries(entries, setup, carried, carried->values, kohya);
-  add_tensors(file, entries, kohya);
+  if (graft_has_makers_layout(setup->model)) {
+    graft_makers_write(file, setup->model, lora, values);
+    if (carried != NULL)
+      graft_makers_write(file, setup->model, carried, carried->values);
+  } else {
+    add_entries(entries, setup, lora, values, kohya);
+    if (carried != NULL)
+      add_entries(entries, setup, carried, carried->values, kohya);
+    add_tensors(file, entries, kohya);
+  }
   describe(file, setup, kohya ? options->alpha : options->rank, step);
   if (rebases)
     graft_tensor_writer_set(file, GRAFT_MAGNITUDES_KEY, "%s", GRAFT_MAGNITUDES_OVER_BASE);

@@ -2,7 +2,7 @@
 #include "train/lora-file.h"
 
 #include "base/file.h"
-#include "train/lora-module.h"
+#include "train/lora-makers.h"
 
 #include <math.h>
 
@@ -50,6 +50,8 @@ typedef struct {
   GPtrArray *modules;
   json_t *settings; /* peft's, or NULL */
   GraftLoraReading reading;
+  GHashTable *whole; /* the tensors of the layers that are trained whole */
+  double scale; /* of all layers, unless they or the settings state one */
 } Reader;
 
 static void
@@ -65,6 +67,7 @@ reader_clear(Reader *self)
   g_clear_pointer(&self->file, graft_safetensors_free);
   g_clear_pointer(&self->modules, g_ptr_array_unref);
   g_clear_pointer(&self->settings, json_decref);
+  g_clear_pointer(&self->whole, g_hash_table_unref);
   g_clear_pointer(&self->reading.lora, graft_lora_free);
   g_clear_pointer(&self->reading.bank, g_array_unref);
 }
@@ -95,6 +98,8 @@ gather_modules(Reader *self, GError **error)
     const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
     gsize k = 0;
 
+    if (g_hash_table_contains(self->whole, tensor))
+      continue;
     while (k < G_N_ELEMENTS(endings) && !g_str_has_suffix(tensor->name, endings[k].text))
       k++;
     if (k == G_N_ELEMENTS(endings))
@@ -176,7 +181,7 @@ scale_from_settings(const Reader *self, const GraftModule *module, const GraftLa
     }
   }
   if (!json_is_number(alpha))
-    return 1;
+    return self->scale;
   return json_number_value(alpha) /
          (json_is_true(setting(self, layer, "use_rslora")) ? sqrt(rank) : rank);
 }
@@ -262,6 +267,8 @@ read_module(Reader *self, const GraftModule *module, const GArray *targets, GErr
     const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
     GraftModuleFault fault = graft_module_check(module, target);
 
+    if (target->layer->is_whole)
+      return refuse_foreign(self, module, error);
     if (fault != GRAFT_MODULE_SOUND)
       return refuse_module(self, module, fault, error);
     if (graft_lora_find(self->reading.lora, target->layer->path) != NULL)
@@ -273,6 +280,21 @@ read_module(Reader *self, const GraftModule *module, const GArray *targets, GErr
   return TRUE;
 }
 
+static gboolean
+read_makers_parts(Reader *self, GError **error)
+{
+  return !graft_makers_wrote(self->file, self->model) ||
+         (graft_makers_read_whole(self->file, self->model, &self->reading, self->whole, error) &&
+          graft_makers_read_scale(self->file, self->model, &self->scale, error));
+}
+
+static const char *
+without_makers_prefix(const GraftModel *model, const char *name)
+{
+  const char *prefix = model->family->lora.makers_prefix;
+  return prefix != NULL && g_str_has_prefix(name, prefix) ? name + strlen(prefix) : name;
+}
+
 GraftLora *
 graft_lora_file_load(const char *path, const GraftModel *model, double strength, guint *skipped,
                      GError **error)
@@ -281,9 +303,9 @@ graft_lora_file_load(const char *path, const GraftModel *model, double strength,
   g_auto(Reader) self = {graft_safetensors_open(path, error), model,
                          g_ptr_array_new_with_free_func(module_free),
                          .reading = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
-                                     (float) strength, GRAFT_OVER_ADAPTED}};
+                                     (float) strength, GRAFT_OVER_ADAPTED}, g_hash_table_new(NULL, NULL), .scale = 1};
 
-  if (self.file == NULL || !refuse_strangers(self.file, error) || !gather_modules(&self, error) ||
+  if (self.file == NULL || !refuse_strangers(self.file, error) || !read_makers_parts(&self, error) || !gather_modules(&self, error) ||
       !read_settings(&self, error))
     return NULL;
   if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
@@ -291,7 +313,7 @@ graft_lora_file_load(const char *path, const GraftModel *model, double strength,
     self.reading.divisor = GRAFT_OVER_BASE;
   for (guint i = 0; i < self.modules->len; i++) {
     const GraftModule *module = self.modules->pdata[i];
-    const GArray *targets = graft_lora_names_find(names, module->name);
+    const GArray *targets = graft_lora_names_find(names, without_makers_prefix(model, module->name));
 
     if (targets == NULL) {
       refuse_foreign(&self, module, error);

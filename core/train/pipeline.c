@@ -1,5 +1,6 @@
 #include "train/pipeline.h"
 
+#include "train/acting.h"
 #include "train/lora-names.h"
 #include "train/magnitudes.h"
 
@@ -124,6 +125,11 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
       input_activations(graph, "adaptations", GRAFT_SHAPE(frame->batch, model->adaptation_width));
   else if (model->family->adapt_to_time != NULL)
     in.adaptations = model->family->adapt_to_time(model, scope, frame);
+
+  if (graft_model_acts(model)) {
+    graft_acting_record(model, scope, work.kind, &in);
+    return;
+  }
 
   GraftTensor *prediction = model->family->predict(model, scope, &in);
 

@@ -1,0 +1,30 @@
+/* A model as some makers publish it: one config.json, and all of its networks under their native
+ * names in one model.safetensors or its shards. */
+#pragma once
+
+#include "models/single-file.h"
+
+struct GraftBundle {
+  const char *model_type; /* in its config.json */
+  const char *tokenizers; /* on the hub, unless the bundle has a folder “tokenizer” */
+
+  struct {
+    const char *prefix; /* of its tensors' names */
+    const GraftNetworkFile *network;
+  } parts[GRAFT_N_PARTS];
+
+  /* A config in diffusers' terms for @part, from the bundle's @whole one and, if they are on disk,
+   * from the shapes of its @weights. */
+  GraftConfig *(*describe)(const GraftConfig *whole, GraftPartKind part, GraftWeights *weights);
+
+  /* What the config.json beside an adapter of its makers says of the scale; NaN if nothing. */
+  double (*read_scale)(const json_t *config);
+};
+
+/* The family whose bundle has this @config, or NULL. */
+const GraftFamily *graft_bundle_recognise(const GraftConfig *config);
+
+/* Gives the parts of @model from the @first on their configs and weights. Its index is the bundle's
+ * config. Unless it @needs_weights, those that are not on disk are left out. */
+gboolean graft_bundle_open(GraftModel *model, GraftRepository *repository, GraftPartKind first,
+                           gboolean needs_weights, GError **error);

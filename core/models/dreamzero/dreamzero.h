@@ -1,0 +1,23 @@
+/* DreamZero (NVIDIA, 2026): Wan's image-to-video model, made causal from chunk to chunk, with a
+ * robot's actions and states among its tokens. */
+#pragma once
+
+#include "models/bundle.h"
+#include "models/policy.h"
+#include "models/wan/wan.h"
+
+typedef struct {
+  GraftWan parent;
+  int hidden_width; /* of the state's encoder and the actions' decoder */
+} GraftDreamZero;
+
+/* transformer.c */
+GraftJoint graft_dreamzero_predict(const GraftModel *model, GraftScope scope,
+                                   const GraftDenoiserInputs *in);
+
+/* file.c */
+extern const GraftSpelling graft_dreamzero_spelling;
+extern const GraftBundle graft_dreamzero_bundle;
+
+json_t *graft_dreamzero_describe_adapter(const GraftModel *model, const GraftLora *lora,
+                                         const char *base);

@@ -1,0 +1,146 @@
+#include "models/dreamzero/dreamzero.h"
+
+#include <math.h>
+
+#define LEVELS 1000
+#define SHIFT 5
+#define SAMPLE_STEPS 16
+
+static GraftSamplerStep
+sampler_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+{
+  return graft_unipc_step_between(index, count, SHIFT, (float) (1 - 1.0 / LEVELS), 0);
+}
+
+/* With its usual number of steps, a robot saves half of them. */
+static gboolean
+asks(int index, int count)
+{
+  return count != SAMPLE_STEPS || "+++---+---+--+++"[index] == '+';
+}
+
+static double
+bell(double sigma)
+{
+  return exp(-2 * pow(sigma - 0.5, 2)) - exp(-0.5);
+}
+
+/* Its mean over the levels that training meets is 1. */
+static float
+weigh(float timestep)
+{
+  double sum = 0;
+
+  for (int level = 1; level <= LEVELS; level++)
+    sum += bell((double) SHIFT * level / (LEVELS + (SHIFT - 1) * level));
+  return (float) (MAX(bell((double) timestep / LEVELS), 0) * LEVELS / sum);
+}
+
+/* The denoiser's config also has the makers' own keys. */
+static gboolean
+configure_chunks(GraftModel *model, GError **error)
+{
+  GraftConfig *config = model->parts[GRAFT_PART_DENOISER].config;
+  GraftClipForm *clips = &model->clips;
+  int chunks = graft_config_int(config, "max_chunk_size", -1, 1, GRAFT_MAX_CHUNKS);
+  int multiple = model->latents.multiple;
+
+  graft_config_require(config, "max_chunk_size", chunks > 0);
+  clips->chunk_frames = clips->step * graft_config_int(config, "num_frame_per_block", 1, 1, 8);
+  clips->chunk_actions = graft_config_int(config, "num_action_per_block", 32, 1, 1024);
+  clips->frames = 1 + chunks * clips->chunk_frames;
+  clips->action_width = graft_config_int(config, "action_dim", 32, 1, 1024);
+  clips->state_width = graft_config_int(config, "max_state_dim", 64, 1, 1024);
+  clips->canvas_width = graft_config_int(config, "target_video_width", 640, 16, 2048);
+  clips->canvas_height = graft_config_int(config, "target_video_height", 352, 16, 2048);
+  ((GraftDreamZero *) model)->hidden_width = graft_config_int(config, "hidden_size", 1024, 1, 16384);
+
+  graft_config_require(config, "num_action_per_block", clips->chunk_actions % clips->chunk_frames == 0);
+  graft_config_require(config, "target_video_width", clips->canvas_width % multiple == 0);
+  graft_config_require(config, "target_video_height", clips->canvas_height % multiple == 0);
+  graft_config_require(config, "frame_seqlen",
+                       graft_config_int(config, "frame_seqlen", 220, 1, 1 << 20) ==
+                         (clips->canvas_width / multiple) * (clips->canvas_height / multiple));
+  return graft_config_check(config, error);
+}
+
+static gboolean
+configure(GraftModel *model, GError **error)
+{
+  if (!graft_wan_configure_parts(model, error) || !configure_chunks(model, error))
+    return FALSE;
+
+  model->name = "dreamzero";
+  model->title = "DreamZero";
+  model->defaults = (GraftModelDefaults){model->clips.canvas_width, 1e-5, SAMPLE_STEPS, 5};
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    model->published[part] = GRAFT_BF16;
+  if (model->tuning.timesteps == GRAFT_TIMESTEPS_AUTO)
+    model->tuning.timesteps = GRAFT_TIMESTEPS_UNIFORM;
+  if (model->tuning.shift <= 0 && model->tuning.dynamic_shift != GRAFT_TOGGLE_ON)
+    model->tuning.shift = SHIFT;
+  model->objective = graft_flow_unipc_new(model->scheduler, &model->tuning, error);
+  if (model->objective != NULL)
+    model->objective->sampler_step = sampler_step;
+  return model->objective != NULL;
+}
+
+static void
+view_opening(const GraftModel *model, const float *pixels, GraftSize size, float *view)
+{
+  graft_vision_view(&((const GraftWan *) model)->vision, pixels, size, FALSE, view);
+}
+
+static void
+describe_lora(const GraftModel *model, GraftTensorWriter *file)
+{
+  graft_tensor_writer_set(file, "modelspec.architecture", "dreamzero/lora");
+}
+
+static const GraftPolicy policy = {
+  .predict = graft_dreamzero_predict,
+  .weigh = weigh,
+  .asks = asks,
+  .negative_prompt =
+    "Vibrant colors, overexposed, static, blurry details, text, subtitles, style, artwork, "
+    "painting, image, still, grayscale, dull, worst quality, low quality, JPEG artifacts, ugly, "
+    "mutilated, extra fingers, bad hands, bad face, deformed, disfigured, mutated limbs, fused "
+    "fingers, stagnant image, cluttered background, three legs, many people in the background, "
+    "walking backwards.",
+  .describe_adapter = graft_dreamzero_describe_adapter,
+};
+
+static const GraftOffer offers[] = {
+  {0},
+};
+
+#define ATTENTION "\\.attn[12]\\.to_(q|k|v|out)\\b"
+
+const GraftFamily graft_family_dreamzero = {
+  .name = "dreamzero",
+  .offers = offers,
+  .pipeline_classes = (const char *const[]){NULL},
+  .bundle = &graft_dreamzero_bundle,
+  .policy = &policy,
+  .model_size = sizeof(GraftDreamZero),
+  .parts =
+    {
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, NULL, NULL},
+      [GRAFT_PART_VAE] = {"vae", "model", NULL, NULL, NULL},
+      [GRAFT_PART_IMAGE_ENCODER] = {"image_encoder", "model", NULL, NULL, NULL},
+      [GRAFT_PART_DENOISER] = {"transformer", "model", "lora_unet", NULL, &graft_dreamzero_spelling},
+    },
+  .targets = {ATTENTION, ATTENTION "|\\.ffn\\.", "\\.blocks\\.",
+              "\\.(action_encoder|state_encoder|action_decoder)\\."},
+  .lora = {.makers_prefix = "action_head.model.base_model.model."},
+  .configure = configure,
+  .load_tokenizer = graft_wan_load_tokenizer,
+  .clear = graft_wan_clear,
+  .tokenize = graft_wan_tokenize,
+  .encode_text = graft_wan_encode_text,
+  .encode_image = graft_wan_encode_image,
+  .decode_image = graft_wan_decode_image,
+  .view_opening = view_opening,
+  .encode_opening = graft_wan_encode_opening,
+  .describe_lora = describe_lora,
+};

@@ -1,0 +1,149 @@
+/* DreamZero's checkpoints: the names in them, and their config.json. */
+#include "models/dreamzero/dreamzero.h"
+#include "models/native.h"
+
+#include <math.h>
+
+static void
+spell_as_wan(const json_t *config, GString *name)
+{
+  g_auto(GraftNativeName) native = graft_spelling_apply(&graft_wan_spelling, config, name->str);
+  g_string_assign(name, native.name);
+}
+
+static const GraftNameRule head_rules[] = {
+  {".weight", .to = ".W", .transposed = TRUE, .within = "coder."},
+  {".bias", .to = ".b", .within = "coder."},
+  {0},
+};
+
+const GraftSpelling graft_dreamzero_spelling = {head_rules, spell_as_wan};
+
+/* The settings of the policy itself. NULL if there are none. */
+static json_t *
+find_settings(const json_t *config)
+{
+  json_t *head = json_object_get(config, "action_head_cfg"),
+         *inner = json_object_get(head, "config");
+
+  return json_is_object(inner) ? inner : json_is_object(head) ? head : NULL;
+}
+
+/* A copy of one network's settings. */
+static GraftConfig *
+settings_of(const GraftConfig *whole, const char *key)
+{
+  json_t *own = json_object_get(find_settings(whole->root), key);
+  return graft_config_new(whole->path, json_is_object(own) ? json_deep_copy(own) : json_object());
+}
+
+static GraftConfig *
+describe_transformer(const GraftConfig *whole, GraftWeights *weights)
+{
+  GraftConfig *config = settings_of(whole, "diffusion_model_cfg");
+  GraftMeasure m = {weights, config};
+
+  graft_config_require(config, "diffusion_model_cfg", json_object_size(config->root) > 0);
+  graft_config_expect(config, "{\"model_type\": \"i2v\", \"text_len\": 512, \"qk_norm\": true,"
+                              " \"num_state_per_block\": 1, \"concat_first_frame_latent\": true}");
+  json_object_del(config->root, "qk_norm");
+
+  int width = graft_config_int(config, "dim", 2048, 6, 1 << 15);
+  int heads = graft_config_int(config, "num_heads", 16, 1, 256);
+
+  graft_config_require(config, "num_heads", width % heads == 0);
+  graft_measure_set_int(m, "num_attention_heads", heads);
+  graft_measure_set_int(m, "attention_head_dim", width / heads);
+  graft_measure_set_int(m, "added_kv_proj_dim", width);
+  graft_measure_set_int(m, "in_channels", graft_config_int(config, "in_dim", 16, 1, 1024));
+  graft_measure_set_int(m, "out_channels", graft_config_int(config, "out_dim", 16, 1, 256));
+  graft_measure_set_int(
+    m, "image_dim",
+    weights != NULL ? graft_measure_side(m, 0, "condition_embedder.image_embedder.norm1.weight")
+                    : 1280);
+  graft_measure_assume(m, graft_constants("{'ffn_dim': 8192, 'num_layers': 32}"));
+  for (const char *const *key = GRAFT_STRINGS("target_video_width", "target_video_height");
+       *key != NULL; key++)
+    json_object_set(config->root, *key, json_object_get(find_settings(whole->root), *key));
+  return config;
+}
+
+/* The encoders' sizes are in no config. Their depths are not measured, so that one that lacks its
+ * last layers is refused. */
+static GraftConfig *
+describe(const GraftConfig *whole, GraftPartKind part, GraftWeights *weights)
+{
+  const char *published[GRAFT_N_PARTS] = {
+    [GRAFT_PART_TEXT_ENCODER] =
+      "{'vocab_size': 256384, 'd_model': 4096, 'd_ff': 10240, 'num_heads': 64, 'd_kv': 64}",
+    [GRAFT_PART_VAE] = graft_causal_vae_constants,
+    [GRAFT_PART_IMAGE_ENCODER] =
+      "{'hidden_size': 1280, 'intermediate_size': 5120, 'num_hidden_layers': 32, 'patch_size': 14,"
+      " 'image_size': 224, 'num_attention_heads': 16, 'hidden_act': 'gelu'}",
+  };
+
+  if (part == GRAFT_PART_DENOISER)
+    return describe_transformer(whole, weights);
+
+  GraftMeasure m = {weights, graft_config_new(whole->path, graft_constants(published[part]))};
+  g_autoptr(GraftConfig) text = settings_of(whole, "text_encoder_cfg");
+
+  if (weights != NULL)
+    graft_dreamzero_bundle.parts[part].network->measure(m);
+  else if (part == GRAFT_PART_VAE)
+    graft_measure_assume(m, graft_constants("{'dim_mult': [1, 2, 4, 4],"
+                                            " 'temperal_downsample': [false, true, true]}"));
+  if (part == GRAFT_PART_TEXT_ENCODER)
+    graft_measure_set_int(m, "num_layers", graft_config_int(text, "num_layers", 24, 1, 128));
+  return m.config;
+}
+
+static double
+read_scale(const json_t *config)
+{
+  json_t *alpha = json_object_get(find_settings(config), "lora_alpha"),
+         *rank = json_object_get(find_settings(config), "lora_rank");
+
+  return json_is_number(alpha) && json_number_value(rank) > 0
+           ? json_number_value(alpha) / json_number_value(rank)
+           : NAN;
+}
+
+const GraftBundle graft_dreamzero_bundle = {
+  "vla",
+  "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
+  {
+    [GRAFT_PART_TEXT_ENCODER] = {"action_head.text_encoder.", &graft_umt5_file},
+    [GRAFT_PART_VAE] = {"action_head.vae.model.", &graft_causal_vae_file},
+    [GRAFT_PART_IMAGE_ENCODER] = {"action_head.image_encoder.model.visual.", &graft_vision_file},
+    [GRAFT_PART_DENOISER] = {"action_head.model.", &graft_wan_transformer_file},
+  },
+  describe,
+  read_scale,
+};
+
+/* peft matches the ends of names. The adapters go on only once the base is loaded. */
+json_t *
+graft_dreamzero_describe_adapter(const GraftModel *model, const GraftLora *lora, const char *base)
+{
+  json_t *config = json_deep_copy(model->index->root);
+  g_autoptr(GString) targets = g_string_new(NULL);
+  json_int_t rank = 0;
+
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
+    g_auto(GraftNativeName) native =
+      graft_native_name(model, GRAFT_PART_DENOISER, strchr(adapter->layer->path, '.') + 1);
+
+    if (!graft_is_whole(adapter))
+      g_string_append_printf(targets, "%s%s", targets->len > 0 ? "," : "", native.name);
+    rank = MAX(rank, graft_adapter_rank(adapter));
+  }
+  json_object_update_new(find_settings(config),
+                         json_pack("{s:s, s:I, s:I, s:s, s:b, s:b}", "train_architecture", "lora",
+                                   "lora_rank", rank, "lora_alpha", rank, "lora_target_modules",
+                                   targets->str, "defer_lora_injection", TRUE,
+                                   "skip_component_loading", TRUE));
+  json_object_set_new(config, "base_model_name_or_path", graft_json_string(base));
+  return config;
+}

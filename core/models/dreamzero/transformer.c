@@ -1,0 +1,213 @@
+#include "models/dreamzero/dreamzero.h"
+#include "models/dreamzero/sequence.h"
+
+/* What all parts of one pass share. */
+typedef struct {
+  const GraftDreamZero *model;
+  const GraftWanTransformer *sizes;
+  const GraftFrame *frame;
+  GraftSequence sequence;
+  gint64 batch, width, chunk_actions;
+
+  GraftWanTime time; /* [batch, segments, …] */
+  GraftWanContext context;
+  GraftTensor *angles;
+  GraftSight sight;
+} Pass;
+
+static GraftTensor *
+reshape(GraftTensor *x, GraftShape shape)
+{
+  return graft_op_tokens(x, 0, shape);
+}
+
+static GraftTensor *
+two_layers(const Pass *pass, GraftScope scope, GraftTensor *x, gint64 width)
+{
+  x = graft_linear(graft_in(scope, "layer1"), x, pass->model->hidden_width);
+  return graft_linear(graft_in(scope, "layer2"), graft_op_activate(x, GRAFT_RELU), width);
+}
+
+/* @count timesteps for each sample, all in a row. */
+static GraftTensor *
+timesteps(const Pass *pass, GraftGraph *graph, const char *port, gint64 count, GraftFill *fill)
+{
+  return reshape(graft_derived(graph, port, GRAFT_F32, GRAFT_SHAPE(pass->batch, count), fill),
+                 GRAFT_SHAPE(pass->batch * count));
+}
+
+static GraftTensor *
+encode_actions(const Pass *pass, GraftScope scope, GraftTensor *actions)
+{
+  gint64 half = pass->width / 2;
+  GraftTensor *times = timesteps(pass, scope.graph, "action_timesteps", graft_tokens(actions),
+                                 graft_sequence_fill_action_timesteps);
+  GraftTensor *waves = graft_op_sinusoid(times, pass->width);
+  GraftTensor *x = graft_linear(graft_in(scope, "W1"), actions, pass->width);
+
+  x = graft_op_concat(x, graft_op_channels(waves, half, half)); /* the sines come first here */
+  x = graft_op_concat(x, graft_op_channels(waves, 0, half));
+  x = graft_op_activate(graft_linear(graft_in(scope, "W2"), x, pass->width), GRAFT_SILU);
+  return graft_linear(graft_in(scope, "W3"), x, pass->width);
+}
+
+/* [batch, chunks × each register, width]. Copies of the state serve as padding. */
+static GraftTensor *
+embed_registers(const Pass *pass, GraftScope scope, GraftMotion motion)
+{
+  gint64 chunks = pass->sequence.chunks, each = pass->sequence.each_register;
+  GraftTensor *actions = encode_actions(pass, graft_in(scope, "action_encoder"), motion.actions);
+  GraftTensor *states =
+    two_layers(pass, graft_in(scope, "state_encoder"), motion.states, pass->width);
+
+  actions = reshape(actions, GRAFT_SHAPE(pass->batch, chunks, pass->chunk_actions * pass->width));
+  states = graft_op_repeat_heads(states, pass->width, (int) (each - pass->chunk_actions));
+  return reshape(graft_op_concat(actions, states),
+                 GRAFT_SHAPE(pass->batch, chunks * each, pass->width));
+}
+
+/* [batch, video, width]. Clean and noisy frames alike have the opening beside them. */
+static GraftTensor *
+embed_video(const Pass *pass, GraftScope scope, const GraftDenoiserInputs *in)
+{
+  const GraftSequence *sequence = &pass->sequence;
+  GraftTensor *given =
+    graft_derived(scope.graph, "given", GRAFT_F32,
+                  graft_shape_with_channels(in->latents->shape,
+                                            pass->sizes->in_channels - 2 * pass->sizes->channels),
+                  graft_sequence_fill_given);
+  GraftTensor *opening =
+    graft_op_concat(graft_op_cast(given, in->latents->type), in->opening.latents);
+  GraftTensor *x = graft_op_concat(in->latents, opening);
+
+  if (in->motion.clean != NULL) {
+    GraftShape clean = x->shape, both = x->shape;
+
+    clean.dims[1] = sequence->clean;
+    both.dims[1] += sequence->clean;
+    x = graft_op_join(graft_op_tokens(graft_op_concat(in->motion.clean, opening), 0, clean), x);
+    x = reshape(x, both);
+  }
+  return reshape(graft_wan_embed_video(pass->sizes, scope, x),
+                 GRAFT_SHAPE(pass->batch, sequence->video, pass->width));
+}
+
+static GraftWanTime
+embed_time(const Pass *pass, GraftScope scope)
+{
+  gint64 segments = pass->sequence.length / pass->sequence.segment;
+  GraftWanTime time = graft_wan_embed_time(
+    pass->sizes, scope,
+    timesteps(pass, scope.graph, "timesteps", segments, graft_sequence_fill_timesteps));
+
+  return (GraftWanTime){reshape(time.embedding, GRAFT_SHAPE(pass->batch, segments, pass->width)),
+                        reshape(time.vectors, GRAFT_SHAPE(pass->batch, segments, 6 * pass->width))};
+}
+
+/* Video turns along three axes, and a register along one. */
+static GraftTensor *
+find_angles(const Pass *pass, GraftGraph *graph)
+{
+  const GraftSequence *sequence = &pass->sequence;
+  GraftRotary along_time = {{pass->sizes->head_size}, pass->sizes->rotary.base};
+  GraftTensor *angles = graft_op_angles(
+    graft_derived(graph, "places", GRAFT_F32, GRAFT_SHAPE(pass->batch, sequence->video, 3),
+                  graft_sequence_fill_places),
+    pass->sizes->rotary);
+
+  if (sequence->chunks == 0)
+    return angles;
+
+  GraftTensor *steps = graft_derived(graph, "steps", GRAFT_F32,
+                                     GRAFT_SHAPE(pass->batch, sequence->length - sequence->video, 1),
+                                     graft_sequence_fill_steps);
+  return graft_op_join(angles, graft_op_angles(steps, along_time));
+}
+
+static GraftTensor *
+block(const Pass *pass, GraftScope scope, GraftTensor *x)
+{
+  GraftStreamForm form = {.epsilon = pass->sizes->epsilon};
+  GraftTensor *vectors = graft_wan_block_vectors(scope, pass->time), *qkv[3];
+  GraftAdaptation attention = graft_adaptation_at(vectors, pass->width, 0),
+                  mlp = graft_adaptation_at(vectors, pass->width, 1);
+
+  graft_wan_project(pass->sizes, scope, graft_adapt(&form, x, attention), pass->angles, qkv);
+
+  GraftTensor *k = graft_recall(graft_in(scope, "keys"), pass->frame, qkv[1], pass->sequence.frame);
+  GraftTensor *v = graft_recall(graft_in(scope, "values"), pass->frame, qkv[2], pass->sequence.frame);
+  GraftTensor *h = graft_op_attention(qkv[0], k, v, pass->sizes->heads, pass->sight);
+
+  x = graft_gate_onto(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, pass->width), attention);
+  x = graft_wan_attend_context(pass->sizes, scope, x, pass->context);
+  h = graft_wan_feed_forward(pass->sizes, scope, graft_adapt(&form, x, mlp));
+  return graft_gate_onto(x, h, mlp);
+}
+
+static GraftTensor *
+decode_video(const Pass *pass, GraftScope scope, GraftTensor *x, GraftShape latents)
+{
+  const GraftSequence *sequence = &pass->sequence;
+  gint64 first = (gint64) sequence->clean * sequence->frame, count = sequence->video - first;
+  GraftTensor *vectors =
+    graft_op_tokens(graft_wan_head_vectors(scope, pass->time), first / sequence->segment,
+                    GRAFT_SHAPE(pass->batch, count / sequence->segment, 2 * pass->width));
+  GraftAdaptation last = {.shift = graft_op_channels(vectors, 0, pass->width)};
+
+  last.scale = graft_op_channels(vectors, pass->width, pass->width);
+  x = graft_op_tokens(
+    x, first, GRAFT_SHAPE(pass->batch, count / sequence->columns, sequence->columns, pass->width));
+  x = graft_adapt(&(GraftStreamForm){.epsilon = pass->sizes->epsilon}, x, last);
+  x = graft_linear(graft_in(scope, "proj_out"), x, 4L * pass->sizes->channels);
+  return reshape(graft_op_unpatch(x, TRUE), latents);
+}
+
+static GraftTensor *
+decode_actions(const Pass *pass, GraftScope scope, GraftTensor *x, GraftShape actions)
+{
+  const GraftSequence *sequence = &pass->sequence;
+
+  x = graft_op_tokens(
+    x, sequence->video,
+    GRAFT_SHAPE(pass->batch, sequence->chunks, sequence->each_register * pass->width));
+  x = graft_op_channels(x, 0, pass->chunk_actions * pass->width);
+  x = reshape(x, graft_shape_with_channels(actions, pass->width));
+  return two_layers(pass, graft_in(scope, "action_decoder"), x, actions.dims[2]);
+}
+
+GraftJoint
+graft_dreamzero_predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
+{
+  const GraftDreamZero *self = (const GraftDreamZero *) model;
+  Pass pass = {self,
+               &self->parent.transformer,
+               in->frame,
+               graft_sequence_of(model, in->frame),
+               .batch = in->frame->batch,
+               .width = self->parent.transformer.width,
+               .chunk_actions = model->clips.chunk_actions};
+  GraftTensor *x = embed_video(&pass, scope, in);
+  GraftJoint prediction = {0};
+
+  if (pass.sequence.chunks > 0)
+    x = graft_op_join(x, embed_registers(&pass, scope, in->motion));
+  pass.time = embed_time(&pass, scope);
+  pass.context = graft_wan_embed_context(pass.sizes, scope, in->text.rows, in->opening.rows);
+  pass.angles = find_angles(&pass, scope.graph);
+  pass.sight.ranges =
+    graft_derived(scope.graph, "ranges", GRAFT_I32,
+                  GRAFT_SHAPE(pass.batch, pass.sequence.length, GRAFT_SEQUENCE_RANGES, 2),
+                  graft_sequence_fill_ranges);
+  pass.sight.hidden = (float) (1 - graft_sequence_density(model, in->frame));
+
+  for (int i = 0; i < pass.sizes->blocks; i++) {
+    graft_graph_begin_block(scope.graph);
+    x = block(&pass, graft_in(scope, "blocks.%d", i), x);
+    graft_graph_end_block(scope.graph);
+  }
+  if (pass.sequence.chunks > 0) {
+    prediction.latents = decode_video(&pass, scope, x, in->latents->shape);
+    prediction.actions = decode_actions(&pass, scope, x, in->motion.actions->shape);
+  }
+  return prediction;
+}

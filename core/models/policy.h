@@ -1,0 +1,56 @@
+/* A model that acts predicts a robot's actions together with its video, a chunk at a time. Training
+ * shows it a whole window in one pass, each chunk at its own noise level and after the clean chunks
+ * before it. A rollout takes turns, as a robot does: it observes a chunk, then acts the next. */
+#pragma once
+
+#include "models/family.h"
+
+typedef struct {
+  GraftTensor *latents; /* like the noisy ones */
+  GraftTensor *actions; /* [batch, chunks × actions in each, action width] */
+} GraftJoint;
+
+struct GraftPolicy {
+  /* In place of the family's predict(). A turn that observes predicts nothing. */
+  GraftJoint (*predict)(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in);
+
+  /* What a chunk's loss is multiplied by, besides its level's own weight. */
+  float (*weigh)(float timestep);
+
+  /* Whether step @index of @count asks the denoiser. If not, it takes the last prediction again. */
+  gboolean (*asks)(int index, int count);
+  const char *negative_prompt; /* unless one is given */
+
+  /* The config.json of its makers for @lora, whose files have the scale in B. */
+  json_t *(*describe_adapter)(const GraftModel *model, const GraftLora *lora, const char *base);
+};
+
+/* Frames of latents in a chunk. */
+static inline int
+graft_chunk_length(const GraftModel *model)
+{
+  return model->clips.chunk_frames / model->clips.step;
+}
+
+/* Which noise level a window's frame of latents has: 0 for the first, and then its chunk's. */
+static inline int
+graft_chunk_at(const GraftModel *model, int frame)
+{
+  return (frame + graft_chunk_length(model) - 1) / graft_chunk_length(model);
+}
+
+/* The chunks whose actions a pass predicts. */
+int graft_count_chunks(const GraftModel *model, const GraftFrame *frame);
+GraftShape graft_action_shape(const GraftModel *model, const GraftFrame *frame);
+GraftShape graft_state_shape(const GraftModel *model, const GraftFrame *frame);
+
+/* Gives @in the ports "clean", "actions" and "states", where its pass takes them. */
+void graft_add_motion_inputs(const GraftModel *model, GraftDenoiserInputs *in);
+
+/* What starts the ports of the KV cache. Those are in the graph's own precision. */
+#define GRAFT_PORT_KEPT "kept:"
+#define GRAFT_PORT_RECALLED "recalled:"
+
+/* @x behind what earlier turns have kept under @scope's name, which is @tokens for each frame of
+ * latents. A turn that observes keeps @x too. Outside a rollout, this is just @x. */
+GraftTensor *graft_recall(GraftScope scope, const GraftFrame *frame, GraftTensor *x, gint64 tokens);

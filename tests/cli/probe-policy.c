@@ -1,0 +1,132 @@
+/* Runs a model that acts on windows that are already encoded, as the trainer would.
+ *
+ *   probe-policy OUT.safetensors ADAPTER WINDOW.safetensors… -- KEY=VALUE…
+ *
+ * The windows form one batch, and the keys are options. OUT gets the losses with and without
+ * gradients, the gradients in the adapter's layout, and unless sample-steps=0 the first window's rollout.
+ */
+#include "models/policy.h"
+#include "train/acting.h"
+#include "train/lora-file.h"
+#include "train/lora-makers.h"
+#include "train/rollout.h"
+
+#include <stdio.h>
+
+#define JOINTS 5
+
+static gsize
+read_tensor(const GraftSafetensors *file, const char *name, float *to, int slot)
+{
+  const GraftStoredTensor *tensor = graft_safetensors_find(file, name);
+
+  memcpy((char *) to + slot * tensor->size, tensor->data, tensor->size);
+  return tensor->shape.dims[0];
+}
+
+/* Level n of upstream's 1000 lies n/999 of the way from noise to data. */
+static void
+put_window(GraftBatch *batch, const GraftModel *model, int slot, const GraftSafetensors *file)
+{
+  const GraftStoredTensor *text = graft_safetensors_find(file, "text");
+  GraftNoiseLevel levels[1 + GRAFT_MAX_CHUNKS];
+  float numbers[1 + GRAFT_MAX_CHUNKS];
+
+  read_tensor(file, "latents", batch->latents, slot);
+  read_tensor(file, "noise", batch->noise, slot);
+  read_tensor(file, "opening", batch->opening_latents, slot);
+  read_tensor(file, "image", batch->opening_rows, slot);
+  read_tensor(file, "states", batch->motion.states, slot);
+  read_tensor(file, "actions", batch->motion.actions, slot);
+  read_tensor(file, "action_noise", batch->motion.noise, slot);
+  graft_batch_put_text(batch, model, slot, text->data, (int) text->shape.dims[0]);
+  for (gsize i = 0, count = read_tensor(file, "levels", numbers, 0); i < count; i++)
+    levels[i] = model->objective->noise_level(model->objective, 1 - numbers[i] / 999.0, 0);
+  graft_acting_add_noise(batch, model, slot, levels, JOINTS);
+  batch->weights[slot] = 1;
+  batch->shares[slot] = 1 / (float) batch->conditions.frame.batch;
+}
+
+static gboolean
+measure(GraftPipeline *pipeline, GraftBatch *batch, GraftTensorWriter *out, GError **error)
+{
+  GraftShape each = GRAFT_SHAPE(batch->conditions.frame.batch);
+  g_autofree float *gradients = g_new(float, pipeline->lora->elements);
+
+  if (!graft_batch_submit(batch, pipeline, GRAFT_WORK_TRAIN,
+                          graft_tensor_writer_add_new(out, each, "trained"), NULL, error) ||
+      !graft_batch_submit(batch, pipeline, GRAFT_WORK_EVALUATE,
+                          graft_tensor_writer_add_new(out, each, "evaluated"), NULL, error) ||
+      !graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_GRADIENTS, gradients, error))
+    return FALSE;
+  graft_tensor_writer_add(out, each, batch->motion.losses, "action_losses");
+  graft_makers_write(out, pipeline->model, pipeline->lora, gradients);
+  return TRUE;
+}
+
+static gboolean
+roll_out(GraftPipeline *pipeline, const GraftOptions *options, const GraftBatch *batch,
+         const GraftSafetensors *window, GraftTensorWriter *out, GError **error)
+{
+  const GraftModel *model = pipeline->model;
+  const GraftFrame *frame = &batch->conditions.frame;
+  g_autofree float *negative = g_new0(float, graft_text_count(model, model->text.capacity));
+  float *latents = graft_tensor_writer_add_new(out, graft_latent_shape(model, frame->size, 1), "latents");
+  float *actions = graft_tensor_writer_add_new(out, graft_action_shape(model, frame), "actions");
+
+  read_tensor(window, "negative_text", negative, 0);
+  return graft_rollout_run(pipeline, &(GraftScene){options, batch, negative, NULL}, latents, actions, error);
+}
+
+static gboolean
+run(const char *path, const char *adapter, const GPtrArray *windows, GraftOptions *options,
+    GError **error)
+{
+  gboolean rolls_out = options->sample_steps != 0;
+  g_autoptr(GraftModel) model = graft_options_open_model(options, GRAFT_LOAD_ALL, NULL, error);
+  g_autoptr(GraftDevice) device = model != NULL ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
+  g_autoptr(GraftLora) lora = device != NULL ? graft_lora_file_load(adapter, model, 1, NULL, error) : NULL;
+
+  if (lora == NULL || !graft_options_resolve(options, model, device, error))
+    return FALSE;
+  graft_lora_set_optimiser(lora, GRAFT_OP_ADAMW, FALSE);
+
+  const GraftClipForm *clips = &model->clips;
+  int frames = (int) graft_safetensors_find(windows->pdata[0], "latents")->shape.dims[0];
+  GraftFrame frame = {(int) windows->len,
+                      {clips->canvas_width, clips->canvas_height, 1 + (frames - 1) * clips->step},
+                      .text_capacity = model->text.capacity};
+  GraftPlanSettings settings = {.recomputed_blocks = options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0};
+  g_autoptr(GraftPipeline) pipeline = graft_pipeline_new(model, device, lora, settings);
+  g_autoptr(GraftBatch) batch = graft_batch_new(model, frame, FALSE);
+  g_autoptr(GraftTensorWriter) out = graft_tensor_writer_new();
+
+  for (int slot = 0; slot < frame.batch; slot++)
+    put_window(batch, model, slot, windows->pdata[slot]);
+  return graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_TRAIN, frame}, error) != NULL &&
+         graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_EVALUATE, frame}, error) != NULL &&
+         (!rolls_out || graft_rollout_plan(pipeline, frame.size, error)) &&
+         graft_pipeline_start(pipeline, NULL, error) && measure(pipeline, batch, out, error) &&
+         (!rolls_out || roll_out(pipeline, options, batch, windows->pdata[0], out, error)) &&
+         graft_tensor_writer_save(out, path, error);
+}
+
+int
+main(int argc, char **argv)
+{
+  g_autoptr(GPtrArray) windows = g_ptr_array_new_with_free_func((GDestroyNotify) graft_safetensors_free);
+  g_autoptr(GraftOptions) options = graft_options_new();
+  g_autoptr(GError) error = NULL;
+  int at = 3;
+
+  for (; at < argc && !g_str_equal(argv[at], "--") && error == NULL; at++)
+    g_ptr_array_add(windows, graft_safetensors_open(argv[at], &error));
+  for (at++; at < argc && error == NULL; at++) {
+    g_auto(GStrv) setting = g_strsplit(argv[at], "=", 2);
+    graft_options_set_key(options, setting[0], setting[1], &error);
+  }
+  if (error == NULL && windows->len > 0 && run(argv[1], argv[2], windows, options, &error))
+    return 0;
+  g_printerr("%s\n", error != NULL ? error->message : "no windows");
+  return 1;
+}
