@@ -58,9 +58,12 @@ event_to_json(const GraftEvent *event)
                      graft_json_number(metric->seconds));
   case GRAFT_EVENT_VALIDATION:
     object = json_pack("{s:s, s:i, s:o}", "event", "validation", "step", event->step,
-                     "validation_loss", graft_json_number(metric->validation_loss));
+                       "validation_loss", graft_json_number(metric->validation_loss));
     if (!isnan(metric->action_validation_loss))
-      json_object_update_new(object, json_pack("{s:o, s:o}", "video_validation_loss", graft_json_number(metric->video_validation_loss), "action_validation_loss", graft_json_number(metric->action_validation_loss)));
+      json_object_update_new(object, json_pack("{s:o, s:o}", "video_validation_loss",
+                                               graft_json_number(metric->video_validation_loss),
+                                               "action_validation_loss",
+                                               graft_json_number(metric->action_validation_loss)));
     return object;
   case GRAFT_EVENT_SAMPLE:
     return json_pack("{s:s, s:i, s:s, s:o}", "event", "sample", "step", event->step, "prompt",
@@ -170,7 +173,9 @@ announce(const GraftEvent *event)
     printf(_("%s, from step %d to %d. It needs about %s of memory and %s of disk.\n"), event->text,
            event->step, (int) event->total, memory, disk);
   else if (event->kind == GRAFT_EVENT_VALIDATION && !isnan(event->metric.action_validation_loss))
-    printf(_("Step %d: validation loss %.4f, of which video %.4f and actions %.4f\n"), event->step, event->metric.validation_loss, event->metric.video_validation_loss, event->metric.action_validation_loss);
+    printf(_("Step %d: validation loss %.4f, of which video %.4f and actions %.4f\n"), event->step,
+           event->metric.validation_loss, event->metric.video_validation_loss,
+           event->metric.action_validation_loss);
   else if (event->kind == GRAFT_EVENT_VALIDATION)
     printf(_("Step %d: validation loss %.4f\n"), event->step, event->metric.validation_loss);
   else if (event->kind == GRAFT_EVENT_SAMPLE || event->kind == GRAFT_EVENT_CHECKPOINT)

@@ -67,7 +67,8 @@ add_shards(GraftWeights *weights, GraftRepository *repository, const char *folde
       return graft_refuse(error,
                           _("“%s” is damaged at the tensor “%s”. Download or copy it again."),
                           weights->path, tensor);
-    if ((weights->prefix != NULL && !g_str_has_prefix(tensor, weights->prefix)) || !g_hash_table_add(seen, (gpointer) shard))
+    if ((weights->prefix != NULL && !g_str_has_prefix(tensor, weights->prefix)) ||
+        !g_hash_table_add(seen, (gpointer) shard))
       continue;
 
     g_autofree char *path =
@@ -80,7 +81,7 @@ add_shards(GraftWeights *weights, GraftRepository *repository, const char *folde
 
 static GraftWeights *
 open_stem(GraftRepository *repository, const char *folder, const char *stem, const char *prefix,
-                   GError **error)
+          GError **error)
 {
   static const char *const endings[] = {".safetensors", ".safetensors.index.json",
                                         ".fp16.safetensors", ".safetensors.index.fp16.json",

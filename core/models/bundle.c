@@ -36,17 +36,20 @@ open_part(GraftModel *model, GraftRepository *repository, GraftPartKind kind,
   const GraftSpelling *spelling = model->family->parts[kind].native;
   GraftPart *part = &model->parts[kind];
 
-  part->weights = graft_weights_open_bundled(repository, model->family->parts[kind].stem,
-                                             bundle->parts[kind].prefix, needs_weights ? error : NULL);
+  part->weights =
+    graft_weights_open_bundled(repository, model->family->parts[kind].stem,
+                               bundle->parts[kind].prefix, needs_weights ? error : NULL);
   if (part->weights == NULL && needs_weights)
     return FALSE;
+  part->config = graft_config_new(model->index->path, json_object());
   if (part->weights != NULL) {
     if (kind == GRAFT_PART_DENOISER && !check_is_model(model, part->weights, error))
       return FALSE;
     graft_weights_spell(part->weights,
-                        spelling != NULL ? spelling : bundle->parts[kind].network->spellings[0], NULL);
+                        spelling != NULL ? spelling : bundle->parts[kind].network->spellings[0],
+                        part->config->root);
   }
-  part->config = bundle->describe(model->index, kind, part->weights);
+  bundle->describe(model->index, kind, (GraftMeasure){part->weights, part->config});
   return graft_config_check(part->config, error);
 }
 
@@ -54,9 +57,9 @@ gboolean
 graft_bundle_open(GraftModel *model, GraftRepository *repository, GraftPartKind first,
                   gboolean needs_weights, GError **error)
 {
-  g_autoptr(GraftConfig) early =
-    model->family->bundle->describe(model->index, GRAFT_PART_DENOISER, NULL);
+  g_autoptr(GraftConfig) early = graft_config_new(model->index->path, json_object());
 
+  model->family->bundle->describe(model->index, GRAFT_PART_DENOISER, (GraftMeasure){NULL, early});
   if (!graft_config_check(early, error)) /* before gigabytes are downloaded */
     return FALSE;
   if (!needs_weights)

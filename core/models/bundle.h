@@ -13,9 +13,9 @@ struct GraftBundle {
     const GraftNetworkFile *network;
   } parts[GRAFT_N_PARTS];
 
-  /* A config in diffusers' terms for @part, from the bundle's @whole one and, if they are on disk,
-   * from the shapes of its @weights. */
-  GraftConfig *(*describe)(const GraftConfig *whole, GraftPartKind part, GraftWeights *weights);
+  /* Writes @part's config in diffusers' terms, from the bundle's @whole one and from the shapes of
+   * the weights. Those are NULL if they are not on disk. */
+  void (*describe)(const GraftConfig *whole, GraftPartKind part, GraftMeasure measure);
 
   /* What the config.json beside an adapter of its makers says of the scale; NaN if nothing. */
   double (*read_scale)(const json_t *config);

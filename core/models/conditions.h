@@ -43,7 +43,8 @@ typedef struct {
   int text_length;
   GraftSize original; /* of the picture, before it was scaled */
   int top, left;      /* of its crop */
-  float chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* if the model acts; the first frame's comes first */
+  float
+    chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* if the model acts; the first frame's comes first */
 } GraftSampleFacts;
 
 typedef struct {

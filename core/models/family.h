@@ -153,7 +153,7 @@ typedef enum {
   GRAFT_OFFER_DISTILLED = 1 << 2,
   GRAFT_OFFER_MINOR = 1 << 3, /* few people want it, so it is listed apart */
   GRAFT_OFFER_MOVES = 1 << 4, /* it makes clips */
-  GRAFT_OFFER_ACTS = 1 << 5, /* it learns from a robot's episodes */
+  GRAFT_OFFER_ACTS = 1 << 5,  /* it learns from a robot's episodes */
 } GraftOfferFlags;
 
 /* A published model that the window recommends. */
@@ -193,7 +193,7 @@ typedef struct {
   GraftText text;
   GraftTensor *adaptations; /* from adapt_to_time(), or NULL */
   GraftOpening opening;     /* NULLs if the model takes none */
-  GraftMotion motion; /* NULLs unless the model acts */
+  GraftMotion motion;       /* NULLs unless the model acts */
 } GraftDenoiserInputs;
 
 struct GraftFamily {
@@ -201,8 +201,8 @@ struct GraftFamily {
   const GraftOffer *offers;            /* ends with {0} */
   const char *const *pipeline_classes; /* how model_index.json names it; ends with NULL */
   const GraftFamilyFiles *files;       /* how it is found in single files */
-  const GraftBundle *bundle; /* or else as its makers publish it */
-  const GraftPolicy *policy; /* if it acts; it then has no predict() */
+  const GraftBundle *bundle;           /* or else as its makers publish it */
+  const GraftPolicy *policy;           /* if it acts; it then has no predict() */
   gsize model_size;
 
   struct {
@@ -221,10 +221,10 @@ struct GraftFamily {
 
   /* How its LoRAs are exported. */
   struct {
-    gboolean prefers_kohya;   /* by default, since ComfyUI does not know diffusers' keys for it */
-    gboolean kohya_is_native; /* kohya's keys have the denoiser's native names, not diffusers' */
-    gboolean all_are_native;  /* so have the keys of every layout, since ComfyUI knows no others */
-    gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
+    gboolean prefers_kohya;    /* by default, since ComfyUI does not know diffusers' keys for it */
+    gboolean kohya_is_native;  /* kohya's keys have the denoiser's native names, not diffusers' */
+    gboolean all_are_native;   /* so have the keys of every layout, since ComfyUI knows no others */
+    gboolean lists_tags;       /* the metadata also has the trigger word as kohya's only tag */
     const char *makers_prefix; /* if not NULL, none of that applies: see train/lora-makers.h */
   } lora;
 
@@ -260,8 +260,8 @@ struct GraftFamily {
                         GraftTensorWriter *file);
 };
 
-extern const GraftFamily graft_family_dreamzero, graft_family_flux2, graft_family_qwen_image, graft_family_sd,
-  graft_family_sdxl, graft_family_wan, graft_family_wan_i2v, graft_family_z_image;
+extern const GraftFamily graft_family_dreamzero, graft_family_flux2, graft_family_qwen_image,
+  graft_family_sd, graft_family_sdxl, graft_family_wan, graft_family_wan_i2v, graft_family_z_image;
 extern const GraftFamilyFiles graft_flux2_files, graft_qwen_image_files, graft_sd_files,
   graft_sdxl_files, graft_wan_files, graft_wan_i2v_files, graft_z_image_files;
 

@@ -117,7 +117,8 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
   if (loader->main == NULL)
     return NULL;
 
-  g_autoptr(GraftConfig) index = graft_repository_config(loader->main, "", "model_index.json", &cause);
+  g_autoptr(GraftConfig) index =
+    graft_repository_config(loader->main, "", "model_index.json", &cause);
   if (index == NULL)
     return start_from_bundle(loader, depth, cause, error);
 

@@ -3,8 +3,9 @@
 #include "models/policy.h"
 
 const GraftFamily *const graft_families[] = {
-  &graft_family_flux2, &graft_family_z_image, &graft_family_qwen_image, &graft_family_sdxl,
-  &graft_family_sd,    &graft_family_wan,     &graft_family_wan_i2v,    &graft_family_dreamzero, NULL};
+  &graft_family_flux2,   &graft_family_z_image,   &graft_family_qwen_image,
+  &graft_family_sdxl,    &graft_family_sd,        &graft_family_wan,
+  &graft_family_wan_i2v, &graft_family_dreamzero, NULL};
 
 static gboolean
 has_part(const GraftModel *model, GraftPartKind part)

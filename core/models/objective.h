@@ -75,4 +75,5 @@ GraftObjective *graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning
 /* unipc.c: step @index of @count, with noise levels that are shifted by @shift. */
 GraftSamplerStep graft_unipc_step(int index, int count, double shift);
 /* The same for levels that run from @first towards @end, rather than from 1 towards 1/1000. */
-GraftSamplerStep graft_unipc_step_between(int index, int count, double shift, double first, double end);
+GraftSamplerStep graft_unipc_step_between(int index, int count, double shift, double first,
+                                          double end);

@@ -12,8 +12,8 @@ typedef struct {
   double first, end; /* of the levels, before they are shifted */
 } Schedule;
 
-/* Evenly spaced from the first towards the end, shifted, and then 0. A level of 1 is lowered so that its λ is
- * finite. */
+/* Evenly spaced from the first towards the end, shifted, and then 0. A level of 1 is lowered so
+ * that its λ is finite. */
 static double
 exact_sigma(Schedule schedule, int index)
 {

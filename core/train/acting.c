@@ -42,7 +42,8 @@ graft_acting_record(const GraftModel *model, GraftScope scope, GraftWorkKind kin
 
   GraftTensor *weights = input(graph, "weights", each);
   GraftTensor *video = weighted_loss(prediction.latents, "mask_roots", "target", weights);
-  GraftTensor *actions = weighted_loss(prediction.actions, "action_roots", "action_target", weights);
+  GraftTensor *actions =
+    weighted_loss(prediction.actions, "action_roots", "action_target", weights);
   GraftTensor *losses = graft_op_add(video, actions);
 
   if (kind == GRAFT_WORK_EVALUATE)
@@ -84,7 +85,8 @@ graft_acting_add_noise(GraftBatch *batch, const GraftModel *model, int slot,
 
   for (int chunk = 0; chunk <= chunks; chunk++) {
     GraftNoiseLevel level = levels[chunk];
-    float weight = level.weight * model->family->policy->weigh(level.timestep), root = sqrtf(weight);
+    float weight = level.weight * model->family->policy->weigh(level.timestep),
+          root = sqrtf(weight);
     int length = chunk > 0 ? graft_chunk_length(model) : 1;
 
     for (gsize i = 0; i < length * in_frame; i++)

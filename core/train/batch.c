@@ -13,11 +13,13 @@ static void
 allocate_motion(GraftBatch *batch, const GraftModel *model)
 {
   GraftBatchMotion *motion = &batch->motion;
-  float **like_actions[] = {&motion->actions, &motion->noise, &motion->noisy, &motion->target, &motion->roots};
+  float **like_actions[] = {&motion->actions, &motion->noise, &motion->noisy, &motion->target,
+                            &motion->roots};
   gsize chunks = graft_count_chunks(model, &batch->conditions.frame);
 
   for (gsize i = 0; i < G_N_ELEMENTS(like_actions); i++)
-    *like_actions[i] = allocate(batch, sizeof(float) * chunks * model->clips.chunk_actions * model->clips.action_width);
+    *like_actions[i] = allocate(batch, sizeof(float) * chunks * model->clips.chunk_actions *
+                                         model->clips.action_width);
   motion->states = allocate(batch, sizeof(float) * chunks * model->clips.state_width);
   motion->losses = allocate(batch, sizeof(float));
 }

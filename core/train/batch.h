@@ -6,9 +6,9 @@
 /* For a model that acts. */
 typedef struct {
   float *states;
-  float *actions, *noise;         /* from which these three follow: */
+  float *actions, *noise;        /* from which these three follow: */
   float *noisy, *target, *roots; /* like the video's, with its mask_roots */
-  float *losses; /* after evaluating: the actions' part in each sample's loss */
+  float *losses;                 /* after evaluating: the actions' part in each sample's loss */
 } GraftBatchMotion;
 
 typedef struct {

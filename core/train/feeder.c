@@ -1,5 +1,8 @@
 #include "train/feeder.h"
 
+#include "dataset/robot.h"
+#include "models/policy.h"
+#include "train/acting.h"
 #include "train/timetable.h"
 
 #include <math.h>
@@ -158,6 +161,7 @@ typedef struct {
   GraftRandom noise;
   const GraftRandom *posterior; /* without it, the latents are the mean */
   const GraftRandom *offsets;
+  GraftNoiseLevel chunk_levels[1 + GRAFT_MAX_CHUNKS]; /* in place of @level, if the model acts */
 } Chance;
 
 /* An offset is the same all over one of the VAE's channels (Guttenberg, 2023). */
@@ -266,6 +270,28 @@ put_opening(GraftFeeder *self, int slot, const GraftPicture *picture, GraftCrop 
   return opening != NULL;
 }
 
+/* Once the sample has its latents and their noise. */
+static void
+put_motion(GraftFeeder *self, int slot, const GraftItem *item, GraftCrop crop, const Chance *chance)
+{
+  const GraftModel *model = self->pipeline->model;
+  const GraftStretch *stretch = item->picture->stretch;
+  GraftBatch *batch = self->batch;
+  const GraftFrame *frame = &batch->conditions.frame;
+  gsize states = graft_shape_elements(graft_state_shape(model, frame)) / frame->batch,
+        actions = graft_shape_elements(graft_action_shape(model, frame)) / frame->batch;
+
+  graft_stretch_motion(stretch, crop, batch->motion.states + slot * states,
+                       batch->motion.actions + slot * actions);
+  graft_random_normals(graft_random(chance->noise.key, GRAFT_DRAW_NOISE, 0, 0),
+                       batch->motion.noise + slot * actions, actions);
+
+  GraftNoiseLevel mean =
+    graft_acting_add_noise(batch, model, slot, chance->chunk_levels, stretch->robot->actions.width);
+  batch->weights[slot] = 1;
+  self->sightings[slot] = (GraftSighting){item, mean.timestep, mean.weight};
+}
+
 /* Without @encodes_text, the step does that itself. */
 static gboolean
 fill_slot(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, gboolean encodes_text,
@@ -292,6 +318,8 @@ fill_slot(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, gbo
       (encodes_text && (text = graft_encoder_text(self->encoder, tokens, error)) == NULL))
     return FALSE;
   graft_batch_put_text(batch, self->pipeline->model, slot, text, tokens->length);
+  if (graft_model_acts(self->pipeline->model))
+    put_motion(self, slot, item, crop, &chance);
   return TRUE;
 }
 
@@ -326,6 +354,15 @@ level_at(const GraftFeeder *self, double quantile, GraftSize bucket)
   const GraftModel *model = self->pipeline->model;
   return graft_objective_level_within(model->objective, &model->tuning, quantile,
                                       graft_patch_count(model, bucket));
+}
+
+/* That a sample of the batch has: one for its first frame and for each chunk, if the model acts. */
+static int
+count_chunk_levels(const GraftFeeder *self)
+{
+  const GraftModel *model = self->pipeline->model;
+  return graft_model_acts(model) ? 1 + graft_count_chunks(model, &self->batch->conditions.frame)
+                                 : 0;
 }
 
 /* Where this replica's @slot is in the batch that is dealt. */
@@ -404,8 +441,12 @@ assemble(GraftFeeder *self, gint64 index, GError **error)
     Chance chance = {training_level(self, index, slot),
                      draw_for(self, GRAFT_DRAW_NOISE, index, slot),
                      self->pipeline->model->latents.sampled ? &posterior : NULL,
-                     options->noise_offset > 0 ? &offsets : NULL};
+                     options->noise_offset > 0 ? &offsets : NULL, .chunk_levels = {{0}}};
 
+    for (int k = 0; k < count_chunk_levels(self); k++)
+      chance.chunk_levels[k] =
+        level_at(self, graft_random_uniform(draw_for(self, GRAFT_DRAW_TIMESTEP, index, slot), k),
+                 picks->showing.bucket);
     chance.level.weight *= (float) picks[slot].showing.item->concept->weight;
     if (!fill_slot(self, slot, &picks[slot], chance, !self->pipeline->trains_text, error) ||
         !graft_timetable_look_up(self->pipeline, self->batch, slot,
@@ -472,6 +513,9 @@ graft_feeder_probe(GraftFeeder *self, int index, GError **error)
                    .noise = graft_random(0, GRAFT_DRAW_VALIDATION_NOISE, 0, index)};
 
   begin_batch(self, &pick, 1);
+  /* Each chunk meets every one of the probes' levels, and a window's chunks lie far apart. */
+  for (int k = 0, count = count_chunk_levels(self); k < count; k++)
+    chance.chunk_levels[k] = probe_level(self, index + k * graft_feeder_count_probes(self) / count);
   return fill_slot(self, 0, &pick, chance, TRUE, error) &&
              graft_timetable_look_up(self->pipeline, self->batch, 0, index, probe_timestep, self,
                                      self->cancellable, error)

@@ -5,6 +5,7 @@
 #include "plan/timing.h"
 #include "train/checkpoint.h"
 #include "train/feeder.h"
+#include "train/rollout.h"
 #include "train/run-folder.h"
 #include "train/setup.h"
 
@@ -66,7 +67,7 @@ take_census(const GraftSetup *setup)
   Census census = {.probes = GRAFT_MIN_PROBES,
                    .joined = 1,
                    .feeds = pictures->prior != NULL ? 2 : 1,
-                   .bucket = graft_options_square(setup->options)};
+                   .bucket = graft_setup_usual_size(setup)};
 
   if (pictures->main == NULL)
     return census;
@@ -212,7 +213,8 @@ static guint64
 count_drawings(const GraftOptions *options)
 {
   return graft_options_can_sample(options)
-           ? count_turns(options, options->sample_every) * g_strv_length(options->sample_prompts)
+           ? count_turns(options, options->sample_every) *
+               (g_strv_length(options->sample_prompts) + MAX(options->rollouts, 0))
            : 0;
 }
 
@@ -225,7 +227,8 @@ checkpoint_bytes(const GraftSetup *setup)
     options->checkpoint_every > 0 ? graft_divide_up(options->steps, options->checkpoint_every) : 1;
   guint64 kept =
     options->keep_checkpoints > 0 ? MIN(checkpoints, options->keep_checkpoints + 1UL) : checkpoints;
-  guint64 bytes = (kept + 1) * lora + (options->validate_every > 0 ? 2 * lora : 0) +
+  guint64 results = graft_model_acts(setup->model) ? 2 : 1; /* the policy's folder has it again */
+  guint64 bytes = (kept + results) * lora + (options->validate_every > 0 ? 2 * lora : 0) +
                   MIN(checkpoints, GRAFT_KEPT_STATES + 1) * state_bytes(setup);
 
   if (options->resume && options->output != NULL) {
@@ -263,7 +266,7 @@ add_disk(GraftForecast *forecast, const GraftSetup *setup, const Census *census)
   phases[GRAFT_PHASE_TRAINING].disk =
     options->steps * (64 + 48UL * options->accumulate * graft_options_global_batch(options));
   phases[GRAFT_PHASE_SAMPLING].disk =
-    count_drawings(options) * 3 * graft_size_pixels(graft_options_square(options));
+    count_drawings(options) * 3 * graft_size_pixels(graft_setup_usual_size(setup));
   phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup) + census->pictures * PICTURE_BYTES;
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     forecast->disk += phases[phase].disk;
@@ -300,6 +303,8 @@ fixed_ram(const GraftSetup *setup, const Survey *survey)
 
   if (graft_model_has_clips(setup->model)) /* its VAE's kernels are copied, to slice them in time */
     use.other += setup->model->parts[GRAFT_PART_VAE].bytes;
+  if (graft_model_acts(setup->model))
+    use.other += graft_rollout_count_bytes(graft_setup_drawing_pipeline(setup), setup->options);
   use.total = add_up(&use);
   return use;
 }
@@ -518,6 +523,10 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
   gboolean latents = options->cache_latents == GRAFT_TOGGLE_ON,
            text = options->cache_text == GRAFT_TOGGLE_ON;
 
+  guint64 passes = graft_model_acts(setup->model)
+                     ? graft_rollout_count_passes(setup->model, options, census->bucket)
+                     : options->sample_steps;
+
   /* A short run does not get to see every picture. */
   guint64 seen =
     census->feeds * options->steps * options->accumulate * graft_options_global_batch(options) +
@@ -540,7 +549,7 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
     {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISING, probes},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
      setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING,
-     drawings * options->sample_steps},
+     drawings * passes},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_PICTURES, drawings},
   };
 

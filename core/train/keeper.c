@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "train/lora-file.h"
+#include "train/policy-export.h"
 #include "train/run-folder.h"
 #include "train/shelf.h"
 
@@ -25,6 +26,7 @@ graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
   }
   self->judge = (GraftJudge){self->setup, self->channel, .records = &self->records};
   graft_judge_open(&self->judge, step);
+  self->records.has_parts = graft_model_acts(self->setup->model);
   return graft_records_open(&self->records, options->output, step, rows, error);
 }
 
@@ -68,8 +70,8 @@ write_roster(GraftKeeper *self, GError **error)
   g_autofree char *path = graft_roster_path(folder);
 
   graft_ranking_fit(self->records.ranking);
-  if (!graft_roster_write(folder, self->position->step, &self->setup->pictures, self->judge.yardstick,
-                          self->records.ranking, error))
+  if (!graft_roster_write(folder, self->position->step, &self->setup->pictures,
+                          self->judge.yardstick, self->records.ranking, error))
     return FALSE;
   graft_channel_send(self->channel,
                      (GraftEvent){GRAFT_EVENT_RANKING, .step = self->position->step, .path = path});
@@ -138,7 +140,9 @@ static gboolean
 write_all_but_the_lora(GraftKeeper *self, GError **error)
 {
   return graft_records_flush(&self->records, error) &&
-         (self->retry_at == 0 || write_checkpoint(self, error)) && write_roster(self, error);
+         (self->retry_at == 0 || write_checkpoint(self, error)) && write_roster(self, error) &&
+         (!graft_model_acts(self->setup->model) ||
+          graft_policy_export(self->setup, self->position->step, error));
 }
 
 /* A stopped run's LoRA must not be newer than its checkpoint, or resuming would replace it. A

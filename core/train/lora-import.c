@@ -51,7 +51,7 @@ typedef struct {
   json_t *settings; /* peft's, or NULL */
   GraftLoraReading reading;
   GHashTable *whole; /* the tensors of the layers that are trained whole */
-  double scale; /* of all layers, unless they or the settings state one */
+  double scale;      /* of all layers, unless they or the settings state one */
 } Reader;
 
 static void
@@ -300,12 +300,16 @@ graft_lora_file_load(const char *path, const GraftModel *model, double strength,
                      GError **error)
 {
   g_autoptr(GraftLoraNames) names = graft_lora_names_new(model);
-  g_auto(Reader) self = {graft_safetensors_open(path, error), model,
+  g_auto(Reader) self = {graft_safetensors_open(path, error),
+                         model,
                          g_ptr_array_new_with_free_func(module_free),
                          .reading = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
-                                     (float) strength, GRAFT_OVER_ADAPTED}, g_hash_table_new(NULL, NULL), .scale = 1};
+                                     (float) strength, GRAFT_OVER_ADAPTED},
+                         g_hash_table_new(NULL, NULL),
+                         .scale = 1};
 
-  if (self.file == NULL || !refuse_strangers(self.file, error) || !read_makers_parts(&self, error) || !gather_modules(&self, error) ||
+  if (self.file == NULL || !refuse_strangers(self.file, error) ||
+      !read_makers_parts(&self, error) || !gather_modules(&self, error) ||
       !read_settings(&self, error))
     return NULL;
   if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
@@ -313,7 +317,8 @@ graft_lora_file_load(const char *path, const GraftModel *model, double strength,
     self.reading.divisor = GRAFT_OVER_BASE;
   for (guint i = 0; i < self.modules->len; i++) {
     const GraftModule *module = self.modules->pdata[i];
-    const GArray *targets = graft_lora_names_find(names, without_makers_prefix(model, module->name));
+    const GArray *targets =
+      graft_lora_names_find(names, without_makers_prefix(model, module->name));
 
     if (targets == NULL) {
       refuse_foreign(&self, module, error);

@@ -30,8 +30,8 @@ describe(const GraftModel *model, const GraftLayer *layer, const char *ending, G
     graft_spelling_apply(model->family->parts[GRAFT_PART_DENOISER].native, NULL, own);
 
   if (layer->is_whole)
-    shape = (GraftShape){
-      shape.rank + 1, {1, shape.dims[native.transposed], shape.dims[!native.transposed]}};
+    shape = (GraftShape){shape.rank + 1,
+                         {1, shape.dims[native.transposed], shape.dims[!native.transposed]}};
   return (Stored){g_strconcat(model->family->lora.makers_prefix, native.name, NULL),
                   native.transposed, shape};
 }
@@ -152,7 +152,8 @@ graft_makers_read_whole(const GraftSafetensors *file, const GraftModel *model,
       continue;
 
     const GraftAdapter *adapter = graft_lora_add(reading->lora, layer, 0, 1);
-    float *bank = &g_array_index(g_array_set_size(reading->bank, reading->lora->elements), float, 0);
+    float *bank =
+      &g_array_index(g_array_set_size(reading->bank, reading->lora->elements), float, 0);
     g_auto(Stored) weight = describe(model, layer, "weight", adapter->a.shape);
     g_auto(Stored) bias = describe(model, layer, "bias", adapter->bias.shape);
 

@@ -2,6 +2,7 @@
 #include "train/extras.h"
 
 #include "train/lora-file.h"
+#include "train/lora-makers.h"
 #include "train/run-folder.h"
 
 #define DEFAULT_RANK 16
@@ -331,6 +332,14 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
 
   if (lora == NULL)
     return NULL;
+  if (graft_has_makers_layout(model) &&
+      (options->adapter != GRAFT_ADAPTER_LORA || options->layout != GRAFT_LAYOUT_AUTO)) {
+    graft_lora_free(lora);
+    return graft_refuse_null(
+      error,
+      _("%s loads only plain LoRAs, in a layout of its own. Leave out --adapter and --layout."),
+      model->title);
+  }
   graft_lora_set_optimiser(lora, updates[options->optimiser], options->ema > 0);
   lora->dropout = (float) options->dropout;
   lora->seed = options->seed;

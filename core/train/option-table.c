@@ -112,7 +112,7 @@ is_prodigy(const GraftOptions *options)
 static gboolean
 has_sample_prompts(const GraftOptions *options)
 {
-  return options->sample_prompts[0] != NULL;
+  return options->sample_prompts[0] != NULL || options->rollouts > 0;
 }
 
 #define OPTION(key, type, field, group) \
@@ -466,6 +466,9 @@ const GraftOption graft_option_table[] = {
    N_("Pictures to edit"),
    N_("Files that each drawing starts from. Without any, a run that learns an edit uses a pair’s."),
    .applies = has_sample_prompts},
+  {OPTION("rollouts", INT, rollouts, VALIDATION), TRAIN | AUTO | ADVANCED, "auto", N_("Rollouts"),
+   N_("For a model of actions, in place of prompts: windows on which it predicts video and actions "
+      "as on a robot. Auto is 1."), .range = {0, 8}},
   {OPTION("negative-prompt", TEXT, negative_prompt, VALIDATION), TRAIN | SAMPLE | ADVANCED, "",
    N_("Negative prompt"), N_("What guidance steers away from."), .applies = has_sample_prompts},
   {OPTION("sample-every", INT, sample_every, VALIDATION), TRAIN, "250", N_("Draw every"),

@@ -131,7 +131,7 @@ typedef struct {
   GStrv sample_prompts, references; /* never NULL */
   char *negative_prompt;
   char *preview_lora, *preview_model;
-  int sample_every, sample_steps;
+  int sample_every, rollouts, sample_steps;
   double guidance;
   int validate_every, hold_out;
 

@@ -5,7 +5,7 @@
 /* The instruction's way through the denoiser, or the negative prompt's. */
 typedef struct {
   const float *text;
-  GHashTable *cache;  /* by name: room for all the frames that will be observed */
+  GHashTable *cache;      /* by name: room for all the frames that will be observed */
   float *video, *actions; /* the last prediction */
 } Branch;
 
@@ -15,7 +15,7 @@ typedef struct {
   const GraftScene *scene;
   Branch branches[2];
   int n_branches;
-  int frames, chunks;                 /* of the window's latents */
+  int frames, chunks;                   /* of the window's latents */
   gsize in_frame, in_video, in_actions; /* floats in a frame, and in each part of a chunk */
 } Rollout;
 
@@ -63,7 +63,8 @@ graft_rollout_plan(GraftPipeline *pipeline, GraftSize size, GError **error)
   const GraftModel *model = pipeline->model;
 
   for (int chunk = 1; chunk <= count_chunks(model, size); chunk++) {
-    GraftWork observing = {GRAFT_WORK_PREDICT, frame_of(model, size, GRAFT_TURN_OBSERVE, chunk - 1)},
+    GraftWork observing = {GRAFT_WORK_PREDICT,
+                           frame_of(model, size, GRAFT_TURN_OBSERVE, chunk - 1)},
               acting = {GRAFT_WORK_PREDICT, frame_of(model, size, GRAFT_TURN_ACT, chunk)};
 
     if (graft_pipeline_plan(pipeline, observing, error) == NULL ||
@@ -108,7 +109,8 @@ take_turn(Rollout *self, int chunk, const float *latents, const float *actions, 
   const GraftBatch *window = self->scene->window;
   GraftSampleFacts facts = {0};
   GraftConditions conditions = {frame_of(self->model, window->conditions.frame.size,
-                                         actions != NULL ? GRAFT_TURN_ACT : GRAFT_TURN_OBSERVE, chunk),
+                                         actions != NULL ? GRAFT_TURN_ACT : GRAFT_TURN_OBSERVE,
+                                         chunk),
                                 .facts = &facts};
   const GraftPlan *plan =
     graft_pipeline_plan(self->pipeline, (GraftWork){GRAFT_WORK_PREDICT, conditions.frame}, error);
@@ -123,7 +125,8 @@ take_turn(Rollout *self, int chunk, const float *latents, const float *actions, 
       {"actions", .input = actions},
       {"states", .input = window->motion.states + state},
       {"text", .input = branch->text},
-      {"opening_latents", .input = window->opening_latents + conditions.frame.past * self->in_frame},
+      {"opening_latents",
+       .input = window->opening_latents + conditions.frame.past * self->in_frame},
       {"opening_rows", .input = window->opening_rows},
       {"prediction", .output = branch->video},
       {"action_prediction", .output = branch->actions},
@@ -174,7 +177,10 @@ graft_rollout_run(GraftPipeline *pipeline, const GraftScene *scene, float *laten
   const GraftModel *model = pipeline->model;
   const GraftBatch *window = scene->window;
   GraftSize size = window->conditions.frame.size;
-  g_auto(Rollout) self = {pipeline, model, scene, .n_branches = scene->negative != NULL ? 2 : 1,
+  g_auto(Rollout) self = {pipeline,
+                          model,
+                          scene,
+                          .n_branches = scene->negative != NULL ? 2 : 1,
                           .frames = graft_latent_frames(model, size),
                           .chunks = count_chunks(model, size)};
 

@@ -24,5 +24,6 @@ gboolean graft_rollout_run(GraftPipeline *pipeline, const GraftScene *scene, flo
                            float *actions, GError **error);
 
 /* For the forecast of one rollout: its passes through the denoiser, and its KV caches' bytes. */
-int graft_rollout_count_passes(const GraftModel *model, const GraftOptions *options, GraftSize size);
+int graft_rollout_count_passes(const GraftModel *model, const GraftOptions *options,
+                               GraftSize size);
 guint64 graft_rollout_count_bytes(const GraftPipeline *pipeline, const GraftOptions *options);

@@ -137,6 +137,11 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
       (lora = graft_lora_file_load(options->lora, model, options->lora_strength, NULL, error)) ==
         NULL)
     return NULL;
+  if (graft_model_acts(model))
+    return graft_refuse_null(
+      error,
+      _("%s draws only from a robot’s episodes. Train it with --rollouts to see what it predicts."),
+      model->title);
   if (!graft_options_resolve(options, model, device, error) ||
       !check_output(options->output, options->frames > 1, error))
     return NULL;

@@ -4,6 +4,7 @@
 #include "train/feeder.h"
 #include "train/optimiser.h"
 #include "train/prior.h"
+#include "train/rehearsal.h"
 #include "train/sampler.h"
 
 GraftModel *
@@ -38,7 +39,9 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, const Graf
     options->sample_steps = model->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
     options->guidance = model->defaults.guidance;
-  if (options->cache_latents == GRAFT_TOGGLE_AUTO)
+  if (graft_model_acts(model)) /* no window of an episode comes twice */
+    options->cache_latents = GRAFT_TOGGLE_OFF;
+  else if (options->cache_latents == GRAFT_TOGGLE_AUTO)
     options->cache_latents = GRAFT_TOGGLE_ON;
   if (options->train_text_encoder)
     options->cache_text = GRAFT_TOGGLE_OFF;
@@ -60,8 +63,8 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, const Graf
 gboolean
 graft_options_can_sample(const GraftOptions *options)
 {
-  return options->sample_prompts[0] != NULL && options->sample_steps != 0 &&
-         options->sample_every > 0;
+  return (options->sample_prompts[0] != NULL || options->rollouts > 0) &&
+         options->sample_steps != 0 && options->sample_every > 0;
 }
 
 static void
@@ -110,7 +113,7 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
   }
   if ((setup->canvas != NULL &&
        !graft_sampler_plan(graft_setup_drawing_pipeline(setup), options, setup->canvas, error)) ||
-      !graft_prior_plan(setup, error) ||
+      !graft_rehearsal_plan(setup, error) || !graft_prior_plan(setup, error) ||
       !graft_budget_plan(setup->pipeline, training, options,
                          graft_forecast_budget(setup->device, graft_forecast_fixed_ram(setup)),
                          cancellable, error))
@@ -163,7 +166,7 @@ arrange_pictures(GraftSetup *setup, const GraftProgress *progress, GError **erro
     g_autoptr(GPtrArray) probed = graft_collection_list_probed(setup->pictures.main, 1);
     example = probed->pdata[0];
   }
-  return !graft_options_can_sample(options) ||
+  return !graft_options_can_sample(options) || graft_model_acts(setup->model) ||
          (setup->canvas = graft_canvas_new(options, setup->model, example, error)) != NULL;
 }
 
@@ -176,6 +179,8 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
 
   setup->model = graft_options_open_model(options, depth, progress, error);
   setup->knows_captions = depth != GRAFT_LOAD_SHAPES;
+  if (setup->model != NULL)
+    graft_rehearsal_settle(options, setup->model);
   if (setup->model == NULL ||
       !graft_extras_open(&setup->extras, options, setup->model, depth, progress, error) ||
       !graft_options_resolve(options, setup->model, setup->device, error) ||

@@ -41,6 +41,17 @@ graft_setup_drawing_pipeline(const GraftSetup *setup)
   return setup->view != NULL ? setup->view : setup->pipeline;
 }
 
+/* What is trained on, for all that is known without the pictures. */
+static inline GraftSize
+graft_setup_usual_size(const GraftSetup *setup)
+{
+  const GraftClipForm *clips = &setup->model->clips;
+
+  return graft_model_acts(setup->model)
+           ? (GraftSize){clips->canvas_width, clips->canvas_height, setup->options->frames}
+           : graft_options_square(setup->options);
+}
+
 /* remedy.c: says what is short, and what would help, if the forecast does not fit. */
 gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
 char *graft_setup_propose(const GraftSetup *setup); /* what would be much faster, or NULL */

@@ -1,6 +1,7 @@
 #include "train/trace.h"
 
 #include "base/format.h"
+#include "models/policy.h"
 
 /* A convolution's factors are flattened to matrices. */
 static GraftShape
@@ -58,6 +59,22 @@ add_opening(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *
                                  batch->opening_latents, "opening_latents");
   graft_tensor_writer_add(file, GRAFT_SHAPE(count, model->opening.rows, model->opening.width),
                           batch->opening_rows, "opening_rows");
+}
+
+static void
+add_motion(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
+{
+  const GraftFrame *frame = &batch->conditions.frame;
+  gsize count = 1 + graft_count_chunks(model, frame);
+  float *timesteps =
+    graft_tensor_writer_add_new(file, GRAFT_SHAPE(frame->batch, count), "chunk_timesteps");
+
+  for (int slot = 0; slot < frame->batch; slot++)
+    memcpy(timesteps + slot * count, batch->facts[slot].chunk_timesteps, count * sizeof(float));
+  graft_tensor_writer_add(file, graft_state_shape(model, frame), batch->motion.states, "states");
+  graft_tensor_writer_add(file, graft_action_shape(model, frame), batch->motion.actions, "actions");
+  graft_tensor_writer_add(file, graft_action_shape(model, frame), batch->motion.noise,
+                          "action_noise");
 }
 
 /* In training, references have their target's size. */
@@ -139,6 +156,8 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   add_references(file, pipeline->model, batch);
   add_opening(file, pipeline->model, batch, frame->batch);
   add_conditions(file, pipeline->model, batch);
+  if (graft_model_acts(pipeline->model))
+    add_motion(file, pipeline->model, batch);
   graft_tensor_writer_set(file, "scale", "%s", graft_format_float(first->scale).text);
   describe_adapters(file, pipeline->lora, batch);
 

@@ -290,7 +290,7 @@ prepare(Trainer *self, GError **error)
                                   .forecast = self->setup->forecast});
   if (!graft_stepper_open(&self->stepper, self->setup, self->position.step, progress, error))
     return FALSE;
-  self->validator = (GraftValidator){self->setup, self->stepper.feeder, self->channel, {0}};
+  self->validator = (GraftValidator){self->setup, self->stepper.feeder, .channel = self->channel};
   self->keeper = (GraftKeeper){self->setup, self->channel, .position = &self->position};
   return (!graft_crew_leads(self->crew) || graft_validator_read(&self->validator, error)) &&
          graft_pin_weights(self->setup->pipeline, self->channel, error);

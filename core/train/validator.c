@@ -2,6 +2,7 @@
 
 #include "dataset/caption.h"
 #include "io/animation.h"
+#include "train/rehearsal.h"
 #include "train/run-folder.h"
 
 #include <glib/gstdio.h>
@@ -10,6 +11,7 @@ void
 graft_validator_clear(GraftValidator *validator)
 {
   graft_easel_clear(&validator->easel);
+  g_clear_pointer(&validator->negative, g_free);
 }
 
 GraftDigest
@@ -47,7 +49,8 @@ graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **er
   const GraftProgress *progress = &validator->channel->progress;
   int count = graft_feeder_count_probes(validator->feeder);
   GraftPipeline *pipeline = validator->setup->pipeline;
-  double sum = 0;
+  gboolean acts = graft_model_acts(pipeline->model);
+  double sum = 0, of_actions = 0;
   float loss = 0;
 
   for (int i = 0; i < count; i++) {
@@ -61,8 +64,13 @@ graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **er
         !graft_engine_wait(pipeline->engine, error))
       return FALSE;
     sum += loss;
+    of_actions += acts ? probe->motion.losses[0] : 0;
   }
   row->validation_loss = (float) (sum / count);
+  if (acts) {
+    row->video_validation_loss = (float) ((sum - of_actions) / count);
+    row->action_validation_loss = (float) (of_actions / count);
+  }
   graft_channel_send(validator->channel,
                      (GraftEvent){GRAFT_EVENT_VALIDATION, .step = row->step, .metric = *row});
   return TRUE;
@@ -155,6 +163,8 @@ graft_validator_read(GraftValidator *validator, GError **error)
   const GraftSetup *setup = validator->setup;
   g_auto(GStrv) prompts = list_prompts(setup->options);
 
+  if (graft_model_acts(setup->model))
+    return graft_rehearsal_read(validator, error);
   return setup->canvas == NULL ||
          graft_sampler_read(graft_setup_drawing_pipeline(setup), &validator->easel, setup->options,
                             (const char *const *) prompts, validator->channel->progress.cancellable,
@@ -187,6 +197,8 @@ graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
   GraftPipeline *pipeline = graft_setup_drawing_pipeline(validator->setup);
   g_auto(GStrv) prompts = list_prompts(options);
 
+  if (graft_model_acts(pipeline->model))
+    return graft_rehearsal_draw(validator, step, only_missing, error);
   if (options->train_text_encoder) /* it has learned since it last read them */
     g_clear_pointer(&validator->easel.encodings, g_hash_table_unref);
   if (!save_sources(options, validator->setup->canvas, error) ||

@@ -11,6 +11,7 @@ typedef struct {
   GraftFeeder *feeder;
   const GraftChannel *channel;
   GraftEasel easel;
+  float *negative; /* the encoded negative prompt of rollouts, or NULL */
 } GraftValidator;
 
 void graft_validator_clear(GraftValidator *validator);
@@ -18,7 +19,7 @@ void graft_validator_clear(GraftValidator *validator);
 /* Covers what the validation loss depends on, apart from the adapter and rounding. */
 GraftDigest graft_validation_digest(const GraftSetup *setup);
 
-/* Sets row->validation_loss. */
+/* Sets row->validation_loss, and its parts if it has any. */
 gboolean graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error);
 
 /* Encodes the prompts ahead of drawing them, if the run draws. */

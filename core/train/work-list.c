@@ -111,7 +111,7 @@ graft_setup_list_work(const GraftSetup *setup)
   g_array_append_vals(works, &(GraftWork){.kind = GRAFT_WORK_UPDATE}, 1);
   if (setup->pictures.main == NULL) {
     add_work(works, setup, GRAFT_WORK_TRAIN,
-             graft_frame_for(setup->model, graft_options_square(options),
+             graft_frame_for(setup->model, graft_setup_usual_size(setup),
                              options->reference_images != NULL, options->batch_size, 0),
              setup->model->text.capacity);
     return works;

@@ -3,7 +3,8 @@
  *   probe-policy OUT.safetensors ADAPTER WINDOW.safetensors… -- KEY=VALUE…
  *
  * The windows form one batch, and the keys are options. OUT gets the losses with and without
- * gradients, the gradients in the adapter's layout, and unless sample-steps=0 the first window's rollout.
+ * gradients, the gradients in the adapter's layout, and unless sample-steps=0 the first window's
+ * rollout.
  */
 #include "models/policy.h"
 #include "train/acting.h"
@@ -71,11 +72,13 @@ roll_out(GraftPipeline *pipeline, const GraftOptions *options, const GraftBatch 
   const GraftModel *model = pipeline->model;
   const GraftFrame *frame = &batch->conditions.frame;
   g_autofree float *negative = g_new0(float, graft_text_count(model, model->text.capacity));
-  float *latents = graft_tensor_writer_add_new(out, graft_latent_shape(model, frame->size, 1), "latents");
+  float *latents =
+    graft_tensor_writer_add_new(out, graft_latent_shape(model, frame->size, 1), "latents");
   float *actions = graft_tensor_writer_add_new(out, graft_action_shape(model, frame), "actions");
 
   read_tensor(window, "negative_text", negative, 0);
-  return graft_rollout_run(pipeline, &(GraftScene){options, batch, negative, NULL}, latents, actions, error);
+  return graft_rollout_run(pipeline, &(GraftScene){options, batch, negative, NULL}, latents,
+                           actions, error);
 }
 
 static gboolean
@@ -84,8 +87,10 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
 {
   gboolean rolls_out = options->sample_steps != 0;
   g_autoptr(GraftModel) model = graft_options_open_model(options, GRAFT_LOAD_ALL, NULL, error);
-  g_autoptr(GraftDevice) device = model != NULL ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
-  g_autoptr(GraftLora) lora = device != NULL ? graft_lora_file_load(adapter, model, 1, NULL, error) : NULL;
+  g_autoptr(GraftDevice) device =
+    model != NULL ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
+  g_autoptr(GraftLora) lora =
+    device != NULL ? graft_lora_file_load(adapter, model, 1, NULL, error) : NULL;
 
   if (lora == NULL || !graft_options_resolve(options, model, device, error))
     return FALSE;
@@ -96,7 +101,8 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
   GraftFrame frame = {(int) windows->len,
                       {clips->canvas_width, clips->canvas_height, 1 + (frames - 1) * clips->step},
                       .text_capacity = model->text.capacity};
-  GraftPlanSettings settings = {.recomputed_blocks = options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0};
+  GraftPlanSettings settings = {.recomputed_blocks =
+                                  options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0};
   g_autoptr(GraftPipeline) pipeline = graft_pipeline_new(model, device, lora, settings);
   g_autoptr(GraftBatch) batch = graft_batch_new(model, frame, FALSE);
   g_autoptr(GraftTensorWriter) out = graft_tensor_writer_new();
@@ -114,7 +120,8 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
 int
 main(int argc, char **argv)
 {
-  g_autoptr(GPtrArray) windows = g_ptr_array_new_with_free_func((GDestroyNotify) graft_safetensors_free);
+  g_autoptr(GPtrArray) windows =
+    g_ptr_array_new_with_free_func((GDestroyNotify) graft_safetensors_free);
   g_autoptr(GraftOptions) options = graft_options_new();
   g_autoptr(GError) error = NULL;
   int at = 3;

@@ -33,6 +33,13 @@ PUBLISHED = {
 }
 
 
+def published(**changes):
+    """A folder with the config alone."""
+    Path("model").mkdir()
+    Path("model/config.json").write_text(json.dumps(dreamzero_files.config(PUBLISHED | changes)))
+    return Path("model")
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return dreamzero_files.save_model(tmp_path_factory.mktemp("dreamzero"))
@@ -172,8 +179,7 @@ def test_an_unknown_tensor_of_the_denoiser_is_refused(model):
     [("max_chunk_size", -1), ("frame_seqlen", 50), ("model_type", "ti2v"), ("num_heads", 7)],
 )
 def test_settings_that_graft_lacks_are_named(key, value):
-    Path("config.json").write_text(json.dumps(dreamzero_files.config(PUBLISHED | {key: value})))
-    assert key in refusal("plan", model=".")
+    assert key in refusal("plan", model=published(**{key: value}))
 
 
 def test_an_adapter_is_not_taken_for_a_model(adapter):
@@ -184,4 +190,22 @@ def test_no_head_of_an_adapter_is_silently_missing(model):
     tensors, name = dreamzero.adapter(), dreamzero.ADAPTED + "action_encoder.W2.b"
     del tensors[name]
     save_file(tensors, "lora.safetensors")
-    assert f"lacks the tensor “{name}”" in refusal("plan", model=model, init_lora="lora.safetensors")
+    assert f"lacks the tensor “{name}”" in refusal(
+        "plan", model=model, init_lora="lora.safetensors"
+    )
+
+
+def test_the_published_size_fits_in_16_gib_and_takes_weeks():
+    plan = report(
+        "plan",
+        ROOT / "data/presets/dreamzero.graft",
+        model=published(),
+        device="cuda",
+        vram=16,
+        ram=64,
+    )
+    assert plan["vram_bytes"] + plan["driver_bytes"] <= 16 * GIB and plan["ram_bytes"] <= 64 * GIB
+    assert plan["disk_read_bytes_per_step"] == 0
+    assert round(plan["parameters"]["denoiser"] / 1e8) == 165
+    assert round(plan["trained_parameters"] / 1e6) == round(32 * 4.792 + 89.4)
+    assert 28 < plan["phases"]["training"]["estimated_seconds"] / (24 * 3600) < 100

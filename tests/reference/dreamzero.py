@@ -101,7 +101,13 @@ def denoiser() -> Tensors:
         shapes |= {block + f"cross_attn.{x}_img": (WIDTH, WIDTH) for x in "kv"}
         shapes[block + "norm3"] = (WIDTH,)
         tensors[block + "modulation"] = normal(block + "modulation", 1, 6, WIDTH, scale=0.5)
-        for path in ["self_attn.q", "self_attn.k", "cross_attn.q", "cross_attn.k", "cross_attn.k_img"]:
+        for path in [
+            "self_attn.q",
+            "self_attn.k",
+            "cross_attn.q",
+            "cross_attn.k",
+            "cross_attn.k_img",
+        ]:
             name = block + path.replace(".", ".norm_") + ".weight"
             tensors[name] = normal(name, WIDTH, scale=0.2, mean=1)
     for path, shape in shapes.items():

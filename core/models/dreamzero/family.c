@@ -53,9 +53,11 @@ configure_chunks(GraftModel *model, GError **error)
   clips->state_width = graft_config_int(config, "max_state_dim", 64, 1, 1024);
   clips->canvas_width = graft_config_int(config, "target_video_width", 640, 16, 2048);
   clips->canvas_height = graft_config_int(config, "target_video_height", 352, 16, 2048);
-  ((GraftDreamZero *) model)->hidden_width = graft_config_int(config, "hidden_size", 1024, 1, 16384);
+  ((GraftDreamZero *) model)->hidden_width =
+    graft_config_int(config, "hidden_size", 1024, 1, 16384);
 
-  graft_config_require(config, "num_action_per_block", clips->chunk_actions % clips->chunk_frames == 0);
+  graft_config_require(config, "num_action_per_block",
+                       clips->chunk_actions % clips->chunk_frames == 0);
   graft_config_require(config, "target_video_width", clips->canvas_width % multiple == 0);
   graft_config_require(config, "target_video_height", clips->canvas_height % multiple == 0);
   graft_config_require(config, "frame_seqlen",
@@ -110,7 +112,10 @@ static const GraftPolicy policy = {
   .describe_adapter = graft_dreamzero_describe_adapter,
 };
 
-static const GraftOffer offers[] = {
+static const GraftOffer robot_offers[] = {
+  {"GEAR-Dreams/DreamZero-AgiBot", "DreamZero AgiBot",
+   N_("Drives a robot. It learns from recorded episodes, for weeks on one card."), "See its page",
+   GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS | GRAFT_OFFER_MINOR, 45.8, 82.3, 46.9, 8.0},
   {0},
 };
 
@@ -118,7 +123,7 @@ static const GraftOffer offers[] = {
 
 const GraftFamily graft_family_dreamzero = {
   .name = "dreamzero",
-  .offers = offers,
+  .offers = robot_offers,
   .pipeline_classes = (const char *const[]){NULL},
   .bundle = &graft_dreamzero_bundle,
   .policy = &policy,
@@ -128,7 +133,8 @@ const GraftFamily graft_family_dreamzero = {
       [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, NULL, NULL},
       [GRAFT_PART_VAE] = {"vae", "model", NULL, NULL, NULL},
       [GRAFT_PART_IMAGE_ENCODER] = {"image_encoder", "model", NULL, NULL, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "model", "lora_unet", NULL, &graft_dreamzero_spelling},
+      [GRAFT_PART_DENOISER] = {"transformer", "model", "lora_unet", NULL,
+                               &graft_dreamzero_spelling},
     },
   .targets = {ATTENTION, ATTENTION "|\\.ffn\\.", "\\.blocks\\.",
               "\\.(action_encoder|state_encoder|action_decoder)\\."},

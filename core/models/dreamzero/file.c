@@ -29,20 +29,12 @@ find_settings(const json_t *config)
   return json_is_object(inner) ? inner : json_is_object(head) ? head : NULL;
 }
 
-/* A copy of one network's settings. */
-static GraftConfig *
-settings_of(const GraftConfig *whole, const char *key)
+static void
+describe_transformer(json_t *settings, GraftMeasure m)
 {
-  json_t *own = json_object_get(find_settings(whole->root), key);
-  return graft_config_new(whole->path, json_is_object(own) ? json_deep_copy(own) : json_object());
-}
+  GraftConfig *config = m.config;
 
-static GraftConfig *
-describe_transformer(const GraftConfig *whole, GraftWeights *weights)
-{
-  GraftConfig *config = settings_of(whole, "diffusion_model_cfg");
-  GraftMeasure m = {weights, config};
-
+  json_object_update(config->root, json_object_get(settings, "diffusion_model_cfg"));
   graft_config_require(config, "diffusion_model_cfg", json_object_size(config->root) > 0);
   graft_config_expect(config, "{\"model_type\": \"i2v\", \"text_len\": 512, \"qk_norm\": true,"
                               " \"num_state_per_block\": 1, \"concat_first_frame_latent\": true}");
@@ -59,20 +51,21 @@ describe_transformer(const GraftConfig *whole, GraftWeights *weights)
   graft_measure_set_int(m, "out_channels", graft_config_int(config, "out_dim", 16, 1, 256));
   graft_measure_set_int(
     m, "image_dim",
-    weights != NULL ? graft_measure_side(m, 0, "condition_embedder.image_embedder.norm1.weight")
-                    : 1280);
+    m.weights != NULL ? graft_measure_side(m, 0, "condition_embedder.image_embedder.norm1.weight")
+                      : 1280);
   graft_measure_assume(m, graft_constants("{'ffn_dim': 8192, 'num_layers': 32}"));
   for (const char *const *key = GRAFT_STRINGS("target_video_width", "target_video_height");
        *key != NULL; key++)
-    json_object_set(config->root, *key, json_object_get(find_settings(whole->root), *key));
-  return config;
+    json_object_set(config->root, *key, json_object_get(settings, *key));
 }
 
 /* The encoders' sizes are in no config. Their depths are not measured, so that one that lacks its
  * last layers is refused. */
-static GraftConfig *
-describe(const GraftConfig *whole, GraftPartKind part, GraftWeights *weights)
+static void
+describe(const GraftConfig *whole, GraftPartKind part, GraftMeasure m)
 {
+  json_t *settings = find_settings(whole->root);
+  json_t *layers = json_object_get(json_object_get(settings, "text_encoder_cfg"), "num_layers");
   const char *published[GRAFT_N_PARTS] = {
     [GRAFT_PART_TEXT_ENCODER] =
       "{'vocab_size': 256384, 'd_model': 4096, 'd_ff': 10240, 'num_heads': 64, 'd_kv': 64}",
@@ -82,20 +75,18 @@ describe(const GraftConfig *whole, GraftPartKind part, GraftWeights *weights)
       " 'image_size': 224, 'num_attention_heads': 16, 'hidden_act': 'gelu'}",
   };
 
-  if (part == GRAFT_PART_DENOISER)
-    return describe_transformer(whole, weights);
-
-  GraftMeasure m = {weights, graft_config_new(whole->path, graft_constants(published[part]))};
-  g_autoptr(GraftConfig) text = settings_of(whole, "text_encoder_cfg");
-
-  if (weights != NULL)
+  if (part == GRAFT_PART_DENOISER) {
+    describe_transformer(settings, m);
+    return;
+  }
+  graft_measure_assume(m, graft_constants(published[part]));
+  if (m.weights != NULL)
     graft_dreamzero_bundle.parts[part].network->measure(m);
   else if (part == GRAFT_PART_VAE)
     graft_measure_assume(m, graft_constants("{'dim_mult': [1, 2, 4, 4],"
                                             " 'temperal_downsample': [false, true, true]}"));
   if (part == GRAFT_PART_TEXT_ENCODER)
-    graft_measure_set_int(m, "num_layers", graft_config_int(text, "num_layers", 24, 1, 128));
-  return m.config;
+    graft_measure_set(m, "num_layers", layers != NULL ? json_incref(layers) : json_integer(24));
 }
 
 static double

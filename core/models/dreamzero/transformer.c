@@ -110,17 +110,17 @@ find_angles(const Pass *pass, GraftGraph *graph)
 {
   const GraftSequence *sequence = &pass->sequence;
   GraftRotary along_time = {{pass->sizes->head_size}, pass->sizes->rotary.base};
-  GraftTensor *angles = graft_op_angles(
-    graft_derived(graph, "places", GRAFT_F32, GRAFT_SHAPE(pass->batch, sequence->video, 3),
-                  graft_sequence_fill_places),
-    pass->sizes->rotary);
+  GraftTensor *angles = graft_op_angles(graft_derived(graph, "places", GRAFT_F32,
+                                                      GRAFT_SHAPE(pass->batch, sequence->video, 3),
+                                                      graft_sequence_fill_places),
+                                        pass->sizes->rotary);
 
   if (sequence->chunks == 0)
     return angles;
 
-  GraftTensor *steps = graft_derived(graph, "steps", GRAFT_F32,
-                                     GRAFT_SHAPE(pass->batch, sequence->length - sequence->video, 1),
-                                     graft_sequence_fill_steps);
+  GraftTensor *steps = graft_derived(
+    graph, "steps", GRAFT_F32, GRAFT_SHAPE(pass->batch, sequence->length - sequence->video, 1),
+    graft_sequence_fill_steps);
   return graft_op_join(angles, graft_op_angles(steps, along_time));
 }
 
@@ -135,10 +135,12 @@ block(const Pass *pass, GraftScope scope, GraftTensor *x)
   graft_wan_project(pass->sizes, scope, graft_adapt(&form, x, attention), pass->angles, qkv);
 
   GraftTensor *k = graft_recall(graft_in(scope, "keys"), pass->frame, qkv[1], pass->sequence.frame);
-  GraftTensor *v = graft_recall(graft_in(scope, "values"), pass->frame, qkv[2], pass->sequence.frame);
+  GraftTensor *v =
+    graft_recall(graft_in(scope, "values"), pass->frame, qkv[2], pass->sequence.frame);
   GraftTensor *h = graft_op_attention(qkv[0], k, v, pass->sizes->heads, pass->sight);
 
-  x = graft_gate_onto(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, pass->width), attention);
+  x =
+    graft_gate_onto(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, pass->width), attention);
   x = graft_wan_attend_context(pass->sizes, scope, x, pass->context);
   h = graft_wan_feed_forward(pass->sizes, scope, graft_adapt(&form, x, mlp));
   return graft_gate_onto(x, h, mlp);
