@@ -57,6 +57,14 @@ cublas = shared_library(
   dependencies: glib, link_args: link_args, link_with: driver,
 )
 
+# NCCL's header is no part of the toolkit.
+if cc.has_header('nccl.h', args: toolkit_args)
+  shared_library(
+    'nccl', 'libraries/nccl.c',
+    dependencies: glib, link_args: link_args, link_with: driver, soversion: '2',
+  )
+endif
+
 if get_option('tests')
   subdir('tests')
 endif
