@@ -50,6 +50,7 @@ foreach name, flags : instruction_sets
       'cpu/kernels/matmul.c',
       'cpu/kernels/optimisers.c',
       'cpu/kernels/pack.c',
+      'cpu/kernels/panels.c',
       'cpu/kernels/rearrange.c',
       'cpu/kernels/rowwise.c',
       'cpu/kernels/table.c',

@@ -5,6 +5,7 @@
 const GraftTrialCase test_cases[] = {
   {"linear/small", GRAFT_TRY_LINEAR, {3, 5, 7, 0}},
   {"linear/panels", GRAFT_TRY_LINEAR, {5, 530, 521, 0}},
+  {"linear/many-panels", GRAFT_TRY_LINEAR, {50, 129, 1541, 0}},
   {"linear/tall", GRAFT_TRY_LINEAR, {301, 45, 33, 0}},
   {"linear/whole-packs", GRAFT_TRY_LINEAR, {33, 40, 24, 0}},
   {"linear/trained-weight", GRAFT_TRY_LINEAR, {150, 70, 37, 1}},

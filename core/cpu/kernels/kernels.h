@@ -175,9 +175,13 @@ typedef struct {
   gint64 c_stride;
 } Product;
 
-#define PRODUCT_SCRATCH (512L * 512)
+#define PRODUCT_SCRATCH (1024L * 1024)
 #define multiply ISA(multiply)
 void multiply(const Product *product, float *scratch);
+
+/* panels.c: the same without oneDNN, where a is not transposed. */
+#define multiply_in_panels ISA(multiply_in_panels)
+void multiply_in_panels(const Product *product, float *scratch);
 
 /* winograd.c: 3×3 convolutions of stride 1, and their input gradients. */
 extern const GraftCpuKernel ISA(winograd);

@@ -1,4 +1,4 @@
-/* Matrix products: the team cuts the result into blocks, and oneDNN multiplies each. */
+/* Matrix products: the team cuts the result into blocks, and oneDNN or panels.c multiplies each. */
 #include "cpu/kernels/kernels.h"
 #include "cpu/onednn.h"
 
@@ -22,9 +22,21 @@ start_result(const Product *p)
   return TRUE;
 }
 
+/* Where that was measured to be the faster: with AVX2, unless the product is thin. */
+static gboolean
+suits_panels(const Product *p)
+{
+  return LANES == 8 && !p->transpose_a && p->m >= 6 && p->n >= 64 && p->k >= 128;
+}
+
 void
 multiply(const Product *p, float *scratch)
 {
+  if (suits_panels(p)) {
+    multiply_in_panels(p, scratch);
+    return;
+  }
+
   gboolean started = start_result(p);
 
   if (p->b.type == GRAFT_F32 && (guintptr) p->b.data % sizeof(float) == 0) {
