@@ -200,6 +200,7 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
   GraftScope vae = scope_of(pipeline, GRAFT_PART_VAE, graph);
   GraftTensor *x = NULL;
 
+  graph->int8 = pipeline->device->int8 && !is_encoder;
   if (pipeline->lora != NULL && !is_for_pictures(work.kind) && work.kind != GRAFT_WORK_UPDATE)
     record_adapter_inputs(pipeline->lora, work.kind, graph);
   switch (work.kind) {
