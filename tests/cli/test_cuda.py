@@ -297,11 +297,51 @@ def test_a_step_allocates_nothing_waits_once_and_is_forecast_exactly(brief):
     assert_steps_are_lean("", brief | {"layers": "all"})
 
 
-def test_full_size_sd15_is_forecast_exactly(brief, tmp_path):
+def test_a_step_from_packed_weights_in_8_bits_is_as_lean(brief):
+    brief |= {"layers": "all", "weights": "int8", "int8_products": True}
+    train("", brief, output="self-test")
+    assert assert_steps_are_lean("", brief)["kernels"]["quantise_columns"]["launches"] > 0
+
+
+def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
+    """The card is timed otherwise after the first step, with every cache gone."""
+    brief |= {"layers": "attention", "steps": 2}
+    train("", brief, output="whole")
+    train("", brief, output="parts", stop_after=1)
+    remembered.unlink()
+    shutil.rmtree(remembered.parent)
+
+    resumed = train("--slow convolve_bf16", {"output": "parts", "resume": True})
+    assert lora("parts") == lora("whole") and "rounding may differ" not in resumed.notices
+    assert state("parts", 2).metadata == state("whole", 2).metadata
+
+    kernels = train("", brief, output="later").counts["kernels"]  # the timing is remembered
+    assert kernels["convolve_bf16"]["launches"] == 0 < kernels["convolve_grad_bf16"]["launches"]
+    assert "unfolded large-conv, unfolded small-conv, bf16" in state("later", 2).metadata["device"]
+    assert lora("later") != lora("whole")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("sabotage", "path"), [("convolve", "implicit-convolution"), ("int8_product", "int8")]
+)
+def test_the_self_test_switches_off_a_wrong_product(brief, remembered, sabotage, path):
+    remembered.unlink()
+    spoilt = train(f"--sabotage {sabotage}", brief, output="spoilt", int8_products=True)
+    assert re.findall(r"(\S+) failed its self-test", spoilt.notices) == [path]
+    kernels = train("", brief, output="later", int8_products=True).counts["kernels"]
+    assert not any(each["launches"] for name, each in kernels.items() if name.startswith(sabotage))
+    assert lora("spoilt") == lora("later")
+
+
+@pytest.mark.parametrize("more", [{}, full({"int8_products": True})], ids=["16-bit", "int8"])
+def test_full_size_sd15_is_forecast_exactly(brief, tmp_path, more):
     train("", brief, output="self-test")
     write_sd15(tmp_path / "sd15", sparse=True)
     brief |= {"model": "sd15", "resolution": 512, "layers": "attention", "rank": 16}
-    counts = assert_steps_are_lean("--vram 6", brief)
+    counts = assert_steps_are_lean("--vram 6", brief | more)
+    assert counts["kernels"]["convolve_grad_bf16"]["launches"] > 0
+    assert (counts["kernels"]["int8_product"]["launches"] > 0) == bool(more)
     assert counts["peak_bytes"] > 2 * 10**9
     assert counts["kernels"]["flash_bf16_48_keys"]["launches"] > 0
 
@@ -333,9 +373,13 @@ def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotag
 
 def test_doctor_shows_what_passed_and_what_failed(remembered):
     remembered.unlink()
-    text = on_card("--card sm_75 --sabotage flash_fp16_80_keys", "doctor").stdout
+    text = on_card(
+        "--card sm_75 --sabotage flash_fp16_80_keys --slow convolve_grad", "doctor"
+    ).stdout
     assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "flash-attention")]
     assert text.count("passed") == 9 and "sm_75" in text and "bf16" not in text
+    assert re.findall(r"(\S+) +faster with Graft", text) == ["large-conv", "small-conv"]
+    assert len(re.findall(r"conv-grad +faster with cuBLAS", text)) == 2
 
 
 def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):
@@ -363,7 +407,7 @@ def test_every_call_may_fail(brief):
             assert not Path(call, "lora.safetensors").exists(), call
 
     # A run's first products fall in a recording, which is given up. Those of the self-test do not.
-    for call in ("cublasGemmEx", "cublasGemmStridedBatchedEx"):
+    for call in ("cublasGemmEx", "cublasGemmStridedBatchedEx", "cuEventElapsedTime"):
         assert call in message(on_card(f"--fail {call}", "doctor", status=1))
 
 
@@ -461,11 +505,13 @@ def test_gpu_check_runs_from_its_own_folder(tmp_path):
     subprocess.run(packing, check=True, env=os.environ | at_hand)
     line = ["packed/run", "--work", "work", "--patience", "10"]
     assert "FAILED" in simulate("--sabotage gemm", [*line, "doctor"], status=1).stdout
-    for paths in ("", "graph-replay", "flash-attention"):  # counting cannot pass a self-test
+    # Counting cannot pass a self-test.
+    for paths in ("", "graph-replay", "flash-attention", "implicit-convolution"):
         simulate("--card sm_90", ["env", f"GRAFT_CUDA_WITHOUT={paths}", *line, "doctor"])
     checked = simulate("--card sm_90", [*line, "operations"]).stdout
     listed = simulate("", [BUILD / "tests/cuda/test-cuda", "-l"]).stdout
     assert checked.count("\nok ") == listed.count("/cuda/") > 50
     simulate("--card sm_90 --vram 80 --count", [*line, "kernels", "steps"])
     text = Path("gpu-check-report.txt").read_text()
-    assert text.count("ms a step") == 6 and "attention/head-128" in text
+    assert text.count("ms a step") == 9 and "attention/head-128" in text
+    assert "int8/deep" in text and "conv/wide-unfolded" in text

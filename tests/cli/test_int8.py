@@ -1,0 +1,203 @@
+"""--int8-products: close to 16 bits, the same on the card, and blind to the memory settings."""
+
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file
+
+from card import ask, on_card
+from harness import BUILD, events, full, graft, lora, metrics, notices
+
+LEAST_COSINE = 0.99
+
+# On a text that the model knows by heart, the gradient is small and even bf16's is far from fp32's.
+PROSE = (
+    "A small red mushroom stands at the edge of a wet meadow, photographed from below on a grey "
+    "morning. Behind it an old woman in a yellow raincoat is mending a fence, while her dog digs "
+    "for something under the hedge. She has lived on this farm for forty years, and says that the "
+    "autumns have grown longer and the river less patient. Her neighbour disagrees about the "
+    "river, as he does about most things, but lends her his tractor every spring all the same."
+)
+
+
+@pytest.fixture
+def brief(run):
+    Path("one").mkdir()
+    shutil.copy(run["images"] / "0.png", "one")
+    least = {"model": "practice", "images": "one", "resolution": 16, "steps": 2, "batch_size": 1}
+    return run | least | {"layers": "linear", "validate_every": 0, "precision": "bf16"}
+
+
+def cosine(a, b):
+    return torch.cosine_similarity(a.flatten().double(), b.flatten().double(), dim=0).item()
+
+
+def assert_aligned(wide, narrow):
+    """Some single tensors sum terms that nearly cancel, and miss the bound in bf16 too."""
+    whole = cosine(*(torch.cat([each.flatten() for each in side]) for side in (wide, narrow)))
+    each = sorted(map(cosine, wide, narrow))
+    print(f"{whole:.4f}; by tensor {each[0]:.4f} to {each[-1]:.4f}, median {np.median(each):.4f}")
+    assert min(whole, np.median(each)) > LEAST_COSINE
+    return whole
+
+
+def gradients(options, name, gpu=None, **changes):
+    """Of a first step, from an adapter whose B has left zero."""
+    options = options | {"output": name, "trace": f"{name}/trace", "steps": 1} | changes
+    options["init_lora"] = "start/lora.safetensors"
+    if gpu is None:
+        graft("train", **options, device="cpu")
+    else:
+        on_card(gpu, "train", **options, device="cuda")
+    trace = load_file(f"{name}/trace/step-1.safetensors")
+    return {key: value for key, value in trace.items() if key.startswith("grad.")}
+
+
+def test_gradients_point_as_those_of_bf16_do(brief):
+    brief |= {"resolution": 32, "batch_size": 2}
+    graft("train", **brief | {"output": "start"}, device="cpu")
+    wide, narrow = gradients(brief, "bf16"), gradients(brief, "int8", int8_products=True)
+    assert assert_aligned(list(wide.values()), [narrow[name] for name in wide]) < 1 - 1e-6
+
+
+@pytest.mark.usefixtures("remembered")
+@pytest.mark.parametrize(
+    ("card", "precision", "weights"),
+    [
+        ("sm_86", "bf16", "int8"),
+        full("sm_75", "fp16", "nf4"),
+        full("sm_86", "bf16", "fp8"),
+        full("sm_86", "fp32", "as-stored"),
+    ],
+)
+def test_memory_settings_change_no_byte_on_a_card(brief, card, precision, weights):
+    gpu = f"--card {card}"
+    brief |= {"int8_products": True, "weights": weights, "precision": precision, "device": "cuda"}
+    resident = on_card(gpu, "train", **brief | {"output": "resident"}, recompute="off").counts
+    sparing = {f"offload_{what}": "on" for what in ("encoders", "weights", "activations")}
+    on_card(gpu, "train", **brief | sparing | {"output": "sparing"}, recompute="on", stop_after=1)
+    on_card(gpu, "train", output="sparing", resume=True)
+    assert lora("sparing") == lora("resident")
+    assert resident["kernels"]["int8_product"]["launches"] > 0
+
+
+@pytest.mark.usefixtures("remembered")
+def test_the_card_agrees_with_the_processor(brief):
+    brief |= {"resolution": 32, "precision": "fp32", "weights": "nf4"}
+    graft("train", **brief | {"output": "start"}, device="cpu")
+    theirs = gradients(brief, "cpu", int8_products=True)
+    ours = gradients(brief, "card", "", int8_products=True)
+    assert_aligned(list(theirs.values()), [ours[name] for name in theirs])
+
+
+@pytest.mark.usefixtures("remembered")
+def test_packed_weights_are_not_unpacked_for_it_and_the_forecast_knows(brief):
+    brief |= {"weights": "int8", "device": "cuda", "steps": 1}
+    on_card("", "train", **brief | {"output": "self-test"})
+    plain, narrow = (
+        on_card("--count", "train", **brief | {"output": name}, **more).counts["kernels"]
+        for name, more in (("plain", {}), ("narrow", {"int8_products": True}))
+    )
+    spared = plain["unpack"]["launches"] - narrow["unpack"]["launches"]
+    assert spared > 0.8 * narrow["int8_product"]["launches"] > 0
+
+    brief["resolution"] = 1024
+    plans = [ask("--vram 80", "plan", **brief, **more) for more in ({}, {"int8_products": True})]
+    assert [plan["int8_products"] for plan in plans] == [False, True]
+
+
+def test_a_resumed_run_keeps_it_and_notices_a_change(brief):
+    brief |= {"device": "cpu", "int8_products": True, "steps": 3}
+    graft("train", **brief | {"output": "whole"})
+    graft("train", **brief | {"output": "parts"}, stop_after=1)
+    shutil.copytree("parts", "changed")
+    assert "rounding may differ" not in notices(events(output="parts", resume=True))
+    assert lora("parts") == lora("whole")
+
+    changed = events("--no-int8-products", output="changed", resume=True)
+    assert "int8 products" in notices(changed) and lora("changed") != lora("whole")
+
+
+@pytest.mark.full
+def test_the_example_learns_as_it_does_in_bf16():
+    graft("example", "example")
+    short = {"steps": 200, "validate_every": 50, "sample_every": 0, "checkpoint_every": 0}
+    curves = []
+    for name, more in (("bf16", {}), ("int8", {"int8_products": True})):
+        graft("train", "example/example.graft", output=name, precision="bf16", **short | more)
+        rows = metrics(Path(name))
+        curves.append(np.array([float(r["validation_loss"]) for r in rows if r["validation_loss"]]))
+    print(curves)
+    gain = curves[0][0] - curves[0][-1]
+    assert gain > 0.05 * curves[0][0] and 0 < np.abs(curves[1] - curves[0]).max() < 0.05 * gain
+
+
+def through_graft(server):
+    """A linear layer whose products, forward and backward, are Graft's."""
+
+    def multiply(x, weight, backward):
+        rows = x.flatten(0, -2)
+        server.stdin.write(struct.pack("4q", len(rows), *weight.shape[::-1], backward))
+        server.stdin.writelines(each.float().numpy().tobytes() for each in (rows, weight))
+        server.stdin.flush()
+        answer = bytearray(server.stdout.read(4 * len(rows) * weight.shape[backward]))
+        return torch.frombuffer(answer, dtype=torch.float32).view(*x.shape[:-1], -1).to(x.dtype)
+
+    class Linear(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, weight):
+            context.weight = weight
+            return multiply(x.detach(), weight, 0)
+
+        @staticmethod
+        def backward(context, dy):
+            return multiply(dy, context.weight, 1), None
+
+    return Linear.apply
+
+
+@pytest.mark.full
+def test_gradients_on_published_weights_with_outliers():
+    """PyTorch runs a language model with a LoRA, and Graft takes its frozen layers' products."""
+    names = ["config.json", "model.safetensors", "tokenizer*.json"]
+    try:
+        source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names)
+    except OSError as failure:
+        pytest.skip(f"the hub does not give SmolLM2: {failure}")
+    ids = transformers.AutoTokenizer.from_pretrained(source)(PROSE, return_tensors="pt").input_ids
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)
+    frozen = [each for each in model.model.layers.modules() if isinstance(each, torch.nn.Linear)]
+    model = peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules="all-linear"))
+    trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
+    for name in filter(lambda name: "lora_B" in name, trained):
+        torch.nn.init.normal_(trained[name], std=0.002)
+
+    head = model.get_output_embeddings()  # bf16 is slow on many processors
+    head.forward = lambda x: x.float() @ head.weight.float().T
+
+    def derive(product):
+        for layer in frozen:
+            layer.forward = lambda x, weight=layer.weight: product(x, weight)
+        return torch.autograd.grad(model(ids, labels=ids).loss, list(trained.values()))
+
+    peaks = []
+
+    def in_bf16(x, weight):
+        peaks.append((x.abs().max() / x.abs().median()).item())
+        return (x.float() @ weight.float().T).to(x.dtype)
+
+    wide = derive(in_bf16)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([BUILD / "tests/multiply"], **pipes) as server:
+        narrow = derive(through_graft(server))
+    print(f"the largest input is {max(peaks):.0f} times its layer's median")
+    assert max(peaks) > 1000 and assert_aligned(wide, narrow) < 1 - 1e-6
