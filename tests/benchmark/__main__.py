@@ -71,7 +71,7 @@ def arithmetic_limit(device: str) -> float:
     """Operations a second in the best of some large products."""
     side, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
     matrix, times = torch.randn(side, side, device=device, dtype=dtype), []
-    for _ in range(10):
+    for _ in range(40):
         started = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         times.append(time.perf_counter() - started)
