@@ -21,6 +21,8 @@ struct GraftEncoder {
   GError *cache_error;
   gboolean shares_work;
   float *pixels, *posterior, *opening, *mask, *text;
+  float *first_frame; /* of the last clip that was encoded, which saves decoding its opening */
+  GraftDigest first_frame_key;
   GHashTable *decoded; /* pixels that wait to be encoded, by their key in hex */
 };
 
@@ -83,6 +85,7 @@ graft_encoder_free(GraftEncoder *self)
   }
   g_hash_table_unref(self->decoded);
   g_free(self->pixels);
+  g_free(self->first_frame);
   g_free(self->posterior);
   g_free(self->opening);
   g_free(self->mask);
@@ -157,6 +160,12 @@ graft_encoder_picture(GraftEncoder *self, const GraftPicture *picture, GraftCrop
       !graft_pipeline_encode_image(self->pipeline, early != NULL ? early : self->pixels, crop.size,
                                    self->posterior, self->cancellable, error))
     return NULL;
+  if (graft_model_has_opening(self->pipeline->model)) {
+    g_free(self->first_frame);
+    self->first_frame = g_memdup2(early != NULL ? early : self->pixels,
+                                  3 * sizeof(float) * crop.size.width * crop.size.height);
+    self->first_frame_key = key;
+  }
   return remember(self, &self->latent_cache, key, self->posterior, count);
 }
 
@@ -170,10 +179,12 @@ graft_encoder_opening(GraftEncoder *self, const GraftPicture *picture, GraftCrop
 
   if (self->latent_cache.on && graft_cache_read(key, self->opening, count))
     return self->opening;
+
+  gboolean has_it = graft_digest_equal(self->first_frame_key, latent_key(self, picture, crop));
   crop.size.frames = 0;
-  if (!graft_picture_load_crop(picture, crop, self->pixels, error) ||
-      !graft_pipeline_encode_opening(self->pipeline, self->pixels, size, self->opening,
-                                     self->cancellable, error))
+  if ((!has_it && !graft_picture_load_crop(picture, crop, self->pixels, error)) ||
+      !graft_pipeline_encode_opening(self->pipeline, has_it ? self->first_frame : self->pixels,
+                                     size, self->opening, self->cancellable, error))
     return NULL;
   return remember(self, &self->latent_cache, key, self->opening, count);
 }
