@@ -53,7 +53,7 @@ graft_format_duration(double seconds)
     return g_strdup_printf(_("%ld s"), whole);
   if (minutes < 60)
     return g_strdup_printf(_("%ld min"), minutes);
-  if (minutes >= 72 * 60)
+  if (minutes >= 72L * 60)
     return g_strdup_printf(_("%ld days"), lround(seconds / (24 * 3600)));
   return g_strdup_printf(_("%ld h %02ld min"), minutes / 60, minutes % 60);
 }

@@ -14,8 +14,6 @@
 
 #include <stdio.h>
 
-#define JOINTS 5
-
 static gsize
 read_tensor(const GraftSafetensors *file, const char *name, float *to, int slot)
 {
@@ -31,7 +29,7 @@ put_window(GraftBatch *batch, const GraftModel *model, int slot, const GraftSafe
 {
   const GraftStoredTensor *text = graft_safetensors_find(file, "text");
   GraftNoiseLevel levels[1 + GRAFT_MAX_CHUNKS];
-  float numbers[1 + GRAFT_MAX_CHUNKS];
+  float numbers[1 + GRAFT_MAX_CHUNKS], joints = 0;
 
   read_tensor(file, "latents", batch->latents, slot);
   read_tensor(file, "noise", batch->noise, slot);
@@ -40,10 +38,11 @@ put_window(GraftBatch *batch, const GraftModel *model, int slot, const GraftSafe
   read_tensor(file, "states", batch->motion.states, slot);
   read_tensor(file, "actions", batch->motion.actions, slot);
   read_tensor(file, "action_noise", batch->motion.noise, slot);
+  read_tensor(file, "joints", &joints, 0);
   graft_batch_put_text(batch, model, slot, text->data, (int) text->shape.dims[0]);
   for (gsize i = 0, count = read_tensor(file, "levels", numbers, 0); i < count; i++)
     levels[i] = model->objective->noise_level(model->objective, 1 - numbers[i] / 999.0, 0);
-  graft_acting_add_noise(batch, model, slot, levels, JOINTS);
+  graft_acting_add_noise(batch, model, slot, levels, (int) joints);
   batch->weights[slot] = 1;
   batch->shares[slot] = 1 / (float) batch->conditions.frame.batch;
 }

@@ -140,6 +140,7 @@ def window(name: str) -> Tensors:
     tensors["actions"] = np.tanh(normal(f"{name}.actions", chunks * CHUNK, ACTIONS))
     tensors["actions"][:, JOINTS:] = 0
     tensors["action_noise"] = normal(f"{name}.action_noise", chunks * CHUNK, ACTIONS)
+    tensors["joints"] = np.array([JOINTS], np.float32)
     tensors["levels"] = np.array(levels, np.float32)
     tensors["opening"][0] = tensors["latents"][0]  # the VAE is causal
     return tensors

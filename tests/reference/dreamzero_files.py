@@ -47,7 +47,8 @@ def encoders() -> dict[str, Any]:
 
 
 def save_shards(tensors: dreamzero.Tensors, folder: Path) -> None:
-    names, index = sorted(tensors), {}
+    names = sorted(tensors)
+    index: dict[str, str] = {}
     for shard in range(3):
         file = f"model-{shard + 1:05}-of-00003.safetensors"
         own = names[shard * len(names) // 3 : (shard + 1) * len(names) // 3]
