@@ -7,13 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from PIL import Image
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from card import simulate
-from harness import BUILD, ROOT, refusal, report
-from reference import dreamzero, dreamzero_files
+from card import on_card, simulate
+from harness import BUILD, ROOT, events, full, graft, lora, metrics, refusal, report
+from reference import dreamzero, dreamzero_files, wan
+from reference.replay import read_trace, relative_error
 
 EXPECTED = load_file(ROOT / "tests/reference/dreamzero-expected.safetensors")
+EPISODES = ROOT / "tests/fixtures/lerobot-v3"
+ONE_CHUNK = ROOT / "tests/fixtures/lerobot-v3-pictures"  # which needs no FFmpeg, and so is quick
 TOLERANCE = 1e-4
 GIB = 2**30
 
@@ -52,7 +58,7 @@ def adapter(tmp_path_factory):
 
 
 def probe(model, adapter, *windows, gpu=None, **options):
-    for name in windows:
+    for name in set(windows) & dreamzero.WINDOWS.keys():
         save_file(dreamzero.window(name), name)
     options = {"model": model, "sample_steps": 0, "precision": "fp32"} | options
     line = [BUILD / "tests/probe-policy", "out", adapter / "model.safetensors", *windows, "--"]
@@ -209,3 +215,176 @@ def test_the_published_size_fits_in_16_gib_and_takes_weeks():
     assert round(plan["parameters"]["denoiser"] / 1e8) == 165
     assert round(plan["trained_parameters"] / 1e6) == round(32 * 4.792 + 89.4)
     assert 28 < plan["phases"]["training"]["estimated_seconds"] / (24 * 3600) < 100
+
+
+@pytest.fixture
+def run(model):
+    options = {"model": model, "images": ONE_CHUNK, "output": Path("run"), "steps": 4, "rank": 2}
+    return options | {"learning_rate": 0.01, "validate_every": 0, "rollouts": 0}
+
+
+def assert_encoders_match(step, slot):
+    """As upstream calls them: the opening is scaled by torch's own bicubic."""
+    parts, pixels = dreamzero_files.encoders(), step["pixels"][slot : slot + 1]
+    mean, deviation = (
+        torch.tensor(parts["vae"].config[key]).view(-1, 1, 1, 1)
+        for key in ["latents_mean", "latents_std"]
+    )
+    opening = torch.cat([pixels[:, :, :1], torch.zeros_like(pixels[:, :, 1:])], 2)
+    for name, clip in [("latents", pixels), ("opening_latents", opening)]:
+        latents = (parts["vae"].encode(clip).latent_dist.mean - mean) / deviation
+        assert relative_error(step[name][slot], latents) < TOLERANCE
+
+    view = torch.nn.functional.interpolate(pixels[:, :, 0], (32, 32), mode="bicubic") / 2 + 0.5
+    view -= torch.tensor([0.48145466, 0.4578275, 0.40821073]).view(3, 1, 1)
+    view /= torch.tensor([0.26862954, 0.26130258, 0.27577711]).view(3, 1, 1)
+    rows = parts["image"](view, output_hidden_states=True).hidden_states[-2]
+    assert relative_error(step["opening_rows"][slot], rows) < TOLERANCE
+
+    ids = wan.unigram_tokenizer().encode(json.loads(step.metadata["captions"])[slot]).ids
+    rows = parts["text"](torch.tensor([ids])).last_hidden_state
+    assert relative_error(step["text"][slot, : len(ids)], rows) < TOLERANCE
+    assert not step["text"][slot, len(ids) :].any()
+
+
+def save_window(step, slot, name):
+    videos = {"latents": "latents", "noise": "noise", "opening": "opening_latents"}
+    window = {key: step[own][slot].permute(1, 2, 3, 0) for key, own in videos.items()}
+    window |= {key: step[key][slot] for key in ["text", "states", "actions", "action_noise"]}
+    sigma = step["chunk_timesteps"][slot].double() / 1000
+    window |= {"image": step["opening_rows"][slot], "joints": torch.tensor([3])}
+    window["levels"] = 1000 * (1 - sigma / (5 - 4 * sigma))
+    save_file({key: x.float().contiguous().numpy() for key, x in window.items()}, name)
+    return name
+
+
+@torch.no_grad()
+def test_a_step_on_episodes_is_the_step_that_matches_upstream(run, model, adapter):
+    """Windows of one and of two chunks never share a batch, and each text keeps its length."""
+    run |= {"images": EPISODES, "cameras": "top", "steps": 2, "batch_size": 3, "hold_out": 0}
+    graft("train", **run | {"learning_rate": 1e-12}, init_lora=adapter, trace="trace")
+    steps = [read_trace(Path(f"trace/step-{n}.safetensors")) for n in [1, 2]]
+    assert {tuple(step["actions"].shape[:2]) for step in steps} == {(3, 24), (1, 48)}
+    assert max(len(step["text_lengths"].unique()) for step in steps) == 2
+    for step in steps:
+        slots = range(len(step["actions"]))
+        assert step["chunk_timesteps"].unique().numel() == step["chunk_timesteps"].numel()
+        out = probe(model, adapter, *(save_window(step, i, f"window-{i}") for i in slots))
+        assert error(step["loss"].numpy(), out["trained"].mean()) < TOLERANCE
+        for slot in slots:
+            assert_encoders_match(step, slot)
+
+
+def test_a_run_measures_and_rolls_out_an_episode_that_it_holds_out(run):
+    run |= {"images": EPISODES, "cameras": "top", "hold_out": 1, "steps": 2, "sample_steps": 2}
+    stream = events(**run | {"validate_every": 2, "rollouts": 1})
+    said = [event for event in stream if event["event"] == "validation"]
+    rows = [row for row in metrics(run["output"]) if row["validation_loss"]]
+    assert [event["step"] for event in said] == [int(row["step"]) for row in rows] == [0, 2]
+    for event, row in zip(said, rows, strict=True):
+        parts = [event[f"{part}_validation_loss"] for part in ["video", "action"]]
+        assert min(parts) > 0 and sum(parts) == pytest.approx(event["validation_loss"])
+        assert float(row["action_validation_loss"]) == pytest.approx(parts[1])
+
+    roster = json.loads(Path("run/pictures.json").read_text())["pictures"]
+    held = next(item for item in roster if item["held_out"])
+    sample = [event for event in stream if event["event"] == "sample"][-1]
+    assert held["seen"] == 0 and sample["prompt"].startswith(Path(held["path"]).name)
+    before, after = (
+        json.loads(Path(f"run/samples/step-00000{n}-1.actions.json").read_text()) for n in [0, 2]
+    )
+    assert before["recorded"] == after["recorded"] and before["predicted"] != after["predicted"]
+    assert np.diff(after["recorded"], axis=0)[:, 2] == pytest.approx(1 / 60, rel=1e-3)
+    with Image.open(sample["path"]) as video:
+        assert (video.size, video.n_frames) == (dreamzero.CANVAS, 1 + len(after["recorded"]) // 3)
+
+
+def test_the_validation_loss_depends_on_the_adapter_alone(run):
+    graft("train", **run | {"validate_every": 1, "steps": 2, "learning_rate": 1e-12})
+    for part in ["video", "action"]:
+        losses = [float(row[f"{part}_validation_loss"]) for row in metrics(run["output"])]
+        assert losses == pytest.approx([losses[0]] * 3, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": "adamw", "ema": 0.5},
+        {"optimizer": "adamw-8bit"},
+        {"optimizer": "adafactor"},
+        {"optimizer": "prodigy", "learning_rate": 1},
+        full({"optimizer": "adamw", "precision": "bf16", "dropout": 0.2, "weights": "nf4"}),
+    ],
+    ids=lambda options: " ".join(map(str, options.values())),
+)
+def test_the_heads_learn_and_resume_with_every_optimiser(run, options):
+    run |= options | {"steps": 3}
+    graft("train", **run, recompute="off")
+    sparing = {"recompute": "on", "offload_activations": "on", "offload_weights": "on"}
+    sparing |= {"output": "other", "rollouts": 1, "sample_steps": 1}
+    graft("train", **run | sparing, stop_after=2)
+    graft("train", **run | sparing, resume=True)
+    assert lora("other") == lora("run")
+
+    trained = load_file("run/lora.safetensors")
+    for name, start in dreamzero.heads(dreamzero.BASE).items():
+        moved = trained[name.replace(dreamzero.BASE, dreamzero.ADAPTED)] - start
+        assert 0 < np.sqrt(np.mean(moved**2)) < 0.04, name  # three steps of about 0.01
+
+
+def test_two_replicas_train_the_heads_as_one_does(run):
+    run |= {"repeats": 2, "steps": 2, "learning_rate": 1e-4}
+    graft("train", **run, batch_size=2)
+    graft("train", **run | {"output": "pair"}, replicas=2)
+    for one, two in zip(metrics(Path("run")), metrics(Path("pair")), strict=True):
+        for key in ["loss", "gradient_norm"]:
+            assert float(two[key]) == pytest.approx(float(one[key]), rel=TOLERANCE)
+
+
+def test_the_export_is_upstreams_and_changes_the_weights_as_training_did(run, model, adapter):
+    graft("train", **run | {"learning_rate": 1e-12, "steps": 1}, init_lora=adapter)
+    policy = Path("run/policy")
+    tensors = load_file(policy / "model.safetensors")
+    assert {k: x.shape for k, x in tensors.items()} == {
+        k: x.shape for k, x in dreamzero.adapter().items()
+    }
+    assert loss_error(probe(model, policy, "short"), "short") < TOLERANCE
+
+    config = json.loads((policy / "config.json").read_text())
+    settings = config["action_head_cfg"]["config"]
+    assert config["base_model_name_or_path"] == model.name
+    assert settings["lora_rank"] == settings["lora_alpha"] == dreamzero.RANK
+    assert len(set(settings["lora_target_modules"].split(","))) == 10 * dreamzero.BLOCKS
+
+    metadata = json.loads((policy / "experiment_cfg/metadata.json").read_text())
+    with safe_open("run/lora.safetensors", "np") as file:
+        assert json.loads(file.metadata()["graft.statistics"]) == metadata
+    (robot,) = metadata.values()
+    states, gripper = robot["statistics"]["state"]["observation.state"], np.arange(26) / 60
+    assert states["q99"][2] == pytest.approx(np.quantile(gripper, 0.99))
+    assert states["std"][2] == pytest.approx(gripper.std())
+
+
+def test_an_adapter_goes_only_on_the_base_that_it_was_trained_on(run, model):
+    graft("train", **run | {"steps": 1})
+    name = dreamzero.BASE + "action_decoder.layer1.b"
+    other = altered(model, lambda own: own | {name: own[name] + 0.1})
+    assert "another checkpoint" in refusal("plan", model=other, init_lora="run/policy")
+    assert report("plan", model=model, init_lora="run/policy")["fits"]
+
+
+def test_what_upstream_could_not_load_or_run_is_refused(model):
+    assert "only plain LoRAs" in refusal("plan", model=model, adapter="dora")
+    assert "only plain LoRAs" in refusal("plan", model=model, layout="kohya")
+    assert "holds all of its parts" in refusal("plan", model=model, vae=model)
+    assert "--rollouts" in refusal("sample", model=model, prompt="a", output="a.webp")
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("remembered")
+def test_a_run_on_the_simulated_gpu_is_the_same_with_offloading(run):
+    run |= {"steps": 1, "device": "cuda", "precision": "bf16"}
+    on_card("", "train", **run)
+    sparing = {"recompute": "on", "offload_activations": "on", "offload_weights": "on"}
+    on_card("", "train", **run | sparing | {"offload_encoders": "on", "output": "other"})
+    assert lora("other") == lora("run")
