@@ -2,11 +2,13 @@
 
 #include "base/background.h"
 #include "dataset/bucket.h"
+#include "reel.h"
 
 #include <math.h>
 
 #define LOADERS 2
 #define LARGEST 2048
+#define GLANCE_MS 200 /* between looks at whether it has come into view */
 
 struct _GraftThumbnail {
   GtkWidget parent;
@@ -16,15 +18,24 @@ struct _GraftThumbnail {
   GraftSize full; /* of the file's picture */
   gboolean broken, warned;
   GCancellable *loading;
+
+  GraftImage *clip; /* NULL unless what is shown has frames */
+  double rate;
+  int frame;
+  GraftPlayback playback;
+  guint timeout;
 };
 
 G_DEFINE_FINAL_TYPE(GraftThumbnail, graft_thumbnail, GTK_TYPE_WIDGET)
+
+static guint advanced_signal;
 
 typedef struct {
   char *path;
   int detail;
   guint64 serial;
-  GraftSize full;
+  gboolean moves;
+  GraftReel reel; /* whose image is the task's result */
 } Load;
 
 static void
@@ -32,21 +43,6 @@ load_free(gpointer data)
 {
   g_free(((Load *) data)->path);
   g_free(data);
-}
-
-static GraftImage *
-shrink(GraftImage *image, int longest)
-{
-  double scale = (double) longest / MAX(image->size.width, image->size.height);
-  GraftSize size = {MAX((int) lround(image->size.width * scale), 1),
-                    MAX((int) lround(image->size.height * scale), 1)};
-
-  if (scale >= 1)
-    return graft_image_ref(image);
-
-  g_autofree float *values = g_new(float, (gsize) size.width *size.height * 3);
-  graft_image_crop(image, (GraftCrop){.scaled = size, .size = size}, values);
-  return graft_image_from_floats(values, size);
 }
 
 static void
@@ -57,26 +53,98 @@ load_in_thread(gpointer data, gpointer unused)
 
   if (g_task_return_error_if_cancelled(task))
     return;
-
-  g_autoptr(GraftImage) image = graft_image_load(load->path, load->detail, &load->full, NULL);
-  g_task_return_pointer(task, image != NULL ? shrink(image, load->detail) : NULL,
-                        (GDestroyNotify) graft_image_unref);
+  load->reel = graft_reel_load(load->path, load->detail, load->moves);
+  g_task_return_pointer(task, load->reel.image, (GDestroyNotify) graft_image_unref);
 }
 
 static void
-show_image(GraftThumbnail *self, GraftImage *image)
+show_frame(GraftThumbnail *self, GraftImage *image, int frame)
+{
+  gsize stride = (gsize) image->size.width * 3, size = stride * image->size.height;
+  g_autoptr(GBytes) bytes = g_bytes_new_with_free_func(
+    image->pixels + frame * size, size, (GDestroyNotify) graft_image_unref, graft_image_ref(image));
+
+  g_clear_object(&self->texture);
+  self->texture =
+    gdk_memory_texture_new(image->size.width, image->size.height, GDK_MEMORY_R8G8B8, bytes, stride);
+  self->frame = frame;
+}
+
+static void
+show_image(GraftThumbnail *self, GraftImage *image, double rate)
 {
   g_clear_object(&self->texture);
-  if (image != NULL) {
-    gsize stride = (gsize) image->size.width * 3;
-    g_autoptr(GBytes) bytes =
-      g_bytes_new_with_free_func(image->pixels, stride * image->size.height,
-                                 (GDestroyNotify) graft_image_unref, graft_image_ref(image));
-
-    self->texture = gdk_memory_texture_new(image->size.width, image->size.height, GDK_MEMORY_R8G8B8,
-                                           bytes, stride);
-  }
+  g_clear_pointer(&self->clip, graft_image_unref);
+  if (image != NULL && image->size.frames > 0 && rate > 0)
+    self->clip = graft_image_ref(image);
+  if (image != NULL) /* a paused one stays at its moment */
+    show_frame(self, image, MIN(self->frame, graft_size_frames(image->size) - 1));
+  self->rate = rate;
   gtk_widget_queue_draw(GTK_WIDGET(self));
+}
+
+static gboolean
+is_in_view(GtkWidget *widget)
+{
+  GtkWidget *frame = gtk_widget_get_ancestor(widget, GTK_TYPE_SCROLLED_WINDOW);
+  graphene_rect_t place;
+
+  return frame == NULL ||
+         (gtk_widget_compute_bounds(widget, frame, &place) &&
+          graphene_rect_intersection(
+            &place, &GRAPHENE_RECT_INIT(0, 0, gtk_widget_get_width(frame), gtk_widget_get_height(frame)),
+            NULL));
+}
+
+/* All go by one clock, so clips that are compared stay in step. Drawing sets the next timeout, and
+ * so nothing runs for one that is hidden. */
+static void
+advance(gpointer data)
+{
+  GraftThumbnail *self = data;
+
+  self->timeout = 0;
+  if (self->clip == NULL || self->playback != GRAFT_PLAYING || !gtk_widget_get_mapped(data))
+    return;
+  if (!is_in_view(data)) {
+    self->timeout = g_timeout_add_once(GLANCE_MS, advance, self);
+    return;
+  }
+  show_frame(self, self->clip,
+             (int) fmod((double) g_get_monotonic_time() / 1e6 * self->rate, self->clip->size.frames));
+  gtk_widget_queue_draw(data);
+  g_signal_emit(self, advanced_signal, 0);
+}
+
+static void
+await_next_frame(GraftThumbnail *self)
+{
+  double period = 1000 / self->rate, spent = fmod((double) g_get_monotonic_time() / 1000, period);
+
+  self->timeout = g_timeout_add_once((guint) MAX(period - spent + 1, 10), advance, self);
+}
+
+void
+graft_thumbnail_set_playback(GtkWidget *thumbnail, GraftPlayback playback)
+{
+  GRAFT_THUMBNAIL(thumbnail)->playback = playback;
+  gtk_widget_queue_draw(thumbnail);
+}
+
+GraftPlayback
+graft_usual_playback(void)
+{
+  gboolean animates = TRUE;
+
+  g_object_get(gtk_settings_get_default(), "gtk-enable-animations", &animates, NULL);
+  return animates ? GRAFT_PLAYING : GRAFT_FIRST_FRAME;
+}
+
+double
+graft_thumbnail_moment(GtkWidget *thumbnail)
+{
+  const GraftThumbnail *self = GRAFT_THUMBNAIL(thumbnail);
+  return self->clip != NULL ? self->frame / (self->clip->size.frames - 1.0) : -1;
 }
 
 static void
@@ -88,9 +156,11 @@ on_loaded(GObject *source, GAsyncResult *result, gpointer data)
 
   if (error != NULL) /* cancelled, and the widget may be gone */
     return;
-  self->full = ((const Load *) g_task_get_task_data(G_TASK(result)))->full;
+
+  const GraftReel *reel = &((const Load *) g_task_get_task_data(G_TASK(result)))->reel;
+  self->full = reel->full;
   self->broken = image == NULL;
-  show_image(self, image);
+  show_image(self, image, reel->rate);
 }
 
 /* What was asked for last is most likely still in view. */
@@ -117,7 +187,7 @@ start_loading(GraftThumbnail *self)
 
   GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
   g_task_set_task_data(
-    task, g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++, {0, 0}}, sizeof(Load)),
+    task, g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++, self->playback != GRAFT_FIRST_FRAME}, sizeof(Load)),
     load_free);
   g_thread_pool_push(pool, task, NULL);
 }
@@ -140,15 +210,21 @@ graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path)
   forget_path(self);
   self->path = g_strdup(path);
   if (path == NULL)
-    show_image(self, NULL);
+    show_image(self, NULL, 0);
   gtk_widget_queue_draw(thumbnail);
 }
 
 void
 graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image)
 {
+  graft_thumbnail_set_clip(thumbnail, image, 0);
+}
+
+void
+graft_thumbnail_set_clip(GtkWidget *thumbnail, GraftImage *image, double rate)
+{
   forget_path(GRAFT_THUMBNAIL(thumbnail));
-  show_image(GRAFT_THUMBNAIL(thumbnail), image);
+  show_image(GRAFT_THUMBNAIL(thumbnail), image, rate);
 }
 
 void
@@ -302,6 +378,8 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
 
   if (self->path != NULL && self->loading == NULL)
     start_loading(self);
+  if (self->clip != NULL && self->playback == GRAFT_PLAYING && self->timeout == 0)
+    await_next_frame(self);
   if (self->texture != NULL) {
     draw_picture(self, snapshot, width, height);
   } else if (self->path == NULL || self->broken) {
@@ -331,6 +409,8 @@ graft_thumbnail_dispose(GObject *object)
   forget_path(GRAFT_THUMBNAIL(object));
   g_clear_pointer(&GRAFT_THUMBNAIL(object)->tag, g_free);
   g_clear_object(&GRAFT_THUMBNAIL(object)->texture);
+  g_clear_pointer(&GRAFT_THUMBNAIL(object)->clip, graft_image_unref);
+  g_clear_handle_id(&GRAFT_THUMBNAIL(object)->timeout, g_source_remove);
   G_OBJECT_CLASS(graft_thumbnail_parent_class)->dispose(object);
 }
 
@@ -340,6 +420,7 @@ graft_thumbnail_class_init(GraftThumbnailClass *class)
   G_OBJECT_CLASS(class)->dispose = graft_thumbnail_dispose;
   GTK_WIDGET_CLASS(class)->snapshot = graft_thumbnail_snapshot;
   GTK_WIDGET_CLASS(class)->measure = graft_thumbnail_measure;
+  advanced_signal = g_signal_new("advanced", GRAFT_TYPE_THUMBNAIL, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL, G_TYPE_NONE, 0);
   gtk_widget_class_set_css_name(GTK_WIDGET_CLASS(class), "thumbnail");
   gtk_widget_class_set_accessible_role(GTK_WIDGET_CLASS(class), GTK_ACCESSIBLE_ROLE_IMG);
 }

@@ -1,4 +1,4 @@
-/* Shows a picture that is loaded, and scaled down, away from the main loop. */
+/* Shows a picture or a clip that is loaded, and scaled down, away from the main loop. */
 #pragma once
 
 #include "io/image.h"
@@ -14,6 +14,19 @@ GtkWidget *graft_thumbnail_new(int side, gboolean large);
  */
 void graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path);
 void graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image);
+void graft_thumbnail_set_clip(GtkWidget *thumbnail, GraftImage *image, double rate);
+
+typedef enum {
+  GRAFT_FIRST_FRAME, /* a new thumbnail's: files are loaded without their other frames */
+  GRAFT_PAUSED,
+  GRAFT_PLAYING, /* in a loop; it emits "advanced" at each frame */
+} GraftPlayback;
+
+void graft_thumbnail_set_playback(GtkWidget *thumbnail, GraftPlayback playback);
+/* For what nobody has asked to play: it does, unless the desktop has animations turned off. */
+GraftPlayback graft_usual_playback(void);
+/* How far the clip is, from 0 to 1; −1 if there is none. */
+double graft_thumbnail_moment(GtkWidget *thumbnail);
 
 /* Makes @box hold one thumbnail, named "source", for each of @paths, which may be NULL. It is
  * hidden while it has none. */

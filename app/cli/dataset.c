@@ -199,7 +199,6 @@ print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
 static gboolean
 settle(GraftOptions *options, GraftClipForm *form, GError **error)
 {
-  static const GraftClipForm usual_video = {.step = 4, .frames = 33, .rate = 16};
   gboolean local = options->model != NULL && !graft_is_hub_id(options->model);
   g_autoptr(GraftModel) model =
     local
@@ -212,7 +211,7 @@ settle(GraftOptions *options, GraftClipForm *form, GError **error)
   else if (options->images != NULL && graft_is_robot_folder(options->images))
     *form = GRAFT_USUAL_ROBOT_FORM;
   else if (options->frames != GRAFT_AUTO || options->frame_rate != GRAFT_AUTO)
-    *form = usual_video;
+    *form = GRAFT_USUAL_CLIP_FORM;
   return graft_options_settle_clips(options, *form, error);
 }
 

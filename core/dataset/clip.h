@@ -6,6 +6,9 @@
 
 #define GRAFT_MAX_FRAME_BUCKETS 32
 
+/* Wan's GraftClipForm, for looking at videos without a model. */
+#define GRAFT_USUAL_CLIP_FORM ((GraftClipForm){4, 33, 16})
+
 typedef struct {
   int count;
   int frames[GRAFT_MAX_FRAME_BUCKETS]; /* rising */

@@ -14,7 +14,7 @@ graft_picture_free(GraftPicture *picture)
   for (int r = 0; r < picture->n_references; r++)
     graft_picture_free(picture->references[r]);
   g_clear_pointer(&picture->mask, graft_picture_free);
-  g_clear_pointer(&picture->video, graft_video_free);
+  g_clear_pointer(&picture->video, graft_video_unref);
   g_free(picture->stretch);
   g_free(picture->path);
   g_free(picture->own_caption);

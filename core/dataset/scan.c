@@ -219,10 +219,16 @@ scan_robot(GraftFolders folders, const GraftProgress *progress, GError **error)
   return g_steal_pointer(&dataset);
 }
 
+static gboolean
+is_for_robot(GraftFolders folders)
+{
+  return folders.form.chunk_actions > 0 || graft_is_robot_folder(folders.images);
+}
+
 GraftDataset *
 graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress, GError **error)
 {
-  if (folders.form.chunk_actions > 0 || graft_is_robot_folder(folders.images))
+  if (is_for_robot(folders))
     return scan_robot(folders, progress, error);
 
   g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
@@ -253,6 +259,9 @@ graft_dataset_scan_pairs(const char *folder, const char *source_folder,
 GPtrArray *
 graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error)
 {
+  if (is_for_robot(folders))
+    return g_ptr_array_new();
+
   g_autoptr(GraftDataset) dataset = dataset_new(NULL);
   g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
   GPtrArray *paths = images != NULL ? g_ptr_array_new_with_free_func(g_free) : NULL;

@@ -233,7 +233,7 @@ check_frame(const GraftVideo *video, int frame, GCancellable *cancellable, GErro
 GraftVideo *
 graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellable, GError **error)
 {
-  g_autoptr(GraftVideo) video = g_new0(GraftVideo, 1);
+  g_autoptr(GraftVideo) video = g_atomic_rc_box_new0(GraftVideo);
   g_auto(Listing) listing = {0};
 
   video->path = g_strdup(path);
@@ -261,13 +261,26 @@ graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellabl
   return g_steal_pointer(&video);
 }
 
-void
-graft_video_free(GraftVideo *video)
+static void
+video_clear(gpointer data)
 {
+  GraftVideo *video = data;
+
   g_free(video->path);
   g_free(video->codec);
   g_free(video->stamps);
-  g_free(video);
+}
+
+GraftVideo *
+graft_video_ref(GraftVideo *video)
+{
+  return g_atomic_rc_box_acquire(video);
+}
+
+void
+graft_video_unref(GraftVideo *video)
+{
+  g_atomic_rc_box_release_full(video, video_clear);
 }
 
 double

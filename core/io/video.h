@@ -34,8 +34,9 @@ typedef enum {
 
 GraftVideo *graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellable,
                              GError **error);
-void graft_video_free(GraftVideo *video);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftVideo, graft_video_free)
+GraftVideo *graft_video_ref(GraftVideo *video);
+void graft_video_unref(GraftVideo *video);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftVideo, graft_video_unref)
 
 /* Times are seconds since the first frame. */
 double graft_video_time(const GraftVideo *video, int frame);

@@ -27,6 +27,8 @@ graft_history_new(const GraftOptions *options)
   graft_series_init(&history->smoothed);
   graft_series_init(&history->validation);
   graft_series_init(&history->rate);
+  graft_series_init(&history->video);
+  graft_series_init(&history->action);
   history->checkpoints = g_array_new(FALSE, FALSE, sizeof(int));
   history->samples = g_ptr_array_new_with_free_func(sample_free);
   history->kept = options->keep_checkpoints;
@@ -41,6 +43,8 @@ graft_history_free(GraftHistory *history)
   graft_series_clear(&history->smoothed);
   graft_series_clear(&history->validation);
   graft_series_clear(&history->rate);
+  graft_series_clear(&history->video);
+  graft_series_clear(&history->action);
   g_array_unref(history->checkpoints);
   g_ptr_array_unref(history->samples);
   g_free(history);
@@ -48,13 +52,15 @@ graft_history_free(GraftHistory *history)
 
 /* A measurement may come twice: from the metrics, and as an event. */
 static void
-note_validation(GraftHistory *history, int step, float loss)
+note_validation(GraftHistory *history, int step, const GraftMetric *row)
 {
   guint before = history->validation.points->len;
 
-  graft_series_append(&history->validation, step, loss);
+  graft_series_append(&history->validation, step, row->validation_loss);
+  graft_series_append(&history->video, step, row->video_validation_loss);
+  graft_series_append(&history->action, step, row->action_validation_loss);
   if (history->validation.points->len > before)
-    graft_trend_note(&history->trend, step, loss);
+    graft_trend_note(&history->trend, step, row->validation_loss);
 }
 
 /* Both averages are plain means at first, so that they do not lean towards the first step. */
@@ -63,7 +69,7 @@ note_metric(GraftHistory *history, const GraftMetric *row)
 {
   double count = history->loss.points->len + 1;
 
-  note_validation(history, row->step, row->validation_loss);
+  note_validation(history, row->step, row);
   graft_series_append(&history->rate, row->step, row->learning_rate);
   if (isfinite(row->seconds))
     history->step_seconds += (row->seconds - history->step_seconds) / MIN(count, 20);
@@ -127,7 +133,7 @@ graft_history_note(GraftHistory *history, const GraftEvent *event)
   if (event->kind == GRAFT_EVENT_STEP)
     note_metric(history, &event->metric);
   else if (event->kind == GRAFT_EVENT_VALIDATION)
-    note_validation(history, event->step, event->metric.validation_loss);
+    note_validation(history, event->step, &event->metric);
   else if (event->kind == GRAFT_EVENT_SKETCH || event->kind == GRAFT_EVENT_SAMPLE)
     note_sample(history, event);
   else if (event->kind == GRAFT_EVENT_CHECKPOINT)
@@ -135,6 +141,21 @@ graft_history_note(GraftHistory *history, const GraftEvent *event)
   else if (event->kind == GRAFT_EVENT_BEST)
     note_best(history, event);
   history->saves += event->kind == GRAFT_EVENT_CHECKPOINT || event->kind == GRAFT_EVENT_BEST;
+}
+
+/* Options that are still on auto do not tell whether the model drew stills or clips. */
+static char *
+find_sample(const GraftOptions *options, int step, int index)
+{
+  GraftOptions either = *options;
+
+  for (either.frames = 1; either.frames <= 2; either.frames++) {
+    g_autofree char *path = graft_run_sample_path(&either, step, index);
+
+    if (g_file_test(path, G_FILE_TEST_EXISTS))
+      return g_steal_pointer(&path);
+  }
+  return NULL;
 }
 
 static void
@@ -152,9 +173,9 @@ read_samples(GraftHistory *history, const GraftOptions *options, int last_step)
         event.step > last_step || event.index == G_MAXINT)
       continue;
 
-    g_autofree char *path = graft_run_sample_path(options, event.step, event.index);
+    g_autofree char *path = find_sample(options, event.step, event.index);
     event.path = path;
-    if (g_file_test(path, G_FILE_TEST_EXISTS))
+    if (path != NULL)
       note_sample(history, &event);
   }
 }

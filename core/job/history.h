@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
   GraftSeries loss, smoothed, validation, rate;
+  GraftSeries video, action; /* the parts of the validation loss, if the model acts */
   GraftTrend trend;    /* of the validation loss */
   GArray *checkpoints; /* steps, rising; only those whose files are kept */
   int kept;            /* how many that may be, or 0 for all */

@@ -171,15 +171,14 @@ graft_catalogue_family_of(const char *id)
 }
 
 const GraftOffer *
-graft_catalogue_recommend(gboolean must_edit, guint64 vram)
+graft_catalogue_recommend(GraftOfferFlags skill, guint64 vram)
 {
+  guint unwanted = skill == GRAFT_OFFER_ACTS ? 0 : (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR | GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS) & ~skill;
   const GraftOffer *best = NULL;
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++) {
-      if (offer->flags &
-            (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR | GRAFT_OFFER_MOVES) ||
-          (must_edit && !(offer->flags & GRAFT_OFFER_EDITS)))
+      if (offer->flags & unwanted || (offer->flags & skill) != skill)
         continue;
       if (best == NULL || (graft_offer_least_vram(best) > vram && offer->vram_gib < best->vram_gib))
         best = offer;

@@ -20,8 +20,8 @@ GPtrArray *graft_catalogue_list(const char *const *folders);
 GStrv graft_catalogue_list_parts(const char *model, GraftPartKind part);
 
 /* The first good base that anyone may download and that fits in @vram bytes, if need be by
- * offloading, or else the lightest. */
-const GraftOffer *graft_catalogue_recommend(gboolean must_edit, guint64 vram);
+ * offloading, or else the lightest. @skill is 0, or the one flag for editing, moving or acting. */
+const GraftOffer *graft_catalogue_recommend(GraftOfferFlags skill, guint64 vram);
 
 /* The family that offers @id, or NULL. */
 const GraftFamily *graft_catalogue_family_of(const char *id);

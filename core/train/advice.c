@@ -48,6 +48,11 @@ graft_advise_against(const GraftModel *model)
     {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},
     {!model->guidance.ignored, GRAFT_STRINGS("guidance")},
     {!model->guidance.ignored && !model->guidance.embedded, GRAFT_STRINGS("negative-prompt")},
+    {model->clips.step > 0, GRAFT_STRINGS("frames", "frame-rate")},
+    {model->clips.step > 0 && model->clips.chunk_actions == 0, GRAFT_STRINGS("retime", "frame-buckets", "clip-window")},
+    {model->clips.chunk_actions > 0, GRAFT_STRINGS("cameras", "state-columns", "action-columns", "relative-actions", "instruction-template", "augment")},
+    {model->clips.chunk_actions == 0, GRAFT_STRINGS("flip", "crop", "resolutions")},
+    {graft_model_has_opening(model), GRAFT_STRINGS("image-encoder")},
     {model->edits, GRAFT_STRINGS("reference-images")},
     {model->edits || graft_model_has_opening(model), GRAFT_STRINGS("reference")},
   };

@@ -6,6 +6,8 @@
 #include "train/options.h"
 
 #define GRAFT_GOAL_EDIT "edit"
+#define GRAFT_GOAL_MOTION "motion"
+#define GRAFT_GOAL_ROBOT "robot"
 
 /* The preset of @goal, which is "person", "object", "style" or GRAFT_GOAL_EDIT, under that of
  * @family, which is a family's name or GRAFT_PRACTICE_MODEL. @pictures may be 0, if that is not

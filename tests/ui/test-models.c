@@ -18,10 +18,10 @@ test_every_family_has_offers_and_presets(void)
       g_assert_true(options->sample_prompts[0] != NULL && options->warmup > 0);
     }
   }
-  g_assert_cmpstr(graft_catalogue_recommend(FALSE, 0)->title, ==, "Stable Diffusion 1.5");
-  g_assert_cmpstr(graft_catalogue_recommend(FALSE, 4000 * GRAFT_MIB)->title, ==,
+  g_assert_cmpstr(graft_catalogue_recommend(0, 0)->title, ==, "Stable Diffusion 1.5");
+  g_assert_cmpstr(graft_catalogue_recommend(0, 4000 * GRAFT_MIB)->title, ==,
                   "FLUX.2 Klein 4B base");
-  g_assert_true(graft_catalogue_recommend(TRUE, 0)->flags & GRAFT_OFFER_EDITS);
+  g_assert_true(graft_catalogue_recommend(GRAFT_OFFER_EDITS, 0)->flags & GRAFT_OFFER_EDITS);
 }
 
 static char *

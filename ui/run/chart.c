@@ -137,7 +137,9 @@ static void
 refresh(GraftChart *self)
 {
   guint64 data = count_data(self->plot.run);
+  gboolean has_parts = self->plot.run->history->action.points->len > 0;
 
+  gtk_widget_set_size_request(GTK_WIDGET(self), 300, has_parts ? 290 : 150);
   for (guint i = 0; i < self->plot.others->len; i++)
     data += count_data(self->plot.others->pdata[i]);
   if (data != self->drawn)
@@ -184,8 +186,7 @@ GtkWidget *
 graft_chart_new(GraftRun *run)
 {
   GtkWidget *widget =
-    g_object_new(GRAFT_TYPE_CHART, "name", "chart", "focusable", TRUE, "width-request", 300,
-                 "height-request", 150, "vexpand", TRUE, NULL);
+    g_object_new(GRAFT_TYPE_CHART, "name", "chart", "focusable", TRUE, "vexpand", TRUE, NULL);
   GraftChart *self = GRAFT_CHART(widget);
   GtkEventController *motion = gtk_event_controller_motion_new();
 

@@ -114,6 +114,8 @@ show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
     "row", row, NULL);
 
   GtkWidget *thumbnail = gtk_button_get_child(GTK_BUTTON(graft_named(cell->button, name)));
+
+  graft_thumbnail_set_playback(thumbnail, graft_usual_playback());
   if (sample->path != NULL)
     graft_thumbnail_set_path(thumbnail, sample->path);
   else

@@ -6,11 +6,12 @@
 #define AXIS_HEIGHT 22
 #define GAP 14
 
-enum { LOSS, VALIDATION, RATE, OTHER };
+enum { LOSS, VALIDATION, RATE, VIDEO, ACTION, OTHER };
 
 /* From the GNOME palette: for a light ground, and for a dark one. */
 static const char *const colours[][2] = {
   {"#1c71d8", "#62a0ea"}, {"#e66100", "#ffa348"}, {"#26a269", "#57e389"},
+  {"#2190a4", "#5bc8dc"}, {"#d56199", "#f08cc0"},
   {"#813d9c", "#dc8add"}, {"#c01c28", "#f66151"}, {"#865e3c", "#cdab8f"},
 };
 
@@ -39,6 +40,15 @@ use_colour(const Band *band, guint index, float alpha)
                  colours[index < OTHER ? index : OTHER + (index - OTHER) % 3][band->plot->dark]);
   colour.alpha = alpha;
   gdk_cairo_set_source_rgba(band->cr, &colour);
+}
+
+GdkRGBA
+graft_plot_action_colour(gboolean dark)
+{
+  GdkRGBA colour;
+
+  gdk_rgba_parse(&colour, colours[ACTION][dark]);
+  return colour;
 }
 
 static double
@@ -304,6 +314,55 @@ draw_legend(const Band *band)
   }
 }
 
+/* A part of the validation loss. The action's is far smaller than the video's, so each has its own
+ * band and scale. */
+static void
+draw_part(Band *band, guint colour, const char *title, const GraftSeries *series)
+{
+  const GraftPlot *plot = band->plot;
+  GraftSpan span = span_in_view(plot, series);
+  const GraftPoint *point =
+    graft_series_nearest(series, isnan(plot->pointer) ? G_MAXINT : plot->pointer);
+  g_autofree char *text = g_strdup_printf("%s %#.3g", title, point != NULL ? point->value : NAN);
+
+  use_ink(band, 1);
+  draw_text(band, band->left + 12, band->top + 4, 0, text);
+  use_colour(band, colour, 1);
+  cairo_arc(band->cr, band->left + 4, band->top + 4, 4, 0, 2 * G_PI);
+  cairo_fill(band->cr);
+  band->top += GAP + 2;
+  use_ink(band, 0.05);
+  cairo_rectangle(band->cr, band->left, band->top, band->right - band->left, band->bottom - band->top);
+  cairo_fill(band->cr);
+  if (span.low > span.high)
+    return;
+  band->low = span.low < span.high ? span.low : 0;
+  band->high = MAX(span.high, band->low + 1e-9);
+
+  g_autofree char *low = g_strdup_printf("%.4g", band->low), *high = g_strdup_printf("%.4g", band->high);
+  use_ink(band, 0.65);
+  draw_text(band, band->left - 6, band->bottom - 4, 1, low);
+  draw_text(band, band->left - 6, band->top + 2, 1, high);
+  use_colour(band, colour, 1);
+  draw_series(band, series, 2, TRUE);
+}
+
+/* They take the lower two thirds of @losses. */
+static void
+draw_parts(Band *losses)
+{
+  const GraftHistory *history = losses->plot->run->history;
+  double each = round((losses->bottom - losses->top + GAP) / 3);
+  Band video = *losses, action = *losses;
+
+  action.top = action.bottom - each + GAP;
+  video.bottom = action.top - GAP;
+  video.top = video.bottom - each + GAP;
+  losses->bottom = video.top - GAP;
+  draw_part(&video, VIDEO, _("Video validation"), &history->video);
+  draw_part(&action, ACTION, _("Action validation"), &history->action);
+}
+
 static void
 draw_pointer(const Band *band)
 {
@@ -333,6 +392,8 @@ graft_plot_draw(const GraftPlot *plot, cairo_t *cr, PangoLayout *layout, int wid
     divide - GAP, 0,  1};
   Band rate = {plot, cr, layout, GRAFT_PLOT_LEFT, GRAFT_PLOT_RIGHT(width), divide, floor, 0, 1};
 
+  if (plot->run->history->action.points->len > 0)
+    draw_parts(&losses);
   draw_losses(&losses);
   draw_rate(&rate);
   draw_step_axis(&rate);

@@ -18,5 +18,7 @@ typedef struct {
 #define GRAFT_PLOT_LEFT 58.0
 #define GRAFT_PLOT_RIGHT(width) ((width) -24.0)
 
+GdkRGBA graft_plot_action_colour(gboolean dark);
+
 void graft_plot_draw(const GraftPlot *plot, cairo_t *cr, PangoLayout *layout, int width,
                      int height);

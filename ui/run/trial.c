@@ -1,5 +1,6 @@
 /* Trying a checkpoint with any prompt, strength and seed. */
 #include "dataset/caption.h"
+#include "dataset/lerobot.h"
 #include "run/views.h"
 #include "thumbnail.h"
 
@@ -11,6 +12,7 @@ struct _GraftTrial {
   GraftQueue *queue;
   GraftRun *run; /* the page keeps both alive */
   char *lora;
+  gboolean acts; /* then it needs cameras and a state, which only an episode has */
   GraftWatch *drawing;
   char *chosen; /* a picture to edit in place of the run's own, or NULL */
   GtkWidget *sources, *edited;
@@ -46,21 +48,25 @@ refresh(GraftTrial *self)
     graft_label_show(self->status, busy ? _("Training has the memory. Pause it to try a prompt.")
                                    : lacking ? _("Choose a picture to edit.")
                                              : _("Try the selected checkpoint with any prompt."));
+  if (self->acts)
+    graft_label_show(self->status, _("A robot’s model cannot be tried with a prompt alone. Open its rollouts under Progress."));
   gtk_widget_remove_css_class(self->status, "error");
   gtk_button_set_label(GTK_BUTTON(self->button), self->drawing != NULL ? _("_Cancel") : _("_Draw"));
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw",
-                                !busy && !lacking && self->lora != NULL);
+                                !busy && !lacking && !self->acts && self->lora != NULL);
 }
 
 static gboolean
 on_event(gpointer owner, const GraftEvent *event)
 {
   GraftTrial *self = owner;
+  double rate = self->run->options->frame_rate;
 
   if (event == NULL)
     return TRUE;
   if (event->image != NULL)
-    graft_thumbnail_set_image(graft_named(self->picture, event->text), event->image);
+    graft_thumbnail_set_clip(graft_named(self->picture, event->text), event->image,
+ rate > 0 ? rate : GRAFT_USUAL_CLIP_FORM.rate);
   if (event->kind == GRAFT_EVENT_PROGRESS)
     graft_label_printf(self->status, event->total > 0 ? "%s %.0f%%" : "%s",
                        graft_phase_title(event->phase),
@@ -122,6 +128,8 @@ new_pictures(GraftTrial *self)
   GtkWidget *choose = graft_button(_("Choose a P_icture…"), NULL, NULL);
 
   self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
+  gtk_widget_set_name(self->picture, "trial-picture");
+  graft_thumbnail_set_playback(self->picture, GRAFT_PLAYING);
   self->sources = graft_vbox(6, NULL);
   self->edited =
     graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_picture, self), NULL);
@@ -170,6 +178,7 @@ graft_trial_new(GraftQueue *queue, GraftRun *run)
 
   self->queue = queue;
   self->run = run;
+  self->acts = options->images != NULL && graft_is_robot_folder(options->images);
   self->prompt = g_object_new(GTK_TYPE_ENTRY, "text", prompt, "placeholder-text", _("Prompt"),
                               "hexpand", TRUE, NULL);
   self->strength =

@@ -6,7 +6,7 @@
 G_DECLARE_FINAL_TYPE(GraftViewer, graft_viewer, GRAFT, VIEWER, AdwBin)
 
 typedef struct {
-  GtkWidget *box, *picture, *title;
+  GtkWidget *box, *picture, *actions, *title;
   GtkAdjustment *position; /* among the prompt's pictures */
 } Pane;
 
@@ -14,6 +14,7 @@ struct _GraftViewer {
   AdwBin parent;
   GraftRun *run;
   char *prompt;
+  GtkWidget *pause;
   Pane panes[2];
 };
 
@@ -38,6 +39,7 @@ static void
 refresh(GraftViewer *self)
 {
   g_autoptr(GPtrArray) samples = finished_samples(self);
+  gboolean paused = gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(self->pause));
 
   for (gsize i = 0; samples->len > 0 && i < G_N_ELEMENTS(self->panes); i++) {
     const Pane *pane = &self->panes[i];
@@ -49,6 +51,9 @@ refresh(GraftViewer *self)
 
     gtk_adjustment_set_upper(pane->position, samples->len - 1);
     graft_thumbnail_set_path(graft_named(pane->picture, step), sample->path);
+    graft_thumbnail_set_playback(pane->picture, paused ? GRAFT_PAUSED : GRAFT_PLAYING);
+    graft_actions_show(pane->actions, sample->path);
+    gtk_widget_set_visible(self->pause, g_str_has_suffix(sample->path, ".webp"));
     if (measured != NULL && measured->step == sample->step)
       graft_label_printf(pane->title, _("%s · validation loss %#.3g"), step, measured->value);
     else
@@ -61,12 +66,13 @@ build_pane(GraftViewer *self, Pane *pane, guint position, guint count)
 {
   pane->position = gtk_adjustment_new(position, 0, count - 1, 1, 1, 0);
   pane->picture = graft_vexpanded(graft_thumbnail_new(160, TRUE));
+  pane->actions = graft_actions_new(pane->picture);
   pane->title = graft_styled(gtk_label_new(""), "numeric");
   graft_on(pane->position, "value-changed", refresh, self);
 
   GtkWidget *slider = g_object_new(GTK_TYPE_SCALE, "name", "step", "adjustment", pane->position,
                                    "round-digits", 0, NULL);
-  pane->box = graft_vbox(6, pane->picture, pane->title, graft_named(slider, _("Step")), NULL);
+  pane->box = graft_vbox(6, pane->picture, pane->actions, pane->title, graft_named(slider, _("Step")), NULL);
   return pane->box;
 }
 
@@ -108,6 +114,10 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
                build_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len),
                build_pane(self, &self->panes[1], position, samples->len), NULL);
 
+  self->pause = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "pause-clip", "icon-name",
+                             "media-playback-pause-symbolic", "tooltip-text", _("Pause the Clip"), NULL);
+  graft_named(graft_on(self->pause, "toggled", refresh, self), _("Pause the Clip"));
+  adw_header_bar_pack_end(ADW_HEADER_BAR(header), self->pause);
   gtk_box_set_homogeneous(GTK_BOX(panes), TRUE);
   adw_bin_set_child(ADW_BIN(self), graft_styled(panes, "padded"));
   adw_header_bar_pack_start(ADW_HEADER_BAR(header), compare);

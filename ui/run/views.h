@@ -23,6 +23,11 @@ char *graft_step_title(int step);
 /* viewer.c: the pictures of one prompt, large, starting at @step. */
 void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step);
 
+/* actions.c: the actions of the rollout that the thumbnail @video shows. It is hidden for a sample
+ * that has none. */
+GtkWidget *graft_actions_new(GtkWidget *video);
+void graft_actions_show(GtkWidget *chart, const char *sample);
+
 /* result.c: choosing a checkpoint, trying it and taking it away. */
 GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
 void graft_result_view_select_best(GtkWidget *view);

@@ -20,6 +20,7 @@ graft_photo_finalize(GObject *object)
   g_free(photo->whole);
   g_free(photo->mask);
   g_free(photo->fault);
+  g_clear_pointer(&photo->video, graft_video_unref);
   g_strfreev(photo->sources);
   g_clear_object(&photo->original);
   G_OBJECT_CLASS(graft_photo_parent_class)->finalize(object);
@@ -88,6 +89,19 @@ same_digest(const void *a, const void *b)
   return graft_digest_equal(*(const GraftDigest *) a, *(const GraftDigest *) b);
 }
 
+const GraftShelf *
+graft_album_first_shelf(const GraftAlbum *album)
+{
+  return album->wanted->len > 0 && album->shelves->len > 0 ? album->shelves->pdata[0] : NULL;
+}
+
+const GraftRobot *
+graft_album_robot(const GraftAlbum *album)
+{
+  const GraftShelf *shelf = graft_album_first_shelf(album);
+  return shelf != NULL && shelf->dataset != NULL ? shelf->dataset->robot : NULL;
+}
+
 GHashTable *
 graft_album_index(const GraftAlbum *album)
 {
@@ -112,6 +126,8 @@ apply_findings(GraftAlbum *album, const GraftDataset *dataset, GHashTable *by_pa
     album->usable++;
     g_clear_pointer(&photo->fault, g_free);
     photo->size = picture->size;
+    photo->video = picture->video != NULL ? graft_video_ref(picture->video) : NULL;
+    album->clips += picture->video != NULL;
     photo->mask = picture->mask != NULL ? g_strdup(picture->mask->path) : NULL;
     photo->folder_caption = g_strdup(picture->folder_caption);
     photo->folder_repeats = picture->repeats;
@@ -126,6 +142,7 @@ apply_findings(GraftAlbum *album, const GraftDataset *dataset, GHashTable *by_pa
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
     GraftPhoto *photo = g_hash_table_lookup(by_path, skipped->path);
 
+    album->passed_over += skipped->is_video;
     if (photo == NULL || photo->size.width > 0 || photo->fault != NULL)
       continue;
     photo->fault = g_strdup(skipped->reason);
@@ -229,7 +246,7 @@ list_again(GraftAlbum *album)
   g_clear_handle_id(&album->ticker, g_source_remove);
   g_clear_pointer(&album->problem, g_free);
   g_atomic_int_set(album->progress, 0);
-  album->usable = album->checked = 0;
+  album->usable = album->clips = album->passed_over = album->checked = 0;
   g_list_store_remove_all(album->photos);
   if (album->wanted->len > 0)
     start_scan(album, &listing);
@@ -245,9 +262,9 @@ graft_album_reload(GraftAlbum *album)
 }
 
 void
-graft_album_set_folders(GraftAlbum *album, const GraftOptions *options)
+graft_album_set_folders(GraftAlbum *album, const GraftOptions *options, GraftClipForm form)
 {
-  g_autoptr(GPtrArray) wanted = graft_shelves_list(options);
+  g_autoptr(GPtrArray) wanted = graft_shelves_list(options, form);
 
   if (graft_shelves_equal(wanted, album->wanted))
     return;

@@ -26,6 +26,7 @@ struct _GraftPhoto {
   char *caption;        /* its own, or NULL if that file cannot be read */
   gboolean had_file;    /* a caption, from whatever file, when the folder was opened */
   GraftSize size;       /* 0 × 0 until it has been checked */
+  GraftVideo *video; /* once it has been checked, if it is one */
   char *fault;          /* why it cannot be used, or NULL */
   gboolean unpaired;    /* the fault lies with its sources */
   GStrv sources;        /* of an edit, once it has been checked; or NULL */
@@ -58,6 +59,7 @@ struct _GraftAlbum {
   char *problem;      /* why a folder cannot be trained on, or NULL */
   const char *blamed; /* the key of that folder's option */
   guint usable;
+  guint clips, passed_over; /* videos among those, and videos that the model cannot use */
   int checked; /* while checking; written by another thread */
   guint warned[GRAFT_N_WARNINGS];
   GArray *tags, *buckets; /* GraftTally, commonest first */
@@ -76,11 +78,15 @@ struct _GraftAlbum {
 GraftAlbum *graft_album_new(void);
 
 /* Only folders that are new to the album are scanned. Reloading scans all. */
-void graft_album_set_folders(GraftAlbum *album, const GraftOptions *options);
+void graft_album_set_folders(GraftAlbum *album, const GraftOptions *options, GraftClipForm form);
 void graft_album_reload(GraftAlbum *album);
 
 /* How captions are put together and pictures sized. Takes @model, which may be NULL. */
 void graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel *model);
+
+/* Each is NULL until the scan has found one. */
+const GraftShelf *graft_album_first_shelf(const GraftAlbum *album);
+const GraftRobot *graft_album_robot(const GraftAlbum *album);
 
 /* Its photos by their paths. */
 GHashTable *graft_album_index(const GraftAlbum *album);

@@ -11,7 +11,7 @@ struct _GraftCaptionPane {
   GraftAlbum *album;
   GraftPhoto *photo;
   GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
-  GtkWidget *sources, *heading, *hint, *mask, *repeats;
+  GtkWidget *sources, *heading, *hint, *mask, *repeats, *length;
   GtkTextBuffer *buffer;
   gboolean syncing;
   guint save_timeout; /* while the text is ahead of the photo */
@@ -65,6 +65,33 @@ describe_warnings(const GraftPhoto *photo)
 }
 
 static void
+show_length(GraftCaptionPane *self, const GraftVideo *video)
+{
+  const GraftOptions *view = self->album->view;
+  const GraftModel *model = *self->album->model;
+  GraftFrameBuckets buckets;
+
+  graft_label_show(self->length, NULL);
+  if (video == NULL)
+    return;
+
+  g_autoptr(GString) text = g_string_new(NULL);
+  g_string_printf(text, _("%.1f s at %.4g frames a second"), graft_video_duration(video),
+                  1 / video->period);
+  if (model != NULL && graft_model_has_clips(model) && view->frames > 0 && view->frame_rate > 0 &&
+      graft_frame_buckets_make(view->frame_buckets, view->frames, model->clips.step, &buckets, NULL)) {
+    int length = graft_clip_length(video, view->retime ? (float) view->frame_rate : 0);
+    int frames = graft_frame_buckets_fit(&buckets, length);
+
+    if (frames > 0)
+      g_string_append_printf(text, _(", %d of %d frames"), frames, length);
+    else
+      g_string_append(text, _(", as a still"));
+  }
+  graft_label_show(self->length, text->str);
+}
+
+static void
 refresh(GraftCaptionPane *self)
 {
   const GraftAlbum *album = self->album;
@@ -85,6 +112,7 @@ refresh(GraftCaptionPane *self)
     self->syncing = FALSE;
   }
   gtk_widget_set_sensitive(self->field, photo->caption != NULL);
+  graft_thumbnail_set_playback(self->preview, graft_is_video_name(photo->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
   graft_thumbnail_set_path(graft_named(self->preview, name), photo->path);
   graft_thumbnail_show_crop(self->preview, photo->resolution);
   graft_thumbnail_show_sources(self->sources, photo->sources, 72, FALSE);
@@ -98,6 +126,7 @@ refresh(GraftCaptionPane *self)
   gtk_widget_set_visible(self->mask, photo->mask != NULL);
   graft_label_printf(self->repeats, _("Shown %d times in an epoch"), photo->repeats);
   gtk_widget_set_visible(self->repeats, photo->repeats > 1);
+  show_length(self, photo->video);
   graft_label_show(self->tokens, NULL);
   graft_label_show(self->sizes, NULL);
   if (photo->tokens > 0)
@@ -143,12 +172,14 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   self->warnings = graft_label("", "caption notice");
   self->sources = graft_centred(graft_vbox(4, NULL));
   self->mask = graft_centred(graft_named(graft_thumbnail_new(72, FALSE), _("Mask")));
+  self->length = graft_label("", "caption dim-label numeric");
   self->repeats = graft_label("", "caption dim-label numeric");
   g_object_set(self->mask, "name", "mask", "tooltip-text", _("Mask"), NULL);
   self->heading = graft_hexpanded(graft_label("", "caption-heading"));
   self->hint = graft_label(
     _("Say what to do to the source, such as “make it night”, rather than what the result shows."),
     "caption dim-label");
+  gtk_widget_set_name(self->preview, "preview");
   gtk_widget_set_name(self->field, "caption");
   gtk_widget_add_controller(self->field,
                             graft_on(focus, "notify::contains-focus", on_focus_moved, self));
@@ -156,7 +187,7 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   GtkWidget *heading = graft_hbox(6, self->heading, self->tokens, NULL);
   GtkWidget *content =
     graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), self->mask, NULL),
-               graft_vbox(0, self->name, self->sizes, self->repeats, NULL), self->warnings, heading,
+               graft_vbox(0, self->name, self->sizes, self->length, self->repeats, NULL), self->warnings, heading,
                self->hint, self->field, self->whole, NULL);
   GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
 

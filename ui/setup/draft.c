@@ -89,6 +89,8 @@ blame(const Check *check)
     return "min-timestep";
   if (options->reference_images != NULL && !check->model->edits)
     return "model";
+  if (!graft_options_settle_clips(resolved, check->model->clips, NULL))
+    return "frames";
   if (options->resolution == GRAFT_AUTO)
     resolved->resolution = check->model->defaults.resolution;
   if (resolved->resolution % check->model->latents.multiple != 0)
@@ -123,7 +125,7 @@ adopt_plan(Check *check, const GraftSetup *setup)
 static const char *
 blame_arrangement(const GError *error)
 {
-  static const char *const keys[] = {"--hold-out", "--masked-loss", "--epochs"};
+  static const char *const keys[] = {"--hold-out", "--masked-loss", "--epochs", "--frame-buckets"};
 
   for (gsize i = 0; i < G_N_ELEMENTS(keys); i++)
     if (strstr(error->message, keys[i]) != NULL)
@@ -135,7 +137,7 @@ blame_arrangement(const GError *error)
 static gboolean
 plan_with_pictures(Check *check, GraftSetup *bare)
 {
-  g_auto(GraftGathering) pictures = {0};
+  g_auto(GraftGathering) pictures = {.form = bare->model->clips};
   GError *error = NULL;
 
   if (check->shelves == NULL || !graft_shelves_gather(check->shelves, check->options, &pictures))
@@ -257,6 +259,56 @@ graft_draft_is_edit(const GraftDraft *draft)
   return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->has_sources;
 }
 
+GraftOfferFlags
+graft_draft_skill(const GraftDraft *draft)
+{
+  if (g_strcmp0(draft->goal, GRAFT_GOAL_ROBOT) == 0)
+    return GRAFT_OFFER_ACTS;
+  if (g_strcmp0(draft->goal, GRAFT_GOAL_MOTION) == 0)
+    return GRAFT_OFFER_MOVES;
+  return graft_draft_is_edit(draft) ? GRAFT_OFFER_EDITS : 0;
+}
+
+/* Whether the model, as far as it is known, can do what the goal needs. A model of actions can do
+ * nothing else. */
+static gboolean
+model_suits(const GraftDraft *draft)
+{
+  GraftOfferFlags skill = graft_draft_skill(draft);
+
+  if (draft->model_title == NULL || (draft->goal == NULL && skill == 0))
+    return TRUE;
+  if (skill == GRAFT_OFFER_ACTS || draft->model_form.chunk_actions > 0)
+    return skill == GRAFT_OFFER_ACTS && draft->model_form.chunk_actions > 0;
+  return skill == GRAFT_OFFER_MOVES ? draft->model_form.step > 0 : skill == 0 || draft->model_edits;
+}
+
+static const char *
+describe_unsuited_model(const GraftDraft *draft)
+{
+  GraftOfferFlags skill = graft_draft_skill(draft);
+
+  if (skill == GRAFT_OFFER_EDITS)
+    return _("This model cannot edit pictures. Choose one that can, or another goal.");
+  if (skill == GRAFT_OFFER_ACTS)
+    return _("This model cannot learn actions. Choose one that can, or another goal.");
+  return draft->model_form.chunk_actions > 0
+           ? _("This model is for robots. Choose another, or that goal.")
+           : _("This model cannot make videos. Choose one that can, or another goal.");
+}
+
+static GraftClipForm
+find_form(const GraftDraft *draft)
+{
+  GraftOfferFlags skill = graft_draft_skill(draft);
+
+  if (draft->model_title != NULL && model_suits(draft))
+    return draft->model_form;
+  if (skill == GRAFT_OFFER_ACTS)
+    return GRAFT_USUAL_ROBOT_FORM;
+  return skill == GRAFT_OFFER_MOVES ? GRAFT_USUAL_CLIP_FORM : (GraftClipForm){0};
+}
+
 gboolean
 graft_draft_model_heeds(const GraftDraft *draft, const char *key)
 {
@@ -297,7 +349,7 @@ static GraftOptions *
 advise(const GraftDraft *draft)
 {
   const GraftOffer *offer =
-    graft_catalogue_recommend(graft_draft_is_edit(draft), MAX(draft->first_budget, 0));
+    graft_catalogue_recommend(graft_draft_skill(draft), MAX(draft->first_budget, 0));
   const char *model =
     g_hash_table_contains(draft->edited, "model") ? draft->options->model : offer->id;
   GraftOptions *advice =
@@ -337,7 +389,7 @@ follow_advice(GraftDraft *draft)
   if (advice != NULL) {
     gboolean named = g_hash_table_contains(draft->edited, "trigger") && options->trigger != NULL;
 
-    set_unless_edited(draft, "trigger", RARE_WORD, &changed);
+    set_unless_edited(draft, "trigger", graft_draft_skill(draft) == GRAFT_OFFER_ACTS ? "" : RARE_WORD, &changed);
     set_unless_edited(draft, "name",
                       named             ? options->trigger
                       : *folder != '\0' ? folder
@@ -373,9 +425,12 @@ adopt_check(gpointer owner, gpointer data)
   draft->model_edits = check->model != NULL && check->model->edits;
   draft->model_title = check->model != NULL ? check->model->title : NULL;
   draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);
-  if (check->model != NULL)
+  if (check->model != NULL) {
     draft->family = check->model->family->name;
-
+    draft->model_form = check->model->clips;
+  }
+  draft->form = find_form(draft);
+  graft_album_set_folders(draft->album, draft->options, draft->form);
   graft_album_set_view(draft->album, draft->resolved != NULL ? draft->resolved : draft->options,
                        g_steal_pointer(&check->model));
   if (follow_advice(draft))
@@ -392,7 +447,8 @@ start_check(gpointer data)
   Check check = {graft_options_copy(draft->options), .problems = new_messages()};
 
   draft->check_timeout = 0;
-  graft_album_set_folders(draft->album, draft->options);
+  draft->form = find_form(draft);
+  graft_album_set_folders(draft->album, draft->options, draft->form);
   check.shelves = album->scanning == NULL ? g_ptr_array_ref(album->shelves) : NULL;
   graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
 }
@@ -428,6 +484,9 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
   draft->has_sources = has_sources(draft);
   if (draft->goal != NULL && draft->has_sources)
     draft->goal = GRAFT_GOAL_EDIT;
+  if (draft->goal != NULL && g_str_equal(option->key, "images") && draft->options->images != NULL &&
+      graft_is_robot_folder(draft->options->images))
+    graft_draft_set_goal(draft, GRAFT_GOAL_ROBOT);
   follow_advice(draft);
   graft_draft_recheck(draft);
 }
@@ -462,10 +521,10 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
       g_hash_table_remove(draft->edited, option->key);
   if (!g_str_equal(goal, GRAFT_GOAL_EDIT))
     forget(draft, GRAFT_STRINGS("reference-images", "reference"));
-  else if (draft->model_title != NULL && !draft->model_edits)
-    forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae"));
   draft->has_sources = has_sources(draft);
   draft->goal = goal;
+  if (!model_suits(draft))
+    forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae"));
   follow_advice(draft);
   graft_draft_recheck(draft);
 }
@@ -492,7 +551,7 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
   if (refused != NULL)
     return refused;
   if (g_str_equal(key, "images") && !graft_options_name_pictures(options))
-    return _("Choose a folder of pictures.");
+    return draft->form.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.") : _("Choose a folder of pictures.");
   if (draft->album->problem != NULL && g_str_equal(key, draft->album->blamed))
     return draft->album->problem;
   if (g_str_equal(key, "class-images") && lacks_class_pictures(draft))
@@ -500,9 +559,8 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
              "so that the model draws them.");
   if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_sources)
     return _("Choose the folder of source pictures.");
-  if (g_str_equal(key, "model") && graft_draft_is_edit(draft) && draft->model_title != NULL &&
-      !draft->model_edits)
-    return _("This model cannot edit pictures. Choose one that can, or another goal.");
+  if (g_str_equal(key, "model") && !model_suits(draft))
+    return describe_unsuited_model(draft);
   if (g_str_equal(key, "hold-out") && draft->album->usable > 0 &&
       options->hold_out >= (int) draft->album->usable)
     return _("That leaves no picture to train on.");

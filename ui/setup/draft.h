@@ -24,6 +24,7 @@ struct _GraftDraft {
   gboolean unsaved;     /* typed into since it was loaded; whoever saves it clears this */
   gboolean has_sources; /* of an edit, for any of its folders */
   GraftAlbum *album;
+  GraftClipForm form; /* that the album scans for: the model's, or while that is unknown the goal's */
 
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */
@@ -32,6 +33,7 @@ struct _GraftDraft {
   gboolean counted; /* these two are for the real pictures, so epochs have become steps */
   const char *model_title, *family;
   gboolean model_on_disk, model_edits;
+  GraftClipForm model_form;
   const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */
   GraftDeviceFacts device;
   gint64 first_budget; /* decides the advised model, which must not change with the device; −1 until
@@ -53,6 +55,8 @@ void graft_draft_set_goal(GraftDraft *draft, const char *goal);
 
 /* Whether it learns from pairs, by its goal or by its preset. */
 gboolean graft_draft_is_edit(const GraftDraft *draft);
+/* What its goal needs of a model: 0, or the flag for editing, moving or acting. */
+GraftOfferFlags graft_draft_skill(const GraftDraft *draft);
 gboolean graft_draft_model_heeds(const GraftDraft *draft, const char *key);
 
 /* Checks again, when something outside has changed. */

@@ -44,6 +44,19 @@ show_fit(const Entry *entry, const GraftOffer *offer, gboolean on_card, guint64 
   gtk_widget_add_css_class(entry->verdict, least <= spare ? "success" : "warning");
 }
 
+/* What was only found is listed for any goal but an edit, since its files may not have been read. */
+static gboolean
+suits(const GraftListing *listing, const GraftDraft *draft)
+{
+  GraftOfferFlags skill = graft_draft_skill(draft);
+
+  if (skill == GRAFT_OFFER_EDITS || listing->offer == NULL)
+    return skill != GRAFT_OFFER_EDITS || listing->may_edit;
+  if (listing->offer->flags & GRAFT_OFFER_ACTS)
+    return skill == GRAFT_OFFER_ACTS;
+  return (listing->offer->flags & skill) == skill;
+}
+
 static void
 refresh(GraftModelList *self)
 {
@@ -61,6 +74,8 @@ refresh(GraftModelList *self)
                          "models take days."),
                        size);
 
+  if (self->more != NULL)
+    gtk_widget_set_visible(self->more, graft_draft_skill(draft) != GRAFT_OFFER_ACTS);
   for (guint i = 0; i < self->entries->len; i++) {
     const Entry *entry = &g_array_index(self->entries, Entry, i);
     const GraftListing *listing = self->listings->pdata[i];
@@ -70,7 +85,7 @@ refresh(GraftModelList *self)
         !gtk_check_button_get_active(GTK_CHECK_BUTTON(entry->radio)))
       adw_expander_row_set_expanded(ADW_EXPANDER_ROW(self->more), TRUE);
     gtk_check_button_set_active(GTK_CHECK_BUTTON(entry->radio), chosen);
-    gtk_widget_set_visible(entry->row, listing->may_edit || !graft_draft_is_edit(draft));
+    gtk_widget_set_visible(entry->row, suits(listing, draft) || (chosen && !graft_draft_is_edit(draft)));
     if (listing->offer != NULL)
       show_fit(entry, listing->offer, card != NULL, spare);
   }

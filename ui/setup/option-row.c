@@ -22,6 +22,7 @@ choice_title(const char *choice)
     {"on", N_("On")},
     {"off", N_("Off")},
     {"random", N_("Random")},
+    {"start", N_("Beginning")},
     {"center", N_("Centre")},
     {"constant", N_("Constant")},
     {"linear", N_("Linear")},

@@ -1,6 +1,9 @@
 /* The grid of pictures, with the crop that training will see. */
+#include "io/ffmpeg.h"
 #include "setup/pictures.h"
 #include "thumbnail.h"
+
+#define DOT " · "
 
 #define GRAFT_TYPE_PICTURES_STEP (graft_pictures_step_get_type())
 G_DECLARE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, GRAFT, PICTURES_STEP, AdwBin)
@@ -8,7 +11,7 @@ G_DECLARE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, GRAFT, PICTURES_STE
 struct _GraftPicturesStep {
   AdwBin parent;
   GraftDraft *draft;
-  GtkWidget *stack, *empty, *grid, *sources, *trigger, *search, *only_warned, *summary;
+  GtkWidget *stack, *empty, *concepts, *grid, *sources, *trigger, *search, *only_warned, *summary;
   gboolean paired; /* the grid's cells have a source beside their picture */
   GtkFilter *filter;
   char *query;       /* case-folded */
@@ -41,10 +44,15 @@ refresh_source(GtkListItem *cell, const GraftPhoto *photo)
 static char *
 describe_traits(const GraftPhoto *photo)
 {
-  if (photo->repeats <= 1 || photo->fault != NULL)
-    return g_strdup(photo->mask != NULL ? _("Mask") : NULL);
-  return photo->mask != NULL ? g_strdup_printf("×%d · %s", photo->repeats, _("Mask"))
-                             : g_strdup_printf("×%d", photo->repeats);
+  g_autoptr(GString) text = g_string_new(NULL);
+
+  if (photo->video != NULL)
+    g_string_append_printf(g_string_append(text, DOT), _("%.1f s"), graft_video_duration(photo->video));
+  if (photo->repeats > 1 && photo->fault == NULL)
+    g_string_append_printf(text, DOT "×%d", photo->repeats);
+  if (photo->mask != NULL)
+    g_string_append(g_string_append(text, DOT), _("Mask"));
+  return text->len > 0 ? g_strdup(text->str + strlen(DOT)) : NULL;
 }
 
 static void
@@ -149,18 +157,48 @@ summarise(const GraftAlbum *album)
                                                   _("%u without a caption"),
                                                   _("%u with a caption that is too long"),
                                                   _("%u without a source")};
-  guint count = graft_album_count(album);
+  guint count = graft_album_count(album), stills = count - album->clips;
   GString *text = g_string_new(NULL);
 
   if (album->scanning != NULL) {
     g_string_printf(text, _("Checking picture %d of %u…"), album->checked, count);
     return g_string_free(text, FALSE);
   }
-  g_string_printf(text, ngettext("%u picture", "%u pictures", count), count);
+  if (album->clips > 0)
+    g_string_printf(text, ngettext("%u clip", "%u clips", album->clips), album->clips);
+  if (album->clips == 0 || stills > 0)
+    g_string_append_printf(g_string_append(text, text->len > 0 ? DOT : ""),
+                           ngettext("%u picture", "%u pictures", stills), stills);
+  if (album->passed_over > 0)
+    g_string_append_printf(g_string_append(text, DOT),
+                           ngettext("%u video that this model cannot use",
+                                    "%u videos that this model cannot use", album->passed_over),
+                           album->passed_over);
   for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
     if (album->warned[bit] > 0)
-      g_string_append_printf(g_string_append(text, " · "), warnings[bit], album->warned[bit]);
+      g_string_append_printf(g_string_append(text, DOT), warnings[bit], album->warned[bit]);
   return g_string_free(text, FALSE);
+}
+
+static void
+invite(GraftPicturesStep *self)
+{
+  GraftClipForm form = self->draft->form;
+  const char *problem = self->draft->album->problem;
+  g_autoptr(GError) lacking = NULL;
+  const char *title = form.step > 0 ? _("Add Your Videos") : _("Add Your Pictures");
+  const char *text = _("Drop a folder here, or choose one. Graft never changes your pictures.");
+
+  if (form.chunk_actions > 0) {
+    title = _("Add Your Robot’s Dataset");
+    text = _("Drop a LeRobot dataset here, or choose its folder: the one with “meta” and “data”.");
+  }
+  if (problem == NULL && form.step > 0 && !graft_ffmpeg_check(&lacking))
+    problem = lacking->message;
+
+  g_autofree char *valid = g_utf8_make_valid(problem != NULL ? problem : text, -1);
+  g_autofree char *description = g_markup_escape_text(valid, -1);
+  g_object_set(self->empty, "title", title, "description", description, NULL);
 }
 
 static void
@@ -171,22 +209,20 @@ refresh(GraftPicturesStep *self)
   gboolean edit = graft_draft_is_edit(self->draft),
            filled = graft_album_count(album) > 0 || album->scanning != NULL;
   g_autofree char *summary = summarise(album);
-  g_autofree char *problem = album->problem != NULL ? g_utf8_make_valid(album->problem, -1) : NULL;
-  g_autofree char *description = g_markup_escape_text(
-    problem != NULL ? problem
-                    : _("Drop a folder here, or choose one. Graft never changes your pictures."),
-    -1);
   GHashTableIter iter;
   gpointer cell;
 
   if (self->paired != edit)
     lay_out_cells(self);
-  if (edit && (!filled || album->source_folder == NULL))
+  if (self->draft->form.chunk_actions > 0)
+    gtk_stack_set_visible_child_name(GTK_STACK(self->stack), album->folder != NULL ? "robot" : "empty");
+  else if (edit && (!filled || album->source_folder == NULL))
     gtk_stack_set_visible_child_name(GTK_STACK(self->stack), "folders");
   else
     gtk_stack_set_visible_child_name(GTK_STACK(self->stack), filled ? "grid" : "empty");
   gtk_widget_set_visible(self->sources, edit);
-  adw_status_page_set_description(ADW_STATUS_PAGE(self->empty), description);
+  gtk_widget_set_visible(self->concepts, self->draft->form.chunk_actions == 0);
+  invite(self);
   graft_label_show(self->summary, summary);
   if (gtk_widget_get_focus_child(self->trigger) == NULL &&
       g_strcmp0(gtk_editable_get_text(GTK_EDITABLE(self->trigger)),
@@ -292,13 +328,15 @@ graft_pictures_step_new(GraftDraft *draft)
                                gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), tools, NULL);
 
   gtk_filter_list_model_set_incremental(shown, TRUE);
+  self->concepts = graft_concept_button_new(draft);
   self->empty = graft_status_page(
     "folder-pictures-symbolic", _("Add Your Pictures"), "",
     graft_vbox(12, graft_button(_("_Choose a Folder…"), "pictures.choose", "pill suggested-action"),
-               graft_styled(graft_concept_button_new(draft), "pill"), NULL));
+               graft_styled(self->concepts, "pill"), NULL));
   self->stack = gtk_stack_new();
   gtk_stack_add_named(GTK_STACK(self->stack), self->empty, "empty");
   gtk_stack_add_named(GTK_STACK(self->stack), graft_pair_of_folders_new(draft), "folders");
+  gtk_stack_add_named(GTK_STACK(self->stack), graft_robot_page_new(draft), "robot");
   gtk_stack_add_named(
     GTK_STACK(self->stack),
     graft_vbox(0, new_top_bar(self), gtk_separator_new(GTK_ORIENTATION_HORIZONTAL),

@@ -14,3 +14,6 @@ GtkWidget *graft_caption_tools_new(GraftAlbum *album, GtkEditable *search);
  */
 GtkWidget *graft_folder_button_new(GraftDraft *draft, const char *key, const char *tooltip);
 GtkWidget *graft_pair_of_folders_new(GraftDraft *draft);
+
+/* robot-page.c */
+GtkWidget *graft_robot_page_new(GraftDraft *draft);

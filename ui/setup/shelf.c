@@ -1,5 +1,7 @@
 #include "setup/shelf.h"
 
+#define VIEW_SIDE 240
+
 static void shelf_unref(gpointer shelf);
 
 static void
@@ -12,10 +14,14 @@ shelf_clear(gpointer data)
   g_free(shelf->masks);
   g_free(shelf->problem);
   g_ptr_array_unref(shelf->others);
-  if (shelf->lender != NULL)
+  if (shelf->lender != NULL) {
     shelf_unref(shelf->lender);
-  else
-    g_clear_pointer(&shelf->dataset, graft_dataset_free);
+    return;
+  }
+  g_clear_pointer(&shelf->dataset, graft_dataset_free);
+  g_clear_pointer(&shelf->source, graft_lerobot_free);
+  for (int c = 0; c < GRAFT_MAX_CAMERAS; c++)
+    g_clear_pointer(&shelf->views[c], graft_image_unref);
 }
 
 static void
@@ -28,7 +34,7 @@ GraftFolders
 graft_shelf_folders(const GraftShelf *shelf)
 {
   return (GraftFolders){shelf->images,        shelf->sources, shelf->masks,
-                        shelf->ignores_masks, shelf->others,  .is_flat = shelf->is_flat};
+                        shelf->ignores_masks, shelf->others,  .is_flat = shelf->is_flat, .form = shelf->form, .choice = shelf->choice};
 }
 
 static GraftShelf *
@@ -40,7 +46,8 @@ add_shelf(GPtrArray *shelves, const char *key, GraftFolders folders)
                       g_strdup(folders.masks),
                       folders.ignores_masks,
                       folders.is_flat,
-                      .others = g_ptr_array_ref((GPtrArray *) folders.others)};
+                      .others = g_ptr_array_ref((GPtrArray *) folders.others),
+ .form = folders.form, .choice = folders.choice};
 
   g_ptr_array_add(shelves, g_atomic_rc_box_dup(sizeof shelf, &shelf));
   return shelves->pdata[shelves->len - 1];
@@ -57,6 +64,22 @@ paths_equal(const GPtrArray *a, const GPtrArray *b)
   return a->len == b->len;
 }
 
+/* A scan for videos depends on no more than whether they count. */
+static gboolean
+is_for_form(const GraftShelf *shelf, GraftClipForm form, GraftRobotChoice choice)
+{
+  const GraftClipForm *own = &shelf->form;
+
+  if (own->chunk_actions == 0 || form.chunk_actions == 0)
+    return own->chunk_actions == form.chunk_actions && (own->step > 0) == (form.step > 0);
+  return own->frames == form.frames && own->chunk_frames == form.chunk_frames &&
+         own->chunk_actions == form.chunk_actions && own->state_width == form.state_width &&
+         own->action_width == form.action_width && own->canvas_width == form.canvas_width &&
+         own->canvas_height == form.canvas_height && shelf->choice.cameras == choice.cameras &&
+         shelf->choice.states == choice.states && shelf->choice.actions == choice.actions &&
+         shelf->choice.relative == choice.relative;
+}
+
 /* Whatever the run's other folders are. */
 static gboolean
 is_for(const GraftShelf *shelf, const char *key, GraftFolders folders)
@@ -64,7 +87,8 @@ is_for(const GraftShelf *shelf, const char *key, GraftFolders folders)
   return g_str_equal(shelf->key, key) && g_str_equal(shelf->images, folders.images) &&
          g_strcmp0(shelf->sources, folders.sources) == 0 &&
          g_strcmp0(shelf->masks, folders.masks) == 0 &&
-         shelf->ignores_masks == folders.ignores_masks && shelf->is_flat == folders.is_flat;
+         shelf->ignores_masks == folders.ignores_masks && shelf->is_flat == folders.is_flat &&
+ is_for_form(shelf, folders.form, folders.choice);
 }
 
 static GraftShelf *
@@ -77,9 +101,9 @@ find_shelf(const GPtrArray *shelves, const char *key, GraftFolders folders)
 }
 
 GPtrArray *
-graft_shelves_list(const GraftOptions *options)
+graft_shelves_list(const GraftOptions *options, GraftClipForm form)
 {
-  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, (GraftClipForm){0});
+  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, form);
   GPtrArray *shelves = g_ptr_array_new_with_free_func(shelf_unref);
 
   for (guint i = 0; i < folders->len; i++) {
@@ -116,10 +140,10 @@ is_unaffected(const GraftShelf *shelf, const GPtrArray *others, GCancellable *ca
       continue;
 
     g_autoptr(GPtrArray) before = graft_dataset_list(
-      (GraftFolders){searched[i], .others = shelf->others, .is_flat = i == 0 && shelf->is_flat},
+      (GraftFolders){searched[i], .others = shelf->others, .is_flat = i == 0 && shelf->is_flat, .form = shelf->form},
       &progress, NULL);
     g_autoptr(GPtrArray) after = graft_dataset_list(
-      (GraftFolders){searched[i], .others = others, .is_flat = i == 0 && shelf->is_flat}, &progress,
+      (GraftFolders){searched[i], .others = others, .is_flat = i == 0 && shelf->is_flat, .form = shelf->form}, &progress,
       NULL);
     if (!paths_equal(before, after))
       return FALSE;
@@ -134,6 +158,20 @@ count_picture(gpointer done, GraftPhase phase, gint64 count, gint64 total, const
     g_atomic_int_inc((int *) done);
 }
 
+static void
+look_at_robot(GraftShelf *shelf)
+{
+  const GraftRobot *robot = shelf->dataset != NULL ? shelf->dataset->robot : NULL;
+  const GraftStretch *first = robot != NULL && shelf->dataset->pictures->len > 0
+                                ? ((const GraftPicture *) shelf->dataset->pictures->pdata[0])->stretch
+                                : NULL;
+
+  shelf->source = graft_lerobot_open(shelf->images, NULL);
+  for (int c = 0; first != NULL && robot->cameras[c] != NULL; c++)
+    shelf->views[c] = graft_episode_view(robot, first->episode, c, first->first + first->count / 2,
+                                         VIEW_SIDE, NULL);
+}
+
 /* Class pictures that are not there are drawn, so their folder has no problems. */
 static void
 scan(GraftShelf *shelf, const GraftProgress *progress)
@@ -146,14 +184,16 @@ scan(GraftShelf *shelf, const GraftProgress *progress)
     return;
   }
   shelf->dataset = graft_dataset_scan_folders(graft_shelf_folders(shelf), progress, &error);
+  if (shelf->form.chunk_actions > 0)
+    look_at_robot(shelf);
   if (shelf->dataset != NULL && (graft_shelf_is_for_class(shelf) ||
                                  graft_dataset_check(shelf->dataset, shelf->images, &error)))
     return;
 
-  gboolean damaged = shelf->dataset == NULL;
-  for (guint i = 0; !damaged && i < shelf->dataset->skipped->len; i++)
-    damaged = ((const GraftSkipped *) shelf->dataset->skipped->pdata[i])->damaged;
-  shelf->problem = damaged ? g_strdup(error->message)
+  gboolean has_cause = shelf->dataset == NULL || shelf->dataset->robot != NULL || graft_dataset_skips_videos(shelf->dataset);
+  for (guint i = 0; !has_cause && i < shelf->dataset->skipped->len; i++)
+    has_cause = ((const GraftSkipped *) shelf->dataset->skipped->pdata[i])->damaged;
+  shelf->problem = has_cause ? g_strdup(error->message)
                            : g_strdup_printf(_("There are no pictures in “%s”."), shelf->images);
 }
 
@@ -172,6 +212,8 @@ graft_shelves_scan(const GPtrArray *wanted, const GPtrArray *known, int *done,
         is_unaffected(old, like->others, cancellable)) {
       shelf->lender = g_atomic_rc_box_acquire(old->lender != NULL ? old->lender : old);
       shelf->dataset = old->dataset;
+      shelf->source = old->source;
+      memcpy(shelf->views, old->views, sizeof shelf->views);
       g_atomic_int_add(done, (int) shelf->dataset->pictures->len);
     } else {
       scan(shelf, &(GraftProgress){cancellable, count_picture, done});

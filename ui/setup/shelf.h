@@ -2,6 +2,7 @@
  * picture, so a shelf is kept for as long as its folders stay the same, whatever else changes. */
 #pragma once
 
+#include "dataset/lerobot.h"
 #include "train/gathering.h"
 
 /* References to it are counted, and it never changes, so threads may share it. */
@@ -10,9 +11,15 @@ typedef struct GraftShelf {
   char *images, *sources, *masks;
   gboolean ignores_masks, is_flat;
   GPtrArray *others;
-  struct GraftShelf *lender; /* which owns the dataset, unless this does */
+  GraftClipForm form;
+  GraftRobotChoice choice; /* whose texts are interned */
+  struct GraftShelf *lender; /* which owns what was found, unless this does */
   GraftDataset *dataset;     /* NULL until it is scanned, and if that failed */
   char *problem;             /* why it cannot be trained on, or NULL */
+
+  /* Of a robot's dataset, or NULL: what there is to choose from, and a frame of each camera. */
+  GraftLerobot *source;
+  GraftImage *views[GRAFT_MAX_CAMERAS];
 } GraftShelf;
 
 static inline gboolean
@@ -24,14 +31,14 @@ graft_shelf_is_for_class(const GraftShelf *shelf)
 GraftFolders graft_shelf_folders(const GraftShelf *shelf);
 
 /* The GraftShelf of each folder in @options, not yet scanned. */
-GPtrArray *graft_shelves_list(const GraftOptions *options);
+GPtrArray *graft_shelves_list(const GraftOptions *options, GraftClipForm form);
 gboolean graft_shelves_equal(const GPtrArray *a, const GPtrArray *b);
 
 /* @wanted, scanned. What @known has is taken from there. Progress counts over all of them. */
 GPtrArray *graft_shelves_scan(const GPtrArray *wanted, const GPtrArray *known, int *done,
                               GCancellable *cancellable);
 
-/* What graft_gathering_scan() would give, borrowing the datasets of @shelves. FALSE if they lack
+/* What graft_gathering_scan() would give for the form in @gathering, borrowing the datasets of @shelves. FALSE if they lack
  * one, or one has a problem. Clear @gathering either way. */
 gboolean graft_shelves_gather(const GPtrArray *shelves, const GraftOptions *options,
                               GraftGathering *gathering);

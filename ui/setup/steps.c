@@ -30,6 +30,10 @@ static const struct {
    N_("20 or more pictures of different things, captioned by what they show.")},
   {GRAFT_GOAL_EDIT, "view-dual-symbolic", N_("An edit, from pairs of pictures"),
    N_("20 or more pictures, each before and after the same kind of change.")},
+  {GRAFT_GOAL_MOTION, "camera-video-symbolic", N_("A movement, from videos"),
+   N_("10 to 50 videos of a few seconds that show it. Pictures may be among them.")},
+  {GRAFT_GOAL_ROBOT, "applications-engineering-symbolic", N_("A robot’s tasks"),
+   N_("A LeRobot dataset, with up to three cameras. This needs several large graphics cards, or weeks.")},
 };
 
 static void
@@ -62,7 +66,7 @@ graft_goal_step_new(GraftDraft *draft)
     first = first != NULL ? first : radio;
     adw_action_row_add_prefix(ADW_ACTION_ROW(row),
                               g_object_new(GTK_TYPE_IMAGE, "icon-name", goals[i].icon, "pixel-size",
-                                           32, "margin-top", 18, "margin-bottom", 18, "margin-end",
+                                           32, "margin-top", 14, "margin-bottom", 14, "margin-end",
                                            6, NULL));
     adw_action_row_add_suffix(ADW_ACTION_ROW(row),
                               graft_named(graft_centred(radio), _(goals[i].title)));
@@ -85,6 +89,30 @@ all_options_button(void)
   return button;
 }
 
+static void
+refresh_for_clips(GtkWidget *section, GraftDraft *draft)
+{
+  gtk_widget_set_visible(section, draft->form.step > 0);
+}
+
+static void
+refresh_for_pictures(GtkWidget *section, GraftDraft *draft)
+{
+  gtk_widget_set_visible(section, draft->form.chunk_actions == 0);
+}
+
+/* One that only some models have. */
+static GtkWidget *
+section_for(GraftDraft *draft, void (*refresh)(GtkWidget *section, GraftDraft *draft),
+            GraftOptionGroup group, GtkWidget *rows)
+{
+  GtkWidget *section = graft_section(graft_option_group_title(group), rows);
+
+  graft_on(draft, "changed", refresh, section);
+  refresh(section, draft);
+  return section;
+}
+
 GtkWidget *
 graft_training_step_new(GraftDraft *draft)
 {
@@ -99,9 +127,10 @@ graft_training_step_new(GraftDraft *draft)
     training,
     graft_section(graft_option_group_title(GRAFT_GROUP_ADAPTER),
                   graft_option_group_list(draft, GRAFT_GROUP_ADAPTER, FALSE)),
-    graft_section(graft_option_group_title(GRAFT_GROUP_PICTURES),
+    section_for(draft, refresh_for_clips, GRAFT_GROUP_CLIPS, graft_option_group_list(draft, GRAFT_GROUP_CLIPS, FALSE)),
+    section_for(draft, refresh_for_pictures, GRAFT_GROUP_PICTURES,
                   graft_option_list(draft, "resolution", "flip", "prompt", NULL)),
-    graft_section(graft_option_group_title(GRAFT_GROUP_PRIOR),
+    section_for(draft, refresh_for_pictures, GRAFT_GROUP_PRIOR,
                   graft_option_group_list(draft, GRAFT_GROUP_PRIOR, TRUE)),
     all_options_button(), NULL);
 }
@@ -146,39 +175,62 @@ graft_device_step_new(GraftDraft *draft)
   return graft_hbox(0, graft_hexpanded(page), forecast, NULL);
 }
 
-static void
-refresh_summary(GtkWidget *label, GraftDraft *draft)
+static char *
+describe_material(const GraftDraft *draft)
 {
   const GraftOptions *options = draft->resolved;
-  guint pictures = draft->album->usable;
+  const GraftRobot *robot = graft_album_robot(draft->album);
+  guint count = robot != NULL ? robot->episodes->len : draft->album->usable;
 
-  if (options == NULL || pictures == 0 || (options->epochs > 0 && !draft->counted)) {
-    graft_label_show(label, _("The summary appears once there is a model and there are pictures."));
-    return;
-  }
+  if (robot != NULL)
+    return g_strdup_printf(ngettext("%s learns from %u episode.", "%s learns from %u episodes.", count),
+                           draft->model_title, count);
+  if (draft->album->clips > 0)
+    return g_strdup_printf(_("%s learns at %d px, from clips of up to %d frames. Videos: %u. Pictures: %u."),
+                           draft->model_title, options->resolution, options->frames,
+                           draft->album->clips, count - draft->album->clips);
+  return g_strdup_printf(
+    graft_draft_is_edit(draft)
+      ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", count)
+      : ngettext("%s learns from %u picture at %d px.", "%s learns from %u pictures at %d px.", count),
+    draft->model_title, count, options->resolution);
+}
 
+static char *
+describe_effort(const GraftDraft *draft)
+{
+  const GraftOptions *options = draft->resolved;
+  double shown = (double) options->steps * graft_options_global_batch(options) * options->accumulate;
   g_autofree char *memory = g_format_size_full(
     graft_forecast_working_memory(&draft->forecast)->total, G_FORMAT_SIZE_IEC_UNITS);
-  g_autofree char *name = g_strconcat(draft->options->output != NULL ? draft->options->output : "",
-                                      "/", options->name, ".safetensors", NULL);
-  g_autofree char *path = graft_short_path(name);
-  g_autofree char *what = g_strdup_printf(
-    graft_draft_is_edit(draft)
-      ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", pictures)
-      : ngettext("%s learns from %u picture at %d px.", "%s learns from %u pictures at %d px.",
-                 pictures),
-    draft->model_title, pictures, options->resolution);
-  g_autofree char *how = g_strdup_printf(
+
+  if (graft_album_robot(draft->album) != NULL)
+    return g_strdup_printf(_("It takes %d steps at rank %d, and sees %.0f windows. It needs %s."),
+                           options->steps, options->rank, shown, memory);
+  return g_strdup_printf(
     draft->device.card != NULL
       ? _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
           "graphics memory.")
       : _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
           "memory."),
-    options->steps, options->rank,
-    MAX((double) options->steps * graft_options_global_batch(options) * options->accumulate /
-          pictures,
-        1),
-    memory);
+    options->steps, options->rank, MAX(shown / draft->album->usable, 1), memory);
+}
+
+static void
+refresh_summary(GtkWidget *label, GraftDraft *draft)
+{
+  const GraftOptions *options = draft->resolved;
+  gboolean has_material = draft->album->usable > 0 || graft_album_robot(draft->album) != NULL;
+
+  if (options == NULL || !has_material || (options->epochs > 0 && !draft->counted)) {
+    graft_label_show(label, _("The summary appears once there is a model and there are pictures."));
+    return;
+  }
+
+  g_autofree char *name = g_strconcat(draft->options->output != NULL ? draft->options->output : "",
+                                      "/", options->name, ".safetensors", NULL);
+  g_autofree char *path = graft_short_path(name);
+  g_autofree char *what = describe_material(draft), *how = describe_effort(draft);
   g_autofree char *where = g_strdup_printf(_("The LoRA will be %s."), path);
 
   graft_label_printf(label, "%s %s%s%s\n%s", what, how, draft->model_on_disk ? "" : " ",

@@ -37,8 +37,8 @@ step_of(const GraftOption *option)
     [GRAFT_GROUP_ADAPTER] = TRAINING,  [GRAFT_GROUP_TRAINING] = TRAINING,
     [GRAFT_GROUP_OPTIMISER] = N_STEPS, [GRAFT_GROUP_NOISE] = N_STEPS,
     [GRAFT_GROUP_DEVICE] = DEVICE,     [GRAFT_GROUP_VALIDATION] = REVIEW,
-    [GRAFT_GROUP_CALL] = N_STEPS,      [GRAFT_GROUP_CLIPS] = N_STEPS,
-    [GRAFT_GROUP_ROBOT] = N_STEPS,
+    [GRAFT_GROUP_CALL] = N_STEPS,      [GRAFT_GROUP_CLIPS] = TRAINING,
+    [GRAFT_GROUP_ROBOT] = PICTURES,
   };
 
   if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger", "concept"),
@@ -75,6 +75,7 @@ refresh(GraftWizard *self)
                               message != NULL ? gtk_label_get_text(GTK_LABEL(self->status)) : NULL);
   (message != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->status, "error");
   gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
+  gtk_button_set_label(GTK_BUTTON(self->tabs[PICTURES]), self->draft->form.chunk_actions > 0 ? _("Episodes") : _(steps[PICTURES].title));
   gtk_widget_set_visible(self->next, !last);
   gtk_widget_set_visible(self->start, last);
   gtk_button_set_label(GTK_BUTTON(self->start), graft_queue_running(self->draft->queue) != NULL

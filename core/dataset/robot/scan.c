@@ -44,7 +44,7 @@ robot_new(const GraftLerobot *source, GraftClipForm form)
     .actions.spreads = g_new0(GraftSpread, form.action_width),
     .episodes = g_ptr_array_new_with_free_func((GDestroyNotify) graft_episode_free),
     .videos =
-      g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) graft_video_free),
+      g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) graft_video_unref),
   };
 
   return g_memdup2(&robot, sizeof robot);

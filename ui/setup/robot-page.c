@@ -1,0 +1,294 @@
+/* In place of the pictures, for a robot's dataset: which cameras and columns the model gets. */
+#include "base/format.h"
+#include "setup/pictures.h"
+#include "thumbnail.h"
+
+#define MAX_FAULTS_SHOWN 5
+
+#define GRAFT_TYPE_ROBOT_PAGE (graft_robot_page_get_type())
+G_DECLARE_FINAL_TYPE(GraftRobotPage, graft_robot_page, GRAFT, ROBOT_PAGE, AdwBin)
+
+enum { STATES, ACTIONS, N_SIGNALS };
+
+static const char *const keys[N_SIGNALS] = {"state-columns", "action-columns"};
+
+struct _GraftRobotPage {
+  AdwBin parent;
+  GraftDraft *draft;
+  guint scans; /* the album's that the controls show */
+  gboolean syncing;
+  GtkWidget *summary, *faults, *mapping;
+  GtkWidget *views[GRAFT_MAX_CAMERAS], *cameras[GRAFT_MAX_CAMERAS];
+  GtkWidget *columns[N_SIGNALS], *outcomes[N_SIGNALS];
+};
+
+G_DEFINE_FINAL_TYPE(GraftRobotPage, graft_robot_page, ADW_TYPE_BIN)
+
+static void
+add_name(GString *list, const char *name)
+{
+  g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "", name);
+}
+
+/* The first entry of each list is no camera. */
+static void
+on_camera_chosen(GraftRobotPage *self)
+{
+  g_autoptr(GString) names = g_string_new(NULL);
+
+  if (self->syncing)
+    return;
+  for (int view = 0; view < GRAFT_MAX_CAMERAS; view++) {
+    GtkDropDown *list = GTK_DROP_DOWN(self->cameras[view]);
+
+    if (gtk_drop_down_get_selected(list) > 0)
+      add_name(names, gtk_string_object_get_string(gtk_drop_down_get_selected_item(list)));
+  }
+  graft_draft_set(self->draft, "cameras", names->str);
+}
+
+static void
+show_cameras(GraftRobotPage *self, const GraftShelf *shelf, const GraftRobot *robot)
+{
+  const GPtrArray *features = shelf->source->features;
+
+  for (guint view = 0; view < GRAFT_MAX_CAMERAS; view++) {
+    g_autoptr(GtkStringList) names = gtk_string_list_new((const char *[]){_("No camera"), NULL});
+    const char *used = robot != NULL && view < g_strv_length(robot->cameras) ? robot->cameras[view] : "";
+    guint chosen = 0;
+
+    for (guint i = 0; i < features->len; i++) {
+      const GraftFeature *feature = features->pdata[i];
+
+      if (feature->kind == GRAFT_FEATURE_NUMBERS)
+        continue;
+      if (g_str_equal(feature->name, used))
+        chosen = g_list_model_get_n_items(G_LIST_MODEL(names));
+      gtk_string_list_append(names, feature->name);
+    }
+    gtk_drop_down_set_model(GTK_DROP_DOWN(self->cameras[view]), G_LIST_MODEL(names));
+    gtk_drop_down_set_selected(GTK_DROP_DOWN(self->cameras[view]), chosen);
+    graft_thumbnail_set_image(self->views[view], shelf->views[view]);
+  }
+}
+
+static void
+on_column_toggled(GraftRobotPage *self, GtkWidget *toggled)
+{
+  GtkWidget *box = gtk_widget_get_parent(toggled);
+  g_autoptr(GString) names = g_string_new(NULL);
+
+  for (GtkWidget *check = gtk_widget_get_first_child(box); check != NULL;
+       check = gtk_widget_get_next_sibling(check))
+    if (gtk_check_button_get_active(GTK_CHECK_BUTTON(check)))
+      add_name(names, g_object_get_data(G_OBJECT(check), "column"));
+  graft_draft_set(self->draft, keys[box == self->columns[ACTIONS]], names->str);
+}
+
+/* Without @signals the scan has failed, and the option's own words count. */
+static gboolean
+is_in_use(const GraftSignals *signals, const char *chosen, const char *column)
+{
+  g_auto(GStrv) words = g_regex_split_simple("\\s*(?:\\[.*?\\]|[,;])\\s*", chosen, 0, 0);
+
+  for (int p = 0; signals != NULL && p < signals->n_parts; p++)
+    if (g_str_equal(signals->parts[p].column, column))
+      return TRUE;
+  return signals == NULL && g_strv_contains((const char *const *) words, column);
+}
+
+static char *
+describe_signals(const GraftSignals *signals, int most)
+{
+  GString *text = g_string_new(NULL);
+  int relative = 0;
+
+  g_string_printf(text, _("%d of at most %d values."), signals->width, most);
+  for (int p = 0; p < signals->n_parts; p++)
+    relative += signals->parts[p].relative ? signals->parts[p].count : 0;
+  if (relative > 0)
+    g_string_append_printf(g_string_append_c(text, ' '), _("Relative to the state: %d."), relative);
+  return g_string_free(text, FALSE);
+}
+
+static void
+show_columns(GraftRobotPage *self, int which, const GraftShelf *shelf, const GraftRobot *robot)
+{
+  const GPtrArray *features = shelf->source->features;
+  const GraftSignals *signals = NULL;
+  g_autofree char *chosen = graft_options_get(self->draft->options, graft_option_find(keys[which], NULL));
+  g_autofree char *outcome = NULL;
+
+  if (robot != NULL) {
+    signals = which == STATES ? &robot->states : &robot->actions;
+    outcome = describe_signals(signals, which == STATES ? robot->form.state_width : robot->form.action_width);
+  }
+  graft_label_show(self->outcomes[which], outcome);
+  graft_remove_children(self->columns[which]);
+  for (guint i = 0; i < features->len; i++) {
+    const GraftFeature *feature = features->pdata[i];
+
+    if (feature->kind != GRAFT_FEATURE_NUMBERS)
+      continue;
+
+    g_autofree char *label = g_strdup_printf("%s (%d)", feature->name, feature->width);
+    g_autofree char *name = g_strconcat(keys[which], ":", feature->name, NULL);
+    g_autofree char *parts = feature->names != NULL ? g_strjoinv(", ", feature->names) : NULL;
+    GtkWidget *check =
+      g_object_new(GTK_TYPE_CHECK_BUTTON, "name", name, "label", label, "tooltip-text", parts,
+                   "active", is_in_use(signals, chosen, feature->name), NULL);
+
+    g_object_set_data_full(G_OBJECT(check), "column", g_strdup(feature->name), g_free);
+    gtk_box_append(GTK_BOX(self->columns[which]), graft_on(check, "toggled", on_column_toggled, self));
+  }
+}
+
+static char *
+list_faults(const GraftShelf *shelf)
+{
+  const GPtrArray *skipped = shelf->dataset != NULL ? shelf->dataset->skipped : NULL;
+  GString *text = g_string_new(shelf->problem);
+
+  for (guint i = 0; shelf->problem == NULL && skipped != NULL && i < skipped->len; i++) {
+    const GraftSkipped *file = skipped->pdata[i];
+    g_autofree char *name = graft_path_relative_to(shelf->images, file->path);
+
+    if (i == MAX_FAULTS_SHOWN) {
+      g_string_append_printf(text, _("And %u more, which “graft-cli dataset” lists."), skipped->len - i);
+      break;
+    }
+    g_string_append_printf(text, _("“%s” is skipped: %s"), name, file->reason);
+    g_string_append_c(text, '\n');
+  }
+  return g_strchomp(g_string_free(text, FALSE));
+}
+
+static void
+show_summary(GraftRobotPage *self, const GraftRobot *robot)
+{
+  guint count = robot->episodes->len;
+  double steps = 0;
+
+  for (guint i = 0; i < count; i++)
+    steps += ((const GraftEpisode *) robot->episodes->pdata[i])->length;
+
+  g_autofree char *duration = graft_format_duration(steps / robot->rate);
+  graft_label_printf(self->summary,
+                     ngettext("%u episode, %s at %.4g steps a second · LeRobot %s",
+                              "%u episodes, %s at %.4g steps a second · LeRobot %s", count),
+                     count, duration, robot->rate, robot->version);
+}
+
+static void
+refresh(GraftRobotPage *self)
+{
+  const GraftAlbum *album = self->draft->album;
+  const GraftShelf *shelf = graft_album_first_shelf(album);
+  const GraftRobot *robot = graft_album_robot(album);
+
+  if (album->scanning != NULL)
+    graft_label_show(self->summary, _("Checking the episodes…"));
+  if (album->scanning != NULL || shelf == NULL || self->scans == album->scans)
+    return;
+
+  g_autofree char *faults = list_faults(shelf);
+  self->scans = album->scans;
+  graft_label_show(self->faults, faults);
+  graft_label_show(self->summary, NULL);
+  if (robot != NULL)
+    show_summary(self, robot);
+  gtk_widget_set_visible(self->mapping, shelf->source != NULL);
+  if (shelf->source == NULL)
+    return;
+  self->syncing = TRUE;
+  show_cameras(self, shelf, robot);
+  self->syncing = FALSE;
+  for (int which = 0; which < N_SIGNALS; which++)
+    show_columns(self, which, shelf, robot);
+}
+
+/* Laid out as on the model's canvas. */
+static GtkWidget *
+new_canvas(GraftRobotPage *self)
+{
+  const char *titles[] = {_("Top left: the scene"), _("Bottom left: the left hand"),
+                          _("Top right: the right hand")};
+  GtkWidget *grid = g_object_new(GTK_TYPE_GRID, "row-spacing", 12, "column-spacing", 12,
+                                 "column-homogeneous", TRUE, NULL);
+
+  for (int view = 0; view < GRAFT_MAX_CAMERAS; view++) {
+    g_autofree char *name = g_strdup_printf("camera-%d", view + 1);
+
+    self->views[view] = graft_named(graft_thumbnail_new(120, FALSE), titles[view]);
+    self->cameras[view] = graft_on(g_object_new(GTK_TYPE_DROP_DOWN, "name", name, NULL),
+                                   "notify::selected", on_camera_chosen, self);
+    gtk_grid_attach(GTK_GRID(grid),
+                    graft_vbox(4, graft_label(titles[view], "caption-heading"), self->views[view],
+                               graft_named(self->cameras[view], titles[view]), NULL),
+                    view / 2, view % 2, 1, 1);
+  }
+  gtk_grid_attach(GTK_GRID(grid),
+                  graft_centred(graft_label(_("The model sees the cameras side by side, and this "
+                                              "quarter stays black. One camera alone fills the "
+                                              "whole picture."),
+                                            "caption dim-label padded")),
+                  1, 1, 1, 1);
+  return grid;
+}
+
+static GtkWidget *
+new_columns(GraftRobotPage *self)
+{
+  GtkWidget *both = g_object_new(GTK_TYPE_BOX, "spacing", 12, "homogeneous", TRUE, NULL);
+
+  for (int which = 0; which < N_SIGNALS; which++) {
+    self->columns[which] = graft_vbox(0, NULL);
+    self->outcomes[which] = graft_label("", "caption dim-label numeric");
+    gtk_box_append(GTK_BOX(both),
+                   graft_section(_(graft_option_find(keys[which], NULL)->label),
+                                 graft_styled(graft_vbox(6, self->columns[which], self->outcomes[which], NULL),
+                                              "card padded")));
+  }
+  return both;
+}
+
+GtkWidget *
+graft_robot_page_new(GraftDraft *draft)
+{
+  GraftRobotPage *self = g_object_new(GRAFT_TYPE_ROBOT_PAGE, "name", "robot", NULL);
+
+  self->draft = draft;
+  self->summary = graft_label("", "dim-label numeric");
+  self->faults = graft_label("", "caption notice");
+  self->mapping = graft_vbox(
+    18, graft_section(_("Cameras"), new_canvas(self)), new_columns(self),
+    graft_option_list(draft, "relative-actions", keys[STATES], keys[ACTIONS], NULL), NULL);
+  gtk_widget_set_visible(self->mapping, FALSE);
+
+  GtkWidget *bar = graft_hbox(
+    6, graft_folder_button_new(draft, "images", _("Choose Another Folder")),
+    graft_icon_button("view-refresh-symbolic", _("Read the Folder Again"), "pictures.reload"),
+    graft_hexpanded(self->summary), NULL);
+  adw_bin_set_child(ADW_BIN(self), graft_column(graft_vbox(18, bar, self->faults, self->mapping, NULL)));
+  graft_on(draft, "changed", refresh, self);
+  refresh(self);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_robot_page_dispose(GObject *object)
+{
+  GRAFT_ROBOT_PAGE(object)->syncing = TRUE; /* the lists of cameras are about to be emptied */
+  G_OBJECT_CLASS(graft_robot_page_parent_class)->dispose(object);
+}
+
+static void
+graft_robot_page_class_init(GraftRobotPageClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_robot_page_dispose;
+}
+
+static void
+graft_robot_page_init(GraftRobotPage *self)
+{
+}
