@@ -92,7 +92,8 @@ is_in_view(GtkWidget *widget)
   return frame == NULL ||
          (gtk_widget_compute_bounds(widget, frame, &place) &&
           graphene_rect_intersection(
-            &place, &GRAPHENE_RECT_INIT(0, 0, gtk_widget_get_width(frame), gtk_widget_get_height(frame)),
+            &place,
+            &GRAPHENE_RECT_INIT(0, 0, gtk_widget_get_width(frame), gtk_widget_get_height(frame)),
             NULL));
 }
 
@@ -110,8 +111,9 @@ advance(gpointer data)
     self->timeout = g_timeout_add_once(GLANCE_MS, advance, self);
     return;
   }
-  show_frame(self, self->clip,
-             (int) fmod((double) g_get_monotonic_time() / 1e6 * self->rate, self->clip->size.frames));
+  show_frame(
+    self, self->clip,
+    (int) fmod((double) g_get_monotonic_time() / 1e6 * self->rate, self->clip->size.frames));
   gtk_widget_queue_draw(data);
   g_signal_emit(self, advanced_signal, 0);
 }
@@ -186,9 +188,11 @@ start_loading(GraftThumbnail *self)
   self->loading = g_cancellable_new();
 
   GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
-  g_task_set_task_data(
-    task, g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++, self->playback != GRAFT_FIRST_FRAME}, sizeof(Load)),
-    load_free);
+  g_task_set_task_data(task,
+                       g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++,
+                                         self->playback != GRAFT_FIRST_FRAME},
+                                 sizeof(Load)),
+                       load_free);
   g_thread_pool_push(pool, task, NULL);
 }
 
@@ -420,7 +424,8 @@ graft_thumbnail_class_init(GraftThumbnailClass *class)
   G_OBJECT_CLASS(class)->dispose = graft_thumbnail_dispose;
   GTK_WIDGET_CLASS(class)->snapshot = graft_thumbnail_snapshot;
   GTK_WIDGET_CLASS(class)->measure = graft_thumbnail_measure;
-  advanced_signal = g_signal_new("advanced", GRAFT_TYPE_THUMBNAIL, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL, G_TYPE_NONE, 0);
+  advanced_signal = g_signal_new("advanced", GRAFT_TYPE_THUMBNAIL, G_SIGNAL_RUN_LAST, 0, NULL, NULL,
+                                 NULL, G_TYPE_NONE, 0);
   gtk_widget_class_set_css_name(GTK_WIDGET_CLASS(class), "thumbnail");
   gtk_widget_class_set_accessible_role(GTK_WIDGET_CLASS(class), GTK_ACCESSIBLE_ROLE_IMG);
 }

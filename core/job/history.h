@@ -16,14 +16,14 @@ typedef struct {
 typedef struct {
   GraftSeries loss, smoothed, validation, rate;
   GraftSeries video, action; /* the parts of the validation loss, if the model acts */
-  GraftTrend trend;    /* of the validation loss */
-  GArray *checkpoints; /* steps, rising; only those whose files are kept */
-  int kept;            /* how many that may be, or 0 for all */
-  int best_step;       /* of the adapter at graft_run_best_path(), or 0 if there is none */
-  guint saves;         /* rises when these change */
-  GPtrArray *samples;  /* GraftSample; they are only ever added or changed */
-  double step_seconds; /* of recent steps, or 0 */
-  double window, mean; /* of the smoothing */
+  GraftTrend trend;          /* of the validation loss */
+  GArray *checkpoints;       /* steps, rising; only those whose files are kept */
+  int kept;                  /* how many that may be, or 0 for all */
+  int best_step;             /* of the adapter at graft_run_best_path(), or 0 if there is none */
+  guint saves;               /* rises when these change */
+  GPtrArray *samples;        /* GraftSample; they are only ever added or changed */
+  double step_seconds;       /* of recent steps, or 0 */
+  double window, mean;       /* of the smoothing */
 } GraftHistory;
 
 GraftHistory *graft_history_new(const GraftOptions *options);

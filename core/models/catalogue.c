@@ -173,7 +173,11 @@ graft_catalogue_family_of(const char *id)
 const GraftOffer *
 graft_catalogue_recommend(GraftOfferFlags skill, guint64 vram)
 {
-  guint unwanted = skill == GRAFT_OFFER_ACTS ? 0 : (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR | GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS) & ~skill;
+  guint unwanted = skill == GRAFT_OFFER_ACTS
+                     ? 0
+                     : (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR |
+                        GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS) &
+                         ~skill;
   const GraftOffer *best = NULL;
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {

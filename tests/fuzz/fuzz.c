@@ -7,7 +7,7 @@
 
 const FuzzTarget fuzz_targets[] = {
   {"safetensors", fuzz_safetensors}, {"gguf", fuzz_gguf},     {"tokenizer", fuzz_tokenizer},
-  {"preset", fuzz_preset},           {"import", fuzz_import}, {0},
+  {"preset", fuzz_preset},           {"import", fuzz_import}, {"parquet", fuzz_parquet}, {0},
 };
 
 gboolean

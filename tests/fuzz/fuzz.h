@@ -29,3 +29,4 @@ gboolean fuzz_gguf(const char *data, gsize size);
 gboolean fuzz_tokenizer(const char *data, gsize size);
 gboolean fuzz_preset(const char *data, gsize size);
 gboolean fuzz_import(const char *data, gsize size);
+gboolean fuzz_parquet(const char *data, gsize size);

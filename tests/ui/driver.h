@@ -51,3 +51,6 @@ void answer(const char *response);
 
 /* The draft, once it has been checked. */
 GraftDraft *settled_draft(void);
+
+/* Of the window that holds @widget, as PNG. */
+void save_screenshot(GtkWidget *widget, const char *path);

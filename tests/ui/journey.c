@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "train/example.h"
 #include "train/preset.h"
+#include "train/run-folder.h"
 
 #include <glib/gstdio.h>
 
@@ -112,4 +113,36 @@ write_pairs(const char *folder)
     g_assert_true(graft_file_write(caption, "colour it", strlen("colour it"), NULL));
   }
   return sources;
+}
+
+void
+assert_same_file(const char *a, const char *b)
+{
+  g_autoptr(GBytes) first = graft_file_read(a, 64 * GRAFT_MIB, NULL),
+                    second = graft_file_read(b, 64 * GRAFT_MIB, NULL);
+
+  g_assert_true(first != NULL && second != NULL && g_bytes_equal(first, second));
+}
+
+void
+assert_command_line_agrees(const char *command, const GraftRun *run)
+{
+  g_autofree char *output = test_path("by-cli"), *ours = graft_run_lora_path(run->options);
+  g_autofree char *theirs = g_strdup_printf("%s/%s.safetensors", output, run->options->name);
+  g_autofree char *line =
+    g_strdup_printf("env LC_ALL=C '%s'%s --output '%s'", g_getenv("GRAFT_CLI"),
+                    command + strlen("graft-cli"), output);
+  g_autofree char *out = NULL, *complaint = NULL;
+  int status = 0;
+
+  g_assert_true(g_spawn_command_line_sync(line, &out, &complaint, &status, NULL));
+  g_assert_cmpstr(status != 0 ? complaint : "", ==, "");
+  assert_same_file(ours, theirs);
+}
+
+void
+assert_preset_agrees(const char *preset, const GraftRun *run)
+{
+  g_autofree char *command = g_strdup_printf("graft-cli train '%s'", preset);
+  assert_command_line_agrees(command, run);
 }

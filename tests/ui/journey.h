@@ -32,3 +32,9 @@ GraftRun *start_preset(const char *preset);
 void await_state(const GraftRun *run, GraftRunState state);
 void show_view(const char *name); /* of a run */
 void show_result(void);
+
+void assert_same_file(const char *a, const char *b);
+
+/* Runs a command line as a shell would split it, in the C locale, into a folder of its own. */
+void assert_command_line_agrees(const char *command, const GraftRun *run);
+void assert_preset_agrees(const char *preset, const GraftRun *run);

@@ -14,25 +14,7 @@ static void
 shoot(const char *name, GtkWidget *widget)
 {
   g_autofree char *path = g_strdup_printf("%s/%s.png", folder, name);
-  GtkWidget *root = GTK_WIDGET(gtk_widget_get_root(widget));
-  g_autoptr(GdkPaintable) paintable = gtk_widget_paintable_new(root);
-  g_autoptr(GskRenderNode) node = NULL;
-  graphene_rect_t bounds;
-
-  linger(400);
-  while (node == NULL) { /* it is empty between a change and the next frame */
-    GtkSnapshot *snapshot = gtk_snapshot_new();
-
-    turn();
-    g_assert_true(gtk_widget_compute_bounds(root, root, &bounds));
-    gdk_paintable_snapshot(paintable, snapshot, bounds.size.width, bounds.size.height);
-    node = gtk_snapshot_free_to_node(snapshot);
-  }
-  bounds.origin = (graphene_point_t){0, 0};
-
-  g_autoptr(GdkTexture) texture =
-    gsk_renderer_render_texture(gtk_native_get_renderer(GTK_NATIVE(root)), node, &bounds);
-  g_assert_true(gdk_texture_save_to_png(texture, path));
+  save_screenshot(widget, path);
 }
 
 static void

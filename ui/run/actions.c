@@ -40,8 +40,8 @@ read_in_thread(gpointer data, GCancellable *cancellable)
 static char *
 summarise(const GraftRollout *rollout)
 {
-  return g_strdup_printf(_("Mean squared error %#.3g over %.1f s"), graft_rollout_error(rollout, -1),
-                         rollout->steps / rollout->rate);
+  return g_strdup_printf(_("Mean squared error %#.3g over %.1f s"),
+                         graft_rollout_error(rollout, -1), rollout->steps / rollout->rate);
 }
 
 static void

@@ -10,9 +10,8 @@ enum { LOSS, VALIDATION, RATE, VIDEO, ACTION, OTHER };
 
 /* From the GNOME palette: for a light ground, and for a dark one. */
 static const char *const colours[][2] = {
-  {"#1c71d8", "#62a0ea"}, {"#e66100", "#ffa348"}, {"#26a269", "#57e389"},
-  {"#2190a4", "#5bc8dc"}, {"#d56199", "#f08cc0"},
-  {"#813d9c", "#dc8add"}, {"#c01c28", "#f66151"}, {"#865e3c", "#cdab8f"},
+  {"#1c71d8", "#62a0ea"}, {"#e66100", "#ffa348"}, {"#26a269", "#57e389"}, {"#2190a4", "#5bc8dc"},
+  {"#d56199", "#f08cc0"}, {"#813d9c", "#dc8add"}, {"#c01c28", "#f66151"}, {"#865e3c", "#cdab8f"},
 };
 
 /* One band of the chart, with its own scale. */
@@ -332,14 +331,16 @@ draw_part(Band *band, guint colour, const char *title, const GraftSeries *series
   cairo_fill(band->cr);
   band->top += GAP + 2;
   use_ink(band, 0.05);
-  cairo_rectangle(band->cr, band->left, band->top, band->right - band->left, band->bottom - band->top);
+  cairo_rectangle(band->cr, band->left, band->top, band->right - band->left,
+                  band->bottom - band->top);
   cairo_fill(band->cr);
   if (span.low > span.high)
     return;
   band->low = span.low < span.high ? span.low : 0;
   band->high = MAX(span.high, band->low + 1e-9);
 
-  g_autofree char *low = g_strdup_printf("%.4g", band->low), *high = g_strdup_printf("%.4g", band->high);
+  g_autofree char *low = g_strdup_printf("%.4g", band->low),
+                  *high = g_strdup_printf("%.4g", band->high);
   use_ink(band, 0.65);
   draw_text(band, band->left - 6, band->bottom - 4, 1, low);
   draw_text(band, band->left - 6, band->top + 2, 1, high);

@@ -48,8 +48,9 @@ bind_row(GraftStandingsView *self, GtkListItem *item)
                   *path = graft_short_path(standing->path);
 
   graft_thumbnail_set_path(thumbnail, NULL);
-  graft_thumbnail_set_path(graft_named(thumbnail, name),
- strchr(name, '.') != NULL ? standing->path : NULL); /* an episode is no file */
+  graft_thumbnail_set_path(graft_named(thumbnail, name), strchr(name, '.') != NULL
+                                                           ? standing->path
+                                                           : NULL); /* an episode is no file */
   graft_thumbnail_show_warning(thumbnail, rank.stands_out);
   gtk_widget_set_tooltip_text(row, path);
   graft_label_show(title, name);

@@ -49,7 +49,9 @@ refresh(GraftTrial *self)
                                    : lacking ? _("Choose a picture to edit.")
                                              : _("Try the selected checkpoint with any prompt."));
   if (self->acts)
-    graft_label_show(self->status, _("A robot’s model cannot be tried with a prompt alone. Open its rollouts under Progress."));
+    graft_label_show(
+      self->status,
+      _("A robot’s model cannot be tried with a prompt alone. Open its rollouts under Progress."));
   gtk_widget_remove_css_class(self->status, "error");
   gtk_button_set_label(GTK_BUTTON(self->button), self->drawing != NULL ? _("_Cancel") : _("_Draw"));
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw",
@@ -66,7 +68,7 @@ on_event(gpointer owner, const GraftEvent *event)
     return TRUE;
   if (event->image != NULL)
     graft_thumbnail_set_clip(graft_named(self->picture, event->text), event->image,
- rate > 0 ? rate : GRAFT_USUAL_CLIP_FORM.rate);
+                             rate > 0 ? rate : GRAFT_USUAL_CLIP_FORM.rate);
   if (event->kind == GRAFT_EVENT_PROGRESS)
     graft_label_printf(self->status, event->total > 0 ? "%s %.0f%%" : "%s",
                        graft_phase_title(event->phase),

@@ -72,7 +72,8 @@ build_pane(GraftViewer *self, Pane *pane, guint position, guint count)
 
   GtkWidget *slider = g_object_new(GTK_TYPE_SCALE, "name", "step", "adjustment", pane->position,
                                    "round-digits", 0, NULL);
-  pane->box = graft_vbox(6, pane->picture, pane->actions, pane->title, graft_named(slider, _("Step")), NULL);
+  pane->box =
+    graft_vbox(6, pane->picture, pane->actions, pane->title, graft_named(slider, _("Step")), NULL);
   return pane->box;
 }
 
@@ -114,8 +115,9 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
                build_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len),
                build_pane(self, &self->panes[1], position, samples->len), NULL);
 
-  self->pause = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "pause-clip", "icon-name",
-                             "media-playback-pause-symbolic", "tooltip-text", _("Pause the Clip"), NULL);
+  self->pause =
+    g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "pause-clip", "icon-name",
+                 "media-playback-pause-symbolic", "tooltip-text", _("Pause the Clip"), NULL);
   graft_named(graft_on(self->pause, "toggled", refresh, self), _("Pause the Clip"));
   adw_header_bar_pack_end(ADW_HEADER_BAR(header), self->pause);
   gtk_box_set_homogeneous(GTK_BOX(panes), TRUE);

@@ -26,7 +26,7 @@ struct _GraftPhoto {
   char *caption;        /* its own, or NULL if that file cannot be read */
   gboolean had_file;    /* a caption, from whatever file, when the folder was opened */
   GraftSize size;       /* 0 × 0 until it has been checked */
-  GraftVideo *video; /* once it has been checked, if it is one */
+  GraftVideo *video;    /* once it has been checked, if it is one */
   char *fault;          /* why it cannot be used, or NULL */
   gboolean unpaired;    /* the fault lies with its sources */
   GStrv sources;        /* of an edit, once it has been checked; or NULL */
@@ -60,7 +60,7 @@ struct _GraftAlbum {
   const char *blamed; /* the key of that folder's option */
   guint usable;
   guint clips, passed_over; /* videos among those, and videos that the model cannot use */
-  int checked; /* while checking; written by another thread */
+  int checked;              /* while checking; written by another thread */
   guint warned[GRAFT_N_WARNINGS];
   GArray *tags, *buckets; /* GraftTally, commonest first */
   int resolution, max_tokens;

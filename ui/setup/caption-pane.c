@@ -79,7 +79,8 @@ show_length(GraftCaptionPane *self, const GraftVideo *video)
   g_string_printf(text, _("%.1f s at %.4g frames a second"), graft_video_duration(video),
                   1 / video->period);
   if (model != NULL && graft_model_has_clips(model) && view->frames > 0 && view->frame_rate > 0 &&
-      graft_frame_buckets_make(view->frame_buckets, view->frames, model->clips.step, &buckets, NULL)) {
+      graft_frame_buckets_make(view->frame_buckets, view->frames, model->clips.step, &buckets,
+                               NULL)) {
     int length = graft_clip_length(video, view->retime ? (float) view->frame_rate : 0);
     int frames = graft_frame_buckets_fit(&buckets, length);
 
@@ -112,7 +113,8 @@ refresh(GraftCaptionPane *self)
     self->syncing = FALSE;
   }
   gtk_widget_set_sensitive(self->field, photo->caption != NULL);
-  graft_thumbnail_set_playback(self->preview, graft_is_video_name(photo->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
+  graft_thumbnail_set_playback(
+    self->preview, graft_is_video_name(photo->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
   graft_thumbnail_set_path(graft_named(self->preview, name), photo->path);
   graft_thumbnail_show_crop(self->preview, photo->resolution);
   graft_thumbnail_show_sources(self->sources, photo->sources, 72, FALSE);
@@ -187,8 +189,8 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   GtkWidget *heading = graft_hbox(6, self->heading, self->tokens, NULL);
   GtkWidget *content =
     graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), self->mask, NULL),
-               graft_vbox(0, self->name, self->sizes, self->length, self->repeats, NULL), self->warnings, heading,
-               self->hint, self->field, self->whole, NULL);
+               graft_vbox(0, self->name, self->sizes, self->length, self->repeats, NULL),
+               self->warnings, heading, self->hint, self->field, self->whole, NULL);
   GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
 
   /* The pane's width is fixed, so nothing need measure its wrapping labels to find one. */

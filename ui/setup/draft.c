@@ -389,7 +389,8 @@ follow_advice(GraftDraft *draft)
   if (advice != NULL) {
     gboolean named = g_hash_table_contains(draft->edited, "trigger") && options->trigger != NULL;
 
-    set_unless_edited(draft, "trigger", graft_draft_skill(draft) == GRAFT_OFFER_ACTS ? "" : RARE_WORD, &changed);
+    set_unless_edited(draft, "trigger",
+                      graft_draft_skill(draft) == GRAFT_OFFER_ACTS ? "" : RARE_WORD, &changed);
     set_unless_edited(draft, "name",
                       named             ? options->trigger
                       : *folder != '\0' ? folder
@@ -551,7 +552,8 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
   if (refused != NULL)
     return refused;
   if (g_str_equal(key, "images") && !graft_options_name_pictures(options))
-    return draft->form.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.") : _("Choose a folder of pictures.");
+    return draft->form.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.")
+                                         : _("Choose a folder of pictures.");
   if (draft->album->problem != NULL && g_str_equal(key, draft->album->blamed))
     return draft->album->problem;
   if (g_str_equal(key, "class-images") && lacks_class_pictures(draft))

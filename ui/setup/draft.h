@@ -24,7 +24,8 @@ struct _GraftDraft {
   gboolean unsaved;     /* typed into since it was loaded; whoever saves it clears this */
   gboolean has_sources; /* of an edit, for any of its folders */
   GraftAlbum *album;
-  GraftClipForm form; /* that the album scans for: the model's, or while that is unknown the goal's */
+  GraftClipForm
+    form; /* that the album scans for: the model's, or while that is unknown the goal's */
 
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */

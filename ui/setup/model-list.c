@@ -44,7 +44,8 @@ show_fit(const Entry *entry, const GraftOffer *offer, gboolean on_card, guint64 
   gtk_widget_add_css_class(entry->verdict, least <= spare ? "success" : "warning");
 }
 
-/* What was only found is listed for any goal but an edit, since its files may not have been read. */
+/* What was only found is listed for any goal but an edit, since its files may not have been read.
+ */
 static gboolean
 suits(const GraftListing *listing, const GraftDraft *draft)
 {
@@ -85,7 +86,8 @@ refresh(GraftModelList *self)
         !gtk_check_button_get_active(GTK_CHECK_BUTTON(entry->radio)))
       adw_expander_row_set_expanded(ADW_EXPANDER_ROW(self->more), TRUE);
     gtk_check_button_set_active(GTK_CHECK_BUTTON(entry->radio), chosen);
-    gtk_widget_set_visible(entry->row, suits(listing, draft) || (chosen && !graft_draft_is_edit(draft)));
+    gtk_widget_set_visible(entry->row,
+                           suits(listing, draft) || (chosen && !graft_draft_is_edit(draft)));
     if (listing->offer != NULL)
       show_fit(entry, listing->offer, card != NULL, spare);
   }

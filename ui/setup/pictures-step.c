@@ -47,7 +47,8 @@ describe_traits(const GraftPhoto *photo)
   g_autoptr(GString) text = g_string_new(NULL);
 
   if (photo->video != NULL)
-    g_string_append_printf(g_string_append(text, DOT), _("%.1f s"), graft_video_duration(photo->video));
+    g_string_append_printf(g_string_append(text, DOT), _("%.1f s"),
+                           graft_video_duration(photo->video));
   if (photo->repeats > 1 && photo->fault == NULL)
     g_string_append_printf(text, DOT "×%d", photo->repeats);
   if (photo->mask != NULL)
@@ -215,7 +216,8 @@ refresh(GraftPicturesStep *self)
   if (self->paired != edit)
     lay_out_cells(self);
   if (self->draft->form.chunk_actions > 0)
-    gtk_stack_set_visible_child_name(GTK_STACK(self->stack), album->folder != NULL ? "robot" : "empty");
+    gtk_stack_set_visible_child_name(GTK_STACK(self->stack),
+                                     album->folder != NULL ? "robot" : "empty");
   else if (edit && (!filled || album->source_folder == NULL))
     gtk_stack_set_visible_child_name(GTK_STACK(self->stack), "folders");
   else

@@ -1,4 +1,5 @@
 /* In place of the pictures, for a robot's dataset: which cameras and columns the model gets. */
+#include "base/file.h"
 #include "base/format.h"
 #include "setup/pictures.h"
 #include "thumbnail.h"
@@ -54,7 +55,8 @@ show_cameras(GraftRobotPage *self, const GraftShelf *shelf, const GraftRobot *ro
 
   for (guint view = 0; view < GRAFT_MAX_CAMERAS; view++) {
     g_autoptr(GtkStringList) names = gtk_string_list_new((const char *[]){_("No camera"), NULL});
-    const char *used = robot != NULL && view < g_strv_length(robot->cameras) ? robot->cameras[view] : "";
+    const char *used =
+      robot != NULL && view < g_strv_length(robot->cameras) ? robot->cameras[view] : "";
     guint chosen = 0;
 
     for (guint i = 0; i < features->len; i++) {
@@ -116,12 +118,14 @@ show_columns(GraftRobotPage *self, int which, const GraftShelf *shelf, const Gra
 {
   const GPtrArray *features = shelf->source->features;
   const GraftSignals *signals = NULL;
-  g_autofree char *chosen = graft_options_get(self->draft->options, graft_option_find(keys[which], NULL));
+  g_autofree char *chosen =
+    graft_options_get(self->draft->options, graft_option_find(keys[which], NULL));
   g_autofree char *outcome = NULL;
 
   if (robot != NULL) {
     signals = which == STATES ? &robot->states : &robot->actions;
-    outcome = describe_signals(signals, which == STATES ? robot->form.state_width : robot->form.action_width);
+    outcome = describe_signals(signals, which == STATES ? robot->form.state_width
+                                                        : robot->form.action_width);
   }
   graft_label_show(self->outcomes[which], outcome);
   graft_remove_children(self->columns[which]);
@@ -139,7 +143,8 @@ show_columns(GraftRobotPage *self, int which, const GraftShelf *shelf, const Gra
                    "active", is_in_use(signals, chosen, feature->name), NULL);
 
     g_object_set_data_full(G_OBJECT(check), "column", g_strdup(feature->name), g_free);
-    gtk_box_append(GTK_BOX(self->columns[which]), graft_on(check, "toggled", on_column_toggled, self));
+    gtk_box_append(GTK_BOX(self->columns[which]),
+                   graft_on(check, "toggled", on_column_toggled, self));
   }
 }
 
@@ -154,7 +159,8 @@ list_faults(const GraftShelf *shelf)
     g_autofree char *name = graft_path_relative_to(shelf->images, file->path);
 
     if (i == MAX_FAULTS_SHOWN) {
-      g_string_append_printf(text, _("And %u more, which “graft-cli dataset” lists."), skipped->len - i);
+      g_string_append_printf(text, _("And %u more, which “graft-cli dataset” lists."),
+                             skipped->len - i);
       break;
     }
     g_string_append_printf(text, _("“%s” is skipped: %s"), name, file->reason);
@@ -244,10 +250,11 @@ new_columns(GraftRobotPage *self)
   for (int which = 0; which < N_SIGNALS; which++) {
     self->columns[which] = graft_vbox(0, NULL);
     self->outcomes[which] = graft_label("", "caption dim-label numeric");
-    gtk_box_append(GTK_BOX(both),
-                   graft_section(_(graft_option_find(keys[which], NULL)->label),
-                                 graft_styled(graft_vbox(6, self->columns[which], self->outcomes[which], NULL),
-                                              "card padded")));
+    gtk_box_append(
+      GTK_BOX(both),
+      graft_section(_(graft_option_find(keys[which], NULL)->label),
+                    graft_styled(graft_vbox(6, self->columns[which], self->outcomes[which], NULL),
+                                 "card padded")));
   }
   return both;
 }
@@ -269,7 +276,8 @@ graft_robot_page_new(GraftDraft *draft)
     6, graft_folder_button_new(draft, "images", _("Choose Another Folder")),
     graft_icon_button("view-refresh-symbolic", _("Read the Folder Again"), "pictures.reload"),
     graft_hexpanded(self->summary), NULL);
-  adw_bin_set_child(ADW_BIN(self), graft_column(graft_vbox(18, bar, self->faults, self->mapping, NULL)));
+  adw_bin_set_child(ADW_BIN(self),
+                    graft_column(graft_vbox(18, bar, self->faults, self->mapping, NULL)));
   graft_on(draft, "changed", refresh, self);
   refresh(self);
   return GTK_WIDGET(self);

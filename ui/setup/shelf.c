@@ -33,8 +33,9 @@ shelf_unref(gpointer shelf)
 GraftFolders
 graft_shelf_folders(const GraftShelf *shelf)
 {
-  return (GraftFolders){shelf->images,        shelf->sources, shelf->masks,
-                        shelf->ignores_masks, shelf->others,  .is_flat = shelf->is_flat, .form = shelf->form, .choice = shelf->choice};
+  return (GraftFolders){shelf->images,        shelf->sources,         shelf->masks,
+                        shelf->ignores_masks, shelf->others,          .is_flat = shelf->is_flat,
+                        .form = shelf->form,  .choice = shelf->choice};
 }
 
 static GraftShelf *
@@ -47,7 +48,8 @@ add_shelf(GPtrArray *shelves, const char *key, GraftFolders folders)
                       folders.ignores_masks,
                       folders.is_flat,
                       .others = g_ptr_array_ref((GPtrArray *) folders.others),
- .form = folders.form, .choice = folders.choice};
+                      .form = folders.form,
+                      .choice = folders.choice};
 
   g_ptr_array_add(shelves, g_atomic_rc_box_dup(sizeof shelf, &shelf));
   return shelves->pdata[shelves->len - 1];
@@ -88,7 +90,7 @@ is_for(const GraftShelf *shelf, const char *key, GraftFolders folders)
          g_strcmp0(shelf->sources, folders.sources) == 0 &&
          g_strcmp0(shelf->masks, folders.masks) == 0 &&
          shelf->ignores_masks == folders.ignores_masks && shelf->is_flat == folders.is_flat &&
- is_for_form(shelf, folders.form, folders.choice);
+         is_for_form(shelf, folders.form, folders.choice);
 }
 
 static GraftShelf *
@@ -139,12 +141,14 @@ is_unaffected(const GraftShelf *shelf, const GPtrArray *others, GCancellable *ca
     if (searched[i] == NULL)
       continue;
 
-    g_autoptr(GPtrArray) before = graft_dataset_list(
-      (GraftFolders){searched[i], .others = shelf->others, .is_flat = i == 0 && shelf->is_flat, .form = shelf->form},
-      &progress, NULL);
-    g_autoptr(GPtrArray) after = graft_dataset_list(
-      (GraftFolders){searched[i], .others = others, .is_flat = i == 0 && shelf->is_flat, .form = shelf->form}, &progress,
-      NULL);
+    g_autoptr(GPtrArray) before =
+      graft_dataset_list((GraftFolders){searched[i], .others = shelf->others,
+                                        .is_flat = i == 0 && shelf->is_flat, .form = shelf->form},
+                         &progress, NULL);
+    g_autoptr(GPtrArray) after =
+      graft_dataset_list((GraftFolders){searched[i], .others = others,
+                                        .is_flat = i == 0 && shelf->is_flat, .form = shelf->form},
+                         &progress, NULL);
     if (!paths_equal(before, after))
       return FALSE;
   }
@@ -162,9 +166,10 @@ static void
 look_at_robot(GraftShelf *shelf)
 {
   const GraftRobot *robot = shelf->dataset != NULL ? shelf->dataset->robot : NULL;
-  const GraftStretch *first = robot != NULL && shelf->dataset->pictures->len > 0
-                                ? ((const GraftPicture *) shelf->dataset->pictures->pdata[0])->stretch
-                                : NULL;
+  const GraftStretch *first =
+    robot != NULL && shelf->dataset->pictures->len > 0
+      ? ((const GraftPicture *) shelf->dataset->pictures->pdata[0])->stretch
+      : NULL;
 
   shelf->source = graft_lerobot_open(shelf->images, NULL);
   for (int c = 0; first != NULL && robot->cameras[c] != NULL; c++)
@@ -190,11 +195,12 @@ scan(GraftShelf *shelf, const GraftProgress *progress)
                                  graft_dataset_check(shelf->dataset, shelf->images, &error)))
     return;
 
-  gboolean has_cause = shelf->dataset == NULL || shelf->dataset->robot != NULL || graft_dataset_skips_videos(shelf->dataset);
+  gboolean has_cause = shelf->dataset == NULL || shelf->dataset->robot != NULL ||
+                       graft_dataset_skips_videos(shelf->dataset);
   for (guint i = 0; !has_cause && i < shelf->dataset->skipped->len; i++)
     has_cause = ((const GraftSkipped *) shelf->dataset->skipped->pdata[i])->damaged;
   shelf->problem = has_cause ? g_strdup(error->message)
-                           : g_strdup_printf(_("There are no pictures in “%s”."), shelf->images);
+                             : g_strdup_printf(_("There are no pictures in “%s”."), shelf->images);
 }
 
 GPtrArray *

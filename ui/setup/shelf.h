@@ -12,7 +12,7 @@ typedef struct GraftShelf {
   gboolean ignores_masks, is_flat;
   GPtrArray *others;
   GraftClipForm form;
-  GraftRobotChoice choice; /* whose texts are interned */
+  GraftRobotChoice choice;   /* whose texts are interned */
   struct GraftShelf *lender; /* which owns what was found, unless this does */
   GraftDataset *dataset;     /* NULL until it is scanned, and if that failed */
   char *problem;             /* why it cannot be trained on, or NULL */
@@ -38,7 +38,7 @@ gboolean graft_shelves_equal(const GPtrArray *a, const GPtrArray *b);
 GPtrArray *graft_shelves_scan(const GPtrArray *wanted, const GPtrArray *known, int *done,
                               GCancellable *cancellable);
 
-/* What graft_gathering_scan() would give for the form in @gathering, borrowing the datasets of @shelves. FALSE if they lack
- * one, or one has a problem. Clear @gathering either way. */
+/* What graft_gathering_scan() would give for the form in @gathering, borrowing the datasets of
+ * @shelves. FALSE if they lack one, or one has a problem. Clear @gathering either way. */
 gboolean graft_shelves_gather(const GPtrArray *shelves, const GraftOptions *options,
                               GraftGathering *gathering);

@@ -33,7 +33,8 @@ static const struct {
   {GRAFT_GOAL_MOTION, "camera-video-symbolic", N_("A movement, from videos"),
    N_("10 to 50 videos of a few seconds that show it. Pictures may be among them.")},
   {GRAFT_GOAL_ROBOT, "applications-engineering-symbolic", N_("A robot’s tasks"),
-   N_("A LeRobot dataset, with up to three cameras. This needs several large graphics cards, or weeks.")},
+   N_("A LeRobot dataset, with up to three cameras. This needs several large graphics cards, or "
+      "weeks.")},
 };
 
 static void
@@ -127,11 +128,12 @@ graft_training_step_new(GraftDraft *draft)
     training,
     graft_section(graft_option_group_title(GRAFT_GROUP_ADAPTER),
                   graft_option_group_list(draft, GRAFT_GROUP_ADAPTER, FALSE)),
-    section_for(draft, refresh_for_clips, GRAFT_GROUP_CLIPS, graft_option_group_list(draft, GRAFT_GROUP_CLIPS, FALSE)),
+    section_for(draft, refresh_for_clips, GRAFT_GROUP_CLIPS,
+                graft_option_group_list(draft, GRAFT_GROUP_CLIPS, FALSE)),
     section_for(draft, refresh_for_pictures, GRAFT_GROUP_PICTURES,
-                  graft_option_list(draft, "resolution", "flip", "prompt", NULL)),
+                graft_option_list(draft, "resolution", "flip", "prompt", NULL)),
     section_for(draft, refresh_for_pictures, GRAFT_GROUP_PRIOR,
-                  graft_option_group_list(draft, GRAFT_GROUP_PRIOR, TRUE)),
+                graft_option_group_list(draft, GRAFT_GROUP_PRIOR, TRUE)),
     all_options_button(), NULL);
 }
 
@@ -183,16 +185,19 @@ describe_material(const GraftDraft *draft)
   guint count = robot != NULL ? robot->episodes->len : draft->album->usable;
 
   if (robot != NULL)
-    return g_strdup_printf(ngettext("%s learns from %u episode.", "%s learns from %u episodes.", count),
-                           draft->model_title, count);
+    return g_strdup_printf(
+      ngettext("%s learns from %u episode.", "%s learns from %u episodes.", count),
+      draft->model_title, count);
   if (draft->album->clips > 0)
-    return g_strdup_printf(_("%s learns at %d px, from clips of up to %d frames. Videos: %u. Pictures: %u."),
-                           draft->model_title, options->resolution, options->frames,
-                           draft->album->clips, count - draft->album->clips);
+    return g_strdup_printf(
+      _("%s learns at %d px, from clips of up to %d frames. Videos: %u. Pictures: %u."),
+      draft->model_title, options->resolution, options->frames, draft->album->clips,
+      count - draft->album->clips);
   return g_strdup_printf(
     graft_draft_is_edit(draft)
       ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", count)
-      : ngettext("%s learns from %u picture at %d px.", "%s learns from %u pictures at %d px.", count),
+      : ngettext("%s learns from %u picture at %d px.", "%s learns from %u pictures at %d px.",
+                 count),
     draft->model_title, count, options->resolution);
 }
 
@@ -200,7 +205,8 @@ static char *
 describe_effort(const GraftDraft *draft)
 {
   const GraftOptions *options = draft->resolved;
-  double shown = (double) options->steps * graft_options_global_batch(options) * options->accumulate;
+  double shown =
+    (double) options->steps * graft_options_global_batch(options) * options->accumulate;
   g_autofree char *memory = g_format_size_full(
     graft_forecast_working_memory(&draft->forecast)->total, G_FORMAT_SIZE_IEC_UNITS);
 

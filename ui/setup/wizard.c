@@ -75,7 +75,9 @@ refresh(GraftWizard *self)
                               message != NULL ? gtk_label_get_text(GTK_LABEL(self->status)) : NULL);
   (message != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->status, "error");
   gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
-  gtk_button_set_label(GTK_BUTTON(self->tabs[PICTURES]), self->draft->form.chunk_actions > 0 ? _("Episodes") : _(steps[PICTURES].title));
+  gtk_button_set_label(GTK_BUTTON(self->tabs[PICTURES]), self->draft->form.chunk_actions > 0
+                                                           ? _("Episodes")
+                                                           : _(steps[PICTURES].title));
   gtk_widget_set_visible(self->next, !last);
   gtk_widget_set_visible(self->start, last);
   gtk_button_set_label(GTK_BUTTON(self->start), graft_queue_running(self->draft->queue) != NULL

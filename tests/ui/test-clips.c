@@ -1,0 +1,279 @@
+/* Journeys with videos and with a robot's dataset. With GRAFT_SHOTS set to a folder, they leave
+ * pictures of the window there. Those that train need the tiny models of tests/cli/test_motion.py.
+ */
+#include "journey.h"
+
+#include "io/animation.h"
+#include "thumbnail.h"
+#include "train/rollout-file.h"
+#include "train/run-folder.h"
+
+#include <math.h>
+
+static char *
+fixture(const char *name)
+{
+  return g_test_build_filename(G_TEST_DIST, "fixtures", name, NULL);
+}
+
+static void
+look(const char *name, GtkWidget *widget)
+{
+  for (int dark = 0; g_getenv("GRAFT_SHOTS") != NULL && dark < 2; dark++) {
+    g_autofree char *path =
+      g_strdup_printf("%s/%s-%s.png", g_getenv("GRAFT_SHOTS"), name, dark ? "dark" : "light");
+
+    adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
+                                       dark ? ADW_COLOR_SCHEME_FORCE_DARK : ADW_COLOR_SCHEME_FORCE_LIGHT);
+    save_screenshot(widget, path);
+  }
+}
+
+/* No model is fetched, so that the goal alone decides what the folders are scanned for. */
+static void
+new_project(const char *goal, const char *model)
+{
+  g_free(begin());
+  g_object_set(gtk_settings_get_default(), "gtk-enable-animations", TRUE, NULL);
+  press("_New Project");
+  press(goal);
+  look("goal", window());
+  press("Model");
+  type("model", model);
+  settled_draft();
+}
+
+static void
+assert_plays(GtkWidget *thumbnail)
+{
+  AWAIT(graft_thumbnail_moment(thumbnail) >= 0);
+
+  double before = graft_thumbnail_moment(thumbnail);
+  AWAIT(graft_thumbnail_moment(thumbnail) != before);
+}
+
+/* Two videos, of 1.7 and 0.9 s, a picture, and a video that is none. */
+static char *
+write_videos(void)
+{
+  g_autofree char *still = test_path("videos/still.png");
+  g_autoptr(GraftImage) image = graft_image_new((GraftSize){96, 64});
+
+  for (int i = 0; i < 2; i++) {
+    g_autofree char *name = g_strdup_printf(
+      "lerobot-v2.1/videos/chunk-000/observation.images.top/episode_00000%d.mp4", i);
+    g_autofree char *from = fixture(name), *to = g_strdup_printf("videos/%c.mp4", 'a' + i), *data = NULL;
+    gsize size = 0;
+
+    g_assert_true(g_file_get_contents(from, &data, &size, NULL));
+    g_free(test_write(to, data, (gssize) size));
+  }
+  memset(image->pixels, 150, 3 * graft_size_pixels(image->size));
+  g_assert_true(graft_image_save_png(image, still, NULL));
+  g_free(test_write("videos/c.mp4", "no video", -1));
+  return g_path_get_dirname(still);
+}
+
+static void
+test_clips_among_the_pictures(void)
+{
+  g_autofree char *videos = write_videos();
+
+  new_project("A movement, from videos", "/absent");
+  press("Pictures");
+  see("Add Your Videos");
+  drop(videos);
+  g_assert_cmpuint(settled_draft()->album->clips, ==, 2);
+  AWAIT(screen_says("2 clips · 2 pictures · 1 unreadable"));
+  AWAIT(screen_says("1.7 s at 30 frames a second"));
+  assert_plays(see("preview"));
+  look("clips", window());
+  press("Training");
+  see("frame-rate");
+
+  press("Goal");
+  press("A style");
+  g_assert_cmpuint(settled_draft()->album->usable, ==, 1);
+  press("Pictures");
+  AWAIT(screen_says("1 picture · 3 videos that this model cannot use"));
+  press("Training");
+  see("rank");
+  AWAIT(find("frame-rate") == NULL);
+  quit();
+}
+
+static void
+test_mapping_a_robot(void)
+{
+  g_autofree char *dataset = fixture("lerobot-v3");
+
+  new_project("A person", "/absent");
+  drop(dataset);
+
+  GraftDraft *draft = settled_draft();
+  g_assert_cmpstr(draft->goal, ==, "robot");
+  g_assert_null(draft->options->trigger);
+  see("Episodes");
+  AWAIT(screen_says("3 episodes, 5 s at 30 steps a second"));
+  AWAIT(screen_says("3 of at most 32 values. Relative to the state: 3."));
+  g_assert_cmpuint(gtk_drop_down_get_selected(GTK_DROP_DOWN(see("camera-1"))), ==, 2);
+  look("robot", window());
+
+  choose("camera-2", 0);
+  g_assert_cmpstr(settled_draft()->options->cameras, ==, "observation.images.top");
+  g_assert_null(graft_album_robot(draft->album)->cameras[1]);
+  gtk_check_button_set_active(GTK_CHECK_BUTTON(see("state-columns:action")), TRUE);
+  g_assert_cmpstr(settled_draft()->options->state_columns, ==, "observation.state, action");
+  AWAIT(screen_says("6 of at most 64 values."));
+
+  type("action-columns", "torque");
+  g_assert_nonnull(strstr(graft_draft_problem(settled_draft(), "images"), "has no “torque”"));
+  look("robot-problem", window());
+  gtk_check_button_set_active(GTK_CHECK_BUTTON(see("action-columns:action")), TRUE);
+  g_assert_null(graft_draft_problem(settled_draft(), "images"));
+  quit();
+}
+
+static void
+write_rollout(const GraftOptions *options, int step)
+{
+  enum { STEPS = 24, WIDTH = 6 };
+  g_autoptr(GraftImage) image = graft_image_new((GraftSize){64, 36, 9});
+  g_autofree char *path = graft_run_sample_path(options, step, 0);
+  float recorded[STEPS * WIDTH], predicted[STEPS * WIDTH];
+  char *names[] = {"pan", "lift", "elbow", "flex", "roll", "gripper", NULL};
+
+  for (gsize i = 0; i < 3 * graft_size_pixels(image->size); i++)
+    image->pixels[i] = (guint8) (i / (3UL * 64 * 36) * 25 + i % 3 * 20);
+  for (int i = 0; i < STEPS * WIDTH; i++) {
+    recorded[i] = sinf((float) (i % WIDTH) + (float) i / 40);
+    predicted[i] = recorded[i] + (step == 0 ? 0.5F : 0.1F);
+  }
+  g_assert_true(graft_rollout_write(&(GraftRollout){STEPS, WIDTH, 30, names, predicted, recorded}, path, NULL));
+  g_assert_true(graft_animation_save(image, 10, path, NULL));
+  g_assert_true(graft_run_note_sample(options, step, 0, "Lift the cube.", NULL));
+}
+
+/* A real run of the example, given the files that a robot's run has besides. */
+static char *
+write_robot_run(const char *folder)
+{
+  g_autofree char *preset = write_preset(folder, "steps=4\nvalidate-every=1\nsample-every=0");
+  GraftRun *run = start_preset(preset);
+  g_autoptr(GraftOptions) options = graft_options_copy(run->options);
+
+  await_state(run, GRAFT_RUN_FINISHED);
+
+  g_autoptr(GArray) rows = graft_metrics_read(options->output, G_MAXINT);
+  for (guint i = 0; i < rows->len; i++) {
+    GraftMetric *row = &g_array_index(rows, GraftMetric, i);
+
+    row->action_validation_loss = 0.01F / (float) (i + 1);
+    row->video_validation_loss = row->validation_loss - row->action_validation_loss;
+  }
+  g_assert_true(graft_metrics_write(options->output, rows, TRUE, NULL));
+  options->frames = 9;
+  write_rollout(options, 0);
+  write_rollout(options, 4);
+  return g_strdup(options->output);
+}
+
+static void
+test_rollouts_and_the_parts_of_the_loss(void)
+{
+  g_autofree char *folder = begin(), *output = write_robot_run(folder);
+
+  quit();
+  launch();
+  g_object_set(gtk_settings_get_default(), "gtk-enable-animations", TRUE, NULL);
+  graft_window_open(GRAFT_WINDOW(window()), output);
+  show_view("progress");
+  AWAIT(count_named("sample") == 2);
+
+  const GraftHistory *history = newest_run()->history;
+  g_assert_cmpuint(history->video.points->len, ==, 5);
+  g_assert_cmpfloat_with_epsilon(graft_series_point(&history->action, 4).value, 0.002, 1e-6);
+  assert_plays(gtk_button_get_child(GTK_BUTTON(see("sample"))));
+  look("parts", window());
+
+  press("sample");
+  GtkWidget *chart = see("Mean squared error 0.250 over 0.8 s");
+  GtkWidget *video = gtk_widget_get_prev_sibling(chart);
+  assert_plays(video);
+  press("pause-clip");
+
+  double moment = graft_thumbnail_moment(video);
+  linger(250);
+  g_assert_cmpfloat(graft_thumbnail_moment(video), ==, moment);
+  press("compare");
+  see("Mean squared error 0.0100 over 0.8 s");
+  look("rollout", chart);
+  quit();
+}
+
+static GraftRun *
+train_briefly(void)
+{
+  static const char *const settings[][2] = {
+    {"steps", "2"},        {"warmup", "0"},         {"accumulate", "1"},  {"rank", "2"},
+    {"sample-every", "2"}, {"validate-every", "1"}, {"sample-steps", "2"}};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(settings); i++)
+    graft_draft_set(settled_draft(), settings[i][0], settings[i][1]);
+  press("Review");
+  g_assert_null(graft_draft_first_problem(settled_draft()));
+  look(g_test_get_path() + strlen("/clips/"), window());
+  press("_Start Training");
+  see("run");
+  await_state(newest_run(), GRAFT_RUN_FINISHED);
+  show_view("progress");
+  assert_plays(gtk_button_get_child(GTK_BUTTON(see("sample"))));
+  return newest_run();
+}
+
+static void
+test_training_on_clips(void)
+{
+  g_autofree char *videos = write_videos();
+
+  new_project("A movement, from videos", g_getenv("GRAFT_TINY_WAN"));
+  drop(videos);
+  graft_draft_set(settled_draft(), "resolution", "32");
+  graft_draft_set(settled_draft(), "frames", "9");
+  AWAIT(screen_says("9 of 28 frames"));
+  train_briefly();
+  show_result();
+  act("trial", "trial.draw");
+  assert_plays(see("trial-picture"));
+  look("trial", window());
+  quit();
+}
+
+static void
+test_training_a_robot(void)
+{
+  g_autofree char *dataset = fixture("lerobot-v3");
+
+  new_project("A robot’s tasks", g_getenv("GRAFT_TINY_DREAMZERO"));
+  look("robot-models", window());
+  drop(dataset);
+  g_assert_cmpuint(train_briefly()->history->action.points->len, ==, 3);
+  look("robot-run", window());
+  press("sample");
+  look("robot-rollout", see("actions"));
+  quit();
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/clips/among-the-pictures", test_clips_among_the_pictures);
+  g_test_add_func("/clips/mapping-a-robot", test_mapping_a_robot);
+  g_test_add_func("/clips/rollouts-and-the-parts-of-the-loss", test_rollouts_and_the_parts_of_the_loss);
+  if (g_getenv("GRAFT_TINY_WAN") != NULL)
+    g_test_add_func("/clips/training-on-clips", test_training_on_clips);
+  if (g_getenv("GRAFT_TINY_DREAMZERO") != NULL)
+    g_test_add_func("/clips/training-a-robot", test_training_a_robot);
+  return g_test_run();
+}

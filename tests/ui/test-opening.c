@@ -1,0 +1,114 @@
+/* Bringing things in: a gated model, bad files and other trainers' settings. */
+#include "journey.h"
+
+#include "base/file.h"
+
+#include <glib/gstdio.h>
+
+static void
+test_downloading_a_gated_model(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "model=owner/gated");
+  g_autofree char *shelf =
+    g_build_filename(g_get_home_dir(), "ComfyUI", "models", "checkpoints", NULL);
+  g_autofree char *single = g_build_filename(shelf, "single.safetensors", NULL);
+  GObject *hub = hub_start();
+
+  g_mkdir_with_parents(shelf, 0700);
+  g_assert_true(graft_file_write(single, "", 0, NULL));
+  drop(preset);
+  press("Model");
+  AWAIT(screen_says("accept its terms"));
+  g_assert_true(gtk_widget_is_sensitive(see("single.safetensors")));
+  press("_Gated or Private Model…");
+  type("token", "hf_test");
+  answer("_Save");
+  g_assert_false(settled_draft()->model_on_disk);
+  press("_Download");
+  see("In the Hugging Face cache");
+  g_assert_true(settled_draft()->model_on_disk);
+  g_assert_null(graft_draft_first_problem(settled_draft()));
+  quit();
+  g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+  g_object_unref(hub);
+}
+
+static void
+test_bad_files_and_options(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "model=absent\nhold-out=50");
+  g_autofree char *bad = test_write("<bad>.graft", "rnak=3", -1);
+
+  graft_window_open(GRAFT_WINDOW(window()), bad);
+  AWAIT(screen_says("<bad>.graft”, line 1"));
+  answer("_Close");
+
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  settled_draft();
+  g_assert_true(screen_says("There is no model folder"));
+  press("S_how");
+  type("model", "practice");
+  press("Review");
+  AWAIT(screen_says("leaves no picture"));
+  press("S_how");
+  type("hold-out", "auto");
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  AWAIT(gtk_widget_is_sensitive(see("_Start Training")));
+
+  act("wizard", "wizard.all-options");
+  for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL; option++)
+    g_assert_true(gtk_widget_is_ancestor(see(option->key), see("sheet")));
+  press("C_hanged");
+  g_assert_true(find("beta1") == NULL && find("rank") != NULL);
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  quit();
+}
+
+static void
+test_importing(void)
+{
+  g_autofree char *example = begin();
+  g_autofree char *file = test_write("example/theirs.toml",
+                                     "[[datasets]]\nresolution = 64\n\"<b>odd&\" = 1\n"
+                                     "[[datasets.subsets]]\nimage_dir = 'pictures'\n"
+                                     "num_repeats = 7\n",
+                                     -1);
+  g_autofree char *broken = test_write("broken.json", "{\"a\": ", -1);
+  g_autofree char *preset = write_preset(example, ""), *renamed = test_path("example/preset.txt");
+
+  drop(broken);
+  AWAIT(screen_says("broken.json"));
+  answer("_Close");
+  g_assert_cmpint(g_rename(preset, renamed), ==, 0);
+  drop(renamed);
+  g_assert_cmpint(settled_draft()->options->steps, ==, 12);
+
+  press("Pictures");
+  drop_on(see("images"), file);
+  see("Not carried over");
+  g_assert_true(screen_says("<b>odd&"));
+  press("C_ontinue");
+  g_assert_cmpuint(settled_draft()->album->usable, ==, 12);
+  g_assert_cmpint(graft_album_photo(settled_draft()->album, 0)->repeats, ==, 7);
+
+  act("wizard", "win.paste");
+  type("pasted", "hello");
+  press("_Import");
+  AWAIT(screen_says("pasted text"));
+  type("pasted", "accelerate launch train_dreambooth_lora.py \\\n --rank=6 --num_train_epochs 3");
+  press("_Import");
+  press("C_ontinue");
+  answer("_Discard"); /* the first import, which no preset holds */
+  g_assert_true(settled_draft()->options->rank == 6 && settled_draft()->options->epochs == 3);
+  quit();
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/opening/downloading-a-gated-model", test_downloading_a_gated_model);
+  g_test_add_func("/opening/bad-files-and-options", test_bad_files_and_options);
+  g_test_add_func("/opening/importing", test_importing);
+  return g_test_run();
+}

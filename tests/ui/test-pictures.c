@@ -1,0 +1,253 @@
+/* The pictures step: captions, concepts, folders and masks. */
+#include "journey.h"
+
+#include "base/file.h"
+#include "train/example.h"
+
+#include <glib/gstdio.h>
+
+static void
+assert_caption(const char *name, const char *expected)
+{
+  g_autofree char *relative = g_strconcat("example/pictures/", name, NULL),
+                  *path = test_path(relative);
+
+  settled_draft();
+
+  g_autofree char *text = graft_file_read_text(path, GRAFT_MIB, NULL);
+  g_assert_cmpstr(text, ==, expected);
+}
+
+static void
+test_captions(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, ""),
+                  *first = test_path("example/pictures/mushroom-01.png");
+  g_autoptr(GBytes) png = graft_file_read(first, GRAFT_MIB, NULL);
+
+  g_free(test_write("example/pictures/z; $(copy).png", g_bytes_get_data(png, NULL),
+                    (gssize) g_bytes_get_size(png)));
+  g_free(test_write("example/pictures/zz.jpg", "broken", -1));
+  g_free(test_write("example/pictures/mushroom-02.txt",
+                    "\xef\xbb\xbf"
+                    "as typed\r\n\r\n",
+                    -1));
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  press("Pictures");
+  AWAIT(screen_says("14 pictures · 1 unreadable · 1 duplicated · 1 without a caption"));
+  see("13 of 20 tokens");
+
+  type("caption", "one two three four five six seven");
+  AWAIT(screen_says("will be cut off"));
+  assert_caption("mushroom-01.txt", "one two three four five six seven\n");
+
+  act("caption-tools", "captions.replace");
+  type("find", "mushroom");
+  type("replacement", "cap, fungus");
+  answer("_Replace All");
+  assert_caption("mushroom-03.txt", "a cap, fungus on yellow\n");
+  assert_caption("mushroom-02.txt", "as typed\n\n"); /* not edited, so not written */
+
+  act("caption-tools", "captions.command");
+  type("command", "basename {} .png");
+  answer("_Run");
+  AWAIT(!screen_says("Stop ("));
+  assert_caption("z; $(copy).txt", "z; $(copy)\n");
+
+  act("caption-tools", "captions.prefix");
+  type("prefix", "art, ");
+  answer("_Add");
+  assert_caption("mushroom-03.txt", "art, a cap, fungus on yellow\n");
+  press("Tags");
+  press("a cap");
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("search-pictures"))), ==, "a cap");
+  AWAIT(g_list_model_get_n_items(
+          G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid"))))) == 10);
+
+  press("Read the Folder Again");
+  settled_draft();
+  for (int i = 0; i < 4; i++)
+    press("Undo the Last Caption Change");
+  assert_caption("mushroom-01.txt", "a mushroom on blue\n");
+  assert_caption("mushroom-03.txt", "a mushroom on yellow\n");
+  assert_caption("z; $(copy).txt", NULL);
+  g_assert_false(gtk_widget_is_sensitive(see("Undo the Last Caption Change")));
+  quit();
+}
+
+static void
+test_no_edit_is_lost(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, ""),
+                  *saved = test_path("saved.graft");
+  g_autofree char *other = test_path("other"),
+                  *other_pictures = g_build_filename(other, "pictures", NULL);
+
+  g_free(graft_example_write(other, NULL));
+  graft_window_open(GRAFT_WINDOW(window()), preset);
+  press("Pictures");
+  settled_draft();
+  g_free(test_write("example/pictures/mushroom-03.txt", "precious mushroom", -1));
+  act("caption-tools", "captions.replace");
+  type("find", "mushroom");
+  answer("_Replace All");
+  AWAIT(screen_says("another program"));
+  answer("_Close");
+  assert_caption("mushroom-03.txt", "precious mushroom");
+
+  /* A command ends with the folder that it was meant for. */
+  act("caption-tools", "captions.command");
+  type("command", "sh -c 'sleep 0.5; echo new'");
+  press("Replace _existing captions");
+  answer("_Run");
+  g_assert_false(graft_draft_is_settled(graft_wizard_draft(GRAFT_WIZARD(see("wizard")))));
+  graft_window_open(GRAFT_WINDOW(window()), other_pictures);
+  assert_caption("../../other/pictures/mushroom-12.txt", "a mushroom on pink\n");
+
+  press("Training");
+  type("steps", "5,000");
+  graft_wizard_save_as(GRAFT_WIZARD(see("wizard")), saved);
+  answer("_Close");
+  g_assert_false(g_file_test(saved, G_FILE_TEST_EXISTS));
+
+  act("wizard", "win.new");
+  answer("_Cancel");
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("steps"))), ==, "5,000");
+  quit();
+}
+
+static void
+edit_concept(const char *cats)
+{
+  press("concept");
+  drop_on(see("concepts"), cats);
+  drop_on(see("concepts"), cats);
+  gtk_editable_set_text(GTK_EDITABLE(see("concept-images")), "/absent");
+  AWAIT(screen_says("There is no folder “/absent”"));
+  press("Remove This Concept");
+  type("concept-images", cats);
+  type("concept-repeats", "2");
+  type("concept-weight", "heavy");
+  AWAIT(screen_says("“weight” takes a number"));
+  g_assert_nonnull(graft_draft_problem(settled_draft(), "concept"));
+  type("concept-weight", "0.5");
+  type("concept-trigger", "tom | a=b");
+  see("2 pictures");
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+}
+
+static void
+test_concepts_and_epochs(void)
+{
+  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *line =
+    g_strconcat(cats, " | repeats=2 | weight=0.5 | trigger=tom \\| a=b", NULL);
+
+  press("_New Project");
+  press("Model");
+  press("Practice model");
+  press("Training");
+  type("epochs", "2");
+  choose("optimizer", GRAFT_OPTIMISER_PRODIGY);
+  g_assert_cmpfloat(settled_draft()->resolved->learning_rate, ==, 1);
+  press("Device");
+  see("Depends on the pictures");
+
+  press("Pictures");
+  edit_concept(cats);
+  GraftDraft *draft = settled_draft();
+  g_assert_cmpstrv(draft->options->concepts, GRAFT_STRINGS(line));
+  g_assert_true(find("2 pictures") && find("mask") && find("Shown 6 times in an epoch"));
+  g_assert_true(screen_says("Trained as “tom | a=b") && screen_says("tabby cat”"));
+
+  guint scans = draft->album->scans;
+  press("Training");
+  type("batch-size", "1");
+  type("class-prompt", "a cat");
+  type("class-count", "2");
+  see("24 steps"); /* 2 epochs of 2 pictures, with 3 × 2 repeats */
+  press("Review");
+  type("sample-every", "0");
+  g_assert_cmpuint(settled_draft()->album->scans, ==, scans);
+  g_assert_cmpuint(draft->forecast.phases[GRAFT_PHASE_DRAWING_CLASS].disk, >, 0);
+  press("_Start Training");
+
+  GraftRun *run = newest_run();
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_true(run->options->steps == 24 && screen_says("24 steps"));
+  press("Train _Further…");
+  type("more-steps", "2");
+  answer("_Train");
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_cmpint(run->step, ==, 26);
+  quit();
+}
+
+static void
+test_folders_within_folders(void)
+{
+  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *inner = test_path("example/pictures/cats");
+  g_autofree char *preset = write_preset(example, "epochs=1\nbatch-size=1\nhold-out=0");
+
+  g_assert_cmpint(g_rename(cats, inner), ==, 0);
+  drop(preset);
+
+  GraftDraft *draft = settled_draft();
+  const char *const changes[][2] = {{"subfolders", "off"},
+                                    {"subfolders", "on"},
+                                    {"class-images", inner},
+                                    {"class-images", ""},
+                                    {"concept", inner}};
+  const guint shown[] = {12, 14, 12, 14, 14};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(shown); i++) {
+    g_auto(GraftGathering) pictures = {0};
+
+    graft_draft_set(draft, changes[i][0], changes[i][1]);
+    g_assert_cmpuint(graft_album_count(settled_draft()->album), ==, shown[i]);
+    g_assert_true(graft_shelves_gather(draft->album->shelves, draft->options, &pictures));
+    g_assert_cmpuint(pictures.main->items->len, ==, shown[i]);
+  }
+  press("Pictures");
+  press("concept");
+  gtk_check_button_set_active(GTK_CHECK_BUTTON(see("concept-subfolders")), FALSE);
+  AWAIT(screen_says("There are no pictures in"));
+  g_assert_true(g_str_has_suffix(draft->options->concepts[0], "cats | subfolders=off"));
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  quit();
+}
+
+static void
+test_masks_and_metadata(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "masks=pictures/cut");
+  g_autofree char *first = test_path("example/pictures/mushroom-01.png"),
+                  *caption = test_path("example/pictures/mushroom-01.txt"),
+                  *mask = test_path("example/pictures/cut/mushroom-01.png");
+
+  g_unlink(caption);
+  g_assert_cmpint(link(first, mask), ==, 0);
+  g_free(test_write("example/pictures/metadata.csv", "file_name,text\nmushroom-01.png,old\n", -1));
+  drop(preset);
+  press("Pictures");
+  see("mask");
+  g_assert_cmpuint(graft_album_count(settled_draft()->album), ==, 12);
+  g_assert_cmpstr(graft_album_photo(settled_draft()->album, 0)->caption, ==, "old");
+  type("caption", "");
+  AWAIT(screen_says("1 without a caption"));
+  assert_caption("mushroom-01.txt", "");
+  quit();
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/pictures/captions", test_captions);
+  g_test_add_func("/pictures/no-edit-is-lost", test_no_edit_is_lost);
+  g_test_add_func("/pictures/concepts-and-epochs", test_concepts_and_epochs);
+  g_test_add_func("/pictures/folders-within-folders", test_folders_within_folders);
+  g_test_add_func("/pictures/masks-and-metadata", test_masks_and_metadata);
+  return g_test_run();
+}

@@ -1,0 +1,150 @@
+/* Runs: their queue, their best adapter and their failures. */
+#include "journey.h"
+
+#include "base/file.h"
+#include "train/lora-file.h"
+#include "train/roster.h"
+#include "train/run-folder.h"
+
+#include <glib/gstdio.h>
+
+static void
+test_the_queue(void)
+{
+  g_autofree char *example = begin(), *list = list_path(), *crashed = NULL;
+  GraftRun *runs[3];
+
+  for (int i = 0; i < 3; i++) {
+    g_autofree char *changes =
+      g_strdup_printf("output=run%d\nsteps=%d\ncheckpoint-every=5", i, i == 0 ? 100000 : 8);
+    g_autofree char *preset = write_preset(example, changes);
+
+    runs[i] = start_preset(preset);
+  }
+  g_assert_true(runs[1]->state == GRAFT_RUN_QUEUED && runs[2]->state == GRAFT_RUN_QUEUED);
+  g_free(test_write("example/run1", "a file where the folder should go", -1));
+
+  /* A crash leaves the list as it is while a run trains. */
+  AWAIT(runs[0]->history->checkpoints->len > 0);
+  graft_queue_flush(queue());
+  g_assert_true(g_file_get_contents(list, &crashed, NULL, NULL));
+  graft_run_halt(runs[0], GRAFT_RUN_PAUSED);
+  await_state(runs[0], GRAFT_RUN_PAUSED);
+  g_assert_true(graft_queue_is_held(queue()) && graft_queue_running(queue()) == NULL);
+  quit();
+  g_assert_true(graft_file_write(list, crashed, strlen(crashed), NULL));
+
+  launch();
+  await_state(newest_run(), GRAFT_RUN_FINISHED);
+  g_assert_true(screen_says("Failed") && screen_says("Interrupted"));
+  press("resume");
+  AWAIT(screen_says("steps/s"));
+  press("_Stop");
+  await_state(newest_run(), GRAFT_RUN_STOPPED);
+  quit();
+}
+
+static void
+test_lists_of_projects_from_other_versions(void)
+{
+  g_autofree char *list = list_path(), *aside = g_strconcat(list, ".unread", NULL),
+                  *folder = g_path_get_dirname(list);
+  g_autofree char *fixture =
+    g_test_build_filename(G_TEST_DIST, "fixtures", "projects-v1.json", NULL);
+  g_autofree char *text = graft_file_read_text(fixture, GRAFT_MIB, NULL);
+
+  g_mkdir_with_parents(folder, 0700);
+  g_assert_true(graft_file_write(list, text, strlen(text), NULL));
+  launch();
+  g_assert_cmpint(count_named("project"), ==, 2);
+  g_assert_true(screen_says("The queue is paused") && newest_run()->options->rank == 8);
+  quit();
+
+  g_assert_true(graft_file_write(list, "{\"version\": 2}", 14, NULL));
+  launch();
+  answer("_Close");
+  g_assert_true(g_file_test(aside, G_FILE_TEST_EXISTS));
+  quit();
+}
+
+static void
+assert_best_is_offered(const GraftRun *run)
+{
+  g_autofree char *best = graft_run_best_path(run->options);
+  g_autofree char *copy =
+    g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors", g_get_home_dir(),
+                    run->options->name, graft_lora_file_read_steps(best));
+  g_autofree char *shelf = g_path_get_dirname(copy);
+
+  g_mkdir_with_parents(shelf, 0700);
+  press("Show the _Best");
+  g_assert_cmpint(run->history->trend.best_step, ==, graft_lora_file_read_steps(best));
+  AWAIT(screen_says("Lowest validation loss"));
+  g_assert_cmpuint(g_list_model_get_n_items(
+                     G_LIST_MODEL(gtk_list_view_get_model(GTK_LIST_VIEW(see("checkpoints"))))),
+                   ==, 2); /* with the last; those of steps 7 and 14 are deleted */
+  press("Copy to Comfy_UI");
+  AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
+  assert_same_file(copy, best);
+  g_unlink(copy);
+}
+
+static void
+test_the_best_adapter_and_the_ranking(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, OVERTRAINING);
+  GraftRun *run = start_preset(preset);
+  g_autofree char *roster = graft_roster_path(run->options->output);
+
+  show_view("pictures");
+  await_state(run, GRAFT_RUN_FINISHED);
+  AWAIT(count_named("standing") > 0);
+  assert_best_is_offered(run);
+  quit();
+
+  g_autoptr(json_t) root = json_load_file(roster, 0, NULL);
+  json_object_update_new(json_array_get(json_object_get(root, "pictures"), 4),
+                         json_pack("{s:b, s:f}", "stands_out", TRUE, "relative_loss", 0.5));
+  g_assert_cmpint(json_dump_file(root, roster, 0), ==, 0);
+  launch();
+  press("project");
+  assert_best_is_offered(newest_run());
+  show_view("pictures");
+  g_assert_true(gtk_widget_is_ancestor(see("mushroom-05.png"), see("standing")));
+  g_assert_true(gtk_widget_is_ancestor(see("0.50×, stands out"), see("standing")));
+  quit();
+}
+
+static void
+test_a_failed_save_is_seen(void)
+{
+  g_autofree char *example = begin(),
+                  *preset = write_preset(example, "steps=100000\nsample-every=0");
+  GraftRun *run = start_preset(preset);
+  g_autofree char *checkpoint = graft_run_checkpoint_path(run->options, 1),
+                  *folder = g_path_get_dirname(checkpoint), *aside = test_path("aside");
+
+  AWAIT(run->step > 0);
+  g_assert_cmpint(g_rename(folder, aside), ==, 0);
+  g_assert_true(graft_file_write(folder, "", 0, NULL));
+  press("Save _Now");
+  AWAIT(screen_says("Graft will try again"));
+  press("Projects");
+  AWAIT(screen_says("The last save failed"));
+  g_assert_true(g_unlink(folder) == 0 && g_rename(aside, folder) == 0);
+  AWAIT(!screen_says("The last save failed"));
+  graft_run_halt(run, GRAFT_RUN_STOPPED);
+  await_state(run, GRAFT_RUN_STOPPED);
+  quit();
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/runs/the-queue", test_the_queue);
+  g_test_add_func("/runs/lists-of-projects-from-other-versions", test_lists_of_projects_from_other_versions);
+  g_test_add_func("/runs/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
+  g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
+  return g_test_run();
+}
