@@ -30,6 +30,7 @@ endif
 
 executable('multiply', 'cli/multiply.c', dependencies: core)
 executable('probe', 'cli/probe.c', dependencies: core)
+executable('probe-data', 'cli/probe-data.c', dependencies: core)
 executable('probe-policy', 'cli/probe-policy.c', dependencies: core)
 shared_library('faulty-disk', 'cli/faulty-disk.c')
 executable('scan', 'cli/scan.c', dependencies: core)
@@ -40,14 +41,17 @@ if get_option('window')
     dependencies: [ui.partial_dependency(compile_args: true, includes: true), core_deps],
   )
   window_programs = {}
-  foreach name : ['measure', 'test-card', 'test-memory', 'test-models', 'test-window', 'tour']
+  foreach name : [
+    'measure', 'test-card', 'test-clips', 'test-memory', 'test-models', 'test-opening', 'test-pictures',
+    'test-runs', 'test-window', 'tour',
+  ]
     window_programs += {
       name: executable(name, 'ui/@0@.c'.format(name), dependencies: [ui, core_deps], link_with: [driver, support]),
     }
   endforeach
 
   headless = find_program('../build-aux/headless')
-  foreach name : ['window', 'models', 'memory']
+  foreach name : ['window', 'runs', 'pictures', 'opening', 'clips', 'models', 'memory']
     test(
       name, headless,
       args: window_programs['test-' + name],

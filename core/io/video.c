@@ -174,7 +174,7 @@ take_times(GraftVideo *video, Listing *listing, GError **error)
       video->stamps[video->n_frames++] = video->stamps[i];
   video->tick = fact_ratio(listing, "time_base");
   if (video->n_frames == 0 || video->tick == 0)
-    return graft_refuse(error, _("It has no frames that can be decoded"));
+    return graft_refuse(error, _("The video is cut short or damaged: no frame can be decoded"));
   video->period =
     video->n_frames > 1 ? usual_gap(video->stamps, video->n_frames) * video->tick : 1.0 / 25;
   return TRUE;

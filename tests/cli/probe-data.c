@@ -85,8 +85,10 @@ add_motion(GraftTensorWriter *file, const GraftStretch *stretch, GraftCrop crop)
   const GraftClipForm *form = &stretch->robot->form;
   gint64 chunks = crop.size.frames / form->chunk_frames, steps = chunks * form->chunk_actions;
   GraftShape raw = GRAFT_SHAPE(steps, stretch->robot->actions.width);
-  float *states = graft_tensor_writer_add_new(file, GRAFT_SHAPE(chunks, form->state_width), "states");
-  float *actions = graft_tensor_writer_add_new(file, GRAFT_SHAPE(steps, form->action_width), "actions");
+  float *states =
+    graft_tensor_writer_add_new(file, GRAFT_SHAPE(chunks, form->state_width), "states");
+  float *actions =
+    graft_tensor_writer_add_new(file, GRAFT_SHAPE(steps, form->action_width), "actions");
 
   graft_stretch_motion(stretch, crop, states, actions);
   graft_stretch_restore(stretch, crop, actions, graft_tensor_writer_add_new(file, raw, "restored"));
@@ -123,14 +125,17 @@ save_window(const char *path, int index, int batch, char **settings, GError **er
 
   const GraftItem *item = pictures.main->items->pdata[index];
   GraftPick plain = graft_pick_plain(item);
-  GraftPick pick = batch < 0 ? plain : graft_pick_draw(plain.showing, options, options->seed, batch, 0);
+  GraftPick pick =
+    batch < 0 ? plain : graft_pick_draw(plain.showing, options, options->seed, batch, 0);
   GraftCrop crop = graft_pick_crop(&pick, item->picture, options);
-  GraftShape shape = GRAFT_SHAPE(graft_size_frames(crop.size), crop.size.height, crop.size.width, 3);
+  GraftShape shape =
+    GRAFT_SHAPE(graft_size_frames(crop.size), crop.size.height, crop.size.width, 3);
 
   *graft_tensor_writer_add_new(file, GRAFT_SHAPE(1), "start") = (float) crop.start;
   if (item->picture->stretch != NULL)
     add_motion(file, item->picture->stretch, crop);
-  return graft_picture_load_crop(item->picture, crop, graft_tensor_writer_add_new(file, shape, "pixels"), error) &&
+  return graft_picture_load_crop(item->picture, crop,
+                                 graft_tensor_writer_add_new(file, shape, "pixels"), error) &&
          graft_tensor_writer_save(file, path, error);
 }
 

@@ -88,7 +88,7 @@ def test_a_phone_held_upright_gives_upright_frames(tmp_path):
 
 @pytest.mark.full
 def test_wide_pixels_become_square_and_fields_become_frames(tmp_path):
-    encode(tmp_path / "v/a.mts", numbered(20), "-vf", "setsar=4/3", "-flags", "+ildct+ilme", "-f", "mpegts")
+    encode(tmp_path / "v/a.mts", numbered(20), "-c:v", "libx264", "-vf", "setsar=4/3", "-flags", "+ildct+ilme", "-f", "mpegts")
     (video,) = report("dataset", images="v", frames=5)["images"]
     assert (video["width"], video["height"], video["video"]["frames"]) == (128, 64, 20)
     assert frames("v/a.mts", [3, 19], HEIGHT, 128).shape[0] == 2

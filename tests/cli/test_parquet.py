@@ -85,7 +85,7 @@ def test_tables_read_as_through_pyarrow(version, settings):
 def test_what_other_programs_wrote_reads_as_through_pyarrow():
     paths = [
         *(ROOT / "tests/fuzz/seeds/parquet").glob("by-*"),
-        *(ROOT / "tests/fixtures").glob("lerobot-*/**/*.parquet"),
+        *(ROOT / "tests/fixtures").glob("lerobot-*[0-9]/**/*.parquet"),
     ]
     assert len(paths) >= 9
     for path in paths:

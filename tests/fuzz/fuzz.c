@@ -6,8 +6,13 @@
 #define MAX_SECONDS 2
 
 const FuzzTarget fuzz_targets[] = {
-  {"safetensors", fuzz_safetensors}, {"gguf", fuzz_gguf},     {"tokenizer", fuzz_tokenizer},
-  {"preset", fuzz_preset},           {"import", fuzz_import}, {"parquet", fuzz_parquet}, {0},
+  {"safetensors", fuzz_safetensors},
+  {"gguf", fuzz_gguf},
+  {"tokenizer", fuzz_tokenizer},
+  {"preset", fuzz_preset},
+  {"import", fuzz_import},
+  {"parquet", fuzz_parquet},
+  {0},
 };
 
 gboolean

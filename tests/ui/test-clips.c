@@ -1,5 +1,5 @@
 /* Journeys with videos and with a robot's dataset. With GRAFT_SHOTS set to a folder, they leave
- * pictures of the window there. Those that train need the tiny models of tests/cli/test_motion.py.
+ * pictures of the window there. Those that train get their models from test_window_training.py.
  */
 #include "journey.h"
 
@@ -24,7 +24,8 @@ look(const char *name, GtkWidget *widget)
       g_strdup_printf("%s/%s-%s.png", g_getenv("GRAFT_SHOTS"), name, dark ? "dark" : "light");
 
     adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
-                                       dark ? ADW_COLOR_SCHEME_FORCE_DARK : ADW_COLOR_SCHEME_FORCE_LIGHT);
+                                       dark ? ADW_COLOR_SCHEME_FORCE_DARK
+                                            : ADW_COLOR_SCHEME_FORCE_LIGHT);
     save_screenshot(widget, path);
   }
 }
@@ -62,7 +63,8 @@ write_videos(void)
   for (int i = 0; i < 2; i++) {
     g_autofree char *name = g_strdup_printf(
       "lerobot-v2.1/videos/chunk-000/observation.images.top/episode_00000%d.mp4", i);
-    g_autofree char *from = fixture(name), *to = g_strdup_printf("videos/%c.mp4", 'a' + i), *data = NULL;
+    g_autofree char *from = fixture(name), *to = g_strdup_printf("videos/%c.mp4", 'a' + i),
+                    *data = NULL;
     gsize size = 0;
 
     g_assert_true(g_file_get_contents(from, &data, &size, NULL));
@@ -149,7 +151,8 @@ write_rollout(const GraftOptions *options, int step)
     recorded[i] = sinf((float) (i % WIDTH) + (float) i / 40);
     predicted[i] = recorded[i] + (step == 0 ? 0.5F : 0.1F);
   }
-  g_assert_true(graft_rollout_write(&(GraftRollout){STEPS, WIDTH, 30, names, predicted, recorded}, path, NULL));
+  g_assert_true(
+    graft_rollout_write(&(GraftRollout){STEPS, WIDTH, 30, names, predicted, recorded}, path, NULL));
   g_assert_true(graft_animation_save(image, 10, path, NULL));
   g_assert_true(graft_run_note_sample(options, step, 0, "Lift the cube.", NULL));
 }
@@ -270,7 +273,8 @@ main(int argc, char **argv)
   test_init(&argc, &argv);
   g_test_add_func("/clips/among-the-pictures", test_clips_among_the_pictures);
   g_test_add_func("/clips/mapping-a-robot", test_mapping_a_robot);
-  g_test_add_func("/clips/rollouts-and-the-parts-of-the-loss", test_rollouts_and_the_parts_of_the_loss);
+  g_test_add_func("/clips/rollouts-and-the-parts-of-the-loss",
+                  test_rollouts_and_the_parts_of_the_loss);
   if (g_getenv("GRAFT_TINY_WAN") != NULL)
     g_test_add_func("/clips/training-on-clips", test_training_on_clips);
   if (g_getenv("GRAFT_TINY_DREAMZERO") != NULL)

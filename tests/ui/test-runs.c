@@ -143,7 +143,8 @@ main(int argc, char **argv)
 {
   test_init(&argc, &argv);
   g_test_add_func("/runs/the-queue", test_the_queue);
-  g_test_add_func("/runs/lists-of-projects-from-other-versions", test_lists_of_projects_from_other_versions);
+  g_test_add_func("/runs/lists-of-projects-from-other-versions",
+                  test_lists_of_projects_from_other_versions);
   g_test_add_func("/runs/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
   g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
   return g_test_run();

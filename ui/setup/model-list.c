@@ -25,7 +25,8 @@ G_DEFINE_FINAL_TYPE(GraftModelList, graft_model_list, ADW_TYPE_BIN)
 static gboolean
 is_set_apart(const GraftOffer *offer)
 {
-  return offer != NULL && offer->flags & (GRAFT_OFFER_MINOR | GRAFT_OFFER_DISTILLED);
+  return offer != NULL && !(offer->flags & GRAFT_OFFER_ACTS) &&
+         offer->flags & (GRAFT_OFFER_MINOR | GRAFT_OFFER_DISTILLED);
 }
 
 static void

@@ -1,0 +1,33 @@
+"""The window's journeys that need tiny video models, which only Python can make."""
+
+import os
+import subprocess
+
+import pytest
+
+from harness import BUILD, ROOT
+from reference import dreamzero_files, wan
+
+
+@pytest.mark.full
+def test_the_window_trains_on_clips_and_on_episodes(tmp_path):
+    program = BUILD / "tests" / "test-clips"
+    if not program.exists():
+        pytest.skip("this build has no window")
+    (tmp_path / "dreamzero").mkdir()
+    wan.save_tiny("wan", tmp_path / "wan")
+    settings = {
+        "GRAFT_TINY_WAN": str(tmp_path / "wan"),
+        "GRAFT_TINY_DREAMZERO": str(dreamzero_files.save_model(tmp_path / "dreamzero")),
+        "G_TEST_SRCDIR": str(ROOT / "tests"),
+    }
+    journeys = ["-p", "/clips/training-on-clips", "-p", "/clips/training-a-robot"]
+    result = subprocess.run(
+        [ROOT / "build-aux" / "headless", program, *journeys],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "ok 2 /clips/training-a-robot" in result.stdout
