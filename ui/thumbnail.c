@@ -81,6 +81,8 @@ show_image(GraftThumbnail *self, GraftImage *image, double rate)
     show_frame(self, image, MIN(self->frame, graft_size_frames(image->size) - 1));
   self->rate = rate;
   gtk_widget_queue_draw(GTK_WIDGET(self));
+  if (self->clip != NULL)
+    g_signal_emit(self, advanced_signal, 0);
 }
 
 static gboolean
@@ -131,6 +133,19 @@ graft_thumbnail_set_playback(GtkWidget *thumbnail, GraftPlayback playback)
 {
   GRAFT_THUMBNAIL(thumbnail)->playback = playback;
   gtk_widget_queue_draw(thumbnail);
+}
+
+void
+graft_thumbnail_hold_like(GtkWidget *thumbnail, GtkWidget *other)
+{
+  GraftThumbnail *self = GRAFT_THUMBNAIL(thumbnail);
+
+  self->frame = GRAFT_THUMBNAIL(other)->frame;
+  graft_thumbnail_set_playback(thumbnail, GRAFT_PAUSED);
+  if (self->clip == NULL)
+    return;
+  show_frame(self, self->clip, MIN(self->frame, self->clip->size.frames - 1));
+  g_signal_emit(self, advanced_signal, 0);
 }
 
 GraftPlayback

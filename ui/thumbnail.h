@@ -23,6 +23,8 @@ typedef enum {
 } GraftPlayback;
 
 void graft_thumbnail_set_playback(GtkWidget *thumbnail, GraftPlayback playback);
+/* Pauses it at the frame that @other shows. */
+void graft_thumbnail_hold_like(GtkWidget *thumbnail, GtkWidget *other);
 /* For what nobody has asked to play: it does, unless the desktop has animations turned off. */
 GraftPlayback graft_usual_playback(void);
 /* How far the clip is, from 0 to 1; −1 if there is none. */

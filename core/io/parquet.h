@@ -1,4 +1,4 @@
-/* Parquet tables of numbers, texts and lists of them, as pyarrow, Polars, DuckDB and Spark write
+/* Parquet tables of numbers, texts and lists of them, as pyarrow, Polars and DuckDB write
  * them. Time and memory are bounded by the size of the file, whatever it claims. Errors give a
  * reason, and leave naming the file to the caller. */
 #pragma once

@@ -86,7 +86,7 @@ test_clips_among_the_pictures(void)
   see("Add Your Videos");
   drop(videos);
   g_assert_cmpuint(settled_draft()->album->clips, ==, 2);
-  AWAIT(screen_says("2 clips · 2 pictures · 1 unreadable"));
+  AWAIT(screen_says("3 clips · 1 picture · 1 unreadable"));
   AWAIT(screen_says("1.7 s at 30 frames a second"));
   assert_plays(see("preview"));
   look("clips", window());
@@ -130,6 +130,7 @@ test_mapping_a_robot(void)
 
   type("action-columns", "torque");
   g_assert_nonnull(strstr(graft_draft_problem(settled_draft(), "images"), "has no “torque”"));
+  g_assert_cmpuint(gtk_drop_down_get_selected(GTK_DROP_DOWN(see("camera-1"))), ==, 2);
   look("robot-problem", window());
   gtk_check_button_set_active(GTK_CHECK_BUTTON(see("action-columns:action")), TRUE);
   g_assert_null(graft_draft_problem(settled_draft(), "images"));
@@ -209,7 +210,9 @@ test_rollouts_and_the_parts_of_the_loss(void)
   linger(250);
   g_assert_cmpfloat(graft_thumbnail_moment(video), ==, moment);
   press("compare");
-  see("Mean squared error 0.0100 over 0.8 s");
+
+  GtkWidget *other = gtk_widget_get_prev_sibling(see("Mean squared error 0.0100 over 0.8 s"));
+  AWAIT(graft_thumbnail_moment(other) == moment);
   look("rollout", chart);
   quit();
 }

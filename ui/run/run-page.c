@@ -28,7 +28,8 @@ refresh(GraftRunPage *self)
   gtk_widget_action_set_enabled(widget, "run.save", running);
   gtk_widget_action_set_enabled(widget, "run.draw",
                                 running && graft_options_can_sample(run->options));
-  gtk_widget_action_set_enabled(widget, "run.prompts", run->state != GRAFT_RUN_FINISHED);
+  gtk_widget_action_set_enabled(widget, "run.prompts",
+                                run->state != GRAFT_RUN_FINISHED && run->options->rollouts <= 0);
   gtk_widget_action_set_enabled(widget, "run.further", run->state == GRAFT_RUN_FINISHED);
   gtk_widget_action_set_enabled(widget, "run.folder", run->begun);
   gtk_widget_action_set_enabled(widget, "run.forget", run->state != GRAFT_RUN_RUNNING);

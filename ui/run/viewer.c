@@ -51,7 +51,10 @@ refresh(GraftViewer *self)
 
     gtk_adjustment_set_upper(pane->position, samples->len - 1);
     graft_thumbnail_set_path(graft_named(pane->picture, step), sample->path);
-    graft_thumbnail_set_playback(pane->picture, paused ? GRAFT_PAUSED : GRAFT_PLAYING);
+    if (paused)
+      graft_thumbnail_hold_like(pane->picture, self->panes[1].picture);
+    else
+      graft_thumbnail_set_playback(pane->picture, GRAFT_PLAYING);
     graft_actions_show(pane->actions, sample->path);
     gtk_widget_set_visible(self->pause, g_str_has_suffix(sample->path, ".webp"));
     if (measured != NULL && measured->step == sample->step)

@@ -231,6 +231,8 @@ adopt_list(gpointer owner, gpointer data)
   GraftAlbum *album = owner;
   const GPtrArray *photos = ((Scan *) data)->found;
 
+  for (guint i = 0; i < photos->len; i++)
+    album->videos += graft_is_video_name(((const GraftPhoto *) photos->pdata[i])->path);
   g_list_store_splice(album->photos, 0, 0, photos->pdata, photos->len);
   start_scan(album, &checking);
   album->ticker = g_timeout_add(250, tick, album);
@@ -246,7 +248,7 @@ list_again(GraftAlbum *album)
   g_clear_handle_id(&album->ticker, g_source_remove);
   g_clear_pointer(&album->problem, g_free);
   g_atomic_int_set(album->progress, 0);
-  album->usable = album->clips = album->passed_over = album->checked = 0;
+  album->usable = album->clips = album->videos = album->passed_over = album->checked = 0;
   g_list_store_remove_all(album->photos);
   if (album->wanted->len > 0)
     start_scan(album, &listing);

@@ -59,8 +59,9 @@ struct _GraftAlbum {
   char *problem;      /* why a folder cannot be trained on, or NULL */
   const char *blamed; /* the key of that folder's option */
   guint usable;
-  guint clips, passed_over; /* videos among those, and videos that the model cannot use */
-  int checked;              /* while checking; written by another thread */
+  guint clips, videos; /* among those, and among all photos */
+  guint passed_over;   /* videos that the model cannot use, which are no photos */
+  int checked;         /* while checking; written by another thread */
   guint warned[GRAFT_N_WARNINGS];
   GArray *tags, *buckets; /* GraftTally, commonest first */
   int resolution, max_tokens;

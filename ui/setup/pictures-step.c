@@ -158,16 +158,16 @@ summarise(const GraftAlbum *album)
                                                   _("%u without a caption"),
                                                   _("%u with a caption that is too long"),
                                                   _("%u without a source")};
-  guint count = graft_album_count(album), stills = count - album->clips;
+  guint count = graft_album_count(album), stills = count - album->videos;
   GString *text = g_string_new(NULL);
 
   if (album->scanning != NULL) {
     g_string_printf(text, _("Checking picture %d of %u…"), album->checked, count);
     return g_string_free(text, FALSE);
   }
-  if (album->clips > 0)
-    g_string_printf(text, ngettext("%u clip", "%u clips", album->clips), album->clips);
-  if (album->clips == 0 || stills > 0)
+  if (album->videos > 0)
+    g_string_printf(text, ngettext("%u clip", "%u clips", album->videos), album->videos);
+  if (album->videos == 0 || stills > 0)
     g_string_append_printf(g_string_append(text, text->len > 0 ? DOT : ""),
                            ngettext("%u picture", "%u pictures", stills), stills);
   if (album->passed_over > 0)

@@ -48,15 +48,26 @@ on_camera_chosen(GraftRobotPage *self)
   graft_draft_set(self->draft, "cameras", names->str);
 }
 
+/* Where the scan has failed, these are the option's own words. */
+static GStrv
+list_cameras(const GraftShelf *shelf, const GraftRobot *robot)
+{
+  if (robot != NULL)
+    return g_strdupv(robot->cameras);
+  return shelf->choice.cameras != NULL
+           ? g_regex_split_simple("\\s*[,;]\\s*", shelf->choice.cameras, 0, 0)
+           : graft_lerobot_usual_cameras(shelf->source);
+}
+
 static void
 show_cameras(GraftRobotPage *self, const GraftShelf *shelf, const GraftRobot *robot)
 {
   const GPtrArray *features = shelf->source->features;
+  g_auto(GStrv) cameras = list_cameras(shelf, robot);
 
   for (guint view = 0; view < GRAFT_MAX_CAMERAS; view++) {
     g_autoptr(GtkStringList) names = gtk_string_list_new((const char *[]){_("No camera"), NULL});
-    const char *used =
-      robot != NULL && view < g_strv_length(robot->cameras) ? robot->cameras[view] : "";
+    const char *used = view < g_strv_length(cameras) ? cameras[view] : "";
     guint chosen = 0;
 
     for (guint i = 0; i < features->len; i++) {

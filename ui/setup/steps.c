@@ -102,6 +102,12 @@ refresh_for_pictures(GtkWidget *section, GraftDraft *draft)
   gtk_widget_set_visible(section, draft->form.chunk_actions == 0);
 }
 
+static void
+refresh_for_robots(GtkWidget *section, GraftDraft *draft)
+{
+  gtk_widget_set_visible(section, draft->form.chunk_actions > 0);
+}
+
 /* One that only some models have. */
 static GtkWidget *
 section_for(GraftDraft *draft, void (*refresh)(GtkWidget *section, GraftDraft *draft),
@@ -265,8 +271,11 @@ graft_review_step_new(GraftDraft *draft)
   return graft_step_page(
     _("Review"), _("Graft draws your prompts as it trains, so you can watch the LoRA learn."),
     summary, warnings,
-    graft_section(graft_option_group_title(GRAFT_GROUP_VALIDATION),
-                  graft_option_group_list(draft, GRAFT_GROUP_VALIDATION, FALSE)),
+    section_for(draft, refresh_for_pictures, GRAFT_GROUP_VALIDATION,
+                graft_option_group_list(draft, GRAFT_GROUP_VALIDATION, FALSE)),
+    section_for(
+      draft, refresh_for_robots, GRAFT_GROUP_VALIDATION,
+      graft_option_list(draft, "rollouts", "sample-every", "validate-every", "hold-out", NULL)),
     graft_section(graft_option_group_title(GRAFT_GROUP_OUTPUT),
                   graft_option_group_list(draft, GRAFT_GROUP_OUTPUT, FALSE)),
     all_options_button(), NULL);
