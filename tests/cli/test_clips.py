@@ -68,7 +68,9 @@ def test_hdr_comes_back_as_it_would_look(tmp_path, curve):
     source = "format=gbrp,zscale=tin=bt709:pin=bt709:min=gbr:rin=pc"
     lift = f"{source}:t={curve}:p=bt2020:m=bt2020nc:r=tv:npl=203,format=yuv420p10le"
     tags = ["-color_trc", curve, "-color_primaries", "bt2020", "-colorspace", "bt2020nc"]
-    path = encode(tmp_path / "a.mp4", PATCHES, "-vf", lift, "-pix_fmt", "yuv420p10le", "-qp", 0, *tags)
+    path = encode(
+        tmp_path / "a.mp4", PATCHES, "-vf", lift, "-pix_fmt", "yuv420p10le", "-qp", 0, *tags
+    )
     assert np.abs(decode(path)[0, 0, 0].astype(int) - COLOURS[0]).max() > 40
     # Bright parts are dimmed, to make room for highlights.
     assert np.abs(patches(path) - COLOURS)[:3].max() <= 12
@@ -88,7 +90,18 @@ def test_a_phone_held_upright_gives_upright_frames(tmp_path):
 
 @pytest.mark.full
 def test_wide_pixels_become_square_and_fields_become_frames(tmp_path):
-    encode(tmp_path / "v/a.mts", numbered(20), "-c:v", "libx264", "-vf", "setsar=4/3", "-flags", "+ildct+ilme", "-f", "mpegts")
+    encode(
+        tmp_path / "v/a.mts",
+        numbered(20),
+        "-c:v",
+        "libx264",
+        "-vf",
+        "setsar=4/3",
+        "-flags",
+        "+ildct+ilme",
+        "-f",
+        "mpegts",
+    )
     (video,) = report("dataset", images="v", frames=5)["images"]
     assert (video["width"], video["height"], video["video"]["frames"]) == (128, 64, 20)
     assert frames("v/a.mts", [3, 19], HEIGHT, 128).shape[0] == 2
@@ -104,7 +117,17 @@ def test_clips_keep_the_speed_of_motion(tmp_path):
 def test_a_variable_rate_follows_the_clock(tmp_path):
     gap = ["-vf", r"select=not(between(n\,4\,11))", "-fps_mode", "vfr"]
     encode(tmp_path / "v/a.mp4", numbered(40), *gap)
-    assert shown("v", frames=9, frame_rate=15, clip_window="start") == [0, 2, 3, 3, 3, 3, 12, 14, 16]
+    assert shown("v", frames=9, frame_rate=15, clip_window="start") == [
+        0,
+        2,
+        3,
+        3,
+        3,
+        3,
+        12,
+        14,
+        16,
+    ]
 
 
 @pytest.mark.full

@@ -85,18 +85,24 @@ def test_episodes_tasks_and_statistics(version):
 
 
 @pytest.mark.parametrize(
-    ("version", "item", "episode", "first"), [("v2.1", 0, 0, 0), ("v3", 3, 2, 30), full("v3", 0, 0, 0)]
+    ("version", "item", "episode", "first"),
+    [("v2.1", 0, 0, 0), ("v3", 3, 2, 30), full("v3", 0, 0, 0)],
 )
 def test_a_window_is_what_pyarrow_and_ffmpeg_read(version, item, episode, first):
     folder = FIXTURES / f"lerobot-{version}"
     ours = window(folder, item, batch=5, augment="off", cameras="top, right_wrist, top")
     start, steps = first + ours["start"], len(ours["actions"])
     states, actions = episodes(folder, "observation.state"), episodes(folder, "action")
-    anchors, recorded = states[episode][start : start + steps : 24], actions[episode][start:][:steps]
+    anchors, recorded = (
+        states[episode][start : start + steps : 24],
+        actions[episode][start:][:steps],
+    )
     relative = normalised(recorded - anchors.repeat(24, 0), offsets(folder))
 
     assert np.array_equal(ours["recorded"], recorded)
-    assert ours["states"][:, :3] == pytest.approx(normalised(anchors, np.concatenate(states)), abs=1e-5)
+    assert ours["states"][:, :3] == pytest.approx(
+        normalised(anchors, np.concatenate(states)), abs=1e-5
+    )
     assert ours["actions"][:, :3] == pytest.approx(relative, abs=1e-5)
     assert not ours["states"][:, 3:].any() and not ours["actions"][:, 3:].any()
     unclipped = np.abs(relative) < 1
@@ -104,7 +110,9 @@ def test_a_window_is_what_pyarrow_and_ffmpeg_read(version, item, episode, first)
 
     start += sum(map(len, states[:episode]))
     for camera, top, left in (TOP, 0, 0), (WRIST, 32, 0), (TOP, 0, 48):
-        film = np.concatenate([decode(path) for path in sorted(folder.glob(f"**/{camera}/**/*.mp4"))])
+        film = np.concatenate(
+            [decode(path) for path in sorted(folder.glob(f"**/{camera}/**/*.mp4"))]
+        )
         views = np.stack([trimmed(frame, 48, 32) for frame in film[start : start + steps + 1 : 3]])
         assert np.abs(ours["pixels"][:, top : top + 32, left : left + 48] - views).mean() < 0.5
     assert not ours["pixels"][:, 32:, 48:].any()
@@ -114,7 +122,9 @@ def test_cameras_whose_pictures_are_in_the_table():
     folder = FIXTURES / "lerobot-v3-pictures"
     ours = window(folder)
     assert ours["pixels"].shape == (9, 64, 96, 3)
-    assert ours["pixels"][:, -1, -1, 2] == pytest.approx(4 * (ours["start"] + 3 * np.arange(9)), abs=0.5)
+    assert ours["pixels"][:, -1, -1, 2] == pytest.approx(
+        4 * (ours["start"] + 3 * np.arange(9)), abs=0.5
+    )
 
 
 def test_augmentation_is_seeded_and_leaves_the_motion_alone(arm):

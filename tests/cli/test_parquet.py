@@ -70,7 +70,12 @@ def encoded(texts):
     [
         {},
         {"compression": "none", "use_dictionary": False, "use_compliant_nested_type": False},
-        {"compression": "zstd", "row_group_size": 300, "data_page_size": 64, "write_batch_size": 50},
+        {
+            "compression": "zstd",
+            "row_group_size": 300,
+            "data_page_size": 64,
+            "write_batch_size": 50,
+        },
         {"compression": "gzip", "dictionary_pagesize_limit": 256, "write_batch_size": 50},
         {"write_page_checksum": True, "write_page_index": True},
         encoded("DELTA_BYTE_ARRAY"),

@@ -134,6 +134,9 @@ test_mapping_a_robot(void)
   look("robot-problem", window());
   gtk_check_button_set_active(GTK_CHECK_BUTTON(see("action-columns:action")), TRUE);
   g_assert_null(graft_draft_problem(settled_draft(), "images"));
+  press("Model");
+  see("DreamZero AgiBot");
+  g_assert_null(find("Practice model"));
   quit();
 }
 

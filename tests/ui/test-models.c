@@ -21,6 +21,8 @@ test_every_family_has_offers_and_presets(void)
   g_assert_cmpstr(graft_catalogue_recommend(0, 0)->title, ==, "Stable Diffusion 1.5");
   g_assert_cmpstr(graft_catalogue_recommend(0, 4000 * GRAFT_MIB)->title, ==,
                   "FLUX.2 Klein 4B base");
+  g_assert_cmpstr(graft_catalogue_recommend(GRAFT_OFFER_ACTS, 0)->title, ==, "DreamZero AgiBot");
+  g_assert_true(g_str_has_prefix(graft_catalogue_recommend(GRAFT_OFFER_MOVES, 0)->title, "Wan"));
   g_assert_true(graft_catalogue_recommend(GRAFT_OFFER_EDITS, 0)->flags & GRAFT_OFFER_EDITS);
 }
 
@@ -52,7 +54,8 @@ test_the_catalogue(void)
   press("Distilled and Less Common Models");
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
     for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
-      see(offer->id);
+      if (!(offer->flags & GRAFT_OFFER_ACTS))
+        see(offer->id);
   g_assert_true(screen_says("a poor base"));
 
   /* A model's preset applies before any of its files has come. */
