@@ -87,12 +87,12 @@ test_the_catalogue(void)
 static void
 assert_offered(const char *const *heeded, const char *const *ignored)
 {
-  settled_draft();
+  g_assert_cmpstr(graft_draft_problem(settled_draft(), "model"), ==, NULL);
   act("wizard", "wizard.all-options");
   for (; *heeded != NULL; heeded++)
     g_assert_true(gtk_widget_is_sensitive(see(*heeded)));
   for (; *ignored != NULL; ignored++)
-    g_assert_false(gtk_widget_is_sensitive(see(*ignored)));
+    g_assert_cmpstr(gtk_widget_is_sensitive(see(*ignored)) ? *ignored : NULL, ==, NULL);
   g_assert_true(screen_says("does not use this") && screen_says("Files that each drawing"));
   gtk_window_close(GTK_WINDOW(see("sheet")));
 }
