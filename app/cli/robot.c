@@ -108,7 +108,7 @@ print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptio
                           _("Top right")};
 
   putchar('\n');
-  for (int c = 0; robot->cameras[c] != NULL; c++) {
+  for (int c = 0; c < GRAFT_MAX_CAMERAS && robot->cameras[c] != NULL; c++) {
     printf("%s: %d×%d", places[c], robot->view_sizes[c].width, robot->view_sizes[c].height);
     print_line(", ", robot->cameras[c]);
   }
