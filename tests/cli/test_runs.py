@@ -103,6 +103,7 @@ def test_the_run_folder(run, tmp_path):
     # What the model's files, the machine or another option decide stays on auto.
     left = re.findall(r"(.*)=auto\n", (folder / "preset.graft").read_text())
     of_the_model = {"clip-skip", "prediction", "zero-snr", "timesteps", "dynamic-shift", "shift"}
+    of_the_model |= {"frames", "frame-rate", "relative-actions", "rollouts"}  # which it lacks
     following = {"class-count", "masked-loss", "conv-rank", "conv-alpha", "lokr-factor"}
     following |= {"text-encoder-rate", "text-encoder-decay", "prodigy-beta3"}
     assert set(left) == of_the_model | following | {"distilled", "layout", "vram", "ram"}
