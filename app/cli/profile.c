@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 typedef struct {
-  GraftOp op;
+  int kind;
   gboolean backward;
   GraftCost cost;
 } Row;
@@ -24,10 +24,10 @@ list_rows(const GraftProfile *profile)
 {
   GArray *rows = g_array_new(FALSE, FALSE, sizeof(Row));
 
-  for (GraftOp op = 0; op < GRAFT_N_OPS; op++)
+  for (int kind = 0; kind < GRAFT_PROFILE_KINDS; kind++)
     for (int backward = 0; backward < 2; backward++)
-      if (profile->costs[op][backward].calls > 0)
-        g_array_append_vals(rows, &(Row){op, backward, profile->costs[op][backward]}, 1);
+      if (profile->costs[kind][backward].calls > 0)
+        g_array_append_vals(rows, &(Row){kind, backward, profile->costs[kind][backward]}, 1);
   g_array_sort(rows, compare_rows);
   return rows;
 }
@@ -42,7 +42,7 @@ profile_to_json(const GraftProfile *profile)
     const Row *row = &g_array_index(rows, Row, i);
 
     json_array_append_new(
-      list, json_pack("{s:s, s:b, s:I, s:f, s:I, s:o}", "operation", graft_op_name(row->op),
+      list, json_pack("{s:s, s:b, s:I, s:f, s:I, s:o}", "operation", graft_profile_name(row->kind),
                       "backward", row->backward, "calls", (json_int_t) row->cost.calls, "flops",
                       row->cost.flops, "bytes", (json_int_t) row->cost.bytes, "seconds",
                       row->cost.seconds > 0 ? json_real(row->cost.seconds) : json_null()));
@@ -67,7 +67,7 @@ print_profile(const GraftProfile *profile)
     const Row *row = &g_array_index(rows, Row, i);
     GraftCost cost = row->cost;
 
-    printf("%-18s%-10s%10" G_GUINT64_FORMAT "%10.1f%10.2f", graft_op_name(row->op),
+    printf("%-18s%-10s%10" G_GUINT64_FORMAT "%10.1f%10.2f", graft_profile_name(row->kind),
            row->backward ? "backward" : "forward", cost.calls, cost.flops / 1e9, cost.bytes / 1e9);
     if (cost.seconds > 0)
       printf("%10.3f%7.1f%10.1f%8.1f", cost.seconds, 100 * cost.seconds / total,

@@ -255,7 +255,7 @@ count_operations(const GraftPipeline *pipeline)
         (hardest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops(hardest->graph)))
       hardest = plan;
   if (hardest != NULL)
-    graft_profile_count(&profile, hardest);
+    graft_profile_count(&profile, pipeline->device->backend, hardest);
   return profile;
 }
 

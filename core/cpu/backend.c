@@ -8,6 +8,8 @@
 
 #include <sys/mman.h>
 
+#define KERNELS_VERSION 2 /* is raised whenever they come to round otherwise */
+
 typedef struct {
   GraftBackend parent;
   const GraftCpuKernel *const *kernels;
@@ -189,8 +191,8 @@ graft_cpu_backend_new(int threads)
   self->multiplies_bf16 = g_str_equal(kernels, "avx512") && graft_onednn_multiplies_bf16();
   self->threads = threads > 0 ? threads : graft_host_processors();
   self->parent = (GraftBackend){
-    .identity = g_strdup_printf("Graft %s, cpu, %s, %d threads, %s", GRAFT_VERSION, kernels,
-                                self->threads, onednn),
+    .identity = g_strdup_printf("Graft %s, cpu, %s kernels %d, %d threads, %s", GRAFT_VERSION,
+                                kernels, KERNELS_VERSION, self->threads, onednn),
     .free = cpu_free,
     .scratch_size = cpu_scratch_size,
     .allocate = cpu_allocate,

@@ -121,7 +121,7 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
   GraftSite sites[GRAFT_MAX_PIECES];
   GraftAttachments attached[GRAFT_MAX_PIECES];
   GraftTensor *weights[GRAFT_MAX_PIECES], *biases[GRAFT_MAX_PIECES];
-  gboolean stacks = names[0] != NULL && names[1] != NULL;
+  gboolean stacks = !scope.keeps_weights_apart && names[0] != NULL && names[1] != NULL;
   int count = 0;
 
   for (; count < GRAFT_MAX_PIECES && names[count] != NULL; count++) {

@@ -15,9 +15,10 @@ typedef struct {
   const GraftLora *lora; /* or NULL */
   GPtrArray *survey;     /* if not NULL, collects a GraftLayer for each that is recorded */
   GraftFrozenLoras frozen;
-  GraftDataType assumed;       /* the type of the weights when only planning */
-  GraftConversion *conversion; /* NULL if all weights stay as they are stored */
-  GraftTensor *dropout_key;    /* NULL unless the LoRA's dropout applies */
+  GraftDataType assumed;        /* the type of the weights when only planning */
+  GraftConversion *conversion;  /* NULL if all weights stay as they are stored */
+  gboolean keeps_weights_apart; /* graft_linears() stacks none */
+  GraftTensor *dropout_key;     /* NULL unless the LoRA's dropout applies */
 } GraftScope;
 
 GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2, 3);

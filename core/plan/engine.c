@@ -119,23 +119,6 @@ graft_engine_set_profile(GraftEngine *engine, GraftProfile *profile)
   engine->profile = profile;
 }
 
-/* Copies that the operation waits for are no part of its time. */
-static gboolean
-compute_timed(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction,
-              GError **error)
-{
-  if (!engine->backend->wait(engine->backend, error))
-    return FALSE;
-
-  gint64 started = g_get_monotonic_time();
-  compute(engine, plan, instruction);
-  if (!engine->backend->wait(engine->backend, error))
-    return FALSE;
-  graft_profile_add(engine->profile, instruction->node,
-                    (double) MAX(g_get_monotonic_time() - started, 1) / G_USEC_PER_SEC);
-  return TRUE;
-}
-
 static void
 move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction)
 {
@@ -162,6 +145,23 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
   }
 }
 
+/* Copies that the work waits for are no part of its time. */
+static gboolean
+work_timed(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction,
+           GError **error)
+{
+  if (!engine->backend->wait(engine->backend, error))
+    return FALSE;
+
+  gint64 started = g_get_monotonic_time();
+  (instruction->action == GRAFT_COMPUTE ? compute : move)(engine, plan, instruction);
+  if (!engine->backend->wait(engine->backend, error))
+    return FALSE;
+  graft_profile_add(engine->profile, engine->backend, plan, instruction,
+                    (double) MAX(g_get_monotonic_time() - started, 1) / G_USEC_PER_SEC);
+  return TRUE;
+}
+
 /* Copies that a plan has left on their way must end before another takes their memory. */
 static void
 join_lanes(const GraftEngine *engine)
@@ -185,8 +185,9 @@ execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancella
       join_lanes(engine);
       return FALSE;
     }
-    if (instruction->action == GRAFT_COMPUTE && engine->profile != NULL) {
-      if (!compute_timed(engine, plan, instruction, error))
+    if (engine->profile != NULL &&
+        (instruction->action == GRAFT_COMPUTE || instruction->action == GRAFT_UNPACK)) {
+      if (!work_timed(engine, plan, instruction, error))
         return FALSE;
       continue;
     }

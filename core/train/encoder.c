@@ -32,7 +32,11 @@ identify(GraftEncoder *self, Cache *cache, GraftPartKind first, GraftPartKind la
 {
   const GraftModel *model = self->pipeline->model;
 
-  cache->encoder = graft_digest_add_text((GraftDigest){0}, self->pipeline->device->identity);
+  const GraftDevice *device = self->pipeline->device;
+
+  /* Not the device's whole identity: encoders never multiply in 8 bits. */
+  cache->encoder = graft_digest_add_text((GraftDigest){0}, device->backend->identity);
+  cache->encoder = graft_digest_add_text(cache->encoder, graft_type_name(device->precision));
   cache->encoder = graft_digest_add_text(cache->encoder, model->name);
   if (first == GRAFT_PART_TEXT_ENCODER)
     cache->encoder = graft_digest_add(cache->encoder, &model->tuning.clip_skip, sizeof(int));

@@ -68,6 +68,7 @@ scope_of(const GraftPipeline *pipeline, GraftPartKind part, GraftGraph *graph)
   GraftScope scope = graft_model_scope(pipeline->model, part, graph, pipeline->lora);
 
   scope.frozen = pipeline->frozen;
+  scope.keeps_weights_apart = pipeline->keeps_weights_apart;
   if (pipeline->lora != NULL && pipeline->lora->dropout > 0)
     scope.dropout_key = graft_graph_find_port(graph, "dropout");
   return scope;

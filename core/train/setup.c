@@ -67,6 +67,12 @@ graft_options_can_sample(const GraftOptions *options)
          options->sample_steps != 0 && options->sample_every > 0;
 }
 
+static gboolean
+has_dora(const GraftLora *lora)
+{
+  return lora != NULL && lora->has_magnitudes;
+}
+
 static void
 make_pipelines(GraftSetup *setup)
 {
@@ -75,6 +81,8 @@ make_pipelines(GraftSetup *setup)
   setup->pipeline =
     graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){0});
   setup->pipeline->frozen = (GraftFrozenLoras){{extras->carried, extras->training}};
+  setup->pipeline->keeps_weights_apart =
+    has_dora(extras->carried) || has_dora(extras->training) || has_dora(extras->preview);
   setup->pipeline->trains_text = setup->options->train_text_encoder;
   setup->pipeline->is_masked =
     setup->options->masking == GRAFT_MASKING_ON || setup->options->masking == GRAFT_MASKING_ALPHA;

@@ -134,12 +134,17 @@ class Contest:
         ours = self.graft(
             "several", f"--steps={count}", f"--sample-steps={count}", f"--sample-prompt={PROMPT}"
         )
-        theirs = self.pytorch("channels-last", f"--pictures={count}", f"--sample-steps={count}")
-        if theirs is None:
+        more = (f"--pictures={count}", f"--sample-steps={count}")
+        theirs = [run for mode in ("eager", "channels-last") if (run := self.pytorch(mode, *more))]
+        if not theirs:
             sys.exit("PyTorch failed to encode and sample.")
         for title, a, b in [
-            ("Encoding a picture", ours.encoding(count), theirs.encoding(count)),
-            ("A step of sampling", ours.sampling(), theirs.sampling()),
+            (
+                "Encoding a picture",
+                ours.encoding(count),
+                min(run.encoding(count) for run in theirs),
+            ),
+            ("A step of sampling", ours.sampling(), min(run.sampling() for run in theirs)),
         ]:
             print(f"{title}: Graft {a:.2f} s, PyTorch {b:.2f} s, {b / a:.2f}x")
 

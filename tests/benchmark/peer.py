@@ -39,6 +39,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     workload, on_card = WORKLOADS[arguments.workload], arguments.device != "cpu"
+    torch.backends.cudnn.benchmark = True
     dtype = torch.bfloat16 if on_card else torch.float32
     is_plain = arguments.mode == "eager" or workload.part != "unet"
     layout = torch.contiguous_format if is_plain else torch.channels_last
