@@ -12,7 +12,7 @@ static const char usual_training[] =
   "guidance_loss_target=* switch_boundary_every=* num_train_timesteps=1000 timestep_type=* "
   "bypass_guidance_embedding=* text_encoder_lr=*";
 
-static const char usual_dataset[] = "type=image buckets=true scale=1 network_weight=1 num_frames=1 "
+static const char usual_dataset[] = "type=image buckets=true scale=1 network_weight=1 "
                                     "shrink_video_to_frames=* fps=* do_i2v=* "
                                     "mask_min_value=* full_size_control_images=true";
 
@@ -54,7 +54,7 @@ carry_model(GraftSection model)
   kind = graft_take_text(model, "arch", kind);
 
   gboolean is_flow = !graft_is_among(kind, "sd1* sd2* sdxl* v2 xl ssd vega");
-  if (is_flow && !graft_is_among(kind, "flux2* zimage* qwen_image*"))
+  if (is_flow && !graft_is_among(kind, "flux2* zimage* qwen_image* wan21*"))
     graft_note_other_model(model.importer, kind);
   if (graft_take_flag(model, "is_v_pred", FALSE))
     graft_carry(model.importer, "prediction", "velocity");
@@ -140,6 +140,22 @@ take_references(GraftSection dataset)
   return graft_importer_text(dataset.importer, json_array_get(folders, 0));
 }
 
+/* Unless told otherwise, ai-toolkit spreads so many frames over the whole of a video. */
+static void
+carry_frames(GraftSection dataset)
+{
+  GraftImporter *importer = dataset.importer;
+  double frames = graft_take_number(dataset, "num_frames", 1);
+
+  if (frames <= 1)
+    return;
+  graft_carry_shared(importer, "frames", graft_format_double(frames).text);
+  if (graft_take_flag(dataset, "shrink_video_to_frames", TRUE))
+    graft_note_replaced(importer, "shrink_video_to_frames", "clip-window=random");
+  else
+    graft_carry_shared(importer, "frame-rate", graft_take_text(dataset, "fps", NULL));
+}
+
 static void
 carry_dataset(GraftSection dataset, const char *trigger)
 {
@@ -172,6 +188,8 @@ carry_dataset(GraftSection dataset, const char *trigger)
   graft_importer_add_sides(importer, &folder.resolutions,
                            graft_take_text(dataset, "resolution", "512"));
   graft_importer_add_folder(importer, &folder);
+
+  carry_frames(dataset);
 
   gboolean by_alpha = graft_take_flag(dataset, "alpha_mask", FALSE);
   if (by_alpha || folder.masks != NULL) {

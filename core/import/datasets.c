@@ -1,5 +1,6 @@
 /* The dataset files of sd-scripts and musubi-tuner. A setting passes down from the training
  * arguments through [general] and [[datasets]] to [[datasets.subsets]]. */
+#include "base/format.h"
 #include "dataset/dataset.h"
 #include "import/importer.h"
 
@@ -84,13 +85,45 @@ carry_treatment(GraftSection subset)
   }
 }
 
+/* musubi-tuner cuts each video at every one of these lengths, and Graft at the longest that fits.
+ */
+static void
+carry_clips(GraftSection subset)
+{
+  GraftImporter *importer = subset.importer;
+  json_t *lengths = graft_take_list(subset, "target_frames");
+  const char *cutting = graft_take_text(subset, "frame_extraction", "head");
+  double most = 0;
+
+  for (gsize i = 0; i < json_array_size(lengths); i++)
+    most = fmax(most, json_number_value(json_array_get(lengths, i)));
+  if (most == 0)
+    return;
+  graft_carry_shared(importer, "frames", graft_format_double(most).text);
+  graft_carry_shared(importer, "frame-buckets", graft_importer_text(importer, lengths));
+  graft_carry_shared(importer, "retime",
+                     graft_take_number(subset, "source_fps", 0) > 0 ? "on" : "off");
+  if (g_str_equal(cutting, "head"))
+    graft_carry_shared(importer, "clip-window", "start");
+  else
+    graft_note_replaced(importer, cutting, "clip-window=random");
+  if (json_array_size(lengths) > 1)
+    graft_note_changed(
+      importer,
+      _("Each video is trained at one length: the longest of target_frames that it fills."));
+}
+
 static const char *
 take_images(GraftSection subset)
 {
   const char *list = graft_take_text(subset, "image_jsonl_file", NULL);
 
+  for (const char *const *key = GRAFT_STRINGS("image_dir", "image_directory", "video_directory");
+       list == NULL && *key != NULL; key++)
+    if (json_object_get(subset.object, *key) != NULL)
+      return graft_take_text(subset, *key, NULL);
   if (list == NULL)
-    return graft_take_text(subset, "image_dir", graft_take_text(subset, "image_directory", NULL));
+    return NULL;
 
   g_autofree char *slashed = g_strdelimit(g_strdup(list), "\\", '/');
   graft_note_changed(
@@ -203,6 +236,7 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
   else
     graft_importer_add_folder(importer, &folder);
   carry_treatment(subset);
+  carry_clips(subset);
   note_rest(subset);
 }
 

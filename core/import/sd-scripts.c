@@ -16,7 +16,7 @@ static const char unneeded[] =
   "lowram *blocks_to_swap cpu_offload_checkpointing *_data_loader_* num_cpu_threads_per_process "
   "gpu_ids main_process_port dynamo_* *compile* vae_batch_size *no_half_vae full_[fb][pf]16 log* "
   "wandb_* save_state* sample_sampler sample_at_first *_bucket_reso bucket_reso_steps fp8_llm "
-  "fp8_vl fp8_text_encoder fp8_scaled model_version use_pinned_memory_for_block_swap";
+  "fp8_t5 fp8_vl fp8_text_encoder fp8_scaled model_version use_pinned_memory_for_block_swap";
 
 /* As these trainers do, except for the tables of a dataset. */
 static void
@@ -209,7 +209,7 @@ carry_prompt_flag(GraftImporter *importer, const char *flag, double size[2], GSt
                        : *name == 's' ? "sample-steps"
                                       : "guidance",
                        value);
-  else if (g_str_equal(name, "ci"))
+  else if (graft_is_among(name, "ci i"))
     g_string_append_printf(references, "%s\n", graft_importer_path(importer, value));
   else
     graft_note_lacking((GraftSection){importer, NULL, "sample_prompts --"}, name, value);
@@ -301,7 +301,10 @@ tell_model(GraftSection arguments, const char *script)
 {
   const char *module = graft_json_get_string(arguments.object, "network_module");
   g_autofree char *names = g_strconcat(script, " ", module, NULL);
-  gboolean is_known = graft_is_among(names, "*flux_2* *zimage* *qwen_image*");
+  gboolean is_known =
+    graft_is_among(names, "*flux_2* *zimage* *qwen_image*") ||
+    (graft_is_among(names, "*wan*") &&
+     graft_is_among(graft_take_text(arguments, "task", "t2v-14B"), "t2v-1.3B ?2?-14B"));
   gboolean is_other =
     !is_known &&
     graft_is_among(names, "*flux* *sd3* *lumina* *hunyuan* *anima* *wan* hv_* *framepack* fpack*");
@@ -322,6 +325,8 @@ carry_training(GraftSection arguments, const char *script)
     {"dit", "model", NULL},
     {"vae", "vae", NULL},
     {"text_encoder", "text-encoder", NULL},
+    {"t5", "text-encoder", NULL},
+    {"clip", "image-encoder", NULL},
     {"network_weights", "init-lora", NULL},
     {"base_weights", "training-adapter", NULL},
     {"output_dir", "output", NULL},

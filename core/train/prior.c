@@ -32,6 +32,11 @@ graft_prior_plan(GraftSetup *setup, GError **error)
 {
   if (!has_work(setup))
     return TRUE;
+  if (graft_model_has_opening(setup->model))
+    return graft_refuse(error,
+                        _("%s cannot draw class pictures from a prompt alone. Give enough of them "
+                          "in --class-images."),
+                        setup->model->title);
 
   GraftOptions options = drawing_options(setup);
   GraftCanvas canvas = canvas_for(setup);

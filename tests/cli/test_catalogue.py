@@ -6,6 +6,7 @@ import pytest
 
 from harness import ROOT, report
 from test_full_size import assemble
+from test_wan import published
 
 GIB = 2**30
 DRIVER_GIB = 0.75
@@ -22,6 +23,9 @@ PLANS = {
     "Stable Diffusion 1.5": ("sd15", {}),
     "Stable Diffusion 2.1 base": ("sd21", {"resolution": 512}),
     "Stable Diffusion 2.1": ("sd21", {}),
+    "Wan 2.1 1.3B": ("wan-1.3b", {"rank": 32}),
+    "Wan 2.1 14B": ("wan-14b", {"rank": 32}),
+    "Wan 2.1 I2V 14B": ("wan-i2v-14b", {"rank": 32}),
 }
 SAME_SHAPE = {
     "FLUX.2 Klein 4B": "FLUX.2 Klein 4B base",
@@ -33,7 +37,7 @@ SAME_SHAPE = {
 def offers():
     """For each title, the GiB of RAM, of graphics memory, and of that when offloading."""
     sources = "".join(path.read_text() for path in ROOT.glob("core/models/*/family.c"))
-    tables = "".join(re.findall(r"GraftOffer offers\[\] = \{(.*?)\{0\}", sources, re.S))
+    tables = "".join(re.findall(r"GraftOffer \w*offers\[\] = \{(.*?)\{0\}", sources, re.S))
     rows = re.findall(r'\{"[^"]+",\s+"([^"]+)".*?([\d.]+),\s+([\d.]+),\s+([\d.]+)\}', tables, re.S)
     return {title: [float(size) for size in sizes] for title, *sizes in rows}
 
@@ -52,7 +56,8 @@ def test_every_offer_is_planned_and_documented():
 def test_an_offer_needs_what_it_says(shared, title):
     name, options = PLANS[title]
     ram, whole, least = offers()[title]
-    options = options | {"model": assemble(shared, name), "ram": 500}
+    folder = published(name)[0] if name.startswith("wan") else assemble(shared, name)
+    options = options | {"model": folder, "ram": 500}
 
     def plan(**more):
         return report("plan", ROOT / "data" / "presets" / "person.graft", **options, **more)

@@ -437,3 +437,29 @@ def test_the_table_of_flags_is_true():
             assert after["options"] == before["options"] and flag in notes(after), flag
         else:
             assert after["options"][option] != before["options"][option], flag
+
+
+def test_wan_from_musubi_tuner():
+    Path("data.toml").write_text(
+        '[[datasets]]\nvideo_directory = "/clips"\nresolution = [832, 480]\n'
+        "target_frames = [17, 49]\nenable_bucket = true\n"
+    )
+    line = "accelerate launch wan_train_network.py --dit /m/wan.safetensors --t5 /m/t5.safetensors "
+    line += "--clip /m/clip.safetensors --network_module networks.lora_wan "
+    line += "--dataset_config data.toml --timestep_sampling shift --discrete_flow_shift 3 --task "
+    Path("settings").write_text(line + "i2v-14B")
+    values = """images=/clips; frames=49; frame-buckets=17, 49; clip-window=start; retime=off;
+        text-encoder=/m/t5.safetensors; image-encoder=/m/clip.safetensors; shift=3"""
+    result = check(Path("settings"), "musubi-tuner", values, "target_frames")
+    assert "wan_train_network" not in notes(result)
+    assert "wan_train_network" in notes(from_text(line + "i2v-A14B"))
+
+
+def test_wan_from_ai_toolkit():
+    job = "config:\n  process:\n    - model: {arch: wan21}\n      datasets:\n"
+    job += (
+        "        - {folder_path: /clips, num_frames: 41, shrink_video_to_frames: false, fps: 12}\n"
+    )
+    result = from_text("job: extension\n" + job)
+    assert (result["options"]["frames"], result["options"]["frame-rate"]) == ("41", "12")
+    assert "wan21" not in notes(result)

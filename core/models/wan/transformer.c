@@ -119,24 +119,30 @@ graft_wan_block_vectors(GraftScope scope, GraftWanTime time)
   return add_table(scope, time.vectors, 6);
 }
 
-/* The norm spans all heads. */
-static GraftTensor *
-normed(const GraftWanTransformer *self, GraftScope attention, const char *layer, const char *norm,
-       GraftTensor *x)
-{
-  x = graft_linear(graft_in(attention, "%s", layer), x, self->width);
-  return graft_rms_norm(graft_in(attention, "%s", norm), x, self->epsilon);
-}
-
+/* The norms of queries and keys span all heads. */
 void
 graft_wan_project(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x,
                   GraftTensor *angles, GraftTensor *qkv[3])
 {
   GraftScope attention = graft_in(scope, "attn1");
 
-  qkv[0] = graft_op_rotate(normed(self, attention, "to_q", "norm_q", x), angles, FALSE);
-  qkv[1] = graft_op_rotate(normed(self, attention, "to_k", "norm_k", x), angles, FALSE);
-  qkv[2] = graft_linear(graft_in(attention, "to_v"), x, self->width);
+  graft_linears(attention, GRAFT_STRINGS("to_q", "to_k", "to_v"), x, self->width, TRUE, qkv);
+  for (int i = 0; i < 2; i++) {
+    qkv[i] = graft_rms_norm(graft_in(attention, "norm_%c", "qk"[i]), qkv[i], self->epsilon);
+    qkv[i] = graft_op_rotate(qkv[i], angles, FALSE);
+  }
+}
+
+/* @layers make the keys and the values, and @norm is the keys'. */
+static GraftTensor *
+attend_to(const GraftWanTransformer *self, GraftScope attention, const char *const *layers,
+          const char *norm, GraftTensor *q, GraftTensor *rows)
+{
+  GraftTensor *kv[2];
+
+  graft_linears(attention, layers, rows, self->width, TRUE, kv);
+  kv[0] = graft_rms_norm(graft_in(attention, "%s", norm), kv[0], self->epsilon);
+  return graft_op_attention(q, kv[0], kv[1], self->heads, (GraftSight){0});
 }
 
 /* The text's padding is attended too. */
@@ -146,16 +152,13 @@ graft_wan_attend_context(const GraftWanTransformer *self, GraftScope scope, Graf
 {
   GraftScope attention = graft_in(scope, "attn2");
   GraftTensor *h = graft_layer_norm(graft_in(scope, "norm2"), x, self->epsilon);
-  GraftTensor *q = normed(self, attention, "to_q", "norm_q", h);
-  GraftTensor *k = normed(self, attention, "to_k", "norm_k", context.text);
-  GraftTensor *v = graft_linear(graft_in(attention, "to_v"), context.text, self->width);
+  GraftTensor *q = graft_linear(graft_in(attention, "to_q"), h, self->width);
 
-  h = graft_op_attention(q, k, v, self->heads, (GraftSight){0});
-  if (context.image != NULL) {
-    k = normed(self, attention, "add_k_proj", "norm_added_k", context.image);
-    v = graft_linear(graft_in(attention, "add_v_proj"), context.image, self->width);
-    h = graft_op_add(h, graft_op_attention(q, k, v, self->heads, (GraftSight){0}));
-  }
+  q = graft_rms_norm(graft_in(attention, "norm_q"), q, self->epsilon);
+  h = attend_to(self, attention, GRAFT_STRINGS("to_k", "to_v"), "norm_k", q, context.text);
+  if (context.image != NULL)
+    h = graft_op_add(h, attend_to(self, attention, GRAFT_STRINGS("add_k_proj", "add_v_proj"),
+                                  "norm_added_k", q, context.image));
   return graft_linear_onto(graft_in(attention, "to_out.0"), h, x);
 }
 
