@@ -64,6 +64,14 @@ graft_canvas_refuse_openings(const GraftModel *model, GError **error)
   return graft_refuse(error, _("%s continues one picture. Give --reference once."), model->title);
 }
 
+/* Other programs scale a picture in 8 bits, and so can be given exactly this one. */
+static void
+round_to_levels(float *pixels, gsize count)
+{
+  for (gsize i = 0; i < count; i++)
+    pixels[i] = CLAMP(roundf((pixels[i] + 1) * 127.5F), 0, 255) / 127.5F - 1;
+}
+
 /* The picture decides the clip's proportions, and is scaled to cover it. */
 static gboolean
 add_opening(GraftCanvas *canvas, const GraftOptions *options, const GraftModel *model,
@@ -86,6 +94,7 @@ add_opening(GraftCanvas *canvas, const GraftOptions *options, const GraftModel *
   canvas->opening = g_new(float, 3 * graft_size_pixels(size));
   if (image != NULL) {
     graft_image_crop(image, graft_bucket_crop(image->size, size, NULL), canvas->opening);
+    round_to_levels(canvas->opening, 3 * graft_size_pixels(size));
     return TRUE;
   }
   return graft_picture_load_crop(example->picture,

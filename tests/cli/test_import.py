@@ -448,7 +448,7 @@ def test_wan_from_musubi_tuner():
     line += "--clip /m/clip.safetensors --network_module networks.lora_wan "
     line += "--dataset_config data.toml --timestep_sampling shift --discrete_flow_shift 3 --task "
     Path("settings").write_text(line + "i2v-14B")
-    values = """images=/clips; frames=49; frame-buckets=17, 49; clip-window=start; retime=off;
+    values = """images=/clips; frames=49; frame-buckets=17,49; clip-window=start; retime=off;
         text-encoder=/m/t5.safetensors; image-encoder=/m/clip.safetensors; shift=3"""
     result = check(Path("settings"), "musubi-tuner", values, "target_frames")
     assert "wan_train_network" not in notes(result)

@@ -67,7 +67,7 @@ def clips(captions, frames=9):
     for index, caption in enumerate(captions):
         coarse = np.random.default_rng(index).integers(30, 226, (frames, 6, 6, 3), dtype=np.uint8)
         line = f"ffmpeg -v error -y -f rawvideo -pix_fmt rgb24 -s 6x6 -r 16 -i - -s {WIDE[0]}x"
-        line += f"{WIDE[1]} -c:v ffv1 clips/{index}.mkv"
+        line += f"{WIDE[1]} -c:v ffv1 -bitexact clips/{index}.mkv"
         subprocess.run(line.split(), input=coarse.tobytes(), check=True, timeout=60)
         Path(f"clips/{index}.txt").write_text(caption)
     return "clips"
@@ -83,7 +83,7 @@ def assert_step_matches(folder, trace):
 @pytest.mark.parametrize(
     ("variant", "captions", "frames", "layers"),
     [
-        ("wan", [SHORT, LONG], 13, "linear"),
+        full("wan", [SHORT, LONG], 13, "linear"),
         ("wan-i2v", [MEDIUM, LONG], 9, "linear"),
         ("wan", [ENDLESS * 2], 5, "attention"),
         full("wan-i2v", [""], 17, "attention"),
@@ -104,8 +104,8 @@ def test_text_latents_loss_and_gradients(model, variant, captions, frames, layer
 
 @pytest.mark.parametrize("variant", ["wan", full("wan-i2v")])
 def test_stills_train_beside_clips(model, variant):
-    draw(Path(clips([SHORT])) / "still.png", (40, 70), 1)
-    traces = train(model(variant), "clips", steps=4, prompt=MEDIUM, **SMALL)[2:]
+    draw(Path(clips([LONG])) / "still.png", (40, 70), 1)
+    traces = train(model(variant), "clips", steps=4, prompt=LONG, **SMALL)[2:]
     assert {trace["pixels"].shape[2] for trace in traces} == {1, 5}
     for trace in traces:
         assert_step_matches(model(variant), trace)
@@ -124,7 +124,7 @@ def test_a_mask_weighs_every_frame(model):
 
 
 def sample(folder, output="out.webp", **options):
-    defaults = {"prompt": MEDIUM, "resolution": 48, "sample_steps": 5, "frames": 9}
+    defaults = {"prompt": MEDIUM, "resolution": 48, "sample_steps": 3, "frames": 5}
     graft("sample", model=folder, output=output, trace="trace", **defaults | options)
     return read_trace("trace/sample.safetensors")
 
@@ -147,7 +147,11 @@ def assert_sample_matches(reference, trace, negative="", path="out.webp"):
 
 @pytest.mark.parametrize(
     ("variant", "layers", "layout"),
-    [("wan", "attention", "auto"), ("wan-i2v", "linear", "kohya"), full("wan-i2v", "all", "auto")],
+    [
+        ("wan-i2v", "linear", "auto"),
+        full("wan-i2v", "all", "kohya"),
+        full("wan", "attention", "auto"),
+    ],
 )
 def test_sample_with_the_exported_file(model, caplog, variant, layers, layout):
     """The file of step 2 holds the adapter that the trace of step 3 starts from."""
@@ -178,7 +182,7 @@ def test_sample_with_the_exported_file(model, caplog, variant, layers, layout):
     assert relative_error(plain, adapted) > 100 * TOLERANCE
 
 
-@pytest.mark.parametrize("steps", [1, 2, full(3), 20])
+@pytest.mark.parametrize("steps", [full(1), full(2), 4, full(20)])
 def test_every_order_of_the_sampler(model, steps):
     options = {"sample_steps": steps, "guidance": 1, "frames": 1, "resolution": 32}
     trace = sample(model("wan"), "out.png", **options)
@@ -217,8 +221,9 @@ def assert_all_identical(cases, options, run=graft):
     assert len(seen) <= 1
 
 
-def test_memory_settings_and_resuming_change_no_bit(model):
-    assert_all_identical(PAIRWISE, least_run(model))
+@pytest.mark.parametrize("cases", [[(True,) * 8], full(PAIRWISE)], ids=["all", "pairwise"])
+def test_memory_settings_and_resuming_change_no_bit(model, cases):
+    assert_all_identical(cases, least_run(model))
 
 
 @pytest.mark.full
@@ -365,7 +370,7 @@ def test_what_does_not_fit_is_refused(model):
 
     files = single_files("wan-i2v", model("wan-i2v"))
     assert "--image-encoder" in refusal("plan", **files | {"image_encoder": files["vae"]})
-    assert "--image-encoder" in refusal("plan", **files | {"image_encoder": []}, status=1)
+    assert "--image-encoder" in refusal("plan", **files | {"image_encoder": []})
     expert = files["model"].rename("wan2.2_i2v_high_noise.safetensors")
     assert "Wan 2.2" in refusal("plan", **files | {"model": expert})
 

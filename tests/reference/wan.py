@@ -56,6 +56,10 @@ def randomise(model: Any) -> Any:
             families.damp_fast_sinusoids(tensor)
         elif name.endswith("SelfAttention.q.weight"):  # T5 does not scale its scores
             tensor /= 3
+        elif name.endswith("attn2.norm_q.weight"):
+            # Otherwise 500 equal rows of padding take nearly all attention, and PyTorch's own
+            # gradients are 2e-4 from those that it finds in fp64.
+            tensor *= 2
     return model
 
 

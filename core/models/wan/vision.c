@@ -67,24 +67,35 @@ scale_and_turn(const float *from, gint64 lines, int length, int side, gboolean s
   }
 }
 
+/* Where value @index of [@lines, @length, 3] is in [@length, @lines, 3]. */
+static gint64
+turned(gint64 index, gint64 lines, gint64 length)
+{
+  return (index / 3 % length * lines + index / 3 / length) * 3 + index % 3;
+}
+
 void
 graft_vision_view(const GraftVision *self, const float *pixels, GraftSize size, gboolean smooths,
                   float *view)
 {
   static const float means[] = {0.48145466F, 0.4578275F, 0.40821073F},
                      deviations[] = {0.26862954F, 0.26130258F, 0.27577711F};
-  gsize count = 3UL * size.width * size.height;
-  g_autofree float *levels = g_new0(float, count);
-  g_autofree float *columns = g_new0(float, 3UL * self->side * size.height);
+  int side = self->side;
 
-  for (gsize i = 0; i < count; i++) {
-    float level = (pixels[i] + 1) * 127.5F;
+  /* The order shows in the rounding. Pillow starts with the height if that shrinks far more. */
+  gboolean turns = size.height - side > MAX(2 * (size.width - side), 0);
+  int lines = turns ? size.width : size.height, length = turns ? size.height : size.width;
+  g_autofree float *levels = g_new0(float, 3UL * MAX(lines, side) * MAX(length, side));
+  g_autofree float *halfway = g_new0(float, 3UL * side * lines);
+
+  for (gint64 i = 0; i < 3L * lines * length; i++) {
+    float level = (pixels[turns ? turned(i, lines, length) : i] + 1) * 127.5F;
     levels[i] = smooths ? CLAMP(roundf(level), 0, 255) : level;
   }
-  scale_and_turn(levels, size.height, size.width, self->side, smooths, columns);
-  scale_and_turn(columns, self->side, size.height, self->side, smooths, view);
-  for (int i = 0; i < 3 * self->side * self->side; i++)
-    view[i] = (view[i] / 255 - means[i % 3]) / deviations[i % 3];
+  scale_and_turn(levels, lines, length, side, smooths, halfway);
+  scale_and_turn(halfway, side, lines, side, smooths, levels);
+  for (gint64 i = 0; i < 3L * side * side; i++)
+    view[i] = (levels[turns ? turned(i, side, side) : i] / 255 - means[i % 3]) / deviations[i % 3];
 }
 
 static void
