@@ -304,7 +304,7 @@ tell_model(GraftSection arguments, const char *script)
   gboolean is_known =
     graft_is_among(names, "*flux_2* *zimage* *qwen_image*") ||
     (graft_is_among(names, "*wan*") &&
-     graft_is_among(graft_take_text(arguments, "task", "t2v-14B"), "t2v-1.3B ?2?-14B"));
+     graft_is_among(graft_take_text(arguments, "task", "t2v-14B"), "t2v-1.3B t2[vi]-14B i2v-14B"));
   gboolean is_other =
     !is_known &&
     graft_is_among(names, "*flux* *sd3* *lumina* *hunyuan* *anima* *wan* hv_* *framepack* fpack*");
