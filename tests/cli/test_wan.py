@@ -90,7 +90,7 @@ def assert_step_matches(folder, trace):
     ],
 )
 def test_text_latents_loss_and_gradients(model, variant, captions, frames, layers):
-    options = {"batch_size": len(captions), "frames": frames, "layers": layers, "resolution": 64}
+    options = {"batch_size": len(captions), "frames": frames, "layers": layers, "resolution": 48}
     trace = train(model(variant), clips(captions, frames + 2), **options)[-1]
 
     batch, _, length, height, width = trace["pixels"].shape
