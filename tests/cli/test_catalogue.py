@@ -4,9 +4,10 @@ import re
 
 import pytest
 
+import test_dreamzero
+import test_wan
 from harness import ROOT, report
 from test_full_size import assemble
-from test_wan import published
 
 GIB = 2**30
 DRIVER_GIB = 0.75
@@ -23,6 +24,7 @@ PLANS = {
     "Stable Diffusion 1.5": ("sd15", {}),
     "Stable Diffusion 2.1 base": ("sd21", {"resolution": 512}),
     "Stable Diffusion 2.1": ("sd21", {}),
+    "DreamZero AgiBot": ("dreamzero", {}),
     "Wan 2.1 1.3B": ("wan-1.3b", {"rank": 32}),
     "Wan 2.1 14B": ("wan-14b", {"rank": 32}),
     "Wan 2.1 I2V 14B": ("wan-i2v-14b", {"rank": 32}),
@@ -42,6 +44,12 @@ def offers():
     return {title: [float(size) for size in sizes] for title, *sizes in rows}
 
 
+def configs(shared, name):
+    if name == "dreamzero":
+        return test_dreamzero.published()
+    return test_wan.published(name)[0] if name.startswith("wan") else assemble(shared, name)
+
+
 def test_every_offer_is_planned_and_documented():
     table, page = offers(), (ROOT / "docs" / "window.md").read_text()
     assert table.keys() == PLANS.keys() | SAME_SHAPE.keys()
@@ -56,8 +64,7 @@ def test_every_offer_is_planned_and_documented():
 def test_an_offer_needs_what_it_says(shared, title):
     name, options = PLANS[title]
     ram, whole, least = offers()[title]
-    folder = published(name)[0] if name.startswith("wan") else assemble(shared, name)
-    options = options | {"model": folder, "ram": 500}
+    options = options | {"model": configs(shared, name), "ram": 500}
 
     def plan(**more):
         return report("plan", ROOT / "data" / "presets" / "person.graft", **options, **more)
