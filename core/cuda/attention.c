@@ -124,7 +124,7 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
   a.scale = self->scale;
   g_snprintf(name, sizeof name, "flash_%s_%d_%s", graft_type_name(self->q.type), flash_size(self),
              pass);
-  graft_card_launch(self->job->card, name,
+  graft_card_launch(self->job->card, self->job->lane, name,
                     (GraftGrid){graft_divide_up(kept, GRAFT_FLASH_ROWS), self->heads, self->batch},
                     GRAFT_FLASH_BLOCK, &a);
 }

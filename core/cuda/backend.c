@@ -105,7 +105,7 @@ static gsize
 cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
   GraftCudaJob job = {NULL, ((const CudaBackend *) backend)->settings, &(GraftCall){.node = node},
-                      node, 0};
+                      .node = node};
 
   routine_of(node)(&job);
   return job.carved;
@@ -116,7 +116,7 @@ cuda_compute(GraftBackend *backend, const GraftCall *call)
 {
   CudaBackend *self = (CudaBackend *) backend;
 
-  routine_of(call->node)(&(GraftCudaJob){self->card, self->settings, call, call->node, 0});
+  routine_of(call->node)(&(GraftCudaJob){self->card, self->settings, call, .node = call->node});
 }
 
 gboolean
@@ -160,9 +160,10 @@ cuda_must_unpack(const GraftTensor *weight)
 /* For @count elements of @weight. A convolution's become [out, taps, in], so that its products take
  * whole packs. */
 static void
-unpack_some(CudaBackend *self, guint64 to, guint64 from, const GraftTensor *weight, gint64 count)
+unpack_some(CudaBackend *self, GraftLane lane, guint64 to, guint64 from, const GraftTensor *weight,
+            gint64 count)
 {
-  GraftCudaJob job = {.card = self->card, .settings = self->settings};
+  GraftCudaJob job = {.card = self->card, .settings = self->settings, .lane = lane};
   GraftView stored = view_of(&job, from, weight->type, count),
             ready = view_of(&job, to, graft_working_type(weight), count);
   GraftUnpackArguments packed = graft_cuda_describe_packed(weight, from);
@@ -182,10 +183,10 @@ unpack_some(CudaBackend *self, guint64 to, guint64 from, const GraftTensor *weig
 }
 
 static void
-cuda_unpack(GraftBackend *backend, GraftDeviceAddress to, GraftDeviceAddress from,
+cuda_unpack(GraftBackend *backend, GraftLane lane, GraftDeviceAddress to, GraftDeviceAddress from,
             const GraftTensor *weight)
 {
-  unpack_some((CudaBackend *) backend, to.value, from.value, weight, graft_elements(weight));
+  unpack_some((CudaBackend *) backend, lane, to.value, from.value, weight, graft_elements(weight));
 }
 
 static void
@@ -211,7 +212,7 @@ cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weig
     graft_card_upload(card, graft_card_landing(card),
                       (const char *) weight->stored + graft_type_bytes(weight->type, first),
                       graft_type_bytes(weight->type, part));
-    unpack_some((CudaBackend *) backend,
+    unpack_some((CudaBackend *) backend, GRAFT_LANE_COMPUTE,
                 to.value + first * graft_type_size(graft_working_type(weight)),
                 graft_card_landing(card), weight, part);
   }

@@ -461,14 +461,14 @@ check_size(GraftCard *card, gint64 size)
 }
 
 void
-graft_card_launch(GraftCard *card, const char *kernel, GraftGrid grid, int threads,
+graft_card_launch(GraftCard *card, GraftLane lane, const char *kernel, GraftGrid grid, int threads,
                   const void *arguments)
 {
   if (check_size(card, grid.x))
     check_driver(card, kernel,
-                 card->api.cuLaunchKernel(
-                   g_hash_table_lookup(card->kernels, kernel), grid.x, grid.y, grid.z, threads, 1,
-                   1, 0, card->streams[GRAFT_LANE_COMPUTE], (void *[]){(void *) arguments}, NULL));
+                 card->api.cuLaunchKernel(g_hash_table_lookup(card->kernels, kernel), grid.x,
+                                          grid.y, grid.z, threads, 1, 1, 0, card->streams[lane],
+                                          (void *[]){(void *) arguments}, NULL));
 }
 
 static unsigned

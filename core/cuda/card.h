@@ -50,8 +50,8 @@ typedef struct {
   gint64 x, y, z;
 } GraftGrid;
 
-void graft_card_launch(GraftCard *card, const char *kernel, GraftGrid grid, int threads,
-                       const void *arguments);
+void graft_card_launch(GraftCard *card, GraftLane lane, const char *kernel, GraftGrid grid,
+                       int threads, const void *arguments);
 
 typedef struct {
   GraftView matrix; /* row-major */

@@ -13,6 +13,7 @@ typedef struct {
   const GraftCall *call;
   const GraftNode *node;
   gsize carved;
+  GraftLane lane; /* of its kernels; products are always on the computing lane */
 } GraftCudaJob;
 
 typedef void GraftCudaRoutine(GraftCudaJob *job);
@@ -147,12 +148,12 @@ grid_of_warps(gint64 warps)
   return grid_of_threads(32 * warps);
 }
 
-#define GRAFT_CUDA_LAUNCHER(name, Kind)                                       \
-  static inline void launch_##name(const GraftCudaJob *job, GraftGrid grid,   \
-                                   const Graft##Kind##Arguments *arguments)   \
-  {                                                                           \
-    if (job->card != NULL)                                                    \
-      graft_card_launch(job->card, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
+#define GRAFT_CUDA_LAUNCHER(name, Kind)                                                  \
+  static inline void launch_##name(const GraftCudaJob *job, GraftGrid grid,              \
+                                   const Graft##Kind##Arguments *arguments)              \
+  {                                                                                      \
+    if (job->card != NULL)                                                               \
+      graft_card_launch(job->card, job->lane, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
   }
 
 GRAFT_CUDA_KERNELS(GRAFT_CUDA_LAUNCHER)

@@ -25,6 +25,7 @@ typedef enum {
   GRAFT_LANE_COMPUTE,
   GRAFT_LANE_WEIGHTS,
   GRAFT_LANE_ACTIVATIONS,
+  GRAFT_LANE_UNPACKING,
   GRAFT_N_LANES,
 } GraftLane;
 
@@ -86,11 +87,12 @@ struct GraftBackend {
 
   /* Optional: what place() does, for a weight that is on the device as it is stored. */
   gboolean (*must_unpack)(const GraftTensor *weight);
-  void (*unpack)(GraftBackend *self, GraftDeviceAddress to, GraftDeviceAddress from,
+  void (*unpack)(GraftBackend *self, GraftLane lane, GraftDeviceAddress to, GraftDeviceAddress from,
                  const GraftTensor *weight);
 
   /* Optional. A recording queues all that was done between its begin and end, at the cost of one
-   * call. Either may decline, which is no failure. */
+   * call. Another lane takes part once it awaits a mark made meanwhile, and must be awaited in
+   * turn. Either may decline, which is no failure. */
   gboolean (*begin_recording)(GraftBackend *self);
   GraftRecording *(*end_recording)(GraftBackend *self);
   void (*replay)(GraftBackend *self, GraftRecording *recording);

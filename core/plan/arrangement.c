@@ -64,6 +64,7 @@ take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *en
 /* The most that one operation fetches, that one block fetches, and that one operation unpacks. */
 typedef struct {
   gsize operation, block, unpacked;
+  gboolean unpacks_from_home;
 } Traffic;
 
 static Traffic
@@ -90,15 +91,17 @@ measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n
         home = home != NULL ? home : graft_residence_find(residence, weight);
         fetched += home == NULL ? graft_align(graft_bytes(weight)) : 0;
         if (!graft_reads_packed(node, i) &&
-            (home != NULL ? home->packed : graft_must_unpack(self->backend, weight)))
+            (home != NULL ? home->packed : graft_must_unpack(self->backend, weight))) {
           unpacked += graft_align(graft_working_bytes(weight));
+          most.unpacks_from_home |= home != NULL;
+        }
       }
       block = fetched + (n > 0 && node->block != 0 &&
                              node->block == ((GraftNode *) nodes->pdata[n - 1])->block
                            ? block
                            : 0);
       most = (Traffic){MAX(most.operation, fetched), MAX(most.block, block),
-                       MAX(most.unpacked, unpacked)};
+                       MAX(most.unpacked, unpacked), most.unpacks_from_home};
     }
   }
   return most;
@@ -149,6 +152,21 @@ arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries
   }
   stage->unpacked = traffic.unpacked;
   stage->pageable = self->backend->pin != NULL ? stage->streamed : 0;
+}
+
+/* A second area for unpacking comes last, out of the @room that nothing else wants. Only the
+ * denoiser gets one: another stage's would reach further into the denoiser's weights. */
+static void
+add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entries, gsize room)
+{
+  GraftStageMemory *stage = &self->stages[GRAFT_STAGE_DENOISING];
+
+  stage->alternates =
+    stage->unpacked > 0 && graft_stage_size(stage) + stage->unpacked <= room &&
+    measure_traffic(self, entries, n_entries, GRAFT_STAGE_DENOISING, &stage->residence)
+      .unpacks_from_home;
+  if (stage->alternates)
+    stage->unpacked *= 2;
 }
 
 /* Evenly, as homes are given. Pinned pages cannot be taken back, so an eighth of the @room is left
@@ -231,7 +249,8 @@ graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const G
                   stage == GRAFT_STAGE_DENOISING ? offload.denoiser : streaming, room);
     others = MAX(others, graft_stage_size(&self->stages[stage]));
   }
-  self->total = fixed + others;
+  add_second_area(self, entries, n_entries, room);
+  self->total = fixed + MAX(others, graft_stage_size(&self->stages[GRAFT_STAGE_DENOISING]));
   if (backend->pin != NULL)
     pin_some(self, &weights[GRAFT_STAGE_DENOISING], spare(offload.host_budget, self->stash));
   find_cold(self, spare(offload.host_budget, self->stash + self->pinned.size));
@@ -263,7 +282,9 @@ GraftPlan *
 graft_arrangement_route(const GraftArrangement *arrangement, const GraftEntry *entry)
 {
   const GraftStageMemory *stage = &arrangement->stages[entry->stage];
+  gboolean needed = has_weights(entry->plan->graph);
 
   return graft_plan_route(entry->plan, arrangement->backend, &arrangement->staying,
-                          &stage->residence, has_weights(entry->plan->graph) ? stage->ring : 0);
+                          &stage->residence, needed ? stage->ring : 0,
+                          needed && stage->alternates ? stage->unpacked / 2 : 0);
 }

@@ -41,6 +41,7 @@ typedef struct {
   gsize streamed;              /* bytes of weights without a home */
   gsize pageable, cold;        /* of those: what is not pinned, and what RAM cannot even cache */
   gboolean cramped;            /* the ring is too small to keep the copies ahead */
+  gboolean alternates; /* unpacked is two areas, so that one is filled while the other is read */
 } GraftStageMemory;
 
 typedef struct {

@@ -129,7 +129,7 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
   GraftDeviceAddress address = graft_memory_locate(memory, plan, NULL, index);
 
   if (instruction->action == GRAFT_UNPACK) {
-    backend->unpack(backend, address,
+    backend->unpack(backend, instruction->lane, address,
                     graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]),
                     buffer->tensor);
   } else if (instruction->action == GRAFT_FETCH) {
@@ -203,6 +203,18 @@ execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancella
   return TRUE;
 }
 
+static gboolean
+copies_on_other_lanes(const GraftPlan *plan)
+{
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    GraftLane lane = graft_plan_instruction(plan, time)->lane;
+
+    if (lane == GRAFT_LANE_WEIGHTS || lane == GRAFT_LANE_ACTIVATIONS)
+      return TRUE;
+  }
+  return FALSE;
+}
+
 /* A plan with copies on other lanes is launched piece by piece, so that the host can feed them. */
 static void
 record_programs(GraftEngine *engine)
@@ -213,7 +225,8 @@ record_programs(GraftEngine *engine)
     const GraftEntry *entry = &g_array_index(engine->entries, GraftEntry, i);
     Program *program = g_hash_table_lookup(engine->programs, entry->plan);
 
-    if (entry->repeats && program->plan->n_marks == 0 && backend->begin_recording(backend)) {
+    if (entry->repeats && !copies_on_other_lanes(program->plan) &&
+        backend->begin_recording(backend)) {
       execute(engine, program->plan, NULL, NULL);
       program->recording = backend->end_recording(backend);
     }

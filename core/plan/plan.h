@@ -84,10 +84,12 @@ gsize graft_plan_peak(const GraftPlan *plan); /* what no layout can go below */
 gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **error);
 
 /* route.c: a copy of @plan that fetches the weights that neither residence has through a ring of
- * @ring_size bytes, and unpacks those that need it. Both areas are added to its arena. */
+ * @ring_size bytes, and unpacks those that need it. If @area_size is not 0, operations take turns
+ * at two areas of that size, and a weight with a home is unpacked while the operation before runs.
+ * All of these are added to its arena. */
 GraftPlan *graft_plan_route(const GraftPlan *plan, const GraftBackend *backend,
-                            const GraftResidence *one, const GraftResidence *other,
-                            gsize ring_size);
+                            const GraftResidence *one, const GraftResidence *other, gsize ring_size,
+                            gsize area_size);
 
 /* For the stages. */
 GraftPlan *graft_plan_blank(GraftGraph *graph);

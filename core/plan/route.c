@@ -3,6 +3,10 @@
  * One without a home passes through a ring. Its fetch stands just before its use, but waits only
  * for the last use of what it overwrites. So on the device the copies run as far ahead as the ring
  * has room, and a host that must stage them is held up as late as possible. Nothing is copied back.
+ *
+ * One that is packed is unpacked into an area after the ring, where it lasts for one operation.
+ * Given two areas, such operations take turns at them. A weight with a home is then unpacked on a
+ * lane of its own, from the moment that the operation with the turn before begins.
  */
 #include "plan/plan.h"
 
@@ -19,6 +23,8 @@ typedef struct {
   gsize ring, ring_end, head; /* offsets in the arena */
   GArray *slots;              /* that the ring holds */
   int start, awaited; /* marks of the compute lane: the first, and the last that was waited for */
+  gsize area_size, area; /* 0 with one area; and where the next turn's lies, from the ring's end */
+  int area_freed;        /* a mark of the compute lane, after which nothing reads that area */
 } Router;
 
 static Slot *
@@ -91,17 +97,23 @@ fetch_weights(Router *self, const GraftNode *node)
                       graft_plan_add_mark(self->plan, GRAFT_LANE_WEIGHTS), GRAFT_NO_BUFFER);
 }
 
-/* Unpacked weights lie after the ring, and last for one operation. @end is where the others stop.
- */
+/* @end is where the operation's other unpacked weights stop. */
 static int
 unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
 {
-  GraftInstruction instruction = graft_instruction_blank(GRAFT_UNPACK, GRAFT_LANE_COMPUTE);
+  gboolean ahead = self->area_size > 0 && from == GRAFT_NO_BUFFER;
+  GraftLane lane = ahead ? GRAFT_LANE_UNPACKING : GRAFT_LANE_COMPUTE;
+  GraftInstruction instruction = graft_instruction_blank(GRAFT_UNPACK, lane);
 
   instruction.in[0] = from;
   instruction.out[0] = graft_plan_add_buffer(
     self->plan, (GraftBuffer){weight, *end, graft_working_bytes(weight), FALSE});
+  if (ahead)
+    graft_plan_add_wait(self->plan, lane, self->area_freed, GRAFT_NO_BUFFER);
   g_array_append_val(self->plan->instructions, instruction);
+  if (ahead)
+    graft_plan_add_wait(self->plan, GRAFT_LANE_COMPUTE, graft_plan_add_mark(self->plan, lane),
+                        GRAFT_NO_BUFFER);
   *end += graft_align(graft_working_bytes(weight));
   self->plan->arena_size = MAX(self->plan->arena_size, *end);
   return instruction.out[0];
@@ -112,7 +124,7 @@ route_operation(Router *self, GraftInstruction instruction)
 {
   Slot *in_use[GRAFT_MAX_INPUTS];
   int n_in_use = 0;
-  gsize end = self->ring_end;
+  gsize begin = self->ring_end + self->area, end = begin;
 
   fetch_weights(self, instruction.node);
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
@@ -134,6 +146,10 @@ route_operation(Router *self, GraftInstruction instruction)
       in_use[n_in_use++] = slot;
     }
   }
+  if (self->area_size > 0 && end > begin) {
+    self->area = self->area_size - self->area;
+    self->area_freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);
+  }
   g_array_append_val(self->plan->instructions, instruction);
   for (int i = 0; i < n_in_use; i++)
     in_use[i]->freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);
@@ -141,13 +157,19 @@ route_operation(Router *self, GraftInstruction instruction)
 
 GraftPlan *
 graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const GraftResidence *one,
-                 const GraftResidence *other, gsize ring_size)
+                 const GraftResidence *other, gsize ring_size, gsize area_size)
 {
   GraftPlan *routed = graft_plan_blank(graft_graph_ref(plan->graph));
   g_autoptr(GArray) slots = g_array_new(FALSE, FALSE, sizeof(Slot));
-  Router self = {
-    routed, backend, plan->arena_size, plan->arena_size + ring_size, plan->arena_size, slots,
-    -1,     -1};
+  Router self = {routed,
+                 backend,
+                 .ring = plan->arena_size,
+                 .ring_end = plan->arena_size + ring_size,
+                 .head = plan->arena_size,
+                 .slots = slots,
+                 .start = -1,
+                 .awaited = -1,
+                 .area_size = area_size};
 
   g_array_append_vals(routed->buffers, plan->buffers->data, plan->buffers->len);
   g_array_append_vals(routed->stashes, plan->stashes->data, plan->stashes->len);
@@ -160,9 +182,9 @@ graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const Graft
   for (guint time = 0; time < plan->instructions->len; time++) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
 
-    /* Until here, the plan before this one may still be using the ring's memory. */
-    if (instruction->action != GRAFT_UPLOAD && self.start < 0 && ring_size > 0)
-      self.start = graft_plan_add_mark(routed, GRAFT_LANE_COMPUTE);
+    /* Until here, the plan before this one may still be using the ring and the areas. */
+    if (instruction->action != GRAFT_UPLOAD && self.start < 0 && ring_size + area_size > 0)
+      self.start = self.area_freed = graft_plan_add_mark(routed, GRAFT_LANE_COMPUTE);
     if (instruction->action == GRAFT_COMPUTE)
       route_operation(&self, *instruction);
     else

@@ -45,11 +45,31 @@ time_operation(const GraftNode *node, GraftSpeeds speeds)
   return LAUNCH_SECONDS + MAX(flops / speeds.flops, graft_node_bytes(node) / speeds.memory);
 }
 
+/* How long an operation leaves the memory unused, because its arithmetic is slower. */
+static double
+time_unused(const GraftNode *node, GraftSpeeds speeds)
+{
+  return graft_is_int8(node)
+           ? 0
+           : MAX(0, graft_node_flops(node) / speeds.flops - graft_node_bytes(node) / speeds.memory);
+}
+
+/* Lanes share the memory. So unpacking on another hides only in the time that the operations beside
+ * it leave @unused, and the rest of it holds up the computing lane. */
+static double
+time_unpacking(const GraftBuffer *buffer, GraftSpeeds speeds, double unused)
+{
+  double bytes = (double) (graft_bytes(buffer->tensor) + buffer->size);
+
+  return LAUNCH_SECONDS + MAX(0, bytes / speeds.memory - unused);
+}
+
 GraftTiming
 graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
 {
   g_autofree double *marks = g_new(double, plan->n_marks + 1);
   double lanes[GRAFT_N_LANES] = {0};
+  double unused = 0; /* since the last unpacking */
   GraftTiming timing = {0};
 
   for (guint time = 0; time < plan->instructions->len; time++) {
@@ -60,6 +80,7 @@ graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
 
     if (instruction->action == GRAFT_COMPUTE) {
       *now += time_operation(instruction->node, speeds);
+      unused += time_unused(instruction->node, speeds);
     } else if (instruction->action == GRAFT_MARK) {
       marks[instruction->index] = *now;
     } else if (instruction->action == GRAFT_WAIT) {
@@ -67,8 +88,9 @@ graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
         instruction->lane == GRAFT_LANE_COMPUTE ? MAX(0, marks[instruction->index] - *now) : 0;
       *now = MAX(*now, marks[instruction->index]);
     } else if (buffer != NULL && instruction->action == GRAFT_UNPACK) {
-      *now +=
-        LAUNCH_SECONDS + (double) (graft_bytes(buffer->tensor) + buffer->size) / speeds.memory;
+      lanes[GRAFT_LANE_COMPUTE] +=
+        time_unpacking(buffer, speeds, instruction->lane == GRAFT_LANE_COMPUTE ? 0 : unused);
+      unused = 0;
     } else if (buffer != NULL) {
       *now += (double) buffer->size / speeds.link;
       timing.uploaded += instruction->out[0] != GRAFT_NO_BUFFER ? buffer->size : 0;

@@ -103,13 +103,15 @@ weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
   GraftEntry entry = {.plan = plan};
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(self->pipeline->engine, &entry, self->pipeline->offload);
-  const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
+  GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
   Candidate candidate = {settings,
                          excess_of(arrangement, self->budget),
                          arrangement->total > self->budget.device,
                          stage->streamed > 0,
                          stage->cramped,
                          INFINITY};
+
+  stage->alternates = FALSE; /* what a second area gains is unmeasured, so it decides nothing */
   /* The link is never measured, and in many computers it has half the lanes or an older standard.
    */
   if (timed && candidate.excess == 0) {

@@ -303,6 +303,21 @@ def test_a_step_from_packed_weights_in_8_bits_is_as_lean(brief):
     assert assert_steps_are_lean("", brief)["kernels"]["quantise_columns"]["launches"] > 0
 
 
+def test_packed_weights_are_unpacked_beside_the_product_before(brief):
+    brief |= {"layers": "mid_block.*attn1", "weights": "int8", "precision": "bf16"}
+    train("", brief, output="self-test")
+    recorded = train("", brief, output="recorded").counts
+    serial = train("", brief, output="serial", offload_weights="on").counts
+    # The recording fails after its first fork and join.
+    declined = train("--fail cuStreamWaitEvent:3", brief, output="declined").counts
+
+    assert lora("recorded") == lora("serial") == lora("declined")
+    assert recorded["graph_launches"] > serial["graph_launches"] == declined["graph_launches"] == 0
+    unpacked = recorded["kernels"]["unpack"]["launches"]
+    assert recorded["overlapped_gemms"] == declined["overlapped_gemms"] > unpacked / 2
+    assert assert_steps_are_lean("", brief)["overlapped_gemms"] > 0
+
+
 def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
     """The card is timed otherwise after the first step, with every cache gone."""
     brief |= {"layers": "attention", "steps": 2}

@@ -2,9 +2,11 @@
 #include "support.h"
 
 #include "plan/arrangement.h"
+#include "plan/timing.h"
 
 #define ROUNDS 12
-#define WIDTH 13L /* so that no buffer's size is a multiple of the alignment */
+#define ROOMY G_MAXINT /* bytes, for all that these plans could want */
+#define WIDTH 13L      /* so that no buffer's size is a multiple of the alignment */
 #define TOKENS 21L
 
 typedef struct {
@@ -31,7 +33,7 @@ is_not_fp32(const GraftTensor *weight)
 }
 
 static GraftGraph *
-random_graph(GRand *chance)
+random_graph(GRand *chance, GraftDataType narrow)
 {
   static const char identities[64];
   GraftGraph *graph = graft_graph_new(GRAFT_F32);
@@ -45,7 +47,7 @@ random_graph(GRand *chance)
     x = graft_op_linear(x, graft_graph_trained(graph, used * WIDTH * WIDTH, square),
                         (GraftEpilogue){.scale = 1});
     for (int layer = g_rand_int_range(chance, 1, 4); layer > 0; layer--) {
-      GraftDataType type = g_rand_boolean(chance) ? GRAFT_F32 : GRAFT_BF16;
+      GraftDataType type = g_rand_boolean(chance) ? GRAFT_F32 : narrow;
       GraftTensor *weight = graft_graph_frozen(graph, type, square, &identities[used++]);
 
       x = graft_op_activate(graft_op_linear(x, weight, (GraftEpilogue){.scale = 1}), GRAFT_SILU);
@@ -68,11 +70,31 @@ random_offloaded(guint32 seed)
   Offloaded self = {.backend = graft_cpu_backend_new(1)};
 
   self.backend->must_unpack = is_not_fp32;
-  self.plan = graft_plan_new(random_graph(chance), self.backend, settings, NULL);
+  self.plan = graft_plan_new(random_graph(chance, GRAFT_BF16), self.backend, settings, NULL);
 
   GraftEntry entry = {.plan = self.plan};
   GraftOffload offload = {.denoiser = GRAFT_STREAM_ALL,
                           .budget = self.plan->arena_size + g_rand_int_range(chance, 0, 6000)};
+  self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
+  self.routed = graft_arrangement_route(self.arrangement, &entry);
+  g_assert_true(graft_plan_verify(self.routed, self.backend, NULL));
+  return self;
+}
+
+/* A card with @budget, which keeps what weights it can. Half of them are quantised. */
+static Offloaded
+random_quantised(guint32 seed, gsize budget)
+{
+  g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
+  GraftPlanSettings settings = {.recomputed_blocks = seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS};
+  Offloaded self = {.backend = graft_cpu_backend_new(1)};
+
+  self.backend->map = NULL;
+  self.backend->must_unpack = is_not_fp32;
+  self.plan = graft_plan_new(random_graph(chance, GRAFT_E4M3), self.backend, settings, NULL);
+
+  GraftEntry entry = {.plan = self.plan};
+  GraftOffload offload = {.denoiser = GRAFT_STREAM_AS_NEEDED, .budget = budget};
   self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
   self.routed = graft_arrangement_route(self.arrangement, &entry);
   g_assert_true(graft_plan_verify(self.routed, self.backend, NULL));
@@ -163,8 +185,8 @@ test_verifier_misses_no_copy_and_no_wait(void)
 {
   int copies[GRAFT_WAIT] = {0}, waits[GRAFT_N_LANES] = {0};
 
-  for (guint32 seed = 0; seed < ROUNDS; seed++) {
-    g_auto(Offloaded) self = random_offloaded(seed);
+  for (guint32 seed = 0; seed < ROUNDS + ROUNDS / 2; seed++) {
+    g_auto(Offloaded) self = seed < ROUNDS ? random_offloaded(seed) : random_quantised(seed, ROOMY);
     GraftPlan *plan = self.routed;
 
     g_assert_false(has_race(plan));
@@ -212,6 +234,93 @@ test_activation_stash_is_sized_as_it_is_filled(void)
   }
 }
 
+/* How many weights are unpacked beside the operation that reads the one before. */
+static int
+count_overlaps(const GraftPlan *plan, int *unpacked)
+{
+  g_autofree int *begun = g_new0(int, plan->n_marks + 1); /* such operations, by mark */
+  int operations = 0, awaited = 0, overlaps = 0;
+
+  *unpacked = 0;
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    const GraftInstruction *instruction = graft_plan_instruction(plan, time);
+    gboolean aside = instruction->lane == GRAFT_LANE_UNPACKING;
+
+    if (instruction->action == GRAFT_COMPUTE)
+      operations = *unpacked;
+    else if (instruction->action == GRAFT_MARK)
+      begun[instruction->index] = operations;
+    else if (instruction->action == GRAFT_WAIT && aside)
+      awaited = begun[instruction->index];
+    *unpacked += instruction->action == GRAFT_UNPACK;
+    overlaps += instruction->action == GRAFT_UNPACK && aside && awaited < operations;
+  }
+  return overlaps;
+}
+
+static void
+test_unpacking_overlaps_where_there_is_room(void)
+{
+  GraftSpeeds slow_memory = {1e15, 1e6, 1e6, 1}, slow_arithmetic = {1e3, 1e6, 1e6, 1};
+  gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
+
+  for (guint32 seed = 0; seed < ROUNDS; seed++) {
+    g_auto(Offloaded) roomy = random_quantised(seed, ROOMY);
+    gsize total = roomy.arrangement->total;
+    g_auto(Offloaded) exact = random_quantised(seed, total),
+                      tight = random_quantised(seed, total - 1);
+    int unpacked, overlaps = count_overlaps(exact.routed, &unpacked);
+
+    g_assert_cmpint(overlaps, >, 0);
+    g_assert_cmpint(overlaps, ==, unpacked - 1);
+    g_assert_cmpuint(exact.routed->arena_size, ==, exact.plan->arena_size + 2 * area);
+
+    /* The second area is the first thing to go. */
+    g_assert_cmpint(count_overlaps(tight.routed, &unpacked), ==, 0);
+    g_assert_cmpuint(tight.arrangement->total, ==, total - area);
+    g_assert_cmpuint(tight.arrangement->stages[GRAFT_STAGE_DENOISING].streamed, ==, 0);
+
+    g_assert_cmpfloat(graft_plan_time(exact.routed, slow_memory).seconds, ==,
+                      graft_plan_time(tight.routed, slow_memory).seconds);
+    g_assert_cmpfloat(graft_plan_time(exact.routed, slow_arithmetic).seconds, <,
+                      graft_plan_time(tight.routed, slow_arithmetic).seconds);
+  }
+}
+
+/* With two areas whatever the budget, for some weights with homes and some without. */
+static void
+test_unpacking_aside_leaves_the_ring_alone(void)
+{
+  GraftSpeeds slow_link = {1e15, 1e15, 1e3, 1};
+  int mixed = 0;
+
+  for (guint32 seed = 0; seed < ROUNDS; seed++) {
+    g_auto(Offloaded) roomy = random_quantised(seed, ROOMY);
+    const GraftResidence *all = &roomy.arrangement->stages[GRAFT_STAGE_DENOISING].residence;
+    gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
+    int unpacked;
+
+    /* The first weight stays at home, and every second one after it. */
+    for (guint i = 1; i < all->homes->len; i += 2)
+      g_hash_table_remove(all->by_identity,
+                          graft_home_key(((GraftBuffer *) all->homes->pdata[i])->tensor));
+
+    g_autoptr(GraftPlan) one =
+      graft_plan_route(roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, 0);
+    g_autoptr(GraftPlan) two =
+      graft_plan_route(roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, area);
+    GraftTiming before = graft_plan_time(one, slow_link), after = graft_plan_time(two, slow_link);
+    int overlaps = count_overlaps(two, &unpacked);
+
+    g_assert_true(graft_plan_verify(two, roomy.backend, NULL));
+    g_assert_false(has_race(two));
+    g_assert_cmpuint(after.fetched, ==, before.fetched);
+    g_assert_cmpfloat_with_epsilon(after.waiting, before.waiting, 1e-9);
+    mixed += overlaps > 0 && overlaps < unpacked - 1;
+  }
+  g_assert_cmpint(mixed, >, 0);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -220,5 +329,9 @@ main(int argc, char **argv)
                   test_verifier_misses_no_copy_and_no_wait);
   g_test_add_func("/offload/activation-stash-is-sized-as-it-is-filled",
                   test_activation_stash_is_sized_as_it_is_filled);
+  g_test_add_func("/offload/unpacking-overlaps-where-there-is-room",
+                  test_unpacking_overlaps_where_there_is_room);
+  g_test_add_func("/offload/unpacking-aside-leaves-the-ring-alone",
+                  test_unpacking_aside_leaves_the_ring_alone);
   return g_test_run();
 }

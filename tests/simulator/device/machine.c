@@ -156,6 +156,7 @@ write_report(void)
     {"launches", sim_counters.launches},
     {"gemms", sim_counters.gemms},
     {"unaligned_gemms", sim_counters.unaligned_gemms},
+    {"overlapped_gemms", sim_counters.overlapped_gemms},
     {"gemm_flops", sim_counters.gemm_flops},
     {"graph_launches", sim_counters.graph_launches},
     {"synchronisations", sim_counters.synchronisations},

@@ -22,7 +22,8 @@ typedef struct {
 } SimSettings;
 
 typedef struct {
-  guint64 launches, gemms, unaligned_gemms, gemm_flops, graph_launches, synchronisations;
+  guint64 launches, gemms, unaligned_gemms, overlapped_gemms, gemm_flops, graph_launches,
+    synchronisations;
   guint64 allocations, late_allocations, uploaded_bytes, downloaded_bytes;
   guint64 peak_bytes, held_bytes, abandoned_bytes;
 } SimCounters;

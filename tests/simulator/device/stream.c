@@ -12,6 +12,7 @@ typedef struct {
   const char *name;
   guint32 time;
   SimFootprint footprint;
+  gboolean is_lone_gemm; /* nothing is known to run beside it */
 } Finished;
 
 SimStream sim_streams[SIM_MAX_STREAMS] = {{.open = TRUE, .blocking = TRUE}};
@@ -35,10 +36,26 @@ sim_stream_open(gboolean blocking)
 }
 
 void
-sim_stream_wait(SimStream *stream, const SimClock *moment)
+sim_capture_end(SimCapture *capture)
+{
+  for (int i = 0; i < streams_used; i++)
+    if (sim_streams[i].capture == capture)
+      sim_streams[i].capture = NULL;
+  g_ptr_array_unref(capture->nodes);
+  g_free(capture);
+}
+
+void
+sim_clock_join(SimClock *clock, const SimClock *moment)
 {
   for (int i = 0; i < SIM_MAX_STREAMS; i++)
-    stream->clock.of[i] = MAX(stream->clock.of[i], moment->of[i]);
+    clock->of[i] = MAX(clock->of[i], moment->of[i]);
+}
+
+void
+sim_stream_wait(SimStream *stream, const SimClock *moment)
+{
+  sim_clock_join(&stream->clock, moment);
 }
 
 SimClock
@@ -61,7 +78,12 @@ void
 sim_stream_submit(SimStream *stream, SimWork *work)
 {
   if (stream->capture) {
-    g_ptr_array_add(stream->capture, work);
+    SimClock *clock = &stream->capture->clocks[stream->branch];
+
+    clock->of[stream->branch]++;
+    work->clock = *clock;
+    work->branch = stream->branch;
+    g_ptr_array_add(stream->capture->nodes, work);
     return;
   }
   stream->milliseconds += sim_settings.slow && g_str_has_prefix(work->name, sim_settings.slow)
@@ -102,14 +124,25 @@ forget_the_past(void)
 }
 
 static void
-check_hazards(int index, const SimWork *work, const SimFootprint *mine)
+count_overlap(Finished *finished)
 {
+  sim_counters.overlapped_gemms += finished->is_lone_gemm;
+  finished->is_lone_gemm = FALSE;
+}
+
+static void
+check_hazards(int index, const SimWork *work, Finished *finished)
+{
+  const SimFootprint *mine = &finished->footprint;
+
   for (int i = 0; i < streams_used; i++) {
     for (const GList *link = sim_streams[i].history.tail; link; link = link->prev) {
-      const Finished *other = link->data;
+      Finished *other = link->data;
 
       if (other->time <= work->clock.of[i])
         break;
+      count_overlap(finished);
+      count_overlap(other);
 
       guint64 both = sim_ranges_meet(mine->written, other->footprint.written);
       guint64 i_read = sim_ranges_meet(mine->read, other->footprint.written);
@@ -137,12 +170,12 @@ run_next(int index)
     watched |= i != index && done.of[i] > work->clock.of[i];
 
   if (watched) {
-    Finished finished = {work->name, time, {sim_ranges_new(), sim_ranges_new()}};
+    Finished finished = {work->name, time, {sim_ranges_new(), sim_ranges_new()}, work->is_gemm};
 
     work->run(work, &finished.footprint);
     sim_ranges_tidy(finished.footprint.read);
     sim_ranges_tidy(finished.footprint.written);
-    check_hazards(index, work, &finished.footprint);
+    check_hazards(index, work, &finished);
     g_queue_push_tail(&stream->history, g_memdup2(&finished, sizeof finished));
   } else {
     work->run(work, NULL);

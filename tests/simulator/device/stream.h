@@ -4,7 +4,8 @@
 #include "device/machine.h"
 #include "device/ranges.h"
 
-#define SIM_MAX_STREAMS 32
+#define SIM_MAX_STREAMS 48
+#define SIM_MAX_BRANCHES 4 /* streams in one capture */
 
 /* How much of each stream's work is known to come first. */
 typedef struct {
@@ -24,18 +25,31 @@ struct SimWork {
   void (*queued)(SimWork *work); /* may be NULL */
   void (*begin)(SimWork *work);  /* may be NULL: at the earliest moment that it could run */
   void (*run)(SimWork *work, SimFootprint *footprint); /* no footprint unless streams overlap */
-  SimClock clock;
+  gboolean is_gemm;
+  SimClock clock; /* in a graph, by branch */
+  int branch;     /* of a graph */
 };
 
+/* What the streams that take part have been given. Each is a branch, and the first began it. */
 typedef struct {
+  guint64 id;
+  GThread *thread;
+  int mode;
+  GPtrArray *nodes; /* of SimWork */
+  int n_branches;
+  SimClock clocks[SIM_MAX_BRANCHES]; /* of each branch, by branch */
+} SimCapture;
+
+typedef struct SimStream SimStream;
+struct SimStream {
   gboolean open, blocking;
   SimClock clock;
   gint64 milliseconds; /* that all the work given to it takes, by the rule of sim_stream_submit() */
   GQueue queue, history;
-  GPtrArray *capture; /* of SimWork, while capturing */
-  GThread *capturer;
-  int capture_mode;
-} SimStream;
+  SimCapture *capture;                  /* or NULL */
+  int branch;                           /* of that */
+  SimStream *helpers[SIM_MAX_BRANCHES]; /* run the other branches of graphs launched on it */
+};
 
 /* The first is the legacy default stream. */
 extern SimStream sim_streams[SIM_MAX_STREAMS];
@@ -45,6 +59,11 @@ SimStream *sim_stream_open(gboolean blocking);
 /* Takes @work, and queues or captures it. Time is not simulated: any work counts for the same, or
  * for a hundred times that under --slow. */
 void sim_stream_submit(SimStream *stream, SimWork *work);
+
+/* Takes every stream out of @capture, and frees it. */
+void sim_capture_end(SimCapture *capture);
+
+void sim_clock_join(SimClock *clock, const SimClock *moment);
 
 /* The moment at which everything given to @stream so far is done. */
 SimClock sim_stream_now(SimStream *stream);

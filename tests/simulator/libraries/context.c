@@ -39,6 +39,7 @@ static const struct {
   RESULT(ERROR_LAUNCH_FAILED, "unspecified launch failure"),
   RESULT(ERROR_SYSTEM_DRIVER_MISMATCH, "system has unsupported display driver"),
   RESULT(ERROR_STREAM_CAPTURE_INVALIDATED, "operation failed due to an error during capture"),
+  RESULT(ERROR_STREAM_CAPTURE_UNJOINED, "capturing stream has unjoined work"),
   RESULT(ERROR_UNKNOWN, "unknown error"),
 };
 
@@ -77,8 +78,8 @@ fail(const char *function)
   if (strstr(function, "Synchronize"))
     sim_run_everything();
   for (int i = 0; strstr(function, "EndCapture") && i < SIM_MAX_STREAMS; i++)
-    if (sim_streams[i].capturer == g_thread_self())
-      g_clear_pointer(&sim_streams[i].capture, g_ptr_array_unref);
+    if (sim_streams[i].capture && sim_streams[i].capture->thread == g_thread_self())
+      sim_capture_end(sim_streams[i].capture);
 
   for (gsize i = 0; i < G_N_ELEMENTS(failures); i++)
     if (strstr(function, failures[i].part))
@@ -90,9 +91,9 @@ void
 sim_forbid_capture(const char *function)
 {
   for (const SimStream *stream = sim_streams; stream < sim_streams + SIM_MAX_STREAMS; stream++)
-    if (stream->capture && stream->capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
-        (stream->capturer == g_thread_self() ||
-         stream->capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL))
+    if (stream->capture && stream->capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+        (stream->capture->thread == g_thread_self() ||
+         stream->capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL))
       sim_fault("illegal during capture", "%s", function);
 }
 

@@ -226,6 +226,7 @@ sim_gemm_submit(SimStream *stream, SimGemm *gemm)
   if (batches_collide(&gemm->c, gemm->batches))
     sim_fault("overlap", "batches of cuBLAS's C share elements");
 
-  gemm->work = (SimWork){sizeof *gemm, "a matrix product", .queued = count, .run = run};
+  gemm->work =
+    (SimWork){sizeof *gemm, "a matrix product", .queued = count, .run = run, .is_gemm = TRUE};
   sim_stream_submit(stream, g_memdup2(gemm, sizeof *gemm));
 }

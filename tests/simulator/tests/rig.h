@@ -33,7 +33,8 @@ typedef void Scenario(Rig *rig);
 Scenario scenario_kernel, scenario_overrun, scenario_host_pointer, scenario_freed;
 Scenario scenario_dereference, scenario_instruction, scenario_stream_wait, scenario_stream_reuse;
 Scenario scenario_staging, scenario_capture, scenario_overlap, scenario_limits, scenario_late;
-Scenario scenario_contexts, scenario_step, scenario_banks, scenario_failure;
+Scenario scenario_contexts, scenario_step, scenario_banks, scenario_failure, scenario_branches;
+Scenario scenario_unjoined;
 Scenario results_mixture, results_exchange, results_narrow, results_async_copy, results_sabotage;
 Scenario results_mma, results_mma_bytes, results_load, results_clock, results_gemm,
   results_gemm_rules;

@@ -152,6 +152,49 @@ scenario_capture(Rig *rig)
   OK(cuStreamEndCapture(rig->stream, &graph));
 }
 
+/* A graph in which a fill on another stream comes between two kernels, and beside a product. The
+ * argument is the wait that is left out, or the rule that is broken. */
+void
+scenario_branches(Rig *rig)
+{
+  cublasHandle_t handle = rig_cublas(rig);
+  CUgraphExec executable;
+  CUgraph graph;
+
+  OK(cublasSetWorkspace(handle, NULL, 0));
+  OK(cuStreamBeginCapture(rig->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  if (rig->planted && is(rig, "outside"))
+    order_streams(rig->other, rig->stream);
+  order_streams(rig->stream, rig->other);
+  rig_launch(rig, "copy", 1, 32, 0);
+  if (!(rig->planted && is(rig, "fork")))
+    order_streams(rig->stream, rig->other);
+  multiply(handle, rig->in + 1024, rig->out + 1024, 32);
+  OK(cuMemsetD8Async(rig->in, 7, 128, rig->other));
+  if (!(rig->planted && is(rig, "join")))
+    order_streams(rig->other, rig->stream);
+  rig_launch(rig, "copy", 1, 32, 0);
+  order_streams(rig->other, rig->stream);
+  OK(cuStreamEndCapture(rig->planted && is(rig, "end") ? rig->other : rig->stream, &graph));
+  OK(cuGraphInstantiate(&executable, graph, 0));
+  for (int i = 0; i < 2; i++)
+    OK(cuGraphLaunch(executable, rig->stream));
+  g_assert_cmpuint(*(guint8 *) rig_download(rig, rig->out, 4), ==, 7);
+}
+
+/* The capture fails, and both streams are out of it. */
+void
+scenario_unjoined(Rig *rig)
+{
+  CUgraph graph;
+
+  OK(cuStreamBeginCapture(rig->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  order_streams(rig->stream, rig->other);
+  OK(cuMemsetD8Async(rig->in, 7, 128, rig->other));
+  g_assert_cmpint(cuStreamEndCapture(rig->stream, &graph), ==, CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+  g_assert_null(graph);
+}
+
 static CUresult
 try_launch(const Rig *rig, guint grid_y, guint threads, guint shared)
 {

@@ -77,6 +77,11 @@ static const Case cases[] = {
   {"/fault/capture-allocation", scenario_capture, "allocation", .fault = CAPTURE},
   {"/fault/capture-wait", scenario_capture, "wait", .fault = CAPTURE},
   {"/fault/capture-workspace", scenario_capture, "workspace", .fault = CAPTURE},
+  {"/fault/capture-outside-event", scenario_branches, "outside", .fault = CAPTURE},
+  {"/fault/capture-ended-by-branch", scenario_branches, "end", .fault = CAPTURE},
+  {"/fault/branch-starts-early", scenario_branches, "fork", .fault = "stream hazard"},
+  {"/fault/branch-joins-late", scenario_branches, "join", .fault = "stream hazard"},
+  {"/fault/branch-never-joins", .scenario = scenario_unjoined},
   {"/fault/product-on-operand", scenario_overlap, "operand", .fault = "overlap"},
   {"/fault/product-on-itself", scenario_overlap, "batches", .fault = "overlap"},
   {"/fault/stale-handle", scenario_contexts, .fault = "invalid handle"},
@@ -108,6 +113,7 @@ static const Case cases[] = {
              "\"uploaded_bytes\": 384,*\"downloaded_bytes\": 12,*\"peak_bytes\": 3145728,*"
              "\"leaked_bytes\": 3145728,*\"bounded\": {\"launches\": 0,*"
              "\"copy\": {\"launches\": 3, \"global_bytes\": 768,*"},
+  {"/report/branches", scenario_branches, .report = "*\"overlapped_gemms\": 2,*"},
   {"/report/broadcast", scenario_banks, "0", .report = CONFLICTS(0)},
   {"/report/no-conflicts", scenario_banks, "3", .report = CONFLICTS(0)},
   {"/report/two-way-conflicts", scenario_banks, "2", .report = CONFLICTS(5)},
