@@ -29,7 +29,6 @@ add_project_arguments(
   '-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74',
   '-DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_74',
   '-Wno-unused-parameter', # callbacks have fixed signatures
-  '-Wno-missing-field-initializers', # what is left out is zero, such as a still's frames
   '-Wmissing-prototypes',
   '-Wshadow',
   '-Wformat-security',

@@ -65,7 +65,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCommand, graft_command_free)
 
 /* A worker's end of the line to its owner. */
 typedef struct {
-  GraftProgress progress; /* cancelling it stops the work */
+  GraftProgress progress;         /* cancelling it stops the work */
   GAsyncQueue *events, *commands; /* NULL for a rank that has no say */
   gboolean wants_sketches;
 } GraftChannel;

@@ -43,12 +43,13 @@ static void
 warn_of_overtraining(const GraftJudge *self)
 {
   g_autofree char *best = graft_run_best_path(self->setup->options);
-  g_autofree char *text = g_strdup_printf(
-                         _("The validation loss has been rising since step %d, which suggests "
-                           "overtraining. The adapter of that step is kept as “%s”."),
-                         self->records->trend.best_step, best);
+  g_autofree char *text =
+    g_strdup_printf(_("The validation loss has been rising since step %d, which suggests "
+                      "overtraining. The adapter of that step is kept as “%s”."),
+                    self->records->trend.best_step, best);
 
-  graft_channel_send(self->channel, (GraftEvent){GRAFT_EVENT_NOTICE, .text = text, .is_of_overtraining = TRUE});
+  graft_channel_send(self->channel,
+                     (GraftEvent){GRAFT_EVENT_NOTICE, .text = text, .is_of_overtraining = TRUE});
 }
 
 void

@@ -1,4 +1,5 @@
-/* Draws the conclusions from a run's losses: its best adapter, overtraining, and pictures that hurt.
+/* Draws the conclusions from a run's losses: its best adapter, overtraining, and pictures that
+ * hurt.
  */
 #pragma once
 

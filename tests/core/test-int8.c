@@ -15,8 +15,9 @@ typedef struct {
   double bound;
 } Case;
 
-/* Rounding a normal operand to 8 bits costs 0.7%, so two cost 1%. The outliers make x seven times as
- * long, and the weight's 0.7% with it. With a step for each row and no mixing they would cost 23%. */
+/* Rounding a normal operand to 8 bits costs 0.7%, so two cost 1%. The outliers make x seven times
+ * as long, and the weight's 0.7% with it. With a step for each row and no mixing they would cost
+ * 23%. */
 static const Case cases[] = {
   {"/int8/whole-groups", 512, 256, 1, 0, 0.011},
   {"/int8/ragged", 328, 104, 1, 0, 0.011},

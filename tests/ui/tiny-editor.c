@@ -75,21 +75,6 @@ add_random(GraftTensorWriter *file, const char *name, GraftShape shape, double m
   test_fill(graft_tensor_writer_add_new(file, shape, name), graft_shape_elements(shape), mean, 0.1);
 }
 
-/* Only queries, keys and values are stacked. A stack's identity lies 4 bytes into the queries'
- * name. */
-static void
-add_stack(GraftTensorWriter *file, const GraftTensor *stack, const char *prefix)
-{
-  const char *first = (const char *) stack->identity - 4;
-
-  for (int i = 0; g_str_has_prefix(first, prefix) && i < stack->pieces; i++) {
-    g_autofree char *name = g_strdup(first + strlen(prefix));
-
-    g_strrstr(name, "_q")[1] = "qkv"[i];
-    add_random(file, name, graft_piece(stack, i).shape, 0);
-  }
-}
-
 static void
 write_weights(const GraftModel *model, const GraftGraph *graph, int part, const char *folder)
 {
@@ -104,9 +89,7 @@ write_weights(const GraftModel *model, const GraftGraph *graph, int part, const 
     const GraftTensor *tensor = graph->tensors->pdata[i];
     const char *name = tensor->role == GRAFT_ROLE_FROZEN ? tensor->identity : "";
 
-    if (tensor->role == GRAFT_ROLE_FROZEN && tensor->pieces > 1)
-      add_stack(file, tensor, prefix);
-    else if (g_str_has_prefix(name, prefix) && g_hash_table_add(written, (gpointer) name))
+    if (g_str_has_prefix(name, prefix) && g_hash_table_add(written, (gpointer) name))
       add_random(file, name + strlen(prefix), tensor->shape,
                  tensor->shape.rank == 1 && g_str_has_suffix(name, "weight"));
   }
