@@ -14,7 +14,7 @@ shrink(GraftImage *image, int longest)
 {
   double scale = (double) longest / MAX(image->size.width, image->size.height);
   GraftSize size = {MAX((int) lround(image->size.width * scale), 1),
-                    MAX((int) lround(image->size.height * scale), 1)};
+                    MAX((int) lround(image->size.height * scale), 1), 0};
 
   if (scale >= 1)
     return graft_image_ref(image);
@@ -55,8 +55,10 @@ load_video(const char *path, int enough, gboolean moves)
 
   for (int i = 0; i < strip.count; i++)
     frames[i] = graft_video_frame_at(video, i / PREVIEW_RATE);
-  if (!graft_video_read(video, (GraftVideoRequest){frames, strip.count, enough, add_frame, &strip},
-                        NULL))
+  if (!graft_video_read(
+        video,
+        (GraftVideoRequest){frames, strip.count, enough, add_frame, &strip, .cancellable = NULL},
+        NULL))
     g_clear_pointer(&strip.image, graft_image_unref);
   return (GraftReel){strip.image, PREVIEW_RATE, video->size};
 }

@@ -205,7 +205,7 @@ start_loading(GraftThumbnail *self)
   GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
   g_task_set_task_data(task,
                        g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++,
-                                         self->playback != GRAFT_FIRST_FRAME},
+                                         self->playback != GRAFT_FIRST_FRAME, .reel = {0}},
                                  sizeof(Load)),
                        load_free);
   g_thread_pool_push(pool, task, NULL);

@@ -26,8 +26,8 @@ graft_bucket_for(GraftSize picture, int resolution)
       }
     }
   }
-  return picture.width >= picture.height ? (GraftSize){longer, shorter}
-                                         : (GraftSize){shorter, longer};
+  return picture.width >= picture.height ? (GraftSize){longer, shorter, 0}
+                                         : (GraftSize){shorter, longer, 0};
 }
 
 GraftCrop
@@ -36,7 +36,7 @@ graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream
   double scale =
     MAX((double) bucket.width / picture.width, (double) bucket.height / picture.height);
   GraftSize scaled = {(int) MIN(round(picture.width * scale), 1e9),
-                      (int) MIN(round(picture.height * scale), 1e9)};
+                      (int) MIN(round(picture.height * scale), 1e9), 0};
   int spare_x = scaled.width - bucket.width, spare_y = scaled.height - bucket.height;
 
   return (GraftCrop){

@@ -7,7 +7,7 @@
 #define GRAFT_MAX_FRAME_BUCKETS 32
 
 /* Wan's GraftClipForm, for looking at videos without a model. */
-#define GRAFT_USUAL_CLIP_FORM ((GraftClipForm){4, 33, 16})
+#define GRAFT_USUAL_CLIP_FORM ((GraftClipForm){.step = 4, .frames = 33, .rate = 16})
 
 typedef struct {
   int count;

@@ -225,7 +225,7 @@ graft_collection_arrange(GraftCollection *collection, GraftCuration curation, GE
   collection->largest = (GraftSize){0};
   collection->held_out = 0;
   for (guint i = 0; i < collection->drawn->len; i++)
-    ((GraftPicture *) collection->drawn->pdata[i])->size = (GraftSize){largest, largest};
+    ((GraftPicture *) collection->drawn->pdata[i])->size = (GraftSize){largest, largest, 0};
   for (guint i = 0; i < collection->items->len; i++) {
     GraftItem *item = collection->items->pdata[i];
 

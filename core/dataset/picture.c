@@ -87,8 +87,8 @@ load_first_canvas(const GraftPicture *picture, GError **error)
 {
   g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(picture->size));
 
-  return graft_stretch_load(picture->stretch, (GraftCrop){picture->size, picture->size}, pixels,
-                            error)
+  return graft_stretch_load(picture->stretch, (GraftCrop){picture->size, picture->size, .left = 0},
+                            pixels, error)
            ? graft_image_from_floats(pixels, picture->size)
            : NULL;
 }

@@ -194,7 +194,8 @@ static GraftDataset *
 dataset_new(const char *sources)
 {
   GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_picture_free),
-                          g_ptr_array_new_with_free_func(skipped_free), g_strdup(sources)};
+                          g_ptr_array_new_with_free_func(skipped_free), g_strdup(sources),
+                          .robot = NULL};
   return g_memdup2(&dataset, sizeof dataset);
 }
 

@@ -161,6 +161,7 @@ graft_piece(const GraftTensor *weight, int index)
 
   piece.shape.dims[0] /= weight->pieces;
   piece.stored = index > 0 ? weight->more[index - 1] : weight->stored;
+  piece.scale = index > 0 ? weight->more_scales[index - 1] : weight->scale;
   piece.pieces = 1;
   return piece;
 }
@@ -172,10 +173,10 @@ graft_weight_expand(const GraftTensor *weight, gint64 first, gint64 count, float
 
   for (gint64 done = 0, some; done < count; done += some) {
     gint64 at = first + done;
+    GraftTensor piece = graft_piece(weight, (int) (at / each));
 
     some = MIN(count - done, each - at % each);
-    graft_type_expand(weight->type, weight->scale, graft_piece(weight, (int) (at / each)).stored,
-                      at % each, some, values + done);
+    graft_type_expand(piece.type, piece.scale, piece.stored, at % each, some, values + done);
   }
 }
 

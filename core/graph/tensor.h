@@ -67,6 +67,7 @@ struct GraftTensor {
   /* frozen: it may be a stack of several equal pieces, which lie apart in their file */
   int pieces;
   const void *more[GRAFT_MAX_PIECES - 1]; /* where those after the first are stored */
+  float more_scales[GRAFT_MAX_PIECES - 1];
 };
 
 static inline gboolean

@@ -57,7 +57,8 @@ decode(const guint8 *data, gsize size, GraftRaster *raster, GError **error)
 static GraftSize
 upright_size(GraftSize stored, int orientation)
 {
-  return orientation >= 5 && orientation <= 8 ? (GraftSize){stored.height, stored.width} : stored;
+  return orientation >= 5 && orientation <= 8 ? (GraftSize){stored.height, stored.width, 0}
+                                              : stored;
 }
 
 static void

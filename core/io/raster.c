@@ -34,7 +34,7 @@ graft_raster_admit(GraftRaster *raster, gint64 width, gint64 height, GError **er
     return graft_refuse(error, _("It has more than %d megapixels"), GRAFT_MAX_MEGAPIXELS);
   if (MAX(width, height) > GRAFT_MAX_SIDE)
     return graft_refuse(error, _("It is more than %d pixels long"), GRAFT_MAX_SIDE);
-  raster->stored = raster->size = (GraftSize){(int) width, (int) height};
+  raster->stored = raster->size = (GraftSize){(int) width, (int) height, 0};
   return TRUE;
 }
 

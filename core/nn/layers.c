@@ -96,10 +96,11 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, 
   return graft_record_layer(site, attached.all, attached.count);
 }
 
+/* A product in 8 bits decodes its weight with one scale. */
 static gboolean
 are_stored_alike(const GraftTensor *a, const GraftTensor *b)
 {
-  return a == NULL || (a->type == b->type && a->scale == b->scale &&
+  return a == NULL || (a->type == b->type && (a->scale == b->scale || !a->graph->int8) &&
                        graft_elements(a) % graft_type_block(a->type) == 0);
 }
 

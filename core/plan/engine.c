@@ -129,9 +129,15 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
   GraftDeviceAddress address = graft_memory_locate(memory, plan, NULL, index);
 
   if (instruction->action == GRAFT_UNPACK) {
-    backend->unpack(backend, instruction->lane, address,
-                    graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]),
-                    buffer->tensor);
+GraftDeviceAddress from = graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]);
+
+    for (int i = 0; i < buffer->tensor->pieces; i++) {
+      GraftTensor piece = graft_piece(buffer->tensor, i);
+
+      backend->unpack(backend, instruction->lane, address, from, &piece);
+      address = graft_address_plus(address, graft_working_bytes(&piece));
+      from = graft_address_plus(from, graft_bytes(&piece));
+    }
   } else if (instruction->action == GRAFT_FETCH) {
     graft_memory_fetch(memory, instruction->lane, address, buffer->tensor);
   } else {

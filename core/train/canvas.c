@@ -10,11 +10,12 @@ static GraftCrop
 fit_reference(GraftSize size, int multiple)
 {
   double shrink = MIN(1, sqrt(MAX_REFERENCE_AREA / ((double) size.width * size.height)));
-  GraftSize scaled = {(int) (size.width * shrink), (int) (size.height * shrink)};
-  GraftSize kept = {scaled.width / multiple * multiple, scaled.height / multiple * multiple};
+  GraftSize scaled = {(int) (size.width * shrink), (int) (size.height * shrink), 0};
+  GraftSize kept = {scaled.width / multiple * multiple, scaled.height / multiple * multiple, 0};
 
-  return (GraftCrop){scaled, kept, (scaled.width - kept.width) / 2,
-                     (scaled.height - kept.height) / 2, FALSE};
+  return (GraftCrop){
+    scaled, kept,      (scaled.width - kept.width) / 2, (scaled.height - kept.height) / 2,
+    FALSE,  .start = 0};
 }
 
 /* With a @bucket, the reference is scaled to that, as in training. */
@@ -131,7 +132,7 @@ graft_canvas_new(const GraftOptions *options, const GraftModel *model, const Gra
                        &example->buckets[example->n_buckets - 1], error))
       return NULL;
 
-  frame->size = (GraftSize){options->resolution, options->resolution};
+  frame->size = (GraftSize){options->resolution, options->resolution, 0};
   if (frame->n_references > 0)
     frame->size = size_like(frame->references[0], options, model);
   if (graft_model_has_clips(model) && !arrange_clip(canvas, options, model, example, error))

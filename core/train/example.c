@@ -67,7 +67,7 @@ draw_mushroom(int index, const Colour *background)
   double size = SIDE * (0.35 + 0.05 * graft_random_uniform(stream, 0));
   double left = SIDE * (0.47 + 0.06 * graft_random_uniform(stream, 1));
   double top = SIDE * (0.47 + 0.06 * graft_random_uniform(stream, 2));
-  GraftImage *image = graft_image_new((GraftSize){SIDE, SIDE});
+  GraftImage *image = graft_image_new((GraftSize){SIDE, SIDE, 0});
 
   for (int pixel = 0; pixel < SIDE * SIDE; pixel++) {
     int sums[3] = {0};

@@ -17,7 +17,7 @@ GraftWork
 graft_sketcher_work(const GraftModel *model)
 {
   int side = SQUARES * SQUARE * model->latents.stride;
-  return graft_image_work(GRAFT_WORK_ENCODE_IMAGE, (GraftSize){side, side});
+  return graft_image_work(GRAFT_WORK_ENCODE_IMAGE, (GraftSize){side, side, 0});
 }
 
 /* Of the square that holds point @index of a chart with @side points along each edge. */

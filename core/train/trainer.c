@@ -416,7 +416,7 @@ graft_train_rank(const GraftOptions *options, GraftCrew *crew, const GraftChanne
   GError *cause = NULL;
   gboolean leads = graft_crew_leads(crew);
   g_autoptr(GraftClaim) claim = leads ? graft_claim_new(options, &cause) : NULL;
-  g_auto(Trainer) self = {crew, channel};
+  g_auto(Trainer) self = {crew, channel, .setup = NULL};
   GraftEvent *last = claim != NULL || !leads ? train(&self, options, &cause) : NULL;
 
   graft_crew_leave(crew, cause);

@@ -75,7 +75,9 @@ print_frames(const char *path, char **numbers, GError **error)
 
   gsize bytes = 3 * graft_size_pixels(video->size) * count;
   g_autofree guint8 *all = g_malloc(bytes);
-  return graft_video_read(video, (GraftVideoRequest){frames, count, 0, keep_frame, all}, error) &&
+  return graft_video_read(
+           video, (GraftVideoRequest){frames, count, 0, keep_frame, all, .cancellable = NULL},
+           error) &&
          fwrite(all, 1, bytes, stdout) == bytes;
 }
 

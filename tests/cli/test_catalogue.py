@@ -67,13 +67,15 @@ def test_an_offer_needs_what_it_says(shared, title):
     options = options | {"model": configs(shared, name), "ram": 500}
 
     def plan(**more):
-        return report("plan", ROOT / "data" / "presets" / "person.graft", **options, **more)
+        return report("plan", ROOT / "data" / "presets" / "person.graft", **options | more)
 
     def assert_rounds_up(needed, gib):
         assert needed / GIB <= gib <= 1.03 * needed / GIB + 0.1
 
-    assert_rounds_up(plan(device="cpu", recompute="on")["ram_bytes"], ram)
-    resident = plan(device="cuda", vram=500, recompute="on", offload_encoders="on")
+    # With too little of it, a plan takes the least that it can.
+    assert_rounds_up(plan(device="cpu", recompute="on", ram=1)["ram_bytes"], ram)
+    kept = {"offload_weights": "off", "offload_activations": "off", "offload_encoders": "on"}
+    resident = plan(device="cuda", vram=whole + DRIVER_GIB, recompute="on", **kept)
     assert not resident["offload_weights"]
     assert_rounds_up(resident["vram_bytes"], whole)
     assert_rounds_up(plan(device="cuda", vram=1)["vram_bytes"], least)

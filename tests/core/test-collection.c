@@ -11,7 +11,7 @@
 static void
 add_concept(GraftCollection *collection, const char *name, int count, int repeats)
 {
-  static const GraftSize sizes[] = {{8, 8}, {16, 8}, {8, 16}};
+  static const GraftSize sizes[] = {{8, 8, 0}, {16, 8, 0}, {8, 16, 0}};
   g_autofree char *folder = test_path(name);
   GraftConcept *concept = graft_concept_new(folder);
 

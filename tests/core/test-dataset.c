@@ -12,7 +12,7 @@ test_buckets_keep_area_and_shape(void)
 {
   for (int round = 0; round < 3000; round++) {
     int resolution = 8 * g_test_rand_int_range(2, 200);
-    GraftSize picture = {g_test_rand_int_range(1, 5000), g_test_rand_int_range(1, 5000)};
+    GraftSize picture = {g_test_rand_int_range(1, 5000), g_test_rand_int_range(1, 5000), 0};
     GraftSize bucket = graft_bucket_for(picture, resolution);
     GraftRandom stream = {round};
     GraftCrop crop = graft_bucket_crop(picture, bucket, &stream);
@@ -28,9 +28,9 @@ test_buckets_keep_area_and_shape(void)
     g_assert_true(crop.scaled.width == bucket.width || crop.scaled.height == bucket.height);
   }
   g_assert_true(
-    graft_size_equal(graft_bucket_for((GraftSize){781, 780}, 512), (GraftSize){512, 512}));
+    graft_size_equal(graft_bucket_for((GraftSize){781, 780, 0}, 512), (GraftSize){512, 512, 0}));
   g_assert_true(
-    graft_size_equal(graft_bucket_for((GraftSize){3000, 4000}, 512), (GraftSize){448, 576}));
+    graft_size_equal(graft_bucket_for((GraftSize){3000, 4000, 0}, 512), (GraftSize){448, 576, 0}));
 }
 
 static void

@@ -136,22 +136,24 @@ test_failed_write_leaves_nothing(void)
 static void
 test_cropping(void)
 {
-  g_autoptr(GraftImage) image = graft_image_new((GraftSize){9, 5});
+  g_autoptr(GraftImage) image = graft_image_new((GraftSize){9, 5, 0});
   float values[3 * 4 * 3];
 
   for (int i = 0; i < 9 * 5 * 3; i++)
     image->pixels[i] = i;
 
   /* Unscaled, a crop copies pixels: this one starts at column 5 of row 1, and goes left. */
-  graft_image_crop(image, (GraftCrop){image->size, {4, 3}, 2, 1, TRUE}, values);
+  graft_image_crop(image, (GraftCrop){image->size, {4, 3, 0}, 2, 1, TRUE, .start = 0}, values);
   for (int i = 0; i < 3 * 4 * 3; i++)
     g_assert_cmpint(lrintf((values[i] + 1) * 127.5F), ==,
                     ((1 + i / 12) * 9 + 5 - i / 3 % 4) * 3 + i % 3);
 
   memset(image->pixels, 51, 9UL * 5 * 3);
   for (int scale = 1; scale < 40; scale++) {
-    graft_image_crop(image, (GraftCrop){{4 * scale, 3 * scale}, {4, 3}, 4 * (scale - 1), 0, FALSE},
-                     values);
+    graft_image_crop(
+      image,
+      (GraftCrop){{4 * scale, 3 * scale, 0}, {4, 3, 0}, 4 * (scale - 1), 0, FALSE, .start = 0},
+      values);
     for (gsize i = 0; i < G_N_ELEMENTS(values); i++)
       g_assert_cmpfloat_with_epsilon(values[i], -0.6, 1e-5);
   }

@@ -347,7 +347,7 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
     graft_pipeline_new(model, &device, lora,
                        (GraftPlanSettings){.recomputed_blocks = recompute ? GRAFT_ALL_BLOCKS : 0});
   g_autofree float *data = g_new(float, lora->elements);
-  GraftWork work = {kind, {1, {64, 96}, .text_capacity = model->text.capacity}};
+  GraftWork work = {kind, {1, {64, 96, 0}, .text_capacity = model->text.capacity}};
   GraftConditions conditions = {work.frame, .facts = &(GraftSampleFacts){.timestep = 500}};
   float one = 1, loss = 0;
 

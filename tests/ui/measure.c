@@ -59,7 +59,7 @@ seconds_since_process_start(void)
 static char *
 write_many_pictures(void)
 {
-  g_autoptr(GraftImage) image = graft_image_new((GraftSize){320, 240});
+  g_autoptr(GraftImage) image = graft_image_new((GraftSize){320, 240, 0});
   g_autofree char *first = test_path("many/first.png");
 
   for (int i = 0; i < 320 * 240 * 3; i++)
@@ -158,7 +158,13 @@ measure_running(void)
   report_stall("while the example caches and trains");
 
   for (int step = run->step + 1; step <= POINTS; step++) {
-    GraftMetric row = {step, (float) (exp(-step / 3e5) + g_test_rand_double()), 1e-4F, NAN, 1, 1};
+    GraftMetric row = {step,
+                       (float) (exp(-step / 3e5) + g_test_rand_double()),
+                       1e-4F,
+                       NAN,
+                       1,
+                       1,
+                       .video_validation_loss = NAN};
     graft_history_note(run->history, &(GraftEvent){GRAFT_EVENT_STEP, .step = step, .metric = row});
   }
   run->step = run->options->steps = POINTS;

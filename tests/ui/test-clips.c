@@ -58,7 +58,7 @@ static char *
 write_videos(void)
 {
   g_autofree char *still = test_path("videos/still.png");
-  g_autoptr(GraftImage) image = graft_image_new((GraftSize){96, 64});
+  g_autoptr(GraftImage) image = graft_image_new((GraftSize){96, 64, 0});
 
   for (int i = 0; i < 2; i++) {
     g_autofree char *name = g_strdup_printf(

@@ -52,11 +52,13 @@ static GraftGraph *
 record(const GraftModel *model)
 {
   GraftGraph *graph = graft_graph_new(GRAFT_F32);
-  GraftFrame frame = {1, {64, 64}, .text_capacity = model->text.step};
+  GraftFrame frame = {1, {64, 64, 0}, .text_capacity = model->text.step};
   GraftScope scopes[GRAFT_N_PARTS];
 
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
+  for (int part = 0; part < GRAFT_N_PARTS; part++) {
     scopes[part] = graft_model_scope(model, part, graph, NULL);
+    scopes[part].keeps_weights_apart = TRUE;
+  }
 
   GraftDenoiserInputs in = {
     &frame, graft_graph_input(graph, "latents", GRAFT_F32, GRAFT_SHAPE(1, 8, 8, 16)),

@@ -78,7 +78,7 @@ graft_actions_show(GtkWidget *chart, const char *sample)
   g_free(self->sample);
   self->sample = g_strdup(sample);
   graft_background_start(self, &self->reading, &kind,
-                         g_memdup2(&(Reading){g_strdup(sample)}, sizeof(Reading)));
+                         g_memdup2(&(Reading){g_strdup(sample), .rollout = NULL}, sizeof(Reading)));
 }
 
 typedef struct {

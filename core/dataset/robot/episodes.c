@@ -69,7 +69,8 @@ add_episode(GraftRobot *robot, double index, double length)
   if (!is_count(index) || !is_count(length) || robot->episodes->len == MAX_EPISODES)
     return NULL;
 
-  GraftEpisode *episode = g_memdup2(&(GraftEpisode){(int) index, (int) length}, sizeof *episode);
+  GraftEpisode *episode =
+    g_memdup2(&(GraftEpisode){(int) index, (int) length, .table = NULL}, sizeof *episode);
   g_ptr_array_add(robot->episodes, episode);
   return episode;
 }
@@ -197,7 +198,8 @@ add_row(GraftRobot *robot, const GraftLerobot *source, const char *path, const G
     if (!has_video(source, robot->cameras[c]))
       continue;
     episode->footage[c] = (GraftFootage){
-      locate(source, episode, robot->cameras[c], (int) next[0], (int) next[1], error), next[2]};
+      locate(source, episode, robot->cameras[c], (int) next[0], (int) next[1], error), next[2],
+      .video = NULL};
     if (episode->footage[c].path == NULL)
       return FALSE;
     next += 3;

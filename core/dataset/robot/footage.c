@@ -39,7 +39,7 @@ list_openings(const GraftRobot *robot, GCancellable *cancellable)
     const GraftEpisode *episode = robot->episodes->pdata[i / GRAFT_MAX_CAMERAS];
     char *path = episode->footage[i % GRAFT_MAX_CAMERAS].path;
     Opening opening = {path, i < GRAFT_MAX_CAMERAS ? GRAFT_VIDEO_THOROUGHLY : GRAFT_VIDEO_QUICKLY,
-                       cancellable};
+                       cancellable, .video = NULL};
     GStatBuf status;
 
     if (path == NULL || !g_hash_table_add(seen, path))

@@ -74,7 +74,7 @@ add_stretch(GraftDataset *dataset, const char *folder, GraftStretch stretch, con
     stretch.count - graft_stretch_spare(&stretch, graft_stretch_frames(&stretch, form->frames));
 
   picture->own_caption = g_strdup(task != NULL ? task : "");
-  picture->size = (GraftSize){form->canvas_width, form->canvas_height};
+  picture->size = (GraftSize){form->canvas_width, form->canvas_height, 0};
   picture->digest = stretch.episode->digest;
   picture->repeats = (int) MIN(lround(stretch.count / window), GRAFT_MAX_REPEATS);
   picture->stretch = g_memdup2(&stretch, sizeof stretch);

@@ -83,7 +83,8 @@ measure(const GraftRobot *robot, gboolean of_actions, int dimension, int anchor)
 
   guint wanted = (guint) (TAIL * count) + 2;
   Tally tally = {{g_array_new(FALSE, FALSE, sizeof(float)), wanted, INFINITY},
-                 {g_array_new(FALSE, FALSE, sizeof(float)), wanted, INFINITY}};
+                 {g_array_new(FALSE, FALSE, sizeof(float)), wanted, INFINITY},
+                 .count = 0};
 
   for (guint e = 0; e < robot->episodes->len; e++) {
     const GraftEpisode *episode = robot->episodes->pdata[e];

@@ -74,7 +74,8 @@ table_load(Table *table, const char *path, const GraftRobot *robot, const GraftL
   table_clear(table);
   *table = (Table){
     g_strdup(path), 0,
-    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) graft_column_free)};
+    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) graft_column_free),
+    .starts = NULL};
 
   g_autoptr(GraftParquet) file = graft_parquet_open(path, &table->error);
   if (file == NULL)

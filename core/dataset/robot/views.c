@@ -21,9 +21,10 @@ read_video(const GraftEpisode *episode, const GraftFootage *footage, Steps steps
   for (int i = 0; i < steps.count; i++)
     frames[i] = graft_video_frame_at(
       footage->video, footage->offset + episode->times[steps.first + i * steps.stride]);
-  return graft_video_read(
-    footage->video, (GraftVideoRequest){frames, steps.count, steps.enough, steps.take, steps.data},
-    error);
+  return graft_video_read(footage->video,
+                          (GraftVideoRequest){frames, steps.count, steps.enough, steps.take,
+                                              steps.data, .cancellable = NULL},
+                          error);
 }
 
 static gboolean
@@ -111,15 +112,13 @@ paint_frame(const GraftImage *frame, int place, gpointer data)
 static GraftCrop
 trim_for(GraftSize view, const GraftRandom *stream)
 {
-  GraftSize scaled = {(int) lround(view.width / KEPT), (int) lround(view.height / KEPT)};
+  GraftSize scaled = {(int) lround(view.width / KEPT), (int) lround(view.height / KEPT), 0};
   int spare_x = scaled.width - view.width, spare_y = scaled.height - view.height;
 
   return (GraftCrop){
-    scaled,
-    view,
-    stream != NULL ? (int) graft_random_below(*stream, 16, spare_x + 1) : spare_x / 2,
+    scaled, view, stream != NULL ? (int) graft_random_below(*stream, 16, spare_x + 1) : spare_x / 2,
     stream != NULL ? (int) graft_random_below(*stream, 17, spare_y + 1) : spare_y / 2,
-  };
+    .flip = FALSE};
 }
 
 gboolean
@@ -128,7 +127,7 @@ graft_stretch_load(const GraftStretch *stretch, GraftCrop crop, float *pixels, G
   const GraftRobot *robot = stretch->robot;
   const GraftEpisode *episode = stretch->episode;
   int across = robot->cameras[1] != NULL ? 2 : 1;
-  GraftSize view = {crop.size.width / across, crop.size.height / across};
+  GraftSize view = {crop.size.width / across, crop.size.height / across, 0};
   GraftRandom stream = graft_random(crop.jitter, GRAFT_DRAW_CROP, 0, 0);
   g_autofree float *scratch = g_new(float, 3 * graft_size_pixels(view));
   Painter painter = {trim_for(view, crop.jitter != 0 ? &stream : NULL), crop.jitter != 0, stream,

@@ -73,7 +73,7 @@ configure(GraftModel *model, GError **error)
 
   int width = graft_llm_tap(&self->llm, llm, self->klein ? (int[]){9, 18, 27} : (int[]){10, 20, 30},
                             3, error);
-  model->text = (GraftTextForm){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS};
+  model->text = (GraftTextForm){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS, .is_padded = FALSE};
 
   /* The latents are patched first, and normalised after. */
   graft_vae_describe(&self->vae, &model->latents);

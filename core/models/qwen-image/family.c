@@ -31,7 +31,7 @@ configure(GraftModel *model, GError **error)
   model->name = "qwen-image";
   model->title = "Qwen-Image";
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
-  model->text = (GraftTextForm){width, 0, 64, MAX_ROWS, PREAMBLE + MAX_ROWS};
+  model->text = (GraftTextForm){width, 0, 64, MAX_ROWS, PREAMBLE + MAX_ROWS, .is_padded = FALSE};
   model->guidance.rescaled_side = 2;
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     model->published[part] = GRAFT_BF16;

@@ -36,7 +36,8 @@ configure(GraftModel *model, GError **error)
   model->skips_layers = TRUE;
   model->name = is_second_generation(model) ? "sd2" : "sd1";
   model->title = is_second_generation(model) ? "Stable Diffusion 2" : "Stable Diffusion 1";
-  model->text = (GraftTextForm){self->clip.width, 0, positions, positions, positions};
+  model->text =
+    (GraftTextForm){self->clip.width, 0, positions, positions, positions, .is_padded = FALSE};
   graft_vae_describe(&self->vae, &model->latents);
   model->latents.sampled = TRUE;
   model->defaults =

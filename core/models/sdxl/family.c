@@ -41,8 +41,12 @@ configure(GraftModel *model, GError **error)
   model->name = "sdxl";
   model->skips_layers = TRUE;
   model->title = "Stable Diffusion XL";
-  model->text = (GraftTextForm){self->clips[0].width + self->clips[1].width, pooled, positions,
-                                MAX_PIECES * positions, MAX_PIECES * (positions - 2)};
+  model->text = (GraftTextForm){self->clips[0].width + self->clips[1].width,
+                                pooled,
+                                positions,
+                                MAX_PIECES * positions,
+                                MAX_PIECES * (positions - 2),
+                                .is_padded = FALSE};
   model->guidance.zero_negative =
     graft_config_flag(model->index, "force_zeros_for_empty_prompt", TRUE);
   graft_vae_describe(&self->vae, &model->latents);

@@ -35,7 +35,7 @@ configure(GraftModel *model, GError **error)
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
-  model->text = (GraftTextForm){width, 0, 64, MAX_TOKENS, MAX_TOKENS};
+  model->text = (GraftTextForm){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
   model->guidance.offset = 1;
   model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_VAE] = GRAFT_BF16;
   model->published[GRAFT_PART_DENOISER] = turbo ? GRAFT_F32 : GRAFT_BF16;

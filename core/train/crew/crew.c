@@ -20,7 +20,7 @@ static void
 hear_complaint(GraftCrew *crew, int rank, const GError *mine)
 {
   g_autofree Complaint *all = g_new(Complaint, crew->size);
-  Complaint complaint = {GRAFT_ERROR_FAILED};
+  Complaint complaint = {GRAFT_ERROR_FAILED, .message = ""};
 
   if (mine != NULL && mine->domain == GRAFT_ERROR)
     complaint.code = mine->code;
