@@ -32,7 +32,7 @@ piece_of(const Job *job, int index)
   const GraftNode *node = job->call->node;
   gboolean transposed = node->params.matmul.transpose_b;
 
-  return matrix_of(node->in[2], index > 0 ? node->in[2]->more[index - 1] : job->call->in[2],
+  return matrix_of(node->in[2], index > 0 ? node->in[2]->more[index - 1].stored : job->call->in[2],
                    transposed ? job->k : job->n, transposed);
 }
 

@@ -38,6 +38,8 @@ widen_node(Widened *wide, const GraftNode *node)
     wide->copies[i] = **operand;
     wide->copies[i].type = GRAFT_F32;
     wide->copies[i].whole = NULL;
+    for (int piece = 1; piece < wide->copies[i].pieces; piece++)
+      wide->copies[i].more[piece - 1].type = GRAFT_F32;
     wide->offsets[i] = wide->floats;
     *operand = &wide->copies[i];
     wide->floats += (gint64) (graft_align(graft_bytes(*operand)) / sizeof(float));
@@ -116,7 +118,7 @@ graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
 
     /* A stack keeps its pieces, so that it is summed in one order however it is stored. */
     for (int piece = 1, count = node->in[i]->pieces; piece < count; piece++)
-      wide.copies[i].more[piece - 1] = copy + piece * (graft_elements(node->in[i]) / count);
+      wide.copies[i].more[piece - 1].stored = copy + piece * (graft_elements(node->in[i]) / count);
   }
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     if (wide.node.out[i] != node->out[i])

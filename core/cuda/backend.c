@@ -154,7 +154,8 @@ taps_of(const GraftTensor *weight)
 static gboolean
 cuda_must_unpack(const GraftTensor *weight)
 {
-  return taps_of(weight) > 1 || graft_working_type(weight) != weight->type;
+  return taps_of(weight) > 1 || graft_working_type(weight) != weight->type ||
+         graft_is_quantised(weight);
 }
 
 /* For @count elements of @weight. A convolution's become [out, taps, in], so that its products take

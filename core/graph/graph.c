@@ -142,8 +142,7 @@ graft_graph_stack(GraftTensor *const *pieces, int count)
   GPtrArray *tensors = stack->graph->tensors;
 
   for (int i = 1; i < count; i++) {
-    stack->more[i - 1] = pieces[i]->stored;
-    stack->more_scales[i - 1] = pieces[i]->scale;
+    stack->more[i - 1] = (GraftStoredPiece){pieces[i]->stored, pieces[i]->type, pieces[i]->scale};
     g_ptr_array_remove_index(tensors, pieces[i]->id);
     for (guint id = stack->id; id < tensors->len; id++)
       ((GraftTensor *) tensors->pdata[id])->id = id;

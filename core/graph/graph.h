@@ -40,7 +40,8 @@ GraftTensor *graft_graph_find_port(const GraftGraph *graph, const char *port);
 
 GraftTensor *graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape,
                                 const void *stored);
-/* Makes one weight of frozen @pieces that are alike and that nothing has used. They are gone. */
+/* Makes one weight of frozen @pieces that have one shape and that nothing has used. They are gone.
+ */
 GraftTensor *graft_graph_stack(GraftTensor *const *pieces, int count);
 
 GraftTensor *graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset,
@@ -62,9 +63,13 @@ graft_working_bytes(const GraftTensor *tensor)
   return graft_elements(tensor) * graft_type_size(graft_working_type(tensor));
 }
 
+/* Whether it must be decoded before any use, as must a stack of several types. */
 static inline gboolean
 graft_is_quantised(const GraftTensor *tensor)
 {
+  for (int i = 1; i < tensor->pieces; i++)
+    if (tensor->more[i - 1].type != tensor->type)
+      return TRUE;
   return graft_type_is_quantised(tensor->type);
 }
 

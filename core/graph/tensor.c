@@ -160,8 +160,11 @@ graft_piece(const GraftTensor *weight, int index)
   GraftTensor piece = *weight;
 
   piece.shape.dims[0] /= weight->pieces;
-  piece.stored = index > 0 ? weight->more[index - 1] : weight->stored;
-  piece.scale = index > 0 ? weight->more_scales[index - 1] : weight->scale;
+  if (index > 0) {
+    piece.stored = weight->more[index - 1].stored;
+    piece.type = weight->more[index - 1].type;
+    piece.scale = weight->more[index - 1].scale;
+  }
   piece.pieces = 1;
   return piece;
 }

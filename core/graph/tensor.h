@@ -46,6 +46,12 @@ typedef struct {
   gint64 row, channel;
 } GraftCorner;
 
+typedef struct {
+  const void *stored;
+  GraftDataType type;
+  float scale;
+} GraftStoredPiece;
+
 struct GraftTensor {
   GraftGraph *graph;
   guint id;
@@ -64,10 +70,9 @@ struct GraftTensor {
   const GraftTensor *whole; /* computed: the tensor in whose memory it lies, or NULL */
   GraftCorner corner;       /* where it starts there */
 
-  /* frozen: it may be a stack of several equal pieces, which lie apart in their file */
+  /* frozen: it may be a stack of several pieces of one shape, which lie apart in their file */
   int pieces;
-  const void *more[GRAFT_MAX_PIECES - 1]; /* where those after the first are stored */
-  float more_scales[GRAFT_MAX_PIECES - 1];
+  GraftStoredPiece more[GRAFT_MAX_PIECES - 1]; /* those after the first */
 };
 
 static inline gboolean
@@ -126,7 +131,12 @@ graft_elements(const GraftTensor *tensor)
 static inline gsize
 graft_bytes(const GraftTensor *tensor)
 {
-  return graft_type_bytes(tensor->type, graft_elements(tensor));
+  gint64 each = graft_elements(tensor) / MAX(tensor->pieces, 1);
+  gsize bytes = graft_type_bytes(tensor->type, each);
+
+  for (int i = 1; i < tensor->pieces; i++)
+    bytes += graft_type_bytes(tensor->more[i - 1].type, each);
+  return bytes;
 }
 
 static inline gint64

@@ -96,12 +96,14 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, 
   return graft_record_layer(site, attached.all, attached.count);
 }
 
-/* A product in 8 bits decodes its weight with one scale. */
+/* A piece is whole words, and a product in 8 bits decodes all of its weight in one way. */
 static gboolean
-are_stored_alike(const GraftTensor *a, const GraftTensor *b)
+may_follow(const GraftTensor *first, const GraftTensor *piece)
 {
-  return a == NULL || (a->type == b->type && (a->scale == b->scale || !a->graph->int8) &&
-                       graft_elements(a) % graft_type_block(a->type) == 0);
+  return piece == NULL ||
+         (graft_elements(piece) % graft_type_block(piece->type) == 0 &&
+          (piece->type == first->type || (graft_bytes(piece) | graft_bytes(first)) % 4 == 0) &&
+          (!piece->graph->int8 || (piece->type == first->type && piece->scale == first->scale)));
 }
 
 /* A DoRA needs its layer's weight on its own. */
@@ -111,7 +113,7 @@ may_stack(GraftSite first, GraftSite site, const GraftAttachments *attached)
   for (int i = 0; i < attached->count; i++)
     if (graft_is_dora(attached->all[i].adapter))
       return FALSE;
-  return are_stored_alike(first.weight, site.weight) && are_stored_alike(first.bias, site.bias);
+  return may_follow(first.weight, site.weight) && may_follow(first.bias, site.bias);
 }
 
 void

@@ -91,15 +91,16 @@ move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
   const GraftBuffer *home = residence->homes->pdata[index];
   GraftBackend *backend = memory->backend;
 
+  GraftDeviceAddress to = home_address(memory, residence, home);
+
   for (int i = 0; i < home->tensor->pieces; i++) {
     GraftTensor piece = graft_piece(home->tensor, i);
-    gsize size = home->size / home->tensor->pieces;
-    GraftDeviceAddress to = graft_address_plus(home_address(memory, residence, home), i * size);
 
     if (home->packed)
-      backend->upload(backend, to, piece.stored, size);
+      backend->upload(backend, to, piece.stored, graft_bytes(&piece));
     else if (backend->map == NULL)
       backend->place(backend, to, &piece);
+    to = graft_address_plus(to, home->packed ? graft_bytes(&piece) : graft_working_bytes(&piece));
   }
 }
 
@@ -136,7 +137,8 @@ graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgress *prog
       return FALSE;
     for (int i = 0; copy != NULL && i < home->tensor->pieces; i++) {
       GraftTensor piece = graft_piece(home->tensor, i);
-      memcpy(copy + i * graft_bytes(&piece), piece.stored, graft_bytes(&piece));
+      memcpy(copy, piece.stored, graft_bytes(&piece));
+      copy += graft_bytes(&piece);
     }
   }
   return TRUE;
@@ -228,12 +230,16 @@ graft_memory_fetch(const GraftMemory *memory, GraftLane lane, GraftDeviceAddress
   const GraftBuffer *home =
     memory->copied == pinned->homes->len ? graft_residence_find(pinned, weight) : NULL;
   const void *copy = home != NULL ? in_pieces(memory->weight_pieces, home->offset) : NULL;
-  int count = copy != NULL ? 1 : weight->pieces;
-  gsize size = graft_bytes(weight) / count;
+  if (copy != NULL) {
+    memory->backend->send(memory->backend, lane, to, copy, graft_bytes(weight));
+    return;
+  }
+  for (int i = 0; i < weight->pieces; i++) {
+    GraftTensor piece = graft_piece(weight, i);
 
-  for (int i = 0; i < count; i++)
-    memory->backend->send(memory->backend, lane, graft_address_plus(to, i * size),
-                          copy != NULL ? copy : graft_piece(weight, i).stored, size);
+    memory->backend->send(memory->backend, lane, to, piece.stored, graft_bytes(&piece));
+    to = graft_address_plus(to, graft_bytes(&piece));
+  }
 }
 
 void *

@@ -318,9 +318,8 @@ frozen_stack(Bench *bench, GraftShape shape)
   gsize each = graft_bytes(stack) / GRAFT_MAX_PIECES;
 
   stack->pieces = GRAFT_MAX_PIECES;
-  stack->more_scales[0] = stack->more_scales[1] = stack->scale;
-  stack->more[1] = stack->stored;
-  stack->more[0] = (const char *) stack->stored + each;
+  stack->more[1] = (GraftStoredPiece){stack->stored, stack->type, 1};
+  stack->more[0] = (GraftStoredPiece){(const char *) stack->stored + each, stack->type, 1};
   stack->stored = (const char *) stack->stored + 2 * each;
   return stack;
 }

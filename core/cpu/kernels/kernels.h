@@ -120,7 +120,8 @@ static inline Stored
 stored_piece(const Call *call, int index, int piece, gint64 stride)
 {
   const GraftTensor *tensor = call->node->in[index];
-  return (Stored){piece > 0 ? tensor->more[piece - 1] : call->in[index], tensor->type, stride};
+  return (Stored){piece > 0 ? tensor->more[piece - 1].stored : call->in[index], tensor->type,
+                  stride};
 }
 
 /* pack.c: each copies @rows × @columns of @from as fp32. */

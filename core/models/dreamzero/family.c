@@ -115,7 +115,7 @@ static const GraftPolicy policy = {
 static const GraftOffer robot_offers[] = {
   {"GEAR-Dreams/DreamZero-AgiBot", "DreamZero AgiBot",
    N_("Drives a robot. It learns from recorded episodes, for weeks on one card."), "See its page",
-   GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS | GRAFT_OFFER_MINOR, 45.8, 82.5, 46.9, 8.1},
+   GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS | GRAFT_OFFER_MINOR, 45.8, 73.3, 42.3, 8.1},
   {0},
 };
 

@@ -114,10 +114,10 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
 
 static const GraftOffer offers[] = {
   {"Qwen/Qwen-Image", "Qwen-Image", N_("Large and slow. Good at lettering and at long prompts."),
-   "Apache 2.0", 0, 57.7, 46.5, 42.8, 3.6},
+   "Apache 2.0", 0, 57.7, 46.4, 42.8, 3.6},
   {"Qwen/Qwen-Image-2512", "Qwen-Image 2512",
    N_("A later release of Qwen-Image, of the same size."), "Apache 2.0", GRAFT_OFFER_MINOR, 57.7,
-   46.5, 42.8, 3.6},
+   46.4, 42.8, 3.6},
   {0},
 };
 

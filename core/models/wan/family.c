@@ -150,17 +150,17 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
 static const GraftOffer text_offers[] = {
   {"Wan-AI/Wan2.1-T2V-1.3B-Diffusers", "Wan 2.1 1.3B",
    N_("Makes short videos from a prompt. The quickest of the video models."), "Apache 2.0",
-   GRAFT_OFFER_MOVES, 28.9, 30.2, 11.7, 3.3},
+   GRAFT_OFFER_MOVES, 28.9, 28.3, 5.9, 3.3},
   {"Wan-AI/Wan2.1-T2V-14B-Diffusers", "Wan 2.1 14B",
    N_("Makes better videos from a prompt, and takes far longer."), "Apache 2.0", GRAFT_OFFER_MOVES,
-   80.4, 84.7, 42.4, 6.9},
+   80.4, 75.4, 37.8, 6.9},
   {0},
 };
 
 static const GraftOffer opening_offers[] = {
   {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", "Wan 2.1 I2V 14B",
-   N_("Sets a picture in motion. Large and slow."), "Apache 2.0", GRAFT_OFFER_MOVES, 90.1, 95.1,
-   47.1, 7.7},
+   N_("Sets a picture in motion. Large and slow."), "Apache 2.0", GRAFT_OFFER_MOVES, 90.1, 85.8,
+   42.4, 7.6},
   {0},
 };
 

@@ -105,10 +105,10 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
 
 static const GraftOffer offers[] = {
   {"Tongyi-MAI/Z-Image", "Z-Image", N_("Good at photographs of people. The base of Z-Image Turbo."),
-   "Apache 2.0", 0, 20.5, 16.7, 14.2, 2.2},
+   "Apache 2.0", 0, 20.5, 16.6, 14.2, 2.2},
   {"Tongyi-MAI/Z-Image-Turbo", "Z-Image Turbo",
    N_("Distilled, so a poor base without a training adapter. Train on Z-Image instead."),
-   "Apache 2.0", GRAFT_OFFER_DISTILLED, 32.8, 28.2, 14.2, 2.2},
+   "Apache 2.0", GRAFT_OFFER_DISTILLED, 32.8, 28.1, 14.2, 2.2},
   {0},
 };
 
