@@ -114,7 +114,7 @@ graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call)
 
     float *copy = call->scratch + wide.offsets[i];
     convert(call, (Conversion){node->in[i], (char *) call->in[i], copy, FALSE});
-    inner.in[i] = copy;
+    inner.in[i] = wide.copies[i].stored = copy;
 
     /* A stack keeps its pieces, so that it is summed in one order however it is stored. */
     for (int piece = 1, count = node->in[i]->pieces; piece < count; piece++)
