@@ -176,7 +176,9 @@ typedef struct {
   gint64 c_stride;
 } Product;
 
-#define PRODUCT_SCRATCH (1024L * 1024)
+/* The floats that a product takes to copy some of a, and 512 terms of up to 1536 columns of b. */
+#define PRODUCT_SCRATCH_FOR(n) (64L * 1024 + 512 * MIN((n) + STRIP - 1, 1536L))
+#define PRODUCT_SCRATCH PRODUCT_SCRATCH_FOR(1536L)
 #define multiply ISA(multiply)
 void multiply(const Product *product, float *scratch);
 

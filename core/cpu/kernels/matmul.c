@@ -3,7 +3,7 @@
 #include "cpu/onednn.h"
 
 #define PANEL 512L /* PANEL² floats of b are widened at a time */
-G_STATIC_ASSERT(PANEL *PANEL <= PRODUCT_SCRATCH);
+G_STATIC_ASSERT((PANEL * PANEL) <= PRODUCT_SCRATCH_FOR(PANEL));
 
 /* Smaller products are over before another thread could start. */
 #define WORTH_SHARING (1 << 18)
@@ -65,6 +65,7 @@ typedef struct {
   Product whole;
   gint64 block_m, block_n;
   float *scratch;
+  gint64 thread_scratch;
 } Job;
 
 static void
@@ -84,7 +85,7 @@ multiply_part(const void *data, gint64 index, gint64 end, int thread)
     p.addend.first += row * p.addend.pitch + column;
   if (p.bias != NULL)
     p.bias += column;
-  multiply(&p, job->scratch + thread * PRODUCT_SCRATCH);
+  multiply(&p, job->scratch + thread * job->thread_scratch);
 }
 
 /* Halves the longer side until every thread has a block. Square blocks repeat the least copying. */
@@ -106,9 +107,15 @@ cut_into_blocks(Job *job, int threads)
 }
 
 static gint64
+thread_scratch(const GraftNode *node)
+{
+  return PRODUCT_SCRATCH_FOR(node->params.matmul.n);
+}
+
+static gint64
 matmul_scratch(const GraftNode *node, int threads)
 {
-  return threads * PRODUCT_SCRATCH + node->params.matmul.n;
+  return threads * thread_scratch(node) + node->params.matmul.n;
 }
 
 /* Between the rows of an operand that the product takes to be @width wide. */
@@ -155,12 +162,13 @@ run_matmul(const Call *call)
                  .transpose_b = transpose_b,
                  .scale = node->params.matmul.scale,
                  .addend = {call->in[0], stride_of(node->in[0], n)},
-                 .bias = pack_vector(call->scratch + call->threads * PRODUCT_SCRATCH, call, 3),
+                 .bias =
+                   pack_vector(call->scratch + call->threads * thread_scratch(call->node), call, 3),
                  .c = call->out[0],
                  .c_stride = stride_of(node->out[0], n)};
 
   for (int piece = 0; piece < MAX(node->in[2]->pieces, 1); piece++) {
-    Job job = {take_piece(call, all, piece), .scratch = call->scratch};
+    Job job = {take_piece(call, all, piece), .scratch = call->scratch, thread_scratch(call->node)};
     gint64 blocks = cut_into_blocks(&job, call->threads);
 
     graft_team_run(call->team, blocks, 1, multiply_part, &job);

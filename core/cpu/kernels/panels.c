@@ -9,7 +9,8 @@
 #define TALL 96L             /* rows of a in the second cache */
 #define WIDE 1536L           /* columns of b for which a is copied once */
 
-G_STATIC_ASSERT(TALL *PITCH + WIDE * DEPTH <= PRODUCT_SCRATCH);
+G_STATIC_ASSERT((TALL * PITCH) + (WIDE * DEPTH) <= PRODUCT_SCRATCH);
+G_STATIC_ASSERT((TALL * PITCH) + (STRIP * DEPTH) <= PRODUCT_SCRATCH_FOR(1L));
 
 /* What the sums of one tile are added to, and where they go. */
 typedef struct {
