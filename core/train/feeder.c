@@ -161,6 +161,7 @@ typedef struct {
   GraftRandom noise;
   const GraftRandom *posterior; /* without it, the latents are the mean */
   const GraftRandom *offsets;
+  float emphasis;                                     /* its concept's weight in the loss */
   GraftNoiseLevel chunk_levels[1 + GRAFT_MAX_CHUNKS]; /* in place of @level, if the model acts */
 } Chance;
 
@@ -288,8 +289,9 @@ put_motion(GraftFeeder *self, int slot, const GraftItem *item, GraftCrop crop, c
 
   GraftNoiseLevel mean =
     graft_acting_add_noise(batch, model, slot, chance->chunk_levels, stretch->robot->actions.width);
-  batch->weights[slot] = 1;
-  self->sightings[slot] = (GraftSighting){item, mean.timestep, mean.weight};
+  /* The levels' own weights are in the batch already, chunk by chunk. */
+  batch->weights[slot] = chance->emphasis;
+  self->sightings[slot] = (GraftSighting){item, mean.timestep, mean.weight * chance->emphasis};
 }
 
 /* Without @encodes_text, the step does that itself. */
@@ -304,14 +306,14 @@ fill_slot(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, gbo
   const float *text = NULL;
 
   batch->captions[slot] = self->captions->pdata[slot];
-  batch->weights[slot] = chance.level.weight;
+  batch->weights[slot] = chance.level.weight * chance.emphasis;
   batch->facts[slot] = (GraftSampleFacts){
     .timestep = chance.level.timestep,
     .original = item->picture->size,
     .top = crop.top,
     .left = crop.flip ? crop.scaled.width - crop.size.width - crop.left : crop.left,
   };
-  self->sightings[slot] = (GraftSighting){item, chance.level.timestep, chance.level.weight};
+  self->sightings[slot] = (GraftSighting){item, chance.level.timestep, batch->weights[slot]};
   if (!put_pictures(self, slot, pick, chance, error) ||
       !put_opening(self, slot, item->picture, crop, error) ||
       (self->pipeline->is_masked && !apply_mask(self, slot, item->picture, crop, error)) ||
@@ -441,13 +443,13 @@ assemble(GraftFeeder *self, gint64 index, GError **error)
     Chance chance = {training_level(self, index, slot),
                      draw_for(self, GRAFT_DRAW_NOISE, index, slot),
                      self->pipeline->model->latents.sampled ? &posterior : NULL,
-                     options->noise_offset > 0 ? &offsets : NULL, .chunk_levels = {{0}}};
+                     options->noise_offset > 0 ? &offsets : NULL,
+                     .emphasis = (float) picks[slot].showing.item->concept->weight};
 
     for (int k = 0; k < count_chunk_levels(self); k++)
       chance.chunk_levels[k] =
         level_at(self, graft_random_uniform(draw_for(self, GRAFT_DRAW_TIMESTEP, index, slot), k),
                  picks->showing.bucket);
-    chance.level.weight *= (float) picks[slot].showing.item->concept->weight;
     if (!fill_slot(self, slot, &picks[slot], chance, !self->pipeline->trains_text, error) ||
         !graft_timetable_look_up(self->pipeline, self->batch, slot,
                                  index * options->batch_size + slot, training_timestep, self,
@@ -510,7 +512,8 @@ graft_feeder_probe(GraftFeeder *self, int index, GError **error)
 {
   GraftPick pick = probe_pick(self, index);
   Chance chance = {.level = probe_level(self, index),
-                   .noise = graft_random(0, GRAFT_DRAW_VALIDATION_NOISE, 0, index)};
+                   .noise = graft_random(0, GRAFT_DRAW_VALIDATION_NOISE, 0, index),
+                   .emphasis = 1};
 
   begin_batch(self, &pick, 1);
   /* Each chunk meets every one of the probes' levels, and a window's chunks lie far apart. */
