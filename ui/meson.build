@@ -32,6 +32,7 @@ ui_library = static_library(
     'setup/caption-pane.c',
     'setup/caption-tools.c',
     'setup/concept-editor.c',
+    'setup/check.c',
     'setup/draft.c',
     'setup/folder-button.c',
     'setup/forecast-card.c',
@@ -50,6 +51,7 @@ ui_library = static_library(
     'window.c',
   ),
   ui_resources,
+  c_pch: 'pch/ui.h',
   # Anything newer than the floor belongs in compat.c.
   c_args: [
     '-DGDK_VERSION_MIN_REQUIRED=GDK_VERSION_4_8',

@@ -8,6 +8,9 @@
 #include "models/tuning.h"
 
 #define GRAFT_MAX_CAMERAS 3
+#define GRAFT_VIEW_KEPT                                                    \
+  0.95 /* of each side of a frame, in the middle unless the view is varied \
+        */
 
 /* DreamZero's, for looking at a dataset without a model. */
 #define GRAFT_USUAL_ROBOT_FORM ((GraftClipForm){4, 33, 10, 8, 24, 64, 32, 640, 352})
@@ -63,8 +66,7 @@ typedef struct {
   char *version, *kind; /* of LeRobot's layout, and of the robot: "" if it is not said */
   double rate;          /* steps a second */
   GraftClipForm form;
-  const char *embodiment; /* DreamZero's tag for robots with this canvas and these captions */
-  GStrv cameras;          /* top left, bottom left, top right; one alone fills the canvas */
+  GStrv cameras; /* top left, bottom left, top right; one alone fills the canvas */
   GraftSize view_sizes[GRAFT_MAX_CAMERAS]; /* as recorded */
   GraftSignals states, actions;
   GPtrArray *episodes; /* GraftEpisode: those that are sound */
@@ -73,6 +75,12 @@ typedef struct {
 
 void graft_robot_free(GraftRobot *robot);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRobot, graft_robot_free)
+
+/* What each camera gets of @canvas. */
+GraftSize graft_robot_view(const GraftRobot *robot, GraftSize canvas);
+
+/* DreamZero's tag for robots with this canvas and these captions. */
+const char *graft_robot_embodiment(const GraftRobot *robot);
 
 /* @task within @pattern, in place of "[task]". With NULL, within DreamZero's own words. */
 char *graft_robot_caption(const GraftRobot *robot, const char *pattern, const char *task);

@@ -129,7 +129,7 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
   GraftDeviceAddress address = graft_memory_locate(memory, plan, NULL, index);
 
   if (instruction->action == GRAFT_UNPACK) {
-GraftDeviceAddress from = graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]);
+    GraftDeviceAddress from = graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]);
 
     for (int i = 0; i < buffer->tensor->pieces; i++) {
       GraftTensor piece = graft_piece(buffer->tensor, i);

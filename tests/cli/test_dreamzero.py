@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -360,9 +361,49 @@ def test_the_export_is_upstreams_and_changes_the_weights_as_training_did(run, mo
     with safe_open("run/lora.safetensors", "np") as file:
         assert json.loads(file.metadata()["graft.statistics"]) == metadata
     (robot,) = metadata.values()
-    states, gripper = robot["statistics"]["state"]["observation.state"], np.arange(26) / 60
+    states, gripper = robot["statistics"]["state"]["state"], np.arange(26) / 60
     assert states["q99"][2] == pytest.approx(np.quantile(gripper, 0.99))
     assert states["std"][2] == pytest.approx(gripper.std())
+
+
+@pytest.mark.parametrize("cameras", ["top", "top, right_wrist"])
+def test_the_servers_settings_name_what_the_statistics_do(run, cameras):
+    """The server splits its keys at dots, and adds to an action the state of the same word."""
+    run |= {"images": EPISODES, "cameras": cameras, "steps": 1, "frames": 9}
+    run |= {"state_columns": "state[0:2], state[2]", "action_columns": "action[0:2], action"}
+    graft("train", **run, relative_actions="on")
+    settings = yaml.safe_load(Path("run/policy/experiment_cfg/conf.yaml").read_text())
+    ((tag, robot),) = json.loads(
+        Path("run/policy/experiment_cfg/metadata.json").read_text()
+    ).items()
+    assert tag == ("yam" if "," in cameras else "gr1_unified")
+
+    words = {"video": cameras.split(", "), "state": ["state_0_2", "state_2_3"]}
+    words["action"] = ["state_0_2", "action"]
+    steps = settings["transforms"][tag]["transforms"]
+    for modality, names in words.items():
+        keys = [f"{modality}.{name}" for name in names]
+        assert settings["modality_configs"][tag][modality]["modality_keys"] == keys
+        assert steps[-2][f"{modality}_concat_order"] == keys
+        assert list(robot["modalities"][modality]) == names
+    assert settings["relative_action"] and settings["relative_action_keys"] == ["state_0_2"]
+    gripper = robot["modalities"]["state"]["state_2_3"]
+    assert [gripper[key] for key in ["original_key", "start", "end"]] == ["observation.state", 2, 3]
+    views = {(step["width"], step["height"]) for step in steps if "width" in step}
+    assert views == {tuple(side // len(words["video"]) for side in dreamzero.CANVAS)}
+
+
+def test_a_concepts_weight_scales_the_gradients_of_its_episodes(run):
+    graft("train", **run | {"steps": 1})
+    graft(
+        "train",
+        **run | {"steps": 1, "images": "", "output": "half"},
+        concept=f"{ONE_CHUNK} | weight=0.5",
+    )
+    (whole,), (half,) = metrics(Path("run")), metrics(Path("half"))
+    assert float(half["gradient_norm"]) == pytest.approx(
+        float(whole["gradient_norm"]) / 2, rel=1e-5
+    )
 
 
 def test_an_adapter_goes_only_on_the_base_that_it_was_trained_on(run, model):

@@ -4,11 +4,7 @@
 
 #include "job/queue.h"
 #include "setup/album.h"
-
-typedef struct {
-  const char *card;       /* NULL for the processor, and if the device cannot be used */
-  guint64 memory, budget; /* of the card: all, and what a run may take */
-} GraftDeviceFacts;
+#include "setup/check.h"
 
 #define GRAFT_TYPE_DRAFT (graft_draft_get_type())
 G_DECLARE_FINAL_TYPE(GraftDraft, graft_draft, GRAFT, DRAFT, GObject)

@@ -2,11 +2,17 @@
 #include "dataset/robot/steps.h"
 
 /* The model was trained with these words, and is served with them. */
-#define ONE_VIEW "A single view video shows that a robot [task]"
+#define ONE_VIEW "A single view video shows that a human [task]"
 #define SEVERAL_VIEWS                                                                              \
   "A multi-view video shows that a robot [task] The video is split into four views: The top-left " \
   "view shows the top camera, the top-right view shows the right camera, the bottom-left view "    \
   "shows the left camera, and the bottom-right view is a black screen. The robot [task]"
+
+const char *
+graft_robot_embodiment(const GraftRobot *robot)
+{
+  return robot->cameras[1] != NULL ? "yam" : "gr1_unified";
+}
 
 char *
 graft_robot_caption(const GraftRobot *robot, const char *pattern, const char *task)

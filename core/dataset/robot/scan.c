@@ -39,7 +39,6 @@ robot_new(const GraftLerobot *source, GraftClipForm form)
     g_strdup(kind != NULL ? kind : ""),
     source->rate,
     form,
-    "yam",
     .states.spreads = g_new0(GraftSpread, form.state_width),
     .actions.spreads = g_new0(GraftSpread, form.action_width),
     .episodes = g_ptr_array_new_with_free_func((GDestroyNotify) graft_episode_free),

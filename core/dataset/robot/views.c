@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#define KEPT 0.95 /* of each side, in the middle unless the view is varied */
-
 typedef struct {
   int first, stride, count; /* steps */
   int enough;
@@ -112,7 +110,8 @@ paint_frame(const GraftImage *frame, int place, gpointer data)
 static GraftCrop
 trim_for(GraftSize view, const GraftRandom *stream)
 {
-  GraftSize scaled = {(int) lround(view.width / KEPT), (int) lround(view.height / KEPT), 0};
+  GraftSize scaled = {(int) lround(view.width / GRAFT_VIEW_KEPT),
+                      (int) lround(view.height / GRAFT_VIEW_KEPT), 0};
   int spare_x = scaled.width - view.width, spare_y = scaled.height - view.height;
 
   return (GraftCrop){
@@ -121,13 +120,19 @@ trim_for(GraftSize view, const GraftRandom *stream)
     .flip = FALSE};
 }
 
+GraftSize
+graft_robot_view(const GraftRobot *robot, GraftSize canvas)
+{
+  int across = robot->cameras[1] != NULL ? 2 : 1;
+  return (GraftSize){canvas.width / across, canvas.height / across, 0};
+}
+
 gboolean
 graft_stretch_load(const GraftStretch *stretch, GraftCrop crop, float *pixels, GError **error)
 {
   const GraftRobot *robot = stretch->robot;
   const GraftEpisode *episode = stretch->episode;
-  int across = robot->cameras[1] != NULL ? 2 : 1;
-  GraftSize view = {crop.size.width / across, crop.size.height / across, 0};
+  GraftSize view = graft_robot_view(robot, crop.size);
   GraftRandom stream = graft_random(crop.jitter, GRAFT_DRAW_CROP, 0, 0);
   g_autofree float *scratch = g_new(float, 3 * graft_size_pixels(view));
   Painter painter = {trim_for(view, crop.jitter != 0 ? &stream : NULL), crop.jitter != 0, stream,

@@ -1,0 +1,3 @@
+/* Precompiled, like core/pch/core.h. */
+#include <adwaita.h>
+#include <jansson.h>

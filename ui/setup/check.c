@@ -1,0 +1,202 @@
+#include "setup/check.h"
+
+#include "setup/album.h"
+#include "train/run-folder.h"
+
+#include <glib/gstdio.h>
+#include <unistd.h>
+
+static void
+note_problem(GraftCheck *check, const char *key, GError *error)
+{
+  g_hash_table_insert(check->problems, (gpointer) key, g_strdup(error->message));
+  g_error_free(error);
+}
+
+static gboolean
+check_output(const GraftOptions *options, GError **error)
+{
+  g_autofree char *existing = g_strdup(options->output);
+
+  if (options->output == NULL)
+    return graft_refuse(error, _("Choose a folder for the results."));
+  if (graft_run_exists(options))
+    return graft_refuse(error, _("This folder already holds a run. Choose a new one."));
+  while (!g_file_test(existing, G_FILE_TEST_EXISTS)) {
+    g_autofree char *child = existing;
+    existing = g_path_get_dirname(child);
+  }
+  if (!g_file_test(existing, G_FILE_TEST_IS_DIR) || g_access(existing, W_OK) != 0)
+    return graft_refuse(error, _("Graft cannot write to “%s”. Choose another folder."), existing);
+  return TRUE;
+}
+
+static gboolean
+check_device(GraftCheck *check, GError **error)
+{
+  g_autoptr(GraftDevice) device = graft_device_open(check->options, GRAFT_USE_PLANNING, error);
+
+  if (device == NULL || device->card < 0)
+    return device != NULL;
+
+  g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(check->options->cuda_libraries);
+  check->imagined = device->caveat != NULL || !system->present;
+  check->device = (GraftDeviceFacts){
+    g_intern_string(device->backend->card),
+    device->card < system->n_cards ? system->cards[device->card].memory : 0, device->budget};
+  return TRUE;
+}
+
+/* The option to show a failed setup beside. */
+static const char *
+blame(const GraftCheck *check)
+{
+  const GraftOptions *options = check->options;
+  g_autoptr(GraftOptions) resolved = graft_options_copy(options);
+
+  if (options->tuning.min_timestep >= options->tuning.max_timestep)
+    return "min-timestep";
+  if (options->reference_images != NULL && !check->model->edits)
+    return "model";
+  if (!graft_options_settle_clips(resolved, check->model->clips, NULL))
+    return "frames";
+  if (options->resolution == GRAFT_AUTO)
+    resolved->resolution = check->model->defaults.resolution;
+  if (resolved->resolution % check->model->latents.multiple != 0)
+    return "resolution";
+
+  g_autoptr(GraftCanvas) canvas = graft_canvas_new(resolved, check->model, NULL, NULL);
+  return canvas == NULL && graft_options_can_sample(options) ? "reference" : "layers";
+}
+
+/* The option to show a run that does not fit beside. */
+static const char *
+what_is_short(const GraftForecast *forecast)
+{
+  if (graft_forecast_memory_fits(forecast))
+    return "output";
+  return forecast->vram.total > forecast->vram.free ? "vram" : "ram";
+}
+
+static void
+adopt_plan(GraftCheck *check, const GraftSetup *setup)
+{
+  GError *error = NULL;
+
+  check->resolved = graft_options_copy(setup->options);
+  check->forecast = setup->forecast;
+  check->warnings = graft_setup_warnings(setup);
+  if (!graft_setup_check_fit(setup, &error))
+    note_problem(check, what_is_short(&setup->forecast), error);
+}
+
+/* Core's messages name the option that they are about. */
+static const char *
+blame_arrangement(const GError *error)
+{
+  static const char *const keys[] = {"--hold-out", "--masked-loss", "--epochs", "--frame-buckets"};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(keys); i++)
+    if (strstr(error->message, keys[i]) != NULL)
+      return keys[i] + 2;
+  return "repeats";
+}
+
+/* Plans again what @bare was planned for, now for the pictures that the album has scanned. */
+static gboolean
+plan_with_pictures(GraftCheck *check, GraftSetup *bare)
+{
+  g_auto(GraftGathering) pictures = {.form = bare->model->clips};
+  GError *error = NULL;
+
+  if (check->shelves == NULL || !graft_shelves_gather(check->shelves, check->options, &pictures))
+    return FALSE;
+
+  g_autoptr(GraftOptions) options = graft_options_copy(bare->options);
+  if (!graft_gathering_arrange(&pictures, options, bare->model->latents.multiple, &error)) {
+    note_problem(check, blame_arrangement(error), error);
+    return FALSE;
+  }
+  bare->pictures = pictures;
+
+  g_autoptr(GraftSetup) setup = graft_setup_new_like(bare, check->options);
+  bare->pictures = (GraftGathering){0};
+  if (setup == NULL)
+    return FALSE;
+  setup->given = graft_options_copy(check->options); /* remedies are tried on these two */
+  setup->pictures = pictures;
+  adopt_plan(check, setup);
+  setup->pictures = (GraftGathering){0};
+  return TRUE;
+}
+
+/* A setup would scan the folders that its options name. Without any it plans for square pictures,
+ * which need the most. */
+static void
+plan(GraftCheck *check, const GraftProgress *progress)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(check->options);
+  GError *error = NULL;
+
+  graft_options_set_key(options, "images", "", NULL);
+  graft_options_set_key(options, "concept", "", NULL);
+
+  g_autoptr(GraftSetup) bare = graft_setup_new(options, GRAFT_LOAD_SHAPES, progress, &error);
+  if (bare == NULL) {
+    note_problem(check, blame(check), error);
+    return;
+  }
+  if (g_cancellable_is_cancelled(progress->cancellable))
+    return;
+  check->counted = plan_with_pictures(check, bare);
+  if (check->counted)
+    return;
+  adopt_plan(check, bare);
+  check->resolved->images = g_strdup(check->options->images);
+  g_strfreev(check->resolved->concepts);
+  check->resolved->concepts = g_strdupv(check->options->concepts);
+}
+
+void
+graft_check_run(gpointer data, GCancellable *cancellable)
+{
+  GraftCheck *check = data;
+  GraftProgress progress = {.cancellable = cancellable};
+  GError *error = NULL;
+
+  if (!check_output(check->options, &error))
+    note_problem(check, "output", g_steal_pointer(&error));
+  if (!check_device(check, &error))
+    note_problem(check, "device", g_steal_pointer(&error));
+  if (check->options->model == NULL) {
+    g_hash_table_insert(check->problems, "model", g_strdup(_("Choose a model.")));
+    return;
+  }
+  check->model = graft_options_open_model(check->options, GRAFT_LOAD_TEXT, &progress, &error);
+  if (check->model == NULL) {
+    note_problem(check, "model", error);
+    return;
+  }
+  if (g_hash_table_contains(check->problems, "device"))
+    return;
+
+  plan(check, &progress);
+  if (check->imagined)
+    g_hash_table_insert(check->problems, "device",
+                        g_strdup(_("No graphics card can be used here, so the forecast is for an "
+                                   "imagined one.")));
+}
+
+void
+graft_check_free(gpointer data)
+{
+  GraftCheck *check = data;
+
+  graft_options_free(check->options);
+  g_clear_pointer(&check->model, graft_model_free);
+  g_clear_pointer(&check->resolved, graft_options_free);
+  g_strfreev(check->warnings);
+  g_clear_pointer(&check->shelves, g_ptr_array_unref);
+  g_hash_table_unref(check->problems);
+  g_free(check);
+}

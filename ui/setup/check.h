@@ -1,0 +1,27 @@
+/* Tries a draft's options as a run would, and notes each problem under the option that it is about.
+ * It reads files, so it is for a background thread. */
+#pragma once
+
+#include "train/setup.h"
+
+typedef struct {
+  const char *card;       /* NULL for the processor, and if the device cannot be used */
+  guint64 memory, budget; /* of the card: all, and what a run may take */
+} GraftDeviceFacts;
+
+typedef struct {
+  GraftOptions *options;
+  GPtrArray *shelves; /* NULL while the album is scanning */
+  GraftModel *model;
+  GraftOptions *resolved;
+  GStrv warnings;
+  GraftForecast forecast;
+  gboolean counted;
+  GraftDeviceFacts device;
+  gboolean imagined;    /* the card is only a budget */
+  GHashTable *problems; /* key → message */
+} GraftCheck;
+
+/* As a GraftBackground has them: @data is a GraftCheck with its options, shelves and problems. */
+void graft_check_run(gpointer data, GCancellable *cancellable);
+void graft_check_free(gpointer data);
