@@ -20,7 +20,7 @@ use_reference() {
   if ! cmp --silent "$wanted" "$tools/venv/requirements.txt"; then
     echo "Installing the reference packages (about 5 GB) in $tools/venv" >&2
     python3 -m venv "$tools/venv"
-    "$tools/venv/bin/pip" install --quiet --requirement "$wanted"
+    "$tools/venv/bin/pip" install --quiet --no-compile --requirement "$wanted"
     cp "$wanted" "$tools/venv/requirements.txt"
   fi
   export PATH=$tools/venv/bin:$PATH PYTHONPATH=$root/tests TRANSFORMERS_VERBOSITY=error

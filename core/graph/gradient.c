@@ -148,7 +148,7 @@ derive_activation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   for (int i = 0; i < 2 && node->in[i] != NULL; i++)
     grad.out[i] = graft_graph_result(dy->graph, dy->type, dy->shape);
   graft_graph_append(grad);
-  for (int i = 0; i < 2; i++)
+  for (int i = 0; i < 2 && node->in[i] != NULL; i++)
     contribute(gradients, node->in[i], grad.out[i]);
 }
 

@@ -21,9 +21,10 @@ typedef struct {
   int added_width, size_channels;
 } GraftUnet;
 
-#define GRAFT_UNET_TARGETS                                                                       \
-  {                                                                                              \
-    "\\.attn[12]\\.", "\\.transformer_blocks\\.", "^unet\\.(down_blocks|mid_block|up_blocks)\\." \
+#define GRAFT_UNET_TARGETS                                               \
+  {                                                                      \
+    .attention = "\\.attn[12]\\.", .linear = "\\.transformer_blocks\\.", \
+    .all = "^unet\\.(down_blocks|mid_block|up_blocks)\\."                \
   }
 
 gboolean graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time,

@@ -404,14 +404,15 @@ def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):
     assert not list(Path().rglob("*.safetensors"))
 
 
-def test_every_call_may_fail(brief):
+@pytest.mark.parametrize("third", [0, full(1), full(2)])
+def test_every_call_may_fail(brief, third):
     brief |= {"cache_latents": "off", "cache_text": "off", "device": "cuda", "steps": 2}
     train("", brief, output="sound")
     again = ["cuMemAlloc:2", "cuLaunchKernel:150", "cuGraphLaunch:2", "cuMemGetInfo:2"]
     again += ["cuStreamSynchronize:4", "cuMemcpyDtoHAsync:3", "cuModuleGetFunction:40"]
     assert len(CALLS) > 40
 
-    for call in CALLS + again:
+    for call in (CALLS + again)[third::3]:
         result = on_card(f"--fail {call}", "train", status=None, **brief | {"output": call})
         print(call, result.returncode, result.stderr.splitlines()[-1:])
         if result.returncode == 0:

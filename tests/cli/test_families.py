@@ -20,7 +20,7 @@ from PIL import Image
 
 from harness import ROOT, command, full, graft, metrics, report
 from reference import models
-from reference.families import VARIANTS, load_pipeline
+from reference.families import PUBLISHED, VARIANTS, load_pipeline
 from reference.replay import read_trace, relative_error
 from reference.replay_families import (
     clip_pieces,
@@ -306,7 +306,10 @@ def test_sample_sdxl_with_a_long_prompt(tiny):
     assert_sample_matches(replay_for(load_pipeline(tiny("sdxl"))), trace, LONG)
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS, "image-to-image"])
+@pytest.mark.parametrize(
+    "variant",
+    [name if name in PUBLISHED else full(name) for name in VARIANTS] + ["image-to-image"],
+)
 def test_a_step_on_the_simulated_gpu_matches_the_cpu(tiny, variant, monkeypatch):
     if report("doctor")["kernels"] is None:
         pytest.skip("this build has no CUDA kernels")

@@ -168,9 +168,9 @@ OWN = {
     ),
     "musubi.toml": (
         "musubi-tuner",
-        "images=/m/after; reference-images=/m/before; repeats=2; resolution=1024; concept=;"
-        " subfolders=off",
-        "/m/clips",
+        "images=; resolution=1024; concept=/m/after | repeats=2 | subfolders=off | "
+        "reference-images=/m/before\n/m/clips | subfolders=off",
+        "",
     ),
     "musubi.txt": (
         "musubi-tuner",

@@ -156,6 +156,9 @@ test_reuse_and_recomputation_change_no_bit(void)
     g_assert_true(has_gradients(&expected));
 
     for (guint bits = 0; bits < 12; bits++) {
+      if (!g_test_thorough() && bits % 3 != seed % 3)
+        continue;
+
       g_autoptr(GraftPlan) plan = plan_graph(
         random_graph(seed, TRUE, TRUE), backend,
         (GraftPlanSettings){(guint[]){0, 1, GRAFT_ALL_BLOCKS}[bits / 4], bits & 1, bits & 2});

@@ -22,8 +22,8 @@ recognise(GraftMeasure unet, const GraftSafetensors *file, GraftVariant *variant
       {
         [GRAFT_PART_SECOND_TEXT_ENCODER] = "{'hidden_act': 'gelu'}",
         [GRAFT_PART_VAE] = "{'scaling_factor': 0.13025}",
-        [GRAFT_PART_DENOISER] = "{'addition_embed_type': 'text_time', 'sample_size': 128,"
-                                " 'use_linear_projection': true}",
+        [GRAFT_PART_DENOISER] = ("{'addition_embed_type': 'text_time', 'sample_size': 128,"
+                                 " 'use_linear_projection': true}"),
       },
   };
   return TRUE;

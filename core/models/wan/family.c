@@ -172,7 +172,7 @@ static const GraftOffer opening_offers[] = {
 
 #define SHARED_MEMBERS                                                                            \
   .name = "wan", .model_size = sizeof(GraftWan),                                                  \
-  .targets = {"\\.attn[12]\\.to_(q|k|v|out)\\b", "\\.blocks\\.", "\\.blocks\\."},                 \
+  .targets = {"\\.attn[12]\\.to_(q|k|v|out)\\b", "\\.blocks\\.", "\\.blocks\\.", NULL},           \
   .lora = {.kohya_is_native = TRUE, .all_are_native = TRUE, .lists_tags = TRUE},                  \
   .configure = configure, .calibrate = calibrate, .load_tokenizer = graft_wan_load_tokenizer,     \
   .clear = graft_wan_clear, .tokenize = graft_wan_tokenize, .encode_text = graft_wan_encode_text, \

@@ -60,8 +60,8 @@ recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *
     .constants =
       {
         [GRAFT_PART_TEXT_ENCODER] = "{'num_hidden_layers': 36}",
-        [GRAFT_PART_VAE] = "{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
-                           " 'use_quant_conv': false, 'use_post_quant_conv': false}",
+        [GRAFT_PART_VAE] = ("{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
+                            " 'use_quant_conv': false, 'use_post_quant_conv': false}"),
         [GRAFT_PART_DENOISER] = "{'axes_dims': [32, 48, 48]}",
       },
   };
