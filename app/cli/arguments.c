@@ -217,3 +217,25 @@ print_option_reference(void)
            option->flags & GRAFT_FOR_TRAINING ? "" : " Only for `sample`.");
   }
 }
+
+gboolean
+parse_conversion(const char *command, char **words, Conversion *call, GError **error)
+{
+  for (; *words != NULL; words++) {
+    if (g_str_has_prefix(*words, "--output="))
+      call->output = strchr(*words, '=') + 1;
+    else if (g_str_equal(*words, "--output") || g_str_equal(*words, "-o"))
+      call->output = words[1] != NULL && !g_str_has_prefix(words[1], "--") ? *++words : NULL;
+    else if (g_str_equal(*words, "--overwrite"))
+      call->overwrite = TRUE;
+    else if (**words != '-' && call->input == NULL)
+      call->input = *words;
+    else if (!g_str_equal(*words, "--json"))
+      return graft_refuse(error,
+                          _("“%s” does not take “%s”. “graft-cli %s --help” says what it takes."),
+                          command, *words, command);
+  }
+  if (g_strcmp0(call->output, "") == 0)
+    call->output = NULL;
+  return TRUE;
+}

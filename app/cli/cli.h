@@ -19,7 +19,14 @@ typedef struct {
   gboolean (*run)(const Arguments *arguments, GError **error);
 } Command;
 
+/* Of a command that makes one file or folder from another. What is not given is NULL. */
+typedef struct {
+  const char *input, *output;
+  gboolean overwrite;
+} Conversion;
+
 /* arguments.c */
+gboolean parse_conversion(const char *command, char **words, Conversion *call, GError **error);
 gboolean parse_arguments(const Command *command, char **words, Arguments *arguments,
                          GError **error);
 void print_command_help(const Command *command);
@@ -31,6 +38,7 @@ void print_json(json_t *value); /* takes it */
 
 /* reports.c */
 json_t *forecast_to_json(const GraftForecast *forecast);
+void print_replicas(const GraftForecast *forecast);
 void print_label(const char *indent, const char *label);
 void print_size(const char *indent, const char *label, guint64 bytes);
 gboolean report_plan(const Arguments *arguments, GError **error);

@@ -155,6 +155,16 @@ print_item(const GraftItem *item, const GraftOptions *options)
     print_line(_("    mask: "), picture->mask->path);
 }
 
+static guint
+count_videos(const GraftCollection *collection)
+{
+  guint count = 0;
+
+  for (guint i = 0; i < collection->items->len; i++)
+    count += ((const GraftItem *) collection->items->pdata[i])->picture->video != NULL;
+  return count;
+}
+
 static void
 print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
                 const GraftOptions *options)
@@ -182,6 +192,9 @@ print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
   }
   if (pictures->main->robot != NULL)
     print_robot(pictures->main, skipped->len, options);
+  else if (count_videos(pictures->main) > 0)
+    printf(_("\nVideos: %u. Pictures: %u. Skipped files: %u.\n"), count_videos(pictures->main),
+           pictures->main->items->len - count_videos(pictures->main), skipped->len);
   else
     printf(_("\nPictures: %u. Skipped files: %u.\n"), pictures->main->items->len, skipped->len);
   if (pictures->prior != NULL)

@@ -82,8 +82,9 @@ event_to_json(const GraftEvent *event)
                            [GRAFT_EVENT_RANKING] = "ranking",
                            [GRAFT_EVENT_FINISHED] = "finished",
                            [GRAFT_EVENT_STOPPED] = "stopped"};
-    return json_pack("{s:s, s:i, s:o}", "event", names[event->kind], "step", event->step, "path",
-                     graft_json_string(event->path));
+    return json_pack("{s:s, s:i, s:o, s:o*}", "event", names[event->kind], "step", event->step,
+                     "path", graft_json_string(event->path), "policy",
+                     event->text != NULL ? graft_json_string(event->text) : NULL);
   }
   default:
     return json_pack("{s:s, s:s}", "event", event->kind == GRAFT_EVENT_FAILED ? "failed" : "notice",
@@ -184,6 +185,10 @@ announce(const GraftEvent *event)
     printf(_("Step %d is the best so far: %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_FINISHED)
     printf(_("Saved %s\n"), event->path);
+  if (event->kind == GRAFT_EVENT_FINISHED && event->text != NULL)
+    printf(_("The robot’s server takes %s\n"), event->text);
+  if (event->kind == GRAFT_EVENT_STARTED && event->forecast.replicas > 1)
+    print_replicas(&event->forecast);
   if (event->kind == GRAFT_EVENT_STARTED) {
     g_autofree char *duration = graft_format_duration(
       graft_forecast_seconds(&event->forecast, event->step, (int) event->total));

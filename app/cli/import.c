@@ -6,37 +6,8 @@
 
 #include <stdio.h>
 
-typedef struct {
-  const char *input, *output;
-  gboolean overwrite;
-} Call;
-
 static gboolean
-read_call(char **words, Call *call, GError **error)
-{
-  for (; *words != NULL; words++) {
-    if (g_str_has_prefix(*words, "--output="))
-      call->output = strchr(*words, '=') + 1;
-    else if (g_str_equal(*words, "--output") || g_str_equal(*words, "-o"))
-      call->output = words[1] != NULL && !g_str_has_prefix(words[1], "--") ? *++words : NULL;
-    else if (g_str_equal(*words, "--overwrite"))
-      call->overwrite = TRUE;
-    else if (**words != '-' && call->input == NULL)
-      call->input = *words;
-    else if (!g_str_equal(*words, "--json"))
-      return graft_refuse(
-        error, _("“import” does not take “%s”. “graft-cli import --help” says what it takes."),
-        *words);
-  }
-  if (call->input == NULL || call->output == NULL || *call->output == '\0')
-    return graft_refuse(
-      error,
-      _("Importing needs a file and a preset to write: graft-cli import FILE --output NAME.graft"));
-  return TRUE;
-}
-
-static gboolean
-check_output(const Call *call, GError **error)
+check_output(const Conversion *call, GError **error)
 {
   if (graft_import_is_foreign(call->output))
     return graft_refuse(error, _("“%s” holds another trainer’s settings. Choose another --output."),
@@ -74,10 +45,14 @@ options_to_json(const GraftOptions *options)
 gboolean
 import_settings(const Arguments *arguments, GError **error)
 {
-  Call call = {0};
+  Conversion call = {0};
 
-  if (!read_call(arguments->words, &call, error))
+  if (!parse_conversion("import", arguments->words, &call, error))
     return FALSE;
+  if (call.input == NULL || call.output == NULL)
+    return graft_refuse(
+      error,
+      _("Importing needs a file and a preset to write: graft-cli import FILE --output NAME.graft"));
 
   g_autoptr(GraftImport) import = graft_import_file(call.input, error);
   if (import == NULL || !check_output(&call, error))

@@ -4,6 +4,7 @@
 #include "build-config.h"
 #include "train/crew/mpi.h"
 #include "train/example.h"
+#include "train/policy-export.h"
 
 #include <stdio.h>
 
@@ -18,8 +19,8 @@ static gboolean
 sample(const Arguments *arguments, GError **error)
 {
   if (arguments->options->output == NULL)
-    return graft_refuse(
-      error, _("The picture has nowhere to go. Set --output to a file name that ends in .png."));
+    return graft_refuse(error, _("The picture has nowhere to go. Set --output to a file name that "
+                                 "ends in .png, or for a clip in .webp."));
   return follow_job(graft_sample, arguments, error);
 }
 
@@ -41,6 +42,25 @@ write_example(const Arguments *arguments, GError **error)
   return TRUE;
 }
 
+static gboolean
+export_policy(const Arguments *arguments, GError **error)
+{
+  Conversion call = {0};
+
+  if (!parse_conversion("export", arguments->words, &call, error))
+    return FALSE;
+  if (call.input == NULL || call.output == NULL)
+    return graft_refuse(error, _("Exporting needs an adapter and a folder to write: graft-cli "
+                                 "export FILE --output DIR"));
+  if (!graft_policy_export(call.input, call.output, call.overwrite, error))
+    return FALSE;
+  if (arguments->json)
+    print_json(json_pack("{s:o}", "path", graft_json_string(call.output)));
+  else
+    printf(_("Saved %s\n"), call.output);
+  return TRUE;
+}
+
 static const Command commands[] = {
   {"train", "[PRESET] [OPTIONS]", N_("Trains a LoRA. Flags override the preset."),
    GRAFT_FOR_TRAINING, train},
@@ -55,6 +75,8 @@ static const Command commands[] = {
   {"import", "FILE --output NAME.graft [--overwrite]",
    N_("Makes a preset of another trainer’s settings, or of a diffusers command line."), 0,
    import_settings},
+  {"export", "FILE --output DIR [--overwrite]",
+   N_("Makes a folder for a robot’s server of any checkpoint of its run."), 0, export_policy},
   {"doctor", "[OPTIONS]", N_("Lists devices and libraries, and tests each graphics card."),
    GRAFT_FOR_DOCTOR, report_doctor},
   {"cache", "[--clear] [--limit GIB]", N_("Shows the caches’ size, clears them or limits them."), 0,
@@ -112,6 +134,7 @@ run_command(const Command *command, char **words, GError **error)
     }
   }
   if (command->run == manage_cache || command->run == import_settings ||
+      command->run == export_policy ||
       (parse_arguments(command, words, &arguments, error) && count_ranks(command, options, error)))
     return command->run(&arguments, error);
   if (arguments.json && command->run == train)

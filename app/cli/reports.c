@@ -71,7 +71,7 @@ forecast_to_json(const GraftForecast *forecast)
 {
   /* clang-format off */
   return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:I, s:i, s:i, s:o,"
-                   " s:o, s:I, s:b, s:i}",
+                   " s:o, s:I, s:b, s:i, s:i}",
                    "fits", forecast->fits,
                    "vram_bytes", (json_int_t) forecast->vram.total,
                    "ram_bytes", (json_int_t) forecast->ram.total,
@@ -89,7 +89,8 @@ forecast_to_json(const GraftForecast *forecast)
                    "phases", phases_to_json(forecast),
                    "driver_bytes", (json_int_t) forecast->driver_bytes,
                    "driver_measured", forecast->driver_measured,
-                   "replicas", forecast->replicas);
+                   "replicas", forecast->replicas,
+                   "samples_per_step", forecast->samples_per_step);
   /* clang-format on */
 }
 
@@ -193,6 +194,15 @@ print_step(const GraftSetup *setup)
       duration);
 }
 
+void
+print_replicas(const GraftForecast *forecast)
+{
+  printf(
+    _("%d replicas train together, on %d samples a step in all. That makes a step larger, not "
+      "quicker: lower --accumulate or --steps to save time. Work and memory are those of each.\n"),
+    forecast->replicas, forecast->samples_per_step);
+}
+
 static void
 print_forecast(const GraftSetup *setup)
 {
@@ -208,8 +218,7 @@ print_forecast(const GraftSetup *setup)
   if (setup->device->int8)
     puts(_("Frozen linear layers multiply in 8 bits."));
   if (forecast->replicas > 1)
-    printf(_("%d replicas train together. Batch, work and memory are those of each.\n"),
-           forecast->replicas);
+    print_replicas(forecast);
   printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
          forecast->flops_per_step / 1e9);

@@ -255,3 +255,12 @@ graft_path_key(const char *path)
            ? g_utf8_normalize(absolute, -1, G_NORMALIZE_NFC)
            : g_steal_pointer(&absolute);
 }
+
+gboolean
+graft_file_copy(const char *from, const char *to, GError **error)
+{
+  g_autoptr(GMappedFile) file = graft_file_map(from, error);
+
+  return file != NULL && graft_file_write(to, g_mapped_file_get_contents(file),
+                                          g_mapped_file_get_length(file), error);
+}

@@ -26,6 +26,8 @@ gboolean graft_file_write_parts(const char *path, const GOutputVector *parts, gs
                                 GraftWriteMode mode, GError **error);
 gboolean graft_file_write(const char *path, const void *data, gsize size, GError **error);
 
+gboolean graft_file_copy(const char *from, const char *to, GError **error);
+
 /* For logs, whose readers drop a last line that is cut short. */
 gboolean graft_file_append(const char *path, const char *text, GError **error);
 

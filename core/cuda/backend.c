@@ -380,7 +380,7 @@ new_backend(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
   g_autoptr(GraftBackend) backend = &self->parent;
 
   self->parent = (GraftBackend){
-    .card = g_strdup(system != NULL ? system->cards[card].name : _("a graphics card")),
+    .card = g_strdup(system != NULL ? system->cards[card].name : _("a card like the RTX 4090")),
     .overhead = GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING,
     .free = cuda_free,
     .scratch_size = cuda_scratch_size,

@@ -8,9 +8,9 @@
 #include "models/tuning.h"
 
 #define GRAFT_MAX_CAMERAS 3
-#define GRAFT_VIEW_KEPT                                                    \
-  0.95 /* of each side of a frame, in the middle unless the view is varied \
-        */
+
+/* Of each side of a frame: the middle, unless the view is varied. */
+#define GRAFT_VIEW_KEPT 0.95
 
 /* DreamZero's, for looking at a dataset without a model. */
 #define GRAFT_USUAL_ROBOT_FORM ((GraftClipForm){4, 33, 10, 8, 24, 64, 32, 640, 352})
@@ -65,6 +65,7 @@ typedef struct {
 typedef struct {
   char *version, *kind; /* of LeRobot's layout, and of the robot: "" if it is not said */
   double rate;          /* steps a second */
+  gboolean has_splits;  /* such as "train" and "test", which count alike */
   GraftClipForm form;
   GStrv cameras; /* top left, bottom left, top right; one alone fills the canvas */
   GraftSize view_sizes[GRAFT_MAX_CAMERAS]; /* as recorded */
@@ -75,6 +76,13 @@ typedef struct {
 
 void graft_robot_free(GraftRobot *robot);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRobot, graft_robot_free)
+
+/* Its spreads and which parts are relative, as JSON. Equal texts mean equal normalisation. */
+char *graft_robot_write_statistics(const GraftRobot *robot);
+
+/* Takes those of @text in place of its own, unless they are of other parts or go against @relative.
+ */
+gboolean graft_robot_recall_statistics(GraftRobot *robot, const char *text, GraftToggle relative);
 
 /* What each camera gets of @canvas. */
 GraftSize graft_robot_view(const GraftRobot *robot, GraftSize canvas);

@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "base/file.h"
+#include "dataset/lerobot.h"
 #include "train/lora-file.h"
 #include "train/preset.h"
 #include "train/run-folder.h"
@@ -66,6 +67,26 @@ set_state(GraftRun *run, GraftRunState state)
   g_signal_emit(run, changed_signal, 0);
 }
 
+gboolean
+graft_run_can_sample(const GraftRun *run)
+{
+  GraftOptions view = *run->options;
+
+  view.rollouts = graft_options_count_rollouts(&view, run->acts);
+  return graft_options_can_sample(&view);
+}
+
+/* An old run's dataset may be gone, and a new run has no metrics yet. */
+static gboolean
+is_of_a_robot(const GraftOptions *options)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
+
+  return (options->output != NULL && graft_metrics_have_parts(options->output)) ||
+         (concepts->len > 0 &&
+          graft_is_robot_folder(((const GraftConcept *) concepts->pdata[0])->images));
+}
+
 GraftRun *
 graft_run_new(const GraftOptions *options)
 {
@@ -73,6 +94,7 @@ graft_run_new(const GraftOptions *options)
 
   run->options = graft_options_copy(options);
   run->options->stop_after = 0;
+  run->acts = is_of_a_robot(options);
   run->history = graft_history_new(options);
   return run;
 }

@@ -25,6 +25,7 @@ struct _GraftRun {
   GraftOptions *options;
   GraftRunState state;
   gboolean begun; /* its folder is its own, so starting means resuming */
+  gboolean acts;  /* it learns from a robot's episodes */
   int step;
   char *error;        /* why it failed */
   char *thumbnail;    /* its newest picture, or NULL */
@@ -56,6 +57,8 @@ GraftRun *graft_run_from_json(const json_t *record);
 
 /* The pictures that the samples of an edit start from, as far as they are on disk. */
 GStrv graft_run_list_sources(const GraftRun *run);
+
+gboolean graft_run_can_sample(const GraftRun *run);
 
 void graft_run_read_history(GraftRun *run);
 

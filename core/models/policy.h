@@ -3,6 +3,7 @@
  * before it. A rollout takes turns, as a robot does: it observes a chunk, then acts the next. */
 #pragma once
 
+#include "dataset/robot.h"
 #include "models/family.h"
 
 typedef struct {
@@ -21,8 +22,10 @@ struct GraftPolicy {
   gboolean (*asks)(int index, int count);
   const char *negative_prompt; /* unless one is given */
 
-  /* The config.json of its makers for @lora, whose files have the scale in B. */
-  json_t *(*describe_adapter)(const GraftModel *model, const GraftLora *lora, const char *base);
+  /* The files, by their paths, that its makers' server wants beside @lora, which has the scale in B
+   * and was trained on the checkpoint @base. */
+  json_t *(*describe)(const GraftModel *model, const GraftLora *lora, const GraftRobot *robot,
+                      const char *base);
 };
 
 /* Frames of latents in a chunk. */

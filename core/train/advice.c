@@ -48,9 +48,9 @@ graft_advise_against(const GraftModel *model)
     {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},
     {!model->guidance.ignored, GRAFT_STRINGS("guidance")},
     {!model->guidance.ignored && !model->guidance.embedded, GRAFT_STRINGS("negative-prompt")},
-    {model->clips.step > 0, GRAFT_STRINGS("frames", "frame-rate")},
+    {model->clips.step > 0, GRAFT_STRINGS("frames")},
     {model->clips.step > 0 && model->clips.chunk_actions == 0,
-     GRAFT_STRINGS("retime", "frame-buckets", "clip-window")},
+     GRAFT_STRINGS("frame-rate", "retime", "frame-buckets", "clip-window")},
     {model->clips.chunk_actions > 0,
      GRAFT_STRINGS("cameras", "state-columns", "action-columns", "relative-actions",
                    "instruction-template", "augment")},
@@ -74,8 +74,10 @@ graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model, GPtr
   g_autofree const char **keys = graft_advise_against(model);
 
   for (const char **key = keys; *key != NULL; key++) {
-    /* A run's preset holds the guidance that auto became. */
-    gboolean usual = g_str_equal(*key, "guidance") && given->guidance == model->defaults.guidance;
+    /* A run's preset holds what auto became. */
+    gboolean usual =
+      (g_str_equal(*key, "guidance") && given->guidance == model->defaults.guidance) ||
+      (g_str_equal(*key, "frame-rate") && given->frame_rate == model->clips.rate);
 
     if (!usual && !graft_options_is_default(given, graft_option_find(*key, NULL)))
       g_ptr_array_add(warnings,

@@ -1,5 +1,7 @@
 #include "train/canvas.h"
 
+#include "base/file.h"
+
 #include <math.h>
 
 #define MAX_REFERENCE_AREA (1024 * 1024)
@@ -18,6 +20,22 @@ fit_reference(GraftSize size, int multiple)
     FALSE,  .start = 0};
 }
 
+static GraftImage *
+load_reference(const char *path, GError **error)
+{
+  g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
+  g_autoptr(GError) cause = NULL;
+
+  if (content == NULL)
+    return NULL;
+
+  GraftImage *image = graft_image_decode(content, GRAFT_AS_COLOURS, 0, NULL, &cause);
+  if (image == NULL)
+    return graft_refuse_null(error, _("“%s” cannot be read: %s. Give --reference a still picture."),
+                             path, cause->message);
+  return image;
+}
+
 /* With a @bucket, the reference is scaled to that, as in training. */
 static gboolean
 add_reference(GraftCanvas *canvas, const GraftModel *model, const char *path,
@@ -34,7 +52,7 @@ add_reference(GraftCanvas *canvas, const GraftModel *model, const char *path,
     return graft_refuse(error, _("“%s” takes at most %d pictures. Remove some."), "reference",
                         GRAFT_MAX_REFERENCES);
 
-  g_autoptr(GraftImage) image = graft_image_load(path, 0, NULL, error);
+  g_autoptr(GraftImage) image = load_reference(path, error);
   if (image == NULL)
     return FALSE;
 
@@ -87,7 +105,7 @@ add_opening(GraftCanvas *canvas, const GraftOptions *options, const GraftModel *
   }
   if (path != NULL && options->references[1] != NULL)
     return graft_canvas_refuse_openings(model, error);
-  if (path != NULL && (image = graft_image_load(path, 0, NULL, error)) == NULL)
+  if (path != NULL && (image = load_reference(path, error)) == NULL)
     return FALSE;
 
   GraftSize size = size_like(image != NULL ? image->size : example->picture->size, options, model);

@@ -12,8 +12,8 @@
 #define STATE_VERSION 1
 
 /* The checksum covers the values, and the seal the names of the tensors and these. */
-static const char *const sealed[] = {"step",   "updates", "scale_exponent", "calm_steps",
-                                     "recipe", "device",  "pictures",       "model"};
+static const char *const sealed[] = {"step",   "updates",  "scale_exponent", "calm_steps", "recipe",
+                                     "device", "pictures", "model",          "statistics"};
 
 /* Continues @seal. */
 static void
@@ -21,6 +21,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
                GraftDigest seal)
 {
   gboolean is_scaled = setup->device->precision == GRAFT_F16;
+  const GraftRobot *robot = setup->pictures.main->robot;
   char *values[G_N_ELEMENTS(sealed)] = {
     g_strdup_printf("%d", position.step),
     g_strdup_printf("%d", position.optimiser.updates),
@@ -30,6 +31,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
     g_strdup(setup->device->identity),
     g_strdup(graft_digest_hex(graft_collection_digest(setup->pictures.main)).text),
     g_strdup(graft_digest_hex(setup->fingerprint).text),
+    robot != NULL ? graft_robot_write_statistics(robot) : NULL,
   };
 
   graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
@@ -178,12 +180,33 @@ compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray
   return TRUE;
 }
 
+/* The heads have learned what −1 and 1 stand for, so other episodes must not change that. */
+static void
+keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
+{
+  GraftRobot *robot = ((GraftDataset *) setup->pictures.main->datasets->pdata[0])->robot;
+  g_autofree char *measured = graft_robot_write_statistics(robot);
+
+  if (g_str_equal(measured, saved))
+    return;
+  g_ptr_array_add(
+    notices,
+    g_strdup(
+      graft_robot_recall_statistics(robot, saved, setup->options->relative_actions)
+        ? _("The episodes now have other statistics. The run keeps those that it began with.")
+        : _("The states or actions are not those of the checkpoint, so they are scaled anew "
+            "and have to be learned again.")));
+}
+
 static gboolean
 compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices,
                       GError **error)
 {
-  const char *device = graft_safetensors_metadata(file, "device");
+  const char *device = graft_safetensors_metadata(file, "device"),
+             *statistics = graft_safetensors_metadata(file, "statistics");
 
+  if (statistics != NULL && setup->pictures.main->robot != NULL)
+    keep_statistics(setup, statistics, notices);
   if (g_strcmp0(graft_safetensors_metadata(file, "model"),
                 graft_digest_hex(setup->fingerprint).text) != 0)
     g_ptr_array_add(

@@ -20,8 +20,8 @@ typedef enum {
   GRAFT_EVENT_PROFILE, /* profile */
 
   /* Exactly one of these ends every job. */
-  GRAFT_EVENT_FINISHED, /* step, path: the result */
-  GRAFT_EVENT_STOPPED,  /* step, path: the LoRA so far, or NULL if nothing was saved */
+  GRAFT_EVENT_FINISHED, /* step, path: the result, text: a robot's folder of it, or NULL */
+  GRAFT_EVENT_STOPPED,  /* the same so far; without a path if nothing was saved */
   GRAFT_EVENT_FAILED,   /* text, bad_input */
 } GraftEventKind;
 

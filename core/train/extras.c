@@ -86,6 +86,7 @@ graft_extras_clear(GraftExtras *extras)
   g_clear_pointer(&extras->preview, graft_lora_free);
   g_clear_pointer(&extras->preview_model, graft_model_free);
   g_clear_pointer(&extras->notices, g_ptr_array_unref);
+  g_clear_pointer(&extras->statistics, g_free);
 }
 
 guint64

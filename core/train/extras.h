@@ -12,6 +12,7 @@ typedef struct {
   GraftLora *preview;  /* applies to pictures alone */
   GraftModel *preview_model;
   GPtrArray *notices; /* on how --init-lora was taken */
+  char *statistics;   /* of the robot that --init-lora was trained on, if the file says */
 } GraftExtras;
 
 /* Loads all but the LoRA to start from. A preview model settles the options for drawing. */

@@ -142,7 +142,7 @@ write_all_but_the_lora(GraftKeeper *self, GError **error)
   return graft_records_flush(&self->records, error) &&
          (self->retry_at == 0 || write_checkpoint(self, error)) && write_roster(self, error) &&
          (!graft_model_acts(self->setup->model) ||
-          graft_policy_export(self->setup, self->position->step, error));
+          graft_policy_save(self->setup, self->position->step, error));
 }
 
 /* A stopped run's LoRA must not be newer than its checkpoint, or resuming would replace it. A

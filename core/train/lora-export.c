@@ -5,7 +5,7 @@
 #include "build-config.h"
 #include "train/lora-makers.h"
 #include "train/magnitudes.h"
-#include "train/policy-settings.h"
+#include "train/policy-export.h"
 #include "train/preset.h"
 
 #include <math.h>
@@ -181,12 +181,8 @@ describe(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int ste
   graft_tensor_writer_set(file, "ss_steps", "%d", step);
   graft_tensor_writer_set(file, "graft.version", "%s", GRAFT_VERSION);
   graft_tensor_writer_set(file, "graft.recipe", "%s", recipe);
-  if (graft_model_acts(setup->model)) {
-    g_autoptr(json_t) statistics = graft_policy_statistics(setup->pictures.main->robot);
-    g_autofree char *text = graft_json_to_text(statistics);
-
-    graft_tensor_writer_set(file, "graft.statistics", "%s", text);
-  }
+  if (graft_model_acts(setup->model))
+    graft_policy_describe(setup, file);
 }
 
 gboolean

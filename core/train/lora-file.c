@@ -6,11 +6,17 @@
 #include "train/preset.h"
 #include "train/run-folder.h"
 
+char *
+graft_lora_file_read_metadata(const char *path, const char *key)
+{
+  g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
+  return file != NULL ? g_strdup(graft_safetensors_metadata(file, key)) : NULL;
+}
+
 int
 graft_lora_file_read_steps(const char *path)
 {
-  g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
-  const char *steps = file != NULL ? graft_safetensors_metadata(file, "ss_steps") : NULL;
+  g_autofree char *steps = graft_lora_file_read_metadata(path, "ss_steps");
   guint64 count = 0;
 
   return steps != NULL && g_ascii_string_to_unsigned(steps, 10, 0, G_MAXINT, &count, NULL)

@@ -18,6 +18,8 @@ gboolean graft_lora_file_is_kohya(const GraftOptions *options, const GraftModel 
  * --init-lora. The metadata has no date and no local path, so equal recipes give equal files. */
 gboolean graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError **error);
 
+char *graft_lora_file_read_metadata(const char *path, const char *key); /* or NULL */
+
 /* The steps that the LoRA at @path says it was trained for, or −1. */
 int graft_lora_file_read_steps(const char *path);
 

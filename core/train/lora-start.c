@@ -3,6 +3,7 @@
 
 #include "train/lora-file.h"
 #include "train/lora-makers.h"
+#include "train/policy-export.h"
 #include "train/run-folder.h"
 
 #define DEFAULT_RANK 16
@@ -315,6 +316,7 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
     return NULL;
   if (!options->resume)
     explain(extras, options, path, tally);
+  extras->statistics = graft_lora_file_read_metadata(path, GRAFT_STATISTICS_KEY);
   return g_steal_pointer(&lora);
 }
 

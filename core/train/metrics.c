@@ -36,6 +36,17 @@ graft_metrics_path(const char *folder)
   return g_build_filename(folder, "metrics.csv", NULL);
 }
 
+gboolean
+graft_metrics_have_parts(const char *folder)
+{
+  g_autofree char *path = graft_metrics_path(folder);
+  g_autoptr(GMappedFile) file = graft_file_map(path, NULL);
+  gssize head = file != NULL ? (gssize) MIN(g_mapped_file_get_length(file), 256) : 0;
+
+  return head > 0 && g_strstr_len(g_mapped_file_get_contents(file), head,
+                                  columns[G_N_ELEMENTS(columns) - 1].name) != NULL;
+}
+
 static gboolean
 parse_row(char *line, GraftMetric *row)
 {

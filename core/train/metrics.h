@@ -18,6 +18,7 @@ GArray *graft_metrics_read(const char *folder, int last_step);
 /* Only a file that @has_parts has the last two columns. */
 gboolean graft_metrics_write(const char *folder, const GArray *rows, gboolean has_parts,
                              GError **error);
+gboolean graft_metrics_have_parts(const char *folder);
 char *graft_metrics_path(const char *folder);
 
 /* Appends @row's line to @text. */

@@ -240,7 +240,7 @@ const GraftOption graft_option_table[] = {
 
   {OPTION("cameras", TEXT, cameras, ROBOT), RECIPE, "", N_("Cameras"),
    .help = N_("For a LeRobot dataset: up to three, between commas, for the top left, bottom left "
-              "and top right view. Without any, Graft chooses by their names.")},
+              "and top right view, which fill in that order. Without any, Graft chooses by their names.")},
   {OPTION("state-columns", TEXT, state_columns, ROBOT), RECIPE, "", N_("State"),
    .help = N_("The columns that make up the robot’s state, between commas, each perhaps with a "
               "range such as [0:6]. Without any, it is observation.state.")},
@@ -491,7 +491,8 @@ const GraftOption graft_option_table[] = {
   {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100", N_("Measure every"),
    N_("Steps between measurements of the loss at fixed noise. 0 turns them off."), .range = {0, 1e8}},
   {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "auto", N_("Hold out"),
-   N_("Pictures that are measured but not trained on. Auto takes a tenth of 20 or more, up to 8."),
+   N_("Pictures that are measured but not trained on. Auto takes a tenth of 20 or more, up to 8, "
+      "and of a robot’s episodes one from 5 on."),
    .range = {0, 10000}},
 
   {OPTION("stop-after", INT, stop_after, CALL), TRAIN, "0", N_("Stop after"),

@@ -16,8 +16,17 @@ graft_rehearsal_settle(GraftOptions *options, const GraftModel *model)
     return;
   }
   graft_options_set_key(options, "sample-prompt", "", NULL);
-  if (options->rollouts == GRAFT_AUTO)
-    options->rollouts = 1;
+  options->rollouts = graft_options_count_rollouts(options, TRUE);
+}
+
+/* The items whose windows are rolled out: no more than there are. */
+static GPtrArray *
+list_rehearsed(const GraftSetup *setup)
+{
+  GPtrArray *probed = graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
+
+  g_ptr_array_set_size(probed, MIN((int) probed->len, setup->options->rollouts));
+  return probed;
 }
 
 gboolean
@@ -35,10 +44,9 @@ graft_rehearsal_plan(GraftSetup *setup, GError **error)
   if (setup->pictures.main == NULL)
     return graft_rollout_plan(pipeline, graft_setup_usual_size(setup), error);
 
-  g_autoptr(GPtrArray) probed =
-    graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
-  for (guint i = 0; i < MIN(probed->len, (guint) options->rollouts); i++) {
-    GraftSize size = graft_item_bucket(probed->pdata[i]);
+  g_autoptr(GPtrArray) items = list_rehearsed(setup);
+  for (guint i = 0; i < items->len; i++) {
+    GraftSize size = graft_item_bucket(items->pdata[i]);
 
     if (graft_pipeline_plan(setup->pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, size),
                             error) == NULL ||
@@ -133,8 +141,9 @@ gboolean
 graft_rehearsal_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
 {
   const GraftOptions *options = validator->setup->options;
+  g_autoptr(GPtrArray) items = list_rehearsed(validator->setup);
 
-  for (int index = 0; index < options->rollouts; index++) {
+  for (int index = 0; index < (int) items->len; index++) {
     g_autofree char *path = graft_run_sample_path(options, step, index);
 
     if (!(only_missing && g_file_test(path, G_FILE_TEST_EXISTS)) &&

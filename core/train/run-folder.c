@@ -133,6 +133,12 @@ graft_run_prompts_path(const GraftOptions *options)
 }
 
 char *
+graft_run_policy_path(const GraftOptions *options)
+{
+  return g_build_filename(options->output, "policy", NULL);
+}
+
+char *
 graft_run_lora_path(const GraftOptions *options)
 {
   return g_strdup_printf("%s/%s.safetensors", options->output, options->name);

@@ -25,7 +25,8 @@ gboolean graft_run_begin(const GraftOptions *options, GError **error);
 char *graft_run_prompts_path(const GraftOptions *options);
 char *graft_run_lora_path(const GraftOptions *options);
 char *graft_run_best_path(const GraftOptions *options); /* the LoRA of the lowest validation loss */
-char *graft_run_class_path(const GraftOptions *options); /* the folder of drawn class pictures */
+char *graft_run_policy_path(const GraftOptions *options); /* the folder for a robot's server */
+char *graft_run_class_path(const GraftOptions *options);  /* the folder of drawn class pictures */
 char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
 char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */
 char *graft_run_source_path(const GraftOptions *options, int index);    /* of an edit's samples */

@@ -52,8 +52,12 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
     return TRUE;
 
   g_autofree char *folder = g_path_get_dirname(options->output);
-  return check_output(options->output, has_ending(options->output, ".webp"), error) &&
-         graft_folder_make(folder, error);
+  if (!has_ending(options->output, ".png") && !has_ending(options->output, ".webp"))
+    return graft_refuse(error,
+                        _("“%s” is not a name for a PNG file or an animation. Give --output a file "
+                          "name that ends in .png, or for a clip in .webp."),
+                        options->output);
+  return graft_folder_make(folder, error);
 }
 
 static gboolean

@@ -67,5 +67,12 @@ gboolean graft_options_resolve(GraftOptions *options, const GraftModel *model,
 
 gboolean graft_options_can_sample(const GraftOptions *options);
 
+/* What --rollouts comes to, for a model that @acts or does not. */
+static inline int
+graft_options_count_rollouts(const GraftOptions *options, gboolean acts)
+{
+  return !acts ? 0 : options->rollouts != GRAFT_AUTO ? options->rollouts : 1;
+}
+
 /* work-list.c: the GraftWork that training and validation will meet, some of it several times. */
 GArray *graft_setup_list_work(const GraftSetup *setup);

@@ -239,7 +239,6 @@ run_steps(Trainer *self, GError **error)
 static gboolean
 load_adapter(Trainer *self, GError **error)
 {
-
   g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 
   self->position.optimiser = graft_optimiser_start(self->setup->device->precision);
@@ -302,6 +301,8 @@ run(Trainer *self, GError **error)
   const GraftOptions *options = self->options;
   g_autoptr(GArray) rows = graft_metrics_read(options->output, self->position.step);
   g_autofree char *path = graft_run_lora_path(options);
+  g_autofree char *policy =
+    graft_model_acts(self->setup->model) ? graft_run_policy_path(options) : NULL;
   g_autoptr(GError) cause = NULL;
 
   if (!graft_run_begin(options, error) || !graft_keeper_open(&self->keeper, rows, error))
@@ -319,7 +320,8 @@ run(Trainer *self, GError **error)
                          (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &self->profile});
     if (graft_keeper_conclude(&self->keeper, finished, &cause))
       return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
-                                            .step = self->position.step, .path = path});
+                                            .step = self->position.step, .text = policy,
+                                            .path = path});
   }
 
   /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a crew that

@@ -32,6 +32,10 @@ graft_validation_digest(const GraftSetup *setup)
         g_strv_contains(GRAFT_STRINGS("masked-loss", "unmasked-weight"), option->key))
       digest = graft_digest_add_text(digest, text);
   }
+  if (setup->pictures.main->robot != NULL) {
+    g_autofree char *statistics = graft_robot_write_statistics(setup->pictures.main->robot);
+    digest = graft_digest_add_text(digest, statistics);
+  }
   for (guint i = 0; i < probed->len; i++) {
     GraftPick pick = graft_pick_plain(probed->pdata[i]);
     GraftItem once = {pick.showing.item->picture, &(GraftConcept){.weight = 1}, .repeats = 1};

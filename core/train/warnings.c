@@ -174,6 +174,23 @@ warn_of_prior(const GraftSetup *setup, const GraftCollection *prior, GPtrArray *
 }
 
 static void
+warn_of_episodes(const GraftSetup *setup, const GraftRobot *robot, GPtrArray *warnings)
+{
+  const GraftOptions *options = setup->options;
+  g_autofree char *statistics = graft_robot_write_statistics(robot);
+
+  if (robot->has_splits)
+    g_ptr_array_add(warnings,
+                    g_strdup(_("The dataset has several splits, and all are trained on. To keep "
+                               "one for testing, divide the dataset with LeRobot.")));
+  if (options->init_lora != NULL && !options->resume &&
+      g_strcmp0(statistics, setup->extras.statistics) != 0)
+    g_ptr_array_add(
+      warnings, g_strdup(_("States and actions are scaled by this dataset’s statistics. Where "
+                           "--init-lora had others, its actions are off until it has adjusted.")));
+}
+
+static void
 warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftCollection *main = setup->pictures.main, *prior = setup->pictures.prior;
@@ -184,6 +201,8 @@ warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
   }
   if (prior != NULL)
     warn_of_prior(setup, prior, warnings);
+  if (main->robot != NULL)
+    warn_of_episodes(setup, main->robot, warnings);
   warn_of_sizes(main, warnings);
   warn_of_masks(setup, warnings);
   if (setup->options->masks != NULL && setup->options->masking == GRAFT_MASKING_AUTO)

@@ -10,7 +10,6 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from card import on_card, simulate
@@ -336,7 +335,8 @@ def test_the_heads_learn_and_resume_with_every_optimiser(run, options):
 def test_two_replicas_train_the_heads_as_one_does(run):
     run |= {"repeats": 2, "steps": 2, "learning_rate": 1e-4}
     graft("train", **run, batch_size=2)
-    graft("train", **run | {"output": "pair"}, replicas=2)
+    stream = events(**run | {"output": "pair"}, replicas=2)
+    assert [event["samples_per_step"] for event in stream if event["event"] == "started"] == [2]
     for one, two in zip(metrics(Path("run")), metrics(Path("pair")), strict=True):
         for key in ["loss", "gradient_norm"]:
             assert float(two[key]) == pytest.approx(float(one[key]), rel=TOLERANCE)
@@ -358,12 +358,67 @@ def test_the_export_is_upstreams_and_changes_the_weights_as_training_did(run, mo
     assert len(set(settings["lora_target_modules"].split(","))) == 10 * dreamzero.BLOCKS
 
     metadata = json.loads((policy / "experiment_cfg/metadata.json").read_text())
-    with safe_open("run/lora.safetensors", "np") as file:
-        assert json.loads(file.metadata()["graft.statistics"]) == metadata
     (robot,) = metadata.values()
     states, gripper = robot["statistics"]["state"]["state"], np.arange(26) / 60
     assert states["q99"][2] == pytest.approx(np.quantile(gripper, 0.99))
     assert states["std"][2] == pytest.approx(gripper.std())
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.*")}
+
+
+def test_any_checkpoint_exports_as_the_run_itself_did_at_that_step(run):
+    stream = events(**run, stop_after=2)
+    assert Path(stream[-1]["policy"]).samefile("run/policy")
+    wanted = files_in("run/policy")
+    graft("train", **run, resume=True)
+    (checkpoint,) = Path("run/checkpoints").glob("*2.safetensors")
+    graft("export", checkpoint, output="early")
+    assert len(wanted) == 4 and files_in("early") == wanted != files_in("run/policy")
+
+    assert "not empty" in refusal("export", "run/lora.safetensors", output="early")
+    graft("export", "run/lora.safetensors", "--overwrite", output="early")
+    assert files_in("early") == files_in("run/policy")
+
+
+def test_an_export_stays_within_its_folder():
+    for metadata, reason in [
+        ({}, "used as it is"),
+        ({"graft.policy": '{"../config.json": {}}'}, "is damaged"),
+    ]:
+        save_file({"a": np.zeros(1)}, "odd.safetensors", metadata)
+        assert reason in refusal("export", "odd.safetensors", output="out")
+    assert not Path("config.json").exists() and not Path("out").exists()
+
+
+def notices(stream):
+    return " ".join(event["message"] for event in stream if event["event"] == "notice")
+
+
+def test_a_run_keeps_its_statistics_when_an_episode_goes(run):
+    arm = Path(shutil.copytree(ROOT / "tests/fixtures/lerobot-v2.1", "arm"))
+    run |= {"images": arm, "cameras": "top", "frames": 9, "hold_out": 0, "steps": 3}
+    statistics = Path("run/policy/experiment_cfg/metadata.json")
+    graft("train", **run, stop_after=1)
+    first = statistics.read_text()
+    further = run | {"steps": 1, "init_lora": "run/policy"}
+    assert "statistics" not in notices(events(**further | {"output": "same"}))
+
+    (arm / "data/chunk-000/episode_000000.parquet").unlink()
+    assert "keeps those" in notices(events(**run, resume=True, stop_after=2))
+    assert statistics.read_text() == first
+    assert "this dataset’s statistics" in notices(events(**further | {"output": "other"}))
+    assert Path("other/policy/experiment_cfg/metadata.json").read_text() != first
+
+    assert "scaled anew" in notices(events(**run, resume=True, relative_actions="off"))
+    assert statistics.read_text() != first
+
+
+def test_there_are_no_more_rollouts_than_windows(run):
+    stream = events(**run | {"steps": 1, "rollouts": 8, "sample_steps": 1, "frame_rate": 24})
+    assert [event["step"] for event in stream if event["event"] == "sample"] == [0, 1]
+    assert "--frame-rate has no effect" in notices(stream)
 
 
 @pytest.mark.parametrize("cameras", ["top", "top, right_wrist"])

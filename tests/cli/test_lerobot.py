@@ -164,6 +164,7 @@ def test_columns_and_ranges_choose_what_is_relative(arm):
 def test_wrong_choices_name_the_right_ones(arm, tmp_path):
     assert f"{WRIST}, {TOP}" in refusal("dataset", images=arm, cameras="front")
     assert "observation.state, action" in refusal("dataset", images=arm, state_columns="joints")
+    assert "gap" in refusal("dataset", images=arm, cameras="top, , right_wrist")
     assert "3 values" in refusal("dataset", images=arm, action_columns="action[1:9]")
     assert "the 32 values" in refusal("dataset", images=arm, action_columns="action," * 11)
     assert "at most 33" in refusal("dataset", images=arm, frames=41)

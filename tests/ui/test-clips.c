@@ -105,6 +105,19 @@ test_clips_among_the_pictures(void)
 }
 
 static void
+test_videos_decide_an_open_goal(void)
+{
+  g_autofree char *videos = write_videos();
+
+  g_free(begin());
+  press("_New Project");
+  drop(videos);
+  g_assert_cmpstr(settled_draft()->goal, ==, "motion");
+  g_assert_cmpuint(settled_draft()->album->clips, ==, 2);
+  quit();
+}
+
+static void
 test_mapping_a_robot(void)
 {
   g_autofree char *dataset = fixture("lerobot-v3");
@@ -121,6 +134,11 @@ test_mapping_a_robot(void)
   g_assert_cmpuint(gtk_drop_down_get_selected(GTK_DROP_DOWN(see("camera-1"))), ==, 2);
   look("robot", window());
 
+  choose("camera-1", 1);
+  g_assert_cmpstr(settled_draft()->options->cameras, ==,
+                  "observation.images.right_wrist, observation.images.top");
+  choose("camera-2", 1);
+  settled_draft();
   choose("camera-2", 0);
   g_assert_cmpstr(settled_draft()->options->cameras, ==, "observation.images.top");
   g_assert_null(graft_album_robot(draft->album)->cameras[1]);
@@ -137,6 +155,8 @@ test_mapping_a_robot(void)
   press("Model");
   see("DreamZero AgiBot");
   g_assert_null(find("Practice model"));
+  press("Review");
+  g_assert_true(gtk_widget_is_sensitive(see("sample-every")));
   quit();
 }
 
@@ -268,6 +288,15 @@ test_training_a_robot(void)
   drop(dataset);
   g_assert_cmpuint(train_briefly()->history->action.points->len, ==, 3);
   look("robot-run", window());
+  g_assert_true(graft_run_can_sample(newest_run()));
+  show_view("result");
+  AWAIT(screen_says("A Robot’s Policy"));
+  g_assert_null(find("Copy to Comfy_UI"));
+  look("robot-result", window());
+  show_view("pictures");
+  AWAIT(screen_says("Episodes that stand out"));
+  look("robot-standings", window());
+  show_view("progress");
   press("sample");
   look("robot-rollout", see("actions"));
   quit();
@@ -278,6 +307,7 @@ main(int argc, char **argv)
 {
   test_init(&argc, &argv);
   g_test_add_func("/clips/among-the-pictures", test_clips_among_the_pictures);
+  g_test_add_func("/clips/videos-decide-an-open-goal", test_videos_decide_an_open_goal);
   g_test_add_func("/clips/mapping-a-robot", test_mapping_a_robot);
   g_test_add_func("/clips/rollouts-and-the-parts-of-the-loss",
                   test_rollouts_and_the_parts_of_the_loss);

@@ -2,9 +2,11 @@
 #include "base/file.h"
 #include "models/catalogue.h"
 #include "run/views.h"
+#include "train/policy-export.h"
 
 typedef struct {
   char *from, *to;
+  gboolean is_policy;
 } Copy;
 
 static void
@@ -20,10 +22,9 @@ copy_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancel
 {
   const Copy *copy = data;
   GError *error = NULL;
-  g_autoptr(GMappedFile) file = graft_file_map(copy->from, &error);
 
-  if (file != NULL && graft_file_write(copy->to, g_mapped_file_get_contents(file),
-                                       g_mapped_file_get_length(file), &error))
+  if (copy->is_policy ? graft_policy_export(copy->from, copy->to, FALSE, &error)
+                      : graft_file_copy(copy->from, copy->to, &error))
     g_task_return_boolean(task, TRUE);
   else
     g_task_return_error(task, error);
@@ -44,12 +45,13 @@ on_copied(GObject *parent, GAsyncResult *result, gpointer application)
 }
 
 /* Dialogs outlast the call that opens them, so what is being exported waits on @parent. */
-static void
+static Copy *
 remember(GtkWidget *parent, const char *lora, const char *name)
 {
-  g_object_set_data_full(G_OBJECT(parent), "export",
-                         g_memdup2(&(Copy){g_strdup(lora), g_strdup(name)}, sizeof(Copy)),
-                         copy_free);
+  Copy *copy = g_memdup2(&(Copy){g_strdup(lora), g_strdup(name), FALSE}, sizeof(Copy));
+
+  g_object_set_data_full(G_OBJECT(parent), "export", copy, copy_free);
+  return copy;
 }
 
 static void
@@ -70,6 +72,13 @@ graft_export(GtkWidget *parent, const char *lora, const char *name)
 {
   remember(parent, lora, name);
   graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _("Export LoRA"), name, copy_to);
+}
+
+void
+graft_export_policy(GtkWidget *parent, const char *lora, const char *name)
+{
+  remember(parent, lora, name)->is_policy = TRUE;
+  graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _("Export Policy"), name, copy_to);
 }
 
 /* A LoRA of the same name stays, and this one gets a number. */

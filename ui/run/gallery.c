@@ -167,8 +167,7 @@ refresh(GraftGallery *self)
   if (self->cells->len < samples->len && self->idle == 0)
     self->idle = g_idle_add_once(refresh_later, self);
 
-  gboolean coming =
-    graft_options_can_sample(self->run->options) && self->run->state <= GRAFT_RUN_RUNNING;
+  gboolean coming = graft_run_can_sample(self->run) && self->run->state <= GRAFT_RUN_RUNNING;
   gtk_stack_set_visible_child_name(GTK_STACK(self->stack), samples->len > 0 ? "grid"
                                                            : coming         ? "coming"
                                                                             : "none");

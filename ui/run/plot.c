@@ -339,8 +339,10 @@ draw_part(Band *band, guint colour, const char *title, const GraftSeries *series
   band->low = span.low < span.high ? span.low : 0;
   band->high = MAX(span.high, band->low + 1e-9);
 
-  g_autofree char *low = g_strdup_printf("%.4g", band->low),
-                  *high = g_strdup_printf("%.4g", band->high);
+  /* Enough digits to tell the ends apart, if there is room for them. */
+  int digits = (int) CLAMP(ceil(log10(band->high / (band->high - band->low))) + 1, 4, 6);
+  g_autofree char *low = g_strdup_printf("%.*g", digits, band->low),
+                  *high = g_strdup_printf("%.*g", digits, band->high);
   use_ink(band, 0.65);
   draw_text(band, band->left - 6, band->bottom - 4, 1, low);
   draw_text(band, band->left - 6, band->top + 2, 1, high);

@@ -8,7 +8,8 @@ G_DECLARE_FINAL_TYPE(GraftResultView, graft_result_view, GRAFT, RESULT_VIEW, Adw
 struct _GraftResultView {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
-  GtkWidget *stack, *list, *trial;
+  GtkWidget *stack, *list;
+  GtkWidget *trial;     /* NULL for a robot, which takes more than a prompt */
   GtkStringList *steps; /* newest first */
   GtkSingleSelection *selection;
   int best;      /* the step with the lowest validation loss */
@@ -64,6 +65,8 @@ on_selected(GraftResultView *self)
   g_autofree char *lora = selected_lora(self);
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
 
+  if (self->trial == NULL)
+    return;
   if (step != self->tried) /* the best adapter's file is the same for every step */
     graft_trial_set_lora(self->trial, NULL);
   self->tried = step;
@@ -181,13 +184,29 @@ static void export(GtkWidget *widget, const char *action, GVariant *parameter)
     gtk_widget_get_ancestor(widget, ADW_TYPE_TOAST_OVERLAY); /* outlives the page */
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
   g_autofree char *lora = selected_lora(self);
+  const char *ending = self->run->acts ? "-policy" : ".safetensors";
   g_autofree char *name = step == options->steps
-                            ? g_strdup_printf("%s.safetensors", options->name)
-                            : g_strdup_printf("%s-%d.safetensors", options->name, step);
+                            ? g_strconcat(options->name, ending, NULL)
+                            : g_strdup_printf("%s-%d%s", options->name, step, ending);
 
-  if (lora != NULL)
-    (g_str_equal(action, "result.export") ? graft_export : graft_export_to_comfyui)(lasting, lora,
-                                                                                    name);
+  if (lora == NULL)
+    return;
+  if (self->run->acts)
+    graft_export_policy(lasting, lora, name);
+  else if (g_str_equal(action, "result.export"))
+    graft_export(lasting, lora, name);
+  else
+    graft_export_to_comfyui(lasting, lora, name);
+}
+
+static GtkWidget *
+new_policy_page(void)
+{
+  return graft_status_page(
+    "applications-engineering-symbolic", _("A Robot’s Policy"),
+    _("Export makes a folder of the selected checkpoint, with the statistics and settings that the "
+      "robot’s server needs. Its rollouts are under Progress."),
+    NULL);
 }
 
 GtkWidget *
@@ -199,7 +218,7 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
              bind_row, self);
 
   self->run = run;
-  self->trial = graft_trial_new(queue, run);
+  self->trial = run->acts ? NULL : graft_trial_new(queue, run);
   self->steps = gtk_string_list_new(NULL);
   self->selection = graft_on(gtk_single_selection_new(G_LIST_MODEL(self->steps)),
                              "notify::selected-item", on_selected, self);
@@ -208,9 +227,10 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
     graft_named(graft_styled(gtk_list_view_new(GTK_SELECTION_MODEL(self->selection), factory),
                              "navigation-sidebar"),
                 _("Checkpoints"));
-  GtkWidget *buttons =
-    graft_hbox(6, graft_hexpanded(graft_button(_("_Export…"), "result.export", "suggested-action")),
-               graft_hexpanded(graft_button(_("Copy to Comfy_UI"), "result.comfyui", NULL)), NULL);
+  GtkWidget *buttons = graft_hbox(
+    6, graft_hexpanded(graft_button(_("_Export…"), "result.export", "suggested-action")),
+    run->acts ? NULL : graft_hexpanded(graft_button(_("Copy to Comfy_UI"), "result.comfyui", NULL)),
+    NULL);
   GtkWidget *sidebar = graft_vbox(0, graft_scrolled(list), graft_styled(buttons, "padded"), NULL);
 
   self->list = list;
@@ -224,7 +244,8 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
     "empty");
   gtk_stack_add_named(GTK_STACK(self->stack),
                       graft_hbox(0, sidebar, gtk_separator_new(GTK_ORIENTATION_VERTICAL),
-                                 graft_hexpanded(self->trial), NULL),
+                                 graft_hexpanded(run->acts ? new_policy_page() : self->trial),
+                                 NULL),
                       "result");
   adw_bin_set_child(ADW_BIN(self), self->stack);
   graft_add_shortcut(GTK_WIDGET(self), "<Control>e", "result.export");

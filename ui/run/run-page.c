@@ -26,10 +26,9 @@ refresh(GraftRunPage *self)
   gtk_widget_action_set_enabled(
     widget, "run.resume", run->state != GRAFT_RUN_RUNNING && run->state != GRAFT_RUN_FINISHED);
   gtk_widget_action_set_enabled(widget, "run.save", running);
-  gtk_widget_action_set_enabled(widget, "run.draw",
-                                running && graft_options_can_sample(run->options));
+  gtk_widget_action_set_enabled(widget, "run.draw", running && graft_run_can_sample(run));
   gtk_widget_action_set_enabled(widget, "run.prompts",
-                                run->state != GRAFT_RUN_FINISHED && run->options->rollouts <= 0);
+                                run->state != GRAFT_RUN_FINISHED && !run->acts);
   gtk_widget_action_set_enabled(widget, "run.further", run->state == GRAFT_RUN_FINISHED);
   gtk_widget_action_set_enabled(widget, "run.folder", run->begun);
   gtk_widget_action_set_enabled(widget, "run.forget", run->state != GRAFT_RUN_RUNNING);
@@ -229,7 +228,8 @@ graft_run_page_new(GraftQueue *queue, GraftRun *run)
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), new_progress_view(self), "progress",
                                       _("Progress"), "media-playback-start-symbolic");
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), graft_standings_view_new(run),
-                                      "pictures", _("Pictures"), "image-x-generic-symbolic");
+                                      "pictures", run->acts ? _("Episodes") : _("Pictures"),
+                                      "image-x-generic-symbolic");
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), self->result, "result", _("Result"),
                                       "starred-symbolic");
   adw_bin_set_child(ADW_BIN(self),

@@ -48,9 +48,8 @@ bind_row(GraftStandingsView *self, GtkListItem *item)
                   *path = graft_short_path(standing->path);
 
   graft_thumbnail_set_path(thumbnail, NULL);
-  graft_thumbnail_set_path(graft_named(thumbnail, name), strchr(name, '.') != NULL
-                                                           ? standing->path
-                                                           : NULL); /* an episode is no file */
+  graft_thumbnail_set_path(graft_named(thumbnail, name), standing->path);
+  gtk_widget_set_visible(thumbnail, !self->run->acts); /* an episode is no file */
   graft_thumbnail_show_warning(thumbnail, rank.stands_out);
   gtk_widget_set_tooltip_text(row, path);
   graft_label_show(title, name);
@@ -103,7 +102,9 @@ show_standings(gpointer owner, gpointer data)
     outstanding += standing->rank.stands_out;
   }
   g_list_store_splice(self->rows, 0, old != NULL ? old->len : 0, rows->pdata, rows->len);
-  if (outstanding > 0)
+  if (self->run->acts)
+    graft_label_printf(self->summary, _("Episodes that stand out: %u"), outstanding);
+  else if (outstanding > 0)
     graft_label_printf(
       self->summary,
       ngettext("%u picture stands out. Check it for noise, heavy detail or a wrong caption.",

@@ -1,6 +1,5 @@
 /* Trying a checkpoint with any prompt, strength and seed. */
 #include "dataset/caption.h"
-#include "dataset/lerobot.h"
 #include "run/views.h"
 #include "thumbnail.h"
 
@@ -12,7 +11,6 @@ struct _GraftTrial {
   GraftQueue *queue;
   GraftRun *run; /* the page keeps both alive */
   char *lora;
-  gboolean acts; /* then it needs cameras and a state, which only an episode has */
   GraftWatch *drawing;
   char *chosen; /* a picture to edit in place of the run's own, or NULL */
   GtkWidget *sources, *edited;
@@ -48,14 +46,10 @@ refresh(GraftTrial *self)
     graft_label_show(self->status, busy ? _("Training has the memory. Pause it to try a prompt.")
                                    : lacking ? _("Choose a picture to edit.")
                                              : _("Try the selected checkpoint with any prompt."));
-  if (self->acts)
-    graft_label_show(
-      self->status,
-      _("A robot’s model cannot be tried with a prompt alone. Open its rollouts under Progress."));
   gtk_widget_remove_css_class(self->status, "error");
   gtk_button_set_label(GTK_BUTTON(self->button), self->drawing != NULL ? _("_Cancel") : _("_Draw"));
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw",
-                                !busy && !lacking && !self->acts && self->lora != NULL);
+                                !busy && !lacking && self->lora != NULL);
 }
 
 static gboolean
@@ -180,7 +174,6 @@ graft_trial_new(GraftQueue *queue, GraftRun *run)
 
   self->queue = queue;
   self->run = run;
-  self->acts = options->images != NULL && graft_is_robot_folder(options->images);
   self->prompt = g_object_new(GTK_TYPE_ENTRY, "text", prompt, "placeholder-text", _("Prompt"),
                               "hexpand", TRUE, NULL);
   self->strength =

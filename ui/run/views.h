@@ -41,4 +41,5 @@ void graft_trial_set_lora(GtkWidget *trial, const char *path);
 
 /* export.c: each copies the file at @lora, and says how that went. */
 void graft_export(GtkWidget *parent, const char *lora, const char *name);
+void graft_export_policy(GtkWidget *parent, const char *lora, const char *name); /* into a folder */
 void graft_export_to_comfyui(GtkWidget *parent, const char *lora, const char *name);

@@ -99,6 +99,15 @@ find_form(const GraftDraft *draft)
 }
 
 gboolean
+graft_draft_applies(const GraftDraft *draft, const GraftOption *option)
+{
+  GraftOptions view = *draft->options;
+
+  view.rollouts = graft_options_count_rollouts(&view, draft->form.chunk_actions > 0);
+  return option->applies == NULL || option->applies(&view);
+}
+
+gboolean
 graft_draft_model_heeds(const GraftDraft *draft, const char *key)
 {
   return draft->unheeded == NULL || !g_strv_contains(draft->unheeded, key);
@@ -313,6 +322,7 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
     forget(draft, GRAFT_STRINGS("reference-images", "reference"));
   draft->has_sources = has_sources(draft);
   draft->goal = goal;
+  draft->has_own_goal = TRUE;
   if (!model_suits(draft))
     forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae"));
   follow_advice(draft);
@@ -369,13 +379,24 @@ graft_draft_first_problem(const GraftDraft *draft)
   return NULL;
 }
 
+/* A folder of mostly videos decides the goal, if neither that nor a model has been chosen. */
+static gboolean
+wants_motion(const GraftDraft *draft)
+{
+  return draft->goal != NULL && !draft->has_own_goal && !draft->has_sources &&
+         !g_hash_table_contains(draft->edited, "model") &&
+         draft->album->passed_over > draft->album->usable;
+}
+
 static void
 on_album_changed(GraftDraft *draft)
 {
   gboolean scanned = draft->scans != draft->album->scans;
 
   draft->scans = draft->album->scans;
-  if ((graft_album_is_settled(draft->album) && follow_advice(draft)) || scanned)
+  if (scanned && wants_motion(draft))
+    graft_draft_set_goal(draft, GRAFT_GOAL_MOTION);
+  else if ((graft_album_is_settled(draft->album) && follow_advice(draft)) || scanned)
     graft_draft_recheck(draft);
   else
     g_signal_emit(draft, changed_signal, 0);

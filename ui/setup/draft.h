@@ -14,11 +14,12 @@ struct _GraftDraft {
   GObject parent;
   GraftQueue *queue;
   GraftOptions *options;
-  const char *goal;     /* whose advice fills in what is not edited; NULL for a loaded preset */
-  GHashTable *edited;   /* keys */
-  GHashTable *refused;  /* key → why what was typed cannot be used */
-  gboolean unsaved;     /* typed into since it was loaded; whoever saves it clears this */
-  gboolean has_sources; /* of an edit, for any of its folders */
+  const char *goal;      /* whose advice fills in what is not edited; NULL for a loaded preset */
+  gboolean has_own_goal; /* rather than the one that a new project starts with */
+  GHashTable *edited;    /* keys */
+  GHashTable *refused;   /* key → why what was typed cannot be used */
+  gboolean unsaved;      /* typed into since it was loaded; whoever saves it clears this */
+  gboolean has_sources;  /* of an edit, for any of its folders */
   GraftAlbum *album;
   GraftClipForm
     form; /* that the album scans for: the model's, or while that is unknown the goal's */
@@ -54,6 +55,7 @@ void graft_draft_set_goal(GraftDraft *draft, const char *goal);
 gboolean graft_draft_is_edit(const GraftDraft *draft);
 /* What its goal needs of a model: 0, or the flag for editing, moving or acting. */
 GraftOfferFlags graft_draft_skill(const GraftDraft *draft);
+gboolean graft_draft_applies(const GraftDraft *draft, const GraftOption *option);
 gboolean graft_draft_model_heeds(const GraftDraft *draft, const char *key);
 
 /* Checks again, when something outside has changed. */

@@ -132,7 +132,7 @@ refresh(GraftOptionRow *self)
 
   /* A value that the model ignores can still be taken back. */
   gboolean heeded = graft_draft_model_heeds(draft, option->key);
-  gboolean applies = option->applies == NULL || option->applies(draft->options);
+  gboolean applies = graft_draft_applies(draft, option);
   graft_label_printf(self->unheeded, heeded ? "%.0s" : _("%s does not use this."),
                      heeded ? "" : draft->model_title);
   gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || (heeded ? applies : differs));

@@ -20,6 +20,7 @@ struct _GraftRobotPage {
   gboolean syncing;
   GtkWidget *summary, *faults, *mapping;
   GtkWidget *views[GRAFT_MAX_CAMERAS], *cameras[GRAFT_MAX_CAMERAS];
+  guint chosen[GRAFT_MAX_CAMERAS]; /* in each of those lists */
   GtkWidget *columns[N_SIGNALS], *outcomes[N_SIGNALS];
 };
 
@@ -31,19 +32,42 @@ add_name(GString *list, const char *name)
   g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "", name);
 }
 
-/* The first entry of each list is no camera. */
+/* A camera that is taken from another view changes places with the one that it replaces, and all
+ * move up into any gap. The first entry of each list is no camera. */
 static void
-on_camera_chosen(GraftRobotPage *self)
+rearrange(guint *chosen, int changed, guint wanted)
+{
+  int filled = 0;
+
+  for (int view = 0; view < GRAFT_MAX_CAMERAS; view++)
+    if (wanted > 0 && chosen[view] == wanted)
+      chosen[view] = chosen[changed];
+  chosen[changed] = wanted;
+  for (int view = 0; view < GRAFT_MAX_CAMERAS; view++)
+    if (chosen[view] > 0)
+      chosen[filled++] = chosen[view];
+  while (filled < GRAFT_MAX_CAMERAS)
+    chosen[filled++] = 0;
+}
+
+static void
+on_camera_chosen(GraftRobotPage *self, GParamSpec *property, GtkWidget *list)
 {
   g_autoptr(GString) names = g_string_new(NULL);
+  guint wanted = gtk_drop_down_get_selected(GTK_DROP_DOWN(list));
+  int changed = 0;
 
-  if (self->syncing)
+  while (self->cameras[changed] != list)
+    changed++;
+  if (self->syncing || wanted == self->chosen[changed])
     return;
+  rearrange(self->chosen, changed, wanted);
   for (int view = 0; view < GRAFT_MAX_CAMERAS; view++) {
-    GtkDropDown *list = GTK_DROP_DOWN(self->cameras[view]);
+    GtkDropDown *each = GTK_DROP_DOWN(self->cameras[view]);
 
-    if (gtk_drop_down_get_selected(list) > 0)
-      add_name(names, gtk_string_object_get_string(gtk_drop_down_get_selected_item(list)));
+    gtk_drop_down_set_selected(each, self->chosen[view]);
+    if (self->chosen[view] > 0)
+      add_name(names, gtk_string_object_get_string(gtk_drop_down_get_selected_item(each)));
   }
   graft_draft_set(self->draft, "cameras", names->str);
 }
@@ -81,6 +105,7 @@ show_cameras(GraftRobotPage *self, const GraftShelf *shelf, const GraftRobot *ro
     }
     gtk_drop_down_set_model(GTK_DROP_DOWN(self->cameras[view]), G_LIST_MODEL(names));
     gtk_drop_down_set_selected(GTK_DROP_DOWN(self->cameras[view]), chosen);
+    self->chosen[view] = chosen;
     graft_thumbnail_set_image(self->views[view], shelf->views[view]);
   }
 }
@@ -247,7 +272,7 @@ new_canvas(GraftRobotPage *self)
   gtk_grid_attach(GTK_GRID(grid),
                   graft_centred(graft_label(_("The model sees the cameras side by side, and this "
                                               "quarter stays black. One camera alone fills the "
-                                              "whole picture."),
+                                              "whole picture, and a second goes bottom left."),
                                             "caption dim-label padded")),
                   1, 1, 1, 1);
   return grid;

@@ -93,7 +93,7 @@ all_options_button(void)
 static void
 refresh_for_clips(GtkWidget *section, GraftDraft *draft)
 {
-  gtk_widget_set_visible(section, draft->form.step > 0);
+  gtk_widget_set_visible(section, draft->form.step > 0 && draft->form.chunk_actions == 0);
 }
 
 static void
@@ -136,6 +136,8 @@ graft_training_step_new(GraftDraft *draft)
                   graft_option_group_list(draft, GRAFT_GROUP_ADAPTER, FALSE)),
     section_for(draft, refresh_for_clips, GRAFT_GROUP_CLIPS,
                 graft_option_group_list(draft, GRAFT_GROUP_CLIPS, FALSE)),
+    section_for(draft, refresh_for_robots, GRAFT_GROUP_ROBOT,
+                graft_option_list(draft, "accumulate", "frames", "augment", NULL)),
     section_for(draft, refresh_for_pictures, GRAFT_GROUP_PICTURES,
                 graft_option_list(draft, "resolution", "flip", "prompt", NULL)),
     section_for(draft, refresh_for_pictures, GRAFT_GROUP_PRIOR,
@@ -219,13 +221,25 @@ describe_effort(const GraftDraft *draft)
   if (graft_album_robot(draft->album) != NULL)
     return g_strdup_printf(_("It takes %d steps at rank %d, and sees %.0f windows. It needs %s."),
                            options->steps, options->rank, shown, memory);
-  return g_strdup_printf(
-    draft->device.card != NULL
-      ? _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
-          "graphics memory.")
-      : _("It takes %d steps at rank %d, and sees each picture about %.0f times. It needs %s of "
-          "memory."),
-    options->steps, options->rank, MAX(shown / draft->album->usable, 1), memory);
+
+  guint times = (guint) CLAMP(shown / draft->album->usable + 0.5, 1, G_MAXINT);
+  g_autofree char *work = g_strdup_printf(
+    ngettext("It takes %d steps at rank %d, and sees each picture about %u time.",
+             "It takes %d steps at rank %d, and sees each picture about %u times.", times),
+    options->steps, options->rank, times);
+  return g_strdup_printf(draft->device.card != NULL ? _("%s It needs %s of graphics memory.")
+                                                    : _("%s It needs %s of memory."),
+                         work, memory);
+}
+
+/* With a space before it, or empty. */
+static char *
+describe_replicas(const GraftForecast *forecast)
+{
+  return forecast->replicas > 1
+           ? g_strdup_printf(_(" %d replicas train together, on %d samples a step in all."),
+                             forecast->replicas, forecast->samples_per_step)
+           : g_strdup("");
 }
 
 static void
@@ -244,8 +258,9 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
   g_autofree char *path = graft_short_path(name);
   g_autofree char *what = describe_material(draft), *how = describe_effort(draft);
   g_autofree char *where = g_strdup_printf(_("The LoRA will be %s."), path);
+  g_autofree char *crew = describe_replicas(&draft->forecast);
 
-  graft_label_printf(label, "%s %s%s%s\n%s", what, how, draft->model_on_disk ? "" : " ",
+  graft_label_printf(label, "%s %s%s%s%s\n%s", what, how, crew, draft->model_on_disk ? "" : " ",
                      draft->model_on_disk ? "" : _("The model is downloaded first."), where);
 }
 

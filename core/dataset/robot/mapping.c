@@ -103,6 +103,9 @@ map_cameras(GraftRobot *robot, const GraftLerobot *source, const char *chosen, G
   robot->cameras = chosen != NULL ? split_names(chosen) : graft_lerobot_usual_cameras(source);
   if (robot->cameras[0] == NULL)
     return refuse_unknown(source, "cameras", chosen != NULL ? chosen : "RGB", TRUE, error);
+  if (chosen != NULL && g_regex_match_simple("(^|,)\\s*,\\s*[^,\\s]", chosen, 0, 0))
+    return graft_refuse(error, _("--cameras leaves a view empty before another, which a robot’s "
+                                 "server cannot do. Close the gap."));
   if (g_strv_length(robot->cameras) > GRAFT_MAX_CAMERAS)
     return graft_refuse(error, _("--cameras takes at most %d. Leave some out."), GRAFT_MAX_CAMERAS);
   for (char **name = robot->cameras; *name != NULL; name++) {

@@ -38,6 +38,7 @@ robot_new(const GraftLerobot *source, GraftClipForm form)
     g_strdup(source->version),
     g_strdup(kind != NULL ? kind : ""),
     source->rate,
+    json_object_size(json_object_get(source->info, "splits")) > 1,
     form,
     .states.spreads = g_new0(GraftSpread, form.state_width),
     .actions.spreads = g_new0(GraftSpread, form.action_width),

@@ -21,3 +21,7 @@ extern const GraftBundle graft_dreamzero_bundle;
 
 json_t *graft_dreamzero_describe_adapter(const GraftModel *model, const GraftLora *lora,
                                          const char *base);
+
+/* server.c */
+json_t *graft_dreamzero_describe(const GraftModel *model, const GraftLora *lora,
+                                 const GraftRobot *robot, const char *base);

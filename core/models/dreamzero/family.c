@@ -109,7 +109,7 @@ static const GraftPolicy policy = {
     "mutilated, extra fingers, bad hands, bad face, deformed, disfigured, mutated limbs, fused "
     "fingers, stagnant image, cluttered background, three legs, many people in the background, "
     "walking backwards.",
-  .describe_adapter = graft_dreamzero_describe_adapter,
+  .describe = graft_dreamzero_describe,
 };
 
 static const GraftOffer robot_offers[] = {

@@ -200,6 +200,7 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   GraftForecast forecast = {
     .card = setup->device->card >= 0 ? g_intern_string(setup->device->backend->card) : NULL,
     .replicas = setup->options->replicas,
+    .samples_per_step = graft_options_global_batch(setup->options) * setup->options->accumulate,
     .ram = fixed_ram(setup, &survey),
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
   };

@@ -189,7 +189,7 @@ results_mma_bytes(Rig *rig)
     gint32 c[4];
   } lanes[LANES];
 
-  g_assert_cmpint(LANES * read_layout(rig, ".a", in_a), ==, (gint64) rows * depth);
+  g_assert_cmpint((gint64) LANES * read_layout(rig, ".a", in_a), ==, (gint64) rows * depth);
   for (gsize i = 0; i < sizeof a; i++) {
     a[i] = (gint8) g_random_int_range(-128, 128);
     b[i / 2] = (gint8) g_random_int_range(-128, 128);

@@ -1,4 +1,6 @@
-#include "train/policy-settings.h"
+/* What DreamZero's server must know of a robot to treat its cameras, states and actions as training
+ * did. The keys in its files are the dataset's names, made simple enough for that server. */
+#include "models/dreamzero/dreamzero.h"
 
 #define TRANSFORM(name) "groot.vla.data.transform." name
 
@@ -146,8 +148,8 @@ describe_cameras(const GraftRobot *robot, const json_t *keys)
   return cameras;
 }
 
-json_t *
-graft_policy_statistics(const GraftRobot *robot)
+static json_t *
+describe_statistics(const GraftRobot *robot)
 {
   g_auto(Keys) keys = name_keys(robot);
   const char *tag = graft_robot_embodiment(robot);
@@ -241,8 +243,9 @@ describe_modality(json_t *keys, int count)
                    "delta_indices", steps, "modality_keys", keys);
 }
 
-json_t *
-graft_policy_transforms(const GraftRobot *robot, const char *base)
+/* What is done to an observation, in order. */
+static json_t *
+describe_transforms(const GraftRobot *robot, const char *base)
 {
   g_auto(Keys) keys = name_keys(robot);
   g_autoptr(json_t) language = json_pack("[s]", "annotation.task");
@@ -272,4 +275,14 @@ graft_policy_transforms(const GraftRobot *robot, const char *base)
                                 TRANSFORM("ComposedModalityTransform"), "transforms",
                                 list_steps(robot, &keys)));
   return settings;
+}
+
+json_t *
+graft_dreamzero_describe(const GraftModel *model, const GraftLora *lora, const GraftRobot *robot,
+                         const char *base)
+{
+  return json_pack("{s:o, s:o, s:o}", "config.json",
+                   graft_dreamzero_describe_adapter(model, lora, base),
+                   "experiment_cfg/metadata.json", describe_statistics(robot),
+                   "experiment_cfg/conf.yaml", describe_transforms(robot, base));
 }
