@@ -24,6 +24,8 @@ use_reference() {
     cp "$wanted" "$tools/venv/requirements.txt"
   fi
   export PATH=$tools/venv/bin:$PATH PYTHONPATH=$root/tests TRANSFORMERS_VERBOSITY=error
+  # Modules are compiled as they are first used. Unless that is kept, each import of PyTorch pays for it.
+  unset PYTHONDONTWRITEBYTECODE
 }
 
 # Prints the folder of CuTe's headers. The package's Python, and what that needs, is of no use here.

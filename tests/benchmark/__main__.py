@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -67,15 +69,20 @@ class Run:
         return float((last["at"] - events[0]["at"]) / last["done"])
 
 
+def least_seconds(product: Callable[[], object]) -> float:
+    return min(timeit.repeat(product, number=1, repeat=40))
+
+
 def arithmetic_limit(device: str) -> float:
     """Operations a second in the best of some large products."""
     side, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
-    matrix, times = torch.randn(side, side, device=device, dtype=dtype), []
-    for _ in range(40):
-        started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        times.append(time.perf_counter() - started)
-    return 2 * side**3 / min(times)
+    matrix = torch.randn(side, side, device=device, dtype=dtype)
+    seconds = least_seconds(lambda: (matrix @ matrix)[0, 0].item())
+    if device == "cpu" and torch.backends.mkldnn.is_available():
+        # PyTorch multiplies with MKL, which reaches under half of oneDNN's rate on some processors.
+        blocked = matrix.to_mkldnn()
+        seconds = min(seconds, least_seconds(lambda: torch.nn.functional.linear(blocked, blocked)))
+    return 2 * side**3 / seconds
 
 
 @dataclass
