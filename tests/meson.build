@@ -17,7 +17,7 @@ foreach name : ['collection', 'conversion', 'dataset', 'files', 'int8', 'job', '
     test(
       'ops-' + kernels, program,
       env: test_environment + {'GRAFT_CPU_KERNELS': kernels},
-      protocol: 'tap', suite: 'core', timeout: 600,
+      protocol: 'tap', suite: ['core', 'narrow-kernels'], timeout: 600,
     )
   endforeach
 endforeach

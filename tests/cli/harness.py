@@ -66,5 +66,11 @@ def full(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
+def mostly_full(values, *quick):
+    """The values, of which only `build-aux/test --full` tries those that are not among @quick."""
+    assert all(value in values for value in quick)
+    return [value if value in quick else full(value) for value in values]
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

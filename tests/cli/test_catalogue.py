@@ -6,7 +6,7 @@ import pytest
 
 import test_dreamzero
 import test_wan
-from harness import ROOT, report
+from harness import ROOT, mostly_full, report
 from test_full_size import assemble
 
 GIB = 2**30
@@ -60,7 +60,7 @@ def test_every_offer_is_planned_and_documented():
         assert re.search(rf"\| {re.escape(title)} \| [\d.]+ \| {re.escape(row)} \|", page), title
 
 
-@pytest.mark.parametrize("title", PLANS)
+@pytest.mark.parametrize("title", mostly_full(PLANS, "FLUX.2 Klein 4B base"))
 def test_an_offer_needs_what_it_says(shared, title):
     name, options = PLANS[title]
     ram, whole, least = offers()[title]

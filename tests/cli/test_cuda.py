@@ -122,7 +122,7 @@ def assert_within_rounding(actual, rounded, exact):
     [
         ("sm_75", "fp16"),
         ("sm_86", "bf16"),
-        ("sm_120", "fp32"),
+        full("sm_120", "fp32"),
         full("sm_75", "fp32"),
         full("sm_86", "fp32"),
         full("sm_86", "fp16"),
@@ -207,6 +207,7 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(brief):
     assert torch.equal(*(joined(state(each, 12).tensors, "") for each in ("parts", "whole")))
 
 
+@pytest.mark.full
 def test_validation_and_recomputation_leave_fp16_training_identical(brief):
     brief |= {"precision": "fp16", "steps": 3, "layers": "all", "resolution": 32}
     train("--card sm_75", brief | PICTURES, output="watched", validate_every=1, sample_every=1)
@@ -303,6 +304,7 @@ def test_a_step_from_packed_weights_in_8_bits_is_as_lean(brief):
     assert assert_steps_are_lean("", brief)["kernels"]["quantise_columns"]["launches"] > 0
 
 
+@pytest.mark.full
 def test_packed_weights_are_unpacked_beside_the_product_before(brief):
     brief |= {"layers": "mid_block.*attn1", "weights": "int8", "precision": "bf16"}
     train("", brief, output="self-test")
@@ -318,6 +320,7 @@ def test_packed_weights_are_unpacked_beside_the_product_before(brief):
     assert assert_steps_are_lean("", brief)["overlapped_gemms"] > 0
 
 
+@pytest.mark.full
 def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
     """The card is timed otherwise after the first step, with every cache gone."""
     brief |= {"layers": "attention", "steps": 2}
@@ -362,7 +365,7 @@ def test_full_size_sd15_is_forecast_exactly(brief, tmp_path, more):
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "path"), [("flash_", "flash-attention"), ("graph", "graph-replay")]
+    ("sabotage", "path"), [("flash_", "flash-attention"), full("graph", "graph-replay")]
 )
 def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotage, path):
     brief |= {"steps": 2, "precision": "bf16", "layers": "attention", "resolution": 32}
@@ -479,7 +482,7 @@ def test_a_vae_that_overflows_fp16_still_draws(sd2):
     assert not pipeline.vae.half().decode(latents.half()).sample.isfinite().any()
 
 
-@pytest.mark.parametrize("card", ["sm_75", "sm_86"])
+@pytest.mark.parametrize("card", [full("sm_75"), "sm_86"])
 def test_every_kernel_runs_and_attention_has_no_bank_conflict(card):
     kernels = simulate(f"--card {card}", [BUILD / "tests/cuda/test-cuda"]).counts["kernels"]
     fatbin = (BUILD / "core/cuda/kernels.fatbin").read_bytes()

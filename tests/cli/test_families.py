@@ -18,9 +18,9 @@ from diffusers.training_utils import (
 from peft.tuners.lora import LoraLayer
 from PIL import Image
 
-from harness import ROOT, command, full, graft, metrics, report
+from harness import ROOT, command, full, graft, metrics, mostly_full, report
 from reference import models
-from reference.families import PUBLISHED, VARIANTS, load_pipeline
+from reference.families import VARIANTS, load_pipeline
 from reference.replay import read_trace, relative_error
 from reference.replay_families import (
     clip_pieces,
@@ -113,7 +113,7 @@ def assert_layers_are(choice, replay):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("batch", [full(1), 2])
 def test_text_latents_loss_and_gradients(tiny, variant, batch):
     layers = ["attention", "linear", "all"][(VARIANTS.index(variant) + batch) % 3]
     captions, size = ([MEDIUM], TALL) if batch == 1 else ([SHORT, LONG], WIDE)
@@ -253,13 +253,13 @@ def load_lora(replay, path, caplog):
     ("variant", "layers", "guidance", "negative"),
     [
         ("klein", "all", 4, ""),
-        ("klein-distilled", "attention", 1, ""),
+        full("klein-distilled", "attention", 1, ""),
         ("flux2-dev", "linear", 2.5, ""),
         ("z-image", "all", 3, "blue"),
-        ("z-image-turbo", "attention", 0, ""),
+        full("z-image-turbo", "attention", 0, ""),
         ("qwen-image", "all", 4, ""),
         ("sdxl", "all", 5, ""),
-        ("sdxl-v", "attention", 3, "blue"),
+        full("sdxl-v", "attention", 3, "blue"),
         full("klein", "attention", 3, "blue"),
         full("z-image", "linear", 0.5, ""),
         full("qwen-image", "attention", 3, LONG),
@@ -307,8 +307,7 @@ def test_sample_sdxl_with_a_long_prompt(tiny):
 
 
 @pytest.mark.parametrize(
-    "variant",
-    [name if name in PUBLISHED else full(name) for name in VARIANTS] + ["image-to-image"],
+    "variant", mostly_full([*VARIANTS, "image-to-image"], "image-to-image", "qwen-image", "sdxl")
 )
 def test_a_step_on_the_simulated_gpu_matches_the_cpu(tiny, variant, monkeypatch):
     if report("doctor")["kernels"] is None:
@@ -366,9 +365,9 @@ UNSHIFTED = {"shift": 1, "dynamic_shift": "off"}
 @pytest.mark.parametrize(
     ("scheme", "settings"),
     [
-        ("uniform", {}),
         ("logit-normal", {"logit_mean": 0.8, "logit_std": 0.5}),
-        ("mode", {"mode_scale": 1.29}),
+        full("uniform", {}),
+        full("mode", {"mode_scale": 1.29}),
         full("logit-normal", {"logit_mean": -1, "logit_std": 2}),
         full("mode", {"mode_scale": -0.8}),
     ],

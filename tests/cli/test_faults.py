@@ -112,6 +112,7 @@ def test_kills_at_random_moments(run, tmp_path, kills):
         assert results(options["output"]) == results(run["output"])
 
 
+@pytest.mark.full
 def test_a_run_outlasts_a_full_disk(run, tmp_path):
     run |= SHORT | {"steps": 100}
     graft("train", **run | {"output": "plain"})

@@ -13,7 +13,7 @@ import torch
 import transformers
 
 from card import ask, on_card, simulate
-from harness import ROOT, command, events, full, graft, metrics, report
+from harness import ROOT, command, events, graft, metrics, report
 from hollow_model import write_header, write_sd15
 from test_families import SHORT, dataset
 from test_full_size import assemble, skeleton
@@ -115,7 +115,8 @@ def test_modulation_without_an_adapter_is_not_sent_every_step(shared):
     assert adapted - without == pytest.approx(modulation * 31 / 32, rel=0.02)
 
 
-@pytest.mark.parametrize("name", [name if name == "sdxl" else full(name) for name in FITS])
+@pytest.mark.full
+@pytest.mark.parametrize("name", FITS)
 @pytest.mark.usefixtures("remembered")
 def test_vram_is_forecast_exactly(shared, tiny, name):
     options = {"images": dataset([SHORT], (1024, 1024)), "steps": 1, "device": "cuda"}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from card import ask, on_card
-from harness import full, graft, lora, metrics, refusal, report
+from harness import full, graft, lora, metrics, mostly_full, refusal, report
 from test_families import MEDIUM, SHORT, WIDE, dataset, draw
 
 TOGGLES = ["cache_latents", "cache_text", "recompute"]
@@ -76,7 +76,7 @@ def test_toggles_validation_and_resuming_leave_the_lora_identical(run, cases):
     assert_all_identical(cases, run | VARIED | options)
 
 
-@pytest.mark.parametrize("family", FAMILIES[1:])
+@pytest.mark.parametrize("family", mostly_full(FAMILIES[1:], "z-image", "qwen-image", "sdxl"))
 def test_every_family_pairwise(family, tiny, sd2):
     assert_all_identical(PAIRWISE, least_run(family, tiny, sd2))
 
@@ -87,9 +87,8 @@ def on_the_card(*words, **options):
     return result
 
 
-@pytest.mark.parametrize(
-    "family", [name if name == "qwen-image" else full(name) for name in FAMILIES]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.usefixtures("remembered")
 def test_pairwise_on_the_simulated_gpu(family, tiny, sd2):
     options = least_run(family, tiny, sd2) | {"resolution": 32, "steps": 2}

@@ -11,7 +11,7 @@ from peft.utils import get_peft_model_state_dict
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from harness import graft, metrics, refusal
+from harness import full, graft, metrics, refusal
 from reference import models
 from reference.replay import (
     attach_adapter,
@@ -116,7 +116,7 @@ def test_latents_are_drawn_from_the_posterior(run, sd1):
 
 @pytest.mark.parametrize(
     ("model", "layers", "steps", "guidance", "strength"),
-    [("sd1", "attention", 5, 7.5, 1), ("sd1", "all", 18, 1, 0.6), ("sd2", "all", 20, 3, 1)],
+    [("sd1", "attention", 5, 7.5, 1), full("sd1", "all", 18, 1, 0.6), ("sd2", "all", 20, 3, 1)],
 )
 def test_sample_with_the_exported_file(request, run, model, layers, steps, guidance, strength):
     folder = request.getfixturevalue(model)

@@ -39,7 +39,8 @@ def decibels(a, b):
     return 10 * np.log10(255**2 / np.mean((np.asarray(a, float) - np.asarray(b, float)) ** 2))
 
 
-@pytest.mark.parametrize("side", [256, pytest.param(512, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("side", [256, 512])
 def test_a_photo_survives_the_published_vae(shared, sd1, vae, side):
     photo = Image.open(shared / "photos/dog/00.jpg").resize((side, side), Image.Resampling.LANCZOS)
     photo.save("photo.png")

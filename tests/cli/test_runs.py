@@ -12,7 +12,19 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from harness import ROOT, command, contents, events, graft, lora, metrics, notices, refusal, report
+from harness import (
+    ROOT,
+    command,
+    contents,
+    events,
+    full,
+    graft,
+    lora,
+    metrics,
+    notices,
+    refusal,
+    report,
+)
 
 
 def without_times(folder):
@@ -131,7 +143,9 @@ def test_the_run_folder(run, tmp_path):
     assert Path("x.png").read_bytes() == (folder / "samples/step-000006-1.png").read_bytes()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, full(signal.SIGTERM), full(signal.SIGHUP), signal.SIGKILL]
+)
 def test_a_signal_costs_at_most_the_steps_since_a_checkpoint(run, number):
     run |= {"steps": 150, "checkpoint_every": 4}
     graft("train", **run | {"output": "straight"})

@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import test_hub
-from harness import PROBE, ROOT, command, graft, refusal, report
+from harness import PROBE, ROOT, command, graft, mostly_full, refusal, report
 from reference import families, models, native
 from reference.replay import read_trace
 from reference.replay_families import error
@@ -118,7 +118,9 @@ def test_diffusers_undoes_the_converters(variant):
             assert all(torch.equal(restored[name], own[name]) for name in own), part
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    "variant", mostly_full(VARIANTS, "sd1", "sdxl", "klein", "z-image", "qwen-image")
+)
 def test_a_checkpoint_gives_what_its_folder_gives(folder, variant):
     extras = ["alphas_cumprod", "model_ema.decay", "model_ema.diffusion_modelout2bias"]
     model = write_checkpoint(variant, extras=dict.fromkeys(extras, torch.ones(3)))
@@ -354,6 +356,7 @@ PUBLISHED = {
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "z-image"])
+@pytest.mark.full
 def test_files_of_full_size_plan_as_their_folders_do(shared, name):
     """Nothing is in their metadata, so this checks the published constants."""
     source = assemble(shared, name)

@@ -244,7 +244,7 @@ def test_min_snr(sd1, prediction):
     assert relative_error(torch.cat([trace["loss_weights"] for trace in traces]), expected) < 1e-4
 
 
-@pytest.mark.parametrize("family", ["sd", "klein"])
+@pytest.mark.parametrize("family", ["sd", full("klein")])
 def test_noise_offset_and_timestep_range(tiny, sd1, family):
     folder, images = sd1 if family == "sd" else tiny(family), dataset([SHORT] * 16)
     options = {"resolution": 32, "batch_size": 16, "steps": 4}

@@ -14,7 +14,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer, CLIPTokenizer, Qwen2Tokenizer, TokenizersBackend
 from transformers.integrations.mistral.tokenizer import MistralConverter
 
-from harness import PROBE
+from harness import PROBE, full, mostly_full
 
 AWKWARD = [
     "",
@@ -152,7 +152,7 @@ def test_small_vocabulary(request, model, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["sd15/tokenizer", "sd21/tokenizer", "sdxl/tokenizer_2"])
-@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("saved_again", [False, full(True)])
 def test_published_vocabulary(shared, source, saved_again, tmp_path):
     folder = gather(shared, tmp_path, "tokenizers/clip", source)
     if saved_again:
@@ -160,7 +160,9 @@ def test_published_vocabulary(shared, source, saved_again, tmp_path):
     assert_same_clip_tokens(tmp_path / "again" if saved_again else folder, tmp_path)
 
 
-@pytest.mark.parametrize("layout", ["tokenizer.json", "vocab.json", "added_tokens.json"])
+@pytest.mark.parametrize(
+    "layout", ["tokenizer.json", full("vocab.json"), full("added_tokens.json")]
+)
 def test_published_qwen(shared, layout, tmp_path):
     if layout == "tokenizer.json":
         folder = gather(shared, tmp_path, "tokenizers/qwen3")
@@ -244,7 +246,7 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", mostly_full(VARIANTS, "composing"))
 def test_small_tekken(tekken, variant, tmp_path):
     edit_json(tekken / "tokenizer.json", VARIANTS[variant])
     assert_same_byte_tokens(tekken, tmp_path)

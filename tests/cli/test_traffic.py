@@ -8,7 +8,7 @@ import pytest
 from benchmark import traffic
 from benchmark.workloads import WORKLOADS
 from card import ask, on_card
-from harness import full, graft, report
+from harness import graft, report
 from hollow_model import write_sd15
 from test_families import SHORT, dataset
 from test_forecast import hollow
@@ -25,7 +25,8 @@ def outside_products(profile):
     return sum(row["bytes"] for row in rows if row["operation"] not in ("adamw", "norm"))
 
 
-@pytest.mark.parametrize("name", [name if name == "sd15" else full(name) for name in WORKLOADS])
+@pytest.mark.full
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
     if name == "sd15":
         write_sd15(model := Path("model"), sparse=True)

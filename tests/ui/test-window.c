@@ -171,7 +171,8 @@ test_pause_quit_reopen_resume(void)
   await_state(run, GRAFT_RUN_FINISHED);
   g_assert_cmpuint(run->history->loss.points->len, ==, 300);
   g_assert_true(screen_says("a star") && screen_says("a mushroom on blue"));
-  assert_preset_agrees(preset, run);
+  if (g_test_thorough()) /* which trains all over again */
+    assert_preset_agrees(preset, run);
 
   press_key("chart", GDK_KEY_plus);
   press_key("chart", GDK_KEY_Left);
