@@ -224,8 +224,9 @@ map_signals(const Mapping *mapping, const char *chosen, const char *pattern, GEr
 {
   g_auto(GStrv) names = split_names(chosen != NULL ? chosen : "");
 
-  mapping->signals->parts = g_new0(GraftSignalPart, mapping->most);
-  mapping->signals->names = g_new0(char *, mapping->most + 1);
+  *mapping->signals = (GraftSignals){.parts = g_new0(GraftSignalPart, mapping->most),
+                                     .names = g_new0(char *, mapping->most + 1),
+                                     .spreads = g_new0(GraftSpread, mapping->most)};
   for (char **name = names; *name != NULL; name++)
     if (!add_named(mapping, *name, error))
       return FALSE;

@@ -40,8 +40,6 @@ robot_new(const GraftLerobot *source, GraftClipForm form)
     source->rate,
     json_object_size(json_object_get(source->info, "splits")) > 1,
     form,
-    .states.spreads = g_new0(GraftSpread, form.state_width),
-    .actions.spreads = g_new0(GraftSpread, form.action_width),
     .episodes = g_ptr_array_new_with_free_func((GDestroyNotify) graft_episode_free),
     .videos =
       g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) graft_video_unref),
