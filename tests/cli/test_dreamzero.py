@@ -71,7 +71,10 @@ def probe(model, adapter, *windows, gpu=None, **options):
 
 
 def error(found, wanted):
-    return np.abs(found - wanted).max() / np.abs(wanted).max()
+    """By the norms or by the largest elements, whichever is worse."""
+    assert np.isfinite(found).all()
+    by_norm = relative_error(torch.tensor(found), torch.tensor(wanted))
+    return max(by_norm, np.abs(found - wanted).max() / np.abs(wanted).max())
 
 
 def loss_error(out, *windows):
