@@ -30,6 +30,7 @@ typedef struct {
   GraftExtent extent;
   GraftView y, addend, x, scale, shift;
   float offset;
+  GraftSeam seam;
 } GraftCombineArguments;
 
 /* y = ([factor] + [its bias])·activation(x + [bias]), or its gradients dx and [dfactor] */
@@ -90,6 +91,7 @@ typedef struct {
   GraftView x, gain, bias, y, dy, addend, scale, shift, angles;
   float epsilon, offset;
   int32_t uncentred, groups, head; /* angles repeat after so many channels */
+  GraftSeam seam;
 } GraftLayerNormArguments;
 
 /* Sums down the tokens of each sample. A block takes GRAFT_CUDA_STRIP packs of a chunk of rows, and
@@ -105,6 +107,7 @@ typedef struct {
   int32_t chunk, chunks, groups;
   float epsilon;
   GraftActivation activation;
+  GraftSeam seam; /* never in a group norm */
 } GraftColumnArguments;
 
 /* Lays the window of each of extent.rows pixels, from @first on, in a row of @windows. */
@@ -150,6 +153,7 @@ typedef struct {
   GraftView y, dy;
   uint64_t denominators, offsets;
   int32_t batch, heads, head_size, queries, padded_queries;
+  GraftSeam seam;
 } GraftOffsetArguments;
 
 /* Scores are [heads, chunk, keys], for some heads and queries of one sample. The other addresses
@@ -174,6 +178,7 @@ typedef struct {
   uint64_t bits, denominators, offsets;
   int32_t heads, head_size, queries, keys;
   float scale;
+  GraftSeam query_seam, key_seam;
 } GraftFlashArguments;
 
 /* Σ (a − [b])² over each sample, by gridDim.x blocks; then the root of that, or its weighted mean

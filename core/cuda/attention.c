@@ -9,6 +9,7 @@ typedef struct {
   GraftView q, k, v;
   gint64 batch, heads, size, queries, keys;
   gint64 padded_queries;
+  GraftSeam query_seam, key_seam;
   float scale;
 } Attention;
 
@@ -30,6 +31,8 @@ describe(GraftCudaJob *job)
     .queries = graft_tokens(q),
     .keys = graft_tokens(job->node->in[in.k]),
     .padded_queries = graft_round_up(graft_tokens(q), GRAFT_FLASH_TILE),
+    .query_seam = q->shape.seam,
+    .key_seam = job->node->in[in.k]->shape.seam,
     .scale = 1 / sqrtf((float) size),
   };
 }
@@ -83,6 +86,7 @@ work_out_offsets(const Attention *self)
     .head_size = self->size,
     .queries = self->queries,
     .padded_queries = self->padded_queries,
+    .seam = self->query_seam,
   };
 
   launch_attention_offsets(job, grid_of_threads(8 * count), &a);
@@ -122,6 +126,8 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
   a.queries = self->queries;
   a.keys = self->keys;
   a.scale = self->scale;
+  a.query_seam = self->query_seam;
+  a.key_seam = self->key_seam;
   g_snprintf(name, sizeof name, "flash_%s_%d_%s", graft_type_name(self->q.type), flash_size(self),
              pass);
   graft_card_launch(self->job->card, self->job->lane, name,
@@ -129,7 +135,8 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
                     GRAFT_FLASH_BLOCK, &a);
 }
 
-/* Some heads and queries of one sample, against all its keys. */
+/* Some heads and queries of one sample, against all its keys. It ends at the queries' seam, and
+ * each side of the keys' seam takes a product of its own. */
 typedef struct {
   const Attention *attention;
   gint64 most_heads, most_queries, pitch; /* of the scores */
@@ -160,7 +167,8 @@ next_chunk(Chunk *chunk)
     }
   }
   chunk->heads = MIN(chunk->most_heads, self->heads - chunk->head);
-  chunk->queries = MIN(chunk->most_queries, self->queries - chunk->query);
+  chunk->queries = graft_seam_run(self->query_seam, chunk->query,
+                                  MIN(chunk->most_queries, self->queries - chunk->query));
   return chunk->sample < self->batch && self->job->card != NULL;
 }
 
@@ -171,10 +179,26 @@ carve_scores(const Chunk *chunk, GraftDataType type)
                     chunk->pitch);
 }
 
-static GraftOperand
-as_scores(const Chunk *chunk, GraftView scores, gboolean transposed)
+/* The keys on one side of their seam: all, if they have none. */
+typedef struct {
+  gint64 first, count;
+} Side;
+
+static Side
+side_from(const Attention *self, gint64 key)
 {
-  return (GraftOperand){scores, transposed, chunk->queries * chunk->pitch};
+  return (Side){key, graft_seam_run(self->key_seam, key, self->keys - key)};
+}
+
+#define FOR_SIDES(side, self)                            \
+  for (Side side = side_from(self, 0); (side).count > 0; \
+       (side) = side_from(self, (side).first + (side).count))
+
+static GraftOperand
+as_scores(const Chunk *chunk, GraftView scores, Side side, gboolean transposed)
+{
+  return (GraftOperand){some_channels(scores, side.first, side.count), transposed,
+                        chunk->queries * chunk->pitch};
 }
 
 static GraftOperand
@@ -188,13 +212,19 @@ heads_from(const Chunk *chunk, GraftView tensor, gint64 row, gboolean transposed
 static GraftOperand
 at_queries(const Chunk *chunk, GraftView tensor)
 {
-  return heads_from(chunk, tensor, chunk->sample * chunk->attention->queries + chunk->query, FALSE);
+  const Attention *self = chunk->attention;
+  return heads_from(chunk, tensor,
+                    graft_seam_row(self->query_seam, self->queries, chunk->sample, chunk->query),
+                    FALSE);
 }
 
 static GraftOperand
-at_keys(const Chunk *chunk, GraftView tensor, gboolean transposed)
+at_keys(const Chunk *chunk, GraftView tensor, Side side, gboolean transposed)
 {
-  return heads_from(chunk, tensor, chunk->sample * chunk->attention->keys, transposed);
+  const Attention *self = chunk->attention;
+  return heads_from(chunk, tensor,
+                    graft_seam_row(self->key_seam, self->keys, chunk->sample, side.first),
+                    transposed);
 }
 
 /* scores [queries, keys] = by_query [queries, size] · by_keyᵀ */
@@ -203,9 +233,11 @@ compare(const Chunk *chunk, GraftView scores, GraftView by_query, GraftView by_k
 {
   const Attention *self = chunk->attention;
 
-  multiply(self->job, (GraftProduct){chunk->queries, self->keys, self->size,
-                                     at_queries(chunk, by_query), at_keys(chunk, by_key, TRUE),
-                                     as_scores(chunk, scores, FALSE), 1, .count = chunk->heads});
+  FOR_SIDES (side, self)
+    multiply(self->job,
+             (GraftProduct){chunk->queries, side.count, self->size, at_queries(chunk, by_query),
+                            at_keys(chunk, by_key, side, TRUE),
+                            as_scores(chunk, scores, side, FALSE), 1, .count = chunk->heads});
 }
 
 /* by_query [queries, size] = scale · weights [queries, keys] · by_key */
@@ -214,10 +246,12 @@ mix_keys(const Chunk *chunk, GraftView by_query, float scale, GraftView weights,
 {
   const Attention *self = chunk->attention;
 
-  multiply(self->job,
-           (GraftProduct){chunk->queries, self->size, self->keys, as_scores(chunk, weights, FALSE),
-                          at_keys(chunk, by_key, FALSE), at_queries(chunk, by_query), scale,
-                          .count = chunk->heads});
+  FOR_SIDES (side, self)
+    multiply(self->job,
+             (GraftProduct){chunk->queries, self->size, side.count,
+                            as_scores(chunk, weights, side, FALSE),
+                            at_keys(chunk, by_key, side, FALSE), at_queries(chunk, by_query), scale,
+                            side.first > 0, chunk->heads});
 }
 
 /* by_key [keys, size] += scale · weightsᵀ · by_query */
@@ -227,10 +261,12 @@ mix_queries(const Chunk *chunk, GraftView by_key, float scale, GraftView weights
 {
   const Attention *self = chunk->attention;
 
-  multiply(self->job,
-           (GraftProduct){self->keys, self->size, chunk->queries, as_scores(chunk, weights, TRUE),
-                          at_queries(chunk, by_query), at_keys(chunk, by_key, FALSE), scale,
-                          chunk->query > 0, chunk->heads});
+  FOR_SIDES (side, self)
+    multiply(self->job,
+             (GraftProduct){side.count, self->size, chunk->queries,
+                            as_scores(chunk, weights, side, TRUE), at_queries(chunk, by_query),
+                            at_keys(chunk, by_key, side, FALSE), scale, chunk->query > 0,
+                            chunk->heads});
 }
 
 /* Moves @whole, which is about all samples, to the chunk. */

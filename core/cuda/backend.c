@@ -30,6 +30,7 @@ static GraftCudaRoutine *const routines[GRAFT_N_OPS] = {
   [GRAFT_OP_MODULATE] = graft_cuda_modulate,
   [GRAFT_OP_SUM_PER_SAMPLE] = graft_cuda_sum_per_sample,
   [GRAFT_OP_SLICE_GRAD] = graft_cuda_slice_grad,
+  [GRAFT_OP_ZEROS] = graft_cuda_zeros,
   [GRAFT_OP_PATCH] = graft_cuda_patch,
   [GRAFT_OP_UNPATCH] = graft_cuda_patch,
   [GRAFT_OP_ANGLES] = graft_cuda_angles,

@@ -20,10 +20,10 @@ typedef void GraftCudaRoutine(GraftCudaJob *job);
 
 /* rowwise.c */
 GraftCudaRoutine graft_cuda_add, graft_cuda_accumulate, graft_cuda_modulate, graft_cuda_concat,
-  graft_cuda_slice, graft_cuda_slice_grad, graft_cuda_patch, graft_cuda_angles, graft_cuda_rotate,
-  graft_cuda_activate, graft_cuda_activate_grad, graft_cuda_gate, graft_cuda_gate_grad,
-  graft_cuda_upsample, graft_cuda_upsample_grad, graft_cuda_embed, graft_cuda_sinusoid,
-  graft_cuda_dropout, graft_cuda_transpose;
+  graft_cuda_slice, graft_cuda_slice_grad, graft_cuda_zeros, graft_cuda_patch, graft_cuda_angles,
+  graft_cuda_rotate, graft_cuda_activate, graft_cuda_activate_grad, graft_cuda_gate,
+  graft_cuda_gate_grad, graft_cuda_upsample, graft_cuda_upsample_grad, graft_cuda_embed,
+  graft_cuda_sinusoid, graft_cuda_dropout, graft_cuda_transpose;
 
 /* reductions.c */
 GraftCudaRoutine graft_cuda_layer_norm, graft_cuda_layer_norm_grad, graft_cuda_group_norm,

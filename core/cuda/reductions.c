@@ -26,6 +26,7 @@ describe_rows(const GraftCudaJob *job, int x, int scale, int angles)
     .uncentred = node->params.norm.uncentred,
     .groups = groups,
     .head = node->in[angles] != NULL ? graft_channels(node->in[angles]) : width,
+    .seam = graft_seam_for(node->out[0], node->in[scale]),
   };
 }
 
@@ -72,7 +73,8 @@ cut_columns(GraftCudaJob *job, int x, GraftColumnArguments *a)
 void
 graft_cuda_sum_per_sample(GraftCudaJob *job)
 {
-  GraftColumnArguments a = {.factor = input(job, 1)};
+  GraftColumnArguments a = {.factor = input(job, 1),
+                            .seam = graft_seam_for(job->node->in[0], job->node->out[0])};
   GraftGrid grid = cut_columns(job, 0, &a);
 
   launch_sum_columns(job, grid, &a);

@@ -22,13 +22,14 @@ graft_cuda_accumulate(GraftCudaJob *job)
 
 /* Input @index has a row for each equal run of the result's, or one for all. */
 static GraftView
-shared_by_runs(const GraftCudaJob *job, int index, GraftExtent *extent)
+shared_by_runs(const GraftCudaJob *job, int index, GraftCombineArguments *a)
 {
   const GraftTensor *vectors = job->node->in[index];
 
   if (vectors == NULL || graft_rows(vectors) == 1)
     return repeated(input(job, index));
-  extent->tokens = extent->rows / graft_rows(vectors);
+  a->extent.tokens = a->extent.rows / graft_rows(vectors);
+  a->seam = job->node->out[0]->shape.seam;
   return input(job, index);
 }
 
@@ -38,8 +39,8 @@ graft_cuda_modulate(GraftCudaJob *job)
   GraftCombineArguments a = {extent_of(job->node->out[0]), output(job, 0), input(job, 0),
                              input(job, 1), .offset = job->node->params.offset};
 
-  a.scale = shared_by_runs(job, 2, &a.extent);
-  a.shift = shared_by_runs(job, 3, &a.extent);
+  a.scale = shared_by_runs(job, 2, &a);
+  a.shift = shared_by_runs(job, 3, &a);
   combine(job, a);
 }
 
@@ -99,6 +100,12 @@ graft_cuda_slice_grad(GraftCudaJob *job)
   if (input(job, 0).address != output(job, 0).address)
     move_columns(job, 0, 0, 0, FALSE);
   move_columns(job, 1, 0, job->node->params.slice.first, TRUE);
+}
+
+void
+graft_cuda_zeros(GraftCudaJob *job)
+{
+  combine(job, (GraftCombineArguments){extent_of(job->node->out[0]), .y = output(job, 0)});
 }
 
 void

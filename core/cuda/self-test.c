@@ -21,6 +21,7 @@ static const GraftTrialCase streaming[] = {
   {"convolution", GRAFT_TRY_CONV, {7, 5, 16, 8, 1, 1, FALSE}},
   {"trained convolution", GRAFT_TRY_CONV, {6, 7, 8, 8, 2, 1, TRUE}},
   {"attention", GRAFT_TRY_ATTENTION, {19, 37, 2, 8, ANY_SIGHT, 2}},
+  {"joined tokens", GRAFT_TRY_SEAM, {5, 14, 2, 8, GRAFT_TRY_MASK, 2}},
   {"group norm", GRAFT_TRY_GROUP_NORM, {70, 40, 4, GRAFT_SILU}},
   {"layer norm", GRAFT_TRY_LAYER_NORM, {5, 264}},
   {"gate", GRAFT_TRY_GATE, {9, 24, GRAFT_GELU, 1}},
@@ -48,6 +49,7 @@ static const GraftTrialCase flash[] = {
   {"head size 64", GRAFT_TRY_ATTENTION, {77, 77, 1, 64, GRAFT_TRY_CAUSAL, 1}},
   {"head size 80", GRAFT_TRY_ATTENTION, {33, 70, 1, 80, 0, 2}},
   {"head size 128", GRAFT_TRY_ATTENTION, {70, 99, 1, 128, ANY_SIGHT, 1}},
+  {"joined tokens", GRAFT_TRY_SEAM, {13, 22, 1, 128, GRAFT_TRY_MASK, 2}},
   {"head size 160", GRAFT_TRY_ATTENTION, {66, 77, 1, 160, 0, 1}},
   {0},
 };

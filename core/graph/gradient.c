@@ -261,51 +261,91 @@ compare_slices(const void *a, const void *b)
   return (first > second) - (first < second);
 }
 
-/* Whether @slices, in order, take each element of @x once, and all by channels or all by tokens. */
+/* Whether @slices, in order, take no element of @x twice, and all by channels or all by tokens. */
 static gboolean
-divide(const GSList *slices, const GraftTensor *x)
+lie_apart(const GSList *slices, const GraftTensor *x)
 {
   gint64 rows = ((const GraftNode *) slices->data)->params.slice.rows, end = 0;
 
   for (; slices != NULL; slices = slices->next) {
     const GraftNode *slice = slices->data;
+    gint64 first = slice->params.slice.first;
 
-    if (slice->params.slice.rows != rows || slice->params.slice.first != end ||
-        (rows != graft_rows(x) && graft_channels(slice->out[0]) != graft_channels(x)))
+    if (slice->params.slice.rows != rows || first < end ||
+        (rows != graft_rows(x) &&
+         (graft_channels(slice->out[0]) != graft_channels(x) || first % graft_channels(x) != 0)))
       return FALSE;
-    end += graft_elements(slice->out[0]) / rows;
+    end = first + graft_elements(slice->out[0]) / rows;
   }
-  return rows * end == graft_elements(x);
+  return TRUE;
 }
 
-/* Where the slices of @x divide it, their gradients side by side are its own. That needs neither
- * zeros nor sums, and mostly no copy. */
+/* The gradient of @x, cut into @rows, as far as it has been pieced together. */
+typedef struct {
+  const GraftTensor *x;
+  gint64 rows, width;
+  GraftTensor *dx;
+} Pieces;
+
+static GraftTensor *
+piece_of(const Pieces *pieces, gint64 width)
+{
+  const GraftTensor *x = pieces->x;
+  gint64 rows = pieces->rows, channels = graft_channels(x);
+
+  return graft_graph_result(x->graph, x->type,
+                            rows * width == graft_elements(x) ? x->shape
+                            : rows == graft_rows(x)
+                              ? graft_shape_with_channels(x->shape, width)
+                              : GRAFT_SHAPE(rows, width / channels, channels));
+}
+
+static void
+add_piece(Pieces *pieces, GraftTensor *piece)
+{
+  pieces->width += graft_elements(piece) / pieces->rows;
+  pieces->dx = pieces->dx == NULL
+                 ? piece
+                 : graft_graph_append((GraftNode){
+                     GRAFT_OP_CONCAT, .params.slice.rows = pieces->rows, .in = {pieces->dx, piece},
+                     .out = {piece_of(pieces, pieces->width)}});
+}
+
+static void
+add_zeros_until(Pieces *pieces, gint64 end)
+{
+  if (end > pieces->width)
+    add_piece(pieces, graft_graph_append((GraftNode){
+                        GRAFT_OP_ZEROS, .out = {piece_of(pieces, end - pieces->width)}}));
+}
+
+/* Where the slices of @x lie apart, their gradients side by side are its own, with zeros between
+ * them. That needs no sums, and mostly no copy. */
 static void
 derive_slices(Gradients gradients, const GraftTensor *x, const GSList *slices)
 {
   const GraftNode *first = slices->data;
-  GraftTensor *dx = gradients[first->out[0]->id];
-  gint64 rows = first->params.slice.rows, channels = graft_channels(x);
+  Pieces pieces = {x, .rows = first->params.slice.rows};
 
-  if (gradients[x->id] != NULL || !divide(slices, x)) {
+  if (gradients[x->id] != NULL || !lie_apart(slices, x)) {
     for (; slices != NULL; slices = slices->next)
       derive_node(gradients, slices->data, gradients[((GraftNode *) slices->data)->out[0]->id]);
     return;
   }
-  if (slices->next == NULL)
-    derive(gradients, x, (GraftNode){GRAFT_OP_SLICE, .params.slice.rows = rows, .in = {dx}});
-
-  while ((slices = slices->next) != NULL) {
-    GraftTensor *more = gradients[((GraftNode *) slices->data)->out[0]->id];
-    gint64 width = (graft_elements(dx) + graft_elements(more)) / rows;
-    GraftShape shape = slices->next == NULL    ? x->shape
-                       : rows == graft_rows(x) ? graft_shape_with_channels(x->shape, width)
-                                               : GRAFT_SHAPE(rows, width / channels, channels);
-
-    dx = gradients[x->id] =
-      graft_graph_append((GraftNode){GRAFT_OP_CONCAT, .params.slice.rows = rows, .in = {dx, more},
-                                     .out = {graft_graph_result(x->graph, x->type, shape)}});
+  if (graft_elements(first->out[0]) == graft_elements(x)) { /* only the shape differs */
+    derive(gradients, x,
+           (GraftNode){GRAFT_OP_SLICE, first->params, .in = {gradients[first->out[0]->id]}});
+    return;
   }
+
+  for (; slices != NULL; slices = slices->next) {
+    const GraftNode *slice = slices->data;
+
+    add_zeros_until(&pieces, slice->params.slice.first);
+    add_piece(&pieces, gradients[slice->out[0]->id]);
+  }
+  add_zeros_until(&pieces, graft_elements(x) / pieces.rows);
+  gradients[x->id] = pieces.dx;
 }
 
 /* Adds what @node found for its trained operands to the bank, which frees those buffers early. */

@@ -84,7 +84,8 @@ void graft_require_fit(const GraftTensor *operand, GraftOp op, gboolean fits);
 /* simplify.c: drops the nodes and tokens that lead to no output, and fuses what goes over the same
  * memory. It comes after the forward pass has all of its outputs, and before the backward pass. */
 void graft_graph_simplify(GraftGraph *graph);
-void graft_graph_trim(GraftGraph *graph); /* trim.c: its step for the tokens */
+void graft_graph_trim(GraftGraph *graph);       /* trim.c: its step that drops tokens */
+void graft_graph_find_seams(GraftGraph *graph); /* seams.c: its last step */
 
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
  * added to the bank, and nothing is derived that does not lead to one. */

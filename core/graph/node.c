@@ -21,6 +21,7 @@ static const struct {
   [GRAFT_OP_ADD] = {"add", 1 | 2},
   [GRAFT_OP_MODULATE] = {"modulate", 1 | 2},
   [GRAFT_OP_SLICE_GRAD] = {"slice-grad", 1},
+  [GRAFT_OP_ZEROS] = {"zeros", 0},
   [GRAFT_OP_PATCH] = {"patch", 0},
   [GRAFT_OP_UNPATCH] = {"unpatch", 0},
   [GRAFT_OP_ANGLES] = {"angles", 0},
@@ -110,6 +111,7 @@ graft_node_takes_pitch(const GraftNode *node, int index)
   case GRAFT_OP_MODULATE:
   case GRAFT_OP_SUM_PER_SAMPLE:
   case GRAFT_OP_UPSAMPLE_GRAD:
+  case GRAFT_OP_ZEROS:
     return TRUE;
   default:
     return FALSE;
@@ -125,7 +127,7 @@ graft_node_find_part(const GraftNode *node, int index, GraftCorner *corner)
   gint64 rows = node->params.slice.rows, channels = graft_channels(whole);
   gint64 first = joins ? index * graft_elements(node->in[0]) / rows : node->params.slice.first;
 
-  if (whole->type != part->type || node->params.slice.copies)
+  if (whole->type != part->type)
     return FALSE;
   if (rows == graft_rows(whole) && rows == graft_rows(node->in[0]) && rows == graft_rows(part)) {
     *corner = (GraftCorner){0, first};

@@ -1,7 +1,10 @@
 /* The operations that a back end implements. Brackets mark operands that may be absent.
  *
  * An operation with an addend gives its result plus that tensor. That is how residuals, adapters
- * and the sums of the backward pass cost no pass over memory of their own. */
+ * and the sums of the backward pass cost no pass over memory of their own.
+ *
+ * Attention, and whatever has a scale, a shift or a sum for each sample, must mind its operands'
+ * seams. Ranges, masks and denominators are always in the order of the samples. */
 #pragma once
 
 #include "graph/tensor.h"
@@ -31,6 +34,7 @@ typedef enum {
   GRAFT_OP_CONCAT,          /* a, b → their columns side by side */
   GRAFT_OP_SLICE,           /* x → some of its columns, in the result's type */
   GRAFT_OP_SLICE_GRAD,      /* [addend], dy → dx */
+  GRAFT_OP_ZEROS,           /* → the gradient of what no slice takes */
   GRAFT_OP_PATCH,           /* x → each 2×2 pixels as one */
   GRAFT_OP_UNPATCH,         /* the reverse */
   GRAFT_OP_ANGLES,        /* positions → the cosine and sine for each pair of a head's channels */
@@ -86,10 +90,10 @@ typedef union {
   GraftActivation activation;
   float offset;
   struct {
-    gint64
-      rows; /* that the operands are cut into: tokens to move channels, samples to move tokens */
-    gint64 first;    /* column */
-    gboolean copies; /* even where the result could lie within its operand */
+    /* The operands are cut into so many: every row to move channels, the samples to move tokens,
+     * and one to move across a seam. */
+    gint64 rows;
+    gint64 first; /* column */
   } slice;
   gboolean pixels_first; /* a patch is [2, 2, channels] rather than [channels, 2, 2] */
   GraftRotary rotary;

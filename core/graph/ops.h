@@ -59,9 +59,6 @@ GraftTensor *graft_op_channels(GraftTensor *x, gint64 first, gint64 count);
 GraftTensor *graft_op_join(GraftTensor *a, GraftTensor *b);
 GraftTensor *graft_op_tokens(GraftTensor *x, gint64 first, GraftShape shape);
 
-/* A part keeps all of its whole in memory. A copy of it does not. */
-GraftTensor *graft_op_copy(GraftTensor *x);
-
 /* All rows of @a, then all of @b, as a table for graft_op_embed(). */
 GraftTensor *graft_op_stack(GraftTensor *a, GraftTensor *b);
 

@@ -18,7 +18,7 @@ slice(GraftTensor *x, gint64 rows, gint64 first, GraftTensor *y)
   graft_require_fit(x, GRAFT_OP_SLICE,
                     first + graft_elements(y) / rows <= graft_elements(x) / rows);
   return graft_graph_append(
-    (GraftNode){.op = GRAFT_OP_SLICE, .params.slice = {rows, first, FALSE}, .in = {x}, .out = {y}});
+    (GraftNode){.op = GRAFT_OP_SLICE, .params.slice = {rows, first}, .in = {x}, .out = {y}});
 }
 
 GraftTensor *
@@ -73,15 +73,6 @@ graft_op_cast(GraftTensor *x, GraftDataType type)
 {
   return x->type == type ? x
                          : slice(x, graft_rows(x), 0, graft_graph_result(x->graph, type, x->shape));
-}
-
-GraftTensor *
-graft_op_copy(GraftTensor *x)
-{
-  return graft_graph_append((GraftNode){.op = GRAFT_OP_SLICE,
-                                        .params.slice = {graft_rows(x), 0, .copies = TRUE},
-                                        .in = {x},
-                                        .out = {graft_graph_result(x->graph, x->type, x->shape)}});
 }
 
 GraftTensor *

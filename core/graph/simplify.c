@@ -132,4 +132,5 @@ graft_graph_simplify(GraftGraph *graph)
   g_free(prune(graph));
   graft_graph_trim(graph);
   g_free(prune(graph));
+  graft_graph_find_seams(graph);
 }

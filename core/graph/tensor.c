@@ -196,7 +196,8 @@ graft_shape_elements(GraftShape shape)
 gboolean
 graft_shape_equal(GraftShape a, GraftShape b)
 {
-  return a.rank == b.rank && memcmp(a.dims, b.dims, a.rank * sizeof a.dims[0]) == 0;
+  return a.rank == b.rank && a.seam.tokens == b.seam.tokens &&
+         memcmp(a.dims, b.dims, a.rank * sizeof a.dims[0]) == 0;
 }
 
 GraftShape

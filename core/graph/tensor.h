@@ -12,10 +12,11 @@
 typedef struct {
   int rank;
   gint64 dims[GRAFT_MAX_RANK];
+  GraftSeam seam; /* only graph/seams.c makes one, and gradients inherit it */
 } GraftShape;
 
 #define GRAFT_SHAPE(...) \
-  ((GraftShape){sizeof((gint64[]){__VA_ARGS__}) / sizeof(gint64), {__VA_ARGS__}})
+  ((GraftShape){sizeof((gint64[]){__VA_ARGS__}) / sizeof(gint64), .dims = {__VA_ARGS__}})
 
 typedef enum {
   GRAFT_ROLE_COMPUTED,
@@ -158,11 +159,24 @@ graft_rows(const GraftTensor *tensor)
   return graft_shape_elements(graft_shape_with_channels(tensor->shape, 1));
 }
 
-/* Vectors of channels in one sample. */
+/* Vectors of channels in one sample. A number for each sample, as a loss has, counts as one. */
 static inline gint64
 graft_tokens(const GraftTensor *tensor)
 {
-  return graft_rows(tensor) / graft_batch(tensor);
+  return tensor->shape.rank > 1 ? graft_rows(tensor) / graft_batch(tensor) : 1;
+}
+
+static inline gint64
+graft_row_of(const GraftTensor *tensor, gint64 sample, gint64 token)
+{
+  return graft_seam_row(tensor->shape.seam, graft_tokens(tensor), sample, token);
+}
+
+/* The seam by which @tensor's rows share those of @vectors. One row for all needs none. */
+static inline GraftSeam
+graft_seam_for(const GraftTensor *tensor, const GraftTensor *vectors)
+{
+  return vectors != NULL && graft_rows(vectors) > 1 ? tensor->shape.seam : (GraftSeam){0};
 }
 
 static inline const GraftTensor *

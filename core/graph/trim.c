@@ -1,6 +1,7 @@
 /* Stops computing tokens that lead nowhere. Where a network keeps only some tokens of its last
  * block, the others are needed there as keys and values, and for nothing that comes after. */
 #include "graph/ops.h"
+#include "graph/tokens.h"
 
 /* Of each sample's tokens. It is empty if @end is 0. */
 typedef struct {
@@ -20,70 +21,6 @@ want(Span *wanted, const GraftTensor *tensor, Span span)
 
   *so_far =
     so_far->end == 0 ? span : (Span){MIN(so_far->first, span.first), MAX(so_far->end, span.end)};
-}
-
-static gboolean
-has_segments(const GraftTensor *vectors)
-{
-  return vectors != NULL && graft_tokens(vectors) > 1;
-}
-
-/* A bit for each input whose tokens each lead to the same token of the result, and no other. */
-static guint
-tokenwise_inputs(const GraftNode *node)
-{
-  GraftTensor *const *in = node->in;
-
-  switch (node->op) {
-  case GRAFT_OP_MATMUL:
-    return node->params.matmul.m == graft_rows(in[1]) ? 1 | 2 : 0;
-  case GRAFT_OP_ATTENTION:
-    return node->params.attention.causal || in[3] != NULL ? 0 : 1;
-  case GRAFT_OP_LAYER_NORM:
-    return has_segments(in[GRAFT_NORM_SCALE]) ? 0
-                                              : 1 | 1 << GRAFT_NORM_ADDEND | 1 << GRAFT_NORM_ANGLES;
-  case GRAFT_OP_MODULATE:
-    return has_segments(in[2]) || has_segments(in[3]) ? 0 : 1 | 2;
-  case GRAFT_OP_CONCAT:
-    return node->params.slice.rows == graft_rows(node->out[0]) ? 1 | 2 : 0;
-  case GRAFT_OP_ACTIVATE:
-  case GRAFT_OP_ADD:
-  case GRAFT_OP_ROTATE:
-    return 1 | 2;
-  default:
-    return node->op == GRAFT_OP_GATE ? 1 : 0;
-  }
-}
-
-static gboolean
-has_same_tokens(const GraftTensor *a, const GraftTensor *b)
-{
-  return graft_batch(a) == graft_batch(b) && graft_tokens(a) == graft_tokens(b);
-}
-
-static gboolean
-is_tokenwise(const GraftNode *node)
-{
-  guint inputs = tokenwise_inputs(node);
-
-  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    if (inputs & 1U << i && node->in[i] != NULL && !has_same_tokens(node->in[i], node->out[0]))
-      return FALSE;
-  return inputs != 0 && node->out[0]->shape.rank > 2;
-}
-
-/* Whether @node is an @op along the tokens. */
-static gboolean
-moves_tokens(const GraftNode *node, GraftOp op)
-{
-  const GraftTensor *y = node->out[0];
-
-  for (int i = 0; node->op == op && i < 2 && node->in[i] != NULL; i++)
-    if (graft_batch(node->in[i]) != graft_batch(y) ||
-        graft_channels(node->in[i]) != graft_channels(y))
-      return FALSE;
-  return node->op == op && y->shape.rank > 2 && node->params.slice.rows == graft_batch(y) &&
-         node->params.slice.first % graft_channels(y) == 0;
 }
 
 /* A join of which only one side is wanted becomes a slice of that side. */
@@ -114,16 +51,16 @@ demand(Span *wanted, GraftNode *node)
     *span = all_of(y);
   if (span->end == 0)
     return 0;
-  if (moves_tokens(node, GRAFT_OP_CONCAT))
+  if (graft_moves_tokens(node, GRAFT_OP_CONCAT))
     undo_join(node, *span);
-  if (moves_tokens(node, GRAFT_OP_SLICE)) {
+  if (graft_moves_tokens(node, GRAFT_OP_SLICE)) {
     gint64 skipped = node->params.slice.first / graft_channels(y);
 
     want(wanted, node->in[0], (Span){skipped + span->first, skipped + span->end});
     return 0;
   }
 
-  guint tokenwise = is_tokenwise(node) ? tokenwise_inputs(node) : 0;
+  guint tokenwise = graft_tokenwise_inputs(node);
   if (tokenwise == 0)
     *span = all_of(y);
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
@@ -152,7 +89,7 @@ cut(const Span *wanted, GraftNode *node, guint tokenwise)
   Span span = wanted[y->id];
   gint64 count = span.end - span.first;
 
-  if (moves_tokens(node, GRAFT_OP_SLICE))
+  if (graft_moves_tokens(node, GRAFT_OP_SLICE))
     node->params.slice.first += (span.first - first_held(wanted, node->in[0])) * graft_channels(y);
   if (count == graft_tokens(y))
     return;

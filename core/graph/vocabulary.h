@@ -51,6 +51,34 @@ typedef struct {
   double base;
 } GraftRotary;
 
+/* The order of a batch's rows: each sample's tokens before the seam, and then each one's after it.
+ * Mostly it is all zeros, and one whole sample follows another. */
+typedef struct {
+  int64_t tokens, rows; /* before it, in one sample and in all */
+} GraftSeam;
+
+/* Each sample has so many @tokens. */
+GRAFT_ANYWHERE int64_t
+graft_seam_row(GraftSeam seam, int64_t tokens, int64_t sample, int64_t token)
+{
+  return token < seam.tokens ? sample * seam.tokens + token
+                             : seam.rows + sample * (tokens - seam.tokens) + token - seam.tokens;
+}
+
+GRAFT_ANYWHERE int64_t
+graft_seam_sample(GraftSeam seam, int64_t tokens, int64_t row)
+{
+  return (row < seam.rows ? row : row - seam.rows) /
+         (row < seam.rows ? seam.tokens : tokens - seam.tokens);
+}
+
+/* How many of @count tokens from @token on lie in one run of rows. */
+GRAFT_ANYWHERE int64_t
+graft_seam_run(GraftSeam seam, int64_t token, int64_t count)
+{
+  return token < seam.tokens && seam.tokens < token + count ? seam.tokens - token : count;
+}
+
 /* Any number of matrices [rows, columns], each of whose entries is @depth values. */
 typedef struct {
   int64_t rows, columns, depth;

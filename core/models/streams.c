@@ -40,20 +40,17 @@ static const Names text_names = {
   {"add_q_proj", "add_k_proj", "add_v_proj"}, {"norm_added_q", "norm_added_k"}, "to_add_out"};
 static const Names picture_names = {{"to_q", "to_k", "to_v"}, {"norm_q", "norm_k"}, "to_out.0"};
 
-/* The stream's tokens start at @first among both streams'. */
 static void
 project(const GraftStreamForm *form, GraftScope scope, const Names *names,
-        const GraftStream *stream, gint64 first, GraftTensor *qkv[3])
+        const GraftStream *stream, GraftTensor *qkv[3])
 {
   GraftTensor *h = graft_adapt(form, stream->x, stream->attention);
-  GraftTensor *angles =
-    graft_op_tokens(form->angles, first, graft_shape_with_channels(h->shape, form->head_size));
 
   graft_linears(scope, names->qkv, h, graft_channels(h), form->biased, qkv);
   for (int i = 0; i < 2; i++) {
     qkv[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qkv[i], form->head_size,
                              form->epsilon);
-    qkv[i] = graft_op_rotate(qkv[i], angles, FALSE);
+    qkv[i] = graft_op_rotate(qkv[i], stream->angles, FALSE);
   }
 }
 
@@ -64,8 +61,8 @@ graft_double_block(const GraftStreamForm *form, GraftScope scope, GraftStream *t
   GraftScope attention = graft_in(scope, "attn");
   GraftTensor *of_text[3], *of_picture[3];
 
-  project(form, attention, &picture_names, picture, graft_tokens(text->x), of_picture);
-  project(form, attention, &text_names, text, 0, of_text);
+  project(form, attention, &picture_names, picture, of_picture);
+  project(form, attention, &text_names, text, of_text);
 
   GraftTensor *q = graft_op_join(of_text[0], of_picture[0]);
   GraftTensor *k = graft_op_join(of_text[1], of_picture[1]);

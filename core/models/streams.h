@@ -9,7 +9,6 @@ typedef struct {
   int heads, head_size;
   float epsilon;
   gboolean biased;
-  GraftTensor *angles; /* for the text's tokens, then the picture's */
   GraftSight sight;
 } GraftStreamForm;
 
@@ -26,7 +25,7 @@ GraftTensor *graft_adapt(const GraftStreamForm *form, GraftTensor *x, GraftAdapt
 GraftTensor *graft_gate_onto(GraftTensor *x, GraftTensor *h, GraftAdaptation adaptation);
 
 typedef struct {
-  GraftTensor *x;
+  GraftTensor *x, *angles;
   GraftAdaptation attention, mlp;
   const char *mlp_name;
 } GraftStream;

@@ -102,7 +102,7 @@ graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm f
   a.dims[1] /= MAX(form.parts[1], 1);
   adapter->a = reserve(lora, a);
   if (form.rank > 0)
-    adapter->b = reserve(lora, (GraftShape){a.rank, {out, form.rank, 1, 1}});
+    adapter->b = reserve(lora, (GraftShape){a.rank, .dims = {out, form.rank, 1, 1}});
   if (form.parts[0] > 0)
     adapter->kronecker = reserve(lora, GRAFT_SHAPE(form.parts[0], form.parts[1]));
   if (form.has_magnitudes)

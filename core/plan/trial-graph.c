@@ -134,16 +134,24 @@ conv(Bench *bench, const int *n)
 }
 
 /* Random ranges are often empty, so some queries see nothing at all. */
+static GraftSight
+random_sight(Bench *bench, GraftTrialSight rules, gint64 batch, int queries, int keys)
+{
+  GraftSight sight = {.causal = rules & GRAFT_TRY_CAUSAL};
+
+  if (rules & GRAFT_TRY_RANGES)
+    sight.ranges = integers(bench, "ranges", GRAFT_SHAPE(batch, queries, 3, 2), keys + 1);
+  if (rules & GRAFT_TRY_MASK)
+    sight.mask = integers(bench, "mask", GRAFT_SHAPE(batch, keys), 3);
+  return sight;
+}
+
 static GraftTensor *
 attention(Bench *bench, const int *n)
 {
   gint64 batch = n[5], channels = (gint64) n[2] * n[3];
-  GraftSight sight = {.causal = n[4] & GRAFT_TRY_CAUSAL};
+  GraftSight sight = random_sight(bench, n[4], batch, n[0], n[1]);
 
-  if (n[4] & GRAFT_TRY_RANGES)
-    sight.ranges = integers(bench, "ranges", GRAFT_SHAPE(batch, n[0], 3, 2), n[1] + 1);
-  if (n[4] & GRAFT_TRY_MASK)
-    sight.mask = integers(bench, "mask", GRAFT_SHAPE(batch, n[1]), 3);
   return graft_op_attention(TRAINED(batch, n[0], channels), TRAINED(batch, n[1], channels),
                             TRAINED(batch, n[1], channels), n[2], sight);
 }
@@ -303,7 +311,28 @@ streams(Bench *bench, const int *n)
                       graft_op_gate(graft_op_channels(wide, width, 2 * width), GRAFT_SILU, 0));
   h = project(bench, h, width, graft_op_add(residual, graft_op_channels(wide, 0, width)));
   graft_graph_end_block(bench->graph);
-  return graft_op_tokens(h, n[0], x[1]->shape);
+  return graft_op_activate(graft_op_tokens(h, n[0], x[1]->shape), GRAFT_SILU);
+}
+
+/* Joined tokens meet all that tells their samples apart: a fused scale, a trained one, and
+ * attention, whose keys are joined the other way round. One shift serves all samples. */
+static GraftTensor *
+seam(Bench *bench, const int *n)
+{
+  gint64 batch = n[5], width = (gint64) n[2] * n[3];
+  GraftTensor *a = TRAINED(batch, n[0], width), *b = TRAINED(batch, n[1], width);
+  GraftTensor *scale =
+    graft_op_cast(numbers(bench, "scale", GRAFT_SHAPE(batch, width), 0, 0.3F), a->type);
+  GraftTensor *x = graft_op_join(a, b), *keys = graft_op_join(b, a);
+  GraftTensor *h = graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, 1e-3F),
+                                     (GraftModulation){1, .scale = scale});
+
+  h = graft_op_attention(h, keys, graft_op_activate(keys, GRAFT_SILU), n[2],
+                         random_sight(bench, n[4], batch, n[0] + n[1], n[0] + n[1]));
+  h = graft_op_modulate(h, (GraftModulation){0, TRAINED(batch, width), TRAINED(1, width), x});
+
+  GraftTensor *after = graft_op_tokens(h, n[0], b->shape);
+  return graft_op_join(after, graft_op_tokens(h, 0, a->shape));
 }
 
 static GraftTensor *
@@ -427,6 +456,7 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_MODULATE] = modulate,
   [GRAFT_TRY_CONCAT] = concat,
   [GRAFT_TRY_STREAMS] = streams,
+  [GRAFT_TRY_SEAM] = seam,
   [GRAFT_TRY_STACK] = stack,
   [GRAFT_TRY_SKIP] = skip,
   [GRAFT_TRY_UPSAMPLE] = upsample,

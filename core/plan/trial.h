@@ -22,6 +22,7 @@ typedef enum {
   GRAFT_TRY_MODULATE,   /* tokens, channels */
   GRAFT_TRY_CONCAT,     /* tokens, channels, more channels */
   GRAFT_TRY_STREAMS,    /* tokens, more tokens, heads, head size, batch */
+  GRAFT_TRY_SEAM,       /* tokens, more tokens, heads, head size, GraftTrialSight, batch */
   GRAFT_TRY_STACK,      /* tokens, in, the out of each of three pieces */
   GRAFT_TRY_SKIP,       /* rows, columns, channels */
   GRAFT_TRY_UPSAMPLE,   /* rows, columns, channels */

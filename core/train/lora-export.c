@@ -72,7 +72,7 @@ static void
 add_magnitudes(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
 {
   GraftFactor factor = entry->adapter->magnitudes;
-  GraftShape shape = {entry->adapter->layer->shape.rank, {factor.shape.dims[0], 1, 1, 1}};
+  GraftShape shape = {entry->adapter->layer->shape.rank, .dims = {factor.shape.dims[0], 1, 1, 1}};
 
   if (!kohya)
     shape = shape.rank == 4 ? GRAFT_SHAPE(1, shape.dims[0], 1, 1) : factor.shape;

@@ -30,8 +30,8 @@ describe(const GraftModel *model, const GraftLayer *layer, const char *ending, G
     graft_spelling_apply(model->family->parts[GRAFT_PART_DENOISER].native, NULL, own);
 
   if (layer->is_whole)
-    shape = (GraftShape){shape.rank + 1,
-                         {1, shape.dims[native.transposed], shape.dims[!native.transposed]}};
+    shape = (GraftShape){
+      shape.rank + 1, .dims = {1, shape.dims[native.transposed], shape.dims[!native.transposed]}};
   return (Stored){g_strconcat(model->family->lora.makers_prefix, native.name, NULL),
                   native.transposed, shape};
 }

@@ -69,7 +69,7 @@ typedef struct {
   GraftFrozenLoras frozen;  /* set before anything is planned */
   const GraftModel *reader; /* the model that tokenizes and encodes text */
   gboolean is_view;
-  gboolean keeps_weights_apart; /* as a view's DoRA needs them, or they would have two homes */
+  gboolean keeps_weights_apart; /* in every graph and view, or they would have two homes */
   gboolean trains_text;         /* the text encoders run within a training step */
   gboolean is_masked;
   GraftTimetable timetable;

@@ -79,7 +79,7 @@ def joined(tensors, pattern):
 
 def trained(folder):
     """The run's traces but the first, where B and so A's gradient are zero, and what it learnt."""
-    tensors = {"exported": joined(load_file(f"{folder}/lora.safetensors"), "lora_up")}
+    tensors = {"exported": joined(load_file(f"{folder}/lora.safetensors"), "lora_(up|B)")}
     for path in sorted(Path(folder).glob("trace/step-*"))[1:]:
         tensors |= {f"{name} {path.stem}": each for name, each in load_file(path).items()}
     return tensors
@@ -146,6 +146,16 @@ def test_training_and_sampling_match_the_processor(run, card, precision):
     worst = max(errors, key=errors.get)
     print(f"worst of {len(errors)}: {worst}, {errors[worst]:.1e}")
     assert errors[worst] < TOLERANCE, worst
+
+
+@pytest.mark.parametrize("precision", ["bf16", full("fp32")])
+@pytest.mark.parametrize("variant", ["klein", full("qwen-image")])
+def test_a_batch_of_joined_tokens_matches_the_processor(run, tiny, variant, precision):
+    run |= {"model": tiny(variant), "resolution": 32, "layers": "all"}
+    exact = outcome(run, "exact", draw=False)
+    rounded = outcome(run, "rounded", draw=False, precision=precision)
+    actual = outcome(run, "card", "--card sm_86", draw=False, precision=precision)
+    assert_within_rounding(actual, rounded, exact)
 
 
 @pytest.mark.parametrize("clip", [0.1, full(1000)])

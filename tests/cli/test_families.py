@@ -125,6 +125,14 @@ def test_text_latents_loss_and_gradients(tiny, variant, batch):
     assert_layers_are(layers, assert_step_matches(tiny(variant), trace))
 
 
+@pytest.mark.parametrize("variant", ["z-image", full("qwen-image"), full("klein")])
+def test_a_batch_whose_tokens_are_joined_without_copies(tiny, variant):
+    """Z-Image's are only if the picture needs no filling."""
+    images = dataset([SHORT, LONG, MEDIUM], (128, 128))
+    trace = train(tiny(variant), images, resolution=128, batch_size=3, layers="all")[-1]
+    assert_step_matches(tiny(variant), trace)
+
+
 @pytest.mark.parametrize("variant", ["z-image", "qwen-image", full("klein"), full("flux2-dev")])
 def test_captions_of_nearly_the_same_length(tiny, variant):
     trace = train(tiny(variant), dataset([SHORT, MEDIUM]), batch_size=2, layers="all")[-1]

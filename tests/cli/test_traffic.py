@@ -12,6 +12,7 @@ from harness import graft, report
 from hollow_model import write_sd15
 from test_families import SHORT, dataset
 from test_forecast import hollow
+from test_full_size import assemble
 
 pytestmark = pytest.mark.usefixtures("remembered")
 
@@ -47,6 +48,25 @@ def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
     assert moved / traffic.count_pytorch(WORKLOADS[name]) <= SHARES.get(name, 1 / 3)
     planned = outside_products(ask("--vram 96", "plan", **options)["profile"])
     assert moved == pytest.approx(planned, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["klein-4b", "z-image", "qwen-image"])
+def test_joining_and_splitting_tokens_costs_no_more_in_a_batch(shared, name):
+    options = {"model": assemble(shared, name), "resolution": 1024, "distilled": "off"}
+    options |= {"device": "cuda", "vram": 4096, "ram": 4096, "recompute": "off", "profile": True}
+
+    def count(**more):
+        profile = report("plan", **options, **more)["profile"]
+        copies = [row for row in profile if row["operation"].startswith(("concat", "slice"))]
+        flops = sum(row["flops"] for row in profile)
+        return outside_products(copies), outside_products(profile), flops
+
+    (one, _, flops), (three, moved, more_flops) = count(batch_size=1), count(batch_size=3)
+    assert three <= 3 * one and three < 0.005 * moved
+    assert more_flops == pytest.approx(3 * flops, rel=1e-6)  # the same tokens are dropped
+
+    copies, moved, _ = count(batch_size=3, adapter="lokr")
+    assert copies < 0.015 * moved
 
 
 def test_a_frozen_dora_gives_no_weight_a_second_home(tiny):

@@ -12,6 +12,18 @@ typedef struct {
   gint64 channels; /* of the result */
 } Operands;
 
+/* A row's place if one whole sample followed another. */
+static gint64
+in_order(const GraftTensor *tensor, gint64 row)
+{
+  gint64 tokens = graft_tokens(tensor), before = tensor->shape.seam.tokens, after = tokens - before;
+
+  if (row < graft_batch(tensor) * before)
+    return row / before * tokens + row % before;
+  row -= graft_batch(tensor) * before;
+  return row / after * tokens + before + row % after;
+}
+
 static double
 activation(double x, GraftActivation kind)
 {
@@ -83,18 +95,20 @@ static void
 attend(const Operands *op, gint64 i, gint64 size, double *y)
 {
   gint64 queries = graft_tokens(op->node->in[0]), keys = graft_tokens(op->node->in[1]);
-  gint64 sample = i / op->channels / queries;
+  gint64 query = in_order(op->node->in[0], i / op->channels);
   double total = 0;
 
   memset(y + i, 0, size * sizeof *y);
-  for (gint64 key = 0; key < keys; key++) {
-    gint64 at = (sample * keys + key) * op->channels + i % op->channels;
+  for (gint64 row = 0; row < graft_rows(op->node->in[1]); row++) {
+    gint64 at = row * op->channels + i % op->channels, key = in_order(op->node->in[1], row);
     double score = 0;
 
+    if (key / keys != query / queries)
+      continue;
     for (gint64 c = 0; c < size; c++)
       score += op->in[0][i + c] * op->in[1][at + c];
 
-    double weight = sees(op, i / op->channels, key) ? exp(score / sqrt((double) size)) : 0;
+    double weight = sees(op, query, key % keys) ? exp(score / sqrt((double) size)) : 0;
     total += weight;
     for (gint64 c = 0; c < size; c++)
       y[i + c] += weight * op->in[2][at + c];
@@ -132,7 +146,9 @@ shared(const Operands *op, int index, gint64 i)
     return 0;
 
   gint64 run = graft_rows(op->node->out[0]) / graft_rows(op->node->in[index]);
-  return op->in[index][i / op->channels / run * op->channels + i % op->channels];
+  gint64 row = run > 1 ? in_order(op->node->out[0], i / op->channels) : i / op->channels;
+
+  return op->in[index][row / run * op->channels + i % op->channels];
 }
 
 /* What a layer norm goes on to do to the @size values from @first. */

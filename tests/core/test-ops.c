@@ -192,12 +192,12 @@ test_bf16_instructions(void)
   }
 }
 
-/* At batch 1, neither a transformer's block nor a UNet's skip moves anything for its own sake. */
+/* Neither a transformer's block nor a UNet's skip moves anything for its own sake. */
 static void
 test_parts_need_no_copies(void)
 {
   for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
-    if (!g_str_equal(test->name, "parts/streams") && !g_str_equal(test->name, "parts/skip"))
+    if (!g_str_has_prefix(test->name, "parts/"))
       continue;
 
     g_autoptr(GraftTrial) trial = run_trial(test, GRAFT_F32, GRAFT_F32, 1, 1);
@@ -211,6 +211,28 @@ test_parts_need_no_copies(void)
         g_assert_true(graft_node_is_free(node));
     }
     g_assert_cmpint(joins, >, 0);
+  }
+}
+
+/* Otherwise they would pass without trying anything. */
+static void
+test_seam_cases_have_seams(void)
+{
+  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+    if (test->kind != GRAFT_TRY_SEAM)
+      continue;
+
+    g_autoptr(GraftTrial) trial = run_trial(test, GRAFT_F32, GRAFT_F32, 1, 1);
+    const GraftGraph *graph = trial->plan->graph;
+
+    for (guint n = 0; n < graph->nodes->len; n++) {
+      const GraftNode *node = graph->nodes->pdata[n];
+
+      if (node->op == GRAFT_OP_ATTENTION) {
+        g_assert_cmpint(node->in[0]->shape.seam.tokens, ==, test->sizes[0]);
+        g_assert_cmpint(node->in[1]->shape.seam.tokens, ==, test->sizes[1]);
+      }
+    }
   }
 }
 
@@ -263,6 +285,7 @@ main(int argc, char **argv)
   g_test_add_func("/ops/native-products", test_native_products);
   g_test_add_func("/ops/bf16-instructions", test_bf16_instructions);
   g_test_add_func("/ops/parts-need-no-copies", test_parts_need_no_copies);
+  g_test_add_func("/ops/seam-cases-have-seams", test_seam_cases_have_seams);
   g_test_add_func("/ops/narrowing-rounds-to-nearest-even", test_narrowing_rounds_to_nearest_even);
   g_test_add_func("/ops/halves-widen-exactly", test_halves_widen_exactly);
   return g_test_run();

@@ -20,13 +20,48 @@ project(GraftTensor *x, gint64 width, GraftTensor *addend, gint64 *banked)
     (GraftEpilogue){.addend = addend, .scale = 0.5F});
 }
 
+/* Works on the tokens of @x and some of @other together, and keeps those of @x. */
+static GraftTensor *
+random_joint_work(GRand *chance, GraftTensor *x, GraftTensor *other, gint64 *banked)
+{
+  gint64 batch = graft_batch(x), more = g_rand_int_range(chance, 1, TOKENS);
+  GraftTensor *extra = graft_op_tokens(other, 0, GRAFT_SHAPE(batch, more, WIDTH));
+  GraftTensor *vectors = graft_op_tokens(other, 1, GRAFT_SHAPE(batch, WIDTH));
+  gboolean leads = g_rand_boolean(chance);
+  GraftTensor *both = leads ? graft_op_join(x, extra) : graft_op_join(extra, x), *h = both;
+
+  for (int i = g_rand_int_range(chance, 1, 4); i > 0; i--) {
+    switch (g_rand_int_range(chance, 0, 6)) {
+    case 0:
+      h = graft_op_channels(project(h, WIDTH + 8, NULL, banked), 8, WIDTH);
+      break;
+    case 1:
+      h = graft_op_modulate(graft_op_layer_norm(h, NULL, NULL, 1),
+                            (GraftModulation){1, vectors, .addend = both});
+      break;
+    case 2:
+      h = graft_op_attention(h, both, h, 2, (GraftSight){.causal = g_rand_boolean(chance)});
+      break;
+    case 3:
+      h = graft_op_attention(h, x, other, 2, (GraftSight){0});
+      break;
+    case 4: /* with its seam elsewhere, as a rule */
+      h = graft_op_add(h, graft_op_join(x, extra));
+      break;
+    default:
+      h = graft_op_activate(h, GRAFT_SILU);
+    }
+  }
+  return graft_op_tokens(h, leads ? 0 : more, x->shape);
+}
+
 static GraftTensor *
 random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
 {
   GraftTensor *x = pool->pdata[pool->len - 1];
   GraftTensor *other = pool->pdata[g_rand_int_range(chance, 0, (gint32) pool->len)];
 
-  switch (pool->len == 1 ? 0 : g_rand_int_range(chance, 0, 9)) {
+  switch (pool->len == 1 ? 0 : g_rand_int_range(chance, 0, 11)) {
   case 0:
     return project(x, WIDTH, other, banked);
   case 1:
@@ -41,14 +76,16 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
     g_ptr_array_add(pool, graft_op_channels(x, g_rand_int_range(chance, 0, 2) * 8L, WIDTH));
     return project(other, WIDTH, graft_op_channels(x, WIDTH, WIDTH), banked);
   case 5:
-    return graft_op_channels(graft_op_concat(other, x), 8, WIDTH);
+    return graft_op_channels(graft_op_concat(other, x), 16, WIDTH);
   case 6:
     x = graft_op_activate(project(graft_op_join(other, x), WIDTH, NULL, banked), GRAFT_SILU);
     return graft_op_tokens(x, g_rand_int_range(chance, 1, TOKENS + 1), other->shape);
   case 7:
     return graft_op_tokens(graft_op_join(x, other), 2, x->shape);
-  default:
+  case 8:
     return graft_op_attention(x, other, x, 3, (GraftSight){0});
+  default:
+    return random_joint_work(chance, x, other, banked);
   }
 }
 
@@ -169,14 +206,23 @@ test_reuse_and_recomputation_change_no_bit(void)
   }
 }
 
+static gboolean
+has_seams(const GraftGraph *graph)
+{
+  for (guint id = 0; id < graph->tensors->len; id++)
+    if (((const GraftTensor *) graph->tensors->pdata[id])->shape.seam.rows > 0)
+      return TRUE;
+  return FALSE;
+}
+
 static void
-test_dropping_tokens_changes_only_rounding(void)
+test_dropping_and_reordering_tokens_changes_only_rounding(void)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
   static float x[2 * TOKENS * WIDTH], bank[BANK];
   static double exact[BANK];
   static Outcome expected, actual;
-  int lighter = 0;
+  int lighter[2] = {0}, seamed = 0; /* the first by batch size */
 
   test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
   test_fill(bank, BANK, 0, 0.2);
@@ -190,9 +236,12 @@ test_dropping_tokens_changes_only_rounding(void)
     for (gint64 i = 0; i < BANK; i++)
       exact[i] = expected.gradients[i];
     g_assert_cmpfloat(test_relative_error(actual.gradients, exact, BANK), <, 1e-5);
-    lighter += graft_graph_flops(trimmed->graph) < graft_graph_flops(plain->graph);
+    lighter[graft_batch(graft_graph_find_port(plain->graph, "x")) - 1] +=
+      graft_graph_flops(trimmed->graph) < graft_graph_flops(plain->graph);
+    seamed += has_seams(trimmed->graph);
   }
-  g_assert_cmpint(lighter, >, ROUNDS / 2);
+  g_assert_cmpint(MIN(lighter[0], lighter[1]), >, ROUNDS / 2);
+  g_assert_cmpint(seamed, >, ROUNDS / 2);
 }
 
 /* The second result is put on top of the first, which is still needed. */
@@ -390,8 +439,8 @@ main(int argc, char **argv)
   test_init(&argc, &argv);
   g_test_add_func("/plan/reuse-and-recomputation-change-no-bit",
                   test_reuse_and_recomputation_change_no_bit);
-  g_test_add_func("/plan/dropping-tokens-changes-only-rounding",
-                  test_dropping_tokens_changes_only_rounding);
+  g_test_add_func("/plan/dropping-and-reordering-tokens-changes-only-rounding",
+                  test_dropping_and_reordering_tokens_changes_only_rounding);
   g_test_add_func("/plan/verifier-sees-parts-overwritten", test_verifier_sees_parts_overwritten);
   g_test_add_func("/plan/verifier-misses-no-instruction", test_verifier_misses_no_instruction);
   g_test_add_func("/plan/verifier-passes-only-sound-layouts",

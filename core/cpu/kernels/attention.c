@@ -16,6 +16,7 @@ typedef struct {
   gint64 heads, size, padded_size;
   gint64 n_heads; /* in the whole batch */
   gint64 queries, keys;
+  GraftSeam query_seam;
   gboolean causal;
   gint64 n_ranges;
   float scale;
@@ -72,6 +73,7 @@ describe(const GraftNode *node, int threads)
     .n_heads = graft_batch(q) * heads,
     .queries = graft_tokens(q),
     .keys = graft_tokens(k),
+    .query_seam = q->shape.seam,
     .causal = node->params.attention.causal,
     .n_ranges = ranges != NULL ? ranges->shape.dims[2] : 0,
     .scale = 1 / sqrtf((float) size),
@@ -92,11 +94,11 @@ describe(const GraftNode *node, int threads)
 static gint64
 locate(const Attention *job, const GraftTensor *tensor, gint64 head, gint64 token)
 {
-  return (head / job->heads * graft_tokens(tensor) + token) * graft_pitch(tensor) +
+  return graft_row_of(tensor, head / job->heads, token) * graft_pitch(tensor) +
          head % job->heads * job->size;
 }
 
-/* One head of input @index, from @token on; and the same of a result. */
+/* One head of input @index, from @token on as far as a seam; and the same of a result. */
 static Stored
 head_of(const Attention *job, int index, gint64 head, gint64 token)
 {
@@ -114,27 +116,64 @@ head_of_result(const Attention *job, int index, gint64 head, gint64 token)
   return results;
 }
 
+/* Some tokens of one head. */
+typedef struct {
+  gint64 head, first, count;
+} Tokens;
+
+static void
+pack_rows(const Attention *job, float *to, gint64 stride, int index, Tokens tokens)
+{
+  GraftSeam seam = job->call->node->in[index]->shape.seam;
+
+  for (gint64 slot = 0, run = 0; slot < tokens.count; slot += run) {
+    run = graft_seam_run(seam, tokens.first + slot, tokens.count - slot);
+    pack(to + slot * stride, stride, head_of(job, index, tokens.head, tokens.first + slot), run,
+         job->size);
+  }
+}
+
+/* How many queries from @slot on are neighbours both in their group and in their tensors. */
+static gint64
+run_in_group(const Attention *job, Tokens queries, gint64 slot)
+{
+  return graft_seam_run(job->query_seam, queries.first + slot,
+                        MIN(GROUP - slot % GROUP, queries.count - slot));
+}
+
+static gint64
+place_by_group(const Attention *job, gint64 slot)
+{
+  return slot / GROUP * GROUP * job->size + slot % GROUP;
+}
+
 /* Missing queries become zeros, which add nothing to any gradient. */
 static void
-pack_by_group(const Attention *job, float *to, Stored from, gint64 count, float scale)
+pack_by_group(const Attention *job, float *to, int index, Tokens queries, float scale)
 {
-  gint64 floats = graft_round_up(count, GROUP) * job->size;
+  gint64 floats = graft_round_up(queries.count, GROUP) * job->size;
 
   memset(to + floats - GROUP * job->size, 0, GROUP * job->size * sizeof(float));
-  for (gint64 first = 0; first < count; first += GROUP)
-    pack_transposed(to + first * job->size, GROUP, stored_at(from, first, 0),
-                    MIN(GROUP, count - first), job->size);
+  for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
+    run = run_in_group(job, queries, slot);
+    pack_transposed(to + place_by_group(job, slot), GROUP,
+                    head_of(job, index, queries.head, queries.first + slot), run, job->size);
+  }
   for (gint64 i = 0; scale != 1 && i < floats; i += LANES)
     store(to + i, load(to + i) * scale);
 }
 
+/* Into the first result. */
 static void
-unpack_by_group(const Attention *job, Results to, const float *from, gint64 count)
+unpack_by_group(const Attention *job, const float *from, Tokens queries)
 {
-  for (gint64 first = 0; first < count; first += GROUP)
-    pack_transposed(result_at(to, first), to.pitch,
-                    (Stored){from + first * job->size, GRAFT_F32, GROUP}, job->size,
-                    MIN(GROUP, count - first));
+  for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
+    Results to = head_of_result(job, 0, queries.head, queries.first + slot);
+
+    run = run_in_group(job, queries, slot);
+    pack_transposed(to.first, to.pitch,
+                    (Stored){from + place_by_group(job, slot), GRAFT_F32, GROUP}, job->size, run);
+  }
 }
 
 /* A block of keys against a group of queries. */
@@ -228,11 +267,11 @@ static gint64
 pack_keys(const Attention *job, const Space *space, gint64 head, gint64 key)
 {
   GraftAttentionInputs in = graft_attention_inputs(job->call->node);
-  gint64 keys = MIN(KEYS, job->keys - key);
+  Tokens keys = {head, key, MIN(KEYS, job->keys - key)};
 
-  pack(space->k, job->size, head_of(job, in.k, head, key), keys, job->size);
-  pack(space->v, job->size, head_of(job, in.v, head, key), keys, job->size);
-  return keys;
+  pack_rows(job, space->k, job->size, in.k, keys);
+  pack_rows(job, space->v, job->size, in.v, keys);
+  return keys.count;
 }
 
 static void
@@ -243,8 +282,9 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
   Space space = carve_space(job, FALSE, &(Carver){call->scratch, thread * job->thread_scratch});
   gint64 spans = graft_divide_up(job->queries, job->span), head = index / spans;
   gint64 first = index % spans * job->span, count = MIN(job->span, job->queries - first);
-  pack_by_group(job, space.q_by_group, head_of(job, 0, head, first), count,
-                job->scale * (float) M_LOG2E);
+  Tokens queries = {head, first, count};
+
+  pack_by_group(job, space.q_by_group, 0, queries, job->scale * (float) M_LOG2E);
   for (gint64 key = 0; key < job->keys; key += KEYS) {
     gint64 keys = pack_keys(job, &space, head, key);
 
@@ -259,13 +299,13 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
   }
 
   for (gint64 slot = 0; slot < count; slot += LANES) {
-    float *result = space.result + slot / GROUP * GROUP * job->size + slot % GROUP;
+    float *result = space.result + place_by_group(job, slot);
     Vec share = choose(load(space.peak + slot) > UNSEEN, 1 / load(space.sum + slot), splat(0));
 
     for (gint64 i = 0; i < job->size; i++)
       store(result + i * GROUP, share * load(result + i * GROUP));
   }
-  unpack_by_group(job, head_of_result(job, 0, head, first), space.result, count);
+  unpack_by_group(job, space.result, queries);
   for (gint64 slot = 0; slot < count; slot++)
     call->out[1][head * job->queries + first + slot] =
       space.peak[slot] > UNSEEN ? space.peak[slot] + log2f(space.sum[slot]) : 0;
@@ -301,27 +341,28 @@ partial_sums(const Attention *job, gint64 task)
 }
 
 static void
-pack_span(const Attention *job, const Space *space, gint64 head, gint64 first, gint64 count)
+pack_span(const Attention *job, const Space *space, Tokens queries)
 {
-  const Call *call = job->call;
-  const float *denominators = call->in[5];
-  Stored dy = head_of(job, 0, head, first), q = head_of(job, 1, head, first),
-         y = head_of(job, 4, head, first);
+  const float *denominators = job->call->in[5];
 
-  pack_by_group(job, space->q_by_group, q, count, job->scale * (float) M_LOG2E);
-  pack_by_group(job, space->dy_by_group, dy, count, 1);
+  pack_by_group(job, space->q_by_group, 1, queries, job->scale * (float) M_LOG2E);
+  pack_by_group(job, space->dy_by_group, 0, queries, 1);
   memset(space->q, 0, job->span * job->padded_size * sizeof(float));
   memset(space->dy, 0, job->span * job->padded_size * sizeof(float));
-  pack(space->q, job->padded_size, q, count, job->size);
-  pack(space->dy, job->padded_size, dy, count, job->size);
+  pack_rows(job, space->q, job->padded_size, 1, queries);
+  pack_rows(job, space->dy, job->padded_size, 0, queries);
 
-  for (gint64 slot = 0; slot < job->span; slot++) {
+  memset(space->sum, 0, job->span * sizeof(float));
+  memset(space->peak, 0, job->span * sizeof(float));
+  for (gint64 slot = 0; slot < queries.count; slot++) {
+    const float *y = head_of(job, 4, queries.head, queries.first + slot).data,
+                *dy = space->dy + slot * job->padded_size;
     Vec dot = splat(0);
 
-    FOR_LANES (i, n, slot < count ? job->size : 0)
-      dot += load_n(stored_at(dy, slot, i).data, n) * load_n(stored_at(y, slot, i).data, n);
+    FOR_LANES (i, n, job->size)
+      dot += load_n(dy + i, n) * load_n(y + i, n);
     space->sum[slot] = total(dot);
-    space->peak[slot] = slot < count ? denominators[head * job->queries + first + slot] : 0;
+    space->peak[slot] = denominators[queries.head * job->queries + queries.first + slot];
   }
 }
 
@@ -366,8 +407,9 @@ derive_part(const void *data, gint64 task, gint64 end, int thread)
   for (gint64 first = task % job->parts * job->span; first < job->queries;
        first += job->parts * job->span) {
     gint64 count = MIN(job->span, job->queries - first);
+    Tokens queries = {head, first, count};
 
-    pack_span(job, &space, head, first, count);
+    pack_span(job, &space, queries);
     for (gint64 key = 0; key < job->keys; key += KEYS) {
       gint64 keys = pack_keys(job, &space, head, key);
 
@@ -377,7 +419,7 @@ derive_part(const void *data, gint64 task, gint64 end, int thread)
                                   graft_round_up(MIN(GROUP, count - slot), LANES)},
                        dk, dv);
     }
-    unpack_by_group(job, head_of_result(job, 0, head, first), space.result, count);
+    unpack_by_group(job, space.result, queries);
   }
 }
 

@@ -78,20 +78,21 @@ result_at(Results results, gint64 row)
 typedef struct {
   Rows rows;
   gint64 run;
+  GraftSeam seam;
 } Shared;
 
 static inline Shared
 shared_of(const Call *call, int index)
 {
-  const GraftTensor *tensor = call->node->in[index];
-  return (Shared){rows_of(call, index),
-                  tensor != NULL ? graft_rows(call->node->out[0]) / graft_rows(tensor) : 1};
+  const GraftTensor *tensor = call->node->in[index], *y = call->node->out[0];
+  return (Shared){rows_of(call, index), tensor != NULL ? graft_rows(y) / graft_rows(tensor) : 1,
+                  graft_seam_for(y, tensor)};
 }
 
 static inline const float *
 shared_at(Shared shared, gint64 row)
 {
-  return row_at(shared.rows, row / shared.run);
+  return row_at(shared.rows, graft_seam_sample(shared.seam, shared.run, row));
 }
 
 /* A matrix in any stored type, at any alignment. */

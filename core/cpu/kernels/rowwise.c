@@ -39,6 +39,12 @@ ROWWISE(add)
     add(result_at(sum, row), row_at(a, row), row_at(b, row), channels);
 }
 
+ROWWISE(zeros)
+{
+  for (gint64 row = begin; row < end; row++)
+    memset(result_at(results_of(call, 0), row), 0, channels * sizeof(float));
+}
+
 ROWWISE(accumulate)
 {
   gint64 at = begin * channels;
@@ -68,14 +74,16 @@ ROWWISE(sum_per_sample)
   gint64 tokens = graft_rows(call->node->in[0]) / graft_rows(call->node->out[0]);
   Rows xs = rows_of(call, 0), factors = rows_of(call, 1);
   Results sums = results_of(call, 0);
+  GraftSeam seam = graft_seam_for(call->node->in[0], call->node->out[0]);
 
-  for (gint64 row = begin * tokens; row < end * tokens; row++) {
+  for (gint64 i = begin * tokens; i < end * tokens; i++) {
+    gint64 row = graft_seam_row(seam, tokens, i / tokens, i % tokens);
     const float *x = row_at(xs, row), *factor = row_at(factors, row);
-    float *sum = result_at(sums, row / tokens);
+    float *sum = result_at(sums, i / tokens);
 
     FOR_LANES (c, n, channels)
       store_n(sum + c, n,
-              (row % tokens > 0 ? load_n(sum + c, n) : splat(0)) +
+              (i % tokens > 0 ? load_n(sum + c, n) : splat(0)) +
                 (factor != NULL ? load_n(factor + c, n) : splat(1)) * load_n(x + c, n));
   }
 }

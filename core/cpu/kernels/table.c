@@ -10,7 +10,7 @@
   X(ACTIVATE, activate) X(ACTIVATE_GRAD, activate)                                                 \
   X(GATE, gate) X(GATE_GRAD, gate)                                                                 \
   X(ADD, add) X(MODULATE, modulate) X(SUM_PER_SAMPLE, sum_per_sample)                              \
-  X(CONCAT, concat) X(SLICE, slice) X(SLICE_GRAD, slice_grad)                                      \
+  X(CONCAT, concat) X(SLICE, slice) X(SLICE_GRAD, slice_grad) X(ZEROS, zeros)                      \
   X(PATCH, patch) X(UNPATCH, patch) X(ANGLES, angles) X(ROTATE, rotate)                            \
   X(UPSAMPLE, upsample) X(UPSAMPLE_GRAD, upsample_grad)                                            \
   X(EMBED, embed) X(SINUSOID, sinusoid)                                                            \

@@ -66,8 +66,8 @@ attention_offsets(GraftOffsetArguments a)
   float dot = 0;
 
   for (int c = threadIdx.x % 8 * PACK; real && c < a.head_size; c += 8 * PACK) {
-    Place at =
-      place_at(sample * a.queries + query, head * a.head_size + c, (head + 1) * a.head_size);
+    Place at = place_at(graft_seam_row(a.seam, a.queries, sample, query), head * a.head_size + c,
+                        (head + 1) * a.head_size);
     Pack y = load(a.y, at), dy = load(a.dy, at);
 
     FOR_PACK (i)

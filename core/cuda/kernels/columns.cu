@@ -67,8 +67,11 @@ sum_columns(GraftColumnArguments a)
   Column column(a);
   Sums sums = {};
 
-  FOR_COLUMN (at, column) {
+  FOR_COLUMN (in_order, column) {
+    int64_t token = in_order.row - blockIdx.z * a.extent.tokens;
+    Place at = in_order.in_row(graft_seam_row(a.seam, a.extent.tokens, blockIdx.z, token));
     Pack x = load(a.x, at), factor = load_or(a.factor, at, 1);
+
     FOR_PACK (i)
       sums.first[i] += x[i] * factor[i];
   }

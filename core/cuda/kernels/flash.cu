@@ -23,11 +23,15 @@ struct Head {
   uint64_t address;
   int pitch; /* in bytes */
   int tokens, size;
+  int seam, leap; /* tokens from the seam on lie so many rows further */
 
-  INLINE Head(const GraftFlashArguments &a, const GraftView &tensor, int tokens)
-      : pitch(2 * (int) tensor.pitch), tokens(tokens), size(a.head_size)
+  INLINE Head(const GraftFlashArguments &a, const GraftView &tensor, int tokens, GraftSeam order)
+      : pitch(2 * (int) tensor.pitch), tokens(tokens), size(a.head_size), seam(order.tokens)
   {
-    address = tensor.address + (int64_t) blockIdx.z * tokens * pitch + 2 * blockIdx.y * size;
+    int64_t first = graft_seam_row(order, tokens, blockIdx.z, 0);
+
+    address = tensor.address + first * pitch + 2 * blockIdx.y * size;
+    leap = graft_seam_row(order, tokens, blockIdx.z, seam) - seam - first;
   }
 
   INLINE bool has(int token, int channel) const
@@ -36,9 +40,21 @@ struct Head {
   }
   INLINE uint64_t at(int token, int channel) const
   {
-    return address + (int64_t) token * pitch + 2 * channel;
+    return address + (int64_t) (token < seam ? token : token + leap) * pitch + 2 * channel;
   }
 };
+
+INLINE Head
+by_query(const GraftFlashArguments &a, const GraftView &tensor)
+{
+  return Head(a, tensor, a.queries, a.query_seam);
+}
+
+INLINE Head
+by_key(const GraftFlashArguments &a, const GraftView &tensor)
+{
+  return Head(a, tensor, a.keys, a.key_seam);
+}
 
 template <GraftDataType TYPE, int SIZE> struct Flash {
   /* An odd number of 16-byte chunks, so that the eight rows of a matrix lie in different banks. */
@@ -195,8 +211,8 @@ attend(const GraftFlashArguments &a)
   float scale = a.scale * LOG2_E, peak[2] = {-1e30F, -1e30F}, sum[2] = {}, y[SIZE / 8][4] = {};
   typename F::Kept q;
 
-  F::keep(q, Head(a, a.q, a.queries));
-  F::stream(Head(a, a.k, a.keys), Head(a, a.v, a.keys), [&](int first, uint32_t k, uint32_t v) {
+  F::keep(q, by_query(a, a.q));
+  F::stream(by_key(a, a.k), by_key(a, a.v), [&](int first, uint32_t k, uint32_t v) {
     Sight sight(a, a.queries, first, a.keys);
     typename F::Scores scores[2] = {};
 
@@ -237,7 +253,7 @@ attend(const GraftFlashArguments &a)
         total == 0 ? 0 : peak[half] + log2f(total);
     sum[half] = total == 0 ? 0 : 1 / total;
   }
-  F::store(Head(a, a.y, a.queries), 0, y, sum[0], sum[1]);
+  F::store(by_query(a, a.y), 0, y, sum[0], sum[1]);
 }
 
 /* From a score and the gradient of its weight, the weight and the gradient of the score. */
@@ -264,9 +280,9 @@ derive_queries(const GraftFlashArguments &a)
   float dq[SIZE / 8][4] = {};
   typename F::Kept q, dy;
 
-  F::keep(q, Head(a, a.q, a.queries));
-  F::keep(dy, Head(a, a.dy, a.queries));
-  F::stream(Head(a, a.k, a.keys), Head(a, a.v, a.keys), [&](int first, uint32_t k, uint32_t v) {
+  F::keep(q, by_query(a, a.q));
+  F::keep(dy, by_query(a, a.dy));
+  F::stream(by_key(a, a.k), by_key(a, a.v), [&](int first, uint32_t k, uint32_t v) {
     Sight sight(a, a.queries, first, a.keys);
 
     if (sight.is_empty())
@@ -283,7 +299,7 @@ derive_queries(const GraftFlashArguments &a)
       F::mix(dq, gradients, k + part * F::PITCH);
     }
   });
-  F::store(Head(a, a.dq, a.queries), 0, dq, a.scale, a.scale);
+  F::store(by_query(a, a.dq), 0, dq, a.scale, a.scale);
 }
 
 template <GraftDataType TYPE, int SIZE>
@@ -295,35 +311,34 @@ derive_keys(const GraftFlashArguments &a)
   using F = Flash<TYPE, SIZE>;
   typename F::Kept k, v;
 
-  F::keep(k, Head(a, a.k, a.keys));
-  F::keep(v, Head(a, a.v, a.keys));
+  F::keep(k, by_key(a, a.k));
+  F::keep(v, by_key(a, a.v));
 #pragma unroll 1
   for (int channel = 0; channel < SIZE; channel += WIDTH) {
     float dk[WIDTH / 8][4] = {}, dv[WIDTH / 8][4] = {};
 
-    F::stream(Head(a, a.q, a.queries), Head(a, a.dy, a.queries),
-              [&](int first, uint32_t q, uint32_t dy) {
-                Sight sight(a, a.keys, first, a.queries);
+    F::stream(by_query(a, a.q), by_query(a, a.dy), [&](int first, uint32_t q, uint32_t dy) {
+      Sight sight(a, a.keys, first, a.queries);
 
-                if (sight.is_empty())
-                  return;
+      if (sight.is_empty())
+        return;
 #pragma unroll 1
-                for (int part = 0; part < TILE; part += 16) {
-                  const float2 *passing = offsets(a) + first + part + thread_afresh() % 4 * 2;
-                  typename F::Scores scores = {}, gradients = {};
+      for (int part = 0; part < TILE; part += 16) {
+        const float2 *passing = offsets(a) + first + part + thread_afresh() % 4 * 2;
+        typename F::Scores scores = {}, gradients = {};
 
-                  F::compare(scores, k, q + part * F::PITCH);
-                  F::compare(gradients, v, dy + part * F::PITCH);
-                  sight.hide(scores, part);
-                  FOR_UNROLLED (int i = 0; i < 8; i++)
-                    derive_softmax(scores[i / 4][i % 4], gradients[i / 4][i % 4], a.scale,
-                                   passing[i / 4 * 8 + i % 2]);
-                  F::mix(dv, scores, dy + part * F::PITCH + 2 * channel);
-                  F::mix(dk, gradients, q + part * F::PITCH + 2 * channel);
-                }
-              });
-    F::store(Head(a, a.dk, a.keys), channel, dk, a.scale, a.scale);
-    F::store(Head(a, a.dv, a.keys), channel, dv, 1, 1);
+        F::compare(scores, k, q + part * F::PITCH);
+        F::compare(gradients, v, dy + part * F::PITCH);
+        sight.hide(scores, part);
+        FOR_UNROLLED (int i = 0; i < 8; i++)
+          derive_softmax(scores[i / 4][i % 4], gradients[i / 4][i % 4], a.scale,
+                         passing[i / 4 * 8 + i % 2]);
+        F::mix(dv, scores, dy + part * F::PITCH + 2 * channel);
+        F::mix(dk, gradients, q + part * F::PITCH + 2 * channel);
+      }
+    });
+    F::store(by_key(a, a.dk), channel, dk, a.scale, a.scale);
+    F::store(by_key(a, a.dv), channel, dv, 1, 1);
     __syncthreads(); /* before the next pass takes the tiles */
   }
 }

@@ -10,7 +10,7 @@ struct Group {
   INLINE Group(const GraftLayerNormArguments &a)
   {
     row = thread_index() / 32 / a.groups;
-    shared_row = row / a.extent.tokens;
+    shared_row = graft_seam_sample(a.seam, a.extent.tokens, row);
     first = (thread_index() / 32 - row * a.groups) * a.extent.channels;
   }
 

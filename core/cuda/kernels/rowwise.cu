@@ -9,7 +9,7 @@ combine(GraftCombineArguments a)
   if (at.row >= a.extent.rows)
     return;
 
-  Place sample = at.in_row(at.row / a.extent.tokens);
+  Place sample = at.in_row(graft_seam_sample(a.seam, a.extent.tokens, at.row));
   Pack y = load_or(a.addend, at, 0), x = load_or(a.x, at, 0);
   Pack scale = load_or(a.scale, sample, 0), shift = load_or(a.shift, sample, 0);
 

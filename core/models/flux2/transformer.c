@@ -23,17 +23,23 @@ graft_flux2_configure(GraftFlux2Transformer *self, GraftConfig *config, GError *
   return graft_config_check(config, error);
 }
 
-/* The text is at (0, 0, 0, index), the picture at (0, row, column, 0), and reference n, from 1, at
- * (10n, row, column, 0). */
+/* The text is at (0, 0, 0, index). */
 static void
-fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-               gint64 count)
+fill_text_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                    void *values, gint64 count)
+{
+  for (gint64 i = 0; i < count / AXES; i++)
+    memcpy((float *) values + i * AXES, (float[AXES]){0, 0, 0, i}, AXES * sizeof(float));
+}
+
+/* The picture is at (0, row, column, 0), and reference n, from 1, at (10n, row, column, 0). */
+static void
+fill_picture_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                       void *values, gint64 count)
 {
   const GraftFrame *frame = &conditions->frame;
-  float(*position)[AXES] = memset(values, 0, count * sizeof(float));
+  float(*position)[AXES] = values;
 
-  for (int i = 0; i < frame->text_capacity; i++)
-    (*position++)[3] = (float) i;
   for (int n = 0; n <= frame->n_references; n++) {
     GraftSize size = n == 0 ? frame->size : frame->references[n - 1];
 
@@ -82,7 +88,7 @@ mlp(const void *data, GraftScope scope, GraftTensor *x)
 /* Attention and the MLP side by side, with one product before them and one after. */
 static GraftTensor *
 single_block(const GraftFlux2Transformer *self, const GraftStreamForm *form, GraftScope scope,
-             GraftTensor *x, GraftAdaptation adaptation)
+             GraftTensor *x, GraftTensor *angles, GraftAdaptation adaptation)
 {
   gint64 width = graft_channels(x), both = 2L * self->hidden_width;
   GraftTensor *all = graft_linear_unbiased(graft_in(scope, "to_qkv_mlp_proj"),
@@ -93,7 +99,7 @@ single_block(const GraftFlux2Transformer *self, const GraftStreamForm *form, Gra
     qk[i] =
       graft_head_norm(graft_in(scope, "norm_%c", "qk"[i]), graft_op_channels(all, i * width, width),
                       self->head_size, self->epsilon);
-    qk[i] = graft_op_rotate(qk[i], form->angles, FALSE);
+    qk[i] = graft_op_rotate(qk[i], angles, FALSE);
   }
 
   GraftTensor *h = graft_op_attention(qk[0], qk[1], graft_op_channels(all, 2 * width, width),
@@ -103,15 +109,19 @@ single_block(const GraftFlux2Transformer *self, const GraftStreamForm *form, Gra
 }
 
 static GraftStream
-start_stream(GraftScope scope, const char *kind, GraftTensor *x, GraftTensor *time,
-             const char *mlp_name)
+start_stream(const GraftFlux2Transformer *self, GraftScope scope, const char *kind, GraftTensor *x,
+             GraftTensor *time, GraftFill *fill_positions, const char *mlp_name)
 {
   gint64 width = graft_channels(x);
+  GraftTensor *positions =
+    graft_derived(scope.graph, graft_in(scope, "%s_positions", kind).path, GRAFT_F32,
+                  GRAFT_SHAPE(graft_batch(x), graft_tokens(x), AXES), fill_positions);
   GraftTensor *vectors = graft_linear_unbiased(
     graft_in(scope, "double_stream_modulation_%s.linear", kind), time, 6 * width);
+  GraftTensor *angles = graft_op_angles(positions, self->rotary);
   GraftAdaptation attention = graft_adaptation_at(vectors, width, 0);
 
-  return (GraftStream){x, attention, graft_adaptation_at(vectors, width, 1), mlp_name};
+  return (GraftStream){x, angles, attention, graft_adaptation_at(vectors, width, 1), mlp_name};
 }
 
 GraftTensor *
@@ -122,17 +132,13 @@ graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
   gint64 width = (gint64) self->heads * self->head_size, text_tokens = in->frame->text_capacity;
   GraftTensor *x =
     in->references != NULL ? graft_op_join(in->latents, in->references) : in->latents;
-  GraftTensor *positions = graft_derived(
-    graph, "positions", GRAFT_F32,
-    GRAFT_SHAPE(in->frame->batch, text_tokens + graft_tokens(x), AXES), fill_positions);
-  GraftStreamForm form = {self->heads, self->head_size, self->epsilon,
-                          .angles = graft_op_angles(positions, self->rotary)};
+  GraftStreamForm form = {self->heads, self->head_size, .epsilon = self->epsilon};
   GraftTensor *time = embed_time(self, &form, graft_in(scope, "time_guidance_embed"), in->frame);
 
   x = graft_linear_unbiased(graft_in(scope, "x_embedder"), x, width);
-  GraftStream picture = start_stream(scope, "img", x, time, "ff");
+  GraftStream picture = start_stream(self, scope, "img", x, time, fill_picture_positions, "ff");
   x = graft_linear_unbiased(graft_in(scope, "context_embedder"), in->text.rows, width);
-  GraftStream text = start_stream(scope, "txt", x, time, "ff_context");
+  GraftStream text = start_stream(self, scope, "txt", x, time, fill_text_positions, "ff_context");
 
   for (int i = 0; i < self->double_blocks; i++) {
     graft_graph_begin_block(graph);
@@ -144,11 +150,13 @@ graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
   GraftAdaptation adaptation = graft_adaptation_at(
     graft_linear_unbiased(graft_in(scope, "single_stream_modulation.linear"), time, 3 * width),
     width, 0);
+  GraftTensor *angles = graft_op_join(text.angles, picture.angles);
+
   x = graft_op_join(text.x, picture.x);
   for (int i = 0; i < self->single_blocks; i++) {
     graft_graph_begin_block(graph);
     x = single_block(self, &form, graft_in(scope, "single_transformer_blocks.%d.attn", i), x,
-                     adaptation);
+                     angles, adaptation);
     graft_graph_end_block(graph);
   }
 

@@ -22,22 +22,40 @@ graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **e
   return graft_config_check(config, error);
 }
 
-/* The picture is centred on (0, 0, 0), and the text runs along the diagonal from its edge. */
+/* The picture is centred on (0, 0, 0). */
 static void
-fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-               gint64 count)
+fill_picture_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                       void *values, gint64 count)
 {
   const GraftFrame *frame = &conditions->frame;
   int rows = frame->size.height / model->latents.multiple,
       columns = frame->size.width / model->latents.multiple;
-  int edge = MAX(rows, columns) / 2;
+  float(*position)[AXES] = values;
+
+  for (int row = rows / 2 - rows; row < rows / 2; row++)
+    for (int column = columns / 2 - columns; column < columns / 2; column++)
+      memcpy(position++, (float[AXES]){0, row, column}, sizeof *position);
+}
+
+/* The text runs along the diagonal from the picture's edge. */
+static void
+fill_text_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                    void *values, gint64 count)
+{
+  const GraftFrame *frame = &conditions->frame;
+  int edge = MAX(frame->size.height, frame->size.width) / model->latents.multiple / 2;
   float(*position)[AXES] = values;
 
   for (int i = edge; i < edge + frame->text_capacity; i++)
     memcpy(position++, (float[AXES]){i, i, i}, sizeof *position);
-  for (int row = rows / 2 - rows; row < rows / 2; row++)
-    for (int column = columns / 2 - columns; column < columns / 2; column++)
-      memcpy(position++, (float[AXES]){0, row, column}, sizeof *position);
+}
+
+static GraftTensor *
+find_angles(const GraftQwenTransformer *self, const GraftTensor *x, const char *port,
+            GraftFill *fill)
+{
+  GraftShape shape = GRAFT_SHAPE(graft_batch(x), graft_tokens(x), AXES);
+  return graft_op_angles(graft_derived(x->graph, port, GRAFT_F32, shape, fill), self->rotary);
 }
 
 static GraftTensor *
@@ -95,10 +113,7 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
   GraftTensor *patches = graft_op_patch(in->latents, FALSE);
   gint64 width = (gint64) self->heads * self->head_size, batch = in->frame->batch;
   gint64 tokens = in->frame->text_capacity + graft_tokens(patches);
-  GraftTensor *positions =
-    graft_derived(graph, "positions", GRAFT_F32, GRAFT_SHAPE(batch, tokens, AXES), fill_positions);
-  GraftStreamForm form = {self->heads, self->head_size, EPSILON, TRUE,
-                          .angles = graft_op_angles(positions, self->rotary)};
+  GraftStreamForm form = {self->heads, self->head_size, EPSILON, .biased = TRUE};
 
   form.sight.mask =
     graft_derived(graph, "text_mask", GRAFT_I32, GRAFT_SHAPE(batch, tokens), graft_fill_text_mask);
@@ -108,6 +123,8 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
   GraftStream picture = {graft_linear(graft_in(scope, "img_in"), patches, width),
                          .mlp_name = "img_mlp"};
 
+  text.angles = find_angles(self, text.x, "text_positions", fill_text_positions);
+  picture.angles = find_angles(self, picture.x, "picture_positions", fill_picture_positions);
   for (int i = 0; i < self->blocks; i++) {
     graft_graph_begin_block(graph);
     adapt_stream(&picture, in->adaptations, 2 * i);

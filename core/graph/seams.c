@@ -1,0 +1,133 @@
+/* Lets a batch's tokens be joined and split where they lie.
+ *
+ * With one sample after another, the two sides of a join alternate, and neither is a part of it. So
+ * a joined tensor gets a seam instead: all rows of one side, then all of the other. Operations that
+ * go token by token pass the seam on to their results, and attention reads across it. The tensors
+ * that must thus agree form a group. A group keeps the plain order if anything else meets it. */
+#include "graph/graph.h"
+#include "graph/tokens.h"
+
+#define UNDECIDED 0
+#define PLAIN (-1)
+
+/* By tensor id. */
+typedef struct {
+  guint leader; /* another of its group, or itself */
+  gint64 seam;  /* the leader's counts: tokens before it, or one of the above */
+} Member;
+
+static Member *
+leader_of(Member *members, const GraftTensor *tensor)
+{
+  guint id = tensor->id;
+
+  while (members[id].leader != id)
+    id = members[id].leader = members[members[id].leader].leader;
+  return &members[id];
+}
+
+static void
+ask_for(Member *members, const GraftTensor *tensor, gint64 seam)
+{
+  Member *leader = leader_of(members, tensor);
+
+  if (seam != UNDECIDED)
+    leader->seam = leader->seam == UNDECIDED || leader->seam == seam ? seam : PLAIN;
+}
+
+static void
+unite(Member *members, const GraftTensor *a, const GraftTensor *b)
+{
+  Member *follower = leader_of(members, b);
+
+  ask_for(members, a, follower->seam);
+  follower->leader = leader_of(members, a)->leader;
+}
+
+/* The seam that would make a slice of tokens one of its sides. */
+static gint64
+seam_beside(const GraftNode *slice)
+{
+  gint64 first = slice->params.slice.first / graft_channels(slice->out[0]),
+         end = first + graft_tokens(slice->out[0]);
+
+  return first == 0 ? end : end == graft_tokens(slice->in[0]) ? first : PLAIN;
+}
+
+/* A slice that keeps every token takes channels, or changes only the shape or the type. */
+static guint
+inputs_in_order_of_result(const GraftNode *node)
+{
+  const GraftTensor *y = node->out[0];
+
+  if (node->op == GRAFT_OP_ATTENTION)
+    return 1;
+  if (node->op == GRAFT_OP_SLICE)
+    return graft_has_same_tokens(node->in[0], y) &&
+           (node->params.slice.rows == graft_rows(y) || graft_moves_tokens(node, GRAFT_OP_SLICE));
+  return graft_tokenwise_inputs(node);
+}
+
+static void
+hear(Member *members, const GraftNode *node)
+{
+  GraftTensor *const *in = node->in;
+  guint settled = inputs_in_order_of_result(node);
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    if (settled & 1U << i && in[i] != NULL)
+      unite(members, node->out[0], in[i]);
+  if (settled != 0)
+    settled |= 1U << GRAFT_MAX_INPUTS;
+
+  if (node->op == GRAFT_OP_ATTENTION) {
+    unite(members, in[1], in[2]);
+    settled |= 1U << 1 | 1U << 2;
+  } else if (settled == 0 && graft_moves_tokens(node, GRAFT_OP_CONCAT)) {
+    ask_for(members, node->out[0], graft_tokens(in[0]));
+    settled = 1U << GRAFT_MAX_INPUTS;
+  } else if (settled == 0 && graft_moves_tokens(node, GRAFT_OP_SLICE)) {
+    ask_for(members, in[0], seam_beside(node));
+    settled = 1;
+  }
+
+  for (int i = 0; i < GRAFT_N_OPERANDS; i++) {
+    const GraftTensor *operand = graft_node_operand(node, i);
+
+    if (operand != NULL && (!(settled & 1U << i) || operand->role != GRAFT_ROLE_COMPUTED ||
+                            operand->port != NULL || graft_batch(operand) == 1))
+      ask_for(members, operand, PLAIN);
+  }
+}
+
+/* Across a seam, the whole batch is joined or split as one run of rows. */
+static void
+straighten(GraftNode *node)
+{
+  gboolean moves = node->op == GRAFT_OP_CONCAT || node->op == GRAFT_OP_SLICE;
+
+  if (moves && node->in[0]->shape.seam.rows != node->out[0]->shape.seam.rows) {
+    node->params.slice.first *= node->params.slice.rows;
+    node->params.slice.rows = 1;
+  }
+}
+
+void
+graft_graph_find_seams(GraftGraph *graph)
+{
+  g_autofree Member *members = g_new(Member, graph->tensors->len);
+
+  for (guint id = 0; id < graph->tensors->len; id++)
+    members[id] = (Member){id, UNDECIDED};
+  for (guint n = 0; n < graph->nodes->len; n++)
+    hear(members, graph->nodes->pdata[n]);
+  for (guint n = 0; n < graph->nodes->len; n++) {
+    GraftNode *node = graph->nodes->pdata[n];
+    GraftTensor *y = node->out[0];
+    gint64 seam = leader_of(members, y)->seam;
+
+    if (seam > 0)
+      y->shape.seam = (GraftSeam){seam, seam * graft_batch(y)};
+    straighten(node);
+  }
+}
