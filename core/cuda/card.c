@@ -2,17 +2,11 @@
 
 #include "base/size.h"
 #include "build-config.h"
-#include "cuda/share.h"
+#include "cuda/meter.h"
 #include "cuda/tile-arguments.h"
 
 /* Pinned host memory, which all copies pass through. It is reused from the start after a wait. */
 #define STAGING (32 * GRAFT_MIB)
-
-/* A smaller run, or the self-test, says little of what the driver takes for a real model. */
-#define TELLING_ALLOCATION (256 * GRAFT_MIB)
-
-/* If other programs free more while the driver is measured, they may have hidden what it took. */
-#define MOST_FREED (64 * GRAFT_MIB)
 
 #if GRAFT_CUDA_VERSION > 0
 extern const char graft_cuda_fatbin[]; /* fatbin.S */
@@ -26,18 +20,6 @@ typedef struct {
   void *to;
   gsize offset, size;
 } Delivery;
-
-/* Adds up what the driver takes. Free memory is read just before and after each call that can take
- * some, so what other programs do during the rest of a run does not count. */
-typedef struct {
-  char *path; /* where it is remembered; NULL if this card does not measure */
-  GraftShareReading reading;
-  GHashTable *products; /* digests of the shapes that cuBLAS has loaded kernels for */
-  guint64 before;       /* the first of two readings */
-  gboolean recording;
-  gboolean is_large, has_computed; /* an allocation was telling, and a product came after it */
-  guint64 freed;                   /* between two readings, and so by other programs */
-} Meter;
 
 struct GraftCard {
   GraftCudaApi api;
@@ -54,7 +36,7 @@ struct GraftCard {
   char *staging;
   gsize staged;
   GArray *deliveries; /* downloads that are still in the staging memory */
-  Meter meter;
+  GraftMeter meter;
   GError *error;
 };
 
@@ -138,37 +120,10 @@ begin_reading(GraftCard *card)
 static void
 end_reading(GraftCard *card, guint64 own)
 {
-  Meter *meter = &card->meter;
   guint64 after = 0;
 
-  if (meter->path == NULL || !graft_card_measure_memory(card, &after, NULL))
-    return;
-  if (after + own > meter->before)
-    meter->freed += after + own - meter->before;
-  else
-    meter->reading.taken += meter->before - after - own;
-}
-
-/* Much of what the driver loads stays until the process ends, so only its first use is measured. */
-static void
-start_meter(GraftCard *card)
-{
-  static int used[GRAFT_MAX_CARDS];
-
-  if (!g_atomic_int_compare_and_exchange(&used[card->index], FALSE, TRUE))
-    g_clear_pointer(&card->meter.path, g_free);
-  begin_reading(card);
-  card->meter.reading.context = card->info.memory - MIN(card->info.memory, card->meter.before);
-}
-
-static void
-finish_meter(Meter *meter)
-{
-  if (meter->path != NULL && meter->is_large &&
-      (meter->reading.ran_short || (meter->has_computed && meter->freed <= MOST_FREED)))
-    graft_driver_share_remember(meter->path, meter->reading);
-  g_free(meter->path);
-  g_hash_table_unref(meter->products);
+  if (card->meter.path != NULL && graft_card_measure_memory(card, &after, NULL))
+    graft_meter_add(&card->meter, after, own);
 }
 
 GraftCard *
@@ -179,8 +134,7 @@ graft_card_open(const GraftCudaSystem *system, int index, GError **error)
   card->api = system->api;
   card->info = system->cards[index];
   card->index = index;
-  card->meter.path = graft_driver_share_path(system, index);
-  card->meter.products = g_hash_table_new(NULL, NULL);
+  card->meter = graft_meter_new(system, index);
   card->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   card->events = g_ptr_array_new();
   card->deliveries = g_array_new(FALSE, FALSE, sizeof(Delivery));
@@ -229,7 +183,9 @@ as_pointer(guint64 address)
 gboolean
 graft_card_prepare(GraftCard *card, GError **error)
 {
-  start_meter(card);
+  graft_meter_claim(&card->meter, card->index);
+  begin_reading(card);
+  card->meter.reading.context = card->info.memory - MIN(card->info.memory, card->meter.before);
   for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
     (void) DRIVER(card, cuStreamCreate, &card->streams[lane], GRAFT_CU_STREAM_NON_BLOCKING);
 
@@ -273,7 +229,7 @@ graft_card_free(GraftCard *card)
   g_ptr_array_unref(card->events);
   if (card->context != NULL && card->api.cuDevicePrimaryCtxRelease_v2(card->info.handle) != 0)
     g_debug("cuDevicePrimaryCtxRelease failed");
-  finish_meter(&card->meter);
+  graft_meter_clear(&card->meter);
   g_hash_table_unref(card->kernels);
   g_array_unref(card->deliveries);
   g_clear_error(&card->error);
@@ -320,7 +276,7 @@ graft_card_allocate(GraftCard *card, gsize size, guint64 *address, GError **erro
 {
   GraftCuAddress memory = 0;
 
-  card->meter.is_large |= size >= TELLING_ALLOCATION;
+  graft_meter_note_allocation(&card->meter, size);
   if (DRIVER(card, cuMemAlloc_v2, &memory, MAX(size, 1)))
     *address = memory;
   return report(card, error);
@@ -480,25 +436,6 @@ blas_type(GraftOperand operand)
   return types[operand.matrix.type];
 }
 
-/* cuBLAS loads a kernel when it first needs it. */
-static gboolean
-may_load_kernel(Meter *meter, const GraftProduct *p)
-{
-  gint64 shape[] = {p->m,
-                    p->n,
-                    p->k,
-                    p->count,
-                    p->a.transposed,
-                    p->b.transposed,
-                    p->a.matrix.type,
-                    p->c.matrix.type};
-
-  meter->has_computed = meter->is_large;
-  return meter->path != NULL &&
-         g_hash_table_add(meter->products, as_pointer(graft_digest(shape, sizeof shape).low)) &&
-         !meter->recording;
-}
-
 /* cuBLAS is column-major, and so sees each matrix transposed: it is asked for cᵀ = bᵀ·aᵀ. */
 void
 graft_card_multiply(GraftCard *card, const GraftProduct *p)
@@ -507,7 +444,7 @@ graft_card_multiply(GraftCard *card, const GraftProduct *p)
 #define MATRIX(operand) \
   as_pointer((operand).matrix.address), blas_type(operand), (operand).matrix.pitch
   float beta = p->accumulate ? 1 : 0;
-  gboolean metered = may_load_kernel(&card->meter, p);
+  gboolean metered = graft_meter_note_product(&card->meter, p);
 
   if (!check_size(card, MAX(p->m, MAX(p->n, p->k))))
     return;

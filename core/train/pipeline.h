@@ -38,6 +38,13 @@ graft_image_work(GraftWorkKind kind, GraftSize size)
   return (GraftWork){kind, {.size = size}};
 }
 
+static inline gboolean
+graft_work_is_for_pictures(GraftWorkKind kind)
+{
+  return kind == GRAFT_WORK_ENCODE_IMAGE || kind == GRAFT_WORK_DECODE_IMAGE ||
+         kind == GRAFT_WORK_ENCODE_OPENING;
+}
+
 #define GRAFT_TIMETABLE_ROWS 32
 
 static inline GraftWork
