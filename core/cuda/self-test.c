@@ -57,6 +57,7 @@ static const GraftTrialCase flash[] = {
 static const GraftTrialCase replayed[] = {
   {"trained convolution", GRAFT_TRY_CONV, {6, 7, 8, 8, 1, 1, TRUE}},
   {"attention", GRAFT_TRY_ATTENTION, {19, 37, 2, 8, GRAFT_TRY_MASK, 2}},
+  {"unpacking beside products", GRAFT_TRY_UNPACKING, {9, 32, 4}},
   {0},
 };
 

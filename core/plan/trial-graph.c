@@ -121,6 +121,26 @@ int8_linear(Bench *bench, const int *n)
   return y;
 }
 
+/* Weights in fp8, each of which a card unpacks on another lane while the product before it runs. */
+static GraftTensor *
+unpacking(Bench *bench, const int *n)
+{
+  GraftTensor *x = TRAINED(2, n[0], n[1]);
+
+  for (int layer = 0; layer < n[2]; layer++) {
+    GraftTensor *weight =
+      graft_graph_frozen(bench->graph, GRAFT_E4M3, GRAFT_SHAPE(n[1], n[1]), NULL);
+    guint8 *bytes = give_values(bench, weight, graft_bytes(weight));
+    GraftRandom stream = graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, weight->id);
+
+    for (gsize i = 0; i < graft_bytes(weight); i++)
+      bytes[i] = graft_random_below(stream, i, 256) & 0xb7; /* which keeps it below 1 */
+    weight->stored = weight->identity = bytes;
+    x = graft_op_linear(x, weight, (GraftEpilogue){.scale = 0.5F});
+  }
+  return x;
+}
+
 static GraftTensor *
 conv(Bench *bench, const int *n)
 {
@@ -472,6 +492,7 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_KRONECKER] = kronecker,
   [GRAFT_TRY_MAGNITUDES] = magnitudes,
   [GRAFT_TRY_INT8] = int8_linear,
+  [GRAFT_TRY_UNPACKING] = unpacking,
   [GRAFT_TRY_OPTIMISER] = anything,
 };
 

@@ -24,8 +24,8 @@ run_step(GraftTrial *trial, GraftBackend *backend, GError **error)
              graft_elements(tensor) * sizeof(float));
   }
 
-  graft_engine_admit(engine, (GraftEntry){trial->plan, .repeats = TRUE});
-  if (!graft_engine_start(engine, (GraftOffload){0}, NULL, error))
+  graft_engine_admit(engine, (GraftEntry){trial->plan, GRAFT_STAGE_DENOISING, .repeats = TRUE});
+  if (!graft_engine_start(engine, (GraftOffload){.budget = G_MAXSIZE}, NULL, error))
     return FALSE;
   graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, trial->planes[GRAFT_PLANE_MASTERS]);
   if (!graft_engine_submit(engine, trial->plan, &g_array_index(ports, GraftPort, 0), NULL, error))

@@ -32,6 +32,7 @@ typedef enum {
   GRAFT_TRY_KRONECKER,  /* tokens, parts, channels of each, what those become */
   GRAFT_TRY_MAGNITUDES, /* tokens, channels, the weight's in, rank */
   GRAFT_TRY_INT8,       /* tokens, in, out */
+  GRAFT_TRY_UNPACKING,  /* tokens, channels, layers */
   GRAFT_TRY_OPTIMISER,  /* out, in, its GraftOp */
 } GraftTrialKind;
 

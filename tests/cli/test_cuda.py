@@ -410,6 +410,12 @@ def test_doctor_shows_what_passed_and_what_failed(remembered):
     assert len(re.findall(r"conv-grad +faster with cuBLAS", text)) == 2
 
 
+def test_the_self_test_replays_a_graph_with_a_branch(remembered):
+    remembered.unlink()
+    counts = on_card("--card sm_75", "doctor").counts
+    assert counts["overlapped_gemms"] > 0 and counts["kernels"]["unpack"]["launches"] > 0
+
+
 def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):
     remembered.unlink()
     for words, options in (("train", brief), ("train", brief), ("doctor", {})):
