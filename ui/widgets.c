@@ -213,16 +213,49 @@ on_dropped(GtkDropTarget *target, const GValue *value, double x, double y, const
   return path != NULL;
 }
 
-GtkWidget *
-graft_on_drop(GtkWidget *widget, GraftChosen dropped, gpointer owner)
+char *
+graft_folder_of(const char *path)
+{
+  return g_file_test(path, G_FILE_TEST_IS_DIR) ? g_strdup(path) : g_path_get_dirname(path);
+}
+
+static gboolean
+on_folders_dropped(GtkDropTarget *target, const GValue *value, double x, double y, const Drop *drop)
+{
+  g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+  for (const GSList *file = g_value_get_boxed(value); file != NULL; file = file->next) {
+    const char *path = g_file_peek_path(file->data);
+    g_autofree char *folder = path != NULL ? graft_folder_of(path) : NULL;
+
+    if (folder != NULL && g_hash_table_add(seen, g_strdup(folder)))
+      drop->dropped(drop->owner, folder);
+  }
+  return g_hash_table_size(seen) > 0;
+}
+
+static GtkWidget *
+accept_drops(GtkWidget *widget, GCallback handler, GraftChosen dropped, gpointer owner)
 {
   GtkDropTarget *target = gtk_drop_target_new(GDK_TYPE_FILE_LIST, GDK_ACTION_COPY);
   Drop *drop = g_memdup2(&(Drop){dropped, owner}, sizeof *drop);
 
   g_object_set_data_full(G_OBJECT(target), "drop", drop, g_free);
-  g_signal_connect(target, "drop", G_CALLBACK(on_dropped), drop);
+  g_signal_connect(target, "drop", handler, drop);
   gtk_widget_add_controller(widget, GTK_EVENT_CONTROLLER(target));
   return widget;
+}
+
+GtkWidget *
+graft_on_drop(GtkWidget *widget, GraftChosen dropped, gpointer owner)
+{
+  return accept_drops(widget, G_CALLBACK(on_dropped), dropped, owner);
+}
+
+GtkWidget *
+graft_on_dropped_folders(GtkWidget *widget, GraftChosen dropped, gpointer owner)
+{
+  return accept_drops(widget, G_CALLBACK(on_folders_dropped), dropped, owner);
 }
 
 GtkWidget *

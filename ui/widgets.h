@@ -41,6 +41,10 @@ void graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *acti
 /* Calls @dropped with @owner when a file or folder is dropped on @widget, which it returns. */
 GtkWidget *graft_on_drop(GtkWidget *widget, GraftChosen dropped, gpointer owner);
 
+/* The same, once for each folder that is dropped or that holds dropped files. */
+GtkWidget *graft_on_dropped_folders(GtkWidget *widget, GraftChosen dropped, gpointer owner);
+char *graft_folder_of(const char *path); /* itself, if it is one */
+
 GtkWidget *graft_list(void);
 GtkWidget *graft_row(const char *title, const char *subtitle);
 GtkWidget *graft_section(const char *title, GtkWidget *content);

@@ -211,12 +211,20 @@ drop(const char *path)
 void
 drop_on(GtkWidget *widget, const char *path)
 {
-  g_autoptr(GFile) file = g_file_new_for_path(path);
+  drop_all_on(widget, (const char *[]){path, NULL});
+}
+
+void
+drop_all_on(GtkWidget *widget, const char *const *paths)
+{
+  g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(g_object_unref);
   g_auto(GValue) files = G_VALUE_INIT;
   gboolean taken = FALSE;
 
+  while (*paths != NULL)
+    g_ptr_array_add(all, g_file_new_for_path(*paths++));
   g_value_take_boxed(g_value_init(&files, GDK_TYPE_FILE_LIST),
-                     gdk_file_list_new_from_array(&file, 1));
+                     gdk_file_list_new_from_array((GFile **) all->pdata, all->len));
   g_signal_emit_by_name(controller_of(widget, GTK_TYPE_DROP_TARGET), "drop", &files, 0.0, 0.0,
                         &taken);
   g_assert_true(taken);

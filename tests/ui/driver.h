@@ -44,6 +44,7 @@ void act(const char *name, const char *action);
 
 void drop(const char *path); /* on the window */
 void drop_on(GtkWidget *widget, const char *path);
+void drop_all_on(GtkWidget *widget, const char *const *paths);
 void press_key(const char *name, guint key);
 
 /* Answers the dialog that is open. */

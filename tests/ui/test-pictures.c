@@ -117,11 +117,13 @@ test_no_edit_is_lost(void)
 }
 
 static void
-edit_concept(const char *cats)
+edit_concept(const char *cats, const char *other)
 {
+  g_autofree char *picture = g_build_filename(cats, "any.png", NULL);
+
   press("concept");
-  drop_on(see("concepts"), cats);
-  drop_on(see("concepts"), cats);
+  drop_all_on(see("concepts"), (const char *[]){cats, picture, other, NULL});
+  g_assert_cmpuint(g_strv_length(settled_draft()->options->concepts), ==, 2);
   gtk_editable_set_text(GTK_EDITABLE(see("concept-images")), "/absent");
   AWAIT(screen_says("There is no folder “/absent”"));
   press("Remove This Concept");
@@ -154,7 +156,7 @@ test_concepts_and_epochs(void)
   see("Depends on the pictures");
 
   press("Pictures");
-  edit_concept(cats);
+  edit_concept(cats, example);
   GraftDraft *draft = settled_draft();
   g_assert_cmpstrv(draft->options->concepts, GRAFT_STRINGS(line));
   g_assert_true(find("2 pictures") && find("mask") && find("Shown 6 times in an epoch"));

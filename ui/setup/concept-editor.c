@@ -197,18 +197,12 @@ on_subfolders(GraftConceptCard *self, GtkCheckButton *button)
 }
 
 /* A picture stands for its folder. */
-static char *
-folder_of(const char *path)
-{
-  return g_file_test(path, G_FILE_TEST_IS_DIR) ? g_strdup(path) : g_path_get_dirname(path);
-}
-
 static void
 use_folder(gpointer entry, const char *path)
 {
   GraftConceptCard *self =
     GRAFT_CONCEPT_CARD(gtk_widget_get_ancestor(entry, GRAFT_TYPE_CONCEPT_CARD));
-  g_autofree char *folder = folder_of(path), *shown = graft_short_path(folder);
+  g_autofree char *folder = graft_folder_of(path), *shown = graft_short_path(folder);
 
   gtk_editable_set_text(entry, shown);
   use_text(self, field_of(self, entry), folder); /* which an entry may not be able to hold */
@@ -300,10 +294,9 @@ new_card(GraftDraft *draft, GraftConcept *concept)
 }
 
 static void
-add_folder(gpointer cards, const char *path)
+add_folder(gpointer cards, const char *folder)
 {
   GraftDraft *draft = g_object_get_data(cards, "draft");
-  g_autofree char *folder = folder_of(path);
   GtkWidget *card = new_card(draft, graft_concept_new(folder));
 
   gtk_box_append(cards, card);
@@ -336,7 +329,7 @@ show_editor(GtkWidget *button, GraftDraft *draft)
     graft_on(graft_button(_("_Add a Folder…"), NULL, NULL), "clicked", choose_folder, cards));
 
   GtkWidget *page = graft_column(graft_vbox(12, introduction, cards, NULL));
-  gtk_widget_set_name(graft_on_drop(page, add_folder, cards), "concepts");
+  gtk_widget_set_name(graft_on_dropped_folders(page, add_folder, cards), "concepts");
   graft_sheet(button, _("Concepts"), header, page, 680, 720);
 }
 
