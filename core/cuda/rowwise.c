@@ -29,7 +29,7 @@ shared_by_runs(const GraftCudaJob *job, int index, GraftCombineArguments *a)
   if (vectors == NULL || graft_rows(vectors) == 1)
     return repeated(input(job, index));
   a->extent.tokens = a->extent.rows / graft_rows(vectors);
-  a->seam = job->node->out[0]->shape.seam;
+  a->seam = graft_seam_for(job->node->out[0], vectors);
   return input(job, index);
 }
 

@@ -10,6 +10,10 @@
 #define UNDECIDED 0
 #define PLAIN (-1)
 
+/* Bits for operands, as graft_node_operand() numbers them. */
+#define INPUT(index) (1U << (index))
+#define RESULT (1U << GRAFT_MAX_INPUTS)
+
 /* By tensor id. */
 typedef struct {
   guint leader; /* another of its group, or itself */
@@ -54,47 +58,56 @@ seam_beside(const GraftNode *slice)
   return first == 0 ? end : end == graft_tokens(slice->in[0]) ? first : PLAIN;
 }
 
-/* A slice that keeps every token takes channels, or changes only the shape or the type. */
+/* A bit for each input whose rows must lie as the result's do. */
 static guint
 inputs_in_order_of_result(const GraftNode *node)
 {
   const GraftTensor *y = node->out[0];
 
   if (node->op == GRAFT_OP_ATTENTION)
-    return 1;
-  if (node->op == GRAFT_OP_SLICE)
+    return INPUT(0);
+  if (node->op == GRAFT_OP_SLICE) /* of channels, or only to change the shape or the type */
     return graft_has_same_tokens(node->in[0], y) &&
            (node->params.slice.rows == graft_rows(y) || graft_moves_tokens(node, GRAFT_OP_SLICE));
   return graft_tokenwise_inputs(node);
 }
 
+/* Notes what @node asks of its operands' order, and returns a bit for each that may have a seam. */
+static guint
+relate_operands(Member *members, const GraftNode *node)
+{
+  GraftTensor *const *in = node->in;
+  guint followers = inputs_in_order_of_result(node);
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    if (followers & INPUT(i) && in[i] != NULL)
+      unite(members, node->out[0], in[i]);
+  if (node->op == GRAFT_OP_ATTENTION) {
+    unite(members, in[1], in[2]);
+    return INPUT(0) | INPUT(1) | INPUT(2) | RESULT;
+  }
+  if (followers != 0)
+    return followers | RESULT;
+  if (graft_moves_tokens(node, GRAFT_OP_CONCAT)) {
+    ask_for(members, node->out[0], graft_tokens(in[0]));
+    return RESULT;
+  }
+  if (graft_moves_tokens(node, GRAFT_OP_SLICE)) {
+    ask_for(members, in[0], seam_beside(node));
+    return INPUT(0);
+  }
+  return 0;
+}
+
 static void
 hear(Member *members, const GraftNode *node)
 {
-  GraftTensor *const *in = node->in;
-  guint settled = inputs_in_order_of_result(node);
-
-  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    if (settled & 1U << i && in[i] != NULL)
-      unite(members, node->out[0], in[i]);
-  if (settled != 0)
-    settled |= 1U << GRAFT_MAX_INPUTS;
-
-  if (node->op == GRAFT_OP_ATTENTION) {
-    unite(members, in[1], in[2]);
-    settled |= 1U << 1 | 1U << 2;
-  } else if (settled == 0 && graft_moves_tokens(node, GRAFT_OP_CONCAT)) {
-    ask_for(members, node->out[0], graft_tokens(in[0]));
-    settled = 1U << GRAFT_MAX_INPUTS;
-  } else if (settled == 0 && graft_moves_tokens(node, GRAFT_OP_SLICE)) {
-    ask_for(members, in[0], seam_beside(node));
-    settled = 1;
-  }
+  guint flexible = relate_operands(members, node);
 
   for (int i = 0; i < GRAFT_N_OPERANDS; i++) {
     const GraftTensor *operand = graft_node_operand(node, i);
 
-    if (operand != NULL && (!(settled & 1U << i) || operand->role != GRAFT_ROLE_COMPUTED ||
+    if (operand != NULL && (!(flexible & 1U << i) || operand->role != GRAFT_ROLE_COMPUTED ||
                             operand->port != NULL || graft_batch(operand) == 1))
       ask_for(members, operand, PLAIN);
   }

@@ -172,7 +172,8 @@ graft_row_of(const GraftTensor *tensor, gint64 sample, gint64 token)
   return graft_seam_row(tensor->shape.seam, graft_tokens(tensor), sample, token);
 }
 
-/* The seam by which @tensor's rows share those of @vectors. One row for all needs none. */
+/* The seam by which @tensor's rows share those of @vectors. One row for all needs none, and what
+ * has several rows for each sample is never given one. */
 static inline GraftSeam
 graft_seam_for(const GraftTensor *tensor, const GraftTensor *vectors)
 {

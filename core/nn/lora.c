@@ -200,3 +200,12 @@ graft_lora_dropout_key(const GraftLora *lora, gint64 index, gboolean is_class)
 {
   return graft_random(lora->seed, GRAFT_DRAW_ADAPTER, index + 1, is_class ? 1 : 0).key;
 }
+
+gboolean
+graft_lora_suits_no_stack(const GraftLora *lora)
+{
+  for (guint i = 0; lora != NULL && i < lora->adapters->len; i++)
+    if (graft_is_dora(lora->adapters->pdata[i]) || graft_is_lokr(lora->adapters->pdata[i]))
+      return TRUE;
+  return FALSE;
+}

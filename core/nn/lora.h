@@ -140,6 +140,11 @@ const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
 /* The shape that factor @f has in files and in other trainers. */
 GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
 
+/* Whether q, k and v should be products of their own. A DoRA needs its layer's weight alone, and a
+ * LoKr cuts its result's rows into runs, so it would copy its part of a stack. @lora may be NULL.
+ */
+gboolean graft_lora_suits_no_stack(const GraftLora *lora);
+
 /* Once it has all its adapters. */
 void graft_lora_set_optimiser(GraftLora *lora, GraftOp op, gboolean averages);
 

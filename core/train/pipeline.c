@@ -70,6 +70,7 @@ graft_pipeline_new(const GraftModel *model, const GraftDevice *device, GraftLora
 
   pipeline.plans = new_plans();
   pipeline.reader = model;
+  pipeline.keeps_weights_apart = graft_lora_suits_no_stack(lora);
   return g_memdup2(&pipeline, sizeof pipeline);
 }
 

@@ -67,21 +67,6 @@ graft_options_can_sample(const GraftOptions *options)
          options->sample_steps != 0 && options->sample_every > 0;
 }
 
-static gboolean
-has_dora(const GraftLora *lora)
-{
-  return lora != NULL && lora->has_magnitudes;
-}
-
-static gboolean
-has_lokr(const GraftLora *lora)
-{
-  for (guint i = 0; lora != NULL && i < lora->adapters->len; i++)
-    if (graft_is_lokr(lora->adapters->pdata[i]))
-      return TRUE;
-  return FALSE;
-}
-
 static void
 make_pipelines(GraftSetup *setup)
 {
@@ -90,9 +75,9 @@ make_pipelines(GraftSetup *setup)
   setup->pipeline =
     graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){0});
   setup->pipeline->frozen = (GraftFrozenLoras){{extras->carried, extras->training}};
-  /* A LoKr cuts the rows of its result into runs, so it would copy its part of a stack. */
-  setup->pipeline->keeps_weights_apart = has_lokr(setup->lora) || has_dora(extras->carried) ||
-                                         has_dora(extras->training) || has_dora(extras->preview);
+  setup->pipeline->keeps_weights_apart |= graft_lora_suits_no_stack(extras->carried) ||
+                                          graft_lora_suits_no_stack(extras->training) ||
+                                          graft_lora_suits_no_stack(extras->preview);
   setup->pipeline->trains_text = setup->options->train_text_encoder;
   setup->pipeline->is_masked =
     setup->options->masking == GRAFT_MASKING_ON || setup->options->masking == GRAFT_MASKING_ALPHA;

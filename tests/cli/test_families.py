@@ -126,8 +126,8 @@ def test_text_latents_loss_and_gradients(tiny, variant, batch):
 
 
 @pytest.mark.parametrize("variant", ["z-image", full("qwen-image"), full("klein")])
-def test_a_batch_whose_tokens_are_joined_without_copies(tiny, variant):
-    """Z-Image's are only if the picture needs no filling."""
+def test_three_samples_of_whole_runs_of_tokens(tiny, variant):
+    """Z-Image joins tokens at a seam only if the picture needs no filling."""
     images = dataset([SHORT, LONG, MEDIUM], (128, 128))
     trace = train(tiny(variant), images, resolution=128, batch_size=3, layers="all")[-1]
     assert_step_matches(tiny(variant), trace)

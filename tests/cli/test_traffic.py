@@ -1,6 +1,7 @@
 """What a step of each published model moves and launches, counted on the simulated GPU."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,11 @@ def test_joining_and_splitting_tokens_costs_no_more_in_a_batch(shared, name):
 
     copies, moved, _ = count(batch_size=3, adapter="lokr")
     assert copies < 0.015 * moved
+    if name == "klein-4b":
+        images = dataset([SHORT] * 3, (1024, 1024))
+        sources = shutil.copytree(images, "sources")
+        copies, moved, _ = count(batch_size=3, images=images, reference_images=sources)
+        assert copies < 0.01 * moved
 
 
 def test_a_frozen_dora_gives_no_weight_a_second_home(tiny):

@@ -32,7 +32,8 @@ fill_text_positions(const GraftModel *model, const GraftConditions *conditions, 
     memcpy((float *) values + i * AXES, (float[AXES]){0, 0, 0, i}, AXES * sizeof(float));
 }
 
-/* The picture is at (0, row, column, 0), and reference n, from 1, at (10n, row, column, 0). */
+/* Reference n, from 1, is at (10n, row, column, 0). The picture comes last, at (0, row, column, 0).
+ */
 static void
 fill_picture_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
                        void *values, gint64 count)
@@ -40,7 +41,8 @@ fill_picture_positions(const GraftModel *model, const GraftConditions *condition
   const GraftFrame *frame = &conditions->frame;
   float(*position)[AXES] = values;
 
-  for (int n = 0; n <= frame->n_references; n++) {
+  for (int i = 0; i <= frame->n_references; i++) {
+    int n = i < frame->n_references ? i + 1 : 0;
     GraftSize size = n == 0 ? frame->size : frame->references[n - 1];
 
     for (int row = 0; row < size.height / model->latents.stride; row++)
@@ -124,14 +126,28 @@ start_stream(const GraftFlux2Transformer *self, GraftScope scope, const char *ki
   return (GraftStream){x, angles, attention, graft_adaptation_at(vectors, width, 1), mlp_name};
 }
 
+/* The last join is before the @predicted tokens, so that they can be taken without a copy. */
+static GraftTensor *
+merge_streams(GraftTensor *text, GraftTensor *picture, gint64 predicted)
+{
+  gint64 batch = graft_batch(picture), given = graft_tokens(picture) - predicted,
+         width = graft_channels(picture);
+
+  if (given > 0) {
+    text = graft_op_join(text, graft_op_tokens(picture, 0, GRAFT_SHAPE(batch, given, width)));
+    picture = graft_op_tokens(picture, given, GRAFT_SHAPE(batch, predicted, width));
+  }
+  return graft_op_join(text, picture);
+}
+
 GraftTensor *
 graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
                     const GraftDenoiserInputs *in)
 {
   GraftGraph *graph = scope.graph;
-  gint64 width = (gint64) self->heads * self->head_size, text_tokens = in->frame->text_capacity;
+  gint64 width = (gint64) self->heads * self->head_size, predicted = graft_tokens(in->latents);
   GraftTensor *x =
-    in->references != NULL ? graft_op_join(in->latents, in->references) : in->latents;
+    in->references != NULL ? graft_op_join(in->references, in->latents) : in->latents;
   GraftStreamForm form = {self->heads, self->head_size, .epsilon = self->epsilon};
   GraftTensor *time = embed_time(self, &form, graft_in(scope, "time_guidance_embed"), in->frame);
 
@@ -150,9 +166,9 @@ graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
   GraftAdaptation adaptation = graft_adaptation_at(
     graft_linear_unbiased(graft_in(scope, "single_stream_modulation.linear"), time, 3 * width),
     width, 0);
-  GraftTensor *angles = graft_op_join(text.angles, picture.angles);
+  GraftTensor *angles = merge_streams(text.angles, picture.angles, predicted);
 
-  x = graft_op_join(text.x, picture.x);
+  x = merge_streams(text.x, picture.x, predicted);
   for (int i = 0; i < self->single_blocks; i++) {
     graft_graph_begin_block(graph);
     x = single_block(self, &form, graft_in(scope, "single_transformer_blocks.%d.attn", i), x,
@@ -160,7 +176,8 @@ graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
     graft_graph_end_block(graph);
   }
 
-  x = graft_op_tokens(x, text_tokens, graft_shape_with_channels(in->latents->shape, width));
+  x = graft_op_tokens(x, graft_tokens(x) - predicted,
+                      graft_shape_with_channels(in->latents->shape, width));
   return graft_streams_head(&form, scope, x, graft_streams_head_vectors(&form, scope, time),
                             self->channels);
 }
