@@ -128,7 +128,7 @@ straighten(GraftNode *node)
 void
 graft_graph_find_seams(GraftGraph *graph)
 {
-  g_autofree Member *members = g_new(Member, graph->tensors->len);
+  g_autofree Member *members = g_new0(Member, graph->tensors->len);
 
   for (guint id = 0; id < graph->tensors->len; id++)
     members[id] = (Member){id, UNDECIDED};
