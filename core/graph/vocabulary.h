@@ -68,8 +68,8 @@ graft_seam_row(GraftSeam seam, int64_t tokens, int64_t sample, int64_t token)
 GRAFT_ANYWHERE int64_t
 graft_seam_sample(GraftSeam seam, int64_t tokens, int64_t row)
 {
-  return (row < seam.rows ? row : row - seam.rows) /
-         (row < seam.rows ? seam.tokens : tokens - seam.tokens);
+  int is_before = seam.tokens > 0 && row < seam.rows;
+  return (is_before ? row : row - seam.rows) / (is_before ? seam.tokens : tokens - seam.tokens);
 }
 
 /* How many of @count tokens from @token on lie in one run of rows. */

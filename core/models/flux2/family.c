@@ -204,7 +204,7 @@ static const GraftOffer offers[] = {
    GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 34.7, 23.1, 20.1, 2.4},
   {"black-forest-labs/FLUX.2-dev", "FLUX.2 dev",
    N_("The largest, and by far the slowest. It also edits."), "FLUX Non-Commercial",
-   GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 113, 72.6, 66.6, 4.4},
+   GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 113, 72.6, 66.6, 4.2},
   {"black-forest-labs/FLUX.2-klein-4B", "FLUX.2 Klein 4B",
    N_("Distilled, so a poor base. Train on Klein 4B base: its LoRAs work here too."), "Apache 2.0",
    GRAFT_OFFER_EDITS | GRAFT_OFFER_DISTILLED, 16.0, 11.3, 9.3, 1.8},
