@@ -149,7 +149,8 @@ def test_the_run_folder(run, tmp_path):
 def test_a_signal_costs_at_most_the_steps_since_a_checkpoint(run, number):
     run |= {"steps": 150, "checkpoint_every": 4}
     graft("train", **run | {"output": "straight"})
-    with subprocess.Popen(command("train", **run, json=True), stdout=subprocess.PIPE) as process:
+    heeding = ["env", "--default-signal", *command("train", **run, json=True)]  # even under nohup
+    with subprocess.Popen(heeding, stdout=subprocess.PIPE) as process:
         while json.loads(process.stdout.readline()).get("step") != 7:
             pass
         process.send_signal(signal.SIGSTOP)
