@@ -128,8 +128,7 @@ is_picture(const char *path)
 static gboolean
 open_path(GraftWindow *self, const char *path, GError **error)
 {
-  g_autofree char *folder =
-    g_file_test(path, G_FILE_TEST_IS_DIR) ? g_strdup(path) : g_path_get_dirname(path);
+  g_autofree char *folder = graft_folder_of(path);
   g_autoptr(GraftOptions) options = graft_options_new();
   gboolean is_lora = g_str_has_suffix(path, ".safetensors");
 

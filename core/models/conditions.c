@@ -1,5 +1,7 @@
 #include "models/conditions.h"
 
+#include "graph/ops.h"
+
 GraftTensor *
 graft_derived(GraftGraph *graph, const char *port, GraftDataType type, GraftShape shape,
               GraftFill *fill)
@@ -33,6 +35,19 @@ GraftTensor *
 graft_derived_timesteps(GraftGraph *graph, const GraftFrame *frame)
 {
   return graft_derived(graph, "timesteps", GRAFT_F32, GRAFT_SHAPE(frame->batch), fill_timestep);
+}
+
+GraftTensor *
+graft_derived_angles(GraftGraph *graph, const char *port, gint64 batch, gint64 tokens,
+                     GraftRotary rotary, GraftFill *fill_positions)
+{
+  int axes = 1;
+
+  while (axes < GRAFT_MAX_AXES && rotary.channels[axes] > 0)
+    axes++;
+  return graft_op_angles(
+    graft_derived(graph, port, GRAFT_F32, GRAFT_SHAPE(batch, tokens, axes), fill_positions),
+    rotary);
 }
 
 void

@@ -69,5 +69,7 @@ void graft_fill_derived(const GraftTensor *input, const GraftModel *model,
 
 /* Those that many families have. */
 GraftTensor *graft_derived_timesteps(GraftGraph *graph, const GraftFrame *frame);
+GraftTensor *graft_derived_angles(GraftGraph *graph, const char *port, gint64 batch, gint64 tokens,
+                                  GraftRotary rotary, GraftFill *fill_positions);
 GraftFill graft_fill_ids;       /* each text's ids */
 GraftFill graft_fill_text_mask; /* 1 for each row of the text, and for all after its capacity */

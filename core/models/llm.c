@@ -177,9 +177,8 @@ graft_llm_encode(const GraftLlm *llm, GraftScope scope, int count, GraftFill *ma
   GraftShape each = GRAFT_SHAPE(1, count);
   GraftSight sight = {
     TRUE, .mask = mask != NULL ? graft_derived(graph, "mask", GRAFT_I32, each, mask) : NULL};
-  GraftTensor *angles = graft_op_angles(
-    graft_derived(graph, "order", GRAFT_F32, GRAFT_SHAPE(1, count, 1), fill_positions),
-    (GraftRotary){{llm->head_size}, llm->rotary_base});
+  GraftTensor *angles = graft_derived_angles(
+    graph, "order", 1, count, (GraftRotary){{llm->head_size}, llm->rotary_base}, fill_positions);
   GraftTensor *table =
     graft_weight(graft_in(scope, "embed_tokens.weight"), GRAFT_SHAPE(llm->vocabulary, llm->width));
   GraftTensor *x =

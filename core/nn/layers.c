@@ -106,16 +106,6 @@ may_follow(const GraftTensor *first, const GraftTensor *piece)
           (!piece->graph->int8 || (piece->type == first->type && piece->scale == first->scale)));
 }
 
-/* A DoRA needs its layer's weight on its own. */
-static gboolean
-may_stack(GraftSite first, GraftSite site, const GraftAttachments *attached)
-{
-  for (int i = 0; i < attached->count; i++)
-    if (graft_is_dora(attached->all[i].adapter))
-      return FALSE;
-  return may_follow(first.weight, site.weight) && may_follow(first.bias, site.bias);
-}
-
 void
 graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64 width,
               gboolean biased, GraftTensor **results)
@@ -134,7 +124,8 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
     attached[count] = find_attachments(layer, x, shape);
     weights[count] = sites[count].weight;
     biases[count] = sites[count].bias;
-    stacks = stacks && may_stack(sites[0], sites[count], &attached[count]);
+    stacks =
+      stacks && may_follow(weights[0], weights[count]) && may_follow(biases[0], biases[count]);
   }
   if (stacks) {
     GraftSite stack = {x, .weight = graft_graph_stack(weights, count)};

@@ -17,7 +17,7 @@ typedef struct {
   GraftFrozenLoras frozen;
   GraftDataType assumed;        /* the type of the weights when only planning */
   GraftConversion *conversion;  /* NULL if all weights stay as they are stored */
-  gboolean keeps_weights_apart; /* graft_linears() stacks none */
+  gboolean keeps_weights_apart; /* graft_linears() stacks none; a DoRA requires it */
   GraftTensor *dropout_key;     /* NULL unless the LoRA's dropout applies */
 } GraftScope;
 

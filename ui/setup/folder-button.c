@@ -28,8 +28,7 @@ use_folder(gpointer owner, const char *path)
 {
   GraftFolderButton *self = owner;
   g_autofree char *before = graft_options_get(self->draft->options, self->option);
-  g_autofree char *folder =
-    g_file_test(path, G_FILE_TEST_IS_DIR) ? g_strdup(path) : g_path_get_dirname(path);
+  g_autofree char *folder = graft_folder_of(path);
 
   if (g_str_equal(folder, before))
     graft_album_reload(self->draft->album);

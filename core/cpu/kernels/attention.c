@@ -344,6 +344,7 @@ static void
 pack_span(const Attention *job, const Space *space, Tokens queries)
 {
   const float *denominators = job->call->in[5];
+  Rows ys = rows_of(job->call, 4);
 
   pack_by_group(job, space->q_by_group, 1, queries, job->scale * (float) M_LOG2E);
   pack_by_group(job, space->dy_by_group, 0, queries, 1);
@@ -355,7 +356,9 @@ pack_span(const Attention *job, const Space *space, Tokens queries)
   memset(space->sum, 0, job->span * sizeof(float));
   memset(space->peak, 0, job->span * sizeof(float));
   for (gint64 slot = 0; slot < queries.count; slot++) {
-    const float *y = head_of(job, 4, queries.head, queries.first + slot).data,
+    gint64 row = graft_seam_row(job->query_seam, job->queries, queries.head / job->heads,
+                                queries.first + slot);
+    const float *y = row_at(ys, row) + queries.head % job->heads * job->size,
                 *dy = space->dy + slot * job->padded_size;
     Vec dot = splat(0);
 

@@ -54,15 +54,14 @@ typedef struct {
   gint64 head;
 } Sequel;
 
-/* The scale is input @scale, and the angles are input @angles. */
+/* The angles are input @angles. */
 static Sequel
-find_sequel(const Call *call, int scale, int angles, gint64 row)
+find_sequel(const Call *call, Shared scales, int angles, gint64 row)
 {
   const GraftTensor *turns = call->node->in[angles];
 
-  return (Sequel){call->scratch, shared_at(shared_of(call, scale), row),
-                  row_at(rows_of(call, angles), row), call->node->params.norm.offset,
-                  turns != NULL ? graft_channels(turns) : 0};
+  return (Sequel){call->scratch, shared_at(scales, row), row_at(rows_of(call, angles), row),
+                  call->node->params.norm.offset, turns != NULL ? graft_channels(turns) : 0};
 }
 
 /* @y may be @x. */
@@ -88,11 +87,11 @@ normalise_rows(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = data;
   gint64 width = width_of(call->node), channels = graft_channels(call->node->out[0]);
   const float *bias = call->scratch + width;
+  Shared scales = shared_of(call, GRAFT_NORM_SCALE), shifts = shared_of(call, GRAFT_NORM_SHIFT);
 
   for (gint64 row = begin; row < end; row++) {
-    Sequel sequel = find_sequel(call, GRAFT_NORM_SCALE, GRAFT_NORM_ANGLES, row);
-    const float *x = row_at(rows_of(call, 0), row),
-                *shift = shared_at(shared_of(call, GRAFT_NORM_SHIFT), row),
+    Sequel sequel = find_sequel(call, scales, GRAFT_NORM_ANGLES, row);
+    const float *x = row_at(rows_of(call, 0), row), *shift = shared_at(shifts, row),
                 *addend = row_at(rows_of(call, GRAFT_NORM_ADDEND), row);
     float *y = result_at(results_of(call, 0), row);
 
@@ -136,9 +135,10 @@ derive_rows(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = data;
   gint64 width = width_of(call->node), channels = graft_channels(call->node->out[0]);
   float *dunit = call->scratch + (1 + thread) * graft_round_up(width, LINE);
+  Shared scales = shared_of(call, 4);
 
   for (gint64 row = begin; row < end; row++) {
-    Sequel sequel = find_sequel(call, 4, 5, row);
+    Sequel sequel = find_sequel(call, scales, 5, row);
     const float *addend = row_at(rows_of(call, 0), row), *dy = row_at(rows_of(call, 1), row),
                 *x = row_at(rows_of(call, 2), row);
     float *dx = result_at(results_of(call, 0), row);

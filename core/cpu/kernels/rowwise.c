@@ -41,8 +41,10 @@ ROWWISE(add)
 
 ROWWISE(zeros)
 {
+  Results zeros = results_of(call, 0);
+
   for (gint64 row = begin; row < end; row++)
-    memset(result_at(results_of(call, 0), row), 0, channels * sizeof(float));
+    memset(result_at(zeros, row), 0, channels * sizeof(float));
 }
 
 ROWWISE(accumulate)

@@ -110,18 +110,14 @@ find_angles(const Pass *pass, GraftGraph *graph)
 {
   const GraftSequence *sequence = &pass->sequence;
   GraftRotary along_time = {{pass->sizes->head_size}, pass->sizes->rotary.base};
-  GraftTensor *angles = graft_op_angles(graft_derived(graph, "places", GRAFT_F32,
-                                                      GRAFT_SHAPE(pass->batch, sequence->video, 3),
-                                                      graft_sequence_fill_places),
-                                        pass->sizes->rotary);
+  GraftTensor *angles = graft_derived_angles(graph, "places", pass->batch, sequence->video,
+                                             pass->sizes->rotary, graft_sequence_fill_places);
 
   if (sequence->chunks == 0)
     return angles;
-
-  GraftTensor *steps = graft_derived(
-    graph, "steps", GRAFT_F32, GRAFT_SHAPE(pass->batch, sequence->length - sequence->video, 1),
-    graft_sequence_fill_steps);
-  return graft_op_join(angles, graft_op_angles(steps, along_time));
+  return graft_op_join(angles, graft_derived_angles(graph, "steps", pass->batch,
+                                                    sequence->length - sequence->video, along_time,
+                                                    graft_sequence_fill_steps));
 }
 
 static GraftTensor *

@@ -115,12 +115,11 @@ start_stream(const GraftFlux2Transformer *self, GraftScope scope, const char *ki
              GraftTensor *time, GraftFill *fill_positions, const char *mlp_name)
 {
   gint64 width = graft_channels(x);
-  GraftTensor *positions =
-    graft_derived(scope.graph, graft_in(scope, "%s_positions", kind).path, GRAFT_F32,
-                  GRAFT_SHAPE(graft_batch(x), graft_tokens(x), AXES), fill_positions);
+  GraftTensor *angles =
+    graft_derived_angles(scope.graph, graft_in(scope, "%s_positions", kind).path, graft_batch(x),
+                         graft_tokens(x), self->rotary, fill_positions);
   GraftTensor *vectors = graft_linear_unbiased(
     graft_in(scope, "double_stream_modulation_%s.linear", kind), time, 6 * width);
-  GraftTensor *angles = graft_op_angles(positions, self->rotary);
   GraftAdaptation attention = graft_adaptation_at(vectors, width, 0);
 
   return (GraftStream){x, angles, attention, graft_adaptation_at(vectors, width, 1), mlp_name};

@@ -51,14 +51,6 @@ fill_text_positions(const GraftModel *model, const GraftConditions *conditions, 
 }
 
 static GraftTensor *
-find_angles(const GraftQwenTransformer *self, const GraftTensor *x, const char *port,
-            GraftFill *fill)
-{
-  GraftShape shape = GRAFT_SHAPE(graft_batch(x), graft_tokens(x), AXES);
-  return graft_op_angles(graft_derived(x->graph, port, GRAFT_F32, shape, fill), self->rotary);
-}
-
-static GraftTensor *
 mlp(const void *data, GraftScope scope, GraftTensor *x)
 {
   GraftTensor *h = graft_linear(graft_in(scope, "net.0.proj"), x, 4 * graft_channels(x));
@@ -123,8 +115,10 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
   GraftStream picture = {graft_linear(graft_in(scope, "img_in"), patches, width),
                          .mlp_name = "img_mlp"};
 
-  text.angles = find_angles(self, text.x, "text_positions", fill_text_positions);
-  picture.angles = find_angles(self, picture.x, "picture_positions", fill_picture_positions);
+  text.angles = graft_derived_angles(graph, "text_positions", batch, graft_tokens(text.x),
+                                     self->rotary, fill_text_positions);
+  picture.angles = graft_derived_angles(graph, "picture_positions", batch, graft_tokens(patches),
+                                        self->rotary, fill_picture_positions);
   for (int i = 0; i < self->blocks; i++) {
     graft_graph_begin_block(graph);
     adapt_stream(&picture, in->adaptations, 2 * i);

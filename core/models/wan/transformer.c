@@ -207,10 +207,8 @@ graft_wan_predict(const GraftWanTransformer *self, GraftScope scope, const Graft
   GraftGraph *graph = scope.graph;
   GraftTensor *x = graft_wan_embed_video(
     self, scope, in->opening.latents != NULL ? graft_wan_join_opening(self, in) : in->latents);
-  GraftTensor *positions =
-    graft_derived(graph, "positions", GRAFT_F32, GRAFT_SHAPE(graft_batch(x), graft_tokens(x), AXES),
-                  fill_positions);
-  GraftTensor *angles = graft_op_angles(positions, self->rotary);
+  GraftTensor *angles = graft_derived_angles(graph, "positions", graft_batch(x), graft_tokens(x),
+                                             self->rotary, fill_positions);
   GraftWanTime time = graft_wan_embed_time(self, scope, graft_derived_timesteps(graph, in->frame));
   GraftWanContext context = graft_wan_embed_context(self, scope, in->text.rows, in->opening.rows);
 

@@ -177,11 +177,12 @@ start_sequence(const GraftZTransformer *self, GraftScope scope, const char *name
     graft_weight(graft_in(scope, "%s_pad_token", name), GRAFT_SHAPE(1, self->width));
   GraftTensor *ids = graft_derived(scope.graph, graft_in(scope, "%s_rows", name).path, GRAFT_I32,
                                    GRAFT_SHAPE(batch, tokens), rows);
-  GraftTensor *places = graft_derived(scope.graph, graft_in(scope, "%s_positions", name).path,
-                                      GRAFT_F32, GRAFT_SHAPE(batch, tokens, AXES), positions);
+  GraftTensor *angles =
+    graft_derived_angles(scope.graph, graft_in(scope, "%s_positions", name).path, batch, tokens,
+                         self->rotary, positions);
 
   x = graft_op_embed(ids, graft_op_stack(x, filling), NULL);
-  return (Sequence){x, .angles = graft_op_angles(places, self->rotary)};
+  return (Sequence){x, .angles = angles};
 }
 
 static GraftTensor *
