@@ -316,7 +316,7 @@ show_editor(GtkWidget *button, GraftDraft *draft)
   GtkWidget *cards = graft_vbox(12, NULL), *header = adw_header_bar_new();
   GtkWidget *introduction = graft_label(
     _("A concept is a further folder of pictures with settings of its own. Repeats show its "
-      "pictures more often, and the weight scales their loss. Add a folder, or drop one here."),
+      "pictures more often, and the weight scales their loss. Add a folder, or drop some here."),
     "dim-label");
 
   g_object_set_data(G_OBJECT(cards), "draft", draft);
