@@ -44,6 +44,7 @@ ui_library = static_library(
     'setup/robot-page.c',
     'setup/shelf.c',
     'setup/steps.c',
+    'setup/variant-menu.c',
     'setup/wizard.c',
     'shortcuts.c',
     'thumbnail.c',

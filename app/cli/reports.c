@@ -215,6 +215,8 @@ print_forecast(const GraftSetup *setup)
   printf(_("%s on %s in %s at %d px, batch %d\n"), setup->model->title,
          card != NULL ? card : _("the CPU"), graft_type_name(setup->device->precision),
          options->resolution, options->batch_size);
+  if (setup->model->variant_reason != NULL)
+    printf(_("%s If that is wrong, set --variant.\n"), setup->model->variant_reason);
   if (setup->device->int8)
     puts(_("Frozen linear layers multiply in 8 bits."));
   if (forecast->replicas > 1)
@@ -291,7 +293,11 @@ report_plan(const Arguments *arguments, GError **error)
                              setup->options->resolution, "device_problem", setup->device->caveat);
 
     const GraftPart *parts = setup->model->parts;
+    const GraftVariant *variant = setup->model->variant;
 
+    json_object_update_new(plan, json_pack("{s:s?, s:s?}", "variant",
+                                           variant != NULL ? variant->name : NULL, "variant_reason",
+                                           setup->model->variant_reason));
     json_object_set_new(plan, "int8_products", json_boolean(setup->device->int8));
     json_object_set_new(
       plan, "parameters",

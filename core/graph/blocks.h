@@ -181,19 +181,88 @@ read_q6_k(const uint8_t *block, unsigned i)
   return run;
 }
 
-/* Values @i and up of a @block of any @type but fp8. @i is a multiple of GRAFT_RUN. */
+/* 64 values: the largest magnitude in fp32, then high nibbles first. */
 GRAFT_ANYWHERE void
-graft_decode_run(GraftDataType type, const uint8_t *block, unsigned i, float *values)
+decode_nf4(const uint8_t *block, unsigned i, float *values)
 {
-  if (type == GRAFT_NF4) { /* 64 values: the largest magnitude in fp32, then high nibbles first */
-    float largest = graft_float_from_bits(four_bytes(block));
-    uint32_t codes = four_bytes(block + 4 + i / 2);
+  float largest = graft_float_from_bits(four_bytes(block));
+  uint32_t codes = four_bytes(block + 4 + i / 2);
 
-    for (int k = 0; k < GRAFT_RUN; k++)
-      values[k] = graft_nf4_levels[codes >> 4 * (k ^ 1) & 15] * largest;
-    return;
+  for (int k = 0; k < GRAFT_RUN; k++)
+    values[k] = graft_nf4_levels[codes >> 4 * (k ^ 1) & 15] * largest;
+}
+
+/* 32 values: a scale in fp32, then a byte of @type each. */
+GRAFT_ANYWHERE void
+decode_scaled_fp8(GraftDataType type, const uint8_t *block, unsigned i, float *values)
+{
+  float scale = graft_float_from_bits(four_bytes(block));
+  uint64_t codes = fields(block + 4 + i, 0, 8);
+
+  for (int k = 0; k < GRAFT_RUN; k++)
+    values[k] = graft_widen_fp8(type, codes >> 8 * k & 255) * scale;
+}
+
+/* 64 values: the tensor's scale in fp32, one in e4m3 for each 16, then high nibbles first. A nibble
+ * is e2m1, which is an fp16 with its upper exponent bits clear, times 2^14. */
+GRAFT_ANYWHERE void
+decode_nvfp4(const uint8_t *block, unsigned i, float *values)
+{
+  float scale =
+    graft_float_from_bits(four_bytes(block)) * graft_widen_fp8(GRAFT_E4M3, block[4 + i / 16]);
+  uint32_t codes = four_bytes(block + 8 + i / 2);
+
+  for (int k = 0; k < GRAFT_RUN; k++) {
+    uint32_t code = codes >> 4 * (k ^ 1);
+    values[k] = graft_widen_half((code & 8) << 12 | (code & 7) << 9) * 0x1p14F * scale;
   }
+}
 
+/* Multiplies by the regular Hadamard matrix of order 4, which is −1 on its antidiagonal. */
+GRAFT_ANYWHERE void
+hadamard_4(int *a, int *b, int *c, int *d)
+{
+  int sum = *a + *b + *c + *d, first = *a, second = *b;
+
+  *a = sum - 2 * *d;
+  *b = sum - 2 * *c;
+  *c = sum - 2 * second;
+  *d = sum - 2 * first;
+}
+
+/* 256 values: a scale in fp32 for each 64, the size of a group less 1 in four bytes, and signed
+ * bytes. Each group was rotated by a Kronecker power of that matrix, which is its own inverse. An
+ * entry depends only on row XOR column, so the sums start at @i, wherever that is in its group. */
+GRAFT_ANYWHERE void
+decode_convrot(const uint8_t *block, unsigned i, float *values)
+{
+  float scale = graft_float_from_bits(four_bytes(block + (i / 64 << 2)));
+  unsigned mask = block[16];
+  int sums[2 * GRAFT_RUN] = {0};
+
+  for (unsigned far = 0; far <= mask; far += 16) {
+    int sign = ((far >> 4 & 3) == 3) == (far >> 6 == 3) ? 1 : -1;
+    uint64_t own = fields(block + 20 + (i ^ far), 0, 8),
+             other = fields(block + 20 + (i ^ far ^ GRAFT_RUN), 0, 8);
+
+    for (int k = 0; k < GRAFT_RUN; k++) {
+      sums[k] += sign * (int8_t) (own >> 8 * k);
+      sums[GRAFT_RUN + k] += sign * (int8_t) (other >> 8 * k);
+    }
+  }
+  if (mask & 4)
+    for (int k = 0; k < 4; k++)
+      hadamard_4(&sums[k], &sums[k + 4], &sums[k + 8], &sums[k + 12]);
+  if (mask & 1)
+    for (int k = 0; k < GRAFT_RUN; k += 4)
+      hadamard_4(&sums[k], &sums[k + 1], &sums[k + 2], &sums[k + 3]);
+  for (int k = 0; k < GRAFT_RUN; k++)
+    values[k] = (float) sums[k] * scale;
+}
+
+GRAFT_ANYWHERE void
+decode_gguf(GraftDataType type, const uint8_t *block, unsigned i, float *values)
+{
   GraftRunCodes run;
   if (type == GRAFT_Q8_0)
     run = read_q8_0(block, i);
@@ -210,4 +279,20 @@ graft_decode_run(GraftDataType type, const uint8_t *block, unsigned i, float *va
                            type == GRAFT_Q5_0 || type == GRAFT_Q5_1);
   for (int k = 0; k < GRAFT_RUN; k++)
     values[k] = run.step * (float) ((int) (run.codes >> 8 * k & 255) - run.zero) - run.drop;
+}
+
+/* Values @i and up of a @block of any @type that has blocks. @i is a multiple of GRAFT_RUN. */
+GRAFT_ANYWHERE void
+graft_decode_run(GraftDataType type, const uint8_t *block, unsigned i, float *values)
+{
+  if (type == GRAFT_NF4)
+    decode_nf4(block, i, values);
+  else if (type == GRAFT_SCALED_E4M3 || type == GRAFT_SCALED_E5M2)
+    decode_scaled_fp8(type == GRAFT_SCALED_E4M3 ? GRAFT_E4M3 : GRAFT_E5M2, block, i, values);
+  else if (type == GRAFT_NVFP4)
+    decode_nvfp4(block, i, values);
+  else if (type == GRAFT_CONVROT)
+    decode_convrot(block, i, values);
+  else
+    decode_gguf(type, block, i, values);
 }

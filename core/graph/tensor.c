@@ -8,14 +8,27 @@ static const struct {
   const char *name;
   int block, size;
 } types[] = {
-  [GRAFT_F32] = {"fp32", 1, 4},      [GRAFT_F16] = {"fp16", 1, 2},
-  [GRAFT_BF16] = {"bf16", 1, 2},     [GRAFT_I32] = {"int32", 1, 4},
-  [GRAFT_E4M3] = {"fp8 e4m3", 1, 1}, [GRAFT_E5M2] = {"fp8 e5m2", 1, 1},
-  [GRAFT_NF4] = {"NF4", 64, 36},     [GRAFT_Q8_0] = {"Q8_0", 32, 34},
-  [GRAFT_Q4_0] = {"Q4_0", 32, 18},   [GRAFT_Q4_1] = {"Q4_1", 32, 20},
-  [GRAFT_Q5_0] = {"Q5_0", 32, 22},   [GRAFT_Q5_1] = {"Q5_1", 32, 24},
-  [GRAFT_Q2_K] = {"Q2_K", 256, 84},  [GRAFT_Q3_K] = {"Q3_K", 256, 110},
-  [GRAFT_Q4_K] = {"Q4_K", 256, 144}, [GRAFT_Q5_K] = {"Q5_K", 256, 176},
+  [GRAFT_F32] = {"fp32", 1, 4},
+  [GRAFT_F16] = {"fp16", 1, 2},
+  [GRAFT_BF16] = {"bf16", 1, 2},
+  [GRAFT_I32] = {"int32", 1, 4},
+  [GRAFT_F64] = {"fp64", 1, 8},
+  [GRAFT_E4M3] = {"fp8 e4m3", 1, 1},
+  [GRAFT_E5M2] = {"fp8 e5m2", 1, 1},
+  [GRAFT_NF4] = {"NF4", 64, 36},
+  [GRAFT_SCALED_E4M3] = {"scaled fp8 e4m3", 32, 36},
+  [GRAFT_SCALED_E5M2] = {"scaled fp8 e5m2", 32, 36},
+  [GRAFT_NVFP4] = {"NVFP4", 64, 40},
+  [GRAFT_CONVROT] = {"int8 ConvRot", 256, 276},
+  [GRAFT_Q8_0] = {"Q8_0", 32, 34},
+  [GRAFT_Q4_0] = {"Q4_0", 32, 18},
+  [GRAFT_Q4_1] = {"Q4_1", 32, 20},
+  [GRAFT_Q5_0] = {"Q5_0", 32, 22},
+  [GRAFT_Q5_1] = {"Q5_1", 32, 24},
+  [GRAFT_Q2_K] = {"Q2_K", 256, 84},
+  [GRAFT_Q3_K] = {"Q3_K", 256, 110},
+  [GRAFT_Q4_K] = {"Q4_K", 256, 144},
+  [GRAFT_Q5_K] = {"Q5_K", 256, 176},
   [GRAFT_Q6_K] = {"Q6_K", 256, 210},
 };
 
@@ -66,6 +79,15 @@ graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 c
 {
   if (type == GRAFT_F32) {
     memcpy(values, stored, count * sizeof(float));
+    return;
+  }
+  if (type == GRAFT_F64) {
+    for (gint64 i = 0; i < count; i++) {
+      double value;
+
+      memcpy(&value, (const char *) stored + i * sizeof value, sizeof value);
+      values[i] = (float) value;
+    }
     return;
   }
   if (types[type].block > 1) {

@@ -15,11 +15,18 @@ typedef enum {
   GRAFT_F16,
   GRAFT_BF16,
   GRAFT_I32,
+  GRAFT_F64, /* only in files */
   /* The rest are quantised. Only frozen weights have them, and they are unpacked before use. */
   GRAFT_E4M3,
   GRAFT_E5M2,
-  /* These come in blocks, each with scales of its own. All but the first are GGUF's. */
+  /* These come in blocks, each with scales of its own. */
   GRAFT_NF4,
+  /* ComfyUI's formats, once they are repacked. */
+  GRAFT_SCALED_E4M3,
+  GRAFT_SCALED_E5M2,
+  GRAFT_NVFP4,
+  GRAFT_CONVROT,
+  /* GGUF's. */
   GRAFT_Q8_0,
   GRAFT_Q4_0,
   GRAFT_Q4_1,

@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "cpu/team.h"
 #include "io/quantiser.h"
+#include "io/repack.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -30,7 +31,7 @@ typedef struct {
 } Matrix;
 
 struct GraftConversion {
-  GraftDataType type;
+  GraftDataType type; /* fp32 if no matrix is to be rounded */
   const char *name;
   GPtrArray *matrices;
   GHashTable *by_path;
@@ -42,14 +43,12 @@ GraftConversion *
 graft_conversion_new(GraftStorage storage)
 {
   static const GraftConversion kinds[] = {
+    [GRAFT_STORAGE_AS_STORED] = {.type = GRAFT_F32, .name = "repacked"},
     [GRAFT_STORAGE_INT8] = {.type = GRAFT_Q8_0, .name = "int8"},
     [GRAFT_STORAGE_FP8] = {.type = GRAFT_E4M3, .name = "fp8"},
     [GRAFT_STORAGE_NF4] = {.type = GRAFT_NF4, .name = "nf4"}};
-
-  if (storage == GRAFT_STORAGE_AS_STORED)
-    return NULL;
-
   GraftConversion *self = g_memdup2(&kinds[storage], sizeof *self);
+
   self->matrices = g_ptr_array_new_with_free_func(g_free);
   self->by_path = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   self->size = sizeof(Header);
@@ -71,9 +70,10 @@ static gboolean
 is_worth_converting(GraftDataType type, const char *path, const GraftStoredTensor *source)
 {
   gint64 count = graft_shape_elements(source->shape);
+  gsize size = graft_needs_repacking(source) ? source->size : graft_type_bytes(source->type, count);
 
   return source->shape.rank == 2 && count >= SMALLEST && count % GRAFT_QUANTISER_UNIT == 0 &&
-         graft_type_bytes(type, count) < graft_type_bytes(source->type, count) &&
+         graft_type_bytes(type, count) < size &&
          (strstr(path, "blocks.") != NULL || strstr(path, "layers.") != NULL ||
           strstr(path, "refiner.") != NULL || strstr(path, ".block.") != NULL);
 }
@@ -85,16 +85,20 @@ graft_conversion_replace(GraftConversion *self, const char *path, const GraftSto
 
   if (matrix != NULL)
     return &matrix->result;
-  if (self->mapping != NULL || !is_worth_converting(self->type, path, source))
+
+  gboolean is_rounded = self->mapping == NULL && is_worth_converting(self->type, path, source);
+  GraftDataType type = is_rounded ? self->type : source->type;
+  if (!is_rounded && !graft_needs_repacking(source))
     return NULL;
+  g_assert(self->mapping == NULL); /* opening a model lists all of its weights */
 
   matrix = g_new(Matrix, 1);
   *matrix = (Matrix){*source,
                      {.usable = TRUE,
-                      .type = self->type,
+                      .type = type,
                       .scale = 1,
                       .shape = source->shape,
-                      .size = graft_type_bytes(self->type, graft_shape_elements(source->shape))},
+                      .size = graft_type_bytes(type, graft_shape_elements(source->shape))},
                      self->size};
   self->size += sizeof(float) + matrix->result.size;
   g_ptr_array_add(self->matrices, matrix);
@@ -149,7 +153,8 @@ find_path(const GraftConversion *self)
     if (source->data == NULL)
       return NULL;
     key = graft_digest_add(key, source->shape.dims, 2 * sizeof(gint64));
-    key = graft_digest_add(graft_digest_add_text(key, source->dtype), source->data, 64);
+    key = graft_digest_add(graft_digest_add_text(key, source->dtype), source->data,
+                           MIN(source->size, 64));
     graft_safetensors_evict(source->file);
   }
   return g_strdup_printf("%s/%s.%s", folder, graft_digest_hex(key).text, self->name);
@@ -207,8 +212,13 @@ static GraftDigest
 digest_tensor(GraftDigest digest, const GraftStoredTensor *tensor, GMappedFile *mapping)
 {
   gsize piece = graft_type_bytes(tensor->type, PIECE);
+  const GraftApart *apart = &tensor->apart;
 
   digest = graft_digest_add(digest, &tensor->scale, sizeof tensor->scale);
+  if (graft_needs_repacking(tensor)) {
+    digest = graft_digest_add(digest, apart->scales->data, apart->scales->size);
+    digest = graft_digest_add(digest, &apart->group, sizeof apart->group);
+  }
   for (gsize at = 0; at < tensor->size; at += piece) {
     digest =
       graft_digest_add(digest, (const char *) tensor->data + at, MIN(piece, tensor->size - at));
@@ -299,7 +309,13 @@ convert_grains(const void *data, gint64 begin, gint64 end, int thread)
   for (gint64 at = begin; at < end; at += GRAIN) {
     gint64 count = MIN(GRAIN, end - at);
 
-    graft_type_expand(source->type, source->scale, source->data, piece->first + at, count, values);
+    if (piece->type == source->type) {
+      graft_repack(source, piece->first + at, count,
+                   piece->bytes + graft_type_bytes(piece->type, at));
+      piece->largest[at / GRAIN] = 0;
+      continue;
+    }
+    graft_stored_expand(source, piece->first + at, count, values);
     piece->largest[at / GRAIN] = graft_largest_magnitude(values, count);
     if (piece->bytes != NULL && piece->largest[at / GRAIN] <= GRAFT_QUANTISER_LIMIT)
       graft_quantise(piece->type, piece->scale, values, count,
@@ -390,7 +406,7 @@ write_file(const Run *run, const char *folder, GError **error)
 {
   g_autofree char *partial = g_build_filename(folder, "partial", NULL);
   g_autofree char *size = g_format_size_full(run->conversion->size, G_FORMAT_SIZE_IEC_UNITS);
-  g_autofree guint8 *bytes = g_malloc(graft_type_bytes(run->conversion->type, PIECE));
+  g_autofree guint8 *bytes = g_malloc(2 * (gsize) PIECE); /* no type takes 2 bytes a value */
   Writer writer = {.bytes = bytes, .path = run->path, .header = {MAGIC, .stamp = run->stamp}};
 
   g_unlink(partial);
@@ -398,7 +414,7 @@ write_file(const Run *run, const char *folder, GError **error)
   if (graft_host_free_disk(folder) < run->conversion->size)
     return graft_refuse(error,
                         _("The converted weights need %s in “%s”, which is more than is free. Make "
-                          "room there, or leave out --weights."),
+                          "room, or point XDG_CACHE_HOME at another disk."),
                         size, folder);
   writer.file = fopen(partial, "wbxe");
   if (writer.file == NULL)

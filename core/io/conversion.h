@@ -1,4 +1,4 @@
-/* A network's large matrices in a smaller type, kept in one file of the cache.
+/* A network's matrices that are rounded to a smaller type or repacked, in one file of the cache.
  *
  * Recording the network lists the matrices, and that is enough to plan. Running the conversion then
  * gives them their data. docs/quantisation.md describes the file. */
@@ -18,7 +18,6 @@ typedef enum {
 
 typedef struct GraftConversion GraftConversion;
 
-/* NULL for weights that stay as they are stored. */
 GraftConversion *graft_conversion_new(GraftStorage storage);
 void graft_conversion_free(GraftConversion *conversion);
 

@@ -18,7 +18,7 @@ static const struct {
 } types[] = {
   {0, GRAFT_F32},   {1, GRAFT_F16},   {2, GRAFT_Q4_0},  {3, GRAFT_Q4_1},  {6, GRAFT_Q5_0},
   {7, GRAFT_Q5_1},  {8, GRAFT_Q8_0},  {10, GRAFT_Q2_K}, {11, GRAFT_Q3_K}, {12, GRAFT_Q4_K},
-  {13, GRAFT_Q5_K}, {14, GRAFT_Q6_K}, {30, GRAFT_BF16},
+  {13, GRAFT_Q5_K}, {14, GRAFT_Q6_K}, {28, GRAFT_F64},  {30, GRAFT_BF16},
 };
 
 /* llama.cpp's names, and those of transformers. */

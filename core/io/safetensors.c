@@ -63,11 +63,9 @@ static gboolean
 read_entry(GraftSafetensors *file, const char *name, json_t *entry, gsize data_start,
            GError **error)
 {
-  static const char *const dtypes[] = {[GRAFT_F32] = "F32",
-                                       [GRAFT_F16] = "F16",
-                                       [GRAFT_BF16] = "BF16",
-                                       [GRAFT_E4M3] = "F8_E4M3",
-                                       [GRAFT_E5M2] = "F8_E5M2"};
+  static const char *const dtypes[] = {
+    [GRAFT_F32] = "F32", [GRAFT_F16] = "F16",      [GRAFT_BF16] = "BF16",
+    [GRAFT_F64] = "F64", [GRAFT_E4M3] = "F8_E4M3", [GRAFT_E5M2] = "F8_E5M2"};
   GraftStoredTensor tensor = {.name = name, .scale = 1, .file = file};
   json_int_t begin = 0, end = 0;
   json_t *shape = NULL;

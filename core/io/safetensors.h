@@ -9,18 +9,29 @@
 
 typedef struct GraftSafetensors GraftSafetensors;
 
+typedef struct GraftStoredTensor GraftStoredTensor;
+
+/* Of a weight whose data is only codes. io/repack.h joins them with their scales. */
 typedef struct {
+  const GraftStoredTensor *scales; /* one for the tensor, or one for each row, unless @tiled */
+  gboolean tiled;                  /* a byte for each few values, in the tiles that cuBLAS reads */
+  int group;                       /* values that ConvRot has rotated together */
+  gint64 first_row;                /* in the matrix that the scales are for */
+} GraftApart;
+
+struct GraftStoredTensor {
   const char *name;
   const char *dtype; /* as the file spells it */
-  gboolean usable;   /* whether @type is valid: fp32, fp16, bf16, or a quantised one */
+  gboolean usable;   /* whether @type is valid: floating point, or a quantised one */
   GraftDataType type;
-  float scale; /* of the values; only a claimed weight in fp8 has one other than 1 */
+  float scale; /* of the values; only a network's weight in fp8 or NVFP4 has one other than 1 */
   GraftShape shape;
   const void *data; /* at any alignment */
   gsize size;
   const GraftSafetensors *file;
   int paired_heads; /* if not 0: its rows are so many heads, each with its halves interleaved */
-} GraftStoredTensor;
+  GraftApart apart;
+};
 
 struct GraftSafetensors {
   char *path;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "io/quantised.h"
+#include "io/repack.h"
 
 struct GraftWeights {
   char *path;   /* the one file, or the shards' index */
@@ -37,12 +38,16 @@ add_file(GraftWeights *weights, const char *path, GError **error)
   if (file == NULL)
     return FALSE;
   g_ptr_array_add(weights->files, file);
+
+  g_autoptr(json_t) layers = graft_quantised_layers(file, error);
+  if (layers == NULL)
+    return FALSE;
   for (guint i = 0; i < file->tensors->len; i++) {
     GraftStoredTensor *tensor = file->tensors->pdata[i];
 
     if (!g_str_has_prefix(tensor->name, prefix))
       continue;
-    if (!graft_quantised_check(tensor, error))
+    if (!graft_quantised_interpret(tensor, layers, error))
       return FALSE;
     g_ptr_array_add(weights->members, tensor);
     g_hash_table_insert(weights->by_name, g_strdup(tensor->name + strlen(prefix)), tensor);
@@ -180,7 +185,7 @@ graft_weights_has(const GraftWeights *weights, const char *start)
 
   g_hash_table_iter_init(&iter, weights->by_name);
   while (g_hash_table_iter_next(&iter, &name, NULL))
-    if (g_str_has_prefix(name, native.name))
+    if (g_str_has_prefix(name, native.name) || g_str_has_prefix(name, start))
       return TRUE;
   return FALSE;
 }
@@ -200,10 +205,9 @@ find(const GraftWeights *weights, const char *name, GraftNativeName *native, GEr
   *native = graft_spelling_apply(weights->spelling, weights->config, name);
 
   const GraftStoredTensor *tensor = g_hash_table_lookup(weights->by_name, native->name);
-  if (tensor == NULL && native->transposed) { /* some programs save it as the layer that it is */
-    native->transposed = FALSE;
-    tensor = g_hash_table_lookup(weights->by_name, name);
-  }
+  /* Merges and conversions leave some tensors as diffusers has them. */
+  if (tensor == NULL && (tensor = g_hash_table_lookup(weights->by_name, name)) != NULL)
+    *native = (GraftNativeName){native->name, .shares = 1};
   if (tensor == NULL)
     return graft_refuse_null(error, _("“%s” lacks the tensor “%s%s”. %s"), weights->path,
                              weights->prefix != NULL ? weights->prefix : "", native->name,
@@ -315,7 +319,20 @@ extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShap
   return part;
 }
 
-/* What cannot be cut or reordered in whole blocks is widened first. */
+/* Rows of a matrix that is yet to be repacked. */
+static GraftStoredTensor *
+extract_rows(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape)
+{
+  GraftStoredTensor *part = g_memdup2(whole, sizeof *whole);
+
+  part->shape = shape;
+  part->size = whole->size / native->shares;
+  part->data = (const char *) whole->data + native->share * part->size;
+  part->apart.first_row = native->share * shape.dims[0];
+  return part;
+}
+
+/* What cannot be cut or reordered in whole blocks is widened first, and fp64 is narrowed. */
 static GraftStoredTensor *
 extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape,
                     gsize lag)
@@ -328,15 +345,22 @@ extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *nativ
     together /= 2;
   else if (whole->paired_heads > 0)
     together /= shape.dims[0];
-  if (together % graft_type_block(whole->type) == 0)
+
+  if (graft_needs_repacking(whole)) {
+    if (together == graft_shape_elements(shape) && graft_can_repack(whole->type, shape))
+      return extract_rows(whole, native, shape);
+  } else if (whole->type != GRAFT_F64 && together % graft_type_block(whole->type) == 0) {
     return extract(whole, native, shape, lag, FALSE);
+  }
 
   g_autofree float *values = g_new(float, count);
   GraftStoredTensor wide = *whole;
 
-  graft_type_widen(whole->type, whole->data, values, count);
+  graft_stored_expand(whole, 0, count, values);
   wide.type = GRAFT_F32;
+  wide.scale = 1;
   wide.data = values;
+  wide.apart = (GraftApart){0};
   return extract(&wide, native, shape, lag, TRUE);
 }
 
@@ -349,16 +373,12 @@ graft_weights_claim(GraftWeights *weights, const char *name, GraftShape shape, G
   gint64 lag = *suffix != '\0' ? g_ascii_strtoll(suffix + 1, NULL, 10) : 0;
   const GraftStoredTensor *whole = find(weights, stem, &native, error);
   GraftStoredTensor *part = g_hash_table_lookup(weights->given, name);
-  float scale;
 
   if (whole == NULL || !check_shape(weights, whole, &native, shape, lag, error))
     return NULL;
   if (part != NULL)
     return part;
-  if (!graft_quantised_scale(whole, &scale, error))
-    return NULL;
   part = extract_from_blocks(whole, &native, shape, lag);
-  part->scale = scale;
   g_hash_table_insert(weights->given, g_strdup(name), part);
   g_hash_table_add(weights->claimed, (gpointer) whole);
   return part;
@@ -372,20 +392,26 @@ graft_weights_read(GraftWeights *weights, const char *name, float *values, gint6
 
   if (tensor == NULL)
     return FALSE;
-  graft_type_widen(tensor->type, tensor->data, values, count);
-  for (gint64 i = 0; i < count; i++)
-    values[i] *= tensor->scale;
+  graft_stored_expand(tensor, 0, count, values);
   return TRUE;
 }
 
-/* What a single file may have beside a denoiser whose names have no prefix: the other networks, an
- * averaged copy, and marks and tables for the noise schedule. */
+gboolean
+graft_is_leftover(const char *name)
+{
+  return g_regex_match_simple(
+    "^(model_ema|control_model|embedding_manager)\\.|^lora_(unet|te\\d?|transformer)_", name,
+    G_REGEX_RAW, 0);
+}
+
+/* What a single file may have beside a denoiser whose names have no prefix: the other networks,
+ * leftovers, and marks and tables for the noise schedule. */
 static gboolean
 is_known_extra(const GraftStoredTensor *tensor)
 {
-  return graft_quantised_is_note(tensor) ||
+  return graft_quantised_is_note(tensor) || graft_is_leftover(tensor->name) ||
          g_regex_match_simple(
-           "^(model_ema|model_sampling|vae|text_encoders|first_stage_model|cond_stage_model|"
+           "^(model_sampling|vae|text_encoders|first_stage_model|cond_stage_model|"
            "conditioner)\\.|^(v_pred|ztsnr|betas|logvar|denoiser\\.sigmas|posterior_\\w+|"
            "\\w*alphas_cumprod\\w*)$",
            tensor->name, G_REGEX_RAW, 0);

@@ -37,13 +37,17 @@ void graft_weights_skip(GraftWeights *weights, const char *name);
 
 /* The tensor @name, which must have @shape. Sides of 1 at either end do not count. A causal 3D
  * convolution passes for the 2D one that it applies to the present frame, and as "NAME@2" for the
- * one that it applies to the frame that lies 2 back. */
+ * one that it applies to the frame that lies 2 back. A matrix may need repacking (io/repack.h). */
 const GraftStoredTensor *graft_weights_claim(GraftWeights *weights, const char *name,
                                              GraftShape shape, GError **error);
 
 /* The vector @name, in fp32. */
 gboolean graft_weights_read(GraftWeights *weights, const char *name, float *values, gint64 count,
                             GError **error);
+
+/* Whether a checkpoint's tensor is one that training or merging has left in it: of an averaged
+ * copy, a ControlNet or a LoRA. */
+gboolean graft_is_leftover(const char *name);
 
 /* Refuses a file with a tensor that nothing has claimed: it is a different network. */
 gboolean graft_weights_check_all_claimed(const GraftWeights *weights, GError **error);

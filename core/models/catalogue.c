@@ -2,6 +2,8 @@
 
 #include "io/hub.h"
 
+#define MAX_FOLDER_DEPTH 4 /* below one of ComfyUI's; it also ends a loop of links */
+
 static const GraftOffer practice = {GRAFT_PRACTICE_MODEL,
                                     N_("Practice model"),
                                     N_("Tiny, and knows only drawn shapes. For learning Graft."),
@@ -84,6 +86,36 @@ search_hub_cache(GPtrArray *list)
   }
 }
 
+gboolean
+graft_catalogue_is_weights_file(const char *path)
+{
+  const char *dot = strrchr(path, '.');
+
+  return dot != NULL &&
+         (g_ascii_strcasecmp(dot, ".safetensors") == 0 || g_ascii_strcasecmp(dot, ".sft") == 0 ||
+          g_ascii_strcasecmp(dot, ".gguf") == 0);
+}
+
+/* Adds the files of weights and the diffusers folders that are in @folder and its subfolders. */
+static void
+find_models(const char *folder, int depth, GPtrArray *paths)
+{
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
+
+  for (guint i = 0; names != NULL && i < names->len; i++) {
+    g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
+    gboolean is_pipeline = graft_path_exists(path, "model_index.json");
+
+    if (g_regex_match_simple("^\\.|-\\d{5}-of-\\d{5}\\.", names->pdata[i], G_REGEX_RAW, 0))
+      continue; /* hidden, or a shard */
+    if (is_pipeline || graft_catalogue_is_weights_file(path) ||
+        graft_path_exists(path, "config.json"))
+      g_ptr_array_add(paths, g_strdup(path));
+    if (!is_pipeline && depth < MAX_FOLDER_DEPTH)
+      find_models(path, depth + 1, paths);
+  }
+}
+
 static void
 search_installation(GPtrArray *list, const char *parent, const char *name)
 {
@@ -99,16 +131,16 @@ search_installation(GPtrArray *list, const char *parent, const char *name)
 
   for (gsize s = 0; s < G_N_ELEMENTS(shelves); s++) {
     g_autofree char *shelf = g_build_filename(parent, name, shelves[s].folder, NULL);
-    g_autoptr(GPtrArray) names = graft_folder_list(shelf, NULL);
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
 
-    for (guint i = 0; names != NULL && i < names->len; i++) {
-      g_autofree char *path = g_build_filename(shelf, names->pdata[i], NULL);
+    find_models(shelf, 0, paths);
+    for (guint i = 0; i < paths->len; i++) {
+      const char *path = paths->pdata[i], *title = path + strlen(shelf) + 1;
 
-      if (g_str_has_suffix(path, ".safetensors"))
-        add(list, path, names->pdata[i],
-            (GraftListing){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
-      else if (g_file_test(path, G_FILE_TEST_IS_DIR))
-        add_found(list, path, names->pdata[i], inspect(path));
+      if (graft_catalogue_is_weights_file(path))
+        add(list, path, title, (GraftListing){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
+      else
+        add_found(list, path, title, inspect(path));
     }
   }
 }
@@ -143,21 +175,16 @@ graft_catalogue_list_parts(const char *model, GraftPartKind part)
                                  ? GRAFT_STRINGS("vae", "VAE")
                                  : GRAFT_STRINGS("text_encoders", "clip", "text_encoder");
   const char *models = model != NULL ? g_strrstr(model, "/models/") : NULL;
-  g_autoptr(GStrvBuilder) files = g_strv_builder_new();
+  GPtrArray *paths = g_ptr_array_new();
 
   for (; models != NULL && *shelves != NULL; shelves++) {
     g_autofree char *shelf =
       g_strdup_printf("%.*s/models/%s", (int) (models - model), model, *shelves);
-    g_autoptr(GPtrArray) names = graft_folder_list(shelf, NULL);
 
-    for (guint i = 0; names != NULL && i < names->len; i++) {
-      g_autofree char *path = g_build_filename(shelf, names->pdata[i], NULL);
-
-      if (g_str_has_suffix(path, ".safetensors"))
-        g_strv_builder_add(files, path);
-    }
+    find_models(shelf, 0, paths);
   }
-  return g_strv_builder_end(files);
+  g_ptr_array_add(paths, NULL);
+  return (GStrv) g_ptr_array_free(paths, FALSE);
 }
 
 const GraftFamily *

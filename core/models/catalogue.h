@@ -16,7 +16,11 @@ typedef struct {
  * Diffusion web UI, besides their usual places. It reads files, but makes no connection. */
 GPtrArray *graft_catalogue_list(const char *const *folders);
 
-/* The files for @part, a text encoder or a VAE, in the installation that holds the file @model. */
+/* By its name: safetensors or GGUF. */
+gboolean graft_catalogue_is_weights_file(const char *path);
+
+/* The files and folders for @part, a text encoder or a VAE, in the installation that holds the file
+ * @model. */
 GStrv graft_catalogue_list_parts(const char *model, GraftPartKind part);
 
 /* The first good base that anyone may download and that fits in @vram bytes, if need be by

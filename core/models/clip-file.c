@@ -41,9 +41,10 @@ measure(GraftMeasure m)
                         graft_measure_side(m, 0, "encoder.layers.0.mlp.fc1.weight"));
   if (graft_measure_has(m, "text_projection.weight"))
     graft_measure_set_int(m, "projection_dim", graft_measure_side(m, 0, "text_projection.weight"));
-  graft_measure_assume(m, json_pack("{s:i, s:i, s:i}", "num_attention_heads", MAX(width / 64, 1),
-                                    "projection_dim", width, "num_hidden_layers",
-                                    graft_measure_count(m, "encoder.layers.", ".")));
+  graft_measure_depth(m, "num_hidden_layers", "encoder.layers.", width,
+                      GRAFT_DEPTHS({768, 12}, {1024, 23}, {1280, 32}));
+  graft_measure_assume(
+    m, json_pack("{s:i, s:i}", "num_attention_heads", MAX(width / 64, 1), "projection_dim", width));
 }
 
 const GraftNetworkFile graft_clip_file = {

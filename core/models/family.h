@@ -3,6 +3,7 @@
 
 #include "models/conditions.h"
 #include "models/objective.h"
+#include "models/variant.h"
 #include "nn/layers.h"
 
 #define GRAFT_MAX_LATENT_CHANNELS 256
@@ -26,7 +27,7 @@ typedef enum {
 typedef struct {
   GraftConfig *config;         /* NULL if the family has no such part */
   GraftWeights *weights;       /* NULL when only planning */
-  GraftConversion *conversion; /* NULL if its weights stay as they are stored */
+  GraftConversion *conversion; /* of the weights that do not stay as they are stored */
   gint64 parameters;           /* that are used; the first text encoder counts for both */
   guint64 bytes;               /* that those take as they are stored or converted */
 } GraftPart;
@@ -95,7 +96,9 @@ struct GraftModel {
   GraftPart parts[GRAFT_N_PARTS];
   GraftConfig *index, *scheduler; /* model_index.json and scheduler_config.json */
   GraftTuning tuning;
-  gboolean borrows; /* all parts but the denoiser */
+  const GraftVariant *variant; /* NULL unless it was chosen, or guessed for a single file */
+  char *variant_reason;        /* why it was guessed, or NULL */
+  gboolean borrows;            /* all parts but the denoiser */
 
   GPtrArray *layers; /* GraftLayer: the text encoders', then the denoiser's */
 
@@ -113,6 +116,7 @@ struct GraftModel {
   gint64 adaptation_width;                /* of what adapt_to_time() gives */
   gboolean skips_layers;                  /* it heeds tuning.clip_skip */
   gboolean edits;                         /* it takes reference pictures */
+  gboolean overflows_fp16;                /* its denoiser's activations may pass 65,504 */
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
 };
 
@@ -227,6 +231,9 @@ struct GraftFamily {
     gboolean lists_tags;       /* the metadata also has the trigger word as kohya's only tag */
     const char *makers_prefix; /* if not NULL, none of that applies: see train/lora-makers.h */
   } lora;
+
+  /* Optional: the models that have the shapes of the one with this model_index.json, or NULL. */
+  const GraftVariant *(*list_variants)(const json_t *index);
 
   /* From the configs and the tuning. */
   gboolean (*configure)(GraftModel *model, GError **error);

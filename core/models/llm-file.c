@@ -16,6 +16,7 @@ measure_head_size(GraftMeasure m, int all_heads)
 static void
 measure(GraftMeasure m)
 {
+  int width = graft_measure_side(m, 1, "embed_tokens.weight");
   int all_heads = graft_measure_side(m, 0, ATTENTION "q_proj.weight");
   int head_size = measure_head_size(m, all_heads);
   gboolean normed =
@@ -25,7 +26,7 @@ measure(GraftMeasure m)
 
   graft_measure_set(m, "model_type", json_string(normed ? "qwen3" : biased ? "qwen2" : "mistral"));
   graft_measure_set_int(m, "vocab_size", graft_measure_side(m, 0, "embed_tokens.weight"));
-  graft_measure_set_int(m, "hidden_size", graft_measure_side(m, 1, "embed_tokens.weight"));
+  graft_measure_set_int(m, "hidden_size", width);
   graft_measure_set_int(m, "intermediate_size",
                         graft_measure_side(m, 0, "layers.0.mlp.gate_proj.weight"));
   graft_measure_set_int(m, "head_dim", head_size);
@@ -35,8 +36,8 @@ measure(GraftMeasure m)
 
   /* A file may end at the last layer that is read, which is not to be taken for the model's last.
    */
-  graft_measure_assume(
-    m, json_pack("{s:i}", "num_hidden_layers", graft_measure_count(m, "layers.", ".")));
+  graft_measure_depth(m, "num_hidden_layers", "layers.", width,
+                      GRAFT_DEPTHS({2560, 36}, {3584, 28}, {4096, 36}, {5120, 40}));
   graft_measure_assume(m, graft_constants(normed || biased
                                             ? "{'rope_theta': 1e6, 'rms_norm_eps': 1e-6}"
                                             : "{'rope_theta': 1e9, 'rms_norm_eps': 1e-5}"));

@@ -8,11 +8,11 @@ typedef struct {
   GraftModelSource source;
   const GraftProgress *progress;
 
-  GraftSafetensors *file; /* the model, if it is a single file; and then its variant */
-  GraftVariant variant;
+  GraftSafetensors *file; /* the model, if it is a single file; and then what it implies */
+  GraftPipelineConfig pipeline;
 
   /* A part that is in no file, and has no repository of its own, is in the main one. For a model in
-   * a single file, that is its variant's on the hub. */
+   * a single file, that is the published model's on the hub. */
   GraftRepository *main, *own[GRAFT_N_PARTS], *tokenizers;
   const char *folders[GRAFT_N_PARTS];
 } Loader;
@@ -21,7 +21,7 @@ static void
 loader_clear(Loader *loader)
 {
   g_clear_pointer(&loader->file, graft_safetensors_free);
-  graft_variant_clear(&loader->variant);
+  graft_pipeline_config_clear(&loader->pipeline);
   g_clear_pointer(&loader->main, graft_repository_free);
   g_clear_pointer(&loader->tokenizers, graft_repository_free);
   for (int part = 0; part < GRAFT_N_PARTS; part++)
@@ -79,6 +79,43 @@ detect_family(const GraftConfig *index, GError **error)
                            index->path, pipeline != NULL ? pipeline : "?");
 }
 
+static const GraftVariant *
+list_variants(const GraftFamily *family, const json_t *index)
+{
+  return family->list_variants != NULL ? family->list_variants(index) : NULL;
+}
+
+/* The one that was asked for, or for a single file the likeliest. A folder's configs tell. */
+static gboolean
+choose_variant(const Loader *loader, GraftModel *model, GError **error)
+{
+  const GraftModelSource *source = &loader->source;
+  const GraftVariant *variants = list_variants(model->family, model->index->root);
+  GraftToggle distilled = source->tuning.distilled;
+
+  if (source->variant != NULL && !g_str_equal(source->variant, "auto")) {
+    model->variant = graft_variant_find(variants, source->variant, source->model, error);
+    if (model->variant == NULL)
+      return FALSE;
+    if (graft_toggle_or(distilled, model->variant->is_distilled) != model->variant->is_distilled)
+      return graft_refuse(error, _("--distilled contradicts --variant %s. Set it to auto."),
+                          model->variant->name);
+  } else if (variants != NULL && loader->file != NULL) {
+    model->variant = graft_variant_guess(variants, loader->file, &model->variant_reason);
+  } else {
+    return TRUE;
+  }
+
+  if (model->variant->is_unsupported && model->variant_reason != NULL)
+    return graft_refuse(error, _("Graft cannot train “%s”. %s If it is %s, set --variant %s."),
+                        source->model, model->variant_reason, variants->title, variants->name);
+  if (model->variant->is_unsupported)
+    return graft_refuse(error, _("Graft cannot train %s. Choose another model."),
+                        model->variant->title);
+  graft_variant_apply(model->variant, model->index->root, model->scheduler->root);
+  return TRUE;
+}
+
 /* For a repository without an index. If it is no bundle either, @cause is what went wrong. */
 static GraftModel *
 start_from_bundle(Loader *loader, GraftLoadDepth depth, const GError *cause, GError **error)
@@ -100,8 +137,10 @@ start_from_bundle(Loader *loader, GraftLoadDepth depth, const GError *cause, GEr
                              source->model);
 
   g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&config));
+  if (!choose_variant(loader, model, error))
+    return NULL;
   if (!graft_path_exists(source->model, "tokenizer"))
-    loader->variant.tokenizers = family->bundle->tokenizers;
+    loader->pipeline.tokenizers = family->bundle->tokenizers;
   return graft_bundle_open(model, loader->main, source->lender != NULL ? GRAFT_PART_DENOISER : 0,
                            depth == GRAFT_LOAD_ALL, error)
            ? g_steal_pointer(&model)
@@ -129,20 +168,21 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
   g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&index));
   model->scheduler =
     graft_repository_config(loader->main, "scheduler", "scheduler_config.json", error);
-  return model->scheduler != NULL ? g_steal_pointer(&model) : NULL;
+  return model->scheduler != NULL && choose_variant(loader, model, error) ? g_steal_pointer(&model)
+                                                                          : NULL;
 }
 
 static GraftModel *
 start_from_file(Loader *loader, GError **error)
 {
   const char *path = loader->source.model;
-  GraftVariant *variant = &loader->variant;
+  GraftPipelineConfig *pipeline = &loader->pipeline;
   GraftPart denoiser = {0};
 
   loader->file = graft_single_file_open(path, GRAFT_PART_DENOISER, error);
 
   const GraftFamily *family =
-    loader->file != NULL ? graft_single_file_recognise(loader->file, variant, &denoiser, error)
+    loader->file != NULL ? graft_single_file_recognise(loader->file, pipeline, &denoiser, error)
                          : NULL;
   if (family == NULL) {
     graft_part_clear(&denoiser);
@@ -150,11 +190,33 @@ start_from_file(Loader *loader, GError **error)
   }
 
   g_autoptr(GraftModel) model =
-    new_model(loader, family, graft_config_new(path, json_incref(variant->index)));
-  model->scheduler = graft_config_new(path, json_incref(variant->scheduler));
+    new_model(loader, family, graft_config_new(path, json_incref(pipeline->index)));
+  model->scheduler = graft_config_new(path, json_incref(pipeline->scheduler));
   model->parts[GRAFT_PART_DENOISER] = denoiser;
-  loader->main = open_repository(loader, variant->repository, error);
+  if (!choose_variant(loader, model, error))
+    return NULL;
+  if (model->variant == NULL || model->variant_reason != NULL)
+    graft_single_file_add_stated(model->scheduler->root, loader->file, "scheduler");
+  if (model->variant != NULL && model->variant->repository != NULL)
+    pipeline->repository = model->variant->repository;
+  loader->main = open_repository(loader, pipeline->repository, error);
   return loader->main != NULL ? g_steal_pointer(&model) : NULL;
+}
+
+const GraftVariant *
+graft_model_list_variants(const char *path, char **reason)
+{
+  g_autoptr(GraftSafetensors) file = is_file(path) ? graft_safetensors_open(path, NULL) : NULL;
+  g_auto(GraftPipelineConfig) pipeline = {0};
+  GraftPart denoiser = {0};
+  const GraftFamily *family =
+    file != NULL ? graft_single_file_recognise(file, &pipeline, &denoiser, NULL) : NULL;
+  const GraftVariant *variants = family != NULL ? list_variants(family, pipeline.index) : NULL;
+
+  graft_part_clear(&denoiser);
+  if (variants != NULL)
+    graft_variant_guess(variants, file, reason);
+  return variants;
 }
 
 /* A file's shapes leave some things open. Those are as in the part that the model comes with. */
@@ -169,13 +231,14 @@ read_from_file(const Loader *loader, GraftModel *model, int part, const GraftSaf
       return FALSE;
 
     g_autoptr(GraftConfig) config = graft_config_within(whole, "text_config");
-    return graft_single_file_read(file, model->family, part, config->root, &model->parts[part],
-                                  error);
+    return graft_single_file_read(file, model->family, part, NULL, config->root,
+                                  &model->parts[part], error);
   }
 
-  const char *constants = loader->variant.constants[part];
+  const char *constants = loader->pipeline.constants[part];
   g_autoptr(json_t) known = constants != NULL ? graft_constants(constants) : NULL;
-  return graft_single_file_read(file, model->family, part, known, &model->parts[part], error);
+  return graft_single_file_read(file, model->family, part, loader->pipeline.prefixes[part], known,
+                                &model->parts[part], error);
 }
 
 /* It may be one part, or another whole model. */
@@ -214,7 +277,7 @@ explain_download(const Loader *loader, int part, GError **error)
 static json_t *
 usual_vae(const Loader *loader, const GraftModel *model)
 {
-  const char *constants = loader->variant.constants[GRAFT_PART_VAE];
+  const char *constants = loader->pipeline.constants[GRAFT_PART_VAE];
 
   if (loader->file != NULL)
     return constants != NULL ? graft_constants(constants) : NULL;
@@ -327,7 +390,7 @@ open_given_tokenizers(Loader *loader, GError **error)
 static gboolean
 load_tokenizers(Loader *loader, GraftModel *model, GError **error)
 {
-  const GraftVariant *variant = &loader->variant;
+  const GraftPipelineConfig *pipeline = &loader->pipeline;
 
   if (loader->source.tokenizer != NULL) {
     if (open_given_tokenizers(loader, error) &&
@@ -337,12 +400,12 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
     return FALSE;
   }
 
-  if (variant->tokenizers != NULL && g_strcmp0(variant->tokenizers, variant->repository) != 0)
-    loader->tokenizers = open_repository(loader, variant->tokenizers, NULL);
+  if (pipeline->tokenizers != NULL && g_strcmp0(pipeline->tokenizers, pipeline->repository) != 0)
+    loader->tokenizers = open_repository(loader, pipeline->tokenizers, NULL);
   if (model->family->load_tokenizer(
         model, loader->tokenizers != NULL ? loader->tokenizers : loader->main, error))
     return TRUE;
-  if (loader->file != NULL || variant->tokenizers != NULL)
+  if (loader->file != NULL || pipeline->tokenizers != NULL)
     g_prefix_error(error, _("“%s” has no tokenizer, and --tokenizer gives none. "),
                    loader->source.model);
   return FALSE;
@@ -400,8 +463,14 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
         !map_weights(loader, model, part, depth, error))
       return NULL;
   for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
-    if (family->parts[part].folder != NULL && part != GRAFT_PART_VAE)
-      model->parts[part].conversion = graft_conversion_new(loader->source.storage);
+    if (family->parts[part].folder != NULL)
+      model->parts[part].conversion = graft_conversion_new(
+        part == GRAFT_PART_VAE ? GRAFT_STORAGE_AS_STORED : loader->source.storage);
+  /* --distilled or the file's own config may have overruled the guess. */
+  if (model->variant != NULL && model->variant->is_distilled != (model->distilled != NULL)) {
+    model->variant = NULL;
+    g_clear_pointer(&model->variant_reason, g_free);
+  }
   if (family->calibrate != NULL && graft_model_has_weights(model) &&
       !family->calibrate(model, error))
     return NULL;

@@ -39,6 +39,18 @@ graft_measure_count(GraftMeasure measure, const char *before, const char *after)
 }
 
 void
+graft_measure_depth(GraftMeasure measure, const char *key, const char *before, int width,
+                    const GraftDepth *published)
+{
+  int count = graft_measure_count(measure, before, ".");
+
+  for (; published->width != 0; published++)
+    if (published->width == width)
+      count = MAX(count, published->blocks);
+  graft_measure_assume(measure, json_pack("{s:i}", key, count));
+}
+
+void
 graft_measure_set(GraftMeasure measure, const char *key, json_t *value)
 {
   json_object_set_new(measure.config->root, key, value);

@@ -19,6 +19,18 @@ gboolean graft_measure_has(GraftMeasure measure, const char *format, ...) G_GNUC
 /* For how many numbers in a row, from 0, some name starts with @before, the number, and @after. */
 int graft_measure_count(GraftMeasure measure, const char *before, const char *after);
 
+/* How many blocks a published network of this width has. A list of them ends with {0}. */
+typedef struct {
+  int width, blocks;
+} GraftDepth;
+
+/* Gives @key the number of blocks whose names start with @before, unless the config has one. At a
+ * @published width it is at least the published number, so that missing blocks are an error. */
+void graft_measure_depth(GraftMeasure measure, const char *key, const char *before, int width,
+                         const GraftDepth *published);
+
+#define GRAFT_DEPTHS(...) ((const GraftDepth[]){__VA_ARGS__, {0}})
+
 /* What shapes tell replaces what was known. Each takes its JSON value. */
 void graft_measure_set(GraftMeasure measure, const char *key, json_t *value);
 void graft_measure_set_int(GraftMeasure measure, const char *key, int value);

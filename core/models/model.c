@@ -151,6 +151,7 @@ graft_model_free(GraftModel *model)
   g_clear_pointer(&model->index, graft_config_free);
   g_clear_pointer(&model->scheduler, graft_config_free);
   g_ptr_array_unref(model->layers);
+  g_free(model->variant_reason);
   g_free(model->objective);
   g_free(model);
 }

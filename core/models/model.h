@@ -13,6 +13,7 @@ typedef struct {
   GraftTuning tuning;
   const char *tokenizer; /* never a single file */
   const char *image_encoder;
+  const char *variant; /* a name, or NULL to go by the files */
 
   /* If not NULL, only the denoiser and its sampler are loaded. The other parts are borrowed from
    * this model, which must be of the same family, and there is no tokenizer. */
@@ -35,6 +36,10 @@ GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
                              const GraftProgress *progress, GError **error);
 void graft_model_free(GraftModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
+
+/* The variants that a single file could be, or NULL. Then it also gives the @reason for its guess.
+ */
+const GraftVariant *graft_model_list_variants(const char *path, char **reason);
 
 /* The last step of opening: records every network once, which checks each tensor and lists the
  * layers. */

@@ -4,31 +4,25 @@
 #include "models/model.h"
 
 void
-graft_variant_clear(GraftVariant *variant)
+graft_pipeline_config_clear(GraftPipelineConfig *pipeline)
 {
-  g_clear_pointer(&variant->index, json_decref);
-  g_clear_pointer(&variant->scheduler, json_decref);
+  g_clear_pointer(&pipeline->index, json_decref);
+  g_clear_pointer(&pipeline->scheduler, json_decref);
 }
 
-gboolean
-graft_file_mentions(const GraftSafetensors *file, const char *word)
-{
-  g_autofree char *name = g_path_get_basename(file->path);
-  g_autofree char *both =
-    g_strjoin(" ", name, graft_safetensors_metadata(file, "modelspec.title"), NULL);
-  g_autofree char *lower = g_ascii_strdown(both, -1);
-
-  return strstr(lower, word) != NULL;
-}
-
+/* If @prefix is not NULL, only the names of the network under it count. */
 static gboolean
-has_name_like(const GraftSafetensors *file, const char *pattern)
+has_name_like(const GraftSafetensors *file, const char *prefix, const char *pattern)
 {
   g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
 
-  for (guint i = 0; i < file->tensors->len; i++)
-    if (g_regex_match(regex, ((const GraftStoredTensor *) file->tensors->pdata[i])->name, 0, NULL))
+  for (guint i = 0; i < file->tensors->len; i++) {
+    const char *name = ((const GraftStoredTensor *) file->tensors->pdata[i])->name;
+
+    if (g_regex_match(regex, name, 0, NULL) &&
+        (prefix == NULL || (g_str_has_prefix(name, prefix) && !graft_is_leftover(name))))
       return TRUE;
+  }
   return FALSE;
 }
 
@@ -45,30 +39,6 @@ check_is_whole(const char *path, GraftPartKind part, GError **error)
     return graft_refuse(error, _("“%s” is one file of a model. Give its folder, “%s”."), path,
                         folder);
   return TRUE;
-}
-
-GraftSafetensors *
-graft_single_file_open(const char *path, GraftPartKind part, GError **error)
-{
-  g_autoptr(GraftSafetensors) file =
-    check_is_whole(path, part, error) ? graft_safetensors_open(path, error) : NULL;
-
-  if (file == NULL)
-    return NULL;
-  /* A ControlNet may be made of LoRAs, so it comes first. */
-  if (has_name_like(file, "(^|\\.)(control_model|controlnet_\\w+|control_layers|zero_convs)\\."))
-    return graft_refuse_null(error,
-                             _("“%s” is a ControlNet, not a model. Give the model that it was "
-                               "made for."),
-                             path);
-  if (has_name_like(file, "[._](lora[._](A|B|up|down)|lokr_w1|hada_w1_a)\\b"))
-    return graft_refuse_null(
-      error,
-      part == GRAFT_PART_DENOISER
-        ? _("“%s” is a LoRA, not a model. Give the model that it was made for.")
-        : _("“%s” is a LoRA, not a part of a model. Check --vae and --text-encoder."),
-      path);
-  return g_steal_pointer(&file);
 }
 
 /* Where a network is in a file. */
@@ -91,6 +61,7 @@ match_mark(const GraftStoredTensor *tensor, const GraftNetworkFile *network, cha
   return (Location){0};
 }
 
+/* The narrower first, then the shorter prefix, then native names. */
 static int
 compare_locations(const void *a, const void *b)
 {
@@ -98,18 +69,24 @@ compare_locations(const void *a, const void *b)
   gint64 larger =
     graft_shape_elements(first->mark->shape) - graft_shape_elements(second->mark->shape);
 
-  return larger != 0 ? (larger > 0) - (larger < 0) : (int) first->prefix - (int) second->prefix;
+  if (larger != 0)
+    return larger > 0 ? 1 : -1;
+  if (first->prefix != second->prefix)
+    return first->prefix > second->prefix ? 1 : -1;
+  return (first->spelling == NULL) - (second->spelling == NULL);
 }
 
-/* Of two text encoders of one kind, the second is the wider. */
+/* A merge may hold several networks of a kind. One under the @usual prefix, which may be NULL, is
+ * preferred. Otherwise, of a family's two text encoders of one kind, the second is the widest. */
 static Location
-locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part)
+locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
+       const char *usual)
 {
-  if (family->files == NULL)
+  const GraftNetworkFile *network = family->files != NULL ? family->files->parts[part] : NULL;
+
+  if (network == NULL)
     return (Location){0};
 
-  const GraftNetworkFile *const *parts = family->files->parts, *network = parts[part];
-  guint wanted = part == GRAFT_PART_SECOND_TEXT_ENCODER && network == parts[part - 1];
   g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Location));
   g_auto(GStrv) marks = g_new0(char *, G_N_ELEMENTS(network->spellings) + 1);
 
@@ -118,22 +95,67 @@ locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind pa
   for (guint i = 0; i < file->tensors->len; i++) {
     Location location = match_mark(file->tensors->pdata[i], network, marks);
 
-    if (location.mark != NULL && !g_str_has_prefix(location.mark->name, "model_ema."))
+    if (location.mark != NULL && !graft_is_leftover(location.mark->name))
       g_array_append_val(found, location);
   }
   g_array_sort(found, compare_locations);
-  return wanted < found->len ? g_array_index(found, Location, wanted) : (Location){0};
+  for (guint i = 0; usual != NULL && i < found->len; i++)
+    if (g_str_has_prefix(g_array_index(found, Location, i).mark->name, usual))
+      return g_array_index(found, Location, i);
+
+  if (part == GRAFT_PART_SECOND_TEXT_ENCODER && network == family->files->parts[part - 1])
+    return found->len > 1 ? g_array_index(found, Location, found->len - 1) : (Location){0};
+  return found->len > 0 ? g_array_index(found, Location, 0) : (Location){0};
+}
+
+/* What comes before the names of @part, in whichever family; NULL if the file has no such part. */
+static char *
+find_prefix(const GraftSafetensors *file, GraftPartKind part)
+{
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
+    Location location = locate(file, *family, part, NULL);
+
+    if (location.mark != NULL)
+      return g_strndup(location.mark->name, location.prefix);
+  }
+  return NULL;
+}
+
+GraftSafetensors *
+graft_single_file_open(const char *path, GraftPartKind part, GError **error)
+{
+  g_autoptr(GraftSafetensors) file =
+    check_is_whole(path, part, error) ? graft_safetensors_open(path, error) : NULL;
+
+  if (file == NULL)
+    return NULL;
+
+  g_autofree char *prefix = find_prefix(file, part);
+  /* A ControlNet may be made of LoRAs, so it comes first. */
+  if (has_name_like(file, prefix,
+                    "(^|\\.)(control_model|controlnet_\\w+|control_layers|zero_convs)\\."))
+    return graft_refuse_null(error,
+                             _("“%s” is a ControlNet, not a model. Give the model that it was "
+                               "made for."),
+                             path);
+  if (has_name_like(file, prefix, "[._](lora[._](A|B|up|down)|lokr_w1|hada_w1_a)\\b"))
+    return graft_refuse_null(
+      error,
+      part == GRAFT_PART_DENOISER
+        ? _("“%s” is a LoRA, not a model. Give the model that it was made for.")
+        : _("“%s” is a LoRA, not a part of a model. Check --vae and --text-encoder."),
+      path);
+  return g_steal_pointer(&file);
 }
 
 gboolean
 graft_single_file_has(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part)
 {
-  return locate(file, family, part).mark != NULL;
+  return locate(file, family, part, NULL).mark != NULL;
 }
 
-/* A file may have a "config" in its metadata, with an object for each folder that diffusers has. */
-static void
-add_stated(json_t *config, const GraftSafetensors *file, const char *folder)
+void
+graft_single_file_add_stated(json_t *config, const GraftSafetensors *file, const char *folder)
 {
   const char *text = graft_safetensors_metadata(file, "config");
   g_autoptr(json_t) stated = text != NULL ? json_loads(text, 0, NULL) : NULL;
@@ -154,7 +176,7 @@ measure(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind p
     return FALSE;
   result->config =
     graft_config_new(file->path, known != NULL ? json_deep_copy(known) : json_object());
-  add_stated(result->config->root, file, family->parts[part].folder);
+  graft_single_file_add_stated(result->config->root, file, family->parts[part].folder);
   graft_weights_spell(result->weights, location.spelling, result->config->root);
   if (network->respell != NULL)
     network->respell(result->weights);
@@ -164,9 +186,9 @@ measure(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind p
 
 gboolean
 graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
-                       const json_t *known, GraftPart *result, GError **error)
+                       const char *usual, const json_t *known, GraftPart *result, GError **error)
 {
-  Location location = locate(file, family, part);
+  Location location = locate(file, family, part, usual);
 
   if (location.mark != NULL)
     return measure(file, family, part, location, known, result, error) &&
@@ -191,7 +213,7 @@ refuse_unknown(const GraftSafetensors *file, GError **error)
     vae |= graft_single_file_has(file, *family, GRAFT_PART_VAE);
     text_encoder |= graft_single_file_has(file, *family, GRAFT_PART_TEXT_ENCODER);
   }
-  if (vae == text_encoder || has_name_like(file, "^model\\.diffusion_model\\."))
+  if (vae == text_encoder || has_name_like(file, NULL, "^model\\.diffusion_model\\."))
     return graft_refuse(error,
                         _("“%s” is no model of a family that Graft can train. Choose one of the "
                           "families that the manual lists."),
@@ -205,11 +227,11 @@ refuse_unknown(const GraftSafetensors *file, GError **error)
 }
 
 const GraftFamily *
-graft_single_file_recognise(const GraftSafetensors *file, GraftVariant *variant,
+graft_single_file_recognise(const GraftSafetensors *file, GraftPipelineConfig *pipeline,
                             GraftPart *denoiser, GError **error)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    Location location = locate(file, *family, GRAFT_PART_DENOISER);
+    Location location = locate(file, *family, GRAFT_PART_DENOISER, "model.diffusion_model.");
 
     if (location.mark == NULL)
       continue;
@@ -217,10 +239,9 @@ graft_single_file_recognise(const GraftSafetensors *file, GraftVariant *variant,
       return NULL;
 
     GraftMeasure measured = {denoiser->weights, denoiser->config};
-    if ((*family)->files->recognise(measured, file, variant)) {
-      if (variant->constants[GRAFT_PART_DENOISER] != NULL)
-        graft_measure_assume(measured, graft_constants(variant->constants[GRAFT_PART_DENOISER]));
-      add_stated(variant->scheduler, file, "scheduler");
+    if ((*family)->files->recognise(measured, file, pipeline)) {
+      if (pipeline->constants[GRAFT_PART_DENOISER] != NULL)
+        graft_measure_assume(measured, graft_constants(pipeline->constants[GRAFT_PART_DENOISER]));
       return graft_config_check(denoiser->config, error) ? *family : NULL;
     }
     graft_part_clear(denoiser);

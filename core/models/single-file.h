@@ -21,32 +21,37 @@ typedef struct {
   const char *tokenizers; /* optional: one that is not gated, and has the same tokenizers */
   json_t *index, *scheduler;
   const char *constants[GRAFT_N_PARTS]; /* of each config; for graft_constants(), or NULL */
-} GraftVariant;
+  const char *prefixes[GRAFT_N_PARTS];  /* optional: where a whole checkpoint has each part */
+} GraftPipelineConfig;
 
-void graft_variant_clear(GraftVariant *variant);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftVariant, graft_variant_clear)
+void graft_pipeline_config_clear(GraftPipelineConfig *pipeline);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftPipelineConfig, graft_pipeline_config_clear)
 
 struct GraftFamilyFiles {
   const GraftNetworkFile *parts[GRAFT_N_PARTS];
 
-  /* Whether the measured @denoiser in @file is this family's. If so, fills @variant. */
-  gboolean (*recognise)(GraftMeasure denoiser, const GraftSafetensors *file, GraftVariant *variant);
+  /* Whether the measured @denoiser in @file is this family's. If so, fills @pipeline. */
+  gboolean (*recognise)(GraftMeasure denoiser, const GraftSafetensors *file,
+                        GraftPipelineConfig *pipeline);
 };
-
-/* For recognise(): whether the file's name, or the title in its metadata, has @word in it. */
-gboolean graft_file_mentions(const GraftSafetensors *file, const char *word);
 
 /* Opens a file that is given for @part, and refuses one that can be no part of a model. */
 GraftSafetensors *graft_single_file_open(const char *path, GraftPartKind part, GError **error);
 
-/* Tells the family from the content, and fills @variant and the @denoiser. Needs no network. */
-const GraftFamily *graft_single_file_recognise(const GraftSafetensors *file, GraftVariant *variant,
-                                               GraftPart *denoiser, GError **error);
+/* Tells the family from the content, and fills @pipeline and the @denoiser. Needs no network. */
+const GraftFamily *graft_single_file_recognise(const GraftSafetensors *file,
+                                               GraftPipelineConfig *pipeline, GraftPart *denoiser,
+                                               GError **error);
 
 gboolean graft_single_file_has(const GraftSafetensors *file, const GraftFamily *family,
                                GraftPartKind part);
 
-/* Fills @result with the @part in @file. Its config starts from @known, which may be NULL. */
+/* Fills @result with the @part in @file, by preference the one under the @usual prefix. Its config
+ * starts from @known. Both may be NULL. */
 gboolean graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family,
-                                GraftPartKind part, const json_t *known, GraftPart *result,
-                                GError **error);
+                                GraftPartKind part, const char *usual, const json_t *known,
+                                GraftPart *result, GError **error);
+
+/* A file may have a "config" in its metadata, with an object for each @folder that diffusers has.
+ */
+void graft_single_file_add_stated(json_t *config, const GraftSafetensors *file, const char *folder);

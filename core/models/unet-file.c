@@ -1,6 +1,10 @@
 /* The UNet in a single file, where it has the names of the latent diffusion code. */
 #include "models/unet.h"
 
+/* With these, a file of SDXL that lacks blocks is not taken for a shallower UNet. */
+#define SDXL_TEXT_WIDTH 2048
+static const int sdxl_depths[] = {1, 2, 10};
+
 /* That code counts the stages of each way through, and a change of size as one on the way down. */
 static int
 stages_at(const json_t *config, int level)
@@ -74,6 +78,9 @@ static void
 measure_attention(GraftMeasure m, int levels)
 {
   json_t *down = json_array(), *up = json_array(), *depths = json_array();
+  int text_width =
+    graft_measure_side(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight");
+  gboolean is_sdxl = levels == G_N_ELEMENTS(sdxl_depths) && text_width == SDXL_TEXT_WIDTH;
 
   for (int i = 0; i < levels; i++) {
     g_autofree char *blocks =
@@ -85,14 +92,12 @@ measure_attention(GraftMeasure m, int levels)
 
     json_array_append_new(down, json_string(attends_down ? "CrossAttnDownBlock2D" : "DownBlock2D"));
     json_array_append_new(up, json_string(attends_up ? "CrossAttnUpBlock2D" : "UpBlock2D"));
-    json_array_append_new(depths, json_integer(MAX(depth, 1)));
+    json_array_append_new(depths, json_integer(MAX(depth, is_sdxl ? sdxl_depths[i] : 1)));
   }
   graft_measure_set(m, "down_block_types", down);
   graft_measure_set(m, "up_block_types", up);
-  graft_measure_set(m, "transformer_layers_per_block", depths);
-  graft_measure_set_int(
-    m, "cross_attention_dim",
-    graft_measure_side(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight"));
+  graft_measure_assume(m, json_pack("{s:o}", "transformer_layers_per_block", depths));
+  graft_measure_set_int(m, "cross_attention_dim", text_width);
 }
 
 /* In this order, since each step lets renumber() find more. */

@@ -35,6 +35,9 @@ static void
 respell(GraftWeights *weights)
 {
   graft_vae_respell(weights);
+  /* Scripts that convert from diffusers have left these half renamed. */
+  graft_weights_rename(weights, ".attn_1.to_out.0.", ".attn_1.proj_out.");
+  graft_weights_rename(weights, ".attn_1.to_", ".attn_1.");
   graft_weights_rename(weights, "encoder.quant_conv.", "quant_conv.");
   graft_weights_rename(weights, "decoder.post_quant_conv.", "post_quant_conv.");
 }

@@ -1,6 +1,7 @@
 #include "nn/lora.h"
 
 #include "base/random.h"
+#include "io/repack.h"
 
 #include <math.h>
 
@@ -166,8 +167,7 @@ static void
 take_factor(float *values, GraftFactor factor, const GraftStoredTensor *stored)
 {
   if (stored != NULL)
-    graft_type_expand(stored->type, stored->scale, stored->data, 0, graft_factor_count(factor),
-                      values + factor.offset);
+    graft_stored_expand(stored, 0, graft_factor_count(factor), values + factor.offset);
 }
 
 /* What starts as zeros is a LoRA's B, and a LoKr's A. */

@@ -83,6 +83,11 @@ graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model, GPtr
       g_ptr_array_add(warnings,
                       g_strdup_printf(_("--%s has no effect on %s."), *key, model->title));
   }
+  if (model->overflows_fp16 && given->precision == GRAFT_PRECISION_FP16)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("%s can overflow in fp16, which ends the run. Set --precision to auto."),
+                      model->title));
   if (model->objective->is_flow && given->tuning.shift > 0 &&
       given->tuning.dynamic_shift == GRAFT_TOGGLE_ON)
     g_ptr_array_add(warnings, g_strdup(_("--shift has no effect with --dynamic-shift on.")));

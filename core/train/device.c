@@ -220,7 +220,7 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   settle_replicas(device, options, on_processor ? NULL : system, use);
   if (on_processor) {
     device->card = -1;
-    device->precision = choose_precision(options, GRAFT_F32);
+    device->precision = choose_precision(options, device->usual_precision = GRAFT_F32);
     device->backend = graft_cpu_backend_new(count_threads(device, options));
   } else if (!choose_card(device, options, system, use, error)) {
     return NULL;
@@ -271,6 +271,14 @@ graft_device_follow(GraftDevice *device, const char *identity)
     configure_card(device);
     identify(device);
   }
+}
+
+/* The self-test has covered fp32, since the encoders run in it. */
+void
+graft_device_avoid_fp16(GraftDevice *device, const GraftOptions *options)
+{
+  device->precision = choose_precision(options, graft_safe_precision(device->usual_precision));
+  identify(device);
 }
 
 void

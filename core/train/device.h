@@ -42,6 +42,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDevice, graft_device_free)
  * stay valid, but none may have run or been recorded for replay. */
 void graft_device_follow(GraftDevice *device, const char *identity);
 
+/* For a model that overflows there: takes fp32 where auto would have been fp16. */
+void graft_device_avoid_fp16(GraftDevice *device, const GraftOptions *options);
+
 /* Replaces the device options that are on auto by what @device is. */
 void graft_device_resolve(const GraftDevice *device, GraftOptions *options);
 

@@ -191,7 +191,7 @@ static double
 scale_of(const Reader *self, const GraftModule *module, const GraftLayer *layer)
 {
   const GraftStoredTensor *stored = module->tensors[GRAFT_PIECE_ALPHA];
-  double rank = (double) graft_module_rank(module), wide = NAN;
+  double rank = (double) graft_module_rank(module);
   gint64 whole = 0;
   float alpha = 0;
 
@@ -203,13 +203,10 @@ scale_of(const Reader *self, const GraftModule *module, const GraftLayer *layer)
     graft_type_widen(stored->type, stored->data, &alpha, 1);
     return alpha / rank;
   }
-  if (stored->dtype[0] == 'I' && stored->size <= sizeof whole) {
-    memcpy(&whole, stored->data, stored->size);
-    return (double) whole / rank;
-  }
-  if (g_str_equal(stored->dtype, "F64") && stored->size == sizeof wide)
-    memcpy(&wide, stored->data, sizeof wide);
-  return wide / rank;
+  if (stored->dtype[0] != 'I' || stored->size > sizeof whole)
+    return NAN;
+  memcpy(&whole, stored->data, stored->size);
+  return (double) whole / rank;
 }
 
 static gboolean

@@ -145,6 +145,9 @@ const GraftOption graft_option_table[] = {
   {OPTION("tokenizer", SOURCE, tokenizer, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Tokenizer"),
    .help = N_("A folder or Hugging Face id with the tokenizer. A model in a single file has none, "
               "and otherwise gets its family’s from Hugging Face.")},
+  {OPTION("variant", TEXT, variant, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Variant"),
+   .help = N_("Which model a file is, where its shapes cannot tell, such as klein-base or "
+              "z-image-turbo. Otherwise Graft goes by its metadata and name.")},
   {OPTION("weights", CHOICE, weights, MODEL), RECIPE | SAMPLE | ADVANCED, "as-stored",
    N_("Frozen weights"),
    N_("Rounds the model’s large matrices, to save memory: int8 and fp8 take about half of bf16, "
@@ -424,7 +427,8 @@ const GraftOption graft_option_table[] = {
   {OPTION("precision", CHOICE, precision, DEVICE), TRAIN | SAMPLE | ADVANCED, "auto",
    N_("Precision"),
    N_("The type of the arithmetic, whatever type the weights are stored in. Auto is bf16 on a "
-      "graphics card, fp16 on an RTX 20, and fp32 on the processor."), .choices = precisions},
+      "graphics card and fp32 on the processor. On an RTX 20 it is fp16, or fp32 for a model that "
+      "would overflow."), .choices = precisions},
   {OPTION("int8-products", SWITCH, int8_products, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
    N_("8-bit products"),
    .help = N_("Multiplies by the denoiser’s frozen linear layers in 8 bits. That is less exact, "

@@ -55,7 +55,7 @@ typedef struct {
 
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
-  char *model, *text_encoder, *vae, *image_encoder, *tokenizer;
+  char *model, *text_encoder, *vae, *image_encoder, *tokenizer, *variant;
   int weights; /* GraftStorage */
 
   GraftTuning tuning;

@@ -154,6 +154,8 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
   g_autoptr(GraftPipeline) pipeline =
     graft_pipeline_new(model, device, lora, (GraftPlanSettings){0});
 
+  if (model->variant_reason != NULL)
+    g_ptr_array_add(warnings, g_strdup(model->variant_reason));
   graft_device_add_warnings(device, warnings);
   graft_advise_of_ignored(given, model, warnings);
   for (guint i = 0; i < warnings->len; i++)

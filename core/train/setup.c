@@ -15,15 +15,15 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
     return graft_refuse_null(
       error,
       _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
-  return graft_model_open((GraftModelSource){options->model, options->text_encoder, options->vae,
-                                             options->tuning, .tokenizer = options->tokenizer,
-                                             .image_encoder = options->image_encoder,
-                                             .storage = options->weights},
-                          depth, progress, error);
+  return graft_model_open(
+    (GraftModelSource){options->model, options->text_encoder, options->vae, options->tuning,
+                       .tokenizer = options->tokenizer, .image_encoder = options->image_encoder,
+                       .variant = options->variant, .storage = options->weights},
+    depth, progress, error);
 }
 
 gboolean
-graft_options_resolve(GraftOptions *options, const GraftModel *model, const GraftDevice *device,
+graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevice *device,
                       GError **error)
 {
   guint64 automatic = 0;
@@ -47,6 +47,8 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, const Graf
     options->cache_text = GRAFT_TOGGLE_OFF;
   else if (options->cache_text == GRAFT_TOGGLE_AUTO)
     options->cache_text = GRAFT_TOGGLE_ON;
+  if (model->overflows_fp16)
+    graft_device_avoid_fp16(device, options);
   graft_device_resolve(device, options);
   options->automatic = automatic;
   if (!graft_options_settle_clips(options, model->clips, error))

@@ -62,8 +62,8 @@ GStrv graft_setup_warnings(const GraftSetup *setup);
 /* The steps of a setup that other commands need too. */
 GraftModel *graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
                                      const GraftProgress *progress, GError **error);
-gboolean graft_options_resolve(GraftOptions *options, const GraftModel *model,
-                               const GraftDevice *device, GError **error);
+gboolean graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevice *device,
+                               GError **error);
 
 gboolean graft_options_can_sample(const GraftOptions *options);
 

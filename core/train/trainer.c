@@ -281,6 +281,8 @@ prepare(Trainer *self, GError **error)
     return FALSE;
 
   g_auto(GStrv) warnings = graft_setup_warnings(self->setup);
+  if (self->setup->model->variant_reason != NULL)
+    graft_channel_notice(self->channel, "%s", self->setup->model->variant_reason);
   for (char **warning = warnings; *warning != NULL; warning++)
     graft_channel_notice(self->channel, "%s", *warning);
   graft_channel_send(self->channel,

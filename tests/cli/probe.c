@@ -3,6 +3,7 @@
  *   probe tokenize KIND FOLDER TEXTS.json     prints the ids of {"texts": […]}, a line for each
  *   probe autoencode MODEL VAE IN.png OUT.png
  *   probe configs MODEL                       prints each part's config, by its folder's name
+ *   probe weight FILE NAME                    writes a matrix in fp32, as kernels would read it
  *
  * KIND is "clip" (padded to 77), "clip-words" (after a line with the start, end and pad ids),
  * "bytes" (after a line with the pad id and the largest), "unigram" or "tidy-unigram".
@@ -173,6 +174,33 @@ print_configs(const char *source, GError **error)
   return json_dumpf(configs, stdout, 0) == 0;
 }
 
+static gboolean
+print_weight(const char *path, const char *name, GError **error)
+{
+  g_autoptr(GraftWeights) weights = graft_weights_open_within(path, "", error);
+  GraftShape shape = weights != NULL ? graft_weights_shape(weights, name, error) : (GraftShape){0};
+  const GraftStoredTensor *stored =
+    shape.rank > 0 ? graft_weights_claim(weights, name, shape, error) : NULL;
+
+  if (stored == NULL)
+    return FALSE;
+
+  GraftConversion *conversion = graft_conversion_new(GRAFT_STORAGE_AS_STORED);
+  const GraftStoredTensor *repacked = graft_conversion_replace(conversion, name, stored);
+  gint64 count = graft_shape_elements(shape);
+  g_autofree float *values = g_new(float, count);
+  gboolean ok = graft_conversion_run(conversion, NULL, error);
+
+  stored = repacked != NULL ? repacked : stored;
+  if (ok) {
+    graft_type_expand(stored->type, stored->scale, stored->data, 0, count, values);
+    fwrite(values, sizeof(float), count, stdout);
+    fputs(graft_type_name(stored->type), stderr);
+  }
+  graft_conversion_free(conversion);
+  return ok;
+}
+
 int
 main(int argc, char **argv)
 {
@@ -183,6 +211,8 @@ main(int argc, char **argv)
   if (argc == 6 && g_str_equal(argv[1], "autoencode") && autoencode(argv + 2, &error))
     return EXIT_SUCCESS;
   if (argc == 3 && g_str_equal(argv[1], "configs") && print_configs(argv[2], &error))
+    return EXIT_SUCCESS;
+  if (argc == 4 && g_str_equal(argv[1], "weight") && print_weight(argv[2], argv[3], &error))
     return EXIT_SUCCESS;
   fprintf(stderr, "probe: %s\n", error != NULL ? error->message : "wrong call");
   return EXIT_FAILURE;

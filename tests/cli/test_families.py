@@ -152,12 +152,18 @@ def test_encoders_as_the_pinned_libraries_save_them(tiny, variant):
     assert_step_matches(folder, train(folder, dataset([MEDIUM]))[-1])
 
 
-def test_a_tokenizer_that_pads_on_the_left(tiny):
+@pytest.mark.parametrize("stated", [True, False])
+def test_a_tokenizer_that_pads_on_the_left(tiny, stated):
+    """FLUX.2 dev does, in diffusers and ComfyUI, whether or not its tokenizer's config says so."""
     folder = shutil.copytree(tiny("flux2-dev"), Path("model"))
     path = folder / "tokenizer" / "tokenizer_config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"padding_side": "left"}))
-    replay = assert_step_matches(folder, train(folder, dataset([MEDIUM]))[-1])
-    assert replay.pipeline.tokenizer.padding_side == "left"
+    config = json.loads(path.read_text())
+    del config["padding_side"]
+    left = config | {"padding_side": "left"}
+    path.write_text(json.dumps(left if stated else config))
+    trace = train(folder, dataset([MEDIUM]))[-1]
+    path.write_text(json.dumps(left))
+    assert assert_step_matches(folder, trace).pipeline.tokenizer.padding_side == "left"
 
 
 @pytest.mark.parametrize(

@@ -217,21 +217,6 @@ def test_fp8_on_the_simulated_gpu(folder, precision):
     assert_small({name: error(traces[0][name], traces[1][name]) for name in traces[1].tensors})
 
 
-@pytest.mark.parametrize(
-    ("variant", "name", "metadata", "title"),
-    [
-        ("klein", "flux-2-klein-4b-fp8", {}, "FLUX.2 Klein 4B distilled"),
-        ("klein", "FLUX-2-Klein-Base-4B", {}, "FLUX.2 Klein 4B"),
-        ("z-image", "z_image_turbo_bf16", {}, "Z-Image Turbo"),
-        ("z-image", "z_image_de_turbo_v1", {}, "Z-Image"),
-        ("z-image", "mine", {"modelspec.title": "My Turbo"}, "Z-Image Turbo"),
-    ],
-)
-def test_the_title_shows_what_the_name_tells(variant, name, metadata, title):
-    model = write(name, native.checkpoint(converted(variant)), variant, **metadata)
-    assert graft("plan", model=model).stdout.startswith(f"{title} on ")
-
-
 def test_parts_that_are_not_given_come_from_the_hub_once(folder, tmp_path, monkeypatch):
     parts = converted("z-image")
     options = {"resolution": 32, "sample_steps": 1, "output": "x.png"}
@@ -277,7 +262,7 @@ QUERY = "text_encoders.llm.transformer.model.layers.3.self_attn.q_proj.weight"
         ({QKV + "weight": torch.ones(48, 48)}, f"“{QKV}weight” is [48, 48] instead of [144, 48]"),
         ({QKV + "bias": torch.ones(144)}, f"unknown tensor “{QKV}bias”"),
         ({QKV + "weight": torch.ones(144, 48, dtype=torch.int8)}, f"“{QKV}weight” as I8"),
-        ({QKV + "comfy_quant": described(format="nvfp4")}, "quantised as nvfp4"),
+        ({QKV + "comfy_quant": described(format="asym_w4a8_int8")}, "quantised as asym_w4a8_int8"),
         ({QKV + "weight.quant_state.bitsandbytes__nf4": torch.ones(1)}, "quantised as NF4"),
         ({QKV + "weight_scale": torch.ones(144, 1)}, f"“{QKV}weight_scale”"),
         ({QKV + "weight_scale": torch.tensor(float("nan"))}, "damaged"),

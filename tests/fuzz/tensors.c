@@ -1,6 +1,7 @@
 /* Safetensors and GGUF files, down to their values. */
 #include "fuzz.h"
 #include "io/quantised.h"
+#include "io/repack.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -20,11 +21,10 @@ __wrap_g_mapped_file_get_contents(GMappedFile *file)
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 static void
-read_tensor(const GraftStoredTensor *tensor, gsize file_size)
+read_tensor(GraftStoredTensor *tensor, const json_t *layers, gsize file_size)
 {
   gsize offset = (const char *) tensor->data - contents;
   gint64 count = 1;
-  float scale = 1;
 
   g_assert_true(offset <= file_size && tensor->size <= file_size - offset);
   g_assert_true(graft_safetensors_find(tensor->file, tensor->name) == tensor);
@@ -32,13 +32,13 @@ read_tensor(const GraftStoredTensor *tensor, gsize file_size)
     g_assert_cmpint(tensor->shape.dims[i], >=, 0);
     g_assert_false(__builtin_mul_overflow(count, tensor->shape.dims[i], &count));
   }
-  if (!graft_quantised_check(tensor, NULL) || !tensor->usable || count == 0 ||
-      !graft_quantised_scale(tensor, &scale, NULL))
+  if (!graft_quantised_interpret(tensor, layers, NULL) || !tensor->usable || count == 0)
     return;
-  g_assert_cmpuint(graft_type_bytes(tensor->type, count), ==, tensor->size);
+  if (!graft_needs_repacking(tensor))
+    g_assert_cmpuint(graft_type_bytes(tensor->type, count), ==, tensor->size);
 
-  g_autofree float *values = g_new(float, count);
-  graft_type_widen(tensor->type, tensor->data, values, count);
+  g_autofree float *values = g_new(float, graft_shape_elements(tensor->shape));
+  graft_stored_expand(tensor, 0, graft_shape_elements(tensor->shape), values);
 }
 
 static gboolean
@@ -52,8 +52,9 @@ read_file(const char *data, gsize size)
   contents = data;
 
   g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, &error);
+  g_autoptr(json_t) layers = file != NULL ? graft_quantised_layers(file, NULL) : NULL;
   for (guint i = 0; file != NULL && i < file->tensors->len; i++)
-    read_tensor(file->tensors->pdata[i], size);
+    read_tensor(file->tensors->pdata[i], layers, size);
   close(fd);
   return fuzz_outcome(file != NULL, error);
 }

@@ -172,6 +172,7 @@ graft_check_run(gpointer data, GCancellable *cancellable)
     g_hash_table_insert(check->problems, "model", g_strdup(_("Choose a model.")));
     return;
   }
+  check->variants = graft_model_list_variants(check->options->model, &check->variant_reason);
   check->model = graft_options_open_model(check->options, GRAFT_LOAD_TEXT, &progress, &error);
   if (check->model == NULL) {
     note_problem(check, "model", error);
@@ -195,6 +196,7 @@ graft_check_free(gpointer data)
   graft_options_free(check->options);
   g_clear_pointer(&check->model, graft_model_free);
   g_clear_pointer(&check->resolved, graft_options_free);
+  g_free(check->variant_reason);
   g_strfreev(check->warnings);
   g_clear_pointer(&check->shelves, g_ptr_array_unref);
   g_hash_table_unref(check->problems);

@@ -13,6 +13,8 @@ typedef struct {
   GraftOptions *options;
   GPtrArray *shelves; /* NULL while the album is scanning */
   GraftModel *model;
+  const GraftVariant *variants; /* that a single file could be, even if it is refused; or NULL */
+  char *variant_reason;
   GraftOptions *resolved;
   GStrv warnings;
   GraftForecast forecast;

@@ -221,6 +221,9 @@ adopt_check(gpointer owner, gpointer data)
     draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
   g_free(draft->unheeded);
   draft->unheeded = check->model != NULL ? graft_advise_against(check->model) : NULL;
+  draft->variants = check->variants;
+  g_free(draft->variant_reason);
+  draft->variant_reason = g_steal_pointer(&check->variant_reason);
   draft->model_edits = check->model != NULL && check->model->edits;
   draft->model_title = check->model != NULL ? check->model->title : NULL;
   draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);
@@ -268,10 +271,22 @@ graft_draft_is_settled(const GraftDraft *draft)
          graft_album_is_settled(draft->album);
 }
 
+/* The advice decides these again. */
+static void
+forget(GraftDraft *draft, const char *const *keys)
+{
+  for (; *keys != NULL; keys++) {
+    graft_options_set_key(draft->options, *keys, "", NULL);
+    g_hash_table_remove(draft->edited, *keys);
+    g_hash_table_remove(draft->refused, *keys);
+  }
+}
+
 void
 graft_draft_set(GraftDraft *draft, const char *key, const char *text)
 {
   const GraftOption *option = graft_option_find(key, NULL);
+  g_autofree char *model = g_strdup(draft->options->model);
   g_autoptr(GError) error = NULL;
 
   g_hash_table_add(draft->edited, (gpointer) option->key);
@@ -280,6 +295,8 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
     g_hash_table_remove(draft->refused, option->key);
   else
     g_hash_table_insert(draft->refused, (gpointer) option->key, g_strdup(error->message));
+  if (g_strcmp0(model, draft->options->model) != 0)
+    forget(draft, GRAFT_STRINGS("variant"));
   draft->has_sources = has_sources(draft);
   if (draft->goal != NULL && draft->has_sources)
     draft->goal = GRAFT_GOAL_EDIT;
@@ -298,17 +315,6 @@ graft_draft_refuse(GraftDraft *draft, const char *key, const char *reason)
   g_signal_emit(draft, changed_signal, 0);
 }
 
-/* The advice decides these again. */
-static void
-forget(GraftDraft *draft, const char *const *keys)
-{
-  for (; *keys != NULL; keys++) {
-    graft_options_set_key(draft->options, *keys, "", NULL);
-    g_hash_table_remove(draft->edited, *keys);
-    g_hash_table_remove(draft->refused, *keys);
-  }
-}
-
 void
 graft_draft_set_goal(GraftDraft *draft, const char *goal)
 {
@@ -324,7 +330,7 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
   draft->goal = goal;
   draft->has_own_goal = TRUE;
   if (!model_suits(draft))
-    forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae"));
+    forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae", "variant"));
   follow_advice(draft);
   graft_draft_recheck(draft);
 }
@@ -441,6 +447,7 @@ graft_draft_finalize(GObject *object)
   g_clear_pointer(&draft->warnings, g_strfreev);
   graft_options_free(draft->options);
   g_free(draft->unheeded);
+  g_free(draft->variant_reason);
   g_hash_table_unref(draft->edited);
   g_hash_table_unref(draft->refused);
   g_hash_table_unref(draft->problems);

@@ -30,6 +30,8 @@ struct _GraftDraft {
   GStrv warnings;   /* or NULL */
   gboolean counted; /* these two are for the real pictures, so epochs have become steps */
   const char *model_title, *family;
+  const GraftVariant *variants; /* that the model's file could be; or NULL */
+  char *variant_reason;         /* for the one that it is taken for */
   gboolean model_on_disk, model_edits;
   GraftClipForm model_form;
   const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */

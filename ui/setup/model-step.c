@@ -31,7 +31,7 @@ refresh(GraftModelStep *self)
   gtk_widget_set_visible(
     self->parts, options->text_encoder != NULL || options->vae != NULL ||
                    gtk_widget_get_focus_child(self->parts) != NULL ||
-                   (options->model != NULL && g_str_has_suffix(options->model, ".safetensors")));
+                   (options->model != NULL && graft_catalogue_is_weights_file(options->model)));
   if (g_strcmp0(self->downloaded, draft->options->model) != 0) {
     g_clear_pointer(&self->downloading, graft_watch_free);
     g_free(self->downloaded);
@@ -190,7 +190,8 @@ graft_model_step_new(GraftDraft *draft)
     graft_step_page(
       _("Which model?"),
       _("A LoRA works with the model that it was trained on, and with others of its family."),
-      self->list, graft_option_list(draft, "model", NULL), self->parts, token, NULL));
+      self->list, graft_option_list(draft, "model", NULL), graft_variant_menu_new(draft),
+      self->parts, token, NULL));
   graft_on(draft, "changed", refresh, self);
   list_models(self);
   refresh(self);

@@ -22,3 +22,6 @@ GtkWidget *graft_forecast_card_new(GraftDraft *draft);
  * GraftListings. */
 GtkWidget *graft_model_list_new(GraftDraft *draft, GtkWidget *between);
 void graft_model_list_show(GtkWidget *list, GPtrArray *listings);
+
+/* Shown only for a file whose shapes leave open which model it is. */
+GtkWidget *graft_variant_menu_new(GraftDraft *draft);

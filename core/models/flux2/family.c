@@ -35,7 +35,7 @@ is_large(const Flux2 *self)
 }
 
 static void
-describe_variant(Flux2 *self)
+describe(Flux2 *self)
 {
   GraftModel *model = &self->parent;
   gboolean large = is_large(self);
@@ -45,6 +45,7 @@ describe_variant(Flux2 *self)
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
   model->guidance.embedded = self->transformer.embeds_guidance;
   model->edits = TRUE;
+  model->overflows_fp16 = TRUE; /* diffusers and ComfyUI both clip its streams in fp16 */
   model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_DENOISER] = GRAFT_BF16;
   if (self->klein && graft_toggle_or(model->tuning.distilled,
                                      graft_config_flag(model->index, "is_distilled", FALSE))) {
@@ -58,13 +59,32 @@ describe_variant(Flux2 *self)
 }
 
 static gboolean
+is_klein(const json_t *index)
+{
+  return g_strcmp0(graft_json_get_string(index, "_class_name"), "Flux2KleinPipeline") == 0;
+}
+
+/* The distilled models are published as plain "klein". */
+static const GraftVariant *
+list_variants(const json_t *index)
+{
+  static const GraftVariant variants[] = {
+    {"klein-base", "FLUX.2 Klein base", "base", .index = "{'is_distilled': false}"},
+    {"klein-distilled", "FLUX.2 Klein distilled", "distill|klein",
+     .index = "{'is_distilled': true}", .is_distilled = TRUE},
+    {0},
+  };
+
+  return is_klein(index) ? variants : NULL;
+}
+
+static gboolean
 configure(GraftModel *model, GError **error)
 {
   Flux2 *self = (Flux2 *) model;
   GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
 
-  self->klein =
-    g_strcmp0(graft_json_get_string(model->index->root, "_class_name"), "Flux2KleinPipeline") == 0;
+  self->klein = is_klein(model->index->root);
   if (!graft_llm_configure(&self->llm, llm, error) ||
       !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKLFlux2",
                            error) ||
@@ -82,7 +102,7 @@ configure(GraftModel *model, GError **error)
   model->latents.multiple = model->latents.stride *= 2;
   model->objective =
     width > 0 ? graft_flow_new(model->scheduler, &model->tuning, sampling_shift, error) : NULL;
-  describe_variant(self);
+  describe(self);
   return model->objective != NULL &&
          graft_model_check_text_width(model, self->transformer.text_width, error) &&
          graft_model_check_latent_channels(model, self->transformer.channels, error);
@@ -110,9 +130,10 @@ load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
   Flux2 *self = (Flux2 *) model;
   g_autoptr(GraftConfig) config =
     graft_repository_config(repository, "tokenizer", "tokenizer_config.json", NULL);
+  const char *side = config != NULL ? graft_json_get_string(config->root, "padding_side") : NULL;
 
-  self->pads_left =
-    config != NULL && g_strcmp0(graft_json_get_string(config->root, "padding_side"), "left") == 0;
+  /* Left is the default of the class of Mistral's tokenizer, so its config need not say so. */
+  self->pads_left = side != NULL ? g_str_equal(side, "left") : !self->klein;
   return graft_llm_load_tokenizer(&self->llm, repository, self->klein ? "<think>" : "[INST]",
                                   error);
 }
@@ -235,6 +256,7 @@ const GraftFamily graft_family_flux2 = {
       .all = "transformer_blocks\\.",
     },
   .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
+  .list_variants = list_variants,
   .configure = configure,
   .calibrate = calibrate,
   .load_tokenizer = load_tokenizer,

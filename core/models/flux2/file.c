@@ -61,9 +61,10 @@ measure(GraftMeasure m)
                         graft_measure_side(m, 1, "context_embedder.weight"));
   graft_measure_set_int(m, "attention_head_dim", head_size);
   graft_measure_set_int(m, "num_attention_heads", width / head_size);
-  graft_measure_set_int(m, "num_layers", graft_measure_count(m, "transformer_blocks.", "."));
-  graft_measure_set_int(m, "num_single_layers",
-                        graft_measure_count(m, "single_transformer_blocks.", "."));
+  graft_measure_depth(m, "num_layers", "transformer_blocks.", width,
+                      GRAFT_DEPTHS({3072, 5}, {4096, 8}, {6144, 8}));
+  graft_measure_depth(m, "num_single_layers", "single_transformer_blocks.", width,
+                      GRAFT_DEPTHS({3072, 20}, {4096, 24}, {6144, 48}));
   graft_measure_set(m, "guidance_embeds",
                     json_boolean(graft_measure_has(m, "time_guidance_embed.guidance_embedder.")));
 }
@@ -72,27 +73,22 @@ static const GraftNetworkFile transformer_file = {
   "double_stream_modulation_img.linear.weight", {&graft_flux2_native}, measure, respell};
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
+recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
-  variant->scheduler = graft_constants("{'use_dynamic_shifting': true}");
-  variant->constants[GRAFT_PART_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
+  pipeline->scheduler = graft_constants("{'use_dynamic_shifting': true}");
+  pipeline->constants[GRAFT_PART_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
   if (graft_config_flag(transformer.config, "guidance_embeds", FALSE)) {
-    variant->repository = "black-forest-labs/FLUX.2-dev";
-    variant->index = graft_constants("{'_class_name': 'Flux2Pipeline'}");
-    variant->constants[GRAFT_PART_TEXT_ENCODER] = "{'num_hidden_layers': 40}";
+    pipeline->repository = "black-forest-labs/FLUX.2-dev";
+    pipeline->index = graft_constants("{'_class_name': 'Flux2Pipeline'}");
+    pipeline->constants[GRAFT_PART_TEXT_ENCODER] = "{'num_hidden_layers': 40}";
     return TRUE;
   }
 
-  /* The distilled models are published as plain "klein", and have their bases' shapes. */
-  gboolean distilled = !graft_file_mentions(file, "base") &&
-                       (graft_file_mentions(file, "klein") || graft_file_mentions(file, "distill"));
-
-  variant->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
-  variant->repository = graft_measure_side(transformer, 0, "x_embedder.weight") > 3072
-                          ? "black-forest-labs/FLUX.2-klein-base-9B"
-                          : variant->tokenizers;
-  variant->index =
-    json_pack("{s:s, s:b}", "_class_name", "Flux2KleinPipeline", "is_distilled", distilled);
+  pipeline->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
+  pipeline->repository = graft_measure_side(transformer, 0, "x_embedder.weight") > 3072
+                           ? "black-forest-labs/FLUX.2-klein-base-9B"
+                           : pipeline->tokenizers;
+  pipeline->index = graft_constants("{'_class_name': 'Flux2KleinPipeline'}");
   return TRUE;
 }
 

@@ -15,6 +15,19 @@ typedef struct {
   GraftQwenTransformer transformer;
 } QwenImage;
 
+static const GraftVariant *
+list_variants(const json_t *index)
+{
+  static const GraftVariant variants[] = {
+    {"qwen-image", .title = "Qwen-Image"},
+    {"qwen-image-edit", "Qwen-Image-Edit", "(?<!cr)edit(?!ion|orial)", "__index_timestep_zero__",
+     .is_unsupported = TRUE},
+    {0},
+  };
+
+  return variants;
+}
+
 static gboolean
 configure(GraftModel *model, GError **error)
 {
@@ -33,6 +46,7 @@ configure(GraftModel *model, GError **error)
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
   model->text = (GraftTextForm){width, 0, 64, MAX_ROWS, PREAMBLE + MAX_ROWS, .is_padded = FALSE};
   model->guidance.rescaled_side = 2;
+  model->overflows_fp16 = TRUE;
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     model->published[part] = GRAFT_BF16;
   model->latents.multiple *= 2;
@@ -140,6 +154,7 @@ const GraftFamily graft_family_qwen_image = {
       .all = "\\.transformer_blocks\\.",
     },
   .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
+  .list_variants = list_variants,
   .configure = configure,
   .load_tokenizer = load_tokenizer,
   .clear = clear,

@@ -5,26 +5,26 @@
 static void
 measure_transformer(GraftMeasure m)
 {
+  int width = graft_measure_side(m, 0, "img_in.weight");
   int head_size = graft_measure_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
 
   graft_measure_set_int(m, "attention_head_dim", head_size);
-  graft_measure_set_int(m, "num_attention_heads",
-                        graft_measure_side(m, 0, "img_in.weight") / head_size);
+  graft_measure_set_int(m, "num_attention_heads", width / head_size);
   graft_measure_set_int(m, "in_channels", graft_measure_side(m, 1, "img_in.weight"));
   graft_measure_set_int(m, "out_channels", graft_measure_side(m, 0, "proj_out.weight") / 4);
   graft_measure_set_int(m, "joint_attention_dim", graft_measure_side(m, 0, "txt_norm.weight"));
-  graft_measure_set_int(m, "num_layers", graft_measure_count(m, "transformer_blocks.", "."));
+  graft_measure_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({3072, 60}));
 }
 
 static const GraftNetworkFile transformer_file = {"txt_norm.weight",
                                                   .measure = measure_transformer};
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
+recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
   if (!graft_measure_has(transformer, "transformer_blocks.0.img_mod.1."))
     return FALSE;
-  *variant = (GraftVariant){
+  *pipeline = (GraftPipelineConfig){
     "Qwen/Qwen-Image",
     .index = json_object(),
     .scheduler = graft_constants("{'use_dynamic_shifting': true, 'max_shift': 0.9,"

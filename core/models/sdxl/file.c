@@ -3,7 +3,7 @@
 #include "models/unet.h"
 
 static gboolean
-recognise(GraftMeasure unet, const GraftSafetensors *file, GraftVariant *variant)
+recognise(GraftMeasure unet, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
   /* These two mark models of the same shape that are trained for another kind of diffusion. */
   if (!graft_measure_has(unet, "add_embedding.linear_1.") ||
@@ -14,10 +14,16 @@ recognise(GraftMeasure unet, const GraftSafetensors *file, GraftVariant *variant
   graft_measure_set_int(unet, "projection_class_embeddings_input_dim",
                         graft_measure_side(unet, 1, "add_embedding.linear_1.weight"));
   graft_unet_assume_head_size(unet, 64);
-  *variant = (GraftVariant){
+  *pipeline = (GraftPipelineConfig){
     "stabilityai/stable-diffusion-xl-base-1.0",
     .index = json_object(),
     .scheduler = graft_unet_file_scheduler(file, graft_unet_file_predicts_velocity(file, FALSE)),
+    .prefixes =
+      {
+        [GRAFT_PART_TEXT_ENCODER] = "conditioner.embedders.0.",
+        [GRAFT_PART_SECOND_TEXT_ENCODER] = "conditioner.embedders.1.",
+        [GRAFT_PART_VAE] = "first_stage_model.",
+      },
     .constants =
       {
         [GRAFT_PART_SECOND_TEXT_ENCODER] = "{'hidden_act': 'gelu'}",

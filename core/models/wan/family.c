@@ -45,6 +45,35 @@ graft_wan_configure_parts(GraftModel *model, GError **error)
          check_opening(model, error);
 }
 
+/* Wan 2.2's text-to-video experts have the very shapes of 2.1's 14B model. Many of their files say
+ * only which of the two they are. */
+#define WAN_2_2                                                                 \
+  {                                                                             \
+    "wan-2.2", "Wan 2.2",                                                       \
+      "wan ?2 ?2|a14b|(high|low) ?noise|^(?!.*wan ?2 ?1).*\\K\\b(high|low)\\b", \
+      .is_unsupported = TRUE                                                    \
+  }
+
+static const GraftVariant *
+list_text_variants(const json_t *index)
+{
+  static const GraftVariant variants[] = {{"wan-2.1", .title = "Wan 2.1"}, WAN_2_2, {0}};
+  return variants;
+}
+
+static const GraftVariant *
+list_image_variants(const json_t *index)
+{
+  static const GraftVariant variants[] = {
+    {"wan-2.1-480p", "Wan 2.1 I2V 480p", .scheduler = "{'flow_shift': 3}"},
+    WAN_2_2,
+    {"wan-2.1-720p", "Wan 2.1 I2V 720p", "720 ?p", .scheduler = "{'flow_shift': 5}"},
+    {0},
+  };
+
+  return variants;
+}
+
 /* Wan 2.2 has the same pipelines, with two denoisers or a timestep for each token. */
 static gboolean
 check_release(const GraftModel *model, GError **error)
@@ -184,6 +213,7 @@ const GraftFamily graft_family_wan = {
   .offers = text_offers,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
   .files = &graft_wan_files,
+  .list_variants = list_text_variants,
   .parts = {SHARED_PARTS},
 };
 
@@ -192,6 +222,7 @@ const GraftFamily graft_family_wan_i2v = {
   .offers = opening_offers,
   .pipeline_classes = GRAFT_STRINGS("WanImageToVideoPipeline"),
   .files = &graft_wan_i2v_files,
+  .list_variants = list_image_variants,
   .parts =
     {
       SHARED_PARTS,

@@ -49,7 +49,8 @@ measure_transformer(GraftMeasure m)
   graft_measure_set_int(
     m, "freq_dim", graft_measure_side(m, 1, "condition_embedder.time_embedder.linear_1.weight"));
   graft_measure_set_int(m, "ffn_dim", graft_measure_side(m, 0, "blocks.0.ffn.net.0.proj.weight"));
-  graft_measure_set_int(m, "num_layers", graft_measure_count(m, "blocks.", "."));
+  graft_measure_depth(m, "num_layers", "blocks.", width,
+                      GRAFT_DEPTHS({1536, 30}, {3072, 30}, {5120, 40}));
   if (graft_measure_has(m, "condition_embedder.image_embedder.norm1.")) {
     graft_measure_set_int(
       m, "image_dim", graft_measure_side(m, 0, "condition_embedder.image_embedder.norm1.weight"));
@@ -95,15 +96,16 @@ static void
 measure_umt5(GraftMeasure m)
 {
   int heads = graft_measure_side(m, 1, T5_LAYER "0.SelfAttention.relative_attention_bias.weight");
+  int width = graft_measure_side(m, 1, "shared.weight");
 
   graft_measure_set_int(m, "vocab_size", graft_measure_side(m, 0, "shared.weight"));
-  graft_measure_set_int(m, "d_model", graft_measure_side(m, 1, "shared.weight"));
+  graft_measure_set_int(m, "d_model", width);
   graft_measure_set_int(m, "d_ff",
                         graft_measure_side(m, 0, T5_LAYER "1.DenseReluDense.wi_0.weight"));
   graft_measure_set_int(m, "num_heads", heads);
   graft_measure_set_int(m, "d_kv",
                         graft_measure_side(m, 0, T5_LAYER "0.SelfAttention.q.weight") / heads);
-  graft_measure_set_int(m, "num_layers", graft_measure_count(m, "encoder.block.", "."));
+  graft_measure_depth(m, "num_layers", "encoder.block.", width, GRAFT_DEPTHS({4096, 24}));
 }
 
 /* Plain T5 has this bias in its first layer only. */
@@ -145,46 +147,39 @@ measure_vision(GraftMeasure m)
   graft_measure_set_int(m, "image_size", MIN(patch, 1024) * (int) lround(sqrt(rows - 1)));
   graft_measure_set_int(m, "intermediate_size",
                         graft_measure_side(m, 0, "encoder.layers.0.mlp.fc1.weight"));
-  graft_measure_assume(m, json_pack("{s:i, s:s, s:i}", "num_attention_heads", 16, "hidden_act",
-                                    "gelu", "num_hidden_layers",
-                                    graft_measure_count(m, "encoder.layers.", ".")));
+  graft_measure_depth(m, "num_hidden_layers", "encoder.layers.", width, GRAFT_DEPTHS({1280, 32}));
+  graft_measure_assume(m, graft_constants("{'num_attention_heads': 16, 'hidden_act': 'gelu'}"));
 }
 
 const GraftNetworkFile graft_vision_file = {
   "embeddings.class_embedding", {&vision_native}, .measure = measure_vision};
 
-/* Wan 2.2's text-to-video experts have the very shapes of 2.1, and only their names tell. */
 static void
-describe(const GraftSafetensors *file, const char *repository, int shift, GraftVariant *variant)
+describe(const char *repository, GraftPipelineConfig *pipeline)
 {
-  gboolean is_expert =
-    graft_file_mentions(file, "high_noise") || graft_file_mentions(file, "low_noise") ||
-    graft_file_mentions(file, "highnoise") || graft_file_mentions(file, "lownoise");
-
-  *variant = (GraftVariant){
+  *pipeline = (GraftPipelineConfig){
     repository,
-    .index = is_expert ? graft_constants("{'boundary_ratio': 0.875}") : json_object(),
-    .scheduler = json_pack("{s:i}", "flow_shift", shift),
+    .index = json_object(),
+    .scheduler = graft_constants("{'flow_shift': 3}"),
     .constants = {[GRAFT_PART_VAE] = graft_causal_vae_constants},
   };
 }
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
+recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
   if (graft_measure_has(transformer, "condition_embedder.image_embedder.norm1."))
     return FALSE;
-  describe(file, "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", 3, variant);
+  describe("Wan-AI/Wan2.1-T2V-1.3B-Diffusers", pipeline);
   return TRUE;
 }
 
 static gboolean
-recognise_i2v(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
+recognise_i2v(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
   if (!graft_measure_has(transformer, "condition_embedder.image_embedder.norm1."))
     return FALSE;
-  describe(file, "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", graft_file_mentions(file, "720p") ? 5 : 3,
-           variant);
+  describe("Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", pipeline);
   return TRUE;
 }
 

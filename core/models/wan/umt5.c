@@ -1,5 +1,6 @@
 #include "models/wan/umt5.h"
 
+#include "io/repack.h"
 #include "text/tidy.h"
 
 #include <math.h>
@@ -76,9 +77,8 @@ fill_embeddings(const GraftModel *model, const GraftConditions *conditions, int 
   gint64 width = model->text.width;
 
   for (gint64 row = 0; row < count / width; row++)
-    graft_type_expand(table->type, table->scale, table->data,
-                      g_array_index(conditions->tokens[sample].ids, gint32, row) * width, width,
-                      (float *) values + row * width);
+    graft_stored_expand(table, g_array_index(conditions->tokens[sample].ids, gint32, row) * width,
+                        width, (float *) values + row * width);
 }
 
 static void

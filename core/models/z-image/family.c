@@ -14,6 +14,20 @@ typedef struct {
   GraftZTransformer transformer;
 } ZImage;
 
+/* Some versions of Turbo have had the distillation undone. */
+static const GraftVariant *
+list_variants(const json_t *index)
+{
+  static const GraftVariant variants[] = {
+    {"z-image", "Z-Image", "de ?(turbo|distill)", .scheduler = "{'shift': 6}"},
+    {"z-image-turbo", "Z-Image Turbo", "turbo", .scheduler = "{'shift': 3}",
+     .repository = "Tongyi-MAI/Z-Image-Turbo", .is_distilled = TRUE},
+    {0},
+  };
+
+  return variants;
+}
+
 static gboolean
 configure(GraftModel *model, GError **error)
 {
@@ -37,6 +51,7 @@ configure(GraftModel *model, GError **error)
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
   model->text = (GraftTextForm){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
   model->guidance.offset = 1;
+  model->overflows_fp16 = TRUE;
   model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_VAE] = GRAFT_BF16;
   model->published[GRAFT_PART_DENOISER] = turbo ? GRAFT_F32 : GRAFT_BF16;
   graft_vae_describe(&self->vae, &model->latents);
@@ -132,6 +147,7 @@ const GraftFamily graft_family_z_image = {
       .all = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
     },
   .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
+  .list_variants = list_variants,
   .configure = configure,
   .load_tokenizer = load_tokenizer,
   .clear = clear,

@@ -35,28 +35,24 @@ measure(GraftMeasure m)
   graft_measure_set_int(m, "cap_feat_dim", graft_measure_side(m, 1, "cap_embedder.1.weight"));
   graft_measure_set_int(m, "n_heads",
                         width / graft_measure_side(m, 0, "layers.0.attention.norm_q.weight"));
-  graft_measure_set_int(m, "n_layers", graft_measure_count(m, "layers.", "."));
-  graft_measure_set_int(m, "n_refiner_layers", graft_measure_count(m, "noise_refiner.", "."));
+  graft_measure_depth(m, "n_layers", "layers.", width, GRAFT_DEPTHS({3840, 30}));
+  graft_measure_depth(m, "n_refiner_layers", "noise_refiner.", width, GRAFT_DEPTHS({3840, 2}));
 }
 
 static const GraftNetworkFile transformer_file = {
   "all_x_embedder.2-1.weight", {&graft_z_native}, measure, respell};
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftVariant *variant)
+recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
   if (!graft_measure_has(transformer, "cap_pad_token") &&
       !graft_measure_has(transformer, "x_pad_token"))
     return FALSE;
 
-  /* Only its name tells Turbo from its base, and from versions with the distillation undone. */
-  gboolean turbo = graft_file_mentions(file, "turbo") && !graft_file_mentions(file, "de_turbo") &&
-                   !graft_file_mentions(file, "de-turbo") && !graft_file_mentions(file, "deturbo");
-
-  *variant = (GraftVariant){
-    turbo ? "Tongyi-MAI/Z-Image-Turbo" : "Tongyi-MAI/Z-Image",
+  *pipeline = (GraftPipelineConfig){
+    "Tongyi-MAI/Z-Image",
     .index = json_object(),
-    .scheduler = json_pack("{s:i}", "shift", turbo ? 3 : 6),
+    .scheduler = json_object(),
     .constants =
       {
         [GRAFT_PART_TEXT_ENCODER] = "{'num_hidden_layers': 36}",

@@ -1,0 +1,32 @@
+/* Models of one family that have the same shapes, such as a base and its distilled twin. */
+#pragma once
+
+#include "io/config.h"
+#include "io/safetensors.h"
+
+/* A list of these ends with {0}. Its first is the one that is assumed. */
+typedef struct {
+  const char *name; /* for --variant */
+  const char *title;
+
+  /* A regular expression for a file's name or the title in its metadata, which are in lower case
+   * and have a space for whatever is no letter or digit. The first variant that matches is taken.
+   */
+  const char *pattern;
+  const char *marker; /* or a tensor that only its files have */
+
+  const char *index, *scheduler; /* what its configs say, for graft_constants() */
+  const char *repository;        /* on the hub, if its other parts are not those of the first */
+  gboolean is_distilled, is_unsupported;
+} GraftVariant;
+
+/* Tells which of @variants is in @file. @reason is a full sentence for people. */
+const GraftVariant *graft_variant_guess(const GraftVariant *variants, const GraftSafetensors *file,
+                                        char **reason);
+
+/* The one that is called @name. @variants may be NULL, and the error names the @model. */
+const GraftVariant *graft_variant_find(const GraftVariant *variants, const char *name,
+                                       const char *model, GError **error);
+
+/* Writes what is particular to @variant into a model's configs. */
+void graft_variant_apply(const GraftVariant *variant, json_t *index, json_t *scheduler);
