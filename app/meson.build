@@ -2,6 +2,7 @@ cli = executable(
   'graft-cli',
   files(
     'cli/arguments.c',
+    'cli/benchmark.c',
     'cli/cache.c',
     'cli/dataset.c',
     'cli/doctor.c',

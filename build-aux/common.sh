@@ -4,14 +4,45 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${GRAFT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/graft-tests}
 
+# The compilers that a build would use. Ninja does not notice when these change.
+describe_toolchain() {
+  local nvcc
+  nvcc=$(PATH=$PATH:/usr/local/cuda/bin:/opt/cuda/bin command -v nvcc) && nvcc+=" $(nvcc_release "$nvcc")"
+  echo "$("${CC:-cc}" -dumpversion) ${nvrtc:-$nvcc} ${NVCC_PREPEND_FLAGS-}"
+}
+
+# set_up FOLDER MESON OPTION…: says nothing unless it fails. Why there are no kernels goes to a file.
+set_up() {
+  local log
+  log=$(meson setup "$1" "$root" "${@:2}" 2>&1) || { echo "$log" >&2 && return 1; }
+  sed -n '/WARNING: This build has no CUDA/,/^Configuring/ { s/.*WARNING: //; /^Configuring/!p }' <<<"$log" |
+    sed 8q >"$1/cuda-problem.txt"
+}
+
+# configure FOLDER [MESON OPTION…]: once, and afresh when the toolchain has changed. The variable
+# nvrtc may name a folder with that compiler.
+configure() {
+  local toolchain afresh=()
+  toolchain=$(describe_toolchain)
+  [[ -f $1/build.ninja && $(cat "$1/toolchain.txt" 2>/dev/null) == "$toolchain" ]] && return
+  [[ ! -f $1/meson-private/coredata.dat ]] || afresh=(--wipe)
+  set_up "$@" "${afresh[@]}" "-Dnvrtc=${nvrtc-}" && echo "$toolchain" >"$1/toolchain.txt"
+}
+
+compile() {
+  local log
+  log=$(ninja -C "$1" 2>&1) || { echo "$log" >&2 && return 1; }
+}
+
 # build FOLDER [MESON OPTION…]: says nothing unless it fails.
 build() {
-  local folder=$1 log
-  shift
-  if [[ ! -f $folder/build.ninja ]]; then
-    log=$(meson setup "$folder" "$root" "$@" 2>&1) || { echo "$log" >&2 && return 1; }
-  fi
-  log=$(ninja -C "$folder" 2>&1) || { echo "$log" >&2 && return 1; }
+  configure "$@" && compile "$1"
+}
+
+# build_simulator FOLDER [MESON OPTION…]
+build_simulator() {
+  [[ -f $1/build.ninja ]] || root=$root/tests/simulator set_up "$@" || return
+  compile "$1"
 }
 
 # Puts the pinned Python packages of the outside reference on the PATH.

@@ -8,7 +8,7 @@ test_environment = {
 
 support = static_library('support', 'core/cases.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
-foreach name : ['collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'offload', 'ops', 'options', 'plan']
+foreach name : ['collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'offload', 'ops', 'options', 'plan', 'quota']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
   test(name, program, env: test_environment, protocol: 'tap', suite: 'core', timeout: 600)
 
@@ -33,6 +33,7 @@ executable('probe', 'cli/probe.c', dependencies: core)
 executable('probe-data', 'cli/probe-data.c', dependencies: core)
 executable('probe-policy', 'cli/probe-policy.c', dependencies: core)
 shared_library('faulty-disk', 'cli/faulty-disk.c')
+static_library('stand-in-cublas', 'cli/stand-in-cublas.c', build_by_default: false) # for clang-tidy
 executable('scan', 'cli/scan.c', dependencies: core)
 
 if get_option('window')
@@ -60,7 +61,12 @@ if get_option('window')
     )
   endforeach
 
-  cards = {'works': ['--vram', '8'], 'old': ['--card', 'sm_61'], 'no-cublas': ['--cublas', 'none']}
+  cards = {
+    'works': ['--vram', '8'],
+    'old': ['--card', 'sm_61'],
+    'no-cublas': ['--cublas', 'none'],
+    'install': ['--cublas', 'none'],
+  }
   foreach name, settings : cuda_version > 0 ? cards : {}
     test(
       'card-' + name, find_program('../build-aux/simulated-gpu'),

@@ -33,6 +33,7 @@ ui_library = static_library(
     'setup/caption-tools.c',
     'setup/concept-editor.c',
     'setup/check.c',
+    'setup/cublas-card.c',
     'setup/draft.c',
     'setup/folder-button.c',
     'setup/forecast-card.c',

@@ -54,6 +54,9 @@ gboolean manage_cache(const Arguments *arguments, GError **error);
 /* import.c */
 gboolean import_settings(const Arguments *arguments, GError **error);
 
+/* benchmark.c */
+gboolean report_benchmark(const Arguments *arguments, GError **error);
+
 /* doctor.c */
 gboolean report_doctor(const Arguments *arguments, GError **error);
 

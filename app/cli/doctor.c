@@ -7,6 +7,7 @@
 #include "cuda/self-test.h"
 #include "cuda/share.h"
 #include "io/ffmpeg.h"
+#include "train/install.h"
 
 #include <stdio.h>
 
@@ -225,8 +226,8 @@ print_ffmpeg(const json_t *ffmpeg)
   puts(version != NULL ? version : graft_json_get_string(ffmpeg, "problem"));
 }
 
-gboolean
-report_doctor(const Arguments *arguments, GError **error)
+static gboolean
+report_system(const Arguments *arguments, GError **error)
 {
   g_autoptr(GError) problem = NULL;
   g_autoptr(json_t) report = examine(arguments->options, &problem);
@@ -240,7 +241,7 @@ report_doctor(const Arguments *arguments, GError **error)
     print_size("", _("Free memory"), json_integer_value(json_object_get(report, "free_ram_bytes")));
     print_ffmpeg(json_object_get(report, "ffmpeg"));
     print_part(report, _("Graft’s kernels"), "kernels", NULL,
-               _("none: built without nvcc, for the processor only"));
+               _("none: built without a CUDA compiler, for the processor only"));
     print_part(report, _("NVIDIA’s driver"), "driver", "driver_release", _("not found"));
     if (json_array_size(cards) > 0)
       print_part(report, "cuBLAS", "cublas", "cublas_path", _("not loaded"));
@@ -254,4 +255,14 @@ report_doctor(const Arguments *arguments, GError **error)
     return TRUE;
   g_propagate_error(error, g_steal_pointer(&problem));
   return FALSE;
+}
+
+gboolean
+report_doctor(const Arguments *arguments, GError **error)
+{
+  const GraftOptions *options = arguments->options;
+
+  if (options->install && !follow_job(graft_install_cublas, arguments, error))
+    return FALSE;
+  return options->benchmark ? report_benchmark(arguments, error) : report_system(arguments, error);
 }

@@ -3,6 +3,7 @@
 
 #include "base/format.h"
 #include "train/crew/mpi.h"
+#include "train/install.h"
 
 #include <math.h>
 #include <signal.h>
@@ -103,10 +104,8 @@ clear_bar(Display *display)
 static char *
 describe_progress(const Display *display, const GraftEvent *event)
 {
-  if (event->phase == GRAFT_PHASE_DOWNLOADING) {
-    g_autofree char *done = g_format_size(event->done), *total = g_format_size(event->total);
-    return g_strdup_printf(_("%s of %s, %s"), done, total, event->text);
-  }
+  if (event->phase == GRAFT_PHASE_DOWNLOADING)
+    return graft_describe_download(event->done, event->total, event->text);
   if (event->phase == GRAFT_PHASE_TRAINING && display->steps_seen > 0) {
     g_autofree char *left =
       graft_format_duration((double) (event->total - event->done) * display->step_seconds);
@@ -296,10 +295,14 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
   while (event == NULL || !graft_event_is_last(event)) {
     g_clear_pointer(&event, graft_event_free);
     event = graft_job_next_event(job, 50 * G_TIME_SPAN_MILLISECOND);
-    if (event != NULL && leads)
+    if (event != NULL && work == graft_install_cublas && graft_event_is_last(event))
+      clear_bar(&display); /* a report follows */
+    else if (event != NULL && leads)
       show(&display, event, arguments->json, work == graft_train || work == graft_train_launched);
     if (interrupted)
       graft_job_stop(job);
   }
+  signal(SIGINT, SIG_DFL); /* whatever the command does next has nothing to save */
+  signal(SIGTERM, SIG_DFL);
   return conclude(event, arguments, error);
 }

@@ -57,3 +57,10 @@ graft_format_duration(double seconds)
     return g_strdup_printf(_("%ld days"), lround(seconds / (24 * 3600)));
   return g_strdup_printf(_("%ld h %02ld min"), minutes / 60, minutes % 60);
 }
+
+char *
+graft_describe_download(gint64 done, gint64 total, const char *detail)
+{
+  g_autofree char *part = g_format_size(done), *whole = g_format_size(total);
+  return total > 0 ? g_strdup_printf(_("%s of %s, %s"), part, whole, detail) : g_strdup(detail);
+}

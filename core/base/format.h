@@ -16,3 +16,6 @@ gboolean graft_parse_double(const char *text, double *value);
 
 /* For people: "45 s", "12 min", "3 h 05 min". */
 char *graft_format_duration(double seconds);
+
+/* "1 GB of 5 GB, DETAIL", or only the @detail if the @total is not known. */
+char *graft_describe_download(gint64 done, gint64 total, const char *detail);

@@ -1,5 +1,6 @@
 #include "base/host.h"
 
+#include "base/quota.h"
 #include "build-config.h"
 
 #include <glib/gi18n.h>
@@ -45,46 +46,39 @@ graft_host_data_path(const char *name)
   return find_near_program(built, installed, configured);
 }
 
-/* The number that follows @label in one of the kernel's files, or 0. */
-static guint64
-read_kernel_number(const char *path, const char *label)
-{
-  g_autofree char *text = NULL;
-  const char *at = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, label) : NULL;
-
-  return at != NULL ? g_ascii_strtoull(at + strlen(label), NULL, 10) : 0;
-}
-
 int
 graft_host_processors(void)
 {
-  guint64 quota = read_kernel_number("/sys/fs/cgroup/cpu.max", "");
-  guint64 period = read_kernel_number("/sys/fs/cgroup/cpu.max", " ");
   cpu_set_t allowed;
   int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                   : (int) g_get_num_processors();
+  int quota = graft_quota_processors("/");
 
-  if (quota > 0 && period > 0)
-    count = MIN(count, (int) ((quota + period - 1) / period));
-  return MAX(count, 1);
+  return CLAMP(quota, 1, MAX(count, 1));
 }
 
 guint64
 graft_host_free_memory(void)
 {
-  guint64 available = read_kernel_number("/proc/meminfo", "MemAvailable:") * 1024;
-  guint64 limit = read_kernel_number("/sys/fs/cgroup/memory.max", "");
-  guint64 used = read_kernel_number("/sys/fs/cgroup/memory.stat", "anon ");
+  guint64 available = graft_read_kernel_number("/proc/meminfo", "MemAvailable:") * 1024;
+  guint64 quota = graft_quota_memory("/");
 
-  if (available == 0)
-    available = G_MAXUINT64;
-  return limit > 0 ? MIN(available, limit - MIN(used, limit)) : available;
+  return available > 0 ? MIN(available, quota) : quota;
+}
+
+gboolean
+graft_host_is_wsl(void)
+{
+  g_autofree char *release = NULL;
+
+  return g_file_get_contents("/proc/sys/kernel/osrelease", &release, NULL, NULL) &&
+         strstr(release, "microsoft") != NULL;
 }
 
 guint64
 graft_host_resident_memory(void)
 {
-  return read_kernel_number("/proc/self/status", "VmRSS:") * 1024;
+  return graft_read_kernel_number("/proc/self/status", "VmRSS:") * 1024;
 }
 
 guint64

@@ -9,9 +9,12 @@ void graft_host_init(void);
 /* The processors that this process may use. */
 int graft_host_processors(void);
 
-/* Bytes that can be had without swapping, within a container's limit. */
+/* Bytes that can be had without swapping, within the limits of control groups and Slurm. */
 guint64 graft_host_free_memory(void);
 guint64 graft_host_resident_memory(void);
+
+/* Whether this is WSL2, where GPUs are reached through Windows' own driver. */
+gboolean graft_host_is_wsl(void);
 
 /* Free bytes where @path is, or would be made; G_MAXUINT64 when that is unknown. */
 guint64 graft_host_free_disk(const char *path);

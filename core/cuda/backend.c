@@ -1,5 +1,7 @@
 #include "cuda/products.h"
 
+#include "base/file.h"
+#include "base/host.h"
 #include "build-config.h"
 #include "graph/int8.h"
 
@@ -374,6 +376,10 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
   backend->identity = g_string_free(identity, FALSE);
 }
 
+/* WSL2 has no call that tells its limit. Users report limits from 500 MB up, and that allocations
+ * on the GPU fail too once it is reached. */
+#define WSL_PIN_LIMIT (384 * GRAFT_MIB)
+
 static GraftBackend *
 new_backend(const GraftCudaSystem *system, int card, GraftCudaSettings settings, GError **error)
 {
@@ -383,6 +389,7 @@ new_backend(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
   self->parent = (GraftBackend){
     .card = g_strdup(system != NULL ? system->cards[card].name : _("a card like the RTX 4090")),
     .overhead = GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING,
+    .pin_limit = graft_host_is_wsl() ? WSL_PIN_LIMIT : G_MAXSIZE,
     .free = cuda_free,
     .scratch_size = cuda_scratch_size,
     .allocate = cuda_allocate,

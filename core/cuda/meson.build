@@ -1,35 +1,56 @@
 # The kernels. Machine code for each generation comes from one of two PTX texts, which are kept
 # uncompressed beside it: later cards compile them, and the simulated GPU interprets them.
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', '/opt/cuda/bin/nvcc', required: get_option('cuda'))
+wants_cuda = not get_option('cuda').disabled()
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', '/opt/cuda/bin/nvcc', required: false)
 cuda_version = 0
 cuda_objects = []
+cuda_problem = wants_cuda ? 'There is no nvcc. build-aux/run fetches a compiler.' : 'They are disabled.'
 
-if nvcc.found()
-  release = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0].split('.')
-  cuda_version = 1000 * release[0].to_int() + 10 * release[1].to_int()
-  if cuda_version < 12000
-    assert(not get_option('cuda').enabled(), 'The kernels need nvcc 12 or newer.')
-    cuda_version = 0
+cuda_compiler = []
+if wants_cuda and get_option('nvrtc') != ''
+  cuda_compiler = [find_program('python3'), files('../../build-aux/nvrtc.py'), get_option('nvrtc')]
+  nvcc_only = {'flags': [], 'dependencies': []}
+elif wants_cuda and nvcc.found()
+  cuda_compiler = [nvcc]
+  nvcc_only = {
+    'flags': ['-fatbin', '-Xfatbin=-compress=false'] + (get_option('werror') ? ['-Werror=all-warnings'] : []),
+    'dependencies': ['-MMD'],
+  }
+endif
+
+if cuda_compiler.length() > 0
+  greeting = run_command(cuda_compiler, '--version', check: false)
+  release = (greeting.stdout() + 'release 0.0,').split('release ')[1].split(',')[0]
+  cuda_version = 1000 * release.split('.')[0].to_int() + 10 * release.split('.')[1].to_int()
+
+  # RTX 40 runs the code of sm_86.
+  codes = 'sm_80,sm_86,sm_90' + (cuda_version >= 12080 ? ',sm_120' : '')
+  cuda_compiler += nvcc_only['flags'] + [
+    '-std=c++17', '-I' + meson.project_source_root() / 'core',
+    '-gencode=arch=compute_75,code=[sm_75,compute_75]',
+    '-gencode=arch=compute_80,code=[@0@,compute_80]'.format(codes),
+    '-Xptxas=--warn-on-spills,--warn-on-local-memory-usage',
+  ]
+
+  # nvcc refuses a GCC that is newer than it knows, and its headers clash with some of glibc's.
+  trial = run_command(cuda_compiler, '-o', meson.project_build_root() / 'trial.fatbin', files('trial.cu'), check: false)
+  if cuda_version < 12000 and cuda_version > 0
+    cuda_problem = 'nvcc is release @0@, and they need 12 or newer.'.format(release)
+  elif cuda_version == 0 or trial.returncode() != 0
+    cuda_problem = 'The CUDA compiler does not work here:\n' + (trial.stderr() + trial.stdout()).strip()
+  else
+    cuda_problem = ''
   endif
+  cuda_version = cuda_problem == '' ? cuda_version : 0
 endif
 
 if cuda_version > 0
-  # RTX 40 runs the code of sm_86.
-  codes = 'sm_80,sm_86,sm_90' + (cuda_version >= 12080 ? ',sm_120' : '')
-  nvcc_arguments = [
-    '-std=c++17', '-I' + meson.current_source_dir() / '..',
-    '-gencode=arch=compute_75,code=[sm_75,compute_75]',
-    '-gencode=arch=compute_80,code=[@0@,compute_80]'.format(codes),
-    '-Xfatbin=-compress=false',
-    '-Xptxas=--warn-on-spills,--warn-on-local-memory-usage',
-  ] + (get_option('werror') ? ['-Werror=all-warnings'] : [])
-
   fatbin = custom_target(
     'kernels.fatbin',
     input: 'kernels/all.cu',
     output: 'kernels.fatbin',
     depfile: 'kernels.d',
-    command: [nvcc, '-fatbin', nvcc_arguments, '-MMD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
+    command: [cuda_compiler, nvcc_only['dependencies'], '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
   )
   cuda_objects += custom_target(
     'fatbin.o',
@@ -37,6 +58,10 @@ if cuda_version > 0
     output: 'fatbin.o',
     command: [cc.cmd_array(), '-c', '-DFATBIN="@INPUT1@"', '-o', '@OUTPUT@', '@INPUT0@'],
   )
+elif get_option('cuda').enabled()
+  error('The CUDA kernels cannot be built. ' + cuda_problem)
+elif wants_cuda
+  warning('This build has no CUDA kernels, and uses the CPU only. ' + cuda_problem)
 endif
 
-summary('CUDA kernels', cuda_version > 0 ? 'yes' : 'no: without nvcc 12 or newer, this build uses the CPU only')
+summary('CUDA kernels', cuda_version > 0 ? 'yes, with CUDA ' + release : 'no: this build uses the CPU only')

@@ -1,12 +1,15 @@
 #include "cuda/system.h"
 
 #include "base/file.h"
+#include "base/host.h"
 #include "build-config.h"
+#include "cuda/cublas-library.h"
 
 #include <dlfcn.h>
 #include <glob.h>
 
 #define OLDEST_GENERATION 75
+#define WSL_DRIVER "/usr/lib/wsl/lib/libcuda.so.1"
 
 typedef struct {
   const char *name;
@@ -79,6 +82,13 @@ report_no_driver(GraftCudaSystem *self, GError **error)
   gboolean hidden = visible != NULL && (*visible == '\0' || *visible == '-');
 
   /* Whoever hides the cards from CUDA has asked for the processor. */
+  if (!hidden && g_file_test(WSL_DRIVER, G_FILE_TEST_EXISTS)) {
+    self->present = TRUE;
+    return graft_fail(error,
+                      _("Windows has NVIDIA’s driver, but WSL does not reach the GPU. Update "
+                        "the driver in Windows, remove any Linux driver from WSL, and run "
+                        "“wsl --shutdown”."));
+  }
   self->present = !hidden && graft_cuda_count_installed_cards() > 0;
   if (!self->present)
     return graft_refuse(error, _("No NVIDIA graphics card was found."));
@@ -128,6 +138,8 @@ open_driver(GraftCudaSystem *self, GError **error)
   const GraftCudaApi *api = &self->api;
   int count = 0;
 
+  if (library == NULL) /* not every distribution puts WSL's folder on the loader's path */
+    library = dlopen(WSL_DRIVER, RTLD_NOW | RTLD_LOCAL);
   if (library == NULL)
     return report_no_driver(self, error);
   self->present = TRUE;
@@ -155,7 +167,7 @@ open_driver(GraftCudaSystem *self, GError **error)
                       graft_cuda_describe_result(api, result));
   if (self->kernels_version == 0)
     return graft_fail(error, _("This build of Graft has no CUDA kernels. Install Graft’s package, "
-                               "or build it again with nvcc from the CUDA toolkit on the PATH."));
+                               "or build it with build-aux/run, which fetches a compiler."));
   return self->driver_version / 1000 >= self->kernels_version / 1000 || report_old_driver(error);
 }
 
@@ -166,102 +178,63 @@ oldest_cublas(const GraftCardInfo *card)
 }
 
 static gboolean
-suits_all_cards(const GraftCudaSystem *self)
+report_no_cublas(GraftCublasSearch search, const char *setting, const char *rejection,
+                 GError **error)
 {
-  for (int i = 0; i < self->n_cards; i++)
-    if (self->cublas_version < oldest_cublas(&self->cards[i]))
-      return FALSE;
-  return TRUE;
-}
+  g_autofree char *reason = rejection != NULL ? g_strdup_printf(" (%s)", rejection) : g_strdup("");
+  const char *versions = search.needed > 12000       ? _("12.8 or newer")
+                         : search.newest_major >= 13 ? _("12 or 13")
+                                                     : "12";
 
-/* Takes the library if it works, and is whether there is no need for a newer one. With an empty
- * @folder, the system's loader does the seeking. */
-static gboolean
-try_cublas(GraftCudaSystem *self, const char *folder, int major)
-{
-  g_autofree char *name = g_strdup_printf("libcublas.so.%d", major);
-  g_autofree char *path = g_build_filename(folder, name, NULL);
-  g_autofree char *helper_name = g_strdup_printf("libcublasLt.so.%d", major);
-  g_autofree char *helper = g_build_filename(folder, helper_name, NULL);
-  int minor = 0, patch = 0;
-  Dl_info found;
-
-  /* cuBLAS needs this second library, which the loader would not look for in the same folder. */
-  if (*folder != '\0' && g_file_test(path, G_FILE_TEST_EXISTS))
-    dlopen(helper, RTLD_NOW | RTLD_LOCAL);
-
-  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  GraftCudaApi api = self->api;
-
-  if (library == NULL && *folder != '\0' && g_file_test(path, G_FILE_TEST_EXISTS) &&
-      self->rejection == NULL)
-    self->rejection = g_utf8_make_valid(dlerror(), -1);
-  if (library == NULL || !resolve(&api, library, cublas_symbols) ||
-      api.cublasGetProperty(GRAFT_MINOR_VERSION, &minor) != 0 ||
-      api.cublasGetProperty(GRAFT_PATCH_LEVEL, &patch) != 0 ||
-      1000 * major + 10 * minor <= self->cublas_version)
-    return FALSE;
-  self->api = api;
-  self->cublas_version = 1000 * major + 10 * minor;
-  self->cublas_patch = patch;
-  g_free(self->cublas_path);
-  self->cublas_path =
-    g_strdup(dladdr(dlsym(library, "cublasGetProperty"), &found) ? found.dli_fname : path);
-  return suits_all_cards(self);
-}
-
-static gboolean
-try_folder(GraftCudaSystem *self, const char *folder)
-{
-  return folder != NULL && ((self->driver_version >= 13000 && try_cublas(self, folder, 13)) ||
-                            try_cublas(self, folder, 12));
-}
-
-/* CUDA_HOME's, or else those in the usual places. */
-static gboolean
-try_toolkits(GraftCudaSystem *self)
-{
-  const char *home = g_getenv("CUDA_HOME");
-  g_autofree char *named = home != NULL ? g_build_filename(home, "lib64", NULL) : NULL;
-  glob_t folders = {0};
-  gboolean found = try_folder(self, named);
-
-  if (home == NULL)
-    glob("{/usr/local,/opt}/cuda*/lib64", GLOB_BRACE, NULL, &folders);
-  for (gsize i = folders.gl_pathc; !found && i-- > 0;)
-    found = try_folder(self, folders.gl_pathv[i]);
-  globfree(&folders);
-  return found;
+  if (search.folder != NULL)
+    return graft_refuse(
+      error,
+      _("“%s” holds no usable cuBLAS %s%s. Set %s to a folder that has libcublas.so "
+        "and libcublasLt.so in that version, or leave it out."),
+      search.folder, versions, reason, setting);
+  return graft_fail(
+    error,
+    _("The GPU needs NVIDIA’s cuBLAS library, version %s%s. Run “graft-cli doctor "
+      "--install” to download it, or set --cuda-libraries to the folder of a ComfyUI "
+      "or PyTorch installation."),
+    versions, reason);
 }
 
 static gboolean
 open_cublas(GraftCudaSystem *self, const char *folder, GError **error)
 {
-  const char *wanted = self->driver_version >= 13000 ? _("12 or 13") : "12";
-
   const char *named = folder != NULL ? folder : g_getenv("GRAFT_CUDA_LIBRARIES");
+  GraftCublasSearch search = {named != NULL && *named != '\0' ? named : NULL,
+                              self->driver_version / 1000, .needed = G_MAXINT};
 
-  if (named != NULL && *named != '\0')
-    try_folder(self, named);
-  else if (!try_folder(self, ""))
-    try_toolkits(self);
-  if (self->cublas_version > 0)
+  for (int i = 0; i < self->n_cards; i++) {
+    if (self->cards[i].generation >= OLDEST_GENERATION) {
+      search.wanted = MAX(search.wanted, oldest_cublas(&self->cards[i]));
+      search.needed = MIN(search.needed, oldest_cublas(&self->cards[i]));
+    }
+  }
+  gboolean has_usable_card = search.wanted > 0;
+  if (!has_usable_card) /* doctor still names a copy */
+    search.wanted = search.needed = 12000;
+
+  GraftCublasLibrary library = graft_cublas_load(search);
+  g_autofree char *rejection = library.rejection;
+
+  self->lacks_cublas = has_usable_card && search.folder == NULL && library.version < search.wanted;
+  if (library.handle != NULL && resolve(&self->api, library.handle, cublas_symbols)) {
+    self->cublas_version = library.version;
+    self->cublas_patch = library.patch;
+    self->cublas_path = library.path;
     return TRUE;
+  }
 
-  g_autofree char *reason =
-    self->rejection != NULL ? g_strdup_printf(" (%s)", self->rejection) : g_strdup("");
-  if (named != NULL && *named != '\0')
-    return graft_refuse(
-      error,
-      _("“%s” holds no usable cuBLAS %s%s. Set %s to the folder that has libcublas.so and "
-        "libcublasLt.so in that version."),
-      named, wanted, reason, folder != NULL ? "--cuda-libraries" : "GRAFT_CUDA_LIBRARIES");
-  return graft_fail(
-    error,
-    _("The graphics card needs NVIDIA’s cuBLAS library, version %s%s. Install your "
-      "system’s libcublas package or the CUDA toolkit, or set --cuda-libraries to a "
-      "folder that has it, such as the one in a PyTorch installation."),
-    wanted, reason);
+  g_autofree char *path = library.path;
+  g_autofree char *age = path != NULL
+                           ? g_strdup_printf(_("“%s” is %d.%d"), path, library.version / 1000,
+                                             library.version % 1000 / 10)
+                           : NULL;
+  return report_no_cublas(search, folder != NULL ? "--cuda-libraries" : "GRAFT_CUDA_LIBRARIES",
+                          age != NULL ? age : rejection, error);
 }
 
 GraftCudaSystem *
@@ -282,7 +255,6 @@ graft_cuda_system_free(GraftCudaSystem *system)
   g_clear_error(&system->problem);
   g_free(system->driver_release);
   g_free(system->cublas_path);
-  g_free(system->rejection);
   g_free(system);
 }
 
@@ -300,7 +272,10 @@ graft_cuda_system_check_card(const GraftCudaSystem *system, int index, GError **
     return graft_refuse(error, _("There is no cuda:%d. “graft-cli doctor” lists the cards."),
                         index);
   if (system->cublas_version < oldest_cublas(&system->cards[index]))
-    return graft_fail(error, _("The %s needs cuBLAS 12.8 or newer, and “%s” is older. Update it."),
-                      system->cards[index].name, system->cublas_path);
+    return graft_fail(
+      error,
+      _("The %s needs cuBLAS 12.8 or newer, and “%s” is older. Run “graft-cli doctor "
+        "--install”, and start Graft again."),
+      system->cards[index].name, system->cublas_path);
   return TRUE;
 }

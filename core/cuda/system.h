@@ -24,13 +24,13 @@ typedef struct {
   int driver_version, cublas_version, cublas_patch;
   char *driver_release; /* such as 580.65.06, or NULL */
   char *cublas_path;
-  char *rejection; /* why the first cuBLAS that was found did not load, or NULL */
+  gboolean lacks_cublas; /* and installing it would help */
   int n_cards;
   GraftCardInfo cards[GRAFT_MAX_CARDS];
 } GraftCudaSystem;
 
 /* cuBLAS is sought in @folder, which may be NULL, or else in the one that GRAFT_CUDA_LIBRARIES
- * names, or else in the system and the toolkits. */
+ * names, or else in the usual places. Once a copy is loaded, it is the only one. */
 GraftCudaSystem *graft_cuda_system_new(const char *folder);
 void graft_cuda_system_free(GraftCudaSystem *system);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCudaSystem, graft_cuda_system_free)

@@ -46,6 +46,7 @@ struct GraftBackend {
   /* Of a graphics card; the processor has none of them. */
   char *card;
   guint64 free_memory; /* before the back end took any */
+  gsize pin_limit;     /* the most that pin() should be asked for in all */
   guint64 overhead;    /* what it takes for itself */
 
   char *complaint; /* why a recording was last declined, or NULL */

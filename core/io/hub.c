@@ -1,17 +1,15 @@
 #include "io/hub.h"
 
 #include "base/file.h"
-#include "base/host.h"
-#include "io/http.h"
+#include "io/download.h"
 #include "io/json.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glib/gstdio.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define MAX_ANSWER_BYTES (16 * GRAFT_MIB)
+#define MAX_PAGES 1000
 
 typedef struct {
   gint64 size;
@@ -24,7 +22,9 @@ struct GraftHub {
   const GraftProgress *progress;
   GraftHttp *http;
   char *commit;
-  GHashTable *files; /* path → RemoteFile */
+  char *token_source;   /* a variable or a file; NULL without a token */
+  GHashTable *files;    /* path → RemoteFile */
+  GHashTable *listings; /* folder → the names of its files */
 };
 
 static const char *
@@ -60,7 +60,7 @@ graft_hub_cache_folder(void)
 }
 
 static char *
-find_token(void)
+find_token(char **source)
 {
   g_autofree char *path = in_home("HF_TOKEN_PATH", "token");
   g_autofree char *token = setting("HF_TOKEN") != NULL ? g_strdup(setting("HF_TOKEN"))
@@ -68,6 +68,7 @@ find_token(void)
 
   if (token == NULL || *g_strstrip(token) == '\0' || strpbrk(token, "\r\n") != NULL)
     return NULL;
+  *source = g_strdup(setting("HF_TOKEN") != NULL ? "HF_TOKEN" : path);
   return g_steal_pointer(&token);
 }
 
@@ -101,6 +102,8 @@ graft_hub_new(const char *id, const GraftProgress *progress)
   hub->locks = g_build_filename(cache, ".locks", name->str, NULL);
   hub->progress = progress;
   hub->files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  hub->listings =
+    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) g_ptr_array_unref);
   return hub;
 }
 
@@ -109,19 +112,14 @@ graft_hub_free(GraftHub *hub)
 {
   g_clear_pointer(&hub->http, graft_http_free);
   g_hash_table_unref(hub->files);
+  g_hash_table_unref(hub->listings);
+  g_free(hub->token_source);
   g_free(hub->id);
   g_free(hub->endpoint);
   g_free(hub->storage);
   g_free(hub->locks);
   g_free(hub->commit);
   g_free(hub);
-}
-
-/* Hashes from the server become file names, so they must be nothing but hashes. */
-static gboolean
-is_hash(const char *text, gsize digits)
-{
-  return text != NULL && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
 }
 
 char *
@@ -131,9 +129,33 @@ graft_hub_cached_snapshot(const GraftHub *hub)
   g_autofree char *commit =
     hub->commit != NULL ? g_strdup(hub->commit) : graft_file_read_text(ref, 128, NULL);
 
-  if (commit == NULL || !is_hash(g_strstrip(commit), 40))
+  if (commit == NULL || !graft_is_hash(g_strstrip(commit), 40))
     return NULL;
   return g_build_filename(hub->storage, "snapshots", commit, NULL);
+}
+
+static gboolean
+explain_refusal(const GraftHub *hub, const GError *cause, GError **error)
+{
+  const char *rejection = graft_http_token_rejection(hub->http);
+
+  if (rejection != NULL)
+    return graft_refuse(
+      error,
+      _("The hub refuses access to “%s”, and rejects the token in %s: %s. Check "
+        "the name, and replace the token with a new one from %s/settings/tokens."),
+      hub->id, hub->token_source, rejection, hub->endpoint);
+  if (hub->token_source != NULL)
+    return graft_refuse(
+      error,
+      _("The hub refuses access to “%s” with the token in %s: %s. Accept the "
+        "model’s terms at %s/%s, and check that the token may read gated models."),
+      hub->id, hub->token_source, cause->message, hub->endpoint, hub->id);
+  return graft_refuse(
+    error,
+    _("“%s” is not a folder, and the hub refuses access to it: %s. Check the name. If the model is "
+      "gated or private, accept its terms at %s/%s and put your access token in HF_TOKEN."),
+    hub->id, cause->message, hub->endpoint, hub->id);
 }
 
 static gboolean
@@ -145,28 +167,34 @@ explain(const GraftHub *hub, const GError *cause, GError **error)
     g_propagate_error(error, g_error_copy(cause));
     return FALSE;
   }
-  if (status == 401 || status == 403)
-    return graft_refuse(
+  if (g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_WRITING))
+    return graft_fail(
       error,
-      _("“%s” is not a folder, and the hub refuses access to it. Check the name. If the model is "
-        "gated or private, accept its terms at %s/%s and put your access token in HF_TOKEN."),
-      hub->id, hub->endpoint, hub->id);
+      _("Cannot keep the download of “%s”: %s. Free some space, or point HF_HOME at "
+        "another disk, then try again: downloads resume."),
+      hub->id, cause->message);
+  if (status == 401 || status == 403)
+    return explain_refusal(hub, cause, error);
   if (status == 404)
-    return graft_refuse(error,
-                        _("“%s” is neither a folder nor a complete model at %s. Check the name."),
-                        hub->id, hub->endpoint);
+    return graft_refuse(
+      error, _("“%s” is neither a folder nor a complete model at %s: %s. Check the name."), hub->id,
+      hub->endpoint, cause->message);
+  if (status == 0)
+    return graft_fail(error,
+                      _("Cannot download “%s” from %s: %s. Check the name and the connection, then "
+                        "try again: downloads resume."),
+                      hub->id, hub->endpoint, cause->message);
   return graft_fail(error,
-                    _("Cannot download “%s” from %s: %s. Check the name, the connection and the "
-                      "free disk space, then try again: downloads resume."),
+                    _("Cannot download “%s” from %s: %s. Try again later: downloads resume."),
                     hub->id, hub->endpoint, cause->message);
 }
 
+/* @next is as for graft_http_get(). */
 static json_t *
-ask(GraftHub *hub, const char *question, GError **error)
+ask(GraftHub *hub, const char *url, char **next, GError **error)
 {
-  g_autofree char *url = g_strconcat(hub->endpoint, "/api/models/", hub->id, question, NULL);
   g_autoptr(GError) cause = NULL;
-  g_autoptr(GBytes) answer = graft_http_get(hub->http, url, MAX_ANSWER_BYTES, &cause);
+  g_autoptr(GBytes) answer = graft_http_get(hub->http, url, MAX_ANSWER_BYTES, next, &cause);
   json_t *parsed = answer != NULL
                      ? json_loadb(g_bytes_get_data(answer, NULL), g_bytes_get_size(answer), 0, NULL)
                      : NULL;
@@ -192,33 +220,27 @@ find_commit(GraftHub *hub, GError **error)
                           "downloading it. Unset that variable, or give a folder."),
                         hub->id);
   if (hub->http == NULL) {
-    g_autofree char *token = find_token();
+    g_autofree char *token = find_token(&hub->token_source);
     hub->http = graft_http_new(hub->endpoint, token, hub->progress);
   }
 
-  g_autoptr(json_t) model = ask(hub, "", error);
+  g_autofree char *url = g_strconcat(hub->endpoint, "/api/models/", hub->id, NULL);
+  g_autoptr(json_t) model = ask(hub, url, NULL, error);
   if (model == NULL)
     return FALSE;
-  if (!is_hash(graft_json_get_string(model, "sha"), 40))
+  if (!graft_is_hash(graft_json_get_string(model, "sha"), 40))
     return graft_fail(error, _("%s names no commit for “%s”. Check HF_ENDPOINT."), hub->endpoint,
                       hub->id);
   hub->commit = g_strdup(graft_json_get_string(model, "sha"));
   return TRUE;
 }
 
-GPtrArray *
-graft_hub_list(GraftHub *hub, const char *folder, GError **error)
+static void
+add_entries(GraftHub *hub, const json_t *entries, GPtrArray *names)
 {
-  /* Mirrors list branches but not commits. Should main move meanwhile, the hashes will tell. */
-  g_autofree char *question = g_build_path("/", "/tree/main", folder, NULL);
-  g_autoptr(json_t) entries = find_commit(hub, error) ? ask(hub, question, error) : NULL;
   json_t *entry;
   gsize index;
 
-  if (entries == NULL)
-    return NULL;
-
-  GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
   json_array_foreach (entries, index, entry) {
     const json_t *large = json_object_get(entry, "lfs");
     const char *path = graft_json_get_string(entry, "path");
@@ -228,103 +250,41 @@ graft_hub_list(GraftHub *hub, const char *folder, GError **error)
     if (g_strcmp0(graft_json_get_string(entry, "type"), "file") != 0 || path == NULL ||
         file.size < 0)
       continue;
-    if (is_hash(hash, json_is_object(large) ? 64 : 40))
+    if (graft_is_hash(hash, json_is_object(large) ? 64 : 40))
       g_strlcpy(file.hash, hash, sizeof file.hash);
     g_hash_table_insert(hub->files, g_strdup(path), g_memdup2(&file, sizeof file));
     g_ptr_array_add(names, g_path_get_basename(path));
   }
-  return names;
 }
 
-static gboolean
-check_hash(const GraftHub *hub, int fd, const RemoteFile *file, gboolean *matches, GError **error)
+GPtrArray *
+graft_hub_list(GraftHub *hub, const char *folder, GError **error)
 {
-  gboolean large = strlen(file->hash) == 64;
-  g_autoptr(GChecksum) checksum = g_checksum_new(large ? G_CHECKSUM_SHA256 : G_CHECKSUM_SHA1);
-  g_autofree char *git_header = g_strdup_printf("blob %" G_GINT64_FORMAT, file->size);
-  g_autofree guchar *chunk = g_malloc(GRAFT_MIB);
-  gssize count = 0;
+  GPtrArray *known = g_hash_table_lookup(hub->listings, folder);
 
-  if (!large)
-    g_checksum_update(checksum, (const guchar *) git_header, (gssize) strlen(git_header) + 1);
-  for (gint64 at = 0; (count = pread(fd, chunk, GRAFT_MIB, at)) > 0; at += count) {
-    g_checksum_update(checksum, chunk, count);
-    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(hub->progress), error))
-      return FALSE;
-  }
-  *matches = g_str_equal(g_checksum_get_string(checksum), file->hash);
-  return TRUE;
-}
+  if (known != NULL)
+    return g_ptr_array_ref(known);
+  if (!find_commit(hub, error))
+    return NULL;
 
-static gboolean
-fill_partial(GraftHub *hub, const char *path, const RemoteFile *file, int fd, gboolean *sound,
-             GError **error)
-{
-  g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
+  /* Mirrors list branches but not commits. Should main move meanwhile, the hashes will tell. */
   g_autofree char *url =
-    g_strjoin("/", hub->endpoint, hub->id, "resolve", hub->commit, escaped, NULL);
-  gint64 missing = file->size - lseek(fd, 0, SEEK_END);
-  g_autoptr(GError) cause = NULL;
+    g_build_path("/", hub->endpoint, "api/models", hub->id, "tree/main", folder, NULL);
+  g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
 
-  if (missing > 0 && (guint64) missing > graft_host_free_disk(hub->storage)) {
-    g_autofree char *amount = g_format_size(missing);
-    return graft_fail(
-      error, _("“%s” needs %s in “%s”. Free some space, or point HF_HOME at another disk."), path,
-      amount, hub->storage);
+  for (int page = 0; url != NULL; page++) {
+    if (page == MAX_PAGES)
+      return graft_fail_null(error, _("%s lists “%s” in more than %d pages. Check HF_ENDPOINT."),
+                             hub->endpoint, hub->id, MAX_PAGES);
+
+    g_autofree char *address = g_steal_pointer(&url);
+    g_autoptr(json_t) entries = ask(hub, address, &url, error);
+    if (entries == NULL)
+      return NULL;
+    add_entries(hub, entries, names);
   }
-  if (!graft_http_complete_file(hub->http, url, fd, file->size, path, &cause))
-    return explain(hub, cause, error);
-  return check_hash(hub, fd, file, sound, error);
-}
-
-static gboolean
-download_blob(GraftHub *hub, const char *path, const RemoteFile *file, const char *blob,
-              GError **error)
-{
-  g_autofree char *partial = g_strconcat(blob, ".incomplete", NULL);
-  int fd = g_open(partial, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-
-  if (fd < 0)
-    return graft_fail_writing(partial, error);
-
-  /* What an earlier attempt left may be bad, so a resumed file gets a second try, from its start.
-   */
-  gboolean resumed = lseek(fd, 0, SEEK_END) > 0, sound = FALSE;
-  gboolean ok = fill_partial(hub, path, file, fd, &sound, error);
-  if (ok && !sound && resumed && ftruncate(fd, 0) == 0)
-    ok = fill_partial(hub, path, file, fd, &sound, error);
-  if (ok && sound && (fsync(fd) != 0 || g_rename(partial, blob) != 0))
-    ok = graft_fail_writing(blob, error);
-  close(fd);
-
-  if (ok && !sound) {
-    g_unlink(partial);
-    return graft_fail(error,
-                      _("“%s” of “%s” arrived with the wrong hash, and was discarded. Try again."),
-                      path, hub->id);
-  }
-  return ok;
-}
-
-/* Takes turns with other programs that fetch the same content. */
-static gboolean
-provide_blob(GraftHub *hub, const char *path, const RemoteFile *file, const char *blob,
-             GError **error)
-{
-  g_autofree char *lock_path = g_strdup_printf("%s/%s.lock", hub->locks, file->hash);
-  int lock = g_open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  gboolean ok = lock >= 0 || graft_fail_writing(lock_path, error);
-
-  while (ok && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    g_usleep(100 * G_TIME_SPAN_MILLISECOND);
-    ok = graft_progress_report(hub->progress, GRAFT_PHASE_DOWNLOADING, 0, file->size, path, error);
-  }
-  GStatBuf status;
-  ok = ok && ((g_stat(blob, &status) == 0 && status.st_size == file->size) ||
-              download_blob(hub, path, file, blob, error));
-  if (lock >= 0)
-    close(lock);
-  return ok;
+  g_hash_table_insert(hub->listings, g_strdup(folder), g_ptr_array_ref(names));
+  return g_steal_pointer(&names);
 }
 
 static gboolean
@@ -348,26 +308,47 @@ link_snapshot(const GraftHub *hub, const char *path, const char *blob, GError **
          graft_fail_writing(link, error);
 }
 
+/* Until its terms are accepted, a gated repository lists files without their hashes. Only a request
+ * for the file brings the reason. */
+static gboolean
+explain_withheld(GraftHub *hub, const char *url, const char *path, GError **error)
+{
+  g_autoptr(GError) cause = NULL;
+  g_autoptr(GBytes) answer = graft_http_get(hub->http, url, 0, NULL, &cause);
+
+  if (cause != NULL && graft_http_status(hub->http) / 100 != 2)
+    return explain(hub, cause, error);
+  return graft_refuse(error,
+                      _("The hub withholds “%s”. Accept the model’s terms at %s/%s and put your "
+                        "access token in HF_TOKEN."),
+                      path, hub->endpoint, hub->id);
+}
+
 gboolean
 graft_hub_fetch(GraftHub *hub, const char *folder, const char *name, GError **error)
 {
   g_autofree char *path = g_build_path("/", folder, name, NULL);
+  g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
+  g_autofree char *url =
+    g_strjoin("/", hub->endpoint, hub->id, "resolve", hub->commit, escaped, NULL);
   const RemoteFile *file = g_hash_table_lookup(hub->files, path);
 
-  /* Until its terms are accepted, a gated repository lists files without their hashes. */
   if (file == NULL || file->hash[0] == '\0')
-    return graft_refuse(error,
-                        _("The hub withholds “%s”. Accept the model’s terms at %s/%s and put your "
-                          "access token in HF_TOKEN."),
-                        path, hub->endpoint, hub->id);
+    return explain_withheld(hub, url, path, error);
 
   g_autofree char *blobs = g_build_filename(hub->storage, "blobs", NULL);
   g_autofree char *blob = g_build_filename(blobs, file->hash, NULL);
+  g_autofree char *lock = g_strdup_printf("%s/%s.lock", hub->locks, file->hash);
   g_autofree char *refs = g_build_filename(hub->storage, "refs", NULL);
   g_autofree char *ref = g_build_filename(refs, "main", NULL);
+  g_autoptr(GError) cause = NULL;
 
-  return graft_folder_make(blobs, error) && graft_folder_make(hub->locks, error) &&
-         graft_folder_make(refs, error) && provide_blob(hub, path, file, blob, error) &&
-         link_snapshot(hub, path, blob, error) &&
+  if (!graft_folder_make(blobs, error) || !graft_folder_make(hub->locks, error) ||
+      !graft_folder_make(refs, error))
+    return FALSE;
+  if (!graft_download(hub->http, (GraftDownload){url, path, file->size, file->hash}, blob, lock,
+                      hub->progress, &cause))
+    return explain(hub, cause, error);
+  return link_snapshot(hub, path, blob, error) &&
          graft_file_write(ref, hub->commit, strlen(hub->commit), error);
 }

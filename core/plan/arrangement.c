@@ -172,10 +172,10 @@ add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entri
 /* Evenly, as homes are given. Pinned pages cannot be taken back, so an eighth of the @room is left
  * for the desktop and for reading files. */
 static void
-pin_some(GraftArrangement *self, const GraftResidence *weights, gsize room)
+pin_some(GraftArrangement *self, const GraftResidence *weights, gsize room, gsize limit)
 {
   GraftStageMemory *stage = &self->stages[GRAFT_STAGE_DENOISING];
-  gsize budget = room - room / 8, passed = 0;
+  gsize budget = MIN(room - room / 8, limit), passed = 0;
 
   for (guint i = 0; i < weights->homes->len; i++) {
     const GraftTensor *weight = ((const GraftBuffer *) weights->homes->pdata[i])->tensor;
@@ -252,7 +252,8 @@ graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const G
   add_second_area(self, entries, n_entries, room);
   self->total = fixed + MAX(others, graft_stage_size(&self->stages[GRAFT_STAGE_DENOISING]));
   if (backend->pin != NULL)
-    pin_some(self, &weights[GRAFT_STAGE_DENOISING], spare(offload.host_budget, self->stash));
+    pin_some(self, &weights[GRAFT_STAGE_DENOISING], spare(offload.host_budget, self->stash),
+             spare(backend->pin_limit, self->stash));
   find_cold(self, spare(offload.host_budget, self->stash + self->pinned.size));
   for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
     clear_residence(&weights[stage]);

@@ -51,11 +51,12 @@ take_pieces(GraftMemory *memory, GArray *pieces, gsize size, gboolean needed, GE
 
   for (gsize at = 0; at < size; at += GRAFT_PIN_PIECE) {
     gsize part = MIN(GRAFT_PIN_PIECE, size - at);
-    Piece piece = {backend->pin != NULL ? backend->pin(backend, part) : NULL, TRUE};
+    gboolean may_pin = backend->pin != NULL && size <= backend->pin_limit;
+    Piece piece = {may_pin ? backend->pin(backend, part) : NULL, TRUE};
 
     if (piece.data == NULL) {
       piece = (Piece){needed ? g_try_malloc(part) : NULL, FALSE};
-      memory->unpinned += backend->pin != NULL ? part : 0;
+      memory->unpinned += may_pin ? part : 0;
     }
     if (piece.data == NULL && needed)
       return graft_fail(

@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+#define QUICK_PERIOD 100003 /* a prime, so that no two rows are alike */
+
 typedef struct {
   GraftTrial *trial;
   GraftGraph *graph;
@@ -26,11 +28,12 @@ static float *
 give_normals(Bench *bench, const GraftTensor *tensor, float mean, float deviation)
 {
   gint64 count = graft_elements(tensor);
+  gint64 period = bench->seed == GRAFT_QUICK_SEED ? MIN(count, QUICK_PERIOD) : count;
   float *values = give_values(bench, tensor, count * sizeof(float));
 
-  graft_random_normals(graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, tensor->id), values, count);
+  graft_random_normals(graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, tensor->id), values, period);
   for (gint64 i = 0; i < count; i++)
-    values[i] = mean + deviation * values[i];
+    values[i] = i < period ? mean + deviation * values[i] : values[i - period];
   return values;
 }
 
@@ -108,6 +111,15 @@ linear(Bench *bench, const int *n)
 
   return graft_op_linear(TRAINED(2, n[0], n[1]), weight,
                          (GraftEpilogue){bias, TRAINED(2, n[0], n[2]), 0.75F});
+}
+
+static GraftTensor *
+lora(Bench *bench, const int *n)
+{
+  GraftTensor *h = graft_op_linear(TRAINED(2, n[0], n[1]), TRAINED(n[3], n[1]),
+                                   (GraftEpilogue){.scale = 1 / (float) n[1]});
+  return graft_op_linear(h, TRAINED(n[2], n[3]),
+                         (GraftEpilogue){.addend = TRAINED(2, n[0], n[2]), .scale = 1});
 }
 
 static GraftTensor *
@@ -491,6 +503,7 @@ static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
   [GRAFT_TRY_DROPOUT] = dropout,
   [GRAFT_TRY_KRONECKER] = kronecker,
   [GRAFT_TRY_MAGNITUDES] = magnitudes,
+  [GRAFT_TRY_LORA] = lora,
   [GRAFT_TRY_INT8] = int8_linear,
   [GRAFT_TRY_UNPACKING] = unpacking,
   [GRAFT_TRY_OPTIMISER] = anything,

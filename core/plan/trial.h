@@ -7,6 +7,7 @@
 /* Each with the meaning of its sizes. */
 typedef enum {
   GRAFT_TRY_LINEAR,     /* tokens, in, out, whether the weight and the bias are trained */
+  GRAFT_TRY_LORA,       /* tokens, in, out, rank */
   GRAFT_TRY_CONV,       /* rows, columns, in, out, stride, padding, whether it is trained */
   GRAFT_TRY_ATTENTION,  /* queries, keys, heads, head size, GraftTrialSight, batch */
   GRAFT_TRY_GROUP_NORM, /* tokens, channels, groups, activation */
@@ -54,6 +55,9 @@ typedef struct {
   gint64 bank_elements;
   float *planes[GRAFT_N_PLANES]; /* those laid out as the masters are, as the step left them */
 } GraftTrial;
+
+/* With this seed a large tensor's values repeat, which is quicker and does for timing. */
+#define GRAFT_QUICK_SEED G_MAXUINT64
 
 /* The values follow from @seed. Frozen tensors are stored as @storage. */
 GraftTrial *graft_trial_run(const GraftTrialCase *test, GraftDataType precision,

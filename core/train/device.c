@@ -4,6 +4,7 @@
 #include "cpu/cpu.h"
 #include "cuda/nccl.h"
 #include "cuda/self-test.h"
+#include "models/model.h"
 
 static GraftDataType
 choose_precision(const GraftOptions *options, GraftDataType automatic)
@@ -82,11 +83,23 @@ open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSyste
   return device->backend != NULL && find_failed_paths(device, system, use, error);
 }
 
+/* The practice model takes seconds on the CPU, so nothing is lost by going there unasked. */
+static gboolean
+may_fall_back(const GraftOptions *options)
+{
+  return options->device == GRAFT_DEVICE_AUTO && options->seat.local_count <= 1 &&
+         g_strcmp0(options->model, GRAFT_PRACTICE_MODEL) == 0;
+}
+
 /* With a budget, a plan can be made for a card that is not there, or cannot be used yet. */
 static gboolean
 do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
                 GraftDeviceUse use, const GError *problem, GError **error)
 {
+  if (may_fall_back(options)) {
+    g_propagate_error(error, g_error_copy(problem));
+    return FALSE;
+  }
   if (use == GRAFT_USE_RUNNING || options->vram == GRAFT_AUTO ||
       options->device == GRAFT_DEVICE_AUTO) {
     g_set_error(error, problem->domain, problem->code,
@@ -208,22 +221,35 @@ count_threads(const GraftDevice *device, const GraftOptions *options)
   return MAX(graft_options_threads(options) / sharing, 1);
 }
 
+static void
+open_processor(GraftDevice *device, const GraftOptions *options, GraftDeviceUse use)
+{
+  g_clear_pointer(&device->backend, graft_backend_free);
+  *device = (GraftDevice){
+    .card = -1, .precision = choose_precision(options, GRAFT_F32), .usual_precision = GRAFT_F32};
+  settle_replicas(device, options, NULL, use);
+  device->backend = graft_cpu_backend_new(count_threads(device, options));
+}
+
 GraftDevice *
 graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error)
 {
   g_autoptr(GraftDevice) device = g_new0(GraftDevice, 1);
   g_autoptr(GraftCudaSystem) system =
     options->device != GRAFT_DEVICE_CPU ? graft_cuda_system_new(options->cuda_libraries) : NULL;
-  gboolean on_processor =
-    system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present);
+  g_autoptr(GError) problem = NULL;
 
-  settle_replicas(device, options, on_processor ? NULL : system, use);
-  if (on_processor) {
-    device->card = -1;
-    device->precision = choose_precision(options, device->usual_precision = GRAFT_F32);
-    device->backend = graft_cpu_backend_new(count_threads(device, options));
-  } else if (!choose_card(device, options, system, use, error)) {
-    return NULL;
+  if (system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present)) {
+    open_processor(device, options, use);
+  } else {
+    settle_replicas(device, options, system, use);
+    if (!choose_card(device, options, system, use, may_fall_back(options) ? &problem : error) &&
+        problem == NULL)
+      return NULL;
+  }
+  if (problem != NULL) {
+    open_processor(device, options, use);
+    device->gpu_problem = g_strdup(problem->message);
   }
   find_budget(device, options);
   device->host_budget =
@@ -244,7 +270,7 @@ graft_device_new_like(const GraftDevice *device, const GraftOptions *options)
 
   like.precision = choose_precision(options, device->usual_precision);
   like.int8 = choose_int8(device, options);
-  like.identity = like.caveat = NULL;
+  like.identity = like.caveat = like.gpu_problem = NULL;
   like.borrowed = TRUE;
   return g_memdup2(&like, sizeof like);
 }
@@ -253,6 +279,7 @@ void
 graft_device_free(GraftDevice *device)
 {
   g_free(device->caveat);
+  g_free(device->gpu_problem);
   if (!device->borrowed)
     g_clear_pointer(&device->backend, graft_backend_free);
   g_free(device->identity);
@@ -294,6 +321,11 @@ graft_device_resolve(const GraftDevice *device, GraftOptions *options)
 void
 graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
 {
+  if (device->gpu_problem != NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("The practice model runs on the CPU, because the GPU cannot be used. %s"),
+                      device->gpu_problem));
   if (device->backend->complaint != NULL)
     g_ptr_array_add(
       warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),

@@ -20,6 +20,7 @@ typedef struct {
   int replicas, local_replicas; /* in all, and on this computer */
   GraftDataType usual_precision;
   char *caveat;      /* why it is only an imagined card, or NULL */
+  char *gpu_problem; /* why the practice model is on the CPU although there is a GPU, or NULL */
   gboolean borrowed; /* the back end is another device's */
 } GraftDevice;
 
@@ -48,7 +49,8 @@ void graft_device_avoid_fp16(GraftDevice *device, const GraftOptions *options);
 /* Replaces the device options that are on auto by what @device is. */
 void graft_device_resolve(const GraftDevice *device, GraftOptions *options);
 
-/* A line for each fast path that is off, or that could not be taken so far. */
+/* A line for a GPU that is passed over, and for each fast path that is off or that could not be
+ * taken so far. */
 void graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings);
 
 /* For the encoders and the VAE. In fp16 some VAEs overflow, and the picture comes out black, and

@@ -417,15 +417,16 @@ const GraftOption graft_option_table[] = {
    N_("Embedded guidance"), N_("What a model that takes guidance as an input is told in training."),
    .range = {0, 100}},
 
-  {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE | GRAFT_NUMBERED, "auto", N_("Device"),
+  {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | GRAFT_NUMBERED, "auto",
+   N_("Device"),
    N_("What does the arithmetic. Auto takes an NVIDIA graphics card if there is one."),
    .choices = devices},
   {OPTION("replicas", INT, replicas, DEVICE), RECIPE | AUTO | ADVANCED, "auto", N_("Replicas"),
    N_("Copies of the model that train together, each on its own card with its own batch. Auto is "
       "one, or one for each card with all-cards, or for each rank under mpirun or srun."),
    .range = {1, 1024}},
-  {OPTION("precision", CHOICE, precision, DEVICE), TRAIN | SAMPLE | ADVANCED, "auto",
-   N_("Precision"),
+  {OPTION("precision", CHOICE, precision, DEVICE), TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED,
+   "auto", N_("Precision"),
    N_("The type of the arithmetic, whatever type the weights are stored in. Auto is bf16 on a "
       "graphics card and fp32 on the processor. On an RTX 20 it is fp16, or fp32 for a model that "
       "would overflow."), .choices = precisions},
@@ -440,7 +441,8 @@ const GraftOption graft_option_table[] = {
    N_("The most RAM to use, in GiB. Auto uses what is free."), .range = {0.1, 65536}},
   {OPTION("cuda-libraries", FOLDER, cuda_libraries, DEVICE),
    TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "", N_("Folder with cuBLAS"),
-   N_("Needed only if NVIDIA’s cuBLAS library is in neither the system nor a CUDA toolkit."),
+   N_("A folder with NVIDIA’s cuBLAS library, or a ComfyUI or Python environment that has it. "
+      "Needed only if Graft does not find it."),
    .applies = may_use_card},
   {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("Threads"),
    N_("Processor threads. Auto uses all. Another count may round differently."), .range = {1, 256}},
@@ -507,6 +509,10 @@ const GraftOption graft_option_table[] = {
    .help = N_("Writes tensors to this folder, so that another framework can replay the work.")},
   {OPTION("profile", SWITCH, profile, CALL), TRAIN | SAMPLE, "off", N_("Profile"),
    .help = N_("Times each kind of operation, which slows a graphics card. “plan” counts them.")},
+  {OPTION("install", SWITCH, install, CALL), GRAFT_FOR_DOCTOR, "off", N_("Install cuBLAS"),
+   .help = N_("Downloads NVIDIA’s cuBLAS library for this user, unless a copy is found.")},
+  {OPTION("benchmark", SWITCH, benchmark, CALL), GRAFT_FOR_DOCTOR, "off", N_("Benchmark"),
+   .help = N_("Times this computer for about a minute, with no model.")},
   {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
    .help = N_("A LoRA to draw with: a file, a folder or a Hugging Face id.")},
   {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("Strength"),

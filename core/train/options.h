@@ -136,7 +136,7 @@ typedef struct {
   int validate_every, hold_out;
 
   int stop_after;
-  gboolean resume, profile;
+  gboolean resume, profile, install, benchmark;
   char *trace, *lora;
   double lora_strength;
 

@@ -32,7 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("model", type=Path)
-    parser.add_argument("mode", choices=["eager", "channels-last", "compiled"])
+    parser.add_argument("mode", choices=["eager", "channels-last", "compiled", "compiled-blocks"])
     parser.add_argument("--device")
     for name in ("side", "steps", "pictures", "sample-steps"):
         parser.add_argument(f"--{name}", type=int, default=0)
@@ -40,7 +40,9 @@ def main() -> None:
 
     workload, on_card = WORKLOADS[arguments.workload], arguments.device != "cpu"
     torch.backends.cudnn.benchmark = True
-    dtype = torch.bfloat16 if on_card else torch.float32
+    dtype = torch.float32
+    if on_card:
+        dtype = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
     is_plain = arguments.mode == "eager" or workload.part != "unet"
     layout = torch.contiguous_format if is_plain else torch.channels_last
     if arguments.pictures:
@@ -55,6 +57,8 @@ def main() -> None:
     tell("started", trained_parameters=sum(parameter.numel() for parameter in trained))
     if arguments.mode == "compiled":
         denoiser.compile()
+    elif arguments.mode == "compiled-blocks":  # as OneTrainer does, and far quicker to compile
+        denoiser.compile_repeated_blocks()
 
     forward = workload.forward(denoiser, arguments.side, 1)
     for _ in range(arguments.steps):

@@ -541,12 +541,26 @@ def test_gpu_check_runs_from_its_own_folder(tmp_path):
     line = ["packed/run", "--work", "work", "--patience", "10"]
     assert "FAILED" in simulate("--sabotage gemm", [*line, "doctor"], status=1).stdout
     # Counting cannot pass a self-test.
-    for paths in ("", "graph-replay", "flash-attention", "implicit-convolution"):
+    for paths in ("", "graph-replay", "implicit-convolution"):
         simulate("--card sm_90", ["env", f"GRAFT_CUDA_WITHOUT={paths}", *line, "doctor"])
     checked = simulate("--card sm_90", [*line, "operations"]).stdout
     listed = simulate("", [BUILD / "tests/cuda/test-cuda", "-l"]).stdout
     assert checked.count("\nok ") == listed.count("/cuda/") > 50
-    simulate("--card sm_90 --vram 80 --count", [*line, "kernels", "steps"])
+    simulate("--card sm_90 --vram 80 --count", [*line, "benchmark", "counters", "steps"])
     text = Path("gpu-check-report.txt").read_text()
-    assert text.count("ms a step") == 9 and "attention/head-128" in text
-    assert "int8/deep" in text and "conv/wide-unfolded" in text
+    assert text.count("ms a step") == 8 and "Where the time of sdxl goes" in text
+    assert "attention/klein-masked" in text and "the bytes of an unbroken run" in text
+    shutil.rmtree("work")
+
+
+@pytest.mark.full
+def test_pytorch_times_what_the_benchmark_has_timed():
+    timed = {"forward": {"seconds": 1e-3}, "backward": {"seconds": 1e-3}, "problem": None}
+    cases = {"attention": [32, 32, 2, 8, 4, 1], "conv": [4, 4, 8, 8, 1, 1], "lora": [8, 16, 16, 4]}
+    cases |= {"int8": [32, 32, 32], "group-norm": [8, 8, 2], "layer-norm": [8, 8]}
+    rows = [timed | {"name": f"{kind}/small", "sizes": sizes} for kind, sizes in cases.items()]
+    Path("times.json").write_text(json.dumps({"benchmark": rows}))
+    line = [sys.executable, ROOT / "tests/cuda/time_pytorch.py", "times.json"]
+    table = subprocess.check_output(line, text=True)
+    assert len(re.findall(r"(default|16 bits|cuBLASLt int8) +1000\.0 +\d", table)) == 7
+    assert "cuDNN, deterministic" in table

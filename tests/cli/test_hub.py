@@ -3,14 +3,18 @@
 import hashlib
 import json
 import shutil
+import signal
+import subprocess
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
-from harness import events, graft, refusal, report
+from harness import command, events, full, graft, refusal, report
 
 ID = "owner/tiny"
 UNET = "unet/diffusion_pytorch_model.safetensors"
@@ -40,6 +44,8 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server.hub
         hub.log.append((self.server is hub.front, self.path, self.headers))
         api, resolve = f"/api/models/{ID}", f"/{ID}/resolve/{hub.commit}/"
+        if (trouble := hub.trouble(self.path, self.headers)) is not None:
+            return trouble and self.answer(trouble[0], **trouble[1])  # or hangs up
         if self.server is not hub.front:
             return self.send_file(hub, self.path[1:].split("?")[0])
         if hub.token and self.headers.get("Authorization") != f"Bearer {hub.token}":
@@ -47,7 +53,12 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == api:
             return self.answer(200, json.dumps({"sha": hub.commit}).encode())
         if self.path.startswith(f"{api}/tree/main"):
-            return self.answer(200, json.dumps(hub.tree(self.path.split("/main")[1][1:])).encode())
+            path, _, cursor = self.path.partition("?cursor=")
+            entries, first = hub.tree(path.split("/main")[1][1:]), int(cursor or 0)
+            end = first + hub.page
+            link = {"Link": f'<{path}>; rel="first", <{path}?cursor={end}>; rel="next"'}
+            more = link if end < len(entries) else {}
+            return self.answer(200, json.dumps(entries[first:end]).encode(), **more)
         if self.path.startswith(resolve) and self.path.endswith(".safetensors"):
             port, name = hub.storage.server_port, self.path.removeprefix(resolve)
             return self.answer(302, Location=f"http://127.0.0.1:{port}/{name}?signed=a%2Fb")
@@ -61,7 +72,8 @@ class Handler(BaseHTTPRequestHandler):
 class Hub:
     def __init__(self, folder):
         self.folder, self.commit, self.token, self.ranges = folder, "a" * 40, None, True
-        self.log, self.cuts, self.spoil = [], [], {}
+        self.log, self.cuts, self.spoil, self.page = [], [], {}, 1000
+        self.trouble = lambda path, headers: None
         self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "ab")
         for server in (self.front, self.storage):
             server.hub = self
@@ -69,7 +81,7 @@ class Hub:
 
     def tree(self, folder):
         entries = []
-        for path in filter(Path.is_file, (self.folder / folder).iterdir()):
+        for path in filter(Path.is_file, sorted((self.folder / folder).iterdir())):
             data = path.read_bytes()
             entry = {"type": "file", "path": str(path.relative_to(self.folder)), "size": len(data)}
             entry["oid"] = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
@@ -140,15 +152,109 @@ def test_a_broken_connection_resumes(hub, run, ranges):
 
 
 @pytest.mark.parametrize("spoiled", [False, True])
-def test_a_later_call_resumes(hub, run, spoiled):
-    hub.cuts = [1000, 0, 0, 0, 0]
+def test_a_later_call_resumes(hub, run, spoiled, monkeypatch):
+    monkeypatch.setenv("GRAFT_DOWNLOAD_PATIENCE", "0.5")
+    hub.cuts = [1000] + [0] * 99
     assert "downloads resume" in refusal("train", **run, status=1)
+    hub.cuts = []
     if spoiled:
         next(Path("hf").rglob("*.incomplete")).write_bytes(bytes(1000))
     hub.log.clear()
     graft("train", **run)
     assert hub.unet_ranges() == ["bytes=1000-"] + [None] * spoiled
     assert cached(UNET).read_bytes() == (hub.folder / UNET).read_bytes()
+
+
+def fail_for(hub, seconds, part, trouble):
+    """From the first request with @part in its path. Gives the times of all such requests."""
+    times = []
+
+    def answer(path, headers):
+        if part in path:
+            times.append(time.monotonic())
+            return trouble if times[-1] < times[0] + seconds else None
+
+    hub.trouble = answer
+    return times
+
+
+@pytest.mark.parametrize(
+    ("part", "seconds", "trouble"),
+    [
+        ("tree/main/unet", 0.1, (503, {})),
+        (f"{UNET}?signed", 1.7, (502, {})),
+        (f"{UNET}?signed", 0.3, ()),
+        (f"{UNET}?signed", 0.3, (200, {"Content_Type": "text/html", "body": b"Log in to Wi-Fi"})),
+        full(f"{UNET}?signed", 150, ()),
+    ],
+)
+def test_an_outage_is_waited_out(hub, run, part, seconds, trouble):
+    times = fail_for(hub, seconds, part, trouble)
+    details = [event["detail"] or "" for event in events(**run) if event["event"] == "progress"]
+    assert any("trying again in" in detail for detail in details)
+    assert 2 <= len(times) <= 15
+    assert cached(UNET).read_bytes() == (hub.folder / UNET).read_bytes()
+
+
+@pytest.mark.parametrize("header", ["seconds", "date", "limit"])
+def test_the_servers_pause_is_kept(hub, header):
+    def limit(path, headers):
+        times.append(time.monotonic())
+        asked = {
+            "seconds": {"Retry_After": 1},
+            "date": {"Retry_After": formatdate(time.time() + 2.1, usegmt=True)},
+            "limit": {"RateLimit": '"api";r=0;t=1'},
+        }
+        return (429, asked[header]) if len(times) == 1 else None
+
+    times, hub.trouble = [], limit
+    report("plan", model=ID)
+    assert times[1] - times[0] >= 1
+
+
+def test_a_pause_that_is_too_long_is_named(hub):
+    fail_for(hub, 99, "api", (429, {"Retry_After": 7200, "X_Error_Message": "Quota\x1b[2J used"}))
+    message = refusal("plan", model=ID, status=1)
+    assert "429, “Quota [2J used”" in message and "a pause of 2" in message and len(hub.log) == 1
+
+
+def test_waiting_can_be_interrupted(hub, run):
+    times = fail_for(hub, 99, UNET, (429, {"Retry_After": 600}))
+    with subprocess.Popen(command("train", **run), stderr=subprocess.PIPE, text=True) as process:
+        while not times and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert "Interrupted" in process.communicate(timeout=30)[1]
+
+
+def test_listings_in_pages_are_read_whole_and_once(hub, run):
+    hub.page = 1
+    graft("train", **run)
+    assert cached(UNET).read_bytes() == (hub.folder / UNET).read_bytes()
+    assert sum(path.endswith("tree/main/tokenizer") for _, path, _ in hub.log) == 1
+
+
+def test_a_stale_token_does_not_block_a_public_model(hub, run):
+    Path("hf").mkdir()
+    Path("hf/token").write_text("hf_old")
+    expired = 401, {"X_Error_Message": "OAuth token has expired"}
+    hub.trouble = lambda path, headers: expired if "Authorization" in headers else None
+    hub.token = "needed"
+    message = refusal("train", **run)
+    assert "OAuth token has expired" in message and "hf/token" in message
+    hub.token = None
+    graft("train", **run)
+
+
+@pytest.mark.parametrize("lists_hashes", [True, False])
+def test_a_refusal_comes_in_the_hubs_own_words(hub, run, monkeypatch, lists_hashes):
+    monkeypatch.setenv("HF_TOKEN", "hf_fine")
+    if not lists_hashes:
+        tree = hub.tree
+        hub.tree = lambda folder: [entry | {"oid": "*" * 40} for entry in tree(folder)]
+    fail_for(hub, 99, "/resolve/", (403, {"X_Error_Message": "May not read gated repositories"}))
+    message = refusal("train", **run)
+    assert "“May not read gated repositories”" in message and "token in HF_TOKEN" in message
 
 
 @pytest.mark.parametrize("name", [UNET, "vae/config.json"])

@@ -1,4 +1,4 @@
-/* Gives random fp16 values to safetensors files that hollow_model.py wrote. */
+/* Gives random bf16 values to safetensors files that hollow_model.py wrote. */
 #include "graph/tensor.h"
 
 #include <jansson.h>
@@ -25,7 +25,7 @@ fill_tensor(FILE *file, long start, const char *name, const json_t *tensor, GRan
 
   for (gint64 i = 0; i < period; i++)
     values[i] = (float) (mean + reach * (g_rand_int(random) * 0x1p-31 - 1));
-  graft_type_narrow(GRAFT_F16, values, stored, period);
+  graft_type_narrow(GRAFT_BF16, values, stored, period);
   for (gint64 done = 0; ok && done < count; done += period)
     ok = fwrite(stored, 2 * MIN(period, count - done), 1, file) == 1;
   return ok;

@@ -1,4 +1,4 @@
-"""Writes Stable Diffusion 1.5 at full size without its values: each file ends after its header."""
+"""Writes models at full size without their values: each file ends after its header."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ import torch
 from diffusers import AutoencoderKL, UNet2DConditionModel
 from transformers import CLIPTextConfig, CLIPTextModel
 
+from benchmark.workloads import WORKLOADS
 from reference import models
 
 
@@ -51,5 +52,14 @@ def write_sd15(folder: Path, sparse: bool = False) -> None:
         write_header(network, folder / name / "diffusion_pytorch_model.safetensors", sparse)
 
 
+def write_workload(name: str, folder: Path) -> None:
+    """The denoiser is hollow, and the encoders are tiny."""
+    workload = WORKLOADS[name]
+    workload.write(folder, shallow=False, dtype=None)
+    path = folder / workload.part / "diffusion_pytorch_model.safetensors"
+    write_header(workload.skeleton(shallow=False), path, sparse=False, dtype="BF16")
+
+
 if __name__ == "__main__":
-    write_sd15(Path(sys.argv[1]))
+    for name in sys.argv[2:]:
+        write_workload(name, Path(sys.argv[1], name))

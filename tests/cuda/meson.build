@@ -3,7 +3,10 @@ executable('test-cuda', 'test-cuda.c', dependencies: core, link_with: support)
 
 # For build-aux/gpu-check.
 executable('fill-weights', 'fill-weights.c', dependencies: core)
-executable('time-kernels', 'time-kernels.c', dependencies: core)
+
+if get_option('nvrtc') != ''
+  subdir_done()
+endif
 
 # Compiling these is the test. NCCL's header is no part of the toolkit.
 if run_command(nvcc, '-E', '-x', 'c', '-include', 'nccl.h', '/dev/null', check: false).returncode() == 0

@@ -1,22 +1,24 @@
-"""Times in PyTorch what gpu-check has timed in Graft. Without a card it uses the processor."""
+"""Times in PyTorch what `doctor --benchmark --json` has timed. Without a GPU it uses the CPU."""
 
 from __future__ import annotations
 
-import argparse
-import importlib.util
-import statistics
+import contextlib
+import functools
+import json
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ON_CARD = torch.cuda.is_available()
 DEVICE = "cuda" if ON_CARD else "cpu"
 DTYPE = torch.float16 if ON_CARD and torch.cuda.get_device_capability()[0] < 8 else torch.bfloat16
 REPEATS = 20
-RANK = 16
+MASK = 4  # GRAFT_TRY_MASK
 
 
 def normals(*shape: int) -> torch.Tensor:
@@ -27,16 +29,20 @@ def normals(*shape: int) -> torch.Tensor:
 def operation(kind: str, n: list[int]) -> tuple[Callable, list[torch.Tensor]]:
     """A function and its inputs. core/plan/trial.h gives the meaning of the sizes."""
     if kind == "attention":
+        mask = torch.rand(n[5], 1, 1, n[1], device=DEVICE) > 1 / 3 if n[4] & MASK else None
 
         def attend(*inputs: torch.Tensor) -> torch.Tensor:
             heads = [x.unflatten(2, (n[2], n[3])).transpose(1, 2) for x in inputs]
-            return functional.scaled_dot_product_attention(*heads)
+            return functional.scaled_dot_product_attention(*heads, attn_mask=mask)
 
         return attend, [normals(n[5], tokens, n[2] * n[3]) for tokens in (n[0], n[1], n[1])]
     if kind == "conv":
         taps = normals(n[3], n[2], 3, 3)
         return lambda x: functional.conv2d(x, taps, None, n[4], n[5]), [normals(2, n[2], *n[:2])]
-    if kind in ("linear", "int8"):  # the latter too is held against 16 bits
+    if kind == "lora":
+        base, factors = normals(2, n[0], n[2]), [normals(n[3], n[1]), normals(n[2], n[3])]
+        return lambda x, a, b: base + x @ a.T @ b.T, [normals(2, n[0], n[1]), *factors]
+    if kind in ("linear", "int8"):
         weight, shift = normals(n[2], n[1]), normals(n[2])
         return lambda x: functional.linear(x, weight, shift), [normals(2, n[0], n[1])]
 
@@ -76,66 +82,56 @@ def time_operation(kind: str, sizes: list[int]) -> list[float]:
     return [min(time_round(work) for _ in range(5)) for work in passes]
 
 
-def compare_kernels(table: Path) -> None:
-    print(f"{'microseconds':24}{'Graft':>10}{'PyTorch':>10}{'speed':>7}   and the same backward")
-    for line in table.read_text().splitlines():
-        if line.startswith("#"):
-            continue
-        name, sizes, *ours = line.split()
-        theirs = time_operation(name.split("/")[0], [int(n) for n in sizes.split(",")])
-        cells = [(float(ours[i]), theirs[i]) for i in range(2)]
-        print(f"{name:24}" + "".join(f"{a:10.1f}{b:10.1f}{b / max(a, 0.1):7.2f}" for a, b in cells))
+def time_int8(tokens: int, columns: int, width: int) -> list[float]:
+    """cuBLASLt's matmul alone, without the quantising that Graft's time includes."""
+
+    def codes(*shape: int) -> torch.Tensor:
+        return torch.randint(-127, 128, shape, device=DEVICE, dtype=torch.int8)
+
+    def time_matmul(depth: int, outputs: int) -> float:
+        x, weight = codes(2 * tokens, depth), codes(outputs, depth)
+        return min(time_round(lambda: torch._int_mm(x, weight.T)) for _ in range(5))
+
+    return [time_matmul(columns, width), time_matmul(width, columns)]
 
 
-def time_steps(model: Path, batch: int, steps: int) -> None:
-    """As diffusers' own LoRA script trains, with cached latents and text."""
-    from diffusers import UNet2DConditionModel
-    from peft import LoraConfig
+@contextlib.contextmanager
+def attention_by(backend: SDPBackend, deterministic: bool) -> Iterator[None]:
+    torch.use_deterministic_algorithms(deterministic)
+    try:
+        with sdpa_kernel(backend):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
-    unet = UNet2DConditionModel.from_pretrained(model / "unet", torch_dtype=DTYPE)
-    unet.to(DEVICE).requires_grad_(False)
-    targets = ["to_q", "to_k", "to_v", "to_out.0"]
-    unet.add_adapter(LoraConfig(r=RANK, lora_alpha=RANK, target_modules=targets))
-    trained = [parameter for parameter in unet.parameters() if parameter.requires_grad]
-    for parameter in trained:
-        parameter.data = parameter.data.float()
-    optimiser = torch.optim.AdamW(trained, lr=1e-4, fused=True)
-    side, seconds = unet.config.sample_size, []
-    latents = normals(batch, 4, side, side).contiguous()
-    text = normals(batch, 77, unet.config.cross_attention_dim)
 
-    for _ in range(steps):
-        started = time.perf_counter()
-        noise, times = torch.randn_like(latents), torch.randint(1000, (batch,), device=DEVICE)
-        with torch.autocast(DEVICE, DTYPE):
-            prediction = unet(0.8 * latents + 0.6 * noise, times, text).sample
-        loss = functional.mse_loss(prediction.float(), noise.float())
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimiser.step()
-        optimiser.zero_grad()
-        loss.item()  # waits for the card
-        seconds.append(time.perf_counter() - started)
-    peak = f", {torch.cuda.max_memory_allocated() >> 20} MiB" if ON_CARD else ""
-    print(f"diffusers + peft, batch {batch}: {1e3 * statistics.median(seconds):.1f} ms{peak}")
+def rivals(kind: str, sizes: list[int]) -> Iterator[tuple[str, Callable[[], list[float]]]]:
+    """Each way in which PyTorch does the operation."""
+    yield "16 bits" if kind == "int8" else "default", lambda: time_operation(kind, sizes)
+    if kind == "int8":
+        yield "cuBLASLt int8", lambda: time_int8(*sizes[:3])
+    backends = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+    for name, backend in backends.items() if kind == "attention" else []:
+        for suffix in ("", ", deterministic"):
+            timed = attention_by(backend, bool(suffix))(time_operation)
+            yield name + suffix, functools.partial(timed, kind, sizes)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kernels", type=Path, help="what time-kernels printed")
-    parser.add_argument("--model", type=Path, help="a diffusers folder, to time training steps")
-    parser.add_argument("--steps", type=int, default=15)
-    arguments = parser.parse_args()
-
     torch.backends.cudnn.benchmark = True
-    print(f"PyTorch {torch.__version__} on {DEVICE}, in {DTYPE}")
-    if arguments.kernels:
-        compare_kernels(arguments.kernels)
-    if arguments.model and not all(map(importlib.util.find_spec, ("diffusers", "peft"))):
-        print("Without diffusers and peft, no steps are timed in PyTorch.")
-    elif arguments.model:
-        for batch in (1, 4):
-            time_steps(arguments.model, batch, arguments.steps)
+    print(f"PyTorch {torch.__version__} on {DEVICE}, in {DTYPE}. Speed is Graft's over PyTorch's.")
+    print(f"{'microseconds':46}{'Graft':>10}{'PyTorch':>10}{'speed':>7}   and the same backward")
+    for row in json.loads(Path(sys.argv[1]).read_text())["benchmark"]:
+        if row["problem"] is not None:
+            continue
+        ours = [1e6 * row[side]["seconds"] for side in ("forward", "backward")]
+        for rival, measure in rivals(row["name"].split("/")[0], row["sizes"]):
+            try:
+                pairs = zip(ours, measure(), strict=True)
+                cells = "".join(f"{a:10.1f}{b:10.1f}{b / a:7.2f}" for a, b in pairs)
+            except RuntimeError as error:
+                cells = f"  not available: {str(error).splitlines()[0][:60]}"
+            print(f"{row['name']:24}{rival:22}{cells}")
 
 
 if __name__ == "__main__":

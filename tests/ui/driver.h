@@ -10,8 +10,9 @@ void desktop_start(void);
 int desktop_count_notifications(void);
 gboolean desktop_may_suspend(void);
 
-/* hub.c: answers from the main loop, and points HF_ENDPOINT at itself. */
+/* hub.c: each answers from the main loop, and points Graft at itself. */
 GObject *hub_start(void);
+GObject *nvidia_start(const char *folder);
 
 /* Starts the application and shows its window. Quitting closes both. */
 void launch(void);

@@ -1,4 +1,5 @@
-/* A hub on this computer, which offers the practice model as the gated "owner/gated". */
+/* Servers on this computer: a hub that offers the practice model as the gated "owner/gated", and
+ * one in place of NVIDIA's. */
 #include "driver.h"
 
 #include "base/file.h"
@@ -58,19 +59,44 @@ on_request(SoupServer *server, SoupServerMessage *message, const char *path, GHa
   soup_message_body_append_bytes(soup_server_message_get_response_body(message), body);
 }
 
-GObject *
-hub_start(void)
+/* Its address goes into the environment @variable. */
+static GObject *
+serve(SoupServerCallback handler, const char *data, const char *variable)
 {
-  SoupServer *server = soup_server_new("server-header", "hub", NULL);
+  SoupServer *server = soup_server_new("server-header", "test", NULL);
 
-  soup_server_add_handler(server, NULL, on_request, NULL, NULL);
+  soup_server_add_handler(server, NULL, handler, g_strdup(data), g_free);
   g_assert_true(soup_server_listen_local(server, 0, SOUP_SERVER_LISTEN_IPV4_ONLY, NULL));
 
   GSList *addresses = soup_server_get_uris(server);
   g_autofree char *endpoint = g_uri_to_string(addresses->data);
-  g_setenv("HF_ENDPOINT", endpoint, TRUE);
-  g_setenv("HF_HUB_OFFLINE", "0", TRUE);
-  g_unsetenv("HF_TOKEN");
+  g_setenv(variable, endpoint, TRUE);
   g_slist_free_full(addresses, (GDestroyNotify) g_uri_unref);
   return G_OBJECT(server);
+}
+
+GObject *
+hub_start(void)
+{
+  g_setenv("HF_HUB_OFFLINE", "0", TRUE);
+  g_unsetenv("HF_TOKEN");
+  return serve(on_request, NULL, "HF_ENDPOINT");
+}
+
+static void
+on_file_request(SoupServer *server, SoupServerMessage *message, const char *path, GHashTable *query,
+                gpointer folder)
+{
+  g_autofree char *file = g_build_filename(folder, path, NULL);
+  g_autoptr(GBytes) body = graft_file_read(file, 64 * GRAFT_MIB, NULL);
+
+  soup_server_message_set_status(message, body != NULL ? 200 : 404, NULL);
+  if (body != NULL)
+    soup_message_body_append_bytes(soup_server_message_get_response_body(message), body);
+}
+
+GObject *
+nvidia_start(const char *folder)
+{
+  return serve(on_file_request, folder, "GRAFT_NVIDIA_MIRROR");
 }

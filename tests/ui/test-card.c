@@ -5,9 +5,9 @@ static void
 open_device_step(void)
 {
   g_autofree char *example = begin(),
-                  *preset = write_preset(
-                    example,
-                    "steps=1\nbatch-size=1\nresolution=16\nsample-every=0\nvalidate-every=0");
+                  *preset =
+                    write_preset(example, "steps=1\nbatch-size=1\nresolution=16\nsample-every=0\n"
+                                          "validate-every=0\ndevice=cuda");
 
   drop(preset);
   press("Device");
@@ -50,6 +50,7 @@ fall_back(const char *advice, gboolean asks_for_folder)
   open_device_step();
   g_assert_true(screen_says("cannot be used") && screen_says(advice));
   g_assert_true((find("cuda-libraries") != NULL) == asks_for_folder);
+  g_assert_true((find("_Install cuBLAS") != NULL) == asks_for_folder);
   press("Use the _Processor");
   AWAIT(screen_says("that is free"));
   train_on("processor");
@@ -67,6 +68,41 @@ test_no_cublas(void)
   fall_back("needs NVIDIA’s cuBLAS", TRUE);
 }
 
+/* NVIDIA's layout, with the simulated cuBLAS in the archive. */
+static void
+write_archive(const char *folder)
+{
+  g_autoptr(GError) error = NULL;
+  int status = 0;
+  const char *script =
+    "set -e; mkdir -p x/lib; echo terms >x/LICENSE; : >x/lib/libcublasLt.so.13;"
+    "cp \"${LD_LIBRARY_PATH%%:*}/../libsimulated-cublas.so\" x/lib/libcublas.so.13; tar -cJf "
+    "x.tar.xz x;"
+    "entry=$(printf '{\"relative_path\": \"x.tar.xz\", \"sha256\": \"%s\", \"size\": \"%s\"}'"
+    " $(sha256sum <x.tar.xz | cut -c-64) $(wc -c <x.tar.xz));"
+    "echo '{\"libcublas\": {\"linux-x86_64\": '$entry', \"linux-sbsa\": '$entry'}}' "
+    ">redistrib_13.0.2.json";
+
+  g_assert_true(g_spawn_sync(folder, (char *[]){"/bin/sh", "-c", (char *) script, NULL}, NULL, 0,
+                             NULL, NULL, NULL, NULL, &status, &error));
+  g_assert_cmpint(status, ==, 0);
+}
+
+static void
+test_installing_cublas(void)
+{
+  open_device_step();
+
+  g_autoptr(GObject) nvidia = nvidia_start(g_get_home_dir());
+  press("_Install cuBLAS");
+  AWAIT(screen_says("Cannot install cuBLAS") && screen_says("404"));
+  write_archive(g_get_home_dir());
+  press("_Install cuBLAS");
+  AWAIT(settled_draft()->device.card != NULL);
+  g_assert_null(find("_Install cuBLAS"));
+  train_on(settled_draft()->device.card);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -74,5 +110,6 @@ main(int argc, char **argv)
   g_test_add_func("/card/works", test_a_card_that_works);
   g_test_add_func("/card/old", test_an_old_card);
   g_test_add_func("/card/no-cublas", test_no_cublas);
+  g_test_add_func("/card/install", test_installing_cublas);
   return g_test_run();
 }

@@ -44,6 +44,8 @@ test_the_catalogue(void)
                   *encoder = shelve("text_encoders/text_4b.safetensors");
 
   g_free(shelve("checkpoints/whole.safetensors"));
+  g_free(shelve("unet/flux/2/klein-Q4_K_M.gguf"));
+  g_free(shelve("text_encoders/qwen/text-Q8_0.gguf"));
   g_free(begin());
   press("_New Project");
   press("Model");
@@ -63,8 +65,11 @@ test_the_catalogue(void)
   g_assert_cmpfloat(settled_draft()->options->tuning.shift, ==, 2);
 
   g_assert_null(find("text-encoder"));
+  press("flux/2/klein-Q4_K_M.gguf");
+  see("text-encoder");
   press("denoiser.safetensors");
   press("choose-text-encoder");
+  see("text-Q8_0.gguf");
   press("text_4b.safetensors");
   AWAIT(g_strcmp0(settled_draft()->options->text_encoder, encoder) == 0);
   g_assert_cmpstr(settled_draft()->options->model, ==, denoiser);
@@ -178,6 +183,32 @@ test_an_edit_from_pairs(void)
   quit();
 }
 
+static void
+test_the_variant_of_a_file(void)
+{
+  g_free(begin());
+
+  g_autofree char *editor = write_tiny_editor(), *file = test_path("my-klein.safetensors");
+  g_autofree char *denoiser =
+    g_build_filename(editor, "transformer", "diffusion_pytorch_model.safetensors", NULL);
+
+  g_assert_true(graft_file_copy(denoiser, file, NULL));
+  press("_New Project");
+  press("Model");
+  g_assert_null(find("variant-menu"));
+  type("model", file);
+  AWAIT(screen_says("taken for FLUX.2 Klein distilled, because its name has “klein”"));
+  choose("variant-menu", 1);
+  g_assert_cmpstr(settled_draft()->options->variant, ==, "klein-base");
+  g_assert_false(screen_says("taken for"));
+
+  /* The choice was about that file. */
+  press("Practice model");
+  g_assert_null(settled_draft()->options->variant);
+  g_assert_null(find("variant-menu"));
+  quit();
+}
+
 int
 main(int argc, char **argv)
 {
@@ -187,5 +218,6 @@ main(int argc, char **argv)
   g_test_add_func("/models/the-catalogue", test_the_catalogue);
   g_test_add_func("/models/options-follow-the-model", test_options_follow_the_model);
   g_test_add_func("/models/an-edit-from-pairs", test_an_edit_from_pairs);
+  g_test_add_func("/models/the-variant-of-a-file", test_the_variant_of_a_file);
   return g_test_run();
 }

@@ -45,8 +45,7 @@ describe_work(GraftRunStatus *self, GString *details)
   double seconds = run->history->step_seconds;
 
   if (progress != NULL && progress->phase == GRAFT_PHASE_DOWNLOADING) {
-    g_autofree char *done = g_format_size(progress->done), *total = g_format_size(progress->total);
-    add_detail(details, g_strdup_printf(_("%s of %s, %s"), done, total, progress->text));
+    add_detail(details, graft_describe_download(progress->done, progress->total, progress->text));
   } else if (progress != NULL && progress->phase < GRAFT_PHASE_TRAINING && progress->total > 0) {
     add_detail(details,
                g_strdup_printf(_("%d of %d"), (int) progress->done, (int) progress->total));

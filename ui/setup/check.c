@@ -34,16 +34,24 @@ check_output(const GraftOptions *options, GError **error)
 static gboolean
 check_device(GraftCheck *check, GError **error)
 {
-  g_autoptr(GraftDevice) device = graft_device_open(check->options, GRAFT_USE_PLANNING, error);
+  const GraftOptions *options = check->options;
+  g_autoptr(GraftCudaSystem) system =
+    options->device != GRAFT_DEVICE_CPU ? graft_cuda_system_new(options->cuda_libraries) : NULL;
+  g_autoptr(GraftDevice) device = graft_device_open(options, GRAFT_USE_PLANNING, error);
 
-  if (device == NULL || device->card < 0)
+  check->device.lacks_cublas = system != NULL && system->lacks_cublas;
+  if (device == NULL && check->device.lacks_cublas) {
+    g_clear_error(error);
+    return graft_refuse(error, _("The GPU needs NVIDIA’s cuBLAS library. Install it, or choose the "
+                                 "folder of a ComfyUI or PyTorch installation."));
+  }
+  if (device == NULL || system == NULL || device->card < 0)
     return device != NULL;
 
-  g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(check->options->cuda_libraries);
   check->imagined = device->caveat != NULL || !system->present;
-  check->device = (GraftDeviceFacts){
-    g_intern_string(device->backend->card),
-    device->card < system->n_cards ? system->cards[device->card].memory : 0, device->budget};
+  check->device.card = g_intern_string(device->backend->card);
+  check->device.memory = device->card < system->n_cards ? system->cards[device->card].memory : 0;
+  check->device.budget = device->budget;
   return TRUE;
 }
 

@@ -7,6 +7,7 @@
 typedef struct {
   const char *card;       /* NULL for the processor, and if the device cannot be used */
   guint64 memory, budget; /* of the card: all, and what a run may take */
+  gboolean lacks_cublas;
 } GraftDeviceFacts;
 
 typedef struct {

@@ -2,6 +2,7 @@
 #include "setup/steps.h"
 
 #include "base/background.h"
+#include "base/format.h"
 #include "io/hub.h"
 #include "models/catalogue.h"
 
@@ -111,9 +112,9 @@ on_download_event(gpointer owner, const GraftEvent *event)
 
   if (event != NULL && event->kind == GRAFT_EVENT_PROGRESS &&
       event->phase == GRAFT_PHASE_DOWNLOADING) {
-    g_autofree char *done = g_format_size(event->done), *total = g_format_size(event->total);
+    g_autofree char *text = graft_describe_download(event->done, event->total, event->text);
 
-    graft_label_printf(self->download_status, _("%s of %s, %s"), done, total, event->text);
+    graft_label_show(self->download_status, text);
     gtk_progress_bar_set_fraction(GTK_PROGRESS_BAR(self->download_bar),
                                   (double) event->done / (double) MAX(event->total, 1));
   } else if (event != NULL && graft_event_is_last(event)) {

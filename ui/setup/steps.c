@@ -149,10 +149,7 @@ graft_training_step_new(GraftDraft *draft)
 static void
 refresh_libraries(GtkWidget *list, GraftDraft *draft)
 {
-  const char *problem = graft_draft_problem(draft, "device");
-
-  if (draft->options->cuda_libraries != NULL ||
-      (problem != NULL && strstr(problem, "--cuda-libraries") != NULL))
+  if (draft->options->cuda_libraries != NULL || draft->device.lacks_cublas)
     gtk_widget_set_visible(list, TRUE);
 }
 
@@ -176,7 +173,7 @@ graft_device_step_new(GraftDraft *draft)
   GtkWidget *page = graft_step_page(
     _("Device and memory"),
     _("Graft finds the fastest plan that fits. What it chose is beside each automatic setting."),
-    budget, libraries,
+    graft_cublas_card_new(draft), libraries, budget,
     graft_section(_("These leave the result as it is"),
                   graft_option_list(draft, "cache-latents", "cache-text", "offload-encoders",
                                     "offload-weights", "offload-activations", "recompute", NULL)),

@@ -15,6 +15,9 @@ GtkWidget *graft_review_step_new(GraftDraft *draft);
 GtkWidget *graft_step_page(const char *title, const char *introduction, GtkWidget *first,
                            ...) G_GNUC_NULL_TERMINATED;
 
+/* cublas-card.c */
+GtkWidget *graft_cublas_card_new(GraftDraft *draft);
+
 /* forecast-card.c */
 GtkWidget *graft_forecast_card_new(GraftDraft *draft);
 
@@ -23,5 +26,5 @@ GtkWidget *graft_forecast_card_new(GraftDraft *draft);
 GtkWidget *graft_model_list_new(GraftDraft *draft, GtkWidget *between);
 void graft_model_list_show(GtkWidget *list, GPtrArray *listings);
 
-/* Shown only for a file whose shapes leave open which model it is. */
+/* variant-menu.c: shown only for a file whose shapes leave open which model it is. */
 GtkWidget *graft_variant_menu_new(GraftDraft *draft);

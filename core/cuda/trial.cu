@@ -1,0 +1,8 @@
+/* Meson compiles this first, to learn whether the compiler works with this system's headers. */
+#include "graph/rules.h"
+
+extern "C" __global__ void
+trial(float *x)
+{
+  *x = expf(*x);
+}
