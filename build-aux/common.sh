@@ -22,11 +22,15 @@ set_up() {
 # configure FOLDER [MESON OPTION…]: once, and afresh when the toolchain has changed. The variable
 # nvrtc may name a folder with that compiler.
 configure() {
-  local toolchain afresh=()
+  local toolchain again=()
   toolchain=$(describe_toolchain)
-  [[ -f $1/build.ninja && $(cat "$1/toolchain.txt" 2>/dev/null) == "$toolchain" ]] && return
-  [[ ! -f $1/meson-private/coredata.dat ]] || afresh=(--wipe)
-  set_up "$@" "${afresh[@]}" "-Dnvrtc=${nvrtc-}" && echo "$toolchain" >"$1/toolchain.txt"
+  if [[ -f $1/build.ninja && $(cat "$1/toolchain.txt" 2>/dev/null) == "$toolchain" ]]; then
+    grep -qs "compiler fails" "$1/cuda-problem.txt" || return 0
+    again=(--reconfigure) # the cause may have been mended
+  elif [[ -f $1/meson-private/coredata.dat ]]; then
+    again=(--wipe)
+  fi
+  set_up "$@" "${again[@]}" "-Dnvrtc=${nvrtc-}" && echo "$toolchain" >"$1/toolchain.txt"
 }
 
 compile() {

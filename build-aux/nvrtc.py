@@ -122,7 +122,7 @@ def main() -> None:
         for gencode in arguments.gencode:
             virtual, *codes = re.findall(r"(?:compute|sm)_\d+", gencode)
             options = [f"-arch={virtual}", f"-std={arguments.std}", f"-I{arguments.I}"]
-            options.append("-default-device")  # for lambdas
+            options += ["-default-device", "-no-cache"]  # for lambdas; the cache starts the driver
             ptx = compile_ptx(nvrtc, arguments.source, options)
             for code in codes:
                 is_ptx = code == virtual

@@ -37,7 +37,9 @@ if cuda_compiler.length() > 0
   if cuda_version < 12000 and cuda_version > 0
     cuda_problem = 'nvcc is release @0@, and they need 12 or newer.'.format(release)
   elif cuda_version == 0 or trial.returncode() != 0
-    cuda_problem = 'The CUDA compiler does not work here:\n' + (trial.stderr() + trial.stdout()).strip()
+    cuda_problem = 'The CUDA compiler fails here, with status @0@.\n@1@'.format(
+      trial.returncode(), (trial.stderr() + trial.stdout()).strip(),
+    )
   else
     cuda_problem = ''
   endif

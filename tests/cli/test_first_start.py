@@ -215,7 +215,8 @@ def test_an_old_distribution_is_told_before_anything_is_installed(tmp_path, rele
 def in_wsl(*line):
     """In a mount namespace with WSL's kernel name, and the driver only in its folder."""
     script = """
-        echo 6.6.87.2-microsoft-standard-WSL2 >release && mount --bind release /proc/sys/kernel/osrelease &&
+        echo 6.6.87.2-microsoft-standard-WSL2 >release &&
+        mount --bind release /proc/sys/kernel/osrelease &&
         mkdir -p layer/wsl/lib && cp -L "$0/libcuda.so.1" layer/wsl/lib &&
         mount -t overlay -o lowerdir=layer:/usr/lib overlay /usr/lib || exit 77
         LD_LIBRARY_PATH=$0/cublas-13 exec "$@"

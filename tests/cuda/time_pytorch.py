@@ -32,8 +32,8 @@ def operation(kind: str, n: list[int]) -> tuple[Callable, list[torch.Tensor]]:
         mask = torch.rand(n[5], 1, 1, n[1], device=DEVICE) > 1 / 3 if n[4] & MASK else None
 
         def attend(*inputs: torch.Tensor) -> torch.Tensor:
-            heads = [x.unflatten(2, (n[2], n[3])).transpose(1, 2) for x in inputs]
-            return functional.scaled_dot_product_attention(*heads, attn_mask=mask)
+            q, k, v = (x.unflatten(2, (n[2], n[3])).transpose(1, 2) for x in inputs)
+            return functional.scaled_dot_product_attention(q, k, v, attn_mask=mask)
 
         return attend, [normals(n[5], tokens, n[2] * n[3]) for tokens in (n[0], n[1], n[1])]
     if kind == "conv":
