@@ -29,8 +29,10 @@ if cuda_compiler.length() > 0
     '-std=c++17', '-I' + meson.project_source_root() / 'core',
     '-gencode=arch=compute_75,code=[sm_75,compute_75]',
     '-gencode=arch=compute_80,code=[@0@,compute_80]'.format(codes),
-    '-Xptxas=--warn-on-spills,--warn-on-local-memory-usage',
   ]
+  if get_option('werror')
+    cuda_compiler += '-Xptxas=--warn-on-spills,--warn-on-local-memory-usage'
+  endif
 
   # nvcc refuses a GCC that is newer than it knows, and its headers clash with some of glibc's.
   trial = run_command(cuda_compiler, '-o', meson.project_build_root() / 'trial.fatbin', files('trial.cu'), check: false)

@@ -4,6 +4,7 @@
 #include "dataset/cache-space.h"
 
 #include <glib/gstdio.h>
+#include <utime.h>
 
 /* An entry is its values, then the digest of its key and values. */
 
