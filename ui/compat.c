@@ -1,6 +1,3 @@
-#undef GDK_VERSION_MAX_ALLOWED
-#undef ADW_VERSION_MAX_ALLOWED
-
 #include "compat.h"
 
 #include "build-config.h"

@@ -6,12 +6,18 @@ ui_deps = [
 
 ui_resources = gnome.compile_resources('resources', 'graft.gresource.xml', source_dir: ['.', '../data'])
 
+# It alone may use what is newer than the floor, so it shares neither the flags nor the precompiled header.
+compat_library = static_library(
+  'graft-compat', 'compat.c',
+  c_args: ['-DGDK_VERSION_MIN_REQUIRED=GDK_VERSION_4_8', '-DADW_VERSION_MIN_REQUIRED=ADW_VERSION_1_2'],
+  dependencies: ui_deps,
+)
+
 ui_library = static_library(
   'graft-ui',
   files(
     'application.c',
     'caches.c',
-    'compat.c',
     'home.c',
     'importing.c',
     'reel.c',
@@ -54,7 +60,6 @@ ui_library = static_library(
   ),
   ui_resources,
   c_pch: 'pch/ui.h',
-  # Anything newer than the floor belongs in compat.c.
   c_args: [
     '-DGDK_VERSION_MIN_REQUIRED=GDK_VERSION_4_8',
     '-DGDK_VERSION_MAX_ALLOWED=GDK_VERSION_4_8',
@@ -64,4 +69,4 @@ ui_library = static_library(
   dependencies: ui_deps,
 )
 
-ui = declare_dependency(include_directories: '.', dependencies: ui_deps, link_whole: ui_library)
+ui = declare_dependency(include_directories: '.', dependencies: ui_deps, link_whole: [ui_library, compat_library])
