@@ -64,7 +64,7 @@ has_unsaved_draft(const GraftWindow *self)
 static void
 ask_to_discard(GraftWindow *self, void (*confirmed)(gpointer owner, GtkWidget *extra))
 {
-  graft_ask(self, _("Discard the Project That You Are Setting Up?"),
+  graft_ask(self, _("Discard This Project?"),
             _("Its settings are not saved as a preset. Captions are saved."), NULL, _("_Discard"),
             confirmed);
 }

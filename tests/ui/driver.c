@@ -36,6 +36,23 @@ newest_run(void)
   return run;
 }
 
+/* Warnings are fatal, but for one about Debian 12's Sway, which says nothing of Graft. */
+static GLogWriterOutput
+write_log(GLogLevelFlags level, const GLogField *fields, gsize count, gpointer data)
+{
+  for (gsize i = 0; i < count; i++)
+    if (g_str_equal(fields[i].key, "MESSAGE") &&
+        g_str_has_prefix(fields[i].value, "Compositor doesn't support moving popups"))
+      return G_LOG_WRITER_HANDLED;
+  return g_log_writer_default(level, fields, count, data);
+}
+
+__attribute__((constructor)) static void
+set_log_writer(void)
+{
+  g_log_set_writer_func(write_log, NULL, NULL);
+}
+
 void
 launch(void)
 {

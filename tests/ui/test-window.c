@@ -133,6 +133,9 @@ test_a_preset_and_its_toggles(void)
   press("compare-runs");
   press("other-run");
   linger(200);
+  /* As a person must. On Wayland, GTK 4.8 keeps a tooltip's timer for a popover that goes while
+   * open. */
+  gtk_menu_button_popdown(GTK_MENU_BUTTON(see("compare-runs")));
   quit();
 }
 
