@@ -1,3 +1,23 @@
+cuda_sources = files(
+  'attention.c',
+  'backend.c',
+  'card.c',
+  'contests.c',
+  'convolutions.c',
+  'cublas-library.c',
+  'int8.c',
+  'meter.c',
+  'nccl.c',
+  'optimisers.c',
+  'products.c',
+  'reductions.c',
+  'rowwise.c',
+  'self-test.c',
+  'share.c',
+  'speeds.c',
+  'system.c',
+)
+
 # The kernels. Machine code for each generation comes from one of two PTX texts, which are kept
 # uncompressed beside it: later cards compile them, and the simulated GPU interprets them.
 wants_cuda = not get_option('cuda').disabled()

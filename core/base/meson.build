@@ -1,0 +1,12 @@
+core_sources += files(
+  'background.c',
+  'digest.c',
+  'error.c',
+  'file.c',
+  'format.c',
+  'host.c',
+  'progress.c',
+  'quota.c',
+  'random.c',
+  'typed-path.c',
+)

@@ -1,0 +1,15 @@
+core_sources += files(
+  'ai-toolkit.c',
+  'datasets.c',
+  'diffusers.c',
+  'folders.c',
+  'import.c',
+  'importer.c',
+  'kohya.c',
+  'onetrainer.c',
+  'recipe.c',
+  'sd-scripts.c',
+  'shell.c',
+  'toml.c',
+  'yaml.c',
+)

@@ -1,0 +1,8 @@
+core_sources += files(
+  'history.c',
+  'job.c',
+  'queue.c',
+  'run.c',
+  'series.c',
+  'watch.c',
+)

@@ -1,0 +1,5 @@
+core_sources += files(
+  'adapt.c',
+  'layers.c',
+  'lora.c',
+)

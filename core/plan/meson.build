@@ -1,0 +1,18 @@
+core_sources += files(
+  'arrangement.c',
+  'engine.c',
+  'layout.c',
+  'ledger.c',
+  'memory.c',
+  'occupancy.c',
+  'plan.c',
+  'profile.c',
+  'route.c',
+  'schedule.c',
+  'spill.c',
+  'timing.c',
+  'trial-graph.c',
+  'trial-timing.c',
+  'trial.c',
+  'verify.c',
+)
