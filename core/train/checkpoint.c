@@ -27,7 +27,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
     g_strdup_printf("%d", position.optimiser.updates),
     is_scaled ? g_strdup_printf("%d", position.optimiser.scale_exponent) : NULL,
     is_scaled ? g_strdup_printf("%d", position.optimiser.calm_steps) : NULL,
-    graft_preset_recipe(setup->options),
+    graft_preset_private_recipe(setup->options),
     g_strdup(setup->device->identity),
     g_strdup(graft_digest_hex(graft_collection_digest(setup->pictures.main)).text),
     g_strdup(graft_digest_hex(setup->fingerprint).text),

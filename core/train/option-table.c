@@ -126,6 +126,7 @@ enum {
   FOLLOWS = GRAFT_MAY_BE_AUTO | GRAFT_FOLLOWS,
   ADVANCED = GRAFT_ADVANCED,
   LORA = GRAFT_HUB_FILE,
+  PRIVATE = GRAFT_PRIVATE,
 };
 
 /* clang-format off */
@@ -177,11 +178,15 @@ const GraftOption graft_option_table[] = {
   {OPTION("reference-images", FOLDER, reference_images, PICTURES), TRAIN, "", N_("Source pictures"),
    .help = N_("For edits: the folder of pictures that those with the same names are made from. "
               "Several for one picture are NAME_0, NAME_1 and so on.")},
-  {OPTION("prompt", TEXT, prompt, PICTURES), RECIPE | SAMPLE, "", N_("Default caption"),
+  {OPTION("prompt", TEXT, prompt, PICTURES), RECIPE | SAMPLE | PRIVATE, "", N_("Default caption"),
    .help = N_("The caption of pictures that have none.")},
   {OPTION("trigger", TEXT, trigger, PICTURES), RECIPE, "", N_("Trigger word"),
    .help = N_("Goes in front of captions that lack it, and replaces [trigger] in captions and "
               "prompts.")},
+  {OPTION("text-encoding", TEXT, text_encoding, PICTURES), RECIPE | ADVANCED, "",
+   N_("Text encoding"),
+   .help = N_("The encoding of text files that are neither UTF-8 nor marked UTF-16, as iconv names "
+              "it.")},
   {OPTION("repeats", INT, repeats, PICTURES), RECIPE | ADVANCED, "1", N_("Repeats"),
    N_("How often an epoch shows each of these pictures. A folder named like “10_name” repeats its "
       "own 10 times more."), .range = {1, GRAFT_MAX_REPEATS}},
@@ -254,14 +259,15 @@ const GraftOption graft_option_table[] = {
    N_("Relative actions"),
    N_("Learns actions as offsets from the state at the start of their chunk. Auto does so for "
       "those that follow a value of the state."), .choices = toggle},
-  {OPTION("instruction-template", TEXT, instruction_template, ROBOT), RECIPE | ADVANCED, "",
-   N_("Instruction template"),
+  {OPTION("instruction-template", TEXT, instruction_template, ROBOT),
+   RECIPE | PRIVATE | ADVANCED, "", N_("Instruction template"),
    .help = N_("The caption of an episode, with [task] for its instruction. Without one, it "
               "describes the views as DreamZero’s captions do.")},
   {OPTION("augment", SWITCH, augment, ROBOT), RECIPE | ADVANCED, "on", N_("Vary the views"),
    .help = N_("Shifts each camera’s view a little, and changes its colours, at every step.")},
 
-  {OPTION("class-prompt", TEXT, class_prompt, PRIOR), RECIPE | ADVANCED, "", N_("Class prompt"),
+  {OPTION("class-prompt", TEXT, class_prompt, PRIOR), RECIPE | PRIVATE | ADVANCED, "",
+   N_("Class prompt"),
    .help = N_("What the model should not forget, such as “a photo of a dog”. Each batch is joined "
               "by one of such pictures, which the model draws beforehand.")},
   {OPTION("class-images", FOLDER, class_images, PRIOR), TRAIN | ADVANCED, "", N_("Class pictures"),

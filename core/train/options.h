@@ -62,6 +62,7 @@ typedef struct {
   double embedded_guidance;
 
   char *images, *reference_images, *prompt, *trigger;
+  char *text_encoding;
   gboolean subfolders;
   int repeats;
   GStrv concepts; /* never NULL; as graft_concept_format() writes them */
@@ -191,6 +192,7 @@ typedef enum {
   GRAFT_HUB_FILE = 1 << 8, /* it also takes OWNER/NAME/FILE */
   GRAFT_CONCEPTS = 1 << 9, /* its lines are concepts */
   GRAFT_FOLLOWS = 1 << 10, /* on auto it follows another option */
+  GRAFT_PRIVATE = 1 << 11, /* a caption or prompt, which no LoRA's file gives away */
 } GraftOptionFlags;
 
 typedef struct {

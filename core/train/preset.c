@@ -349,17 +349,29 @@ graft_preset_to_command(const GraftOptions *options)
   return g_string_free(command, FALSE);
 }
 
-char *
-graft_preset_recipe(const GraftOptions *options)
+static char *
+write_recipe(const GraftOptions *options, GraftOptionFlags left_out)
 {
   g_autoptr(GKeyFile) file = new_key_file();
 
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_autofree char *text = graft_options_get(options, option);
 
-    if (option->flags & GRAFT_SHAPES_RESULT &&
+    if (option->flags & GRAFT_SHAPES_RESULT && !(option->flags & left_out) &&
         !(option->type == GRAFT_OPTION_SOURCE && g_path_is_absolute(text)))
       set_text(file, option->key, text);
   }
   return g_key_file_to_data(file, NULL, NULL);
+}
+
+char *
+graft_preset_recipe(const GraftOptions *options)
+{
+  return write_recipe(options, GRAFT_PRIVATE);
+}
+
+char *
+graft_preset_private_recipe(const GraftOptions *options)
+{
+  return write_recipe(options, 0);
 }
