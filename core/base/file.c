@@ -5,6 +5,8 @@
 #include <glib/gstdio.h>
 #include <unistd.h>
 
+#define UTF8_MARK "\xef\xbb\xbf"
+
 static gboolean
 refuse_reading(const char *path, GError **error)
 {
@@ -65,34 +67,44 @@ graft_check_not_pointer(const void *content, gsize size, GError **error)
          graft_refuse(error, _("It is only a Git LFS pointer. Run “git lfs pull” in its folder"));
 }
 
-static const char *
-guess_encoding(const char *data, gsize size)
+char *
+graft_text_decode(GBytes *content, const char *encoding)
 {
-  if (size >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || (data[0] != 0 && data[1] == 0)))
-    return "UTF-16LE";
-  if (size >= 2 && (memcmp(data, "\xfe\xff", 2) == 0 || (data[0] == 0 && data[1] != 0)))
-    return "UTF-16BE";
-  return g_utf8_validate_len(data, size, NULL) ? "UTF-8" : "WINDOWS-1252";
+  gsize size = 0, length = 0;
+  const char *data = g_bytes_get_data(content, &size);
+
+  if (size == 0)
+    return g_strdup("");
+  if (size >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || memcmp(data, "\xfe\xff", 2) == 0))
+    encoding = "UTF-16";
+  else if (encoding == NULL || (size >= 3 && memcmp(data, UTF8_MARK, 3) == 0) ||
+           g_utf8_validate_len(data, size, NULL))
+    encoding = "UTF-8";
+
+  g_autofree char *text = g_convert(data, (gssize) size, "UTF-8", encoding, NULL, &length, NULL);
+  if (text == NULL || !g_utf8_validate_len(text, length, NULL))
+    return NULL;
+  return graft_text_with_line_feeds(text + (g_str_has_prefix(text, UTF8_MARK) ? 3 : 0));
+}
+
+char *
+graft_file_read_text_as(const char *path, gsize limit, const char *encoding, GError **error)
+{
+  g_autoptr(GBytes) content = graft_file_read(path, limit, error);
+  char *text = content != NULL ? graft_text_decode(content, encoding) : NULL;
+
+  if (content == NULL || text != NULL)
+    return text;
+  if (encoding != NULL)
+    return graft_refuse_null(error, _("“%s” is not text in UTF-8 or %s. Save it as UTF-8."), path,
+                             encoding);
+  return graft_refuse_null(error, _("“%s” is not text in UTF-8. Save it as UTF-8."), path);
 }
 
 char *
 graft_file_read_text(const char *path, gsize limit, GError **error)
 {
-  g_autoptr(GBytes) bytes = graft_file_read(path, limit, error);
-  gsize size = 0, length = 0;
-
-  if (bytes == NULL)
-    return NULL;
-
-  const char *data = g_bytes_get_data(bytes, &size);
-  if (size == 0)
-    return g_strdup("");
-
-  g_autofree char *decoded =
-    g_convert(data, (gssize) size, "UTF-8", guess_encoding(data, size), NULL, &length, NULL);
-  if (decoded == NULL || strlen(decoded) != length)
-    return graft_refuse_null(error, _("“%s” is not text. Save it as UTF-8."), path);
-  return graft_text_with_line_feeds(decoded + (g_str_has_prefix(decoded, "\xef\xbb\xbf") ? 3 : 0));
+  return graft_file_read_text_as(path, limit, NULL, error);
 }
 
 char *

@@ -12,8 +12,10 @@ GMappedFile *graft_file_map(const char *path, GError **error);
 /* Refuses what a clone without Git LFS has in place of a large file. It gives only a reason. */
 gboolean graft_check_not_pointer(const void *content, gsize size, GError **error);
 
-/* Text as editors save it (UTF-8 or UTF-16 with or without a mark, else Windows-1252; any line
- * ends), as UTF-8 with line feeds. */
+/* @content as UTF-8 with line feeds. It is UTF-8, or UTF-16 with its byte order mark, or else in
+ * @encoding, which is iconv's name or NULL. Nothing is guessed: whatever else gives NULL. */
+char *graft_text_decode(GBytes *content, const char *encoding);
+char *graft_file_read_text_as(const char *path, gsize limit, const char *encoding, GError **error);
 char *graft_file_read_text(const char *path, gsize limit, GError **error);
 char *graft_text_with_line_feeds(const char *text);
 

@@ -36,13 +36,5 @@ graft_path_resolve_typed(const char *text, const char *base)
     if (g_file_test(slashed, G_FILE_TEST_EXISTS))
       return g_steal_pointer(&slashed);
   }
-
-  /* A file with a name's own bytes in it has been decoded as Windows-1252. */
-  g_autofree char *bytes =
-    g_str_is_ascii(text) ? NULL : g_convert(text, -1, "WINDOWS-1252", "UTF-8", NULL, NULL, NULL);
-  g_autofree char *encoded = bytes != NULL ? graft_path_resolve(bytes, base) : NULL;
-
-  if (encoded != NULL && g_file_test(encoded, G_FILE_TEST_EXISTS))
-    return g_steal_pointer(&encoded);
   return g_steal_pointer(&path);
 }

@@ -2,8 +2,13 @@
 
 #include "dataset/wording.h"
 
+#include <math.h>
+
 /* Pictures in an epoch, with their repeats and resolutions. */
 #define MAX_EPOCH 10000000
+
+/* Editors round sizes, so the two images of a pair seldom have just the same proportions. */
+#define SHAPE_TOLERANCE 0.05
 
 static void
 item_free(gpointer data)
@@ -115,6 +120,7 @@ arrange_item(GraftItem *item, const GraftCuration *curation)
                   : *concept->trigger != '\0' ? concept->trigger
                                               : NULL;
   item->n_buckets = resolutions->count;
+  item->multiple = MAX(curation->multiple, 8);
   item->rate = item->picture->video != NULL ? curation->rate : 0;
   item->length =
     item->picture->video != NULL ? graft_clip_length(item->picture->video, item->rate) : 1;
@@ -267,6 +273,25 @@ graft_collection_has_masks(const GraftCollection *collection)
     if (((const GraftItem *) collection->items->pdata[i])->picture->mask != NULL)
       return TRUE;
   return FALSE;
+}
+
+gboolean
+graft_item_is_shaped_like(const GraftItem *item, const GraftPicture *source)
+{
+  GraftSize a = item->picture->size, b = source->size;
+  return fabs(log((double) a.width * b.height / a.height / b.width)) <= SHAPE_TOLERANCE;
+}
+
+GraftSize
+graft_item_source_size(const GraftItem *item, const GraftPicture *source, GraftSize bucket)
+{
+  bucket.frames = 0;
+  if (graft_item_is_shaped_like(item, source))
+    return bucket;
+
+  GraftSize size = graft_size_round_down(
+    graft_bucket_for(source->size, (int) sqrt((double) graft_size_pixels(bucket))), item->multiple);
+  return graft_size_pixels(size) <= graft_size_pixels(bucket) ? size : bucket;
 }
 
 /* Checkpoints hold this, so a plain picture's stays that of its content and caption alone. */

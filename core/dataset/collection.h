@@ -16,6 +16,7 @@ typedef struct {
   const char *trigger; /* or NULL */
   int n_buckets;
   GraftSize buckets[GRAFT_MAX_RESOLUTIONS]; /* rising */
+  int multiple;                             /* of their sides */
   float rate;                               /* of a video: as in GraftCrop */
   int length;                               /* of a video: its frames at that rate */
   gboolean held_out;
@@ -69,6 +70,14 @@ gboolean graft_collection_arrange(GraftCollection *collection, GraftCuration cur
 GPtrArray *graft_collection_list_probed(const GraftCollection *collection, guint most);
 
 gboolean graft_collection_has_masks(const GraftCollection *collection);
+
+/* Has @source the shape of the item's picture, so that one crop suits both? */
+gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftPicture *source);
+
+/* The size of @source while the item is shown at @bucket. One of another shape keeps that, in no
+ * more pixels than @bucket has. */
+GraftSize graft_item_source_size(const GraftItem *item, const GraftPicture *source,
+                                 GraftSize bucket);
 
 /* Covers what training sees of an item, but not its name. */
 GraftDigest graft_item_digest(const GraftItem *item, GraftDigest before);

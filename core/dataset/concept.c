@@ -69,6 +69,8 @@ graft_concept_free(GraftConcept *concept)
 {
   g_free(concept->images);
   g_free(concept->reference_images);
+  g_strfreev(concept->more_references);
+  g_free(concept->captions);
   g_free(concept->masks);
   g_free(concept->prompt);
   g_free(concept->trigger);
@@ -87,6 +89,24 @@ take(char **field, char *value)
 {
   g_free(*field);
   *field = value;
+}
+
+gboolean
+graft_concept_add_references(GraftConcept *concept, const char *folder, GError **error)
+{
+  guint more = concept->more_references != NULL ? g_strv_length(concept->more_references) : 0;
+
+  if (concept->reference_images == NULL) {
+    concept->reference_images = g_strdup(folder);
+    return TRUE;
+  }
+  if (more + 1 == GRAFT_MAX_REFERENCES)
+    return graft_refuse(error, _("An edit takes at most %d folders of sources. Remove some."),
+                        GRAFT_MAX_REFERENCES);
+  concept->more_references = g_renew(char *, concept->more_references, more + 2);
+  concept->more_references[more] = g_strdup(folder);
+  concept->more_references[more + 1] = NULL;
+  return TRUE;
 }
 
 static gboolean
@@ -112,18 +132,23 @@ set_field(GraftConcept *concept, const char *key, const char *value, const char 
       return graft_refuse(error, _("“subfolders” takes on or off, not “%.100s”."), value);
   } else if (g_str_equal(key, "resolutions") || g_str_equal(key, "resolution")) {
     return graft_resolutions_parse(value, &concept->resolutions, error);
-  } else if (g_str_equal(key, "masks") || g_str_equal(key, "reference-images")) {
-    take(key[0] == 'm' ? &concept->masks : &concept->reference_images,
+  } else if (g_str_equal(key, "masks") || g_str_equal(key, "captions")) {
+    take(key[0] == 'm' ? &concept->masks : &concept->captions,
          *value != '\0' ? graft_path_resolve_typed(value, base) : NULL);
+  } else if (g_str_equal(key, "reference-images")) {
+    g_autofree char *folder = graft_path_resolve_typed(value, base);
+
+    return *value == '\0' || graft_concept_add_references(concept, folder, error);
   } else if (g_str_equal(key, "prompt") || g_str_equal(key, "trigger")) {
     if (!g_utf8_validate(value, -1, NULL))
       return graft_refuse(error, _("“%s” is not valid UTF-8. Check the terminal’s encoding."), key);
     take(key[0] == 'p' ? &concept->prompt : &concept->trigger, g_strdup(value));
   } else {
-    return graft_refuse(error,
-                        _("A concept has no setting “%.100s”. It takes repeats, weight, prompt, "
-                          "trigger, resolutions, subfolders, masks and reference-images."),
-                        key);
+    return graft_refuse(
+      error,
+      _("A concept has no setting “%.100s”. It takes repeats, weight, prompt, "
+        "trigger, resolutions, subfolders, captions, masks and reference-images."),
+      key);
   }
   return TRUE;
 }
@@ -195,6 +220,9 @@ graft_concept_format(const GraftConcept *concept, const char *base)
   append(line, "subfolders", concept->is_flat ? "off" : NULL);
   append_path(line, "masks", concept->masks, base);
   append_path(line, "reference-images", concept->reference_images, base);
+  for (char **more = concept->more_references; more != NULL && *more != NULL; more++)
+    append_path(line, "reference-images", *more, base);
+  append_path(line, "captions", concept->captions, base);
   append(line, "trigger", concept->trigger);
   append(line, "prompt", concept->prompt);
   return g_string_free(line, FALSE);

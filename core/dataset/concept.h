@@ -19,7 +19,9 @@ char *graft_resolutions_format(const GraftResolutions *resolutions);
 
 /* What is NULL or has no entries is the run's. */
 typedef struct {
-  char *images, *reference_images, *masks; /* absolute */
+  char *images, *reference_images, *masks; /* absolute, like the next two */
+  GStrv more_references; /* the folders after the first, if reference-images is repeated; or NULL */
+  char *captions;        /* a table of them, whose paths start at @images */
   char *prompt;
   char *trigger; /* "" for none */
   int repeats;
@@ -31,6 +33,9 @@ typedef struct {
 GraftConcept *graft_concept_new(const char *images);
 void graft_concept_free(GraftConcept *concept);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftConcept, graft_concept_free)
+
+/* Adds a folder of sources after those that it has. */
+gboolean graft_concept_add_references(GraftConcept *concept, const char *folder, GError **error);
 
 /* Relative paths start at @base, or at the working folder if that is NULL. */
 GraftConcept *graft_concept_parse(const char *line, const char *base, GError **error);

@@ -15,19 +15,34 @@ struct GraftDealer {
   guint *sequence; /* of the batches */
 };
 
-/* Pictures share a batch only if they also have as many references. */
+static int
+compare_sizes(GraftSize a, GraftSize b)
+{
+  if (a.width != b.width)
+    return a.width - b.width;
+  return a.height != b.height ? a.height - b.height : a.frames - b.frames;
+}
+
+static GraftSize
+source_size(const GraftShowing *showing, int index)
+{
+  return graft_item_source_size(showing->item, showing->item->picture->references[index],
+                                showing->bucket);
+}
+
+/* Images share a batch only if they also have as many sources, of the same sizes. */
 static int
 compare_buckets(const void *a, const void *b)
 {
   const GraftShowing *first = a, *second = b;
+  int count = first->item->picture->n_references;
+  int order = compare_sizes(first->bucket, second->bucket);
 
-  if (first->bucket.width != second->bucket.width)
-    return first->bucket.width - second->bucket.width;
-  if (first->bucket.height != second->bucket.height)
-    return first->bucket.height - second->bucket.height;
-  if (first->bucket.frames != second->bucket.frames)
-    return first->bucket.frames - second->bucket.frames;
-  return first->item->picture->n_references - second->item->picture->n_references;
+  if (order == 0)
+    order = count - second->item->picture->n_references;
+  for (int r = 0; order == 0 && r < count; r++)
+    order = compare_sizes(source_size(first, r), source_size(second, r));
+  return order;
 }
 
 static guint *

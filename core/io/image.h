@@ -7,6 +7,10 @@
 #define GRAFT_MAX_MEGAPIXELS 250
 #define GRAFT_MAX_SIDE 100000 /* so that a strip one pixel wide can still be scaled to a bucket */
 
+/* For each pixel. An image exists three times on its way in: as stored, upright, and without alpha.
+ */
+#define GRAFT_DECODING_BYTES 11
+
 typedef struct {
   int width, height;
   int frames; /* of a clip; 0 for a still, and never 1 */

@@ -194,6 +194,24 @@ graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *options, Gr
   return graft_gathering_scan(gathering, options, progress, error);
 }
 
+static const GraftPicture *
+find_larger(const GraftCollection *collection, const GraftPicture *largest)
+{
+  for (guint i = 0; collection != NULL && i < collection->items->len; i++) {
+    const GraftPicture *picture = ((const GraftItem *) collection->items->pdata[i])->picture;
+
+    if (largest == NULL || graft_size_pixels(picture->size) > graft_size_pixels(largest->size))
+      largest = picture;
+  }
+  return largest;
+}
+
+const GraftPicture *
+graft_gathering_find_largest(const GraftGathering *gathering)
+{
+  return find_larger(gathering->prior, find_larger(gathering->main, NULL));
+}
+
 void
 graft_gathering_clear(GraftGathering *gathering)
 {

@@ -57,6 +57,9 @@ gboolean graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *op
                                GraftClipForm form, const GraftProgress *progress, GError **error);
 gboolean graft_gathering_skips_videos(const GraftGathering *gathering);
 
+/* The image with the most pixels, or NULL if there is none. */
+const GraftPicture *graft_gathering_find_largest(const GraftGathering *gathering);
+
 void graft_gathering_clear(GraftGathering *gathering);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftGathering, graft_gathering_clear)
 

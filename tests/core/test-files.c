@@ -10,28 +10,32 @@
 static void
 test_text_in_any_encoding(void)
 {
-#define SAMPLE(bytes)        \
-  {                          \
-    bytes, sizeof(bytes) - 1 \
-  }
+#define BYTES(bytes) bytes, sizeof(bytes) - 1
   static const struct {
     const char *bytes;
     gssize size;
+    const char *encoding; /* that it cannot be read without */
   } samples[] = {
-    SAMPLE("a\xc3\xa9\nb"),
-    SAMPLE("\xef\xbb\xbf"
+    {BYTES("a\xc3\xa9\nb"), NULL},
+    {BYTES("\xef\xbb\xbf"
            "a\xc3\xa9\r\nb"),
-    SAMPLE("a\xe9\rb"),
-    SAMPLE("\xff\xfe"
+     NULL},
+    {BYTES("\xff\xfe"
            "a\0\xe9\0\r\0\n\0b\0"),
-    SAMPLE("\xfe\xff\0a\0\xe9\0\n\0b"),
-    SAMPLE("a\0\xe9\0\n\0b\0"),
+     NULL},
+    {BYTES("\xfe\xff\0a\0\xe9\0\n\0b"), NULL},
+    {BYTES("a\xe9\rb"), "WINDOWS-1252"},
+    {BYTES("a\0\xe9\0\n\0b\0"), "UTF-16LE"},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(samples); i++) {
+    const char *encoding = samples[i].encoding;
     g_autofree char *path = test_write("text", samples[i].bytes, samples[i].size);
-    g_autofree char *text = graft_file_read_text(path, 100, NULL);
+    g_autofree char *unaided = graft_file_read_text(path, 100, NULL);
+    g_autofree char *text =
+      graft_file_read_text_as(path, 100, encoding != NULL ? encoding : "GBK", NULL);
 
+    g_assert_cmpstr(unaided, ==, encoding != NULL ? NULL : "aé\nb");
     g_assert_cmpstr(text, ==, "aé\nb");
     g_assert_null(graft_file_read_text(path, 3, NULL));
   }

@@ -143,9 +143,8 @@ static void
 test_encodings_give_the_same(void)
 {
   static const char *const cases[][3] = {
-    {"\ufeff", "\n", "UTF-8"},      {"", "\r\n", "UTF-8"},  {"", "\r", "UTF-8"},
-    {"\ufeff", "\r\n", "UTF-16LE"}, {"", "\n", "UTF-16LE"}, {"\ufeff", "\n", "UTF-16BE"},
-    {"", "\r\n", "WINDOWS-1252"},
+    {"\ufeff", "\n", "UTF-8"},      {"", "\r\n", "UTF-8"},        {"", "\r", "UTF-8"},
+    {"\ufeff", "\r\n", "UTF-16LE"}, {"\ufeff", "\n", "UTF-16BE"},
   };
   g_autoptr(GraftOptions) clean = load("rank=8\nimages=été\nprompt=“5 €”", NULL);
 
@@ -167,7 +166,6 @@ test_any_path_can_be_pasted(void)
     {"a;b", "a;b"},
     {"new\\things", "new\\things"},
     {"a\\\\;b", "a\\\\;b"},
-    {"caf\xe9", "caf\xe9"},
     {"猫 #1 = [кот]|x", "猫 #1 = [кот]|x"},
     {"sets\\two", "sets/two"},
     {".\\sets\\new", "sets/new"},
@@ -194,6 +192,14 @@ test_any_path_can_be_pasted(void)
 
   g_autoptr(GraftOptions) options = load("images=C:\\new\\things", NULL);
   g_assert_cmpstr(options->images, ==, "/C:/new/things");
+
+  /* A name that is not UTF-8 cannot be pasted into a text, but a saved preset keeps it. */
+  g_autofree char *latin = test_path("caf\xe9"), *path = test_path("latin.graft");
+  g_autoptr(GraftOptions) again = graft_options_new();
+
+  g_assert_true(graft_options_set_key(options, "images", latin, NULL));
+  g_assert_true(graft_preset_save(options, path, NULL) && graft_preset_load(again, path, NULL));
+  g_assert_cmpstr(again->images, ==, latin);
 }
 
 static void
