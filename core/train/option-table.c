@@ -9,7 +9,7 @@ static const char *const schedules[] = {"constant",        "linear",     "cosine
 static const char *const optimisers[] = {"adamw", "adamw-8bit", "adafactor", "prodigy", NULL};
 static const char *const adapters[] = {"lora", "dora", "lokr", NULL};
 static const char *const maskings[] = {"auto", "on", "off", "alpha", NULL};
-static const char *const caption_lines[] = {"whole", "variants", NULL};
+static const char *const caption_lines[] = {"whole", "variants", "first", NULL};
 static const char *const devices[] = {"auto", "cpu", "all-cards", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
 static const char *const storages[] = {"as-stored", "int8", "fp8", "nf4", NULL};
@@ -213,8 +213,8 @@ const GraftOption graft_option_table[] = {
    N_("Caption dropout"), N_("The share of pictures that are shown with an empty caption."), .range = {0, 1}},
   {OPTION("caption-lines", CHOICE, caption_lines, PICTURES), RECIPE | ADVANCED, "whole",
    N_("Captions of several lines"),
-   N_("Whether such a caption is one text, or each line is a variant that is drawn by lot."),
-   .choices = caption_lines},
+   N_("Whether such a caption is one text, each line is a variant that is drawn by lot, or only its "
+      "first line counts."), .choices = caption_lines},
   {OPTION("shuffle-tags", SWITCH, shuffle_tags, PICTURES), RECIPE | ADVANCED, "off",
    N_("Shuffle tags"), .help = N_("Changes the order of a caption’s parts between commas.")},
   {OPTION("keep-tags", INT, keep_tags, PICTURES), RECIPE | ADVANCED, "0", N_("Kept tags"),

@@ -28,7 +28,7 @@ typedef enum {
   GRAFT_MASKING_OFF,
   GRAFT_MASKING_ALPHA,
 } GraftMasking;
-typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS } GraftCaptionLines;
+typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS, GRAFT_LINES_FIRST } GraftCaptionLines;
 typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
 typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
 typedef enum { GRAFT_WINDOW_RANDOM, GRAFT_WINDOW_START } GraftClipWindow;
