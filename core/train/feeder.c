@@ -38,6 +38,17 @@ graft_frame_for(const GraftModel *model, GraftSize bucket, int n_references, int
   return frame;
 }
 
+GraftFrame
+graft_frame_for_item(const GraftModel *model, const GraftItem *item, GraftSize bucket, int count,
+                     int length)
+{
+  GraftFrame frame = graft_frame_for(model, bucket, item->picture->n_references, count, length);
+
+  for (int i = 0; i < frame.n_references; i++)
+    frame.references[i] = graft_item_source_size(item, item->picture->references[i], bucket);
+  return frame;
+}
+
 static GraftBatch *
 new_batch(const GraftFeeder *self)
 {
@@ -237,7 +248,7 @@ put_pictures(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, 
 {
   const GraftPicture *target = pick->showing.item->picture;
   GraftBatch *batch = self->batch;
-  gsize pixels = 3 * graft_size_pixels(pick->showing.bucket);
+  gsize plane = 3 * graft_size_pixels(pick->showing.bucket) * batch->conditions.frame.batch;
 
   for (int i = 0; i <= target->n_references; i++) {
     const GraftPicture *picture = i == 0 ? target : target->references[i - 1];
@@ -247,7 +258,7 @@ put_pictures(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, 
     if (posterior == NULL ||
         (batch->pixels != NULL &&
          !graft_picture_load_crop(
-           picture, crop, batch->pixels + (i * batch->conditions.frame.batch + slot) * pixels,
+           picture, crop, batch->pixels + i * plane + 3 * graft_size_pixels(crop.size) * slot,
            error)))
       return FALSE;
     if (i == 0)
@@ -346,8 +357,8 @@ begin_batch(GraftFeeder *self, const GraftPick *picks, int count)
     longest = MAX(longest, tokens.length);
   }
   self->batch->conditions.tokens = &g_array_index(self->tokens, GraftTokens, 0);
-  self->batch->conditions.frame = graft_frame_for(
-    model, picks->showing.bucket, picks->showing.item->picture->n_references, count, longest);
+  self->batch->conditions.frame =
+    graft_frame_for_item(model, picks->showing.item, picks->showing.bucket, count, longest);
 }
 
 static GraftNoiseLevel

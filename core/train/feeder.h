@@ -48,3 +48,6 @@ const GraftBatch *graft_feeder_probe(GraftFeeder *feeder, int index, GError **er
 /* For @count pictures in @bucket, with room for a text of @length. */
 GraftFrame graft_frame_for(const GraftModel *model, GraftSize bucket, int n_references, int count,
                            int length);
+/* The same for images like @item, whose sources may have sizes of their own. */
+GraftFrame graft_frame_for_item(const GraftModel *model, const GraftItem *item, GraftSize bucket,
+                                int count, int length);

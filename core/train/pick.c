@@ -62,7 +62,7 @@ crop_stretch(const GraftPick *pick, const GraftOptions *options, GraftRandom pla
   return crop;
 }
 
-/* One draw places every crop, so a reference stays in step with its target at any scale. */
+/* One draw places every crop, so a source of its target's shape stays in step with it. */
 GraftCrop
 graft_pick_crop(const GraftPick *pick, const GraftPicture *picture, const GraftOptions *options)
 {
@@ -72,15 +72,18 @@ graft_pick_crop(const GraftPick *pick, const GraftPicture *picture, const GraftO
   if (picture->stretch != NULL)
     return crop_stretch(pick, options, place);
 
-  gboolean wanders = pick->variant >= 0 && options->crop == GRAFT_CROP_RANDOM;
-  GraftCrop crop = graft_bucket_crop(picture->size, pick->showing.bucket, wanders ? &place : NULL);
+  const GraftItem *item = pick->showing.item;
+  gboolean wanders = pick->variant >= 0 && options->crop == GRAFT_CROP_RANDOM &&
+                     graft_item_is_shaped_like(item, picture);
+  GraftSize size = picture == item->picture
+                     ? pick->showing.bucket
+                     : graft_item_source_size(item, picture, pick->showing.bucket);
+  GraftCrop crop = graft_bucket_crop(picture->size, size, wanders ? &place : NULL);
 
   crop.flip = options->flip && pick->variant % 2 == 1;
   if (picture->video != NULL) {
     crop.start = place_in_time(pick, options, place);
-    crop.rate = pick->showing.item->rate;
-  } else if (picture != pick->showing.item->picture) {
-    crop.size.frames = 0;
+    crop.rate = item->rate;
   }
   return crop;
 }

@@ -118,6 +118,22 @@ graft_setup_propose(const GraftSetup *setup)
            : NULL;
 }
 
+/* No setting helps where decoding one image takes more RAM than is lacking. */
+static char *
+advise_without_flags(const GraftSetup *setup, gboolean on_card)
+{
+  const GraftMemoryUse *ram = &setup->forecast.ram;
+  const GraftPicture *largest = graft_gathering_find_largest(&setup->pictures);
+  guint64 bytes = largest != NULL ? graft_size_pixels(largest->size) * GRAFT_DECODING_BYTES : 0;
+
+  if (on_card || bytes < ram->total - ram->free)
+    return g_strdup(_("No one setting makes it fit: free some memory, or choose a smaller model."));
+
+  g_autofree char *size = size_text(bytes);
+  return g_strdup_printf(_("Decoding “%s”, which is %d×%d, takes %s. Scale that image down."),
+                         largest->path, largest->size.width, largest->size.height, size);
+}
+
 gboolean
 graft_setup_check_fit(const GraftSetup *setup, GError **error)
 {
@@ -138,10 +154,8 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
 
   g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
                   *flags = find_change(setup);
-  g_autofree char *remedy =
-    flags != NULL
-      ? g_strdup_printf(_("It would fit with %s."), flags)
-      : g_strdup(_("No one setting makes it fit: free some memory, or choose a smaller model."));
+  g_autofree char *remedy = flags != NULL ? g_strdup_printf(_("It would fit with %s."), flags)
+                                          : advise_without_flags(setup, on_card);
 
   if (on_card)
     return graft_refuse(

@@ -77,26 +77,26 @@ add_motion(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *b
                           "action_noise");
 }
 
-/* In training, references have their target's size. */
 static void
 add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
 {
   const GraftFrame *frame = &batch->conditions.frame;
-  GraftShape pixels = graft_pixel_shape(model, frame->size, frame->batch);
-  gsize count = graft_latent_count(model, frame->size);
-  g_autofree float *latents = g_new(float, frame->batch *count);
+  gsize plane = graft_shape_elements(graft_pixel_shape(model, frame->size, frame->batch));
+  gsize all = graft_reference_offset(model, frame, frame->n_references);
 
   for (int i = 0; i < frame->n_references; i++) {
+    GraftSize size = frame->references[i];
+    gsize count = graft_latent_count(model, size), first = graft_reference_offset(model, frame, i);
+    g_autofree float *latents = g_new(float, frame->batch *count);
     g_autofree char *pixels_name = g_strdup_printf("reference_pixels.%d", i);
     g_autofree char *latents_name = g_strdup_printf("reference_latents.%d", i);
 
     for (gsize slot = 0; slot < (gsize) frame->batch; slot++)
-      memcpy(latents + slot * count, batch->references + (slot * frame->n_references + i) * count,
-             count * sizeof(float));
-    graft_tensor_writer_add_planar(
-      file, pixels, batch->pixels + (1 + i) * graft_shape_elements(pixels), pixels_name);
-    graft_tensor_writer_add_planar(file, graft_latent_shape(model, frame->size, frame->batch),
-                                   latents, latents_name);
+      memcpy(latents + slot * count, batch->references + slot * all + first, count * sizeof(float));
+    graft_tensor_writer_add_planar(file, graft_pixel_shape(model, size, frame->batch),
+                                   batch->pixels + (1 + i) * plane, pixels_name);
+    graft_tensor_writer_add_planar(file, graft_latent_shape(model, size, frame->batch), latents,
+                                   latents_name);
   }
 }
 

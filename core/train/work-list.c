@@ -41,8 +41,13 @@ add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftFrame 
                           {.kind = GRAFT_WORK_ENCODE_OPENING}};
 
   frame.text_capacity = graft_text_room(&setup->model->text, length);
-  if (add_once(works, &(GraftWork){kind, frame}))
+  if (add_once(works, &(GraftWork){kind, frame})) {
     add_once(works, &encoding[0]);
+    for (int i = 0; i < frame.n_references; i++) {
+      GraftWork source = graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.references[i]);
+      add_once(works, &source);
+    }
+  }
   if (graft_model_has_opening(setup->model))
     add_once(works, &encoding[2]);
   if (kind != GRAFT_WORK_TRAIN || !setup->options->train_text_encoder)
@@ -52,7 +57,7 @@ add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftFrame 
 static GraftFrame
 frame_for(const GraftSetup *setup, const GraftItem *item, GraftSize bucket, int count)
 {
-  return graft_frame_for(setup->model, bucket, item->picture->n_references, count, 0);
+  return graft_frame_for_item(setup->model, item, bucket, count, 0);
 }
 
 static void
@@ -67,10 +72,14 @@ add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GA
     for (guint k = 0; k < kinds->len; k++) {
       const GraftFrame *kind = &g_array_index(kinds, GraftFrame, k);
 
-      for (int b = 0; b < item->n_buckets; b++)
-        if (graft_size_equal(kind->size, item->buckets[b]) &&
-            kind->n_references == item->picture->n_references)
-          add_work(works, setup, GRAFT_WORK_TRAIN, *kind, length);
+      for (int b = 0; b < item->n_buckets; b++) {
+        if (!graft_size_equal(kind->size, item->buckets[b]))
+          continue;
+
+        GraftFrame own = frame_for(setup, item, item->buckets[b], kind->batch);
+        if (memcmp(&own, kind, sizeof own) == 0)
+          add_work(works, setup, GRAFT_WORK_TRAIN, own, length);
+      }
     }
   }
 }

@@ -46,10 +46,9 @@ batch_bytes(const GraftSetup *setup, const GraftCensus *census)
   if (setup->options->cache_latents != GRAFT_TOGGLE_ON) /* decoded ahead of the encoder */
     each += census->joined * 3 * graft_size_pixels(bucket);
 
-  /* A picture exists three times on its way in: as stored, upright, and without alpha. */
   return sizeof(float) *
            (census->feeds * setup->options->batch_size * each + 6 * graft_size_pixels(bucket)) +
-         11 * census->largest + census->pictures * GRAFT_PICTURE_BYTES;
+         GRAFT_DECODING_BYTES * census->largest + census->pictures * GRAFT_PICTURE_BYTES;
 }
 
 static guint64
