@@ -100,7 +100,8 @@ struct GraftModel {
   char *variant_reason;        /* why it was guessed, or NULL */
   gboolean borrows;            /* all parts but the denoiser */
 
-  GPtrArray *layers; /* GraftLayer: the text encoders', then the denoiser's */
+  GPtrArray *layers;  /* GraftLayer: the text encoders', then the denoiser's */
+  GPtrArray *tensors; /* GraftLayer: every tensor of those parts */
 
   /* The rest is for the family's configure() to fill. */
   const char *name;  /* for scripts */
@@ -112,11 +113,12 @@ struct GraftModel {
   GraftClipForm clips; /* zeros if it knows only stills */
   GraftOpeningForm opening;
   GraftGuidanceForm guidance;
-  GraftDataType published[GRAFT_N_PARTS]; /* what plans assume of weights that are not on disk */
-  gint64 adaptation_width;                /* of what adapt_to_time() gives */
-  gboolean skips_layers;                  /* it heeds tuning.clip_skip */
-  gboolean edits;                         /* it takes reference pictures */
-  gboolean overflows_fp16;                /* its denoiser's activations may pass 65,504 */
+  GraftDataType published[GRAFT_N_PARTS];    /* what plans assume of weights that are not on disk */
+  const char *comfy_prefixes[GRAFT_N_PARTS]; /* what ComfyUI has before a text encoder's names */
+  gint64 adaptation_width;                   /* of what adapt_to_time() gives */
+  gboolean skips_layers;                     /* it heeds tuning.clip_skip */
+  gboolean edits;                            /* it takes reference pictures */
+  gboolean overflows_fp16;                   /* its denoiser's activations may pass 65,504 */
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
 };
 
@@ -225,10 +227,12 @@ struct GraftFamily {
 
   /* How its LoRAs are exported. */
   struct {
-    gboolean prefers_kohya;    /* by default, since ComfyUI does not know diffusers' keys for it */
-    gboolean kohya_is_native;  /* kohya's keys have the denoiser's native names, not diffusers' */
-    gboolean all_are_native;   /* so have the keys of every layout, since ComfyUI knows no others */
-    gboolean lists_tags;       /* the metadata also has the trigger word as kohya's only tag */
+    gboolean prefers_kohya;   /* by default, since ComfyUI does not know diffusers' keys for it */
+    gboolean kohya_is_native; /* kohya's keys have the denoiser's native names, not diffusers' */
+    gboolean all_are_native;  /* so have the keys of every layout, since ComfyUI knows no others */
+    gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
+    const char *native_only;  /* optional: a pattern for the layers that ComfyUI knows only by their
+                                 native names */
     const char *makers_prefix; /* if not NULL, none of that applies: see train/lora-makers.h */
   } lora;
 

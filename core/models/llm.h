@@ -5,6 +5,9 @@
 #include "models/single-file.h"
 #include "text/byte-tokenizer.h"
 
+/* What ComfyUI has before the names of any of them. */
+#define GRAFT_LLM_COMFY_PREFIX "text_encoders.transformer.model"
+
 #define GRAFT_MAX_TAPS 4
 
 typedef struct {

@@ -61,6 +61,7 @@ new_model(const Loader *loader, const GraftFamily *family, GraftConfig *index)
   model->index = index;
   model->tuning = loader->source.tuning;
   model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
+  model->tensors = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
   return model;
 }
 

@@ -83,10 +83,8 @@ find_whole_layers(GraftModel *model)
 
     layer->is_whole = g_regex_match_simple(pattern, layer->path, 0, 0);
     if (layer->is_whole && weights != NULL) {
-      g_autofree char *weight = g_strconcat(within, ".weight", NULL),
-                      *bias = g_strconcat(within, ".bias", NULL);
+      g_autofree char *bias = g_strconcat(within, ".bias", NULL);
 
-      layer->weight = graft_weights_claim(weights, weight, layer->shape, NULL);
       layer->bias = graft_weights_claim(weights, bias, GRAFT_SHAPE(layer->shape.dims[0]), NULL);
     }
   }
@@ -102,7 +100,10 @@ graft_model_survey(GraftModel *model, GError **error)
 
   for (int part = 0; part < GRAFT_N_PARTS; part++) {
     scopes[part] = graft_model_scope(model, part, graph, NULL);
-    scopes[part].survey = family->parts[part].lora_prefix != NULL ? model->layers : NULL;
+    if (part == GRAFT_PART_DENOISER || model->comfy_prefixes[part] != NULL) {
+      scopes[part].survey = model->layers;
+      scopes[part].tensors = model->tensors;
+    }
   }
 
   /* With enough frames for every weight that looks back in time. */
@@ -151,6 +152,7 @@ graft_model_free(GraftModel *model)
   g_clear_pointer(&model->index, graft_config_free);
   g_clear_pointer(&model->scheduler, graft_config_free);
   g_ptr_array_unref(model->layers);
+  g_ptr_array_unref(model->tensors);
   g_free(model->variant_reason);
   g_free(model->objective);
   g_free(model);

@@ -16,6 +16,16 @@ matrix(GraftGraph *graph, GraftFactor factor, const float *values)
                         : graft_graph_trained(graph, factor.offset, factor.shape);
 }
 
+/* The same as a row of figures: a step changes these by less than 16 bits can tell. */
+static GraftTensor *
+figures(GraftGraph *graph, GraftFactor factor, const float *values)
+{
+  factor.shape = GRAFT_SHAPE(graft_factor_count(factor));
+  return values != NULL
+           ? graft_op_figures(matrix(graph, factor, values))
+           : graft_graph_master(graph, factor.offset, GRAFT_SHAPE(1, factor.shape.dims[0]));
+}
+
 /* The same in two axes, and without a gradient. */
 static GraftTensor *
 flat_constant(GraftGraph *graph, GraftFactor factor, const float *values)
@@ -66,6 +76,19 @@ narrow_parts(GraftTensor *x, GraftTensor *a, GraftSlide slide, gint64 parts, Gra
                             shape);
 }
 
+/* The channels of a fused layer's result @all that belong to one of its layers. */
+static GraftTensor *
+take_share(GraftTensor *all, GraftAttachment attached)
+{
+  gint64 width = attached.adapter->layer->shape.dims[0], first = attached.share * width;
+
+  if (!attached.adapter->fused.swapped)
+    return graft_op_channels(all, first, width);
+
+  GraftTensor *second_half = graft_op_channels(all, first + width / 2, width / 2);
+  return graft_op_concat(second_half, graft_op_channels(all, first, width / 2));
+}
+
 /* y + scale·(K ⊗ B·A)·x, without that product: A narrows each part of x, K mixes the parts, and B
  * widens each. */
 static GraftTensor *
@@ -80,10 +103,40 @@ add_kronecker(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
 
   h = graft_op_linear_parts(h, k, (GraftEpilogue){.scale = adapter->scale});
   h = graft_op_transpose(h, (GraftMatrices){width, parts_out, 1}, h->shape);
-  if (graft_adapter_rank(adapter) == 0)
-    return graft_op_add(y, h);
-  return graft_op_linear_parts(h, matrix(y->graph, adapter->b, attached.values),
-                               (GraftEpilogue){.addend = y, .scale = 1});
+  if (graft_adapter_rank(adapter) > 0) {
+    GraftTensor *b = matrix(y->graph, adapter->b, attached.values);
+
+    if (adapter->fused.count == 0)
+      return graft_op_linear_parts(h, b, (GraftEpilogue){.addend = y, .scale = 1});
+    h = graft_op_linear_parts(h, b, plain);
+  }
+  return graft_op_add(y, adapter->fused.count > 0 ? take_share(h, attached) : h);
+}
+
+/* y + ΔW·x, for an adapter without magnitudes. */
+static GraftTensor *
+add_change(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+{
+  if (graft_is_difference(attached.adapter))
+    return apply(attached.x, matrix(y->graph, attached.adapter->a, attached.values), slide,
+                 (GraftEpilogue){.addend = y, .scale = 1});
+  return (graft_is_lokr(attached.adapter) ? add_kronecker : add_low_rank)(y, slide, attached);
+}
+
+/* With gains G, a weight W + strength·((W + ΔW)·G − W) gives W·(x + strength·(G − 1)·x) and
+ * strength·ΔW·(G·x). So they only change what the two products take. The scale has the strength. */
+static void
+apply_gains(GraftSite *site, GraftAttachment *attached)
+{
+  GraftTensor *x = attached->x,
+              *gains = figures(x->graph, attached->adapter->gains, attached->values);
+  float strength = attached->adapter->strength;
+
+  attached->x = graft_op_modulate(x, (GraftModulation){0, .scale = gains});
+  site->x = strength == 1 && site->x == x
+              ? attached->x
+              : graft_op_modulate(graft_op_modulate(x, (GraftModulation){-1, .scale = gains}),
+                                  (GraftModulation){strength, .addend = site->x});
 }
 
 /* A·Wᵀ. For a convolution, each row of A is a picture that the window fits once. */
@@ -121,18 +174,12 @@ graft_record_divisors(GraftTensor *weight, GraftAttachment attached, GraftDiviso
   return graft_op_inverse_lengths(weight, b, rest, adapter->strength);
 }
 
-/* addend + bias + strength·W′·x, for the DoRA's weight W′, and @kept times W·x. The magnitudes stay
- * in fp32: a step changes them by less than 16 bits can tell. */
+/* addend + bias + strength·W′·x, for the DoRA's weight W′, and @kept times W·x. */
 static GraftTensor *
 add_magnified(GraftSite site, GraftAttachment attached, GraftTensor *addend, GraftTensor *bias,
               float kept)
 {
-  GraftGraph *graph = site.x->graph;
-  GraftFactor factor = attached.adapter->magnitudes;
-  GraftTensor *magnitudes =
-    attached.values != NULL
-      ? graft_op_figures(matrix(graph, factor, attached.values))
-      : graft_graph_master(graph, factor.offset, GRAFT_SHAPE(1, factor.shape.dims[0]));
+  GraftTensor *magnitudes = figures(site.x->graph, attached.adapter->magnitudes, attached.values);
   GraftTensor *gains = graft_op_multiply_figures(
     magnitudes, graft_record_divisors(site.weight, attached, attached.adapter->divisor));
   GraftTensor *base = apply(attached.x, site.weight, site.slide, plain);
@@ -158,13 +205,18 @@ replace(GraftSite site, GraftAttachment attached)
 }
 
 GraftTensor *
-graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count)
+graft_record_layer(GraftSite site, GraftAttachments attached)
 {
+  GraftAttachment *attachments = attached.all;
+  int count = attached.count;
   const GraftAttachment *lead = NULL; /* a DoRA whose product with W serves the layer too */
   GraftTensor *y = NULL;
 
   if (count > 0 && graft_is_whole(attachments[count - 1].adapter))
     return replace(site, attachments[count - 1]);
+  for (int i = 0; i < count; i++)
+    if (graft_has_gains(attachments[i].adapter))
+      apply_gains(&site, &attachments[i]);
   for (int i = 0; i < count; i++)
     if (graft_is_dora(attachments[i].adapter) && attachments[i].x == site.x)
       lead = &attachments[i];
@@ -176,14 +228,27 @@ graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count
   for (int i = 0; i < count; i++) {
     const GraftAdapter *adapter = attachments[i].adapter;
 
-    if (graft_is_lokr(adapter))
-      y = add_kronecker(y, site.slide, attachments[i]);
-    else if (!graft_is_dora(adapter))
-      y = add_low_rank(y, site.slide, attachments[i]);
+    if (!graft_is_dora(adapter))
+      y = add_change(y, site.slide, attachments[i]);
     else if (&attachments[i] != lead)
       y = add_magnified(site, attachments[i], y, NULL, -adapter->strength);
   }
   return y;
+}
+
+GraftTensor *
+graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences)
+{
+  if (differences->count == 0)
+    return tensor;
+
+  GraftTensor *sum = graft_op_figures(tensor);
+  for (int i = 0; i < differences->count; i++)
+    sum = graft_op_add(
+      sum, figures(sum->graph, differences->all[i].adapter->a, differences->all[i].values));
+  return tensor->shape.rank == 1
+           ? sum
+           : graft_op_cast(graft_op_tokens(sum, 0, tensor->shape), graft_working_type(tensor));
 }
 
 /* The layer's trained LoRA, if that takes @x as it is. */
@@ -193,7 +258,7 @@ find_sharer(const GraftAttachments *attached, const GraftTensor *x)
   const GraftAttachment *last = &attached->all[MAX(attached->count, 1) - 1];
 
   return attached->count > 0 && last->values == NULL && last->x == x &&
-             !graft_is_lokr(last->adapter)
+             !graft_is_lokr(last->adapter) && !graft_is_difference(last->adapter)
            ? last->adapter
            : NULL;
 }
@@ -229,11 +294,11 @@ graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor
       GraftAttachment one = attached[i].all[k];
       gint64 rank = graft_adapter_rank(one.adapter);
 
-      if (narrow != NULL && one.values == NULL) {
+      if (narrow != NULL && one.values == NULL && k == attached[i].count - 1) {
         y = add_widened(y, graft_op_channels(narrow, taken, rank), one);
         taken += rank;
       } else {
-        y = (graft_is_lokr(one.adapter) ? add_kronecker : add_low_rank)(y, site.slide, one);
+        y = add_change(y, site.slide, one);
       }
     }
     results[i] = y;

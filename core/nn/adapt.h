@@ -15,19 +15,23 @@ typedef struct {
   const GraftAdapter *adapter;
   const float *values; /* of a frozen LoRA; NULL for those in the bank */
   GraftTensor *x;      /* the layer's input, or what dropout leaves of it */
+  int share;           /* which of the adapter's fused layers this is */
 } GraftAttachment;
 
-/* residual + W·x + bias, and what each of @count adapters changes of that. */
-GraftTensor *graft_record_layer(GraftSite site, const GraftAttachment *attachments, int count);
-
-/* A layer's trained adapter, and the frozen ones before it. */
+/* The differences of a layer's weight, its frozen adapters, and last the trained one. */
 typedef struct {
-  GraftAttachment all[G_N_ELEMENTS(((GraftFrozenLoras){0}).loras) + 1];
+  GraftAttachment all[2 * (G_N_ELEMENTS(((GraftFrozenLoras){0}).loras) + 1)];
   int count;
 } GraftAttachments;
 
+/* residual + W·x + bias, and what each of the @attached adapters changes of that. */
+GraftTensor *graft_record_layer(GraftSite site, GraftAttachments attached);
+
 /* The same for the layers whose weights and biases are stacked in @site, none with a DoRA. */
 void graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor **results);
+
+/* @tensor plus its @differences. A vector comes as a row of figures. */
+GraftTensor *graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences);
 
 /* [1, out]: the adapter's strength over the @divisor of each row of @weight. */
 GraftTensor *graft_record_divisors(GraftTensor *weight, GraftAttachment attached,

@@ -17,11 +17,29 @@ graft_in(GraftScope parent, const char *format, ...)
   return parent;
 }
 
-GraftTensor *
-graft_weight(GraftScope scope, GraftShape shape)
+static char *
+full_path(GraftScope scope)
+{
+  return g_strconcat(scope.component, ".", scope.path, NULL);
+}
+
+static GraftLayer *
+list(GPtrArray *survey, GraftScope scope, GraftShape shape)
+{
+  g_autofree char *path = full_path(scope);
+  GraftLayer *layer = graft_layer_new(path, shape);
+
+  g_ptr_array_add(survey, layer);
+  return layer;
+}
+
+static GraftTensor *
+stored_weight(GraftScope scope, GraftShape shape)
 {
   const GraftStoredTensor *stored = NULL;
 
+  if (scope.tensors != NULL)
+    list(scope.tensors, scope, shape)->is_tensor = TRUE;
   if (scope.weights != NULL && scope.graph->error == NULL)
     stored = graft_weights_claim(scope.weights, scope.path, shape, &scope.graph->error);
 
@@ -42,44 +60,78 @@ graft_weight(GraftScope scope, GraftShape shape)
     return weight;
   }
 
-  g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
+  g_autofree char *path = full_path(scope);
   GraftTensor *planned = graft_graph_frozen(scope.graph, scope.assumed, shape, NULL);
 
   planned->identity = g_intern_string(path);
   return planned;
 }
 
+static void
+attach_one(GraftAttachments *attached, const GraftLora *lora, const char *path,
+           GraftAttachment attachment)
+{
+  attachment.adapter = lora != NULL ? graft_lora_find(lora, path) : NULL;
+  if (attachment.adapter == NULL)
+    return;
+  for (int share = 0; share < attachment.adapter->fused.count; share++)
+    if (g_str_equal(attachment.adapter->fused.layers[share]->path, path))
+      attachment.share = share;
+  attached->all[attached->count++] = attachment;
+}
+
+/* Appends what each LoRA has for the layer or the tensor at @scope, the trained one last. */
+static void
+attach(GraftAttachments *attached, GraftScope scope, GraftTensor *x)
+{
+  g_autofree char *path = full_path(scope);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(scope.frozen.loras); i++) {
+    const GraftLora *frozen = scope.frozen.loras[i];
+
+    if (frozen != NULL)
+      attach_one(attached, frozen, path, (GraftAttachment){.values = frozen->values, .x = x});
+  }
+  attach_one(attached, scope.lora, path, (GraftAttachment){.x = x});
+}
+
+GraftTensor *
+graft_weight(GraftScope scope, GraftShape shape)
+{
+  GraftAttachments differences = {0};
+
+  attach(&differences, scope, NULL);
+  return graft_record_sum(stored_weight(scope, shape), &differences);
+}
+
+/* A layer's weight stays as it is stored, and its differences are products of their own. */
 static GraftSite
 find_site(GraftScope scope, GraftTensor *x, GraftShape shape, gboolean biased)
 {
-  GraftSite site = {x, .weight = graft_weight(graft_in(scope, "weight"), shape)};
+  GraftScope weight = graft_in(scope, "weight");
+  GraftSite site = {x, .weight = stored_weight(weight, shape)};
 
+  if (scope.survey != NULL)
+    list(scope.survey, scope, shape)->weight =
+      scope.weights != NULL && scope.graph->error == NULL
+        ? graft_weights_claim(scope.weights, weight.path, shape, NULL)
+        : NULL;
   if (biased)
     site.bias = graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0]));
   return site;
 }
 
 static GraftAttachments
-find_attachments(GraftScope scope, GraftTensor *x, GraftShape shape)
+find_attachments(GraftScope scope, GraftTensor *x)
 {
-  g_autofree char *path = g_strconcat(scope.component, ".", scope.path, NULL);
-  const GraftAdapter *adapter = scope.lora != NULL ? graft_lora_find(scope.lora, path) : NULL;
   GraftAttachments attached = {0};
 
-  if (scope.survey != NULL)
-    g_ptr_array_add(scope.survey, graft_layer_new(path, shape));
-  for (gsize i = 0; i < G_N_ELEMENTS(scope.frozen.loras); i++) {
-    const GraftLora *frozen = scope.frozen.loras[i];
+  attach(&attached, graft_in(scope, "weight"), x);
+  attach(&attached, scope, x);
 
-    if (frozen != NULL && graft_lora_find(frozen, path) != NULL)
-      attached.all[attached.count++] =
-        (GraftAttachment){graft_lora_find(frozen, path), frozen->values, x};
-  }
-  if (adapter != NULL)
-    attached.all[attached.count++] = (GraftAttachment){
-      adapter, .x = scope.dropout_key != NULL
-                      ? graft_op_dropout(x, scope.dropout_key, adapter->index, scope.lora->dropout)
-                      : x};
+  GraftAttachment *last = &attached.all[MAX(attached.count, 1) - 1];
+  if (scope.dropout_key != NULL && attached.count > 0 && last->values == NULL)
+    last->x = graft_op_dropout(x, scope.dropout_key, last->adapter->index, scope.lora->dropout);
   return attached;
 }
 
@@ -89,21 +141,38 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, 
           GraftTensor *residual)
 {
   GraftSite site = find_site(scope, x, shape, biased);
-  GraftAttachments attached = find_attachments(scope, x, shape);
+  GraftAttachments attached = find_attachments(scope, x);
 
   site.slide = slide;
   site.residual = residual;
-  return graft_record_layer(site, attached.all, attached.count);
+  return graft_record_layer(site, attached);
 }
 
 /* A piece is whole words, and a product in 8 bits decodes all of its weight in one way. */
 static gboolean
 may_follow(const GraftTensor *first, const GraftTensor *piece)
 {
-  return piece == NULL ||
+  return piece == NULL || piece->role != GRAFT_ROLE_FROZEN || first->role != GRAFT_ROLE_FROZEN ||
          (graft_elements(piece) % graft_type_block(piece->type) == 0 &&
           (piece->type == first->type || (graft_bytes(piece) | graft_bytes(first)) % 4 == 0) &&
           (!piece->graph->int8 || (piece->type == first->type && piece->scale == first->scale)));
+}
+
+/* A bias with a difference is computed, and then so is the stack. */
+static GraftTensor *
+stack_biases(GraftTensor *const *biases, int count)
+{
+  gboolean are_frozen = TRUE;
+
+  for (int i = 0; i < count; i++)
+    are_frozen &= biases[i]->role == GRAFT_ROLE_FROZEN;
+  if (are_frozen)
+    return graft_graph_stack(biases, count);
+
+  GraftTensor *stack = graft_op_figures(biases[0]);
+  for (int i = 1; i < count; i++)
+    stack = graft_op_concat(stack, graft_op_figures(biases[i]));
+  return stack;
 }
 
 void
@@ -121,7 +190,7 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
     GraftScope layer = graft_in(scope, "%s", names[count]);
 
     sites[count] = find_site(layer, x, shape, biased);
-    attached[count] = find_attachments(layer, x, shape);
+    attached[count] = find_attachments(layer, x);
     weights[count] = sites[count].weight;
     biases[count] = sites[count].bias;
     stacks =
@@ -130,12 +199,12 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
   if (stacks) {
     GraftSite stack = {x, .weight = graft_graph_stack(weights, count)};
 
-    stack.bias = biased ? graft_graph_stack(biases, count) : NULL;
+    stack.bias = biased ? stack_biases(biases, count) : NULL;
     graft_record_stack(stack, attached, results);
     return;
   }
   for (int i = 0; i < count; i++)
-    results[i] = graft_record_layer(sites[i], attached[i].all, attached[i].count);
+    results[i] = graft_record_layer(sites[i], attached[i]);
 }
 
 static GraftTensor *

@@ -14,6 +14,7 @@ typedef struct {
   GraftWeights *weights; /* NULL when only planning */
   const GraftLora *lora; /* or NULL */
   GPtrArray *survey;     /* if not NULL, collects a GraftLayer for each that is recorded */
+  GPtrArray *tensors;    /* the same for each of their tensors, and for all others */
   GraftFrozenLoras frozen;
   GraftDataType assumed;        /* the type of the weights when only planning */
   GraftConversion *conversion;  /* NULL if all weights stay as they are stored */
@@ -23,6 +24,7 @@ typedef struct {
 
 GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
+/* With any differences that LoRAs have for it. */
 GraftTensor *graft_weight(GraftScope scope, GraftShape shape);
 
 GraftTensor *graft_linear(GraftScope scope, GraftTensor *x, gint64 width);

@@ -34,6 +34,7 @@ graft_lora_free(GraftLora *lora)
   g_hash_table_unref(lora->by_path);
   g_ptr_array_unref(lora->adapters);
   g_free(lora->values);
+  g_free(lora->notice);
   g_clear_pointer(&lora->optimiser, graft_optimiser_layout_free);
   g_free(lora);
 }
@@ -53,8 +54,9 @@ graft_adapter_form(const GraftAdapter *adapter)
 {
   const gint64 *parts = adapter->kronecker.shape.dims;
 
-  return (GraftAdapterForm){
-    graft_adapter_rank(adapter), adapter->scale, graft_is_dora(adapter), {parts[0], parts[1]}};
+  return (GraftAdapterForm){graft_adapter_rank(adapter), adapter->scale,
+                            graft_is_dora(adapter),      {parts[0], parts[1]},
+                            graft_has_gains(adapter),    adapter->fused};
 }
 
 /* @factor if it divides @size, or else the largest divisor up to that and to the root of @size. */
@@ -92,13 +94,18 @@ graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm f
   GraftAdapter *adapter = g_new(GraftAdapter, 1);
   GraftShape a = layer->shape;
 
-  if (layer->is_whole)
+  if (layer->is_whole || layer->is_tensor)
     form = (GraftAdapterForm){.scale = 1};
 
-  gint64 out = a.dims[0] / MAX(form.parts[0], 1);
+  gint64 out = a.dims[0] * MAX(form.fused.count, 1) / MAX(form.parts[0], 1);
 
-  *adapter = (GraftAdapter){layer, lora->adapters->len, .scale = form.scale, .strength = 1,
-                            .first_divisor = GRAFT_OVER_NOTHING};
+  *adapter = (GraftAdapter){layer,
+                            lora->adapters->len,
+                            .scale = form.scale,
+                            .strength = 1,
+                            .first_divisor = GRAFT_OVER_NOTHING,
+                            .fused = form.fused,
+                            .first_sibling = lora->adapters->len};
   a.dims[0] = form.rank > 0 ? form.rank : out;
   a.dims[1] /= MAX(form.parts[1], 1);
   adapter->a = reserve(lora, a);
@@ -110,9 +117,14 @@ graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm f
     adapter->magnitudes = reserve(lora, GRAFT_SHAPE(layer->shape.dims[0]));
   if (layer->is_whole)
     adapter->bias = reserve(lora, GRAFT_SHAPE(out));
+  if (form.has_gains)
+    adapter->gains = reserve(lora, GRAFT_SHAPE(layer->shape.dims[1]));
   lora->has_magnitudes |= form.has_magnitudes;
+  lora->has_gains |= form.has_gains;
   g_ptr_array_add(lora->adapters, adapter);
   g_hash_table_insert(lora->by_path, layer->path, adapter);
+  for (int share = 1; share < form.fused.count; share++)
+    g_hash_table_insert(lora->by_path, form.fused.layers[share]->path, adapter);
   return adapter;
 }
 
@@ -170,6 +182,13 @@ take_factor(float *values, GraftFactor factor, const GraftStoredTensor *stored)
     graft_stored_expand(stored, 0, graft_factor_count(factor), values + factor.offset);
 }
 
+static void
+fill_with_ones(float *values, GraftFactor factor)
+{
+  for (gint64 k = 0; k < graft_factor_count(factor); k++)
+    values[factor.offset + k] = 1;
+}
+
 /* What starts as zeros is a LoRA's B, and a LoKr's A. */
 float *
 graft_lora_initial_values(const GraftLora *lora, guint64 seed)
@@ -188,8 +207,8 @@ graft_lora_initial_values(const GraftLora *lora, guint64 seed)
     draw_factor(values, adapter->kronecker, stream, 0);
     draw_factor(values, graft_is_lokr(adapter) ? adapter->b : adapter->a, stream,
                 graft_factor_count(adapter->kronecker));
-    for (gint64 row = 0; row < graft_factor_count(adapter->magnitudes); row++)
-      values[adapter->magnitudes.offset + row] = 1;
+    fill_with_ones(values, adapter->magnitudes);
+    fill_with_ones(values, adapter->gains);
   }
   return values;
 }
@@ -205,7 +224,7 @@ gboolean
 graft_lora_suits_no_stack(const GraftLora *lora)
 {
   for (guint i = 0; lora != NULL && i < lora->adapters->len; i++)
-    if (graft_is_dora(lora->adapters->pdata[i]) || graft_is_lokr(lora->adapters->pdata[i]))
+    if (lora->has_gains || lora->has_magnitudes || graft_is_lokr(lora->adapters->pdata[i]))
       return TRUE;
   return FALSE;
 }

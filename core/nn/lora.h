@@ -5,19 +5,22 @@
  *   in a DoRA   the same, with each row brought to a length of its own (Liu et al., 2024)
  *   in a LoKr   W + scale·(K ⊗ B·A), or W + scale·(K ⊗ A) if it has no B (Yeh et al., 2024)
  *
- * A layer that is trained whole has A in place of W, and a bias of its own. */
+ * A layer that is trained whole has A in place of W, and a bias of its own. Two more kinds come
+ * only from other trainers' files. A DoRA on the input axis is a LoRA or a LoKr with a gain for
+ * each column. A difference is an A that is added to any one tensor, such as a bias or a norm's
+ * gain. */
 #pragma once
 
 #include "graph/update.h"
 #include "io/safetensors.h"
 
-/* A linear layer or a convolution: anything that can carry an adapter. */
+/* What can carry an adapter: a linear layer or a convolution, or for a difference any tensor. */
 typedef struct {
-  char *path;       /* diffusers' name, with its component: "unet.mid_block.resnets.0.conv1" */
-  GraftShape shape; /* of its weight: [out, in] or [out, in, side, side] */
-
-  gboolean is_whole; /* it is trained in full, starting from these two unless only planning: */
-  const GraftStoredTensor *weight, *bias;
+  char *path;         /* diffusers' name, with its component: "unet.mid_block.resnets.0.conv1" */
+  GraftShape shape;   /* of its weight: [out, in] or [out, in, side, side] */
+  gboolean is_tensor; /* its path is a tensor's, such as "unet.conv_in.bias", and so is its shape */
+  gboolean is_whole;  /* it is trained in full */
+  const GraftStoredTensor *weight, *bias; /* NULL when only planning; only a whole layer has both */
 } GraftLayer;
 
 GraftLayer *graft_layer_new(const char *path, GraftShape shape);
@@ -27,6 +30,22 @@ static inline gboolean
 graft_layer_has_window(const GraftLayer *layer)
 {
   return layer->shape.rank == 4 && layer->shape.dims[2] > 1;
+}
+
+/* The layers that are one in native names, such as q, k and v: its rows are theirs, in this order.
+ */
+typedef struct {
+  const GraftLayer *layers[GRAFT_MAX_PIECES];
+  int count;
+  gboolean swapped; /* the two halves of a layer's rows change places */
+} GraftFusion;
+
+/* Where a fused layer has @row of the @layer that is its @share. */
+static inline gint64
+graft_fused_row(const GraftLayer *layer, int share, gboolean swapped, gint64 row)
+{
+  gint64 rows = layer->shape.dims[0];
+  return share * rows + (swapped ? (row + rows / 2) % rows : row);
 }
 
 typedef struct {
@@ -45,10 +64,11 @@ typedef enum {
   GRAFT_OVER_ADAPTED, /* the row's length in W + scale·B·A, as in the paper, peft and training */
   GRAFT_OVER_BASE,    /* its length in W, as ComfyUI has it */
   GRAFT_OVER_NOTHING,
+  GRAFT_N_DIVISORS,
 } GraftDivisor;
 
-#define GRAFT_N_FACTORS 5
-#define GRAFT_FACTOR_LETTERS "ABKMC"
+#define GRAFT_N_FACTORS 6
+#define GRAFT_FACTOR_LETTERS "ABKMCG"
 
 typedef struct {
   const GraftLayer *layer;
@@ -59,6 +79,7 @@ typedef struct {
       GraftFactor kronecker;  /* [parts of out, parts of in]; A and B then take one part each */
       GraftFactor magnitudes; /* [out] */
       GraftFactor bias;       /* [out] */
+      GraftFactor gains;      /* [in] */
     };
     GraftFactor factors[GRAFT_N_FACTORS];
   };
@@ -66,6 +87,8 @@ typedef struct {
   float strength; /* multiplies all that a DoRA changes, which its scale cannot */
   GraftDivisor divisor;
   GraftDivisor first_divisor; /* of the values that training starts from, until it does */
+  GraftFusion fused;   /* for a LoKr that several layers share, from @layer on; otherwise empty */
+  guint first_sibling; /* the index of the first adapter that was cut from the same fused one */
 } GraftAdapter;
 
 /* Visits the factors that @adapter has, as the numbers @f. */
@@ -86,6 +109,18 @@ graft_is_lokr(const GraftAdapter *adapter)
 }
 
 static inline gboolean
+graft_has_gains(const GraftAdapter *adapter)
+{
+  return adapter->gains.shape.rank > 0;
+}
+
+static inline gboolean
+graft_is_difference(const GraftAdapter *adapter)
+{
+  return adapter->layer->is_tensor;
+}
+
+static inline gboolean
 graft_is_whole(const GraftAdapter *adapter)
 {
   return adapter->layer->is_whole;
@@ -103,7 +138,8 @@ typedef struct {
   GHashTable *by_path;
   gint64 elements; /* of the bank */
   float *values;   /* as many, if it comes from a file */
-  gboolean has_magnitudes;
+  gboolean has_magnitudes, has_gains;
+  char *notice; /* on what its file holds besides, or NULL */
 
   /* If it is trained. */
   GraftOptimiserLayout *optimiser;
@@ -125,6 +161,8 @@ typedef struct {
   float scale;
   gboolean has_magnitudes;
   gint64 parts[2]; /* the shape of a LoKr's K, which divides that of the layer; otherwise 0 */
+  gboolean has_gains;
+  GraftFusion fused;
 } GraftAdapterForm;
 
 GraftAdapterForm graft_adapter_form(const GraftAdapter *adapter);
@@ -132,7 +170,7 @@ GraftAdapterForm graft_adapter_form(const GraftAdapter *adapter);
 /* A LoKr as LyCORIS and peft shape it. A negative @factor gives the squarest parts. */
 GraftAdapterForm graft_lokr_form(const GraftLayer *layer, gint64 rank, float scale, int factor);
 
-/* @layer must outlive @lora. One that is trained whole has no use for a rank or a form. */
+/* @layer must outlive @lora. A tensor, or a layer that is trained whole, has no use for a form. */
 GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale);
 GraftAdapter *graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm form);
 const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
@@ -140,8 +178,9 @@ const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
 /* The shape that factor @f has in files and in other trainers. */
 GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
 
-/* Whether q, k and v should be products of their own. A DoRA needs its layer's weight alone, and a
- * LoKr cuts its result's rows into runs, so it would copy its part of a stack. @lora may be NULL.
+/* Whether q, k and v should be products of their own. A DoRA of either axis needs its layer's
+ * weight alone, and a LoKr cuts its result's rows into runs, so it would copy its part of a stack.
+ * @lora may be NULL.
  */
 gboolean graft_lora_suits_no_stack(const GraftLora *lora);
 

@@ -1,5 +1,6 @@
 core_sources += files(
   'adapt.c',
   'layers.c',
+  'lengths.c',
   'lora.c',
 )

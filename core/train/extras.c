@@ -3,7 +3,7 @@
 #include "train/lora-file.h"
 
 static gboolean
-open_lora(GraftLora **lora, const char *source, const GraftModel *model,
+open_lora(GraftExtras *extras, GraftLora **lora, const char *source, const GraftModel *model,
           const GraftProgress *progress, GError **error)
 {
   if (source == NULL)
@@ -11,6 +11,8 @@ open_lora(GraftLora **lora, const char *source, const GraftModel *model,
 
   g_autofree char *path = graft_lora_file_find(source, progress, error);
   *lora = path != NULL ? graft_lora_file_load(path, model, 1, NULL, error) : NULL;
+  if (*lora != NULL && (*lora)->notice != NULL)
+    g_ptr_array_add(extras->notices, g_strdup((*lora)->notice));
   return *lora != NULL;
 }
 
@@ -51,16 +53,12 @@ open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth d
   return g_steal_pointer(&twin);
 }
 
-gboolean
-graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
-                  GraftLoadDepth depth, const GraftProgress *progress, GError **error)
+static gboolean
+open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                   GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
   gboolean draws = graft_options_can_sample(options);
 
-  extras->notices = g_ptr_array_new_with_free_func(g_free);
-  if (!open_lora(&extras->training, options->training_adapter, model, progress, error) ||
-      (draws && !open_lora(&extras->preview, options->preview_lora, model, progress, error)))
-    return FALSE;
   if (options->preview_model == NULL)
     return TRUE;
 
@@ -76,6 +74,19 @@ graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *
   if (draws)
     extras->preview_model = g_steal_pointer(&twin);
   return TRUE;
+}
+
+gboolean
+graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                  GraftLoadDepth depth, const GraftProgress *progress, GError **error)
+{
+  const char *preview = graft_options_can_sample(options) ? options->preview_lora : NULL;
+
+  extras->notices = g_ptr_array_new_with_free_func(g_free);
+  return open_lora(extras, &extras->training, options->training_adapter, model, progress, error) &&
+         open_preview_model(extras, options, model, depth, progress, error) &&
+         open_lora(extras, &extras->preview, preview,
+                   extras->preview_model != NULL ? extras->preview_model : model, progress, error);
 }
 
 void

@@ -11,7 +11,7 @@ typedef struct {
   GraftLora *training; /* applies to the loss alone */
   GraftLora *preview;  /* applies to pictures alone */
   GraftModel *preview_model;
-  GPtrArray *notices; /* on how --init-lora was taken */
+  GPtrArray *notices; /* on how the LoRAs were taken */
   char *statistics;   /* of the robot that --init-lora was trained on, if the file says */
 } GraftExtras;
 

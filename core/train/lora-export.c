@@ -3,6 +3,7 @@
 
 #include "base/format.h"
 #include "build-config.h"
+#include "nn/lengths.h"
 #include "train/lora-makers.h"
 #include "train/magnitudes.h"
 #include "train/policy-export.h"
@@ -76,25 +77,52 @@ add_magnitudes(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
 
   if (!kohya)
     shape = shape.rank == 4 ? GRAFT_SHAPE(1, shape.dims[0], 1, 1) : factor.shape;
-  graft_tensor_writer_add(file, shape, entry->values + factor.offset, "%s.%s", entry->name,
-                          kohya ? "dora_scale" : "lora_magnitude_vector");
+
+  float *to = add_zeros(file, shape, entry->name, kohya ? ".dora_scale" : ".lora_magnitude_vector");
+  for (gint64 row = 0; row < factor.shape.dims[0]; row++)
+    to[graft_lora_target_row(&entry->target, row)] = entry->values[factor.offset + row];
 }
 
-/* Some loaders of this layout ignore an alpha and others refuse one, so B takes the scale. */
+/* The entry's values have the lengths of columns in place of its gains. */
 static void
-add_diffusers(GraftTensorWriter *file, const Entry *entry)
+add_column_lengths(GraftTensorWriter *file, const Entry *entry)
 {
-  const GraftAdapter *adapter = entry->adapter;
+  GraftFactor factor = entry->adapter->gains;
+  GraftShape shape = {entry->adapter->layer->shape.rank, .dims = {1, factor.shape.dims[0], 1, 1}};
 
-  graft_tensor_writer_add(file, adapter->a.shape, entry->values + adapter->a.offset,
-                          "%s.lora_A.weight", entry->name);
-  add_factor(file, entry, &adapter->b, adapter->scale, ".lora_B.weight");
+  graft_tensor_writer_add(file, shape, entry->values + factor.offset, "%s.dora_scale", entry->name);
+}
+
+/* One tensor of the file from the differences on its shares. A key has its layer's name, unless the
+ * tensor belongs to none. */
+static void
+add_difference(GraftTensorWriter *file, const GPtrArray *shares)
+{
+  const Entry *first = shares->pdata[0];
+  const char *dot = strrchr(first->name, '.');
+  gboolean has_layer = g_strv_contains(GRAFT_STRINGS(".weight", ".scale", ".bias"), dot);
+  g_autofree char *name =
+    has_layer ? g_strndup(first->name, dot - first->name) : g_strdup(first->name);
+  GraftShape shape = first->adapter->a.shape;
+  gint64 rows = shape.dims[0], width = graft_shape_elements(shape) / rows;
+
+  shape.dims[0] *= first->target.shares;
+
+  float *to = add_zeros(file, shape, name, g_str_equal(dot, ".bias") ? ".diff_b" : ".diff");
+  for (guint i = 0; i < shares->len; i++) {
+    const Entry *entry = shares->pdata[i];
+
+    for (gint64 row = 0; row < rows; row++)
+      memcpy(to + graft_lora_target_row(&entry->target, row) * width,
+             entry->values + entry->adapter->a.offset + row * width, width * sizeof(float));
+  }
 }
 
 /* One layer of the file from the adapters on its shares. Their As lie one below the other, and
- * their Bs along the diagonal, so that each share changes exactly as it did alone. */
+ * their Bs along the diagonal, so that each share changes exactly as it did alone. Outside kohya's
+ * layout some loaders ignore an alpha and others refuse one, so B takes the scale. */
 static void
-add_kohya(GraftTensorWriter *file, const GPtrArray *shares)
+add_low_rank(GraftTensorWriter *file, const GPtrArray *shares, gboolean kohya)
 {
   const Entry *first = shares->pdata[0];
   GraftShape a = first->adapter->a.shape, b = first->adapter->b.shape;
@@ -105,15 +133,18 @@ add_kohya(GraftTensorWriter *file, const GPtrArray *shares)
   a.dims[0] = b.dims[1] = rank;
   b.dims[0] *= first->target.shares;
 
-  float *down = add_zeros(file, a, first->name, ".lora_down.weight");
-  float *up = add_zeros(file, b, first->name, ".lora_up.weight");
-  *add_zeros(file, (GraftShape){0}, first->name, ".alpha") =
-    (float) (first->alpha * ((double) rank / (double) rank_of(first)));
+  float *down = add_zeros(file, a, first->name, kohya ? ".lora_down.weight" : ".lora_A.weight");
+  float *up = add_zeros(file, b, first->name, kohya ? ".lora_up.weight" : ".lora_B.weight");
+  if (kohya)
+    *add_zeros(file, (GraftShape){0}, first->name, ".alpha") =
+      (float) (first->alpha * ((double) rank / (double) rank_of(first)));
 
   for (guint i = 0; i < shares->len; i++) {
     const Entry *entry = shares->pdata[i];
     const float *from = entry->values + entry->adapter->b.offset;
-    float ratio = i > 0 ? entry->adapter->scale / first->adapter->scale : 1;
+    float ratio = !kohya  ? entry->adapter->scale
+                  : i > 0 ? entry->adapter->scale / first->adapter->scale
+                          : 1;
 
     memcpy(down, entry->values + entry->adapter->a.offset, rank_of(entry) * width * sizeof(float));
     for (gint64 row = 0; row < rows; row++)
@@ -125,7 +156,7 @@ add_kohya(GraftTensorWriter *file, const GPtrArray *shares)
 }
 
 static void
-add_all_kohya(GraftTensorWriter *file, GArray *entries)
+add_shared(GraftTensorWriter *file, GArray *entries, gboolean kohya)
 {
   g_autoptr(GHashTable) written = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -138,7 +169,10 @@ add_all_kohya(GraftTensorWriter *file, GArray *entries)
     for (guint k = i; k < entries->len && (int) shares->len < first->target.shares; k++)
       if (g_str_equal(g_array_index(entries, Entry, k).name, first->name))
         g_ptr_array_add(shares, &g_array_index(entries, Entry, k));
-    add_kohya(file, shares);
+    if (graft_is_difference(first->adapter))
+      add_difference(file, shares);
+    else
+      add_low_rank(file, shares, kohya);
   }
 }
 
@@ -193,11 +227,58 @@ graft_lora_file_is_kohya(const GraftOptions *options, const GraftModel *model)
   return model->family->lora.prefers_kohya || options->adapter == GRAFT_ADAPTER_DORA;
 }
 
+const GraftLayer *
+graft_lora_file_find_native_only(const GraftSetup *setup)
+{
+  const GraftLora *carried = setup->extras.carried; /* --layers offers none of them */
+
+  for (guint i = 0; carried != NULL && i < carried->adapters->len; i++) {
+    const GraftAdapter *adapter = carried->adapters->pdata[i];
+
+    if (!graft_is_difference(adapter) && graft_layer_is_native_only(setup->model, adapter->layer))
+      return adapter->layer;
+  }
+  return NULL;
+}
+
+gboolean
+graft_lora_file_needs_comfy_name(const GraftModel *model, const GraftAdapter *adapter)
+{
+  return graft_is_difference(adapter) || adapter->fused.count > 0 ||
+         model->family->parts[graft_layer_part(model, adapter->layer)].lora_prefix == NULL;
+}
+
+/* Names @entry as its layout does, or as ComfyUI must have it to make the same change. diffusers
+ * takes a file's names to be of one kind, so where one layer needs its native name, all are
+ * @native. */
+static char *
+choose_name(const GraftSetup *setup, Entry *entry, gboolean kohya, gboolean native)
+{
+  const GraftModel *model = setup->model;
+  const GraftLayer *layer = entry->adapter->layer;
+  gboolean is_lokr = graft_is_lokr(entry->adapter),
+           is_native_only = graft_layer_is_native_only(model, layer);
+  g_autofree char *comfy = graft_lora_comfy_name(model, layer, &entry->target);
+
+  if (graft_lora_file_needs_comfy_name(model, entry->adapter) ||
+      (native && (is_native_only || !is_lokr)))
+    return g_steal_pointer(&comfy);
+  if (!kohya)
+    return graft_lora_diffusers_name(model, layer, &entry->target);
+  /* Under diffusers' name, ComfyUI swaps the halves of a layer's change, but not its magnitudes. */
+  if (setup->options->adapter == GRAFT_ADAPTER_LORA || is_native_only ||
+      (entry->target.swapped && !is_lokr))
+    return graft_lora_kohya_name(model, layer, &entry->target);
+  return graft_lora_unfused_name(model, layer, &entry->target);
+}
+
 static void
 add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, const float *values,
             gboolean kohya)
 {
   const GraftOptions *options = setup->options;
+  gboolean native = !kohya && options->layout == GRAFT_LAYOUT_AUTO &&
+                    graft_lora_file_find_native_only(setup) != NULL;
 
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
@@ -206,12 +287,7 @@ add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, con
     if (lora != setup->lora || rank_of(&entry) != options->rank ||
         adapter->scale != (float) (options->alpha / options->rank))
       entry.alpha = adapter->scale * (double) rank_of(&entry);
-    if (!kohya)
-      entry.name = graft_lora_diffusers_name(setup->model, adapter->layer);
-    else if (options->adapter == GRAFT_ADAPTER_LORA)
-      entry.name = graft_lora_kohya_name(setup->model, adapter->layer, &entry.target);
-    else
-      entry.name = graft_lora_unfused_name(setup->model, adapter->layer, &entry.target);
+    entry.name = choose_name(setup, &entry, kohya, native);
     g_array_append_val(entries, entry);
   }
 }
@@ -219,17 +295,16 @@ add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, con
 static void
 add_tensors(GraftTensorWriter *file, GArray *entries, gboolean kohya)
 {
-  if (kohya)
-    add_all_kohya(file, entries);
+  add_shared(file, entries, kohya);
   for (guint i = 0; i < entries->len; i++) {
     const Entry *entry = &g_array_index(entries, Entry, i);
 
     if (graft_is_lokr(entry->adapter))
       add_lokr(file, entry, kohya);
-    else if (!kohya)
-      add_diffusers(file, entry);
     if (graft_is_dora(entry->adapter))
       add_magnitudes(file, entry, kohya);
+    if (graft_has_gains(entry->adapter))
+      add_column_lengths(file, entry);
   }
 }
 
@@ -243,6 +318,8 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(Entry));
   g_autofree float *values = g_new(float, lora->elements);
+  g_autofree float *kept =
+    carried != NULL ? g_memdup2(carried->values, carried->elements * sizeof(float)) : NULL;
 
   if (!graft_engine_read_plane(setup->pipeline->engine, graft_lora_result_plane(lora), values,
                                error) ||
@@ -254,19 +331,25 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
         error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
         path);
 
+  graft_lora_gains_to_lengths(lora, values);
+  if (carried != NULL)
+    graft_lora_gains_to_lengths(carried, kept);
+  if (lora->has_gains && setup->device->card >= 0) /* that read weights which only the card needs */
+    graft_model_rest(setup->model, GRAFT_PART_DENOISER);
+
   g_array_set_clear_func(entries, entry_clear);
   if (graft_has_makers_layout(setup->model)) {
     graft_makers_write(file, setup->model, lora, values);
     if (carried != NULL)
-      graft_makers_write(file, setup->model, carried, carried->values);
+      graft_makers_write(file, setup->model, carried, kept);
   } else {
     add_entries(entries, setup, lora, values, kohya);
     if (carried != NULL)
-      add_entries(entries, setup, carried, carried->values, kohya);
+      add_entries(entries, setup, carried, kept, kohya);
     add_tensors(file, entries, kohya);
   }
   describe(file, setup, kohya ? options->alpha : options->rank, step);
-  if (rebases)
+  if (rebases || (kohya && carried != NULL && carried->has_magnitudes))
     graft_tensor_writer_set(file, GRAFT_MAGNITUDES_KEY, "%s", GRAFT_MAGNITUDES_OVER_BASE);
   return graft_tensor_writer_save(file, path, error);
 }

@@ -14,6 +14,12 @@
 /* lora-export.c: whether a run's files have kohya's layout rather than diffusers'. */
 gboolean graft_lora_file_is_kohya(const GraftOptions *options, const GraftModel *model);
 
+/* A layer of the run's LoRA that ComfyUI would not find under diffusers' name, or NULL. */
+const GraftLayer *graft_lora_file_find_native_only(const GraftSetup *setup);
+
+/* Whether no layout has a key for @adapter, so that it gets ComfyUI's in all of them. */
+gboolean graft_lora_file_needs_comfy_name(const GraftModel *model, const GraftAdapter *adapter);
+
 /* Saves the masters or their average as they are after @step, and what was carried over from
  * --init-lora. The metadata has no date and no local path, so equal recipes give equal files. */
 gboolean graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError **error);

@@ -16,6 +16,8 @@ static const struct {
   {".lora_B.weight", GRAFT_PIECE_UP},
   {".lora_A.default.weight", GRAFT_PIECE_DOWN},
   {".lora_B.default.weight", GRAFT_PIECE_UP},
+  {".lora_A", GRAFT_PIECE_DOWN},
+  {".lora_B", GRAFT_PIECE_UP},
   {".lora.down.weight", GRAFT_PIECE_DOWN},
   {".lora.up.weight", GRAFT_PIECE_UP},
   {"_lora.down.weight", GRAFT_PIECE_DOWN},
@@ -35,6 +37,17 @@ static const struct {
   {".lokr_w2_b", GRAFT_PIECE_DOWN},
 };
 
+/* What is added to a tensor, and how that tensor's name may end. A FLUX norm's gain is its "scale".
+ */
+static const struct {
+  const char *text, *tensors[4];
+} differences[] = {
+  {".diff", {".weight", ".scale", ""}},
+  {".w_norm", {".weight", ".scale"}},
+  {".diff_b", {".bias"}},
+  {".b_norm", {".bias"}},
+};
+
 /* Kinds of adapter that Graft does not have. */
 static const struct {
   const char *mark, *name;
@@ -47,10 +60,12 @@ static const struct {
 typedef struct {
   GraftSafetensors *file;
   const GraftModel *model;
+  GraftLoraNames *names;
   GPtrArray *modules;
   json_t *settings; /* peft's, or NULL */
   GraftLoraReading reading;
-  GHashTable *whole; /* the tensors of the layers that are trained whole */
+  GHashTable *taken; /* the tensors that are part of no module */
+  guint skipped;     /* modules and differences for what a text encoder never runs */
   double scale;      /* of all layers, unless they or the settings state one */
 } Reader;
 
@@ -67,7 +82,8 @@ reader_clear(Reader *self)
   g_clear_pointer(&self->file, graft_safetensors_free);
   g_clear_pointer(&self->modules, g_ptr_array_unref);
   g_clear_pointer(&self->settings, json_decref);
-  g_clear_pointer(&self->whole, g_hash_table_unref);
+  g_clear_pointer(&self->names, graft_lora_names_free);
+  g_clear_pointer(&self->taken, g_hash_table_unref);
   g_clear_pointer(&self->reading.lora, graft_lora_free);
   g_clear_pointer(&self->reading.bank, g_array_unref);
 }
@@ -90,6 +106,13 @@ refuse_strangers(const GraftSafetensors *file, GError **error)
 }
 
 static gboolean
+refuse_twice(const Reader *self, const char *name, GError **error)
+{
+  return graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."),
+                      self->file->path, name);
+}
+
+static gboolean
 gather_modules(Reader *self, GError **error)
 {
   g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
@@ -98,7 +121,7 @@ gather_modules(Reader *self, GError **error)
     const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
     gsize k = 0;
 
-    if (g_hash_table_contains(self->whole, tensor))
+    if (g_hash_table_contains(self->taken, tensor))
       continue;
     while (k < G_N_ELEMENTS(endings) && !g_str_has_suffix(tensor->name, endings[k].text))
       k++;
@@ -115,8 +138,7 @@ gather_modules(Reader *self, GError **error)
       g_hash_table_insert(by_name, module->name, module);
     }
     if (module->tensors[endings[k].role] != NULL)
-      return graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."),
-                          self->file->path, tensor->name);
+      return refuse_twice(self, tensor->name, error);
     module->tensors[endings[k].role] = tensor;
   }
   return TRUE;
@@ -210,7 +232,7 @@ scale_of(const Reader *self, const GraftModule *module, const GraftLayer *layer)
 }
 
 static gboolean
-refuse_foreign(const Reader *self, const GraftModule *module, GError **error)
+refuse_foreign(const Reader *self, const char *name, GError **error)
 {
   const char *base = graft_safetensors_metadata(self->file, "modelspec.architecture");
 
@@ -219,17 +241,17 @@ refuse_foreign(const Reader *self, const GraftModule *module, GError **error)
   if (base == NULL)
     return graft_refuse(
       error, _("In “%s”, “%s” fits no layer of %s. Use the model that the LoRA was trained on."),
-      self->file->path, module->name, self->model->title);
+      self->file->path, name, self->model->title);
   return graft_refuse(error,
                       _("In “%s”, which says it is “%.100s”, “%s” fits no layer of %s. Use the "
                         "model that the LoRA was trained on."),
-                      self->file->path, base, module->name, self->model->title);
+                      self->file->path, base, name, self->model->title);
 }
 
 static gboolean
-refuse_module(const Reader *self, const GraftModule *module, GraftModuleFault fault, GError **error)
+refuse_module(const Reader *self, const char *name, GraftModuleFault fault, GError **error)
 {
-  const char *path = self->file->path, *name = module->name;
+  const char *path = self->file->path;
 
   switch (fault) {
   case GRAFT_MODULE_INCOMPLETE:
@@ -238,51 +260,13 @@ refuse_module(const Reader *self, const GraftModule *module, GraftModuleFault fa
                           "Export the LoRA again."),
                         path, name);
   case GRAFT_MODULE_MISFIT:
-    return refuse_foreign(self, module, error);
-  case GRAFT_MODULE_BY_COLUMN:
-    return graft_refuse(error,
-                        _("In “%s”, “%s” is a DoRA with a magnitude for each input. Use one that "
-                          "was trained on the output axis."),
-                        path, name);
+    return refuse_foreign(self, name, error);
   case GRAFT_MODULE_MIXED:
     return graft_refuse(
       error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use an adapter of one kind."), path, name);
-  case GRAFT_MODULE_INSEPARABLE:
-    return graft_refuse(error,
-                        _("In “%s”, “%s” is a LoKr over several layers that cannot be taken apart. "
-                          "Use one that was trained on separate layers."),
-                        path, name);
   default:
     return graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."), path, name);
   }
-}
-
-static gboolean
-read_module(Reader *self, const GraftModule *module, const GArray *targets, GError **error)
-{
-  for (guint i = 0; i < targets->len; i++) {
-    const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
-    GraftModuleFault fault = graft_module_check(module, target);
-
-    if (target->layer->is_whole)
-      return refuse_foreign(self, module, error);
-    if (fault != GRAFT_MODULE_SOUND)
-      return refuse_module(self, module, fault, error);
-    if (graft_lora_find(self->reading.lora, target->layer->path) != NULL)
-      return graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."),
-                          self->file->path, module->name);
-    if (!graft_module_add(module, target, scale_of(self, module, target->layer), &self->reading))
-      return refuse_module(self, module, GRAFT_MODULE_DAMAGED, error);
-  }
-  return TRUE;
-}
-
-static gboolean
-read_makers_parts(Reader *self, GError **error)
-{
-  return !graft_makers_wrote(self->file, self->model) ||
-         (graft_makers_read_whole(self->file, self->model, &self->reading, self->whole, error) &&
-          graft_makers_read_scale(self->file, self->model, &self->scale, error));
 }
 
 static const char *
@@ -292,43 +276,144 @@ without_makers_prefix(const GraftModel *model, const char *name)
   return prefix != NULL && g_str_has_prefix(name, prefix) ? name + strlen(prefix) : name;
 }
 
+/* Whether the file has changed @layer, or has a difference for its weight. */
+static gboolean
+is_changed(const Reader *self, const GraftLayer *layer)
+{
+  g_autofree char *weight = g_strconcat(layer->path, ".weight", NULL);
+
+  return graft_lora_find(self->reading.lora, layer->path) != NULL ||
+         graft_lora_find(self->reading.lora, weight) != NULL;
+}
+
+/* The GraftLoraTarget of @name, which must be free. They may be none. */
+static const GArray *
+find_targets(Reader *self, const char *name, const char *const *tensors, GError **error)
+{
+  const GArray *targets =
+    graft_lora_names_find(self->names, without_makers_prefix(self->model, name), tensors);
+  gboolean are_free = targets != NULL || refuse_foreign(self, name, error);
+
+  for (guint i = 0; targets != NULL && are_free && i < targets->len; i++) {
+    const GraftLayer *layer = g_array_index(targets, GraftLoraTarget, i).layer;
+
+    are_free = (!layer->is_whole || refuse_foreign(self, name, error)) &&
+               (!is_changed(self, layer) || refuse_twice(self, name, error));
+  }
+  self->skipped += targets != NULL && targets->len == 0;
+  return are_free ? targets : NULL;
+}
+
+static gboolean
+read_module(Reader *self, const GraftModule *module, GError **error)
+{
+  const GArray *targets = find_targets(self, module->name, GRAFT_STRINGS("", ".weight"), error);
+
+  if (targets == NULL || targets->len == 0)
+    return targets != NULL;
+
+  const GraftLoraTarget *first = &g_array_index(targets, GraftLoraTarget, 0);
+  GraftModuleFault fault = graft_module_check(module, first); /* all shares have one shape */
+
+  if (fault == GRAFT_MODULE_SOUND &&
+      !graft_module_add(module, targets, scale_of(self, module, first->layer), &self->reading))
+    fault = GRAFT_MODULE_DAMAGED;
+  return fault == GRAFT_MODULE_SOUND || refuse_module(self, module->name, fault, error);
+}
+
+static gboolean
+read_difference(Reader *self, const GraftStoredTensor *tensor, gsize kind, GError **error)
+{
+  g_autofree char *name =
+    g_strndup(tensor->name, strlen(tensor->name) - strlen(differences[kind].text));
+  const GArray *targets = find_targets(self, name, differences[kind].tensors, error);
+
+  g_hash_table_add(self->taken, (gpointer) tensor);
+  for (guint i = 0; targets != NULL && i < targets->len; i++) {
+    GraftModuleFault fault =
+      graft_difference_add(tensor, &g_array_index(targets, GraftLoraTarget, i), &self->reading);
+
+    if (fault != GRAFT_MODULE_SOUND)
+      return refuse_module(self, tensor->name, fault, error);
+  }
+  return targets != NULL;
+}
+
+static gboolean
+read_differences(Reader *self, GError **error)
+{
+  for (guint i = 0; i < self->file->tensors->len; i++) {
+    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
+
+    for (gsize kind = 0; kind < G_N_ELEMENTS(differences); kind++)
+      if (g_str_has_suffix(tensor->name, differences[kind].text) &&
+          !read_difference(self, tensor, kind, error))
+        return FALSE;
+  }
+  return TRUE;
+}
+
+/* ComfyUI passes over these, so they are no part of the change that people know a file by: the
+ * embeddings that OneTrainer and the web UIs bundle, and lightx2v's changes to Wan's modulation. */
+static void
+leave_out_passengers(Reader *self)
+{
+  const char *example = NULL;
+  guint count = 0;
+
+  for (guint i = 0; i < self->file->tensors->len; i++) {
+    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
+
+    if (g_str_has_prefix(tensor->name, "bundle_emb.") ||
+        g_str_has_suffix(tensor->name, ".diff_m")) {
+      g_hash_table_add(self->taken, (gpointer) tensor);
+      example = count++ == 0 ? tensor->name : example;
+    }
+  }
+  if (example != NULL)
+    self->reading.lora->notice =
+      g_strdup_printf(_("Tensors in “%s” that are no part of the LoRA, and are left out as in "
+                        "ComfyUI: %u, such as “%s”."),
+                      self->file->path, count, example);
+}
+
+static gboolean
+read_makers_parts(Reader *self, GError **error)
+{
+  return !graft_makers_wrote(self->file, self->model) ||
+         (graft_makers_read_whole(self->file, self->model, &self->reading, self->taken, error) &&
+          graft_makers_read_scale(self->file, self->model, &self->scale, error));
+}
+
 GraftLora *
 graft_lora_file_load(const char *path, const GraftModel *model, double strength, guint *skipped,
                      GError **error)
 {
-  g_autoptr(GraftLoraNames) names = graft_lora_names_new(model);
   g_auto(Reader) self = {graft_safetensors_open(path, error),
                          model,
+                         graft_lora_names_new(model),
                          g_ptr_array_new_with_free_func(module_free),
                          .reading = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
                                      (float) strength, GRAFT_OVER_ADAPTED},
                          g_hash_table_new(NULL, NULL),
                          .scale = 1};
 
-  if (self.file == NULL || !refuse_strangers(self.file, error) ||
-      !read_makers_parts(&self, error) || !gather_modules(&self, error) ||
+  if (self.file == NULL)
+    return NULL;
+  leave_out_passengers(&self);
+  if (!refuse_strangers(self.file, error) || !read_makers_parts(&self, error) ||
+      !read_differences(&self, error) || !gather_modules(&self, error) ||
       !read_settings(&self, error))
     return NULL;
   if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
                 GRAFT_MAGNITUDES_OVER_BASE) == 0)
     self.reading.divisor = GRAFT_OVER_BASE;
-  for (guint i = 0; i < self.modules->len; i++) {
-    const GraftModule *module = self.modules->pdata[i];
-    const GArray *targets =
-      graft_lora_names_find(names, without_makers_prefix(model, module->name));
-
-    if (targets == NULL) {
-      refuse_foreign(&self, module, error);
+  for (guint i = 0; i < self.modules->len; i++)
+    if (!read_module(&self, self.modules->pdata[i], error))
       return NULL;
-    }
-    if (targets->len > 0 && !read_module(&self, module, targets, error))
-      return NULL;
-    if (targets->len == 0 && skipped != NULL)
-      ++*skipped;
-  }
   if (self.reading.lora->elements == 0)
     return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), path);
-
-  self.reading.lora->values = g_array_steal(self.reading.bank, NULL);
-  return g_steal_pointer(&self.reading.lora);
+  if (skipped != NULL)
+    *skipped = self.skipped;
+  return graft_lora_reading_finish(&self.reading);
 }

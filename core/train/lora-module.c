@@ -1,5 +1,7 @@
 #include "train/lora-module.h"
 
+#include "nn/lengths.h"
+
 #include <math.h>
 
 #define MAX_RANK 65536
@@ -71,21 +73,30 @@ divides_into(gint64 whole, gint64 parts, gint64 each)
   return parts > 0 && each > 0 && whole % parts == 0 && whole / parts == each;
 }
 
+/* A dora_scale of [1, in, …] has a magnitude for each input, and any other one for each output. */
+static gboolean
+is_by_column(Pieces pieces)
+{
+  const GraftStoredTensor *tensor = pieces[GRAFT_PIECE_MAGNITUDES];
+
+  return tensor != NULL && g_str_has_suffix(tensor->name, ".dora_scale") &&
+         size_of(tensor).rows == 1 && size_of(tensor).columns > 1;
+}
+
 static GraftModuleFault
 check_magnitudes(Pieces pieces, const GraftLoraTarget *target)
 {
   const GraftStoredTensor *tensor = pieces[GRAFT_PIECE_MAGNITUDES];
   const gint64 *dims = target->layer->shape.dims;
-  gint64 count = graft_shape_elements(tensor->shape);
 
-  if (is_lokr(pieces))
+  if (is_lokr(pieces) && !is_by_column(pieces))
     return GRAFT_MODULE_MIXED;
   if (!tensor->usable)
     return GRAFT_MODULE_DAMAGED;
-  if (g_str_has_suffix(tensor->name, ".dora_scale") && count == dims[1] &&
-      size_of(tensor).rows == 1 && count > 1)
-    return GRAFT_MODULE_BY_COLUMN;
-  return count == dims[0] * target->shares ? GRAFT_MODULE_SOUND : GRAFT_MODULE_MISFIT;
+  return graft_shape_elements(tensor->shape) ==
+             (is_by_column(pieces) ? dims[1] : dims[0] * target->shares)
+           ? GRAFT_MODULE_SOUND
+           : GRAFT_MODULE_MISFIT;
 }
 
 GraftModuleFault
@@ -106,8 +117,8 @@ graft_module_check(const GraftModule *module, const GraftLoraTarget *target)
       !divides_into(graft_shape_elements(shape) / rows, parts.columns, each.columns) ||
       shape.dims[1] % parts.columns != 0)
     return GRAFT_MODULE_MISFIT;
-  if (is_lokr(pieces) && (target->swapped ? rows / 2 : rows) % each.rows != 0)
-    return GRAFT_MODULE_INSEPARABLE;
+  if (target->layer->is_tensor && (is_lokr(pieces) || pieces[GRAFT_PIECE_MAGNITUDES] != NULL))
+    return GRAFT_MODULE_MISFIT;
   return pieces[GRAFT_PIECE_MAGNITUDES] != NULL ? check_magnitudes(pieces, target)
                                                 : GRAFT_MODULE_SOUND;
 }
@@ -155,15 +166,45 @@ grow_bank(GraftLoraReading *reading)
   return &g_array_index(g_array_set_size(reading->bank, reading->lora->elements), float, 0);
 }
 
+/* A module on its way into a LoRA. */
+typedef struct {
+  GraftLoraReading *reading;
+  Pieces pieces;
+  const Values *values;
+  float scale;
+  guint first; /* the index of its first adapter */
+} Source;
+
+/* Adds an adapter of @form on @target, with any magnitudes that the module has. */
+static const GraftAdapter *
+add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterForm form)
+{
+  const float *magnitudes = source->values->of[GRAFT_PIECE_MAGNITUDES];
+
+  form.scale = source->scale;
+  form.has_gains = is_by_column(source->pieces);
+  form.has_magnitudes = magnitudes != NULL && !form.has_gains;
+
+  GraftAdapter *adapter = graft_lora_add_form(source->reading->lora, target->layer, form);
+  float *bank = grow_bank(source->reading);
+
+  adapter->divisor = source->reading->divisor;
+  adapter->first_sibling = source->first;
+  for (gint64 i = 0; magnitudes != NULL && i < graft_factor_count(adapter->gains); i++)
+    bank[adapter->gains.offset + i] = magnitudes[i];
+  for (gint64 row = 0; magnitudes != NULL && row < graft_factor_count(adapter->magnitudes); row++)
+    bank[adapter->magnitudes.offset + row] = magnitudes[graft_lora_target_row(target, row)];
+  return adapter;
+}
+
 /* A share of a fused layer takes only those ranks that reach its rows, which undoes a fusing. */
 static void
-add_low_rank(GraftLoraReading *reading, const GraftLoraTarget *target, const Values *values,
-             gint64 rank, double scale)
+add_low_rank(const Source *source, const GraftLoraTarget *target)
 {
-  const float *down = values->of[GRAFT_PIECE_DOWN], *up = values->of[GRAFT_PIECE_UP],
-              *magnitudes = values->of[GRAFT_PIECE_MAGNITUDES];
-  gint64 rows = target->layer->shape.dims[0], kept = 0,
-         width = graft_shape_elements(target->layer->shape) / rows;
+  const float *down = source->values->of[GRAFT_PIECE_DOWN],
+              *up = source->values->of[GRAFT_PIECE_UP];
+  gint64 rank = size_of(source->pieces[GRAFT_PIECE_DOWN]).rows, rows = target->layer->shape.dims[0],
+         kept = 0, width = graft_shape_elements(target->layer->shape) / rows;
   g_autofree gint64 *ranks = g_new0(gint64, rank);
 
   for (gint64 k = 0; k < rank; k++) {
@@ -174,27 +215,38 @@ add_low_rank(GraftLoraReading *reading, const GraftLoraTarget *target, const Val
     if (reaches)
       ranks[kept++] = k;
   }
-  if (kept == 0 && magnitudes == NULL)
+  if (kept == 0 && source->pieces[GRAFT_PIECE_MAGNITUDES] == NULL)
     return;
   kept = MAX(kept, 1);
 
-  GraftAdapterForm form = {kept, (float) (magnitudes != NULL ? scale : reading->strength * scale),
-                           .has_magnitudes = magnitudes != NULL};
-  GraftAdapter *adapter = graft_lora_add_form(reading->lora, target->layer, form);
-  float *bank = grow_bank(reading);
+  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterForm){.rank = kept});
+  float *bank = grow_bank(source->reading);
 
-  adapter->strength = reading->strength;
-  adapter->divisor = reading->divisor;
   for (gint64 k = 0; k < kept; k++)
     memcpy(bank + adapter->a.offset + k * width, down + ranks[k] * width, width * sizeof(float));
-  for (gint64 row = 0; row < rows; row++) {
-    gint64 source = graft_lora_target_row(target, row);
-
+  for (gint64 row = 0; row < rows; row++)
     for (gint64 k = 0; k < kept; k++)
-      bank[adapter->b.offset + row * kept + k] = up[source * rank + ranks[k]];
-    if (magnitudes != NULL)
-      bank[adapter->magnitudes.offset + row] = magnitudes[source];
-  }
+      bank[adapter->b.offset + row * kept + k] =
+        up[graft_lora_target_row(target, row) * rank + ranks[k]];
+}
+
+/* A weight that is no layer's, such as an embedding's, takes up·down as a difference. */
+static void
+add_product(const Source *source, const GraftLoraTarget *target)
+{
+  const float *down = source->values->of[GRAFT_PIECE_DOWN],
+              *up = source->values->of[GRAFT_PIECE_UP];
+  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterForm){0});
+  float *to = grow_bank(source->reading) + adapter->a.offset;
+  Size size = size_of(source->pieces[GRAFT_PIECE_DOWN]);
+
+  for (gint64 row = 0; row < target->layer->shape.dims[0]; row++, to += size.columns)
+    for (gint64 k = 0; k < size.rows; k++) {
+      float factor = source->scale * up[graft_lora_target_row(target, row) * size.rows + k];
+
+      for (gint64 i = 0; i < size.columns; i++)
+        to[i] += factor * down[k * size.columns + i];
+    }
 }
 
 static float
@@ -211,36 +263,64 @@ small_factor(Pieces pieces, const Values *values, gint64 row, gint64 column)
   return (float) sum;
 }
 
-/* A share of a fused layer takes its own rows of the small factor. */
-static void
-add_kronecker(GraftLoraReading *reading, const GraftLoraTarget *target, Pieces pieces,
-              const Values *values, double scale)
+/* Of the large factor. */
+static gint64
+count_rows(Pieces pieces)
 {
+  return measure(pieces[GRAFT_PIECE_W2], pieces[GRAFT_PIECE_UP], pieces[GRAFT_PIECE_DOWN]).rows;
+}
+
+/* A share of a fused layer takes its own rows of the small factor, unless all stay @fused. */
+static void
+add_kronecker(const Source *source, const GraftLoraTarget *target, GraftFusion fused)
+{
+  Pieces pieces = source->pieces;
+  const Values *values = source->values;
   gboolean is_whole = pieces[GRAFT_PIECE_W2] != NULL;
   Size parts = measure_parts(pieces);
-  GraftAdapterForm form = {is_whole ? 0 : size_of(pieces[GRAFT_PIECE_DOWN]).rows,
-                           (float) (reading->strength * scale),
-                           .parts = {parts.rows / target->shares, parts.columns}};
-  const GraftAdapter *adapter = graft_lora_add_form(reading->lora, target->layer, form);
-  gint64 each = is_whole ? adapter->a.shape.dims[0] : adapter->b.shape.dims[0];
-  float *bank = grow_bank(reading);
+  GraftAdapterForm form = {
+    is_whole ? 0 : size_of(pieces[GRAFT_PIECE_DOWN]).rows,
+    .parts = {parts.rows / (fused.count > 0 ? 1 : target->shares), parts.columns}, .fused = fused};
+  const GraftAdapter *adapter = add_adapter(source, target, form);
+  gint64 each = count_rows(pieces);
+  float *bank = grow_bank(source->reading);
 
   memcpy(bank + adapter->a.offset, values->of[is_whole ? GRAFT_PIECE_W2 : GRAFT_PIECE_DOWN],
          graft_factor_count(adapter->a) * sizeof(float));
   if (!is_whole)
     memcpy(bank + adapter->b.offset, values->of[GRAFT_PIECE_UP],
            graft_factor_count(adapter->b) * sizeof(float));
-  for (gint64 row = 0; row < form.parts[0]; row++)
+  for (gint64 row = 0; row < form.parts[0]; row++) {
+    gint64 from = fused.count > 0 ? row : graft_lora_target_row(target, row * each) / each;
+
     for (gint64 column = 0; column < parts.columns; column++)
       bank[adapter->kronecker.offset + row * parts.columns + column] =
-        small_factor(pieces, values, graft_lora_target_row(target, row * each) / each, column);
+        small_factor(pieces, values, from, column);
+  }
+}
+
+/* Empty unless the module is a LoKr whose parts straddle the layers that the file has fused. */
+static GraftFusion
+find_fusion(Pieces pieces, const GArray *targets)
+{
+  const GraftLoraTarget *all = &g_array_index(targets, GraftLoraTarget, 0);
+  GraftFusion fused = {.count = (int) targets->len, .swapped = all->swapped};
+
+  if (!is_lokr(pieces) ||
+      all->layer->shape.dims[0] / (all->swapped ? 2 : 1) % count_rows(pieces) == 0)
+    return (GraftFusion){0};
+  for (guint i = 0; i < targets->len; i++)
+    fused.layers[all[i].share] = all[i].layer;
+  return fused;
 }
 
 gboolean
-graft_module_add(const GraftModule *module, const GraftLoraTarget *target, double scale,
+graft_module_add(const GraftModule *module, const GArray *targets, double scale,
                  GraftLoraReading *reading)
 {
   g_auto(Values) values = {0};
+  Source source = {reading, module->tensors, &values, (float) scale, reading->lora->adapters->len};
+  GraftFusion fused = find_fusion(module->tensors, targets);
 
   if (!isfinite((float) scale) || !isfinite((float) (reading->strength * scale)))
     return FALSE;
@@ -248,9 +328,70 @@ graft_module_add(const GraftModule *module, const GraftLoraTarget *target, doubl
     if (piece != GRAFT_PIECE_ALPHA && module->tensors[piece] != NULL &&
         !widen(module->tensors[piece], &values.of[piece]))
       return FALSE;
-  if (is_lokr(module->tensors))
-    add_kronecker(reading, target, module->tensors, &values, scale);
-  else
-    add_low_rank(reading, target, &values, graft_module_rank(module), scale);
+  for (guint i = 0; i < targets->len; i++) {
+    const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
+
+    if (target->layer->is_tensor)
+      add_product(&source, target);
+    else if (!is_lokr(module->tensors))
+      add_low_rank(&source, target);
+    else if (fused.count == 0 || target->share == 0)
+      add_kronecker(&source, target, fused);
+  }
   return TRUE;
+}
+
+/* The first side that is not 1, since files differ in those. */
+static gint64
+first_side(GraftShape shape)
+{
+  for (int i = 0; i < shape.rank; i++)
+    if (shape.dims[i] != 1)
+      return shape.dims[i];
+  return 1;
+}
+
+GraftModuleFault
+graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget *target,
+                     GraftLoraReading *reading)
+{
+  GraftShape shape = target->layer->shape;
+  gint64 rows = shape.dims[0], width = graft_shape_elements(shape) / rows;
+  g_autofree float *values = NULL;
+
+  if (!target->layer->is_tensor ||
+      graft_shape_elements(difference->shape) != rows * width * target->shares ||
+      first_side(difference->shape) != first_side(shape) * target->shares)
+    return GRAFT_MODULE_MISFIT;
+  if (!difference->usable || !widen(difference, &values))
+    return GRAFT_MODULE_DAMAGED;
+
+  const GraftAdapter *adapter = graft_lora_add(reading->lora, target->layer, 0, 1);
+  float *to = grow_bank(reading) + adapter->a.offset;
+
+  for (gint64 row = 0; row < rows; row++)
+    memcpy(to + row * width, values + graft_lora_target_row(target, row) * width,
+           width * sizeof(float));
+  return GRAFT_MODULE_SOUND;
+}
+
+/* Gains are those of the adapter as it was trained, so the strength comes after them. */
+GraftLora *
+graft_lora_reading_finish(GraftLoraReading *reading)
+{
+  GraftLora *lora = g_steal_pointer(&reading->lora);
+
+  lora->values = g_array_steal(reading->bank, NULL);
+  graft_lora_lengths_to_gains(lora);
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    GraftAdapter *adapter = lora->adapters->pdata[i];
+
+    adapter->strength = reading->strength;
+    if (graft_is_difference(adapter))
+      for (gint64 k = 0; k < graft_factor_count(adapter->a); k++)
+        lora->values[adapter->a.offset + k] *= reading->strength;
+    else if (!graft_is_dora(adapter) && !graft_is_whole(adapter))
+      adapter->scale *= reading->strength;
+  }
+  return lora;
 }

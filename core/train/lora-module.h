@@ -25,9 +25,7 @@ typedef enum {
   GRAFT_MODULE_INCOMPLETE,
   GRAFT_MODULE_MISFIT,
   GRAFT_MODULE_DAMAGED,
-  GRAFT_MODULE_BY_COLUMN,   /* a DoRA with a magnitude for each input */
-  GRAFT_MODULE_MIXED,       /* a LoKr with magnitudes */
-  GRAFT_MODULE_INSEPARABLE, /* a LoKr whose parts straddle the layers that the file has fused */
+  GRAFT_MODULE_MIXED, /* a LoKr with a magnitude for each output */
 } GraftModuleFault;
 
 GraftModuleFault graft_module_check(const GraftModule *module, const GraftLoraTarget *target);
@@ -43,6 +41,14 @@ typedef struct {
   GraftDivisor divisor;
 } GraftLoraReading;
 
-/* Adds the adapter of @target, if the module changes it. FALSE if a value is not finite. */
-gboolean graft_module_add(const GraftModule *module, const GraftLoraTarget *target, double scale,
+/* Adds the adapters of the GraftLoraTarget that the module changes. FALSE if a value is not finite.
+ */
+gboolean graft_module_add(const GraftModule *module, const GArray *targets, double scale,
                           GraftLoraReading *reading);
+
+/* Adds @target's part of a @difference, unless that has a fault. */
+GraftModuleFault graft_difference_add(const GraftStoredTensor *difference,
+                                      const GraftLoraTarget *target, GraftLoraReading *reading);
+
+/* The LoRA, with its values and its strength. */
+GraftLora *graft_lora_reading_finish(GraftLoraReading *reading);

@@ -14,16 +14,23 @@ typedef struct {
 static inline gint64
 graft_lora_target_row(const GraftLoraTarget *target, gint64 row)
 {
-  gint64 rows = target->layer->shape.dims[0];
-  return target->share * rows + (target->swapped ? (row + rows / 2) % rows : row);
+  return graft_fused_row(target->layer, target->share, target->swapped, row);
 }
 
 GraftPartKind graft_layer_part(const GraftModel *model, const GraftLayer *layer);
 
-/* "unet.mid_block.resnets.0.conv1" */
-char *graft_lora_diffusers_name(const GraftModel *model, const GraftLayer *layer);
+/* Whether ComfyUI knows @layer by its native name alone, although it knows others by diffusers'. */
+gboolean graft_layer_is_native_only(const GraftModel *model, const GraftLayer *layer);
 
-/* "lora_unet_mid_block_resnets_0_conv1". Fills @target. */
+/* "unet.mid_block.resnets.0.conv1". Each of these fills @target. */
+char *graft_lora_diffusers_name(const GraftModel *model, const GraftLayer *layer,
+                                GraftLoraTarget *target);
+
+/* "diffusion_model.middle_block.0.in_layers.2", which ComfyUI has for every layer and tensor. */
+char *graft_lora_comfy_name(const GraftModel *model, const GraftLayer *layer,
+                            GraftLoraTarget *target);
+
+/* "lora_unet_mid_block_resnets_0_conv1" */
 char *graft_lora_kohya_name(const GraftModel *model, const GraftLayer *layer,
                             GraftLoraTarget *target);
 
@@ -38,6 +45,7 @@ GraftLoraNames *graft_lora_names_new(const GraftModel *model);
 void graft_lora_names_free(GraftLoraNames *names);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLoraNames, graft_lora_names_free)
 
-/* The GraftLoraTarget that @name stands for, or NULL. There are none for a layer of a text encoder
- * that comes after the one whose output the model takes. */
-const GArray *graft_lora_names_find(const GraftLoraNames *names, const char *name);
+/* The GraftLoraTarget that @name stands for with the first of @endings that fits, or NULL. There
+ * are none for what comes after the layer of a text encoder whose output the model takes. */
+const GArray *graft_lora_names_find(const GraftLoraNames *names, const char *name,
+                                    const char *const *endings);

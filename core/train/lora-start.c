@@ -1,6 +1,7 @@
 /* Where training starts: from nothing, or from exactly the weight change of --init-lora. */
 #include "train/extras.h"
 
+#include "nn/lengths.h"
 #include "train/lora-file.h"
 #include "train/lora-makers.h"
 #include "train/policy-export.h"
@@ -32,7 +33,7 @@ has_own_rank(const GraftOptions *options, const GraftLayer *layer)
   return graft_layer_has_window(layer) && options->conv_rank != GRAFT_AUTO;
 }
 
-/* A layer that is @learned as part of a LoKr keeps its shapes. */
+/* A layer that is @learned as part of a LoKr keeps its shapes, and one of a DoRA its axis. */
 static GraftAdapterForm
 choose_form(const GraftOptions *options, const GraftLayer *layer, const GraftAdapter *learned)
 {
@@ -41,6 +42,8 @@ choose_form(const GraftOptions *options, const GraftLayer *layer, const GraftAda
                            ? options->conv_alpha / rank
                            : options->alpha / options->rank);
 
+  if (options->adapter != GRAFT_ADAPTER_LOKR && learned != NULL && graft_has_gains(learned))
+    return (GraftAdapterForm){rank, scale, .has_gains = TRUE};
   if (options->adapter != GRAFT_ADAPTER_LOKR)
     return (GraftAdapterForm){rank, scale,
                               .has_magnitudes = options->adapter == GRAFT_ADAPTER_DORA};
@@ -100,9 +103,9 @@ settle_kind(GraftOptions *options, const GraftLora *file, const char *path, GErr
     return graft_refuse(
       error, _("“%s” has both LoKr and DoRA layers. Start from an adapter of one kind."), path);
 
-  int kind = has_lokr               ? GRAFT_ADAPTER_LOKR
-             : file->has_magnitudes ? GRAFT_ADAPTER_DORA
-                                    : GRAFT_ADAPTER_LORA;
+  int kind = has_lokr                                  ? GRAFT_ADAPTER_LOKR
+             : file->has_magnitudes || file->has_gains ? GRAFT_ADAPTER_DORA
+                                                       : GRAFT_ADAPTER_LORA;
   if (options->adapter == GRAFT_ADAPTER_LORA)
     options->adapter = kind;
   return has_lokr == (options->adapter == GRAFT_ADAPTER_LOKR) ||
@@ -174,6 +177,7 @@ copy_adapter(GraftLora *lora, GraftAdapter *to, const GraftLora *file, const Gra
   for (gint64 i = 0; i < graft_factor_count(from->kronecker); i++)
     lora->values[to->kronecker.offset + i] = ratio * file->values[from->kronecker.offset + i];
   copy_factor(lora, to->magnitudes, file, from->magnitudes);
+  copy_factor(lora, to->gains, file, from->gains);
   copy_factor(lora, to->bias, file, from->bias);
   if (graft_is_dora(from))
     to->first_divisor = from->divisor;
@@ -192,41 +196,44 @@ fill_from(GraftLora *lora, const GraftLora *file, guint64 seed)
   }
 }
 
-/* What the file has on layers that --layers never offers, or NULL. */
+/* What the file has on layers that --layers never offers, or NULL. It takes the form that it will
+ * have in the run's files, so that a run which resumes from one of those has the same values. */
 static GraftLora *
-carry(const GraftLora *file, const GraftLora *offered)
+carry(const GraftLora *file, const GraftLora *offered, gboolean kohya)
 {
   g_autoptr(GraftLora) carried = graft_lora_new();
 
   for (guint i = 0; i < file->adapters->len; i++) {
     const GraftAdapter *adapter = file->adapters->pdata[i];
+    GraftAdapterForm form = graft_adapter_form(adapter);
 
+    form.scale = kohya ? form.scale : 1;
     if (graft_lora_find(offered, adapter->layer->path) == NULL)
-      graft_lora_add_form(carried, adapter->layer, graft_adapter_form(adapter))->divisor =
-        adapter->divisor;
+      graft_lora_add_form(carried, adapter->layer, form)->divisor = adapter->divisor;
   }
   if (carried->elements == 0)
     return NULL;
   fill_from(carried, file, 0);
+  graft_lora_set_divisor(carried, kohya ? GRAFT_OVER_BASE : GRAFT_OVER_ADAPTED);
   return g_steal_pointer(&carried);
 }
 
-/* Only the magnitudes that are trained can go from one layout's meaning to the other's. */
+/* Whether the run's files can hold all that is in @file. */
 static gboolean
-check_carried(const GraftLora *carried, const GraftOptions *options, const GraftModel *model,
-              const char *path, GError **error)
+check_layout(const GraftOptions *options, const GraftModel *model, const GraftLora *file,
+             const char *path, GError **error)
 {
-  gboolean kohya = graft_lora_file_is_kohya(options, model);
-
-  for (guint i = 0; carried != NULL && i < carried->adapters->len; i++) {
-    const GraftAdapter *adapter = carried->adapters->pdata[i];
-
-    if (graft_is_dora(adapter) && kohya != (adapter->divisor == GRAFT_OVER_BASE))
+  if (file->has_gains && options->layout == GRAFT_LAYOUT_DIFFUSERS)
+    return graft_refuse(error,
+                        _("“%s” is a DoRA with a magnitude for each input, which diffusers’ layout "
+                          "cannot hold. Set --layout to auto."),
+                        path);
+  for (guint i = 0; graft_has_makers_layout(model) && i < file->adapters->len; i++)
+    if (graft_is_difference(file->adapters->pdata[i]))
       return graft_refuse(error,
-                          _("“%s” has DoRA layers that this run does not train, such as “%s”, and "
-                            "only --layout %s can keep them. Set that."),
-                          path, adapter->layer->path, kohya ? "diffusers" : "kohya");
-  }
+                          _("“%s” changes biases or norms, which the adapters of %s cannot hold. "
+                            "Start from a plain LoRA."),
+                          path, model->title);
   return TRUE;
 }
 
@@ -246,7 +253,8 @@ unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *fi
     const GraftAdapter *learned = graft_lora_find(file, layer->path);
     gboolean asked = chosen != NULL && graft_lora_find(chosen, layer->path) != NULL;
 
-    if (learned == NULL && !asked && !layer->is_whole)
+    if ((learned == NULL && !asked && !layer->is_whole) ||
+        (learned != NULL && learned->layer != layer))
       continue;
 
     const GraftAdapter *adapter =
@@ -297,6 +305,7 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
   g_autoptr(GraftLora) chosen = NULL;
 
   if (offered == NULL || !settle_kind(options, file, path, error) ||
+      !check_layout(options, model, file, path, error) ||
       !settle_rank(options, file, offered, path, error))
     return NULL;
   const char *layers = !has_auto_layers(options)                           ? options->layers
@@ -309,13 +318,19 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
   g_autoptr(GraftLora) lora = unite(options, offered, file, chosen, &tally);
   if (lora->elements == 0)
     return graft_refuse_null(
-      error, _("“%s” has no layer that Graft can train. Choose some with --layers."), path);
+      error,
+      adapts_text(file) && !options->train_text_encoder &&
+          model->family->parts[GRAFT_PART_TEXT_ENCODER].lora_prefix != NULL
+        ? _("“%s” changes only the text encoder. To train that further, set --train-text-encoder "
+            "on. To keep it and train the denoiser, choose layers with --layers.")
+        : _("“%s” has no layer that Graft can train. Choose some with --layers."),
+      path);
   fill_from(lora, file, options->seed);
-  extras->carried = carry(file, offered);
-  if (!check_carried(extras->carried, options, model, path, error))
-    return NULL;
+  extras->carried = carry(file, offered, graft_lora_file_is_kohya(options, model));
   if (!options->resume)
     explain(extras, options, path, tally);
+  if (!options->resume && file->notice != NULL)
+    g_ptr_array_add(extras->notices, g_strdup(file->notice));
   extras->statistics = graft_lora_file_read_metadata(path, GRAFT_STATISTICS_KEY);
   return g_steal_pointer(&lora);
 }

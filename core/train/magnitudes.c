@@ -9,13 +9,26 @@ port_name(const GraftAdapter *adapter)
   return g_strdup_printf("%u", adapter->index);
 }
 
+static GPtrArray *
+list_doras(const GraftLora *lora)
+{
+  GPtrArray *doras = g_ptr_array_new();
+
+  for (guint i = 0; i < lora->adapters->len; i++)
+    if (graft_is_dora(lora->adapters->pdata[i]))
+      g_ptr_array_add(doras, lora->adapters->pdata[i]);
+  return doras;
+}
+
 /* Each port has the inverse lengths of an adapted weight's rows, and then those of the plain one.
  */
 void
 graft_magnitudes_record(const GraftPipeline *pipeline, GraftGraph *graph)
 {
-  for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
-    GraftAttachment attached = {.adapter = pipeline->lora->adapters->pdata[i]};
+  g_autoptr(GPtrArray) doras = list_doras(pipeline->lora);
+
+  for (guint i = 0; i < doras->len; i++) {
+    GraftAttachment attached = {.adapter = doras->pdata[i]};
     const GraftLayer *layer = attached.adapter->layer;
     GraftScope part =
       graft_model_scope(pipeline->model, graft_layer_part(pipeline->model, layer), graph, NULL);
@@ -36,7 +49,7 @@ static gboolean
 convert(GraftPipeline *pipeline, float *values, gboolean is_start, GCancellable *cancellable,
         GError **error)
 {
-  const GPtrArray *adapters = pipeline->lora->adapters;
+  g_autoptr(GPtrArray) adapters = list_doras(pipeline->lora);
   g_autoptr(GPtrArray) memory = g_ptr_array_new_with_free_func(g_free);
   g_autofree GraftPort *ports = g_new0(GraftPort, adapters->len + 1);
 

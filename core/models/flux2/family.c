@@ -93,6 +93,7 @@ configure(GraftModel *model, GError **error)
 
   int width = graft_llm_tap(&self->llm, llm, self->klein ? (int[]){9, 18, 27} : (int[]){10, 20, 30},
                             3, error);
+  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
   model->text = (GraftTextForm){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS, .is_padded = FALSE};
 
   /* The latents are patched first, and normalised after. */
@@ -255,7 +256,9 @@ const GraftFamily graft_family_flux2 = {
       .linear = "transformer_blocks\\.",
       .all = "transformer_blocks\\.",
     },
-  .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
+  .lora = {.kohya_is_native = TRUE,
+           .lists_tags = TRUE,
+           .native_only = "\\.time_guidance_embed\\.|_stream_modulation"},
   .list_variants = list_variants,
   .configure = configure,
   .calibrate = calibrate,

@@ -44,7 +44,8 @@ configure(GraftModel *model, GError **error)
   model->name = "qwen-image";
   model->title = "Qwen-Image";
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
-  model->text = (GraftTextForm){width, 0, 64, MAX_ROWS, PREAMBLE + MAX_ROWS, .is_padded = FALSE};
+  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
+  model->text = (GraftTextForm){width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = FALSE};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;
   for (int part = 0; part < GRAFT_N_PARTS; part++)
@@ -81,6 +82,7 @@ tokenize(const GraftModel *model, const char *text)
     "text, spatial relationships of the objects and background:<|im_end|>\n<|im_start|>user\n",
     text, "<|im_end|>\n<|im_start|>assistant\n", PREAMBLE + MAX_ROWS);
 
+  tokens.wanted -= PREAMBLE;
   tokens.length = MAX(tokens.used - PREAMBLE, 1);
   graft_llm_pad(llm, &tokens, PREAMBLE + graft_text_capacity(&model->text, tokens.length), FALSE);
   return tokens;

@@ -36,8 +36,11 @@ configure(GraftModel *model, GError **error)
   model->skips_layers = TRUE;
   model->name = is_second_generation(model) ? "sd2" : "sd1";
   model->title = is_second_generation(model) ? "Stable Diffusion 2" : "Stable Diffusion 1";
+  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = is_second_generation(model)
+                                                     ? "text_encoders.clip_h.transformer"
+                                                     : "text_encoders.clip_l.transformer";
   model->text =
-    (GraftTextForm){self->clip.width, 0, positions, positions, positions, .is_padded = FALSE};
+    (GraftTextForm){self->clip.width, 0, positions, positions, positions - 2, .is_padded = FALSE};
   graft_vae_describe(&self->vae, &model->latents);
   model->latents.sampled = TRUE;
   model->defaults =
@@ -69,7 +72,7 @@ tokenize(const GraftModel *model, const char *text)
 {
   const GraftClipTokenizer *tokenizer = ((const Sd *) model)->tokenizer;
   g_autoptr(GArray) words = graft_clip_tokenizer_words(tokenizer, text);
-  GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = (int) words->len + 2,
+  GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = (int) words->len,
                         .length = model->text.capacity};
 
   graft_clip_lay_out(tokens.ids, words, graft_clip_tokenizer_marks(tokenizer), 1, tokens.length);

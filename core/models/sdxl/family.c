@@ -41,6 +41,8 @@ configure(GraftModel *model, GError **error)
   model->name = "sdxl";
   model->skips_layers = TRUE;
   model->title = "Stable Diffusion XL";
+  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = "text_encoders.clip_l.transformer";
+  model->comfy_prefixes[GRAFT_PART_SECOND_TEXT_ENCODER] = "text_encoders.clip_g.transformer";
   model->text = (GraftTextForm){self->clips[0].width + self->clips[1].width,
                                 pooled,
                                 positions,

@@ -95,6 +95,7 @@ configure(GraftModel *model, GError **error)
   gboolean opens = graft_model_has_opening(model);
   model->name = opens ? "wan-i2v" : "wan";
   model->title = opens ? "Wan 2.1 I2V" : "Wan 2.1";
+  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = "text_encoders.transformer";
   model->defaults = (GraftModelDefaults){640, 1e-4, 20, 5}; /* about the area of 832×480 */
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     model->published[part] = GRAFT_F32;

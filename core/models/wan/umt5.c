@@ -189,8 +189,11 @@ graft_umt5_encode(const GraftUmt5 *self, GraftScope scope, int capacity)
 {
   GraftGraph *graph = scope.graph;
   gint64 rows = capacity;
-  GraftTensor *table =
-    graft_weight(graft_in(scope, TABLE), GRAFT_SHAPE(self->vocabulary, self->width));
+  GraftScope of_table = graft_in(scope, TABLE);
+
+  of_table.tensors = NULL; /* its rows are looked up on the host, where no LoRA can change them */
+
+  GraftTensor *table = graft_weight(of_table, GRAFT_SHAPE(self->vocabulary, self->width));
   GraftTensor *x = graft_op_cast(graft_derived(graph, "embeddings", GRAFT_F32,
                                                GRAFT_SHAPE(1, rows, self->width), fill_embeddings),
                                  graph->precision);

@@ -49,6 +49,7 @@ configure(GraftModel *model, GError **error)
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
+  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
   model->text = (GraftTextForm){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;

@@ -1,0 +1,14 @@
+/* What a DoRA's magnitudes mean depends on the lengths of its layer's rows or columns. These
+ * functions measure them on the processor, in the weights as they are stored, for the adapters that
+ * the device does not measure as it runs. They change no value of a model that is only planned. */
+#pragma once
+
+#include "nn/lora.h"
+
+/* A file has the length that each input's column is brought to, and Graft works with the gain that
+ * does so. The first changes the @lora's own values, and the second a copy of them. */
+void graft_lora_lengths_to_gains(GraftLora *lora);
+void graft_lora_gains_to_lengths(const GraftLora *lora, float *values);
+
+/* Restates the magnitudes of a frozen @lora over @divisor, for the same change of the weights. */
+void graft_lora_set_divisor(GraftLora *lora, GraftDivisor divisor);
