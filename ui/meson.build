@@ -41,6 +41,7 @@ ui_library = static_library(
     'setup/check.c',
     'setup/cublas-card.c',
     'setup/draft.c',
+    'setup/encoding-bar.c',
     'setup/folder-button.c',
     'setup/forecast-card.c',
     'setup/model-list.c',

@@ -7,6 +7,18 @@
 
 #include <stdio.h>
 
+typedef struct {
+  const GraftOptions *options;
+  const GraftModel *model; /* with its tokenizer; or NULL */
+} View;
+
+static gboolean
+is_cut(const GraftItem *item, View view)
+{
+  return view.model != NULL &&
+         graft_item_count_tokens(item, view.model, view.options) > view.model->text.max_tokens;
+}
+
 static json_t *
 size_to_json(GraftSize size)
 {
@@ -32,7 +44,7 @@ video_to_json(const GraftItem *item)
 }
 
 static json_t *
-item_to_json(const GraftItem *item, const GraftOptions *options)
+item_to_json(const GraftItem *item, View view)
 {
   const GraftPicture *picture = item->picture;
   json_t *references = json_array(), *captions = json_array(), *buckets = json_array();
@@ -42,12 +54,12 @@ item_to_json(const GraftItem *item, const GraftOptions *options)
   for (int b = 0; b < item->n_buckets; b++)
     json_array_append_new(buckets, size_to_json(item->buckets[b]));
   for (int line = 0; item->lines[line] != NULL; line++) {
-    g_autofree char *caption = caption_of(item, line, options);
+    g_autofree char *caption = caption_of(item, line, view.options);
     json_array_append_new(captions, graft_json_string(caption));
   }
 
   /* clang-format off */
-  return json_pack("{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f, s:i, s:o, s:o*}",
+  return json_pack("{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f, s:i, s:o, s:o, s:b, s:o*}",
                    "path", graft_json_string(picture->path),
                    "width", picture->size.width, "height", picture->size.height,
                    "caption", json_array_get(captions, 0), "captions", captions,
@@ -57,6 +69,8 @@ item_to_json(const GraftItem *item, const GraftOptions *options)
                    "mask", picture->mask != NULL ? graft_json_string(picture->mask->path) : json_null(),
                    "repeats", item->repeats, "weight", item->concept->weight,
                    "frames", graft_size_frames(graft_item_bucket(item)), "video", video_to_json(item),
+                   "caption_cut", view.model != NULL ? json_boolean(is_cut(item, view)) : json_null(),
+                   "caption_shared", picture->shares_caption,
                    "episode", picture->stretch != NULL ? stretch_to_json(picture->stretch) : NULL);
   /* clang-format on */
 }
@@ -69,12 +83,12 @@ count_items(const GraftCollection *collection)
 }
 
 static json_t *
-items_to_json(const GraftCollection *collection, const GraftOptions *options)
+items_to_json(const GraftCollection *collection, View view)
 {
   json_t *items = json_array();
 
   for (guint i = 0; i < count_items(collection); i++)
-    json_array_append_new(items, item_to_json(collection->items->pdata[i], options));
+    json_array_append_new(items, item_to_json(collection->items->pdata[i], view));
   return items;
 }
 
@@ -87,8 +101,7 @@ add_skipped(GPtrArray *skipped, const GraftCollection *collection)
 }
 
 static json_t *
-gathering_to_json(const GraftGathering *pictures, const GPtrArray *files,
-                  const GraftOptions *options)
+gathering_to_json(const GraftGathering *pictures, const GPtrArray *files, View view)
 {
   json_t *skipped = json_array();
 
@@ -97,8 +110,8 @@ gathering_to_json(const GraftGathering *pictures, const GPtrArray *files,
     json_array_append_new(skipped, json_pack("{s:o, s:o}", "path", graft_json_string(file->path),
                                              "reason", graft_json_string(file->reason)));
   }
-  return json_pack("{s:o, s:o, s:o, s:o*}", "images", items_to_json(pictures->main, options),
-                   "class_images", items_to_json(pictures->prior, options), "skipped", skipped,
+  return json_pack("{s:o, s:o, s:o, s:o*}", "images", items_to_json(pictures->main, view),
+                   "class_images", items_to_json(pictures->prior, view), "skipped", skipped,
                    "robot", robot_to_json(pictures->main->robot));
 }
 
@@ -122,7 +135,7 @@ print_line(const char *lead, const char *text)
 }
 
 static void
-print_item(const GraftItem *item, const GraftOptions *options)
+print_item(const GraftItem *item, View view)
 {
   const GraftPicture *picture = item->picture;
   const char *folder = item->concept->images;
@@ -140,15 +153,24 @@ print_item(const GraftItem *item, const GraftOptions *options)
     printf(_(", %d of %d frames"), item->buckets[0].frames, item->length);
   else if (picture->video != NULL)
     fputs(_(", as a still"), stdout);
+  else if (picture->is_animation)
+    fputs(_(", the first frame of an animation"), stdout);
+  if (graft_bucket_kept(picture->size, graft_item_bucket(item)) < GRAFT_LEAST_KEPT)
+    printf(_(", cropped to %.0f%%"),
+           100 * graft_bucket_kept(picture->size, graft_item_bucket(item)));
   if (item->held_out)
     fputs(_(", held out"), stdout);
   else if (item->repeats > 1)
     printf(_(", %d times"), item->repeats);
   putchar('\n');
   for (int line = 0; item->lines[line] != NULL; line++) {
-    g_autofree char *caption = caption_of(item, line, options);
+    g_autofree char *caption = caption_of(item, line, view.options);
     print_line("    ", *caption != '\0' ? caption : _("(no caption)"));
   }
+  if (is_cut(item, view))
+    printf(_("    (the caption is cut off at %d tokens)\n"), view.model->text.max_tokens);
+  if (picture->shares_caption)
+    puts(_("    (it shares its caption file with another image)"));
   for (int r = 0; r < picture->n_references; r++)
     print_line("    ← ", picture->references[r]->path);
   if (picture->mask != NULL)
@@ -166,9 +188,9 @@ count_videos(const GraftCollection *collection)
 }
 
 static void
-print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
-                const GraftOptions *options)
+print_gathering(const GraftGathering *pictures, const GPtrArray *skipped, View view)
 {
+  const GraftOptions *options = view.options;
   const char *shown = "";
 
   for (guint i = 0; i < pictures->main->items->len; i++) {
@@ -182,7 +204,7 @@ print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
     if (item->picture->stretch != NULL)
       print_stretch(item);
     else
-      print_item(item, options);
+      print_item(item, view);
   }
   for (guint i = 0; i < skipped->len; i++) {
     const GraftSkipped *file = skipped->pdata[i];
@@ -208,16 +230,25 @@ print_gathering(const GraftGathering *pictures, const GPtrArray *skipped,
     printf(_("The epochs come to %d steps.\n"), options->steps);
 }
 
-/* By a model on disk, or else as is commonest. This command never downloads. */
-static gboolean
-settle(GraftOptions *options, GraftClipForm *form, GError **error)
+/* Only one on disk, since this command never downloads. A single file may lack its tokenizer. */
+static GraftModel *
+open_model(const GraftOptions *options, gboolean *has_tokenizer)
 {
-  gboolean local = options->model != NULL && !graft_is_hub_id(options->model);
-  g_autoptr(GraftModel) model =
-    local
-      ? graft_model_open((GraftModelSource){.model = options->model}, GRAFT_LOAD_SHAPES, NULL, NULL)
-      : NULL;
+  GraftModelSource source = {.model = options->model, .tokenizer = options->tokenizer};
 
+  if (options->model == NULL || graft_is_hub_id(options->model))
+    return NULL;
+  g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+
+  GraftModel *model = graft_model_open(source, GRAFT_LOAD_TEXT, NULL, NULL);
+  *has_tokenizer = model != NULL;
+  return model != NULL ? model : graft_model_open(source, GRAFT_LOAD_SHAPES, NULL, NULL);
+}
+
+/* By @model, or without one as is commonest. */
+static gboolean
+settle(GraftOptions *options, const GraftModel *model, GraftClipForm *form, GError **error)
+{
   graft_options_settle_resolution(options, model != NULL ? model->defaults.resolution : 512);
   if (model != NULL)
     *form = model->clips;
@@ -234,18 +265,21 @@ report_dataset(const Arguments *arguments, GError **error)
   GraftOptions *options = arguments->options;
   g_auto(GraftGathering) pictures = {0};
   g_autoptr(GPtrArray) skipped = g_ptr_array_new();
+  gboolean has_tokenizer = FALSE;
+  g_autoptr(GraftModel) model = open_model(options, &has_tokenizer);
+  View view = {options, has_tokenizer ? model : NULL};
 
-  if (!settle(options, &pictures.form, error) ||
+  if (!settle(options, model, &pictures.form, error) ||
       !graft_gathering_scan(&pictures, options, NULL, error))
     return FALSE;
-  if (pictures.main->items->len > 0 && !graft_gathering_arrange(&pictures, options, 1, error))
+  if (pictures.main->items->len > 0 && !graft_gathering_lay_out(&pictures, options, 1, error))
     return FALSE;
 
   add_skipped(skipped, pictures.main);
   add_skipped(skipped, pictures.prior);
   if (arguments->json)
-    print_json(gathering_to_json(&pictures, skipped, options));
+    print_json(gathering_to_json(&pictures, skipped, view));
   else
-    print_gathering(&pictures, skipped, options);
-  return graft_collection_check(pictures.main, error);
+    print_gathering(&pictures, skipped, view);
+  return graft_gathering_check(&pictures, error);
 }

@@ -1,5 +1,7 @@
 #include "base/file.h"
 
+#include "base/place.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>
@@ -85,6 +87,13 @@ graft_text_decode(GBytes *content, const char *encoding)
   if (text == NULL || !g_utf8_validate_len(text, length, NULL))
     return NULL;
   return graft_text_with_line_feeds(text + (g_str_has_prefix(text, UTF8_MARK) ? 3 : 0));
+}
+
+gboolean
+graft_encoding_exists(const char *name)
+{
+  g_autoptr(GCharsetConverter) converter = g_charset_converter_new("UTF-8", name, NULL);
+  return converter != NULL;
 }
 
 char *
@@ -233,6 +242,16 @@ graft_folder_list(const char *folder, GError **error)
 }
 
 gboolean
+graft_has_extension(const char *name, const char *extensions)
+{
+  const char *dot = strrchr(name, '.');
+  g_autofree char *lower = dot != NULL ? g_ascii_strdown(dot + 1, -1) : NULL;
+  g_auto(GStrv) list = g_strsplit(extensions, " ", -1);
+
+  return lower != NULL && g_strv_contains((const char *const *) list, lower);
+}
+
+gboolean
 graft_path_exists(const char *folder, const char *name)
 {
   g_autofree char *path = g_build_filename(folder, name, NULL);
@@ -244,7 +263,7 @@ graft_path_resolve(const char *text, const char *base)
 {
   g_autofree char *home =
     g_str_has_prefix(text, "~/") ? g_build_filename(g_get_home_dir(), text + 2, NULL) : NULL;
-  return g_canonicalize_filename(home != NULL ? home : text, base);
+  return graft_path_absolute(home != NULL ? home : text, base);
 }
 
 char *
@@ -261,7 +280,7 @@ graft_path_relative_to(const char *folder, const char *path)
 char *
 graft_path_key(const char *path)
 {
-  g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+  g_autofree char *absolute = graft_path_absolute(path, NULL);
 
   return !g_str_is_ascii(absolute) && g_utf8_validate(absolute, -1, NULL)
            ? g_utf8_normalize(absolute, -1, G_NORMALIZE_NFC)

@@ -15,6 +15,7 @@ gboolean graft_check_not_pointer(const void *content, gsize size, GError **error
 /* @content as UTF-8 with line feeds. It is UTF-8, or UTF-16 with its byte order mark, or else in
  * @encoding, which is iconv's name or NULL. Nothing is guessed: whatever else gives NULL. */
 char *graft_text_decode(GBytes *content, const char *encoding);
+gboolean graft_encoding_exists(const char *name);
 char *graft_file_read_text_as(const char *path, gsize limit, const char *encoding, GError **error);
 char *graft_file_read_text(const char *path, gsize limit, GError **error);
 char *graft_text_with_line_feeds(const char *text);
@@ -41,6 +42,9 @@ gboolean graft_folder_make(const char *folder, GError **error);
 
 /* The names in @folder, in byte order. */
 GPtrArray *graft_folder_list(const char *folder, GError **error);
+
+/* Whether @name ends in one of @extensions, such as "jpg png", in any case. */
+gboolean graft_has_extension(const char *name, const char *extensions);
 
 gboolean graft_path_exists(const char *folder, const char *name);
 

@@ -46,3 +46,10 @@ graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream
     .top = stream != NULL ? (int) graft_random_below(*stream, 1, spare_y + 1) : spare_y / 2,
   };
 }
+
+double
+graft_bucket_kept(GraftSize picture, GraftSize bucket)
+{
+  double ratio = (double) picture.width * bucket.height / picture.height / bucket.width;
+  return MIN(ratio, 1 / ratio);
+}

@@ -12,6 +12,10 @@ GraftSize graft_bucket_for(GraftSize picture, int resolution);
  * middle if that is NULL. */
 GraftCrop graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream);
 
+/* The share of @picture that such a crop shows. Below the limit, people are told. */
+double graft_bucket_kept(GraftSize picture, GraftSize bucket);
+#define GRAFT_LEAST_KEPT (2.0 / 3)
+
 static inline GraftSize
 graft_size_round_down(GraftSize size, int multiple)
 {

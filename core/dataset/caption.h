@@ -1,18 +1,16 @@
-/* Captions: the text file beside a picture, and what training makes of it. */
+/* What training makes of a caption. */
 #pragma once
 
 #include "base/error.h"
 
 #define GRAFT_MAX_TEXT_BYTES 32768
+#define GRAFT_TRIGGER_MARK "[trigger]"
 
-/* Where the caption of @picture is, or would be. */
-char *graft_caption_path(const char *picture);
+/* The caption of an image that has none of its own. Each of these may be NULL. */
+const char *graft_caption_inherit(const char *of_concept, const char *of_folder,
+                                  const char *of_run);
 
-/* The caption of @picture without outer white space; "" if it has none. That file, even if it is
- * empty, wins over a metadata file. */
-char *graft_caption_read(const char *picture, GError **error);
-
-/* @text with @trigger (or NULL) in place of "[trigger]". */
+/* @text with @trigger (or NULL) in place of "[trigger]", and plain brackets for escaped ones. */
 char *graft_caption_substitute(const char *text, const char *trigger);
 
 /* @own, or @prompt if that is empty, with @trigger put in front unless it is there already.

@@ -1,5 +1,6 @@
 #include "dataset/collection.h"
 
+#include "dataset/caption.h"
 #include "dataset/wording.h"
 
 #include <math.h>
@@ -94,28 +95,21 @@ graft_collection_check(const GraftCollection *collection, GError **error)
   return TRUE;
 }
 
-/* What was said of a picture alone comes first, and what was said of the whole run last. */
-static const char *
-choose_caption(const GraftItem *item, const char *prompt)
-{
-  const char *choices[] = {item->picture->own_caption, item->concept->prompt,
-                           item->picture->folder_caption, prompt};
-
-  for (gsize i = 0; i < G_N_ELEMENTS(choices); i++)
-    if (choices[i] != NULL && *choices[i] != '\0')
-      return choices[i];
-  return "";
-}
-
 static void
 arrange_item(GraftItem *item, const GraftCuration *curation)
 {
   const GraftConcept *concept = item->concept;
   const GraftResolutions *resolutions =
     concept->resolutions.count > 0 ? &concept->resolutions : &curation->resolutions;
+  const char *caption = item->picture->own_caption;
 
+  if (caption == NULL || *caption == '\0')
+    caption =
+      graft_caption_inherit(concept->prompt, item->picture->folder_caption, curation->prompt);
   g_strfreev(item->lines);
-  item->lines = graft_wording_split(choose_caption(item, curation->prompt), curation->splits_lines);
+  item->lines = graft_wording_split(caption, curation->splits_lines || curation->takes_first_line);
+  for (guint i = g_strv_length(item->lines); curation->takes_first_line && i > 1; i--)
+    g_clear_pointer(&item->lines[i - 1], g_free);
   item->trigger = concept->trigger == NULL    ? curation->trigger
                   : *concept->trigger != '\0' ? concept->trigger
                                               : NULL;
@@ -278,8 +272,7 @@ graft_collection_has_masks(const GraftCollection *collection)
 gboolean
 graft_item_is_shaped_like(const GraftItem *item, const GraftPicture *source)
 {
-  GraftSize a = item->picture->size, b = source->size;
-  return fabs(log((double) a.width * b.height / a.height / b.width)) <= SHAPE_TOLERANCE;
+  return graft_bucket_kept(source->size, item->picture->size) >= 1 - SHAPE_TOLERANCE;
 }
 
 GraftSize

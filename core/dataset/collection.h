@@ -44,7 +44,7 @@ void graft_collection_add(GraftCollection *collection, GraftConcept *concept, Gr
 /* Adds @count pictures that have no file yet. */
 void graft_collection_add_drawn(GraftCollection *collection, guint count);
 
-/* Refuses a concept without pictures. */
+/* Refuses a concept without pictures, or with text that cannot be decoded. */
 gboolean graft_collection_check(const GraftCollection *collection, GError **error);
 
 /* What holds for concepts that do not say otherwise. The texts must outlive the collection's use.
@@ -52,6 +52,7 @@ gboolean graft_collection_check(const GraftCollection *collection, GError **erro
 typedef struct {
   const char *prompt, *trigger; /* or NULL */
   gboolean splits_lines;        /* each line of a caption is a variant */
+  gboolean takes_first_line;    /* and no other */
   GraftResolutions resolutions;
   int multiple; /* of a bucket's sides, if 8 is not enough */
   int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8, and of

@@ -4,8 +4,8 @@
 
 static const char *const mask_folders[] = {"mask", "masks", NULL};
 static const char *const source_folders[] = {
-  "control",      "controls",          "control_images",      "control1",  "control2", "control3",
-  "conditioning", "conditioning_data", "conditioning_images", "_controls", NULL};
+  "control",      "controls",          "control_images",      "control1", "control2", "control3",
+  "conditioning", "conditioning_data", "conditioning_images", NULL};
 
 static GHashTable *
 path_set_new(void)
@@ -28,51 +28,22 @@ drop_serving(GraftSurvey *images)
   }
 }
 
-static void
-report_metadata(const char *path, GHashTable *present, GraftDataset *dataset)
-{
-  g_autoptr(GraftMetadata) metadata = graft_metadata_open(path);
-
-  if (metadata == NULL) {
-    graft_dataset_skip(dataset, path, _("It is a link to nothing"), TRUE);
-    return;
-  }
-  for (guint i = 0; i < metadata->faults->len; i++)
-    graft_dataset_skip(dataset, path, metadata->faults->pdata[i], TRUE);
-  for (guint i = 0; i < metadata->rows->len; i++) {
-    const GraftRow *row = metadata->rows->pdata[i];
-    g_autofree char *key = graft_path_key(row->picture);
-
-    if (!g_hash_table_contains(present, key)) {
-      g_autofree char *reason = g_strdup_printf(
-        _("Line %d of “%s” names it, but it is not among the pictures"), row->line, path);
-      graft_dataset_skip(dataset, row->picture, reason, TRUE);
-    }
-  }
-}
-
 void
-graft_survey_apply_metadata(GraftSurvey *images, const GPtrArray *files, GraftFolders folders,
-                            GraftDataset *dataset)
+graft_survey_drop_named_companions(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset)
 {
-  g_autoptr(GHashTable) present = path_set_new(), sources = path_set_new(), masks = path_set_new();
+  g_autoptr(GHashTable) sources = path_set_new(), masks = path_set_new();
   gboolean told = folders.sources != NULL;
 
   for (guint i = 0; i < images->pictures->len; i++) {
-    GraftFind *find = images->pictures->pdata[i];
+    const GraftRow *row = ((const GraftFind *) images->pictures->pdata[i])->row;
 
-    find->row = graft_metadata_find(find->picture->path);
-    if (files->len > 0)
-      g_hash_table_add(present, graft_path_key(find->picture->path));
-    if (find->row == NULL)
+    if (row == NULL)
       continue;
-    for (char **source = find->row->sources; *source != NULL; source++)
+    for (char **source = row->sources; *source != NULL; source++)
       g_hash_table_add(sources, graft_path_key(*source));
-    if (find->row->mask != NULL)
-      g_hash_table_add(masks, graft_path_key(find->row->mask));
+    if (row->mask != NULL)
+      g_hash_table_add(masks, graft_path_key(row->mask));
   }
-  for (guint i = 0; i < files->len; i++)
-    report_metadata(files->pdata[i], present, dataset);
 
   /* In a chain of edits, one row's source is another row's picture. */
   for (guint i = 0; i < images->pictures->len; i++) {

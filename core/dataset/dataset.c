@@ -1,6 +1,9 @@
 #include "dataset/dataset.h"
 
+#include "base/file.h"
 #include "dataset/lerobot.h"
+
+#define MAX_NAMED_FILES 10
 
 gboolean
 graft_dataset_skips_videos(const GraftDataset *dataset)
@@ -9,6 +12,55 @@ graft_dataset_skips_videos(const GraftDataset *dataset)
     if (((const GraftSkipped *) dataset->skipped->pdata[i])->is_video)
       return TRUE;
   return FALSE;
+}
+
+gboolean
+graft_dataset_has_animations(const GraftDataset *dataset)
+{
+  for (guint i = 0; i < dataset->pictures->len; i++)
+    if (((const GraftPicture *) dataset->pictures->pdata[i])->is_animation)
+      return TRUE;
+  return FALSE;
+}
+
+char *
+graft_name_files(const GPtrArray *paths)
+{
+  GString *text = g_string_new(NULL);
+
+  for (guint i = 0; i < MIN(paths->len, MAX_NAMED_FILES); i++)
+    g_string_append_printf(g_string_append(text, i > 0 ? ", " : ""), _("“%s”"),
+                           (const char *) paths->pdata[i]);
+  if (paths->len > MAX_NAMED_FILES)
+    g_string_append_printf(text, _(" and %u more"), paths->len - MAX_NAMED_FILES);
+  return g_string_free(text, FALSE);
+}
+
+const char *
+graft_describe_container(const char *name)
+{
+  if (graft_has_extension(name, "zip 7z rar tar tgz gz bz2 xz zst cbz cbr"))
+    return _("It is an archive. Unpack it, and choose the folder that it gives");
+  if (graft_has_extension(name, "parquet arrow tfrecord tfrecords h5 hdf5 lmdb mdb mds"))
+    return _("It is a container of records, such as Parquet, Arrow or HDF5. Extract its images "
+             "into a folder, with a metadata.jsonl for their captions");
+  return NULL;
+}
+
+gboolean
+graft_check_image_folder(const char *path, const char *option, GError **error)
+{
+  const char *container = graft_describe_container(path);
+
+  if (g_file_test(path, G_FILE_TEST_IS_DIR))
+    return TRUE;
+  if (!g_file_test(path, G_FILE_TEST_EXISTS))
+    return graft_refuse(error,
+                        _("There is no folder “%s”. Set %s to the folder that holds the images."),
+                        path, option);
+  if (container != NULL)
+    return graft_refuse(error, _("“%s” is not a folder: %s."), path, container);
+  return graft_refuse(error, _("“%s” is a file. Choose the folder that holds the images."), path);
 }
 
 static gboolean
@@ -29,9 +81,30 @@ refuse_robot(const GraftDataset *dataset, const char *folder, GError **error)
     folder, first->path, first->reason);
 }
 
+/* Short texts fit many encodings, so a guess would often be trained on as garbage. */
+gboolean
+graft_dataset_check_text(const GraftDataset *dataset, GError **error)
+{
+  if (dataset->undecoded->len == 0)
+    return TRUE;
+
+  g_autofree char *names = graft_name_files(dataset->undecoded);
+  if (dataset->encoding != NULL)
+    return graft_refuse(error,
+                        _("These files are not text in UTF-8 or %s: %s. Save them as UTF-8, or "
+                          "correct --text-encoding."),
+                        dataset->encoding, names);
+  return graft_refuse(error,
+                      _("These files are not text in UTF-8: %s. Save them as UTF-8, or set "
+                        "--text-encoding to theirs, such as windows-1252, gbk or shift_jis."),
+                      names);
+}
+
 gboolean
 graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error)
 {
+  if (!graft_dataset_check_text(dataset, error))
+    return FALSE;
   if (dataset->pictures->len > 0)
     return TRUE;
   if (graft_is_robot_folder(folder))
@@ -44,6 +117,9 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
                           _("No picture in “%s” can be used. Each needs sources with its name, or "
                             "with NAME_0, NAME_1 and so on, starting with “%s”: %s"),
                           folder, skipped->path, skipped->reason);
+    if (skipped->is_container)
+      return graft_refuse(error, _("There are no images in “%s”, but there is “%s”: %s."), folder,
+                          skipped->path, skipped->reason);
     if (skipped->damaged)
       return graft_refuse(
         error, _("No picture in “%s” can be used. Repair or replace them, starting with “%s”: %s"),

@@ -12,10 +12,13 @@ typedef struct GraftPicture GraftPicture;
 struct GraftPicture {
   char *path;
   char *own_caption;     /* from its text file or a metadata file, or ""; lines end in "\n" */
+  char *caption_file;    /* the text file that has its caption, or that an edit would make */
   GraftSize size;        /* upright */
   GraftDigest digest;    /* of the file */
   GraftVideo *video;     /* or NULL for a still */
   GraftStretch *stretch; /* or NULL, unless it is of a robot's episode; then no file has its path */
+  gboolean is_animation; /* such as a GIF, which is a video only where those count */
+  gboolean shares_caption; /* another image has the same file */
 
   /* From a folder named like "10_name class": 10, and "name class". Otherwise 1 and NULL. */
   int repeats;
@@ -23,7 +26,9 @@ struct GraftPicture {
 
   /* Its red channel weighs the loss; or NULL. It has this one's proportions, at any size. */
   GraftPicture *mask;
-  gboolean is_mask; /* so it loads without colour management, and with black behind it */
+  gboolean is_mask;     /* so it loads without colour management, and with black behind it */
+  gboolean is_in_alpha; /* a mask that is drawn in black on nothing, so that its opacity counts */
+  gboolean is_blank;    /* a mask that is black all over */
 
   /* For an edit, the pictures that this one is made from. They have no captions or buckets. */
   int n_references;
@@ -32,17 +37,21 @@ struct GraftPicture {
 
 typedef struct {
   char *path, *reason;
-  gboolean damaged;  /* it was meant to be trained on, unlike a stray file */
-  gboolean unpaired; /* it is sound, but its sources are not */
-  gboolean unused;   /* it is a source of nothing */
-  gboolean is_video; /* another model might learn from it */
+  gboolean damaged;      /* it was meant to be trained on, unlike a stray file */
+  gboolean unpaired;     /* it is sound, but its sources are not */
+  gboolean unused;       /* it is a source of nothing */
+  gboolean is_video;     /* another model might learn from it */
+  gboolean is_caption;   /* it seems to hold captions, and no image gets them */
+  gboolean is_container; /* an archive or the like, which may hold images */
 } GraftSkipped;
 
 typedef struct GraftDataset {
-  GPtrArray *pictures; /* GraftPicture, ordered by path; each owns its mask and references */
-  GPtrArray *skipped;  /* GraftSkipped */
-  char *sources;       /* the folder of an edit's references; or NULL */
-  GraftRobot *robot;   /* or NULL */
+  GPtrArray *pictures;  /* GraftPicture, ordered by path; each owns its mask and references */
+  GPtrArray *skipped;   /* GraftSkipped */
+  GPtrArray *undecoded; /* the paths of captions and tables whose encoding is not known */
+  char *sources;        /* the folder of an edit's references; or NULL */
+  GraftRobot *robot;    /* or NULL */
+  const char *encoding; /* that was tried for text; or NULL */
 } GraftDataset;
 
 /* Any of these may lie within another. */
@@ -60,6 +69,9 @@ typedef struct {
   guint *allowance;   /* files that may still be looked at, over several searches; or NULL */
   GraftClipForm form; /* of the model, which decides whether videos count */
   GraftRobotChoice choice;
+  GStrv more_sources;   /* folders whose sources follow those of @sources; or NULL */
+  const char *captions; /* a table that comes before those in the folder; or NULL */
+  const char *encoding; /* as for graft_text_decode(), and interned */
 } GraftFolders;
 
 /* Searches the folders and those within them, and decodes every picture, so that none fails
@@ -71,6 +83,9 @@ GraftDataset *graft_dataset_scan_pairs(const char *folder, const char *source_fo
                                        const GraftProgress *progress, GError **error);
 /* Only the search, which is quick: the paths that a scan would try to decode. */
 GPtrArray *graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error);
+/* Those images with their captions, but not opened. A caption that cannot be read is NULL. */
+GraftDataset *graft_dataset_preview(GraftFolders folders, const GraftProgress *progress,
+                                    GError **error);
 /* As quick: the pictures that a scan would keep if none is damaged, each as often as its folder
  * repeats it. 0 if the scan would fail. */
 gint64 graft_dataset_count(GraftFolders folders);
@@ -85,8 +100,20 @@ GraftSkipped *graft_dataset_skip(GraftDataset *dataset, const char *path, const 
                                  gboolean damaged);
 
 gboolean graft_dataset_skips_videos(const GraftDataset *dataset);
+gboolean graft_dataset_has_animations(const GraftDataset *dataset);
 
-/* Refuses a dataset without pictures, which was scanned from @folder. */
+/* The first few of @paths in quotation marks, and how many more there are. */
+char *graft_name_files(const GPtrArray *paths);
+
+/* Why a file called @name is no folder of images, if it is an archive or the like; or NULL. */
+const char *graft_describe_container(const char *name);
+/* Refuses what is not a folder, and says what it is. @option is named if there is nothing
+ * at @path. */
+gboolean graft_check_image_folder(const char *path, const char *option, GError **error);
+
+/* Refuses one with text whose encoding is not known. */
+gboolean graft_dataset_check_text(const GraftDataset *dataset, GError **error);
+/* Also refuses a dataset without pictures, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
 
 /* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */

@@ -25,6 +25,8 @@ core_sources += files(
   'robot/tables.c',
   'robot/views.c',
   'scan.c',
+  'sidecars.c',
   'survey.c',
+  'tables.c',
   'wording.c',
 )

@@ -1,25 +1,23 @@
 #include "dataset/metadata.h"
 
 #include "base/file.h"
+#include "base/place.h"
 #include "io/csv.h"
 #include "io/json.h"
 
-#include <glib/gstdio.h>
-
-#define MAX_METADATA_BYTES (256 * GRAFT_MIB)
 #define MAX_HEADER_LINE 10 /* a title may come first */
 #define MAX_COLUMNS 1000
 #define MAX_SOURCE_NUMBER 20
 #define MAX_FAULTS 1000
 
-static const char *const file_names[] = {"metadata.jsonl", "metadata.csv", NULL};
-
-/* The columns of diffusers and musubi-tuner, and what people call them. The first found is used. */
+/* The columns of diffusers and musubi-tuner, and what people call them. The first that is filled is
+ * used. */
 static const char *const picture_columns[] = {
   "file_name", "image_path", "video_path", "image_file_name", "filename", "image", "video",
   "file",      "path",       NULL};
-static const char *const caption_columns[] = {
-  "text", "caption", "prompt", "edit_prompt", "instruction", "captions", "description", NULL};
+static const char *const caption_columns[] = {"text",        "caption",     "prompt",
+                                              "edit_prompt", "instruction", "captions",
+                                              "description", "tags",        NULL};
 static const char *const source_columns[] = {"control_path",
                                              "control_file_name",
                                              "conditioning_image_file_name",
@@ -32,6 +30,7 @@ static const char *const mask_columns[] = {"mask_path", "mask_file_name", NULL};
 typedef struct {
   GraftMetadata *metadata;
   const char *path, *folder;
+  GHashTable *by_picture; /* its rows, by graft_path_key() */
   gboolean says_anything; /* beyond the pictures' names */
 } Reader;
 
@@ -52,14 +51,46 @@ column_name(const char *written)
   return g_strdelimit(g_strstrip(g_ascii_strdown(written, -1)), " -", '_');
 }
 
+static json_t *
+with_column_names(json_t *written)
+{
+  json_t *record = json_object(), *value;
+  const char *key;
+
+  json_object_foreach (written, key, value) {
+    g_autofree char *name = column_name(key);
+    json_object_set(record, name, value);
+  }
+  return record;
+}
+
+static gboolean
+is_blank(const json_t *value)
+{
+  const char *text = json_string_value(value);
+
+  if (text != NULL)
+    return text[strspn(text, " \t\r\n")] == '\0';
+  return value == NULL || json_is_null(value) ||
+         (json_is_array(value) && json_array_size(value) == 0);
+}
+
+/* A blank one only if no other says more. */
 static const json_t *
 get_column(const json_t *record, const char *const *names)
 {
-  const json_t *value = NULL;
+  const json_t *found = NULL;
 
-  while (value == NULL && *names != NULL)
-    value = json_object_get(record, *names++);
-  return value;
+  for (; is_blank(found) && *names != NULL; names++)
+    if (json_object_get(record, *names) != NULL)
+      found = json_object_get(record, *names);
+  return found;
+}
+
+static gboolean
+is_absolute_anywhere(const char *name)
+{
+  return name[0] == '/' || name[0] == '\\' || (g_ascii_isalpha(name[0]) && name[1] == ':');
 }
 
 /* Tables are written on Windows, from another working folder, or before the pictures moved. So a
@@ -67,14 +98,14 @@ get_column(const json_t *record, const char *const *names)
 static char *
 locate(const Reader *reader, const char *written)
 {
-  g_autofree char *literal = g_canonicalize_filename(written, reader->folder);
+  g_autofree char *literal = graft_path_absolute(written, reader->folder);
   g_autofree char *inside = graft_path_relative_to(reader->folder, literal);
 
   if (inside[0] == '.' && g_file_test(literal, G_FILE_TEST_EXISTS))
     return g_steal_pointer(&literal);
 
   g_autofree char *name = g_strdelimit(g_strstrip(g_strdup(written)), "\\", '/');
-  gboolean absolute = name[0] == '/' || (g_ascii_isalpha(name[0]) && name[1] == ':');
+  gboolean absolute = is_absolute_anywhere(name);
 
   for (const char *slash = strchr(name, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
     g_autofree char *head = g_strdup_printf("/%.*s", (int) (slash - name), name);
@@ -82,9 +113,9 @@ locate(const Reader *reader, const char *written)
 
     if (slash[1] != '/' && (absolute || g_str_equal(last, own)) &&
         graft_path_exists(reader->folder, slash + 1))
-      return g_canonicalize_filename(slash + 1, reader->folder);
+      return graft_path_absolute(slash + 1, reader->folder);
   }
-  return g_canonicalize_filename(name, reader->folder);
+  return graft_path_absolute(name, reader->folder);
 }
 
 static gboolean
@@ -121,9 +152,9 @@ read_sources(const Reader *reader, const json_t *record)
   return g_strv_builder_end(sources);
 }
 
-/* A list holds several captions. */
+/* The items of a list are set apart by @separator. */
 static void
-append_caption(GString *caption, const json_t *value)
+append_texts(GString *caption, const json_t *value, const char *separator)
 {
   for (gsize i = 0; i < MAX(json_array_size(value), 1); i++) {
     const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
@@ -136,9 +167,23 @@ append_caption(GString *caption, const json_t *value)
     g_autofree char *lines = graft_text_with_line_feeds(g_strstrip(text));
 
     if (caption->len > 0 && *lines != '\0')
-      g_string_append_c(caption, '\n');
+      g_string_append(caption, separator);
     g_string_append(caption, lines);
   }
+}
+
+/* A list holds several captions, unless it is one of tags. */
+static void
+append_caption(GString *caption, const json_t *record)
+{
+  const json_t *value = get_column(record, caption_columns);
+  gboolean are_tags = value != NULL && value == json_object_get(record, "tags");
+  g_autoptr(GString) own = g_string_new(NULL);
+
+  append_texts(own, value, are_tags ? ", " : "\n");
+  if (caption->len > 0 && own->len > 0)
+    g_string_append_c(caption, '\n');
+  g_string_append(caption, own->str);
 }
 
 /* @record has its keys from column_name(). */
@@ -150,25 +195,32 @@ add_row(Reader *reader, const json_t *record, int line)
   const json_t *mask = get_column(record, mask_columns);
 
   if (!is_path(name)) {
-    add_fault(reader, _("Line %d is left out, because it has no “file_name” or “image_path”"),
-              line);
+    if (line > 0)
+      add_fault(reader, _("Line %d is left out, because it has no “file_name” or “image_path”"),
+                line);
+    else if (reader->metadata->faults->len == 0)
+      add_fault(reader, _("Entries without a “file_name” or “image_path” are left out"));
     return;
   }
 
-  g_autofree char *picture = locate(reader, json_string_value(name));
+  const char *written = json_string_value(name);
+  g_autofree char *picture = locate(reader, written);
   g_autofree char *key = graft_path_key(picture);
-  GraftRow *row = g_hash_table_lookup(reader->metadata->by_picture, key);
+  GraftRow *row = g_hash_table_lookup(reader->by_picture, key);
 
   if (row == NULL) {
     row = g_atomic_rc_box_new(GraftRow);
-    *row = (GraftRow){
-      g_strdup(reader->path),       line,
-      g_steal_pointer(&picture),    g_string_new(NULL),
-      read_sources(reader, record), is_path(mask) ? locate(reader, json_string_value(mask)) : NULL};
+    *row = (GraftRow){g_strdup(reader->path),
+                      line,
+                      g_steal_pointer(&picture),
+                      is_absolute_anywhere(written) || strpbrk(written, "/\\") == NULL,
+                      g_string_new(NULL),
+                      read_sources(reader, record),
+                      is_path(mask) ? locate(reader, json_string_value(mask)) : NULL};
     g_ptr_array_add(reader->metadata->rows, row);
-    g_hash_table_insert(reader->metadata->by_picture, g_steal_pointer(&key), row);
+    g_hash_table_insert(reader->by_picture, g_steal_pointer(&key), row);
   }
-  append_caption(row->caption, caption);
+  append_caption(row->caption, record);
   reader->says_anything |= caption != NULL || row->sources[0] != NULL || row->mask != NULL;
 }
 
@@ -176,20 +228,14 @@ static void
 read_json_line(Reader *reader, const char *text, gsize length, int line)
 {
   json_error_t fault;
-  g_autoptr(json_t) written = json_loadb(text, length, 0, &fault), record = json_object();
-  const char *key;
-  json_t *value;
+  g_autoptr(json_t) written = json_loadb(text, length, 0, &fault);
+  g_autoptr(json_t) record = with_column_names(written);
 
-  if (written == NULL) {
+  if (written != NULL)
+    add_row(reader, record, line);
+  else
     add_fault(reader, _("Line %d is left out, because it is not one JSON object (%s)"), line,
               fault.text);
-    return;
-  }
-  json_object_foreach (written, key, value) {
-    g_autofree char *name = column_name(key);
-    json_object_set(record, name, value);
-  }
-  add_row(reader, record, line);
 }
 
 static void
@@ -202,6 +248,110 @@ read_json_lines(Reader *reader, const char *text)
       read_json_line(reader, text, length, line);
     text += length + (text[length] != '\0');
   }
+}
+
+static void
+read_json_records(Reader *reader, const json_t *list)
+{
+  for (gsize i = 0; i < json_array_size(list); i++) {
+    g_autoptr(json_t) record = with_column_names(json_array_get(list, i));
+    add_row(reader, record, 0);
+  }
+}
+
+/* As sd-scripts has it: under an image's name, and with the tags after the caption. */
+static void
+read_json_member(Reader *reader, const char *name, json_t *value)
+{
+  g_autoptr(json_t) record =
+    json_is_object(value) ? with_column_names(value) : json_pack("{s:O}", "text", value);
+  const json_t *caption = get_column(record, caption_columns);
+  const json_t *tags = json_object_get(record, "tags");
+
+  if (json_is_string(caption) && caption != tags && !is_blank(tags)) {
+    g_autoptr(GString) both = g_string_new(NULL);
+
+    append_texts(both, caption, "");
+    append_texts(both, tags, ", ");
+    json_object_set_new(record, "text", json_string(both->str));
+  }
+  if (get_column(record, picture_columns) == NULL)
+    json_object_set_new(record, "file_name", json_string(name));
+  add_row(reader, record, 0);
+}
+
+static gboolean
+is_list_of_records(const json_t *value)
+{
+  g_autoptr(json_t) first = with_column_names(json_array_get(value, 0));
+  return get_column(first, picture_columns) != NULL;
+}
+
+/* One record, a list of them that may lie under some key, or captions under their images' names. */
+static void
+read_json_document(Reader *reader, json_t *root)
+{
+  g_autoptr(json_t) record = with_column_names(root);
+  gboolean has_lists = FALSE;
+  const char *key;
+  json_t *value;
+
+  if (is_path(get_column(record, picture_columns))) {
+    add_row(reader, record, 0);
+    return;
+  }
+  read_json_records(reader, root);
+  json_object_foreach (root, key, value) {
+    if (is_list_of_records(value)) {
+      read_json_records(reader, value);
+      has_lists = TRUE;
+    }
+  }
+  if (has_lists)
+    return;
+  json_object_foreach (root, key, value)
+    read_json_member(reader, key, value);
+}
+
+/* Whatever its top level is. */
+static json_t *
+parse_json(const char *text, const char *path, GError **error)
+{
+  g_autofree char *wrapped = g_strconcat("{\"all\":", text, "}", NULL);
+  g_autoptr(json_t) root = graft_json_parse(wrapped, path, error);
+
+  return json_incref(json_object_get(root, "all"));
+}
+
+/* People give either kind of JSON either extension. */
+static gboolean
+has_a_record_a_line(const char *text, gboolean is_named_so)
+{
+  text += strspn(text, " \t\n");
+  if (is_named_so)
+    return *text != '[';
+
+  gsize length = strcspn(text, "\n");
+  g_autoptr(json_t) first =
+    text[length + strspn(text + length, " \t\n")] == '{' ? json_loadb(text, length, 0, NULL) : NULL;
+  return first != NULL;
+}
+
+static void
+read_json(Reader *reader, const char *text, gboolean is_named_lines)
+{
+  g_autoptr(GError) error = NULL;
+
+  if (has_a_record_a_line(text, is_named_lines)) {
+    read_json_lines(reader, text);
+    return;
+  }
+
+  g_autoptr(json_t) root = parse_json(text, reader->path, &error);
+  if (root != NULL)
+    read_json_document(reader, root);
+  else
+    add_fault(reader, "%s", error->message);
 }
 
 /* The first line that has a column of pictures, with whichever separator shows it. */
@@ -286,104 +436,59 @@ read_csv(Reader *reader, const char *text)
   }
 }
 
-static GraftMetadata *
-read_metadata(const char *path, const char *stamp)
+GraftMetadata *
+graft_metadata_parse(const char *text, const char *path, const char *folder)
 {
-  g_autoptr(GError) error = NULL;
-  g_autofree char *text = graft_file_read_text(path, MAX_METADATA_BYTES, &error);
-  g_autofree char *folder = g_path_get_dirname(path);
-  GraftMetadata *metadata = g_atomic_rc_box_new(GraftMetadata);
-  Reader reader = {metadata, path, folder, FALSE};
+  g_autoptr(GHashTable) by_picture = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  GraftMetadata *metadata = g_new(GraftMetadata, 1);
+  Reader reader = {metadata, path, folder, by_picture, FALSE};
 
   *metadata = (GraftMetadata){g_ptr_array_new_with_free_func((GDestroyNotify) graft_row_unref),
-                              g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                              g_ptr_array_new_with_free_func(g_free), g_strdup(stamp)};
-  if (text == NULL)
-    add_fault(&reader, "%s", error->message);
-  else if (g_str_has_suffix(path, ".csv"))
-    read_csv(&reader, text);
+                              g_ptr_array_new_with_free_func(g_free)};
+  if (graft_has_extension(path, "json jsonl"))
+    read_json(&reader, text, graft_has_extension(path, "jsonl"));
   else
-    read_json_lines(&reader, text);
+    read_csv(&reader, text);
   if (metadata->rows->len == 0 && metadata->faults->len == 0)
     add_fault(&reader, _("It has no rows"));
   if (metadata->rows->len > 0 && !reader.says_anything) {
     add_fault(&reader, _("It has no column of captions. Name that “text” or “caption”."));
-    g_hash_table_remove_all(metadata->by_picture);
     g_ptr_array_set_size(metadata->rows, 0);
   }
   return metadata;
 }
 
-gboolean
-graft_is_metadata_name(const char *name)
+void
+graft_metadata_free(GraftMetadata *metadata)
 {
-  return g_strv_contains(file_names, name);
-}
-
-GraftMetadata *
-graft_metadata_open(const char *path)
-{
-  static GMutex lock;
-  static GHashTable *known; /* by path: every picture asks for the same few files */
-  GStatBuf status;
-
-  if (g_stat(path, &status) != 0)
-    return NULL;
-
-  g_autofree char *absolute = g_canonicalize_filename(path, NULL);
-  g_autofree char *stamp =
-    g_strdup_printf("%lu %ld %ld.%ld", (gulong) status.st_ino, (long) status.st_size,
-                    (long) status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-
-  g_mutex_lock(&lock);
-  if (known == NULL)
-    known =
-      g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) graft_metadata_unref);
-
-  GraftMetadata *metadata = g_hash_table_lookup(known, absolute);
-  if (metadata == NULL || !g_str_equal(metadata->stamp, stamp)) {
-    metadata = read_metadata(absolute, stamp);
-    g_hash_table_insert(known, g_steal_pointer(&absolute), metadata);
-  }
-  g_atomic_rc_box_acquire(metadata);
-  g_mutex_unlock(&lock);
-  return metadata;
-}
-
-static void
-metadata_clear(gpointer data)
-{
-  GraftMetadata *metadata = data;
-
-  g_hash_table_unref(metadata->by_picture);
   g_ptr_array_unref(metadata->rows);
   g_ptr_array_unref(metadata->faults);
-  g_free(metadata->stamp);
+  g_free(metadata);
 }
 
-void
-graft_metadata_unref(GraftMetadata *metadata)
+char *
+graft_metadata_parse_caption(const char *text, const char *path, GError **error)
 {
-  g_atomic_rc_box_release_full(metadata, metadata_clear);
+  g_autoptr(json_t) root = parse_json(text, path, error);
+
+  if (root == NULL)
+    return NULL;
+
+  g_autoptr(json_t) record = with_column_names(root);
+  GString *caption = g_string_new(NULL);
+
+  if (json_is_string(root) || json_is_string(json_array_get(root, 0)))
+    json_object_set(record, "text", root);
+  /* Photo libraries and downloaders write such files too, and mean something else by this. */
+  json_object_del(record, "description");
+  append_caption(caption, record);
+  return g_string_free(caption, FALSE);
 }
 
 GraftRow *
-graft_metadata_find(const char *picture)
+graft_row_ref(GraftRow *row)
 {
-  g_autofree char *folder = g_canonicalize_filename(picture, NULL), *key = graft_path_key(folder);
-
-  for (char *slash; (slash = strrchr(folder, '/')) != NULL;) {
-    *slash = '\0';
-    for (const char *const *name = file_names; *name != NULL; name++) {
-      g_autofree char *path = g_strconcat(folder, "/", *name, NULL);
-      g_autoptr(GraftMetadata) metadata = graft_metadata_open(path);
-      GraftRow *row = metadata != NULL ? g_hash_table_lookup(metadata->by_picture, key) : NULL;
-
-      if (row != NULL)
-        return g_atomic_rc_box_acquire(row);
-    }
-  }
-  return NULL;
+  return g_atomic_rc_box_acquire(row);
 }
 
 static void

@@ -1,33 +1,31 @@
-/* metadata.jsonl and metadata.csv: a table that gives the captions of the pictures in its folder
- * and those within. All of this is safe in any thread. */
+/* Tables of captions, in CSV, JSON or JSON Lines. */
 #pragma once
 
 #include "base/error.h"
 
 typedef struct {
-  char *file; /* that has the row */
-  int line;
-  char *picture;    /* absolute, like the paths below */
-  GString *caption; /* a line for each row that names the picture */
-  GStrv sources;    /* never NULL */
-  char *mask;       /* or NULL */
+  char *file;         /* that has the row */
+  int line;           /* 0 in a JSON document */
+  char *picture;      /* absolute, like the paths below */
+  gboolean is_adrift; /* it was written without a folder, or with another computer's */
+  GString *caption;   /* a line for each row that names the picture */
+  GStrv sources;      /* never NULL */
+  char *mask;         /* or NULL */
 } GraftRow;
 
+GraftRow *graft_row_ref(GraftRow *row);
+void graft_row_unref(GraftRow *row);
+
 typedef struct {
-  GPtrArray *rows;        /* GraftRow, in the file's order */
-  GHashTable *by_picture; /* the same, by graft_path_key() */
-  GPtrArray *faults;      /* what is wrong with the file or its lines, as sentences */
-  char *stamp;            /* changes with the file */
+  GPtrArray *rows;   /* GraftRow, in the file's order */
+  GPtrArray *faults; /* what is wrong with the file or its lines, as sentences */
 } GraftMetadata;
 
-gboolean graft_is_metadata_name(const char *name);
+/* @text is from the file at @path, whose extension gives the format. The paths in it start at
+ * @folder, which is absolute. */
+GraftMetadata *graft_metadata_parse(const char *text, const char *path, const char *folder);
+void graft_metadata_free(GraftMetadata *metadata);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftMetadata, graft_metadata_free)
 
-/* NULL if there is no such file. It is read again only when it has changed. */
-GraftMetadata *graft_metadata_open(const char *path);
-void graft_metadata_unref(GraftMetadata *metadata);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftMetadata, graft_metadata_unref)
-
-/* From the nearest file, beside @picture or above it, that has a row for it; or NULL. */
-GraftRow *graft_metadata_find(const char *picture);
-void graft_row_unref(GraftRow *row);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRow, graft_row_unref)
+/* The caption in the JSON file of one image; "" if it has none. */
+char *graft_metadata_parse_caption(const char *text, const char *path, GError **error);

@@ -112,3 +112,23 @@ graft_survey_pair(GraftSurvey *images, GraftSurvey *sources, GraftDataset *datas
   if (sources != NULL)
     report_unused(images, sources, dataset);
 }
+
+void
+graft_survey_pair_more(GraftSurvey *images, GraftSurvey *sources, int earlier,
+                       GraftDataset *dataset)
+{
+  g_autoptr(GHashTable) targets = graft_finds_index(images->pictures);
+  g_autoptr(GHashTable) by_name = graft_finds_index(sources->pictures);
+
+  for (guint i = 0; i < images->pictures->len; i++) {
+    GraftFind *target = images->pictures->pdata[i];
+    int before = target->picture->n_references;
+
+    if (target->unpaired == NULL)
+      pair_by_name(target, by_name, targets);
+    /* Instructions refer to sources by their places, so none may move up. */
+    if (target->picture->n_references > before && before < earlier)
+      target->unpaired = _("It has a source in a later folder, but none in an earlier one");
+  }
+  report_unused(images, sources, dataset);
+}

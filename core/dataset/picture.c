@@ -1,6 +1,7 @@
 /* One picture's file: checked by the scan, and loaded for training. */
 #include "base/file.h"
 #include "dataset/survey.h"
+#include "io/video-animation.h"
 
 GraftPicture *
 graft_picture_new(const char *path)
@@ -18,14 +19,29 @@ graft_picture_free(GraftPicture *picture)
   g_free(picture->stretch);
   g_free(picture->path);
   g_free(picture->own_caption);
+  g_free(picture->caption_file);
   g_free(picture->folder_caption);
   g_free(picture);
 }
 
+/* Caches go by it, so it also covers how the file is read. */
 static GraftDigest
-digest_of(GBytes *content)
+digest_of(const GraftPicture *picture, GBytes *content)
 {
-  return graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content));
+  GraftDigest digest = graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content));
+  return picture->is_in_alpha ? graft_digest_add_text(digest, "alpha") : digest;
+}
+
+/* Whether the red channel is @level throughout, or with −1 any one level. */
+static gboolean
+is_flat(GBytes *content, GraftReading reading, int level)
+{
+  g_autoptr(GraftImage) image = graft_image_decode(content, reading, 0, NULL, NULL);
+
+  for (gsize i = 0; image != NULL && i < graft_size_pixels(image->size); i++)
+    if (image->pixels[3 * i] != (level >= 0 ? level : image->pixels[0]))
+      return FALSE;
+  return image != NULL;
 }
 
 /* A piece at a time, since it may be larger than the memory. */
@@ -57,7 +73,8 @@ inspect_video(GraftPicture *picture, GCancellable *cancellable, GError **error)
 }
 
 gboolean
-graft_picture_inspect(GraftPicture *picture, GCancellable *cancellable, GError **error)
+graft_picture_inspect(GraftPicture *picture, gboolean as_clip, GCancellable *cancellable,
+                      GError **error)
 {
   if (graft_is_video_name(picture->path))
     return inspect_video(picture, cancellable, error);
@@ -66,7 +83,15 @@ graft_picture_inspect(GraftPicture *picture, GCancellable *cancellable, GError *
 
   if (content == NULL || !graft_image_check(content, &picture->size, error))
     return FALSE;
-  picture->digest = digest_of(content);
+  picture->is_animation = graft_animation_kind(g_bytes_get_data(content, NULL),
+                                               g_bytes_get_size(content)) != GRAFT_ANIMATION_NONE;
+  if (picture->is_animation && as_clip)
+    return inspect_video(picture, cancellable, error);
+  if (picture->is_mask && is_flat(content, GRAFT_AS_WEIGHTS, 0)) {
+    picture->is_blank = is_flat(content, GRAFT_AS_OPACITY, -1);
+    picture->is_in_alpha = !picture->is_blank;
+  }
+  picture->digest = digest_of(picture, content);
   return TRUE;
 }
 
@@ -105,7 +130,7 @@ load(const GraftPicture *picture, GraftReading reading, GError **error)
 
   if (content == NULL)
     return NULL;
-  if (!graft_digest_equal(digest_of(content), picture->digest))
+  if (!graft_digest_equal(digest_of(picture, content), picture->digest))
     return graft_refuse_null(
       error, _("“%s” changed during the run. Resume to train on it as it is now."), picture->path);
 
@@ -118,6 +143,8 @@ load(const GraftPicture *picture, GraftReading reading, GError **error)
 GraftImage *
 graft_picture_load(const GraftPicture *picture, GError **error)
 {
+  if (picture->is_in_alpha)
+    return load(picture, GRAFT_AS_OPACITY, error);
   return load(picture, picture->is_mask ? GRAFT_AS_WEIGHTS : GRAFT_AS_COLOURS, error);
 }
 

@@ -1,6 +1,5 @@
 /* Finding and checking the pictures of a dataset. */
 #include "base/host.h"
-#include "dataset/caption.h"
 #include "dataset/lerobot.h"
 #include "dataset/survey.h"
 
@@ -33,6 +32,7 @@ typedef struct {
   GraftPicture *last; /* the picture, source or mask that @error is about */
   GError *error;
   GCancellable *cancellable;
+  gboolean takes_clips;
 } Inspection;
 
 /* Give or take the rounding of the smaller one's sides. */
@@ -44,18 +44,20 @@ have_one_shape(GraftSize a, GraftSize b)
 }
 
 static gboolean
-inspect_with_companions(GraftPicture *picture, GraftPicture **last, GCancellable *cancellable,
-                        GError **error)
+inspect_with_companions(Inspection *inspection, GError **error)
 {
-  GraftPicture *mask = picture->mask;
+  GraftPicture *picture = inspection->find->picture, *mask = picture->mask;
+  GraftPicture **last = &inspection->last;
+  GCancellable *cancellable = inspection->cancellable;
 
-  if (!graft_picture_inspect(*last = picture, cancellable, error) ||
-      (picture->own_caption = graft_caption_read(picture->path, error)) == NULL)
+  if (!graft_picture_inspect(*last = picture, inspection->takes_clips, cancellable, error))
     return FALSE;
+  if (inspection->find->fault != NULL)
+    return graft_refuse(error, "%s", inspection->find->fault);
   for (int r = 0; r < picture->n_references; r++)
-    if (!graft_picture_inspect(*last = picture->references[r], cancellable, error))
+    if (!graft_picture_inspect(*last = picture->references[r], FALSE, cancellable, error))
       return FALSE;
-  if (mask != NULL && !graft_picture_inspect(*last = mask, cancellable, error))
+  if (mask != NULL && !graft_picture_inspect(*last = mask, FALSE, cancellable, error))
     return FALSE;
   if (mask != NULL && !have_one_shape(mask->size, picture->size))
     return graft_refuse(error, _("The mask is %d×%d, which is not the shape of its picture, %d×%d"),
@@ -69,8 +71,7 @@ inspect(gpointer data, gpointer finished)
 {
   Inspection *inspection = data;
 
-  inspect_with_companions(inspection->find->picture, &inspection->last, inspection->cancellable,
-                          &inspection->error);
+  inspect_with_companions(inspection, &inspection->error);
   g_async_queue_push(finished, inspection);
 }
 
@@ -95,8 +96,8 @@ conclude(const Inspection *inspection, GraftDataset *dataset)
 }
 
 static gboolean
-inspect_all(GraftDataset *dataset, const GPtrArray *finds, const GraftProgress *progress,
-            GError **error)
+inspect_all(GraftDataset *dataset, const GPtrArray *finds, gboolean takes_clips,
+            const GraftProgress *progress, GError **error)
 {
   guint count = finds->len;
   g_autofree Inspection *inspections = g_new0(Inspection, count);
@@ -106,8 +107,8 @@ inspect_all(GraftDataset *dataset, const GPtrArray *finds, const GraftProgress *
   gboolean ok = TRUE;
 
   for (guint i = 0; i < count; i++) {
-    inspections[i] =
-      (Inspection){finds->pdata[i], .cancellable = graft_progress_cancellable(progress)};
+    inspections[i] = (Inspection){finds->pdata[i],
+                                  .cancellable = graft_progress_cancellable(progress), takes_clips};
     g_thread_pool_push(pool, &inspections[i], NULL);
   }
   for (guint done = 1; ok && done <= count; done++) {
@@ -133,6 +134,24 @@ is_same_folder(const char *path, const char *folder)
 }
 
 static gboolean
+add_more_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
+                 const GraftProgress *progress, GError **error)
+{
+  for (int i = 0; folders.more_sources != NULL && folders.more_sources[i] != NULL; i++) {
+    const char *folder = folders.more_sources[i];
+    g_autoptr(GraftSurvey) sources =
+      graft_check_image_folder(folder, "reference-images", error)
+        ? graft_survey_companions(folders, folder, dataset, progress, error)
+        : NULL;
+
+    if (sources == NULL)
+      return FALSE;
+    graft_survey_pair_more(images, sources, i + 1, dataset);
+  }
+  return TRUE;
+}
+
+static gboolean
 add_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
             const GraftProgress *progress, GError **error)
 {
@@ -150,12 +169,13 @@ add_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
     graft_survey_pair(images, sources, dataset);
     usable = TRUE;
   }
-  return usable ||
-         graft_refuse(
-           error,
-           _("“%s” is not a folder apart from that of the pictures. Set --reference-images to "
-             "the one that holds their sources."),
-           folders.sources);
+  if (usable)
+    return add_more_sources(images, folders, dataset, progress, error);
+  return graft_refuse(
+    error,
+    _("“%s” is not a folder apart from that of the pictures. Set --reference-images to "
+      "the one that holds their sources."),
+    folders.sources);
 }
 
 static gboolean
@@ -194,8 +214,8 @@ static GraftDataset *
 dataset_new(const char *sources)
 {
   GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_picture_free),
-                          g_ptr_array_new_with_free_func(skipped_free), g_strdup(sources),
-                          .robot = NULL};
+                          g_ptr_array_new_with_free_func(skipped_free),
+                          g_ptr_array_new_with_free_func(g_free), g_strdup(sources), .robot = NULL};
   return g_memdup2(&dataset, sizeof dataset);
 }
 
@@ -235,12 +255,16 @@ graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress, 
   g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
   g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
 
-  if (images == NULL ||
-      (folders.sources != NULL && !add_sources(images, folders, dataset, progress, error)) ||
+  if (images == NULL)
+    return NULL;
+  graft_survey_read_captions(images, folders, dataset);
+  if ((folders.sources != NULL && !add_sources(images, folders, dataset, progress, error)) ||
       (!folders.ignores_masks && !add_masks(images, folders, dataset, progress, error)))
     return NULL;
   report_idle_labels(images, dataset);
-  return inspect_all(dataset, images->pictures, progress, error) ? g_steal_pointer(&dataset) : NULL;
+  return inspect_all(dataset, images->pictures, folders.form.step > 0, progress, error)
+           ? g_steal_pointer(&dataset)
+           : NULL;
 }
 
 GraftDataset *
@@ -272,6 +296,24 @@ graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError *
   return paths;
 }
 
+GraftDataset *
+graft_dataset_preview(GraftFolders folders, const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftDataset) dataset = dataset_new(NULL);
+
+  if (is_for_robot(folders))
+    return g_steal_pointer(&dataset);
+
+  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
+  if (images == NULL)
+    return NULL;
+  graft_survey_read_captions(images, folders, dataset);
+  for (guint i = 0; i < images->pictures->len; i++)
+    g_ptr_array_add(dataset->pictures,
+                    g_steal_pointer(&((GraftFind *) images->pictures->pdata[i])->picture));
+  return g_steal_pointer(&dataset);
+}
+
 gint64
 graft_dataset_count(GraftFolders folders)
 {
@@ -295,6 +337,7 @@ graft_dataset_free(GraftDataset *dataset)
 {
   g_ptr_array_unref(dataset->pictures);
   g_ptr_array_unref(dataset->skipped);
+  g_ptr_array_unref(dataset->undecoded);
   g_clear_pointer(&dataset->robot, graft_robot_free);
   g_free(dataset->sources);
   g_free(dataset);

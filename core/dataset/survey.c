@@ -2,7 +2,7 @@
 #include "dataset/survey.h"
 
 #include "base/file.h"
-#include "dataset/caption.h"
+#include "base/place.h"
 
 #include <glib/gstdio.h>
 
@@ -10,15 +10,14 @@
 #define MAX_FILES 1000000
 #define MAX_NAMED_REPEATS 1000 /* a higher number in a folder's name is a year or a date */
 
-#define PICTURE_EXTENSIONS "jpg jpeg jpe jfif png webp avif heic heif hif tif tiff bmp gif jxl"
+/* What follows a date's first number, or the number that a camera gives its folder. */
+#define NO_CAPTION "^\\d+($|[-_.]\\d)|^\\d{4}(?![a-z\\d])|^(FUJI|PANA|CFV\\d|__\\d\\d)$"
 
 typedef struct {
   GraftSurvey *survey;
   GraftDataset *dataset;
   gboolean trained;    /* otherwise they are sources or masks, and nothing but pictures matters */
   gsize prefix;        /* of every path, up to its name within the folder */
-  GPtrArray *captions; /* paths */
-  GPtrArray *metadata; /* paths */
   GHashTable *apart;   /* the dataset's other folders, by identify() */
   GHashTable *visited; /* the same way: links can form loops */
   guint *allowance;    /* of files */
@@ -42,7 +41,7 @@ identify(const char *folder)
            : g_strdup("");
 }
 
-/* kohya's "10_name class". Not so "01_first", "2024_holiday" or "12_25_2024". */
+/* kohya's "10_name class". Not so "01_first", "2024_holiday", "12_25_2024" or "100_FUJI". */
 int
 graft_folder_name_repeats(const char *name)
 {
@@ -50,8 +49,7 @@ graft_folder_name_repeats(const char *name)
   guint64 repeats = g_ascii_strtoull(name, NULL, 10);
 
   if (digits == 0 || name[0] == '0' || name[digits] != '_' || repeats > MAX_NAMED_REPEATS ||
-      g_regex_match_simple("^\\d+($|[-_.]\\d)|^\\d{4}(?![a-z\\d])", name + digits + 1, G_REGEX_RAW,
-                           0))
+      g_regex_match_simple(NO_CAPTION, name + digits + 1, G_REGEX_RAW, 0))
     return 0;
   return (int) repeats;
 }
@@ -70,22 +68,49 @@ enter(Place outer, const char *name)
 }
 
 static gboolean
-has_extension(const char *name, const char *extensions)
+holds_any(const GPtrArray *names, const char *pattern)
 {
-  const char *dot = strrchr(name, '.');
-  g_autofree char *lower = dot != NULL ? g_ascii_strdown(dot + 1, -1) : NULL;
-  g_auto(GStrv) list = g_strsplit(extensions, " ", -1);
+  g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
 
-  return lower != NULL && g_strv_contains((const char *const *) list, lower);
+  for (guint i = 0; i < names->len; i++)
+    if (g_regex_match(regex, names->pdata[i], 0, NULL))
+      return TRUE;
+  return FALSE;
 }
 
-/* A run folder may lie among the pictures. What Graft drew there is not to be learned from. */
+/* Trainers keep their samples and caches among the images, and those are not to be learned from.
+ * A plain name such as "samples" proves nothing without what lies beside it. */
 static gboolean
-is_run_output(const char *folder, const char *name)
+is_working_folder(const char *name, const GPtrArray *neighbours)
 {
-  return (g_str_equal(name, "samples") || g_str_equal(name, "checkpoints") ||
-          g_str_equal(name, "class-images")) &&
-         graft_path_exists(folder, "preset.graft");
+  static const struct {
+    const char *name, *neighbour;
+  } known[] = {
+    {"samples", "^(preset\\.graft|config\\.yaml|tensorboard|backup)$|\\.safetensors$"},
+    {"sample", "\\.(safetensors|ckpt)$|^config_.*\\.toml$"},
+    {"checkpoints", "^preset\\.graft$"},
+    {"class-images", "^preset\\.graft$"},
+    {"validation_images", "^(checkpoint-\\d+|benchmarks)$|\\.safetensors$"},
+    {"benchmarks", "^validation_images$"},
+    {"_controls", ""},
+    {"_latent_cache", ""},
+    {"_t_e_cache", ""},
+    {"_clip_vision_cache", ""},
+    {"workspace-cache", ""},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(known); i++)
+    if (g_str_equal(name, known[i].name))
+      return holds_any(neighbours, known[i].neighbour);
+  return FALSE;
+}
+
+/* With what Synology, macOS's archives and Windows keep out of sight. */
+static gboolean
+is_hidden(const char *name)
+{
+  static const char *const names[] = {"@eaDir", "#recycle", "__MACOSX", "$RECYCLE.BIN", NULL};
+  return name[0] == '.' || g_strv_contains(names, name);
 }
 
 static void
@@ -115,23 +140,29 @@ pass_over(const Search *search, const char *path, const char *reason)
 static void
 add_file(Search *search, const char *path, const char *name, Place place)
 {
-  if (has_extension(name, PICTURE_EXTENSIONS) ||
+  if (graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) ||
       (search->takes_videos && graft_is_video_name(name)))
     add_picture(search, path, place);
   else if (search->trained && graft_is_video_name(name))
     graft_dataset_skip(search->dataset, path,
                        _("It is a video, which only a video model such as Wan learns from"), FALSE)
       ->is_video = TRUE;
-  else if (has_extension(name, "txt caption"))
-    g_ptr_array_add(search->captions, g_strdup(path));
-  else if (graft_is_metadata_name(name))
-    g_ptr_array_add(search->metadata, g_strdup(path));
-  else if (search->trained && has_extension(name, "jsonl csv tsv parquet xlsx"))
-    graft_dataset_skip(
-      search->dataset, path, _("A table of captions must be metadata.jsonl or metadata.csv"),
-      g_regex_match_simple("metadata|caption|\\.jsonl$", name, G_REGEX_CASELESS | G_REGEX_RAW, 0));
+  else if (graft_is_table_name(name))
+    g_ptr_array_add(search->survey->tables, g_strdup(path));
+  else if (graft_is_sidecar_name(name))
+    g_ptr_array_add(search->survey->texts, g_strdup(path));
+  else if (search->trained && graft_describe_container(name) != NULL)
+    graft_dataset_skip(search->dataset, path, graft_describe_container(name), FALSE)->is_container =
+      TRUE;
   else
     pass_over(search, path, _("It is not a picture"));
+}
+
+static gboolean
+is_apart(const Search *search, const char *folder)
+{
+  g_autofree char *identity = identify(folder);
+  return g_hash_table_contains(search->apart, identity);
 }
 
 static gboolean
@@ -171,12 +202,18 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
         MAX_FILES, folder);
     --*search->allowance;
 
-    if (name[0] == '.' || g_str_equal(name, "@eaDir")) /* a Synology's thumbnails */
+    if (is_hidden(name))
       pass_over(search, path, _("It is hidden"));
     else if (!g_file_test(path, G_FILE_TEST_IS_DIR))
       add_file(search, path, name, place);
-    else if (is_run_output(folder, name))
+    else if (is_working_folder(name, names))
       pass_over(search, path, _("It belongs to a run"));
+    else if (search->trained && g_str_equal(name, "reg") && holds_any(names, "^(img|images?)$") &&
+             !is_apart(search, path))
+      graft_dataset_skip(search->dataset, path,
+                         _("It holds kohya’s regularisation images. Choose it as the folder of "
+                           "class images, or rename it to train on them."),
+                         TRUE);
     else if (!search_folder(search, path, enter(place, name), error))
       return FALSE;
   }
@@ -199,29 +236,11 @@ fence_in(Search *search, GraftFolders folders, const char *folder)
   for (gsize i = 0; i < G_N_ELEMENTS(others); i++)
     if (others[i] != NULL)
       g_hash_table_add(search->apart, identify(others[i]));
+  for (char **more = folders.more_sources; more != NULL && *more != NULL; more++)
+    g_hash_table_add(search->apart, identify(*more));
   for (guint i = 0; folders.others != NULL && i < folders.others->len; i++)
     g_hash_table_add(search->apart, identify(folders.others->pdata[i]));
   g_hash_table_remove(search->apart, own);
-}
-
-static void
-report_stray_captions(const Search *search)
-{
-  const GPtrArray *pictures = search->survey->pictures;
-  g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  g_autoptr(GHashTable) index = graft_finds_index(pictures);
-
-  for (guint i = 0; search->captions->len > 0 && i < pictures->len; i++)
-    g_hash_table_add(used, graft_caption_path(((GraftFind *) pictures->pdata[i])->picture->path));
-  for (guint i = 0; i < search->captions->len; i++) {
-    const char *path = search->captions->pdata[i], *name = path + search->prefix;
-    g_autofree char *stem = g_strndup(name, strrchr(name, '.') - name);
-
-    if (!g_hash_table_contains(used, path))
-      pass_over(search, path,
-                g_hash_table_contains(index, stem) ? _("Its picture has another caption file")
-                                                   : _("No picture has its name"));
-  }
 }
 
 static GraftSurvey *
@@ -229,19 +248,15 @@ survey_folder(GraftFolders folders, const char *folder, gboolean trained, GraftD
               const GraftProgress *progress, GError **error)
 {
   g_autoptr(GraftSurvey) survey = g_new(GraftSurvey, 1);
-  g_autoptr(GPtrArray) captions = g_ptr_array_new_with_free_func(g_free);
-  g_autoptr(GPtrArray) metadata = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GHashTable) apart = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autofree char *child = g_build_filename(folder, "x", NULL);
-  g_autofree char *absolute = g_canonicalize_filename(folder, NULL);
+  g_autofree char *absolute = graft_path_absolute(folder, NULL);
   guint allowance = MAX_FILES;
   Search search = {survey,
                    dataset,
                    trained,
                    strlen(child) - 1,
-                   captions,
-                   metadata,
                    apart,
                    visited,
                    .allowance = folders.allowance != NULL ? folders.allowance : &allowance,
@@ -249,15 +264,19 @@ survey_folder(GraftFolders folders, const char *folder, gboolean trained, GraftD
                    .takes_videos = trained && folders.form.step > 0,
                    .progress = progress};
 
-  *survey = (GraftSurvey){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
-                          g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free)};
+  *survey =
+    (GraftSurvey){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
+                  g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
+                  g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
+                  g_ptr_array_new_with_free_func(g_free)};
   fence_in(&search, folders, folder);
   if (!search_folder(&search, folder, enter((Place){-1, 1, NULL}, strrchr(absolute, '/') + 1),
                      error))
     return NULL;
   if (trained) {
-    report_stray_captions(&search);
-    graft_survey_apply_metadata(survey, metadata, folders, dataset);
+    if (!graft_survey_apply_tables(survey, folders, dataset, error))
+      return NULL;
+    graft_survey_drop_named_companions(survey, folders, dataset);
     graft_survey_drop_companion_folders(survey, folder, dataset);
   }
   return g_steal_pointer(&survey);
@@ -267,10 +286,8 @@ GraftSurvey *
 graft_survey_images(GraftFolders folders, GraftDataset *dataset, const GraftProgress *progress,
                     GError **error)
 {
-  if (!g_file_test(folders.images, G_FILE_TEST_IS_DIR))
-    return graft_refuse_null(
-      error, _("There is no folder “%s”. Set --images to the folder that holds the pictures."),
-      folders.images);
+  if (!graft_check_image_folder(folders.images, "--images", error))
+    return NULL;
   return survey_folder(folders, folders.images, TRUE, dataset, progress, error);
 }
 
@@ -286,6 +303,9 @@ graft_survey_free(GraftSurvey *survey)
 {
   g_ptr_array_unref(survey->pictures);
   g_ptr_array_unref(survey->labels);
+  g_ptr_array_unref(survey->texts);
+  g_ptr_array_unref(survey->tables);
+  g_ptr_array_unref(survey->doubtful);
   g_free(survey);
 }
 
@@ -294,6 +314,7 @@ graft_find_free(GraftFind *find)
 {
   g_clear_pointer(&find->picture, graft_picture_free);
   g_clear_pointer(&find->row, graft_row_unref);
+  g_free(find->fault);
   g_free(find->stem);
   g_free(find);
 }
@@ -315,4 +336,14 @@ graft_find_label(const GraftFind *find, GHashTable *labels, const char *kind)
 {
   g_autofree char *stem = g_strconcat(find->stem, kind, NULL);
   return g_hash_table_lookup(labels, stem);
+}
+
+char *
+graft_name_fold(const char *name)
+{
+  if (g_str_is_ascii(name) || !g_utf8_validate(name, -1, NULL))
+    return g_ascii_strdown(name, -1);
+
+  g_autofree char *folded = g_utf8_casefold(name, -1);
+  return g_utf8_normalize(folded, -1, G_NORMALIZE_NFC);
 }

@@ -5,6 +5,7 @@
 #include "dataset/dataset.h"
 #include "dataset/metadata.h"
 
+#define GRAFT_IMAGE_EXTENSIONS "jpg jpeg jpe jfif png webp avif heic heif hif tif tiff bmp gif jxl"
 #define GRAFT_MASK_LABEL "-masklabel"
 #define GRAFT_SOURCE_LABEL "-condlabel"
 
@@ -15,11 +16,15 @@ typedef struct {
   GraftRow *row;         /* or NULL */
   gboolean serves;       /* as another's mask or source */
   const char *unpaired;  /* why it has no sources; or NULL */
+  char *fault;           /* why its caption cannot be read; or NULL */
 } GraftFind;
 
 typedef struct {
   GPtrArray *pictures; /* GraftFind */
   GPtrArray *labels;   /* GraftFind: NAME-masklabel.png and NAME-condlabel.png */
+  GPtrArray *texts;    /* the paths of files that may hold an image's caption */
+  GPtrArray *tables;   /* those of the tables in the folder */
+  GPtrArray *doubtful; /* those of the tables above it whose encoding is not known */
 } GraftSurvey;
 
 /* The pictures to train on. What else is in their folder goes to @dataset's skipped files. */
@@ -39,15 +44,30 @@ GHashTable *graft_finds_index(const GPtrArray *finds);
 /* The label of @kind, from such an index; or NULL. */
 GraftFind *graft_find_label(const GraftFind *find, GHashTable *labels, const char *kind);
 
+/* For comparing names whatever their case and Unicode form. */
+char *graft_name_fold(const char *name);
+
+/* tables.c: gives the images their rows. */
+gboolean graft_is_table_name(const char *name);
+gboolean graft_survey_apply_tables(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
+                                   GError **error);
+
+/* sidecars.c: gives the images their captions, and tells @dataset of the files that go unused. */
+gboolean graft_is_sidecar_name(const char *name);
+void graft_survey_read_captions(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset);
+
 /* Each takes out of @images what only accompanies its pictures, and tells @dataset. */
-void graft_survey_apply_metadata(GraftSurvey *images, const GPtrArray *files, GraftFolders folders,
-                                 GraftDataset *dataset);
+void graft_survey_drop_named_companions(GraftSurvey *images, GraftFolders folders,
+                                        GraftDataset *dataset);
 void graft_survey_drop_companion_folders(GraftSurvey *images, const char *folder,
                                          GraftDataset *dataset);
 
 /* Give the pictures their references and masks, as paths. Without a survey of their own, only
  * labels and metadata count. */
 void graft_survey_pair(GraftSurvey *images, GraftSurvey *sources, GraftDataset *dataset);
+/* Then adds those of the folder that comes after @earlier others. */
+void graft_survey_pair_more(GraftSurvey *images, GraftSurvey *sources, int earlier,
+                            GraftDataset *dataset);
 void graft_survey_mask(GraftSurvey *images, GraftSurvey *masks, GraftDataset *dataset);
 
 /* In place of a survey, for a folder in LeRobot's layout. */
@@ -57,5 +77,6 @@ gboolean graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders,
 GraftPicture *graft_picture_new(const char *path);
 void graft_picture_free(GraftPicture *picture);
 
-/* Decodes it, and notes its size and digest. */
-gboolean graft_picture_inspect(GraftPicture *picture, GCancellable *cancellable, GError **error);
+/* Decodes it, and notes its size and digest. With @as_clip, an animation is a video. */
+gboolean graft_picture_inspect(GraftPicture *picture, gboolean as_clip, GCancellable *cancellable,
+                               GError **error);

@@ -1,5 +1,6 @@
 /* BMP, GIF and whatever else gdk-pixbuf has a loader for. */
 #include "io/raster.h"
+#include "io/video-animation.h"
 
 #include <gdk-pixbuf/gdk-pixbuf.h>
 
@@ -16,37 +17,13 @@ on_size_known(GdkPixbufLoader *loader, int width, int height, Decoder *decoder)
     gdk_pixbuf_loader_set_size(loader, 0, 0); /* ends the decoding */
 }
 
-static gsize
-palette_bytes(guint8 flags)
-{
-  return flags & 0x80 ? 6 << (flags & 7) : 0;
-}
-
-/* Follows the blocks to the end of the first frame. */
-static gboolean
-gif_is_whole(const guint8 *data, gsize size)
-{
-  gsize at = size > 13 ? 13 + palette_bytes(data[10]) : size;
-
-  while (at + 10 < size) {
-    gboolean frame = data[at] == ',';
-
-    at += frame ? 11 + palette_bytes(data[at + 9]) : 2;
-    while (at < size && data[at] != 0)
-      at += data[at] + 1;
-    if (at++ < size && frame)
-      return TRUE;
-  }
-  return FALSE;
-}
-
 /* These two loaders fill in what is missing. */
 static gboolean
 is_cut_short(const guint8 *data, gsize size, const char *type)
 {
   if (g_strcmp0(type, "bmp") == 0)
     return size < 6 || graft_read_number(data + 2, 4, FALSE) > size;
-  return g_strcmp0(type, "gif") == 0 && !gif_is_whole(data, size);
+  return g_strcmp0(type, "gif") == 0 && graft_gif_count_frames(data, size, 1) == 0;
 }
 
 static gboolean

@@ -1,7 +1,7 @@
 #include "io/ffmpeg.h"
 
 /* Not playlists or scripts, which could name other files. */
-#define CONTAINERS "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf"
+#define CONTAINERS "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,gif,apng"
 
 /* What decoders say of sound files: when they start within a group of frames, or meet a camera's
  * private data. */

@@ -83,8 +83,8 @@ flatten_row(const guint8 *from, gssize step, int count, gboolean has_alpha, Graf
 
 /* EXIF's orientations say at which corner of the stored pixels the upright picture starts, and from
  * 5 on, that its rows are their columns. */
-static GraftImage *
-flatten_upright(const GraftRaster *raster, GraftReading reading)
+GraftImage *
+graft_raster_flatten(const GraftRaster *raster, GraftReading reading)
 {
   int way = raster->orientation;
   gboolean from_right = way == 2 || way == 3 || way == 7 || way == 8;
@@ -114,7 +114,7 @@ graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize 
   graft_raster_convert(&raster, reading == GRAFT_AS_COLOURS);
   if (full != NULL)
     *full = upright_size(raster.stored, raster.orientation);
-  return flatten_upright(&raster, reading);
+  return graft_raster_flatten(&raster, reading);
 }
 
 gboolean

@@ -31,6 +31,7 @@ core_sources += files(
   'resample.c',
   'safetensors.c',
   'spelling.c',
+  'video-animation.c',
   'video-frames.c',
   'video.c',
   'weights.c',

@@ -39,6 +39,8 @@ void graft_raster_unpremultiply(GraftRaster *raster);
 
 /* Leaves RGB or RGBA. If @managed, in sRGB by way of the profile. */
 void graft_raster_convert(GraftRaster *raster, gboolean managed);
+/* Upright, and without alpha. */
+GraftImage *graft_raster_flatten(const GraftRaster *raster, GraftReading reading);
 /* A profile with sRGB's curve. @xy has the white point, then red, green and blue. */
 GBytes *graft_profile_from_primaries(const double xy[4][2]);
 

@@ -2,12 +2,13 @@
  * wrong place can only make frames go missing, and is then tried again from further back. */
 #include "base/format.h"
 #include "io/ffmpeg.h"
-#include "io/video.h"
+#include "io/video-animation.h"
 
 #include <glib/gstdio.h>
 #include <math.h>
 
 #define TO_LINEAR_REC709 "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,"
+#define ON_WHITE "format=gbrap,negate,premultiply=inplace=1,negate,"
 #define FROM_LINEAR "zscale=t=bt709,format=gbrp,"
 
 /* As a balanced tree, since FFmpeg limits the depth of expressions. */
@@ -40,6 +41,8 @@ write_filter(const GraftVideo *video, const GraftVideoRequest *request, GraftSiz
                   video->stamps[request->frames[request->count - 1]] + 1);
   append_choice(filter, stamps, count);
   g_string_append(filter, "*not(eq(pts,prev_selected_pts))',");
+  if (video->animation != GRAFT_ANIMATION_NONE)
+    g_string_append(filter, ON_WHITE);
   if (video->is_interlaced)
     g_string_append(filter, "estdif=mode=frame,");
   if (video->colours == GRAFT_VIDEO_HDR)
@@ -107,6 +110,10 @@ graft_video_read(const GraftVideo *video, GraftVideoRequest request, GError **er
   if (g_stat(video->path, &status) != 0 || status.st_size != video->bytes ||
       status.st_mtime != video->modified)
     return graft_refuse(error, _("It changed during the run. Resume to train on it as it is now."));
+  if (video->animation == GRAFT_ANIMATION_WEBP)
+    return graft_webp_read_frames(video, &request, shrink(video->size, request.enough), error);
+  if (video->animation != GRAFT_ANIMATION_NONE) /* each frame is drawn over those before */
+    return read_from(video, &request, INFINITY, error);
   for (const double *lead = leads;; lead++) {
     if (read_from(video, &request, *lead, &cause))
       return TRUE;

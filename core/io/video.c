@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "io/ffmpeg.h"
+#include "io/video-animation.h"
 
 #include <glib/gstdio.h>
 #include <math.h>
@@ -33,11 +34,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Listing, listing_clear)
 gboolean
 graft_is_video_name(const char *name)
 {
-  const char *dot = strrchr(name, '.');
-  g_autofree char *lower = dot != NULL ? g_ascii_strdown(dot + 1, -1) : NULL;
-  g_auto(GStrv) list = g_strsplit(GRAFT_VIDEO_EXTENSIONS, " ", -1);
-
-  return lower != NULL && g_strv_contains((const char *const *) list, lower);
+  return graft_has_extension(name, GRAFT_VIDEO_EXTENSIONS);
 }
 
 static const char *
@@ -162,17 +159,17 @@ usual_gap(const gint64 *stamps, int count)
 }
 
 static gboolean
-take_times(GraftVideo *video, Listing *listing, GError **error)
+take_times(GraftVideo *video, GArray *stamps, double tick, GError **error)
 {
   gsize count = 0;
 
-  g_array_sort(listing->stamps, compare_stamps);
-  video->stamps = g_array_steal(listing->stamps, &count);
+  g_array_sort(stamps, compare_stamps);
+  video->stamps = g_array_steal(stamps, &count);
   for (gsize i = 0; i < count; i++)
     if (fabs((double) video->stamps[i]) < 0x1p52 && /* filters compare them as reals */
         (video->n_frames == 0 || video->stamps[i] != video->stamps[video->n_frames - 1]))
       video->stamps[video->n_frames++] = video->stamps[i];
-  video->tick = fact_ratio(listing, "time_base");
+  video->tick = tick;
   if (video->n_frames == 0 || video->tick == 0)
     return graft_refuse(error, _("The video is cut short or damaged: no frame can be decoded"));
   video->period =
@@ -212,6 +209,8 @@ note_file(GraftVideo *video, GError **error)
   if (readable == NULL || !graft_check_not_pointer(g_mapped_file_get_contents(readable),
                                                    g_mapped_file_get_length(readable), error))
     return FALSE;
+  video->animation = graft_animation_kind((const guint8 *) g_mapped_file_get_contents(readable),
+                                          g_mapped_file_get_length(readable));
   g_stat(video->path, &status);
   video->bytes = status.st_size;
   video->modified = status.st_mtime;
@@ -230,6 +229,16 @@ check_frame(const GraftVideo *video, int frame, GCancellable *cancellable, GErro
     video, (GraftVideoRequest){&frame, 1, 16, ignore_frame, .cancellable = cancellable}, error);
 }
 
+static gboolean
+open_webp(GraftVideo *video, gboolean thorough, GCancellable *cancellable, GError **error)
+{
+  g_autoptr(GArray) stamps = g_array_new(FALSE, FALSE, sizeof(gint64));
+
+  video->codec = g_strdup("webp");
+  return graft_webp_list_frames(video, stamps, error) && take_times(video, stamps, 0.001, error) &&
+         (!thorough || check_frame(video, video->n_frames - 1, cancellable, error));
+}
+
 GraftVideo *
 graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellable, GError **error)
 {
@@ -241,6 +250,12 @@ graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellabl
     return NULL;
 
   gboolean thorough = care == GRAFT_VIDEO_THOROUGHLY;
+  if (video->animation == GRAFT_ANIMATION_WEBP)
+    return open_webp(video, thorough, cancellable, error) ? g_steal_pointer(&video) : NULL;
+  if (video->animation == GRAFT_ANIMATION_AVIF)
+    return graft_refuse_null(error,
+                             _("An animated AVIF cannot be read as a clip. Convert it to MP4"));
+
   gboolean decodes = thorough && (gsize) video->bytes <= MAX_DECODED_BYTES;
   if (!list(path, decodes, &listing, cancellable, error))
     return NULL;
@@ -251,7 +266,8 @@ graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellabl
     if (!list(path, decodes, &listing, cancellable, error))
       return NULL;
   }
-  if (!take_times(video, &listing, error) || !take_looks(video, &listing, error))
+  if (!take_times(video, listing.stamps, fact_ratio(&listing, "time_base"), error) ||
+      !take_looks(video, &listing, error))
     return NULL;
   /* Converting colours needs a filter that not every FFmpeg has. */
   if (thorough && (!decodes || video->colours != GRAFT_VIDEO_PLAIN) &&

@@ -12,6 +12,13 @@ typedef enum {
   GRAFT_VIDEO_HDR,
 } GraftVideoColours;
 
+typedef enum {
+  GRAFT_ANIMATION_NONE,
+  GRAFT_ANIMATION_FOR_FFMPEG, /* GIF or PNG */
+  GRAFT_ANIMATION_WEBP,
+  GRAFT_ANIMATION_AVIF, /* which cannot be read */
+} GraftAnimationKind;
+
 /* Immutable, and safe to share between threads. */
 typedef struct {
   char *path, *codec;
@@ -21,6 +28,7 @@ typedef struct {
   double tick;    /* in seconds */
   double period;  /* the usual time between frames */
   GraftVideoColours colours;
+  GraftAnimationKind animation;
   gboolean is_interlaced;
   gint64 bytes, modified; /* of the file, when it was opened */
 } GraftVideo;

@@ -1,6 +1,8 @@
 #include "train/gathering.h"
 
+#include "base/file.h"
 #include "base/size.h"
+#include "dataset/caption.h"
 #include "dataset/dealer.h"
 
 #define USUAL_CLASS_COUNT 100
@@ -15,7 +17,6 @@ graft_list_concepts(const GraftOptions *options)
 
     first->reference_images = g_strdup(options->reference_images);
     first->masks = g_strdup(options->masks);
-    first->prompt = g_strdup(options->prompt);
     first->repeats = options->repeats;
     first->is_flat = !options->subfolders;
     g_ptr_array_add(concepts, first);
@@ -43,11 +44,15 @@ run_folder_new(const char *key, GraftConcept *concept, gboolean ignores_masks, G
   GraftRunFolder folder = {key,
                            concept,
                            {concept->images, concept->reference_images, concept->masks,
-                            ignores_masks, g_ptr_array_ref(named), .is_flat = concept->is_flat}};
+                            ignores_masks, g_ptr_array_ref(named), .is_flat = concept->is_flat,
+                            .more_sources = concept->more_references,
+                            .captions = concept->captions}};
 
   g_ptr_array_add(named, g_strdup(concept->images));
   g_ptr_array_add(named, g_strdup(concept->masks));
   g_ptr_array_add(named, g_strdup(concept->reference_images));
+  for (char **more = concept->more_references; more != NULL && *more != NULL; more++)
+    g_ptr_array_add(named, g_strdup(*more));
   return g_memdup2(&folder, sizeof folder);
 }
 
@@ -75,6 +80,7 @@ graft_list_run_folders(const GraftOptions *options, GraftClipForm form)
     GraftFolders *within = &((GraftRunFolder *) folders->pdata[i])->folders;
 
     within->form = form;
+    within->encoding = g_intern_string(options->text_encoding);
     if (form.chunk_actions > 0)
       within->choice = (GraftRobotChoice){
         g_intern_string(options->cameras), g_intern_string(options->state_columns),
@@ -101,7 +107,9 @@ complete_prior(GraftCollection *prior, const GraftOptions *options, GError **err
 
   if (options->class_prompt != NULL)
     graft_collection_add_drawn(prior, wanted - given);
+  /* The second leaves the refusal to graft_gathering_check(), which knows the cause. */
   return prior->items->len > 0 ||
+         (prior->datasets->len > 0 && !graft_dataset_check_text(prior->datasets->pdata[0], NULL)) ||
          graft_refuse(error,
                       _("There are no class pictures in “%s”. Correct --class-images, or set "
                         "--class-prompt so that the model draws them."),
@@ -144,8 +152,11 @@ scan_folder(const GraftRunFolder *folder, gconstpointer progress, GraftDataset *
             GError **error)
 {
   if (graft_run_folder_is_for_class(folder) &&
-      !g_file_test(folder->folders.images, G_FILE_TEST_IS_DIR))
+      !g_file_test(folder->folders.images, G_FILE_TEST_EXISTS))
     return TRUE;
+  if (graft_run_folder_is_for_class(folder) &&
+      !graft_check_image_folder(folder->folders.images, "--class-images", error))
+    return FALSE;
   *dataset = graft_dataset_scan_folders(folder->folders, progress, error);
   return *dataset != NULL;
 }
@@ -156,29 +167,37 @@ graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
 
+  if (options->text_encoding != NULL && !graft_encoding_exists(options->text_encoding))
+    return graft_refuse(
+      error,
+      _("There is no encoding “%s”. Set --text-encoding to a name that “iconv --list” prints."),
+      options->text_encoding);
   for (guint i = options->images != NULL; i < concepts->len; i++) { /* before any long scan */
     const char *images = ((const GraftConcept *) concepts->pdata[i])->images;
 
-    if (!g_file_test(images, G_FILE_TEST_IS_DIR))
-      return graft_refuse(error, _("There is no folder “%s”. Correct that --concept."), images);
+    if (!graft_check_image_folder(images, "--concept", error))
+      return FALSE;
   }
   return graft_gathering_assemble(gathering, options,
                                   (GraftSupplier){scan_folder, progress, .lends = FALSE}, error);
 }
 
 static gboolean
-skips_videos(const GraftCollection *collection)
+holds_for_any(const GraftGathering *gathering, gboolean (*holds)(const GraftDataset *dataset))
 {
-  for (guint i = 0; collection != NULL && i < collection->datasets->len; i++)
-    if (graft_dataset_skips_videos(collection->datasets->pdata[i]))
-      return TRUE;
+  const GraftCollection *both[] = {gathering->main, gathering->prior};
+
+  for (gsize c = 0; c < G_N_ELEMENTS(both); c++)
+    for (guint i = 0; both[c] != NULL && i < both[c]->datasets->len; i++)
+      if (holds(both[c]->datasets->pdata[i]))
+        return TRUE;
   return FALSE;
 }
 
 gboolean
 graft_gathering_skips_videos(const GraftGathering *gathering)
 {
-  return skips_videos(gathering->main) || skips_videos(gathering->prior);
+  return holds_for_any(gathering, graft_dataset_skips_videos);
 }
 
 gboolean
@@ -188,7 +207,8 @@ graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *options, Gr
   gboolean is_new = gathering->form.step == 0 && form.step > 0;
 
   gathering->form = form;
-  if (!is_new || (form.chunk_actions == 0 && !graft_gathering_skips_videos(gathering)))
+  if (!is_new || (form.chunk_actions == 0 && !graft_gathering_skips_videos(gathering) &&
+                  !holds_for_any(gathering, graft_dataset_has_animations)))
     return TRUE;
   graft_gathering_clear(gathering);
   return graft_gathering_scan(gathering, options, progress, error);
@@ -283,10 +303,11 @@ count_steps(const GraftCollection *collection, GraftOptions *options, GError **e
 }
 
 gboolean
-graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int multiple,
+graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int multiple,
                         GError **error)
 {
   GraftCuration curation = {.splits_lines = options->caption_lines == GRAFT_LINES_VARIANTS,
+                            .takes_first_line = options->caption_lines == GRAFT_LINES_FIRST,
                             .resolutions = list_resolutions(options, options->resolution),
                             .multiple = multiple,
                             .prompt = options->class_prompt,
@@ -313,4 +334,42 @@ graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int mu
     options->masking = GRAFT_MASKING_ON;
   options->hold_out = gathering->main->held_out;
   return options->epochs == 0 || count_steps(gathering->main, options, error);
+}
+
+static gboolean
+check_triggers(const GraftCollection *collection, GError **error)
+{
+  for (guint i = 0; collection != NULL && i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+
+    for (char **line = item->lines; item->trigger == NULL && *line != NULL; line++)
+      if (strstr(*line, GRAFT_TRIGGER_MARK) != NULL)
+        return graft_refuse(error,
+                            _("The caption of “%s” has “[trigger]”, but that image has no trigger "
+                              "word. Set --trigger, or take it out of the caption."),
+                            item->picture->path);
+  }
+  return TRUE;
+}
+
+gboolean
+graft_gathering_check(const GraftGathering *gathering, GError **error)
+{
+  const GraftCollection *prior = gathering->prior;
+
+  for (guint i = 0; prior != NULL && i < prior->datasets->len; i++)
+    if (!graft_dataset_check_text(prior->datasets->pdata[i], error))
+      return FALSE;
+  return graft_collection_check(gathering->main, error);
+}
+
+gboolean
+graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int multiple,
+                        GError **error)
+{
+  /* A run that has begun goes on with the captions that it began with. */
+  return graft_gathering_check(gathering, error) &&
+         graft_gathering_lay_out(gathering, options, multiple, error) &&
+         (options->resume ||
+          (check_triggers(gathering->main, error) && check_triggers(gathering->prior, error)));
 }

@@ -51,8 +51,11 @@ gboolean graft_gathering_assemble(GraftGathering *gathering, const GraftOptions 
 gboolean graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
                               const GraftProgress *progress, GError **error);
 
+/* As graft_collection_check(), and for the text of the class images too. */
+gboolean graft_gathering_check(const GraftGathering *gathering, GError **error);
+
 /* A first scan is for stills, since it comes before the model is known. This scans again if that
- * has passed over videos which a model of @form learns from. */
+ * has passed over videos or animations which a model of @form learns from. */
 gboolean graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *options,
                                GraftClipForm form, const GraftProgress *progress, GError **error);
 gboolean graft_gathering_skips_videos(const GraftGathering *gathering);
@@ -71,5 +74,8 @@ gboolean graft_options_settle_clips(GraftOptions *options, GraftClipForm form, G
 
 /* Arranges the pictures for @options, and settles those that depend on them: the hold-out, the
  * masked loss, and the steps that the epochs come to. */
+gboolean graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int multiple,
+                                 GError **error);
+/* The same for training, which also checks it, and refuses a "[trigger]" that nothing replaces. */
 gboolean graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int multiple,
                                  GError **error);

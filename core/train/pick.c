@@ -118,3 +118,18 @@ graft_item_list_captions(const GraftItem *item, const GraftOptions *options)
   }
   return g_strv_builder_end(captions);
 }
+
+int
+graft_item_count_tokens(const GraftItem *item, const GraftModel *model, const GraftOptions *options)
+{
+  int most = 0;
+
+  for (int line = 0; item->lines[line] != NULL; line++) {
+    g_autofree char *caption =
+      graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, options);
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, caption);
+
+    most = MAX(most, tokens.wanted);
+  }
+  return most;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dataset/dealer.h"
+#include "models/model.h"
 #include "train/options.h"
 
 #define GRAFT_NO_CAPTION (-1)
@@ -32,3 +33,7 @@ char *graft_item_caption(const GraftItem *item, GraftWording wording, const Graf
 
 /* Every caption that training may give @item, but for the empty one of caption dropout. */
 GStrv graft_item_list_captions(const GraftItem *item, const GraftOptions *options);
+
+/* In the longest of them, before @model cuts it. The model must have its tokenizer. */
+int graft_item_count_tokens(const GraftItem *item, const GraftModel *model,
+                            const GraftOptions *options);

@@ -1,21 +1,60 @@
 /* What a person should know of a run that can go ahead. */
 #include "train/setup.h"
 
+#include "dataset/caption.h"
 #include "train/advice.h"
 #include "train/optimiser.h"
 #include "train/pick.h"
 #include "train/prior.h"
 
-#include <math.h>
-
 #define MAX_NAMED_FILES 10
 #define MAX_ENLARGEMENT 4
+
+/* @format takes how many @paths there are, and then their names. */
+#define WARN_OF_FILES(warnings, paths, format)                                 \
+  G_STMT_START                                                                 \
+  {                                                                            \
+    g_autofree char *names = graft_name_files(paths);                          \
+    if ((paths)->len > 0)                                                      \
+      g_ptr_array_add(warnings, g_strdup_printf(format, (paths)->len, names)); \
+  }                                                                            \
+  G_STMT_END
+
+static void
+warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
+{
+  g_autoptr(GPtrArray) captions = g_ptr_array_new(), containers = g_ptr_array_new();
+  g_autoptr(GPtrArray) sharing = g_ptr_array_new();
+
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    if (skipped->is_caption || skipped->is_container)
+      g_ptr_array_add(skipped->is_caption ? captions : containers, skipped->path);
+  }
+  for (guint i = 0; i < dataset->pictures->len; i++) {
+    const GraftPicture *picture = dataset->pictures->pdata[i];
+
+    if (picture->shares_caption)
+      g_ptr_array_add(sharing, picture->path);
+  }
+  WARN_OF_FILES(warnings, captions,
+                _("Caption files that are not used (%u): %s. An image takes one caption, from the "
+                  ".txt file with its name or from metadata.jsonl or metadata.csv."));
+  WARN_OF_FILES(warnings, containers,
+                _("Archives and containers that are not read (%u): %s. Extract any images that "
+                  "they hold."));
+  WARN_OF_FILES(
+    warnings, sharing,
+    _("Images that share one caption file (%u): %s. Rename those that need their own."));
+}
 
 static void
 warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
 {
   guint count = 0;
 
+  warn_of_unread(dataset, warnings);
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
@@ -34,24 +73,17 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftModel *model = setup->model;
   const GPtrArray *items = setup->pictures.main->items;
-  const GraftPicture *first_bare = NULL, *first_long = NULL, *first_split = NULL;
-  guint bare = 0, too_long = 0, split = 0;
+  const GraftPicture *first_bare = NULL, *first_split = NULL;
+  g_autoptr(GPtrArray) cut = g_ptr_array_new();
+  guint bare = 0, split = 0;
 
   for (guint i = 0; i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
-    int wanted = 0, n_lines = (int) g_strv_length(item->lines);
 
-    for (int line = 0; line < n_lines; line++) {
-      g_autofree char *caption =
-        graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, setup->options);
-      g_auto(GraftTokens) tokens = model->family->tokenize(model, caption);
-
-      wanted = MAX(wanted, tokens.wanted);
-    }
     if (item->lines[0][0] == '\0' && item->trigger == NULL && bare++ == 0)
       first_bare = item->picture;
-    if (wanted > model->text.max_tokens && too_long++ == 0)
-      first_long = item->picture;
+    if (graft_item_count_tokens(item, model, setup->options) > model->text.max_tokens)
+      g_ptr_array_add(cut, item->picture->path);
     if (strchr(item->lines[0], '\n') != NULL && split++ == 0)
       first_split = item->picture;
   }
@@ -65,37 +97,34 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
     g_ptr_array_add(warnings, g_strdup_printf(_("Pictures without a caption: %u, such as “%s”. Add "
                                                 ".txt files, or set --prompt or --trigger."),
                                               bare, first_bare->path));
-  if (first_long != NULL)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Captions that are cut off at %d tokens: %u, such as that of “%s”."),
-                      model->text.max_tokens, too_long, first_long->path));
+
+  g_autofree char *names = graft_name_files(cut);
+  if (cut->len > 0)
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("Captions that are cut off at %d tokens: %u, those of %s."),
+                                    model->text.max_tokens, cut->len, names));
 }
 
-static double
-aspect(const GraftPicture *picture)
+static void
+warn_of_prompts(const GraftSetup *setup, GPtrArray *warnings)
 {
-  return (double) picture->size.width / picture->size.height;
+  const GraftModel *model = setup->model;
+
+  for (char **prompt = setup->options->sample_prompts; *prompt != NULL; prompt++) {
+    g_autofree char *text = graft_caption_substitute(*prompt, setup->options->trigger);
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, text);
+    g_autofree char *start = g_utf8_substring(text, 0, MIN(g_utf8_strlen(text, -1), 40));
+
+    if (tokens.wanted > model->text.max_tokens)
+      g_ptr_array_add(
+        warnings, g_strdup_printf(_("The sample prompt “%s…” is cut off at %d of its %d tokens."),
+                                  start, model->text.max_tokens, tokens.wanted));
+  }
 }
 
 static void
 warn_of_pairs(const GraftDataset *dataset, GPtrArray *warnings)
 {
-  const GraftPicture *first = NULL;
-  guint unlike = 0;
-
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    const GraftPicture *picture = dataset->pictures->pdata[i];
-
-    for (int r = 0; r < picture->n_references; r++)
-      if (fabs(log(aspect(picture->references[r]) / aspect(picture))) > 0.1 && unlike++ == 0)
-        first = picture->references[r];
-  }
-  if (first != NULL)
-    g_ptr_array_add(
-      warnings, g_strdup_printf(
-                  _("Source pictures that are cropped to their target’s shape: %u, such as “%s”."),
-                  unlike, first->path));
   for (guint i = 0; dataset->sources != NULL && i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
@@ -114,6 +143,7 @@ warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GPtrArray *items = setup->pictures.main->items;
   const GraftPicture *first = NULL;
+  g_autoptr(GPtrArray) blank = g_ptr_array_new();
   guint bare = 0;
 
   for (guint i = 0; setup->options->masking == GRAFT_MASKING_ON && i < items->len; i++) {
@@ -121,7 +151,11 @@ warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
 
     if (picture->mask == NULL && bare++ == 0)
       first = picture;
+    if (picture->mask != NULL && picture->mask->is_blank)
+      g_ptr_array_add(blank, picture->mask->path);
   }
+  WARN_OF_FILES(warnings, blank,
+                _("Masks that are black all over (%u): %s. Paint what is to be learned in white."));
   if (first != NULL)
     g_ptr_array_add(
       warnings,
@@ -150,6 +184,31 @@ warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
       g_strdup_printf(
         _("Pictures that are enlarged more than %d times, and so teach blur: %u, such as “%s”."),
         MAX_ENLARGEMENT, tiny, first->path));
+}
+
+static void
+warn_of_shapes(const GraftCollection *collection, GPtrArray *warnings)
+{
+  g_autoptr(GPtrArray) narrow = g_ptr_array_new();
+
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    const GraftPicture *picture = item->picture;
+    GraftSize bucket = graft_item_bucket(item);
+
+    if (graft_bucket_kept(picture->size, bucket) < GRAFT_LEAST_KEPT)
+      g_ptr_array_add(narrow, picture->path);
+    for (int r = 0; r < picture->n_references; r++) {
+      const GraftPicture *source = picture->references[r];
+
+      if (graft_bucket_kept(source->size, graft_item_source_size(item, source, bucket)) <
+          GRAFT_LEAST_KEPT)
+        g_ptr_array_add(narrow, source->path);
+    }
+  }
+  WARN_OF_FILES(warnings, narrow,
+                _("Images so narrow that a crop shows less than two thirds of them (%u): %s. Cut "
+                  "them into parts that are at most four times as long as wide."));
 }
 
 static void
@@ -204,6 +263,7 @@ warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
   if (main->robot != NULL)
     warn_of_episodes(setup, main->robot, warnings);
   warn_of_sizes(main, warnings);
+  warn_of_shapes(main, warnings);
   warn_of_masks(setup, warnings);
   if (setup->options->masks != NULL && setup->options->masking == GRAFT_MASKING_AUTO)
     g_ptr_array_add(
@@ -244,6 +304,8 @@ graft_setup_warnings(const GraftSetup *setup)
       warnings,
       g_strdup_printf(_("Without pictures, --epochs cannot be counted, so this is for %d steps."),
                       setup->options->steps));
+  if (setup->knows_captions)
+    warn_of_prompts(setup, warnings);
   add_adapter_warnings(setup, warnings);
   graft_advise_of_ignored(setup->given, setup->model, warnings);
   for (guint i = 0; i < setup->extras.notices->len; i++)

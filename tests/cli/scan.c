@@ -1,6 +1,7 @@
 /* Prints everything that a scan finds, as JSON, for the tests of layouts and formats:
  *
- *   scan IMAGES [--sources FOLDER] [--masks FOLDER] [--ignore-masks] [--pixels FOLDER]
+ *   scan IMAGES [--sources FOLDER] [--masks FOLDER] [--ignore-masks] [--encoding NAME]
+ *               [--pixels FOLDER]
  *
  * The last gets N.ppm, N-alpha.ppm and N-mask.ppm for the Nth picture. */
 #include "base/file.h"
@@ -67,20 +68,22 @@ print_dataset(const GraftDataset *dataset)
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
     print_line(json_pack("{s:o, s:o, s:b}", "path", graft_json_string(skipped->path), "reason",
-                         graft_json_string(skipped->reason), "damaged", skipped->damaged));
+                         graft_json_string(skipped->reason), "damaged",
+                         skipped->damaged || skipped->is_caption));
   }
 }
 
 int
 main(int argc, char **argv)
 {
-  g_autofree char *sources = NULL, *masks = NULL, *pixels = NULL;
+  g_autofree char *sources = NULL, *masks = NULL, *pixels = NULL, *encoding = NULL;
   gboolean ignores_masks = FALSE;
   const GOptionEntry entries[] = {
     {.long_name = "sources", .arg = G_OPTION_ARG_FILENAME, .arg_data = &sources},
     {.long_name = "masks", .arg = G_OPTION_ARG_FILENAME, .arg_data = &masks},
     {.long_name = "ignore-masks", .arg = G_OPTION_ARG_NONE, .arg_data = &ignores_masks},
     {.long_name = "pixels", .arg = G_OPTION_ARG_FILENAME, .arg_data = &pixels},
+    {.long_name = "encoding", .arg = G_OPTION_ARG_STRING, .arg_data = &encoding},
     {0},
   };
   g_autoptr(GOptionContext) context = g_option_context_new("IMAGES");
@@ -90,8 +93,10 @@ main(int argc, char **argv)
   setlocale(LC_CTYPE, "");
   g_option_context_add_main_entries(context, entries, NULL);
   if (g_option_context_parse(context, &argc, &argv, &error) && argc == 2)
-    dataset = graft_dataset_scan_folders(
-      (GraftFolders){argv[1], sources, masks, .ignores_masks = ignores_masks}, NULL, &error);
+    dataset = graft_dataset_scan_folders((GraftFolders){argv[1], sources, masks,
+                                                        .ignores_masks = ignores_masks,
+                                                        .encoding = g_intern_string(encoding)},
+                                         NULL, &error);
   if (dataset == NULL || (pixels != NULL && !save_pixels(dataset, pixels, &error))) {
     g_printerr("%s\n", error != NULL ? error->message : "Name one folder.");
     return 2;

@@ -35,10 +35,12 @@ def test_kohya_folders():
         "10_sks dog/close": (10, "sks dog"),
         "10_sks dog/3_sks_paw": (3, "sks_paw"),
         "sets/200_1girl": (200, "1girl"),
+        "100_OHWX": (100, "OHWX"),
         "5_": (5, None),
         "2_猫": (2, "猫"),
     }
     plain = "2024_holiday 20240501_rome 12_25_2024 5_2024 01_first 0_none 7-up _x"
+    plain += " 100_FUJI 101_PANA 100___05 102_0712"
     folders |= dict.fromkeys([*plain.split(), "9" * 30 + "_x"], (1, None))
     draw(*(f"p/{folder}/a.png" for folder in folders))
     found = scan("p").pictures
@@ -54,10 +56,10 @@ def test_kohya_folders():
 
 
 def test_caption_files():
-    draw(*(f"p/{stem}.png" for stem in "abcdefg"), "p/c.jpg", "p/d.jpg")
+    draw(*(f"p/{stem}.png" for stem in "abcdef"), "p/c.jpg", "p/d.jpg")
     write({"p/a.caption": "old", "p/b.caption": "loses", "p/b.txt": "wins", "p/c.txt": "both"})
     write({"p/d.txt": "general", "p/d.jpg.txt": "own", "p/e.txt": " \r\n", "p/z.caption": "stray"})
-    write({"p/f.txt": "word " * 9000, "p/g.txt": b"\0\0\0\1"})
+    write({"p/f.txt": "word " * 9000})
     found = scan("p")
     assert found.each("caption") == {
         "a.png": "old",
@@ -71,12 +73,12 @@ def test_caption_files():
     assert "another caption file" in found.skipped["b.caption"][0]["reason"]
     assert "No picture" in found.skipped["z.caption"][0]["reason"]
     assert "f.txt” is over the limit" in found.damaged()["f.png"]
-    assert "g.txt” is not text" in found.damaged()["g.png"]
 
 
-def test_captions_in_any_script_and_encoding():
+@pytest.mark.parametrize("named", ["cp1252", "utf-16le", "utf-16be"])
+def test_captions_in_any_script_and_encoding(named):
     western, others = "A “Café” – 5 €\nGrüße", "猫が好き 🐈\nقطة\nкошка"
-    cases = [(western, "cp1252"), (western, "utf-16-le"), (western, "utf-16-be")]
+    cases = [(western, named)]
     cases += [(others, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")]
     expected = {}
     for number, (text, encoding) in enumerate(cases):
@@ -85,7 +87,7 @@ def test_captions_in_any_script_and_encoding():
             draw(f"p/{stem}.png")
             write({f"p/{stem}.txt": f"{text}\n".replace("\n", ending).encode(encoding)})
             expected[f"{stem}.png"] = text
-    assert scan("p").each("caption") == expected
+    assert scan("p", "--encoding", named).each("caption") == expected
 
 
 CAPTIONS = {"1.png": 'a "red" café, at night', "b, c.png": "one\ntwo; three", "sub/é.png": "007"}
@@ -121,6 +123,21 @@ TABLES = {
     .replace("\n", "\r\n\r\n")
     .encode("utf-16"),
     "macos.jsonl": records(spell=lambda name: unicodedata.normalize("NFD", name)),
+    "tabs.TSV": table(delimiter="\t"),
+    "lines.json": records(),
+    "list.json": json.dumps([{"image": n, "caption": c} for n, c in CAPTIONS.items()], indent=2),
+    "list.jsonl": json.dumps([{"image": n, "caption": c} for n, c in CAPTIONS.items()], indent=2),
+    "wrapped.json": json.dumps(
+        {"v": 1, "data": [{"file": n, "text": c} for n, c in CAPTIONS.items()]}
+    ),
+    "by-name.json": json.dumps(CAPTIONS),
+    "by-stem.json": json.dumps({n[:-4]: {"caption": c} for n, c in CAPTIONS.items()}),
+    "capitals.jsonl": records(spell=str.upper),
+    "converted.jsonl": records(spell=lambda name: name.replace(".png", ".jpg")),
+    "no-folders.jsonl": records(spell=lambda name: Path(name).name),
+    "blank-column.jsonl": lines(
+        *({"file_name": n, "text": "", "caption": c} for n, c in CAPTIONS.items())
+    ),
     "musubi-moved.jsonl": records("image_path", "caption", "/gone/set/{}".format),
     "musubi-windows.jsonl": records("image_path", "caption", "D:\\set\\{}".format),
     "musubi-relative.jsonl": records("image_path", "caption", "sets/p/{}".format),
@@ -135,7 +152,7 @@ TABLES = {
 def test_metadata_as_programs_and_people_write_it(name):
     draw(*(f"p/{picture}" for picture in CAPTIONS))
     write({f"p/metadata{Path(name).suffix}": TABLES[name]})
-    found = scan("p")
+    found = scan("p", *["--encoding", "cp1252"] * ("german" in name))
     assert found.each("caption") == CAPTIONS and not found.skipped
 
 
@@ -181,7 +198,6 @@ def test_a_bad_row_is_named_and_the_others_count(name, text, culprit, words):
         ("a.png,a dog", "no column “file_name”"),
         ("file_name,label\na.png,3", "no column of captions"),
         ("file_name,text\n", "no rows"),
-        (b"PK\3\4\0\0", "not text"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_named(text, words):

@@ -62,7 +62,7 @@ def test_doubtful_pairs_are_named(tiny):
 
     assert len(report("dataset", images="images", reference_images="sources")["images"]) == 1
     said = graft("plan", **options).stdout
-    assert "have a gap" in said and "target’s shape: 1" in said and "are not used" in said
+    assert "have a gap" in said and "two thirds of them (1)" in said and "are not used" in said
 
     Path("link").symlink_to("images")
     assert "apart from" in refusal("train", **options | {"reference_images": "link"})

@@ -44,6 +44,8 @@ test_captions(void)
     {"", NULL, "sks", "sks"},
     {"a dog", NULL, "sks", "sks, a dog"},
     {"an SKS dog", NULL, "sks", "an SKS dog"},
+    {"miku \\(cosplay\\), a\\b", NULL, NULL, "miku (cosplay), a\\b"},
+    {"2b (nier), solo", NULL, "2b \\(nier\\)", "2b (nier), solo"},
     {"two desks", NULL, "sks", "sks, two desks"},
     {"", "[trigger] and [trigger]", "c++ (x)", "c++ (x) and c++ (x)"},
   };
@@ -55,32 +57,33 @@ test_captions(void)
 }
 
 static void
-assert_caption(const char *picture, const char *expected)
+assert_caption(const char *folder, const char *expected)
 {
-  g_autofree char *caption = graft_caption_read(picture, NULL);
-  g_assert_cmpstr(caption, ==, expected);
+  g_autoptr(GraftDataset) found =
+    graft_dataset_preview((GraftFolders){.images = folder}, NULL, NULL);
+  g_autofree char *edited = g_build_filename(folder, "a.txt", NULL);
+
+  g_assert_cmpuint(found->pictures->len, ==, 1);
+  g_assert_cmpstr(((GraftPicture *) found->pictures->pdata[0])->own_caption, ==, expected);
+  g_assert_cmpstr(((GraftPicture *) found->pictures->pdata[0])->caption_file, ==, edited);
 }
 
 /* As the window reads and edits them. */
 static void
 test_an_edit_wins_over_metadata(void)
 {
-  g_autofree char *picture = test_write("set/a.png", "", 0), *folder = test_path("set");
+  g_autofree char *folder = test_path("set"), *edited = test_path("set/a.txt");
   g_autofree char *table = test_write("set/metadata.csv", "file_name,text\na.png,first", -1);
 
   g_free(test_write("set/a-masklabel.png", "", 0));
-
-  g_autoptr(GPtrArray) listed = graft_dataset_list((GraftFolders){.images = folder}, NULL, NULL);
-  g_autofree char *edited = graft_caption_path(picture);
-
-  g_assert_cmpuint(listed->len, ==, 1);
-  assert_caption(listed->pdata[0], "first");
+  g_free(test_write("set/a.png", "", 0));
+  assert_caption(folder, "first");
   g_assert_true(g_file_set_contents(table, "file_name,text\na.png,later", -1, NULL));
-  assert_caption(picture, "later");
+  assert_caption(folder, "later");
   g_assert_true(g_file_set_contents(edited, "edited\n", -1, NULL));
-  assert_caption(picture, "edited");
+  assert_caption(folder, "edited");
   g_assert_true(g_file_set_contents(edited, "", -1, NULL));
-  assert_caption(picture, "");
+  assert_caption(folder, "");
 }
 
 static void

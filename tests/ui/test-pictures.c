@@ -35,7 +35,7 @@ test_captions(void)
   graft_window_open(GRAFT_WINDOW(window()), preset);
   press("Pictures");
   AWAIT(screen_says("14 pictures · 1 unreadable · 1 duplicated · 1 without a caption"));
-  see("13 of 20 tokens");
+  see("11 of 18 tokens");
 
   type("caption", "one two three four five six seven");
   AWAIT(screen_says("will be cut off"));
@@ -242,6 +242,113 @@ test_masks_and_metadata(void)
   quit();
 }
 
+static guint
+count_shown(void)
+{
+  return g_list_model_get_n_items(
+    G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid")))));
+}
+
+static void
+test_bulk_edits(void)
+{
+  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *inner = test_path("example/pictures/cats"),
+                  *bare = test_path("example/pictures/mushroom-02.txt");
+  g_autofree char *preset = write_preset(example, "prompt=a default");
+
+  g_assert_cmpint(g_rename(cats, inner), ==, 0);
+  g_unlink(bare);
+  drop(preset);
+  press("Pictures");
+
+  const GraftAlbum *album = settled_draft()->album;
+  const GraftPhoto *cat = graft_album_photo(album, 0);
+  g_assert_true(g_str_has_suffix(cat->whole, "tabby cat"));
+
+  type("search-pictures", "tabby");
+  AWAIT(count_shown() == 2);
+  act("caption-tools", "captions.prefix");
+  g_assert_true(screen_says("the 2 images that are shown, out of 14"));
+  type("prefix", "red, ");
+  answer("_Add");
+  assert_caption("mushroom-01.txt", "a mushroom on blue\n");
+  assert_caption("mushroom-02.txt", NULL);
+  g_assert_cmpstr(cat->caption, ==, "red, tabby cat");
+
+  act("caption-tools", "captions.command");
+  type("command", "sh -c 'echo seen'");
+  press("Replace _existing captions");
+  answer("_Run");
+  AWAIT(!screen_says("Stop ("));
+  assert_caption("mushroom-01.txt", "a mushroom on blue\n");
+  g_assert_cmpstr(cat->caption, ==, "seen");
+  press("Undo the Last Caption Change");
+  press("Undo the Last Caption Change");
+
+  type("search-pictures", "");
+  AWAIT(count_shown() == 14);
+  act("caption-tools", "captions.replace");
+  type("find", "default");
+  type("replacement", "toadstool");
+  answer("_Replace All");
+  assert_caption("mushroom-02.txt", "a toadstool\n");
+  g_assert_false(g_file_test(cat->caption_file, G_FILE_TEST_EXISTS));
+  quit();
+}
+
+static void
+test_a_missing_caption_is_no_fault(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "");
+
+  for (int i = 2; i <= 12; i++) {
+    g_autofree char *path = g_strdup_printf("%s/pictures/mushroom-%02d.txt", example, i);
+    g_assert_cmpint(g_unlink(path), ==, 0);
+  }
+  g_free(test_write("example/pictures/zz.jpg", "broken", -1));
+  drop(preset);
+  press("Pictures");
+  AWAIT(screen_says("1 unreadable · 11 without a caption"));
+  type("search-pictures", "no caption");
+  AWAIT(count_shown() == 11 && screen_says("no caption of its own"));
+  type("search-pictures", "");
+  AWAIT(count_shown() == 13);
+  press("Only Pictures With Warnings");
+  AWAIT(count_shown() == 1 && screen_says("It will be skipped"));
+  quit();
+}
+
+static void
+test_choosing_an_encoding(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "");
+  g_autofree char *old = test_path("example/pictures/mushroom-01.txt");
+
+  g_unlink(old);
+  g_free(test_write("example/pictures/MUSHROOM-01.Txt", "\xef\xeb\xff\xe6", -1));
+  drop(preset);
+  press("Pictures");
+  AWAIT(screen_says("The encoding of 1 caption file is not known"));
+  g_assert_null(strstr(graft_draft_problem(settled_draft(), "images"), "--"));
+  g_assert_false(gtk_widget_is_sensitive(see("caption")));
+  press("Choose _Encoding…");
+  see("ïëÿæ");
+  choose("encoding", 2);
+  see("пляж");
+  answer("_Use It");
+  AWAIT(screen_says("1 caption file is read as windows-1251"));
+  g_assert_null(graft_draft_problem(settled_draft(), "images"));
+  g_assert_cmpstr(graft_album_photo(settled_draft()->album, 0)->caption, ==, "пляж");
+
+  act("caption-tools", "captions.prefix");
+  type("prefix", "a, ");
+  answer("_Add");
+  assert_caption("MUSHROOM-01.Txt", "a, пляж\n");
+  assert_caption("mushroom-01.txt", NULL);
+  quit();
+}
+
 int
 main(int argc, char **argv)
 {
@@ -251,5 +358,8 @@ main(int argc, char **argv)
   g_test_add_func("/pictures/concepts-and-epochs", test_concepts_and_epochs);
   g_test_add_func("/pictures/folders-within-folders", test_folders_within_folders);
   g_test_add_func("/pictures/masks-and-metadata", test_masks_and_metadata);
+  g_test_add_func("/pictures/bulk-edits", test_bulk_edits);
+  g_test_add_func("/pictures/a-missing-caption-is-no-fault", test_a_missing_caption_is_no_fault);
+  g_test_add_func("/pictures/choosing-an-encoding", test_choosing_an_encoding);
   return g_test_run();
 }

@@ -81,15 +81,27 @@ find_concepts(const Count *job, const GPtrArray *concepts, Entry *entry)
     entry->resolution = job->resolution;
 }
 
+const char *
+graft_view_inherited_caption(const GraftOptions *view, const GPtrArray *concepts,
+                             const char *folder, const char *folder_caption)
+{
+  for (guint i = 0; i < concepts->len; i++) {
+    const GraftConcept *concept = concepts->pdata[i];
+
+    if (g_str_equal(concept->images, folder))
+      return graft_caption_inherit(concept->prompt, folder_caption, view->prompt);
+  }
+  return graft_caption_inherit(NULL, folder_caption, view->prompt);
+}
+
 static void
-count_caption(const Count *job, Entry *entry, GHashTable *tags)
+count_caption(const Count *job, const GPtrArray *concepts, Entry *entry, GHashTable *tags)
 {
   const GraftModel *model = *job->model;
   const GraftConcept *concept = entry->concept != NULL ? entry->concept : &(GraftConcept){0};
   const char *trigger = concept->trigger != NULL ? concept->trigger : job->view->trigger;
-  const char *prompt = concept->prompt != NULL && *concept->prompt != '\0' ? concept->prompt
-                       : entry->folder_caption != NULL                     ? entry->folder_caption
-                                                                           : job->view->prompt;
+  const char *prompt =
+    graft_view_inherited_caption(job->view, concepts, entry->folder, entry->folder_caption);
   g_auto(GStrv) parts = g_strsplit_set(entry->caption, ",\n", -1);
 
   entry->whole =
@@ -130,7 +142,7 @@ count_in_thread(gpointer data, GCancellable *cancellable)
        entry < job->entries + job->count && !g_cancellable_is_cancelled(cancellable); entry++) {
     find_concepts(job, concepts, entry);
     if (entry->caption != NULL)
-      count_caption(job, entry, tags);
+      count_caption(job, concepts, entry, tags);
     if (entry->size.width > 0)
       count_size(entry, buckets);
   }

@@ -35,19 +35,30 @@ add_change(GArray *changes, GraftPhoto *photo, const char *before, const char *a
                       1);
 }
 
+static char *
+read_caption(const GraftPhoto *photo)
+{
+  if (!g_file_test(photo->caption_file, G_FILE_TEST_EXISTS))
+    return g_strdup(photo->listed_caption);
+
+  char *text =
+    graft_file_read_text_as(photo->caption_file, GRAFT_MAX_TEXT_BYTES, photo->encoding, NULL);
+  return text != NULL ? g_strstrip(text) : NULL;
+}
+
 static gboolean
 save_caption(const Change *change, GError **error)
 {
-  g_autofree char *path = graft_caption_path(change->photo->path);
+  const char *path = change->photo->caption_file;
   g_autofree char *text = g_strconcat(change->after, *change->after != '\0' ? "\n" : "", NULL);
-  g_autofree char *found = graft_caption_read(change->photo->path, NULL);
+  g_autofree char *found = read_caption(change->photo);
 
   if (g_strcmp0(found, change->after) == 0) /* two pictures may share one file */
     return TRUE;
   if (g_strcmp0(found, change->before) != 0)
     return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),
                         path);
-  if (*text == '\0' && !change->photo->had_file) {
+  if (g_strcmp0(change->after, change->photo->listed_caption) == 0) {
     g_unlink(path); /* which leaves the folder as it was found */
     return TRUE;
   }
@@ -138,24 +149,29 @@ graft_album_set_caption(GraftAlbum *album, GraftPhoto *photo, const char *captio
   return TRUE;
 }
 
-/* Replaces @old in every caption or, if that is NULL, puts @text in front.
- */
+/* Replaces @old or, if that is NULL, puts @text in front. */
 static guint
-change_all(GraftAlbum *album, const char *old, const char *text)
+change_each(GraftAlbum *album, const GPtrArray *photos, const char *old, const char *text)
 {
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(album->view);
   GArray *changes = new_changes();
   guint count = 0;
 
   graft_album_begin_edit(album);
-  for (guint i = 0; i < graft_album_count(album); i++) {
-    GraftPhoto *photo = graft_album_photo(album, i);
-    g_autoptr(GString) caption = g_string_new(photo->caption);
+  for (guint i = 0; i < photos->len; i++) {
+    GraftPhoto *photo = photos->pdata[i];
+    const char *before =
+      photo->caption != NULL && *photo->caption != '\0'
+        ? photo->caption
+        : graft_view_inherited_caption(album->view, concepts, photo->folder, photo->folder_caption);
+    g_autoptr(GString) caption = g_string_new(before);
 
     if (old != NULL)
       g_string_replace(caption, old, text, 0);
     else if (!g_str_has_prefix(caption->str, text))
       g_string_prepend(caption, text);
-    count += change(album, photo, caption->str, changes);
+    if (!g_str_equal(caption->str, before)) /* otherwise it goes on inheriting */
+      count += change(album, photo, caption->str, changes);
   }
   save(album, changes);
   graft_album_begin_edit(album);
@@ -163,15 +179,16 @@ change_all(GraftAlbum *album, const char *old, const char *text)
 }
 
 guint
-graft_album_add_prefix(GraftAlbum *album, const char *prefix)
+graft_album_add_prefix(GraftAlbum *album, const GPtrArray *photos, const char *prefix)
 {
-  return change_all(album, NULL, prefix);
+  return change_each(album, photos, NULL, prefix);
 }
 
 guint
-graft_album_replace(GraftAlbum *album, const char *old, const char *replacement)
+graft_album_replace(GraftAlbum *album, const GPtrArray *photos, const char *old,
+                    const char *replacement)
 {
-  return *old != '\0' ? change_all(album, old, replacement) : 0;
+  return *old != '\0' ? change_each(album, photos, old, replacement) : 0;
 }
 
 gboolean

@@ -1,7 +1,10 @@
 #include "setup/album.h"
 
 #include "base/background.h"
-#include "dataset/caption.h"
+#include "base/file.h"
+
+#define MAX_EXCERPTS 4
+#define EXCERPT_BYTES 2048
 
 G_DEFINE_FINAL_TYPE(GraftPhoto, graft_photo, G_TYPE_OBJECT)
 G_DEFINE_FINAL_TYPE(GraftAlbum, graft_album, G_TYPE_OBJECT)
@@ -16,6 +19,8 @@ graft_photo_finalize(GObject *object)
   g_free(photo->path);
   g_free(photo->folder);
   g_free(photo->caption);
+  g_free(photo->caption_file);
+  g_free(photo->listed_caption);
   g_free(photo->folder_caption);
   g_free(photo->whole);
   g_free(photo->mask);
@@ -48,6 +53,8 @@ typedef struct {
   GPtrArray *wanted, *known; /* GraftShelf */
   int *progress;
   GPtrArray *found; /* GraftPhoto from listing, and GraftShelf from checking */
+  guint foreign, undecoded;
+  GArray *excerpts;
 } Scan;
 
 static void
@@ -58,6 +65,7 @@ scan_free(gpointer data)
   g_ptr_array_unref(scan->wanted);
   g_ptr_array_unref(scan->known);
   g_clear_pointer(&scan->found, g_ptr_array_unref);
+  g_clear_pointer(&scan->excerpts, g_array_unref);
   g_atomic_rc_box_release(scan->progress);
   g_free(scan);
 }
@@ -128,9 +136,8 @@ apply_findings(GraftAlbum *album, const GraftDataset *dataset, GHashTable *by_pa
     photo->size = picture->size;
     photo->video = picture->video != NULL ? graft_video_ref(picture->video) : NULL;
     album->clips += picture->video != NULL;
+    album->videos += picture->video != NULL && picture->is_animation;
     photo->mask = picture->mask != NULL ? g_strdup(picture->mask->path) : NULL;
-    photo->folder_caption = g_strdup(picture->folder_caption);
-    photo->folder_repeats = picture->repeats;
     photo->sources = picture->n_references > 0 ? g_new0(char *, picture->n_references + 1) : NULL;
     for (int r = 0; r < picture->n_references; r++)
       photo->sources[r] = g_strdup(picture->references[r]->path);
@@ -178,18 +185,64 @@ adopt_findings(gpointer owner, gpointer data)
 }
 
 static GraftPhoto *
-read_photo(const GraftShelf *shelf, const char *path)
+new_photo(const GraftShelf *shelf, const GraftPicture *picture)
 {
   GraftPhoto *photo = g_object_new(GRAFT_TYPE_PHOTO, NULL);
-  g_autofree char *caption_path = graft_caption_path(path);
 
-  photo->path = g_strdup(path);
+  photo->path = g_strdup(picture->path);
   photo->folder = g_strdup(shelf->images);
-  photo->caption = graft_caption_read(path, NULL);
-  /* Only an empty file can overrule a caption in a metadata file. */
-  photo->had_file = g_file_test(caption_path, G_FILE_TEST_EXISTS) ||
-                    (photo->caption != NULL && *photo->caption != '\0');
+  photo->caption = g_strdup(picture->own_caption);
+  photo->caption_file = g_strdup(picture->caption_file);
+  photo->encoding = shelf->encoding;
+  photo->folder_caption = g_strdup(picture->folder_caption);
+  photo->folder_repeats = picture->repeats;
+  if (!g_file_test(photo->caption_file, G_FILE_TEST_EXISTS))
+    photo->listed_caption = g_strdup(photo->caption);
   return photo;
+}
+
+static void
+excerpt_clear(gpointer data)
+{
+  g_free(((GraftExcerpt *) data)->path);
+  g_bytes_unref(((GraftExcerpt *) data)->start);
+}
+
+static void
+add_excerpt(GArray *excerpts, const char *path)
+{
+  g_autoptr(GMappedFile) file = graft_file_map(path, NULL);
+  gsize size = file != NULL ? g_mapped_file_get_length(file) : 0, first = 0;
+
+  if (size == 0)
+    return;
+
+  const char *data = g_mapped_file_get_contents(file);
+  for (gsize at = 0; at < size && data[at] != '\0' && (guchar) data[at] < 0x80; at++)
+    first = data[at] == '\n' ? at + 1 : first;
+
+  gsize end = MIN(first + EXCERPT_BYTES, size);
+  while (end < size && end > first && data[end - 1] != '\n') /* so as not to split a character */
+    end--;
+  end = end > first ? end : MIN(first + EXCERPT_BYTES, size);
+  g_array_append_vals(excerpts,
+                      &(GraftExcerpt){g_strdup(path), g_bytes_new(data + first, end - first)}, 1);
+}
+
+/* Also those that the chosen encoding reads, so that the choice can be seen and changed. */
+static void
+note_foreign_files(Scan *scan, GraftFolders folders, const GraftDataset *found,
+                   const GraftProgress *progress)
+{
+  gboolean has_encoding = g_steal_pointer(&folders.encoding) != NULL;
+  g_autoptr(GraftDataset) unaided =
+    has_encoding ? graft_dataset_preview(folders, progress, NULL) : NULL;
+  const GPtrArray *paths = (unaided != NULL ? unaided : found)->undecoded;
+
+  scan->undecoded += found->undecoded->len;
+  scan->foreign += paths->len;
+  for (guint i = 0; i < paths->len && scan->excerpts->len < MAX_EXCERPTS; i++)
+    add_excerpt(scan->excerpts, paths->pdata[i]);
 }
 
 static void
@@ -197,20 +250,25 @@ list_in_thread(gpointer data, GCancellable *cancellable)
 {
   Scan *scan = data;
   g_autoptr(GHashTable) listed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  GraftProgress progress = {.cancellable = cancellable};
 
   scan->found = g_ptr_array_new_with_free_func(g_object_unref);
+  scan->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
+  g_array_set_clear_func(scan->excerpts, excerpt_clear);
   for (guint s = 0; s < scan->wanted->len; s++) {
     const GraftShelf *shelf = scan->wanted->pdata[s];
-    g_autoptr(GPtrArray) paths =
-      graft_shelf_is_for_class(shelf)
-        ? NULL
-        : graft_dataset_list(graft_shelf_folders(shelf),
-                             &(GraftProgress){.cancellable = cancellable}, NULL);
+    g_autoptr(GraftDataset) found =
+      graft_dataset_preview(graft_shelf_folders(shelf), &progress, NULL);
 
-    for (guint i = 0; paths != NULL && i < paths->len && !g_cancellable_is_cancelled(cancellable);
-         i++)
-      if (g_hash_table_add(listed, g_strdup(paths->pdata[i])))
-        g_ptr_array_add(scan->found, read_photo(shelf, paths->pdata[i]));
+    if (found == NULL)
+      continue;
+    note_foreign_files(scan, graft_shelf_folders(shelf), found, &progress);
+    for (guint i = 0; !graft_shelf_is_for_class(shelf) && i < found->pictures->len; i++) {
+      const GraftPicture *picture = found->pictures->pdata[i];
+
+      if (g_hash_table_add(listed, g_strdup(picture->path)))
+        g_ptr_array_add(scan->found, new_photo(shelf, picture));
+    }
   }
 }
 
@@ -229,8 +287,13 @@ adopt_list(gpointer owner, gpointer data)
 {
   static const GraftBackground checking = {check_in_thread, adopt_findings, scan_free};
   GraftAlbum *album = owner;
-  const GPtrArray *photos = ((Scan *) data)->found;
+  Scan *scan = data;
+  const GPtrArray *photos = scan->found;
 
+  album->foreign = scan->foreign;
+  album->undecoded = scan->undecoded;
+  g_array_unref(album->excerpts);
+  album->excerpts = g_steal_pointer(&scan->excerpts);
   for (guint i = 0; i < photos->len; i++)
     album->videos += graft_is_video_name(((const GraftPhoto *) photos->pdata[i])->path);
   g_list_store_splice(album->photos, 0, 0, photos->pdata, photos->len);
@@ -249,6 +312,7 @@ list_again(GraftAlbum *album)
   g_clear_pointer(&album->problem, g_free);
   g_atomic_int_set(album->progress, 0);
   album->usable = album->clips = album->videos = album->passed_over = album->checked = 0;
+  album->foreign = album->undecoded = 0;
   g_list_store_remove_all(album->photos);
   if (album->wanted->len > 0)
     start_scan(album, &listing);
@@ -328,6 +392,7 @@ graft_album_finalize(GObject *object)
   graft_album_model_unref(album->model);
   g_atomic_rc_box_release(album->progress);
   g_object_unref(album->photos);
+  g_array_unref(album->excerpts);
   g_array_unref(album->tags);
   g_array_unref(album->buckets);
   g_ptr_array_unref(album->undo);
@@ -353,6 +418,7 @@ static void
 graft_album_init(GraftAlbum *album)
 {
   album->photos = g_list_store_new(GRAFT_TYPE_PHOTO);
+  album->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
   album->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   album->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   album->undo = g_ptr_array_new_with_free_func((GDestroyNotify) g_array_unref);

@@ -16,6 +16,9 @@ typedef enum {
 
 #define GRAFT_N_WARNINGS 6
 
+/* Those that get a badge. Captioning a folder takes time, and nothing is wrong with what waits. */
+#define GRAFT_WARNING_FAULTS (~(guint) GRAFT_WARNING_NO_CAPTION)
+
 #define GRAFT_TYPE_PHOTO (graft_photo_get_type())
 G_DECLARE_FINAL_TYPE(GraftPhoto, graft_photo, GRAFT, PHOTO, GObject)
 
@@ -24,7 +27,10 @@ struct _GraftPhoto {
   char *path;
   char *folder;         /* that of its concept */
   char *caption;        /* its own, or NULL if that file cannot be read */
-  gboolean had_file;    /* a caption, from whatever file, when the folder was opened */
+  char *caption_file;   /* where edits go */
+  char *listed_caption; /* from a table or a JSON file, or "", if that file was not there when the
+                         * folder was opened; otherwise NULL */
+  const char *encoding; /* of that file, unless it is UTF-8; interned */
   GraftSize size;       /* 0 × 0 until it has been checked */
   GraftVideo *video;    /* once it has been checked, if it is one */
   char *fault;          /* why it cannot be used, or NULL */
@@ -32,7 +38,7 @@ struct _GraftPhoto {
   GStrv sources;        /* of an edit, once it has been checked; or NULL */
   GraftPhoto *original; /* an earlier one with the same content, or NULL */
   char *mask;           /* likewise */
-  char *folder_caption; /* from a name like "10_name class"; likewise */
+  char *folder_caption; /* from a name like "10_name class"; or NULL */
   int folder_repeats;
   int repeats;    /* in an epoch, by all of its concepts */
   int resolution; /* the largest that it is trained at */
@@ -46,6 +52,12 @@ typedef struct {
   guint count;
 } GraftTally;
 
+/* A file that is not UTF-8, with the first of its lines that are not ASCII. */
+typedef struct {
+  char *path;
+  GBytes *start;
+} GraftExcerpt;
+
 #define GRAFT_TYPE_ALBUM (graft_album_get_type())
 G_DECLARE_FINAL_TYPE(GraftAlbum, graft_album, GRAFT, ALBUM, GObject)
 
@@ -56,8 +68,10 @@ struct _GraftAlbum {
   GPtrArray *wanted, *shelves;  /* GraftShelf: what is to be scanned, and what last was */
   guint scans;                  /* rises with each */
   GListStore *photos;
-  char *problem;      /* why a folder cannot be trained on, or NULL */
-  const char *blamed; /* the key of that folder's option */
+  char *problem;            /* why a folder cannot be trained on, or NULL */
+  const char *blamed;       /* the key of that folder's option */
+  guint foreign, undecoded; /* files that are not UTF-8, and not in the chosen encoding either */
+  GArray *excerpts;         /* GraftExcerpt, of the first few */
   guint usable;
   guint clips, videos; /* among those, and among all photos */
   guint passed_over;   /* videos that the model cannot use, which are no photos */
@@ -97,6 +111,9 @@ gboolean graft_album_is_settled(const GraftAlbum *album);
 
 /* album-count.c: works out the warnings and tallies again. */
 void graft_album_recount(GraftAlbum *album);
+/* What an image in @folder is trained with if it has no caption. @concepts are those of @view. */
+const char *graft_view_inherited_caption(const GraftOptions *view, const GPtrArray *concepts,
+                                         const char *folder, const char *folder_caption);
 void graft_album_model_unref(GraftModel **model);
 void graft_album_changed(GraftAlbum *album);
 
@@ -104,8 +121,10 @@ void graft_album_changed(GraftAlbum *album);
  * graft_album_begin_edit() to the next are undone together. Failures come as "save-failed". */
 void graft_album_begin_edit(GraftAlbum *album);
 gboolean graft_album_set_caption(GraftAlbum *album, GraftPhoto *photo, const char *caption);
-guint graft_album_add_prefix(GraftAlbum *album, const char *prefix);
-guint graft_album_replace(GraftAlbum *album, const char *old, const char *replacement);
+/* These start from the caption that each of @photos is trained with, even if it is not its own. */
+guint graft_album_add_prefix(GraftAlbum *album, const GPtrArray *photos, const char *prefix);
+guint graft_album_replace(GraftAlbum *album, const GPtrArray *photos, const char *old,
+                          const char *replacement);
 gboolean graft_album_can_undo(const GraftAlbum *album);
 void graft_album_undo(GraftAlbum *album);
 

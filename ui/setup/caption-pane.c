@@ -11,7 +11,7 @@ struct _GraftCaptionPane {
   GraftAlbum *album;
   GraftPhoto *photo;
   GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
-  GtkWidget *sources, *heading, *hint, *mask, *repeats, *length;
+  GtkWidget *sources, *heading, *hint, *mask, *repeats, *length, *lacking;
   GtkTextBuffer *buffer;
   gboolean syncing;
   guint save_timeout; /* while the text is ahead of the photo */
@@ -112,7 +112,7 @@ refresh(GraftCaptionPane *self)
     gtk_text_buffer_set_text(self->buffer, caption, -1);
     self->syncing = FALSE;
   }
-  gtk_widget_set_sensitive(self->field, photo->caption != NULL);
+  gtk_widget_set_sensitive(self->field, photo->caption != NULL && album->undecoded == 0);
   graft_thumbnail_set_playback(
     self->preview, graft_is_video_name(photo->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
   graft_thumbnail_set_path(graft_named(self->preview, name), photo->path);
@@ -124,6 +124,7 @@ refresh(GraftCaptionPane *self)
   graft_label_show(self->warnings, warnings);
   graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
                      whole);
+  gtk_widget_set_visible(self->lacking, (photo->warnings & GRAFT_WARNING_NO_CAPTION) != 0);
   graft_thumbnail_set_path(self->mask, photo->mask);
   gtk_widget_set_visible(self->mask, photo->mask != NULL);
   graft_label_printf(self->repeats, _("Shown %d times in an epoch"), photo->repeats);
@@ -171,6 +172,7 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   self->field = graft_text_field(self->buffer, _("Caption"), 90);
   self->tokens = graft_styled(gtk_label_new(""), "caption dim-label numeric");
   self->whole = graft_label("", "caption dim-label");
+  self->lacking = graft_label(_("This image has no caption of its own."), "caption dim-label");
   self->warnings = graft_label("", "caption notice");
   self->sources = graft_centred(graft_vbox(4, NULL));
   self->mask = graft_centred(graft_named(graft_thumbnail_new(72, FALSE), _("Mask")));
@@ -190,7 +192,7 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   GtkWidget *content =
     graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), self->mask, NULL),
                graft_vbox(0, self->name, self->sizes, self->length, self->repeats, NULL),
-               self->warnings, heading, self->hint, self->field, self->whole, NULL);
+               self->warnings, heading, self->hint, self->field, self->lacking, self->whole, NULL);
   GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
 
   /* The pane's width is fixed, so nothing need measure its wrapping labels to find one. */

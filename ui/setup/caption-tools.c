@@ -10,11 +10,13 @@ struct _GraftCaptionTools {
   AdwBin parent;
   GraftAlbum *album;
   GtkEditable *search;
+  GtkFilterListModel *shown;
   GtkWidget *tags, *buckets, *stop;
 
   /* While the user's command is captioning. */
   GStrv command;
   gboolean overwrite;
+  GPtrArray *queue; /* GraftPhoto */
   guint next;
   GraftPhoto *photo;
   GSubprocess *process;
@@ -28,7 +30,13 @@ refresh(GraftCaptionTools *self)
 {
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.undo",
                                 graft_album_can_undo(self->album) && self->command == NULL);
-  gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.command", self->command == NULL);
+  /* A new caption file would hide what a table says that cannot be read yet. */
+  gboolean is_read = self->album->undecoded == 0;
+
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.prefix", is_read);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.replace", is_read);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.command",
+                                is_read && self->command == NULL);
   gtk_widget_set_visible(self->stop, self->command != NULL);
 }
 
@@ -46,6 +54,41 @@ text_of(GtkWidget *entry)
   return gtk_editable_get_text(GTK_EDITABLE(entry));
 }
 
+/* A copy, since an edit may change which of them the search finds. */
+static GPtrArray *
+list_shown(GraftCaptionTools *self)
+{
+  GPtrArray *photos = g_ptr_array_new_with_free_func(g_object_unref);
+
+  gtk_filter_list_model_set_incremental(self->shown, FALSE); /* finishes a search */
+  for (guint i = 0; i < g_list_model_get_n_items(G_LIST_MODEL(self->shown)); i++)
+    g_ptr_array_add(photos, g_list_model_get_item(G_LIST_MODEL(self->shown), i));
+  gtk_filter_list_model_set_incremental(self->shown, TRUE);
+  return photos;
+}
+
+/* Says after @body which images the edit is for. */
+static void
+ask_for_edit(GtkWidget *widget, const char *heading, const char *body, GtkWidget *fields,
+             const char *action, void (*confirmed)(gpointer owner, GtkWidget *fields))
+{
+  GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(widget);
+  g_autoptr(GPtrArray) photos = list_shown(self);
+  g_autoptr(GString) text = g_string_new(body);
+  guint all = graft_album_count(self->album);
+
+  g_string_append(text, "\n\n");
+  if (photos->len == all)
+    g_string_append(text, _("This applies to all images."));
+  else
+    g_string_append_printf(text,
+                           ngettext("This applies to the %u image that is shown, out of %u.",
+                                    "This applies to the %u images that are shown, out of %u.",
+                                    photos->len),
+                           photos->len, all);
+  graft_ask(widget, heading, text->str, fields, action, confirmed);
+}
+
 static void
 report_changes(gpointer self, guint count)
 {
@@ -55,22 +98,28 @@ report_changes(gpointer self, guint count)
 static void
 on_prefix_confirmed(gpointer owner, GtkWidget *entry)
 {
-  report_changes(owner, graft_album_add_prefix(GRAFT_CAPTION_TOOLS(owner)->album, text_of(entry)));
+  g_autoptr(GPtrArray) photos = list_shown(owner);
+
+  report_changes(owner,
+                 graft_album_add_prefix(GRAFT_CAPTION_TOOLS(owner)->album, photos, text_of(entry)));
 }
 
 static void
 ask_for_prefix(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_ask(widget, _("Add a Prefix"),
-            _("It goes in front of every caption that does not start with it. End it with a comma "
-              "or a space."),
-            new_entry("prefix", _("Prefix"), ""), _("_Add"), on_prefix_confirmed);
+  ask_for_edit(
+    widget, _("Add a Prefix"),
+    _("It goes in front of every caption that does not start with it. End it with a comma "
+      "or a space."),
+    new_entry("prefix", _("Prefix"), ""), _("_Add"), on_prefix_confirmed);
 }
 
 static void
 on_replace_confirmed(gpointer owner, GtkWidget *entries)
 {
-  report_changes(owner, graft_album_replace(GRAFT_CAPTION_TOOLS(owner)->album,
+  g_autoptr(GPtrArray) photos = list_shown(owner);
+
+  report_changes(owner, graft_album_replace(GRAFT_CAPTION_TOOLS(owner)->album, photos,
                                             text_of(gtk_widget_get_first_child(entries)),
                                             text_of(gtk_widget_get_last_child(entries))));
 }
@@ -81,9 +130,9 @@ ask_for_replacement(GtkWidget *widget, const char *action, GVariant *parameter)
   GtkWidget *find =
     new_entry("find", _("Find"), gtk_editable_get_text(GRAFT_CAPTION_TOOLS(widget)->search));
 
-  graft_ask(widget, _("Find and Replace"), _("In every caption, exactly as typed."),
-            graft_vbox(6, find, new_entry("replacement", _("Replace with"), ""), NULL),
-            _("_Replace All"), on_replace_confirmed);
+  ask_for_edit(widget, _("Find and Replace"), _("The text is found exactly as it is typed."),
+               graft_vbox(6, find, new_entry("replacement", _("Replace with"), ""), NULL),
+               _("_Replace All"), on_replace_confirmed);
 }
 
 static void
@@ -102,6 +151,7 @@ stop_captioning(GraftCaptionTools *self)
     g_subprocess_force_exit(self->process);
   g_clear_object(&self->process);
   g_clear_object(&self->photo);
+  g_clear_pointer(&self->queue, g_ptr_array_unref);
   g_clear_pointer(&self->command, g_strfreev);
   self->album->captioning = FALSE;
   graft_album_begin_edit(self->album);
@@ -153,12 +203,12 @@ spawn(GStrv command, const char *path, GError **error)
 static void
 caption_next(GraftCaptionTools *self)
 {
-  guint count = graft_album_count(self->album);
+  guint count = self->queue->len;
   g_autoptr(GError) error = NULL;
 
   g_clear_object(&self->process);
   while (self->next < count && self->process == NULL && error == NULL) {
-    g_set_object(&self->photo, graft_album_photo(self->album, self->next++));
+    g_set_object(&self->photo, g_ptr_array_index(self->queue, self->next++));
     if (self->photo->fault == NULL && self->photo->caption != NULL &&
         (self->overwrite || *self->photo->caption == '\0'))
       self->process = spawn(self->command, self->photo->path, &error);
@@ -191,6 +241,7 @@ on_command_confirmed(gpointer owner, GtkWidget *fields)
   }
   self->overwrite =
     gtk_check_button_get_active(GTK_CHECK_BUTTON(gtk_widget_get_last_child(fields)));
+  self->queue = list_shown(self);
   self->next = 0;
   self->captioning = g_cancellable_new();
   self->album->captioning = TRUE;
@@ -204,12 +255,13 @@ ask_for_command(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   g_autofree char *last = g_settings_get_string(graft_settings(), "caption-command");
 
-  graft_ask(widget, _("Caption With a Command"),
-            _("It runs once for each picture, with the picture’s path in place of {}, or else at "
-              "the end. What it prints becomes the caption."),
-            graft_vbox(6, new_entry("command", _("Command"), last),
-                       gtk_check_button_new_with_mnemonic(_("Replace _existing captions")), NULL),
-            _("_Run"), on_command_confirmed);
+  ask_for_edit(
+    widget, _("Caption With a Command"),
+    _("It runs once for each picture, with the picture’s path in place of {}, or else at "
+      "the end. What it prints becomes the caption."),
+    graft_vbox(6, new_entry("command", _("Command"), last),
+               gtk_check_button_new_with_mnemonic(_("Replace _existing captions")), NULL),
+    _("_Run"), on_command_confirmed);
 }
 
 static void
@@ -271,17 +323,19 @@ on_save_failed(GraftCaptionTools *self, const GError *error)
 }
 
 GtkWidget *
-graft_caption_tools_new(GraftAlbum *album, GtkEditable *search)
+graft_caption_tools_new(GraftAlbum *album, GtkFilterListModel *shown, GtkEditable *search)
 {
   GraftCaptionTools *self = g_object_new(GRAFT_TYPE_CAPTION_TOOLS, "name", "caption-tools",
                                          "valign", GTK_ALIGN_CENTER, NULL);
   GMenu *menu =
     graft_menu(_("Add a _Prefix…"), "captions.prefix", _("Find and _Replace…"), "captions.replace",
                _("Caption With a _Command…"), "captions.command", NULL);
-  GtkWidget *edit =
-    graft_styled(graft_menu_button("document-edit-symbolic", _("Edit All Captions"), menu), "flat");
+  GtkWidget *edit = graft_styled(
+    graft_menu_button("document-edit-symbolic", _("Edit the Captions That Are Shown"), menu),
+    "flat");
 
   self->album = g_object_ref(album);
+  self->shown = g_object_ref(shown);
   self->search = search;
   self->stop =
     graft_on(graft_button("", NULL, "destructive-action"), "clicked", stop_captioning, self);
@@ -313,6 +367,7 @@ graft_caption_tools_dispose(GObject *object)
   G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
   if (self->album != NULL)
     stop_captioning(self);
+  g_clear_object(&self->shown);
   g_clear_object(&self->album);
 }
 

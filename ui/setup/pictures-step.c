@@ -41,8 +41,16 @@ refresh_source(GtkListItem *cell, const GraftPhoto *photo)
   graft_label_printf(gtk_widget_get_next_sibling(source), count > 1 ? "+%u\n→" : "→", count - 1);
 }
 
+/* A folder with no captions at all is ordinary, and a tag on every image would say nothing. */
+static gboolean
+stands_out_uncaptioned(const GraftAlbum *album, const GraftPhoto *photo)
+{
+  return (photo->warnings & GRAFT_WARNING_NO_CAPTION) != 0 &&
+         album->warned[g_bit_nth_lsf(GRAFT_WARNING_NO_CAPTION, -1)] < album->usable;
+}
+
 static char *
-describe_traits(const GraftPhoto *photo)
+describe_traits(const GraftAlbum *album, const GraftPhoto *photo)
 {
   g_autoptr(GString) text = g_string_new(NULL);
 
@@ -53,6 +61,8 @@ describe_traits(const GraftPhoto *photo)
     g_string_append_printf(text, DOT "×%d", photo->repeats);
   if (photo->mask != NULL)
     g_string_append(g_string_append(text, DOT), _("Mask"));
+  if (text->len == 0 && stands_out_uncaptioned(album, photo)) /* there is room for few */
+    return g_strdup(_("No caption"));
   return text->len > 0 ? g_strdup(text->str + strlen(DOT)) : NULL;
 }
 
@@ -61,19 +71,12 @@ refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
   const GraftPhoto *photo = gtk_list_item_get_item(cell);
   GtkWidget *thumbnail = thumbnail_of(cell);
-  const GraftAlbum *album = self->draft->album;
-  g_autofree char *tag = describe_traits(photo);
-
-  /* A folder with no captions at all is ordinary, and a badge on every picture would say nothing.
-   */
-  guint ordinary = album->warned[g_bit_nth_lsf(GRAFT_WARNING_NO_CAPTION, -1)] >= album->usable
-                     ? GRAFT_WARNING_NO_CAPTION
-                     : 0;
+  g_autofree char *tag = describe_traits(self->draft->album, photo);
 
   refresh_source(cell, photo);
   graft_thumbnail_show_crop(thumbnail, photo->resolution);
   graft_thumbnail_show_tag(thumbnail, tag);
-  graft_thumbnail_show_warning(thumbnail, (photo->warnings & ~ordinary) != 0);
+  graft_thumbnail_show_warning(thumbnail, (photo->warnings & GRAFT_WARNING_FAULTS) != 0);
 }
 
 static void
@@ -129,14 +132,20 @@ is_shown(gpointer item, gpointer data)
   GraftPicturesStep *self = data;
   const GraftPhoto *photo = item;
 
-  if (photo->warnings == 0 && gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(self->only_warned)))
+  if ((photo->warnings & GRAFT_WARNING_FAULTS) == 0 &&
+      gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(self->only_warned)))
     return FALSE;
   if (self->query == NULL || *self->query == '\0')
     return TRUE;
 
+  g_autofree char *tag = g_utf8_casefold(_("No caption"), -1);
+  if (g_str_equal(self->query, tag))
+    return (photo->warnings & GRAFT_WARNING_NO_CAPTION) != 0;
+
   g_autofree char *name = g_filename_display_basename(photo->path);
   g_autofree char *text = g_strconcat(name, "\n", photo->caption != NULL ? photo->caption : "",
-                                      "\n", photo->folder_caption, NULL),
+                                      "\n", photo->whole != NULL ? photo->whole : "", "\n",
+                                      photo->folder_caption, NULL),
                   *folded = g_utf8_casefold(text, -1);
   return strstr(folded, self->query) != NULL;
 }
@@ -324,9 +333,10 @@ graft_pictures_step_new(GraftDraft *draft)
   GtkSingleSelection *selection = gtk_single_selection_new(G_LIST_MODEL(shown));
   GtkWidget *pane = graft_caption_pane_new(album, selection);
   GtkWidget *tools = graft_styled(
-    graft_hbox(6, self->summary, graft_caption_tools_new(album, GTK_EDITABLE(self->search)), NULL),
+    graft_hbox(6, self->summary, graft_caption_tools_new(album, shown, GTK_EDITABLE(self->search)),
+               NULL),
     "bar");
-  GtkWidget *left = graft_vbox(0, new_grid(self, selection),
+  GtkWidget *left = graft_vbox(0, graft_encoding_bar_new(draft), new_grid(self, selection),
                                gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), tools, NULL);
 
   gtk_filter_list_model_set_incremental(shown, TRUE);

@@ -6,9 +6,13 @@
 /* caption-pane.c: the selected picture, its warnings and its caption. */
 GtkWidget *graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection);
 
-/* caption-tools.c: a bar with the actions "captions.*", which work on all pictures. Clicking a tag
- * puts it in @search. */
-GtkWidget *graft_caption_tools_new(GraftAlbum *album, GtkEditable *search);
+/* caption-tools.c: a bar with the actions "captions.*", which work on the images in @shown.
+ * Clicking a tag puts it in @search. */
+GtkWidget *graft_caption_tools_new(GraftAlbum *album, GtkFilterListModel *shown,
+                                   GtkEditable *search);
+
+/* encoding-bar.c: shows itself where captions are not UTF-8, and asks what they are. */
+GtkWidget *graft_encoding_bar_new(GraftDraft *draft);
 
 /* folder-button.c: a button for the folder option @key, and the page that asks for an edit's two.
  */

@@ -12,6 +12,8 @@ shelf_clear(gpointer data)
   g_free(shelf->images);
   g_free(shelf->sources);
   g_free(shelf->masks);
+  g_strfreev(shelf->more_sources);
+  g_free(shelf->captions);
   g_free(shelf->problem);
   g_ptr_array_unref(shelf->others);
   if (shelf->lender != NULL) {
@@ -33,9 +35,17 @@ shelf_unref(gpointer shelf)
 GraftFolders
 graft_shelf_folders(const GraftShelf *shelf)
 {
-  return (GraftFolders){shelf->images,        shelf->sources,         shelf->masks,
-                        shelf->ignores_masks, shelf->others,          .is_flat = shelf->is_flat,
-                        .form = shelf->form,  .choice = shelf->choice};
+  return (GraftFolders){shelf->images,
+                        shelf->sources,
+                        shelf->masks,
+                        shelf->ignores_masks,
+                        shelf->others,
+                        .is_flat = shelf->is_flat,
+                        .form = shelf->form,
+                        .choice = shelf->choice,
+                        .more_sources = shelf->more_sources,
+                        .captions = shelf->captions,
+                        .encoding = shelf->encoding};
 }
 
 static GraftShelf *
@@ -49,7 +59,10 @@ add_shelf(GPtrArray *shelves, const char *key, GraftFolders folders)
                       folders.is_flat,
                       .others = g_ptr_array_ref((GPtrArray *) folders.others),
                       .form = folders.form,
-                      .choice = folders.choice};
+                      .choice = folders.choice,
+                      .more_sources = g_strdupv(folders.more_sources),
+                      .captions = g_strdup(folders.captions),
+                      .encoding = folders.encoding};
 
   g_ptr_array_add(shelves, g_atomic_rc_box_dup(sizeof shelf, &shelf));
   return shelves->pdata[shelves->len - 1];
@@ -82,6 +95,13 @@ is_for_form(const GraftShelf *shelf, GraftClipForm form, GraftRobotChoice choice
          shelf->choice.relative == choice.relative;
 }
 
+static gboolean
+lists_equal(GStrv a, GStrv b)
+{
+  return a == b ||
+         (a != NULL && b != NULL && g_strv_equal((const char *const *) a, (const char *const *) b));
+}
+
 /* Whatever the run's other folders are. */
 static gboolean
 is_for(const GraftShelf *shelf, const char *key, GraftFolders folders)
@@ -90,6 +110,8 @@ is_for(const GraftShelf *shelf, const char *key, GraftFolders folders)
          g_strcmp0(shelf->sources, folders.sources) == 0 &&
          g_strcmp0(shelf->masks, folders.masks) == 0 &&
          shelf->ignores_masks == folders.ignores_masks && shelf->is_flat == folders.is_flat &&
+         lists_equal(shelf->more_sources, folders.more_sources) &&
+         g_strcmp0(shelf->captions, folders.captions) == 0 && shelf->encoding == folders.encoding &&
          is_for_form(shelf, folders.form, folders.choice);
 }
 
@@ -184,21 +206,31 @@ scan(GraftShelf *shelf, const GraftProgress *progress)
   g_autoptr(GError) error = NULL;
 
   if (!g_file_test(shelf->images, G_FILE_TEST_IS_DIR)) {
-    if (!graft_shelf_is_for_class(shelf))
+    if (g_file_test(shelf->images, G_FILE_TEST_EXISTS) &&
+        !graft_check_image_folder(shelf->images, NULL, &error))
+      shelf->problem = g_strdup(error->message);
+    else if (!graft_shelf_is_for_class(shelf))
       shelf->problem = g_strdup_printf(_("There is no folder “%s”."), shelf->images);
     return;
   }
   shelf->dataset = graft_dataset_scan_folders(graft_shelf_folders(shelf), progress, &error);
   if (shelf->form.chunk_actions > 0)
     look_at_robot(shelf);
+  if (shelf->dataset != NULL && !graft_dataset_check_text(shelf->dataset, NULL)) {
+    shelf->problem =
+      g_strdup(_("Some caption files are not UTF-8. Choose their encoding above the images."));
+    return;
+  }
   if (shelf->dataset != NULL && (graft_shelf_is_for_class(shelf) ||
                                  graft_dataset_check(shelf->dataset, shelf->images, &error)))
     return;
 
   gboolean has_cause = shelf->dataset == NULL || shelf->dataset->robot != NULL ||
                        graft_dataset_skips_videos(shelf->dataset);
-  for (guint i = 0; !has_cause && i < shelf->dataset->skipped->len; i++)
-    has_cause = ((const GraftSkipped *) shelf->dataset->skipped->pdata[i])->damaged;
+  for (guint i = 0; !has_cause && i < shelf->dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = shelf->dataset->skipped->pdata[i];
+    has_cause = skipped->damaged || skipped->is_container;
+  }
   shelf->problem = has_cause ? g_strdup(error->message)
                              : g_strdup_printf(_("There are no pictures in “%s”."), shelf->images);
 }

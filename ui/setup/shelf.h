@@ -12,7 +12,10 @@ typedef struct GraftShelf {
   gboolean ignores_masks, is_flat;
   GPtrArray *others;
   GraftClipForm form;
-  GraftRobotChoice choice;   /* whose texts are interned */
+  GraftRobotChoice choice; /* whose texts are interned */
+  GStrv more_sources;
+  char *captions;
+  const char *encoding;      /* interned */
   struct GraftShelf *lender; /* which owns what was found, unless this does */
   GraftDataset *dataset;     /* NULL until it is scanned, and if that failed */
   char *problem;             /* why it cannot be trained on, or NULL */

@@ -1,0 +1,248 @@
+"""Training sees the images and captions that the user meant, or stops with the cause."""
+
+import io
+import json
+import shutil
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors import safe_open
+
+from harness import events, graft, notices, refusal, report
+from reference import wan
+from scanning import scan, write
+
+QUICK = {"model": "practice", "images": "p", "steps": 1, "resolution": 32, "threads": 1}
+QUICK |= {"output": "run", "validate_every": 0, "sample_every": 0}
+
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="FFmpeg is not installed")
+
+
+def encode(image):
+    file = io.BytesIO()
+    image.save(file, "png")
+    return file.getvalue()
+
+
+def draw(*names, size=(32, 32)):
+    write({n: encode(Image.new("RGB", size, (i, 100, 0))) for i, n in enumerate(names)})
+
+
+def captions(**options):
+    listing = report("dataset", **options)["images"]
+    return {Path(item["path"]).name: item["caption"] for item in listing}
+
+
+def trace(step=1):
+    with safe_open(f"trace/step-{step}.safetensors", "np") as file:
+        names = file.keys()
+        return {name: file.get_tensor(name) for name in names} | file.metadata()
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "text"),
+    [
+        ("a.png", "a.txt.txt", "a beach"),
+        ("a.png", "a.Txt", "a beach"),
+        ("IMG_1.PNG", "img_1.txt", "a beach"),
+        ("ÉTÉ.png", "été.Caption", "a beach"),
+        (unicodedata.normalize("NFD", "café.png"), "café.txt", "a beach"),
+        ("a.png", "a.json", '{"width": 8, "Caption": "a beach"}'),
+        ("a.png", "A.png.JSON", '"a beach"'),
+        ("a.png", "captions/a.txt", "a beach"),
+        ("images/a.png", "captions/a.txt", "a beach"),
+        ("a.png", "metadata.json", '{"file_name": "a.png", "text": "a beach"}'),
+        ("images/a.png", "Captions.csv", "image,caption\na.png,a beach"),
+    ],
+)
+def test_a_caption_is_found(image, name, text):
+    draw(f"p/{image}")
+    write({f"p/{name}": text})
+    found = scan("p")
+    assert found.each("caption") == {image: "a beach"} and not found.skipped
+    if "/" in image:
+        assert scan("p/images").each("caption") == {"a.png": "a beach"}
+
+
+def test_a_caption_never_goes_to_another_image():
+    draw("p/IMG.png", "p/img.png", "p/B.png", "p/b.png", "p/x/c.png", "p/y/c.png")
+    write({"p/img.txt": "lower", "p/metadata.csv": "file_name,text\nb.png,row\nc.png,which"})
+    found = scan("p")
+    given = {name: caption for name, caption in found.each("caption").items() if caption}
+    assert given == {"img.png": "lower", "b.png": "row"} and list(found.damaged()) == ["c.png"]
+
+
+def test_unused_and_shared_caption_files_are_named_despite_a_trigger():
+    draw(*(f"p/{name}.png" for name in "abcdef"), "p/f.jpg")
+    unused = {"a.caption": "x", "stray.txt": "x", "b.tags": "x", "train.csv": "x"}
+    unused |= {"c.json": '{"description": "x"}', "d.json": '{"caption": "other"}'}
+    others = {"a.txt": "a", "d.txt": "d", "e.txt": "e", "e.json": '{"caption": "e"}'}
+    others |= {"f.txt": "f", "README.txt": "x", "captions/a.txt": "a"}
+    unused |= {"captions/d.txt": "other"}
+    write({f"p/{name}": text for name, text in (unused | others).items()})
+    said = notices(events(**QUICK, trigger="sks"))
+    assert {name for name in unused | others if f"/p/{name}”" in said} == unused.keys()
+    assert "share one caption file (2)" in said and "f.jpg" in said
+
+
+def test_a_concept_names_its_table():
+    draw("p/a.png", "p/b.png")
+    rows = {"a": {"caption": "a tile", "tags": "flat, red"}, "/old/b.png": {"tags": ["x", "y"]}}
+    write({"elsewhere/meta.json": json.dumps(rows)})
+    expected = {"a.png": "a tile, flat, red", "b.png": "x, y"}
+    assert captions(concept="p | captions=elsewhere/meta.json") == expected
+    assert "no file" in refusal("dataset", concept="p | captions=gone.json")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("gbk", "海滩"), ("shift_jis", "浜辺の犬"), ("cp1251", "пляж"), ("cp949", "해변")],
+)
+def test_no_encoding_is_guessed(encoding, text):
+    draw("p/a.png", "p/b.png", "p/c.png")
+    write({"p/a.txt": text.encode(encoding), "p/b.txt": "Zoë"})
+    write({"p/metadata.csv": f"file_name,text\nc.png,{text}".encode(encoding)})
+    message = refusal("train", **QUICK)
+    assert all(part in message for part in ("a.txt”", "metadata.csv”", "--text-encoding"))
+    listing = json.loads(graft("dataset", images="p", json=True, status=2).stdout)
+    assert [item["caption"] for item in listing["images"]] == ["Zoë", ""]
+    assert "b.txt" not in message and not Path("run").exists()
+
+    events(**QUICK, text_encoding=encoding)
+    assert all(word in Path("run/pictures.json").read_text() for word in (text, "Zoë"))
+    assert captions(images="p", text_encoding=encoding) == {
+        "a.png": text,
+        "b.png": "Zoë",
+        "c.png": text,
+    }
+    assert "UTF-8 or ascii" in refusal("dataset", images="p", text_encoding="ascii")
+    assert "no encoding “typo”" in refusal("dataset", images="p", text_encoding="typo")
+
+
+@pytest.mark.parametrize("name", ["p/a.txt", "p/a.json", "metadata.csv", "class/a.txt"])
+def test_what_is_not_text_stops_the_run(name):
+    draw("p/a.png", "class/a.png")
+    write({name: b"PK\3\4\0\0"})
+    assert f"/{name}”" in refusal("train", **QUICK, class_images="class")
+
+
+def test_a_numbered_folder_beats_the_default_caption():
+    draw("p/3_sks backpack/a.png", "p/b.png")
+    assert captions(images="p", prompt="other") == {"a.png": "sks backpack", "b.png": "other"}
+    assert captions(concept="p | prompt=own") == {"a.png": "own", "b.png": "own"}
+
+
+def test_brackets_lines_and_triggers():
+    draw("p/a.png")
+    write({"p/a.txt": "[trigger] \\(cosplay\\)\nnotes"})
+    assert "Set --trigger" in refusal("train", **QUICK)
+    events(**QUICK, trigger="miku", caption_lines="first", trace="trace")
+    assert json.loads(trace()["captions"]) == ["miku (cosplay)"]
+
+
+def test_whatever_is_cut_is_named():
+    draw("p/a.png", "p/b.png", "p/c.png")
+    draw("p/strip.png", size=(800, 32))
+    long = "a red star " * 30
+    write({"p/a.txt": long, "p/b.txt": long})
+    said = notices(events(**QUICK, prompt="x", sample_prompt=long))
+    assert all(part in said for part in ("a.png”", "b.png”", "strip.png”", "sample prompt"))
+    assert "c.png" not in said
+    listing = report("dataset", images="p", model="practice")["images"]
+    assert [item["caption_cut"] for item in listing] == [True, True, False, False]
+    assert "cropped to 16%" in graft("dataset", images="p").stdout
+
+
+def test_the_folders_of_other_trainers_are_not_images():
+    kept = ["a.png", "img/1_x/b.png", "fabric/samples/c.png"]
+    others = ["_controls/a.depth.jpg", "model/sample/s.png", "out/samples/s.png", "reg/1_x/r.png"]
+    draw(*(f"p/{name}" for name in [*kept, *others, "__MACOSX/a.png"]))
+    write({"p/model/x.safetensors": "", "p/out/config.yaml": ""})
+    found = scan("p")
+    assert found.pictures.keys() == set(kept) and list(found.damaged()) == ["reg"]
+    assert not report("dataset", images="p/img", class_images="p/reg")["skipped"]
+
+
+def test_containers_are_named_for_what_they_are():
+    write({"p/set.zip": "", "q/train-00000.parquet": ""})
+    assert "Unpack" in refusal("train", **QUICK)
+    assert "Unpack" in refusal("dataset", images="p/set.zip")
+    assert "Unpack" in refusal("dataset", concept="p/set.zip")
+    assert "Parquet" in refusal("dataset", images="q")
+    draw("p/a.png")
+    assert "is a file" in refusal("dataset", images="p/a.png")
+    assert "Unpack" in refusal("train", **QUICK, class_images="p/set.zip")
+    assert "set.zip" in notices(events(**QUICK))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["webp", pytest.param("gif", marks=needs_ffmpeg), pytest.param("png", marks=needs_ffmpeg)],
+)
+def test_an_animation_is_a_clip(kind):
+    """Frame n has the grey 20n, and a transparent corner."""
+    frames = [Image.new("RGBA", (32, 32), (20 * n, 20 * n, 20 * n, 255)) for n in range(9)]
+    for frame in frames:
+        frame.paste((0, 0, 0, 0), (0, 0, 8, 8))
+    Path("p").mkdir()
+    frames[0].save(
+        f"p/a.{kind}", save_all=True, append_images=frames[1:], duration=100, lossless=True
+    )
+    assert "first frame of an animation" in graft("dataset", images="p").stdout
+
+    options = {
+        "model": wan.save_tiny("wan", Path("wan")),
+        "frames": 5,
+        "frame_rate": 5,
+        "clip_window": "start",
+    }
+    events(**QUICK | options, prompt="x", trace="trace")
+    levels = (trace()["pixels"][0, 0] + 1) * 127.5
+    assert np.abs(levels[:, 20, 20] - [0, 40, 80, 120, 160]).max() < 1.5
+    assert levels[:, 2, 2].min() > 254
+
+
+def test_sources_keep_their_shapes(tiny):
+    """The wide source is red, green and blue from left to right."""
+    stripes = np.repeat(np.eye(3, dtype=np.uint8)[None] * 255, 64, 1).repeat(48, 0)
+    draw("p/a.png", "p/b.png", "p/c.png", "second/a.png", "second/b.png", size=(64, 128))
+    draw("first/c.png", size=(32, 64))
+    write(dict.fromkeys(["first/a.png", "first/b.png"], encode(Image.fromarray(stripes))))
+    concept = "p | reference-images=first | reference-images=second"
+    options = {"model": tiny("klein"), "resolution": 96, "batch_size": 2, "steps": 2}
+    options = {key: value for key, value in (QUICK | options).items() if key != "images"}
+    events(**options, concept=concept, prompt="x", trace="trace")
+
+    pair, single = sorted((trace(1), trace(2)), key=lambda step: -len(step["pixels"]))
+    assert single["reference_pixels.0"].shape == single["pixels"].shape
+    assert pair["reference_pixels.1"].shape == pair["pixels"].shape
+    wide = pair["reference_pixels.0"]
+    assert wide.shape[3] > 2 * wide.shape[2] and (wide > 0).mean((2, 3)).min() > 0.25
+
+
+def test_a_later_source_never_takes_an_earlier_place():
+    draw("p/a.png", "p/b.png", *(f"{n}/a.png" for n in "123"), "1/b.png", "3/b.png")
+    listing = report("dataset", concept="p" + "".join(f" | reference-images={n}" for n in "123"))
+    (item,) = listing["images"]
+    assert [Path(path).parent.name for path in item["references"]] == ["1", "2", "3"]
+    assert any("earlier one" in entry["reason"] for entry in listing["skipped"])
+
+
+def test_masks_in_alpha_and_black_masks():
+    draw("p/a.png", "p/b.png")
+    drawn = Image.new("RGBA", (32, 32), (0, 0, 0, 0))
+    drawn.paste((0, 0, 0, 255), (0, 0, 16, 32))
+    write({"m/a.png": encode(drawn), "m/b.png": encode(Image.new("RGB", (32, 32)))})
+    weights = scan("p", "--masks", "m", pixels=True).pictures["a.png"]["weights"]
+    assert weights[:, :16].min() == 255 and weights[:, 16:].max() == 0
+    said = notices(events(**QUICK | {"steps": 2}, masks="m", prompt="x"))
+    assert "black all over (1)" in said and "m/b.png" in said
+
+
+def test_an_image_that_is_too_large_for_the_memory_is_named():
+    draw("p/a.png")
+    write({"p/huge.png": encode(Image.new("1", (7000, 7000)))})
+    assert "huge.png”, which is 7000×7000" in refusal("train", **QUICK, prompt="x", ram=0.3)
