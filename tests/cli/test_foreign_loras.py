@@ -14,7 +14,7 @@ from harness import events, full, graft, lora, notices, refusal
 from reference import patches, wan
 from reference.replay import read_trace
 from reference.replay_families import error, samples
-from test_families import MEDIUM, TOLERANCE, assert_sample_matches, assert_small, sample
+from test_families import MEDIUM, SHORT, dataset, TOLERANCE, assert_sample_matches, assert_small, sample
 from test_lora_files import (
     DRAWING,
     RESULT,
@@ -121,12 +121,16 @@ def make_file(folder, kind, path="theirs.safetensors", pattern=""):
     return path
 
 
+def sample_loss(replay, caption, batch):
+    residual = replay.residual(batch, replay.encode_text(caption))
+    return batch["loss_weights"] * residual.square().mean()
+
+
 def loss_of(replay, step, folder="trace"):
     """The reference's loss on the batch of a step, and Graft's."""
     trace = read_trace(f"{folder}/step-{step}.safetensors")
     ((caption, batch),) = samples(trace)
-    residual = replay.residual(batch, replay.encode_text(caption))
-    return batch["loss_weights"] * residual.square().mean(), trace["loss"]
+    return sample_loss(replay, caption, batch), trace["loss"]
 
 
 def assert_loss_matches(replay, step, folder="trace"):
@@ -347,3 +351,19 @@ def test_an_export_has_no_caption_prompt_or_local_path(tiny, tmp_path):
         text = "\n".join(file.metadata().values())
     private = ["red star", MEDIUM, "default caption", "unwanted", "picture0"]
     assert not [word for word in [*private, str(tmp_path), str(folder.parent)] if word in text]
+
+
+@pytest.mark.parametrize("kind", ["differences", "input-dora-lokr"])
+def test_a_batch_of_two_and_weights_in_8_bits(tiny, kind):
+    """In a batch, the two streams meet at a seam."""
+    folder = tiny("klein")
+    file = make_file(folder, kind)
+    options = continuing(folder, file, batch_size=2, steps=1)
+    dataset([SHORT, MEDIUM])
+    graft("train", **options)
+    trace, replay = read_trace("trace/step-1.safetensors"), patched(folder, file)
+    losses = [sample_loss(replay, caption, batch) for caption, batch in samples(trace)]
+    assert_small({"loss": error(trace["loss"], torch.cat(losses).mean())})
+
+    graft("train", **options | {"output": "small", "trace": "small-trace", "weights": "int8"})
+    assert 0 < error(read_trace("small-trace/step-1.safetensors")["loss"], trace["loss"]) < 0.01
