@@ -267,7 +267,7 @@ small_factor(Pieces pieces, const Values *values, gint64 row, gint64 column)
 static gint64
 count_rows(Pieces pieces)
 {
-  return measure(pieces[GRAFT_PIECE_W2], pieces[GRAFT_PIECE_UP], pieces[GRAFT_PIECE_DOWN]).rows;
+  return pieces[pieces[GRAFT_PIECE_W2] != NULL ? GRAFT_PIECE_W2 : GRAFT_PIECE_UP]->shape.dims[0];
 }
 
 /* A share of a fused layer takes its own rows of the small factor, unless all stay @fused. */

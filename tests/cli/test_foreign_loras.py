@@ -14,7 +14,15 @@ from harness import events, full, graft, lora, notices, refusal
 from reference import patches, wan
 from reference.replay import read_trace
 from reference.replay_families import error, samples
-from test_families import MEDIUM, SHORT, dataset, TOLERANCE, assert_sample_matches, assert_small, sample
+from test_families import (
+    MEDIUM,
+    SHORT,
+    TOLERANCE,
+    assert_sample_matches,
+    assert_small,
+    dataset,
+    sample,
+)
 from test_lora_files import (
     DRAWING,
     RESULT,
@@ -275,6 +283,17 @@ def test_other_precisions_and_devices(tiny, kind, device, monkeypatch):
     names = [name for name in cpu.tensors if name.startswith(("grad", "loss"))]
     everything = [torch.cat([trace[name].flatten() for name in names]) for trace in (other, cpu)]
     assert error(*everything) < (TOLERANCE if device == "simulated" else 0.05)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["differences", "input-dora-lokr"])
+def test_offloading_changes_nothing(tiny, kind):
+    folder = tiny("z-image")
+    options = continuing(folder, make_file(folder, kind), steps=1, resolution=32)
+    for state in ("off", "on"):
+        settings = dict.fromkeys(("offload_weights", "offload_activations", "recompute"), state)
+        on_the_simulated_gpu("train", **options | settings | {"output": state})
+    assert lora("on") == lora("off")
 
 
 @pytest.mark.parametrize(
