@@ -101,6 +101,26 @@ graft_dataset_check_text(const GraftDataset *dataset, GError **error)
 }
 
 gboolean
+graft_dataset_check_syntax(const GraftDataset *dataset, GError **error)
+{
+  gboolean lacks_any = FALSE;
+
+  for (guint i = 0; i < dataset->pictures->len; i++)
+    lacks_any |=
+      g_strcmp0(((const GraftPicture *) dataset->pictures->pdata[i])->own_caption, "") == 0;
+  for (guint i = 0; lacks_any && i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    if (skipped->is_garbled)
+      return graft_refuse(
+        error,
+        _("Images would be trained without their captions until “%s” is repaired or removed: %s"),
+        skipped->path, skipped->reason);
+  }
+  return TRUE;
+}
+
+gboolean
 graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error)
 {
   if (!graft_dataset_check_text(dataset, error))

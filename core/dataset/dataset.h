@@ -43,6 +43,7 @@ typedef struct {
   gboolean is_video;     /* another model might learn from it */
   gboolean is_caption;   /* it seems to hold captions, and no image gets them */
   gboolean is_container; /* an archive or the like, which may hold images */
+  gboolean is_garbled;   /* it is meant to hold captions, and cannot be parsed */
 } GraftSkipped;
 
 typedef struct GraftDataset {
@@ -113,7 +114,9 @@ gboolean graft_check_image_folder(const char *path, const char *option, GError *
 
 /* Refuses one with text whose encoding is not known. */
 gboolean graft_dataset_check_text(const GraftDataset *dataset, GError **error);
-/* Also refuses a dataset without pictures, which was scanned from @folder. */
+/* Refuses one whose images may lack their captions because a file cannot be parsed. */
+gboolean graft_dataset_check_syntax(const GraftDataset *dataset, GError **error);
+/* Checks the text, and refuses a dataset without pictures, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
 
 /* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */

@@ -44,6 +44,16 @@ static void G_GNUC_PRINTF(2, 3) add_fault(Reader *reader, const char *format, ..
   va_end(arguments);
 }
 
+/* Whatever could not be parsed may have been a caption. */
+static void
+note_damage(Reader *reader)
+{
+  GraftMetadata *metadata = reader->metadata;
+
+  if (metadata->damage == NULL)
+    metadata->damage = metadata->faults->pdata[metadata->faults->len - 1];
+}
+
 /* "File name" is "file_name". */
 static char *
 column_name(const char *written)
@@ -231,11 +241,13 @@ read_json_line(Reader *reader, const char *text, gsize length, int line)
   g_autoptr(json_t) written = json_loadb(text, length, 0, &fault);
   g_autoptr(json_t) record = with_column_names(written);
 
-  if (written != NULL)
+  if (written != NULL) {
     add_row(reader, record, line);
-  else
-    add_fault(reader, _("Line %d is left out, because it is not one JSON object (%s)"), line,
-              fault.text);
+    return;
+  }
+  add_fault(reader, _("Line %d is left out, because it is not one JSON object (%s)"), line,
+            fault.text);
+  note_damage(reader);
 }
 
 static void
@@ -348,10 +360,12 @@ read_json(Reader *reader, const char *text, gboolean is_named_lines)
   }
 
   g_autoptr(json_t) root = parse_json(text, reader->path, &error);
-  if (root != NULL)
+  if (root != NULL) {
     read_json_document(reader, root);
-  else
-    add_fault(reader, "%s", error->message);
+    return;
+  }
+  add_fault(reader, "%s", error->message);
+  note_damage(reader);
 }
 
 /* The first line that has a column of pictures, with whichever separator shows it. */
@@ -400,6 +414,7 @@ read_csv_record(Reader *reader, GStrv header, GStrv fields, char separator, int 
               _("Line %d is left out, because it has more fields than the header. Put its caption "
                 "in quotation marks."),
               line);
+    note_damage(reader);
     return;
   }
   for (guint i = columns; i-- > 0;) { /* of two columns with one name, the first wins */
@@ -430,6 +445,7 @@ read_csv(Reader *reader, const char *text)
       add_fault(reader,
                 _("Line %d and the rest are left out, because a quotation mark is never closed"),
                 line);
+      note_damage(reader);
       return;
     }
     read_csv_record(reader, header, fields, csv.separator, line);
@@ -444,7 +460,7 @@ graft_metadata_parse(const char *text, const char *path, const char *folder)
   Reader reader = {metadata, path, folder, by_picture, FALSE};
 
   *metadata = (GraftMetadata){g_ptr_array_new_with_free_func((GDestroyNotify) graft_row_unref),
-                              g_ptr_array_new_with_free_func(g_free)};
+                              g_ptr_array_new_with_free_func(g_free), NULL};
   if (graft_has_extension(path, "json jsonl"))
     read_json(&reader, text, graft_has_extension(path, "jsonl"));
   else

@@ -17,8 +17,9 @@ GraftRow *graft_row_ref(GraftRow *row);
 void graft_row_unref(GraftRow *row);
 
 typedef struct {
-  GPtrArray *rows;   /* GraftRow, in the file's order */
-  GPtrArray *faults; /* what is wrong with the file or its lines, as sentences */
+  GPtrArray *rows;    /* GraftRow, in the file's order */
+  GPtrArray *faults;  /* what is wrong with the file or its lines, as sentences */
+  const char *damage; /* the first of them that is a mistake of syntax; or NULL */
 } GraftMetadata;
 
 /* @text is from the file at @path, whose extension gives the format. The paths in it start at

@@ -134,13 +134,16 @@ look_up_json(const Matching *matching, const char *image)
 static char *
 read_json(Matching *matching, const char *path, GraftPicture *picture, GError **error)
 {
+  g_autoptr(GError) cause = NULL;
   g_autofree char *text = read_text(matching, path, MAX_JSON_BYTES, NULL);
-  g_autofree char *caption = text != NULL ? graft_metadata_parse_caption(text, path, NULL) : NULL;
+  g_autofree char *caption =
+    text != NULL && *text != '\0' ? graft_metadata_parse_caption(text, path, &cause) : NULL;
 
-  if (caption == NULL || *caption == '\0')
-    return g_strdup("");
-  use(matching, path, picture);
-  return within_limit(caption, path, 0, error);
+  if (cause != NULL)
+    graft_dataset_skip(matching->dataset, path, cause->message, TRUE)->is_garbled = TRUE;
+  if (cause != NULL || (caption != NULL && *caption != '\0'))
+    use(matching, path, picture);
+  return within_limit(caption != NULL ? caption : "", path, 0, error);
 }
 
 /* A text file wins even if it is empty, so that an edit can overrule what a table says. */

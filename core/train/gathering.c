@@ -337,8 +337,11 @@ graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int mu
 }
 
 static gboolean
-check_triggers(const GraftCollection *collection, GError **error)
+check_captions(const GraftCollection *collection, GError **error)
 {
+  for (guint i = 0; collection != NULL && i < collection->datasets->len; i++)
+    if (!graft_dataset_check_syntax(collection->datasets->pdata[i], error))
+      return FALSE;
   for (guint i = 0; collection != NULL && i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
 
@@ -371,5 +374,5 @@ graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int mu
   return graft_gathering_check(gathering, error) &&
          graft_gathering_lay_out(gathering, options, multiple, error) &&
          (options->resume ||
-          (check_triggers(gathering->main, error) && check_triggers(gathering->prior, error)));
+          (check_captions(gathering->main, error) && check_captions(gathering->prior, error)));
 }

@@ -76,6 +76,7 @@ gboolean graft_options_settle_clips(GraftOptions *options, GraftClipForm form, G
  * masked loss, and the steps that the epochs come to. */
 gboolean graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int multiple,
                                  GError **error);
-/* The same for training, which also checks it, and refuses a "[trigger]" that nothing replaces. */
+/* The same for training, which also checks it, and refuses captions that are surely not as they
+ * were meant. */
 gboolean graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int multiple,
                                  GError **error);

@@ -129,6 +129,23 @@ def test_what_is_not_text_stops_the_run(name):
     assert f"/{name}”" in refusal("train", **QUICK, class_images="class")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{"caption": "x",}'),
+        ("metadata.json", '{"a.png": "x",}'),
+        ("metadata.jsonl", '{"file_name": "a.png", "text": "x",}'),
+        ("metadata.csv", 'file_name,text\na.png,"x'),
+    ],
+)
+def test_a_mistake_of_syntax_costs_no_caption(name, text):
+    draw("p/a.png")
+    write({f"p/{name}": text})
+    assert f"{name}” is repaired" in refusal("train", **QUICK, trigger="sks")
+    write({"p/a.txt": "x"})
+    events(**QUICK)
+
+
 def test_a_numbered_folder_beats_the_default_caption():
     draw("p/3_sks backpack/a.png", "p/b.png")
     assert captions(images="p", prompt="other") == {"a.png": "sks backpack", "b.png": "other"}

@@ -30,8 +30,9 @@ fuzz_captions(const char *data, gsize size)
     return FALSE;
 
   g_autofree char *caption = graft_metadata_parse_caption(text, "a.json", &error);
-  gboolean taken = fuzz_outcome(caption != NULL, error) && *caption != '\0';
+  gboolean taken = caption != NULL && *caption != '\0';
 
+  fuzz_outcome(caption != NULL, error);
   taken |= has_rows(text, "metadata.csv");
   taken |= has_rows(text, "metadata.json");
   taken |= has_rows(text, "metadata.jsonl");
