@@ -11,7 +11,8 @@
 #include "cuda/kernels/training.cu"
 #include "cuda/kernels/unpack.cu"
 
+/* Each kernel exists, and takes the arguments that the host gives it. */
 #define CHECK(name, Kind) \
-  void (*const check_##name)(Graft##Kind##Arguments) __attribute__((unused)) = name;
+  static_assert(sizeof(static_cast<void (*)(Graft##Kind##Arguments)>(name)) > 0);
 GRAFT_CUDA_KERNELS(CHECK)
 GRAFT_TILE_KERNELS(CHECK)
