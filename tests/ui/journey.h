@@ -27,6 +27,7 @@ char *write_concept(const char *folder);
 
 /* tiny-editor.c: a model that edits, with random weights. Returns its folder. */
 char *write_tiny_editor(void);
+char *write_tiny_denoiser(const char *name); /* its denoiser alone, in a file */
 
 GraftRun *start_preset(const char *preset);
 void await_state(const GraftRun *run, GraftRunState state);

@@ -98,7 +98,7 @@ test_installing_cublas(void)
   AWAIT(screen_says("Cannot install cuBLAS") && screen_says("404"));
   write_archive(g_get_home_dir());
   press("_Install cuBLAS");
-  AWAIT(settled_draft()->device.card != NULL);
+  AWAIT(!settled_draft()->device.lacks_cublas);
   g_assert_null(find("_Install cuBLAS"));
   train_on(settled_draft()->device.card);
 }

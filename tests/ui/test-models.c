@@ -188,11 +188,7 @@ test_the_variant_of_a_file(void)
 {
   g_free(begin());
 
-  g_autofree char *editor = write_tiny_editor(), *file = test_path("my-klein.safetensors");
-  g_autofree char *denoiser =
-    g_build_filename(editor, "transformer", "diffusion_pytorch_model.safetensors", NULL);
-
-  g_assert_true(graft_file_copy(denoiser, file, NULL));
+  g_autofree char *file = write_tiny_denoiser("my-klein.safetensors");
   press("_New Project");
   press("Model");
   g_assert_null(find("variant-menu"));

@@ -1,5 +1,7 @@
 #include "journey.h"
 
+#include "base/file.h"
+
 /* JSON, with ' for ". */
 static const char *const files[][2] = {
   {"model_index.json", "{'_class_name': 'Flux2KleinPipeline'}"},
@@ -123,4 +125,16 @@ write_tiny_editor(void)
     if (model->family->parts[part].folder != NULL)
       write_weights(model, graph, part, folder);
   return folder;
+}
+
+char *
+write_tiny_denoiser(const char *name)
+{
+  g_autofree char *editor = write_tiny_editor();
+  g_autofree char *denoiser =
+    g_build_filename(editor, "transformer", "diffusion_pytorch_model.safetensors", NULL);
+  char *file = test_path(name);
+
+  g_assert_true(graft_file_copy(denoiser, file, NULL));
+  return file;
 }

@@ -37,6 +37,15 @@ tour_wizard(const char *pictures)
   press("Model");
   settled_draft();
   shoot("catalogue", window());
+
+  g_autofree char *klein = write_tiny_denoiser("flux-2-klein-4b.safetensors");
+  type("model", klein);
+
+  GtkWidget *page = gtk_widget_get_ancestor(see("variant-menu"), GTK_TYPE_SCROLLED_WINDOW);
+  linger(300);
+  gtk_adjustment_set_value(gtk_scrolled_window_get_vadjustment(GTK_SCROLLED_WINDOW(page)),
+                           G_MAXINT);
+  shoot("variant", window());
   press("Practice model");
   settled_draft();
   shoot("model", window());

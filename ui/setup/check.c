@@ -41,6 +41,13 @@ check_device(GraftCheck *check, GError **error)
 
   check->device.lacks_cublas = system != NULL && system->lacks_cublas;
   if (device == NULL && check->device.lacks_cublas) {
+    const GraftCardInfo *card = &system->cards[0];
+    guint64 reserved = graft_driver_share_recall(NULL, 0).of_free;
+
+    /* It is one click from working, so the models are advised for it. */
+    check->device.card = g_intern_string(card->name);
+    check->device.memory = card->memory;
+    check->device.budget = card->memory - MIN(card->memory, reserved);
     g_clear_error(error);
     return graft_refuse(error, _("The GPU needs NVIDIA’s cuBLAS library. Install it, or choose the "
                                  "folder of a ComfyUI or PyTorch installation."));
