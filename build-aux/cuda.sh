@@ -5,13 +5,13 @@
 
 # fetch_wheels MAJOR PART FOLDER [SHOWN]: makes FOLDER of that part's packages in cuda-wheels.txt.
 fetch_wheels() {
-  local wheels work status=0
+  local wheels work=$3.incomplete status=0
   wheels=$(grep "# $1 $2 " "$root/build-aux/cuda-wheels.txt")
   "$root/build-aux/deps" --pip || return
   echo "Downloading NVIDIA's $2 for CUDA $1 ($(awk '{ mb += $NF } END { print mb }' <<<"$wheels") MB," \
     "under NVIDIA's licence) to ${4:-$3}" >&2
-  mkdir -p "$(dirname "$3")"
-  work=$(mktemp -d "$3.XXXXXX")
+  rm -rf "$work" # of a fetch that was interrupted
+  mkdir -p "$work"
   echo "$wheels" >"$work/wheels.txt"
   # Not through /tmp, which is often in RAM.
   TMPDIR=$work PIP_ROOT_USER_ACTION=ignore python3 -m pip install --disable-pip-version-check --no-cache-dir \
@@ -41,7 +41,10 @@ kernels_suit() {
 configure_for_gpu() {
   local major=$(($2 >= 13000 ? 13 : 12)) compiler
   compiler=$(compiler_folder "$major")
-  if [[ ! -d $compiler ]]; then
+  if [[ ! -d $compiler ]] && grep -qsF "$compiler" "$1/toolchain.txt"; then
+    # It has been deleted. Without a network, the kernels that it made still serve.
+    fetch_wheels "$major" compiler "$compiler" || { kernels_suit "$@" && return; } || return
+  elif [[ ! -d $compiler ]]; then
     nvrtc="" configure "$1" || exit
     kernels_suit "$@" && return
     echo "There is no CUDA toolkit that suits this system, its driver and its GPU." >&2

@@ -24,6 +24,13 @@
 static const char *const usual_environments[] = {PROGRAM_PARENTS "/" PROGRAMS, CONDAS "{,/envs/*}",
                                                  "{~/.local,~/.pyenv/versions/*,/usr/local}"};
 
+#define NAME(name, ...) #name,
+
+static const char *const calls[] = {GRAFT_CUBLAS_CALLS(NAME) "cublasGetStatusString"};
+
+G_LOCK_DEFINE_STATIC(installations);
+static GStrv installations;
+
 typedef struct {
   int major;
   int version, patch;  /* 0 if it does not load */
@@ -34,6 +41,15 @@ char *
 graft_cublas_own_folder(void)
 {
   return g_build_filename(g_get_user_data_dir(), "graft", "cublas", NULL);
+}
+
+void
+graft_cublas_set_installations(const char *const *folders)
+{
+  G_LOCK(installations);
+  g_strfreev(installations);
+  installations = g_strdupv((char **) folders);
+  G_UNLOCK(installations);
 }
 
 /* With an empty @folder, the system's loader does the seeking. */
@@ -55,11 +71,14 @@ open_copy(const char *folder, int major, Copy *copy)
     dlopen(helper, RTLD_NOW | RTLD_LOCAL);
 
   void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  void *symbol = handle != NULL ? dlsym(handle, "cublasGetProperty") : NULL;
-  if (symbol == NULL) {
-    g_strlcpy(copy->text, dlerror(), sizeof copy->text);
-    return NULL;
+  for (gsize i = 0; i < G_N_ELEMENTS(calls); i++) {
+    if (handle == NULL || dlsym(handle, calls[i]) == NULL) {
+      g_strlcpy(copy->text, dlerror(), sizeof copy->text);
+      return NULL;
+    }
   }
+
+  void *symbol = dlsym(handle, "cublasGetProperty");
   memcpy(&get_property, &symbol, sizeof symbol);
   if (get_property(GRAFT_MINOR_VERSION, &minor) == 0 &&
       get_property(GRAFT_PATCH_LEVEL, &copy->patch) == 0)
@@ -142,6 +161,10 @@ add_usual_folders(GPtrArray *folders)
     add_matches(folders, "{/usr/local,/opt}/cuda*/lib64");
   g_ptr_array_add(folders, g_steal_pointer(&own));
 
+  G_LOCK(installations);
+  for (char **path = installations; path != NULL && *path != NULL; path++)
+    add_environment(folders, *path);
+  G_UNLOCK(installations);
   if (listed != NULL && *listed != '\0') {
     g_auto(GStrv) paths = g_strsplit(listed, ":", -1);
 

@@ -22,3 +22,6 @@ GraftCublasLibrary graft_cublas_load(GraftCublasSearch search);
 
 /* Where Graft keeps a copy of its own for this user. */
 char *graft_cublas_own_folder(void);
+
+/* Programs such as ComfyUI that the user has named. They are searched too, from now on. */
+void graft_cublas_set_installations(const char *const *folders);

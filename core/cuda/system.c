@@ -220,7 +220,7 @@ open_cublas(GraftCudaSystem *self, const char *folder, GError **error)
   GraftCublasLibrary library = graft_cublas_load(search);
   g_autofree char *rejection = library.rejection;
 
-  self->lacks_cublas = has_usable_card && search.folder == NULL && library.version < search.wanted;
+  self->lacks_cublas = has_usable_card && library.version < search.wanted;
   if (library.handle != NULL && resolve(&self->api, library.handle, cublas_symbols)) {
     self->cublas_version = library.version;
     self->cublas_patch = library.patch;

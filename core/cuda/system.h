@@ -24,7 +24,7 @@ typedef struct {
   int driver_version, cublas_version, cublas_patch;
   char *driver_release; /* such as 580.65.06, or NULL */
   char *cublas_path;
-  gboolean lacks_cublas; /* and installing it would help */
+  gboolean lacks_cublas; /* one that suits every usable GPU */
   int n_cards;
   GraftCardInfo cards[GRAFT_MAX_CARDS];
 } GraftCudaSystem;

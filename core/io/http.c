@@ -30,6 +30,8 @@ struct GraftHttp {
 
   /* Of the last attempt. */
   guint status;
+  gboolean
+    is_from_storage;  /* a host to which the origin has redirected, and which gave no reason */
   double retry_after; /* seconds that the server has asked for, or 0 */
   gboolean is_final;  /* trying again would not help */
 };
@@ -64,7 +66,7 @@ graft_http_free(GraftHttp *http)
 guint
 graft_http_status(const GraftHttp *http)
 {
-  return http->status;
+  return http->is_from_storage ? 0 : http->status;
 }
 
 const char *
@@ -153,6 +155,16 @@ is_passing(guint status)
          (SOUP_STATUS_IS_SERVER_ERROR(status) && status != SOUP_STATUS_NOT_IMPLEMENTED);
 }
 
+/* What a network shows until one logs in. Nothing that Graft asks for is a web page, and this one
+ * must not overwrite what has arrived. */
+static gboolean
+is_login_page(SoupMessage *message)
+{
+  const char *type =
+    soup_message_headers_get_content_type(soup_message_get_response_headers(message), NULL);
+  return soup_message_get_status(message) == SOUP_STATUS_OK && g_strcmp0(type, "text/html") == 0;
+}
+
 static char *
 resolve(const char *base, const char *reference)
 {
@@ -175,6 +187,7 @@ open_body(GraftHttp *http, const char *url, gint64 from, SoupMessage **answered,
     g_autoptr(SoupMessage) message = new_request(http, address, from);
 
     http->status = 0;
+    http->is_from_storage = FALSE;
     if (message == NULL)
       return graft_fail_null(error, _("“%s” is not a web address"), address);
 
@@ -187,8 +200,12 @@ open_body(GraftHttp *http, const char *url, gint64 from, SoupMessage **answered,
 
     const char *location =
       soup_message_headers_get_one(soup_message_get_response_headers(message), "Location");
-    g_atomic_int_set(&has_been_online, TRUE);
     http->status = soup_message_get_status(message);
+    if (is_login_page(message)) {
+      http->is_final = FALSE;
+      return graft_fail_null(error, _("a web page came in place of the file"));
+    }
+    g_atomic_int_set(&has_been_online, TRUE);
     if (SOUP_STATUS_IS_SUCCESSFUL(http->status)) {
       http->is_final = FALSE;
       *answered = g_steal_pointer(&message);
@@ -206,7 +223,13 @@ open_body(GraftHttp *http, const char *url, gint64 from, SoupMessage **answered,
     } else {
       g_autofree char *answer = describe_answer(message);
 
-      http->is_final = !is_passing(http->status);
+      /* A signed address can expire, and the next attempt gets a new one. */
+      http->is_from_storage =
+        !is_origin(http, soup_message_get_uri(message)) &&
+        soup_message_headers_get_one(soup_message_get_response_headers(message),
+                                     "X-Error-Message") == NULL;
+      http->is_final = !is_passing(http->status) &&
+                       !(http->is_from_storage && http->status == SOUP_STATUS_FORBIDDEN);
       http->retry_after = read_retry_after(message);
       return graft_fail_null(error, "%s", answer);
     }
@@ -318,13 +341,6 @@ receive(GraftHttp *http, const char *url, int fd, gint64 size, const char *label
 
   if (body == NULL)
     return FALSE;
-
-  /* A network's login page must not be taken for the file, or overwrite what has arrived. */
-  SoupMessageHeaders *headers = soup_message_get_response_headers(message);
-  if (http->status != SOUP_STATUS_PARTIAL_CONTENT &&
-      soup_message_headers_get_content_length(headers) != size &&
-      g_strcmp0(soup_message_headers_get_content_type(headers, NULL), "text/html") == 0)
-    return graft_fail(error, _("a web page came in place of the file"));
   if (http->status != SOUP_STATUS_PARTIAL_CONTENT)
     have = 0;
 

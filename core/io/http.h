@@ -10,7 +10,7 @@ GraftHttp *graft_http_new(const char *origin, const char *token, const GraftProg
 void graft_http_free(GraftHttp *http);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftHttp, graft_http_free)
 
-/* The status of the last answer, or 0 if none came. */
+/* The status of the last answer, or 0 if none came or it was the bare one of another host. */
 guint graft_http_status(const GraftHttp *http);
 
 /* Why the origin has rejected the token, which is then no longer sent; or NULL. */

@@ -90,6 +90,16 @@ find_setting(const json_t *description, const char *key)
   return value != NULL ? value : json_object_get(json_object_get(description, "params"), key);
 }
 
+/* As Python would take it: anything but false, null and 0. */
+static gboolean
+is_rotated(const json_t *description)
+{
+  const json_t *value = find_setting(description, "convrot");
+
+  return value != NULL && !json_is_false(value) && !json_is_null(value) &&
+         !(json_is_number(value) && json_number_value(value) == 0);
+}
+
 /* Whether @scales are @count finite numbers in a row or a column. */
 static gboolean
 check_scales(const GraftStoredTensor *scales, gint64 count, GError **error)
@@ -142,10 +152,12 @@ interpret_int8(GraftStoredTensor *weight, const GraftStoredTensor *scales,
                const json_t *description, GError **error)
 {
   const json_t *stated = find_setting(description, "convrot_groupsize");
-  json_int_t group = !json_is_true(find_setting(description, "convrot")) ? 1
-                     : stated != NULL ? json_integer_value(stated)
-                                      : USUAL_CONVROT_GROUP;
+  json_int_t group = !is_rotated(description) ? 1
+                     : stated != NULL         ? json_integer_value(stated)
+                                              : USUAL_CONVROT_GROUP;
 
+  if (json_is_string(find_setting(description, "convrot")))
+    return refuse_format(weight, "ConvRot", error);
   if (!check_codes(weight, "I8", scales, error) ||
       !check_scales(scales, has_row_scales(weight, scales) ? weight->shape.dims[0] : 1, error))
     return FALSE;
@@ -211,14 +223,13 @@ graft_quantised_interpret(GraftStoredTensor *tensor, const json_t *layers, GErro
   const char *format = json_is_string(description) ? json_string_value(description)
                                                    : graft_json_get_string(description, "format");
   const GraftStoredTensor *scales = find_beside(tensor, "weight_scale");
-  gboolean is_rotated = json_is_true(find_setting(description, "convrot"));
 
   if (scales == NULL)
     scales = find_beside(tensor, "scale_weight");
   if (g_strcmp0(format, "int8_tensorwise") == 0 ||
       (format == NULL && description != NULL && g_str_equal(tensor->dtype, "I8")))
     return interpret_int8(tensor, scales, description, error);
-  if (is_rotated)
+  if (is_rotated(description))
     return refuse_format(tensor, format != NULL ? format : "ConvRot", error);
   if (g_strcmp0(format, "nvfp4") == 0)
     return interpret_nvfp4(tensor, scales, error);

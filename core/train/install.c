@@ -163,7 +163,8 @@ graft_install_cublas(const GraftOptions *options, const GraftChannel *channel, G
 {
   g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
 
-  if (system->lacks_cublas) {
+  /* A folder that is named wrongly would hide what is installed. */
+  if (system->lacks_cublas && !g_error_matches(system->problem, GRAFT_ERROR, GRAFT_ERROR_INPUT)) {
     if (!install(system, channel, error))
       return NULL;
     graft_cuda_system_free(system);

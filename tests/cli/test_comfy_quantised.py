@@ -107,6 +107,7 @@ def test_descriptions_as_programs_write_them():
     expected = read(stored, description)[0]
     settings = {key: value for key, value in description.items() if key != "format"}
     assert torch.equal(read(stored, {"format": "int8_tensorwise", "params": settings})[0], expected)
+    assert torch.equal(read(stored, description | {"convrot": 1})[0], expected)
     for name in ("model.layer", "layer"):
         listing = json.dumps({"format_version": "1.0", "layers": {name: description}})
         assert torch.equal(read(stored, _quantization_metadata=listing)[0], expected)
@@ -130,6 +131,7 @@ def test_changed_scales_are_repacked_again():
         ("nvfp4", {"description": None}, "does not say how"),
         ("convrot-64", {"convrot_groupsize": 1024}, "ConvRot/1024"),
         ("convrot-64", {"convrot_groupsize": 256}, "damaged"),
+        ("convrot-64", {"convrot": "no"}, "ConvRot"),
         ("convrot-64", {"format": "convrot_w4a4"}, "convrot_w4a4"),
         ("e4m3-rows", {"format": "nvfp4"}, "damaged"),
         ("e4m3-rows", {"weight_scale": torch.ones(32, 2)}, "block-fp8"),

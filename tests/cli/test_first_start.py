@@ -96,6 +96,10 @@ def test_a_copy_that_does_not_load_is_passed_over():
     assert found("", both) == ("12.4", str(sound))
     assert str(broken) in plan("", both.partition(":")[0], status=1)
 
+    partial = ["cc", "-shared", "-fPIC", ROOT / "tests/cli/stand-in-cublas.c", "-o", broken]
+    subprocess.run([*partial, broken.with_name("libcublasLt.so.12")], check=True)
+    assert found("", both) == ("12.4", str(sound))
+
 
 @pytest.fixture
 def nvidia(monkeypatch):

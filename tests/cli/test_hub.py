@@ -185,6 +185,8 @@ def fail_for(hub, seconds, part, trouble):
         (f"{UNET}?signed", 1.7, (502, {})),
         (f"{UNET}?signed", 0.3, ()),
         (f"{UNET}?signed", 0.3, (200, {"Content_Type": "text/html", "body": b"Log in to Wi-Fi"})),
+        ("tree/main/unet", 0.1, (200, {"Content_Type": "text/html", "body": b"Log in to Wi-Fi"})),
+        (f"{UNET}?signed", 0.1, (403, {})),
         full(f"{UNET}?signed", 150, ()),
     ],
 )

@@ -94,6 +94,8 @@ test_installing_cublas(void)
   open_device_step();
 
   g_autoptr(GObject) nvidia = nvidia_start(g_get_home_dir());
+  type("cuda-libraries", g_get_home_dir());
+  g_assert_true(settled_draft()->device.lacks_cublas && !screen_says("--cuda-libraries"));
   press("_Install cuBLAS");
   AWAIT(screen_says("Cannot install cuBLAS") && screen_says("404"));
   write_archive(g_get_home_dir());

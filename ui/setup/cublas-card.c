@@ -55,11 +55,13 @@ on_event(gpointer owner, const GraftEvent *event)
 static void
 toggle(GraftCublasCard *self)
 {
-  if (self->installing != NULL)
+  if (self->installing != NULL) {
     graft_job_stop(graft_watch_job(self->installing));
-  else
+  } else {
+    graft_draft_set(self->draft, "cuda-libraries", "");
     self->installing =
       graft_watch_start(graft_install_cublas, self->draft->options, on_event, self);
+  }
   refresh(self);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/background.h"
 #include "base/format.h"
+#include "cuda/cublas-library.h"
 #include "io/hub.h"
 #include "models/catalogue.h"
 
@@ -81,6 +82,7 @@ list_models(GraftModelStep *self)
   static const GraftBackground kind = {search_in_thread, show_listings, search_free};
   Search search = {g_settings_get_strv(graft_settings(), "model-folders"), NULL};
 
+  graft_cublas_set_installations((const char *const *) search.folders);
   graft_background_start(self, &self->listing, &kind, g_memdup2(&search, sizeof search));
 }
 
@@ -97,6 +99,7 @@ on_folder_chosen(gpointer owner, const char *path)
   g_auto(GStrv) folders = g_strv_builder_end(builder);
   g_settings_set_strv(graft_settings(), "model-folders", (const char *const *) folders);
   list_models(owner);
+  graft_draft_recheck(GRAFT_MODEL_STEP(owner)->draft); /* it may have a cuBLAS */
 }
 
 static void
