@@ -224,7 +224,7 @@ graft_cublas_load(GraftCublasSearch search)
   static GMutex mutex;
   static Copy loaded;
   static void *handle;
-  g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+  G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
   GraftCublasLibrary library = {0};
   Copy copy = loaded;
 

@@ -316,7 +316,7 @@ explain_withheld(GraftHub *hub, const char *url, const char *path, GError **erro
   g_autoptr(GError) cause = NULL;
   g_autoptr(GBytes) answer = graft_http_get(hub->http, url, 0, NULL, &cause);
 
-  if (cause != NULL && graft_http_status(hub->http) / 100 != 2)
+  if (answer == NULL && graft_http_status(hub->http) / 100 != 2)
     return explain(hub, cause, error);
   return graft_refuse(error,
                       _("The hub withholds “%s”. Accept the model’s terms at %s/%s and put your "

@@ -93,7 +93,7 @@ test_installing_cublas(void)
 {
   open_device_step();
 
-  g_autoptr(GObject) nvidia = nvidia_start(g_get_home_dir());
+  GObject *nvidia = nvidia_start(g_get_home_dir());
   type("cuda-libraries", g_get_home_dir());
   g_assert_true(settled_draft()->device.lacks_cublas && !screen_says("--cuda-libraries"));
   press("_Install cuBLAS");
@@ -103,6 +103,7 @@ test_installing_cublas(void)
   AWAIT(!settled_draft()->device.lacks_cublas);
   g_assert_null(find("_Install cuBLAS"));
   train_on(settled_draft()->device.card);
+  g_object_unref(nvidia);
 }
 
 int
