@@ -43,6 +43,26 @@ reading_free(gpointer data)
   g_free(reading);
 }
 
+static gboolean
+put_label(const GMatchInfo *match, GString *sentence, gpointer unused)
+{
+  g_autofree char *key = g_match_info_fetch(match, 0);
+  const GraftOption *option = graft_option_find(key, NULL);
+
+  g_string_append(sentence, option != NULL ? _(option->label) : key);
+  return FALSE;
+}
+
+/* The importer quotes an option by its key in a preset, and the window knows it by its label. */
+static char *
+name_fields(const char *sentence)
+{
+  g_autoptr(GRegex) keys = g_regex_new("(?<=[“„])[a-z][a-z0-9-]*+(?=[”“=])(?!. = )", 0, 0, NULL);
+  g_autofree char *valid = g_utf8_make_valid(sentence, -1);
+
+  return g_regex_replace_eval(keys, valid, -1, 0, 0, put_label, NULL, NULL);
+}
+
 /* A preset may have any name. Of a file that is neither, the importer can say more. */
 static void
 read_in_thread(gpointer data, GCancellable *cancellable)
@@ -56,21 +76,27 @@ read_in_thread(gpointer data, GCancellable *cancellable)
            graft_preset_load(options, reading->path, NULL))
     reading->preset = g_steal_pointer(&options);
   else
-    reading->import = graft_import_file(reading->path, &reading->error);
+    reading->import = graft_import_file(reading->path, NULL, &reading->error);
+  if (reading->error != NULL) {
+    g_autofree char *message = reading->error->message;
+
+    reading->error->message = name_fields(message);
+  }
 }
 
+/* Those from the @first on. */
 static void
-add_sentences(GtkWidget *box, const char *title, const GPtrArray *sentences)
+add_sentences(GtkWidget *box, const char *title, const GPtrArray *sentences, guint first)
 {
-  if (sentences->len == 0)
+  if (sentences->len == first)
     return;
 
   GtkWidget *list = graft_list();
-  for (guint i = 0; i < MIN(sentences->len, MAX_SENTENCES + 1); i++) {
+  for (guint i = first; i < MIN(sentences->len, MAX_SENTENCES + 1); i++) {
     GtkWidget *label = graft_label("", "option");
+    g_autofree char *sentence = name_fields(sentences->pdata[i]);
 
-    graft_label_show(label, i < MAX_SENTENCES ? sentences->pdata[i]
-                                              : _("Copy the report to read the rest."));
+    graft_label_show(label, i < MAX_SENTENCES ? sentence : _("Copy the report to read the rest."));
     gtk_list_box_append(GTK_LIST_BOX(list), g_object_new(GTK_TYPE_LIST_BOX_ROW, "activatable",
                                                          FALSE, "child", label, NULL));
   }
@@ -90,8 +116,10 @@ show_report(GraftImporting *self)
   GtkWidget *box =
     graft_vbox(18, graft_vbox(6, graft_label(title, "title-2"), introduction, NULL), NULL);
 
-  add_sentences(box, _("Changed"), import->changed);
-  add_sentences(box, _("Not carried over"), import->dropped);
+  if (import->untrainable != NULL)
+    gtk_box_append(GTK_BOX(box), graft_label(import->untrainable, "notice failure"));
+  add_sentences(box, _("Changed"), import->changed, 0);
+  add_sentences(box, _("Not carried over"), import->dropped, import->untrainable != NULL);
   gtk_stack_add_named(GTK_STACK(self->stack), graft_column(box), "report");
   gtk_stack_set_visible_child_name(GTK_STACK(self->stack), "report");
   gtk_widget_set_visible(self->copy, !whole);

@@ -221,11 +221,17 @@ print_option_reference(void)
 gboolean
 parse_conversion(const char *command, char **words, Conversion *call, GError **error)
 {
+  gboolean reads_text = g_str_equal(command, "import");
+
   for (; *words != NULL; words++) {
     if (g_str_has_prefix(*words, "--output="))
       call->output = strchr(*words, '=') + 1;
     else if (g_str_equal(*words, "--output") || g_str_equal(*words, "-o"))
       call->output = words[1] != NULL && !g_str_has_prefix(words[1], "--") ? *++words : NULL;
+    else if (reads_text && g_str_has_prefix(*words, "--text-encoding="))
+      call->encoding = strchr(*words, '=') + 1;
+    else if (reads_text && g_str_equal(*words, "--text-encoding") && words[1] != NULL)
+      call->encoding = *++words;
     else if (g_str_equal(*words, "--overwrite"))
       call->overwrite = TRUE;
     else if (**words != '-' && call->input == NULL)

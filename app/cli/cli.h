@@ -22,6 +22,7 @@ typedef struct {
 /* Of a command that makes one file or folder from another. What is not given is NULL. */
 typedef struct {
   const char *input, *output;
+  const char *encoding; /* of an import's text */
   gboolean overwrite;
 } Conversion;
 

@@ -2,6 +2,7 @@
 #include "import/import.h"
 
 #include "base/file.h"
+#include "base/place.h"
 #include "cli.h"
 
 #include <stdio.h>
@@ -16,6 +17,21 @@ check_output(const Conversion *call, GError **error)
     return graft_refuse(
       error, _("“%s” exists already. Choose another --output, or add --overwrite."), call->output);
   return TRUE;
+}
+
+/* The core's own message serves the window too, and so cannot name the flag. */
+static gboolean
+check_encoding(const Conversion *call, GError **error)
+{
+  g_autoptr(GBytes) content = graft_file_read(call->input, GRAFT_MAX_IMPORT_BYTES, error);
+  g_autofree char *text = content != NULL ? graft_text_decode(content, call->encoding) : NULL;
+
+  if (content != NULL && text == NULL)
+    return graft_refuse(
+      error,
+      _("“%s” is not text in UTF-8. Save it as UTF-8, or name its encoding with --text-encoding."),
+      call->input);
+  return text != NULL;
 }
 
 static json_t *
@@ -54,11 +70,14 @@ import_settings(const Arguments *arguments, GError **error)
       error,
       _("Importing needs a file and a preset to write: graft-cli import FILE --output NAME.graft"));
 
-  g_autoptr(GraftImport) import = graft_import_file(call.input, error);
+  if (!check_encoding(&call, error))
+    return FALSE;
+
+  g_autoptr(GraftImport) import = graft_import_file(call.input, call.encoding, error);
   if (import == NULL || !check_output(&call, error))
     return FALSE;
 
-  g_autofree char *path = g_canonicalize_filename(call.output, NULL);
+  g_autofree char *path = graft_path_absolute(call.output, NULL);
   g_autofree char *folder = g_path_get_dirname(path);
   g_autofree char *text = graft_import_to_preset(import, folder, error);
 

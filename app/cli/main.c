@@ -72,7 +72,7 @@ static const Command commands[] = {
   {"sample", "--model MODEL [--lora FILE] --prompt TEXT --output FILE.png [OPTIONS]",
    N_("Draws one picture."), GRAFT_FOR_SAMPLING, sample},
   {"example", "DIR", N_("Writes the practice example’s pictures and preset."), 0, write_example},
-  {"import", "FILE --output NAME.graft [--overwrite]",
+  {"import", "FILE --output NAME.graft [--overwrite] [--text-encoding NAME]",
    N_("Makes a preset of another trainer’s settings, or of a diffusers command line."), 0,
    import_settings},
   {"export", "FILE --output DIR [--overwrite]",

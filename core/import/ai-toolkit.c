@@ -4,36 +4,29 @@
 
 #include <math.h>
 
-#define FULL_RANK 1024 /* the most that --rank takes */
+#define MAX_NAMES_IN_TEXT 8
+
+static const GraftFamilyName families[] = {
+  {"sd1 sd15 sd2 v2", GRAFT_FOREIGN_SD},
+  {"sdxl xl ssd vega", GRAFT_FOREIGN_SDXL},
+  {"flux2 flux2_klein_*", GRAFT_FOREIGN_FLUX2},
+  {"zimage", GRAFT_FOREIGN_Z_IMAGE},
+  {"qwen_image", GRAFT_FOREIGN_QWEN_IMAGE},
+  {"wan21 wan21_i2v", GRAFT_FOREIGN_WAN},
+  {0},
+};
 
 static const char usual_training[] =
-  "train_unet=true noise_scheduler=* content_or_style=balanced loss_type=mse loss_target=noise "
+  "noise_scheduler=* content_or_style=balanced loss_type=mse loss_target=noise "
   "*_multiplier=1 diff_output_preservation_class=* differential_guidance_scale=* "
   "guidance_loss_target=* switch_boundary_every=* num_train_timesteps=1000 timestep_type=* "
   "bypass_guidance_embedding=* text_encoder_lr=*";
 
 static const char usual_dataset[] = "type=image buckets=true scale=1 network_weight=1 "
                                     "shrink_video_to_frames=* fps=* do_i2v=* "
-                                    "mask_min_value=* full_size_control_images=true";
+                                    "keep_tokens=* mask_min_value=* full_size_control_images=true";
 
 static void
-carry_storage(GraftSection model)
-{
-  gboolean quantises = graft_take_flag(model, "quantize", FALSE);
-  const char *type = graft_take_text(model, "qtype", "qfloat8");
-  const char *ours = graft_is_among(type, "*float8*")     ? "fp8"
-                     : graft_is_among(type, "*int[5-8]*") ? "int8"
-                                                          : "nf4";
-
-  if (!quantises)
-    return;
-  graft_carry(model.importer, "weights", ours);
-  if (!graft_is_among(type, "qfloat8 float8 qint8 int8 uint8"))
-    graft_note_replaced(model.importer, type, ours);
-}
-
-/* Returns whether it is a flow model. */
-static gboolean
 carry_model(GraftSection model)
 {
   static const GraftRule rules[] = {
@@ -53,30 +46,57 @@ carry_model(GraftSection model)
       kind = *key + strlen("is_");
   kind = graft_take_text(model, "arch", kind);
 
-  gboolean is_flow = !graft_is_among(kind, "sd1* sd2* sdxl* v2 xl ssd vega");
-  if (is_flow && !graft_is_among(kind, "flux2* zimage* qwen_image* wan21*"))
-    graft_note_other_model(model.importer, kind);
+  g_autofree char *untagged = g_strndup(kind, strcspn(kind, ":"));
+  const char *type = graft_take_text(model, "qtype", "qfloat8");
+
+  graft_importer_tell_family(model.importer, untagged, families);
   if (graft_take_flag(model, "is_v_pred", FALSE))
     graft_carry(model.importer, "prediction", "velocity");
   graft_carry_rules(model, rules);
-  carry_storage(model);
+  graft_carry_variant(model.importer, graft_is_among(kind, "qwen_image_edit*") ? "qwen-image-edit"
+                                      : graft_is_among(kind, "wan22_14b*")     ? "wan-2.2"
+                                                                               : NULL);
+  if (graft_take_flag(model, "quantize", FALSE))
+    graft_carry_weights(model.importer, type);
   graft_note_rest(model, "layer_offloading_*_percent=* qtype_te=*",
                   "quantize_te low_vram layer_offloading auto_memory *compile* *dtype *_device");
-  return is_flow;
 }
 
+/* For FLUX.2 it has its makers' names, of which only the blocks' have counterparts. */
+static const char *
+take_layer_names(GraftSection arguments, const char *key)
+{
+  GraftImporter *importer = arguments.importer;
+  g_autoptr(GString) names =
+    g_string_new(graft_importer_any_of(importer, graft_take_list(arguments, key)));
+
+  if (importer->family == GRAFT_FOREIGN_FLUX2) {
+    if (graft_is_among(names->str, "*img_* *txt_* *linear* *qkv* *proj* *mlp* *attn*"))
+      graft_importer_refuse(importer,
+                            _("“%s” names layers that Graft divides differently. Remove it, and "
+                              "set “layers” after importing."),
+                            key);
+    g_string_replace(names, "double_blocks", "\\btransformer_blocks", 0);
+    g_string_replace(names, "single_blocks", "single_transformer_blocks", 0);
+  }
+  return graft_importer_keep_text(importer, g_strdup(names->str));
+}
+
+/* The two lists narrow down the layers that match @usual. */
 static void
 carry_layers(GraftSection arguments, const char *usual)
 {
-  GraftImporter *importer = arguments.importer;
-  const char *only =
-    graft_importer_any_of(importer, graft_take_list(arguments, "only_if_contains"));
-  const char *never =
-    graft_importer_any_of(importer, graft_take_list(arguments, "ignore_if_contains"));
-  const char *within = *only != '\0' || !g_str_equal(usual, "attentions") ? only : usual;
-  g_autofree char *pattern = g_strdup_printf("^(?!.*(%s)).*(%s)", never, within);
+  const char *only = take_layer_names(arguments, "only_if_contains");
+  const char *never = take_layer_names(arguments, "ignore_if_contains");
+  g_autoptr(GString) pattern = g_string_new("^");
 
-  graft_carry_pattern(importer, *never != '\0' ? pattern : *only != '\0' ? only : usual);
+  if (!graft_is_among(usual, "linear all"))
+    g_string_append_printf(pattern, "(?=.*%s)", usual);
+  if (*only != '\0')
+    g_string_append_printf(pattern, "(?=.*(%s))", only);
+  if (*never != '\0')
+    g_string_append_printf(pattern, "(?!.*(%s))", never);
+  graft_carry_pattern(arguments.importer, *only != '\0' || *never != '\0' ? pattern->str : usual);
   graft_note_rest(arguments, "", "");
 }
 
@@ -97,34 +117,34 @@ carry_network(GraftSection network, gboolean is_flow)
   double conv_alpha = graft_take_number(network, "conv_alpha", conv);
   double factor = graft_take_number(network, "lokr_factor", -1);
 
-  if (network.object == NULL)
-    graft_note_replaced(importer, "fine-tuning", "LoRA");
   if (graft_is_among(kind, "dora lokr"))
     graft_carry(importer, "adapter", kind);
   else if (!graft_is_among(kind, "lora locon"))
     graft_note_replaced(importer, kind, "lora");
   if (graft_take_flag(network, "lokr_full_rank", TRUE) && g_str_equal(kind, "lokr")) {
-    rank = alpha = FULL_RANK;
-    graft_note_replaced(importer, "lokr_full_rank", "rank=" G_STRINGIFY(FULL_RANK));
+    graft_carry_full_rank(importer, "lokr_full_rank");
+    conv = conv_alpha = GRAFT_FULL_RANK;
+  } else {
+    if (is_flow && !isnan(alpha) && alpha != rank)
+      graft_note_changed(importer, _("Alpha is the rank, as ai-toolkit makes it for this model."));
+    graft_carry_number(importer, "rank", rank);
+    graft_carry_number(importer, "alpha", is_flow ? rank : isnan(alpha) ? 1 : alpha);
   }
-  if (is_flow && !isnan(alpha) && alpha != rank)
-    graft_note_changed(importer, _("Alpha is the rank, as ai-toolkit makes it for this model."));
-  graft_carry_number(importer, "rank", rank);
-  graft_carry_number(importer, "alpha", is_flow ? rank : isnan(alpha) ? 1 : alpha);
   graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
   if (conv > 0 && !is_flow) {
     graft_carry_number(importer, "conv-rank", conv);
     graft_carry_number(importer, "conv-alpha", conv_alpha);
   }
-  carry_layers(graft_take_section(network, "network_kwargs"), is_flow    ? "linear"
-                                                              : conv > 0 ? "all"
-                                                                         : "attentions");
+  carry_layers(graft_take_section(network, "network_kwargs"),
+               importer->family == GRAFT_FOREIGN_Z_IMAGE ? GRAFT_Z_IMAGE_LAYERS
+               : is_flow                                 ? "linear"
+               : conv > 0                                ? "all"
+                                                         : "attentions");
   graft_carry_rules(network, rules);
-  graft_note_rest(network, "transformer_only=true", "layer_offloading");
+  graft_note_rest(network, "transformer_only=true split_multistage_loras=*", "layer_offloading");
 }
 
-/* Several folders each give a picture one reference. Graft has them all in one. */
-static const char *
+static json_t *
 take_references(GraftSection dataset)
 {
   json_t *folders = graft_take_list(dataset, "control_path");
@@ -132,12 +152,7 @@ take_references(GraftSection dataset)
   for (const char *const *key = GRAFT_STRINGS("control_path_1", "control_path_2", "control_path_3");
        *key != NULL; key++)
     json_array_append(folders, graft_take(dataset, *key));
-  for (gsize i = 1; i < json_array_size(folders); i++)
-    graft_note_dropped(dataset.importer,
-                       _("Graft takes one folder of source pictures. Move those of “%s” into the "
-                         "first as NAME_%zu, and call the first’s own NAME_0."),
-                       graft_importer_text(dataset.importer, json_array_get(folders, i)), i);
-  return graft_importer_text(dataset.importer, json_array_get(folders, 0));
+  return folders;
 }
 
 /* Unless told otherwise, ai-toolkit spreads so many frames over the whole of a video. */
@@ -162,7 +177,6 @@ carry_dataset(GraftSection dataset, const char *trigger)
   static const GraftRule rules[] = {
     {"caption_dropout_rate", "caption-dropout", "0"},
     {"shuffle_tokens", "shuffle-tags", "off"},
-    {"keep_tokens", "keep-tags", "0"},
     {"flip_x", "flip", "off"},
     {0},
   };
@@ -181,7 +195,7 @@ carry_dataset(GraftSection dataset, const char *trigger)
     return;
   }
   folder.masks = graft_take_text(dataset, "mask_path", NULL);
-  folder.reference_images = take_references(dataset);
+  folder.references = take_references(dataset);
   folder.trigger = graft_take_text(dataset, "trigger_word", trigger);
   folder.repeats = graft_take_number(dataset, "num_repeats", 1);
   folder.weight = graft_take_number(dataset, "loss_multiplier", 1);
@@ -213,6 +227,8 @@ carry_timesteps(GraftSection train)
   graft_carry(importer, "timesteps", ours);
   if (!graft_is_among(type, "*shift"))
     graft_carry_shift(importer, 1);
+  else if (importer->family == GRAFT_FOREIGN_Z_IMAGE || importer->family == GRAFT_FOREIGN_WAN)
+    graft_carry_shift(importer, 3); /* whatever the model's scheduler says */
   if (!graft_is_among(type, "sigmoid linear *shift"))
     graft_note_replaced(
       importer, graft_importer_keep_text(importer, g_strconcat("timestep_type=", type, NULL)),
@@ -255,7 +271,11 @@ carry_training(GraftSection train, gboolean is_flow)
   graft_carry_rules(train, rules);
   graft_carry_number(importer, "accumulate",
                      graft_take_number(train, "gradient_accumulation", 1) * per_update);
-  graft_carry_number(importer, "steps", ceil(steps / MAX(per_update, 1)));
+  if (!graft_take_flag(train, "train_unet", TRUE))
+    graft_refuse_frozen_denoiser(importer);
+  importer->step_scale = 1 / MAX(per_update, 1);
+  graft_share_steps_with_class(importer, FALSE);
+  graft_carry_steps(importer, "steps", steps);
   if (per_update > 1)
     graft_note_changed(importer, _("“steps” counts updates, not batches, and becomes %d."),
                        options->steps);
@@ -279,8 +299,7 @@ carry_training(GraftSection train, gboolean is_flow)
   if (is_flow)
     carry_timesteps(train);
   graft_carry_precision(importer, graft_take_text(train, "dtype", "fp32"));
-  if (graft_take_flag(train, "disable_sampling", FALSE))
-    graft_carry(importer, "sample-every", "0");
+
   graft_note_rest(train, usual_training,
                   "gradient_checkpointing cache_text_embeddings unload_text_encoder xformers sdp "
                   "attention_backend skip_first_sample force_first_sample");
@@ -298,11 +317,8 @@ carry_sample(GraftSection sample, const json_t *common)
   GraftImporter *importer = sample.importer;
   g_autoptr(GString) references = g_string_new(NULL);
 
-  for (const char *const *key =
-         GRAFT_STRINGS("neg", "guidance_scale", "sample_steps", "width", "height");
-       *key != NULL; key++)
-    if (json_object_get(sample.object, *key) == NULL)
-      json_object_set(sample.object, *key, json_object_get(common, *key));
+  graft_inherit(sample.object, common,
+                GRAFT_STRINGS("neg", "guidance_scale", "sample_steps", "width", "height"));
   graft_importer_add_prompt(importer, graft_take_text(sample, "prompt", NULL),
                             graft_take_number(sample, "width", 512),
                             graft_take_number(sample, "height", 512));
@@ -328,50 +344,88 @@ carry_samples(GraftSection section)
     json_array_append_new(samples, json_pack("{s:O}", "prompt", json_array_get(prompts, i)));
   for (gsize i = 0; i < json_array_size(samples); i++)
     carry_sample(graft_section_at(section, samples, i, "sample."), section.object);
-  graft_carry_number(section.importer, "sample-every",
-                     graft_take_number(section, "sample_every", 100));
+  graft_carry_steps(section.importer, "sample-every",
+                    graft_take_number(section, "sample_every", 100));
+  graft_importer_settle_guidance(section.importer, TRUE);
   graft_note_rest(section,
                   "neg=* guidance_scale=* sample_steps=* width=* height=* network_multiplier=1 "
                   "num_frames=1 fps=*",
                   "sampler seed walk_seed format");
 }
 
+/* ai-toolkit fills in "[name]" from the job, and "${NAME}" from the environment. */
+static void
+fill_in(GraftImporter *importer, json_t *value, const char *name)
+{
+  const char *key;
+  json_t *item;
+  gsize index;
+
+  json_array_foreach (value, index, item)
+    fill_in(importer, item, name);
+  json_object_foreach (value, key, item)
+    fill_in(importer, item, name);
+  if (!json_is_string(value) || importer->work >= GRAFT_MAX_IMPORT_WORK)
+    return;
+
+  g_auto(GStrv) parts = g_strsplit(json_string_value(value), "[name]", MAX_NAMES_IN_TEXT + 1);
+  g_autofree char *text = g_strjoinv(name, parts);
+  const char *variable = strstr(text, "${");
+
+  if (variable != NULL)
+    graft_importer_refuse(importer,
+                          _("“%s” comes from the environment. Write its value into the settings."),
+                          graft_importer_excerpt(importer, variable));
+  importer->work += strlen(text);
+  json_string_set(value, text);
+}
+
 void
 graft_import_ai_toolkit(GraftSection root)
 {
-  static const GraftRule saving[] = {
-    {"save_every", "checkpoint-every", "1000"},
-    {"max_step_saves_to_keep", "keep-checkpoints", "5"},
-    {0},
-  };
   GraftImporter *importer = root.importer;
   GraftSection config = graft_take_section(root, "config");
+  const char *job = graft_json_get_string(config.object, "name");
+
+  fill_in(importer, config.object,
+          graft_importer_keep_text(importer, g_strdup(job != NULL ? job : "lora")));
+
   json_t *processes = graft_take_list(config, "process");
   GraftSection process = graft_section_at(config, processes, 0, "");
   GraftSection save = graft_take_section(process, "save");
   const char *name = graft_take_text(config, "name", "lora");
   const char *trigger = graft_take_text(process, "trigger_word", NULL);
   json_t *datasets = graft_take_list(process, "datasets");
-  gboolean is_flow = carry_model(graft_take_section(process, "model"));
+  GraftSection network = graft_take_section(process, "network"),
+               train = graft_take_section(process, "train");
+  gboolean draws = !graft_take_flag(train, "disable_sampling", FALSE);
+  const char *type = graft_take_text(process, "type", "sd_trainer");
 
   importer->result->source = "ai-toolkit";
+  if (!graft_is_among(type, "sd_trainer diffusion_trainer ui_trainer"))
+    graft_refuse_training(importer, type);
+  if (network.object == NULL && train.object != NULL)
+    graft_refuse_fine_tuning(importer);
+  carry_model(graft_take_section(process, "model"));
   if (json_array_size(processes) > 1)
     graft_note_dropped(importer, _("Only the first of several runs is imported."));
   graft_carry(importer, "name", name);
   graft_carry(importer, "output", graft_take_text(process, "training_folder", "output"));
   graft_carry(importer, "trigger", trigger);
   graft_carry(importer, "seed", graft_take_text(process, "training_seed", NULL));
-  carry_network(graft_take_section(process, "network"), is_flow);
+  carry_network(network, graft_importer_is_flow(importer));
   for (gsize i = 0; i < json_array_size(datasets); i++)
     carry_dataset(graft_section_at(process, datasets, i, "datasets."), trigger);
   graft_importer_settle_folders(importer);
+  carry_training(train, graft_importer_is_flow(importer));
   carry_samples(graft_take_section(process, "sample"));
-  carry_training(graft_take_section(process, "train"), is_flow);
+  if (!draws)
+    graft_carry(importer, "sample-every", "0");
   graft_carry_whole_text_encoder(importer);
-  graft_carry_rules(save, saving);
+  graft_carry_steps(importer, "checkpoint-every", graft_take_number(save, "save_every", 1000));
+  graft_carry(importer, "keep-checkpoints", graft_take_text(save, "max_step_saves_to_keep", "5"));
   graft_note_rest(save, "dtype=float32 dtype=fp32 save_format=*", "");
-  graft_note_rest(process, "type=sd_trainer type=diffusion_trainer type=ui_trainer",
-                  "device performance_log_every logging log_dir sqlite_db_path");
+  graft_note_rest(process, "", "device performance_log_every logging log_dir sqlite_db_path");
   graft_note_rest(config, "", "");
   graft_note_rest(root, "job=* meta=*", "");
 }

@@ -29,33 +29,18 @@ static const char *const inherited[] = {"resolution",
 const char graft_usual_dataset_settings[] =
   "keep_tokens_separator=||| "
   "caption_separator=, token_warmup_min=* network_multiplier=1 min_bucket_reso=256 "
-  "max_bucket_reso=1024 max_bucket_reso=2048 bucket_reso_steps=64 validation_seed=*";
-
-static void
-inherit(json_t *section, const json_t *above)
-{
-  for (const char *const *key = inherited; *key != NULL; key++)
-    if (json_object_get(section, *key) == NULL)
-      json_object_set(section, *key, json_object_get(above, *key));
-}
-
-static void
-forget_inherited(GraftSection section)
-{
-  for (const char *const *key = inherited; *key != NULL; key++)
-    graft_take(section, *key);
-}
+  "max_frames=* max_bucket_reso=1024 max_bucket_reso=2048 bucket_reso_steps=64 validation_seed=*";
 
 static void
 note_rest(GraftSection section)
 {
-  forget_inherited(section);
+  graft_forget(section, inherited);
   graft_note_rest(section, graft_usual_dataset_settings,
                   "*_bucket_reso bucket_reso_steps cache_directory cache_info");
 }
 
 static void
-carry_treatment(GraftSection subset)
+carry_treatment(GraftSection subset, gboolean is_musubi)
 {
   static const GraftRule rules[] = {
     {"batch_size", "batch-size", NULL},
@@ -73,9 +58,11 @@ carry_treatment(GraftSection subset)
   graft_carry_shared(importer, "masked-loss",
                      graft_take_flag(subset, "alpha_mask", FALSE) ? "alpha" : "auto");
   if (graft_take_flag(subset, "enable_wildcard", FALSE)) {
-    graft_carry(importer, "caption-lines", "variants");
+    graft_carry_shared(importer, "caption-lines", "variants");
     graft_note_changed(
       importer, _("A caption’s lines are variants, but wildcards in braces stay as they are."));
+  } else {
+    graft_carry_shared(importer, "caption-lines", is_musubi ? "whole" : "first");
   }
   if (!graft_take_flag(subset, "enable_bucket", FALSE))
     graft_note_no_buckets(importer);
@@ -85,51 +72,44 @@ carry_treatment(GraftSection subset)
   }
 }
 
-/* musubi-tuner cuts each video at every one of these lengths, and Graft at the longest that fits.
- */
 static void
 carry_clips(GraftSection subset)
 {
   GraftImporter *importer = subset.importer;
-  json_t *lengths = graft_take_list(subset, "target_frames");
   const char *cutting = graft_take_text(subset, "frame_extraction", "head");
-  double most = 0;
+  json_t *lengths = graft_take_list(subset, "target_frames");
 
-  for (gsize i = 0; i < json_array_size(lengths); i++)
-    most = fmax(most, json_number_value(json_array_get(lengths, i)));
-  if (most == 0)
+  if (g_str_equal(cutting, "full")) /* which takes all of a video, up to a limit */
+    lengths =
+      graft_importer_keep(importer, json_pack("[f]", graft_take_number(subset, "max_frames", 129)));
+  if (!graft_carry_lengths(importer, lengths, "target_frames"))
     return;
-  graft_carry_shared(importer, "frames", graft_format_double(most).text);
-  graft_carry_shared(importer, "frame-buckets", graft_importer_text(importer, lengths));
   graft_carry_shared(importer, "retime",
                      graft_take_number(subset, "source_fps", 0) > 0 ? "on" : "off");
-  if (g_str_equal(cutting, "head"))
+  if (graft_is_among(cutting, "head full"))
     graft_carry_shared(importer, "clip-window", "start");
   else
     graft_note_replaced(importer, cutting, "clip-window=random");
-  if (json_array_size(lengths) > 1)
-    graft_note_changed(
-      importer,
-      _("Each video is trained at one length: the longest of target_frames that it fills."));
 }
 
-static const char *
-take_images(GraftSection subset)
+/* musubi-tuner's tables name each file, and Graft needs a folder to find them in. */
+static void
+take_images(GraftSection subset, GraftForeignFolder *folder)
 {
-  const char *list = graft_take_text(subset, "image_jsonl_file", NULL);
+  const char *list =
+    graft_take_text(subset, "image_jsonl_file", graft_take_text(subset, "video_jsonl_file", NULL));
 
   for (const char *const *key = GRAFT_STRINGS("image_dir", "image_directory", "video_directory");
-       list == NULL && *key != NULL; key++)
-    if (json_object_get(subset.object, *key) != NULL)
-      return graft_take_text(subset, *key, NULL);
+       *key != NULL; key++)
+    folder->images = graft_take_text(subset, *key, folder->images);
+  folder->captions = graft_take_text(subset, "metadata_file", list);
   if (list == NULL)
-    return NULL;
+    return;
 
   g_autofree char *slashed = g_strdelimit(g_strdup(list), "\\", '/');
-  graft_note_changed(
-    subset.importer,
-    _("Graft takes the folder of “%s”, and reads that file if it is named metadata.jsonl."), list);
-  return graft_importer_keep_text(subset.importer, g_path_get_dirname(slashed));
+  folder->images = graft_importer_keep_text(subset.importer, g_path_get_dirname(slashed));
+  graft_note_changed(subset.importer, _("Graft trains on all that is in the folder of “%s”."),
+                     list);
 }
 
 /* Of a train_data_dir or reg_data_dir, sd-scripts takes only the folders whose names start with a
@@ -201,20 +181,22 @@ static void
 carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
 {
   GraftImporter *importer = subset.importer;
-  gboolean is_listed = graft_json_get_string(subset.object, "image_jsonl_file") != NULL;
   GraftForeignFolder folder = {
-    .images = take_images(subset),
     .prompt = graft_take_text(subset, "class_tokens", NULL),
     .masks = graft_take_text(subset, "conditioning_data_dir", NULL),
-    .reference_images = graft_take_text(subset, "control_directory", NULL),
+    .references = graft_take_list(subset, "control_directory"),
     .repeats = graft_take_number(subset, "num_repeats", 1),
     .weight = 1,
-    .is_flat = !holds_counted && !is_listed,
   };
+
+  take_images(subset, &folder);
+  folder.is_flat = !holds_counted && folder.captions == NULL;
+
   const char *size = graft_take_text(subset, "resolution", is_musubi ? "960,544" : NULL);
-  const char *prefix = graft_take_text(subset, "caption_prefix", NULL);
-  const char *extension = graft_take_text(subset, "caption_extension",
-                                          is_musubi || folder.images == NULL ? NULL : ".caption");
+
+  const char *extension = graft_take_text(
+    subset, "caption_extension",
+    is_musubi || folder.images == NULL || folder.captions != NULL ? NULL : ".caption");
 
   graft_note_caption_extension(subset, "caption_extension",
                                graft_take_text(subset, "caption_extention", extension));
@@ -223,10 +205,7 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
     graft_note_changed(importer, _("The class pictures take the run’s other settings."));
     return;
   }
-  if (prefix != NULL) {
-    folder.trigger = graft_importer_keep_text(importer, g_strstrip(g_strdup(prefix)));
-    graft_note_replaced(importer, "caption_prefix", "trigger");
-  }
+  folder.trigger = graft_take_prefix(subset, "caption_prefix");
   folder.resolutions.sides[0] = size != NULL ? graft_importer_side(importer, size) : 0;
   folder.resolutions.count = folder.resolutions.sides[0] > 0;
   if (folder.resolutions.count > 0 && importer->concepts->len == 0)
@@ -235,7 +214,7 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
     add_counted_folders(importer, &folder);
   else
     graft_importer_add_folder(importer, &folder);
-  carry_treatment(subset);
+  carry_treatment(subset, is_musubi);
   carry_clips(subset);
   note_rest(subset);
 }
@@ -246,15 +225,16 @@ static void
 carry_plain_folders(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
-  const char *table = graft_json_get_string(arguments.object, "in_json");
+  json_t *table = graft_take(arguments, "in_json");
   const char *class_images = graft_take_text(arguments, "reg_data_dir", NULL);
-  gboolean has_table = table != NULL && *table != '\0';
+  gboolean has_table = table != NULL;
   json_t *repeats = graft_take(arguments, "dataset_repeats");
-  json_t *subset = graft_importer_keep(
-    importer, json_pack("{s:O*, s:O*}", "image_dir", graft_take(arguments, "train_data_dir"),
-                        "num_repeats", has_table ? repeats : NULL));
+  json_t *subset =
+    graft_importer_keep(importer, json_pack("{s:O*, s:O*, s:O*}", "metadata_file", table,
+                                            "image_dir", graft_take(arguments, "train_data_dir"),
+                                            "num_repeats", has_table ? repeats : NULL));
 
-  inherit(subset, arguments.object);
+  graft_inherit(subset, arguments.object, inherited);
   carry_subset((GraftSection){importer, subset, ""}, FALSE, !has_table);
   if (class_images != NULL)
     add_counted_class_folders(importer, class_images);
@@ -269,18 +249,18 @@ graft_import_datasets(GraftSection file, GraftSection arguments)
 
   if (general.object == NULL)
     general.object = graft_importer_keep(importer, json_object());
-  inherit(general.object, arguments.object);
+  graft_inherit(general.object, arguments.object, inherited);
   if (json_array_size(datasets) == 0)
     carry_plain_folders(arguments);
   for (gsize i = 0; i < json_array_size(datasets); i++) {
     GraftSection dataset = graft_section_at(file, datasets, i, "");
     json_t *subsets = graft_take_list(dataset, "subsets");
 
-    inherit(dataset.object, general.object);
+    graft_inherit(dataset.object, general.object, inherited);
     for (gsize j = 0; j < json_array_size(subsets); j++) {
       GraftSection subset = graft_section_at(dataset, subsets, j, "");
 
-      inherit(subset.object, dataset.object);
+      graft_inherit(subset.object, dataset.object, inherited);
       carry_subset(subset, FALSE, FALSE);
       note_rest(subset);
     }
@@ -292,7 +272,7 @@ graft_import_datasets(GraftSection file, GraftSection arguments)
   }
   graft_importer_settle_folders(importer);
   note_rest(general);
-  forget_inherited(arguments);
+  graft_forget(arguments, inherited);
   if (file.object != arguments.object)
     graft_note_rest(file, "", "");
 }

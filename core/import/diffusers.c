@@ -1,9 +1,45 @@
-/* The flags of diffusers' DreamBooth LoRA scripts. docs/importing.md lists them all. */
+/* The flags of diffusers' LoRA scripts. docs/importing.md lists those of DreamBooth. */
 #include "import/importer.h"
 
 #include <math.h>
 
-typedef enum { SD, SDXL, FLOW } Script;
+/* A script's defaults. */
+typedef struct {
+  const char *names;
+  const char *resolution, *batch_size;
+  double epochs, validation_epochs, rate, decay;
+  double text_rate, text_decay; /* NaN where they are those of the rest */
+} Script;
+
+static const Script scripts[] = {
+  {"train_text_to_image_lora.py", "512", "16", 100, 1, 1e-4, 1e-2, NAN, NAN},
+  {"train_text_to_image_lora_sdxl.py", "1024", "16", 100, 1, 1e-4, 1e-2, NAN, NAN},
+  {"train_dreambooth_lora.py", "512", "4", 1, 50, 5e-4, 1e-2, NAN, NAN},
+  {"train_dreambooth_lora_sdxl.py", "1024", "4", 1, 50, 1e-4, 1e-4, 5e-6, 1e-3},
+  {"train_dreambooth_lora_*.py", "512", "4", 1, 50, 1e-4, 1e-4, 5e-6, 1e-3},
+};
+
+static const GraftFamilyName families[] = {
+  {"*_lora.py", GRAFT_FOREIGN_SD},
+  {"*_sdxl.py", GRAFT_FOREIGN_SDXL},
+  {"*_flux2*", GRAFT_FOREIGN_FLUX2},
+  {"*_z_image.py", GRAFT_FOREIGN_Z_IMAGE},
+  {"*_qwen_image.py", GRAFT_FOREIGN_QWEN_IMAGE},
+  {0},
+};
+
+/* Those that are read. */
+static const char known_flags[] =
+  "pretrained_model_name_or_path pretrained_vae_model_name_or_path tokenizer_name output_dir seed "
+  "train_batch_size gradient_accumulation_steps lora_dropout lr_num_cycles lr_power snr_gamma "
+  "noise_offset checkpointing_steps checkpoints_total_limit dataset_name instance_data_dir "
+  "train_data_dir instance_prompt repeats resolution center_crop random_flip caption_dropout "
+  "class_data_dir class_prompt num_class_images prior_loss_weight with_prior_preservation rank "
+  "lora_layers lora_alpha use_dora optimizer use_8bit_adam adam_beta1 adam_beta2 adam_epsilon "
+  "adam_weight_decay adam_weight_decay_text_encoder max_grad_norm learning_rate scale_lr "
+  "train_text_encoder text_encoder_lr max_train_steps num_train_epochs lr_scheduler "
+  "lr_warmup_steps validation_prompt validation_epochs mixed_precision weighting_scheme "
+  "logit_mean logit_std mode_scale guidance_scale";
 
 static const char usual[] =
   "revision=main image_column=image caption_column=text caption_column=caption "
@@ -16,28 +52,52 @@ static const char unneeded[] =
   "prior_generation_precision pre_compute_text_embeddings remote_text_encoder allow_tf32 "
   "gradient_checkpointing cache_latents offload enable_* fsdp_text_encoder local_rank "
   "skip_final_inference upcast_before_saving logging_dir report_to pretrained_*_4_name_or_path "
-  "config_file num_cpu_threads_per_process main_process_port gpu_ids dynamo_backend";
+  "launch_config_file multi_gpu num_cpu_threads_per_process main_process_port gpu_ids "
+  "dynamo_backend";
 
-static Script
-tell_script(GraftSection flags, const char *script)
+/* Flags without a script are taken for those of DreamBooth, for the model that they name. */
+static const char *
+guess_script(GraftSection flags)
 {
+  static const char *const names[][2] = {
+    {"*flux2* *flux.2*", "_flux2"},  {"*qwen*", "_qwen_image"},
+    {"*z?image*", "_z_image"},       {"*flux*", "_flux"},
+    {"*sd3* *diffusion-3*", "_sd3"}, {"*xl*", "_sdxl"},
+  };
   const char *model = graft_json_get_string(flags.object, "pretrained_model_name_or_path");
-  g_autofree char *name = g_ascii_strdown(*script != '\0' || model == NULL ? script : model, -1);
+  g_autofree char *name = g_ascii_strdown(model != NULL ? model : "", -1);
+  const char *ending = "";
 
-  if (!graft_is_among(name, "*flux2* *flux.2* *qwen* *z?image*") &&
-      graft_is_among(name, "*flux* *sd3* *sana* *hidream* *lumina*")) {
-    graft_note_other_model(flags.importer, name);
-    return FLOW;
-  }
-  if (*script != '\0' && strstr(name, "lora") == NULL)
-    graft_note_replaced(flags.importer, script, "LoRA");
-  if (graft_is_among(name, "*flux* *qwen* *z?image*"))
-    return FLOW;
-  return strstr(name, "xl") != NULL ? SDXL : SD;
+  for (gsize i = 0; *ending == '\0' && i < G_N_ELEMENTS(names); i++)
+    ending = graft_is_among(name, names[i][0]) ? names[i][1] : "";
+
+  const char *script = graft_importer_keep_text(
+    flags.importer, g_strconcat("train_dreambooth_lora", ending, ".py", NULL));
+  graft_note_changed(flags.importer,
+                     _("The command names no script, so it has the defaults of “%s”."), script);
+  return script;
+}
+
+static const Script *
+find_script(GraftImporter *importer, const char *name)
+{
+  for (gsize i = 0; !strstr(name, "advanced") && i < G_N_ELEMENTS(scripts); i++)
+    if (graft_is_among(name, scripts[i].names))
+      return &scripts[i];
+  if (graft_is_among(name, "train_dreambooth* train_text_to_image* train_db.py sdxl_train.py") &&
+      strstr(name, "lora") == NULL)
+    graft_refuse_fine_tuning(importer);
+  else
+    graft_importer_refuse(
+      importer,
+      _("Graft does not know what “%s” does with its flags. If it is a copy of a script of "
+        "diffusers or sd-scripts, put that script’s name in the command."),
+      graft_importer_excerpt(importer, name));
+  return NULL;
 }
 
 static void
-carry_pictures(GraftSection flags, Script script)
+carry_pictures(GraftSection flags, const Script *script)
 {
   static const GraftRule rules[] = {
     {"random_flip", "flip", "off"},
@@ -54,6 +114,7 @@ carry_pictures(GraftSection flags, Script script)
     .repeats = graft_take_number(flags, "repeats", 1),
     .weight = 1,
     .is_flat = instances != NULL, /* a dataset's loader searches its subfolders */
+    .ignores_captions = instances != NULL,
   };
 
   if (dataset != NULL && folder.images == NULL &&
@@ -68,9 +129,7 @@ carry_pictures(GraftSection flags, Script script)
   graft_importer_add_folder(importer, &folder);
   graft_importer_settle_folders(importer);
 
-  int side = graft_importer_side(
-    importer, graft_take_text(flags, "resolution", script == SDXL ? "1024" : "512"));
-  graft_carry_number(importer, "resolution", side > 0 ? (double) side : NAN);
+  graft_carry_resolution(importer, graft_take_text(flags, "resolution", script->resolution));
   graft_carry(importer, "crop", graft_take_flag(flags, "center_crop", FALSE) ? "center" : "random");
   graft_carry_rules(flags, rules);
   if (!graft_take_flag(flags, "use_aspect_ratio_buckets", FALSE) &&
@@ -103,7 +162,7 @@ carry_prior(GraftSection flags)
 }
 
 static void
-carry_adapter(GraftSection flags, Script script)
+carry_adapter(GraftSection flags)
 {
   GraftImporter *importer = flags.importer;
   double rank = graft_take_number(flags, "rank", 4);
@@ -111,8 +170,9 @@ carry_adapter(GraftSection flags, Script script)
   g_autofree char *endings = g_strdup_printf("\\.(%s)$", layers); /* as peft matches them */
 
   graft_carry_number(importer, "rank", rank);
-  graft_carry_number(importer, "alpha",
-                     graft_take_number(flags, "lora_alpha", script == FLOW ? 4 : rank));
+  graft_carry_number(
+    importer, "alpha",
+    graft_take_number(flags, "lora_alpha", graft_importer_is_flow(importer) ? 4 : rank));
   graft_carry_pattern(importer, *layers != '\0' ? endings : "attention");
   if (graft_take_flag(flags, "use_dora", FALSE))
     graft_carry(importer, "adapter", "dora");
@@ -121,7 +181,7 @@ carry_adapter(GraftSection flags, Script script)
 }
 
 static void
-carry_optimiser(GraftSection flags, Script script)
+carry_optimiser(GraftSection flags, const Script *script)
 {
   static const GraftRule adam[] = {
     {"adam_beta1", "beta1", "0.9"},
@@ -139,23 +199,23 @@ carry_optimiser(GraftSection flags, Script script)
   const char *name = graft_take_text(flags, "optimizer", "adamw");
   gboolean is_prodigy = g_ascii_strcasecmp(name, "prodigy") == 0;
   gboolean is_small = graft_take_flag(flags, "use_8bit_adam", FALSE);
-  double rate = graft_take_number(flags, "learning_rate", script == SD ? 5e-4 : 1e-4);
+  double rate = graft_take_number(flags, "learning_rate", script->rate);
 
   if (!is_prodigy && g_ascii_strcasecmp(name, "adamw") != 0)
     graft_note_replaced(importer, name, "adamw");
   graft_carry(importer, "optimizer", is_prodigy ? "prodigy" : is_small ? "adamw-8bit" : "adamw");
   graft_carry_rules(flags, adam);
   graft_carry_number(importer, "weight-decay",
-                     graft_take_number(flags, "adam_weight_decay", script == SD ? 1e-2 : 1e-4));
+                     graft_take_number(flags, "adam_weight_decay", script->decay));
   if (graft_take_flag(flags, "scale_lr", FALSE))
     rate *= options->batch_size * options->accumulate;
   graft_carry_number(importer, "learning-rate", rate);
 
-  /* The first script has one rate and decay for all, and with Prodigy every script has one rate. */
+  /* With Prodigy every script has one rate. */
   gboolean trains_text = graft_take_flag(flags, "train_text_encoder", FALSE);
-  double text_rate = graft_take_number(flags, "text_encoder_lr", script == SD ? NAN : 5e-6);
+  double text_rate = graft_take_number(flags, "text_encoder_lr", script->text_rate);
   double text_decay =
-    graft_take_number(flags, "adam_weight_decay_text_encoder", script == SD ? NAN : 1e-3);
+    graft_take_number(flags, "adam_weight_decay_text_encoder", script->text_decay);
 
   graft_carry_flag(importer, "train-text-encoder", trains_text);
   graft_carry_number(importer, "text-encoder-rate", trains_text && !is_prodigy ? text_rate : NAN);
@@ -163,11 +223,11 @@ carry_optimiser(GraftSection flags, Script script)
 }
 
 static void
-carry_duration(GraftSection flags)
+carry_duration(GraftSection flags, const Script *script)
 {
   GraftImporter *importer = flags.importer;
   double steps = graft_take_number(flags, "max_train_steps", 0);
-  double epochs = graft_take_number(flags, "num_train_epochs", 1);
+  double epochs = graft_take_number(flags, "num_train_epochs", script->epochs);
   const char *schedule = graft_take_text(flags, "lr_scheduler", "constant");
 
   graft_carry_number(importer, steps > 0 ? "steps" : "epochs", steps > 0 ? steps : epochs);
@@ -177,11 +237,11 @@ carry_duration(GraftSection flags)
 }
 
 static void
-carry_validation(GraftSection flags)
+carry_validation(GraftSection flags, const Script *script)
 {
   GraftImporter *importer = flags.importer;
   const char *prompt = graft_take_text(flags, "validation_prompt", NULL);
-  double epochs = graft_take_number(flags, "validation_epochs", 50);
+  double epochs = graft_take_number(flags, "validation_epochs", script->validation_epochs);
 
   graft_importer_add_prompt(importer, prompt, 0, 0);
   graft_importer_add_prompt(importer, graft_take_text(flags, "final_validation_prompt", NULL), 0,
@@ -204,8 +264,7 @@ carry_storage(GraftSection flags)
   }
 
   const char *path = graft_take_text(flags, "bnb_quantization_config_path", NULL);
-  const char *text = path != NULL ? graft_importer_read(importer, path) : NULL;
-  json_t *config = text != NULL ? graft_importer_parse_json(importer, text, path, NULL) : NULL;
+  json_t *config = graft_importer_read_tree(importer, path);
   gboolean is_8bit = json_is_true(json_object_get(config, "load_in_8bit"));
 
   if (path != NULL) {
@@ -223,7 +282,6 @@ graft_import_diffusers(GraftSection flags, const char *script_name)
     {"tokenizer_name", "tokenizer", NULL},
     {"output_dir", "output", NULL},
     {"seed", "seed", NULL},
-    {"train_batch_size", "batch-size", "4"},
     {"gradient_accumulation_steps", "accumulate", "1"},
     {"lora_dropout", "dropout", "0"},
     {"lr_num_cycles", "cycles", "1"},
@@ -235,19 +293,28 @@ graft_import_diffusers(GraftSection flags, const char *script_name)
     {0},
   };
   GraftImporter *importer = flags.importer;
-  Script script = tell_script(flags, script_name);
+  const char *name = *script_name != '\0' ? script_name : guess_script(flags);
+  const Script *script = find_script(importer, name);
+
+  if (script == NULL)
+    return;
+  graft_importer_tell_family(importer, name, families);
+  graft_complete_flags(flags, known_flags);
 
   importer->result->source = "diffusers";
   graft_carry(importer, "name", "pytorch_lora_weights");
   graft_carry_rules(flags, rules);
+  graft_carry(importer, "batch-size",
+              graft_take_text(flags, "train_batch_size", script->batch_size));
+  graft_carry_processes(flags);
   carry_pictures(flags, script);
   carry_prior(flags);
-  carry_adapter(flags, script);
+  carry_adapter(flags);
   carry_optimiser(flags, script);
-  carry_duration(flags);
-  carry_validation(flags);
+  carry_duration(flags, script);
+  carry_validation(flags, script);
   carry_storage(flags);
-  if (script == FLOW) {
+  if (graft_importer_is_flow(importer)) {
     graft_carry_weighting_scheme(flags);
     graft_carry_shift(importer, NAN); /* they shift only by a scheduler's fixed number */
     graft_carry_number(importer, "embedded-guidance",

@@ -21,14 +21,25 @@ graft_importer_side(GraftImporter *importer, const char *size)
   double side =
     width > 0 && height > 0 ? SIDE_MULTIPLE * round(sqrt(width * height) / SIDE_MULTIPLE) : 0;
   if (side < GRAFT_MIN_RESOLUTION || side > GRAFT_MAX_RESOLUTION) {
-    graft_note_dropped(importer, _("The resolution “%s” is not one from %d to %d."), size,
-                       GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION);
+    graft_importer_refuse(
+      importer,
+      _("The resolution “%s” is not one from %d to %d. Correct it, and import the settings again."),
+      graft_importer_excerpt(importer, size), GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION);
     return 0;
   }
   if (side != width || side != height)
     graft_note_changed(importer, _("The resolution “%s” becomes %d, a square of about that area."),
                        size, (int) side);
   return (int) side;
+}
+
+void
+graft_carry_resolution(GraftImporter *importer, const char *size)
+{
+  int side = size != NULL ? graft_importer_side(importer, size) : 0;
+
+  if (side > 0)
+    graft_carry_number(importer, "resolution", side);
 }
 
 static gboolean
@@ -76,6 +87,8 @@ merge(GraftConcept *known, const GraftConcept *added)
                   known->weight == added->weight && known->is_flat == added->is_flat &&
                   g_strcmp0(known->masks, added->masks) == 0 &&
                   g_strcmp0(known->reference_images, added->reference_images) == 0 &&
+                  known->more_references == NULL && added->more_references == NULL &&
+                  g_strcmp0(known->captions, added->captions) == 0 &&
                   g_strcmp0(known->prompt, added->prompt) == 0 &&
                   g_strcmp0(known->trigger, added->trigger) == 0 && sides->count > 0 &&
                   known->resolutions.count > 0 &&
@@ -100,6 +113,32 @@ has_subfolders(const char *folder)
       return TRUE;
   }
   return FALSE;
+}
+
+/* A folder that is not at hand may have some. */
+static gboolean
+may_have_captions(const char *folder)
+{
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
+
+  for (guint i = 0; names != NULL && i < names->len; i++)
+    if (g_str_has_suffix(names->pdata[i], ".txt"))
+      return TRUE;
+  return names == NULL;
+}
+
+static void
+add_references(GraftImporter *importer, GraftConcept *item, const json_t *folders)
+{
+  g_autoptr(GError) error = NULL;
+
+  for (gsize i = 0; error == NULL && i < json_array_size(folders); i++) {
+    const char *text = json_string_value(json_array_get(folders, i));
+
+    if (text != NULL && *text != '\0')
+      graft_concept_add_references(item, graft_importer_path(importer, text), &error);
+  }
+  graft_importer_fail(importer, error);
 }
 
 static double
@@ -146,7 +185,8 @@ graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *fol
   g_autoptr(GraftConcept) item = graft_concept_new(graft_importer_path(importer, folder->images));
 
   item->masks = g_strdup(graft_importer_path(importer, folder->masks));
-  item->reference_images = g_strdup(graft_importer_path(importer, folder->reference_images));
+  item->captions = g_strdup(graft_importer_path(importer, folder->captions));
+  add_references(importer, item, folder->references);
   item->prompt = g_strdup(folder->prompt);
   item->trigger = g_strdup(folder->trigger);
   item->resolutions = folder->resolutions;
@@ -154,6 +194,11 @@ graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *fol
   item->weight =
     clamp_with_note(importer, "weight", folder->weight, CLAMP(folder->weight, 0, MAX_WEIGHT));
   item->is_flat = folder->is_flat;
+  if (folder->ignores_captions && may_have_captions(item->images))
+    graft_note_changed(
+      importer,
+      _("An image in “%s” that has a caption file is trained with that, not with the prompt."),
+      item->images);
   for (guint i = 0; i < importer->concepts->len; i++)
     if (merge(importer->concepts->pdata[i], item))
       return;
@@ -171,6 +216,43 @@ graft_importer_add_class_folder(GraftImporter *importer, const GraftForeignFolde
     graft_note_changed(importer, _("Graft also trains on the subfolders of “%s”."), images);
 }
 
+const char *
+graft_take_prefix(GraftSection section, const char *key)
+{
+  const char *prefix = graft_take_text(section, key, NULL);
+
+  if (prefix == NULL)
+    return NULL;
+  graft_note_replaced(section.importer, key, "trigger");
+  /* A trigger brings its own comma. */
+  return graft_importer_keep_text(
+    section.importer, g_strndup(prefix, strlen(prefix) - g_str_has_suffix(prefix, ",")));
+}
+
+/* The others may cut a video at each of the lengths, and Graft cuts at the longest that fits. */
+gboolean
+graft_carry_lengths(GraftImporter *importer, const json_t *lengths, const char *key)
+{
+  g_autoptr(json_t) clips = json_array();
+  double most = 1;
+
+  for (gsize i = 0; i < json_array_size(lengths); i++) {
+    double frames = json_number_value(json_array_get(lengths, i));
+
+    most = fmax(most, frames);
+    if (frames > 1)
+      json_array_append(clips, json_array_get(lengths, i));
+  }
+  if (json_array_size(lengths) == 0 || (most == 1 && importer->family != GRAFT_FOREIGN_WAN))
+    return FALSE;
+  graft_carry_shared(importer, "frames", graft_format_double(most).text);
+  graft_carry_shared(importer, "frame-buckets", graft_importer_text(importer, clips));
+  if (json_array_size(clips) > 1)
+    graft_note_changed(
+      importer, _("Each video is trained at one length: the longest of %s that it fills."), key);
+  return TRUE;
+}
+
 void
 graft_note_caption_extension(GraftSection section, const char *key, const char *extension)
 {
@@ -185,12 +267,15 @@ graft_note_caption_extension(GraftSection section, const char *key, const char *
 }
 
 /* Concepts inherit what they leave open. So the first can be the run's own pictures only if that
- * gives the others nothing that they lack. */
+ * gives the others nothing that they lack, and if the run has options for all that it needs. A
+ * numbered folder's name would beat the run's prompt. */
 static gboolean
 first_can_lead(const GPtrArray *concepts)
 {
   const GraftConcept *first = concepts->pdata[0];
-  gboolean can = first->weight == 1;
+  gboolean can =
+    first->weight == 1 && first->more_references == NULL && first->captions == NULL &&
+    (first->prompt == NULL || graft_folder_name_repeats(graft_last_name(first->images)) == 0);
 
   for (guint i = 1; i < concepts->len; i++) {
     const GraftConcept *other = concepts->pdata[i];

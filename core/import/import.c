@@ -1,4 +1,5 @@
 /* Tells the formats apart, and finishes what each has begun. */
+#include "base/place.h"
 #include "import/importer.h"
 #include "train/preset.h"
 
@@ -31,158 +32,122 @@ unwrap(char *text)
   return text;
 }
 
-static Syntax
-tell_syntax(const char *text)
+static gboolean
+is_json(const char *text)
 {
   const char *first = text + strspn(text, " \t\n");
 
-  if (*first == '{' || (*first == '[' && first[1 + strspn(first + 1, " \t\n")] == '{'))
+  return *first == '{' ||
+         (*first == '[' && strchr("{]\"", first[1 + strspn(first + 1, " \t\n")]) != NULL);
+}
+
+static Syntax
+tell_syntax(const char *text)
+{
+  if (is_json(text))
     return JSON;
   if (has_line(text, "^\\[Graft\\]"))
     return NONE;
   if (has_line(text, "^[ \t]*+\"?process\"?[ \t]*+:"))
     return YAML;
-  if (has_line(text, "^[^#\n]*?((?<![^\\s\"\xa0])--(" FLAGS ")\\b|train_dreambooth\\w{0,40}\\.py)"))
+  if (has_line(text, "^[^#\n]*?((?<![^\\s\"\xa0])--(" FLAGS
+                     ")\\b|train_(dreambooth|network)\\w{0,40}\\.py)"))
     return COMMAND;
-  if (has_line(text, "^[ \t]*+(\\[\\[[ \t]*+datasets|(" FLAGS "|datasets|train_data_dir|"
-                     "network_dim|optimizer_type)[ \t]*+=)"))
+  if (has_line(text, "^[ \t]*+(\\[\\[[ \t]*+(datasets|directory)|\\[adapter\\]|(" FLAGS
+                     "|datasets|train_data_dir|"
+                     "network_dim|optimizer_type|model_family|micro_batch_size_per_gpu)[ \t]*+=)"))
     return TOML;
   return NONE;
 }
 
-static gboolean
-refuse_unknown(const char *name, GError **error)
-{
-  return graft_refuse(
-    error,
-    _("“%s” holds no settings that Graft can import. It takes those of "
-      "OneTrainer, kohya_ss, sd-scripts, musubi-tuner and ai-toolkit, and command "
-      "lines of the diffusers scripts."),
-    name);
-}
-
-static gboolean
-has_any(const json_t *object, const char *const *keys)
-{
-  while (*keys != NULL && json_object_get(object, *keys) == NULL)
-    keys++;
-  return *keys != NULL;
-}
-
 json_t *
-graft_importer_parse_json(GraftImporter *importer, const char *text, const char *name,
-                          GError **error)
+graft_importer_parse(GraftImporter *importer, const char *text, const char *name)
 {
-  g_autofree char *wrapped = g_strconcat("{\"\":", text, "}", NULL); /* which allows a list */
+  g_autoptr(GError) error = NULL;
+  json_t *tree = NULL;
 
-  if (!graft_json_check_size(text, strlen(text), GRAFT_MAX_IMPORT_VALUES, name, error))
-    return NULL;
-  return json_object_get(graft_importer_keep(importer, graft_json_parse(wrapped, name, error)), "");
-}
+  if (!is_json(text)) {
+    tree = graft_importer_keep(importer, graft_toml_parse(text, name, &error));
+  } else if (graft_json_check_size(text, strlen(text), GRAFT_MAX_IMPORT_VALUES, name, &error)) {
+    g_autofree char *wrapped = g_strconcat("{\"\":", text, "}", NULL); /* which allows a list */
 
-static gboolean
-import_tree(GraftImporter *importer, json_t *tree, const char *name, GError **error)
-{
-  if (has_any(json_array_get(tree, 0), GRAFT_STRINGS("path"))) /* OneTrainer's concepts alone */
-    tree = graft_importer_keep(importer, json_pack("{s:O}", "concepts", tree));
-
-  GraftSection root = {importer, tree, ""};
-
-  if (json_is_array(json_object_get(json_object_get(tree, "config"), "process")))
-    graft_import_ai_toolkit(root);
-  else if (has_any(tree, GRAFT_STRINGS("LoRA_type", "network_dim", "train_data_dir",
-                                       "max_resolution", "pretrained_model_name_or_path")))
-    graft_import_kohya_ss(root);
-  else if (has_any(tree, GRAFT_STRINGS("training_method", "base_model_name", "concept_file_name",
-                                       "concepts", "lora_rank")))
-    graft_import_onetrainer(root);
-  else if (has_any(tree, GRAFT_STRINGS("datasets")))
-    graft_import_sd_scripts(root, "");
-  else
-    return refuse_unknown(name, error);
-  return TRUE;
-}
-
-static const char *
-script_of(const json_t *words)
-{
-  for (gsize i = 0; i < json_array_size(words); i++) {
-    const char *word = json_string_value(json_array_get(words, i));
-
-    if (g_str_has_suffix(word, ".py") && word[0] != '-') {
-      while (word[strcspn(word, "/\\")] != '\0')
-        word += strcspn(word, "/\\") + 1;
-      return word;
-    }
+    tree =
+      json_object_get(graft_importer_keep(importer, graft_json_parse(wrapped, name, &error)), "");
   }
-  return "";
+  graft_importer_fail(importer, error);
+  return tree;
 }
 
 static void
-import_command(GraftImporter *importer, json_t *flags, const char *script)
+import_sd_scripts(GraftSection root)
 {
-  GraftSection section = {importer, flags, ""};
-
-  if (strstr(script, "train_network") != NULL ||
-      (strstr(script, "dreambooth") == NULL &&
-       has_any(flags, GRAFT_STRINGS("network_module", "network_dim", "dataset_config", "dit")))) {
-    graft_import_sd_scripts(section, script);
-  } else {
-    graft_import_diffusers(section, script);
-  }
+  graft_import_sd_scripts(root, "");
 }
 
+/* The first format of whose keys the tree has one. Those that share keys come last. */
 static gboolean
-import_script(GraftImporter *importer, const char *text, const char *name, GError **error)
+import_tree(GraftImporter *importer, json_t *tree, Syntax syntax)
 {
-  json_t *unknown = graft_importer_keep(importer, json_array()), *item;
-  json_t *commands = graft_importer_keep(importer, graft_shell_parse(text, name, unknown, error));
-  int found = 0;
-  gsize index;
+  const struct {
+    const char *const *keys;
+    void (*import)(GraftSection root);
+  } formats[] = {
+    {GRAFT_STRINGS("model_family", "--model_family", "data_backend_config",
+                   "--data_backend_config"),
+     graft_import_simpletuner},
+    {GRAFT_STRINGS("directory", "adapter", "micro_batch_size_per_gpu"),
+     syntax == TOML ? graft_import_diffusion_pipe : NULL},
+    {GRAFT_STRINGS("unetLR", "networkDim"), graft_import_civitai},
+    {GRAFT_STRINGS("LoRA_type"), syntax == TOML ? NULL : graft_import_kohya_ss},
+    {GRAFT_STRINGS("optimizer_type", "network_module"), import_sd_scripts},
+    {GRAFT_STRINGS("network_dim", "train_data_dir", "max_resolution",
+                   "pretrained_model_name_or_path"),
+     syntax == TOML ? NULL : graft_import_kohya_ss},
+    {GRAFT_STRINGS("training_method", "base_model_name", "concept_file_name", "concepts",
+                   "lora_rank"),
+     syntax == TOML ? NULL : graft_import_onetrainer},
+    {GRAFT_STRINGS("datasets"), import_sd_scripts},
+  };
+  const json_t *first = json_array_get(tree, 0);
 
-  if (commands == NULL)
-    return FALSE;
-  json_array_foreach (commands, index, item) {
-    json_t *flags = graft_importer_keep(importer, graft_shell_flags(item));
-    const char *script = script_of(item);
-    gboolean trains = *script != '\0'
-                        ? strstr(script, "train") != NULL && json_object_size(flags) > 0
-                        : has_any(flags, GRAFT_STRINGS("pretrained_model_name_or_path",
-                                                       "instance_data_dir", "network_module"));
+  /* OneTrainer's concepts and SimpleTuner's datasets may come alone. */
+  if (graft_has_any(first, GRAFT_STRINGS("path")))
+    tree = graft_importer_keep(importer, json_pack("{s:O}", "concepts", tree));
+  else if (graft_has_any(first, GRAFT_STRINGS("instance_data_dir", "dataset_type")))
+    tree = graft_importer_keep(importer, json_pack("{s:O}", "data_backend_config", tree));
 
-    if (trains && found++ == 0)
-      import_command(importer, flags, script);
-  }
-  if (found > 1)
-    graft_note_dropped(importer, _("Only the first of several runs is imported."));
-  json_array_foreach (unknown, index, item)
-    graft_note_dropped(importer, _("The value of “%s” is not in the text, so it stays as typed."),
-                       json_string_value(item));
-  return found > 0 || refuse_unknown(name, error);
+  GraftSection root = {importer, tree, ""};
+  void (*import)(GraftSection root) = NULL;
+
+  if (json_is_array(json_object_get(json_object_get(tree, "config"), "process")))
+    import = graft_import_ai_toolkit;
+  else if (graft_has_any(json_object_get(tree, "params"), GRAFT_STRINGS("networkDim")))
+    import = graft_import_civitai;
+  for (gsize i = 0; import == NULL && i < G_N_ELEMENTS(formats); i++)
+    import = graft_has_any(tree, formats[i].keys) ? formats[i].import : NULL;
+  if (import == NULL && syntax == TOML && tree != NULL) /* whose keys may be in any tables */
+    import = import_sd_scripts;
+  if (import != NULL)
+    import(root);
+  return import != NULL;
 }
 
+/* Returns whether the text is of a known format. */
 static gboolean
-import_any(GraftImporter *importer, const char *text, const char *name, GError **error)
+import_any(GraftImporter *importer, const char *text)
 {
+  Syntax syntax = tell_syntax(text);
+  g_autoptr(GError) error = NULL;
   json_t *tree = NULL;
 
-  switch (tell_syntax(text)) {
-  case JSON:
-    tree = graft_importer_parse_json(importer, text, name, error);
-    return tree != NULL && import_tree(importer, tree, name, error);
-  case YAML:
-    tree = graft_importer_keep(importer, graft_yaml_parse(text, name, error));
-    return tree != NULL && import_tree(importer, tree, name, error);
-  case TOML:
-    tree = graft_importer_keep(importer, graft_toml_parse(text, name, error));
-    if (tree != NULL)
-      graft_import_sd_scripts((GraftSection){importer, tree, ""}, "");
-    return tree != NULL;
-  case COMMAND:
-    return import_script(importer, text, name, error);
-  default:
-    return refuse_unknown(name, error);
-  }
+  if (syntax == COMMAND)
+    return graft_import_script(importer, text, importer->name);
+  if (syntax == YAML)
+    tree = graft_importer_keep(importer, graft_yaml_parse(text, importer->name, &error));
+  else if (syntax != NONE)
+    tree = graft_importer_parse(importer, text, importer->name);
+  graft_importer_fail(importer, error);
+  return import_tree(importer, tree, syntax);
 }
 
 static char *
@@ -238,6 +203,7 @@ finish(GraftImporter *importer)
   const GraftOptions *options = importer->result->options;
   g_autofree char *unneeded = join(importer->unneeded, ", ");
 
+  graft_importer_check_model(importer);
   settle_prompts(importer);
   settle_output(importer);
   if (options->model == NULL)
@@ -251,29 +217,44 @@ finish(GraftImporter *importer)
 }
 
 static GraftImport *
-import_named(const char *text, const char *base, const char *name, GError **error)
+import_named(const char *text, const char *base, const char *name, const char *encoding,
+             GError **error)
 {
   g_autoptr(GraftImport) import = g_new0(GraftImport, 1);
-  g_autofree char *folder = g_canonicalize_filename(base != NULL ? base : ".", NULL);
+  g_autofree char *folder = graft_path_absolute(base != NULL ? base : ".", NULL);
   g_autoptr(json_t) kept = json_array();
   g_autoptr(GHashTable) shared = g_hash_table_new(NULL, NULL);
   g_autoptr(GPtrArray) unneeded = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GPtrArray) prompts = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GPtrArray) concepts =
     g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
-  GraftImporter importer = {import,   folder,   kept,    shared,
-                            unneeded, concepts, prompts, .pictures = -1};
+  GraftImporter importer = {import,   folder,  kept,           shared,          unneeded,
+                            concepts, prompts, .pictures = -1, .step_scale = 1, .name = name};
 
   import->options = graft_options_new();
-  import->options->hold_out = 0; /* the others train on every picture */
   import->changed = g_ptr_array_new_with_free_func(g_free);
   import->dropped = g_ptr_array_new_with_free_func(g_free);
-  if (!import_any(&importer, text, name, error))
-    return NULL;
+  graft_carry(&importer, "text-encoding", encoding);
+
+  gboolean is_known = import_any(&importer, text);
+  if (is_known && importer.refusal == NULL && importer.work < GRAFT_MAX_IMPORT_WORK)
+    finish(&importer);
+
+  g_autoptr(GError) refusal = importer.refusal;
   if (importer.work >= GRAFT_MAX_IMPORT_WORK)
     return graft_refuse_null(
       error, _("“%s” has more folders, prompts or text than can be imported. Shorten it."), name);
-  finish(&importer);
+  if (refusal != NULL) {
+    g_propagate_error(error, g_steal_pointer(&refusal));
+    return NULL;
+  }
+  if (!is_known)
+    return graft_refuse_null(
+      error,
+      _("“%s” holds no settings that Graft can import. It takes those of OneTrainer, kohya_ss, "
+        "sd-scripts, musubi-tuner, ai-toolkit, SimpleTuner, diffusion-pipe and Civitai, and "
+        "command lines of the diffusers scripts."),
+      name);
   return g_steal_pointer(&import);
 }
 
@@ -288,18 +269,18 @@ graft_import_text(const char *text, const char *base_folder, GError **error)
   for (const char *at = text + (g_str_has_prefix(text, "\ufeff") ? 3 : 0); *at != '\0'; at++)
     if (at[0] != '\r' || at[1] != '\n')
       g_string_append_c(plain, *at == '\r' ? '\n' : *at);
-  return import_named(unwrap(plain->str), base_folder, _("pasted text"), error);
+  return import_named(unwrap(plain->str), base_folder, _("pasted text"), NULL, error);
 }
 
 GraftImport *
-graft_import_file(const char *path, GError **error)
+graft_import_file(const char *path, const char *encoding, GError **error)
 {
-  g_autofree char *text = graft_file_read_text(path, GRAFT_MAX_IMPORT_BYTES, error);
+  g_autofree char *text = graft_file_read_text_as(path, GRAFT_MAX_IMPORT_BYTES, encoding, error);
   g_autofree char *folder = g_path_get_dirname(path);
 
   if (text != NULL && has_line(text, "^\\[Graft\\]"))
     return graft_refuse_null(error, _("“%s” is a Graft preset already. Use it as it is."), path);
-  return text != NULL ? import_named(unwrap(text), folder, path, error) : NULL;
+  return text != NULL ? import_named(unwrap(text), folder, path, encoding, error) : NULL;
 }
 
 void
@@ -308,13 +289,16 @@ graft_import_free(GraftImport *import)
   g_clear_pointer(&import->options, graft_options_free);
   g_ptr_array_unref(import->changed);
   g_ptr_array_unref(import->dropped);
+  g_free(import->untrainable);
   g_free(import);
 }
 
 gboolean
 graft_import_is_foreign(const char *path)
 {
-  g_autofree char *text = graft_file_read_text(path, GRAFT_MAX_IMPORT_BYTES, NULL);
+  /* Only ASCII tells the formats apart, so any encoding that takes every byte will do. */
+  g_autofree char *text = graft_file_read_text_as(path, GRAFT_MAX_IMPORT_BYTES, "ISO-8859-1", NULL);
+
   return text != NULL && tell_syntax(unwrap(text)) != NONE;
 }
 

@@ -1,16 +1,20 @@
-/* Other trainers' settings as Graft's options: OneTrainer, kohya_ss, sd-scripts, musubi-tuner,
- * ai-toolkit and the diffusers scripts. Formats are told by content, and no path need exist. */
+/* Other trainers' settings as Graft's options. Formats are told by content, and no path need exist.
+ * Settings whose meaning cannot be known are refused. */
 #pragma once
 
 #include "train/options.h"
+
+#define GRAFT_MAX_IMPORT_BYTES (4 * GRAFT_MIB)
 
 typedef struct {
   GraftOptions *options;
   const char *source;           /* such as "OneTrainer" */
   GPtrArray *changed, *dropped; /* sentences */
+  char *untrainable; /* if Graft cannot train the model, the first of @dropped; else NULL */
 } GraftImport;
 
-GraftImport *graft_import_file(const char *path, GError **error);
+/* @encoding is that of text that is not Unicode, or NULL. */
+GraftImport *graft_import_file(const char *path, const char *encoding, GError **error);
 
 /* Relative paths start at @base_folder, or at the working folder if that is NULL. */
 GraftImport *graft_import_text(const char *text, const char *base_folder, GError **error);

@@ -1,8 +1,6 @@
 #include "import/importer.h"
 
 #include "base/format.h"
-#include "base/typed-path.h"
-#include "models/model.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -10,7 +8,6 @@
 #define MAX_NOTES 200
 #define MAX_NOTE_LENGTH 600
 #define MAX_VALUE_LENGTH 60
-#define MAX_FOLDERS_UP 3
 
 json_t *
 graft_importer_keep(GraftImporter *importer, json_t *value)
@@ -49,6 +46,32 @@ add_once(GPtrArray *list, const char *text)
 
   if (!g_ptr_array_find_with_equal_func(list, line, g_str_equal, NULL))
     g_ptr_array_add(list, g_steal_pointer(&line));
+}
+
+const char *
+graft_importer_excerpt(GraftImporter *importer, const char *text)
+{
+  return graft_importer_keep_text(importer, shorten(text, MAX_VALUE_LENGTH));
+}
+
+void
+graft_importer_fail(GraftImporter *importer, const GError *error)
+{
+  if (error != NULL && importer->refusal == NULL)
+    importer->refusal = g_error_copy(error);
+}
+
+void
+graft_importer_refuse(GraftImporter *importer, const char *format, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, format);
+  g_autofree char *cause = g_strdup_vprintf(format, arguments);
+  va_end(arguments);
+  if (importer->refusal == NULL)
+    g_set_error(&importer->refusal, GRAFT_ERROR, GRAFT_ERROR_INPUT,
+                _("“%s” cannot be imported. %s"), importer->name, cause);
 }
 
 void
@@ -140,12 +163,13 @@ graft_take(GraftSection section, const char *key)
 }
 
 static void
-note_unreadable(GraftSection section, const char *key, const json_t *value)
+refuse_unreadable(GraftSection section, const char *key, const json_t *value)
 {
-  g_autofree char *shown = shorten(graft_importer_text(section.importer, value), MAX_VALUE_LENGTH);
+  GraftImporter *importer = section.importer;
 
-  graft_note_dropped(section.importer, _("“%s%s” = %s cannot be understood."), section.prefix, key,
-                     shown);
+  graft_importer_refuse(
+    importer, _("“%s%s” = %s cannot be understood. Correct it, and import the settings again."),
+    section.prefix, key, graft_importer_excerpt(importer, graft_importer_text(importer, value)));
 }
 
 const char *
@@ -154,7 +178,7 @@ graft_take_text(GraftSection section, const char *key, const char *fallback)
   const json_t *value = graft_take(section, key);
 
   if (json_is_object(value) || json_is_true(value))
-    note_unreadable(section, key, value);
+    refuse_unreadable(section, key, value);
   if (value == NULL || json_is_object(value) || json_is_boolean(value))
     return fallback;
   return graft_importer_keep_text(
@@ -171,7 +195,7 @@ graft_take_number(GraftSection section, const char *key, double fallback)
   if (text != NULL && graft_parse_double(g_strstrip(text), &number))
     return number;
   if (text != NULL && !json_is_false(value) && !g_str_equal(text, "None"))
-    note_unreadable(section, key, value);
+    refuse_unreadable(section, key, value);
   return fallback;
 }
 
@@ -181,7 +205,7 @@ graft_take_flag(GraftSection section, const char *key, gboolean fallback)
   const json_t *value = graft_take(section, key);
 
   if (value != NULL && !graft_parse_switch(graft_importer_text(section.importer, value), &fallback))
-    note_unreadable(section, key, value);
+    refuse_unreadable(section, key, value);
   return fallback;
 }
 
@@ -189,7 +213,7 @@ static GraftSection
 section_of(GraftSection parent, const char *key, json_t *value, const char *prefix)
 {
   if (value != NULL && !json_is_object(value))
-    note_unreadable(parent, key, value);
+    refuse_unreadable(parent, key, value);
   return (GraftSection){parent.importer, json_is_object(value) ? value : NULL, prefix};
 }
 
@@ -214,6 +238,61 @@ graft_take_list(GraftSection section, const char *key)
 
   return json_is_array(value) ? value
                               : graft_importer_keep(section.importer, json_pack("[O*]", value));
+}
+
+GraftSection
+graft_take_keywords(GraftSection section, const char *key)
+{
+  GraftImporter *importer = section.importer;
+  json_t *items = graft_take_list(section, key), *item;
+  json_t *keywords = graft_importer_keep(importer, json_object());
+  gsize index;
+
+  json_array_foreach (items, index, item) {
+    g_auto(GStrv) words = g_regex_split_simple("(?<![\\s,])[\\s,]++(?=[\"']?\\w++=)",
+                                               graft_importer_text(importer, item), G_REGEX_RAW, 0);
+
+    for (char **word = words; *word != NULL; word++) {
+      char *value = g_strdelimit(*word, "\"'", ' '), *name = strsep(&value, "=");
+
+      json_object_set_new(keywords, g_strstrip(name),
+                          value != NULL ? json_string(g_strstrip(value)) : json_true());
+    }
+  }
+  return (GraftSection){importer, keywords,
+                        graft_importer_keep_text(importer, g_strconcat(key, ".", NULL))};
+}
+
+void
+graft_rename(GraftSection section, const char *from, const char *to)
+{
+  g_autoptr(json_t) value = json_incref(json_object_get(section.object, from));
+
+  json_object_del(section.object, from);
+  json_object_set(section.object, to, value);
+}
+
+void
+graft_inherit(json_t *object, const json_t *above, const char *const *keys)
+{
+  for (; *keys != NULL; keys++)
+    if (json_object_get(object, *keys) == NULL)
+      json_object_set(object, *keys, json_object_get(above, *keys));
+}
+
+void
+graft_forget(GraftSection section, const char *const *keys)
+{
+  for (; *keys != NULL; keys++)
+    graft_take(section, *keys);
+}
+
+gboolean
+graft_has_any(const json_t *object, const char *const *keys)
+{
+  while (*keys != NULL && json_object_get(object, *keys) == NULL)
+    keys++;
+  return *keys != NULL;
 }
 
 /* Whether @word matches a pattern in the list. With an @end, only up to that character. */
@@ -274,101 +353,35 @@ graft_note_rest(GraftSection section, const char *usual, const char *unneeded)
 }
 
 static gboolean
-exists(const char *path)
+bears_on_learning(const GraftOption *option)
 {
-  return g_file_test(path, G_FILE_TEST_EXISTS);
-}
-
-/* The other trainer's paths start at its own folder, which often lies above its settings. */
-static char *
-locate(GraftImporter *importer, const char *text, gboolean with_notes)
-{
-  g_autofree char *path = graft_path_resolve_typed(text, importer->base);
-  g_autofree char *folder = g_strdup(importer->base);
-
-  for (int up = 0; up < MAX_FOLDERS_UP && !exists(path); up++) {
-    g_autofree char *below = folder;
-
-    folder = g_path_get_dirname(below);
-
-    g_autofree char *above = graft_path_resolve_typed(text, folder);
-    if (!g_str_equal(folder, "/") && exists(above)) {
-      if (with_notes)
-        graft_note_changed(importer, _("“%s” is taken to be “%s”."), text, above);
-      return g_steal_pointer(&above);
-    }
-  }
-  return g_steal_pointer(&path);
-}
-
-static char *
-resolve(GraftImporter *importer, const char *text, gboolean is_input)
-{
-  g_autofree char *slashed = g_strdelimit(g_strdup(text), "\\", '/');
-  g_autofree char *literal = graft_path_resolve(text, importer->base);
-  const char *meant = exists(literal) ? text : slashed;
-  char *path =
-    is_input ? locate(importer, meant, TRUE) : graft_path_resolve_typed(meant, importer->base);
-
-  if (!exists(path) && (graft_path_is_from_windows(slashed) || g_str_has_prefix(slashed, "//")))
-    graft_note_changed(importer, _("“%s” is a place in Windows. Choose it again on this computer."),
-                       text);
-  return path;
-}
-
-const char *
-graft_importer_path(GraftImporter *importer, const char *text)
-{
-  return text != NULL ? graft_importer_keep_text(importer, resolve(importer, text, TRUE)) : NULL;
-}
-
-const char *
-graft_importer_read(GraftImporter *importer, const char *named)
-{
-  g_autofree char *slashed = g_strdelimit(g_strdup(named), "\\", '/');
-  g_autofree char *path = locate(importer, slashed, FALSE), *name = g_path_get_basename(slashed);
-  g_autofree char *beside = g_build_filename(importer->base, name, NULL);
-  g_autoptr(GError) error = NULL;
-
-  if (!exists(path) && !exists(beside)) {
-    graft_note_dropped(
-      importer, _("“%s” was not found. Put it beside the settings, and import them again."), named);
-    return NULL;
-  }
-
-  char *text = graft_file_read_text(exists(path) ? path : beside, GRAFT_MAX_IMPORT_BYTES, &error);
-  if (text == NULL)
-    graft_note_dropped(importer, "%s", error->message);
-  importer->work += text != NULL ? strlen(text) : 0;
-  return text != NULL ? graft_importer_keep_text(importer, text) : NULL;
-}
-
-/* "models/a.safetensors" has the form of a hub id too. */
-static gboolean
-means_the_hub(const GraftOption *option, const char *text)
-{
-  return option->type == GRAFT_OPTION_SOURCE &&
-         (g_str_has_prefix(text, "https://") || g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
-          (graft_is_hub_id(text) && !graft_is_among(text, "*.safetensors *.ckpt *.gguf *.sft")) ||
-          (option->flags & GRAFT_HUB_FILE && graft_is_hub_file(text)));
+  return option->group != GRAFT_GROUP_OUTPUT && option->group != GRAFT_GROUP_VALIDATION &&
+         !g_str_equal(option->key, "seed");
 }
 
 void
 graft_carry(GraftImporter *importer, const char *key, const char *text)
 {
   const GraftOption *option = graft_option_find(key, NULL);
-  g_autoptr(GError) error = NULL;
 
   g_return_if_fail(option != NULL);
-  if (text == NULL)
+  if (text != NULL && option->type == GRAFT_OPTION_SOURCE)
+    text = graft_importer_source(importer, option, text);
+  else if (text != NULL && option->type >= GRAFT_OPTION_FOLDER)
+    text = g_str_equal(key, "output") ? graft_importer_output_path(importer, text)
+                                      : graft_importer_path(importer, text);
+  if (text == NULL ||
+      graft_options_set(importer->result->options, option, text, importer->base, NULL))
     return;
 
-  g_autofree char *path = option->type >= GRAFT_OPTION_FOLDER && !means_the_hub(option, text)
-                            ? resolve(importer, text, !g_str_equal(key, "output"))
-                            : NULL;
-  if (!graft_options_set(importer->result->options, option, path != NULL ? path : text,
-                         importer->base, &error))
-    graft_note_dropped(importer, "%s", error->message);
+  const char *shown = graft_importer_excerpt(importer, text);
+  if (bears_on_learning(option))
+    graft_importer_refuse(
+      importer,
+      _("Graft cannot take %s for “%s”. Change that value, and import the settings again."), shown,
+      key);
+  else
+    graft_note_dropped(importer, _("Graft cannot take %s for “%s”."), shown, key);
 }
 
 void

@@ -10,6 +10,21 @@
  * the import is refused. */
 #define GRAFT_MAX_IMPORT_WORK (8 * GRAFT_MAX_IMPORT_BYTES)
 
+#define GRAFT_FULL_RANK 1024                            /* the most that --rank takes */
+#define GRAFT_Z_IMAGE_LAYERS "^transformer\\.layers\\." /* without the refiners */
+
+/* Those after SDXL are flow models. */
+typedef enum {
+  GRAFT_FOREIGN_UNKNOWN,
+  GRAFT_FOREIGN_SD,
+  GRAFT_FOREIGN_SDXL,
+  GRAFT_FOREIGN_FLUX2,
+  GRAFT_FOREIGN_Z_IMAGE,
+  GRAFT_FOREIGN_QWEN_IMAGE,
+  GRAFT_FOREIGN_WAN,
+  GRAFT_FOREIGN_OTHER,
+} GraftForeignFamily;
+
 typedef struct {
   GraftImport *result;
   char *base;
@@ -20,7 +35,11 @@ typedef struct {
   GPtrArray *prompts;
   gsize work; /* the bytes that were taken or read */
   double sample_width, sample_height;
-  gint64 pictures; /* in an epoch: 0 if unknown, and −1 until they are counted */
+  gint64 pictures;   /* in an epoch: 0 if unknown, and −1 until they are counted */
+  double step_scale; /* Graft's steps for one of the other trainer's */
+  GraftForeignFamily family;
+  const char *name; /* of the file, in errors */
+  GError *refusal;  /* the first. Importing goes on after it, but its result is dropped. */
 } GraftImporter;
 
 /* An object within the file. */
@@ -36,13 +55,20 @@ typedef struct {
 json_t *graft_importer_keep(GraftImporter *importer, json_t *value);
 const char *graft_importer_keep_text(GraftImporter *importer, char *text);
 
+/* One short line of @text, for a sentence. */
+const char *graft_importer_excerpt(GraftImporter *importer, const char *text);
+
+/* @error may be NULL. */
+void graft_importer_fail(GraftImporter *importer, const GError *error);
+void graft_importer_refuse(GraftImporter *importer, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
 void graft_note_changed(GraftImporter *importer, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void graft_note_dropped(GraftImporter *importer, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void graft_note_lacking(GraftSection section, const char *key, const char *value);
 void graft_note_replaced(GraftImporter *importer, const char *theirs, const char *ours);
 
 /* Null and empty text count as absent. Numbers and switches may be written as text. A value of the
- * wrong kind is noted, and gives the @fallback. */
+ * wrong kind is refused. */
 json_t *graft_take(GraftSection section, const char *key);
 const char *graft_take_text(GraftSection section, const char *key, const char *fallback);
 double graft_take_number(GraftSection section, const char *key, double fallback);
@@ -51,6 +77,16 @@ GraftSection graft_take_section(GraftSection section, const char *key);
 
 /* Always a list, of which a lone value is the one item. */
 json_t *graft_take_list(GraftSection section, const char *key);
+
+/* Arguments such as ["a=1", "b=2"], "a=1 b=2" or "a=1,b=2". */
+GraftSection graft_take_keywords(GraftSection section, const char *key);
+
+/* These do nothing for a key that is absent. */
+void graft_rename(GraftSection section, const char *from, const char *to);
+void graft_inherit(json_t *object, const json_t *above, const char *const *keys);
+void graft_forget(GraftSection section, const char *const *keys);
+
+gboolean graft_has_any(const json_t *object, const char *const *keys);
 
 /* Item @index of a @list from @parent. */
 GraftSection graft_section_at(GraftSection parent, const json_t *list, gsize index,
@@ -67,7 +103,8 @@ gboolean graft_is_among(const char *word, const char *patterns);
  * one sentence. */
 void graft_note_rest(GraftSection section, const char *usual, const char *unneeded);
 
-/* These set an option, or note why they cannot. NULL and NaN set nothing. */
+/* These set an option. NULL and NaN set nothing. A value that it cannot take is refused, or only
+ * noted if it has no bearing on what is learned. */
 void graft_carry(GraftImporter *importer, const char *key, const char *text);
 void graft_carry_number(GraftImporter *importer, const char *key, double value);
 void graft_carry_flag(GraftImporter *importer, const char *key, gboolean value);
@@ -84,31 +121,82 @@ typedef struct {
 void graft_carry_rules(GraftSection section, const GraftRule *rules);
 void graft_carry_shared_rules(GraftSection section, const GraftRule *rules);
 
+/* paths.c */
+
+/* What follows the last slash or backslash, of those that do not end @path. */
+const char *graft_last_name(const char *path);
+
 /* An absolute path, or NULL for NULL. */
 const char *graft_importer_path(GraftImporter *importer, const char *text);
+const char *graft_importer_output_path(GraftImporter *importer, const char *text);
 
-/* The text of a file that the settings name, or NULL with a note. */
+/* A file that the settings name, as text or as its tree of JSON or TOML. One that is not found
+ * gives NULL with a note, or is refused if it is needed. NULL gives NULL. */
 const char *graft_importer_read(GraftImporter *importer, const char *named);
+json_t *graft_importer_read_tree(GraftImporter *importer, const char *named);
+json_t *graft_importer_need_tree(GraftImporter *importer, const char *named);
+
+/* model.c */
+
+typedef struct {
+  const char *patterns; /* as for graft_is_among() */
+  GraftForeignFamily family;
+} GraftFamilyName;
+
+/* The @families end with {0}. A @kind that is not among them is noted. */
+void graft_importer_tell_family(GraftImporter *importer, const char *kind,
+                                const GraftFamilyName *families);
+gboolean graft_importer_is_flow(const GraftImporter *importer);
+void graft_note_other_model(GraftImporter *importer, const char *kind);
+void graft_importer_check_model(GraftImporter *importer);
+
+/* What to give @option for the model or LoRA that the settings call @text. It may be NULL. */
+const char *graft_importer_source(GraftImporter *importer, const GraftOption *option,
+                                  const char *text);
+
+/* A @denoiser takes its other parts from the @whole model. Either may be NULL. */
+void graft_carry_denoiser(GraftImporter *importer, const char *denoiser, const char *whole);
+
+/* It comes after the model, and counts only for a single file. */
+void graft_carry_variant(GraftImporter *importer, const char *variant);
+
+/* The nearest to a quantised @type. */
+void graft_carry_weights(GraftImporter *importer, const char *type);
+
+/* Z-Image's guidance is off at 0, but in the other trainers at 1. Above that, some count from 1 and
+ * some as Graft does. It comes after the samples. */
+void graft_importer_settle_guidance(GraftImporter *importer, gboolean counts_from_one);
 
 /* folders.c */
 
 /* The side of the square for "512", "512x768" or "512,768", or 0 with a note. */
 int graft_importer_side(GraftImporter *importer, const char *size);
 
+void graft_carry_resolution(GraftImporter *importer, const char *size);
+
 /* Adds the sides in a list such as "512, 640x960". */
 void graft_importer_add_sides(GraftImporter *importer, GraftResolutions *sides, const char *list);
 
 /* @folder has the paths as the file gives them. @repeats replaces its own. */
 typedef struct {
-  const char *images, *masks, *reference_images, *prompt, *trigger;
+  const char *images, *masks, *prompt, *trigger;
+  const char *captions; /* a table of them */
+  json_t *references;   /* a list of folders, or NULL */
   double repeats, weight;
   GraftResolutions resolutions;
-  gboolean is_flat; /* the other trainer leaves out its subfolders */
+  gboolean is_flat;          /* the other trainer leaves out its subfolders */
+  gboolean ignores_captions; /* it gives every image the prompt */
 } GraftForeignFolder;
 
 void graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *folder);
 /* Of @folder, only the pictures, the prompt and whether it is flat count. */
 void graft_importer_add_class_folder(GraftImporter *importer, const GraftForeignFolder *folder);
+
+/* Text for the front of every caption, as a trigger. */
+const char *graft_take_prefix(GraftSection section, const char *key);
+
+/* The @lengths of clips, which the setting @key gives. Returns whether there are any. */
+gboolean graft_carry_lengths(GraftImporter *importer, const json_t *lengths, const char *key);
 
 /* For the @extension of the other trainer's captions, which its setting @key gives; or NULL. */
 void graft_note_caption_extension(GraftSection section, const char *key, const char *extension);
@@ -127,6 +215,22 @@ void graft_carry_optimiser(GraftSection arguments, const char *name, double epsi
 
 /* A schedule by its name in diffusers, whose "constant" has no warm-up. */
 void graft_carry_schedule(GraftImporter *importer, const char *name, double warmup);
+
+/* A count of the other trainer's steps. */
+void graft_carry_steps(GraftImporter *importer, const char *key, double steps);
+
+/* For trainers that give half of their batches to class images, where Graft adds a batch of them to
+ * each. With @mixes, a batch has both kinds. It comes after the batch size and before any steps. */
+void graft_share_steps_with_class(GraftImporter *importer, gboolean mixes);
+
+/* Makes up for the launcher's num_processes. It comes after the accumulation. */
+void graft_carry_processes(GraftSection section);
+
+/* The rates of SDXL's two text encoders. NaN or 0 is for one that is frozen. */
+void graft_carry_text_rates(GraftImporter *importer, double first, double second);
+
+/* For a LoKr of whole matrices, which the setting @key asks for. */
+void graft_carry_full_rank(GraftImporter *importer, const char *key);
 void graft_carry_warmup_share(GraftImporter *importer, double share);
 void graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epochs);
 void graft_carry_precision(GraftImporter *importer, const char *type);
@@ -139,20 +243,39 @@ void graft_carry_whole_text_encoder(GraftImporter *importer);
 /* diffusers' weighting_scheme, with logit_mean, logit_std and mode_scale. */
 void graft_carry_weighting_scheme(GraftSection section);
 void graft_carry_shift(GraftImporter *importer, double shift);
+void graft_carry_flux_shift(GraftImporter *importer);
 
 /* The @texts as alternatives in a regular expression. */
 const char *graft_importer_any_of(GraftImporter *importer, const json_t *texts);
 
 void graft_importer_add_prompt(GraftImporter *importer, const char *prompt, double width,
                                double height);
-void graft_note_other_model(GraftImporter *importer, const char *kind);
 void graft_note_no_buckets(GraftImporter *importer);
+void graft_refuse_fine_tuning(GraftImporter *importer);
+void graft_refuse_frozen_denoiser(GraftImporter *importer);
 
-/* import.c: JSON with any value at its top. The importer owns it. */
-json_t *graft_importer_parse_json(GraftImporter *importer, const char *text, const char *name,
-                                  GError **error);
+/* For another @type of training than a plain LoRA's. NULL refuses nothing. */
+void graft_refuse_training(GraftImporter *importer, const char *type);
+
+/* import.c: JSON with any value at its top, or else TOML. The importer owns it. */
+json_t *graft_importer_parse(GraftImporter *importer, const char *text, const char *name);
+
+/* command.c */
+
+/* Returns whether @text has a training command. */
+gboolean graft_import_script(GraftImporter *importer, const char *text, const char *name);
+
+/* An object of the flags in @text. */
+json_t *graft_importer_parse_flags(GraftImporter *importer, const char *text, const char *name);
+
+/* As argparse does, takes the start of one of the @known flags for the whole. */
+void graft_complete_flags(GraftSection flags, const char *known);
 
 /* The formats. */
+void graft_import_civitai(GraftSection root);
+void graft_import_simpletuner(GraftSection root);
+void graft_import_diffusion_pipe(GraftSection root);
+void graft_update_onetrainer(GraftSection root);
 void graft_import_onetrainer(GraftSection root);
 void graft_import_ai_toolkit(GraftSection root);
 void graft_import_kohya_ss(GraftSection root);
@@ -164,7 +287,7 @@ void graft_import_sd_scripts(GraftSection arguments, const char *script);
 /* A dataset file of those two. Their @arguments give its defaults. */
 void graft_import_datasets(GraftSection file, GraftSection arguments);
 
-extern const char graft_usual_dataset_settings[];
+extern const char graft_usual_dataset_settings[], graft_sd_scripts_flags[];
 
 /* Adds the validation prompts of those two, each a line such as "a cat --w 768 --n blurry". */
 void graft_import_prompt_lines(GraftImporter *importer, const char *lines);

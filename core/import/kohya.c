@@ -73,8 +73,9 @@ choose_network(GraftSection root)
                                                                     : plain;
   json_t *keywords = json_pack("[o]", json_sprintf("algo=%s", kind));
 
-  if (type == NULL && json_object_get(root.object, "network_dim") == NULL)
-    graft_note_replaced(root.importer, "fine-tuning", "LoRA");
+  if (type == NULL && json_object_get(root.object, "network_dim") == NULL &&
+      json_object_get(root.object, "learning_rate") != NULL)
+    graft_refuse_fine_tuning(root.importer);
   if (is_lycoris || graft_is_among(plain, "kohya*")) {
     add_keyword(root, keywords, "conv_dim", "conv_dim");
     add_keyword(root, keywords, "conv_alpha", "conv_alpha");
@@ -96,14 +97,15 @@ choose_duration(GraftSection root)
   double epochs = graft_take_number(root, "epoch", 1),
          percent = graft_take_number(root, "lr_warmup", 0);
   double most_epochs = drop_zero(root, "max_train_epochs");
+  const char *datasets = graft_json_get_string(root.object, "dataset_config");
 
-  if (drop_zero(root, "max_train_steps") == 0 && most_epochs == 0)
+  /* It counts the epochs' steps only for its own folders. */
+  if (drop_zero(root, "max_train_steps") == 0 && most_epochs == 0 &&
+      (datasets == NULL || *datasets == '\0'))
     put(root, "max_train_epochs", json_real(epochs));
   if (drop_zero(root, "lr_warmup_steps") == 0 && percent > 0)
     put(root, "lr_warmup_steps", json_real(MIN(percent / 100, 0.999)));
-  if (drop_zero(root, "lr_scheduler_num_cycles") == 0 &&
-      g_strcmp0(graft_json_get_string(root.object, "lr_scheduler"), "cosine_with_restarts") == 0)
-    put(root, "lr_scheduler_num_cycles", json_real(epochs));
+  drop_zero(root, "lr_scheduler_num_cycles");
 }
 
 static void
@@ -117,20 +119,6 @@ choose_rates(GraftSection root)
     put(root, "network_train_unet_only", json_true());
   else if (text_rate != 0 && unet_rate == 0)
     put(root, "network_train_text_encoder_only", json_true());
-}
-
-static void
-add_parameters(GraftSection root)
-{
-  GraftImporter *importer = root.importer;
-  const char *text = graft_take_text(root, "additional_parameters", "");
-  json_t *unknown = graft_importer_keep(importer, json_array());
-  g_autoptr(GError) error = NULL;
-  g_autoptr(json_t) commands = graft_shell_parse(text, "additional_parameters", unknown, &error);
-
-  json_object_update_new(root.object, graft_shell_flags(json_array_get(commands, 0)));
-  if (error != NULL)
-    graft_note_dropped(importer, "%s", error->message);
 }
 
 void
@@ -155,6 +143,7 @@ graft_import_kohya_ss(GraftSection root)
   move(root, "max_resolution", "resolution");
   drop_zero(root, "max_timestep");
   drop_zero(root, "seed");
+  drop_zero(root, "lr_scheduler_power");
 
   const char *noise = graft_take_text(root, "noise_offset_type", NULL); /* one or the other */
   if (noise != NULL)
@@ -165,7 +154,15 @@ graft_import_kohya_ss(GraftSection root)
   json_object_foreach (fields, key, value)
     if (graft_is_among(key, idle))
       json_object_del(root.object, key);
-  add_parameters(root);
+
+  GraftSection more = {
+    importer,
+    graft_importer_parse_flags(importer, graft_take_text(root, "additional_parameters", ""),
+                               "additional_parameters"),
+    ""};
+
+  graft_complete_flags(more, graft_sd_scripts_flags);
+  json_object_update(root.object, more.object);
   graft_import_sd_scripts(root, script);
   importer->result->source = "kohya_ss";
 }

@@ -5,6 +5,16 @@
 
 typedef enum { SD, SDXL, FLOW } Kind;
 
+static const GraftFamilyName families[] = {
+  {"*INPAINTING *DEPTH", GRAFT_FOREIGN_OTHER},
+  {"STABLE_DIFFUSION_[12]*", GRAFT_FOREIGN_SD},
+  {"STABLE_DIFFUSION_XL*", GRAFT_FOREIGN_SDXL},
+  {"FLUX_2", GRAFT_FOREIGN_FLUX2},
+  {"Z_IMAGE", GRAFT_FOREIGN_Z_IMAGE},
+  {"QWEN", GRAFT_FOREIGN_QWEN_IMAGE},
+  {0},
+};
+
 /* Besides defaults, this has the settings of other models and adapters, and of switches that are
  * reported by themselves. */
 static const char usual[] =
@@ -20,7 +30,7 @@ static const char usual[] =
   "lokr_vec_trick=* optimizer_defaults=* sample_*_format=* samples_to_tensorboard=* "
   "non_ema_sampling=* backup_before_save=* rolling_backup_count=* output_dtype=float_32 "
   "quantization=* weight_dtype=* timestep_distribution=uniform timestep_shift=1 "
-  "loss_weight_strength=* learning_rate_cycles=*";
+  "align_prop_*=* loss_weight_strength=*  learning_rate_cycles=*";
 
 static const char unneeded[] =
   "compile dataloader_threads latent_caching gradient_checkpointing layer_offload_fraction "
@@ -40,21 +50,13 @@ take_items(GraftSection root, const char *key, const char *file_key, const char 
   GraftImporter *importer = root.importer;
   const char *named = graft_take_text(root, file_key, NULL);
   g_autofree char *above = g_build_filename("..", usual_file, NULL);
-  g_autoptr(GError) error = NULL;
 
   if (json_is_array(json_object_get(root.object, key)))
     return graft_take(root, key);
   if (named == NULL && !graft_path_exists(importer->base, usual_file) &&
       !graft_path_exists(importer->base, above))
     return NULL;
-  named = named != NULL ? named : usual_file;
-
-  const char *text = graft_importer_read(importer, named);
-  json_t *items = text != NULL ? graft_importer_parse_json(importer, text, named, &error) : NULL;
-
-  if (error != NULL)
-    graft_note_dropped(importer, "%s", error->message);
-  return items;
+  return graft_importer_read_tree(importer, named != NULL ? named : usual_file);
 }
 
 static void
@@ -74,8 +76,9 @@ carry_captions(GraftSection text, GraftForeignFolder *folder)
 
     if (lines != NULL) {
       folder->prompt = graft_importer_keep_text(importer, g_strndup(lines, strcspn(lines, "\n")));
-      graft_note_changed(
-        importer, _("The first line of “%s” is the caption of pictures that have none."), path);
+      folder->ignores_captions = TRUE;
+      if (lines[strcspn(lines, "\n")] != '\0' && lines[strcspn(lines, "\n") + 1] != '\0')
+        graft_note_changed(importer, _("Only the first line of “%s” is the prompt."), path);
     }
   } else if (!g_str_equal(source, "sample")) {
     graft_note_lacking(text, "prompt_source", source);
@@ -198,11 +201,8 @@ carry_saving(GraftSection root)
   graft_carry(importer, "output", graft_take_text(root, "workspace_dir", "workspace/run"));
   if (graft_is_among(format, "KOHYA_LORA DIFFUSERS_LORA"))
     graft_carry(importer, "layout", *format == 'K' ? "kohya" : "diffusers");
-  if (!carry_interval(
-        importer, "checkpoint-every",
-        graft_take_number(root, "save_every", graft_take_number(root, "save_after", 0)),
-        graft_take_text(root, "save_every_unit",
-                        graft_take_text(root, "save_after_unit", "NEVER")))) {
+  if (!carry_interval(importer, "checkpoint-every", graft_take_number(root, "save_every", 0),
+                      graft_take_text(root, "save_every_unit", "NEVER"))) {
     if (!carry_interval(importer, "checkpoint-every", backups, backup_unit))
       graft_carry(importer, "checkpoint-every", "0");
     if (json_is_true(json_object_get(root.object, "rolling_backup")))
@@ -243,6 +243,7 @@ carry_samples(GraftSection root)
   }
   if (importer->prompts->len > 0 && !carry_interval(importer, "sample-every", every, unit))
     graft_carry(importer, "sample-every", "0");
+  graft_importer_settle_guidance(importer, TRUE);
 }
 
 /* The window fills the filter from the preset's name, but a file may have the name alone. */
@@ -264,12 +265,9 @@ static void
 carry_layers(GraftSection root, Kind kind, const char *type)
 {
   GraftImporter *importer = root.importer;
-  const char *preset = graft_take_text(root, "layer_filter_preset",
-                                       graft_take_text(root, "lora_layer_preset", "full"));
-  const char *given =
-    graft_take_text(root, "layer_filter", graft_take_text(root, "lora_layers", NULL));
-  gboolean is_pattern =
-    graft_take_flag(root, "layer_filter_regex", graft_take_flag(root, "lora_layers_regex", FALSE));
+  const char *preset = graft_take_text(root, "layer_filter_preset", "full");
+  const char *given = graft_take_text(root, "layer_filter", NULL);
+  gboolean is_pattern = graft_take_flag(root, "layer_filter_regex", FALSE);
   const char *filter = given != NULL ? given : filter_of_preset(preset, kind, type);
 
   if (filter == NULL) {
@@ -304,12 +302,12 @@ carry_adapter(GraftSection root)
     {0},
   };
   GraftImporter *importer = root.importer;
-  const char *method = graft_take_text(root, "training_method", "FINE_TUNE");
+  const char *method = graft_take_text(root, "training_method", "LORA");
   const char *kind = graft_take_text(root, "peft_type", "LORA");
   gboolean decomposes = graft_take_flag(root, "lora_decompose", FALSE);
 
   if (!g_str_equal(method, "LORA"))
-    graft_note_replaced(importer, method, "LoRA");
+    graft_refuse_fine_tuning(importer);
   graft_carry_number(importer, "rank", graft_take_number(root, "lora_rank", 16));
   graft_carry_rules(root, rules);
   if (g_str_equal(kind, "LOKR")) {
@@ -338,8 +336,21 @@ carry_storage(GraftSection denoiser, const char *overall)
                                                                  : NULL;
 
   graft_carry(denoiser.importer, "weights", ours);
-  if (ours != NULL && strstr(type, "A8") != NULL)
+  if (graft_is_among(type, "INT_W8A8 GGUF_A8_INT"))
+    graft_carry_flag(denoiser.importer, "int8-products", TRUE);
+  else if (ours != NULL && strstr(type, "A8") != NULL)
     graft_note_replaced(denoiser.importer, type, ours);
+}
+
+/* Whether a part's training stops before the run does. */
+static gboolean
+take_early_stop(GraftSection part, double fallback, const char *usual_unit)
+{
+  double stop = graft_take_number(part, "stop_training_after", fallback);
+  const char *unit = graft_take_text(part, "stop_training_after_unit", usual_unit);
+
+  return !g_str_equal(unit, "NEVER") && stop > 0 &&
+         !(g_str_equal(unit, "EPOCH") && stop >= part.importer->result->options->epochs);
 }
 
 /* Returns its rate, or NaN if it is not trained. */
@@ -348,11 +359,8 @@ take_text_encoder(GraftSection encoder, gboolean can_train, double rate)
 {
   GraftImporter *importer = encoder.importer;
   gboolean trains = graft_take_flag(encoder, "train", TRUE) && can_train;
-  double stop = graft_take_number(encoder, "stop_training_after", 30);
-  const char *unit = graft_take_text(encoder, "stop_training_after_unit", "EPOCH");
 
-  if (trains && !g_str_equal(unit, "NEVER") && stop > 0 &&
-      !(g_str_equal(unit, "EPOCH") && stop >= importer->result->options->epochs))
+  if (take_early_stop(encoder, 30, "EPOCH") && trains)
     graft_note_changed(importer, _("The text encoder is trained to the end of the run."));
   rate = graft_take_number(encoder, "learning_rate", rate);
   graft_carry_shared_rules(encoder,
@@ -382,18 +390,18 @@ carry_parts(GraftSection root, Kind kind)
 
   graft_carry_number(importer, "learning-rate",
                      scale * graft_take_number(denoiser, "learning_rate", rate));
-  graft_carry_flag(importer, "train-text-encoder", !isnan(first) || !isnan(second));
-  graft_carry_number(importer, "text-encoder-rate", scale * (isnan(first) ? second : first));
-  if (options->train_text_encoder && first != second)
-    graft_note_changed(importer, _("Both text encoders are trained, at one rate."));
+  graft_carry_text_rates(importer, scale * first, scale * second);
   if (skip != 0)
     graft_carry_number(importer, "clip-skip", skip + (kind == SDXL ? 2 : 1));
   if (!graft_take_flag(denoiser, "train", TRUE))
-    graft_note_lacking(denoiser, "train", "false");
+    graft_refuse_frozen_denoiser(importer);
+  if (take_early_stop(denoiser, 0, "NEVER"))
+    graft_note_changed(importer, _("The denoiser is trained to the end of the run."));
   carry_storage(denoiser, graft_take_text(root, "weight_dtype", "NONE"));
-  graft_carry_rules(denoiser, (GraftRule[]){{"model_name", "model", NULL},
-                                            {"guidance_scale", "embedded-guidance", "1"},
-                                            {0}});
+  graft_carry_denoiser(
+    importer, graft_take_text(denoiser, "model_name", NULL),
+    graft_take_text(root, "base_model_name", "stable-diffusion-v1-5/stable-diffusion-v1-5"));
+  graft_carry(importer, "embedded-guidance", graft_take_text(denoiser, "guidance_scale", "1"));
   graft_carry(importer, "vae", graft_take_text(vae, "model_name", NULL));
   graft_note_rest(denoiser, usual_part, unneeded_in_part);
   graft_note_rest(vae, usual_part, unneeded_in_part);
@@ -413,8 +421,7 @@ carry_optimiser(GraftSection root)
     g_ascii_strdown(graft_take_text(root, "learning_rate_scheduler", "CONSTANT"), -1);
   double warmup = graft_take_number(root, "learning_rate_warmup_steps", 200);
 
-  for (const char *const *key = of_others; *key != NULL; key++)
-    graft_take(arguments, *key);
+  graft_forget(arguments, of_others);
   graft_carry_optimiser(arguments, graft_take_text(arguments, "optimizer", "ADAMW"), 1e-8);
   if (json_is_null(json_object_get(root.object, "clip_grad_norm")))
     graft_carry(importer, "clip-norm", "0");
@@ -507,7 +514,6 @@ void
 graft_import_onetrainer(GraftSection root)
 {
   static const GraftRule rules[] = {
-    {"base_model_name", "model", "stable-diffusion-v1-5/stable-diffusion-v1-5"},
     {"epochs", "epochs", "100"},
     {"batch_size", "batch-size", "1"},
     {"gradient_accumulation_steps", "accumulate", "1"},
@@ -520,9 +526,8 @@ graft_import_onetrainer(GraftSection root)
                                                                : FLOW;
 
   importer->result->source = "OneTrainer";
-  if (kind == FLOW ? !graft_is_among(type, "FLUX_2 QWEN Z_IMAGE")
-                   : graft_is_among(type, "*INPAINTING *DEPTH"))
-    graft_note_other_model(importer, type);
+  graft_update_onetrainer(root);
+  graft_importer_tell_family(importer, type, families);
   if (json_is_true(json_object_get(json_object_get(root.object, "cloud"), "enabled")))
     graft_note_lacking(root, "cloud.enabled", "true");
   graft_carry_rules(root, rules);

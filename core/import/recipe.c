@@ -89,18 +89,73 @@ graft_carry_schedule(GraftImporter *importer, const char *name, double warmup)
   if (warmup > 0 && warmup < 1)
     graft_carry_warmup_share(importer, warmup);
   else
-    graft_carry_number(importer, "warmup", warmup);
+    graft_carry_steps(importer, "warmup", warmup);
 
   if (graft_is_among(name, "linear cosine polynomial")) {
     graft_carry(importer, "schedule", name);
   } else if (g_str_equal(name, "cosine_with_restarts")) {
     graft_carry(importer, "schedule", "cosine-restarts");
   } else if (!g_str_equal(name, "constant_with_warmup")) {
-    const char *ours = graft_is_among(name, "*cosine* rex") ? "cosine" : "constant";
+    const char *ours = graft_is_among(name, "*[Cc]osine* rex") ? "cosine" : "constant";
 
     graft_carry(importer, "schedule", ours);
     graft_note_replaced(importer, name, ours);
   }
+}
+
+void
+graft_carry_steps(GraftImporter *importer, const char *key, double steps)
+{
+  graft_carry_number(importer, key, ceil(steps * importer->step_scale - 1e-9));
+}
+
+void
+graft_share_steps_with_class(GraftImporter *importer, gboolean mixes)
+{
+  const GraftOptions *options = importer->result->options;
+
+  if (options->class_images == NULL)
+    return;
+  if (mixes && options->batch_size % 2 == 0) {
+    graft_carry_number(importer, "batch-size", options->batch_size / 2.0);
+    graft_note_changed(importer,
+                       _("The batch size is halved, because each step adds as many class images."));
+  } else {
+    importer->step_scale /= 2;
+    graft_note_changed(
+      importer, _("There are half as many steps, because each also has a batch of class images."));
+  }
+}
+
+void
+graft_carry_processes(GraftSection section)
+{
+  GraftImporter *importer = section.importer;
+  double count = graft_take_number(section, "num_processes", 1);
+
+  if (count <= 1)
+    return;
+  graft_carry_number(importer, "accumulate", importer->result->options->accumulate * count);
+  graft_note_changed(importer, _("The batches of %g GPUs are accumulated on one."), count);
+}
+
+void
+graft_carry_text_rates(GraftImporter *importer, double first, double second)
+{
+  graft_carry_flag(importer, "train-text-encoder", first > 0 || second > 0);
+  if (!importer->result->options->train_text_encoder)
+    return;
+  graft_carry_number(importer, "text-encoder-rate", first > 0 ? first : second);
+  if (first != second)
+    graft_note_changed(importer, _("Both text encoders are trained, at one rate."));
+}
+
+void
+graft_carry_full_rank(GraftImporter *importer, const char *key)
+{
+  graft_carry_number(importer, "rank", GRAFT_FULL_RANK);
+  graft_carry_number(importer, "alpha", GRAFT_FULL_RANK);
+  graft_note_replaced(importer, key, "rank=" G_STRINGIFY(GRAFT_FULL_RANK));
 }
 
 void
@@ -166,7 +221,10 @@ graft_carry_pattern(GraftImporter *importer, const char *pattern)
   if (regex != NULL)
     graft_carry(importer, "layers", pattern);
   else
-    graft_note_replaced(importer, pattern, "layers=auto");
+    graft_importer_refuse(importer,
+                          _("The choice of layers, “%s”, is no regular expression. Correct it, and "
+                            "import the settings again."),
+                          graft_importer_excerpt(importer, pattern));
 }
 
 void
@@ -220,10 +278,19 @@ graft_carry_shift(GraftImporter *importer, double shift)
   graft_carry_number(importer, "shift", shift);
 }
 
+/* Qwen-Image's own shift grows more slowly with the size than that of FLUX. */
+void
+graft_carry_flux_shift(GraftImporter *importer)
+{
+  graft_carry_flag(importer, "dynamic-shift", TRUE);
+  if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE)
+    graft_note_replaced(importer, "flux_shift", "qwen_shift");
+}
+
 void
 graft_importer_add_prompt(GraftImporter *importer, const char *prompt, double width, double height)
 {
-  if (prompt == NULL)
+  if (prompt == NULL || *prompt == '\0')
     return;
   if (importer->prompts->len == MAX_PROMPTS) {
     graft_note_dropped(importer, _("Only the first %d prompts are kept."), MAX_PROMPTS);
@@ -239,15 +306,33 @@ graft_importer_add_prompt(GraftImporter *importer, const char *prompt, double wi
 }
 
 void
-graft_note_other_model(GraftImporter *importer, const char *kind)
-{
-  graft_note_dropped(importer,
-                     _("Graft cannot train models of the kind “%s”. Choose another model."), kind);
-}
-
-void
 graft_note_no_buckets(GraftImporter *importer)
 {
   graft_note_changed(importer, _("Pictures keep their shapes in buckets, instead of being cropped "
                                  "to one shape."));
+}
+
+void
+graft_refuse_fine_tuning(GraftImporter *importer)
+{
+  graft_importer_refuse(importer,
+                        _("The settings train a whole model or an embedding, and would not suit a "
+                          "LoRA. Import those of a LoRA, or start from one of Graft’s presets."));
+}
+
+void
+graft_refuse_frozen_denoiser(GraftImporter *importer)
+{
+  graft_importer_refuse(importer,
+                        _("The settings train only the text encoder, and Graft always trains the "
+                          "denoiser too. Give it a learning rate, and import the settings again."));
+}
+
+void
+graft_refuse_training(GraftImporter *importer, const char *type)
+{
+  if (type != NULL)
+    graft_importer_refuse(
+      importer, _("Graft has no training of the type “%s”. Import the settings of a plain LoRA."),
+      graft_importer_excerpt(importer, type));
 }

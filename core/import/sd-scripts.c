@@ -6,17 +6,49 @@
 
 /* Besides defaults, this has the settings of switches that are reported by themselves. */
 static const char usual[] =
-  "save_model_as=safetensors save_precision=float max_token_length=75 loss_type=l2 huber_*=* "
+  "save_model_as=safetensors save_precision=float  loss_type=l2 huber_*=* "
   "multires_noise_discount=* noise_offset_type=* num_processes=1 num_machines=1 epoch=* "
   "dynamo_mode=* model_prediction_type=raw v2=* sigmoid_scale=1 wandb_run_name=* "
-  "stop_text_encoder_training=0 stop_text_encoder_training=100";
+  " stop_text_encoder_training=0 stop_text_encoder_training=100";
 
 static const char unneeded[] =
   "*cache* gradient_checkpointing* xformers sdpa flash* sage_attn split_attn mem_eff_* *vram "
   "lowram *blocks_to_swap cpu_offload_checkpointing *_data_loader_* num_cpu_threads_per_process "
   "gpu_ids main_process_port dynamo_* *compile* vae_batch_size *no_half_vae full_[fb][pf]16 log* "
   "wandb_* save_state* sample_sampler sample_at_first *_bucket_reso bucket_reso_steps fp8_llm "
-  "fp8_t5 fp8_vl fp8_text_encoder fp8_scaled model_version use_pinned_memory_for_block_swap";
+  "fp8_t5 fp8_vl fp8_text_encoder fp8_scaled *block_swap* "
+  "training_comment launch_config_file multi_gpu cuda_* disable_*map* img_in_txt_in_offloading "
+  "vae_dtype ddp_*";
+
+/* Those that are read, and those that would pass for the start of one. */
+const char graft_sd_scripts_flags[] =
+  "pretrained_model_name_or_path dit vae text_encoder t5 clip network_weights base_weights "
+  "output_dir output_name seed gradient_accumulation_steps max_grad_norm lr_scheduler "
+  "lr_scheduler_num_cycles lr_scheduler_power lr_scheduler_type lr_warmup_steps prior_loss_weight "
+  "noise_offset "
+  "min_timestep max_timestep mixed_precision fp8_base fp8_base_unet network_module network_dim "
+  "network_alpha network_dropout network_args network_train_unet_only dim_from_weights "
+  "network_train_text_encoder_only optimizer_type optimizer_args use_8bit_adam use_lion_optimizer "
+  "learning_rate unet_lr text_encoder_lr max_train_epochs max_train_steps save_every_n_steps "
+  "save_every_n_epochs save_last_n_steps save_last_n_epochs sample_prompts sample_every_n_steps "
+  "sample_every_n_epochs timestep_sampling discrete_flow_shift sigmoid_scale weighting_scheme "
+  "logit_mean logit_std mode_scale guidance_scale clip_skip min_snr_gamma v_parameterization "
+  "zero_terminal_snr max_token_length task model_version config_file dataset_config "
+  "train_batch_size train_data_dir reg_data_dir in_json dataset_repeats resolution enable_bucket "
+  "flip_aug random_crop shuffle_caption keep_tokens caption_prefix caption_dropout_rate "
+  "caption_extension caption_extention enable_wildcard alpha_mask masked_loss "
+  "conditioning_data_dir validation_split";
+
+/* By the names of the script and the network's module. */
+static const GraftFamilyName families[] = {
+  {"*flux_2*", GRAFT_FOREIGN_FLUX2},
+  {"*zimage*", GRAFT_FOREIGN_Z_IMAGE},
+  {"*qwen_image*", GRAFT_FOREIGN_QWEN_IMAGE},
+  {"wan_* *_wan", GRAFT_FOREIGN_WAN},
+  {"sdxl*", GRAFT_FOREIGN_SDXL},
+  {"train_network*.py sd-lora", GRAFT_FOREIGN_SD},
+  {0},
+};
 
 /* As these trainers do, except for the tables of a dataset. */
 static void
@@ -33,47 +65,6 @@ flatten_tables(GraftImporter *importer, json_t *file)
   }
 }
 
-static json_t *
-read_named(GraftImporter *importer, const char *path)
-{
-  const char *text = path != NULL ? graft_importer_read(importer, path) : NULL;
-  g_autoptr(GError) error = NULL;
-
-  if (text == NULL)
-    return NULL;
-
-  json_t *file = g_str_has_suffix(path, ".json")
-                   ? graft_importer_parse_json(importer, text, path, &error)
-                   : graft_importer_keep(importer, graft_toml_parse(text, path, &error));
-  if (error != NULL)
-    graft_note_dropped(importer, "%s", error->message);
-  return json_is_object(file) ? file : NULL;
-}
-
-/* Arguments such as ["a=1", "b=2"] or "a=1 b=2". */
-static GraftSection
-take_keywords(GraftSection arguments, const char *key)
-{
-  GraftImporter *importer = arguments.importer;
-  json_t *items = graft_take_list(arguments, key), *item;
-  json_t *keywords = graft_importer_keep(importer, json_object());
-  gsize index;
-
-  json_array_foreach (items, index, item) {
-    g_auto(GStrv) words = g_regex_split_simple("\\s++(?=[\"']?\\w++=)",
-                                               graft_importer_text(importer, item), G_REGEX_RAW, 0);
-
-    for (char **word = words; *word != NULL; word++) {
-      char *value = g_strdelimit(*word, "\"'", ' '), *name = strsep(&value, "=");
-
-      json_object_set_new(keywords, g_strstrip(name),
-                          value != NULL ? json_string(g_strstrip(value)) : json_true());
-    }
-  }
-  return (GraftSection){importer, keywords,
-                        graft_importer_keep_text(importer, g_strconcat(key, ".", NULL))};
-}
-
 /* LyCORIS calls its choices of layers presets. */
 static const char *
 choose_layers(GraftSection network, gboolean is_flow, gboolean is_lycoris, double conv)
@@ -85,6 +76,8 @@ choose_layers(GraftSection network, gboolean is_flow, gboolean is_lycoris, doubl
     graft_note_lacking(network, "preset", preset);
   if (g_str_equal(preset, "attn-only"))
     return "attention";
+  if (network.importer->family == GRAFT_FOREIGN_Z_IMAGE && !is_lycoris)
+    return GRAFT_Z_IMAGE_LAYERS "\\d+\\.(attention|feed_forward)\\.";
   if (is_flow)
     return "linear";
   return conv > 0 && !graft_is_among(preset, "attn-mlp full-lin unet-transformer-only")
@@ -96,7 +89,7 @@ static void
 carry_network(GraftSection arguments, gboolean is_flow)
 {
   GraftImporter *importer = arguments.importer;
-  GraftSection network = take_keywords(arguments, "network_args");
+  GraftSection network = graft_take_keywords(arguments, "network_args");
   const char *module = graft_take_text(arguments, "network_module", "networks.lora");
   const char *last = strrchr(module, '.') != NULL ? strrchr(module, '.') + 1 : module;
   gboolean is_lycoris = strstr(module, "lycoris") != NULL;
@@ -111,17 +104,16 @@ carry_network(GraftSection arguments, gboolean is_flow)
   if (g_str_equal(kind, "lokr")) {
     graft_carry(importer, "adapter", "lokr");
     graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
-    if (rank > 1024) { /* the usual way to ask for full matrices */
-      graft_note_replaced(importer, "network_dim > 1024", "rank=1024");
-      rank = alpha = 1024;
-      conv = 0;
-    }
   } else if (graft_take_flag(network, "dora_wd", FALSE)) {
     graft_carry(importer, "adapter", "dora");
   }
   if (!graft_is_among(kind, "lora lora_* locon lokr") || g_str_equal(kind, "lora_fa"))
     graft_note_replaced(importer, kind, "lora");
-  if (!graft_take_flag(arguments, "dim_from_weights", FALSE)) {
+  if (g_str_equal(kind, "lokr") && rank > GRAFT_FULL_RANK) { /* the usual way to ask for that */
+    graft_carry_full_rank(importer, "network_dim > 1024");
+    graft_carry(importer, "layers", layers);
+    conv = 0;
+  } else if (!graft_take_flag(arguments, "dim_from_weights", FALSE)) {
     graft_carry_number(importer, "rank", rank);
     graft_carry_number(importer, "alpha", alpha > 0 ? alpha : rank);
     graft_carry(importer, "layers", layers);
@@ -141,16 +133,23 @@ carry_rates(GraftSection arguments, gboolean is_flow)
 {
   GraftImporter *importer = arguments.importer;
   const GraftOptions *options = importer->result->options;
-  GraftSection keywords = take_keywords(arguments, "optimizer_args");
-  const char *name =
-    graft_take_text(arguments, "optimizer_type",
-                    graft_take_flag(arguments, "use_8bit_adam", FALSE) ? "AdamW8bit" : "AdamW");
-  gboolean is_relative =
-    g_ascii_strcasecmp(name, "adafactor") == 0 && graft_take_flag(keywords, "relative_step", TRUE);
+  GraftSection keywords = graft_take_keywords(arguments, "optimizer_args");
+  gboolean is_small = graft_take_flag(arguments, "use_8bit_adam", FALSE);
+  gboolean is_lion = graft_take_flag(arguments, "use_lion_optimizer", FALSE);
+  const char *name = graft_take_text(arguments, "optimizer_type",
+                                     is_small  ? "AdamW8bit"
+                                     : is_lion ? "Lion"
+                                               : "AdamW");
+  gboolean is_adafactor = g_ascii_strcasecmp(name, "adafactor") == 0;
+  gboolean is_relative = is_adafactor && graft_take_flag(keywords, "relative_step", TRUE);
   double rate = graft_take_number(arguments, "learning_rate", 2e-6);
   json_t *text_rates = graft_take_list(arguments, "text_encoder_lr");
   gboolean skips_text = graft_take_flag(arguments, "network_train_unet_only", FALSE);
 
+  if (graft_take_flag(arguments, "network_train_text_encoder_only", FALSE))
+    graft_refuse_frozen_denoiser(importer);
+  if (is_adafactor && graft_take_flag(keywords, "scale_parameter", TRUE) && !is_relative)
+    graft_note_lacking(keywords, "scale_parameter", "True");
   graft_carry_optimiser(keywords, name, 1e-8);
   graft_carry_number(importer, "learning-rate", graft_take_number(arguments, "unet_lr", rate));
   if (is_flow || skips_text)
@@ -178,15 +177,16 @@ carry_duration(GraftSection arguments)
   double save_epochs = graft_take_number(arguments, "save_every_n_epochs", 0);
   double last_steps = graft_take_number(arguments, "save_last_n_steps", 0);
   double last_epochs = graft_take_number(arguments, "save_last_n_epochs", 0);
+  const char *schedule = graft_take_text(arguments, "lr_scheduler", "constant");
 
-  graft_carry_number(importer, epochs > 0 ? "epochs" : "steps",
-                     epochs > 0  ? epochs
-                     : steps > 0 ? steps
-                                 : 1600);
-  graft_carry_schedule(importer, graft_take_text(arguments, "lr_scheduler", "constant"),
+  if (epochs > 0)
+    graft_carry_number(importer, "epochs", epochs);
+  else
+    graft_carry_steps(importer, "steps", steps > 0 ? steps : 1600);
+  graft_carry_schedule(importer, graft_take_text(arguments, "lr_scheduler_type", schedule),
                        graft_take_number(arguments, "lr_warmup_steps", 0));
   if (save_steps > 0) {
-    graft_carry_number(importer, "checkpoint-every", save_steps);
+    graft_carry_steps(importer, "checkpoint-every", save_steps);
     graft_carry_number(importer, "keep-checkpoints",
                        last_steps > 0 ? floor(last_steps / save_steps) + 1 : 0);
   } else if (save_epochs > 0) {
@@ -203,7 +203,7 @@ carry_prompt_flag(GraftImporter *importer, const char *flag, double size[2], GSt
 
   if (graft_is_among(name, "w h"))
     graft_parse_double(value, &size[*name == 'h']);
-  else if (graft_is_among(name, "n s l"))
+  else if (graft_is_among(name, importer->family == GRAFT_FOREIGN_FLUX2 ? "n s g" : "n s l"))
     graft_carry_shared(importer,
                        *name == 'n'   ? "negative-prompt"
                        : *name == 's' ? "sample-steps"
@@ -252,7 +252,8 @@ carry_samples(GraftSection arguments)
   if (epochs > 0)
     graft_carry_epoch_interval(importer, "sample-every", epochs);
   else if (steps > 0 || importer->prompts->len > 0)
-    graft_carry_number(importer, "sample-every", steps);
+    graft_carry_steps(importer, "sample-every", steps);
+  graft_importer_settle_guidance(importer, FALSE);
 }
 
 static void
@@ -263,15 +264,22 @@ carry_flow_timesteps(GraftSection arguments)
   double shift = graft_take_number(arguments, "discrete_flow_shift", 1);
 
   graft_carry_weighting_scheme(arguments);
-  graft_carry_number(importer, "embedded-guidance",
-                     graft_take_number(arguments, "guidance_scale", 1));
-  if (graft_is_among(name, "*_shift"))
+  graft_take(arguments, "guidance_scale"); /* FLUX.2 is always told 1 */
+  if (g_str_equal(name, "flux_shift"))
+    graft_carry_flux_shift(importer);
+  else if (graft_is_among(name, "*_shift"))
     graft_carry_flag(importer, "dynamic-shift", TRUE);
   else
     graft_carry_shift(importer, graft_is_among(name, "sigma shift") ? shift : 1);
   if (g_str_equal(name, "uniform")) {
     graft_carry(importer, "timesteps", "uniform");
-  } else if (!g_str_equal(name, "sigma")) {
+  } else if (g_str_equal(name, "sigma")) { /* whose range counts from the noisy end */
+    int least = importer->result->options->tuning.min_timestep;
+
+    graft_carry_number(importer, "min-timestep",
+                       1000 - importer->result->options->tuning.max_timestep);
+    graft_carry_number(importer, "max-timestep", 1000 - least);
+  } else {
     graft_carry(importer, "timesteps", "logit-normal");
     graft_carry(importer, "logit-mean", "0");
     graft_carry_number(importer, "logit-std", graft_take_number(arguments, "sigmoid_scale", 1));
@@ -281,11 +289,16 @@ carry_flow_timesteps(GraftSection arguments)
 }
 
 static void
-carry_diffusion(GraftSection arguments, gboolean is_xl)
+carry_diffusion(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
+  gboolean is_xl = importer->family == GRAFT_FOREIGN_SDXL;
+  double tokens = graft_take_number(arguments, "max_token_length", 75);
   double skip = graft_take_number(arguments, "clip_skip", 1);
 
+  if (tokens != (is_xl ? 225 : 75))
+    graft_note_changed(importer, _("Captions are cut at 225 tokens for SDXL and at 75 for Stable "
+                                   "Diffusion, whatever max_token_length says."));
   if (skip > 1 && !is_xl) /* which it ignores for SDXL */
     graft_carry_number(importer, "clip-skip", skip);
   graft_carry_number(importer, "min-snr", graft_take_number(arguments, "min_snr_gamma", 0));
@@ -295,30 +308,63 @@ carry_diffusion(GraftSection arguments, gboolean is_xl)
     graft_carry_flag(importer, "zero-snr", TRUE);
 }
 
-/* Returns whether it is a flow model. */
-static gboolean
-tell_model(GraftSection arguments, const char *script)
+/* A file of arguments may not say which script it is for. */
+static void
+tell_family(GraftSection arguments, const char *script)
 {
+  GraftImporter *importer = arguments.importer;
   const char *module = graft_json_get_string(arguments.object, "network_module");
-  g_autofree char *names = g_strconcat(script, " ", module, NULL);
-  gboolean is_known =
-    graft_is_among(names, "*flux_2* *zimage* *qwen_image*") ||
-    (graft_is_among(names, "*wan*") &&
-     graft_is_among(graft_take_text(arguments, "task", "t2v-14B"), "t2v-1.3B t2[vi]-14B i2v-14B"));
-  gboolean is_other =
-    !is_known &&
-    graft_is_among(names, "*flux* *sd3* *lumina* *hunyuan* *anima* *wan* hv_* *framepack* fpack*");
+  const char *kind = graft_take_flag(arguments, "sdxl", FALSE) ? "sdxl" : NULL;
   gboolean has_dit = json_object_get(arguments.object, "dit") != NULL;
 
-  if (is_other)
-    graft_note_other_model(arguments.importer, *script != '\0' ? script : module);
+  if (module != NULL && graft_is_among(module, "*.lora_*") && !g_str_has_suffix(module, "_fa"))
+    kind = module;
+  kind = graft_take_text(arguments, "model_train_type", kind); /* as lora-scripts saves it */
+  if (strstr(script, "train_network") != NULL)
+    kind = script;
+  else if (*script != '\0' && module == NULL)
+    graft_refuse_fine_tuning(importer);
+  if (kind != NULL)
+    graft_importer_tell_family(importer, kind, families);
+  else if (has_dit || graft_has_any(arguments.object, GRAFT_STRINGS("t5xxl", "ae")))
+    graft_importer_tell_family(importer, has_dit ? "dit" : "t5xxl", families);
   if (has_dit)
-    arguments.importer->result->source = "musubi-tuner";
-  return is_known || is_other || has_dit;
+    importer->result->source = "musubi-tuner";
+}
+
+/* One script trains all of a family's releases, whose files may have the same shapes. */
+static void
+carry_release(GraftSection arguments)
+{
+  GraftImporter *importer = arguments.importer;
+  gboolean edits = graft_take_flag(arguments, "edit", FALSE);
+
+  edits |= graft_take_flag(arguments, "edit_plus", FALSE);
+  if (importer->family == GRAFT_FOREIGN_WAN) {
+    const char *task = graft_take_text(arguments, "task", "t2v-14B");
+
+    if (!graft_is_among(task, "t2v-1.3B t2[vi]-14B i2v-14B"))
+      graft_note_other_model(importer, graft_importer_keep_text(
+                                         importer, g_strconcat("wan_train_network ", task, NULL)));
+    graft_carry_variant(importer, graft_is_among(task, "*A14B") ? "wan-2.2" : NULL);
+  } else if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE) {
+    const char *version = graft_take_text(arguments, "model_version", edits ? "edit" : "original");
+
+    if (!g_str_equal(version, "original"))
+      graft_note_other_model(
+        importer, graft_importer_keep_text(importer, g_strconcat("qwen-image-", version, NULL)));
+    graft_carry_variant(importer, g_str_has_prefix(version, "edit") ? "qwen-image-edit" : NULL);
+  } else if (importer->family == GRAFT_FOREIGN_FLUX2) {
+    const char *version = graft_take_text(arguments, "model_version", "dev");
+
+    if (g_str_has_prefix(version, "klein"))
+      graft_carry_variant(importer,
+                          strstr(version, "base") != NULL ? "klein-base" : "klein-distilled");
+  }
 }
 
 static void
-carry_training(GraftSection arguments, const char *script)
+carry_training(GraftSection arguments)
 {
   static const GraftRule rules[] = {
     {"pretrained_model_name_or_path", "model", NULL},
@@ -343,10 +389,13 @@ carry_training(GraftSection arguments, const char *script)
     {0},
   };
   GraftImporter *importer = arguments.importer;
-  gboolean is_flow = tell_model(arguments, script);
+  gboolean is_flow = graft_importer_is_flow(importer);
   gboolean is_small = graft_take_flag(arguments, "fp8_base_unet", FALSE);
 
   graft_carry_rules(arguments, rules);
+  carry_release(arguments);
+  graft_carry_processes(arguments);
+  graft_share_steps_with_class(importer, TRUE);
   graft_carry_precision(importer, graft_take_text(arguments, "mixed_precision", NULL));
   if (graft_take_flag(arguments, "fp8_base", FALSE) || is_small)
     graft_carry(importer, "weights", "fp8");
@@ -359,19 +408,23 @@ carry_training(GraftSection arguments, const char *script)
   if (is_flow)
     carry_flow_timesteps(arguments);
   else
-    carry_diffusion(arguments, strstr(script, "sdxl") != NULL);
+    carry_diffusion(arguments);
 }
 
 void
 graft_import_sd_scripts(GraftSection arguments, const char *script)
 {
   GraftImporter *importer = arguments.importer;
-  json_t *file = read_named(importer, graft_take_text(arguments, "config_file", NULL));
+  const char *named = graft_take_text(arguments, "config_file", NULL);
+  g_autofree char *config = g_strconcat(
+    named, named != NULL && graft_is_among(named, "*.toml *.json") ? "" : ".toml", NULL);
+  json_t *file = graft_importer_need_tree(importer, config);
   g_autofree char *all_usual = g_strconcat(usual, " ", graft_usual_dataset_settings, NULL);
 
   importer->result->source = "sd-scripts";
   json_object_update_missing(arguments.object, file);
   flatten_tables(importer, arguments.object);
+  tell_family(arguments, script);
 
   GraftSection datasets = arguments;
   const char *path = graft_take_text(arguments, "dataset_config", NULL);
@@ -380,12 +433,12 @@ graft_import_sd_scripts(GraftSection arguments, const char *script)
                           json_object_get(arguments.object, "datasets") != NULL;
 
   if (path != NULL)
-    datasets.object = read_named(importer, path);
+    datasets.object = graft_importer_read_tree(importer, path);
   graft_carry(importer, "batch-size", graft_take_text(arguments, "train_batch_size", NULL));
   if (path != NULL && datasets.object == NULL) /* then nothing is known about its buckets */
     json_object_set_new(arguments.object, "enable_bucket", json_true());
   graft_import_datasets(datasets, arguments);
   if (!is_only_data)
-    carry_training(arguments, script);
+    carry_training(arguments);
   graft_note_rest(arguments, all_usual, unneeded);
 }

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/file.h"
+#include "import/import.h"
 #include "io/json.h"
 
-#define GRAFT_MAX_IMPORT_BYTES (4 * GRAFT_MIB)
 #define GRAFT_MAX_IMPORT_VALUES 200000
 
 /* TOML 1.0. Dates, infinities and integers in other bases stay text. */
@@ -14,10 +14,9 @@ json_t *graft_toml_parse(const char *text, const char *name, GError **error);
 /* The first document. Scalars stay text, except for null, true and false. */
 json_t *graft_yaml_parse(const char *text, const char *name, GError **error);
 
-/* A script for sh, cmd or PowerShell as a list of commands, each a list of words. Nothing is run,
- * and only the script's own variables are expanded. Others stay as typed, and are added to the list
- * @unknown. */
-json_t *graft_shell_parse(const char *text, const char *name, json_t *unknown, GError **error);
+/* A script for sh, cmd or PowerShell as a list of commands, each with its "words" and whether it
+ * "is_in_branch". Nothing is run, and only what the script plainly assigns is expanded. */
+json_t *graft_shell_parse(const char *text, const char *name, GError **error);
 
-/* The flags among @words as an object. One without a value is true, and one with several a list. */
-json_t *graft_shell_flags(const json_t *words);
+/* The first part of such a @word whose value the script leaves open, as typed; or NULL. */
+char *graft_shell_open_part(const char *word);

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 from harness import ROOT, graft, refusal, report
 
@@ -48,9 +49,10 @@ PUBLISHED = {
         "OneTrainer",
         ONETRAINER
         + """model=black-forest-labs/FLUX.2-klein-base-9B; batch-size=2; learning-rate=3e-05;
-        resolution=512; weights=int8; precision=bf16; layers=linear; timesteps=logit-normal;
+        resolution=512; weights=int8; int8-products=on; precision=bf16; layers=linear;
+        timesteps=logit-normal;
         dynamic-shift=on; layout=diffusers""",
-        "INT_W8A8 offload_fraction compile output_dtype “images”",
+        "offload_fraction compile output_dtype “images”",
     ),
     "onetrainer-sdxl-lora.json": (
         "OneTrainer",
@@ -75,11 +77,13 @@ PUBLISHED = {
     ),
     "ai-toolkit-qwen-image-edit-2509-32gb.yaml": (
         "ai-toolkit",
-        AI_TOOLKIT
-        + """model=Qwen/Qwen-Image-Edit-2509; steps=3000; timesteps=uniform;
-        reference-images=/path/to/control/images/folder1;
+        AI_TOOLKIT + """model=Qwen/Qwen-Image-Edit-2509; steps=3000; timesteps=uniform;
+        images=;
+        concept=/path/to/images/folder | reference-images=/path/to/control/images/folder1"""
+        """ | reference-images=/path/to/control/images/folder2"""
+        """ | reference-images=/path/to/control/images/folder3;
         reference=/path/to/image1.png\n/path/to/image2.png""",
-        "folder2 folder3 weighted",
+        "qwen_image_edit_plus weighted",
     ),
     "kohya_ss-sdxl-characters-v1.1.json": (
         "kohya_ss",
@@ -151,7 +155,7 @@ OWN = {
         """images=/k/img; class-images=/k/reg; output=/k/out/fox-graft; name=fox;
         resolution=624; seed=1234;
         adapter=lokr; lokr-factor=8; layers=all; rank=16; alpha=8; conv-rank=4; conv-alpha=2;
-        steps=2000; epochs=0; warmup=200; cycles=4; optimizer=prodigy; beta1=0.8; beta2=0.95;
+        steps=1000; epochs=0; warmup=100; cycles=1; optimizer=prodigy; beta1=0.8; beta2=0.95;
         weight-decay=0.02; prodigy-bias-correction=on; train-text-encoder=off; clip-skip=2;
         prediction=velocity; zero-snr=on; clip-norm=0; noise-offset=0.05; keep-checkpoints=3;
         sample-prompt=a fox\ntwo foxes; negative-prompt=dull, grey; sample-steps=9; guidance=6.5""",
@@ -162,7 +166,7 @@ OWN = {
         """images=; concept=/s/café | repeats=5 | subfolders=off | masks=/s/masks"""
         """ | prompt=sks dog\n/s/cat | resolutions=768 | subfolders=off;
         resolution=512; class-images=/s/reg; class-prompt=dog;
-        shuffle-tags=on; batch-size=2; rank=128; alpha=64; conv-rank=8; layers=all; epochs=7;
+        shuffle-tags=on; batch-size=1; rank=128; alpha=64; conv-rank=8; layers=all; epochs=7;
         optimizer=adamw-8bit; train-text-encoder=on; text-encoder-rate=5e-05""",
         "custom_attributes started",
     ),
@@ -185,7 +189,7 @@ OWN = {
         trigger=p3r5on; flip=on; resolutions=768, 1024;
         resolution=768; concept=/a/more | repeats=3 | weight=0.5 | masks=/a/masks;
         unmasked-weight=0.2; class-images=/a/reg; class-prompt=a person; adapter=dora; alpha=4;
-        conv-rank=2; steps=300; accumulate=3; learning-rate=1; beta1=0.8; warmup=1000; ema=0.99;
+        conv-rank=2; steps=150; accumulate=3; learning-rate=1; beta1=0.8; warmup=167; ema=0.99;
         max-timestep=900; sample-prompt=[trigger] on a hill""",
         "do_cfg “steps”",
     ),
@@ -197,8 +201,8 @@ OWN = {
         layers=\.(attn\.to_k|to_out\.0)$; learning-rate=0.0002; optimizer=adamw-8bit;
         weight-decay=0.0001; schedule=polynomial; power=2; warmup=500; steps=800; resolution=512;
         timesteps=logit-normal; logit-mean=-0.5; dynamic-shift=off; embedded-guidance=3.5;
-        precision=bf16; sample-prompt=a dog in a bucket""",
-        "$SEED hub_token offload",
+        precision=bf16; sample-prompt=a dog in a bucket; seed=7""",
+        "hub_token offload",
     ),
     "diffusers-windows.txt": (
         "diffusers",
@@ -206,6 +210,55 @@ OWN = {
         adapter=dora; rank=8; alpha=8;
         resolution=1024; batch-size=4; epochs=1; warmup=0; text-encoder-rate=5e-06; min-snr=5""",
         "warm-up",
+    ),
+    "simpletuner.json": (
+        "SimpleTuner",
+        """model=Tongyi-MAI/Z-Image-Turbo; rank=24; alpha=24; dropout=0.1; layers=attention;
+        training-adapter=ostris/zimage_turbo_training_adapter/"""
+        """zimage_turbo_training_adapter_v1.safetensors; steps=900; epochs=0; batch-size=4;
+        learning-rate=0.0003; schedule=cosine-restarts; cycles=3; warmup=0; beta2=0.99;
+        weight-decay=0.03; epsilon=1e-07; clip-norm=0; ema=0.995; weights=int8; precision=bf16;
+        shift=3; timesteps=logit-normal; guidance=0; checkpoint-every=150; keep-checkpoints=5;
+        caption-dropout=0.1; caption-lines=variants; resolution=768;
+        concept=/t/birds | repeats=5 | masks=/t/cut\n/t/small | resolutions=512 | prompt=a bird""",
+        "huber grad_clip_method remote",
+    ),
+    "diffusion-pipe.toml": (
+        "diffusion-pipe",
+        """model=Wan-AI/Wan2.1-T2V-1.3B-Diffusers; weights=fp8; precision=bf16; adapter=lokr;
+        rank=6; alpha=6; lokr-factor=4; layers=linear; epochs=40; batch-size=2; accumulate=3;
+        warmup=25; schedule=constant; learning-rate=7e-05; beta2=0.99; epsilon=1e-06;
+        weight-decay=0.01; shift=5; timesteps=logit-normal; max-timestep=875; clip-window=start;
+        checkpoint-every=100; output=/d/out/lora-graft""",
+        "force_constant_lr monitoring",
+    ),
+    "diffusion-pipe-dataset.toml": (
+        "diffusion-pipe",
+        """resolutions=512, 768; frames=33; frame-buckets=17,33; shuffle-tags=on; rank=auto;
+        concept=/d/clips | repeats=2 | subfolders=off | trigger=zxq\n"""
+        """/d/stills | repeats=7 | resolutions=640 | subfolders=off""",
+        "caption_prefix frame_buckets",
+    ),
+    "civitai.json": (
+        "Civitai",
+        """rank=20; alpha=5; learning-rate=0.0006; train-text-encoder=on; text-encoder-rate=2e-05;
+        layers=attentions|text_encoder; clip-skip=2; repeats=11; resolution=640; epochs=6;
+        schedule=cosine-restarts; cycles=2; min-snr=4; noise-offset=0.03; batch-size=3; flip=on;
+        shuffle-tags=on; keep-tags=2; optimizer=adamw-8bit; weight-decay=0.2;
+        sample-prompt=a lamp""",
+        "anime",
+    ),
+    "onetrainer-flat.json": (
+        "OneTrainer",
+        """optimizer=prodigy; prodigy-coefficient=0.5; weight-decay=0.04; learning-rate=0.75;
+        train-text-encoder=off; weights=fp8; vae=some/vae; min-snr=3; checkpoint-every=70;
+        layers=attn1""",
+        "denoiser",
+    ),
+    "branches.sh": (
+        "sd-scripts",
+        "rank=12; learning-rate=0.0003; epochs=9; accumulate=2",
+        "GPUs training_comment",
     ),
 }
 
@@ -228,7 +281,6 @@ def test_as_editors_save_and_people_paste_them(name):
     for data in [
         windows.encode("utf-8-sig"),
         windows.encode("utf-16"),
-        windows.encode("cp1252"),
         f"\n```text\n{text}```\n".encode(),
     ]:
         Path("settings").write_bytes(data)
@@ -312,7 +364,7 @@ def test_kohya_takes_only_its_numbered_folders(pictures):
     assert trained_on() == {"a": 10, "b": 10, "c": 3}
     assert trained_on("class_images") == {"r": 1}
     assert "prompt=cat" in result["options"]["concept"] and "10_name" not in notes(result)
-    assert (result["options"]["checkpoint-every"], result["options"]["warmup"]) == ("12", "6")
+    assert (result["options"]["checkpoint-every"], result["options"]["warmup"]) == ("23", "12")
 
 
 @pytest.mark.parametrize(
@@ -463,3 +515,245 @@ def test_wan_from_ai_toolkit():
     result = from_text("job: extension\n" + job)
     assert (result["options"]["frames"], result["options"]["frame-rate"]) == ("41", "12")
     assert "wan21" not in notes(result)
+
+
+def refused(text):
+    write("settings", text)
+    message = refusal("import", "settings", output="a.graft")
+    assert "“settings”" in message and not Path("a.graft").exists()
+    return message
+
+
+def options(text, *keys):
+    found = from_text(text if isinstance(text, str) else json.dumps(text))["options"]
+    return tuple(found[key] for key in keys)
+
+
+TRAIN = "python train_network.py --network_module networks.lora "
+
+
+@pytest.mark.parametrize(
+    ("before", "flags", "cause"),
+    [
+        ("", "--seed=$SEED", "$SEED"),
+        ("a=(--network_dim 8)", '"${a[@]}"', "${a[@]}"),
+        ("a=--xformers\na+=' --network_dim 8'", "$a", "$a"),
+        ("a='--network_dim 8 --seed 1'", "$a", "$a"),
+        ("r=8\nif false; then\n r=9\nfi", "--network_dim $r", "$r"),
+        ("if false; then r=9; fi", "--network_dim ${r:-8}", "${r:-8}"),
+        ("r=8\n[ -f big ] && r=9", "--network_dim $r", "$r"),
+        ("r=8\ncase $1 in big) r=9;; esac", "--network_dim $r", "$r"),
+        ("big() { r=9; }\nr=8\nbig", "--network_dim $r", "$r"),
+        ("r=8\nread -p 'Rank? ' r", "--network_dim $r", "$r"),
+        ("r=8\nfor r in 2 4; do", "--network_dim $r; done", "$r"),
+        ("r=8\nsource mine.sh", "--network_dim $r", "source"),
+        (". mine.sh", "--network_dim ${r:-8}", "${r:-8}"),
+        ("r=$((4 * 2))\ns=$r", "--network_dim $s", "$((4 * 2))"),
+        ("", "--network_dim `cat rank`", "`cat rank`"),
+        ("", '"$@"', "$@"),
+        ("", '--output_name="{name}"', "{name}"),
+        ("$r = 8\nif ($big) {\n $r = 9\n}", "--network_dim $r", "$r"),
+        ("$r = 8\nif ($big){$r=9}", "--network_dim $r", "$r"),
+        ("if exist big (\n echo big\n) else set r=9", "--network_dim %r%", "%r%"),
+        ("$r = 4 * 2", "--network_dim $r", "$r"),
+        ("$a = @('--network_dim', 8)", "@a", "@a"),
+        ("set r=8\nif exist big set r=9", "--network_dim %r%", "%r%"),
+        ("set r=8\nif exist big (\n set r=9\n)", "--network_dim %r%", "%r%"),
+        ("set r=8\ngoto run\nset r=9\n:run", "--network_dim %r%", "%r%"),
+        ("set a=--network_dim 8", "%a%", "%a%"),
+    ],
+)
+def test_a_value_that_a_script_leaves_open_is_refused(before, flags, cause):
+    message = refused(f"{before}\n{TRAIN}{flags}\n")
+    assert f"“{cause}”" in message and "echo" in message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"if true; then r=8; {TRAIN}--network_dim $r; fi",
+        f"cd a && r=8 && {TRAIN}--network_dim $r",
+        f"r=\n{TRAIN}--network_dim ${{r:-'8'}} --wandb_api_key $KEY",
+        f"$r = 8 # rank\nif ($a) {{ $b = 1 }}\n{TRAIN}--network_dim $r",
+        f'set "r=8"\n{TRAIN}--network_dim %r%',
+        f"{TRAIN}--network_di 8",
+    ],
+)
+def test_a_value_that_a_script_settles_is_taken(text):
+    assert options(text, "rank") == ("8",)
+
+
+def job(arch="zimage", **sections):
+    process = {"model": {"arch": arch}, "network": {"linear": 2}} | sections
+    return {"config": {"name": "fern", "process": [process]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"if a; then\n{TRAIN}--seed 1\nelse\n{TRAIN}--seed 2\nfi", "several training commands"),
+        (f'c="{TRAIN}"\nc="$c --seed 1"\n$c', "“$c”"),
+        (TRAIN + "--max_train 5", "in full"),
+        (TRAIN + "--network_dim eight", "“network_dim” = eight"),
+        (TRAIN + "--network_dim 5000", "5000 for “rank”"),
+        (TRAIN + "--config_file /gone/main.toml", "“/gone/main.toml” was not found"),
+        (TRAIN + "--network_train_text_encoder_only", "only the text encoder"),
+        ("python my_train.py --pretrained_model_name_or_path a", "“my_train.py”"),
+        ("python train_dreambooth.py --instance_data_dir a", "whole model"),
+        ("python sdxl_train.py --dataset_config a.toml", "whole model"),
+        ({"training_method": "FINE_TUNE"}, "whole model"),
+        ({"train_data_dir": "a", "learning_rate": 1e-6}, "whole model"),
+        ({"model_family": "sdxl"}, "whole model"),
+        ("micro_batch_size_per_gpu = 1\n[model]\ntype = 'sdxl'", "whole model"),
+        (job(network=None, train={"steps": 5}), "whole model"),
+        ({"model_family": "sdxl", "model_type": "lora", "controlnet": True}, "“controlnet”"),
+        (job(type="slider"), "“slider”"),
+        (job(trigger_word="${WHO}"), "“${WHO}”"),
+        (job("flux2", network={"network_kwargs": {"only_if_contains": ["qkv"]}}), "only_if"),
+        ({"engine": "rapid", "networkDim": 2}, "“rapid”"),
+    ],
+)
+def test_settings_that_would_mean_something_else_are_refused(text, cause):
+    assert cause in refused(text)
+
+
+def test_a_named_file_is_found_in_a_project_that_has_moved():
+    write("conf/main.toml", "network_dim = 24")
+    write("main.toml", "network_dim = 2")
+    assert options(TRAIN + "--config_file=/home/a/b/conf/main.toml", "rank") == ("24",)
+    assert options(TRAIN + "--config_file=D:\\b\\conf\\main", "rank") == ("24",)
+
+
+def test_class_images_do_not_double_what_the_subject_is_shown():
+    line = TRAIN + "--reg_data_dir r --max_train_steps 600 --save_every_n_steps 100 "
+    keys = ("steps", "batch-size", "checkpoint-every")
+    assert options(line + "--train_batch_size 3", *keys) == ("300", "3", "50")
+    assert options(line + "--train_batch_size 4", *keys) == ("600", "2", "100")
+    sets = [{"folder_path": "a"}, {"folder_path": "r", "is_reg": True}]
+    settings = job(datasets=sets, train={"steps": 600, "batch_size": 4}, save={"save_every": 100})
+    assert options(settings, *keys) == ("300", "4", "50")
+
+
+def test_sd_scripts_trains_on_the_first_line_and_reads_its_table(pictures):
+    lay_out(pictures, "k/2_fern/a.png", "flat/b.png")
+    write("k/2_fern/a.txt", "green, fern\nscanned in May\n")
+    write("table.json", {"b": {"caption": "a tall fern"}})
+    for flags, wanted in [("k", "green, fern"), ("flat --in_json table.json", "a tall fern")]:
+        from_text(f"{TRAIN}--train_data_dir {flags}")
+        assert report("dataset", "out/a.graft")["images"][0]["caption"] == wanted
+
+
+@pytest.mark.parametrize(("given", "from_one", "plain"), [(1, "0", "0"), (4, "3", "4")])
+def test_guidance_for_z_image(given, from_one, plain):
+    sample = {"guidance_scale": given, "prompts": ["a [name]"]}
+    found = options(job("zimage:turbo", sample=sample), "guidance", "sample-prompt")
+    assert found == (from_one, "a fern")
+    assert options(job("qwen_image", sample=sample), "guidance") == (str(given),)
+    samples = [{"prompt": "a", "cfg_scale": given}]
+    settings = {"training_method": "LORA", "model_type": "Z_IMAGE", "samples": samples}
+    assert options(settings, "guidance") == (from_one,)
+    write("prompts.txt", f"a --l {given}")
+    line = "python zimage_train_network.py --dit a --network_dim 2 --sample_prompts prompts.txt"
+    assert options(line, "guidance") == (plain,)
+
+
+@pytest.mark.parametrize(
+    ("settings", "kinds"),
+    [
+        ("python zimage_train_network.py --network_dim 2", {"attention", "feed_forward"}),
+        (job(), {"attention", "feed_forward", "adaLN_modulation"}),
+        (
+            job(network={"network_kwargs": {"ignore_if_contains": ["feed", "adaLN"]}}),
+            {"attention"},
+        ),
+    ],
+)
+def test_z_image_gets_the_other_trainers_layers(tiny, pictures, settings, kinds):
+    (layers,) = options(settings, "layers")
+    quick = {"resolution": 32, "steps": 1, "rank": 2, "layout": "diffusers"}
+    graft("train", model=tiny("z-image"), images=pictures, layers=layers, output="run", **quick)
+    names = [name.split(".") for name in load_file("run/lora.safetensors")]
+    assert {name[1] for name in names} == {"layers"} and {name[3] for name in names} == kinds
+
+
+def test_the_address_of_one_file_keeps_that_file(tmp_path):
+    page = "https://huggingface.co/a/b"
+    settings = {"training_method": "LORA", "model_type": "Z_IMAGE", "base_model_name": page}
+    settings["transformer"] = {"model_name": "https://huggingface.co/c/d/blob/main/e.safetensors"}
+    settings["lora_model_name"] = f"{page}/resolve/main/f/g.safetensors?download=true"
+    found = options(settings, "model", "vae", "text-encoder", "tokenizer", "init-lora")
+    assert found == (f"{tmp_path}/e.safetensors", "a/b", "a/b", "a/b", "a/b/f/g.safetensors")
+    assert "c/d/blob/main/e.safetensors" in "".join(imported("settings")["dropped"])
+
+
+MUSUBI = "_train_network.py --dit m.safetensors --network_dim 2 "
+
+
+@pytest.mark.parametrize(
+    ("settings", "named", "variant"),
+    [
+        (f"qwen_image{MUSUBI}--model_version layered", "qwen-image-layered", ""),
+        (f"qwen_image{MUSUBI}--edit_plus", "qwen-image-edit", "qwen-image-edit"),
+        (f"wan{MUSUBI}--task t2v-A14B", "t2v-A14B", "wan-2.2"),
+        (f"krea2{MUSUBI}", "krea2", ""),
+        (f"flux_2{MUSUBI}--model_version klein-4b", None, "klein-distilled"),
+        (json.dumps(job("qwen_image_edit")), "qwen_image_edit", ""),
+        (json.dumps(job("zimage_l2p")), "zimage_l2p", ""),
+        ("--pretrained_model_name_or_path Qwen/Qwen-Image-Edit", "Qwen-Image-Edit", ""),
+        ('{"model_type": "lora", "model_family": "wan", "model_flavour": "vace-14b"}', "vace", ""),
+    ],
+)
+def test_a_model_that_cannot_be_trained_is_named_first(settings, named, variant):
+    result = from_text(settings)
+    assert result["options"]["variant"] == variant
+    if named is None:
+        assert "cannot train" not in notes(result)
+    else:
+        assert "cannot train" in result["dropped"][0] and named in result["dropped"][0]
+
+
+def test_pickles_are_named_and_wans_own_are_replaced():
+    result = from_text(f"wan{MUSUBI}--t5 mine.pth --vae /m/Wan2.1_VAE.pth")
+    assert "“mine.pth” is a pickle" in "".join(result["dropped"])
+    assert result["options"]["vae"] == "" and "Wan2.1_VAE.pth" in "".join(result["changed"])
+
+
+def test_defaults_and_ranges_are_each_scripts_own():
+    keys = ("batch-size", "epochs", "learning-rate", "weight-decay", "resolution")
+    line = "python train_text_to_image_lora_sdxl.py --pretrained_model_name_or_path a/b"
+    assert options(line, *keys) == ("16", "100", "0.0001", "0.01", "1024")
+    line = f"wan{MUSUBI}--max_timestep 300 --timestep_sampling "
+    assert options(line + "sigma", "min-timestep", "max-timestep") == ("700", "1000")
+    assert options(line + "shift", "min-timestep", "max-timestep") == ("0", "300")
+    assert options(job(train={"timestep_type": "shift"}), "shift", "dynamic-shift") == ("3", "off")
+    assert options(TRAIN + "--lr_scheduler_type CosineAnnealingLR", "schedule") == ("cosine",)
+    assert "max_token_length" not in notes(imported(SEEDS / "branches.sh"))
+    assert "max_token_length" in notes(from_text(TRAIN + "--max_token_length 225"))
+
+
+def test_diffusion_pipe_ends_at_whichever_limit_comes_first(pictures):
+    lay_out(pictures, "d/a.png", "d/b.png")
+    write("data.toml", "resolutions = [64]\n[[directory]]\npath = 'd'\nnum_repeats = 3")
+    text = "dataset = 'data.toml'\nepochs = 10\nmax_steps = %d\n[model]\ntype = 'sdxl'\n"
+    text += "text_encoder_1_lr = 2e-5\n[adapter]\nrank = 2\n[optimizer]\nlr = 1e-4"
+    assert options(text % 70, "epochs", "text-encoder-rate") == ("10", "2e-05")
+    assert options(text % 50, "epochs", "steps") == ("0", "50")
+
+
+def test_simpletuner_reads_its_lycoris_file():
+    preset = {"target_module": ["Attention"], "module_algo_map": {"Attention": {"factor": 2}}}
+    write("l.json", {"algo": "lokr", "linear_dim": 10000, "factor": 8, "apply_preset": preset})
+    text = (
+        "model_type = 'lora'\nmodel_family = 'sdxl'\nlora_type = 'lycoris'\nlycoris_config='l.json'"
+    )
+    assert options(text, "adapter", "rank", "alpha", "lokr-factor") == ("lokr", "1024", "1024", "8")
+    assert "module_algo_map" in notes(imported("settings"))
+
+
+def test_another_encoding_must_be_named():
+    Path("a.toml").write_bytes(
+        "[[datasets]]\nsubsets=[{image_dir='a', class_tokens='кот'}]".encode("cp1251")
+    )
+    assert "--text-encoding" in refusal("import", "a.toml", output="a.graft")
+    found = report("import", "a.toml", output="a.graft", text_encoding="CP1251")["options"]
+    assert (found["prompt"], found["text-encoding"]) == ("кот", "CP1251")

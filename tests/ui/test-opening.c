@@ -103,6 +103,34 @@ test_importing(void)
   quit();
 }
 
+static void
+test_importing_says_what_cannot_be_trained(void)
+{
+  g_free(begin());
+
+  g_autofree char *edit =
+    test_write("edit.yaml", "config:\n  process:\n  - model: {arch: qwen_image_edit_plus}\n", -1);
+  g_autofree char *small =
+    test_write("small.json",
+               "{\"model_type\": \"FLUX_2\", \"training_method\": \"LORA\", \"transformer\": "
+               "{\"weight_dtype\": \"INT_W8A8\"}, \"base_model_name\": \"practice\"}",
+               -1);
+
+  drop(edit);
+  see("C_ontinue");
+  g_assert_true(screen_says("Graft cannot train models of the kind “qwen_image_edit_plus”"));
+  g_assert_true(screen_says("Set “Model”"));
+  press("_Cancel");
+
+  drop(small);
+  see("C_ontinue");
+  g_assert_false(screen_says("INT_W8A8") || screen_says("cannot train") ||
+                 screen_says("checkpoint-every"));
+  press("C_ontinue");
+  g_assert_true(settled_draft()->options->int8_products);
+  quit();
+}
+
 int
 main(int argc, char **argv)
 {
@@ -110,5 +138,7 @@ main(int argc, char **argv)
   g_test_add_func("/opening/downloading-a-gated-model", test_downloading_a_gated_model);
   g_test_add_func("/opening/bad-files-and-options", test_bad_files_and_options);
   g_test_add_func("/opening/importing", test_importing);
+  g_test_add_func("/opening/importing-says-what-cannot-be-trained",
+                  test_importing_says_what_cannot_be_trained);
   return g_test_run();
 }

@@ -1,0 +1,117 @@
+/* The settings that Civitai's trainer shows. Its server adds the rest, which is not published. */
+#include "import/importer.h"
+
+#include <math.h>
+
+static const GraftRule rules[] = {
+  {"networkDim", "rank", NULL},
+  {"networkAlpha", "alpha", NULL},
+  {"unetLR", "learning-rate", NULL},
+  {"lr", "learning-rate", NULL},
+  {"lrSchedulerNumCycles", "cycles", NULL},
+  {"trainBatchSize", "batch-size", NULL},
+  {"batchSize", "batch-size", NULL},
+  {"numRepeats", "repeats", NULL},
+  {"flipAugmentation", "flip", NULL},
+  {"shuffleCaption", "shuffle-tags", NULL},
+  {"shuffleTokens", "shuffle-tags", NULL},
+  {"keepTokens", "keep-tags", NULL},
+  {"minSnrGamma", "min-snr", NULL},
+  {"noiseOffset", "noise-offset", NULL},
+  {"negativePrompt", "negative-prompt", NULL},
+  {"sampleCfgScale", "guidance", NULL},
+  {0},
+};
+
+static const GraftFamilyName families[] = {
+  {"sd1 sd15 sd_1_5 anime semi realistic", GRAFT_FOREIGN_SD},
+  {"sdxl pony illustrious", GRAFT_FOREIGN_SDXL},
+  {"flux2*", GRAFT_FOREIGN_FLUX2},
+  {"zimage*", GRAFT_FOREIGN_Z_IMAGE},
+  {"qwen qwen_image", GRAFT_FOREIGN_QWEN_IMAGE},
+  {"wan wan_2_1*", GRAFT_FOREIGN_WAN},
+  {0},
+};
+
+static void
+carry_model(GraftSection root, gboolean is_kohya)
+{
+  GraftImporter *importer = root.importer;
+  const char *kind =
+    graft_take_text(root, "ecosystem", graft_take_text(root, "baseModelType", NULL));
+  const char *base = graft_take_text(root, "baseModel", kind);
+  const char *variant = graft_take_text(root, "modelVariant", "");
+  double skip = graft_take_number(root, "clipSkip", 1);
+
+  if (base != NULL) {
+    graft_importer_tell_family(importer, kind != NULL && strchr(base, ':') != NULL ? kind : base,
+                               families);
+    graft_note_dropped(importer, _("Choose the model that Civitai calls “%s”."), base);
+  }
+  if (g_str_equal(variant, "2.2"))
+    graft_note_other_model(importer, "Wan 2.2");
+  if (skip > 1 && importer->family != GRAFT_FOREIGN_SDXL)
+    graft_carry_number(importer, "clip-skip", skip);
+  graft_carry(importer, "layers",
+              importer->family == GRAFT_FOREIGN_Z_IMAGE ? GRAFT_Z_IMAGE_LAYERS
+              : graft_importer_is_flow(importer) || (base == NULL && !is_kohya) ? "linear"
+                                                                                : "attentions");
+}
+
+/* With ai-toolkit's steps, the epochs only say how many checkpoints there are. */
+static void
+carry_duration(GraftSection root, gboolean is_kohya)
+{
+  GraftImporter *importer = root.importer;
+  double every = graft_take_number(root, "saveEvery", NAN);
+  double target = graft_take_number(root, "targetSteps", NAN);
+  double steps = graft_take_number(root, "steps", is_kohya || isnan(every) ? NAN : target);
+  double epochs = graft_take_number(root, "epochs", graft_take_number(root, "maxTrainEpochs", NAN));
+
+  graft_carry_number(importer, isnan(steps) ? "epochs" : "steps", isnan(steps) ? epochs : steps);
+  graft_carry_number(importer, "checkpoint-every", isnan(every) ? ceil(steps / epochs) : every);
+  graft_carry_schedule(importer, graft_take_text(root, "lrScheduler", "constant"), 0);
+}
+
+void
+graft_import_civitai(GraftSection root)
+{
+  GraftImporter *importer = root.importer;
+
+  json_object_update(root.object, graft_take_section(root, "params").object);
+  graft_rename(root, "textEncoderLr", "textEncoderLR");
+
+  const char *engine = graft_take_text(root, "engine", "kohya");
+  gboolean is_kohya = !g_str_equal(engine, "ai-toolkit");
+  double text_rate = graft_take_number(root, "textEncoderLR", 0);
+  const char *size = graft_take_text(root, "resolution", NULL);
+  json_t *prompts = graft_take_list(root, "samplePrompts");
+
+  importer->result->source = "Civitai";
+  if (!graft_is_among(engine, "kohya musubi ai-toolkit"))
+    graft_importer_refuse(importer,
+                          _("Civitai’s engine “%s” chooses its own settings. Start from one of "
+                            "Graft’s presets instead."),
+                          graft_importer_excerpt(importer, engine));
+  carry_model(root, g_str_equal(engine, "kohya"));
+  graft_carry_rules(root, rules);
+  graft_carry_resolution(importer, size);
+  graft_carry_optimiser(graft_take_keywords(root, "optimizerArgs"),
+                        graft_take_text(root, "optimizerType", "AdamW"), is_kohya ? 1e-8 : 1e-6);
+  if (graft_take_flag(root, "trainTextEncoder", TRUE) && text_rate > 0 &&
+      !graft_importer_is_flow(importer)) {
+    graft_carry_flag(importer, "train-text-encoder", TRUE);
+    graft_carry_number(importer, "text-encoder-rate", text_rate);
+    graft_carry_whole_text_encoder(importer);
+  }
+  carry_duration(root, is_kohya);
+  if (!graft_take_flag(root, "enableBucket", TRUE))
+    graft_note_no_buckets(importer);
+  for (gsize i = 0; i < json_array_size(prompts); i++)
+    graft_importer_add_prompt(importer, json_string_value(json_array_get(prompts, i)), 0, 0);
+  graft_importer_settle_guidance(importer, TRUE);
+  graft_note_changed(importer,
+                     _("What Civitai does not show, such as its warm-up and weight decay, "
+                       "may differ from Graft’s."));
+  graft_note_rest(root, "loraType=lora sampleStrength=1", "type mediaType highPriority staging");
+}

@@ -1,0 +1,288 @@
+/* diffusion-pipe's settings in TOML, and the dataset file that they name. */
+#include "base/format.h"
+#include "import/importer.h"
+
+#include <math.h>
+
+static const GraftFamilyName families[] = {
+  {"sdxl", GRAFT_FOREIGN_SDXL},       {"flux2", GRAFT_FOREIGN_FLUX2},
+  {"z_image", GRAFT_FOREIGN_Z_IMAGE}, {"qwen_image", GRAFT_FOREIGN_QWEN_IMAGE},
+  {"wan", GRAFT_FOREIGN_WAN},         {0},
+};
+
+static const char *const inherited[] = {"resolutions",       "size_buckets",     "frame_buckets",
+                                        "num_repeats",       "enable_ar_bucket", "shuffle_tags",
+                                        "cache_shuffle_num", "caption_prefix",   NULL};
+
+static const char usual_directory[] =
+  "cache_shuffle_delimiter=,* shuffle_metadata=true skip_empty_caption=*";
+
+static const char unneeded_in_directory[] = "min_ar max_ar num_ar_buckets ar_buckets";
+
+static const char unneeded[] =
+  "pipeline_stages partition_* *activation_checkpointing blocks_to_swap caching_batch_size compile "
+  "map_num_proc steps_per_print logging_steps x_axis_examples eval_[bemg]* eval_image_* monitoring "
+  "disable_block_swap_for_eval checkpoint_every_n_*";
+
+static double
+number_at(const json_t *list, gsize index)
+{
+  return json_number_value(json_array_get(list, index));
+}
+
+/* A size is a side, or a list of the width, the height and perhaps the frames. */
+static void
+take_sizes(GraftSection directory, GraftResolutions *sides, json_t *lengths)
+{
+  json_t *buckets = graft_take_list(directory, "size_buckets");
+  json_t *resolutions = graft_take_list(directory, "resolutions"), *size;
+  gsize index;
+
+  if (json_array_size(buckets) > 0)
+    json_array_clear(lengths);
+  json_array_foreach (json_array_size(buckets) > 0 ? buckets : resolutions, index, size) {
+    const char *text = graft_importer_text(directory.importer, size);
+    g_autofree char *shape =
+      json_is_array(size) ? g_strdup_printf("%.0fx%.0f", number_at(size, 0), number_at(size, 1))
+                          : g_strdup(text);
+
+    graft_importer_add_sides(directory.importer, sides, shape);
+    json_array_append(lengths, json_array_get(size, 2));
+  }
+}
+
+static void
+carry_directory(GraftSection directory)
+{
+  GraftImporter *importer = directory.importer;
+  json_t *lengths = json_copy(graft_take_list(directory, "frame_buckets"));
+  gboolean has_buckets = json_object_get(directory.object, "size_buckets") != NULL;
+  GraftForeignFolder folder = {
+    .images = graft_take_text(directory, "path", NULL),
+    .masks = graft_take_text(directory, "mask_path", NULL),
+    .references = graft_take_list(directory, "control_path"),
+    .trigger = graft_take_prefix(directory, "caption_prefix"),
+    .repeats = graft_take_number(directory, "num_repeats", 1),
+    .weight = 1,
+    .is_flat = TRUE,
+  };
+  gboolean shuffles = graft_take_flag(directory, "shuffle_tags", FALSE);
+
+  take_sizes(directory, &folder.resolutions, graft_importer_keep(importer, lengths));
+  graft_importer_add_folder(importer, &folder);
+  if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE && json_array_size(folder.references) > 0)
+    graft_note_other_model(importer, "Qwen-Image-Edit");
+  graft_carry_lengths(importer, lengths, "frame_buckets");
+  shuffles |= graft_take_number(directory, "cache_shuffle_num", 0) > 0;
+  graft_carry_shared(importer, "shuffle-tags", shuffles ? "on" : "off");
+  if (!graft_take_flag(directory, "enable_ar_bucket", FALSE) && !has_buckets)
+    graft_note_no_buckets(importer);
+  graft_note_rest(directory, usual_directory, unneeded_in_directory);
+}
+
+static void
+carry_dataset(GraftSection file)
+{
+  json_t *directories = graft_take_list(file, "directory");
+
+  for (gsize i = 0; i < json_array_size(directories); i++) {
+    GraftSection directory = graft_section_at(file, directories, i, "directory.");
+
+    graft_inherit(directory.object, file.object, inherited);
+    carry_directory(directory);
+  }
+  graft_importer_settle_folders(file.importer);
+  graft_carry(file.importer, "crop", "center");
+  graft_forget(file, inherited);
+  graft_note_rest(file, usual_directory, unneeded_in_directory);
+}
+
+/* The folder that Wan's makers publish has pickles. Its twin on the hub has the same weights. */
+static const char *
+take_whole_model(GraftSection model)
+{
+  GraftImporter *importer = model.importer;
+  const char *folder = graft_take_text(model, "ckpt_path", NULL);
+
+  if (folder == NULL)
+    return graft_take_text(model, "diffusers_path", NULL);
+  if (!graft_is_among(graft_last_name(folder),
+                      "Wan2.1-T2V-1.3B Wan2.1-T2V-14B Wan2.1-I2V-14B-???P"))
+    return folder;
+
+  const char *twin = graft_importer_keep_text(
+    importer, g_strconcat("Wan-AI/", graft_last_name(folder), "-Diffusers", NULL));
+  graft_note_changed(importer, _("“%s” is taken to be “%s”."), folder, twin);
+  return twin;
+}
+
+static void
+carry_model(GraftSection model)
+{
+  static const GraftRule rules[] = {
+    {"checkpoint_path", "model", NULL},
+    {"diffusion_model", "model", NULL},
+    {"vae", "vae", NULL},
+    {"vae_path", "vae", NULL},
+    {"text_encoder_path", "text-encoder", NULL},
+    {"llm_path", "text-encoder", NULL},
+    {"merge_adapters", "training-adapter", NULL},
+    {"min_snr_gamma", "min-snr", NULL},
+    {"guidance", "embedded-guidance", "1"},
+    {0},
+  };
+  GraftImporter *importer = model.importer;
+  GraftSection encoder =
+    graft_section_at(model, graft_take_list(model, "text_encoders"), 0, "model.text_encoders.");
+  const char *whole = take_whole_model(model);
+  const char *type = graft_take_text(model, "transformer_dtype",
+                                     graft_take_text(model, "diffusion_model_dtype", "bfloat16"));
+
+  if (whole != NULL && graft_is_among(whole, "*[Ww]an2[._]2*"))
+    graft_note_other_model(importer, graft_last_name(whole));
+  graft_carry_denoiser(importer, graft_take_text(model, "transformer_path", NULL), whole);
+  graft_carry(importer, "text-encoder", graft_take_text(encoder, "path", NULL));
+  graft_note_rest(encoder, "type=*", "");
+  graft_carry_rules(model, rules);
+  graft_carry_precision(importer, graft_take_text(model, "dtype", NULL));
+  if (!graft_is_among(type, "*float16 float32"))
+    graft_carry_weights(importer, type);
+  if (graft_take_flag(model, "v_pred", FALSE)) {
+    graft_carry(importer, "prediction", "velocity");
+    graft_carry_flag(importer, "zero-snr", TRUE);
+  }
+}
+
+static void
+carry_timesteps(GraftSection model)
+{
+  static const GraftRule rules[] = {
+    {"timestep_sample_method", "timesteps", "logit-normal"},
+    {"sigmoid_scale", "logit-std", "1"},
+    {0},
+  };
+  GraftImporter *importer = model.importer;
+  double shift = graft_take_number(model, "shift", 0);
+
+  if (g_strcmp0(graft_json_get_string(model.object, "timestep_sample_method"), "logit_normal") == 0)
+    graft_take(model, "timestep_sample_method");
+  graft_carry_rules(model, rules);
+  if (graft_take_flag(model, "flux_shift", FALSE) && shift == 0)
+    graft_carry_flux_shift(importer);
+  else
+    graft_carry_shift(importer, shift > 0 ? shift : 1);
+  graft_carry_number(importer, "min-timestep", round(1000 * graft_take_number(model, "min_t", 0)));
+  graft_carry_number(importer, "max-timestep", round(1000 * graft_take_number(model, "max_t", 1)));
+}
+
+static void
+carry_adapter(GraftSection adapter)
+{
+  static const GraftRule rules[] = {
+    {"type", "adapter", NULL},
+    {"rank", "rank", NULL},
+    {"dropout", "dropout", "0"},
+    {"init_from_existing", "init-lora", NULL},
+    {0},
+  };
+  GraftImporter *importer = adapter.importer;
+  double factor = graft_take_number(adapter, "decompose_factor", -1);
+
+  if (adapter.object == NULL)
+    graft_refuse_fine_tuning(importer);
+  graft_carry_rules(adapter, rules);
+  if (importer->result->options->rank > 0)
+    graft_carry_number(importer, "alpha", importer->result->options->rank);
+  graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+  graft_carry(importer, "layers",
+              graft_importer_is_flow(importer) ? "linear" : "attentions|time_emb_proj");
+  graft_note_rest(adapter, "", "dtype");
+}
+
+static void
+carry_optimiser(GraftSection optimiser, GraftSection model)
+{
+  GraftImporter *importer = optimiser.importer;
+  g_autofree char *name = g_ascii_strdown(graft_take_text(optimiser, "type", "adamw"), -1);
+  gboolean is_optimi = g_str_equal(name, "adamw_optimi");
+  double rate = graft_take_number(optimiser, "lr", NAN);
+
+  if (is_optimi)
+    graft_carry(importer, "beta2", "0.99");
+  graft_carry_optimiser(optimiser,
+                        is_optimi || g_str_equal(name, "offload") ? "adamw"
+                        : g_str_equal(name, "adamw8bitkahan")     ? "adamw8bit"
+                                                                  : name,
+                        is_optimi ? 1e-6 : 1e-8);
+  graft_carry_number(importer, "learning-rate", graft_take_number(model, "unet_lr", rate));
+  if (importer->family == GRAFT_FOREIGN_SDXL)
+    graft_carry_text_rates(importer, graft_take_number(model, "text_encoder_1_lr", rate),
+                           graft_take_number(model, "text_encoder_2_lr", rate));
+  graft_carry_whole_text_encoder(importer);
+}
+
+/* A run ends with its epochs or at max_steps, whichever comes first. */
+static void
+carry_duration(GraftSection root)
+{
+  GraftImporter *importer = root.importer;
+  const GraftOptions *options = importer->result->options;
+  double epochs = graft_take_number(root, "epochs", NAN);
+  double steps = graft_take_number(root, "max_steps", INFINITY);
+  double epoch_steps = isinf(steps) ? 0 : graft_importer_epoch_steps(importer);
+  double examples = graft_take_number(root, "save_every_n_examples", NAN);
+  const char *schedule = graft_take_text(root, "lr_scheduler", "constant");
+
+  if (isinf(steps) || (epoch_steps > 0 && epochs * epoch_steps <= steps)) {
+    graft_carry_number(importer, "epochs", epochs);
+  } else {
+    graft_carry_number(importer, "steps", steps);
+    graft_note_changed(importer,
+                       _("The run and its schedule end at max_steps, not with the epochs."));
+  }
+  graft_carry_schedule(importer,
+                       g_str_equal(schedule, "constant") ? "constant_with_warmup" : schedule,
+                       graft_take_number(root, "warmup_steps", 0));
+  graft_carry_epoch_interval(importer, "checkpoint-every",
+                             graft_take_number(root, "save_every_n_epochs", 0));
+  graft_carry_number(
+    importer, "checkpoint-every",
+    graft_take_number(root, "save_every_n_steps",
+                      floor(examples / options->batch_size / options->accumulate)));
+}
+
+void
+graft_import_diffusion_pipe(GraftSection root)
+{
+  static const GraftRule rules[] = {
+    {"output_dir", "output", NULL},
+    {"micro_batch_size_per_gpu", "batch-size", "1"},
+    {"gradient_accumulation_steps", "accumulate", "1"},
+    {"gradient_clipping", "clip-norm", "1"},
+    {0},
+  };
+  GraftImporter *importer = root.importer;
+
+  importer->result->source = "diffusion-pipe";
+  if (json_object_get(root.object, "directory") != NULL) {
+    carry_dataset(root);
+    return;
+  }
+
+  GraftSection model = graft_take_section(root, "model");
+
+  graft_importer_tell_family(importer, graft_take_text(model, "type", ""), families);
+  carry_model(model);
+  graft_carry_rules(root, rules);
+  carry_dataset((GraftSection){
+    importer, graft_importer_read_tree(importer, graft_take_text(root, "dataset", NULL)), ""});
+  if (importer->family == GRAFT_FOREIGN_WAN)
+    graft_carry(importer, "clip-window", "start");
+  if (graft_importer_is_flow(importer))
+    carry_timesteps(model);
+  carry_adapter(graft_take_section(root, "adapter"));
+  carry_optimiser(graft_take_section(root, "optimizer"), model);
+  carry_duration(root);
+  graft_note_rest(model, "", "cache_text_embeddings text_encoder_fp8 text_encoder_nf4");
+  graft_note_rest(root, "video_clip_mode=single_beginning save_dtype=float32", unneeded);
+}

@@ -1,0 +1,158 @@
+/* The other trainer's model: its family, its files, and whether Graft can train it. */
+#include "import/importer.h"
+
+#include "base/format.h"
+#include "models/model.h"
+
+#define HUB "https://huggingface.co/"
+
+static gboolean
+is_single_file(const char *source)
+{
+  return source != NULL && graft_is_among(source, "*.safetensors *.sft *.gguf");
+}
+
+static gboolean
+is_pickle(const char *source)
+{
+  return graft_is_among(source, "*.pth *.pt *.ckpt *.bin");
+}
+
+static const char *
+plain_name(GraftImporter *importer, const char *name)
+{
+  g_autoptr(GString) plain = g_string_new(NULL);
+
+  for (; *name != '\0'; name++)
+    if (g_ascii_isalnum(*name))
+      g_string_append_c(plain, g_ascii_tolower(*name));
+  return graft_importer_keep_text(importer, g_strdup(plain->str));
+}
+
+void
+graft_note_other_model(GraftImporter *importer, const char *kind)
+{
+  GraftImport *result = importer->result;
+
+  if (result->untrainable != NULL)
+    return;
+  result->untrainable =
+    g_strdup_printf(_("Graft cannot train models of the kind “%s”. Choose another model."),
+                    graft_importer_excerpt(importer, kind));
+  g_ptr_array_insert(result->dropped, 0, g_strdup(result->untrainable));
+}
+
+void
+graft_importer_tell_family(GraftImporter *importer, const char *kind,
+                           const GraftFamilyName *families)
+{
+  while (families->patterns != NULL && !graft_is_among(kind, families->patterns))
+    families++;
+  importer->family = families->patterns != NULL ? families->family : GRAFT_FOREIGN_OTHER;
+  if (importer->family == GRAFT_FOREIGN_OTHER)
+    graft_note_other_model(importer, kind);
+}
+
+gboolean
+graft_importer_is_flow(const GraftImporter *importer)
+{
+  return importer->family > GRAFT_FOREIGN_SDXL;
+}
+
+void
+graft_carry_variant(GraftImporter *importer, const char *variant)
+{
+  if (is_single_file(importer->result->options->model))
+    graft_carry(importer, "variant", variant);
+}
+
+/* A trainer may take an edit model or a later release under its family's name. */
+void
+graft_importer_check_model(GraftImporter *importer)
+{
+  const char *model = importer->result->options->model;
+  const char *name = model != NULL ? graft_last_name(model) : "";
+
+  if (graft_is_among(plain_name(importer, name), "*qwen*edit* *qwen*layered* wan22* wan*vace* "
+                                                 "wan*flf2v* wan*fun* flux1* stablediffusion3*"))
+    graft_note_other_model(importer, name);
+}
+
+/* What an option can take for the address of one file, which it would cut down to a repository. */
+static const char *
+name_download(GraftImporter *importer, const GraftOption *option, const char *address)
+{
+  g_autofree char *bare = g_strndup(address, strcspn(address, "?#"));
+  g_auto(GStrv) parts = g_strsplit(g_str_has_prefix(bare, HUB) ? bare + strlen(HUB) : "", "/", 5);
+
+  if (option->flags & GRAFT_HUB_FILE && g_strv_length(parts) == 5 &&
+      g_str_equal(parts[3], "main") && g_str_has_suffix(bare, ".safetensors"))
+    return graft_importer_keep_text(importer, g_strjoin("/", parts[0], parts[1], parts[4], NULL));
+
+  const char *path = graft_importer_keep_text(
+    importer, g_build_filename(importer->base, graft_last_name(bare), NULL));
+
+  if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
+    graft_note_changed(importer, _("“%s” is taken to be “%s”."), bare, path);
+  else
+    graft_note_dropped(importer, _("Graft does not download “%s”. Save it as “%s”."), bare, path);
+  return path;
+}
+
+const char *
+graft_importer_source(GraftImporter *importer, const GraftOption *option, const char *text)
+{
+  if (g_regex_match_simple("^" HUB "[^/]+/[^/]+(/|/tree/main/?)?$", text, 0, 0))
+    return text;
+  if (graft_is_among(graft_last_name(text),
+                     "Wan2.1_VAE.pth models_t5_umt5-xxl-enc-bf16.pth "
+                     "models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth")) {
+    graft_note_changed(importer, _("“%s” is a pickle, so Graft takes Wan’s own copy from the hub."),
+                       graft_last_name(text));
+    return NULL;
+  }
+  if (is_pickle(text))
+    graft_note_dropped(
+      importer,
+      _("“%s” is a pickle, which Graft does not read. Choose a safetensors file for “%s”."),
+      graft_last_name(text), option->key);
+  if (graft_is_among(text, "https://* http://*"))
+    return name_download(importer, option, text);
+  /* "models/a.safetensors" has the form of a hub id too. */
+  if (g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
+      (graft_is_hub_id(text) && !is_single_file(text) && !is_pickle(text)) ||
+      (option->flags & GRAFT_HUB_FILE && graft_is_hub_file(text)))
+    return text;
+  return graft_importer_path(importer, text);
+}
+
+void
+graft_carry_denoiser(GraftImporter *importer, const char *denoiser, const char *whole)
+{
+  graft_carry(importer, "model", denoiser != NULL ? denoiser : whole);
+  for (const char *const *key = GRAFT_STRINGS("text-encoder", "vae", "tokenizer");
+       denoiser != NULL && *key != NULL; key++)
+    graft_carry(importer, *key, whole);
+}
+
+void
+graft_carry_weights(GraftImporter *importer, const char *type)
+{
+  const char *plain = plain_name(importer, type);
+  const char *ours = graft_is_among(plain, "*float8* *fp8*") ? "fp8"
+                     : graft_is_among(plain, "*int[5-8]*")   ? "int8"
+                                                             : "nf4";
+
+  graft_carry(importer, "weights", ours);
+  if (!graft_is_among(plain, "qfloat8 float8 fp8* qint8 uint8 int8* nf4*"))
+    graft_note_replaced(importer, type, ours);
+}
+
+void
+graft_importer_settle_guidance(GraftImporter *importer, gboolean counts_from_one)
+{
+  double guidance = importer->result->options->guidance;
+
+  if (importer->family == GRAFT_FOREIGN_Z_IMAGE && guidance > 0)
+    graft_carry_number(importer, "guidance", guidance <= 1 ? 0 : guidance - counts_from_one);
+}

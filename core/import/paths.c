@@ -1,0 +1,137 @@
+/* The paths in another trainer's settings, which were often written on another computer. */
+#include "base/typed-path.h"
+#include "import/importer.h"
+
+#define MAX_FOLDERS_UP 3
+#define MAX_PATH_PARTS 32
+
+const char *
+graft_last_name(const char *path)
+{
+  const char *name = path;
+
+  for (const char *at = path; *at != '\0'; at++)
+    if ((*at == '/' || *at == '\\') && at[1] != '\0')
+      name = at + 1;
+  return name;
+}
+
+static gboolean
+exists(const char *path)
+{
+  return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+/* The other trainer's paths start at its own folder, which often lies above its settings. */
+static char *
+locate(GraftImporter *importer, const char *text, gboolean with_notes)
+{
+  g_autofree char *path = graft_path_resolve_typed(text, importer->base);
+  g_autofree char *folder = g_strdup(importer->base);
+
+  for (int up = 0; up < MAX_FOLDERS_UP && !exists(path); up++) {
+    g_autofree char *below = folder;
+
+    folder = g_path_get_dirname(below);
+
+    g_autofree char *above = graft_path_resolve_typed(text, folder);
+    if (!g_str_equal(folder, "/") && exists(above)) {
+      if (with_notes)
+        graft_note_changed(importer, _("“%s” is taken to be “%s”."), text, above);
+      return g_steal_pointer(&above);
+    }
+  }
+  return g_steal_pointer(&path);
+}
+
+static char *
+resolve(GraftImporter *importer, const char *text, gboolean is_input)
+{
+  g_autofree char *slashed = g_strdelimit(g_strdup(text), "\\", '/');
+  g_autofree char *literal = graft_path_resolve(text, importer->base);
+  const char *meant = exists(literal) ? text : slashed;
+  char *path =
+    is_input ? locate(importer, meant, TRUE) : graft_path_resolve_typed(meant, importer->base);
+
+  if (!exists(path) && (graft_path_is_from_windows(slashed) || g_str_has_prefix(slashed, "//")))
+    graft_note_changed(importer, _("“%s” is a place in Windows. Choose it again on this computer."),
+                       text);
+  return path;
+}
+
+const char *
+graft_importer_path(GraftImporter *importer, const char *text)
+{
+  return text != NULL ? graft_importer_keep_text(importer, resolve(importer, text, TRUE)) : NULL;
+}
+
+const char *
+graft_importer_output_path(GraftImporter *importer, const char *text)
+{
+  return graft_importer_keep_text(importer, resolve(importer, text, FALSE));
+}
+
+/* A project that has moved keeps the ends of its paths, so the longest end that exists counts. */
+static char *
+find_named(GraftImporter *importer, const char *named)
+{
+  g_autofree char *slashed = g_strdelimit(g_strdup(named), "\\", '/');
+  const char *end = slashed;
+
+  for (int i = 0; i < MAX_PATH_PARTS; i++) {
+    const char *slash = strchr(end, '/');
+    g_autofree char *path = slash != NULL || i == 0 ? locate(importer, end, FALSE)
+                                                    : g_build_filename(importer->base, end, NULL);
+
+    if (exists(path)) {
+      if (i > 0)
+        graft_note_changed(importer, _("“%s” is taken to be “%s”."), named, path);
+      return g_steal_pointer(&path);
+    }
+    if (slash == NULL || *(end = slash + strspn(slash, "/")) == '\0')
+      break;
+  }
+  return NULL;
+}
+
+static const char *
+read_named(GraftImporter *importer, const char *named, gboolean is_needed)
+{
+  g_autofree char *path = named != NULL ? find_named(importer, named) : NULL;
+  const char *encoding = importer->result->options->text_encoding;
+  g_autoptr(GError) error = NULL;
+
+  if (path == NULL) {
+    if (named != NULL)
+      (is_needed ? graft_importer_refuse : graft_note_dropped)(
+        importer, _("“%s” was not found. Put it beside the settings, and import them again."),
+        named);
+    return NULL;
+  }
+
+  char *text = graft_file_read_text_as(path, GRAFT_MAX_IMPORT_BYTES, encoding, &error);
+
+  graft_importer_fail(importer, error);
+  importer->work += text != NULL ? strlen(text) : 0;
+  return text != NULL ? graft_importer_keep_text(importer, text) : NULL;
+}
+
+const char *
+graft_importer_read(GraftImporter *importer, const char *named)
+{
+  return read_named(importer, named, FALSE);
+}
+
+json_t *
+graft_importer_read_tree(GraftImporter *importer, const char *named)
+{
+  const char *text = read_named(importer, named, FALSE);
+  return text != NULL ? graft_importer_parse(importer, text, named) : NULL;
+}
+
+json_t *
+graft_importer_need_tree(GraftImporter *importer, const char *named)
+{
+  const char *text = read_named(importer, named, TRUE);
+  return text != NULL ? graft_importer_parse(importer, text, named) : NULL;
+}
