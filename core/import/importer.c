@@ -343,11 +343,12 @@ graft_note_rest(GraftSection section, const char *usual, const char *unneeded)
       continue;
 
     g_autofree char *name = g_strconcat(section.prefix, key, NULL);
+    const char *text = graft_importer_text(section.importer, value);
+
     if (graft_is_among(key, unneeded))
       add_once(section.importer->unneeded, name);
-    else /* an object could hold a password */
-      graft_note_lacking(
-        section, key, json_is_object(value) ? "{…}" : graft_importer_text(section.importer, value));
+    else /* an object could hold a password, even within a list or a text */
+      graft_note_lacking(section, key, strchr(text, '{') != NULL ? "{…}" : text);
   }
   json_object_clear(section.object);
 }
