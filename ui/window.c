@@ -146,6 +146,8 @@ open_path(GraftWindow *self, const char *path, GError **error)
     return TRUE;
   }
 
+  if (graft_describe_container(path) != NULL && g_file_test(path, G_FILE_TEST_EXISTS))
+    return graft_check_image_folder(path, NULL, error);
   if (!is_lora && !g_str_has_suffix(path, ".graft")) {
     graft_importing_open(self, path, on_imported);
     return TRUE;

@@ -349,6 +349,18 @@ test_choosing_an_encoding(void)
   quit();
 }
 
+static void
+test_an_archive_is_named(void)
+{
+  g_free(begin());
+
+  g_autofree char *archive = test_write("set.zip", "PK\3\4\0\0", 6);
+  drop(archive);
+  AWAIT(screen_says("It is an archive. Unpack it"));
+  answer("_Close");
+  quit();
+}
+
 int
 main(int argc, char **argv)
 {
@@ -361,5 +373,6 @@ main(int argc, char **argv)
   g_test_add_func("/pictures/bulk-edits", test_bulk_edits);
   g_test_add_func("/pictures/a-missing-caption-is-no-fault", test_a_missing_caption_is_no_fault);
   g_test_add_func("/pictures/choosing-an-encoding", test_choosing_an_encoding);
+  g_test_add_func("/pictures/an-archive-is-named", test_an_archive_is_named);
   return g_test_run();
 }
