@@ -107,9 +107,11 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
     return TRUE;
   }
 
+  g_autofree char *others = graft_variant_list_supported(variants);
   if (model->variant->is_unsupported && model->variant_reason != NULL)
-    return graft_refuse(error, _("Graft cannot train “%s”. %s If it is %s, set --variant %s."),
-                        source->model, model->variant_reason, variants->title, variants->name);
+    return graft_refuse(error,
+                        _("Graft cannot train “%s”. %s If that is wrong, set --variant (%s)."),
+                        source->model, model->variant_reason, others);
   if (model->variant->is_unsupported)
     return graft_refuse(error, _("Graft cannot train %s. Choose another model."),
                         model->variant->title);

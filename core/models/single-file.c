@@ -138,7 +138,8 @@ graft_single_file_open(const char *path, GraftPartKind part, GError **error)
                              _("“%s” is a ControlNet, not a model. Give the model that it was "
                                "made for."),
                              path);
-  if (has_name_like(file, prefix, "[._](lora[._](A|B|up|down)|lokr_w1|hada_w1_a)\\b"))
+  if (prefix == NULL &&
+      has_name_like(file, NULL, "[._](lora[._](A|B|up|down)|lokr_w1|hada_w1_a)\\b"))
     return graft_refuse_null(
       error,
       part == GRAFT_PART_DENOISER

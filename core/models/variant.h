@@ -9,10 +9,10 @@ typedef struct {
   const char *name; /* for --variant */
   const char *title;
 
-  /* A regular expression for a file's name or the title in its metadata, which are in lower case
-   * and have a space for whatever is no letter or digit. The first variant that matches is taken.
-   */
-  const char *pattern;
+  /* Regular expressions for the words of a file's name or of the title in its metadata, in lower
+   * case with spaces between: "wan 2 2 t 2 v high". The first variant whose pattern matches is
+   * taken, or else the first whose hint does. */
+  const char *pattern, *hint;
   const char *marker; /* or a tensor that only its files have */
 
   const char *index, *scheduler; /* what its configs say, for graft_constants() */
@@ -23,6 +23,9 @@ typedef struct {
 /* Tells which of @variants is in @file. @reason is a full sentence for people. */
 const GraftVariant *graft_variant_guess(const GraftVariant *variants, const GraftSafetensors *file,
                                         char **reason);
+
+/* The names of those that Graft trains, with commas between. */
+char *graft_variant_list_supported(const GraftVariant *variants);
 
 /* The one that is called @name. @variants may be NULL, and the error names the @model. */
 const GraftVariant *graft_variant_find(const GraftVariant *variants, const char *name,

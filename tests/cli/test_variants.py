@@ -37,7 +37,14 @@ def checkpoint(variant, name, extras=None, **metadata):
         ("z-image", "z_image_turbo_bf16", {}, "Z-Image Turbo", "name has “turbo”"),
         ("z-image", "z_image_de_turbo_v1", {}, "Z-Image", "name has “de_turbo”"),
         ("z-image", "mine", {"modelspec.title": "My Turbo"}, "Z-Image Turbo", "modelspec.title"),
+        ("z-image", "arcadeTurbo_v10", {}, "Z-Image Turbo", "name has “Turbo”"),
+        ("z-image", "zImage_jade_turbo", {}, "Z-Image Turbo", "name has “turbo”"),
+        ("z-image", "zimageDeTurbo", {}, "Z-Image", "name has “DeTurbo”"),
+        ("klein", "klein_distilled_based_mix", {}, "FLUX.2 Klein 4B distilled", "“distill”"),
+        ("klein", "my_database_klein", {}, "FLUX.2 Klein 4B distilled", "name has “klein”"),
+        ("klein", "kleinbase4b", {"modelspec.title": "Klein"}, "FLUX.2 Klein 4B", "“kleinbase”"),
         ("qwen-image", "qwen_special_edition", {}, "Qwen-Image", "neither"),
+        ("qwen-image", "qwen_mediterranean", {}, "Qwen-Image", "neither"),
     ],
 )
 def test_a_plan_says_which_variant_and_why(variant, name, metadata, title, reason):
@@ -81,11 +88,11 @@ def test_wan_2_2_is_not_trained_as_2_1(model):  # noqa: F811
         files["model"] = files["model"].rename(Path(f"{name}.safetensors").absolute())
         return files
 
-    for name in ("Wan2_2-T2V-A14B-LOW_fp8_e4m3fn_scaled_KJ", "smoothWan22", "mix_t2v_High", "A14B"):
+    for name in ("Wan2_2-T2V-A14B-LOW_fp8_e4m3fn_scaled_KJ", "smoothWan22", "t2vHighV20", "A14B"):
         assert "taken for Wan 2.2" in refusal("plan", **named(name))
     assert report("plan", **files, variant="wan-2.1")["family"] == "wan"
     assert "cannot train Wan 2.2" in refusal("plan", **files, variant="wan-2.2")
-    for name in ("wan2.1_t2v_14B_fp16", "Wan2_1-T2V-14B_low_vram", "flowers"):
+    for name in ("wan2.1_t2v_14B_fp16", "Wan2_1-T2V-14B_low", "wan_low_vram", "flowers"):
         assert report("plan", **named(name))["variant"] == "wan-2.1"
 
 
@@ -131,6 +138,8 @@ def test_a_bare_denoiser_may_have_leftovers_too(folder):  # noqa: F811
         "lora_unet_layers_0.lora_up.weight": torch.ones(2, 2),
         "control_model.x": torch.ones(1),
     }
+    stray |= {"diffusion_model.layers.0.attention.out.lora_A.weight": torch.ones(2, 2)}
+    stray |= dict.fromkeys(("lycoris_layers_0.lokr_w1", "lycoris_layers_0.alpha"), torch.ones(1))
     bare = write("z", converted("z-image")["transformer"] | stray, "z-image")
     parts = dict.fromkeys(("text_encoder", "vae", "tokenizer"), folder("z-image"))
     assert report("plan", model=bare, **parts)["family"] == "z-image"

@@ -69,8 +69,8 @@ static const GraftVariant *
 list_variants(const json_t *index)
 {
   static const GraftVariant variants[] = {
-    {"klein-base", "FLUX.2 Klein base", "base", .index = "{'is_distilled': false}"},
-    {"klein-distilled", "FLUX.2 Klein distilled", "distill|klein",
+    {"klein-base", "FLUX.2 Klein base", "(\\b|klein)base\\b", .index = "{'is_distilled': false}"},
+    {"klein-distilled", "FLUX.2 Klein distilled", "(?<!un|de|de )distill", "klein",
      .index = "{'is_distilled': true}", .is_distilled = TRUE},
     {0},
   };

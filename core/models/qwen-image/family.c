@@ -20,8 +20,8 @@ list_variants(const json_t *index)
 {
   static const GraftVariant variants[] = {
     {"qwen-image", .title = "Qwen-Image"},
-    {"qwen-image-edit", "Qwen-Image-Edit", "(?<!cr)edit(?!ion|orial)", "__index_timestep_zero__",
-     .is_unsupported = TRUE},
+    {"qwen-image-edit", "Qwen-Image-Edit", "(\\b|image|qwen)edit\\b",
+     .marker = "__index_timestep_zero__", .is_unsupported = TRUE},
     {0},
   };
 

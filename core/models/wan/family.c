@@ -45,19 +45,19 @@ graft_wan_configure_parts(GraftModel *model, GError **error)
          check_opening(model, error);
 }
 
+#define WAN_2_2 "wan-2.2", "Wan 2.2", "wan ?2 ?2\\b|\\ba 14 b\\b|(high|low) ?noise"
+
 /* Wan 2.2's text-to-video experts have the very shapes of 2.1's 14B model. Many of their files say
  * only which of the two they are. */
-#define WAN_2_2                                                                 \
-  {                                                                             \
-    "wan-2.2", "Wan 2.2",                                                       \
-      "wan ?2 ?2|a14b|(high|low) ?noise|^(?!.*wan ?2 ?1).*\\K\\b(high|low)\\b", \
-      .is_unsupported = TRUE                                                    \
-  }
-
 static const GraftVariant *
 list_text_variants(const json_t *index)
 {
-  static const GraftVariant variants[] = {{"wan-2.1", .title = "Wan 2.1"}, WAN_2_2, {0}};
+  static const GraftVariant variants[] = {
+    {"wan-2.1", "Wan 2.1", .hint = "wan ?2 ?1\\b|\\b1 3 b\\b"},
+    {WAN_2_2, "\\b(high|low)\\b(?! (vram|res|quality))", .is_unsupported = TRUE},
+    {0},
+  };
+
   return variants;
 }
 
@@ -65,9 +65,9 @@ static const GraftVariant *
 list_image_variants(const json_t *index)
 {
   static const GraftVariant variants[] = {
-    {"wan-2.1-480p", "Wan 2.1 I2V 480p", .scheduler = "{'flow_shift': 3}"},
-    WAN_2_2,
-    {"wan-2.1-720p", "Wan 2.1 I2V 720p", "720 ?p", .scheduler = "{'flow_shift': 5}"},
+    {"wan-2.1-480p", "Wan 2.1 I2V 480p", .hint = "\\b480 p", .scheduler = "{'flow_shift': 3}"},
+    {"wan-2.1-720p", "Wan 2.1 I2V 720p", .hint = "\\b720 p", .scheduler = "{'flow_shift': 5}"},
+    {WAN_2_2, .is_unsupported = TRUE},
     {0},
   };
 

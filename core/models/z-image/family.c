@@ -19,7 +19,7 @@ static const GraftVariant *
 list_variants(const json_t *index)
 {
   static const GraftVariant variants[] = {
-    {"z-image", "Z-Image", "de ?(turbo|distill)", .scheduler = "{'shift': 6}"},
+    {"z-image", "Z-Image", "(\\b|image)de ?(turbo|distill)", .scheduler = "{'shift': 6}"},
     {"z-image-turbo", "Z-Image Turbo", "turbo", .scheduler = "{'shift': 3}",
      .repository = "Tongyi-MAI/Z-Image-Turbo", .is_distilled = TRUE},
     {0},
