@@ -18,6 +18,13 @@
  * change, they are what a crash left. */
 #define GRACE (10 * G_TIME_SPAN_MINUTE)
 
+/* The names that Graft gives, from each cache's folder on. Any of these folders may be a link to
+ * one that holds other things too. */
+#define UNFINISHED "\\.graft-[[:alnum:]]+"
+#define ENTRY_NAMES "[0-9a-f]{2}/([0-9a-f]{30}|" UNFINISHED ")"
+#define WEIGHTS_NAMES "[0-9a-f]{32}\\.(repacked|int8|fp8|nf4)|" UNFINISHED
+#define LEASE_NAMES "graft-[[:alnum:]]{6}"
+
 typedef struct {
   char *path;
   guint64 bytes;
@@ -49,9 +56,9 @@ file_clear(gpointer file)
   g_free(((File *) file)->path);
 }
 
-/* Links are neither followed nor listed. */
+/* Those in @folder whose path from @start on matches. Links are neither followed nor listed. */
 static void
-add_files(GArray *files, const char *folder)
+add_files(GArray *files, const char *folder, gsize start, const GRegex *names)
 {
   g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
 
@@ -61,9 +68,9 @@ add_files(GArray *files, const char *folder)
 
     if (g_lstat(path, &status) != 0)
       continue;
-    if (S_ISDIR(status.st_mode)) {
-      add_files(files, path);
-    } else if (S_ISREG(status.st_mode)) {
+    if (S_ISDIR(status.st_mode) && strlen(path + start) == 2) {
+      add_files(files, path, start, names);
+    } else if (S_ISREG(status.st_mode) && g_regex_match(names, path + start, 0, NULL)) {
       File file = {g_steal_pointer(&path), status.st_size,
                    status.st_mtim.tv_sec * G_USEC_PER_SEC + status.st_mtim.tv_nsec / 1000,
                    *name == '.'};
@@ -74,12 +81,14 @@ add_files(GArray *files, const char *folder)
 
 /* Takes @folder. */
 static GArray *
-list_files(char *folder)
+list_files(char *folder, const char *names)
 {
+  g_autofree char *pattern = g_strdup_printf("\\A(%s)\\z", names);
+  g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
   GArray *files = g_array_new(FALSE, FALSE, sizeof(File));
 
   g_array_set_clear_func(files, file_clear);
-  add_files(files, folder);
+  add_files(files, folder, strlen(folder) + 1, regex);
   g_free(folder);
   return files;
 }
@@ -97,8 +106,8 @@ add_up(const GArray *files)
 GraftCacheUse
 graft_cache_measure(void)
 {
-  g_autoptr(GArray) encoded = list_files(graft_cache_folder());
-  g_autoptr(GArray) weights = list_files(graft_conversion_folder());
+  g_autoptr(GArray) encoded = list_files(graft_cache_folder(), ENTRY_NAMES);
+  g_autoptr(GArray) weights = list_files(graft_conversion_folder(), WEIGHTS_NAMES);
 
   return (GraftCacheUse){add_up(encoded), add_up(weights), encoded->len};
 }
@@ -151,7 +160,8 @@ graft_cache_set_limit(const char *text, GError **error)
 GraftCacheLease *
 graft_cache_lease_new(void)
 {
-  g_autofree char *folder = in_home("leases"), *path = g_build_filename(folder, "XXXXXX", NULL);
+  g_autofree char *folder = in_home("leases"),
+                  *path = g_build_filename(folder, "graft-XXXXXX", NULL);
   int fd =
     g_mkdir_with_parents(folder, 0700) == 0 ? g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600) : -1;
 
@@ -180,7 +190,7 @@ is_recent(const File *file)
 static gint64
 oldest_lease(void)
 {
-  g_autoptr(GArray) leases = list_files(in_home("leases"));
+  g_autoptr(GArray) leases = list_files(in_home("leases"), LEASE_NAMES);
   gint64 oldest = G_MAXINT64;
 
   for (guint i = 0; i < leases->len; i++) {
@@ -229,7 +239,7 @@ shrink(GArray *files, guint64 limit, gint64 leased, GError **error)
 void
 graft_cache_trim(void)
 {
-  g_autoptr(GArray) entries = list_files(graft_cache_folder());
+  g_autoptr(GArray) entries = list_files(graft_cache_folder(), ENTRY_NAMES);
   shrink(entries, (guint64) (graft_cache_limit(NULL) * (1 << 30)), oldest_lease(), NULL);
 }
 
@@ -245,11 +255,8 @@ clear_weights(GError **error)
   if (fd < 0)
     return errno == ENOENT || errno == ENOTDIR || graft_fail_writing(lock, error);
   if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
-    g_autoptr(GArray) files = list_files(g_steal_pointer(&folder));
+    g_autoptr(GArray) files = list_files(g_steal_pointer(&folder), WEIGHTS_NAMES);
 
-    for (guint i = files->len; i-- > 0;)
-      if (g_str_equal(g_array_index(files, File, i).path, lock))
-        g_array_remove_index(files, i);
     ok = shrink(files, 0, G_MAXINT64, error);
   }
   close(fd);
@@ -259,6 +266,6 @@ clear_weights(GError **error)
 gboolean
 graft_cache_clear(GError **error)
 {
-  g_autoptr(GArray) entries = list_files(graft_cache_folder());
+  g_autoptr(GArray) entries = list_files(graft_cache_folder(), ENTRY_NAMES);
   return shrink(entries, 0, oldest_lease(), error) && clear_weights(error);
 }

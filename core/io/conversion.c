@@ -404,7 +404,7 @@ write_contents(const Run *run, Writer *writer, GError **error)
 static gboolean
 write_file(const Run *run, const char *folder, GError **error)
 {
-  g_autofree char *partial = g_build_filename(folder, "partial", NULL);
+  g_autofree char *partial = g_build_filename(folder, ".graft-partial", NULL);
   g_autofree char *size = g_format_size_full(run->conversion->size, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree guint8 *bytes = g_malloc(2 * (gsize) PIECE); /* no type takes 2 bytes a value */
   Writer writer = {.bytes = bytes, .path = run->path, .header = {MAGIC, .stamp = run->stamp}};

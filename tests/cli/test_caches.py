@@ -115,7 +115,7 @@ def test_the_limit_drops_what_was_used_longest_ago(run):
     train(run, "newest", resolution=32)
     assert oldest.items() < entries().items() and newer - entries().keys()
     assert limit - max(size([path]) for path in oldest) < size(entries()) <= limit
-    assert "limit" not in Path("newest", "preset.graft").read_text()
+    assert "limit=" not in Path("newest", "preset.graft").read_text()
 
 
 def test_a_run_keeps_its_entries_until_it_ends(run):
@@ -151,7 +151,9 @@ def test_clearing_covers_converted_weights_and_spares_the_rest(run, tiny):
     assert (shown["entries"], shown["encoded_bytes"]) == (len(entries()), size(entries()))
     assert report("cache", limit=0)["weights_bytes"] == size(converted) > 0
 
-    writing, abandoned = (HOME / "encoded-1" / "00" / name for name in (".new", ".old"))
+    writing, abandoned = (
+        HOME / "encoded-1" / "00" / name for name in (".graft-new123", ".graft-old123")
+    )
     for path in (model, writing, abandoned):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(1000))

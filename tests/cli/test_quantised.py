@@ -145,7 +145,7 @@ def test_the_cache_is_reused_and_rebuilt_when_damaged(tiny):
     flipped, short = sound
     flipped.write_bytes(sound[flipped][:-9] + bytes([sound[flipped][-9] ^ 1]) + sound[flipped][-8:])
     short.write_bytes(sound[short][:20])
-    (WEIGHTS / "partial").write_text("of a run that was killed")
+    (WEIGHTS / ".graft-partial").write_text("of a run that was killed")
     graft("sample", **drawing(tiny("qwen-image")))
     assert cached() == sound
 

@@ -78,7 +78,7 @@ test_cancelling_leaves_nothing(void)
   g_assert_false(graft_conversion_run(conversion, &progress, &error));
   g_assert_true(graft_error_is_cancelled(error));
   g_assert_cmpuint(graft_conversion_disk_need(conversion), >, 2 * COUNT);
-  g_assert_false(graft_path_exists(folder, "partial"));
+  g_assert_false(graft_path_exists(folder, ".graft-partial"));
   graft_conversion_free(conversion);
 }
 
