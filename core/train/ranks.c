@@ -43,8 +43,7 @@ graft_train(const GraftOptions *options, const GraftChannel *channel, GError **e
 
   if (replicas == 1)
     return graft_train_rank(options, NULL, channel, error);
-  graft_crew_run_threads(replicas, train_in_thread, &call);
-  return call.last;
+  return graft_crew_run_threads(replicas, train_in_thread, &call, error) ? call.last : NULL;
 }
 
 GraftEvent *

@@ -3,6 +3,7 @@
 typedef struct {
   GMutex lock;
   GCond changed;
+  gboolean is_complete; /* every rank has its thread */
   int arrived;
   guint64 meetings; /* that all have come to */
   char *reason;     /* why a rank will come to no more */
@@ -90,32 +91,47 @@ take_part(gpointer data)
 {
   Member *self = data;
 
-  self->table->work(&self->parent, self->table->data);
+  g_mutex_lock(&self->table->lock); /* which is held while the threads are started */
+  gboolean is_complete = self->table->is_complete;
+  g_mutex_unlock(&self->table->lock);
+
+  if (is_complete)
+    self->table->work(&self->parent, self->table->data);
   g_clear_error(&self->parent.verdict);
   return NULL;
 }
 
-void
-graft_crew_run_threads(int size, GraftRankWork *work, gpointer data)
+gboolean
+graft_crew_run_threads(int size, GraftRankWork *work, gpointer data, GError **error)
 {
   g_autofree Member *members = g_new0(Member, size);
   g_autofree void **offers = g_new0(void *, size);
   g_autoptr(GCancellable) broken = g_cancellable_new();
   Table table = {.offers = offers, .work = work, .data = data};
+  int started = 1;
 
   g_assert(size > 0);
   g_mutex_init(&table.lock);
   g_cond_init(&table.changed);
-  for (int rank = 0; rank < size; rank++) {
+  for (int rank = 0; rank < size; rank++)
     members[rank] =
       (Member){{{rank, rank, size}, size, broken, NULL, gather, sum, abandon}, .table = &table};
-    if (rank > 0)
-      members[rank].thread = g_thread_new("graft-rank", take_part, &members[rank]);
-  }
+
+  g_mutex_lock(&table.lock);
+  while (started < size && (members[started].thread = g_thread_try_new(
+                              "graft-rank", take_part, &members[started], NULL)) != NULL)
+    started++;
+  table.is_complete = started == size;
+  g_mutex_unlock(&table.lock);
+
   take_part(members);
-  for (int rank = 1; rank < size; rank++)
+  for (int rank = 1; rank < started; rank++)
     g_thread_join(members[rank].thread);
   g_free(table.reason);
   g_cond_clear(&table.changed);
   g_mutex_clear(&table.lock);
+  return table.is_complete ||
+         graft_refuse(error,
+                      _("The system allows threads for only %d of %d replicas. Lower --replicas."),
+                      started, size);
 }

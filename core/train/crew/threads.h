@@ -5,5 +5,6 @@
 
 typedef void GraftRankWork(GraftCrew *crew, gpointer data);
 
-/* Does @work as each of @size ranks, the first on this thread, and waits for all. */
-void graft_crew_run_threads(int size, GraftRankWork *work, gpointer data);
+/* Does @work as each of @size ranks, the first on this thread, and waits for all. If the system
+ * refuses a thread, none does any. */
+gboolean graft_crew_run_threads(int size, GraftRankWork *work, gpointer data, GError **error);
