@@ -12,6 +12,7 @@ cli = executable(
     'cli/profile.c',
     'cli/reports.c',
     'cli/robot.c',
+    'cli/signals.c',
   ),
   dependencies: core,
   install: true,

@@ -2,19 +2,17 @@
 #include "cli.h"
 
 #include "base/format.h"
+#include "signals.h"
 #include "train/crew/mpi.h"
 #include "train/install.h"
 
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #define BAR_WIDTH 20
 #define LOG_INTERVAL (10 * G_TIME_SPAN_SECOND)
-
-static volatile sig_atomic_t interrupted;
 
 typedef struct {
   gboolean terminal, bar_shown;
@@ -47,8 +45,9 @@ event_to_json(const GraftEvent *event)
                      graft_phase_name(event->phase), "done", (json_int_t) event->done, "total",
                      (json_int_t) event->total, "detail", event->text);
   case GRAFT_EVENT_STARTED:
-    object = json_pack("{s:s, s:i, s:I}", "event", "started", "step", event->step, "steps",
-                       (json_int_t) event->total);
+    object =
+      json_pack("{s:s, s:i, s:I, s:i, s:i}", "event", "started", "step", event->step, "steps",
+                (json_int_t) event->total, "images", event->images, "held_out", event->held_out);
     json_object_update_new(object, forecast_to_json(&event->forecast));
     return object;
   case GRAFT_EVENT_STEP:
@@ -72,15 +71,17 @@ event_to_json(const GraftEvent *event)
   case GRAFT_EVENT_PROFILE:
     return json_pack("{s:s, s:o}", "event", "profile", "profile", profile_to_json(event->profile));
   case GRAFT_EVENT_BEST:
-    return json_pack("{s:s, s:i, s:o, s:o}", "event", "best", "step", event->step,
-                     "validation_loss", graft_json_number(metric->validation_loss), "path",
-                     graft_json_string(event->path));
+    return json_pack("{s:s, s:i, s:i, s:o, s:o}", "event", "best", "step", event->step, "held_out",
+                     event->held_out, "validation_loss", graft_json_number(metric->validation_loss),
+                     "path", graft_json_string(event->path));
   case GRAFT_EVENT_CHECKPOINT:
   case GRAFT_EVENT_RANKING:
+  case GRAFT_EVENT_MOVED:
   case GRAFT_EVENT_FINISHED:
   case GRAFT_EVENT_STOPPED: {
     const char *names[] = {[GRAFT_EVENT_CHECKPOINT] = "checkpoint",
                            [GRAFT_EVENT_RANKING] = "ranking",
+                           [GRAFT_EVENT_MOVED] = "moved",
                            [GRAFT_EVENT_FINISHED] = "finished",
                            [GRAFT_EVENT_STOPPED] = "stopped"};
     return json_pack("{s:s, s:i, s:o, s:o*}", "event", names[event->kind], "step", event->step,
@@ -180,8 +181,13 @@ announce(const GraftEvent *event)
     printf(_("Step %d: validation loss %.4f\n"), event->step, event->metric.validation_loss);
   else if (event->kind == GRAFT_EVENT_SAMPLE || event->kind == GRAFT_EVENT_CHECKPOINT)
     printf(_("Step %d: %s\n"), event->step, event->path);
-  else if (event->kind == GRAFT_EVENT_BEST)
+  else if (event->kind == GRAFT_EVENT_BEST && event->held_out > 0)
     printf(_("Step %d is the best so far: %s\n"), event->step, event->path);
+  else if (event->kind == GRAFT_EVENT_BEST)
+    printf(_("Step %d fits the training images most closely so far: %s\n"), event->step,
+           event->path);
+  else if (event->kind == GRAFT_EVENT_MOVED)
+    printf(_("Step %d: the run folder is now %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_FINISHED)
     printf(_("Saved %s\n"), event->path);
   if (event->kind == GRAFT_EVENT_FINISHED && event->text != NULL)
@@ -191,6 +197,8 @@ announce(const GraftEvent *event)
   if (event->kind == GRAFT_EVENT_STARTED) {
     g_autofree char *duration = graft_format_duration(
       graft_forecast_seconds(&event->forecast, event->step, (int) event->total));
+    printf(_("Images to train on: %d. Held out for validation: %d.\n"), event->images,
+           event->held_out);
     printf(_("By estimate, that takes %s.\n"), duration);
   }
   fflush(stdout);
@@ -222,42 +230,9 @@ show(Display *display, const GraftEvent *event, gboolean json, gboolean training
   }
 }
 
-static void
-on_signal(int number)
-{
-  interrupted = 1;
-}
-
-static void
-on_bus_error(int number)
-{
-  static const char message[] = "\ngraft-cli: A model file was changed, or its disk went away, "
-                                "while it was in use. Put it back, and continue with --resume.\n";
-
-  (void) !write(STDERR_FILENO, message, sizeof message - 1);
-  _exit(EXIT_FAILURE);
-}
-
-/* The first signal saves a checkpoint. A second of the same kind ends the program at once. */
-static void
-catch_signals(void)
-{
-  struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-
-  sigaction(SIGINT, &stop, NULL);
-  sigaction(SIGTERM, &stop, NULL);
-  if (signal(SIGHUP, on_signal) == SIG_IGN) /* under nohup */
-    signal(SIGHUP, SIG_IGN);
-  signal(SIGPIPE, SIG_IGN); /* a reader that goes away must not cost the run */
-  signal(SIGBUS, on_bus_error);
-}
-
 static gboolean
 conclude(const GraftEvent *last, const Arguments *arguments, GError **error)
 {
-  g_autofree char *folder =
-    g_shell_quote(arguments->options->output != NULL ? arguments->options->output : "");
-
   if (last->kind == GRAFT_EVENT_FAILED)
     return last->bad_input ? graft_refuse(error, "%s", last->text)
                            : graft_fail(error, "%s", last->text);
@@ -268,6 +243,7 @@ conclude(const GraftEvent *last, const Arguments *arguments, GError **error)
                       _("Interrupted before anything was written. Run the same command again."));
 
   int ranks = graft_launch_find().size;
+  g_autofree char *place = g_path_get_dirname(last->path), *folder = g_shell_quote(place);
   g_autofree char *message =
     ranks > 1 ? g_strdup_printf(_("Stopped after step %d. Continue with %d ranks of: graft-cli "
                                   "train --resume --output %s"),
@@ -275,7 +251,7 @@ conclude(const GraftEvent *last, const Arguments *arguments, GError **error)
               : g_strdup_printf(
                   _("Stopped after step %d. Continue with: graft-cli train --resume --output %s"),
                   last->step, folder);
-  if (interrupted)
+  if (was_interrupted())
     return graft_fail(error, "%s", message);
   if (!arguments->json)
     puts(message);
@@ -288,8 +264,9 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
   Display display = {.terminal = isatty(STDERR_FILENO)};
   g_autoptr(GraftEvent) event = NULL;
   gboolean leads = graft_launch_find().rank == 0;
+  gboolean training = work == graft_train || work == graft_train_launched;
 
-  catch_signals();
+  catch_signals(leads && training && arguments->json);
 
   g_autoptr(GraftJob) job = graft_job_start(work, arguments->options, FALSE);
   while (event == NULL || !graft_event_is_last(event)) {
@@ -298,11 +275,10 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
     if (event != NULL && work == graft_install_cublas && graft_event_is_last(event))
       clear_bar(&display); /* a report follows */
     else if (event != NULL && leads)
-      show(&display, event, arguments->json, work == graft_train || work == graft_train_launched);
-    if (interrupted)
+      show(&display, event, arguments->json, training);
+    if (was_interrupted())
       graft_job_stop(job);
   }
-  signal(SIGINT, SIG_DFL); /* whatever the command does next has nothing to save */
-  signal(SIGTERM, SIG_DFL);
+  release_signals();
   return conclude(event, arguments, error);
 }

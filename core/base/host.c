@@ -1,5 +1,6 @@
 #include "base/host.h"
 
+#include "base/place.h"
 #include "base/quota.h"
 #include "build-config.h"
 
@@ -84,7 +85,7 @@ graft_host_resident_memory(void)
 guint64
 graft_host_free_disk(const char *path)
 {
-  g_autofree char *place = g_canonicalize_filename(path, NULL);
+  g_autofree char *place = graft_path_absolute(path, NULL);
   struct statvfs disk;
 
   while (statvfs(place, &disk) != 0) {

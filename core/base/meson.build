@@ -5,6 +5,7 @@ core_sources += files(
   'file.c',
   'format.c',
   'host.c',
+  'mapping-guard.c',
   'place.c',
   'progress.c',
   'quota.c',

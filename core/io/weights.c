@@ -475,3 +475,12 @@ graft_weights_evict(const GraftWeights *weights)
   for (guint f = 0; f < weights->files->len; f++)
     graft_safetensors_evict(weights->files->pdata[f]);
 }
+
+void
+graft_weights_guard(const GraftWeights *weights, GraftMappingGuard *guard)
+{
+  for (guint f = 0; f < weights->files->len; f++) {
+    const GraftSafetensors *file = weights->files->pdata[f];
+    graft_mapping_guard_add(guard, file->path, file->mapping);
+  }
+}

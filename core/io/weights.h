@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "base/mapping-guard.h"
 #include "io/repository.h"
 #include "io/safetensors.h"
 #include "io/spelling.h"
@@ -59,3 +60,4 @@ gboolean graft_weights_digest(const GraftWeights *weights, GraftDigest *digest,
 GraftDigest graft_weights_fingerprint(const GraftWeights *weights, GraftDigest before);
 
 void graft_weights_evict(const GraftWeights *weights);
+void graft_weights_guard(const GraftWeights *weights, GraftMappingGuard *guard);

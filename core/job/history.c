@@ -31,6 +31,7 @@ graft_history_new(const GraftOptions *options)
   graft_series_init(&history->action);
   history->checkpoints = g_array_new(FALSE, FALSE, sizeof(int));
   history->samples = g_ptr_array_new_with_free_func(sample_free);
+  history->trend.is_of_trained = options->hold_out == 0;
   history->kept = options->keep_checkpoints;
   history->window = MAX(options->steps / 25.0, 5);
   return history;
@@ -69,6 +70,7 @@ note_metric(GraftHistory *history, const GraftMetric *row)
 {
   double count = history->loss.points->len + 1;
 
+  graft_trend_note_training(&history->trend, row->loss);
   note_validation(history, row->step, row);
   graft_series_append(&history->rate, row->step, row->learning_rate);
   if (isfinite(row->seconds))
@@ -122,7 +124,7 @@ note_best(GraftHistory *history, const GraftEvent *event)
 {
   history->best_step = event->step;
   if (history->trend.best_step != event->step) {
-    history->trend = (GraftTrend){.since = event->step};
+    history->trend = (GraftTrend){.since = event->step, .is_of_trained = event->held_out == 0};
     graft_trend_note(&history->trend, event->step, event->metric.validation_loss);
   }
 }

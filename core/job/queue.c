@@ -99,12 +99,14 @@ write_list(gpointer data, gpointer user_data)
 typedef struct {
   GraftRunState state;
   gboolean begun, pictured;
+  guint folder; /* a hash of its path */
 } Summary;
 
 static Summary
 summarise(const GraftRun *run)
 {
-  return (Summary){run->state, run->begun, run->thumbnail != NULL};
+  return (Summary){run->state, run->begun, run->thumbnail != NULL,
+                   g_str_hash(run->options->output)};
 }
 
 /* Saves the list, and starts the next run if it is time. */

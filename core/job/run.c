@@ -5,6 +5,7 @@
 #include "dataset/lerobot.h"
 #include "train/lora-file.h"
 #include "train/preset.h"
+#include "train/relocation.h"
 #include "train/run-folder.h"
 
 G_DEFINE_FINAL_TYPE(GraftRun, graft_run, G_TYPE_OBJECT)
@@ -222,6 +223,41 @@ graft_run_read_history(GraftRun *run)
     read_history(run, G_MAXINT);
 }
 
+char *
+graft_run_find_missing(const GraftRun *run)
+{
+  return run->begun && !graft_path_exists(run->options->output, GRAFT_RUN_PRESET)
+           ? g_strdup(run->options->output)
+           : graft_options_find_missing(run->options);
+}
+
+static void
+move_folder(GraftRun *run, const char *folder)
+{
+  graft_options_relocate(run->options, run->options->output, folder);
+  set_text(&run->options->output, folder);
+}
+
+gboolean
+graft_run_locate(GraftRun *run, const char *missing, const char *found, GError **error)
+{
+  g_return_val_if_fail(run->state != GRAFT_RUN_RUNNING, FALSE);
+
+  if (!g_str_equal(missing, run->options->output))
+    graft_options_relocate(run->options, missing, found);
+  else if (graft_path_exists(found, GRAFT_RUN_PRESET))
+    move_folder(run, found);
+  else
+    return graft_refuse(error, _("“%s” holds no run. Choose the folder that has “%s”."), found,
+                        GRAFT_RUN_PRESET);
+  if (run->begun) {
+    read_position(run);
+    read_history(run, G_MAXINT);
+  }
+  g_signal_emit(run, changed_signal, 0);
+  return TRUE;
+}
+
 static void
 note_end(GraftRun *run, const GraftEvent *event)
 {
@@ -278,8 +314,13 @@ on_event(gpointer owner, const GraftEvent *event)
     run->begun = TRUE;
     run->step = event->step;
     run->options->steps = (int) event->total; /* which epochs have come to */
+    if (run->options->hold_out == GRAFT_AUTO && event->held_out == 0) /* there are too few */
+      run->options->hold_out = 0;
     run->forecast = event->forecast;
     read_history(run, event->step); /* later events wait for it */
+  } else if (event->kind == GRAFT_EVENT_MOVED) {
+    move_folder(run, event->path);
+    read_history(run, run->step);
   } else if (event->kind == GRAFT_EVENT_STEP) {
     run->step = event->step;
   } else if (event->kind == GRAFT_EVENT_SAMPLE && event->index == 0) {

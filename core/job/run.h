@@ -60,6 +60,14 @@ GStrv graft_run_list_sources(const GraftRun *run);
 
 gboolean graft_run_can_sample(const GraftRun *run);
 
+/* A file or folder that the run needs and that is not where it was, or NULL. It may be the run
+ * folder itself. */
+char *graft_run_find_missing(const GraftRun *run);
+
+/* Takes what was at @missing to be at @found, along with all that has moved with it. The run must
+ * not be training. */
+gboolean graft_run_locate(GraftRun *run, const char *missing, const char *found, GError **error);
+
 void graft_run_read_history(GraftRun *run);
 
 /* For the queue alone. */

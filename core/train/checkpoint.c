@@ -12,8 +12,27 @@
 #define STATE_VERSION 1
 
 /* The checksum covers the values, and the seal the names of the tensors and these. */
-static const char *const sealed[] = {"step",   "updates",  "scale_exponent", "calm_steps", "recipe",
-                                     "device", "pictures", "model",          "statistics"};
+static const char *const sealed[] = {"step",       "updates",   "scale_exponent", "calm_steps",
+                                     "recipe",     "device",    "pictures",       "model",
+                                     "statistics", "ramp_step", "ramp_share",     "configs"};
+
+/* What shapes a run beside the model's weights: its networks' and scheduler's configs, and its
+ * tokenizer, as far as a sentence shows that. */
+static GraftDigestHex
+digest_configs(const GraftModel *model)
+{
+  g_auto(GraftTokens) tokens =
+    model->family->tokenize(model, "A photo of sks, 42 quick foxes: Zoë’s 猫!");
+  GraftDigest digest = graft_digest(tokens.ids->data, tokens.ids->len * sizeof(gint32));
+
+  for (int part = 0; part <= GRAFT_N_PARTS; part++) {
+    const GraftConfig *config = part < GRAFT_N_PARTS ? model->parts[part].config : model->scheduler;
+    g_autofree char *text = config != NULL ? graft_json_to_text(config->root) : g_strdup("");
+
+    digest = graft_digest_add_text(digest, text);
+  }
+  return graft_digest_hex(digest);
+}
 
 /* Continues @seal. */
 static void
@@ -22,6 +41,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
 {
   gboolean is_scaled = setup->device->precision == GRAFT_F16;
   const GraftRobot *robot = setup->pictures.main->robot;
+  GraftRamp ramp = position.optimiser.ramp;
   char *values[G_N_ELEMENTS(sealed)] = {
     g_strdup_printf("%d", position.step),
     g_strdup_printf("%d", position.optimiser.updates),
@@ -32,6 +52,9 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
     g_strdup(graft_digest_hex(graft_collection_digest(setup->pictures.main)).text),
     g_strdup(graft_digest_hex(setup->fingerprint).text),
     robot != NULL ? graft_robot_write_statistics(robot) : NULL,
+    ramp.step > 0 ? g_strdup_printf("%d", ramp.step) : NULL,
+    ramp.step > 0 ? g_strdup(graft_format_double(ramp.share).text) : NULL,
+    g_strdup(digest_configs(setup->model).text),
   };
 
   graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
@@ -123,8 +146,11 @@ static GraftPosition
 read_position(const GraftSafetensors *file, GraftDataType precision)
 {
   GraftPosition position = {read_count(file, "step"), graft_optimiser_start(precision)};
+  const char *share = graft_safetensors_metadata(file, "ramp_share");
 
   position.optimiser.updates = read_count(file, "updates");
+  if (share != NULL && graft_parse_double(share, &position.optimiser.ramp.share))
+    position.optimiser.ramp.step = read_count(file, "ramp_step");
   if (precision == GRAFT_F16 && read_count(file, "scale_exponent") >= 0) {
     position.optimiser.scale_exponent = read_count(file, "scale_exponent");
     position.optimiser.calm_steps = CLAMP(read_count(file, "calm_steps"), 0, position.step);
@@ -141,9 +167,16 @@ is_fixed(const GraftOption *option)
           option->offset != offsetof(GraftOptions, dropout));
 }
 
+/* Training further is what resuming is for, and needs no remark. */
 static gboolean
-compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices,
-                GError **error)
+is_of_length(const GraftOption *option)
+{
+  return option->offset == offsetof(GraftOptions, steps) ||
+         option->offset == offsetof(GraftOptions, epochs);
+}
+
+static GraftOptions *
+read_options(const GraftSetup *setup, const GraftSafetensors *file, GError **error)
 {
   g_autoptr(GraftOptions) saved = graft_options_copy(setup->options);
 
@@ -151,14 +184,21 @@ compare_options(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray
   saved->optimiser = GRAFT_OPTIMISER_ADAMW;
   saved->adapter = GRAFT_ADAPTER_LORA;
   saved->replicas = 1;
-  if (!graft_preset_parse(saved, graft_safetensors_metadata(file, "recipe"), NULL, file->path,
-                          error))
-    return FALSE;
+  return graft_preset_parse(saved, graft_safetensors_metadata(file, "recipe"), NULL, file->path,
+                            error)
+           ? g_steal_pointer(&saved)
+           : NULL;
+}
+
+static gboolean
+compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *notices,
+                GError **error)
+{
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_autofree char *before = graft_options_get(saved, option),
                     *now = graft_options_get(setup->options, option);
 
-    if (option->type == GRAFT_OPTION_SOURCE || g_str_equal(before, now))
+    if (option->type == GRAFT_OPTION_SOURCE || is_of_length(option) || g_str_equal(before, now))
       continue;
     if (is_fixed(option))
       return graft_refuse(error,
@@ -198,17 +238,18 @@ keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
             "and have to be learned again.")));
 }
 
-static gboolean
-compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices,
-                      GError **error)
+static void
+compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices)
 {
   const char *device = graft_safetensors_metadata(file, "device"),
+             *configs = graft_safetensors_metadata(file, "configs"),
              *statistics = graft_safetensors_metadata(file, "statistics");
 
   if (statistics != NULL && setup->pictures.main->robot != NULL)
     keep_statistics(setup, statistics, notices);
   if (g_strcmp0(graft_safetensors_metadata(file, "model"),
-                graft_digest_hex(setup->fingerprint).text) != 0)
+                graft_digest_hex(setup->fingerprint).text) != 0 ||
+      (configs != NULL && !g_str_equal(configs, digest_configs(setup->model).text)))
     g_ptr_array_add(
       notices,
       g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
@@ -221,7 +262,21 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
       notices,
       g_strdup_printf(_("The checkpoint is from “%s”, and this is “%s”, so rounding may differ."),
                       device, setup->device->identity));
-  return compare_options(setup, file, notices, error);
+}
+
+static gboolean
+restore_from(const GraftSetup *setup, const GraftSafetensors *file, GraftPosition *position,
+             GPtrArray *notices, GError **error)
+{
+  g_autoptr(GraftOptions) saved = read_options(setup, file, error);
+  g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
+
+  compare_circumstances(setup, file, notices);
+  if (saved == NULL || !compare_options(setup, saved, notices, error))
+    return FALSE;
+  *position = read_position(file, setup->device->precision);
+  graft_optimiser_stretch(&position->optimiser, setup->options, saved->steps, position->step);
+  return graft_state_load(state, file, error);
 }
 
 void
@@ -276,11 +331,7 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrA
       return graft_refuse(
         error, _("The run in “%s” is already at step %d. Raise --steps to train further."),
         setup->options->output, step);
-    *position = read_position(file, setup->device->precision);
-
-    g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
-    return compare_circumstances(setup, file, notices, error) &&
-           graft_state_load(state, file, error);
+    return restore_from(setup, file, position, notices, error);
   }
 
   if (steps->len > 0 || results->len > 0 || g_file_test(lora, G_FILE_TEST_EXISTS))

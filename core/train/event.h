@@ -6,16 +6,17 @@
 #include "train/setup.h"
 
 typedef enum {
-  GRAFT_EVENT_PROGRESS,   /* phase, done, total, text (or NULL) */
-  GRAFT_EVENT_NOTICE,     /* text, is_of_overtraining */
-  GRAFT_EVENT_STARTED,    /* step, total steps, forecast, text: the model's title */
-  GRAFT_EVENT_STEP,       /* step, total steps, metric */
+  GRAFT_EVENT_PROGRESS, /* phase, done, total, text (or NULL) */
+  GRAFT_EVENT_NOTICE,   /* text, is_of_overtraining */
+  GRAFT_EVENT_STARTED,  /* step, total steps, forecast, images, held_out, text: the model's title */
+  GRAFT_EVENT_STEP,     /* step, total steps, metric */
   GRAFT_EVENT_VALIDATION, /* step, metric */
   GRAFT_EVENT_SKETCH,     /* step, index, text: the prompt, image: a picture half drawn */
   GRAFT_EVENT_SAMPLE,     /* the same, finished, and path */
   GRAFT_EVENT_CHECKPOINT, /* step, path */
-  GRAFT_EVENT_BEST,    /* step, path, metric: the adapter with the lowest validation loss so far */
-  GRAFT_EVENT_RANKING, /* step, path: the roster, with each picture's loss */
+  GRAFT_EVENT_BEST,       /* step, path, metric, held_out: the lowest validation loss so far */
+  GRAFT_EVENT_RANKING,    /* step, path: the roster, with each picture's loss */
+  GRAFT_EVENT_MOVED,      /* step, path: where the run folder is from now on */
 
   GRAFT_EVENT_PROFILE, /* profile */
 
@@ -30,6 +31,7 @@ typedef struct {
   GraftPhase phase;
   gint64 done, total;
   int step, index;
+  int images, held_out; /* that are trained on, and that are only measured */
   const char *text, *path;
   GraftImage *image;
   GraftProfile *profile;

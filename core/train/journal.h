@@ -6,6 +6,7 @@
 
 typedef struct {
   char *path;
+  int fd; /* keeps what was written, should the file be deleted */
   GString *waiting;
   goffset size; /* of the file, without what a failed write left of a line */
   gboolean failed;
@@ -14,6 +15,9 @@ typedef struct {
 /* Continues the file at @path, which it takes. */
 void graft_journal_open(GraftJournal *journal, char *path);
 void graft_journal_clear(GraftJournal *journal);
+
+/* The file is now in @folder, or is to be made again there. */
+void graft_journal_move(GraftJournal *journal, const char *folder);
 
 /* Writes what has been added to journal->waiting. */
 gboolean graft_journal_flush(GraftJournal *journal, GError **error);

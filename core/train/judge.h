@@ -1,6 +1,5 @@
-/* Draws the conclusions from a run's losses: its best adapter, overtraining, and pictures that
- * hurt.
- */
+/* Draws the conclusions from a run's losses: its best adapter, overtraining, a result that is of no
+ * use, and pictures that hurt. */
 #pragma once
 
 #include "train/event.h"
@@ -20,5 +19,10 @@ void graft_judge_open(GraftJudge *judge, int step);
 
 /* If the validation loss of @row is the lowest so far, the adapter is saved as the best. */
 void graft_judge_note(GraftJudge *judge, const GraftMetric *row);
+
+/* Each fails for an adapter that is of no use: one that changes nothing, and one that is far worse
+ * than none. */
+gboolean graft_judge_check_not_empty(const GraftJudge *judge, int step, GError **error);
+gboolean graft_judge_check_not_ruined(const GraftJudge *judge, GError **error);
 
 void graft_judge_point_out_pictures(const GraftJudge *judge);

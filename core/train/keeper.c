@@ -3,7 +3,7 @@
 #include "base/format.h"
 #include "train/lora-file.h"
 #include "train/policy-export.h"
-#include "train/run-folder.h"
+#include "train/relocation.h"
 #include "train/shelf.h"
 
 #define FIRST_PAUSE (100 * G_TIME_SPAN_MILLISECOND)
@@ -36,6 +36,41 @@ graft_keeper_clear(GraftKeeper *self)
   graft_records_clear(&self->records);
 }
 
+gboolean
+graft_keeper_follow(GraftKeeper *self)
+{
+  GraftOptions *options = self->setup->options;
+  char *folder = graft_claim_follow(self->claim, options);
+
+  if (folder == NULL)
+    return FALSE;
+
+  g_autofree char *old = g_steal_pointer(&options->output);
+  graft_options_relocate(options, old, folder);
+  graft_gathering_relocate(&self->setup->pictures, old, folder);
+  graft_records_move(&self->records, folder);
+  options->output = folder;
+  graft_run_begin(options, NULL);
+  graft_channel_send(self->channel,
+                     (GraftEvent){GRAFT_EVENT_MOVED, .step = self->position->step, .path = folder});
+  return TRUE;
+}
+
+/* Comes before anything is written. What fails here is reported by the write that follows. */
+static void
+find_folder(GraftKeeper *self)
+{
+  const GraftOptions *options = self->setup->options;
+
+  graft_keeper_follow(self);
+  if (!graft_run_is_intact(options))
+    graft_run_begin(options, NULL);
+
+  g_autofree char *state = graft_run_state_path(options, self->saved_step);
+  if (!g_file_test(state, G_FILE_TEST_EXISTS))
+    self->saved_step = -1;
+}
+
 static void
 flush_records(GraftKeeper *self)
 {
@@ -51,6 +86,7 @@ flush_records(GraftKeeper *self)
 void
 graft_keeper_note(GraftKeeper *self, const GraftMetric *row)
 {
+  find_folder(self);
   graft_judge_note(&self->judge, row);
   graft_records_add_row(&self->records, row);
   flush_records(self);
@@ -59,6 +95,7 @@ graft_keeper_note(GraftKeeper *self, const GraftMetric *row)
 gboolean
 graft_keeper_amend(GraftKeeper *self, const GArray *rows, GError **error)
 {
+  find_folder(self);
   graft_judge_note(&self->judge, &g_array_index(rows, GraftMetric, rows->len - 1));
   return graft_records_replace_rows(&self->records, self->setup->options->output, rows, error);
 }
@@ -121,6 +158,7 @@ graft_keeper_save(GraftKeeper *self, gboolean is_due, GError **error)
 
   if (!is_due && (self->retry_at == 0 || g_get_monotonic_time() < self->retry_at))
     return TRUE;
+  find_folder(self);
   if (write_checkpoint(self, &cause)) {
     write_roster(self, NULL); /* the next has all that this one would have had */
     return TRUE;
@@ -150,8 +188,9 @@ write_all_but_the_lora(GraftKeeper *self, GError **error)
 static gboolean
 write_results(GraftKeeper *self, gboolean finished, gboolean *has_lora, GError **error)
 {
-  g_autofree char *path = graft_run_lora_path(self->setup->options);
+  find_folder(self);
 
+  g_autofree char *path = graft_run_lora_path(self->setup->options);
   if (!finished && !write_checkpoint(self, error))
     return FALSE;
 
@@ -202,6 +241,7 @@ graft_keeper_retract(GraftKeeper *self, int step)
 gboolean
 graft_keeper_salvage(GraftKeeper *self, gboolean is_sound)
 {
+  find_folder(self);
   if (is_sound && self->position->step > 0 && write_checkpoint(self, NULL))
     write_roster(self, NULL);
   graft_records_flush(&self->records, NULL);

@@ -1,15 +1,18 @@
 /* Saves a run's checkpoints and results. A save that fails for want of room or permission does not
- * end the run: the keeper says so, and tries again. */
+ * end the run: the keeper says so, and tries again. It follows a run folder that is renamed, and
+ * makes again what is removed. */
 #pragma once
 
 #include "train/checkpoint.h"
 #include "train/judge.h"
+#include "train/run-folder.h"
 
-/* The caller sets the first three, and the rest starts as zeros. */
+/* The caller sets the first four, and the rest starts as zeros. */
 typedef struct {
   const GraftSetup *setup;
   const GraftChannel *channel;
   const GraftPosition *position;
+  GraftClaim *claim;
   GraftRecords records;
   GraftJudge judge;
 
@@ -23,6 +26,9 @@ typedef struct {
 /* Takes up the run folder at the run's position. @rows are its metrics up to there. */
 gboolean graft_keeper_open(GraftKeeper *keeper, const GArray *rows, GError **error);
 void graft_keeper_clear(GraftKeeper *keeper);
+
+/* TRUE if the run folder has moved. The options and the pictures then have their new paths. */
+gboolean graft_keeper_follow(GraftKeeper *keeper);
 
 /* Records a step, and has the judge look at it. */
 void graft_keeper_note(GraftKeeper *keeper, const GraftMetric *row);

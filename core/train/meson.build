@@ -49,6 +49,7 @@ core_sources += files(
   'ranks.c',
   'records.c',
   'rehearsal.c',
+  'relocation.c',
   'remedy.c',
   'rollout-file.c',
   'rollout.c',

@@ -10,6 +10,8 @@
 
 #define MAX_SCALE_EXPONENT 24 /* the squares of scaled gradients stay far inside fp32 */
 
+#define RAMP_SHARE 0.1 /* of the steps that are left */
+
 /* The defaults of diffusers, transformers and prodigyopt. */
 #define POLYNOMIAL_END 1e-7
 #define ADAFACTOR_DECAY (-0.8)
@@ -62,6 +64,7 @@ graft_optimiser_adapt(GraftOptimiser *optimiser, GraftDataType precision, double
   return TRUE;
 }
 
+/* The rate of @step, counted from 1, as the schedules of diffusers give it. */
 static double
 scheduled(const GraftOptions *options, double rate, int step)
 {
@@ -84,16 +87,33 @@ scheduled(const GraftOptions *options, double rate, int step)
   }
 }
 
-double
-graft_learning_rate(const GraftOptions *options, int step)
+static double
+ramped(GraftRamp ramp, const GraftOptions *options, double rate, int step)
 {
-  return scheduled(options, options->learning_rate, step);
+  double along = (step - ramp.step) / MAX(RAMP_SHARE * (options->steps - ramp.step), 1);
+
+  return scheduled(options, rate, step) *
+         (ramp.step > 0 && along < 1 ? ramp.share + (1 - ramp.share) * along : 1);
+}
+
+void
+graft_optimiser_stretch(GraftOptimiser *optimiser, const GraftOptions *options, int former_steps,
+                        int step)
+{
+  GraftOptions former = *options;
+
+  if (former_steps == options->steps)
+    return;
+  former.steps = former_steps;
+
+  double had = ramped(optimiser->ramp, &former, 1, step), due = scheduled(options, 1, step);
+  optimiser->ramp = had < due ? (GraftRamp){step, had / due} : (GraftRamp){0};
 }
 
 float
 graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step)
 {
-  return (float) (graft_learning_rate(options, step) * optimiser->pace);
+  return (float) (ramped(optimiser->ramp, options, options->learning_rate, step) * optimiser->pace);
 }
 
 /* The adapters of text encoders come first in the bank. */
@@ -124,7 +144,8 @@ graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
   int update = optimiser->updates + 1;
   GraftUpdateSettings settings = {
     .text_end = find_text_end(pipeline),
-    .rest = {(float) graft_learning_rate(options, step), (float) options->weight_decay},
+    .rest = {(float) ramped(optimiser->ramp, options, options->learning_rate, step),
+             (float) options->weight_decay},
     .epsilon = (float) options->epsilon,
     .first_rate = (float) (1 - options->beta1),
     .second_rate = (float) (layout->op == GRAFT_OP_ADAFACTOR ? pow(update, ADAFACTOR_DECAY)
@@ -144,8 +165,9 @@ graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
     {"estimate", .output = &optimiser->pace}, {0}};
 
   if (options->train_text_encoder)
-    settings.text = (GraftPace){(float) scheduled(options, options->text_encoder_rate, step),
-                                (float) options->text_encoder_decay};
+    settings.text =
+      (GraftPace){(float) ramped(optimiser->ramp, options, options->text_encoder_rate, step),
+                  (float) options->text_encoder_decay};
   return graft_pipeline_submit(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL,
                                error);
 }

@@ -4,6 +4,13 @@
 
 #include "train/setup.h"
 
+/* More steps stretch a falling schedule, so that the rate would leap. It rises from the @share of
+ * the new schedule that it had at @step instead. Zeros if the run was never stretched. */
+typedef struct {
+  int step;
+  double share;
+} GraftRamp;
+
 /* All that the optimiser remembers outside the bank. */
 typedef struct {
   int updates; /* fewer than the steps, if some had gradients that were not finite */
@@ -13,6 +20,7 @@ typedef struct {
   int scale_exponent;
   int calm_steps;
 
+  GraftRamp ramp;
   float pace; /* Prodigy's estimate after the last update, which multiplies its rate; else 1 */
 } GraftOptimiser;
 
@@ -25,8 +33,9 @@ void graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings);
 GraftOptimiser graft_optimiser_start(GraftDataType precision);
 float graft_optimiser_loss_scale(const GraftOptimiser *optimiser);
 
-/* The rate of @step, counted from 1, as the schedules of diffusers give it. */
-double graft_learning_rate(const GraftOptions *options, int step);
+/* For a run that had @former_steps until @step, and has those of @options from there on. */
+void graft_optimiser_stretch(GraftOptimiser *optimiser, const GraftOptions *options,
+                             int former_steps, int step);
 
 /* What the metrics show after the update of @step. */
 float graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step);

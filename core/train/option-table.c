@@ -293,8 +293,8 @@ const GraftOption graft_option_table[] = {
    .range = {0, 1e6}},
 
   {OPTION("init-lora", SOURCE, init_lora, ADAPTER), RECIPE | LORA | ADVANCED, "", N_("Start from"),
-   .help = N_("A LoRA to train further: a file, a folder or a Hugging Face id. All of its layers "
-              "are kept.")},
+   .help = N_("A LoRA to train further: a file, a folder or a Hugging Face id. Every layer that "
+              "the model runs is kept.")},
   {OPTION("training-adapter", SOURCE, training_adapter, ADAPTER), RECIPE | LORA | ADVANCED, "",
    N_("Training adapter"),
    .help = N_("A frozen LoRA that applies while training, but not to pictures or the result. Some "
@@ -502,9 +502,9 @@ const GraftOption graft_option_table[] = {
       "distilled twin. It takes memory too."), .applies = has_sample_prompts},
   {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100", N_("Measure every"),
    N_("Steps between measurements of the loss at fixed noise. 0 turns them off."), .range = {0, 1e8}},
-  {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "auto", N_("Hold out"),
-   N_("Pictures that are measured but not trained on. Auto takes a tenth of 20 or more, up to 8, "
-      "and of a robot’s episodes one from 5 on."),
+  {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "0", N_("Hold out"),
+   N_("Images that are measured but not trained on, so that overtraining shows. Auto takes a tenth "
+      "of 20 or more, up to 8, and of a robot’s episodes one from 5 on."),
    .range = {0, 10000}},
 
   {OPTION("stop-after", INT, stop_after, CALL), TRAIN, "0", N_("Stop after"),

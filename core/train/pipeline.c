@@ -69,6 +69,7 @@ graft_pipeline_new(const GraftModel *model, const GraftDevice *device, GraftLora
                               graft_engine_new(device->backend, lora != NULL ? lora->elements : 0)};
 
   pipeline.plans = new_plans();
+  pipeline.guard = graft_mapping_guard_new();
   pipeline.reader = model;
   pipeline.keeps_weights_apart = graft_lora_suits_no_stack(lora);
   return g_memdup2(&pipeline, sizeof pipeline);
@@ -90,8 +91,10 @@ graft_pipeline_new_view(const GraftPipeline *pipeline, const GraftModel *model,
 void
 graft_pipeline_free(GraftPipeline *pipeline)
 {
-  if (!pipeline->is_view)
+  if (!pipeline->is_view) {
     graft_engine_free(pipeline->engine);
+    graft_mapping_guard_free(pipeline->guard);
+  }
   g_hash_table_unref(pipeline->plans);
   for (gsize i = 0; i < G_N_ELEMENTS(pipeline->timetable.pages); i++)
     g_free(pipeline->timetable.pages[i].rows);
@@ -188,8 +191,23 @@ fill_bank(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
 }
 
 gboolean
+graft_pipeline_check_model(const GraftPipeline *pipeline, GError **error)
+{
+  const char *path = graft_mapping_guard_find_changed(pipeline->guard);
+
+  return path == NULL ||
+         graft_fail(error,
+                    _("“%s” was changed, or its disk went away, while the model was in use. Put "
+                      "the file back as it was."),
+                    path);
+}
+
+gboolean
 graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress, GError **error)
 {
+  for (int part = 0; part < GRAFT_N_PARTS; part++)
+    if (pipeline->model->parts[part].weights != NULL)
+      graft_weights_guard(pipeline->model->parts[part].weights, pipeline->guard);
   if (!graft_engine_start(pipeline->engine, pipeline->offload, progress, error) ||
       (pipeline->lora != NULL && !fill_bank(pipeline, graft_progress_cancellable(progress), error)))
     return FALSE;
@@ -236,7 +254,7 @@ graft_pipeline_run(GraftPipeline *pipeline, GraftWorkKind kind, const GraftCondi
                    const GraftPort *ports, GCancellable *cancellable, GError **error)
 {
   return graft_pipeline_submit(pipeline, kind, conditions, ports, cancellable, error) &&
-         graft_engine_wait(pipeline->engine, error);
+         graft_engine_wait(pipeline->engine, error) && graft_pipeline_check_model(pipeline, error);
 }
 
 gboolean
@@ -296,6 +314,15 @@ graft_pipeline_encode_opening(GraftPipeline *pipeline, const float *pixels, Graf
                             cancellable, error);
 }
 
+static gboolean
+are_finite(const float *values, gsize count)
+{
+  for (gsize i = 0; i < count; i++)
+    if (!isfinite(values[i]))
+      return FALSE;
+  return TRUE;
+}
+
 GraftImage *
 graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, GraftSize size,
                             GCancellable *cancellable, GError **error)
@@ -306,11 +333,17 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
   g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(size));
   GraftPort ports[] = {{"latents", .input = unscaled}, {"pixels", .output = pixels}, {0}};
 
+  if (!are_finite(latents, count))
+    return graft_fail_null(error, _("The denoiser’s output is not finite, so there is no image. "
+                                    "Check the model and any LoRA, or set --precision fp32."));
   for (gsize i = 0; i < count; i++)
     unscaled[i] = latents[i] / form->scale[i % form->channels] + form->mean[i % form->channels];
   if (!graft_pipeline_run(pipeline, GRAFT_WORK_DECODE_IMAGE, &(GraftConditions){.frame.size = size},
                           ports, cancellable, error))
     return NULL;
+  if (!are_finite(pixels, 3 * graft_size_pixels(size)))
+    return graft_fail_null(error, _("The VAE’s output is not finite, so there is no image. Check "
+                                    "its file, or choose another with --vae."));
   return graft_image_from_floats(pixels, size);
 }
 

@@ -73,6 +73,7 @@ typedef struct {
   GraftOffload offload;
   GHashTable *plans;
   GraftEngine *engine;
+  GraftMappingGuard *guard; /* of the model's files, once it has started */
   GraftFrozenLoras frozen;  /* set before anything is planned */
   const GraftModel *reader; /* the model that tokenizes and encodes text */
   gboolean is_view;
@@ -106,6 +107,10 @@ void graft_pipeline_forget(GraftPipeline *pipeline, GraftWorkKind kind);
  * work that was planned before this can run. */
 gboolean graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress,
                               GError **error);
+
+/* Fails if a file of the model has changed since the start, which spoils all that was computed
+ * since the last check. Running a work includes this. */
+gboolean graft_pipeline_check_model(const GraftPipeline *pipeline, GError **error);
 
 /* Submitting only queues the work, as graft_engine_submit() does. Running also waits for it. */
 gboolean graft_pipeline_submit(GraftPipeline *pipeline, GraftWorkKind kind,

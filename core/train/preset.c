@@ -1,11 +1,16 @@
 #include "train/preset.h"
 
 #include "base/file.h"
+#include "base/place.h"
 #include "base/typed-path.h"
+#include "train/relocation.h"
 
 #define GROUP "Graft"
 #define MAX_PRESET_BYTES GRAFT_MIB
 #define BLANKS " \t\r"
+
+/* In a run's own preset: where its folder was when the paths were written. */
+#define ORIGIN_KEY "saved-in"
 
 /* GKeyFile writes presets, but people type them too, and its reader gives no line numbers, drops
  * all but the last of a repeated key, and refuses a pattern's backslash. So reading is done here.
@@ -14,8 +19,18 @@
 typedef struct {
   GraftOptions *options;
   const char *base;
-  GHashTable *seen; /* each option, with the GString of its lines so far */
+  GHashTable *seen;    /* each option, with the GString of its lines so far */
+  gboolean is_literal; /* no comment follows a text */
+  char *origin;
 } Reader;
+
+static void
+reader_clear(Reader *reader)
+{
+  g_free(reader->origin);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reader, reader_clear)
 
 static gboolean
 holds_paths(const GraftOption *option)
@@ -116,6 +131,35 @@ without_quotes(const char *key, char *value)
   return value + 1;
 }
 
+/* After a text, only a "#" with a blank on each side starts a comment, so that hashtags stay. */
+static char *
+without_comment(const Reader *reader, const GraftOption *option, char *value)
+{
+  if (option == NULL || option->type < GRAFT_OPTION_TEXT) {
+    if (*value != '#')
+      value[strcspn(value, "#")] = '\0';
+    return strip(value);
+  }
+  if (reader->is_literal || is_quoted(option->key, value) ||
+      (holds_paths(option) && strchr(value, '#') != NULL && all_exist(option, value, reader->base)))
+    return value;
+  for (char *at = value; (at = strchr(at, '#')) != NULL; at++) {
+    if (at == value ? at[1] == ' '
+                    : strchr(BLANKS, at[-1]) != NULL && strchr(BLANKS, at[1]) != NULL) {
+      *at = '\0';
+      break;
+    }
+  }
+  return strip(value);
+}
+
+/* Graft 0.1 wrote a "#" as it was. Its files are those that list every option but later ones. */
+static gboolean
+is_written_by_first_release(const char *text)
+{
+  return strstr(text, "\nprodigy-safeguard=") != NULL && strstr(text, "\ntext-encoding=") == NULL;
+}
+
 static void
 read_automatic(GraftOptions *options, const char *value)
 {
@@ -149,11 +193,9 @@ set_option(Reader *reader, const GraftOption *option, char *value, GError **erro
     return graft_refuse(error, _("“%s” is set for the second time. Keep one."), option->key);
   if (lines == NULL)
     g_hash_table_insert(reader->seen, (gpointer) option, lines = g_string_new(NULL));
-  if (option->type < GRAFT_OPTION_TEXT && *value != '#') /* a comment follows */
-    value[strcspn(value, "#")] = '\0';
+  value = without_quotes(option->key, without_comment(reader, option, value));
 
-  g_autofree char *text =
-    read_value(option, without_quotes(option->key, strip(value)), reader->base);
+  g_autofree char *text = read_value(option, value, reader->base);
   if (option->type == GRAFT_OPTION_LINES)
     g_string_append_printf(lines, "%s%s", lines->len > 0 ? "\n" : "", text);
   return graft_options_set(reader->options, option, text, reader->base, error);
@@ -174,7 +216,12 @@ parse_line(Reader *reader, char *line, GError **error)
 
   char *key = strip(line + strspn(line, "-")), *value = strip(equals + 1);
   if (g_ascii_strcasecmp(key, "version") == 0)
-    return check_version(without_quotes(key, value), error);
+    return check_version(without_quotes(key, without_comment(reader, NULL, value)), error);
+  if (g_str_equal(key, ORIGIN_KEY)) {
+    g_free(reader->origin);
+    reader->origin = unescape(graft_option_find("output", NULL), value, FALSE);
+    return TRUE;
+  }
   if (g_str_equal(key, "automatic")) {
     read_automatic(reader->options, value);
     return TRUE;
@@ -196,7 +243,7 @@ graft_preset_parse(GraftOptions *options, const char *text, const char *base, co
 {
   g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
   g_autoptr(GHashTable) seen = g_hash_table_new_full(NULL, NULL, NULL, free_lines);
-  Reader reader = {options, base, seen};
+  g_auto(Reader) reader = {options, base, seen, is_written_by_first_release(text), NULL};
 
   for (guint i = 0; lines[i] != NULL; i++) {
     if (!parse_line(&reader, strip(lines[i]), error)) {
@@ -214,6 +261,8 @@ graft_preset_parse(GraftOptions *options, const char *text, const char *base, co
       return FALSE;
     }
   }
+  if (base != NULL && reader.origin != NULL && g_path_is_absolute(reader.origin))
+    graft_options_relocate(options, reader.origin, base);
   return TRUE;
 }
 
@@ -227,7 +276,7 @@ graft_preset_load(GraftOptions *options, const char *path, GError **error)
       path);
 
   g_autofree char *text = graft_file_read_text(path, MAX_PRESET_BYTES, error);
-  g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+  g_autofree char *absolute = graft_path_absolute(path, NULL);
   g_autofree char *folder = g_path_get_dirname(absolute);
 
   return text != NULL && graft_preset_parse(options, text, folder, path, error);
@@ -271,6 +320,19 @@ saved_form(const GraftOption *option, const char *text, const char *folder)
            : g_strdup(text);
 }
 
+/* With each "#" that would start a comment protected. */
+static char *
+key_file_to_text(GKeyFile *file)
+{
+  g_autofree char *data = g_key_file_to_data(file, NULL, NULL);
+  GString *text = g_string_new(data);
+
+  g_string_replace(text, " #", "\\s#", 0);
+  g_string_replace(text, "\t#", "\\t#", 0);
+  g_string_replace(text, "# ", "#\\s", 0);
+  return g_string_free(text, FALSE);
+}
+
 /* Only paths can have bytes that are not UTF-8. */
 static char *
 escape_bytes(const char *text)
@@ -310,8 +372,10 @@ graft_preset_to_text(const GraftOptions *options, const char *folder, GError **e
   }
   if (automatic->len > 0)
     g_key_file_set_value(file, GROUP, "automatic", automatic->str);
+  if (folder != NULL && g_strcmp0(folder, options->output) == 0)
+    set_text(file, ORIGIN_KEY, folder);
 
-  g_autofree char *text = g_key_file_to_data(file, NULL, NULL);
+  g_autofree char *text = key_file_to_text(file);
   if (strlen(text) > MAX_PRESET_BYTES)
     return graft_refuse_null(error,
                              _("The options are too long for a preset. Use fewer concepts."));
@@ -321,7 +385,7 @@ graft_preset_to_text(const GraftOptions *options, const char *folder, GError **e
 gboolean
 graft_preset_save(const GraftOptions *options, const char *path, GError **error)
 {
-  g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+  g_autofree char *absolute = graft_path_absolute(path, NULL);
   g_autofree char *folder = g_path_get_dirname(absolute);
   g_autofree char *text = graft_preset_to_text(options, folder, error);
 
@@ -361,7 +425,7 @@ write_recipe(const GraftOptions *options, GraftOptionFlags left_out)
         !(option->type == GRAFT_OPTION_SOURCE && g_path_is_absolute(text)))
       set_text(file, option->key, text);
   }
-  return g_key_file_to_data(file, NULL, NULL);
+  return key_file_to_text(file);
 }
 
 char *

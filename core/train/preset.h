@@ -11,7 +11,8 @@ gboolean graft_preset_load(GraftOptions *options, const char *path, GError **err
 gboolean graft_preset_parse(GraftOptions *options, const char *text, const char *base,
                             const char *name, GError **error);
 
-/* Every option, with paths inside the preset's folder made relative, so that the two can move. */
+/* Every option, with paths inside the preset's folder made relative, so that the two can move. In
+ * the run folder it also notes its place, so that it finds what has moved along outside. */
 gboolean graft_preset_save(const GraftOptions *options, const char *path, GError **error);
 
 /* The text of a preset that would lie in @folder. If that is NULL, all paths are absolute. */

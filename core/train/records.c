@@ -57,11 +57,21 @@ graft_records_open(GraftRecords *self, const char *folder, int step, const GArra
 {
   self->ranking = graft_ranking_new();
 
-  for (guint i = 0; i < rows->len; i++)
-    graft_trend_note(&self->trend, g_array_index(rows, GraftMetric, i).step,
-                     g_array_index(rows, GraftMetric, i).validation_loss);
+  for (guint i = 0; i < rows->len; i++) {
+    const GraftMetric *row = &g_array_index(rows, GraftMetric, i);
+
+    graft_trend_note_training(&self->trend, row->loss);
+    graft_trend_note(&self->trend, row->step, row->validation_loss);
+  }
   return open_losses(self, folder, step, error) &&
          graft_records_replace_rows(self, folder, rows, error);
+}
+
+void
+graft_records_move(GraftRecords *self, const char *folder)
+{
+  graft_journal_move(&self->metrics, folder);
+  graft_journal_move(&self->losses, folder);
 }
 
 void

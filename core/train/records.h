@@ -20,6 +20,7 @@ gboolean graft_records_open(GraftRecords *records, const char *folder, int step,
                             GError **error);
 gboolean graft_records_replace_rows(GraftRecords *records, const char *folder, const GArray *rows,
                                     GError **error);
+void graft_records_move(GraftRecords *records, const char *folder);
 void graft_records_clear(GraftRecords *records);
 
 /* These only write when the records are flushed. */

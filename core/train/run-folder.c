@@ -28,11 +28,37 @@ gboolean
 graft_run_exists(const GraftOptions *options)
 {
   g_autofree char *lora = graft_run_lora_path(options);
-  const char *folder = options->output;
+  static const char *const names[] = {GRAFT_RUN_PRESET, "metrics.csv", "picture-losses.csv",
+                                      "pictures.json",  "checkpoints", "samples",
+                                      "policy"};
 
-  return graft_path_exists(folder, GRAFT_RUN_PRESET) || graft_path_exists(folder, "metrics.csv") ||
-         has_files(folder, "checkpoints") || has_files(folder, "samples") ||
-         g_file_test(lora, G_FILE_TEST_EXISTS);
+  for (gsize i = 0; i < G_N_ELEMENTS(names); i++)
+    if (has_files(options->output, names[i]))
+      return TRUE;
+  return g_file_test(lora, G_FILE_TEST_EXISTS);
+}
+
+/* FALSE if another run has the folder. Not every file system has locks. */
+static gboolean
+lock(GraftClaim *claim, const char *folder)
+{
+  if (claim->lock >= 0)
+    close(claim->lock);
+  claim->lock = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
+  return flock(claim->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+/* A resumed run may be given another name, but not that of a file which it did not write. */
+static gboolean
+check_name(const GraftOptions *options, GError **error)
+{
+  g_autoptr(GraftOptions) saved = graft_options_new();
+  g_autofree char *lora = graft_run_lora_path(options);
+
+  return !g_file_test(lora, G_FILE_TEST_EXISTS) || !graft_run_load(saved, options->output, NULL) ||
+         g_str_equal(saved->name, options->name) ||
+         graft_refuse(error, _("“%s” exists, and the run would replace it. Choose another --name."),
+                      lora);
 }
 
 GraftClaim *
@@ -51,22 +77,71 @@ graft_claim_new(const GraftOptions *options, GError **error)
     return NULL;
 
   g_autoptr(GraftClaim) claim = g_new0(GraftClaim, 1);
-  claim->lock = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
-  if (flock(claim->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+  claim->lock = -1;
+  if (!lock(claim, folder))
     return graft_refuse_null(
       error, _("Another run is using “%s” right now. Choose another --output."), folder);
   if (!graft_path_exists(folder, GRAFT_RUN_PRESET) && graft_run_exists(options))
     return graft_refuse_null(
       error,
-      _("“%s” holds samples, checkpoints or a LoRA that are not of a run of Graft’s. Set "
+      _("“%s” holds samples, checkpoints, logs or a LoRA that are not of a run of Graft’s. Set "
         "--output to a new folder, such as one within it."),
       folder);
   if (!options->resume && graft_run_exists(options))
     return graft_refuse_null(
       error, _("“%s” already holds a run. Continue it with --resume, or choose another --output."),
       folder);
+  if (!check_name(options, error))
+    return NULL;
   claim->made = existed ? NULL : g_strdup(folder);
   return g_steal_pointer(&claim);
+}
+
+static gboolean
+is_claimed(const GraftClaim *claim, const char *folder)
+{
+  struct stat held, named;
+
+  return fstat(claim->lock, &held) == 0 && stat(folder, &named) == 0 &&
+         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+static gboolean
+is_in_trash(const char *path)
+{
+  return g_regex_match_simple("/\\.?Trash(-\\d+|/\\d+)?/files/", path, G_REGEX_RAW, 0);
+}
+
+static char *
+make_again(GraftClaim *claim, const GraftOptions *options)
+{
+  GraftOptions place = *options;
+
+  for (int number = 1;; number++) {
+    g_autofree char *folder =
+      number == 1 ? g_strdup(options->output) : g_strdup_printf("%s-%d", options->output, number);
+
+    place.output = folder;
+    if (graft_run_exists(&place))
+      continue;
+    if (!graft_folder_make(folder, NULL))
+      return NULL; /* whatever is written next will say why */
+    if (lock(claim, folder))
+      return number > 1 ? g_steal_pointer(&folder) : NULL;
+  }
+}
+
+char *
+graft_claim_follow(GraftClaim *claim, const GraftOptions *options)
+{
+  if (claim->lock < 0 || is_claimed(claim, options->output))
+    return NULL;
+
+  g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", claim->lock);
+  g_autofree char *path = g_file_read_link(link, NULL);
+
+  return path != NULL && is_claimed(claim, path) && !is_in_trash(path) ? g_steal_pointer(&path)
+                                                                       : make_again(claim, options);
 }
 
 void
@@ -124,6 +199,14 @@ graft_run_begin(const GraftOptions *options, GError **error)
   sweep(class_images);
   return graft_preset_save(options, preset, error) && graft_folder_make(samples, error) &&
          graft_folder_make(checkpoints, error);
+}
+
+gboolean
+graft_run_is_intact(const GraftOptions *options)
+{
+  return graft_path_exists(options->output, GRAFT_RUN_PRESET) &&
+         graft_path_exists(options->output, "samples") &&
+         graft_path_exists(options->output, "checkpoints");
 }
 
 char *

@@ -14,6 +14,11 @@ GraftClaim *graft_claim_new(const GraftOptions *options, GError **error);
 void graft_claim_free(GraftClaim *claim);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftClaim, graft_claim_free)
 
+/* Where the claimed folder is now, if that is no longer options->output; otherwise NULL. One that
+ * was removed or put in the trash is made again, beside its old place if another run has taken
+ * that. */
+char *graft_claim_follow(GraftClaim *claim, const GraftOptions *options);
+
 gboolean graft_run_exists(const GraftOptions *options);
 
 /* Sets the options that the run in @folder was last started with. */
@@ -21,6 +26,9 @@ gboolean graft_run_load(GraftOptions *options, const char *folder, GError **erro
 
 /* Writes the preset and makes the subfolders. From here on the folder holds a run. */
 gboolean graft_run_begin(const GraftOptions *options, GError **error);
+
+/* Whether it still has what that made. */
+gboolean graft_run_is_intact(const GraftOptions *options);
 
 char *graft_run_prompts_path(const GraftOptions *options);
 char *graft_run_lora_path(const GraftOptions *options);

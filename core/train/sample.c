@@ -123,6 +123,17 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
   return TRUE;
 }
 
+static void
+warn_of_cut(const GraftModel *model, const char *key, const char *prompt, GPtrArray *warnings)
+{
+  g_auto(GraftTokens) tokens = model->family->tokenize(model, prompt != NULL ? prompt : "");
+
+  if (tokens.wanted > model->text.max_tokens)
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("--%s has %d tokens, and is cut off at %d. Shorten it."), key,
+                                    tokens.wanted, model->text.max_tokens));
+}
+
 GraftEvent *
 graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **error)
 {
@@ -156,8 +167,12 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
 
   if (model->variant_reason != NULL)
     g_ptr_array_add(warnings, g_strdup(model->variant_reason));
+  if (lora != NULL && lora->notice != NULL)
+    g_ptr_array_add(warnings, g_strdup(lora->notice));
   graft_device_add_warnings(device, warnings);
   graft_advise_of_ignored(given, model, warnings);
+  warn_of_cut(model, "prompt", options->prompt, warnings);
+  warn_of_cut(model, "negative-prompt", options->negative_prompt, warnings);
   for (guint i = 0; i < warnings->len; i++)
     graft_channel_notice(channel, "%s", (const char *) warnings->pdata[i]);
   if (!draw(pipeline, options, channel, error))

@@ -1,6 +1,7 @@
 #include "train/sampler.h"
 
 #include "base/random.h"
+#include "dataset/caption.h"
 #include "train/timetable.h"
 #include "train/trace.h"
 
@@ -175,7 +176,8 @@ static Encoding *
 encode(GraftPipeline *pipeline, const char *prompt, GCancellable *cancellable, GError **error)
 {
   const GraftModel *reader = pipeline->reader;
-  g_auto(GraftTokens) tokens = reader->family->tokenize(reader, prompt);
+  g_autofree char *text = graft_caption_substitute(prompt, NULL); /* as captions are read */
+  g_auto(GraftTokens) tokens = reader->family->tokenize(reader, text);
   gsize count = graft_text_count(reader, graft_text_capacity(&reader->text, tokens.length));
   g_autofree Encoding *encoding = g_malloc(sizeof *encoding + count * sizeof(float));
 

@@ -1,5 +1,6 @@
 #include "train/shelf.h"
 
+#include "base/file.h"
 #include "train/checkpoint.h"
 #include "train/run-folder.h"
 
@@ -27,6 +28,48 @@ graft_shelf_prune(const GraftOptions *options, int newest)
 {
   prune_kind(options, newest, TRUE, GRAFT_KEPT_STATES);
   prune_kind(options, newest, FALSE, options->keep_checkpoints);
+}
+
+static gboolean
+are_equal(const char *a, const char *b)
+{
+  g_autoptr(GMappedFile) first = graft_file_map(a, NULL), second = graft_file_map(b, NULL);
+
+  if (first == NULL || second == NULL)
+    return FALSE;
+
+  g_autoptr(GBytes) one = g_mapped_file_get_bytes(first), other = g_mapped_file_get_bytes(second);
+  return g_bytes_equal(one, other);
+}
+
+/* The first name for @step that is free, or that already holds a copy of @best. */
+static char *
+name_aside(const char *best, int step)
+{
+  int stem = (int) (strrchr(best, '.') - best);
+  char *path = g_strdup_printf("%.*s-step-%06d.safetensors", stem, best, step);
+
+  for (int number = 2; g_file_test(path, G_FILE_TEST_EXISTS) && !are_equal(path, best); number++) {
+    g_free(path);
+    path = g_strdup_printf("%.*s-step-%06d-%d.safetensors", stem, best, step, number);
+  }
+  return path;
+}
+
+gboolean
+graft_shelf_set_best_aside(const GraftOptions *options, int step, GError **error)
+{
+  g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
+  return g_rename(best, aside) == 0 || graft_fail_writing(aside, error);
+}
+
+void
+graft_shelf_drop_copy_of_best(const GraftOptions *options, int step)
+{
+  g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
+
+  if (g_file_test(aside, G_FILE_TEST_EXISTS))
+    g_unlink(aside);
 }
 
 int

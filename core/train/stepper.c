@@ -199,7 +199,8 @@ graft_stepper_revisit(GraftStepper *self, int step, double *loss, GError **error
   for (gint64 i = 0; i < count; i++)
     if (!queue_batch(self, self->feeder, (step - 1) * count + i, i, 0, &batch, error))
       return FALSE;
-  if (!graft_engine_wait(self->setup->pipeline->engine, error))
+  if (!graft_engine_wait(self->setup->pipeline->engine, error) ||
+      !graft_pipeline_check_model(self->setup->pipeline, error))
     return FALSE;
   *loss = own_loss(self, FALSE);
   return TRUE;
@@ -252,6 +253,7 @@ graft_stepper_step(GraftStepper *self, GraftPosition *position, GraftRecords *re
 
   *row = graft_metric_blank(position->step + 1);
   if (!find_gradients(self, position, error) ||
+      !graft_pipeline_check_model(self->setup->pipeline, error) ||
       (self->reducer != NULL && !graft_reducer_sum(self->reducer, error)))
     return FALSE;
   if (!update(self, &position->optimiser, row, &cause)) {

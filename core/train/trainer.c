@@ -15,9 +15,13 @@
 /* Steps in a row whose loss may be other than finite before the run gives up. */
 #define PATIENCE 10
 
+/* An adapter that is still empty at this step will stay so. */
+#define TRIAL_STEPS 100
+
 typedef struct {
   GraftCrew *crew;
   const GraftChannel *channel;
+  GraftClaim *claim; /* the leader's */
   GraftSetup *setup;
   GraftOptions *options;
   GraftPosition position;
@@ -80,13 +84,31 @@ draw(Trainer *self, gboolean only_missing, GError **error)
          shrug_off(self, cause, _("The validation pictures could not be made."), error);
 }
 
+/* Images may have moved, along with the run folder, while a step was reading them. It has changed
+ * nothing then, and can be taken again, unless other replicas have been told of its failure. */
+static gboolean
+step_or_follow(Trainer *self, GraftMetric *row, GError **error)
+{
+  for (;;) {
+    g_autoptr(GError) cause = NULL;
+
+    if (graft_stepper_step(&self->stepper, &self->position, &self->keeper.records, row, &cause))
+      return TRUE;
+    if (self->crew != NULL || !g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT) ||
+        !graft_keeper_follow(&self->keeper)) {
+      g_propagate_error(error, g_steal_pointer(&cause));
+      return FALSE;
+    }
+  }
+}
+
 static gboolean
 take_step(Trainer *self, GraftMetric *row, GError **error)
 {
   GraftEngine *engine = self->setup->pipeline->engine;
 
   graft_engine_set_profile(engine, self->options->profile ? &self->profile : NULL);
-  if (!graft_stepper_step(&self->stepper, &self->position, &self->keeper.records, row, error))
+  if (!step_or_follow(self, row, error))
     return FALSE;
   graft_engine_set_profile(engine, NULL);
 
@@ -148,6 +170,9 @@ check_health(Trainer *self, const GraftMetric *row, GError **error)
       (self->position.step == self->options->steps && self->position.optimiser.updates == 0))
     return report_overflow(self, error);
   if ((self->bad_steps == 1 || is_untried) && !check_adapter(self, error))
+    return FALSE;
+  if (row->step == TRIAL_STEPS &&
+      !graft_judge_check_not_empty(&self->keeper.judge, row->step, error))
     return FALSE;
   if (self->bad_steps == 1)
     graft_channel_notice(self->channel,
@@ -265,6 +290,21 @@ line_up(Trainer *self, GError **error)
   return self->stepper.reducer != NULL;
 }
 
+static void
+announce_start(const Trainer *self)
+{
+  const GPtrArray *items = self->setup->pictures.main->items;
+  int held_out = 0;
+
+  for (guint i = 0; i < items->len; i++)
+    held_out += ((const GraftItem *) items->pdata[i])->held_out ? 1 : 0;
+  graft_channel_send(self->channel,
+                     (GraftEvent){GRAFT_EVENT_STARTED, .step = self->position.step,
+                                  .total = self->options->steps, .text = self->setup->model->title,
+                                  .images = (int) items->len - held_out, .held_out = held_out,
+                                  .forecast = self->setup->forecast});
+}
+
 /* All that can refuse a run. Nothing is written to its folder until this has passed. */
 static gboolean
 prepare(Trainer *self, GError **error)
@@ -285,26 +325,43 @@ prepare(Trainer *self, GError **error)
     graft_channel_notice(self->channel, "%s", self->setup->model->variant_reason);
   for (char **warning = warnings; *warning != NULL; warning++)
     graft_channel_notice(self->channel, "%s", *warning);
-  graft_channel_send(self->channel,
-                     (GraftEvent){GRAFT_EVENT_STARTED, .step = self->position.step,
-                                  .total = self->options->steps, .text = self->setup->model->title,
-                                  .forecast = self->setup->forecast});
+  announce_start(self);
   if (!graft_stepper_open(&self->stepper, self->setup, self->position.step, progress, error))
     return FALSE;
   self->validator = (GraftValidator){self->setup, self->stepper.feeder, .channel = self->channel};
-  self->keeper = (GraftKeeper){self->setup, self->channel, .position = &self->position};
+  self->keeper =
+    (GraftKeeper){self->setup, self->channel, .position = &self->position, .claim = self->claim};
   return (!graft_crew_leads(self->crew) || graft_validator_read(&self->validator, error)) &&
          graft_pin_weights(self->setup->pipeline, self->channel, error);
+}
+
+/* A stopped run may yet recover, so only a finished one is judged. */
+static gboolean
+check_result(const Trainer *self, GError **error)
+{
+  return self->position.step < self->options->steps ||
+         (graft_judge_check_not_empty(&self->keeper.judge, self->position.step, error) &&
+          graft_judge_check_not_ruined(&self->keeper.judge, error));
+}
+
+static GraftEvent *
+describe_result(const Trainer *self, gboolean finished)
+{
+  g_autofree char *path = graft_run_lora_path(self->options);
+  g_autofree char *policy =
+    graft_model_acts(self->setup->model) ? graft_run_policy_path(self->options) : NULL;
+
+  return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
+                                        .step = self->position.step, .text = policy, .path = path});
 }
 
 static GraftEvent *
 run(Trainer *self, GError **error)
 {
+  graft_keeper_follow(&self->keeper); /* loading and encoding may have taken long */
+
   const GraftOptions *options = self->options;
   g_autoptr(GArray) rows = graft_metrics_read(options->output, self->position.step);
-  g_autofree char *path = graft_run_lora_path(options);
-  g_autofree char *policy =
-    graft_model_acts(self->setup->model) ? graft_run_policy_path(options) : NULL;
   g_autoptr(GError) cause = NULL;
 
   if (!graft_run_begin(options, error) || !graft_keeper_open(&self->keeper, rows, error))
@@ -312,7 +369,8 @@ run(Trainer *self, GError **error)
 
   gboolean ok = graft_stepper_open_prior(&self->stepper, self->position.step,
                                          &self->channel->progress, &cause) &&
-                catch_up(self, rows, &cause) && run_steps(self, &cause);
+                catch_up(self, rows, &cause) && run_steps(self, &cause) &&
+                check_result(self, &cause);
   gboolean finished = ok && self->position.step == options->steps;
 
   if (ok || (graft_error_is_cancelled(cause) && !self->is_in_doubt)) {
@@ -321,9 +379,7 @@ run(Trainer *self, GError **error)
       graft_channel_send(self->channel,
                          (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &self->profile});
     if (graft_keeper_conclude(&self->keeper, finished, &cause))
-      return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
-                                            .step = self->position.step, .text = policy,
-                                            .path = path});
+      return describe_result(self, finished);
   }
 
   /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a crew that
@@ -420,7 +476,7 @@ graft_train_rank(const GraftOptions *options, GraftCrew *crew, const GraftChanne
   GError *cause = NULL;
   gboolean leads = graft_crew_leads(crew);
   g_autoptr(GraftClaim) claim = leads ? graft_claim_new(options, &cause) : NULL;
-  g_auto(Trainer) self = {crew, channel, .setup = NULL};
+  g_auto(Trainer) self = {crew, channel, claim, .setup = NULL};
   GraftEvent *last = claim != NULL || !leads ? train(&self, options, &cause) : NULL;
 
   graft_crew_leave(crew, cause);

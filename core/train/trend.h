@@ -1,22 +1,35 @@
-/* Where the validation loss was lowest, and whether it has since turned upwards for good. */
+/* What the validation loss shows: where it was lowest, whether it has since turned upwards for
+ * good, and whether training has done harm. */
 #pragma once
 
 #include <glib.h>
 
-/* It starts as zeros. */
+/* It starts as zeros, but for the first two. */
 typedef struct {
+  int since;              /* losses before this step were measured otherwise, and do not count */
+  gboolean is_of_trained; /* no image is held out, so the loss shows the fit and nothing beyond */
+
   float untrained; /* 0 if it was not measured */
-  float lowest;
-  int best_step; /* 0 until a trained adapter is measured */
-  int since;     /* losses before this step were measured otherwise, and do not count */
-  int rises;     /* measurements in a row that were clearly above the lowest */
+  float lowest, latest;
+  int best_step;      /* 0 until a trained adapter is measured, and is better than none */
+  int rises;          /* measurements in a row that were clearly above the lowest */
+  float training;     /* a running mean of the training loss */
+  int averaged;       /* the steps in that */
+  gboolean is_ruined; /* the latest loss is far above the untrained one */
 } GraftTrend;
 
 typedef enum {
   GRAFT_TREND_UNREMARKABLE,
   GRAFT_TREND_BEST,
-  GRAFT_TREND_OVERTRAINED, /* said once for each turn */
+  GRAFT_TREND_OVERTRAINED, /* this and the next are said once for each turn */
+  GRAFT_TREND_RUINED,
 } GraftTrendNews;
 
 GraftTrendNews graft_trend_note(GraftTrend *trend, int step, float validation_loss);
+
+/* The training loss tells a ruin from overtraining. */
+void graft_trend_note_training(GraftTrend *trend, float loss);
+
+/* Whether the lowest loss says which adapter is best, rather than which fits most closely. */
+gboolean graft_trend_knows_best(const GraftTrend *trend);
 gboolean graft_trend_is_overtrained(const GraftTrend *trend);

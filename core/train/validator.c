@@ -65,7 +65,7 @@ graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **er
     if (probe == NULL ||
         !graft_batch_submit(probe, pipeline, GRAFT_WORK_EVALUATE, &loss, progress->cancellable,
                             error) ||
-        !graft_engine_wait(pipeline->engine, error))
+        !graft_engine_wait(pipeline->engine, error) || !graft_pipeline_check_model(pipeline, error))
       return FALSE;
     sum += loss;
     of_actions += acts ? probe->motion.losses[0] : 0;

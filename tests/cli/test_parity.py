@@ -94,7 +94,7 @@ def test_accumulation_averages_batches(run, tmp_path):
     """At rate 0 the adapter stands still, so two steps show the batches of one accumulated step."""
     run |= {"learning_rate": 0, "clip_norm": 0, "beta1": 0}
     graft("train", **run | {"steps": 2, "output": "apart"}, trace="trace")
-    graft("train", **run | {"steps": 1}, accumulate=2)
+    graft("train", **run | {"steps": 2}, accumulate=2, stop_after=1)
 
     first, second = (read_trace(f"trace/step-{step}.safetensors") for step in (1, 2))
     state = load_file(run["output"] / "checkpoints" / "step-000001.state")

@@ -179,7 +179,7 @@ def test_resuming_passes_over_a_damaged_checkpoint_and_names_changes(run):
     assert lora(moved) == lora("straight")
 
     said = notices(events(output=moved, resume=True, steps=8, threads=7))
-    assert "“steps” has changed from “6” to “8”" in said and "rounding may differ" in said
+    assert "“steps”" not in said and "rounding may differ" in said
     assert "already at step 8" in refusal("train", output=moved, resume=True, steps=7)
 
 

@@ -303,13 +303,11 @@ def test_a_masked_step_with_text_encoders_on_the_simulated_gpu(tiny):
 
 
 def test_the_best_adapter_and_overtraining():
-    """Three pictures are soon learned by heart, and the fourth, which is unlike them, suffers."""
+    """One image first teaches something of the others, and is then learned by heart."""
     graft("example", "example")
-    Path("few").mkdir()
-    for path in sorted(Path("example").rglob("*.png"))[:4]:
-        shutil.copy(path, "few")
-    options = {"model": "practice", "images": "few", "output": "run", "hold_out": 1, "steps": 60}
-    options |= {"validate_every": 5, "checkpoint_every": 5, "learning_rate": 0.02, "resolution": 32}
+    options = {"model": "practice", "images": "example/pictures", "output": "run", "hold_out": 11}
+    options |= {"validate_every": 5, "checkpoint_every": 5, "learning_rate": 0.01, "resolution": 32}
+    options |= {"steps": 60}
     stream = events(**options, stop_after=30) + events(**options, resume=True)
 
     rows = [row for row in metrics(Path("run"))[1:] if row["validation_loss"]]

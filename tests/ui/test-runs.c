@@ -82,11 +82,41 @@ assert_best_is_offered(const GraftRun *run)
   AWAIT(screen_says("Lowest validation loss"));
   g_assert_cmpuint(g_list_model_get_n_items(
                      G_LIST_MODEL(gtk_list_view_get_model(GTK_LIST_VIEW(see("checkpoints"))))),
-                   ==, 2); /* with the last; those of steps 7 and 14 are deleted */
+                   ==, 2); /* with the last; the checkpoints before it are deleted */
   press("Copy to Comfy_UI");
   AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
   assert_same_file(copy, best);
   g_unlink(copy);
+}
+
+static void
+test_a_moved_project_is_located(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "sample-every=0\nsteps=4");
+  g_autofree char *moved = g_strconcat(example, "-moved", NULL),
+                  *folder = g_build_filename(moved, "run", NULL),
+                  *images = g_build_filename(moved, "pictures", NULL),
+                  *photos = g_build_filename(moved, "photos", NULL);
+  GraftRun *run = start_preset(preset);
+
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_null(graft_run_find_missing(run));
+  g_assert_cmpint(g_rename(example, moved), ==, 0);
+
+  g_autofree char *lost_run = graft_run_find_missing(run);
+  g_assert_false(graft_run_locate(run, lost_run, images, NULL));
+  g_assert_true(graft_run_locate(run, lost_run, folder, NULL));
+  g_assert_cmpstr(run->options->images, ==, images);
+  g_assert_cmpint(g_rename(images, photos), ==, 0);
+
+  g_autofree char *lost_images = graft_run_find_missing(run);
+  g_assert_cmpstr(lost_images, ==, images);
+  g_assert_true(graft_run_locate(run, lost_images, photos, NULL));
+  graft_queue_resume(queue(), run, 2);
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_cmpint(run->step, ==, 6);
+  g_assert_cmpstr(run->options->output, ==, folder);
+  quit();
 }
 
 static void
@@ -145,6 +175,7 @@ main(int argc, char **argv)
   g_test_add_func("/runs/the-queue", test_the_queue);
   g_test_add_func("/runs/lists-of-projects-from-other-versions",
                   test_lists_of_projects_from_other_versions);
+  g_test_add_func("/runs/a-moved-project-is-located", test_a_moved_project_is_located);
   g_test_add_func("/runs/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
   g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
   return g_test_run();

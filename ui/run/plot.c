@@ -221,8 +221,8 @@ draw_best(const Band *band)
   const GraftHistory *history = band->plot->run->history;
   int step = history->trend.best_step;
 
-  if (step == 0 || history->validation.points->len < 2 || step < band->plot->first ||
-      step > band->plot->last)
+  if (!graft_trend_knows_best(&history->trend) || history->validation.points->len < 2 ||
+      step < band->plot->first || step > band->plot->last)
     return;
 
   g_autofree char *text = g_strdup_printf(_("Best, step %d"), step);

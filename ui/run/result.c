@@ -100,9 +100,12 @@ bind_row(GraftResultView *self, GtkListItem *item)
   graft_label_show(gtk_widget_get_first_child(text), title);
   graft_label_show(detail, NULL);
   if (measured != NULL)
-    graft_label_printf(
-      detail, step == self->best ? _("Lowest validation loss, %#.3g") : _("Validation loss %#.3g"),
-      measured->value);
+    graft_label_printf(detail,
+                       step == self->best ? _("Lowest validation loss, %#.3g")
+                       : self->run->history->trend.is_of_trained
+                         ? _("Loss on training images %#.3g")
+                         : _("Validation loss %#.3g"),
+                       measured->value);
   gtk_widget_set_css_classes(
     detail,
     (const char *[]){"caption", "numeric", step == self->best ? "success" : "dim-label", NULL});
@@ -135,8 +138,10 @@ list_steps(GraftResultView *self)
   }
 
   g_auto(GStrv) texts = g_strv_builder_end(builder);
-  self->best =
-    best != NULL && count > 1 && best->step == run->history->trend.best_step ? best->step : -1;
+  self->best = best != NULL && count > 1 && graft_trend_knows_best(&run->history->trend) &&
+                   best->step == run->history->trend.best_step
+                 ? best->step
+                 : -1;
   g_signal_handlers_block_by_func(self->selection, on_selected, self);
   gtk_string_list_splice(self->steps, 0, g_list_model_get_n_items(G_LIST_MODEL(self->steps)),
                          (const char *const *) texts);

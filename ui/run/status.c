@@ -140,6 +140,7 @@ show_messages(GraftRunStatus *self)
                      trend->best_step);
   gtk_widget_set_visible(gtk_widget_get_parent(self->overtraining),
                          graft_trend_is_overtrained(trend));
+  gtk_widget_set_visible(gtk_widget_get_next_sibling(self->overtraining), graft_trend_knows_best(trend));
 }
 
 static void

@@ -1,0 +1,140 @@
+"""What Graft says of a run's result is what its measurements support."""
+
+import json
+import shutil
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+
+from harness import events, graft, lora, metrics, notices, refusal
+
+
+@pytest.fixture
+def example():
+    graft("example", "example")
+    options = {"model": "practice", "resolution": 32, "threads": 1}
+    return options | {"images": "example/pictures", "output": "run"}
+
+
+def failing(**options):
+    lines = graft("train", json=True, status=1, **options).stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def of_kind(stream, kind):
+    return [event for event in stream if event["event"] == kind]
+
+
+@pytest.mark.parametrize(("asked", "held_out"), [({}, 0), ({"hold_out": "auto"}, 2)])
+def test_images_are_held_out_only_when_asked(example, asked, held_out):
+    for path in list(Path(example["images"]).glob("*.png")):
+        path.with_stem(path.stem + "-b").write_bytes(path.read_bytes() + b"\0")
+    (started,) = of_kind(events(**example | asked, steps=1), "started")
+    assert (started["images"], started["held_out"]) == (24 - held_out, held_out)
+    assert Path("run/pictures.json").read_text().count('"held_out":true') == held_out
+
+
+def test_training_images_show_neither_the_best_nor_overtraining(example):
+    example |= {"steps": 40, "validate_every": 2}
+    said = graft("train", **example, learning_rate=0.003, stop_after=20).stdout
+    assert "fits the training images" in said and "the best" not in said
+
+    stream = events(output="run", resume=True, learning_rate=0.15, stop_after=30)
+    lowest = min(float(row["validation_loss"] or 9) for row in metrics(Path("run")))
+    assert all(event["validation_loss"] > 1.1 * lowest for event in of_kind(stream, "validation"))
+    assert "overtraining" not in notices(stream)
+
+
+@pytest.mark.parametrize("cause", ["another caption", "lost metrics", "an earlier checkpoint"])
+def test_a_best_adapter_is_never_replaced_by_a_worse_one(example, cause):
+    example |= {"steps": 20, "validate_every": 5, "checkpoint_every": 10, "keep_checkpoints": 1}
+    graft("train", **example, learning_rate=0.003)
+    best = Path("run/checkpoints/best.safetensors").read_bytes()
+    if cause == "another caption":
+        Path("example/pictures/mushroom-01.txt").write_text("another")
+    elif cause == "lost metrics":
+        Path("run/metrics.csv").unlink()
+    else:
+        for name in ("lora.safetensors", "checkpoints/step-000020.state"):
+            Path("run", name).unlink()
+
+    assert of_kind(events(output="run", resume=True, steps=30, learning_rate=1e-4), "best")
+    assert Path("run/checkpoints/best-step-000020.safetensors").read_bytes() == best
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "linear", "polynomial"])
+def test_training_further_raises_the_rate_gradually(example, schedule):
+    graft("train", **example, steps=20, schedule=schedule, learning_rate=0.001, validate_every=0)
+    shutil.copytree("run", "paused")
+    assert notices(events(output="run", resume=True, steps=120)) == ""
+    rates = [float(row["learning_rate"]) for row in metrics(Path("run"))]
+    assert max(after - before for before, after in pairwise(rates)) < 0.0001
+
+    graft("train", **example | {"output": "long"}, steps=120, schedule=schedule, learning_rate=1e-3)
+    assert rates[29:] == [float(row["learning_rate"]) for row in metrics(Path("long"))[30:]]
+
+    graft("train", output="paused", resume=True, steps=120, stop_after=24)
+    graft("train", output="paused", resume=True)
+    assert lora("paused") == lora("run")
+
+
+@pytest.mark.parametrize("hold_out", [0, 2])
+def test_a_ruined_adapter_is_a_failure(example, hold_out):
+    stream = failing(**example, learning_rate=1, steps=40, validate_every=10, hold_out=hold_out)
+    assert "ruined" in stream[-1]["message"] and "far above" in notices(stream)
+    assert not of_kind(stream, "best") and "overtraining" not in notices(stream)
+    assert not Path("run/lora.safetensors").exists()
+    assert "ruined" in refusal("train", output="run", resume=True, status=1)
+
+
+def test_learning_by_heart_is_overtraining_and_no_failure(example):
+    example |= {"trigger": "mushroom", "caption_dropout": 0.05}
+    stream = events(**example, hold_out=11, learning_rate=0.01, steps=80, validate_every=4)
+    losses = [event["validation_loss"] for event in of_kind(stream, "validation")]
+    assert losses[-1] > 1.25 * losses[0] and "overtraining" in notices(stream)
+
+
+def test_an_adapter_that_never_helps_held_out_images_is_no_best(example):
+    """Without captions, the three that are trained on begin with a higher loss than the fourth."""
+    Path("few").mkdir()
+    for path in sorted(Path(example["images"]).glob("*.png"))[:4]:
+        shutil.copy(path, "few")
+    example |= {"images": "few", "hold_out": 1, "steps": 60, "validate_every": 5}
+    stream = events(**example, learning_rate=0.008)
+    assert not of_kind(stream, "best") and "overtraining" in notices(stream)
+
+
+@pytest.mark.parametrize(("steps", "last"), [(5, 5), (10000, 100)])
+def test_an_empty_adapter_is_a_failure(example, steps, last):
+    stream = failing(**example, learning_rate=0, steps=steps)
+    assert f"learned nothing by step {last}," in stream[-1]["message"]
+    assert not of_kind(stream, "best") and not Path("run/lora.safetensors").exists()
+
+
+def test_black_masks_give_no_lora(example):
+    for path in list(Path(example["images"]).glob("*.png")):
+        Image.new("RGB", (64, 64)).save(path.with_stem(path.stem + "-masklabel"))
+    assert "mask" in graft("train", **example, steps=5, status=1).stderr.splitlines()[-1]
+    assert not Path("run/lora.safetensors").exists()
+
+
+def test_a_sample_that_is_not_finite_is_a_failure(run):
+    model = Path(shutil.copytree(run["model"], "model"))
+    (path,) = model.glob("vae/*.safetensors")
+    tensors = load_file(path)
+    tensors["decoder.conv_in.bias"] = tensors["decoder.conv_in.bias"] * float("nan")
+    save_file(tensors, path)
+
+    drawing = {"model": model, "resolution": 32, "sample_steps": 1}
+    assert "VAE" in refusal("sample", **drawing, prompt="a", output="a.png", status=1)
+    assert "VAE" in notices(events(**run | drawing, sample_prompt="a"))
+    assert not Path("a.png").exists() and not list(run["output"].glob("samples/*.png"))
+
+
+def test_sample_says_that_it_cuts_a_prompt():
+    drawing = {"model": "practice", "sample_steps": 1, "output": "a.png"}
+    assert "cut off" in graft("sample", **drawing, prompt="a red star " * 40).stderr
+    assert "cut off" not in graft("sample", **drawing, prompt="a red star").stderr
