@@ -145,20 +145,19 @@ graft_canvas_new(const GraftOptions *options, const GraftModel *model, const Gra
     if (!add_reference(canvas, model, *path, NULL, error))
       return NULL;
 
-  const GraftPicture *target =
-    options->references[0] == NULL && example != NULL ? example->picture : NULL;
-  for (int i = 0; target != NULL && i < target->n_references; i++) {
+  gboolean of_example = options->references[0] == NULL && example != NULL;
+  for (int i = 0; of_example && i < example->picture->n_references; i++) {
     GraftSize size =
-      graft_item_source_size(example, target->references[i], graft_item_bucket(example));
+      graft_item_source_size(example, example->picture->references[i], graft_item_bucket(example));
 
-    if (!add_reference(canvas, model, target->references[i]->path, &size, error))
+    if (!add_reference(canvas, model, example->picture->references[i]->path, &size, error))
       return NULL;
   }
 
   frame->size = (GraftSize){options->resolution, options->resolution, 0};
   if (frame->n_references > 0)
     frame->size =
-      size_like(target != NULL ? graft_item_bucket(example) : frame->references[0], options, model);
+      size_like(of_example ? graft_item_bucket(example) : frame->references[0], options, model);
   if (graft_model_has_clips(model) && !arrange_clip(canvas, options, model, example, error))
     return NULL;
   return g_steal_pointer(&canvas);

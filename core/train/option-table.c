@@ -193,8 +193,8 @@ const GraftOption graft_option_table[] = {
   {OPTION("concept", LINES, concepts, PICTURES), TRAIN | GRAFT_CONCEPTS | ADVANCED, "",
    N_("More concepts"),
    .help = N_("Further folders with settings of their own, such as “cats | repeats=3 | weight=0.5 "
-              "| prompt=a cat”. They also take trigger, resolutions, subfolders, masks and "
-              "reference-images.")},
+              "| prompt=a cat”. They also take trigger, resolutions, subfolders, masks, "
+              "captions, and reference-images, which can be repeated.")},
   {OPTION("resolution", INT, resolution, PICTURES), RECIPE | SAMPLE | AUTO, "auto",
    N_("Resolution"),
    N_("The side of a square with the area that pictures are scaled to. Auto is the model’s own."),

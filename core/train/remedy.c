@@ -126,7 +126,7 @@ advise_without_flags(const GraftSetup *setup, gboolean on_card)
   const GraftPicture *largest = graft_gathering_find_largest(&setup->pictures);
   guint64 bytes = largest != NULL ? graft_size_pixels(largest->size) * GRAFT_DECODING_BYTES : 0;
 
-  if (on_card || bytes < ram->total - ram->free)
+  if (on_card || largest == NULL || bytes < ram->total - ram->free)
     return g_strdup(_("No one setting makes it fit: free some memory, or choose a smaller model."));
 
   g_autofree char *size = size_text(bytes);

@@ -24,8 +24,9 @@ graft_validation_digest(const GraftSetup *setup)
 
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_autofree char *text = graft_options_get(options, option);
+    /* One that is not set leaves the digest as it was before there was such an option. */
     gboolean of_the_model =
-      option->group == GRAFT_GROUP_MODEL && option->type != GRAFT_OPTION_SOURCE;
+      option->group == GRAFT_GROUP_MODEL && option->type != GRAFT_OPTION_SOURCE && *text != '\0';
 
     if (of_the_model ||
         (option->group == GRAFT_GROUP_NOISE && !g_str_equal(option->key, "noise-offset")) ||

@@ -138,3 +138,11 @@ def test_sample_says_that_it_cuts_a_prompt():
     drawing = {"model": "practice", "sample_steps": 1, "output": "a.png"}
     assert "cut off" in graft("sample", **drawing, prompt="a red star " * 40).stderr
     assert "cut off" not in graft("sample", **drawing, prompt="a red star").stderr
+
+
+def test_validation_measures_what_the_first_release_did(example):
+    """The digest is from Graft 0.1. With another, its runs would lose their best on resuming."""
+    Path("p").mkdir()
+    Image.new("RGB", (32, 32), "red").save("p/a.png", compress_level=0)
+    graft("train", **example | {"images": "p"}, prompt="a", steps=1)
+    assert json.loads(Path("run/pictures.json").read_text())["validation"] == "e3e6cfaaef46a1d0"
