@@ -44,7 +44,7 @@ if get_option('window')
   window_programs = {}
   foreach name : [
     'measure', 'test-card', 'test-clips', 'test-memory', 'test-models', 'test-opening', 'test-pictures',
-    'test-runs', 'test-window', 'tour',
+    'test-runs', 'test-settings', 'test-window', 'tour',
   ]
     window_programs += {
       name: executable(name, 'ui/@0@.c'.format(name), dependencies: [ui, core_deps], link_with: [driver, support]),
@@ -52,7 +52,7 @@ if get_option('window')
   endforeach
 
   headless = find_program('../build-aux/headless')
-  foreach name : ['window', 'runs', 'pictures', 'opening', 'clips', 'models', 'memory']
+  foreach name : ['window', 'runs', 'pictures', 'opening', 'clips', 'models', 'memory', 'settings']
     test(
       name, headless,
       args: window_programs['test-' + name],

@@ -43,26 +43,6 @@ reading_free(gpointer data)
   g_free(reading);
 }
 
-static gboolean
-put_label(const GMatchInfo *match, GString *sentence, gpointer unused)
-{
-  g_autofree char *key = g_match_info_fetch(match, 0);
-  const GraftOption *option = graft_option_find(key, NULL);
-
-  g_string_append(sentence, option != NULL ? _(option->label) : key);
-  return FALSE;
-}
-
-/* The importer quotes an option by its key in a preset, and the window knows it by its label. */
-static char *
-name_fields(const char *sentence)
-{
-  g_autoptr(GRegex) keys = g_regex_new("(?<=[“„])[a-z][a-z0-9-]*+(?=[”“=])(?!. = )", 0, 0, NULL);
-  g_autofree char *valid = g_utf8_make_valid(sentence, -1);
-
-  return g_regex_replace_eval(keys, valid, -1, 0, 0, put_label, NULL, NULL);
-}
-
 /* A preset may have any name. Of a file that is neither, the importer can say more. */
 static void
 read_in_thread(gpointer data, GCancellable *cancellable)
@@ -80,7 +60,7 @@ read_in_thread(gpointer data, GCancellable *cancellable)
   if (reading->error != NULL) {
     g_autofree char *message = reading->error->message;
 
-    reading->error->message = name_fields(message);
+    reading->error->message = graft_name_imported_fields(message);
   }
 }
 
@@ -94,7 +74,7 @@ add_sentences(GtkWidget *box, const char *title, const GPtrArray *sentences, gui
   GtkWidget *list = graft_list();
   for (guint i = first; i < MIN(sentences->len, MAX_SENTENCES + 1); i++) {
     GtkWidget *label = graft_label("", "option");
-    g_autofree char *sentence = name_fields(sentences->pdata[i]);
+    g_autofree char *sentence = graft_name_imported_fields(sentences->pdata[i]);
 
     graft_label_show(label, i < MAX_SENTENCES ? sentence : _("Copy the report to read the rest."));
     gtk_list_box_append(GTK_LIST_BOX(list), g_object_new(GTK_TYPE_LIST_BOX_ROW, "activatable",
@@ -150,7 +130,7 @@ adopt_reading(gpointer owner, gpointer data)
     if (reading->preset != NULL)
       self->accepted(self->owner, reading->preset, reading->path);
     else
-      graft_show_error(self->owner, _("That Cannot Be Opened"), reading->error);
+      graft_ask(self->owner, _("That Cannot Be Opened"), reading->error->message, NULL, NULL, NULL);
   }
 }
 

@@ -119,6 +119,14 @@ graft_label_show(GtkWidget *label, const char *text)
 }
 
 void
+graft_label_show_message(GtkWidget *label, const char *message)
+{
+  g_autofree char *text = graft_name_fields(message);
+
+  graft_label_show(label, text);
+}
+
+void
 graft_label_printf(GtkWidget *label, const char *format, ...)
 {
   va_list arguments;
@@ -386,7 +394,9 @@ graft_toast(GtkWidget *widget, const char *format, ...)
 void
 graft_show_error(GtkWidget *widget, const char *heading, const GError *error)
 {
-  graft_ask(widget, heading, error->message, NULL, NULL, NULL);
+  g_autofree char *message = graft_name_fields(error->message);
+
+  graft_ask(widget, heading, message, NULL, NULL, NULL);
 }
 
 char *

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compat.h"
+#include "wording.h"
 
 #include <glib/gi18n.h>
 
@@ -22,6 +23,8 @@ GtkWidget *graft_label(const char *text, const char *classes);
 GtkWidget *graft_line(const char *text, const char *classes);
 void graft_label_printf(GtkWidget *label, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void graft_label_show(GtkWidget *label, const char *text); /* hides it if @text is NULL or empty */
+/* The same, for a message of the core. See graft_name_fields(). */
+void graft_label_show_message(GtkWidget *label, const char *message);
 
 GtkWidget *graft_button(const char *label, const char *action, const char *classes);
 GtkWidget *graft_icon_button(const char *icon, const char *tooltip, const char *action);
@@ -49,6 +52,9 @@ GtkWidget *graft_list(void);
 GtkWidget *graft_row(const char *title, const char *subtitle);
 GtkWidget *graft_section(const char *title, GtkWidget *content);
 GtkWidget *graft_scrolled(GtkWidget *child);
+
+/* @panel is beside @page, or below it where that would be cramped. Both must scroll. */
+GtkWidget *graft_with_side_panel(GtkWidget *page, GtkWidget *panel);
 
 /* A page that scrolls, and is never wider than is pleasant to read. */
 GtkWidget *graft_column(GtkWidget *content);

@@ -282,7 +282,7 @@ set_text(GraftOptions *options, const GraftOption *option, const char *text, con
                   strlen(text) > MAX_NAME_BYTES))
     return graft_refuse(
       error,
-      _("“name” takes a plain file name of up to %d bytes, not “%s”. The folder goes in “output”."),
+      _("“name” takes a plain file name of up to %d bytes, not “%s”. The folder goes in --output."),
       MAX_NAME_BYTES, text);
 
   if (option->type == GRAFT_OPTION_SOURCE && g_str_has_prefix(text, HUB_PAGE)) {

@@ -266,12 +266,33 @@ answer(const char *response)
   AWAIT(find(response) == NULL || find("question") == NULL);
 }
 
+/* A command is quoted whole, and may have flags. */
+static gboolean
+shows_a_flag(GtkWidget *widget, const char *unused)
+{
+  const char *text = GTK_IS_LABEL(widget) ? gtk_label_get_text(GTK_LABEL(widget)) : "";
+
+  return strstr(text, "--") != NULL &&
+         g_regex_match_simple("graft-cli [a-z -]*(*SKIP)(*FAIL)|(^|\\s)--[a-z]", text, 0, 0);
+}
+
+void
+assert_no_flags(GtkWidget *page)
+{
+  g_autoptr(GPtrArray) found = g_ptr_array_new();
+
+  collect_within(page, shows_a_flag, NULL, found);
+  if (found->len > 0)
+    g_error("The window names a flag: %s", gtk_label_get_text(found->pdata[0]));
+}
+
 GraftDraft *
 settled_draft(void)
 {
   GraftDraft *draft = graft_wizard_draft(GRAFT_WIZARD(see("wizard")));
 
   AWAIT(graft_draft_is_settled(draft));
+  assert_no_flags(see("wizard"));
   return draft;
 }
 

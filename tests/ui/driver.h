@@ -51,7 +51,10 @@ void press_key(const char *name, guint key);
 /* Answers the dialog that is open. */
 void answer(const char *response);
 
-/* The draft, once it has been checked. */
+/* Fails if a label on @page names an option as the command line does. */
+void assert_no_flags(GtkWidget *page);
+
+/* The draft, once it has been checked. The wizard must then show no flag. */
 GraftDraft *settled_draft(void);
 
 /* Of the window that holds @widget, as PNG. */

@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "base/file.h"
+#include "wording.h"
 
 #define MAX_EXCERPTS 4
 #define EXCERPT_BYTES 2048
@@ -152,7 +153,7 @@ apply_findings(GraftAlbum *album, const GraftDataset *dataset, GHashTable *by_pa
     album->passed_over += skipped->is_video;
     if (photo == NULL || photo->size.width > 0 || photo->fault != NULL)
       continue;
-    photo->fault = g_strdup(skipped->reason);
+    photo->fault = graft_name_fields(skipped->reason);
     photo->unpaired = skipped->unpaired;
   }
 }
@@ -177,7 +178,7 @@ adopt_findings(gpointer owner, gpointer data)
       gboolean lacks_masks = shelf->masks != NULL && g_str_equal(shelf->key, "images") &&
                              strstr(shelf->problem, "--masks") != NULL;
 
-      album->problem = g_strdup(shelf->problem);
+      album->problem = graft_name_fields(shelf->problem);
       album->blamed = lacks_masks ? "masks" : shelf->key;
     }
   }

@@ -2,6 +2,7 @@
 
 #include "setup/album.h"
 #include "train/run-folder.h"
+#include "wording.h"
 
 #include <glib/gstdio.h>
 #include <unistd.h>
@@ -9,7 +10,7 @@
 static void
 note_problem(GraftCheck *check, const char *key, GError *error)
 {
-  g_hash_table_insert(check->problems, (gpointer) key, g_strdup(error->message));
+  g_hash_table_insert(check->problems, (gpointer) key, graft_name_fields(error->message));
   g_error_free(error);
 }
 
@@ -101,6 +102,11 @@ adopt_plan(GraftCheck *check, const GraftSetup *setup)
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
   check->warnings = graft_setup_warnings(setup);
+  for (char **warning = check->warnings; *warning != NULL; warning++) {
+    g_autofree char *with_flags = *warning;
+
+    *warning = graft_name_fields(with_flags);
+  }
   if (!graft_setup_check_fit(setup, &error))
     note_problem(check, what_is_short(&setup->forecast), error);
 }
@@ -115,6 +121,37 @@ blame_arrangement(const GError *error)
     if (strstr(error->message, keys[i]) != NULL)
       return keys[i] + 2;
   return "repeats";
+}
+
+static void
+note_usage(GraftUsage *usage, const GraftGathering *pictures)
+{
+  const GPtrArray *items = pictures->main->items;
+  g_autoptr(GHashTable) showings = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+  double epoch = 0;
+
+  usage->regularisation = pictures->prior != NULL ? pictures->prior->items->len : 0;
+  for (guint i = 0; pictures->main->robot == NULL && i < items->len; i++) {
+    const GraftItem *item = items->pdata[i];
+    double *count = g_hash_table_lookup(showings, item->picture->path);
+
+    if (item->held_out) {
+      g_hash_table_add(usage->held_out, g_strdup(item->picture->path));
+      continue;
+    }
+    if (count == NULL) /* an image may be in several concepts */
+      g_hash_table_insert(showings, item->picture->path, count = g_new0(double, 1));
+    *count += item->repeats * item->n_buckets;
+    epoch += item->repeats * item->n_buckets;
+  }
+
+  g_autoptr(GList) counts = g_hash_table_get_values(showings);
+  for (const GList *count = counts; count != NULL; count = count->next) {
+    double share = *(const double *) count->data / epoch;
+
+    usage->least_share = count == counts ? share : MIN(usage->least_share, share);
+    usage->most_share = MAX(usage->most_share, share);
+  }
 }
 
 /* Plans again what @bare was planned for, now for the pictures that the album has scanned. */
@@ -141,6 +178,7 @@ plan_with_pictures(GraftCheck *check, GraftSetup *bare)
   setup->given = graft_options_copy(check->options); /* remedies are tried on these two */
   setup->pictures = pictures;
   adopt_plan(check, setup);
+  note_usage(&check->usage, &pictures);
   setup->pictures = (GraftGathering){0};
   return TRUE;
 }
@@ -179,6 +217,7 @@ graft_check_run(gpointer data, GCancellable *cancellable)
   GraftProgress progress = {.cancellable = cancellable};
   GError *error = NULL;
 
+  check->usage.held_out = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   if (!check_output(check->options, &error))
     note_problem(check, "output", g_steal_pointer(&error));
   if (!check_device(check, &error))
@@ -213,6 +252,7 @@ graft_check_free(gpointer data)
   g_clear_pointer(&check->resolved, graft_options_free);
   g_free(check->variant_reason);
   g_strfreev(check->warnings);
+  g_clear_pointer(&check->usage.held_out, g_hash_table_unref);
   g_clear_pointer(&check->shelves, g_ptr_array_unref);
   g_hash_table_unref(check->problems);
   g_free(check);

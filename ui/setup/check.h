@@ -10,6 +10,13 @@ typedef struct {
   gboolean lacks_cublas;
 } GraftDeviceFacts;
 
+/* What a run does with the images. It is empty until they have been counted. */
+typedef struct {
+  GHashTable *held_out; /* a set of paths */
+  guint regularisation;
+  double least_share, most_share; /* of an epoch, among the images that are trained on */
+} GraftUsage;
+
 typedef struct {
   GraftOptions *options;
   GPtrArray *shelves; /* NULL while the album is scanning */
@@ -20,6 +27,7 @@ typedef struct {
   GStrv warnings;
   GraftForecast forecast;
   gboolean counted;
+  GraftUsage usage;
   GraftDeviceFacts device;
   gboolean imagined;    /* the card is only a budget */
   GHashTable *problems; /* key → message */

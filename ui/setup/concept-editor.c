@@ -12,6 +12,7 @@ typedef enum {
   TRIGGER,
   MASKS,
   SOURCES,
+  CAPTIONS,
   N_FIELDS
 } Field;
 
@@ -27,6 +28,7 @@ static const struct {
   [TRIGGER] = {"trigger", N_("Trigger word"), N_("The run’s"), 2, 2, 1},
   [MASKS] = {"masks", N_("Masks"), N_("None"), 0, 3, 3},
   [SOURCES] = {"reference-images", N_("Source pictures"), N_("None"), 0, 4, 3},
+  [CAPTIONS] = {"captions", N_("Table of captions"), N_("None"), 0, 6, 3},
 };
 
 #define GRAFT_TYPE_CONCEPT_CARD (graft_concept_card_get_type())
@@ -89,7 +91,7 @@ refresh(GraftConceptCard *self)
     count = shelf->dataset != NULL ? shelf->dataset->pictures->len : 0;
   }
   graft_label_show(self->title, name);
-  graft_label_show(self->problem, problem);
+  graft_label_show_message(self->problem, problem);
   int named = graft_folder_name_repeats(name);
   g_autofree char *counted = g_strdup_printf(ngettext("%u picture", "%u pictures", count), count);
   if (named > 1)
@@ -112,7 +114,8 @@ text_of(GraftConcept *concept, Field field)
                             [PROMPT] = &concept->prompt,
                             [TRIGGER] = &concept->trigger,
                             [MASKS] = &concept->masks,
-                            [SOURCES] = &concept->reference_images};
+                            [SOURCES] = &concept->reference_images,
+                            [CAPTIONS] = &concept->captions};
   return texts[field];
 }
 
@@ -198,20 +201,28 @@ on_subfolders(GraftConceptCard *self, GtkCheckButton *button)
 
 /* A picture stands for its folder. */
 static void
-use_folder(gpointer entry, const char *path)
+use_path(gpointer entry, const char *path)
 {
   GraftConceptCard *self =
     GRAFT_CONCEPT_CARD(gtk_widget_get_ancestor(entry, GRAFT_TYPE_CONCEPT_CARD));
-  g_autofree char *folder = graft_folder_of(path), *shown = graft_short_path(folder);
+  Field field = field_of(self, entry);
+  g_autofree char *chosen = field == CAPTIONS ? g_strdup(path) : graft_folder_of(path),
+                  *shown = graft_short_path(chosen);
 
   gtk_editable_set_text(entry, shown);
-  use_text(self, field_of(self, entry), folder); /* which an entry may not be able to hold */
+  use_text(self, field, chosen); /* which an entry may not be able to hold */
 }
 
 static void
 browse(GtkWidget *entry)
 {
-  graft_choose(entry, GRAFT_CHOOSE_FOLDER, _("Choose a Folder"), NULL, use_folder);
+  graft_choose(entry, GRAFT_CHOOSE_FOLDER, _("Choose a Folder"), NULL, use_path);
+}
+
+static void
+browse_files(GtkWidget *entry)
+{
+  graft_choose(entry, GRAFT_CHOOSE_FILE, _("Choose a File"), NULL, use_path);
 }
 
 static void
@@ -251,11 +262,30 @@ new_field(GraftConceptCard *self, Field field)
   GtkWidget *line = graft_hbox(6, graft_named(entry, _(fields[field].label)), NULL);
 
   self->entries[field] = graft_on(entry, "changed", on_edited, self);
-  if (is_path(field))
+  if (field == CAPTIONS)
+    gtk_box_append(GTK_BOX(line),
+                   graft_on(graft_icon_button("document-open-symbolic", _("Choose a File"), NULL),
+                            "clicked", browse_files, entry));
+  else if (is_path(field))
     gtk_box_append(GTK_BOX(line),
                    graft_on(graft_icon_button("folder-open-symbolic", _("Choose a Folder"), NULL),
                             "clicked", browse, entry));
   return graft_vbox(3, graft_line(_(fields[field].label), "caption dim-label"), line, NULL);
+}
+
+/* A preset or an import may give these. They are kept as they are. */
+static GtkWidget *
+new_further_sources(const GraftConcept *concept)
+{
+  GtkWidget *box = graft_vbox(3, NULL);
+
+  for (char **folder = concept->more_references; *folder != NULL; folder++) {
+    g_autofree char *shown = graft_short_path(*folder);
+    g_autofree char *text = g_strdup_printf(_("Further source images are in “%s”."), shown);
+
+    gtk_box_append(GTK_BOX(box), graft_label(text, "caption dim-label"));
+  }
+  return box;
 }
 
 /* Takes @concept. */
@@ -282,7 +312,9 @@ new_card(GraftDraft *draft, GraftConcept *concept)
   GtkWidget *subfolders = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", "concept-subfolders", "label",
                                        _("Include subfolders"), "active", !concept->is_flat, NULL);
   gtk_grid_attach(grid, graft_on(subfolders, "toggled", on_subfolders, self), 0,
-                  fields[SOURCES].row + 1, 3, 1);
+                  fields[CAPTIONS].row + 1, 3, 1);
+  if (concept->more_references != NULL)
+    gtk_grid_attach(grid, new_further_sources(concept), 0, fields[SOURCES].row + 1, 3, 1);
 
   GtkWidget *heading = graft_hbox(9, graft_hexpanded(graft_hbox(9, self->title, self->count, NULL)),
                                   graft_on(self->untriggered, "toggled", on_untriggered, self),

@@ -5,6 +5,7 @@
 #include "models/catalogue.h"
 #include "train/advice.h"
 #include "train/run-folder.h"
+#include "wording.h"
 
 #define CHECK_DELAY_MS 200
 
@@ -27,6 +28,8 @@ set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean
   const GraftOption *option = graft_option_find(key, NULL);
   g_autofree char *before = graft_options_get(draft->options, option);
 
+  if (draft->goal != NULL || !g_hash_table_contains(draft->edited, key))
+    graft_options_set(draft->advised, option, text, NULL, NULL);
   if (!g_hash_table_contains(draft->edited, key) && !g_str_equal(before, text))
     *changed |= graft_options_set(draft->options, option, text, NULL, NULL);
 }
@@ -143,6 +146,41 @@ family_of(const GraftDraft *draft, const char *model)
   return draft->family != NULL ? draft->family : graft_families[0]->name;
 }
 
+/* The alpha with which @new_rank has the scale that @alpha gives @rank. */
+static double
+keep_scale(double alpha, int rank, int new_rank)
+{
+  if (alpha == GRAFT_AUTO || rank == GRAFT_AUTO || rank == new_rank)
+    return alpha;
+  return new_rank == GRAFT_AUTO ? GRAFT_AUTO : alpha * new_rank / rank;
+}
+
+static void
+keep_loaded_scale(GraftDraft *draft, gboolean *changed)
+{
+  draft->advised->alpha =
+    keep_scale(draft->loaded_alpha, draft->advised->rank, draft->options->rank);
+
+  g_autofree char *text = graft_options_get(draft->advised, graft_option_find("alpha", NULL));
+  set_unless_edited(draft, "alpha", text, changed);
+}
+
+/* An edit's "after" says nothing of it, so the folder above names it. */
+static char *
+name_after_folder(const GraftDraft *draft, const char *folder)
+{
+  g_autofree char *name = g_filename_display_basename(folder), *folded = g_ascii_strdown(name, -1),
+                  *parent = g_path_get_dirname(folder);
+  gboolean is_role = g_strv_contains(GRAFT_STRINGS("after", "target", "targets", "output",
+                                                   "outputs", "edited", "result", "results", "end"),
+                                     folded);
+
+  return graft_draft_is_edit(draft) && is_role && !g_str_equal(parent, "/") &&
+             !g_str_equal(parent, g_get_home_dir())
+           ? g_filename_display_basename(parent)
+           : g_steal_pointer(&name);
+}
+
 static GraftOptions *
 advise(const GraftDraft *draft)
 {
@@ -157,6 +195,8 @@ advise(const GraftDraft *draft)
     graft_options_set_key(advice, "model", offer->id, NULL);
   if (advice != NULL && draft->options->optimiser == GRAFT_OPTIMISER_PRODIGY)
     advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
+  if (advice != NULL && g_hash_table_contains(draft->edited, "rank"))
+    advice->alpha = keep_scale(advice->alpha, advice->rank, draft->options->rank);
   if (advice != NULL && graft_draft_is_edit(draft))
     advise_instruction(draft, advice);
   return advice;
@@ -172,7 +212,7 @@ follow_advice(GraftDraft *draft)
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
   g_autofree char *folder =
     concepts->len > 0
-      ? g_filename_display_basename(((const GraftConcept *) concepts->pdata[0])->images)
+      ? name_after_folder(draft, ((const GraftConcept *) concepts->pdata[0])->images)
       : g_strdup("");
 
   for (const GraftOption *option = graft_option_table; advice != NULL && option->key != NULL;
@@ -184,6 +224,8 @@ follow_advice(GraftDraft *draft)
         !g_strv_contains(GRAFT_STRINGS("images", "trigger", "name", "output"), option->key))
       set_unless_edited(draft, option->key, text, &changed);
   }
+  if (draft->goal == NULL)
+    keep_loaded_scale(draft, &changed);
   if (advice != NULL) {
     gboolean named = g_hash_table_contains(draft->edited, "trigger") && options->trigger != NULL;
 
@@ -216,6 +258,9 @@ adopt_check(gpointer owner, gpointer data)
   draft->warnings = g_steal_pointer(&check->warnings);
   draft->forecast = check->forecast;
   draft->counted = check->counted;
+  g_hash_table_unref(draft->usage.held_out);
+  draft->usage = check->usage;
+  check->usage.held_out = NULL;
   draft->device = check->device;
   if (draft->first_budget < 0)
     draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
@@ -223,7 +268,7 @@ adopt_check(gpointer owner, gpointer data)
   draft->unheeded = check->model != NULL ? graft_advise_against(check->model) : NULL;
   draft->variants = check->variants;
   g_free(draft->variant_reason);
-  draft->variant_reason = g_steal_pointer(&check->variant_reason);
+  draft->variant_reason = graft_name_fields(check->variant_reason);
   draft->model_edits = check->model != NULL && check->model->edits;
   draft->model_title = check->model != NULL ? check->model->title : NULL;
   draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);
@@ -294,7 +339,7 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
   if (graft_options_set(draft->options, option, text, g_get_home_dir(), &error))
     g_hash_table_remove(draft->refused, option->key);
   else
-    g_hash_table_insert(draft->refused, (gpointer) option->key, g_strdup(error->message));
+    g_hash_table_insert(draft->refused, (gpointer) option->key, graft_name_fields(error->message));
   if (g_strcmp0(model, draft->options->model) != 0)
     forget(draft, GRAFT_STRINGS("variant"));
   draft->has_sources = has_sources(draft);
@@ -307,17 +352,50 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
   graft_draft_recheck(draft);
 }
 
+char *
+graft_draft_advised(const GraftDraft *draft, const GraftOption *option)
+{
+  /* What a preset sets in vain can be taken back too. */
+  if (draft->goal == NULL && !graft_draft_model_heeds(draft, option->key))
+    return g_strdup(option->fallback);
+  return graft_options_get(draft->advised, option);
+}
+
+gboolean
+graft_draft_can_restore(const GraftDraft *draft, const GraftOption *option)
+{
+  g_autofree char *text = graft_options_get(draft->options, option),
+                  *advised = graft_draft_advised(draft, option);
+
+  return g_hash_table_contains(draft->refused, option->key) ||
+         (g_hash_table_contains(draft->edited, option->key) && !g_str_equal(text, advised));
+}
+
+void
+graft_draft_restore(GraftDraft *draft, const GraftOption *option)
+{
+  g_autofree char *advised = graft_draft_advised(draft, option);
+
+  graft_draft_set(draft, option->key, advised);
+  if (draft->goal != NULL || g_str_equal(option->key, "alpha"))
+    g_hash_table_remove(draft->edited, option->key);
+  if (follow_advice(draft))
+    graft_draft_recheck(draft);
+}
+
 void
 graft_draft_refuse(GraftDraft *draft, const char *key, const char *reason)
 {
   g_hash_table_insert(draft->refused, (gpointer) graft_option_find(key, NULL)->key,
-                      g_strdup(reason));
+                      graft_name_fields(reason));
   g_signal_emit(draft, changed_signal, 0);
 }
 
 void
 graft_draft_set_goal(GraftDraft *draft, const char *goal)
 {
+  if (draft->goal == NULL)
+    g_hash_table_add(draft->edited, "alpha");
   /* A goal fills in what a loaded preset has left at its default. */
   for (const GraftOption *option = graft_option_table; draft->goal == NULL && option->key != NULL;
        option++)
@@ -429,6 +507,9 @@ graft_draft_new(GraftQueue *queue, const GraftOptions *options)
     g_autofree char *output = graft_queue_unused_folder(queue, options->output);
     graft_options_set_key(draft->options, "output", output, NULL);
   }
+  draft->advised = graft_options_copy(draft->options);
+  draft->loaded_alpha = draft->options->alpha;
+  g_hash_table_remove(draft->edited, "alpha"); /* it follows the rank until it is typed */
   g_signal_connect_object(draft->album, "changed", G_CALLBACK(on_album_changed), draft,
                           G_CONNECT_SWAPPED);
   follow_advice(draft);
@@ -446,6 +527,8 @@ graft_draft_finalize(GObject *object)
   g_clear_pointer(&draft->resolved, graft_options_free);
   g_clear_pointer(&draft->warnings, g_strfreev);
   graft_options_free(draft->options);
+  graft_options_free(draft->advised);
+  g_hash_table_unref(draft->usage.held_out);
   g_free(draft->unheeded);
   g_free(draft->variant_reason);
   g_hash_table_unref(draft->edited);
@@ -470,6 +553,7 @@ graft_draft_init(GraftDraft *draft)
   draft->edited = g_hash_table_new(g_str_hash, g_str_equal);
   draft->refused = new_messages();
   draft->problems = new_messages();
+  draft->usage.held_out = g_hash_table_new(g_str_hash, g_str_equal);
   draft->first_budget = -1;
   draft->album = graft_album_new();
 }

@@ -14,6 +14,8 @@ struct _GraftDraft {
   GObject parent;
   GraftQueue *queue;
   GraftOptions *options;
+  GraftOptions *advised; /* what undoing returns to: the recommendation, or a loaded preset */
+  double loaded_alpha;   /* which goes with the advised rank, while there is no goal */
   const char *goal;      /* whose advice fills in what is not edited; NULL for a loaded preset */
   gboolean has_own_goal; /* rather than the one that a new project starts with */
   GHashTable *edited;    /* keys */
@@ -29,6 +31,7 @@ struct _GraftDraft {
   GraftForecast forecast;
   GStrv warnings;   /* or NULL */
   gboolean counted; /* these two are for the real pictures, so epochs have become steps */
+  GraftUsage usage;
   const char *model_title, *family;
   const GraftVariant *variants; /* that the model's file could be; or NULL */
   char *variant_reason;         /* for the one that it is taken for */
@@ -52,6 +55,11 @@ void graft_draft_set(GraftDraft *draft, const char *key, const char *text);
 void graft_draft_refuse(GraftDraft *draft, const char *key,
                         const char *reason); /* until it is set */
 void graft_draft_set_goal(GraftDraft *draft, const char *goal);
+
+/* The text that restoring gives, whether the user has left it, and the way back. */
+char *graft_draft_advised(const GraftDraft *draft, const GraftOption *option);
+gboolean graft_draft_can_restore(const GraftDraft *draft, const GraftOption *option);
+void graft_draft_restore(GraftDraft *draft, const GraftOption *option);
 
 /* Whether it learns from pairs, by its goal or by its preset. */
 gboolean graft_draft_is_edit(const GraftDraft *draft);

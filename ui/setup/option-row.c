@@ -14,51 +14,6 @@ struct _GraftOptionRow {
 
 G_DEFINE_FINAL_TYPE(GraftOptionRow, graft_option_row, GTK_TYPE_LIST_BOX_ROW)
 
-static const char *
-choice_title(const char *choice)
-{
-  static const char *const titles[][2] = {
-    {"auto", N_("Automatic")},
-    {"on", N_("On")},
-    {"off", N_("Off")},
-    {"random", N_("Random")},
-    {"start", N_("Beginning")},
-    {"center", N_("Centre")},
-    {"constant", N_("Constant")},
-    {"linear", N_("Linear")},
-    {"cosine", N_("Cosine")},
-    {"cpu", N_("Processor")},
-    {"all-cards", N_("All graphics cards")},
-    {"cuda", N_("Graphics card")},
-    {"noise", N_("Noise")},
-    {"velocity", N_("Velocity (v-prediction)")},
-    {"uniform", N_("Uniform")},
-    {"logit-normal", N_("Logit-normal")},
-    {"mode", N_("Mode")},
-    {"none", N_("None")},
-    {"sigma-sqrt", N_("Inverse square of sigma")},
-    {"cosmap", N_("Cosine map")},
-    {"as-stored", N_("As stored")},
-    {"cosine-restarts", N_("Cosine with restarts")},
-    {"polynomial", N_("Polynomial")},
-    {"adamw", "AdamW"},
-    {"adamw-8bit", N_("8-bit AdamW")},
-    {"adafactor", "Adafactor"},
-    {"prodigy", "Prodigy"},
-    {"lora", "LoRA"},
-    {"dora", "DoRA"},
-    {"lokr", "LoKr"},
-    {"alpha", N_("By opacity")},
-    {"whole", N_("One text")},
-    {"variants", N_("Variants")},
-  };
-
-  for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
-    if (g_str_equal(choice, titles[i][0]))
-      return _(titles[i][1]);
-  return choice;
-}
-
 /* Cards are listed by number where there are several, or where a preset names one. */
 static void
 list_choices(GraftOptionRow *self, guint chosen)
@@ -71,7 +26,7 @@ list_choices(GraftOptionRow *self, guint chosen)
 
   for (guint i = listed; i < MAX(count + (cards > 1 ? cards : 0), chosen + 1); i++) {
     g_autofree char *choice = graft_option_choice(option, (int) i);
-    gtk_string_list_append(GTK_STRING_LIST(titles), choice_title(choice));
+    gtk_string_list_append(GTK_STRING_LIST(titles), graft_choice_title(choice));
   }
   gtk_drop_down_set_selected(GTK_DROP_DOWN(self->control), chosen);
 }
@@ -96,6 +51,28 @@ show_value(GraftOptionRow *self, const char *text)
 }
 
 static void
+refresh_reset(GraftOptionRow *self)
+{
+  gboolean changed = graft_draft_can_restore(self->draft, self->option);
+
+  gtk_widget_set_opacity(self->reset, changed);
+  gtk_widget_set_sensitive(self->reset, changed);
+  if (!changed)
+    return;
+
+  g_autofree char *advised = graft_draft_advised(self->draft, self->option),
+                  *shown = graft_short_path(advised);
+  g_autofree char *tooltip =
+    *advised == '\0'
+      ? g_strdup(_("Clear"))
+      : g_strdup_printf(self->draft->goal != NULL ? _("Restore the Recommendation (%s)")
+                                                  : _("Restore the Earlier Value (%s)"),
+                        graft_choice_title(shown));
+
+  gtk_widget_set_tooltip_text(graft_named(self->reset, tooltip), tooltip);
+}
+
+static void
 refresh(GraftOptionRow *self)
 {
   const GraftDraft *draft = self->draft;
@@ -114,7 +91,7 @@ refresh(GraftOptionRow *self)
   self->shown = g_strdup(text);
 
   if (g_str_equal(text, "auto") && !g_str_equal(resolved, "auto"))
-    graft_label_printf(self->meaning, "%s", choice_title(resolved));
+    graft_label_printf(self->meaning, "%s", graft_choice_title(resolved));
   else if (g_str_equal(option->key, "epochs") && draft->options->epochs > 0 &&
            draft->resolved != NULL && draft->counted)
     graft_label_printf(self->meaning, ngettext("%d step", "%d steps", draft->resolved->steps),
@@ -125,13 +102,11 @@ refresh(GraftOptionRow *self)
   (problem != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->control,
                                                                              "error");
 
-  gboolean differs =
-    !g_str_equal(text, option->fallback) || g_hash_table_contains(draft->refused, option->key);
-  gtk_widget_set_opacity(self->reset, differs);
-  gtk_widget_set_sensitive(self->reset, differs);
+  refresh_reset(self);
 
   /* A value that the model ignores can still be taken back. */
   gboolean heeded = graft_draft_model_heeds(draft, option->key);
+  gboolean differs = !g_str_equal(text, option->fallback);
   gboolean applies = graft_draft_applies(draft, option);
   graft_label_printf(self->unheeded, heeded ? "%.0s" : _("%s does not use this."),
                      heeded ? "" : draft->model_title);
@@ -173,7 +148,8 @@ static void
 on_reset(GraftOptionRow *self)
 {
   gtk_widget_grab_focus(self->control);
-  set_value(self, "");
+  g_clear_pointer(&self->shown, g_free);
+  graft_draft_restore(self->draft, self->option);
 }
 
 static void
@@ -305,20 +281,19 @@ graft_option_row_new(GraftDraft *draft, const GraftOption *option)
 {
   GraftOptionRow *self =
     g_object_new(GRAFT_TYPE_OPTION_ROW, "activatable", FALSE, "focusable", FALSE, NULL);
-  g_autofree char *restore = *option->fallback != '\0'
-                               ? g_strdup_printf(_("Restore the Default (%s)"), option->fallback)
-                               : g_strdup(_("Clear"));
+  g_autofree char *reset_name = g_strconcat("restore-", option->key, NULL);
 
   self->draft = g_object_ref(draft);
   self->option = option;
   self->control = graft_named(new_control(self), _(option->label));
-  self->reset =
-    graft_on(graft_styled(graft_icon_button("edit-undo-symbolic", restore, NULL), "flat circular"),
-             "clicked", on_reset, self);
+  self->reset = graft_on(
+    graft_styled(graft_icon_button("edit-undo-symbolic", _("Clear"), NULL), "flat circular"),
+    "clicked", on_reset, self);
   self->problem = graft_label("", "caption error");
   self->unheeded = graft_label("", "caption-heading");
   self->meaning = graft_styled(gtk_label_new(""), "dim-label numeric");
   gtk_widget_set_name(self->control, option->key);
+  gtk_widget_set_name(self->reset, reset_name);
   gtk_list_box_row_set_child(GTK_LIST_BOX_ROW(self), lay_out(self));
   graft_on(draft, "changed", refresh, self);
   refresh(self);

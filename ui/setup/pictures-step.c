@@ -50,10 +50,12 @@ stands_out_uncaptioned(const GraftAlbum *album, const GraftPhoto *photo)
 }
 
 static char *
-describe_traits(const GraftAlbum *album, const GraftPhoto *photo)
+describe_traits(const GraftDraft *draft, const GraftPhoto *photo)
 {
   g_autoptr(GString) text = g_string_new(NULL);
 
+  if (g_hash_table_contains(draft->usage.held_out, photo->path))
+    return g_strdup(_("Held out"));
   if (photo->video != NULL)
     g_string_append_printf(g_string_append(text, DOT), _("%.1f s"),
                            graft_video_duration(photo->video));
@@ -61,7 +63,7 @@ describe_traits(const GraftAlbum *album, const GraftPhoto *photo)
     g_string_append_printf(text, DOT "×%d", photo->repeats);
   if (photo->mask != NULL)
     g_string_append(g_string_append(text, DOT), _("Mask"));
-  if (text->len == 0 && stands_out_uncaptioned(album, photo)) /* there is room for few */
+  if (text->len == 0 && stands_out_uncaptioned(draft->album, photo)) /* there is room for few */
     return g_strdup(_("No caption"));
   return text->len > 0 ? g_strdup(text->str + strlen(DOT)) : NULL;
 }
@@ -71,7 +73,7 @@ refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
 {
   const GraftPhoto *photo = gtk_list_item_get_item(cell);
   GtkWidget *thumbnail = thumbnail_of(cell);
-  g_autofree char *tag = describe_traits(self->draft->album, photo);
+  g_autofree char *tag = describe_traits(self->draft, photo);
 
   refresh_source(cell, photo);
   graft_thumbnail_show_crop(thumbnail, photo->resolution);
@@ -142,6 +144,10 @@ is_shown(gpointer item, gpointer data)
   if (g_str_equal(self->query, tag))
     return (photo->warnings & GRAFT_WARNING_NO_CAPTION) != 0;
 
+  g_autofree char *held_out = g_utf8_casefold(_("Held out"), -1);
+  if (g_str_equal(self->query, held_out))
+    return g_hash_table_contains(self->draft->usage.held_out, photo->path);
+
   g_autofree char *name = g_filename_display_basename(photo->path);
   g_autofree char *text = g_strconcat(name, "\n", photo->caption != NULL ? photo->caption : "",
                                       "\n", photo->whole != NULL ? photo->whole : "", "\n",
@@ -159,8 +165,10 @@ refilter(GraftPicturesStep *self)
 }
 
 static char *
-summarise(const GraftAlbum *album)
+summarise(const GraftDraft *draft)
 {
+  const GraftAlbum *album = draft->album;
+  guint held_out = g_hash_table_size(draft->usage.held_out);
   const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"),
                                                   _("%u tiny"),
                                                   _("%u duplicated"),
@@ -179,6 +187,8 @@ summarise(const GraftAlbum *album)
   if (album->videos == 0 || stills > 0)
     g_string_append_printf(g_string_append(text, text->len > 0 ? DOT : ""),
                            ngettext("%u picture", "%u pictures", stills), stills);
+  if (held_out > 0)
+    g_string_append_printf(g_string_append(text, DOT), _("%u held out"), held_out);
   if (album->passed_over > 0)
     g_string_append_printf(g_string_append(text, DOT),
                            ngettext("%u video that this model cannot use",
@@ -218,7 +228,7 @@ refresh(GraftPicturesStep *self)
   const char *trigger = self->draft->options->trigger;
   gboolean edit = graft_draft_is_edit(self->draft),
            filled = graft_album_count(album) > 0 || album->scanning != NULL;
-  g_autofree char *summary = summarise(album);
+  g_autofree char *summary = summarise(self->draft);
   GHashTableIter iter;
   gpointer cell;
 

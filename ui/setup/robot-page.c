@@ -235,7 +235,7 @@ refresh(GraftRobotPage *self)
 
   g_autofree char *faults = list_faults(shelf);
   self->scans = album->scans;
-  graft_label_show(self->faults, faults);
+  graft_label_show_message(self->faults, faults);
   graft_label_show(self->summary, NULL);
   if (robot != NULL)
     show_summary(self, robot);

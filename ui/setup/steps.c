@@ -124,16 +124,17 @@ GtkWidget *
 graft_training_step_new(GraftDraft *draft)
 {
   GtkWidget *training = graft_option_group_list(draft, GRAFT_GROUP_TRAINING, FALSE);
+  GtkWidget *adapter = graft_option_group_list(draft, GRAFT_GROUP_ADAPTER, FALSE);
 
+  gtk_list_box_append(GTK_LIST_BOX(adapter),
+                      graft_option_row_new(draft, graft_option_find("alpha", NULL)));
   gtk_list_box_append(GTK_LIST_BOX(training),
                       graft_option_row_new(draft, graft_option_find("optimizer", NULL)));
   return graft_step_page(
     _("Training"),
     _("These suit the goal, the model and the number of pictures. Most people leave them as they "
       "are."),
-    training,
-    graft_section(graft_option_group_title(GRAFT_GROUP_ADAPTER),
-                  graft_option_group_list(draft, GRAFT_GROUP_ADAPTER, FALSE)),
+    training, graft_section(graft_option_group_title(GRAFT_GROUP_ADAPTER), adapter),
     section_for(draft, refresh_for_clips, GRAFT_GROUP_CLIPS,
                 graft_option_group_list(draft, GRAFT_GROUP_CLIPS, FALSE)),
     section_for(draft, refresh_for_robots, GRAFT_GROUP_ROBOT,
@@ -167,7 +168,7 @@ graft_device_step_new(GraftDraft *draft)
   gtk_widget_set_visible(libraries, FALSE);
   graft_on(draft, "changed", refresh_libraries, libraries);
   refresh_libraries(libraries, draft);
-  g_object_set(card, "valign", GTK_ALIGN_START, "margin-start", 6, "margin-end", 18, "margin-top",
+  g_object_set(card, "valign", GTK_ALIGN_START, "margin-start", 12, "margin-end", 12, "margin-top",
                18, "margin-bottom", 18, NULL);
 
   GtkWidget *page = graft_step_page(
@@ -178,8 +179,29 @@ graft_device_step_new(GraftDraft *draft)
                   graft_option_list(draft, "cache-latents", "cache-text", "offload-encoders",
                                     "offload-weights", "offload-activations", "recompute", NULL)),
     NULL);
-  g_object_set(forecast, "width-request", 320, "hexpand", FALSE, NULL);
-  return graft_hbox(0, graft_hexpanded(page), forecast, NULL);
+  return graft_with_side_panel(page, forecast);
+}
+
+static guint
+count_held_out(const GraftDraft *draft)
+{
+  if (graft_album_robot(draft->album) != NULL)
+    return draft->counted ? (guint) draft->resolved->hold_out : 0;
+  return g_hash_table_size(draft->usage.held_out);
+}
+
+/* Of the images and videos that are trained on, those that are videos. */
+static guint
+count_trained_clips(const GraftDraft *draft)
+{
+  guint count = 0;
+
+  for (guint i = 0; i < graft_album_count(draft->album); i++) {
+    const GraftPhoto *photo = graft_album_photo(draft->album, i);
+
+    count += photo->video != NULL && !g_hash_table_contains(draft->usage.held_out, photo->path);
+  }
+  return count;
 }
 
 static char *
@@ -187,7 +209,9 @@ describe_material(const GraftDraft *draft)
 {
   const GraftOptions *options = draft->resolved;
   const GraftRobot *robot = graft_album_robot(draft->album);
-  guint count = robot != NULL ? robot->episodes->len : draft->album->usable;
+  guint all = robot != NULL ? robot->episodes->len : draft->album->usable;
+  guint count = all - MIN(all, count_held_out(draft)),
+        clips = MIN(count_trained_clips(draft), count);
 
   if (robot != NULL)
     return g_strdup_printf(
@@ -196,8 +220,7 @@ describe_material(const GraftDraft *draft)
   if (draft->album->clips > 0)
     return g_strdup_printf(
       _("%s learns at %d px, from clips of up to %d frames. Videos: %u. Pictures: %u."),
-      draft->model_title, options->resolution, options->frames, draft->album->clips,
-      count - draft->album->clips);
+      draft->model_title, options->resolution, options->frames, clips, count - clips);
   return g_strdup_printf(
     graft_draft_is_edit(draft)
       ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", count)
@@ -219,14 +242,42 @@ describe_effort(const GraftDraft *draft)
     return g_strdup_printf(_("It takes %d steps at rank %d, and sees %.0f windows. It needs %s."),
                            options->steps, options->rank, shown, memory);
 
-  guint times = (guint) CLAMP(shown / draft->album->usable + 0.5, 1, G_MAXINT);
-  g_autofree char *work = g_strdup_printf(
-    ngettext("It takes %d steps at rank %d, and sees each picture about %u time.",
-             "It takes %d steps at rank %d, and sees each picture about %u times.", times),
-    options->steps, options->rank, times);
+  double even = 1.0 / draft->album->usable;
+  guint times =
+    (guint) CLAMP(shown * (draft->counted ? draft->usage.least_share : even) + 0.5, 1, G_MAXINT);
+  guint most = (guint) CLAMP(shown * draft->usage.most_share + 0.5, 1, G_MAXINT);
+  g_autofree char *work =
+    most > times
+      ? g_strdup_printf(
+          _("It takes %d steps at rank %d, and sees each picture %u to %u times, by its repeats."),
+          options->steps, options->rank, times, most)
+      : g_strdup_printf(
+          ngettext("It takes %d steps at rank %d, and sees each picture about %u time.",
+                   "It takes %d steps at rank %d, and sees each picture about %u times.", times),
+          options->steps, options->rank, times);
   return g_strdup_printf(draft->device.card != NULL ? _("%s It needs %s of graphics memory.")
                                                     : _("%s It needs %s of memory."),
                          work, memory);
+}
+
+/* Sentences with a space before each. */
+static char *
+describe_other_images(const GraftDraft *draft)
+{
+  GString *text = g_string_new(NULL);
+  guint held_out = count_held_out(draft), regularisation = draft->usage.regularisation;
+
+  if (held_out > 0)
+    g_string_append_printf(g_string_append_c(text, ' '),
+                           ngettext("%u more is held out for validation.",
+                                    "%u more are held out for validation.", held_out),
+                           held_out);
+  if (regularisation > 0)
+    g_string_append_printf(g_string_append_c(text, ' '),
+                           ngettext("It also trains on %u regularisation image.",
+                                    "It also trains on %u regularisation images.", regularisation),
+                           regularisation);
+  return g_string_free(text, FALSE);
 }
 
 /* With a space before it, or empty. */
@@ -255,9 +306,11 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
   g_autofree char *path = graft_short_path(name);
   g_autofree char *what = describe_material(draft), *how = describe_effort(draft);
   g_autofree char *where = g_strdup_printf(_("The LoRA will be %s."), path);
-  g_autofree char *crew = describe_replicas(&draft->forecast);
+  g_autofree char *crew = describe_replicas(&draft->forecast),
+                  *others = describe_other_images(draft);
 
-  graft_label_printf(label, "%s %s%s%s%s\n%s", what, how, crew, draft->model_on_disk ? "" : " ",
+  graft_label_printf(label, "%s%s %s%s%s%s\n%s", what, others, how, crew,
+                     draft->model_on_disk ? "" : " ",
                      draft->model_on_disk ? "" : _("The model is downloaded first."), where);
 }
 
@@ -282,7 +335,7 @@ graft_review_step_new(GraftDraft *draft)
   refresh_summary(summary, draft);
   return graft_step_page(
     _("Review"), _("Graft draws your prompts as it trains, so you can watch the LoRA learn."),
-    summary, warnings,
+    summary, warnings, graft_hold_out_row_new(draft),
     section_for(draft, refresh_for_pictures, GRAFT_GROUP_VALIDATION,
                 graft_option_group_list(draft, GRAFT_GROUP_VALIDATION, FALSE)),
     section_for(

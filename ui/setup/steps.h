@@ -28,3 +28,6 @@ void graft_model_list_show(GtkWidget *list, GPtrArray *listings);
 
 /* variant-menu.c: shown only for a file whose shapes leave open which model it is. */
 GtkWidget *graft_variant_menu_new(GraftDraft *draft);
+
+/* hold-out-row.c. It hides itself where there are few images. */
+GtkWidget *graft_hold_out_row_new(GraftDraft *draft);

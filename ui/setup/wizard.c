@@ -44,7 +44,8 @@ step_of(const GraftOption *option)
   if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger", "concept"),
                       option->key))
     return PICTURES;
-  if (option->group == GRAFT_GROUP_PRIOR || g_str_equal(option->key, "optimizer"))
+  if (option->group == GRAFT_GROUP_PRIOR ||
+      g_strv_contains(GRAFT_STRINGS("optimizer", "alpha"), option->key))
     return TRAINING;
   if (g_strv_contains(GRAFT_STRINGS("vram", "ram", "weights"), option->key))
     return DEVICE;

@@ -1,0 +1,240 @@
+/* The wizard's settings do what they show. */
+#include "journey.h"
+
+#include "wording.h"
+
+static const char *
+text_in(const char *name)
+{
+  settled_draft();
+  return gtk_editable_get_text(GTK_EDITABLE(see(name)));
+}
+
+static gboolean
+has_arrow(const char *key)
+{
+  g_autofree char *name = g_strconcat("restore-", key, NULL);
+  return gtk_widget_get_opacity(see(name)) > 0;
+}
+
+static void
+test_undo_returns_to_the_recommendation(void)
+{
+  g_autofree char *example = begin(), *pictures = g_build_filename(example, "pictures", NULL);
+
+  press("_New Project");
+  press("An object or an animal");
+  drop(pictures);
+  graft_draft_set(settled_draft(), "model", "stabilityai/stable-diffusion-xl-base-1.0");
+  press("Training");
+
+  GraftDraft *draft = settled_draft();
+  g_autofree char *steps = g_strdup(text_in("steps"));
+  g_assert_cmpstr(steps, !=, graft_option_find("steps", NULL)->fallback);
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (graft_draft_can_restore(draft, option))
+      g_assert_true(g_str_equal(option->key, "images") || g_str_equal(option->key, "model"));
+  g_assert_false(has_arrow("steps") || has_arrow("rank") || has_arrow("alpha"));
+  type("steps", "77");
+  g_assert_true(has_arrow("steps"));
+  press("restore-steps");
+  g_assert_cmpstr(text_in("steps"), ==, steps);
+  type("steps", "many");
+  g_assert_true(screen_says("“Steps” takes a whole number"));
+  press("restore-steps");
+  g_assert_cmpstr(text_in("steps"), ==, steps);
+  g_assert_false(has_arrow("steps"));
+
+  type("rank", "128");
+  g_assert_cmpstr(text_in("alpha"), ==, "64");
+  g_assert_false(has_arrow("alpha"));
+  type("alpha", "1");
+  type("rank", "8");
+  g_assert_cmpstr(text_in("alpha"), ==, "1");
+  press("restore-alpha");
+  g_assert_cmpstr(text_in("alpha"), ==, "4");
+  press("restore-rank");
+  g_assert_cmpstr(text_in("rank"), ==, "32");
+  g_assert_cmpstr(text_in("alpha"), ==, "16");
+
+  graft_draft_set(draft, "model", "practice"); /* what was restored follows the advice again */
+  g_assert_cmpstr(text_in("steps"), ==, "600");
+  quit();
+}
+
+static void
+test_undo_returns_to_a_loaded_preset(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "rank=8\nalpha=2");
+
+  drop(preset);
+  press("Training");
+  g_assert_cmpstr(text_in("alpha"), ==, "2");
+  g_assert_false(has_arrow("steps") || has_arrow("rank") || has_arrow("alpha"));
+  type("rank", "16");
+  g_assert_cmpstr(text_in("alpha"), ==, "4");
+  press("restore-rank");
+  g_assert_cmpstr(text_in("rank"), ==, "8");
+  g_assert_cmpstr(text_in("alpha"), ==, "2");
+  graft_draft_set_goal(settled_draft(), "style");
+  g_assert_cmpstr(text_in("alpha"), ==, "2");
+  quit();
+}
+
+/* Copies of the example's images, which differ by what follows their end. */
+static void
+write_copies(const char *example, const char *folder)
+{
+  for (int i = 1; i <= 12; i++) {
+    g_autofree char *from = g_strdup_printf("%s/pictures/mushroom-%02d.png", example, i),
+                    *to = g_strdup_printf("%s/copy-%02d.png", folder, i), *bytes = NULL;
+    gsize size = 0;
+
+    g_assert_true(g_file_get_contents(from, &bytes, &size, NULL));
+    g_free(test_write(to, bytes, (gssize) size + 1));
+  }
+}
+
+static void
+test_holding_out_is_offered_and_shown(void)
+{
+  g_autofree char *example = begin(),
+                  *preset = write_preset(example, "steps=264\nbatch-size=1\nresolution=32");
+  g_autofree char *more = test_path("more"), *repeated = g_strconcat(more, " | repeats=2", NULL);
+
+  write_copies(example, "more");
+  drop(preset);
+  GraftDraft *draft = settled_draft();
+  g_assert_true(screen_says("learns from 12 pictures") && find("hold-out-switch") == NULL);
+  graft_draft_set(draft, "concept", repeated);
+  settled_draft();
+  g_assert_true(screen_says("sees each picture 7 to 15 times"));
+  graft_draft_set(draft, "concept", more);
+  settled_draft();
+  g_assert_true(screen_says("learns from 24 pictures") && screen_says("about 11 times"));
+  g_assert_false(gtk_switch_get_active(GTK_SWITCH(see("hold-out-switch"))));
+
+  press("Hold out some images for validation");
+  AWAIT(screen_says("2 more are held out"));
+  g_assert_true(screen_says("learns from 22 pictures") && screen_says("about 12 times"));
+  press("Pictures");
+  AWAIT(screen_says("24 pictures · 2 held out"));
+  press("Review");
+
+  /* The run holds out the very images that were named. */
+  g_autoptr(GHashTable) named = g_hash_table_ref(settled_draft()->usage.held_out);
+  g_autoptr(GraftSetup) setup = graft_setup_new(draft->options, GRAFT_LOAD_SHAPES, NULL, NULL);
+  const GPtrArray *items = setup->pictures.main->items;
+  g_assert_cmpuint(items->len, ==, 24);
+  for (guint i = 0; i < items->len; i++) {
+    const GraftItem *item = items->pdata[i];
+    g_autofree char *name = g_path_get_basename(item->picture->path);
+
+    g_assert_cmpint(item->held_out, ==, g_hash_table_contains(named, item->picture->path));
+    g_assert_true(!item->held_out || screen_says(name));
+  }
+
+  press("Hold out some images for validation");
+  graft_draft_set(draft, "concept", "");
+  graft_draft_set(draft, "class-images", more);
+  settled_draft();
+  g_assert_true(screen_says("12 regularisation images") && !screen_says("are held out"));
+  quit();
+}
+
+static void
+test_messages_name_fields(void)
+{
+  static const char *const cases[][2] = {
+    {"Set --images to their folder.", "Set “Pictures” to their folder."},
+    {"Lower --resolution or --batch-size.", "Lower “Resolution” or “Batch size”."},
+    {"--rank 4 cannot hold it. Set --adapter lokr.", "“Rank: 4” cannot hold it. Set “Kind: LoKr”."},
+    {"“steps” takes a number, not “rank”.", "“Steps” takes a number, not “rank”."},
+    {"“/a --rank 4” is empty. Check --vae.", "“/a --rank 4” is empty. Check “VAE”."},
+    {"„/a --rank“ ist leer. Prüfen Sie --vae.", "„/a --rank“ ist leer. Prüfen Sie “VAE”."},
+    {"Run “graft-cli doctor --install”.", "Run “graft-cli doctor --install”."},
+    {"Try --mpi=pmix in models--name.", "Try --mpi=pmix in models--name."},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autofree char *named = graft_name_fields(cases[i][0]);
+    g_assert_cmpstr(named, ==, cases[i][1]);
+  }
+
+  g_autofree char *example = begin(),
+                  *preset = write_preset(example, "conv-rank=4\nlayers=attention");
+  drop(preset);
+  GraftDraft *draft = settled_draft();
+  g_assert_true(screen_says("“Rank of convolutions” and"));
+  graft_draft_set(draft, "masked-loss", "on");
+  settled_draft();
+  g_assert_true(screen_says("“Masked loss” is on"));
+  quit();
+}
+
+static void
+test_a_concept_keeps_its_settings(void)
+{
+  g_autofree char *example = begin();
+  g_autofree char *preset = write_preset(
+    example, "concept=pictures | reference-images=/a | reference-images=/b | captions=/c.csv");
+
+  drop(preset);
+  press("Pictures");
+  press("concept");
+  g_assert_cmpstr(text_in("concept-captions"), ==, "/c.csv");
+  g_assert_true(screen_says("Further source images are in “/b”"));
+  type("concept-repeats", "3");
+  type("concept-captions", "/d.csv");
+  g_assert_true(
+    g_str_has_suffix(settled_draft()->options->concepts[0],
+                     "repeats=3 | reference-images=/a | reference-images=/b | captions=/d.csv"));
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+  quit();
+}
+
+static void
+test_an_edit_is_not_named_after(void)
+{
+  g_autofree char *example = begin(), *after = test_path("snowfall/after");
+
+  write_copies(example, "snowfall/after");
+  press("_New Project");
+  press("An edit, from pairs of pictures");
+  graft_draft_set(settled_draft(), "images", after);
+  g_assert_cmpstr(settled_draft()->options->name, ==, "snowfall");
+  quit();
+}
+
+static void
+test_device_in_a_narrow_window(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, "");
+
+  drop(preset);
+  press("Device");
+  settled_draft();
+  gtk_window_set_default_size(GTK_WINDOW(window()), 660, 700);
+  AWAIT(gtk_widget_get_width(window()) <= 700);
+  linger(100);
+  g_assert_cmpint(gtk_widget_get_width(gtk_widget_get_ancestor(see("device"), GTK_TYPE_LIST_BOX)),
+                  >, 560);
+  quit();
+}
+
+int
+main(int argc, char **argv)
+{
+  test_init(&argc, &argv);
+  g_test_add_func("/settings/undo-returns-to-the-recommendation",
+                  test_undo_returns_to_the_recommendation);
+  g_test_add_func("/settings/undo-returns-to-a-loaded-preset",
+                  test_undo_returns_to_a_loaded_preset);
+  g_test_add_func("/settings/holding-out-is-offered-and-shown",
+                  test_holding_out_is_offered_and_shown);
+  g_test_add_func("/settings/messages-name-fields", test_messages_name_fields);
+  g_test_add_func("/settings/a-concept-keeps-its-settings", test_a_concept_keeps_its_settings);
+  g_test_add_func("/settings/an-edit-is-not-named-after", test_an_edit_is_not_named_after);
+  g_test_add_func("/settings/device-in-a-narrow-window", test_device_in_a_narrow_window);
+  return g_test_run();
+}
