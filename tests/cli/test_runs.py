@@ -243,3 +243,11 @@ def test_a_profile_times_what_the_plan_counts(run):
     calls = {(row["operation"], row["backward"]): row["calls"] for row in timed}
     assert all(calls[r["operation"], r["backward"]] == 2 * r["calls"] for r in plan["profile"])
     assert calls["adamw", False] == 2
+
+
+def test_validation_is_identified_as_in_version_1(tmp_path):
+    """A run whose pictures.json holds another digest starts its search for the best again."""
+    graft("example", tmp_path)
+    preset = ROOT / "tests/fixtures/run-v1/preset.graft"
+    graft("train", preset, images="pictures", output="run", validate_every=1, stop_after=2)
+    assert json.loads(Path("run/pictures.json").read_text())["validation"] == "e11acb210307fe30"
