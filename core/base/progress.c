@@ -23,6 +23,13 @@ graft_progress_report(const GraftProgress *progress, GraftPhase phase, gint64 do
   return !g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error);
 }
 
+void
+graft_progress_notify(const GraftProgress *progress, const char *text)
+{
+  if (progress != NULL && progress->notify != NULL)
+    progress->notify(progress->data, text);
+}
+
 GCancellable *
 graft_progress_cancellable(const GraftProgress *progress)
 {

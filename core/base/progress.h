@@ -20,11 +20,13 @@ typedef struct {
   GCancellable *cancellable;
   void (*report)(gpointer data, GraftPhase phase, gint64 done, gint64 total, const char *detail);
   gpointer data;
+  void (*notify)(gpointer data, const char *text); /* unlike a report, it is never dropped */
 } GraftProgress;
 
 /* Returns FALSE, with G_IO_ERROR_CANCELLED, when the work should stop. @total is 0 if unknown. */
 gboolean graft_progress_report(const GraftProgress *progress, GraftPhase phase, gint64 done,
                                gint64 total, const char *detail, GError **error);
+void graft_progress_notify(const GraftProgress *progress, const char *text);
 GCancellable *graft_progress_cancellable(const GraftProgress *progress);
 
 const char *graft_phase_name(GraftPhase phase);  /* for scripts */

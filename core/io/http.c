@@ -282,6 +282,13 @@ back_off(GraftHttp *http, Retries *retries, const GError *cause, GError **error)
     return graft_fail(error, "%s", http->outage->message);
   }
 
+  if (retries->failures == 1) {
+    g_autofree char *notice =
+      g_strdup_printf(_("The download was interrupted, and is tried again: %s"), cause->message);
+
+    graft_progress_notify(http->progress, notice);
+  }
+
   gint64 end = now + (gint64) (MAX(pause, http->retry_after) * G_USEC_PER_SEC);
   for (; now < end; now = g_get_monotonic_time()) {
     g_autofree char *detail = g_strdup_printf(

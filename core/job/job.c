@@ -28,6 +28,14 @@ report_progress(gpointer data, GraftPhase phase, gint64 done, gint64 total, cons
                      (GraftEvent){GRAFT_EVENT_PROGRESS, phase, done, total, .text = detail});
 }
 
+static void
+send_notice(gpointer data, const char *text)
+{
+  GraftJob *job = data;
+
+  graft_channel_notice(&job->channel, "%s", text);
+}
+
 static gpointer
 run(gpointer data)
 {
@@ -55,7 +63,7 @@ graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_s
   job->work = work;
   job->options = graft_options_copy(options);
   job->channel = (GraftChannel){
-    .progress = {g_cancellable_new(), report_progress, job},
+    .progress = {g_cancellable_new(), report_progress, job, send_notice},
     .events = g_async_queue_new_full((GDestroyNotify) graft_event_free),
     .commands = g_async_queue_new_full((GDestroyNotify) graft_command_free),
     .wants_sketches = wants_sketches,

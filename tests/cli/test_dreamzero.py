@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from card import on_card, simulate
-from harness import BUILD, ROOT, events, full, graft, lora, metrics, refusal, report
+from harness import BUILD, ROOT, events, full, graft, lora, metrics, notices, refusal, report
 from reference import dreamzero, dreamzero_files, wan
 from reference.replay import read_trace, relative_error
 
@@ -393,10 +393,6 @@ def test_an_export_stays_within_its_folder():
         save_file({"a": np.zeros(1)}, "odd.safetensors", metadata)
         assert reason in refusal("export", "odd.safetensors", output="out")
     assert not Path("config.json").exists() and not Path("out").exists()
-
-
-def notices(stream):
-    return " ".join(event["message"] for event in stream if event["event"] == "notice")
 
 
 def test_a_run_keeps_its_statistics_when_an_episode_goes(run):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
-from harness import command, events, full, graft, refusal, report
+from harness import command, events, full, graft, notices, refusal, report
 
 ID = "owner/tiny"
 UNET = "unet/diffusion_pytorch_model.safetensors"
@@ -192,8 +192,7 @@ def fail_for(hub, seconds, part, trouble):
 )
 def test_an_outage_is_waited_out(hub, run, part, seconds, trouble):
     times = fail_for(hub, seconds, part, trouble)
-    details = [event["detail"] or "" for event in events(**run) if event["event"] == "progress"]
-    assert any("trying again in" in detail for detail in details)
+    assert notices(events(**run)).count("is tried again") == 1
     assert 2 <= len(times) <= 15
     assert cached(UNET).read_bytes() == (hub.folder / UNET).read_bytes()
 

@@ -71,7 +71,7 @@ test_cancelling_leaves_nothing(void)
   g_autoptr(GError) error = NULL;
   g_autofree char *folder = graft_conversion_folder();
   GraftConversion *conversion = graft_conversion_new(GRAFT_STORAGE_INT8);
-  GraftProgress progress = {cancellable, cancel_halfway, cancellable};
+  GraftProgress progress = {cancellable, cancel_halfway, .data = cancellable};
 
   graft_conversion_replace(conversion, "layers.0", graft_safetensors_find(file, "matrix"));
   graft_conversion_replace(conversion, "layers.1", graft_safetensors_find(file, "matrix"));

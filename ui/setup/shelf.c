@@ -254,7 +254,7 @@ graft_shelves_scan(const GPtrArray *wanted, const GPtrArray *known, int *done,
       memcpy(shelf->views, old->views, sizeof shelf->views);
       g_atomic_int_add(done, (int) shelf->dataset->pictures->len);
     } else {
-      scan(shelf, &(GraftProgress){cancellable, count_picture, done});
+      scan(shelf, &(GraftProgress){cancellable, count_picture, .data = done});
     }
   }
   return shelves;
