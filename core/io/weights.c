@@ -400,8 +400,9 @@ gboolean
 graft_is_leftover(const char *name)
 {
   return g_regex_match_simple(
-    "^(model_ema|control_model|embedding_manager)\\.|^lora_(unet|te\\d?|transformer)_", name,
-    G_REGEX_RAW, 0);
+    "^(model_ema|control_model|embedding_manager)\\.|^(lora_(unet|te\\d?|transformer)|lycoris)_|"
+    "\\.(lora[_.](A|B|up|down)\\.|lokr_|hada_)|\\.(alpha|dora_scale)$",
+    name, G_REGEX_RAW, 0);
 }
 
 /* What a single file may have beside a denoiser whose names have no prefix: the other networks,
