@@ -1,10 +1,12 @@
 #include "train/device.h"
 
+#include "base/file.h"
 #include "base/host.h"
 #include "cpu/cpu.h"
 #include "cuda/nccl.h"
 #include "cuda/self-test.h"
-#include "models/model.h"
+
+#define LEAST_BUDGET (256 * GRAFT_MIB)
 
 static GraftDataType
 choose_precision(const GraftOptions *options, GraftDataType automatic)
@@ -83,12 +85,12 @@ open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSyste
   return device->backend != NULL && find_failed_paths(device, system, use, error);
 }
 
-/* The practice model takes seconds on the CPU, so nothing is lost by going there unasked. */
+/* Replicas must round alike, so none goes to the CPU alone. */
 static gboolean
 may_fall_back(const GraftOptions *options)
 {
-  return options->device == GRAFT_DEVICE_AUTO && options->seat.local_count <= 1 &&
-         g_strcmp0(options->model, GRAFT_PRACTICE_MODEL) == 0;
+  return options->cpu_fallback && options->device == GRAFT_DEVICE_AUTO &&
+         options->seat.local_count <= 1;
 }
 
 /* With a budget, a plan can be made for a card that is not there, or cannot be used yet. */
@@ -231,6 +233,18 @@ open_processor(GraftDevice *device, const GraftOptions *options, GraftDeviceUse 
   device->backend = graft_cpu_backend_new(count_threads(device, options));
 }
 
+/* Another program may have taken nearly all of the GPU's memory. */
+static gboolean
+check_has_room(GraftDevice *device, const GraftOptions *options, GError **error)
+{
+  g_autofree char *spare =
+    g_format_size_full(device->backend->free_memory, G_FORMAT_SIZE_IEC_UNITS);
+
+  find_budget(device, options);
+  return device->budget >= LEAST_BUDGET || options->vram != GRAFT_AUTO ||
+         graft_fail(error, _("The %s has only %s of VRAM free."), device->backend->card, spare);
+}
+
 GraftDevice *
 graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error)
 {
@@ -243,13 +257,14 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
     open_processor(device, options, use);
   } else {
     settle_replicas(device, options, system, use);
-    if (!choose_card(device, options, system, use, may_fall_back(options) ? &problem : error) &&
-        problem == NULL)
-      return NULL;
-  }
-  if (problem != NULL) {
-    open_processor(device, options, use);
-    device->gpu_problem = g_strdup(problem->message);
+    if (!may_fall_back(options)) {
+      if (!choose_card(device, options, system, use, error))
+        return NULL;
+    } else if (!choose_card(device, options, system, use, &problem) ||
+               !check_has_room(device, options, &problem)) {
+      open_processor(device, options, use);
+      device->gpu_problem = g_strdup(problem->message);
+    }
   }
   find_budget(device, options);
   device->host_budget =
@@ -322,10 +337,9 @@ void
 graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
 {
   if (device->gpu_problem != NULL)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("The practice model runs on the CPU, because the GPU cannot be used. %s"),
-                      device->gpu_problem));
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("This runs on the CPU, because the GPU cannot be used. %s"),
+                                    device->gpu_problem));
   if (device->backend->complaint != NULL)
     g_ptr_array_add(
       warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),

@@ -20,7 +20,7 @@ typedef struct {
   int replicas, local_replicas; /* in all, and on this computer */
   GraftDataType usual_precision;
   char *caveat;      /* why it is only an imagined card, or NULL */
-  char *gpu_problem; /* why the practice model is on the CPU although there is a GPU, or NULL */
+  char *gpu_problem; /* why the run has fallen back to the CPU, or NULL */
   gboolean borrowed; /* the back end is another device's */
 } GraftDevice;
 

@@ -32,7 +32,8 @@ static const char preset[] = "# Practice: a tiny model learns a drawn mushroom.\
                              "sample-every=100\n"
                              "guidance=2\n"
                              "validate-every=25\n"
-                             "checkpoint-every=100\n";
+                             "checkpoint-every=100\n"
+                             "cpu-fallback=on\n";
 
 typedef struct {
   const char *name;

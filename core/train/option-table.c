@@ -427,6 +427,10 @@ const GraftOption graft_option_table[] = {
    N_("Device"),
    N_("What does the arithmetic. Auto takes an NVIDIA graphics card if there is one."),
    .choices = devices},
+  {OPTION("cpu-fallback", SWITCH, cpu_fallback, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
+   N_("Fall back to the CPU"),
+   N_("With the device on auto, uses the CPU if the GPU cannot be used, instead of stopping. "
+      "That suits the practice model; others are far slower there."), .applies = may_use_card},
   {OPTION("replicas", INT, replicas, DEVICE), RECIPE | AUTO | ADVANCED, "auto", N_("Replicas"),
    N_("Copies of the model that train together, each on its own card with its own batch. Auto is "
       "one, or one for each card with all-cards, or for each rank under mpirun or srun."),

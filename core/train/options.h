@@ -122,7 +122,7 @@ typedef struct {
 
   int device;    /* GraftDeviceChoice */
   int precision; /* GraftPrecision */
-  gboolean int8_products;
+  gboolean cpu_fallback, int8_products;
   int replicas, threads;
   double vram, ram;
   char *cuda_libraries;

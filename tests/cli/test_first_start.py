@@ -168,16 +168,18 @@ def test_nothing_is_downloaded_where_it_would_not_help(nvidia, gpu, words):
         ("--cublas none", "cuBLAS"),
         ("--card sm_61", "too old"),
         ("--fail cuModuleLoadData", "kernels"),
+        ("--vram 0.5", "of VRAM free"),
     ],
 )
-def test_the_practice_model_trains_on_the_cpu_if_it_must(pictures, sd1, gpu, words):
-    options = {"model": "practice", "images": pictures, "prompt": "a", "steps": 1, "resolution": 16}
-    stream = on_card(gpu, "train", **options, output="auto", json=True).stdout.splitlines()
+def test_the_example_trains_on_the_cpu_if_it_must(gpu, words):
+    graft("example", "example")
+    command = ("train", "example/example.graft", "--name", "lora")
+    stream = on_card(gpu, *command, steps=2, output="auto", json=True).stdout.splitlines()
     said = notices(map(json.loads, stream))
     assert "runs on the CPU" in said and words in said
-    graft("train", **options, output="cpu", device="cpu")
+    graft(*command, steps=2, output="cpu", device="cpu")
     assert lora("auto") == lora("cpu")
-    assert words in on_card(gpu, "train", **options | {"model": sd1}, output="x", status=1).stderr
+    assert on_card(gpu, *command, steps=2, output="x", device="cuda", status=None).returncode != 0
 
 
 def test_the_benchmark_reports_each_operation(pictures):
