@@ -12,9 +12,9 @@
 #define STATE_VERSION 1
 
 /* The checksum covers the values, and the seal the names of the tensors and these. */
-static const char *const sealed[] = {"step",       "updates",   "scale_exponent", "calm_steps",
-                                     "recipe",     "device",    "pictures",       "model",
-                                     "statistics", "ramp_step", "ramp_share",     "configs"};
+static const char *const sealed[] = {
+  "step",  "updates",    "scale_exponent", "calm_steps", "recipe",  "device", "pictures",
+  "model", "statistics", "ramp_step",      "ramp_share", "configs", "sources"};
 
 /* What shapes a run beside the model's weights: its networks' and scheduler's configs, and its
  * tokenizer, as far as a sentence shows that. */
@@ -31,6 +31,22 @@ digest_configs(const GraftModel *model)
 
     digest = graft_digest_add_text(digest, text);
   }
+  return graft_digest_hex(digest);
+}
+
+/* What the user has chosen as the model. Folders do not count, so that it may be moved. */
+static GraftDigestHex
+digest_sources(const GraftOptions *options)
+{
+  GraftDigest digest = graft_digest(&options->weights, sizeof options->weights);
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (option->type == GRAFT_OPTION_SOURCE && option->flags & GRAFT_SHAPES_RESULT) {
+      g_autofree char *source = graft_options_get(options, option),
+                      *name = g_path_get_basename(source);
+
+      digest = graft_digest_add_text(digest, name);
+    }
   return graft_digest_hex(digest);
 }
 
@@ -55,6 +71,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
     ramp.step > 0 ? g_strdup_printf("%d", ramp.step) : NULL,
     ramp.step > 0 ? g_strdup(graft_format_double(ramp.share).text) : NULL,
     g_strdup(digest_configs(setup->model).text),
+    g_strdup(digest_sources(setup->options).text),
   };
 
   graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
@@ -238,6 +255,27 @@ keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
             "and have to be learned again.")));
 }
 
+static gboolean
+has_same_weights(const GraftSetup *setup, const GraftSafetensors *file)
+{
+  return g_strcmp0(graft_safetensors_metadata(file, "model"),
+                   graft_digest_hex(setup->fingerprint).text) == 0;
+}
+
+/* Another model may be chosen, but must not take the old one's place unasked. */
+static gboolean
+check_is_not_replaced(const GraftSetup *setup, const GraftSafetensors *file, GError **error)
+{
+  return has_same_weights(setup, file) ||
+         g_strcmp0(graft_safetensors_metadata(file, "sources"),
+                   digest_sources(setup->options).text) != 0 ||
+         graft_refuse(error,
+                      _("“%s”, or a file that goes with it, has other weights than the run was "
+                        "trained with. Put the earlier file back. To go on with the new one, give "
+                        "it another name and choose that."),
+                      setup->options->model);
+}
+
 static void
 compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices)
 {
@@ -247,8 +285,7 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
 
   if (statistics != NULL && setup->pictures.main->robot != NULL)
     keep_statistics(setup, statistics, notices);
-  if (g_strcmp0(graft_safetensors_metadata(file, "model"),
-                graft_digest_hex(setup->fingerprint).text) != 0 ||
+  if (!has_same_weights(setup, file) ||
       (configs != NULL && !g_str_equal(configs, digest_configs(setup->model).text)))
     g_ptr_array_add(
       notices,
@@ -272,7 +309,8 @@ restore_from(const GraftSetup *setup, const GraftSafetensors *file, GraftPositio
   g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
 
   compare_circumstances(setup, file, notices);
-  if (saved == NULL || !compare_options(setup, saved, notices, error))
+  if (saved == NULL || !compare_options(setup, saved, notices, error) ||
+      !check_is_not_replaced(setup, file, error))
     return FALSE;
   *position = read_position(file, setup->device->precision);
   graft_optimiser_stretch(&position->optimiser, setup->options, saved->steps, position->step);

@@ -330,6 +330,12 @@ graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int mu
   if (options->masking == GRAFT_MASKING_ON && !has_masks)
     return graft_refuse(error, _("--masked-loss is on, but no picture has a mask. Put "
                                  "NAME-masklabel.png beside them, or set --masks to a folder."));
+  if (options->masking == GRAFT_MASKING_AUTO && options->masks != NULL && !has_masks &&
+      !options->resume)
+    return graft_refuse(error,
+                        _("No mask in “%s” has the name of an image. Name each mask as its image, "
+                          "or leave out --masks."),
+                        options->masks);
   if (options->masking == GRAFT_MASKING_AUTO && has_masks)
     options->masking = GRAFT_MASKING_ON;
   options->hold_out = gathering->main->held_out;

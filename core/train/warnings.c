@@ -265,11 +265,6 @@ warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
   warn_of_sizes(main, warnings);
   warn_of_shapes(main, warnings);
   warn_of_masks(setup, warnings);
-  if (setup->options->masks != NULL && setup->options->masking == GRAFT_MASKING_AUTO)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("No mask in “%s” has the name of a picture, so the loss is not masked."),
-                      setup->options->masks));
   if (setup->knows_captions)
     warn_of_captions(setup, warnings);
 }

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from harness import command, contents, events, graft, lora, metrics, notices, refusal, report
 
@@ -186,6 +187,25 @@ def test_a_model_that_changes_ends_the_run_resumably(run, change):
     weights.write_bytes(sound)
     graft("train", output=run["output"], resume=True)
     assert lora(run["output"]) == undisturbed(run)
+
+
+def test_a_model_that_was_replaced_is_not_resumed_on_unasked(run):
+    model = Path(shutil.copytree(run["model"], "model"))
+    graft("train", **run | {"model": model}, stop_after=1)
+    (weights,) = model.glob("unet/*.safetensors")
+    save_file({name: 2 * x for name, x in load_file(weights).items()}, weights)
+    before = contents(Path(run["output"]) / "checkpoints")
+    assert "Put the earlier file back" in refusal("train", output=run["output"], resume=True)
+    assert contents(Path(run["output"]) / "checkpoints") == before
+
+    stream = events(output=run["output"], resume=True, model=model.rename("newer"))
+    assert "model’s files are not those" in notices(stream)
+
+
+def test_masks_that_fit_no_image_stop_a_run(project):
+    Path("masks").mkdir()
+    shutil.copy("project/pictures/mushroom-01.png", "masks/other.png")
+    assert "No mask in" in refusal("train", **project, masks="masks")
 
 
 def test_resuming_notices_another_scheduler(run):

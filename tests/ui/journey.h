@@ -21,9 +21,9 @@ char *write_pairs(const char *folder);
 char *write_concept(const char *folder);
 
 /* The changes to the example with which it learns one image by heart, and the others suffer. */
-#define OVERTRAINING \
+#define OVERTRAINING                                                                       \
   "steps=48\nwarmup=0\nschedule=constant\nlearning-rate=0.01\nlayers=attention\nrank=16\n" \
-  "resolution=32\nbatch-size=1\nhold-out=11\nvalidate-every=4\nsample-every=0\n" \
+  "resolution=32\nbatch-size=1\nhold-out=11\nvalidate-every=4\nsample-every=0\n"           \
   "checkpoint-every=7\nkeep-checkpoints=1"
 
 /* tiny-editor.c: a model that edits, with random weights. Returns its folder. */
