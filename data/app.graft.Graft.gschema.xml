@@ -5,6 +5,10 @@
       <default>(1040, 760)</default>
       <summary>Width and height of the window</summary>
     </key>
+    <key name="window-maximized" type="b">
+      <default>false</default>
+      <summary>Whether the window is maximised</summary>
+    </key>
     <key name="model-folders" type="as">
       <default>[]</default>
       <summary>Folders of ComfyUI or a web UI that are searched for models</summary>

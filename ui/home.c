@@ -16,6 +16,21 @@ struct _GraftHome {
 
 G_DEFINE_FINAL_TYPE(GraftHome, graft_home, ADW_TYPE_BIN)
 
+/* A run is known by its folder, which may move. */
+static void
+point_at(GtkWidget *row, GtkWidget *resume, const GraftRun *run)
+{
+  GVariant *folder = gtk_actionable_get_action_target_value(GTK_ACTIONABLE(row));
+
+  if (folder != NULL && g_str_equal(g_variant_get_bytestring(folder), run->options->output))
+    return;
+
+  g_autofree char *name = graft_run_title(run), *path = graft_short_path(run->options->output);
+  g_object_set(row, "title", name, "tooltip-text", path, NULL);
+  gtk_actionable_set_action_target(GTK_ACTIONABLE(row), "^ay", run->options->output);
+  gtk_actionable_set_action_target(GTK_ACTIONABLE(resume), "^ay", run->options->output);
+}
+
 static void
 refresh_row(GtkWidget *row, GraftRun *run)
 {
@@ -24,6 +39,7 @@ refresh_row(GtkWidget *row, GraftRun *run)
   g_autofree char *subtitle =
     g_strjoin(" · ", state, run->save_error != NULL ? _("The last save failed") : NULL, NULL);
 
+  point_at(row, resume, run);
   adw_action_row_set_subtitle(ADW_ACTION_ROW(row), subtitle);
   graft_thumbnail_set_path(g_object_get_data(G_OBJECT(row), "thumbnail"), run->thumbnail);
   gtk_widget_set_visible(resume,
@@ -37,18 +53,16 @@ static GtkWidget *
 new_row(gpointer item, gpointer data)
 {
   GraftRun *run = item;
-  g_autofree char *name = graft_run_title(run), *path = graft_short_path(run->options->output);
+  g_autofree char *name = graft_run_title(run);
   GtkWidget *row = graft_row(name, NULL),
             *thumbnail = graft_named(graft_thumbnail_new(56, FALSE), name);
   GtkWidget *resume = graft_button(_("Resume"), NULL, NULL);
 
   g_object_set(thumbnail, "margin-top", 8, "margin-bottom", 8, NULL);
-  g_object_set(row, "name", "project", "activatable", TRUE, "tooltip-text", path, "title-lines", 1,
-               NULL);
+  g_object_set(row, "name", "project", "activatable", TRUE, "title-lines", 1, NULL);
   gtk_widget_set_name(resume, "resume");
-  gtk_actionable_set_action_target(GTK_ACTIONABLE(row), "^ay", run->options->output);
+  point_at(row, resume, run);
   gtk_actionable_set_action_name(GTK_ACTIONABLE(row), "win.show");
-  gtk_actionable_set_action_target(GTK_ACTIONABLE(resume), "^ay", run->options->output);
   gtk_actionable_set_action_name(GTK_ACTIONABLE(resume), "win.resume");
   adw_action_row_add_prefix(ADW_ACTION_ROW(row), thumbnail);
   adw_action_row_add_suffix(ADW_ACTION_ROW(row), resume);

@@ -233,14 +233,21 @@ act_on_run(GSimpleAction *action, GVariant *parameter, gpointer data)
 
   if (run == NULL)
     return;
-  if (g_str_equal(name, "duplicate")) {
+  if (g_str_equal(name, "edit")) {
     show_wizard(self, run->options, NULL);
+  } else if (g_str_equal(name, "duplicate")) {
+    g_autoptr(GraftOptions) options = graft_options_copy(run->options);
+
+    graft_queue_number_copy(self->queue, options);
+    show_wizard(self, options, NULL);
   } else if (g_str_equal(name, "forget")) {
     graft_queue_forget(self->queue, run);
     show_page(self, &self->run_page, NULL);
     graft_toast(self->stack, _("Removed from the list. Its files are still there."));
   } else {
-    if (g_str_equal(name, "resume") && run->state > GRAFT_RUN_RUNNING)
+    g_autofree char *missing = graft_run_find_missing(run); /* which its page asks for */
+
+    if (g_str_equal(name, "resume") && run->state > GRAFT_RUN_RUNNING && missing == NULL)
       graft_queue_resume(self->queue, run, 0);
     show_run(self, run);
   }
@@ -311,6 +318,8 @@ on_close_request(GraftWindow *self)
   }
   gtk_window_get_default_size(GTK_WINDOW(self), &width, &height);
   g_settings_set(graft_settings(), "window-size", "(ii)", width, height);
+  g_settings_set_boolean(graft_settings(), "window-maximized",
+                         gtk_window_is_maximized(GTK_WINDOW(self)));
   return GDK_EVENT_PROPAGATE;
 }
 
@@ -331,6 +340,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
     {"import", import_file, .parameter_type = "ay"},
     {"show", act_on_run, .parameter_type = "ay"},
     {"resume", act_on_run, .parameter_type = "ay"},
+    {"edit", act_on_run, .parameter_type = "ay"},
     {"duplicate", act_on_run, .parameter_type = "ay"},
     {"forget", act_on_run, .parameter_type = "ay"},
   };
@@ -349,6 +359,8 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
 
   g_settings_get(graft_settings(), "window-size", "(ii)", &width, &height);
   gtk_window_set_default_size(GTK_WINDOW(self), width, height);
+  if (g_settings_get_boolean(graft_settings(), "window-maximized"))
+    gtk_window_maximize(GTK_WINDOW(self));
   graft_on(self, "close-request", on_close_request, self);
   graft_on(self, "map", on_queue_changed, self);
   graft_on(queue, "changed", on_queue_changed, self);

@@ -215,3 +215,18 @@ graft_history_picture_at(const GraftHistory *history, int step)
   }
   return best;
 }
+
+const GraftSample *
+graft_history_picture_near(const GraftHistory *history, int step)
+{
+  const GraftSample *best = NULL;
+
+  for (guint i = 0; i < history->samples->len; i++) {
+    const GraftSample *sample = history->samples->pdata[i];
+
+    if (sample->path != NULL && sample->index == 0 && sample->step > 0 &&
+        (best == NULL || ABS(sample->step - step) <= ABS(best->step - step)))
+      best = sample;
+  }
+  return best;
+}

@@ -35,3 +35,7 @@ void graft_history_note(GraftHistory *history, const GraftEvent *event);
 
 /* The newest finished picture of the first prompt that is not after @step, or NULL. */
 const GraftSample *graft_history_picture_at(const GraftHistory *history, int step);
+
+/* The same for the step nearest to @step, on either side. Step 0 shows no LoRA, and never counts.
+ */
+const GraftSample *graft_history_picture_near(const GraftHistory *history, int step);

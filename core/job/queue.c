@@ -11,6 +11,7 @@ struct _GraftQueue {
   GListStore *runs;
   GHashTable *saved; /* run → Summary */
   gboolean held;
+  GraftRun *paused; /* the run that holds the queue, until any starts; or NULL */
   char *path;
   GThreadPool *writer; /* one thread, so saves keep their order and never hold up the window */
   GAsyncQueue *errors;
@@ -76,6 +77,53 @@ graft_queue_unused_folder(GraftQueue *queue, const char *folder)
   return path;
 }
 
+/* @text is a folder or a LoRA's name. */
+static gboolean
+is_taken(GraftQueue *queue, const char *text)
+{
+  for (guint i = 0; i < count_runs(queue); i++)
+    if (g_strcmp0(run_at(queue, i)->options->name, text) == 0)
+      return TRUE;
+  return g_path_is_absolute(text) &&
+         (g_file_test(text, G_FILE_TEST_EXISTS) || graft_queue_find(queue, text) != NULL);
+}
+
+/* A larger number may be a year or a rank, so it counts only if the one before it is taken. */
+static char *
+without_copy_number(GraftQueue *queue, const char *text)
+{
+  char *stem = g_strdup(text);
+  guint64 number = 0;
+
+  for (char *dash;
+       (dash = strrchr(stem, '-')) != NULL && dash > stem && dash[-1] != '/' && dash[1] != '0' &&
+       g_ascii_string_to_unsigned(dash + 1, 10, 2, G_MAXINT, &number, NULL);
+       *dash = '\0') {
+    g_autofree char *before =
+      g_strdup_printf("%.*s-%d", (int) (dash - stem), stem, (int) number - 1);
+
+    if (number > 9 && !is_taken(queue, before))
+      break;
+  }
+  return stem;
+}
+
+void
+graft_queue_number_copy(GraftQueue *queue, GraftOptions *options)
+{
+  g_autofree char *folder = without_copy_number(queue, options->output),
+                  *name = without_copy_number(queue, options->name);
+
+  for (int number = 2;; number++) {
+    g_free(options->output);
+    g_free(options->name);
+    options->output = g_strdup_printf("%s-%d", folder, number);
+    options->name = g_strdup_printf("%s-%d", name, number);
+    if (!is_taken(queue, options->output) && !is_taken(queue, options->name))
+      return;
+  }
+}
+
 GError *
 graft_queue_take_error(GraftQueue *queue)
 {
@@ -118,13 +166,20 @@ advance(GraftQueue *queue)
                      : oldest_in_state(queue, GRAFT_RUN_QUEUED);
 
   if (next != NULL) {
+    if (queue->paused != NULL && queue->paused->state == GRAFT_RUN_QUEUED)
+      next = queue->paused;
+    queue->paused = NULL;
     graft_run_start(next); /* which changes its state, and so comes back here */
     return;
   }
 
   json_t *records = json_array();
-  for (guint i = 0; i < count_runs(queue); i++)
-    json_array_append_new(records, graft_run_to_json(run_at(queue, i)));
+  for (guint i = 0; i < count_runs(queue); i++) {
+    json_t *record = graft_run_to_json(run_at(queue, i));
+
+    json_object_set_new(record, "holds", json_boolean(run_at(queue, i) == queue->paused));
+    json_array_append_new(records, record);
+  }
   g_thread_pool_push(
     queue->writer,
     json_pack("{s:i, s:b, s:o}", "version", LIST_VERSION, "held", queue->held, "runs", records),
@@ -143,8 +198,10 @@ on_run_changed(GraftQueue *queue, GraftRun *run)
     return;
   if (run->state == GRAFT_RUN_QUEUED && before.state != GRAFT_RUN_QUEUED)
     queue->held = FALSE;
-  if (was_running && run->state != GRAFT_RUN_RUNNING && run->ending == GRAFT_RUN_PAUSED)
+  if (was_running && run->state != GRAFT_RUN_RUNNING && run->ending == GRAFT_RUN_PAUSED) {
     queue->held = TRUE;
+    queue->paused = run;
+  }
   if (was_running && run->state >= GRAFT_RUN_FINISHED)
     g_signal_emit(queue, ended_signal, 0, run);
   advance(queue);
@@ -166,6 +223,8 @@ remove_run(GraftQueue *queue, GraftRun *run)
   guint position = 0;
 
   if (run != NULL && g_list_store_find(queue->runs, run, &position)) {
+    if (run == queue->paused)
+      queue->paused = NULL;
     g_signal_handlers_disconnect_by_data(run, queue);
     g_hash_table_remove(queue->saved, run);
     g_list_store_remove(queue->runs, position);
@@ -221,6 +280,8 @@ void
 graft_queue_release(GraftQueue *queue)
 {
   queue->held = FALSE;
+  if (queue->paused != NULL && queue->paused->state == GRAFT_RUN_PAUSED)
+    graft_run_requeue(queue->paused, 0);
   advance(queue);
 }
 
@@ -247,8 +308,13 @@ read_list(GraftQueue *queue)
   json_array_foreach (json_object_get(list, "runs"), index, record) {
     g_autoptr(GraftRun) run = graft_run_from_json(record);
 
-    if (run != NULL)
-      insert(queue, run, count_runs(queue));
+    if (run == NULL)
+      continue;
+    insert(queue, run, count_runs(queue));
+    /* Graft 0.1 did not note which run holds the queue. */
+    if (queue->held && queue->paused == NULL && run->state == GRAFT_RUN_PAUSED &&
+        !json_is_false(json_object_get(record, "holds")))
+      queue->paused = run;
   }
 }
 

@@ -26,13 +26,16 @@ void graft_queue_resume(GraftQueue *queue, GraftRun *run, int more_steps);
 /* Takes a run that is not training off the list. Its files stay. */
 void graft_queue_forget(GraftQueue *queue, GraftRun *run);
 
-/* Pausing a run holds the queue, since the point is to free the machine. Queueing one releases it.
- */
+/* Pausing a run holds the queue, since the point is to free the machine. Queueing one lifts that.
+ * So does releasing the queue, which resumes the paused run first. */
 gboolean graft_queue_is_held(GraftQueue *queue);
 void graft_queue_release(GraftQueue *queue);
 
 /* @folder, or the first with a number after it that neither exists nor is listed. */
 char *graft_queue_unused_folder(GraftQueue *queue, const char *folder);
+
+/* Gives @options a folder and a LoRA name that no other run has, by ending both in one number. */
+void graft_queue_number_copy(GraftQueue *queue, GraftOptions *options);
 
 /* Waits until the list is on disk. */
 void graft_queue_flush(GraftQueue *queue);

@@ -6,6 +6,7 @@
 #include "train/lora-file.h"
 #include "train/preset.h"
 #include "train/relocation.h"
+#include "train/roster.h"
 #include "train/run-folder.h"
 
 G_DEFINE_FINAL_TYPE(GraftRun, graft_run, G_TYPE_OBJECT)
@@ -226,9 +227,33 @@ graft_run_read_history(GraftRun *run)
 char *
 graft_run_find_missing(const GraftRun *run)
 {
-  return run->begun && !graft_path_exists(run->options->output, GRAFT_RUN_PRESET)
-           ? g_strdup(run->options->output)
-           : graft_options_find_missing(run->options);
+  GraftOptions needed = *run->options;
+
+  if (run->begun && !graft_path_exists(needed.output, GRAFT_RUN_PRESET))
+    return g_strdup(needed.output);
+  if (!run->begun && needed.class_prompt != NULL) /* they are yet to be drawn */
+    needed.class_images = NULL;
+  return graft_options_find_missing(&needed);
+}
+
+/* Whether the run had images in @missing, and @found has none of their names. */
+static gboolean
+lacks_the_images(const GraftRun *run, const char *missing, const char *found)
+{
+  g_autoptr(GPtrArray) standings = graft_roster_read_standings(run->options->output);
+  g_autofree char *prefix = g_strconcat(missing, "/", NULL);
+  gboolean had_any = FALSE;
+
+  for (guint i = 0; !run->acts && i < standings->len; i++) { /* an episode is no file */
+    const char *path = ((const GraftStanding *) standings->pdata[i])->path;
+
+    if (!g_str_has_prefix(path, prefix))
+      continue;
+    if (graft_path_exists(found, path + strlen(prefix)))
+      return FALSE;
+    had_any = TRUE;
+  }
+  return had_any;
 }
 
 static void
@@ -243,6 +268,9 @@ graft_run_locate(GraftRun *run, const char *missing, const char *found, GError *
 {
   g_return_val_if_fail(run->state != GRAFT_RUN_RUNNING, FALSE);
 
+  if (lacks_the_images(run, missing, found))
+    return graft_refuse(error, _("“%s” has none of the images that this run was trained on."),
+                        found);
   if (!g_str_equal(missing, run->options->output))
     graft_options_relocate(run->options, missing, found);
   else if (graft_path_exists(found, GRAFT_RUN_PRESET))
@@ -334,7 +362,7 @@ on_event(gpointer owner, const GraftEvent *event)
 void
 graft_run_start(GraftRun *run)
 {
-  run->options->resume = run->begun && graft_path_exists(run->options->output, GRAFT_RUN_PRESET);
+  run->options->resume = run->begun; /* so one whose folder has gone does not start over */
   run->watch = graft_watch_start(graft_train, run->options, on_event, run);
   run->ending = GRAFT_RUN_RUNNING;
   run->forecast = (GraftForecast){0};

@@ -66,6 +66,20 @@ show_view(const char *name)
 }
 
 void
+look(const char *name, GtkWidget *widget)
+{
+  for (int dark = 0; g_getenv("GRAFT_SHOTS") != NULL && dark < 2; dark++) {
+    g_autofree char *path =
+      g_strdup_printf("%s/%s-%s.png", g_getenv("GRAFT_SHOTS"), name, dark ? "dark" : "light");
+
+    adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
+                                       dark ? ADW_COLOR_SCHEME_FORCE_DARK
+                                            : ADW_COLOR_SCHEME_FORCE_LIGHT);
+    save_screenshot(widget, path);
+  }
+}
+
+void
 show_result(void)
 {
   show_view("result");

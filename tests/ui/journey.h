@@ -35,6 +35,8 @@ void await_state(const GraftRun *run, GraftRunState state);
 void show_view(const char *name); /* of a run */
 void show_result(void);
 
+void look(const char *name, GtkWidget *widget);
+
 void assert_same_file(const char *a, const char *b);
 
 /* Runs a command line as a shell would split it, in the C locale, into a folder of its own. */

@@ -16,20 +16,6 @@ fixture(const char *name)
   return g_test_build_filename(G_TEST_DIST, "fixtures", name, NULL);
 }
 
-static void
-look(const char *name, GtkWidget *widget)
-{
-  for (int dark = 0; g_getenv("GRAFT_SHOTS") != NULL && dark < 2; dark++) {
-    g_autofree char *path =
-      g_strdup_printf("%s/%s-%s.png", g_getenv("GRAFT_SHOTS"), name, dark ? "dark" : "light");
-
-    adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
-                                       dark ? ADW_COLOR_SCHEME_FORCE_DARK
-                                            : ADW_COLOR_SCHEME_FORCE_LIGHT);
-    save_screenshot(widget, path);
-  }
-}
-
 /* No model is fetched, so that the goal alone decides what the folders are scanned for. */
 static void
 new_project(const char *goal, const char *model)

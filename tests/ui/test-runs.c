@@ -8,6 +8,8 @@
 
 #include <glib/gstdio.h>
 
+#define ENDLESS "steps=100000\nsample-every=0\nresolution=32"
+
 static void
 test_the_queue(void)
 {
@@ -168,6 +170,168 @@ test_a_failed_save_is_seen(void)
   quit();
 }
 
+static void
+pause_run(GraftRun *run)
+{
+  int step = run->step;
+
+  AWAIT(run->step > step);
+  graft_run_halt(run, GRAFT_RUN_PAUSED);
+  await_state(run, GRAFT_RUN_PAUSED);
+}
+
+static void
+test_a_paused_run_finds_its_images(void)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, ENDLESS);
+  g_autofree char *images = test_path("example/pictures"), *photos = test_path("photos"),
+                  *folder = test_path("example/run"), *renamed = test_path("example/renamed");
+
+  pause_run(start_preset(preset));
+  g_assert_null(find("locator"));
+  quit();
+  g_assert_no_errno(g_rename(images, photos));
+  launch();
+
+  GraftRun *run = newest_run();
+  int step = run->step;
+  press("resume");
+  see("_Locate Folder…");
+  g_assert_cmpint(run->state, ==, GRAFT_RUN_PAUSED);
+  press("_Resume");
+  await_state(run, GRAFT_RUN_FAILED);
+  g_assert_false(screen_says("--images"));
+  look("locate", window());
+  press("_Edit Settings");
+  AWAIT(screen_says("Other settings make a new run"));
+  answer("_Cancel");
+  drop_on(see("locator"), example);
+  AWAIT(screen_says("has none of the images"));
+  answer("_Close");
+  drop_on(see("locator"), photos);
+  pause_run(run);
+  g_assert_cmpstr(run->options->output, ==, folder);
+  g_assert_cmpuint(run->notices->len, ==, 0);
+  g_assert_true(step > 0 && run->step > step && count_named("locator") == 0);
+
+  /* Without its own folder it does not start over. */
+  g_assert_no_errno(g_rename(folder, renamed));
+  press("_Resume");
+  await_state(run, GRAFT_RUN_FAILED);
+  g_assert_false(g_file_test(folder, G_FILE_TEST_EXISTS));
+  drop_on(see("locator"), renamed);
+  pause_run(run);
+  press("Projects");
+  press("resume");
+  pause_run(run);
+  g_assert_cmpstr(run->options->images, ==, photos);
+  quit();
+}
+
+static GraftRun *
+duplicate(const char *expected)
+{
+  g_autofree char *folder = g_strconcat("/", expected, NULL);
+
+  act("run", "run.duplicate");
+  g_assert_cmpstr(settled_draft()->options->name, ==, expected);
+  g_assert_true(g_str_has_suffix(settled_draft()->options->output, folder));
+  press("_Add to Queue");
+  see("run");
+  return newest_run();
+}
+
+static void
+test_duplicates_wait_for_the_paused_run(void)
+{
+  g_autofree char *example = begin(),
+                  *preset = write_preset(example, ENDLESS "\nname=circles\noutput=circles");
+  GraftRun *first = start_preset(preset);
+
+  duplicate("circles-2");
+  duplicate("circles-3");
+  pause_run(first);
+  quit();
+
+  launch();
+  first = g_list_model_get_item(graft_queue_runs(queue()), 2);
+  g_object_unref(first);
+  press("Continue the _Queue");
+  AWAIT(graft_queue_running(queue()) != NULL);
+  g_assert_true(graft_queue_running(queue()) == first);
+  pause_run(first);
+
+  g_autoptr(GraftOptions) dated = graft_options_copy(first->options);
+  graft_options_set_key(dated, "name", "trip-2024", NULL);
+  graft_queue_number_copy(queue(), dated);
+  g_assert_cmpstr(dated->name, ==, "trip-2024-4");
+  quit();
+}
+
+static void
+select_checkpoint(guint position)
+{
+  gtk_selection_model_select_item(gtk_list_view_get_model(GTK_LIST_VIEW(see("checkpoints"))),
+                                  position, TRUE);
+}
+
+static void
+test_the_result_shows_what_was_drawn(void)
+{
+  g_autofree char *example = begin(),
+                  *preset =
+                    write_preset(example, "checkpoint-every=5\nkeep-checkpoints=0\nresolution=32\n"
+                                          "validate-every=5\nsample-prompt=one;two");
+
+  await_state(start_preset(preset), GRAFT_RUN_FINISHED);
+  show_result();
+  AWAIT(screen_says("Samples of step 12") && count_named("result-sample") == 2);
+  select_checkpoint(2);
+  AWAIT(screen_says("Step 5 has no samples. These are of step 6."));
+  look("result-samples", window());
+  act("trial", "trial.draw");
+  select_checkpoint(0);
+  see("_Draw");
+  g_assert_true(screen_says("Samples of step 12"));
+  select_checkpoint(2);
+  AWAIT(screen_says("Step 5, strength 1.00, variation 1: one"));
+  look("result-drawing", window());
+  gtk_range_set_value(GTK_RANGE(see("strength")), 0.5);
+  AWAIT(screen_says("Step 5 has not been drawn at strength 0.50."));
+  g_assert_cmpint(count_named("result-sample"), ==, 0);
+  gtk_range_set_value(GTK_RANGE(see("strength")), 1);
+  AWAIT(screen_says("Step 5, strength 1.00"));
+  quit();
+}
+
+static void
+test_training_further_raises_no_alarm(void)
+{
+  g_autofree char *example = begin(),
+                  *preset =
+                    write_preset(example, "schedule=cosine\nsample-every=0\nresolution=32\n"
+                                          "validate-every=2\ncheckpoint-every=6\nhold-out=auto\n"
+                                          "trigger=zork\nprompt=a [trigger]");
+  GraftRun *run = start_preset(preset);
+
+  await_state(run, GRAFT_RUN_FINISHED);
+  press("Train _Further…");
+  type("more-steps", "36");
+  answer("_Train");
+  AWAIT(run->step == 48 || screen_says("overtraining"));
+  g_assert_false(screen_says("overtraining"));
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_cmpuint(run->notices->len, ==, 0);
+  look("further", window());
+  show_result();
+  AWAIT(screen_says("Loss on training images"));
+  g_assert_false(screen_says("Lowest validation loss"));
+  show_view("pictures");
+  AWAIT(screen_says("zork"));
+  g_assert_false(screen_says("[trigger]"));
+  quit();
+}
+
 int
 main(int argc, char **argv)
 {
@@ -178,5 +342,10 @@ main(int argc, char **argv)
   g_test_add_func("/runs/a-moved-project-is-located", test_a_moved_project_is_located);
   g_test_add_func("/runs/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
   g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
+  g_test_add_func("/runs/a-paused-run-finds-its-images", test_a_paused_run_finds_its_images);
+  g_test_add_func("/runs/duplicates-wait-for-the-paused-run",
+                  test_duplicates_wait_for_the_paused_run);
+  g_test_add_func("/runs/the-result-shows-what-was-drawn", test_the_result_shows_what_was_drawn);
+  g_test_add_func("/runs/training-further-raises-no-alarm", test_training_further_raises_no_alarm);
   return g_test_run();
 }

@@ -13,7 +13,6 @@ struct _GraftResultView {
   GtkStringList *steps; /* newest first */
   GtkSingleSelection *selection;
   int best;      /* the step with the lowest validation loss */
-  int tried;     /* the step that the trial has */
   guint64 shown; /* tells the data that is shown from any other */
 };
 
@@ -65,12 +64,8 @@ on_selected(GraftResultView *self)
   g_autofree char *lora = selected_lora(self);
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
 
-  if (self->trial == NULL)
-    return;
-  if (step != self->tried) /* the best adapter's file is the same for every step */
-    graft_trial_set_lora(self->trial, NULL);
-  self->tried = step;
-  graft_trial_set_lora(self->trial, lora);
+  if (self->trial != NULL)
+    graft_trial_set_lora(self->trial, lora, step);
 }
 
 static void
@@ -91,12 +86,14 @@ bind_row(GraftResultView *self, GtkListItem *item)
             *text = gtk_widget_get_next_sibling(thumbnail);
   GtkWidget *detail = gtk_widget_get_last_child(text);
   int step = step_of(gtk_list_item_get_item(item));
-  const GraftSample *sample = graft_history_picture_at(self->run->history, step);
+  const GraftSample *sample = graft_history_picture_near(self->run->history, step);
   const GraftPoint *measured = validation_at(self->run, step);
   g_autofree char *title = graft_step_title(step);
+  g_autofree char *other =
+    sample != NULL && sample->step != step ? graft_step_title(sample->step) : NULL;
 
-  graft_thumbnail_set_path(graft_named(thumbnail, title),
-                           sample != NULL && sample->step == step ? sample->path : NULL);
+  graft_thumbnail_set_path(graft_named(thumbnail, title), sample != NULL ? sample->path : NULL);
+  graft_thumbnail_show_tag(thumbnail, other);
   graft_label_show(gtk_widget_get_first_child(text), title);
   graft_label_show(detail, NULL);
   if (measured != NULL)

@@ -9,7 +9,7 @@ struct _GraftRunPage {
   AdwBin parent;
   GraftQueue *queue;
   GraftRun *run;
-  GtkWidget *chart, *others, *views, *result;
+  GtkWidget *chart, *others, *views, *result, *title;
 };
 
 G_DEFINE_FINAL_TYPE(GraftRunPage, graft_run_page, ADW_TYPE_BIN)
@@ -20,7 +20,9 @@ refresh(GraftRunPage *self)
   GtkWidget *widget = GTK_WIDGET(self);
   const GraftRun *run = self->run;
   gboolean running = run->state == GRAFT_RUN_RUNNING && run->ending == GRAFT_RUN_RUNNING;
+  g_autofree char *title = graft_run_title(run); /* its folder may be renamed */
 
+  graft_label_show(self->title, title);
   gtk_widget_action_set_enabled(widget, "run.pause", running);
   gtk_widget_action_set_enabled(widget, "run.stop", running || run->state == GRAFT_RUN_QUEUED);
   gtk_widget_action_set_enabled(
@@ -135,6 +137,24 @@ ask_window(GtkWidget *widget, const char *action, GVariant *parameter)
 }
 
 static void
+on_new_run_confirmed(gpointer owner, GtkWidget *extra)
+{
+  ask_window(owner, "run.duplicate", NULL);
+}
+
+static void
+edit_settings(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  if (GRAFT_RUN_PAGE(widget)->run->begun)
+    graft_ask(widget, _("Start a New Run?"),
+              _("Other settings make a new run, which starts from the first step in a folder of "
+                "its own. This run keeps its checkpoints, and can still be resumed."),
+              NULL, _("_New Run"), on_new_run_confirmed);
+  else
+    ask_window(widget, action, NULL);
+}
+
+static void
 on_other_toggled(GraftRunPage *self, GtkCheckButton *check)
 {
   graft_chart_overlay(self->chart, g_object_get_data(G_OBJECT(check), "run"),
@@ -198,12 +218,12 @@ static GtkWidget *
 new_header(GraftRunPage *self, GtkWidget *views)
 {
   AdwHeaderBar *header = ADW_HEADER_BAR(adw_header_bar_new());
-  g_autofree char *name = graft_run_title(self->run);
-  GtkWidget *title = graft_line(name, "heading");
+  GtkWidget *title = graft_line("", "heading");
   GMenu *menu = graft_menu(_("Show _Folder"), "run.folder", _("_Duplicate Settings"),
                            "run.duplicate", _("_Remove From the List"), "run.forget", "",
                            _("_Keyboard Shortcuts"), "win.shortcuts", NULL);
 
+  self->title = title;
   gtk_label_set_max_width_chars(GTK_LABEL(title), 18);
   adw_header_bar_pack_start(header,
                             graft_icon_button("go-home-symbolic", _("Projects"), "win.home"));
@@ -271,6 +291,7 @@ graft_run_page_class_init(GraftRunPageClass *class)
   gtk_widget_class_install_action(widget, "run.prompts", NULL, edit_prompts);
   gtk_widget_class_install_action(widget, "run.best", NULL, show_best);
   gtk_widget_class_install_action(widget, "run.folder", NULL, show_folder);
+  gtk_widget_class_install_action(widget, "run.edit", NULL, edit_settings);
   gtk_widget_class_install_action(widget, "run.duplicate", NULL, ask_window);
   gtk_widget_class_install_action(widget, "run.forget", NULL, ask_window);
 }

@@ -1,5 +1,6 @@
 /* The training pictures by their loss, with those that stand out first. */
 #include "base/background.h"
+#include "dataset/caption.h"
 #include "run/views.h"
 #include "thumbnail.h"
 #include "train/roster.h"
@@ -46,6 +47,8 @@ bind_row(GraftStandingsView *self, GtkListItem *item)
   GtkWidget *title = gtk_widget_get_first_child(text), *ratio = gtk_widget_get_first_child(loss);
   g_autofree char *name = g_filename_display_basename(standing->path),
                   *path = graft_short_path(standing->path);
+  g_autofree char *caption = graft_caption_substitute(
+    standing->caption != NULL ? standing->caption : "", self->run->options->trigger);
 
   graft_thumbnail_set_path(thumbnail, NULL);
   graft_thumbnail_set_path(graft_named(thumbnail, name), standing->path);
@@ -53,7 +56,7 @@ bind_row(GraftStandingsView *self, GtkListItem *item)
   graft_thumbnail_show_warning(thumbnail, rank.stands_out);
   gtk_widget_set_tooltip_text(row, path);
   graft_label_show(title, name);
-  graft_label_show(gtk_widget_get_next_sibling(title), standing->caption);
+  graft_label_show(gtk_widget_get_next_sibling(title), caption);
   graft_label_printf(gtk_widget_get_last_child(text),
                      ngettext("Seen %u time", "Seen %u times", rank.seen), rank.seen);
   graft_label_printf(ratio, rank.stands_out ? _("%.2f×, stands out") : "%.2f×", rank.relative_loss);

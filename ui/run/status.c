@@ -12,7 +12,7 @@ struct _GraftRunStatus {
   GraftQueue *queue;
   GraftRun *run; /* the page keeps both alive */
   GtkWidget *headline, *device, *details, *bar, *notice, *all_notices, *failure, *overtraining;
-  GtkWidget *pause, *stop, *resume, *further, *edit;
+  GtkWidget *pause, *stop, *resume, *further, *edit, *locator;
   gint64 measured_at;
   guint64 memory;
 };
@@ -124,9 +124,10 @@ show_messages(GraftRunStatus *self)
 {
   const GraftRun *run = self->run;
   const GraftTrend *trend = &run->history->trend;
+  const char *failure = run->error != NULL ? run->error : run->save_error;
   guint count = run->notices->len;
 
-  graft_label_show(self->failure, run->error != NULL ? run->error : run->save_error);
+  graft_label_show(self->failure, graft_locator_explains(self->locator, failure) ? NULL : failure);
   graft_label_show(self->notice, count > 0 ? run->notices->pdata[count - 1] : NULL);
   gtk_widget_set_visible(gtk_widget_get_parent(self->notice), count > 0);
   gtk_widget_set_visible(self->all_notices, count > 1);
@@ -140,7 +141,8 @@ show_messages(GraftRunStatus *self)
                      trend->best_step);
   gtk_widget_set_visible(gtk_widget_get_parent(self->overtraining),
                          graft_trend_is_overtrained(trend));
-  gtk_widget_set_visible(gtk_widget_get_next_sibling(self->overtraining), graft_trend_knows_best(trend));
+  gtk_widget_set_visible(gtk_widget_get_next_sibling(self->overtraining),
+                         graft_trend_knows_best(trend));
 }
 
 static void
@@ -176,6 +178,8 @@ refresh(GraftRunStatus *self)
   show_messages(self);
   gtk_widget_set_visible(self->pause, running);
   gtk_widget_set_visible(self->stop, running || run->state == GRAFT_RUN_QUEUED);
+  gtk_button_set_label(GTK_BUTTON(self->resume),
+                       run->state == GRAFT_RUN_QUEUED ? _("Continue the _Queue") : _("_Resume"));
   gtk_widget_set_visible(self->resume,
                          !running && run->state != GRAFT_RUN_FINISHED &&
                            (run->state != GRAFT_RUN_QUEUED || graft_queue_is_held(self->queue)));
@@ -210,9 +214,10 @@ graft_run_status_new(GraftQueue *queue, GraftRun *run)
   self->all_notices = graft_on(graft_button("", NULL, "flat"), "clicked", show_all_notices, self);
   self->overtraining = graft_hexpanded(graft_label("", NULL));
   self->failure = new_message("notice failure");
+  self->locator = graft_locator_new(queue, run);
   self->pause = graft_button(_("_Pause"), "run.pause", NULL);
   self->stop = graft_button(_("_Stop"), "run.stop", NULL);
-  self->edit = graft_button(_("_Edit Settings"), "run.duplicate", NULL);
+  self->edit = graft_button(_("_Edit Settings"), "run.edit", NULL);
   self->resume = graft_button(_("_Resume"), "run.resume", "suggested-action");
   self->further = graft_button(_("Train _Further…"), "run.further", NULL);
 
@@ -226,9 +231,9 @@ graft_run_status_new(GraftQueue *queue, GraftRun *run)
                graft_button(_("Show the _Best"), "run.best", NULL), NULL);
   GtkWidget *notices = graft_hbox(9, self->notice, self->all_notices, NULL);
 
-  adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(6, line, self->bar, self->failure, graft_styled(warning, "notice"),
-                               graft_styled(notices, "notice"), NULL));
+  adw_bin_set_child(ADW_BIN(self), graft_vbox(6, line, self->bar, self->failure, self->locator,
+                                              graft_styled(warning, "notice"),
+                                              graft_styled(notices, "notice"), NULL));
   graft_on(run, "changed", refresh, self);
   graft_on(queue, "changed", refresh, self);
   refresh(self);

@@ -11,10 +11,13 @@ struct _GraftTrial {
   GraftQueue *queue;
   GraftRun *run; /* the page keeps both alive */
   char *lora;
+  int step; /* of the LoRA */
   GraftWatch *drawing;
+  GraftTrialSetting drawn; /* what that was started with */
+  int variation;
   char *chosen; /* a picture to edit in place of the run's own, or NULL */
   GtkWidget *sources, *edited;
-  GtkWidget *picture, *prompt, *strength, *seed, *button, *status;
+  GtkWidget *showcase, *prompt, *strength, *seed, *button, *status;
 };
 
 G_DEFINE_FINAL_TYPE(GraftTrial, graft_trial, ADW_TYPE_BIN)
@@ -30,6 +33,25 @@ list_sources(const GraftTrial *self)
   return given[0] != NULL ? g_strdupv(given) : graft_run_list_sources(self->run);
 }
 
+static GraftTrialSetting
+read_setting(const GraftTrial *self)
+{
+  return (GraftTrialSetting){self->step, gtk_range_get_value(GTK_RANGE(self->strength))};
+}
+
+static void
+show_setting(GraftTrial *self)
+{
+  graft_showcase_select(self->showcase, read_setting(self));
+}
+
+static void
+end_drawing(GraftTrial *self)
+{
+  g_clear_pointer(&self->drawing, graft_watch_free);
+  graft_showcase_add(self->showcase, self->drawn, NULL, NULL, FALSE);
+}
+
 /* A run was promised its memory, so drawing gives way to training. */
 static void
 refresh(GraftTrial *self)
@@ -41,7 +63,7 @@ refresh(GraftTrial *self)
   graft_thumbnail_show_sources(self->sources, sources, 32, TRUE);
   gtk_widget_set_visible(self->edited, lacking || sources[0] != NULL);
   if (busy)
-    g_clear_pointer(&self->drawing, graft_watch_free);
+    end_drawing(self);
   if (busy || self->drawing == NULL)
     graft_label_show(self->status, busy ? _("Training has the memory. Pause it to try a prompt.")
                                    : lacking ? _("Choose a picture to edit.")
@@ -56,19 +78,23 @@ static gboolean
 on_event(gpointer owner, const GraftEvent *event)
 {
   GraftTrial *self = owner;
-  double rate = self->run->options->frame_rate;
 
   if (event == NULL)
     return TRUE;
-  if (event->image != NULL)
-    graft_thumbnail_set_clip(graft_named(self->picture, event->text), event->image,
-                             rate > 0 ? rate : GRAFT_USUAL_CLIP_FORM.rate);
+  if (event->image != NULL) {
+    g_autofree char *caption =
+      g_strdup_printf(_("Step %d, strength %.2f, variation %d: %s"), self->drawn.step,
+                      self->drawn.strength, self->variation, event->text);
+
+    graft_showcase_add(self->showcase, self->drawn, event->image, caption,
+                       event->kind == GRAFT_EVENT_SKETCH);
+  }
   if (event->kind == GRAFT_EVENT_PROGRESS)
     graft_label_printf(self->status, event->total > 0 ? "%s %.0f%%" : "%s",
                        graft_phase_title(event->phase),
                        100.0 * (double) event->done / (double) MAX(event->total, 1));
   if (graft_event_is_last(event)) {
-    g_clear_pointer(&self->drawing, graft_watch_free);
+    end_drawing(self);
     refresh(self);
   }
   if (event->kind == GRAFT_EVENT_FAILED)
@@ -93,10 +119,13 @@ draw(GtkWidget *widget, const char *action, GVariant *parameter)
   options->seed += gtk_spin_button_get_value_as_int(GTK_SPIN_BUTTON(self->seed)) - 1;
   options->sample_steps = options->sample_steps != 0 ? options->sample_steps : GRAFT_AUTO;
 
-  if (self->drawing != NULL)
-    g_clear_pointer(&self->drawing, graft_watch_free);
-  else
+  if (self->drawing != NULL) {
+    end_drawing(self);
+  } else {
+    self->drawn = read_setting(self);
+    self->variation = gtk_spin_button_get_value_as_int(GTK_SPIN_BUTTON(self->seed));
     self->drawing = graft_watch_start(graft_sample, options, on_event, self);
+  }
   refresh(self);
 }
 
@@ -105,8 +134,8 @@ use_picture(gpointer owner, const char *path)
 {
   GraftTrial *self = owner;
 
-  g_clear_pointer(&self->drawing, graft_watch_free);
-  graft_thumbnail_set_image(self->picture, NULL);
+  end_drawing(self);
+  graft_showcase_clear(self->showcase);
   g_free(self->chosen);
   self->chosen = g_strdup(path);
   refresh(self);
@@ -123,15 +152,13 @@ new_pictures(GraftTrial *self)
 {
   GtkWidget *choose = graft_button(_("Choose a P_icture…"), NULL, NULL);
 
-  self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
-  gtk_widget_set_name(self->picture, "trial-picture");
-  graft_thumbnail_set_playback(self->picture, GRAFT_PLAYING);
+  self->showcase = graft_showcase_new(self->run);
   self->sources = graft_vbox(6, NULL);
   self->edited =
     graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_picture, self), NULL);
   gtk_widget_set_name(graft_on_drop(self->edited, use_picture, self), "picture-to-edit");
 
-  GtkWidget *pictures = graft_hbox(6, self->edited, self->picture, NULL);
+  GtkWidget *pictures = graft_hbox(6, self->edited, self->showcase, NULL);
   gtk_box_set_homogeneous(GTK_BOX(pictures), TRUE);
   return pictures;
 }
@@ -143,14 +170,14 @@ on_enter(GraftTrial *self)
 }
 
 void
-graft_trial_set_lora(GtkWidget *trial, const char *path)
+graft_trial_set_lora(GtkWidget *trial, const char *path, int step)
 {
   GraftTrial *self = GRAFT_TRIAL(trial);
 
-  if (g_strcmp0(path, self->lora) == 0)
+  if (g_strcmp0(path, self->lora) == 0 && step == self->step)
     return;
-  g_clear_pointer(&self->drawing, graft_watch_free);
-  graft_thumbnail_set_image(self->picture, NULL); /* it is not this checkpoint's */
+  self->step = step;
+  show_setting(self);
   g_free(self->lora);
   self->lora = g_strdup(path);
   refresh(self);
@@ -192,6 +219,7 @@ graft_trial_new(GraftQueue *queue, GraftRun *run)
     graft_styled(graft_vbox(6, new_pictures(self), self->status,
                             graft_hbox(6, self->prompt, self->button, NULL), dials, NULL),
                  "padded"));
+  gtk_widget_set_name(graft_on(self->strength, "value-changed", show_setting, self), "strength");
   graft_on(queue, "changed", refresh, self);
   refresh(self);
   return GTK_WIDGET(self);

@@ -11,6 +11,10 @@ GtkWidget *graft_run_page_new(GraftQueue *queue, GraftRun *run);
 GtkWidget *graft_run_status_new(GraftQueue *queue, GraftRun *run);
 char *graft_run_describe(const GraftRun *run); /* in a few words */
 
+/* locator.c: asks where a file or folder of the run has gone, and is hidden while none has. */
+GtkWidget *graft_locator_new(GraftQueue *queue, GraftRun *run);
+gboolean graft_locator_explains(GtkWidget *locator, const char *error);
+
 /* chart.c */
 GtkWidget *graft_chart_new(GraftRun *run);
 void graft_chart_overlay(GtkWidget *chart, GraftRun *other, gboolean shown);
@@ -37,7 +41,22 @@ GtkWidget *graft_standings_view_new(GraftRun *run);
 
 /* trial.c: draws with the LoRA that was last set, if any. */
 GtkWidget *graft_trial_new(GraftQueue *queue, GraftRun *run);
-void graft_trial_set_lora(GtkWidget *trial, const char *path);
+void graft_trial_set_lora(GtkWidget *trial, const char *path, int step);
+
+/* showcase.c: what there is to see of a checkpoint at a strength. That is its newest drawing, or
+ * else the run's own samples. */
+typedef struct {
+  int step;
+  double strength;
+} GraftTrialSetting;
+
+GtkWidget *graft_showcase_new(GraftRun *run);
+void graft_showcase_select(GtkWidget *showcase, GraftTrialSetting setting);
+/* One that @is_sketch lasts until the next call. A NULL @image only ends it. */
+void graft_showcase_add(GtkWidget *showcase, GraftTrialSetting setting, GraftImage *image,
+                        const char *caption, gboolean is_sketch);
+/* For another image to edit: nothing so far, the samples included, was drawn from that. */
+void graft_showcase_clear(GtkWidget *showcase);
 
 /* export.c: each copies the file at @lora, and says how that went. */
 void graft_export(GtkWidget *parent, const char *lora, const char *name);

@@ -1,0 +1,131 @@
+/* Finding a run's images, model or own folder again, so that the same run goes on. */
+#include "run/views.h"
+
+#define GRAFT_TYPE_LOCATOR (graft_locator_get_type())
+G_DECLARE_FINAL_TYPE(GraftLocator, graft_locator, GRAFT, LOCATOR, AdwBin)
+
+struct _GraftLocator {
+  AdwBin parent;
+  GraftQueue *queue;
+  GraftRun *run; /* the page keeps both alive */
+  char *missing; /* or NULL */
+  GtkWidget *label, *button;
+};
+
+G_DEFINE_FINAL_TYPE(GraftLocator, graft_locator, ADW_TYPE_BIN)
+
+/* It is gone, so only its name tells. */
+static gboolean
+was_a_file(const char *path)
+{
+  g_autofree char *type = g_content_type_guess(path, NULL, 0, NULL);
+
+  return g_str_has_prefix(type, "image/") || g_str_has_prefix(type, "video/") ||
+         g_regex_match_simple("\\.(safetensors|gguf|ckpt|pth?|bin|model|jsonl?|[ct]sv|txt)$", path,
+                              G_REGEX_RAW | G_REGEX_CASELESS, 0);
+}
+
+static void
+refresh(GraftLocator *self)
+{
+  const GraftRun *run = self->run;
+
+  g_free(self->missing);
+  self->missing = run->state != GRAFT_RUN_RUNNING ? graft_run_find_missing(run) : NULL;
+  /* A finished run needs its images no more. */
+  if (run->state == GRAFT_RUN_FINISHED && g_strcmp0(self->missing, run->options->output) != 0)
+    g_clear_pointer(&self->missing, g_free);
+  gtk_widget_set_visible(GTK_WIDGET(self), self->missing != NULL);
+  if (self->missing == NULL)
+    return;
+
+  g_autofree char *path = graft_short_path(self->missing);
+  graft_label_printf(self->label,
+                     run->state == GRAFT_RUN_FINISHED
+                       ? _("“%s” has been moved or removed.")
+                       : _("“%s” has been moved or removed. Locate it, and this run goes on."),
+                     path);
+  gtk_button_set_label(GTK_BUTTON(self->button),
+                       was_a_file(self->missing) ? _("_Locate File…") : _("_Locate Folder…"));
+}
+
+gboolean
+graft_locator_explains(GtkWidget *locator, const char *error)
+{
+  const char *missing = GRAFT_LOCATOR(locator)->missing;
+  return missing != NULL && error != NULL && strstr(error, missing) != NULL;
+}
+
+static gboolean
+locate(GraftLocator *self, const char *found, GError **error)
+{
+  g_autofree char *missing = g_strdup(self->missing); /* locating refreshes it */
+  const GraftRun *other = graft_queue_find(self->queue, found);
+
+  if (other != NULL && other != self->run)
+    return graft_refuse(error, _("The run in “%s” is in the list of projects already."), found);
+  return graft_run_locate(self->run, missing, found, error);
+}
+
+static void
+on_found(gpointer owner, const char *path)
+{
+  GraftLocator *self = owner;
+  g_autoptr(GError) error = NULL;
+
+  if (self->missing == NULL)
+    return;
+
+  g_autofree char *found = was_a_file(self->missing) ? g_strdup(path) : graft_folder_of(path);
+  if (!locate(self, found, &error))
+    graft_show_error(owner, _("That Cannot Be Used"), error);
+  else if (self->missing == NULL && self->run->state != GRAFT_RUN_FINISHED)
+    gtk_widget_activate_action(owner, "run.resume", NULL);
+}
+
+static void
+choose(GraftLocator *self)
+{
+  g_autofree char *name = g_filename_display_basename(self->missing),
+                  *title = g_strdup_printf(_("Locate “%s”"), name);
+
+  graft_choose(self, was_a_file(self->missing) ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER, title,
+               NULL, on_found);
+}
+
+GtkWidget *
+graft_locator_new(GraftQueue *queue, GraftRun *run)
+{
+  GraftLocator *self = g_object_new(GRAFT_TYPE_LOCATOR, "name", "locator", NULL);
+
+  self->queue = queue;
+  self->run = run;
+  self->label = graft_hexpanded(graft_label("", NULL));
+  self->button = graft_on(graft_button("", NULL, NULL), "clicked", choose, self);
+  adw_bin_set_child(
+    ADW_BIN(self),
+    graft_styled(graft_hbox(9, gtk_image_new_from_icon_name("dialog-warning-symbolic"), self->label,
+                            self->button, NULL),
+                 "notice"));
+  graft_on(run, "changed", refresh, self);
+  refresh(self);
+  return graft_on_drop(GTK_WIDGET(self), on_found, self);
+}
+
+static void
+graft_locator_finalize(GObject *object)
+{
+  g_free(GRAFT_LOCATOR(object)->missing);
+  G_OBJECT_CLASS(graft_locator_parent_class)->finalize(object);
+}
+
+static void
+graft_locator_class_init(GraftLocatorClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_locator_finalize;
+}
+
+static void
+graft_locator_init(GraftLocator *self)
+{
+}

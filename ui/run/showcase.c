@@ -1,0 +1,208 @@
+/* Result's big pane. It shows only what was drawn with the selected strength, and keeps the rest.
+ */
+#include "run/views.h"
+#include "thumbnail.h"
+
+#include <math.h>
+
+#define KEPT_DRAWINGS 24 /* each may be a whole clip */
+
+#define GRAFT_TYPE_SHOWCASE (graft_showcase_get_type())
+G_DECLARE_FINAL_TYPE(GraftShowcase, graft_showcase, GRAFT, SHOWCASE, AdwBin)
+
+typedef struct {
+  GraftTrialSetting setting;
+  GraftImage *image;
+  char *caption;
+  gboolean is_sketch;
+} Drawing;
+
+struct _GraftShowcase {
+  AdwBin parent;
+  GraftRun *run; /* the page keeps it alive */
+  GraftTrialSetting setting;
+  GPtrArray *drawings; /* oldest first */
+  gboolean hides_samples;
+  GraftImage *shown; /* in the picture, or NULL */
+  guint64 laid_out;  /* tells the samples in the grid from any others */
+  GtkWidget *picture, *samples, *caption;
+};
+
+G_DEFINE_FINAL_TYPE(GraftShowcase, graft_showcase, ADW_TYPE_BIN)
+
+static void
+drawing_free(gpointer data)
+{
+  Drawing *drawing = data;
+
+  graft_image_unref(drawing->image);
+  g_free(drawing->caption);
+  g_free(drawing);
+}
+
+/* The slider shows two decimals. */
+static gboolean
+is_same_strength(double a, double b)
+{
+  return fabs(a - b) < 0.005;
+}
+
+static const Drawing *
+find_drawing(const GraftShowcase *self)
+{
+  for (guint i = self->drawings->len; i-- > 0;) {
+    const Drawing *drawing = self->drawings->pdata[i];
+
+    if (drawing->setting.step == self->setting.step &&
+        is_same_strength(drawing->setting.strength, self->setting.strength))
+      return drawing;
+  }
+  return NULL;
+}
+
+static void
+show_image(GraftShowcase *self, GraftImage *image)
+{
+  double rate = self->run->options->frame_rate;
+
+  if (image == self->shown) /* or a clip would start again */
+    return;
+  g_clear_pointer(&self->shown, graft_image_unref);
+  self->shown = image != NULL ? graft_image_ref(image) : NULL;
+  graft_thumbnail_set_clip(self->picture, image, rate > 0 ? rate : GRAFT_USUAL_CLIP_FORM.rate);
+}
+
+static void
+show_samples(GraftShowcase *self, int step)
+{
+  const GPtrArray *all = self->run->history->samples;
+  g_autoptr(GPtrArray) samples = g_ptr_array_new();
+  guint64 data = self->run->history_serial;
+
+  for (guint i = 0; i < all->len; i++) {
+    GraftSample *sample = all->pdata[i];
+
+    if (sample->step == step && sample->path != NULL) {
+      g_ptr_array_add(samples, sample);
+      data = 31 * data + g_str_hash(sample->path) + sample->revision;
+    }
+  }
+  if (data == self->laid_out)
+    return;
+  self->laid_out = data;
+  graft_remove_children(self->samples);
+  for (int i = 0, columns = (int) ceil(sqrt(samples->len)); i < (int) samples->len; i++) {
+    const GraftSample *sample = samples->pdata[i];
+    GtkWidget *cell = graft_named(graft_thumbnail_new(32, TRUE), sample->prompt);
+
+    g_object_set(cell, "name", "result-sample", "tooltip-text", sample->prompt, NULL);
+    graft_thumbnail_set_playback(cell, graft_usual_playback());
+    graft_thumbnail_set_path(cell, sample->path);
+    gtk_grid_attach(GTK_GRID(self->samples), cell, i % columns, i / columns, 1, 1);
+  }
+}
+
+static void
+refresh(GraftShowcase *self)
+{
+  if (!gtk_widget_get_mapped(GTK_WIDGET(self)))
+    return;
+
+  int step = self->setting.step;
+  const Drawing *drawing = find_drawing(self);
+  const GraftSample *sample =
+    drawing == NULL && !self->hides_samples && is_same_strength(self->setting.strength, 1)
+      ? graft_history_picture_near(self->run->history, step)
+      : NULL;
+
+  show_image(self, drawing != NULL ? drawing->image : NULL);
+  show_samples(self, sample != NULL ? sample->step : -1);
+  gtk_widget_set_visible(self->picture, sample == NULL);
+  gtk_widget_set_visible(self->samples, sample != NULL);
+  if (drawing != NULL)
+    graft_label_show(self->caption, drawing->caption);
+  else if (sample == NULL)
+    graft_label_printf(self->caption, _("Step %d has not been drawn at strength %.2f."), step,
+                       self->setting.strength);
+  else if (sample->step == step)
+    graft_label_printf(self->caption, _("Samples of step %d"), step);
+  else
+    graft_label_printf(self->caption, _("Step %d has no samples. These are of step %d."), step,
+                       sample->step);
+}
+
+void
+graft_showcase_select(GtkWidget *showcase, GraftTrialSetting setting)
+{
+  GRAFT_SHOWCASE(showcase)->setting = setting;
+  refresh(GRAFT_SHOWCASE(showcase));
+}
+
+void
+graft_showcase_add(GtkWidget *showcase, GraftTrialSetting setting, GraftImage *image,
+                   const char *caption, gboolean is_sketch)
+{
+  GraftShowcase *self = GRAFT_SHOWCASE(showcase);
+  GPtrArray *drawings = self->drawings;
+
+  if (drawings->len > 0 && ((const Drawing *) drawings->pdata[drawings->len - 1])->is_sketch)
+    g_ptr_array_remove_index(drawings, drawings->len - 1);
+  if (image != NULL) {
+    Drawing drawing = {setting, graft_image_ref(image), g_strdup(caption), is_sketch};
+
+    g_ptr_array_add(drawings, g_memdup2(&drawing, sizeof drawing));
+  }
+  if (drawings->len > KEPT_DRAWINGS)
+    g_ptr_array_remove_index(drawings, 0);
+  refresh(self);
+}
+
+void
+graft_showcase_clear(GtkWidget *showcase)
+{
+  GraftShowcase *self = GRAFT_SHOWCASE(showcase);
+
+  g_ptr_array_set_size(self->drawings, 0);
+  self->hides_samples = TRUE;
+  refresh(self);
+}
+
+GtkWidget *
+graft_showcase_new(GraftRun *run)
+{
+  GraftShowcase *self = g_object_new(GRAFT_TYPE_SHOWCASE, NULL);
+
+  self->run = run;
+  self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
+  self->samples = g_object_new(GTK_TYPE_GRID, "row-homogeneous", TRUE, "column-homogeneous", TRUE,
+                               "row-spacing", 6, "column-spacing", 6, "vexpand", TRUE, NULL);
+  self->caption = graft_line("", "caption numeric");
+  gtk_label_set_xalign(GTK_LABEL(self->caption), 0.5F);
+  gtk_widget_set_name(self->picture, "trial-picture");
+  graft_thumbnail_set_playback(self->picture, GRAFT_PLAYING);
+  adw_bin_set_child(ADW_BIN(self),
+                    graft_vbox(6, self->picture, self->samples, self->caption, NULL));
+  graft_on(run, "changed", refresh, self);
+  graft_on(self, "map", refresh, self);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_showcase_finalize(GObject *object)
+{
+  g_ptr_array_unref(GRAFT_SHOWCASE(object)->drawings);
+  g_clear_pointer(&GRAFT_SHOWCASE(object)->shown, graft_image_unref);
+  G_OBJECT_CLASS(graft_showcase_parent_class)->finalize(object);
+}
+
+static void
+graft_showcase_class_init(GraftShowcaseClass *class)
+{
+  G_OBJECT_CLASS(class)->finalize = graft_showcase_finalize;
+}
+
+static void
+graft_showcase_init(GraftShowcase *self)
+{
+  self->drawings = g_ptr_array_new_with_free_func(drawing_free);
+}
