@@ -59,7 +59,9 @@ on_run_ended(GraftApplication *self, GraftRun *run)
   g_autofree char *folder = graft_short_path(run->options->output);
   g_autoptr(GNotification) notification = g_notification_new(title);
 
-  g_notification_set_body(notification, run->error != NULL ? run->error : folder);
+  g_autofree char *reason = graft_name_fields(run->error);
+
+  g_notification_set_body(notification, reason != NULL ? reason : folder);
   g_notification_set_default_action_and_target(notification, "app.show", "^ay",
                                                run->options->output);
   g_application_send_notification(G_APPLICATION(self), NULL, notification);

@@ -198,9 +198,9 @@ on_confirmed(Question *question, const char *response, gpointer owner)
   confirmed(owner, QUESTION(get_extra_child)(question));
 }
 
-void
-graft_ask(gpointer owner, const char *heading, const char *body, GtkWidget *extra,
-          const char *action, void (*confirmed)(gpointer owner, GtkWidget *extra))
+static Question *
+new_question(gpointer owner, const char *heading, const char *body, GtkWidget *extra,
+             const char *action, void (*confirmed)(gpointer owner, GtkWidget *extra))
 {
   g_autofree char *valid = g_utf8_make_valid(body, -1);
   Question *question = g_object_new(QUESTION_TYPE, "name", "question", "heading", heading, "body",
@@ -214,6 +214,24 @@ graft_ask(gpointer owner, const char *heading, const char *body, GtkWidget *extr
     g_signal_connect_object(question, "response::confirm", G_CALLBACK(on_confirmed), owner, 0);
   }
   QUESTION(set_default_response)(question, action != NULL ? "confirm" : "close");
+  return question;
+}
+
+void
+graft_ask(gpointer owner, const char *heading, const char *body, GtkWidget *extra,
+          const char *action, void (*confirmed)(gpointer owner, GtkWidget *extra))
+{
+  present(new_question(owner, heading, body, extra, action, confirmed), window_of(owner));
+}
+
+void
+graft_ask_to_destroy(gpointer owner, const char *heading, const char *body, const char *action,
+                     void (*confirmed)(gpointer owner, GtkWidget *extra))
+{
+  Question *question = new_question(owner, heading, body, NULL, action, confirmed);
+
+  QUESTION(set_response_appearance)(question, "confirm", ADW_RESPONSE_DESTRUCTIVE);
+  QUESTION(set_default_response)(question, "close");
   present(question, window_of(owner));
 }
 

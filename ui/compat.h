@@ -23,6 +23,10 @@ void graft_choose(gpointer owner, GraftChoice kind, const char *title, const cha
 void graft_ask(gpointer owner, const char *heading, const char *body, GtkWidget *extra,
                const char *action, void (*confirmed)(gpointer owner, GtkWidget *extra));
 
+/* The same for an action that loses something, which Enter therefore does not choose. */
+void graft_ask_to_destroy(gpointer owner, const char *heading, const char *body, const char *action,
+                          void (*confirmed)(gpointer owner, GtkWidget *extra));
+
 void graft_show_about(GtkWindow *parent);
 void graft_show_folder(GtkWidget *parent, const char *folder);
 GdkRGBA graft_text_colour(GtkWidget *widget);

@@ -200,7 +200,7 @@ test_a_paused_run_finds_its_images(void)
   g_assert_cmpint(run->state, ==, GRAFT_RUN_PAUSED);
   press("_Resume");
   await_state(run, GRAFT_RUN_FAILED);
-  g_assert_false(screen_says("--images"));
+  assert_no_flags(see("run"));
   look("locate", window());
   press("_Edit Settings");
   AWAIT(screen_says("Other settings make a new run"));
@@ -211,7 +211,7 @@ test_a_paused_run_finds_its_images(void)
   drop_on(see("locator"), photos);
   pause_run(run);
   g_assert_cmpstr(run->options->output, ==, folder);
-  g_assert_cmpuint(run->notices->len, ==, 0);
+  g_assert_cmpstr(run->notices->len > 0 ? run->notices->pdata[0] : NULL, ==, NULL);
   g_assert_true(step > 0 && run->step > step && count_named("locator") == 0);
 
   /* Without its own folder it does not start over. */
@@ -228,7 +228,43 @@ test_a_paused_run_finds_its_images(void)
   quit();
 }
 
-static GraftRun *
+static void
+test_each_missing_folder_is_asked_for(void)
+{
+  static const char *const names[][2] = {{"example/cats", "elsewhere/kittens"},
+                                         {"example/masks", "stencils"}};
+  g_autofree char *example = begin(), *cats = write_concept(example),
+                  *masks = test_path("example/masks"), *elsewhere = test_path("elsewhere"),
+                  *mask = test_path("example/masks/b.png"),
+                  *drawn = g_build_filename(cats, "3_tabby cat", "a-masklabel.png", NULL);
+
+  g_assert_true(graft_folder_make(masks, NULL) && graft_folder_make(elsewhere, NULL));
+  g_assert_no_errno(g_rename(drawn, mask));
+
+  g_autofree char *preset = write_preset(example, ENDLESS "\nconcept=cats | masks=masks");
+  GraftRun *run = start_preset(preset);
+  pause_run(run);
+  for (int i = 0; i < 2; i++) {
+    g_autofree char *from = test_path(names[i][0]), *to = test_path(names[i][1]);
+
+    g_assert_no_errno(g_rename(from, to));
+  }
+  press("_Resume");
+  await_state(run, GRAFT_RUN_FAILED);
+  for (int i = 0; i < 2; i++) {
+    g_autofree char *to = test_path(names[i][1]);
+
+    AWAIT(screen_says(names[i][0]));
+    g_assert_cmpint(run->state, ==, GRAFT_RUN_FAILED);
+    drop_on(see("locator"), to);
+  }
+  pause_run(run);
+  for (guint i = 0; i < run->notices->len; i++)
+    g_assert_null(strstr(run->notices->pdata[i], "checkpoint"));
+  quit();
+}
+
+static void
 duplicate(const char *expected)
 {
   g_autofree char *folder = g_strconcat("/", expected, NULL);
@@ -238,7 +274,6 @@ duplicate(const char *expected)
   g_assert_true(g_str_has_suffix(settled_draft()->options->output, folder));
   press("_Add to Queue");
   see("run");
-  return newest_run();
 }
 
 static void
@@ -307,13 +342,14 @@ test_the_result_shows_what_was_drawn(void)
 static void
 test_training_further_raises_no_alarm(void)
 {
-  g_autofree char *example = begin(),
-                  *preset =
-                    write_preset(example, "schedule=cosine\nsample-every=0\nresolution=32\n"
-                                          "validate-every=2\ncheckpoint-every=6\nhold-out=auto\n"
-                                          "trigger=zork\nprompt=a [trigger]");
-  GraftRun *run = start_preset(preset);
+  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *preset = write_preset(
+    example, "schedule=cosine\nsample-every=0\nresolution=32\n"
+             "masked-loss=off\nvalidate-every=2\ncheckpoint-every=6\nconcept=cats | trigger=zork");
 
+  g_free(test_write("example/cats/3_tabby cat/a.txt", "a [trigger] asleep", -1));
+
+  GraftRun *run = start_preset(preset);
   await_state(run, GRAFT_RUN_FINISHED);
   press("Train _Further…");
   type("more-steps", "36");
@@ -321,13 +357,13 @@ test_training_further_raises_no_alarm(void)
   AWAIT(run->step == 48 || screen_says("overtraining"));
   g_assert_false(screen_says("overtraining"));
   await_state(run, GRAFT_RUN_FINISHED);
-  g_assert_cmpuint(run->notices->len, ==, 0);
+  g_assert_cmpstr(run->notices->len > 0 ? run->notices->pdata[0] : NULL, ==, NULL);
   look("further", window());
   show_result();
   AWAIT(screen_says("Loss on training images"));
   g_assert_false(screen_says("Lowest validation loss"));
   show_view("pictures");
-  AWAIT(screen_says("zork"));
+  AWAIT(screen_says("a zork asleep"));
   g_assert_false(screen_says("[trigger]"));
   quit();
 }
@@ -343,6 +379,7 @@ main(int argc, char **argv)
   g_test_add_func("/runs/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
   g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
   g_test_add_func("/runs/a-paused-run-finds-its-images", test_a_paused_run_finds_its_images);
+  g_test_add_func("/runs/each-missing-folder-is-asked-for", test_each_missing_folder_is_asked_for);
   g_test_add_func("/runs/duplicates-wait-for-the-paused-run",
                   test_duplicates_wait_for_the_paused_run);
   g_test_add_func("/runs/the-result-shows-what-was-drawn", test_the_result_shows_what_was_drawn);

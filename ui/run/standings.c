@@ -37,6 +37,27 @@ set_up_row(GraftStandingsView *self, GtkListItem *item)
   gtk_list_item_set_child(item, row);
 }
 
+/* A concept may have a trigger word of its own, and lie within another's folder. */
+static char *
+fill_in_trigger(const GraftOptions *options, const GraftStanding *standing)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
+  const char *trigger = options->trigger;
+  gsize longest = 0;
+
+  for (guint i = 0; i < concepts->len; i++) {
+    const GraftConcept *concept = concepts->pdata[i];
+    gsize length = strlen(concept->images);
+
+    if (length > longest && g_str_has_prefix(standing->path, concept->images) &&
+        standing->path[length] == '/') {
+      longest = length;
+      trigger = concept->trigger != NULL ? concept->trigger : options->trigger;
+    }
+  }
+  return graft_caption_substitute(standing->caption != NULL ? standing->caption : "", trigger);
+}
+
 static void
 bind_row(GraftStandingsView *self, GtkListItem *item)
 {
@@ -47,8 +68,7 @@ bind_row(GraftStandingsView *self, GtkListItem *item)
   GtkWidget *title = gtk_widget_get_first_child(text), *ratio = gtk_widget_get_first_child(loss);
   g_autofree char *name = g_filename_display_basename(standing->path),
                   *path = graft_short_path(standing->path);
-  g_autofree char *caption = graft_caption_substitute(
-    standing->caption != NULL ? standing->caption : "", self->run->options->trigger);
+  g_autofree char *caption = fill_in_trigger(self->run->options, standing);
 
   graft_thumbnail_set_path(thumbnail, NULL);
   graft_thumbnail_set_path(graft_named(thumbnail, name), standing->path);

@@ -114,7 +114,7 @@ show_all_notices(GraftRunStatus *self)
   g_autofree char *text = join_notices(self->run);
   GtkWidget *label = graft_label("", NULL);
 
-  graft_label_show(label, text);
+  graft_label_show_message(label, text);
   graft_sheet(GTK_WIDGET(self), _("Notices"), NULL, graft_column(label), 640, 480);
   gtk_label_set_selectable(GTK_LABEL(label), TRUE);
 }
@@ -127,8 +127,9 @@ show_messages(GraftRunStatus *self)
   const char *failure = run->error != NULL ? run->error : run->save_error;
   guint count = run->notices->len;
 
-  graft_label_show(self->failure, graft_locator_explains(self->locator, failure) ? NULL : failure);
-  graft_label_show(self->notice, count > 0 ? run->notices->pdata[count - 1] : NULL);
+  graft_label_show_message(self->failure,
+                           graft_locator_explains(self->locator, failure) ? NULL : failure);
+  graft_label_show_message(self->notice, count > 0 ? run->notices->pdata[count - 1] : NULL);
   gtk_widget_set_visible(gtk_widget_get_parent(self->notice), count > 0);
   gtk_widget_set_visible(self->all_notices, count > 1);
   if (count > 1) {

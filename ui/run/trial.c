@@ -98,7 +98,7 @@ on_event(gpointer owner, const GraftEvent *event)
     refresh(self);
   }
   if (event->kind == GRAFT_EVENT_FAILED)
-    graft_label_show(graft_styled(self->status, "error"), event->text);
+    graft_label_show_message(graft_styled(self->status, "error"), event->text);
   return TRUE;
 }
 
