@@ -265,6 +265,32 @@ test_each_missing_folder_is_asked_for(void)
 }
 
 static void
+test_an_edit_finds_its_model_and_sources(void)
+{
+  g_autofree char *example = begin(), *sources = write_pairs(example), *model = write_tiny_editor();
+  g_autofree char *changes =
+                    g_strdup_printf(ENDLESS "\nmodel=%s\nreference-images=%s", model, sources),
+                  *preset = write_preset(example, changes);
+  g_autofree char *new_model = test_path("moved-model"), *new_sources = test_path("moved-sources");
+  GraftRun *run = start_preset(preset);
+
+  pause_run(run);
+  g_assert_no_errno(g_rename(model, new_model));
+  g_assert_no_errno(g_rename(sources, new_sources));
+  press("Projects");
+  press("resume");
+  drop_on(see("locator"), new_model);
+  g_assert_cmpint(run->state, ==, GRAFT_RUN_PAUSED);
+  drop_on(see("locator"), new_sources);
+  pause_run(run);
+  g_assert_cmpstr(run->options->model, ==, new_model);
+  g_assert_cmpstr(run->options->reference_images, ==, new_sources);
+  for (guint i = 0; i < run->notices->len; i++)
+    g_assert_null(strstr(run->notices->pdata[i], "checkpoint"));
+  quit();
+}
+
+static void
 duplicate(const char *expected)
 {
   g_autofree char *folder = g_strconcat("/", expected, NULL);
@@ -342,7 +368,10 @@ test_the_result_shows_what_was_drawn(void)
 static void
 test_training_further_raises_no_alarm(void)
 {
-  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *example = begin();
+
+  g_free(write_concept(example));
+
   g_autofree char *preset = write_preset(
     example, "schedule=cosine\nsample-every=0\nresolution=32\n"
              "masked-loss=off\nvalidate-every=2\ncheckpoint-every=6\nconcept=cats | trigger=zork");
@@ -380,6 +409,8 @@ main(int argc, char **argv)
   g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
   g_test_add_func("/runs/a-paused-run-finds-its-images", test_a_paused_run_finds_its_images);
   g_test_add_func("/runs/each-missing-folder-is-asked-for", test_each_missing_folder_is_asked_for);
+  g_test_add_func("/runs/an-edit-finds-its-model-and-sources",
+                  test_an_edit_finds_its_model_and_sources);
   g_test_add_func("/runs/duplicates-wait-for-the-paused-run",
                   test_duplicates_wait_for_the_paused_run);
   g_test_add_func("/runs/the-result-shows-what-was-drawn", test_the_result_shows_what_was_drawn);
