@@ -5,9 +5,9 @@ static void
 open_device_step(void)
 {
   g_autofree char *example = begin(),
-                  *preset =
-                    write_preset(example, "steps=1\nbatch-size=1\nresolution=16\nsample-every=0\n"
-                                          "validate-every=0\ndevice=cuda");
+                  *preset = write_preset(
+                    example, "steps=1\nwarmup=0\nbatch-size=1\nresolution=16\nsample-every=0\n"
+                             "validate-every=0\ndevice=cuda");
 
   drop(preset);
   press("Device");

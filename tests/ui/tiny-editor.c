@@ -110,6 +110,8 @@ write_tiny_editor(void)
   char *folder = test_path("editor");
   g_autoptr(GError) error = NULL;
 
+  if (g_file_test(folder, G_FILE_TEST_EXISTS))
+    return folder;
   for (gsize i = 0; i < G_N_ELEMENTS(files); i++) {
     g_autofree char *text = g_strdelimit(g_strdup(files[i][1]), "'", '"');
     write_file(files[i][0], text);

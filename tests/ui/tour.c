@@ -110,6 +110,8 @@ tour_edit(const char *example, const char *pictures)
   act("wizard", "wizard.all-options");
   shoot_and_close("edit-options", "sheet");
   press("Review");
+  settled_draft();
+  shoot("edit-review", window());
   press("_Start Training");
   await_state(newest_run(), GRAFT_RUN_FINISHED);
   shoot("edit-run", window());
