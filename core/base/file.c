@@ -252,6 +252,15 @@ graft_has_extension(const char *name, const char *extensions)
 }
 
 gboolean
+graft_path_is_same(const char *first, const char *second)
+{
+  GStatBuf one, other;
+
+  return g_stat(first, &one) == 0 && g_stat(second, &other) == 0 && one.st_dev == other.st_dev &&
+         one.st_ino == other.st_ino;
+}
+
+gboolean
 graft_path_exists(const char *folder, const char *name)
 {
   g_autofree char *path = g_build_filename(folder, name, NULL);

@@ -48,6 +48,9 @@ gboolean graft_has_extension(const char *name, const char *extensions);
 
 gboolean graft_path_exists(const char *folder, const char *name);
 
+/* Whether both exist and are one file or folder, also by way of links. */
+gboolean graft_path_is_same(const char *first, const char *second);
+
 /* A path as a person wrote it, made absolute. It may start with "~/", and otherwise starts at
  * @base, or at the working folder if that is NULL. */
 char *graft_path_resolve(const char *text, const char *base);

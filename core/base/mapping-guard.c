@@ -41,10 +41,12 @@ on_bus_error(int number, siginfo_t *info, void *context)
 {
   gboolean is_mended = FALSE;
 
-  G_LOCK(guarded);
-  for (GList *link = guarded; link != NULL; link = link->next)
-    is_mended |= replace_by_zeros(link->data, info->si_addr);
-  G_UNLOCK(guarded);
+  if (info->si_code > 0) { /* a fault, and not a signal that another process has sent */
+    G_LOCK(guarded);
+    for (GList *link = guarded; link != NULL; link = link->next)
+      is_mended |= replace_by_zeros(link->data, info->si_addr);
+    G_UNLOCK(guarded);
+  }
   if (!is_mended) {
     sigaction(SIGBUS, &earlier_action, NULL);
     raise(SIGBUS);

@@ -128,6 +128,10 @@ graft_judge_check_not_empty(const GraftJudge *self, int step, GError **error)
   for (guint i = 0; i < lora->adapters->len; i++)
     if (changes_its_layer(lora->adapters->pdata[i], values))
       return TRUE;
+  if (step == 1 && self->setup->options->warmup > 0)
+    return graft_fail(error,
+                      _("The warm-up starts at a learning rate of 0, so one step has changed "
+                        "nothing and no LoRA was written. Raise --steps."));
   return graft_fail(error,
                     _("The adapter has learned nothing by step %d, so no LoRA was written. Check "
                       "that the masks are white on the subject, and that the learning rate and the "

@@ -10,6 +10,14 @@
 #define LONGEST_PAUSE (30 * G_TIME_SPAN_SECOND)
 #define LEAST_PATIENCE (10 * G_TIME_SPAN_SECOND)
 
+/* While the adapter is ruined, the older checkpoints are the ones worth having. */
+static void
+prune(const GraftKeeper *self)
+{
+  if (!self->records.trend.is_ruined)
+    graft_shelf_prune(self->setup->options, self->position->step);
+}
+
 gboolean
 graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
 {
@@ -17,7 +25,6 @@ graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
   int step = self->position->step;
   g_autofree char *lora = graft_run_checkpoint_path(options, step);
 
-  graft_shelf_prune(options, step); /* which a kill may have cut short */
   self->saved_at = g_get_monotonic_time();
   self->saved_step = step > 0 ? step : -1;
   if (step > 0 && !g_file_test(lora, G_FILE_TEST_EXISTS)) { /* a kill came between its two files */
@@ -27,7 +34,10 @@ graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
   self->judge = (GraftJudge){self->setup, self->channel, .records = &self->records};
   graft_judge_open(&self->judge, step);
   self->records.has_parts = graft_model_acts(self->setup->model);
-  return graft_records_open(&self->records, options->output, step, rows, error);
+  if (!graft_records_open(&self->records, options->output, step, rows, error))
+    return FALSE;
+  prune(self); /* which a kill may have cut short */
+  return TRUE;
 }
 
 void
@@ -130,7 +140,7 @@ write_checkpoint(GraftKeeper *self, GError **error)
   self->saved_step = step;
   self->saved_at = g_get_monotonic_time();
   self->retry_at = self->failures = 0;
-  graft_shelf_prune(options, step);
+  prune(self);
   graft_channel_send(self->channel,
                      (GraftEvent){GRAFT_EVENT_CHECKPOINT, .step = step, .path = path});
   return TRUE;

@@ -57,6 +57,11 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
                         _("“%s” is not a name for a PNG file or an animation. Give --output a file "
                           "name that ends in .png, or for a clip in .webp."),
                         options->output);
+  for (char **reference = options->references; *reference != NULL; reference++)
+    if (graft_path_is_same(*reference, options->output))
+      return graft_refuse(
+        error, _("The result would replace its reference “%s”. Choose another --output."),
+        *reference);
   return graft_folder_make(folder, error);
 }
 

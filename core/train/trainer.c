@@ -385,7 +385,8 @@ run(Trainer *self, GError **error)
   /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a crew that
    * broke may have left half a sum in the last update. */
   if (graft_keeper_salvage(&self->keeper, self->bad_steps == 0 && !self->is_in_doubt &&
-                                            !graft_crew_is_broken(self->crew)))
+                                            !graft_crew_is_broken(self->crew)) &&
+      !self->keeper.records.trend.is_ruined)
     graft_channel_notice(self->channel, _("The run can be resumed from its checkpoint at step %d."),
                          self->keeper.saved_step);
   if (graft_error_is_cancelled(cause))

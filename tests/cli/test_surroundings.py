@@ -202,6 +202,15 @@ def test_a_model_that_was_replaced_is_not_resumed_on_unasked(run):
     assert "model’s files are not those" in notices(stream)
 
 
+def test_a_sample_does_not_replace_its_reference(tiny, project):
+    source = Path("project/pictures/mushroom-01.png")
+    Path("link").symlink_to(source.parent)
+    before = source.read_bytes()
+    options = {"model": tiny("klein"), "prompt": "a", "reference": source}
+    assert "its reference" in refusal("sample", **options, output=f"link/{source.name}")
+    assert source.read_bytes() == before
+
+
 def test_masks_that_fit_no_image_stop_a_run(project):
     Path("masks").mkdir()
     shutil.copy("project/pictures/mushroom-01.png", "masks/other.png")

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
-from harness import events, graft, lora, metrics, notices, refusal
+from harness import contents, events, graft, lora, metrics, notices, refusal
 
 
 @pytest.fixture
@@ -88,6 +88,19 @@ def test_a_ruined_adapter_is_a_failure(example, hold_out):
     assert not of_kind(stream, "best") and "overtraining" not in notices(stream)
     assert not Path("run/lora.safetensors").exists()
     assert "ruined" in refusal("train", output="run", resume=True, status=1)
+
+
+def test_a_ruin_does_not_push_out_sound_checkpoints(example):
+    example |= {"validate_every": 5, "checkpoint_every": 5, "keep_checkpoints": 1}
+    graft("train", **example, steps=10)
+    sound = contents(Path("run/checkpoints"))
+    stream = failing(output="run", resume=True, steps=40, learning_rate=1)
+    assert "ruined" in stream[-1]["message"] and "can be resumed" not in notices(stream)
+    assert sound.items() <= contents(Path("run/checkpoints")).items()
+
+
+def test_a_single_step_of_warm_up_is_named_as_the_cause(example):
+    assert "warm-up starts" in failing(**example, steps=1, warmup=10)[-1]["message"]
 
 
 def test_learning_by_heart_is_overtraining_and_no_failure(example):
