@@ -19,6 +19,7 @@ struct GraftPicture {
   GraftStretch *stretch; /* or NULL, unless it is of a robot's episode; then no file has its path */
   gboolean is_animation; /* such as a GIF, which is a video only where those count */
   gboolean shares_caption; /* another image has the same file */
+  gboolean is_from_json;   /* its caption is, from a file of its own */
 
   /* From a folder named like "10_name class": 10, and "name class". Otherwise 1 and NULL. */
   int repeats;
@@ -42,6 +43,7 @@ typedef struct {
   gboolean unused;       /* it is a source of nothing */
   gboolean is_video;     /* another model might learn from it */
   gboolean is_caption;   /* it seems to hold captions, and no image gets them */
+  gboolean is_of_run;    /* it is a folder of images that seems to be a trainer's */
   gboolean is_container; /* an archive or the like, which may hold images */
   gboolean is_garbled;   /* it is meant to hold captions, and cannot be parsed */
 } GraftSkipped;

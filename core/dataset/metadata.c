@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/place.h"
+#include "dataset/survey.h"
 #include "io/csv.h"
 #include "io/json.h"
 
@@ -9,6 +10,11 @@
 #define MAX_COLUMNS 1000
 #define MAX_SOURCE_NUMBER 20
 #define MAX_FAULTS 1000
+
+/* Such as "blip_caption", but not "negative_prompt" or "caption_file". */
+#define CAPTION_LIKE                                                                              \
+  "^(?!.*(neg|file|path|model|source|lang|type|_id$))(.*_)?(caption|prompt|text|tag|description)" \
+  "s?(_|\\d|$)"
 
 /* The columns of diffusers and musubi-tuner, and what people call them. The first that is filled is
  * used. */
@@ -31,7 +37,10 @@ typedef struct {
   GraftMetadata *metadata;
   const char *path, *folder;
   GHashTable *by_picture; /* its rows, by graft_path_key() */
+  GHashTable *others;     /* the names of the unknown columns that hold words */
+  const char *column;     /* one of those, which has the captions; or NULL */
   gboolean says_anything; /* beyond the pictures' names */
+  gboolean has_captions, names_images;
 } Reader;
 
 static void G_GNUC_PRINTF(2, 3) add_fault(Reader *reader, const char *format, ...)
@@ -95,6 +104,44 @@ get_column(const json_t *record, const char *const *names)
     if (json_object_get(record, *names) != NULL)
       found = json_object_get(record, *names);
   return found;
+}
+
+/* A string or a list of strings. ComfyUI's "prompt" is its graph, which some tools quote. */
+static gboolean
+is_text(const json_t *value)
+{
+  const char *text = json_string_value(value);
+
+  for (gsize i = 0; i < json_array_size(value); i++)
+    if (!json_is_string(json_array_get(value, i)) && !json_is_null(json_array_get(value, i)))
+      return FALSE;
+  return text != NULL ? *text != '{' || strstr(text, "\"class_type\"") == NULL
+                      : json_is_array(value);
+}
+
+static const json_t *
+get_caption(const json_t *record)
+{
+  for (const char *const *name = caption_columns; *name != NULL; name++) {
+    const json_t *value = json_object_get(record, *name);
+
+    if (!is_blank(value) && is_text(value))
+      return value;
+  }
+  return NULL;
+}
+
+static gboolean
+is_image_name(const char *name)
+{
+  return graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) || graft_is_video_name(name);
+}
+
+/* Neither a number nor another image. */
+static gboolean
+has_words(const char *text)
+{
+  return text[strspn(text, "0123456789+-.,: \t")] != '\0' && !is_image_name(text);
 }
 
 static gboolean
@@ -169,11 +216,10 @@ append_texts(GString *caption, const json_t *value, const char *separator)
   for (gsize i = 0; i < MAX(json_array_size(value), 1); i++) {
     const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
 
-    if (item == NULL || json_is_null(item))
+    if (!json_is_string(item))
       continue;
 
-    g_autofree char *text =
-      json_is_string(item) ? g_strdup(json_string_value(item)) : graft_json_to_text(item);
+    g_autofree char *text = g_strdup(json_string_value(item));
     g_autofree char *lines = graft_text_with_line_feeds(g_strstrip(text));
 
     if (caption->len > 0 && *lines != '\0')
@@ -186,7 +232,7 @@ append_texts(GString *caption, const json_t *value, const char *separator)
 static void
 append_caption(GString *caption, const json_t *record)
 {
-  const json_t *value = get_column(record, caption_columns);
+  const json_t *value = get_caption(record);
   gboolean are_tags = value != NULL && value == json_object_get(record, "tags");
   g_autoptr(GString) own = g_string_new(NULL);
 
@@ -196,10 +242,29 @@ append_caption(GString *caption, const json_t *record)
   g_string_append(caption, own->str);
 }
 
+static void
+note_other_columns(Reader *reader, json_t *record)
+{
+  const char *key;
+  json_t *value;
+
+  json_object_foreach (record, key, value) {
+    const char *text = json_string_value(json_is_array(value) ? json_array_get(value, 0) : value);
+
+    if (text != NULL && has_words(text) && !g_strv_contains(picture_columns, key) &&
+        g_hash_table_size(reader->others) < MAX_COLUMNS)
+      g_hash_table_add(reader->others, g_strdup(key));
+  }
+}
+
 /* @record has its keys from column_name(). */
 static void
-add_row(Reader *reader, const json_t *record, int line)
+add_row(Reader *reader, json_t *record, int line)
 {
+  if (reader->column != NULL && json_object_get(record, reader->column) != NULL)
+    json_object_set(record, g_str_has_suffix(reader->column, "tags") ? "tags" : "text",
+                    json_object_get(record, reader->column));
+
   const json_t *name = get_column(record, picture_columns);
   const json_t *caption = get_column(record, caption_columns);
   const json_t *mask = get_column(record, mask_columns);
@@ -210,6 +275,8 @@ add_row(Reader *reader, const json_t *record, int line)
                 line);
     else if (reader->metadata->faults->len == 0)
       add_fault(reader, _("Entries without a “file_name” or “image_path” are left out"));
+    if (get_caption(record) != NULL)
+      note_damage(reader);
     return;
   }
 
@@ -231,6 +298,15 @@ add_row(Reader *reader, const json_t *record, int line)
     g_hash_table_insert(reader->by_picture, g_steal_pointer(&key), row);
   }
   append_caption(row->caption, record);
+  reader->has_captions |= row->caption->len > 0;
+  reader->names_images |= graft_row_names_image(row);
+  if (!reader->has_captions)
+    note_other_columns(reader, record);
+  if (!is_blank(caption) && get_caption(record) == NULL) {
+    add_fault(reader, _("The caption of “%s” is not a text or a list of texts"), written);
+    if (graft_row_names_image(row) || !json_is_number(caption))
+      note_damage(reader);
+  }
   reader->says_anything |= caption != NULL || row->sources[0] != NULL || row->mask != NULL;
 }
 
@@ -429,14 +505,49 @@ read_csv_record(Reader *reader, GStrv header, GStrv fields, char separator, int 
   add_row(reader, record, line);
 }
 
+/* Has every record the name of an image, and then one field of words? */
+static gboolean
+has_only_pairs(GraftCsv csv)
+{
+  gboolean any = FALSE;
+
+  while (*csv.at != '\0') {
+    g_auto(GStrv) fields = graft_csv_next(&csv);
+    guint count = fields != NULL ? g_strv_length(fields) : 0;
+
+    if (count == 1 && *g_strstrip(fields[0]) == '\0')
+      continue;
+    if (count != 2 || !is_image_name(g_strstrip(fields[0])))
+      return FALSE;
+    any |= has_words(g_strstrip(fields[1]));
+  }
+  return any;
+}
+
+static GStrv
+imply_header(const char *text, GraftCsv *csv)
+{
+  for (const char *separator = ",;\t|"; *separator != '\0'; separator++) {
+    *csv = (GraftCsv){text, *separator, 1};
+    if (has_only_pairs(*csv))
+      return g_strsplit("file_name text", " ", -1);
+  }
+  return NULL;
+}
+
 static void
 read_csv(Reader *reader, const char *text)
 {
   GraftCsv csv;
-  g_auto(GStrv) header = find_header(text, &csv);
+  g_auto(GStrv) header = imply_header(text, &csv);
 
   if (header == NULL)
+    header = find_header(text, &csv);
+  if (header == NULL) {
     add_fault(reader, _("It has no column “file_name”. Name the columns in its first line."));
+    if (has_words(text + strspn(text, "\n")))
+      note_damage(reader);
+  }
   while (header != NULL && *csv.at != '\0') {
     int line = csv.line;
     g_auto(GStrv) fields = graft_csv_next(&csv);
@@ -452,25 +563,59 @@ read_csv(Reader *reader, const char *text)
   }
 }
 
+static void
+read_table(Reader *reader, const char *text)
+{
+  g_hash_table_remove_all(reader->by_picture);
+  g_ptr_array_set_size(reader->metadata->rows, 0);
+  g_ptr_array_set_size(reader->metadata->faults, 0);
+  reader->metadata->damage = NULL;
+  if (graft_has_extension(reader->path, "json jsonl"))
+    read_json(reader, text, graft_has_extension(reader->path, "jsonl"));
+  else
+    read_csv(reader, text);
+}
+
+/* How many of the unknown columns are named like captions. Gives one of them. */
+static guint
+count_caption_like(const Reader *reader, char **column)
+{
+  g_autoptr(GList) names = g_hash_table_get_keys(reader->others);
+  guint count = 0;
+
+  for (const GList *name = names; name != NULL; name = name->next)
+    if (g_regex_match_simple(CAPTION_LIKE, name->data, G_REGEX_RAW, 0) && count++ == 0)
+      *column = g_strdup(name->data);
+  return count;
+}
+
 GraftMetadata *
 graft_metadata_parse(const char *text, const char *path, const char *folder)
 {
   g_autoptr(GHashTable) by_picture = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autoptr(GHashTable) others = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autofree char *column = NULL;
   GraftMetadata *metadata = g_new(GraftMetadata, 1);
-  Reader reader = {metadata, path, folder, by_picture, FALSE};
+  Reader reader = {metadata, path, folder, by_picture, .others = others};
 
   *metadata = (GraftMetadata){g_ptr_array_new_with_free_func((GDestroyNotify) graft_row_unref),
                               g_ptr_array_new_with_free_func(g_free), NULL};
-  if (graft_has_extension(path, "json jsonl"))
-    read_json(&reader, text, graft_has_extension(path, "jsonl"));
-  else
-    read_csv(&reader, text);
+  read_table(&reader, text);
+
+  guint candidates = reader.has_captions ? 0 : count_caption_like(&reader, &column);
+  if (candidates == 1) {
+    reader.column = column;
+    read_table(&reader, text);
+  }
   if (metadata->rows->len == 0 && metadata->faults->len == 0)
     add_fault(&reader, _("It has no rows"));
-  if (metadata->rows->len > 0 && !reader.says_anything) {
+  if (metadata->rows->len > 0 && (!reader.says_anything || candidates > 1)) {
     add_fault(&reader, _("It has no column of captions. Name that “text” or “caption”."));
-    g_ptr_array_set_size(metadata->rows, 0);
+    if (candidates > 1 || (reader.names_images && g_hash_table_size(others) > 0))
+      note_damage(&reader);
   }
+  if (!reader.says_anything)
+    g_ptr_array_set_size(metadata->rows, 0);
   return metadata;
 }
 
@@ -499,6 +644,12 @@ graft_metadata_parse_caption(const char *text, const char *path, GError **error)
   json_object_del(record, "description");
   append_caption(caption, record);
   return g_string_free(caption, FALSE);
+}
+
+gboolean
+graft_row_names_image(const GraftRow *row)
+{
+  return is_image_name(row->picture);
 }
 
 GraftRow *

@@ -15,11 +15,13 @@ typedef struct {
 
 GraftRow *graft_row_ref(GraftRow *row);
 void graft_row_unref(GraftRow *row);
+/* By its extension. Other rows may be from a table that is about other things. */
+gboolean graft_row_names_image(const GraftRow *row);
 
 typedef struct {
   GPtrArray *rows;    /* GraftRow, in the file's order */
   GPtrArray *faults;  /* what is wrong with the file or its lines, as sentences */
-  const char *damage; /* the first of them that is a mistake of syntax; or NULL */
+  const char *damage; /* the first of them that may have cost a caption; or NULL */
 } GraftMetadata;
 
 /* @text is from the file at @path, whose extension gives the format. The paths in it start at

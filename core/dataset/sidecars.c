@@ -5,6 +5,7 @@
 #include "dataset/survey.h"
 
 #define MAX_JSON_BYTES GRAFT_MIB
+#define MAX_STRAY_TABLE_BYTES (64 * GRAFT_MIB)
 
 #define READ_EXTENSIONS "txt caption"
 #define OTHER_EXTENSIONS "tags cap captions wd14 text md rtf doc docx" /* which are only named */
@@ -141,7 +142,8 @@ read_json(Matching *matching, const char *path, GraftPicture *picture, GError **
 
   if (cause != NULL)
     graft_dataset_skip(matching->dataset, path, cause->message, TRUE)->is_garbled = TRUE;
-  if (cause != NULL || (caption != NULL && *caption != '\0'))
+  picture->is_from_json = caption != NULL && *caption != '\0';
+  if (cause != NULL || picture->is_from_json)
     use(matching, path, picture);
   return within_limit(caption != NULL ? caption : "", path, 0, error);
 }
@@ -217,6 +219,32 @@ has_another_caption(const Matching *matching, const char *path, const char *capt
   return other != NULL && *other != '\0' && !g_str_equal(other, caption);
 }
 
+/* Is this table of another name one of captions? A run's list of its images only looks so. */
+static gboolean
+lists_captions(const Matching *matching, const char *path)
+{
+  if (name_matches(path, "meta|caption|prompt|^train|\\.jsonl$"))
+    return TRUE;
+
+  g_autofree char *text =
+    graft_file_read_text_as(path, MAX_STRAY_TABLE_BYTES, matching->encoding, NULL);
+  if (text == NULL ||
+      (name_matches(path, "^pictures\\.json$") && g_str_has_prefix(text, "{\"version\":")))
+    return FALSE;
+
+  g_autofree char *absolute = graft_path_absolute(path, NULL);
+  g_autofree char *folder = g_path_get_dirname(absolute);
+  g_autoptr(GraftMetadata) table = graft_metadata_parse(text, path, folder);
+
+  for (guint i = 0; i < table->rows->len; i++) {
+    const GraftRow *row = table->rows->pdata[i];
+
+    if (row->caption->len > 0 && graft_row_names_image(row))
+      return TRUE;
+  }
+  return FALSE;
+}
+
 /* @namesake is the image that has its name, or NULL. */
 static void
 report_unused(const Matching *matching, const char *path, const GraftPicture *namesake)
@@ -235,8 +263,10 @@ report_unused(const Matching *matching, const char *path, const GraftPicture *na
                           : _("It is not JSON with a “caption” or “text”");
     is_caption = *own == '\0' || has_another_caption(matching, path, own);
   } else if (graft_has_extension(path, TABLE_EXTENSIONS)) {
-    reason = _("A table of captions must be metadata.jsonl, metadata.json or metadata.csv");
-    is_caption = name_matches(path, "meta|caption|prompt|^train|\\.jsonl$");
+    is_caption = lists_captions(matching, path);
+    if (is_caption)
+      reason = _("A table of captions must be called “metadata” or “captions”, or be given as "
+                 "--concept \"DIR | captions=FILE\"");
   } else if (namesake != NULL) {
     reason = _("A caption file must end in .txt, .caption or .json");
     is_caption = TRUE;

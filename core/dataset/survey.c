@@ -12,6 +12,15 @@
 
 /* What follows a date's first number, or the number that a camera gives its folder. */
 #define NO_CAPTION "^\\d+($|[-_.]\\d)|^\\d{4}(?![a-z\\d])|^(FUJI|PANA|CFV\\d|__\\d\\d)$"
+/* Cameras count from 100, and a copy of their folder keeps the name in front. */
+#define CAMERA_FOLDER                                                                            \
+  "(?i)^\\d{3}_(fuji|pana|canon|nikon|olymp|pentx|ricoh|leica|sigma|gopro|apple|msdcf|cfv\\d|__" \
+  "\\d\\d)"                                                                                      \
+  "([ _-]*(\\(\\d+\\)|\\(?(copy|copie|copia|kopie)\\)?)|[ _-]\\d+)*$"
+
+/* How kohya's scripts, ai-toolkit, OneTrainer and SimpleTuner name their samples. */
+#define SAMPLE_NAME "_e?\\d{6}_\\d\\d_\\d|^\\d+_+\\d{9}_\\d+\\.|-sample-\\d+-\\d+-\\d+|^step_\\d+_"
+#define SAMPLE_DEPTH 2
 
 typedef struct {
   GraftSurvey *survey;
@@ -49,6 +58,7 @@ graft_folder_name_repeats(const char *name)
   guint64 repeats = g_ascii_strtoull(name, NULL, 10);
 
   if (digits == 0 || name[0] == '0' || name[digits] != '_' || repeats > MAX_NAMED_REPEATS ||
+      g_regex_match_simple(CAMERA_FOLDER, name, G_REGEX_RAW, 0) ||
       g_regex_match_simple(NO_CAPTION, name + digits + 1, G_REGEX_RAW, 0))
     return 0;
   return (int) repeats;
@@ -78,30 +88,50 @@ holds_any(const GPtrArray *names, const char *pattern)
   return FALSE;
 }
 
-/* Trainers keep their samples and caches among the images, and those are not to be learned from.
- * A plain name such as "samples" proves nothing without what lies beside it. */
+/* Is there an image or a video whose name matches, down to @depth folders within @folder? */
 static gboolean
-is_working_folder(const char *name, const GPtrArray *neighbours)
+holds_image(const char *folder, const char *pattern, int depth)
+{
+  g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+  g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
+
+  for (const char *name; dir != NULL && (name = g_dir_read_name(dir)) != NULL;) {
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+
+    if (graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) || graft_is_video_name(name)
+          ? g_regex_match(regex, name, 0, NULL)
+          : depth > 0 && holds_image(path, pattern, depth - 1))
+      return TRUE;
+  }
+  return FALSE;
+}
+
+/* Trainers keep their samples and caches among the images, and those are not to be learned from.
+ * A plain name such as "samples" proves nothing without what lies beside it and in it. */
+static gboolean
+is_working_folder(const char *path, const char *name, const GPtrArray *neighbours)
 {
   static const struct {
-    const char *name, *neighbour;
+    const char *name, *neighbour, *image;
   } known[] = {
-    {"samples", "^(preset\\.graft|config\\.yaml|tensorboard|backup)$|\\.safetensors$"},
-    {"sample", "\\.(safetensors|ckpt)$|^config_.*\\.toml$"},
-    {"checkpoints", "^preset\\.graft$"},
-    {"class-images", "^preset\\.graft$"},
-    {"validation_images", "^(checkpoint-\\d+|benchmarks)$|\\.safetensors$"},
-    {"benchmarks", "^validation_images$"},
-    {"_controls", ""},
-    {"_latent_cache", ""},
-    {"_t_e_cache", ""},
-    {"_clip_vision_cache", ""},
-    {"workspace-cache", ""},
+    {"samples", "^preset\\.graft$", NULL},
+    {"samples", "^(config\\.yaml|tensorboard|backup)$|\\.safetensors$", SAMPLE_NAME},
+    {"sample", "\\.(safetensors|ckpt)$|^config_.*\\.toml$", SAMPLE_NAME},
+    {"checkpoints", "^preset\\.graft$", NULL},
+    {"class-images", "^preset\\.graft$", NULL},
+    {"validation_images", "^(checkpoint-\\d+|benchmarks)$|\\.safetensors$", SAMPLE_NAME},
+    {"benchmarks", "^validation_images$", NULL},
+    {"_controls", "", NULL},
+    {"_latent_cache", "", NULL},
+    {"_t_e_cache", "", NULL},
+    {"_clip_vision_cache", "", NULL},
+    {"workspace-cache", "", NULL},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(known); i++)
-    if (g_str_equal(name, known[i].name))
-      return holds_any(neighbours, known[i].neighbour);
+    if (g_str_equal(name, known[i].name) && holds_any(neighbours, known[i].neighbour) &&
+        (known[i].image == NULL || holds_image(path, known[i].image, SAMPLE_DEPTH)))
+      return TRUE;
   return FALSE;
 }
 
@@ -135,6 +165,14 @@ pass_over(const Search *search, const char *path, const char *reason)
 {
   if (search->trained)
     graft_dataset_skip(search->dataset, path, reason, FALSE);
+}
+
+static void
+pass_over_working_folder(const Search *search, const char *path)
+{
+  if (search->trained)
+    graft_dataset_skip(search->dataset, path, _("It belongs to a run"), FALSE)->is_of_run =
+      holds_image(path, "", SAMPLE_DEPTH);
 }
 
 static void
@@ -206,8 +244,8 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
       pass_over(search, path, _("It is hidden"));
     else if (!g_file_test(path, G_FILE_TEST_IS_DIR))
       add_file(search, path, name, place);
-    else if (is_working_folder(name, names))
-      pass_over(search, path, _("It belongs to a run"));
+    else if (is_working_folder(path, name, names))
+      pass_over_working_folder(search, path);
     else if (search->trained && g_str_equal(name, "reg") && holds_any(names, "^(img|images?)$") &&
              !is_apart(search, path))
       graft_dataset_skip(search->dataset, path,

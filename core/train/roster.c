@@ -204,6 +204,75 @@ pair_off(json_t **before, json_t **now, const char *key, Changes *changes)
       json_array_append(*before, entry);
 }
 
+/* Notes the folders in front of what both paths end with. */
+static void
+note_move(GHashTable *moves, const char *from, const char *to)
+{
+  gsize old = strlen(from), fresh = strlen(to), shared = 0;
+
+  for (gsize n = 1; n <= MIN(old, fresh) && from[old - n] == to[fresh - n]; n++)
+    shared = from[old - n] == '/' ? n : shared;
+  if (shared > 0)
+    g_hash_table_insert(moves, g_strndup(from, old - shared), g_strndup(to, fresh - shared));
+}
+
+/* Where folders have gone, as the images in them tell. One that still has any has stayed. */
+static GHashTable *
+find_moves(const json_t *before, const json_t *now)
+{
+  g_autoptr(GHashTable) paths = g_hash_table_new(g_str_hash, g_str_equal);
+  g_autoptr(GHashTable) by_id = g_hash_table_new(g_str_hash, g_str_equal);
+  GHashTable *moves = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  json_t *entry;
+  gsize i;
+
+  json_array_foreach (now, i, entry) {
+    const char *id = graft_json_get_string(entry, "id");
+    gpointer path = (gpointer) graft_json_get_string(entry, "path");
+
+    g_hash_table_add(paths, path);
+    g_hash_table_insert(by_id, (gpointer) id, g_hash_table_contains(by_id, id) ? NULL : path);
+  }
+  json_array_foreach (before, i, entry) {
+    const char *path = graft_json_get_string(entry, "path");
+    const char *to = g_hash_table_lookup(by_id, graft_json_get_string(entry, "id"));
+
+    if (to != NULL && !g_hash_table_contains(paths, path))
+      note_move(moves, path, to);
+  }
+  json_array_foreach (before, i, entry) {
+    g_autofree char *path = g_strdup(graft_json_get_string(entry, "path"));
+    gboolean has_stayed = g_hash_table_contains(paths, path);
+
+    for (char *slash; has_stayed && (slash = strrchr(path, '/')) != NULL;) {
+      *slash = '\0';
+      g_hash_table_remove(moves, path);
+    }
+  }
+  return moves;
+}
+
+/* In a project that was moved or copied, an image is missed where it would be now. */
+static void
+follow_moves(const json_t *before, const json_t *now)
+{
+  g_autoptr(GHashTable) moves = find_moves(before, now);
+  json_t *entry;
+  gsize i;
+
+  json_array_foreach (before, i, entry) {
+    const char *path = graft_json_get_string(entry, "path"), *to = NULL;
+    g_autofree char *folder = g_strdup(path);
+
+    for (char *slash; to == NULL && (slash = strrchr(folder, '/')) != NULL;) {
+      *slash = '\0';
+      to = g_hash_table_lookup(moves, folder);
+    }
+    if (to != NULL)
+      json_object_set_new(entry, "path", json_sprintf("%s%s", to, path + strlen(folder)));
+  }
+}
+
 /* By path, and what is left by content, so that a folder that has only moved is no change. */
 void
 graft_roster_compare(const char *folder, const GraftGathering *pictures, GPtrArray *notices)
@@ -230,6 +299,7 @@ graft_roster_compare(const char *folder, const GraftGathering *pictures, GPtrArr
     changes.names[change] = g_string_new(NULL);
   for (i = 0; i < collection->items->len; i++)
     json_array_append_new(now, describe(collection->items->pdata[i]));
+  follow_moves(before, now);
   pair_off(&before, &now, "path", &changes);
   pair_off(&before, &now, "id", &changes);
   json_array_foreach (now, i, entry)

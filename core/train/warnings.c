@@ -9,6 +9,7 @@
 
 #define MAX_NAMED_FILES 10
 #define MAX_ENLARGEMENT 4
+#define MAX_QUOTED 80 /* characters of a caption */
 
 /* @format takes how many @paths there are, and then their names. */
 #define WARN_OF_FILES(warnings, paths, format)                                 \
@@ -24,11 +25,13 @@ static void
 warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
 {
   g_autoptr(GPtrArray) captions = g_ptr_array_new(), containers = g_ptr_array_new();
-  g_autoptr(GPtrArray) sharing = g_ptr_array_new();
+  g_autoptr(GPtrArray) sharing = g_ptr_array_new(), of_runs = g_ptr_array_new();
 
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
+    if (skipped->is_of_run)
+      g_ptr_array_add(of_runs, skipped->path);
     if (skipped->is_caption || skipped->is_container)
       g_ptr_array_add(skipped->is_caption ? captions : containers, skipped->path);
   }
@@ -40,7 +43,11 @@ warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
   }
   WARN_OF_FILES(warnings, captions,
                 _("Caption files that are not used (%u): %s. An image takes one caption, from the "
-                  ".txt file with its name or from metadata.jsonl or metadata.csv."));
+                  ".txt file with its name or from a table called “metadata” or “captions”. Give "
+                  "any other table as --concept \"DIR | captions=FILE\"."));
+  WARN_OF_FILES(warnings, of_runs,
+                _("Folders of images that seem to be a trainer’s, and are left out (%u): %s. "
+                  "Rename any that you want to train on."));
   WARN_OF_FILES(warnings, containers,
                 _("Archives and containers that are not read (%u): %s. Extract any images that "
                   "they hold."));
@@ -103,6 +110,66 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
     g_ptr_array_add(warnings,
                     g_strdup_printf(_("Captions that are cut off at %d tokens: %u, those of %s."),
                                     model->text.max_tokens, cut->len, names));
+}
+
+/* Downloaders and generators write such files too, with texts that describe nothing. */
+static void
+warn_of_json(const GraftCollection *collection, GPtrArray *warnings)
+{
+  const GraftPicture *first = NULL;
+  guint count = 0;
+
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftPicture *picture = ((const GraftItem *) collection->items->pdata[i])->picture;
+
+    if (picture->is_from_json && count++ == 0)
+      first = picture;
+  }
+  if (first == NULL)
+    return;
+
+  glong length = g_utf8_strlen(first->own_caption, -1);
+  g_autofree char *start = g_utf8_substring(first->own_caption, 0, MIN(length, MAX_QUOTED));
+  g_autofree char *quoted =
+    g_strconcat(g_strdelimit(start, "\n", ' '), length > MAX_QUOTED ? "…" : "", NULL);
+
+  g_ptr_array_add(warnings,
+                  g_strdup_printf(_("Captions from JSON files: %u, such as “%s” for “%s”. If those "
+                                    "are not captions, move the files away or add .txt files."),
+                                  count, quoted, first->path));
+}
+
+/* "1_front" and "12_December" look just like kohya's folders. */
+static void
+warn_of_folder_names(const GraftCollection *collection, const char *prompt, GPtrArray *warnings)
+{
+  g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autoptr(GString) list = g_string_new(NULL);
+  guint count = 0;
+
+  for (guint i = 0; prompt != NULL && i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    const GraftPicture *picture = item->picture;
+    const char *name = picture->folder_caption;
+
+    if (name == NULL || *picture->own_caption != '\0' || g_str_equal(name, prompt) ||
+        graft_caption_inherit(item->concept->prompt, name, prompt) != name)
+      continue;
+    count++;
+
+    char *entry = g_strdup_printf(_("“%s” (repeats: %d)"), name, picture->repeats);
+    if (g_hash_table_add(seen, entry) && g_hash_table_size(seen) <= MAX_NAMED_FILES)
+      g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "", entry);
+  }
+  if (g_hash_table_size(seen) > MAX_NAMED_FILES)
+    g_string_append_printf(list, _(" and %u more"), g_hash_table_size(seen) - MAX_NAMED_FILES);
+  if (count > 0)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Images that take their caption and repeats from a numbered folder’s name, "
+                        "and not the caption “%s”: %u, with %s. If that is not meant, take the "
+                        "numbers out of the folders’ names."),
+                      prompt, count, list->str));
 }
 
 static void
@@ -218,6 +285,7 @@ warn_of_prior(const GraftSetup *setup, const GraftCollection *prior, GPtrArray *
 
   for (guint i = 0; i < prior->datasets->len; i++)
     warn_of_skipped(prior->datasets->pdata[i], warnings);
+  warn_of_json(prior, warnings);
   for (guint i = 0; i < prior->items->len; i++)
     bare += ((const GraftItem *) prior->items->pdata[i])->lines[0][0] == '\0';
   if (bare > 0)
@@ -262,6 +330,8 @@ warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
     warn_of_prior(setup, prior, warnings);
   if (main->robot != NULL)
     warn_of_episodes(setup, main->robot, warnings);
+  warn_of_json(main, warnings);
+  warn_of_folder_names(main, setup->options->prompt, warnings);
   warn_of_sizes(main, warnings);
   warn_of_shapes(main, warnings);
   warn_of_masks(setup, warnings);

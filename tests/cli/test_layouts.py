@@ -40,7 +40,9 @@ def test_kohya_folders():
         "2_猫": (2, "猫"),
     }
     plain = "2024_holiday 20240501_rome 12_25_2024 5_2024 01_first 0_none 7-up _x"
-    plain += " 100_FUJI 101_PANA 100___05 102_0712"
+    plain += " 100_FUJI 101_PANA 100___05 102_0712 100_Canon 101_nikon"
+    folders |= dict.fromkeys(["100_FUJI (1)", "100_FUJI copy", "100_PANA - Copy (2)"], (1, None))
+    folders |= {"100_fuji mountain": (100, "fuji mountain"), "10_canon": (10, "canon")}
     folders |= dict.fromkeys([*plain.split(), "9" * 30 + "_x"], (1, None))
     draw(*(f"p/{folder}/a.png" for folder in folders))
     found = scan("p").pictures
@@ -195,7 +197,8 @@ def test_a_bad_row_is_named_and_the_others_count(name, text, culprit, words):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("a.png,a dog", "no column “file_name”"),
+        ("a.png,a dog,a cat", "no column “file_name”"),
+        ("a.png,3", "no column “file_name”"),
         ("file_name,label\na.png,3", "no column of captions"),
         ("file_name,text\n", "no rows"),
     ],

@@ -56,6 +56,10 @@ def trace(step=1):
         ("images/a.png", "captions/a.txt", "a beach"),
         ("a.png", "metadata.json", '{"file_name": "a.png", "text": "a beach"}'),
         ("images/a.png", "Captions.csv", "image,caption\na.png,a beach"),
+        ("a.png", "captions.csv", "a.png,a beach\n\n"),
+        ("a.png", "captions.tsv", "a.png\ta beach"),
+        ("a.png", "metadata.jsonl", '{"file_name": "a.png", "blip_caption": "a beach", "by": "x"}'),
+        ("a.png", "a.json", '{"prompt": {"3": {}}, "tags": ["a beach"]}'),
     ],
 )
 def test_a_caption_is_found(image, name, text):
@@ -136,6 +140,11 @@ def test_what_is_not_text_stops_the_run(name):
         ("metadata.json", '{"a.png": "x",}'),
         ("metadata.jsonl", '{"file_name": "a.png", "text": "x",}'),
         ("metadata.csv", 'file_name,text\na.png,"x'),
+        ("captions.csv", "a.png,a dog,a cat"),
+        ("metadata.csv", "file_name,blip_caption,wd_tags\na.png,x,y"),
+        ("metadata.csv", "file_name,legende\na.png,un chien"),
+        ("metadata.jsonl", '{"name": "a.png", "text": "x"}'),
+        ("metadata.jsonl", '{"file_name": "a.png", "text": {"subject": "x"}}'),
     ],
 )
 def test_a_mistake_of_syntax_costs_no_caption(name, text):
@@ -150,6 +159,54 @@ def test_a_numbered_folder_beats_the_default_caption():
     draw("p/3_sks backpack/a.png", "p/b.png")
     assert captions(images="p", prompt="other") == {"a.png": "sks backpack", "b.png": "other"}
     assert captions(concept="p | prompt=own") == {"a.png": "own", "b.png": "own"}
+
+
+def test_a_default_caption_is_not_overruled_in_silence():
+    draw("p/1_front/a.png", "p/12_December/b.png", "p/12_December/c.png", "p/2_side/d.png")
+    write({"p/2_side/d.txt": "own"})
+    said = notices(events(**QUICK, prompt="ohwx dog"))
+    assert "“ohwx dog”: 3, with" in said and "side" not in said
+    assert "“front” (repeats: 1)" in said and "“December” (repeats: 12)" in said
+    assert "numbered" not in notices(events(**QUICK | {"output": "other"}))
+
+
+def test_only_texts_in_json_files_are_captions_and_those_are_shown():
+    draw(*(f"p/{name}.png" for name in "abcd"))
+    graph = {"3": {"class_type": "KSampler"}}
+    files = {"a": {"prompt": graph}, "b": {"prompt": json.dumps(graph)}, "c": {"tags": [graph]}}
+    files["d"] = {"text": "RT lol", "tweet_id": 1}
+    write({f"p/{name}.json": json.dumps(value) for name, value in files.items()})
+    assert list(captions(images="p", prompt="x").values()) == ["x", "x", "x", "RT lol"]
+    said = notices(events(**QUICK, prompt="x"))
+    assert "JSON files: 1, such as “RT lol”" in said and "not used (3)" in said
+
+
+def test_a_table_that_names_the_images_is_named_with_the_remedy():
+    draw("p/a.png")
+    write({"p/labels.csv": "image,caption\na.png,a beach", "p/prices.csv": "image,eur\na.png,3"})
+    said = notices(events(**QUICK, prompt="x"))
+    assert "labels.csv”" in said and "captions=FILE" in said and "prices" not in said
+    assert captions(concept="p | captions=p/labels.csv") == {"a.png": "a beach"}
+
+    shutil.copy("run/pictures.json", "p")
+    skipped = report("dataset", images="p")["skipped"]
+    advised = [Path(entry["path"]).name for entry in skipped if "captions=" in entry["reason"]]
+    assert advised == ["labels.csv"]
+
+
+def test_a_table_of_numbers_stops_nothing():
+    draw("p/a.png")
+    write({"p/metadata.csv": "file_name,label\na.png,3"})
+    assert "no column of captions" in notices(events(**QUICK, prompt="x"))
+
+
+def test_a_copied_project_misses_its_own_images():
+    draw("old/p/a.png", "old/p/b.png", "old/p/sub/c.png")
+    graft("train", **QUICK | {"images": "old/p", "output": "old/run", "steps": 2}, stop_after=1)
+    shutil.copytree("old", "new", symlinks=True)
+    shutil.rmtree("new/p/sub")
+    said = notices(events(output="new/run", resume=True))
+    assert f"removed since the checkpoint: 1 (“{Path.cwd()}/new/p/sub/c.png”)" in said
 
 
 def test_brackets_lines_and_triggers():
@@ -175,12 +232,21 @@ def test_whatever_is_cut_is_named():
 
 def test_the_folders_of_other_trainers_are_not_images():
     kept = ["a.png", "img/1_x/b.png", "fabric/samples/c.png"]
-    others = ["_controls/a.depth.jpg", "model/sample/s.png", "out/samples/s.png", "reg/1_x/r.png"]
+    others = ["_controls/a.depth.jpg", "reg/1_x/r.png"]
+    others += ["model/sample/x_e000001_00_20240101120000.png"]
+    others += ["out/samples/1712345678901__000000250_0.jpg"]
+    others += ["one/samples/0 - a dog/2024-01-01_12-00-00-training-sample-30-1-0.jpg"]
+    others += ["tuner/validation_images/step_100_dog_0_512x512.png"]
+    kept += ["own/samples/linen.png", "own/sample/IMG_20240101_120000.png"]
+    write(dict.fromkeys(["p/own/x.safetensors", "p/own/backup/x", "p/one/backup/x"], ""))
+    write({"p/tuner/checkpoint-100/x": "", "p/_latent_cache/a.safetensors": ""})
     draw(*(f"p/{name}" for name in [*kept, *others, "__MACOSX/a.png"]))
     write({"p/model/x.safetensors": "", "p/out/config.yaml": ""})
     found = scan("p")
     assert found.pictures.keys() == set(kept) and list(found.damaged()) == ["reg"]
     assert not report("dataset", images="p/img", class_images="p/reg")["skipped"]
+    said = notices(events(**QUICK, prompt="x"))
+    assert "are left out (5)" in said and "out/samples”" in said and "_controls”" in said
 
 
 def test_containers_are_named_for_what_they_are():

@@ -3,6 +3,8 @@
 
 #include "wording.h"
 
+#include <glib/gstdio.h>
+
 static const char *
 text_in(const char *name)
 {
@@ -207,6 +209,39 @@ test_an_edit_is_not_named_after(void)
 }
 
 static void
+test_numbered_folders_bring_their_words(void)
+{
+  g_autofree char *example = begin(), *cats = write_concept(example);
+  g_autofree char *more = g_build_filename(cats, "2_side", NULL);
+  g_autofree char *image = g_build_filename(cats, "3_tabby cat", "b.png", NULL);
+  g_autofree char *moved = g_build_filename(more, "b.png", NULL);
+
+  press("_New Project");
+  GraftDraft *draft = settled_draft();
+  graft_draft_set(draft, "model", "practice");
+  graft_draft_set(draft, "images", cats);
+  settled_draft();
+  g_assert_null(draft->options->trigger);
+  g_assert_null(draft->options->prompt);
+  g_assert_cmpstrv(draft->options->sample_prompts, GRAFT_STRINGS("tabby cat"));
+  g_assert_cmpstr(graft_album_photo(draft->album, 0)->whole, ==, "tabby cat");
+
+  g_assert_cmpint(g_mkdir(more, 0700), ==, 0);
+  g_assert_cmpint(g_rename(image, moved), ==, 0);
+  graft_album_reload(draft->album);
+  press("Review");
+  AWAIT(screen_says("“side” (repeats: 2), “tabby cat” (repeats: 3)"));
+  g_assert_null(graft_draft_first_problem(settled_draft()));
+  g_assert_null(draft->options->trigger);
+  look("numbered-folders", window());
+
+  graft_draft_set(draft, "trigger", "zork");
+  settled_draft();
+  g_assert_cmpstr(graft_album_photo(draft->album, 0)->whole, ==, "zork, side");
+  quit();
+}
+
+static void
 test_device_in_a_narrow_window(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, "");
@@ -235,6 +270,8 @@ main(int argc, char **argv)
   g_test_add_func("/settings/messages-name-fields", test_messages_name_fields);
   g_test_add_func("/settings/a-concept-keeps-its-settings", test_a_concept_keeps_its_settings);
   g_test_add_func("/settings/an-edit-is-not-named-after", test_an_edit_is_not_named_after);
+  g_test_add_func("/settings/numbered-folders-bring-their-words",
+                  test_numbered_folders_bring_their_words);
   g_test_add_func("/settings/device-in-a-narrow-window", test_device_in_a_narrow_window);
   return g_test_run();
 }

@@ -125,12 +125,57 @@ advise_instruction(const GraftDraft *draft, GraftOptions *advice)
 
     if (photo->sources != NULL && photo->caption != NULL) {
       g_autofree char *whole =
-        graft_caption_compose(photo->caption, draft->options->prompt, draft->options->trigger);
+        photo->whole != NULL
+          ? g_strdup(photo->whole)
+          : graft_caption_compose(photo->caption, draft->options->prompt, draft->options->trigger);
 
       graft_options_set_key(advice, "sample-prompt", g_strdelimit(whole, "\r\n", ' '), NULL);
       return;
     }
   }
+}
+
+static gboolean
+has_typed_trigger(const GraftDraft *draft)
+{
+  return g_hash_table_contains(draft->edited, "trigger") && draft->options->trigger != NULL;
+}
+
+/* Folders such as "3_sks dog" have their trigger words already. If those caption every image and
+ * no other trigger is wanted, gives the first caption, and whether all have that one. */
+static const char *
+find_folder_caption(const GraftDraft *draft, gboolean *is_only)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(draft->options);
+  const char *first = NULL;
+
+  *is_only = TRUE;
+  for (guint i = 0; !has_typed_trigger(draft) && i < graft_album_count(draft->album); i++) {
+    const GraftPhoto *photo = graft_album_photo(draft->album, i);
+    const char *name = photo->folder_caption;
+
+    if (name == NULL || g_strcmp0(photo->caption, "") != 0 ||
+        graft_view_inherited_caption(draft->options, concepts, photo->folder, name) != name)
+      return NULL;
+    first = first != NULL ? first : name;
+    *is_only &= g_str_equal(first, name);
+  }
+  return first;
+}
+
+/* With several names the goal's caption stays, so that Review tells what overrules it. */
+static void
+advise_words(const GraftDraft *draft, GraftOptions *advice)
+{
+  gboolean is_only;
+  const char *caption = find_folder_caption(draft, &is_only);
+  gboolean needs_trigger = caption == NULL && graft_draft_skill(draft) != GRAFT_OFFER_ACTS;
+
+  graft_options_set_key(advice, "trigger", needs_trigger ? RARE_WORD : "", NULL);
+  if (caption != NULL)
+    graft_options_set_key(advice, "sample-prompt", caption, NULL);
+  if (caption != NULL && is_only)
+    graft_options_set_key(advice, "prompt", "", NULL);
 }
 
 /* A model that is only known by its files keeps the last family until they have been read. */
@@ -197,6 +242,8 @@ advise(const GraftDraft *draft)
     advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
   if (advice != NULL && g_hash_table_contains(draft->edited, "rank"))
     advice->alpha = keep_scale(advice->alpha, advice->rank, draft->options->rank);
+  if (advice != NULL)
+    advise_words(draft, advice);
   if (advice != NULL && graft_draft_is_edit(draft))
     advise_instruction(draft, advice);
   return advice;
@@ -227,10 +274,9 @@ follow_advice(GraftDraft *draft)
   if (draft->goal == NULL)
     keep_loaded_scale(draft, &changed);
   if (advice != NULL) {
-    gboolean named = g_hash_table_contains(draft->edited, "trigger") && options->trigger != NULL;
+    gboolean named = has_typed_trigger(draft);
 
-    set_unless_edited(draft, "trigger",
-                      graft_draft_skill(draft) == GRAFT_OFFER_ACTS ? "" : RARE_WORD, &changed);
+    set_unless_edited(draft, "trigger", advice->trigger != NULL ? advice->trigger : "", &changed);
     set_unless_edited(draft, "name",
                       named             ? options->trigger
                       : *folder != '\0' ? folder
