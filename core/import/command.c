@@ -45,6 +45,7 @@ static json_t *
 gather_flags(GraftImporter *importer, const json_t *words)
 {
   json_t *flags = graft_importer_keep(importer, json_object()), *word;
+  GraftSection launcher = {importer, flags, ""};
   g_autofree char *key = NULL;
   gsize index;
 
@@ -57,7 +58,9 @@ gather_flags(GraftImporter *importer, const json_t *words)
       json_object_set_new(flags, key, equals != NULL ? json_string(equals + 1) : json_true());
     } else if (is_script(text)) { /* the flags so far were the launcher's */
       g_clear_pointer(&key, g_free);
-      graft_rename((GraftSection){importer, flags, ""}, "config_file", "launch_config_file");
+      graft_rename(launcher, "config_file", "launch_config_file");
+      graft_rename(launcher, "nproc_per_node", "num_processes");
+      graft_rename(launcher, "num_gpus", "num_processes");
     } else if (key != NULL) {
       add_value(flags, key, word);
     }
@@ -106,7 +109,8 @@ static json_t *
 parse(GraftImporter *importer, const char *text, const char *name)
 {
   g_autoptr(GError) error = NULL;
-  json_t *commands = graft_importer_keep(importer, graft_shell_parse(text, name, &error));
+  json_t *commands =
+    graft_importer_keep(importer, graft_shell_parse(text, name, importer->base, &error));
 
   graft_importer_fail(importer, error);
   return commands;
@@ -157,11 +161,22 @@ trains(const char *script, const json_t *flags)
 }
 
 static void
-import_command(GraftImporter *importer, const json_t *words)
+import_command(GraftImporter *importer, const json_t *command)
 {
+  const json_t *words = json_object_get(command, "words");
+  const json_t *folder = json_object_get(command, "folder");
+  const char *changed = json_string_value(json_object_get(command, "changed"));
   GraftSection flags = {importer, gather_flags(importer, words), ""};
   const char *script = script_of(words);
 
+  if (changed != NULL)
+    graft_importer_refuse(
+      importer,
+      _("The command is in a function, and “%s” is set after that is defined. "
+        "Put “echo” before the command, run the script, and import the line that it prints."),
+      graft_importer_excerpt(importer, changed));
+  if (g_strcmp0(json_string_value(folder), ".") != 0)
+    importer->start = folder;
   refuse_open_words(importer, words);
   if (strstr(script, "train_network") != NULL ||
       (strstr(script, "dreambooth") == NULL &&
@@ -199,14 +214,16 @@ graft_import_script(GraftImporter *importer, const char *text, const char *name)
 
   json_array_foreach (commands, index, command) {
     const json_t *words = json_object_get(command, "words");
-    gboolean is_shown = json_array_size(commands) > 1 &&
-                        graft_is_among(word_at(words, 0), "echo printf Write-* *grep pkill");
+    gboolean is_shown =
+      json_array_size(commands) > 1 &&
+      graft_is_among(word_at(words, 0), "echo ECHO Echo printf Write-* *grep pkill : true false");
 
     if (is_shown || !trains(script_of(words), gather_flags(importer, words)))
       continue;
     has_more = first != NULL;
     has_branches |= json_is_true(json_object_get(command, "is_in_branch"));
-    first = first != NULL ? first : words;
+    has_branches |= first == NULL && json_is_true(json_object_get(command, "is_guarded"));
+    first = first != NULL ? first : command;
   }
   if (first == NULL)
     refuse_hidden_command(importer, commands);
@@ -215,6 +232,11 @@ graft_import_script(GraftImporter *importer, const char *text, const char *name)
                                       "only the one that you mean."));
   else
     import_command(importer, first);
+  if (first == NULL && g_regex_match_simple("train\\w{0,40}\\.py[ \t]", text, G_REGEX_RAW, 0))
+    graft_importer_refuse(
+      importer, _("The script does not itself run a training command. One in a comment, a "
+                  "string, a here-document, an unused function or after “exit” does not "
+                  "count. Import the command alone."));
   if (has_more)
     graft_note_dropped(importer, _("Only the first of several runs is imported."));
   return first != NULL;

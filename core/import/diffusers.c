@@ -118,7 +118,7 @@ carry_pictures(GraftSection flags, const Script *script)
   };
 
   if (dataset != NULL && folder.images == NULL &&
-      (!graft_is_hub_id(dataset) || graft_path_exists(importer->base, dataset)))
+      (!graft_is_hub_id(dataset) || graft_importer_finds(importer, dataset)))
     folder.images = dataset;
   else if (dataset != NULL)
     graft_note_dropped(importer,

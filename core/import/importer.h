@@ -38,8 +38,9 @@ typedef struct {
   gint64 pictures;   /* in an epoch: 0 if unknown, and −1 until they are counted */
   double step_scale; /* Graft's steps for one of the other trainer's */
   GraftForeignFamily family;
-  const char *name; /* of the file, in errors */
-  GError *refusal;  /* the first. Importing goes on after it, but its result is dropped. */
+  const char *name;    /* of the file, in errors */
+  const json_t *start; /* a command's "folder", if it has left the first one */
+  GError *refusal;     /* the first. Importing goes on after it, but its result is dropped. */
 } GraftImporter;
 
 /* An object within the file. */
@@ -125,6 +126,9 @@ void graft_carry_shared_rules(GraftSection section, const GraftRule *rules);
 
 /* What follows the last slash or backslash, of those that do not end @path. */
 const char *graft_last_name(const char *path);
+
+/* Whether something has the name @text, seen from the working folder. */
+gboolean graft_importer_finds(GraftImporter *importer, const char *text);
 
 /* An absolute path, or NULL for NULL. */
 const char *graft_importer_path(GraftImporter *importer, const char *text);

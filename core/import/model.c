@@ -118,6 +118,10 @@ graft_importer_source(GraftImporter *importer, const GraftOption *option, const 
       graft_last_name(text), option->key);
   if (graft_is_among(text, "https://* http://*"))
     return name_download(importer, option, text);
+  /* An option looks for a folder of that name beside the settings, and a script may have left. */
+  if (importer->start != NULL &&
+      (graft_importer_finds(importer, text) || graft_path_exists(importer->base, text)))
+    return graft_importer_path(importer, text);
   /* "models/a.safetensors" has the form of a hub id too. */
   if (g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
       (graft_is_hub_id(text) && !is_single_file(text) && !is_pickle(text)) ||

@@ -44,9 +44,41 @@ locate(GraftImporter *importer, const char *text, gboolean with_notes)
   return g_steal_pointer(&path);
 }
 
+/* Puts the folder that a script has changed to before @text. */
 static char *
-resolve(GraftImporter *importer, const char *text, gboolean is_input)
+follow_start(GraftImporter *importer, const char *text, gboolean matters)
 {
+  if (importer->start == NULL || graft_shell_is_absolute(text))
+    return g_strdup(text);
+  if (json_is_null(importer->start)) {
+    if (matters)
+      graft_importer_refuse(
+        importer,
+        _("“%s” starts at a folder that the script changes to, and only running "
+          "it would tell which. Write the path in full."),
+        graft_importer_excerpt(importer, text));
+    return g_strdup(text);
+  }
+
+  g_autofree char *slashed = g_strdelimit(g_strdup(json_string_value(importer->start)), "\\", '/');
+  g_autofree char *folder = locate(importer, slashed, FALSE);
+
+  return g_build_filename(graft_path_is_from_windows(slashed) ? slashed : folder, text, NULL);
+}
+
+gboolean
+graft_importer_finds(GraftImporter *importer, const char *text)
+{
+  g_autofree char *followed = follow_start(importer, text, FALSE);
+  g_autofree char *path = graft_path_resolve(followed, importer->base);
+
+  return exists(path);
+}
+
+static char *
+resolve(GraftImporter *importer, const char *typed, gboolean is_input)
+{
+  g_autofree char *text = follow_start(importer, typed, is_input);
   g_autofree char *slashed = g_strdelimit(g_strdup(text), "\\", '/');
   g_autofree char *literal = graft_path_resolve(text, importer->base);
   const char *meant = exists(literal) ? text : slashed;
@@ -75,7 +107,7 @@ graft_importer_output_path(GraftImporter *importer, const char *text)
 static char *
 find_named(GraftImporter *importer, const char *named)
 {
-  g_autofree char *slashed = g_strdelimit(g_strdup(named), "\\", '/');
+  g_autofree char *slashed = g_strdelimit(follow_start(importer, named, TRUE), "\\", '/');
   const char *end = slashed;
 
   for (int i = 0; i < MAX_PATH_PARTS; i++) {

@@ -10,12 +10,28 @@
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define OPEN_START "\x01"
 #define OPEN_END "\x02"
+#define MAX_FOLDER_BYTES 4096
 
 typedef struct {
   const char *at;
   json_t *variables; /* one that is null is open from there on */
   json_t *blocks;    /* for each that the reader is in, the names that were set in it */
   json_t *commands;
+  const char *folder; /* the script's own */
+  json_t *caseless;   /* the names that cmd or PowerShell has set, in lower case */
+  json_t *prefixes;   /* what the variables held before the A=1 of "A=1 command", or false */
+  json_t *documents;  /* the here-documents that start on the next line */
+  json_t *written;    /* the names of the files that output has gone to */
+  json_t *pushed;     /* the folders that popd returns to */
+  json_t *functions;  /* by name */
+  json_t *borrowed;   /* for each variable, the functions that have read it */
+  json_t *heading;    /* the function whose block comes next */
+  json_t *function;   /* the one that the reader is in */
+  gsize function_depth, subshells;
+  gboolean is_cmd, changes_folder;       /* anywhere in the text */
+  gboolean is_declaring, has_attributes; /* as after "declare", and after its -i */
+  gboolean is_chained;                   /* right after && or || */
+  gboolean has_exited;
   gboolean starts_command;
   gboolean line_has_test, is_guarded; /* as before and after the && of "test && A=1" */
   gboolean has_jumped, has_sourced;
@@ -30,6 +46,29 @@ take(Reader *reader, const char *expected)
 
   reader->at += found ? strlen(expected) : 0;
   return found;
+}
+
+static gboolean
+has_line(const char *text, const char *pattern)
+{
+  return g_regex_match_simple(pattern, text, G_REGEX_MULTILINE | G_REGEX_CASELESS | G_REGEX_RAW, 0);
+}
+
+static gboolean
+starts_with_word(const char *at, const char *const *words)
+{
+  for (; *words != NULL; words++)
+    if (g_ascii_strncasecmp(at, *words, strlen(*words)) == 0 &&
+        strchr(" \t\n", at[strlen(*words)]) != NULL)
+      return TRUE;
+  return FALSE;
+}
+
+static void
+skip_past(Reader *reader, const char *end)
+{
+  while (*reader->at != '\0' && !take(reader, end))
+    reader->at++;
 }
 
 /* Its length with the line feed, or 0. */
@@ -71,6 +110,91 @@ leave_open(Reader *reader, GString *word, const char *start)
   return TRUE;
 }
 
+/* Reads one of the usual ways to say the script's own folder, if that is next. */
+static gboolean
+read_own_folder(Reader *reader, GString *word)
+{
+  static const char *const forms[] = {
+    "%~dp0",
+    "$PSScriptRoot",
+    "${0%/*}",
+    "$(dirname $0)",
+    "`dirname $0`",
+    "$(dirname ${BASH_SOURCE[0]})",
+    "$(dirname $(realpath $0))",
+    "$(dirname $(readlink -f $0))",
+    "$(cd $(dirname $0) && pwd)",
+    "$(cd $(dirname $0); pwd)",
+    "$(cd $(dirname ${BASH_SOURCE[0]}) && pwd)",
+  };
+
+  for (gsize i = 0; reader->folder != NULL && i < G_N_ELEMENTS(forms); i++) {
+    const char *at = reader->at, *form = forms[i];
+
+    while (*form != '\0' && (*at == *form || (*at == '"' && form > forms[i])))
+      form += *at++ == *form;
+    if (*form == '\0' && (reader->bytes += strlen(reader->folder)) <= GRAFT_MAX_IMPORT_BYTES) {
+      reader->at = at;
+      g_string_append_printf(word, "%s%s", reader->folder, *forms[i] == '%' ? "/" : "");
+      return TRUE;
+    }
+  }
+  return FALSE;
+}
+
+static char *
+key_of(const Reader *reader, const char *name, gsize length)
+{
+  g_autofree char *lower = g_ascii_strdown(name, (gssize) length);
+
+  return json_object_get(reader->caseless, lower) != NULL ? g_steal_pointer(&lower)
+                                                          : g_strndup(name, length);
+}
+
+/* A function is read where it is defined, but sees the values at the time of its call. */
+static void
+borrow(Reader *reader, const char *key)
+{
+  if (reader->function == NULL)
+    return;
+  if (json_object_get(reader->borrowed, key) == NULL)
+    json_object_set_new(reader->borrowed, key, json_array());
+  json_array_append(json_object_get(reader->borrowed, key), reader->function);
+}
+
+/* Takes @value, which is NULL if it is open. */
+static void
+set_variable(Reader *reader, const char *name, gsize length, json_t *value)
+{
+  g_autofree char *key = key_of(reader, name, length);
+  const json_t *before = json_object_get(reader->variables, key);
+  json_t *block = json_array_get(reader->blocks, json_array_size(reader->blocks) - 1), *function;
+  gboolean is_own = FALSE;
+  gsize index;
+
+  json_array_foreach (json_object_get(reader->borrowed, key), index, function) {
+    is_own |= function == reader->function;
+    if (function != reader->function)
+      json_object_set_new(function, g_str_equal(key, "PWD") ? "has_moved" : "changed",
+                          json_string(key));
+  }
+  json_object_del(reader->borrowed, key);
+  if (is_own)
+    borrow(reader, key);
+  /* What a branch has set stays open, since that may be a function's, which is called later. */
+  if (reader->is_guarded || json_is_null(before) || (reader->has_jumped && before != NULL))
+    g_clear_pointer(&value, json_decref);
+  json_object_set_new(reader->variables, key, value != NULL ? value : json_null());
+  json_array_append_new(block, json_string(key));
+}
+
+static void
+open_variable(Reader *reader, const char *name)
+{
+  name += strspn(name, "(\"'$+-");
+  set_variable(reader, name, strspn(name, NAME_LETTERS), NULL);
+}
+
 /* Reads what only a running script knows, if that is next: a command's output, a list, or the
  * script's own arguments. */
 static gboolean
@@ -82,6 +206,9 @@ read_substitution(Reader *reader, GString *word)
   if ((*at == '$' || *at == '@') && at[1] == '(') {
     reader->at++;
     skip_brackets(reader);
+  } else if (take(reader, "@\"\n") || take(reader, "@'\n")) { /* PowerShell's here-string */
+    reader->at--;
+    skip_past(reader, (char[]){'\n', at[1], '@', '\0'});
   } else if (*at == '`' && at[1 + strcspn(at + 1, "`\n")] == '`') {
     reader->at += strcspn(at + 1, "`") + 2;
   } else if (*at == '!' && name > 0 && at[name + 1] == '!') {
@@ -101,7 +228,7 @@ look_up(const Reader *reader, const char *name, char *follows)
   const char *value = json_string_value(known);
 
   if (*follows == '\0')
-    return known == NULL && g_ascii_strcasecmp(name, "pwd") == 0 ? "." : value;
+    return value;
   if (!g_str_has_prefix(follows, ":-") || json_is_null(known))
     return NULL;
   if (value != NULL && *value != '\0')
@@ -115,28 +242,44 @@ look_up(const Reader *reader, const char *name, char *follows)
 static gboolean
 read_variable(Reader *reader, GString *word, gboolean is_quoted)
 {
+  if (read_own_folder(reader, word))
+    return TRUE;
+
   const char *start = reader->at;
-  const char *end = take(reader, "${")                           ? "}"
-                    : take(reader, "%")                          ? "%"
-                    : take(reader, "$env:") || take(reader, "$") ? ""
-                                                                 : NULL;
-  gsize length = end != NULL ? strspn(reader->at, NAME_LETTERS) : 0;
+  const char *end = take(reader, "${")  ? "}"
+                    : take(reader, "%") ? "%"
+                    : take(reader, "$") ? ""
+                                        : NULL;
+  gsize scope = strncmp(start, "$env:", 5) == 0 ? 4 : 0;
+  gsize length = end != NULL ? scope + strspn(reader->at + scope, NAME_LETTERS) : 0;
 
   if (end == NULL || (length == 0 && *end != '}') || (*end == '%' && reader->at[length] != '%')) {
     reader->at = start;
     return read_substitution(reader, word);
   }
 
-  g_autofree char *name = g_strndup(reader->at, length);
+  g_autofree char *name = key_of(reader, reader->at, length);
   const char *rest = reader->at += length;
 
   if (*end != '\0')
     reader->at += strcspn(rest, (char[]){*end, '\n', '\0'});
 
   g_autofree char *follows = g_strndup(rest, reader->at - rest);
-  const char *value = look_up(reader, name, follows);
+  gboolean is_folder =
+    g_str_equal(name, "PWD") ||
+    (g_str_equal(name, "pwd") && json_object_get(reader->variables, name) == NULL);
+  const char *value = look_up(reader, is_folder ? "PWD" : name, follows);
+  g_autofree char *place = NULL;
 
   take(reader, end);
+  borrow(reader, is_folder ? "PWD" : name);
+  if (*end == '}' && follows[*follows == ':'] == '=')
+    open_variable(reader, name);
+  /* The value must keep its meaning after a later cd. */
+  if (is_folder && reader->changes_folder && value != NULL && *value == '.') {
+    place = reader->folder != NULL ? g_strconcat(reader->folder, value + 1, NULL) : NULL;
+    value = place;
+  }
   /* Shells differ in whether they split several flags that one variable holds. */
   if (value == NULL || (!is_quoted && strchr(value, ' ') != NULL && strstr(value, "--") != NULL))
     return leave_open(reader, word, start);
@@ -160,7 +303,8 @@ read_quoted(Reader *reader, GString *word, const char *end)
       reader->at = start;
       return;
     }
-    if (!is_literal && (take(reader, "\\\n") || read_variable(reader, word, TRUE)))
+    if (!is_literal && strncmp(reader->at, "@\"", 2) != 0 &&
+        (take(reader, "\\\n") || read_variable(reader, word, TRUE)))
       continue;
     if (!is_literal && reader->at[0] == '\\' && reader->at[1] != '\0' &&
         strchr("\"\\$`", reader->at[1]) != NULL)
@@ -186,8 +330,13 @@ read_word(Reader *reader)
 {
   g_autoptr(GString) word = g_string_new(NULL);
 
+  int depth = 0;
+
   read_placeholder(reader, word);
   while (reader->fault == NULL && strchr("\n;&|", *reader->at) == NULL && !blank_at(reader->at)) {
+    depth += (*reader->at == '(') - (*reader->at == ')');
+    if (strncmp(reader->at, "<<", 2) == 0 || (depth < 0 && reader->subshells > 0))
+      break;
     if (take(reader, "'")) {
       read_quoted(reader, word, "'");
     } else if (take(reader, "\"")) {
@@ -211,26 +360,78 @@ static gboolean
 skip_comment(Reader *reader)
 {
   const char *at = reader->at;
-  gboolean found = *at == '#' || *at == '>' || strncmp(at, "2>", 2) == 0 ||
-                   (reader->starts_command &&
-                    (strncmp(at, "::", 2) == 0 || g_ascii_strncasecmp(at, "rem ", 4) == 0));
 
-  reader->at += found ? strcspn(at, "\n") : 0;
-  return found;
+  if (take(reader, "<#"))
+    skip_past(reader, "#>");
+  else if (*at == '#' || (reader->starts_command && (strncmp(at, "::", 2) == 0 ||
+                                                     starts_with_word(at, GRAFT_STRINGS("rem")))))
+    reader->at += strcspn(at, "\n");
+  else if (reader->starts_command && *at == '@' &&
+           starts_with_word(at + 1, GRAFT_STRINGS("rem", "set", "echo", "if", "goto", "call",
+                                                  "exit", "cd", "pushd", "popd")))
+    reader->at++;
+  return reader->at > at;
 }
 
-/* Takes @value, which is NULL if it is open. */
-static void
-set_variable(Reader *reader, const char *name, gsize length, json_t *value)
+static const char *
+file_name_in(const char *word)
 {
-  const json_t *before = json_object_getn(reader->variables, name, length);
-  json_t *block = json_array_get(reader->blocks, json_array_size(reader->blocks) - 1);
+  const char *name = word + strlen(word);
 
-  /* What a branch has set stays open, since that may be a function's, which is called later. */
-  if (reader->is_guarded || json_is_null(before) || (reader->has_jumped && before != NULL))
-    g_clear_pointer(&value, json_decref);
-  json_object_setn_new(reader->variables, name, length, value != NULL ? value : json_null());
-  json_array_append_new(block, json_stringn(name, length));
+  while (name > word && strchr("/\\=", name[-1]) == NULL)
+    name--;
+  return name;
+}
+
+static gboolean
+read_redirection(Reader *reader)
+{
+  const char *at = reader->at + (strchr("12*", *reader->at) != NULL);
+  gsize signs = *at == '>' ? strspn(at, ">") : strspn(at, "<");
+
+  if (signs < (*at == '>' ? 1U : 2U))
+    return FALSE;
+  reader->at = at + signs;
+
+  gboolean is_document = *at == '<' && signs == 2, drops_tabs = is_document && take(reader, "-");
+
+  take(reader, "&");
+  reader->at += strspn(reader->at, " \t");
+  if (strncmp(reader->at, "--", 2) == 0) /* the sign was the prompt of a continued line */
+    return TRUE;
+  reader->at += is_document && *reader->at == '\\';
+
+  g_autoptr(json_t) word = read_word(reader);
+  const char *name = word != NULL ? file_name_in(json_string_value(word)) : "";
+
+  if (is_document)
+    json_array_append_new(reader->documents, json_pack("[Ob]", word, drops_tabs));
+  else if (g_str_has_suffix(name, ".toml") || g_str_has_suffix(name, ".json"))
+    json_object_set_new(reader->written, name, json_true());
+  return TRUE;
+}
+
+static void
+skip_documents(Reader *reader)
+{
+  json_t *document;
+  gsize index;
+
+  json_array_foreach (reader->documents, index, document) {
+    const json_t *end = json_array_get(document, 0);
+    gboolean has_ended = FALSE;
+
+    while (*reader->at != '\0' && !has_ended) {
+      reader->at += json_is_true(json_array_get(document, 1)) ? strspn(reader->at, "\t") : 0;
+
+      gsize length = strcspn(reader->at, "\n");
+
+      has_ended = length == json_string_length(end) &&
+                  strncmp(reader->at, json_string_value(end), length) == 0;
+      reader->at += length + (reader->at[length] == '\n');
+    }
+  }
+  json_array_clear(reader->documents);
 }
 
 static gboolean
@@ -251,36 +452,112 @@ read_to_line_end(Reader *reader)
   return json_string(g_strstrip(g_strdelimit(value->str, "\"", ' ')));
 }
 
+/* Passes PowerShell's type and scope, as in "[int]$script:NAME". */
+static const char *
+powershell_name_at(const char *at)
+{
+  gsize type = *at == '[' ? strspn(at + 1, NAME_LETTERS) : 0;
+
+  at += type > 0 && at[type + 1] == ']' ? type + 2 + strspn(at + type + 2, " ") : 0;
+  if (*at++ != '$')
+    return NULL;
+  return at + (strncmp(at, "script:", 7) == 0 || strncmp(at, "global:", 7) == 0 ? 7 : 0);
+}
+
+static void
+assign(Reader *reader, const char *name, gsize length, gboolean is_sh, json_t *value)
+{
+  json_t *before = json_object_getn(reader->variables, name, length);
+  g_autofree char *lower = g_ascii_strdown(name, (gssize) length);
+
+  if (!is_sh)
+    json_object_set_new(reader->caseless, lower, json_true());
+  else if (!reader->is_declaring && json_object_getn(reader->prefixes, name, length) == NULL)
+    json_object_setn(reader->prefixes, name, length, before != NULL ? before : json_false());
+  set_variable(reader, name, length, value);
+}
+
 /* Reads NAME=VALUE, cmd's "set NAME=VALUE" or PowerShell's "$NAME = VALUE", if one is next. */
 static gboolean
 read_assignment(Reader *reader)
 {
-  const char *name = reader->at;
-  gboolean is_cmd = g_ascii_strncasecmp(name, "set ", 4) == 0, is_powershell = *name == '$';
+  const char *name = powershell_name_at(reader->at);
+  gboolean is_cmd = g_ascii_strncasecmp(reader->at, "set ", 4) == 0, is_powershell = name != NULL;
 
-  name += is_cmd ? 4 + (name[4] == '"') : strncmp(name, "$env:", 5) == 0 ? 5 : is_powershell;
+  if (!is_powershell)
+    name = reader->at + (is_cmd ? 4 + (reader->at[4] == '"') : 0);
 
-  gsize length = strspn(name, NAME_LETTERS);
+  gsize scope = is_powershell && strncmp(name, "env:", 4) == 0 ? 4 : 0;
+  gsize length = scope + strspn(name + scope, NAME_LETTERS);
   const char *sign = name + length + (is_powershell ? strspn(name + length, " ") : 0);
-  gboolean appends = *sign == '+';
+  gsize modifier = strspn(sign, is_powershell ? "+-*/%" : "+[]0123456789");
 
-  if (length == 0 || sign[appends] != '=')
+  if (length == 0 || (sign[modifier] != '=' && !(is_powershell && modifier == 2)))
     return FALSE;
-  reader->at = sign + appends + 1;
+  reader->at = sign + modifier + (sign[modifier] == '=');
   reader->at += is_powershell ? strspn(reader->at, " ") : 0;
+  reader->at += is_powershell && strncmp(reader->at, "@{", 2) == 0;
 
-  gboolean is_list = *reader->at == '(' && !is_cmd;
+  gboolean is_list = (*reader->at == '(' && !is_cmd) || (*reader->at == '{' && is_powershell);
   gboolean is_computed = is_powershell && strchr("\"'$-.0123456789", *reader->at) == NULL;
 
   if (is_list)
     skip_brackets(reader);
 
   g_autoptr(json_t) value = is_cmd ? read_to_line_end(reader) : read_word(reader);
-  gboolean is_open = appends || is_list || is_computed ||
-                     (is_powershell && (!ends_command(reader->at) || reader->at[-1] == '}')) ||
-                     !reader->starts_command;
+  gboolean is_open =
+    modifier > 0 || is_list || is_computed || reader->has_attributes || !reader->starts_command ||
+    (is_powershell && (!ends_command(reader->at) || strchr("},)", reader->at[-1]) != NULL));
 
-  set_variable(reader, name, length, is_open ? NULL : g_steal_pointer(&value));
+  assign(reader, name, length, !is_cmd && !is_powershell, is_open ? NULL : g_steal_pointer(&value));
+  return TRUE;
+}
+
+static void
+forget_prefixes(Reader *reader)
+{
+  json_decref(reader->prefixes); /* clearing would visit every bucket that it ever had */
+  reader->prefixes = json_object();
+}
+
+/* Assignments before a command go to its environment, and not to its words or to what follows. */
+static void
+undo_prefixes(Reader *reader)
+{
+  const char *name;
+  json_t *before;
+
+  json_object_foreach (reader->prefixes, name, before) {
+    if (json_is_false(before))
+      json_object_del(reader->variables, name);
+    else
+      json_object_set(reader->variables, name, before);
+  }
+  forget_prefixes(reader);
+}
+
+/* Reads "NAME()" or "function NAME", if one is next. */
+static gboolean
+read_heading(Reader *reader)
+{
+  gboolean has_keyword = starts_with_word(reader->at, GRAFT_STRINGS("function"));
+  const char *name = reader->at + (has_keyword ? 8 + strspn(reader->at + 8, " \t") : 0);
+  gsize length = strspn(name, NAME_LETTERS "-");
+  const char *rest = name + length + strspn(name + length, " \t");
+
+  if (length == 0 || (!has_keyword && strncmp(rest, "()", 2) != 0))
+    return FALSE;
+  reader->at = rest;
+  if (*rest == '(')
+    skip_brackets(reader);
+
+  g_autofree char *lower = g_ascii_strdown(name, (gssize) length);
+
+  if (json_object_get(reader->functions, lower) == NULL)
+    json_object_set_new(reader->functions, lower, json_object());
+  reader->heading = json_object_get(reader->functions, lower);
+  if (++reader->words > GRAFT_MAX_IMPORT_VALUES)
+    reader->fault = _("There are too many values, or they are nested too deeply.");
   return TRUE;
 }
 
@@ -332,12 +609,17 @@ follow_blocks(Reader *reader, const char *typed)
     json_array_remove(reader->blocks, json_array_size(reader->blocks) - 1);
   if (opens && json_array_size(reader->blocks) == GRAFT_MAX_NESTING)
     reader->fault = _("There are too many values, or they are nested too deeply.");
+  if (closes && json_array_size(reader->blocks) <= reader->function_depth)
+    reader->function = NULL;
+  if (opens && reader->function == NULL) {
+    reader->function = reader->heading;
+    reader->function_depth = json_array_size(reader->blocks);
+  }
+  reader->heading = NULL;
   if (opens)
     json_array_append_new(reader->blocks, json_array());
   reader->is_guarded |= turns && json_array_size(reader->blocks) == 0;
-  return closes || opens || turns || is_pattern ||
-         (is_first &&
-          is_one_of(typed, GRAFT_STRINGS("export", "local", "readonly", "declare", "%env")));
+  return closes || opens || turns || is_pattern;
 }
 
 /* Such a file sets none of the script's own variables. */
@@ -348,23 +630,151 @@ chooses_python(const char *file)
          g_str_has_suffix(file, "shrc") || g_str_has_suffix(file, "profile");
 }
 
-/* Opens the variables that the command called @verb may change through its argument @word. */
 static void
-follow_argument(Reader *reader, const char *verb, const char *word)
+open_all(Reader *reader, const char *cause)
 {
   const char *name;
   json_t *value;
 
-  if (is_one_of(verb, GRAFT_STRINGS("read", "for", "unset", "let", "set", "eval")))
-    set_variable(reader, word, strspn(word, NAME_LETTERS), NULL);
-  reader->has_jumped |= is_one_of(word, GRAFT_STRINGS("goto"));
-  if (!is_one_of(verb, GRAFT_STRINGS("source", ".")) || json_array_size(last_words(reader)) > 1 ||
-      reader->has_sourced || chooses_python(word))
-    return;
+  /* The visits count, since every line could ask for them. */
+  if ((reader->words += json_object_size(reader->variables)) > GRAFT_MAX_IMPORT_VALUES)
+    reader->fault = _("There are too many values, or they are nested too deeply.");
   reader->has_sourced = TRUE;
   json_object_foreach (reader->variables, name, value)
-    if (!g_str_equal(name, "HOME"))
-      json_object_set_new(reader->variables, name, json_string(OPEN_START "source" OPEN_END));
+    if (!json_is_null(value) && !is_one_of(name, GRAFT_STRINGS("HOME", "env:HOME", "PWD")))
+      json_object_set_new(reader->variables, name, json_sprintf(OPEN_START "%s" OPEN_END, cause));
+}
+
+/* Opens the variables that the command called @verb may change through its argument @word. */
+static void
+follow_argument(Reader *reader, const char *verb, const char *word, const char *typed)
+{
+  gsize count = json_array_size(last_words(reader));
+  const char *before = json_string_value(json_array_get(last_words(reader), count - 1));
+  gboolean calls = count == 1 && is_one_of(verb, GRAFT_STRINGS("call"));
+
+  if (is_one_of(verb, GRAFT_STRINGS("read", "for", "select", "unset", "let", "set", "eval",
+                                    "mapfile", "readarray", "getopts", "Set-Variable",
+                                    "New-Variable", "Clear-Variable", "Remove-Variable")) ||
+      (g_str_equal(verb, "printf") && g_strcmp0(before, "-v") == 0))
+    open_variable(reader, word);
+  if (g_str_has_prefix(verb, "((") || (count == 0 && g_str_has_prefix(typed, "((")) ||
+      (count == 1 && is_one_of(verb, GRAFT_STRINGS("foreach", "for"))))
+    open_variable(reader, typed);
+  reader->has_jumped |= is_one_of(word, GRAFT_STRINGS("goto")) || (calls && *word == ':');
+  if (count == 0 && is_one_of(word, GRAFT_STRINGS("endlocal")))
+    open_all(reader, "endlocal");
+  if (count != 1 || chooses_python(word))
+    return;
+  if (is_one_of(verb, GRAFT_STRINGS("source", ".")))
+    open_all(reader, "source");
+  else if (calls &&
+           (*word == ':' || g_str_has_suffix(word, ".bat") || g_str_has_suffix(word, ".cmd")))
+    open_all(reader, "call");
+}
+
+/* Where the cd of these @words leads from @here, or NULL if that is open. */
+static json_t *
+destination(const json_t *words, const char *here)
+{
+  gsize index = 1, count = json_array_size(words);
+
+  while (index + 1 < count &&
+         is_one_of(json_string_value(json_array_get(words, index)),
+                   GRAFT_STRINGS("/d", "-P", "-L", "--", "-Path", "-LiteralPath")))
+    index++;
+
+  const char *place = json_string_value(json_array_get(words, index));
+
+  if (index + 1 != count || *place == '-' || strpbrk(place, OPEN_START "*?{(") != NULL ||
+      strlen(place) + (here != NULL ? strlen(here) : 0) > MAX_FOLDER_BYTES)
+    return NULL;
+  if (graft_shell_is_absolute(place))
+    return json_string(place);
+  return here != NULL ? json_sprintf("%s/%s", here, place) : NULL;
+}
+
+/* Follows what the last command does to those after it. The working folder is the variable PWD. */
+static void
+end_command(Reader *reader)
+{
+  const json_t *words = last_words(reader);
+  const char *verb = json_string_value(json_array_get(words, 0));
+  json_t *here = json_object_get(reader->variables, "PWD");
+  gsize top = json_array_size(reader->pushed) - 1;
+
+  if (reader->starts_command || verb == NULL)
+    return;
+  if (is_one_of(verb, GRAFT_STRINGS("pushd", "Push-Location")))
+    json_array_append(reader->pushed, here);
+  if (is_one_of(verb, GRAFT_STRINGS("cd", "chdir", "pushd", "Set-Location", "Push-Location"))) {
+    set_variable(reader, "PWD", 3, destination(words, json_string_value(here)));
+  } else if (is_one_of(verb, GRAFT_STRINGS("popd", "Pop-Location"))) {
+    set_variable(reader, "PWD", 3, json_incref(json_array_get(reader->pushed, top)));
+    json_array_remove(reader->pushed, top);
+  } else if (is_one_of(verb, GRAFT_STRINGS("exit"))) {
+    reader->has_exited |=
+      !reader->is_guarded && !reader->has_jumped && json_array_size(reader->blocks) == 0;
+  } else if (is_one_of(verb, GRAFT_STRINGS("if"))) { /* cmd's has its command on the same line */
+    for (gsize i = 1; i < json_array_size(words); i++)
+      if (is_one_of(json_string_value(json_array_get(words, i)),
+                    GRAFT_STRINGS("cd", "pushd", "popd")))
+        set_variable(reader, "PWD", 3, NULL);
+  }
+}
+
+static void
+begin_command(Reader *reader, const char *verb)
+{
+  json_array_append_new(
+    reader->commands,
+    json_pack("{s:[], s:b, s:b, s:O?, s:O*}", "words", "is_in_branch",
+              json_array_size(reader->blocks) > 0 || reader->has_jumped, "is_guarded",
+              reader->is_guarded || is_one_of(verb, GRAFT_STRINGS("if")), "folder",
+              json_object_get(reader->variables, "PWD"), "function", reader->function));
+  borrow(reader, "PWD");
+  reader->line_has_test |= !is_one_of(verb, GRAFT_STRINGS("cd", "pushd"));
+}
+
+/* Reads the parenthesis of a subshell, which needs no blank, if one is next. */
+static gboolean
+read_parenthesis(Reader *reader)
+{
+  if (reader->starts_command && strncmp(reader->at, "((", 2) != 0 && take(reader, "(")) {
+    reader->subshells++;
+    follow_blocks(reader, "(");
+  } else if (reader->subshells > 0 && take(reader, ")")) {
+    end_command(reader);
+    reader->subshells--;
+    reader->starts_command = TRUE;
+    follow_blocks(reader, ")");
+  } else {
+    return FALSE;
+  }
+  return TRUE;
+}
+
+/* Reads a word of "export", "declare" or the like that is no assignment, if one is next. */
+static gboolean
+read_declaration(Reader *reader)
+{
+  const char *at = reader->at;
+
+  if (reader->is_declaring && *at == '-') {
+    reader->at += 1 + strspn(at + 1, NAME_LETTERS);
+    reader->has_attributes |= at + 1 + strspn(at + 1, "grx") != reader->at;
+  } else if (reader->is_declaring && strchr("\"'", *at) != NULL) {
+    open_variable(reader, at);
+    json_decref(read_word(reader));
+  } else if (starts_with_word(
+               at, GRAFT_STRINGS("export", "local", "readonly", "declare", "typeset", "%env"))) {
+    reader->at += strcspn(at, " \t\n");
+    reader->is_declaring = TRUE;
+    reader->has_attributes = *at == 'l' && reader->function == NULL;
+  } else if (reader->is_declaring) {
+    json_decref(read_word(reader));
+  }
+  return reader->at > at;
 }
 
 static void
@@ -374,65 +784,143 @@ read_command_word(Reader *reader)
   const char *verb = json_string_value(json_array_get(last_words(reader), 0));
 
   /* As in "if defined A set B=1". Among flags, such a word is a value. */
-  if ((reader->starts_command ||
-       (verb != NULL && is_one_of(verb, GRAFT_STRINGS("if", "declare")))) &&
+  if ((reader->starts_command || (verb != NULL && is_one_of(verb, GRAFT_STRINGS("if")))) &&
       read_assignment(reader))
     return;
+  if (reader->starts_command && (read_declaration(reader) || read_heading(reader)))
+    return;
+  undo_prefixes(reader);
 
   g_autoptr(json_t) word = read_word(reader);
   g_autofree char *typed = g_strndup(start, reader->at - start);
   const char *text = json_string_value(word);
 
+  if (*typed == '}')
+    end_command(reader);
   if (word == NULL || follow_blocks(reader, typed)) {
     reader->starts_command = TRUE;
     return;
   }
   if (verb == NULL || (reader->starts_command && !g_str_has_prefix(text, "--"))) {
-    json_array_append_new(reader->commands, json_pack("{s:[], s:b}", "words", "is_in_branch",
-                                                      json_array_size(reader->blocks) > 0));
-    reader->line_has_test |= !g_str_equal(text, "cd");
+    begin_command(reader, text);
     verb = "";
+    if (reader->is_cmd && is_one_of(text, GRAFT_STRINGS("echo", "title")) &&
+        memchr(reader->at, '\'', strcspn(reader->at, "\n&>")) != NULL) /* which is no quote there */
+      reader->at += strcspn(reader->at, "\n&>");
   }
-  follow_argument(reader, verb, text);
-  json_array_append(last_words(reader), word);
+  follow_argument(reader, verb, text, typed);
+  if (json_object_get(reader->written, file_name_in(text)) != NULL)
+    json_array_append_new(last_words(reader), json_sprintf("%.*s" OPEN_START "%s" OPEN_END,
+                                                           (int) (file_name_in(text) - text), text,
+                                                           file_name_in(text)));
+  else
+    json_array_append(last_words(reader), word);
   reader->starts_command = FALSE;
 }
 
 static void
 read_separator(Reader *reader)
 {
+  gboolean awaits_command = reader->starts_command && reader->is_chained;
+
+  end_command(reader);
+  forget_prefixes(reader);
   if (take(reader, "&&") || take(reader, "||")) {
-    reader->is_guarded = reader->line_has_test;
+    reader->is_guarded = reader->line_has_test || reader->at[-1] == '|';
+    reader->is_chained = TRUE;
+  } else if (reader->is_cmd && take(reader, "&")) { /* cmd's "if" rules the rest of its line */
+    const char *verb = json_string_value(json_array_get(last_words(reader), 0));
+
+    reader->is_guarded |=
+      verb != NULL && !reader->starts_command && is_one_of(verb, GRAFT_STRINGS("if"));
   } else {
     if (strncmp(reader->at++, ";;", 2) == 0)
       end_branch(reader);
-    reader->is_guarded = reader->line_has_test = FALSE;
+    if (reader->at[-1] == '\n')
+      skip_documents(reader);
+    if (!awaits_command)
+      reader->is_guarded = reader->line_has_test = FALSE;
   }
   reader->starts_command = TRUE;
+  reader->is_declaring = reader->has_attributes = FALSE;
+}
+
+/* Removes the commands of functions that nothing names, and opens what the others' calls change. */
+static json_t *
+settle_functions(const Reader *reader)
+{
+  json_t *commands = json_array(), *command, *word;
+  gsize index, position;
+
+  json_array_foreach (reader->commands, index, command) {
+    json_array_foreach (json_object_get(command, "words"), position, word) {
+      g_autofree char *lower = g_ascii_strdown(json_string_value(word), -1);
+
+      json_object_set(json_object_get(reader->functions, lower), "is_called", json_true());
+    }
+  }
+  json_array_foreach (reader->commands, index, command) {
+    const json_t *function = json_object_get(command, "function");
+    json_t *changed = json_object_get(function, "changed");
+
+    if (json_object_get(function, "has_moved") != NULL)
+      json_object_set(command, "folder", json_null());
+    if (changed != NULL)
+      json_object_set(command, "changed", changed);
+    if (function == NULL || json_object_get(function, "is_called") != NULL)
+      json_array_append(commands, command);
+  }
+  return commands;
 }
 
 json_t *
-graft_shell_parse(const char *text, const char *name, GError **error)
+graft_shell_parse(const char *text, const char *name, const char *folder, GError **error)
 {
-  g_autoptr(json_t) commands = json_array();
-  g_autoptr(json_t) blocks = json_array();
-  g_autoptr(json_t) variables = json_pack("{s:s}", "HOME", "~");
-  Reader reader = {text, variables, blocks, commands, .starts_command = TRUE};
+  g_autoptr(json_t) kept =
+    json_pack("[{ssssss}[][][][]{}{}{}{}]", "HOME", "~", "env:HOME", "~", "PWD", ".");
+  Reader reader = {
+    .at = text,
+    .variables = json_array_get(kept, 0),
+    .blocks = json_array_get(kept, 1),
+    .commands = json_array_get(kept, 2),
+    .documents = json_array_get(kept, 3),
+    .pushed = json_array_get(kept, 4),
+    .caseless = json_array_get(kept, 5),
+    .written = json_array_get(kept, 6),
+    .functions = json_array_get(kept, 7),
+    .borrowed = json_array_get(kept, 8),
+    .prefixes = json_object(),
+    .folder = g_utf8_validate(folder, -1, NULL) ? folder : NULL,
+    .is_cmd = has_line(text, "^[ \t]*+(@echo off|set \"?\\w++=)"),
+    .changes_folder = has_line(text, "\\b(cd|chdir|pushd|(set|push)-location)[ \t]"),
+    .starts_command = TRUE,
+  };
   int line = 1;
 
-  while (*reader.at != '\0' && reader.fault == NULL) {
-    if (blank_at(reader.at) > 0)
+  while (*reader.at != '\0' && reader.fault == NULL && !reader.has_exited) {
+    if (blank_at(reader.at) > 0) {
       reader.at += blank_at(reader.at);
-    else if (strchr("\n;&|", *reader.at) != NULL)
+    } else if (strchr("\n;&|", *reader.at) != NULL) {
       read_separator(&reader);
-    else if (!skip_comment(&reader))
-      read_command_word(&reader);
+    } else if (!skip_comment(&reader) && !read_redirection(&reader)) {
+      reader.is_chained = FALSE;
+      if (!read_parenthesis(&reader))
+        read_command_word(&reader);
+    }
   }
+  json_decref(reader.prefixes);
   if (reader.fault == NULL)
-    return g_steal_pointer(&commands);
+    return settle_functions(&reader);
   for (const char *at = text; at < reader.at; at++)
     line += *at == '\n';
   return graft_refuse_null(error, _("“%s”, line %u: %s"), name, line, reader.fault);
+}
+
+gboolean
+graft_shell_is_absolute(const char *path)
+{
+  return (*path != '\0' && strchr("/\\~", *path) != NULL) ||
+         (g_ascii_isalpha(*path) && path[1] == ':');
 }
 
 char *

@@ -14,9 +14,15 @@ json_t *graft_toml_parse(const char *text, const char *name, GError **error);
 /* The first document. Scalars stay text, except for null, true and false. */
 json_t *graft_yaml_parse(const char *text, const char *name, GError **error);
 
-/* A script for sh, cmd or PowerShell as a list of commands, each with its "words" and whether it
- * "is_in_branch". Nothing is run, and only what the script plainly assigns is expanded. */
-json_t *graft_shell_parse(const char *text, const char *name, GError **error);
+/* A script for sh, cmd or PowerShell as a list of commands, each with its "words", whether it
+ * "is_in_branch" or "is_guarded" by a test, and its working "folder". That is "." at first, and
+ * null if it is open. A command in a function may name a variable that is "changed" before the
+ * call. Nothing is run, and only what the script plainly assigns is expanded. It lies in @folder.
+ */
+json_t *graft_shell_parse(const char *text, const char *name, const char *folder, GError **error);
+
+/* Whether @path means the same in every working folder, on any system. */
+gboolean graft_shell_is_absolute(const char *path);
 
 /* The first part of such a @word whose value the script leaves open, as typed; or NULL. */
 char *graft_shell_open_part(const char *word);
