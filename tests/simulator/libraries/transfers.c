@@ -121,8 +121,9 @@ run_transfer(SimWork *work, SimFootprint *footprint)
     sim_fault("early reuse", "pinned memory at %p changed before its upload was waited for",
               (void *) transfer->host);
 
+  /* These bytes are finite in every floating-point type. Zeros would pass for an empty adapter. */
   if (down && !device)
-    memset(transfer->host, 0, transfer->size);
+    memset(transfer->host, 0x3c, transfer->size);
   else if (down)
     memcpy(transfer->host, device, transfer->size);
   else if (device && transfer->direction == FILL)
