@@ -1,9 +1,8 @@
 /* Finding and checking the pictures of a dataset. */
+#include "base/file.h"
 #include "base/host.h"
 #include "dataset/lerobot.h"
 #include "dataset/survey.h"
-
-#include <glib/gstdio.h>
 
 #define MAX_DECODERS 8 /* each may hold a whole photograph */
 
@@ -125,15 +124,6 @@ inspect_all(GraftDataset *dataset, const GPtrArray *finds, gboolean takes_clips,
 }
 
 static gboolean
-is_same_folder(const char *path, const char *folder)
-{
-  GStatBuf one, other;
-
-  return g_stat(path, &one) == 0 && g_stat(folder, &other) == 0 && one.st_dev == other.st_dev &&
-         one.st_ino == other.st_ino;
-}
-
-static gboolean
 add_more_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
                  const GraftProgress *progress, GError **error)
 {
@@ -158,7 +148,7 @@ add_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
   g_autoptr(GraftSurvey) sources = NULL;
   gboolean usable = FALSE;
 
-  if (is_same_folder(folders.sources, folders.images)) {
+  if (graft_path_is_same(folders.sources, folders.images)) {
     graft_survey_pair(images, NULL, dataset);
     for (guint i = 0; i < images->pictures->len; i++)
       usable |= ((GraftFind *) images->pictures->pdata[i])->picture->n_references > 0;
@@ -188,7 +178,7 @@ add_masks(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
     return graft_refuse(
       error, _("There is no folder “%s”. Set --masks to the folder that holds the masks."),
       folders.masks);
-  if (folders.masks != NULL && !is_same_folder(folders.masks, folders.images) &&
+  if (folders.masks != NULL && !graft_path_is_same(folders.masks, folders.images) &&
       (masks = graft_survey_companions(folders, folders.masks, dataset, progress, error)) == NULL)
     return FALSE;
   graft_survey_mask(images, masks, dataset);

@@ -157,8 +157,10 @@ may_pass(const GError *error)
 static gint64
 next_pause(GraftKeeper *self)
 {
+  gint64 pause = FIRST_PAUSE << CLAMP(self->failures, 0, 16);
+
   self->failures++;
-  return MIN(FIRST_PAUSE << MIN(self->failures - 1, 16), LONGEST_PAUSE);
+  return MIN(pause, LONGEST_PAUSE);
 }
 
 gboolean
