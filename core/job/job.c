@@ -1,5 +1,7 @@
 #include "job/job.h"
 
+#include <signal.h>
+
 /* Progress within one phase is passed on no more often than this. */
 #define PROGRESS_INTERVAL (100 * G_TIME_SPAN_MILLISECOND)
 
@@ -55,6 +57,25 @@ run(gpointer data)
   return NULL;
 }
 
+/* oneDNN's sgemm points the stack at a buffer on the heap, which a signal handler's frame then
+ * overruns. So the signals that the program survives are left to its other threads. The job's
+ * threads inherit the mask. */
+static GThread *
+start_thread(GraftJob *job)
+{
+  static const int survived[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
+  sigset_t blocked, before;
+
+  sigemptyset(&blocked);
+  for (gsize i = 0; i < G_N_ELEMENTS(survived); i++)
+    sigaddset(&blocked, survived[i]);
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+
+  GThread *thread = g_thread_new("graft-job", run, job);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return thread;
+}
+
 GraftJob *
 graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_sketches)
 {
@@ -68,7 +89,7 @@ graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_s
     .commands = g_async_queue_new_full((GDestroyNotify) graft_command_free),
     .wants_sketches = wants_sketches,
   };
-  job->thread = g_thread_new("graft-job", run, job);
+  job->thread = start_thread(job);
   return job;
 }
 

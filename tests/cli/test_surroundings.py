@@ -211,6 +211,21 @@ def test_a_sample_does_not_replace_its_reference(tiny, project):
     assert source.read_bytes() == before
 
 
+def test_no_thread_that_computes_handles_a_signal(project):
+    """A handler that interrupts oneDNN's sgemm corrupts the heap."""
+
+    def read_masks(job):
+        for task in Path(f"/proc/{job.pid}/task").iterdir():
+            status = dict(line.split(":", 1) for line in (task / "status").read_text().splitlines())
+            masks[status["Name"].strip()] = int(status["SigBlk"], 16)
+
+    masks = {}
+    disturbed(project | {"threads": 2}, read_masks)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+        assert masks["graft-job"] & masks["graft-cpu"] & 1 << number - 1
+        assert not masks["graft-cli"] & 1 << number - 1
+
+
 def test_masks_that_fit_no_image_stop_a_run(project):
     Path("masks").mkdir()
     shutil.copy("project/pictures/mushroom-01.png", "masks/other.png")
