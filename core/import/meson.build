@@ -15,6 +15,7 @@ core_sources += files(
   'paths.c',
   'recipe.c',
   'sd-scripts.c',
+  'shell-words.c',
   'shell.c',
   'simpletuner.c',
   'toml.c',

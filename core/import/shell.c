@@ -3,50 +3,10 @@
  *
  * No condition is evaluated, and no list is built. A value that would need either is open: it stays
  * as typed, between two marks that go wherever it is expanded. */
-#include "import/syntax.h"
-
+#include "import/shell-words.h"
 #include "io/config.h"
 
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-#define OPEN_START "\x01"
-#define OPEN_END "\x02"
 #define MAX_FOLDER_BYTES 4096
-
-typedef struct {
-  const char *at;
-  json_t *variables; /* one that is null is open from there on */
-  json_t *blocks;    /* for each that the reader is in, the names that were set in it */
-  json_t *commands;
-  const char *folder; /* the script's own */
-  json_t *caseless;   /* the names that cmd or PowerShell has set, in lower case */
-  json_t *prefixes;   /* what the variables held before the A=1 of "A=1 command", or false */
-  json_t *documents;  /* the here-documents that start on the next line */
-  json_t *written;    /* the names of the files that output has gone to */
-  json_t *pushed;     /* the folders that popd returns to */
-  json_t *functions;  /* by name */
-  json_t *borrowed;   /* for each variable, the functions that have read it */
-  json_t *heading;    /* the function whose block comes next */
-  json_t *function;   /* the one that the reader is in */
-  gsize function_depth, subshells;
-  gboolean is_cmd, changes_folder;       /* anywhere in the text */
-  gboolean is_declaring, has_attributes; /* as after "declare", and after its -i */
-  gboolean is_chained;                   /* right after && or || */
-  gboolean has_exited;
-  gboolean starts_command;
-  gboolean line_has_test, is_guarded; /* as before and after the && of "test && A=1" */
-  gboolean has_jumped, has_sourced;
-  gsize words, bytes; /* of expansions */
-  const char *fault;
-} Reader;
-
-static gboolean
-take(Reader *reader, const char *expected)
-{
-  gboolean found = strncmp(reader->at, expected, strlen(expected)) == 0;
-
-  reader->at += found ? strlen(expected) : 0;
-  return found;
-}
 
 static gboolean
 has_line(const char *text, const char *pattern)
@@ -64,305 +24,13 @@ starts_with_word(const char *at, const char *const *words)
   return FALSE;
 }
 
-static void
-skip_past(Reader *reader, const char *end)
-{
-  while (*reader->at != '\0' && !take(reader, end))
-    reader->at++;
-}
-
-/* Its length with the line feed, or 0. */
-static gsize
-continuation_at(const char *at)
-{
-  gsize length = *at == '\\' || *at == '^' || *at == '`' ? 1 + strspn(at + 1, " \t") : 0;
-  return length > 0 && (at[length] == '\n' || at[length] == '\0') ? length + (at[length] == '\n')
-                                                                  : 0;
-}
-
-static gsize
-blank_at(const char *at)
-{
-  if (*at == ' ' || *at == '\t')
-    return 1;
-  return strncmp(at, "\u00a0", 2) == 0 ? 2 : continuation_at(at);
-}
-
-/* Passes an opening bracket, and all up to its partner. */
-static void
-skip_brackets(Reader *reader)
-{
-  char opening = *reader->at, closing = opening == '(' ? ')' : '}';
-  int depth = 0;
-
-  do {
-    depth += (*reader->at == opening) - (*reader->at == closing);
-  } while (*++reader->at != '\0' && depth > 0);
-}
-
-/* Adds what was read since @start as an open value. */
 static gboolean
-leave_open(Reader *reader, GString *word, const char *start)
-{
-  g_string_append(word, OPEN_START);
-  g_string_append_len(word, start, reader->at - start);
-  g_string_append(word, OPEN_END);
-  return TRUE;
-}
-
-/* Reads one of the usual ways to say the script's own folder, if that is next. */
-static gboolean
-read_own_folder(Reader *reader, GString *word)
-{
-  static const char *const forms[] = {
-    "%~dp0",
-    "$PSScriptRoot",
-    "${0%/*}",
-    "$(dirname $0)",
-    "`dirname $0`",
-    "$(dirname ${BASH_SOURCE[0]})",
-    "$(dirname $(realpath $0))",
-    "$(dirname $(readlink -f $0))",
-    "$(cd $(dirname $0) && pwd)",
-    "$(cd $(dirname $0); pwd)",
-    "$(cd $(dirname ${BASH_SOURCE[0]}) && pwd)",
-  };
-
-  for (gsize i = 0; reader->folder != NULL && i < G_N_ELEMENTS(forms); i++) {
-    const char *at = reader->at, *form = forms[i];
-
-    while (*form != '\0' && (*at == *form || (*at == '"' && form > forms[i])))
-      form += *at++ == *form;
-    if (*form == '\0' && (reader->bytes += strlen(reader->folder)) <= GRAFT_MAX_IMPORT_BYTES) {
-      reader->at = at;
-      g_string_append_printf(word, "%s%s", reader->folder, *forms[i] == '%' ? "/" : "");
-      return TRUE;
-    }
-  }
-  return FALSE;
-}
-
-static char *
-key_of(const Reader *reader, const char *name, gsize length)
-{
-  g_autofree char *lower = g_ascii_strdown(name, (gssize) length);
-
-  return json_object_get(reader->caseless, lower) != NULL ? g_steal_pointer(&lower)
-                                                          : g_strndup(name, length);
-}
-
-/* A function is read where it is defined, but sees the values at the time of its call. */
-static void
-borrow(Reader *reader, const char *key)
-{
-  if (reader->function == NULL)
-    return;
-  if (json_object_get(reader->borrowed, key) == NULL)
-    json_object_set_new(reader->borrowed, key, json_array());
-  json_array_append(json_object_get(reader->borrowed, key), reader->function);
-}
-
-/* Takes @value, which is NULL if it is open. */
-static void
-set_variable(Reader *reader, const char *name, gsize length, json_t *value)
-{
-  g_autofree char *key = key_of(reader, name, length);
-  const json_t *before = json_object_get(reader->variables, key);
-  json_t *block = json_array_get(reader->blocks, json_array_size(reader->blocks) - 1), *function;
-  gboolean is_own = FALSE;
-  gsize index;
-
-  json_array_foreach (json_object_get(reader->borrowed, key), index, function) {
-    is_own |= function == reader->function;
-    if (function != reader->function)
-      json_object_set_new(function, g_str_equal(key, "PWD") ? "has_moved" : "changed",
-                          json_string(key));
-  }
-  json_object_del(reader->borrowed, key);
-  if (is_own)
-    borrow(reader, key);
-  /* What a branch has set stays open, since that may be a function's, which is called later. */
-  if (reader->is_guarded || json_is_null(before) || (reader->has_jumped && before != NULL))
-    g_clear_pointer(&value, json_decref);
-  json_object_set_new(reader->variables, key, value != NULL ? value : json_null());
-  json_array_append_new(block, json_string(key));
-}
-
-static void
-open_variable(Reader *reader, const char *name)
-{
-  name += strspn(name, "(\"'$+-");
-  set_variable(reader, name, strspn(name, NAME_LETTERS), NULL);
-}
-
-/* Reads what only a running script knows, if that is next: a command's output, a list, or the
- * script's own arguments. */
-static gboolean
-read_substitution(Reader *reader, GString *word)
-{
-  const char *at = reader->at;
-  gsize name = *at != '\0' ? strspn(at + 1, NAME_LETTERS) : 0;
-
-  if ((*at == '$' || *at == '@') && at[1] == '(') {
-    reader->at++;
-    skip_brackets(reader);
-  } else if (take(reader, "@\"\n") || take(reader, "@'\n")) { /* PowerShell's here-string */
-    reader->at--;
-    skip_past(reader, (char[]){'\n', at[1], '@', '\0'});
-  } else if (*at == '`' && at[1 + strcspn(at + 1, "`\n")] == '`') {
-    reader->at += strcspn(at + 1, "`") + 2;
-  } else if (*at == '!' && name > 0 && at[name + 1] == '!') {
-    reader->at += name + 2;
-  } else {
-    return (take(reader, "$@") || take(reader, "$*") || take(reader, "%*") || take(reader, "%~")) &&
-           leave_open(reader, word, at);
-  }
-  return leave_open(reader, word, at);
-}
-
-/* The value of the variable @name, given what @follows it within braces; or NULL if it is open. */
-static const char *
-look_up(const Reader *reader, const char *name, char *follows)
-{
-  const json_t *known = json_object_get(reader->variables, name);
-  const char *value = json_string_value(known);
-
-  if (*follows == '\0')
-    return value;
-  if (!g_str_has_prefix(follows, ":-") || json_is_null(known))
-    return NULL;
-  if (value != NULL && *value != '\0')
-    return value;
-  if (reader->has_sourced || strpbrk(follows, "$`") != NULL)
-    return NULL;
-  return g_strstrip(g_strdelimit(follows + 2, "\"'", ' '));
-}
-
-/* Reads $NAME, ${NAME}, ${NAME:-DEFAULT}, $env:NAME or %NAME%, if one is next. */
-static gboolean
-read_variable(Reader *reader, GString *word, gboolean is_quoted)
-{
-  if (read_own_folder(reader, word))
-    return TRUE;
-
-  const char *start = reader->at;
-  const char *end = take(reader, "${")  ? "}"
-                    : take(reader, "%") ? "%"
-                    : take(reader, "$") ? ""
-                                        : NULL;
-  gsize scope = strncmp(start, "$env:", 5) == 0 ? 4 : 0;
-  gsize length = end != NULL ? scope + strspn(reader->at + scope, NAME_LETTERS) : 0;
-
-  if (end == NULL || (length == 0 && *end != '}') || (*end == '%' && reader->at[length] != '%')) {
-    reader->at = start;
-    return read_substitution(reader, word);
-  }
-
-  g_autofree char *name = key_of(reader, reader->at, length);
-  const char *rest = reader->at += length;
-
-  if (*end != '\0')
-    reader->at += strcspn(rest, (char[]){*end, '\n', '\0'});
-
-  g_autofree char *follows = g_strndup(rest, reader->at - rest);
-  gboolean is_folder =
-    g_str_equal(name, "PWD") ||
-    (g_str_equal(name, "pwd") && json_object_get(reader->variables, name) == NULL);
-  const char *value = look_up(reader, is_folder ? "PWD" : name, follows);
-  g_autofree char *place = NULL;
-
-  take(reader, end);
-  borrow(reader, is_folder ? "PWD" : name);
-  if (*end == '}' && follows[*follows == ':'] == '=')
-    open_variable(reader, name);
-  /* The value must keep its meaning after a later cd. */
-  if (is_folder && reader->changes_folder && value != NULL && *value == '.') {
-    place = reader->folder != NULL ? g_strconcat(reader->folder, value + 1, NULL) : NULL;
-    value = place;
-  }
-  /* Shells differ in whether they split several flags that one variable holds. */
-  if (value == NULL || (!is_quoted && strchr(value, ' ') != NULL && strstr(value, "--") != NULL))
-    return leave_open(reader, word, start);
-  if ((reader->bytes += strlen(value)) <= GRAFT_MAX_IMPORT_BYTES)
-    g_string_append(word, value);
-  else
-    reader->fault = _("There are too many values, or they are nested too deeply.");
-  return TRUE;
-}
-
-/* Reads on from an opening quote. */
-static void
-read_quoted(Reader *reader, GString *word, const char *end)
-{
-  gboolean is_literal = *end == '\'';
-  const char *start = reader->at;
-
-  while (reader->fault == NULL && !take(reader, end)) {
-    if (*reader->at == '\0') {
-      reader->fault = _("A quote is not closed.");
-      reader->at = start;
-      return;
-    }
-    if (!is_literal && strncmp(reader->at, "@\"", 2) != 0 &&
-        (take(reader, "\\\n") || read_variable(reader, word, TRUE)))
-      continue;
-    if (!is_literal && reader->at[0] == '\\' && reader->at[1] != '\0' &&
-        strchr("\"\\$`", reader->at[1]) != NULL)
-      reader->at++;
-    g_string_append_c(word, *reader->at++);
-  }
-}
-
-/* Reads what a word can be as a whole: PowerShell's @NAME, or cmd's %1. */
-static void
-read_placeholder(Reader *reader, GString *word)
+skip_comment(GraftShellReader *reader)
 {
   const char *at = reader->at;
 
-  if ((*at == '@' && g_ascii_isalpha(at[1])) || (*at == '%' && g_ascii_isdigit(at[1])))
-    reader->at += 1 + strspn(at + 1, NAME_LETTERS);
-  if (reader->at > at)
-    leave_open(reader, word, at);
-}
-
-static json_t *
-read_word(Reader *reader)
-{
-  g_autoptr(GString) word = g_string_new(NULL);
-
-  int depth = 0;
-
-  read_placeholder(reader, word);
-  while (reader->fault == NULL && strchr("\n;&|", *reader->at) == NULL && !blank_at(reader->at)) {
-    depth += (*reader->at == '(') - (*reader->at == ')');
-    if (strncmp(reader->at, "<<", 2) == 0 || (depth < 0 && reader->subshells > 0))
-      break;
-    if (take(reader, "'")) {
-      read_quoted(reader, word, "'");
-    } else if (take(reader, "\"")) {
-      read_quoted(reader, word, "\"");
-    } else if (take(reader, "“")) {
-      read_quoted(reader, word, "”");
-    } else if (strncmp(reader->at, "{$", 2) == 0) { /* PowerShell needs no blank after a brace */
-      g_string_append_c(word, *reader->at++);
-      break;
-    } else if (!read_variable(reader, word, FALSE)) {
-      reader->at += reader->at[0] == '\\' && strchr(" \"'\\$`;&|()#", reader->at[1]) != NULL;
-      g_string_append_c(word, *reader->at++);
-    }
-  }
-  if (++reader->words > GRAFT_MAX_IMPORT_VALUES)
-    reader->fault = _("There are too many values, or they are nested too deeply.");
-  return json_string(word->str);
-}
-
-static gboolean
-skip_comment(Reader *reader)
-{
-  const char *at = reader->at;
-
-  if (take(reader, "<#"))
-    skip_past(reader, "#>");
+  if (graft_shell_take(reader, "<#"))
+    graft_shell_skip_past(reader, "#>");
   else if (*at == '#' || (reader->starts_command && (strncmp(at, "::", 2) == 0 ||
                                                      starts_with_word(at, GRAFT_STRINGS("rem")))))
     reader->at += strcspn(at, "\n");
@@ -383,8 +51,16 @@ file_name_in(const char *word)
   return name;
 }
 
+/* Settings that the script writes are not those that now lie in the file. */
+static void
+note_written(GraftShellReader *reader, const char *word)
+{
+  if (g_str_has_suffix(word, ".toml") || g_str_has_suffix(word, ".json"))
+    json_object_set_new(reader->written, file_name_in(word), json_true());
+}
+
 static gboolean
-read_redirection(Reader *reader)
+read_redirection(GraftShellReader *reader)
 {
   const char *at = reader->at + (strchr("12*", *reader->at) != NULL);
   gsize signs = *at == '>' ? strspn(at, ">") : strspn(at, "<");
@@ -393,26 +69,26 @@ read_redirection(Reader *reader)
     return FALSE;
   reader->at = at + signs;
 
-  gboolean is_document = *at == '<' && signs == 2, drops_tabs = is_document && take(reader, "-");
+  gboolean is_document = *at == '<' && signs == 2,
+           drops_tabs = is_document && graft_shell_take(reader, "-");
 
-  take(reader, "&");
+  graft_shell_take(reader, "&");
   reader->at += strspn(reader->at, " \t");
   if (strncmp(reader->at, "--", 2) == 0) /* the sign was the prompt of a continued line */
     return TRUE;
   reader->at += is_document && *reader->at == '\\';
 
-  g_autoptr(json_t) word = read_word(reader);
-  const char *name = word != NULL ? file_name_in(json_string_value(word)) : "";
+  g_autoptr(json_t) word = graft_shell_read_word(reader);
 
   if (is_document)
     json_array_append_new(reader->documents, json_pack("[Ob]", word, drops_tabs));
-  else if (g_str_has_suffix(name, ".toml") || g_str_has_suffix(name, ".json"))
-    json_object_set_new(reader->written, name, json_true());
+  else if (word != NULL)
+    note_written(reader, json_string_value(word));
   return TRUE;
 }
 
 static void
-skip_documents(Reader *reader)
+skip_documents(GraftShellReader *reader)
 {
   json_t *document;
   gsize index;
@@ -442,12 +118,12 @@ ends_command(const char *at)
 
 /* The value of "set NAME=two words" in cmd. */
 static json_t *
-read_to_line_end(Reader *reader)
+read_to_line_end(GraftShellReader *reader)
 {
   g_autoptr(GString) value = g_string_new(NULL);
 
   while (reader->fault == NULL && strchr("\n&", *reader->at) == NULL)
-    if (!read_variable(reader, value, TRUE))
+    if (!graft_shell_read_variable(reader, value, TRUE))
       g_string_append_c(value, *reader->at++);
   return json_string(g_strstrip(g_strdelimit(value->str, "\"", ' ')));
 }
@@ -465,7 +141,7 @@ powershell_name_at(const char *at)
 }
 
 static void
-assign(Reader *reader, const char *name, gsize length, gboolean is_sh, json_t *value)
+assign(GraftShellReader *reader, const char *name, gsize length, gboolean is_sh, json_t *value)
 {
   json_t *before = json_object_getn(reader->variables, name, length);
   g_autofree char *lower = g_ascii_strdown(name, (gssize) length);
@@ -474,12 +150,12 @@ assign(Reader *reader, const char *name, gsize length, gboolean is_sh, json_t *v
     json_object_set_new(reader->caseless, lower, json_true());
   else if (!reader->is_declaring && json_object_getn(reader->prefixes, name, length) == NULL)
     json_object_setn(reader->prefixes, name, length, before != NULL ? before : json_false());
-  set_variable(reader, name, length, value);
+  graft_shell_set_variable(reader, name, length, value);
 }
 
 /* Reads NAME=VALUE, cmd's "set NAME=VALUE" or PowerShell's "$NAME = VALUE", if one is next. */
 static gboolean
-read_assignment(Reader *reader)
+read_assignment(GraftShellReader *reader)
 {
   const char *name = powershell_name_at(reader->at);
   gboolean is_cmd = g_ascii_strncasecmp(reader->at, "set ", 4) == 0, is_powershell = name != NULL;
@@ -502,9 +178,9 @@ read_assignment(Reader *reader)
   gboolean is_computed = is_powershell && strchr("\"'$-.0123456789", *reader->at) == NULL;
 
   if (is_list)
-    skip_brackets(reader);
+    graft_shell_skip_brackets(reader);
 
-  g_autoptr(json_t) value = is_cmd ? read_to_line_end(reader) : read_word(reader);
+  g_autoptr(json_t) value = is_cmd ? read_to_line_end(reader) : graft_shell_read_word(reader);
   gboolean is_open =
     modifier > 0 || is_list || is_computed || reader->has_attributes || !reader->starts_command ||
     (is_powershell && (!ends_command(reader->at) || strchr("},)", reader->at[-1]) != NULL));
@@ -514,7 +190,7 @@ read_assignment(Reader *reader)
 }
 
 static void
-forget_prefixes(Reader *reader)
+forget_prefixes(GraftShellReader *reader)
 {
   json_decref(reader->prefixes); /* clearing would visit every bucket that it ever had */
   reader->prefixes = json_object();
@@ -522,7 +198,7 @@ forget_prefixes(Reader *reader)
 
 /* Assignments before a command go to its environment, and not to its words or to what follows. */
 static void
-undo_prefixes(Reader *reader)
+undo_prefixes(GraftShellReader *reader)
 {
   const char *name;
   json_t *before;
@@ -538,7 +214,7 @@ undo_prefixes(Reader *reader)
 
 /* Reads "NAME()" or "function NAME", if one is next. */
 static gboolean
-read_heading(Reader *reader)
+read_heading(GraftShellReader *reader)
 {
   gboolean has_keyword = starts_with_word(reader->at, GRAFT_STRINGS("function"));
   const char *name = reader->at + (has_keyword ? 8 + strspn(reader->at + 8, " \t") : 0);
@@ -549,7 +225,7 @@ read_heading(Reader *reader)
     return FALSE;
   reader->at = rest;
   if (*rest == '(')
-    skip_brackets(reader);
+    graft_shell_skip_brackets(reader);
 
   g_autofree char *lower = g_ascii_strdown(name, (gssize) length);
 
@@ -562,7 +238,7 @@ read_heading(Reader *reader)
 }
 
 static void
-end_branch(Reader *reader)
+end_branch(GraftShellReader *reader)
 {
   json_t *block = json_array_get(reader->blocks, json_array_size(reader->blocks) - 1), *name;
   gsize index;
@@ -581,7 +257,7 @@ is_one_of(const char *word, const char *const *keywords)
 }
 
 static json_t *
-last_words(const Reader *reader)
+last_words(const GraftShellReader *reader)
 {
   return json_object_get(json_array_get(reader->commands, json_array_size(reader->commands) - 1),
                          "words");
@@ -589,7 +265,7 @@ last_words(const Reader *reader)
 
 /* Follows the blocks that the word @typed opens or closes. Returns whether a command comes next. */
 static gboolean
-follow_blocks(Reader *reader, const char *typed)
+follow_blocks(GraftShellReader *reader, const char *typed)
 {
   const json_t *words = last_words(reader);
   const char *before = json_string_value(json_array_get(words, json_array_size(words) - 1));
@@ -631,7 +307,7 @@ chooses_python(const char *file)
 }
 
 static void
-open_all(Reader *reader, const char *cause)
+open_all(GraftShellReader *reader, const char *cause)
 {
   const char *name;
   json_t *value;
@@ -647,7 +323,7 @@ open_all(Reader *reader, const char *cause)
 
 /* Opens the variables that the command called @verb may change through its argument @word. */
 static void
-follow_argument(Reader *reader, const char *verb, const char *word, const char *typed)
+follow_argument(GraftShellReader *reader, const char *verb, const char *word, const char *typed)
 {
   gsize count = json_array_size(last_words(reader));
   const char *before = json_string_value(json_array_get(last_words(reader), count - 1));
@@ -657,17 +333,21 @@ follow_argument(Reader *reader, const char *verb, const char *word, const char *
                                     "mapfile", "readarray", "getopts", "Set-Variable",
                                     "New-Variable", "Clear-Variable", "Remove-Variable")) ||
       (g_str_equal(verb, "printf") && g_strcmp0(before, "-v") == 0))
-    open_variable(reader, word);
+    graft_shell_open_variable(reader, word);
   if (g_str_has_prefix(verb, "((") || (count == 0 && g_str_has_prefix(typed, "((")) ||
       (count == 1 && is_one_of(verb, GRAFT_STRINGS("foreach", "for"))))
-    open_variable(reader, typed);
+    graft_shell_open_variable(reader, typed);
   reader->has_jumped |= is_one_of(word, GRAFT_STRINGS("goto")) || (calls && *word == ':');
   if (count == 0 && is_one_of(word, GRAFT_STRINGS("endlocal")))
     open_all(reader, "endlocal");
+  if (is_one_of(verb, GRAFT_STRINGS("sed", "tee", "perl", "Set-Content", "Out-File")))
+    note_written(reader, word);
   if (count != 1 || chooses_python(word))
     return;
   if (is_one_of(verb, GRAFT_STRINGS("source", ".")))
     open_all(reader, "source");
+  else if (g_str_equal(verb, "eval") && strpbrk(typed, "$`") != NULL)
+    open_all(reader, "eval");
   else if (calls &&
            (*word == ':' || g_str_has_suffix(word, ".bat") || g_str_has_suffix(word, ".cmd")))
     open_all(reader, "call");
@@ -696,7 +376,7 @@ destination(const json_t *words, const char *here)
 
 /* Follows what the last command does to those after it. The working folder is the variable PWD. */
 static void
-end_command(Reader *reader)
+end_command(GraftShellReader *reader)
 {
   const json_t *words = last_words(reader);
   const char *verb = json_string_value(json_array_get(words, 0));
@@ -708,9 +388,9 @@ end_command(Reader *reader)
   if (is_one_of(verb, GRAFT_STRINGS("pushd", "Push-Location")))
     json_array_append(reader->pushed, here);
   if (is_one_of(verb, GRAFT_STRINGS("cd", "chdir", "pushd", "Set-Location", "Push-Location"))) {
-    set_variable(reader, "PWD", 3, destination(words, json_string_value(here)));
+    graft_shell_set_variable(reader, "PWD", 3, destination(words, json_string_value(here)));
   } else if (is_one_of(verb, GRAFT_STRINGS("popd", "Pop-Location"))) {
-    set_variable(reader, "PWD", 3, json_incref(json_array_get(reader->pushed, top)));
+    graft_shell_set_variable(reader, "PWD", 3, json_incref(json_array_get(reader->pushed, top)));
     json_array_remove(reader->pushed, top);
   } else if (is_one_of(verb, GRAFT_STRINGS("exit"))) {
     reader->has_exited |=
@@ -719,12 +399,12 @@ end_command(Reader *reader)
     for (gsize i = 1; i < json_array_size(words); i++)
       if (is_one_of(json_string_value(json_array_get(words, i)),
                     GRAFT_STRINGS("cd", "pushd", "popd")))
-        set_variable(reader, "PWD", 3, NULL);
+        graft_shell_set_variable(reader, "PWD", 3, NULL);
   }
 }
 
 static void
-begin_command(Reader *reader, const char *verb)
+begin_command(GraftShellReader *reader, const char *verb)
 {
   json_array_append_new(
     reader->commands,
@@ -732,18 +412,19 @@ begin_command(Reader *reader, const char *verb)
               json_array_size(reader->blocks) > 0 || reader->has_jumped, "is_guarded",
               reader->is_guarded || is_one_of(verb, GRAFT_STRINGS("if")), "folder",
               json_object_get(reader->variables, "PWD"), "function", reader->function));
-  borrow(reader, "PWD");
+  graft_shell_borrow(reader, "PWD");
   reader->line_has_test |= !is_one_of(verb, GRAFT_STRINGS("cd", "pushd"));
 }
 
 /* Reads the parenthesis of a subshell, which needs no blank, if one is next. */
 static gboolean
-read_parenthesis(Reader *reader)
+read_parenthesis(GraftShellReader *reader)
 {
-  if (reader->starts_command && strncmp(reader->at, "((", 2) != 0 && take(reader, "(")) {
+  if (reader->starts_command && strncmp(reader->at, "((", 2) != 0 &&
+      graft_shell_take(reader, "(")) {
     reader->subshells++;
     follow_blocks(reader, "(");
-  } else if (reader->subshells > 0 && take(reader, ")")) {
+  } else if (reader->subshells > 0 && graft_shell_take(reader, ")")) {
     end_command(reader);
     reader->subshells--;
     reader->starts_command = TRUE;
@@ -756,7 +437,7 @@ read_parenthesis(Reader *reader)
 
 /* Reads a word of "export", "declare" or the like that is no assignment, if one is next. */
 static gboolean
-read_declaration(Reader *reader)
+read_declaration(GraftShellReader *reader)
 {
   const char *at = reader->at;
 
@@ -764,21 +445,21 @@ read_declaration(Reader *reader)
     reader->at += 1 + strspn(at + 1, NAME_LETTERS);
     reader->has_attributes |= at + 1 + strspn(at + 1, "grx") != reader->at;
   } else if (reader->is_declaring && strchr("\"'", *at) != NULL) {
-    open_variable(reader, at);
-    json_decref(read_word(reader));
+    graft_shell_open_variable(reader, at);
+    json_decref(graft_shell_read_word(reader));
   } else if (starts_with_word(
                at, GRAFT_STRINGS("export", "local", "readonly", "declare", "typeset", "%env"))) {
     reader->at += strcspn(at, " \t\n");
     reader->is_declaring = TRUE;
     reader->has_attributes = *at == 'l' && reader->function == NULL;
   } else if (reader->is_declaring) {
-    json_decref(read_word(reader));
+    json_decref(graft_shell_read_word(reader));
   }
   return reader->at > at;
 }
 
 static void
-read_command_word(Reader *reader)
+read_command_word(GraftShellReader *reader)
 {
   const char *start = reader->at;
   const char *verb = json_string_value(json_array_get(last_words(reader), 0));
@@ -791,7 +472,7 @@ read_command_word(Reader *reader)
     return;
   undo_prefixes(reader);
 
-  g_autoptr(json_t) word = read_word(reader);
+  g_autoptr(json_t) word = graft_shell_read_word(reader);
   g_autofree char *typed = g_strndup(start, reader->at - start);
   const char *text = json_string_value(word);
 
@@ -819,16 +500,17 @@ read_command_word(Reader *reader)
 }
 
 static void
-read_separator(Reader *reader)
+read_separator(GraftShellReader *reader)
 {
   gboolean awaits_command = reader->starts_command && reader->is_chained;
 
   end_command(reader);
   forget_prefixes(reader);
-  if (take(reader, "&&") || take(reader, "||")) {
+  if (graft_shell_take(reader, "&&") || graft_shell_take(reader, "||")) {
     reader->is_guarded = reader->line_has_test || reader->at[-1] == '|';
     reader->is_chained = TRUE;
-  } else if (reader->is_cmd && take(reader, "&")) { /* cmd's "if" rules the rest of its line */
+  } else if (reader->is_cmd &&
+             graft_shell_take(reader, "&")) { /* cmd's "if" rules the rest of its line */
     const char *verb = json_string_value(json_array_get(last_words(reader), 0));
 
     reader->is_guarded |=
@@ -847,7 +529,7 @@ read_separator(Reader *reader)
 
 /* Removes the commands of functions that nothing names, and opens what the others' calls change. */
 static json_t *
-settle_functions(const Reader *reader)
+settle_functions(const GraftShellReader *reader)
 {
   json_t *commands = json_array(), *command, *word;
   gsize index, position;
@@ -878,7 +560,7 @@ graft_shell_parse(const char *text, const char *name, const char *folder, GError
 {
   g_autoptr(json_t) kept =
     json_pack("[{ssssss}[][][][]{}{}{}{}]", "HOME", "~", "env:HOME", "~", "PWD", ".");
-  Reader reader = {
+  GraftShellReader reader = {
     .at = text,
     .variables = json_array_get(kept, 0),
     .blocks = json_array_get(kept, 1),
@@ -898,8 +580,8 @@ graft_shell_parse(const char *text, const char *name, const char *folder, GError
   int line = 1;
 
   while (*reader.at != '\0' && reader.fault == NULL && !reader.has_exited) {
-    if (blank_at(reader.at) > 0) {
-      reader.at += blank_at(reader.at);
+    if (graft_shell_blank_at(reader.at) > 0) {
+      reader.at += graft_shell_blank_at(reader.at);
     } else if (strchr("\n;&|", *reader.at) != NULL) {
       read_separator(&reader);
     } else if (!skip_comment(&reader) && !read_redirection(&reader)) {

@@ -26,13 +26,16 @@ spawn(GraftProgram *self, const char *const *arguments, int output)
   g_auto(GStrv) environment = g_environ_unsetenv(g_get_environ(), "FFREPORT"); /* writes logs */
   posix_spawn_file_actions_t files;
   posix_spawnattr_t attributes;
+  sigset_t none;
 
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, self->complaints, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  sigemptyset(&none); /* a job's thread has some blocked */
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
 
   int result = posix_spawn(&self->pid, arguments[0], &files, &attributes, (char *const *) arguments,
                            environment);
