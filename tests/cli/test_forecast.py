@@ -285,6 +285,10 @@ def watch(**options):
     return peaks["VmHWM"], peaks["RssAnon"]
 
 
+# A model of zeros teaches nothing, so a run on it is stopped before it would fail at its end.
+UNFINISHED = {"steps": 3, "stop_after": 2}
+
+
 @pytest.mark.full
 def test_ram_is_forecast_within_a_tenth():
     write_sd15(Path("model"), sparse=True)
@@ -292,7 +296,7 @@ def test_ram_is_forecast_within_a_tenth():
     options |= {"steps": 2, "validate_every": 0, "output": "run"}
     forecast = report("plan", **options)["ram_bytes"]
     print(f"forecast {forecast / GIB:.3f}")
-    assert forecast == pytest.approx(watch(**options)[0], rel=0.1)
+    assert forecast == pytest.approx(watch(**options | UNFINISHED)[0], rel=0.1)
 
 
 @pytest.mark.full
@@ -304,7 +308,7 @@ def test_ram_is_forecast_by_phase():
     peaks = {}
     with (
         open("events", "w") as output,
-        subprocess.Popen(command("train", **options), stdout=output) as process,
+        subprocess.Popen(command("train", **options | UNFINISHED), stdout=output) as process,
     ):
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text()
