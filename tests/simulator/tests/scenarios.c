@@ -278,14 +278,14 @@ scenario_step(Rig *rig)
   OK(cuGraphDestroy(graph));
   OK(cuGraphUpload(executable, rig->stream));
   for (guint32 step = 1; step <= 3; step++) {
-    guint32 expected = is(rig, "input") ? step : (is(rig, "zero") ? 0 : G_MAXUINT32);
+    guint32 expected = is(rig, "input") ? step : (is(rig, "constant") ? 0x3c3c3c3c : G_MAXUINT32);
 
     rig->pinned[0] = step;
     OK(cuGraphLaunch(executable, rig->stream));
     g_assert_cmpuint(*(guint32 *) rig_download(rig, rig->out, 4), ==, expected);
   }
   OK(cuGraphExecDestroy(executable));
-  OK(cuMemAlloc(&address, is(rig, "zero") ? 70000 * RIG_BYTES : RIG_BYTES));
+  OK(cuMemAlloc(&address, is(rig, "constant") ? 70000 * RIG_BYTES : RIG_BYTES));
   OK(cuMemFree(address));
 }
 

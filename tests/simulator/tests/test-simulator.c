@@ -104,7 +104,7 @@ static const Case cases[] = {
   {"/option/sabotage-graph", scenario_step, "poison", .options = "--sabotage graph"},
   {"/option/slow", results_clock, "400", .options = "--slow cop"},
   {"/option/slow-another", results_clock, "4", .options = "--slow mix"},
-  {"/option/count", scenario_step, "zero", "--count --vram 80",
+  {"/option/count", scenario_step, "constant", "--count --vram 80",
    .report = "*\"launches\": 3,*\"peak_bytes\": 73402417152,*"},
 
   {"/report/step", scenario_step, "input",
