@@ -151,6 +151,16 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
   }
 }
 
+/* GLib's clock has microseconds, and a small operation takes less. */
+static gint64
+read_nanoseconds(void)
+{
+  struct timespec now;
+
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * G_GINT64_CONSTANT(1000000000) + now.tv_nsec;
+}
+
 /* Copies that the work waits for are no part of its time. */
 static gboolean
 work_timed(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *instruction,
@@ -159,12 +169,12 @@ work_timed(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruct
   if (!engine->backend->wait(engine->backend, error))
     return FALSE;
 
-  gint64 started = g_get_monotonic_time();
+  gint64 started = read_nanoseconds();
   (instruction->action == GRAFT_COMPUTE ? compute : move)(engine, plan, instruction);
   if (!engine->backend->wait(engine->backend, error))
     return FALSE;
   graft_profile_add(engine->profile, engine->backend, plan, instruction,
-                    (double) MAX(g_get_monotonic_time() - started, 1) / G_USEC_PER_SEC);
+                    (double) MAX(read_nanoseconds() - started, 1) / 1e9);
   return TRUE;
 }
 
