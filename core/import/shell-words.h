@@ -26,6 +26,9 @@ typedef struct {
   gboolean is_cmd, changes_folder;       /* anywhere in the text */
   gboolean is_declaring, has_attributes; /* as after "declare", and after its -i */
   gboolean is_chained;                   /* right after && or || */
+  gboolean has_declared;  /* this "declare" has set a variable, which its later words do not see */
+  gboolean has_constants; /* so setting a variable again may fail */
+  gboolean is_piped;      /* after a | */
   gboolean has_exited;
   gboolean starts_command;
   gboolean line_has_test, is_guarded; /* as before and after the && of "test && A=1" */

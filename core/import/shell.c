@@ -181,11 +181,16 @@ read_assignment(GraftShellReader *reader)
     graft_shell_skip_brackets(reader);
 
   g_autoptr(json_t) value = is_cmd ? read_to_line_end(reader) : graft_shell_read_word(reader);
+  gboolean is_stale = reader->has_declared && memchr(sign, '$', reader->at - sign) != NULL;
+  gboolean may_fail =
+    reader->has_constants && json_object_getn(reader->variables, name, length) != NULL;
   gboolean is_open =
-    modifier > 0 || is_list || is_computed || reader->has_attributes || !reader->starts_command ||
+    is_stale || may_fail || reader->is_piped || modifier > 0 || is_list || is_computed ||
+    reader->has_attributes || !reader->starts_command ||
     (is_powershell && (!ends_command(reader->at) || strchr("},)", reader->at[-1]) != NULL));
 
   assign(reader, name, length, !is_cmd && !is_powershell, is_open ? NULL : g_steal_pointer(&value));
+  reader->has_declared = reader->is_declaring;
   return TRUE;
 }
 
@@ -344,9 +349,10 @@ follow_argument(GraftShellReader *reader, const char *verb, const char *word, co
     note_written(reader, word);
   if (count != 1 || chooses_python(word))
     return;
-  if (is_one_of(verb, GRAFT_STRINGS("source", ".")))
+  if (is_one_of(verb, GRAFT_STRINGS("source", "."))) {
     open_all(reader, "source");
-  else if (g_str_equal(verb, "eval") && strpbrk(typed, "$`") != NULL)
+    graft_shell_open_variable(reader, "PWD");
+  } else if (g_str_equal(verb, "eval") && strpbrk(typed, "$`") != NULL)
     open_all(reader, "eval");
   else if (calls &&
            (*word == ':' || g_str_has_suffix(word, ".bat") || g_str_has_suffix(word, ".cmd")))
@@ -443,6 +449,7 @@ read_declaration(GraftShellReader *reader)
 
   if (reader->is_declaring && *at == '-') {
     reader->at += 1 + strspn(at + 1, NAME_LETTERS);
+    reader->has_constants |= memchr(at, 'r', reader->at - at) != NULL;
     reader->has_attributes |= at + 1 + strspn(at + 1, "grx") != reader->at;
   } else if (reader->is_declaring && strchr("\"'", *at) != NULL) {
     graft_shell_open_variable(reader, at);
@@ -451,6 +458,7 @@ read_declaration(GraftShellReader *reader)
                at, GRAFT_STRINGS("export", "local", "readonly", "declare", "typeset", "%env"))) {
     reader->at += strcspn(at, " \t\n");
     reader->is_declaring = TRUE;
+    reader->has_constants |= *at == 'r';
     reader->has_attributes = *at == 'l' && reader->function == NULL;
   } else if (reader->is_declaring) {
     json_decref(graft_shell_read_word(reader));
@@ -504,7 +512,12 @@ read_separator(GraftShellReader *reader)
 {
   gboolean awaits_command = reader->starts_command && reader->is_chained;
 
+  gboolean is_pipe = reader->at[0] == '|' && reader->at[1] != '|';
+
   end_command(reader);
+  /* Either side of a pipe, and a job in the background, set variables only for themselves. */
+  if (is_pipe || (!reader->is_cmd && reader->at[0] == '&' && reader->at[1] != '&'))
+    undo_prefixes(reader);
   forget_prefixes(reader);
   if (graft_shell_take(reader, "&&") || graft_shell_take(reader, "||")) {
     reader->is_guarded = reader->line_has_test || reader->at[-1] == '|';
@@ -522,9 +535,10 @@ read_separator(GraftShellReader *reader)
       skip_documents(reader);
     if (!awaits_command)
       reader->is_guarded = reader->line_has_test = FALSE;
+    reader->is_piped = is_pipe;
   }
   reader->starts_command = TRUE;
-  reader->is_declaring = reader->has_attributes = FALSE;
+  reader->is_declaring = reader->has_attributes = reader->has_declared = FALSE;
 }
 
 /* Removes the commands of functions that nothing names, and opens what the others' calls change. */
