@@ -269,7 +269,7 @@ test_bulk_edits(void)
   type("search-pictures", "tabby");
   AWAIT(count_shown() == 2);
   act("caption-tools", "captions.prefix");
-  g_assert_true(screen_says("the 2 images that are shown, out of 14"));
+  AWAIT(screen_says("the 2 images that are shown, out of 14"));
   type("prefix", "red, ");
   answer("_Add");
   assert_caption("mushroom-01.txt", "a mushroom on blue\n");

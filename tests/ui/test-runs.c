@@ -6,6 +6,7 @@
 #include "train/roster.h"
 #include "train/run-folder.h"
 
+#include <fcntl.h>
 #include <glib/gstdio.h>
 
 #define ENDLESS "steps=100000\nsample-every=0\nresolution=32"
@@ -147,6 +148,13 @@ test_the_best_adapter_and_the_ranking(void)
   quit();
 }
 
+/* In one step, because a run makes a folder again as soon as it is missing. */
+static void
+exchange(const char *first, const char *second)
+{
+  g_assert_no_errno(renameat2(AT_FDCWD, first, AT_FDCWD, second, RENAME_EXCHANGE));
+}
+
 static void
 test_a_failed_save_is_seen(void)
 {
@@ -157,13 +165,13 @@ test_a_failed_save_is_seen(void)
                   *folder = g_path_get_dirname(checkpoint), *aside = test_path("aside");
 
   AWAIT(run->step > 0);
-  g_assert_cmpint(g_rename(folder, aside), ==, 0);
-  g_assert_true(graft_file_write(folder, "", 0, NULL));
+  g_assert_true(graft_file_write(aside, "", 0, NULL));
+  exchange(folder, aside);
   press("Save _Now");
   AWAIT(screen_says("Graft will try again"));
   press("Projects");
   AWAIT(screen_says("The last save failed"));
-  g_assert_true(g_unlink(folder) == 0 && g_rename(aside, folder) == 0);
+  exchange(folder, aside);
   AWAIT(!screen_says("The last save failed"));
   graft_run_halt(run, GRAFT_RUN_STOPPED);
   await_state(run, GRAFT_RUN_STOPPED);
