@@ -47,15 +47,15 @@ foreach name, flags : instruction_sets
       'cpu/kernels/conv.c',
       'cpu/kernels/group-norm.c',
       'cpu/kernels/layer-norm.c',
+      'cpu/kernels/loss.c',
       'cpu/kernels/matmul.c',
-      'cpu/kernels/optimisers.c',
+      'cpu/kernels/optimizers.c',
       'cpu/kernels/pack.c',
       'cpu/kernels/panels.c',
       'cpu/kernels/rearrange.c',
       'cpu/kernels/rowwise.c',
       'cpu/kernels/table.c',
       'cpu/kernels/tile.c',
-      'cpu/kernels/training.c',
       'cpu/kernels/winograd.c',
     ),
     c_args: flags + ['-DGRAFT_ISA=' + name, '-ffp-contract=fast', '-fno-math-errno'],
@@ -66,7 +66,10 @@ foreach name, flags : instruction_sets
 endforeach
 
 core_sources = cuda_sources
-foreach folder : ['base', 'graph', 'plan', 'cpu', 'io', 'text', 'nn', 'models', 'dataset', 'train', 'import', 'job']
+foreach folder : [
+  'base', 'graph', 'plan', 'cpu', 'io', 'text', 'dataset', 'nn', 'schedulers', 'networks', 'models', 'options',
+  'lora-files', 'runtime', 'runs', 'train', 'tools', 'import', 'job',
+]
   subdir(folder)
 endforeach
 

@@ -2,7 +2,7 @@
 
 #include "base/background.h"
 #include "import/import.h"
-#include "train/preset.h"
+#include "options/preset.h"
 
 /* A label for each of thousands of sentences would take seconds to lay out. */
 #define MAX_SENTENCES 200

@@ -2,7 +2,7 @@
  * them. Each calls @accepted with @owner, a widget, once the person has read that and goes on. */
 #pragma once
 
-#include "train/options.h"
+#include "options/options.h"
 #include "widgets.h"
 
 /* @preset is the file if it has turned out to be one of Graft's own, and otherwise NULL. */

@@ -2,7 +2,7 @@
 
 #include "base/background.h"
 #include "dataset/bucket.h"
-#include "reel.h"
+#include "thumbnail-loader.h"
 
 #include <math.h>
 

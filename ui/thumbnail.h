@@ -1,7 +1,7 @@
 /* Shows a picture or a clip that is loaded, and scaled down, away from the main loop. */
 #pragma once
 
-#include "io/image.h"
+#include "io/image/image.h"
 #include "widgets.h"
 
 #define GRAFT_TYPE_THUMBNAIL (graft_thumbnail_get_type())

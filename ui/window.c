@@ -4,13 +4,13 @@
 #include "caches.h"
 #include "home.h"
 #include "importing.h"
+#include "lora-files/lora-file.h"
+#include "options/preset.h"
 #include "run/views.h"
+#include "runs/run-folder.h"
 #include "setup/wizard.h"
 #include "shortcuts.h"
-#include "train/example.h"
-#include "train/lora-file.h"
-#include "train/preset.h"
-#include "train/run-folder.h"
+#include "tools/example.h"
 
 struct _GraftWindow {
   AdwApplicationWindow parent;

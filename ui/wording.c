@@ -1,6 +1,6 @@
 #include "wording.h"
 
-#include "train/options.h"
+#include "options/options.h"
 
 const char *
 graft_choice_title(const char *choice)

@@ -3,8 +3,8 @@
 
 #include "base/file.h"
 #include "import/import.h"
-#include "train/preset.h"
-#include "train/run-folder.h"
+#include "options/preset.h"
+#include "runs/run-folder.h"
 
 #include <stdio.h>
 

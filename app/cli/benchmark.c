@@ -3,7 +3,7 @@
 #include "cli.h"
 
 #include "build-config.h"
-#include "train/benchmark.h"
+#include "tools/benchmark.h"
 
 #include <stdio.h>
 #include <sys/utsname.h>

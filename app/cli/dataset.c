@@ -2,8 +2,8 @@
 #include "cli.h"
 
 #include "base/format.h"
-#include "dataset/lerobot.h"
-#include "train/pick.h"
+#include "dataset/robot/lerobot.h"
+#include "train/data/augmentation.h"
 
 #include <stdio.h>
 

@@ -4,10 +4,10 @@
 
 #include "base/host.h"
 #include "cpu/cpu.h"
+#include "cuda/driver-memory.h"
 #include "cuda/self-test.h"
-#include "cuda/share.h"
-#include "io/ffmpeg.h"
-#include "train/install.h"
+#include "io/video/ffmpeg.h"
+#include "tools/install-cublas.h"
 
 #include <stdio.h>
 

@@ -3,8 +3,8 @@
 
 #include "base/format.h"
 #include "signals.h"
-#include "train/crew/mpi.h"
-#include "train/install.h"
+#include "tools/install-cublas.h"
+#include "train/distributed/mpi.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,9 +2,9 @@
 
 #include "base/host.h"
 #include "build-config.h"
-#include "train/crew/mpi.h"
-#include "train/example.h"
-#include "train/policy-export.h"
+#include "tools/example.h"
+#include "train/distributed/mpi.h"
+#include "train/robot/policy-export.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* What the dataset command tells of a robot's episodes. */
 #include "cli.h"
 
-#include "train/pick.h"
+#include "train/data/augmentation.h"
 
 #include <stdio.h>
 

@@ -10,5 +10,6 @@ core_sources += files(
   'progress.c',
   'quota.c',
   'random.c',
+  'thread-pool.c',
   'typed-path.c',
 )

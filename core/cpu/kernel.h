@@ -1,7 +1,7 @@
 /* Between the back end and its kernels, which are compiled once for each instruction set. */
 #pragma once
 
-#include "cpu/team.h"
+#include "base/thread-pool.h"
 #include "graph/node.h"
 
 typedef struct {

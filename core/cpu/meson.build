@@ -4,5 +4,4 @@ core_sources += files(
   'native.c',
   'onednn.c',
   'rounding.c',
-  'team.c',
 )

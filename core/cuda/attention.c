@@ -1,6 +1,6 @@
 /* Attention: by the flash kernels where they suit the type and the head size, and otherwise as
  * cuBLAS products around a softmax, for a chunk of the scores at a time. */
-#include "cuda/job.h"
+#include "cuda/launch.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "cuda/products.h"
+#include "cuda/matmul.h"
 
 #include "base/file.h"
 #include "base/host.h"

@@ -1,6 +1,6 @@
 /* Convolutions, as products with unfolded pixels or, implicitly, in one kernel. Both ways reserve
  * the same scratch, so a plan and its forecast hold whichever is chosen. */
-#include "cuda/products.h"
+#include "cuda/matmul.h"
 
 #define LARGE_TILES 64 /* fewer leave most of a card idle */
 

@@ -2,7 +2,7 @@
  * the form that it is kept in: the forward and the backward pass sum along different axes, so
  * keeping its codes would take two copies. */
 #include "graph/int8.h"
-#include "cuda/products.h"
+#include "cuda/matmul.h"
 
 /* Quantises the rows of @a's matrix, or else its columns. */
 static GraftCodes

@@ -1,19 +1,19 @@
 cuda_sources = files(
   'attention.c',
+  'autotune.c',
   'backend.c',
-  'card.c',
-  'contests.c',
   'convolutions.c',
   'cublas-library.c',
+  'driver-memory-meter.c',
+  'driver-memory.c',
+  'gpu.c',
   'int8.c',
-  'meter.c',
+  'matmul.c',
   'nccl.c',
-  'optimisers.c',
-  'products.c',
+  'optimizers.c',
   'reductions.c',
   'rowwise.c',
   'self-test.c',
-  'share.c',
   'speeds.c',
   'system.c',
 )
@@ -55,7 +55,7 @@ if cuda_compiler.length() > 0
   endif
 
   # nvcc refuses a GCC that is newer than it knows, and its headers clash with some of glibc's.
-  trial = run_command(cuda_compiler, '-o', meson.project_build_root() / 'trial.fatbin', files('trial.cu'), check: false)
+  trial = run_command(cuda_compiler, '-o', meson.project_build_root() / 'trial.fatbin', files('compiler-check.cu'), check: false)
   if cuda_version < 12000 and cuda_version > 0
     cuda_problem = 'nvcc is release @0@, and they need 12 or newer.'.format(release)
   elif cuda_version == 0 or trial.returncode() != 0

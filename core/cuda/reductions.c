@@ -1,6 +1,6 @@
 /* Operations that sum: norms and the loss. The order of each sum follows from the
  * shapes alone. */
-#include "cuda/job.h"
+#include "cuda/launch.h"
 
 /* Blocks that share one sum, at most. A single block then adds up their results. */
 #define MAX_PARTS 256

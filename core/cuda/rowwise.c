@@ -1,5 +1,5 @@
 /* Operations that are one pass over memory. */
-#include "cuda/job.h"
+#include "cuda/launch.h"
 
 #include <math.h>
 

@@ -3,7 +3,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "cpu/cpu.h"
-#include "plan/trial.h"
+#include "plan/op-check.h"
 
 #include <glib/gstdio.h>
 

@@ -2,7 +2,7 @@
  * path off, then with each one on. Then the contests are held. */
 #pragma once
 
-#include "cuda/contests.h"
+#include "cuda/autotune.h"
 
 typedef struct {
   guint tried, failed, unavailable; /* GraftCudaPath */

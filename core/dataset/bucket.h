@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "io/image.h"
+#include "io/image/image.h"
 
 /* The size nearest to @picture in shape, of those that cover about @resolution² pixels and are at
  * most four times as long as wide. */

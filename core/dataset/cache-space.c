@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "dataset/cache.h"
-#include "io/conversion.h"
+#include "io/weights/conversion.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -243,7 +243,8 @@ graft_cache_trim(void)
   shrink(entries, (guint64) (graft_cache_limit(NULL) * (1 << 30)), oldest_lease(), NULL);
 }
 
-/* Under the lock of io/conversion.c, whose file stays. While a run converts, all of them stay. */
+/* Under the lock of io/weights/conversion.c, whose file stays. While a run converts, all of them
+ * stay. */
 static gboolean
 clear_weights(GError **error)
 {

@@ -1,7 +1,7 @@
 #include "dataset/collection.h"
 
+#include "dataset/caption-variants.h"
 #include "dataset/caption.h"
-#include "dataset/wording.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Keeps masks and source pictures that lie among the others from being trained on. */
 #include "base/file.h"
-#include "dataset/survey.h"
+#include "dataset/listing.h"
 
 static const char *const mask_folders[] = {"mask", "masks", NULL};
 static const char *const source_folders[] = {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "dataset/limits.h"
+#include "base/limits.h"
 
 typedef struct {
   int count;

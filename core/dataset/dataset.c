@@ -1,7 +1,7 @@
 #include "dataset/dataset.h"
 
 #include "base/file.h"
-#include "dataset/lerobot.h"
+#include "dataset/robot/lerobot.h"
 
 #define MAX_NAMED_FILES 10
 

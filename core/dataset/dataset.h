@@ -4,8 +4,8 @@
 #include "base/digest.h"
 #include "base/progress.h"
 #include "dataset/bucket.h"
-#include "dataset/clip.h"
-#include "dataset/robot.h"
+#include "dataset/robot/robot.h"
+#include "dataset/video-clip.h"
 
 typedef struct GraftPicture GraftPicture;
 

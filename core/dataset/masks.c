@@ -1,5 +1,5 @@
 /* Matches pictures with their masks. */
-#include "dataset/survey.h"
+#include "dataset/listing.h"
 
 /* How many pictures have each stem, leaving aside the folders that they are in. */
 static GHashTable *

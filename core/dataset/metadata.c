@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/place.h"
-#include "dataset/survey.h"
+#include "dataset/listing.h"
 #include "io/csv.h"
 #include "io/json.h"
 

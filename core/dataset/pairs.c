@@ -1,6 +1,6 @@
 /* Matches the pictures of an edit with those that they are made from. */
 #include "base/file.h"
-#include "dataset/survey.h"
+#include "dataset/listing.h"
 
 static void
 add_reference(GraftFind *target, const char *path)

@@ -1,8 +1,8 @@
 /* Finding and checking the pictures of a dataset. */
 #include "base/file.h"
 #include "base/host.h"
-#include "dataset/lerobot.h"
-#include "dataset/survey.h"
+#include "dataset/listing.h"
+#include "dataset/robot/lerobot.h"
 
 #define MAX_DECODERS 8 /* each may hold a whole photograph */
 

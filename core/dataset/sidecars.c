@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/place.h"
 #include "dataset/caption.h"
-#include "dataset/survey.h"
+#include "dataset/listing.h"
 
 #define MAX_JSON_BYTES GRAFT_MIB
 #define MAX_STRAY_TABLE_BYTES (64 * GRAFT_MIB)

@@ -1,7 +1,7 @@
 /* Finds the tables that cover a folder, and matches their rows with its images. */
 #include "base/file.h"
 #include "base/place.h"
-#include "dataset/survey.h"
+#include "dataset/listing.h"
 
 #define MAX_TABLE_BYTES (256 * GRAFT_MIB)
 

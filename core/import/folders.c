@@ -1,7 +1,7 @@
 /* The other trainer's folders of pictures, as --images and concepts. */
 #include "base/format.h"
 #include "import/importer.h"
-#include "train/gathering.h"
+#include "train/data/training-data.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Tells the formats apart, and finishes what each has begun. */
 #include "base/place.h"
 #include "import/importer.h"
-#include "train/preset.h"
+#include "options/preset.h"
 
 typedef enum { NONE, JSON, YAML, COMMAND, TOML } Syntax;
 

@@ -2,7 +2,7 @@
  * Settings whose meaning cannot be known are refused. */
 #pragma once
 
-#include "train/options.h"
+#include "options/options.h"
 
 #define GRAFT_MAX_IMPORT_BYTES (4 * GRAFT_MIB)
 

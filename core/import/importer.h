@@ -4,7 +4,7 @@
 
 #include "import/import.h"
 #include "import/syntax.h"
-#include "io/repository.h"
+#include "io/hub/repository.h"
 
 /* A value may count many times, as each folder inherits it. Past this, nothing more is taken, and
  * the import is refused. */

@@ -1,9 +1,9 @@
 #include "job/history.h"
 
 #include "base/file.h"
-#include "train/lora-file.h"
-#include "train/roster.h"
-#include "train/run-folder.h"
+#include "lora-files/lora-file.h"
+#include "runs/manifest.h"
+#include "runs/run-folder.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "job/series.h"
+#include "runs/loss-trend.h"
 #include "train/event.h"
-#include "train/trend.h"
 
 typedef struct {
   int step, index;

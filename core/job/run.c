@@ -2,12 +2,12 @@
 
 #include "base/background.h"
 #include "base/file.h"
-#include "dataset/lerobot.h"
-#include "train/lora-file.h"
-#include "train/preset.h"
-#include "train/relocation.h"
-#include "train/roster.h"
-#include "train/run-folder.h"
+#include "dataset/robot/lerobot.h"
+#include "lora-files/lora-file.h"
+#include "options/preset.h"
+#include "options/relocation.h"
+#include "runs/manifest.h"
+#include "runs/run-folder.h"
 
 G_DEFINE_FINAL_TYPE(GraftRun, graft_run, G_TYPE_OBJECT)
 

@@ -1,6 +1,6 @@
 #include "models/catalogue.h"
 
-#include "io/hub.h"
+#include "io/hub/hub.h"
 
 #define MAX_FOLDER_DEPTH 4 /* below one of ComfyUI's; it also ends a loop of links */
 

@@ -1,10 +1,10 @@
 /* A family of models is one folder that exports one GraftFamily. Nothing else tells them apart. */
 #pragma once
 
-#include "models/conditions.h"
-#include "models/objective.h"
 #include "models/variant.h"
+#include "networks/conditions.h"
 #include "nn/layers.h"
+#include "schedulers/scheduler.h"
 
 #define GRAFT_MAX_LATENT_CHANNELS 256
 
@@ -233,7 +233,8 @@ struct GraftFamily {
     gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
     const char *native_only;  /* optional: a pattern for the layers that ComfyUI knows only by their
                                  native names */
-    const char *makers_prefix; /* if not NULL, none of that applies: see train/lora-makers.h */
+    const char
+      *makers_prefix; /* if not NULL, none of that applies: see lora-files/native-layout.h */
   } lora;
 
   /* Optional: the models that have the shapes of the one with this model_index.json, or NULL. */

@@ -1,8 +1,8 @@
 /* Gathers a model from wherever its parts are: diffusers folders, the hub, and single files. */
 #include "base/file.h"
 #include "base/host.h"
-#include "models/bundle.h"
 #include "models/model.h"
+#include "models/native-checkpoint.h"
 
 typedef struct {
   GraftModelSource source;

@@ -3,7 +3,7 @@
  * before it. A rollout takes turns, as a robot does: it observes a chunk, then acts the next. */
 #pragma once
 
-#include "dataset/robot.h"
+#include "dataset/robot/robot.h"
 #include "models/family.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "models/family.h"
-#include "models/measure.h"
+#include "networks/infer-config.h"
 
 /* How one kind of network is found in a file, and measured. */
 typedef struct {

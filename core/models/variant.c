@@ -1,6 +1,6 @@
 #include "models/variant.h"
 
-#include "models/measure.h"
+#include "networks/infer-config.h"
 
 /* A capital after a small letter starts a word, and so does a change between letters and digits. */
 static gboolean

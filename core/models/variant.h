@@ -2,7 +2,7 @@
 #pragma once
 
 #include "io/config.h"
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 
 /* A list of these ends with {0}. Its first is the one that is assumed. */
 typedef struct {

@@ -1,6 +1,6 @@
 #include "nn/layers.h"
 
-#include "nn/adapt.h"
+#include "nn/lora-forward.h"
 
 GraftScope
 graft_in(GraftScope parent, const char *format, ...)

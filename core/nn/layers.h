@@ -2,8 +2,8 @@
 #pragma once
 
 #include "graph/ops.h"
-#include "io/conversion.h"
-#include "io/weights.h"
+#include "io/weights/conversion.h"
+#include "io/weights/weights.h"
 #include "nn/lora.h"
 
 /* A place in a network's tree of names. Passed by value. */

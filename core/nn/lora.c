@@ -1,7 +1,7 @@
 #include "nn/lora.h"
 
 #include "base/random.h"
-#include "io/repack.h"
+#include "io/weights/repack.h"
 
 #include <math.h>
 

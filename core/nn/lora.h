@@ -12,7 +12,7 @@
 #pragma once
 
 #include "graph/update.h"
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 
 /* What can carry an adapter: a linear layer or a convolution, or for a difference any tensor. */
 typedef struct {

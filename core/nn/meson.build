@@ -1,6 +1,6 @@
 core_sources += files(
-  'adapt.c',
+  'dora-norms.c',
   'layers.c',
-  'lengths.c',
+  'lora-forward.c',
   'lora.c',
 )

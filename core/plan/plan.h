@@ -83,7 +83,8 @@ void graft_plan_lay_out(GraftPlan *plan);
 gsize graft_plan_peak(const GraftPlan *plan); /* what no layout can go below */
 gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **error);
 
-/* route.c: a copy of @plan that fetches the weights that neither residence has through a ring of
+/* weight-offload.c: a copy of @plan that fetches the weights that neither residence has through a
+ * ring of
  * @ring_size bytes, and unpacks those that need it. If @area_size is not 0, operations take turns
  * at two areas of that size, and a weight with a home is unpacked while the operation before runs.
  * All of these are added to its arena. */

@@ -2,7 +2,7 @@
  * with merges.txt. Once loaded, one can be used from several threads at once. */
 #pragma once
 
-#include "io/repository.h"
+#include "io/hub/repository.h"
 
 typedef struct GraftByteTokenizer GraftByteTokenizer;
 

@@ -1,7 +1,7 @@
 /* CLIP's tokenizer, from vocab.json with merges.txt, or from tokenizer.json. */
 #pragma once
 
-#include "io/repository.h"
+#include "io/hub/repository.h"
 
 typedef struct GraftClipTokenizer GraftClipTokenizer;
 

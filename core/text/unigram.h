@@ -2,7 +2,7 @@
  * from several threads at once. */
 #pragma once
 
-#include "io/repository.h"
+#include "io/hub/repository.h"
 
 typedef struct GraftUnigram GraftUnigram;
 

@@ -2,8 +2,8 @@
  * consume the same events. An event never changes once it is sent. */
 #pragma once
 
-#include "train/metrics.h"
-#include "train/setup.h"
+#include "runs/metrics.h"
+#include "train/setup/setup.h"
 
 typedef enum {
   GRAFT_EVENT_PROGRESS, /* phase, done, total, text (or NULL) */

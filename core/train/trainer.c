@@ -2,12 +2,12 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
-#include "train/crew/muster.h"
-#include "train/keeper.h"
-#include "train/lora-file.h"
-#include "train/roster.h"
-#include "train/run-folder.h"
-#include "train/stepper.h"
+#include "lora-files/lora-file.h"
+#include "runs/manifest.h"
+#include "runs/run-folder.h"
+#include "train/checkpoint/checkpointer.h"
+#include "train/distributed/sync-check.h"
+#include "train/train-step.h"
 #include "train/validator.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* The things that a job can do. Each returns its last event, or NULL if it fails. */
 #pragma once
 
-#include "train/crew/crew.h"
+#include "train/distributed/process-group.h"
 #include "train/event.h"
 
 /* With several replicas, each has a thread. */

@@ -1,9 +1,9 @@
 #include "train/validator.h"
 
 #include "dataset/caption.h"
-#include "io/animation.h"
-#include "train/rehearsal.h"
-#include "train/run-folder.h"
+#include "io/image/animation.h"
+#include "runs/run-folder.h"
+#include "train/robot/rollout-validation.h"
 
 #include <glib/gstdio.h>
 

@@ -2,9 +2,9 @@
  * the masters and has random streams of its own, so it cannot change the result. */
 #pragma once
 
+#include "runtime/sampler.h"
+#include "train/data/dataloader.h"
 #include "train/event.h"
-#include "train/feeder.h"
-#include "train/sampler.h"
 
 typedef struct {
   GraftSetup *setup;

@@ -5,11 +5,11 @@
  *   probe-data window OUTPUT ITEM BATCH KEY=VALUE…   what that batch shows of an item, with these
  *                                                options; with −1 for it, what validation does
  */
-#include "dataset/lerobot.h"
-#include "io/parquet.h"
-#include "io/safetensors.h"
-#include "train/gathering.h"
-#include "train/pick.h"
+#include "dataset/robot/lerobot.h"
+#include "io/parquet/parquet.h"
+#include "io/weights/safetensors.h"
+#include "train/data/augmentation.h"
+#include "train/data/training-data.h"
 
 #include <locale.h>
 

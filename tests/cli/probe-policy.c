@@ -6,11 +6,11 @@
  * gradients, the gradients in the adapter's layout, and unless sample-steps=0 the first window's
  * rollout.
  */
+#include "lora-files/lora-file.h"
+#include "lora-files/native-layout.h"
 #include "models/policy.h"
-#include "train/acting.h"
-#include "train/lora-file.h"
-#include "train/lora-makers.h"
-#include "train/rollout.h"
+#include "train/robot/action-loss.h"
+#include "train/robot/rollout.h"
 
 #include <stdio.h>
 

@@ -9,11 +9,11 @@
  * "bytes" (after a line with the pad id and the largest), "unigram" or "tidy-unigram".
  */
 #include "cpu/cpu.h"
-#include "models/llm.h"
+#include "networks/llm.h"
+#include "runtime/pipeline.h"
 #include "text/clip-tokenizer.h"
 #include "text/tidy.h"
 #include "text/unigram.h"
-#include "train/pipeline.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,7 @@
 
 #include "cpu/cpu.h"
 #include "graph/ops.h"
-#include "plan/trial.h"
+#include "plan/op-check.h"
 
 /* g_test_init(), with a home folder that is removed when the program ends. */
 void test_init(int *argc, char ***argv);

@@ -1,10 +1,10 @@
 /* What an epoch shows, how captions are worded, and what is concluded from the losses. */
 #include "support.h"
 
-#include "dataset/dealer.h"
-#include "dataset/wording.h"
-#include "train/ranking.h"
-#include "train/trend.h"
+#include "dataset/batch-sampler.h"
+#include "dataset/caption-variants.h"
+#include "runs/image-losses.h"
+#include "runs/loss-trend.h"
 
 #include <math.h>
 

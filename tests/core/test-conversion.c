@@ -2,7 +2,7 @@
 #include "support.h"
 
 #include "base/file.h"
-#include "io/conversion.h"
+#include "io/weights/conversion.h"
 
 #define ROWS 2051
 #define COLUMNS 2112

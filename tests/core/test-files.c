@@ -2,8 +2,8 @@
 #include "support.h"
 
 #include "base/file.h"
-#include "io/image.h"
-#include "io/safetensors.h"
+#include "io/image/image.h"
+#include "io/weights/safetensors.h"
 
 #include <math.h>
 

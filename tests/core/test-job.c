@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "job/job.h"
 #include "job/series.h"
-#include "train/example.h"
-#include "train/preset.h"
-#include "train/run-folder.h"
-#include "train/stepper.h"
+#include "options/preset.h"
+#include "runs/run-folder.h"
+#include "tools/example.h"
+#include "train/train-step.h"
 
 #include <glib/gstdio.h>
 #include <math.h>

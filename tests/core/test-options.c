@@ -1,7 +1,7 @@
 #include "support.h"
 
 #include "base/format.h"
-#include "train/preset.h"
+#include "options/preset.h"
 
 #include <locale.h>
 

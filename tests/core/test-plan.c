@@ -1,7 +1,7 @@
 /* The planner and the verifier, on random graphs and on the practice model. */
 #include "support.h"
 
-#include "train/pipeline.h"
+#include "runtime/pipeline.h"
 
 #define WIDTH 24L
 #define TOKENS 9L

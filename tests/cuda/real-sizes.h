@@ -2,7 +2,7 @@
  * them. */
 #pragma once
 
-#include "plan/trial.h"
+#include "plan/op-check.h"
 
 static const GraftTrialCase real_sizes[] = {
   {"attention/head-40", GRAFT_TRY_ATTENTION, {4096, 4096, 8, 40, 0, 1}},

@@ -27,7 +27,7 @@ def normals(*shape: int) -> torch.Tensor:
 
 
 def operation(kind: str, n: list[int]) -> tuple[Callable, list[torch.Tensor]]:
-    """A function and its inputs. core/plan/trial.h gives the meaning of the sizes."""
+    """A function and its inputs. core/plan/op-check.h gives the meaning of the sizes."""
     if kind == "attention":
         mask = torch.rand(n[5], 1, 1, n[1], device=DEVICE) > 1 / 3 if n[4] & MASK else None
 

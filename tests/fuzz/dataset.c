@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "dataset/metadata.h"
 #include "fuzz.h"
-#include "io/video-animation.h"
+#include "io/video/animated-image.h"
 
 static gboolean
 has_rows(const char *text, const char *name)

@@ -1,7 +1,7 @@
 /* Each target hands its bytes to one parser, and aborts if the parser breaks a promise. */
 #pragma once
 
-#include "train/options.h"
+#include "options/options.h"
 
 typedef struct {
   const char *name;                              /* and its folder in seeds/ */

@@ -2,7 +2,7 @@
 #include "import/import.h"
 
 #include "fuzz.h"
-#include "train/preset.h"
+#include "options/preset.h"
 
 gboolean
 fuzz_import(const char *data, gsize size)

@@ -1,5 +1,5 @@
 /* Parquet tables. A column that is read has exactly the table's rows. */
-#include "io/parquet.h"
+#include "io/parquet/parquet.h"
 
 #include "fuzz.h"
 

@@ -1,5 +1,5 @@
 /* Presets. What is read must be the same again after saving. */
-#include "train/preset.h"
+#include "options/preset.h"
 
 #include "fuzz.h"
 

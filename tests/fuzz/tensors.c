@@ -1,7 +1,7 @@
 /* Safetensors and GGUF files, down to their values. */
 #include "fuzz.h"
-#include "io/quantised.h"
-#include "io/repack.h"
+#include "io/weights/quantised.h"
+#include "io/weights/repack.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

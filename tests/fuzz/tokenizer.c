@@ -1,7 +1,7 @@
 /* The tokenizers, from their files to the ids of a text. The input is the text and then each of
  * the files below, with form feeds between them. An empty one is left out. */
 #include "fuzz.h"
-#include "models/llm.h"
+#include "networks/llm.h"
 #include "text/clip-tokenizer.h"
 #include "text/tidy.h"
 #include "text/unigram.h"

@@ -1,9 +1,9 @@
 #include "journey.h"
 
 #include "base/file.h"
-#include "train/example.h"
-#include "train/preset.h"
-#include "train/run-folder.h"
+#include "options/preset.h"
+#include "runs/run-folder.h"
+#include "tools/example.h"
 
 #include <glib/gstdio.h>
 

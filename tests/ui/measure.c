@@ -4,9 +4,9 @@
 #include "driver.h"
 
 #include "base/file.h"
+#include "options/preset.h"
 #include "run/views.h"
-#include "train/example.h"
-#include "train/preset.h"
+#include "tools/example.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -3,10 +3,10 @@
  */
 #include "journey.h"
 
-#include "io/animation.h"
+#include "io/image/animation.h"
+#include "runs/rollout-file.h"
+#include "runs/run-folder.h"
 #include "thumbnail.h"
-#include "train/rollout-file.h"
-#include "train/run-folder.h"
 
 #include <math.h>
 

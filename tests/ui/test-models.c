@@ -2,7 +2,7 @@
 #include "journey.h"
 
 #include "models/catalogue.h"
-#include "train/advice.h"
+#include "train/setup/defaults.h"
 
 static void
 test_every_family_has_offers_and_presets(void)

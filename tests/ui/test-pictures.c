@@ -2,7 +2,7 @@
 #include "journey.h"
 
 #include "base/file.h"
-#include "train/example.h"
+#include "tools/example.h"
 
 #include <glib/gstdio.h>
 

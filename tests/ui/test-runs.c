@@ -2,9 +2,9 @@
 #include "journey.h"
 
 #include "base/file.h"
-#include "train/lora-file.h"
-#include "train/roster.h"
-#include "train/run-folder.h"
+#include "lora-files/lora-file.h"
+#include "runs/manifest.h"
+#include "runs/run-folder.h"
 
 #include <fcntl.h>
 #include <glib/gstdio.h>

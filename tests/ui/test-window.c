@@ -2,8 +2,8 @@
 #include "journey.h"
 
 #include "base/file.h"
-#include "train/preset.h"
-#include "train/run-folder.h"
+#include "options/preset.h"
+#include "runs/run-folder.h"
 
 #include <locale.h>
 

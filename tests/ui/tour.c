@@ -6,7 +6,7 @@
  */
 #include "journey.h"
 
-#include "train/example.h"
+#include "tools/example.h"
 
 static const char *folder;
 

@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "models/catalogue.h"
 #include "run/views.h"
-#include "train/policy-export.h"
+#include "train/robot/policy-export.h"
 
 typedef struct {
   char *from, *to;

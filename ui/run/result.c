@@ -1,6 +1,6 @@
 #include "run/views.h"
+#include "runs/run-folder.h"
 #include "thumbnail.h"
-#include "train/run-folder.h"
 
 #define GRAFT_TYPE_RESULT_VIEW (graft_result_view_get_type())
 G_DECLARE_FINAL_TYPE(GraftResultView, graft_result_view, GRAFT, RESULT_VIEW, AdwBin)

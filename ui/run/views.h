@@ -36,14 +36,14 @@ void graft_actions_show(GtkWidget *chart, const char *sample);
 GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
 void graft_result_view_select_best(GtkWidget *view);
 
-/* standings.c: the training pictures by their loss. */
+/* image-losses.c: the training pictures by their loss. */
 GtkWidget *graft_standings_view_new(GraftRun *run);
 
 /* trial.c: draws with the LoRA that was last set, if any. */
 GtkWidget *graft_trial_new(GraftQueue *queue, GraftRun *run);
 void graft_trial_set_lora(GtkWidget *trial, const char *path, int step);
 
-/* showcase.c: what there is to see of a checkpoint at a strength. That is its newest drawing, or
+/* sample-view.c: what there is to see of a checkpoint at a strength. That is its newest drawing, or
  * else the run's own samples. */
 typedef struct {
   int step;

@@ -1,4 +1,4 @@
-#include "setup/pictures.h"
+#include "setup/dataset-widgets.h"
 #include "thumbnail.h"
 
 #define SAVE_DELAY_MS 500

@@ -1,5 +1,5 @@
 #include "base/background.h"
-#include "setup/pictures.h"
+#include "setup/dataset-widgets.h"
 
 #define MAX_LISTED 200
 

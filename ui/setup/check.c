@@ -1,7 +1,7 @@
 #include "setup/check.h"
 
-#include "setup/album.h"
-#include "train/run-folder.h"
+#include "runs/run-folder.h"
+#include "setup/dataset-model.h"
 #include "wording.h"
 
 #include <glib/gstdio.h>

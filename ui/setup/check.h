@@ -2,7 +2,7 @@
  * It reads files, so it is for a background thread. */
 #pragma once
 
-#include "train/setup.h"
+#include "train/setup/setup.h"
 
 typedef struct {
   const char *card;       /* NULL for the processor, and if the device cannot be used */

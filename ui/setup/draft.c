@@ -3,8 +3,8 @@
 #include "base/background.h"
 #include "dataset/caption.h"
 #include "models/catalogue.h"
-#include "train/advice.h"
-#include "train/run-folder.h"
+#include "runs/run-folder.h"
+#include "train/setup/defaults.h"
 #include "wording.h"
 
 #define CHECK_DELAY_MS 200

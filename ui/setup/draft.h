@@ -3,8 +3,8 @@
 #pragma once
 
 #include "job/queue.h"
-#include "setup/album.h"
 #include "setup/check.h"
+#include "setup/dataset-model.h"
 
 #define GRAFT_TYPE_DRAFT (graft_draft_get_type())
 G_DECLARE_FINAL_TYPE(GraftDraft, graft_draft, GRAFT, DRAFT, GObject)

@@ -1,6 +1,6 @@
 /* No program can tell a short text's encoding, but a person who sees it can. */
 #include "base/file.h"
-#include "setup/pictures.h"
+#include "setup/dataset-widgets.h"
 
 #define PREVIEW_CHARACTERS 80
 

@@ -1,5 +1,5 @@
 /* Choosing or dropping the folders of pictures. */
-#include "setup/pictures.h"
+#include "setup/dataset-widgets.h"
 
 #define GRAFT_TYPE_FOLDER_BUTTON (graft_folder_button_get_type())
 G_DECLARE_FINAL_TYPE(GraftFolderButton, graft_folder_button, GRAFT, FOLDER_BUTTON, GtkButton)

@@ -4,7 +4,7 @@
 #include "base/background.h"
 #include "base/format.h"
 #include "cuda/cublas-library.h"
-#include "io/hub.h"
+#include "io/hub/hub.h"
 #include "models/catalogue.h"
 
 #define GRAFT_TYPE_MODEL_STEP (graft_model_step_get_type())

@@ -1,7 +1,7 @@
 /* In place of the pictures, for a robot's dataset: which cameras and columns the model gets. */
 #include "base/file.h"
 #include "base/format.h"
-#include "setup/pictures.h"
+#include "setup/dataset-widgets.h"
 #include "thumbnail.h"
 
 #define MAX_FAULTS_SHOWN 5

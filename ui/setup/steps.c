@@ -2,7 +2,7 @@
 #include "setup/steps.h"
 
 #include "base/format.h"
-#include "train/advice.h"
+#include "train/setup/defaults.h"
 
 GtkWidget *
 graft_step_page(const char *title, const char *introduction, GtkWidget *first, ...)

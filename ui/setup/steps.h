@@ -15,10 +15,10 @@ GtkWidget *graft_review_step_new(GraftDraft *draft);
 GtkWidget *graft_step_page(const char *title, const char *introduction, GtkWidget *first,
                            ...) G_GNUC_NULL_TERMINATED;
 
-/* cublas-card.c */
+/* cublas-panel.c */
 GtkWidget *graft_cublas_card_new(GraftDraft *draft);
 
-/* forecast-card.c */
+/* forecast-panel.c */
 GtkWidget *graft_forecast_card_new(GraftDraft *draft);
 
 /* model-list.c: the recommended models, @between, and those that were found. It shows

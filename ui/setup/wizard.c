@@ -1,7 +1,7 @@
 #include "setup/wizard.h"
 
+#include "options/preset.h"
 #include "setup/steps.h"
-#include "train/preset.h"
 
 enum { GOAL, MODEL, PICTURES, TRAINING, DEVICE, REVIEW, N_STEPS };
 

@@ -6,9 +6,9 @@
 #include "cuda/kernels/flash.cu"
 #include "cuda/kernels/int8.cu"
 #include "cuda/kernels/layer-norm.cu"
-#include "cuda/kernels/optimisers.cu"
+#include "cuda/kernels/loss.cu"
+#include "cuda/kernels/optimizers.cu"
 #include "cuda/kernels/rowwise.cu"
-#include "cuda/kernels/training.cu"
 #include "cuda/kernels/unpack.cu"
 
 /* Each kernel exists, and takes the arguments that the host gives it. */

@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "dataset/caption.h"
 #include "dataset/robot/steps.h"
-#include "io/parquet.h"
+#include "io/parquet/parquet.h"
 
 #define MAX_LIST_BYTES (1024 * GRAFT_MIB)
 #define MAX_EPISODES 1000000

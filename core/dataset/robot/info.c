@@ -1,6 +1,6 @@
 /* meta/info.json: the version, the rate and the features. */
 #include "base/file.h"
-#include "dataset/lerobot.h"
+#include "dataset/robot/lerobot.h"
 
 #define MAX_WIDTH 100000
 #define BOOKKEEPING \

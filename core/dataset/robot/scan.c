@@ -1,7 +1,7 @@
 /* A robot's dataset as training sees it: a picture for each stretch of an episode. */
+#include "dataset/listing.h"
 #include "dataset/robot/steps.h"
-#include "dataset/survey.h"
-#include "io/ffmpeg.h"
+#include "io/video/ffmpeg.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dataset/dataset.h"
-#include "dataset/lerobot.h"
+#include "dataset/robot/lerobot.h"
 
 /* Settles the cameras, and the parts of the states and actions. */
 gboolean graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftRobotChoice choice,

@@ -1,6 +1,6 @@
 /* The episodes' states, actions, times and tasks, from their tables. */
 #include "dataset/robot/steps.h"
-#include "io/parquet.h"
+#include "io/parquet/parquet.h"
 
 #include <math.h>
 

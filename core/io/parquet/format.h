@@ -1,7 +1,7 @@
 /* What the parts of the Parquet reader share. The numbers are those of the format. */
 #pragma once
 
-#include "io/parquet.h"
+#include "io/parquet/parquet.h"
 #include "io/parquet/thrift.h"
 
 typedef enum {

@@ -2,7 +2,7 @@
  * robot's actions and states among its tokens. */
 #pragma once
 
-#include "models/bundle.h"
+#include "models/native-checkpoint.h"
 #include "models/policy.h"
 #include "models/wan/wan.h"
 

@@ -1,6 +1,6 @@
 /* DreamZero's checkpoints: the names in them, and their config.json. */
 #include "models/dreamzero/dreamzero.h"
-#include "models/native.h"
+#include "models/native-names.h"
 
 #include <math.h>
 

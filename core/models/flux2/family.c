@@ -3,8 +3,8 @@
 #include "models/family.h"
 
 #include "models/flux2/transformer.h"
-#include "models/llm.h"
-#include "models/vae.h"
+#include "networks/llm.h"
+#include "networks/vae.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* FLUX.2 in single files, with Black Forest Labs' names. */
 #include "models/flux2/transformer.h"
-#include "models/llm.h"
-#include "models/vae.h"
+#include "networks/llm.h"
+#include "networks/vae.h"
 
 static const GraftNameRule rules[] = {
   {"^x_embedder.", .to = "^img_in."},

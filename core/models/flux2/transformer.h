@@ -2,7 +2,7 @@
  * by the same few vectors. */
 #pragma once
 
-#include "models/streams.h"
+#include "networks/mmdit.h"
 
 typedef struct {
   int channels, text_width, time_channels;

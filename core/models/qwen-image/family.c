@@ -1,9 +1,9 @@
 /* Qwen-Image: the language model of Qwen2.5-VL, Wan's VAE, and a double-stream transformer. */
 #include "models/family.h"
 
-#include "models/causal-vae.h"
-#include "models/llm.h"
 #include "models/qwen-image/transformer.h"
+#include "networks/causal-vae.h"
+#include "networks/llm.h"
 
 #define PREAMBLE 34 /* tokens of the template, which the denoiser does not see */
 #define MAX_ROWS 512

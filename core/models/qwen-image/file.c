@@ -1,6 +1,6 @@
 /* Qwen-Image in single files. The transformer has the names of diffusers, and the VAE Wan's. */
-#include "models/causal-vae.h"
-#include "models/llm.h"
+#include "networks/causal-vae.h"
+#include "networks/llm.h"
 
 static void
 measure_transformer(GraftMeasure m)

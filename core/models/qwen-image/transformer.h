@@ -1,7 +1,7 @@
 /* Qwen-Image's transformer: double-stream blocks only, each with its own adaptation to time. */
 #pragma once
 
-#include "models/streams.h"
+#include "networks/mmdit.h"
 
 typedef struct {
   int channels, text_width;

@@ -1,8 +1,8 @@
 /* Stable Diffusion 1 and 2: CLIP, the 2D VAE and a UNet. */
 #include "models/family.h"
 
-#include "models/clip.h"
-#include "models/unet.h"
+#include "networks/clip.h"
+#include "networks/unet.h"
 #include "text/clip-tokenizer.h"
 
 typedef struct {

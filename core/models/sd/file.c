@@ -1,6 +1,6 @@
 /* Stable Diffusion 1 and 2 in single files. */
-#include "models/clip.h"
-#include "models/unet.h"
+#include "networks/clip.h"
+#include "networks/unet.h"
 
 #define SECOND_TEXT_WIDTH 1024
 #define FIRST_TEXT_WIDTH 768

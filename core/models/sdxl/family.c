@@ -1,8 +1,8 @@
 /* Stable Diffusion XL: two CLIPs, the 2D VAE, and a UNet that also knows the picture's size. */
 #include "models/family.h"
 
-#include "models/clip.h"
-#include "models/unet.h"
+#include "networks/clip.h"
+#include "networks/unet.h"
 #include "text/clip-tokenizer.h"
 
 #define MAX_PIECES 3 /* that a caption is cut into, each as long as CLIP takes */

@@ -1,6 +1,6 @@
 /* Stable Diffusion XL in single files. */
-#include "models/clip.h"
-#include "models/unet.h"
+#include "networks/clip.h"
+#include "networks/unet.h"
 
 static gboolean
 recognise(GraftMeasure unet, const GraftSafetensors *file, GraftPipelineConfig *pipeline)

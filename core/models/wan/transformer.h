@@ -3,7 +3,7 @@
  * them. */
 #pragma once
 
-#include "models/streams.h"
+#include "networks/mmdit.h"
 
 typedef struct {
   int channels, in_channels; /* of the latents alone, and with an opening */

@@ -1,10 +1,10 @@
 /* Wan as a model, and the members of its descriptor, for the families that are built on it. */
 #pragma once
 
-#include "models/causal-vae.h"
 #include "models/wan/transformer.h"
-#include "models/wan/umt5.h"
-#include "models/wan/vision.h"
+#include "networks/causal-vae.h"
+#include "networks/t5.h"
+#include "networks/vit.h"
 
 typedef struct {
   GraftModel parent;

@@ -1,9 +1,9 @@
 /* Z-Image and Z-Image Turbo: Qwen3, the 2D VAE of FLUX.1, and a single-stream transformer. */
 #include "models/family.h"
 
-#include "models/llm.h"
-#include "models/vae.h"
 #include "models/z-image/transformer.h"
+#include "networks/llm.h"
+#include "networks/vae.h"
 
 #define MAX_TOKENS 512
 

@@ -1,7 +1,7 @@
 /* Z-Image in single files, with the names that ComfyUI has for it. */
-#include "models/llm.h"
-#include "models/vae.h"
 #include "models/z-image/transformer.h"
+#include "networks/llm.h"
+#include "networks/vae.h"
 
 static const GraftNameRule rules[] = {
   {"^all_x_embedder.2-1.", .to = "^x_embedder."},

@@ -1,7 +1,7 @@
 /* Z-Image's transformer: the picture and the caption are refined apart, then share one stream. */
 #pragma once
 
-#include "models/streams.h"
+#include "networks/mmdit.h"
 
 typedef struct {
   int channels, text_width, width, heads;

@@ -1,0 +1,114 @@
+#include "cuda/autotune.h"
+
+#include "graph/ops.h"
+
+#define REPEATS 8
+#define ROUNDS 5 /* the best counts; the first also loads kernels and wakes the card */
+
+/* A card needs microseconds for the probe. One that needs this long is being debugged or simulated,
+ * and would take minutes over the real sizes. */
+#define SLOW_PROBE_SECONDS 1e-3
+
+typedef struct {
+  gint64 side, channels;
+} Picture;
+
+static const Picture probe = {4, 32};
+
+/* Layers of Stable Diffusion's UNet, and of a transformer at 1024 px. */
+static const struct {
+  GraftOp op;
+  Picture picture;
+} contests[GRAFT_N_CONTESTS] = {
+  [GRAFT_CONTEST_LARGE_CONV] = {GRAFT_OP_CONV, {64, 640}},
+  [GRAFT_CONTEST_LARGE_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {64, 640}},
+  [GRAFT_CONTEST_SMALL_CONV] = {GRAFT_OP_CONV, {16, 1280}},
+  [GRAFT_CONTEST_SMALL_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {16, 1280}},
+  [GRAFT_CONTEST_INT8] = {GRAFT_OP_MATMUL, {64, 3072}},
+};
+
+GraftCudaPath
+graft_contest_path(GraftContest contest)
+{
+  return contest == GRAFT_CONTEST_INT8 ? GRAFT_PATH_INT8 : GRAFT_PATH_IMPLICIT_CONV;
+}
+
+/* It keeps the picture's shape, so a convolution's gradient has the same operands. */
+static const GraftNode *
+record(GraftGraph *graph, GraftOp op, Picture picture)
+{
+  gint64 width = picture.channels, window = op == GRAFT_OP_MATMUL ? 1 : 3;
+  GraftTensor *x = graft_graph_input(graph, "x", graph->precision,
+                                     GRAFT_SHAPE(1, picture.side, picture.side, width));
+  GraftTensor *weight =
+    graft_graph_frozen(graph, graph->precision, GRAFT_SHAPE(width, width, window, window), NULL);
+
+  graft_graph_begin_block(graph);
+
+  GraftNode *node =
+    graft_op_conv(x, weight, (GraftSlide){1, window / 2, window / 2}, (GraftEpilogue){.scale = 1})
+      ->producer;
+  node->op = op;
+  return node;
+}
+
+/* Lowers @best, if @node now runs faster on zeros. */
+static gboolean
+time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *best, GError **error)
+{
+  gsize picture = graft_align(graft_bytes(node->in[1])),
+        operands = 2 * picture + graft_align(graft_bytes(node->in[2]));
+  gsize size = operands + backend->scratch_size(backend, node);
+  GraftDeviceAddress memory = {0};
+  double seconds = 0;
+
+  if (!backend->allocate(backend, size, &memory, error))
+    return FALSE;
+
+  GraftCall call = {
+    node,
+    {[1] = graft_address_plus(memory, picture), graft_address_plus(memory, 2 * picture)},
+    {memory},
+    graft_address_plus(memory, operands),
+  };
+  backend->clear(backend, memory, operands);
+
+  gboolean timed = graft_cuda_time(backend, &call, repeats, &seconds, error);
+  backend->release(backend, memory, size);
+  *best = MIN(*best, seconds);
+  return timed;
+}
+
+/* The two take turns, so that a change of the card's clock favours neither. */
+static gboolean
+time_both(GraftBackend *backend, GraftContest contest, GraftDataType precision, guint paths,
+          gboolean probing, GraftContestSeconds *seconds, GError **error)
+{
+  g_autoptr(GraftGraph) graph = graft_graph_new(precision);
+  const GraftNode *node =
+    record(graph, contests[contest].op, probing ? probe : contests[contest].picture);
+
+  *seconds = (GraftContestSeconds){G_MAXDOUBLE, G_MAXDOUBLE};
+  for (int turn = 0; turn < 2 * (probing ? 2 : ROUNDS); turn++) {
+    gboolean own = turn % 2 == 0;
+
+    graph->int8 = own;
+    graft_cuda_backend_configure(
+      backend,
+      (GraftCudaSettings){own ? paths : paths & ~graft_contest_path(contest), GRAFT_CUDA_CHUNK, 0});
+    if (!time_node(backend, node, probing ? 1 : REPEATS, own ? &seconds->own : &seconds->library,
+                   error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+gboolean
+graft_contest_hold(GraftBackend *backend, GraftContest contest, GraftDataType precision,
+                   guint paths, GraftContestSeconds *seconds, GError **error)
+{
+  if (!time_both(backend, contest, precision, paths, TRUE, seconds, error))
+    return FALSE;
+  return MIN(seconds->own, seconds->library) > SLOW_PROBE_SECONDS ||
+         time_both(backend, contest, precision, paths, FALSE, seconds, error);
+}

@@ -1,0 +1,116 @@
+#include "cuda/driver-memory.h"
+
+#include "base/digest.h"
+#include "base/file.h"
+#include "base/size.h"
+#include "cuda/cuda.h"
+
+#include <glib/gstdio.h>
+
+#define KEPT_READINGS 5
+
+/* So that plans do not shift with every small difference between two readings. */
+#define GRAIN (64 * GRAFT_MIB)
+
+typedef struct {
+  int count;
+  GraftShareReading readings[KEPT_READINGS]; /* the latest first */
+} History;
+
+char *
+graft_driver_share_path(const GraftCudaSystem *system, int card)
+{
+  g_autofree char *identity = graft_cuda_identify(system, card);
+
+  return g_build_filename(g_get_user_cache_dir(), "graft", "driver-memory",
+                          graft_digest_hex(graft_digest(identity, strlen(identity))).text, NULL);
+}
+
+static gboolean
+parse_bytes(const char *text, guint64 *bytes)
+{
+  return g_ascii_string_to_unsigned(text, 10, 0, (guint64) 1 << 40, bytes, NULL);
+}
+
+/* The file has a line for each run: the context's bytes and those taken. */
+static History
+read_history(const char *path)
+{
+  g_autofree char *text = graft_file_read_text(path, 1024, NULL);
+  g_auto(GStrv) lines = g_strsplit(text != NULL ? text : "", "\n", -1);
+  History history = {0};
+
+  for (char **line = lines; *line != NULL && history.count < KEPT_READINGS; line++) {
+    g_auto(GStrv) words = g_strsplit(*line, " ", -1);
+    GraftShareReading *reading = &history.readings[history.count];
+
+    history.count += g_strv_length(words) == 2 && parse_bytes(words[0], &reading->context) &&
+                     parse_bytes(words[1], &reading->taken);
+  }
+  return history;
+}
+
+/* The next run may load more of cuBLAS and record more, and not all that is free can be had. */
+static guint64
+with_margin(guint64 taken)
+{
+  return graft_round_up((gint64) (taken + taken / 2 + GRAFT_RECORDING_MARGIN), GRAIN);
+}
+
+/* The most that a run saw. More than the reserve is believed only from two runs, since another
+ * program may have taken memory at the wrong moment. */
+static GraftDriverShare
+conclude(const History *history)
+{
+  guint64 most = 0, second = 0, context = G_MAXUINT64;
+
+  for (int i = 0; i < history->count; i++) {
+    GraftShareReading reading = history->readings[i];
+
+    second = MAX(second, MIN(most, reading.taken));
+    most = MAX(most, reading.taken);
+    context = MIN(context, reading.context);
+  }
+
+  guint64 taken = with_margin(most) > GRAFT_DRIVER_RESERVE ? second : most,
+          room = with_margin(taken);
+  if (history->count == 0 || (taken < most && room <= GRAFT_DRIVER_RESERVE))
+    return (GraftDriverShare){.of_free = GRAFT_DRIVER_RESERVE, .of_budget = GRAFT_DRIVER_RESERVE};
+
+  /* The context cannot be told from a desktop, so it alone never leads beyond the reserve. */
+  guint64 with_context = graft_round_up((gint64) (room + context), GRAIN);
+  return (GraftDriverShare){TRUE, taken, room, MAX(room, MIN(with_context, GRAFT_DRIVER_RESERVE))};
+}
+
+GraftDriverShare
+graft_driver_share_recall(const GraftCudaSystem *system, int card)
+{
+  g_autofree char *path = system != NULL ? graft_driver_share_path(system, card) : NULL;
+  History history = path != NULL ? read_history(path) : (History){0};
+
+  return conclude(&history);
+}
+
+/* If writing fails, the reserve merely stays. */
+void
+graft_driver_share_remember(const char *path, GraftShareReading reading)
+{
+  History history = read_history(path);
+  g_autofree char *folder = g_path_get_dirname(path);
+  g_autoptr(GString) text = g_string_new(NULL);
+
+  /* Such a run did not see all that the driver wants, so it is no reason to leave it less. */
+  if (reading.ran_short && with_margin(reading.taken) <= GRAFT_DRIVER_RESERVE) {
+    if (conclude(&history).of_free < GRAFT_DRIVER_RESERVE)
+      g_unlink(path);
+    return;
+  }
+  for (int i = -1; i < MIN(history.count, KEPT_READINGS - 1); i++) {
+    const GraftShareReading *each = i < 0 ? &reading : &history.readings[i];
+
+    g_string_append_printf(text, "%" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT "\n", each->context,
+                           each->taken);
+  }
+  if (graft_folder_make(folder, NULL))
+    graft_file_write(path, text->str, text->len, NULL);
+}

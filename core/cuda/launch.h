@@ -1,0 +1,179 @@
+/* Between the back end and the routines that turn one operation into launches and products.
+ *
+ * A routine is first run without a card, which does nothing but add up the scratch that it carves.
+ * So the size of its scratch and the use of it cannot disagree. */
+#pragma once
+
+#include "cuda/cuda.h"
+#include "cuda/gpu.h"
+
+typedef struct {
+  GraftCard *card; /* NULL when measuring */
+  GraftCudaSettings settings;
+  const GraftCall *call;
+  const GraftNode *node;
+  gsize carved;
+  GraftLane lane; /* of its kernels; products are always on the computing lane */
+} GraftCudaJob;
+
+typedef void GraftCudaRoutine(GraftCudaJob *job);
+
+/* rowwise.c */
+GraftCudaRoutine graft_cuda_add, graft_cuda_accumulate, graft_cuda_modulate, graft_cuda_concat,
+  graft_cuda_slice, graft_cuda_slice_grad, graft_cuda_zeros, graft_cuda_patch, graft_cuda_angles,
+  graft_cuda_rotate, graft_cuda_activate, graft_cuda_activate_grad, graft_cuda_gate,
+  graft_cuda_gate_grad, graft_cuda_upsample, graft_cuda_upsample_grad, graft_cuda_embed,
+  graft_cuda_sinusoid, graft_cuda_dropout, graft_cuda_transpose;
+
+/* reductions.c */
+GraftCudaRoutine graft_cuda_layer_norm, graft_cuda_layer_norm_grad, graft_cuda_group_norm,
+  graft_cuda_group_norm_grad, graft_cuda_sum_per_sample, graft_cuda_loss, graft_cuda_loss_grad,
+  graft_cuda_norm, graft_cuda_inverse_lengths;
+
+/* optimisers.c */
+GraftCudaRoutine graft_cuda_adamw, graft_cuda_adamw_8bit, graft_cuda_adafactor, graft_cuda_prodigy,
+  graft_cuda_average;
+
+/* matmul.c */
+GraftCudaRoutine graft_cuda_matmul, graft_cuda_conv, graft_cuda_conv_input_grad,
+  graft_cuda_conv_weight_grad;
+
+/* attention.c */
+GraftCudaRoutine graft_cuda_attention, graft_cuda_attention_grad;
+
+static inline guint64
+carve(GraftCudaJob *job, gsize size)
+{
+  job->carved += graft_align(size);
+  return job->call->scratch.value + job->carved - graft_align(size);
+}
+
+/* Whole rows, side by side. */
+static inline GraftView
+view_of(const GraftCudaJob *job, guint64 address, GraftDataType type, gint64 channels)
+{
+  return (GraftView){address, channels, type,
+                     job->settings.paths & GRAFT_PATH_WIDE_ACCESS &&
+                       channels % GRAFT_CUDA_PACK == 0 && address % 16 == 0,
+                     FALSE};
+}
+
+static inline GraftView
+carve_view(GraftCudaJob *job, GraftDataType type, gint64 rows, gint64 channels)
+{
+  return view_of(job, carve(job, rows * channels * graft_type_size(type)), type, channels);
+}
+
+static inline GraftView
+view_tensor(const GraftCudaJob *job, const GraftTensor *tensor, GraftDeviceAddress address)
+{
+  if (tensor == NULL)
+    return (GraftView){0};
+
+  GraftView view = view_of(job, address.value, graft_working_type(tensor), graft_channels(tensor));
+  view.pitch = graft_pitch(tensor);
+  view.is_part = view.pitch != graft_channels(tensor);
+  return view;
+}
+
+static inline GraftView
+input(const GraftCudaJob *job, int index)
+{
+  return view_tensor(job, job->node->in[index], job->call->in[index]);
+}
+
+static inline GraftView
+output(const GraftCudaJob *job, int index)
+{
+  return view_tensor(job, job->node->out[index], job->call->out[index]);
+}
+
+/* An operation is given a part only where @channels are its own: see graft_node_takes_pitch(). */
+static inline GraftView
+reshaped(const GraftCudaJob *job, GraftView view, gint64 channels)
+{
+  return view.is_part ? view : view_of(job, view.address, view.type, channels);
+}
+
+/* One vector, seen in every row. */
+static inline GraftView
+repeated(GraftView view)
+{
+  view.pitch = 0;
+  return view;
+}
+
+static inline GraftView
+from_row(GraftView view, gint64 row)
+{
+  view.address += view.address != 0 ? row * view.pitch * graft_type_size(view.type) : 0;
+  return view;
+}
+
+static inline GraftView
+some_channels(GraftView view, gint64 first, gint64 count)
+{
+  view.address += view.address != 0 ? first * graft_type_size(view.type) : 0;
+  view.packed &= first % GRAFT_CUDA_PACK == 0 && count % GRAFT_CUDA_PACK == 0;
+  return view;
+}
+
+static inline GraftExtent
+extent_of(const GraftTensor *tensor)
+{
+  return (GraftExtent){graft_rows(tensor), graft_channels(tensor), graft_tokens(tensor)};
+}
+
+static inline GraftPixels
+pixels_of(const GraftTensor *picture)
+{
+  return (GraftPixels){picture->shape.dims[1], picture->shape.dims[2]};
+}
+
+static inline GraftGrid
+grid_of_threads(gint64 threads)
+{
+  return (GraftGrid){graft_divide_up(threads, GRAFT_CUDA_BLOCK), 1, 1};
+}
+
+static inline GraftGrid
+grid_of_packs(GraftExtent extent)
+{
+  return grid_of_threads(extent.rows * graft_divide_up(extent.channels, GRAFT_CUDA_PACK));
+}
+
+static inline GraftGrid
+grid_of_warps(gint64 warps)
+{
+  return grid_of_threads(32 * warps);
+}
+
+#define GRAFT_CUDA_LAUNCHER(name, Kind)                                                  \
+  static inline void launch_##name(const GraftCudaJob *job, GraftGrid grid,              \
+                                   const Graft##Kind##Arguments *arguments)              \
+  {                                                                                      \
+    if (job->card != NULL)                                                               \
+      graft_card_launch(job->card, job->lane, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
+  }
+
+GRAFT_CUDA_KERNELS(GRAFT_CUDA_LAUNCHER)
+
+static inline void
+multiply(const GraftCudaJob *job, GraftProduct product)
+{
+  if (job->card != NULL)
+    graft_card_multiply(job->card, &product);
+}
+
+static inline void
+combine(const GraftCudaJob *job, GraftCombineArguments arguments)
+{
+  launch_combine(job, grid_of_packs(arguments.extent), &arguments);
+}
+
+/* The types may differ. */
+static inline void
+copy(const GraftCudaJob *job, GraftView to, GraftView from, gint64 rows, gint64 channels)
+{
+  combine(job, (GraftCombineArguments){{rows, channels, rows}, .y = to, .addend = from});
+}

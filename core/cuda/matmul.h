@@ -1,0 +1,44 @@
+/* What the routines of products and convolutions share. */
+#pragma once
+
+#include "cuda/launch.h"
+#include "cuda/tile-arguments.h"
+
+GRAFT_TILE_KERNELS(GRAFT_CUDA_LAUNCHER)
+
+/* Starts the result, @channels wide, as addend + bias. Returns whether there is either. */
+gboolean graft_cuda_start_result(const GraftCudaJob *job, gint64 channels);
+
+/* int8.c */
+GraftCudaRoutine graft_cuda_int8_matmul;
+
+/* The same result, for a kernel of kernels/tiles.cuh. */
+static inline GraftTiledResult
+graft_cuda_tiled_result(const GraftCudaJob *job, gint64 channels, float scale)
+{
+  return (GraftTiledResult){reshaped(job, output(job, 0), channels),
+                            reshaped(job, input(job, 0), channels),
+                            input(job, 3),
+                            graft_elements(job->node->out[0]) / channels,
+                            channels,
+                            scale};
+}
+
+static inline GraftGrid
+grid_of_tiles(const GraftTiledResult *result)
+{
+  return (GraftGrid){graft_divide_up(result->rows, GRAFT_TILE_SIDE) *
+                       graft_divide_up(result->columns, GRAFT_TILE_SIDE),
+                     1, 1};
+}
+
+/* What it takes to decode a quantised @weight that lies at @address. */
+static inline GraftUnpackArguments
+graft_cuda_describe_packed(const GraftTensor *weight, guint64 address)
+{
+  return (GraftUnpackArguments){.from = address,
+                                .type = weight->type,
+                                .block_shift = g_bit_nth_lsf(graft_type_block(weight->type), -1),
+                                .block_bytes = graft_type_size(weight->type),
+                                .scale = weight->scale};
+}

@@ -1,0 +1,65 @@
+/* The optimisers. Each takes the same few launches, however many tensors there are. */
+#include "cuda/launch.h"
+#include "graph/rules.h"
+
+#define PRODIGY_PARTS 1024
+
+static GraftUpdateArguments
+describe(const GraftCudaJob *job)
+{
+  const GraftDeviceAddress *in = job->call->in, *out = job->call->out;
+
+  return (GraftUpdateArguments){.gradients = in[0].value,
+                                .norm = in[1].value,
+                                .settings = in[2].value,
+                                .tensors = in[3].value,
+                                .levels = in[4].value,
+                                .masters = out[0].value,
+                                .state = out[1].value,
+                                .estimate = out[2].value,
+                                .count = graft_elements(job->node->out[0]),
+                                .n_tensors = job->node->params.update.tensors};
+}
+
+void
+graft_cuda_adamw(GraftCudaJob *job)
+{
+  GraftUpdateArguments a = describe(job);
+  launch_adamw(job, grid_of_threads(a.count), &a);
+}
+
+void
+graft_cuda_adamw_8bit(GraftCudaJob *job)
+{
+  GraftUpdateArguments a = describe(job);
+  launch_adamw_8bit(job, (GraftGrid){job->node->params.update.tiles, 1, 1}, &a);
+}
+
+void
+graft_cuda_adafactor(GraftCudaJob *job)
+{
+  GraftUpdateArguments a = describe(job);
+  launch_adafactor(job, (GraftGrid){a.n_tensors, 1, 1}, &a);
+}
+
+void
+graft_cuda_prodigy(GraftCudaJob *job)
+{
+  GraftUpdateArguments a = describe(job);
+
+  a.parts = MIN(grid_of_packs((GraftExtent){1, a.count, 1}).x, PRODIGY_PARTS);
+  a.partials = carve(job, a.parts * sizeof(GraftProdigySums));
+  launch_prodigy_gather(job, (GraftGrid){a.parts, 1, 1}, &a);
+  launch_prodigy_conclude(job, (GraftGrid){1, 1, 1}, &a);
+  launch_prodigy_move(job, grid_of_threads(a.count), &a);
+}
+
+void
+graft_cuda_average(GraftCudaJob *job)
+{
+  const GraftDeviceAddress *in = job->call->in;
+  GraftAverageArguments a = {in[0].value, in[1].value, in[2].value, job->call->out[0].value,
+                             graft_elements(job->node->out[0])};
+
+  launch_average(job, grid_of_threads(a.count), &a);
+}

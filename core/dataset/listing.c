@@ -1,0 +1,387 @@
+/* The search through a folder and those within it. */
+#include "dataset/listing.h"
+
+#include "base/file.h"
+#include "base/place.h"
+
+#include <glib/gstdio.h>
+
+#define MAX_DEPTH 32
+#define MAX_FILES 1000000
+#define MAX_NAMED_REPEATS 1000 /* a higher number in a folder's name is a year or a date */
+
+/* What follows a date's first number, or the number that a camera gives its folder. */
+#define NO_CAPTION "^\\d+($|[-_.]\\d)|^\\d{4}(?![a-z\\d])|^(FUJI|PANA|CFV\\d|__\\d\\d)$"
+/* Cameras count from 100, and a copy of their folder keeps the name in front. */
+#define CAMERA_FOLDER                                                                            \
+  "(?i)^\\d{3}_(fuji|pana|canon|nikon|olymp|pentx|ricoh|leica|sigma|gopro|apple|msdcf|cfv\\d|__" \
+  "\\d\\d)"                                                                                      \
+  "([ _-]*(\\(\\d+\\)|\\(?(copy|copie|copia|kopie)\\)?)|[ _-]\\d+)*$"
+
+/* How kohya's scripts, ai-toolkit, OneTrainer and SimpleTuner name their samples. */
+#define SAMPLE_NAME "_e?\\d{6}_\\d\\d_\\d|^\\d+_+\\d{9}_\\d+\\.|-sample-\\d+-\\d+-\\d+|^step_\\d+_"
+#define SAMPLE_DEPTH 2
+
+typedef struct {
+  GraftSurvey *survey;
+  GraftDataset *dataset;
+  gboolean trained;    /* otherwise they are sources or masks, and nothing but pictures matters */
+  gsize prefix;        /* of every path, up to its name within the folder */
+  GHashTable *apart;   /* the dataset's other folders, by identify() */
+  GHashTable *visited; /* the same way: links can form loops */
+  guint *allowance;    /* of files */
+  gboolean is_flat, takes_videos;
+  const GraftProgress *progress;
+} Search;
+
+/* What a folder hands down to its pictures. */
+typedef struct {
+  int depth, repeats;
+  const char *caption; /* or NULL */
+} Place;
+
+static char *
+identify(const char *folder)
+{
+  GStatBuf status = {0};
+
+  return folder != NULL && g_stat(folder, &status) == 0
+           ? g_strdup_printf("%lu:%lu", (gulong) status.st_dev, (gulong) status.st_ino)
+           : g_strdup("");
+}
+
+/* kohya's "10_name class". Not so "01_first", "2024_holiday", "12_25_2024" or "100_FUJI". */
+int
+graft_folder_name_repeats(const char *name)
+{
+  gsize digits = strspn(name, "0123456789");
+  guint64 repeats = g_ascii_strtoull(name, NULL, 10);
+
+  if (digits == 0 || name[0] == '0' || name[digits] != '_' || repeats > MAX_NAMED_REPEATS ||
+      g_regex_match_simple(CAMERA_FOLDER, name, G_REGEX_RAW, 0) ||
+      g_regex_match_simple(NO_CAPTION, name + digits + 1, G_REGEX_RAW, 0))
+    return 0;
+  return (int) repeats;
+}
+
+static Place
+enter(Place outer, const char *name)
+{
+  int repeats = graft_folder_name_repeats(name);
+
+  outer.depth++;
+  if (repeats == 0)
+    return outer;
+
+  const char *rest = strchr(name, '_') + 1;
+  return (Place){outer.depth, repeats, *rest != '\0' ? rest : NULL};
+}
+
+static gboolean
+holds_any(const GPtrArray *names, const char *pattern)
+{
+  g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+
+  for (guint i = 0; i < names->len; i++)
+    if (g_regex_match(regex, names->pdata[i], 0, NULL))
+      return TRUE;
+  return FALSE;
+}
+
+/* Is there an image or a video whose name matches, down to @depth folders within @folder? */
+static gboolean
+holds_image(const char *folder, const char *pattern, int depth)
+{
+  g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+  g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
+
+  for (const char *name; dir != NULL && (name = g_dir_read_name(dir)) != NULL;) {
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+
+    if (graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) || graft_is_video_name(name)
+          ? g_regex_match(regex, name, 0, NULL)
+          : depth > 0 && holds_image(path, pattern, depth - 1))
+      return TRUE;
+  }
+  return FALSE;
+}
+
+/* Trainers keep their samples and caches among the images, and those are not to be learned from.
+ * A plain name such as "samples" proves nothing without what lies beside it and in it. */
+static gboolean
+is_working_folder(const char *path, const char *name, const GPtrArray *neighbours)
+{
+  static const struct {
+    const char *name, *neighbour, *image;
+  } known[] = {
+    {"samples", "^preset\\.graft$", NULL},
+    {"samples", "^(config\\.yaml|tensorboard|backup)$|\\.safetensors$", SAMPLE_NAME},
+    {"sample", "\\.(safetensors|ckpt)$|^config_.*\\.toml$", SAMPLE_NAME},
+    {"checkpoints", "^preset\\.graft$", NULL},
+    {"class-images", "^preset\\.graft$", NULL},
+    {"validation_images", "^(checkpoint-\\d+|benchmarks)$|\\.safetensors$", SAMPLE_NAME},
+    {"benchmarks", "^validation_images$", NULL},
+    {"_controls", "", NULL},
+    {"_latent_cache", "", NULL},
+    {"_t_e_cache", "", NULL},
+    {"_clip_vision_cache", "", NULL},
+    {"workspace-cache", "", NULL},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(known); i++)
+    if (g_str_equal(name, known[i].name) && holds_any(neighbours, known[i].neighbour) &&
+        (known[i].image == NULL || holds_image(path, known[i].image, SAMPLE_DEPTH)))
+      return TRUE;
+  return FALSE;
+}
+
+/* With what Synology, macOS's archives and Windows keep out of sight. */
+static gboolean
+is_hidden(const char *name)
+{
+  static const char *const names[] = {"@eaDir", "#recycle", "__MACOSX", "$RECYCLE.BIN", NULL};
+  return name[0] == '.' || g_strv_contains(names, name);
+}
+
+static void
+add_picture(Search *search, const char *path, Place place)
+{
+  GraftFind *find = g_new0(GraftFind, 1);
+
+  find->picture = graft_picture_new(path);
+  find->picture->repeats = place.repeats;
+  if (place.caption != NULL)
+    find->picture->folder_caption = g_strstrip(g_utf8_make_valid(place.caption, -1));
+  find->name = find->picture->path + search->prefix;
+  find->stem = g_strndup(find->name, strrchr(find->name, '.') - find->name);
+
+  gboolean label = g_str_has_suffix(find->stem, GRAFT_MASK_LABEL) ||
+                   g_str_has_suffix(find->stem, GRAFT_SOURCE_LABEL);
+  g_ptr_array_add(label ? search->survey->labels : search->survey->pictures, find);
+}
+
+static void
+pass_over(const Search *search, const char *path, const char *reason)
+{
+  if (search->trained)
+    graft_dataset_skip(search->dataset, path, reason, FALSE);
+}
+
+static void
+pass_over_working_folder(const Search *search, const char *path)
+{
+  if (search->trained)
+    graft_dataset_skip(search->dataset, path, _("It belongs to a run"), FALSE)->is_of_run =
+      holds_image(path, "", SAMPLE_DEPTH);
+}
+
+static void
+add_file(Search *search, const char *path, const char *name, Place place)
+{
+  if (graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) ||
+      (search->takes_videos && graft_is_video_name(name)))
+    add_picture(search, path, place);
+  else if (search->trained && graft_is_video_name(name))
+    graft_dataset_skip(search->dataset, path,
+                       _("It is a video, which only a video model such as Wan learns from"), FALSE)
+      ->is_video = TRUE;
+  else if (graft_is_table_name(name))
+    g_ptr_array_add(search->survey->tables, g_strdup(path));
+  else if (graft_is_sidecar_name(name))
+    g_ptr_array_add(search->survey->texts, g_strdup(path));
+  else if (search->trained && graft_describe_container(name) != NULL)
+    graft_dataset_skip(search->dataset, path, graft_describe_container(name), FALSE)->is_container =
+      TRUE;
+  else
+    pass_over(search, path, _("It is not a picture"));
+}
+
+static gboolean
+is_apart(const Search *search, const char *folder)
+{
+  g_autofree char *identity = identify(folder);
+  return g_hash_table_contains(search->apart, identity);
+}
+
+static gboolean
+search_folder(Search *search, const char *folder, Place place, GError **error)
+{
+  g_autofree char *identity = identify(folder);
+
+  if (g_hash_table_contains(search->apart, identity))
+    return TRUE;
+  if (search->is_flat && place.depth > 0) {
+    pass_over(search, folder, _("Subfolders are turned off"));
+    return TRUE;
+  }
+  if (!g_hash_table_add(search->visited, g_steal_pointer(&identity))) {
+    pass_over(search, folder, _("It leads back to a folder that is searched, or to one above"));
+    return TRUE;
+  }
+
+  g_autoptr(GError) cause = NULL;
+  g_autoptr(GPtrArray) names = graft_folder_list(folder, &cause);
+  if (names == NULL || place.depth > MAX_DEPTH) {
+    graft_dataset_skip(search->dataset, folder,
+                       cause != NULL ? cause->message : _("It is nested too deeply"), TRUE);
+    return TRUE;
+  }
+
+  for (guint i = 0; i < names->len; i++) {
+    const char *name = names->pdata[i];
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+
+    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(search->progress), error))
+      return FALSE;
+    if (*search->allowance == 0)
+      return graft_refuse(
+        error,
+        _("There are more than %d files around “%s”. Choose the folder that holds the pictures."),
+        MAX_FILES, folder);
+    --*search->allowance;
+
+    if (is_hidden(name))
+      pass_over(search, path, _("It is hidden"));
+    else if (!g_file_test(path, G_FILE_TEST_IS_DIR))
+      add_file(search, path, name, place);
+    else if (is_working_folder(path, name, names))
+      pass_over_working_folder(search, path);
+    else if (search->trained && g_str_equal(name, "reg") && holds_any(names, "^(img|images?)$") &&
+             !is_apart(search, path))
+      graft_dataset_skip(search->dataset, path,
+                         _("It holds kohya’s regularisation images. Choose it as the folder of "
+                           "class images, or rename it to train on them."),
+                         TRUE);
+    else if (!search_folder(search, path, enter(place, name), error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+/* A link to a folder above the chosen one would bring in all of its neighbours. */
+static void
+fence_in(Search *search, GraftFolders folders, const char *folder)
+{
+  const char *others[] = {folders.images, folders.sources, folders.masks};
+  g_autofree char *own = identify(folder);
+  char *real = realpath(folder, NULL);
+
+  for (char *slash; real != NULL && real[1] != '\0' && (slash = strrchr(real, '/')) != NULL;) {
+    slash[slash == real] = '\0';
+    g_hash_table_add(search->visited, identify(real));
+  }
+  free(real);
+  for (gsize i = 0; i < G_N_ELEMENTS(others); i++)
+    if (others[i] != NULL)
+      g_hash_table_add(search->apart, identify(others[i]));
+  for (char **more = folders.more_sources; more != NULL && *more != NULL; more++)
+    g_hash_table_add(search->apart, identify(*more));
+  for (guint i = 0; folders.others != NULL && i < folders.others->len; i++)
+    g_hash_table_add(search->apart, identify(folders.others->pdata[i]));
+  g_hash_table_remove(search->apart, own);
+}
+
+static GraftSurvey *
+survey_folder(GraftFolders folders, const char *folder, gboolean trained, GraftDataset *dataset,
+              const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GraftSurvey) survey = g_new(GraftSurvey, 1);
+  g_autoptr(GHashTable) apart = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autofree char *child = g_build_filename(folder, "x", NULL);
+  g_autofree char *absolute = graft_path_absolute(folder, NULL);
+  guint allowance = MAX_FILES;
+  Search search = {survey,
+                   dataset,
+                   trained,
+                   strlen(child) - 1,
+                   apart,
+                   visited,
+                   .allowance = folders.allowance != NULL ? folders.allowance : &allowance,
+                   .is_flat = trained && folders.is_flat,
+                   .takes_videos = trained && folders.form.step > 0,
+                   .progress = progress};
+
+  *survey =
+    (GraftSurvey){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
+                  g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
+                  g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
+                  g_ptr_array_new_with_free_func(g_free)};
+  fence_in(&search, folders, folder);
+  if (!search_folder(&search, folder, enter((Place){-1, 1, NULL}, strrchr(absolute, '/') + 1),
+                     error))
+    return NULL;
+  if (trained) {
+    if (!graft_survey_apply_tables(survey, folders, dataset, error))
+      return NULL;
+    graft_survey_drop_named_companions(survey, folders, dataset);
+    graft_survey_drop_companion_folders(survey, folder, dataset);
+  }
+  return g_steal_pointer(&survey);
+}
+
+GraftSurvey *
+graft_survey_images(GraftFolders folders, GraftDataset *dataset, const GraftProgress *progress,
+                    GError **error)
+{
+  if (!graft_check_image_folder(folders.images, "--images", error))
+    return NULL;
+  return survey_folder(folders, folders.images, TRUE, dataset, progress, error);
+}
+
+GraftSurvey *
+graft_survey_companions(GraftFolders folders, const char *folder, GraftDataset *dataset,
+                        const GraftProgress *progress, GError **error)
+{
+  return survey_folder(folders, folder, FALSE, dataset, progress, error);
+}
+
+void
+graft_survey_free(GraftSurvey *survey)
+{
+  g_ptr_array_unref(survey->pictures);
+  g_ptr_array_unref(survey->labels);
+  g_ptr_array_unref(survey->texts);
+  g_ptr_array_unref(survey->tables);
+  g_ptr_array_unref(survey->doubtful);
+  g_free(survey);
+}
+
+void
+graft_find_free(GraftFind *find)
+{
+  g_clear_pointer(&find->picture, graft_picture_free);
+  g_clear_pointer(&find->row, graft_row_unref);
+  g_free(find->fault);
+  g_free(find->stem);
+  g_free(find);
+}
+
+GHashTable *
+graft_finds_index(const GPtrArray *finds)
+{
+  GHashTable *index = g_hash_table_new(g_str_hash, g_str_equal);
+
+  for (guint i = finds->len; i-- > 0;)
+    g_hash_table_insert(index, ((GraftFind *) finds->pdata[i])->stem, finds->pdata[i]);
+  for (guint i = 0; i < finds->len; i++)
+    g_hash_table_insert(index, (char *) ((GraftFind *) finds->pdata[i])->name, finds->pdata[i]);
+  return index;
+}
+
+GraftFind *
+graft_find_label(const GraftFind *find, GHashTable *labels, const char *kind)
+{
+  g_autofree char *stem = g_strconcat(find->stem, kind, NULL);
+  return g_hash_table_lookup(labels, stem);
+}
+
+char *
+graft_name_fold(const char *name)
+{
+  if (g_str_is_ascii(name) || !g_utf8_validate(name, -1, NULL))
+    return g_ascii_strdown(name, -1);
+
+  g_autofree char *folded = g_utf8_casefold(name, -1);
+  return g_utf8_normalize(folded, -1, G_NORMALIZE_NFC);
+}

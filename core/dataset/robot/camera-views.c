@@ -1,0 +1,159 @@
+/* The canvas of a window: each camera's frames, trimmed, squeezed into their view and varied. */
+#include "dataset/robot/steps.h"
+#include "io/parquet/parquet.h"
+
+#include <math.h>
+
+typedef struct {
+  int first, stride, count; /* steps */
+  int enough;
+  GraftFrameFunc take;
+  gpointer data;
+} Steps;
+
+static gboolean
+read_video(const GraftEpisode *episode, const GraftFootage *footage, Steps steps, GError **error)
+{
+  g_autofree int *frames = g_new(int, steps.count);
+
+  for (int i = 0; i < steps.count; i++)
+    frames[i] = graft_video_frame_at(
+      footage->video, footage->offset + episode->times[steps.first + i * steps.stride]);
+  return graft_video_read(footage->video,
+                          (GraftVideoRequest){frames, steps.count, steps.enough, steps.take,
+                                              steps.data, .cancellable = NULL},
+                          error);
+}
+
+static gboolean
+read_pictures(const GraftEpisode *episode, const char *camera, Steps steps, GError **error)
+{
+  g_autofree char *name = g_strconcat(camera, ":bytes", NULL);
+  gint64 first = episode->first_row + steps.first;
+  g_autoptr(GraftParquet) table = graft_parquet_open(episode->table, error);
+  g_autoptr(GraftColumn) column =
+    table != NULL
+      ? graft_parquet_read_rows(table, name, first, (steps.count - 1) * steps.stride + 1, error)
+      : NULL;
+
+  for (int i = 0; column != NULL && i < steps.count; i++) {
+    GBytes *content = graft_column_text(column, first + (gint64) i * steps.stride, 0);
+
+    if (content == NULL)
+      return graft_refuse(error, _("At step %d of episode %d, “%s” has no picture"),
+                          steps.first + i * steps.stride, episode->index, camera);
+
+    g_autoptr(GraftImage) image =
+      graft_image_decode(content, GRAFT_AS_COLOURS, steps.enough, NULL, error);
+    if (image == NULL)
+      return FALSE;
+    steps.take(image, i, steps.data);
+  }
+  return column != NULL;
+}
+
+static gboolean
+read_frames(const GraftRobot *robot, const GraftEpisode *episode, int camera, Steps steps,
+            GError **error)
+{
+  const GraftFootage *footage = &episode->footage[camera];
+
+  return footage->path != NULL ? read_video(episode, footage, steps, error)
+                               : read_pictures(episode, robot->cameras[camera], steps, error);
+}
+
+static void
+keep_frame(const GraftImage *frame, int place, gpointer data)
+{
+  GraftImage **kept = data;
+
+  g_clear_pointer(kept, graft_image_unref);
+  *kept = graft_image_new(frame->size);
+  memcpy((*kept)->pixels, frame->pixels, 3 * graft_size_pixels(frame->size));
+}
+
+GraftImage *
+graft_episode_view(const GraftRobot *robot, const GraftEpisode *episode, int camera, int step,
+                   int enough, GError **error)
+{
+  g_autoptr(GraftImage) image = NULL;
+
+  return read_frames(robot, episode, camera, (Steps){step, 1, 1, enough, keep_frame, &image}, error)
+           ? g_steal_pointer(&image)
+           : NULL;
+}
+
+typedef struct {
+  GraftCrop trim; /* the same for all cameras and frames, like the change of colours */
+  gboolean varies;
+  GraftRandom stream;
+  float *view;   /* one frame of one */
+  float *corner; /* of the view in hand, on the first frame of the canvas */
+  GraftSize canvas;
+} Painter;
+
+static void
+paint_frame(const GraftImage *frame, int place, gpointer data)
+{
+  const Painter *painter = data;
+  GraftSize size = painter->trim.size;
+  float *corner = painter->corner + 3UL * painter->canvas.width * painter->canvas.height * place;
+
+  graft_image_crop(frame, painter->trim, painter->view);
+  if (painter->varies)
+    graft_jitter_colours(painter->view, graft_size_pixels(size), painter->stream);
+  for (gsize row = 0; row < (gsize) size.height; row++)
+    memcpy(corner + 3 * row * painter->canvas.width, painter->view + 3 * row * size.width,
+           3 * sizeof(float) * size.width);
+}
+
+static GraftCrop
+trim_for(GraftSize view, const GraftRandom *stream)
+{
+  GraftSize scaled = {(int) lround(view.width / GRAFT_VIEW_KEPT),
+                      (int) lround(view.height / GRAFT_VIEW_KEPT), 0};
+  int spare_x = scaled.width - view.width, spare_y = scaled.height - view.height;
+
+  return (GraftCrop){
+    scaled, view, stream != NULL ? (int) graft_random_below(*stream, 16, spare_x + 1) : spare_x / 2,
+    stream != NULL ? (int) graft_random_below(*stream, 17, spare_y + 1) : spare_y / 2,
+    .flip = FALSE};
+}
+
+GraftSize
+graft_robot_view(const GraftRobot *robot, GraftSize canvas)
+{
+  int across = robot->cameras[1] != NULL ? 2 : 1;
+  return (GraftSize){canvas.width / across, canvas.height / across, 0};
+}
+
+gboolean
+graft_stretch_load(const GraftStretch *stretch, GraftCrop crop, float *pixels, GError **error)
+{
+  const GraftRobot *robot = stretch->robot;
+  const GraftEpisode *episode = stretch->episode;
+  GraftSize view = graft_robot_view(robot, crop.size);
+  GraftRandom stream = graft_random(crop.jitter, GRAFT_DRAW_CROP, 0, 0);
+  g_autofree float *scratch = g_new(float, 3 * graft_size_pixels(view));
+  Painter painter = {trim_for(view, crop.jitter != 0 ? &stream : NULL), crop.jitter != 0, stream,
+                     scratch, .canvas = crop.size};
+  Steps steps = {stretch->first + crop.start,
+                 robot->form.chunk_actions / robot->form.chunk_frames,
+                 graft_size_frames(crop.size),
+                 0,
+                 paint_frame,
+                 &painter};
+
+  for (gsize i = 0; i < 3 * graft_size_pixels(crop.size); i++)
+    pixels[i] = -1;
+  for (int c = 0; robot->cameras[c] != NULL; c++) {
+    const char *path = episode->footage[c].path;
+
+    painter.corner = pixels + 3L * (c % 2 * view.height * crop.size.width + c / 2 * view.width);
+    if (!read_frames(robot, episode, c, steps, error)) {
+      g_prefix_error(error, "%s: ", path != NULL ? path : episode->table);
+      return FALSE;
+    }
+  }
+  return TRUE;
+}

@@ -1,0 +1,101 @@
+#include "dataset/video-clip.h"
+
+#include "base/limits.h"
+
+#include <math.h>
+
+static int
+compare_lengths(const void *a, const void *b)
+{
+  return *(const int *) a - *(const int *) b;
+}
+
+static gboolean
+read_buckets(const char *listed, int most, int step, GraftFrameBuckets *buckets, GError **error)
+{
+  g_auto(GStrv) words = g_strsplit_set(listed, ",;[] \t", -1);
+
+  for (char **word = words; *word != NULL; word++) {
+    guint64 frames = 0;
+
+    if (**word == '\0')
+      continue;
+    if (!g_ascii_string_to_unsigned(*word, 10, 1, GRAFT_MAX_FRAMES, &frames, NULL) ||
+        (frames - 1) % step != 0 || buckets->count == GRAFT_MAX_FRAME_BUCKETS - 1)
+      return graft_refuse(error,
+                          _("--frame-buckets takes up to %d numbers that are one more than a "
+                            "multiple of %d, such as “%d, %d”, not “%.100s”."),
+                          GRAFT_MAX_FRAME_BUCKETS - 1, step, 4 * step + 1, 8 * step + 1, listed);
+    if ((int) frames > most)
+      return graft_refuse(error,
+                          _("--frame-buckets has %d, which is above --frames %d. Raise that."),
+                          (int) frames, most);
+    buckets->frames[buckets->count++] = (int) frames;
+  }
+  return TRUE;
+}
+
+gboolean
+graft_frame_buckets_make(const char *listed, int most, int step, GraftFrameBuckets *buckets,
+                         GError **error)
+{
+  *buckets = (GraftFrameBuckets){0};
+  if (listed != NULL && !read_buckets(listed, most, step, buckets, error))
+    return FALSE;
+  /* 1, 2, 3, 4, 6, 8, 12, 16 and so on */
+  for (int n = 1; listed == NULL && n * step + 1 < most; n += MAX((1 << g_bit_storage(n)) / 4, 1))
+    buckets->frames[buckets->count++] = n * step + 1;
+  buckets->frames[buckets->count++] = most;
+  qsort(buckets->frames, buckets->count, sizeof(int), compare_lengths);
+  return TRUE;
+}
+
+int
+graft_frame_buckets_fit(const GraftFrameBuckets *buckets, int length)
+{
+  for (int i = buckets->count - 1; i >= 0; i--)
+    if (buckets->frames[i] <= length && buckets->frames[i] > 1)
+      return buckets->frames[i];
+  return 0;
+}
+
+int
+graft_clip_length(const GraftVideo *video, float rate)
+{
+  double last = graft_video_duration(video) - 0.48 * video->period;
+  return rate > 0 ? (int) MIN(floor(last * rate) + 1, 1e9) : video->n_frames;
+}
+
+int
+graft_clip_start(int spare, int variant, int count, GraftRandom stream)
+{
+  return (int) ((variant + graft_random_uniform(stream, 2)) / count * (spare + 1));
+}
+
+typedef struct {
+  GraftCrop crop;
+  float *pixels;
+} Cutting;
+
+static void
+cut_frame(const GraftImage *frame, int place, gpointer data)
+{
+  const Cutting *cutting = data;
+  GraftSize size = cutting->crop.size;
+
+  graft_image_crop(frame, cutting->crop, cutting->pixels + 3UL * size.width * size.height * place);
+}
+
+gboolean
+graft_clip_load(const GraftVideo *video, GraftCrop crop, float *pixels, GError **error)
+{
+  int count = graft_size_frames(crop.size);
+  g_autofree int *frames = g_new(int, count);
+
+  for (int i = 0; i < count; i++)
+    frames[i] = crop.rate > 0 ? graft_video_frame_at(video, (crop.start + i) / (double) crop.rate)
+                              : MIN(crop.start + i, video->n_frames - 1);
+  return graft_video_read(
+    video, (GraftVideoRequest){frames, count, .take = cut_frame, .data = &(Cutting){crop, pixels}},
+    error);
+}

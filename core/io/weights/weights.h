@@ -1,0 +1,64 @@
+/* The frozen weights of one network, from one file or several shards, under one spelling. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/mapping-guard.h"
+#include "io/hub/repository.h"
+#include "io/weights/key-map.h"
+#include "io/weights/safetensors.h"
+
+typedef struct GraftWeights GraftWeights;
+
+/* Opens @stem.safetensors in @folder of @repository, or its shards, or their fp16 variants. */
+GraftWeights *graft_weights_open(GraftRepository *repository, const char *folder, const char *stem,
+                                 GError **error);
+/* The same at the top of @repository, for only the tensors whose names start with @prefix. */
+GraftWeights *graft_weights_open_bundled(GraftRepository *repository, const char *stem,
+                                         const char *prefix, GError **error);
+/* Opens the tensors whose names start with @prefix, and calls them by the rest. */
+GraftWeights *graft_weights_open_within(const char *path, const char *prefix, GError **error);
+void graft_weights_free(GraftWeights *weights);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftWeights, graft_weights_free)
+
+/* Respells every name that contains @old. */
+void graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement);
+
+/* From now on, each name that is asked for goes through @spelling, which may be NULL. Call it once.
+ */
+void graft_weights_spell(GraftWeights *weights, const GraftSpelling *spelling, json_t *config);
+
+/* Whether any tensor's name has this @start. */
+gboolean graft_weights_has(const GraftWeights *weights, const char *start);
+
+/* Of rank 0 after an error. */
+GraftShape graft_weights_shape(const GraftWeights *weights, const char *name, GError **error);
+
+/* Lets the file have a tensor @name, in its own spelling, that nothing claims. */
+void graft_weights_skip(GraftWeights *weights, const char *name);
+
+/* The tensor @name, which must have @shape. Sides of 1 at either end do not count. A causal 3D
+ * convolution passes for the 2D one that it applies to the present frame, and as "NAME@2" for the
+ * one that it applies to the frame that lies 2 back. A matrix may need repacking
+ * (io/weights/repack.h). */
+const GraftStoredTensor *graft_weights_claim(GraftWeights *weights, const char *name,
+                                             GraftShape shape, GError **error);
+
+/* The vector @name, in fp32. */
+gboolean graft_weights_read(GraftWeights *weights, const char *name, float *values, gint64 count,
+                            GError **error);
+
+/* Whether a checkpoint's tensor is one that training or merging has left in it: of an averaged
+ * copy, a ControlNet or a LoRA. */
+gboolean graft_is_leftover(const char *name);
+
+/* Refuses a file with a tensor that nothing has claimed: it is a different network. */
+gboolean graft_weights_check_all_claimed(const GraftWeights *weights, GError **error);
+
+/* Covers every name and value, so it reads the whole network. */
+gboolean graft_weights_digest(const GraftWeights *weights, GraftDigest *digest,
+                              GCancellable *cancellable, GError **error);
+/* Covers the start of every tensor. That is quick, and enough to tell two models apart. */
+GraftDigest graft_weights_fingerprint(const GraftWeights *weights, GraftDigest before);
+
+void graft_weights_evict(const GraftWeights *weights);
+void graft_weights_guard(const GraftWeights *weights, GraftMappingGuard *guard);

@@ -1,0 +1,397 @@
+#include "lora-files/module.h"
+
+#include "nn/dora-norms.h"
+
+#include <math.h>
+
+#define MAX_RANK 65536
+
+typedef const GraftStoredTensor *const *Pieces;
+
+/* 0 by 0 for what makes no matrix. */
+typedef struct {
+  gint64 rows, columns;
+} Size;
+
+static gboolean
+is_lokr(Pieces pieces)
+{
+  for (GraftPiece piece = GRAFT_PIECE_W2; piece < GRAFT_N_PIECES; piece++)
+    if (pieces[piece] != NULL)
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+is_usable(const GraftStoredTensor *tensor)
+{
+  return tensor != NULL && tensor->usable;
+}
+
+static gboolean
+has_matrix(const GraftStoredTensor *whole, const GraftStoredTensor *up,
+           const GraftStoredTensor *down)
+{
+  return whole != NULL ? whole->usable && up == NULL && down == NULL
+                       : is_usable(up) && is_usable(down);
+}
+
+static Size
+size_of(const GraftStoredTensor *tensor)
+{
+  gint64 count = graft_shape_elements(tensor->shape);
+
+  return tensor->shape.rank > 0 && count > 0
+           ? (Size){tensor->shape.dims[0], count / tensor->shape.dims[0]}
+           : (Size){0};
+}
+
+/* Of @whole if there is one, or else of up·down. */
+static Size
+measure(const GraftStoredTensor *whole, const GraftStoredTensor *up, const GraftStoredTensor *down)
+{
+  if (whole != NULL)
+    return size_of(whole);
+
+  gint64 rank = size_of(down).rows;
+  return rank >= 1 && rank <= MAX_RANK && size_of(up).columns == rank
+           ? (Size){size_of(up).rows, size_of(down).columns}
+           : (Size){0};
+}
+
+static Size
+measure_parts(Pieces pieces)
+{
+  return is_lokr(pieces)
+           ? measure(pieces[GRAFT_PIECE_W1], pieces[GRAFT_PIECE_W1_UP], pieces[GRAFT_PIECE_W1_DOWN])
+           : (Size){1, 1};
+}
+
+static gboolean
+divides_into(gint64 whole, gint64 parts, gint64 each)
+{
+  return parts > 0 && each > 0 && whole % parts == 0 && whole / parts == each;
+}
+
+/* A dora_scale of [1, in, …] has a magnitude for each input, and any other one for each output. */
+static gboolean
+is_by_column(Pieces pieces)
+{
+  const GraftStoredTensor *tensor = pieces[GRAFT_PIECE_MAGNITUDES];
+
+  return tensor != NULL && g_str_has_suffix(tensor->name, ".dora_scale") &&
+         size_of(tensor).rows == 1 && size_of(tensor).columns > 1;
+}
+
+static GraftModuleFault
+check_magnitudes(Pieces pieces, const GraftLoraTarget *target)
+{
+  const GraftStoredTensor *tensor = pieces[GRAFT_PIECE_MAGNITUDES];
+  const gint64 *dims = target->layer->shape.dims;
+
+  if (is_lokr(pieces) && !is_by_column(pieces))
+    return GRAFT_MODULE_MIXED;
+  if (!tensor->usable)
+    return GRAFT_MODULE_DAMAGED;
+  return graft_shape_elements(tensor->shape) ==
+             (is_by_column(pieces) ? dims[1] : dims[0] * target->shares)
+           ? GRAFT_MODULE_SOUND
+           : GRAFT_MODULE_MISFIT;
+}
+
+GraftModuleFault
+graft_module_check(const GraftModule *module, const GraftLoraTarget *target)
+{
+  Pieces pieces = module->tensors;
+  GraftShape shape = target->layer->shape;
+  gint64 rows = shape.dims[0];
+
+  if (!has_matrix(pieces[GRAFT_PIECE_W2], pieces[GRAFT_PIECE_UP], pieces[GRAFT_PIECE_DOWN]) ||
+      (is_lokr(pieces) &&
+       !has_matrix(pieces[GRAFT_PIECE_W1], pieces[GRAFT_PIECE_W1_UP], pieces[GRAFT_PIECE_W1_DOWN])))
+    return GRAFT_MODULE_INCOMPLETE;
+
+  Size parts = measure_parts(pieces),
+       each = measure(pieces[GRAFT_PIECE_W2], pieces[GRAFT_PIECE_UP], pieces[GRAFT_PIECE_DOWN]);
+  if (!divides_into(rows * target->shares, parts.rows, each.rows) ||
+      !divides_into(graft_shape_elements(shape) / rows, parts.columns, each.columns) ||
+      shape.dims[1] % parts.columns != 0)
+    return GRAFT_MODULE_MISFIT;
+  if (target->layer->is_tensor && (is_lokr(pieces) || pieces[GRAFT_PIECE_MAGNITUDES] != NULL))
+    return GRAFT_MODULE_MISFIT;
+  return pieces[GRAFT_PIECE_MAGNITUDES] != NULL ? check_magnitudes(pieces, target)
+                                                : GRAFT_MODULE_SOUND;
+}
+
+gint64
+graft_module_rank(const GraftModule *module)
+{
+  const GraftStoredTensor *down = module->tensors[GRAFT_PIECE_DOWN] != NULL
+                                    ? module->tensors[GRAFT_PIECE_DOWN]
+                                    : module->tensors[GRAFT_PIECE_W1_DOWN];
+  return down != NULL ? down->shape.dims[0] : 0;
+}
+
+/* The pieces in fp32. */
+typedef struct {
+  float *of[GRAFT_N_PIECES];
+} Values;
+
+static void
+values_clear(Values *values)
+{
+  for (GraftPiece piece = 0; piece < GRAFT_N_PIECES; piece++)
+    g_free(values->of[piece]);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Values, values_clear)
+
+/* FALSE unless all values are finite. */
+static gboolean
+widen(const GraftStoredTensor *stored, float **values)
+{
+  gint64 count = graft_shape_elements(stored->shape);
+
+  *values = g_new(float, count);
+  graft_type_widen(stored->type, stored->data, *values, count);
+  for (gint64 i = 0; i < count; i++)
+    if (!isfinite((*values)[i]))
+      return FALSE;
+  return TRUE;
+}
+
+static float *
+grow_bank(GraftLoraReading *reading)
+{
+  return &g_array_index(g_array_set_size(reading->bank, reading->lora->elements), float, 0);
+}
+
+/* A module on its way into a LoRA. */
+typedef struct {
+  GraftLoraReading *reading;
+  Pieces pieces;
+  const Values *values;
+  float scale;
+  guint first; /* the index of its first adapter */
+} Source;
+
+/* Adds an adapter of @form on @target, with any magnitudes that the module has. */
+static const GraftAdapter *
+add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterForm form)
+{
+  const float *magnitudes = source->values->of[GRAFT_PIECE_MAGNITUDES];
+
+  form.scale = source->scale;
+  form.has_gains = is_by_column(source->pieces);
+  form.has_magnitudes = magnitudes != NULL && !form.has_gains;
+
+  GraftAdapter *adapter = graft_lora_add_form(source->reading->lora, target->layer, form);
+  float *bank = grow_bank(source->reading);
+
+  adapter->divisor = source->reading->divisor;
+  adapter->first_sibling = source->first;
+  for (gint64 i = 0; magnitudes != NULL && i < graft_factor_count(adapter->gains); i++)
+    bank[adapter->gains.offset + i] = magnitudes[i];
+  for (gint64 row = 0; magnitudes != NULL && row < graft_factor_count(adapter->magnitudes); row++)
+    bank[adapter->magnitudes.offset + row] = magnitudes[graft_lora_target_row(target, row)];
+  return adapter;
+}
+
+/* A share of a fused layer takes only those ranks that reach its rows, which undoes a fusing. */
+static void
+add_low_rank(const Source *source, const GraftLoraTarget *target)
+{
+  const float *down = source->values->of[GRAFT_PIECE_DOWN],
+              *up = source->values->of[GRAFT_PIECE_UP];
+  gint64 rank = size_of(source->pieces[GRAFT_PIECE_DOWN]).rows, rows = target->layer->shape.dims[0],
+         kept = 0, width = graft_shape_elements(target->layer->shape) / rows;
+  g_autofree gint64 *ranks = g_new0(gint64, rank);
+
+  for (gint64 k = 0; k < rank; k++) {
+    gboolean reaches = target->shares == 1;
+
+    for (gint64 row = 0; row < rows && !reaches; row++)
+      reaches = up[graft_lora_target_row(target, row) * rank + k] != 0;
+    if (reaches)
+      ranks[kept++] = k;
+  }
+  if (kept == 0 && source->pieces[GRAFT_PIECE_MAGNITUDES] == NULL)
+    return;
+  kept = MAX(kept, 1);
+
+  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterForm){.rank = kept});
+  float *bank = grow_bank(source->reading);
+
+  for (gint64 k = 0; k < kept; k++)
+    memcpy(bank + adapter->a.offset + k * width, down + ranks[k] * width, width * sizeof(float));
+  for (gint64 row = 0; row < rows; row++)
+    for (gint64 k = 0; k < kept; k++)
+      bank[adapter->b.offset + row * kept + k] =
+        up[graft_lora_target_row(target, row) * rank + ranks[k]];
+}
+
+/* A weight that is no layer's, such as an embedding's, takes up·down as a difference. */
+static void
+add_product(const Source *source, const GraftLoraTarget *target)
+{
+  const float *down = source->values->of[GRAFT_PIECE_DOWN],
+              *up = source->values->of[GRAFT_PIECE_UP];
+  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterForm){0});
+  float *to = grow_bank(source->reading) + adapter->a.offset;
+  Size size = size_of(source->pieces[GRAFT_PIECE_DOWN]);
+
+  for (gint64 row = 0; row < target->layer->shape.dims[0]; row++, to += size.columns)
+    for (gint64 k = 0; k < size.rows; k++) {
+      float factor = source->scale * up[graft_lora_target_row(target, row) * size.rows + k];
+
+      for (gint64 i = 0; i < size.columns; i++)
+        to[i] += factor * down[k * size.columns + i];
+    }
+}
+
+static float
+small_factor(Pieces pieces, const Values *values, gint64 row, gint64 column)
+{
+  gint64 columns = measure_parts(pieces).columns;
+  double sum = 0;
+
+  if (values->of[GRAFT_PIECE_W1] != NULL)
+    return values->of[GRAFT_PIECE_W1][row * columns + column];
+  for (gint64 k = 0, rank = size_of(pieces[GRAFT_PIECE_W1_DOWN]).rows; k < rank; k++)
+    sum += (double) values->of[GRAFT_PIECE_W1_UP][row * rank + k] *
+           values->of[GRAFT_PIECE_W1_DOWN][k * columns + column];
+  return (float) sum;
+}
+
+/* Of the large factor. */
+static gint64
+count_rows(Pieces pieces)
+{
+  return pieces[pieces[GRAFT_PIECE_W2] != NULL ? GRAFT_PIECE_W2 : GRAFT_PIECE_UP]->shape.dims[0];
+}
+
+/* A share of a fused layer takes its own rows of the small factor, unless all stay @fused. */
+static void
+add_kronecker(const Source *source, const GraftLoraTarget *target, GraftFusion fused)
+{
+  Pieces pieces = source->pieces;
+  const Values *values = source->values;
+  gboolean is_whole = pieces[GRAFT_PIECE_W2] != NULL;
+  Size parts = measure_parts(pieces);
+  GraftAdapterForm form = {
+    is_whole ? 0 : size_of(pieces[GRAFT_PIECE_DOWN]).rows,
+    .parts = {parts.rows / (fused.count > 0 ? 1 : target->shares), parts.columns}, .fused = fused};
+  const GraftAdapter *adapter = add_adapter(source, target, form);
+  gint64 each = count_rows(pieces);
+  float *bank = grow_bank(source->reading);
+
+  memcpy(bank + adapter->a.offset, values->of[is_whole ? GRAFT_PIECE_W2 : GRAFT_PIECE_DOWN],
+         graft_factor_count(adapter->a) * sizeof(float));
+  if (!is_whole)
+    memcpy(bank + adapter->b.offset, values->of[GRAFT_PIECE_UP],
+           graft_factor_count(adapter->b) * sizeof(float));
+  for (gint64 row = 0; row < form.parts[0]; row++) {
+    gint64 from = fused.count > 0 ? row : graft_lora_target_row(target, row * each) / each;
+
+    for (gint64 column = 0; column < parts.columns; column++)
+      bank[adapter->kronecker.offset + row * parts.columns + column] =
+        small_factor(pieces, values, from, column);
+  }
+}
+
+/* Empty unless the module is a LoKr whose parts straddle the layers that the file has fused. */
+static GraftFusion
+find_fusion(Pieces pieces, const GArray *targets)
+{
+  const GraftLoraTarget *all = &g_array_index(targets, GraftLoraTarget, 0);
+  GraftFusion fused = {.count = (int) targets->len, .swapped = all->swapped};
+
+  if (!is_lokr(pieces) ||
+      all->layer->shape.dims[0] / (all->swapped ? 2 : 1) % count_rows(pieces) == 0)
+    return (GraftFusion){0};
+  for (guint i = 0; i < targets->len; i++)
+    fused.layers[all[i].share] = all[i].layer;
+  return fused;
+}
+
+gboolean
+graft_module_add(const GraftModule *module, const GArray *targets, double scale,
+                 GraftLoraReading *reading)
+{
+  g_auto(Values) values = {0};
+  Source source = {reading, module->tensors, &values, (float) scale, reading->lora->adapters->len};
+  GraftFusion fused = find_fusion(module->tensors, targets);
+
+  if (!isfinite((float) scale) || !isfinite((float) (reading->strength * scale)))
+    return FALSE;
+  for (GraftPiece piece = 0; piece < GRAFT_N_PIECES; piece++)
+    if (piece != GRAFT_PIECE_ALPHA && module->tensors[piece] != NULL &&
+        !widen(module->tensors[piece], &values.of[piece]))
+      return FALSE;
+  for (guint i = 0; i < targets->len; i++) {
+    const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
+
+    if (target->layer->is_tensor)
+      add_product(&source, target);
+    else if (!is_lokr(module->tensors))
+      add_low_rank(&source, target);
+    else if (fused.count == 0 || target->share == 0)
+      add_kronecker(&source, target, fused);
+  }
+  return TRUE;
+}
+
+/* The first side that is not 1, since files differ in those. */
+static gint64
+first_side(GraftShape shape)
+{
+  for (int i = 0; i < shape.rank; i++)
+    if (shape.dims[i] != 1)
+      return shape.dims[i];
+  return 1;
+}
+
+GraftModuleFault
+graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget *target,
+                     GraftLoraReading *reading)
+{
+  GraftShape shape = target->layer->shape;
+  gint64 rows = shape.dims[0], width = graft_shape_elements(shape) / rows;
+  g_autofree float *values = NULL;
+
+  if (!target->layer->is_tensor ||
+      graft_shape_elements(difference->shape) != rows * width * target->shares ||
+      first_side(difference->shape) != first_side(shape) * target->shares)
+    return GRAFT_MODULE_MISFIT;
+  if (!difference->usable || !widen(difference, &values))
+    return GRAFT_MODULE_DAMAGED;
+
+  const GraftAdapter *adapter = graft_lora_add(reading->lora, target->layer, 0, 1);
+  float *to = grow_bank(reading) + adapter->a.offset;
+
+  for (gint64 row = 0; row < rows; row++)
+    memcpy(to + row * width, values + graft_lora_target_row(target, row) * width,
+           width * sizeof(float));
+  return GRAFT_MODULE_SOUND;
+}
+
+/* Gains are those of the adapter as it was trained, so the strength comes after them. */
+GraftLora *
+graft_lora_reading_finish(GraftLoraReading *reading)
+{
+  GraftLora *lora = g_steal_pointer(&reading->lora);
+
+  lora->values = g_array_steal(reading->bank, NULL);
+  graft_lora_lengths_to_gains(lora);
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    GraftAdapter *adapter = lora->adapters->pdata[i];
+
+    adapter->strength = reading->strength;
+    if (graft_is_difference(adapter))
+      for (gint64 k = 0; k < graft_factor_count(adapter->a); k++)
+        lora->values[adapter->a.offset + k] *= reading->strength;
+    else if (!graft_is_dora(adapter) && !graft_is_whole(adapter))
+      adapter->scale *= reading->strength;
+  }
+  return lora;
+}

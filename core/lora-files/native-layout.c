@@ -1,0 +1,182 @@
+#include "lora-files/native-layout.h"
+
+#include "models/native-checkpoint.h"
+
+#include <math.h>
+
+#define BASE_KEY "graft.base"
+
+/* One tensor of a layer, as the file has it. */
+typedef struct {
+  char *name;
+  gboolean transposed;
+  GraftShape shape;
+} Stored;
+
+static void
+stored_clear(Stored *stored)
+{
+  g_free(stored->name);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stored, stored_clear)
+
+/* A whole layer's tensors are stacks with one for each robot, of which there is only ever one. */
+static Stored
+describe(const GraftModel *model, const GraftLayer *layer, const char *ending, GraftShape shape)
+{
+  g_autofree char *own = g_strconcat(strchr(layer->path, '.') + 1, ".", ending, NULL);
+  g_auto(GraftNativeName) native =
+    graft_spelling_apply(model->family->parts[GRAFT_PART_DENOISER].native, NULL, own);
+
+  if (layer->is_whole)
+    shape = (GraftShape){
+      shape.rank + 1, .dims = {1, shape.dims[native.transposed], shape.dims[!native.transposed]}};
+  return (Stored){g_strconcat(model->family->lora.makers_prefix, native.name, NULL),
+                  native.transposed, shape};
+}
+
+/* Where the file has element @i of @factor. */
+static gint64
+place_of(const Stored *stored, GraftFactor factor, gint64 i)
+{
+  const gint64 *dims = factor.shape.dims;
+  return stored->transposed ? i % dims[1] * dims[0] + i / dims[1] : i;
+}
+
+/* Training a model changes these biases, and saving it in other shards or in bf16 does not. FALSE
+ * when only planning. */
+static gboolean
+mark_base(const GraftModel *model, GraftDigest *mark)
+{
+  for (guint i = 0; i < model->layers->len; i++) {
+    const GraftLayer *layer = model->layers->pdata[i];
+    gint64 count = layer->shape.dims[0];
+
+    if (!layer->is_whole)
+      continue;
+    if (layer->bias == NULL)
+      return FALSE;
+
+    g_autofree float *values = g_new(float, count);
+    graft_type_expand(layer->bias->type, layer->bias->scale, layer->bias->data, 0, count, values);
+    graft_type_round(GRAFT_BF16, values, count);
+    *mark = graft_digest_add(*mark, values, count * sizeof(float));
+  }
+  return TRUE;
+}
+
+static void
+write_factor(GraftTensorWriter *file, const GraftModel *model, const GraftLayer *layer,
+             const char *ending, GraftFactor factor, const float *values, float scale)
+{
+  g_auto(Stored) stored = describe(model, layer, ending, factor.shape);
+  float *to = graft_tensor_writer_add_new(file, stored.shape, stored.name);
+
+  for (gint64 i = 0, count = graft_factor_count(factor); i < count; i++)
+    to[place_of(&stored, factor, i)] = scale * values[factor.offset + i];
+}
+
+void
+graft_makers_write(GraftTensorWriter *file, const GraftModel *model, const GraftLora *lora,
+                   const float *values)
+{
+  GraftDigest mark = {0};
+
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
+    const GraftLayer *layer = adapter->layer;
+
+    if (graft_is_whole(adapter)) {
+      write_factor(file, model, layer, "weight", adapter->a, values, 1);
+      write_factor(file, model, layer, "bias", adapter->bias, values, 1);
+    } else {
+      write_factor(file, model, layer, "lora_A.default.weight", adapter->a, values, 1);
+      write_factor(file, model, layer, "lora_B.default.weight", adapter->b, values, adapter->scale);
+    }
+  }
+  if (mark_base(model, &mark))
+    graft_tensor_writer_set(file, BASE_KEY, "%s", graft_digest_hex(mark).text);
+}
+
+gboolean
+graft_makers_wrote(const GraftSafetensors *file, const GraftModel *model)
+{
+  for (guint i = 0; graft_has_makers_layout(model) && i < file->tensors->len; i++)
+    if (g_str_has_prefix(((const GraftStoredTensor *) file->tensors->pdata[i])->name,
+                         model->family->lora.makers_prefix))
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+read_factor(const GraftSafetensors *file, const Stored *stored, GraftFactor factor, float *bank,
+            GHashTable *taken, GError **error)
+{
+  const GraftStoredTensor *tensor = graft_safetensors_find(file, stored->name);
+  gint64 count = graft_factor_count(factor);
+  g_autofree float *values = g_new(float, count);
+
+  if (tensor == NULL)
+    return graft_refuse(error, _("“%s” lacks the tensor “%s”. Export the LoRA again."), file->path,
+                        stored->name);
+
+  gboolean is_sound = tensor->usable && graft_shape_equal(tensor->shape, stored->shape);
+  if (is_sound)
+    graft_type_widen(tensor->type, tensor->data, values, count);
+  for (gint64 i = 0; is_sound && i < count; i++) {
+    bank[factor.offset + i] = values[place_of(stored, factor, i)];
+    is_sound = isfinite(bank[factor.offset + i]);
+  }
+  g_hash_table_add(taken, (gpointer) tensor);
+  return is_sound || graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
+                                  file->path, stored->name);
+}
+
+gboolean
+graft_makers_read_whole(const GraftSafetensors *file, const GraftModel *model,
+                        GraftLoraReading *reading, GHashTable *taken, GError **error)
+{
+  const char *base = graft_safetensors_metadata(file, BASE_KEY);
+  GraftDigest mark = {0};
+
+  if (base != NULL && mark_base(model, &mark) && !g_str_equal(base, graft_digest_hex(mark).text))
+    return graft_refuse(error,
+                        _("“%s” was trained on another checkpoint of %s, and means nothing on this "
+                          "one. Set --model to the one that it was trained on."),
+                        file->path, model->title);
+  for (guint i = 0; i < model->layers->len; i++) {
+    const GraftLayer *layer = model->layers->pdata[i];
+
+    if (!layer->is_whole)
+      continue;
+
+    const GraftAdapter *adapter = graft_lora_add(reading->lora, layer, 0, 1);
+    float *bank =
+      &g_array_index(g_array_set_size(reading->bank, reading->lora->elements), float, 0);
+    g_auto(Stored) weight = describe(model, layer, "weight", adapter->a.shape);
+    g_auto(Stored) bias = describe(model, layer, "bias", adapter->bias.shape);
+
+    if (!read_factor(file, &weight, adapter->a, bank, taken, error) ||
+        !read_factor(file, &bias, adapter->bias, bank, taken, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+gboolean
+graft_makers_read_scale(const GraftSafetensors *file, const GraftModel *model, double *scale,
+                        GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(file->path);
+  g_autofree char *path = g_build_filename(folder, "config.json", NULL);
+
+  if (graft_safetensors_metadata(file, "graft.version") != NULL ||
+      !g_file_test(path, G_FILE_TEST_EXISTS))
+    return TRUE;
+
+  g_autoptr(json_t) config = graft_json_read(path, error);
+  if (config != NULL && !isnan(model->family->bundle->read_scale(config)))
+    *scale = model->family->bundle->read_scale(config);
+  return config != NULL;
+}

@@ -1,0 +1,419 @@
+/* Reading LoRA files, whichever trainer wrote them. */
+#include "lora-files/lora-file.h"
+
+#include "base/file.h"
+#include "lora-files/native-layout.h"
+
+#include <math.h>
+
+static const struct {
+  const char *text;
+  GraftPiece role;
+} endings[] = {
+  {".lora_down.weight", GRAFT_PIECE_DOWN},
+  {".lora_up.weight", GRAFT_PIECE_UP},
+  {".lora_A.weight", GRAFT_PIECE_DOWN},
+  {".lora_B.weight", GRAFT_PIECE_UP},
+  {".lora_A.default.weight", GRAFT_PIECE_DOWN},
+  {".lora_B.default.weight", GRAFT_PIECE_UP},
+  {".lora_A", GRAFT_PIECE_DOWN},
+  {".lora_B", GRAFT_PIECE_UP},
+  {".lora.down.weight", GRAFT_PIECE_DOWN},
+  {".lora.up.weight", GRAFT_PIECE_UP},
+  {"_lora.down.weight", GRAFT_PIECE_DOWN},
+  {"_lora.up.weight", GRAFT_PIECE_UP},
+  {".lora_linear_layer.down.weight", GRAFT_PIECE_DOWN},
+  {".lora_linear_layer.up.weight", GRAFT_PIECE_UP},
+  {".alpha", GRAFT_PIECE_ALPHA},
+  {".dora_scale", GRAFT_PIECE_MAGNITUDES},
+  {".lora_magnitude_vector", GRAFT_PIECE_MAGNITUDES},
+  {".lora_magnitude_vector.weight", GRAFT_PIECE_MAGNITUDES},
+  {".lora_magnitude_vector.default.weight", GRAFT_PIECE_MAGNITUDES},
+  {".lokr_w1", GRAFT_PIECE_W1},
+  {".lokr_w1_a", GRAFT_PIECE_W1_UP},
+  {".lokr_w1_b", GRAFT_PIECE_W1_DOWN},
+  {".lokr_w2", GRAFT_PIECE_W2},
+  {".lokr_w2_a", GRAFT_PIECE_UP},
+  {".lokr_w2_b", GRAFT_PIECE_DOWN},
+};
+
+/* What is added to a tensor, and how that tensor's name may end. A FLUX norm's gain is its "scale".
+ */
+static const struct {
+  const char *text, *tensors[4];
+} differences[] = {
+  {".diff", {".weight", ".scale", ""}},
+  {".w_norm", {".weight", ".scale"}},
+  {".diff_b", {".bias"}},
+  {".b_norm", {".bias"}},
+};
+
+/* Kinds of adapter that Graft does not have. */
+static const struct {
+  const char *mark, *name;
+} strangers[] = {
+  {".lokr_t2", "Tucker LoKr"}, {".hada_", "LoHa"},      {".oft_", "OFT"},
+  {".boft_", "BOFT"},          {".a1.weight", "GLoRA"}, {".lora_mid.", "Tucker LoCon"},
+  {".on_input", "IA³"},        {".ia3_", "IA³"},
+};
+
+typedef struct {
+  GraftSafetensors *file;
+  const GraftModel *model;
+  GraftLoraNames *names;
+  GPtrArray *modules;
+  json_t *settings; /* peft's, or NULL */
+  GraftLoraReading reading;
+  GHashTable *taken; /* the tensors that are part of no module */
+  guint skipped;     /* modules and differences for what a text encoder never runs */
+  double scale;      /* of all layers, unless they or the settings state one */
+} Reader;
+
+static void
+module_free(gpointer module)
+{
+  g_free(((GraftModule *) module)->name);
+  g_free(module);
+}
+
+static void
+reader_clear(Reader *self)
+{
+  g_clear_pointer(&self->file, graft_safetensors_free);
+  g_clear_pointer(&self->modules, g_ptr_array_unref);
+  g_clear_pointer(&self->settings, json_decref);
+  g_clear_pointer(&self->names, graft_lora_names_free);
+  g_clear_pointer(&self->taken, g_hash_table_unref);
+  g_clear_pointer(&self->reading.lora, graft_lora_free);
+  g_clear_pointer(&self->reading.bank, g_array_unref);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reader, reader_clear)
+
+static gboolean
+refuse_strangers(const GraftSafetensors *file, GError **error)
+{
+  for (guint i = 0; i < file->tensors->len; i++) {
+    const char *key = ((const GraftStoredTensor *) file->tensors->pdata[i])->name;
+
+    for (gsize k = 0; k < G_N_ELEMENTS(strangers); k++)
+      if (strstr(key, strangers[k].mark) != NULL)
+        return graft_refuse(
+          error, _("“%s” is an adapter of the kind %s, as “%s” shows. Use a plain LoRA."),
+          file->path, strangers[k].name, key);
+  }
+  return TRUE;
+}
+
+static gboolean
+refuse_twice(const Reader *self, const char *name, GError **error)
+{
+  return graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."),
+                      self->file->path, name);
+}
+
+static gboolean
+gather_modules(Reader *self, GError **error)
+{
+  g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+
+  for (guint i = 0; i < self->file->tensors->len; i++) {
+    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
+    gsize k = 0;
+
+    if (g_hash_table_contains(self->taken, tensor))
+      continue;
+    while (k < G_N_ELEMENTS(endings) && !g_str_has_suffix(tensor->name, endings[k].text))
+      k++;
+    if (k == G_N_ELEMENTS(endings))
+      return graft_refuse(error, _("In “%s”, “%s” is no part of a plain LoRA. Use a plain LoRA."),
+                          self->file->path, tensor->name);
+
+    g_autofree char *name = g_strndup(tensor->name, strlen(tensor->name) - strlen(endings[k].text));
+    GraftModule *module = g_hash_table_lookup(by_name, name);
+    if (module == NULL) {
+      module = g_new0(GraftModule, 1);
+      module->name = g_steal_pointer(&name);
+      g_ptr_array_add(self->modules, module);
+      g_hash_table_insert(by_name, module->name, module);
+    }
+    if (module->tensors[endings[k].role] != NULL)
+      return refuse_twice(self, tensor->name, error);
+    module->tensors[endings[k].role] = tensor;
+  }
+  return TRUE;
+}
+
+/* diffusers keeps peft's settings in the header, and peft itself in a file of their own. */
+static gboolean
+read_settings(Reader *self, GError **error)
+{
+  const char *text = graft_safetensors_metadata(self->file, "lora_adapter_metadata");
+  g_autofree char *folder = g_path_get_dirname(self->file->path);
+  g_autofree char *config = g_build_filename(folder, GRAFT_PEFT_CONFIG, NULL);
+
+  if (text != NULL) {
+    self->settings = json_loads(text, 0, NULL);
+    return json_is_object(self->settings) ||
+           graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
+                        self->file->path, "lora_adapter_metadata");
+  }
+  if (!g_str_has_suffix(self->file->path, "/" GRAFT_PEFT_WEIGHTS) ||
+      !g_file_test(config, G_FILE_TEST_EXISTS))
+    return TRUE;
+  self->settings = graft_json_read(config, error);
+  return self->settings != NULL;
+}
+
+/* A pipeline saves each setting under the name of its component. */
+static json_t *
+setting(const Reader *self, const GraftLayer *layer, const char *key)
+{
+  g_autofree char *own =
+    g_strdup_printf("%.*s.%s", (int) strcspn(layer->path, "."), layer->path, key);
+  json_t *value = json_object_get(self->settings, own);
+
+  return value != NULL ? value : json_object_get(self->settings, key);
+}
+
+/* The first pattern that matches the end of the layer's name overrides the common alpha. */
+static double
+scale_from_settings(const Reader *self, const GraftModule *module, const GraftLayer *layer,
+                    double rank)
+{
+  json_t *alpha = setting(self, layer, "lora_alpha"),
+         *patterns = setting(self, layer, "alpha_pattern");
+  const char *name = module->name;
+
+  if (alpha == NULL) { /* as a LoKr has it, which peft scales even if its factors are whole */
+    alpha = setting(self, layer, "alpha");
+    rank = rank > 0 ? rank : json_number_value(setting(self, layer, "r"));
+  }
+  if (g_str_has_prefix(name, "base_model.model."))
+    name += strlen("base_model.model.");
+  else if (strncmp(name, layer->path, strcspn(layer->path, ".") + 1) == 0)
+    name = strchr(name, '.') + 1;
+  for (void *at = json_object_iter(patterns); at != NULL;
+       at = json_object_iter_next(patterns, at)) {
+    g_autofree char *pattern = g_strdup_printf("^(.*\\.)?(%s)$", json_object_iter_key(at));
+
+    if (g_regex_match_simple(pattern, name, 0, 0)) {
+      alpha = json_object_iter_value(at);
+      break;
+    }
+  }
+  if (!json_is_number(alpha))
+    return self->scale;
+  return json_number_value(alpha) /
+         (json_is_true(setting(self, layer, "use_rslora")) ? sqrt(rank) : rank);
+}
+
+/* NaN if the alpha is no number. */
+static double
+scale_of(const Reader *self, const GraftModule *module, const GraftLayer *layer)
+{
+  const GraftStoredTensor *stored = module->tensors[GRAFT_PIECE_ALPHA];
+  double rank = (double) graft_module_rank(module);
+  gint64 whole = 0;
+  float alpha = 0;
+
+  if (stored == NULL)
+    return scale_from_settings(self, module, layer, rank);
+  if (rank == 0)
+    return 1;
+  if (stored->usable && graft_shape_elements(stored->shape) == 1) {
+    graft_type_widen(stored->type, stored->data, &alpha, 1);
+    return alpha / rank;
+  }
+  if (stored->dtype[0] != 'I' || stored->size > sizeof whole)
+    return NAN;
+  memcpy(&whole, stored->data, stored->size);
+  return (double) whole / rank;
+}
+
+static gboolean
+refuse_foreign(const Reader *self, const char *name, GError **error)
+{
+  const char *base = graft_safetensors_metadata(self->file, "modelspec.architecture");
+
+  if (base == NULL)
+    base = graft_safetensors_metadata(self->file, "ss_base_model_version");
+  if (base == NULL)
+    return graft_refuse(
+      error, _("In “%s”, “%s” fits no layer of %s. Use the model that the LoRA was trained on."),
+      self->file->path, name, self->model->title);
+  return graft_refuse(error,
+                      _("In “%s”, which says it is “%.100s”, “%s” fits no layer of %s. Use the "
+                        "model that the LoRA was trained on."),
+                      self->file->path, base, name, self->model->title);
+}
+
+static gboolean
+refuse_module(const Reader *self, const char *name, GraftModuleFault fault, GError **error)
+{
+  const char *path = self->file->path;
+
+  switch (fault) {
+  case GRAFT_MODULE_INCOMPLETE:
+    return graft_refuse(error,
+                        _("In “%s”, “%s” lacks one of its two matrices in fp32, fp16 or bf16. "
+                          "Export the LoRA again."),
+                        path, name);
+  case GRAFT_MODULE_MISFIT:
+    return refuse_foreign(self, name, error);
+  case GRAFT_MODULE_MIXED:
+    return graft_refuse(
+      error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use an adapter of one kind."), path, name);
+  default:
+    return graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."), path, name);
+  }
+}
+
+static const char *
+without_makers_prefix(const GraftModel *model, const char *name)
+{
+  const char *prefix = model->family->lora.makers_prefix;
+  return prefix != NULL && g_str_has_prefix(name, prefix) ? name + strlen(prefix) : name;
+}
+
+/* Whether the file has changed @layer, or has a difference for its weight. */
+static gboolean
+is_changed(const Reader *self, const GraftLayer *layer)
+{
+  g_autofree char *weight = g_strconcat(layer->path, ".weight", NULL);
+
+  return graft_lora_find(self->reading.lora, layer->path) != NULL ||
+         graft_lora_find(self->reading.lora, weight) != NULL;
+}
+
+/* The GraftLoraTarget of @name, which must be free. They may be none. */
+static const GArray *
+find_targets(Reader *self, const char *name, const char *const *tensors, GError **error)
+{
+  const GArray *targets =
+    graft_lora_names_find(self->names, without_makers_prefix(self->model, name), tensors);
+  gboolean are_free = targets != NULL || refuse_foreign(self, name, error);
+
+  for (guint i = 0; targets != NULL && are_free && i < targets->len; i++) {
+    const GraftLayer *layer = g_array_index(targets, GraftLoraTarget, i).layer;
+
+    are_free = (!layer->is_whole || refuse_foreign(self, name, error)) &&
+               (!is_changed(self, layer) || refuse_twice(self, name, error));
+  }
+  self->skipped += targets != NULL && targets->len == 0;
+  return are_free ? targets : NULL;
+}
+
+static gboolean
+read_module(Reader *self, const GraftModule *module, GError **error)
+{
+  const GArray *targets = find_targets(self, module->name, GRAFT_STRINGS("", ".weight"), error);
+
+  if (targets == NULL || targets->len == 0)
+    return targets != NULL;
+
+  const GraftLoraTarget *first = &g_array_index(targets, GraftLoraTarget, 0);
+  GraftModuleFault fault = graft_module_check(module, first); /* all shares have one shape */
+
+  if (fault == GRAFT_MODULE_SOUND &&
+      !graft_module_add(module, targets, scale_of(self, module, first->layer), &self->reading))
+    fault = GRAFT_MODULE_DAMAGED;
+  return fault == GRAFT_MODULE_SOUND || refuse_module(self, module->name, fault, error);
+}
+
+static gboolean
+read_difference(Reader *self, const GraftStoredTensor *tensor, gsize kind, GError **error)
+{
+  g_autofree char *name =
+    g_strndup(tensor->name, strlen(tensor->name) - strlen(differences[kind].text));
+  const GArray *targets = find_targets(self, name, differences[kind].tensors, error);
+
+  g_hash_table_add(self->taken, (gpointer) tensor);
+  for (guint i = 0; targets != NULL && i < targets->len; i++) {
+    GraftModuleFault fault =
+      graft_difference_add(tensor, &g_array_index(targets, GraftLoraTarget, i), &self->reading);
+
+    if (fault != GRAFT_MODULE_SOUND)
+      return refuse_module(self, tensor->name, fault, error);
+  }
+  return targets != NULL;
+}
+
+static gboolean
+read_differences(Reader *self, GError **error)
+{
+  for (guint i = 0; i < self->file->tensors->len; i++) {
+    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
+
+    for (gsize kind = 0; kind < G_N_ELEMENTS(differences); kind++)
+      if (g_str_has_suffix(tensor->name, differences[kind].text) &&
+          !read_difference(self, tensor, kind, error))
+        return FALSE;
+  }
+  return TRUE;
+}
+
+/* ComfyUI passes over these, so they are no part of the change that people know a file by: the
+ * embeddings that OneTrainer and the web UIs bundle, and lightx2v's changes to Wan's modulation. */
+static void
+leave_out_passengers(Reader *self)
+{
+  const char *example = NULL;
+  guint count = 0;
+
+  for (guint i = 0; i < self->file->tensors->len; i++) {
+    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
+
+    if (g_str_has_prefix(tensor->name, "bundle_emb.") ||
+        g_str_has_suffix(tensor->name, ".diff_m")) {
+      g_hash_table_add(self->taken, (gpointer) tensor);
+      example = count++ == 0 ? tensor->name : example;
+    }
+  }
+  if (example != NULL)
+    self->reading.lora->notice =
+      g_strdup_printf(_("Tensors in “%s” that are no part of the LoRA, and are left out as in "
+                        "ComfyUI: %u, such as “%s”."),
+                      self->file->path, count, example);
+}
+
+static gboolean
+read_makers_parts(Reader *self, GError **error)
+{
+  return !graft_makers_wrote(self->file, self->model) ||
+         (graft_makers_read_whole(self->file, self->model, &self->reading, self->taken, error) &&
+          graft_makers_read_scale(self->file, self->model, &self->scale, error));
+}
+
+GraftLora *
+graft_lora_file_load(const char *path, const GraftModel *model, double strength, guint *skipped,
+                     GError **error)
+{
+  g_auto(Reader) self = {graft_safetensors_open(path, error),
+                         model,
+                         graft_lora_names_new(model),
+                         g_ptr_array_new_with_free_func(module_free),
+                         .reading = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
+                                     (float) strength, GRAFT_OVER_ADAPTED},
+                         g_hash_table_new(NULL, NULL),
+                         .scale = 1};
+
+  if (self.file == NULL)
+    return NULL;
+  leave_out_passengers(&self);
+  if (!refuse_strangers(self.file, error) || !read_makers_parts(&self, error) ||
+      !read_differences(&self, error) || !gather_modules(&self, error) ||
+      !read_settings(&self, error))
+    return NULL;
+  if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
+                GRAFT_MAGNITUDES_OVER_BASE) == 0)
+    self.reading.divisor = GRAFT_OVER_BASE;
+  for (guint i = 0; i < self.modules->len; i++)
+    if (!read_module(&self, self.modules->pdata[i], error))
+      return NULL;
+  if (self.reading.lora->elements == 0)
+    return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), path);
+  if (skipped != NULL)
+    *skipped = self.skipped;
+  return graft_lora_reading_finish(&self.reading);
+}

@@ -1,0 +1,65 @@
+/* Wan's VAE in a single file. */
+#include "networks/causal-vae.h"
+
+/* Wan counts the decoder's residual blocks and changes of size in one row. */
+static void
+renumber_vae(const json_t *config, GString *name)
+{
+  int each = (int) json_integer_value(json_object_get(config, "num_res_blocks")) + 2, n[2];
+
+  if (graft_name_take(name, "decoder.up_blocks.#.resnets.#.", n))
+    graft_name_prepend(name, "decoder.upsamples.%d.", n[0] * each + n[1]);
+  else if (graft_name_take(name, "decoder.up_blocks.#.upsamplers.0.", n))
+    graft_name_prepend(name, "decoder.upsamples.%d.", (n[0] + 1) * each - 1);
+}
+
+static const GraftNameRule vae_rules[] = {
+  {".down_blocks.", .to = ".downsamples."},
+  {".mid_block.resnets.0.", .to = ".middle.0."},
+  {".mid_block.attentions.0.", .to = ".middle.1."},
+  {".mid_block.resnets.1.", .to = ".middle.2."},
+  {".norm1.", .to = ".residual.0."},
+  {".conv1.", .to = ".residual.2."},
+  {".norm2.", .to = ".residual.3."},
+  {".conv2.", .to = ".residual.6."},
+  {".conv_shortcut.", .to = ".shortcut."},
+  {".conv_in.", .to = ".conv1."},
+  {".norm_out.", .to = ".head.0."},
+  {".conv_out.", .to = ".head.2."},
+  {"^quant_conv.", .to = "^conv1."},
+  {"^post_quant_conv.", .to = "^conv2."},
+  {0},
+};
+
+static const GraftSpelling wan = {vae_rules, renumber_vae};
+
+static void
+measure_vae(GraftMeasure m)
+{
+  int base = graft_measure_side(m, 0, "encoder.conv_in.weight");
+  int blocks = graft_measure_count(m, "encoder.down_blocks.", ".conv1.");
+  int stages = graft_measure_count(m, "encoder.down_blocks.", ".");
+  json_t *multiples = json_array(), *halvings = json_array();
+
+  for (int i = 0; i < stages; i += blocks + 1)
+    json_array_append_new(
+      multiples,
+      json_integer(graft_measure_side(m, 0, "encoder.down_blocks.%d.conv1.weight", i) / base));
+  for (int i = blocks; i < stages; i += blocks + 1)
+    json_array_append_new(
+      halvings, json_boolean(graft_measure_has(m, "encoder.down_blocks.%d.time_conv.", i)));
+  graft_measure_set(m, "temperal_downsample", halvings);
+  graft_measure_set(m, "dim_mult", multiples);
+  graft_measure_set_int(m, "base_dim", base);
+  graft_measure_set_int(m, "num_res_blocks", blocks);
+  graft_measure_set_int(m, "z_dim", graft_measure_side(m, 1, "decoder.conv_in.weight"));
+}
+
+const GraftNetworkFile graft_causal_vae_file = {
+  "decoder.norm_out.gamma", {&wan}, .measure = measure_vae};
+
+const char graft_causal_vae_constants[] =
+  "{'latents_mean': [-0.7571, -0.7089, -0.9113, 0.1075, -0.1745, 0.9653, -0.1517, 1.5508,"
+  " 0.4134, -0.0715, 0.5517, -0.3632, -0.1922, -0.9497, 0.2503, -0.2921],"
+  " 'latents_std': [2.8184, 1.4541, 2.3275, 2.6558, 1.2196, 1.7708, 2.6052, 2.0743,"
+  " 3.2687, 2.1526, 2.8652, 1.5579, 1.6382, 1.1253, 2.8251, 1.916]}";

@@ -1,0 +1,18 @@
+core_sources += files(
+  'causal-vae-file.c',
+  'causal-vae.c',
+  'clip-file.c',
+  'clip.c',
+  'conditions.c',
+  'infer-config.c',
+  'llm-file.c',
+  'llm.c',
+  'mmdit.c',
+  'resnet-block.c',
+  't5.c',
+  'unet-file.c',
+  'unet.c',
+  'vae-file.c',
+  'vae.c',
+  'vit.c',
+)

@@ -1,0 +1,122 @@
+#include "networks/mmdit.h"
+
+static GraftTensor *
+linear(const GraftStreamForm *form, GraftScope scope, const char *name, GraftTensor *x,
+       gint64 width)
+{
+  return (form->biased ? graft_linear : graft_linear_unbiased)(graft_in(scope, "%s", name), x,
+                                                               width);
+}
+
+GraftAdaptation
+graft_adaptation_at(GraftTensor *vectors, gint64 width, int index)
+{
+  GraftTensor *parts[3];
+
+  for (int i = 0; i < 3; i++)
+    parts[i] = graft_op_channels(vectors, (3L * index + i) * width, width);
+  return (GraftAdaptation){parts[0], parts[1], parts[2]};
+}
+
+GraftTensor *
+graft_adapt(const GraftStreamForm *form, GraftTensor *x, GraftAdaptation adaptation)
+{
+  return graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, form->epsilon),
+                           (GraftModulation){1, adaptation.scale, .shift = adaptation.shift});
+}
+
+GraftTensor *
+graft_gate_onto(GraftTensor *x, GraftTensor *h, GraftAdaptation adaptation)
+{
+  return graft_op_modulate(h, (GraftModulation){0, adaptation.gate, .addend = x});
+}
+
+/* What diffusers calls the attention's layers, for each stream. */
+typedef struct {
+  const char *qkv[4], *norms[2], *out;
+} Names;
+
+static const Names text_names = {
+  {"add_q_proj", "add_k_proj", "add_v_proj"}, {"norm_added_q", "norm_added_k"}, "to_add_out"};
+static const Names picture_names = {{"to_q", "to_k", "to_v"}, {"norm_q", "norm_k"}, "to_out.0"};
+
+static void
+project(const GraftStreamForm *form, GraftScope scope, const Names *names,
+        const GraftStream *stream, GraftTensor *qkv[3])
+{
+  GraftTensor *h = graft_adapt(form, stream->x, stream->attention);
+
+  graft_linears(scope, names->qkv, h, graft_channels(h), form->biased, qkv);
+  for (int i = 0; i < 2; i++) {
+    qkv[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qkv[i], form->head_size,
+                             form->epsilon);
+    qkv[i] = graft_op_rotate(qkv[i], stream->angles, FALSE);
+  }
+}
+
+void
+graft_double_block(const GraftStreamForm *form, GraftScope scope, GraftStream *text,
+                   GraftStream *picture, GraftMlp *mlp, const void *data)
+{
+  GraftScope attention = graft_in(scope, "attn");
+  GraftTensor *of_text[3], *of_picture[3];
+
+  project(form, attention, &picture_names, picture, of_picture);
+  project(form, attention, &text_names, text, of_text);
+
+  GraftTensor *q = graft_op_join(of_text[0], of_picture[0]);
+  GraftTensor *k = graft_op_join(of_text[1], of_picture[1]);
+  GraftTensor *v = graft_op_join(of_text[2], of_picture[2]);
+  GraftTensor *both = graft_op_attention(q, k, v, form->heads, form->sight);
+
+  for (int i = 0; i < 2; i++) {
+    GraftStream *stream = i == 0 ? picture : text;
+    GraftTensor *x = stream->x,
+                *h = graft_op_tokens(both, i == 0 ? graft_tokens(text->x) : 0, x->shape);
+
+    h = linear(form, attention, (i == 0 ? picture_names : text_names).out, h, graft_channels(x));
+    x = graft_gate_onto(x, h, stream->attention);
+    h = mlp(data, graft_in(scope, "%s", stream->mlp_name), graft_adapt(form, x, stream->mlp));
+    stream->x = graft_gate_onto(x, h, stream->mlp);
+  }
+}
+
+GraftTensor *
+graft_embed_number(const GraftStreamForm *form, GraftScope scope, GraftTensor *numbers,
+                   gint64 channels, gint64 width)
+{
+  GraftTensor *h = linear(form, scope, "linear_1", graft_op_sinusoid(numbers, channels), width);
+  return linear(form, scope, "linear_2", graft_op_activate(h, GRAFT_SILU), width);
+}
+
+GraftTensor *
+graft_streams_head_vectors(const GraftStreamForm *form, GraftScope scope, GraftTensor *time)
+{
+  return linear(form, scope, "norm_out.linear", time, 2 * graft_channels(time));
+}
+
+/* Unlike in the blocks, the scale comes first. */
+GraftTensor *
+graft_streams_head(const GraftStreamForm *form, GraftScope scope, GraftTensor *x,
+                   GraftTensor *vectors, gint64 channels)
+{
+  gint64 width = graft_channels(x);
+  GraftTensor *scale = graft_op_channels(vectors, 0, width),
+              *shift = graft_op_channels(vectors, width, width);
+
+  return linear(form, scope, "proj_out",
+                graft_adapt(form, x, (GraftAdaptation){shift, scale, NULL}), channels);
+}
+
+void
+graft_rotary_configure(GraftRotary *rotary, GraftConfig *config, const char *key, int axes,
+                       int head_size)
+{
+  graft_config_require(config, key, graft_config_length(config, key, GRAFT_MAX_AXES) == axes);
+  for (int axis = 0; axis < axes; axis++) {
+    rotary->channels[axis] = graft_config_int_at(config, key, axis, 2, 1024);
+    graft_config_require(config, key, rotary->channels[axis] % 2 == 0);
+    head_size -= rotary->channels[axis];
+  }
+  graft_config_require(config, key, head_size == 0);
+}

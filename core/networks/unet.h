@@ -1,0 +1,49 @@
+/* The text-conditioned UNet of latent diffusion (Rombach et al., 2022). */
+#pragma once
+
+#include "networks/resnet-block.h"
+#include "networks/vae.h"
+
+typedef struct {
+  int width;
+  int blocks;       /* on the way down; the way up has one more */
+  int heads, depth; /* of each transformer */
+  gboolean attends_down, attends_up;
+} GraftUnetLevel;
+
+typedef struct {
+  int levels;
+  GraftUnetLevel level[GRAFT_MAX_LEVELS];
+  int channels, text_width, sample_size;
+  GraftGroupNorm norm;
+  gboolean linear_projections; /* or else 1×1 convolutions: the same, but for a LoRA's shapes */
+  /* Of a vector that is added to the time, and of the sinusoids for each size in it; or 0. */
+  int added_width, size_channels;
+} GraftUnet;
+
+#define GRAFT_UNET_TARGETS                                               \
+  {                                                                      \
+    .attention = "\\.attn[12]\\.", .linear = "\\.transformer_blocks\\.", \
+    .all = "^unet\\.(down_blocks|mid_block|up_blocks)\\."                \
+  }
+
+gboolean graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time,
+                              GError **error);
+
+/* The side of the pictures that it was trained on. */
+int graft_unet_resolution(const GraftUnet *unet, const GraftLatentForm *latents);
+
+/* @text_mask and @added may be NULL. */
+GraftTensor *graft_unet_predict(const GraftUnet *unet, GraftScope scope,
+                                const GraftDenoiserInputs *in, GraftTensor *text_mask,
+                                GraftTensor *added);
+
+/* unet-file.c */
+extern const GraftSpelling graft_unet_native;
+extern const GraftNetworkFile graft_unet_file;
+
+void graft_unet_assume_head_size(GraftMeasure unet, int size);
+
+/* A checkpoint may say what it predicts, and that its noise ends at zero signal. */
+gboolean graft_unet_file_predicts_velocity(const GraftSafetensors *file, gboolean otherwise);
+json_t *graft_unet_file_scheduler(const GraftSafetensors *file, gboolean velocity);

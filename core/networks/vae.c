@@ -1,0 +1,137 @@
+#include "networks/vae.h"
+
+#include "networks/resnet-block.h"
+
+#define EPSILON 1e-6F
+
+gboolean
+graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name, GError **error)
+{
+  graft_config_choice(config, "_class_name", GRAFT_STRINGS(class_name));
+  graft_config_expect(config, "{\"act_fn\": \"silu\", \"in_channels\": 3, \"out_channels\": 3,"
+                              " \"latents_mean\": null, \"latents_std\": null}");
+  vae->levels = graft_config_length(config, "block_out_channels", 4);
+  for (int level = 0; level < vae->levels; level++) {
+    vae->widths[level] = graft_config_int_at(config, "block_out_channels", level, 1, 8192);
+    vae->decoder_widths[level] =
+      graft_config_int_at(config, "decoder_block_out_channels", level, vae->widths[level], 8192);
+    graft_config_choice_at(config, "down_block_types", level, GRAFT_STRINGS("DownEncoderBlock2D"));
+    graft_config_choice_at(config, "up_block_types", level, GRAFT_STRINGS("UpDecoderBlock2D"));
+  }
+  vae->blocks = graft_config_int(config, "layers_per_block", 1, 1, 8);
+  vae->groups = graft_config_int(config, "norm_num_groups", 32, 1, 8192);
+  vae->latent_channels =
+    graft_config_int(config, "latent_channels", 4, 1, GRAFT_MAX_LATENT_CHANNELS / 4);
+  vae->middle_attention = graft_config_flag(config, "mid_block_add_attention", TRUE);
+  vae->quant_conv = graft_config_flag(config, "use_quant_conv", TRUE);
+  vae->post_quant_conv = graft_config_flag(config, "use_post_quant_conv", TRUE);
+  vae->scaling_factor = (float) graft_config_positive(config, "scaling_factor", 0.18215);
+  vae->shift_factor = (float) graft_config_number(config, "shift_factor", 0);
+  return graft_config_check(config, error);
+}
+
+void
+graft_vae_describe(const GraftVae *vae, GraftLatentForm *latents)
+{
+  latents->channels = vae->latent_channels;
+  latents->multiple = latents->stride = 1 << (vae->levels - 1);
+  for (int c = 0; c < latents->channels; c++) {
+    latents->mean[c] = vae->shift_factor;
+    latents->scale[c] = vae->scaling_factor;
+  }
+}
+
+/* Published files have the attention's older names. */
+void
+graft_vae_respell(GraftWeights *weights)
+{
+  graft_weights_rename(weights, ".query.", ".to_q.");
+  graft_weights_rename(weights, ".key.", ".to_k.");
+  graft_weights_rename(weights, ".value.", ".to_v.");
+  graft_weights_rename(weights, ".proj_attn.", ".to_out.0.");
+}
+
+static GraftTensor *
+residual(const GraftVae *vae, GraftScope scope, int index, GraftTensor *x, int width)
+{
+  return graft_residual_block(graft_in(scope, "resnets.%d", index), x, NULL, width,
+                              (GraftGroupNorm){vae->groups, EPSILON});
+}
+
+static GraftTensor *
+attention_block(const GraftVae *vae, GraftScope scope, GraftTensor *x)
+{
+  graft_graph_begin_block(scope.graph);
+
+  GraftTensor *h =
+    graft_group_norm(graft_in(scope, "group_norm"), x, vae->groups, EPSILON, GRAFT_IDENTITY);
+  GraftTensor *q = graft_linear(graft_in(scope, "to_q"), h, graft_channels(x));
+  GraftTensor *k = graft_linear(graft_in(scope, "to_k"), h, graft_channels(x));
+  GraftTensor *v = graft_linear(graft_in(scope, "to_v"), h, graft_channels(x));
+
+  x = graft_linear_onto(graft_in(scope, "to_out.0"),
+                        graft_op_attention(q, k, v, 1, (GraftSight){0}), x);
+  graft_graph_end_block(scope.graph);
+  return x;
+}
+
+static GraftTensor *
+middle(const GraftVae *vae, GraftScope scope, GraftTensor *x)
+{
+  int width = (int) graft_channels(x);
+
+  x = residual(vae, scope, 0, x, width);
+  if (vae->middle_attention)
+    x = attention_block(vae, graft_in(scope, "attentions.0"), x);
+  return residual(vae, scope, 1, x, width);
+}
+
+static GraftTensor *
+head(const GraftVae *vae, GraftScope scope, GraftTensor *x, int channels)
+{
+  x = graft_group_norm(graft_in(scope, "conv_norm_out"), x, vae->groups, EPSILON, GRAFT_SILU);
+  return graft_conv(graft_in(scope, "conv_out"), x, 3, channels);
+}
+
+GraftTensor *
+graft_vae_encode(const GraftVae *vae, GraftScope scope, GraftTensor *pixels)
+{
+  GraftScope encoder = graft_in(scope, "encoder");
+  GraftTensor *x = graft_conv(graft_in(encoder, "conv_in"), pixels, 3, vae->widths[0]);
+
+  for (int level = 0; level < vae->levels; level++) {
+    GraftScope down = graft_in(encoder, "down_blocks.%d", level);
+
+    for (int i = 0; i < vae->blocks; i++)
+      x = residual(vae, down, i, x, vae->widths[level]);
+    if (level + 1 < vae->levels)
+      x = graft_conv_halving(graft_in(down, "downsamplers.0.conv"), x, 0);
+  }
+  x = middle(vae, graft_in(encoder, "mid_block"), x);
+  x = head(vae, encoder, x, 2 * vae->latent_channels);
+  return vae->quant_conv ? graft_conv(graft_in(scope, "quant_conv"), x, 1, graft_channels(x)) : x;
+}
+
+GraftTensor *
+graft_vae_decode(const GraftVae *vae, GraftScope scope, GraftTensor *latents)
+{
+  GraftScope decoder = graft_in(scope, "decoder");
+  GraftTensor *x = latents;
+
+  if (vae->post_quant_conv)
+    x = graft_conv(graft_in(scope, "post_quant_conv"), x, 1, graft_channels(x));
+  x = graft_conv(graft_in(decoder, "conv_in"), x, 3, vae->decoder_widths[vae->levels - 1]);
+  x = middle(vae, graft_in(decoder, "mid_block"), x);
+
+  for (int level = vae->levels - 1; level >= 0; level--) {
+    GraftScope up = graft_in(decoder, "up_blocks.%d", vae->levels - 1 - level);
+
+    for (int i = 0; i <= vae->blocks; i++)
+      x = residual(vae, up, i, x, vae->decoder_widths[level]);
+    if (level > 0) {
+      x = graft_op_upsample(x, 2 * x->shape.dims[1], 2 * x->shape.dims[2]);
+      x = graft_conv(graft_in(up, "upsamplers.0.conv"), x, 3, graft_channels(x));
+    }
+  }
+  return head(vae, decoder, x, 3);
+}

@@ -1,0 +1,191 @@
+#include "nn/dora-norms.h"
+
+#include "base/host.h"
+#include "io/weights/repack.h"
+
+#include <float.h>
+#include <math.h>
+
+/* Squared lengths in one adapter's weight. */
+typedef struct {
+  const GraftAdapter *adapter; /* NULL if it is not measured */
+  const float *values;
+  double *columns;                /* [in], of the adapted weight; a column spans a whole window */
+  double *rows[GRAFT_N_DIVISORS]; /* [out], of the last layer that the adapter is on */
+} Squares;
+
+static void
+squares_clear(gpointer data)
+{
+  Squares *squares = data;
+
+  g_free(squares->columns);
+  for (GraftDivisor divisor = 0; divisor < GRAFT_N_DIVISORS; divisor++)
+    g_free(squares->rows[divisor]);
+}
+
+static void
+add_scaled(float *restrict to, float scale, const float *restrict from, gint64 count)
+{
+  for (gint64 i = 0; i < count; i++)
+    to[i] += scale * from[i];
+}
+
+/* Adds row @row of scale·(K ⊗ B·A) to @weights. A LoRA's K is 1, and a missing B the identity. */
+static void
+add_change(const GraftAdapter *adapter, const float *values, gint64 row, float *weights)
+{
+  const float *a = values + adapter->a.offset, *b = values + adapter->b.offset;
+  gint64 rank = graft_adapter_rank(adapter),
+         height = (rank > 0 ? adapter->b : adapter->a).shape.dims[0],
+         width = graft_factor_count(adapter->a) / adapter->a.shape.dims[0],
+         parts = MAX(adapter->kronecker.shape.dims[1], 1);
+  g_autofree float *piece = g_new0(float, width);
+
+  if (rank == 0)
+    add_scaled(piece, adapter->scale, a + row % height * width, width);
+  for (gint64 k = 0; k < rank; k++)
+    add_scaled(piece, adapter->scale * b[row % height * rank + k], a + k * width, width);
+  for (gint64 part = 0; part < parts; part++)
+    add_scaled(
+      weights + part * width,
+      graft_is_lokr(adapter) ? values[adapter->kronecker.offset + row / height * parts + part] : 1,
+      piece, width);
+}
+
+static double
+sum_squares(const float *values, gint64 count)
+{
+  double sum = 0;
+
+  for (gint64 i = 0; i < count; i++)
+    sum += (double) values[i] * values[i];
+  return sum;
+}
+
+static void
+measure_layer(Squares *squares, const GraftLayer *layer, int share)
+{
+  const GraftAdapter *adapter = squares->adapter;
+  gint64 rows = layer->shape.dims[0], width = graft_shape_elements(layer->shape) / rows,
+         window = width / layer->shape.dims[1];
+  g_autofree float *weights = g_new(float, width);
+  g_autofree double *sums = g_new0(double, width);
+
+  for (gint64 row = 0; row < rows; row++) {
+    graft_stored_expand(layer->weight, row * width, width, weights);
+    if (graft_is_dora(adapter))
+      squares->rows[GRAFT_OVER_BASE][row] = sum_squares(weights, width);
+    add_change(adapter, squares->values, graft_fused_row(layer, share, adapter->fused.swapped, row),
+               weights);
+    if (graft_is_dora(adapter))
+      squares->rows[GRAFT_OVER_ADAPTED][row] = sum_squares(weights, width);
+    squares->rows[GRAFT_OVER_NOTHING][row] = 1;
+    for (gint64 i = 0; i < width; i++)
+      sums[i] += (double) weights[i] * weights[i];
+  }
+  for (gint64 i = 0; i < width; i++)
+    squares->columns[i / window] += sums[i];
+}
+
+static void
+measure(gpointer data, gpointer unused)
+{
+  Squares *squares = data;
+  const GraftAdapter *adapter = squares->adapter;
+
+  squares->columns = g_new0(double, adapter->layer->shape.dims[1]);
+  for (GraftDivisor divisor = 0; divisor < GRAFT_N_DIVISORS; divisor++)
+    squares->rows[divisor] = g_new0(double, adapter->layer->shape.dims[0]);
+  measure_layer(squares, adapter->layer, 0);
+  for (int share = 1; share < adapter->fused.count; share++)
+    measure_layer(squares, adapter->fused.layers[share], share);
+}
+
+/* Squares for each adapter: those with gains, or else the DoRAs that are not over @divisor. One
+ * thread measures all of an adapter, so the result does not depend on how many there are. */
+static GArray *
+measure_all(const GraftLora *lora, const float *values, const GraftDivisor *divisor)
+{
+  GArray *all = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(Squares)), lora->adapters->len);
+  GThreadPool *pool = g_thread_pool_new(measure, NULL, graft_host_processors(), FALSE, NULL);
+
+  g_array_set_clear_func(all, squares_clear);
+  for (guint i = 0; i < all->len; i++) {
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
+    gboolean wanted = divisor == NULL ? graft_has_gains(adapter)
+                                      : graft_is_dora(adapter) && adapter->divisor != *divisor;
+
+    if (wanted && adapter->layer->weight != NULL) {
+      g_array_index(all, Squares, i) = (Squares){adapter, .values = values};
+      g_thread_pool_push(pool, &g_array_index(all, Squares, i), NULL);
+    }
+  }
+  g_thread_pool_free(pool, FALSE, TRUE);
+  return all;
+}
+
+/* As ComfyUI measures it in fp32. The adapters that were one in their file, and so lie next to each
+ * other, have one column between them. */
+static double
+column_length(const GArray *all, const GraftAdapter *adapter, gint64 column)
+{
+  double sum = 0;
+
+  for (guint i = adapter->first_sibling; i < all->len; i++) {
+    const Squares *squares = &g_array_index(all, Squares, i);
+
+    if (squares->adapter == NULL || squares->adapter->first_sibling != adapter->first_sibling)
+      break;
+    sum += squares->columns[column];
+  }
+  return sqrt(sum) + FLT_EPSILON;
+}
+
+static void
+scale_gains(const GraftLora *lora, float *values, gboolean multiplies)
+{
+  g_autoptr(GArray) all = measure_all(lora, values, NULL);
+
+  for (guint i = 0; i < all->len; i++) {
+    const GraftAdapter *adapter = g_array_index(all, Squares, i).adapter;
+
+    for (gint64 k = 0; adapter != NULL && k < graft_factor_count(adapter->gains); k++) {
+      float *value = &values[adapter->gains.offset + k];
+      double length = column_length(all, adapter, k);
+
+      *value = (float) (multiplies ? *value * length : *value / length);
+    }
+  }
+}
+
+void
+graft_lora_lengths_to_gains(GraftLora *lora)
+{
+  scale_gains(lora, lora->values, FALSE);
+}
+
+void
+graft_lora_gains_to_lengths(const GraftLora *lora, float *values)
+{
+  scale_gains(lora, values, TRUE);
+}
+
+void
+graft_lora_set_divisor(GraftLora *lora, GraftDivisor divisor)
+{
+  g_autoptr(GArray) all = measure_all(lora, lora->values, &divisor);
+
+  for (guint i = 0; i < all->len; i++) {
+    const Squares *squares = &g_array_index(all, Squares, i);
+    GraftAdapter *adapter = lora->adapters->pdata[i];
+
+    for (gint64 row = 0; squares->adapter != NULL && row < adapter->layer->shape.dims[0]; row++) {
+      float *value = &lora->values[adapter->magnitudes.offset + row];
+      double before = squares->rows[adapter->divisor][row];
+
+      *value = before > 0 ? (float) (*value * sqrt(squares->rows[divisor][row] / before)) : 0;
+    }
+    adapter->divisor = divisor;
+  }
+}

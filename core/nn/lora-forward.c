@@ -1,0 +1,306 @@
+#include "nn/lora-forward.h"
+
+static const GraftEpilogue plain = {.scale = 1};
+
+static GraftTensor *
+apply(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilogue)
+{
+  return weight->shape.rank == 2 ? graft_op_linear(x, weight, epilogue)
+                                 : graft_op_conv(x, weight, slide, epilogue);
+}
+
+static GraftTensor *
+matrix(GraftGraph *graph, GraftFactor factor, const float *values)
+{
+  return values != NULL ? graft_graph_frozen(graph, GRAFT_F32, factor.shape, values + factor.offset)
+                        : graft_graph_trained(graph, factor.offset, factor.shape);
+}
+
+/* The same as a row of figures: a step changes these by less than 16 bits can tell. */
+static GraftTensor *
+figures(GraftGraph *graph, GraftFactor factor, const float *values)
+{
+  factor.shape = GRAFT_SHAPE(graft_factor_count(factor));
+  return values != NULL
+           ? graft_op_figures(matrix(graph, factor, values))
+           : graft_graph_master(graph, factor.offset, GRAFT_SHAPE(1, factor.shape.dims[0]));
+}
+
+/* The same in two axes, and without a gradient. */
+static GraftTensor *
+flat_constant(GraftGraph *graph, GraftFactor factor, const float *values)
+{
+  gint64 rows = factor.shape.dims[0];
+  GraftFactor flat = {GRAFT_SHAPE(rows, graft_factor_count(factor) / rows), factor.offset};
+  GraftTensor *tensor = matrix(graph, flat, values);
+
+  tensor->needs_gradient = FALSE;
+  /* A device may reorder a frozen convolution, so to the plan this is another weight. */
+  if (values != NULL && flat.shape.dims[1] != factor.shape.dims[1])
+    tensor->identity = (const char *) tensor->stored + 1;
+  return tensor;
+}
+
+/* y + scale·B·@narrow */
+static GraftTensor *
+add_widened(GraftTensor *y, GraftTensor *narrow, GraftAttachment attached)
+{
+  return graft_op_linear(narrow, matrix(y->graph, attached.adapter->b, attached.values),
+                         (GraftEpilogue){.addend = y, .scale = attached.adapter->scale});
+}
+
+/* y + scale·B·(A·x) */
+static GraftTensor *
+add_low_rank(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+{
+  GraftTensor *a = matrix(y->graph, attached.adapter->a, attached.values);
+  return add_widened(y, apply(attached.x, a, slide, plain), attached);
+}
+
+/* Applies @a to each of @parts runs of channels, and gives [rows, a's out, parts] in @shape. */
+static GraftTensor *
+narrow_parts(GraftTensor *x, GraftTensor *a, GraftSlide slide, gint64 parts, GraftShape shape)
+{
+  gint64 width = graft_channels(x) / parts;
+  const gint64 *dims = x->shape.dims;
+
+  if (graft_elements(a) == a->shape.dims[0] * width)
+    return graft_op_transpose(graft_op_linear_parts(x, a, plain),
+                              (GraftMatrices){parts, a->shape.dims[0], 1}, shape);
+
+  /* To a convolution, each part is a picture of its own. */
+  GraftTensor *h = graft_op_transpose(x, (GraftMatrices){graft_tokens(x), parts, width},
+                                      GRAFT_SHAPE(dims[0] * parts, dims[1], dims[2], width));
+  h = graft_op_conv(h, a, slide, plain);
+  return graft_op_transpose(h, (GraftMatrices){parts, graft_tokens(h) * graft_channels(h), 1},
+                            shape);
+}
+
+/* The channels of a fused layer's result @all that belong to one of its layers. */
+static GraftTensor *
+take_share(GraftTensor *all, GraftAttachment attached)
+{
+  gint64 width = attached.adapter->layer->shape.dims[0], first = attached.share * width;
+
+  if (!attached.adapter->fused.swapped)
+    return graft_op_channels(all, first, width);
+
+  GraftTensor *second_half = graft_op_channels(all, first + width / 2, width / 2);
+  return graft_op_concat(second_half, graft_op_channels(all, first, width / 2));
+}
+
+/* y + scale·(K ⊗ B·A)·x, without that product: A narrows each part of x, K mixes the parts, and B
+ * widens each. */
+static GraftTensor *
+add_kronecker(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+{
+  const GraftAdapter *adapter = attached.adapter;
+  GraftTensor *a = matrix(y->graph, adapter->a, attached.values),
+              *k = matrix(y->graph, adapter->kronecker, attached.values);
+  gint64 width = a->shape.dims[0], parts_out = k->shape.dims[0], parts_in = k->shape.dims[1];
+  GraftTensor *h = narrow_parts(attached.x, a, slide, parts_in,
+                                graft_shape_with_channels(y->shape, width * parts_in));
+
+  h = graft_op_linear_parts(h, k, (GraftEpilogue){.scale = adapter->scale});
+  h = graft_op_transpose(h, (GraftMatrices){width, parts_out, 1}, h->shape);
+  if (graft_adapter_rank(adapter) > 0) {
+    GraftTensor *b = matrix(y->graph, adapter->b, attached.values);
+
+    if (adapter->fused.count == 0)
+      return graft_op_linear_parts(h, b, (GraftEpilogue){.addend = y, .scale = 1});
+    h = graft_op_linear_parts(h, b, plain);
+  }
+  return graft_op_add(y, adapter->fused.count > 0 ? take_share(h, attached) : h);
+}
+
+/* y + ΔW·x, for an adapter without magnitudes. */
+static GraftTensor *
+add_change(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+{
+  if (graft_is_difference(attached.adapter))
+    return apply(attached.x, matrix(y->graph, attached.adapter->a, attached.values), slide,
+                 (GraftEpilogue){.addend = y, .scale = 1});
+  return (graft_is_lokr(attached.adapter) ? add_kronecker : add_low_rank)(y, slide, attached);
+}
+
+/* With gains G, a weight W + strength·((W + ΔW)·G − W) gives W·(x + strength·(G − 1)·x) and
+ * strength·ΔW·(G·x). So they only change what the two products take. The scale has the strength. */
+static void
+apply_gains(GraftSite *site, GraftAttachment *attached)
+{
+  GraftTensor *x = attached->x,
+              *gains = figures(x->graph, attached->adapter->gains, attached->values);
+  float strength = attached->adapter->strength;
+
+  attached->x = graft_op_modulate(x, (GraftModulation){0, .scale = gains});
+  site->x = strength == 1 && site->x == x
+              ? attached->x
+              : graft_op_modulate(graft_op_modulate(x, (GraftModulation){-1, .scale = gains}),
+                                  (GraftModulation){strength, .addend = site->x});
+}
+
+/* A·Wᵀ. For a convolution, each row of A is a picture that the window fits once. */
+static GraftTensor *
+overlaps(GraftTensor *a, GraftTensor *weight, float scale)
+{
+  const gint64 *dims = weight->shape.dims;
+
+  if (graft_channels(a) == dims[1])
+    return graft_op_linear(a, weight, (GraftEpilogue){.scale = scale});
+  return graft_op_conv(graft_op_transpose(a, (GraftMatrices){dims[1], dims[2] * dims[3], 1},
+                                          GRAFT_SHAPE(graft_batch(a), dims[2], dims[3], dims[1])),
+                       weight, (GraftSlide){.stride = 2}, (GraftEpilogue){.scale = scale});
+}
+
+/* A row of W + s·B·A has the squared length |w|² + b·(2s·A·w + s²·A·Aᵀ·b), so nothing as large as
+ * the weight is made. */
+GraftTensor *
+graft_record_divisors(GraftTensor *weight, GraftAttachment attached, GraftDivisor divisor)
+{
+  const GraftAdapter *adapter = attached.adapter;
+
+  if (divisor == GRAFT_OVER_BASE)
+    return graft_op_inverse_lengths(weight, NULL, NULL, adapter->strength);
+
+  GraftTensor *a = flat_constant(weight->graph, adapter->a, attached.values),
+              *b = flat_constant(weight->graph, adapter->b, attached.values);
+  GraftTensor *cross =
+    graft_op_transpose(overlaps(a, weight, 2 * adapter->scale),
+                       (GraftMatrices){graft_batch(a), graft_batch(b), 1}, b->shape);
+  GraftTensor *gram = graft_op_linear(a, a, (GraftEpilogue){.scale = adapter->scale});
+  GraftTensor *rest =
+    graft_op_linear(b, gram, (GraftEpilogue){.addend = cross, .scale = adapter->scale});
+
+  return graft_op_inverse_lengths(weight, b, rest, adapter->strength);
+}
+
+/* addend + bias + strength·W′·x, for the DoRA's weight W′, and @kept times W·x. */
+static GraftTensor *
+add_magnified(GraftSite site, GraftAttachment attached, GraftTensor *addend, GraftTensor *bias,
+              float kept)
+{
+  GraftTensor *magnitudes = figures(site.x->graph, attached.adapter->magnitudes, attached.values);
+  GraftTensor *gains = graft_op_multiply_figures(
+    magnitudes, graft_record_divisors(site.weight, attached, attached.adapter->divisor));
+  GraftTensor *base = apply(attached.x, site.weight, site.slide, plain);
+
+  if (kept != 0)
+    addend = graft_op_modulate(base, (GraftModulation){kept, .addend = addend});
+  return graft_op_modulate(
+    add_low_rank(base, site.slide, attached),
+    (GraftModulation){0, gains, bias != NULL ? graft_op_figures(bias) : NULL, addend});
+}
+
+/* A layer that is trained whole. It has no dropout, and its bias stays in fp32. */
+static GraftTensor *
+replace(GraftSite site, GraftAttachment attached)
+{
+  GraftGraph *graph = site.x->graph;
+  GraftFactor own = attached.adapter->bias;
+  GraftTensor *bias = attached.values != NULL ? matrix(graph, own, attached.values)
+                                              : graft_graph_master(graph, own.offset, own.shape);
+
+  return apply(site.x, matrix(graph, attached.adapter->a, attached.values), site.slide,
+               (GraftEpilogue){bias, site.residual, 1});
+}
+
+GraftTensor *
+graft_record_layer(GraftSite site, GraftAttachments attached)
+{
+  GraftAttachment *attachments = attached.all;
+  int count = attached.count;
+  const GraftAttachment *lead = NULL; /* a DoRA whose product with W serves the layer too */
+  GraftTensor *y = NULL;
+
+  if (count > 0 && graft_is_whole(attachments[count - 1].adapter))
+    return replace(site, attachments[count - 1]);
+  for (int i = 0; i < count; i++)
+    if (graft_has_gains(attachments[i].adapter))
+      apply_gains(&site, &attachments[i]);
+  for (int i = 0; i < count; i++)
+    if (graft_is_dora(attachments[i].adapter) && attachments[i].x == site.x)
+      lead = &attachments[i];
+  if (lead != NULL)
+    y = add_magnified(site, *lead, site.residual, site.bias, 1 - lead->adapter->strength);
+  else
+    y = apply(site.x, site.weight, site.slide, (GraftEpilogue){site.bias, site.residual, 1});
+
+  for (int i = 0; i < count; i++) {
+    const GraftAdapter *adapter = attachments[i].adapter;
+
+    if (!graft_is_dora(adapter))
+      y = add_change(y, site.slide, attachments[i]);
+    else if (&attachments[i] != lead)
+      y = add_magnified(site, attachments[i], y, NULL, -adapter->strength);
+  }
+  return y;
+}
+
+GraftTensor *
+graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences)
+{
+  if (differences->count == 0)
+    return tensor;
+
+  GraftTensor *sum = graft_op_figures(tensor);
+  for (int i = 0; i < differences->count; i++)
+    sum = graft_op_add(
+      sum, figures(sum->graph, differences->all[i].adapter->a, differences->all[i].values));
+  return tensor->shape.rank == 1
+           ? sum
+           : graft_op_cast(graft_op_tokens(sum, 0, tensor->shape), graft_working_type(tensor));
+}
+
+/* The layer's trained LoRA, if that takes @x as it is. */
+static const GraftAdapter *
+find_sharer(const GraftAttachments *attached, const GraftTensor *x)
+{
+  const GraftAttachment *last = &attached->all[MAX(attached->count, 1) - 1];
+
+  return attached->count > 0 && last->values == NULL && last->x == x &&
+             !graft_is_lokr(last->adapter) && !graft_is_difference(last->adapter)
+           ? last->adapter
+           : NULL;
+}
+
+/* A·x for all sharers side by side, which goes over x once rather than once for each; or NULL. */
+static GraftTensor *
+narrow_together(GraftTensor *x, const GraftAttachments *attached, int count)
+{
+  GraftTensor *stack = NULL;
+
+  for (int i = 0; i < count; i++)
+    if (find_sharer(&attached[i], x) == NULL)
+      return NULL;
+  for (int i = 0; i < count; i++) {
+    GraftTensor *a = matrix(x->graph, find_sharer(&attached[i], x)->a, NULL);
+    stack = i == 0 ? a : graft_op_stack(stack, a);
+  }
+  return graft_op_linear(x, stack, plain);
+}
+
+void
+graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor **results)
+{
+  int count = site.weight->pieces;
+  GraftTensor *all = graft_op_linear(site.x, site.weight, (GraftEpilogue){site.bias, NULL, 1});
+  GraftTensor *narrow = narrow_together(site.x, attached, count);
+  gint64 width = graft_channels(all) / count, taken = 0;
+
+  for (int i = 0; i < count; i++) {
+    GraftTensor *y = graft_op_channels(all, i * width, width);
+
+    for (int k = 0; k < attached[i].count; k++) {
+      GraftAttachment one = attached[i].all[k];
+      gint64 rank = graft_adapter_rank(one.adapter);
+
+      if (narrow != NULL && one.values == NULL && k == attached[i].count - 1) {
+        y = add_widened(y, graft_op_channels(narrow, taken, rank), one);
+        taken += rank;
+      } else {
+        y = add_change(y, site.slide, one);
+      }
+    }
+    results[i] = y;
+  }
+}

@@ -1,0 +1,413 @@
+#include "options/options.h"
+
+#include "base/file.h"
+#include "base/format.h"
+#include "base/host.h"
+#include "base/typed-path.h"
+#include "dataset/caption.h"
+#include "models/model.h"
+
+#include <math.h>
+
+#define HUB_PAGE "https://huggingface.co/"
+#define MAX_LINES 64
+#define MAX_CONCEPTS_BYTES 500000
+#define MAX_NUMBER 63 /* after a choice */
+#define MAX_NAME_BYTES 200
+
+#define FIELD(type, options, option) G_STRUCT_MEMBER(type, options, (option)->offset)
+
+static gsize
+edit_distance(const char *a, const char *b)
+{
+  gsize row[64], length = MIN(strlen(b), G_N_ELEMENTS(row) - 1);
+
+  for (gsize j = 0; j <= length; j++)
+    row[j] = j;
+  for (; *a != '\0'; a++) {
+    gsize diagonal = row[0]++;
+
+    for (gsize j = 1; j <= length; j++) {
+      gsize best = MIN(MIN(row[j], row[j - 1]) + 1, diagonal + (*a != b[j - 1]));
+
+      diagonal = row[j];
+      row[j] = best;
+    }
+  }
+  return row[length];
+}
+
+const GraftOption *
+graft_option_find(const char *key, GError **error)
+{
+  g_autofree char *plain = g_strdelimit(g_ascii_strdown(key, -1), "_", '-');
+  const char *nearest = "";
+  gsize least = G_MAXSIZE;
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (g_str_equal(plain, option->key))
+      return option;
+  if (error == NULL)
+    return NULL;
+
+  for (const GraftOption *option = graft_option_table;
+       option->key != NULL && strlen(key) < MAX_NAME_BYTES; option++) {
+    if (edit_distance(plain, option->key) < least) {
+      least = edit_distance(plain, option->key);
+      nearest = option->key;
+    }
+  }
+  if (least <= (strlen(nearest) + 1) / 3)
+    return graft_refuse_null(error, _("There is no option “%s”. Did you mean “%s”?"), key, nearest);
+  return graft_refuse_null(error,
+                           _("There is no option “%s”. “graft-cli train --help” lists them."), key);
+}
+
+static char *
+describe_range(const GraftOption *option)
+{
+  const char *automatic = option->flags & GRAFT_MAY_BE_AUTO ? _(", or auto") : "";
+  int least = (int) option->range.least, most = (int) option->range.most;
+
+  if (option->type == GRAFT_OPTION_REAL)
+    return g_strdup_printf(_("a number from %s to %s%s"),
+                           graft_format_double(option->range.least).text,
+                           graft_format_double(option->range.most).text, automatic);
+  if (option->multiple > 0)
+    return g_strdup_printf(_("a multiple of %d from %d to %d%s"), option->multiple, least, most,
+                           automatic);
+  return g_strdup_printf(_("a whole number from %d to %d%s"), least, most, automatic);
+}
+
+static char *
+describe_choices(const GraftOption *option)
+{
+  g_autofree char *all = g_strjoinv(" | ", (char **) option->choices);
+
+  if (option->flags & GRAFT_NUMBERED)
+    return g_strdup_printf("%s | %s:N", all, strrchr(all, ' ') + 1);
+  return g_steal_pointer(&all);
+}
+
+char *
+graft_option_choice(const GraftOption *option, int value)
+{
+  int count = (int) g_strv_length((char **) option->choices);
+
+  return value < count ? g_strdup(option->choices[value])
+                       : g_strdup_printf("%s:%d", option->choices[count - 1], value - count);
+}
+
+int
+graft_options_threads(const GraftOptions *options)
+{
+  return options->threads != GRAFT_AUTO ? options->threads : MIN(graft_host_processors(), 256);
+}
+
+char *
+graft_option_describe_values(const GraftOption *option)
+{
+  switch (option->type) {
+  case GRAFT_OPTION_INT:
+  case GRAFT_OPTION_REAL:
+    return describe_range(option);
+  case GRAFT_OPTION_SEED:
+    return g_strdup(_("a whole number from 0 up"));
+  case GRAFT_OPTION_SWITCH:
+    return g_strdup("on | off");
+  case GRAFT_OPTION_CHOICE:
+    return describe_choices(option);
+  case GRAFT_OPTION_FOLDER:
+    return g_strdup(_("a folder"));
+  case GRAFT_OPTION_FILE:
+    return g_strdup(_("a file"));
+  case GRAFT_OPTION_SOURCE:
+    return g_strdup(_("a folder or id"));
+  default:
+    return g_strdup(_("text"));
+  }
+}
+
+gboolean
+graft_parse_switch(const char *text, gboolean *value)
+{
+  static const char *const words[] = {"off", "on", "false", "true", "no", "yes", "0", "1"};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(words); i++) {
+    if (g_ascii_strcasecmp(text, words[i]) == 0) {
+      *value = i % 2 == 1;
+      return TRUE;
+    }
+  }
+  return FALSE;
+}
+
+static gboolean
+set_number(GraftOptions *options, const GraftOption *option, const char *text)
+{
+  gboolean automatic = option->flags & GRAFT_MAY_BE_AUTO && g_ascii_strcasecmp(text, "auto") == 0;
+  double value = GRAFT_AUTO;
+
+  if (!automatic && (!graft_parse_double(text, &value) || value < option->range.least ||
+                     value > option->range.most))
+    return FALSE;
+  if (option->type == GRAFT_OPTION_REAL) {
+    FIELD(double, options, option) = value;
+    return TRUE;
+  }
+  /* "1.000" is a thousand to half of the world. */
+  if (!automatic && (fmod(value, MAX(option->multiple, 1)) != 0 || g_str_has_suffix(text, ".000")))
+    return FALSE;
+  FIELD(int, options, option) = (int) value;
+  if (option->offset == offsetof(GraftOptions, steps)) /* of the two, the later counts */
+    options->epochs = 0;
+  return TRUE;
+}
+
+static gboolean
+set_choice(GraftOptions *options, const GraftOption *option, const char *text)
+{
+  int count = (int) g_strv_length((char **) option->choices);
+  gboolean on = FALSE;
+
+  if (graft_parse_switch(text, &on))
+    text = on ? "on" : "off";
+  for (int i = 0; i < count + (option->flags & GRAFT_NUMBERED ? MAX_NUMBER + 1 : 0); i++) {
+    g_autofree char *choice = graft_option_choice(option, i);
+
+    if (g_ascii_strcasecmp(text, choice) == 0) {
+      FIELD(int, options, option) = i;
+      return TRUE;
+    }
+  }
+  return FALSE;
+}
+
+/* The id in the address of a model's page, as a browser shows it. */
+static char *
+id_of_page(const char *address, GError **error)
+{
+  g_auto(GStrv) parts = g_strsplit_set(address + strlen(HUB_PAGE), "/?# \t", 3);
+  g_autofree char *id =
+    g_strv_length(parts) >= 2 ? g_strconcat(parts[0], "/", parts[1], NULL) : NULL;
+
+  if (id == NULL || !graft_is_hub_id(id))
+    return graft_refuse_null(
+      error, _("“%s” is not a model’s page. Give a Hugging Face id such as OWNER/NAME."), address);
+  return g_steal_pointer(&id);
+}
+
+static char *
+resolve_path(const GraftOption *option, const char *text, const char *base)
+{
+  g_autofree char *path = graft_path_resolve_typed(text, base);
+
+  if (option->type == GRAFT_OPTION_SOURCE &&
+      (g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
+       (graft_is_hub_id(text) && !g_file_test(path, G_FILE_TEST_EXISTS))))
+    return g_strdup(text);
+  if (option->flags & GRAFT_HUB_FILE && graft_is_hub_file(text)) {
+    g_autofree char *owner = g_strndup(text, strcspn(text, "/"));
+
+    if (!graft_path_exists(base != NULL ? base : ".", owner))
+      return g_strdup(text);
+  }
+  return g_steal_pointer(&path);
+}
+
+/* One of several texts, with its paths made absolute. */
+static char *
+resolve_line(const GraftOption *option, const char *line, const char *base, GError **error)
+{
+  if (option->flags & GRAFT_CONCEPTS) {
+    g_autoptr(GraftConcept) concept = graft_concept_parse(line, base, error);
+    return concept != NULL ? graft_concept_format(concept, NULL) : NULL;
+  }
+  if (!(option->flags & GRAFT_PATHS))
+    return g_strdup(line);
+
+  g_autofree char *path = resolve_path(option, line, base);
+  if (g_ascii_isspace(path[strlen(path) - 1]))
+    return graft_refuse_null(
+      error, _("The name “%s” ends in a blank, which a list cannot keep. Rename it."), path);
+  return g_steal_pointer(&path);
+}
+
+static gboolean
+set_lines(GraftOptions *options, const GraftOption *option, const char *text, const char *base,
+          GError **error)
+{
+  g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+  g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
+  int count = 0, most = option->flags & GRAFT_CONCEPTS ? GRAFT_MAX_CONCEPTS : MAX_LINES;
+
+  for (char **line = lines; *line != NULL; line++) {
+    if (*g_strstrip(*line) == '\0')
+      continue;
+    if (++count > most)
+      return graft_refuse(error, _("“%s” takes at most %d texts. Remove some."), option->key, most);
+
+    g_autofree char *resolved = resolve_line(option, *line, base, error);
+    if (resolved == NULL)
+      return FALSE;
+    g_strv_builder_add(kept, resolved);
+  }
+  g_strfreev(FIELD(GStrv, options, option));
+  FIELD(GStrv, options, option) = g_strv_builder_end(kept);
+  return TRUE;
+}
+
+static gboolean
+set_text(GraftOptions *options, const GraftOption *option, const char *text, const char *base,
+         GError **error)
+{
+  gboolean is_path = option->type != GRAFT_OPTION_TEXT && option->type != GRAFT_OPTION_LINES;
+  gboolean is_name = option->offset == offsetof(GraftOptions, name);
+  int most = option->flags & GRAFT_CONCEPTS ? MAX_CONCEPTS_BYTES : GRAFT_MAX_TEXT_BYTES;
+  GraftResolutions resolutions;
+  char *value = NULL;
+
+  if (strlen(text) > (gsize) most)
+    return graft_refuse(error, _("“%s” is longer than %d bytes. Shorten it."), option->key, most);
+  if (option->offset == offsetof(GraftOptions, resolutions) &&
+      !graft_resolutions_parse(text, &resolutions, error))
+    return FALSE;
+  if (!is_path && !(option->flags & (GRAFT_PATHS | GRAFT_CONCEPTS)) &&
+      !g_utf8_validate(text, -1, NULL))
+    return graft_refuse(error, _("“%s” is not valid UTF-8. Check the terminal’s encoding."),
+                        option->key);
+  if (option->type == GRAFT_OPTION_LINES)
+    return set_lines(options, option, text, base, error);
+  if (is_name && (strchr(text, '/') != NULL || text[strspn(text, " \t\n\v\f\r")] == '.' ||
+                  strlen(text) > MAX_NAME_BYTES))
+    return graft_refuse(
+      error,
+      _("“name” takes a plain file name of up to %d bytes, not “%s”. The folder goes in --output."),
+      MAX_NAME_BYTES, text);
+
+  if (option->type == GRAFT_OPTION_SOURCE && g_str_has_prefix(text, HUB_PAGE)) {
+    if ((value = id_of_page(text, error)) == NULL)
+      return FALSE;
+  } else if (*text != '\0') {
+    value = is_path ? resolve_path(option, text, base) : g_strdup(text);
+  }
+  while (is_name && value != NULL && g_str_has_suffix(value, ".safetensors"))
+    *strrchr(value, '.') = '\0';
+  g_free(FIELD(char *, options, option));
+  FIELD(char *, options, option) = value;
+  return TRUE;
+}
+
+gboolean
+graft_options_set(GraftOptions *options, const GraftOption *option, const char *text,
+                  const char *base, GError **error)
+{
+  g_autofree char *trimmed = g_strstrip(g_strdup(text));
+  const char *word = *trimmed != '\0' ? trimmed : option->fallback;
+  gboolean ok = FALSE;
+
+  switch (option->type) {
+  case GRAFT_OPTION_INT:
+  case GRAFT_OPTION_REAL:
+    ok = set_number(options, option, word);
+    break;
+  case GRAFT_OPTION_SEED:
+    ok =
+      g_ascii_string_to_unsigned(word, 10, 0, G_MAXUINT64, &FIELD(guint64, options, option), NULL);
+    break;
+  case GRAFT_OPTION_SWITCH:
+    ok = graft_parse_switch(word, &FIELD(gboolean, options, option));
+    break;
+  case GRAFT_OPTION_CHOICE:
+    ok = set_choice(options, option, word);
+    break;
+  default:
+    return set_text(options, option, *trimmed != '\0' ? text : word, base, error);
+  }
+  if (ok)
+    return TRUE;
+
+  g_autofree char *values = graft_option_describe_values(option);
+  gboolean separated = option->type <= GRAFT_OPTION_REAL &&
+                       (strchr(word, ',') != NULL || g_str_has_suffix(word, ".000"));
+  return graft_refuse(
+    error, _("“%s” takes %s, not “%.100s”.%s"), option->key, values, word,
+    separated ? _(" Write decimals with a point, and thousands with no separator.") : "");
+}
+
+gboolean
+graft_options_set_key(GraftOptions *options, const char *key, const char *text, GError **error)
+{
+  const GraftOption *option = graft_option_find(key, error);
+  return option != NULL && graft_options_set(options, option, text, NULL, error);
+}
+
+char *
+graft_options_get(const GraftOptions *options, const GraftOption *option)
+{
+  gboolean may_be_auto = (option->flags & GRAFT_MAY_BE_AUTO) != 0;
+
+  switch (option->type) {
+  case GRAFT_OPTION_INT:
+    if (may_be_auto && FIELD(int, options, option) == GRAFT_AUTO)
+      return g_strdup("auto");
+    return g_strdup_printf("%d", FIELD(int, options, option));
+  case GRAFT_OPTION_REAL:
+    if (may_be_auto && FIELD(double, options, option) == GRAFT_AUTO)
+      return g_strdup("auto");
+    return g_strdup(graft_format_double(FIELD(double, options, option)).text);
+  case GRAFT_OPTION_SEED:
+    return g_strdup_printf("%" G_GUINT64_FORMAT, FIELD(guint64, options, option));
+  case GRAFT_OPTION_SWITCH:
+    return g_strdup(FIELD(gboolean, options, option) ? "on" : "off");
+  case GRAFT_OPTION_CHOICE:
+    return graft_option_choice(option, FIELD(int, options, option));
+  case GRAFT_OPTION_LINES:
+    return g_strjoinv("\n", FIELD(GStrv, options, option));
+  default:
+    return g_strdup(FIELD(char *, options, option) != NULL ? FIELD(char *, options, option) : "");
+  }
+}
+
+gboolean
+graft_options_is_default(const GraftOptions *options, const GraftOption *option)
+{
+  g_autofree char *text = graft_options_get(options, option);
+  return g_str_equal(text, option->fallback);
+}
+
+GraftOptions *
+graft_options_new(void)
+{
+  GraftOptions *options = g_new0(GraftOptions, 1);
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    g_warn_if_fail(graft_options_set(options, option, "", NULL, NULL));
+  return options;
+}
+
+GraftOptions *
+graft_options_copy(const GraftOptions *options)
+{
+  GraftOptions *copy = g_memdup2(options, sizeof *options);
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    if (option->type == GRAFT_OPTION_LINES)
+      FIELD(GStrv, copy, option) = g_strdupv(FIELD(GStrv, options, option));
+    else if (option->type >= GRAFT_OPTION_TEXT)
+      FIELD(char *, copy, option) = g_strdup(FIELD(char *, options, option));
+  }
+  return copy;
+}
+
+void
+graft_options_free(GraftOptions *options)
+{
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    if (option->type == GRAFT_OPTION_LINES)
+      g_strfreev(FIELD(GStrv, options, option));
+    else if (option->type >= GRAFT_OPTION_TEXT)
+      g_free(FIELD(char *, options, option));
+  }
+  g_free(options);
+}

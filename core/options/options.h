@@ -1,0 +1,264 @@
+/* Every setting of a run. One table describes them, and drives presets, flags, the window's rows
+ * and the reference page. */
+#pragma once
+
+#include "dataset/concept.h"
+#include "schedulers/overrides.h"
+
+/* A number that is left for the model, the pictures or the machine to decide. */
+#define GRAFT_AUTO (-1)
+
+typedef enum {
+  GRAFT_SCHEDULE_CONSTANT,
+  GRAFT_SCHEDULE_LINEAR,
+  GRAFT_SCHEDULE_COSINE,
+  GRAFT_SCHEDULE_COSINE_RESTARTS,
+  GRAFT_SCHEDULE_POLYNOMIAL,
+} GraftSchedule;
+typedef enum {
+  GRAFT_OPTIMISER_ADAMW,
+  GRAFT_OPTIMISER_ADAMW_8BIT,
+  GRAFT_OPTIMISER_ADAFACTOR,
+  GRAFT_OPTIMISER_PRODIGY,
+} GraftOptimiserKind;
+typedef enum { GRAFT_ADAPTER_LORA, GRAFT_ADAPTER_DORA, GRAFT_ADAPTER_LOKR } GraftAdapterKind;
+typedef enum {
+  GRAFT_MASKING_AUTO,
+  GRAFT_MASKING_ON,
+  GRAFT_MASKING_OFF,
+  GRAFT_MASKING_ALPHA,
+} GraftMasking;
+typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS, GRAFT_LINES_FIRST } GraftCaptionLines;
+typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
+typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
+typedef enum { GRAFT_WINDOW_RANDOM, GRAFT_WINDOW_START } GraftClipWindow;
+
+typedef enum {
+  GRAFT_DEVICE_AUTO,
+  GRAFT_DEVICE_CPU,
+  GRAFT_DEVICE_ALL_CARDS,
+  GRAFT_DEVICE_CUDA,
+  GRAFT_DEVICE_FIRST_CARD, /* cuda:0, and the others after it */
+} GraftDeviceChoice;
+typedef enum {
+  GRAFT_PRECISION_AUTO,
+  GRAFT_PRECISION_FP32,
+  GRAFT_PRECISION_BF16,
+  GRAFT_PRECISION_FP16,
+} GraftPrecision;
+
+/* A rank's place among the replicas that train together. All zeros for one that is alone. */
+typedef struct {
+  int index;
+  int local_index, local_count; /* among those on its computer */
+} GraftSeat;
+
+/* Text that is not set is NULL. Paths are absolute. */
+typedef struct {
+  char *model, *text_encoder, *vae, *image_encoder, *tokenizer, *variant;
+  int weights; /* GraftStorage */
+
+  GraftTuning tuning;
+  double embedded_guidance;
+
+  char *images, *reference_images, *prompt, *trigger;
+  char *text_encoding;
+  gboolean subfolders;
+  int repeats;
+  GStrv concepts; /* never NULL; as graft_concept_format() writes them */
+  int resolution;
+  char *resolutions;
+  int crop; /* GraftCropMode */
+  gboolean flip;
+  int variants;
+  double caption_dropout;
+  int caption_lines; /* GraftCaptionLines */
+  gboolean shuffle_tags;
+  int keep_tags;
+  int masking; /* GraftMasking */
+  char *masks;
+  double unmasked_weight;
+
+  int frames;
+  char *frame_buckets;
+  double frame_rate;
+  gboolean retime;
+  int clip_window; /* GraftClipWindow */
+
+  char *cameras, *state_columns, *action_columns; /* names between commas */
+  int relative_actions;                           /* GraftToggle */
+  char *instruction_template;
+  gboolean augment;
+
+  char *class_images, *class_prompt;
+  int class_count;
+  double prior_weight;
+
+  char *output, *name;
+  int layout; /* GraftLayout */
+  int checkpoint_every, keep_checkpoints;
+
+  char *init_lora, *training_adapter;
+  int adapter; /* GraftAdapterKind */
+  char *layers;
+  int rank, conv_rank, lokr_factor;
+  double alpha, conv_alpha, dropout;
+  gboolean train_text_encoder;
+
+  int steps, epochs, batch_size, accumulate;
+  double learning_rate, text_encoder_rate;
+  int schedule; /* GraftSchedule */
+  int warmup, cycles;
+  double power;
+  int optimiser; /* GraftOptimiserKind */
+  double beta1, beta2, epsilon, weight_decay, text_encoder_decay, clip_norm;
+  struct {
+    double beta3, coefficient;
+    gboolean decouple, bias_correction, safeguard;
+  } prodigy;
+  double ema;
+  double noise_offset;
+  guint64 seed;
+
+  int device;    /* GraftDeviceChoice */
+  int precision; /* GraftPrecision */
+  gboolean cpu_fallback, int8_products;
+  int replicas, threads;
+  double vram, ram;
+  char *cuda_libraries;
+  int cache_latents, cache_text, recompute;                   /* GraftToggle */
+  int offload_encoders, offload_weights, offload_activations; /* GraftToggle */
+
+  GStrv sample_prompts, references; /* never NULL */
+  char *negative_prompt;
+  char *preview_lora, *preview_model;
+  int sample_every, rollouts, sample_steps;
+  double guidance;
+  int validate_every, hold_out;
+
+  int stop_after;
+  gboolean resume, profile, install, benchmark;
+  char *trace, *lora;
+  double lora_strength;
+
+  /* The device options and GRAFT_FOLLOWS ones that were auto before they were resolved, as
+   * graft_option_bit()s. A resumed run decides them afresh, since what they follow may have
+   * changed. */
+  guint64 automatic;
+
+  GraftSeat seat; /* no option: whoever starts the ranks sets it */
+} GraftOptions;
+
+typedef enum {
+  GRAFT_OPTION_INT,
+  GRAFT_OPTION_REAL,
+  GRAFT_OPTION_SEED,
+  GRAFT_OPTION_SWITCH,
+  GRAFT_OPTION_CHOICE,
+  GRAFT_OPTION_TEXT,
+  GRAFT_OPTION_LINES, /* several texts */
+  GRAFT_OPTION_FOLDER,
+  GRAFT_OPTION_FILE,
+  GRAFT_OPTION_SOURCE, /* a folder or a hub id */
+} GraftOptionType;
+
+typedef enum {
+  GRAFT_GROUP_MODEL,
+  GRAFT_GROUP_PICTURES,
+  GRAFT_GROUP_CLIPS,
+  GRAFT_GROUP_ROBOT,
+  GRAFT_GROUP_PRIOR,
+  GRAFT_GROUP_OUTPUT,
+  GRAFT_GROUP_ADAPTER,
+  GRAFT_GROUP_TRAINING,
+  GRAFT_GROUP_OPTIMISER,
+  GRAFT_GROUP_NOISE,
+  GRAFT_GROUP_DEVICE,
+  GRAFT_GROUP_VALIDATION,
+  GRAFT_GROUP_CALL, /* about one call rather than the run: never saved */
+  GRAFT_N_GROUPS,
+} GraftOptionGroup;
+
+typedef enum {
+  GRAFT_FOR_TRAINING = 1 << 0,
+  GRAFT_FOR_SAMPLING = 1 << 1,
+  GRAFT_FOR_DOCTOR = 1 << 2,
+  GRAFT_SHAPES_RESULT = 1 << 3, /* part of the LoRA's recipe */
+  GRAFT_MAY_BE_AUTO = 1 << 4,
+  GRAFT_ADVANCED = 1 << 5,
+  GRAFT_NUMBERED =
+    1 << 6,             /* the last choice also comes as CHOICE:N, with the values after its own */
+  GRAFT_PATHS = 1 << 7, /* its lines are files */
+  GRAFT_HUB_FILE = 1 << 8, /* it also takes OWNER/NAME/FILE */
+  GRAFT_CONCEPTS = 1 << 9, /* its lines are concepts */
+  GRAFT_FOLLOWS = 1 << 10, /* on auto it follows another option */
+  GRAFT_PRIVATE = 1 << 11, /* a caption or prompt, which no LoRA's file gives away */
+} GraftOptionFlags;
+
+typedef struct {
+  const char *key;
+  GraftOptionType type;
+  gsize offset;
+  GraftOptionGroup group;
+  guint flags;
+  const char *fallback;     /* the default, as text */
+  const char *label, *help; /* untranslated */
+  struct {
+    double least, most;
+  } range;
+  int multiple;
+  const char *const *choices;
+  gboolean (*applies)(const GraftOptions *options); /* NULL: always */
+} GraftOption;
+
+/* Ends with an entry whose key is NULL. */
+extern const GraftOption graft_option_table[];
+
+/* 0 for an option that stays as it was first resolved. */
+guint64 graft_option_bit(const GraftOption *option);
+
+const char *graft_option_group_title(GraftOptionGroup group);
+
+/* Takes _ for -, and capitals. The error suggests the nearest key. */
+const GraftOption *graft_option_find(const char *key, GError **error);
+
+/* What the option takes, for help and errors: "1 to 1024", "auto, on or off". */
+char *graft_option_describe_values(const GraftOption *option);
+
+GraftOptions *graft_options_new(void);
+GraftOptions *graft_options_copy(const GraftOptions *options);
+void graft_options_free(GraftOptions *options);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptions, graft_options_free)
+
+/* The one way in. Relative paths start at @base, or at the working folder if that is NULL. Empty
+ * text restores the default. GRAFT_OPTION_LINES takes one text a line. On failure nothing changes.
+ */
+gboolean graft_options_set(GraftOptions *options, const GraftOption *option, const char *text,
+                           const char *base, GError **error);
+gboolean graft_options_set_key(GraftOptions *options, const char *key, const char *text,
+                               GError **error);
+
+/* Text that graft_options_set() takes back. */
+char *graft_options_get(const GraftOptions *options, const GraftOption *option);
+gboolean graft_options_is_default(const GraftOptions *options, const GraftOption *option);
+
+/* The text of a GRAFT_OPTION_CHOICE for @value. */
+char *graft_option_choice(const GraftOption *option, int value);
+
+static inline int
+graft_options_replicas(const GraftOptions *options)
+{
+  return MAX(options->replicas, 1);
+}
+
+/* Batches are dealt at this size, and each replica takes its part of every one. */
+static inline int
+graft_options_global_batch(const GraftOptions *options)
+{
+  return options->batch_size * graft_options_replicas(options);
+}
+
+int graft_options_threads(const GraftOptions *options);
+
+/* Reads on, off, true, false, yes, no, 1 and 0. */
+gboolean graft_parse_switch(const char *text, gboolean *value);

@@ -1,0 +1,109 @@
+#include "plan/op-check-timing.h"
+
+#include "plan/timing.h"
+
+#define MOST_REPEATS 20
+#define ROUND_SECONDS 0.05
+#define MOST_ROUNDS 5
+#define CALL_SECONDS 0.5 /* after which no further round is begun */
+
+static const GraftOp timed_ops[][2] = {
+  [GRAFT_TRY_LINEAR] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
+  [GRAFT_TRY_LORA] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
+  [GRAFT_TRY_INT8] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
+  [GRAFT_TRY_CONV] = {GRAFT_OP_CONV, GRAFT_OP_CONV_INPUT_GRAD},
+  [GRAFT_TRY_ATTENTION] = {GRAFT_OP_ATTENTION, GRAFT_OP_ATTENTION_GRAD},
+  [GRAFT_TRY_GROUP_NORM] = {GRAFT_OP_GROUP_NORM, GRAFT_OP_GROUP_NORM_GRAD},
+  [GRAFT_TRY_LAYER_NORM] = {GRAFT_OP_LAYER_NORM, GRAFT_OP_LAYER_NORM_GRAD},
+};
+
+/* The trial runs as usual, but for a compute() that stops to time what it is given. */
+static struct {
+  GraftBackend untimed; /* the back end's own functions */
+  GraftTrialKind kind;
+  GraftCost *timings;
+} timer;
+
+static double
+seconds_since(gint64 start)
+{
+  return (double) MAX(g_get_monotonic_time() - start, 1) / G_USEC_PER_SEC;
+}
+
+/* A failure stays with the back end, and the trial reports it. */
+static double
+time_round(GraftBackend *backend, const GraftCall *call, int repeats, GraftRecording *recording)
+{
+  backend->wait(backend, NULL);
+
+  gint64 start = g_get_monotonic_time();
+  if (recording != NULL)
+    backend->replay(backend, recording);
+  for (int i = 0; recording == NULL && i < repeats; i++)
+    timer.untimed.compute(backend, call);
+  backend->wait(backend, NULL);
+  return seconds_since(start) / repeats;
+}
+
+/* The best round counts. A recording keeps the cost of launching out of the time. */
+static double
+time_call(GraftBackend *backend, const GraftCall *call)
+{
+  gint64 start = g_get_monotonic_time();
+  double first = time_round(backend, call, 1, NULL), best = first;
+  int repeats =
+    backend->card != NULL ? MOST_REPEATS : (int) CLAMP(ROUND_SECONDS / first, 1, MOST_REPEATS);
+  GraftRecording *recording = NULL;
+
+  if (timer.untimed.begin_recording != NULL && timer.untimed.begin_recording(backend)) {
+    for (int i = 0; i < repeats; i++)
+      timer.untimed.compute(backend, call);
+    recording = backend->end_recording(backend);
+  }
+  for (int round = 0; round < MOST_ROUNDS && (round == 0 || seconds_since(start) < CALL_SECONDS);
+       round++) {
+    double seconds = time_round(backend, call, repeats, recording);
+    best = MIN(best, seconds);
+  }
+  if (recording != NULL)
+    backend->forget(backend, recording);
+  return best;
+}
+
+/* Of a LoRA all six matmuls count, and of the others the first operation of each pass. */
+static void
+compute_and_time(GraftBackend *backend, const GraftCall *call)
+{
+  int pass = call->node->backward ? 1 : 0;
+  GraftCost *timing = &timer.timings[pass];
+
+  if (call->node->op != timed_ops[timer.kind][pass] ||
+      (timing->calls > 0 && timer.kind != GRAFT_TRY_LORA)) {
+    timer.untimed.compute(backend, call);
+    return;
+  }
+  timing->seconds += time_call(backend, call);
+  timing->calls++;
+  timing->flops += graft_node_flops(call->node);
+  timing->bytes += graft_node_bytes(call->node);
+}
+
+gboolean
+graft_trial_time(const GraftTrialCase *test, GraftDataType precision, GraftBackend *backend,
+                 GraftCost timings[2], GError **error)
+{
+  timer.untimed = *backend;
+  timer.kind = test->kind;
+  timer.timings = timings;
+  timings[0] = timings[1] = (GraftCost){0};
+  backend->compute = compute_and_time;
+  backend->begin_recording = NULL;
+
+  g_autoptr(GraftTrial) trial =
+    graft_trial_run(test, precision, precision, GRAFT_QUICK_SEED, backend, error);
+  backend->compute = timer.untimed.compute;
+  backend->begin_recording = timer.untimed.begin_recording;
+  return trial != NULL &&
+         ((timings[0].calls > 0 && timings[1].calls > 0) ||
+          graft_fail(error, "%s did not run the operation to be timed", test->name));
+}

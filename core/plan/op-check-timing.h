@@ -1,0 +1,10 @@
+/* Times the operation that a trial is about, on any back end. */
+#pragma once
+
+#include "plan/op-check.h"
+#include "plan/profile.h"
+
+/* For linear layers, LoRAs, convolutions, attention and norms. @timings are forward and backward.
+ * Only one thread may call it at a time. */
+gboolean graft_trial_time(const GraftTrialCase *test, GraftDataType precision,
+                          GraftBackend *backend, GraftCost timings[2], GError **error);

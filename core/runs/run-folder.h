@@ -1,0 +1,48 @@
+/* The folder of one run: who may write there, and what its files are called. */
+#pragma once
+
+#include "options/options.h"
+
+#define GRAFT_RUN_PRESET "preset.graft"
+
+/* Holds a run folder against other runs. */
+typedef struct GraftClaim GraftClaim;
+
+/* Makes options->output. It refuses one that is in use, one that holds a run unless resuming, and
+ * one that holds none if so. Freeing the claim removes a new folder that is still empty. */
+GraftClaim *graft_claim_new(const GraftOptions *options, GError **error);
+void graft_claim_free(GraftClaim *claim);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftClaim, graft_claim_free)
+
+/* Where the claimed folder is now, if that is no longer options->output; otherwise NULL. One that
+ * was removed or put in the trash is made again, beside its old place if another run has taken
+ * that. */
+char *graft_claim_follow(GraftClaim *claim, const GraftOptions *options);
+
+gboolean graft_run_exists(const GraftOptions *options);
+
+/* Sets the options that the run in @folder was last started with. */
+gboolean graft_run_load(GraftOptions *options, const char *folder, GError **error);
+
+/* Writes the preset and makes the subfolders. From here on the folder holds a run. */
+gboolean graft_run_begin(const GraftOptions *options, GError **error);
+
+/* Whether it still has what that made. */
+gboolean graft_run_is_intact(const GraftOptions *options);
+
+char *graft_run_prompts_path(const GraftOptions *options);
+char *graft_run_lora_path(const GraftOptions *options);
+char *graft_run_best_path(const GraftOptions *options); /* the LoRA of the lowest validation loss */
+char *graft_run_policy_path(const GraftOptions *options); /* the folder for a robot's server */
+char *graft_run_class_path(const GraftOptions *options);  /* the folder of drawn class pictures */
+char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
+char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */
+char *graft_run_source_path(const GraftOptions *options, int index);    /* of an edit's samples */
+char *graft_run_sample_path(const GraftOptions *options, int step, int index);
+
+/* The steps that have a file ending in @suffix among the checkpoints, in rising order. */
+GArray *graft_run_list_steps(const GraftOptions *options, const char *suffix);
+
+/* Notes in samples/prompts.jsonl what a picture was drawn from. */
+gboolean graft_run_note_sample(const GraftOptions *options, int step, int index, const char *prompt,
+                               GError **error);

@@ -1,0 +1,358 @@
+#include "runtime/device.h"
+
+#include "base/file.h"
+#include "base/host.h"
+#include "cpu/cpu.h"
+#include "cuda/nccl.h"
+#include "cuda/self-test.h"
+
+#define LEAST_BUDGET (256 * GRAFT_MIB)
+
+static GraftDataType
+choose_precision(const GraftOptions *options, GraftDataType automatic)
+{
+  static const GraftDataType types[] = {[GRAFT_PRECISION_FP32] = GRAFT_F32,
+                                        [GRAFT_PRECISION_BF16] = GRAFT_BF16,
+                                        [GRAFT_PRECISION_FP16] = GRAFT_F16};
+  return options->precision == GRAFT_PRECISION_AUTO ? automatic : types[options->precision];
+}
+
+static gboolean
+choose_int8(const GraftDevice *device, const GraftOptions *options)
+{
+  return options->int8_products &&
+         graft_cuda_allowed_paths() & ~device->failed_paths & GRAFT_PATH_INT8;
+}
+
+static void
+configure_card(const GraftDevice *device)
+{
+  graft_cuda_backend_configure(
+    device->backend, (GraftCudaSettings){graft_cuda_allowed_paths() & ~device->failed_paths,
+                                         GRAFT_CUDA_CHUNK, device->lost_contests});
+}
+
+static void
+identify(GraftDevice *device)
+{
+  g_free(device->identity);
+  device->identity =
+    g_strconcat(device->backend->identity, ", ", graft_type_name(device->precision),
+                device->int8 ? ", int8 products" : "", NULL);
+}
+
+/* Each precision that the run will use is tested, unless that was done before. */
+static gboolean
+find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDeviceUse use,
+                  GError **error)
+{
+  GraftDataType precisions[] = {device->precision, graft_safe_precision(device->precision)};
+  guint paths = graft_cuda_allowed_paths();
+  GraftVerdict verdict;
+
+  for (int i = 0; i < (precisions[0] == precisions[1] ? 1 : 2); i++) {
+    if (!graft_verdict_recall(system, device->card, precisions[i], paths, &verdict) &&
+        use == GRAFT_USE_RUNNING &&
+        !graft_self_test(device->backend, system, device->card, precisions[i], paths, &verdict,
+                         error))
+      return FALSE;
+    device->failed_paths |= verdict.failed;
+    device->lost_contests |= verdict.lost;
+  }
+  configure_card(device);
+  return TRUE;
+}
+
+static const GraftCudaSettings fastest = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0};
+
+static gboolean
+open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+          GraftDeviceUse use, GError **error)
+{
+  const GraftCardInfo *card = &system->cards[device->card];
+
+  device->usual_precision = graft_card_has_bf16(card) ? GRAFT_BF16 : GRAFT_F16;
+  device->precision = choose_precision(options, device->usual_precision);
+  if (device->precision == GRAFT_BF16 && !graft_card_has_bf16(card))
+    return graft_refuse(error, _("The %s has no bf16. Set --precision to auto or fp16."),
+                        card->name);
+
+  g_clear_pointer(&device->backend, graft_backend_free);
+  device->failed_paths = device->lost_contests = 0;
+  device->driver = graft_driver_share_recall(system, device->card);
+  device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
+    system, device->card, fastest, error);
+  return device->backend != NULL && find_failed_paths(device, system, use, error);
+}
+
+/* Replicas must round alike, so none goes to the CPU alone. */
+static gboolean
+may_fall_back(const GraftOptions *options)
+{
+  return options->cpu_fallback && options->device == GRAFT_DEVICE_AUTO &&
+         options->seat.local_count <= 1;
+}
+
+/* With a budget, a plan can be made for a card that is not there, or cannot be used yet. */
+static gboolean
+do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+                GraftDeviceUse use, const GError *problem, GError **error)
+{
+  if (may_fall_back(options)) {
+    g_propagate_error(error, g_error_copy(problem));
+    return FALSE;
+  }
+  if (use == GRAFT_USE_RUNNING || options->vram == GRAFT_AUTO ||
+      options->device == GRAFT_DEVICE_AUTO) {
+    g_set_error(error, problem->domain, problem->code,
+                _("%s With --device cpu, Graft uses the processor, which is far slower."),
+                problem->message);
+    return FALSE;
+  }
+  device->card = 0;
+  device->driver = graft_driver_share_recall(NULL, 0);
+  device->caveat = system->present ? g_strdup(problem->message) : NULL;
+  device->precision = choose_precision(options, device->usual_precision = GRAFT_BF16);
+  device->backend = graft_cuda_planner_new(NULL, 0, fastest, error);
+  return TRUE;
+}
+
+/* Replicas must round alike. So theirs are the card that is asked for, or the first that can be
+ * used, and those of its kind after it. Returns how many there are. */
+static int
+list_like_cards(const GraftOptions *options, const GraftCudaSystem *system, int *cards)
+{
+  int count = 0;
+
+  for (int i = MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0); i < system->n_cards; i++)
+    if (count == 0 ? graft_cuda_system_check_card(system, i, NULL)
+                   : g_str_equal(system->cards[i].name, system->cards[cards[0]].name))
+      cards[count++] = i;
+  return count;
+}
+
+int
+graft_device_count_replicas(const GraftOptions *options)
+{
+  if (options->replicas != GRAFT_AUTO || options->device != GRAFT_DEVICE_ALL_CARDS)
+    return graft_options_replicas(options);
+
+  g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
+  int cards[GRAFT_MAX_CARDS], count = list_like_cards(options, system, cards);
+  return MAX(count, 1);
+}
+
+/* A plan takes every computer to be like this one, and as full as can be. */
+static void
+settle_replicas(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+                GraftDeviceUse use)
+{
+  int cards[GRAFT_MAX_CARDS],
+    room = system != NULL ? list_like_cards(options, system, cards) : G_MAXINT;
+  gboolean is_seated = options->seat.local_count > 0;
+
+  device->replicas =
+    use == GRAFT_USE_PLANNING || is_seated ? graft_device_count_replicas(options) : 1;
+  device->local_replicas = is_seated ? options->seat.local_count : CLAMP(room, 1, device->replicas);
+}
+
+/* Slurm shows each rank only the card that is meant for it. */
+static gboolean
+take_own_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+              GError **error)
+{
+  int cards[GRAFT_MAX_CARDS], count = list_like_cards(options, system, cards);
+  gboolean is_handed_one = system->n_cards == 1 && g_getenv("CUDA_VISIBLE_DEVICES") != NULL;
+
+  if (count == 0) {
+    graft_cuda_system_check_card(system, MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0), error);
+    return FALSE;
+  }
+  if (count < options->seat.local_count && !is_handed_one)
+    return graft_refuse(error,
+                        _("%d replicas need a card each, and this computer has only %d like the "
+                          "%s. Lower --replicas, or start fewer ranks on it."),
+                        options->seat.local_count, count, system->cards[cards[0]].name);
+  device->card = cards[options->seat.local_index % count];
+  return open_card(device, options, system, GRAFT_USE_RUNNING, error);
+}
+
+/* The one asked for, or the first that works: CUDA lists the fastest first. */
+static gboolean
+choose_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+            GraftDeviceUse use, GError **error)
+{
+  gboolean named = options->device >= GRAFT_DEVICE_FIRST_CARD;
+  int first = named ? options->device - GRAFT_DEVICE_FIRST_CARD : 0,
+      last = named ? first : MAX(system->n_cards - 1, 0);
+  g_autoptr(GError) unusable = NULL, failed = NULL;
+
+  if (options->seat.local_count > 1)
+    return take_own_card(device, options, system, error);
+  for (device->card = first; device->card <= last; device->card++)
+    if (graft_cuda_system_check_card(system, device->card, unusable == NULL ? &unusable : NULL) &&
+        open_card(device, options, system, use, failed == NULL ? &failed : NULL))
+      return TRUE;
+  if (failed == NULL)
+    return do_without_card(device, options, system, use, unusable, error);
+  g_propagate_error(error, g_steal_pointer(&failed));
+  return FALSE;
+}
+
+static void
+find_budget(GraftDevice *device, const GraftOptions *options)
+{
+  guint64 spare = device->backend->free_memory;
+  guint64 allowed =
+    options->vram != GRAFT_AUTO ? (guint64) (options->vram * (1 << 30)) : G_MAXUINT64;
+
+  spare -= MIN(spare, device->driver.of_free);
+  allowed -= MIN(allowed, device->driver.of_budget);
+  device->budget = MIN(spare, allowed);
+  device->driver_bytes = allowed < spare ? device->driver.of_budget : device->driver.of_free;
+  if (device->card >= 0 && device->replicas > 1) {
+    device->budget -= MIN(device->budget, GRAFT_NCCL_BYTES);
+    device->driver_bytes += GRAFT_NCCL_BYTES;
+  }
+}
+
+static int
+count_threads(const GraftDevice *device, const GraftOptions *options)
+{
+  int sharing = options->threads == GRAFT_AUTO ? device->local_replicas : 1;
+  return MAX(graft_options_threads(options) / sharing, 1);
+}
+
+static void
+open_processor(GraftDevice *device, const GraftOptions *options, GraftDeviceUse use)
+{
+  g_clear_pointer(&device->backend, graft_backend_free);
+  *device = (GraftDevice){
+    .card = -1, .precision = choose_precision(options, GRAFT_F32), .usual_precision = GRAFT_F32};
+  settle_replicas(device, options, NULL, use);
+  device->backend = graft_cpu_backend_new(count_threads(device, options));
+}
+
+/* Another program may have taken nearly all of the GPU's memory. */
+static gboolean
+check_has_room(GraftDevice *device, const GraftOptions *options, GError **error)
+{
+  g_autofree char *spare =
+    g_format_size_full(device->backend->free_memory, G_FORMAT_SIZE_IEC_UNITS);
+
+  find_budget(device, options);
+  return device->budget >= LEAST_BUDGET || options->vram != GRAFT_AUTO ||
+         graft_fail(error, _("The %s has only %s of VRAM free."), device->backend->card, spare);
+}
+
+GraftDevice *
+graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error)
+{
+  g_autoptr(GraftDevice) device = g_new0(GraftDevice, 1);
+  g_autoptr(GraftCudaSystem) system =
+    options->device != GRAFT_DEVICE_CPU ? graft_cuda_system_new(options->cuda_libraries) : NULL;
+  g_autoptr(GError) problem = NULL;
+
+  if (system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present)) {
+    open_processor(device, options, use);
+  } else {
+    settle_replicas(device, options, system, use);
+    if (!may_fall_back(options)) {
+      if (!choose_card(device, options, system, use, error))
+        return NULL;
+    } else if (!choose_card(device, options, system, use, &problem) ||
+               !check_has_room(device, options, &problem)) {
+      open_processor(device, options, use);
+      device->gpu_problem = g_strdup(problem->message);
+    }
+  }
+  find_budget(device, options);
+  device->host_budget =
+    options->ram != GRAFT_AUTO ? (guint64) (options->ram * (1 << 30)) : G_MAXUINT64;
+  if (use == GRAFT_USE_RUNNING ||
+      options->ram == GRAFT_AUTO) /* a plan may be for another computer */
+    device->host_budget = MIN(device->host_budget, graft_host_free_memory());
+  device->host_budget /= device->local_replicas;
+  device->int8 = choose_int8(device, options);
+  identify(device);
+  return g_steal_pointer(&device);
+}
+
+GraftDevice *
+graft_device_new_like(const GraftDevice *device, const GraftOptions *options)
+{
+  GraftDevice like = *device;
+
+  like.precision = choose_precision(options, device->usual_precision);
+  like.int8 = choose_int8(device, options);
+  like.identity = like.caveat = like.gpu_problem = NULL;
+  like.borrowed = TRUE;
+  return g_memdup2(&like, sizeof like);
+}
+
+void
+graft_device_free(GraftDevice *device)
+{
+  g_free(device->caveat);
+  g_free(device->gpu_problem);
+  if (!device->borrowed)
+    g_clear_pointer(&device->backend, graft_backend_free);
+  g_free(device->identity);
+  g_free(device);
+}
+
+void
+graft_device_follow(GraftDevice *device, const char *identity)
+{
+  guint own = device->lost_contests;
+
+  /* The last turn comes back to the device's own outcome. */
+  for (guint change = GRAFT_CONV_CONTESTS + 1;
+       device->card >= 0 && change-- > 0 && g_strcmp0(identity, device->identity) != 0;) {
+    device->lost_contests = own ^ change;
+    configure_card(device);
+    identify(device);
+  }
+}
+
+/* The self-test has covered fp32, since the encoders run in it. */
+void
+graft_device_avoid_fp16(GraftDevice *device, const GraftOptions *options)
+{
+  device->precision = choose_precision(options, graft_safe_precision(device->usual_precision));
+  identify(device);
+}
+
+void
+graft_device_resolve(const GraftDevice *device, GraftOptions *options)
+{
+  if (options->device == GRAFT_DEVICE_AUTO)
+    options->device = device->card < 0 ? GRAFT_DEVICE_CPU : GRAFT_DEVICE_CUDA;
+  graft_options_set_key(options, "precision", graft_type_name(device->precision), NULL);
+  options->threads = count_threads(device, options);
+  options->replicas = device->replicas;
+}
+
+void
+graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
+{
+  if (device->gpu_problem != NULL)
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("This runs on the CPU, because the GPU cannot be used. %s"),
+                                    device->gpu_problem));
+  if (device->backend->complaint != NULL)
+    g_ptr_array_add(
+      warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),
+                                device->backend->complaint));
+  if (device->int8 && device->lost_contests & 1U << GRAFT_CONTEST_INT8)
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("On the %s, products in 8 bits were timed as slower than "
+                                      "those in 16. Leave out --int8-products."),
+                                    device->backend->card));
+  for (guint path = 1; path <= device->failed_paths; path *= 2)
+    if (device->failed_paths & path)
+      g_ptr_array_add(warnings,
+                      g_strdup_printf(_("On the %s, %s failed its self-test and is switched off. "
+                                        "Results are sound, but come more slowly."),
+                                      device->backend->card, graft_cuda_path_name(path)));
+}

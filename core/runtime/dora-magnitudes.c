@@ -1,0 +1,99 @@
+#include "runtime/dora-magnitudes.h"
+
+#include "lora-files/key-names.h"
+#include "nn/lora-forward.h"
+
+static char *
+port_name(const GraftAdapter *adapter)
+{
+  return g_strdup_printf("%u", adapter->index);
+}
+
+static GPtrArray *
+list_doras(const GraftLora *lora)
+{
+  GPtrArray *doras = g_ptr_array_new();
+
+  for (guint i = 0; i < lora->adapters->len; i++)
+    if (graft_is_dora(lora->adapters->pdata[i]))
+      g_ptr_array_add(doras, lora->adapters->pdata[i]);
+  return doras;
+}
+
+/* Each port has the inverse lengths of an adapted weight's rows, and then those of the plain one.
+ */
+void
+graft_magnitudes_record(const GraftPipeline *pipeline, GraftGraph *graph)
+{
+  g_autoptr(GPtrArray) doras = list_doras(pipeline->lora);
+
+  for (guint i = 0; i < doras->len; i++) {
+    GraftAttachment attached = {.adapter = doras->pdata[i]};
+    const GraftLayer *layer = attached.adapter->layer;
+    GraftScope part =
+      graft_model_scope(pipeline->model, graft_layer_part(pipeline->model, layer), graph, NULL);
+    g_autofree char *port = port_name(attached.adapter);
+
+    graft_graph_begin_block(graph);
+
+    GraftTensor *weight =
+      graft_weight(graft_in(part, "%s.weight", strchr(layer->path, '.') + 1), layer->shape);
+    GraftTensor *adapted = graft_record_divisors(weight, attached, GRAFT_OVER_ADAPTED);
+    graft_graph_output(
+      graft_op_concat(adapted, graft_record_divisors(weight, attached, GRAFT_OVER_BASE)), port);
+  }
+  graft_graph_end_block(graph);
+}
+
+static gboolean
+convert(GraftPipeline *pipeline, float *values, gboolean is_start, GCancellable *cancellable,
+        GError **error)
+{
+  g_autoptr(GPtrArray) adapters = list_doras(pipeline->lora);
+  g_autoptr(GPtrArray) memory = g_ptr_array_new_with_free_func(g_free);
+  g_autofree GraftPort *ports = g_new0(GraftPort, adapters->len + 1);
+
+  for (guint i = 0; i < adapters->len; i++) {
+    const GraftAdapter *adapter = adapters->pdata[i];
+
+    ports[i].name = port_name(adapter);
+    ports[i].output = g_new(float, 2 * graft_factor_count(adapter->magnitudes));
+    g_ptr_array_add(memory, (char *) ports[i].name);
+    g_ptr_array_add(memory, ports[i].output);
+  }
+  if (!graft_pipeline_run(pipeline, GRAFT_WORK_MEASURE, &(GraftConditions){0}, ports, cancellable,
+                          error))
+    return FALSE;
+
+  for (guint i = 0; i < adapters->len; i++) {
+    const GraftAdapter *adapter = adapters->pdata[i];
+    GraftDivisor from = is_start ? adapter->first_divisor : adapter->divisor,
+                 to = is_start ? adapter->divisor : GRAFT_OVER_BASE;
+    gint64 rows = graft_factor_count(adapter->magnitudes);
+    const float *measured = ports[i].output;
+    float *magnitudes = values + adapter->magnitudes.offset;
+
+    for (gint64 row = 0; row < rows && from != to; row++) {
+      double inverses[] = {[GRAFT_OVER_ADAPTED] = measured[row],
+                           [GRAFT_OVER_BASE] = measured[rows + row],
+                           [GRAFT_OVER_NOTHING] = 1};
+
+      magnitudes[row] =
+        inverses[to] != 0 ? (float) (magnitudes[row] * inverses[from] / inverses[to]) : 0;
+    }
+  }
+  return TRUE;
+}
+
+gboolean
+graft_magnitudes_start(GraftPipeline *pipeline, float *values, GCancellable *cancellable,
+                       GError **error)
+{
+  return convert(pipeline, values, TRUE, cancellable, error);
+}
+
+gboolean
+graft_magnitudes_rebase(GraftPipeline *pipeline, float *values, GError **error)
+{
+  return convert(pipeline, values, FALSE, NULL, error);
+}

@@ -1,0 +1,12 @@
+core_sources += files(
+  'batch.c',
+  'device.c',
+  'dora-magnitudes.c',
+  'latent-preview.c',
+  'modulation-cache.c',
+  'pipeline-graphs.c',
+  'pipeline.c',
+  'sample-spec.c',
+  'sampler.c',
+  'trace.c',
+)

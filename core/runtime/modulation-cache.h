@@ -1,0 +1,19 @@
+/* Some denoisers spend many of their weights on turning the timestep into vectors that adapt each
+ * block. Unless those layers are trained, the vectors are made for a page of timesteps at a time,
+ * so their weights are needed once in so many samples rather than in every step.
+ *
+ * That is done whatever the memory, and a timestep's row follows from its index, so rounding is
+ * too. */
+#pragma once
+
+#include "runtime/batch.h"
+
+/* The timestep at @index of some sequence, such as all samples of a run; any number past its end.
+ */
+typedef float GraftTimestepAt(gconstpointer data, gint64 index);
+
+/* Gives @slot of @batch what follows from the timestep at @index, if the pipeline has a timetable.
+ */
+gboolean graft_timetable_look_up(GraftPipeline *pipeline, GraftBatch *batch, int slot, gint64 index,
+                                 GraftTimestepAt *at, gconstpointer data, GCancellable *cancellable,
+                                 GError **error);

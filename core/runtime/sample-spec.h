@@ -1,0 +1,29 @@
+/* What samples are drawn on: their size, and the pictures that an edit or a clip starts from. */
+#pragma once
+
+#include "dataset/collection.h"
+#include "models/model.h"
+#include "options/options.h"
+
+typedef struct {
+  GraftFrame frame;                        /* the sizes only */
+  float *references[GRAFT_MAX_REFERENCES]; /* pixels */
+  float *opening; /* the pixels of a clip's first frame, if the model takes that */
+} GraftCanvas;
+
+/* The size of a picture or clip when nothing gives it proportions. @options are resolved. */
+static inline GraftSize
+graft_options_square(const GraftOptions *options)
+{
+  return (GraftSize){options->resolution, options->resolution,
+                     options->frames > 1 ? options->frames : 0};
+}
+
+/* The references are those of @options, or else those of @example, which may be NULL. */
+GraftCanvas *graft_canvas_new(const GraftOptions *options, const GraftModel *model,
+                              const GraftItem *example, GError **error);
+void graft_canvas_free(GraftCanvas *canvas);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCanvas, graft_canvas_free)
+
+/* Says that @model takes exactly one reference. */
+gboolean graft_canvas_refuse_openings(const GraftModel *model, GError **error);

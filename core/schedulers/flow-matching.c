@@ -1,0 +1,210 @@
+/* Rectified flow (Esser et al., 2024): the input is (1 − σ)·x + σ·noise, and the target noise − x.
+ */
+#include "schedulers/scheduler.h"
+
+#include <math.h>
+
+#define TIMESTEPS 1000
+
+typedef struct {
+  GraftObjective parent;
+  GraftTuning tuning; /* with nothing left to the model */
+  GraftSamplingShift *sampling_shift;
+
+  /* The scheduler's. A dynamic shift's logarithm is linear in the tokens, through two points. */
+  gboolean dynamic;
+  double shift, terminal;
+  int tokens[2];
+  double log_shifts[2];
+} Flow;
+
+static double
+shifted(double sigma, double shift)
+{
+  return shift * sigma / (1 + (shift - 1) * sigma);
+}
+
+static double
+dynamic_shift(const Flow *self, gint64 tokens)
+{
+  double along = (double) (tokens - self->tokens[0]) / (self->tokens[1] - self->tokens[0]);
+  return exp(self->log_shifts[0] + along * (self->log_shifts[1] - self->log_shifts[0]));
+}
+
+/* The normal distribution's quantile, by bisection. */
+static double
+probit(double quantile)
+{
+  double x = 0;
+
+  for (int halvings = 0; halvings < 50; halvings++)
+    x += ldexp(erfc(-x / G_SQRT2) / 2 < quantile ? 4 : -4, -halvings);
+  return x;
+}
+
+/* How far along the way from noise to data, as the scripts of diffusers draw it. */
+static double
+progress_at(const GraftTuning *tuning, double quantile)
+{
+  switch (tuning->timesteps) {
+  case GRAFT_TIMESTEPS_LOGIT_NORMAL:
+    return 1 / (1 + exp(tuning->logit_deviation * probit(quantile) - tuning->logit_mean));
+  case GRAFT_TIMESTEPS_MODE:
+    return 1 - quantile - tuning->mode_scale * (pow(cos(G_PI * quantile / 2), 2) - 1 + quantile);
+  default:
+    return 1 - quantile;
+  }
+}
+
+static double
+weight_at(GraftWeighting weighting, double sigma)
+{
+  if (weighting == GRAFT_WEIGHTING_SIGMA_SQRT)
+    return 1 / (sigma * sigma);
+  return weighting == GRAFT_WEIGHTING_COSMAP ? 2 / (G_PI * (1 - 2 * sigma + 2 * sigma * sigma)) : 1;
+}
+
+static GraftNoiseLevel
+noise_level(const GraftObjective *objective, double quantile, gint64 tokens)
+{
+  const Flow *self = (const Flow *) objective;
+  double progress = CLAMP(progress_at(&self->tuning, quantile), 0, 1);
+  double shift = self->tuning.dynamic_shift == GRAFT_TOGGLE_ON ? dynamic_shift(self, tokens)
+                                                               : self->tuning.shift;
+  float timestep = (float) (TIMESTEPS * shifted(1 - progress * (1 - 1.0 / TIMESTEPS), shift));
+  float sigma = timestep / TIMESTEPS;
+
+  return (GraftNoiseLevel){
+    timestep, {1 - sigma, sigma}, {-1, 1}, (float) weight_at(self->tuning.weighting, sigma)};
+}
+
+/* Evenly spaced from 1 to 1/count, shifted, perhaps stretched to a set end, and then 0. */
+static double
+sampling_sigma(const Flow *self, int index, int count, gint64 tokens)
+{
+  double shift = !self->dynamic                 ? self->shift
+                 : self->sampling_shift != NULL ? self->sampling_shift(tokens, count)
+                                                : dynamic_shift(self, tokens);
+  double sigma = shifted(1 - (double) index / count, shift), last = shifted(1.0 / count, shift);
+
+  if (self->terminal > 0 && index > 0 && index < count)
+    sigma = 1 - (1 - sigma) * (1 - self->terminal) / (1 - last);
+  return sigma;
+}
+
+/* Euler's step, which is a mixture of x and the estimate of the clean latents. */
+static GraftSamplerStep
+sampler_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+{
+  const Flow *self = (const Flow *) objective;
+  double now = sampling_sigma(self, index, count, tokens),
+         next = sampling_sigma(self, index + 1, count, tokens);
+
+  return (GraftSamplerStep){
+    .timestep = (float) now * TIMESTEPS,
+    .clean_from_x = 1,
+    .clean_from_prediction = (float) -now,
+    .from_x = (float) (next / now),
+    .from_clean = (float) (1 - next / now),
+  };
+}
+
+static json_t *
+describe_sampler(const GraftObjective *objective)
+{
+  const Flow *self = (const Flow *) objective;
+
+  /* clang-format off */
+  return json_pack("{s:s, s:i, s:f, s:b, s:i, s:i, s:f, s:f, s:o}",
+                   "_class_name", "FlowMatchEulerDiscreteScheduler",
+                   "num_train_timesteps", TIMESTEPS,
+                   "shift", self->shift,
+                   "use_dynamic_shifting", self->dynamic,
+                   "base_image_seq_len", self->tokens[0],
+                   "max_image_seq_len", self->tokens[1],
+                   "base_shift", self->log_shifts[0],
+                   "max_shift", self->log_shifts[1],
+                   "shift_terminal", self->terminal > 0 ? json_real(self->terminal) : json_null());
+  /* clang-format on */
+}
+
+/* Left alone, training meets the noise levels that sampling will, most often the middle ones. */
+static void
+settle(GraftTuning *tuning, const Flow *self)
+{
+  if (tuning->timesteps == GRAFT_TIMESTEPS_AUTO)
+    tuning->timesteps = GRAFT_TIMESTEPS_LOGIT_NORMAL;
+  if (tuning->logit_deviation <= 0)
+    tuning->logit_deviation = 1;
+  if (tuning->dynamic_shift == GRAFT_TOGGLE_AUTO)
+    tuning->dynamic_shift =
+      self->dynamic && tuning->shift <= 0 ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
+  if (tuning->shift <= 0)
+    tuning->shift = self->dynamic ? 1 : self->shift;
+}
+
+GraftObjective *
+graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning, GraftSamplingShift *sampling_shift,
+               GError **error)
+{
+  Flow self = {
+    .parent = {noise_level, sampler_step, describe_sampler, .is_flow = TRUE},
+    .sampling_shift = sampling_shift,
+    .dynamic = graft_config_flag(scheduler, "use_dynamic_shifting", FALSE),
+    .shift = graft_config_positive(scheduler, "shift", 1),
+    .terminal = graft_config_number(scheduler, "shift_terminal", 0),
+    .tokens = {graft_config_int(scheduler, "base_image_seq_len", 256, 1, 1 << 20),
+               graft_config_int(scheduler, "max_image_seq_len", 4096, 1, 1 << 20)},
+    .log_shifts = {graft_config_number(scheduler, "base_shift", 0.5),
+                   graft_config_number(scheduler, "max_shift", 1.15)},
+  };
+
+  graft_config_require(scheduler, "max_image_seq_len", self.tokens[1] > self.tokens[0]);
+  graft_config_require(scheduler, "shift_terminal", self.terminal >= 0 && self.terminal < 1);
+  graft_config_expect(scheduler, "{\"num_train_timesteps\": 1000, \"invert_sigmas\": false,"
+                                 " \"time_shift_type\": \"exponential\"}");
+  if (!graft_config_check(scheduler, error))
+    return NULL;
+  settle(tuning, &self);
+  self.tuning = *tuning;
+  return g_memdup2(&self, sizeof self);
+}
+
+static GraftSamplerStep
+unipc_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+{
+  return graft_unipc_step(index, count, ((const Flow *) objective)->shift);
+}
+
+static json_t *
+describe_unipc(const GraftObjective *objective)
+{
+  /* clang-format off */
+  return json_pack("{s:s, s:i, s:s, s:b, s:f, s:i, s:s}",
+                   "_class_name", "UniPCMultistepScheduler",
+                   "num_train_timesteps", TIMESTEPS,
+                   "prediction_type", "flow_prediction",
+                   "use_flow_sigmas", TRUE,
+                   "flow_shift", ((const Flow *) objective)->shift,
+                   "solver_order", 2,
+                   "solver_type", "bh2");
+  /* clang-format on */
+}
+
+GraftObjective *
+graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error)
+{
+  Flow *self = (Flow *) graft_flow_new(scheduler, &(GraftTuning){0}, NULL, error);
+
+  if (self == NULL)
+    return NULL;
+  self->parent.sampler_step = unipc_step;
+  self->parent.describe_sampler = describe_unipc;
+  self->dynamic = FALSE;
+  self->shift = graft_config_positive(scheduler, "flow_shift", self->shift);
+  settle(tuning, self);
+  self->tuning = *tuning;
+  if (!graft_config_check(scheduler, error))
+    g_clear_pointer(&self, g_free);
+  return (GraftObjective *) self;
+}

@@ -1,0 +1,6 @@
+core_sources += files(
+  'ddpm.c',
+  'flow-matching.c',
+  'scheduler.c',
+  'unipc.c',
+)

@@ -1,0 +1,50 @@
+#include "schedulers/scheduler.h"
+
+#include <math.h>
+
+#define TIMESTEPS 1000
+#define HALVINGS 32
+
+/* The least quantile whose timestep is no lower than @timestep. Timesteps rise with quantiles. */
+static double
+quantile_of(const GraftObjective *objective, int timestep, gint64 tokens)
+{
+  double below = 0;
+
+  for (int i = 1; i <= HALVINGS; i++)
+    if (objective->noise_level(objective, below + ldexp(1, -i), tokens).timestep < (float) timestep)
+      below += ldexp(1, -i);
+  return below + ldexp(1, -HALVINGS);
+}
+
+GraftNoiseLevel
+graft_objective_level_within(const GraftObjective *objective, const GraftTuning *tuning,
+                             double quantile, gint64 tokens)
+{
+  int least = tuning->min_timestep,
+      most = tuning->max_timestep > 0 ? tuning->max_timestep : TIMESTEPS;
+  double first = least > 0 ? quantile_of(objective, least, tokens) : 0;
+  double end = most < TIMESTEPS ? quantile_of(objective, most, tokens) - ldexp(1, -HALVINGS) : 1;
+
+  return objective->noise_level(
+    objective, MIN(first + quantile * MAX(end - first, 0), nextafter(1, 0)), tokens);
+}
+
+void
+graft_sampler_step_take(GraftSamplerStep step, float *x, const float *prediction, float *memory,
+                        gsize count)
+{
+  float *clean = memory, *previous = memory + count, *start = memory + 2 * count;
+  const float *mixture = step.corrected_from_cleans;
+
+  for (gsize i = 0; i < count; i++) {
+    float earlier = previous[i];
+
+    previous[i] = clean[i];
+    clean[i] = step.clean_from_x * x[i] + step.clean_from_prediction * prediction[i];
+    start[i] = step.corrects ? step.corrected_from_start * start[i] + mixture[0] * clean[i] +
+                                 mixture[1] * previous[i] + mixture[2] * earlier
+                             : x[i];
+    x[i] = step.from_x * start[i] + step.from_clean * clean[i] + step.from_previous * previous[i];
+  }
+}

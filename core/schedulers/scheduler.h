@@ -1,0 +1,79 @@
+/* What a denoiser is trained to predict, and how its predictions become a picture. Both are linear
+ * in the tensors, so an objective only supplies coefficients and the trainer does the sums. */
+#pragma once
+
+#include "io/config.h"
+#include "schedulers/overrides.h"
+
+/* x·data + noise·noise */
+typedef struct {
+  float data, noise;
+} GraftMixture;
+
+typedef struct {
+  float timestep; /* as the denoiser takes it */
+  GraftMixture input, target;
+  float weight; /* of this sample's loss */
+} GraftNoiseLevel;
+
+/* clean = clean_from_x·x + clean_from_prediction·prediction
+ * x     = from_x·x + from_clean·clean + from_previous·(the last step's clean)
+ * Between the two, a corrector may take the last step again, now that it knows where that led. */
+typedef struct {
+  float timestep;
+  float clean_from_x, clean_from_prediction;
+  float from_x, from_clean, from_previous;
+
+  gboolean corrects;
+  float corrected_from_start;     /* the x that the last step started from */
+  float corrected_from_cleans[3]; /* this step's, the last one's, and the one before */
+} GraftSamplerStep;
+
+#define GRAFT_SAMPLER_MEMORY 3
+
+/* Moves @x on. @memory has GRAFT_SAMPLER_MEMORY × @count floats, zeros before the first step, and
+ * begins with the estimate of the clean latents. */
+void graft_sampler_step_take(GraftSamplerStep step, float *x, const float *prediction,
+                             float *memory, gsize count);
+
+typedef struct GraftObjective GraftObjective;
+
+/* One block of memory, for g_free(). */
+struct GraftObjective {
+  /* The level at @quantile, in [0, 1), of training's distribution, for a picture of @tokens. */
+  GraftNoiseLevel (*noise_level)(const GraftObjective *self, double quantile, gint64 tokens);
+
+  /* Step @index of @count, starting from noise of unit variance. */
+  GraftSamplerStep (*sampler_step)(const GraftObjective *self, int index, int count, gint64 tokens);
+
+  /* The scheduler of diffusers that takes the same steps, as its config with "_class_name". */
+  json_t *(*describe_sampler)(const GraftObjective *self);
+
+  gboolean is_flow; /* or else discrete diffusion */
+};
+
+/* scheduler.c: the level at @quantile of what the distribution has within @tuning's timesteps. */
+GraftNoiseLevel graft_objective_level_within(const GraftObjective *objective,
+                                             const GraftTuning *tuning, double quantile,
+                                             gint64 tokens);
+
+/* Each constructor settles what @tuning leaves to the model, of the choices that concern it. */
+
+/* Discrete diffusion with noise or velocity as the target, sampled by DPM-Solver++ 2M. It takes
+ * the betas and the prediction type from any scheduler's config. */
+GraftObjective *graft_ddpm_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error);
+
+/* Flow, sampled by Euler's method. A @sampling_shift replaces the scheduler's dynamic one there. */
+typedef double GraftSamplingShift(gint64 tokens, int steps);
+
+GraftObjective *graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning,
+                               GraftSamplingShift *sampling_shift, GError **error);
+
+/* Flow, sampled by UniPC. It takes the shift from the config of either scheduler. */
+GraftObjective *graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error);
+
+/* unipc.c: step @index of @count, with noise levels that are shifted by @shift. */
+GraftSamplerStep graft_unipc_step(int index, int count, double shift);
+/* The same for levels that run from @first towards @end, rather than from 1 towards 1/1000. */
+GraftSamplerStep graft_unipc_step_between(int index, int count, double shift, double first,
+                                          double end);

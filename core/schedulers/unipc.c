@@ -1,0 +1,105 @@
+/* UniPC (Zhao et al., 2023) of second order for flow, as coefficients. It integrates the estimate
+ * of the clean latents over λ = log((1 − σ) / σ), with B(h) = e⁻ʰ − 1. */
+#include "schedulers/scheduler.h"
+
+#include <math.h>
+
+#define TIMESTEPS 1000
+
+typedef struct {
+  int count;
+  double shift;
+  double first, end; /* of the levels, before they are shifted */
+} Schedule;
+
+/* Evenly spaced from the first towards the end, shifted, and then 0. A level of 1 is lowered so
+ * that its λ is finite. */
+static double
+exact_sigma(Schedule schedule, int index)
+{
+  double even = index * ((schedule.end - schedule.first) / schedule.count) + schedule.first;
+
+  if (index == schedule.count)
+    return 0;
+  return schedule.shift * even / (1 + (schedule.shift - 1) * even) - (even == 1 ? 1e-6 : 0);
+}
+
+/* Schedulers keep their table in fp32, where the first 1 − σ is coarse. */
+static double
+sigma_at(Schedule schedule, int index)
+{
+  return (float) exact_sigma(schedule, index);
+}
+
+static double
+lambda_at(Schedule schedule, int index)
+{
+  return log(1 / sigma_at(schedule, index) - 1);
+}
+
+/* The way from one level to the next: x ← kept·x + gained·(a mean of the clean estimates). */
+typedef struct {
+  double kept, gained;
+  double length; /* h, in λ */
+  double back;   /* where the level before lies, in lengths; 0 if the way is of first order */
+} Way;
+
+static Way
+way_from(Schedule schedule, int index)
+{
+  double kept = sigma_at(schedule, index + 1) / sigma_at(schedule, index);
+  Way way = {kept, .gained = 1 - kept};
+
+  if (index > 0 && index + 1 < schedule.count) {
+    way.length = lambda_at(schedule, index + 1) - lambda_at(schedule, index);
+    way.back = (lambda_at(schedule, index - 1) - lambda_at(schedule, index)) / way.length;
+  }
+  return way;
+}
+
+/* The shares of the estimates at the way's end and before its start match two moments of e^λ. */
+static void
+add_corrector(GraftSamplerStep *step, Way way)
+{
+  double end = 0.5, before = 0;
+
+  if (way.back != 0) {
+    double decay = expm1(-way.length), first = -decay / way.length - 1;
+    double moments[] = {first / decay, (-2 * first / way.length - 1) / decay};
+    double slope = (moments[0] - moments[1]) / (1 - way.back);
+
+    end = moments[0] - slope;
+    before = slope / way.back;
+  }
+  step->corrects = TRUE;
+  step->corrected_from_start = (float) way.kept;
+  step->corrected_from_cleans[0] = (float) (way.gained * end);
+  step->corrected_from_cleans[1] = (float) (way.gained * (1 - end - before));
+  step->corrected_from_cleans[2] = (float) (way.gained * before);
+}
+
+GraftSamplerStep
+graft_unipc_step(int index, int count, double shift)
+{
+  return graft_unipc_step_between(index, count, shift, 1, 1.0 / TIMESTEPS);
+}
+
+GraftSamplerStep
+graft_unipc_step_between(int index, int count, double shift, double first, double end)
+{
+  Schedule schedule = {count, shift, first, end};
+  Way way = way_from(schedule, index);
+  double before = way.back != 0 ? 0.5 / way.back : 0;
+  GraftSamplerStep step = {
+    .timestep = (float) floor(exact_sigma(schedule, index) * TIMESTEPS),
+    .clean_from_x = 1,
+    .clean_from_prediction = (float) -sigma_at(schedule, index),
+    .from_x = (float) way.kept,
+    .from_clean = (float) (way.gained * (1 - before)),
+    .from_previous = (float) (way.gained * before),
+  };
+
+  if (index > 0)
+    add_corrector(&step, way_from(schedule, index - 1));
+  return step;
+}

@@ -1,0 +1,14 @@
+/* Times the operations that take most of a step, at the shapes of real models. It needs no files.
+ */
+#pragma once
+
+#include "plan/op-check-timing.h"
+#include "runtime/device.h"
+
+/* @timings are forward and backward. If the case did not run they are NULL, and @problem says why.
+ */
+typedef void (*GraftBenchmarkRow)(gpointer data, const GraftTrialCase *test,
+                                  const GraftCost *timings, const char *problem);
+
+/* Calls @row for each case as it is done. It takes about a minute at most. */
+void graft_benchmark(const GraftDevice *device, GraftBenchmarkRow row, gpointer data);

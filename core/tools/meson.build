@@ -1,0 +1,6 @@
+core_sources += files(
+  'benchmark.c',
+  'example.c',
+  'install-cublas.c',
+  'sample.c',
+)

@@ -1,0 +1,186 @@
+/* Work outside a run: fetching a model, and drawing one picture with it. */
+#include "train/trainer.h"
+
+#include "base/file.h"
+#include "lora-files/lora-file.h"
+#include "train/setup/defaults.h"
+#include "train/validator.h"
+
+GraftEvent *
+graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **error)
+{
+  g_autoptr(GraftModel) model =
+    graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error);
+  return model != NULL ? graft_event_copy(&(GraftEvent){.kind = GRAFT_EVENT_FINISHED}) : NULL;
+}
+
+static gboolean
+has_ending(const char *path, const char *ending)
+{
+  g_autofree char *lower = g_ascii_strdown(path, -1);
+  return g_str_has_suffix(lower, ending) && !g_file_test(path, G_FILE_TEST_IS_DIR);
+}
+
+static gboolean
+check_output(const char *path, gboolean moves, GError **error)
+{
+  if (path == NULL || has_ending(path, moves ? ".webp" : ".png"))
+    return TRUE;
+  return graft_refuse(
+    error,
+    moves ? _("“%s” is not a name for an animation. Give --output a file name that ends in .webp, "
+              "or set --frames 1.")
+          : _("“%s” is not a name for a PNG file. Give --output a file name that ends in .png."),
+    path);
+}
+
+static gboolean
+check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
+{
+  if (options->sample_steps == 0)
+    return graft_refuse(error, _("A picture takes at least one step. Raise --sample-steps."));
+  if (options->lora != NULL) {
+    g_autofree char *source = options->lora;
+
+    options->lora = graft_lora_file_find(source, progress, error);
+    if (options->lora == NULL)
+      return FALSE;
+  }
+  if (options->trace != NULL && !graft_folder_make(options->trace, error))
+    return FALSE;
+  if (options->output == NULL)
+    return TRUE;
+
+  g_autofree char *folder = g_path_get_dirname(options->output);
+  if (!has_ending(options->output, ".png") && !has_ending(options->output, ".webp"))
+    return graft_refuse(error,
+                        _("“%s” is not a name for a PNG file or an animation. Give --output a file "
+                          "name that ends in .png, or for a clip in .webp."),
+                        options->output);
+  for (char **reference = options->references; *reference != NULL; reference++)
+    if (graft_path_is_same(*reference, options->output))
+      return graft_refuse(
+        error, _("The result would replace its reference “%s”. Choose another --output."),
+        *reference);
+  return graft_folder_make(folder, error);
+}
+
+static gboolean
+fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
+{
+  GraftBudget budget = graft_forecast_budget(pipeline->device, 0);
+
+  budget.host = options->sample_steps > 4 ? budget.host : 0; /* pinning costs a pass or two */
+  graft_budget_arrange(pipeline, options, budget);
+
+  g_autoptr(GraftArrangement) arrangement =
+    graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
+  GraftMemoryUse vram = graft_forecast_vram(pipeline->device, arrangement);
+  gboolean on_card = pipeline->device->card >= 0;
+  g_autofree char *needed = g_format_size_full(vram.total, G_FORMAT_SIZE_IEC_UNITS);
+
+  if (on_card && vram.total > vram.free)
+    return graft_refuse(error,
+                        _("The picture needs %s of graphics memory, which is more than is free. "
+                          "Close other programs, or lower --resolution."),
+                        needed);
+  if (!on_card && vram.total > pipeline->device->host_budget)
+    return graft_refuse(
+      error, _("The picture needs %s of memory, which is more than is free. Lower --resolution."),
+      needed);
+  return TRUE;
+}
+
+static gboolean
+draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *channel,
+     GError **error)
+{
+  GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
+  g_auto(GraftEasel) easel = {0};
+  GraftProfile profile = {0};
+  g_autoptr(GraftCanvas) canvas = graft_canvas_new(options, pipeline->model, NULL, error);
+
+  if (canvas != NULL && canvas->opening != NULL && options->references[0] == NULL)
+    return graft_canvas_refuse_openings(pipeline->model, error);
+  if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
+      !fit(pipeline, options, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
+    return FALSE;
+
+  if (!graft_sampler_read(pipeline, &easel, options, GRAFT_STRINGS(event.text),
+                          channel->progress.cancellable, error) ||
+      !graft_pin_weights(pipeline, channel, error))
+    return FALSE;
+
+  graft_engine_set_profile(pipeline->engine, options->profile ? &profile : NULL);
+
+  g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &easel, options, canvas, channel,
+                                                         event, options->trace, error);
+  graft_engine_set_profile(pipeline->engine, NULL);
+  if (image == NULL ||
+      (options->output != NULL && !graft_sample_save(image, options, options->output, error)))
+    return FALSE;
+
+  event.image = image;
+  event.path = options->output;
+  graft_channel_send(channel, event);
+  if (options->profile)
+    graft_channel_send(channel, (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &profile});
+  return TRUE;
+}
+
+static void
+warn_of_cut(const GraftModel *model, const char *key, const char *prompt, GPtrArray *warnings)
+{
+  g_auto(GraftTokens) tokens = model->family->tokenize(model, prompt != NULL ? prompt : "");
+
+  if (tokens.wanted > model->text.max_tokens)
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("--%s has %d tokens, and is cut off at %d. Shorten it."), key,
+                                    tokens.wanted, model->text.max_tokens));
+}
+
+GraftEvent *
+graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **error)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(given);
+  g_autoptr(GraftDevice) device = check_call(options, &channel->progress, error)
+                                    ? graft_device_open(options, GRAFT_USE_RUNNING, error)
+                                    : NULL;
+  g_autoptr(GraftModel) model =
+    device != NULL ? graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error)
+                   : NULL;
+  g_autoptr(GraftLora) lora = NULL;
+
+  if (model == NULL)
+    return NULL;
+  if (options->lora != NULL &&
+      (lora = graft_lora_file_load(options->lora, model, options->lora_strength, NULL, error)) ==
+        NULL)
+    return NULL;
+  if (graft_model_acts(model))
+    return graft_refuse_null(
+      error,
+      _("%s draws only from a robot’s episodes. Train it with --rollouts to see what it predicts."),
+      model->title);
+  if (!graft_options_resolve(options, model, device, error) ||
+      !check_output(options->output, options->frames > 1, error))
+    return NULL;
+
+  g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
+  g_autoptr(GraftPipeline) pipeline =
+    graft_pipeline_new(model, device, lora, (GraftPlanSettings){0});
+
+  if (model->variant_reason != NULL)
+    g_ptr_array_add(warnings, g_strdup(model->variant_reason));
+  if (lora != NULL && lora->notice != NULL)
+    g_ptr_array_add(warnings, g_strdup(lora->notice));
+  graft_device_add_warnings(device, warnings);
+  graft_advise_of_ignored(given, model, warnings);
+  warn_of_cut(model, "prompt", options->prompt, warnings);
+  warn_of_cut(model, "negative-prompt", options->negative_prompt, warnings);
+  for (guint i = 0; i < warnings->len; i++)
+    graft_channel_notice(channel, "%s", (const char *) warnings->pdata[i]);
+  if (!draw(pipeline, options, channel, error))
+    return NULL;
+  return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .path = options->output});
+}

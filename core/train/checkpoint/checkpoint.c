@@ -1,0 +1,383 @@
+#include "train/checkpoint/checkpoint.h"
+
+#include "base/format.h"
+#include "lora-files/lora-file.h"
+#include "options/preset.h"
+#include "runs/run-folder.h"
+#include "train/checkpoint/state-dict.h"
+
+#include <glib/gstdio.h>
+#include <math.h>
+
+#define STATE_VERSION 1
+
+/* The checksum covers the values, and the seal the names of the tensors and these. */
+static const char *const sealed[] = {
+  "step",  "updates",    "scale_exponent", "calm_steps", "recipe",  "device", "pictures",
+  "model", "statistics", "ramp_step",      "ramp_share", "configs", "sources"};
+
+/* What shapes a run beside the model's weights: its networks' and scheduler's configs, and its
+ * tokenizer, as far as a sentence shows that. */
+static GraftDigestHex
+digest_configs(const GraftModel *model)
+{
+  g_auto(GraftTokens) tokens =
+    model->family->tokenize(model, "A photo of sks, 42 quick foxes: Zoë’s 猫!");
+  GraftDigest digest = graft_digest(tokens.ids->data, tokens.ids->len * sizeof(gint32));
+
+  for (int part = 0; part <= GRAFT_N_PARTS; part++) {
+    const GraftConfig *config = part < GRAFT_N_PARTS ? model->parts[part].config : model->scheduler;
+    g_autofree char *text = config != NULL ? graft_json_to_text(config->root) : g_strdup("");
+
+    digest = graft_digest_add_text(digest, text);
+  }
+  return graft_digest_hex(digest);
+}
+
+/* What the user has chosen as the model. Folders do not count, so that it may be moved. */
+static GraftDigestHex
+digest_sources(const GraftOptions *options)
+{
+  GraftDigest digest = graft_digest(&options->weights, sizeof options->weights);
+
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+    if (option->type == GRAFT_OPTION_SOURCE && option->flags & GRAFT_SHAPES_RESULT) {
+      g_autofree char *source = graft_options_get(options, option),
+                      *name = g_path_get_basename(source);
+
+      digest = graft_digest_add_text(digest, name);
+    }
+  return graft_digest_hex(digest);
+}
+
+/* Continues @seal. */
+static void
+describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition position,
+               GraftDigest seal)
+{
+  gboolean is_scaled = setup->device->precision == GRAFT_F16;
+  const GraftRobot *robot = setup->pictures.main->robot;
+  GraftRamp ramp = position.optimiser.ramp;
+  char *values[G_N_ELEMENTS(sealed)] = {
+    g_strdup_printf("%d", position.step),
+    g_strdup_printf("%d", position.optimiser.updates),
+    is_scaled ? g_strdup_printf("%d", position.optimiser.scale_exponent) : NULL,
+    is_scaled ? g_strdup_printf("%d", position.optimiser.calm_steps) : NULL,
+    graft_preset_private_recipe(setup->options),
+    g_strdup(setup->device->identity),
+    g_strdup(graft_digest_hex(graft_collection_digest(setup->pictures.main)).text),
+    g_strdup(graft_digest_hex(setup->fingerprint).text),
+    robot != NULL ? graft_robot_write_statistics(robot) : NULL,
+    ramp.step > 0 ? g_strdup_printf("%d", ramp.step) : NULL,
+    ramp.step > 0 ? g_strdup(graft_format_double(ramp.share).text) : NULL,
+    g_strdup(digest_configs(setup->model).text),
+    g_strdup(digest_sources(setup->options).text),
+  };
+
+  graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
+  for (gsize i = 0; i < G_N_ELEMENTS(sealed); i++) {
+    if (values[i] == NULL)
+      continue;
+    graft_tensor_writer_set(file, sealed[i], "%s", values[i]);
+    seal = graft_digest_add_text(seal, values[i]);
+    g_free(values[i]);
+  }
+  graft_tensor_writer_set(file, "seal", "%s", graft_digest_hex(seal).text);
+}
+
+static gboolean
+save_state(const GraftSetup *setup, GraftPosition position, GError **error)
+{
+  g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
+  g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
+  g_autofree char *path = graft_run_state_path(setup->options, position.step);
+  GraftDigest checksum = {0}, seal = {0};
+
+  if (!graft_state_fetch(state, error))
+    return FALSE;
+  for (gint64 i = 0; i < setup->lora->elements; i++)
+    if (!isfinite(state->planes[GRAFT_PLANE_MASTERS][i]))
+      return graft_fail(
+        error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
+        path);
+  for (guint i = 0; i < state->pieces->len; i++) {
+    const GraftStatePiece *piece = &g_array_index(state->pieces, GraftStatePiece, i);
+
+    graft_tensor_writer_add(file, piece->shape, piece->words, "%s", piece->name);
+    checksum =
+      graft_digest_add(checksum, piece->words, graft_shape_elements(piece->shape) * sizeof(float));
+    seal = graft_digest_add_text(seal, piece->name);
+  }
+  graft_tensor_writer_set(file, "checksum", "%s", graft_digest_hex(checksum).text);
+  describe_state(file, setup, position, seal);
+  return graft_tensor_writer_save(file, path, error);
+}
+
+gboolean
+graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **error)
+{
+  g_autofree char *lora = graft_run_checkpoint_path(setup->options, position.step);
+
+  return save_state(setup, position, error) &&
+         graft_lora_file_save(setup, position.step, lora, error);
+}
+
+/* −1 if it is missing or no count. */
+static int
+read_count(const GraftSafetensors *file, const char *key)
+{
+  const char *text = graft_safetensors_metadata(file, key);
+  guint64 count = 0;
+
+  return text != NULL && g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT, &count, NULL)
+           ? (int) count
+           : -1;
+}
+
+/* The first states had no seal. */
+static gboolean
+is_sound(const GraftSafetensors *file, int step)
+{
+  const char *expected_seal = graft_safetensors_metadata(file, "seal");
+  GraftDigest checksum = {0}, seal = {0};
+
+  for (guint i = 0; i < file->tensors->len; i++) {
+    const GraftStoredTensor *tensor = file->tensors->pdata[i];
+
+    checksum = graft_digest_add(checksum, tensor->data, tensor->size);
+    seal = graft_digest_add_text(seal, tensor->name);
+  }
+  for (gsize i = 0; i < G_N_ELEMENTS(sealed); i++)
+    if (graft_safetensors_metadata(file, sealed[i]) != NULL)
+      seal = graft_digest_add_text(seal, graft_safetensors_metadata(file, sealed[i]));
+  if (expected_seal != NULL && !g_str_equal(expected_seal, graft_digest_hex(seal).text))
+    return FALSE;
+  return g_strcmp0(graft_digest_hex(checksum).text, graft_safetensors_metadata(file, "checksum")) ==
+           0 &&
+         read_count(file, "step") == step && read_count(file, "updates") >= 0 &&
+         graft_safetensors_metadata(file, "recipe") != NULL;
+}
+
+/* The loss scale carries over only from fp16 to fp16. */
+static GraftPosition
+read_position(const GraftSafetensors *file, GraftDataType precision)
+{
+  GraftPosition position = {read_count(file, "step"), graft_optimiser_start(precision)};
+  const char *share = graft_safetensors_metadata(file, "ramp_share");
+
+  position.optimiser.updates = read_count(file, "updates");
+  if (share != NULL && graft_parse_double(share, &position.optimiser.ramp.share))
+    position.optimiser.ramp.step = read_count(file, "ramp_step");
+  if (precision == GRAFT_F16 && read_count(file, "scale_exponent") >= 0) {
+    position.optimiser.scale_exponent = read_count(file, "scale_exponent");
+    position.optimiser.calm_steps = CLAMP(read_count(file, "calm_steps"), 0, position.step);
+  }
+  return position;
+}
+
+/* Whether the state's tensors depend on it. */
+static gboolean
+is_fixed(const GraftOption *option)
+{
+  return option->offset == offsetof(GraftOptions, optimiser) ||
+         (option->group == GRAFT_GROUP_ADAPTER &&
+          option->offset != offsetof(GraftOptions, dropout));
+}
+
+/* Training further is what resuming is for, and needs no remark. */
+static gboolean
+is_of_length(const GraftOption *option)
+{
+  return option->offset == offsetof(GraftOptions, steps) ||
+         option->offset == offsetof(GraftOptions, epochs);
+}
+
+static GraftOptions *
+read_options(const GraftSetup *setup, const GraftSafetensors *file, GError **error)
+{
+  g_autoptr(GraftOptions) saved = graft_options_copy(setup->options);
+
+  /* The first recipes had no choice of these. */
+  saved->optimiser = GRAFT_OPTIMISER_ADAMW;
+  saved->adapter = GRAFT_ADAPTER_LORA;
+  saved->replicas = 1;
+  return graft_preset_parse(saved, graft_safetensors_metadata(file, "recipe"), NULL, file->path,
+                            error)
+           ? g_steal_pointer(&saved)
+           : NULL;
+}
+
+static gboolean
+compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *notices,
+                GError **error)
+{
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_autofree char *before = graft_options_get(saved, option),
+                    *now = graft_options_get(setup->options, option);
+
+    if (option->type == GRAFT_OPTION_SOURCE || is_of_length(option) || g_str_equal(before, now))
+      continue;
+    if (is_fixed(option))
+      return graft_refuse(error,
+                          _("The run in “%s” has --%s %s, which cannot change to %s. Restore it, "
+                            "or choose another --output."),
+                          setup->options->output, option->key, before, now);
+    g_ptr_array_add(notices,
+                    g_strdup_printf(_("“%s” has changed from “%s” to “%s” since the checkpoint."),
+                                    option->key, before, now));
+  }
+
+  int batch = graft_options_global_batch(saved);
+  if (saved->replicas != setup->options->replicas &&
+      batch != graft_options_global_batch(setup->options))
+    g_ptr_array_add(
+      notices, g_strdup_printf(_("That changes the batch of all replicas together. To train on as "
+                                 "before, make --batch-size times --replicas come to %d."),
+                               batch));
+  return TRUE;
+}
+
+/* The heads have learned what −1 and 1 stand for, so other episodes must not change that. */
+static void
+keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
+{
+  GraftRobot *robot = ((GraftDataset *) setup->pictures.main->datasets->pdata[0])->robot;
+  g_autofree char *measured = graft_robot_write_statistics(robot);
+
+  if (g_str_equal(measured, saved))
+    return;
+  g_ptr_array_add(
+    notices,
+    g_strdup(
+      graft_robot_recall_statistics(robot, saved, setup->options->relative_actions)
+        ? _("The episodes now have other statistics. The run keeps those that it began with.")
+        : _("The states or actions are not those of the checkpoint, so they are scaled anew "
+            "and have to be learned again.")));
+}
+
+static gboolean
+has_same_weights(const GraftSetup *setup, const GraftSafetensors *file)
+{
+  return g_strcmp0(graft_safetensors_metadata(file, "model"),
+                   graft_digest_hex(setup->fingerprint).text) == 0;
+}
+
+/* Another model may be chosen, but must not take the old one's place unasked. */
+static gboolean
+check_is_not_replaced(const GraftSetup *setup, const GraftSafetensors *file, GError **error)
+{
+  return has_same_weights(setup, file) ||
+         g_strcmp0(graft_safetensors_metadata(file, "sources"),
+                   digest_sources(setup->options).text) != 0 ||
+         graft_refuse(error,
+                      _("“%s”, or a file that goes with it, has other weights than the run was "
+                        "trained with. Put the earlier file back. To go on with the new one, give "
+                        "it another name and choose that."),
+                      setup->options->model);
+}
+
+static void
+compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices)
+{
+  const char *device = graft_safetensors_metadata(file, "device"),
+             *configs = graft_safetensors_metadata(file, "configs"),
+             *statistics = graft_safetensors_metadata(file, "statistics");
+
+  if (statistics != NULL && setup->pictures.main->robot != NULL)
+    keep_statistics(setup, statistics, notices);
+  if (!has_same_weights(setup, file) ||
+      (configs != NULL && !g_str_equal(configs, digest_configs(setup->model).text)))
+    g_ptr_array_add(
+      notices,
+      g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
+  if (g_strcmp0(graft_safetensors_metadata(file, "pictures"),
+                graft_digest_hex(graft_collection_digest(setup->pictures.main)).text) != 0)
+    g_ptr_array_add(
+      notices, g_strdup(_("The pictures or their captions have changed since the checkpoint.")));
+  if (device != NULL && !g_str_equal(device, setup->device->identity))
+    g_ptr_array_add(
+      notices,
+      g_strdup_printf(_("The checkpoint is from “%s”, and this is “%s”, so rounding may differ."),
+                      device, setup->device->identity));
+}
+
+static gboolean
+restore_from(const GraftSetup *setup, const GraftSafetensors *file, GraftPosition *position,
+             GPtrArray *notices, GError **error)
+{
+  g_autoptr(GraftOptions) saved = read_options(setup, file, error);
+  g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
+
+  compare_circumstances(setup, file, notices);
+  if (saved == NULL || !compare_options(setup, saved, notices, error) ||
+      !check_is_not_replaced(setup, file, error))
+    return FALSE;
+  *position = read_position(file, setup->device->precision);
+  graft_optimiser_stretch(&position->optimiser, setup->options, saved->steps, position->step);
+  return graft_state_load(state, file, error);
+}
+
+void
+graft_checkpoint_follow_device(const GraftSetup *setup)
+{
+  g_autoptr(GArray) steps = graft_run_list_steps(setup->options, ".state");
+
+  for (guint i = steps->len; setup->device->card >= 0 && i-- > 0;) {
+    int step = g_array_index(steps, int, i);
+    g_autofree char *path = graft_run_state_path(setup->options, step);
+    g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
+
+    if (file != NULL && is_sound(file, step)) {
+      graft_device_follow(setup->device, graft_safetensors_metadata(file, "device"));
+      return;
+    }
+  }
+}
+
+gboolean
+graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrArray *notices,
+                         GError **error)
+{
+  g_autoptr(GArray) steps = graft_run_list_steps(setup->options, ".state");
+  g_autoptr(GArray) results = graft_run_list_steps(setup->options, ".safetensors");
+  g_autofree char *lora = graft_run_lora_path(setup->options);
+  int exported = graft_lora_file_read_steps(lora);
+
+  if (steps->len > 0 && exported > g_array_index(steps, int, steps->len - 1))
+    return graft_refuse(error,
+                        _("The run in “%s” reached step %d and kept no checkpoint there, so "
+                          "resuming would replace its LoRA. Choose another --output."),
+                        setup->options->output, exported);
+
+  for (guint i = steps->len; i-- > 0;) {
+    int step = g_array_index(steps, int, i);
+    g_autofree char *path = graft_run_state_path(setup->options, step);
+    g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
+
+    if (file != NULL && read_count(file, "version") > STATE_VERSION)
+      return graft_refuse(error, _("“%s” is from a newer Graft. Update Graft to resume it."), path);
+    if (file == NULL || !is_sound(file, step)) {
+      g_ptr_array_add(notices, g_strdup_printf(_("“%s” is damaged, and is passed over."), path));
+      continue;
+    }
+    if (step > setup->options->steps && setup->options->epochs > 0)
+      return graft_refuse(error,
+                          _("The run in “%s” is already at step %d, and with its present pictures "
+                            "the epochs come to %d. Raise --epochs to train further."),
+                          setup->options->output, step, setup->options->steps);
+    if (step > setup->options->steps)
+      return graft_refuse(
+        error, _("The run in “%s” is already at step %d. Raise --steps to train further."),
+        setup->options->output, step);
+    return restore_from(setup, file, position, notices, error);
+  }
+
+  if (steps->len > 0 || results->len > 0 || g_file_test(lora, G_FILE_TEST_EXISTS))
+    return graft_refuse(error,
+                        _("The run in “%s” has no sound checkpoint, and starting over would "
+                          "replace its results. Choose another --output."),
+                        setup->options->output);
+  g_ptr_array_add(notices,
+                  g_strdup(_("The run ended before its first checkpoint, so it starts over.")));
+  return TRUE;
+}

@@ -1,0 +1,25 @@
+/* A checkpoint is a LoRA that can be used as it is, and a state file to resume from. Randomness has
+ * no state, so the bank and a few counters are all that there is. */
+#pragma once
+
+#include "train/optimizer.h"
+#include "train/setup/setup.h"
+
+/* States are several times a LoRA's size, so only the newest few are kept. */
+#define GRAFT_KEPT_STATES 2
+
+typedef struct {
+  int step;
+  GraftOptimiser optimiser;
+} GraftPosition;
+
+gboolean graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **error);
+
+/* Loads the newest sound state into the engine. With none, @position stays as it is. Whatever the
+ * user should know, such as options that have changed, is added to @notices. */
+gboolean graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position,
+                                  GPtrArray *notices, GError **error);
+
+/* Makes the card compute in the ways that it did for the newest sound state, whatever it has been
+ * timed at since. This comes before the pipeline starts. */
+void graft_checkpoint_follow_device(const GraftSetup *setup);

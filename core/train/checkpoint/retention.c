@@ -1,0 +1,94 @@
+#include "train/checkpoint/retention.h"
+
+#include "base/file.h"
+#include "runs/run-folder.h"
+#include "train/checkpoint/checkpoint.h"
+
+#include <glib/gstdio.h>
+
+/* A checkpoint after @newest is one that resuming passed over. */
+static void
+prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
+{
+  g_autoptr(GArray) steps = graft_run_list_steps(options, states ? ".state" : ".safetensors");
+  int kept = 0;
+
+  for (guint i = steps->len; most > 0 && i-- > 0;) {
+    int step = g_array_index(steps, int, i);
+    g_autofree char *path =
+      (states ? graft_run_state_path : graft_run_checkpoint_path)(options, step);
+
+    if (step <= newest && ++kept > most)
+      g_unlink(path);
+  }
+}
+
+void
+graft_shelf_prune(const GraftOptions *options, int newest)
+{
+  prune_kind(options, newest, TRUE, GRAFT_KEPT_STATES);
+  prune_kind(options, newest, FALSE, options->keep_checkpoints);
+}
+
+static gboolean
+are_equal(const char *a, const char *b)
+{
+  g_autoptr(GMappedFile) first = graft_file_map(a, NULL), second = graft_file_map(b, NULL);
+
+  if (first == NULL || second == NULL)
+    return FALSE;
+
+  g_autoptr(GBytes) one = g_mapped_file_get_bytes(first), other = g_mapped_file_get_bytes(second);
+  return g_bytes_equal(one, other);
+}
+
+/* The first name for @step that is free, or that already holds a copy of @best. */
+static char *
+name_aside(const char *best, int step)
+{
+  int stem = (int) (strrchr(best, '.') - best);
+  char *path = g_strdup_printf("%.*s-step-%06d.safetensors", stem, best, step);
+
+  for (int number = 2; g_file_test(path, G_FILE_TEST_EXISTS) && !are_equal(path, best); number++) {
+    g_free(path);
+    path = g_strdup_printf("%.*s-step-%06d-%d.safetensors", stem, best, step, number);
+  }
+  return path;
+}
+
+gboolean
+graft_shelf_set_best_aside(const GraftOptions *options, int step, GError **error)
+{
+  g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
+  return g_rename(best, aside) == 0 || graft_fail_writing(aside, error);
+}
+
+void
+graft_shelf_drop_copy_of_best(const GraftOptions *options, int step)
+{
+  g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
+
+  if (g_file_test(aside, G_FILE_TEST_EXISTS))
+    g_unlink(aside);
+}
+
+int
+graft_shelf_retract(const GraftOptions *options, int first, int last)
+{
+  g_autoptr(GArray) steps = graft_run_list_steps(options, ".state");
+  int newest = -1;
+
+  for (guint i = 0; i < steps->len && g_array_index(steps, int, i) <= last; i++) {
+    int saved = g_array_index(steps, int, i);
+    g_autofree char *state = graft_run_state_path(options, saved),
+                    *lora = graft_run_checkpoint_path(options, saved);
+
+    if (saved < first) {
+      newest = saved;
+    } else {
+      g_unlink(lora);
+      g_unlink(state);
+    }
+  }
+  return newest;
+}

@@ -1,0 +1,135 @@
+#include "train/data/augmentation.h"
+
+#include "dataset/caption-variants.h"
+#include "dataset/caption.h"
+
+static int
+count_variants(const GraftOptions *options)
+{
+  return MAX(options->variants, options->flip ? 2 : 1);
+}
+
+GraftPick
+graft_pick_draw(GraftShowing showing, const GraftOptions *options, guint64 seed, gint64 index,
+                int slot)
+{
+  GraftRandom variants = graft_random(seed, GRAFT_DRAW_VARIANT, index, slot);
+  GraftPick pick = {
+    showing,
+    (int) graft_random_below(variants, 0, count_variants(options)),
+    {(int) graft_random_below(variants, 1, g_strv_length(showing.item->lines)),
+     options->shuffle_tags ? (int) graft_random_below(variants, 2, options->variants)
+                           : GRAFT_NO_SHUFFLE},
+  };
+
+  if (showing.item->picture->stretch != NULL) /* which is never cached */
+    pick.variant = (int) graft_random_below(variants, 0, G_MAXINT);
+  if (graft_random_uniform(graft_random(seed, GRAFT_DRAW_CAPTION_DROPOUT, index, slot), 0) <
+      options->caption_dropout)
+    pick.wording = (GraftWording){GRAFT_NO_CAPTION, GRAFT_NO_SHUFFLE};
+  return pick;
+}
+
+GraftPick
+graft_pick_plain(const GraftItem *item)
+{
+  return (GraftPick){{item, graft_item_bucket(item)}, -1, {0, GRAFT_NO_SHUFFLE}};
+}
+
+static int
+place_in_time(const GraftPick *pick, const GraftOptions *options, GraftRandom place)
+{
+  int spare = pick->showing.item->length - graft_size_frames(pick->showing.bucket);
+
+  if (options->clip_window == GRAFT_WINDOW_START)
+    return 0;
+  return pick->variant < 0 ? spare / 2
+                           : graft_clip_start(spare, pick->variant, count_variants(options), place);
+}
+
+/* Never mirrored, since the actions would no longer fit. */
+static GraftCrop
+crop_stretch(const GraftPick *pick, const GraftOptions *options, GraftRandom place)
+{
+  const GraftPicture *picture = pick->showing.item->picture;
+  int spare = graft_stretch_spare(picture->stretch, pick->showing.bucket.frames);
+  GraftCrop crop = {picture->size, pick->showing.bucket, .start = spare / 2};
+
+  if (pick->variant >= 0) {
+    crop.start = (int) graft_random_below(place, 2, spare + 1);
+    crop.jitter = options->augment ? 1 + graft_random_below(place, 3, G_MAXINT) : 0;
+  }
+  return crop;
+}
+
+/* One draw places every crop, so a source of its target's shape stays in step with it. */
+GraftCrop
+graft_pick_crop(const GraftPick *pick, const GraftPicture *picture, const GraftOptions *options)
+{
+  GraftRandom place = graft_random(options->seed, GRAFT_DRAW_CROP, pick->variant,
+                                   pick->showing.item->picture->digest.low);
+
+  if (picture->stretch != NULL)
+    return crop_stretch(pick, options, place);
+
+  const GraftItem *item = pick->showing.item;
+  gboolean wanders = pick->variant >= 0 && options->crop == GRAFT_CROP_RANDOM &&
+                     graft_item_is_shaped_like(item, picture);
+  GraftSize size = picture == item->picture
+                     ? pick->showing.bucket
+                     : graft_item_source_size(item, picture, pick->showing.bucket);
+  GraftCrop crop = graft_bucket_crop(picture->size, size, wanders ? &place : NULL);
+
+  crop.flip = options->flip && pick->variant % 2 == 1;
+  if (picture->video != NULL) {
+    crop.start = place_in_time(pick, options, place);
+    crop.rate = item->rate;
+  }
+  return crop;
+}
+
+char *
+graft_item_caption(const GraftItem *item, GraftWording wording, const GraftOptions *options)
+{
+  if (wording.line == GRAFT_NO_CAPTION)
+    return g_strdup("");
+
+  const char *line = item->lines[wording.line];
+  g_autofree char *shuffled =
+    wording.shuffle == GRAFT_NO_SHUFFLE
+      ? NULL
+      : graft_wording_shuffle(line, options->keep_tags, item->trigger,
+                              graft_random(options->seed, GRAFT_DRAW_TAG_ORDER, wording.shuffle,
+                                           graft_digest(line, strlen(line)).low));
+  return graft_caption_compose(shuffled != NULL ? shuffled : line, "", item->trigger);
+}
+
+GStrv
+graft_item_list_captions(const GraftItem *item, const GraftOptions *options)
+{
+  g_autoptr(GStrvBuilder) captions = g_strv_builder_new();
+
+  for (int line = 0; item->lines[line] != NULL; line++) {
+    for (int i = 0; i < (options->shuffle_tags ? options->variants : 1); i++) {
+      g_autofree char *caption = graft_item_caption(
+        item, (GraftWording){line, options->shuffle_tags ? i : GRAFT_NO_SHUFFLE}, options);
+      g_strv_builder_add(captions, caption);
+    }
+  }
+  return g_strv_builder_end(captions);
+}
+
+int
+graft_item_count_tokens(const GraftItem *item, const GraftModel *model, const GraftOptions *options)
+{
+  int most = 0;
+
+  for (int line = 0; item->lines[line] != NULL; line++) {
+    g_autofree char *caption =
+      graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, options);
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, caption);
+
+    most = MAX(most, tokens.wanted);
+  }
+  return most;
+}

@@ -1,0 +1,131 @@
+#include "train/distributed/sync-check.h"
+
+#include "build-config.h"
+
+/* Sets @odd to the first rank whose @size bytes are not those of rank 0, or to 0. @all gets them.
+ */
+static gboolean
+find_odd(GraftCrew *crew, const void *mine, gsize size, char **all, int *odd, GError **error)
+{
+  *all = g_malloc0_n(crew->size, size);
+  *odd = 0;
+  if (!graft_crew_gather(crew, mine, *all, size, error))
+    return FALSE;
+  for (int rank = crew->size - 1; rank > 0; rank--)
+    if (memcmp(*all, *all + rank * size, size) != 0)
+      *odd = rank;
+  return TRUE;
+}
+
+/* Whatever could make an update round differently. With one version of Graft, all have the same
+ * options to compare. */
+static gboolean
+compare_devices(GraftCrew *crew, const GraftDevice *device, GError **error)
+{
+  char identity[512] = "";
+  g_autofree char *all = NULL;
+  int odd = 0;
+
+  if (device->card >= 0)
+    g_snprintf(identity, sizeof identity, "Graft %s, %s, %s", GRAFT_VERSION, device->backend->card,
+               graft_type_name(device->precision));
+  else
+    g_strlcpy(identity, device->identity, sizeof identity);
+  return find_odd(crew, identity, sizeof identity, &all, &odd, error) &&
+         (odd == 0 ||
+          graft_refuse(error,
+                       _("Rank 0 computes with “%s”, and rank %d with “%s”. Give all ranks the "
+                         "same kind of device, --precision and --threads."),
+                       all, odd, all + odd * sizeof identity));
+}
+
+/* Paths may differ between computers, and what they lead to is compared instead. Memory settings
+ * change no result. */
+static gboolean
+must_be_alike(const GraftOption *option)
+{
+  return (option->group != GRAFT_GROUP_DEVICE || option->type == GRAFT_OPTION_SWITCH) &&
+         option->type < GRAFT_OPTION_FOLDER && !(option->flags & (GRAFT_PATHS | GRAFT_CONCEPTS));
+}
+
+static gboolean
+find_odd_digest(GraftCrew *crew, GraftDigest digest, int *odd, GError **error)
+{
+  g_autofree char *all = NULL;
+  return find_odd(crew, &digest, sizeof digest, &all, odd, error);
+}
+
+static gboolean
+compare_options(GraftCrew *crew, const GraftOptions *options, GError **error)
+{
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_autofree char *text = graft_options_get(options, option);
+    int odd = 0;
+
+    if (must_be_alike(option) &&
+        !find_odd_digest(crew, graft_digest_add_text((GraftDigest){0}, text), &odd, error))
+      return FALSE;
+    if (odd > 0)
+      return graft_refuse(
+        error, _("Rank %d has another --%s than rank 0. Give all ranks the same options."), odd,
+        option->key);
+  }
+  return TRUE;
+}
+
+static GraftDigest
+digest_pictures(const GraftGathering *pictures)
+{
+  GraftDigest both[] = {graft_collection_digest(pictures->main),
+                        pictures->prior != NULL ? graft_collection_digest(pictures->prior)
+                                                : (GraftDigest){0}};
+  return graft_digest(both, sizeof both);
+}
+
+static gboolean
+compare_files(GraftCrew *crew, const GraftSetup *setup, GError **error)
+{
+  int odd = 0;
+
+  if (!find_odd_digest(crew, setup->fingerprint, &odd, error))
+    return FALSE;
+  if (odd > 0)
+    return graft_refuse(
+      error, _("Rank %d has another model than rank 0. Give all ranks the same files."), odd);
+  return find_odd_digest(crew, digest_pictures(&setup->pictures), &odd, error) &&
+         (odd == 0 || graft_refuse(error,
+                                   _("Rank %d has other pictures or captions than rank 0. Give all "
+                                     "ranks the same files."),
+                                   odd));
+}
+
+/* Files come before options, some of which follow from them. */
+gboolean
+graft_muster_setups(GraftCrew *crew, const GraftSetup *setup, GError **error)
+{
+  return crew == NULL ||
+         (graft_crew_agree(crew, error) && compare_devices(crew, setup->device, error) &&
+          compare_files(crew, setup, error) && compare_options(crew, setup->options, error));
+}
+
+gboolean
+graft_muster_adapters(GraftCrew *crew, const GraftSetup *setup, int step, GError **error)
+{
+  if (crew == NULL)
+    return TRUE;
+
+  g_autofree float *masters = g_new0(float, setup->lora->elements);
+  int odd = 0;
+
+  if (!graft_engine_read_plane(setup->pipeline->engine, GRAFT_PLANE_MASTERS, masters, error))
+    return FALSE;
+
+  GraftDigest digest = graft_digest(masters, setup->lora->elements * sizeof(float));
+  return graft_crew_agree(crew, error) &&
+         find_odd_digest(crew, graft_digest_add(digest, &step, sizeof step), &odd, error) &&
+         (odd == 0 ||
+          graft_refuse(error,
+                       _("Rank %d starts from another adapter than rank 0. All ranks must see the "
+                         "same run folder, and the same --init-lora."),
+                       odd));
+}

@@ -1,0 +1,12 @@
+/* Replicas exchange only gradients, so they must be alike from the start. Each of these begins with
+ * an agreement. */
+#pragma once
+
+#include "train/checkpoint/checkpoint.h"
+#include "train/distributed/process-group.h"
+
+/* Refuses ranks whose devices, options, models or pictures differ. */
+gboolean graft_muster_setups(GraftCrew *crew, const GraftSetup *setup, GError **error);
+
+/* The same for the step that they start at, and the adapter in their banks. */
+gboolean graft_muster_adapters(GraftCrew *crew, const GraftSetup *setup, int step, GError **error);

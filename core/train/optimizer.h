@@ -1,0 +1,55 @@
+/* The optimiser's settings at each step, and the loss scale. The update itself is an operation of
+ * the back end. */
+#pragma once
+
+#include "train/setup/setup.h"
+
+/* More steps stretch a falling schedule, so that the rate would leap. It rises from the @share of
+ * the new schedule that it had at @step instead. Zeros if the run was never stretched. */
+typedef struct {
+  int step;
+  double share;
+} GraftRamp;
+
+/* All that the optimiser remembers outside the bank. */
+typedef struct {
+  int updates; /* fewer than the steps, if some had gradients that were not finite */
+
+  /* In fp16 the loss is multiplied by 2^scale_exponent, or small gradients would vanish. An
+   * overflow halves that, and a long calm doubles it. */
+  int scale_exponent;
+  int calm_steps;
+
+  GraftRamp ramp;
+  float pace; /* Prodigy's estimate after the last update, which multiplies its rate; else 1 */
+} GraftOptimiser;
+
+/* Settles the rates, and whatever else of the optimiser's was left on auto. */
+void graft_optimiser_resolve(GraftOptions *options, double model_rate);
+
+/* What a person should know of the chosen adapter and optimiser. */
+void graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings);
+
+GraftOptimiser graft_optimiser_start(GraftDataType precision);
+float graft_optimiser_loss_scale(const GraftOptimiser *optimiser);
+
+/* For a run that had @former_steps until @step, and has those of @options from there on. */
+void graft_optimiser_stretch(GraftOptimiser *optimiser, const GraftOptions *options,
+                             int former_steps, int step);
+
+/* What the metrics show after the update of @step. */
+float graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step);
+
+/* Applies the gradients in the bank, unless their @norm comes out not finite. The first only queues
+ * that, and the second waits for the device. Neither can be cancelled, so the masters are always
+ * those of a whole step. */
+gboolean graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
+                                      const GraftOptions *options, int step, float *norm,
+                                      GError **error);
+gboolean graft_optimiser_end_update(GraftOptimiser *optimiser, GraftPipeline *pipeline, float *norm,
+                                    GError **error);
+
+/* Follows an update with the @loss of its step. TRUE if the gradients were sound, or overflowed
+ * only because of the loss scale. */
+gboolean graft_optimiser_adapt(GraftOptimiser *optimiser, GraftDataType precision, double loss,
+                               float norm);

@@ -1,0 +1,154 @@
+#include "train/robot/rollout-validation.h"
+
+#include "dataset/robot/robot.h"
+#include "io/image/animation.h"
+#include "models/policy.h"
+#include "runs/rollout-file.h"
+#include "runs/run-folder.h"
+#include "train/data/augmentation.h"
+#include "train/robot/rollout.h"
+
+void
+graft_rehearsal_settle(GraftOptions *options, const GraftModel *model)
+{
+  if (!graft_model_acts(model)) {
+    options->rollouts = GRAFT_AUTO;
+    return;
+  }
+  graft_options_set_key(options, "sample-prompt", "", NULL);
+  options->rollouts = graft_options_count_rollouts(options, TRUE);
+}
+
+/* The items whose windows are rolled out: no more than there are. */
+static GPtrArray *
+list_rehearsed(const GraftSetup *setup)
+{
+  GPtrArray *probed = graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
+
+  g_ptr_array_set_size(probed, MIN((int) probed->len, setup->options->rollouts));
+  return probed;
+}
+
+gboolean
+graft_rehearsal_plan(GraftSetup *setup, GError **error)
+{
+  const GraftOptions *options = setup->options;
+  const GraftTextForm *text = &setup->model->text;
+  GraftPipeline *pipeline = graft_setup_drawing_pipeline(setup);
+
+  if (!graft_model_acts(setup->model) || !graft_options_can_sample(options))
+    return TRUE;
+  for (int capacity = text->step; capacity <= text->capacity; capacity += text->step)
+    if (graft_pipeline_plan(setup->pipeline, graft_text_work(capacity), error) == NULL)
+      return FALSE;
+  if (setup->pictures.main == NULL)
+    return graft_rollout_plan(pipeline, graft_setup_usual_size(setup), error);
+
+  g_autoptr(GPtrArray) items = list_rehearsed(setup);
+  for (guint i = 0; i < items->len; i++) {
+    GraftSize size = graft_item_bucket(items->pdata[i]);
+
+    if (graft_pipeline_plan(setup->pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, size),
+                            error) == NULL ||
+        !graft_rollout_plan(pipeline, size, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+gboolean
+graft_rehearsal_read(GraftValidator *validator, GError **error)
+{
+  const GraftSetup *setup = validator->setup;
+  const GraftModel *model = setup->model;
+  const char *prompt = graft_rollout_negative_prompt(model, setup->options);
+
+  if (prompt == NULL || validator->negative != NULL || !graft_options_can_sample(setup->options))
+    return TRUE;
+
+  g_auto(GraftTokens) tokens = model->family->tokenize(model, prompt);
+  gsize used = graft_text_count(model, tokens.length),
+        room = graft_text_count(model, model->text.capacity);
+  g_autofree float *encoded = g_new(float, room);
+
+  if (!graft_pipeline_encode_text(setup->pipeline, &tokens, encoded,
+                                  validator->channel->progress.cancellable, error))
+    return FALSE;
+  memset(encoded + used, 0, (room - used) * sizeof(float));
+  validator->negative = g_steal_pointer(&encoded);
+  graft_model_rest(model, GRAFT_PART_TEXT_ENCODER);
+  return TRUE;
+}
+
+/* @actions are normalised, and @count steps long. */
+static gboolean
+save_actions(const GraftSetup *setup, const GraftItem *item, const float *actions, int count,
+             const char *sample_path, GError **error)
+{
+  const GraftStretch *stretch = item->picture->stretch;
+  const GraftRobot *robot = stretch->robot;
+  GraftPick pick = graft_pick_plain(item);
+  GraftCrop crop = graft_pick_crop(&pick, item->picture, setup->options);
+  g_autofree float *predicted = g_new(float, (gsize) count * robot->actions.width);
+  g_autofree float *recorded = g_new(float, (gsize) count * robot->actions.width);
+
+  graft_stretch_restore(stretch, crop, actions, predicted);
+  graft_stretch_restore(stretch, crop, NULL, recorded);
+  return graft_rollout_write(&(GraftRollout){count, robot->actions.width, robot->rate,
+                                             robot->actions.names, predicted, recorded},
+                             sample_path, error);
+}
+
+static gboolean
+rehearse(GraftValidator *validator, int step, int index, const char *path, GError **error)
+{
+  const GraftSetup *setup = validator->setup;
+  const GraftClipForm *clips = &setup->model->clips;
+  const GraftProgress *progress = &validator->channel->progress;
+  GraftPipeline *pipeline = graft_setup_drawing_pipeline(setup);
+  const GraftBatch *window = graft_feeder_probe(validator->feeder, index, error);
+
+  if (window == NULL)
+    return FALSE;
+
+  const GraftItem *item = graft_feeder_sighting(validator->feeder, 0).item;
+  GraftSize size = window->conditions.frame.size;
+  GraftShape shape = graft_action_shape(setup->model, &window->conditions.frame);
+  g_autofree float *latents = g_new(float, graft_latent_count(setup->model, size));
+  g_autofree float *actions = g_new(float, graft_shape_elements(shape));
+
+  if (!graft_rollout_run(pipeline,
+                         &(GraftScene){setup->options, window, validator->negative, progress},
+                         latents, actions, error))
+    return FALSE;
+
+  g_autofree char *name = g_path_get_basename(item->picture->path);
+  g_autofree char *title = g_strconcat(name, ": ", item->picture->own_caption, NULL);
+  double rate = item->picture->stretch->robot->rate * clips->chunk_frames / clips->chunk_actions;
+  g_autoptr(GraftImage) video =
+    graft_pipeline_decode_image(pipeline, latents, size, progress->cancellable, error);
+  if (video == NULL || !save_actions(setup, item, actions, (int) shape.dims[1], path, error) ||
+      !graft_run_note_sample(setup->options, step, index, g_strchomp(title), error) ||
+      !graft_animation_save(video, rate, path, error))
+    return FALSE;
+  graft_channel_send(validator->channel,
+                     (GraftEvent){GRAFT_EVENT_SAMPLE, .step = step, .index = index, .text = title,
+                                  .path = path, .image = video});
+  return TRUE;
+}
+
+gboolean
+graft_rehearsal_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
+{
+  const GraftOptions *options = validator->setup->options;
+  g_autoptr(GPtrArray) items = list_rehearsed(validator->setup);
+
+  for (int index = 0; index < (int) items->len; index++) {
+    g_autofree char *path = graft_run_sample_path(options, step, index);
+
+    if (!(only_missing && g_file_test(path, G_FILE_TEST_EXISTS)) &&
+        !rehearse(validator, step, index, path, error))
+      return FALSE;
+  }
+  return TRUE;
+}

@@ -1,0 +1,246 @@
+#include "train/robot/rollout.h"
+
+#include "models/policy.h"
+
+/* The instruction's way through the denoiser, or the negative prompt's. */
+typedef struct {
+  const float *text;
+  GHashTable *cache;      /* by name: room for all the frames that will be observed */
+  float *video, *actions; /* the last prediction */
+} Branch;
+
+typedef struct {
+  GraftPipeline *pipeline;
+  const GraftModel *model;
+  const GraftScene *scene;
+  Branch branches[2];
+  int n_branches;
+  int frames, chunks;                   /* of the window's latents */
+  gsize in_frame, in_video, in_actions; /* floats in a frame, and in each part of a chunk */
+} Rollout;
+
+static void
+rollout_clear(Rollout *self)
+{
+  for (int i = 0; i < self->n_branches; i++) {
+    g_hash_table_unref(self->branches[i].cache);
+    g_free(self->branches[i].video);
+    g_free(self->branches[i].actions);
+  }
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Rollout, rollout_clear)
+
+const char *
+graft_rollout_negative_prompt(const GraftModel *model, const GraftOptions *options)
+{
+  if (options->guidance <= 1)
+    return NULL;
+  return options->negative_prompt != NULL ? options->negative_prompt
+                                          : model->family->policy->negative_prompt;
+}
+
+/* Chunk 0 is the first frame. */
+static GraftFrame
+frame_of(const GraftModel *model, GraftSize size, GraftTurn turn, int chunk)
+{
+  int length = chunk > 0 ? graft_chunk_length(model) : 1;
+
+  size.frames = length > 1 ? 1 + (length - 1) * model->clips.step : 0;
+  return (GraftFrame){1, size, model->text.capacity, .turn = turn,
+                      .past = chunk > 0 ? 1 + (chunk - 1) * length : 0};
+}
+
+static int
+count_chunks(const GraftModel *model, GraftSize size)
+{
+  return graft_count_chunks(model, &(GraftFrame){.size = size});
+}
+
+gboolean
+graft_rollout_plan(GraftPipeline *pipeline, GraftSize size, GError **error)
+{
+  const GraftModel *model = pipeline->model;
+
+  for (int chunk = 1; chunk <= count_chunks(model, size); chunk++) {
+    GraftWork observing = {GRAFT_WORK_PREDICT,
+                           frame_of(model, size, GRAFT_TURN_OBSERVE, chunk - 1)},
+              acting = {GRAFT_WORK_PREDICT, frame_of(model, size, GRAFT_TURN_ACT, chunk)};
+
+    if (graft_pipeline_plan(pipeline, observing, error) == NULL ||
+        graft_pipeline_plan(pipeline, acting, error) == NULL)
+      return FALSE;
+  }
+  return graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_DECODE_IMAGE, size), error) !=
+         NULL;
+}
+
+/* What a turn keeps goes right behind what it recalls. */
+static void
+add_cache_ports(const Rollout *self, Branch *branch, const GraftFrame *frame, const GraftPlan *plan,
+                GArray *ports)
+{
+  gsize room = self->frames - graft_chunk_length(self->model);
+
+  for (guint id = 0; id < plan->graph->tensors->len; id++) {
+    const GraftTensor *tensor = plan->graph->tensors->pdata[id];
+    GraftPort port = {.name = tensor->port};
+
+    if (port.name != NULL && g_str_has_prefix(port.name, GRAFT_PORT_RECALLED)) {
+      port.input = g_hash_table_lookup(branch->cache, port.name + strlen(GRAFT_PORT_RECALLED));
+      g_array_append_val(ports, port);
+    } else if (port.name != NULL && g_str_has_prefix(port.name, GRAFT_PORT_KEPT)) {
+      const char *name = port.name + strlen(GRAFT_PORT_KEPT);
+      gsize each = graft_bytes(tensor) / graft_latent_frames(self->model, frame->size);
+
+      if (frame->past == 0)
+        g_hash_table_insert(branch->cache, g_strdup(name), g_malloc_n(room, each));
+      port.output = (char *) g_hash_table_lookup(branch->cache, name) + frame->past * each;
+      g_array_append_val(ports, port);
+    }
+  }
+}
+
+/* One pass of each branch. A turn that observes takes no @actions. */
+static gboolean
+take_turn(Rollout *self, int chunk, const float *latents, const float *actions, float timestep,
+          GError **error)
+{
+  const GraftBatch *window = self->scene->window;
+  GraftSampleFacts facts = {0};
+  GraftConditions conditions = {frame_of(self->model, window->conditions.frame.size,
+                                         actions != NULL ? GRAFT_TURN_ACT : GRAFT_TURN_OBSERVE,
+                                         chunk),
+                                .facts = &facts};
+  const GraftPlan *plan =
+    graft_pipeline_plan(self->pipeline, (GraftWork){GRAFT_WORK_PREDICT, conditions.frame}, error);
+  gsize state = (gsize) MAX(chunk - 1, 0) * self->model->clips.state_width;
+
+  facts.chunk_timesteps[chunk] = timestep;
+  for (int i = 0; plan != NULL && i < self->n_branches; i++) {
+    Branch *branch = &self->branches[i];
+    g_autoptr(GArray) ports = g_array_new(TRUE, TRUE, sizeof(GraftPort));
+    GraftPort fixed[] = {
+      {"latents", .input = latents},
+      {"actions", .input = actions},
+      {"states", .input = window->motion.states + state},
+      {"text", .input = branch->text},
+      {"opening_latents",
+       .input = window->opening_latents + conditions.frame.past * self->in_frame},
+      {"opening_rows", .input = window->opening_rows},
+      {"prediction", .output = branch->video},
+      {"action_prediction", .output = branch->actions},
+    };
+
+    g_array_append_vals(ports, fixed, G_N_ELEMENTS(fixed));
+    add_cache_ports(self, branch, &conditions.frame, plan, ports);
+    if (!graft_pipeline_run(self->pipeline, GRAFT_WORK_PREDICT, &conditions,
+                            &g_array_index(ports, GraftPort, 0),
+                            graft_progress_cancellable(self->scene->progress), error))
+      return FALSE;
+  }
+  return plan != NULL;
+}
+
+/* Takes @latents and @actions from noise to clean. Only the video is guided. */
+static gboolean
+denoise(Rollout *self, int chunk, float *latents, float *actions, GError **error)
+{
+  const GraftObjective *objective = self->model->objective;
+  const GraftOptions *options = self->scene->options;
+  const Branch *positive = &self->branches[0], *guided = &self->branches[self->n_branches - 1];
+  g_autofree float *video_memory = g_new0(float, GRAFT_SAMPLER_MEMORY * self->in_video);
+  g_autofree float *action_memory = g_new0(float, GRAFT_SAMPLER_MEMORY * self->in_actions);
+  int steps = options->sample_steps;
+
+  for (int index = 0; index < steps; index++) {
+    GraftSamplerStep step = objective->sampler_step(objective, index, steps, 0);
+    gboolean asks = self->model->family->policy->asks(index, steps);
+
+    if (!graft_progress_report(self->scene->progress, GRAFT_PHASE_SAMPLING,
+                               (gint64) (chunk - 1) * steps + index, (gint64) self->chunks * steps,
+                               NULL, error) ||
+        (asks && !take_turn(self, chunk, latents, actions, step.timestep, error)))
+      return FALSE;
+    for (gsize i = 0; asks && guided != positive && i < self->in_video; i++)
+      guided->video[i] += (float) options->guidance * (positive->video[i] - guided->video[i]);
+    graft_sampler_step_take(step, latents, guided->video, video_memory, self->in_video);
+    graft_sampler_step_take(step, actions, positive->actions, action_memory, self->in_actions);
+  }
+  return TRUE;
+}
+
+gboolean
+graft_rollout_run(GraftPipeline *pipeline, const GraftScene *scene, float *latents, float *actions,
+                  GError **error)
+{
+  const GraftModel *model = pipeline->model;
+  const GraftBatch *window = scene->window;
+  GraftSize size = window->conditions.frame.size;
+  g_auto(Rollout) self = {pipeline,
+                          model,
+                          scene,
+                          .n_branches = scene->negative != NULL ? 2 : 1,
+                          .frames = graft_latent_frames(model, size),
+                          .chunks = count_chunks(model, size)};
+
+  self.in_frame = graft_latent_count(model, size) / self.frames;
+  self.in_video = self.in_frame * graft_chunk_length(model);
+  self.in_actions = (gsize) model->clips.chunk_actions * model->clips.action_width;
+  for (int i = 0; i < self.n_branches; i++)
+    self.branches[i] = (Branch){i == 0 ? window->text : scene->negative,
+                                g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+                                g_new0(float, self.in_video), g_new0(float, self.in_actions)};
+
+  memcpy(latents, window->latents, self.in_frame * sizeof(float));
+  memcpy(latents + self.in_frame, window->noise + self.in_frame,
+         self.chunks * self.in_video * sizeof(float));
+  memcpy(actions, window->motion.noise, self.chunks * self.in_actions * sizeof(float));
+  for (int chunk = 1; chunk <= self.chunks; chunk++) {
+    gsize first = self.in_frame + (chunk - 1) * self.in_video;
+    const float *observed = window->latents + (chunk > 1 ? first - self.in_video : 0);
+
+    if (!take_turn(&self, chunk - 1, observed, NULL, 0, error) ||
+        !denoise(&self, chunk, latents + first, actions + (chunk - 1) * self.in_actions, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+static int
+count_branches(const GraftModel *model, const GraftOptions *options)
+{
+  return graft_rollout_negative_prompt(model, options) != NULL ? 2 : 1;
+}
+
+int
+graft_rollout_count_passes(const GraftModel *model, const GraftOptions *options, GraftSize size)
+{
+  int passes = 1;
+
+  for (int index = 0; index < options->sample_steps; index++)
+    passes += model->family->policy->asks(index, options->sample_steps);
+  return passes * count_chunks(model, size) * count_branches(model, options);
+}
+
+guint64
+graft_rollout_count_bytes(const GraftPipeline *pipeline, const GraftOptions *options)
+{
+  GHashTableIter iter;
+  const GraftPlan *plan;
+  guint64 most = 0;
+
+  g_hash_table_iter_init(&iter, pipeline->plans);
+  while (g_hash_table_iter_next(&iter, NULL, (gpointer *) &plan)) {
+    guint64 bytes = 0;
+
+    for (guint id = 0; id < plan->graph->tensors->len; id++) {
+      const GraftTensor *tensor = plan->graph->tensors->pdata[id];
+
+      if (tensor->port != NULL && g_str_has_prefix(tensor->port, GRAFT_PORT_RECALLED))
+        bytes += graft_bytes(tensor);
+    }
+    most = MAX(most, bytes);
+  }
+  return most > 0 ? most * count_branches(pipeline->model, options) : 0;
+}

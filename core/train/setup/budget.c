@@ -1,0 +1,278 @@
+#include "train/setup/budget.h"
+
+#include "plan/timing.h"
+
+#include <math.h>
+
+/* Estimates: for a solid-state disk, and for the driver's staging of memory that is not pinned. */
+#define DISK_BYTES_PER_SECOND 2e9
+#define PAGEABLE_BYTES_PER_SECOND 8e9
+
+/* A layout comes within this of the least that is possible, as a rule. Where it does not, the
+ * search goes on. */
+#define LAYOUT_LOSS 1.02
+
+typedef struct {
+  GraftPipeline *pipeline;
+  const GraftOptions *options;
+  GraftBudget budget;
+  GraftGraph *graph; /* of the largest training step */
+  gsize margin;      /* what the estimates have turned out to miss */
+} Search;
+
+typedef struct {
+  GraftPlanSettings settings;
+  gsize excess;       /* over the budgets */
+  gboolean overflows; /* the device */
+  gboolean streams, cramped;
+  double seconds;
+} Candidate;
+
+GraftSpeeds
+graft_budget_speeds(const GraftStageMemory *stage, GraftSpeeds speeds)
+{
+  double seconds = (double) (stage->streamed - stage->pageable) / speeds.link +
+                   (double) (stage->pageable - stage->cold) / PAGEABLE_BYTES_PER_SECOND +
+                   (double) stage->cold / DISK_BYTES_PER_SECOND;
+
+  if (stage->streamed > 0)
+    speeds.link = (double) stage->streamed / seconds;
+  return speeds;
+}
+
+/* On the processor the weights are mapped and the host is the device, so auto offloads nothing. */
+static gboolean
+may_offload(const GraftPipeline *pipeline, GraftToggle toggle)
+{
+  return toggle == GRAFT_TOGGLE_ON || (toggle == GRAFT_TOGGLE_AUTO && pipeline->device->card >= 0);
+}
+
+/* Encoders stay only if that leaves room for everything else at its fastest. */
+static void
+choose_offload(GraftPipeline *pipeline, const GraftEntry *training, const GraftOptions *options,
+               GraftBudget budget)
+{
+  GraftOffload *offload = &pipeline->offload;
+
+  *offload = (GraftOffload){
+    .encoders = options->offload_encoders == GRAFT_TOGGLE_ON,
+    .visits[GRAFT_STAGE_TEXT] = options->cache_text == GRAFT_TOGGLE_OFF,
+    .visits[GRAFT_STAGE_PICTURES] = TRUE, /* a VAE is small, and has much to compute */
+    .visits[GRAFT_STAGE_TIMETABLE] = TRUE,
+    .denoiser = options->offload_weights == GRAFT_TOGGLE_ON ? GRAFT_STREAM_ALL : GRAFT_STREAM_NONE,
+    .budget = budget.device,
+    .host_budget = budget.host,
+  };
+
+  g_autoptr(GraftArrangement) plain = graft_engine_arrange(pipeline->engine, training, *offload);
+  if (plain->total > budget.device)
+    offload->encoders = may_offload(pipeline, options->offload_encoders);
+  if (options->offload_weights == GRAFT_TOGGLE_AUTO &&
+      may_offload(pipeline, options->offload_weights))
+    offload->denoiser = GRAFT_STREAM_AS_NEEDED;
+}
+
+void
+graft_budget_arrange(GraftPipeline *pipeline, const GraftOptions *options, GraftBudget budget)
+{
+  choose_offload(pipeline, NULL, options, budget);
+}
+
+static GraftPlan *
+sketch(const Search *self, GraftPlanSettings settings)
+{
+  GraftPlan *plan =
+    graft_plan_sketch(graft_graph_ref(self->graph), self->pipeline->device->backend, settings);
+
+  plan->arena_size = graft_align((gsize) (LAYOUT_LOSS * (double) plan->arena_size) + self->margin);
+  return plan;
+}
+
+static gsize
+excess_of(const GraftArrangement *arrangement, GraftBudget budget)
+{
+  return arrangement->total - MIN(arrangement->total, budget.device) + arrangement->stash -
+         MIN(arrangement->stash, budget.host);
+}
+
+static Candidate
+weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
+{
+  const GraftDevice *device = self->pipeline->device;
+  g_autoptr(GraftPlan) plan = sketch(self, settings);
+  GraftEntry entry = {.plan = plan};
+  g_autoptr(GraftArrangement) arrangement =
+    graft_engine_arrange(self->pipeline->engine, &entry, self->pipeline->offload);
+  GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
+  Candidate candidate = {settings,
+                         excess_of(arrangement, self->budget),
+                         arrangement->total > self->budget.device,
+                         stage->streamed > 0,
+                         stage->cramped,
+                         INFINITY};
+
+  stage->alternates = FALSE; /* what a second area gains is unmeasured, so it decides nothing */
+  /* The link is never measured, and in many computers it has half the lanes or an older standard.
+   */
+  if (timed && candidate.excess == 0) {
+    g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+    GraftSpeeds speeds = device->backend->speeds(device->backend, device->precision);
+
+    candidate.seconds = graft_plan_time(routed, graft_budget_speeds(stage, speeds)).seconds;
+    speeds.link /= 2;
+    candidate.seconds += graft_plan_time(routed, graft_budget_speeds(stage, speeds)).seconds;
+  }
+  return candidate;
+}
+
+typedef enum { KEEP_ALL_WEIGHTS, KEEP_A_FULL_RING, JUST_FIT, N_AIMS } Aim;
+
+static gboolean
+achieves(Candidate candidate, Aim aim)
+{
+  return candidate.excess == 0 && !(aim == KEEP_ALL_WEIGHTS && candidate.streams) &&
+         !(aim == KEEP_A_FULL_RING && candidate.cramped);
+}
+
+/* Moves @count, which is one of @settings, as far from @safe toward @bold as still achieves @aim.
+ */
+static void
+push(const Search *self, GraftPlanSettings *settings, guint *count, guint safe, guint bold, Aim aim)
+{
+  while (safe != bold) {
+    *count = (safe + bold + (bold > safe ? 1 : 0)) / 2;
+    if (achieves(weigh(self, *settings, FALSE), aim))
+      safe = *count;
+    else
+      bold = bold > safe ? *count - 1 : *count + 1;
+  }
+  *count = safe;
+}
+
+/* A simpler plan, which comes earlier, gives way only to one that is clearly faster. Where none
+ * fits, one that suits the device shows that it is the host which is short. */
+static void
+keep_better(Candidate *best, Candidate other)
+{
+  gboolean closer =
+    other.overflows != best->overflows ? best->overflows : other.excess < best->excess;
+
+  if (closer || (other.excess == 0 && other.seconds < 0.99 * best->seconds))
+    *best = other;
+}
+
+static void
+try_recomputing(const Search *self, GraftPlanSettings settings, Candidate *best)
+{
+  GraftToggle toggle = self->options->recompute;
+
+  settings.recomputed_blocks = toggle == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS;
+  Candidate leanest = weigh(self, settings, TRUE);
+
+  for (Aim aim = 0; toggle == GRAFT_TOGGLE_AUTO && aim < N_AIMS; aim++) {
+    if (!achieves(leanest, aim) || (aim == JUST_FIT && achieves(leanest, KEEP_A_FULL_RING)))
+      continue;
+    push(self, &settings, &settings.recomputed_blocks, self->graph->n_blocks, 0, aim);
+    keep_better(best, weigh(self, settings, TRUE));
+
+    /* Recomputing more leaves room for more weights, which pays where copies cannot be hidden. */
+    for (guint fewest = settings.recomputed_blocks, third = 1;
+         aim == KEEP_A_FULL_RING && best->streams && third < 3; third++) {
+      settings.recomputed_blocks = fewest + (self->graph->n_blocks - fewest) * third / 3;
+      keep_better(best, weigh(self, settings, TRUE));
+    }
+  }
+  keep_better(best, leanest);
+}
+
+/* Recomputes every block, and spends what room that leaves on attention: nothing else saves as much
+ * time for its memory. */
+static void
+try_keeping_attention(const Search *self, gboolean offload_activations, Candidate *best)
+{
+  GraftPlanSettings settings = {self->options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS,
+                                offload_activations, 0};
+  Candidate leanest = weigh(self, settings, TRUE);
+  Aim aim = 0;
+
+  keep_better(best, leanest);
+  while (aim < N_AIMS && !achieves(leanest, aim))
+    aim++;
+  if (aim < N_AIMS && settings.recomputed_blocks > 0) {
+    push(self, &settings, &settings.kept_attentions, 0, self->graph->n_blocks, aim);
+    keep_better(best, weigh(self, settings, TRUE));
+  }
+}
+
+static GraftPlanSettings
+choose_settings(const Search *self)
+{
+  const GraftOptions *options = self->options;
+  GraftPlanSettings plain = {options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0,
+                             options->offload_activations == GRAFT_TOGGLE_ON, GRAFT_ALL_BLOCKS};
+  g_autoptr(GraftPlan) plan = sketch(self, plain);
+
+  choose_offload(self->pipeline, &(GraftEntry){.plan = plan}, options, self->budget);
+
+  Candidate best = weigh(self, plain, TRUE);
+  if (best.excess == 0 && !best.streams)
+    return plain;
+  try_recomputing(self, plain, &best);
+
+  if (best.excess > 0 || best.streams)
+    try_keeping_attention(self, plain.offload_activations, &best);
+
+  /* Offloading all that a block keeps takes more RAM and more of the link than it is worth. */
+  if (!plain.offload_activations && may_offload(self->pipeline, options->offload_activations) &&
+      (best.excess > 0 || best.streams))
+    try_keeping_attention(self, TRUE, &best);
+  return best.settings;
+}
+
+static GraftWork
+largest_work(const GraftModel *model, const GArray *works)
+{
+  GraftWork largest = g_array_index(works, GraftWork, 0);
+  gint64 most = 0;
+
+  for (guint i = 0; i < works->len; i++) {
+    const GraftFrame *frame = &g_array_index(works, GraftWork, i).frame;
+    gint64 tokens = frame->batch * (frame->text_capacity + (1 + frame->n_references) *
+                                                             graft_patch_count(model, frame->size));
+
+    if (tokens > most) {
+      most = tokens;
+      largest = g_array_index(works, GraftWork, i);
+    }
+  }
+  return largest;
+}
+
+gboolean
+graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOptions *options,
+                  GraftBudget budget, GCancellable *cancellable, GError **error)
+{
+  g_autoptr(GraftGraph) graph =
+    graft_pipeline_record(pipeline, largest_work(pipeline->model, training));
+  Search search = {pipeline, options, budget, graph, 0};
+
+  for (int round = 0; graft_graph_check(graph, error); round++) {
+    GraftPlanSettings before = pipeline->settings;
+
+    pipeline->settings = choose_settings(&search);
+    if (round > 0 && memcmp(&before, &pipeline->settings, sizeof before) != 0)
+      graft_pipeline_forget(pipeline, GRAFT_WORK_TRAIN);
+    for (guint i = 0; i < training->len; i++)
+      if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
+          graft_pipeline_plan(pipeline, g_array_index(training, GraftWork, i), error) == NULL)
+        return FALSE;
+
+    g_autoptr(GraftArrangement) arrangement =
+      graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
+    gsize excess = excess_of(arrangement, budget);
+    if (excess == 0 || weigh(&search, pipeline->settings, FALSE).excess > 0)
+      return TRUE;
+    search.margin = 2 * search.margin + excess;
+  }
+  return FALSE;
+}

@@ -1,0 +1,94 @@
+#include "train/setup/defaults.h"
+
+#include "base/host.h"
+#include "options/preset.h"
+
+#include <math.h>
+
+/* The built-in presets are written for this many pictures. */
+#define USUAL_PICTURES 20.0
+
+static gboolean
+load_built_in(GraftOptions *options, const char *name, GError **error)
+{
+  g_autofree char *folder = graft_host_data_path("presets");
+  g_autofree char *path = g_strdup_printf("%s/%s.graft", folder, name);
+
+  return graft_preset_load(options, path, error);
+}
+
+GraftOptions *
+graft_advise(const char *goal, const char *family, guint pictures, GError **error)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+
+  if ((!g_str_equal(family, GRAFT_PRACTICE_MODEL) && !load_built_in(options, goal, error)) ||
+      !load_built_in(options, family, error))
+    return NULL;
+
+  /* More pictures want more steps, but fewer for each. */
+  double factor = pictures > 0 ? CLAMP(sqrt(pictures / USUAL_PICTURES), 0.5, 5) : 1;
+  options->steps = 100 * (int) MAX(round(options->steps * factor / 100), 1);
+  return g_steal_pointer(&options);
+}
+
+const char **
+graft_advise_against(const GraftModel *model)
+{
+  const struct {
+    gboolean heeded;
+    const char *const *keys;
+  } sets[] = {
+    {model->skips_layers, GRAFT_STRINGS("clip-skip")},
+    {!model->objective->is_flow, GRAFT_STRINGS("prediction", "zero-snr", "min-snr")},
+    {model->family->encode_texts != NULL,
+     GRAFT_STRINGS("train-text-encoder", "text-encoder-rate", "text-encoder-decay")},
+    {model->objective->is_flow, GRAFT_STRINGS("timesteps", "logit-mean", "logit-std", "mode-scale",
+                                              "dynamic-shift", "shift", "weighting")},
+    {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},
+    {!model->guidance.ignored, GRAFT_STRINGS("guidance")},
+    {!model->guidance.ignored && !model->guidance.embedded, GRAFT_STRINGS("negative-prompt")},
+    {model->clips.step > 0, GRAFT_STRINGS("frames")},
+    {model->clips.step > 0 && model->clips.chunk_actions == 0,
+     GRAFT_STRINGS("frame-rate", "retime", "frame-buckets", "clip-window")},
+    {model->clips.chunk_actions > 0,
+     GRAFT_STRINGS("cameras", "state-columns", "action-columns", "relative-actions",
+                   "instruction-template", "augment")},
+    {model->clips.chunk_actions == 0, GRAFT_STRINGS("flip", "crop", "resolutions")},
+    {graft_model_has_opening(model), GRAFT_STRINGS("image-encoder")},
+    {model->edits, GRAFT_STRINGS("reference-images")},
+    {model->edits || graft_model_has_opening(model), GRAFT_STRINGS("reference")},
+  };
+  GPtrArray *keys = g_ptr_array_new();
+
+  for (gsize i = 0; i < G_N_ELEMENTS(sets); i++)
+    for (const char *const *key = sets[i].keys; !sets[i].heeded && *key != NULL; key++)
+      g_ptr_array_add(keys, (gpointer) *key);
+  g_ptr_array_add(keys, NULL);
+  return (const char **) g_ptr_array_free(keys, FALSE);
+}
+
+void
+graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model, GPtrArray *warnings)
+{
+  g_autofree const char **keys = graft_advise_against(model);
+
+  for (const char **key = keys; *key != NULL; key++) {
+    /* A run's preset holds what auto became. */
+    gboolean usual =
+      (g_str_equal(*key, "guidance") && given->guidance == model->defaults.guidance) ||
+      (g_str_equal(*key, "frame-rate") && given->frame_rate == model->clips.rate);
+
+    if (!usual && !graft_options_is_default(given, graft_option_find(*key, NULL)))
+      g_ptr_array_add(warnings,
+                      g_strdup_printf(_("--%s has no effect on %s."), *key, model->title));
+  }
+  if (model->overflows_fp16 && given->precision == GRAFT_PRECISION_FP16)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("%s can overflow in fp16, which ends the run. Set --precision to auto."),
+                      model->title));
+  if (model->objective->is_flow && given->tuning.shift > 0 &&
+      given->tuning.dynamic_shift == GRAFT_TOGGLE_ON)
+    g_ptr_array_add(warnings, g_strdup(_("--shift has no effect with --dynamic-shift on.")));
+}

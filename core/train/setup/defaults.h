@@ -1,0 +1,22 @@
+/* What suits a goal and a model: starting options from the built-in presets, and which options have
+ * any effect. */
+#pragma once
+
+#include "models/model.h"
+#include "options/options.h"
+
+#define GRAFT_GOAL_EDIT "edit"
+#define GRAFT_GOAL_MOTION "motion"
+#define GRAFT_GOAL_ROBOT "robot"
+
+/* The preset of @goal, which is "person", "object", "style" or GRAFT_GOAL_EDIT, under that of
+ * @family, which is a family's name or GRAFT_PRACTICE_MODEL. @pictures may be 0, if that is not
+ * known yet. Options that are not advised keep their defaults. */
+GraftOptions *graft_advise(const char *goal, const char *family, guint pictures, GError **error);
+
+/* The keys of the options that mean nothing to @model. Free only the array. */
+const char **graft_advise_against(const GraftModel *model);
+
+/* Adds a warning for each of the @given options that is set and yet has no effect. */
+void graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model,
+                             GPtrArray *warnings);

@@ -1,0 +1,112 @@
+#include "train/setup/extras.h"
+
+#include "lora-files/lora-file.h"
+
+static gboolean
+open_lora(GraftExtras *extras, GraftLora **lora, const char *source, const GraftModel *model,
+          const GraftProgress *progress, GError **error)
+{
+  if (source == NULL)
+    return TRUE;
+
+  g_autofree char *path = graft_lora_file_find(source, progress, error);
+  *lora = path != NULL ? graft_lora_file_load(path, model, 1, NULL, error) : NULL;
+  if (*lora != NULL && (*lora)->notice != NULL)
+    g_ptr_array_add(extras->notices, g_strdup((*lora)->notice));
+  return *lora != NULL;
+}
+
+static gboolean
+has_same_layers(const GraftModel *model, const GraftModel *other)
+{
+  if (model->layers->len != other->layers->len)
+    return FALSE;
+  for (guint i = 0; i < model->layers->len; i++) {
+    const GraftLayer *a = model->layers->pdata[i], *b = other->layers->pdata[i];
+
+    if (!g_str_equal(a->path, b->path) || !graft_shape_equal(a->shape, b->shape))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+/* What the options say of the trained model's sampler does not hold for this one. */
+static GraftModel *
+open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth depth,
+          const GraftProgress *progress, GError **error)
+{
+  GraftModelSource source = {options->preview_model, .tuning = options->tuning, .lender = model,
+                             .storage = options->weights};
+
+  source.tuning.prediction = GRAFT_PREDICTS_AUTO;
+  source.tuning.distilled = source.tuning.zero_snr = GRAFT_TOGGLE_AUTO;
+
+  g_autoptr(GraftModel) twin = graft_model_open(source, depth, progress, error);
+  if (twin == NULL) {
+    g_prefix_error(error, "--preview-model: ");
+    return NULL;
+  }
+  if (!has_same_layers(model, twin))
+    return graft_refuse_null(
+      error, _("“%s” lacks the shape of the %s that is trained. Choose another --preview-model."),
+      source.model, model->title);
+  return g_steal_pointer(&twin);
+}
+
+static gboolean
+open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                   GraftLoadDepth depth, const GraftProgress *progress, GError **error)
+{
+  gboolean draws = graft_options_can_sample(options);
+
+  if (options->preview_model == NULL)
+    return TRUE;
+
+  /* Its defaults are saved with the run, which may draw once it is resumed. */
+  g_autoptr(GraftModel) twin =
+    open_twin(options, model, draws ? depth : GRAFT_LOAD_SHAPES, progress, error);
+  if (twin == NULL)
+    return FALSE;
+  if (options->sample_steps == GRAFT_AUTO)
+    options->sample_steps = twin->defaults.sample_steps;
+  if (options->guidance == GRAFT_AUTO)
+    options->guidance = twin->defaults.guidance;
+  if (draws)
+    extras->preview_model = g_steal_pointer(&twin);
+  return TRUE;
+}
+
+gboolean
+graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                  GraftLoadDepth depth, const GraftProgress *progress, GError **error)
+{
+  const char *preview = graft_options_can_sample(options) ? options->preview_lora : NULL;
+
+  extras->notices = g_ptr_array_new_with_free_func(g_free);
+  return open_lora(extras, &extras->training, options->training_adapter, model, progress, error) &&
+         open_preview_model(extras, options, model, depth, progress, error) &&
+         open_lora(extras, &extras->preview, preview,
+                   extras->preview_model != NULL ? extras->preview_model : model, progress, error);
+}
+
+void
+graft_extras_clear(GraftExtras *extras)
+{
+  g_clear_pointer(&extras->carried, graft_lora_free);
+  g_clear_pointer(&extras->training, graft_lora_free);
+  g_clear_pointer(&extras->preview, graft_lora_free);
+  g_clear_pointer(&extras->preview_model, graft_model_free);
+  g_clear_pointer(&extras->notices, g_ptr_array_unref);
+  g_clear_pointer(&extras->statistics, g_free);
+}
+
+guint64
+graft_extras_size(const GraftExtras *extras)
+{
+  const GraftLora *all[] = {extras->carried, extras->training, extras->preview};
+  guint64 bytes = 0;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(all); i++)
+    bytes += all[i] != NULL ? all[i]->elements * sizeof(float) : 0;
+  return bytes;
+}

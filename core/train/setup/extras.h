@@ -1,0 +1,30 @@
+/* What a run loads besides its model: a LoRA to start from, a frozen one to train with, and what
+ * only draws the validation pictures. */
+#pragma once
+
+#include "models/model.h"
+#include "options/options.h"
+
+/* Each is NULL unless the options ask for it. */
+typedef struct {
+  GraftLora *carried; /* the layers of --init-lora that cannot be trained, which stay as they are */
+  GraftLora *training; /* applies to the loss alone */
+  GraftLora *preview;  /* applies to pictures alone */
+  GraftModel *preview_model;
+  GPtrArray *notices; /* on how the LoRAs were taken */
+  char *statistics;   /* of the robot that --init-lora was trained on, if the file says */
+} GraftExtras;
+
+/* Loads all but the LoRA to start from. A preview model settles the options for drawing. */
+gboolean graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                           GraftLoadDepth depth, const GraftProgress *progress, GError **error);
+void graft_extras_clear(GraftExtras *extras);
+
+/* Bytes of the frozen LoRAs in the computer's memory. */
+guint64 graft_extras_size(const GraftExtras *extras);
+
+/* lora-start.c: the LoRA to train, which has values only if it starts from --init-lora. Settles
+ * the kind, the layers, the rank and the alpha. */
+GraftLora *graft_extras_start_lora(GraftExtras *extras, GraftOptions *options,
+                                   const GraftModel *model, const GraftProgress *progress,
+                                   GError **error);

@@ -1,0 +1,224 @@
+/* What a run will need of RAM and of a card, and the forecast as a whole. */
+#include "base/file.h"
+#include "base/host.h"
+#include "train/robot/rollout.h"
+#include "train/setup/workload.h"
+
+/* The libraries, oneDNN's generated code and the tokenizer. */
+#define PROGRAM_BYTES (64 * GRAFT_MIB)
+
+/* The driver, cuBLAS and pinned memory. An estimate. */
+#define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
+
+/* On the processor, what @phase has mapped of the model. Encoders rest once their caches are
+ * filled, and the decoder once it has drawn. */
+static guint64
+mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
+{
+  const GraftOptions *options = setup->options;
+  guint64 mapped = setup->model->parts[GRAFT_PART_DENOISER].bytes;
+  guint64 for_pictures = frozen[GRAFT_WORK_ENCODE_IMAGE] + frozen[GRAFT_WORK_ENCODE_OPENING];
+
+  if (phase == GRAFT_PHASE_LOADING)
+    return 0;
+  if (phase == GRAFT_PHASE_CACHING)
+    return frozen[GRAFT_WORK_ENCODE_TEXT] + for_pictures;
+  if (phase == GRAFT_PHASE_SAMPLING || phase == GRAFT_PHASE_DRAWING_CLASS)
+    mapped += frozen[GRAFT_WORK_DECODE_IMAGE];
+  if (setup->extras.preview_model != NULL)
+    mapped += frozen[GRAFT_WORK_PREDICT];
+  if (options->cache_text != GRAFT_TOGGLE_ON)
+    mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
+  if (options->cache_latents != GRAFT_TOGGLE_ON ||
+      (phase == GRAFT_PHASE_SAMPLING && graft_model_has_opening(setup->model)))
+    mapped += for_pictures;
+  return mapped;
+}
+
+static guint64
+batch_bytes(const GraftSetup *setup, const GraftCensus *census)
+{
+  GraftSize bucket = census->bucket;
+  guint64 each = 6 * graft_latent_count(setup->model, bucket) +
+                 2 * graft_opening_count(setup->model, bucket) +
+                 2 * graft_text_count(setup->model, setup->model->text.capacity);
+
+  if (setup->options->cache_latents != GRAFT_TOGGLE_ON) /* decoded ahead of the encoder */
+    each += census->joined * 3 * graft_size_pixels(bucket);
+
+  return sizeof(float) *
+           (census->feeds * setup->options->batch_size * each + 6 * graft_size_pixels(bucket)) +
+         GRAFT_DECODING_BYTES * census->largest + census->pictures * GRAFT_PICTURE_BYTES;
+}
+
+static guint64
+add_up(const GraftMemoryUse *use)
+{
+  return use->weights + use->arena + use->adapter + use->other;
+}
+
+static guint64
+less(guint64 bytes, guint64 taken)
+{
+  return bytes - MIN(bytes, taken);
+}
+
+/* What the host needs whatever the engine does. */
+static GraftMemoryUse
+fixed_ram(const GraftSetup *setup, const GraftSurvey *survey)
+{
+  gboolean on_card = setup->device->card >= 0;
+  GraftMemoryUse use = {
+    .weights = on_card ? 0
+                       : MAX(mapped_bytes(setup, survey->frozen, GRAFT_PHASE_CACHING),
+                             mapped_bytes(setup, survey->frozen, GRAFT_PHASE_SAMPLING)),
+    .adapter =
+      graft_state_bytes(setup) + graft_summed_bytes(setup) + graft_extras_size(&setup->extras),
+    .other = PROGRAM_BYTES + (on_card ? CUDA_PROGRAM_BYTES : 0) +
+             batch_bytes(setup, &survey->census) + survey->bookkeeping,
+    .free = setup->device->host_budget,
+  };
+
+  if (graft_model_has_clips(setup->model)) /* its VAE's kernels are copied, to slice them in time */
+    use.other += setup->model->parts[GRAFT_PART_VAE].bytes;
+  if (graft_model_acts(setup->model))
+    use.other += graft_rollout_count_bytes(graft_setup_drawing_pipeline(setup), setup->options);
+  use.total = add_up(&use);
+  return use;
+}
+
+GraftBudget
+graft_forecast_budget(const GraftDevice *device, guint64 fixed)
+{
+  guint64 host = less(device->host_budget, fixed);
+
+  if (device->card >= 0)
+    return (GraftBudget){less(device->budget, device->backend->overhead), host};
+  return (GraftBudget){host, host};
+}
+
+guint64
+graft_forecast_fixed_ram(const GraftSetup *setup)
+{
+  GraftSurvey survey = graft_survey_plans(setup);
+  return fixed_ram(setup, &survey).total;
+}
+
+/* What another stage needs beyond the denoiser's counts among the rest. */
+GraftMemoryUse
+graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangement)
+{
+  const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
+  GraftMemoryUse use = {
+    .weights = arrangement->staying.size + stage->residence.size + stage->ring + stage->unpacked,
+    .arena = stage->arena,
+    .adapter = arrangement->bank,
+    .total = arrangement->total + device->backend->overhead,
+    .free = device->budget,
+  };
+
+  use.other = use.total - add_up(&use);
+  return use;
+}
+
+static void
+add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement)
+{
+  GraftMemoryUse *ram = &forecast->ram;
+
+  ram->arena = arrangement->stash;
+  if (setup->device->card >= 0) {
+    forecast->vram = graft_forecast_vram(setup->device, arrangement);
+    forecast->driver_bytes = setup->device->driver_bytes;
+    forecast->driver_measured = setup->device->driver.measured;
+    ram->weights = arrangement->pinned.size;
+  } else {
+    forecast->reclaimable_ram = ram->weights;
+    ram->adapter += arrangement->bank;
+    ram->arena += arrangement->total - arrangement->bank;
+  }
+  ram->total = add_up(ram);
+  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+    if (arrangement->stages[stage].arena > 0)
+      forecast->stage_bytes[stage] = arrangement->bank + arrangement->staying.size +
+                                     setup->device->backend->overhead +
+                                     graft_stage_size(&arrangement->stages[stage]);
+}
+
+static gboolean
+has_phase(const GraftSetup *setup, GraftPhase phase)
+{
+  const GraftOptions *options = setup->options;
+
+  if (phase == GRAFT_PHASE_DRAWING_CLASS)
+    return setup->untrained != NULL;
+  if (phase == GRAFT_PHASE_CACHING)
+    return options->cache_latents == GRAFT_TOGGLE_ON || options->cache_text == GRAFT_TOGGLE_ON;
+  if (phase == GRAFT_PHASE_VALIDATING)
+    return options->validate_every > 0;
+  return phase != GRAFT_PHASE_SAMPLING || graft_options_can_sample(options);
+}
+
+static guint64
+working_bytes(const GraftSurvey *survey, const GraftStageMemory *stage, GraftWorkKind kind)
+{
+  return survey->arena[kind] + stage->ring + stage->unpacked;
+}
+
+/* On a card, offloaded activations have their room from the start, and weights are pinned once the
+ * caches are filled. On the processor, the arena takes RAM as far as work has reached into it. */
+static GraftMemoryUse
+ram_of_phase(const GraftForecast *forecast, const GraftSetup *setup,
+             const GraftArrangement *arrangement, const GraftSurvey *survey, GraftPhase phase)
+{
+  const GraftStageMemory *stages = arrangement->stages;
+  GraftMemoryUse use = forecast->ram;
+
+  if (phase == GRAFT_PHASE_LOADING)
+    use.other -= batch_bytes(setup, &survey->census);
+  else if (phase != GRAFT_PHASE_SAVING)
+    use.adapter -= graft_state_bytes(setup); /* loading has it, to start or resume from */
+  if (setup->device->card >= 0) {
+    use.weights = phase > GRAFT_PHASE_CACHING ? use.weights : 0;
+    return use;
+  }
+  use.weights = mapped_bytes(setup, survey->frozen, phase);
+  if (phase == GRAFT_PHASE_LOADING)
+    use.arena = 0;
+  else if (phase == GRAFT_PHASE_CACHING)
+    use.arena = MAX(working_bytes(survey, &stages[GRAFT_STAGE_TEXT], GRAFT_WORK_ENCODE_TEXT),
+                    working_bytes(survey, &stages[GRAFT_STAGE_PICTURES], GRAFT_WORK_ENCODE_IMAGE));
+  return use;
+}
+
+GraftForecast
+graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement)
+{
+  const char *output = setup->options->output;
+  GraftSurvey survey = graft_survey_plans(setup);
+  GraftForecast forecast = {
+    .card = setup->device->card >= 0 ? g_intern_string(setup->device->backend->card) : NULL,
+    .replicas = setup->options->replicas,
+    .samples_per_step = graft_options_global_batch(setup->options) * setup->options->accumulate,
+    .ram = fixed_ram(setup, &survey),
+    .free_disk = graft_host_free_disk(output != NULL ? output : "."),
+  };
+
+  for (guint i = 0; i < setup->lora->adapters->len; i++) {
+    const GraftAdapter *adapter = setup->lora->adapters->pdata[i];
+
+    GRAFT_FOR_FACTORS (f, adapter)
+      forecast.trained_parameters += graft_factor_count(adapter->factors[f]);
+  }
+  add_memory(&forecast, setup, arrangement);
+  for (int phase = GRAFT_PHASE_LOADING; phase < GRAFT_FORECAST_PHASES; phase++) {
+    GraftMemoryUse use = ram_of_phase(&forecast, setup, arrangement, &survey, phase);
+
+    forecast.phases[phase].ram = has_phase(setup, phase) ? add_up(&use) : 0;
+  }
+  graft_forecast_add_disk(&forecast, setup, &survey.census);
+  graft_forecast_add_times(&forecast, setup, arrangement, &survey);
+  forecast.fits =
+    graft_forecast_memory_fits(&forecast) && forecast.run_folder <= forecast.free_disk;
+  return forecast;
+}

@@ -1,0 +1,177 @@
+/* How long a step and each phase will take. These are estimates. */
+#include "plan/timing.h"
+#include "train/data/dataloader.h"
+#include "train/robot/rollout.h"
+#include "train/setup/workload.h"
+
+/* For a forecast's times[@index]. */
+static GraftSpeeds
+speeds_at(const GraftDevice *device, gsize index)
+{
+  return index == 0 ? device->backend->speeds(device->backend, device->precision)
+                    : graft_card_speeds(&graft_modelled_cards[index - 1], device->precision);
+}
+
+/* Adds a plan that runs so many @times in a step. */
+static void
+add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArrangement *arrangement,
+            GraftEntry entry, double times)
+{
+  g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+  const GraftStageMemory *stage = &arrangement->stages[entry.stage];
+  double from_disk = (double) stage->cold / (double) MAX(stage->streamed, 1);
+  GraftTiming timing = {0};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
+    GraftSpeeds speeds = speeds_at(device, i);
+
+    timing = graft_plan_time(routed, graft_budget_speeds(stage, speeds));
+    forecast->times[i].seconds += times * timing.seconds;
+    forecast->times[i].waiting += times * timing.waiting;
+  }
+  forecast->upload_per_step += (guint64) (times * (double) timing.uploaded);
+  forecast->disk_read_per_step += (guint64) (times * from_disk * (double) timing.fetched);
+  forecast->flops_per_step += times * graft_graph_flops(entry.plan->graph);
+}
+
+/* Round a ring, each replica sends nearly all gradients twice. The network is taken to be as fast
+ * as a card's link. */
+static void
+add_sum(GraftForecast *forecast, const GraftSetup *setup)
+{
+  const GraftDevice *device = setup->device;
+  double sent = 2 * (1 - 1.0 / forecast->replicas) * (double) graft_summed_bytes(setup);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
+    GraftSpeeds speeds = speeds_at(device, i);
+
+    forecast->times[i].seconds += sent / speeds.link;
+    forecast->times[i].waiting += sent / speeds.link;
+  }
+}
+
+static void
+add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement,
+         const GraftSurvey *survey)
+{
+  const GraftOptions *options = setup->options;
+  double batches = (double) options->accumulate * (double) survey->census.feeds;
+  double samples = batches * options->batch_size;
+  double uncached = options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples;
+  const struct {
+    GraftWorkKind kind;
+    GraftStage stage;
+    double times;
+  } shares[] = {
+    {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISING, batches},
+    {GRAFT_WORK_ADAPT, GRAFT_STAGE_TIMETABLE, samples / GRAFT_TIMETABLE_ROWS},
+    {GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
+     options->cache_text == GRAFT_TOGGLE_ON || options->train_text_encoder ? 0 : samples},
+    {GRAFT_WORK_ENCODE_IMAGE, GRAFT_STAGE_PICTURES,
+     graft_model_has_opening(setup->model) ? 2 * uncached : uncached},
+    {GRAFT_WORK_ENCODE_OPENING, GRAFT_STAGE_PICTURES, uncached},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(shares); i++) {
+    const GraftPlan *plan = survey->hardest[shares[i].kind];
+
+    if (plan == NULL || shares[i].times == 0)
+      continue;
+    add_to_step(forecast, setup->device, arrangement, (GraftEntry){plan, .stage = shares[i].stage},
+                shares[i].times);
+    if (shares[i].kind == GRAFT_WORK_TRAIN)
+      forecast->blocks = (int) plan->graph->n_blocks;
+  }
+  forecast->recomputed_blocks =
+    (int) MIN(setup->pipeline->settings.recomputed_blocks, (guint) forecast->blocks);
+}
+
+/* For the hardest plan of its @kind, so many @times. */
+static double
+time_work(const GraftSetup *setup, const GraftArrangement *arrangement, const GraftSurvey *survey,
+          GraftWorkKind kind, GraftStage stage, guint64 times)
+{
+  GraftBackend *backend = setup->device->backend;
+  GraftEntry entry = {survey->hardest[kind], .stage = stage};
+
+  if (entry.plan == NULL || times == 0)
+    return 0;
+
+  g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+  GraftDataType precision = setup->device->precision;
+  if (stage == GRAFT_STAGE_TEXT || stage == GRAFT_STAGE_PICTURES)
+    precision = graft_safe_precision(precision);
+
+  GraftSpeeds speeds =
+    graft_budget_speeds(&arrangement->stages[stage], backend->speeds(backend, precision));
+  return (double) times * graft_plan_time(routed, speeds).seconds;
+}
+
+static void
+add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement,
+              const GraftSurvey *survey)
+{
+  const GraftOptions *options = setup->options;
+  const GraftCensus *census = &survey->census;
+  guint64 probes = graft_count_turns(options, options->validate_every) * census->probes,
+          drawings = graft_count_drawings(options);
+  gboolean latents = options->cache_latents == GRAFT_TOGGLE_ON,
+           text = options->cache_text == GRAFT_TOGGLE_ON;
+
+  guint64 passes = graft_model_acts(setup->model)
+                     ? graft_rollout_count_passes(setup->model, options, census->bucket)
+                     : options->sample_steps;
+
+  /* A short run does not get to see every picture. */
+  guint64 seen =
+    census->feeds * options->steps * options->accumulate * graft_options_global_batch(options) +
+    MIN(probes, census->probes);
+  const struct {
+    GraftPhase phase;
+    GraftWorkKind kind;
+    GraftStage stage;
+    guint64 times;
+  } shares[] = {
+    {latents ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_IMAGE,
+     GRAFT_STAGE_PICTURES,
+     latents ? MIN(census->crops, graft_model_has_opening(setup->model) ? 2 * seen : seen)
+             : probes},
+    {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
+     text ? MIN(census->captions, seen) : probes},
+    {GRAFT_PHASE_DRAWING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISING,
+     census->drawn * setup->model->defaults.sample_steps},
+    {GRAFT_PHASE_DRAWING_CLASS, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_PICTURES, census->drawn},
+    {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISING, probes},
+    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
+     setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING,
+     drawings * passes},
+    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_PICTURES, drawings},
+  };
+
+  forecast->phases[GRAFT_PHASE_TRAINING].seconds = forecast->times[0].seconds * options->steps;
+  for (gsize i = 0; i < G_N_ELEMENTS(shares); i++)
+    forecast->phases[shares[i].phase].seconds +=
+      time_work(setup, arrangement, survey, shares[i].kind, shares[i].stage, shares[i].times);
+  forecast->phases[GRAFT_PHASE_CACHING].seconds /= forecast->replicas;
+}
+
+void
+graft_forecast_add_times(GraftForecast *forecast, const GraftSetup *setup,
+                         const GraftArrangement *arrangement, const GraftSurvey *survey)
+{
+  add_step(forecast, setup, arrangement, survey);
+  add_sum(forecast, setup);
+  add_durations(forecast, setup, arrangement, survey);
+}
+
+double
+graft_forecast_seconds(const GraftForecast *forecast, int step, int steps)
+{
+  double seconds = forecast->phases[GRAFT_PHASE_CACHING].seconds;
+
+  if (step == 0)
+    seconds += forecast->phases[GRAFT_PHASE_DRAWING_CLASS].seconds;
+  for (int phase = GRAFT_PHASE_TRAINING; phase < GRAFT_FORECAST_PHASES; phase++)
+    seconds += forecast->phases[phase].seconds * (steps - step) / MAX(steps, 1);
+  return seconds;
+}

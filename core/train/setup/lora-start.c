@@ -1,0 +1,364 @@
+/* Where training starts: from nothing, or from exactly the weight change of --init-lora. */
+#include "train/setup/extras.h"
+
+#include "lora-files/lora-file.h"
+#include "lora-files/native-layout.h"
+#include "nn/dora-norms.h"
+#include "runs/run-folder.h"
+#include "train/robot/policy-export.h"
+
+#define DEFAULT_RANK 16
+#define DEFAULT_LAYERS "attention"
+#define TEXT_LAYERS "^text_encoder.*\\.self_attn\\."
+
+static gboolean
+has_auto_layers(const GraftOptions *options)
+{
+  return g_ascii_strcasecmp(options->layers, "auto") == 0;
+}
+
+static gboolean
+adapts_text(const GraftLora *lora)
+{
+  for (guint i = 0; i < lora->adapters->len; i++)
+    if (g_str_has_prefix(((const GraftAdapter *) lora->adapters->pdata[i])->layer->path,
+                         "text_encoder"))
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+has_own_rank(const GraftOptions *options, const GraftLayer *layer)
+{
+  return graft_layer_has_window(layer) && options->conv_rank != GRAFT_AUTO;
+}
+
+/* A layer that is @learned as part of a LoKr keeps its shapes, and one of a DoRA its axis. */
+static GraftAdapterForm
+choose_form(const GraftOptions *options, const GraftLayer *layer, const GraftAdapter *learned)
+{
+  int rank = has_own_rank(options, layer) ? options->conv_rank : options->rank;
+  float scale = (float) (graft_layer_has_window(layer) && options->conv_alpha != GRAFT_AUTO
+                           ? options->conv_alpha / rank
+                           : options->alpha / options->rank);
+
+  if (options->adapter != GRAFT_ADAPTER_LOKR && learned != NULL && graft_has_gains(learned))
+    return (GraftAdapterForm){rank, scale, .has_gains = TRUE};
+  if (options->adapter != GRAFT_ADAPTER_LOKR)
+    return (GraftAdapterForm){rank, scale,
+                              .has_magnitudes = options->adapter == GRAFT_ADAPTER_DORA};
+  if (learned == NULL)
+    return graft_lokr_form(layer, rank, scale, options->lokr_factor);
+
+  GraftAdapterForm form = graft_adapter_form(learned);
+  form.scale = form.rank > 0 ? scale : 1;
+  return form;
+}
+
+static GraftLora *
+start_afresh(GraftOptions *options, const GraftModel *model, GError **error)
+{
+  if (has_auto_layers(options))
+    graft_options_set_key(options, "layers", DEFAULT_LAYERS, NULL);
+  if (options->rank == GRAFT_AUTO)
+    options->rank = DEFAULT_RANK;
+  if (options->alpha == GRAFT_AUTO)
+    options->alpha = options->rank;
+
+  g_autoptr(GraftLora) chosen =
+    graft_model_new_lora(model, options->layers, options->train_text_encoder, 1, 1, error);
+  GraftLora *lora = chosen != NULL ? graft_lora_new() : NULL;
+
+  for (guint i = 0; chosen != NULL && i < chosen->adapters->len; i++) {
+    const GraftLayer *layer = ((const GraftAdapter *) chosen->adapters->pdata[i])->layer;
+    graft_lora_add_form(lora, layer, choose_form(options, layer, NULL));
+  }
+  return lora;
+}
+
+/* If the file is gone, a resumed run has the same layers in its checkpoints. */
+static char *
+find_start(const GraftOptions *options, const GraftProgress *progress, GError **error)
+{
+  if (options->resume && options->output != NULL && g_path_is_absolute(options->init_lora) &&
+      !g_file_test(options->init_lora, G_FILE_TEST_EXISTS)) {
+    g_autoptr(GArray) steps = graft_run_list_steps(options, ".safetensors");
+
+    if (steps->len > 0)
+      return graft_run_checkpoint_path(options, g_array_index(steps, int, steps->len - 1));
+  }
+  return graft_lora_file_find(options->init_lora, progress, error);
+}
+
+/* A DoRA or a LoKr stays what it is. A LoRA can also become a DoRA. */
+static gboolean
+settle_kind(GraftOptions *options, const GraftLora *file, const char *path, GError **error)
+{
+  const GraftOption *option = graft_option_find("adapter", NULL);
+  gboolean has_lokr = FALSE;
+
+  for (guint i = 0; i < file->adapters->len; i++)
+    has_lokr |= graft_is_lokr(file->adapters->pdata[i]);
+  if (has_lokr && file->has_magnitudes)
+    return graft_refuse(
+      error, _("“%s” has both LoKr and DoRA layers. Start from an adapter of one kind."), path);
+
+  int kind = has_lokr                                  ? GRAFT_ADAPTER_LOKR
+             : file->has_magnitudes || file->has_gains ? GRAFT_ADAPTER_DORA
+                                                       : GRAFT_ADAPTER_LORA;
+  if (options->adapter == GRAFT_ADAPTER_LORA)
+    options->adapter = kind;
+  return has_lokr == (options->adapter == GRAFT_ADAPTER_LOKR) ||
+         graft_refuse(error, _("“%s” cannot be trained on as --adapter %s. Set --adapter %s."),
+                      path, option->choices[options->adapter], option->choices[kind]);
+}
+
+/* The rank is the file's highest, and the alpha keeps that layer's scale. */
+static gboolean
+settle_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offered,
+            const char *path, GError **error)
+{
+  const GraftOption *alpha = graft_option_find("alpha", NULL);
+  gint64 most = (gint64) graft_option_find("rank", NULL)->range.most, rank = 0;
+  char text[G_ASCII_DTOSTR_BUF_SIZE];
+  double scale = 1;
+
+  for (guint i = 0; i < file->adapters->len; i++) {
+    const GraftAdapter *adapter = file->adapters->pdata[i];
+    gint64 own = graft_adapter_rank(adapter);
+
+    if (graft_lora_find(offered, adapter->layer->path) == NULL)
+      continue;
+    if (has_own_rank(options, adapter->layer) && own > options->conv_rank)
+      return graft_refuse(error,
+                          _("“%s” has convolutions of rank %d, which --conv-rank %d cannot hold. "
+                            "Raise --conv-rank, or set it to auto."),
+                          path, (int) own, options->conv_rank);
+    if (!has_own_rank(options, adapter->layer) && own > rank) {
+      rank = own;
+      scale = adapter->scale;
+    }
+  }
+  if (rank > most)
+    return graft_refuse(error, _("“%s” has rank %d, and Graft trains up to %d. Resize the LoRA."),
+                        path, (int) rank, (int) most);
+  if (options->rank == GRAFT_AUTO)
+    options->rank = rank > 0 ? (int) rank : DEFAULT_RANK;
+  if (options->rank < rank)
+    return graft_refuse(error,
+                        _("“%s” has rank %d, which --rank %d cannot hold. Raise --rank, or set it "
+                          "to auto."),
+                        path, (int) rank, options->rank);
+
+  g_ascii_formatd(text, sizeof text, "%.6g", scale * options->rank);
+  if (options->alpha == GRAFT_AUTO && !graft_options_set(options, alpha, text, NULL, NULL))
+    options->alpha = options->rank;
+  return TRUE;
+}
+
+static void
+copy_factor(GraftLora *lora, GraftFactor to, const GraftLora *file, GraftFactor from)
+{
+  memcpy(lora->values + to.offset, file->values + from.offset,
+         graft_factor_count(from) * sizeof(float));
+}
+
+/* Ranks beyond those of @from keep their fresh values, with which they change nothing. */
+static void
+copy_adapter(GraftLora *lora, GraftAdapter *to, const GraftLora *file, const GraftAdapter *from)
+{
+  gint64 rank = from->a.shape.dims[0], room = to->a.shape.dims[0];
+  float ratio = from->scale == to->scale ? 1 : from->scale / to->scale;
+
+  copy_factor(lora, to->a, file, from->a);
+  for (gint64 i = 0; i < graft_factor_count(from->b); i++)
+    lora->values[to->b.offset + i / rank * room + i % rank] =
+      (graft_is_lokr(from) ? 1 : ratio) * file->values[from->b.offset + i];
+  for (gint64 i = 0; i < graft_factor_count(from->kronecker); i++)
+    lora->values[to->kronecker.offset + i] = ratio * file->values[from->kronecker.offset + i];
+  copy_factor(lora, to->magnitudes, file, from->magnitudes);
+  copy_factor(lora, to->gains, file, from->gains);
+  copy_factor(lora, to->bias, file, from->bias);
+  if (graft_is_dora(from))
+    to->first_divisor = from->divisor;
+}
+
+static void
+fill_from(GraftLora *lora, const GraftLora *file, guint64 seed)
+{
+  lora->values = graft_lora_initial_values(lora, seed);
+  for (guint i = 0; i < lora->adapters->len; i++) {
+    GraftAdapter *to = lora->adapters->pdata[i];
+    const GraftAdapter *from = graft_lora_find(file, to->layer->path);
+
+    if (from != NULL)
+      copy_adapter(lora, to, file, from);
+  }
+}
+
+/* What the file has on layers that --layers never offers, or NULL. It takes the form that it will
+ * have in the run's files, so that a run which resumes from one of those has the same values. */
+static GraftLora *
+carry(const GraftLora *file, const GraftLora *offered, gboolean kohya)
+{
+  g_autoptr(GraftLora) carried = graft_lora_new();
+
+  for (guint i = 0; i < file->adapters->len; i++) {
+    const GraftAdapter *adapter = file->adapters->pdata[i];
+    GraftAdapterForm form = graft_adapter_form(adapter);
+
+    form.scale = kohya ? form.scale : 1;
+    if (graft_lora_find(offered, adapter->layer->path) == NULL)
+      graft_lora_add_form(carried, adapter->layer, form)->divisor = adapter->divisor;
+  }
+  if (carried->elements == 0)
+    return NULL;
+  fill_from(carried, file, 0);
+  graft_lora_set_divisor(carried, kohya ? GRAFT_OVER_BASE : GRAFT_OVER_ADAPTED);
+  return g_steal_pointer(&carried);
+}
+
+/* Whether the run's files can hold all that is in @file. */
+static gboolean
+check_layout(const GraftOptions *options, const GraftModel *model, const GraftLora *file,
+             const char *path, GError **error)
+{
+  if (file->has_gains && options->layout == GRAFT_LAYOUT_DIFFUSERS)
+    return graft_refuse(error,
+                        _("“%s” is a DoRA with a magnitude for each input, which diffusers’ layout "
+                          "cannot hold. Set --layout to auto."),
+                        path);
+  for (guint i = 0; graft_has_makers_layout(model) && i < file->adapters->len; i++)
+    if (graft_is_difference(file->adapters->pdata[i]))
+      return graft_refuse(error,
+                          _("“%s” changes biases or norms, which the adapters of %s cannot hold. "
+                            "Start from a plain LoRA."),
+                          path, model->title);
+  return TRUE;
+}
+
+typedef struct {
+  guint taken, unasked, widened, fresh, skipped;
+} Tally;
+
+/* The layers of the file, and those that --layers has @chosen, if it has. */
+static GraftLora *
+unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *file,
+      const GraftLora *chosen, Tally *tally)
+{
+  GraftLora *lora = graft_lora_new();
+
+  for (guint i = 0; i < offered->adapters->len; i++) {
+    const GraftLayer *layer = ((const GraftAdapter *) offered->adapters->pdata[i])->layer;
+    const GraftAdapter *learned = graft_lora_find(file, layer->path);
+    gboolean asked = chosen != NULL && graft_lora_find(chosen, layer->path) != NULL;
+
+    if ((learned == NULL && !asked && !layer->is_whole) ||
+        (learned != NULL && learned->layer != layer))
+      continue;
+
+    const GraftAdapter *adapter =
+      graft_lora_add_form(lora, layer, choose_form(options, layer, learned));
+    tally->taken += learned != NULL;
+    tally->fresh += learned == NULL;
+    tally->unasked += !has_auto_layers(options) && !asked && !layer->is_whole;
+    tally->widened += learned != NULL && graft_adapter_rank(learned) < graft_adapter_rank(adapter);
+  }
+  return lora;
+}
+
+static void
+explain(GraftExtras *extras, const GraftOptions *options, const char *path, Tally tally)
+{
+  const struct {
+    guint count;
+    const char *text;
+  } remarks[] = {
+    {tally.widened, _("Layers that grow to that rank")},
+    {tally.unasked, _("Layers that are trained too, although --layers does not name them")},
+    {tally.fresh, _("Layers that --layers adds")},
+    {extras->carried != NULL ? extras->carried->adapters->len : 0,
+     _("Layers that cannot be trained, and are kept as they are")},
+    {tally.skipped, _("Layers that are left out, because the text encoder stops before them")},
+  };
+  GString *notice = g_string_new(NULL);
+
+  g_string_printf(notice, _("Training starts from “%s”, at rank %d. Layers taken from it: %u."),
+                  path, options->rank, tally.taken);
+  for (gsize i = 0; i < G_N_ELEMENTS(remarks); i++)
+    if (remarks[i].count > 0)
+      g_string_append_printf(notice, " %s: %u.", remarks[i].text, remarks[i].count);
+  g_ptr_array_add(extras->notices, g_string_free(notice, FALSE));
+}
+
+static GraftLora *
+start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                const GraftProgress *progress, GError **error)
+{
+  Tally tally = {0};
+  g_autofree char *path = find_start(options, progress, error);
+  g_autoptr(GraftLora) file =
+    path != NULL ? graft_lora_file_load(path, model, 1, &tally.skipped, error) : NULL;
+  g_autoptr(GraftLora) offered =
+    file != NULL ? graft_model_new_lora(model, "all", options->train_text_encoder, 1, 1, error)
+                 : NULL;
+  g_autoptr(GraftLora) chosen = NULL;
+
+  if (offered == NULL || !settle_kind(options, file, path, error) ||
+      !check_layout(options, model, file, path, error) ||
+      !settle_rank(options, file, offered, path, error))
+    return NULL;
+  const char *layers = !has_auto_layers(options)                           ? options->layers
+                       : options->train_text_encoder && !adapts_text(file) ? TEXT_LAYERS
+                                                                           : NULL;
+  if (layers != NULL && (chosen = graft_model_new_lora(model, layers, options->train_text_encoder,
+                                                       1, 1, error)) == NULL)
+    return NULL;
+
+  g_autoptr(GraftLora) lora = unite(options, offered, file, chosen, &tally);
+  if (lora->elements == 0)
+    return graft_refuse_null(
+      error,
+      adapts_text(file) && !options->train_text_encoder &&
+          model->family->parts[GRAFT_PART_TEXT_ENCODER].lora_prefix != NULL
+        ? _("“%s” changes only the text encoder. To train that further, set --train-text-encoder "
+            "on. To keep it and train the denoiser, choose layers with --layers.")
+        : _("“%s” has no layer that Graft can train. Choose some with --layers."),
+      path);
+  fill_from(lora, file, options->seed);
+  extras->carried = carry(file, offered, graft_lora_file_is_kohya(options, model));
+  if (!options->resume)
+    explain(extras, options, path, tally);
+  if (!options->resume && file->notice != NULL)
+    g_ptr_array_add(extras->notices, g_strdup(file->notice));
+  extras->statistics = graft_lora_file_read_metadata(path, GRAFT_STATISTICS_KEY);
+  return g_steal_pointer(&lora);
+}
+
+GraftLora *
+graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
+                        const GraftProgress *progress, GError **error)
+{
+  static const GraftOp updates[] = {[GRAFT_OPTIMISER_ADAMW] = GRAFT_OP_ADAMW,
+                                    [GRAFT_OPTIMISER_ADAMW_8BIT] = GRAFT_OP_ADAMW_8BIT,
+                                    [GRAFT_OPTIMISER_ADAFACTOR] = GRAFT_OP_ADAFACTOR,
+                                    [GRAFT_OPTIMISER_PRODIGY] = GRAFT_OP_PRODIGY};
+  GraftLora *lora = options->init_lora != NULL
+                      ? start_from_file(extras, options, model, progress, error)
+                      : start_afresh(options, model, error);
+
+  if (lora == NULL)
+    return NULL;
+  if (graft_has_makers_layout(model) &&
+      (options->adapter != GRAFT_ADAPTER_LORA || options->layout != GRAFT_LAYOUT_AUTO)) {
+    graft_lora_free(lora);
+    return graft_refuse_null(
+      error,
+      _("%s loads only plain LoRAs, in a layout of its own. Leave out --adapter and --layout."),
+      model->title);
+  }
+  graft_lora_set_optimiser(lora, updates[options->optimiser], options->ema > 0);
+  lora->dropout = (float) options->dropout;
+  lora->seed = options->seed;
+  return lora;
+}

@@ -1,0 +1,174 @@
+/* The smallest change that would make a run fit, or much faster. Each is tried by planning again.
+ */
+#include "train/setup/setup.h"
+
+#define MUCH_FASTER 1.25
+
+static char *
+size_text(guint64 bytes)
+{
+  return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+}
+
+static gboolean
+fits_with(const GraftSetup *setup, GraftOptions *options)
+{
+  g_autoptr(GraftSetup) other = graft_setup_new_like(setup, options);
+  return other != NULL && graft_forecast_memory_fits(&other->forecast);
+}
+
+static gboolean
+fits_if(const GraftSetup *setup, const GraftOptions *base, const char *key, const char *value)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(base);
+  const GraftOption *option = graft_option_find(key, NULL);
+  g_autofree char *before = graft_options_get(options, option);
+
+  return !g_str_equal(before, value) && graft_options_set(options, option, value, NULL, NULL) &&
+         fits_with(setup, options);
+}
+
+/* The largest multiple of @step below the option's value that fits; 0 if none does. */
+static int
+largest_that_fits(const GraftSetup *setup, const GraftOptions *base, const char *key, int value,
+                  int least, int step)
+{
+  int low = least / step - 1, high = (value - 1) / step;
+
+  for (gboolean first = TRUE; low < high; first = FALSE) {
+    int middle = first ? low + 1 : (low + high + 1) / 2; /* first, whether any will do */
+    g_autofree char *text = g_strdup_printf("%d", middle * step);
+
+    if (fits_if(setup, base, key, text))
+      low = middle;
+    else
+      high = middle - 1;
+  }
+  return low * step >= least ? low * step : 0;
+}
+
+/* Those that change the result least come first. */
+static char *
+change_the_recipe(const GraftSetup *setup, const GraftOptions *base)
+{
+  static const char *const changes[][2] = {
+    {"precision", "auto"}, {"weights", "int8"}, {"weights", "nf4"}};
+  const GraftOptions *options = setup->options;
+  int value = largest_that_fits(setup, base, "batch-size", options->batch_size, 1, 1);
+  int samples = options->batch_size * options->accumulate; /* in a step, which stay as many */
+
+  while (value > 0 && samples % value != 0)
+    value--;
+  if (value > 0)
+    return g_strdup_printf("--batch-size %d --accumulate %d", value, samples / value);
+  for (gsize i = 0; i < G_N_ELEMENTS(changes); i++)
+    if (fits_if(setup, base, changes[i][0], changes[i][1]))
+      return g_strdup_printf("--%s %s", changes[i][0], changes[i][1]);
+  if ((value = largest_that_fits(setup, base, "resolution", options->resolution, 256, 64)) > 0)
+    return g_strdup_printf("--resolution %d", value);
+  if ((value = largest_that_fits(setup, base, "rank", options->rank, 1, 1)) > 0)
+    return g_strdup_printf("--rank %d", value);
+  return NULL;
+}
+
+/* The toggles come first, since they leave the result as it is. */
+static char *
+find_change(const GraftSetup *setup)
+{
+  static const char *const toggles[] = {"offload-encoders", "recompute", "offload-weights",
+                                        "offload-activations"};
+  g_autoptr(GraftOptions) freed = graft_options_copy(setup->given);
+  g_autoptr(GString) flags = g_string_new(NULL);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
+    if (fits_if(setup, setup->given, toggles[i], "auto"))
+      return g_strdup_printf("--%s auto", toggles[i]);
+    if (!graft_options_is_default(freed, graft_option_find(toggles[i], NULL)))
+      g_string_append_printf(flags, "--%s auto ", toggles[i]);
+    graft_options_set_key(freed, toggles[i], "auto", NULL);
+  }
+  if (flags->len > 0 && fits_with(setup, freed))
+    return g_strndup(flags->str, flags->len - 1);
+
+  g_autofree char *change = change_the_recipe(setup, freed);
+  return change != NULL ? g_strconcat(flags->str, change, NULL) : NULL;
+}
+
+char *
+graft_setup_propose(const GraftSetup *setup)
+{
+  const GraftForecast *forecast = &setup->forecast;
+
+  if (!forecast->fits || forecast->card == NULL ||
+      setup->options->weights != GRAFT_STORAGE_AS_STORED ||
+      (setup->options->offload_weights != GRAFT_TOGGLE_ON && forecast->recomputed_blocks == 0))
+    return NULL;
+
+  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+  options->weights = GRAFT_STORAGE_INT8;
+
+  g_autoptr(GraftSetup) other = graft_setup_new_like(setup, options);
+  double gain = other != NULL && graft_forecast_memory_fits(&other->forecast)
+                  ? forecast->times[0].seconds / other->forecast.times[0].seconds
+                  : 0;
+  return gain >= MUCH_FASTER
+           ? g_strdup_printf(_("By estimate, --weights int8 would be %.1f times as fast. It rounds "
+                               "the model’s frozen weights."),
+                             gain)
+           : NULL;
+}
+
+/* No setting helps where decoding one image takes more RAM than is lacking. */
+static char *
+advise_without_flags(const GraftSetup *setup, gboolean on_card)
+{
+  const GraftMemoryUse *ram = &setup->forecast.ram;
+  const GraftPicture *largest = graft_gathering_find_largest(&setup->pictures);
+  guint64 bytes = largest != NULL ? graft_size_pixels(largest->size) * GRAFT_DECODING_BYTES : 0;
+
+  if (on_card || largest == NULL || bytes < ram->total - ram->free)
+    return g_strdup(_("No one setting makes it fit: free some memory, or choose a smaller model."));
+
+  g_autofree char *size = size_text(bytes);
+  return g_strdup_printf(_("Decoding “%s”, which is %d×%d, takes %s. Scale that image down."),
+                         largest->path, largest->size.width, largest->size.height, size);
+}
+
+gboolean
+graft_setup_check_fit(const GraftSetup *setup, GError **error)
+{
+  const GraftForecast *forecast = &setup->forecast;
+  gboolean on_card = forecast->vram.total > forecast->vram.free;
+  const GraftMemoryUse *memory = on_card ? &forecast->vram : &forecast->ram;
+
+  if (forecast->fits)
+    return TRUE;
+  if (graft_forecast_memory_fits(forecast)) {
+    g_autofree char *needed = size_text(forecast->run_folder),
+                    *spare = size_text(forecast->free_disk);
+    return graft_refuse(error,
+                        _("The run folder needs %s, and its disk has %s free. Choose another "
+                          "--output, or raise --checkpoint-every."),
+                        needed, spare);
+  }
+
+  g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
+                  *flags = find_change(setup);
+  g_autofree char *remedy = flags != NULL ? g_strdup_printf(_("It would fit with %s."), flags)
+                                          : advise_without_flags(setup, on_card);
+
+  if (on_card)
+    return graft_refuse(
+      error,
+      _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
+      needed, spare, remedy);
+
+  g_autofree char *offloaded = size_text(memory->arena);
+  if (forecast->card != NULL && memory->arena > 0)
+    return graft_refuse(error,
+                        _("The run needs %s of memory, %s of it for activations that are offloaded "
+                          "from the graphics card, and %s is free. %s"),
+                        needed, offloaded, spare, remedy);
+  return graft_refuse(error, _("The run needs %s of memory, and %s is free. %s"), needed, spare,
+                      remedy);
+}

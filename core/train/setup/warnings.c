@@ -1,0 +1,403 @@
+/* What a person should know of a run that can go ahead. */
+#include "train/setup/setup.h"
+
+#include "dataset/caption.h"
+#include "train/class-images.h"
+#include "train/data/augmentation.h"
+#include "train/optimizer.h"
+#include "train/setup/defaults.h"
+
+#define MAX_NAMED_FILES 10
+#define MAX_ENLARGEMENT 4
+#define MAX_QUOTED 80 /* characters of a caption */
+
+/* @format takes how many @paths there are, and then their names. */
+#define WARN_OF_FILES(warnings, paths, format)                                 \
+  G_STMT_START                                                                 \
+  {                                                                            \
+    g_autofree char *names = graft_name_files(paths);                          \
+    if ((paths)->len > 0)                                                      \
+      g_ptr_array_add(warnings, g_strdup_printf(format, (paths)->len, names)); \
+  }                                                                            \
+  G_STMT_END
+
+static void
+warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
+{
+  g_autoptr(GPtrArray) captions = g_ptr_array_new(), containers = g_ptr_array_new();
+  g_autoptr(GPtrArray) sharing = g_ptr_array_new(), of_runs = g_ptr_array_new();
+
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    if (skipped->is_of_run)
+      g_ptr_array_add(of_runs, skipped->path);
+    if (skipped->is_caption || skipped->is_container)
+      g_ptr_array_add(skipped->is_caption ? captions : containers, skipped->path);
+  }
+  for (guint i = 0; i < dataset->pictures->len; i++) {
+    const GraftPicture *picture = dataset->pictures->pdata[i];
+
+    if (picture->shares_caption)
+      g_ptr_array_add(sharing, picture->path);
+  }
+  WARN_OF_FILES(warnings, captions,
+                _("Caption files that are not used (%u): %s. An image takes one caption, from the "
+                  ".txt file with its name or from a table called “metadata” or “captions”. Give "
+                  "any other table as --concept \"DIR | captions=FILE\"."));
+  WARN_OF_FILES(warnings, of_runs,
+                _("Folders of images that seem to be a trainer’s, and are left out (%u): %s. "
+                  "Rename any that you want to train on."));
+  WARN_OF_FILES(warnings, containers,
+                _("Archives and containers that are not read (%u): %s. Extract any images that "
+                  "they hold."));
+  WARN_OF_FILES(
+    warnings, sharing,
+    _("Images that share one caption file (%u): %s. Rename those that need their own."));
+}
+
+static void
+warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
+{
+  guint count = 0;
+
+  warn_of_unread(dataset, warnings);
+  for (guint i = 0; i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    if (skipped->damaged && ++count <= MAX_NAMED_FILES)
+      g_ptr_array_add(warnings,
+                      g_strdup_printf(_("“%s” is skipped: %s"), skipped->path, skipped->reason));
+  }
+  if (count > MAX_NAMED_FILES)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Pictures skipped in all: %u. “graft-cli dataset” lists them."), count));
+}
+
+static void
+warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GraftModel *model = setup->model;
+  const GPtrArray *items = setup->pictures.main->items;
+  const GraftPicture *first_bare = NULL, *first_split = NULL;
+  g_autoptr(GPtrArray) cut = g_ptr_array_new();
+  guint bare = 0, split = 0;
+
+  for (guint i = 0; i < items->len; i++) {
+    const GraftItem *item = items->pdata[i];
+
+    if (item->lines[0][0] == '\0' && item->trigger == NULL && bare++ == 0)
+      first_bare = item->picture;
+    if (graft_item_count_tokens(item, model, setup->options) > model->text.max_tokens)
+      g_ptr_array_add(cut, item->picture->path);
+    if (strchr(item->lines[0], '\n') != NULL && split++ == 0)
+      first_split = item->picture;
+  }
+  if (first_split != NULL)
+    g_ptr_array_add(
+      warnings, g_strdup_printf(
+                  _("Captions of several lines, each taken as one text: %u, such as that of “%s”. "
+                    "If the lines are alternatives, set --caption-lines variants."),
+                  split, first_split->path));
+  if (first_bare != NULL)
+    g_ptr_array_add(warnings, g_strdup_printf(_("Pictures without a caption: %u, such as “%s”. Add "
+                                                ".txt files, or set --prompt or --trigger."),
+                                              bare, first_bare->path));
+
+  g_autofree char *names = graft_name_files(cut);
+  if (cut->len > 0)
+    g_ptr_array_add(warnings,
+                    g_strdup_printf(_("Captions that are cut off at %d tokens: %u, those of %s."),
+                                    model->text.max_tokens, cut->len, names));
+}
+
+/* Downloaders and generators write such files too, with texts that describe nothing. */
+static void
+warn_of_json(const GraftCollection *collection, GPtrArray *warnings)
+{
+  const GraftPicture *first = NULL;
+  guint count = 0;
+
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftPicture *picture = ((const GraftItem *) collection->items->pdata[i])->picture;
+
+    if (picture->is_from_json && count++ == 0)
+      first = picture;
+  }
+  if (first == NULL)
+    return;
+
+  glong length = g_utf8_strlen(first->own_caption, -1);
+  g_autofree char *start = g_utf8_substring(first->own_caption, 0, MIN(length, MAX_QUOTED));
+  g_autofree char *quoted =
+    g_strconcat(g_strdelimit(start, "\n", ' '), length > MAX_QUOTED ? "…" : "", NULL);
+
+  g_ptr_array_add(warnings,
+                  g_strdup_printf(_("Captions from JSON files: %u, such as “%s” for “%s”. If those "
+                                    "are not captions, move the files away or add .txt files."),
+                                  count, quoted, first->path));
+}
+
+/* "1_front" and "12_December" look just like kohya's folders. */
+static void
+warn_of_folder_names(const GraftCollection *collection, const char *prompt, GPtrArray *warnings)
+{
+  g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autoptr(GString) list = g_string_new(NULL);
+  guint count = 0;
+
+  for (guint i = 0; prompt != NULL && i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    const GraftPicture *picture = item->picture;
+    const char *name = picture->folder_caption;
+
+    if (name == NULL || *picture->own_caption != '\0' || g_str_equal(name, prompt) ||
+        graft_caption_inherit(item->concept->prompt, name, prompt) != name)
+      continue;
+    count++;
+
+    char *entry = g_strdup_printf(_("“%s” (repeats: %d)"), name, picture->repeats);
+    if (g_hash_table_add(seen, entry) && g_hash_table_size(seen) <= MAX_NAMED_FILES)
+      g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "", entry);
+  }
+  if (g_hash_table_size(seen) > MAX_NAMED_FILES)
+    g_string_append_printf(list, _(" and %u more"), g_hash_table_size(seen) - MAX_NAMED_FILES);
+  if (count > 0)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Images that take their caption and repeats from a numbered folder’s name, "
+                        "and not the caption “%s”: %u, with %s. If that is not meant, take the "
+                        "numbers out of the folders’ names."),
+                      prompt, count, list->str));
+}
+
+static void
+warn_of_prompts(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GraftModel *model = setup->model;
+
+  for (char **prompt = setup->options->sample_prompts; *prompt != NULL; prompt++) {
+    g_autofree char *text = graft_caption_substitute(*prompt, setup->options->trigger);
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, text);
+    g_autofree char *start = g_utf8_substring(text, 0, MIN(g_utf8_strlen(text, -1), 40));
+
+    if (tokens.wanted > model->text.max_tokens)
+      g_ptr_array_add(
+        warnings, g_strdup_printf(_("The sample prompt “%s…” is cut off at %d of its %d tokens."),
+                                  start, model->text.max_tokens, tokens.wanted));
+  }
+}
+
+static void
+warn_of_pairs(const GraftDataset *dataset, GPtrArray *warnings)
+{
+  for (guint i = 0; dataset->sources != NULL && i < dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = dataset->skipped->pdata[i];
+
+    if (skipped->unused) {
+      g_ptr_array_add(warnings,
+                      g_strdup_printf(_("Some source pictures are not used, such as “%s”. "
+                                        "“graft-cli dataset” lists them."),
+                                      skipped->path));
+      break;
+    }
+  }
+}
+
+static void
+warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GPtrArray *items = setup->pictures.main->items;
+  const GraftPicture *first = NULL;
+  g_autoptr(GPtrArray) blank = g_ptr_array_new();
+  guint bare = 0;
+
+  for (guint i = 0; setup->options->masking == GRAFT_MASKING_ON && i < items->len; i++) {
+    const GraftPicture *picture = ((const GraftItem *) items->pdata[i])->picture;
+
+    if (picture->mask == NULL && bare++ == 0)
+      first = picture;
+    if (picture->mask != NULL && picture->mask->is_blank)
+      g_ptr_array_add(blank, picture->mask->path);
+  }
+  WARN_OF_FILES(warnings, blank,
+                _("Masks that are black all over (%u): %s. Paint what is to be learned in white."));
+  if (first != NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Pictures without a mask, which count as a whole: %u, such as “%s”."), bare,
+                      first->path));
+}
+
+static void
+warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
+{
+  const GraftPicture *first = NULL;
+  guint tiny = 0;
+
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    GraftSize size = item->picture->size, bucket = graft_item_bucket(item);
+
+    if ((size.width * MAX_ENLARGEMENT < bucket.width ||
+         size.height * MAX_ENLARGEMENT < bucket.height) &&
+        tiny++ == 0)
+      first = item->picture;
+  }
+  if (first != NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(
+        _("Pictures that are enlarged more than %d times, and so teach blur: %u, such as “%s”."),
+        MAX_ENLARGEMENT, tiny, first->path));
+}
+
+static void
+warn_of_shapes(const GraftCollection *collection, GPtrArray *warnings)
+{
+  g_autoptr(GPtrArray) narrow = g_ptr_array_new();
+
+  for (guint i = 0; i < collection->items->len; i++) {
+    const GraftItem *item = collection->items->pdata[i];
+    const GraftPicture *picture = item->picture;
+    GraftSize bucket = graft_item_bucket(item);
+
+    if (graft_bucket_kept(picture->size, bucket) < GRAFT_LEAST_KEPT)
+      g_ptr_array_add(narrow, picture->path);
+    for (int r = 0; r < picture->n_references; r++) {
+      const GraftPicture *source = picture->references[r];
+
+      if (graft_bucket_kept(source->size, graft_item_source_size(item, source, bucket)) <
+          GRAFT_LEAST_KEPT)
+        g_ptr_array_add(narrow, source->path);
+    }
+  }
+  WARN_OF_FILES(warnings, narrow,
+                _("Images so narrow that a crop shows less than two thirds of them (%u): %s. Cut "
+                  "them into parts that are at most four times as long as wide."));
+}
+
+static void
+warn_of_prior(const GraftSetup *setup, const GraftCollection *prior, GPtrArray *warnings)
+{
+  guint missing = graft_prior_count_missing(setup), bare = 0;
+
+  for (guint i = 0; i < prior->datasets->len; i++)
+    warn_of_skipped(prior->datasets->pdata[i], warnings);
+  warn_of_json(prior, warnings);
+  for (guint i = 0; i < prior->items->len; i++)
+    bare += ((const GraftItem *) prior->items->pdata[i])->lines[0][0] == '\0';
+  if (bare > 0)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Class pictures without a caption: %u. Set --class-prompt."), bare));
+  if (missing > 0)
+    g_ptr_array_add(
+      warnings, g_strdup_printf(
+                  _("Class pictures that the model draws first: %u. Later runs can take them with "
+                    "--class-images, from the run folder’s “class-images”."),
+                  missing));
+}
+
+static void
+warn_of_episodes(const GraftSetup *setup, const GraftRobot *robot, GPtrArray *warnings)
+{
+  const GraftOptions *options = setup->options;
+  g_autofree char *statistics = graft_robot_write_statistics(robot);
+
+  if (robot->has_splits)
+    g_ptr_array_add(warnings,
+                    g_strdup(_("The dataset has several splits, and all are trained on. To keep "
+                               "one for testing, divide the dataset with LeRobot.")));
+  if (options->init_lora != NULL && !options->resume &&
+      g_strcmp0(statistics, setup->extras.statistics) != 0)
+    g_ptr_array_add(
+      warnings, g_strdup(_("States and actions are scaled by this dataset’s statistics. Where "
+                           "--init-lora had others, its actions are off until it has adjusted.")));
+}
+
+static void
+warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GraftCollection *main = setup->pictures.main, *prior = setup->pictures.prior;
+
+  for (guint i = 0; i < main->datasets->len; i++) {
+    warn_of_skipped(main->datasets->pdata[i], warnings);
+    warn_of_pairs(main->datasets->pdata[i], warnings);
+  }
+  if (prior != NULL)
+    warn_of_prior(setup, prior, warnings);
+  if (main->robot != NULL)
+    warn_of_episodes(setup, main->robot, warnings);
+  warn_of_json(main, warnings);
+  warn_of_folder_names(main, setup->options->prompt, warnings);
+  warn_of_sizes(main, warnings);
+  warn_of_shapes(main, warnings);
+  warn_of_masks(setup, warnings);
+  if (setup->knows_captions)
+    warn_of_captions(setup, warnings);
+}
+
+static void
+add_adapter_warnings(const GraftSetup *setup, GPtrArray *warnings)
+{
+  g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+
+  graft_adapter_warnings(setup, builder);
+
+  g_auto(GStrv) texts = g_strv_builder_end(builder);
+  for (char **text = texts; *text != NULL; text++)
+    g_ptr_array_add(warnings, g_strdup(*text));
+  if (setup->options->train_text_encoder && setup->given->cache_text == GRAFT_TOGGLE_ON)
+    g_ptr_array_add(
+      warnings,
+      g_strdup(_("A text encoder that is trained cannot be cached, so --cache-text is off.")));
+}
+
+GStrv
+graft_setup_warnings(const GraftSetup *setup)
+{
+  GPtrArray *warnings = g_ptr_array_new();
+  char *proposal = graft_setup_propose(setup);
+
+  graft_device_add_warnings(setup->device, warnings);
+  if (setup->pictures.main != NULL)
+    warn_of_pictures(setup, warnings);
+  else if (setup->options->epochs > 0)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("Without pictures, --epochs cannot be counted, so this is for %d steps."),
+                      setup->options->steps));
+  if (setup->knows_captions)
+    warn_of_prompts(setup, warnings);
+  add_adapter_warnings(setup, warnings);
+  graft_advise_of_ignored(setup->given, setup->model, warnings);
+  for (guint i = 0; i < setup->extras.notices->len; i++)
+    g_ptr_array_add(warnings, g_strdup(setup->extras.notices->pdata[i]));
+  if (setup->model->distilled != NULL && setup->extras.training == NULL)
+    g_ptr_array_add(
+      warnings,
+      g_strdup_printf(_("%s is made to draw in few steps, and training soon undoes that. "
+                        "Train on %s instead: its LoRAs work on this model too. If it is not "
+                        "distilled, set --distilled off."),
+                      setup->model->title, setup->model->distilled));
+  if (setup->device->card < 0 && setup->given->device == GRAFT_DEVICE_AUTO &&
+      setup->given->vram != GRAFT_AUTO)
+    g_ptr_array_add(warnings, g_strdup(_("There is no graphics card, so --vram has no effect. To "
+                                         "plan for one, add --device cuda.")));
+  if (setup->options->warmup >= setup->options->steps)
+    g_ptr_array_add(
+      warnings,
+      g_strdup(
+        _("The warm-up is as long as the run, so the learning rate never reaches its value.")));
+  if (setup->forecast.fits && setup->forecast.ram.total > setup->forecast.ram.free)
+    g_ptr_array_add(
+      warnings,
+      g_strdup(
+        _("The model does not fit in free memory, so each step reads part of it from disk.")));
+  if (proposal != NULL)
+    g_ptr_array_add(warnings, proposal);
+  g_ptr_array_add(warnings, NULL);
+  return (GStrv) g_ptr_array_free(warnings, FALSE);
+}

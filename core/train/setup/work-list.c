@@ -1,0 +1,143 @@
+/* Every shape of work that a run will meet, so that all can be planned before any memory is taken.
+ */
+#include "train/setup/setup.h"
+
+#include "train/data/dataloader.h"
+
+static gboolean
+has_one_length(const GraftSetup *setup)
+{
+  return !setup->knows_captions || setup->model->text.step == setup->model->text.capacity;
+}
+
+static int
+length_of(const GraftSetup *setup, const char *caption)
+{
+  if (has_one_length(setup))
+    return setup->model->text.capacity;
+
+  g_auto(GraftTokens) tokens = setup->model->family->tokenize(setup->model, caption);
+  return tokens.length;
+}
+
+static gboolean
+add_once(GArray *list, const void *element)
+{
+  guint size = g_array_get_element_size(list);
+
+  for (gsize i = 0; i < list->len; i++)
+    if (memcmp(list->data + i * size, element, size) == 0)
+      return FALSE;
+  g_array_append_vals(list, element, 1);
+  return TRUE;
+}
+
+/* With the encoding that comes before it. */
+static void
+add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftFrame frame, int length)
+{
+  GraftWork encoding[] = {graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.size),
+                          graft_text_work(graft_text_capacity(&setup->model->text, length)),
+                          {.kind = GRAFT_WORK_ENCODE_OPENING}};
+
+  frame.text_capacity = graft_text_room(&setup->model->text, length);
+  if (add_once(works, &(GraftWork){kind, frame})) {
+    add_once(works, &encoding[0]);
+    for (int i = 0; i < frame.n_references; i++) {
+      GraftWork source = graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.references[i]);
+      add_once(works, &source);
+    }
+  }
+  if (graft_model_has_opening(setup->model))
+    add_once(works, &encoding[2]);
+  if (kind != GRAFT_WORK_TRAIN || !setup->options->train_text_encoder)
+    add_once(works, &encoding[1]);
+}
+
+static GraftFrame
+frame_for(const GraftSetup *setup, const GraftItem *item, GraftSize bucket, int count)
+{
+  return graft_frame_for_item(setup->model, item, bucket, count, 0);
+}
+
+static void
+add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GArray *kinds)
+{
+  g_auto(GStrv) captions = has_one_length(setup) ? g_strdupv((char *[]){"", NULL})
+                                                 : graft_item_list_captions(item, setup->options);
+
+  for (char **caption = captions; *caption != NULL; caption++) {
+    int length = length_of(setup, *caption);
+
+    for (guint k = 0; k < kinds->len; k++) {
+      const GraftFrame *kind = &g_array_index(kinds, GraftFrame, k);
+
+      for (int b = 0; b < item->n_buckets; b++) {
+        if (!graft_size_equal(kind->size, item->buckets[b]))
+          continue;
+
+        GraftFrame own = frame_for(setup, item, item->buckets[b], kind->batch);
+        if (memcmp(&own, kind, sizeof own) == 0)
+          add_work(works, setup, GRAFT_WORK_TRAIN, own, length);
+      }
+    }
+  }
+}
+
+/* A batch has room for its longest caption, which may be any of any picture of its kind. */
+static void
+add_training(GArray *works, const GraftSetup *setup, const GraftCollection *collection)
+{
+  const GraftOptions *options = setup->options;
+  g_autoptr(GraftDealer) dealer =
+    graft_dealer_new(collection, graft_options_global_batch(options), options->seed);
+  g_autoptr(GArray) kinds = g_array_new(FALSE, FALSE, sizeof(GraftFrame));
+  int replicas = graft_options_replicas(options);
+
+  for (guint i = 0; i < graft_dealer_length(dealer); i++) {
+    GraftDeal deal = graft_dealer_deal(dealer, i);
+
+    /* The parts of a short batch may differ by one. */
+    for (int count = MAX(deal.count / replicas, 1); count <= graft_divide_up(deal.count, replicas);
+         count++) {
+      GraftFrame kind = frame_for(setup, deal.showings->item, deal.showings->bucket, count);
+
+      if (add_once(kinds, &kind) && options->caption_dropout > 0)
+        add_work(works, setup, GRAFT_WORK_TRAIN, kind, length_of(setup, ""));
+    }
+  }
+  for (guint i = 0; i < collection->items->len; i++)
+    if (!((const GraftItem *) collection->items->pdata[i])->held_out)
+      add_item(works, setup, collection->items->pdata[i], kinds);
+}
+
+GArray *
+graft_setup_list_work(const GraftSetup *setup)
+{
+  const GraftOptions *options = setup->options;
+  GArray *works = g_array_new(FALSE, FALSE, sizeof(GraftWork));
+
+  g_array_append_vals(works, &(GraftWork){.kind = GRAFT_WORK_UPDATE}, 1);
+  if (setup->pictures.main == NULL) {
+    add_work(works, setup, GRAFT_WORK_TRAIN,
+             graft_frame_for(setup->model, graft_setup_usual_size(setup),
+                             options->reference_images != NULL, options->batch_size, 0),
+             setup->model->text.capacity);
+    return works;
+  }
+
+  g_autoptr(GPtrArray) probed =
+    graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
+  for (guint i = 0; options->validate_every > 0 && i < probed->len; i++) {
+    GraftPick pick = graft_pick_plain(probed->pdata[i]);
+    g_autofree char *caption = graft_item_caption(pick.showing.item, pick.wording, options);
+
+    add_work(works, setup, GRAFT_WORK_EVALUATE,
+             frame_for(setup, pick.showing.item, pick.showing.bucket, 1),
+             length_of(setup, caption));
+  }
+  add_training(works, setup, setup->pictures.main);
+  if (setup->pictures.prior != NULL)
+    add_training(works, setup, setup->pictures.prior);
+  return works;
+}

@@ -1,0 +1,228 @@
+/* The training pictures by their loss, with those that stand out first. */
+#include "base/background.h"
+#include "dataset/caption.h"
+#include "run/views.h"
+#include "runs/manifest.h"
+#include "thumbnail.h"
+
+#define GRAFT_TYPE_STANDINGS_VIEW (graft_standings_view_get_type())
+G_DECLARE_FINAL_TYPE(GraftStandingsView, graft_standings_view, GRAFT, STANDINGS_VIEW, AdwBin)
+
+struct _GraftStandingsView {
+  AdwBin parent;
+  GraftRun *run; /* the page keeps it alive */
+  GtkWidget *stack, *summary;
+  GListStore *rows;     /* plain objects, one for each of the standings */
+  GPtrArray *standings; /* GraftStanding; or NULL */
+  double highest;
+  guint shown; /* one more than the run's rankings when they were read */
+  GCancellable *reading;
+};
+
+G_DEFINE_FINAL_TYPE(GraftStandingsView, graft_standings_view, ADW_TYPE_BIN)
+
+static void
+set_up_row(GraftStandingsView *self, GtkListItem *item)
+{
+  GtkWidget *text = graft_vbox(2, graft_line("", "heading"), graft_line("", "caption dim-label"),
+                               graft_line("", "caption dim-label numeric"), NULL);
+  GtkWidget *bar = graft_named(gtk_progress_bar_new(), _("Loss"));
+  GtkWidget *loss = graft_vbox(4, graft_line("", NULL), bar, NULL);
+  GtkWidget *row = graft_hbox(12, graft_thumbnail_new(80, FALSE),
+                              graft_hexpanded(graft_centred(text)), graft_centred(loss), NULL);
+
+  gtk_widget_set_size_request(loss, 170, -1);
+  g_object_set(row, "name", "standing", "margin-top", 6, "margin-bottom", 6, NULL);
+  gtk_list_item_set_activatable(item, FALSE);
+  gtk_list_item_set_child(item, row);
+}
+
+/* A concept may have a trigger word of its own, and lie within another's folder. */
+static char *
+fill_in_trigger(const GraftOptions *options, const GraftStanding *standing)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
+  const char *trigger = options->trigger;
+  gsize longest = 0;
+
+  for (guint i = 0; i < concepts->len; i++) {
+    const GraftConcept *concept = concepts->pdata[i];
+    gsize length = strlen(concept->images);
+
+    if (length > longest && g_str_has_prefix(standing->path, concept->images) &&
+        standing->path[length] == '/') {
+      longest = length;
+      trigger = concept->trigger != NULL ? concept->trigger : options->trigger;
+    }
+  }
+  return graft_caption_substitute(standing->caption != NULL ? standing->caption : "", trigger);
+}
+
+static void
+bind_row(GraftStandingsView *self, GtkListItem *item)
+{
+  const GraftStanding *standing = g_object_get_data(gtk_list_item_get_item(item), "standing");
+  GraftRank rank = standing->rank;
+  GtkWidget *row = gtk_list_item_get_child(item), *thumbnail = gtk_widget_get_first_child(row);
+  GtkWidget *text = gtk_widget_get_next_sibling(thumbnail), *loss = gtk_widget_get_last_child(row);
+  GtkWidget *title = gtk_widget_get_first_child(text), *ratio = gtk_widget_get_first_child(loss);
+  g_autofree char *name = g_filename_display_basename(standing->path),
+                  *path = graft_short_path(standing->path);
+  g_autofree char *caption = fill_in_trigger(self->run->options, standing);
+
+  graft_thumbnail_set_path(thumbnail, NULL);
+  graft_thumbnail_set_path(graft_named(thumbnail, name), standing->path);
+  gtk_widget_set_visible(thumbnail, !self->run->acts); /* an episode is no file */
+  graft_thumbnail_show_warning(thumbnail, rank.stands_out);
+  gtk_widget_set_tooltip_text(row, path);
+  graft_label_show(title, name);
+  graft_label_show(gtk_widget_get_next_sibling(title), caption);
+  graft_label_printf(gtk_widget_get_last_child(text),
+                     ngettext("Seen %u time", "Seen %u times", rank.seen), rank.seen);
+  graft_label_printf(ratio, rank.stands_out ? _("%.2f×, stands out") : "%.2f×", rank.relative_loss);
+  gtk_widget_set_css_classes(
+    ratio, (const char *[]){"heading", "numeric", rank.stands_out ? "warning" : NULL, NULL});
+  gtk_progress_bar_set_fraction(GTK_PROGRESS_BAR(gtk_widget_get_last_child(loss)),
+                                rank.relative_loss / self->highest);
+}
+
+typedef struct {
+  char *folder;
+  GPtrArray *standings;
+} Reading;
+
+static int
+outstanding_first(const void *a, const void *b)
+{
+  return (*(GraftStanding *const *) b)->rank.stands_out -
+         (*(GraftStanding *const *) a)->rank.stands_out;
+}
+
+static void
+read_in_thread(gpointer data, GCancellable *cancellable)
+{
+  Reading *reading = data;
+
+  reading->standings = graft_roster_read_standings(reading->folder);
+  g_ptr_array_sort(reading->standings, outstanding_first); /* which is stable */
+}
+
+static void
+show_standings(gpointer owner, gpointer data)
+{
+  GraftStandingsView *self = owner;
+  g_autoptr(GPtrArray) old = self->standings, rows = g_ptr_array_new_with_free_func(g_object_unref);
+  guint outstanding = 0;
+
+  self->standings = g_steal_pointer(&((Reading *) data)->standings);
+  self->highest = 1;
+  for (guint i = 0; i < self->standings->len; i++) {
+    GraftStanding *standing = self->standings->pdata[i];
+
+    g_ptr_array_add(rows, g_object_new(G_TYPE_OBJECT, NULL));
+    g_object_set_data(rows->pdata[i], "standing", standing);
+    self->highest = MAX(self->highest, standing->rank.relative_loss);
+    outstanding += standing->rank.stands_out;
+  }
+  g_list_store_splice(self->rows, 0, old != NULL ? old->len : 0, rows->pdata, rows->len);
+  if (self->run->acts)
+    graft_label_printf(self->summary, _("Episodes that stand out: %u"), outstanding);
+  else if (outstanding > 0)
+    graft_label_printf(
+      self->summary,
+      ngettext("%u picture stands out. Check it for noise, heavy detail or a wrong caption.",
+               "%u pictures stand out. Check them for noise, heavy detail or a wrong caption.",
+               outstanding),
+      outstanding);
+  else
+    graft_label_show(self->summary, _("No picture stands out."));
+  gtk_stack_set_visible_child_name(GTK_STACK(self->stack), rows->len > 0 ? "list" : "empty");
+}
+
+static void
+reading_free(gpointer data)
+{
+  Reading *reading = data;
+
+  g_free(reading->folder);
+  g_clear_pointer(&reading->standings, g_ptr_array_unref);
+  g_free(reading);
+}
+
+static void
+refresh(GraftStandingsView *self)
+{
+  static const GraftBackground kind = {read_in_thread, show_standings, reading_free};
+
+  if (self->shown == self->run->rankings + 1 || !self->run->begun ||
+      !gtk_widget_get_mapped(GTK_WIDGET(self)))
+    return;
+
+  Reading reading = {g_strdup(self->run->options->output), NULL};
+  self->shown = self->run->rankings + 1;
+  graft_background_start(self, &self->reading, &kind, g_memdup2(&reading, sizeof reading));
+}
+
+GtkWidget *
+graft_standings_view_new(GraftRun *run)
+{
+  GraftStandingsView *self = g_object_new(GRAFT_TYPE_STANDINGS_VIEW, NULL);
+  GtkListItemFactory *factory =
+    graft_on(graft_on(gtk_signal_list_item_factory_new(), "setup", set_up_row, self), "bind",
+             bind_row, self);
+
+  self->run = run;
+  self->rows = g_list_store_new(G_TYPE_OBJECT);
+  self->summary = graft_label("", "heading");
+  self->stack = gtk_stack_new();
+
+  GtkWidget *list =
+    gtk_list_view_new(GTK_SELECTION_MODEL(gtk_no_selection_new(G_LIST_MODEL(self->rows))), factory);
+  GtkWidget *heading = graft_vbox(
+    2, self->summary,
+    graft_label(_("Each loss is corrected for the noise levels that the picture met, and compared "
+                  "with the median picture’s."),
+                "caption dim-label"),
+    NULL);
+
+  graft_named(graft_styled(list, "navigation-sidebar"), _("Pictures"));
+  gtk_stack_add_named(GTK_STACK(self->stack),
+                      graft_status_page("image-x-generic-symbolic", _("No Ranking Yet"),
+                                        _("Each checkpoint ranks the pictures by their loss."),
+                                        NULL),
+                      "empty");
+  gtk_stack_add_named(
+    GTK_STACK(self->stack),
+    graft_vbox(0,
+               g_object_new(ADW_TYPE_CLAMP, "maximum-size", 740, "child",
+                            graft_styled(heading, "padded"), NULL),
+               graft_scrolled(
+                 g_object_new(ADW_TYPE_CLAMP_SCROLLABLE, "maximum-size", 740, "child", list, NULL)),
+               NULL),
+    "list");
+  adw_bin_set_child(ADW_BIN(self), self->stack);
+  graft_on(run, "changed", refresh, self);
+  graft_on(self, "map", refresh, self);
+  return GTK_WIDGET(self);
+}
+
+static void
+graft_standings_view_dispose(GObject *object)
+{
+  GraftStandingsView *self = GRAFT_STANDINGS_VIEW(object);
+
+  graft_background_cancel(&self->reading);
+  G_OBJECT_CLASS(graft_standings_view_parent_class)->dispose(object);
+  g_clear_pointer(&self->standings, g_ptr_array_unref);
+}
+
+static void
+graft_standings_view_class_init(GraftStandingsViewClass *class)
+{
+  G_OBJECT_CLASS(class)->dispose = graft_standings_view_dispose;
+}
+
+static void
+graft_standings_view_init(GraftStandingsView *self)
+{
+}

@@ -1,0 +1,216 @@
+/* Warnings, token counts and tallies. A thread works them out on a copy of the captions. */
+#include "setup/dataset-model.h"
+
+#include "base/background.h"
+#include "dataset/caption.h"
+
+typedef struct {
+  char *caption, *folder, *folder_caption;
+  GraftSize size;
+  const GraftConcept *concept; /* its first; NULL while the view is behind the album */
+  char *whole;
+  int repeats, resolution, tokens;
+  guint warnings;
+} Entry;
+
+typedef struct {
+  GraftOptions *view;
+  GraftModel **model;
+  int resolution;
+  Entry *entries;
+  guint count;
+  GArray *tags, *buckets;
+} Count;
+
+static void
+tally(GHashTable *counts, char *name)
+{
+  guint *count = g_hash_table_lookup(counts, name);
+
+  if (count == NULL)
+    g_hash_table_insert(counts, g_strdup(name), count = g_new0(guint, 1));
+  ++*count;
+}
+
+static void
+tally_clear(gpointer data)
+{
+  g_free(((GraftTally *) data)->name);
+}
+
+static int
+commonest_first(const void *a, const void *b)
+{
+  const GraftTally *first = a, *second = b;
+
+  if (first->count != second->count)
+    return first->count > second->count ? -1 : 1;
+  return strcmp(first->name, second->name);
+}
+
+static GArray *
+rank(GHashTable *counts)
+{
+  GArray *ranking = g_array_new(FALSE, FALSE, sizeof(GraftTally));
+  GHashTableIter iter;
+  gpointer name, count;
+
+  g_array_set_clear_func(ranking, tally_clear);
+  g_hash_table_iter_init(&iter, counts);
+  while (g_hash_table_iter_next(&iter, &name, &count))
+    g_array_append_vals(ranking, &(GraftTally){g_strdup(name), *(guint *) count}, 1);
+  g_array_sort(ranking, commonest_first);
+  return ranking;
+}
+
+static void
+find_concepts(const Count *job, const GPtrArray *concepts, Entry *entry)
+{
+  for (guint i = 0; i < concepts->len; i++) {
+    const GraftConcept *concept = concepts->pdata[i];
+    const GraftResolutions *own = &concept->resolutions;
+
+    if (!g_str_equal(concept->images, entry->folder))
+      continue;
+    entry->concept = entry->concept != NULL ? entry->concept : concept;
+    entry->repeats += concept->repeats;
+    entry->resolution =
+      MAX(entry->resolution, own->count > 0 ? own->sides[own->count - 1] : job->resolution);
+  }
+  if (entry->concept == NULL)
+    entry->resolution = job->resolution;
+}
+
+const char *
+graft_view_inherited_caption(const GraftOptions *view, const GPtrArray *concepts,
+                             const char *folder, const char *folder_caption)
+{
+  for (guint i = 0; i < concepts->len; i++) {
+    const GraftConcept *concept = concepts->pdata[i];
+
+    if (g_str_equal(concept->images, folder))
+      return graft_caption_inherit(concept->prompt, folder_caption, view->prompt);
+  }
+  return graft_caption_inherit(NULL, folder_caption, view->prompt);
+}
+
+static void
+count_caption(const Count *job, const GPtrArray *concepts, Entry *entry, GHashTable *tags)
+{
+  const GraftModel *model = *job->model;
+  const GraftConcept *concept = entry->concept != NULL ? entry->concept : &(GraftConcept){0};
+  const char *trigger = concept->trigger != NULL ? concept->trigger : job->view->trigger;
+  const char *prompt =
+    graft_view_inherited_caption(job->view, concepts, entry->folder, entry->folder_caption);
+  g_auto(GStrv) parts = g_strsplit_set(entry->caption, ",\n", -1);
+
+  entry->whole =
+    graft_caption_compose(entry->caption, prompt, g_strcmp0(trigger, "") != 0 ? trigger : NULL);
+  for (char **part = parts; *part != NULL; part++)
+    if (*g_strstrip(*part) != '\0')
+      tally(tags, *part);
+  if (*entry->caption == '\0' && entry->folder_caption == NULL)
+    entry->warnings |= GRAFT_WARNING_NO_CAPTION;
+  if (model != NULL) {
+    g_auto(GraftTokens) tokens = model->family->tokenize(model, entry->whole);
+
+    entry->tokens = tokens.wanted;
+    entry->warnings |= entry->tokens > model->text.max_tokens ? GRAFT_WARNING_TOO_LONG : 0;
+  }
+}
+
+static void
+count_size(Entry *entry, GHashTable *buckets)
+{
+  GraftSize bucket = graft_bucket_for(entry->size, entry->resolution);
+  g_autofree char *name = g_strdup_printf("%d × %d", bucket.width, bucket.height);
+
+  tally(buckets, name);
+  if (graft_bucket_crop(entry->size, bucket, NULL).scaled.width > 1.5 * entry->size.width)
+    entry->warnings |= GRAFT_WARNING_TINY;
+}
+
+static void
+count_in_thread(gpointer data, GCancellable *cancellable)
+{
+  Count *job = data;
+  g_autoptr(GHashTable) tags = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  g_autoptr(GHashTable) buckets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(job->view);
+
+  for (Entry *entry = job->entries;
+       entry < job->entries + job->count && !g_cancellable_is_cancelled(cancellable); entry++) {
+    find_concepts(job, concepts, entry);
+    if (entry->caption != NULL)
+      count_caption(job, concepts, entry, tags);
+    if (entry->size.width > 0)
+      count_size(entry, buckets);
+  }
+  job->tags = rank(tags);
+  job->buckets = rank(buckets);
+}
+
+static void
+adopt_counts(gpointer owner, gpointer data)
+{
+  GraftAlbum *album = owner;
+  Count *job = data;
+
+  memset(album->warned, 0, sizeof album->warned);
+  for (guint i = 0; i < job->count; i++) {
+    GraftPhoto *photo = graft_album_photo(album, i);
+
+    g_free(photo->whole);
+    photo->whole = g_steal_pointer(&job->entries[i].whole);
+    photo->repeats = job->entries[i].repeats * photo->folder_repeats;
+    photo->resolution = job->entries[i].resolution;
+    photo->tokens = job->entries[i].tokens;
+    photo->warnings =
+      job->entries[i].warnings | (photo->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
+    if (photo->fault != NULL)
+      photo->warnings = photo->unpaired ? GRAFT_WARNING_NO_SOURCE : GRAFT_WARNING_UNREADABLE;
+    for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
+      album->warned[bit] += photo->warnings >> bit & 1;
+  }
+  g_array_unref(album->tags);
+  g_array_unref(album->buckets);
+  album->tags = g_steal_pointer(&job->tags);
+  album->buckets = g_steal_pointer(&job->buckets);
+  graft_album_changed(album);
+}
+
+static void
+count_free(gpointer data)
+{
+  Count *job = data;
+
+  for (guint i = 0; i < job->count; i++) {
+    g_free(job->entries[i].caption);
+    g_free(job->entries[i].folder);
+    g_free(job->entries[i].folder_caption);
+    g_free(job->entries[i].whole);
+  }
+  g_free(job->entries);
+  graft_options_free(job->view);
+  graft_album_model_unref(job->model);
+  g_clear_pointer(&job->tags, g_array_unref);
+  g_clear_pointer(&job->buckets, g_array_unref);
+  g_free(job);
+}
+
+void
+graft_album_recount(GraftAlbum *album)
+{
+  static const GraftBackground kind = {count_in_thread, adopt_counts, count_free};
+  Count job = {graft_options_copy(album->view), g_atomic_rc_box_acquire(album->model),
+               album->resolution, .count = graft_album_count(album)};
+
+  job.entries = g_new0(Entry, job.count + 1);
+  for (guint i = 0; i < job.count; i++) {
+    const GraftPhoto *photo = graft_album_photo(album, i);
+    job.entries[i] = (Entry){g_strdup(photo->caption), g_strdup(photo->folder),
+                             g_strdup(photo->folder_caption), .size = photo->size};
+  }
+  graft_background_start(album, &album->counting, &kind, g_memdup2(&job, sizeof job));
+  graft_album_changed(album);
+}

@@ -1,0 +1,15 @@
+/* What a thumbnail shows of a file: a picture, or the frames of a video or an animation. Loading
+ * takes a while, so it is for threads. */
+#pragma once
+
+#include "io/image/image.h"
+
+typedef struct {
+  GraftImage *image; /* NULL if the file cannot be read */
+  double rate;       /* of its frames, if it has any */
+  GraftSize full;    /* of the file's picture, where that is known */
+} GraftReel;
+
+/* A picture comes with at most @detail pixels a side. Unless it @moves, a file gives only its first
+ * frame. */
+GraftReel graft_reel_load(const char *path, int detail, gboolean moves);
