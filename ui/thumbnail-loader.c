@@ -41,14 +41,14 @@ add_frame(const GraftImage *frame, int place, gpointer data)
   memcpy(strip->image->pixels + place * bytes, frame->pixels, bytes);
 }
 
-static GraftReel
+static GraftThumbnailData
 load_video(const char *path, int enough, gboolean moves)
 {
   g_autoptr(GraftVideo) video = graft_video_open(path, GRAFT_VIDEO_QUICKLY, NULL, NULL);
   int frames[PREVIEW_FRAMES];
 
   if (video == NULL)
-    return (GraftReel){0};
+    return (GraftThumbnailData){0};
 
   double length = moves ? graft_video_duration(video) * PREVIEW_RATE : 1;
   Strip strip = {NULL, (int) CLAMP(length, 1, PREVIEW_FRAMES)};
@@ -60,23 +60,23 @@ load_video(const char *path, int enough, gboolean moves)
         (GraftVideoRequest){frames, strip.count, enough, add_frame, &strip, .cancellable = NULL},
         NULL))
     g_clear_pointer(&strip.image, graft_image_unref);
-  return (GraftReel){strip.image, PREVIEW_RATE, video->size};
+  return (GraftThumbnailData){strip.image, PREVIEW_RATE, video->size};
 }
 
 /* What moves is kept at half the detail: it has many frames, and motion hides the difference. */
-GraftReel
-graft_reel_load(const char *path, int detail, gboolean moves)
+GraftThumbnailData
+graft_thumbnail_data_load(const char *path, int detail, gboolean moves)
 {
-  GraftReel reel = {0};
+  GraftThumbnailData thumbnail_data = {0};
 
   if (graft_is_video_name(path))
     return load_video(path, moves ? detail / 2 : detail, moves);
   if (moves && g_str_has_suffix(path, ".webp")) {
-    reel.image = graft_animation_load(path, detail / 2, &reel.rate, NULL);
-    return reel;
+    thumbnail_data.image = graft_animation_load(path, detail / 2, &thumbnail_data.rate, NULL);
+    return thumbnail_data;
   }
 
-  g_autoptr(GraftImage) image = graft_image_load(path, detail, &reel.full, NULL);
-  reel.image = image != NULL ? shrink(image, detail) : NULL;
-  return reel;
+  g_autoptr(GraftImage) image = graft_image_load(path, detail, &thumbnail_data.full, NULL);
+  thumbnail_data.image = image != NULL ? shrink(image, detail) : NULL;
+  return thumbnail_data;
 }

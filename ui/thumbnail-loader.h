@@ -8,8 +8,8 @@ typedef struct {
   GraftImage *image; /* NULL if the file cannot be read */
   double rate;       /* of its frames, if it has any */
   GraftSize full;    /* of the file's picture, where that is known */
-} GraftReel;
+} GraftThumbnailData;
 
 /* A picture comes with at most @detail pixels a side. Unless it @moves, a file gives only its first
  * frame. */
-GraftReel graft_reel_load(const char *path, int detail, gboolean moves);
+GraftThumbnailData graft_thumbnail_data_load(const char *path, int detail, gboolean moves);

@@ -35,7 +35,7 @@ typedef struct {
   int detail;
   guint64 serial;
   gboolean moves;
-  GraftReel reel; /* whose image is the task's result */
+  GraftThumbnailData thumbnail_data; /* whose image is the task's result */
 } Load;
 
 static void
@@ -53,8 +53,8 @@ load_in_thread(gpointer data, gpointer unused)
 
   if (g_task_return_error_if_cancelled(task))
     return;
-  load->reel = graft_reel_load(load->path, load->detail, load->moves);
-  g_task_return_pointer(task, load->reel.image, (GDestroyNotify) graft_image_unref);
+  load->thumbnail_data = graft_thumbnail_data_load(load->path, load->detail, load->moves);
+  g_task_return_pointer(task, load->thumbnail_data.image, (GDestroyNotify) graft_image_unref);
 }
 
 static void
@@ -174,10 +174,11 @@ on_loaded(GObject *source, GAsyncResult *result, gpointer data)
   if (error != NULL) /* cancelled, and the widget may be gone */
     return;
 
-  const GraftReel *reel = &((const Load *) g_task_get_task_data(G_TASK(result)))->reel;
-  self->full = reel->full;
+  const GraftThumbnailData *thumbnail_data =
+    &((const Load *) g_task_get_task_data(G_TASK(result)))->thumbnail_data;
+  self->full = thumbnail_data->full;
   self->broken = image == NULL;
-  show_image(self, image, reel->rate);
+  show_image(self, image, thumbnail_data->rate);
 }
 
 /* What was asked for last is most likely still in view. */
@@ -203,11 +204,12 @@ start_loading(GraftThumbnail *self)
   self->loading = g_cancellable_new();
 
   GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
-  g_task_set_task_data(task,
-                       g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++,
-                                         self->playback != GRAFT_FIRST_FRAME, .reel = {0}},
-                                 sizeof(Load)),
-                       load_free);
+  g_task_set_task_data(
+    task,
+    g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++,
+                      self->playback != GRAFT_FIRST_FRAME, .thumbnail_data = {0}},
+              sizeof(Load)),
+    load_free);
   g_thread_pool_push(pool, task, NULL);
 }
 
@@ -375,7 +377,7 @@ draw_tag(GtkWidget *widget, GtkSnapshot *snapshot, const char *tag, float bottom
 }
 
 static void
-draw_picture(GraftThumbnail *self, GtkSnapshot *snapshot, float width, float height)
+draw_image(GraftThumbnail *self, GtkSnapshot *snapshot, float width, float height)
 {
   float aspect = (float) gdk_paintable_get_intrinsic_aspect_ratio(GDK_PAINTABLE(self->texture));
   float shown = MIN(width, height * aspect);
@@ -400,7 +402,7 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
   if (self->clip != NULL && self->playback == GRAFT_PLAYING && self->timeout == 0)
     await_next_frame(self);
   if (self->texture != NULL) {
-    draw_picture(self, snapshot, width, height);
+    draw_image(self, snapshot, width, height);
   } else if (self->path == NULL || self->broken) {
     GdkRGBA faint = graft_text_colour(widget);
 

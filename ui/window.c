@@ -58,7 +58,7 @@ has_unsaved_draft(const GraftWindow *self)
 {
   const GraftDraft *draft =
     self->wizard != NULL ? graft_wizard_draft(GRAFT_WIZARD(self->wizard)) : NULL;
-  return draft != NULL && (draft->unsaved || draft->album->captioning);
+  return draft != NULL && (draft->unsaved || draft->dataset->captioning);
 }
 
 static void
@@ -119,7 +119,7 @@ open_run(GraftWindow *self, const char *folder, GError **error)
 }
 
 static gboolean
-is_picture(const char *path)
+is_image(const char *path)
 {
   g_autofree char *type = g_content_type_guess(path, NULL, 0, NULL);
   return g_str_has_prefix(type, "image/");
@@ -135,14 +135,14 @@ open_path(GraftWindow *self, const char *path, GError **error)
   if (g_str_equal(folder, path) && graft_path_exists(folder, GRAFT_RUN_PRESET))
     return open_run(self, folder, error);
 
-  if (g_str_equal(folder, path) || is_picture(path)) {
+  if (g_str_equal(folder, path) || is_image(path)) {
     gboolean is_model = graft_path_exists(folder, "model_index.json");
 
     if (self->wizard == NULL)
       show_wizard(self, NULL, NULL);
     gtk_stack_set_visible_child(GTK_STACK(self->stack), self->wizard);
-    (is_model ? graft_wizard_use_model : graft_wizard_use_pictures)(GRAFT_WIZARD(self->wizard),
-                                                                    folder);
+    (is_model ? graft_wizard_use_model : graft_wizard_use_images)(GRAFT_WIZARD(self->wizard),
+                                                                  folder);
     return TRUE;
   }
 

@@ -23,10 +23,10 @@ timing_to_json(const GraftCost *timing)
 
 /* Arithmetic limits the large matmuls, and memory the rest. */
 static void
-print_timing(const GraftTrialCase *test, const GraftCost *timing)
+print_timing(const GraftOpCheckCase *test, const GraftCost *timing)
 {
-  gboolean moves = test->kind == GRAFT_TRY_LORA || test->kind == GRAFT_TRY_LAYER_NORM ||
-                   test->kind == GRAFT_TRY_GROUP_NORM;
+  gboolean moves = test->kind == GRAFT_CHECK_LORA || test->kind == GRAFT_CHECK_LAYER_NORM ||
+                   test->kind == GRAFT_CHECK_GROUP_NORM;
 
   printf(" %10.3f ms %8.*f %-7s", 1e3 * timing->seconds, moves ? 0 : 2,
          (moves ? timing->bytes / 1e9 : timing->flops / 1e12) / timing->seconds,
@@ -34,7 +34,7 @@ print_timing(const GraftTrialCase *test, const GraftCost *timing)
 }
 
 static void
-add_row(gpointer data, const GraftTrialCase *test, const GraftCost *timings, const char *problem)
+add_row(gpointer data, const GraftOpCheckCase *test, const GraftCost *timings, const char *problem)
 {
   Table *table = data;
   json_t *sizes = json_array();
@@ -95,7 +95,7 @@ report_benchmark(const Arguments *arguments, GError **error)
   graft_device_add_warnings(device, warnings);
   if (table.prints) {
     printf("Graft %s\n%s\n%s\n%s\n", GRAFT_VERSION, system, cpu, device->identity);
-    if (device->card >= 0)
+    if (device->gpu >= 0)
       print_size("", _("Free VRAM"), device->backend->free_memory);
     print_size("", _("Free memory"), device->host_budget);
   }

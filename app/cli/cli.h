@@ -63,7 +63,7 @@ gboolean report_doctor(const Arguments *arguments, GError **error);
 
 /* For the dataset command. */
 void print_line(const char *lead, const char *text);
-json_t *stretch_to_json(const GraftStretch *stretch);
+json_t *segment_to_json(const GraftSegment *segment);
 json_t *robot_to_json(const GraftRobot *robot); /* NULL for NULL */
-void print_stretch(const GraftItem *item);
+void print_segment(const GraftItem *item);
 void print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptions *options);

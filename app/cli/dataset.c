@@ -28,13 +28,13 @@ size_to_json(GraftSize size)
 static char *
 caption_of(const GraftItem *item, int line, const GraftOptions *options)
 {
-  return graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, options);
+  return graft_item_caption(item, (GraftCaptionVariant){line, GRAFT_NO_SHUFFLE}, options);
 }
 
 static json_t *
 video_to_json(const GraftItem *item)
 {
-  const GraftVideo *video = item->picture->video;
+  const GraftVideo *video = item->image->video;
 
   if (video == NULL)
     return json_null();
@@ -46,11 +46,11 @@ video_to_json(const GraftItem *item)
 static json_t *
 item_to_json(const GraftItem *item, View view)
 {
-  const GraftPicture *picture = item->picture;
+  const GraftImageFile *image = item->image;
   json_t *references = json_array(), *captions = json_array(), *buckets = json_array();
 
-  for (int r = 0; r < picture->n_references; r++)
-    json_array_append_new(references, graft_json_string(picture->references[r]->path));
+  for (int r = 0; r < image->n_references; r++)
+    json_array_append_new(references, graft_json_string(image->references[r]->path));
   for (int b = 0; b < item->n_buckets; b++)
     json_array_append_new(buckets, size_to_json(item->buckets[b]));
   for (int line = 0; item->lines[line] != NULL; line++) {
@@ -60,18 +60,18 @@ item_to_json(const GraftItem *item, View view)
 
   /* clang-format off */
   return json_pack("{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f, s:i, s:o, s:o, s:b, s:o*}",
-                   "path", graft_json_string(picture->path),
-                   "width", picture->size.width, "height", picture->size.height,
+                   "path", graft_json_string(image->path),
+                   "width", image->size.width, "height", image->size.height,
                    "caption", json_array_get(captions, 0), "captions", captions,
                    "bucket", size_to_json(graft_item_bucket(item)), "buckets", buckets,
                    "held_out", item->held_out,
                    "references", references,
-                   "mask", picture->mask != NULL ? graft_json_string(picture->mask->path) : json_null(),
+                   "mask", image->mask != NULL ? graft_json_string(image->mask->path) : json_null(),
                    "repeats", item->repeats, "weight", item->concept->weight,
                    "frames", graft_size_frames(graft_item_bucket(item)), "video", video_to_json(item),
                    "caption_cut", view.model != NULL ? json_boolean(is_cut(item, view)) : json_null(),
-                   "caption_shared", picture->shares_caption,
-                   "episode", picture->stretch != NULL ? stretch_to_json(picture->stretch) : NULL);
+                   "caption_shared", image->shares_caption,
+                   "episode", image->segment != NULL ? segment_to_json(image->segment) : NULL);
   /* clang-format on */
 }
 
@@ -79,7 +79,7 @@ item_to_json(const GraftItem *item, View view)
 static guint
 count_items(const GraftCollection *collection)
 {
-  return collection != NULL ? collection->items->len - collection->drawn->len : 0;
+  return collection != NULL ? collection->items->len - collection->generated->len : 0;
 }
 
 static json_t *
@@ -101,7 +101,7 @@ add_skipped(GPtrArray *skipped, const GraftCollection *collection)
 }
 
 static json_t *
-gathering_to_json(const GraftGathering *pictures, const GPtrArray *files, View view)
+training_data_to_json(const GraftTrainingData *images, const GPtrArray *files, View view)
 {
   json_t *skipped = json_array();
 
@@ -110,9 +110,9 @@ gathering_to_json(const GraftGathering *pictures, const GPtrArray *files, View v
     json_array_append_new(skipped, json_pack("{s:o, s:o}", "path", graft_json_string(file->path),
                                              "reason", graft_json_string(file->reason)));
   }
-  return json_pack("{s:o, s:o, s:o, s:o*}", "images", items_to_json(pictures->main, view),
-                   "class_images", items_to_json(pictures->prior, view), "skipped", skipped,
-                   "robot", robot_to_json(pictures->main->robot));
+  return json_pack("{s:o, s:o, s:o, s:o*}", "images", items_to_json(images->main, view),
+                   "class_images", items_to_json(images->prior, view), "skipped", skipped, "robot",
+                   robot_to_json(images->main->robot));
 }
 
 /* A caption or a file's name must not be able to steer the terminal. */
@@ -137,27 +137,25 @@ print_line(const char *lead, const char *text)
 static void
 print_item(const GraftItem *item, View view)
 {
-  const GraftPicture *picture = item->picture;
+  const GraftImageFile *image = item->image;
   const char *folder = item->concept->images;
-  g_autofree char *name =
-    printable(picture->path + strlen(folder) + !g_str_has_suffix(folder, "/"));
+  g_autofree char *name = printable(image->path + strlen(folder) + !g_str_has_suffix(folder, "/"));
 
-  printf("%s  %d×%d", name, picture->size.width, picture->size.height);
-  if (picture->video != NULL)
-    printf(_(", %.1f s at %.4g frames a second"), graft_video_duration(picture->video),
-           1 / picture->video->period);
+  printf("%s  %d×%d", name, image->size.width, image->size.height);
+  if (image->video != NULL)
+    printf(_(", %.1f s at %.4g frames a second"), graft_video_duration(image->video),
+           1 / image->video->period);
   fputs(" →", stdout);
   for (int b = 0; b < item->n_buckets; b++)
     printf("%s %d×%d", b > 0 ? "," : "", item->buckets[b].width, item->buckets[b].height);
   if (item->buckets[0].frames > 0)
     printf(_(", %d of %d frames"), item->buckets[0].frames, item->length);
-  else if (picture->video != NULL)
+  else if (image->video != NULL)
     fputs(_(", as a still"), stdout);
-  else if (picture->is_animation)
+  else if (image->is_animation)
     fputs(_(", the first frame of an animation"), stdout);
-  if (graft_bucket_kept(picture->size, graft_item_bucket(item)) < GRAFT_LEAST_KEPT)
-    printf(_(", cropped to %.0f%%"),
-           100 * graft_bucket_kept(picture->size, graft_item_bucket(item)));
+  if (graft_bucket_kept(image->size, graft_item_bucket(item)) < GRAFT_LEAST_KEPT)
+    printf(_(", cropped to %.0f%%"), 100 * graft_bucket_kept(image->size, graft_item_bucket(item)));
   if (item->held_out)
     fputs(_(", held out"), stdout);
   else if (item->repeats > 1)
@@ -169,12 +167,12 @@ print_item(const GraftItem *item, View view)
   }
   if (is_cut(item, view))
     printf(_("    (the caption is cut off at %d tokens)\n"), view.model->text.max_tokens);
-  if (picture->shares_caption)
+  if (image->shares_caption)
     puts(_("    (it shares its caption file with another image)"));
-  for (int r = 0; r < picture->n_references; r++)
-    print_line("    ← ", picture->references[r]->path);
-  if (picture->mask != NULL)
-    print_line(_("    mask: "), picture->mask->path);
+  for (int r = 0; r < image->n_references; r++)
+    print_line("    ← ", image->references[r]->path);
+  if (image->mask != NULL)
+    print_line(_("    mask: "), image->mask->path);
 }
 
 static guint
@@ -183,26 +181,26 @@ count_videos(const GraftCollection *collection)
   guint count = 0;
 
   for (guint i = 0; i < collection->items->len; i++)
-    count += ((const GraftItem *) collection->items->pdata[i])->picture->video != NULL;
+    count += ((const GraftItem *) collection->items->pdata[i])->image->video != NULL;
   return count;
 }
 
 static void
-print_gathering(const GraftGathering *pictures, const GPtrArray *skipped, View view)
+print_training_data(const GraftTrainingData *images, const GPtrArray *skipped, View view)
 {
   const GraftOptions *options = view.options;
   const char *shown = "";
 
-  for (guint i = 0; i < pictures->main->items->len; i++) {
-    const GraftItem *item = pictures->main->items->pdata[i];
+  for (guint i = 0; i < images->main->items->len; i++) {
+    const GraftItem *item = images->main->items->pdata[i];
 
-    if (item->concept->images != shown && pictures->main->concepts->len > 1) {
+    if (item->concept->images != shown && images->main->concepts->len > 1) {
       g_autofree char *line = graft_concept_format(item->concept, NULL);
       print_line(i > 0 ? "\n" : "", line);
     }
     shown = item->concept->images;
-    if (item->picture->stretch != NULL)
-      print_stretch(item);
+    if (item->image->segment != NULL)
+      print_segment(item);
     else
       print_item(item, view);
   }
@@ -212,19 +210,19 @@ print_gathering(const GraftGathering *pictures, const GPtrArray *skipped, View v
 
     print_line("", line);
   }
-  if (pictures->main->robot != NULL)
-    print_robot(pictures->main, skipped->len, options);
-  else if (count_videos(pictures->main) > 0)
-    printf(_("\nVideos: %u. Pictures: %u. Skipped files: %u.\n"), count_videos(pictures->main),
-           pictures->main->items->len - count_videos(pictures->main), skipped->len);
+  if (images->main->robot != NULL)
+    print_robot(images->main, skipped->len, options);
+  else if (count_videos(images->main) > 0)
+    printf(_("\nVideos: %u. Pictures: %u. Skipped files: %u.\n"), count_videos(images->main),
+           images->main->items->len - count_videos(images->main), skipped->len);
   else
-    printf(_("\nPictures: %u. Skipped files: %u.\n"), pictures->main->items->len, skipped->len);
-  if (pictures->prior != NULL)
-    printf(_("Class pictures: %u, and %u to be drawn.\n"), count_items(pictures->prior),
-           pictures->prior->drawn->len);
-  if (options->resolutions == NULL && pictures->main->robot == NULL)
+    printf(_("\nPictures: %u. Skipped files: %u.\n"), images->main->items->len, skipped->len);
+  if (images->prior != NULL)
+    printf(_("Class pictures: %u, and %u to be drawn.\n"), count_items(images->prior),
+           images->prior->generated->len);
+  if (options->resolutions == NULL && images->main->robot == NULL)
     printf(_("The buckets are for --resolution %d.\n"), options->resolution);
-  if (pictures->form.step == 0 && graft_gathering_skips_videos(pictures))
+  if (images->spec.step == 0 && graft_training_data_skips_videos(images))
     puts(_("To see the videos as a video model would, set --frames, or --model to one on disk."));
   if (options->epochs > 0)
     printf(_("The epochs come to %d steps.\n"), options->steps);
@@ -247,39 +245,39 @@ open_model(const GraftOptions *options, gboolean *has_tokenizer)
 
 /* By @model, or without one as is commonest. */
 static gboolean
-settle(GraftOptions *options, const GraftModel *model, GraftClipForm *form, GError **error)
+settle(GraftOptions *options, const GraftModel *model, GraftVideoSpec *spec, GError **error)
 {
-  graft_options_settle_resolution(options, model != NULL ? model->defaults.resolution : 512);
+  graft_options_resolve_resolution(options, model != NULL ? model->defaults.resolution : 512);
   if (model != NULL)
-    *form = model->clips;
+    *spec = model->video;
   else if (options->images != NULL && graft_is_robot_folder(options->images))
-    *form = GRAFT_USUAL_ROBOT_FORM;
+    *spec = GRAFT_USUAL_ROBOT_SPEC;
   else if (options->frames != GRAFT_AUTO || options->frame_rate != GRAFT_AUTO)
-    *form = GRAFT_USUAL_CLIP_FORM;
-  return graft_options_settle_clips(options, *form, error);
+    *spec = GRAFT_USUAL_VIDEO_SPEC;
+  return graft_options_resolve_frames(options, *spec, error);
 }
 
 gboolean
 report_dataset(const Arguments *arguments, GError **error)
 {
   GraftOptions *options = arguments->options;
-  g_auto(GraftGathering) pictures = {0};
+  g_auto(GraftTrainingData) images = {0};
   g_autoptr(GPtrArray) skipped = g_ptr_array_new();
   gboolean has_tokenizer = FALSE;
   g_autoptr(GraftModel) model = open_model(options, &has_tokenizer);
   View view = {options, has_tokenizer ? model : NULL};
 
-  if (!settle(options, model, &pictures.form, error) ||
-      !graft_gathering_scan(&pictures, options, NULL, error))
+  if (!settle(options, model, &images.spec, error) ||
+      !graft_training_data_scan(&images, options, NULL, error))
     return FALSE;
-  if (pictures.main->items->len > 0 && !graft_gathering_lay_out(&pictures, options, 1, error))
+  if (images.main->items->len > 0 && !graft_training_data_lay_out(&images, options, 1, error))
     return FALSE;
 
-  add_skipped(skipped, pictures.main);
-  add_skipped(skipped, pictures.prior);
+  add_skipped(skipped, images.main);
+  add_skipped(skipped, images.prior);
   if (arguments->json)
-    print_json(gathering_to_json(&pictures, skipped, view));
+    print_json(training_data_to_json(&images, skipped, view));
   else
-    print_gathering(&pictures, skipped, view);
-  return graft_gathering_check(&pictures, error);
+    print_training_data(&images, skipped, view);
+  return graft_training_data_check(&images, error);
 }

@@ -18,37 +18,37 @@ version_to_json(int version)
 }
 
 static json_t *
-contests_to_json(const GraftVerdict *verdict)
+autotune_to_json(const GraftSelfTestResult *result)
 {
-  json_t *contests = json_object();
+  json_t *cases = json_object();
 
-  for (GraftContest contest = 0; contest < GRAFT_N_CONTESTS; contest++)
-    if (verdict->held & 1U << contest)
+  for (GraftAutotuneCase tuned = 0; tuned < GRAFT_N_AUTOTUNE_CASES; tuned++)
+    if (result->held & 1U << tuned)
       json_object_set_new(
-        contests, graft_contest_name(contest),
-        json_pack("{s:s, s:o, s:o}", "faster", verdict->lost & 1U << contest ? "cublas" : "graft",
-                  "graft_seconds", graft_json_number(verdict->seconds[contest].own),
-                  "cublas_seconds", graft_json_number(verdict->seconds[contest].library)));
-  return contests;
+        cases, graft_autotune_name(tuned),
+        json_pack("{s:s, s:o, s:o}", "faster", result->lost & 1U << tuned ? "cublas" : "graft",
+                  "graft_seconds", graft_json_number(result->seconds[tuned].own), "cublas_seconds",
+                  graft_json_number(result->seconds[tuned].library)));
+  return cases;
 }
 
 static json_t *
-verdict_to_json(const GraftVerdict *verdict, const char *complaint)
+self_test_to_json(const GraftSelfTestResult *result, const char *complaint)
 {
   json_t *paths = json_object();
 
   for (int bit = 0; bit < GRAFT_N_PATHS; bit++)
-    if (verdict->tried & 1U << bit)
+    if (result->tried & 1U << bit)
       json_object_set_new(paths, graft_cuda_path_name(1U << bit),
-                          json_pack("{s:b, s:s?, s:o}", "on", !(verdict->failed & 1U << bit),
-                                    "problem", verdict->unavailable & 1U << bit ? complaint : NULL,
-                                    "error", graft_json_number(verdict->path_errors[bit])));
-  return json_pack("{s:o, s:o, s:o}", "error", graft_json_number(verdict->plain_error), "paths",
-                   paths, "timings", contests_to_json(verdict));
+                          json_pack("{s:b, s:s?, s:o}", "on", !(result->failed & 1U << bit),
+                                    "problem", result->unavailable & 1U << bit ? complaint : NULL,
+                                    "error", graft_json_number(result->path_errors[bit])));
+  return json_pack("{s:o, s:o, s:o}", "error", graft_json_number(result->plain_error), "paths",
+                   paths, "timings", autotune_to_json(result));
 }
 
 static json_t *
-share_to_json(GraftDriverShare share)
+share_to_json(GraftDriverMemory share)
 {
   return json_pack("{s:b, s:o, s:I, s:I}", "measured", share.measured, "taken_bytes",
                    share.measured ? json_integer((json_int_t) share.taken) : json_null(),
@@ -58,21 +58,21 @@ share_to_json(GraftDriverShare share)
 
 /* Adds a verdict for each precision to @tests, up to the first that cannot be used. */
 static gboolean
-test_card(const GraftCudaSystem *system, int card, json_t *tests, GError **error)
+test_gpu(const GraftCudaSystem *system, int gpu, json_t *tests, GError **error)
 {
   static const GraftDataType precisions[] = {GRAFT_F32, GRAFT_F16, GRAFT_BF16};
   g_autoptr(GraftBackend) backend =
-    graft_cuda_system_check_card(system, card, error)
-      ? graft_cuda_backend_new(system, card, (GraftCudaSettings){0}, error)
+    graft_cuda_system_check_gpu(system, gpu, error)
+      ? graft_cuda_backend_new(system, gpu, (GraftCudaSettings){0}, error)
       : NULL;
-  GraftVerdict verdict;
+  GraftSelfTestResult result;
 
-  for (int i = 0; backend != NULL && i < (graft_card_has_bf16(&system->cards[card]) ? 3 : 2); i++) {
-    if (!graft_self_test(backend, system, card, precisions[i], graft_cuda_allowed_paths(), &verdict,
+  for (int i = 0; backend != NULL && i < (graft_gpu_has_bf16(&system->gpus[gpu]) ? 3 : 2); i++) {
+    if (!graft_self_test(backend, system, gpu, precisions[i], graft_cuda_allowed_paths(), &result,
                          error))
       return FALSE;
     json_object_set_new(tests, graft_type_name(precisions[i]),
-                        verdict_to_json(&verdict, backend->complaint));
+                        self_test_to_json(&result, backend->complaint));
   }
   return backend != NULL;
 }
@@ -94,23 +94,22 @@ examine(const GraftOptions *options, GError **error)
   g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(0);
   g_autoptr(GError) first_problem = NULL;
-  json_t *cards = json_array();
+  json_t *gpus = json_array();
   gboolean usable = !system->present;
 
-  for (int i = 0; i < system->n_cards; i++) {
-    const GraftCardInfo *card = &system->cards[i];
+  for (int i = 0; i < system->n_gpus; i++) {
+    const GraftGpuInfo *gpu = &system->gpus[i];
     json_t *tests = json_object();
     g_autoptr(GError) problem = NULL;
 
-    usable |= test_card(system, i, tests, &problem);
+    usable |= test_gpu(system, i, tests, &problem);
     json_array_append_new(
-      cards,
-      json_pack("{s:o, s:o, s:o, s:I, s:o, s:o, s:o}", "device", json_sprintf("cuda:%d", i), "name",
-                graft_json_string(card->name), "architecture",
-                json_sprintf("sm_%d", card->generation), "vram_bytes", (json_int_t) card->memory,
-                "driver_memory", share_to_json(graft_driver_share_recall(system, i)), "self_test",
-                tests, "problem",
-                problem != NULL ? graft_json_string(problem->message) : json_null()));
+      gpus, json_pack(
+              "{s:o, s:o, s:o, s:I, s:o, s:o, s:o}", "device", json_sprintf("cuda:%d", i), "name",
+              graft_json_string(gpu->name), "architecture", json_sprintf("sm_%d", gpu->generation),
+              "vram_bytes", (json_int_t) gpu->memory, "driver_memory",
+              share_to_json(graft_driver_memory_recall(system, i)), "self_test", tests, "problem",
+              problem != NULL ? graft_json_string(problem->message) : json_null()));
     if (first_problem == NULL)
       first_problem = g_steal_pointer(&problem);
   }
@@ -127,7 +126,7 @@ examine(const GraftOptions *options, GError **error)
                    "cublas", version_to_json(system->cublas_version),
                    "cublas_path", system->cublas_path != NULL ? graft_json_string(system->cublas_path) : json_null(),
                    "ffmpeg", ffmpeg_to_json(),
-                   "cards", cards);
+                   "cards", gpus);
   /* clang-format on */
 }
 
@@ -181,25 +180,25 @@ print_share(const json_t *share)
 }
 
 static void
-print_card(const json_t *card)
+print_gpu(const json_t *gpu)
 {
-  g_autofree char *memory = size_text(card, "vram_bytes");
+  g_autofree char *memory = size_text(gpu, "vram_bytes");
   const char *precision, *name;
   json_t *test, *path, *timing;
 
-  printf("\n%s  %s, %s, %s\n", graft_json_get_string(card, "device"),
-         graft_json_get_string(card, "name"), graft_json_get_string(card, "architecture"), memory);
-  json_object_foreach (json_object_get(card, "self_test"), precision, test) {
+  printf("\n%s  %s, %s, %s\n", graft_json_get_string(gpu, "device"),
+         graft_json_get_string(gpu, "name"), graft_json_get_string(gpu, "architecture"), memory);
+  json_object_foreach (json_object_get(gpu, "self_test"), precision, test) {
     print_test(precision, "plain-kernels", TRUE, test);
     json_object_foreach (json_object_get(test, "paths"), name, path)
       print_test(precision, name, json_is_true(json_object_get(path, "on")), path);
     json_object_foreach (json_object_get(test, "timings"), name, timing)
       print_timing(precision, name, timing);
   }
-  if (graft_json_get_string(card, "problem") != NULL)
-    printf("  %s\n", graft_json_get_string(card, "problem"));
+  if (graft_json_get_string(gpu, "problem") != NULL)
+    printf("  %s\n", graft_json_get_string(gpu, "problem"));
   else
-    print_share(json_object_get(card, "driver_memory"));
+    print_share(json_object_get(gpu, "driver_memory"));
 }
 
 /* A version of CUDA, and the @detail after it. */
@@ -231,7 +230,7 @@ report_system(const Arguments *arguments, GError **error)
 {
   g_autoptr(GError) problem = NULL;
   g_autoptr(json_t) report = examine(arguments->options, &problem);
-  json_t *cards = json_object_get(report, "cards");
+  json_t *gpus = json_object_get(report, "cards");
 
   if (arguments->json) {
     print_json(json_incref(report));
@@ -243,12 +242,12 @@ report_system(const Arguments *arguments, GError **error)
     print_part(report, _("Graft’s kernels"), "kernels", NULL,
                _("none: built without a CUDA compiler, for the processor only"));
     print_part(report, _("NVIDIA’s driver"), "driver", "driver_release", _("not found"));
-    if (json_array_size(cards) > 0)
+    if (json_array_size(gpus) > 0)
       print_part(report, "cuBLAS", "cublas", "cublas_path", _("not loaded"));
     else if (problem == NULL)
       printf("\n%s\n", _("No NVIDIA graphics card was found, so Graft uses the processor."));
-    for (gsize i = 0; i < json_array_size(cards); i++)
-      print_card(json_array_get(cards, i));
+    for (gsize i = 0; i < json_array_size(gpus); i++)
+      print_gpu(json_array_get(gpus, i));
     fflush(stdout);
   }
   if (problem == NULL)

@@ -75,12 +75,12 @@ event_to_json(const GraftEvent *event)
                      event->held_out, "validation_loss", graft_json_number(metric->validation_loss),
                      "path", graft_json_string(event->path));
   case GRAFT_EVENT_CHECKPOINT:
-  case GRAFT_EVENT_RANKING:
+  case GRAFT_EVENT_IMAGE_LOSSES:
   case GRAFT_EVENT_MOVED:
   case GRAFT_EVENT_FINISHED:
   case GRAFT_EVENT_STOPPED: {
     const char *names[] = {[GRAFT_EVENT_CHECKPOINT] = "checkpoint",
-                           [GRAFT_EVENT_RANKING] = "ranking",
+                           [GRAFT_EVENT_IMAGE_LOSSES] = "ranking",
                            [GRAFT_EVENT_MOVED] = "moved",
                            [GRAFT_EVENT_FINISHED] = "finished",
                            [GRAFT_EVENT_STOPPED] = "stopped"};

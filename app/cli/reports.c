@@ -18,8 +18,8 @@ static const struct {
 } stages[GRAFT_N_STAGES] = {
   [GRAFT_STAGE_DENOISING] = {"denoising", N_("Training and drawing")},
   [GRAFT_STAGE_TEXT] = {"text", N_("Encoding text")},
-  [GRAFT_STAGE_PICTURES] = {"pictures", N_("Running the VAE")},
-  [GRAFT_STAGE_TIMETABLE] = {"timetable", N_("Preparing timesteps")},
+  [GRAFT_STAGE_IMAGES] = {"pictures", N_("Running the VAE")},
+  [GRAFT_STAGE_MODULATION_CACHE] = {"timetable", N_("Preparing timesteps")},
   [GRAFT_STAGE_PREVIEW] = {"preview", N_("Drawing previews")},
 };
 
@@ -59,7 +59,7 @@ times_to_json(const GraftForecast *forecast)
   json_t *times = json_object();
 
   for (gsize i = 0; i < (forecast->vram.total > 0 ? G_N_ELEMENTS(forecast->times) : 1); i++)
-    json_object_set_new(times, i == 0 ? "device" : graft_modelled_cards[i - 1].name,
+    json_object_set_new(times, i == 0 ? "device" : graft_modelled_gpus[i - 1].name,
                         json_pack("{s:o, s:o}", "seconds",
                                   graft_json_number(forecast->times[i].seconds), "waiting_seconds",
                                   graft_json_number(forecast->times[i].waiting)));
@@ -208,12 +208,12 @@ print_forecast(const GraftSetup *setup)
 {
   const GraftForecast *forecast = &setup->forecast;
   const GraftOptions *options = setup->options;
-  const char *card = setup->device->backend->card;
+  const char *gpu = setup->device->backend->gpu;
   g_auto(GStrv) warnings = graft_setup_warnings(setup);
   g_autoptr(GError) shortage = NULL;
 
   printf(_("%s on %s in %s at %d px, batch %d\n"), setup->model->title,
-         card != NULL ? card : _("the CPU"), graft_type_name(setup->device->precision),
+         gpu != NULL ? gpu : _("the CPU"), graft_type_name(setup->device->precision),
          options->resolution, options->batch_size);
   if (setup->model->variant_reason != NULL)
     printf(_("%s If that is wrong, set --variant.\n"), setup->model->variant_reason);
@@ -224,7 +224,7 @@ print_forecast(const GraftSetup *setup)
   printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
          forecast->flops_per_step / 1e9);
-  if (card != NULL) {
+  if (gpu != NULL) {
     print_size("", _("Graphics memory"), forecast->vram.total);
     print_uses(&forecast->vram);
     for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
@@ -244,7 +244,7 @@ print_forecast(const GraftSetup *setup)
   print_step(setup);
   if (setup->device->caveat != NULL)
     printf(_("\nThis is for an imagined card. %s\n"), setup->device->caveat);
-  if (card == NULL && !graft_model_has_weights(setup->model))
+  if (gpu == NULL && !graft_model_has_weights(setup->model))
     printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as published."));
   for (char **warning = warnings; *warning != NULL; warning++)
     printf("\n%s\n", *warning);
@@ -276,7 +276,7 @@ report_plan(const Arguments *arguments, GError **error)
   const GraftOptions *options = arguments->options;
 
   /* The captions' lengths shape the plans, but configs alone must do too. */
-  g_autoptr(GraftSetup) setup = graft_options_name_pictures(options)
+  g_autoptr(GraftSetup) setup = graft_options_name_images(options)
                                   ? graft_setup_new(options, GRAFT_LOAD_TEXT, NULL, NULL)
                                   : NULL;
   if (setup == NULL)
@@ -288,7 +288,7 @@ report_plan(const Arguments *arguments, GError **error)
   GraftProfile profile = count_operations(setup->pipeline);
   if (arguments->json) {
     json_t *plan = json_pack("{s:s, s:s, s:s, s:i, s:s?}", "family", setup->model->name, "device",
-                             setup->device->card < 0 ? "cpu" : "cuda", "precision",
+                             setup->device->gpu < 0 ? "cpu" : "cuda", "precision",
                              graft_type_name(setup->device->precision), "resolution",
                              setup->options->resolution, "device_problem", setup->device->caveat);
 

@@ -6,11 +6,11 @@
 #include <stdio.h>
 
 json_t *
-stretch_to_json(const GraftStretch *stretch)
+segment_to_json(const GraftSegment *segment)
 {
-  return json_pack("{s:i, s:i, s:i, s:o}", "index", stretch->episode->index, "first_step",
-                   stretch->first, "steps", stretch->count, "table",
-                   graft_json_string(stretch->episode->table));
+  return json_pack("{s:i, s:i, s:i, s:o}", "index", segment->episode->index, "first_step",
+                   segment->first, "steps", segment->count, "table",
+                   graft_json_string(segment->episode->table));
 }
 
 static json_t *
@@ -21,7 +21,7 @@ signals_to_json(const GraftSignals *signals)
   for (const GraftSignalPart *part = signals->parts; part < signals->parts + signals->n_parts;
        part++) {
     for (int i = part->first; i < part->first + part->count; i++) {
-      GraftSpread spread = signals->spreads[i];
+      GraftStatistics spread = signals->spreads[i];
 
       /* clang-format off */
       json_array_append_new(list, json_pack("{s:o, s:o, s:b, s:f, s:f, s:f, s:f, s:f, s:f}",
@@ -66,19 +66,19 @@ robot_to_json(const GraftRobot *robot)
 }
 
 void
-print_stretch(const GraftItem *item)
+print_segment(const GraftItem *item)
 {
-  const GraftStretch *stretch = item->picture->stretch;
+  const GraftSegment *segment = item->image->segment;
 
-  printf(_("Episode %d, steps %d to %d → %d frames"), stretch->episode->index, stretch->first,
-         stretch->first + stretch->count - 1, item->buckets[0].frames);
+  printf(_("Episode %d, steps %d to %d → %d frames"), segment->episode->index, segment->first,
+         segment->first + segment->count - 1, item->buckets[0].frames);
   if (item->held_out)
     fputs(_(", held out"), stdout);
   else if (item->repeats > 1)
     printf(_(", %d times"), item->repeats);
   putchar('\n');
   print_line("    ",
-             *item->picture->own_caption != '\0' ? item->picture->own_caption : _("(no caption)"));
+             *item->image->own_caption != '\0' ? item->image->own_caption : _("(no caption)"));
 }
 
 static void
@@ -113,8 +113,8 @@ print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptio
     print_line(", ", robot->cameras[c]);
   }
   if (collection->items->len > 0) {
-    g_autofree char *caption =
-      graft_item_caption(collection->items->pdata[0], (GraftWording){0, GRAFT_NO_SHUFFLE}, options);
+    g_autofree char *caption = graft_item_caption(
+      collection->items->pdata[0], (GraftCaptionVariant){0, GRAFT_NO_SHUFFLE}, options);
 
     print_signals(robot, &robot->states, _("State, from the 1st to the 99th percentile:"));
     print_signals(robot, &robot->actions, _("Actions, from the 1st to the 99th percentile:"));

@@ -48,12 +48,12 @@ graft_host_data_path(const char *name)
 }
 
 int
-graft_host_processors(void)
+graft_host_cpu_count(void)
 {
   cpu_set_t allowed;
   int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                   : (int) g_get_num_processors();
-  int quota = graft_quota_processors("/");
+  int quota = graft_quota_cpu_count("/");
 
   return CLAMP(quota, 1, MAX(count, 1));
 }

@@ -7,7 +7,7 @@
 void graft_host_init(void);
 
 /* The processors that this process may use. */
-int graft_host_processors(void);
+int graft_host_cpu_count(void);
 
 /* Bytes that can be had without swapping, within the limits of control groups and Slurm. */
 guint64 graft_host_free_memory(void);

@@ -21,4 +21,4 @@ typedef struct {
   int chunk_frames, chunk_actions; /* the second is a multiple of the first */
   int state_width, action_width;   /* which narrower ones are padded to */
   int canvas_width, canvas_height; /* that the cameras' views share */
-} GraftClipForm;
+} GraftVideoSpec;

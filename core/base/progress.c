@@ -7,7 +7,7 @@ static const struct {
   [GRAFT_PHASE_DOWNLOADING] = {"downloading", N_("Downloading")},
   [GRAFT_PHASE_LOADING] = {"loading", N_("Loading the model")},
   [GRAFT_PHASE_CACHING] = {"caching", N_("Encoding pictures and captions")},
-  [GRAFT_PHASE_DRAWING_CLASS] = {"drawing-class", N_("Drawing class pictures")},
+  [GRAFT_PHASE_GENERATING_CLASS] = {"drawing-class", N_("Drawing class pictures")},
   [GRAFT_PHASE_TRAINING] = {"training", N_("Training")},
   [GRAFT_PHASE_VALIDATING] = {"validating", N_("Measuring the validation loss")},
   [GRAFT_PHASE_SAMPLING] = {"sampling", N_("Drawing")},

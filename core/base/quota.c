@@ -101,7 +101,7 @@ graft_quota_memory(const char *root)
 }
 
 int
-graft_quota_processors(const char *root)
+graft_quota_cpu_count(const char *root)
 {
   g_auto(GStrv) groups = list_groups(root, "cpu");
   guint64 count = G_MAXINT;

@@ -9,7 +9,7 @@
 guint64 graft_quota_memory(const char *root);
 
 /* Rounded up; G_MAXINT without a limit. */
-int graft_quota_processors(const char *root);
+int graft_quota_cpu_count(const char *root);
 
 /* The number that follows @label in one of the kernel's files, or 0. */
 guint64 graft_read_kernel_number(const char *path, const char *label);

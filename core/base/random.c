@@ -19,24 +19,24 @@ graft_random(guint64 seed, GraftPurpose purpose, guint64 when, guint64 which)
 }
 
 double
-graft_random_uniform(GraftRandom stream, guint64 index)
+graft_random_uniform(GraftRandom rng, guint64 index)
 {
-  return (double) (mix(stream.key, index) >> 11) * 0x1p-53;
+  return (double) (mix(rng.key, index) >> 11) * 0x1p-53;
 }
 
 guint
-graft_random_below(GraftRandom stream, guint64 index, guint limit)
+graft_random_below(GraftRandom rng, guint64 index, guint limit)
 {
-  return (guint) (graft_random_uniform(stream, index) * limit);
+  return (guint) (graft_random_uniform(rng, index) * limit);
 }
 
 /* Box and Muller's transform: two uniform draws give two normal ones. */
 void
-graft_random_normals(GraftRandom stream, float *values, gsize count)
+graft_random_normals(GraftRandom rng, float *values, gsize count)
 {
   for (gsize i = 0; i < count; i += 2) {
-    double radius = sqrt(-2 * log(1 - graft_random_uniform(stream, i)));
-    double angle = 2 * G_PI * graft_random_uniform(stream, i + 1);
+    double radius = sqrt(-2 * log(1 - graft_random_uniform(rng, i)));
+    double angle = 2 * G_PI * graft_random_uniform(rng, i + 1);
 
     values[i] = (float) (radius * cos(angle));
     if (i + 1 < count)
@@ -45,10 +45,10 @@ graft_random_normals(GraftRandom stream, float *values, gsize count)
 }
 
 void
-graft_random_shuffle(GraftRandom stream, guint *items, guint count)
+graft_random_shuffle(GraftRandom rng, guint *items, guint count)
 {
   for (guint i = 1; i < count; i++) {
-    guint other = graft_random_below(stream, i, i + 1);
+    guint other = graft_random_below(rng, i, i + 1);
     guint item = items[i];
 
     items[i] = items[other];

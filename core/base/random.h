@@ -6,23 +6,23 @@
 
 /* These values shape every run: add at the end, and never reorder. */
 typedef enum {
-  GRAFT_DRAW_ADAPTER,
-  GRAFT_DRAW_HOLD_OUT,
-  GRAFT_DRAW_PICTURE_ORDER,
-  GRAFT_DRAW_BATCH_ORDER,
-  GRAFT_DRAW_VARIANT,
-  GRAFT_DRAW_CROP,
-  GRAFT_DRAW_CAPTION_DROPOUT,
-  GRAFT_DRAW_POSTERIOR,
-  GRAFT_DRAW_TIMESTEP,
-  GRAFT_DRAW_NOISE,
-  GRAFT_DRAW_VALIDATION_NOISE,
-  GRAFT_DRAW_SAMPLE_NOISE,
-  GRAFT_DRAW_EXAMPLE,
-  GRAFT_DRAW_TRIAL,
-  GRAFT_DRAW_TAG_ORDER,
-  GRAFT_DRAW_NOISE_OFFSET,
-  GRAFT_DRAW_CLASS,
+  GRAFT_RANDOM_ADAPTER,
+  GRAFT_RANDOM_HOLD_OUT,
+  GRAFT_RANDOM_IMAGE_ORDER,
+  GRAFT_RANDOM_BATCH_ORDER,
+  GRAFT_RANDOM_VARIANT,
+  GRAFT_RANDOM_CROP,
+  GRAFT_RANDOM_CAPTION_DROPOUT,
+  GRAFT_RANDOM_POSTERIOR,
+  GRAFT_RANDOM_TIMESTEP,
+  GRAFT_RANDOM_NOISE,
+  GRAFT_RANDOM_VALIDATION_NOISE,
+  GRAFT_RANDOM_SAMPLE_NOISE,
+  GRAFT_RANDOM_EXAMPLE,
+  GRAFT_RANDOM_OP_CHECK,
+  GRAFT_RANDOM_TAG_ORDER,
+  GRAFT_RANDOM_NOISE_OFFSET,
+  GRAFT_RANDOM_CLASS,
 } GraftPurpose;
 
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
 /* @when is a step or an epoch, and @which a sample or a layer. */
 GraftRandom graft_random(guint64 seed, GraftPurpose purpose, guint64 when, guint64 which);
 
-double graft_random_uniform(GraftRandom stream, guint64 index); /* in [0, 1) */
-guint graft_random_below(GraftRandom stream, guint64 index, guint limit);
-void graft_random_normals(GraftRandom stream, float *values, gsize count);
-void graft_random_shuffle(GraftRandom stream, guint *items, guint count);
+double graft_random_uniform(GraftRandom rng, guint64 index); /* in [0, 1) */
+guint graft_random_below(GraftRandom rng, guint64 index, guint limit);
+void graft_random_normals(GraftRandom rng, float *values, gsize count);
+void graft_random_shuffle(GraftRandom rng, guint *items, guint count);

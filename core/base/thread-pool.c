@@ -7,7 +7,7 @@
 /* Loops follow each other within microseconds, and waking a sleeper takes tens of them. */
 #define POLL_MICROSECONDS 300
 
-struct GraftTeam {
+struct GraftThreadPool {
   /* The current loop. It cannot change while anyone holds one of its runs. */
   GraftTask task;
   const void *data;
@@ -22,109 +22,110 @@ struct GraftTeam {
 };
 
 static void
-work(GraftTeam *team, int thread)
+work(GraftThreadPool *pool, int thread)
 {
-  long left = team->unclaimed;
+  long left = pool->unclaimed;
 
   while (left > 0) {
-    if (!atomic_compare_exchange_weak(&team->unclaimed, &left, left - 1))
+    if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1))
       continue;
 
-    gint64 begin = (graft_divide_up(team->count, team->grain) - left) * team->grain;
-    team->task(team->data, begin, MIN(begin + team->grain, team->count), thread);
-    team->unfinished--;
-    left = team->unclaimed;
+    gint64 begin = (graft_divide_up(pool->count, pool->grain) - left) * pool->grain;
+    pool->task(pool->data, begin, MIN(begin + pool->grain, pool->count), thread);
+    pool->unfinished--;
+    left = pool->unclaimed;
   }
 }
 
 static void
-wait_for_work(GraftTeam *team)
+wait_for_work(GraftThreadPool *pool)
 {
   gint64 deadline = g_get_monotonic_time() + POLL_MICROSECONDS;
 
   while (g_get_monotonic_time() < deadline) {
-    if (team->unclaimed > 0)
+    if (pool->unclaimed > 0)
       return;
     g_thread_yield();
   }
-  g_mutex_lock(&team->lock);
-  team->sleepers++;
-  while (team->unclaimed == 0 && !team->closing)
-    g_cond_wait(&team->wake, &team->lock);
-  team->sleepers--;
-  g_mutex_unlock(&team->lock);
+  g_mutex_lock(&pool->lock);
+  pool->sleepers++;
+  while (pool->unclaimed == 0 && !pool->closing)
+    g_cond_wait(&pool->wake, &pool->lock);
+  pool->sleepers--;
+  g_mutex_unlock(&pool->lock);
 }
 
 static gpointer
 serve(gpointer data)
 {
-  GraftTeam *team = data;
-  int thread = ++team->members;
+  GraftThreadPool *pool = data;
+  int thread = ++pool->members;
 
-  while (!team->closing) {
-    work(team, thread);
-    wait_for_work(team);
+  while (!pool->closing) {
+    work(pool, thread);
+    wait_for_work(pool);
   }
   return NULL;
 }
 
 static void
-wake_all(GraftTeam *team)
+wake_all(GraftThreadPool *pool)
 {
-  g_mutex_lock(&team->lock);
-  g_cond_broadcast(&team->wake);
-  g_mutex_unlock(&team->lock);
+  g_mutex_lock(&pool->lock);
+  g_cond_broadcast(&pool->wake);
+  g_mutex_unlock(&pool->lock);
 }
 
-GraftTeam *
-graft_team_new(int threads)
+GraftThreadPool *
+graft_thread_pool_new(int threads)
 {
-  GraftTeam *team = g_new0(GraftTeam, 1);
+  GraftThreadPool *pool = g_new0(GraftThreadPool, 1);
 
-  g_mutex_init(&team->lock);
-  g_cond_init(&team->wake);
-  team->threads = g_ptr_array_new();
+  g_mutex_init(&pool->lock);
+  g_cond_init(&pool->wake);
+  pool->threads = g_ptr_array_new();
   for (int i = 1; i < threads; i++) {
-    GThread *thread = g_thread_try_new("graft-cpu", serve, team, NULL);
+    GThread *thread = g_thread_try_new("graft-cpu", serve, pool, NULL);
 
     if (thread != NULL) /* fewer threads take longer to give the same results */
-      g_ptr_array_add(team->threads, thread);
+      g_ptr_array_add(pool->threads, thread);
   }
-  return team;
+  return pool;
 }
 
 void
-graft_team_free(GraftTeam *team)
+graft_thread_pool_free(GraftThreadPool *pool)
 {
-  team->closing = TRUE;
-  wake_all(team);
-  for (guint i = 0; i < team->threads->len; i++)
-    g_thread_join(team->threads->pdata[i]);
-  g_ptr_array_unref(team->threads);
-  g_mutex_clear(&team->lock);
-  g_cond_clear(&team->wake);
-  g_free(team);
+  pool->closing = TRUE;
+  wake_all(pool);
+  for (guint i = 0; i < pool->threads->len; i++)
+    g_thread_join(pool->threads->pdata[i]);
+  g_ptr_array_unref(pool->threads);
+  g_mutex_clear(&pool->lock);
+  g_cond_clear(&pool->wake);
+  g_free(pool);
 }
 
 void
-graft_team_run(GraftTeam *team, gint64 count, gint64 grain, GraftTask task, const void *data)
+graft_thread_pool_run(GraftThreadPool *pool, gint64 count, gint64 grain, GraftTask task,
+                      const void *data)
 {
   if (count <= grain) {
     task(data, 0, count, 0);
     return;
   }
 
-  team->task = task;
-  team->data = data;
-  team->count = count;
-  team->grain = grain;
-  team->unfinished = graft_divide_up(count, grain);
-  team->unclaimed = graft_divide_up(count, grain);
-  if (team->sleepers > 0)
-    wake_all(team);
+  pool->task = task;
+  pool->data = data;
+  pool->count = count;
+  pool->grain = grain;
+  pool->unfinished = graft_divide_up(count, grain);
+  pool->unclaimed = graft_divide_up(count, grain);
+  if (pool->sleepers > 0)
+    wake_all(pool);
 
-  work(team, 0);
-  for (guint polls = 0; team->unfinished > 0; polls++)
+  work(pool, 0);
+  for (guint polls = 0; pool->unfinished > 0; polls++)
     if (polls > 20000)
       g_thread_yield();
 }

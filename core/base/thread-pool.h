@@ -4,14 +4,15 @@
 
 #include <glib.h>
 
-typedef struct GraftTeam GraftTeam;
+typedef struct GraftThreadPool GraftThreadPool;
 
 /* Does items @begin to @end. @thread tells apart those who work at once, counting from 0. */
 typedef void (*GraftTask)(const void *data, gint64 begin, gint64 end, int thread);
 
-GraftTeam *graft_team_new(int threads);
-void graft_team_free(GraftTeam *team);
+GraftThreadPool *graft_thread_pool_new(int threads);
+void graft_thread_pool_free(GraftThreadPool *pool);
 
 /* Cuts @count items into runs of @grain, and returns when all are done. The cuts do not depend on
  * who takes which run, so neither do the results. */
-void graft_team_run(GraftTeam *team, gint64 count, gint64 grain, GraftTask task, const void *data);
+void graft_thread_pool_run(GraftThreadPool *pool, gint64 count, gint64 grain, GraftTask task,
+                           const void *data);

@@ -15,7 +15,7 @@ typedef struct {
   const GraftCpuKernel *const *kernels;
   gboolean multiplies_bf16;
   int threads;
-  GraftTeam *team; /* started by the first computation: planning needs none */
+  GraftThreadPool *pool; /* started by the first computation: planning needs none */
 } CpuBackend;
 
 static void *
@@ -49,7 +49,7 @@ cpu_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
   const CpuBackend *self = (const CpuBackend *) backend;
   if (is_native(self, node))
-    return graft_cpu_native_product.scratch(node, self->threads) * sizeof(float);
+    return graft_cpu_native_matmul.scratch(node, self->threads) * sizeof(float);
   return graft_cpu_scratch(kernel_of(self, node), node, self->threads) * sizeof(float);
 }
 
@@ -101,41 +101,43 @@ cpu_compute(GraftBackend *backend, const GraftCall *call)
 {
   CpuBackend *self = (CpuBackend *) backend;
 
-  if (self->team == NULL)
-    self->team = graft_team_new(self->threads);
+  if (self->pool == NULL)
+    self->pool = graft_thread_pool_new(self->threads);
 
-  GraftCpuCall local = {call->node, .scratch = pointer(call->scratch), .team = self->team,
+  GraftCpuCall local = {call->node, .scratch = pointer(call->scratch), .pool = self->pool,
                         .threads = self->threads};
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     local.in[i] = pointer(call->in[i]);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     local.out[i] = pointer(call->out[i]);
   if (is_native(self, call->node))
-    graft_cpu_native_product.run(&local);
+    graft_cpu_native_matmul.run(&local);
   else
     graft_cpu_run(kernel_of(self, call->node), &local);
 }
 
 static void
-cpu_send(GraftBackend *backend, GraftLane lane, GraftDeviceAddress to, const void *from, gsize size)
+cpu_send(GraftBackend *backend, GraftStream stream, GraftDeviceAddress to, const void *from,
+         gsize size)
 {
   cpu_upload(backend, to, from, size);
 }
 
 static void
-cpu_receive(GraftBackend *backend, GraftLane lane, void *to, GraftDeviceAddress from, gsize size)
+cpu_receive(GraftBackend *backend, GraftStream stream, void *to, GraftDeviceAddress from,
+            gsize size)
 {
   cpu_download(backend, to, from, size);
 }
 
 /* Everything is done as it is asked for, so there is nothing to wait for. */
 static void
-cpu_reserve_marks(GraftBackend *backend, int count)
+cpu_reserve_events(GraftBackend *backend, int count)
 {
 }
 
 static void
-cpu_meet(GraftBackend *backend, GraftLane lane, int mark)
+cpu_meet(GraftBackend *backend, GraftStream stream, int event)
 {
 }
 
@@ -157,7 +159,7 @@ cpu_free(GraftBackend *backend)
 {
   CpuBackend *self = (CpuBackend *) backend;
 
-  g_clear_pointer(&self->team, graft_team_free);
+  g_clear_pointer(&self->pool, graft_thread_pool_free);
   g_free(self);
 }
 
@@ -190,7 +192,7 @@ graft_cpu_backend_new(int threads)
   g_autofree char *onednn = graft_onednn_describe();
 
   self->multiplies_bf16 = g_str_equal(kernels, "avx512") && graft_onednn_multiplies_bf16();
-  self->threads = threads > 0 ? threads : graft_host_processors();
+  self->threads = threads > 0 ? threads : graft_host_cpu_count();
   self->parent = (GraftBackend){
     .identity = g_strdup_printf("Graft %s, cpu, %s kernels %d, %d threads, %s", GRAFT_VERSION,
                                 kernels, KERNELS_VERSION, self->threads, onednn),
@@ -206,9 +208,9 @@ graft_cpu_backend_new(int threads)
     .wait = cpu_wait,
     .send = cpu_send,
     .receive = cpu_receive,
-    .reserve_marks = cpu_reserve_marks,
-    .mark = cpu_meet,
-    .await = cpu_meet,
+    .reserve_events = cpu_reserve_events,
+    .event = cpu_meet,
+    .wait_event = cpu_meet,
     .speeds = cpu_speeds,
   };
   return &self->parent;

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
   const GraftCpuCall *call;
   Operand x, weight;
-} Product;
+} Matmul;
 
 static gint64
 depth_of(const GraftNode *node)
@@ -115,7 +115,7 @@ quantise_lines(const void *data, gint64 begin, gint64 end, int thread)
 }
 
 static void
-multiply_tile(const Product *job, gint64 row, gint64 column)
+multiply_tile(const Matmul *job, gint64 row, gint64 column)
 {
   const GraftCpuCall *call = job->call;
   const Operand *x = &job->x, *weight = &job->weight;
@@ -150,7 +150,7 @@ multiply_tile(const Product *job, gint64 row, gint64 column)
 static void
 multiply_tiles(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Product *job = data;
+  const Matmul *job = data;
   gint64 across = graft_divide_up(job->weight.lines, TILE);
 
   for (gint64 tile = begin; tile < end; tile++)
@@ -166,16 +166,16 @@ quantise(const GraftCpuCall *call, Operand *operand, float **scratch)
   operand->codes = *scratch;
   operand->steps = operand->codes + operand->lines * operand->depth;
   *scratch = operand->steps + operand->lines * graft_divide_up(operand->depth, GRAFT_INT8_GROUP);
-  graft_team_run(call->team, operand->lines, LINE_GRAIN, quantise_lines, operand);
+  graft_thread_pool_run(call->pool, operand->lines, LINE_GRAIN, quantise_lines, operand);
 }
 
 static void
-int8_product(const GraftCpuCall *call)
+int8_matmul(const GraftCpuCall *call)
 {
   const GraftNode *node = call->node;
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   gboolean by_rows = node->params.matmul.transpose_b;
-  Product job = {
+  Matmul job = {
     call,
     {{node->in[1], call->in[1], k}, m, TRUE, .is_weight = FALSE},
     {{node->in[2], call->in[2], by_rows ? k : n}, n, by_rows, .is_weight = TRUE},
@@ -184,8 +184,8 @@ int8_product(const GraftCpuCall *call)
 
   quantise(call, &job.x, &scratch);
   quantise(call, &job.weight, &scratch);
-  graft_team_run(call->team, graft_divide_up(m, TILE) * graft_divide_up(n, TILE), 1, multiply_tiles,
-                 &job);
+  graft_thread_pool_run(call->pool, graft_divide_up(m, TILE) * graft_divide_up(n, TILE), 1,
+                        multiply_tiles, &job);
 }
 
-const GraftCpuKernel graft_cpu_int8 = {int8_product, int8_scratch};
+const GraftCpuKernel graft_cpu_int8 = {int8_matmul, int8_scratch};

@@ -9,7 +9,7 @@ typedef struct {
   const void *in[GRAFT_MAX_INPUTS]; /* frozen weights come in their stored type, at any alignment */
   float *out[GRAFT_MAX_OUTPUTS];
   float *scratch;
-  GraftTeam *team;
+  GraftThreadPool *pool;
   int threads;
 } GraftCpuCall;
 

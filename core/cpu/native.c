@@ -88,7 +88,7 @@ multiply_block(const void *data, gint64 index, gint64 end, int thread)
 }
 
 static void
-run_product(const GraftCpuCall *call)
+run_matmul(const GraftCpuCall *call)
 {
   const GraftParams *params = &call->node->params;
   int pieces = MAX(call->node->in[2]->pieces, 1);
@@ -97,15 +97,15 @@ run_product(const GraftCpuCall *call)
 
   job.n /= job.across;
   job.k /= job.deep;
-  graft_team_run(
-    call->team, graft_divide_up(params->matmul.m, SIDE) * job.across * graft_divide_up(job.n, SIDE),
+  graft_thread_pool_run(
+    call->pool, graft_divide_up(params->matmul.m, SIDE) * job.across * graft_divide_up(job.n, SIDE),
     1, multiply_block, &job);
 }
 
 static gint64
-product_scratch(const GraftNode *node, int threads)
+matmul_scratch(const GraftNode *node, int threads)
 {
   return 2 * SIDE * SIDE * threads;
 }
 
-const GraftCpuKernel graft_cpu_native_product = {run_product, product_scratch};
+const GraftCpuKernel graft_cpu_native_matmul = {run_matmul, matmul_scratch};

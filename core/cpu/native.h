@@ -5,4 +5,4 @@
 #include "cpu/kernel.h"
 
 /* Both factors must have one type, which oneDNN multiplies here. It needs no graft_cpu_run(). */
-extern const GraftCpuKernel graft_cpu_native_product;
+extern const GraftCpuKernel graft_cpu_native_matmul;

@@ -46,9 +46,9 @@ open_engine(gpointer unused)
 
 /* The three operands of a product. oneDNN caches its kernels, so asking again is quick. */
 static dnnl_primitive_desc_t
-describe_product(dnnl_engine_t engine, const dnnl_dims_t sizes[3], const GraftMatrix matrices[3])
+describe_matmul(dnnl_engine_t engine, const dnnl_dims_t sizes[3], const GraftMatrix matrices[3])
 {
-  dnnl_primitive_desc_t product = NULL;
+  dnnl_primitive_desc_t matmul = NULL;
   dnnl_memory_desc_t layouts[3];
 
   for (int i = 0; i < 3; i++) {
@@ -62,16 +62,16 @@ describe_product(dnnl_engine_t engine, const dnnl_dims_t sizes[3], const GraftMa
 #endif
   }
 #if DNNL_VERSION_MAJOR >= 3
-  require(dnnl_matmul_primitive_desc_create(&product, engine, layouts[0], layouts[1], NULL,
+  require(dnnl_matmul_primitive_desc_create(&matmul, engine, layouts[0], layouts[1], NULL,
                                             layouts[2], NULL));
   for (int i = 0; i < 3; i++)
     dnnl_memory_desc_destroy(layouts[i]);
 #else
   dnnl_matmul_desc_t operation;
   require(dnnl_matmul_desc_init(&operation, &layouts[0], &layouts[1], NULL, &layouts[2]));
-  require(dnnl_primitive_desc_create(&product, &operation, NULL, engine, NULL));
+  require(dnnl_primitive_desc_create(&matmul, &operation, NULL, engine, NULL));
 #endif
-  return product;
+  return matmul;
 }
 
 void
@@ -88,13 +88,13 @@ graft_onednn_multiply_stored(gint64 m, gint64 n, gint64 k, GraftMatrix a, GraftM
 
   omp_set_num_threads(1);
 
-  dnnl_primitive_desc_t product = describe_product(engine, sizes, matrices);
+  dnnl_primitive_desc_t matmul = describe_matmul(engine, sizes, matrices);
   for (int i = 0; i < 3; i++)
     require(dnnl_memory_create(
       &arguments[i].memory,
-      dnnl_primitive_desc_query_md(product, dnnl_query_exec_arg_md, arguments[i].arg), engine,
+      dnnl_primitive_desc_query_md(matmul, dnnl_query_exec_arg_md, arguments[i].arg), engine,
       matrices[i].data));
-  require(dnnl_primitive_create(&primitive, product));
+  require(dnnl_primitive_create(&primitive, matmul));
   require(dnnl_stream_create(&stream, engine, dnnl_stream_default_flags));
   require(dnnl_primitive_execute(primitive, stream, 3, arguments));
   require(dnnl_stream_wait(stream));
@@ -103,7 +103,7 @@ graft_onednn_multiply_stored(gint64 m, gint64 n, gint64 k, GraftMatrix a, GraftM
   dnnl_primitive_destroy(primitive);
   for (int i = 0; i < 3; i++)
     dnnl_memory_destroy(arguments[i].memory);
-  dnnl_primitive_desc_destroy(product);
+  dnnl_primitive_desc_destroy(matmul);
 }
 
 char *

@@ -90,7 +90,7 @@ convert_some(const void *data, gint64 first, gint64 end, int thread)
 static void
 convert(const GraftCpuCall *call, Conversion job)
 {
-  graft_team_run(call->team, graft_elements(job.tensor), GRAIN, convert_some, &job);
+  graft_thread_pool_run(call->pool, graft_elements(job.tensor), GRAIN, convert_some, &job);
 }
 
 void

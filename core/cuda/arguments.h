@@ -145,7 +145,7 @@ typedef struct {
   uint64_t bits, ranges, mask;
   int32_t batch, queries, keys, n_ranges;
   int32_t causal, by_key;
-} GraftSightArguments;
+} GraftMaskArguments;
 
 /* The backward pass adds two numbers for each query, [batch, heads, padded queries, 2]: to its
  * scores, −log2 of the softmax's denominator, and to the gradients of its weights, −dy·y. */
@@ -240,7 +240,7 @@ typedef struct {
   X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \
   X(group_norm_grad_sums, Column) X(group_norm_grad_slopes, Column) X(group_norm_grad, Column)     \
   X(unfold, Unfold) X(unfold_packed, Unfold) X(put_taps_first, Taps) X(unpack, Unpack)             \
-  X(attention_sight, Sight) X(attention_offsets, Offset)                                           \
+  X(attention_mask, Mask) X(attention_offsets, Offset)                                           \
   X(softmax, Softmax) X(softmax_grad, Softmax)                                                     \
   X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad)                        \
   X(dropout, Dropout) X(transpose, Transpose) X(inverse_lengths, Lengths)                          \

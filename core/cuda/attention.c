@@ -5,7 +5,7 @@
 #include <math.h>
 
 typedef struct {
-  GraftCudaJob *job;
+  GraftLaunchContext *job;
   GraftView q, k, v;
   gint64 batch, heads, size, queries, keys;
   gint64 padded_queries;
@@ -14,7 +14,7 @@ typedef struct {
 } Attention;
 
 static Attention
-describe(GraftCudaJob *job)
+describe(GraftLaunchContext *job)
 {
   GraftAttentionInputs in = graft_attention_inputs(job->node);
   const GraftTensor *q = job->node->in[in.q];
@@ -45,9 +45,9 @@ words(gint64 bits)
 
 /* Where the bits are that say what each query sees; 0 if all see everything. */
 static guint64
-work_out_sight(const Attention *self, gboolean by_key)
+work_out_mask(const Attention *self, gboolean by_key)
 {
-  GraftCudaJob *job = self->job;
+  GraftLaunchContext *job = self->job;
   GraftAttentionInputs in = graft_attention_inputs(job->node);
   const GraftTensor *ranges = job->node->in[in.ranges];
   gint64 each = by_key ? self->keys * words(self->queries) : self->queries * words(self->keys);
@@ -55,7 +55,7 @@ work_out_sight(const Attention *self, gboolean by_key)
   if (!job->node->params.attention.causal && ranges == NULL && job->node->in[in.mask] == NULL)
     return 0;
 
-  GraftSightArguments a = {
+  GraftMaskArguments a = {
     .bits = carve(job, self->batch * each * sizeof(guint32)),
     .ranges = input(job, in.ranges).address,
     .mask = input(job, in.mask).address,
@@ -66,15 +66,15 @@ work_out_sight(const Attention *self, gboolean by_key)
     .causal = job->node->params.attention.causal,
     .by_key = by_key,
   };
-  launch_attention_sight(job, grid_of_warps(self->batch * words(self->queries) * words(self->keys)),
-                         &a);
+  launch_attention_mask(job, grid_of_warps(self->batch * words(self->queries) * words(self->keys)),
+                        &a);
   return a.bits;
 }
 
 static guint64
 work_out_offsets(const Attention *self)
 {
-  GraftCudaJob *job = self->job;
+  GraftLaunchContext *job = self->job;
   gint64 count = self->batch * self->heads * self->padded_queries;
   GraftOffsetArguments a = {
     .y = some_channels(input(job, 4), 0, self->size),
@@ -116,7 +116,7 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
 {
   char name[32];
 
-  if (self->job->card == NULL)
+  if (self->job->gpu == NULL)
     return;
   a.q = self->q;
   a.k = self->k;
@@ -130,9 +130,9 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
   a.key_seam = self->key_seam;
   g_snprintf(name, sizeof name, "flash_%s_%d_%s", graft_type_name(self->q.type), flash_size(self),
              pass);
-  graft_card_launch(self->job->card, self->job->lane, name,
-                    (GraftGrid){graft_divide_up(kept, GRAFT_FLASH_ROWS), self->heads, self->batch},
-                    GRAFT_FLASH_BLOCK, &a);
+  graft_gpu_launch(self->job->gpu, self->job->stream, name,
+                   (GraftGrid){graft_divide_up(kept, GRAFT_FLASH_ROWS), self->heads, self->batch},
+                   GRAFT_FLASH_BLOCK, &a);
 }
 
 /* Some heads and queries of one sample, against all its keys. It ends at the queries' seam, and
@@ -169,7 +169,7 @@ next_chunk(Chunk *chunk)
   chunk->heads = MIN(chunk->most_heads, self->heads - chunk->head);
   chunk->queries = graft_seam_run(self->query_seam, chunk->query,
                                   MIN(chunk->most_queries, self->queries - chunk->query));
-  return chunk->sample < self->batch && self->job->card != NULL;
+  return chunk->sample < self->batch && self->job->gpu != NULL;
 }
 
 static GraftView
@@ -235,9 +235,9 @@ compare(const Chunk *chunk, GraftView scores, GraftView by_query, GraftView by_k
 
   FOR_SIDES (side, self)
     multiply(self->job,
-             (GraftProduct){chunk->queries, side.count, self->size, at_queries(chunk, by_query),
-                            at_keys(chunk, by_key, side, TRUE),
-                            as_scores(chunk, scores, side, FALSE), 1, .count = chunk->heads});
+             (GraftGemm){chunk->queries, side.count, self->size, at_queries(chunk, by_query),
+                         at_keys(chunk, by_key, side, TRUE), as_scores(chunk, scores, side, FALSE),
+                         1, .count = chunk->heads});
 }
 
 /* by_query [queries, size] = scale · weights [queries, keys] · by_key */
@@ -248,10 +248,10 @@ mix_keys(const Chunk *chunk, GraftView by_query, float scale, GraftView weights,
 
   FOR_SIDES (side, self)
     multiply(self->job,
-             (GraftProduct){chunk->queries, self->size, side.count,
-                            as_scores(chunk, weights, side, FALSE),
-                            at_keys(chunk, by_key, side, FALSE), at_queries(chunk, by_query), scale,
-                            side.first > 0, chunk->heads});
+             (GraftGemm){chunk->queries, self->size, side.count,
+                         as_scores(chunk, weights, side, FALSE),
+                         at_keys(chunk, by_key, side, FALSE), at_queries(chunk, by_query), scale,
+                         side.first > 0, chunk->heads});
 }
 
 /* by_key [keys, size] += scale · weightsᵀ · by_query */
@@ -263,10 +263,10 @@ mix_queries(const Chunk *chunk, GraftView by_key, float scale, GraftView weights
 
   FOR_SIDES (side, self)
     multiply(self->job,
-             (GraftProduct){side.count, self->size, chunk->queries,
-                            as_scores(chunk, weights, side, TRUE), at_queries(chunk, by_query),
-                            at_keys(chunk, by_key, side, FALSE), scale, chunk->query > 0,
-                            chunk->heads});
+             (GraftGemm){side.count, self->size, chunk->queries,
+                         as_scores(chunk, weights, side, TRUE), at_queries(chunk, by_query),
+                         at_keys(chunk, by_key, side, FALSE), scale, chunk->query > 0,
+                         chunk->heads});
 }
 
 /* Moves @whole, which is about all samples, to the chunk. */
@@ -289,11 +289,11 @@ narrow_down(const Chunk *chunk, GraftSoftmaxArguments whole)
 }
 
 void
-graft_cuda_attention(GraftCudaJob *job)
+graft_cuda_attention(GraftLaunchContext *job)
 {
   Attention self = describe(job);
   GraftView y = output(job, 0);
-  guint64 bits = work_out_sight(&self, FALSE), denominators = output(job, 1).address;
+  guint64 bits = work_out_mask(&self, FALSE), denominators = output(job, 1).address;
 
   if (flash_size(&self) > 0) {
     launch_flash(&self, "forward", self.queries,
@@ -320,7 +320,7 @@ graft_cuda_attention(GraftCudaJob *job)
 static void
 derive_in_chunks(const Attention *self, GraftSoftmaxArguments whole)
 {
-  GraftCudaJob *job = self->job;
+  GraftLaunchContext *job = self->job;
   gint64 rows = self->batch * self->keys, channels = self->heads * self->size;
   GraftView dy = input(job, 0), dk = carve_view(job, GRAFT_F32, rows, channels);
   GraftView dv = carve_view(job, GRAFT_F32, rows, channels);
@@ -345,10 +345,10 @@ derive_in_chunks(const Attention *self, GraftSoftmaxArguments whole)
 }
 
 void
-graft_cuda_attention_grad(GraftCudaJob *job)
+graft_cuda_attention_grad(GraftLaunchContext *job)
 {
   Attention self = describe(job);
-  guint64 offsets = work_out_offsets(&self), bits = work_out_sight(&self, FALSE);
+  guint64 offsets = work_out_offsets(&self), bits = work_out_mask(&self, FALSE);
   GraftFlashArguments a = {.dy = input(job, 0),
                            .dq = output(job, 0),
                            .dk = output(job, 1),
@@ -362,6 +362,6 @@ graft_cuda_attention_grad(GraftCudaJob *job)
     return;
   }
   launch_flash(&self, "queries", self.queries, a);
-  a.bits = work_out_sight(&self, TRUE);
+  a.bits = work_out_mask(&self, TRUE);
   launch_flash(&self, "keys", self.keys, a);
 }

@@ -11,43 +11,43 @@
 
 typedef struct {
   gint64 side, channels;
-} Picture;
+} Image;
 
-static const Picture probe = {4, 32};
+static const Image probe = {4, 32};
 
 /* Layers of Stable Diffusion's UNet, and of a transformer at 1024 px. */
 static const struct {
   GraftOp op;
-  Picture picture;
-} contests[GRAFT_N_CONTESTS] = {
-  [GRAFT_CONTEST_LARGE_CONV] = {GRAFT_OP_CONV, {64, 640}},
-  [GRAFT_CONTEST_LARGE_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {64, 640}},
-  [GRAFT_CONTEST_SMALL_CONV] = {GRAFT_OP_CONV, {16, 1280}},
-  [GRAFT_CONTEST_SMALL_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {16, 1280}},
-  [GRAFT_CONTEST_INT8] = {GRAFT_OP_MATMUL, {64, 3072}},
+  Image image;
+} cases[GRAFT_N_AUTOTUNE_CASES] = {
+  [GRAFT_AUTOTUNE_LARGE_CONV] = {GRAFT_OP_CONV, {64, 640}},
+  [GRAFT_AUTOTUNE_LARGE_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {64, 640}},
+  [GRAFT_AUTOTUNE_SMALL_CONV] = {GRAFT_OP_CONV, {16, 1280}},
+  [GRAFT_AUTOTUNE_SMALL_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {16, 1280}},
+  [GRAFT_AUTOTUNE_INT8] = {GRAFT_OP_MATMUL, {64, 3072}},
 };
 
 GraftCudaPath
-graft_contest_path(GraftContest contest)
+graft_autotune_path(GraftAutotuneCase tuned)
 {
-  return contest == GRAFT_CONTEST_INT8 ? GRAFT_PATH_INT8 : GRAFT_PATH_IMPLICIT_CONV;
+  return tuned == GRAFT_AUTOTUNE_INT8 ? GRAFT_PATH_INT8 : GRAFT_PATH_IMPLICIT_CONV;
 }
 
 /* It keeps the picture's shape, so a convolution's gradient has the same operands. */
 static const GraftNode *
-record(GraftGraph *graph, GraftOp op, Picture picture)
+record(GraftGraph *graph, GraftOp op, Image image)
 {
-  gint64 width = picture.channels, window = op == GRAFT_OP_MATMUL ? 1 : 3;
-  GraftTensor *x = graft_graph_input(graph, "x", graph->precision,
-                                     GRAFT_SHAPE(1, picture.side, picture.side, width));
+  gint64 width = image.channels, window = op == GRAFT_OP_MATMUL ? 1 : 3;
+  GraftTensor *x =
+    graft_graph_input(graph, "x", graph->precision, GRAFT_SHAPE(1, image.side, image.side, width));
   GraftTensor *weight =
     graft_graph_frozen(graph, graph->precision, GRAFT_SHAPE(width, width, window, window), NULL);
 
   graft_graph_begin_block(graph);
 
-  GraftNode *node =
-    graft_op_conv(x, weight, (GraftSlide){1, window / 2, window / 2}, (GraftEpilogue){.scale = 1})
-      ->producer;
+  GraftNode *node = graft_op_conv(x, weight, (GraftConvGeometry){1, window / 2, window / 2},
+                                  (GraftEpilogue){.scale = 1})
+                      ->producer;
   node->op = op;
   return node;
 }
@@ -56,8 +56,8 @@ record(GraftGraph *graph, GraftOp op, Picture picture)
 static gboolean
 time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *best, GError **error)
 {
-  gsize picture = graft_align(graft_bytes(node->in[1])),
-        operands = 2 * picture + graft_align(graft_bytes(node->in[2]));
+  gsize image = graft_align(graft_bytes(node->in[1])),
+        operands = 2 * image + graft_align(graft_bytes(node->in[2]));
   gsize size = operands + backend->scratch_size(backend, node);
   GraftDeviceAddress memory = {0};
   double seconds = 0;
@@ -67,7 +67,7 @@ time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *bes
 
   GraftCall call = {
     node,
-    {[1] = graft_address_plus(memory, picture), graft_address_plus(memory, 2 * picture)},
+    {[1] = graft_address_plus(memory, image), graft_address_plus(memory, 2 * image)},
     {memory},
     graft_address_plus(memory, operands),
   };
@@ -81,21 +81,20 @@ time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *bes
 
 /* The two take turns, so that a change of the card's clock favours neither. */
 static gboolean
-time_both(GraftBackend *backend, GraftContest contest, GraftDataType precision, guint paths,
-          gboolean probing, GraftContestSeconds *seconds, GError **error)
+time_both(GraftBackend *backend, GraftAutotuneCase tuned, GraftDataType precision, guint paths,
+          gboolean probing, GraftAutotuneSeconds *seconds, GError **error)
 {
   g_autoptr(GraftGraph) graph = graft_graph_new(precision);
-  const GraftNode *node =
-    record(graph, contests[contest].op, probing ? probe : contests[contest].picture);
+  const GraftNode *node = record(graph, cases[tuned].op, probing ? probe : cases[tuned].image);
 
-  *seconds = (GraftContestSeconds){G_MAXDOUBLE, G_MAXDOUBLE};
+  *seconds = (GraftAutotuneSeconds){G_MAXDOUBLE, G_MAXDOUBLE};
   for (int turn = 0; turn < 2 * (probing ? 2 : ROUNDS); turn++) {
     gboolean own = turn % 2 == 0;
 
     graph->int8 = own;
     graft_cuda_backend_configure(
       backend,
-      (GraftCudaSettings){own ? paths : paths & ~graft_contest_path(contest), GRAFT_CUDA_CHUNK, 0});
+      (GraftCudaSettings){own ? paths : paths & ~graft_autotune_path(tuned), GRAFT_CUDA_CHUNK, 0});
     if (!time_node(backend, node, probing ? 1 : REPEATS, own ? &seconds->own : &seconds->library,
                    error))
       return FALSE;
@@ -104,11 +103,11 @@ time_both(GraftBackend *backend, GraftContest contest, GraftDataType precision, 
 }
 
 gboolean
-graft_contest_hold(GraftBackend *backend, GraftContest contest, GraftDataType precision,
-                   guint paths, GraftContestSeconds *seconds, GError **error)
+graft_autotune_measure(GraftBackend *backend, GraftAutotuneCase tuned, GraftDataType precision,
+                       guint paths, GraftAutotuneSeconds *seconds, GError **error)
 {
-  if (!time_both(backend, contest, precision, paths, TRUE, seconds, error))
+  if (!time_both(backend, tuned, precision, paths, TRUE, seconds, error))
     return FALSE;
   return MIN(seconds->own, seconds->library) > SLOW_PROBE_SECONDS ||
-         time_both(backend, contest, precision, paths, FALSE, seconds, error);
+         time_both(backend, tuned, precision, paths, FALSE, seconds, error);
 }

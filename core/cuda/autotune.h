@@ -6,11 +6,12 @@
 /* Of one operation: by Graft's own kernel, and by way of cuBLAS. */
 typedef struct {
   double own, library;
-} GraftContestSeconds;
+} GraftAutotuneSeconds;
 
-/* The fast path that @contest tries. */
-GraftCudaPath graft_contest_path(GraftContest contest);
+/* The fast path that @tuned tries. */
+GraftCudaPath graft_autotune_path(GraftAutotuneCase tuned);
 
 /* @backend is left configured as the contest pleased. */
-gboolean graft_contest_hold(GraftBackend *backend, GraftContest contest, GraftDataType precision,
-                            guint paths, GraftContestSeconds *seconds, GError **error);
+gboolean graft_autotune_measure(GraftBackend *backend, GraftAutotuneCase tuned,
+                                GraftDataType precision, guint paths, GraftAutotuneSeconds *seconds,
+                                GError **error);

@@ -7,9 +7,9 @@
 
 typedef struct {
   GraftBackend parent;
-  GraftCard *card; /* NULL in a planner */
+  GraftGpu *gpu; /* NULL in a planner */
   GraftCudaSettings settings;
-  GraftCardInfo info;
+  GraftGpuInfo info;
   char *hardware;
 } CudaBackend;
 
@@ -66,11 +66,11 @@ static const GDebugKey path_names[] = {
 };
 
 const char *
-graft_contest_name(GraftContest contest)
+graft_autotune_name(GraftAutotuneCase tuned)
 {
-  static const char *const names[GRAFT_N_CONTESTS] = {"large-conv", "large-conv-grad", "small-conv",
-                                                      "small-conv-grad", "int8-product"};
-  return names[contest];
+  static const char *const names[GRAFT_N_AUTOTUNE_CASES] = {
+    "large-conv", "large-conv-grad", "small-conv", "small-conv-grad", "int8-product"};
+  return names[tuned];
 }
 
 const char *
@@ -86,10 +86,10 @@ graft_cuda_allowed_paths(void)
                                                  G_N_ELEMENTS(path_names));
 }
 
-static GraftCard *
-card_of(GraftBackend *backend)
+static GraftGpu *
+gpu_of(GraftBackend *backend)
 {
-  return ((CudaBackend *) backend)->card;
+  return ((CudaBackend *) backend)->gpu;
 }
 
 static GraftCudaRoutine *
@@ -101,14 +101,14 @@ routine_of(const GraftNode *node)
 GraftCuStream
 graft_cuda_backend_stream(GraftBackend *backend)
 {
-  return graft_card_stream(card_of(backend));
+  return graft_gpu_stream(gpu_of(backend));
 }
 
 static gsize
 cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
-  GraftCudaJob job = {NULL, ((const CudaBackend *) backend)->settings, &(GraftCall){.node = node},
-                      .node = node};
+  GraftLaunchContext job = {NULL, ((const CudaBackend *) backend)->settings,
+                            &(GraftCall){.node = node}, .node = node};
 
   routine_of(node)(&job);
   return job.carved;
@@ -119,17 +119,18 @@ cuda_compute(GraftBackend *backend, const GraftCall *call)
 {
   CudaBackend *self = (CudaBackend *) backend;
 
-  routine_of(call->node)(&(GraftCudaJob){self->card, self->settings, call, .node = call->node});
+  routine_of(call->node)(
+    &(GraftLaunchContext){self->gpu, self->settings, call, .node = call->node});
 }
 
 gboolean
 graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
                 GError **error)
 {
-  graft_card_start_clock(card_of(backend));
+  graft_gpu_start_clock(gpu_of(backend));
   for (int i = 0; i < repeats; i++)
     cuda_compute(backend, call);
-  if (!graft_card_read_clock(card_of(backend), seconds, error))
+  if (!graft_gpu_read_clock(gpu_of(backend), seconds, error))
     return FALSE;
   *seconds /= repeats;
   return TRUE;
@@ -138,14 +139,14 @@ graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, doubl
 static gboolean
 cuda_allocate(GraftBackend *backend, gsize size, GraftDeviceAddress *address, GError **error)
 {
-  g_return_val_if_fail(card_of(backend) != NULL, FALSE);
-  return graft_card_allocate(card_of(backend), size, &address->value, error);
+  g_return_val_if_fail(gpu_of(backend) != NULL, FALSE);
+  return graft_gpu_allocate(gpu_of(backend), size, &address->value, error);
 }
 
 static void
 cuda_release(GraftBackend *backend, GraftDeviceAddress address, gsize size)
 {
-  graft_card_release(card_of(backend), address.value);
+  graft_gpu_release(gpu_of(backend), address.value);
 }
 
 static gint64
@@ -164,10 +165,10 @@ cuda_must_unpack(const GraftTensor *weight)
 /* For @count elements of @weight. A convolution's become [out, taps, in], so that its products take
  * whole packs. */
 static void
-unpack_some(CudaBackend *self, GraftLane lane, guint64 to, guint64 from, const GraftTensor *weight,
-            gint64 count)
+unpack_some(CudaBackend *self, GraftStream stream, guint64 to, guint64 from,
+            const GraftTensor *weight, gint64 count)
 {
-  GraftCudaJob job = {.card = self->card, .settings = self->settings, .lane = lane};
+  GraftLaunchContext job = {.gpu = self->gpu, .settings = self->settings, .stream = stream};
   GraftView stored = view_of(&job, from, weight->type, count),
             ready = view_of(&job, to, graft_working_type(weight), count);
   GraftUnpackArguments packed = graft_cuda_describe_packed(weight, from);
@@ -187,112 +188,114 @@ unpack_some(CudaBackend *self, GraftLane lane, guint64 to, guint64 from, const G
 }
 
 static void
-cuda_unpack(GraftBackend *backend, GraftLane lane, GraftDeviceAddress to, GraftDeviceAddress from,
-            const GraftTensor *weight)
+cuda_unpack(GraftBackend *backend, GraftStream stream, GraftDeviceAddress to,
+            GraftDeviceAddress from, const GraftTensor *weight)
 {
-  unpack_some((CudaBackend *) backend, lane, to.value, from.value, weight, graft_elements(weight));
+  unpack_some((CudaBackend *) backend, stream, to.value, from.value, weight,
+              graft_elements(weight));
 }
 
 static void
 cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weight)
 {
-  GraftCard *card = card_of(backend);
+  GraftGpu *gpu = gpu_of(backend);
   gint64 count = graft_elements(weight);
   gint64 unit = taps_of(weight) > 1 ? count / weight->shape.dims[0] : GRAFT_CUDA_PACK;
 
   while (unit % graft_type_block(weight->type) != 0)
     unit *= 2;
 
-  gint64 most = (gint64) (GRAFT_CARD_LANDING / graft_type_bytes(weight->type, unit)) * unit;
+  gint64 most = (gint64) (GRAFT_GPU_STAGING / graft_type_bytes(weight->type, unit)) * unit;
 
   if (!cuda_must_unpack(weight)) {
-    graft_card_upload(card, to.value, weight->stored, graft_bytes(weight));
+    graft_gpu_upload(gpu, to.value, weight->stored, graft_bytes(weight));
     return;
   }
 
   for (gint64 first = 0; first < count; first += most) {
     gint64 part = MIN(most, count - first);
 
-    graft_card_upload(card, graft_card_landing(card),
-                      (const char *) weight->stored + graft_type_bytes(weight->type, first),
-                      graft_type_bytes(weight->type, part));
-    unpack_some((CudaBackend *) backend, GRAFT_LANE_COMPUTE,
+    graft_gpu_upload(gpu, graft_gpu_staging(gpu),
+                     (const char *) weight->stored + graft_type_bytes(weight->type, first),
+                     graft_type_bytes(weight->type, part));
+    unpack_some((CudaBackend *) backend, GRAFT_STREAM_COMPUTE,
                 to.value + first * graft_type_size(graft_working_type(weight)),
-                graft_card_landing(card), weight, part);
+                graft_gpu_staging(gpu), weight, part);
   }
 }
 
 static void
-cuda_send(GraftBackend *backend, GraftLane lane, GraftDeviceAddress to, const void *from,
+cuda_send(GraftBackend *backend, GraftStream stream, GraftDeviceAddress to, const void *from,
           gsize size)
 {
-  graft_card_send(card_of(backend), lane, to.value, from, size);
+  graft_gpu_send(gpu_of(backend), stream, to.value, from, size);
 }
 
 static void
-cuda_receive(GraftBackend *backend, GraftLane lane, void *to, GraftDeviceAddress from, gsize size)
+cuda_receive(GraftBackend *backend, GraftStream stream, void *to, GraftDeviceAddress from,
+             gsize size)
 {
-  graft_card_receive(card_of(backend), lane, to, from.value, size);
+  graft_gpu_receive(gpu_of(backend), stream, to, from.value, size);
 }
 
 static void
-cuda_reserve_marks(GraftBackend *backend, int count)
+cuda_reserve_events(GraftBackend *backend, int count)
 {
-  graft_card_reserve_marks(card_of(backend), count);
+  graft_gpu_reserve_events(gpu_of(backend), count);
 }
 
 static void
-cuda_mark(GraftBackend *backend, GraftLane lane, int mark)
+cuda_record_event(GraftBackend *backend, GraftStream stream, int event)
 {
-  graft_card_mark(card_of(backend), lane, mark);
+  graft_gpu_record_event(gpu_of(backend), stream, event);
 }
 
 static void
-cuda_await(GraftBackend *backend, GraftLane lane, int mark)
+cuda_wait_event(GraftBackend *backend, GraftStream stream, int event)
 {
-  graft_card_await(card_of(backend), lane, mark);
+  graft_gpu_wait_event(gpu_of(backend), stream, event);
 }
 
 static void *
 cuda_pin(GraftBackend *backend, gsize size)
 {
-  return graft_card_pin(card_of(backend), size);
+  return graft_gpu_pin(gpu_of(backend), size);
 }
 
 static void
 cuda_unpin(GraftBackend *backend, void *memory)
 {
-  graft_card_unpin(card_of(backend), memory);
+  graft_gpu_unpin(gpu_of(backend), memory);
 }
 
 static GraftSpeeds
 cuda_speeds(const GraftBackend *backend, GraftDataType precision)
 {
-  return graft_card_speeds(&((const CudaBackend *) backend)->info, precision);
+  return graft_gpu_speeds(&((const CudaBackend *) backend)->info, precision);
 }
 
 static void
 cuda_upload(GraftBackend *backend, GraftDeviceAddress to, const void *from, gsize size)
 {
-  graft_card_upload(card_of(backend), to.value, from, size);
+  graft_gpu_upload(gpu_of(backend), to.value, from, size);
 }
 
 static void
 cuda_download(GraftBackend *backend, void *to, GraftDeviceAddress from, gsize size)
 {
-  graft_card_download(card_of(backend), to, from.value, size);
+  graft_gpu_download(gpu_of(backend), to, from.value, size);
 }
 
 static void
 cuda_clear(GraftBackend *backend, GraftDeviceAddress address, gsize size)
 {
-  graft_card_clear(card_of(backend), address.value, size);
+  graft_gpu_clear(gpu_of(backend), address.value, size);
 }
 
 static gboolean
 cuda_wait(GraftBackend *backend, GError **error)
 {
-  return graft_card_wait(card_of(backend), error);
+  return graft_gpu_wait(gpu_of(backend), error);
 }
 
 static void
@@ -303,36 +306,36 @@ complain(GraftBackend *backend, const GError *error)
 }
 
 static gboolean
-cuda_begin_recording(GraftBackend *backend)
+cuda_begin_capture(GraftBackend *backend)
 {
   g_autoptr(GError) error = NULL;
   gboolean begun = ((CudaBackend *) backend)->settings.paths & GRAFT_PATH_GRAPH_REPLAY &&
-                   graft_card_begin_recording(card_of(backend), &error);
+                   graft_gpu_begin_capture(gpu_of(backend), &error);
 
   complain(backend, error);
   return begun;
 }
 
-static GraftRecording *
-cuda_end_recording(GraftBackend *backend)
+static GraftCapture *
+cuda_end_capture(GraftBackend *backend)
 {
   g_autoptr(GError) error = NULL;
-  GraftCuGraphExec recording = graft_card_end_recording(card_of(backend), &error);
+  GraftCuGraphExec capture = graft_gpu_end_capture(gpu_of(backend), &error);
 
   complain(backend, error);
-  return (GraftRecording *) recording;
+  return (GraftCapture *) capture;
 }
 
 static void
-cuda_replay(GraftBackend *backend, GraftRecording *recording)
+cuda_replay(GraftBackend *backend, GraftCapture *capture)
 {
-  graft_card_replay(card_of(backend), (GraftCuGraphExec) recording);
+  graft_gpu_replay(gpu_of(backend), (GraftCuGraphExec) capture);
 }
 
 static void
-cuda_forget(GraftBackend *backend, GraftRecording *recording)
+cuda_free_capture(GraftBackend *backend, GraftCapture *capture)
 {
-  graft_card_forget(card_of(backend), (GraftCuGraphExec) recording);
+  graft_gpu_free_capture(gpu_of(backend), (GraftCuGraphExec) capture);
 }
 
 static void
@@ -340,19 +343,19 @@ cuda_free(GraftBackend *backend)
 {
   CudaBackend *self = (CudaBackend *) backend;
 
-  g_clear_pointer(&self->card, graft_card_free);
+  g_clear_pointer(&self->gpu, graft_gpu_free);
   g_free(self->hardware);
   g_free(self);
 }
 
 /* cuBLAS promises equal bits only in one release, and with as many multiprocessors. */
 char *
-graft_cuda_identify(const GraftCudaSystem *system, int card)
+graft_cuda_identify(const GraftCudaSystem *system, int gpu)
 {
   return g_strdup_printf(
     "Graft %s, kernels %.8s, %s, sm_%d, %d SMs, driver %s for CUDA %d, cuBLAS %d.%d", GRAFT_VERSION,
-    graft_digest_hex(graft_card_digest_kernels()).text, system->cards[card].name,
-    system->cards[card].generation, system->cards[card].processors,
+    graft_digest_hex(graft_gpu_digest_kernels()).text, system->gpus[gpu].name,
+    system->gpus[gpu].generation, system->gpus[gpu].multiprocessors,
     system->driver_release != NULL ? system->driver_release : "unnamed", system->driver_version,
     system->cublas_version, system->cublas_patch);
 }
@@ -362,14 +365,14 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 {
   CudaBackend *self = (CudaBackend *) backend;
   GString *identity = g_string_new(self->hardware);
-  guint unfolded = settings.paths & GRAFT_PATH_IMPLICIT_CONV ? settings.lost : GRAFT_CONV_CONTESTS;
+  guint unfolded = settings.paths & GRAFT_PATH_IMPLICIT_CONV ? settings.lost : GRAFT_AUTOTUNE_CONVS;
 
   /* Of the paths, only these round differently from their fallbacks. */
   if (!(settings.paths & GRAFT_PATH_FLASH_ATTENTION))
     g_string_append(identity, ", chunked attention");
-  for (GraftContest contest = 0; contest < GRAFT_N_CONTESTS; contest++)
-    if (unfolded & GRAFT_CONV_CONTESTS & 1U << contest)
-      g_string_append_printf(identity, ", unfolded %s", graft_contest_name(contest));
+  for (GraftAutotuneCase tuned = 0; tuned < GRAFT_N_AUTOTUNE_CASES; tuned++)
+    if (unfolded & GRAFT_AUTOTUNE_CONVS & 1U << tuned)
+      g_string_append_printf(identity, ", unfolded %s", graft_autotune_name(tuned));
   self->settings = settings;
   g_clear_pointer(&backend->complaint, g_free);
   g_free(backend->identity);
@@ -381,14 +384,14 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 #define WSL_PIN_LIMIT (384 * GRAFT_MIB)
 
 static GraftBackend *
-new_backend(const GraftCudaSystem *system, int card, GraftCudaSettings settings, GError **error)
+new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, GError **error)
 {
   CudaBackend *self = g_new0(CudaBackend, 1);
   g_autoptr(GraftBackend) backend = &self->parent;
 
   self->parent = (GraftBackend){
-    .card = g_strdup(system != NULL ? system->cards[card].name : _("a card like the RTX 4090")),
-    .overhead = GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING,
+    .gpu = g_strdup(system != NULL ? system->gpus[gpu].name : _("a card like the RTX 4090")),
+    .overhead = GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING,
     .pin_limit = graft_host_is_wsl() ? WSL_PIN_LIMIT : G_MAXSIZE,
     .free = cuda_free,
     .scratch_size = cuda_scratch_size,
@@ -402,46 +405,46 @@ new_backend(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
     .wait = cuda_wait,
     .send = cuda_send,
     .receive = cuda_receive,
-    .reserve_marks = cuda_reserve_marks,
-    .mark = cuda_mark,
-    .await = cuda_await,
+    .reserve_events = cuda_reserve_events,
+    .event = cuda_record_event,
+    .wait_event = cuda_wait_event,
     .pin = cuda_pin,
     .unpin = cuda_unpin,
     .must_unpack = cuda_must_unpack,
     .unpack = cuda_unpack,
     .speeds = cuda_speeds,
-    .begin_recording = cuda_begin_recording,
-    .end_recording = cuda_end_recording,
+    .begin_capture = cuda_begin_capture,
+    .end_capture = cuda_end_capture,
     .replay = cuda_replay,
-    .forget = cuda_forget,
+    .free_capture = cuda_free_capture,
   };
-  self->info = system != NULL ? system->cards[card] : graft_modelled_cards[1];
-  self->hardware = system != NULL ? graft_cuda_identify(system, card) : g_strdup("cuda");
+  self->info = system != NULL ? system->gpus[gpu] : graft_modelled_gpus[1];
+  self->hardware = system != NULL ? graft_cuda_identify(system, gpu) : g_strdup("cuda");
   graft_cuda_backend_configure(backend, settings);
   if (system == NULL)
     backend->free_memory = G_MAXUINT64;
-  else if ((self->card = graft_card_open(system, card, error)) == NULL ||
-           !graft_card_measure_memory(self->card, &backend->free_memory, error))
+  else if ((self->gpu = graft_gpu_open(system, gpu, error)) == NULL ||
+           !graft_gpu_measure_memory(self->gpu, &backend->free_memory, error))
     return NULL;
   return g_steal_pointer(&backend);
 }
 
 GraftBackend *
-graft_cuda_backend_new(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
+graft_cuda_backend_new(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings,
                        GError **error)
 {
-  g_autoptr(GraftBackend) backend = new_backend(system, card, settings, error);
-  return backend != NULL && graft_card_prepare(card_of(backend), error) ? g_steal_pointer(&backend)
-                                                                        : NULL;
+  g_autoptr(GraftBackend) backend = new_backend(system, gpu, settings, error);
+  return backend != NULL && graft_gpu_prepare(gpu_of(backend), error) ? g_steal_pointer(&backend)
+                                                                      : NULL;
 }
 
 GraftBackend *
-graft_cuda_planner_new(const GraftCudaSystem *system, int card, GraftCudaSettings settings,
+graft_cuda_planner_new(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings,
                        GError **error)
 {
-  GraftBackend *backend = new_backend(system, card, settings, error);
+  GraftBackend *backend = new_backend(system, gpu, settings, error);
 
   if (backend != NULL)
-    g_clear_pointer(&((CudaBackend *) backend)->card, graft_card_free);
+    g_clear_pointer(&((CudaBackend *) backend)->gpu, graft_gpu_free);
   return backend;
 }

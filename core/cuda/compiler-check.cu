@@ -2,7 +2,7 @@
 #include "graph/rules.h"
 
 extern "C" __global__ void
-trial(float *x)
+check(float *x)
 {
   *x = expf(*x);
 }

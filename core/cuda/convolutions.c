@@ -12,8 +12,8 @@ typedef struct {
 
 /* There is a window of input @source for each pixel of @result. */
 static Unfolding
-plan_unfolding(GraftCudaJob *job, int source, const GraftTensor *result, const GraftTensor *weight,
-               gboolean taps_last)
+plan_unfolding(GraftLaunchContext *job, int source, const GraftTensor *result,
+               const GraftTensor *weight, gboolean taps_last)
 {
   const GraftTensor *x = job->node->in[source];
   gint64 side = weight->shape.dims[2], width = side * side * graft_channels(x);
@@ -38,13 +38,13 @@ plan_unfolding(GraftCudaJob *job, int source, const GraftTensor *result, const G
 
 /* Unfolds the next chunk, unless all are done. */
 static gboolean
-unfold_next(const GraftCudaJob *job, Unfolding *unfolding)
+unfold_next(const GraftLaunchContext *job, Unfolding *unfolding)
 {
   GraftUnfoldArguments *a = &unfolding->a;
 
   a->first += a->extent.rows;
   a->extent.rows = MIN(unfolding->chunk, unfolding->pixels - a->first);
-  if (a->extent.rows == 0 || job->card == NULL)
+  if (a->extent.rows == 0 || job->gpu == NULL)
     return FALSE;
   if (a->source.packed && a->source.type != GRAFT_F32 && a->side == 3)
     launch_unfold_packed(job, grid_of_packs(a->extent), a);
@@ -60,18 +60,18 @@ has_taps_last(const GraftTensor *weight)
   return weight->role != GRAFT_ROLE_FROZEN;
 }
 
-static GraftContest
-contest_of(gint64 tiles, gboolean backward)
+static GraftAutotuneCase
+autotune_case_of(gint64 tiles, gboolean backward)
 {
   if (tiles >= LARGE_TILES)
-    return backward ? GRAFT_CONTEST_LARGE_CONV_GRAD : GRAFT_CONTEST_LARGE_CONV;
-  return backward ? GRAFT_CONTEST_SMALL_CONV_GRAD : GRAFT_CONTEST_SMALL_CONV;
+    return backward ? GRAFT_AUTOTUNE_LARGE_CONV_GRAD : GRAFT_AUTOTUNE_LARGE_CONV;
+  return backward ? GRAFT_AUTOTUNE_SMALL_CONV_GRAD : GRAFT_AUTOTUNE_SMALL_CONV;
 }
 
 /* Does nothing and says so, unless the weight is frozen, all comes in whole 16-bit packs, and the
  * card was not found to be faster the other way. */
 static gboolean
-convolve_implicitly(const GraftCudaJob *job, const GraftUnfoldArguments *unfold)
+convolve_implicitly(const GraftLaunchContext *job, const GraftUnfoldArguments *unfold)
 {
   GraftView x = unfold->source;
   GraftConvolveArguments a = {
@@ -80,8 +80,8 @@ convolve_implicitly(const GraftCudaJob *job, const GraftUnfoldArguments *unfold)
   GraftGrid grid = grid_of_tiles(&a.result);
 
   if (!(job->settings.paths & GRAFT_PATH_IMPLICIT_CONV) ||
-      job->settings.lost & 1U << contest_of(grid.x, unfold->backward) || x.type == GRAFT_F32 ||
-      has_taps_last(job->node->in[2]) || (x.address | a.weight) % 16 != 0 ||
+      job->settings.lost & 1U << autotune_case_of(grid.x, unfold->backward) ||
+      x.type == GRAFT_F32 || has_taps_last(job->node->in[2]) || (x.address | a.weight) % 16 != 0 ||
       (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0)
     return FALSE;
   if (x.type == GRAFT_F16)
@@ -92,7 +92,7 @@ convolve_implicitly(const GraftCudaJob *job, const GraftUnfoldArguments *unfold)
 }
 
 static void
-multiply_windows(GraftCudaJob *job, Unfolding unfolding, GraftOperand weight)
+multiply_windows(GraftLaunchContext *job, Unfolding unfolding, GraftOperand weight)
 {
   const GraftUnfoldArguments *a = &unfolding.a;
   gint64 channels = graft_channels(job->node->out[0]);
@@ -102,18 +102,18 @@ multiply_windows(GraftCudaJob *job, Unfolding unfolding, GraftOperand weight)
 
   gboolean started = graft_cuda_start_result(job, channels);
   while (unfold_next(job, &unfolding))
-    multiply(job, (GraftProduct){a->extent.rows,
-                                 channels,
-                                 a->windows.pitch,
-                                 {.matrix = a->windows},
-                                 weight,
-                                 {.matrix = from_row(output(job, 0), a->first)},
-                                 job->node->params.conv.scale,
-                                 .accumulate = started});
+    multiply(job, (GraftGemm){a->extent.rows,
+                              channels,
+                              a->windows.pitch,
+                              {.matrix = a->windows},
+                              weight,
+                              {.matrix = from_row(output(job, 0), a->first)},
+                              job->node->params.conv.scale,
+                              .accumulate = started});
 }
 
 void
-graft_cuda_conv(GraftCudaJob *job)
+graft_cuda_conv(GraftLaunchContext *job)
 {
   const GraftTensor *weight = job->node->in[2];
   Unfolding x = plan_unfolding(job, 1, job->node->out[0], weight, has_taps_last(weight));
@@ -124,7 +124,7 @@ graft_cuda_conv(GraftCudaJob *job)
 
 /* dx [pixels, in] = windows of dy [pixels, out × taps] · weight [out × taps, in] */
 void
-graft_cuda_conv_input_grad(GraftCudaJob *job)
+graft_cuda_conv_input_grad(GraftLaunchContext *job)
 {
   const GraftTensor *weight = job->node->in[2];
   gint64 in = weight->shape.dims[1], count = graft_elements(weight);
@@ -143,18 +143,18 @@ graft_cuda_conv_input_grad(GraftCudaJob *job)
 
 /* dweight [out, in × taps] = dyᵀ [out, pixels] · windows of x [pixels, in × taps] */
 void
-graft_cuda_conv_weight_grad(GraftCudaJob *job)
+graft_cuda_conv_weight_grad(GraftLaunchContext *job)
 {
   Unfolding x = plan_unfolding(job, 1, job->node->in[0], job->node->out[0], TRUE);
   GraftView dy = input(job, 0), dweight = reshaped(job, output(job, 0), x.a.windows.pitch);
 
   while (unfold_next(job, &x))
-    multiply(job, (GraftProduct){dy.pitch,
-                                 dweight.pitch,
-                                 x.a.extent.rows,
-                                 {from_row(dy, x.a.first), .transposed = TRUE},
-                                 {.matrix = x.a.windows},
-                                 {.matrix = dweight},
-                                 job->node->params.conv.scale,
-                                 .accumulate = x.a.first > 0});
+    multiply(job, (GraftGemm){dy.pitch,
+                              dweight.pitch,
+                              x.a.extent.rows,
+                              {from_row(dy, x.a.first), .transposed = TRUE},
+                              {.matrix = x.a.windows},
+                              {.matrix = dweight},
+                              job->node->params.conv.scale,
+                              .accumulate = x.a.first > 0});
 }

@@ -23,32 +23,32 @@ guint graft_cuda_allowed_paths(void);
 
 /* Work for which a fast path is not the faster on every card. */
 typedef enum {
-  GRAFT_CONTEST_LARGE_CONV,
-  GRAFT_CONTEST_LARGE_CONV_GRAD,
-  GRAFT_CONTEST_SMALL_CONV,
-  GRAFT_CONTEST_SMALL_CONV_GRAD,
-  GRAFT_CONTEST_INT8, /* it decides nothing: int8 is the user's choice */
-  GRAFT_N_CONTESTS,
-} GraftContest;
+  GRAFT_AUTOTUNE_LARGE_CONV,
+  GRAFT_AUTOTUNE_LARGE_CONV_GRAD,
+  GRAFT_AUTOTUNE_SMALL_CONV,
+  GRAFT_AUTOTUNE_SMALL_CONV_GRAD,
+  GRAFT_AUTOTUNE_INT8, /* it decides nothing: int8 is the user's choice */
+  GRAFT_N_AUTOTUNE_CASES,
+} GraftAutotuneCase;
 
-#define GRAFT_CONV_CONTESTS ((1U << GRAFT_CONTEST_INT8) - 1)
+#define GRAFT_AUTOTUNE_CONVS ((1U << GRAFT_AUTOTUNE_INT8) - 1)
 
-const char *graft_contest_name(GraftContest contest);
+const char *graft_autotune_name(GraftAutotuneCase tuned);
 
 typedef struct {
   guint paths;
   gint64 chunk; /* elements of unfolded pixels, or of attention's scores, that exist at a time */
-  guint lost;   /* a bit for each GraftContest in which the fast path is the slower */
+  guint lost;   /* a bit for each GraftAutotuneCase in which the fast path is the slower */
 } GraftCudaSettings;
 
 #define GRAFT_CUDA_CHUNK (1 << 24)
 
-GraftBackend *graft_cuda_backend_new(const GraftCudaSystem *system, int card,
+GraftBackend *graft_cuda_backend_new(const GraftCudaSystem *system, int gpu,
                                      GraftCudaSettings settings, GError **error);
 
 /* One that can plan but not run, and keeps no hold on the card. Without a @system it stands for
  * any card. */
-GraftBackend *graft_cuda_planner_new(const GraftCudaSystem *system, int card,
+GraftBackend *graft_cuda_planner_new(const GraftCudaSystem *system, int gpu,
                                      GraftCudaSettings settings, GError **error);
 
 /* Only between engines: a plan holds for the settings that it was made with. */
@@ -62,4 +62,4 @@ gboolean graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repea
 GraftCuStream graft_cuda_backend_stream(GraftBackend *backend);
 
 /* Names the card, the driver, cuBLAS and the build. */
-char *graft_cuda_identify(const GraftCudaSystem *system, int card);
+char *graft_cuda_identify(const GraftCudaSystem *system, int gpu);

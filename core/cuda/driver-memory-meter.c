@@ -8,34 +8,35 @@
 /* If other programs free more while the driver is measured, they may have hidden what it took. */
 #define MOST_FREED (64 * GRAFT_MIB)
 
-GraftMeter
-graft_meter_new(const GraftCudaSystem *system, int card)
+GraftDriverMeter
+graft_driver_meter_new(const GraftCudaSystem *system, int gpu)
 {
-  return (GraftMeter){graft_driver_share_path(system, card),
-                      .products = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL)};
+  return (GraftDriverMeter){graft_driver_memory_path(system, gpu),
+                            .matmuls =
+                              g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL)};
 }
 
 void
-graft_meter_clear(GraftMeter *meter)
+graft_driver_meter_clear(GraftDriverMeter *meter)
 {
   if (meter->path != NULL && meter->is_large &&
       (meter->reading.ran_short || (meter->has_computed && meter->freed <= MOST_FREED)))
-    graft_driver_share_remember(meter->path, meter->reading);
+    graft_driver_memory_remember(meter->path, meter->reading);
   g_free(meter->path);
-  g_hash_table_unref(meter->products);
+  g_hash_table_unref(meter->matmuls);
 }
 
 void
-graft_meter_claim(GraftMeter *meter, int card)
+graft_driver_meter_claim(GraftDriverMeter *meter, int gpu)
 {
-  static int used[GRAFT_MAX_CARDS];
+  static int used[GRAFT_MAX_GPUS];
 
-  if (!g_atomic_int_compare_and_exchange(&used[card], FALSE, TRUE))
+  if (!g_atomic_int_compare_and_exchange(&used[gpu], FALSE, TRUE))
     g_clear_pointer(&meter->path, g_free);
 }
 
 void
-graft_meter_add(GraftMeter *meter, guint64 after, guint64 own)
+graft_driver_meter_add(GraftDriverMeter *meter, guint64 after, guint64 own)
 {
   if (after + own > meter->before)
     meter->freed += after + own - meter->before;
@@ -44,13 +45,13 @@ graft_meter_add(GraftMeter *meter, guint64 after, guint64 own)
 }
 
 void
-graft_meter_note_allocation(GraftMeter *meter, gsize size)
+graft_driver_meter_note_allocation(GraftDriverMeter *meter, gsize size)
 {
   meter->is_large |= size >= TELLING_ALLOCATION;
 }
 
 gboolean
-graft_meter_note_product(GraftMeter *meter, const GraftProduct *p)
+graft_driver_meter_note_matmul(GraftDriverMeter *meter, const GraftGemm *p)
 {
   gint64 shape[] = {p->m,
                     p->n,
@@ -63,8 +64,8 @@ graft_meter_note_product(GraftMeter *meter, const GraftProduct *p)
   guint64 digest = graft_digest(shape, sizeof shape).low;
 
   meter->has_computed = meter->is_large;
-  if (meter->path == NULL || g_hash_table_contains(meter->products, &digest))
+  if (meter->path == NULL || g_hash_table_contains(meter->matmuls, &digest))
     return FALSE;
-  g_hash_table_add(meter->products, g_memdup2(&digest, sizeof digest));
-  return !meter->recording;
+  g_hash_table_add(meter->matmuls, g_memdup2(&digest, sizeof digest));
+  return !meter->capture;
 }

@@ -7,27 +7,27 @@
 
 typedef struct {
   char *path; /* where it is remembered; NULL if this card does not measure */
-  GraftShareReading reading;
-  GHashTable *products; /* digests of the shapes that cuBLAS has loaded kernels for */
-  guint64 before;       /* free bytes at the first of two readings */
-  gboolean recording;
+  GraftDriverReading reading;
+  GHashTable *matmuls; /* digests of the shapes that cuBLAS has loaded kernels for */
+  guint64 before;      /* free bytes at the first of two readings */
+  gboolean capture;
   gboolean is_large, has_computed; /* an allocation was telling, and a product came after it */
   guint64 freed;                   /* between two readings, and so by other programs */
-} GraftMeter;
+} GraftDriverMeter;
 
-GraftMeter graft_meter_new(const GraftCudaSystem *system, int card);
+GraftDriverMeter graft_driver_meter_new(const GraftCudaSystem *system, int gpu);
 
 /* Remembers what it has found, if that can be trusted. */
-void graft_meter_clear(GraftMeter *meter);
+void graft_driver_meter_clear(GraftDriverMeter *meter);
 
 /* Much of what the driver loads stays until the process ends, so this switches the meter off unless
- * it is the process's first on the @card. */
-void graft_meter_claim(GraftMeter *meter, int card);
+ * it is the process's first on the @gpu. */
+void graft_driver_meter_claim(GraftDriverMeter *meter, int gpu);
 
 /* So many bytes are free @after a call, in which Graft itself allocated @own. */
-void graft_meter_add(GraftMeter *meter, guint64 after, guint64 own);
+void graft_driver_meter_add(GraftDriverMeter *meter, guint64 after, guint64 own);
 
-void graft_meter_note_allocation(GraftMeter *meter, gsize size);
+void graft_driver_meter_note_allocation(GraftDriverMeter *meter, gsize size);
 
-/* Returns whether to read around @product, for which cuBLAS may load a kernel. */
-gboolean graft_meter_note_product(GraftMeter *meter, const GraftProduct *product);
+/* Returns whether to read around @matmul, for which cuBLAS may load a kernel. */
+gboolean graft_driver_meter_note_matmul(GraftDriverMeter *meter, const GraftGemm *matmul);

@@ -14,13 +14,13 @@
 
 typedef struct {
   int count;
-  GraftShareReading readings[KEPT_READINGS]; /* the latest first */
+  GraftDriverReading readings[KEPT_READINGS]; /* the latest first */
 } History;
 
 char *
-graft_driver_share_path(const GraftCudaSystem *system, int card)
+graft_driver_memory_path(const GraftCudaSystem *system, int gpu)
 {
-  g_autofree char *identity = graft_cuda_identify(system, card);
+  g_autofree char *identity = graft_cuda_identify(system, gpu);
 
   return g_build_filename(g_get_user_cache_dir(), "graft", "driver-memory",
                           graft_digest_hex(graft_digest(identity, strlen(identity))).text, NULL);
@@ -42,7 +42,7 @@ read_history(const char *path)
 
   for (char **line = lines; *line != NULL && history.count < KEPT_READINGS; line++) {
     g_auto(GStrv) words = g_strsplit(*line, " ", -1);
-    GraftShareReading *reading = &history.readings[history.count];
+    GraftDriverReading *reading = &history.readings[history.count];
 
     history.count += g_strv_length(words) == 2 && parse_bytes(words[0], &reading->context) &&
                      parse_bytes(words[1], &reading->taken);
@@ -54,18 +54,18 @@ read_history(const char *path)
 static guint64
 with_margin(guint64 taken)
 {
-  return graft_round_up((gint64) (taken + taken / 2 + GRAFT_RECORDING_MARGIN), GRAIN);
+  return graft_round_up((gint64) (taken + taken / 2 + GRAFT_CAPTURE_MARGIN), GRAIN);
 }
 
 /* The most that a run saw. More than the reserve is believed only from two runs, since another
  * program may have taken memory at the wrong moment. */
-static GraftDriverShare
+static GraftDriverMemory
 conclude(const History *history)
 {
   guint64 most = 0, second = 0, context = G_MAXUINT64;
 
   for (int i = 0; i < history->count; i++) {
-    GraftShareReading reading = history->readings[i];
+    GraftDriverReading reading = history->readings[i];
 
     second = MAX(second, MIN(most, reading.taken));
     most = MAX(most, reading.taken);
@@ -75,17 +75,17 @@ conclude(const History *history)
   guint64 taken = with_margin(most) > GRAFT_DRIVER_RESERVE ? second : most,
           room = with_margin(taken);
   if (history->count == 0 || (taken < most && room <= GRAFT_DRIVER_RESERVE))
-    return (GraftDriverShare){.of_free = GRAFT_DRIVER_RESERVE, .of_budget = GRAFT_DRIVER_RESERVE};
+    return (GraftDriverMemory){.of_free = GRAFT_DRIVER_RESERVE, .of_budget = GRAFT_DRIVER_RESERVE};
 
   /* The context cannot be told from a desktop, so it alone never leads beyond the reserve. */
   guint64 with_context = graft_round_up((gint64) (room + context), GRAIN);
-  return (GraftDriverShare){TRUE, taken, room, MAX(room, MIN(with_context, GRAFT_DRIVER_RESERVE))};
+  return (GraftDriverMemory){TRUE, taken, room, MAX(room, MIN(with_context, GRAFT_DRIVER_RESERVE))};
 }
 
-GraftDriverShare
-graft_driver_share_recall(const GraftCudaSystem *system, int card)
+GraftDriverMemory
+graft_driver_memory_recall(const GraftCudaSystem *system, int gpu)
 {
-  g_autofree char *path = system != NULL ? graft_driver_share_path(system, card) : NULL;
+  g_autofree char *path = system != NULL ? graft_driver_memory_path(system, gpu) : NULL;
   History history = path != NULL ? read_history(path) : (History){0};
 
   return conclude(&history);
@@ -93,7 +93,7 @@ graft_driver_share_recall(const GraftCudaSystem *system, int card)
 
 /* If writing fails, the reserve merely stays. */
 void
-graft_driver_share_remember(const char *path, GraftShareReading reading)
+graft_driver_memory_remember(const char *path, GraftDriverReading reading)
 {
   History history = read_history(path);
   g_autofree char *folder = g_path_get_dirname(path);
@@ -106,7 +106,7 @@ graft_driver_share_remember(const char *path, GraftShareReading reading)
     return;
   }
   for (int i = -1; i < MIN(history.count, KEPT_READINGS - 1); i++) {
-    const GraftShareReading *each = i < 0 ? &reading : &history.readings[i];
+    const GraftDriverReading *each = i < 0 ? &reading : &history.readings[i];
 
     g_string_append_printf(text, "%" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT "\n", each->context,
                            each->taken);

@@ -21,12 +21,12 @@ typedef struct {
   gsize offset, size;
 } Delivery;
 
-struct GraftCard {
+struct GraftGpu {
   GraftCudaApi api;
-  GraftCardInfo info;
+  GraftGpuInfo info;
   int index;
   GraftCuContext context;
-  GraftCuStream streams[GRAFT_N_LANES];
+  GraftCuStream streams[GRAFT_N_STREAMS];
   GPtrArray *events; /* by mark */
   GraftCuEvent started, stopped;
   GraftCuModule module;
@@ -36,126 +36,126 @@ struct GraftCard {
   char *staging;
   gsize staged;
   GArray *deliveries; /* downloads that are still in the staging memory */
-  GraftMeter meter;
+  GraftDriverMeter meter;
   GError *error;
 };
 
 static gboolean
-note_failure(GraftCard *card, const char *call, const char *result, gboolean out_of_memory)
+note_failure(GraftGpu *gpu, const char *call, const char *result, gboolean out_of_memory)
 {
-  card->meter.reading.ran_short |= out_of_memory;
+  gpu->meter.reading.ran_short |= out_of_memory;
   if (out_of_memory)
-    return graft_fail(&card->error,
+    return graft_fail(&gpu->error,
                       _("The %s has run out of memory (%s). Close other programs that use it, or "
                         "set a lower --vram."),
-                      card->info.name, call);
-  return graft_fail(&card->error,
+                      gpu->info.name, call);
+  return graft_fail(&gpu->error,
                     _("The %s failed (%s in %s). If that happens again, restart the computer or "
                       "update NVIDIA’s driver."),
-                    card->info.name, result, call);
+                    gpu->info.name, result, call);
 }
 
 static gboolean
-check_driver(GraftCard *card, const char *call, unsigned result)
+check_driver(GraftGpu *gpu, const char *call, unsigned result)
 {
   if (result == GRAFT_CUDA_ERROR_DEVICE_UNAVAILABLE)
-    return graft_fail(&card->error,
+    return graft_fail(&gpu->error,
                       _("NVIDIA’s driver gives the %s to one program at a time, or to none. Close "
                         "the program that has it, or change its compute mode with nvidia-smi."),
-                      card->info.name);
+                      gpu->info.name);
   if (result == GRAFT_CUDA_ERROR_LAUNCH_TIMEOUT)
-    return graft_fail(&card->error,
+    return graft_fail(&gpu->error,
                       _("NVIDIA’s driver stopped work that kept the %s from the screen for too "
                         "long. Lower --resolution or --batch-size."),
-                      card->info.name);
+                      gpu->info.name);
   if (result == GRAFT_CUDA_ERROR_NO_BINARY_FOR_GPU || result == GRAFT_CUDA_ERROR_INVALID_PTX ||
       result == GRAFT_CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
       result == GRAFT_CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
-    return graft_fail(&card->error,
+    return graft_fail(&gpu->error,
                       _("NVIDIA’s driver cannot load Graft’s kernels for the %s. Install a driver "
                         "for CUDA %d.%d or newer."),
-                      card->info.name, GRAFT_CUDA_VERSION / 1000, GRAFT_CUDA_VERSION % 1000 / 10);
-  return result == 0 || note_failure(card, call, graft_cuda_describe_result(&card->api, result),
+                      gpu->info.name, GRAFT_CUDA_VERSION / 1000, GRAFT_CUDA_VERSION % 1000 / 10);
+  return result == 0 || note_failure(gpu, call, graft_cuda_describe_result(&gpu->api, result),
                                      result == GRAFT_CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 static gboolean
-check_blas(GraftCard *card, const char *call, unsigned status)
+check_blas(GraftGpu *gpu, const char *call, unsigned status)
 {
-  return status == 0 || note_failure(card, call, card->api.cublasGetStatusString(status),
+  return status == 0 || note_failure(gpu, call, gpu->api.cublasGetStatusString(status),
                                      status == GRAFT_CUBLAS_STATUS_ALLOC_FAILED);
 }
 
 /* Each makes its call unless an earlier one has failed, and is whether all is well. */
-#define DRIVER(card, call, ...) \
-  ((card)->error == NULL && check_driver(card, #call, (card)->api.call(__VA_ARGS__)))
-#define BLAS(card, call, ...) \
-  ((card)->error == NULL && check_blas(card, #call, (card)->api.call(__VA_ARGS__)))
+#define DRIVER(gpu, call, ...) \
+  ((gpu)->error == NULL && check_driver(gpu, #call, (gpu)->api.call(__VA_ARGS__)))
+#define BLAS(gpu, call, ...) \
+  ((gpu)->error == NULL && check_blas(gpu, #call, (gpu)->api.call(__VA_ARGS__)))
 
 /* For giving things back, which is tried after a failure too. Nothing is left to do if it fails. */
-#define RELEASE(card, call, thing)                    \
-  G_STMT_START                                        \
-  {                                                   \
-    if ((thing) != 0 && (card)->api.call(thing) != 0) \
-      g_debug("%s failed", #call);                    \
-  }                                                   \
+#define RELEASE(gpu, call, thing)                    \
+  G_STMT_START                                       \
+  {                                                  \
+    if ((thing) != 0 && (gpu)->api.call(thing) != 0) \
+      g_debug("%s failed", #call);                   \
+  }                                                  \
   G_STMT_END
 
 static gboolean
-report(const GraftCard *card, GError **error)
+report(const GraftGpu *gpu, GError **error)
 {
-  if (card->error != NULL)
-    g_propagate_error(error, g_error_copy(card->error));
-  return card->error == NULL;
+  if (gpu->error != NULL)
+    g_propagate_error(error, g_error_copy(gpu->error));
+  return gpu->error == NULL;
 }
 
 static void
-begin_reading(GraftCard *card)
+begin_reading(GraftGpu *gpu)
 {
-  if (card->meter.path != NULL)
-    graft_card_measure_memory(card, &card->meter.before, NULL);
+  if (gpu->meter.path != NULL)
+    graft_gpu_measure_memory(gpu, &gpu->meter.before, NULL);
 }
 
 /* Graft itself has allocated @own bytes meanwhile. */
 static void
-end_reading(GraftCard *card, guint64 own)
+end_reading(GraftGpu *gpu, guint64 own)
 {
   guint64 after = 0;
 
-  if (card->meter.path != NULL && graft_card_measure_memory(card, &after, NULL))
-    graft_meter_add(&card->meter, after, own);
+  if (gpu->meter.path != NULL && graft_gpu_measure_memory(gpu, &after, NULL))
+    graft_driver_meter_add(&gpu->meter, after, own);
 }
 
-GraftCard *
-graft_card_open(const GraftCudaSystem *system, int index, GError **error)
+GraftGpu *
+graft_gpu_open(const GraftCudaSystem *system, int index, GError **error)
 {
-  g_autoptr(GraftCard) card = g_new0(GraftCard, 1);
+  g_autoptr(GraftGpu) gpu = g_new0(GraftGpu, 1);
 
-  card->api = system->api;
-  card->info = system->cards[index];
-  card->index = index;
-  card->meter = graft_meter_new(system, index);
-  card->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  card->events = g_ptr_array_new();
-  card->deliveries = g_array_new(FALSE, FALSE, sizeof(Delivery));
-  if (DRIVER(card, cuDevicePrimaryCtxRetain, &card->context, card->info.handle))
-    (void) DRIVER(card, cuCtxSetCurrent, card->context);
-  return report(card, error) ? g_steal_pointer(&card) : NULL;
+  gpu->api = system->api;
+  gpu->info = system->gpus[index];
+  gpu->index = index;
+  gpu->meter = graft_driver_meter_new(system, index);
+  gpu->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  gpu->events = g_ptr_array_new();
+  gpu->deliveries = g_array_new(FALSE, FALSE, sizeof(Delivery));
+  if (DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->info.handle))
+    (void) DRIVER(gpu, cuCtxSetCurrent, gpu->context);
+  return report(gpu, error) ? g_steal_pointer(&gpu) : NULL;
 }
 
 static gboolean
-load_kernel(GraftCard *card, const char *name)
+load_kernel(GraftGpu *gpu, const char *name)
 {
   GraftCuFunction kernel = NULL;
 
-  if (!DRIVER(card, cuModuleGetFunction, &kernel, card->module, name))
+  if (!DRIVER(gpu, cuModuleGetFunction, &kernel, gpu->module, name))
     return FALSE;
-  return g_hash_table_insert(card->kernels, g_strdup(name), kernel);
+  return g_hash_table_insert(gpu->kernels, g_strdup(name), kernel);
 }
 
 /* All of them now: the driver would otherwise load each in the middle of a step. */
 static gboolean
-load_kernels(GraftCard *card)
+load_kernels(GraftGpu *gpu)
 {
 #define NAME(name, Kind) #name,
 #define FLASH_NAMES(size) #size "_forward", #size "_queries", #size "_keys",
@@ -163,15 +163,15 @@ load_kernels(GraftCard *card)
   static const char *const flash[] = {GRAFT_FLASH_SIZES(FLASH_NAMES)};
 
   for (gsize i = 0; i < G_N_ELEMENTS(plain); i++)
-    load_kernel(card, plain[i]);
+    load_kernel(gpu, plain[i]);
   for (gsize i = 0; i < G_N_ELEMENTS(flash); i++) {
     g_autofree char *fp16 = g_strconcat("flash_fp16_", flash[i], NULL);
     g_autofree char *bf16 = g_strconcat("flash_bf16_", flash[i], NULL);
 
-    if (load_kernel(card, fp16) && graft_card_has_bf16(&card->info))
-      load_kernel(card, bf16);
+    if (load_kernel(gpu, fp16) && graft_gpu_has_bf16(&gpu->info))
+      load_kernel(gpu, bf16);
   }
-  return card->error == NULL;
+  return gpu->error == NULL;
 }
 
 static void *
@@ -181,250 +181,250 @@ as_pointer(guint64 address)
 }
 
 gboolean
-graft_card_prepare(GraftCard *card, GError **error)
+graft_gpu_prepare(GraftGpu *gpu, GError **error)
 {
-  graft_meter_claim(&card->meter, card->index);
-  begin_reading(card);
-  card->meter.reading.context = card->info.memory - MIN(card->info.memory, card->meter.before);
-  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
-    (void) DRIVER(card, cuStreamCreate, &card->streams[lane], GRAFT_CU_STREAM_NON_BLOCKING);
+  graft_driver_meter_claim(&gpu->meter, gpu->index);
+  begin_reading(gpu);
+  gpu->meter.reading.context = gpu->info.memory - MIN(gpu->info.memory, gpu->meter.before);
+  for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
+    (void) DRIVER(gpu, cuStreamCreate, &gpu->streams[stream], GRAFT_CU_STREAM_NON_BLOCKING);
 
   /* With a workspace of our own, cuBLAS allocates nothing and always rounds alike. Setting the
    * stream resets the workspace, so that comes first. The default mode uses no TF32. */
-  if (DRIVER(card, cuModuleLoadData, &card->module, graft_cuda_fatbin) && load_kernels(card) &&
-      DRIVER(card, cuMemHostAlloc, (void **) &card->staging, STAGING, 0) &&
-      DRIVER(card, cuMemAlloc_v2, &card->workspace, GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING) &&
-      BLAS(card, cublasCreate_v2, &card->blas) &&
-      BLAS(card, cublasSetStream_v2, card->blas, card->streams[GRAFT_LANE_COMPUTE]) &&
-      BLAS(card, cublasSetWorkspace_v2, card->blas, as_pointer(card->workspace),
-           GRAFT_CARD_WORKSPACE) &&
-      BLAS(card, cublasSetMathMode, card->blas,
+  if (DRIVER(gpu, cuModuleLoadData, &gpu->module, graft_cuda_fatbin) && load_kernels(gpu) &&
+      DRIVER(gpu, cuMemHostAlloc, (void **) &gpu->staging, STAGING, 0) &&
+      DRIVER(gpu, cuMemAlloc_v2, &gpu->workspace, GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING) &&
+      BLAS(gpu, cublasCreate_v2, &gpu->blas) &&
+      BLAS(gpu, cublasSetStream_v2, gpu->blas, gpu->streams[GRAFT_STREAM_COMPUTE]) &&
+      BLAS(gpu, cublasSetWorkspace_v2, gpu->blas, as_pointer(gpu->workspace),
+           GRAFT_GPU_WORKSPACE) &&
+      BLAS(gpu, cublasSetMathMode, gpu->blas,
            GRAFT_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
-    end_reading(card, GRAFT_CARD_WORKSPACE + GRAFT_CARD_LANDING);
-  return report(card, error);
+    end_reading(gpu, GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING);
+  return report(gpu, error);
 }
 
 static void
-drain(GraftCard *card)
+drain(GraftGpu *gpu)
 {
-  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
-    RELEASE(card, cuStreamSynchronize, card->streams[lane]);
+  for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
+    RELEASE(gpu, cuStreamSynchronize, gpu->streams[stream]);
 }
 
 void
-graft_card_free(GraftCard *card)
+graft_gpu_free(GraftGpu *gpu)
 {
-  RELEASE(card, cuCtxSetCurrent, card->context);
-  drain(card);
-  RELEASE(card, cublasDestroy_v2, card->blas);
-  RELEASE(card, cuMemFree_v2, card->workspace);
-  RELEASE(card, cuMemFreeHost, card->staging);
-  RELEASE(card, cuModuleUnload, card->module);
-  RELEASE(card, cuEventDestroy_v2, card->started);
-  RELEASE(card, cuEventDestroy_v2, card->stopped);
-  for (guint i = 0; i < card->events->len; i++)
-    RELEASE(card, cuEventDestroy_v2, card->events->pdata[i]);
-  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
-    RELEASE(card, cuStreamDestroy_v2, card->streams[lane]);
-  g_ptr_array_unref(card->events);
-  if (card->context != NULL && card->api.cuDevicePrimaryCtxRelease_v2(card->info.handle) != 0)
+  RELEASE(gpu, cuCtxSetCurrent, gpu->context);
+  drain(gpu);
+  RELEASE(gpu, cublasDestroy_v2, gpu->blas);
+  RELEASE(gpu, cuMemFree_v2, gpu->workspace);
+  RELEASE(gpu, cuMemFreeHost, gpu->staging);
+  RELEASE(gpu, cuModuleUnload, gpu->module);
+  RELEASE(gpu, cuEventDestroy_v2, gpu->started);
+  RELEASE(gpu, cuEventDestroy_v2, gpu->stopped);
+  for (guint i = 0; i < gpu->events->len; i++)
+    RELEASE(gpu, cuEventDestroy_v2, gpu->events->pdata[i]);
+  for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
+    RELEASE(gpu, cuStreamDestroy_v2, gpu->streams[stream]);
+  g_ptr_array_unref(gpu->events);
+  if (gpu->context != NULL && gpu->api.cuDevicePrimaryCtxRelease_v2(gpu->info.handle) != 0)
     g_debug("cuDevicePrimaryCtxRelease failed");
-  graft_meter_clear(&card->meter);
-  g_hash_table_unref(card->kernels);
-  g_array_unref(card->deliveries);
-  g_clear_error(&card->error);
-  g_free(card);
+  graft_driver_meter_clear(&gpu->meter);
+  g_hash_table_unref(gpu->kernels);
+  g_array_unref(gpu->deliveries);
+  g_clear_error(&gpu->error);
+  g_free(gpu);
 }
 
 gboolean
-graft_card_wait(GraftCard *card, GError **error)
+graft_gpu_wait(GraftGpu *gpu, GError **error)
 {
-  if (DRIVER(card, cuStreamSynchronize, card->streams[GRAFT_LANE_COMPUTE])) {
-    for (guint i = 0; i < card->deliveries->len; i++) {
-      Delivery delivery = g_array_index(card->deliveries, Delivery, i);
-      memcpy(delivery.to, card->staging + delivery.offset, delivery.size);
+  if (DRIVER(gpu, cuStreamSynchronize, gpu->streams[GRAFT_STREAM_COMPUTE])) {
+    for (guint i = 0; i < gpu->deliveries->len; i++) {
+      Delivery delivery = g_array_index(gpu->deliveries, Delivery, i);
+      memcpy(delivery.to, gpu->staging + delivery.offset, delivery.size);
     }
   }
-  g_array_set_size(card->deliveries, 0);
-  card->staged = 0;
-  return report(card, error);
+  g_array_set_size(gpu->deliveries, 0);
+  gpu->staged = 0;
+  return report(gpu, error);
 }
 
 gboolean
-graft_card_measure_memory(GraftCard *card, guint64 *free_bytes, GError **error)
+graft_gpu_measure_memory(GraftGpu *gpu, guint64 *free_bytes, GError **error)
 {
   size_t spare = 0, total = 0;
 
-  *free_bytes = DRIVER(card, cuMemGetInfo_v2, &spare, &total) ? spare : 0;
-  return report(card, error);
+  *free_bytes = DRIVER(gpu, cuMemGetInfo_v2, &spare, &total) ? spare : 0;
+  return report(gpu, error);
 }
 
 GraftCuStream
-graft_card_stream(const GraftCard *card)
+graft_gpu_stream(const GraftGpu *gpu)
 {
-  return card->streams[GRAFT_LANE_COMPUTE];
+  return gpu->streams[GRAFT_STREAM_COMPUTE];
 }
 
 guint64
-graft_card_landing(const GraftCard *card)
+graft_gpu_staging(const GraftGpu *gpu)
 {
-  return card->workspace + GRAFT_CARD_WORKSPACE;
+  return gpu->workspace + GRAFT_GPU_WORKSPACE;
 }
 
 gboolean
-graft_card_allocate(GraftCard *card, gsize size, guint64 *address, GError **error)
+graft_gpu_allocate(GraftGpu *gpu, gsize size, guint64 *address, GError **error)
 {
   GraftCuAddress memory = 0;
 
-  graft_meter_note_allocation(&card->meter, size);
-  if (DRIVER(card, cuMemAlloc_v2, &memory, MAX(size, 1)))
+  graft_driver_meter_note_allocation(&gpu->meter, size);
+  if (DRIVER(gpu, cuMemAlloc_v2, &memory, MAX(size, 1)))
     *address = memory;
-  return report(card, error);
+  return report(gpu, error);
 }
 
 /* Downloads that were never waited for are dropped: their places may be gone. */
 void
-graft_card_release(GraftCard *card, guint64 address)
+graft_gpu_release(GraftGpu *gpu, guint64 address)
 {
-  g_array_set_size(card->deliveries, 0);
-  drain(card);
-  RELEASE(card, cuMemFree_v2, address);
+  g_array_set_size(gpu->deliveries, 0);
+  drain(gpu);
+  RELEASE(gpu, cuMemFree_v2, address);
 }
 
 /* The offset of @size free bytes of the staging memory. */
 static gsize
-stage(GraftCard *card, gsize size)
+stage(GraftGpu *gpu, gsize size)
 {
-  if (card->staged + size > STAGING)
-    graft_card_wait(card, NULL);
-  card->staged += graft_align(size);
-  return card->staged - graft_align(size);
+  if (gpu->staged + size > STAGING)
+    graft_gpu_wait(gpu, NULL);
+  gpu->staged += graft_align(size);
+  return gpu->staged - graft_align(size);
 }
 
 void
-graft_card_upload(GraftCard *card, guint64 to, const void *from, gsize size)
+graft_gpu_upload(GraftGpu *gpu, guint64 to, const void *from, gsize size)
 {
-  for (gsize done = 0; done < size && card->error == NULL; done += STAGING) {
+  for (gsize done = 0; done < size && gpu->error == NULL; done += STAGING) {
     gsize part = MIN(STAGING, size - done);
-    char *staged = card->staging + stage(card, part);
+    char *staged = gpu->staging + stage(gpu, part);
 
     memcpy(staged, (const char *) from + done, part);
-    (void) DRIVER(card, cuMemcpyHtoDAsync_v2, to + done, staged, part,
-                  card->streams[GRAFT_LANE_COMPUTE]);
+    (void) DRIVER(gpu, cuMemcpyHtoDAsync_v2, to + done, staged, part,
+                  gpu->streams[GRAFT_STREAM_COMPUTE]);
   }
 }
 
 void
-graft_card_download(GraftCard *card, void *to, guint64 from, gsize size)
+graft_gpu_download(GraftGpu *gpu, void *to, guint64 from, gsize size)
 {
   for (gsize done = 0; done < size; done += STAGING) {
     gsize part = MIN(STAGING, size - done);
-    Delivery delivery = {(char *) to + done, stage(card, part), part};
+    Delivery delivery = {(char *) to + done, stage(gpu, part), part};
 
-    if (DRIVER(card, cuMemcpyDtoHAsync_v2, card->staging + delivery.offset, from + done, part,
-               card->streams[GRAFT_LANE_COMPUTE]))
-      g_array_append_val(card->deliveries, delivery);
+    if (DRIVER(gpu, cuMemcpyDtoHAsync_v2, gpu->staging + delivery.offset, from + done, part,
+               gpu->streams[GRAFT_STREAM_COMPUTE]))
+      g_array_append_val(gpu->deliveries, delivery);
   }
 }
 
 void
-graft_card_clear(GraftCard *card, guint64 address, gsize size)
+graft_gpu_clear(GraftGpu *gpu, guint64 address, gsize size)
 {
   if (size > 0)
-    (void) DRIVER(card, cuMemsetD8Async, address, 0, size, card->streams[GRAFT_LANE_COMPUTE]);
+    (void) DRIVER(gpu, cuMemsetD8Async, address, 0, size, gpu->streams[GRAFT_STREAM_COMPUTE]);
 }
 
 void
-graft_card_send(GraftCard *card, GraftLane lane, guint64 to, const void *from, gsize size)
+graft_gpu_send(GraftGpu *gpu, GraftStream stream, guint64 to, const void *from, gsize size)
 {
-  (void) DRIVER(card, cuMemcpyHtoDAsync_v2, to, from, size, card->streams[lane]);
+  (void) DRIVER(gpu, cuMemcpyHtoDAsync_v2, to, from, size, gpu->streams[stream]);
 }
 
 void
-graft_card_receive(GraftCard *card, GraftLane lane, void *to, guint64 from, gsize size)
+graft_gpu_receive(GraftGpu *gpu, GraftStream stream, void *to, guint64 from, gsize size)
 {
-  (void) DRIVER(card, cuMemcpyDtoHAsync_v2, to, from, size, card->streams[lane]);
+  (void) DRIVER(gpu, cuMemcpyDtoHAsync_v2, to, from, size, gpu->streams[stream]);
 }
 
 void
-graft_card_reserve_marks(GraftCard *card, int count)
+graft_gpu_reserve_events(GraftGpu *gpu, int count)
 {
   GraftCuEvent event = NULL;
 
-  while ((int) card->events->len < count &&
-         DRIVER(card, cuEventCreate, &event, GRAFT_CU_EVENT_DISABLE_TIMING))
-    g_ptr_array_add(card->events, event);
+  while ((int) gpu->events->len < count &&
+         DRIVER(gpu, cuEventCreate, &event, GRAFT_CU_EVENT_DISABLE_TIMING))
+    g_ptr_array_add(gpu->events, event);
 }
 
 void
-graft_card_mark(GraftCard *card, GraftLane lane, int mark)
+graft_gpu_record_event(GraftGpu *gpu, GraftStream stream, int event)
 {
-  (void) DRIVER(card, cuEventRecord, card->events->pdata[mark], card->streams[lane]);
+  (void) DRIVER(gpu, cuEventRecord, gpu->events->pdata[event], gpu->streams[stream]);
 }
 
 void
-graft_card_await(GraftCard *card, GraftLane lane, int mark)
+graft_gpu_wait_event(GraftGpu *gpu, GraftStream stream, int event)
 {
-  (void) DRIVER(card, cuStreamWaitEvent, card->streams[lane], card->events->pdata[mark], 0);
+  (void) DRIVER(gpu, cuStreamWaitEvent, gpu->streams[stream], gpu->events->pdata[event], 0);
 }
 
 void
-graft_card_start_clock(GraftCard *card)
+graft_gpu_start_clock(GraftGpu *gpu)
 {
-  if (card->started == NULL && DRIVER(card, cuEventCreate, &card->started, 0))
-    (void) DRIVER(card, cuEventCreate, &card->stopped, 0);
-  (void) DRIVER(card, cuEventRecord, card->started, card->streams[GRAFT_LANE_COMPUTE]);
+  if (gpu->started == NULL && DRIVER(gpu, cuEventCreate, &gpu->started, 0))
+    (void) DRIVER(gpu, cuEventCreate, &gpu->stopped, 0);
+  (void) DRIVER(gpu, cuEventRecord, gpu->started, gpu->streams[GRAFT_STREAM_COMPUTE]);
 }
 
 gboolean
-graft_card_read_clock(GraftCard *card, double *seconds, GError **error)
+graft_gpu_read_clock(GraftGpu *gpu, double *seconds, GError **error)
 {
   float milliseconds = 0;
 
-  if (DRIVER(card, cuEventRecord, card->stopped, card->streams[GRAFT_LANE_COMPUTE]) &&
-      graft_card_wait(card, NULL))
-    (void) DRIVER(card, cuEventElapsedTime, &milliseconds, card->started, card->stopped);
+  if (DRIVER(gpu, cuEventRecord, gpu->stopped, gpu->streams[GRAFT_STREAM_COMPUTE]) &&
+      graft_gpu_wait(gpu, NULL))
+    (void) DRIVER(gpu, cuEventElapsedTime, &milliseconds, gpu->started, gpu->stopped);
   *seconds = milliseconds / 1e3;
-  return report(card, error);
+  return report(gpu, error);
 }
 
 void *
-graft_card_pin(GraftCard *card, gsize size)
+graft_gpu_pin(GraftGpu *gpu, gsize size)
 {
   void *memory = NULL;
 
-  begin_reading(card);
-  if (card->api.cuMemHostAlloc(&memory, size, 0) != 0)
+  begin_reading(gpu);
+  if (gpu->api.cuMemHostAlloc(&memory, size, 0) != 0)
     return NULL;
-  end_reading(card, 0);
+  end_reading(gpu, 0);
   return memory;
 }
 
 void
-graft_card_unpin(GraftCard *card, void *memory)
+graft_gpu_unpin(GraftGpu *gpu, void *memory)
 {
-  RELEASE(card, cuMemFreeHost, memory);
+  RELEASE(gpu, cuMemFreeHost, memory);
 }
 
 /* The driver and cuBLAS count in 32 bits. */
 static gboolean
-check_size(GraftCard *card, gint64 size)
+check_size(GraftGpu *gpu, gint64 size)
 {
-  if (size > G_MAXINT && card->error == NULL)
-    return graft_refuse(&card->error, _("A tensor is too large for the graphics card. Lower "
-                                        "--resolution or --batch-size."));
-  return card->error == NULL;
+  if (size > G_MAXINT && gpu->error == NULL)
+    return graft_refuse(&gpu->error, _("A tensor is too large for the graphics card. Lower "
+                                       "--resolution or --batch-size."));
+  return gpu->error == NULL;
 }
 
 void
-graft_card_launch(GraftCard *card, GraftLane lane, const char *kernel, GraftGrid grid, int threads,
-                  const void *arguments)
+graft_gpu_launch(GraftGpu *gpu, GraftStream stream, const char *kernel, GraftGrid grid, int threads,
+                 const void *arguments)
 {
-  if (check_size(card, grid.x))
-    check_driver(card, kernel,
-                 card->api.cuLaunchKernel(g_hash_table_lookup(card->kernels, kernel), grid.x,
-                                          grid.y, grid.z, threads, 1, 1, 0, card->streams[lane],
-                                          (void *[]){(void *) arguments}, NULL));
+  if (check_size(gpu, grid.x))
+    check_driver(gpu, kernel,
+                 gpu->api.cuLaunchKernel(g_hash_table_lookup(gpu->kernels, kernel), grid.x, grid.y,
+                                         grid.z, threads, 1, 1, 0, gpu->streams[stream],
+                                         (void *[]){(void *) arguments}, NULL));
 }
 
 static unsigned
@@ -438,87 +438,87 @@ blas_type(GraftOperand operand)
 
 /* cuBLAS is column-major, and so sees each matrix transposed: it is asked for cᵀ = bᵀ·aᵀ. */
 void
-graft_card_multiply(GraftCard *card, const GraftProduct *p)
+graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *p)
 {
 #define OP(operand) ((operand).transposed ? GRAFT_CUBLAS_OP_T : GRAFT_CUBLAS_OP_N)
 #define MATRIX(operand) \
   as_pointer((operand).matrix.address), blas_type(operand), (operand).matrix.pitch
   float beta = p->accumulate ? 1 : 0;
-  gboolean metered = graft_meter_note_product(&card->meter, p);
+  gboolean metered = graft_driver_meter_note_matmul(&gpu->meter, p);
 
-  if (!check_size(card, MAX(p->m, MAX(p->n, p->k))))
+  if (!check_size(gpu, MAX(p->m, MAX(p->n, p->k))))
     return;
   if (metered)
-    begin_reading(card);
+    begin_reading(gpu);
   if (p->count <= 1)
-    (void) BLAS(card, cublasGemmEx, card->blas, OP(p->b), OP(p->a), p->n, p->m, p->k, &p->scale,
+    (void) BLAS(gpu, cublasGemmEx, gpu->blas, OP(p->b), OP(p->a), p->n, p->m, p->k, &p->scale,
                 MATRIX(p->b), MATRIX(p->a), &beta, MATRIX(p->c), GRAFT_CUBLAS_COMPUTE_32F,
                 GRAFT_CUBLAS_GEMM_DEFAULT);
   else
-    (void) BLAS(card, cublasGemmStridedBatchedEx, card->blas, OP(p->b), OP(p->a), p->n, p->m, p->k,
+    (void) BLAS(gpu, cublasGemmStridedBatchedEx, gpu->blas, OP(p->b), OP(p->a), p->n, p->m, p->k,
                 &p->scale, MATRIX(p->b), p->b.stride, MATRIX(p->a), p->a.stride, &beta,
                 MATRIX(p->c), p->c.stride, p->count, GRAFT_CUBLAS_COMPUTE_32F,
                 GRAFT_CUBLAS_GEMM_DEFAULT);
   if (metered)
-    end_reading(card, 0);
+    end_reading(gpu, 0);
 }
 
 /* A failure to record is forgotten: if it was not of the recording's making, it recurs without one.
  */
 static gboolean
-forgive(GraftCard *card, GError **error)
+forgive(GraftGpu *gpu, GError **error)
 {
-  gboolean sound = report(card, error);
+  gboolean sound = report(gpu, error);
 
-  g_clear_error(&card->error);
+  g_clear_error(&gpu->error);
   return sound;
 }
 
 /* The relaxed mode lets cuBLAS load its kernels meanwhile. */
 gboolean
-graft_card_begin_recording(GraftCard *card, GError **error)
+graft_gpu_begin_capture(GraftGpu *gpu, GError **error)
 {
-  if (!graft_card_measure_memory(card, &card->meter.before, error))
+  if (!graft_gpu_measure_memory(gpu, &gpu->meter.before, error))
     return FALSE;
-  if (card->meter.before < GRAFT_RECORDING_MARGIN)
-    note_failure(card, "cuStreamBeginCapture", NULL, TRUE);
-  card->meter.recording = DRIVER(card, cuStreamBeginCapture_v2, card->streams[GRAFT_LANE_COMPUTE],
-                                 GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
-  return forgive(card, error);
+  if (gpu->meter.before < GRAFT_CAPTURE_MARGIN)
+    note_failure(gpu, "cuStreamBeginCapture", NULL, TRUE);
+  gpu->meter.capture = DRIVER(gpu, cuStreamBeginCapture_v2, gpu->streams[GRAFT_STREAM_COMPUTE],
+                              GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
+  return forgive(gpu, error);
 }
 
 GraftCuGraphExec
-graft_card_end_recording(GraftCard *card, GError **error)
+graft_gpu_end_capture(GraftGpu *gpu, GError **error)
 {
   GraftCuGraph graph = NULL;
-  GraftCuGraphExec recording = NULL;
-  unsigned ended = card->api.cuStreamEndCapture(card->streams[GRAFT_LANE_COMPUTE], &graph);
+  GraftCuGraphExec capture = NULL;
+  unsigned ended = gpu->api.cuStreamEndCapture(gpu->streams[GRAFT_STREAM_COMPUTE], &graph);
 
-  if (card->error == NULL && check_driver(card, "cuStreamEndCapture", ended) &&
-      DRIVER(card, cuGraphInstantiateWithFlags, &recording, graph, 0) &&
-      !DRIVER(card, cuGraphUpload, recording, card->streams[GRAFT_LANE_COMPUTE]))
-    graft_card_forget(card, g_steal_pointer(&recording));
-  RELEASE(card, cuGraphDestroy, graph);
-  forgive(card, error);
-  card->meter.recording = FALSE;
-  end_reading(card, 0);
-  return recording;
+  if (gpu->error == NULL && check_driver(gpu, "cuStreamEndCapture", ended) &&
+      DRIVER(gpu, cuGraphInstantiateWithFlags, &capture, graph, 0) &&
+      !DRIVER(gpu, cuGraphUpload, capture, gpu->streams[GRAFT_STREAM_COMPUTE]))
+    graft_gpu_free_capture(gpu, g_steal_pointer(&capture));
+  RELEASE(gpu, cuGraphDestroy, graph);
+  forgive(gpu, error);
+  gpu->meter.capture = FALSE;
+  end_reading(gpu, 0);
+  return capture;
 }
 
 void
-graft_card_replay(GraftCard *card, GraftCuGraphExec recording)
+graft_gpu_replay(GraftGpu *gpu, GraftCuGraphExec capture)
 {
-  (void) DRIVER(card, cuGraphLaunch, recording, card->streams[GRAFT_LANE_COMPUTE]);
+  (void) DRIVER(gpu, cuGraphLaunch, capture, gpu->streams[GRAFT_STREAM_COMPUTE]);
 }
 
 void
-graft_card_forget(GraftCard *card, GraftCuGraphExec recording)
+graft_gpu_free_capture(GraftGpu *gpu, GraftCuGraphExec capture)
 {
-  RELEASE(card, cuGraphExecDestroy, recording);
+  RELEASE(gpu, cuGraphExecDestroy, capture);
 }
 
 GraftDigest
-graft_card_digest_kernels(void)
+graft_gpu_digest_kernels(void)
 {
   return graft_digest(graft_cuda_fatbin, graft_cuda_fatbin_size);
 }

@@ -10,48 +10,48 @@
 
 /* Device memory that a card takes for itself: cuBLAS's workspace, and a place where weights arrive
  * as they are stored. */
-#define GRAFT_CARD_WORKSPACE (32 * GRAFT_MIB)
-#define GRAFT_CARD_LANDING (8 * GRAFT_MIB)
+#define GRAFT_GPU_WORKSPACE (32 * GRAFT_MIB)
+#define GRAFT_GPU_STAGING (8 * GRAFT_MIB)
 
-typedef struct GraftCard GraftCard;
+typedef struct GraftGpu GraftGpu;
 
 /* Takes the card's context and nothing else, which is enough to ask for its free memory. */
-GraftCard *graft_card_open(const GraftCudaSystem *system, int index, GError **error);
-gboolean graft_card_prepare(GraftCard *card, GError **error);
-void graft_card_free(GraftCard *card);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCard, graft_card_free)
+GraftGpu *graft_gpu_open(const GraftCudaSystem *system, int index, GError **error);
+gboolean graft_gpu_prepare(GraftGpu *gpu, GError **error);
+void graft_gpu_free(GraftGpu *gpu);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGpu, graft_gpu_free)
 
-gboolean graft_card_wait(GraftCard *card, GError **error);
+gboolean graft_gpu_wait(GraftGpu *gpu, GError **error);
 
-gboolean graft_card_measure_memory(GraftCard *card, guint64 *free_bytes, GError **error);
-GraftCuStream graft_card_stream(const GraftCard *card); /* of the computing lane */
-guint64 graft_card_landing(const GraftCard *card);
-gboolean graft_card_allocate(GraftCard *card, gsize size, guint64 *address, GError **error);
-void graft_card_release(GraftCard *card, guint64 address);
+gboolean graft_gpu_measure_memory(GraftGpu *gpu, guint64 *free_bytes, GError **error);
+GraftCuStream graft_gpu_stream(const GraftGpu *gpu); /* of the computing lane */
+guint64 graft_gpu_staging(const GraftGpu *gpu);
+gboolean graft_gpu_allocate(GraftGpu *gpu, gsize size, guint64 *address, GError **error);
+void graft_gpu_release(GraftGpu *gpu, guint64 address);
 
-void graft_card_upload(GraftCard *card, guint64 to, const void *from, gsize size);
-void graft_card_download(GraftCard *card, void *to, guint64 from, gsize size);
-void graft_card_clear(GraftCard *card, guint64 address, gsize size);
+void graft_gpu_upload(GraftGpu *gpu, guint64 to, const void *from, gsize size);
+void graft_gpu_download(GraftGpu *gpu, void *to, guint64 from, gsize size);
+void graft_gpu_clear(GraftGpu *gpu, guint64 address, gsize size);
 
 /* As in GraftBackend. The driver stages what is not pinned, and holds up the host meanwhile. */
-void graft_card_send(GraftCard *card, GraftLane lane, guint64 to, const void *from, gsize size);
-void graft_card_receive(GraftCard *card, GraftLane lane, void *to, guint64 from, gsize size);
-void graft_card_reserve_marks(GraftCard *card, int count);
-void graft_card_mark(GraftCard *card, GraftLane lane, int mark);
-void graft_card_await(GraftCard *card, GraftLane lane, int mark);
-void *graft_card_pin(GraftCard *card, gsize size);
-void graft_card_unpin(GraftCard *card, void *memory);
+void graft_gpu_send(GraftGpu *gpu, GraftStream stream, guint64 to, const void *from, gsize size);
+void graft_gpu_receive(GraftGpu *gpu, GraftStream stream, void *to, guint64 from, gsize size);
+void graft_gpu_reserve_events(GraftGpu *gpu, int count);
+void graft_gpu_record_event(GraftGpu *gpu, GraftStream stream, int event);
+void graft_gpu_wait_event(GraftGpu *gpu, GraftStream stream, int event);
+void *graft_gpu_pin(GraftGpu *gpu, gsize size);
+void graft_gpu_unpin(GraftGpu *gpu, void *memory);
 
 /* Reading waits, and gives the time that the work queued since the start took on the card. */
-void graft_card_start_clock(GraftCard *card);
-gboolean graft_card_read_clock(GraftCard *card, double *seconds, GError **error);
+void graft_gpu_start_clock(GraftGpu *gpu);
+gboolean graft_gpu_read_clock(GraftGpu *gpu, double *seconds, GError **error);
 
 typedef struct {
   gint64 x, y, z;
 } GraftGrid;
 
-void graft_card_launch(GraftCard *card, GraftLane lane, const char *kernel, GraftGrid grid,
-                       int threads, const void *arguments);
+void graft_gpu_launch(GraftGpu *gpu, GraftStream stream, const char *kernel, GraftGrid grid,
+                      int threads, const void *arguments);
 
 typedef struct {
   GraftView matrix; /* row-major */
@@ -66,15 +66,15 @@ typedef struct {
   float scale;
   gboolean accumulate;
   gint64 count;
-} GraftProduct;
+} GraftGemm;
 
-void graft_card_multiply(GraftCard *card, const GraftProduct *product);
+void graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *matmul);
 
 /* Between these two, work is recorded rather than done. Recording may fail without harm. */
-gboolean graft_card_begin_recording(GraftCard *card, GError **error);
-GraftCuGraphExec graft_card_end_recording(GraftCard *card, GError **error);
-void graft_card_replay(GraftCard *card, GraftCuGraphExec recording);
-void graft_card_forget(GraftCard *card, GraftCuGraphExec recording);
+gboolean graft_gpu_begin_capture(GraftGpu *gpu, GError **error);
+GraftCuGraphExec graft_gpu_end_capture(GraftGpu *gpu, GError **error);
+void graft_gpu_replay(GraftGpu *gpu, GraftCuGraphExec capture);
+void graft_gpu_free_capture(GraftGpu *gpu, GraftCuGraphExec capture);
 
 /* Tells builds apart. */
-GraftDigest graft_card_digest_kernels(void);
+GraftDigest graft_gpu_digest_kernels(void);

@@ -6,7 +6,7 @@
 
 /* Quantises the rows of @a's matrix, or else its columns. */
 static GraftCodes
-quantise(GraftCudaJob *job, GraftQuantiseArguments a, gboolean by_rows)
+quantise(GraftLaunchContext *job, GraftQuantiseArguments a, gboolean by_rows)
 {
   gint64 lines = by_rows ? a.rows : a.columns, groups = graft_divide_up(a.depth, GRAFT_INT8_GROUP);
 
@@ -22,7 +22,7 @@ quantise(GraftCudaJob *job, GraftQuantiseArguments a, gboolean by_rows)
 }
 
 void
-graft_cuda_int8_matmul(GraftCudaJob *job)
+graft_cuda_int8_matmul(GraftLaunchContext *job)
 {
   const GraftNode *node = job->node;
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
@@ -40,5 +40,5 @@ graft_cuda_int8_matmul(GraftCudaJob *job)
     weight.packed = graft_cuda_describe_packed(node->in[2], weight.source.address);
   a.weight = quantise(job, weight, by_rows);
   a.x = quantise(job, x, TRUE);
-  launch_int8_product(job, grid_of_tiles(&a.result), &a);
+  launch_int8_matmul(job, grid_of_tiles(&a.result), &a);
 }

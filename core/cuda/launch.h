@@ -8,15 +8,15 @@
 #include "cuda/gpu.h"
 
 typedef struct {
-  GraftCard *card; /* NULL when measuring */
+  GraftGpu *gpu; /* NULL when measuring */
   GraftCudaSettings settings;
   const GraftCall *call;
   const GraftNode *node;
   gsize carved;
-  GraftLane lane; /* of its kernels; products are always on the computing lane */
-} GraftCudaJob;
+  GraftStream stream; /* of its kernels; products are always on the computing lane */
+} GraftLaunchContext;
 
-typedef void GraftCudaRoutine(GraftCudaJob *job);
+typedef void GraftCudaRoutine(GraftLaunchContext *job);
 
 /* rowwise.c */
 GraftCudaRoutine graft_cuda_add, graft_cuda_accumulate, graft_cuda_modulate, graft_cuda_concat,
@@ -42,7 +42,7 @@ GraftCudaRoutine graft_cuda_matmul, graft_cuda_conv, graft_cuda_conv_input_grad,
 GraftCudaRoutine graft_cuda_attention, graft_cuda_attention_grad;
 
 static inline guint64
-carve(GraftCudaJob *job, gsize size)
+carve(GraftLaunchContext *job, gsize size)
 {
   job->carved += graft_align(size);
   return job->call->scratch.value + job->carved - graft_align(size);
@@ -50,7 +50,7 @@ carve(GraftCudaJob *job, gsize size)
 
 /* Whole rows, side by side. */
 static inline GraftView
-view_of(const GraftCudaJob *job, guint64 address, GraftDataType type, gint64 channels)
+view_of(const GraftLaunchContext *job, guint64 address, GraftDataType type, gint64 channels)
 {
   return (GraftView){address, channels, type,
                      job->settings.paths & GRAFT_PATH_WIDE_ACCESS &&
@@ -59,13 +59,13 @@ view_of(const GraftCudaJob *job, guint64 address, GraftDataType type, gint64 cha
 }
 
 static inline GraftView
-carve_view(GraftCudaJob *job, GraftDataType type, gint64 rows, gint64 channels)
+carve_view(GraftLaunchContext *job, GraftDataType type, gint64 rows, gint64 channels)
 {
   return view_of(job, carve(job, rows * channels * graft_type_size(type)), type, channels);
 }
 
 static inline GraftView
-view_tensor(const GraftCudaJob *job, const GraftTensor *tensor, GraftDeviceAddress address)
+view_tensor(const GraftLaunchContext *job, const GraftTensor *tensor, GraftDeviceAddress address)
 {
   if (tensor == NULL)
     return (GraftView){0};
@@ -77,20 +77,20 @@ view_tensor(const GraftCudaJob *job, const GraftTensor *tensor, GraftDeviceAddre
 }
 
 static inline GraftView
-input(const GraftCudaJob *job, int index)
+input(const GraftLaunchContext *job, int index)
 {
   return view_tensor(job, job->node->in[index], job->call->in[index]);
 }
 
 static inline GraftView
-output(const GraftCudaJob *job, int index)
+output(const GraftLaunchContext *job, int index)
 {
   return view_tensor(job, job->node->out[index], job->call->out[index]);
 }
 
 /* An operation is given a part only where @channels are its own: see graft_node_takes_pitch(). */
 static inline GraftView
-reshaped(const GraftCudaJob *job, GraftView view, gint64 channels)
+reshaped(const GraftLaunchContext *job, GraftView view, gint64 channels)
 {
   return view.is_part ? view : view_of(job, view.address, view.type, channels);
 }
@@ -125,9 +125,9 @@ extent_of(const GraftTensor *tensor)
 }
 
 static inline GraftPixels
-pixels_of(const GraftTensor *picture)
+pixels_of(const GraftTensor *image)
 {
-  return (GraftPixels){picture->shape.dims[1], picture->shape.dims[2]};
+  return (GraftPixels){image->shape.dims[1], image->shape.dims[2]};
 }
 
 static inline GraftGrid
@@ -149,31 +149,31 @@ grid_of_warps(gint64 warps)
 }
 
 #define GRAFT_CUDA_LAUNCHER(name, Kind)                                                  \
-  static inline void launch_##name(const GraftCudaJob *job, GraftGrid grid,              \
+  static inline void launch_##name(const GraftLaunchContext *job, GraftGrid grid,        \
                                    const Graft##Kind##Arguments *arguments)              \
   {                                                                                      \
-    if (job->card != NULL)                                                               \
-      graft_card_launch(job->card, job->lane, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
+    if (job->gpu != NULL)                                                                \
+      graft_gpu_launch(job->gpu, job->stream, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
   }
 
 GRAFT_CUDA_KERNELS(GRAFT_CUDA_LAUNCHER)
 
 static inline void
-multiply(const GraftCudaJob *job, GraftProduct product)
+multiply(const GraftLaunchContext *job, GraftGemm matmul)
 {
-  if (job->card != NULL)
-    graft_card_multiply(job->card, &product);
+  if (job->gpu != NULL)
+    graft_gpu_matmul(job->gpu, &matmul);
 }
 
 static inline void
-combine(const GraftCudaJob *job, GraftCombineArguments arguments)
+combine(const GraftLaunchContext *job, GraftCombineArguments arguments)
 {
   launch_combine(job, grid_of_packs(arguments.extent), &arguments);
 }
 
 /* The types may differ. */
 static inline void
-copy(const GraftCudaJob *job, GraftView to, GraftView from, gint64 rows, gint64 channels)
+copy(const GraftLaunchContext *job, GraftView to, GraftView from, gint64 rows, gint64 channels)
 {
   combine(job, (GraftCombineArguments){{rows, channels, rows}, .y = to, .addend = from});
 }

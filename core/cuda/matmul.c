@@ -2,7 +2,7 @@
 #include "cuda/matmul.h"
 
 gboolean
-graft_cuda_start_result(const GraftCudaJob *job, gint64 channels)
+graft_cuda_start_result(const GraftLaunchContext *job, gint64 channels)
 {
   gint64 rows = graft_elements(job->node->out[0]) / channels;
   GraftView y = reshaped(job, output(job, 0), channels),
@@ -15,14 +15,14 @@ graft_cuda_start_result(const GraftCudaJob *job, gint64 channels)
 }
 
 void
-graft_cuda_matmul(GraftCudaJob *job)
+graft_cuda_matmul(GraftLaunchContext *job)
 {
   const GraftParams *params = &job->node->params;
   gint64 m = params->matmul.m, n = params->matmul.n, k = params->matmul.k;
   gboolean transpose_a = params->matmul.transpose_a, transpose_b = params->matmul.transpose_b;
 
   multiply(job,
-           (GraftProduct){
+           (GraftGemm){
              m,
              n,
              k,

@@ -7,14 +7,14 @@
 GRAFT_TILE_KERNELS(GRAFT_CUDA_LAUNCHER)
 
 /* Starts the result, @channels wide, as addend + bias. Returns whether there is either. */
-gboolean graft_cuda_start_result(const GraftCudaJob *job, gint64 channels);
+gboolean graft_cuda_start_result(const GraftLaunchContext *job, gint64 channels);
 
 /* int8.c */
 GraftCudaRoutine graft_cuda_int8_matmul;
 
 /* The same result, for a kernel of kernels/tiles.cuh. */
 static inline GraftTiledResult
-graft_cuda_tiled_result(const GraftCudaJob *job, gint64 channels, float scale)
+graft_cuda_tiled_result(const GraftLaunchContext *job, gint64 channels, float scale)
 {
   return (GraftTiledResult){reshaped(job, output(job, 0), channels),
                             reshaped(job, input(job, 0), channels),

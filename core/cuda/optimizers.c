@@ -5,7 +5,7 @@
 #define PRODIGY_PARTS 1024
 
 static GraftUpdateArguments
-describe(const GraftCudaJob *job)
+describe(const GraftLaunchContext *job)
 {
   const GraftDeviceAddress *in = job->call->in, *out = job->call->out;
 
@@ -22,28 +22,28 @@ describe(const GraftCudaJob *job)
 }
 
 void
-graft_cuda_adamw(GraftCudaJob *job)
+graft_cuda_adamw(GraftLaunchContext *job)
 {
   GraftUpdateArguments a = describe(job);
   launch_adamw(job, grid_of_threads(a.count), &a);
 }
 
 void
-graft_cuda_adamw_8bit(GraftCudaJob *job)
+graft_cuda_adamw_8bit(GraftLaunchContext *job)
 {
   GraftUpdateArguments a = describe(job);
   launch_adamw_8bit(job, (GraftGrid){job->node->params.update.tiles, 1, 1}, &a);
 }
 
 void
-graft_cuda_adafactor(GraftCudaJob *job)
+graft_cuda_adafactor(GraftLaunchContext *job)
 {
   GraftUpdateArguments a = describe(job);
   launch_adafactor(job, (GraftGrid){a.n_tensors, 1, 1}, &a);
 }
 
 void
-graft_cuda_prodigy(GraftCudaJob *job)
+graft_cuda_prodigy(GraftLaunchContext *job)
 {
   GraftUpdateArguments a = describe(job);
 
@@ -55,7 +55,7 @@ graft_cuda_prodigy(GraftCudaJob *job)
 }
 
 void
-graft_cuda_average(GraftCudaJob *job)
+graft_cuda_average(GraftLaunchContext *job)
 {
   const GraftDeviceAddress *in = job->call->in;
   GraftAverageArguments a = {in[0].value, in[1].value, in[2].value, job->call->out[0].value,

@@ -7,7 +7,7 @@
 
 /* The gain follows input @x. */
 static GraftLayerNormArguments
-describe_rows(const GraftCudaJob *job, int x, int scale, int angles)
+describe_rows(const GraftLaunchContext *job, int x, int scale, int angles)
 {
   const GraftNode *node = job->node;
   gint64 rows = graft_rows(node->out[0]), groups = node->params.norm.groups,
@@ -31,7 +31,7 @@ describe_rows(const GraftCudaJob *job, int x, int scale, int angles)
 }
 
 void
-graft_cuda_layer_norm(GraftCudaJob *job)
+graft_cuda_layer_norm(GraftLaunchContext *job)
 {
   GraftLayerNormArguments a = describe_rows(job, 0, GRAFT_NORM_SCALE, GRAFT_NORM_ANGLES);
 
@@ -42,7 +42,7 @@ graft_cuda_layer_norm(GraftCudaJob *job)
 }
 
 void
-graft_cuda_layer_norm_grad(GraftCudaJob *job)
+graft_cuda_layer_norm_grad(GraftLaunchContext *job)
 {
   GraftLayerNormArguments a = describe_rows(job, 2, 4, 5);
 
@@ -53,7 +53,7 @@ graft_cuda_layer_norm_grad(GraftCudaJob *job)
 
 /* Cuts input @x into chunks of rows, and gives the grid that covers it. */
 static GraftGrid
-cut_columns(GraftCudaJob *job, int x, GraftColumnArguments *a)
+cut_columns(GraftLaunchContext *job, int x, GraftColumnArguments *a)
 {
   const GraftTensor *y = job->node->out[0];
   gint64 batch = job->node->op == GRAFT_OP_SUM_PER_SAMPLE ? graft_rows(y) : graft_batch(y);
@@ -71,7 +71,7 @@ cut_columns(GraftCudaJob *job, int x, GraftColumnArguments *a)
 }
 
 void
-graft_cuda_sum_per_sample(GraftCudaJob *job)
+graft_cuda_sum_per_sample(GraftLaunchContext *job)
 {
   GraftColumnArguments a = {.factor = input(job, 1),
                             .seam = graft_seam_for(job->node->in[0], job->node->out[0])};
@@ -83,7 +83,7 @@ graft_cuda_sum_per_sample(GraftCudaJob *job)
 
 /* The gain and the bias follow input @x. */
 static GraftGrid
-describe_groups(GraftCudaJob *job, int x, GraftColumnArguments *a)
+describe_groups(GraftLaunchContext *job, int x, GraftColumnArguments *a)
 {
   a->gain = repeated(input(job, x + 1));
   a->bias = repeated(input(job, x + 2));
@@ -94,7 +94,7 @@ describe_groups(GraftCudaJob *job, int x, GraftColumnArguments *a)
 }
 
 void
-graft_cuda_group_norm(GraftCudaJob *job)
+graft_cuda_group_norm(GraftLaunchContext *job)
 {
   GraftColumnArguments a = {.statistics = output(job, 1).address};
   GraftGrid grid = describe_groups(job, 0, &a);
@@ -105,7 +105,7 @@ graft_cuda_group_norm(GraftCudaJob *job)
 }
 
 void
-graft_cuda_group_norm_grad(GraftCudaJob *job)
+graft_cuda_group_norm_grad(GraftLaunchContext *job)
 {
   GraftColumnArguments a = {.dy = input(job, 1),
                             .addend = input(job, 0),
@@ -120,7 +120,7 @@ graft_cuda_group_norm_grad(GraftCudaJob *job)
 
 /* Operands that the operation lacks are absent, which makes the loss a norm. */
 static void
-sum_squares(GraftCudaJob *job, gint64 batch)
+sum_squares(GraftLaunchContext *job, gint64 batch)
 {
   gint64 count = graft_elements(job->node->in[0]) / batch;
   gint64 parts = MIN(grid_of_packs((GraftExtent){1, count, 1}).x, MAX_PARTS);
@@ -137,19 +137,19 @@ sum_squares(GraftCudaJob *job, gint64 batch)
 }
 
 void
-graft_cuda_loss(GraftCudaJob *job)
+graft_cuda_loss(GraftLaunchContext *job)
 {
   sum_squares(job, graft_batch(job->node->in[0]));
 }
 
 void
-graft_cuda_norm(GraftCudaJob *job)
+graft_cuda_norm(GraftLaunchContext *job)
 {
   sum_squares(job, 1);
 }
 
 void
-graft_cuda_loss_grad(GraftCudaJob *job)
+graft_cuda_loss_grad(GraftLaunchContext *job)
 {
   gint64 batch = graft_batch(job->node->out[0]), count = graft_elements(job->node->out[0]) / batch;
   GraftLossGradArguments a = {{batch, count, 1},
@@ -163,7 +163,7 @@ graft_cuda_loss_grad(GraftCudaJob *job)
 }
 
 void
-graft_cuda_inverse_lengths(GraftCudaJob *job)
+graft_cuda_inverse_lengths(GraftLaunchContext *job)
 {
   gint64 rows = graft_elements(job->node->out[0]);
   GraftView views[3] = {0};

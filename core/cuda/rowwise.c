@@ -4,14 +4,14 @@
 #include <math.h>
 
 void
-graft_cuda_add(GraftCudaJob *job)
+graft_cuda_add(GraftLaunchContext *job)
 {
   combine(job, (GraftCombineArguments){extent_of(job->node->out[0]), output(job, 0), input(job, 0),
                                        input(job, 1), .offset = 1});
 }
 
 void
-graft_cuda_accumulate(GraftCudaJob *job)
+graft_cuda_accumulate(GraftLaunchContext *job)
 {
   gint64 count = graft_elements(job->node->in[0]);
   GraftView sum = reshaped(job, output(job, 0), count);
@@ -22,7 +22,7 @@ graft_cuda_accumulate(GraftCudaJob *job)
 
 /* Input @index has a row for each equal run of the result's, or one for all. */
 static GraftView
-shared_by_runs(const GraftCudaJob *job, int index, GraftCombineArguments *a)
+shared_by_runs(const GraftLaunchContext *job, int index, GraftCombineArguments *a)
 {
   const GraftTensor *vectors = job->node->in[index];
 
@@ -34,7 +34,7 @@ shared_by_runs(const GraftCudaJob *job, int index, GraftCombineArguments *a)
 }
 
 void
-graft_cuda_modulate(GraftCudaJob *job)
+graft_cuda_modulate(GraftLaunchContext *job)
 {
   GraftCombineArguments a = {extent_of(job->node->out[0]), output(job, 0), input(job, 0),
                              input(job, 1), .offset = job->node->params.offset};
@@ -45,13 +45,14 @@ graft_cuda_modulate(GraftCudaJob *job)
 }
 
 static gint64
-width_of(const GraftCudaJob *job, const GraftTensor *tensor)
+width_of(const GraftLaunchContext *job, const GraftTensor *tensor)
 {
   return graft_elements(tensor) / job->node->params.slice.rows;
 }
 
 static void
-move_block(const GraftCudaJob *job, GraftView y, GraftView x, GraftExtent extent, gboolean adding)
+move_block(const GraftLaunchContext *job, GraftView y, GraftView x, GraftExtent extent,
+           gboolean adding)
 {
   combine(job, (GraftCombineArguments){extent, y, x, adding ? y : (GraftView){0}, .offset = 1});
 }
@@ -59,7 +60,7 @@ move_block(const GraftCudaJob *job, GraftView y, GraftView x, GraftExtent extent
 /* Takes input @index from column @from on, to the result from column @to on, as far as both go,
  * with each cut into the rows that the node says. One that is absent is all zeros. */
 static void
-move_columns(const GraftCudaJob *job, int index, gint64 from, gint64 to, gboolean adding)
+move_columns(const GraftLaunchContext *job, int index, gint64 from, gint64 to, gboolean adding)
 {
   const GraftNode *node = job->node;
   GraftView x = input(job, index), y = output(job, 0);
@@ -82,20 +83,20 @@ move_columns(const GraftCudaJob *job, int index, gint64 from, gint64 to, gboolea
 }
 
 void
-graft_cuda_concat(GraftCudaJob *job)
+graft_cuda_concat(GraftLaunchContext *job)
 {
   move_columns(job, 0, 0, 0, FALSE);
   move_columns(job, 1, 0, width_of(job, job->node->in[0]), FALSE);
 }
 
 void
-graft_cuda_slice(GraftCudaJob *job)
+graft_cuda_slice(GraftLaunchContext *job)
 {
   move_columns(job, 0, job->node->params.slice.first, 0, FALSE);
 }
 
 void
-graft_cuda_slice_grad(GraftCudaJob *job)
+graft_cuda_slice_grad(GraftLaunchContext *job)
 {
   if (input(job, 0).address != output(job, 0).address)
     move_columns(job, 0, 0, 0, FALSE);
@@ -103,13 +104,13 @@ graft_cuda_slice_grad(GraftCudaJob *job)
 }
 
 void
-graft_cuda_zeros(GraftCudaJob *job)
+graft_cuda_zeros(GraftLaunchContext *job)
 {
   combine(job, (GraftCombineArguments){extent_of(job->node->out[0]), .y = output(job, 0)});
 }
 
 void
-graft_cuda_patch(GraftCudaJob *job)
+graft_cuda_patch(GraftLaunchContext *job)
 {
   gboolean backward = job->node->op == GRAFT_OP_UNPATCH;
   const GraftTensor *pixels = backward ? job->node->out[0] : job->node->in[0];
@@ -126,7 +127,7 @@ graft_cuda_patch(GraftCudaJob *job)
 }
 
 void
-graft_cuda_angles(GraftCudaJob *job)
+graft_cuda_angles(GraftLaunchContext *job)
 {
   const GraftTensor *y = job->node->out[0];
   GraftRotary rotary = job->node->params.rotary;
@@ -137,7 +138,7 @@ graft_cuda_angles(GraftCudaJob *job)
 }
 
 void
-graft_cuda_rotate(GraftCudaJob *job)
+graft_cuda_rotate(GraftLaunchContext *job)
 {
   const GraftNode *node = job->node;
   gint64 size = graft_channels(node->in[1]), width = node->params.rotate.halves ? size / 2 : size;
@@ -153,7 +154,7 @@ graft_cuda_rotate(GraftCudaJob *job)
 }
 
 void
-graft_cuda_activate(GraftCudaJob *job)
+graft_cuda_activate(GraftLaunchContext *job)
 {
   GraftActivateArguments a = {extent_of(job->node->out[0]),
                               input(job, 0),
@@ -165,7 +166,7 @@ graft_cuda_activate(GraftCudaJob *job)
 }
 
 void
-graft_cuda_activate_grad(GraftCudaJob *job)
+graft_cuda_activate_grad(GraftLaunchContext *job)
 {
   GraftActivateArguments a = {
     extent_of(job->node->out[0]),
@@ -182,7 +183,7 @@ graft_cuda_activate_grad(GraftCudaJob *job)
 
 /* The half of @view that is activated, or the other. */
 static GraftView
-half(const GraftCudaJob *job, GraftView view, gboolean activated)
+half(const GraftLaunchContext *job, GraftView view, gboolean activated)
 {
   const GraftNode *node = job->node;
   gint64 width = graft_channels(node->op == GRAFT_OP_GATE ? node->out[0] : node->in[0]);
@@ -191,7 +192,7 @@ half(const GraftCudaJob *job, GraftView view, gboolean activated)
 }
 
 void
-graft_cuda_gate(GraftCudaJob *job)
+graft_cuda_gate(GraftLaunchContext *job)
 {
   GraftActivateArguments a = {
     extent_of(job->node->out[0]),
@@ -206,7 +207,7 @@ graft_cuda_gate(GraftCudaJob *job)
 }
 
 void
-graft_cuda_gate_grad(GraftCudaJob *job)
+graft_cuda_gate_grad(GraftLaunchContext *job)
 {
   GraftActivateArguments a = {
     extent_of(job->node->in[0]),
@@ -223,7 +224,7 @@ graft_cuda_gate_grad(GraftCudaJob *job)
 }
 
 void
-graft_cuda_upsample(GraftCudaJob *job)
+graft_cuda_upsample(GraftLaunchContext *job)
 {
   const GraftNode *node = job->node;
   GraftUpsampleArguments a = {extent_of(node->out[0]), input(job, 0), output(job, 0),
@@ -232,7 +233,7 @@ graft_cuda_upsample(GraftCudaJob *job)
 }
 
 void
-graft_cuda_upsample_grad(GraftCudaJob *job)
+graft_cuda_upsample_grad(GraftLaunchContext *job)
 {
   const GraftNode *node = job->node;
   GraftUpsampleArguments a = {extent_of(node->out[0]), output(job, 0), input(job, 0),
@@ -241,7 +242,7 @@ graft_cuda_upsample_grad(GraftCudaJob *job)
 }
 
 void
-graft_cuda_embed(GraftCudaJob *job)
+graft_cuda_embed(GraftLaunchContext *job)
 {
   GraftEmbedArguments a = {extent_of(job->node->out[0]),
                            output(job, 0),
@@ -253,7 +254,7 @@ graft_cuda_embed(GraftCudaJob *job)
 }
 
 void
-graft_cuda_sinusoid(GraftCudaJob *job)
+graft_cuda_sinusoid(GraftLaunchContext *job)
 {
   const GraftTensor *y = job->node->out[0];
 
@@ -263,7 +264,7 @@ graft_cuda_sinusoid(GraftCudaJob *job)
 }
 
 void
-graft_cuda_dropout(GraftCudaJob *job)
+graft_cuda_dropout(GraftLaunchContext *job)
 {
   const GraftParams *params = &job->node->params;
   GraftDropoutArguments a = {
@@ -273,7 +274,7 @@ graft_cuda_dropout(GraftCudaJob *job)
 }
 
 void
-graft_cuda_transpose(GraftCudaJob *job)
+graft_cuda_transpose(GraftLaunchContext *job)
 {
   GraftTransposeArguments a = {input(job, 0), output(job, 0), job->node->params.matrices,
                                graft_elements(job->node->out[0])};

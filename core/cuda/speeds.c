@@ -15,18 +15,18 @@ static const struct {
   {90, 5.6e12, 0.5e12, 25e9, 50e9, 1},     {120, 1.23e12, 0.61e12, 10.5e9, 50e9, 3},
 };
 
-const GraftCardInfo graft_modelled_cards[] = {
-  {.name = "RTX 3060", .generation = 86, .processors = 28},
-  {.name = "RTX 4090", .generation = 89, .processors = 128},
+const GraftGpuInfo graft_modelled_gpus[] = {
+  {.name = "RTX 3060", .generation = 86, .multiprocessors = 28},
+  {.name = "RTX 4090", .generation = 89, .multiprocessors = 128},
 };
 
 GraftSpeeds
-graft_card_speeds(const GraftCardInfo *card, GraftDataType precision)
+graft_gpu_speeds(const GraftGpuInfo *gpu, GraftDataType precision)
 {
   gsize kind = G_N_ELEMENTS(generations) - 1;
-  double share = SUSTAINED * MAX(card->processors, 1);
+  double share = SUSTAINED * MAX(gpu->multiprocessors, 1);
 
-  while (kind > 0 && generations[kind].generation > card->generation)
+  while (kind > 0 && generations[kind].generation > gpu->generation)
     kind--;
 
   double half_flops = generations[kind].half_flops;

@@ -45,7 +45,7 @@ read_line(const char *folder, const char *name)
 }
 
 int
-graft_cuda_count_installed_cards(void)
+graft_cuda_count_installed_gpus(void)
 {
   glob_t devices = {0};
   int count = 0;
@@ -89,7 +89,7 @@ report_no_driver(GraftCudaSystem *self, GError **error)
                         "the driver in Windows, remove any Linux driver from WSL, and run "
                         "“wsl --shutdown”."));
   }
-  self->present = !hidden && graft_cuda_count_installed_cards() > 0;
+  self->present = !hidden && graft_cuda_count_installed_gpus() > 0;
   if (!self->present)
     return graft_refuse(error, _("No NVIDIA graphics card was found."));
   return graft_fail(
@@ -100,27 +100,27 @@ report_no_driver(GraftCudaSystem *self, GError **error)
 }
 
 static unsigned
-describe_card(const GraftCudaApi *api, int index, GraftCardInfo *card)
+describe_gpu(const GraftCudaApi *api, int index, GraftGpuInfo *gpu)
 {
   int major = 0, minor = 0;
   size_t memory = 0;
-  unsigned result = api->cuDeviceGet(&card->handle, index);
+  unsigned result = api->cuDeviceGet(&gpu->handle, index);
 
   if (result == 0)
-    result = api->cuDeviceGetName(card->name, sizeof card->name - 1, card->handle);
+    result = api->cuDeviceGetName(gpu->name, sizeof gpu->name - 1, gpu->handle);
   if (result == 0)
     result = api->cuDeviceGetAttribute(&major, GRAFT_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                                       card->handle);
+                                       gpu->handle);
   if (result == 0)
     result = api->cuDeviceGetAttribute(&minor, GRAFT_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                                       card->handle);
+                                       gpu->handle);
   if (result == 0)
-    result = api->cuDeviceGetAttribute(
-      &card->processors, GRAFT_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, card->handle);
+    result = api->cuDeviceGetAttribute(&gpu->multiprocessors,
+                                       GRAFT_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->handle);
   if (result == 0)
-    result = api->cuDeviceTotalMem_v2(&memory, card->handle);
-  card->generation = 10 * major + minor;
-  card->memory = memory;
+    result = api->cuDeviceTotalMem_v2(&memory, gpu->handle);
+  gpu->generation = 10 * major + minor;
+  gpu->memory = memory;
   return result;
 }
 
@@ -156,9 +156,9 @@ open_driver(GraftCudaSystem *self, GError **error)
       (result == 0 && count == 0))
     return report_no_driver(self, error);
 
-  while (result == 0 && self->n_cards < MIN(count, GRAFT_MAX_CARDS)) {
-    result = describe_card(api, self->n_cards, &self->cards[self->n_cards]);
-    self->n_cards += result == 0;
+  while (result == 0 && self->n_gpus < MIN(count, GRAFT_MAX_GPUS)) {
+    result = describe_gpu(api, self->n_gpus, &self->gpus[self->n_gpus]);
+    self->n_gpus += result == 0;
   }
   if (result != 0)
     return graft_fail(error,
@@ -172,9 +172,9 @@ open_driver(GraftCudaSystem *self, GError **error)
 }
 
 static int
-oldest_cublas(const GraftCardInfo *card)
+oldest_cublas(const GraftGpuInfo *gpu)
 {
-  return card->generation >= 100 ? 12080 : 12000;
+  return gpu->generation >= 100 ? 12080 : 12000;
 }
 
 static gboolean
@@ -207,20 +207,20 @@ open_cublas(GraftCudaSystem *self, const char *folder, GError **error)
   GraftCublasSearch search = {named != NULL && *named != '\0' ? named : NULL,
                               self->driver_version / 1000, .needed = G_MAXINT};
 
-  for (int i = 0; i < self->n_cards; i++) {
-    if (self->cards[i].generation >= OLDEST_GENERATION) {
-      search.wanted = MAX(search.wanted, oldest_cublas(&self->cards[i]));
-      search.needed = MIN(search.needed, oldest_cublas(&self->cards[i]));
+  for (int i = 0; i < self->n_gpus; i++) {
+    if (self->gpus[i].generation >= OLDEST_GENERATION) {
+      search.wanted = MAX(search.wanted, oldest_cublas(&self->gpus[i]));
+      search.needed = MIN(search.needed, oldest_cublas(&self->gpus[i]));
     }
   }
-  gboolean has_usable_card = search.wanted > 0;
-  if (!has_usable_card) /* doctor still names a copy */
+  gboolean has_usable_gpu = search.wanted > 0;
+  if (!has_usable_gpu) /* doctor still names a copy */
     search.wanted = search.needed = 12000;
 
   GraftCublasLibrary library = graft_cublas_load(search);
   g_autofree char *rejection = library.rejection;
 
-  self->lacks_cublas = has_usable_card && library.version < search.wanted;
+  self->lacks_cublas = has_usable_gpu && library.version < search.wanted;
   if (library.handle != NULL && resolve(&self->api, library.handle, cublas_symbols)) {
     self->cublas_version = library.version;
     self->cublas_patch = library.patch;
@@ -259,23 +259,23 @@ graft_cuda_system_free(GraftCudaSystem *system)
 }
 
 gboolean
-graft_cuda_system_check_card(const GraftCudaSystem *system, int index, GError **error)
+graft_cuda_system_check_gpu(const GraftCudaSystem *system, int index, GError **error)
 {
-  if (index < system->n_cards && system->cards[index].generation < OLDEST_GENERATION)
+  if (index < system->n_gpus && system->gpus[index].generation < OLDEST_GENERATION)
     return graft_fail(error, _("The %s is too old for Graft, which needs an RTX 20 or newer."),
-                      system->cards[index].name);
+                      system->gpus[index].name);
   if (system->problem != NULL) {
     g_propagate_error(error, g_error_copy(system->problem));
     return FALSE;
   }
-  if (index >= system->n_cards)
+  if (index >= system->n_gpus)
     return graft_refuse(error, _("There is no cuda:%d. “graft-cli doctor” lists the cards."),
                         index);
-  if (system->cublas_version < oldest_cublas(&system->cards[index]))
+  if (system->cublas_version < oldest_cublas(&system->gpus[index]))
     return graft_fail(
       error,
       _("The %s needs cuBLAS 12.8 or newer, and “%s” is older. Run “graft-cli doctor "
         "--install”, and start Graft again."),
-      system->cards[index].name, system->cublas_path);
+      system->gpus[index].name, system->cublas_path);
   return TRUE;
 }

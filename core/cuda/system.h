@@ -6,15 +6,15 @@
 #include "cuda/api.h"
 #include "graph/backend.h"
 
-#define GRAFT_MAX_CARDS 64
+#define GRAFT_MAX_GPUS 64
 
 typedef struct {
   int handle;
   char name[128];
   int generation; /* 86 for sm_86 */
-  int processors;
+  int multiprocessors;
   guint64 memory;
-} GraftCardInfo;
+} GraftGpuInfo;
 
 typedef struct {
   GraftCudaApi api;
@@ -25,8 +25,8 @@ typedef struct {
   char *driver_release; /* such as 580.65.06, or NULL */
   char *cublas_path;
   gboolean lacks_cublas; /* one that suits every usable GPU */
-  int n_cards;
-  GraftCardInfo cards[GRAFT_MAX_CARDS];
+  int n_gpus;
+  GraftGpuInfo gpus[GRAFT_MAX_GPUS];
 } GraftCudaSystem;
 
 /* cuBLAS is sought in @folder, which may be NULL, or else in the one that GRAFT_CUDA_LIBRARIES
@@ -36,21 +36,21 @@ void graft_cuda_system_free(GraftCudaSystem *system);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCudaSystem, graft_cuda_system_free)
 
 /* Whether the kernels and this cuBLAS run on card @index. */
-gboolean graft_cuda_system_check_card(const GraftCudaSystem *system, int index, GError **error);
+gboolean graft_cuda_system_check_gpu(const GraftCudaSystem *system, int index, GError **error);
 
 /* From the kernel's list of devices: quick, and needs no driver. */
-int graft_cuda_count_installed_cards(void);
+int graft_cuda_count_installed_gpus(void);
 
 /* Estimates, from a card's generation and size. */
-GraftSpeeds graft_card_speeds(const GraftCardInfo *card, GraftDataType precision);
+GraftSpeeds graft_gpu_speeds(const GraftGpuInfo *gpu, GraftDataType precision);
 
 /* Two common cards, to plan for where there is none. */
-extern const GraftCardInfo graft_modelled_cards[2];
+extern const GraftGpuInfo graft_modelled_gpus[2];
 
 const char *graft_cuda_describe_result(const GraftCudaApi *api, unsigned result);
 
 static inline gboolean
-graft_card_has_bf16(const GraftCardInfo *card)
+graft_gpu_has_bf16(const GraftGpuInfo *gpu)
 {
-  return card->generation >= 80;
+  return gpu->generation >= 80;
 }

@@ -47,5 +47,5 @@ typedef struct {
 #define GRAFT_TILE_KERNELS(X)                                                                      \
   X(convolve_fp16, Convolve) X(convolve_grad_fp16, Convolve)                                       \
   X(convolve_bf16, Convolve) X(convolve_grad_bf16, Convolve)                                       \
-  X(quantise_rows, Quantise) X(quantise_columns, Quantise) X(int8_product, Int8)
+  X(quantise_rows, Quantise) X(quantise_columns, Quantise) X(int8_matmul, Int8)
 /* clang-format on */

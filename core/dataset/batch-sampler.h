@@ -5,25 +5,26 @@
 
 #include "dataset/collection.h"
 
-typedef struct GraftDealer GraftDealer;
+typedef struct GraftBatchSampler GraftBatchSampler;
 
 typedef struct {
   const GraftItem *item;
   GraftSize bucket;
-} GraftShowing;
+} GraftBucketedItem;
 
 typedef struct {
-  const GraftShowing *showings; /* of one bucket; valid until the next deal */
+  const GraftBucketedItem *items; /* of one bucket; valid until the next deal */
   int count;
-} GraftDeal;
+} GraftSampledBatch;
 
 /* Takes the items of @collection that are not held out. */
-GraftDealer *graft_dealer_new(const GraftCollection *collection, int batch_size, guint64 seed);
-void graft_dealer_free(GraftDealer *dealer);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDealer, graft_dealer_free)
+GraftBatchSampler *graft_batch_sampler_new(const GraftCollection *collection, int batch_size,
+                                           guint64 seed);
+void graft_batch_sampler_free(GraftBatchSampler *batch_sampler);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftBatchSampler, graft_batch_sampler_free)
 
 /* Batches in an epoch. */
-guint graft_dealer_length(const GraftDealer *dealer);
+guint graft_batch_sampler_length(const GraftBatchSampler *batch_sampler);
 
 /* Batch @index of the run, from 0. */
-GraftDeal graft_dealer_deal(GraftDealer *dealer, gint64 index);
+GraftSampledBatch graft_batch_sampler_get(GraftBatchSampler *batch_sampler, gint64 index);

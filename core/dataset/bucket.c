@@ -5,9 +5,9 @@
 #define MAX_ASPECT 4
 
 GraftSize
-graft_bucket_for(GraftSize picture, int resolution)
+graft_bucket_for(GraftSize image, int resolution)
 {
-  double aspect = fabs(log((double) picture.width / picture.height)), miss = aspect;
+  double aspect = fabs(log((double) image.width / image.height)), miss = aspect;
   int step = 8, longer = resolution, shorter = resolution;
 
   /* 64 from 512 px up, where models were trained so; finer below, so that shapes still differ. */
@@ -26,30 +26,29 @@ graft_bucket_for(GraftSize picture, int resolution)
       }
     }
   }
-  return picture.width >= picture.height ? (GraftSize){longer, shorter, 0}
-                                         : (GraftSize){shorter, longer, 0};
+  return image.width >= image.height ? (GraftSize){longer, shorter, 0}
+                                     : (GraftSize){shorter, longer, 0};
 }
 
 GraftCrop
-graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream)
+graft_bucket_crop(GraftSize image, GraftSize bucket, const GraftRandom *rng)
 {
-  double scale =
-    MAX((double) bucket.width / picture.width, (double) bucket.height / picture.height);
-  GraftSize scaled = {(int) MIN(round(picture.width * scale), 1e9),
-                      (int) MIN(round(picture.height * scale), 1e9), 0};
+  double scale = MAX((double) bucket.width / image.width, (double) bucket.height / image.height);
+  GraftSize scaled = {(int) MIN(round(image.width * scale), 1e9),
+                      (int) MIN(round(image.height * scale), 1e9), 0};
   int spare_x = scaled.width - bucket.width, spare_y = scaled.height - bucket.height;
 
   return (GraftCrop){
     .scaled = scaled,
     .size = bucket,
-    .left = stream != NULL ? (int) graft_random_below(*stream, 0, spare_x + 1) : spare_x / 2,
-    .top = stream != NULL ? (int) graft_random_below(*stream, 1, spare_y + 1) : spare_y / 2,
+    .left = rng != NULL ? (int) graft_random_below(*rng, 0, spare_x + 1) : spare_x / 2,
+    .top = rng != NULL ? (int) graft_random_below(*rng, 1, spare_y + 1) : spare_y / 2,
   };
 }
 
 double
-graft_bucket_kept(GraftSize picture, GraftSize bucket)
+graft_bucket_kept(GraftSize image, GraftSize bucket)
 {
-  double ratio = (double) picture.width * bucket.height / picture.height / bucket.width;
+  double ratio = (double) image.width * bucket.height / image.height / bucket.width;
   return MIN(ratio, 1 / ratio);
 }

@@ -4,16 +4,16 @@
 #include "base/random.h"
 #include "io/image/image.h"
 
-/* The size nearest to @picture in shape, of those that cover about @resolution² pixels and are at
+/* The size nearest to @image in shape, of those that cover about @resolution² pixels and are at
  * most four times as long as wide. */
-GraftSize graft_bucket_for(GraftSize picture, int resolution);
+GraftSize graft_bucket_for(GraftSize image, int resolution);
 
-/* Scales @picture to just cover @bucket. The window lies at a place drawn from @stream, or in the
+/* Scales @image to just cover @bucket. The window lies at a place drawn from @rng, or in the
  * middle if that is NULL. */
-GraftCrop graft_bucket_crop(GraftSize picture, GraftSize bucket, const GraftRandom *stream);
+GraftCrop graft_bucket_crop(GraftSize image, GraftSize bucket, const GraftRandom *rng);
 
-/* The share of @picture that such a crop shows. Below the limit, people are told. */
-double graft_bucket_kept(GraftSize picture, GraftSize bucket);
+/* The share of @image that such a crop shows. Below the limit, people are told. */
+double graft_bucket_kept(GraftSize image, GraftSize bucket);
 #define GRAFT_LEAST_KEPT (2.0 / 3)
 
 static inline GraftSize

@@ -3,7 +3,7 @@
 #define FENCE "|||"
 
 GStrv
-graft_wording_split(const char *caption, gboolean by_lines)
+graft_caption_split(const char *caption, gboolean by_lines)
 {
   g_auto(GStrv) lines = g_strsplit(caption, "\n", by_lines ? -1 : 1);
   g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
@@ -36,7 +36,7 @@ add_tags(GPtrArray *tags, const char *text)
 }
 
 char *
-graft_wording_shuffle(const char *caption, guint kept, const char *trigger, GraftRandom stream)
+graft_caption_shuffle(const char *caption, guint kept, const char *trigger, GraftRandom rng)
 {
   g_auto(GStrv) parts = g_strsplit(caption, FENCE, 3);
   g_autoptr(GPtrArray) tags = g_ptr_array_new_with_free_func(g_free);
@@ -56,7 +56,7 @@ graft_wording_shuffle(const char *caption, guint kept, const char *trigger, Graf
 
   for (guint i = 0; i < tags->len; i++)
     order[i] = i;
-  graft_random_shuffle(stream, order + first, end - first);
+  graft_random_shuffle(rng, order + first, end - first);
   for (guint i = 0; i < tags->len; i++)
     g_string_append_printf(result, "%s%s", i > 0 ? ", " : "", (const char *) tags->pdata[order[i]]);
   return g_string_free(result, FALSE);

@@ -23,11 +23,11 @@ item_free(gpointer data)
 static void
 drawn_free(gpointer data)
 {
-  GraftPicture *picture = data;
+  GraftImageFile *image = data;
 
-  g_free(picture->path);
-  g_free(picture->own_caption);
-  g_free(picture);
+  g_free(image->path);
+  g_free(image->own_caption);
+  g_free(image);
 }
 
 GraftCollection *
@@ -38,7 +38,7 @@ graft_collection_new(void)
   collection->concepts = g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
   collection->datasets = g_ptr_array_new_with_free_func((GDestroyNotify) graft_dataset_free);
   collection->items = g_ptr_array_new_with_free_func(item_free);
-  collection->drawn = g_ptr_array_new_with_free_func(drawn_free);
+  collection->generated = g_ptr_array_new_with_free_func(drawn_free);
   return collection;
 }
 
@@ -46,16 +46,16 @@ void
 graft_collection_free(GraftCollection *collection)
 {
   g_ptr_array_unref(collection->items);
-  g_ptr_array_unref(collection->drawn);
+  g_ptr_array_unref(collection->generated);
   g_ptr_array_unref(collection->datasets);
   g_ptr_array_unref(collection->concepts);
   g_free(collection);
 }
 
 static void
-add_item(GraftCollection *collection, const GraftPicture *picture, const GraftConcept *concept)
+add_item(GraftCollection *collection, const GraftImageFile *image, const GraftConcept *concept)
 {
-  GraftItem item = {picture, concept, .repeats = concept->repeats * picture->repeats};
+  GraftItem item = {image, concept, .repeats = concept->repeats * image->repeats};
   g_ptr_array_add(collection->items, g_memdup2(&item, sizeof item));
 }
 
@@ -67,20 +67,20 @@ graft_collection_add(GraftCollection *collection, GraftConcept *concept, GraftDa
   g_ptr_array_add(collection->datasets, dataset);
   if (dataset->robot != NULL)
     collection->robot = dataset->robot;
-  for (guint i = 0; i < MIN(dataset->pictures->len, most); i++)
-    add_item(collection, dataset->pictures->pdata[i], concept);
+  for (guint i = 0; i < MIN(dataset->images->len, most); i++)
+    add_item(collection, dataset->images->pdata[i], concept);
 }
 
 void
-graft_collection_add_drawn(GraftCollection *collection, guint count)
+graft_collection_add_generated(GraftCollection *collection, guint count)
 {
   static const GraftConcept plain = {.repeats = 1, .weight = 1};
 
   for (guint i = 0; i < count; i++) {
-    GraftPicture picture = {.path = g_strdup(""), .own_caption = g_strdup(""), .repeats = 1};
+    GraftImageFile image = {.path = g_strdup(""), .own_caption = g_strdup(""), .repeats = 1};
 
-    g_ptr_array_add(collection->drawn, g_memdup2(&picture, sizeof picture));
-    add_item(collection, collection->drawn->pdata[collection->drawn->len - 1], &plain);
+    g_ptr_array_add(collection->generated, g_memdup2(&image, sizeof image));
+    add_item(collection, collection->generated->pdata[collection->generated->len - 1], &plain);
   }
 }
 
@@ -96,63 +96,62 @@ graft_collection_check(const GraftCollection *collection, GError **error)
 }
 
 static void
-arrange_item(GraftItem *item, const GraftCuration *curation)
+arrange_item(GraftItem *item, const GraftCollectionSettings *settings)
 {
   const GraftConcept *concept = item->concept;
   const GraftResolutions *resolutions =
-    concept->resolutions.count > 0 ? &concept->resolutions : &curation->resolutions;
-  const char *caption = item->picture->own_caption;
+    concept->resolutions.count > 0 ? &concept->resolutions : &settings->resolutions;
+  const char *caption = item->image->own_caption;
 
   if (caption == NULL || *caption == '\0')
-    caption =
-      graft_caption_inherit(concept->prompt, item->picture->folder_caption, curation->prompt);
+    caption = graft_caption_inherit(concept->prompt, item->image->folder_caption, settings->prompt);
   g_strfreev(item->lines);
-  item->lines = graft_wording_split(caption, curation->splits_lines || curation->takes_first_line);
-  for (guint i = g_strv_length(item->lines); curation->takes_first_line && i > 1; i--)
+  item->lines = graft_caption_split(caption, settings->splits_lines || settings->takes_first_line);
+  for (guint i = g_strv_length(item->lines); settings->takes_first_line && i > 1; i--)
     g_clear_pointer(&item->lines[i - 1], g_free);
-  item->trigger = concept->trigger == NULL    ? curation->trigger
+  item->trigger = concept->trigger == NULL    ? settings->trigger
                   : *concept->trigger != '\0' ? concept->trigger
                                               : NULL;
   item->n_buckets = resolutions->count;
-  item->multiple = MAX(curation->multiple, 8);
-  item->rate = item->picture->video != NULL ? curation->rate : 0;
+  item->multiple = MAX(settings->multiple, 8);
+  item->rate = item->image->video != NULL ? settings->rate : 0;
   item->length =
-    item->picture->video != NULL ? graft_clip_length(item->picture->video, item->rate) : 1;
+    item->image->video != NULL ? graft_video_clip_length(item->image->video, item->rate) : 1;
   for (int i = 0; i < item->n_buckets; i++) {
     item->buckets[i] = graft_size_round_down(
-      graft_bucket_for(item->picture->size, resolutions->sides[i]), MAX(curation->multiple, 1));
-    item->buckets[i].frames = graft_frame_buckets_fit(&curation->lengths, item->length);
+      graft_bucket_for(item->image->size, resolutions->sides[i]), MAX(settings->multiple, 1));
+    item->buckets[i].frames = graft_frame_buckets_fit(&settings->lengths, item->length);
   }
   item->held_out = FALSE;
 }
 
 /* The model decides the canvas, and the captions tell it what the views are. */
 static void
-arrange_stretch(GraftItem *item, const GraftCuration *curation)
+arrange_segment(GraftItem *item, const GraftCollectionSettings *settings)
 {
-  const GraftStretch *stretch = item->picture->stretch;
+  const GraftSegment *segment = item->image->segment;
 
   for (char **line = item->lines; *line != NULL; line++) {
     g_autofree char *task = *line;
-    *line = graft_robot_caption(stretch->robot, curation->instruction, task);
+    *line = graft_robot_caption(segment->robot, settings->instruction, task);
   }
   item->n_buckets = 1;
-  item->buckets[0] = item->picture->size;
+  item->buckets[0] = item->image->size;
   item->buckets[0].frames =
-    graft_stretch_frames(stretch, curation->lengths.frames[curation->lengths.count - 1]);
+    graft_segment_frames(segment, settings->lengths.frames[settings->lengths.count - 1]);
 }
 
 /* By content, so that adding or renaming files hardly changes which are held out. */
 static int
 compare_lots(const void *a, const void *b, gpointer seed)
 {
-  const GraftPicture *pictures[] = {(*(GraftItem *const *) a)->picture,
-                                    (*(GraftItem *const *) b)->picture};
+  const GraftImageFile *images[] = {(*(GraftItem *const *) a)->image,
+                                    (*(GraftItem *const *) b)->image};
   double lots[2];
 
   for (int i = 0; i < 2; i++)
     lots[i] = graft_random_uniform(
-      graft_random(*(guint64 *) seed, GRAFT_DRAW_HOLD_OUT, 0, pictures[i]->digest.low), 0);
+      graft_random(*(guint64 *) seed, GRAFT_RANDOM_HOLD_OUT, 0, images[i]->digest.low), 0);
   return (lots[0] > lots[1]) - (lots[0] < lots[1]);
 }
 
@@ -160,11 +159,11 @@ compare_lots(const void *a, const void *b, gpointer seed)
 static guint
 count_alike(const GPtrArray *items, guint first)
 {
-  GraftDigest content = ((const GraftItem *) items->pdata[first])->picture->digest;
+  GraftDigest content = ((const GraftItem *) items->pdata[first])->image->digest;
   guint end = first + 1;
 
   while (end < items->len &&
-         graft_digest_equal(((const GraftItem *) items->pdata[end])->picture->digest, content))
+         graft_digest_equal(((const GraftItem *) items->pdata[end])->image->digest, content))
     end++;
   return end - first;
 }
@@ -180,29 +179,30 @@ count_left(GHashTable *left, const GraftItem *item, int change)
 
 /* A picture is held out with all of its copies, and never as the last of a concept. */
 static gboolean
-hold_out(GraftCollection *collection, GraftCuration curation, GError **error)
+hold_out(GraftCollection *collection, GraftCollectionSettings settings, GError **error)
 {
-  g_autoptr(GPtrArray) drawn = g_ptr_array_new();
+  g_autoptr(GPtrArray) generated = g_ptr_array_new();
   g_autoptr(GHashTable) left = g_hash_table_new(NULL, NULL);
   int files = 0;
 
-  g_ptr_array_extend(drawn, collection->items, NULL, NULL);
-  g_ptr_array_sort_with_data(drawn, compare_lots, &curation.seed);
-  for (guint i = 0; i < drawn->len; i += count_alike(drawn, i))
+  g_ptr_array_extend(generated, collection->items, NULL, NULL);
+  g_ptr_array_sort_with_data(generated, compare_lots, &settings.seed);
+  for (guint i = 0; i < generated->len; i += count_alike(generated, i))
     files++;
-  for (guint i = 0; i < drawn->len; i++)
-    count_left(left, drawn->pdata[i], 1);
+  for (guint i = 0; i < generated->len; i++)
+    count_left(left, generated->pdata[i], 1);
 
   int usual = files >= 20 ? MIN(files / 10, 8) : collection->robot != NULL && files >= 5;
-  int wanted = curation.hold_out >= 0 ? curation.hold_out : usual;
+  int wanted = settings.hold_out >= 0 ? settings.hold_out : usual;
   if (wanted > 0 && wanted >= files)
     return graft_refuse(error,
                         _("--hold-out %u leaves none of the %u pictures to train on. Lower it."),
                         (guint) wanted, (guint) files);
 
-  for (guint i = 0; i < drawn->len && collection->held_out < wanted; i += count_alike(drawn, i)) {
-    GraftItem **alike = (GraftItem **) drawn->pdata + i;
-    guint count = count_alike(drawn, i);
+  for (guint i = 0; i < generated->len && collection->held_out < wanted;
+       i += count_alike(generated, i)) {
+    GraftItem **alike = (GraftItem **) generated->pdata + i;
+    guint count = count_alike(generated, i);
     gboolean spare = TRUE;
 
     for (guint k = 0; k < count; k++)
@@ -217,21 +217,22 @@ hold_out(GraftCollection *collection, GraftCuration curation, GError **error)
 }
 
 gboolean
-graft_collection_arrange(GraftCollection *collection, GraftCuration curation, GError **error)
+graft_collection_arrange(GraftCollection *collection, GraftCollectionSettings settings,
+                         GError **error)
 {
-  int largest = curation.resolutions.sides[curation.resolutions.count - 1];
+  int largest = settings.resolutions.sides[settings.resolutions.count - 1];
   guint64 epoch = 0;
 
   collection->largest = (GraftSize){0};
   collection->held_out = 0;
-  for (guint i = 0; i < collection->drawn->len; i++)
-    ((GraftPicture *) collection->drawn->pdata[i])->size = (GraftSize){largest, largest, 0};
+  for (guint i = 0; i < collection->generated->len; i++)
+    ((GraftImageFile *) collection->generated->pdata[i])->size = (GraftSize){largest, largest, 0};
   for (guint i = 0; i < collection->items->len; i++) {
     GraftItem *item = collection->items->pdata[i];
 
-    arrange_item(item, &curation);
-    if (item->picture->stretch != NULL)
-      arrange_stretch(item, &curation);
+    arrange_item(item, &settings);
+    if (item->image->segment != NULL)
+      arrange_segment(item, &settings);
     for (int b = 0; b < item->n_buckets; b++)
       collection->largest = graft_size_larger(collection->largest, item->buckets[b]);
     epoch += (guint64) item->repeats * item->n_buckets;
@@ -242,11 +243,11 @@ graft_collection_arrange(GraftCollection *collection, GraftCuration curation, GE
       _("With their repeats, an epoch would show more than %d pictures. Lower the "
         "repeats, and train for more epochs."),
       MAX_EPOCH);
-  return hold_out(collection, curation, error);
+  return hold_out(collection, settings, error);
 }
 
 GPtrArray *
-graft_collection_list_probed(const GraftCollection *collection, guint most)
+graft_collection_list_validated(const GraftCollection *collection, guint most)
 {
   GPtrArray *probed = g_ptr_array_new(), *items = collection->items;
 
@@ -264,19 +265,19 @@ gboolean
 graft_collection_has_masks(const GraftCollection *collection)
 {
   for (guint i = 0; i < collection->items->len; i++)
-    if (((const GraftItem *) collection->items->pdata[i])->picture->mask != NULL)
+    if (((const GraftItem *) collection->items->pdata[i])->image->mask != NULL)
       return TRUE;
   return FALSE;
 }
 
 gboolean
-graft_item_is_shaped_like(const GraftItem *item, const GraftPicture *source)
+graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *source)
 {
-  return graft_bucket_kept(source->size, item->picture->size) >= 1 - SHAPE_TOLERANCE;
+  return graft_bucket_kept(source->size, item->image->size) >= 1 - SHAPE_TOLERANCE;
 }
 
 GraftSize
-graft_item_source_size(const GraftItem *item, const GraftPicture *source, GraftSize bucket)
+graft_item_source_size(const GraftItem *item, const GraftImageFile *source, GraftSize bucket)
 {
   bucket.frames = 0;
   if (graft_item_is_shaped_like(item, source))
@@ -291,14 +292,14 @@ graft_item_source_size(const GraftItem *item, const GraftPicture *source, GraftS
 GraftDigest
 graft_item_digest(const GraftItem *item, GraftDigest before)
 {
-  const GraftPicture *picture = item->picture;
-  GraftDigest digest = graft_digest_add(before, &picture->digest, sizeof digest);
+  const GraftImageFile *image = item->image;
+  GraftDigest digest = graft_digest_add(before, &image->digest, sizeof digest);
 
-  digest = graft_digest_add_text(digest, picture->own_caption);
-  for (int r = 0; r < picture->n_references; r++)
-    digest = graft_digest_add(digest, &picture->references[r]->digest, sizeof digest);
-  if (picture->mask != NULL)
-    digest = graft_digest_add(digest, &picture->mask->digest, sizeof digest);
+  digest = graft_digest_add_text(digest, image->own_caption);
+  for (int r = 0; r < image->n_references; r++)
+    digest = graft_digest_add(digest, &image->references[r]->digest, sizeof digest);
+  if (image->mask != NULL)
+    digest = graft_digest_add(digest, &image->mask->digest, sizeof digest);
   if (item->repeats != 1 || item->concept->weight != 1)
     digest = graft_digest_add(digest, (double[]){item->repeats, item->concept->weight},
                               2 * sizeof(double));

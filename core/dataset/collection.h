@@ -7,7 +7,7 @@
 
 /* A picture within its concept. The same file may be in several. */
 typedef struct {
-  const GraftPicture *picture;
+  const GraftImageFile *image;
   const GraftConcept *concept;
   int repeats;
 
@@ -26,7 +26,8 @@ typedef struct {
   GPtrArray *concepts; /* GraftConcept */
   GPtrArray *datasets; /* GraftDataset, one for each concept */
   GPtrArray *items;    /* GraftItem, by concept and path */
-  GPtrArray *drawn;    /* GraftPicture: squares that the model is to draw, and that are items too */
+  GPtrArray
+    *generated; /* GraftImageFile: squares that the model is to draw, and that are items too */
   const GraftRobot *robot; /* whose episodes the items are; or NULL */
   /* Set by graft_collection_arrange(). */
   GraftSize largest; /* bucket */
@@ -42,7 +43,7 @@ void graft_collection_add(GraftCollection *collection, GraftConcept *concept, Gr
                           guint most);
 
 /* Adds @count pictures that have no file yet. */
-void graft_collection_add_drawn(GraftCollection *collection, guint count);
+void graft_collection_add_generated(GraftCollection *collection, guint count);
 
 /* Refuses a concept without pictures, or with text that cannot be decoded. */
 gboolean graft_collection_check(const GraftCollection *collection, GError **error);
@@ -61,23 +62,23 @@ typedef struct {
   GraftFrameBuckets lengths; /* of clips */
   float rate;                /* of their frames, as in GraftCrop */
   const char *instruction;   /* the pattern of a robot's captions, or NULL */
-} GraftCuration;
+} GraftCollectionSettings;
 
 /* Gives each item its captions and buckets, and sets some aside for validation. */
-gboolean graft_collection_arrange(GraftCollection *collection, GraftCuration curation,
+gboolean graft_collection_arrange(GraftCollection *collection, GraftCollectionSettings settings,
                                   GError **error);
 
 /* The items that the validation loss is measured on: those held out, or else up to @most others. */
-GPtrArray *graft_collection_list_probed(const GraftCollection *collection, guint most);
+GPtrArray *graft_collection_list_validated(const GraftCollection *collection, guint most);
 
 gboolean graft_collection_has_masks(const GraftCollection *collection);
 
 /* Has @source the shape of the item's picture, so that one crop suits both? */
-gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftPicture *source);
+gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *source);
 
 /* The size of @source while the item is shown at @bucket. One of another shape keeps that, in no
  * more pixels than @bucket has. */
-GraftSize graft_item_source_size(const GraftItem *item, const GraftPicture *source,
+GraftSize graft_item_source_size(const GraftItem *item, const GraftImageFile *source,
                                  GraftSize bucket);
 
 /* Covers what training sees of an item, but not its name. */

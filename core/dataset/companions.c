@@ -15,27 +15,29 @@ path_set_new(void)
 
 /* In one pass, where removing them one by one would take quadratic time. */
 static void
-drop_serving(GraftSurvey *images)
+drop_serving(GraftListing *images)
 {
   gsize count = 0;
-  g_autofree GraftFind **finds = (GraftFind **) g_ptr_array_steal(images->pictures, &count);
+  g_autofree GraftListedFile **entries =
+    (GraftListedFile **) g_ptr_array_steal(images->images, &count);
 
   for (gsize i = 0; i < count; i++) {
-    if (finds[i]->serves)
-      graft_find_free(finds[i]);
+    if (entries[i]->serves)
+      graft_find_free(entries[i]);
     else
-      g_ptr_array_add(images->pictures, finds[i]);
+      g_ptr_array_add(images->images, entries[i]);
   }
 }
 
 void
-graft_survey_drop_named_companions(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset)
+graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
+                                    GraftDataset *dataset)
 {
   g_autoptr(GHashTable) sources = path_set_new(), masks = path_set_new();
   gboolean told = folders.sources != NULL;
 
-  for (guint i = 0; i < images->pictures->len; i++) {
-    const GraftRow *row = ((const GraftFind *) images->pictures->pdata[i])->row;
+  for (guint i = 0; i < images->images->len; i++) {
+    const GraftMetadataRow *row = ((const GraftListedFile *) images->images->pdata[i])->row;
 
     if (row == NULL)
       continue;
@@ -46,14 +48,14 @@ graft_survey_drop_named_companions(GraftSurvey *images, GraftFolders folders, Gr
   }
 
   /* In a chain of edits, one row's source is another row's picture. */
-  for (guint i = 0; i < images->pictures->len; i++) {
-    GraftFind *find = images->pictures->pdata[i];
-    g_autofree char *key = find->row == NULL ? graft_path_key(find->picture->path) : NULL;
+  for (guint i = 0; i < images->images->len; i++) {
+    GraftListedFile *entry = images->images->pdata[i];
+    g_autofree char *key = entry->row == NULL ? graft_path_key(entry->image->path) : NULL;
     gboolean source = key != NULL && g_hash_table_contains(sources, key);
 
-    find->serves = source || (key != NULL && g_hash_table_contains(masks, key));
+    entry->serves = source || (key != NULL && g_hash_table_contains(masks, key));
     if (source && folders.sources == NULL) {
-      graft_dataset_skip(dataset, find->picture->path,
+      graft_dataset_skip(dataset, entry->image->path,
                          _("It is a source picture. To train an edit, set --reference-images to "
                            "the same folder as --images."),
                          !told);
@@ -77,11 +79,11 @@ suspect_folder(const char *name, gboolean *of_masks)
   return NULL;
 }
 
-/* Has @find the name of one of @stems, perhaps with an ending such as "_0" or "_mask"? */
+/* Has @entry the name of one of @stems, perhaps with an ending such as "_0" or "_mask"? */
 static gboolean
-echoes(const GraftFind *find, GHashTable *stems)
+echoes(const GraftListedFile *entry, GHashTable *stems)
 {
-  g_autofree char *stem = g_path_get_basename(find->stem);
+  g_autofree char *stem = g_path_get_basename(entry->stem);
   char *ending = strrchr(stem, '_');
 
   if (ending != NULL && !g_hash_table_contains(stems, stem))
@@ -91,27 +93,28 @@ echoes(const GraftFind *find, GHashTable *stems)
 
 /* The name alone proves nothing: people do photograph masks. */
 void
-graft_survey_drop_companion_folders(GraftSurvey *images, const char *folder, GraftDataset *dataset)
+graft_listing_drop_companion_folders(GraftListing *images, const char *folder,
+                                     GraftDataset *dataset)
 {
-  GraftFind **finds = (GraftFind **) images->pictures->pdata;
-  guint count = images->pictures->len;
+  GraftListedFile **entries = (GraftListedFile **) images->images->pdata;
+  guint count = images->images->len;
   g_autoptr(GHashTable) stems = path_set_new();
   gboolean of_masks = FALSE;
 
   for (guint i = 0; i < count; i++) {
-    g_autofree char *suspect = suspect_folder(finds[i]->name, &of_masks);
+    g_autofree char *suspect = suspect_folder(entries[i]->name, &of_masks);
 
     if (suspect == NULL)
-      g_hash_table_add(stems, g_path_get_basename(finds[i]->stem));
+      g_hash_table_add(stems, g_path_get_basename(entries[i]->stem));
   }
   for (guint start = 0, end; start < count; start = MAX(end, start + 1)) {
-    g_autofree char *suspect = suspect_folder(finds[start]->name, &of_masks);
+    g_autofree char *suspect = suspect_folder(entries[start]->name, &of_masks);
     g_autofree char *prefix = suspect != NULL ? g_strconcat(suspect, "/", NULL) : NULL;
     guint echoing = 0;
 
-    for (end = start; prefix != NULL && end < count && g_str_has_prefix(finds[end]->name, prefix);
+    for (end = start; prefix != NULL && end < count && g_str_has_prefix(entries[end]->name, prefix);
          end++)
-      echoing += finds[end]->row == NULL && echoes(finds[end], stems);
+      echoing += entries[end]->row == NULL && echoes(entries[end], stems);
     if (2 * echoing <= end - start)
       continue;
 
@@ -124,7 +127,7 @@ graft_survey_drop_companion_folders(GraftSurvey *images, const char *folder, Gra
             "train on its pictures."),
       TRUE);
     for (guint i = start; i < end; i++)
-      finds[i]->serves = TRUE;
+      entries[i]->serves = TRUE;
   }
   drop_serving(images);
 }

@@ -17,8 +17,8 @@ graft_dataset_skips_videos(const GraftDataset *dataset)
 gboolean
 graft_dataset_has_animations(const GraftDataset *dataset)
 {
-  for (guint i = 0; i < dataset->pictures->len; i++)
-    if (((const GraftPicture *) dataset->pictures->pdata[i])->is_animation)
+  for (guint i = 0; i < dataset->images->len; i++)
+    if (((const GraftImageFile *) dataset->images->pdata[i])->is_animation)
       return TRUE;
   return FALSE;
 }
@@ -105,9 +105,9 @@ graft_dataset_check_syntax(const GraftDataset *dataset, GError **error)
 {
   gboolean lacks_any = FALSE;
 
-  for (guint i = 0; i < dataset->pictures->len; i++)
+  for (guint i = 0; i < dataset->images->len; i++)
     lacks_any |=
-      g_strcmp0(((const GraftPicture *) dataset->pictures->pdata[i])->own_caption, "") == 0;
+      g_strcmp0(((const GraftImageFile *) dataset->images->pdata[i])->own_caption, "") == 0;
   for (guint i = 0; lacks_any && i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
@@ -125,7 +125,7 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
 {
   if (!graft_dataset_check_text(dataset, error))
     return FALSE;
-  if (dataset->pictures->len > 0)
+  if (dataset->images->len > 0)
     return TRUE;
   if (graft_is_robot_folder(folder))
     return refuse_robot(dataset, folder, error);

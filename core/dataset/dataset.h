@@ -7,16 +7,16 @@
 #include "dataset/robot/robot.h"
 #include "dataset/video-clip.h"
 
-typedef struct GraftPicture GraftPicture;
+typedef struct GraftImageFile GraftImageFile;
 
-struct GraftPicture {
+struct GraftImageFile {
   char *path;
   char *own_caption;     /* from its text file or a metadata file, or ""; lines end in "\n" */
   char *caption_file;    /* the text file that has its caption, or that an edit would make */
   GraftSize size;        /* upright */
   GraftDigest digest;    /* of the file */
   GraftVideo *video;     /* or NULL for a still */
-  GraftStretch *stretch; /* or NULL, unless it is of a robot's episode; then no file has its path */
+  GraftSegment *segment; /* or NULL, unless it is of a robot's episode; then no file has its path */
   gboolean is_animation; /* such as a GIF, which is a video only where those count */
   gboolean shares_caption; /* another image has the same file */
   gboolean is_from_json;   /* its caption is, from a file of its own */
@@ -26,14 +26,14 @@ struct GraftPicture {
   char *folder_caption;
 
   /* Its red channel weighs the loss; or NULL. It has this one's proportions, at any size. */
-  GraftPicture *mask;
+  GraftImageFile *mask;
   gboolean is_mask;     /* so it loads without colour management, and with black behind it */
   gboolean is_in_alpha; /* a mask that is drawn in black on nothing, so that its opacity counts */
   gboolean is_blank;    /* a mask that is black all over */
 
   /* For an edit, the pictures that this one is made from. They have no captions or buckets. */
   int n_references;
-  GraftPicture *references[GRAFT_MAX_REFERENCES];
+  GraftImageFile *references[GRAFT_MAX_REFERENCES];
 };
 
 typedef struct {
@@ -49,7 +49,7 @@ typedef struct {
 } GraftSkipped;
 
 typedef struct GraftDataset {
-  GPtrArray *pictures;  /* GraftPicture, ordered by path; each owns its mask and references */
+  GPtrArray *images;    /* GraftImageFile, ordered by path; each owns its mask and references */
   GPtrArray *skipped;   /* GraftSkipped */
   GPtrArray *undecoded; /* the paths of captions and tables whose encoding is not known */
   char *sources;        /* the folder of an edit's references; or NULL */
@@ -68,9 +68,9 @@ typedef struct {
   gboolean ignores_masks; /* no picture gets one; they are still not trained on */
   /* Folders that serve another purpose in the run, and so are no part of these; or NULL. */
   const GPtrArray *others;
-  gboolean is_flat;   /* the folders within @images are left out */
-  guint *allowance;   /* files that may still be looked at, over several searches; or NULL */
-  GraftClipForm form; /* of the model, which decides whether videos count */
+  gboolean is_flat;    /* the folders within @images are left out */
+  guint *allowance;    /* files that may still be looked at, over several searches; or NULL */
+  GraftVideoSpec spec; /* of the model, which decides whether videos count */
   GraftRobotChoice choice;
   GStrv more_sources;   /* folders whose sources follow those of @sources; or NULL */
   const char *captions; /* a table that comes before those in the folder; or NULL */
@@ -122,9 +122,9 @@ gboolean graft_dataset_check_syntax(const GraftDataset *dataset, GError **error)
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
 
 /* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */
-GraftImage *graft_picture_load(const GraftPicture *picture, GError **error);
+GraftImage *graft_image_file_load(const GraftImageFile *image, GError **error);
 /* Its opacity in all three channels: white where it has no alpha. */
-GraftImage *graft_picture_load_alpha(const GraftPicture *picture, GError **error);
+GraftImage *graft_image_file_load_alpha(const GraftImageFile *image, GError **error);
 /* Writes [frames, height, width, 3] in −1…1. */
-gboolean graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels,
-                                 GError **error);
+gboolean graft_image_file_load_crop(const GraftImageFile *image, GraftCrop crop, float *pixels,
+                                    GError **error);

@@ -3,33 +3,33 @@
 #include "dataset/listing.h"
 #include "io/video/animated-image.h"
 
-GraftPicture *
-graft_picture_new(const char *path)
+GraftImageFile *
+graft_image_file_new(const char *path)
 {
-  return g_memdup2(&(GraftPicture){.path = g_strdup(path), .repeats = 1}, sizeof(GraftPicture));
+  return g_memdup2(&(GraftImageFile){.path = g_strdup(path), .repeats = 1}, sizeof(GraftImageFile));
 }
 
 void
-graft_picture_free(GraftPicture *picture)
+graft_image_file_free(GraftImageFile *image)
 {
-  for (int r = 0; r < picture->n_references; r++)
-    graft_picture_free(picture->references[r]);
-  g_clear_pointer(&picture->mask, graft_picture_free);
-  g_clear_pointer(&picture->video, graft_video_unref);
-  g_free(picture->stretch);
-  g_free(picture->path);
-  g_free(picture->own_caption);
-  g_free(picture->caption_file);
-  g_free(picture->folder_caption);
-  g_free(picture);
+  for (int r = 0; r < image->n_references; r++)
+    graft_image_file_free(image->references[r]);
+  g_clear_pointer(&image->mask, graft_image_file_free);
+  g_clear_pointer(&image->video, graft_video_unref);
+  g_free(image->segment);
+  g_free(image->path);
+  g_free(image->own_caption);
+  g_free(image->caption_file);
+  g_free(image->folder_caption);
+  g_free(image);
 }
 
 /* Caches go by it, so it also covers how the file is read. */
 static GraftDigest
-digest_of(const GraftPicture *picture, GBytes *content)
+digest_of(const GraftImageFile *image, GBytes *content)
 {
   GraftDigest digest = graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content));
-  return picture->is_in_alpha ? graft_digest_add_text(digest, "alpha") : digest;
+  return image->is_in_alpha ? graft_digest_add_text(digest, "alpha") : digest;
 }
 
 /* Whether the red channel is @level throughout, or with −1 any one level. */
@@ -46,9 +46,9 @@ is_flat(GBytes *content, GraftReading reading, int level)
 
 /* A piece at a time, since it may be larger than the memory. */
 static gboolean
-digest_video(GraftPicture *picture, GCancellable *cancellable, GError **error)
+digest_video(GraftImageFile *image, GCancellable *cancellable, GError **error)
 {
-  g_autoptr(GFile) file = g_file_new_for_path(picture->path);
+  g_autoptr(GFile) file = g_file_new_for_path(image->path);
   g_autoptr(GFileInputStream) stream = g_file_read(file, cancellable, error);
   g_autofree char *piece = g_malloc(GRAFT_MIB);
   gsize size = 0;
@@ -57,117 +57,119 @@ digest_video(GraftPicture *picture, GCancellable *cancellable, GError **error)
                                                    cancellable, error)) {
     if (size == 0)
       return TRUE;
-    picture->digest = graft_digest_add(picture->digest, piece, size);
+    image->digest = graft_digest_add(image->digest, piece, size);
   }
   return FALSE;
 }
 
 static gboolean
-inspect_video(GraftPicture *picture, GCancellable *cancellable, GError **error)
+inspect_video(GraftImageFile *image, GCancellable *cancellable, GError **error)
 {
-  picture->video = graft_video_open(picture->path, GRAFT_VIDEO_THOROUGHLY, cancellable, error);
-  if (picture->video == NULL)
+  image->video = graft_video_open(image->path, GRAFT_VIDEO_THOROUGHLY, cancellable, error);
+  if (image->video == NULL)
     return FALSE;
-  picture->size = picture->video->size;
-  return digest_video(picture, cancellable, error);
+  image->size = image->video->size;
+  return digest_video(image, cancellable, error);
 }
 
 gboolean
-graft_picture_inspect(GraftPicture *picture, gboolean as_clip, GCancellable *cancellable,
-                      GError **error)
+graft_image_file_inspect(GraftImageFile *image, gboolean as_clip, GCancellable *cancellable,
+                         GError **error)
 {
-  if (graft_is_video_name(picture->path))
-    return inspect_video(picture, cancellable, error);
+  if (graft_is_video_name(image->path))
+    return inspect_video(image, cancellable, error);
 
-  g_autoptr(GBytes) content = graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, error);
+  g_autoptr(GBytes) content = graft_file_read(image->path, GRAFT_MAX_IMAGE_BYTES, error);
 
-  if (content == NULL || !graft_image_check(content, &picture->size, error))
+  if (content == NULL || !graft_image_check(content, &image->size, error))
     return FALSE;
-  picture->is_animation = graft_animation_kind(g_bytes_get_data(content, NULL),
-                                               g_bytes_get_size(content)) != GRAFT_ANIMATION_NONE;
-  if (picture->is_animation && as_clip)
-    return inspect_video(picture, cancellable, error);
-  if (picture->is_mask && is_flat(content, GRAFT_AS_WEIGHTS, 0)) {
-    picture->is_blank = is_flat(content, GRAFT_AS_OPACITY, -1);
-    picture->is_in_alpha = !picture->is_blank;
+  image->is_animation = graft_animation_kind(g_bytes_get_data(content, NULL),
+                                             g_bytes_get_size(content)) != GRAFT_ANIMATION_NONE;
+  if (image->is_animation && as_clip)
+    return inspect_video(image, cancellable, error);
+  if (image->is_mask && is_flat(content, GRAFT_AS_WEIGHTS, 0)) {
+    image->is_blank = is_flat(content, GRAFT_AS_OPACITY, -1);
+    image->is_in_alpha = !image->is_blank;
   }
-  picture->digest = digest_of(picture, content);
+  image->digest = digest_of(image, content);
   return TRUE;
 }
 
 static GraftImage *
-load_first_frame(const GraftPicture *picture, GraftReading reading, GError **error)
+load_first_frame(const GraftImageFile *image_file, GraftReading reading, GError **error)
 {
-  GraftImage *image = graft_video_read_frame(picture->video, 0, 0, error);
+  GraftImage *image = graft_video_read_frame(image_file->video, 0, 0, error);
 
   if (image == NULL)
-    g_prefix_error(error, "%s: ", picture->path);
+    g_prefix_error(error, "%s: ", image_file->path);
   else if (reading == GRAFT_AS_OPACITY)
     memset(image->pixels, 255, 3 * graft_size_pixels(image->size));
   return image;
 }
 
 static GraftImage *
-load_first_canvas(const GraftPicture *picture, GError **error)
+load_first_canvas(const GraftImageFile *image, GError **error)
 {
-  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(picture->size));
+  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(image->size));
 
-  return graft_stretch_load(picture->stretch, (GraftCrop){picture->size, picture->size, .left = 0},
+  return graft_segment_load(image->segment, (GraftCrop){image->size, image->size, .left = 0},
                             pixels, error)
-           ? graft_image_from_floats(pixels, picture->size)
+           ? graft_image_from_floats(pixels, image->size)
            : NULL;
 }
 
 static GraftImage *
-load(const GraftPicture *picture, GraftReading reading, GError **error)
+load(const GraftImageFile *image_file, GraftReading reading, GError **error)
 {
-  if (picture->stretch != NULL)
-    return load_first_canvas(picture, error);
-  if (picture->video != NULL)
-    return load_first_frame(picture, reading, error);
+  if (image_file->segment != NULL)
+    return load_first_canvas(image_file, error);
+  if (image_file->video != NULL)
+    return load_first_frame(image_file, reading, error);
 
-  g_autoptr(GBytes) content = graft_file_read(picture->path, GRAFT_MAX_IMAGE_BYTES, error);
+  g_autoptr(GBytes) content = graft_file_read(image_file->path, GRAFT_MAX_IMAGE_BYTES, error);
 
   if (content == NULL)
     return NULL;
-  if (!graft_digest_equal(digest_of(picture, content), picture->digest))
-    return graft_refuse_null(
-      error, _("“%s” changed during the run. Resume to train on it as it is now."), picture->path);
+  if (!graft_digest_equal(digest_of(image_file, content), image_file->digest))
+    return graft_refuse_null(error,
+                             _("“%s” changed during the run. Resume to train on it as it is now."),
+                             image_file->path);
 
   GraftImage *image = graft_image_decode(content, reading, 0, NULL, error);
   if (image == NULL)
-    g_prefix_error(error, "%s: ", picture->path);
+    g_prefix_error(error, "%s: ", image_file->path);
   return image;
 }
 
 GraftImage *
-graft_picture_load(const GraftPicture *picture, GError **error)
+graft_image_file_load(const GraftImageFile *image, GError **error)
 {
-  if (picture->is_in_alpha)
-    return load(picture, GRAFT_AS_OPACITY, error);
-  return load(picture, picture->is_mask ? GRAFT_AS_WEIGHTS : GRAFT_AS_COLOURS, error);
+  if (image->is_in_alpha)
+    return load(image, GRAFT_AS_OPACITY, error);
+  return load(image, image->is_mask ? GRAFT_AS_WEIGHTS : GRAFT_AS_COLOURS, error);
 }
 
 GraftImage *
-graft_picture_load_alpha(const GraftPicture *picture, GError **error)
+graft_image_file_load_alpha(const GraftImageFile *image, GError **error)
 {
-  return load(picture, GRAFT_AS_OPACITY, error);
+  return load(image, GRAFT_AS_OPACITY, error);
 }
 
 gboolean
-graft_picture_load_crop(const GraftPicture *picture, GraftCrop crop, float *pixels, GError **error)
+graft_image_file_load_crop(const GraftImageFile *image_file, GraftCrop crop, float *pixels,
+                           GError **error)
 {
-  if (picture->stretch != NULL)
-    return graft_stretch_load(picture->stretch, crop, pixels, error);
-  if (picture->video != NULL) {
-    gboolean ok = graft_clip_load(picture->video, crop, pixels, error);
+  if (image_file->segment != NULL)
+    return graft_segment_load(image_file->segment, crop, pixels, error);
+  if (image_file->video != NULL) {
+    gboolean ok = graft_video_clip_load(image_file->video, crop, pixels, error);
 
     if (!ok)
-      g_prefix_error(error, "%s: ", picture->path);
+      g_prefix_error(error, "%s: ", image_file->path);
     return ok;
   }
 
-  g_autoptr(GraftImage) image = graft_picture_load(picture, error);
+  g_autoptr(GraftImage) image = graft_image_file_load(image_file, error);
   if (image != NULL)
     graft_image_crop(image, crop, pixels);
   return image != NULL;

@@ -23,13 +23,13 @@
 #define SAMPLE_DEPTH 2
 
 typedef struct {
-  GraftSurvey *survey;
+  GraftListing *listing;
   GraftDataset *dataset;
-  gboolean trained;    /* otherwise they are sources or masks, and nothing but pictures matters */
-  gsize prefix;        /* of every path, up to its name within the folder */
-  GHashTable *apart;   /* the dataset's other folders, by identify() */
-  GHashTable *visited; /* the same way: links can form loops */
-  guint *allowance;    /* of files */
+  gboolean trained;     /* otherwise they are sources or masks, and nothing but pictures matters */
+  gsize prefix;         /* of every path, up to its name within the folder */
+  GHashTable *separate; /* the dataset's other folders, by identify() */
+  GHashTable *visited;  /* the same way: links can form loops */
+  guint *allowance;     /* of files */
   gboolean is_flat, takes_videos;
   const GraftProgress *progress;
 } Search;
@@ -144,20 +144,20 @@ is_hidden(const char *name)
 }
 
 static void
-add_picture(Search *search, const char *path, Place place)
+add_image(Search *search, const char *path, Place place)
 {
-  GraftFind *find = g_new0(GraftFind, 1);
+  GraftListedFile *entry = g_new0(GraftListedFile, 1);
 
-  find->picture = graft_picture_new(path);
-  find->picture->repeats = place.repeats;
+  entry->image = graft_image_file_new(path);
+  entry->image->repeats = place.repeats;
   if (place.caption != NULL)
-    find->picture->folder_caption = g_strstrip(g_utf8_make_valid(place.caption, -1));
-  find->name = find->picture->path + search->prefix;
-  find->stem = g_strndup(find->name, strrchr(find->name, '.') - find->name);
+    entry->image->folder_caption = g_strstrip(g_utf8_make_valid(place.caption, -1));
+  entry->name = entry->image->path + search->prefix;
+  entry->stem = g_strndup(entry->name, strrchr(entry->name, '.') - entry->name);
 
-  gboolean label = g_str_has_suffix(find->stem, GRAFT_MASK_LABEL) ||
-                   g_str_has_suffix(find->stem, GRAFT_SOURCE_LABEL);
-  g_ptr_array_add(label ? search->survey->labels : search->survey->pictures, find);
+  gboolean label = g_str_has_suffix(entry->stem, GRAFT_MASK_LABEL) ||
+                   g_str_has_suffix(entry->stem, GRAFT_SOURCE_LABEL);
+  g_ptr_array_add(label ? search->listing->labels : search->listing->images, entry);
 }
 
 static void
@@ -180,15 +180,15 @@ add_file(Search *search, const char *path, const char *name, Place place)
 {
   if (graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) ||
       (search->takes_videos && graft_is_video_name(name)))
-    add_picture(search, path, place);
+    add_image(search, path, place);
   else if (search->trained && graft_is_video_name(name))
     graft_dataset_skip(search->dataset, path,
                        _("It is a video, which only a video model such as Wan learns from"), FALSE)
       ->is_video = TRUE;
   else if (graft_is_table_name(name))
-    g_ptr_array_add(search->survey->tables, g_strdup(path));
+    g_ptr_array_add(search->listing->tables, g_strdup(path));
   else if (graft_is_sidecar_name(name))
-    g_ptr_array_add(search->survey->texts, g_strdup(path));
+    g_ptr_array_add(search->listing->texts, g_strdup(path));
   else if (search->trained && graft_describe_container(name) != NULL)
     graft_dataset_skip(search->dataset, path, graft_describe_container(name), FALSE)->is_container =
       TRUE;
@@ -200,7 +200,7 @@ static gboolean
 is_apart(const Search *search, const char *folder)
 {
   g_autofree char *identity = identify(folder);
-  return g_hash_table_contains(search->apart, identity);
+  return g_hash_table_contains(search->separate, identity);
 }
 
 static gboolean
@@ -208,7 +208,7 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
 {
   g_autofree char *identity = identify(folder);
 
-  if (g_hash_table_contains(search->apart, identity))
+  if (g_hash_table_contains(search->separate, identity))
     return TRUE;
   if (search->is_flat && place.depth > 0) {
     pass_over(search, folder, _("Subfolders are turned off"));
@@ -273,106 +273,107 @@ fence_in(Search *search, GraftFolders folders, const char *folder)
   free(real);
   for (gsize i = 0; i < G_N_ELEMENTS(others); i++)
     if (others[i] != NULL)
-      g_hash_table_add(search->apart, identify(others[i]));
+      g_hash_table_add(search->separate, identify(others[i]));
   for (char **more = folders.more_sources; more != NULL && *more != NULL; more++)
-    g_hash_table_add(search->apart, identify(*more));
+    g_hash_table_add(search->separate, identify(*more));
   for (guint i = 0; folders.others != NULL && i < folders.others->len; i++)
-    g_hash_table_add(search->apart, identify(folders.others->pdata[i]));
-  g_hash_table_remove(search->apart, own);
+    g_hash_table_add(search->separate, identify(folders.others->pdata[i]));
+  g_hash_table_remove(search->separate, own);
 }
 
-static GraftSurvey *
-survey_folder(GraftFolders folders, const char *folder, gboolean trained, GraftDataset *dataset,
-              const GraftProgress *progress, GError **error)
+static GraftListing *
+listing_folder(GraftFolders folders, const char *folder, gboolean trained, GraftDataset *dataset,
+               const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GraftSurvey) survey = g_new(GraftSurvey, 1);
-  g_autoptr(GHashTable) apart = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autoptr(GraftListing) listing = g_new(GraftListing, 1);
+  g_autoptr(GHashTable) separate = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autofree char *child = g_build_filename(folder, "x", NULL);
   g_autofree char *absolute = graft_path_absolute(folder, NULL);
   guint allowance = MAX_FILES;
-  Search search = {survey,
+  Search search = {listing,
                    dataset,
                    trained,
                    strlen(child) - 1,
-                   apart,
+                   separate,
                    visited,
                    .allowance = folders.allowance != NULL ? folders.allowance : &allowance,
                    .is_flat = trained && folders.is_flat,
-                   .takes_videos = trained && folders.form.step > 0,
+                   .takes_videos = trained && folders.spec.step > 0,
                    .progress = progress};
 
-  *survey =
-    (GraftSurvey){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
-                  g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
-                  g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
-                  g_ptr_array_new_with_free_func(g_free)};
+  *listing =
+    (GraftListing){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
+                   g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
+                   g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
+                   g_ptr_array_new_with_free_func(g_free)};
   fence_in(&search, folders, folder);
   if (!search_folder(&search, folder, enter((Place){-1, 1, NULL}, strrchr(absolute, '/') + 1),
                      error))
     return NULL;
   if (trained) {
-    if (!graft_survey_apply_tables(survey, folders, dataset, error))
+    if (!graft_listing_apply_tables(listing, folders, dataset, error))
       return NULL;
-    graft_survey_drop_named_companions(survey, folders, dataset);
-    graft_survey_drop_companion_folders(survey, folder, dataset);
+    graft_listing_drop_named_companions(listing, folders, dataset);
+    graft_listing_drop_companion_folders(listing, folder, dataset);
   }
-  return g_steal_pointer(&survey);
+  return g_steal_pointer(&listing);
 }
 
-GraftSurvey *
-graft_survey_images(GraftFolders folders, GraftDataset *dataset, const GraftProgress *progress,
-                    GError **error)
+GraftListing *
+graft_listing_images(GraftFolders folders, GraftDataset *dataset, const GraftProgress *progress,
+                     GError **error)
 {
   if (!graft_check_image_folder(folders.images, "--images", error))
     return NULL;
-  return survey_folder(folders, folders.images, TRUE, dataset, progress, error);
+  return listing_folder(folders, folders.images, TRUE, dataset, progress, error);
 }
 
-GraftSurvey *
-graft_survey_companions(GraftFolders folders, const char *folder, GraftDataset *dataset,
-                        const GraftProgress *progress, GError **error)
+GraftListing *
+graft_listing_companions(GraftFolders folders, const char *folder, GraftDataset *dataset,
+                         const GraftProgress *progress, GError **error)
 {
-  return survey_folder(folders, folder, FALSE, dataset, progress, error);
-}
-
-void
-graft_survey_free(GraftSurvey *survey)
-{
-  g_ptr_array_unref(survey->pictures);
-  g_ptr_array_unref(survey->labels);
-  g_ptr_array_unref(survey->texts);
-  g_ptr_array_unref(survey->tables);
-  g_ptr_array_unref(survey->doubtful);
-  g_free(survey);
+  return listing_folder(folders, folder, FALSE, dataset, progress, error);
 }
 
 void
-graft_find_free(GraftFind *find)
+graft_listing_free(GraftListing *listing)
 {
-  g_clear_pointer(&find->picture, graft_picture_free);
-  g_clear_pointer(&find->row, graft_row_unref);
-  g_free(find->fault);
-  g_free(find->stem);
-  g_free(find);
+  g_ptr_array_unref(listing->images);
+  g_ptr_array_unref(listing->labels);
+  g_ptr_array_unref(listing->texts);
+  g_ptr_array_unref(listing->tables);
+  g_ptr_array_unref(listing->doubtful);
+  g_free(listing);
+}
+
+void
+graft_find_free(GraftListedFile *entry)
+{
+  g_clear_pointer(&entry->image, graft_image_file_free);
+  g_clear_pointer(&entry->row, graft_metadata_row_unref);
+  g_free(entry->fault);
+  g_free(entry->stem);
+  g_free(entry);
 }
 
 GHashTable *
-graft_finds_index(const GPtrArray *finds)
+graft_entries_index(const GPtrArray *entries)
 {
   GHashTable *index = g_hash_table_new(g_str_hash, g_str_equal);
 
-  for (guint i = finds->len; i-- > 0;)
-    g_hash_table_insert(index, ((GraftFind *) finds->pdata[i])->stem, finds->pdata[i]);
-  for (guint i = 0; i < finds->len; i++)
-    g_hash_table_insert(index, (char *) ((GraftFind *) finds->pdata[i])->name, finds->pdata[i]);
+  for (guint i = entries->len; i-- > 0;)
+    g_hash_table_insert(index, ((GraftListedFile *) entries->pdata[i])->stem, entries->pdata[i]);
+  for (guint i = 0; i < entries->len; i++)
+    g_hash_table_insert(index, (char *) ((GraftListedFile *) entries->pdata[i])->name,
+                        entries->pdata[i]);
   return index;
 }
 
-GraftFind *
-graft_find_label(const GraftFind *find, GHashTable *labels, const char *kind)
+GraftListedFile *
+graft_find_label(const GraftListedFile *entry, GHashTable *labels, const char *kind)
 {
-  g_autofree char *stem = g_strconcat(find->stem, kind, NULL);
+  g_autofree char *stem = g_strconcat(entry->stem, kind, NULL);
   return g_hash_table_lookup(labels, stem);
 }
 

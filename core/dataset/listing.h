@@ -10,73 +10,74 @@
 #define GRAFT_SOURCE_LABEL "-condlabel"
 
 typedef struct {
-  GraftPicture *picture; /* NULL once the dataset has it */
+  GraftImageFile *image; /* NULL once the dataset has it */
   const char *name;      /* the end of its path, from the folder on */
   char *stem;            /* the same without the extension */
-  GraftRow *row;         /* or NULL */
+  GraftMetadataRow *row; /* or NULL */
   gboolean serves;       /* as another's mask or source */
   const char *unpaired;  /* why it has no sources; or NULL */
   char *fault;           /* why its caption cannot be read; or NULL */
-} GraftFind;
+} GraftListedFile;
 
 typedef struct {
-  GPtrArray *pictures; /* GraftFind */
-  GPtrArray *labels;   /* GraftFind: NAME-masklabel.png and NAME-condlabel.png */
+  GPtrArray *images;   /* GraftListedFile */
+  GPtrArray *labels;   /* GraftListedFile: NAME-masklabel.png and NAME-condlabel.png */
   GPtrArray *texts;    /* the paths of files that may hold an image's caption */
   GPtrArray *tables;   /* those of the tables in the folder */
   GPtrArray *doubtful; /* those of the tables above it whose encoding is not known */
-} GraftSurvey;
+} GraftListing;
 
 /* The pictures to train on. What else is in their folder goes to @dataset's skipped files. */
-GraftSurvey *graft_survey_images(GraftFolders folders, GraftDataset *dataset,
-                                 const GraftProgress *progress, GError **error);
+GraftListing *graft_listing_images(GraftFolders folders, GraftDataset *dataset,
+                                   const GraftProgress *progress, GError **error);
 /* Every picture in @folder, which is @folders' sources or masks. */
-GraftSurvey *graft_survey_companions(GraftFolders folders, const char *folder,
-                                     GraftDataset *dataset, const GraftProgress *progress,
-                                     GError **error);
-void graft_survey_free(GraftSurvey *survey);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSurvey, graft_survey_free)
+GraftListing *graft_listing_companions(GraftFolders folders, const char *folder,
+                                       GraftDataset *dataset, const GraftProgress *progress,
+                                       GError **error);
+void graft_listing_free(GraftListing *listing);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftListing, graft_listing_free)
 
-void graft_find_free(GraftFind *find);
+void graft_find_free(GraftListedFile *entry);
 
-/* GraftFind by stem and by name. Of two with one stem, the first has it. */
-GHashTable *graft_finds_index(const GPtrArray *finds);
+/* GraftListedFile by stem and by name. Of two with one stem, the first has it. */
+GHashTable *graft_entries_index(const GPtrArray *entries);
 /* The label of @kind, from such an index; or NULL. */
-GraftFind *graft_find_label(const GraftFind *find, GHashTable *labels, const char *kind);
+GraftListedFile *graft_find_label(const GraftListedFile *entry, GHashTable *labels,
+                                  const char *kind);
 
 /* For comparing names whatever their case and Unicode form. */
 char *graft_name_fold(const char *name);
 
 /* tables.c: gives the images their rows. */
 gboolean graft_is_table_name(const char *name);
-gboolean graft_survey_apply_tables(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
-                                   GError **error);
+gboolean graft_listing_apply_tables(GraftListing *images, GraftFolders folders,
+                                    GraftDataset *dataset, GError **error);
 
 /* sidecars.c: gives the images their captions, and tells @dataset of the files that go unused. */
 gboolean graft_is_sidecar_name(const char *name);
-void graft_survey_read_captions(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset);
+void graft_listing_read_captions(GraftListing *images, GraftFolders folders, GraftDataset *dataset);
 
 /* Each takes out of @images what only accompanies its pictures, and tells @dataset. */
-void graft_survey_drop_named_companions(GraftSurvey *images, GraftFolders folders,
-                                        GraftDataset *dataset);
-void graft_survey_drop_companion_folders(GraftSurvey *images, const char *folder,
+void graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
                                          GraftDataset *dataset);
+void graft_listing_drop_companion_folders(GraftListing *images, const char *folder,
+                                          GraftDataset *dataset);
 
 /* Give the pictures their references and masks, as paths. Without a survey of their own, only
  * labels and metadata count. */
-void graft_survey_pair(GraftSurvey *images, GraftSurvey *sources, GraftDataset *dataset);
+void graft_listing_pair(GraftListing *images, GraftListing *sources, GraftDataset *dataset);
 /* Then adds those of the folder that comes after @earlier others. */
-void graft_survey_pair_more(GraftSurvey *images, GraftSurvey *sources, int earlier,
-                            GraftDataset *dataset);
-void graft_survey_mask(GraftSurvey *images, GraftSurvey *masks, GraftDataset *dataset);
+void graft_listing_pair_more(GraftListing *images, GraftListing *sources, int earlier,
+                             GraftDataset *dataset);
+void graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *dataset);
 
 /* In place of a survey, for a folder in LeRobot's layout. */
 gboolean graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders,
                                  const GraftProgress *progress, GError **error);
 
-GraftPicture *graft_picture_new(const char *path);
-void graft_picture_free(GraftPicture *picture);
+GraftImageFile *graft_image_file_new(const char *path);
+void graft_image_file_free(GraftImageFile *image);
 
 /* Decodes it, and notes its size and digest. With @as_clip, an animation is a video. */
-gboolean graft_picture_inspect(GraftPicture *picture, gboolean as_clip, GCancellable *cancellable,
-                               GError **error);
+gboolean graft_image_file_inspect(GraftImageFile *image, gboolean as_clip,
+                                  GCancellable *cancellable, GError **error);

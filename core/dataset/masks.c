@@ -3,12 +3,12 @@
 
 /* How many pictures have each stem, leaving aside the folders that they are in. */
 static GHashTable *
-count_bare_stems(const GPtrArray *finds)
+count_bare_stems(const GPtrArray *entries)
 {
   GHashTable *counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-  for (guint i = 0; i < finds->len; i++) {
-    char *bare = g_path_get_basename(((GraftFind *) finds->pdata[i])->stem);
+  for (guint i = 0; i < entries->len; i++) {
+    char *bare = g_path_get_basename(((GraftListedFile *) entries->pdata[i])->stem);
     guint count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, bare));
 
     g_hash_table_insert(counts, bare, GUINT_TO_POINTER(count + 1));
@@ -16,11 +16,11 @@ count_bare_stems(const GPtrArray *finds)
   return counts;
 }
 
-static GraftFind *
+static GraftListedFile *
 look_up(GHashTable *masks, const char *stem)
 {
   static const char *const endings[] = {"", GRAFT_MASK_LABEL, "_mask", "-mask"};
-  GraftFind *mask = NULL;
+  GraftListedFile *mask = NULL;
 
   for (gsize i = 0; mask == NULL && i < G_N_ELEMENTS(endings); i++) {
     g_autofree char *name = g_strconcat(stem, endings[i], NULL);
@@ -30,53 +30,53 @@ look_up(GHashTable *masks, const char *stem)
 }
 
 /* At the picture's own place; or at the top, where sd-scripts has them, if that is unambiguous. */
-static GraftFind *
-find_in_folder(const GraftFind *find, GHashTable *masks, GHashTable *bare_stems)
+static GraftListedFile *
+find_in_folder(const GraftListedFile *entry, GHashTable *masks, GHashTable *bare_stems)
 {
-  g_autofree char *bare = g_path_get_basename(find->stem);
-  GraftFind *mask = g_hash_table_lookup(masks, find->name);
+  g_autofree char *bare = g_path_get_basename(entry->stem);
+  GraftListedFile *mask = g_hash_table_lookup(masks, entry->name);
 
   if (mask == NULL)
-    mask = look_up(masks, find->stem);
+    mask = look_up(masks, entry->stem);
   if (mask == NULL && GPOINTER_TO_UINT(g_hash_table_lookup(bare_stems, bare)) == 1)
     mask = look_up(masks, bare);
   return mask;
 }
 
 void
-graft_survey_mask(GraftSurvey *images, GraftSurvey *masks, GraftDataset *dataset)
+graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *dataset)
 {
   g_autoptr(GPtrArray) offered = g_ptr_array_new();
 
   if (masks != NULL) {
-    g_ptr_array_extend(offered, masks->pictures, NULL, NULL);
+    g_ptr_array_extend(offered, masks->images, NULL, NULL);
     g_ptr_array_extend(offered, masks->labels, NULL, NULL);
   }
 
-  g_autoptr(GHashTable) index = graft_finds_index(offered);
-  g_autoptr(GHashTable) labels = graft_finds_index(images->labels);
-  g_autoptr(GHashTable) bare_stems = masks != NULL ? count_bare_stems(images->pictures) : NULL;
+  g_autoptr(GHashTable) index = graft_entries_index(offered);
+  g_autoptr(GHashTable) labels = graft_entries_index(images->labels);
+  g_autoptr(GHashTable) bare_stems = masks != NULL ? count_bare_stems(images->images) : NULL;
 
-  for (guint i = 0; i < images->pictures->len; i++) {
-    GraftFind *find = images->pictures->pdata[i];
-    GraftFind *mask = masks != NULL ? find_in_folder(find, index, bare_stems) : NULL;
-    const char *path = find->row != NULL ? find->row->mask : NULL;
+  for (guint i = 0; i < images->images->len; i++) {
+    GraftListedFile *entry = images->images->pdata[i];
+    GraftListedFile *mask = masks != NULL ? find_in_folder(entry, index, bare_stems) : NULL;
+    const char *path = entry->row != NULL ? entry->row->mask : NULL;
 
     if (mask == NULL && path == NULL)
-      mask = graft_find_label(find, labels, GRAFT_MASK_LABEL);
+      mask = graft_find_label(entry, labels, GRAFT_MASK_LABEL);
     if (mask != NULL) {
       mask->serves = TRUE;
-      path = mask->picture->path;
+      path = mask->image->path;
     }
     if (path != NULL) {
-      find->picture->mask = graft_picture_new(path);
-      find->picture->mask->is_mask = TRUE;
+      entry->image->mask = graft_image_file_new(path);
+      entry->image->mask->is_mask = TRUE;
     }
   }
   for (guint i = 0; i < offered->len; i++) {
-    const GraftFind *mask = offered->pdata[i];
+    const GraftListedFile *mask = offered->pdata[i];
 
     if (!mask->serves)
-      graft_dataset_skip(dataset, mask->picture->path, _("It is the mask of no picture"), FALSE);
+      graft_dataset_skip(dataset, mask->image->path, _("It is the mask of no picture"), FALSE);
   }
 }

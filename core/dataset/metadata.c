@@ -18,7 +18,7 @@
 
 /* The columns of diffusers and musubi-tuner, and what people call them. The first that is filled is
  * used. */
-static const char *const picture_columns[] = {
+static const char *const image_columns[] = {
   "file_name", "image_path", "video_path", "image_file_name", "filename", "image", "video",
   "file",      "path",       NULL};
 static const char *const caption_columns[] = {"text",        "caption",     "prompt",
@@ -36,7 +36,7 @@ static const char *const mask_columns[] = {"mask_path", "mask_file_name", NULL};
 typedef struct {
   GraftMetadata *metadata;
   const char *path, *folder;
-  GHashTable *by_picture; /* its rows, by graft_path_key() */
+  GHashTable *by_image;   /* its rows, by graft_path_key() */
   GHashTable *others;     /* the names of the unknown columns that hold words */
   const char *column;     /* one of those, which has the captions; or NULL */
   gboolean says_anything; /* beyond the pictures' names */
@@ -251,7 +251,7 @@ note_other_columns(Reader *reader, json_t *record)
   json_object_foreach (record, key, value) {
     const char *text = json_string_value(json_is_array(value) ? json_array_get(value, 0) : value);
 
-    if (text != NULL && has_words(text) && !g_strv_contains(picture_columns, key) &&
+    if (text != NULL && has_words(text) && !g_strv_contains(image_columns, key) &&
         g_hash_table_size(reader->others) < MAX_COLUMNS)
       g_hash_table_add(reader->others, g_strdup(key));
   }
@@ -265,7 +265,7 @@ add_row(Reader *reader, json_t *record, int line)
     json_object_set(record, g_str_has_suffix(reader->column, "tags") ? "tags" : "text",
                     json_object_get(record, reader->column));
 
-  const json_t *name = get_column(record, picture_columns);
+  const json_t *name = get_column(record, image_columns);
   const json_t *caption = get_column(record, caption_columns);
   const json_t *mask = get_column(record, mask_columns);
 
@@ -281,30 +281,30 @@ add_row(Reader *reader, json_t *record, int line)
   }
 
   const char *written = json_string_value(name);
-  g_autofree char *picture = locate(reader, written);
-  g_autofree char *key = graft_path_key(picture);
-  GraftRow *row = g_hash_table_lookup(reader->by_picture, key);
+  g_autofree char *image = locate(reader, written);
+  g_autofree char *key = graft_path_key(image);
+  GraftMetadataRow *row = g_hash_table_lookup(reader->by_image, key);
 
   if (row == NULL) {
-    row = g_atomic_rc_box_new(GraftRow);
-    *row = (GraftRow){g_strdup(reader->path),
-                      line,
-                      g_steal_pointer(&picture),
-                      is_absolute_anywhere(written) || strpbrk(written, "/\\") == NULL,
-                      g_string_new(NULL),
-                      read_sources(reader, record),
-                      is_path(mask) ? locate(reader, json_string_value(mask)) : NULL};
+    row = g_atomic_rc_box_new(GraftMetadataRow);
+    *row = (GraftMetadataRow){g_strdup(reader->path),
+                              line,
+                              g_steal_pointer(&image),
+                              is_absolute_anywhere(written) || strpbrk(written, "/\\") == NULL,
+                              g_string_new(NULL),
+                              read_sources(reader, record),
+                              is_path(mask) ? locate(reader, json_string_value(mask)) : NULL};
     g_ptr_array_add(reader->metadata->rows, row);
-    g_hash_table_insert(reader->by_picture, g_steal_pointer(&key), row);
+    g_hash_table_insert(reader->by_image, g_steal_pointer(&key), row);
   }
   append_caption(row->caption, record);
   reader->has_captions |= row->caption->len > 0;
-  reader->names_images |= graft_row_names_image(row);
+  reader->names_images |= graft_metadata_row_names_image(row);
   if (!reader->has_captions)
     note_other_columns(reader, record);
   if (!is_blank(caption) && get_caption(record) == NULL) {
     add_fault(reader, _("The caption of “%s” is not a text or a list of texts"), written);
-    if (graft_row_names_image(row) || !json_is_number(caption))
+    if (graft_metadata_row_names_image(row) || !json_is_number(caption))
       note_damage(reader);
   }
   reader->says_anything |= caption != NULL || row->sources[0] != NULL || row->mask != NULL;
@@ -363,7 +363,7 @@ read_json_member(Reader *reader, const char *name, json_t *value)
     append_texts(both, tags, ", ");
     json_object_set_new(record, "text", json_string(both->str));
   }
-  if (get_column(record, picture_columns) == NULL)
+  if (get_column(record, image_columns) == NULL)
     json_object_set_new(record, "file_name", json_string(name));
   add_row(reader, record, 0);
 }
@@ -372,7 +372,7 @@ static gboolean
 is_list_of_records(const json_t *value)
 {
   g_autoptr(json_t) first = with_column_names(json_array_get(value, 0));
-  return get_column(first, picture_columns) != NULL;
+  return get_column(first, image_columns) != NULL;
 }
 
 /* One record, a list of them that may lie under some key, or captions under their images' names. */
@@ -384,7 +384,7 @@ read_json_document(Reader *reader, json_t *root)
   const char *key;
   json_t *value;
 
-  if (is_path(get_column(record, picture_columns))) {
+  if (is_path(get_column(record, image_columns))) {
     add_row(reader, record, 0);
     return;
   }
@@ -459,7 +459,7 @@ find_header(const char *text, GraftCsv *csv)
         g_autofree char *written = *name;
 
         *name = column_name(written);
-        found |= g_strv_contains(picture_columns, *name);
+        found |= g_strv_contains(image_columns, *name);
       }
       if (found && g_strv_length(header) <= MAX_COLUMNS)
         return g_steal_pointer(&header);
@@ -566,7 +566,7 @@ read_csv(Reader *reader, const char *text)
 static void
 read_table(Reader *reader, const char *text)
 {
-  g_hash_table_remove_all(reader->by_picture);
+  g_hash_table_remove_all(reader->by_image);
   g_ptr_array_set_size(reader->metadata->rows, 0);
   g_ptr_array_set_size(reader->metadata->faults, 0);
   reader->metadata->damage = NULL;
@@ -592,14 +592,15 @@ count_caption_like(const Reader *reader, char **column)
 GraftMetadata *
 graft_metadata_parse(const char *text, const char *path, const char *folder)
 {
-  g_autoptr(GHashTable) by_picture = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autoptr(GHashTable) by_image = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GHashTable) others = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autofree char *column = NULL;
   GraftMetadata *metadata = g_new(GraftMetadata, 1);
-  Reader reader = {metadata, path, folder, by_picture, .others = others};
+  Reader reader = {metadata, path, folder, by_image, .others = others};
 
-  *metadata = (GraftMetadata){g_ptr_array_new_with_free_func((GDestroyNotify) graft_row_unref),
-                              g_ptr_array_new_with_free_func(g_free), NULL};
+  *metadata =
+    (GraftMetadata){g_ptr_array_new_with_free_func((GDestroyNotify) graft_metadata_row_unref),
+                    g_ptr_array_new_with_free_func(g_free), NULL};
   read_table(&reader, text);
 
   guint candidates = reader.has_captions ? 0 : count_caption_like(&reader, &column);
@@ -647,13 +648,13 @@ graft_metadata_parse_caption(const char *text, const char *path, GError **error)
 }
 
 gboolean
-graft_row_names_image(const GraftRow *row)
+graft_metadata_row_names_image(const GraftMetadataRow *row)
 {
-  return is_image_name(row->picture);
+  return is_image_name(row->image);
 }
 
-GraftRow *
-graft_row_ref(GraftRow *row)
+GraftMetadataRow *
+graft_metadata_row_ref(GraftMetadataRow *row)
 {
   return g_atomic_rc_box_acquire(row);
 }
@@ -661,17 +662,17 @@ graft_row_ref(GraftRow *row)
 static void
 row_clear(gpointer data)
 {
-  GraftRow *row = data;
+  GraftMetadataRow *row = data;
 
   g_free(row->file);
-  g_free(row->picture);
+  g_free(row->image);
   g_string_free(row->caption, TRUE);
   g_strfreev(row->sources);
   g_free(row->mask);
 }
 
 void
-graft_row_unref(GraftRow *row)
+graft_metadata_row_unref(GraftMetadataRow *row)
 {
   g_atomic_rc_box_release_full(row, row_clear);
 }

@@ -6,20 +6,20 @@
 typedef struct {
   char *file;         /* that has the row */
   int line;           /* 0 in a JSON document */
-  char *picture;      /* absolute, like the paths below */
+  char *image;        /* absolute, like the paths below */
   gboolean is_adrift; /* it was written without a folder, or with another computer's */
   GString *caption;   /* a line for each row that names the picture */
   GStrv sources;      /* never NULL */
   char *mask;         /* or NULL */
-} GraftRow;
+} GraftMetadataRow;
 
-GraftRow *graft_row_ref(GraftRow *row);
-void graft_row_unref(GraftRow *row);
+GraftMetadataRow *graft_metadata_row_ref(GraftMetadataRow *row);
+void graft_metadata_row_unref(GraftMetadataRow *row);
 /* By its extension. Other rows may be from a table that is about other things. */
-gboolean graft_row_names_image(const GraftRow *row);
+gboolean graft_metadata_row_names_image(const GraftMetadataRow *row);
 
 typedef struct {
-  GPtrArray *rows;    /* GraftRow, in the file's order */
+  GPtrArray *rows;    /* GraftMetadataRow, in the file's order */
   GPtrArray *faults;  /* what is wrong with the file or its lines, as sentences */
   const char *damage; /* the first of them that may have cost a caption; or NULL */
 } GraftMetadata;

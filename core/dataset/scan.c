@@ -27,8 +27,8 @@ graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason, 
 }
 
 typedef struct {
-  GraftFind *find;
-  GraftPicture *last; /* the picture, source or mask that @error is about */
+  GraftListedFile *entry;
+  GraftImageFile *last; /* the picture, source or mask that @error is about */
   GError *error;
   GCancellable *cancellable;
   gboolean takes_clips;
@@ -45,23 +45,22 @@ have_one_shape(GraftSize a, GraftSize b)
 static gboolean
 inspect_with_companions(Inspection *inspection, GError **error)
 {
-  GraftPicture *picture = inspection->find->picture, *mask = picture->mask;
-  GraftPicture **last = &inspection->last;
+  GraftImageFile *image = inspection->entry->image, *mask = image->mask;
+  GraftImageFile **last = &inspection->last;
   GCancellable *cancellable = inspection->cancellable;
 
-  if (!graft_picture_inspect(*last = picture, inspection->takes_clips, cancellable, error))
+  if (!graft_image_file_inspect(*last = image, inspection->takes_clips, cancellable, error))
     return FALSE;
-  if (inspection->find->fault != NULL)
-    return graft_refuse(error, "%s", inspection->find->fault);
-  for (int r = 0; r < picture->n_references; r++)
-    if (!graft_picture_inspect(*last = picture->references[r], FALSE, cancellable, error))
+  if (inspection->entry->fault != NULL)
+    return graft_refuse(error, "%s", inspection->entry->fault);
+  for (int r = 0; r < image->n_references; r++)
+    if (!graft_image_file_inspect(*last = image->references[r], FALSE, cancellable, error))
       return FALSE;
-  if (mask != NULL && !graft_picture_inspect(*last = mask, FALSE, cancellable, error))
+  if (mask != NULL && !graft_image_file_inspect(*last = mask, FALSE, cancellable, error))
     return FALSE;
-  if (mask != NULL && !have_one_shape(mask->size, picture->size))
+  if (mask != NULL && !have_one_shape(mask->size, image->size))
     return graft_refuse(error, _("The mask is %d×%d, which is not the shape of its picture, %d×%d"),
-                        mask->size.width, mask->size.height, picture->size.width,
-                        picture->size.height);
+                        mask->size.width, mask->size.height, image->size.width, image->size.height);
   return TRUE;
 }
 
@@ -77,36 +76,36 @@ inspect(gpointer data, gpointer finished)
 static void
 conclude(const Inspection *inspection, GraftDataset *dataset)
 {
-  GraftFind *find = inspection->find;
-  const char *path = find->picture->path, *unpaired = find->unpaired;
+  GraftListedFile *entry = inspection->entry;
+  const char *path = entry->image->path, *unpaired = entry->unpaired;
 
   if (inspection->error != NULL) {
     graft_dataset_skip(dataset, inspection->last->path, inspection->error->message, TRUE);
     if (inspection->last->is_mask)
       graft_dataset_skip(dataset, path, _("Its mask is damaged, or has another shape"), TRUE);
-    if (inspection->last->is_mask || inspection->last == find->picture)
+    if (inspection->last->is_mask || inspection->last == entry->image)
       return;
     unpaired = _("One of its source pictures is damaged");
   }
   if (unpaired != NULL)
     graft_dataset_skip(dataset, path, unpaired, TRUE)->unpaired = TRUE;
   else
-    g_ptr_array_add(dataset->pictures, g_steal_pointer(&find->picture));
+    g_ptr_array_add(dataset->images, g_steal_pointer(&entry->image));
 }
 
 static gboolean
-inspect_all(GraftDataset *dataset, const GPtrArray *finds, gboolean takes_clips,
+inspect_all(GraftDataset *dataset, const GPtrArray *entries, gboolean takes_clips,
             const GraftProgress *progress, GError **error)
 {
-  guint count = finds->len;
+  guint count = entries->len;
   g_autofree Inspection *inspections = g_new0(Inspection, count);
   g_autoptr(GAsyncQueue) finished = g_async_queue_new();
   GThreadPool *pool =
-    g_thread_pool_new(inspect, finished, MIN(graft_host_processors(), MAX_DECODERS), FALSE, NULL);
+    g_thread_pool_new(inspect, finished, MIN(graft_host_cpu_count(), MAX_DECODERS), FALSE, NULL);
   gboolean ok = TRUE;
 
   for (guint i = 0; i < count; i++) {
-    inspections[i] = (Inspection){finds->pdata[i],
+    inspections[i] = (Inspection){entries->pdata[i],
                                   .cancellable = graft_progress_cancellable(progress), takes_clips};
     g_thread_pool_push(pool, &inspections[i], NULL);
   }
@@ -124,39 +123,39 @@ inspect_all(GraftDataset *dataset, const GPtrArray *finds, gboolean takes_clips,
 }
 
 static gboolean
-add_more_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
+add_more_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
                  const GraftProgress *progress, GError **error)
 {
   for (int i = 0; folders.more_sources != NULL && folders.more_sources[i] != NULL; i++) {
     const char *folder = folders.more_sources[i];
-    g_autoptr(GraftSurvey) sources =
+    g_autoptr(GraftListing) sources =
       graft_check_image_folder(folder, "reference-images", error)
-        ? graft_survey_companions(folders, folder, dataset, progress, error)
+        ? graft_listing_companions(folders, folder, dataset, progress, error)
         : NULL;
 
     if (sources == NULL)
       return FALSE;
-    graft_survey_pair_more(images, sources, i + 1, dataset);
+    graft_listing_pair_more(images, sources, i + 1, dataset);
   }
   return TRUE;
 }
 
 static gboolean
-add_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
+add_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
             const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GraftSurvey) sources = NULL;
+  g_autoptr(GraftListing) sources = NULL;
   gboolean usable = FALSE;
 
   if (graft_path_is_same(folders.sources, folders.images)) {
-    graft_survey_pair(images, NULL, dataset);
-    for (guint i = 0; i < images->pictures->len; i++)
-      usable |= ((GraftFind *) images->pictures->pdata[i])->picture->n_references > 0;
+    graft_listing_pair(images, NULL, dataset);
+    for (guint i = 0; i < images->images->len; i++)
+      usable |= ((GraftListedFile *) images->images->pdata[i])->image->n_references > 0;
   } else if (g_file_test(folders.sources, G_FILE_TEST_IS_DIR)) {
-    sources = graft_survey_companions(folders, folders.sources, dataset, progress, error);
+    sources = graft_listing_companions(folders, folders.sources, dataset, progress, error);
     if (sources == NULL)
       return FALSE;
-    graft_survey_pair(images, sources, dataset);
+    graft_listing_pair(images, sources, dataset);
     usable = TRUE;
   }
   if (usable)
@@ -169,30 +168,30 @@ add_sources(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
 }
 
 static gboolean
-add_masks(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
+add_masks(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
           const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GraftSurvey) masks = NULL;
+  g_autoptr(GraftListing) masks = NULL;
 
   if (folders.masks != NULL && !g_file_test(folders.masks, G_FILE_TEST_IS_DIR))
     return graft_refuse(
       error, _("There is no folder “%s”. Set --masks to the folder that holds the masks."),
       folders.masks);
   if (folders.masks != NULL && !graft_path_is_same(folders.masks, folders.images) &&
-      (masks = graft_survey_companions(folders, folders.masks, dataset, progress, error)) == NULL)
+      (masks = graft_listing_companions(folders, folders.masks, dataset, progress, error)) == NULL)
     return FALSE;
-  graft_survey_mask(images, masks, dataset);
+  graft_listing_mask(images, masks, dataset);
   return TRUE;
 }
 
 static void
-report_idle_labels(const GraftSurvey *images, GraftDataset *dataset)
+report_idle_labels(const GraftListing *images, GraftDataset *dataset)
 {
   for (guint i = 0; i < images->labels->len; i++) {
-    const GraftFind *label = images->labels->pdata[i];
+    const GraftListedFile *label = images->labels->pdata[i];
 
     if (!label->serves)
-      graft_dataset_skip(dataset, label->picture->path,
+      graft_dataset_skip(dataset, label->image->path,
                          g_str_has_suffix(label->stem, GRAFT_MASK_LABEL)
                            ? _("It is a mask that is not in use")
                            : _("It is a source picture that is not in use"),
@@ -203,7 +202,7 @@ report_idle_labels(const GraftSurvey *images, GraftDataset *dataset)
 static GraftDataset *
 dataset_new(const char *sources)
 {
-  GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_picture_free),
+  GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free),
                           g_ptr_array_new_with_free_func(skipped_free),
                           g_ptr_array_new_with_free_func(g_free), g_strdup(sources), .robot = NULL};
   return g_memdup2(&dataset, sizeof dataset);
@@ -214,7 +213,7 @@ scan_robot(GraftFolders folders, const GraftProgress *progress, GError **error)
 {
   g_autoptr(GraftDataset) dataset = dataset_new(NULL);
 
-  if (folders.form.chunk_actions == 0)
+  if (folders.spec.chunk_actions == 0)
     graft_dataset_skip(
       dataset, folders.images,
       _("It is a robot’s dataset, which only a model such as DreamZero learns from"), FALSE)
@@ -233,7 +232,7 @@ scan_robot(GraftFolders folders, const GraftProgress *progress, GError **error)
 static gboolean
 is_for_robot(GraftFolders folders)
 {
-  return folders.form.chunk_actions > 0 || graft_is_robot_folder(folders.images);
+  return folders.spec.chunk_actions > 0 || graft_is_robot_folder(folders.images);
 }
 
 GraftDataset *
@@ -243,16 +242,16 @@ graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress, 
     return scan_robot(folders, progress, error);
 
   g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
-  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
+  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
 
   if (images == NULL)
     return NULL;
-  graft_survey_read_captions(images, folders, dataset);
+  graft_listing_read_captions(images, folders, dataset);
   if ((folders.sources != NULL && !add_sources(images, folders, dataset, progress, error)) ||
       (!folders.ignores_masks && !add_masks(images, folders, dataset, progress, error)))
     return NULL;
   report_idle_labels(images, dataset);
-  return inspect_all(dataset, images->pictures, folders.form.step > 0, progress, error)
+  return inspect_all(dataset, images->images, folders.spec.step > 0, progress, error)
            ? g_steal_pointer(&dataset)
            : NULL;
 }
@@ -278,11 +277,11 @@ graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError *
     return g_ptr_array_new();
 
   g_autoptr(GraftDataset) dataset = dataset_new(NULL);
-  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
+  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
   GPtrArray *paths = images != NULL ? g_ptr_array_new_with_free_func(g_free) : NULL;
 
-  for (guint i = 0; images != NULL && i < images->pictures->len; i++)
-    g_ptr_array_add(paths, g_strdup(((GraftFind *) images->pictures->pdata[i])->picture->path));
+  for (guint i = 0; images != NULL && i < images->images->len; i++)
+    g_ptr_array_add(paths, g_strdup(((GraftListedFile *) images->images->pdata[i])->image->path));
   return paths;
 }
 
@@ -294,13 +293,13 @@ graft_dataset_preview(GraftFolders folders, const GraftProgress *progress, GErro
   if (is_for_robot(folders))
     return g_steal_pointer(&dataset);
 
-  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, progress, error);
+  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
   if (images == NULL)
     return NULL;
-  graft_survey_read_captions(images, folders, dataset);
-  for (guint i = 0; i < images->pictures->len; i++)
-    g_ptr_array_add(dataset->pictures,
-                    g_steal_pointer(&((GraftFind *) images->pictures->pdata[i])->picture));
+  graft_listing_read_captions(images, folders, dataset);
+  for (guint i = 0; i < images->images->len; i++)
+    g_ptr_array_add(dataset->images,
+                    g_steal_pointer(&((GraftListedFile *) images->images->pdata[i])->image));
   return g_steal_pointer(&dataset);
 }
 
@@ -308,16 +307,16 @@ gint64
 graft_dataset_count(GraftFolders folders)
 {
   g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
-  g_autoptr(GraftSurvey) images = graft_survey_images(folders, dataset, NULL, NULL);
+  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, NULL, NULL);
   gint64 count = 0;
 
   if (images == NULL ||
       (folders.sources != NULL && !add_sources(images, folders, dataset, NULL, NULL)))
     return 0;
-  for (guint i = 0; i < images->pictures->len; i++) {
-    const GraftFind *find = images->pictures->pdata[i];
+  for (guint i = 0; i < images->images->len; i++) {
+    const GraftListedFile *entry = images->images->pdata[i];
 
-    count += find->unpaired == NULL ? find->picture->repeats : 0;
+    count += entry->unpaired == NULL ? entry->image->repeats : 0;
   }
   return count;
 }
@@ -325,7 +324,7 @@ graft_dataset_count(GraftFolders folders)
 void
 graft_dataset_free(GraftDataset *dataset)
 {
-  g_ptr_array_unref(dataset->pictures);
+  g_ptr_array_unref(dataset->images);
   g_ptr_array_unref(dataset->skipped);
   g_ptr_array_unref(dataset->undecoded);
   g_clear_pointer(&dataset->robot, graft_robot_free);

@@ -82,15 +82,15 @@ is_used(const Matching *matching, const char *path)
 }
 
 static void
-use(Matching *matching, const char *path, GraftPicture *picture)
+use(Matching *matching, const char *path, GraftImageFile *image)
 {
   g_autofree char *key = graft_path_key(path);
-  GraftPicture *owner = g_hash_table_lookup(matching->owners, key);
+  GraftImageFile *owner = g_hash_table_lookup(matching->owners, key);
 
   if (owner != NULL)
-    owner->shares_caption = picture->shares_caption = TRUE;
+    owner->shares_caption = image->shares_caption = TRUE;
   else
-    g_hash_table_insert(matching->owners, g_steal_pointer(&key), picture);
+    g_hash_table_insert(matching->owners, g_steal_pointer(&key), image);
 }
 
 static char *
@@ -133,7 +133,7 @@ look_up_json(const Matching *matching, const char *image)
 
 /* One that gives no caption stays unused, and is reported with the others. */
 static char *
-read_json(Matching *matching, const char *path, GraftPicture *picture, GError **error)
+read_json(Matching *matching, const char *path, GraftImageFile *image, GError **error)
 {
   g_autoptr(GError) cause = NULL;
   g_autofree char *text = read_text(matching, path, MAX_JSON_BYTES, NULL);
@@ -142,56 +142,57 @@ read_json(Matching *matching, const char *path, GraftPicture *picture, GError **
 
   if (cause != NULL)
     graft_dataset_skip(matching->dataset, path, cause->message, TRUE)->is_garbled = TRUE;
-  picture->is_from_json = caption != NULL && *caption != '\0';
-  if (cause != NULL || picture->is_from_json)
-    use(matching, path, picture);
+  image->is_from_json = caption != NULL && *caption != '\0';
+  if (cause != NULL || image->is_from_json)
+    use(matching, path, image);
   return within_limit(caption != NULL ? caption : "", path, 0, error);
 }
 
 /* A text file wins even if it is empty, so that an edit can overrule what a table says. */
 static char *
-read_caption(Matching *matching, const GraftFind *find, GError **error)
+read_caption(Matching *matching, const GraftListedFile *entry, GError **error)
 {
   static const char *const endings[] = {".txt", ".caption", ".txt.txt", NULL};
-  GraftPicture *picture = find->picture;
-  const GraftRow *row = find->row != NULL && find->row->caption->len > 0 ? find->row : NULL;
-  gboolean is_used_already = picture->caption_file != NULL;
+  GraftImageFile *image = entry->image;
+  const GraftMetadataRow *row =
+    entry->row != NULL && entry->row->caption->len > 0 ? entry->row : NULL;
+  gboolean is_used_already = image->caption_file != NULL;
 
-  if (picture->caption_file == NULL)
-    picture->caption_file = g_strdup(look_up_folded(matching, picture->path, endings));
-  if (picture->caption_file == NULL && row == NULL)
-    picture->caption_file = look_in_caption_folder(picture->path);
-  if (picture->caption_file != NULL) {
-    char *text = read_text(matching, picture->caption_file, GRAFT_MAX_TEXT_BYTES, error);
+  if (image->caption_file == NULL)
+    image->caption_file = g_strdup(look_up_folded(matching, image->path, endings));
+  if (image->caption_file == NULL && row == NULL)
+    image->caption_file = look_in_caption_folder(image->path);
+  if (image->caption_file != NULL) {
+    char *text = read_text(matching, image->caption_file, GRAFT_MAX_TEXT_BYTES, error);
 
     if (!is_used_already)
-      use(matching, picture->caption_file, picture);
+      use(matching, image->caption_file, image);
     return text;
   }
 
-  g_autofree char *stem = without_extension(picture->path);
-  const char *json = look_up_json(matching, picture->path);
+  g_autofree char *stem = without_extension(image->path);
+  const char *json = look_up_json(matching, image->path);
 
-  picture->caption_file = g_strconcat(stem, ".txt", NULL);
+  image->caption_file = g_strconcat(stem, ".txt", NULL);
   if (row != NULL)
     return within_limit(row->caption->str, row->file, row->line, error);
-  return json != NULL ? read_json(matching, json, picture, error) : g_strdup("");
+  return json != NULL ? read_json(matching, json, image, error) : g_strdup("");
 }
 
 /* These come first, so that where IMG.png and img.png both exist, img.txt is only the second's. */
 static void
-match_exact_names(Matching *matching, const GraftSurvey *images)
+match_exact_names(Matching *matching, const GraftListing *images)
 {
   static const char *const endings[] = {".txt", ".TXT", ".caption", ".CAPTION", NULL};
 
   for (guint i = 0; i < images->texts->len; i++)
     g_hash_table_add(matching->exact, images->texts->pdata[i]);
-  for (guint i = 0; i < images->pictures->len; i++) {
-    GraftPicture *picture = ((GraftFind *) images->pictures->pdata[i])->picture;
+  for (guint i = 0; i < images->images->len; i++) {
+    GraftImageFile *image = ((GraftListedFile *) images->images->pdata[i])->image;
 
-    picture->caption_file = g_strdup(look_up(matching->exact, picture->path, endings));
-    if (picture->caption_file != NULL)
-      use(matching, picture->caption_file, picture);
+    image->caption_file = g_strdup(look_up(matching->exact, image->path, endings));
+    if (image->caption_file != NULL)
+      use(matching, image->caption_file, image);
   }
   for (guint i = images->texts->len; i-- > 0;)
     if (!is_used(matching, images->texts->pdata[i]))
@@ -237,9 +238,9 @@ lists_captions(const Matching *matching, const char *path)
   g_autoptr(GraftMetadata) table = graft_metadata_parse(text, path, folder);
 
   for (guint i = 0; i < table->rows->len; i++) {
-    const GraftRow *row = table->rows->pdata[i];
+    const GraftMetadataRow *row = table->rows->pdata[i];
 
-    if (row->caption->len > 0 && graft_row_names_image(row))
+    if (row->caption->len > 0 && graft_metadata_row_names_image(row))
       return TRUE;
   }
   return FALSE;
@@ -247,7 +248,7 @@ lists_captions(const Matching *matching, const char *path)
 
 /* @namesake is the image that has its name, or NULL. */
 static void
-report_unused(const Matching *matching, const char *path, const GraftPicture *namesake)
+report_unused(const Matching *matching, const char *path, const GraftImageFile *namesake)
 {
   const char *own = namesake != NULL && namesake->own_caption != NULL ? namesake->own_caption : "";
   const char *reason = _("It is not a picture");
@@ -275,19 +276,19 @@ report_unused(const Matching *matching, const char *path, const GraftPicture *na
 }
 
 static void
-report_all_unused(const Matching *matching, const GraftSurvey *images)
+report_all_unused(const Matching *matching, const GraftListing *images)
 {
   g_autoptr(GHashTable) by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-  for (guint i = 0; g_hash_table_size(matching->folded) > 0 && i < images->pictures->len; i++) {
-    GraftPicture *picture = ((GraftFind *) images->pictures->pdata[i])->picture;
-    char *folded = graft_name_fold(picture->path);
-    g_autofree char *apart = look_in_caption_folder(picture->path);
+  for (guint i = 0; g_hash_table_size(matching->folded) > 0 && i < images->images->len; i++) {
+    GraftImageFile *image = ((GraftListedFile *) images->images->pdata[i])->image;
+    char *folded = graft_name_fold(image->path);
+    g_autofree char *separate = look_in_caption_folder(image->path);
 
-    if (apart != NULL)
-      g_hash_table_insert(by_name, graft_path_key(apart), picture);
-    g_hash_table_insert(by_name, without_extension(folded), picture);
-    g_hash_table_insert(by_name, folded, picture);
+    if (separate != NULL)
+      g_hash_table_insert(by_name, graft_path_key(separate), image);
+    g_hash_table_insert(by_name, without_extension(folded), image);
+    g_hash_table_insert(by_name, folded, image);
   }
   for (guint i = 0; i < images->texts->len; i++) {
     const char *path = images->texts->pdata[i];
@@ -301,7 +302,7 @@ report_all_unused(const Matching *matching, const GraftSurvey *images)
 }
 
 void
-graft_survey_read_captions(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset)
+graft_listing_read_captions(GraftListing *images, GraftFolders folders, GraftDataset *dataset)
 {
   g_autoptr(GHashTable) exact = g_hash_table_new(g_str_hash, g_str_equal);
   g_autoptr(GHashTable) folded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -313,13 +314,13 @@ graft_survey_read_captions(GraftSurvey *images, GraftFolders folders, GraftDatas
   if (folders.captions != NULL)
     g_hash_table_insert(owners, graft_path_key(folders.captions), NULL);
   match_exact_names(&matching, images);
-  for (guint i = 0; i < images->pictures->len; i++) {
-    GraftFind *find = images->pictures->pdata[i];
+  for (guint i = 0; i < images->images->len; i++) {
+    GraftListedFile *entry = images->images->pdata[i];
     g_autoptr(GError) error = NULL;
 
-    find->picture->own_caption = read_caption(&matching, find, &error);
-    find->fault = error != NULL ? g_strdup(error->message) : NULL;
-    lacks_any |= g_strcmp0(find->picture->own_caption, "") == 0;
+    entry->image->own_caption = read_caption(&matching, entry, &error);
+    entry->fault = error != NULL ? g_strdup(error->message) : NULL;
+    lacks_any |= g_strcmp0(entry->image->own_caption, "") == 0;
   }
   for (guint i = 0; lacks_any && i < images->doubtful->len; i++)
     g_ptr_array_add(dataset->undecoded, g_strdup(images->doubtful->pdata[i]));

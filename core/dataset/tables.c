@@ -76,7 +76,7 @@ nearest_first(const void *a, const void *b)
 }
 
 static GArray *
-list_tables(const GraftSurvey *images, GraftFolders folders)
+list_tables(const GraftListing *images, GraftFolders folders)
 {
   GArray *tables = g_array_new(FALSE, FALSE, sizeof(Table));
   g_autofree char *above = graft_path_absolute(folders.images, NULL);
@@ -100,7 +100,7 @@ list_tables(const GraftSurvey *images, GraftFolders folders)
 
 /* A table above the folder may be about other things altogether, so its faults are not reported. */
 static void
-read_table(Table *table, const char *encoding, GraftSurvey *images, GraftDataset *dataset)
+read_table(Table *table, const char *encoding, GraftListing *images, GraftDataset *dataset)
 {
   g_autoptr(GError) error = NULL;
   g_autoptr(GBytes) content = graft_file_read(table->path, MAX_TABLE_BYTES, &error);
@@ -131,90 +131,90 @@ loose_key(const char *path)
 
 /* Takes @key. One that two images have leads to neither. */
 static void
-insert_unique(GHashTable *index, char *key, GraftFind *find)
+insert_unique(GHashTable *index, char *key, GraftListedFile *entry)
 {
-  g_hash_table_insert(index, key, g_hash_table_contains(index, key) ? NULL : find);
+  g_hash_table_insert(index, key, g_hash_table_contains(index, key) ? NULL : entry);
 }
 
 /* By loose keys, which start with a slash, and by their last parts. */
 static GHashTable *
-index_loosely(const GPtrArray *finds)
+index_loosely(const GPtrArray *entries)
 {
   GHashTable *index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-  for (guint i = 0; i < finds->len; i++) {
-    GraftFind *find = finds->pdata[i];
-    char *key = loose_key(find->picture->path);
+  for (guint i = 0; i < entries->len; i++) {
+    GraftListedFile *entry = entries->pdata[i];
+    char *key = loose_key(entry->image->path);
 
-    insert_unique(index, g_path_get_basename(key), find);
-    insert_unique(index, key, find);
+    insert_unique(index, g_path_get_basename(key), entry);
+    insert_unique(index, key, entry);
   }
   return index;
 }
 
 /* For a row that names no file that exists. */
 static gboolean
-match_loosely(GraftRow *row, const Table *table, GHashTable *index)
+match_loosely(GraftMetadataRow *row, const Table *table, GHashTable *index)
 {
-  g_autofree char *key = loose_key(row->picture);
-  GraftFind *find = g_hash_table_lookup(index, key);
+  g_autofree char *key = loose_key(row->image);
+  GraftListedFile *entry = g_hash_table_lookup(index, key);
 
-  if (find == NULL && row->is_adrift && table->height <= 1)
-    find = g_hash_table_lookup(index, strrchr(key, '/') + 1);
-  if (find == NULL || g_file_test(row->picture, G_FILE_TEST_IS_REGULAR))
+  if (entry == NULL && row->is_adrift && table->height <= 1)
+    entry = g_hash_table_lookup(index, strrchr(key, '/') + 1);
+  if (entry == NULL || g_file_test(row->image, G_FILE_TEST_IS_REGULAR))
     return FALSE;
-  if (find->row != NULL) /* from a nearer table, unless this one names it twice */
-    return !g_str_equal(find->row->file, row->file);
-  find->row = graft_row_ref(row);
+  if (entry->row != NULL) /* from a nearer table, unless this one names it twice */
+    return !g_str_equal(entry->row->file, row->file);
+  entry->row = graft_metadata_row_ref(row);
   return TRUE;
 }
 
 static void
-report_row(const GraftRow *row, GraftDataset *dataset)
+report_row(const GraftMetadataRow *row, GraftDataset *dataset)
 {
   g_autofree char *reason =
     row->line > 0 ? g_strdup_printf(_("Line %d of “%s” names it, but it is not among the pictures"),
                                     row->line, row->file)
                   : g_strdup_printf(_("“%s” names it, but it is not among the images"), row->file);
 
-  graft_dataset_skip(dataset, row->picture, reason, TRUE);
+  graft_dataset_skip(dataset, row->image, reason, TRUE);
 }
 
 typedef struct {
-  GraftRow *row;
+  GraftMetadataRow *row;
   const Table *table;
 } Leftover;
 
 /* Gives the rows that name none of the images exactly. */
 static GArray *
-match_exactly(const GArray *tables, const GPtrArray *finds)
+match_exactly(const GArray *tables, const GPtrArray *entries)
 {
   g_autoptr(GHashTable) index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   GArray *leftovers = g_array_new(FALSE, FALSE, sizeof(Leftover));
 
-  for (guint i = 0; tables->len > 0 && i < finds->len; i++)
-    g_hash_table_insert(index, graft_path_key(((GraftFind *) finds->pdata[i])->picture->path),
-                        finds->pdata[i]);
+  for (guint i = 0; tables->len > 0 && i < entries->len; i++)
+    g_hash_table_insert(index, graft_path_key(((GraftListedFile *) entries->pdata[i])->image->path),
+                        entries->pdata[i]);
   for (guint t = 0; t < tables->len; t++) {
     const Table *table = &g_array_index(tables, Table, t);
 
     for (guint i = 0; table->metadata != NULL && i < table->metadata->rows->len; i++) {
-      GraftRow *row = table->metadata->rows->pdata[i];
-      g_autofree char *key = graft_path_key(row->picture);
-      GraftFind *find = g_hash_table_lookup(index, key);
+      GraftMetadataRow *row = table->metadata->rows->pdata[i];
+      g_autofree char *key = graft_path_key(row->image);
+      GraftListedFile *entry = g_hash_table_lookup(index, key);
 
-      if (find == NULL)
+      if (entry == NULL)
         g_array_append_vals(leftovers, &(Leftover){row, table}, 1);
-      else if (find->row == NULL)
-        find->row = graft_row_ref(row);
+      else if (entry->row == NULL)
+        entry->row = graft_metadata_row_ref(row);
     }
   }
   return leftovers;
 }
 
 gboolean
-graft_survey_apply_tables(GraftSurvey *images, GraftFolders folders, GraftDataset *dataset,
-                          GError **error)
+graft_listing_apply_tables(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
+                           GError **error)
 {
   if (folders.captions != NULL && !g_file_test(folders.captions, G_FILE_TEST_IS_REGULAR))
     return graft_refuse(error, _("There is no file “%s”. Correct the concept’s table of captions."),
@@ -224,8 +224,8 @@ graft_survey_apply_tables(GraftSurvey *images, GraftFolders folders, GraftDatase
   for (guint t = 0; t < tables->len; t++)
     read_table(&g_array_index(tables, Table, t), folders.encoding, images, dataset);
 
-  g_autoptr(GArray) leftovers = match_exactly(tables, images->pictures);
-  g_autoptr(GHashTable) index = leftovers->len > 0 ? index_loosely(images->pictures) : NULL;
+  g_autoptr(GArray) leftovers = match_exactly(tables, images->images);
+  g_autoptr(GHashTable) index = leftovers->len > 0 ? index_loosely(images->images) : NULL;
 
   for (guint i = 0; i < leftovers->len; i++) {
     Leftover left = g_array_index(leftovers, Leftover, i);

@@ -60,16 +60,16 @@ graft_frame_buckets_fit(const GraftFrameBuckets *buckets, int length)
 }
 
 int
-graft_clip_length(const GraftVideo *video, float rate)
+graft_video_clip_length(const GraftVideo *video, float rate)
 {
   double last = graft_video_duration(video) - 0.48 * video->period;
   return rate > 0 ? (int) MIN(floor(last * rate) + 1, 1e9) : video->n_frames;
 }
 
 int
-graft_clip_start(int spare, int variant, int count, GraftRandom stream)
+graft_video_clip_start(int spare, int variant, int count, GraftRandom rng)
 {
-  return (int) ((variant + graft_random_uniform(stream, 2)) / count * (spare + 1));
+  return (int) ((variant + graft_random_uniform(rng, 2)) / count * (spare + 1));
 }
 
 typedef struct {
@@ -87,7 +87,7 @@ cut_frame(const GraftImage *frame, int place, gpointer data)
 }
 
 gboolean
-graft_clip_load(const GraftVideo *video, GraftCrop crop, float *pixels, GError **error)
+graft_video_clip_load(const GraftVideo *video, GraftCrop crop, float *pixels, GError **error)
 {
   int count = graft_size_frames(crop.size);
   g_autofree int *frames = g_new(int, count);

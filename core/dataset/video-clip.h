@@ -6,8 +6,8 @@
 
 #define GRAFT_MAX_FRAME_BUCKETS 32
 
-/* Wan's GraftClipForm, for looking at videos without a model. */
-#define GRAFT_USUAL_CLIP_FORM ((GraftClipForm){.step = 4, .frames = 33, .rate = 16})
+/* Wan's GraftVideoSpec, for looking at videos without a model. */
+#define GRAFT_USUAL_VIDEO_SPEC ((GraftVideoSpec){.step = 4, .frames = 33, .rate = 16})
 
 typedef struct {
   int count;
@@ -23,10 +23,11 @@ gboolean graft_frame_buckets_make(const char *listed, int most, int step,
 int graft_frame_buckets_fit(const GraftFrameBuckets *buckets, int length);
 
 /* How many frames @video has at @rate a second. A rate of 0 takes every frame as it comes. */
-int graft_clip_length(const GraftVideo *video, float rate);
+int graft_video_clip_length(const GraftVideo *video, float rate);
 
 /* One of @spare + 1 first frames. Of @count variants, each starts in its own part of them. */
-int graft_clip_start(int spare, int variant, int count, GraftRandom stream);
+int graft_video_clip_start(int spare, int variant, int count, GraftRandom rng);
 
 /* Writes [frames, height, width, 3] in −1…1. */
-gboolean graft_clip_load(const GraftVideo *video, GraftCrop crop, float *pixels, GError **error);
+gboolean graft_video_clip_load(const GraftVideo *video, GraftCrop crop, float *pixels,
+                               GError **error);

@@ -22,12 +22,12 @@ typedef struct {
 
 /* Work on one lane happens in order. Lanes run side by side, and meet only at marks. */
 typedef enum {
-  GRAFT_LANE_COMPUTE,
-  GRAFT_LANE_WEIGHTS,
-  GRAFT_LANE_ACTIVATIONS,
-  GRAFT_LANE_UNPACKING,
-  GRAFT_N_LANES,
-} GraftLane;
+  GRAFT_STREAM_COMPUTE,
+  GRAFT_STREAM_WEIGHTS,
+  GRAFT_STREAM_ACTIVATIONS,
+  GRAFT_STREAM_UNPACKING,
+  GRAFT_N_STREAMS,
+} GraftStream;
 
 /* What a device sustains, by estimate: operations and bytes in a second. */
 typedef struct {
@@ -37,14 +37,14 @@ typedef struct {
 } GraftSpeeds;
 
 typedef struct GraftBackend GraftBackend;
-typedef struct GraftRecording GraftRecording;
+typedef struct GraftCapture GraftCapture;
 
 struct GraftBackend {
   /* Names all that decides rounding: equal identities give equal bits. */
   char *identity;
 
   /* Of a graphics card; the processor has none of them. */
-  char *card;
+  char *gpu;
   guint64 free_memory; /* before the back end took any */
   gsize pin_limit;     /* the most that pin() should be asked for in all */
   guint64 overhead;    /* what it takes for itself */
@@ -74,13 +74,13 @@ struct GraftBackend {
   gboolean (*wait)(GraftBackend *self, GError **error);
 
   /* Copies on the other lanes. The host's memory must be left alone until they are over. */
-  void (*send)(GraftBackend *self, GraftLane lane, GraftDeviceAddress to, const void *from,
+  void (*send)(GraftBackend *self, GraftStream stream, GraftDeviceAddress to, const void *from,
                gsize size);
-  void (*receive)(GraftBackend *self, GraftLane lane, void *to, GraftDeviceAddress from,
+  void (*receive)(GraftBackend *self, GraftStream stream, void *to, GraftDeviceAddress from,
                   gsize size);
-  void (*reserve_marks)(GraftBackend *self, int count);
-  void (*mark)(GraftBackend *self, GraftLane lane, int mark);
-  void (*await)(GraftBackend *self, GraftLane lane, int mark);
+  void (*reserve_events)(GraftBackend *self, int count);
+  void (*event)(GraftBackend *self, GraftStream stream, int event);
+  void (*wait_event)(GraftBackend *self, GraftStream stream, int event);
 
   /* Optional: host memory that those copy faster. NULL is no failure. */
   void *(*pin)(GraftBackend *self, gsize size);
@@ -88,16 +88,16 @@ struct GraftBackend {
 
   /* Optional: what place() does, for a weight that is on the device as it is stored. */
   gboolean (*must_unpack)(const GraftTensor *weight);
-  void (*unpack)(GraftBackend *self, GraftLane lane, GraftDeviceAddress to, GraftDeviceAddress from,
-                 const GraftTensor *weight);
+  void (*unpack)(GraftBackend *self, GraftStream stream, GraftDeviceAddress to,
+                 GraftDeviceAddress from, const GraftTensor *weight);
 
   /* Optional. A recording queues all that was done between its begin and end, at the cost of one
    * call. Another lane takes part once it awaits a mark made meanwhile, and must be awaited in
    * turn. Either may decline, which is no failure. */
-  gboolean (*begin_recording)(GraftBackend *self);
-  GraftRecording *(*end_recording)(GraftBackend *self);
-  void (*replay)(GraftBackend *self, GraftRecording *recording);
-  void (*forget)(GraftBackend *self, GraftRecording *recording);
+  gboolean (*begin_capture)(GraftBackend *self);
+  GraftCapture *(*end_capture)(GraftBackend *self);
+  void (*replay)(GraftBackend *self, GraftCapture *capture);
+  void (*free_capture)(GraftBackend *self, GraftCapture *capture);
 };
 
 static inline gboolean
@@ -110,7 +110,7 @@ static inline void
 graft_backend_free(GraftBackend *backend)
 {
   g_free(backend->identity);
-  g_free(backend->card);
+  g_free(backend->gpu);
   g_free(backend->complaint);
   backend->free(backend);
 }

@@ -45,14 +45,15 @@ derive_onto(Gradients gradients, const GraftTensor *x, GraftNode node)
 static GraftTensor *
 banked_gradient(const GraftTensor *trained)
 {
-  return graft_graph_banked(trained->graph, GRAFT_PLANE_GRADIENTS, trained->offset, trained->shape);
+  return graft_graph_parameter(trained->graph, GRAFT_SLOT_GRADIENTS, trained->offset,
+                               trained->shape);
 }
 
 /* The same for a weight, in fp32. A trained one's gradient goes straight onto the bank's. */
 static void
 derive_weight(Gradients gradients, const GraftTensor *weight, GraftNode node)
 {
-  if (weight->role != GRAFT_ROLE_BANKED) {
+  if (weight->role != GRAFT_ROLE_PARAMETER) {
     node.in[0] = g_steal_pointer(&gradients[weight->id]);
     derive_as(gradients, weight, GRAFT_F32, node);
     return;
@@ -350,12 +351,12 @@ derive_slices(Gradients gradients, const GraftTensor *x, const GSList *slices)
 
 /* Adds what @node found for its trained operands to the bank, which frees those buffers early. */
 static void
-bank_gradients(Gradients gradients, const GraftNode *node)
+parameters_gradients(Gradients gradients, const GraftNode *node)
 {
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
     const GraftTensor *trained = node->in[i];
 
-    if (trained == NULL || trained->role != GRAFT_ROLE_BANKED || gradients[trained->id] == NULL)
+    if (trained == NULL || trained->role != GRAFT_ROLE_PARAMETER || gradients[trained->id] == NULL)
       continue;
     graft_graph_append((GraftNode){
       .op = GRAFT_OP_ACCUMULATE,
@@ -389,7 +390,7 @@ graft_graph_derive(GraftTensor *loss, GraftTensor *seed)
       continue;
     }
     derive_node(gradients, node, gradients[y->id]);
-    bank_gradients(gradients, node);
+    parameters_gradients(gradients, node);
   }
   graft_graph_end_block(graph);
 }

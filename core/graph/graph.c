@@ -154,12 +154,12 @@ graft_graph_stack(GraftTensor *const *pieces, int count)
 }
 
 GraftTensor *
-graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset, GraftShape shape)
+graft_graph_parameter(GraftGraph *graph, GraftSlot slot, gint64 offset, GraftShape shape)
 {
   GraftTensor *tensor = add_tensor(
-    graph, GRAFT_ROLE_BANKED, plane == GRAFT_PLANE_ROUNDED ? graph->precision : GRAFT_F32, shape);
+    graph, GRAFT_ROLE_PARAMETER, slot == GRAFT_SLOT_ROUNDED ? graph->precision : GRAFT_F32, shape);
 
-  tensor->plane = plane;
+  tensor->slot = slot;
   tensor->offset = offset;
   return tensor;
 }
@@ -167,8 +167,8 @@ graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset, GraftShap
 GraftTensor *
 graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape shape)
 {
-  GraftTensor *tensor = graft_graph_banked(
-    graph, graph->precision == GRAFT_F32 ? graph->source : GRAFT_PLANE_ROUNDED, offset, shape);
+  GraftTensor *tensor = graft_graph_parameter(
+    graph, graph->precision == GRAFT_F32 ? graph->source : GRAFT_SLOT_ROUNDED, offset, shape);
 
   tensor->needs_gradient = TRUE;
   return tensor;
@@ -177,7 +177,7 @@ graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape shape)
 GraftTensor *
 graft_graph_master(GraftGraph *graph, gint64 offset, GraftShape shape)
 {
-  GraftTensor *tensor = graft_graph_banked(graph, graph->source, offset, shape);
+  GraftTensor *tensor = graft_graph_parameter(graph, graph->source, offset, shape);
 
   tensor->needs_gradient = TRUE;
   return tensor;

@@ -9,7 +9,7 @@
 struct GraftGraph {
   GraftDataType precision; /* of activations, and of the matrices that they meet */
   gboolean int8;           /* products with frozen weights are as graph/int8.h says */
-  GraftPlane source;       /* of the trained tensors: the masters, or their average */
+  GraftSlot source;        /* of the trained tensors: the masters, or their average */
   GPtrArray *tensors;      /* by id */
   GPtrArray *nodes;        /* in order */
   GPtrArray *wholes;       /* in which tensors lie as parts; NULL until those are found */
@@ -44,8 +44,8 @@ GraftTensor *graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShap
  */
 GraftTensor *graft_graph_stack(GraftTensor *const *pieces, int count);
 
-GraftTensor *graft_graph_banked(GraftGraph *graph, GraftPlane plane, gint64 offset,
-                                GraftShape shape);
+GraftTensor *graft_graph_parameter(GraftGraph *graph, GraftSlot slot, gint64 offset,
+                                   GraftShape shape);
 
 /* A trained tensor as arithmetic sees it: the master itself, or its rounded copy. */
 GraftTensor *graft_graph_trained(GraftGraph *graph, gint64 offset, GraftShape shape);

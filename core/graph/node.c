@@ -54,7 +54,7 @@ graft_op_name(GraftOp op)
 }
 
 static gboolean
-product_takes_pitch(const GraftNode *node, int index)
+matmul_takes_pitch(const GraftNode *node, int index)
 {
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   gint64 width = index == 1   ? (node->params.matmul.transpose_a ? m : k)
@@ -85,7 +85,7 @@ graft_node_takes_pitch(const GraftNode *node, int index)
 {
   switch (node->op) {
   case GRAFT_OP_MATMUL:
-    return product_takes_pitch(node, index);
+    return matmul_takes_pitch(node, index);
   case GRAFT_OP_CONV:
   case GRAFT_OP_CONV_INPUT_GRAD:
     return index != 2;

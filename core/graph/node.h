@@ -74,7 +74,7 @@ typedef union {
   struct {
     int heads;
     gboolean causal;
-    float hidden; /* as in GraftSight */
+    float hidden; /* as in GraftAttentionMask */
   } attention;
   struct {
     int groups; /* in a layer norm, the parts of a row that are normalised apart and share a gain */

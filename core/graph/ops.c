@@ -49,50 +49,54 @@ graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
 }
 
 GraftTensor *
-graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilogue)
+graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftConvGeometry geometry,
+              GraftEpilogue epilogue)
 {
-  gint64 side = weight->shape.dims[2], growth = slide.before + slide.after - side;
+  gint64 side = weight->shape.dims[2], growth = geometry.before + geometry.after - side;
 
-  if (side == 1 && slide.stride == 1 && slide.before + slide.after == 0)
+  if (side == 1 && geometry.stride == 1 && geometry.before + geometry.after == 0)
     return graft_op_linear(x, weight, epilogue);
 
   GraftTensor *y = activations(
     x->graph,
-    GRAFT_SHAPE(graft_batch(x), (x->shape.dims[1] + growth + slide.stride) / slide.stride,
-                (x->shape.dims[2] + growth + slide.stride) / slide.stride, weight->shape.dims[0]));
+    GRAFT_SHAPE(graft_batch(x), (x->shape.dims[1] + growth + geometry.stride) / geometry.stride,
+                (x->shape.dims[2] + growth + geometry.stride) / geometry.stride,
+                weight->shape.dims[0]));
 
   graft_require_fit(x, GRAFT_OP_CONV,
                     weight->shape.dims[1] == graft_channels(x) && epilogue_fits(epilogue, y));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_CONV,
-    .params.conv = {slide.stride, slide.before, epilogue.scale},
+    .params.conv = {geometry.stride, geometry.before, epilogue.scale},
     .in = {epilogue.addend, x, weight, epilogue.bias},
     .out = {y},
   });
 }
 
 static gboolean
-sight_fits(GraftSight sight, const GraftTensor *q, const GraftTensor *k)
+mask_fits(GraftAttentionMask attention_mask, const GraftTensor *q, const GraftTensor *k)
 {
-  return (sight.ranges == NULL ||
-          graft_shape_equal(sight.ranges->shape, GRAFT_SHAPE(graft_batch(q), graft_tokens(q),
-                                                             sight.ranges->shape.dims[2], 2))) &&
-         (sight.mask == NULL || graft_elements(sight.mask) == graft_rows(k));
+  return (attention_mask.ranges == NULL ||
+          graft_shape_equal(attention_mask.ranges->shape,
+                            GRAFT_SHAPE(graft_batch(q), graft_tokens(q),
+                                        attention_mask.ranges->shape.dims[2], 2))) &&
+         (attention_mask.mask == NULL || graft_elements(attention_mask.mask) == graft_rows(k));
 }
 
 GraftTensor *
-graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads, GraftSight sight)
+graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads,
+                   GraftAttentionMask attention_mask)
 {
   GraftShape denominators = GRAFT_SHAPE(graft_batch(q), heads, graft_tokens(q));
 
   graft_require_fit(q, GRAFT_OP_ATTENTION,
                     graft_channels(q) % heads == 0 && graft_channels(q) == graft_channels(k) &&
                       graft_batch(q) == graft_batch(k) && graft_shape_equal(k->shape, v->shape) &&
-                      sight_fits(sight, q, k));
+                      mask_fits(attention_mask, q, k));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_ATTENTION,
-    .params.attention = {heads, sight.causal, sight.hidden},
-    .in = {q, k, v, sight.ranges, sight.mask},
+    .params.attention = {heads, attention_mask.causal, attention_mask.hidden},
+    .in = {q, k, v, attention_mask.ranges, attention_mask.mask},
     .out = {like(q), figures(q->graph, denominators)},
   });
 }

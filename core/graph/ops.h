@@ -14,13 +14,13 @@ typedef struct {
 typedef struct {
   int stride;
   int before, after; /* padding above and left, below and right */
-} GraftSlide;
+} GraftConvGeometry;
 
 /* @weight is [out, in], or [out, in, 1, 1]. */
 GraftTensor *graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue);
 
 /* @weight is [out, in, side, side]. */
-GraftTensor *graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftSlide slide,
+GraftTensor *graft_op_conv(GraftTensor *x, GraftTensor *weight, GraftConvGeometry geometry,
                            GraftEpilogue epilogue);
 
 /* Which keys a query sees: those that pass every rule given. One that sees none gets zeros. */
@@ -29,11 +29,11 @@ typedef struct {
   GraftTensor *ranges; /* [batch, queries, n, 2] integers: those from a first up to an end */
   GraftTensor *mask;   /* [batch, keys] integers: those that are not 0 */
   float hidden; /* the share of all pairs that the ranges rule out; only for counting the work */
-} GraftSight;
+} GraftAttentionMask;
 
 /* Heads lie side by side in the channels. */
 GraftTensor *graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads,
-                                GraftSight sight);
+                                GraftAttentionMask attention_mask);
 
 GraftTensor *graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int groups,
                                  float epsilon, GraftActivation activation);

@@ -242,7 +242,7 @@ settle(GraftGraph *graph, GPtrArray *patchwork)
 }
 
 static gboolean
-is_product(const GraftNode *node)
+is_matmul(const GraftNode *node)
 {
   return node->op == GRAFT_OP_MATMUL || node->op == GRAFT_OP_CONV ||
          node->op == GRAFT_OP_CONV_INPUT_GRAD;
@@ -272,7 +272,7 @@ graft_graph_find_parts(GraftGraph *graph)
 
   /* A run of sums is tied from whichever of its ends is a part. */
   for (guint n = 0; n < graph->nodes->len; n++)
-    for (const GraftNode *sum = nodes[n]; sum != NULL && is_product(sum) && tie_sum(&self, sum);)
+    for (const GraftNode *sum = nodes[n]; sum != NULL && is_matmul(sum) && tie_sum(&self, sum);)
       sum = sum->in[0]->producer;
 
   for (guint i = 0; i < patchworks->len; i++)

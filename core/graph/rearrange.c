@@ -87,8 +87,8 @@ void
 graft_op_round_masters(GraftGraph *graph, gint64 count)
 {
   if (graph->precision != GRAFT_F32 && count > 0)
-    slice(graft_graph_banked(graph, graph->source, 0, GRAFT_SHAPE(count)), 1, 0,
-          graft_graph_banked(graph, GRAFT_PLANE_ROUNDED, 0, GRAFT_SHAPE(count)));
+    slice(graft_graph_parameter(graph, graph->source, 0, GRAFT_SHAPE(count)), 1, 0,
+          graft_graph_parameter(graph, GRAFT_SLOT_ROUNDED, 0, GRAFT_SHAPE(count)));
 }
 
 static GraftTensor *

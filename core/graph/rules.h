@@ -160,7 +160,7 @@ graft_adafactor_divisor(const GraftTrained *tensor, const float *state, float me
 
 /* Prodigy (Mishchenko and Defazio, 2024). Its state is four planes and then a GraftProdigy. */
 
-#define GRAFT_PRODIGY_PLANES 4
+#define GRAFT_PRODIGY_SLOTS 4
 
 typedef struct {
   float estimate; /* d; 0 before the first update */
@@ -189,10 +189,9 @@ graft_prodigy_begin(const GraftUpdateSettings *settings, GraftProdigy now)
 /* Takes in one gradient. @state points at the element's place in the first of the planes. */
 GRAFT_ANYWHERE GraftProdigySums
 graft_prodigy_gather(const GraftUpdateSettings *settings, GraftPace pace, GraftProdigy now,
-                     int is_first, float gradient, float master, float *state, int64_t plane)
+                     int is_first, float gradient, float master, float *state, int64_t slot)
 {
-  float *first = state, *second = state + plane, *sum = state + 2 * plane,
-        *start = state + 3 * plane;
+  float *first = state, *second = state + slot, *sum = state + 2 * slot, *start = state + 3 * slot;
   float d = now.estimate;
   GraftProdigySums sums = {0, 0};
 

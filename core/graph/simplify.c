@@ -7,7 +7,7 @@ is_needed(const GraftNode *node, const guint *uses)
 {
   for (int i = 0; i < GRAFT_MAX_OUTPUTS && node->out[i] != NULL; i++)
     if (uses[node->out[i]->id] > 0 || node->out[i]->port != NULL ||
-        node->out[i]->role == GRAFT_ROLE_BANKED)
+        node->out[i]->role == GRAFT_ROLE_PARAMETER)
       return TRUE;
   return FALSE;
 }
@@ -99,13 +99,13 @@ static void
 fuse_bias(GraftNode *node, int index, const guint *uses)
 {
   for (const GraftTensor *x = node->in[0]; x != NULL; x = x->producer->in[0]) {
-    GraftNode *product = x->producer;
+    GraftNode *matmul = x->producer;
 
-    if (product == NULL || product->op != GRAFT_OP_MATMUL || product->block != node->block ||
+    if (matmul == NULL || matmul->op != GRAFT_OP_MATMUL || matmul->block != node->block ||
         uses[x->id] != 1 || x->port != NULL)
       return;
-    if (product->in[3] != NULL && is_constant(product->in[3])) {
-      node->in[index] = g_steal_pointer(&product->in[3]);
+    if (matmul->in[3] != NULL && is_constant(matmul->in[3])) {
+      node->in[index] = g_steal_pointer(&matmul->in[3]);
       return;
     }
   }

@@ -20,21 +20,21 @@ typedef struct {
 
 typedef enum {
   GRAFT_ROLE_COMPUTED,
-  GRAFT_ROLE_INPUT,  /* the caller brings it to each run */
-  GRAFT_ROLE_FROZEN, /* a weight that never changes */
-  GRAFT_ROLE_BANKED, /* lasts from run to run, in one plane of the bank */
+  GRAFT_ROLE_INPUT,     /* the caller brings it to each run */
+  GRAFT_ROLE_FROZEN,    /* a weight that never changes */
+  GRAFT_ROLE_PARAMETER, /* lasts from run to run, in one plane of the bank */
 } GraftRole;
 
 /* The bank holds the trained tensors end to end, and their companions at the same offsets. */
 typedef enum {
-  GRAFT_PLANE_MASTERS,
-  GRAFT_PLANE_GRADIENTS,
-  GRAFT_PLANE_AVERAGE, /* of the masters over the steps */
-  GRAFT_PLANE_STATE,   /* the optimiser's; it alone has a layout of its own */
-  GRAFT_PLANE_ROUNDED, /* the masters or their average in 16 bits, for arithmetic in that precision
-                        */
-  GRAFT_N_PLANES,
-} GraftPlane;
+  GRAFT_SLOT_MASTERS,
+  GRAFT_SLOT_GRADIENTS,
+  GRAFT_SLOT_AVERAGE, /* of the masters over the steps */
+  GRAFT_SLOT_STATE,   /* the optimiser's; it alone has a layout of its own */
+  GRAFT_SLOT_ROUNDED, /* the masters or their average in 16 bits, for arithmetic in that precision
+                       */
+  GRAFT_N_SLOTS,
+} GraftSlot;
 
 typedef struct GraftGraph GraftGraph;
 typedef struct GraftNode GraftNode;
@@ -66,7 +66,7 @@ struct GraftTensor {
   const void *stored;       /* frozen: in the mapped file, or NULL when only planning */
   const void *identity;     /* frozen: the same in every graph that has this weight */
   float scale;              /* frozen in fp8: what the stored values are multiplied by */
-  GraftPlane plane;         /* banked */
+  GraftSlot slot;           /* banked */
   gint64 offset;            /* banked: in elements */
   const GraftTensor *whole; /* computed: the tensor in whose memory it lies, or NULL */
   GraftCorner corner;       /* where it starts there */

@@ -22,14 +22,14 @@ fill_levels(float *levels, gboolean is_signed)
   levels[GRAFT_LEVELS - 1] = 1;
 }
 
-GraftOptimiserLayout *
-graft_optimiser_layout_new(GraftOp op, gboolean averages, gint64 elements)
+GraftOptimizerLayout *
+graft_optimizer_layout_new(GraftOp op, gboolean averages, gint64 elements)
 {
-  GraftOptimiserLayout layout = {op, averages, elements,
+  GraftOptimizerLayout layout = {op, averages, elements,
                                  .tensors = g_array_new(FALSE, FALSE, sizeof(GraftTrained))};
 
-  layout.planes = op == GRAFT_OP_ADAMW ? 2 : op == GRAFT_OP_PRODIGY ? GRAFT_PRODIGY_PLANES : 0;
-  layout.words = layout.planes * elements;
+  layout.slots = op == GRAFT_OP_ADAMW ? 2 : op == GRAFT_OP_PRODIGY ? GRAFT_PRODIGY_SLOTS : 0;
+  layout.words = layout.slots * elements;
   if (op == GRAFT_OP_PRODIGY)
     layout.words += sizeof(GraftProdigy) / sizeof(float);
   fill_levels(layout.levels[0], TRUE);
@@ -38,14 +38,14 @@ graft_optimiser_layout_new(GraftOp op, gboolean averages, gint64 elements)
 }
 
 void
-graft_optimiser_layout_free(GraftOptimiserLayout *layout)
+graft_optimizer_layout_free(GraftOptimizerLayout *layout)
 {
   g_array_unref(layout->tensors);
   g_free(layout);
 }
 
 gint64
-graft_optimiser_layout_run(const GraftOptimiserLayout *layout, const GraftTrained *tensor)
+graft_optimizer_layout_run(const GraftOptimizerLayout *layout, const GraftTrained *tensor)
 {
   gint64 count = graft_trained_count(tensor);
 
@@ -59,7 +59,7 @@ graft_optimiser_layout_run(const GraftOptimiserLayout *layout, const GraftTraine
 }
 
 void
-graft_optimiser_layout_add(GraftOptimiserLayout *layout, gint64 offset, GraftShape shape)
+graft_optimizer_layout_add(GraftOptimizerLayout *layout, gint64 offset, GraftShape shape)
 {
   gint64 count = graft_shape_elements(shape),
          rows = shape.rank > 1 ? shape.dims[shape.rank - 2] : 1,
@@ -68,7 +68,7 @@ graft_optimiser_layout_add(GraftOptimiserLayout *layout, gint64 offset, GraftSha
                          (int) rows, (int) columns};
 
   g_array_append_val(layout->tensors, tensor);
-  layout->words += graft_optimiser_layout_run(layout, &tensor);
+  layout->words += graft_optimizer_layout_run(layout, &tensor);
   layout->tiles += graft_divide_up(count, GRAFT_TILE);
 }
 
@@ -79,12 +79,12 @@ raw_input(GraftGraph *graph, const char *port, gsize size)
 }
 
 GraftUpdateInputs
-graft_update_inputs(GraftGraph *graph, const GraftOptimiserLayout *layout)
+graft_update_inputs(GraftGraph *graph, const GraftOptimizerLayout *layout)
 {
   GraftUpdateInputs inputs = {.settings =
                                 raw_input(graph, "settings", sizeof(GraftUpdateSettings))};
 
-  if (layout->planes == 0)
+  if (layout->slots == 0)
     inputs.tensors = raw_input(graph, "tensors", layout->tensors->len * sizeof(GraftTrained));
   if (layout->op == GRAFT_OP_ADAMW_8BIT)
     inputs.levels = raw_input(graph, "levels", sizeof layout->levels);
@@ -92,13 +92,14 @@ graft_update_inputs(GraftGraph *graph, const GraftOptimiserLayout *layout)
 }
 
 GraftUpdateResults
-graft_op_update(GraftUpdateInputs inputs, const GraftOptimiserLayout *layout)
+graft_op_update(GraftUpdateInputs inputs, const GraftOptimizerLayout *layout)
 {
   GraftGraph *graph = inputs.settings->graph;
   GraftShape whole = GRAFT_SHAPE(layout->elements);
-  GraftTensor *gradients = graft_graph_banked(graph, GRAFT_PLANE_GRADIENTS, 0, whole),
-              *masters = graft_graph_banked(graph, GRAFT_PLANE_MASTERS, 0, whole),
-              *state = graft_graph_banked(graph, GRAFT_PLANE_STATE, 0, GRAFT_SHAPE(layout->words));
+  GraftTensor *gradients = graft_graph_parameter(graph, GRAFT_SLOT_GRADIENTS, 0, whole),
+              *masters = graft_graph_parameter(graph, GRAFT_SLOT_MASTERS, 0, whole),
+              *state =
+                graft_graph_parameter(graph, GRAFT_SLOT_STATE, 0, GRAFT_SHAPE(layout->words));
   GraftUpdateResults results = {.norm = graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1))};
 
   if (layout->op == GRAFT_OP_PRODIGY)
@@ -114,7 +115,7 @@ graft_op_update(GraftUpdateInputs inputs, const GraftOptimiserLayout *layout)
     graft_graph_append((GraftNode){
       .op = GRAFT_OP_AVERAGE,
       .in = {masters, results.norm, inputs.settings},
-      .out = {graft_graph_banked(graph, GRAFT_PLANE_AVERAGE, 0, whole)},
+      .out = {graft_graph_parameter(graph, GRAFT_SLOT_AVERAGE, 0, whole)},
     });
   return results;
 }

@@ -9,25 +9,25 @@ typedef struct {
   gboolean averages;
   gint64 elements; /* of the bank */
   GArray *tensors; /* GraftTrained */
-  int planes;      /* of the state that are laid out as the bank is; 0 if each tensor has a run */
+  int slots;       /* of the state that are laid out as the bank is; 0 if each tensor has a run */
   gint64 words;    /* of the state, each four bytes */
   gint64 tiles;
   float levels[2][GRAFT_LEVELS];
-} GraftOptimiserLayout;
+} GraftOptimizerLayout;
 
-GraftOptimiserLayout *graft_optimiser_layout_new(GraftOp op, gboolean averages, gint64 elements);
-void graft_optimiser_layout_free(GraftOptimiserLayout *layout);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptimiserLayout, graft_optimiser_layout_free)
+GraftOptimizerLayout *graft_optimizer_layout_new(GraftOp op, gboolean averages, gint64 elements);
+void graft_optimizer_layout_free(GraftOptimizerLayout *layout);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptimizerLayout, graft_optimizer_layout_free)
 
 /* Adafactor takes the last two axes of @shape for its matrices. */
-void graft_optimiser_layout_add(GraftOptimiserLayout *layout, gint64 offset, GraftShape shape);
+void graft_optimizer_layout_add(GraftOptimizerLayout *layout, gint64 offset, GraftShape shape);
 
 /* The words of a tensor's own run. */
-gint64 graft_optimiser_layout_run(const GraftOptimiserLayout *layout, const GraftTrained *tensor);
+gint64 graft_optimizer_layout_run(const GraftOptimizerLayout *layout, const GraftTrained *tensor);
 
 /* Words that a checkpoint holds: masters, state and average. */
 static inline gint64
-graft_optimiser_layout_saved(const GraftOptimiserLayout *layout)
+graft_optimizer_layout_saved(const GraftOptimizerLayout *layout)
 {
   return layout->words + (layout->averages ? 2 : 1) * layout->elements;
 }
@@ -38,11 +38,11 @@ typedef struct {
   GraftTensor *settings, *tensors, *levels;
 } GraftUpdateInputs;
 
-GraftUpdateInputs graft_update_inputs(GraftGraph *graph, const GraftOptimiserLayout *layout);
+GraftUpdateInputs graft_update_inputs(GraftGraph *graph, const GraftOptimizerLayout *layout);
 
 typedef struct {
   GraftTensor *norm;     /* of the gradients, before clipping */
   GraftTensor *estimate; /* Prodigy's d, or NULL */
 } GraftUpdateResults;
 
-GraftUpdateResults graft_op_update(GraftUpdateInputs inputs, const GraftOptimiserLayout *layout);
+GraftUpdateResults graft_op_update(GraftUpdateInputs inputs, const GraftOptimizerLayout *layout);

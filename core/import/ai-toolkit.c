@@ -279,10 +279,10 @@ carry_training(GraftSection train, gboolean is_flow)
   if (per_update > 1)
     graft_note_changed(importer, _("“steps” counts updates, not batches, and becomes %d."),
                        options->steps);
-  graft_carry_optimiser(graft_take_section(train, "optimizer_params"),
+  graft_carry_optimizer(graft_take_section(train, "optimizer_params"),
                         graft_take_text(train, "optimizer", "adamw"), 1e-6);
   graft_carry_number(importer, "learning-rate",
-                     options->optimiser == GRAFT_OPTIMISER_PRODIGY && rate < 0.1 ? 1 : rate);
+                     options->optimizer == GRAFT_OPTIMIZER_PRODIGY && rate < 0.1 ? 1 : rate);
   if (options->train_text_encoder)
     graft_carry_number(importer, "text-encoder-rate",
                        graft_take_number(train, "text_encoder_lr", NAN));

@@ -96,7 +96,7 @@ graft_import_civitai(GraftSection root)
   carry_model(root, g_str_equal(engine, "kohya"));
   graft_carry_rules(root, rules);
   graft_carry_resolution(importer, size);
-  graft_carry_optimiser(graft_take_keywords(root, "optimizerArgs"),
+  graft_carry_optimizer(graft_take_keywords(root, "optimizerArgs"),
                         graft_take_text(root, "optimizerType", "AdamW"), is_kohya ? 1e-8 : 1e-6);
   if (graft_take_flag(root, "trainTextEncoder", TRUE) && text_rate > 0 &&
       !graft_importer_is_flow(importer)) {

@@ -97,7 +97,7 @@ find_script(GraftImporter *importer, const char *name)
 }
 
 static void
-carry_pictures(GraftSection flags, const Script *script)
+carry_images(GraftSection flags, const Script *script)
 {
   static const GraftRule rules[] = {
     {"random_flip", "flip", "off"},
@@ -181,7 +181,7 @@ carry_adapter(GraftSection flags)
 }
 
 static void
-carry_optimiser(GraftSection flags, const Script *script)
+carry_optimizer(GraftSection flags, const Script *script)
 {
   static const GraftRule adam[] = {
     {"adam_beta1", "beta1", "0.9"},
@@ -307,10 +307,10 @@ graft_import_diffusers(GraftSection flags, const char *script_name)
   graft_carry(importer, "batch-size",
               graft_take_text(flags, "train_batch_size", script->batch_size));
   graft_carry_processes(flags);
-  carry_pictures(flags, script);
+  carry_images(flags, script);
   carry_prior(flags);
   carry_adapter(flags);
-  carry_optimiser(flags, script);
+  carry_optimizer(flags, script);
   carry_duration(flags, script);
   carry_validation(flags, script);
   carry_storage(flags);

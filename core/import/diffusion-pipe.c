@@ -200,16 +200,16 @@ carry_adapter(GraftSection adapter)
 }
 
 static void
-carry_optimiser(GraftSection optimiser, GraftSection model)
+carry_optimizer(GraftSection optimizer, GraftSection model)
 {
-  GraftImporter *importer = optimiser.importer;
-  g_autofree char *name = g_ascii_strdown(graft_take_text(optimiser, "type", "adamw"), -1);
+  GraftImporter *importer = optimizer.importer;
+  g_autofree char *name = g_ascii_strdown(graft_take_text(optimizer, "type", "adamw"), -1);
   gboolean is_optimi = g_str_equal(name, "adamw_optimi");
-  double rate = graft_take_number(optimiser, "lr", NAN);
+  double rate = graft_take_number(optimizer, "lr", NAN);
 
   if (is_optimi)
     graft_carry(importer, "beta2", "0.99");
-  graft_carry_optimiser(optimiser,
+  graft_carry_optimizer(optimizer,
                         is_optimi || g_str_equal(name, "offload") ? "adamw"
                         : g_str_equal(name, "adamw8bitkahan")     ? "adamw8bit"
                                                                   : name,
@@ -281,7 +281,7 @@ graft_import_diffusion_pipe(GraftSection root)
   if (graft_importer_is_flow(importer))
     carry_timesteps(model);
   carry_adapter(graft_take_section(root, "adapter"));
-  carry_optimiser(graft_take_section(root, "optimizer"), model);
+  carry_optimizer(graft_take_section(root, "optimizer"), model);
   carry_duration(root);
   graft_note_rest(model, "", "cache_text_embeddings text_encoder_fp8 text_encoder_nf4");
   graft_note_rest(root, "video_clip_mode=single_beginning save_dtype=float32", unneeded);

@@ -331,7 +331,7 @@ graft_importer_settle_folders(GraftImporter *importer)
 static gint64
 count_showings(const GraftOptions *options)
 {
-  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, (GraftClipForm){0});
+  g_autoptr(GPtrArray) folders = graft_list_dataset_folders(options, (GraftVideoSpec){0});
   GraftResolutions sides = {0};
   guint allowance = MAX_COUNTED_FILES;
   gint64 showings = 0;
@@ -339,10 +339,10 @@ count_showings(const GraftOptions *options)
   if (options->resolutions != NULL)
     graft_resolutions_parse(options->resolutions, &sides, NULL);
   for (guint i = 0; i < folders->len; i++) {
-    GraftRunFolder *folder = folders->pdata[i];
+    GraftDatasetFolder *folder = folders->pdata[i];
     int own_sides = folder->concept->resolutions.count;
 
-    if (graft_run_folder_is_for_class(folder))
+    if (graft_dataset_folder_is_for_class(folder))
       continue;
     folder->folders.allowance = &allowance;
 
@@ -356,17 +356,16 @@ count_showings(const GraftOptions *options)
 }
 
 gint64
-graft_importer_pictures(GraftImporter *importer)
+graft_importer_images(GraftImporter *importer)
 {
-  if (importer->pictures < 0)
-    importer->pictures = count_showings(importer->result->options);
-  return importer->pictures;
+  if (importer->images < 0)
+    importer->images = count_showings(importer->result->options);
+  return importer->images;
 }
 
 double
 graft_importer_epoch_steps(GraftImporter *importer)
 {
   const GraftOptions *options = importer->result->options;
-  return ceil((double) graft_importer_pictures(importer) / options->batch_size /
-              options->accumulate);
+  return ceil((double) graft_importer_images(importer) / options->batch_size / options->accumulate);
 }

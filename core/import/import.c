@@ -228,8 +228,8 @@ import_named(const char *text, const char *base, const char *name, const char *e
   g_autoptr(GPtrArray) prompts = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GPtrArray) concepts =
     g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
-  GraftImporter importer = {import,   folder,  kept,           shared,          unneeded,
-                            concepts, prompts, .pictures = -1, .step_scale = 1, .name = name};
+  GraftImporter importer = {import,   folder,  kept,         shared,          unneeded,
+                            concepts, prompts, .images = -1, .step_scale = 1, .name = name};
 
   import->options = graft_options_new();
   import->changed = g_ptr_array_new_with_free_func(g_free);

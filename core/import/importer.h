@@ -35,7 +35,7 @@ typedef struct {
   GPtrArray *prompts;
   gsize work; /* the bytes that were taken or read */
   double sample_width, sample_height;
-  gint64 pictures;   /* in an epoch: 0 if unknown, and −1 until they are counted */
+  gint64 images;     /* in an epoch: 0 if unknown, and −1 until they are counted */
   double step_scale; /* Graft's steps for one of the other trainer's */
   GraftForeignFamily family;
   const char *name;    /* of the file, in errors */
@@ -209,13 +209,13 @@ void graft_note_caption_extension(GraftSection section, const char *key, const c
 void graft_importer_settle_folders(GraftImporter *importer);
 
 /* Pictures and steps in an epoch, or 0 if the folders are not at hand. */
-gint64 graft_importer_pictures(GraftImporter *importer);
+gint64 graft_importer_images(GraftImporter *importer);
 double graft_importer_epoch_steps(GraftImporter *importer);
 
 /* recipe.c */
 
 /* Takes the usual keyword arguments of PyTorch's optimisers from @arguments, and notes the rest. */
-void graft_carry_optimiser(GraftSection arguments, const char *name, double epsilon);
+void graft_carry_optimizer(GraftSection arguments, const char *name, double epsilon);
 
 /* A schedule by its name in diffusers, whose "constant" has no warm-up. */
 void graft_carry_schedule(GraftImporter *importer, const char *name, double warmup);

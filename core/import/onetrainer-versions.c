@@ -41,7 +41,7 @@ gather_part(GraftSection root, const char *part)
 }
 
 static void
-gather_optimiser(GraftSection root)
+gather_optimizer(GraftSection root)
 {
   g_autoptr(json_t) flat = json_copy(root.object);
   const char *key;
@@ -64,7 +64,7 @@ graft_update_onetrainer(GraftSection root)
 {
   double gamma = graft_take_number(root, "min_snr_gamma", 0);
 
-  gather_optimiser(root);
+  gather_optimizer(root);
   for (const char *const *part =
          GRAFT_STRINGS("unet", "prior", "text_encoder", "text_encoder_2", "vae", "effnet_encoder",
                        "decoder", "decoder_text_encoder", "decoder_vqgan");

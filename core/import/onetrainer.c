@@ -140,7 +140,7 @@ carry_concept(GraftSection item, GraftResolutions sides)
 }
 
 static void
-carry_pictures(GraftSection root)
+carry_images(GraftSection root)
 {
   GraftImporter *importer = root.importer;
   json_t *concepts =
@@ -408,7 +408,7 @@ carry_parts(GraftSection root, Kind kind)
 }
 
 static void
-carry_optimiser(GraftSection root)
+carry_optimizer(GraftSection root)
 {
   /* It saves the arguments of all its optimisers, and these are on by default. */
   static const char *const of_others[] = {
@@ -422,7 +422,7 @@ carry_optimiser(GraftSection root)
   double warmup = graft_take_number(root, "learning_rate_warmup_steps", 200);
 
   graft_forget(arguments, of_others);
-  graft_carry_optimiser(arguments, graft_take_text(arguments, "optimizer", "ADAMW"), 1e-8);
+  graft_carry_optimizer(arguments, graft_take_text(arguments, "optimizer", "ADAMW"), 1e-8);
   if (json_is_null(json_object_get(root.object, "clip_grad_norm")))
     graft_carry(importer, "clip-norm", "0");
   graft_carry_number(importer, "clip-norm", graft_take_number(root, "clip_grad_norm", NAN));
@@ -432,7 +432,7 @@ carry_optimiser(GraftSection root)
     graft_note_replaced(importer, "COSINE_WITH_RESTARTS", "COSINE_WITH_HARD_RESTARTS");
   graft_carry_schedule(
     importer, graft_is_among(schedule, "cosine_with_*") ? "cosine_with_restarts" : schedule, 0);
-  if (options->schedule == GRAFT_SCHEDULE_COSINE_RESTARTS)
+  if (options->schedule == GRAFT_LR_COSINE_RESTARTS)
     graft_carry_number(importer, "cycles", graft_take_number(root, "learning_rate_cycles", 1));
   if (warmup > 1)
     graft_carry_number(importer, "warmup", floor(warmup / options->accumulate));
@@ -532,12 +532,12 @@ graft_import_onetrainer(GraftSection root)
     graft_note_lacking(root, "cloud.enabled", "true");
   graft_carry_rules(root, rules);
   graft_carry_precision(importer, graft_take_text(root, "train_dtype", "FLOAT_16"));
-  carry_pictures(root);
+  carry_images(root);
   carry_parts(root, kind);
   carry_adapter(root);
   carry_layers(root, kind, type);
   graft_carry_whole_text_encoder(importer);
-  carry_optimiser(root);
+  carry_optimizer(root);
   carry_noise(root, kind);
   carry_saving(root);
   carry_samples(root);

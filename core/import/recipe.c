@@ -47,7 +47,7 @@ carry_prodigy(GraftSection arguments)
 }
 
 void
-graft_carry_optimiser(GraftSection arguments, const char *name, double epsilon)
+graft_carry_optimizer(GraftSection arguments, const char *name, double epsilon)
 {
   GraftImporter *importer = arguments.importer;
   const char *dot = strrchr(name, '.'); /* as in torch.optim.AdamW */

@@ -150,7 +150,7 @@ carry_rates(GraftSection arguments, gboolean is_flow)
     graft_refuse_frozen_denoiser(importer);
   if (is_adafactor && graft_take_flag(keywords, "scale_parameter", TRUE) && !is_relative)
     graft_note_lacking(keywords, "scale_parameter", "True");
-  graft_carry_optimiser(keywords, name, 1e-8);
+  graft_carry_optimizer(keywords, name, 1e-8);
   graft_carry_number(importer, "learning-rate", graft_take_number(arguments, "unet_lr", rate));
   if (is_flow || skips_text)
     json_array_clear(text_rates);
@@ -274,10 +274,10 @@ carry_flow_timesteps(GraftSection arguments)
   if (g_str_equal(name, "uniform")) {
     graft_carry(importer, "timesteps", "uniform");
   } else if (g_str_equal(name, "sigma")) { /* whose range counts from the noisy end */
-    int least = importer->result->options->tuning.min_timestep;
+    int least = importer->result->options->overrides.min_timestep;
 
     graft_carry_number(importer, "min-timestep",
-                       1000 - importer->result->options->tuning.max_timestep);
+                       1000 - importer->result->options->overrides.max_timestep);
     graft_carry_number(importer, "max-timestep", 1000 - least);
   } else {
     graft_carry(importer, "timesteps", "logit-normal");

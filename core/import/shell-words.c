@@ -75,11 +75,11 @@ read_own_folder(GraftShellReader *reader, GString *word)
   };
 
   for (gsize i = 0; reader->folder != NULL && i < G_N_ELEMENTS(forms); i++) {
-    const char *at = reader->at, *form = forms[i];
+    const char *at = reader->at, *spec = forms[i];
 
-    while (*form != '\0' && (*at == *form || (*at == '"' && form > forms[i])))
-      form += *at++ == *form;
-    if (*form == '\0' && (reader->bytes += strlen(reader->folder)) <= GRAFT_MAX_IMPORT_BYTES) {
+    while (*spec != '\0' && (*at == *spec || (*at == '"' && spec > forms[i])))
+      spec += *at++ == *spec;
+    if (*spec == '\0' && (reader->bytes += strlen(reader->folder)) <= GRAFT_MAX_IMPORT_BYTES) {
       reader->at = at;
       g_string_append_printf(word, "%s%s", reader->folder, *forms[i] == '%' ? "/" : "");
       return TRUE;

@@ -67,7 +67,7 @@ static const GraftRule rules[] = {
 static const struct {
   const char *names, *plain, *beta2;
   double epsilon, decay;
-} optimisers[] = {
+} optimizers[] = {
   {"adamw_bf16 bnb-adamw bnb-adamw-paged", "adamw", "0.999", 1e-6, 0.01},
   {"bnb-adamw8bit*", "adamw8bit", "0.999", 1e-6, 0.01},
   {"torch-adamw", "adamw", "0.999", 1e-8, 0.01},
@@ -202,7 +202,7 @@ carry_adapter(GraftSection root)
 }
 
 static void
-carry_optimiser(GraftSection root)
+carry_optimizer(GraftSection root)
 {
   GraftImporter *importer = root.importer;
   GraftSection arguments = graft_take_keywords(root, "optimizer_config");
@@ -210,13 +210,13 @@ carry_optimiser(GraftSection root)
   const char *limit = graft_take_text(root, "max_grad_norm", "2");
   gsize row = 0;
 
-  while (row + 1 < G_N_ELEMENTS(optimisers) && !graft_is_among(name, optimisers[row].names))
+  while (row + 1 < G_N_ELEMENTS(optimizers) && !graft_is_among(name, optimizers[row].names))
     row++;
   if (json_object_get(arguments.object, "weight_decay") == NULL)
-    json_object_set_new(arguments.object, "weight_decay", json_real(optimisers[row].decay));
-  graft_carry(importer, "beta2", optimisers[row].beta2);
-  graft_carry_optimiser(arguments, optimisers[row].plain != NULL ? optimisers[row].plain : name,
-                        optimisers[row].epsilon);
+    json_object_set_new(arguments.object, "weight_decay", json_real(optimizers[row].decay));
+  graft_carry(importer, "beta2", optimizers[row].beta2);
+  graft_carry_optimizer(arguments, optimizers[row].plain != NULL ? optimizers[row].plain : name,
+                        optimizers[row].epsilon);
   if (graft_has_any(root.object, GRAFT_STRINGS("optimizer_beta1")) &&
       graft_has_any(root.object, GRAFT_STRINGS("optimizer_beta2")))
     graft_carry_rules(
@@ -453,7 +453,7 @@ graft_import_simpletuner(GraftSection root)
   graft_carry_rules(root, rules);
   graft_carry_processes(root);
   carry_adapter(root);
-  carry_optimiser(root);
+  carry_optimizer(root);
   carry_duration(root);
   carry_noise(root);
   carry_samples(root);

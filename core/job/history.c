@@ -103,7 +103,7 @@ note_sample(GraftHistory *history, const GraftEvent *event)
   g_clear_pointer(&sample->image, graft_image_unref);
   sample->prompt = g_strdup(event->text);
   sample->path = g_strdup(event->path);
-  sample->image = event->kind == GRAFT_EVENT_SKETCH ? graft_image_ref(event->image) : NULL;
+  sample->image = event->kind == GRAFT_EVENT_LATENT_PREVIEW ? graft_image_ref(event->image) : NULL;
   sample->revision++;
 }
 
@@ -124,7 +124,7 @@ note_best(GraftHistory *history, const GraftEvent *event)
 {
   history->best_step = event->step;
   if (history->trend.best_step != event->step) {
-    history->trend = (GraftTrend){.since = event->step, .is_of_trained = event->held_out == 0};
+    history->trend = (GraftLossTrend){.since = event->step, .is_of_trained = event->held_out == 0};
     graft_trend_note(&history->trend, event->step, event->metric.validation_loss);
   }
 }
@@ -136,7 +136,7 @@ graft_history_note(GraftHistory *history, const GraftEvent *event)
     note_metric(history, &event->metric);
   else if (event->kind == GRAFT_EVENT_VALIDATION)
     note_validation(history, event->step, &event->metric);
-  else if (event->kind == GRAFT_EVENT_SKETCH || event->kind == GRAFT_EVENT_SAMPLE)
+  else if (event->kind == GRAFT_EVENT_LATENT_PREVIEW || event->kind == GRAFT_EVENT_SAMPLE)
     note_sample(history, event);
   else if (event->kind == GRAFT_EVENT_CHECKPOINT)
     note_checkpoint(history, event->step);
@@ -192,7 +192,7 @@ graft_history_read(const GraftOptions *options, int last_step)
   int best_step = graft_lora_file_read_steps(best);
 
   history->best_step = MAX(best_step, 0);
-  history->trend.since = graft_roster_read_yardstick(options->output).since;
+  history->trend.since = graft_manifest_read_validation(options->output).since;
   for (guint i = 0; i < rows->len; i++)
     note_metric(history, &g_array_index(rows, GraftMetric, i));
   for (guint i = 0; i < saved->len && g_array_index(saved, int, i) <= last_step; i++)
@@ -202,7 +202,7 @@ graft_history_read(const GraftOptions *options, int last_step)
 }
 
 const GraftSample *
-graft_history_picture_at(const GraftHistory *history, int step)
+graft_history_image_at(const GraftHistory *history, int step)
 {
   const GraftSample *best = NULL;
 
@@ -217,7 +217,7 @@ graft_history_picture_at(const GraftHistory *history, int step)
 }
 
 const GraftSample *
-graft_history_picture_near(const GraftHistory *history, int step)
+graft_history_image_near(const GraftHistory *history, int step)
 {
   const GraftSample *best = NULL;
 

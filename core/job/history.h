@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
   GraftSeries loss, smoothed, validation, rate;
   GraftSeries video, action; /* the parts of the validation loss, if the model acts */
-  GraftTrend trend;          /* of the validation loss */
+  GraftLossTrend trend;      /* of the validation loss */
   GArray *checkpoints;       /* steps, rising; only those whose files are kept */
   int kept;                  /* how many that may be, or 0 for all */
   int best_step;             /* of the adapter at graft_run_best_path(), or 0 if there is none */
@@ -34,8 +34,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftHistory, graft_history_free)
 void graft_history_note(GraftHistory *history, const GraftEvent *event);
 
 /* The newest finished picture of the first prompt that is not after @step, or NULL. */
-const GraftSample *graft_history_picture_at(const GraftHistory *history, int step);
+const GraftSample *graft_history_image_at(const GraftHistory *history, int step);
 
 /* The same for the step nearest to @step, on either side. Step 0 shows no LoRA, and never counts.
  */
-const GraftSample *graft_history_picture_near(const GraftHistory *history, int step);
+const GraftSample *graft_history_image_near(const GraftHistory *history, int step);

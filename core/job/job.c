@@ -77,7 +77,7 @@ start_thread(GraftJob *job)
 }
 
 GraftJob *
-graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_sketches)
+graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_previews)
 {
   GraftJob *job = g_new0(GraftJob, 1);
 
@@ -87,7 +87,7 @@ graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_s
     .progress = {g_cancellable_new(), report_progress, job, send_notice},
     .events = g_async_queue_new_full((GDestroyNotify) graft_event_free),
     .commands = g_async_queue_new_full((GDestroyNotify) graft_command_free),
-    .wants_sketches = wants_sketches,
+    .wants_previews = wants_previews,
   };
   job->thread = start_thread(job);
   return job;

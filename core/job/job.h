@@ -10,7 +10,7 @@ typedef struct GraftJob GraftJob;
 typedef GraftEvent *(*GraftJobWork)(const GraftOptions *options, const GraftChannel *channel,
                                     GError **error);
 
-GraftJob *graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_sketches);
+GraftJob *graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_previews);
 
 /* The next event, or NULL if none comes within @timeout microseconds. */
 GraftEvent *graft_job_next_event(GraftJob *job, guint64 timeout);

@@ -189,7 +189,7 @@ adopt_history(gpointer owner, gpointer data)
 {
   GraftRun *run = owner;
   Reading *reading = data;
-  const GraftSample *newest = graft_history_picture_at(reading->history, G_MAXINT);
+  const GraftSample *newest = graft_history_image_at(reading->history, G_MAXINT);
 
   graft_history_free(run->history);
   run->history = g_steal_pointer(&reading->history);
@@ -240,12 +240,12 @@ graft_run_find_missing(const GraftRun *run)
 static gboolean
 lacks_the_images(const GraftRun *run, const char *missing, const char *found)
 {
-  g_autoptr(GPtrArray) standings = graft_roster_read_standings(run->options->output);
+  g_autoptr(GPtrArray) standings = graft_manifest_read_losses(run->options->output);
   g_autofree char *prefix = g_strconcat(missing, "/", NULL);
   gboolean had_any = FALSE;
 
   for (guint i = 0; !run->acts && i < standings->len; i++) { /* an episode is no file */
-    const char *path = ((const GraftStanding *) standings->pdata[i])->path;
+    const char *path = ((const GraftManifestEntry *) standings->pdata[i])->path;
 
     if (!g_str_has_prefix(path, prefix))
       continue;
@@ -336,8 +336,8 @@ on_event(gpointer owner, const GraftEvent *event)
   } else if (event->kind == GRAFT_EVENT_CHECKPOINT) {
     run->saving = FALSE;
     g_clear_pointer(&run->save_error, g_free);
-  } else if (event->kind == GRAFT_EVENT_RANKING) {
-    run->rankings++;
+  } else if (event->kind == GRAFT_EVENT_IMAGE_LOSSES) {
+    run->loss_updates++;
   } else if (event->kind == GRAFT_EVENT_STARTED) {
     run->begun = TRUE;
     run->step = event->step;

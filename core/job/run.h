@@ -31,7 +31,7 @@ struct _GraftRun {
   char *thumbnail;    /* its newest picture, or NULL */
   GPtrArray *notices; /* oldest first, and each only once */
   char *save_error;   /* why the last checkpoint could not be saved, or NULL */
-  guint rankings;     /* rises when the pictures have been ranked anew */
+  guint loss_updates; /* rises when the pictures have been ranked anew */
 
   GraftHistory *history; /* empty until graft_run_read_history() is done */
   guint history_serial;  /* rises when another history replaces it */

@@ -52,8 +52,8 @@ native_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *t
 {
   GraftPartKind part = graft_layer_part(model, layer);
   GraftNativeName native =
-    layer->is_tensor ? graft_spelling_apply(model->family->parts[part].native,
-                                            model->parts[part].config->root, within_part(layer))
+    layer->is_tensor ? graft_key_map_apply(model->family->parts[part].native,
+                                           model->parts[part].config->root, within_part(layer))
                      : graft_native_name(model, part, within_part(layer));
 
   *target = (GraftLoraTarget){layer, native.share, native.shares, native.swapped};

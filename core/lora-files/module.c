@@ -161,9 +161,9 @@ widen(const GraftStoredTensor *stored, float **values)
 }
 
 static float *
-grow_bank(GraftLoraReading *reading)
+grow_parameters(GraftLoraReading *reading)
 {
-  return &g_array_index(g_array_set_size(reading->bank, reading->lora->elements), float, 0);
+  return &g_array_index(g_array_set_size(reading->parameters, reading->lora->elements), float, 0);
 }
 
 /* A module on its way into a LoRA. */
@@ -175,25 +175,25 @@ typedef struct {
   guint first; /* the index of its first adapter */
 } Source;
 
-/* Adds an adapter of @form on @target, with any magnitudes that the module has. */
+/* Adds an adapter of @spec on @target, with any magnitudes that the module has. */
 static const GraftAdapter *
-add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterForm form)
+add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterSpec spec)
 {
   const float *magnitudes = source->values->of[GRAFT_PIECE_MAGNITUDES];
 
-  form.scale = source->scale;
-  form.has_gains = is_by_column(source->pieces);
-  form.has_magnitudes = magnitudes != NULL && !form.has_gains;
+  spec.scale = source->scale;
+  spec.has_gains = is_by_column(source->pieces);
+  spec.has_magnitudes = magnitudes != NULL && !spec.has_gains;
 
-  GraftAdapter *adapter = graft_lora_add_form(source->reading->lora, target->layer, form);
-  float *bank = grow_bank(source->reading);
+  GraftAdapter *adapter = graft_lora_add_spec(source->reading->lora, target->layer, spec);
+  float *parameters = grow_parameters(source->reading);
 
   adapter->divisor = source->reading->divisor;
   adapter->first_sibling = source->first;
   for (gint64 i = 0; magnitudes != NULL && i < graft_factor_count(adapter->gains); i++)
-    bank[adapter->gains.offset + i] = magnitudes[i];
+    parameters[adapter->gains.offset + i] = magnitudes[i];
   for (gint64 row = 0; magnitudes != NULL && row < graft_factor_count(adapter->magnitudes); row++)
-    bank[adapter->magnitudes.offset + row] = magnitudes[graft_lora_target_row(target, row)];
+    parameters[adapter->magnitudes.offset + row] = magnitudes[graft_lora_target_row(target, row)];
   return adapter;
 }
 
@@ -219,14 +219,15 @@ add_low_rank(const Source *source, const GraftLoraTarget *target)
     return;
   kept = MAX(kept, 1);
 
-  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterForm){.rank = kept});
-  float *bank = grow_bank(source->reading);
+  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){.rank = kept});
+  float *parameters = grow_parameters(source->reading);
 
   for (gint64 k = 0; k < kept; k++)
-    memcpy(bank + adapter->a.offset + k * width, down + ranks[k] * width, width * sizeof(float));
+    memcpy(parameters + adapter->a.offset + k * width, down + ranks[k] * width,
+           width * sizeof(float));
   for (gint64 row = 0; row < rows; row++)
     for (gint64 k = 0; k < kept; k++)
-      bank[adapter->b.offset + row * kept + k] =
+      parameters[adapter->b.offset + row * kept + k] =
         up[graft_lora_target_row(target, row) * rank + ranks[k]];
 }
 
@@ -236,8 +237,8 @@ add_product(const Source *source, const GraftLoraTarget *target)
 {
   const float *down = source->values->of[GRAFT_PIECE_DOWN],
               *up = source->values->of[GRAFT_PIECE_UP];
-  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterForm){0});
-  float *to = grow_bank(source->reading) + adapter->a.offset;
+  const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){0});
+  float *to = grow_parameters(source->reading) + adapter->a.offset;
   Size size = size_of(source->pieces[GRAFT_PIECE_DOWN]);
 
   for (gint64 row = 0; row < target->layer->shape.dims[0]; row++, to += size.columns)
@@ -272,43 +273,43 @@ count_rows(Pieces pieces)
 
 /* A share of a fused layer takes its own rows of the small factor, unless all stay @fused. */
 static void
-add_kronecker(const Source *source, const GraftLoraTarget *target, GraftFusion fused)
+add_kronecker(const Source *source, const GraftLoraTarget *target, GraftFusedLayers fused)
 {
   Pieces pieces = source->pieces;
   const Values *values = source->values;
   gboolean is_whole = pieces[GRAFT_PIECE_W2] != NULL;
   Size parts = measure_parts(pieces);
-  GraftAdapterForm form = {
+  GraftAdapterSpec spec = {
     is_whole ? 0 : size_of(pieces[GRAFT_PIECE_DOWN]).rows,
     .parts = {parts.rows / (fused.count > 0 ? 1 : target->shares), parts.columns}, .fused = fused};
-  const GraftAdapter *adapter = add_adapter(source, target, form);
+  const GraftAdapter *adapter = add_adapter(source, target, spec);
   gint64 each = count_rows(pieces);
-  float *bank = grow_bank(source->reading);
+  float *parameters = grow_parameters(source->reading);
 
-  memcpy(bank + adapter->a.offset, values->of[is_whole ? GRAFT_PIECE_W2 : GRAFT_PIECE_DOWN],
+  memcpy(parameters + adapter->a.offset, values->of[is_whole ? GRAFT_PIECE_W2 : GRAFT_PIECE_DOWN],
          graft_factor_count(adapter->a) * sizeof(float));
   if (!is_whole)
-    memcpy(bank + adapter->b.offset, values->of[GRAFT_PIECE_UP],
+    memcpy(parameters + adapter->b.offset, values->of[GRAFT_PIECE_UP],
            graft_factor_count(adapter->b) * sizeof(float));
-  for (gint64 row = 0; row < form.parts[0]; row++) {
+  for (gint64 row = 0; row < spec.parts[0]; row++) {
     gint64 from = fused.count > 0 ? row : graft_lora_target_row(target, row * each) / each;
 
     for (gint64 column = 0; column < parts.columns; column++)
-      bank[adapter->kronecker.offset + row * parts.columns + column] =
+      parameters[adapter->kronecker.offset + row * parts.columns + column] =
         small_factor(pieces, values, from, column);
   }
 }
 
 /* Empty unless the module is a LoKr whose parts straddle the layers that the file has fused. */
-static GraftFusion
+static GraftFusedLayers
 find_fusion(Pieces pieces, const GArray *targets)
 {
   const GraftLoraTarget *all = &g_array_index(targets, GraftLoraTarget, 0);
-  GraftFusion fused = {.count = (int) targets->len, .swapped = all->swapped};
+  GraftFusedLayers fused = {.count = (int) targets->len, .swapped = all->swapped};
 
   if (!is_lokr(pieces) ||
       all->layer->shape.dims[0] / (all->swapped ? 2 : 1) % count_rows(pieces) == 0)
-    return (GraftFusion){0};
+    return (GraftFusedLayers){0};
   for (guint i = 0; i < targets->len; i++)
     fused.layers[all[i].share] = all[i].layer;
   return fused;
@@ -320,7 +321,7 @@ graft_module_add(const GraftModule *module, const GArray *targets, double scale,
 {
   g_auto(Values) values = {0};
   Source source = {reading, module->tensors, &values, (float) scale, reading->lora->adapters->len};
-  GraftFusion fused = find_fusion(module->tensors, targets);
+  GraftFusedLayers fused = find_fusion(module->tensors, targets);
 
   if (!isfinite((float) scale) || !isfinite((float) (reading->strength * scale)))
     return FALSE;
@@ -367,7 +368,7 @@ graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget 
     return GRAFT_MODULE_DAMAGED;
 
   const GraftAdapter *adapter = graft_lora_add(reading->lora, target->layer, 0, 1);
-  float *to = grow_bank(reading) + adapter->a.offset;
+  float *to = grow_parameters(reading) + adapter->a.offset;
 
   for (gint64 row = 0; row < rows; row++)
     memcpy(to + row * width, values + graft_lora_target_row(target, row) * width,
@@ -381,7 +382,7 @@ graft_lora_reading_finish(GraftLoraReading *reading)
 {
   GraftLora *lora = g_steal_pointer(&reading->lora);
 
-  lora->values = g_array_steal(reading->bank, NULL);
+  lora->values = g_array_steal(reading->parameters, NULL);
   graft_lora_lengths_to_gains(lora);
   for (guint i = 0; i < lora->adapters->len; i++) {
     GraftAdapter *adapter = lora->adapters->pdata[i];

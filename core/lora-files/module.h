@@ -36,7 +36,7 @@ gint64 graft_module_rank(const GraftModule *module);
 /* A LoRA that is being read. */
 typedef struct {
   GraftLora *lora;
-  GArray *bank;
+  GArray *parameters;
   float strength;
   GraftDivisor divisor;
 } GraftLoraReading;

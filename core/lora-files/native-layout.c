@@ -27,12 +27,12 @@ describe(const GraftModel *model, const GraftLayer *layer, const char *ending, G
 {
   g_autofree char *own = g_strconcat(strchr(layer->path, '.') + 1, ".", ending, NULL);
   g_auto(GraftNativeName) native =
-    graft_spelling_apply(model->family->parts[GRAFT_PART_DENOISER].native, NULL, own);
+    graft_key_map_apply(model->family->parts[GRAFT_PART_DENOISER].native, NULL, own);
 
   if (layer->is_whole)
     shape = (GraftShape){
       shape.rank + 1, .dims = {1, shape.dims[native.transposed], shape.dims[!native.transposed]}};
-  return (Stored){g_strconcat(model->family->lora.makers_prefix, native.name, NULL),
+  return (Stored){g_strconcat(model->family->lora.native_prefix, native.name, NULL),
                   native.transposed, shape};
 }
 
@@ -78,8 +78,8 @@ write_factor(GraftTensorWriter *file, const GraftModel *model, const GraftLayer 
 }
 
 void
-graft_makers_write(GraftTensorWriter *file, const GraftModel *model, const GraftLora *lora,
-                   const float *values)
+graft_native_layout_write(GraftTensorWriter *file, const GraftModel *model, const GraftLora *lora,
+                          const float *values)
 {
   GraftDigest mark = {0};
 
@@ -100,18 +100,18 @@ graft_makers_write(GraftTensorWriter *file, const GraftModel *model, const Graft
 }
 
 gboolean
-graft_makers_wrote(const GraftSafetensors *file, const GraftModel *model)
+graft_native_layout_wrote(const GraftSafetensors *file, const GraftModel *model)
 {
-  for (guint i = 0; graft_has_makers_layout(model) && i < file->tensors->len; i++)
+  for (guint i = 0; graft_has_native_layout(model) && i < file->tensors->len; i++)
     if (g_str_has_prefix(((const GraftStoredTensor *) file->tensors->pdata[i])->name,
-                         model->family->lora.makers_prefix))
+                         model->family->lora.native_prefix))
       return TRUE;
   return FALSE;
 }
 
 static gboolean
-read_factor(const GraftSafetensors *file, const Stored *stored, GraftFactor factor, float *bank,
-            GHashTable *taken, GError **error)
+read_factor(const GraftSafetensors *file, const Stored *stored, GraftFactor factor,
+            float *parameters, GHashTable *taken, GError **error)
 {
   const GraftStoredTensor *tensor = graft_safetensors_find(file, stored->name);
   gint64 count = graft_factor_count(factor);
@@ -125,8 +125,8 @@ read_factor(const GraftSafetensors *file, const Stored *stored, GraftFactor fact
   if (is_sound)
     graft_type_widen(tensor->type, tensor->data, values, count);
   for (gint64 i = 0; is_sound && i < count; i++) {
-    bank[factor.offset + i] = values[place_of(stored, factor, i)];
-    is_sound = isfinite(bank[factor.offset + i]);
+    parameters[factor.offset + i] = values[place_of(stored, factor, i)];
+    is_sound = isfinite(parameters[factor.offset + i]);
   }
   g_hash_table_add(taken, (gpointer) tensor);
   return is_sound || graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
@@ -134,8 +134,8 @@ read_factor(const GraftSafetensors *file, const Stored *stored, GraftFactor fact
 }
 
 gboolean
-graft_makers_read_whole(const GraftSafetensors *file, const GraftModel *model,
-                        GraftLoraReading *reading, GHashTable *taken, GError **error)
+graft_native_layout_read_whole(const GraftSafetensors *file, const GraftModel *model,
+                               GraftLoraReading *reading, GHashTable *taken, GError **error)
 {
   const char *base = graft_safetensors_metadata(file, BASE_KEY);
   GraftDigest mark = {0};
@@ -152,21 +152,21 @@ graft_makers_read_whole(const GraftSafetensors *file, const GraftModel *model,
       continue;
 
     const GraftAdapter *adapter = graft_lora_add(reading->lora, layer, 0, 1);
-    float *bank =
-      &g_array_index(g_array_set_size(reading->bank, reading->lora->elements), float, 0);
+    float *parameters =
+      &g_array_index(g_array_set_size(reading->parameters, reading->lora->elements), float, 0);
     g_auto(Stored) weight = describe(model, layer, "weight", adapter->a.shape);
     g_auto(Stored) bias = describe(model, layer, "bias", adapter->bias.shape);
 
-    if (!read_factor(file, &weight, adapter->a, bank, taken, error) ||
-        !read_factor(file, &bias, adapter->bias, bank, taken, error))
+    if (!read_factor(file, &weight, adapter->a, parameters, taken, error) ||
+        !read_factor(file, &bias, adapter->bias, parameters, taken, error))
       return FALSE;
   }
   return TRUE;
 }
 
 gboolean
-graft_makers_read_scale(const GraftSafetensors *file, const GraftModel *model, double *scale,
-                        GError **error)
+graft_native_layout_read_scale(const GraftSafetensors *file, const GraftModel *model, double *scale,
+                               GError **error)
 {
   g_autofree char *folder = g_path_get_dirname(file->path);
   g_autofree char *path = g_build_filename(folder, "config.json", NULL);
@@ -176,7 +176,7 @@ graft_makers_read_scale(const GraftSafetensors *file, const GraftModel *model, d
     return TRUE;
 
   g_autoptr(json_t) config = graft_json_read(path, error);
-  if (config != NULL && !isnan(model->family->bundle->read_scale(config)))
-    *scale = model->family->bundle->read_scale(config);
+  if (config != NULL && !isnan(model->family->native_checkpoint->read_scale(config)))
+    *scale = model->family->native_checkpoint->read_scale(config);
   return config != NULL;
 }

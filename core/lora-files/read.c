@@ -85,7 +85,7 @@ reader_clear(Reader *self)
   g_clear_pointer(&self->names, graft_lora_names_free);
   g_clear_pointer(&self->taken, g_hash_table_unref);
   g_clear_pointer(&self->reading.lora, graft_lora_free);
-  g_clear_pointer(&self->reading.bank, g_array_unref);
+  g_clear_pointer(&self->reading.parameters, g_array_unref);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reader, reader_clear)
@@ -270,9 +270,9 @@ refuse_module(const Reader *self, const char *name, GraftModuleFault fault, GErr
 }
 
 static const char *
-without_makers_prefix(const GraftModel *model, const char *name)
+without_native_prefix(const GraftModel *model, const char *name)
 {
-  const char *prefix = model->family->lora.makers_prefix;
+  const char *prefix = model->family->lora.native_prefix;
   return prefix != NULL && g_str_has_prefix(name, prefix) ? name + strlen(prefix) : name;
 }
 
@@ -291,7 +291,7 @@ static const GArray *
 find_targets(Reader *self, const char *name, const char *const *tensors, GError **error)
 {
   const GArray *targets =
-    graft_lora_names_find(self->names, without_makers_prefix(self->model, name), tensors);
+    graft_lora_names_find(self->names, without_native_prefix(self->model, name), tensors);
   gboolean are_free = targets != NULL || refuse_foreign(self, name, error);
 
   for (guint i = 0; targets != NULL && are_free && i < targets->len; i++) {
@@ -380,9 +380,10 @@ leave_out_passengers(Reader *self)
 static gboolean
 read_makers_parts(Reader *self, GError **error)
 {
-  return !graft_makers_wrote(self->file, self->model) ||
-         (graft_makers_read_whole(self->file, self->model, &self->reading, self->taken, error) &&
-          graft_makers_read_scale(self->file, self->model, &self->scale, error));
+  return !graft_native_layout_wrote(self->file, self->model) ||
+         (graft_native_layout_read_whole(self->file, self->model, &self->reading, self->taken,
+                                         error) &&
+          graft_native_layout_read_scale(self->file, self->model, &self->scale, error));
 }
 
 GraftLora *

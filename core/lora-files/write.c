@@ -181,7 +181,7 @@ static void
 list_trigger(GraftTensorWriter *file, const GraftSetup *setup)
 {
   g_autoptr(json_t) counts = json_pack("{s:{s:I}}", "pictures", setup->options->trigger,
-                                       (json_int_t) setup->pictures.main->items->len);
+                                       (json_int_t) setup->images.main->items->len);
   g_autofree char *text = graft_json_to_text(counts);
 
   graft_tensor_writer_set(file, "ss_tag_frequency", "%s", text);
@@ -321,8 +321,8 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
   g_autofree float *kept =
     carried != NULL ? g_memdup2(carried->values, carried->elements * sizeof(float)) : NULL;
 
-  if (!graft_engine_read_plane(setup->pipeline->engine, graft_lora_result_plane(lora), values,
-                               error) ||
+  if (!graft_engine_read_slot(setup->pipeline->engine, graft_lora_result_slot(lora), values,
+                              error) ||
       (rebases && !graft_magnitudes_rebase(setup->pipeline, values, error)))
     return FALSE;
   for (gint64 i = 0; i < lora->elements; i++)
@@ -334,14 +334,14 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
   graft_lora_gains_to_lengths(lora, values);
   if (carried != NULL)
     graft_lora_gains_to_lengths(carried, kept);
-  if (lora->has_gains && setup->device->card >= 0) /* that read weights which only the card needs */
+  if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the card needs */
     graft_model_rest(setup->model, GRAFT_PART_DENOISER);
 
   g_array_set_clear_func(entries, entry_clear);
-  if (graft_has_makers_layout(setup->model)) {
-    graft_makers_write(file, setup->model, lora, values);
+  if (graft_has_native_layout(setup->model)) {
+    graft_native_layout_write(file, setup->model, lora, values);
     if (carried != NULL)
-      graft_makers_write(file, setup->model, carried, kept);
+      graft_native_layout_write(file, setup->model, carried, kept);
   } else {
     add_entries(entries, setup, lora, values, kohya);
     if (carried != NULL)

@@ -4,44 +4,45 @@
 
 #define MAX_FOLDER_DEPTH 4 /* below one of ComfyUI's; it also ends a loop of links */
 
-static const GraftOffer practice = {GRAFT_PRACTICE_MODEL,
-                                    N_("Practice model"),
-                                    N_("Tiny, and knows only drawn shapes. For learning Graft."),
-                                    "MIT",
-                                    .ram_gib = 0.2,
-                                    .vram_gib = 0.2,
-                                    .least_vram_gib = 0.2};
+static const GraftCatalogueEntry practice = {
+  GRAFT_PRACTICE_MODEL,
+  N_("Practice model"),
+  N_("Tiny, and knows only drawn shapes. For learning Graft."),
+  "MIT",
+  .ram_gib = 0.2,
+  .vram_gib = 0.2,
+  .least_vram_gib = 0.2};
 static const char *const comfyui_homes[] = {"ComfyUI", "comfy/ComfyUI", "Documents/ComfyUI"};
 static const char *const webui_homes[] = {"stable-diffusion-webui", "stable-diffusion-webui-forge"};
 
 static void
-listing_free(gpointer data)
+choice_free(gpointer data)
 {
-  GraftListing *listing = data;
+  GraftModelChoice *choice = data;
 
-  g_free(listing->source);
-  g_free(listing->title);
-  g_free(listing);
+  g_free(choice->source);
+  g_free(choice->title);
+  g_free(choice);
 }
 
 static gboolean
-is_listed(const void *listing, const void *source)
+is_listed(const void *choice, const void *source)
 {
-  return g_str_equal(((const GraftListing *) listing)->source, source);
+  return g_str_equal(((const GraftModelChoice *) choice)->source, source);
 }
 
 static void
-add(GPtrArray *list, const char *source, const char *title, GraftListing listing)
+add(GPtrArray *list, const char *source, const char *title, GraftModelChoice choice)
 {
   if (g_ptr_array_find_with_equal_func(list, source, is_listed, NULL))
     return;
-  listing.source = g_strdup(source);
-  listing.title = g_utf8_make_valid(title, -1);
-  g_ptr_array_add(list, g_memdup2(&listing, sizeof listing));
+  choice.source = g_strdup(source);
+  choice.title = g_utf8_make_valid(title, -1);
+  g_ptr_array_add(list, g_memdup2(&choice, sizeof choice));
 }
 
 /* Nothing is on disk unless all of the model in @folder is. */
-static GraftListing
+static GraftModelChoice
 inspect(const char *folder)
 {
   g_autoptr(GraftModel) model =
@@ -49,11 +50,11 @@ inspect(const char *folder)
       ? graft_model_open((GraftModelSource){.model = folder}, GRAFT_LOAD_SHAPES, NULL, NULL)
       : NULL;
 
-  return (GraftListing){.on_disk = model != NULL && graft_model_has_weights(model),
-                        .may_edit = model != NULL && model->edits};
+  return (GraftModelChoice){.on_disk = model != NULL && graft_model_has_weights(model),
+                            .may_edit = model != NULL && model->edits};
 }
 
-static GraftListing
+static GraftModelChoice
 inspect_cached(const char *id)
 {
   GraftHub *hub = graft_hub_new(id, NULL);
@@ -64,10 +65,10 @@ inspect_cached(const char *id)
 }
 
 static void
-add_found(GPtrArray *list, const char *source, const char *title, GraftListing listing)
+add_found(GPtrArray *list, const char *source, const char *title, GraftModelChoice choice)
 {
-  if (listing.on_disk)
-    add(list, source, title, listing);
+  if (choice.on_disk)
+    add(list, source, title, choice);
 }
 
 static void
@@ -138,7 +139,8 @@ search_installation(GPtrArray *list, const char *parent, const char *name)
       const char *path = paths->pdata[i], *title = path + strlen(shelf) + 1;
 
       if (graft_catalogue_is_weights_file(path))
-        add(list, path, title, (GraftListing){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
+        add(list, path, title,
+            (GraftModelChoice){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
       else
         add_found(list, path, title, inspect(path));
     }
@@ -148,15 +150,16 @@ search_installation(GPtrArray *list, const char *parent, const char *name)
 GPtrArray *
 graft_catalogue_list(const char *const *folders)
 {
-  GPtrArray *list = g_ptr_array_new_with_free_func(listing_free);
+  GPtrArray *list = g_ptr_array_new_with_free_func(choice_free);
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
-    for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
-      add(list, offer->id, offer->title,
-          (GraftListing){.offer = offer,
-                         .on_disk = inspect_cached(offer->id).on_disk,
-                         .may_edit = (offer->flags & GRAFT_OFFER_EDITS) != 0});
-  add(list, practice.id, _(practice.title), (GraftListing){.offer = &practice, .on_disk = TRUE});
+    for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++)
+      add(list, entry->id, entry->title,
+          (GraftModelChoice){.entry = entry,
+                             .on_disk = inspect_cached(entry->id).on_disk,
+                             .may_edit = (entry->flags & GRAFT_MODEL_EDITS) != 0});
+  add(list, practice.id, _(practice.title),
+      (GraftModelChoice){.entry = &practice, .on_disk = TRUE});
 
   search_hub_cache(list);
   for (; *folders != NULL; folders++)
@@ -191,28 +194,29 @@ const GraftFamily *
 graft_catalogue_family_of(const char *id)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
-    for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
-      if (g_strcmp0(id, offer->id) == 0)
+    for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++)
+      if (g_strcmp0(id, entry->id) == 0)
         return *family;
   return NULL;
 }
 
-const GraftOffer *
-graft_catalogue_recommend(GraftOfferFlags skill, guint64 vram)
+const GraftCatalogueEntry *
+graft_catalogue_recommend(GraftModelFlags skill, guint64 vram)
 {
-  guint unwanted = skill == GRAFT_OFFER_ACTS
+  guint unwanted = skill == GRAFT_MODEL_ACTS
                      ? 0
-                     : (GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED | GRAFT_OFFER_MINOR |
-                        GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS) &
+                     : (GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED | GRAFT_MODEL_MINOR |
+                        GRAFT_MODEL_MOVES | GRAFT_MODEL_ACTS) &
                          ~skill;
-  const GraftOffer *best = NULL;
+  const GraftCatalogueEntry *best = NULL;
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++) {
-      if (offer->flags & unwanted || (offer->flags & skill) != skill)
+    for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++) {
+      if (entry->flags & unwanted || (entry->flags & skill) != skill)
         continue;
-      if (best == NULL || (graft_offer_least_vram(best) > vram && offer->vram_gib < best->vram_gib))
-        best = offer;
+      if (best == NULL ||
+          (graft_catalogue_least_vram(best) > vram && entry->vram_gib < best->vram_gib))
+        best = entry;
     }
   }
   return best;

@@ -7,10 +7,10 @@
 typedef struct {
   char *source; /* what --model takes */
   char *title;
-  const GraftOffer *offer; /* NULL for one that was only found */
+  const GraftCatalogueEntry *entry; /* NULL for one that was only found */
   gboolean on_disk;
   gboolean may_edit; /* a single file is not opened, so there this is a guess */
-} GraftListing;
+} GraftModelChoice;
 
 /* Looks in the hub's cache and in @folders, which are installations of ComfyUI or the Stable
  * Diffusion web UI, besides their usual places. It reads files, but makes no connection. */
@@ -25,21 +25,21 @@ GStrv graft_catalogue_list_parts(const char *model, GraftPartKind part);
 
 /* The first good base that anyone may download and that fits in @vram bytes, if need be by
  * offloading, or else the lightest. @skill is 0, or the one flag for editing, moving or acting. */
-const GraftOffer *graft_catalogue_recommend(GraftOfferFlags skill, guint64 vram);
+const GraftCatalogueEntry *graft_catalogue_recommend(GraftModelFlags skill, guint64 vram);
 
 /* The family that offers @id, or NULL. */
 const GraftFamily *graft_catalogue_family_of(const char *id);
 
 static inline guint64
-graft_offer_memory(const GraftOffer *offer, gboolean on_card)
+graft_catalogue_memory(const GraftCatalogueEntry *entry, gboolean on_gpu)
 {
-  return (guint64) ((on_card ? offer->vram_gib : offer->ram_gib) * 1024 * GRAFT_MIB);
+  return (guint64) ((on_gpu ? entry->vram_gib : entry->ram_gib) * 1024 * GRAFT_MIB);
 }
 
 static inline guint64
-graft_offer_least_vram(const GraftOffer *offer)
+graft_catalogue_least_vram(const GraftCatalogueEntry *entry)
 {
-  return (guint64) (offer->least_vram_gib * 1024 * GRAFT_MIB);
+  return (guint64) (entry->least_vram_gib * 1024 * GRAFT_MIB);
 }
 
 /* ComfyUI's folder at one of its usual places, or NULL. */

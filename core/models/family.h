@@ -10,7 +10,7 @@
 
 typedef struct GraftFamily GraftFamily;
 typedef struct GraftFamilyFiles GraftFamilyFiles;
-typedef struct GraftBundle GraftBundle;
+typedef struct GraftNativeCheckpoint GraftNativeCheckpoint;
 typedef struct GraftPolicy GraftPolicy;
 
 typedef enum {
@@ -48,19 +48,19 @@ typedef struct {
   int step, capacity; /* a plan has room for a multiple of @step rows, up to @capacity */
   int max_tokens;     /* what GraftTokens.wanted may be before the text is cut */
   gboolean is_padded; /* the denoiser always takes @capacity rows, with zeros after the text */
-} GraftTextForm;
+} GraftTextSpec;
 
 /* The rows that the encoder gives for a text of @length, and those that the denoiser takes. */
 static inline int
-graft_text_capacity(const GraftTextForm *form, int length)
+graft_text_capacity(const GraftTextSpec *spec, int length)
 {
-  return (int) graft_round_up(length, form->step);
+  return (int) graft_round_up(length, spec->step);
 }
 
 static inline int
-graft_text_room(const GraftTextForm *form, int length)
+graft_text_room(const GraftTextSpec *spec, int length)
 {
-  return form->is_padded ? form->capacity : graft_text_capacity(form, length);
+  return spec->is_padded ? spec->capacity : graft_text_capacity(spec, length);
 }
 
 /* latents = (what the VAE gives − mean) · scale, which has about unit variance */
@@ -71,14 +71,14 @@ typedef struct {
   gboolean patched; /* each four channels in a row are one of the VAE's, at 2×2 places */
   gboolean sampled; /* from the posterior at each step, rather than its mean */
   float mean[GRAFT_MAX_LATENT_CHANNELS], scale[GRAFT_MAX_LATENT_CHANNELS];
-} GraftLatentForm;
+} GraftLatentSpec;
 
 /* A model that continues a picture is shown a clip's opening, its first frame, in two ways: as the
  * latents of a clip that is all zeros after that frame, and as the image encoder's rows. */
 typedef struct {
   int side; /* of the image encoder's view; 0 if the model takes no opening */
   int rows, width;
-} GraftOpeningForm;
+} GraftFirstFrameSpec;
 
 /* What the guidance of a sample means. Unless said otherwise here, the prediction is
  * negative + guidance · (positive − negative). */
@@ -88,14 +88,14 @@ typedef struct {
   float offset;           /* is added to it */
   int rescaled_side;      /* each square of so many latents keeps the positive's length */
   gboolean zero_negative; /* an empty negative prompt is all zeros */
-} GraftGuidanceForm;
+} GraftGuidanceSpec;
 
 /* A family's own struct starts with this. */
 struct GraftModel {
   const GraftFamily *family;
   GraftPart parts[GRAFT_N_PARTS];
   GraftConfig *index, *scheduler; /* model_index.json and scheduler_config.json */
-  GraftTuning tuning;
+  GraftOverrides overrides;
   const GraftVariant *variant; /* NULL unless it was chosen, or guessed for a single file */
   char *variant_reason;        /* why it was guessed, or NULL */
   gboolean borrows;            /* all parts but the denoiser */
@@ -106,16 +106,16 @@ struct GraftModel {
   /* The rest is for the family's configure() to fill. */
   const char *name;  /* for scripts */
   const char *title; /* for people */
-  GraftObjective *objective;
+  GraftScheduler *objective;
   GraftModelDefaults defaults;
-  GraftTextForm text;
-  GraftLatentForm latents;
-  GraftClipForm clips; /* zeros if it knows only stills */
-  GraftOpeningForm opening;
-  GraftGuidanceForm guidance;
+  GraftTextSpec text;
+  GraftLatentSpec latents;
+  GraftVideoSpec video; /* zeros if it knows only stills */
+  GraftFirstFrameSpec first_frame;
+  GraftGuidanceSpec guidance;
   GraftDataType published[GRAFT_N_PARTS];    /* what plans assume of weights that are not on disk */
   const char *comfy_prefixes[GRAFT_N_PARTS]; /* what ComfyUI has before a text encoder's names */
-  gint64 adaptation_width;                   /* of what adapt_to_time() gives */
+  gint64 modulation_width;                   /* of what adapt_to_time() gives */
   gboolean skips_layers;                     /* it heeds tuning.clip_skip */
   gboolean edits;                            /* it takes reference pictures */
   gboolean overflows_fp16;                   /* its denoiser's activations may pass 65,504 */
@@ -124,29 +124,29 @@ struct GraftModel {
 
 /* A model of clips has an axis of frames in its pixels and latents, even for a still. */
 static inline gboolean
-graft_model_has_clips(const GraftModel *model)
+graft_model_is_video(const GraftModel *model)
 {
-  return model->clips.step > 0;
+  return model->video.step > 0;
 }
 
 static inline gboolean
-graft_model_has_opening(const GraftModel *model)
+graft_model_has_first_frame(const GraftModel *model)
 {
-  return model->opening.side > 0;
+  return model->first_frame.side > 0;
 }
 
 /* It predicts a robot's actions too; see policy.h. */
 static inline gboolean
 graft_model_acts(const GraftModel *model)
 {
-  return model->clips.chunk_actions > 0;
+  return model->video.chunk_actions > 0;
 }
 
 /* The first frame has a frame of latents to itself. */
 static inline int
 graft_latent_frames(const GraftModel *model, GraftSize size)
 {
-  return graft_model_has_clips(model) ? 1 + (graft_size_frames(size) - 1) / model->clips.step : 1;
+  return graft_model_is_video(model) ? 1 + (graft_size_frames(size) - 1) / model->video.step : 1;
 }
 
 /* [batch, [frames], rows, columns, channels] */
@@ -154,13 +154,13 @@ GraftShape graft_pixel_shape(const GraftModel *model, GraftSize size, int batch)
 GraftShape graft_latent_shape(const GraftModel *model, GraftSize size, int batch);
 
 typedef enum {
-  GRAFT_OFFER_GATED = 1 << 0,
-  GRAFT_OFFER_EDITS = 1 << 1,
-  GRAFT_OFFER_DISTILLED = 1 << 2,
-  GRAFT_OFFER_MINOR = 1 << 3, /* few people want it, so it is listed apart */
-  GRAFT_OFFER_MOVES = 1 << 4, /* it makes clips */
-  GRAFT_OFFER_ACTS = 1 << 5,  /* it learns from a robot's episodes */
-} GraftOfferFlags;
+  GRAFT_MODEL_GATED = 1 << 0,
+  GRAFT_MODEL_EDITS = 1 << 1,
+  GRAFT_MODEL_DISTILLED = 1 << 2,
+  GRAFT_MODEL_MINOR = 1 << 3, /* few people want it, so it is listed apart */
+  GRAFT_MODEL_MOVES = 1 << 4, /* it makes clips */
+  GRAFT_MODEL_ACTS = 1 << 5,  /* it learns from a robot's episodes */
+} GraftModelFlags;
 
 /* A published model that the window recommends. */
 typedef struct {
@@ -174,7 +174,7 @@ typedef struct {
   double ram_gib;        /* without a card */
   double vram_gib;       /* with all of the denoiser's weights on the card */
   double least_vram_gib; /* with everything offloaded */
-} GraftOffer;
+} GraftCatalogueEntry;
 
 typedef struct {
   GraftTensor *rows;   /* [batch, capacity, width] */
@@ -184,7 +184,7 @@ typedef struct {
 typedef struct {
   GraftTensor *latents; /* like those that are denoised */
   GraftTensor *rows;    /* [batch, rows, width] */
-} GraftOpening;
+} GraftFirstFrame;
 
 typedef struct {
   GraftTensor *clean;   /* the latents without noise */
@@ -193,30 +193,30 @@ typedef struct {
 } GraftMotion;
 
 typedef struct {
-  const GraftFrame *frame;
+  const GraftBatchShape *shape;
   GraftTensor *latents;    /* of graft_latent_shape() */
   GraftTensor *references; /* [batch, all their latents in a row, channels], or NULL */
   GraftText text;
-  GraftTensor *adaptations; /* from adapt_to_time(), or NULL */
-  GraftOpening opening;     /* NULLs if the model takes none */
-  GraftMotion motion;       /* NULLs unless the model acts */
+  GraftTensor *modulations;    /* from adapt_to_time(), or NULL */
+  GraftFirstFrame first_frame; /* NULLs if the model takes none */
+  GraftMotion motion;          /* NULLs unless the model acts */
 } GraftDenoiserInputs;
 
 struct GraftFamily {
-  const char *name;                    /* starts the names of its built-in presets */
-  const GraftOffer *offers;            /* ends with {0} */
-  const char *const *pipeline_classes; /* how model_index.json names it; ends with NULL */
-  const GraftFamilyFiles *files;       /* how it is found in single files */
-  const GraftBundle *bundle;           /* or else as its makers publish it */
-  const GraftPolicy *policy;           /* if it acts; it then has no predict() */
+  const char *name;                     /* starts the names of its built-in presets */
+  const GraftCatalogueEntry *catalogue; /* ends with {0} */
+  const char *const *pipeline_classes;  /* how model_index.json names it; ends with NULL */
+  const GraftFamilyFiles *files;        /* how it is found in single files */
+  const GraftNativeCheckpoint *native_checkpoint; /* or else as its makers publish it */
+  const GraftPolicy *policy;                      /* if it acts; it then has no predict() */
   gsize model_size;
 
   struct {
     const char *folder;      /* also its name in a layer's path; NULL for a part that it lacks */
     const char *stem;        /* of its weight files */
     const char *lora_prefix; /* what kohya's keys have in place of the folder; NULL for none */
-    void (*respell)(GraftWeights *weights);
-    const GraftSpelling *native; /* NULL if its native names are those of diffusers */
+    void (*rename_keys)(GraftWeights *weights);
+    const GraftKeyMap *native; /* NULL if its native names are those of diffusers */
   } parts[GRAFT_N_PARTS];
 
   /* Regular expressions for the paths of the layers that --layers offers. */
@@ -234,7 +234,7 @@ struct GraftFamily {
     const char *native_only;  /* optional: a pattern for the layers that ComfyUI knows only by their
                                  native names */
     const char
-      *makers_prefix; /* if not NULL, none of that applies: see lora-files/native-layout.h */
+      *native_prefix; /* if not NULL, none of that applies: see lora-files/native-layout.h */
   } lora;
 
   /* Optional: the models that have the shapes of the one with this model_index.json, or NULL. */
@@ -253,16 +253,18 @@ struct GraftFamily {
   GraftText (*encode_text)(const GraftModel *model, const GraftScope *scopes, int capacity);
   /* Only where the text encoders can be trained: the texts of a whole batch, within its step. */
   GraftText (*encode_texts)(const GraftModel *model, const GraftScope *scopes,
-                            const GraftFrame *frame);
+                            const GraftBatchShape *shape);
   /* Gives the posterior's mean and log-variance, side by side in the channels. */
   GraftTensor *(*encode_image)(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
   GraftTensor *(*decode_image)(const GraftModel *model, GraftScope scope, GraftTensor *latents);
   /* Only where there is an opening. The first makes the image encoder's @view [side, side, 3] of
    * one frame, on the host, and the second encodes it. */
-  void (*view_opening)(const GraftModel *model, const float *pixels, GraftSize size, float *view);
-  GraftTensor *(*encode_opening)(const GraftModel *model, GraftScope scope, GraftTensor *view);
+  void (*view_first_frame)(const GraftModel *model, const float *pixels, GraftSize size,
+                           float *view);
+  GraftTensor *(*encode_first_frame)(const GraftModel *model, GraftScope scope, GraftTensor *view);
   /* Optional: the part of the denoiser that depends on the timestep alone, where that is large. */
-  GraftTensor *(*adapt_to_time)(const GraftModel *model, GraftScope scope, const GraftFrame *frame);
+  GraftTensor *(*embed_modulations)(const GraftModel *model, GraftScope scope,
+                                    const GraftBatchShape *shape);
   GraftTensor *(*predict)(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in);
 
   /* Adds the metadata by which other programs tell what a LoRA is for. */

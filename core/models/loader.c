@@ -59,7 +59,7 @@ new_model(const Loader *loader, const GraftFamily *family, GraftConfig *index)
 
   model->family = family;
   model->index = index;
-  model->tuning = loader->source.tuning;
+  model->overrides = loader->source.overrides;
   model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
   model->tensors = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
   return model;
@@ -92,7 +92,7 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
 {
   const GraftModelSource *source = &loader->source;
   const GraftVariant *variants = list_variants(model->family, model->index->root);
-  GraftToggle distilled = source->tuning.distilled;
+  GraftToggle distilled = source->overrides.distilled;
 
   if (source->variant != NULL && !g_str_equal(source->variant, "auto")) {
     model->variant = graft_variant_find(variants, source->variant, source->model, error);
@@ -121,13 +121,14 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
 
 /* For a repository without an index. If it is no bundle either, @cause is what went wrong. */
 static GraftModel *
-start_from_bundle(Loader *loader, GraftLoadDepth depth, const GError *cause, GError **error)
+start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError *cause,
+                             GError **error)
 {
   const GraftModelSource *source = &loader->source;
   g_autoptr(GraftConfig) config = !graft_error_is_cancelled(cause)
                                     ? graft_repository_config(loader->main, "", "config.json", NULL)
                                     : NULL;
-  const GraftFamily *family = config != NULL ? graft_bundle_recognise(config) : NULL;
+  const GraftFamily *family = config != NULL ? graft_native_checkpoint_recognise(config) : NULL;
 
   if (family == NULL) {
     g_propagate_error(error, g_error_copy(cause));
@@ -143,9 +144,10 @@ start_from_bundle(Loader *loader, GraftLoadDepth depth, const GError *cause, GEr
   if (!choose_variant(loader, model, error))
     return NULL;
   if (!graft_path_exists(source->model, "tokenizer"))
-    loader->pipeline.tokenizers = family->bundle->tokenizers;
-  return graft_bundle_open(model, loader->main, source->lender != NULL ? GRAFT_PART_DENOISER : 0,
-                           depth == GRAFT_LOAD_ALL, error)
+    loader->pipeline.tokenizers = family->native_checkpoint->tokenizers;
+  return graft_native_checkpoint_open(model, loader->main,
+                                      source->lender != NULL ? GRAFT_PART_DENOISER : 0,
+                                      depth == GRAFT_LOAD_ALL, error)
            ? g_steal_pointer(&model)
            : NULL;
 }
@@ -162,7 +164,7 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
   g_autoptr(GraftConfig) index =
     graft_repository_config(loader->main, "", "model_index.json", &cause);
   if (index == NULL)
-    return start_from_bundle(loader, depth, cause, error);
+    return start_from_native_checkpoint(loader, depth, cause, error);
 
   const GraftFamily *family = detect_family(index, error);
   if (family == NULL)
@@ -423,8 +425,8 @@ map_weights(const Loader *loader, GraftModel *model, int part, GraftLoadDepth de
   GraftWeights *weights =
     graft_weights_open(place_of(loader, part), loader->folders[part],
                        model->family->parts[part].stem, depth == GRAFT_LOAD_ALL ? error : NULL);
-  if (weights != NULL && model->family->parts[part].respell != NULL)
-    model->family->parts[part].respell(weights);
+  if (weights != NULL && model->family->parts[part].rename_keys != NULL)
+    model->family->parts[part].rename_keys(weights);
   model->parts[part].weights = weights;
   if (weights != NULL || depth != GRAFT_LOAD_ALL)
     return TRUE;
@@ -479,7 +481,7 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
     return NULL;
   if (g_str_equal(loader->source.model, GRAFT_PRACTICE_MODEL))
     model->title = _("Practice model");
-  return graft_model_survey(model, error) ? g_steal_pointer(&model) : NULL;
+  return graft_model_list_layers(model, error) ? g_steal_pointer(&model) : NULL;
 }
 
 static GraftModel *

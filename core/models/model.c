@@ -14,9 +14,9 @@ has_part(const GraftModel *model, GraftPartKind part)
 }
 
 static GraftShape
-picture_shape(const GraftModel *model, int batch, GraftSize size, int channels)
+image_shape(const GraftModel *model, int batch, GraftSize size, int channels)
 {
-  return graft_model_has_clips(model)
+  return graft_model_is_video(model)
            ? GRAFT_SHAPE(batch, graft_size_frames(size), size.height, size.width, channels)
            : GRAFT_SHAPE(batch, size.height, size.width, channels);
 }
@@ -24,7 +24,7 @@ picture_shape(const GraftModel *model, int batch, GraftSize size, int channels)
 GraftShape
 graft_pixel_shape(const GraftModel *model, GraftSize size, int batch)
 {
-  return picture_shape(model, batch, size, 3);
+  return image_shape(model, batch, size, 3);
 }
 
 GraftShape
@@ -32,7 +32,7 @@ graft_latent_shape(const GraftModel *model, GraftSize size, int batch)
 {
   GraftSize latents = {size.width / model->latents.stride, size.height / model->latents.stride,
                        graft_latent_frames(model, size)};
-  return picture_shape(model, batch, latents, model->latents.channels);
+  return image_shape(model, batch, latents, model->latents.channels);
 }
 
 /* Of the tensors from @first on. Returns where the next part's will start. */
@@ -54,15 +54,15 @@ static void
 survey_denoiser(GraftModel *model, GraftScope scope, GraftDenoiserInputs in)
 {
   const GraftFamily *family = model->family;
-  GraftFrame acting = *in.frame;
+  GraftBatchShape acting = *in.shape;
 
-  if (family->adapt_to_time != NULL) {
-    in.adaptations = family->adapt_to_time(model, scope, in.frame);
-    model->adaptation_width = graft_channels(in.adaptations);
+  if (family->embed_modulations != NULL) {
+    in.modulations = family->embed_modulations(model, scope, in.shape);
+    model->modulation_width = graft_channels(in.modulations);
   }
   if (graft_model_acts(model)) {
-    acting.turn = GRAFT_TURN_ACT;
-    in.frame = &acting;
+    acting.pass = GRAFT_ROLLOUT_ACT;
+    in.shape = &acting;
     graft_add_motion_inputs(model, &in);
     family->policy->predict(model, scope, &in);
   } else {
@@ -91,7 +91,7 @@ find_whole_layers(GraftModel *model)
 }
 
 gboolean
-graft_model_survey(GraftModel *model, GError **error)
+graft_model_list_layers(GraftModel *model, GError **error)
 {
   g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
   GraftScope scopes[GRAFT_N_PARTS];
@@ -101,31 +101,31 @@ graft_model_survey(GraftModel *model, GError **error)
   for (int part = 0; part < GRAFT_N_PARTS; part++) {
     scopes[part] = graft_model_scope(model, part, graph, NULL);
     if (part == GRAFT_PART_DENOISER || model->comfy_prefixes[part] != NULL) {
-      scopes[part].survey = model->layers;
+      scopes[part].layers = model->layers;
       scopes[part].tensors = model->tensors;
     }
   }
 
   /* With enough frames for every weight that looks back in time. */
-  GraftFrame frame = {1,
-                      {64, 64, graft_model_has_clips(model) ? 1 + 3 * model->clips.step : 0},
-                      .text_capacity = model->text.step};
+  GraftBatchShape shape = {1,
+                           {64, 64, graft_model_is_video(model) ? 1 + 3 * model->video.step : 0},
+                           .text_capacity = model->text.step};
   GraftDenoiserInputs in = {
-    &frame,
-    graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, frame.size, 1)),
-    .text = family->encode_text(model, scopes, frame.text_capacity)};
+    &shape,
+    graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, shape.size, 1)),
+    .text = family->encode_text(model, scopes, shape.text_capacity)};
   guint first = count_parameters(&model->parts[GRAFT_PART_TEXT_ENCODER], graph, 0);
   family->encode_image(
     model, scopes[GRAFT_PART_VAE],
-    graft_graph_input(graph, "pixels", GRAFT_F32, graft_pixel_shape(model, frame.size, 1)));
+    graft_graph_input(graph, "pixels", GRAFT_F32, graft_pixel_shape(model, shape.size, 1)));
   family->decode_image(model, scopes[GRAFT_PART_VAE], in.latents);
   first = count_parameters(&model->parts[GRAFT_PART_VAE], graph, first);
-  if (graft_model_has_opening(model)) {
-    GraftShape view = GRAFT_SHAPE(1, model->opening.side, model->opening.side, 3);
+  if (graft_model_has_first_frame(model)) {
+    GraftShape view = GRAFT_SHAPE(1, model->first_frame.side, model->first_frame.side, 3);
 
-    in.opening.latents = in.latents;
-    in.opening.rows = family->encode_opening(model, scopes[GRAFT_PART_IMAGE_ENCODER],
-                                             graft_graph_input(graph, "view", GRAFT_F32, view));
+    in.first_frame.latents = in.latents;
+    in.first_frame.rows = family->encode_first_frame(
+      model, scopes[GRAFT_PART_IMAGE_ENCODER], graft_graph_input(graph, "view", GRAFT_F32, view));
     first = count_parameters(&model->parts[GRAFT_PART_IMAGE_ENCODER], graph, first);
   }
   survey_denoiser(model, scopes[GRAFT_PART_DENOISER], in);

@@ -10,7 +10,7 @@
  */
 typedef struct {
   const char *model, *text_encoder, *vae;
-  GraftTuning tuning;
+  GraftOverrides overrides;
   const char *tokenizer; /* never a single file */
   const char *image_encoder;
   const char *variant; /* a name, or NULL to go by the files */
@@ -43,7 +43,7 @@ const GraftVariant *graft_model_list_variants(const char *path, char **reason);
 
 /* The last step of opening: records every network once, which checks each tensor and lists the
  * layers. */
-gboolean graft_model_survey(GraftModel *model, GError **error);
+gboolean graft_model_list_layers(GraftModel *model, GError **error);
 
 gboolean graft_model_has_weights(const GraftModel *model);
 

@@ -3,12 +3,13 @@
 #include "models/model.h"
 
 const GraftFamily *
-graft_bundle_recognise(const GraftConfig *config)
+graft_native_checkpoint_recognise(const GraftConfig *config)
 {
   const char *type = graft_json_get_string(config->root, "model_type");
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
-    if ((*family)->bundle != NULL && g_strcmp0((*family)->bundle->model_type, type) == 0)
+    if ((*family)->native_checkpoint != NULL &&
+        g_strcmp0((*family)->native_checkpoint->model_type, type) == 0)
       return *family;
   return NULL;
 }
@@ -17,8 +18,8 @@ graft_bundle_recognise(const GraftConfig *config)
 static gboolean
 check_is_model(const GraftModel *model, const GraftWeights *denoiser, GError **error)
 {
-  const char *adapted = model->family->lora.makers_prefix +
-                        strlen(model->family->bundle->parts[GRAFT_PART_DENOISER].prefix);
+  const char *adapted = model->family->lora.native_prefix +
+                        strlen(model->family->native_checkpoint->parts[GRAFT_PART_DENOISER].prefix);
   g_autofree char *folder = g_path_get_dirname(model->index->path);
 
   return !graft_weights_has(denoiser, adapted) ||
@@ -32,34 +33,37 @@ static gboolean
 open_part(GraftModel *model, GraftRepository *repository, GraftPartKind kind,
           gboolean needs_weights, GError **error)
 {
-  const GraftBundle *bundle = model->family->bundle;
-  const GraftSpelling *spelling = model->family->parts[kind].native;
+  const GraftNativeCheckpoint *native_checkpoint = model->family->native_checkpoint;
+  const GraftKeyMap *key_map = model->family->parts[kind].native;
   GraftPart *part = &model->parts[kind];
 
   part->weights =
     graft_weights_open_bundled(repository, model->family->parts[kind].stem,
-                               bundle->parts[kind].prefix, needs_weights ? error : NULL);
+                               native_checkpoint->parts[kind].prefix, needs_weights ? error : NULL);
   if (part->weights == NULL && needs_weights)
     return FALSE;
   part->config = graft_config_new(model->index->path, json_object());
   if (part->weights != NULL) {
     if (kind == GRAFT_PART_DENOISER && !check_is_model(model, part->weights, error))
       return FALSE;
-    graft_weights_spell(part->weights,
-                        spelling != NULL ? spelling : bundle->parts[kind].network->spellings[0],
-                        part->config->root);
+    graft_weights_map_keys(part->weights,
+                           key_map != NULL ? key_map
+                                           : native_checkpoint->parts[kind].network->key_maps[0],
+                           part->config->root);
   }
-  bundle->describe(model->index, kind, (GraftMeasure){part->weights, part->config});
+  native_checkpoint->describe(model->index, kind,
+                              (GraftConfigInference){part->weights, part->config});
   return graft_config_check(part->config, error);
 }
 
 gboolean
-graft_bundle_open(GraftModel *model, GraftRepository *repository, GraftPartKind first,
-                  gboolean needs_weights, GError **error)
+graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository, GraftPartKind first,
+                             gboolean needs_weights, GError **error)
 {
   g_autoptr(GraftConfig) early = graft_config_new(model->index->path, json_object());
 
-  model->family->bundle->describe(model->index, GRAFT_PART_DENOISER, (GraftMeasure){NULL, early});
+  model->family->native_checkpoint->describe(model->index, GRAFT_PART_DENOISER,
+                                             (GraftConfigInference){NULL, early});
   if (!graft_config_check(early, error)) /* before gigabytes are downloaded */
     return FALSE;
   if (!needs_weights)

@@ -4,7 +4,7 @@
 
 #include "models/single-file.h"
 
-struct GraftBundle {
+struct GraftNativeCheckpoint {
   const char *model_type; /* in its config.json */
   const char *tokenizers; /* on the hub, unless the bundle has a folder “tokenizer” */
 
@@ -15,16 +15,16 @@ struct GraftBundle {
 
   /* Writes @part's config in diffusers' terms, from the bundle's @whole one and from the shapes of
    * the weights. Those are NULL if they are not on disk. */
-  void (*describe)(const GraftConfig *whole, GraftPartKind part, GraftMeasure measure);
+  void (*describe)(const GraftConfig *whole, GraftPartKind part, GraftConfigInference measure);
 
   /* What the config.json beside an adapter of its makers says of the scale; NaN if nothing. */
   double (*read_scale)(const json_t *config);
 };
 
 /* The family whose bundle has this @config, or NULL. */
-const GraftFamily *graft_bundle_recognise(const GraftConfig *config);
+const GraftFamily *graft_native_checkpoint_recognise(const GraftConfig *config);
 
 /* Gives the parts of @model from the @first on their configs and weights. Its index is the bundle's
  * config. Unless it @needs_weights, those that are not on disk are left out. */
-gboolean graft_bundle_open(GraftModel *model, GraftRepository *repository, GraftPartKind first,
-                           gboolean needs_weights, GError **error);
+gboolean graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository,
+                                      GraftPartKind first, gboolean needs_weights, GError **error);

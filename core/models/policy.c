@@ -1,24 +1,24 @@
 #include "models/policy.h"
 
 int
-graft_count_chunks(const GraftModel *model, const GraftFrame *frame)
+graft_count_chunks(const GraftModel *model, const GraftBatchShape *shape)
 {
-  if (frame->turn != GRAFT_TURN_NONE)
-    return frame->turn == GRAFT_TURN_ACT ? 1 : 0;
-  return graft_chunk_at(model, graft_latent_frames(model, frame->size) - 1);
+  if (shape->pass != GRAFT_ROLLOUT_NONE)
+    return shape->pass == GRAFT_ROLLOUT_ACT ? 1 : 0;
+  return graft_chunk_at(model, graft_latent_frames(model, shape->size) - 1);
 }
 
 GraftShape
-graft_action_shape(const GraftModel *model, const GraftFrame *frame)
+graft_action_shape(const GraftModel *model, const GraftBatchShape *frame)
 {
-  gint64 steps = (gint64) graft_count_chunks(model, frame) * model->clips.chunk_actions;
-  return GRAFT_SHAPE(frame->batch, steps, model->clips.action_width);
+  gint64 steps = (gint64) graft_count_chunks(model, frame) * model->video.chunk_actions;
+  return GRAFT_SHAPE(frame->batch, steps, model->video.action_width);
 }
 
 GraftShape
-graft_state_shape(const GraftModel *model, const GraftFrame *frame)
+graft_state_shape(const GraftModel *model, const GraftBatchShape *shape)
 {
-  return GRAFT_SHAPE(frame->batch, graft_count_chunks(model, frame), model->clips.state_width);
+  return GRAFT_SHAPE(shape->batch, graft_count_chunks(model, shape), model->video.state_width);
 }
 
 static GraftTensor *
@@ -32,11 +32,11 @@ graft_add_motion_inputs(const GraftModel *model, GraftDenoiserInputs *in)
 {
   GraftGraph *graph = in->latents->graph;
 
-  if (in->frame->turn == GRAFT_TURN_NONE)
+  if (in->shape->pass == GRAFT_ROLLOUT_NONE)
     in->motion.clean = input(graph, "clean", in->latents->shape);
-  if (in->frame->turn != GRAFT_TURN_OBSERVE) {
-    in->motion.actions = input(graph, "actions", graft_action_shape(model, in->frame));
-    in->motion.states = input(graph, "states", graft_state_shape(model, in->frame));
+  if (in->shape->pass != GRAFT_ROLLOUT_OBSERVE) {
+    in->motion.actions = input(graph, "actions", graft_action_shape(model, in->shape));
+    in->motion.states = input(graph, "states", graft_state_shape(model, in->shape));
   }
 }
 
@@ -48,13 +48,13 @@ name_port(GraftScope scope, const char *start)
 }
 
 GraftTensor *
-graft_recall(GraftScope scope, const GraftFrame *frame, GraftTensor *x, gint64 tokens)
+graft_kv_cache(GraftScope scope, const GraftBatchShape *shape, GraftTensor *x, gint64 tokens)
 {
-  GraftShape past = GRAFT_SHAPE(graft_batch(x), frame->past * tokens, graft_channels(x));
+  GraftShape past = GRAFT_SHAPE(graft_batch(x), shape->past * tokens, graft_channels(x));
 
-  if (frame->turn == GRAFT_TURN_OBSERVE)
+  if (shape->pass == GRAFT_ROLLOUT_OBSERVE)
     graft_graph_output(x, name_port(scope, GRAFT_PORT_KEPT));
-  if (frame->past == 0)
+  if (shape->past == 0)
     return x;
   return graft_op_join(
     graft_graph_input(scope.graph, name_port(scope, GRAFT_PORT_RECALLED), x->type, past), x);

@@ -9,11 +9,12 @@
 typedef struct {
   GraftTensor *latents; /* like the noisy ones */
   GraftTensor *actions; /* [batch, chunks × actions in each, action width] */
-} GraftJoint;
+} GraftJointPrediction;
 
 struct GraftPolicy {
   /* In place of the family's predict(). A turn that observes predicts nothing. */
-  GraftJoint (*predict)(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in);
+  GraftJointPrediction (*predict)(const GraftModel *model, GraftScope scope,
+                                  const GraftDenoiserInputs *in);
 
   /* What a chunk's loss is multiplied by, besides its level's own weight. */
   float (*weigh)(float timestep);
@@ -32,7 +33,7 @@ struct GraftPolicy {
 static inline int
 graft_chunk_length(const GraftModel *model)
 {
-  return model->clips.chunk_frames / model->clips.step;
+  return model->video.chunk_frames / model->video.step;
 }
 
 /* Which noise level a window's frame of latents has: 0 for the first, and then its chunk's. */
@@ -43,9 +44,9 @@ graft_chunk_at(const GraftModel *model, int frame)
 }
 
 /* The chunks whose actions a pass predicts. */
-int graft_count_chunks(const GraftModel *model, const GraftFrame *frame);
-GraftShape graft_action_shape(const GraftModel *model, const GraftFrame *frame);
-GraftShape graft_state_shape(const GraftModel *model, const GraftFrame *frame);
+int graft_count_chunks(const GraftModel *model, const GraftBatchShape *shape);
+GraftShape graft_action_shape(const GraftModel *model, const GraftBatchShape *shape);
+GraftShape graft_state_shape(const GraftModel *model, const GraftBatchShape *shape);
 
 /* Gives @in the ports "clean", "actions" and "states", where its pass takes them. */
 void graft_add_motion_inputs(const GraftModel *model, GraftDenoiserInputs *in);
@@ -56,4 +57,5 @@ void graft_add_motion_inputs(const GraftModel *model, GraftDenoiserInputs *in);
 
 /* @x behind what earlier turns have kept under @scope's name, which is @tokens for each frame of
  * latents. A turn that observes keeps @x too. Outside a rollout, this is just @x. */
-GraftTensor *graft_recall(GraftScope scope, const GraftFrame *frame, GraftTensor *x, gint64 tokens);
+GraftTensor *graft_kv_cache(GraftScope scope, const GraftBatchShape *shape, GraftTensor *x,
+                            gint64 tokens);

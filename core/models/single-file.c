@@ -45,7 +45,7 @@ check_is_whole(const char *path, GraftPartKind part, GError **error)
 typedef struct {
   const GraftStoredTensor *mark; /* NULL if it is not there */
   gsize prefix;                  /* the length of what comes before its names */
-  const GraftSpelling *spelling;
+  const GraftKeyMap *key_map;
 } Location;
 
 static Location
@@ -56,7 +56,7 @@ match_mark(const GraftStoredTensor *tensor, const GraftNetworkFile *network, cha
 
     if (g_str_has_suffix(tensor->name, marks[i]) &&
         (prefix == 0 || tensor->name[prefix - 1] == '.'))
-      return (Location){tensor, prefix, network->spellings[i]};
+      return (Location){tensor, prefix, network->key_maps[i]};
   }
   return (Location){0};
 }
@@ -73,7 +73,7 @@ compare_locations(const void *a, const void *b)
     return larger > 0 ? 1 : -1;
   if (first->prefix != second->prefix)
     return first->prefix > second->prefix ? 1 : -1;
-  return (first->spelling == NULL) - (second->spelling == NULL);
+  return (first->key_map == NULL) - (second->key_map == NULL);
 }
 
 /* A merge may hold several networks of a kind. One under the @usual prefix, which may be NULL, is
@@ -88,10 +88,10 @@ locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind pa
     return (Location){0};
 
   g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Location));
-  g_auto(GStrv) marks = g_new0(char *, G_N_ELEMENTS(network->spellings) + 1);
+  g_auto(GStrv) marks = g_new0(char *, G_N_ELEMENTS(network->key_maps) + 1);
 
-  for (int i = 0; i == 0 || network->spellings[i - 1] != NULL; i++)
-    marks[i] = graft_spelling_apply(network->spellings[i], NULL, network->mark).name;
+  for (int i = 0; i == 0 || network->key_maps[i - 1] != NULL; i++)
+    marks[i] = graft_key_map_apply(network->key_maps[i], NULL, network->mark).name;
   for (guint i = 0; i < file->tensors->len; i++) {
     Location location = match_mark(file->tensors->pdata[i], network, marks);
 
@@ -178,10 +178,10 @@ measure(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind p
   result->config =
     graft_config_new(file->path, known != NULL ? json_deep_copy(known) : json_object());
   graft_single_file_add_stated(result->config->root, file, family->parts[part].folder);
-  graft_weights_spell(result->weights, location.spelling, result->config->root);
-  if (network->respell != NULL)
-    network->respell(result->weights);
-  network->measure((GraftMeasure){result->weights, result->config});
+  graft_weights_map_keys(result->weights, location.key_map, result->config->root);
+  if (network->rename_keys != NULL)
+    network->rename_keys(result->weights);
+  network->measure((GraftConfigInference){result->weights, result->config});
   return TRUE;
 }
 
@@ -239,10 +239,10 @@ graft_single_file_recognise(const GraftSafetensors *file, GraftPipelineConfig *p
     if (!measure(file, *family, GRAFT_PART_DENOISER, location, NULL, denoiser, error))
       return NULL;
 
-    GraftMeasure measured = {denoiser->weights, denoiser->config};
+    GraftConfigInference measured = {denoiser->weights, denoiser->config};
     if ((*family)->files->recognise(measured, file, pipeline)) {
       if (pipeline->constants[GRAFT_PART_DENOISER] != NULL)
-        graft_measure_assume(measured, graft_constants(pipeline->constants[GRAFT_PART_DENOISER]));
+        graft_infer_assume(measured, graft_constants(pipeline->constants[GRAFT_PART_DENOISER]));
       return graft_config_check(denoiser->config, error) ? *family : NULL;
     }
     graft_part_clear(denoiser);

@@ -10,9 +10,10 @@ typedef struct {
   /* A tensor that it always has, and that each spelling calls something else. Whatever a file has
    * before that name, it has before all the network's names. */
   const char *mark;
-  const GraftSpelling *spellings[3]; /* besides that of diffusers; ends with NULL */
-  void (*measure)(GraftMeasure measure);
-  void (*respell)(GraftWeights *weights); /* optional: for names that differ from file to file */
+  const GraftKeyMap *key_maps[3]; /* besides that of diffusers; ends with NULL */
+  void (*measure)(GraftConfigInference measure);
+  void (*rename_keys)(
+    GraftWeights *weights); /* optional: for names that differ from file to file */
 } GraftNetworkFile;
 
 /* What a diffusers folder says, and the shapes in a file do not. */
@@ -31,7 +32,7 @@ struct GraftFamilyFiles {
   const GraftNetworkFile *parts[GRAFT_N_PARTS];
 
   /* Whether the measured @denoiser in @file is this family's. If so, fills @pipeline. */
-  gboolean (*recognise)(GraftMeasure denoiser, const GraftSafetensors *file,
+  gboolean (*recognise)(GraftConfigInference denoiser, const GraftSafetensors *file,
                         GraftPipelineConfig *pipeline);
 };
 

@@ -13,7 +13,7 @@ renumber_vae(const json_t *config, GString *name)
     graft_name_prepend(name, "decoder.upsamples.%d.", (n[0] + 1) * each - 1);
 }
 
-static const GraftNameRule vae_rules[] = {
+static const GraftKeyRule vae_rules[] = {
   {".down_blocks.", .to = ".downsamples."},
   {".mid_block.resnets.0.", .to = ".middle.0."},
   {".mid_block.attentions.0.", .to = ".middle.1."},
@@ -31,28 +31,28 @@ static const GraftNameRule vae_rules[] = {
   {0},
 };
 
-static const GraftSpelling wan = {vae_rules, renumber_vae};
+static const GraftKeyMap wan = {vae_rules, renumber_vae};
 
 static void
-measure_vae(GraftMeasure m)
+measure_vae(GraftConfigInference m)
 {
-  int base = graft_measure_side(m, 0, "encoder.conv_in.weight");
-  int blocks = graft_measure_count(m, "encoder.down_blocks.", ".conv1.");
-  int stages = graft_measure_count(m, "encoder.down_blocks.", ".");
+  int base = graft_infer_side(m, 0, "encoder.conv_in.weight");
+  int blocks = graft_infer_count(m, "encoder.down_blocks.", ".conv1.");
+  int stages = graft_infer_count(m, "encoder.down_blocks.", ".");
   json_t *multiples = json_array(), *halvings = json_array();
 
   for (int i = 0; i < stages; i += blocks + 1)
     json_array_append_new(
       multiples,
-      json_integer(graft_measure_side(m, 0, "encoder.down_blocks.%d.conv1.weight", i) / base));
+      json_integer(graft_infer_side(m, 0, "encoder.down_blocks.%d.conv1.weight", i) / base));
   for (int i = blocks; i < stages; i += blocks + 1)
-    json_array_append_new(
-      halvings, json_boolean(graft_measure_has(m, "encoder.down_blocks.%d.time_conv.", i)));
-  graft_measure_set(m, "temperal_downsample", halvings);
-  graft_measure_set(m, "dim_mult", multiples);
-  graft_measure_set_int(m, "base_dim", base);
-  graft_measure_set_int(m, "num_res_blocks", blocks);
-  graft_measure_set_int(m, "z_dim", graft_measure_side(m, 1, "decoder.conv_in.weight"));
+    json_array_append_new(halvings,
+                          json_boolean(graft_infer_has(m, "encoder.down_blocks.%d.time_conv.", i)));
+  graft_infer_set(m, "temperal_downsample", halvings);
+  graft_infer_set(m, "dim_mult", multiples);
+  graft_infer_set_int(m, "base_dim", base);
+  graft_infer_set_int(m, "num_res_blocks", blocks);
+  graft_infer_set_int(m, "z_dim", graft_infer_side(m, 1, "decoder.conv_in.weight"));
 }
 
 const GraftNetworkFile graft_causal_vae_file = {

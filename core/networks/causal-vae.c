@@ -18,7 +18,7 @@ configure_time(GraftCausalVae *vae, GraftConfig *config)
 
 gboolean
 graft_causal_vae_configure(GraftCausalVae *vae, GraftConfig *config, const char *class_name,
-                           GraftLatentForm *latents, GError **error)
+                           GraftLatentSpec *latents, GError **error)
 {
   g_autofree char *expected = g_strdup_printf(
     "{\"_class_name\": \"%s\", \"attn_scales\": [], \"input_channels\": 3, \"in_channels\": 3,"
@@ -81,7 +81,7 @@ show(Pass *pass, GraftScope scope, GraftTensor *x)
 
 typedef struct {
   int taps, side;
-  GraftSlide slide;
+  GraftConvGeometry geometry;
 } Kernel;
 
 static const Kernel cube = {TAPS, 3, {1, 1, 1}}, square = {1, 3, {1, 1, 1}},
@@ -100,7 +100,7 @@ apply(Layer *layer, GraftScope scope, Kernel kernel, gint64 width, GraftTensor *
         lag == 0 ? graft_in(scope, "weight") : graft_in(scope, "weight@%d", lag), shape);
     if (layer->bias == NULL)
       layer->bias = graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(width));
-    sum = graft_op_conv(layer->inputs[lag], layer->weights[lag], kernel.slide,
+    sum = graft_op_conv(layer->inputs[lag], layer->weights[lag], kernel.geometry,
                         (GraftEpilogue){lag == 0 ? layer->bias : NULL, sum, 1});
   }
   return sum;
@@ -158,7 +158,7 @@ middle(Pass *pass, GraftScope scope, GraftTensor *x)
   h = conv(pass, graft_in(attention, "to_qkv"), h, point, 3L * width);
   for (gint64 i = 0; i < 3; i++)
     qkv[i] = graft_op_channels(h, i * width, width);
-  h = graft_op_attention(qkv[0], qkv[1], qkv[2], 1, (GraftSight){0});
+  h = graft_op_attention(qkv[0], qkv[1], qkv[2], 1, (GraftAttentionMask){0});
   x = conv_onto(pass, graft_in(attention, "proj"), h, point, x);
   return residual(pass, graft_in(scope, "resnets.1"), x, width);
 }

@@ -16,7 +16,7 @@ extern const GraftNetworkFile graft_causal_vae_file;
 extern const char graft_causal_vae_constants[]; /* of the published ones */
 
 gboolean graft_causal_vae_configure(GraftCausalVae *vae, GraftConfig *config,
-                                    const char *class_name, GraftLatentForm *latents,
+                                    const char *class_name, GraftLatentSpec *latents,
                                     GError **error);
 
 /* Both take and give one sample, with or without an axis of frames. */

@@ -1,14 +1,14 @@
 /* CLIP in a single file. */
 #include "networks/clip.h"
 
-const GraftSpelling graft_clip_native = {
-  .rules = (const GraftNameRule[]){
+const GraftKeyMap graft_clip_native = {
+  .rules = (const GraftKeyRule[]){
     {"^", .to = "^text_model."},
     {"^text_model.text_projection.", .to = "^text_projection."},
     {0},
   }};
 
-static const GraftNameRule open_clip_rules[] = {
+static const GraftKeyRule open_clip_rules[] = {
   {"^embeddings.token_embedding.", .to = "^token_embedding."},
   {"^embeddings.position_embedding.weight", .to = "^positional_embedding"},
   {"^encoder.layers.", .to = "^transformer.resblocks."},
@@ -25,25 +25,24 @@ static const GraftNameRule open_clip_rules[] = {
   {0},
 };
 
-static const GraftSpelling open_clip = {.rules = open_clip_rules};
+static const GraftKeyMap open_clip = {.rules = open_clip_rules};
 
 static void
-measure(GraftMeasure m)
+measure(GraftConfigInference m)
 {
-  int width = graft_measure_side(m, 1, "embeddings.token_embedding.weight");
+  int width = graft_infer_side(m, 1, "embeddings.token_embedding.weight");
 
-  graft_measure_set_int(m, "hidden_size", width);
-  graft_measure_set_int(m, "vocab_size",
-                        graft_measure_side(m, 0, "embeddings.token_embedding.weight"));
-  graft_measure_set_int(m, "max_position_embeddings",
-                        graft_measure_side(m, 0, "embeddings.position_embedding.weight"));
-  graft_measure_set_int(m, "intermediate_size",
-                        graft_measure_side(m, 0, "encoder.layers.0.mlp.fc1.weight"));
-  if (graft_measure_has(m, "text_projection.weight"))
-    graft_measure_set_int(m, "projection_dim", graft_measure_side(m, 0, "text_projection.weight"));
-  graft_measure_depth(m, "num_hidden_layers", "encoder.layers.", width,
-                      GRAFT_DEPTHS({768, 12}, {1024, 23}, {1280, 32}));
-  graft_measure_assume(
+  graft_infer_set_int(m, "hidden_size", width);
+  graft_infer_set_int(m, "vocab_size", graft_infer_side(m, 0, "embeddings.token_embedding.weight"));
+  graft_infer_set_int(m, "max_position_embeddings",
+                      graft_infer_side(m, 0, "embeddings.position_embedding.weight"));
+  graft_infer_set_int(m, "intermediate_size",
+                      graft_infer_side(m, 0, "encoder.layers.0.mlp.fc1.weight"));
+  if (graft_infer_has(m, "text_projection.weight"))
+    graft_infer_set_int(m, "projection_dim", graft_infer_side(m, 0, "text_projection.weight"));
+  graft_infer_depth(m, "num_hidden_layers", "encoder.layers.", width,
+                    GRAFT_DEPTHS({768, 12}, {1024, 23}, {1280, 32}));
+  graft_infer_assume(
     m, json_pack("{s:i, s:i}", "num_attention_heads", MAX(width / 64, 1), "projection_dim", width));
 }
 

@@ -31,7 +31,7 @@ graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **er
 
 /* Published files have this prefix, and freshly saved ones do not. */
 void
-graft_clip_respell(GraftWeights *weights)
+graft_clip_rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, "text_model.", "");
 }
@@ -61,7 +61,7 @@ encoder_layer(const GraftClip *clip, GraftScope scope, GraftTensor *x)
   GraftTensor *q = graft_linear(graft_in(scope, "self_attn.q_proj"), h, clip->width);
   GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, clip->width);
   GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, clip->width);
-  h = graft_op_attention(q, k, v, clip->heads, (GraftSight){.causal = !clip->sees_all});
+  h = graft_op_attention(q, k, v, clip->heads, (GraftAttentionMask){.causal = !clip->sees_all});
   x = graft_linear_onto(graft_in(scope, "self_attn.out_proj"), h, x);
 
   h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, clip->epsilon);
@@ -116,7 +116,7 @@ pick_marked(const GraftClip *clip, GraftTensor *states, GraftTensor *marks)
 
   states = graft_op_tokens(states, 0, GRAFT_SHAPE(texts, graft_channels(marks), clip->width));
   states = graft_op_attention(graft_op_cast(query, states->type), states, states, clip->heads,
-                              (GraftSight){.mask = marks});
+                              (GraftAttentionMask){.mask = marks});
   return graft_op_tokens(states, 0, GRAFT_SHAPE(texts, clip->width));
 }
 

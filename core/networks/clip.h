@@ -14,13 +14,13 @@ typedef struct {
   gboolean sees_all; /* as in the vision transformer, which has the same layers */
 } GraftClip;
 
-extern const GraftSpelling graft_clip_native;
+extern const GraftKeyMap graft_clip_native;
 extern const GraftNetworkFile graft_clip_file;
 
 /* A @skip of 1 takes the last layer's states, 2 those before, and so on. */
 gboolean graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error);
 void graft_clip_configure_layers(GraftClip *clip, GraftConfig *config);
-void graft_clip_respell(GraftWeights *weights);
+void graft_clip_rename_keys(GraftWeights *weights);
 
 /* Appends to @ids the first @pieces of @words, each between marks and padded to @positions. */
 void graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipMarks marks, int pieces,

@@ -28,13 +28,13 @@ static void
 fill_timestep(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
               gint64 count)
 {
-  *(float *) values = conditions->facts[sample].timestep;
+  *(float *) values = conditions->info[sample].timestep;
 }
 
 GraftTensor *
-graft_derived_timesteps(GraftGraph *graph, const GraftFrame *frame)
+graft_derived_timesteps(GraftGraph *graph, const GraftBatchShape *shape)
 {
-  return graft_derived(graph, "timesteps", GRAFT_F32, GRAFT_SHAPE(frame->batch), fill_timestep);
+  return graft_derived(graph, "timesteps", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_timestep);
 }
 
 GraftTensor *
@@ -63,5 +63,5 @@ graft_fill_text_mask(const GraftModel *model, const GraftConditions *conditions,
 {
   for (gint64 i = 0; i < count; i++)
     ((gint32 *) values)[i] =
-      i < conditions->facts[sample].text_length || i >= conditions->frame.text_capacity;
+      i < conditions->info[sample].text_length || i >= conditions->shape.text_capacity;
 }

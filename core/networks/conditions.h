@@ -9,7 +9,7 @@
 #define GRAFT_MAX_CHUNKS 16
 
 /* What a model that acts does in one pass of a rollout; see policy.h. */
-typedef enum { GRAFT_TURN_NONE, GRAFT_TURN_OBSERVE, GRAFT_TURN_ACT } GraftTurn;
+typedef enum { GRAFT_ROLLOUT_NONE, GRAFT_ROLLOUT_OBSERVE, GRAFT_ROLLOUT_ACT } GraftRolloutPass;
 
 /* Sizes are in pixels. */
 typedef struct {
@@ -18,9 +18,9 @@ typedef struct {
   int text_capacity; /* rows */
   int n_references;
   GraftSize references[GRAFT_MAX_REFERENCES];
-  GraftTurn turn;
+  GraftRolloutPass pass;
   int past; /* frames of latents that earlier turns have observed */
-} GraftFrame;
+} GraftBatchShape;
 
 /* A text on its way into the encoders. */
 typedef struct {
@@ -45,13 +45,13 @@ typedef struct {
   int top, left;      /* of its crop */
   float
     chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* if the model acts; the first frame's comes first */
-} GraftSampleFacts;
+} GraftSampleInfo;
 
 typedef struct {
-  GraftFrame frame;
-  const GraftTokens *tokens;     /* for the text encoders, one for each text */
-  const GraftSampleFacts *facts; /* for the denoiser, one for each sample */
-  float guidance;                /* where that is an input */
+  GraftBatchShape shape;
+  const GraftTokens *tokens;   /* for the text encoders, one for each text */
+  const GraftSampleInfo *info; /* for the denoiser, one for each sample */
+  float guidance;              /* where that is an input */
 } GraftConditions;
 
 typedef struct GraftModel GraftModel;
@@ -68,7 +68,7 @@ void graft_fill_derived(const GraftTensor *input, const GraftModel *model,
                         const GraftConditions *conditions, void *values);
 
 /* Those that many families have. */
-GraftTensor *graft_derived_timesteps(GraftGraph *graph, const GraftFrame *frame);
+GraftTensor *graft_derived_timesteps(GraftGraph *graph, const GraftBatchShape *shape);
 GraftTensor *graft_derived_angles(GraftGraph *graph, const char *port, gint64 batch, gint64 tokens,
                                   GraftRotary rotary, GraftFill *fill_positions);
 GraftFill graft_fill_ids;       /* each text's ids */

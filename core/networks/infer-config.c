@@ -4,7 +4,7 @@
 #define MAX_COUNT 300
 
 int
-graft_measure_side(GraftMeasure measure, int axis, const char *format, ...)
+graft_infer_side(GraftConfigInference measure, int axis, const char *format, ...)
 {
   GError **error = measure.config->error == NULL ? &measure.config->error : NULL;
   va_list arguments;
@@ -18,7 +18,7 @@ graft_measure_side(GraftMeasure measure, int axis, const char *format, ...)
 }
 
 gboolean
-graft_measure_has(GraftMeasure measure, const char *format, ...)
+graft_infer_has(GraftConfigInference measure, const char *format, ...)
 {
   va_list arguments;
 
@@ -29,41 +29,41 @@ graft_measure_has(GraftMeasure measure, const char *format, ...)
 }
 
 int
-graft_measure_count(GraftMeasure measure, const char *before, const char *after)
+graft_infer_count(GraftConfigInference measure, const char *before, const char *after)
 {
   int count = 0;
 
-  while (count < MAX_COUNT && graft_measure_has(measure, "%s%d%s", before, count, after))
+  while (count < MAX_COUNT && graft_infer_has(measure, "%s%d%s", before, count, after))
     count++;
   return count;
 }
 
 void
-graft_measure_depth(GraftMeasure measure, const char *key, const char *before, int width,
-                    const GraftDepth *published)
+graft_infer_depth(GraftConfigInference measure, const char *key, const char *before, int width,
+                  const GraftDepth *published)
 {
-  int count = graft_measure_count(measure, before, ".");
+  int count = graft_infer_count(measure, before, ".");
 
   for (; published->width != 0; published++)
     if (published->width == width)
       count = MAX(count, published->blocks);
-  graft_measure_assume(measure, json_pack("{s:i}", key, count));
+  graft_infer_assume(measure, json_pack("{s:i}", key, count));
 }
 
 void
-graft_measure_set(GraftMeasure measure, const char *key, json_t *value)
+graft_infer_set(GraftConfigInference measure, const char *key, json_t *value)
 {
   json_object_set_new(measure.config->root, key, value);
 }
 
 void
-graft_measure_set_int(GraftMeasure measure, const char *key, int value)
+graft_infer_set_int(GraftConfigInference measure, const char *key, int value)
 {
-  graft_measure_set(measure, key, json_integer(value));
+  graft_infer_set(measure, key, json_integer(value));
 }
 
 void
-graft_measure_assume(GraftMeasure measure, json_t *object)
+graft_infer_assume(GraftConfigInference measure, json_t *object)
 {
   json_object_update_missing(measure.config->root, object);
   json_decref(object);

@@ -59,7 +59,7 @@ graft_llm_tap(GraftLlm *llm, const GraftConfig *config, const int *taps, int cou
 
 /* Each version of transformers, and each wrapper around the model, has its own prefix. */
 void
-graft_llm_respell(GraftWeights *weights)
+graft_llm_rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, "language_model.", "");
   graft_weights_rename(weights, "model.", "");
@@ -125,7 +125,8 @@ project(const GraftLlm *llm, GraftScope scope, const char *name, GraftTensor *x,
 }
 
 static GraftTensor *
-attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angles, GraftSight sight)
+attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angles,
+       GraftAttentionMask attention_mask)
 {
   int sharing = llm->heads / llm->key_heads;
   GraftTensor *q = project(llm, scope, "q", x, llm->heads);
@@ -139,18 +140,18 @@ attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angle
   q = graft_op_rotate(q, angles, TRUE);
   k = graft_op_repeat_heads(graft_op_rotate(k, angles, TRUE), llm->head_size, sharing);
   v = graft_op_repeat_heads(v, llm->head_size, sharing);
-  return graft_op_attention(q, k, v, llm->heads, sight);
+  return graft_op_attention(q, k, v, llm->heads, attention_mask);
 }
 
 static GraftTensor *
 decoder_layer(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angles,
-              GraftSight sight)
+              GraftAttentionMask attention_mask)
 {
   GraftTensor *h;
 
   graft_graph_begin_block(scope.graph);
   h = graft_rms_norm(graft_in(scope, "input_layernorm"), x, llm->epsilon);
-  h = attend(llm, graft_in(scope, "self_attn"), h, angles, sight);
+  h = attend(llm, graft_in(scope, "self_attn"), h, angles, attention_mask);
   x = graft_linear_unbiased_onto(graft_in(scope, "self_attn.o_proj"), h, x);
 
   h = graft_rms_norm(graft_in(scope, "post_attention_layernorm"), x, llm->epsilon);
@@ -175,7 +176,7 @@ graft_llm_encode(const GraftLlm *llm, GraftScope scope, int count, GraftFill *ma
 {
   GraftGraph *graph = scope.graph;
   GraftShape each = GRAFT_SHAPE(1, count);
-  GraftSight sight = {
+  GraftAttentionMask attention_mask = {
     TRUE, .mask = mask != NULL ? graft_derived(graph, "mask", GRAFT_I32, each, mask) : NULL};
   GraftTensor *angles = graft_derived_angles(
     graph, "order", 1, count, (GraftRotary){{llm->head_size}, llm->rotary_base}, fill_positions);
@@ -187,7 +188,7 @@ graft_llm_encode(const GraftLlm *llm, GraftScope scope, int count, GraftFill *ma
 
   for (int tap = 0, done = 0; tap < GRAFT_MAX_TAPS && llm->taps[tap] > 0; tap++) {
     for (; done < llm->taps[tap]; done++)
-      x = decoder_layer(llm, graft_in(scope, "layers.%d", done), x, angles, sight);
+      x = decoder_layer(llm, graft_in(scope, "layers.%d", done), x, angles, attention_mask);
     if (done == llm->layers)
       x = graft_rms_norm(graft_in(scope, "norm"), x, llm->epsilon);
     states = states != NULL ? graft_op_concat(states, x) : x;

@@ -33,7 +33,7 @@ gboolean graft_llm_configure(GraftLlm *llm, GraftConfig *config, GError **error)
 int graft_llm_tap(GraftLlm *llm, const GraftConfig *config, const int *taps, int count,
                   GError **error);
 
-void graft_llm_respell(GraftWeights *weights);
+void graft_llm_rename_keys(GraftWeights *weights);
 extern const GraftTokenizerClass graft_llm_tokenizer_class;
 
 /* @marker is a special token of the family's template, by which another's tokenizer is told. */

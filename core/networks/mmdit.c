@@ -1,34 +1,33 @@
 #include "networks/mmdit.h"
 
 static GraftTensor *
-linear(const GraftStreamForm *form, GraftScope scope, const char *name, GraftTensor *x,
-       gint64 width)
+linear(const GraftMmditSpec *spec, GraftScope scope, const char *name, GraftTensor *x, gint64 width)
 {
-  return (form->biased ? graft_linear : graft_linear_unbiased)(graft_in(scope, "%s", name), x,
+  return (spec->biased ? graft_linear : graft_linear_unbiased)(graft_in(scope, "%s", name), x,
                                                                width);
 }
 
-GraftAdaptation
-graft_adaptation_at(GraftTensor *vectors, gint64 width, int index)
+GraftAdaLn
+graft_adaln_chunk(GraftTensor *vectors, gint64 width, int index)
 {
   GraftTensor *parts[3];
 
   for (int i = 0; i < 3; i++)
     parts[i] = graft_op_channels(vectors, (3L * index + i) * width, width);
-  return (GraftAdaptation){parts[0], parts[1], parts[2]};
+  return (GraftAdaLn){parts[0], parts[1], parts[2]};
 }
 
 GraftTensor *
-graft_adapt(const GraftStreamForm *form, GraftTensor *x, GraftAdaptation adaptation)
+graft_adaln(const GraftMmditSpec *spec, GraftTensor *x, GraftAdaLn modulation)
 {
-  return graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, form->epsilon),
-                           (GraftModulation){1, adaptation.scale, .shift = adaptation.shift});
+  return graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, spec->epsilon),
+                           (GraftModulation){1, modulation.scale, .shift = modulation.shift});
 }
 
 GraftTensor *
-graft_gate_onto(GraftTensor *x, GraftTensor *h, GraftAdaptation adaptation)
+graft_adaln_gate(GraftTensor *x, GraftTensor *h, GraftAdaLn modulation)
 {
-  return graft_op_modulate(h, (GraftModulation){0, adaptation.gate, .addend = x});
+  return graft_op_modulate(h, (GraftModulation){0, modulation.gate, .addend = x});
 }
 
 /* What diffusers calls the attention's layers, for each stream. */
@@ -38,74 +37,74 @@ typedef struct {
 
 static const Names text_names = {
   {"add_q_proj", "add_k_proj", "add_v_proj"}, {"norm_added_q", "norm_added_k"}, "to_add_out"};
-static const Names picture_names = {{"to_q", "to_k", "to_v"}, {"norm_q", "norm_k"}, "to_out.0"};
+static const Names image_names = {{"to_q", "to_k", "to_v"}, {"norm_q", "norm_k"}, "to_out.0"};
 
 static void
-project(const GraftStreamForm *form, GraftScope scope, const Names *names,
-        const GraftStream *stream, GraftTensor *qkv[3])
+project(const GraftMmditSpec *spec, GraftScope scope, const Names *names,
+        const GraftMmditStream *stream, GraftTensor *qkv[3])
 {
-  GraftTensor *h = graft_adapt(form, stream->x, stream->attention);
+  GraftTensor *h = graft_adaln(spec, stream->x, stream->attention);
 
-  graft_linears(scope, names->qkv, h, graft_channels(h), form->biased, qkv);
+  graft_linears(scope, names->qkv, h, graft_channels(h), spec->biased, qkv);
   for (int i = 0; i < 2; i++) {
-    qkv[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qkv[i], form->head_size,
-                             form->epsilon);
+    qkv[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qkv[i], spec->head_size,
+                             spec->epsilon);
     qkv[i] = graft_op_rotate(qkv[i], stream->angles, FALSE);
   }
 }
 
 void
-graft_double_block(const GraftStreamForm *form, GraftScope scope, GraftStream *text,
-                   GraftStream *picture, GraftMlp *mlp, const void *data)
+graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream *text,
+                  GraftMmditStream *image, GraftMlp *mlp, const void *data)
 {
   GraftScope attention = graft_in(scope, "attn");
-  GraftTensor *of_text[3], *of_picture[3];
+  GraftTensor *of_text[3], *of_image[3];
 
-  project(form, attention, &picture_names, picture, of_picture);
-  project(form, attention, &text_names, text, of_text);
+  project(spec, attention, &image_names, image, of_image);
+  project(spec, attention, &text_names, text, of_text);
 
-  GraftTensor *q = graft_op_join(of_text[0], of_picture[0]);
-  GraftTensor *k = graft_op_join(of_text[1], of_picture[1]);
-  GraftTensor *v = graft_op_join(of_text[2], of_picture[2]);
-  GraftTensor *both = graft_op_attention(q, k, v, form->heads, form->sight);
+  GraftTensor *q = graft_op_join(of_text[0], of_image[0]);
+  GraftTensor *k = graft_op_join(of_text[1], of_image[1]);
+  GraftTensor *v = graft_op_join(of_text[2], of_image[2]);
+  GraftTensor *both = graft_op_attention(q, k, v, spec->heads, spec->attention_mask);
 
   for (int i = 0; i < 2; i++) {
-    GraftStream *stream = i == 0 ? picture : text;
+    GraftMmditStream *stream = i == 0 ? image : text;
     GraftTensor *x = stream->x,
                 *h = graft_op_tokens(both, i == 0 ? graft_tokens(text->x) : 0, x->shape);
 
-    h = linear(form, attention, (i == 0 ? picture_names : text_names).out, h, graft_channels(x));
-    x = graft_gate_onto(x, h, stream->attention);
-    h = mlp(data, graft_in(scope, "%s", stream->mlp_name), graft_adapt(form, x, stream->mlp));
-    stream->x = graft_gate_onto(x, h, stream->mlp);
+    h = linear(spec, attention, (i == 0 ? image_names : text_names).out, h, graft_channels(x));
+    x = graft_adaln_gate(x, h, stream->attention);
+    h = mlp(data, graft_in(scope, "%s", stream->mlp_name), graft_adaln(spec, x, stream->mlp));
+    stream->x = graft_adaln_gate(x, h, stream->mlp);
   }
 }
 
 GraftTensor *
-graft_embed_number(const GraftStreamForm *form, GraftScope scope, GraftTensor *numbers,
+graft_embed_number(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *numbers,
                    gint64 channels, gint64 width)
 {
-  GraftTensor *h = linear(form, scope, "linear_1", graft_op_sinusoid(numbers, channels), width);
-  return linear(form, scope, "linear_2", graft_op_activate(h, GRAFT_SILU), width);
+  GraftTensor *h = linear(spec, scope, "linear_1", graft_op_sinusoid(numbers, channels), width);
+  return linear(spec, scope, "linear_2", graft_op_activate(h, GRAFT_SILU), width);
 }
 
 GraftTensor *
-graft_streams_head_vectors(const GraftStreamForm *form, GraftScope scope, GraftTensor *time)
+graft_mmdit_head_vectors(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *time)
 {
-  return linear(form, scope, "norm_out.linear", time, 2 * graft_channels(time));
+  return linear(spec, scope, "norm_out.linear", time, 2 * graft_channels(time));
 }
 
 /* Unlike in the blocks, the scale comes first. */
 GraftTensor *
-graft_streams_head(const GraftStreamForm *form, GraftScope scope, GraftTensor *x,
-                   GraftTensor *vectors, gint64 channels)
+graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x, GraftTensor *vectors,
+                 gint64 channels)
 {
   gint64 width = graft_channels(x);
   GraftTensor *scale = graft_op_channels(vectors, 0, width),
               *shift = graft_op_channels(vectors, width, width);
 
-  return linear(form, scope, "proj_out",
-                graft_adapt(form, x, (GraftAdaptation){shift, scale, NULL}), channels);
+  return linear(spec, scope, "proj_out", graft_adaln(spec, x, (GraftAdaLn){shift, scale, NULL}),
+                channels);
 }
 
 void

@@ -1,8 +1,8 @@
 #include "networks/resnet-block.h"
 
 GraftTensor *
-graft_residual_block(GraftScope scope, GraftTensor *x, GraftTensor *time, int width,
-                     GraftGroupNorm norm)
+graft_resnet_block(GraftScope scope, GraftTensor *x, GraftTensor *time, int width,
+                   GraftGroupNorm norm)
 {
   GraftTensor *h;
 

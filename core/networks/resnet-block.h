@@ -9,5 +9,5 @@ typedef struct {
 } GraftGroupNorm;
 
 /* @time is the activated time embedding [batch, width], or NULL. */
-GraftTensor *graft_residual_block(GraftScope scope, GraftTensor *x, GraftTensor *time, int width,
-                                  GraftGroupNorm norm);
+GraftTensor *graft_resnet_block(GraftScope scope, GraftTensor *x, GraftTensor *time, int width,
+                                GraftGroupNorm norm);

@@ -10,7 +10,7 @@
 #define TABLE "shared.weight"
 
 gboolean
-graft_umt5_configure(GraftUmt5 *self, GraftConfig *config, GraftTextForm *form, GError **error)
+graft_t5_configure(GraftT5 *self, GraftConfig *config, GraftTextSpec *spec, GError **error)
 {
   graft_config_expect(config, "{\"model_type\": \"umt5\", \"feed_forward_proj\": \"gated-gelu\","
                               " \"relative_attention_num_buckets\": 32,"
@@ -22,20 +22,20 @@ graft_umt5_configure(GraftUmt5 *self, GraftConfig *config, GraftTextForm *form, 
   self->heads = graft_config_int(config, "num_heads", 6, 1, 256);
   self->head_size = graft_config_int(config, "d_kv", 64, 1, 256);
   self->epsilon = (float) graft_config_positive(config, "layer_norm_epsilon", 1e-6);
-  *form = (GraftTextForm){self->width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = TRUE};
+  *spec = (GraftTextSpec){self->width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = TRUE};
   return graft_config_check(config, error);
 }
 
 /* The table of tokens has two names, and a file may have either or both. */
 void
-graft_umt5_respell(GraftWeights *weights)
+graft_t5_rename_keys(GraftWeights *weights)
 {
   if (!graft_weights_has(weights, "shared."))
     graft_weights_rename(weights, "encoder.embed_tokens.", "shared.");
 }
 
 gboolean
-graft_umt5_load_tokenizer(GraftUmt5 *self, GraftRepository *repository, GError **error)
+graft_t5_load_tokenizer(GraftT5 *self, GraftRepository *repository, GError **error)
 {
   self->tokenizer = graft_unigram_load(repository, "tokenizer", error);
   return self->tokenizer != NULL &&
@@ -45,22 +45,22 @@ graft_umt5_load_tokenizer(GraftUmt5 *self, GraftRepository *repository, GError *
 }
 
 void
-graft_umt5_clear(GraftUmt5 *self)
+graft_t5_clear(GraftT5 *self)
 {
   g_clear_pointer(&self->tokenizer, graft_unigram_free);
 }
 
 /* The padding is masked, so its id does not matter. */
 GraftTokens
-graft_umt5_tokenize(const GraftUmt5 *self, const GraftTextForm *form, const char *text)
+graft_t5_tokenize(const GraftT5 *self, const GraftTextSpec *spec, const char *text)
 {
   g_autofree char *tidy = graft_text_tidy(text);
   GArray *ids = graft_unigram_encode(self->tokenizer, tidy);
   gint32 end = graft_unigram_end_id(self->tokenizer), padding = 0;
-  int wanted = (int) ids->len + 1, used = MIN(wanted, form->capacity);
+  int wanted = (int) ids->len + 1, used = MIN(wanted, spec->capacity);
 
   g_array_append_val(g_array_set_size(ids, used - 1), end);
-  while ((int) ids->len < graft_text_capacity(form, used))
+  while ((int) ids->len < graft_text_capacity(spec, used))
     g_array_append_val(ids, padding);
   return (GraftTokens){ids, used, wanted, used};
 }
@@ -108,7 +108,7 @@ static void
 fill_buckets(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
              gint64 count)
 {
-  int rows = conditions->frame.text_capacity;
+  int rows = conditions->shape.text_capacity;
 
   for (int i = 0; i < count; i++)
     ((gint32 *) values)[i] = bucket_of(i / rows - i % rows);
@@ -119,7 +119,7 @@ static void
 fill_places(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
             gint64 count)
 {
-  gint64 rows = conditions->frame.text_capacity;
+  gint64 rows = conditions->shape.text_capacity;
 
   for (gint64 i = 0; i < count; i++)
     ((float *) values)[i] = i / (count / rows) == i % rows ? 1 : 0;
@@ -131,7 +131,7 @@ typedef struct {
 
 /* Gives each head of @x the channels of @more [1, rows × heads, rows] besides its own. */
 static GraftTensor *
-widen_heads(const GraftUmt5 *self, GraftTensor *x, GraftTensor *more)
+widen_heads(const GraftT5 *self, GraftTensor *x, GraftTensor *more)
 {
   gint64 rows = graft_tokens(x);
 
@@ -143,7 +143,7 @@ widen_heads(const GraftUmt5 *self, GraftTensor *x, GraftTensor *more)
 /* Attention has no bias, but a longer dot product does the same: a key carries its bias for every
  * query, and a query picks its own. T5 does not scale the scores, so that is undone. */
 static GraftTensor *
-attend(const GraftUmt5 *self, GraftScope scope, GraftTensor *x, Positions positions)
+attend(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions positions)
 {
   gint64 rows = graft_tokens(x), heads = self->heads, size = self->head_size + rows;
   GraftTensor *table =
@@ -158,14 +158,15 @@ attend(const GraftUmt5 *self, GraftScope scope, GraftTensor *x, Positions positi
       self, graft_linear_unbiased(graft_in(scope, "%c", "qkv"[i]), x, heads * self->head_size),
       i == 0 ? positions.places : biases);
   x = graft_op_modulate(qkv[0], (GraftModulation){.offset = sqrtf((float) size)});
-  x = graft_op_attention(x, qkv[1], qkv[2], self->heads, (GraftSight){.mask = positions.mask});
+  x = graft_op_attention(x, qkv[1], qkv[2], self->heads,
+                         (GraftAttentionMask){.mask = positions.mask});
   x = graft_op_channels(graft_op_tokens(x, 0, GRAFT_SHAPE(1, rows * heads, size)), 0,
                         self->head_size);
   return graft_op_tokens(x, 0, GRAFT_SHAPE(1, rows, heads * self->head_size));
 }
 
 static GraftTensor *
-block(const GraftUmt5 *self, GraftScope scope, GraftTensor *x, Positions positions)
+block(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions positions)
 {
   GraftScope attention = graft_in(scope, "0.SelfAttention"),
              mlp = graft_in(scope, "1.DenseReluDense");
@@ -185,7 +186,7 @@ block(const GraftUmt5 *self, GraftScope scope, GraftTensor *x, Positions positio
 }
 
 GraftTensor *
-graft_umt5_encode(const GraftUmt5 *self, GraftScope scope, int capacity)
+graft_t5_encode(const GraftT5 *self, GraftScope scope, int capacity)
 {
   GraftGraph *graph = scope.graph;
   gint64 rows = capacity;

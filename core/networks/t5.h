@@ -9,18 +9,18 @@ typedef struct {
   int vocabulary, width, hidden_width, layers, heads, head_size;
   float epsilon;
   GraftUnigram *tokenizer;
-} GraftUmt5;
+} GraftT5;
 
-extern const GraftNetworkFile graft_umt5_file;
+extern const GraftNetworkFile graft_t5_file;
 
-gboolean graft_umt5_configure(GraftUmt5 *self, GraftConfig *config, GraftTextForm *form,
-                              GError **error);
-void graft_umt5_respell(GraftWeights *weights);
-gboolean graft_umt5_load_tokenizer(GraftUmt5 *self, GraftRepository *repository, GError **error);
-void graft_umt5_clear(GraftUmt5 *self);
+gboolean graft_t5_configure(GraftT5 *self, GraftConfig *config, GraftTextSpec *spec,
+                            GError **error);
+void graft_t5_rename_keys(GraftWeights *weights);
+gboolean graft_t5_load_tokenizer(GraftT5 *self, GraftRepository *repository, GError **error);
+void graft_t5_clear(GraftT5 *self);
 
 /* Tidies @text first, as Wan's training did. */
-GraftTokens graft_umt5_tokenize(const GraftUmt5 *self, const GraftTextForm *form, const char *text);
+GraftTokens graft_t5_tokenize(const GraftT5 *self, const GraftTextSpec *spec, const char *text);
 
 /* [1, @capacity, width], of which the rows after the text's own mean nothing. */
-GraftTensor *graft_umt5_encode(const GraftUmt5 *self, GraftScope scope, int capacity);
+GraftTensor *graft_t5_encode(const GraftT5 *self, GraftScope scope, int capacity);

@@ -49,7 +49,7 @@ renumber(const json_t *config, GString *name)
   }
 }
 
-static const GraftNameRule rules[] = {
+static const GraftKeyRule rules[] = {
   {"^time_embedding.linear_1.", .to = "^time_embed.0."},
   {"^time_embedding.linear_2.", .to = "^time_embed.2."},
   {"^add_embedding.linear_1.", .to = "^label_emb.0.0."},
@@ -72,58 +72,58 @@ static const GraftNameRule rules[] = {
   {0},
 };
 
-const GraftSpelling graft_unet_native = {rules, renumber};
+const GraftKeyMap graft_unet_native = {rules, renumber};
 
 static void
-measure_attention(GraftMeasure m, int levels)
+measure_attention(GraftConfigInference m, int levels)
 {
   json_t *down = json_array(), *up = json_array(), *depths = json_array();
   int text_width =
-    graft_measure_side(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight");
+    graft_infer_side(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight");
   gboolean is_sdxl = levels == G_N_ELEMENTS(sdxl_depths) && text_width == SDXL_TEXT_WIDTH;
 
   for (int i = 0; i < levels; i++) {
     g_autofree char *blocks =
       i + 1 < levels ? g_strdup_printf("down_blocks.%d.attentions.0.transformer_blocks.", i)
                      : g_strdup("mid_block.attentions.0.transformer_blocks.");
-    int depth = graft_measure_count(m, blocks, ".");
-    gboolean attends_down = graft_measure_has(m, "down_blocks.%d.attentions.0.", i),
-             attends_up = graft_measure_has(m, "up_blocks.%d.attentions.0.", i);
+    int depth = graft_infer_count(m, blocks, ".");
+    gboolean attends_down = graft_infer_has(m, "down_blocks.%d.attentions.0.", i),
+             attends_up = graft_infer_has(m, "up_blocks.%d.attentions.0.", i);
 
     json_array_append_new(down, json_string(attends_down ? "CrossAttnDownBlock2D" : "DownBlock2D"));
     json_array_append_new(up, json_string(attends_up ? "CrossAttnUpBlock2D" : "UpBlock2D"));
     json_array_append_new(depths, json_integer(MAX(depth, is_sdxl ? sdxl_depths[i] : 1)));
   }
-  graft_measure_set(m, "down_block_types", down);
-  graft_measure_set(m, "up_block_types", up);
-  graft_measure_assume(m, json_pack("{s:o}", "transformer_layers_per_block", depths));
-  graft_measure_set_int(m, "cross_attention_dim", text_width);
+  graft_infer_set(m, "down_block_types", down);
+  graft_infer_set(m, "up_block_types", up);
+  graft_infer_assume(m, json_pack("{s:o}", "transformer_layers_per_block", depths));
+  graft_infer_set_int(m, "cross_attention_dim", text_width);
 }
 
 /* In this order, since each step lets renumber() find more. */
 static void
-measure(GraftMeasure m)
+measure(GraftConfigInference m)
 {
-  graft_measure_set_int(m, "layers_per_block",
-                        graft_measure_count(m, "down_blocks.0.resnets.", ".conv1."));
+  graft_infer_set_int(m, "layers_per_block",
+                      graft_infer_count(m, "down_blocks.0.resnets.", ".conv1."));
 
-  int levels = graft_measure_count(m, "down_blocks.", ".resnets.0.conv1.");
+  int levels = graft_infer_count(m, "down_blocks.", ".resnets.0.conv1.");
   json_t *widths = json_array();
 
   for (int i = 0; i < levels; i++)
     json_array_append_new(
-      widths, json_integer(graft_measure_side(m, 0, "down_blocks.%d.resnets.0.conv1.weight", i)));
-  graft_measure_set(m, "block_out_channels", widths);
+      widths, json_integer(graft_infer_side(m, 0, "down_blocks.%d.resnets.0.conv1.weight", i)));
+  graft_infer_set(m, "block_out_channels", widths);
   measure_attention(m, levels);
-  graft_measure_set_int(m, "in_channels", graft_measure_side(m, 1, "conv_in.weight"));
-  graft_measure_set_int(m, "out_channels", graft_measure_side(m, 0, "conv_out.weight"));
+  graft_infer_set_int(m, "in_channels", graft_infer_side(m, 1, "conv_in.weight"));
+  graft_infer_set_int(m, "out_channels", graft_infer_side(m, 0, "conv_out.weight"));
 }
 
 const GraftNetworkFile graft_unet_file = {
   "time_embedding.linear_1.weight", {&graft_unet_native}, .measure = measure};
 
 void
-graft_unet_assume_head_size(GraftMeasure unet, int size)
+graft_unet_assume_head_size(GraftConfigInference unet, int size)
 {
   const json_t *widths = json_object_get(unet.config->root, "block_out_channels");
   json_t *heads = json_array();
@@ -131,7 +131,7 @@ graft_unet_assume_head_size(GraftMeasure unet, int size)
   for (gsize i = 0; i < json_array_size(widths); i++)
     json_array_append_new(
       heads, json_integer(MAX(json_integer_value(json_array_get(widths, i)) / size, 1)));
-  graft_measure_assume(unet, json_pack("{s:o}", "attention_head_dim", heads));
+  graft_infer_assume(unet, json_pack("{s:o}", "attention_head_dim", heads));
 }
 
 gboolean

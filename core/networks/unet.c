@@ -52,7 +52,7 @@ graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time
 }
 
 int
-graft_unet_resolution(const GraftUnet *unet, const GraftLatentForm *latents)
+graft_unet_resolution(const GraftUnet *unet, const GraftLatentSpec *latents)
 {
   return (int) graft_round_up(MAX(unet->sample_size * latents->stride, 16), 8);
 }
@@ -78,7 +78,7 @@ attend(GraftScope scope, GraftTensor *h, GraftTensor *source, GraftTensor *mask,
     qkv[0] = graft_linear_unbiased(graft_in(scope, "to_q"), h, width);
     graft_linears(scope, GRAFT_STRINGS("to_k", "to_v"), source, width, FALSE, qkv + 1);
   }
-  h = graft_op_attention(qkv[0], qkv[1], qkv[2], heads, (GraftSight){.mask = mask});
+  h = graft_op_attention(qkv[0], qkv[1], qkv[2], heads, (GraftAttentionMask){.mask = mask});
   return graft_linear_onto(graft_in(scope, "to_out.0"), h, residual);
 }
 
@@ -121,8 +121,8 @@ static GraftTensor *
 stage(const Context *context, GraftScope scope, int index, GraftTensor *x,
       const GraftUnetLevel *level, gboolean attends)
 {
-  x = graft_residual_block(graft_in(scope, "resnets.%d", index), x, context->time, level->width,
-                           context->unet->norm);
+  x = graft_resnet_block(graft_in(scope, "resnets.%d", index), x, context->time, level->width,
+                         context->unet->norm);
   return attends ? transformer(context, graft_in(scope, "attentions.%d", index), x, level) : x;
 }
 
@@ -150,7 +150,7 @@ graft_unet_predict(const GraftUnet *unet, GraftScope scope, const GraftDenoiserI
 {
   const GraftUnetLevel *top = unet->level, *bottom = top + unet->levels - 1;
   Context context = {
-    unet, embed_time(scope, graft_derived_timesteps(scope.graph, in->frame), added, top->width),
+    unet, embed_time(scope, graft_derived_timesteps(scope.graph, in->shape), added, top->width),
     in->text.rows, text_mask};
   g_auto(GQueue) skips = G_QUEUE_INIT;
   GraftTensor *x = graft_conv(graft_in(scope, "conv_in"), in->latents, 3, top->width);

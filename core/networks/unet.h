@@ -31,7 +31,7 @@ gboolean graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean add
                               GError **error);
 
 /* The side of the pictures that it was trained on. */
-int graft_unet_resolution(const GraftUnet *unet, const GraftLatentForm *latents);
+int graft_unet_resolution(const GraftUnet *unet, const GraftLatentSpec *latents);
 
 /* @text_mask and @added may be NULL. */
 GraftTensor *graft_unet_predict(const GraftUnet *unet, GraftScope scope,
@@ -39,10 +39,10 @@ GraftTensor *graft_unet_predict(const GraftUnet *unet, GraftScope scope,
                                 GraftTensor *added);
 
 /* unet-file.c */
-extern const GraftSpelling graft_unet_native;
+extern const GraftKeyMap graft_unet_native;
 extern const GraftNetworkFile graft_unet_file;
 
-void graft_unet_assume_head_size(GraftMeasure unet, int size);
+void graft_unet_assume_head_size(GraftConfigInference unet, int size);
 
 /* A checkpoint may say what it predicts, and that its noise ends at zero signal. */
 gboolean graft_unet_file_predicts_velocity(const GraftSafetensors *file, gboolean otherwise);

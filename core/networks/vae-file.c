@@ -11,7 +11,7 @@ renumber(const json_t *config, GString *name)
     graft_name_prepend(name, "decoder.up.%d.", levels - 1 - rise);
 }
 
-static const GraftNameRule rules[] = {
+static const GraftKeyRule rules[] = {
   {".down_blocks.", .to = ".down."},
   {".mid_block.resnets.0.", .to = ".mid.block_1."},
   {".mid_block.attentions.0.", .to = ".mid.attn_1."},
@@ -29,12 +29,12 @@ static const GraftNameRule rules[] = {
   {0},
 };
 
-static const GraftSpelling native = {rules, renumber};
+static const GraftKeyMap native = {rules, renumber};
 
 static void
-respell(GraftWeights *weights)
+rename_keys(GraftWeights *weights)
 {
-  graft_vae_respell(weights);
+  graft_vae_rename_keys(weights);
   /* Scripts that convert from diffusers have left these half renamed. */
   graft_weights_rename(weights, ".attn_1.to_out.0.", ".attn_1.proj_out.");
   graft_weights_rename(weights, ".attn_1.to_", ".attn_1.");
@@ -43,27 +43,27 @@ respell(GraftWeights *weights)
 }
 
 static void
-measure(GraftMeasure m)
+measure(GraftConfigInference m)
 {
-  int levels = MAX(graft_measure_count(m, "encoder.down_blocks.", "."), 1);
+  int levels = MAX(graft_infer_count(m, "encoder.down_blocks.", "."), 1);
   json_t *widths = json_array(), *decoder_widths = json_array();
 
   for (int level = 0; level < levels; level++)
-    json_array_append_new(widths, json_integer(graft_measure_side(
+    json_array_append_new(widths, json_integer(graft_infer_side(
                                     m, 0, "encoder.down_blocks.%d.resnets.0.conv1.weight", level)));
-  graft_measure_set(m, "block_out_channels", widths);
+  graft_infer_set(m, "block_out_channels", widths);
   for (int rise = levels - 1; rise >= 0; rise--)
     json_array_append_new(
       decoder_widths,
-      json_integer(graft_measure_side(m, 0, "decoder.up_blocks.%d.resnets.0.conv1.weight", rise)));
-  graft_measure_set(m, "decoder_block_out_channels", decoder_widths);
+      json_integer(graft_infer_side(m, 0, "decoder.up_blocks.%d.resnets.0.conv1.weight", rise)));
+  graft_infer_set(m, "decoder_block_out_channels", decoder_widths);
 
-  graft_measure_set(m, "down_block_types", json_string("DownEncoderBlock2D"));
-  graft_measure_set(m, "up_block_types", json_string("UpDecoderBlock2D"));
-  graft_measure_set_int(m, "layers_per_block",
-                        graft_measure_count(m, "encoder.down_blocks.0.resnets.", "."));
-  graft_measure_set_int(m, "latent_channels", graft_measure_side(m, 1, "decoder.conv_in.weight"));
+  graft_infer_set(m, "down_block_types", json_string("DownEncoderBlock2D"));
+  graft_infer_set(m, "up_block_types", json_string("UpDecoderBlock2D"));
+  graft_infer_set_int(m, "layers_per_block",
+                      graft_infer_count(m, "encoder.down_blocks.0.resnets.", "."));
+  graft_infer_set_int(m, "latent_channels", graft_infer_side(m, 1, "decoder.conv_in.weight"));
 }
 
 const GraftNetworkFile graft_vae_file = {
-  "decoder.conv_norm_out.weight", {&native}, measure, respell};
+  "decoder.conv_norm_out.weight", {&native}, measure, rename_keys};

@@ -31,7 +31,7 @@ graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name, 
 }
 
 void
-graft_vae_describe(const GraftVae *vae, GraftLatentForm *latents)
+graft_vae_describe(const GraftVae *vae, GraftLatentSpec *latents)
 {
   latents->channels = vae->latent_channels;
   latents->multiple = latents->stride = 1 << (vae->levels - 1);
@@ -43,7 +43,7 @@ graft_vae_describe(const GraftVae *vae, GraftLatentForm *latents)
 
 /* Published files have the attention's older names. */
 void
-graft_vae_respell(GraftWeights *weights)
+graft_vae_rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, ".query.", ".to_q.");
   graft_weights_rename(weights, ".key.", ".to_k.");
@@ -54,8 +54,8 @@ graft_vae_respell(GraftWeights *weights)
 static GraftTensor *
 residual(const GraftVae *vae, GraftScope scope, int index, GraftTensor *x, int width)
 {
-  return graft_residual_block(graft_in(scope, "resnets.%d", index), x, NULL, width,
-                              (GraftGroupNorm){vae->groups, EPSILON});
+  return graft_resnet_block(graft_in(scope, "resnets.%d", index), x, NULL, width,
+                            (GraftGroupNorm){vae->groups, EPSILON});
 }
 
 static GraftTensor *
@@ -70,7 +70,7 @@ attention_block(const GraftVae *vae, GraftScope scope, GraftTensor *x)
   GraftTensor *v = graft_linear(graft_in(scope, "to_v"), h, graft_channels(x));
 
   x = graft_linear_onto(graft_in(scope, "to_out.0"),
-                        graft_op_attention(q, k, v, 1, (GraftSight){0}), x);
+                        graft_op_attention(q, k, v, 1, (GraftAttentionMask){0}), x);
   graft_graph_end_block(scope.graph);
   return x;
 }

@@ -18,8 +18,8 @@ extern const GraftNetworkFile graft_vae_file;
 
 gboolean graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name,
                              GError **error);
-void graft_vae_describe(const GraftVae *vae, GraftLatentForm *latents);
-void graft_vae_respell(GraftWeights *weights);
+void graft_vae_describe(const GraftVae *vae, GraftLatentSpec *latents);
+void graft_vae_rename_keys(GraftWeights *weights);
 
 /* Pixels → the posterior's mean and log-variance, side by side in the channels. */
 GraftTensor *graft_vae_encode(const GraftVae *vae, GraftScope scope, GraftTensor *pixels);

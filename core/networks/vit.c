@@ -5,8 +5,7 @@
 #define WEIGHT_STEPS 0x1p22 /* Pillow's weights are fixed-point numbers */
 
 gboolean
-graft_vision_configure(GraftVision *self, GraftConfig *config, GraftOpeningForm *form,
-                       GError **error)
+graft_vit_configure(GraftVit *self, GraftConfig *config, GraftFirstFrameSpec *spec, GError **error)
 {
   graft_config_expect(config, "{\"model_type\": \"clip_vision_model\", \"num_channels\": 3}");
   self->side = graft_config_int(config, "image_size", 224, 1, 1024);
@@ -16,12 +15,12 @@ graft_vision_configure(GraftVision *self, GraftConfig *config, GraftOpeningForm 
   self->layers.positions = 1 + (self->side / self->patch) * (self->side / self->patch);
   self->layers.tap = self->layers.layers - 1;
   self->layers.sees_all = TRUE;
-  *form = (GraftOpeningForm){self->side, self->layers.positions, self->layers.width};
+  *spec = (GraftFirstFrameSpec){self->side, self->layers.positions, self->layers.width};
   return graft_config_check(config, error);
 }
 
 void
-graft_vision_respell(GraftWeights *weights)
+graft_vit_rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, "vision_model.", "");
 }
@@ -75,8 +74,8 @@ turned(gint64 index, gint64 lines, gint64 length)
 }
 
 void
-graft_vision_view(const GraftVision *self, const float *pixels, GraftSize size, gboolean smooths,
-                  float *view)
+graft_vit_view(const GraftVit *self, const float *pixels, GraftSize size, gboolean smooths,
+               float *view)
 {
   static const float means[] = {0.48145466F, 0.4578275F, 0.40821073F},
                      deviations[] = {0.26862954F, 0.26130258F, 0.27577711F};
@@ -107,7 +106,7 @@ fill_counting(const GraftModel *model, const GraftConditions *conditions, int sa
 }
 
 GraftTensor *
-graft_vision_encode(const GraftVision *self, GraftScope scope, GraftTensor *view)
+graft_vit_encode(const GraftVit *self, GraftScope scope, GraftTensor *view)
 {
   const GraftClip *clip = &self->layers;
   GraftScope embeddings = graft_in(scope, "embeddings");
@@ -119,8 +118,8 @@ graft_vision_encode(const GraftVision *self, GraftScope scope, GraftTensor *view
                                         GRAFT_SHAPE(clip->positions, clip->width));
   GraftTensor *places = graft_derived(scope.graph, "patches", GRAFT_I32,
                                       GRAFT_SHAPE(1, clip->positions), fill_counting);
-  GraftTensor *x =
-    graft_op_conv(view, filters, (GraftSlide){self->patch, 0, 0}, (GraftEpilogue){.scale = 1});
+  GraftTensor *x = graft_op_conv(view, filters, (GraftConvGeometry){self->patch, 0, 0},
+                                 (GraftEpilogue){.scale = 1});
 
   x = graft_op_join(graft_op_cast(graft_op_figures(class), x->type), x);
   x = graft_op_add(x, graft_op_embed(places, positions, NULL));

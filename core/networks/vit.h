@@ -6,18 +6,18 @@
 typedef struct {
   GraftClip layers;
   int side, patch;
-} GraftVision;
+} GraftVit;
 
-extern const GraftNetworkFile graft_vision_file;
+extern const GraftNetworkFile graft_vit_file;
 
-gboolean graft_vision_configure(GraftVision *self, GraftConfig *config, GraftOpeningForm *form,
-                                GError **error);
-void graft_vision_respell(GraftWeights *weights);
+gboolean graft_vit_configure(GraftVit *self, GraftConfig *config, GraftFirstFrameSpec *spec,
+                             GError **error);
+void graft_vit_rename_keys(GraftWeights *weights);
 
 /* Stretches @pixels to a square by a cubic filter, and normalises them. If it @smooths, it works in
  * 8 bits and averages as it shrinks, like Pillow. Otherwise it interpolates, like PyTorch. */
-void graft_vision_view(const GraftVision *self, const float *pixels, GraftSize size,
-                       gboolean smooths, float *view);
+void graft_vit_view(const GraftVit *self, const float *pixels, GraftSize size, gboolean smooths,
+                    float *view);
 
 /* [1, side, side, 3] → [1, 1 + patches, width] */
-GraftTensor *graft_vision_encode(const GraftVision *self, GraftScope scope, GraftTensor *view);
+GraftTensor *graft_vit_encode(const GraftVit *self, GraftScope scope, GraftTensor *view);

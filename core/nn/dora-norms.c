@@ -108,7 +108,7 @@ static GArray *
 measure_all(const GraftLora *lora, const float *values, const GraftDivisor *divisor)
 {
   GArray *all = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(Squares)), lora->adapters->len);
-  GThreadPool *pool = g_thread_pool_new(measure, NULL, graft_host_processors(), FALSE, NULL);
+  GThreadPool *pool = g_thread_pool_new(measure, NULL, graft_host_cpu_count(), FALSE, NULL);
 
   g_array_set_clear_func(all, squares_clear);
   for (guint i = 0; i < all->len; i++) {

@@ -24,12 +24,12 @@ full_path(GraftScope scope)
 }
 
 static GraftLayer *
-list(GPtrArray *survey, GraftScope scope, GraftShape shape)
+list(GPtrArray *layers, GraftScope scope, GraftShape shape)
 {
   g_autofree char *path = full_path(scope);
   GraftLayer *layer = graft_layer_new(path, shape);
 
-  g_ptr_array_add(survey, layer);
+  g_ptr_array_add(layers, layer);
   return layer;
 }
 
@@ -105,20 +105,20 @@ graft_weight(GraftScope scope, GraftShape shape)
 }
 
 /* A layer's weight stays as it is stored, and its differences are products of their own. */
-static GraftSite
+static GraftLinearArgs
 find_site(GraftScope scope, GraftTensor *x, GraftShape shape, gboolean biased)
 {
   GraftScope weight = graft_in(scope, "weight");
-  GraftSite site = {x, .weight = stored_weight(weight, shape)};
+  GraftLinearArgs args = {x, .weight = stored_weight(weight, shape)};
 
-  if (scope.survey != NULL)
-    list(scope.survey, scope, shape)->weight =
+  if (scope.layers != NULL)
+    list(scope.layers, scope, shape)->weight =
       scope.weights != NULL && scope.graph->error == NULL
         ? graft_weights_claim(scope.weights, weight.path, shape, NULL)
         : NULL;
   if (biased)
-    site.bias = graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0]));
-  return site;
+    args.bias = graft_weight(graft_in(scope, "bias"), GRAFT_SHAPE(shape.dims[0]));
+  return args;
 }
 
 static GraftAttachments
@@ -137,15 +137,15 @@ find_attachments(GraftScope scope, GraftTensor *x)
 
 /* residual + W·x + bias, and what the adapters add */
 static GraftTensor *
-adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftSlide slide, gboolean biased,
-          GraftTensor *residual)
+adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftConvGeometry geometry,
+          gboolean biased, GraftTensor *residual)
 {
-  GraftSite site = find_site(scope, x, shape, biased);
+  GraftLinearArgs args = find_site(scope, x, shape, biased);
   GraftAttachments attached = find_attachments(scope, x);
 
-  site.slide = slide;
-  site.residual = residual;
-  return graft_record_layer(site, attached);
+  args.geometry = geometry;
+  args.residual = residual;
+  return graft_lora_forward(args, attached);
 }
 
 /* A piece is whole words, and a product in 8 bits decodes all of its weight in one way. */
@@ -180,7 +180,7 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
               gboolean biased, GraftTensor **results)
 {
   GraftShape shape = GRAFT_SHAPE(width, graft_channels(x));
-  GraftSite sites[GRAFT_MAX_PIECES];
+  GraftLinearArgs sites[GRAFT_MAX_PIECES];
   GraftAttachments attached[GRAFT_MAX_PIECES];
   GraftTensor *weights[GRAFT_MAX_PIECES], *biases[GRAFT_MAX_PIECES];
   gboolean stacks = !scope.keeps_weights_apart && names[0] != NULL && names[1] != NULL;
@@ -197,28 +197,28 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
       stacks && may_follow(weights[0], weights[count]) && may_follow(biases[0], biases[count]);
   }
   if (stacks) {
-    GraftSite stack = {x, .weight = graft_graph_stack(weights, count)};
+    GraftLinearArgs stack = {x, .weight = graft_graph_stack(weights, count)};
 
     stack.bias = biased ? stack_biases(biases, count) : NULL;
-    graft_record_stack(stack, attached, results);
+    graft_lora_forward_stacked(stack, attached, results);
     return;
   }
   for (int i = 0; i < count; i++)
-    results[i] = graft_record_layer(sites[i], attached[i]);
+    results[i] = graft_lora_forward(sites[i], attached[i]);
 }
 
 static GraftTensor *
 linear(GraftScope scope, GraftTensor *x, gint64 width, gboolean biased, GraftTensor *residual)
 {
-  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x)), (GraftSlide){0}, biased,
+  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x)), (GraftConvGeometry){0}, biased,
                    residual);
 }
 
 static GraftTensor *
-conv(GraftScope scope, GraftTensor *x, int side, gint64 width, GraftSlide slide,
+conv(GraftScope scope, GraftTensor *x, int side, gint64 width, GraftConvGeometry geometry,
      GraftTensor *residual)
 {
-  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x), side, side), slide, TRUE,
+  return adaptable(scope, x, GRAFT_SHAPE(width, graft_channels(x), side, side), geometry, TRUE,
                    residual);
 }
 
@@ -249,20 +249,20 @@ graft_linear_unbiased_onto(GraftScope scope, GraftTensor *x, GraftTensor *residu
 GraftTensor *
 graft_conv(GraftScope scope, GraftTensor *x, int side, gint64 width)
 {
-  return conv(scope, x, side, width, (GraftSlide){1, side / 2, side / 2}, NULL);
+  return conv(scope, x, side, width, (GraftConvGeometry){1, side / 2, side / 2}, NULL);
 }
 
 GraftTensor *
 graft_conv_onto(GraftScope scope, GraftTensor *x, int side, GraftTensor *residual)
 {
-  return conv(scope, x, side, graft_channels(residual), (GraftSlide){1, side / 2, side / 2},
+  return conv(scope, x, side, graft_channels(residual), (GraftConvGeometry){1, side / 2, side / 2},
               residual);
 }
 
 GraftTensor *
 graft_conv_halving(GraftScope scope, GraftTensor *x, int before)
 {
-  return conv(scope, x, 3, graft_channels(x), (GraftSlide){2, before, 1}, NULL);
+  return conv(scope, x, 3, graft_channels(x), (GraftConvGeometry){2, before, 1}, NULL);
 }
 
 static GraftTensor *

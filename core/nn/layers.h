@@ -13,7 +13,7 @@ typedef struct {
   const char *path;      /* within the component; NULL at its root */
   GraftWeights *weights; /* NULL when only planning */
   const GraftLora *lora; /* or NULL */
-  GPtrArray *survey;     /* if not NULL, collects a GraftLayer for each that is recorded */
+  GPtrArray *layers;     /* if not NULL, collects a GraftLayer for each that is recorded */
   GPtrArray *tensors;    /* the same for each of their tensors, and for all others */
   GraftFrozenLoras frozen;
   GraftDataType assumed;        /* the type of the weights when only planning */

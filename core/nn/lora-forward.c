@@ -3,10 +3,10 @@
 static const GraftEpilogue plain = {.scale = 1};
 
 static GraftTensor *
-apply(GraftTensor *x, GraftTensor *weight, GraftSlide slide, GraftEpilogue epilogue)
+apply(GraftTensor *x, GraftTensor *weight, GraftConvGeometry geometry, GraftEpilogue epilogue)
 {
   return weight->shape.rank == 2 ? graft_op_linear(x, weight, epilogue)
-                                 : graft_op_conv(x, weight, slide, epilogue);
+                                 : graft_op_conv(x, weight, geometry, epilogue);
 }
 
 static GraftTensor *
@@ -51,15 +51,16 @@ add_widened(GraftTensor *y, GraftTensor *narrow, GraftAttachment attached)
 
 /* y + scale·B·(A·x) */
 static GraftTensor *
-add_low_rank(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+add_low_rank(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
 {
   GraftTensor *a = matrix(y->graph, attached.adapter->a, attached.values);
-  return add_widened(y, apply(attached.x, a, slide, plain), attached);
+  return add_widened(y, apply(attached.x, a, geometry, plain), attached);
 }
 
 /* Applies @a to each of @parts runs of channels, and gives [rows, a's out, parts] in @shape. */
 static GraftTensor *
-narrow_parts(GraftTensor *x, GraftTensor *a, GraftSlide slide, gint64 parts, GraftShape shape)
+narrow_parts(GraftTensor *x, GraftTensor *a, GraftConvGeometry geometry, gint64 parts,
+             GraftShape shape)
 {
   gint64 width = graft_channels(x) / parts;
   const gint64 *dims = x->shape.dims;
@@ -71,7 +72,7 @@ narrow_parts(GraftTensor *x, GraftTensor *a, GraftSlide slide, gint64 parts, Gra
   /* To a convolution, each part is a picture of its own. */
   GraftTensor *h = graft_op_transpose(x, (GraftMatrices){graft_tokens(x), parts, width},
                                       GRAFT_SHAPE(dims[0] * parts, dims[1], dims[2], width));
-  h = graft_op_conv(h, a, slide, plain);
+  h = graft_op_conv(h, a, geometry, plain);
   return graft_op_transpose(h, (GraftMatrices){parts, graft_tokens(h) * graft_channels(h), 1},
                             shape);
 }
@@ -92,13 +93,13 @@ take_share(GraftTensor *all, GraftAttachment attached)
 /* y + scale·(K ⊗ B·A)·x, without that product: A narrows each part of x, K mixes the parts, and B
  * widens each. */
 static GraftTensor *
-add_kronecker(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+add_kronecker(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
 {
   const GraftAdapter *adapter = attached.adapter;
   GraftTensor *a = matrix(y->graph, adapter->a, attached.values),
               *k = matrix(y->graph, adapter->kronecker, attached.values);
   gint64 width = a->shape.dims[0], parts_out = k->shape.dims[0], parts_in = k->shape.dims[1];
-  GraftTensor *h = narrow_parts(attached.x, a, slide, parts_in,
+  GraftTensor *h = narrow_parts(attached.x, a, geometry, parts_in,
                                 graft_shape_with_channels(y->shape, width * parts_in));
 
   h = graft_op_linear_parts(h, k, (GraftEpilogue){.scale = adapter->scale});
@@ -115,28 +116,28 @@ add_kronecker(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
 
 /* y + ΔW·x, for an adapter without magnitudes. */
 static GraftTensor *
-add_change(GraftTensor *y, GraftSlide slide, GraftAttachment attached)
+add_change(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
 {
   if (graft_is_difference(attached.adapter))
-    return apply(attached.x, matrix(y->graph, attached.adapter->a, attached.values), slide,
+    return apply(attached.x, matrix(y->graph, attached.adapter->a, attached.values), geometry,
                  (GraftEpilogue){.addend = y, .scale = 1});
-  return (graft_is_lokr(attached.adapter) ? add_kronecker : add_low_rank)(y, slide, attached);
+  return (graft_is_lokr(attached.adapter) ? add_kronecker : add_low_rank)(y, geometry, attached);
 }
 
 /* With gains G, a weight W + strength·((W + ΔW)·G − W) gives W·(x + strength·(G − 1)·x) and
  * strength·ΔW·(G·x). So they only change what the two products take. The scale has the strength. */
 static void
-apply_gains(GraftSite *site, GraftAttachment *attached)
+apply_gains(GraftLinearArgs *args, GraftAttachment *attached)
 {
   GraftTensor *x = attached->x,
               *gains = figures(x->graph, attached->adapter->gains, attached->values);
   float strength = attached->adapter->strength;
 
   attached->x = graft_op_modulate(x, (GraftModulation){0, .scale = gains});
-  site->x = strength == 1 && site->x == x
+  args->x = strength == 1 && args->x == x
               ? attached->x
               : graft_op_modulate(graft_op_modulate(x, (GraftModulation){-1, .scale = gains}),
-                                  (GraftModulation){strength, .addend = site->x});
+                                  (GraftModulation){strength, .addend = args->x});
 }
 
 /* A·Wᵀ. For a convolution, each row of A is a picture that the window fits once. */
@@ -149,7 +150,7 @@ overlaps(GraftTensor *a, GraftTensor *weight, float scale)
     return graft_op_linear(a, weight, (GraftEpilogue){.scale = scale});
   return graft_op_conv(graft_op_transpose(a, (GraftMatrices){dims[1], dims[2] * dims[3], 1},
                                           GRAFT_SHAPE(graft_batch(a), dims[2], dims[3], dims[1])),
-                       weight, (GraftSlide){.stride = 2}, (GraftEpilogue){.scale = scale});
+                       weight, (GraftConvGeometry){.stride = 2}, (GraftEpilogue){.scale = scale});
 }
 
 /* A row of W + s·B·A has the squared length |w|² + b·(2s·A·w + s²·A·Aᵀ·b), so nothing as large as
@@ -176,36 +177,36 @@ graft_record_divisors(GraftTensor *weight, GraftAttachment attached, GraftDiviso
 
 /* addend + bias + strength·W′·x, for the DoRA's weight W′, and @kept times W·x. */
 static GraftTensor *
-add_magnified(GraftSite site, GraftAttachment attached, GraftTensor *addend, GraftTensor *bias,
-              float kept)
+add_magnified(GraftLinearArgs args, GraftAttachment attached, GraftTensor *addend,
+              GraftTensor *bias, float kept)
 {
-  GraftTensor *magnitudes = figures(site.x->graph, attached.adapter->magnitudes, attached.values);
+  GraftTensor *magnitudes = figures(args.x->graph, attached.adapter->magnitudes, attached.values);
   GraftTensor *gains = graft_op_multiply_figures(
-    magnitudes, graft_record_divisors(site.weight, attached, attached.adapter->divisor));
-  GraftTensor *base = apply(attached.x, site.weight, site.slide, plain);
+    magnitudes, graft_record_divisors(args.weight, attached, attached.adapter->divisor));
+  GraftTensor *base = apply(attached.x, args.weight, args.geometry, plain);
 
   if (kept != 0)
     addend = graft_op_modulate(base, (GraftModulation){kept, .addend = addend});
   return graft_op_modulate(
-    add_low_rank(base, site.slide, attached),
+    add_low_rank(base, args.geometry, attached),
     (GraftModulation){0, gains, bias != NULL ? graft_op_figures(bias) : NULL, addend});
 }
 
 /* A layer that is trained whole. It has no dropout, and its bias stays in fp32. */
 static GraftTensor *
-replace(GraftSite site, GraftAttachment attached)
+replace(GraftLinearArgs args, GraftAttachment attached)
 {
-  GraftGraph *graph = site.x->graph;
+  GraftGraph *graph = args.x->graph;
   GraftFactor own = attached.adapter->bias;
   GraftTensor *bias = attached.values != NULL ? matrix(graph, own, attached.values)
                                               : graft_graph_master(graph, own.offset, own.shape);
 
-  return apply(site.x, matrix(graph, attached.adapter->a, attached.values), site.slide,
-               (GraftEpilogue){bias, site.residual, 1});
+  return apply(args.x, matrix(graph, attached.adapter->a, attached.values), args.geometry,
+               (GraftEpilogue){bias, args.residual, 1});
 }
 
 GraftTensor *
-graft_record_layer(GraftSite site, GraftAttachments attached)
+graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
 {
   GraftAttachment *attachments = attached.all;
   int count = attached.count;
@@ -213,25 +214,25 @@ graft_record_layer(GraftSite site, GraftAttachments attached)
   GraftTensor *y = NULL;
 
   if (count > 0 && graft_is_whole(attachments[count - 1].adapter))
-    return replace(site, attachments[count - 1]);
+    return replace(args, attachments[count - 1]);
   for (int i = 0; i < count; i++)
     if (graft_has_gains(attachments[i].adapter))
-      apply_gains(&site, &attachments[i]);
+      apply_gains(&args, &attachments[i]);
   for (int i = 0; i < count; i++)
-    if (graft_is_dora(attachments[i].adapter) && attachments[i].x == site.x)
+    if (graft_is_dora(attachments[i].adapter) && attachments[i].x == args.x)
       lead = &attachments[i];
   if (lead != NULL)
-    y = add_magnified(site, *lead, site.residual, site.bias, 1 - lead->adapter->strength);
+    y = add_magnified(args, *lead, args.residual, args.bias, 1 - lead->adapter->strength);
   else
-    y = apply(site.x, site.weight, site.slide, (GraftEpilogue){site.bias, site.residual, 1});
+    y = apply(args.x, args.weight, args.geometry, (GraftEpilogue){args.bias, args.residual, 1});
 
   for (int i = 0; i < count; i++) {
     const GraftAdapter *adapter = attachments[i].adapter;
 
     if (!graft_is_dora(adapter))
-      y = add_change(y, site.slide, attachments[i]);
+      y = add_change(y, args.geometry, attachments[i]);
     else if (&attachments[i] != lead)
-      y = add_magnified(site, attachments[i], y, NULL, -adapter->strength);
+      y = add_magnified(args, attachments[i], y, NULL, -adapter->strength);
   }
   return y;
 }
@@ -280,11 +281,12 @@ narrow_together(GraftTensor *x, const GraftAttachments *attached, int count)
 }
 
 void
-graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor **results)
+graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *attached,
+                           GraftTensor **results)
 {
-  int count = site.weight->pieces;
-  GraftTensor *all = graft_op_linear(site.x, site.weight, (GraftEpilogue){site.bias, NULL, 1});
-  GraftTensor *narrow = narrow_together(site.x, attached, count);
+  int count = args.weight->pieces;
+  GraftTensor *all = graft_op_linear(args.x, args.weight, (GraftEpilogue){args.bias, NULL, 1});
+  GraftTensor *narrow = narrow_together(args.x, attached, count);
   gint64 width = graft_channels(all) / count, taken = 0;
 
   for (int i = 0; i < count; i++) {
@@ -298,7 +300,7 @@ graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor
         y = add_widened(y, graft_op_channels(narrow, taken, rank), one);
         taken += rank;
       } else {
-        y = add_change(y, site.slide, one);
+        y = add_change(y, args.geometry, one);
       }
     }
     results[i] = y;

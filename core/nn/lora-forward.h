@@ -7,9 +7,9 @@
 /* A layer where it is used. */
 typedef struct {
   GraftTensor *x, *weight;
-  GraftSlide slide;
+  GraftConvGeometry geometry;
   GraftTensor *bias, *residual; /* or NULL */
-} GraftSite;
+} GraftLinearArgs;
 
 typedef struct {
   const GraftAdapter *adapter;
@@ -25,10 +25,11 @@ typedef struct {
 } GraftAttachments;
 
 /* residual + W·x + bias, and what each of the @attached adapters changes of that. */
-GraftTensor *graft_record_layer(GraftSite site, GraftAttachments attached);
+GraftTensor *graft_lora_forward(GraftLinearArgs args, GraftAttachments attached);
 
-/* The same for the layers whose weights and biases are stacked in @site, none with a DoRA. */
-void graft_record_stack(GraftSite site, const GraftAttachments *attached, GraftTensor **results);
+/* The same for the layers whose weights and biases are stacked in @args, none with a DoRA. */
+void graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *attached,
+                                GraftTensor **results);
 
 /* @tensor plus its @differences. A vector comes as a row of figures. */
 GraftTensor *graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences);

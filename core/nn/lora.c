@@ -35,7 +35,7 @@ graft_lora_free(GraftLora *lora)
   g_ptr_array_unref(lora->adapters);
   g_free(lora->values);
   g_free(lora->notice);
-  g_clear_pointer(&lora->optimiser, graft_optimiser_layout_free);
+  g_clear_pointer(&lora->optimizer, graft_optimizer_layout_free);
   g_free(lora);
 }
 
@@ -49,12 +49,12 @@ reserve(GraftLora *lora, GraftShape shape)
   return factor;
 }
 
-GraftAdapterForm
-graft_adapter_form(const GraftAdapter *adapter)
+GraftAdapterSpec
+graft_adapter_spec(const GraftAdapter *adapter)
 {
   const gint64 *parts = adapter->kronecker.shape.dims;
 
-  return (GraftAdapterForm){graft_adapter_rank(adapter), adapter->scale,
+  return (GraftAdapterSpec){graft_adapter_rank(adapter), adapter->scale,
                             graft_is_dora(adapter),      {parts[0], parts[1]},
                             graft_has_gains(adapter),    adapter->fused};
 }
@@ -74,64 +74,64 @@ count_parts(gint64 size, int factor)
 }
 
 /* From half a part's size on, a rank saves nothing. Without a rank there is no scale. */
-GraftAdapterForm
-graft_lokr_form(const GraftLayer *layer, gint64 rank, float scale, int factor)
+GraftAdapterSpec
+graft_lokr_spec(const GraftLayer *layer, gint64 rank, float scale, int factor)
 {
   gint64 out = layer->shape.dims[0], in = layer->shape.dims[1];
-  GraftAdapterForm form = {rank, scale,
+  GraftAdapterSpec spec = {rank, scale,
                            .parts = {count_parts(out, factor), count_parts(in, factor)}};
 
-  if (2 * rank >= MAX(out / form.parts[0], in / form.parts[1])) {
-    form.rank = 0;
-    form.scale = 1;
+  if (2 * rank >= MAX(out / spec.parts[0], in / spec.parts[1])) {
+    spec.rank = 0;
+    spec.scale = 1;
   }
-  return form;
+  return spec;
 }
 
 GraftAdapter *
-graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm form)
+graft_lora_add_spec(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec)
 {
   GraftAdapter *adapter = g_new(GraftAdapter, 1);
   GraftShape a = layer->shape;
 
   if (layer->is_whole || layer->is_tensor)
-    form = (GraftAdapterForm){.scale = 1};
+    spec = (GraftAdapterSpec){.scale = 1};
 
-  gint64 out = a.dims[0] * MAX(form.fused.count, 1) / MAX(form.parts[0], 1);
+  gint64 out = a.dims[0] * MAX(spec.fused.count, 1) / MAX(spec.parts[0], 1);
 
   *adapter = (GraftAdapter){layer,
                             lora->adapters->len,
-                            .scale = form.scale,
+                            .scale = spec.scale,
                             .strength = 1,
                             .first_divisor = GRAFT_OVER_NOTHING,
-                            .fused = form.fused,
+                            .fused = spec.fused,
                             .first_sibling = lora->adapters->len};
-  a.dims[0] = form.rank > 0 ? form.rank : out;
-  a.dims[1] /= MAX(form.parts[1], 1);
+  a.dims[0] = spec.rank > 0 ? spec.rank : out;
+  a.dims[1] /= MAX(spec.parts[1], 1);
   adapter->a = reserve(lora, a);
-  if (form.rank > 0)
-    adapter->b = reserve(lora, (GraftShape){a.rank, .dims = {out, form.rank, 1, 1}});
-  if (form.parts[0] > 0)
-    adapter->kronecker = reserve(lora, GRAFT_SHAPE(form.parts[0], form.parts[1]));
-  if (form.has_magnitudes)
+  if (spec.rank > 0)
+    adapter->b = reserve(lora, (GraftShape){a.rank, .dims = {out, spec.rank, 1, 1}});
+  if (spec.parts[0] > 0)
+    adapter->kronecker = reserve(lora, GRAFT_SHAPE(spec.parts[0], spec.parts[1]));
+  if (spec.has_magnitudes)
     adapter->magnitudes = reserve(lora, GRAFT_SHAPE(layer->shape.dims[0]));
   if (layer->is_whole)
     adapter->bias = reserve(lora, GRAFT_SHAPE(out));
-  if (form.has_gains)
+  if (spec.has_gains)
     adapter->gains = reserve(lora, GRAFT_SHAPE(layer->shape.dims[1]));
-  lora->has_magnitudes |= form.has_magnitudes;
-  lora->has_gains |= form.has_gains;
+  lora->has_magnitudes |= spec.has_magnitudes;
+  lora->has_gains |= spec.has_gains;
   g_ptr_array_add(lora->adapters, adapter);
   g_hash_table_insert(lora->by_path, layer->path, adapter);
-  for (int share = 1; share < form.fused.count; share++)
-    g_hash_table_insert(lora->by_path, form.fused.layers[share]->path, adapter);
+  for (int share = 1; share < spec.fused.count; share++)
+    g_hash_table_insert(lora->by_path, spec.fused.layers[share]->path, adapter);
   return adapter;
 }
 
 GraftAdapter *
 graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale)
 {
-  return graft_lora_add_form(lora, layer, (GraftAdapterForm){rank, .scale = scale});
+  return graft_lora_add_spec(lora, layer, (GraftAdapterSpec){rank, .scale = scale});
 }
 
 const GraftAdapter *
@@ -151,28 +151,28 @@ graft_adapter_published_shape(const GraftAdapter *adapter, int f)
 }
 
 void
-graft_lora_set_optimiser(GraftLora *lora, GraftOp op, gboolean averages)
+graft_lora_set_optimizer(GraftLora *lora, GraftOp op, gboolean averages)
 {
-  lora->optimiser = graft_optimiser_layout_new(op, averages, lora->elements);
+  lora->optimizer = graft_optimizer_layout_new(op, averages, lora->elements);
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
 
     GRAFT_FOR_FACTORS (f, adapter)
-      graft_optimiser_layout_add(lora->optimiser, adapter->factors[f].offset,
+      graft_optimizer_layout_add(lora->optimizer, adapter->factors[f].offset,
                                  graft_adapter_published_shape(adapter, f));
   }
 }
 
 /* Uniform within ±1/√in, as kohya, LyCORIS and OneTrainer have it, so their rates carry over. */
 static void
-draw_factor(float *values, GraftFactor factor, GraftRandom stream, gint64 first_draw)
+draw_factor(float *values, GraftFactor factor, GraftRandom rng, gint64 first_draw)
 {
   gint64 count = graft_factor_count(factor);
   double bound = sqrt((double) factor.shape.dims[0] / (double) MAX(count, 1));
 
   for (gint64 k = 0; k < count; k++)
     values[factor.offset + k] =
-      (float) (bound * (2 * graft_random_uniform(stream, first_draw + k) - 1));
+      (float) (bound * (2 * graft_random_uniform(rng, first_draw + k) - 1));
 }
 
 static void
@@ -197,15 +197,15 @@ graft_lora_initial_values(const GraftLora *lora, guint64 seed)
 
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
-    GraftRandom stream = graft_random(seed, GRAFT_DRAW_ADAPTER, 0, i);
+    GraftRandom rng = graft_random(seed, GRAFT_RANDOM_ADAPTER, 0, i);
 
     if (graft_is_whole(adapter)) {
       take_factor(values, adapter->a, adapter->layer->weight);
       take_factor(values, adapter->bias, adapter->layer->bias);
       continue;
     }
-    draw_factor(values, adapter->kronecker, stream, 0);
-    draw_factor(values, graft_is_lokr(adapter) ? adapter->b : adapter->a, stream,
+    draw_factor(values, adapter->kronecker, rng, 0);
+    draw_factor(values, graft_is_lokr(adapter) ? adapter->b : adapter->a, rng,
                 graft_factor_count(adapter->kronecker));
     fill_with_ones(values, adapter->magnitudes);
     fill_with_ones(values, adapter->gains);
@@ -217,7 +217,7 @@ graft_lora_initial_values(const GraftLora *lora, guint64 seed)
 guint64
 graft_lora_dropout_key(const GraftLora *lora, gint64 index, gboolean is_class)
 {
-  return graft_random(lora->seed, GRAFT_DRAW_ADAPTER, index + 1, is_class ? 1 : 0).key;
+  return graft_random(lora->seed, GRAFT_RANDOM_ADAPTER, index + 1, is_class ? 1 : 0).key;
 }
 
 gboolean

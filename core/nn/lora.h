@@ -38,7 +38,7 @@ typedef struct {
   const GraftLayer *layers[GRAFT_MAX_PIECES];
   int count;
   gboolean swapped; /* the two halves of a layer's rows change places */
-} GraftFusion;
+} GraftFusedLayers;
 
 /* Where a fused layer has @row of the @layer that is its @share. */
 static inline gint64
@@ -87,7 +87,8 @@ typedef struct {
   float strength; /* multiplies all that a DoRA changes, which its scale cannot */
   GraftDivisor divisor;
   GraftDivisor first_divisor; /* of the values that training starts from, until it does */
-  GraftFusion fused;   /* for a LoKr that several layers share, from @layer on; otherwise empty */
+  GraftFusedLayers
+    fused;             /* for a LoKr that several layers share, from @layer on; otherwise empty */
   guint first_sibling; /* the index of the first adapter that was cut from the same fused one */
 } GraftAdapter;
 
@@ -142,7 +143,7 @@ typedef struct {
   char *notice; /* on what its file holds besides, or NULL */
 
   /* If it is trained. */
-  GraftOptimiserLayout *optimiser;
+  GraftOptimizerLayout *optimizer;
   float dropout;
   guint64 seed;
 } GraftLora;
@@ -162,17 +163,17 @@ typedef struct {
   gboolean has_magnitudes;
   gint64 parts[2]; /* the shape of a LoKr's K, which divides that of the layer; otherwise 0 */
   gboolean has_gains;
-  GraftFusion fused;
-} GraftAdapterForm;
+  GraftFusedLayers fused;
+} GraftAdapterSpec;
 
-GraftAdapterForm graft_adapter_form(const GraftAdapter *adapter);
+GraftAdapterSpec graft_adapter_spec(const GraftAdapter *adapter);
 
 /* A LoKr as LyCORIS and peft shape it. A negative @factor gives the squarest parts. */
-GraftAdapterForm graft_lokr_form(const GraftLayer *layer, gint64 rank, float scale, int factor);
+GraftAdapterSpec graft_lokr_spec(const GraftLayer *layer, gint64 rank, float scale, int factor);
 
 /* @layer must outlive @lora. A tensor, or a layer that is trained whole, has no use for a form. */
 GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale);
-GraftAdapter *graft_lora_add_form(GraftLora *lora, const GraftLayer *layer, GraftAdapterForm form);
+GraftAdapter *graft_lora_add_spec(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec);
 const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
 
 /* The shape that factor @f has in files and in other trainers. */
@@ -185,14 +186,14 @@ GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
 gboolean graft_lora_suits_no_stack(const GraftLora *lora);
 
 /* Once it has all its adapters. */
-void graft_lora_set_optimiser(GraftLora *lora, GraftOp op, gboolean averages);
+void graft_lora_set_optimizer(GraftLora *lora, GraftOp op, gboolean averages);
 
 /* The plane that validation, pictures and files take. */
-static inline GraftPlane
-graft_lora_result_plane(const GraftLora *lora)
+static inline GraftSlot
+graft_lora_result_slot(const GraftLora *lora)
 {
-  return lora->optimiser != NULL && lora->optimiser->averages ? GRAFT_PLANE_AVERAGE
-                                                              : GRAFT_PLANE_MASTERS;
+  return lora->optimizer != NULL && lora->optimizer->averages ? GRAFT_SLOT_AVERAGE
+                                                              : GRAFT_SLOT_MASTERS;
 }
 
 /* The starting values, with which the model is unchanged. Magnitudes are over nothing. */

@@ -6,7 +6,7 @@ static const char *const windows[] = {"random", "start", NULL};
 static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
 static const char *const schedules[] = {"constant",        "linear",     "cosine",
                                         "cosine-restarts", "polynomial", NULL};
-static const char *const optimisers[] = {"adamw", "adamw-8bit", "adafactor", "prodigy", NULL};
+static const char *const optimizers[] = {"adamw", "adamw-8bit", "adafactor", "prodigy", NULL};
 static const char *const adapters[] = {"lora", "dora", "lokr", NULL};
 static const char *const maskings[] = {"auto", "on", "off", "alpha", NULL};
 static const char *const caption_lines[] = {"whole", "variants", "first", NULL};
@@ -21,24 +21,24 @@ static const char *const weightings[] = {"none", "sigma-sqrt", "cosmap", NULL};
 static gboolean
 is_logit_normal(const GraftOptions *options)
 {
-  return options->tuning.timesteps == GRAFT_TIMESTEPS_AUTO ||
-         options->tuning.timesteps == GRAFT_TIMESTEPS_LOGIT_NORMAL;
+  return options->overrides.timesteps == GRAFT_TIMESTEPS_AUTO ||
+         options->overrides.timesteps == GRAFT_TIMESTEPS_LOGIT_NORMAL;
 }
 
 static gboolean
 is_mode(const GraftOptions *options)
 {
-  return options->tuning.timesteps == GRAFT_TIMESTEPS_MODE;
+  return options->overrides.timesteps == GRAFT_TIMESTEPS_MODE;
 }
 
 static gboolean
 may_shift_statically(const GraftOptions *options)
 {
-  return options->tuning.dynamic_shift != GRAFT_TOGGLE_ON;
+  return options->overrides.dynamic_shift != GRAFT_TOGGLE_ON;
 }
 
 static gboolean
-may_use_card(const GraftOptions *options)
+may_use_gpu(const GraftOptions *options)
 {
   return options->device != GRAFT_DEVICE_CPU;
 }
@@ -88,25 +88,25 @@ trains_text_encoder(const GraftOptions *options)
 static gboolean
 restarts(const GraftOptions *options)
 {
-  return options->schedule == GRAFT_SCHEDULE_COSINE_RESTARTS;
+  return options->schedule == GRAFT_LR_COSINE_RESTARTS;
 }
 
 static gboolean
 is_polynomial(const GraftOptions *options)
 {
-  return options->schedule == GRAFT_SCHEDULE_POLYNOMIAL;
+  return options->schedule == GRAFT_LR_POLYNOMIAL;
 }
 
 static gboolean
 is_like_adam(const GraftOptions *options)
 {
-  return options->optimiser != GRAFT_OPTIMISER_ADAFACTOR;
+  return options->optimizer != GRAFT_OPTIMIZER_ADAFACTOR;
 }
 
 static gboolean
 is_prodigy(const GraftOptions *options)
 {
-  return options->optimiser == GRAFT_OPTIMISER_PRODIGY;
+  return options->optimizer == GRAFT_OPTIMIZER_PRODIGY;
 }
 
 static gboolean
@@ -153,80 +153,80 @@ const GraftOption graft_option_table[] = {
    N_("Frozen weights"),
    N_("Rounds the model’s large matrices, to save memory: int8 and fp8 take about half of bf16, "
       "nf4 just over a quarter. The converted copy is kept in the cache."), .choices = storages},
-  {OPTION("clip-skip", INT, tuning.clip_skip, MODEL), RECIPE | SAMPLE | AUTO | ADVANCED, "auto",
+  {OPTION("clip-skip", INT, overrides.clip_skip, MODEL), RECIPE | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Clip skip"),
    N_("For models with CLIP: 1 takes its last layer, 2 the one before. Auto is the model’s own."),
    .range = {1, 12}},
-  {OPTION("distilled", CHOICE, tuning.distilled, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
+  {OPTION("distilled", CHOICE, overrides.distilled, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
    N_("Distilled"),
    N_("Whether the model draws in few steps, if its family has both kinds and Graft guesses "
       "wrongly."), .choices = toggle},
-  {OPTION("prediction", CHOICE, tuning.prediction, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
+  {OPTION("prediction", CHOICE, overrides.prediction, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
    N_("Prediction"), N_("What a diffusion model predicts, if its files do not say so correctly."),
    .choices = predictions},
-  {OPTION("zero-snr", CHOICE, tuning.zero_snr, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
+  {OPTION("zero-snr", CHOICE, overrides.zero_snr, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
    N_("Zero terminal SNR"),
    N_("Whether a diffusion model’s last timestep is pure noise, if its files do not say so."),
    .choices = toggle},
 
-  {OPTION("images", FOLDER, images, PICTURES), TRAIN, "", N_("Pictures"),
+  {OPTION("images", FOLDER, images, IMAGES), TRAIN, "", N_("Pictures"),
    .help = N_("The folder of pictures. A .txt file with a picture’s name is its caption.")},
-  {OPTION("subfolders", SWITCH, subfolders, PICTURES), TRAIN | ADVANCED, "on",
+  {OPTION("subfolders", SWITCH, subfolders, IMAGES), TRAIN | ADVANCED, "on",
    N_("Include subfolders"),
    .help = N_("Also trains on the folders within the folder of pictures. Each concept has this "
               "setting for itself.")},
-  {OPTION("reference-images", FOLDER, reference_images, PICTURES), TRAIN, "", N_("Source pictures"),
+  {OPTION("reference-images", FOLDER, reference_images, IMAGES), TRAIN, "", N_("Source pictures"),
    .help = N_("For edits: the folder of pictures that those with the same names are made from. "
               "Several for one picture are NAME_0, NAME_1 and so on.")},
-  {OPTION("prompt", TEXT, prompt, PICTURES), RECIPE | SAMPLE | PRIVATE, "", N_("Default caption"),
+  {OPTION("prompt", TEXT, prompt, IMAGES), RECIPE | SAMPLE | PRIVATE, "", N_("Default caption"),
    .help = N_("The caption of pictures that have none.")},
-  {OPTION("trigger", TEXT, trigger, PICTURES), RECIPE, "", N_("Trigger word"),
+  {OPTION("trigger", TEXT, trigger, IMAGES), RECIPE, "", N_("Trigger word"),
    .help = N_("Goes in front of captions that lack it, and replaces [trigger] in captions and "
               "prompts.")},
-  {OPTION("text-encoding", TEXT, text_encoding, PICTURES), RECIPE | ADVANCED, "",
+  {OPTION("text-encoding", TEXT, text_encoding, IMAGES), RECIPE | ADVANCED, "",
    N_("Text encoding"),
    .help = N_("The encoding of text files that are neither UTF-8 nor marked UTF-16, as iconv names "
               "it.")},
-  {OPTION("repeats", INT, repeats, PICTURES), RECIPE | ADVANCED, "1", N_("Repeats"),
+  {OPTION("repeats", INT, repeats, IMAGES), RECIPE | ADVANCED, "1", N_("Repeats"),
    N_("How often an epoch shows each of these pictures. A folder named like “10_name” repeats its "
       "own 10 times more."), .range = {1, GRAFT_MAX_REPEATS}},
-  {OPTION("concept", LINES, concepts, PICTURES), TRAIN | GRAFT_CONCEPTS | ADVANCED, "",
+  {OPTION("concept", LINES, concepts, IMAGES), TRAIN | GRAFT_CONCEPTS | ADVANCED, "",
    N_("More concepts"),
    .help = N_("Further folders with settings of their own, such as “cats | repeats=3 | weight=0.5 "
               "| prompt=a cat”. They also take trigger, resolutions, subfolders, masks, "
               "captions, and reference-images, which can be repeated.")},
-  {OPTION("resolution", INT, resolution, PICTURES), RECIPE | SAMPLE | AUTO, "auto",
+  {OPTION("resolution", INT, resolution, IMAGES), RECIPE | SAMPLE | AUTO, "auto",
    N_("Resolution"),
    N_("The side of a square with the area that pictures are scaled to. Auto is the model’s own."),
    .range = {GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION}, .multiple = 8},
-  {OPTION("resolutions", TEXT, resolutions, PICTURES), RECIPE | ADVANCED, "",
+  {OPTION("resolutions", TEXT, resolutions, IMAGES), RECIPE | ADVANCED, "",
    N_("Several resolutions"),
    .help = N_("Trains every picture at each of these, such as “512, 768”. The resolution is then "
               "only that of validation pictures, and auto is the largest.")},
-  {OPTION("crop", CHOICE, crop, PICTURES), RECIPE | ADVANCED, "random", N_("Crop"),
+  {OPTION("crop", CHOICE, crop, IMAGES), RECIPE | ADVANCED, "random", N_("Crop"),
    N_("Where to cut a picture that does not quite have its bucket’s shape."), .choices = crops},
-  {OPTION("flip", SWITCH, flip, PICTURES), RECIPE, "off", N_("Mirror pictures"),
+  {OPTION("flip", SWITCH, flip, IMAGES), RECIPE, "off", N_("Mirror pictures"),
    .help = N_("Shows pictures mirrored half of the time. Leave it off for faces and lettering.")},
-  {OPTION("variants", INT, variants, PICTURES), RECIPE | ADVANCED, "4", N_("Variants"),
+  {OPTION("variants", INT, variants, IMAGES), RECIPE | ADVANCED, "4", N_("Variants"),
    N_("How many crops, mirrorings and orders of tags each picture has."), .range = {1, 256}, .applies = is_augmenting},
-  {OPTION("caption-dropout", REAL, caption_dropout, PICTURES), RECIPE | ADVANCED, "0",
+  {OPTION("caption-dropout", REAL, caption_dropout, IMAGES), RECIPE | ADVANCED, "0",
    N_("Caption dropout"), N_("The share of pictures that are shown with an empty caption."), .range = {0, 1}},
-  {OPTION("caption-lines", CHOICE, caption_lines, PICTURES), RECIPE | ADVANCED, "whole",
+  {OPTION("caption-lines", CHOICE, caption_lines, IMAGES), RECIPE | ADVANCED, "whole",
    N_("Captions of several lines"),
    N_("Whether such a caption is one text, each line is a variant that is drawn by lot, or only its "
       "first line counts."), .choices = caption_lines},
-  {OPTION("shuffle-tags", SWITCH, shuffle_tags, PICTURES), RECIPE | ADVANCED, "off",
+  {OPTION("shuffle-tags", SWITCH, shuffle_tags, IMAGES), RECIPE | ADVANCED, "off",
    N_("Shuffle tags"), .help = N_("Changes the order of a caption’s parts between commas.")},
-  {OPTION("keep-tags", INT, keep_tags, PICTURES), RECIPE | ADVANCED, "0", N_("Kept tags"),
+  {OPTION("keep-tags", INT, keep_tags, IMAGES), RECIPE | ADVANCED, "0", N_("Kept tags"),
    N_("How many tags stay at the front. So do the trigger word and all before “|||”."),
    .range = {0, 1000}, .applies = shuffles_tags},
-  {OPTION("masked-loss", CHOICE, masking, PICTURES), RECIPE | ADVANCED, "auto", N_("Masked loss"),
+  {OPTION("masked-loss", CHOICE, masking, IMAGES), RECIPE | ADVANCED, "auto", N_("Masked loss"),
    N_("Learns only where a picture’s mask is white, or with alpha, where it is opaque. Auto does "
       "so if there are masks."), .choices = maskings},
-  {OPTION("masks", FOLDER, masks, PICTURES), TRAIN | ADVANCED, "", N_("Masks"),
+  {OPTION("masks", FOLDER, masks, IMAGES), TRAIN | ADVANCED, "", N_("Masks"),
    N_("A folder of masks with the pictures’ names. NAME-masklabel.png beside a picture needs "
       "none."), .applies = may_mask},
-  {OPTION("unmasked-weight", REAL, unmasked_weight, PICTURES), RECIPE | ADVANCED, "0",
+  {OPTION("unmasked-weight", REAL, unmasked_weight, IMAGES), RECIPE | ADVANCED, "0",
    N_("Weight outside masks"), N_("How much the black parts of a mask still count."),
    .range = {0, 1}, .applies = may_mask},
 
@@ -356,67 +356,67 @@ const GraftOption graft_option_table[] = {
   {OPTION("seed", SEED, seed, TRAINING), RECIPE | SAMPLE | ADVANCED, "0", N_("Seed"),
    .help = N_("Decides every random draw. The same seed gives the same result.")},
 
-  {OPTION("optimizer", CHOICE, optimiser, OPTIMISER), RECIPE | ADVANCED, "adamw", N_("Optimiser"),
+  {OPTION("optimizer", CHOICE, optimizer, OPTIMIZER), RECIPE | ADVANCED, "adamw", N_("Optimiser"),
    N_("8-bit AdamW and Adafactor take less memory. Prodigy finds its own learning rate."),
-   .choices = optimisers},
-  {OPTION("beta1", REAL, beta1, OPTIMISER), RECIPE | ADVANCED, "0.9", N_("Beta 1"),
+   .choices = optimizers},
+  {OPTION("beta1", REAL, beta1, OPTIMIZER), RECIPE | ADVANCED, "0.9", N_("Beta 1"),
    N_("The optimiser’s memory for gradients."), .range = {0, 0.999999}, .applies = is_like_adam},
-  {OPTION("beta2", REAL, beta2, OPTIMISER), RECIPE | ADVANCED, "0.999", N_("Beta 2"),
+  {OPTION("beta2", REAL, beta2, OPTIMIZER), RECIPE | ADVANCED, "0.999", N_("Beta 2"),
    N_("The optimiser’s memory for squared gradients."), .range = {0, 0.999999}, .applies = is_like_adam},
-  {OPTION("epsilon", REAL, epsilon, OPTIMISER), RECIPE | ADVANCED, "1e-08", N_("Epsilon"),
+  {OPTION("epsilon", REAL, epsilon, OPTIMIZER), RECIPE | ADVANCED, "1e-08", N_("Epsilon"),
    N_("Keeps the optimiser from dividing by zero."), .range = {1e-20, 1}, .applies = is_like_adam},
-  {OPTION("weight-decay", REAL, weight_decay, OPTIMISER), RECIPE | ADVANCED, "0.01",
+  {OPTION("weight-decay", REAL, weight_decay, OPTIMIZER), RECIPE | ADVANCED, "0.01",
    N_("Weight decay"), N_("Pulls the adapter towards zero."), .range = {0, 1}},
-  {OPTION("text-encoder-decay", REAL, text_encoder_decay, OPTIMISER), RECIPE | FOLLOWS | ADVANCED,
+  {OPTION("text-encoder-decay", REAL, text_encoder_decay, OPTIMIZER), RECIPE | FOLLOWS | ADVANCED,
    "auto", N_("Text encoder’s decay"), N_("Its weight decay. Auto is that of the rest."),
    .range = {0, 1}, .applies = trains_text_encoder},
-  {OPTION("prodigy-coefficient", REAL, prodigy.coefficient, OPTIMISER), RECIPE | ADVANCED, "1",
+  {OPTION("prodigy-coefficient", REAL, prodigy.coefficient, OPTIMIZER), RECIPE | ADVANCED, "1",
    N_("Prodigy’s coefficient"), N_("Multiplies its estimate of the step size (d_coef)."),
    .range = {0.001, 1000}, .applies = is_prodigy},
-  {OPTION("prodigy-beta3", REAL, prodigy.beta3, OPTIMISER), RECIPE | FOLLOWS | ADVANCED, "auto",
+  {OPTION("prodigy-beta3", REAL, prodigy.beta3, OPTIMIZER), RECIPE | FOLLOWS | ADVANCED, "auto",
    N_("Beta 3"), N_("Prodigy’s memory for that estimate. Auto is the root of beta 2."),
    .range = {0, 0.9999999}, .applies = is_prodigy},
-  {OPTION("prodigy-decouple", SWITCH, prodigy.decouple, OPTIMISER), RECIPE | ADVANCED, "on",
+  {OPTION("prodigy-decouple", SWITCH, prodigy.decouple, OPTIMIZER), RECIPE | ADVANCED, "on",
    N_("Decoupled decay"), N_("Keeps the weight decay out of the gradients, as AdamW does."),
    .applies = is_prodigy},
-  {OPTION("prodigy-bias-correction", SWITCH, prodigy.bias_correction, OPTIMISER), RECIPE | ADVANCED,
+  {OPTION("prodigy-bias-correction", SWITCH, prodigy.bias_correction, OPTIMIZER), RECIPE | ADVANCED,
    "on", N_("Bias correction"), N_("Corrects the first steps, as Adam does."), .applies = is_prodigy},
-  {OPTION("prodigy-safeguard", SWITCH, prodigy.safeguard, OPTIMISER), RECIPE | ADVANCED, "on",
+  {OPTION("prodigy-safeguard", SWITCH, prodigy.safeguard, OPTIMIZER), RECIPE | ADVANCED, "on",
    N_("Safeguard the warm-up"), N_("Keeps a warm-up from inflating the step size."),
    .applies = is_prodigy},
-  {OPTION("clip-norm", REAL, clip_norm, OPTIMISER), RECIPE | ADVANCED, "1", N_("Gradient clipping"),
+  {OPTION("clip-norm", REAL, clip_norm, OPTIMIZER), RECIPE | ADVANCED, "1", N_("Gradient clipping"),
    N_("Gradients with a larger norm are scaled down to this. 0 turns it off."), .range = {0, 1e6}},
 
-  {OPTION("min-timestep", INT, tuning.min_timestep, NOISE), RECIPE | ADVANCED, "0",
+  {OPTION("min-timestep", INT, overrides.min_timestep, NOISE), RECIPE | ADVANCED, "0",
    N_("Lowest timestep"), N_("Trains on no less noise than this, of 1000."), .range = {0, 999}},
-  {OPTION("max-timestep", INT, tuning.max_timestep, NOISE), RECIPE | ADVANCED, "1000",
+  {OPTION("max-timestep", INT, overrides.max_timestep, NOISE), RECIPE | ADVANCED, "1000",
    N_("Highest timestep"), N_("Trains only on less noise than this, of 1000."), .range = {1, 1000}},
   {OPTION("noise-offset", REAL, noise_offset, NOISE), RECIPE | ADVANCED, "0", N_("Noise offset"),
    N_("Shifts each channel’s noise as a whole, which teaches very dark and very bright pictures."),
    .range = {0, 1}},
-  {OPTION("min-snr", REAL, tuning.min_snr, NOISE), RECIPE | ADVANCED, "0", N_("Min-SNR gamma"),
+  {OPTION("min-snr", REAL, overrides.min_snr, NOISE), RECIPE | ADVANCED, "0", N_("Min-SNR gamma"),
    N_("Lowers a diffusion model’s loss where there is little noise. 5 is usual, and 0 turns it off."),
    .range = {0, 1000}},
-  {OPTION("timesteps", CHOICE, tuning.timesteps, NOISE), RECIPE | ADVANCED, "auto",
+  {OPTION("timesteps", CHOICE, overrides.timesteps, NOISE), RECIPE | ADVANCED, "auto",
    N_("Timesteps"), N_("How a flow model’s noise levels are drawn. Auto is logit-normal."),
    .choices = timesteps},
-  {OPTION("logit-mean", REAL, tuning.logit_mean, NOISE), RECIPE | ADVANCED, "0",
+  {OPTION("logit-mean", REAL, overrides.logit_mean, NOISE), RECIPE | ADVANCED, "0",
    N_("Logit mean"), N_("Above 0 favours less noise, and below 0 more."), .range = {-10, 10},
    .applies = is_logit_normal},
-  {OPTION("logit-std", REAL, tuning.logit_deviation, NOISE), RECIPE | ADVANCED, "1",
+  {OPTION("logit-std", REAL, overrides.logit_deviation, NOISE), RECIPE | ADVANCED, "1",
    N_("Logit deviation"), N_("How widely the noise levels spread."), .range = {0.01, 10},
    .applies = is_logit_normal},
-  {OPTION("mode-scale", REAL, tuning.mode_scale, NOISE), RECIPE | ADVANCED, "1.29",
+  {OPTION("mode-scale", REAL, overrides.mode_scale, NOISE), RECIPE | ADVANCED, "1.29",
    N_("Mode scale"), N_("Above 0 favours middling noise, and below 0 the extremes."),
    .range = {-1, 1.75}, .applies = is_mode},
-  {OPTION("dynamic-shift", CHOICE, tuning.dynamic_shift, NOISE), RECIPE | ADVANCED, "auto",
+  {OPTION("dynamic-shift", CHOICE, overrides.dynamic_shift, NOISE), RECIPE | ADVANCED, "auto",
    N_("Shift by size"),
    N_("Trains a flow model with more noise on larger pictures. Auto does so if the model draws "
       "that way and no shift is set."), .choices = toggle},
-  {OPTION("shift", REAL, tuning.shift, NOISE), RECIPE | AUTO | ADVANCED, "auto", N_("Shift"),
+  {OPTION("shift", REAL, overrides.shift, NOISE), RECIPE | AUTO | ADVANCED, "auto", N_("Shift"),
    N_("Above 1 trains a flow model with more noise. Auto is the model’s own."),
    .range = {0.01, 100}, .applies = may_shift_statically},
-  {OPTION("weighting", CHOICE, tuning.weighting, NOISE), RECIPE | ADVANCED, "none",
+  {OPTION("weighting", CHOICE, overrides.weighting, NOISE), RECIPE | ADVANCED, "none",
    N_("Loss weighting"), N_("How a flow model’s loss is weighted by noise level."),
    .choices = weightings},
   {OPTION("embedded-guidance", REAL, embedded_guidance, NOISE), RECIPE | ADVANCED, "1",
@@ -430,7 +430,7 @@ const GraftOption graft_option_table[] = {
   {OPTION("cpu-fallback", SWITCH, cpu_fallback, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
    N_("Fall back to the CPU"),
    N_("With the device on auto, uses the CPU if the GPU cannot be used, instead of stopping. "
-      "That suits the practice model; others are far slower there."), .applies = may_use_card},
+      "That suits the practice model; others are far slower there."), .applies = may_use_gpu},
   {OPTION("replicas", INT, replicas, DEVICE), RECIPE | AUTO | ADVANCED, "auto", N_("Replicas"),
    N_("Copies of the model that train together, each on its own card with its own batch. Auto is "
       "one, or one for each card with all-cards, or for each rank under mpirun or srun."),
@@ -440,20 +440,20 @@ const GraftOption graft_option_table[] = {
    N_("The type of the arithmetic, whatever type the weights are stored in. Auto is bf16 on a "
       "graphics card and fp32 on the processor. On an RTX 20 it is fp16, or fp32 for a model that "
       "would overflow."), .choices = precisions},
-  {OPTION("int8-products", SWITCH, int8_products, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
+  {OPTION("int8-products", SWITCH, int8_matmul, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
    N_("8-bit products"),
    .help = N_("Multiplies by the denoiser’s frozen linear layers in 8 bits. That is less exact, "
               "and meant to be faster on an RTX card. On the processor it is slower.")},
   {OPTION("vram", REAL, vram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Graphics memory"), N_("The most to use, in GiB. Auto uses what is free."),
-   .range = {1, 4096}, .applies = may_use_card},
+   .range = {1, 4096}, .applies = may_use_gpu},
   {OPTION("ram", REAL, ram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("Memory"),
    N_("The most RAM to use, in GiB. Auto uses what is free."), .range = {0.1, 65536}},
   {OPTION("cuda-libraries", FOLDER, cuda_libraries, DEVICE),
    TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "", N_("Folder with cuBLAS"),
    N_("A folder with NVIDIA’s cuBLAS library, or a ComfyUI or Python environment that has it. "
       "Needed only if Graft does not find it."),
-   .applies = may_use_card},
+   .applies = may_use_gpu},
   {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("Threads"),
    N_("Processor threads. Auto uses all. Another count may round differently."), .range = {1, 256}},
   {OPTION("cache-latents", CHOICE, cache_latents, DEVICE), TRAIN, "auto", N_("Encode pictures once"),

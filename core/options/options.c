@@ -101,7 +101,7 @@ graft_option_choice(const GraftOption *option, int value)
 int
 graft_options_threads(const GraftOptions *options)
 {
-  return options->threads != GRAFT_AUTO ? options->threads : MIN(graft_host_processors(), 256);
+  return options->threads != GRAFT_AUTO ? options->threads : MIN(graft_host_cpu_count(), 256);
 }
 
 char *

@@ -9,18 +9,18 @@
 #define GRAFT_AUTO (-1)
 
 typedef enum {
-  GRAFT_SCHEDULE_CONSTANT,
-  GRAFT_SCHEDULE_LINEAR,
-  GRAFT_SCHEDULE_COSINE,
-  GRAFT_SCHEDULE_COSINE_RESTARTS,
-  GRAFT_SCHEDULE_POLYNOMIAL,
-} GraftSchedule;
+  GRAFT_LR_CONSTANT,
+  GRAFT_LR_LINEAR,
+  GRAFT_LR_COSINE,
+  GRAFT_LR_COSINE_RESTARTS,
+  GRAFT_LR_POLYNOMIAL,
+} GraftLrSchedule;
 typedef enum {
-  GRAFT_OPTIMISER_ADAMW,
-  GRAFT_OPTIMISER_ADAMW_8BIT,
-  GRAFT_OPTIMISER_ADAFACTOR,
-  GRAFT_OPTIMISER_PRODIGY,
-} GraftOptimiserKind;
+  GRAFT_OPTIMIZER_ADAMW,
+  GRAFT_OPTIMIZER_ADAMW_8BIT,
+  GRAFT_OPTIMIZER_ADAFACTOR,
+  GRAFT_OPTIMIZER_PRODIGY,
+} GraftOptimizerKind;
 typedef enum { GRAFT_ADAPTER_LORA, GRAFT_ADAPTER_DORA, GRAFT_ADAPTER_LOKR } GraftAdapterKind;
 typedef enum {
   GRAFT_MASKING_AUTO,
@@ -36,9 +36,9 @@ typedef enum { GRAFT_WINDOW_RANDOM, GRAFT_WINDOW_START } GraftClipWindow;
 typedef enum {
   GRAFT_DEVICE_AUTO,
   GRAFT_DEVICE_CPU,
-  GRAFT_DEVICE_ALL_CARDS,
+  GRAFT_DEVICE_ALL_GPUS,
   GRAFT_DEVICE_CUDA,
-  GRAFT_DEVICE_FIRST_CARD, /* cuda:0, and the others after it */
+  GRAFT_DEVICE_FIRST_GPU, /* cuda:0, and the others after it */
 } GraftDeviceChoice;
 typedef enum {
   GRAFT_PRECISION_AUTO,
@@ -51,14 +51,14 @@ typedef enum {
 typedef struct {
   int index;
   int local_index, local_count; /* among those on its computer */
-} GraftSeat;
+} GraftProcessRank;
 
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
   char *model, *text_encoder, *vae, *image_encoder, *tokenizer, *variant;
   int weights; /* GraftStorage */
 
-  GraftTuning tuning;
+  GraftOverrides overrides;
   double embedded_guidance;
 
   char *images, *reference_images, *prompt, *trigger;
@@ -107,10 +107,10 @@ typedef struct {
 
   int steps, epochs, batch_size, accumulate;
   double learning_rate, text_encoder_rate;
-  int schedule; /* GraftSchedule */
+  int schedule; /* GraftLrSchedule */
   int warmup, cycles;
   double power;
-  int optimiser; /* GraftOptimiserKind */
+  int optimizer; /* GraftOptimizerKind */
   double beta1, beta2, epsilon, weight_decay, text_encoder_decay, clip_norm;
   struct {
     double beta3, coefficient;
@@ -122,7 +122,7 @@ typedef struct {
 
   int device;    /* GraftDeviceChoice */
   int precision; /* GraftPrecision */
-  gboolean cpu_fallback, int8_products;
+  gboolean cpu_fallback, int8_matmul;
   int replicas, threads;
   double vram, ram;
   char *cuda_libraries;
@@ -146,7 +146,7 @@ typedef struct {
    * changed. */
   guint64 automatic;
 
-  GraftSeat seat; /* no option: whoever starts the ranks sets it */
+  GraftProcessRank process_rank; /* no option: whoever starts the ranks sets it */
 } GraftOptions;
 
 typedef enum {
@@ -164,14 +164,14 @@ typedef enum {
 
 typedef enum {
   GRAFT_GROUP_MODEL,
-  GRAFT_GROUP_PICTURES,
+  GRAFT_GROUP_IMAGES,
   GRAFT_GROUP_CLIPS,
   GRAFT_GROUP_ROBOT,
   GRAFT_GROUP_PRIOR,
   GRAFT_GROUP_OUTPUT,
   GRAFT_GROUP_ADAPTER,
   GRAFT_GROUP_TRAINING,
-  GRAFT_GROUP_OPTIMISER,
+  GRAFT_GROUP_OPTIMIZER,
   GRAFT_GROUP_NOISE,
   GRAFT_GROUP_DEVICE,
   GRAFT_GROUP_VALIDATION,

@@ -309,7 +309,7 @@ set_text(GKeyFile *file, const char *key, const char *text)
 
 /* As a preset in @folder has it. */
 static char *
-saved_form(const GraftOption *option, const char *text, const char *folder)
+saved_spec(const GraftOption *option, const char *text, const char *folder)
 {
   if (option->flags & GRAFT_CONCEPTS) {
     g_autoptr(GraftConcept) concept = graft_concept_parse(text, NULL, NULL);
@@ -360,7 +360,7 @@ graft_preset_to_text(const GraftOptions *options, const char *folder, GError **e
     for (char **value = values; *value != NULL; value++) {
       g_autofree char *given = *value;
 
-      *value = saved_form(option, given, folder);
+      *value = saved_spec(option, given, folder);
     }
     if (option->type == GRAFT_OPTION_LINES)
       g_key_file_set_string_list(file, GROUP, option->key, (const char *const *) values,

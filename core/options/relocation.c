@@ -66,28 +66,28 @@ graft_options_relocate(GraftOptions *options, const char *from, const char *to)
 }
 
 static void
-relocate_picture(GraftPicture *picture, Move *move)
+relocate_image(GraftImageFile *image, Move *move)
 {
-  visit_path(&picture->path, follow, move);
-  if (picture->mask != NULL)
-    relocate_picture(picture->mask, move);
-  for (int i = 0; i < picture->n_references; i++)
-    relocate_picture(picture->references[i], move);
+  visit_path(&image->path, follow, move);
+  if (image->mask != NULL)
+    relocate_image(image->mask, move);
+  for (int i = 0; i < image->n_references; i++)
+    relocate_image(image->references[i], move);
 }
 
 static void
 relocate_collection(const GraftCollection *collection, Move *move)
 {
   for (guint i = 0; collection != NULL && i < collection->items->len; i++)
-    relocate_picture((GraftPicture *) ((const GraftItem *) collection->items->pdata[i])->picture,
-                     move);
+    relocate_image((GraftImageFile *) ((const GraftItem *) collection->items->pdata[i])->image,
+                   move);
 }
 
 void
-graft_gathering_relocate(const GraftGathering *pictures, const char *from, const char *to)
+graft_training_data_relocate(const GraftTrainingData *images, const char *from, const char *to)
 {
-  relocate_collection(pictures->main, &(Move){from, to});
-  relocate_collection(pictures->prior, &(Move){from, to});
+  relocate_collection(images->main, &(Move){from, to});
+  relocate_collection(images->prior, &(Move){from, to});
 }
 
 static void

@@ -8,7 +8,7 @@
 typedef struct {
   int buffer, restored; /* the buffers before and after */
   int last, next;       /* the stretches with its last use on the way forward, and its next */
-  int stash, mark;
+  int stash, event;
 } Trip;
 
 /* Numbers each instruction's stretch, and gives the first of the backward pass. */
@@ -85,17 +85,17 @@ find_trips(GraftPlan *plan, const int *stretches, int turn)
 static void
 start_copy(GraftPlan *plan, Trip *trip, GraftAction action)
 {
-  GraftInstruction copy = graft_instruction_blank(action, GRAFT_LANE_ACTIVATIONS);
+  GraftInstruction copy = graft_instruction_blank(action, GRAFT_STREAM_ACTIVATIONS);
 
   copy.index = trip->stash;
-  if (action == GRAFT_SPILL)
+  if (action == GRAFT_OFFLOAD)
     copy.in[0] = trip->buffer;
   else
     copy.out[0] = trip->restored;
-  graft_plan_add_wait(plan, GRAFT_LANE_ACTIVATIONS, graft_plan_add_mark(plan, GRAFT_LANE_COMPUTE),
-                      GRAFT_NO_BUFFER);
+  graft_plan_wait_event(plan, GRAFT_STREAM_ACTIVATIONS,
+                        graft_plan_record_event(plan, GRAFT_STREAM_COMPUTE), GRAFT_NO_BUFFER);
   g_array_append_val(plan->instructions, copy);
-  trip->mark = graft_plan_add_mark(plan, GRAFT_LANE_ACTIVATIONS);
+  trip->event = graft_plan_record_event(plan, GRAFT_STREAM_ACTIVATIONS);
 }
 
 /* Copies end before others start, so that their memory can be taken again at once. */
@@ -108,18 +108,18 @@ begin_stretch(GraftPlan *plan, GArray *trips, int stretch, int *current)
     if (stretch == trip->next)
       current[trip->buffer] = trip->restored;
     if (stretch == trip->last + 2 || stretch == trip->next)
-      graft_plan_add_wait(plan, GRAFT_LANE_COMPUTE, trip->mark, current[trip->buffer]);
+      graft_plan_wait_event(plan, GRAFT_STREAM_COMPUTE, trip->event, current[trip->buffer]);
   }
   for (guint i = 0; i < trips->len; i++) {
     Trip *trip = &g_array_index(trips, Trip, i);
 
     if (stretch == trip->last + 1 || stretch == trip->next - 1)
-      start_copy(plan, trip, stretch == trip->last + 1 ? GRAFT_SPILL : GRAFT_RESTORE);
+      start_copy(plan, trip, stretch == trip->last + 1 ? GRAFT_OFFLOAD : GRAFT_RESTORE);
   }
 }
 
 void
-graft_plan_spill(GraftPlan *plan)
+graft_plan_offload_activations(GraftPlan *plan)
 {
   g_autofree int *stretches = g_new(int, plan->instructions->len);
   g_autofree int *current = g_new(int, plan->buffers->len); /* the buffer that stands for each */

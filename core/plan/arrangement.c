@@ -41,17 +41,17 @@ describe_home(const GraftBackend *backend, const GraftTensor *weight)
 /* Gains and biases are too small to be worth moving. */
 static void
 take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *entry,
-           gint64 bank_elements, gboolean stays)
+           gint64 n_parameters, gboolean stays)
 {
   const GraftGraph *graph = entry->plan->graph;
 
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (tensor->role == GRAFT_ROLE_BANKED && tensor->plane == GRAFT_PLANE_STATE)
-      self->plane_sizes[tensor->plane] = graft_bytes(tensor);
-    else if (tensor->role == GRAFT_ROLE_BANKED)
-      self->plane_sizes[tensor->plane] = bank_elements * graft_type_size(tensor->type);
+    if (tensor->role == GRAFT_ROLE_PARAMETER && tensor->slot == GRAFT_SLOT_STATE)
+      self->slot_sizes[tensor->slot] = graft_bytes(tensor);
+    else if (tensor->role == GRAFT_ROLE_PARAMETER)
+      self->slot_sizes[tensor->slot] = n_parameters * graft_type_size(tensor->type);
     else if (tensor->role == GRAFT_ROLE_FROZEN &&
              graft_residence_find(&self->staying, tensor) == NULL)
       add_home(stays || tensor->shape.rank == 1 ? &self->staying : weights,
@@ -135,20 +135,21 @@ house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
 /* With two blocks in the ring, one arrives while the other is recomputed and then derived. */
 static void
 arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries, GraftStage index,
-              const GraftResidence *weights, GraftStreaming streaming, gsize room)
+              const GraftResidence *weights, GraftWeightOffload streaming, gsize room)
 {
   GraftStageMemory *stage = &self->stages[index];
   Traffic traffic = measure_traffic(self, entries, n_entries, index, weights);
 
-  if (streaming == GRAFT_STREAM_NONE || (streaming == GRAFT_STREAM_AS_NEEDED &&
-                                         weights->size + traffic.unpacked + stage->arena <= room)) {
+  if (streaming == GRAFT_OFFLOAD_NONE ||
+      (streaming == GRAFT_OFFLOAD_AS_NEEDED &&
+       weights->size + traffic.unpacked + stage->arena <= room)) {
     house_some(stage, weights, G_MAXSIZE);
   } else {
     traffic = measure_traffic(self, entries, n_entries, index, &stage->residence);
     room = spare(room, traffic.unpacked + stage->arena);
     stage->ring = CLAMP(room, traffic.operation, 2 * traffic.block);
     stage->cramped = stage->ring < 2 * traffic.block;
-    house_some(stage, weights, streaming == GRAFT_STREAM_ALL ? 0 : spare(room, stage->ring));
+    house_some(stage, weights, streaming == GRAFT_OFFLOAD_ALL ? 0 : spare(room, stage->ring));
   }
   stage->unpacked = traffic.unpacked;
   stage->pageable = self->backend->pin != NULL ? stage->streamed : 0;
@@ -209,13 +210,13 @@ find_cold(GraftArrangement *self, gsize room)
 static gboolean
 stage_stays(GraftStage stage, GraftOffload offload)
 {
-  if (stage == GRAFT_STAGE_TIMETABLE && offload.denoiser == GRAFT_STREAM_ALL)
+  if (stage == GRAFT_STAGE_MODULATION_CACHE && offload.denoiser == GRAFT_OFFLOAD_ALL)
     return FALSE;
   return stage != GRAFT_STAGE_DENOISING && !offload.encoders;
 }
 
 GraftArrangement *
-graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const GraftEntry *entries,
+graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const GraftEntry *entries,
                       guint n_entries, GraftOffload offload)
 {
   GraftArrangement *self = g_new0(GraftArrangement, 1);
@@ -223,7 +224,7 @@ graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const G
   gsize others = 0;
 
   self->backend = backend;
-  self->plane_sizes[GRAFT_PLANE_MASTERS] = bank_elements * sizeof(float);
+  self->slot_sizes[GRAFT_SLOT_MASTERS] = n_parameters * sizeof(float);
   self->staying = new_residence();
   self->pinned = new_residence();
   for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++) {
@@ -234,13 +235,14 @@ graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements, const G
   for (int stays = TRUE; stays >= FALSE; stays--)
     for (const GraftEntry *entry = entries; entry < entries + n_entries; entry++)
       if (stage_stays(entry->stage, offload) == stays)
-        take_stock(self, &weights[entry->stage], entry, bank_elements, stays);
-  for (GraftPlane plane = 0; plane < GRAFT_N_PLANES; plane++)
-    self->bank += graft_align(self->plane_sizes[plane]);
+        take_stock(self, &weights[entry->stage], entry, n_parameters, stays);
+  for (GraftSlot slot = 0; slot < GRAFT_N_SLOTS; slot++)
+    self->parameters += graft_align(self->slot_sizes[slot]);
 
-  gsize fixed = self->bank + self->staying.size, room = spare(offload.budget, fixed);
+  gsize fixed = self->parameters + self->staying.size, room = spare(offload.budget, fixed);
   for (GraftStage stage = GRAFT_N_STAGES; stage-- > 0;) {
-    GraftStreaming streaming = offload.visits[stage] ? GRAFT_STREAM_ALL : GRAFT_STREAM_AS_NEEDED;
+    GraftWeightOffload streaming =
+      offload.visits[stage] ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_AS_NEEDED;
 
     /* Unless the encoders come and go, their arenas must keep clear of the denoiser's weights. */
     if (stage == GRAFT_STAGE_DENOISING && !offload.encoders)
@@ -280,12 +282,12 @@ has_weights(const GraftGraph *graph)
 }
 
 GraftPlan *
-graft_arrangement_route(const GraftArrangement *arrangement, const GraftEntry *entry)
+graft_arrangement_bind(const GraftArrangement *arrangement, const GraftEntry *entry)
 {
   const GraftStageMemory *stage = &arrangement->stages[entry->stage];
   gboolean needed = has_weights(entry->plan->graph);
 
-  return graft_plan_route(entry->plan, arrangement->backend, &arrangement->staying,
-                          &stage->residence, needed ? stage->ring : 0,
-                          needed && stage->alternates ? stage->unpacked / 2 : 0);
+  return graft_plan_offload_weights(entry->plan, arrangement->backend, &arrangement->staying,
+                                    &stage->residence, needed ? stage->ring : 0,
+                                    needed && stage->alternates ? stage->unpacked / 2 : 0);
 }

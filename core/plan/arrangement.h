@@ -11,9 +11,9 @@
 typedef enum {
   GRAFT_STAGE_DENOISING,
   GRAFT_STAGE_TEXT,
-  GRAFT_STAGE_PICTURES,
-  GRAFT_STAGE_TIMETABLE, /* layers of the denoiser that are needed only now and then */
-  GRAFT_STAGE_PREVIEW,   /* another denoiser, which only draws */
+  GRAFT_STAGE_IMAGES,
+  GRAFT_STAGE_MODULATION_CACHE, /* layers of the denoiser that are needed only now and then */
+  GRAFT_STAGE_PREVIEW,          /* another denoiser, which only draws */
   GRAFT_N_STAGES,
 } GraftStage;
 
@@ -23,13 +23,13 @@ typedef struct {
   gboolean repeats; /* it is worth recording, where the device can */
 } GraftEntry;
 
-typedef enum { GRAFT_STREAM_NONE, GRAFT_STREAM_AS_NEEDED, GRAFT_STREAM_ALL } GraftStreaming;
+typedef enum { GRAFT_OFFLOAD_NONE, GRAFT_OFFLOAD_AS_NEEDED, GRAFT_OFFLOAD_ALL } GraftWeightOffload;
 
 typedef struct {
   gboolean encoders; /* they come and go, rather than stay */
   gboolean
     visits[GRAFT_N_STAGES]; /* the stage runs in every step, so it must not push the denoiser out */
-  GraftStreaming denoiser;
+  GraftWeightOffload denoiser;
   gsize budget; /* of the device, for all of this */
   gsize
     host_budget; /* for the stash, pinned weights, and the system's cache of the other weights */
@@ -46,8 +46,8 @@ typedef struct {
 
 typedef struct {
   const GraftBackend *backend;
-  gsize plane_sizes[GRAFT_N_PLANES]; /* 0 for one that no plan uses */
-  gsize bank;
+  gsize slot_sizes[GRAFT_N_SLOTS]; /* 0 for one that no plan uses */
+  gsize parameters;
   GraftResidence staying;
   GraftStageMemory stages[GRAFT_N_STAGES];
   gsize total; /* above the budget if nothing less is possible */
@@ -57,14 +57,14 @@ typedef struct {
   gsize stash;
 } GraftArrangement;
 
-GraftArrangement *graft_arrangement_new(const GraftBackend *backend, gint64 bank_elements,
+GraftArrangement *graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters,
                                         const GraftEntry *entries, guint n_entries,
                                         GraftOffload offload);
 void graft_arrangement_free(GraftArrangement *arrangement);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftArrangement, graft_arrangement_free)
 
 /* @entry's plan, with the copies that bring its weights. It must not outlive @arrangement. */
-GraftPlan *graft_arrangement_route(const GraftArrangement *arrangement, const GraftEntry *entry);
+GraftPlan *graft_arrangement_bind(const GraftArrangement *arrangement, const GraftEntry *entry);
 
 /* What one stage takes of the device, without the bank and the weights that stay. */
 static inline gsize

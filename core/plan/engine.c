@@ -5,12 +5,12 @@
 /* A plan with its copies, ready to run. */
 typedef struct {
   GraftPlan *plan;
-  GraftRecording *recording;
+  GraftCapture *capture;
 } Program;
 
 struct GraftEngine {
   GraftBackend *backend;
-  gint64 bank_elements;
+  gint64 n_parameters;
   GArray *entries;
   GraftProfile *profile; /* or NULL */
 
@@ -18,16 +18,16 @@ struct GraftEngine {
   GraftArrangement *arrangement;
   GraftMemory *memory;
   GHashTable *programs; /* by the plan that was admitted */
-  int spare_mark;       /* that no plan uses */
+  int spare_event;      /* that no plan uses */
 };
 
 GraftEngine *
-graft_engine_new(GraftBackend *backend, gint64 bank_elements)
+graft_engine_new(GraftBackend *backend, gint64 n_parameters)
 {
   GraftEngine *engine = g_new0(GraftEngine, 1);
 
   engine->backend = backend;
-  engine->bank_elements = bank_elements;
+  engine->n_parameters = n_parameters;
   engine->entries = g_array_new(FALSE, FALSE, sizeof(GraftEntry));
   engine->programs = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   return engine;
@@ -42,8 +42,8 @@ graft_engine_free(GraftEngine *engine)
   g_clear_pointer(&engine->memory, graft_memory_free); /* waits for the device */
   g_hash_table_iter_init(&iter, engine->programs);
   while (g_hash_table_iter_next(&iter, NULL, (gpointer *) &program)) {
-    if (program->recording != NULL)
-      engine->backend->forget(engine->backend, program->recording);
+    if (program->capture != NULL)
+      engine->backend->free_capture(engine->backend, program->capture);
     graft_plan_free(program->plan);
   }
   g_clear_pointer(&engine->arrangement, graft_arrangement_free);
@@ -73,7 +73,7 @@ graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more, GraftOff
 
   if (more != NULL)
     g_array_append_vals(entries, more, 1);
-  return graft_arrangement_new(engine->backend, engine->bank_elements,
+  return graft_arrangement_new(engine->backend, engine->n_parameters,
                                &g_array_index(entries, GraftEntry, 0), entries->len, offload);
 }
 
@@ -92,8 +92,8 @@ has_all_data(const GraftEngine *engine, const GraftPlan *plan)
     const GraftTensor *tensor = plan->graph->tensors->pdata[id];
 
     if ((tensor->role == GRAFT_ROLE_FROZEN && tensor->stored == NULL) ||
-        (tensor->role == GRAFT_ROLE_BANKED && tensor->plane != GRAFT_PLANE_STATE &&
-         tensor->offset + graft_elements(tensor) > engine->bank_elements))
+        (tensor->role == GRAFT_ROLE_PARAMETER && tensor->slot != GRAFT_SLOT_STATE &&
+         tensor->offset + graft_elements(tensor) > engine->n_parameters))
       return FALSE;
   }
   return TRUE;
@@ -124,7 +124,7 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
 {
   GraftBackend *backend = engine->backend;
   const GraftMemory *memory = engine->memory;
-  int index = instruction->action == GRAFT_SPILL ? instruction->in[0] : instruction->out[0];
+  int index = instruction->action == GRAFT_OFFLOAD ? instruction->in[0] : instruction->out[0];
   const GraftBuffer *buffer = graft_plan_buffer(plan, index);
   GraftDeviceAddress address = graft_memory_locate(memory, plan, NULL, index);
 
@@ -134,20 +134,20 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
     for (int i = 0; i < buffer->tensor->pieces; i++) {
       GraftTensor piece = graft_piece(buffer->tensor, i);
 
-      backend->unpack(backend, instruction->lane, address, from, &piece);
+      backend->unpack(backend, instruction->stream, address, from, &piece);
       address = graft_address_plus(address, graft_working_bytes(&piece));
       from = graft_address_plus(from, graft_bytes(&piece));
     }
   } else if (instruction->action == GRAFT_FETCH) {
-    graft_memory_fetch(memory, instruction->lane, address, buffer->tensor);
+    graft_memory_fetch(memory, instruction->stream, address, buffer->tensor);
   } else {
     void *stash =
       graft_memory_stash(memory, &g_array_index(plan->stashes, GraftBuffer, instruction->index));
 
-    if (instruction->action == GRAFT_SPILL)
-      backend->receive(backend, instruction->lane, stash, address, buffer->size);
+    if (instruction->action == GRAFT_OFFLOAD)
+      backend->receive(backend, instruction->stream, stash, address, buffer->size);
     else
-      backend->send(backend, instruction->lane, address, stash, buffer->size);
+      backend->send(backend, instruction->stream, address, stash, buffer->size);
   }
 }
 
@@ -180,11 +180,11 @@ work_timed(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruct
 
 /* Copies that a plan has left on their way must end before another takes their memory. */
 static void
-join_lanes(const GraftEngine *engine)
+join_streams(const GraftEngine *engine)
 {
-  for (GraftLane lane = GRAFT_LANE_COMPUTE + 1; lane < GRAFT_N_LANES; lane++) {
-    engine->backend->mark(engine->backend, lane, engine->spare_mark);
-    engine->backend->await(engine->backend, GRAFT_LANE_COMPUTE, engine->spare_mark);
+  for (GraftStream stream = GRAFT_STREAM_COMPUTE + 1; stream < GRAFT_N_STREAMS; stream++) {
+    engine->backend->event(engine->backend, stream, engine->spare_event);
+    engine->backend->wait_event(engine->backend, GRAFT_STREAM_COMPUTE, engine->spare_event);
   }
 }
 
@@ -198,7 +198,7 @@ execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancella
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
 
     if (g_cancellable_set_error_if_cancelled(cancellable, error)) {
-      join_lanes(engine);
+      join_streams(engine);
       return FALSE;
     }
     if (engine->profile != NULL &&
@@ -209,10 +209,10 @@ execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancella
     }
     if (instruction->action == GRAFT_COMPUTE)
       compute(engine, plan, instruction);
-    else if (instruction->action == GRAFT_MARK)
-      backend->mark(backend, instruction->lane, instruction->index);
-    else if (instruction->action == GRAFT_WAIT)
-      backend->await(backend, instruction->lane, instruction->index);
+    else if (instruction->action == GRAFT_RECORD_EVENT)
+      backend->event(backend, instruction->stream, instruction->index);
+    else if (instruction->action == GRAFT_WAIT_EVENT)
+      backend->wait_event(backend, instruction->stream, instruction->index);
     else if (instruction->action != GRAFT_UPLOAD && instruction->action != GRAFT_DOWNLOAD)
       move(engine, plan, instruction);
   }
@@ -220,12 +220,12 @@ execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancella
 }
 
 static gboolean
-copies_on_other_lanes(const GraftPlan *plan)
+copies_on_other_streams(const GraftPlan *plan)
 {
   for (guint time = 0; time < plan->instructions->len; time++) {
-    GraftLane lane = graft_plan_instruction(plan, time)->lane;
+    GraftStream stream = graft_plan_instruction(plan, time)->stream;
 
-    if (lane == GRAFT_LANE_WEIGHTS || lane == GRAFT_LANE_ACTIVATIONS)
+    if (stream == GRAFT_STREAM_WEIGHTS || stream == GRAFT_STREAM_ACTIVATIONS)
       return TRUE;
   }
   return FALSE;
@@ -237,14 +237,14 @@ record_programs(GraftEngine *engine)
 {
   GraftBackend *backend = engine->backend;
 
-  for (guint i = 0; i < engine->entries->len && backend->begin_recording != NULL; i++) {
+  for (guint i = 0; i < engine->entries->len && backend->begin_capture != NULL; i++) {
     const GraftEntry *entry = &g_array_index(engine->entries, GraftEntry, i);
     Program *program = g_hash_table_lookup(engine->programs, entry->plan);
 
-    if (entry->repeats && !copies_on_other_lanes(program->plan) &&
-        backend->begin_recording(backend)) {
+    if (entry->repeats && !copies_on_other_streams(program->plan) &&
+        backend->begin_capture(backend)) {
       execute(engine, program->plan, NULL, NULL);
-      program->recording = backend->end_recording(backend);
+      program->capture = backend->end_capture(backend);
     }
   }
 }
@@ -256,11 +256,11 @@ graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgres
   engine->arrangement = graft_engine_arrange(engine, NULL, offload);
   for (guint i = 0; i < engine->entries->len; i++) {
     const GraftEntry *entry = &g_array_index(engine->entries, GraftEntry, i);
-    Program program = {.plan = graft_arrangement_route(engine->arrangement, entry)};
+    Program program = {.plan = graft_arrangement_bind(engine->arrangement, entry)};
 
     g_hash_table_insert(engine->programs, (gpointer) entry->plan,
                         g_memdup2(&program, sizeof program));
-    engine->spare_mark = MAX(engine->spare_mark, program.plan->n_marks);
+    engine->spare_event = MAX(engine->spare_event, program.plan->n_events);
     if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
         !graft_plan_verify(program.plan, engine->backend, error))
       return FALSE;
@@ -271,7 +271,7 @@ graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgres
   engine->memory = graft_memory_new(engine->backend, engine->arrangement, progress, error);
   if (engine->memory == NULL)
     return FALSE;
-  engine->backend->reserve_marks(engine->backend, engine->spare_mark + 1);
+  engine->backend->reserve_events(engine->backend, engine->spare_event + 1);
   record_programs(engine);
   return graft_engine_wait(engine, error);
 }
@@ -290,30 +290,30 @@ graft_engine_wait(GraftEngine *engine, GError **error)
 }
 
 GraftDeviceAddress
-graft_engine_locate_plane(const GraftEngine *engine, GraftPlane plane)
+graft_engine_locate_slot(const GraftEngine *engine, GraftSlot slot)
 {
-  return graft_memory_plane(engine->memory, plane);
+  return graft_memory_slot(engine->memory, slot);
 }
 
 void
-graft_engine_write_plane(GraftEngine *engine, GraftPlane plane, const float *values)
+graft_engine_write_slot(GraftEngine *engine, GraftSlot slot, const float *values)
 {
-  engine->backend->upload(engine->backend, graft_memory_plane(engine->memory, plane), values,
-                          engine->arrangement->plane_sizes[plane]);
+  engine->backend->upload(engine->backend, graft_memory_slot(engine->memory, slot), values,
+                          engine->arrangement->slot_sizes[slot]);
 }
 
 void
-graft_engine_clear_plane(GraftEngine *engine, GraftPlane plane)
+graft_engine_clear_slot(GraftEngine *engine, GraftSlot slot)
 {
-  engine->backend->clear(engine->backend, graft_memory_plane(engine->memory, plane),
-                         engine->arrangement->plane_sizes[plane]);
+  engine->backend->clear(engine->backend, graft_memory_slot(engine->memory, slot),
+                         engine->arrangement->slot_sizes[slot]);
 }
 
 gboolean
-graft_engine_read_plane(GraftEngine *engine, GraftPlane plane, float *values, GError **error)
+graft_engine_read_slot(GraftEngine *engine, GraftSlot slot, float *values, GError **error)
 {
-  engine->backend->download(engine->backend, values, graft_memory_plane(engine->memory, plane),
-                            engine->arrangement->plane_sizes[plane]);
+  engine->backend->download(engine->backend, values, graft_memory_slot(engine->memory, slot),
+                            engine->arrangement->slot_sizes[slot]);
   return graft_engine_wait(engine, error);
 }
 
@@ -358,8 +358,8 @@ graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort 
   if (!copy_ports(engine, program->plan, ports, GRAFT_UPLOAD))
     return report_misuse(error);
 
-  if (program->recording != NULL && engine->profile == NULL)
-    engine->backend->replay(engine->backend, program->recording);
+  if (program->capture != NULL && engine->profile == NULL)
+    engine->backend->replay(engine->backend, program->capture);
   else if (!execute(engine, program->plan, cancellable, error))
     return FALSE;
   return copy_ports(engine, program->plan, ports, GRAFT_DOWNLOAD) || report_misuse(error);

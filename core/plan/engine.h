@@ -17,7 +17,7 @@ typedef struct {
 } GraftPort;
 
 /* @backend must outlive the engine, and so must each plan. */
-GraftEngine *graft_engine_new(GraftBackend *backend, gint64 bank_elements);
+GraftEngine *graft_engine_new(GraftBackend *backend, gint64 n_parameters);
 void graft_engine_free(GraftEngine *engine);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEngine, graft_engine_free)
 
@@ -47,10 +47,9 @@ gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const G
 gboolean graft_engine_wait(GraftEngine *engine, GError **error);
 
 /* For work on a plane that no plan can do, such as a sum between cards. */
-GraftDeviceAddress graft_engine_locate_plane(const GraftEngine *engine, GraftPlane plane);
+GraftDeviceAddress graft_engine_locate_slot(const GraftEngine *engine, GraftSlot slot);
 
 /* For the planes in fp32. Only reading waits. */
-void graft_engine_write_plane(GraftEngine *engine, GraftPlane plane, const float *values);
-void graft_engine_clear_plane(GraftEngine *engine, GraftPlane plane);
-gboolean graft_engine_read_plane(GraftEngine *engine, GraftPlane plane, float *values,
-                                 GError **error);
+void graft_engine_write_slot(GraftEngine *engine, GraftSlot slot, const float *values);
+void graft_engine_clear_slot(GraftEngine *engine, GraftSlot slot);
+gboolean graft_engine_read_slot(GraftEngine *engine, GraftSlot slot, float *values, GError **error);

@@ -11,7 +11,7 @@ graft_ledger_new(gsize size)
   GraftLedger ledger = {g_array_new(FALSE, FALSE, sizeof(Entry)), size};
 
   g_array_append_vals(ledger.entries,
-                      &(Entry){.held.size = size, .touched.of[GRAFT_LANE_COMPUTE] = 1}, 1);
+                      &(Entry){.held.size = size, .touched.of[GRAFT_STREAM_COMPUTE] = 1}, 1);
   return ledger;
 }
 
@@ -41,8 +41,8 @@ find(const GraftLedger *ledger, gsize offset)
 static gboolean
 is_over(const GraftClock *then, const GraftClock *now)
 {
-  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
-    if (then->of[lane] > now->of[lane])
+  for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
+    if (then->of[stream] > now->of[stream])
       return FALSE;
   return TRUE;
 }
@@ -58,7 +58,7 @@ check_place(const GraftLedger *ledger, const GraftBuffer *buffer)
 }
 
 const char *
-graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftStream stream,
                   const GraftClock *now)
 {
   Entry *entry = entry_at(ledger, find(ledger, buffer->offset));
@@ -68,7 +68,7 @@ graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane
     return "an operand has not arrived, or has been overwritten";
   if (!is_over(&entry->written, now))
     return "an operand is read without waiting for its copy";
-  entry->touched.of[lane] = now->of[lane];
+  entry->touched.of[stream] = now->of[stream];
   return NULL;
 }
 
@@ -80,7 +80,7 @@ remnant(Entry entry, gsize begin, gsize end)
 }
 
 const char *
-graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftStream stream,
                    const GraftClock *now)
 {
   const char *fault = check_place(ledger, buffer);
@@ -99,7 +99,7 @@ graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lan
   const GraftBuffer *before = &entry_at(ledger, first)->held,
                     *after = &entry_at(ledger, last)->held;
   fresh.held.size = end - buffer->offset;
-  fresh.written.of[lane] = fresh.touched.of[lane] = now->of[lane];
+  fresh.written.of[stream] = fresh.touched.of[stream] = now->of[stream];
   if (before->offset < buffer->offset)
     pieces[count++] = remnant(*entry_at(ledger, first), before->offset, buffer->offset);
   pieces[count++] = fresh;

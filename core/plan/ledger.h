@@ -5,7 +5,7 @@
 
 /* How many accesses of each lane are known to be over. */
 typedef struct {
-  guint of[GRAFT_N_LANES];
+  guint of[GRAFT_N_STREAMS];
 } GraftClock;
 
 typedef struct {
@@ -18,8 +18,8 @@ GraftLedger graft_ledger_new(gsize size);
 void graft_ledger_clear(GraftLedger *ledger);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftLedger, graft_ledger_clear)
 
-/* An access by @lane, whose own entry in @now counts it. Each returns what is wrong, or NULL. */
-const char *graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+/* An access by @stream, whose own entry in @now counts it. Each returns what is wrong, or NULL. */
+const char *graft_ledger_read(GraftLedger *ledger, const GraftBuffer *buffer, GraftStream stream,
                               const GraftClock *now);
-const char *graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftLane lane,
+const char *graft_ledger_write(GraftLedger *ledger, const GraftBuffer *buffer, GraftStream stream,
                                const GraftClock *now);

@@ -82,7 +82,7 @@ home_address(const GraftMemory *memory, const GraftResidence *residence, const G
   if (memory->backend->map != NULL)
     return memory->backend->map(memory->backend, home->tensor->stored);
   return graft_address_plus(memory->base,
-                            arrangement->bank + home->offset +
+                            arrangement->parameters + home->offset +
                               (residence != &arrangement->staying ? arrangement->staying.size : 0));
 }
 
@@ -158,7 +158,7 @@ graft_memory_new(GraftBackend *backend, const GraftArrangement *arrangement,
   if (!backend->allocate(backend, arrangement->total, &memory->base, error) ||
       !take_pieces(memory, memory->stash_pieces, arrangement->stash, TRUE, error))
     return NULL;
-  backend->clear(backend, memory->base, arrangement->bank);
+  backend->clear(backend, memory->base, arrangement->parameters);
   return load(memory, progress, error) ? g_steal_pointer(&memory) : NULL;
 }
 
@@ -173,8 +173,8 @@ graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *
                       GError **error)
 {
   const GraftResidence *wanted = plan->residences[1];
-  gsize reach =
-    arena_offset(memory, plan) - memory->arrangement->bank - memory->arrangement->staying.size;
+  gsize reach = arena_offset(memory, plan) - memory->arrangement->parameters -
+                memory->arrangement->staying.size;
 
   if (wanted->size > 0 && wanted != memory->tenant) {
     memory->tenant = wanted;
@@ -195,12 +195,12 @@ graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *
 }
 
 GraftDeviceAddress
-graft_memory_plane(const GraftMemory *memory, GraftPlane plane)
+graft_memory_slot(const GraftMemory *memory, GraftSlot slot)
 {
   gsize offset = 0;
 
-  for (GraftPlane before = 0; before < plane; before++)
-    offset += graft_align(memory->arrangement->plane_sizes[before]);
+  for (GraftSlot before = 0; before < slot; before++)
+    offset += graft_align(memory->arrangement->slot_sizes[before]);
   return graft_address_plus(memory->base, offset);
 }
 
@@ -214,8 +214,8 @@ graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const Graf
                                               (tensor != NULL ? graft_part_offset(tensor) : 0));
   if (tensor == NULL)
     return (GraftDeviceAddress){0};
-  if (tensor->role == GRAFT_ROLE_BANKED)
-    return graft_address_plus(graft_memory_plane(memory, tensor->plane),
+  if (tensor->role == GRAFT_ROLE_PARAMETER)
+    return graft_address_plus(graft_memory_slot(memory, tensor->slot),
                               tensor->offset * graft_type_size(tensor->type));
 
   const GraftResidence *residence =
@@ -224,7 +224,7 @@ graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const Graf
 }
 
 void
-graft_memory_fetch(const GraftMemory *memory, GraftLane lane, GraftDeviceAddress to,
+graft_memory_fetch(const GraftMemory *memory, GraftStream stream, GraftDeviceAddress to,
                    const GraftTensor *weight)
 {
   const GraftResidence *pinned = &memory->arrangement->pinned;
@@ -232,13 +232,13 @@ graft_memory_fetch(const GraftMemory *memory, GraftLane lane, GraftDeviceAddress
     memory->copied == pinned->homes->len ? graft_residence_find(pinned, weight) : NULL;
   const void *copy = home != NULL ? in_pieces(memory->weight_pieces, home->offset) : NULL;
   if (copy != NULL) {
-    memory->backend->send(memory->backend, lane, to, copy, graft_bytes(weight));
+    memory->backend->send(memory->backend, stream, to, copy, graft_bytes(weight));
     return;
   }
   for (int i = 0; i < weight->pieces; i++) {
     GraftTensor piece = graft_piece(weight, i);
 
-    memory->backend->send(memory->backend, lane, to, piece.stored, graft_bytes(&piece));
+    memory->backend->send(memory->backend, stream, to, piece.stored, graft_bytes(&piece));
     to = graft_address_plus(to, graft_bytes(&piece));
   }
 }

@@ -20,14 +20,14 @@ gboolean graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgr
 gboolean graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan,
                                GCancellable *cancellable, GError **error);
 
-GraftDeviceAddress graft_memory_plane(const GraftMemory *memory, GraftPlane plane);
+GraftDeviceAddress graft_memory_slot(const GraftMemory *memory, GraftSlot slot);
 
 /* Of @buffer of a routed @plan, or of @tensor if that has none. */
 GraftDeviceAddress graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan,
                                        const GraftTensor *tensor, int buffer);
 
 /* Sends a weight as it is stored, from its pinned copy or else from its file. */
-void graft_memory_fetch(const GraftMemory *memory, GraftLane lane, GraftDeviceAddress to,
+void graft_memory_fetch(const GraftMemory *memory, GraftStream stream, GraftDeviceAddress to,
                         const GraftTensor *weight);
 
 /* On the host. */

@@ -9,7 +9,7 @@
 #define QUICK_PERIOD 100003 /* a prime, so that no two rows are alike */
 
 typedef struct {
-  GraftTrial *trial;
+  GraftOpCheck *check;
   GraftGraph *graph;
   GraftDataType storage;
   guint64 seed;
@@ -18,7 +18,7 @@ typedef struct {
 static void *
 give_values(Bench *bench, const GraftTensor *tensor, gsize size)
 {
-  GPtrArray *values = bench->trial->values;
+  GPtrArray *values = bench->check->values;
 
   g_ptr_array_set_size(values, (int) MAX(values->len, tensor->id + 1));
   return values->pdata[tensor->id] = g_malloc0(size);
@@ -31,7 +31,8 @@ give_normals(Bench *bench, const GraftTensor *tensor, float mean, float deviatio
   gint64 period = bench->seed == GRAFT_QUICK_SEED ? MIN(count, QUICK_PERIOD) : count;
   float *values = give_values(bench, tensor, count * sizeof(float));
 
-  graft_random_normals(graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, tensor->id), values, period);
+  graft_random_normals(graft_random(bench->seed, GRAFT_RANDOM_OP_CHECK, 0, tensor->id), values,
+                       period);
   for (gint64 i = 0; i < count; i++)
     values[i] = i < period ? mean + deviation * values[i] : values[i - period];
   return values;
@@ -41,20 +42,20 @@ static GraftTensor *
 deposit(Bench *bench, GraftTensor *tensor)
 {
   give_normals(bench, tensor, 0.3F, 1);
-  bench->trial->bank_elements += graft_round_up(graft_elements(tensor), GRAFT_ALIGNMENT);
+  bench->check->n_parameters += graft_round_up(graft_elements(tensor), GRAFT_ALIGNMENT);
   return tensor;
 }
 
 static GraftTensor *
 trained(Bench *bench, GraftShape shape)
 {
-  return deposit(bench, graft_graph_trained(bench->graph, bench->trial->bank_elements, shape));
+  return deposit(bench, graft_graph_trained(bench->graph, bench->check->n_parameters, shape));
 }
 
 static GraftTensor *
 master(Bench *bench, GraftShape shape)
 {
-  return deposit(bench, graft_graph_master(bench->graph, bench->trial->bank_elements, shape));
+  return deposit(bench, graft_graph_master(bench->graph, bench->check->n_parameters, shape));
 }
 
 /* Every other one lies at an odd address, and has nothing after it to be read by mistake. */
@@ -88,7 +89,7 @@ integers(Bench *bench, const char *port, GraftShape shape, guint limit)
 
   for (gint64 i = 0; i < graft_elements(tensor); i++)
     values[i] =
-      graft_random_below(graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, tensor->id), i, limit);
+      graft_random_below(graft_random(bench->seed, GRAFT_RANDOM_OP_CHECK, 0, tensor->id), i, limit);
   return tensor;
 }
 
@@ -143,10 +144,10 @@ unpacking(Bench *bench, const int *n)
     GraftTensor *weight =
       graft_graph_frozen(bench->graph, GRAFT_E4M3, GRAFT_SHAPE(n[1], n[1]), NULL);
     guint8 *bytes = give_values(bench, weight, graft_bytes(weight));
-    GraftRandom stream = graft_random(bench->seed, GRAFT_DRAW_TRIAL, 0, weight->id);
+    GraftRandom rng = graft_random(bench->seed, GRAFT_RANDOM_OP_CHECK, 0, weight->id);
 
     for (gsize i = 0; i < graft_bytes(weight); i++)
-      bytes[i] = graft_random_below(stream, i, 256) & 0xb7; /* which keeps it below 1 */
+      bytes[i] = graft_random_below(rng, i, 256) & 0xb7; /* which keeps it below 1 */
     weight->stored = weight->identity = bytes;
     x = graft_op_linear(x, weight, (GraftEpilogue){.scale = 0.5F});
   }
@@ -159,33 +160,33 @@ conv(Bench *bench, const int *n)
   GraftShape shape = GRAFT_SHAPE(n[3], n[2], 3, 3);
   GraftTensor *x = TRAINED(2, n[0], n[1], n[2]),
               *weight = n[6] ? trained(bench, shape) : frozen(bench, shape);
-  GraftSlide slide = {n[4], n[5], 1};
-  GraftTensor *once = graft_op_conv(x, weight, slide, (GraftEpilogue){.scale = 0.25F});
+  GraftConvGeometry geometry = {n[4], n[5], 1};
+  GraftTensor *once = graft_op_conv(x, weight, geometry, (GraftEpilogue){.scale = 0.25F});
 
-  return graft_op_conv(x, weight, slide, (GraftEpilogue){FROZEN(n[3]), once, 0.125F});
+  return graft_op_conv(x, weight, geometry, (GraftEpilogue){FROZEN(n[3]), once, 0.125F});
 }
 
 /* Random ranges are often empty, so some queries see nothing at all. */
-static GraftSight
-random_sight(Bench *bench, GraftTrialSight rules, gint64 batch, int queries, int keys)
+static GraftAttentionMask
+random_mask(Bench *bench, GraftOpCheckMask rules, gint64 batch, int queries, int keys)
 {
-  GraftSight sight = {.causal = rules & GRAFT_TRY_CAUSAL};
+  GraftAttentionMask mask = {.causal = rules & GRAFT_CHECK_CAUSAL};
 
-  if (rules & GRAFT_TRY_RANGES)
-    sight.ranges = integers(bench, "ranges", GRAFT_SHAPE(batch, queries, 3, 2), keys + 1);
-  if (rules & GRAFT_TRY_MASK)
-    sight.mask = integers(bench, "mask", GRAFT_SHAPE(batch, keys), 3);
-  return sight;
+  if (rules & GRAFT_CHECK_RANGES)
+    mask.ranges = integers(bench, "ranges", GRAFT_SHAPE(batch, queries, 3, 2), keys + 1);
+  if (rules & GRAFT_CHECK_MASK)
+    mask.mask = integers(bench, "mask", GRAFT_SHAPE(batch, keys), 3);
+  return mask;
 }
 
 static GraftTensor *
 attention(Bench *bench, const int *n)
 {
   gint64 batch = n[5], channels = (gint64) n[2] * n[3];
-  GraftSight sight = random_sight(bench, n[4], batch, n[0], n[1]);
+  GraftAttentionMask mask = random_mask(bench, n[4], batch, n[0], n[1]);
 
   return graft_op_attention(TRAINED(batch, n[0], channels), TRAINED(batch, n[1], channels),
-                            TRAINED(batch, n[1], channels), n[2], sight);
+                            TRAINED(batch, n[1], channels), n[2], mask);
 }
 
 /* Using x twice makes the gradient's kernel take an addend. */
@@ -335,11 +336,11 @@ streams(Bench *bench, const int *n)
   for (int i = 0; i < 3; i++)
     both[i] = graft_op_join(qkv[0][i], qkv[1][i]);
 
-  GraftTensor *h = graft_op_attention(both[0], both[1], both[2], n[2], (GraftSight){0});
+  GraftTensor *h = graft_op_attention(both[0], both[1], both[2], n[2], (GraftAttentionMask){0});
   GraftTensor *residual = graft_op_join(x[0], x[1]),
               *wide = project(bench, residual, 3 * width, NULL);
 
-  h = graft_op_concat(graft_op_attention(h, both[1], h, n[2], (GraftSight){0}),
+  h = graft_op_concat(graft_op_attention(h, both[1], h, n[2], (GraftAttentionMask){0}),
                       graft_op_gate(graft_op_channels(wide, width, 2 * width), GRAFT_SILU, 0));
   h = project(bench, h, width, graft_op_add(residual, graft_op_channels(wide, 0, width)));
   graft_graph_end_block(bench->graph);
@@ -360,7 +361,7 @@ seam(Bench *bench, const int *n)
                                      (GraftModulation){1, .scale = scale});
 
   h = graft_op_attention(h, keys, graft_op_activate(keys, GRAFT_SILU), n[2],
-                         random_sight(bench, n[4], batch, n[0] + n[1], n[0] + n[1]));
+                         random_mask(bench, n[4], batch, n[0] + n[1], n[0] + n[1]));
   h = graft_op_modulate(h, (GraftModulation){0, TRAINED(batch, width), TRAINED(1, width), x});
 
   GraftTensor *after = graft_op_tokens(h, n[0], b->shape);
@@ -404,13 +405,13 @@ skip(Bench *bench, const int *n)
   GraftShape window = GRAFT_SHAPE(n[2], n[2], 3, 3);
   GraftEpilogue small = {.scale = 0.1F};
   GraftTensor *x = graft_op_conv(TRAINED(2, n[0], n[1], n[2]), frozen(bench, window),
-                                 (GraftSlide){1, 1, 1}, small);
+                                 (GraftConvGeometry){1, 1, 1}, small);
   GraftTensor *h = graft_op_group_norm(x, FROZEN(n[2]), FROZEN(n[2]), 2, 1e-3F, GRAFT_SILU);
-  GraftTensor *below = graft_op_conv(x, frozen(bench, window), (GraftSlide){2, 1, 1}, small);
+  GraftTensor *below = graft_op_conv(x, frozen(bench, window), (GraftConvGeometry){2, 1, 1}, small);
 
   small.addend = x;
   h = graft_op_conv(graft_op_add(h, graft_op_upsample(below, n[0], n[1])), frozen(bench, window),
-                    (GraftSlide){1, 1, 1}, small);
+                    (GraftConvGeometry){1, 1, 1}, small);
   return project(bench, graft_op_concat(h, x), n[2], NULL);
 }
 
@@ -478,35 +479,35 @@ anything(Bench *bench, const int *n)
 }
 
 static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
-  [GRAFT_TRY_LINEAR] = linear,
-  [GRAFT_TRY_CONV] = conv,
-  [GRAFT_TRY_ATTENTION] = attention,
-  [GRAFT_TRY_GROUP_NORM] = group_norm,
-  [GRAFT_TRY_LAYER_NORM] = layer_norm,
-  [GRAFT_TRY_ACTIVATE] = activate,
-  [GRAFT_TRY_GATE] = gate,
-  [GRAFT_TRY_MODULATE] = modulate,
-  [GRAFT_TRY_CONCAT] = concat,
-  [GRAFT_TRY_STREAMS] = streams,
-  [GRAFT_TRY_SEAM] = seam,
-  [GRAFT_TRY_STACK] = stack,
-  [GRAFT_TRY_SKIP] = skip,
-  [GRAFT_TRY_UPSAMPLE] = upsample,
-  [GRAFT_TRY_EMBED] = embed,
-  [GRAFT_TRY_SINUSOID] = sinusoid,
-  [GRAFT_TRY_GATED] = gated,
-  [GRAFT_TRY_RMS_NORM] = rms_norm,
-  [GRAFT_TRY_FUSED_NORM] = fused_norm,
-  [GRAFT_TRY_ROTATE] = rotate,
-  [GRAFT_TRY_PATCH] = patch,
-  [GRAFT_TRY_SLICE] = slice,
-  [GRAFT_TRY_DROPOUT] = dropout,
-  [GRAFT_TRY_KRONECKER] = kronecker,
-  [GRAFT_TRY_MAGNITUDES] = magnitudes,
-  [GRAFT_TRY_LORA] = lora,
-  [GRAFT_TRY_INT8] = int8_linear,
-  [GRAFT_TRY_UNPACKING] = unpacking,
-  [GRAFT_TRY_OPTIMISER] = anything,
+  [GRAFT_CHECK_LINEAR] = linear,
+  [GRAFT_CHECK_CONV] = conv,
+  [GRAFT_CHECK_ATTENTION] = attention,
+  [GRAFT_CHECK_GROUP_NORM] = group_norm,
+  [GRAFT_CHECK_LAYER_NORM] = layer_norm,
+  [GRAFT_CHECK_ACTIVATE] = activate,
+  [GRAFT_CHECK_GATE] = gate,
+  [GRAFT_CHECK_MODULATE] = modulate,
+  [GRAFT_CHECK_CONCAT] = concat,
+  [GRAFT_CHECK_STREAMS] = streams,
+  [GRAFT_CHECK_SEAM] = seam,
+  [GRAFT_CHECK_STACK] = stack,
+  [GRAFT_CHECK_SKIP] = skip,
+  [GRAFT_CHECK_UPSAMPLE] = upsample,
+  [GRAFT_CHECK_EMBED] = embed,
+  [GRAFT_CHECK_SINUSOID] = sinusoid,
+  [GRAFT_CHECK_GATED] = gated,
+  [GRAFT_CHECK_RMS_NORM] = rms_norm,
+  [GRAFT_CHECK_FUSED_NORM] = fused_norm,
+  [GRAFT_CHECK_ROTATE] = rotate,
+  [GRAFT_CHECK_PATCH] = patch,
+  [GRAFT_CHECK_SLICE] = slice,
+  [GRAFT_CHECK_DROPOUT] = dropout,
+  [GRAFT_CHECK_KRONECKER] = kronecker,
+  [GRAFT_CHECK_MAGNITUDES] = magnitudes,
+  [GRAFT_CHECK_LORA] = lora,
+  [GRAFT_CHECK_INT8] = int8_linear,
+  [GRAFT_CHECK_UNPACKING] = unpacking,
+  [GRAFT_CHECK_OPTIMIZER] = anything,
 };
 
 static void
@@ -533,15 +534,15 @@ record_updates(Bench *bench, GraftOp op)
                                                0.25F,
                                                0.6F,
                                                {0.5F, 9, 0.9F, TRUE, TRUE, TRUE}};
-  g_autoptr(GraftOptimiserLayout) layout =
-    graft_optimiser_layout_new(op, TRUE, bench->trial->bank_elements);
+  g_autoptr(GraftOptimizerLayout) layout =
+    graft_optimizer_layout_new(op, TRUE, bench->check->n_parameters);
   GraftUpdateResults results = {0};
 
   for (guint id = 0; id < bench->graph->tensors->len; id++) {
     const GraftTensor *tensor = bench->graph->tensors->pdata[id];
 
-    if (tensor->role == GRAFT_ROLE_BANKED && tensor->needs_gradient)
-      graft_optimiser_layout_add(layout, tensor->offset, tensor->shape);
+    if (tensor->role == GRAFT_ROLE_PARAMETER && tensor->needs_gradient)
+      graft_optimizer_layout_add(layout, tensor->offset, tensor->shape);
   }
 
   GraftUpdateInputs inputs = graft_update_inputs(bench->graph, layout);
@@ -556,7 +557,7 @@ record_updates(Bench *bench, GraftOp op)
 }
 
 static void
-record_step(Bench *bench, const GraftTrialCase *test)
+record_step(Bench *bench, const GraftOpCheckCase *test)
 {
   GraftTensor *y = recorders[test->kind](bench, test->sizes);
   GraftShape each = GRAFT_SHAPE(graft_batch(y));
@@ -570,19 +571,19 @@ record_step(Bench *bench, const GraftTrialCase *test)
   watch(bench, losses, "losses");
   graft_graph_simplify(bench->graph);
   graft_graph_derive(losses, numbers(bench, "shares", each, share, share / 5));
-  if (test->kind == GRAFT_TRY_OPTIMISER)
+  if (test->kind == GRAFT_CHECK_OPTIMIZER)
     record_updates(bench, test->sizes[2]);
-  g_ptr_array_set_size(bench->trial->values, (int) bench->graph->tensors->len);
+  g_ptr_array_set_size(bench->check->values, (int) bench->graph->tensors->len);
 }
 
 gint64
-graft_trial_record(GraftTrial *trial, const GraftTrialCase *test, GraftGraph *graph,
-                   GraftDataType storage, guint64 seed, gint64 bank_elements)
+graft_op_check_record(GraftOpCheck *check, const GraftOpCheckCase *test, GraftGraph *graph,
+                      GraftDataType storage, guint64 seed, gint64 n_parameters)
 {
-  Bench bench = {trial, graph, storage, seed};
+  Bench bench = {check, graph, storage, seed};
 
-  trial->values = g_ptr_array_new_with_free_func(g_free);
-  graft_op_round_masters(graph, bank_elements);
+  check->values = g_ptr_array_new_with_free_func(g_free);
+  graft_op_round_masters(graph, n_parameters);
   record_step(&bench, test);
-  return trial->bank_elements;
+  return check->n_parameters;
 }

@@ -4,5 +4,5 @@
 #include "plan/op-check.h"
 
 /* Gives the size of the bank. The masters are rounded first, which needs that size beforehand. */
-gint64 graft_trial_record(GraftTrial *trial, const GraftTrialCase *test, GraftGraph *graph,
-                          GraftDataType storage, guint64 seed, gint64 bank_elements);
+gint64 graft_op_check_record(GraftOpCheck *check, const GraftOpCheckCase *test, GraftGraph *graph,
+                             GraftDataType storage, guint64 seed, gint64 n_parameters);

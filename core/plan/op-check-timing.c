@@ -8,19 +8,19 @@
 #define CALL_SECONDS 0.5 /* after which no further round is begun */
 
 static const GraftOp timed_ops[][2] = {
-  [GRAFT_TRY_LINEAR] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
-  [GRAFT_TRY_LORA] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
-  [GRAFT_TRY_INT8] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
-  [GRAFT_TRY_CONV] = {GRAFT_OP_CONV, GRAFT_OP_CONV_INPUT_GRAD},
-  [GRAFT_TRY_ATTENTION] = {GRAFT_OP_ATTENTION, GRAFT_OP_ATTENTION_GRAD},
-  [GRAFT_TRY_GROUP_NORM] = {GRAFT_OP_GROUP_NORM, GRAFT_OP_GROUP_NORM_GRAD},
-  [GRAFT_TRY_LAYER_NORM] = {GRAFT_OP_LAYER_NORM, GRAFT_OP_LAYER_NORM_GRAD},
+  [GRAFT_CHECK_LINEAR] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
+  [GRAFT_CHECK_LORA] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
+  [GRAFT_CHECK_INT8] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
+  [GRAFT_CHECK_CONV] = {GRAFT_OP_CONV, GRAFT_OP_CONV_INPUT_GRAD},
+  [GRAFT_CHECK_ATTENTION] = {GRAFT_OP_ATTENTION, GRAFT_OP_ATTENTION_GRAD},
+  [GRAFT_CHECK_GROUP_NORM] = {GRAFT_OP_GROUP_NORM, GRAFT_OP_GROUP_NORM_GRAD},
+  [GRAFT_CHECK_LAYER_NORM] = {GRAFT_OP_LAYER_NORM, GRAFT_OP_LAYER_NORM_GRAD},
 };
 
 /* The trial runs as usual, but for a compute() that stops to time what it is given. */
 static struct {
   GraftBackend untimed; /* the back end's own functions */
-  GraftTrialKind kind;
+  GraftOpCheckKind kind;
   GraftCost *timings;
 } timer;
 
@@ -32,14 +32,14 @@ seconds_since(gint64 start)
 
 /* A failure stays with the back end, and the trial reports it. */
 static double
-time_round(GraftBackend *backend, const GraftCall *call, int repeats, GraftRecording *recording)
+time_round(GraftBackend *backend, const GraftCall *call, int repeats, GraftCapture *capture)
 {
   backend->wait(backend, NULL);
 
   gint64 start = g_get_monotonic_time();
-  if (recording != NULL)
-    backend->replay(backend, recording);
-  for (int i = 0; recording == NULL && i < repeats; i++)
+  if (capture != NULL)
+    backend->replay(backend, capture);
+  for (int i = 0; capture == NULL && i < repeats; i++)
     timer.untimed.compute(backend, call);
   backend->wait(backend, NULL);
   return seconds_since(start) / repeats;
@@ -52,21 +52,21 @@ time_call(GraftBackend *backend, const GraftCall *call)
   gint64 start = g_get_monotonic_time();
   double first = time_round(backend, call, 1, NULL), best = first;
   int repeats =
-    backend->card != NULL ? MOST_REPEATS : (int) CLAMP(ROUND_SECONDS / first, 1, MOST_REPEATS);
-  GraftRecording *recording = NULL;
+    backend->gpu != NULL ? MOST_REPEATS : (int) CLAMP(ROUND_SECONDS / first, 1, MOST_REPEATS);
+  GraftCapture *capture = NULL;
 
-  if (timer.untimed.begin_recording != NULL && timer.untimed.begin_recording(backend)) {
+  if (timer.untimed.begin_capture != NULL && timer.untimed.begin_capture(backend)) {
     for (int i = 0; i < repeats; i++)
       timer.untimed.compute(backend, call);
-    recording = backend->end_recording(backend);
+    capture = backend->end_capture(backend);
   }
   for (int round = 0; round < MOST_ROUNDS && (round == 0 || seconds_since(start) < CALL_SECONDS);
        round++) {
-    double seconds = time_round(backend, call, repeats, recording);
+    double seconds = time_round(backend, call, repeats, capture);
     best = MIN(best, seconds);
   }
-  if (recording != NULL)
-    backend->forget(backend, recording);
+  if (capture != NULL)
+    backend->free_capture(backend, capture);
   return best;
 }
 
@@ -78,7 +78,7 @@ compute_and_time(GraftBackend *backend, const GraftCall *call)
   GraftCost *timing = &timer.timings[pass];
 
   if (call->node->op != timed_ops[timer.kind][pass] ||
-      (timing->calls > 0 && timer.kind != GRAFT_TRY_LORA)) {
+      (timing->calls > 0 && timer.kind != GRAFT_CHECK_LORA)) {
     timer.untimed.compute(backend, call);
     return;
   }
@@ -89,21 +89,21 @@ compute_and_time(GraftBackend *backend, const GraftCall *call)
 }
 
 gboolean
-graft_trial_time(const GraftTrialCase *test, GraftDataType precision, GraftBackend *backend,
-                 GraftCost timings[2], GError **error)
+graft_op_check_time(const GraftOpCheckCase *test, GraftDataType precision, GraftBackend *backend,
+                    GraftCost timings[2], GError **error)
 {
   timer.untimed = *backend;
   timer.kind = test->kind;
   timer.timings = timings;
   timings[0] = timings[1] = (GraftCost){0};
   backend->compute = compute_and_time;
-  backend->begin_recording = NULL;
+  backend->begin_capture = NULL;
 
-  g_autoptr(GraftTrial) trial =
-    graft_trial_run(test, precision, precision, GRAFT_QUICK_SEED, backend, error);
+  g_autoptr(GraftOpCheck) check =
+    graft_op_check_run(test, precision, precision, GRAFT_QUICK_SEED, backend, error);
   backend->compute = timer.untimed.compute;
-  backend->begin_recording = timer.untimed.begin_recording;
-  return trial != NULL &&
+  backend->begin_capture = timer.untimed.begin_capture;
+  return check != NULL &&
          ((timings[0].calls > 0 && timings[1].calls > 0) ||
           graft_fail(error, "%s did not run the operation to be timed", test->name));
 }

@@ -6,5 +6,5 @@
 
 /* For linear layers, LoRAs, convolutions, attention and norms. @timings are forward and backward.
  * Only one thread may call it at a time. */
-gboolean graft_trial_time(const GraftTrialCase *test, GraftDataType precision,
-                          GraftBackend *backend, GraftCost timings[2], GError **error);
+gboolean graft_op_check_time(const GraftOpCheckCase *test, GraftDataType precision,
+                             GraftBackend *backend, GraftCost timings[2], GError **error);

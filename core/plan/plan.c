@@ -18,7 +18,7 @@ put_in_order(GraftPlan *plan, const GraftBackend *backend, GraftPlanSettings set
   graft_graph_find_parts(plan->graph);
   graft_plan_schedule(plan, backend, settings);
   if (settings.offload_activations)
-    graft_plan_spill(plan);
+    graft_plan_offload_activations(plan);
 }
 
 GraftPlan *
@@ -35,7 +35,7 @@ graft_plan_new(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings
 }
 
 GraftPlan *
-graft_plan_sketch(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings settings)
+graft_plan_estimate(GraftGraph *graph, const GraftBackend *backend, GraftPlanSettings settings)
 {
   GraftPlan *plan = graft_plan_blank(graph);
 
@@ -55,9 +55,9 @@ graft_plan_free(GraftPlan *plan)
 }
 
 GraftInstruction
-graft_instruction_blank(GraftAction action, GraftLane lane)
+graft_instruction_blank(GraftAction action, GraftStream stream)
 {
-  GraftInstruction instruction = {action, lane, .scratch = GRAFT_NO_BUFFER};
+  GraftInstruction instruction = {action, stream, .scratch = GRAFT_NO_BUFFER};
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     instruction.in[i] = GRAFT_NO_BUFFER;
@@ -74,21 +74,21 @@ graft_plan_add_buffer(GraftPlan *plan, GraftBuffer buffer)
 }
 
 int
-graft_plan_add_mark(GraftPlan *plan, GraftLane lane)
+graft_plan_record_event(GraftPlan *plan, GraftStream stream)
 {
-  GraftInstruction mark = graft_instruction_blank(GRAFT_MARK, lane);
+  GraftInstruction event = graft_instruction_blank(GRAFT_RECORD_EVENT, stream);
 
-  mark.index = plan->n_marks++;
-  g_array_append_val(plan->instructions, mark);
-  return mark.index;
+  event.index = plan->n_events++;
+  g_array_append_val(plan->instructions, event);
+  return event.index;
 }
 
 void
-graft_plan_add_wait(GraftPlan *plan, GraftLane lane, int mark, int held)
+graft_plan_wait_event(GraftPlan *plan, GraftStream stream, int event, int held)
 {
-  GraftInstruction wait = graft_instruction_blank(GRAFT_WAIT, lane);
+  GraftInstruction wait = graft_instruction_blank(GRAFT_WAIT_EVENT, stream);
 
-  wait.index = mark;
+  wait.index = event;
   wait.in[0] = held;
   g_array_append_val(plan->instructions, wait);
 }

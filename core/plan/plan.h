@@ -10,10 +10,11 @@ typedef enum {
   GRAFT_DOWNLOAD, /* in[0] to the caller */
   GRAFT_FETCH,    /* a frozen weight, as it is stored, to out[0] */
   GRAFT_UNPACK,   /* such a weight, from in[0] or from its home, to out[0] in its working type */
-  GRAFT_SPILL,    /* in[0] to its stash on the host */
+  GRAFT_OFFLOAD,  /* in[0] to its stash on the host */
   GRAFT_RESTORE,  /* from that stash to out[0] */
-  GRAFT_MARK,     /* names this point of its lane */
-  GRAFT_WAIT, /* its lane goes on once that mark is reached; until then, in[0] is still in use */
+  GRAFT_RECORD_EVENT, /* names this point of its lane */
+  GRAFT_WAIT_EVENT, /* its lane goes on once that mark is reached; until then, in[0] is still in use
+                     */
 } GraftAction;
 
 /* Stands for an operand that is absent, banked, or a weight that is at its home. */
@@ -31,7 +32,7 @@ typedef struct {
 
 typedef struct {
   GraftAction action;
-  GraftLane lane;
+  GraftStream stream;
   const GraftNode *node; /* when computing */
   int in[GRAFT_MAX_INPUTS], out[GRAFT_MAX_OUTPUTS], scratch;
   int index; /* of its mark, or of its stash */
@@ -50,7 +51,7 @@ typedef struct {
   GArray *buffers;
   GArray *stashes; /* GraftBuffer, on the host; none crosses from one piece to the next */
   gsize arena_size, stash_size;
-  int n_marks;
+  int n_events;
   const GraftResidence
     *residences[2]; /* once routed: where the weights are that it does not fetch */
 } GraftPlan;
@@ -70,15 +71,15 @@ GraftPlan *graft_plan_new(GraftGraph *graph, const GraftBackend *backend,
 
 /* The same quickly, to weigh settings: buffers have no places, and the arena's size is estimated.
  */
-GraftPlan *graft_plan_sketch(GraftGraph *graph, const GraftBackend *backend,
-                             GraftPlanSettings settings);
+GraftPlan *graft_plan_estimate(GraftGraph *graph, const GraftBackend *backend,
+                               GraftPlanSettings settings);
 
 void graft_plan_free(GraftPlan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPlan, graft_plan_free)
 
 /* The stages of graft_plan_new(). */
 void graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSettings settings);
-void graft_plan_spill(GraftPlan *plan);
+void graft_plan_offload_activations(GraftPlan *plan);
 void graft_plan_lay_out(GraftPlan *plan);
 gsize graft_plan_peak(const GraftPlan *plan); /* what no layout can go below */
 gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **error);
@@ -88,16 +89,16 @@ gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, G
  * @ring_size bytes, and unpacks those that need it. If @area_size is not 0, operations take turns
  * at two areas of that size, and a weight with a home is unpacked while the operation before runs.
  * All of these are added to its arena. */
-GraftPlan *graft_plan_route(const GraftPlan *plan, const GraftBackend *backend,
-                            const GraftResidence *one, const GraftResidence *other, gsize ring_size,
-                            gsize area_size);
+GraftPlan *graft_plan_offload_weights(const GraftPlan *plan, const GraftBackend *backend,
+                                      const GraftResidence *one, const GraftResidence *other,
+                                      gsize ring_size, gsize area_size);
 
 /* For the stages. */
 GraftPlan *graft_plan_blank(GraftGraph *graph);
-GraftInstruction graft_instruction_blank(GraftAction action, GraftLane lane);
+GraftInstruction graft_instruction_blank(GraftAction action, GraftStream stream);
 int graft_plan_add_buffer(GraftPlan *plan, GraftBuffer buffer);
-int graft_plan_add_mark(GraftPlan *plan, GraftLane lane);
-void graft_plan_add_wait(GraftPlan *plan, GraftLane lane, int mark, int held);
+int graft_plan_record_event(GraftPlan *plan, GraftStream stream);
+void graft_plan_wait_event(GraftPlan *plan, GraftStream stream, int event, int held);
 
 static inline GraftInstruction *
 graft_plan_instruction(const GraftPlan *plan, guint index)

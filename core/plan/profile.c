@@ -46,7 +46,7 @@ graft_profile_add(GraftProfile *profile, const GraftBackend *backend, const Graf
 
   int pass = node->backward ? 1 : 0;
   add(&profile->costs[node->op][pass], graft_node_flops(node), graft_node_bytes(node), seconds);
-  if (backend->card != NULL && needs_start(plan, instruction))
+  if (backend->gpu != NULL && needs_start(plan, instruction))
     add(&profile->costs[GRAFT_PROFILE_START][pass], 0,
         (double) graft_bytes(node->out[0]) * (node->in[0] != NULL ? 2 : 1), 0);
 }

@@ -47,7 +47,7 @@ provide(Scheduler *self, const GraftTensor *tensor)
 static void
 compute(Scheduler *self, const GraftNode *node)
 {
-  GraftInstruction instruction = graft_instruction_blank(GRAFT_COMPUTE, GRAFT_LANE_COMPUTE);
+  GraftInstruction instruction = graft_instruction_blank(GRAFT_COMPUTE, GRAFT_STREAM_COMPUTE);
   instruction.node = node;
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
@@ -74,7 +74,7 @@ copy_ports(Scheduler *self, GraftAction action)
 
   for (guint id = 0; id < tensors->len; id++) {
     const GraftTensor *tensor = tensors->pdata[id];
-    GraftInstruction copy = graft_instruction_blank(action, GRAFT_LANE_COMPUTE);
+    GraftInstruction copy = graft_instruction_blank(action, GRAFT_STREAM_COMPUTE);
 
     if (tensor->port == NULL || (tensor->role == GRAFT_ROLE_INPUT) != (action == GRAFT_UPLOAD))
       continue;

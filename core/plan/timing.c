@@ -67,8 +67,8 @@ time_unpacking(const GraftBuffer *buffer, GraftSpeeds speeds, double unused)
 GraftTiming
 graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
 {
-  g_autofree double *marks = g_new(double, plan->n_marks + 1);
-  double lanes[GRAFT_N_LANES] = {0};
+  g_autofree double *events = g_new(double, plan->n_events + 1);
+  double streams[GRAFT_N_STREAMS] = {0};
   double unused = 0; /* since the last unpacking */
   GraftTiming timing = {0};
 
@@ -76,20 +76,20 @@ graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
     int moved = instruction->out[0] != GRAFT_NO_BUFFER ? instruction->out[0] : instruction->in[0];
     const GraftBuffer *buffer = moved != GRAFT_NO_BUFFER ? graft_plan_buffer(plan, moved) : NULL;
-    double *now = &lanes[instruction->lane];
+    double *now = &streams[instruction->stream];
 
     if (instruction->action == GRAFT_COMPUTE) {
       *now += time_operation(instruction->node, speeds);
       unused += time_unused(instruction->node, speeds);
-    } else if (instruction->action == GRAFT_MARK) {
-      marks[instruction->index] = *now;
-    } else if (instruction->action == GRAFT_WAIT) {
+    } else if (instruction->action == GRAFT_RECORD_EVENT) {
+      events[instruction->index] = *now;
+    } else if (instruction->action == GRAFT_WAIT_EVENT) {
       timing.waiting +=
-        instruction->lane == GRAFT_LANE_COMPUTE ? MAX(0, marks[instruction->index] - *now) : 0;
-      *now = MAX(*now, marks[instruction->index]);
+        instruction->stream == GRAFT_STREAM_COMPUTE ? MAX(0, events[instruction->index] - *now) : 0;
+      *now = MAX(*now, events[instruction->index]);
     } else if (buffer != NULL && instruction->action == GRAFT_UNPACK) {
-      lanes[GRAFT_LANE_COMPUTE] +=
-        time_unpacking(buffer, speeds, instruction->lane == GRAFT_LANE_COMPUTE ? 0 : unused);
+      streams[GRAFT_STREAM_COMPUTE] +=
+        time_unpacking(buffer, speeds, instruction->stream == GRAFT_STREAM_COMPUTE ? 0 : unused);
       unused = 0;
     } else if (buffer != NULL) {
       *now += (double) buffer->size / speeds.link;
@@ -97,6 +97,6 @@ graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
       timing.fetched += instruction->action == GRAFT_FETCH ? buffer->size : 0;
     }
   }
-  timing.seconds = lanes[GRAFT_LANE_COMPUTE];
+  timing.seconds = streams[GRAFT_STREAM_COMPUTE];
   return timing;
 }

@@ -11,9 +11,9 @@ typedef struct {
   const GraftBackend *backend;
   GraftLedger *device, *host;
   GraftOccupancy *occupancy;
-  GraftClock clocks[GRAFT_N_LANES];
-  GraftLane lane;     /* of the instruction in hand */
-  GraftClock *marks;  /* all zeros until they are made */
+  GraftClock clocks[GRAFT_N_STREAMS];
+  GraftStream stream; /* of the instruction in hand */
+  GraftClock *events; /* all zeros until they are made */
   gboolean *computed; /* by tensor id */
   gboolean *returned; /* by tensor id */
   gint64 rounded;     /* elements of the rounded plane that follow the masters */
@@ -45,7 +45,7 @@ act_read(Arena *arena, int index, const GraftTensor *tensor, gsize size)
 
   return fault != NULL ? fault
                        : graft_ledger_read(arena->device, graft_plan_buffer(arena->plan, index),
-                                           arena->lane, &arena->clocks[arena->lane]);
+                                           arena->stream, &arena->clocks[arena->stream]);
 }
 
 static const char *
@@ -55,7 +55,7 @@ act_write(Arena *arena, int index, const GraftTensor *tensor, gsize size)
 
   return fault != NULL ? fault
                        : graft_ledger_write(arena->device, graft_plan_buffer(arena->plan, index),
-                                            arena->lane, &arena->clocks[arena->lane]);
+                                            arena->stream, &arena->clocks[arena->stream]);
 }
 
 static const char *
@@ -147,21 +147,21 @@ act_result(Arena *arena, const GraftInstruction *instruction, int index)
   arena->computed[result->id] = TRUE;
   if (result->role == GRAFT_ROLE_COMPUTED)
     return act_write_tensor(arena, instruction->out[index], result);
-  if (result->role != GRAFT_ROLE_BANKED)
+  if (result->role != GRAFT_ROLE_PARAMETER)
     return "an input or a frozen weight is written";
-  if (result->plane != GRAFT_PLANE_GRADIENTS && result->plane != GRAFT_PLANE_ROUNDED &&
+  if (result->slot != GRAFT_SLOT_GRADIENTS && result->slot != GRAFT_SLOT_ROUNDED &&
       instruction->node->op < GRAFT_OP_ADAMW)
     return "something other than the optimiser writes its state";
-  if (result->plane == GRAFT_PLANE_ROUNDED || result->plane == GRAFT_PLANE_MASTERS)
-    arena->rounded = result->plane == GRAFT_PLANE_ROUNDED ? graft_elements(result) : 0;
+  if (result->slot == GRAFT_SLOT_ROUNDED || result->slot == GRAFT_SLOT_MASTERS)
+    arena->rounded = result->slot == GRAFT_SLOT_ROUNDED ? graft_elements(result) : 0;
   return repeated ? "the bank is updated twice" : NULL;
 }
 
 static gboolean
 is_stale(const Arena *arena, const GraftTensor *tensor)
 {
-  return tensor != NULL && tensor->role == GRAFT_ROLE_BANKED &&
-         tensor->plane == GRAFT_PLANE_ROUNDED &&
+  return tensor != NULL && tensor->role == GRAFT_ROLE_PARAMETER &&
+         tensor->slot == GRAFT_SLOT_ROUNDED &&
          tensor->offset + graft_elements(tensor) > arena->rounded;
 }
 
@@ -227,9 +227,9 @@ static const char *
 act_stash(Arena *arena, const GraftInstruction *instruction)
 {
   const GraftBuffer *stash = &g_array_index(arena->plan->stashes, GraftBuffer, instruction->index);
-  gboolean spill = instruction->action == GRAFT_SPILL;
+  gboolean spill = instruction->action == GRAFT_OFFLOAD;
   const char *fault = (spill ? graft_ledger_write : graft_ledger_read)(
-    arena->host, stash, arena->lane, &arena->clocks[arena->lane]);
+    arena->host, stash, arena->stream, &arena->clocks[arena->stream]);
 
   if (stash->offset / GRAFT_PIN_PIECE != (stash->offset + stash->size - 1) / GRAFT_PIN_PIECE)
     return "a stash lies across two pieces";
@@ -243,35 +243,35 @@ act_stash(Arena *arena, const GraftInstruction *instruction)
 }
 
 static const char *
-act_wait(Arena *arena, const GraftClock *mark)
+act_wait(Arena *arena, const GraftClock *event)
 {
-  GraftClock *clock = &arena->clocks[arena->lane];
+  GraftClock *clock = &arena->clocks[arena->stream];
 
-  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
-    clock->of[lane] = MAX(clock->of[lane], mark->of[lane]);
-  return mark->of[GRAFT_LANE_COMPUTE] == 0 ? "a mark is waited for before it is made" : NULL;
+  for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
+    clock->of[stream] = MAX(clock->of[stream], event->of[stream]);
+  return event->of[GRAFT_STREAM_COMPUTE] == 0 ? "a mark is waited for before it is made" : NULL;
 }
 
 static const char *
 act(Arena *arena, const GraftInstruction *instruction)
 {
-  GraftLane lane = arena->lane = instruction->lane;
+  GraftStream stream = arena->stream = instruction->stream;
 
-  if (instruction->action == GRAFT_WAIT)
-    return act_wait(arena, &arena->marks[instruction->index]);
-  if (instruction->action == GRAFT_MARK) {
-    arena->marks[instruction->index] = arena->clocks[lane];
+  if (instruction->action == GRAFT_WAIT_EVENT)
+    return act_wait(arena, &arena->events[instruction->index]);
+  if (instruction->action == GRAFT_RECORD_EVENT) {
+    arena->events[instruction->index] = arena->clocks[stream];
     return NULL;
   }
 
-  arena->clocks[lane].of[lane]++;
+  arena->clocks[stream].of[stream]++;
   switch (instruction->action) {
   case GRAFT_COMPUTE:
     return act_compute(arena, instruction);
   case GRAFT_FETCH:
   case GRAFT_UNPACK:
     return act_weight(arena, instruction);
-  case GRAFT_SPILL:
+  case GRAFT_OFFLOAD:
   case GRAFT_RESTORE:
     return act_stash(arena, instruction);
   default:
@@ -292,8 +292,8 @@ check_complete(const Arena *arena)
     if (tensor->producer != NULL && tensor->port != NULL && !arena->returned[id])
       return "an output is never returned";
   }
-  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
-    if (arena->clocks[GRAFT_LANE_COMPUTE].of[lane] < arena->clocks[lane].of[lane])
+  for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
+    if (arena->clocks[GRAFT_STREAM_COMPUTE].of[stream] < arena->clocks[stream].of[stream])
       return "a copy outlasts the plan";
   return NULL;
 }
@@ -310,7 +310,7 @@ graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **e
 {
   g_auto(GraftLedger) device = graft_ledger_new(plan->arena_size),
                       host = graft_ledger_new(plan->stash_size);
-  g_autofree GraftClock *marks = g_new0(GraftClock, plan->n_marks + 1);
+  g_autofree GraftClock *events = g_new0(GraftClock, plan->n_events + 1);
   g_autofree gboolean *computed = g_new0(gboolean, plan->graph->tensors->len);
   g_autofree gboolean *returned = g_new0(gboolean, plan->graph->tensors->len);
   g_auto(GraftOccupancy) occupancy = graft_occupancy_new(plan->graph);
@@ -319,13 +319,13 @@ graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **e
                  &device,
                  &host,
                  &occupancy,
-                 .marks = marks,
+                 .events = events,
                  .computed = computed,
                  .returned = returned};
   const char *fault = NULL;
   guint time = 0;
 
-  arena.clocks[GRAFT_LANE_COMPUTE].of[GRAFT_LANE_COMPUTE] = 1; /* for the plans before */
+  arena.clocks[GRAFT_STREAM_COMPUTE].of[GRAFT_STREAM_COMPUTE] = 1; /* for the plans before */
   for (int turn = 0; fault == NULL && time < plan->instructions->len;) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time++);
 

@@ -54,7 +54,7 @@ make_room(Router *self, gsize size)
     }
   }
   if (freed > self->awaited)
-    graft_plan_add_wait(self->plan, GRAFT_LANE_WEIGHTS, self->awaited = freed, GRAFT_NO_BUFFER);
+    graft_plan_wait_event(self->plan, GRAFT_STREAM_WEIGHTS, self->awaited = freed, GRAFT_NO_BUFFER);
 }
 
 static gboolean
@@ -82,7 +82,7 @@ fetch_weights(Router *self, const GraftNode *node)
   make_room(self, size);
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
     const GraftTensor *weight = node->in[i];
-    GraftInstruction fetch = graft_instruction_blank(GRAFT_FETCH, GRAFT_LANE_WEIGHTS);
+    GraftInstruction fetch = graft_instruction_blank(GRAFT_FETCH, GRAFT_STREAM_WEIGHTS);
 
     if (!is_homeless(self, weight))
       continue;
@@ -93,8 +93,8 @@ fetch_weights(Router *self, const GraftNode *node)
     g_array_append_vals(self->slots, &(Slot){.buffer = fetch.out[0]}, 1);
     g_array_append_val(self->plan->instructions, fetch);
   }
-  graft_plan_add_wait(self->plan, GRAFT_LANE_COMPUTE,
-                      graft_plan_add_mark(self->plan, GRAFT_LANE_WEIGHTS), GRAFT_NO_BUFFER);
+  graft_plan_wait_event(self->plan, GRAFT_STREAM_COMPUTE,
+                        graft_plan_record_event(self->plan, GRAFT_STREAM_WEIGHTS), GRAFT_NO_BUFFER);
 }
 
 /* @end is where the operation's other unpacked weights stop. */
@@ -102,18 +102,18 @@ static int
 unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
 {
   gboolean ahead = self->area_size > 0 && from == GRAFT_NO_BUFFER;
-  GraftLane lane = ahead ? GRAFT_LANE_UNPACKING : GRAFT_LANE_COMPUTE;
-  GraftInstruction instruction = graft_instruction_blank(GRAFT_UNPACK, lane);
+  GraftStream stream = ahead ? GRAFT_STREAM_UNPACKING : GRAFT_STREAM_COMPUTE;
+  GraftInstruction instruction = graft_instruction_blank(GRAFT_UNPACK, stream);
 
   instruction.in[0] = from;
   instruction.out[0] = graft_plan_add_buffer(
     self->plan, (GraftBuffer){weight, *end, graft_working_bytes(weight), FALSE});
   if (ahead)
-    graft_plan_add_wait(self->plan, lane, self->area_freed, GRAFT_NO_BUFFER);
+    graft_plan_wait_event(self->plan, stream, self->area_freed, GRAFT_NO_BUFFER);
   g_array_append_val(self->plan->instructions, instruction);
   if (ahead)
-    graft_plan_add_wait(self->plan, GRAFT_LANE_COMPUTE, graft_plan_add_mark(self->plan, lane),
-                        GRAFT_NO_BUFFER);
+    graft_plan_wait_event(self->plan, GRAFT_STREAM_COMPUTE,
+                          graft_plan_record_event(self->plan, stream), GRAFT_NO_BUFFER);
   *end += graft_align(graft_working_bytes(weight));
   self->plan->arena_size = MAX(self->plan->arena_size, *end);
   return instruction.out[0];
@@ -141,23 +141,24 @@ route_operation(Router *self, GraftInstruction instruction)
         (home != NULL ? home : graft_plan_buffer(self->plan, instruction.in[i]))->packed) {
       instruction.in[i] = unpack(self, weight, instruction.in[i], &end);
       if (slot != NULL)
-        slot->freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);
+        slot->freed = graft_plan_record_event(self->plan, GRAFT_STREAM_COMPUTE);
     } else if (slot != NULL) {
       in_use[n_in_use++] = slot;
     }
   }
   if (self->area_size > 0 && end > begin) {
     self->area = self->area_size - self->area;
-    self->area_freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);
+    self->area_freed = graft_plan_record_event(self->plan, GRAFT_STREAM_COMPUTE);
   }
   g_array_append_val(self->plan->instructions, instruction);
   for (int i = 0; i < n_in_use; i++)
-    in_use[i]->freed = graft_plan_add_mark(self->plan, GRAFT_LANE_COMPUTE);
+    in_use[i]->freed = graft_plan_record_event(self->plan, GRAFT_STREAM_COMPUTE);
 }
 
 GraftPlan *
-graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const GraftResidence *one,
-                 const GraftResidence *other, gsize ring_size, gsize area_size)
+graft_plan_offload_weights(const GraftPlan *plan, const GraftBackend *backend,
+                           const GraftResidence *one, const GraftResidence *other, gsize ring_size,
+                           gsize area_size)
 {
   GraftPlan *routed = graft_plan_blank(graft_graph_ref(plan->graph));
   g_autoptr(GArray) slots = g_array_new(FALSE, FALSE, sizeof(Slot));
@@ -175,7 +176,7 @@ graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const Graft
   g_array_append_vals(routed->stashes, plan->stashes->data, plan->stashes->len);
   routed->arena_size = self.ring_end;
   routed->stash_size = plan->stash_size;
-  routed->n_marks = plan->n_marks;
+  routed->n_events = plan->n_events;
   routed->residences[0] = one;
   routed->residences[1] = other;
 
@@ -184,7 +185,7 @@ graft_plan_route(const GraftPlan *plan, const GraftBackend *backend, const Graft
 
     /* Until here, the plan before this one may still be using the ring and the areas. */
     if (instruction->action != GRAFT_UPLOAD && self.start < 0 && ring_size + area_size > 0)
-      self.start = self.area_freed = graft_plan_add_mark(routed, GRAFT_LANE_COMPUTE);
+      self.start = self.area_freed = graft_plan_record_event(routed, GRAFT_STREAM_COMPUTE);
     if (instruction->action == GRAFT_COMPUTE)
       route_operation(&self, *instruction);
     else

@@ -6,7 +6,7 @@
 #define ROUNDS 20
 
 /* What it takes to stand out. */
-#define MIN_PICTURES 5
+#define MIN_IMAGES 5
 #define MIN_SEEN 4
 #define MIN_RATIO 1.25
 #define MIN_DEVIATIONS 3
@@ -20,11 +20,11 @@ typedef struct {
   guint counts[N_BANDS];
   float sums[N_BANDS];
   double effect;
-} Picture;
+} Image;
 
-struct GraftRanking {
+struct GraftImageLosses {
   GHashTable *by_id;
-  GPtrArray *pictures;
+  GPtrArray *images;
   double squares;
 
   /* From the last fit. */
@@ -32,54 +32,54 @@ struct GraftRanking {
   double median, spread, noise;
 };
 
-GraftRanking *
-graft_ranking_new(void)
+GraftImageLosses *
+graft_image_losses_new(void)
 {
-  GraftRanking *self = g_new0(GraftRanking, 1);
+  GraftImageLosses *self = g_new0(GraftImageLosses, 1);
 
   self->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
-  self->pictures = g_ptr_array_new_with_free_func(g_free);
+  self->images = g_ptr_array_new_with_free_func(g_free);
   return self;
 }
 
 void
-graft_ranking_free(GraftRanking *self)
+graft_image_losses_free(GraftImageLosses *self)
 {
   g_hash_table_unref(self->by_id);
-  g_ptr_array_unref(self->pictures);
+  g_ptr_array_unref(self->images);
   g_free(self);
 }
 
 void
-graft_ranking_add(GraftRanking *self, guint64 id, double timestep, double loss)
+graft_image_losses_add(GraftImageLosses *self, guint64 id, double timestep, double loss)
 {
-  Picture *picture = g_hash_table_lookup(self->by_id, &id);
+  Image *image = g_hash_table_lookup(self->by_id, &id);
   int band = (int) CLAMP(timestep * N_BANDS / 1000, 0, N_BANDS - 1);
 
   if (!isfinite(loss) || loss <= 0)
     return;
-  if (picture == NULL) {
-    picture = g_memdup2(&(Picture){.id = id}, sizeof *picture);
-    g_ptr_array_add(self->pictures, picture);
-    g_hash_table_insert(self->by_id, &picture->id, picture);
+  if (image == NULL) {
+    image = g_memdup2(&(Image){.id = id}, sizeof *image);
+    g_ptr_array_add(self->images, image);
+    g_hash_table_insert(self->by_id, &image->id, image);
   }
-  picture->seen++;
-  picture->counts[band]++;
-  picture->sums[band] += (float) log(loss);
+  image->seen++;
+  image->counts[band]++;
+  image->sums[band] += (float) log(loss);
   self->squares += pow(log(loss), 2);
 }
 
 static void
-fit_bands(GraftRanking *self)
+fit_bands(GraftImageLosses *self)
 {
   double sums[N_BANDS] = {0}, counts[N_BANDS] = {0};
 
-  for (guint i = 0; i < self->pictures->len; i++) {
-    const Picture *picture = self->pictures->pdata[i];
+  for (guint i = 0; i < self->images->len; i++) {
+    const Image *image = self->images->pdata[i];
 
     for (int b = 0; b < N_BANDS; b++) {
-      sums[b] += picture->sums[b] - picture->counts[b] * picture->effect;
-      counts[b] += picture->counts[b];
+      sums[b] += image->sums[b] - image->counts[b] * image->effect;
+      counts[b] += image->counts[b];
     }
   }
   for (int b = 0; b < N_BANDS; b++)
@@ -88,32 +88,32 @@ fit_bands(GraftRanking *self)
 
 /* Each picture counts as seen once more, at an ordinary loss: one sample then says little. */
 static void
-fit_pictures(GraftRanking *self)
+fit_images(GraftImageLosses *self)
 {
-  for (guint i = 0; i < self->pictures->len; i++) {
-    Picture *picture = self->pictures->pdata[i];
+  for (guint i = 0; i < self->images->len; i++) {
+    Image *image = self->images->pdata[i];
     double sum = 0;
 
     for (int b = 0; b < N_BANDS; b++)
-      sum += picture->sums[b] - picture->counts[b] * self->bands[b];
-    picture->effect = sum / (picture->seen + 1);
+      sum += image->sums[b] - image->counts[b] * self->bands[b];
+    image->effect = sum / (image->seen + 1);
   }
 }
 
 /* The deviation of a sample from the fit. */
 static double
-measure_noise(const GraftRanking *self)
+measure_noise(const GraftImageLosses *self)
 {
-  double squares = self->squares, freedom = -(double) self->pictures->len - N_BANDS;
+  double squares = self->squares, freedom = -(double) self->images->len - N_BANDS;
 
-  for (guint i = 0; i < self->pictures->len; i++) {
-    const Picture *picture = self->pictures->pdata[i];
+  for (guint i = 0; i < self->images->len; i++) {
+    const Image *image = self->images->pdata[i];
 
     for (int b = 0; b < N_BANDS; b++) {
-      double fitted = self->bands[b] + picture->effect;
-      squares += fitted * (picture->counts[b] * fitted - 2.0 * picture->sums[b]);
+      double fitted = self->bands[b] + image->effect;
+      squares += fitted * (image->counts[b] * fitted - 2.0 * image->sums[b]);
     }
-    freedom += picture->seen;
+    freedom += image->seen;
   }
   return freedom > 0 ? sqrt(MAX(squares, 0) / freedom) : INFINITY;
 }
@@ -132,22 +132,22 @@ median_of(double *values, guint count)
 }
 
 void
-graft_ranking_fit(GraftRanking *self)
+graft_image_losses_fit(GraftImageLosses *self)
 {
-  guint count = self->pictures->len;
+  guint count = self->images->len;
 
   if (count == 0)
     return;
   for (guint i = 0; i < count; i++)
-    ((Picture *) self->pictures->pdata[i])->effect = 0;
+    ((Image *) self->images->pdata[i])->effect = 0;
   for (int round = 0; round < ROUNDS; round++) {
     fit_bands(self);
-    fit_pictures(self);
+    fit_images(self);
   }
 
   g_autofree double *values = g_new(double, count);
   for (guint i = 0; i < count; i++)
-    values[i] = ((const Picture *) self->pictures->pdata[i])->effect;
+    values[i] = ((const Image *) self->images->pdata[i])->effect;
   self->median = median_of(values, count);
   for (guint i = 0; i < count; i++)
     values[i] = fabs(values[i] - self->median);
@@ -155,17 +155,17 @@ graft_ranking_fit(GraftRanking *self)
   self->noise = measure_noise(self);
 }
 
-GraftRank
-graft_ranking_get(const GraftRanking *self, guint64 id)
+GraftImageLoss
+graft_image_losses_get(const GraftImageLosses *self, guint64 id)
 {
-  const Picture *picture = g_hash_table_lookup(self->by_id, &id);
+  const Image *image = g_hash_table_lookup(self->by_id, &id);
 
-  if (picture == NULL)
-    return (GraftRank){.relative_loss = NAN};
+  if (image == NULL)
+    return (GraftImageLoss){.relative_loss = NAN};
 
-  double excess = picture->effect - self->median;
-  return (GraftRank){
-    picture->seen, exp(excess),
-    self->pictures->len >= MIN_PICTURES && picture->seen >= MIN_SEEN && excess > log(MIN_RATIO) &&
-      excess > MIN_DEVIATIONS * MAX(self->spread, self->noise / sqrt(picture->seen))};
+  double excess = image->effect - self->median;
+  return (GraftImageLoss){
+    image->seen, exp(excess),
+    self->images->len >= MIN_IMAGES && image->seen >= MIN_SEEN && excess > log(MIN_RATIO) &&
+      excess > MIN_DEVIATIONS * MAX(self->spread, self->noise / sqrt(image->seen))};
 }

@@ -5,21 +5,22 @@
 
 #include <glib.h>
 
-typedef struct GraftRanking GraftRanking;
+typedef struct GraftImageLosses GraftImageLosses;
 
 typedef struct {
   guint seen;
   double relative_loss; /* to the median picture's; NaN if it was never seen */
   gboolean stands_out;  /* above the others by more than their spread, and than chance */
-} GraftRank;
+} GraftImageLoss;
 
-GraftRanking *graft_ranking_new(void);
-void graft_ranking_free(GraftRanking *ranking);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRanking, graft_ranking_free)
+GraftImageLosses *graft_image_losses_new(void);
+void graft_image_losses_free(GraftImageLosses *image_losses);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftImageLosses, graft_image_losses_free)
 
 /* A loss that is not above 0 and finite is passed over. */
-void graft_ranking_add(GraftRanking *ranking, guint64 picture, double timestep, double loss);
+void graft_image_losses_add(GraftImageLosses *image_losses, guint64 image, double timestep,
+                            double loss);
 
 /* Ranks are those of the last fit. */
-void graft_ranking_fit(GraftRanking *ranking);
-GraftRank graft_ranking_get(const GraftRanking *ranking, guint64 picture);
+void graft_image_losses_fit(GraftImageLosses *image_losses);
+GraftImageLoss graft_image_losses_get(const GraftImageLosses *image_losses, guint64 image);

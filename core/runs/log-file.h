@@ -10,14 +10,14 @@ typedef struct {
   GString *waiting;
   goffset size; /* of the file, without what a failed write left of a line */
   gboolean failed;
-} GraftJournal;
+} GraftLogFile;
 
 /* Continues the file at @path, which it takes. */
-void graft_journal_open(GraftJournal *journal, char *path);
-void graft_journal_clear(GraftJournal *journal);
+void graft_log_file_open(GraftLogFile *log, char *path);
+void graft_log_file_clear(GraftLogFile *log);
 
 /* The file is now in @folder, or is to be made again there. */
-void graft_journal_move(GraftJournal *journal, const char *folder);
+void graft_log_file_move(GraftLogFile *log, const char *folder);
 
 /* Writes what has been added to journal->waiting. */
-gboolean graft_journal_flush(GraftJournal *journal, GError **error);
+gboolean graft_log_file_flush(GraftLogFile *log, GError **error);

@@ -17,14 +17,14 @@
 #define TRAINING_WINDOW 20 /* steps */
 
 static gboolean
-is_lowest(const GraftTrend *trend, float loss)
+is_lowest(const GraftLossTrend *trend, float loss)
 {
   return trend->best_step > 0 ? loss < trend->lowest
                               : trend->untrained == 0 || loss < trend->untrained;
 }
 
 static gboolean
-has_risen(const GraftTrend *trend, float loss)
+has_risen(const GraftLossTrend *trend, float loss)
 {
   float lowest = trend->best_step > 0 ? trend->lowest : trend->untrained;
 
@@ -34,7 +34,7 @@ has_risen(const GraftTrend *trend, float loss)
 
 /* An adapter that has learned its images by heart also fails on others, but not on those. */
 static gboolean
-is_ruinous(const GraftTrend *trend, float loss)
+is_ruinous(const GraftLossTrend *trend, float loss)
 {
   float limit = RUINOUS_FACTOR * trend->untrained;
 
@@ -42,10 +42,10 @@ is_ruinous(const GraftTrend *trend, float loss)
          (trend->is_of_trained || trend->training > MAX(limit, GAP * loss));
 }
 
-GraftTrendNews
-graft_trend_note(GraftTrend *trend, int step, float validation_loss)
+GraftTrendChange
+graft_trend_note(GraftLossTrend *trend, int step, float validation_loss)
 {
-  GraftTrend before = *trend;
+  GraftLossTrend before = *trend;
 
   if (!isfinite(validation_loss) || validation_loss == 0 || step < trend->since)
     return GRAFT_TREND_UNREMARKABLE;
@@ -69,7 +69,7 @@ graft_trend_note(GraftTrend *trend, int step, float validation_loss)
 }
 
 void
-graft_trend_note_training(GraftTrend *trend, float loss)
+graft_trend_note_training(GraftLossTrend *trend, float loss)
 {
   if (!isfinite(loss))
     return;
@@ -78,13 +78,13 @@ graft_trend_note_training(GraftTrend *trend, float loss)
 }
 
 gboolean
-graft_trend_knows_best(const GraftTrend *trend)
+graft_trend_knows_best(const GraftLossTrend *trend)
 {
   return trend->best_step > 0 && !trend->is_of_trained;
 }
 
 gboolean
-graft_trend_is_overtrained(const GraftTrend *trend)
+graft_trend_is_overtrained(const GraftLossTrend *trend)
 {
   return !trend->is_of_trained && trend->rises >= PATIENCE && !trend->is_ruined;
 }

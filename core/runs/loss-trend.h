@@ -16,20 +16,20 @@ typedef struct {
   float training;     /* a running mean of the training loss */
   int averaged;       /* the steps in that */
   gboolean is_ruined; /* the latest loss is far above the untrained one */
-} GraftTrend;
+} GraftLossTrend;
 
 typedef enum {
   GRAFT_TREND_UNREMARKABLE,
   GRAFT_TREND_BEST,
   GRAFT_TREND_OVERTRAINED, /* this and the next are said once for each turn */
   GRAFT_TREND_RUINED,
-} GraftTrendNews;
+} GraftTrendChange;
 
-GraftTrendNews graft_trend_note(GraftTrend *trend, int step, float validation_loss);
+GraftTrendChange graft_trend_note(GraftLossTrend *trend, int step, float validation_loss);
 
 /* The training loss tells a ruin from overtraining. */
-void graft_trend_note_training(GraftTrend *trend, float loss);
+void graft_trend_note_training(GraftLossTrend *trend, float loss);
 
 /* Whether the lowest loss says which adapter is best, rather than which fits most closely. */
-gboolean graft_trend_knows_best(const GraftTrend *trend);
-gboolean graft_trend_is_overtrained(const GraftTrend *trend);
+gboolean graft_trend_knows_best(const GraftLossTrend *trend);
+gboolean graft_trend_is_overtrained(const GraftLossTrend *trend);

@@ -11,7 +11,7 @@
 #define HEX "%016" G_GINT64_MODIFIER "x"
 
 char *
-graft_roster_path(const char *folder)
+graft_manifest_path(const char *folder)
 {
   return g_build_filename(folder, "pictures.json", NULL);
 }
@@ -26,12 +26,12 @@ hex(guint64 number)
 static guint64
 digest_settings(const GraftItem *item)
 {
-  GraftPicture bare = *item->picture;
+  GraftImageFile bare = *item->image;
   GraftItem rest = *item;
 
   bare.digest = (GraftDigest){0};
   bare.own_caption = "";
-  rest.picture = &bare;
+  rest.image = &bare;
 
   gsize each = graft_size_bytes(item->buckets[0]);
   char sizes[sizeof item->buckets];
@@ -47,11 +47,11 @@ digest_settings(const GraftItem *item)
 
 /* Those that are drawn follow from options, which are compared apart. */
 static guint64
-digest_class_pictures(const GraftCollection *prior)
+digest_class_images(const GraftCollection *prior)
 {
   GraftDigest digest = {0};
 
-  for (guint i = 0; prior != NULL && i < prior->items->len - prior->drawn->len; i++)
+  for (guint i = 0; prior != NULL && i < prior->items->len - prior->generated->len; i++)
     digest = graft_item_digest(prior->items->pdata[i], digest);
   return digest.low;
 }
@@ -61,28 +61,29 @@ describe(const GraftItem *item)
 {
   g_autofree char *caption = g_strjoinv("\n", item->lines);
 
-  return json_pack("{s:o, s:o, s:o, s:o}", "path", graft_json_string(item->picture->path), "id",
-                   hex(item->picture->digest.low), "caption", graft_json_string(caption),
-                   "settings", hex(digest_settings(item)));
+  return json_pack("{s:o, s:o, s:o, s:o}", "path", graft_json_string(item->image->path), "id",
+                   hex(item->image->digest.low), "caption", graft_json_string(caption), "settings",
+                   hex(digest_settings(item)));
 }
 
 gboolean
-graft_roster_write(const char *folder, int step, const GraftGathering *pictures,
-                   GraftYardstick yardstick, const GraftRanking *ranking, GError **error)
+graft_manifest_write(const char *folder, int step, const GraftTrainingData *images,
+                     GraftValidationId validation_id, const GraftImageLosses *image_losses,
+                     GError **error)
 {
-  const GraftCollection *collection = pictures->main;
-  g_autofree char *path = graft_roster_path(folder);
+  const GraftCollection *collection = images->main;
+  g_autofree char *path = graft_manifest_path(folder);
   g_autoptr(GString) text = g_string_new(NULL);
 
   /* A picture a line, so that no tree of them all is built. */
   g_string_printf(text,
                   "{\"version\": %d, \"step\": %d, \"class_pictures\": \"" HEX
                   "\", \"validation\": \"" HEX "\", \"validated_since\": %d, \"pictures\": [",
-                  VERSION, step, digest_class_pictures(pictures->prior), yardstick.digest,
-                  yardstick.since);
+                  VERSION, step, digest_class_images(images->prior), validation_id.digest,
+                  validation_id.since);
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
-    GraftRank rank = graft_ranking_get(ranking, item->picture->digest.low);
+    GraftImageLoss rank = graft_image_losses_get(image_losses, item->image->digest.low);
     g_autoptr(json_t) entry = describe(item);
 
     json_object_update_new(entry, json_pack("{s:b, s:i, s:o, s:b}", "held_out", item->held_out,
@@ -99,9 +100,9 @@ graft_roster_write(const char *folder, int step, const GraftGathering *pictures,
 
 /* NULL if it is missing or damaged. */
 static json_t *
-read_roster(const char *folder)
+read_manifest(const char *folder)
 {
-  g_autofree char *path = graft_roster_path(folder);
+  g_autofree char *path = graft_manifest_path(folder);
   g_autoptr(GBytes) content = graft_file_read(path, MAX_BYTES, NULL);
 
   return content != NULL
@@ -110,29 +111,30 @@ read_roster(const char *folder)
 }
 
 static guint64
-read_digest(const json_t *roster, const char *key)
+read_digest(const json_t *manifest, const char *key)
 {
-  const char *text = graft_json_get_string(roster, key);
+  const char *text = graft_json_get_string(manifest, key);
   return text != NULL ? g_ascii_strtoull(text, NULL, 16) : 0;
 }
 
-GraftYardstick
-graft_roster_read_yardstick(const char *folder)
+GraftValidationId
+graft_manifest_read_validation(const char *folder)
 {
-  g_autoptr(json_t) roster = read_roster(folder);
-  return (GraftYardstick){read_digest(roster, "validation"),
-                          (int) json_integer_value(json_object_get(roster, "validated_since"))};
+  g_autoptr(json_t) manifest = read_manifest(folder);
+  return (GraftValidationId){
+    read_digest(manifest, "validation"),
+    (int) json_integer_value(json_object_get(manifest, "validated_since"))};
 }
 
 /* Only those that have all of their texts. */
 static json_t *
-list_entries(const json_t *roster)
+list_entries(const json_t *manifest)
 {
   json_t *entries = json_array(), *entry;
   const char *text;
   gsize i;
 
-  json_array_foreach (json_object_get(roster, "pictures"), i, entry)
+  json_array_foreach (json_object_get(manifest, "pictures"), i, entry)
     if (json_unpack(entry, "{s:s, s:s, s:s, s:s}", "path", &text, "id", &text, "caption", &text,
                     "settings", &text) == 0)
       json_array_append(entries, entry);
@@ -275,9 +277,9 @@ follow_moves(const json_t *before, const json_t *now)
 
 /* By path, and what is left by content, so that a folder that has only moved is no change. */
 void
-graft_roster_compare(const char *folder, const GraftGathering *pictures, GPtrArray *notices)
+graft_manifest_compare(const char *folder, const GraftTrainingData *images, GPtrArray *notices)
 {
-  const GraftCollection *collection = pictures->main;
+  const GraftCollection *collection = images->main;
   const char *titles[N_CHANGES] = {
     [ADDED] = _("Pictures added since the checkpoint"),
     [REMOVED] = _("Pictures removed since the checkpoint"),
@@ -286,14 +288,15 @@ graft_roster_compare(const char *folder, const GraftGathering *pictures, GPtrArr
     [RESET] =
       _("Pictures with another mask, source, trigger word, bucket, weight or number of repeats"),
   };
-  g_autoptr(json_t) roster = read_roster(folder), before = list_entries(roster), now = json_array();
+  g_autoptr(json_t) manifest = read_manifest(folder), before = list_entries(manifest),
+                    now = json_array();
   Changes changes = {0};
   json_t *entry;
   gsize i;
 
   if (json_array_size(before) == 0)
     return;
-  if (read_digest(roster, "class_pictures") != digest_class_pictures(pictures->prior))
+  if (read_digest(manifest, "class_pictures") != digest_class_images(images->prior))
     g_ptr_array_add(notices, g_strdup(_("The class pictures have changed since the checkpoint.")));
   for (Change change = 0; change < N_CHANGES; change++)
     changes.names[change] = g_string_new(NULL);
@@ -319,7 +322,7 @@ graft_roster_compare(const char *folder, const GraftGathering *pictures, GPtrArr
 static void
 standing_free(gpointer data)
 {
-  GraftStanding *standing = data;
+  GraftManifestEntry *standing = data;
 
   g_free(standing->path);
   g_free(standing->caption);
@@ -329,21 +332,21 @@ standing_free(gpointer data)
 static int
 compare_standings(const void *a, const void *b)
 {
-  double first = (*(GraftStanding *const *) a)->rank.relative_loss,
-         second = (*(GraftStanding *const *) b)->rank.relative_loss;
+  double first = (*(GraftManifestEntry *const *) a)->rank.relative_loss,
+         second = (*(GraftManifestEntry *const *) b)->rank.relative_loss;
   return (first < second) - (first > second);
 }
 
 GPtrArray *
-graft_roster_read_standings(const char *folder)
+graft_manifest_read_losses(const char *folder)
 {
-  g_autoptr(json_t) roster = read_roster(folder), entries = list_entries(roster);
+  g_autoptr(json_t) manifest = read_manifest(folder), entries = list_entries(manifest);
   GPtrArray *standings = g_ptr_array_new_with_free_func(standing_free);
   json_t *entry;
   gsize i;
 
   json_array_foreach (entries, i, entry) {
-    GraftStanding standing = {0};
+    GraftManifestEntry standing = {0};
     int seen = 0;
 
     if (json_unpack(entry, "{s:i, s:F, s:b}", "seen", &seen, "relative_loss",

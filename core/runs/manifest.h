@@ -4,25 +4,27 @@
 #include "runs/image-losses.h"
 #include "train/data/training-data.h"
 
-char *graft_roster_path(const char *folder);
+char *graft_manifest_path(const char *folder);
 
 /* What the validation loss is measured with, and from which step on it has been. */
 typedef struct {
   guint64 digest; /* 0 if unknown */
   int since;
-} GraftYardstick;
+} GraftValidationId;
 
-gboolean graft_roster_write(const char *folder, int step, const GraftGathering *pictures,
-                            GraftYardstick yardstick, const GraftRanking *ranking, GError **error);
-GraftYardstick graft_roster_read_yardstick(const char *folder);
+gboolean graft_manifest_write(const char *folder, int step, const GraftTrainingData *images,
+                              GraftValidationId validation_id, const GraftImageLosses *image_losses,
+                              GError **error);
+GraftValidationId graft_manifest_read_validation(const char *folder);
 
-/* Adds a sentence for each way in which @pictures differ from the roster, if there is one. */
-void graft_roster_compare(const char *folder, const GraftGathering *pictures, GPtrArray *notices);
+/* Adds a sentence for each way in which @images differ from the roster, if there is one. */
+void graft_manifest_compare(const char *folder, const GraftTrainingData *images,
+                            GPtrArray *notices);
 
 typedef struct {
   char *path, *caption;
-  GraftRank rank;
-} GraftStanding;
+  GraftImageLoss rank;
+} GraftManifestEntry;
 
-/* A GraftStanding for each picture that was seen, the highest loss first. */
-GPtrArray *graft_roster_read_standings(const char *folder);
+/* A GraftManifestEntry for each picture that was seen, the highest loss first. */
+GPtrArray *graft_manifest_read_losses(const char *folder);

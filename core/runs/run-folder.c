@@ -10,8 +10,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-struct GraftClaim {
-  int lock;
+struct GraftRunLock {
+  int take_lock;
   char *made; /* the folder, if it is new */
 };
 
@@ -40,12 +40,12 @@ graft_run_exists(const GraftOptions *options)
 
 /* FALSE if another run has the folder. Not every file system has locks. */
 static gboolean
-lock(GraftClaim *claim, const char *folder)
+take_lock(GraftRunLock *lock, const char *folder)
 {
-  if (claim->lock >= 0)
-    close(claim->lock);
-  claim->lock = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
-  return flock(claim->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+  if (lock->take_lock >= 0)
+    close(lock->take_lock);
+  lock->take_lock = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
+  return flock(lock->take_lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 /* A resumed run may be given another name, but not that of a file which it did not write. */
@@ -61,8 +61,8 @@ check_name(const GraftOptions *options, GError **error)
                       lora);
 }
 
-GraftClaim *
-graft_claim_new(const GraftOptions *options, GError **error)
+GraftRunLock *
+graft_run_lock_new(const GraftOptions *options, GError **error)
 {
   const char *folder = options->output;
 
@@ -76,9 +76,9 @@ graft_claim_new(const GraftOptions *options, GError **error)
   if (!graft_folder_make(folder, error))
     return NULL;
 
-  g_autoptr(GraftClaim) claim = g_new0(GraftClaim, 1);
-  claim->lock = -1;
-  if (!lock(claim, folder))
+  g_autoptr(GraftRunLock) lock = g_new0(GraftRunLock, 1);
+  lock->take_lock = -1;
+  if (!take_lock(lock, folder))
     return graft_refuse_null(
       error, _("Another run is using “%s” right now. Choose another --output."), folder);
   if (!graft_path_exists(folder, GRAFT_RUN_PRESET) && graft_run_exists(options))
@@ -93,16 +93,16 @@ graft_claim_new(const GraftOptions *options, GError **error)
       folder);
   if (!check_name(options, error))
     return NULL;
-  claim->made = existed ? NULL : g_strdup(folder);
-  return g_steal_pointer(&claim);
+  lock->made = existed ? NULL : g_strdup(folder);
+  return g_steal_pointer(&lock);
 }
 
 static gboolean
-is_claimed(const GraftClaim *claim, const char *folder)
+is_claimed(const GraftRunLock *lock, const char *folder)
 {
   struct stat held, named;
 
-  return fstat(claim->lock, &held) == 0 && stat(folder, &named) == 0 &&
+  return fstat(lock->take_lock, &held) == 0 && stat(folder, &named) == 0 &&
          held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
@@ -113,7 +113,7 @@ is_in_trash(const char *path)
 }
 
 static char *
-make_again(GraftClaim *claim, const GraftOptions *options)
+make_again(GraftRunLock *lock, const GraftOptions *options)
 {
   GraftOptions place = *options;
 
@@ -126,33 +126,33 @@ make_again(GraftClaim *claim, const GraftOptions *options)
       continue;
     if (!graft_folder_make(folder, NULL))
       return NULL; /* whatever is written next will say why */
-    if (lock(claim, folder))
+    if (take_lock(lock, folder))
       return number > 1 ? g_steal_pointer(&folder) : NULL;
   }
 }
 
 char *
-graft_claim_follow(GraftClaim *claim, const GraftOptions *options)
+graft_run_lock_follow(GraftRunLock *lock, const GraftOptions *options)
 {
-  if (claim->lock < 0 || is_claimed(claim, options->output))
+  if (lock->take_lock < 0 || is_claimed(lock, options->output))
     return NULL;
 
-  g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", claim->lock);
+  g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", lock->take_lock);
   g_autofree char *path = g_file_read_link(link, NULL);
 
-  return path != NULL && is_claimed(claim, path) && !is_in_trash(path) ? g_steal_pointer(&path)
-                                                                       : make_again(claim, options);
+  return path != NULL && is_claimed(lock, path) && !is_in_trash(path) ? g_steal_pointer(&path)
+                                                                      : make_again(lock, options);
 }
 
 void
-graft_claim_free(GraftClaim *claim)
+graft_run_lock_free(GraftRunLock *lock)
 {
-  if (claim->made != NULL)
-    g_rmdir(claim->made);
-  if (claim->lock >= 0)
-    close(claim->lock);
-  g_free(claim->made);
-  g_free(claim);
+  if (lock->made != NULL)
+    g_rmdir(lock->made);
+  if (lock->take_lock >= 0)
+    close(lock->take_lock);
+  g_free(lock->made);
+  g_free(lock);
 }
 
 gboolean
@@ -294,8 +294,8 @@ graft_run_note_sample(const GraftOptions *options, int step, int index, const ch
                       GError **error)
 {
   g_autofree char *list = graft_run_prompts_path(options);
-  g_autofree char *picture = graft_run_sample_path(options, step, index);
-  g_autoptr(json_t) note = json_pack("{s:s, s:i, s:i, s:s}", "file", strrchr(picture, '/') + 1,
+  g_autofree char *image = graft_run_sample_path(options, step, index);
+  g_autoptr(json_t) note = json_pack("{s:s, s:i, s:i, s:s}", "file", strrchr(image, '/') + 1,
                                      "step", step, "index", index, "prompt", prompt);
   g_autofree char *text = graft_json_to_text(note);
   g_autofree char *line = g_strconcat(text, "\n", NULL);

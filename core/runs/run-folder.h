@@ -6,18 +6,18 @@
 #define GRAFT_RUN_PRESET "preset.graft"
 
 /* Holds a run folder against other runs. */
-typedef struct GraftClaim GraftClaim;
+typedef struct GraftRunLock GraftRunLock;
 
 /* Makes options->output. It refuses one that is in use, one that holds a run unless resuming, and
  * one that holds none if so. Freeing the claim removes a new folder that is still empty. */
-GraftClaim *graft_claim_new(const GraftOptions *options, GError **error);
-void graft_claim_free(GraftClaim *claim);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftClaim, graft_claim_free)
+GraftRunLock *graft_run_lock_new(const GraftOptions *options, GError **error);
+void graft_run_lock_free(GraftRunLock *lock);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRunLock, graft_run_lock_free)
 
 /* Where the claimed folder is now, if that is no longer options->output; otherwise NULL. One that
  * was removed or put in the trash is made again, beside its old place if another run has taken
  * that. */
-char *graft_claim_follow(GraftClaim *claim, const GraftOptions *options);
+char *graft_run_lock_follow(GraftRunLock *lock, const GraftOptions *options);
 
 gboolean graft_run_exists(const GraftOptions *options);
 

@@ -5,7 +5,7 @@
 static void *
 allocate(GraftBatch *batch, gsize each)
 {
-  g_ptr_array_add(batch->memory, g_malloc0_n(batch->conditions.frame.batch, MAX(each, 1)));
+  g_ptr_array_add(batch->memory, g_malloc0_n(batch->conditions.shape.batch, MAX(each, 1)));
   return batch->memory->pdata[batch->memory->len - 1];
 }
 
@@ -15,37 +15,38 @@ allocate_motion(GraftBatch *batch, const GraftModel *model)
   GraftBatchMotion *motion = &batch->motion;
   float **like_actions[] = {&motion->actions, &motion->noise, &motion->noisy, &motion->target,
                             &motion->roots};
-  gsize chunks = graft_count_chunks(model, &batch->conditions.frame);
+  gsize chunks = graft_count_chunks(model, &batch->conditions.shape);
 
   for (gsize i = 0; i < G_N_ELEMENTS(like_actions); i++)
-    *like_actions[i] = allocate(batch, sizeof(float) * chunks * model->clips.chunk_actions *
-                                         model->clips.action_width);
-  motion->states = allocate(batch, sizeof(float) * chunks * model->clips.state_width);
+    *like_actions[i] = allocate(batch, sizeof(float) * chunks * model->video.chunk_actions *
+                                         model->video.action_width);
+  motion->states = allocate(batch, sizeof(float) * chunks * model->video.state_width);
   motion->losses = allocate(batch, sizeof(float));
 }
 
 GraftBatch *
-graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels)
+graft_batch_new(const GraftModel *model, GraftBatchShape most, gboolean keeps_pixels)
 {
   GraftBatch *batch = g_new0(GraftBatch, 1);
   float **like_latents[] = {&batch->noisy,   &batch->target, &batch->mean,
                             &batch->latents, &batch->noise,  &batch->mask_roots};
   gsize pixels = 3 * graft_size_pixels(most.size);
 
-  batch->conditions.frame = most;
+  batch->conditions.shape = most;
   batch->memory = g_ptr_array_new_with_free_func(g_free);
   for (gsize i = 0; i < G_N_ELEMENTS(like_latents); i++)
     *like_latents[i] = allocate(batch, sizeof(float) * graft_latent_count(model, most.size));
-  batch->conditions.facts = batch->facts = allocate(batch, sizeof(GraftSampleFacts));
+  batch->conditions.info = batch->info = allocate(batch, sizeof(GraftSampleInfo));
   batch->references =
     allocate(batch, sizeof(float) * graft_reference_offset(model, &most, most.n_references));
   batch->text = allocate(batch, sizeof(float) * most.text_capacity * model->text.width);
   batch->pooled = allocate(batch, sizeof(float) * model->text.pooled_width);
-  batch->adaptations = allocate(batch, sizeof(float) * model->adaptation_width);
-  if (graft_model_has_opening(model)) {
-    batch->opening_latents = allocate(batch, sizeof(float) * graft_latent_count(model, most.size));
-    batch->opening_rows =
-      allocate(batch, sizeof(float) * model->opening.rows * model->opening.width);
+  batch->modulations = allocate(batch, sizeof(float) * model->modulation_width);
+  if (graft_model_has_first_frame(model)) {
+    batch->first_frame_latents =
+      allocate(batch, sizeof(float) * graft_latent_count(model, most.size));
+    batch->first_frame_rows =
+      allocate(batch, sizeof(float) * model->first_frame.rows * model->first_frame.width);
   }
   if (graft_model_acts(model))
     allocate_motion(batch, model);
@@ -68,10 +69,10 @@ void
 graft_batch_put_text(GraftBatch *batch, const GraftModel *model, int slot, const float *encoded,
                      int length)
 {
-  gsize width = model->text.width, room = batch->conditions.frame.text_capacity * width;
+  gsize width = model->text.width, room = batch->conditions.shape.text_capacity * width;
   gsize pooled = model->text.pooled_width;
 
-  batch->facts[slot].text_length = length;
+  batch->info[slot].text_length = length;
   memset(batch->pooled + slot * pooled, 0, pooled * sizeof(float));
   memset(batch->text + slot * room, 0, room * sizeof(float));
   if (encoded != NULL) {
@@ -84,25 +85,26 @@ void
 graft_batch_put_reference(GraftBatch *batch, const GraftModel *model, int slot, int index,
                           const float *posterior)
 {
-  const GraftFrame *frame = &batch->conditions.frame;
+  const GraftBatchShape *shape = &batch->conditions.shape;
   gsize channels = model->latents.channels,
-        count = graft_latent_count(model, frame->references[index]);
+        count = graft_latent_count(model, shape->references[index]);
   float *means = batch->references +
-                 slot * graft_reference_offset(model, frame, frame->n_references) +
-                 graft_reference_offset(model, frame, index);
+                 slot * graft_reference_offset(model, shape, shape->n_references) +
+                 graft_reference_offset(model, shape, index);
 
   for (gsize at = 0; at < count; at += channels)
     memcpy(means + at, posterior + 2 * at, channels * sizeof(float));
 }
 
 void
-graft_batch_put_opening(GraftBatch *batch, const GraftModel *model, int slot, const float *opening)
+graft_batch_put_first_frame(GraftBatch *batch, const GraftModel *model, int slot,
+                            const float *first_frame)
 {
-  gsize latents = graft_latent_count(model, batch->conditions.frame.size),
-        rows = (gsize) model->opening.rows * model->opening.width;
+  gsize latents = graft_latent_count(model, batch->conditions.shape.size),
+        rows = (gsize) model->first_frame.rows * model->first_frame.width;
 
-  memcpy(batch->opening_latents + slot * latents, opening, latents * sizeof(float));
-  memcpy(batch->opening_rows + slot * rows, opening + latents, rows * sizeof(float));
+  memcpy(batch->first_frame_latents + slot * latents, first_frame, latents * sizeof(float));
+  memcpy(batch->first_frame_rows + slot * rows, first_frame + latents, rows * sizeof(float));
 }
 
 gboolean
@@ -124,9 +126,9 @@ graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKi
     {"dropout", .input = &key},
     {"prediction", .output = results},
     {"losses", .output = results},
-    {"adaptations", .input = batch->adaptations},
-    {"opening_latents", .input = batch->opening_latents},
-    {"opening_rows", .input = batch->opening_rows},
+    {"adaptations", .input = batch->modulations},
+    {"opening_latents", .input = batch->first_frame_latents},
+    {"opening_rows", .input = batch->first_frame_rows},
     {"clean", .input = batch->latents},
     {"states", .input = batch->motion.states},
     {"actions", .input = batch->motion.noisy},

@@ -15,9 +15,9 @@ typedef struct {
   gint64 index;      /* in the run, from 0 */
   gboolean is_class; /* it preserves the prior, beside another batch with that index */
   GraftConditions conditions;
-  GraftSampleFacts *facts;
-  float *noisy, *references, *text, *pooled, *adaptations;
-  float *opening_latents, *opening_rows;
+  GraftSampleInfo *info;
+  float *noisy, *references, *text, *pooled, *modulations;
+  float *first_frame_latents, *first_frame_rows;
   GraftBatchMotion motion;
   float *target, *weights;
   float *mask_roots; /* like the target, which is multiplied by them too */
@@ -32,7 +32,7 @@ typedef struct {
 } GraftBatch;
 
 /* It has room for any frame that is no larger than @most, which is also its first. */
-GraftBatch *graft_batch_new(const GraftModel *model, GraftFrame most, gboolean keeps_pixels);
+GraftBatch *graft_batch_new(const GraftModel *model, GraftBatchShape most, gboolean keeps_pixels);
 void graft_batch_free(GraftBatch *batch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftBatch, graft_batch_free)
 
@@ -44,9 +44,9 @@ void graft_batch_put_text(GraftBatch *batch, const GraftModel *model, int slot,
 void graft_batch_put_reference(GraftBatch *batch, const GraftModel *model, int slot, int index,
                                const float *posterior);
 
-/* Takes what graft_pipeline_encode_opening() gave. */
-void graft_batch_put_opening(GraftBatch *batch, const GraftModel *model, int slot,
-                             const float *opening);
+/* Takes what graft_pipeline_encode_first_frame() gave. */
+void graft_batch_put_first_frame(GraftBatch *batch, const GraftModel *model, int slot,
+                                 const float *first_frame);
 
 /* Queues the batch. After the next wait, @results has the prediction, or each sample's loss. */
 gboolean graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,

@@ -20,16 +20,16 @@ choose_precision(const GraftOptions *options, GraftDataType automatic)
 static gboolean
 choose_int8(const GraftDevice *device, const GraftOptions *options)
 {
-  return options->int8_products &&
+  return options->int8_matmul &&
          graft_cuda_allowed_paths() & ~device->failed_paths & GRAFT_PATH_INT8;
 }
 
 static void
-configure_card(const GraftDevice *device)
+configure_gpu(const GraftDevice *device)
 {
   graft_cuda_backend_configure(
     device->backend, (GraftCudaSettings){graft_cuda_allowed_paths() & ~device->failed_paths,
-                                         GRAFT_CUDA_CHUNK, device->lost_contests});
+                                         GRAFT_CUDA_CHUNK, device->slower_cases});
 }
 
 static void
@@ -48,40 +48,40 @@ find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDevic
 {
   GraftDataType precisions[] = {device->precision, graft_safe_precision(device->precision)};
   guint paths = graft_cuda_allowed_paths();
-  GraftVerdict verdict;
+  GraftSelfTestResult result;
 
   for (int i = 0; i < (precisions[0] == precisions[1] ? 1 : 2); i++) {
-    if (!graft_verdict_recall(system, device->card, precisions[i], paths, &verdict) &&
+    if (!graft_self_test_recall(system, device->gpu, precisions[i], paths, &result) &&
         use == GRAFT_USE_RUNNING &&
-        !graft_self_test(device->backend, system, device->card, precisions[i], paths, &verdict,
+        !graft_self_test(device->backend, system, device->gpu, precisions[i], paths, &result,
                          error))
       return FALSE;
-    device->failed_paths |= verdict.failed;
-    device->lost_contests |= verdict.lost;
+    device->failed_paths |= result.failed;
+    device->slower_cases |= result.lost;
   }
-  configure_card(device);
+  configure_gpu(device);
   return TRUE;
 }
 
 static const GraftCudaSettings fastest = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0};
 
 static gboolean
-open_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
-          GraftDeviceUse use, GError **error)
+open_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+         GraftDeviceUse use, GError **error)
 {
-  const GraftCardInfo *card = &system->cards[device->card];
+  const GraftGpuInfo *gpu = &system->gpus[device->gpu];
 
-  device->usual_precision = graft_card_has_bf16(card) ? GRAFT_BF16 : GRAFT_F16;
+  device->usual_precision = graft_gpu_has_bf16(gpu) ? GRAFT_BF16 : GRAFT_F16;
   device->precision = choose_precision(options, device->usual_precision);
-  if (device->precision == GRAFT_BF16 && !graft_card_has_bf16(card))
+  if (device->precision == GRAFT_BF16 && !graft_gpu_has_bf16(gpu))
     return graft_refuse(error, _("The %s has no bf16. Set --precision to auto or fp16."),
-                        card->name);
+                        gpu->name);
 
   g_clear_pointer(&device->backend, graft_backend_free);
-  device->failed_paths = device->lost_contests = 0;
-  device->driver = graft_driver_share_recall(system, device->card);
+  device->failed_paths = device->slower_cases = 0;
+  device->driver = graft_driver_memory_recall(system, device->gpu);
   device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
-    system, device->card, fastest, error);
+    system, device->gpu, fastest, error);
   return device->backend != NULL && find_failed_paths(device, system, use, error);
 }
 
@@ -90,13 +90,13 @@ static gboolean
 may_fall_back(const GraftOptions *options)
 {
   return options->cpu_fallback && options->device == GRAFT_DEVICE_AUTO &&
-         options->seat.local_count <= 1;
+         options->process_rank.local_count <= 1;
 }
 
 /* With a budget, a plan can be made for a card that is not there, or cannot be used yet. */
 static gboolean
-do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
-                GraftDeviceUse use, const GError *problem, GError **error)
+do_without_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+               GraftDeviceUse use, const GError *problem, GError **error)
 {
   if (may_fall_back(options)) {
     g_propagate_error(error, g_error_copy(problem));
@@ -109,8 +109,8 @@ do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCud
                 problem->message);
     return FALSE;
   }
-  device->card = 0;
-  device->driver = graft_driver_share_recall(NULL, 0);
+  device->gpu = 0;
+  device->driver = graft_driver_memory_recall(NULL, 0);
   device->caveat = system->present ? g_strdup(problem->message) : NULL;
   device->precision = choose_precision(options, device->usual_precision = GRAFT_BF16);
   device->backend = graft_cuda_planner_new(NULL, 0, fastest, error);
@@ -120,25 +120,25 @@ do_without_card(GraftDevice *device, const GraftOptions *options, const GraftCud
 /* Replicas must round alike. So theirs are the card that is asked for, or the first that can be
  * used, and those of its kind after it. Returns how many there are. */
 static int
-list_like_cards(const GraftOptions *options, const GraftCudaSystem *system, int *cards)
+list_like_gpus(const GraftOptions *options, const GraftCudaSystem *system, int *gpus)
 {
   int count = 0;
 
-  for (int i = MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0); i < system->n_cards; i++)
-    if (count == 0 ? graft_cuda_system_check_card(system, i, NULL)
-                   : g_str_equal(system->cards[i].name, system->cards[cards[0]].name))
-      cards[count++] = i;
+  for (int i = MAX(options->device - GRAFT_DEVICE_FIRST_GPU, 0); i < system->n_gpus; i++)
+    if (count == 0 ? graft_cuda_system_check_gpu(system, i, NULL)
+                   : g_str_equal(system->gpus[i].name, system->gpus[gpus[0]].name))
+      gpus[count++] = i;
   return count;
 }
 
 int
 graft_device_count_replicas(const GraftOptions *options)
 {
-  if (options->replicas != GRAFT_AUTO || options->device != GRAFT_DEVICE_ALL_CARDS)
+  if (options->replicas != GRAFT_AUTO || options->device != GRAFT_DEVICE_ALL_GPUS)
     return graft_options_replicas(options);
 
   g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
-  int cards[GRAFT_MAX_CARDS], count = list_like_cards(options, system, cards);
+  int gpus[GRAFT_MAX_GPUS], count = list_like_gpus(options, system, gpus);
   return MAX(count, 1);
 }
 
@@ -147,54 +147,55 @@ static void
 settle_replicas(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
                 GraftDeviceUse use)
 {
-  int cards[GRAFT_MAX_CARDS],
-    room = system != NULL ? list_like_cards(options, system, cards) : G_MAXINT;
-  gboolean is_seated = options->seat.local_count > 0;
+  int gpus[GRAFT_MAX_GPUS],
+    room = system != NULL ? list_like_gpus(options, system, gpus) : G_MAXINT;
+  gboolean is_seated = options->process_rank.local_count > 0;
 
   device->replicas =
     use == GRAFT_USE_PLANNING || is_seated ? graft_device_count_replicas(options) : 1;
-  device->local_replicas = is_seated ? options->seat.local_count : CLAMP(room, 1, device->replicas);
+  device->local_replicas =
+    is_seated ? options->process_rank.local_count : CLAMP(room, 1, device->replicas);
 }
 
 /* Slurm shows each rank only the card that is meant for it. */
 static gboolean
-take_own_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
-              GError **error)
+take_own_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+             GError **error)
 {
-  int cards[GRAFT_MAX_CARDS], count = list_like_cards(options, system, cards);
-  gboolean is_handed_one = system->n_cards == 1 && g_getenv("CUDA_VISIBLE_DEVICES") != NULL;
+  int gpus[GRAFT_MAX_GPUS], count = list_like_gpus(options, system, gpus);
+  gboolean is_handed_one = system->n_gpus == 1 && g_getenv("CUDA_VISIBLE_DEVICES") != NULL;
 
   if (count == 0) {
-    graft_cuda_system_check_card(system, MAX(options->device - GRAFT_DEVICE_FIRST_CARD, 0), error);
+    graft_cuda_system_check_gpu(system, MAX(options->device - GRAFT_DEVICE_FIRST_GPU, 0), error);
     return FALSE;
   }
-  if (count < options->seat.local_count && !is_handed_one)
+  if (count < options->process_rank.local_count && !is_handed_one)
     return graft_refuse(error,
                         _("%d replicas need a card each, and this computer has only %d like the "
                           "%s. Lower --replicas, or start fewer ranks on it."),
-                        options->seat.local_count, count, system->cards[cards[0]].name);
-  device->card = cards[options->seat.local_index % count];
-  return open_card(device, options, system, GRAFT_USE_RUNNING, error);
+                        options->process_rank.local_count, count, system->gpus[gpus[0]].name);
+  device->gpu = gpus[options->process_rank.local_index % count];
+  return open_gpu(device, options, system, GRAFT_USE_RUNNING, error);
 }
 
 /* The one asked for, or the first that works: CUDA lists the fastest first. */
 static gboolean
-choose_card(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
-            GraftDeviceUse use, GError **error)
+choose_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+           GraftDeviceUse use, GError **error)
 {
-  gboolean named = options->device >= GRAFT_DEVICE_FIRST_CARD;
-  int first = named ? options->device - GRAFT_DEVICE_FIRST_CARD : 0,
-      last = named ? first : MAX(system->n_cards - 1, 0);
+  gboolean named = options->device >= GRAFT_DEVICE_FIRST_GPU;
+  int first = named ? options->device - GRAFT_DEVICE_FIRST_GPU : 0,
+      last = named ? first : MAX(system->n_gpus - 1, 0);
   g_autoptr(GError) unusable = NULL, failed = NULL;
 
-  if (options->seat.local_count > 1)
-    return take_own_card(device, options, system, error);
-  for (device->card = first; device->card <= last; device->card++)
-    if (graft_cuda_system_check_card(system, device->card, unusable == NULL ? &unusable : NULL) &&
-        open_card(device, options, system, use, failed == NULL ? &failed : NULL))
+  if (options->process_rank.local_count > 1)
+    return take_own_gpu(device, options, system, error);
+  for (device->gpu = first; device->gpu <= last; device->gpu++)
+    if (graft_cuda_system_check_gpu(system, device->gpu, unusable == NULL ? &unusable : NULL) &&
+        open_gpu(device, options, system, use, failed == NULL ? &failed : NULL))
       return TRUE;
   if (failed == NULL)
-    return do_without_card(device, options, system, use, unusable, error);
+    return do_without_gpu(device, options, system, use, unusable, error);
   g_propagate_error(error, g_steal_pointer(&failed));
   return FALSE;
 }
@@ -210,7 +211,7 @@ find_budget(GraftDevice *device, const GraftOptions *options)
   allowed -= MIN(allowed, device->driver.of_budget);
   device->budget = MIN(spare, allowed);
   device->driver_bytes = allowed < spare ? device->driver.of_budget : device->driver.of_free;
-  if (device->card >= 0 && device->replicas > 1) {
+  if (device->gpu >= 0 && device->replicas > 1) {
     device->budget -= MIN(device->budget, GRAFT_NCCL_BYTES);
     device->driver_bytes += GRAFT_NCCL_BYTES;
   }
@@ -224,11 +225,11 @@ count_threads(const GraftDevice *device, const GraftOptions *options)
 }
 
 static void
-open_processor(GraftDevice *device, const GraftOptions *options, GraftDeviceUse use)
+open_cpu(GraftDevice *device, const GraftOptions *options, GraftDeviceUse use)
 {
   g_clear_pointer(&device->backend, graft_backend_free);
   *device = (GraftDevice){
-    .card = -1, .precision = choose_precision(options, GRAFT_F32), .usual_precision = GRAFT_F32};
+    .gpu = -1, .precision = choose_precision(options, GRAFT_F32), .usual_precision = GRAFT_F32};
   settle_replicas(device, options, NULL, use);
   device->backend = graft_cpu_backend_new(count_threads(device, options));
 }
@@ -242,7 +243,7 @@ check_has_room(GraftDevice *device, const GraftOptions *options, GError **error)
 
   find_budget(device, options);
   return device->budget >= LEAST_BUDGET || options->vram != GRAFT_AUTO ||
-         graft_fail(error, _("The %s has only %s of VRAM free."), device->backend->card, spare);
+         graft_fail(error, _("The %s has only %s of VRAM free."), device->backend->gpu, spare);
 }
 
 GraftDevice *
@@ -254,15 +255,15 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   g_autoptr(GError) problem = NULL;
 
   if (system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present)) {
-    open_processor(device, options, use);
+    open_cpu(device, options, use);
   } else {
     settle_replicas(device, options, system, use);
     if (!may_fall_back(options)) {
-      if (!choose_card(device, options, system, use, error))
+      if (!choose_gpu(device, options, system, use, error))
         return NULL;
-    } else if (!choose_card(device, options, system, use, &problem) ||
+    } else if (!choose_gpu(device, options, system, use, &problem) ||
                !check_has_room(device, options, &problem)) {
-      open_processor(device, options, use);
+      open_cpu(device, options, use);
       device->gpu_problem = g_strdup(problem->message);
     }
   }
@@ -304,13 +305,13 @@ graft_device_free(GraftDevice *device)
 void
 graft_device_follow(GraftDevice *device, const char *identity)
 {
-  guint own = device->lost_contests;
+  guint own = device->slower_cases;
 
   /* The last turn comes back to the device's own outcome. */
-  for (guint change = GRAFT_CONV_CONTESTS + 1;
-       device->card >= 0 && change-- > 0 && g_strcmp0(identity, device->identity) != 0;) {
-    device->lost_contests = own ^ change;
-    configure_card(device);
+  for (guint change = GRAFT_AUTOTUNE_CONVS + 1;
+       device->gpu >= 0 && change-- > 0 && g_strcmp0(identity, device->identity) != 0;) {
+    device->slower_cases = own ^ change;
+    configure_gpu(device);
     identify(device);
   }
 }
@@ -327,7 +328,7 @@ void
 graft_device_resolve(const GraftDevice *device, GraftOptions *options)
 {
   if (options->device == GRAFT_DEVICE_AUTO)
-    options->device = device->card < 0 ? GRAFT_DEVICE_CPU : GRAFT_DEVICE_CUDA;
+    options->device = device->gpu < 0 ? GRAFT_DEVICE_CPU : GRAFT_DEVICE_CUDA;
   graft_options_set_key(options, "precision", graft_type_name(device->precision), NULL);
   options->threads = count_threads(device, options);
   options->replicas = device->replicas;
@@ -344,15 +345,15 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
     g_ptr_array_add(
       warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),
                                 device->backend->complaint));
-  if (device->int8 && device->lost_contests & 1U << GRAFT_CONTEST_INT8)
+  if (device->int8 && device->slower_cases & 1U << GRAFT_AUTOTUNE_INT8)
     g_ptr_array_add(warnings,
                     g_strdup_printf(_("On the %s, products in 8 bits were timed as slower than "
                                       "those in 16. Leave out --int8-products."),
-                                    device->backend->card));
+                                    device->backend->gpu));
   for (guint path = 1; path <= device->failed_paths; path *= 2)
     if (device->failed_paths & path)
       g_ptr_array_add(warnings,
                       g_strdup_printf(_("On the %s, %s failed its self-test and is switched off. "
                                         "Results are sound, but come more slowly."),
-                                      device->backend->card, graft_cuda_path_name(path)));
+                                      device->backend->gpu, graft_cuda_path_name(path)));
 }

@@ -7,15 +7,15 @@
 
 typedef struct {
   GraftBackend *backend;
-  int card; /* −1 for the processor */
+  int gpu; /* −1 for the processor */
   GraftDataType precision;
   char *identity;       /* the back end's, and the precision */
   guint failed_paths;   /* switched off by the self-test */
-  guint lost_contests;  /* a bit for each GraftContest */
+  guint slower_cases;   /* a bit for each GraftAutotuneCase */
   gboolean int8;        /* the denoiser takes its products as graph/int8.h says */
   guint64 budget;       /* of a card: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */
-  GraftDriverShare driver;
+  GraftDriverMemory driver;
   guint64 host_budget;          /* this replica's part */
   int replicas, local_replicas; /* in all, and on this computer */
   GraftDataType usual_precision;

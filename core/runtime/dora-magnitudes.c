@@ -61,8 +61,8 @@ convert(GraftPipeline *pipeline, float *values, gboolean is_start, GCancellable 
     g_ptr_array_add(memory, (char *) ports[i].name);
     g_ptr_array_add(memory, ports[i].output);
   }
-  if (!graft_pipeline_run(pipeline, GRAFT_WORK_MEASURE, &(GraftConditions){0}, ports, cancellable,
-                          error))
+  if (!graft_pipeline_run(pipeline, GRAFT_WORK_DORA_NORMS, &(GraftConditions){0}, ports,
+                          cancellable, error))
     return FALSE;
 
   for (guint i = 0; i < adapters->len; i++) {

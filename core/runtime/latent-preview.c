@@ -8,13 +8,13 @@
 #define SQUARE 4  /* latents along a side of a square */
 #define RIDGE 0.05
 
-struct GraftSketcher {
+struct GraftLatentPreviewer {
   gsize channels;
   double map[][3]; /* a row for each channel, then the offset */
 };
 
 GraftWork
-graft_sketcher_work(const GraftModel *model)
+graft_latent_previewer_work(const GraftModel *model)
 {
   int side = SQUARES * SQUARE * model->latents.stride;
   return graft_image_work(GRAFT_WORK_ENCODE_IMAGE, (GraftSize){side, side, 0});
@@ -25,16 +25,16 @@ static float
 chart_colour(gsize index, gsize side, int component)
 {
   gsize square = index / side * SQUARES / side * SQUARES + index % side * SQUARES / side;
-  return (
-    float) (1.8 * graft_random_uniform(graft_random(0, GRAFT_DRAW_EXAMPLE, 0, square), component) -
-            0.9);
+  return (float) (1.8 * graft_random_uniform(graft_random(0, GRAFT_RANDOM_EXAMPLE, 0, square),
+                                             component) -
+                  0.9);
 }
 
 /* Least squares, by coordinate descent: there are only a few unknowns. */
 static void
-fit(GraftSketcher *sketcher, const float *posterior, int component)
+fit(GraftLatentPreviewer *previewer, const float *posterior, int component)
 {
-  const gsize side = (gsize) SQUARES * SQUARE, channels = sketcher->channels;
+  const gsize side = (gsize) SQUARES * SQUARE, channels = previewer->channels;
   double residuals[SQUARES * SQUARE * SQUARES * SQUARE];
 
   for (gsize i = 0; i < side * side; i++)
@@ -42,7 +42,7 @@ fit(GraftSketcher *sketcher, const float *posterior, int component)
 
   for (gsize round = 0; round < 100 * (channels + 1); round++) {
     gsize c = round % (channels + 1);
-    double *weight = &sketcher->map[c][component], along = -RIDGE * *weight, norm = RIDGE;
+    double *weight = &previewer->map[c][component], along = -RIDGE * *weight, norm = RIDGE;
 
     for (gsize i = 0; i < side * side; i++) {
       double x = c < channels ? posterior[2 * channels * i + c] : 1;
@@ -56,10 +56,10 @@ fit(GraftSketcher *sketcher, const float *posterior, int component)
   }
 }
 
-GraftSketcher *
-graft_sketcher_new(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
+GraftLatentPreviewer *
+graft_latent_previewer_new(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
 {
-  GraftSize size = graft_sketcher_work(pipeline->model).frame.size;
+  GraftSize size = graft_latent_previewer_work(pipeline->model).shape.size;
   gsize side = size.width, channels = pipeline->model->latents.channels;
   g_autofree float *chart = g_new(float, side *side * 3);
   g_autofree float *posterior = g_new(float, 2 * graft_latent_count(pipeline->model, size));
@@ -69,33 +69,35 @@ graft_sketcher_new(GraftPipeline *pipeline, GCancellable *cancellable, GError **
   if (!graft_pipeline_encode_image(pipeline, chart, size, posterior, cancellable, error))
     return NULL;
 
-  GraftSketcher *sketcher = g_malloc0(sizeof *sketcher + (channels + 1) * sizeof sketcher->map[0]);
-  sketcher->channels = channels;
+  GraftLatentPreviewer *previewer =
+    g_malloc0(sizeof *previewer + (channels + 1) * sizeof previewer->map[0]);
+  previewer->channels = channels;
   for (int component = 0; component < 3; component++)
-    fit(sketcher, posterior, component);
-  return sketcher;
+    fit(previewer, posterior, component);
+  return previewer;
 }
 
 void
-graft_sketcher_free(GraftSketcher *sketcher)
+graft_latent_previewer_free(GraftLatentPreviewer *previewer)
 {
-  g_free(sketcher);
+  g_free(previewer);
 }
 
 GraftImage *
-graft_sketcher_sketch(const GraftSketcher *sketcher, const float *latents, GraftShape shape)
+graft_latent_previewer_decode(const GraftLatentPreviewer *previewer, const float *latents,
+                              GraftShape shape)
 {
   GraftSize size = {(int) shape.dims[shape.rank - 2], (int) shape.dims[shape.rank - 3], 0};
   gsize count = 3 * graft_size_pixels(size);
   g_autofree float *colours = g_new(float, count);
 
   if (shape.rank == 5) /* a clip is sketched by its middle frame */
-    latents += shape.dims[1] / 2 * graft_size_pixels(size) * sketcher->channels;
+    latents += shape.dims[1] / 2 * graft_size_pixels(size) * previewer->channels;
   for (gsize i = 0; i < count; i++) {
-    double colour = sketcher->map[sketcher->channels][i % 3];
+    double colour = previewer->map[previewer->channels][i % 3];
 
-    for (gsize c = 0; c < sketcher->channels; c++)
-      colour += sketcher->map[c][i % 3] * latents[i / 3 * sketcher->channels + c];
+    for (gsize c = 0; c < previewer->channels; c++)
+      colour += previewer->map[c][i % 3] * latents[i / 3 * previewer->channels + c];
     colours[i] = (float) colour;
   }
   return graft_image_from_floats(colours, size);

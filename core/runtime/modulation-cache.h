@@ -14,6 +14,6 @@ typedef float GraftTimestepAt(gconstpointer data, gint64 index);
 
 /* Gives @slot of @batch what follows from the timestep at @index, if the pipeline has a timetable.
  */
-gboolean graft_timetable_look_up(GraftPipeline *pipeline, GraftBatch *batch, int slot, gint64 index,
-                                 GraftTimestepAt *at, gconstpointer data, GCancellable *cancellable,
-                                 GError **error);
+gboolean graft_modulation_cache_look_up(GraftPipeline *pipeline, GraftBatch *batch, int slot,
+                                        gint64 index, GraftTimestepAt *at, gconstpointer data,
+                                        GCancellable *cancellable, GError **error);

@@ -39,22 +39,22 @@ static GraftText
 record_text(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
 {
   const GraftModel *reader = pipeline->reader;
-  const GraftFrame *frame = &work.frame;
+  const GraftBatchShape *shape = &work.shape;
   GraftScope scopes[GRAFT_N_PARTS];
   GraftText text = {0};
 
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     scopes[part] = scope_of(pipeline, part, graph);
   if (work.kind == GRAFT_WORK_ENCODE_TEXT)
-    return reader->family->encode_text(reader, scopes, frame->text_capacity);
+    return reader->family->encode_text(reader, scopes, shape->text_capacity);
   if (work.kind == GRAFT_WORK_TRAIN && pipeline->trains_text)
-    return reader->family->encode_texts(reader, scopes, frame);
+    return reader->family->encode_texts(reader, scopes, shape);
 
   text.rows = input_activations(
-    graph, "text", GRAFT_SHAPE(frame->batch, frame->text_capacity, reader->text.width));
+    graph, "text", GRAFT_SHAPE(shape->batch, shape->text_capacity, reader->text.width));
   if (reader->text.pooled_width > 0)
     text.pooled =
-      input_activations(graph, "pooled", GRAFT_SHAPE(frame->batch, reader->text.pooled_width));
+      input_activations(graph, "pooled", GRAFT_SHAPE(shape->batch, reader->text.pooled_width));
   return text;
 }
 
@@ -63,11 +63,11 @@ static void
 record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
 {
   const GraftModel *model = pipeline->model;
-  const GraftFrame *frame = &work.frame;
+  const GraftBatchShape *frame = &work.shape;
   gint64 channels = model->latents.channels;
   gint64 references = (gint64) graft_reference_offset(model, frame, frame->n_references) / channels;
   GraftShape each = GRAFT_SHAPE(frame->batch);
-  GraftDenoiserInputs in = {.frame = frame};
+  GraftDenoiserInputs in = {.shape = frame};
 
   in.latents =
     input_activations(graph, "latents", graft_latent_shape(model, frame->size, frame->batch));
@@ -75,21 +75,22 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
   if (references > 0)
     in.references =
       input_activations(graph, "references", GRAFT_SHAPE(frame->batch, references, channels));
-  if (graft_model_has_opening(model)) {
-    in.opening.latents = input_activations(graph, "opening_latents", in.latents->shape);
-    in.opening.rows = input_activations(
-      graph, "opening_rows", GRAFT_SHAPE(frame->batch, model->opening.rows, model->opening.width));
+  if (graft_model_has_first_frame(model)) {
+    in.first_frame.latents = input_activations(graph, "opening_latents", in.latents->shape);
+    in.first_frame.rows = input_activations(
+      graph, "opening_rows",
+      GRAFT_SHAPE(frame->batch, model->first_frame.rows, model->first_frame.width));
   }
 
   GraftScope scope = scope_of(pipeline, GRAFT_PART_DENOISER, graph);
-  if (pipeline->timetable.is_used)
-    in.adaptations =
-      input_activations(graph, "adaptations", GRAFT_SHAPE(frame->batch, model->adaptation_width));
-  else if (model->family->adapt_to_time != NULL)
-    in.adaptations = model->family->adapt_to_time(model, scope, frame);
+  if (pipeline->modulation_cache.is_used)
+    in.modulations =
+      input_activations(graph, "adaptations", GRAFT_SHAPE(frame->batch, model->modulation_width));
+  else if (model->family->embed_modulations != NULL)
+    in.modulations = model->family->embed_modulations(model, scope, frame);
 
   if (graft_model_acts(model)) {
-    graft_acting_record(model, scope, work.kind, &in);
+    graft_action_loss_record(model, scope, work.kind, &in);
     return;
   }
 
@@ -124,7 +125,7 @@ record_text_encoding(const GraftPipeline *pipeline, GraftWork work, GraftGraph *
 }
 
 static void
-record_update(const GraftOptimiserLayout *layout, GraftGraph *graph)
+record_update(const GraftOptimizerLayout *layout, GraftGraph *graph)
 {
   GraftUpdateResults results = graft_op_update(graft_update_inputs(graph, layout), layout);
 
@@ -138,7 +139,7 @@ static void
 record_adapter_inputs(const GraftLora *lora, GraftWorkKind kind, GraftGraph *graph)
 {
   if (kind != GRAFT_WORK_TRAIN)
-    graph->source = graft_lora_result_plane(lora);
+    graph->source = graft_lora_result_slot(lora);
   else if (lora->dropout > 0)
     graft_graph_input(graph, "dropout", GRAFT_I32, GRAFT_SHAPE(2));
   graft_op_round_masters(graph, lora->elements);
@@ -149,15 +150,14 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
 {
   const GraftModel *model = pipeline->model;
   GraftDataType precision = pipeline->device->precision;
-  gboolean is_encoder =
-    graft_work_is_for_pictures(work.kind) || work.kind == GRAFT_WORK_ENCODE_TEXT;
+  gboolean is_encoder = graft_work_is_for_images(work.kind) || work.kind == GRAFT_WORK_ENCODE_TEXT;
   GraftGraph *graph = graft_graph_new(is_encoder ? graft_safe_precision(precision) : precision);
-  GraftSize size = work.frame.size;
+  GraftSize size = work.shape.size;
   GraftScope vae = scope_of(pipeline, GRAFT_PART_VAE, graph);
   GraftTensor *x = NULL;
 
   graph->int8 = pipeline->device->int8 && !is_encoder;
-  if (pipeline->lora != NULL && !graft_work_is_for_pictures(work.kind) &&
+  if (pipeline->lora != NULL && !graft_work_is_for_images(work.kind) &&
       work.kind != GRAFT_WORK_UPDATE)
     record_adapter_inputs(pipeline->lora, work.kind, graph);
   switch (work.kind) {
@@ -172,23 +172,23 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
     x = input_activations(graph, "latents", graft_latent_shape(model, size, 1));
     output(model->family->decode_image(model, vae, x), "pixels");
     break;
-  case GRAFT_WORK_ENCODE_OPENING:
-    x =
-      input_activations(graph, "view", GRAFT_SHAPE(1, model->opening.side, model->opening.side, 3));
-    output(
-      model->family->encode_opening(model, scope_of(pipeline, GRAFT_PART_IMAGE_ENCODER, graph), x),
-      "opening_rows");
+  case GRAFT_WORK_ENCODE_FIRST_FRAME:
+    x = input_activations(graph, "view",
+                          GRAFT_SHAPE(1, model->first_frame.side, model->first_frame.side, 3));
+    output(model->family->encode_first_frame(
+             model, scope_of(pipeline, GRAFT_PART_IMAGE_ENCODER, graph), x),
+           "opening_rows");
     break;
-  case GRAFT_WORK_ADAPT:
-    output(model->family->adapt_to_time(model, scope_of(pipeline, GRAFT_PART_DENOISER, graph),
-                                        &work.frame),
+  case GRAFT_WORK_MODULATIONS:
+    output(model->family->embed_modulations(model, scope_of(pipeline, GRAFT_PART_DENOISER, graph),
+                                            &work.shape),
            "adaptations");
     break;
-  case GRAFT_WORK_MEASURE:
+  case GRAFT_WORK_DORA_NORMS:
     graft_magnitudes_record(pipeline, graph);
     break;
   case GRAFT_WORK_UPDATE:
-    record_update(pipeline->lora->optimiser, graph);
+    record_update(pipeline->lora->optimizer, graph);
     break;
   default:
     record_denoising(pipeline, work, graph);

@@ -18,10 +18,11 @@ graft_text_count(const GraftModel *model, int rows)
 }
 
 gsize
-graft_opening_count(const GraftModel *model, GraftSize size)
+graft_first_frame_count(const GraftModel *model, GraftSize size)
 {
-  return graft_model_has_opening(model)
-           ? graft_latent_count(model, size) + (gsize) model->opening.rows * model->opening.width
+  return graft_model_has_first_frame(model)
+           ? graft_latent_count(model, size) +
+               (gsize) model->first_frame.rows * model->first_frame.width
            : 0;
 }
 
@@ -33,12 +34,12 @@ graft_patch_count(const GraftModel *model, GraftSize size)
 }
 
 gsize
-graft_reference_offset(const GraftModel *model, const GraftFrame *frame, int index)
+graft_reference_offset(const GraftModel *model, const GraftBatchShape *shape, int index)
 {
   gsize offset = 0;
 
   while (index-- > 0)
-    offset += graft_latent_count(model, frame->references[index]);
+    offset += graft_latent_count(model, shape->references[index]);
   return offset;
 }
 
@@ -96,8 +97,8 @@ graft_pipeline_free(GraftPipeline *pipeline)
     graft_mapping_guard_free(pipeline->guard);
   }
   g_hash_table_unref(pipeline->plans);
-  for (gsize i = 0; i < G_N_ELEMENTS(pipeline->timetable.pages); i++)
-    g_free(pipeline->timetable.pages[i].rows);
+  for (gsize i = 0; i < G_N_ELEMENTS(pipeline->modulation_cache.pages); i++)
+    g_free(pipeline->modulation_cache.pages[i].rows);
   g_free(pipeline);
 }
 
@@ -106,10 +107,10 @@ stage_of(const GraftPipeline *pipeline, GraftWorkKind kind)
 {
   if (kind == GRAFT_WORK_ENCODE_TEXT)
     return GRAFT_STAGE_TEXT;
-  if (graft_work_is_for_pictures(kind))
-    return GRAFT_STAGE_PICTURES;
-  if (kind == GRAFT_WORK_ADAPT)
-    return GRAFT_STAGE_TIMETABLE;
+  if (graft_work_is_for_images(kind))
+    return GRAFT_STAGE_IMAGES;
+  if (kind == GRAFT_WORK_MODULATIONS)
+    return GRAFT_STAGE_MODULATION_CACHE;
   return pipeline->model != pipeline->reader ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING;
 }
 
@@ -143,50 +144,50 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
   /* Recordings take memory, and long prompts are rare. */
   gboolean repeats = work.kind == GRAFT_WORK_TRAIN ||
                      (work.kind == GRAFT_WORK_PREDICT &&
-                      work.frame.text_capacity <=
+                      work.shape.text_capacity <=
                         graft_text_room(&pipeline->model->text, 2 * pipeline->model->text.step));
   graft_engine_admit(pipeline->engine, (GraftEntry){plan, stage_of(pipeline, work.kind), repeats});
   if (work.kind == GRAFT_WORK_UPDATE && pipeline->lora->has_magnitudes &&
-      graft_pipeline_plan(pipeline, (GraftWork){.kind = GRAFT_WORK_MEASURE}, error) == NULL)
+      graft_pipeline_plan(pipeline, (GraftWork){.kind = GRAFT_WORK_DORA_NORMS}, error) == NULL)
     return NULL;
   return plan;
 }
 
 gboolean
-graft_pipeline_plan_timetable(GraftPipeline *pipeline, GError **error)
+graft_pipeline_plan_modulation_cache(GraftPipeline *pipeline, GError **error)
 {
-  if (pipeline->model->family->adapt_to_time == NULL)
+  if (pipeline->model->family->embed_modulations == NULL)
     return TRUE;
 
-  g_autoptr(GraftGraph) graph = graft_pipeline_record(pipeline, graft_timetable_work());
-  pipeline->timetable.is_used = !graft_graph_find_port(graph, "adaptations")->needs_gradient;
-  return !pipeline->timetable.is_used ||
-         graft_pipeline_plan(pipeline, graft_timetable_work(), error) != NULL;
+  g_autoptr(GraftGraph) graph = graft_pipeline_record(pipeline, graft_modulation_work());
+  pipeline->modulation_cache.is_used = !graft_graph_find_port(graph, "adaptations")->needs_gradient;
+  return !pipeline->modulation_cache.is_used ||
+         graft_pipeline_plan(pipeline, graft_modulation_work(), error) != NULL;
 }
 
 static void
-write_bank(GraftPipeline *pipeline)
+write_parameters(GraftPipeline *pipeline)
 {
   const GraftLora *lora = pipeline->lora;
 
-  graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, lora->values);
-  if (graft_lora_result_plane(lora) == GRAFT_PLANE_AVERAGE)
-    graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_AVERAGE, lora->values);
+  graft_engine_write_slot(pipeline->engine, GRAFT_SLOT_MASTERS, lora->values);
+  if (graft_lora_result_slot(lora) == GRAFT_SLOT_AVERAGE)
+    graft_engine_write_slot(pipeline->engine, GRAFT_SLOT_AVERAGE, lora->values);
 }
 
 static gboolean
-fill_bank(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
+fill_parameters(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
 {
   GraftLora *lora = pipeline->lora;
 
   if (lora->values == NULL)
     lora->values = graft_lora_initial_values(lora, lora->seed);
-  write_bank(pipeline);
-  if (lora->optimiser == NULL || !lora->has_magnitudes)
+  write_parameters(pipeline);
+  if (lora->optimizer == NULL || !lora->has_magnitudes)
     return TRUE;
   if (!graft_magnitudes_start(pipeline, lora->values, cancellable, error))
     return FALSE;
-  write_bank(pipeline);
+  write_parameters(pipeline);
   return TRUE;
 }
 
@@ -209,7 +210,8 @@ graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress, GEr
     if (pipeline->model->parts[part].weights != NULL)
       graft_weights_guard(pipeline->model->parts[part].weights, pipeline->guard);
   if (!graft_engine_start(pipeline->engine, pipeline->offload, progress, error) ||
-      (pipeline->lora != NULL && !fill_bank(pipeline, graft_progress_cancellable(progress), error)))
+      (pipeline->lora != NULL &&
+       !fill_parameters(pipeline, graft_progress_cancellable(progress), error)))
     return FALSE;
   if (pipeline->device->backend->map == NULL) { /* the device has its own copy now */
     graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
@@ -224,7 +226,7 @@ graft_pipeline_submit(GraftPipeline *pipeline, GraftWorkKind kind,
                       GCancellable *cancellable, GError **error)
 {
   const GraftPlan *plan =
-    graft_pipeline_plan(pipeline, (GraftWork){kind, conditions->frame}, error);
+    graft_pipeline_plan(pipeline, (GraftWork){kind, conditions->shape}, error);
   g_autoptr(GArray) all = g_array_new(TRUE, TRUE, sizeof(GraftPort));
   g_autoptr(GPtrArray) derived = g_ptr_array_new_with_free_func(g_free);
 
@@ -261,11 +263,11 @@ gboolean
 graft_pipeline_encode_text(GraftPipeline *pipeline, const GraftTokens *tokens, float *encoded,
                            GCancellable *cancellable, GError **error)
 {
-  const GraftTextForm *form = &pipeline->model->text;
-  GraftConditions conditions = {{.text_capacity = graft_text_capacity(form, tokens->length)},
+  const GraftTextSpec *spec = &pipeline->model->text;
+  GraftConditions conditions = {{.text_capacity = graft_text_capacity(spec, tokens->length)},
                                 .tokens = tokens};
   GraftPort ports[] = {
-    {"pooled", .output = encoded}, {"text", .output = encoded + form->pooled_width}, {0}};
+    {"pooled", .output = encoded}, {"text", .output = encoded + spec->pooled_width}, {0}};
 
   return graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_TEXT, &conditions, ports, cancellable,
                             error);
@@ -279,7 +281,7 @@ graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixels, GraftS
   GraftPort ports[] = {{"pixels", .input = pixels}, {"posterior", .output = posterior}, {0}};
   gsize channels = model->latents.channels, count = 2 * graft_latent_count(model, size);
 
-  if (!graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_IMAGE, &(GraftConditions){.frame.size = size},
+  if (!graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_IMAGE, &(GraftConditions){.shape.size = size},
                           ports, cancellable, error))
     return FALSE;
   for (gsize i = 0; i < count; i++) {
@@ -293,24 +295,25 @@ graft_pipeline_encode_image(GraftPipeline *pipeline, const float *pixels, GraftS
 }
 
 gboolean
-graft_pipeline_encode_opening(GraftPipeline *pipeline, const float *pixels, GraftSize size,
-                              float *opening, GCancellable *cancellable, GError **error)
+graft_pipeline_encode_first_frame(GraftPipeline *pipeline, const float *pixels, GraftSize size,
+                                  float *first_frame, GCancellable *cancellable, GError **error)
 {
   const GraftModel *model = pipeline->model;
   GraftSize still = {size.width, size.height, 0};
   gsize channels = model->latents.channels, count = graft_latent_count(model, size);
   g_autofree float *clip = g_new0(float, 3 * graft_size_pixels(size));
   g_autofree float *posterior = g_new(float, 2 * count);
-  g_autofree float *view = g_new(float, 3UL * model->opening.side * model->opening.side);
-  GraftPort ports[] = {{"view", .input = view}, {"opening_rows", .output = opening + count}, {0}};
+  g_autofree float *view = g_new(float, 3UL * model->first_frame.side * model->first_frame.side);
+  GraftPort ports[] = {
+    {"view", .input = view}, {"opening_rows", .output = first_frame + count}, {0}};
 
   memcpy(clip, pixels, 3 * graft_size_pixels(still) * sizeof(float));
   if (!graft_pipeline_encode_image(pipeline, clip, size, posterior, cancellable, error))
     return FALSE;
   for (gsize at = 0; at < count; at += channels)
-    memcpy(opening + at, posterior + 2 * at, channels * sizeof(float));
-  model->family->view_opening(model, pixels, still, view);
-  return graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_OPENING, &(GraftConditions){0}, ports,
+    memcpy(first_frame + at, posterior + 2 * at, channels * sizeof(float));
+  model->family->view_first_frame(model, pixels, still, view);
+  return graft_pipeline_run(pipeline, GRAFT_WORK_ENCODE_FIRST_FRAME, &(GraftConditions){0}, ports,
                             cancellable, error);
 }
 
@@ -327,7 +330,7 @@ GraftImage *
 graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, GraftSize size,
                             GCancellable *cancellable, GError **error)
 {
-  const GraftLatentForm *form = &pipeline->model->latents;
+  const GraftLatentSpec *spec = &pipeline->model->latents;
   gsize count = graft_latent_count(pipeline->model, size);
   g_autofree float *unscaled = g_new(float, count);
   g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(size));
@@ -337,8 +340,8 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
     return graft_fail_null(error, _("The denoiser’s output is not finite, so there is no image. "
                                     "Check the model and any LoRA, or set --precision fp32."));
   for (gsize i = 0; i < count; i++)
-    unscaled[i] = latents[i] / form->scale[i % form->channels] + form->mean[i % form->channels];
-  if (!graft_pipeline_run(pipeline, GRAFT_WORK_DECODE_IMAGE, &(GraftConditions){.frame.size = size},
+    unscaled[i] = latents[i] / spec->scale[i % spec->channels] + spec->mean[i % spec->channels];
+  if (!graft_pipeline_run(pipeline, GRAFT_WORK_DECODE_IMAGE, &(GraftConditions){.shape.size = size},
                           ports, cancellable, error))
     return NULL;
   if (!are_finite(pixels, 3 * graft_size_pixels(size)))

@@ -9,21 +9,21 @@
 
 /* The kinds of work, with their ports. */
 typedef enum {
-  GRAFT_WORK_ENCODE_TEXT,    /* → text, [pooled] */
-  GRAFT_WORK_ENCODE_IMAGE,   /* pixels → posterior */
-  GRAFT_WORK_DECODE_IMAGE,   /* latents → pixels */
-  GRAFT_WORK_ENCODE_OPENING, /* view → opening_rows */
-  GRAFT_WORK_ADAPT,          /* → adaptations, for a page of the timetable */
-  GRAFT_WORK_PREDICT,        /* latents, text, and what else GraftBatch has → prediction */
-  GRAFT_WORK_EVALUATE,       /* the same, target, weights, [mask_roots] → losses */
-  GRAFT_WORK_TRAIN,   /* the same, and each loss's share in the step; adds to the gradients */
-  GRAFT_WORK_MEASURE, /* see dora-magnitudes.h */
-  GRAFT_WORK_UPDATE,  /* see graph/update.h; → norm, [estimate] */
+  GRAFT_WORK_ENCODE_TEXT,        /* → text, [pooled] */
+  GRAFT_WORK_ENCODE_IMAGE,       /* pixels → posterior */
+  GRAFT_WORK_DECODE_IMAGE,       /* latents → pixels */
+  GRAFT_WORK_ENCODE_FIRST_FRAME, /* view → opening_rows */
+  GRAFT_WORK_MODULATIONS,        /* → adaptations, for a page of the timetable */
+  GRAFT_WORK_PREDICT,            /* latents, text, and what else GraftBatch has → prediction */
+  GRAFT_WORK_EVALUATE,           /* the same, target, weights, [mask_roots] → losses */
+  GRAFT_WORK_TRAIN,      /* the same, and each loss's share in the step; adds to the gradients */
+  GRAFT_WORK_DORA_NORMS, /* see dora-magnitudes.h */
+  GRAFT_WORK_UPDATE,     /* see graph/update.h; → norm, [estimate] */
 } GraftWorkKind;
 
 typedef struct {
   GraftWorkKind kind;
-  GraftFrame frame; /* what does not concern the kind is 0 */
+  GraftBatchShape shape; /* what does not concern the kind is 0 */
 } GraftWork;
 
 static inline GraftWork
@@ -39,31 +39,31 @@ graft_image_work(GraftWorkKind kind, GraftSize size)
 }
 
 static inline gboolean
-graft_work_is_for_pictures(GraftWorkKind kind)
+graft_work_is_for_images(GraftWorkKind kind)
 {
   return kind == GRAFT_WORK_ENCODE_IMAGE || kind == GRAFT_WORK_DECODE_IMAGE ||
-         kind == GRAFT_WORK_ENCODE_OPENING;
+         kind == GRAFT_WORK_ENCODE_FIRST_FRAME;
 }
 
-#define GRAFT_TIMETABLE_ROWS 32
+#define GRAFT_MODULATION_ROWS 32
 
 static inline GraftWork
-graft_timetable_work(void)
+graft_modulation_work(void)
 {
-  return (GraftWork){GRAFT_WORK_ADAPT, {.batch = GRAFT_TIMETABLE_ROWS}};
+  return (GraftWork){GRAFT_WORK_MODULATIONS, {.batch = GRAFT_MODULATION_ROWS}};
 }
 
 /* See modulation-cache.h. */
 typedef struct {
   gboolean is_filled;
-  GraftSampleFacts facts[GRAFT_TIMETABLE_ROWS];
+  GraftSampleInfo info[GRAFT_MODULATION_ROWS];
   float *rows;
-} GraftTimetablePage;
+} GraftModulationPage;
 
 typedef struct {
   gboolean is_used;
-  GraftTimetablePage pages[2]; /* the second is for class pictures, whose batches alternate */
-} GraftTimetable;
+  GraftModulationPage pages[2]; /* the second is for class pictures, whose batches alternate */
+} GraftModulationCache;
 
 typedef struct {
   const GraftModel *model;
@@ -80,7 +80,7 @@ typedef struct {
   gboolean keeps_weights_apart; /* in every graph and view, or they would have two homes */
   gboolean trains_text;         /* the text encoders run within a training step */
   gboolean is_masked;
-  GraftTimetable timetable;
+  GraftModulationCache modulation_cache;
 } GraftPipeline;
 
 /* It borrows all three. @lora may be NULL. */
@@ -97,7 +97,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
 const GraftPlan *graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error);
 
 /* Before any work of the denoiser: plans the timetable, if that work can use one. */
-gboolean graft_pipeline_plan_timetable(GraftPipeline *pipeline, GError **error);
+gboolean graft_pipeline_plan_modulation_cache(GraftPipeline *pipeline, GError **error);
 
 /* For weighing settings: a work's graph alone, and the undoing of all plans of one kind. */
 GraftGraph *graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work);
@@ -124,10 +124,12 @@ gboolean graft_pipeline_run(GraftPipeline *pipeline, GraftWorkKind kind,
 gboolean graft_pipeline_encode_text(GraftPipeline *pipeline, const GraftTokens *tokens,
                                     float *encoded, GCancellable *cancellable, GError **error);
 
-/* Fills @opening with the latents' means for a clip of @size that is zeros after the one frame in
+/* Fills @first_frame with the latents' means for a clip of @size that is zeros after the one frame
+ * in
  * @pixels, and then with the image encoder's rows. */
-gboolean graft_pipeline_encode_opening(GraftPipeline *pipeline, const float *pixels, GraftSize size,
-                                       float *opening, GCancellable *cancellable, GError **error);
+gboolean graft_pipeline_encode_first_frame(GraftPipeline *pipeline, const float *pixels,
+                                           GraftSize size, float *first_frame,
+                                           GCancellable *cancellable, GError **error);
 
 /* Fills @posterior [[frames], rows, columns, 2 × channels] with normalised means, then deviations.
  */
@@ -145,8 +147,8 @@ void graft_pipeline_rest_encoders(GraftPipeline *pipeline);
 
 gsize graft_latent_count(const GraftModel *model, GraftSize size); /* floats for one picture */
 gsize graft_text_count(const GraftModel *model, int rows);         /* floats for one encoded text */
-gsize graft_opening_count(const GraftModel *model, GraftSize size); /* floats, or 0 */
-gint64 graft_patch_count(const GraftModel *model, GraftSize size);  /* tokens for one picture */
+gsize graft_first_frame_count(const GraftModel *model, GraftSize size); /* floats, or 0 */
+gint64 graft_patch_count(const GraftModel *model, GraftSize size);      /* tokens for one picture */
 
 /* In floats, where reference @index starts among those of one sample. */
-gsize graft_reference_offset(const GraftModel *model, const GraftFrame *frame, int index);
+gsize graft_reference_offset(const GraftModel *model, const GraftBatchShape *shape, int index);

@@ -38,17 +38,17 @@ load_reference(const char *path, GError **error)
 
 /* With a @bucket, the reference is scaled to that, as in training. */
 static gboolean
-add_reference(GraftCanvas *canvas, const GraftModel *model, const char *path,
+add_reference(GraftSampleSpec *sample_spec, const GraftModel *model, const char *path,
               const GraftSize *bucket, GError **error)
 {
-  GraftFrame *frame = &canvas->frame;
+  GraftBatchShape *shape = &sample_spec->shape;
 
   if (!model->edits)
     return graft_refuse(
       error,
       _("%s takes no reference pictures. Leave out --reference, or choose a model that edits."),
       model->title);
-  if (frame->n_references == GRAFT_MAX_REFERENCES)
+  if (shape->n_references == GRAFT_MAX_REFERENCES)
     return graft_refuse(error, _("“%s” takes at most %d pictures. Remove some."), "reference",
                         GRAFT_MAX_REFERENCES);
 
@@ -62,23 +62,23 @@ add_reference(GraftCanvas *canvas, const GraftModel *model, const char *path,
     return graft_refuse(
       error, _("“%s” is too small or too narrow for a reference. Choose another picture."), path);
 
-  float *pixels = canvas->references[frame->n_references] =
+  float *pixels = sample_spec->references[shape->n_references] =
     g_new(float, 3UL * crop.size.width * crop.size.height);
   graft_image_crop(image, crop, pixels);
-  frame->references[frame->n_references++] = crop.size;
+  shape->references[shape->n_references++] = crop.size;
   return TRUE;
 }
 
 static GraftSize
-size_like(GraftSize picture, const GraftOptions *options, const GraftModel *model)
+size_like(GraftSize image, const GraftOptions *options, const GraftModel *model)
 {
   GraftSize size =
-    graft_size_round_down(graft_bucket_for(picture, options->resolution), model->latents.multiple);
+    graft_size_round_down(graft_bucket_for(image, options->resolution), model->latents.multiple);
   return (GraftSize){size.width, size.height, 0};
 }
 
 gboolean
-graft_canvas_refuse_openings(const GraftModel *model, GError **error)
+graft_sample_spec_refuse_first_frames(const GraftModel *model, GError **error)
 {
   return graft_refuse(error, _("%s continues one picture. Give --reference once."), model->title);
 }
@@ -93,81 +93,83 @@ round_to_levels(float *pixels, gsize count)
 
 /* The picture decides the clip's proportions, and is scaled to cover it. */
 static gboolean
-add_opening(GraftCanvas *canvas, const GraftOptions *options, const GraftModel *model,
-            const GraftItem *example, GError **error)
+add_first_frame(GraftSampleSpec *sample_spec, const GraftOptions *options, const GraftModel *model,
+                const GraftItem *example, GError **error)
 {
   const char *path = options->references[0];
   g_autoptr(GraftImage) image = NULL;
 
   if (path == NULL && example == NULL) { /* a plan without pictures */
-    canvas->opening = g_new0(float, 3 * graft_size_pixels(canvas->frame.size));
+    sample_spec->first_frame = g_new0(float, 3 * graft_size_pixels(sample_spec->shape.size));
     return TRUE;
   }
   if (path != NULL && options->references[1] != NULL)
-    return graft_canvas_refuse_openings(model, error);
+    return graft_sample_spec_refuse_first_frames(model, error);
   if (path != NULL && (image = load_reference(path, error)) == NULL)
     return FALSE;
 
-  GraftSize size = size_like(image != NULL ? image->size : example->picture->size, options, model);
-  canvas->frame.size = size;
-  canvas->opening = g_new(float, 3 * graft_size_pixels(size));
+  GraftSize size = size_like(image != NULL ? image->size : example->image->size, options, model);
+  sample_spec->shape.size = size;
+  sample_spec->first_frame = g_new(float, 3 * graft_size_pixels(size));
   if (image != NULL) {
-    graft_image_crop(image, graft_bucket_crop(image->size, size, NULL), canvas->opening);
-    round_to_levels(canvas->opening, 3 * graft_size_pixels(size));
+    graft_image_crop(image, graft_bucket_crop(image->size, size, NULL), sample_spec->first_frame);
+    round_to_levels(sample_spec->first_frame, 3 * graft_size_pixels(size));
     return TRUE;
   }
-  return graft_picture_load_crop(example->picture,
-                                 graft_bucket_crop(example->picture->size, size, NULL),
-                                 canvas->opening, error);
+  return graft_image_file_load_crop(example->image,
+                                    graft_bucket_crop(example->image->size, size, NULL),
+                                    sample_spec->first_frame, error);
 }
 
 /* A clip has the proportions of the example, since few are square. */
 static gboolean
-arrange_clip(GraftCanvas *canvas, const GraftOptions *options, const GraftModel *model,
+arrange_clip(GraftSampleSpec *sample_spec, const GraftOptions *options, const GraftModel *model,
              const GraftItem *example, GError **error)
 {
-  if (graft_model_has_opening(model) && !add_opening(canvas, options, model, example, error))
+  if (graft_model_has_first_frame(model) &&
+      !add_first_frame(sample_spec, options, model, example, error))
     return FALSE;
-  if (canvas->opening == NULL && example != NULL)
-    canvas->frame.size = size_like(example->picture->size, options, model);
-  canvas->frame.size.frames = graft_options_square(options).frames;
+  if (sample_spec->first_frame == NULL && example != NULL)
+    sample_spec->shape.size = size_like(example->image->size, options, model);
+  sample_spec->shape.size.frames = graft_options_square(options).frames;
   return TRUE;
 }
 
-GraftCanvas *
-graft_canvas_new(const GraftOptions *options, const GraftModel *model, const GraftItem *example,
-                 GError **error)
+GraftSampleSpec *
+graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
+                      const GraftItem *example, GError **error)
 {
-  g_autoptr(GraftCanvas) canvas = g_new0(GraftCanvas, 1);
-  GraftFrame *frame = &canvas->frame;
+  g_autoptr(GraftSampleSpec) sample_spec = g_new0(GraftSampleSpec, 1);
+  GraftBatchShape *shape = &sample_spec->shape;
 
-  for (char **path = options->references; *path != NULL && !graft_model_has_opening(model); path++)
-    if (!add_reference(canvas, model, *path, NULL, error))
+  for (char **path = options->references; *path != NULL && !graft_model_has_first_frame(model);
+       path++)
+    if (!add_reference(sample_spec, model, *path, NULL, error))
       return NULL;
 
   gboolean of_example = options->references[0] == NULL && example != NULL;
-  for (int i = 0; of_example && i < example->picture->n_references; i++) {
+  for (int i = 0; of_example && i < example->image->n_references; i++) {
     GraftSize size =
-      graft_item_source_size(example, example->picture->references[i], graft_item_bucket(example));
+      graft_item_source_size(example, example->image->references[i], graft_item_bucket(example));
 
-    if (!add_reference(canvas, model, example->picture->references[i]->path, &size, error))
+    if (!add_reference(sample_spec, model, example->image->references[i]->path, &size, error))
       return NULL;
   }
 
-  frame->size = (GraftSize){options->resolution, options->resolution, 0};
-  if (frame->n_references > 0)
-    frame->size =
-      size_like(of_example ? graft_item_bucket(example) : frame->references[0], options, model);
-  if (graft_model_has_clips(model) && !arrange_clip(canvas, options, model, example, error))
+  shape->size = (GraftSize){options->resolution, options->resolution, 0};
+  if (shape->n_references > 0)
+    shape->size =
+      size_like(of_example ? graft_item_bucket(example) : shape->references[0], options, model);
+  if (graft_model_is_video(model) && !arrange_clip(sample_spec, options, model, example, error))
     return NULL;
-  return g_steal_pointer(&canvas);
+  return g_steal_pointer(&sample_spec);
 }
 
 void
-graft_canvas_free(GraftCanvas *canvas)
+graft_sample_spec_free(GraftSampleSpec *sample_spec)
 {
-  for (int i = 0; i < canvas->frame.n_references; i++)
-    g_free(canvas->references[i]);
-  g_free(canvas->opening);
-  g_free(canvas);
+  for (int i = 0; i < sample_spec->shape.n_references; i++)
+    g_free(sample_spec->references[i]);
+  g_free(sample_spec->first_frame);
+  g_free(sample_spec);
 }

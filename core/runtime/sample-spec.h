@@ -6,10 +6,10 @@
 #include "options/options.h"
 
 typedef struct {
-  GraftFrame frame;                        /* the sizes only */
+  GraftBatchShape shape;                   /* the sizes only */
   float *references[GRAFT_MAX_REFERENCES]; /* pixels */
-  float *opening; /* the pixels of a clip's first frame, if the model takes that */
-} GraftCanvas;
+  float *first_frame; /* the pixels of a clip's first frame, if the model takes that */
+} GraftSampleSpec;
 
 /* The size of a picture or clip when nothing gives it proportions. @options are resolved. */
 static inline GraftSize
@@ -20,10 +20,10 @@ graft_options_square(const GraftOptions *options)
 }
 
 /* The references are those of @options, or else those of @example, which may be NULL. */
-GraftCanvas *graft_canvas_new(const GraftOptions *options, const GraftModel *model,
-                              const GraftItem *example, GError **error);
-void graft_canvas_free(GraftCanvas *canvas);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCanvas, graft_canvas_free)
+GraftSampleSpec *graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
+                                       const GraftItem *example, GError **error);
+void graft_sample_spec_free(GraftSampleSpec *sample_spec);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSampleSpec, graft_sample_spec_free)
 
 /* Says that @model takes exactly one reference. */
-gboolean graft_canvas_refuse_openings(const GraftModel *model, GError **error);
+gboolean graft_sample_spec_refuse_first_frames(const GraftModel *model, GError **error);

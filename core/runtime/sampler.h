@@ -6,28 +6,28 @@
 
 /* Turns latents into a rough, small picture at no cost, by a linear map that is fitted to the VAE.
  */
-typedef struct GraftSketcher GraftSketcher;
+typedef struct GraftLatentPreviewer GraftLatentPreviewer;
 
-GraftSketcher *graft_sketcher_new(GraftPipeline *pipeline, GCancellable *cancellable,
-                                  GError **error);
-void graft_sketcher_free(GraftSketcher *sketcher);
-GraftWork graft_sketcher_work(const GraftModel *model);
-GraftImage *graft_sketcher_sketch(const GraftSketcher *sketcher, const float *latents,
-                                  GraftShape shape);
+GraftLatentPreviewer *graft_latent_previewer_new(GraftPipeline *pipeline, GCancellable *cancellable,
+                                                 GError **error);
+void graft_latent_previewer_free(GraftLatentPreviewer *previewer);
+GraftWork graft_latent_previewer_work(const GraftModel *model);
+GraftImage *graft_latent_previewer_decode(const GraftLatentPreviewer *previewer,
+                                          const float *latents, GraftShape shape);
 
 /* What one picture leaves for the next. It starts as zeros. */
 typedef struct {
-  GraftSketcher *sketcher;
+  GraftLatentPreviewer *previewer;
   GHashTable *encodings; /* by prompt, so that the text encoder need not come back */
-} GraftEasel;
+} GraftSamplerCache;
 
-void graft_easel_clear(GraftEasel *easel);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftEasel, graft_easel_clear)
+void graft_sampler_cache_clear(GraftSamplerCache *cache);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftSamplerCache, graft_sampler_cache_clear)
 
 typedef struct {
-  GraftEasel *easel;
+  GraftSamplerCache *cache;
   const GraftOptions *options; /* resolved */
-  const GraftCanvas *canvas;
+  const GraftSampleSpec *sample_spec;
   const char *prompt;
   int index; /* tells apart the noises of one seed */
   const GraftProgress *progress;
@@ -36,14 +36,15 @@ typedef struct {
   void (*watch)(gpointer data, const float *latents, GraftShape shape);
   gpointer data;
   const char *trace; /* a folder, or NULL */
-} GraftDrawing;
+} GraftSampleRequest;
 
 gboolean graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options,
-                            const GraftCanvas *canvas, GError **error);
-/* Makes @easel hold the encodings for drawing @prompts, and no others. */
-gboolean graft_sampler_read(GraftPipeline *pipeline, GraftEasel *easel, const GraftOptions *options,
-                            const char *const *prompts, GCancellable *cancellable, GError **error);
+                            const GraftSampleSpec *sample_spec, GError **error);
+/* Makes @cache hold the encodings for drawing @prompts, and no others. */
+gboolean graft_sampler_encode_prompts(GraftPipeline *pipeline, GraftSamplerCache *cache,
+                                      const GraftOptions *options, const char *const *prompts,
+                                      GCancellable *cancellable, GError **error);
 
 /* Of a prompt that has been read. */
-GraftImage *graft_sampler_draw(GraftPipeline *pipeline, const GraftDrawing *drawing,
-                               GError **error);
+GraftImage *graft_sampler_generate(GraftPipeline *pipeline, const GraftSampleRequest *request,
+                                   GError **error);

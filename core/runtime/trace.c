@@ -13,8 +13,8 @@ as_matrix(GraftShape shape)
 
 /* The file borrows @values. */
 static void
-add_plane(GraftTensorWriter *file, const GraftPipeline *pipeline, const float *values,
-          const char *prefix)
+add_slot(GraftTensorWriter *file, const GraftPipeline *pipeline, const float *values,
+         const char *prefix)
 {
   for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
     const GraftAdapter *adapter = pipeline->lora->adapters->pdata[i];
@@ -50,27 +50,29 @@ describe_adapters(GraftTensorWriter *file, const GraftLora *lora, const GraftBat
 }
 
 static void
-add_opening(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch, int count)
+add_first_frame(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch,
+                int count)
 {
-  if (!graft_model_has_opening(model))
+  if (!graft_model_has_first_frame(model))
     return;
   graft_tensor_writer_add_planar(file,
-                                 graft_latent_shape(model, batch->conditions.frame.size, count),
-                                 batch->opening_latents, "opening_latents");
-  graft_tensor_writer_add(file, GRAFT_SHAPE(count, model->opening.rows, model->opening.width),
-                          batch->opening_rows, "opening_rows");
+                                 graft_latent_shape(model, batch->conditions.shape.size, count),
+                                 batch->first_frame_latents, "opening_latents");
+  graft_tensor_writer_add(file,
+                          GRAFT_SHAPE(count, model->first_frame.rows, model->first_frame.width),
+                          batch->first_frame_rows, "opening_rows");
 }
 
 static void
 add_motion(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
 {
-  const GraftFrame *frame = &batch->conditions.frame;
+  const GraftBatchShape *frame = &batch->conditions.shape;
   gsize count = 1 + graft_count_chunks(model, frame);
   float *timesteps =
     graft_tensor_writer_add_new(file, GRAFT_SHAPE(frame->batch, count), "chunk_timesteps");
 
   for (int slot = 0; slot < frame->batch; slot++)
-    memcpy(timesteps + slot * count, batch->facts[slot].chunk_timesteps, count * sizeof(float));
+    memcpy(timesteps + slot * count, batch->info[slot].chunk_timesteps, count * sizeof(float));
   graft_tensor_writer_add(file, graft_state_shape(model, frame), batch->motion.states, "states");
   graft_tensor_writer_add(file, graft_action_shape(model, frame), batch->motion.actions, "actions");
   graft_tensor_writer_add(file, graft_action_shape(model, frame), batch->motion.noise,
@@ -80,8 +82,8 @@ add_motion(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *b
 static void
 add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
 {
-  const GraftFrame *frame = &batch->conditions.frame;
-  gsize plane = graft_shape_elements(graft_pixel_shape(model, frame->size, frame->batch));
+  const GraftBatchShape *frame = &batch->conditions.shape;
+  gsize parameter_slot = graft_shape_elements(graft_pixel_shape(model, frame->size, frame->batch));
   gsize all = graft_reference_offset(model, frame, frame->n_references);
 
   for (int i = 0; i < frame->n_references; i++) {
@@ -94,7 +96,7 @@ add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatc
     for (gsize slot = 0; slot < (gsize) frame->batch; slot++)
       memcpy(latents + slot * count, batch->references + slot * all + first, count * sizeof(float));
     graft_tensor_writer_add_planar(file, graft_pixel_shape(model, size, frame->batch),
-                                   batch->pixels + (1 + i) * plane, pixels_name);
+                                   batch->pixels + (1 + i) * parameter_slot, pixels_name);
     graft_tensor_writer_add_planar(file, graft_latent_shape(model, size, frame->batch), latents,
                                    latents_name);
   }
@@ -103,21 +105,21 @@ add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatc
 static void
 add_conditions(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
 {
-  const GraftFrame *frame = &batch->conditions.frame;
-  float *timesteps = graft_tensor_writer_add_new(file, GRAFT_SHAPE(frame->batch), "timesteps");
-  float *lengths = graft_tensor_writer_add_new(file, GRAFT_SHAPE(frame->batch), "text_lengths");
+  const GraftBatchShape *shape = &batch->conditions.shape;
+  float *timesteps = graft_tensor_writer_add_new(file, GRAFT_SHAPE(shape->batch), "timesteps");
+  float *lengths = graft_tensor_writer_add_new(file, GRAFT_SHAPE(shape->batch), "text_lengths");
   g_autoptr(json_t) captions = json_array();
 
-  for (int i = 0; i < frame->batch; i++) {
-    timesteps[i] = batch->facts[i].timestep;
-    lengths[i] = (float) batch->facts[i].text_length;
+  for (int i = 0; i < shape->batch; i++) {
+    timesteps[i] = batch->info[i].timestep;
+    lengths[i] = (float) batch->info[i].text_length;
     json_array_append_new(captions, graft_json_string(batch->captions[i]));
   }
   set_json(file, "captions", captions);
-  graft_tensor_writer_add(file, GRAFT_SHAPE(frame->batch, frame->text_capacity, model->text.width),
+  graft_tensor_writer_add(file, GRAFT_SHAPE(shape->batch, shape->text_capacity, model->text.width),
                           batch->text, "text");
   if (model->text.pooled_width > 0)
-    graft_tensor_writer_add(file, GRAFT_SHAPE(frame->batch, model->text.pooled_width),
+    graft_tensor_writer_add(file, GRAFT_SHAPE(shape->batch, model->text.pooled_width),
                             batch->pooled, "pooled_text");
   if (model->guidance.embedded)
     graft_tensor_writer_set(file, "guidance", "%s",
@@ -132,37 +134,37 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
 {
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autofree char *path = g_strdup_printf("%s/step-%d.safetensors", folder, step);
-  const GraftFrame *frame = &batch->conditions.frame;
+  const GraftBatchShape *shape = &batch->conditions.shape;
   const GraftAdapter *first = pipeline->lora->adapters->pdata[0];
-  GraftShape latent = graft_latent_shape(pipeline->model, frame->size, frame->batch);
+  GraftShape latent = graft_latent_shape(pipeline->model, shape->size, shape->batch);
   g_autofree float *masters = g_new(float, pipeline->lora->elements);
   g_autofree float *gradients = g_new(float, pipeline->lora->elements);
   float mean_loss = (float) loss;
 
-  if (!graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_MASTERS, masters, error) ||
-      !graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_GRADIENTS, gradients, error))
+  if (!graft_engine_read_slot(pipeline->engine, GRAFT_SLOT_MASTERS, masters, error) ||
+      !graft_engine_read_slot(pipeline->engine, GRAFT_SLOT_GRADIENTS, gradients, error))
     return FALSE;
   for (gint64 i = 0; i < pipeline->lora->elements; i++)
     gradients[i] /= loss_scale;
 
   graft_tensor_writer_add_planar(
-    file, graft_pixel_shape(pipeline->model, frame->size, frame->batch), batch->pixels, "pixels");
+    file, graft_pixel_shape(pipeline->model, shape->size, shape->batch), batch->pixels, "pixels");
   graft_tensor_writer_add_planar(file, latent, batch->latents, "latents");
   graft_tensor_writer_add_planar(file, latent, batch->mean, "latent_mean");
   graft_tensor_writer_add_planar(file, latent, batch->noise, "noise");
-  graft_tensor_writer_add(file, GRAFT_SHAPE(frame->batch), batch->weights, "loss_weights");
+  graft_tensor_writer_add(file, GRAFT_SHAPE(shape->batch), batch->weights, "loss_weights");
   graft_tensor_writer_add(file, GRAFT_SHAPE(1), &mean_loss, "loss");
 
   add_references(file, pipeline->model, batch);
-  add_opening(file, pipeline->model, batch, frame->batch);
+  add_first_frame(file, pipeline->model, batch, shape->batch);
   add_conditions(file, pipeline->model, batch);
   if (graft_model_acts(pipeline->model))
     add_motion(file, pipeline->model, batch);
   graft_tensor_writer_set(file, "scale", "%s", graft_format_float(first->scale).text);
   describe_adapters(file, pipeline->lora, batch);
 
-  add_plane(file, pipeline, masters, "lora");
-  add_plane(file, pipeline, gradients, "grad");
+  add_slot(file, pipeline, masters, "lora");
+  add_slot(file, pipeline, gradients, "grad");
   return graft_tensor_writer_save(file, path, error);
 }
 
@@ -180,27 +182,28 @@ add_frames(GraftTensorWriter *file, const GraftModel *model, const GraftImage *i
 
 gboolean
 graft_trace_sample(const char *folder, const GraftModel *model, const GraftOptions *options,
-                   const GraftCanvas *canvas, const GraftBatch *batch, const GraftImage *image,
-                   GError **error)
+                   const GraftSampleSpec *sample_spec, const GraftBatch *batch,
+                   const GraftImage *image, GError **error)
 {
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autofree char *path = g_build_filename(folder, "sample.safetensors", NULL);
   g_autoptr(json_t) scheduler = model->objective->describe_sampler(model->objective);
-  GraftShape shape = graft_latent_shape(model, canvas->frame.size, 1);
+  GraftShape shape = graft_latent_shape(model, sample_spec->shape.size, 1);
 
   graft_tensor_writer_add_planar(file, shape, batch->noise, "noise");
   graft_tensor_writer_add_planar(file, shape, batch->noisy, "latents");
-  for (int i = 0; i < canvas->frame.n_references; i++) {
+  for (int i = 0; i < sample_spec->shape.n_references; i++) {
     g_autofree char *name = g_strdup_printf("reference_pixels.%d", i);
-    graft_tensor_writer_add_planar(file, graft_pixel_shape(model, canvas->frame.references[i], 1),
-                                   canvas->references[i], name);
+    graft_tensor_writer_add_planar(file,
+                                   graft_pixel_shape(model, sample_spec->shape.references[i], 1),
+                                   sample_spec->references[i], name);
   }
-  if (canvas->opening != NULL)
+  if (sample_spec->first_frame != NULL)
     graft_tensor_writer_add_planar(
-      file, GRAFT_SHAPE(1, canvas->frame.size.height, canvas->frame.size.width, 3), canvas->opening,
-      "reference_pixels.0");
-  add_opening(file, model, batch, 1);
-  if (graft_model_has_clips(model))
+      file, GRAFT_SHAPE(1, sample_spec->shape.size.height, sample_spec->shape.size.width, 3),
+      sample_spec->first_frame, "reference_pixels.0");
+  add_first_frame(file, model, batch, 1);
+  if (graft_model_is_video(model))
     add_frames(file, model, image);
   graft_tensor_writer_set(file, "scheduler_class", "%s",
                           graft_json_get_string(scheduler, "_class_name"));

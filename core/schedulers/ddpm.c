@@ -8,7 +8,7 @@ static const char *const beta_schedules[] = {"linear", "scaled_linear", NULL};
 static const char *const predictions[] = {"epsilon", "v_prediction", NULL};
 
 typedef struct {
-  GraftObjective parent;
+  GraftScheduler parent;
   double beta_start, beta_end;
   double min_snr;                             /* γ, or 0 */
   gboolean scaled;                            /* the betas are linear in their square roots */
@@ -26,7 +26,7 @@ weight_at(const Ddpm *self, double signal, double noise)
 }
 
 static GraftNoiseLevel
-noise_level(const GraftObjective *objective, double quantile, gint64 tokens)
+noise_level(const GraftScheduler *objective, double quantile, gint64 tokens)
 {
   const Ddpm *self = (const Ddpm *) objective;
   int t = (int) (quantile * TIMESTEPS);
@@ -57,7 +57,7 @@ log_signal_to_noise(const Ddpm *self, int t)
 /* Lu et al., 2022, algorithm 2. The first step has no history, and the last lands on the estimate.
  */
 static GraftSamplerStep
-sampler_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+sampler_step(const GraftScheduler *objective, int index, int count, gint64 tokens)
 {
   const Ddpm *self = (const Ddpm *) objective;
   int now = sampling_timestep(index, count);
@@ -85,7 +85,7 @@ sampler_step(const GraftObjective *objective, int index, int count, gint64 token
 }
 
 static json_t *
-describe_sampler(const GraftObjective *objective)
+describe_sampler(const GraftScheduler *objective)
 {
   const Ddpm *self = (const Ddpm *) objective;
 
@@ -121,26 +121,26 @@ end_in_pure_noise(Ddpm *self)
   }
 }
 
-GraftObjective *
-graft_ddpm_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error)
+GraftScheduler *
+graft_ddpm_new(GraftConfig *scheduler, GraftOverrides *overrides, GError **error)
 {
   g_autofree Ddpm *self = g_new0(Ddpm, 1);
   double kept = 1;
 
-  self->parent = (GraftObjective){noise_level, sampler_step, describe_sampler, .is_flow = FALSE};
+  self->parent = (GraftScheduler){noise_level, sampler_step, describe_sampler, .is_flow = FALSE};
   self->beta_start = graft_config_positive(scheduler, "beta_start", 0.0001);
   self->beta_end = graft_config_positive(scheduler, "beta_end", 0.02);
   self->scaled = graft_config_choice(scheduler, "beta_schedule", beta_schedules);
-  if (tuning->prediction == GRAFT_PREDICTS_AUTO)
-    tuning->prediction =
+  if (overrides->prediction == GRAFT_PREDICTS_AUTO)
+    overrides->prediction =
       GRAFT_PREDICTS_NOISE + graft_config_choice(scheduler, "prediction_type", predictions);
-  if (tuning->zero_snr == GRAFT_TOGGLE_AUTO)
-    tuning->zero_snr = graft_config_flag(scheduler, "rescale_betas_zero_snr", FALSE)
-                         ? GRAFT_TOGGLE_ON
-                         : GRAFT_TOGGLE_OFF;
-  self->min_snr = tuning->min_snr;
-  self->velocity = tuning->prediction == GRAFT_PREDICTS_VELOCITY;
-  self->zero_snr = tuning->zero_snr == GRAFT_TOGGLE_ON;
+  if (overrides->zero_snr == GRAFT_TOGGLE_AUTO)
+    overrides->zero_snr = graft_config_flag(scheduler, "rescale_betas_zero_snr", FALSE)
+                            ? GRAFT_TOGGLE_ON
+                            : GRAFT_TOGGLE_OFF;
+  self->min_snr = overrides->min_snr;
+  self->velocity = overrides->prediction == GRAFT_PREDICTS_VELOCITY;
+  self->zero_snr = overrides->zero_snr == GRAFT_TOGGLE_ON;
   graft_config_require(scheduler, "beta_start", self->beta_start < 0.1);
   graft_config_require(scheduler, "beta_end", self->beta_end < 0.1);
   graft_config_expect(scheduler, "{\"num_train_timesteps\": 1000, \"trained_betas\": null}");

@@ -7,8 +7,8 @@
 #define TIMESTEPS 1000
 
 typedef struct {
-  GraftObjective parent;
-  GraftTuning tuning; /* with nothing left to the model */
+  GraftScheduler parent;
+  GraftOverrides overrides; /* with nothing left to the model */
   GraftSamplingShift *sampling_shift;
 
   /* The scheduler's. A dynamic shift's logarithm is linear in the tokens, through two points. */
@@ -44,13 +44,13 @@ probit(double quantile)
 
 /* How far along the way from noise to data, as the scripts of diffusers draw it. */
 static double
-progress_at(const GraftTuning *tuning, double quantile)
+progress_at(const GraftOverrides *overrides, double quantile)
 {
-  switch (tuning->timesteps) {
+  switch (overrides->timesteps) {
   case GRAFT_TIMESTEPS_LOGIT_NORMAL:
-    return 1 / (1 + exp(tuning->logit_deviation * probit(quantile) - tuning->logit_mean));
+    return 1 / (1 + exp(overrides->logit_deviation * probit(quantile) - overrides->logit_mean));
   case GRAFT_TIMESTEPS_MODE:
-    return 1 - quantile - tuning->mode_scale * (pow(cos(G_PI * quantile / 2), 2) - 1 + quantile);
+    return 1 - quantile - overrides->mode_scale * (pow(cos(G_PI * quantile / 2), 2) - 1 + quantile);
   default:
     return 1 - quantile;
   }
@@ -65,17 +65,17 @@ weight_at(GraftWeighting weighting, double sigma)
 }
 
 static GraftNoiseLevel
-noise_level(const GraftObjective *objective, double quantile, gint64 tokens)
+noise_level(const GraftScheduler *objective, double quantile, gint64 tokens)
 {
   const Flow *self = (const Flow *) objective;
-  double progress = CLAMP(progress_at(&self->tuning, quantile), 0, 1);
-  double shift = self->tuning.dynamic_shift == GRAFT_TOGGLE_ON ? dynamic_shift(self, tokens)
-                                                               : self->tuning.shift;
+  double progress = CLAMP(progress_at(&self->overrides, quantile), 0, 1);
+  double shift = self->overrides.dynamic_shift == GRAFT_TOGGLE_ON ? dynamic_shift(self, tokens)
+                                                                  : self->overrides.shift;
   float timestep = (float) (TIMESTEPS * shifted(1 - progress * (1 - 1.0 / TIMESTEPS), shift));
   float sigma = timestep / TIMESTEPS;
 
   return (GraftNoiseLevel){
-    timestep, {1 - sigma, sigma}, {-1, 1}, (float) weight_at(self->tuning.weighting, sigma)};
+    timestep, {1 - sigma, sigma}, {-1, 1}, (float) weight_at(self->overrides.weighting, sigma)};
 }
 
 /* Evenly spaced from 1 to 1/count, shifted, perhaps stretched to a set end, and then 0. */
@@ -94,7 +94,7 @@ sampling_sigma(const Flow *self, int index, int count, gint64 tokens)
 
 /* Euler's step, which is a mixture of x and the estimate of the clean latents. */
 static GraftSamplerStep
-sampler_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+sampler_step(const GraftScheduler *objective, int index, int count, gint64 tokens)
 {
   const Flow *self = (const Flow *) objective;
   double now = sampling_sigma(self, index, count, tokens),
@@ -110,7 +110,7 @@ sampler_step(const GraftObjective *objective, int index, int count, gint64 token
 }
 
 static json_t *
-describe_sampler(const GraftObjective *objective)
+describe_sampler(const GraftScheduler *objective)
 {
   const Flow *self = (const Flow *) objective;
 
@@ -130,22 +130,22 @@ describe_sampler(const GraftObjective *objective)
 
 /* Left alone, training meets the noise levels that sampling will, most often the middle ones. */
 static void
-settle(GraftTuning *tuning, const Flow *self)
+settle(GraftOverrides *overrides, const Flow *self)
 {
-  if (tuning->timesteps == GRAFT_TIMESTEPS_AUTO)
-    tuning->timesteps = GRAFT_TIMESTEPS_LOGIT_NORMAL;
-  if (tuning->logit_deviation <= 0)
-    tuning->logit_deviation = 1;
-  if (tuning->dynamic_shift == GRAFT_TOGGLE_AUTO)
-    tuning->dynamic_shift =
-      self->dynamic && tuning->shift <= 0 ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
-  if (tuning->shift <= 0)
-    tuning->shift = self->dynamic ? 1 : self->shift;
+  if (overrides->timesteps == GRAFT_TIMESTEPS_AUTO)
+    overrides->timesteps = GRAFT_TIMESTEPS_LOGIT_NORMAL;
+  if (overrides->logit_deviation <= 0)
+    overrides->logit_deviation = 1;
+  if (overrides->dynamic_shift == GRAFT_TOGGLE_AUTO)
+    overrides->dynamic_shift =
+      self->dynamic && overrides->shift <= 0 ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
+  if (overrides->shift <= 0)
+    overrides->shift = self->dynamic ? 1 : self->shift;
 }
 
-GraftObjective *
-graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning, GraftSamplingShift *sampling_shift,
-               GError **error)
+GraftScheduler *
+graft_flow_new(GraftConfig *scheduler, GraftOverrides *overrides,
+               GraftSamplingShift *sampling_shift, GError **error)
 {
   Flow self = {
     .parent = {noise_level, sampler_step, describe_sampler, .is_flow = TRUE},
@@ -165,19 +165,19 @@ graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning, GraftSamplingShift *
                                  " \"time_shift_type\": \"exponential\"}");
   if (!graft_config_check(scheduler, error))
     return NULL;
-  settle(tuning, &self);
-  self.tuning = *tuning;
+  settle(overrides, &self);
+  self.overrides = *overrides;
   return g_memdup2(&self, sizeof self);
 }
 
 static GraftSamplerStep
-unipc_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+unipc_step(const GraftScheduler *objective, int index, int count, gint64 tokens)
 {
   return graft_unipc_step(index, count, ((const Flow *) objective)->shift);
 }
 
 static json_t *
-describe_unipc(const GraftObjective *objective)
+describe_unipc(const GraftScheduler *objective)
 {
   /* clang-format off */
   return json_pack("{s:s, s:i, s:s, s:b, s:f, s:i, s:s}",
@@ -191,10 +191,10 @@ describe_unipc(const GraftObjective *objective)
   /* clang-format on */
 }
 
-GraftObjective *
-graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error)
+GraftScheduler *
+graft_flow_unipc_new(GraftConfig *scheduler, GraftOverrides *overrides, GError **error)
 {
-  Flow *self = (Flow *) graft_flow_new(scheduler, &(GraftTuning){0}, NULL, error);
+  Flow *self = (Flow *) graft_flow_new(scheduler, &(GraftOverrides){0}, NULL, error);
 
   if (self == NULL)
     return NULL;
@@ -202,9 +202,9 @@ graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error
   self->parent.describe_sampler = describe_unipc;
   self->dynamic = FALSE;
   self->shift = graft_config_positive(scheduler, "flow_shift", self->shift);
-  settle(tuning, self);
-  self->tuning = *tuning;
+  settle(overrides, self);
+  self->overrides = *overrides;
   if (!graft_config_check(scheduler, error))
     g_clear_pointer(&self, g_free);
-  return (GraftObjective *) self;
+  return (GraftScheduler *) self;
 }

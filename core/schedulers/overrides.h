@@ -43,4 +43,4 @@ typedef struct {
   double shift;
   int dynamic_shift; /* GraftToggle */
   int weighting;     /* GraftWeighting */
-} GraftTuning;
+} GraftOverrides;

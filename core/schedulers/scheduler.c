@@ -7,7 +7,7 @@
 
 /* The least quantile whose timestep is no lower than @timestep. Timesteps rise with quantiles. */
 static double
-quantile_of(const GraftObjective *objective, int timestep, gint64 tokens)
+quantile_of(const GraftScheduler *objective, int timestep, gint64 tokens)
 {
   double below = 0;
 
@@ -18,11 +18,11 @@ quantile_of(const GraftObjective *objective, int timestep, gint64 tokens)
 }
 
 GraftNoiseLevel
-graft_objective_level_within(const GraftObjective *objective, const GraftTuning *tuning,
+graft_scheduler_level_within(const GraftScheduler *objective, const GraftOverrides *overrides,
                              double quantile, gint64 tokens)
 {
-  int least = tuning->min_timestep,
-      most = tuning->max_timestep > 0 ? tuning->max_timestep : TIMESTEPS;
+  int least = overrides->min_timestep,
+      most = overrides->max_timestep > 0 ? overrides->max_timestep : TIMESTEPS;
   double first = least > 0 ? quantile_of(objective, least, tokens) : 0;
   double end = most < TIMESTEPS ? quantile_of(objective, most, tokens) - ldexp(1, -HALVINGS) : 1;
 

@@ -36,41 +36,43 @@ typedef struct {
 void graft_sampler_step_take(GraftSamplerStep step, float *x, const float *prediction,
                              float *memory, gsize count);
 
-typedef struct GraftObjective GraftObjective;
+typedef struct GraftScheduler GraftScheduler;
 
 /* One block of memory, for g_free(). */
-struct GraftObjective {
+struct GraftScheduler {
   /* The level at @quantile, in [0, 1), of training's distribution, for a picture of @tokens. */
-  GraftNoiseLevel (*noise_level)(const GraftObjective *self, double quantile, gint64 tokens);
+  GraftNoiseLevel (*noise_level)(const GraftScheduler *self, double quantile, gint64 tokens);
 
   /* Step @index of @count, starting from noise of unit variance. */
-  GraftSamplerStep (*sampler_step)(const GraftObjective *self, int index, int count, gint64 tokens);
+  GraftSamplerStep (*sampler_step)(const GraftScheduler *self, int index, int count, gint64 tokens);
 
   /* The scheduler of diffusers that takes the same steps, as its config with "_class_name". */
-  json_t *(*describe_sampler)(const GraftObjective *self);
+  json_t *(*describe_sampler)(const GraftScheduler *self);
 
   gboolean is_flow; /* or else discrete diffusion */
 };
 
-/* scheduler.c: the level at @quantile of what the distribution has within @tuning's timesteps. */
-GraftNoiseLevel graft_objective_level_within(const GraftObjective *objective,
-                                             const GraftTuning *tuning, double quantile,
+/* scheduler.c: the level at @quantile of what the distribution has within @overrides's timesteps.
+ */
+GraftNoiseLevel graft_scheduler_level_within(const GraftScheduler *objective,
+                                             const GraftOverrides *overrides, double quantile,
                                              gint64 tokens);
 
-/* Each constructor settles what @tuning leaves to the model, of the choices that concern it. */
+/* Each constructor settles what @overrides leaves to the model, of the choices that concern it. */
 
 /* Discrete diffusion with noise or velocity as the target, sampled by DPM-Solver++ 2M. It takes
  * the betas and the prediction type from any scheduler's config. */
-GraftObjective *graft_ddpm_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error);
+GraftScheduler *graft_ddpm_new(GraftConfig *scheduler, GraftOverrides *overrides, GError **error);
 
 /* Flow, sampled by Euler's method. A @sampling_shift replaces the scheduler's dynamic one there. */
 typedef double GraftSamplingShift(gint64 tokens, int steps);
 
-GraftObjective *graft_flow_new(GraftConfig *scheduler, GraftTuning *tuning,
+GraftScheduler *graft_flow_new(GraftConfig *scheduler, GraftOverrides *overrides,
                                GraftSamplingShift *sampling_shift, GError **error);
 
 /* Flow, sampled by UniPC. It takes the shift from the config of either scheduler. */
-GraftObjective *graft_flow_unipc_new(GraftConfig *scheduler, GraftTuning *tuning, GError **error);
+GraftScheduler *graft_flow_unipc_new(GraftConfig *scheduler, GraftOverrides *overrides,
+                                     GError **error);
 
 /* unipc.c: step @index of @count, with noise levels that are shifted by @shift. */
 GraftSamplerStep graft_unipc_step(int index, int count, double shift);

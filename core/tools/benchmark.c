@@ -4,34 +4,34 @@
 
 /* FLUX.2 Klein 4B and SDXL at 1024 px, with rank 16. All but attention have a batch of 2, and so
  * half the tokens. The most telling come first, in case a slow computer runs out of time. */
-static const GraftTrialCase cases[] = {
-  {"linear/klein", GRAFT_TRY_LINEAR, {2304, 3072, 3072}},
-  {"int8/klein", GRAFT_TRY_INT8, {2304, 3072, 3072}},
-  {"lora/klein", GRAFT_TRY_LORA, {2304, 3072, 3072, 16}},
-  {"attention/klein", GRAFT_TRY_ATTENTION, {4608, 4608, 24, 128, 0, 1}},
-  {"layer-norm/klein", GRAFT_TRY_LAYER_NORM, {2304, 3072}},
-  {"linear/sdxl", GRAFT_TRY_LINEAR, {512, 1280, 1280}},
-  {"linear/sdxl-mlp", GRAFT_TRY_LINEAR, {512, 1280, 10240}},
-  {"int8/sdxl", GRAFT_TRY_INT8, {512, 1280, 1280}},
-  {"lora/sdxl", GRAFT_TRY_LORA, {512, 1280, 1280, 16}},
-  {"attention/sdxl-4096", GRAFT_TRY_ATTENTION, {4096, 4096, 10, 64, 0, 1}},
-  {"attention/sdxl-1024", GRAFT_TRY_ATTENTION, {1024, 1024, 20, 64, 0, 1}},
-  {"attention/sdxl-text", GRAFT_TRY_ATTENTION, {1024, 77, 20, 64, 0, 1}},
-  {"conv/sdxl-wide", GRAFT_TRY_CONV, {64, 128, 320, 320, 1, 1}},
-  {"conv/sdxl-deep", GRAFT_TRY_CONV, {16, 32, 1280, 1280, 1, 1}},
-  {"group-norm/sdxl", GRAFT_TRY_GROUP_NORM, {8192, 320, 32, GRAFT_SILU}},
-  {"layer-norm/sdxl", GRAFT_TRY_LAYER_NORM, {512, 1280}},
+static const GraftOpCheckCase cases[] = {
+  {"linear/klein", GRAFT_CHECK_LINEAR, {2304, 3072, 3072}},
+  {"int8/klein", GRAFT_CHECK_INT8, {2304, 3072, 3072}},
+  {"lora/klein", GRAFT_CHECK_LORA, {2304, 3072, 3072, 16}},
+  {"attention/klein", GRAFT_CHECK_ATTENTION, {4608, 4608, 24, 128, 0, 1}},
+  {"layer-norm/klein", GRAFT_CHECK_LAYER_NORM, {2304, 3072}},
+  {"linear/sdxl", GRAFT_CHECK_LINEAR, {512, 1280, 1280}},
+  {"linear/sdxl-mlp", GRAFT_CHECK_LINEAR, {512, 1280, 10240}},
+  {"int8/sdxl", GRAFT_CHECK_INT8, {512, 1280, 1280}},
+  {"lora/sdxl", GRAFT_CHECK_LORA, {512, 1280, 1280, 16}},
+  {"attention/sdxl-4096", GRAFT_CHECK_ATTENTION, {4096, 4096, 10, 64, 0, 1}},
+  {"attention/sdxl-1024", GRAFT_CHECK_ATTENTION, {1024, 1024, 20, 64, 0, 1}},
+  {"attention/sdxl-text", GRAFT_CHECK_ATTENTION, {1024, 77, 20, 64, 0, 1}},
+  {"conv/sdxl-wide", GRAFT_CHECK_CONV, {64, 128, 320, 320, 1, 1}},
+  {"conv/sdxl-deep", GRAFT_CHECK_CONV, {16, 32, 1280, 1280, 1, 1}},
+  {"group-norm/sdxl", GRAFT_CHECK_GROUP_NORM, {8192, 320, 32, GRAFT_SILU}},
+  {"layer-norm/sdxl", GRAFT_CHECK_LAYER_NORM, {512, 1280}},
   /* In these two the matmul is small beside quantising one of its operands. */
-  {"int8/klein-activations", GRAFT_TRY_INT8, {2304, 3072, 32}},
-  {"int8/klein-weight", GRAFT_TRY_INT8, {16, 3072, 3072}},
-  {"attention/klein-masked", GRAFT_TRY_ATTENTION, {4608, 4608, 24, 128, GRAFT_TRY_MASK, 1}},
+  {"int8/klein-activations", GRAFT_CHECK_INT8, {2304, 3072, 32}},
+  {"int8/klein-weight", GRAFT_CHECK_INT8, {16, 3072, 3072}},
+  {"attention/klein-masked", GRAFT_CHECK_ATTENTION, {4608, 4608, 24, 128, GRAFT_CHECK_MASK, 1}},
   {0},
 };
 
 static gboolean
 has_int8(const GraftDevice *device)
 {
-  return device->card >= 0 && graft_cuda_allowed_paths() & ~device->failed_paths & GRAFT_PATH_INT8;
+  return device->gpu >= 0 && graft_cuda_allowed_paths() & ~device->failed_paths & GRAFT_PATH_INT8;
 }
 
 void
@@ -39,15 +39,15 @@ graft_benchmark(const GraftDevice *device, GraftBenchmarkRow row, gpointer data)
 {
   gint64 end = g_get_monotonic_time() + BUDGET;
 
-  for (const GraftTrialCase *test = cases; test->name != NULL; test++) {
+  for (const GraftOpCheckCase *test = cases; test->name != NULL; test++) {
     g_autoptr(GError) error = NULL;
     GraftCost timings[2];
 
-    if (test->kind == GRAFT_TRY_INT8 && !has_int8(device))
+    if (test->kind == GRAFT_CHECK_INT8 && !has_int8(device))
       continue;
     if (g_get_monotonic_time() > end)
       row(data, test, NULL, _("not timed: the minute was over"));
-    else if (graft_trial_time(test, device->precision, device->backend, timings, &error))
+    else if (graft_op_check_time(test, device->precision, device->backend, timings, &error))
       row(data, test, timings, NULL);
     else
       row(data, test, NULL, error->message);

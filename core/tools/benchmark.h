@@ -7,7 +7,7 @@
 
 /* @timings are forward and backward. If the case did not run they are NULL, and @problem says why.
  */
-typedef void (*GraftBenchmarkRow)(gpointer data, const GraftTrialCase *test,
+typedef void (*GraftBenchmarkRow)(gpointer data, const GraftOpCheckCase *test,
                                   const GraftCost *timings, const char *problem);
 
 /* Calls @row for each case as it is done. It takes about a minute at most. */

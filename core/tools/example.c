@@ -8,7 +8,7 @@
 
 #define SIDE 64
 #define OVERSAMPLE 4
-#define PICTURES 12
+#define IMAGES 12
 
 /* Purple is left out of the pictures, to show that the LoRA learns the subject and not the scene.
  */
@@ -64,10 +64,10 @@ paint(double x, double y, const Colour *background)
 static GraftImage *
 draw_mushroom(int index, const Colour *background)
 {
-  GraftRandom stream = graft_random(1, GRAFT_DRAW_EXAMPLE, 0, index);
-  double size = SIDE * (0.35 + 0.05 * graft_random_uniform(stream, 0));
-  double left = SIDE * (0.47 + 0.06 * graft_random_uniform(stream, 1));
-  double top = SIDE * (0.47 + 0.06 * graft_random_uniform(stream, 2));
+  GraftRandom rng = graft_random(1, GRAFT_RANDOM_EXAMPLE, 0, index);
+  double size = SIDE * (0.35 + 0.05 * graft_random_uniform(rng, 0));
+  double left = SIDE * (0.47 + 0.06 * graft_random_uniform(rng, 1));
+  double top = SIDE * (0.47 + 0.06 * graft_random_uniform(rng, 2));
   GraftImage *image = graft_image_new((GraftSize){SIDE, SIDE, 0});
 
   for (int pixel = 0; pixel < SIDE * SIDE; pixel++) {
@@ -97,15 +97,15 @@ write_if_missing(const char *path, const char *text, GError **error)
 char *
 graft_example_write(const char *folder, GError **error)
 {
-  g_autofree char *pictures = g_build_filename(folder, "pictures", NULL);
+  g_autofree char *images = g_build_filename(folder, "pictures", NULL);
   g_autofree char *path = g_build_filename(folder, "example.graft", NULL);
 
-  if (!graft_folder_make(pictures, error))
+  if (!graft_folder_make(images, error))
     return NULL;
-  for (int i = 0; i < PICTURES; i++) {
+  for (int i = 0; i < IMAGES; i++) {
     const Colour *background = &backgrounds[i % G_N_ELEMENTS(backgrounds)];
-    g_autofree char *png = g_strdup_printf("%s/mushroom-%02d.png", pictures, i + 1);
-    g_autofree char *txt = g_strdup_printf("%s/mushroom-%02d.txt", pictures, i + 1);
+    g_autofree char *png = g_strdup_printf("%s/mushroom-%02d.png", images, i + 1);
+    g_autofree char *txt = g_strdup_printf("%s/mushroom-%02d.txt", images, i + 1);
     g_autofree char *caption = g_strdup_printf("a mushroom on %s\n", background->name);
     g_autoptr(GraftImage) image =
       g_file_test(png, G_FILE_TEST_EXISTS) ? NULL : draw_mushroom(i, background);

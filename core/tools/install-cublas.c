@@ -170,9 +170,9 @@ graft_install_cublas(const GraftOptions *options, const GraftChannel *channel, G
     graft_cuda_system_free(system);
     system = graft_cuda_system_new(options->cuda_libraries);
   }
-  for (int i = 0; i < system->n_cards; i++)
-    if (graft_cuda_system_check_card(system, i, NULL))
+  for (int i = 0; i < system->n_gpus; i++)
+    if (graft_cuda_system_check_gpu(system, i, NULL))
       return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .path = system->cublas_path});
-  graft_cuda_system_check_card(system, 0, error);
+  graft_cuda_system_check_gpu(system, 0, error);
   return NULL;
 }

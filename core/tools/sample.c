@@ -76,15 +76,15 @@ fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
   GraftMemoryUse vram = graft_forecast_vram(pipeline->device, arrangement);
-  gboolean on_card = pipeline->device->card >= 0;
+  gboolean on_gpu = pipeline->device->gpu >= 0;
   g_autofree char *needed = g_format_size_full(vram.total, G_FORMAT_SIZE_IEC_UNITS);
 
-  if (on_card && vram.total > vram.free)
+  if (on_gpu && vram.total > vram.free)
     return graft_refuse(error,
                         _("The picture needs %s of graphics memory, which is more than is free. "
                           "Close other programs, or lower --resolution."),
                         needed);
-  if (!on_card && vram.total > pipeline->device->host_budget)
+  if (!on_gpu && vram.total > pipeline->device->host_budget)
     return graft_refuse(
       error, _("The picture needs %s of memory, which is more than is free. Lower --resolution."),
       needed);
@@ -96,25 +96,26 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
      GError **error)
 {
   GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
-  g_auto(GraftEasel) easel = {0};
+  g_auto(GraftSamplerCache) cache = {0};
   GraftProfile profile = {0};
-  g_autoptr(GraftCanvas) canvas = graft_canvas_new(options, pipeline->model, NULL, error);
+  g_autoptr(GraftSampleSpec) sample_spec =
+    graft_sample_spec_new(options, pipeline->model, NULL, error);
 
-  if (canvas != NULL && canvas->opening != NULL && options->references[0] == NULL)
-    return graft_canvas_refuse_openings(pipeline->model, error);
-  if (canvas == NULL || !graft_sampler_plan(pipeline, options, canvas, error) ||
+  if (sample_spec != NULL && sample_spec->first_frame != NULL && options->references[0] == NULL)
+    return graft_sample_spec_refuse_first_frames(pipeline->model, error);
+  if (sample_spec == NULL || !graft_sampler_plan(pipeline, options, sample_spec, error) ||
       !fit(pipeline, options, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
 
-  if (!graft_sampler_read(pipeline, &easel, options, GRAFT_STRINGS(event.text),
-                          channel->progress.cancellable, error) ||
+  if (!graft_sampler_encode_prompts(pipeline, &cache, options, GRAFT_STRINGS(event.text),
+                                    channel->progress.cancellable, error) ||
       !graft_pin_weights(pipeline, channel, error))
     return FALSE;
 
   graft_engine_set_profile(pipeline->engine, options->profile ? &profile : NULL);
 
-  g_autoptr(GraftImage) image = graft_draw_with_sketches(pipeline, &easel, options, canvas, channel,
-                                                         event, options->trace, error);
+  g_autoptr(GraftImage) image = graft_generate_with_previews(pipeline, &cache, options, sample_spec,
+                                                             channel, event, options->trace, error);
   graft_engine_set_profile(pipeline->engine, NULL);
   if (image == NULL ||
       (options->output != NULL && !graft_sample_save(image, options, options->output, error)))
@@ -175,7 +176,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
   if (lora != NULL && lora->notice != NULL)
     g_ptr_array_add(warnings, g_strdup(lora->notice));
   graft_device_add_warnings(device, warnings);
-  graft_advise_of_ignored(given, model, warnings);
+  graft_warn_of_unused_options(given, model, warnings);
   warn_of_cut(model, "prompt", options->prompt, warnings);
   warn_of_cut(model, "negative-prompt", options->negative_prompt, warnings);
   for (guint i = 0; i < warnings->len; i++)

@@ -4,8 +4,9 @@
 
 #include "train/setup/setup.h"
 
-guint graft_prior_count_missing(const GraftSetup *setup);
+guint graft_class_images_count_missing(const GraftSetup *setup);
 
 /* Both do nothing unless there are pictures to draw. */
-gboolean graft_prior_plan(GraftSetup *setup, GError **error);
-gboolean graft_prior_draw(GraftSetup *setup, const GraftProgress *progress, GError **error);
+gboolean graft_class_images_plan(GraftSetup *setup, GError **error);
+gboolean graft_class_images_generate(GraftSetup *setup, const GraftProgress *progress,
+                                     GError **error);

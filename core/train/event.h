@@ -10,13 +10,13 @@ typedef enum {
   GRAFT_EVENT_NOTICE,   /* text, is_of_overtraining */
   GRAFT_EVENT_STARTED,  /* step, total steps, forecast, images, held_out, text: the model's title */
   GRAFT_EVENT_STEP,     /* step, total steps, metric */
-  GRAFT_EVENT_VALIDATION, /* step, metric */
-  GRAFT_EVENT_SKETCH,     /* step, index, text: the prompt, image: a picture half drawn */
-  GRAFT_EVENT_SAMPLE,     /* the same, finished, and path */
-  GRAFT_EVENT_CHECKPOINT, /* step, path */
-  GRAFT_EVENT_BEST,       /* step, path, metric, held_out: the lowest validation loss so far */
-  GRAFT_EVENT_RANKING,    /* step, path: the roster, with each picture's loss */
-  GRAFT_EVENT_MOVED,      /* step, path: where the run folder is from now on */
+  GRAFT_EVENT_VALIDATION,     /* step, metric */
+  GRAFT_EVENT_LATENT_PREVIEW, /* step, index, text: the prompt, image: a picture half drawn */
+  GRAFT_EVENT_SAMPLE,         /* the same, finished, and path */
+  GRAFT_EVENT_CHECKPOINT,     /* step, path */
+  GRAFT_EVENT_BEST,           /* step, path, metric, held_out: the lowest validation loss so far */
+  GRAFT_EVENT_IMAGE_LOSSES,   /* step, path: the roster, with each picture's loss */
+  GRAFT_EVENT_MOVED,          /* step, path: where the run folder is from now on */
 
   GRAFT_EVENT_PROFILE, /* profile */
 
@@ -69,7 +69,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCommand, graft_command_free)
 typedef struct {
   GraftProgress progress;         /* cancelling it stops the work */
   GAsyncQueue *events, *commands; /* NULL for a rank that has no say */
-  gboolean wants_sketches;
+  gboolean wants_previews;
 } GraftChannel;
 
 /* Sends a copy of @event. */

@@ -19,9 +19,9 @@
 
 /* Prodigy has one step size, so a text encoder either shares it or stands still. */
 void
-graft_optimiser_resolve(GraftOptions *options, double model_rate)
+graft_optimizer_resolve(GraftOptions *options, double model_rate)
 {
-  gboolean is_prodigy = options->optimiser == GRAFT_OPTIMISER_PRODIGY;
+  gboolean is_prodigy = options->optimizer == GRAFT_OPTIMIZER_PRODIGY;
 
   if (options->learning_rate == GRAFT_AUTO)
     options->learning_rate = is_prodigy ? 1 : model_rate;
@@ -34,33 +34,34 @@ graft_optimiser_resolve(GraftOptions *options, double model_rate)
     options->prodigy.beta3 = sqrt(options->beta2);
 }
 
-GraftOptimiser
-graft_optimiser_start(GraftDataType precision)
+GraftOptimizer
+graft_optimizer_start(GraftDataType precision)
 {
-  return (GraftOptimiser){.scale_exponent = precision == GRAFT_F16 ? FIRST_SCALE_EXPONENT : 0,
+  return (GraftOptimizer){.scale_exponent = precision == GRAFT_F16 ? FIRST_SCALE_EXPONENT : 0,
                           .pace = 1};
 }
 
 float
-graft_optimiser_loss_scale(const GraftOptimiser *optimiser)
+graft_optimizer_loss_scale(const GraftOptimizer *optimizer)
 {
-  return ldexpf(1, MIN(optimiser->scale_exponent, MAX_SCALE_EXPONENT));
+  return ldexpf(1, MIN(optimizer->scale_exponent, MAX_SCALE_EXPONENT));
 }
 
 gboolean
-graft_optimiser_adapt(GraftOptimiser *optimiser, GraftDataType precision, double loss, float norm)
+graft_optimizer_update_scale(GraftOptimizer *optimizer, GraftDataType precision, double loss,
+                             float norm)
 {
   if (isfinite(norm)) {
-    if (precision == GRAFT_F16 && ++optimiser->calm_steps >= CALM_STEPS) {
-      optimiser->scale_exponent = MIN(optimiser->scale_exponent + 1, MAX_SCALE_EXPONENT);
-      optimiser->calm_steps = 0;
+    if (precision == GRAFT_F16 && ++optimizer->calm_steps >= CALM_STEPS) {
+      optimizer->scale_exponent = MIN(optimizer->scale_exponent + 1, MAX_SCALE_EXPONENT);
+      optimizer->calm_steps = 0;
     }
     return TRUE;
   }
-  if (!isfinite(loss) || optimiser->scale_exponent == 0)
+  if (!isfinite(loss) || optimizer->scale_exponent == 0)
     return FALSE;
-  optimiser->scale_exponent--;
-  optimiser->calm_steps = 0;
+  optimizer->scale_exponent--;
+  optimizer->calm_steps = 0;
   return TRUE;
 }
 
@@ -74,13 +75,13 @@ scheduled(const GraftOptions *options, double rate, int step)
   if (done < options->warmup)
     return rate * done / options->warmup;
   switch (options->schedule) {
-  case GRAFT_SCHEDULE_LINEAR:
+  case GRAFT_LR_LINEAR:
     return rate * (1 - along);
-  case GRAFT_SCHEDULE_COSINE:
+  case GRAFT_LR_COSINE:
     return rate * (1 + cos(G_PI * along)) / 2;
-  case GRAFT_SCHEDULE_COSINE_RESTARTS:
+  case GRAFT_LR_COSINE_RESTARTS:
     return rate * (1 + cos(G_PI * fmod(options->cycles * along, 1))) / 2;
-  case GRAFT_SCHEDULE_POLYNOMIAL:
+  case GRAFT_LR_POLYNOMIAL:
     return (rate - end) * pow(1 - along, options->power) + end;
   default:
     return rate;
@@ -97,7 +98,7 @@ ramped(GraftRamp ramp, const GraftOptions *options, double rate, int step)
 }
 
 void
-graft_optimiser_stretch(GraftOptimiser *optimiser, const GraftOptions *options, int former_steps,
+graft_optimizer_stretch(GraftOptimizer *optimizer, const GraftOptions *options, int former_steps,
                         int step)
 {
   GraftOptions former = *options;
@@ -106,14 +107,14 @@ graft_optimiser_stretch(GraftOptimiser *optimiser, const GraftOptions *options, 
     return;
   former.steps = former_steps;
 
-  double had = ramped(optimiser->ramp, &former, 1, step), due = scheduled(options, 1, step);
-  optimiser->ramp = had < due ? (GraftRamp){step, had / due} : (GraftRamp){0};
+  double had = ramped(optimizer->ramp, &former, 1, step), due = scheduled(options, 1, step);
+  optimizer->ramp = had < due ? (GraftRamp){step, had / due} : (GraftRamp){0};
 }
 
 float
-graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step)
+graft_optimizer_rate(const GraftOptimizer *optimizer, const GraftOptions *options, int step)
 {
-  return (float) (ramped(optimiser->ramp, options, options->learning_rate, step) * optimiser->pace);
+  return (float) (ramped(optimizer->ramp, options, options->learning_rate, step) * optimizer->pace);
 }
 
 /* The adapters of text encoders come first in the bank. */
@@ -137,14 +138,14 @@ average_decay(const GraftOptions *options, int update)
 }
 
 gboolean
-graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
+graft_optimizer_begin_update(GraftOptimizer *optimizer, GraftPipeline *pipeline,
                              const GraftOptions *options, int step, float *norm, GError **error)
 {
-  const GraftOptimiserLayout *layout = pipeline->lora->optimiser;
-  int update = optimiser->updates + 1;
+  const GraftOptimizerLayout *layout = pipeline->lora->optimizer;
+  int update = optimizer->updates + 1;
   GraftUpdateSettings settings = {
     .text_end = find_text_end(pipeline),
-    .rest = {(float) ramped(optimiser->ramp, options, options->learning_rate, step),
+    .rest = {(float) ramped(optimizer->ramp, options, options->learning_rate, step),
              (float) options->weight_decay},
     .epsilon = (float) options->epsilon,
     .first_rate = (float) (1 - options->beta1),
@@ -153,7 +154,7 @@ graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
     .max_norm = (float) options->clip_norm,
     .first_correction = (float) (1 - pow(options->beta1, update)),
     .second_correction = (float) (1 - pow(options->beta2, update)),
-    .unscale = 1 / graft_optimiser_loss_scale(optimiser),
+    .unscale = 1 / graft_optimizer_loss_scale(optimizer),
     .average_rate = (float) (1 - average_decay(options, update)),
     .prodigy = {PRODIGY_FIRST_ESTIMATE, (float) options->prodigy.coefficient,
                 (float) options->prodigy.beta3, options->prodigy.decouple,
@@ -162,23 +163,23 @@ graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
   GraftPort ports[] = {
     {"settings", .input = &settings},         {"tensors", .input = layout->tensors->data},
     {"levels", .input = layout->levels},      {"norm", .output = norm},
-    {"estimate", .output = &optimiser->pace}, {0}};
+    {"estimate", .output = &optimizer->pace}, {0}};
 
   if (options->train_text_encoder)
     settings.text =
-      (GraftPace){(float) ramped(optimiser->ramp, options, options->text_encoder_rate, step),
+      (GraftPace){(float) ramped(optimizer->ramp, options, options->text_encoder_rate, step),
                   (float) options->text_encoder_decay};
   return graft_pipeline_submit(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL,
                                error);
 }
 
 gboolean
-graft_optimiser_end_update(GraftOptimiser *optimiser, GraftPipeline *pipeline, float *norm,
+graft_optimizer_end_update(GraftOptimizer *optimizer, GraftPipeline *pipeline, float *norm,
                            GError **error)
 {
   if (!graft_engine_wait(pipeline->engine, error))
     return FALSE;
-  *norm /= graft_optimiser_loss_scale(optimiser);
-  optimiser->updates += isfinite(*norm) ? 1 : 0;
+  *norm /= graft_optimizer_loss_scale(optimizer);
+  optimizer->updates += isfinite(*norm) ? 1 : 0;
   return TRUE;
 }

@@ -22,34 +22,34 @@ typedef struct {
 
   GraftRamp ramp;
   float pace; /* Prodigy's estimate after the last update, which multiplies its rate; else 1 */
-} GraftOptimiser;
+} GraftOptimizer;
 
 /* Settles the rates, and whatever else of the optimiser's was left on auto. */
-void graft_optimiser_resolve(GraftOptions *options, double model_rate);
+void graft_optimizer_resolve(GraftOptions *options, double model_rate);
 
 /* What a person should know of the chosen adapter and optimiser. */
 void graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings);
 
-GraftOptimiser graft_optimiser_start(GraftDataType precision);
-float graft_optimiser_loss_scale(const GraftOptimiser *optimiser);
+GraftOptimizer graft_optimizer_start(GraftDataType precision);
+float graft_optimizer_loss_scale(const GraftOptimizer *optimizer);
 
 /* For a run that had @former_steps until @step, and has those of @options from there on. */
-void graft_optimiser_stretch(GraftOptimiser *optimiser, const GraftOptions *options,
+void graft_optimizer_stretch(GraftOptimizer *optimizer, const GraftOptions *options,
                              int former_steps, int step);
 
 /* What the metrics show after the update of @step. */
-float graft_optimiser_rate(const GraftOptimiser *optimiser, const GraftOptions *options, int step);
+float graft_optimizer_rate(const GraftOptimizer *optimizer, const GraftOptions *options, int step);
 
 /* Applies the gradients in the bank, unless their @norm comes out not finite. The first only queues
  * that, and the second waits for the device. Neither can be cancelled, so the masters are always
  * those of a whole step. */
-gboolean graft_optimiser_begin_update(GraftOptimiser *optimiser, GraftPipeline *pipeline,
+gboolean graft_optimizer_begin_update(GraftOptimizer *optimizer, GraftPipeline *pipeline,
                                       const GraftOptions *options, int step, float *norm,
                                       GError **error);
-gboolean graft_optimiser_end_update(GraftOptimiser *optimiser, GraftPipeline *pipeline, float *norm,
+gboolean graft_optimizer_end_update(GraftOptimizer *optimizer, GraftPipeline *pipeline, float *norm,
                                     GError **error);
 
 /* Follows an update with the @loss of its step. TRUE if the gradients were sound, or overflowed
  * only because of the loss scale. */
-gboolean graft_optimiser_adapt(GraftOptimiser *optimiser, GraftDataType precision, double loss,
-                               float norm);
+gboolean graft_optimizer_update_scale(GraftOptimizer *optimizer, GraftDataType precision,
+                                      double loss, float norm);

@@ -13,93 +13,94 @@ typedef struct {
 
 /* Replicas share the work. Then each makes up for what went to a cache that it does not see. */
 static gboolean
-fill_caches(GraftStepper *self, GraftFeeder *feeder, int step, GError **error)
+fill_caches(GraftTrainStep *self, GraftDataLoader *loader, int step, GError **error)
 {
-  if (self->crew != NULL) {
-    graft_encoder_share_work(self->encoder, TRUE);
-    if (!graft_feeder_prepare(feeder, step, error) || !graft_crew_agree(self->crew, error))
+  if (self->group != NULL) {
+    graft_encode_cache_share_work(self->encoder, TRUE);
+    if (!graft_dataloader_prepare(loader, step, error) ||
+        !graft_process_group_agree(self->group, error))
       return FALSE;
-    graft_encoder_share_work(self->encoder, FALSE);
+    graft_encode_cache_share_work(self->encoder, FALSE);
   }
-  return graft_feeder_prepare(feeder, step, error);
+  return graft_dataloader_prepare(loader, step, error);
 }
 
 gboolean
-graft_stepper_open(GraftStepper *self, GraftSetup *setup, int step, const GraftProgress *progress,
-                   GError **error)
+graft_train_step_open(GraftTrainStep *self, GraftSetup *setup, int step,
+                      const GraftProgress *progress, GError **error)
 {
   const GraftOptions *options = setup->options;
-  const GraftGathering *pictures = &setup->pictures;
+  const GraftTrainingData *images = &setup->images;
   gsize rows = 2UL * options->accumulate;
 
   self->setup = setup;
   self->cancellable = graft_progress_cancellable(progress);
   self->losses = g_new(float, rows * options->batch_size);
-  self->sightings = g_new(GraftSighting, rows * options->batch_size);
+  self->seen_items = g_new(GraftSeenItem, rows * options->batch_size);
   self->counts = g_new0(int, rows);
-  self->encoder = graft_encoder_new(
+  self->encoder = graft_encode_cache_new(
     setup->pipeline, options,
-    graft_size_larger(pictures->main->largest,
-                      pictures->prior != NULL ? pictures->prior->largest : (GraftSize){0}),
+    graft_size_larger(images->main->largest,
+                      images->prior != NULL ? images->prior->largest : (GraftSize){0}),
     progress, error);
   if (self->encoder == NULL)
     return FALSE;
-  self->feeder = graft_feeder_new(setup->pipeline, self->encoder, pictures->main, FALSE, options,
-                                  self->cancellable);
-  return fill_caches(self, self->feeder, step, error);
+  self->loader = graft_dataloader_new(setup->pipeline, self->encoder, images->main, FALSE, options,
+                                      self->cancellable);
+  return fill_caches(self, self->loader, step, error);
 }
 
 gboolean
-graft_stepper_open_prior(GraftStepper *self, int step, const GraftProgress *progress,
-                         GError **error)
+graft_train_step_open_prior(GraftTrainStep *self, int step, const GraftProgress *progress,
+                            GError **error)
 {
   GraftSetup *setup = self->setup;
 
-  if (setup->pictures.prior == NULL)
+  if (setup->images.prior == NULL)
     return TRUE;
-  self->class_feeder = graft_feeder_new(setup->pipeline, self->encoder, setup->pictures.prior, TRUE,
-                                        setup->options, self->cancellable);
+  self->class_loader = graft_dataloader_new(setup->pipeline, self->encoder, setup->images.prior,
+                                            TRUE, setup->options, self->cancellable);
 
   /* The other replicas find them drawn. */
-  gboolean leads = graft_crew_leads(self->crew);
-  return (!leads || graft_prior_draw(setup, progress, error)) &&
-         graft_crew_agree(self->crew, error) &&
-         (leads || graft_prior_draw(setup, progress, error)) &&
-         fill_caches(self, self->class_feeder, step, error);
+  gboolean leads = graft_is_main_process(self->group);
+  return (!leads || graft_class_images_generate(setup, progress, error)) &&
+         graft_process_group_agree(self->group, error) &&
+         (leads || graft_class_images_generate(setup, progress, error)) &&
+         fill_caches(self, self->class_loader, step, error);
 }
 
 void
-graft_stepper_clear(GraftStepper *self)
+graft_train_step_clear(GraftTrainStep *self)
 {
-  g_clear_pointer(&self->reducer, graft_reducer_free);
-  g_clear_pointer(&self->feeder, graft_feeder_free);
-  g_clear_pointer(&self->class_feeder, graft_feeder_free);
-  g_clear_pointer(&self->encoder, graft_encoder_free);
+  g_clear_pointer(&self->all_reduce, graft_all_reduce_free);
+  g_clear_pointer(&self->loader, graft_dataloader_free);
+  g_clear_pointer(&self->class_loader, graft_dataloader_free);
+  g_clear_pointer(&self->encoder, graft_encode_cache_free);
   g_clear_pointer(&self->losses, g_free);
-  g_clear_pointer(&self->sightings, g_free);
+  g_clear_pointer(&self->seen_items, g_free);
   g_clear_pointer(&self->counts, g_free);
 }
 
-/* [rows, batch size, replicas], which is each batch in the order that it was dealt. Without a @crew
- * they are this replica's alone. */
+/* [rows, batch size, replicas], which is each batch in the order that it was dealt. Without a
+ * @group they are this replica's alone. */
 static Outcome *
-gather_outcomes(const GraftStepper *self, GraftCrew *crew, GError **error)
+gather_outcomes(const GraftTrainStep *self, GraftProcessGroup *group, GError **error)
 {
   const GraftOptions *options = self->setup->options;
   gsize batch_size = options->batch_size, each = 2 * batch_size * options->accumulate,
-        replicas = crew != NULL ? crew->size : 1;
+        replicas = group != NULL ? group->size : 1;
   g_autofree Outcome *mine = g_new0(Outcome, each), *all = g_new(Outcome, each * replicas);
 
   for (gsize at = 0; at < each; at++) {
-    const GraftSighting *sighting = &self->sightings[at];
+    const GraftSeenItem *seen = &self->seen_items[at];
 
     if ((int) (at % batch_size) >= self->counts[at / batch_size])
       continue;
-    mine[at] = (Outcome){TRUE, 0, sighting->timestep, sighting->emphasis, self->losses[at]};
+    mine[at] = (Outcome){TRUE, 0, seen->timestep, seen->emphasis, self->losses[at]};
     if (at < each / 2)
-      g_ptr_array_find(self->setup->pictures.main->items, sighting->item, &mine[at].item);
+      g_ptr_array_find(self->setup->images.main->items, seen->item, &mine[at].item);
   }
-  if (!graft_crew_gather(crew, mine, all, each * sizeof(Outcome), error))
+  if (!graft_process_group_gather(group, mine, all, each * sizeof(Outcome), error))
     return NULL;
 
   Outcome *dealt = g_new(Outcome, each * replicas);
@@ -127,7 +128,7 @@ mean_loss(const GraftOptions *options, const Outcome *outcomes, gsize room, gboo
 }
 
 static double
-own_loss(const GraftStepper *self, gboolean of_class)
+own_loss(const GraftTrainStep *self, gboolean of_class)
 {
   g_autofree Outcome *outcomes = gather_outcomes(self, NULL, NULL);
   return mean_loss(self->setup->options, outcomes, self->setup->options->batch_size, of_class);
@@ -135,25 +136,25 @@ own_loss(const GraftStepper *self, gboolean of_class)
 
 /* A short batch may leave this replica with nothing to do. */
 static gboolean
-queue_batch(GraftStepper *self, GraftFeeder *feeder, gint64 index, gint64 row, float share,
+queue_batch(GraftTrainStep *self, GraftDataLoader *loader, gint64 index, gint64 row, float share,
             const GraftBatch **batch, GError **error)
 {
   gint64 first = row * self->setup->options->batch_size;
 
-  self->counts[row] = graft_feeder_count(feeder, index);
+  self->counts[row] = graft_dataloader_count(loader, index);
   if (self->counts[row] == 0)
     return TRUE;
-  *batch = graft_feeder_batch(feeder, index, share, error);
+  *batch = graft_dataloader_batch(loader, index, share, error);
   if (*batch == NULL || !graft_batch_submit(*batch, self->setup->pipeline, GRAFT_WORK_TRAIN,
                                             self->losses + first, self->cancellable, error))
     return FALSE;
   for (int slot = 0; slot < self->counts[row]; slot++)
-    self->sightings[first + slot] = graft_feeder_sighting(feeder, slot);
+    self->seen_items[first + slot] = graft_dataloader_seen(loader, slot);
   return TRUE;
 }
 
 static gboolean
-trace(GraftStepper *self, int step, const GraftBatch *batch, const GraftBatch *class_batch,
+trace(GraftTrainStep *self, int step, const GraftBatch *batch, const GraftBatch *class_batch,
       float scale, GError **error)
 {
   GraftPipeline *pipeline = self->setup->pipeline;
@@ -169,35 +170,34 @@ trace(GraftStepper *self, int step, const GraftBatch *batch, const GraftBatch *c
 
 /* Queues the step's batches. Only a trace waits for them. */
 static gboolean
-find_gradients(GraftStepper *self, const GraftPosition *position, GError **error)
+find_gradients(GraftTrainStep *self, const GraftTrainerState *state, GError **error)
 {
   const GraftOptions *options = self->setup->options;
-  float scale = graft_optimiser_loss_scale(&position->optimiser);
+  float scale = graft_optimizer_loss_scale(&state->optimizer);
   const GraftBatch *batch = NULL, *class_batch = NULL;
 
-  graft_engine_clear_plane(self->setup->pipeline->engine, GRAFT_PLANE_GRADIENTS);
+  graft_engine_clear_slot(self->setup->pipeline->engine, GRAFT_SLOT_GRADIENTS);
   for (gint64 i = 0; i < options->accumulate; i++) {
-    gint64 index = (gint64) position->step * options->accumulate + i;
+    gint64 index = (gint64) state->step * options->accumulate + i;
 
-    if (!queue_batch(self, self->feeder, index, i, scale, &batch, error))
+    if (!queue_batch(self, self->loader, index, i, scale, &batch, error))
       return FALSE;
-    if (self->class_feeder != NULL &&
-        !queue_batch(self, self->class_feeder, index, options->accumulate + i,
+    if (self->class_loader != NULL &&
+        !queue_batch(self, self->class_loader, index, options->accumulate + i,
                      scale * (float) options->prior_weight, &class_batch, error))
       return FALSE;
   }
-  return options->trace == NULL ||
-         trace(self, position->step + 1, batch, class_batch, scale, error);
+  return options->trace == NULL || trace(self, state->step + 1, batch, class_batch, scale, error);
 }
 
 gboolean
-graft_stepper_revisit(GraftStepper *self, int step, double *loss, GError **error)
+graft_train_step_revisit(GraftTrainStep *self, int step, double *loss, GError **error)
 {
   gint64 count = self->setup->options->accumulate;
   const GraftBatch *batch = NULL;
 
   for (gint64 i = 0; i < count; i++)
-    if (!queue_batch(self, self->feeder, (step - 1) * count + i, i, 0, &batch, error))
+    if (!queue_batch(self, self->loader, (step - 1) * count + i, i, 0, &batch, error))
       return FALSE;
   if (!graft_engine_wait(self->setup->pipeline->engine, error) ||
       !graft_pipeline_check_model(self->setup->pipeline, error))
@@ -207,64 +207,65 @@ graft_stepper_revisit(GraftStepper *self, int step, double *loss, GError **error
 }
 
 static gboolean
-update(GraftStepper *self, GraftOptimiser *optimiser, GraftMetric *row, GError **error)
+update(GraftTrainStep *self, GraftOptimizer *optimizer, GraftMetric *row, GError **error)
 {
   const GraftOptions *options = self->setup->options;
   GraftPipeline *pipeline = self->setup->pipeline;
 
-  if (!graft_optimiser_begin_update(optimiser, pipeline, options, row->step, &row->gradient_norm,
+  if (!graft_optimizer_begin_update(optimizer, pipeline, options, row->step, &row->gradient_norm,
                                     error))
     return FALSE;
 
   /* Every other batch is assembled while the device works on the one before. */
   if (row->step < options->steps && row->step != options->stop_after)
-    graft_feeder_look_ahead(self->feeder, (gint64) row->step * options->accumulate);
-  return graft_optimiser_end_update(optimiser, pipeline, &row->gradient_norm, error);
+    graft_dataloader_prefetch(self->loader, (gint64) row->step * options->accumulate);
+  return graft_optimizer_end_update(optimizer, pipeline, &row->gradient_norm, error);
 }
 
 static gboolean
-tally(const GraftStepper *self, GraftRecords *records, GraftMetric *row, GError **error)
+tally(const GraftTrainStep *self, GraftLogger *logger, GraftMetric *row, GError **error)
 {
   const GraftOptions *options = self->setup->options;
   gsize room = graft_options_global_batch(options);
-  g_autofree Outcome *outcomes = gather_outcomes(self, self->crew, error);
+  g_autofree Outcome *outcomes = gather_outcomes(self, self->group, error);
 
   if (outcomes == NULL)
     return FALSE;
   row->loss = (float) (mean_loss(options, outcomes, room, FALSE) +
                        options->prior_weight * mean_loss(options, outcomes, room, TRUE));
-  for (gsize at = 0; records != NULL && at < room * options->accumulate; at++) {
+  for (gsize at = 0; logger != NULL && at < room * options->accumulate; at++) {
     Outcome outcome = outcomes[at];
-    GraftSighting sighting = {self->setup->pictures.main->items->pdata[outcome.item],
-                              outcome.timestep, outcome.emphasis};
+    GraftSeenItem seen = {self->setup->images.main->items->pdata[outcome.item], outcome.timestep,
+                          outcome.emphasis};
 
     if (outcome.exists)
-      graft_records_add_loss(records, row->step, sighting, outcome.loss);
+      graft_logger_add_loss(logger, row->step, seen, outcome.loss);
   }
   return TRUE;
 }
 
 gboolean
-graft_stepper_step(GraftStepper *self, GraftPosition *position, GraftRecords *records,
-                   GraftMetric *row, GError **error)
+graft_train_step_run(GraftTrainStep *self, GraftTrainerState *state, GraftLogger *logger,
+                     GraftMetric *row, GError **error)
 {
   gint64 started = g_get_monotonic_time();
   GError *cause = NULL;
 
-  *row = graft_metric_blank(position->step + 1);
-  if (!find_gradients(self, position, error) ||
+  *row = graft_metric_blank(state->step + 1);
+  if (!find_gradients(self, state, error) ||
       !graft_pipeline_check_model(self->setup->pipeline, error) ||
-      (self->reducer != NULL && !graft_reducer_sum(self->reducer, error)))
+      (self->all_reduce != NULL && !graft_all_reduce_gradients(self->all_reduce, error)))
     return FALSE;
-  if (!update(self, &position->optimiser, row, &cause)) {
-    graft_crew_break(self->crew, cause); /* the other cards may be waiting for this one's part */
+  if (!update(self, &state->optimizer, row, &cause)) {
+    graft_process_group_break(self->group,
+                              cause); /* the other cards may be waiting for this one's part */
     g_propagate_error(error, cause);
     return FALSE;
   }
-  if (!tally(self, records, row, error))
+  if (!tally(self, logger, row, error))
     return FALSE;
-  position->step = row->step;
-  row->learning_rate = graft_optimiser_rate(&position->optimiser, self->setup->options, row->step);
+  state->step = row->step;
+  row->learning_rate = graft_optimizer_rate(&state->optimizer, self->setup->options, row->step);
   row->seconds = (float) ((double) (g_get_monotonic_time() - started) / G_USEC_PER_SEC);
   return TRUE;
 }

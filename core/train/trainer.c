@@ -19,15 +19,15 @@
 #define TRIAL_STEPS 100
 
 typedef struct {
-  GraftCrew *crew;
+  GraftProcessGroup *group;
   const GraftChannel *channel;
-  GraftClaim *claim; /* the leader's */
+  GraftRunLock *lock; /* the leader's */
   GraftSetup *setup;
   GraftOptions *options;
-  GraftPosition position;
-  GraftStepper stepper;
+  GraftTrainerState state;
+  GraftTrainStep train_step;
   GraftValidator validator;
-  GraftKeeper keeper;
+  GraftCheckpointer checkpointer;
   GraftProfile profile;
   int bad_steps;        /* in a row */
   gboolean is_in_doubt; /* a bad step has yet to be laid to its batch */
@@ -37,9 +37,9 @@ typedef struct {
 static void
 trainer_clear(Trainer *self)
 {
-  graft_keeper_clear(&self->keeper);
+  graft_checkpointer_clear(&self->checkpointer);
   graft_validator_clear(&self->validator);
-  graft_stepper_clear(&self->stepper);
+  graft_train_step_clear(&self->train_step);
   g_clear_pointer(&self->setup, graft_setup_free);
 }
 
@@ -49,8 +49,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trainer, trainer_clear)
 static gboolean
 is_due(const Trainer *self, int every)
 {
-  return every > 0 &&
-         (self->position.step % every == 0 || self->position.step == self->options->steps);
+  return every > 0 && (self->state.step % every == 0 || self->state.step == self->options->steps);
 }
 
 /* Looking at a run is not worth ending it for. If the device is at fault, the next step will tell.
@@ -80,7 +79,7 @@ static gboolean
 draw(Trainer *self, gboolean only_missing, GError **error)
 {
   GError *cause = NULL;
-  return graft_validator_draw(&self->validator, self->position.step, only_missing, &cause) ||
+  return graft_validator_sample(&self->validator, self->state.step, only_missing, &cause) ||
          shrug_off(self, cause, _("The validation pictures could not be made."), error);
 }
 
@@ -92,10 +91,11 @@ step_or_follow(Trainer *self, GraftMetric *row, GError **error)
   for (;;) {
     g_autoptr(GError) cause = NULL;
 
-    if (graft_stepper_step(&self->stepper, &self->position, &self->keeper.records, row, &cause))
+    if (graft_train_step_run(&self->train_step, &self->state, &self->checkpointer.logger, row,
+                             &cause))
       return TRUE;
-    if (self->crew != NULL || !g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT) ||
-        !graft_keeper_follow(&self->keeper)) {
+    if (self->group != NULL || !g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT) ||
+        !graft_checkpointer_follow(&self->checkpointer)) {
       g_propagate_error(error, g_steal_pointer(&cause));
       return FALSE;
     }
@@ -112,8 +112,8 @@ take_step(Trainer *self, GraftMetric *row, GError **error)
     return FALSE;
   graft_engine_set_profile(engine, NULL);
 
-  gboolean sound = graft_optimiser_adapt(&self->position.optimiser, self->setup->device->precision,
-                                         row->loss, row->gradient_norm);
+  gboolean sound = graft_optimizer_update_scale(
+    &self->state.optimizer, self->setup->device->precision, row->loss, row->gradient_norm);
   self->bad_steps = sound ? 0 : self->bad_steps + 1;
   self->is_in_doubt = self->bad_steps == 1;
   if (isfinite(row->gradient_norm))
@@ -141,12 +141,12 @@ check_adapter(Trainer *self, GError **error)
   double loss = 0;
 
   if (self->sound_step > 0 &&
-      !graft_stepper_revisit(&self->stepper, self->sound_step, &loss, error))
+      !graft_train_step_revisit(&self->train_step, self->sound_step, &loss, error))
     return FALSE;
   self->is_in_doubt = !isfinite(loss);
   if (!self->is_in_doubt)
     return TRUE;
-  graft_keeper_retract(&self->keeper, self->sound_step);
+  graft_checkpointer_retract(&self->checkpointer, self->sound_step);
   return report_overflow(self, error);
 }
 
@@ -161,23 +161,23 @@ check_health(Trainer *self, const GraftMetric *row, GError **error)
 {
   /* No further step will show what the last one's update has done. */
   gboolean is_untried = row->step == last_step(self->options) && !isfinite(row->validation_loss);
-  g_autoptr(GError) cache_error = graft_encoder_take_cache_error(self->stepper.encoder);
+  g_autoptr(GError) cache_error = graft_encode_cache_take_cache_error(self->train_step.encoder);
 
   if (cache_error != NULL)
     graft_channel_notice(self->channel, _("%s Training goes on without that cache."),
                          cache_error->message);
   if (self->bad_steps >= PATIENCE ||
-      (self->position.step == self->options->steps && self->position.optimiser.updates == 0))
+      (self->state.step == self->options->steps && self->state.optimizer.updates == 0))
     return report_overflow(self, error);
   if ((self->bad_steps == 1 || is_untried) && !check_adapter(self, error))
     return FALSE;
   if (row->step == TRIAL_STEPS &&
-      !graft_judge_check_not_empty(&self->keeper.judge, row->step, error))
+      !graft_best_checkpoint_check_not_empty(&self->checkpointer.best, row->step, error))
     return FALSE;
   if (self->bad_steps == 1)
     graft_channel_notice(self->channel,
                          _("The loss at step %d is not finite, so that step changed nothing."),
-                         self->position.step);
+                         self->state.step);
   return TRUE;
 }
 
@@ -199,7 +199,7 @@ obey_commands(Trainer *self, gboolean can_sample, GError **error)
     if (command == NULL)
       return TRUE;
     if (command->kind == GRAFT_COMMAND_SAVE)
-      ok = graft_keeper_save(&self->keeper, TRUE, error);
+      ok = graft_checkpointer_save(&self->checkpointer, TRUE, error);
     else if (!can_sample)
       graft_channel_notice(
         self->channel,
@@ -218,7 +218,7 @@ static gboolean
 catch_up(Trainer *self, GArray *rows, GError **error)
 {
   const GraftOptions *options = self->options;
-  GraftMetric blank = graft_metric_blank(self->position.step);
+  GraftMetric blank = graft_metric_blank(self->state.step);
 
   if (is_due(self, options->validate_every)) {
     if (rows->len == 0 || g_array_index(rows, GraftMetric, rows->len - 1).step != blank.step)
@@ -226,10 +226,11 @@ catch_up(Trainer *self, GArray *rows, GError **error)
 
     GraftMetric *last = &g_array_index(rows, GraftMetric, rows->len - 1);
     if (isnan(last->validation_loss) &&
-        (!measure(self, last, error) || !graft_keeper_amend(&self->keeper, rows, error)))
+        (!measure(self, last, error) ||
+         !graft_checkpointer_amend(&self->checkpointer, rows, error)))
       return FALSE;
   }
-  return graft_keeper_save(&self->keeper, FALSE, error) &&
+  return graft_checkpointer_save(&self->checkpointer, FALSE, error) &&
          (!graft_options_can_sample(options) || !is_due(self, options->sample_every) ||
           draw(self, TRUE, error));
 }
@@ -241,17 +242,18 @@ run_steps(Trainer *self, GError **error)
   gboolean can_sample = graft_options_can_sample(options);
   GraftMetric row;
 
-  while (self->position.step < last_step(options)) {
-    if (!graft_progress_report(&self->channel->progress, GRAFT_PHASE_TRAINING, self->position.step,
+  while (self->state.step < last_step(options)) {
+    if (!graft_progress_report(&self->channel->progress, GRAFT_PHASE_TRAINING, self->state.step,
                                options->steps, NULL, error) ||
         !take_step(self, &row, error))
       return FALSE;
 
     /* The step happened, so its row is written even if its validation is cut short. */
     gboolean measured = !is_due(self, options->validate_every) || measure(self, &row, error);
-    graft_keeper_note(&self->keeper, &row);
+    graft_checkpointer_note(&self->checkpointer, &row);
     if (!measured || !check_health(self, &row, error) ||
-        !graft_keeper_save(&self->keeper, is_due(self, options->checkpoint_every), error))
+        !graft_checkpointer_save(&self->checkpointer, is_due(self, options->checkpoint_every),
+                                 error))
       return FALSE;
     if (can_sample && is_due(self, options->sample_every) && !draw(self, FALSE, error))
       return FALSE;
@@ -266,13 +268,12 @@ load_adapter(Trainer *self, GError **error)
 {
   g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 
-  self->position.optimiser = graft_optimiser_start(self->setup->device->precision);
+  self->state.optimizer = graft_optimizer_start(self->setup->device->precision);
   g_clear_pointer(&self->setup->lora->values, g_free); /* the device has them now */
-  if (self->options->resume &&
-      !graft_checkpoint_restore(self->setup, &self->position, notices, error))
+  if (self->options->resume && !graft_checkpoint_restore(self->setup, &self->state, notices, error))
     return FALSE;
-  if (self->position.step > 0)
-    graft_roster_compare(self->options->output, &self->setup->pictures, notices);
+  if (self->state.step > 0)
+    graft_manifest_compare(self->options->output, &self->setup->images, notices);
   for (guint i = 0; i < notices->len; i++)
     graft_channel_notice(self->channel, "%s", (const char *) notices->pdata[i]);
   return TRUE;
@@ -281,25 +282,26 @@ load_adapter(Trainer *self, GError **error)
 static gboolean
 line_up(Trainer *self, GError **error)
 {
-  if (self->crew == NULL)
+  if (self->group == NULL)
     return TRUE;
-  if (!graft_muster_adapters(self->crew, self->setup, self->position.step, error))
+  if (!graft_sync_check_adapters(self->group, self->setup, self->state.step, error))
     return FALSE;
-  self->stepper.crew = self->crew;
-  self->stepper.reducer = graft_reducer_new(self->crew, self->setup, self->channel, error);
-  return self->stepper.reducer != NULL;
+  self->train_step.group = self->group;
+  self->train_step.all_reduce =
+    graft_all_reduce_new(self->group, self->setup, self->channel, error);
+  return self->train_step.all_reduce != NULL;
 }
 
 static void
 announce_start(const Trainer *self)
 {
-  const GPtrArray *items = self->setup->pictures.main->items;
+  const GPtrArray *items = self->setup->images.main->items;
   int held_out = 0;
 
   for (guint i = 0; i < items->len; i++)
     held_out += ((const GraftItem *) items->pdata[i])->held_out ? 1 : 0;
   graft_channel_send(self->channel,
-                     (GraftEvent){GRAFT_EVENT_STARTED, .step = self->position.step,
+                     (GraftEvent){GRAFT_EVENT_STARTED, .step = self->state.step,
                                   .total = self->options->steps, .text = self->setup->model->title,
                                   .images = (int) items->len - held_out, .held_out = held_out,
                                   .forecast = self->setup->forecast});
@@ -313,7 +315,7 @@ prepare(Trainer *self, GError **error)
 
   if (self->options->resume)
     graft_checkpoint_follow_device(self->setup);
-  if (!graft_muster_setups(self->crew, self->setup, error) ||
+  if (!graft_sync_check_setups(self->group, self->setup, error) ||
       !graft_setup_check_fit(self->setup, error) ||
       !graft_pipeline_start(self->setup->pipeline, progress, error) || !load_adapter(self, error) ||
       !line_up(self, error) ||
@@ -326,12 +328,14 @@ prepare(Trainer *self, GError **error)
   for (char **warning = warnings; *warning != NULL; warning++)
     graft_channel_notice(self->channel, "%s", *warning);
   announce_start(self);
-  if (!graft_stepper_open(&self->stepper, self->setup, self->position.step, progress, error))
+  if (!graft_train_step_open(&self->train_step, self->setup, self->state.step, progress, error))
     return FALSE;
-  self->validator = (GraftValidator){self->setup, self->stepper.feeder, .channel = self->channel};
-  self->keeper =
-    (GraftKeeper){self->setup, self->channel, .position = &self->position, .claim = self->claim};
-  return (!graft_crew_leads(self->crew) || graft_validator_read(&self->validator, error)) &&
+  self->validator =
+    (GraftValidator){self->setup, self->train_step.loader, .channel = self->channel};
+  self->checkpointer =
+    (GraftCheckpointer){self->setup, self->channel, .state = &self->state, .lock = self->lock};
+  return (!graft_is_main_process(self->group) ||
+          graft_validator_encode_prompts(&self->validator, error)) &&
          graft_pin_weights(self->setup->pipeline, self->channel, error);
 }
 
@@ -339,9 +343,10 @@ prepare(Trainer *self, GError **error)
 static gboolean
 check_result(const Trainer *self, GError **error)
 {
-  return self->position.step < self->options->steps ||
-         (graft_judge_check_not_empty(&self->keeper.judge, self->position.step, error) &&
-          graft_judge_check_not_ruined(&self->keeper.judge, error));
+  return self->state.step < self->options->steps ||
+         (graft_best_checkpoint_check_not_empty(&self->checkpointer.best, self->state.step,
+                                                error) &&
+          graft_best_checkpoint_check_not_ruined(&self->checkpointer.best, error));
 }
 
 static GraftEvent *
@@ -352,43 +357,45 @@ describe_result(const Trainer *self, gboolean finished)
     graft_model_acts(self->setup->model) ? graft_run_policy_path(self->options) : NULL;
 
   return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
-                                        .step = self->position.step, .text = policy, .path = path});
+                                        .step = self->state.step, .text = policy, .path = path});
 }
 
 static GraftEvent *
 run(Trainer *self, GError **error)
 {
-  graft_keeper_follow(&self->keeper); /* loading and encoding may have taken long */
+  graft_checkpointer_follow(&self->checkpointer); /* loading and encoding may have taken long */
 
   const GraftOptions *options = self->options;
-  g_autoptr(GArray) rows = graft_metrics_read(options->output, self->position.step);
+  g_autoptr(GArray) rows = graft_metrics_read(options->output, self->state.step);
   g_autoptr(GError) cause = NULL;
 
-  if (!graft_run_begin(options, error) || !graft_keeper_open(&self->keeper, rows, error))
+  if (!graft_run_begin(options, error) ||
+      !graft_checkpointer_open(&self->checkpointer, rows, error))
     return NULL;
 
-  gboolean ok = graft_stepper_open_prior(&self->stepper, self->position.step,
-                                         &self->channel->progress, &cause) &&
+  gboolean ok = graft_train_step_open_prior(&self->train_step, self->state.step,
+                                            &self->channel->progress, &cause) &&
                 catch_up(self, rows, &cause) && run_steps(self, &cause) &&
                 check_result(self, &cause);
-  gboolean finished = ok && self->position.step == options->steps;
+  gboolean finished = ok && self->state.step == options->steps;
 
   if (ok || (graft_error_is_cancelled(cause) && !self->is_in_doubt)) {
     g_clear_error(&cause);
     if (options->profile)
       graft_channel_send(self->channel,
                          (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &self->profile});
-    if (graft_keeper_conclude(&self->keeper, finished, &cause))
+    if (graft_checkpointer_conclude(&self->checkpointer, finished, &cause))
       return describe_result(self, finished);
   }
 
   /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a crew that
    * broke may have left half a sum in the last update. */
-  if (graft_keeper_salvage(&self->keeper, self->bad_steps == 0 && !self->is_in_doubt &&
-                                            !graft_crew_is_broken(self->crew)) &&
-      !self->keeper.records.trend.is_ruined)
+  if (graft_checkpointer_salvage(&self->checkpointer,
+                                 self->bad_steps == 0 && !self->is_in_doubt &&
+                                   !graft_process_group_is_broken(self->group)) &&
+      !self->checkpointer.logger.trend.is_ruined)
     graft_channel_notice(self->channel, _("The run can be resumed from its checkpoint at step %d."),
-                         self->keeper.saved_step);
+                         self->checkpointer.saved_step);
   if (graft_error_is_cancelled(cause))
     report_overflow(self, error);
   else
@@ -403,16 +410,16 @@ follow(Trainer *self, GError **error)
   const GraftProgress *progress = &self->channel->progress;
   GraftMetric row;
 
-  if (!graft_stepper_open_prior(&self->stepper, self->position.step, progress, error))
+  if (!graft_train_step_open_prior(&self->train_step, self->state.step, progress, error))
     return NULL;
-  while (self->position.step < last_step(self->options)) {
+  while (self->state.step < last_step(self->options)) {
     if (g_cancellable_set_error_if_cancelled(progress->cancellable, error) ||
-        !graft_stepper_step(&self->stepper, &self->position, NULL, &row, error))
+        !graft_train_step_run(&self->train_step, &self->state, NULL, &row, error))
       return NULL;
-    graft_optimiser_adapt(&self->position.optimiser, self->setup->device->precision, row.loss,
-                          row.gradient_norm);
+    graft_optimizer_update_scale(&self->state.optimizer, self->setup->device->precision, row.loss,
+                                 row.gradient_norm);
   }
-  return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .step = self->position.step});
+  return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .step = self->state.step});
 }
 
 /* The last event of a resumed run that has nothing left to do, or else NULL. */
@@ -435,28 +442,28 @@ find_finished(const GraftOptions *options, const GraftChannel *channel)
 static gboolean
 set_up(Trainer *self, const GraftOptions *options, GError **error)
 {
-  gboolean goes_first = options->seat.local_index == 0;
+  gboolean goes_first = options->process_rank.local_index == 0;
 
-  if (!goes_first && !graft_crew_agree(self->crew, error))
+  if (!goes_first && !graft_process_group_agree(self->group, error))
     return FALSE;
   self->setup = graft_setup_new(options, GRAFT_LOAD_ALL, &self->channel->progress, error);
-  return self->setup != NULL && (!goes_first || graft_crew_agree(self->crew, error));
+  return self->setup != NULL && (!goes_first || graft_process_group_agree(self->group, error));
 }
 
 static GraftEvent *
 train(Trainer *self, const GraftOptions *options, GError **error)
 {
-  gboolean leads = graft_crew_leads(self->crew);
+  gboolean leads = graft_is_main_process(self->group);
   GraftEvent *last = NULL;
 
   if (leads && options->epochs == 0 && (last = find_finished(options, self->channel)) != NULL)
     return last;
-  if (!graft_options_name_pictures(options))
+  if (!graft_options_name_images(options))
     return graft_refuse_null(error, _("No pictures are chosen. Set --images to their folder."));
   if (options->trace != NULL && options->accumulate > 1)
     return graft_refuse_null(error,
                              _("--trace holds one batch for each step. Set --accumulate 1."));
-  if (options->trace != NULL && self->crew != NULL)
+  if (options->trace != NULL && self->group != NULL)
     return graft_refuse_null(error,
                              _("--trace holds the work of one replica. Train with only one."));
 
@@ -471,16 +478,16 @@ train(Trainer *self, const GraftOptions *options, GError **error)
 }
 
 GraftEvent *
-graft_train_rank(const GraftOptions *options, GraftCrew *crew, const GraftChannel *channel,
+graft_train_rank(const GraftOptions *options, GraftProcessGroup *group, const GraftChannel *channel,
                  GError **error)
 {
   GError *cause = NULL;
-  gboolean leads = graft_crew_leads(crew);
-  g_autoptr(GraftClaim) claim = leads ? graft_claim_new(options, &cause) : NULL;
-  g_auto(Trainer) self = {crew, channel, claim, .setup = NULL};
-  GraftEvent *last = claim != NULL || !leads ? train(&self, options, &cause) : NULL;
+  gboolean leads = graft_is_main_process(group);
+  g_autoptr(GraftRunLock) lock = leads ? graft_run_lock_new(options, &cause) : NULL;
+  g_auto(Trainer) self = {group, channel, lock, .setup = NULL};
+  GraftEvent *last = lock != NULL || !leads ? train(&self, options, &cause) : NULL;
 
-  graft_crew_leave(crew, cause);
+  graft_process_group_leave(group, cause);
   if (cause != NULL)
     g_propagate_error(error, cause);
   return last;

@@ -12,7 +12,7 @@ GraftEvent *graft_train_launched(const GraftOptions *options, const GraftChannel
                                  GError **error);
 
 /* What both come down to. @options have the rank's seat. */
-GraftEvent *graft_train_rank(const GraftOptions *options, GraftCrew *crew,
+GraftEvent *graft_train_rank(const GraftOptions *options, GraftProcessGroup *group,
                              const GraftChannel *channel, GError **error);
 
 /* Only downloads what the model lacks, and checks it. */

@@ -10,7 +10,7 @@
 void
 graft_validator_clear(GraftValidator *validator)
 {
-  graft_easel_clear(&validator->easel);
+  graft_sampler_cache_clear(&validator->cache);
   g_clear_pointer(&validator->negative, g_free);
 }
 
@@ -19,7 +19,7 @@ graft_validation_digest(const GraftSetup *setup)
 {
   const GraftOptions *options = setup->options;
   g_autoptr(GPtrArray) probed =
-    graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
+    graft_collection_list_validated(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
   GraftDigest digest = setup->fingerprint;
 
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
@@ -33,17 +33,18 @@ graft_validation_digest(const GraftSetup *setup)
         g_strv_contains(GRAFT_STRINGS("masked-loss", "unmasked-weight"), option->key))
       digest = graft_digest_add_text(digest, text);
   }
-  if (setup->pictures.main->robot != NULL) {
-    g_autofree char *statistics = graft_robot_write_statistics(setup->pictures.main->robot);
+  if (setup->images.main->robot != NULL) {
+    g_autofree char *statistics = graft_robot_write_statistics(setup->images.main->robot);
     digest = graft_digest_add_text(digest, statistics);
   }
   for (guint i = 0; i < probed->len; i++) {
-    GraftPick pick = graft_pick_plain(probed->pdata[i]);
-    GraftItem once = {pick.showing.item->picture, &(GraftConcept){.weight = 1}, .repeats = 1};
-    g_autofree char *caption = graft_item_caption(pick.showing.item, pick.wording, options);
+    GraftAugmentedItem pick = graft_augment_none(probed->pdata[i]);
+    GraftItem once = {pick.bucketed.item->image, &(GraftConcept){.weight = 1}, .repeats = 1};
+    g_autofree char *caption = graft_item_caption(pick.bucketed.item, pick.caption, options);
 
     digest = graft_digest_add_text(graft_item_digest(&once, digest), caption);
-    digest = graft_digest_add(digest, &pick.showing.bucket, graft_size_bytes(pick.showing.bucket));
+    digest =
+      graft_digest_add(digest, &pick.bucketed.bucket, graft_size_bytes(pick.bucketed.bucket));
   }
   return digest;
 }
@@ -52,7 +53,7 @@ gboolean
 graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error)
 {
   const GraftProgress *progress = &validator->channel->progress;
-  int count = graft_feeder_count_probes(validator->feeder);
+  int count = graft_dataloader_count_validation(validator->loader);
   GraftPipeline *pipeline = validator->setup->pipeline;
   gboolean acts = graft_model_acts(pipeline->model);
   double sum = 0, of_actions = 0;
@@ -62,7 +63,7 @@ graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **er
     if (!graft_progress_report(progress, GRAFT_PHASE_VALIDATING, i, count, NULL, error))
       return FALSE;
 
-    const GraftBatch *probe = graft_feeder_probe(validator->feeder, i, error);
+    const GraftBatch *probe = graft_dataloader_validation_batch(validator->loader, i, error);
     if (probe == NULL ||
         !graft_batch_submit(probe, pipeline, GRAFT_WORK_EVALUATE, &loss, progress->cancellable,
                             error) ||
@@ -82,44 +83,45 @@ graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **er
 }
 
 typedef struct {
-  const GraftSketcher *sketcher;
+  const GraftLatentPreviewer *previewer;
   const GraftChannel *channel;
   GraftEvent about;
 } Watcher;
 
 static void
-send_sketch(gpointer data, const float *latents, GraftShape shape)
+send_preview(gpointer data, const float *latents, GraftShape shape)
 {
   Watcher *watcher = data;
-  g_autoptr(GraftImage) sketch = graft_sketcher_sketch(watcher->sketcher, latents, shape);
+  g_autoptr(GraftImage) sketch = graft_latent_previewer_decode(watcher->previewer, latents, shape);
 
-  watcher->about.kind = GRAFT_EVENT_SKETCH;
+  watcher->about.kind = GRAFT_EVENT_LATENT_PREVIEW;
   watcher->about.image = sketch;
   graft_channel_send(watcher->channel, watcher->about);
 }
 
 GraftImage *
-graft_draw_with_sketches(GraftPipeline *pipeline, GraftEasel *easel, const GraftOptions *options,
-                         const GraftCanvas *canvas, const GraftChannel *channel, GraftEvent about,
-                         const char *trace, GError **error)
+graft_generate_with_previews(GraftPipeline *pipeline, GraftSamplerCache *cache,
+                             const GraftOptions *options, const GraftSampleSpec *sample_spec,
+                             const GraftChannel *channel, GraftEvent about, const char *trace,
+                             GError **error)
 {
-  if (channel->wants_sketches && easel->sketcher == NULL) {
-    easel->sketcher = graft_sketcher_new(pipeline, channel->progress.cancellable, error);
-    if (easel->sketcher == NULL)
+  if (channel->wants_previews && cache->previewer == NULL) {
+    cache->previewer = graft_latent_previewer_new(pipeline, channel->progress.cancellable, error);
+    if (cache->previewer == NULL)
       return NULL;
   }
 
-  Watcher watcher = {easel->sketcher, channel, about};
-  GraftDrawing drawing = {easel,
-                          options,
-                          canvas,
-                          about.text,
-                          about.index,
-                          &channel->progress,
-                          easel->sketcher != NULL ? send_sketch : NULL,
-                          &watcher,
-                          trace};
-  return graft_sampler_draw(pipeline, &drawing, error);
+  Watcher watcher = {cache->previewer, channel, about};
+  GraftSampleRequest request = {cache,
+                                options,
+                                sample_spec,
+                                about.text,
+                                about.index,
+                                &channel->progress,
+                                cache->previewer != NULL ? send_preview : NULL,
+                                &watcher,
+                                trace};
+  return graft_sampler_generate(pipeline, &request, error);
 }
 
 gboolean
@@ -132,16 +134,17 @@ graft_sample_save(const GraftImage *image, const GraftOptions *options, const ch
 
 /* The run folder keeps what its samples of an edit or a clip start from, as the model sees it. */
 static gboolean
-save_sources(const GraftOptions *options, const GraftCanvas *canvas, GError **error)
+save_sources(const GraftOptions *options, const GraftSampleSpec *sample_spec, GError **error)
 {
   for (int i = 0; i < GRAFT_MAX_REFERENCES; i++) {
     g_autofree char *path = graft_run_source_path(options, i);
     g_autoptr(GraftImage) image =
-      i < canvas->frame.n_references
-        ? graft_image_from_floats(canvas->references[i], canvas->frame.references[i])
-      : i == 0 && canvas->opening != NULL
+      i < sample_spec->shape.n_references
+        ? graft_image_from_floats(sample_spec->references[i], sample_spec->shape.references[i])
+      : i == 0 && sample_spec->first_frame != NULL
         ? graft_image_from_floats(
-            canvas->opening, (GraftSize){canvas->frame.size.width, canvas->frame.size.height, 0})
+            sample_spec->first_frame,
+            (GraftSize){sample_spec->shape.size.width, sample_spec->shape.size.height, 0})
         : NULL;
 
     if (image == NULL)
@@ -163,17 +166,17 @@ list_prompts(const GraftOptions *options)
 }
 
 gboolean
-graft_validator_read(GraftValidator *validator, GError **error)
+graft_validator_encode_prompts(GraftValidator *validator, GError **error)
 {
   const GraftSetup *setup = validator->setup;
   g_auto(GStrv) prompts = list_prompts(setup->options);
 
   if (graft_model_acts(setup->model))
-    return graft_rehearsal_read(validator, error);
-  return setup->canvas == NULL ||
-         graft_sampler_read(graft_setup_drawing_pipeline(setup), &validator->easel, setup->options,
-                            (const char *const *) prompts, validator->channel->progress.cancellable,
-                            error);
+    return graft_rollout_validation_encode_prompts(validator, error);
+  return setup->sample_spec == NULL ||
+         graft_sampler_encode_prompts(graft_setup_sampling_pipeline(setup), &validator->cache,
+                                      setup->options, (const char *const *) prompts,
+                                      validator->channel->progress.cancellable, error);
 }
 
 gboolean
@@ -183,7 +186,7 @@ graft_pin_weights(GraftPipeline *pipeline, const GraftChannel *channel, GError *
 
   if (!graft_engine_pin(pipeline->engine, &unpinned, &channel->progress, error))
     return FALSE;
-  if (pipeline->device->card >= 0)
+  if (pipeline->device->gpu >= 0)
     graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
 
   g_autofree char *size = g_format_size_full(unpinned, G_FORMAT_SIZE_IEC_UNITS);
@@ -196,18 +199,18 @@ graft_pin_weights(GraftPipeline *pipeline, const GraftChannel *channel, GError *
 }
 
 gboolean
-graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
+graft_validator_sample(GraftValidator *validator, int step, gboolean only_missing, GError **error)
 {
   const GraftOptions *options = validator->setup->options;
-  GraftPipeline *pipeline = graft_setup_drawing_pipeline(validator->setup);
+  GraftPipeline *pipeline = graft_setup_sampling_pipeline(validator->setup);
   g_auto(GStrv) prompts = list_prompts(options);
 
   if (graft_model_acts(pipeline->model))
-    return graft_rehearsal_draw(validator, step, only_missing, error);
+    return graft_rollout_validation_sample(validator, step, only_missing, error);
   if (options->train_text_encoder) /* it has learned since it last read them */
-    g_clear_pointer(&validator->easel.encodings, g_hash_table_unref);
-  if (!save_sources(options, validator->setup->canvas, error) ||
-      !graft_validator_read(validator, error))
+    g_clear_pointer(&validator->cache.encodings, g_hash_table_unref);
+  if (!save_sources(options, validator->setup->sample_spec, error) ||
+      !graft_validator_encode_prompts(validator, error))
     return FALSE;
   for (int i = 0; prompts[i] != NULL; i++) {
     const char *prompt = prompts[i];
@@ -217,9 +220,9 @@ graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
     if (only_missing && g_file_test(path, G_FILE_TEST_EXISTS))
       continue;
 
-    g_autoptr(GraftImage) image =
-      graft_draw_with_sketches(pipeline, &validator->easel, options, validator->setup->canvas,
-                               validator->channel, event, NULL, error);
+    g_autoptr(GraftImage) image = graft_generate_with_previews(
+      pipeline, &validator->cache, options, validator->setup->sample_spec, validator->channel,
+      event, NULL, error);
     if (image == NULL || !graft_run_note_sample(options, step, i, prompt, error) ||
         !graft_sample_save(image, options, path, error))
       return FALSE;

@@ -8,9 +8,9 @@
 
 typedef struct {
   GraftSetup *setup;
-  GraftFeeder *feeder;
+  GraftDataLoader *loader;
   const GraftChannel *channel;
-  GraftEasel easel;
+  GraftSamplerCache cache;
   float *negative; /* the encoded negative prompt of rollouts, or NULL */
 } GraftValidator;
 
@@ -23,20 +23,21 @@ GraftDigest graft_validation_digest(const GraftSetup *setup);
 gboolean graft_validator_measure(GraftValidator *validator, GraftMetric *row, GError **error);
 
 /* Encodes the prompts ahead of drawing them, if the run draws. */
-gboolean graft_validator_read(GraftValidator *validator, GError **error);
+gboolean graft_validator_encode_prompts(GraftValidator *validator, GError **error);
 
 /* Copies weights to pinned memory, and tells @channel if the system refuses some. */
 gboolean graft_pin_weights(GraftPipeline *pipeline, const GraftChannel *channel, GError **error);
 
 /* Draws each prompt, or with @only_missing those that have no file for @step yet. */
-gboolean graft_validator_draw(GraftValidator *validator, int step, gboolean only_missing,
-                              GError **error);
+gboolean graft_validator_sample(GraftValidator *validator, int step, gboolean only_missing,
+                                GError **error);
 
 /* Draws one picture, with sketches on the way if @channel wants them. @about says which it is. */
-GraftImage *graft_draw_with_sketches(GraftPipeline *pipeline, GraftEasel *easel,
-                                     const GraftOptions *options, const GraftCanvas *canvas,
-                                     const GraftChannel *channel, GraftEvent about,
-                                     const char *trace, GError **error);
+GraftImage *graft_generate_with_previews(GraftPipeline *pipeline, GraftSamplerCache *cache,
+                                         const GraftOptions *options,
+                                         const GraftSampleSpec *sample_spec,
+                                         const GraftChannel *channel, GraftEvent about,
+                                         const char *trace, GError **error);
 
 /* A still as PNG, and a clip as animated WebP. */
 gboolean graft_sample_save(const GraftImage *image, const GraftOptions *options, const char *path,

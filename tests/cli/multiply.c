@@ -1,6 +1,6 @@
 /* Takes products in 8 bits for a test in Python. A request is rows, in, out and whether it is the
  * backward one in int64, then the operand and the weight in fp32. The answer is the result. */
-#include "../core/product.h"
+#include "../core/matmul.h"
 
 #include "cpu/cpu.h"
 
@@ -26,8 +26,7 @@ main(void)
     gboolean backward = sizes[3] != 0;
     g_autofree float *x = read_floats(rows * (backward ? out : in));
     g_autofree float *weight = read_floats(out * in);
-    g_autofree float *y =
-      run_product(cpu, (Product){rows, in, out, backward, GRAFT_F32, weight}, x);
+    g_autofree float *y = run_matmul(cpu, (Matmul){rows, in, out, backward, GRAFT_F32, weight}, x);
 
     if (fwrite(y, rows * (backward ? in : out) * sizeof(float), 1, stdout) != 1 ||
         fflush(stdout) != 0)

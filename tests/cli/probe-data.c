@@ -55,10 +55,10 @@ print_table(const char *path, GError **error)
 }
 
 static void
-keep_frame(const GraftImage *frame, int place, gpointer all)
+keep_frame(const GraftImage *shape, int place, gpointer all)
 {
-  gsize bytes = 3 * graft_size_pixels(frame->size);
-  memcpy((guint8 *) all + place * bytes, frame->pixels, bytes);
+  gsize bytes = 3 * graft_size_pixels(shape->size);
+  memcpy((guint8 *) all + place * bytes, shape->pixels, bytes);
 }
 
 static gboolean
@@ -82,23 +82,23 @@ print_frames(const char *path, char **numbers, GError **error)
 }
 
 static void
-add_motion(GraftTensorWriter *file, const GraftStretch *stretch, GraftCrop crop)
+add_motion(GraftTensorWriter *file, const GraftSegment *segment, GraftCrop crop)
 {
-  const GraftClipForm *form = &stretch->robot->form;
-  gint64 chunks = crop.size.frames / form->chunk_frames, steps = chunks * form->chunk_actions;
-  GraftShape raw = GRAFT_SHAPE(steps, stretch->robot->actions.width);
+  const GraftVideoSpec *spec = &segment->robot->spec;
+  gint64 chunks = crop.size.frames / spec->chunk_frames, steps = chunks * spec->chunk_actions;
+  GraftShape raw = GRAFT_SHAPE(steps, segment->robot->actions.width);
   float *states =
-    graft_tensor_writer_add_new(file, GRAFT_SHAPE(chunks, form->state_width), "states");
+    graft_tensor_writer_add_new(file, GRAFT_SHAPE(chunks, spec->state_width), "states");
   float *actions =
-    graft_tensor_writer_add_new(file, GRAFT_SHAPE(steps, form->action_width), "actions");
+    graft_tensor_writer_add_new(file, GRAFT_SHAPE(steps, spec->action_width), "actions");
 
-  graft_stretch_motion(stretch, crop, states, actions);
-  graft_stretch_restore(stretch, crop, actions, graft_tensor_writer_add_new(file, raw, "restored"));
-  graft_stretch_restore(stretch, crop, NULL, graft_tensor_writer_add_new(file, raw, "recorded"));
+  graft_segment_motion(segment, crop, states, actions);
+  graft_segment_restore(segment, crop, actions, graft_tensor_writer_add_new(file, raw, "restored"));
+  graft_segment_restore(segment, crop, NULL, graft_tensor_writer_add_new(file, raw, "recorded"));
 }
 
 static gboolean
-gather(GraftGathering *pictures, GraftOptions *options, char **settings, GError **error)
+gather(GraftTrainingData *images, GraftOptions *options, char **settings, GError **error)
 {
   for (; *settings != NULL; settings++) {
     g_auto(GStrv) pair = g_strsplit(*settings, "=", 2);
@@ -106,13 +106,13 @@ gather(GraftGathering *pictures, GraftOptions *options, char **settings, GError 
     if (!graft_options_set_key(options, pair[0], pair[1], error))
       return FALSE;
   }
-  pictures->form = graft_is_robot_folder(options->images)
-                     ? (GraftClipForm){4, 33, 10, 8, 24, 64, 32, 96, 64}
-                     : GRAFT_USUAL_CLIP_FORM;
-  graft_options_settle_resolution(options, 32);
-  return graft_options_settle_clips(options, pictures->form, error) &&
-         graft_gathering_scan(pictures, options, NULL, error) &&
-         graft_gathering_arrange(pictures, options, 1, error);
+  images->spec = graft_is_robot_folder(options->images)
+                   ? (GraftVideoSpec){4, 33, 10, 8, 24, 64, 32, 96, 64}
+                   : GRAFT_USUAL_VIDEO_SPEC;
+  graft_options_resolve_resolution(options, 32);
+  return graft_options_resolve_frames(options, images->spec, error) &&
+         graft_training_data_scan(images, options, NULL, error) &&
+         graft_training_data_arrange(images, options, 1, error);
 }
 
 static gboolean
@@ -120,24 +120,24 @@ save_window(const char *path, int index, int batch, char **settings, GError **er
 {
   g_autoptr(GraftOptions) options = graft_options_new();
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
-  g_auto(GraftGathering) pictures = {0};
+  g_auto(GraftTrainingData) images = {0};
 
-  if (!gather(&pictures, options, settings, error))
+  if (!gather(&images, options, settings, error))
     return FALSE;
 
-  const GraftItem *item = pictures.main->items->pdata[index];
-  GraftPick plain = graft_pick_plain(item);
-  GraftPick pick =
-    batch < 0 ? plain : graft_pick_draw(plain.showing, options, options->seed, batch, 0);
-  GraftCrop crop = graft_pick_crop(&pick, item->picture, options);
+  const GraftItem *item = images.main->items->pdata[index];
+  GraftAugmentedItem plain = graft_augment_none(item);
+  GraftAugmentedItem pick =
+    batch < 0 ? plain : graft_augment(plain.bucketed, options, options->seed, batch, 0);
+  GraftCrop crop = graft_augmented_crop(&pick, item->image, options);
   GraftShape shape =
     GRAFT_SHAPE(graft_size_frames(crop.size), crop.size.height, crop.size.width, 3);
 
   *graft_tensor_writer_add_new(file, GRAFT_SHAPE(1), "start") = (float) crop.start;
-  if (item->picture->stretch != NULL)
-    add_motion(file, item->picture->stretch, crop);
-  return graft_picture_load_crop(item->picture, crop,
-                                 graft_tensor_writer_add_new(file, shape, "pixels"), error) &&
+  if (item->image->segment != NULL)
+    add_motion(file, item->image->segment, crop);
+  return graft_image_file_load_crop(item->image, crop,
+                                    graft_tensor_writer_add_new(file, shape, "pixels"), error) &&
          graft_tensor_writer_save(file, path, error);
 }
 

@@ -33,8 +33,8 @@ put_window(GraftBatch *batch, const GraftModel *model, int slot, const GraftSafe
 
   read_tensor(file, "latents", batch->latents, slot);
   read_tensor(file, "noise", batch->noise, slot);
-  read_tensor(file, "opening", batch->opening_latents, slot);
-  read_tensor(file, "image", batch->opening_rows, slot);
+  read_tensor(file, "opening", batch->first_frame_latents, slot);
+  read_tensor(file, "image", batch->first_frame_rows, slot);
   read_tensor(file, "states", batch->motion.states, slot);
   read_tensor(file, "actions", batch->motion.actions, slot);
   read_tensor(file, "action_noise", batch->motion.noise, slot);
@@ -42,25 +42,25 @@ put_window(GraftBatch *batch, const GraftModel *model, int slot, const GraftSafe
   graft_batch_put_text(batch, model, slot, text->data, (int) text->shape.dims[0]);
   for (gsize i = 0, count = read_tensor(file, "levels", numbers, 0); i < count; i++)
     levels[i] = model->objective->noise_level(model->objective, 1 - numbers[i] / 999.0, 0);
-  graft_acting_add_noise(batch, model, slot, levels, (int) joints);
+  graft_action_loss_add_noise(batch, model, slot, levels, (int) joints);
   batch->weights[slot] = 1;
-  batch->shares[slot] = 1 / (float) batch->conditions.frame.batch;
+  batch->shares[slot] = 1 / (float) batch->conditions.shape.batch;
 }
 
 static gboolean
 measure(GraftPipeline *pipeline, GraftBatch *batch, GraftTensorWriter *out, GError **error)
 {
-  GraftShape each = GRAFT_SHAPE(batch->conditions.frame.batch);
+  GraftShape each = GRAFT_SHAPE(batch->conditions.shape.batch);
   g_autofree float *gradients = g_new(float, pipeline->lora->elements);
 
   if (!graft_batch_submit(batch, pipeline, GRAFT_WORK_TRAIN,
                           graft_tensor_writer_add_new(out, each, "trained"), NULL, error) ||
       !graft_batch_submit(batch, pipeline, GRAFT_WORK_EVALUATE,
                           graft_tensor_writer_add_new(out, each, "evaluated"), NULL, error) ||
-      !graft_engine_read_plane(pipeline->engine, GRAFT_PLANE_GRADIENTS, gradients, error))
+      !graft_engine_read_slot(pipeline->engine, GRAFT_SLOT_GRADIENTS, gradients, error))
     return FALSE;
   graft_tensor_writer_add(out, each, batch->motion.losses, "action_losses");
-  graft_makers_write(out, pipeline->model, pipeline->lora, gradients);
+  graft_native_layout_write(out, pipeline->model, pipeline->lora, gradients);
   return TRUE;
 }
 
@@ -69,15 +69,15 @@ roll_out(GraftPipeline *pipeline, const GraftOptions *options, const GraftBatch 
          const GraftSafetensors *window, GraftTensorWriter *out, GError **error)
 {
   const GraftModel *model = pipeline->model;
-  const GraftFrame *frame = &batch->conditions.frame;
+  const GraftBatchShape *shape = &batch->conditions.shape;
   g_autofree float *negative = g_new0(float, graft_text_count(model, model->text.capacity));
   float *latents =
-    graft_tensor_writer_add_new(out, graft_latent_shape(model, frame->size, 1), "latents");
-  float *actions = graft_tensor_writer_add_new(out, graft_action_shape(model, frame), "actions");
+    graft_tensor_writer_add_new(out, graft_latent_shape(model, shape->size, 1), "latents");
+  float *actions = graft_tensor_writer_add_new(out, graft_action_shape(model, shape), "actions");
 
   read_tensor(window, "negative_text", negative, 0);
-  return graft_rollout_run(pipeline, &(GraftScene){options, batch, negative, NULL}, latents,
-                           actions, error);
+  return graft_rollout_run(pipeline, &(GraftRolloutRequest){options, batch, negative, NULL},
+                           latents, actions, error);
 }
 
 static gboolean
@@ -93,24 +93,25 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
 
   if (lora == NULL || !graft_options_resolve(options, model, device, error))
     return FALSE;
-  graft_lora_set_optimiser(lora, GRAFT_OP_ADAMW, FALSE);
+  graft_lora_set_optimizer(lora, GRAFT_OP_ADAMW, FALSE);
 
-  const GraftClipForm *clips = &model->clips;
+  const GraftVideoSpec *video = &model->video;
   int frames = (int) graft_safetensors_find(windows->pdata[0], "latents")->shape.dims[0];
-  GraftFrame frame = {(int) windows->len,
-                      {clips->canvas_width, clips->canvas_height, 1 + (frames - 1) * clips->step},
-                      .text_capacity = model->text.capacity};
+  GraftBatchShape shape = {
+    (int) windows->len,
+    {video->canvas_width, video->canvas_height, 1 + (frames - 1) * video->step},
+    .text_capacity = model->text.capacity};
   GraftPlanSettings settings = {.recomputed_blocks =
                                   options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0};
   g_autoptr(GraftPipeline) pipeline = graft_pipeline_new(model, device, lora, settings);
-  g_autoptr(GraftBatch) batch = graft_batch_new(model, frame, FALSE);
+  g_autoptr(GraftBatch) batch = graft_batch_new(model, shape, FALSE);
   g_autoptr(GraftTensorWriter) out = graft_tensor_writer_new();
 
-  for (int slot = 0; slot < frame.batch; slot++)
+  for (int slot = 0; slot < shape.batch; slot++)
     put_window(batch, model, slot, windows->pdata[slot]);
-  return graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_TRAIN, frame}, error) != NULL &&
-         graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_EVALUATE, frame}, error) != NULL &&
-         (!rolls_out || graft_rollout_plan(pipeline, frame.size, error)) &&
+  return graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_TRAIN, shape}, error) != NULL &&
+         graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_EVALUATE, shape}, error) != NULL &&
+         (!rolls_out || graft_rollout_plan(pipeline, shape.size, error)) &&
          graft_pipeline_start(pipeline, NULL, error) && measure(pipeline, batch, out, error) &&
          (!rolls_out || roll_out(pipeline, options, batch, windows->pdata[0], out, error)) &&
          graft_tensor_writer_save(out, path, error);

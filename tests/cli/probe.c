@@ -137,7 +137,7 @@ autoencode(char **arguments, GError **error)
   GraftSize size = image->size;
   gsize count = graft_latent_count(model, size), channels = model->latents.channels;
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(0);
-  GraftDevice device = {backend, .card = -1};
+  GraftDevice device = {backend, .gpu = -1};
   g_autoptr(GraftPipeline) pipeline =
     graft_pipeline_new(model, &device, NULL, (GraftPlanSettings){0});
   g_autofree float *pixels = g_new(float, (gsize) size.width *size.height * 3);

@@ -29,12 +29,12 @@ save(GraftImage *loaded, const char *folder, guint index, const char *ending, GE
 static gboolean
 save_pixels(const GraftDataset *dataset, const char *folder, GError **error)
 {
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    const GraftPicture *picture = dataset->pictures->pdata[i], *mask = picture->mask;
+  for (guint i = 0; i < dataset->images->len; i++) {
+    const GraftImageFile *image = dataset->images->pdata[i], *mask = image->mask;
 
-    if (!save(graft_picture_load(picture, error), folder, i, "", error) ||
-        !save(graft_picture_load_alpha(picture, error), folder, i, "-alpha", error) ||
-        (mask != NULL && !save(graft_picture_load(mask, error), folder, i, "-mask", error)))
+    if (!save(graft_image_file_load(image, error), folder, i, "", error) ||
+        !save(graft_image_file_load_alpha(image, error), folder, i, "-alpha", error) ||
+        (mask != NULL && !save(graft_image_file_load(mask, error), folder, i, "-mask", error)))
       return FALSE;
   }
   return TRUE;
@@ -52,17 +52,17 @@ print_line(json_t *made)
 static void
 print_dataset(const GraftDataset *dataset)
 {
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    const GraftPicture *picture = dataset->pictures->pdata[i];
+  for (guint i = 0; i < dataset->images->len; i++) {
+    const GraftImageFile *image = dataset->images->pdata[i];
     json_t *sources = json_array();
 
-    for (int r = 0; r < picture->n_references; r++)
-      json_array_append_new(sources, graft_json_string(picture->references[r]->path));
+    for (int r = 0; r < image->n_references; r++)
+      json_array_append_new(sources, graft_json_string(image->references[r]->path));
     print_line(json_pack(
-      "{s:o, s:[ii], s:s, s:i, s:s?, s:o, s:o}", "path", graft_json_string(picture->path), "size",
-      picture->size.width, picture->size.height, "caption", picture->own_caption, "repeats",
-      picture->repeats, "folder_caption", picture->folder_caption, "mask",
-      graft_json_string(picture->mask != NULL ? picture->mask->path : NULL), "sources", sources));
+      "{s:o, s:[ii], s:s, s:i, s:s?, s:o, s:o}", "path", graft_json_string(image->path), "size",
+      image->size.width, image->size.height, "caption", image->own_caption, "repeats",
+      image->repeats, "folder_caption", image->folder_caption, "mask",
+      graft_json_string(image->mask != NULL ? image->mask->path : NULL), "sources", sources));
   }
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];

@@ -351,7 +351,7 @@ def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("sabotage", "path"), [("convolve", "implicit-convolution"), ("int8_product", "int8")]
+    ("sabotage", "path"), [("convolve", "implicit-convolution"), ("int8_matmul", "int8")]
 )
 def test_the_self_test_switches_off_a_wrong_product(brief, remembered, sabotage, path):
     remembered.unlink()
@@ -369,7 +369,7 @@ def test_full_size_sd15_is_forecast_exactly(brief, tmp_path, more):
     brief |= {"model": "sd15", "resolution": 512, "layers": "attention", "rank": 16}
     counts = assert_steps_are_lean("--vram 6", brief | more)
     assert counts["kernels"]["convolve_grad_bf16"]["launches"] > 0
-    assert (counts["kernels"]["int8_product"]["launches"] > 0) == bool(more)
+    assert (counts["kernels"]["int8_matmul"]["launches"] > 0) == bool(more)
     assert counts["peak_bytes"] > 2 * 10**9
     assert counts["kernels"]["flash_bf16_48_keys"]["launches"] > 0
 

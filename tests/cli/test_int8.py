@@ -86,7 +86,7 @@ def test_memory_settings_change_no_byte_on_a_card(brief, card, precision, weight
     on_card(gpu, "train", **brief | sparing | {"output": "sparing"}, recompute="on", stop_after=1)
     on_card(gpu, "train", output="sparing", resume=True)
     assert lora("sparing") == lora("resident")
-    assert resident["kernels"]["int8_product"]["launches"] > 0
+    assert resident["kernels"]["int8_matmul"]["launches"] > 0
 
 
 @pytest.mark.usefixtures("remembered")
@@ -107,7 +107,7 @@ def test_packed_weights_are_not_unpacked_for_it_and_the_forecast_knows(brief):
         for name, more in (("plain", {}), ("narrow", {"int8_products": True}))
     )
     spared = plain["unpack"]["launches"] - narrow["unpack"]["launches"]
-    assert spared > 0.8 * narrow["int8_product"]["launches"] > 0
+    assert spared > 0.8 * narrow["int8_matmul"]["launches"] > 0
 
     brief["resolution"] = 1024
     plans = [ask("--vram 80", "plan", **brief, **more) for more in ({}, {"int8_products": True})]

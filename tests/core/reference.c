@@ -229,10 +229,10 @@ static double
 dropout(const Operands *op, gint64 i)
 {
   guint64 key = (guint64) op->in[2][1] << 32 | (guint64) op->in[2][0];
-  GraftRandom stream = {graft_scramble(key, op->node->params.dropout.layer)};
+  GraftRandom rng = {graft_scramble(key, op->node->params.dropout.layer)};
   double share = op->node->params.dropout.share;
 
-  return graft_random_uniform(stream, i) < share ? 0 : op->in[1][i] / (1 - share);
+  return graft_random_uniform(rng, i) < share ? 0 : op->in[1][i] / (1 - share);
 }
 
 static double
@@ -275,12 +275,12 @@ static double
 rotate(const Operands *op, gint64 i)
 {
   gint64 size = graft_channels(op->node->in[1]),
-         apart = op->node->params.rotate.halves ? size / 2 : 1;
-  gint64 pair = op->node->params.rotate.halves ? i % apart : i % size / 2;
+         separate = op->node->params.rotate.halves ? size / 2 : 1;
+  gint64 pair = op->node->params.rotate.halves ? i % separate : i % size / 2;
   const double *turn = op->in[1] + i / op->channels * size + 2 * pair;
 
   return op->in[0][i] * turn[0] +
-         (i / apart % 2 == 0 ? -op->in[0][i + apart] : op->in[0][i - apart]) * turn[1];
+         (i / separate % 2 == 0 ? -op->in[0][i + separate] : op->in[0][i - separate]) * turn[1];
 }
 
 /* Nearest neighbour, by PyTorch's rule. */

@@ -21,7 +21,7 @@ double test_relative_error(const float *actual, const double *reference, gint64 
 GraftBackend *test_strict_backend_new(int threads);
 
 /* Every operation, with ragged edges and real head sizes. The list ends with {0}. */
-extern const GraftTrialCase test_cases[];
+extern const GraftOpCheckCase test_cases[];
 
 /* The forward nodes of @graph by the plainest loops, in double precision. @values has an array for
  * each tensor, by id, and those of the computed tensors are overwritten. */

@@ -27,19 +27,20 @@ add_concept(GraftCollection *collection, const char *name, int count, int repeat
 }
 
 static void
-assert_epoch(GraftDealer *dealer, const GraftCollection *collection, gint64 epoch, int batch_size)
+assert_epoch(GraftBatchSampler *batch_sampler, const GraftCollection *collection, gint64 epoch,
+             int batch_size)
 {
-  gint64 length = graft_dealer_length(dealer);
+  gint64 length = graft_batch_sampler_length(batch_sampler);
   g_autofree int *shown = g_new0(int, collection->items->len);
 
   for (gint64 index = epoch * length; index < (epoch + 1) * length; index++) {
-    GraftDeal deal = graft_dealer_deal(dealer, index);
+    GraftSampledBatch sampled = graft_batch_sampler_get(batch_sampler, index);
     guint place = 0;
 
-    g_assert_true(deal.count >= 1 && deal.count <= batch_size);
-    for (int i = 0; i < deal.count; i++) {
-      g_assert_true(graft_size_equal(deal.showings[i].bucket, deal.showings[0].bucket));
-      g_assert_true(g_ptr_array_find(collection->items, deal.showings[i].item, &place));
+    g_assert_true(sampled.count >= 1 && sampled.count <= batch_size);
+    for (int i = 0; i < sampled.count; i++) {
+      g_assert_true(graft_size_equal(sampled.items[i].bucket, sampled.items[0].bucket));
+      g_assert_true(g_ptr_array_find(collection->items, sampled.items[i].item, &place));
       shown[place]++;
     }
   }
@@ -50,25 +51,27 @@ assert_epoch(GraftDealer *dealer, const GraftCollection *collection, gint64 epoc
 }
 
 static void
-test_an_epoch_shows_every_picture_by_its_repeats(void)
+test_an_epoch_shows_every_image_by_its_repeats(void)
 {
   g_autoptr(GraftCollection) collection = graft_collection_new();
 
   add_concept(collection, "a", 20, 1);
   add_concept(collection, "z", 3, 3);
   g_assert_true(graft_collection_arrange(
-    collection, (GraftCuration){.resolutions = {2, {64, 128}}, .hold_out = -1}, NULL));
+    collection, (GraftCollectionSettings){.resolutions = {2, {64, 128}}, .hold_out = -1}, NULL));
   g_assert_cmpint(collection->held_out, ==, 2);
   for (int batch_size = 1; batch_size < 12; batch_size++) {
-    g_autoptr(GraftDealer) dealer = graft_dealer_new(collection, batch_size, batch_size);
-    g_autoptr(GraftDealer) fresh = graft_dealer_new(collection, batch_size, batch_size);
-    gint64 index = graft_dealer_length(dealer) + 1;
+    g_autoptr(GraftBatchSampler) batch_sampler =
+      graft_batch_sampler_new(collection, batch_size, batch_size);
+    g_autoptr(GraftBatchSampler) fresh =
+      graft_batch_sampler_new(collection, batch_size, batch_size);
+    gint64 index = graft_batch_sampler_length(batch_sampler) + 1;
 
     for (int epoch = 0; epoch < 3; epoch++)
-      assert_epoch(dealer, collection, epoch, batch_size);
+      assert_epoch(batch_sampler, collection, epoch, batch_size);
     /* What came before makes no difference, as when a run is resumed. */
-    g_assert_true(graft_dealer_deal(fresh, index).showings->item ==
-                  graft_dealer_deal(dealer, index).showings->item);
+    g_assert_true(graft_batch_sampler_get(fresh, index).items->item ==
+                  graft_batch_sampler_get(batch_sampler, index).items->item);
   }
 }
 
@@ -84,7 +87,8 @@ test_holding_out_across_concepts(void)
     GraftItem **items = (GraftItem **) collection->items->pdata;
 
     g_assert_true(graft_collection_arrange(
-      collection, (GraftCuration){.resolutions = {1, {64}}, .hold_out = 4, .seed = seed}, NULL));
+      collection, (GraftCollectionSettings){.resolutions = {1, {64}}, .hold_out = 4, .seed = seed},
+      NULL));
     g_assert_cmpint(collection->held_out, ==, 4);
     for (int i = 0; i < 6; i++)
       g_assert_cmpint(items[i]->held_out, ==, items[6 + i]->held_out);
@@ -115,8 +119,8 @@ test_shuffling_keeps_what_it_should(void)
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     for (guint64 seed = 0; seed < 100; seed++) {
-      char *text = graft_wording_shuffle(cases[i].caption, cases[i].kept, "sks",
-                                         graft_random(seed, GRAFT_DRAW_TAG_ORDER, 0, 0));
+      char *text = graft_caption_shuffle(cases[i].caption, cases[i].kept, "sks",
+                                         graft_random(seed, GRAFT_RANDOM_TAG_ORDER, 0, 0));
 
       g_assert_true(g_pattern_match_simple(cases[i].pattern, text));
       g_hash_table_add(seen, text);
@@ -128,27 +132,27 @@ test_shuffling_keeps_what_it_should(void)
 /* Picture 0 has twice the loss. Picture 1 is ordinary, but only meets timesteps with a high loss.
  */
 static void
-test_ranking_corrects_for_timestep(void)
+test_image_losses_corrects_for_timestep(void)
 {
-  g_autoptr(GraftRanking) ranking = graft_ranking_new();
+  g_autoptr(GraftImageLosses) image_losses = graft_image_losses_new();
 
   for (guint64 i = 0; i < 1200; i++) {
-    guint64 picture = i % 20;
-    GraftRandom stream = graft_random(1, GRAFT_DRAW_TRIAL, i, 0);
-    double timestep = graft_random_uniform(stream, 0) * (picture == 1 ? 100 : 1000);
-    double luck = exp(0.5 * (graft_random_uniform(stream, 1) - 0.5));
+    guint64 image = i % 20;
+    GraftRandom rng = graft_random(1, GRAFT_RANDOM_OP_CHECK, i, 0);
+    double timestep = graft_random_uniform(rng, 0) * (image == 1 ? 100 : 1000);
+    double luck = exp(0.5 * (graft_random_uniform(rng, 1) - 0.5));
 
-    graft_ranking_add(ranking, picture, timestep,
-                      exp(-timestep / 200) * luck * (picture == 0 ? 2 : 1));
+    graft_image_losses_add(image_losses, image, timestep,
+                           exp(-timestep / 200) * luck * (image == 0 ? 2 : 1));
   }
-  graft_ranking_add(ranking, 2, 500, NAN);
-  graft_ranking_fit(ranking);
-  for (guint64 picture = 0; picture < 20; picture++) {
-    GraftRank rank = graft_ranking_get(ranking, picture);
+  graft_image_losses_add(image_losses, 2, 500, NAN);
+  graft_image_losses_fit(image_losses);
+  for (guint64 image = 0; image < 20; image++) {
+    GraftImageLoss rank = graft_image_losses_get(image_losses, image);
 
     g_assert_cmpuint(rank.seen, ==, 60);
-    g_assert_cmpfloat_with_epsilon(rank.relative_loss / (picture == 0 ? 2 : 1), 1, 0.08);
-    g_assert_cmpint(rank.stands_out, ==, picture == 0);
+    g_assert_cmpfloat_with_epsilon(rank.relative_loss / (image == 0 ? 2 : 1), 1, 0.08);
+    g_assert_cmpint(rank.stands_out, ==, image == 0);
   }
 }
 
@@ -158,7 +162,7 @@ test_overtraining_takes_a_lasting_rise(void)
   static const float losses[] = {1,   0.8F,  0.5F, 0.52F, 0.52F, 0.52F, 0.6F,
                                  NAN, 0.51F, 0.6F, 0.6F,  0.6F,  0.7F,  0.4F};
   static const char news[] = ".BB........O.B";
-  GraftTrend trend = {0};
+  GraftLossTrend trend = {0};
 
   for (int step = 0; step < (int) G_N_ELEMENTS(losses); step++)
     g_assert_cmpint(".BO"[graft_trend_note(&trend, step, losses[step])], ==, news[step]);
@@ -169,11 +173,12 @@ main(int argc, char **argv)
 {
   test_init(&argc, &argv);
   g_test_add_func("/collection/an-epoch-shows-every-picture-by-its-repeats",
-                  test_an_epoch_shows_every_picture_by_its_repeats);
+                  test_an_epoch_shows_every_image_by_its_repeats);
   g_test_add_func("/collection/holding-out-across-concepts", test_holding_out_across_concepts);
   g_test_add_func("/collection/shuffling-keeps-what-it-should",
                   test_shuffling_keeps_what_it_should);
-  g_test_add_func("/collection/ranking-corrects-for-timestep", test_ranking_corrects_for_timestep);
+  g_test_add_func("/collection/ranking-corrects-for-timestep",
+                  test_image_losses_corrects_for_timestep);
   g_test_add_func("/collection/overtraining-takes-a-lasting-rise",
                   test_overtraining_takes_a_lasting_rise);
   return g_test_run();

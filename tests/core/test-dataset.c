@@ -12,11 +12,11 @@ test_buckets_keep_area_and_shape(void)
 {
   for (int round = 0; round < 3000; round++) {
     int resolution = 8 * g_test_rand_int_range(2, 200);
-    GraftSize picture = {g_test_rand_int_range(1, 5000), g_test_rand_int_range(1, 5000), 0};
-    GraftSize bucket = graft_bucket_for(picture, resolution);
-    GraftRandom stream = {round};
-    GraftCrop crop = graft_bucket_crop(picture, bucket, &stream);
-    double aspect = log((double) picture.width / picture.height);
+    GraftSize image = {g_test_rand_int_range(1, 5000), g_test_rand_int_range(1, 5000), 0};
+    GraftSize bucket = graft_bucket_for(image, resolution);
+    GraftRandom rng = {round};
+    GraftCrop crop = graft_bucket_crop(image, bucket, &rng);
+    double aspect = log((double) image.width / image.height);
 
     g_assert_true(bucket.width % 8 == 0 && bucket.height % 8 == 0);
     g_assert_cmpint((gint64) bucket.width * bucket.height, <=, (gint64) resolution * resolution);
@@ -63,9 +63,9 @@ assert_caption(const char *folder, const char *expected)
     graft_dataset_preview((GraftFolders){.images = folder}, NULL, NULL);
   g_autofree char *edited = g_build_filename(folder, "a.txt", NULL);
 
-  g_assert_cmpuint(found->pictures->len, ==, 1);
-  g_assert_cmpstr(((GraftPicture *) found->pictures->pdata[0])->own_caption, ==, expected);
-  g_assert_cmpstr(((GraftPicture *) found->pictures->pdata[0])->caption_file, ==, edited);
+  g_assert_cmpuint(found->images->len, ==, 1);
+  g_assert_cmpstr(((GraftImageFile *) found->images->pdata[0])->own_caption, ==, expected);
+  g_assert_cmpstr(((GraftImageFile *) found->images->pdata[0])->caption_file, ==, edited);
 }
 
 /* As the window reads and edits them. */
@@ -119,8 +119,8 @@ test_noise_is_normal_and_streams_are_unrelated(void)
   static float first[COUNT], second[COUNT];
   double mean = 0, variance = 0, kurtosis = 0, correlation = 0;
 
-  graft_random_normals(graft_random(0, GRAFT_DRAW_NOISE, 1, 0), first, COUNT);
-  graft_random_normals(graft_random(0, GRAFT_DRAW_NOISE, 0, 1), second, COUNT);
+  graft_random_normals(graft_random(0, GRAFT_RANDOM_NOISE, 1, 0), first, COUNT);
+  graft_random_normals(graft_random(0, GRAFT_RANDOM_NOISE, 0, 1), second, COUNT);
   for (int i = 0; i < COUNT; i++) {
     mean += (double) first[i] / COUNT;
     variance += pow(first[i], 2) / COUNT;

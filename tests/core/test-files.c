@@ -77,10 +77,10 @@ test_safetensors_round_trip(void)
   g_autoptr(GBytes) bytes = small_safetensors();
   g_autofree char *path = test_path("whole.safetensors");
   g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
-  const GraftStoredTensor *picture = graft_safetensors_find(file, "picture");
+  const GraftStoredTensor *image = graft_safetensors_find(file, "picture");
 
-  g_assert_true(graft_shape_equal(picture->shape, GRAFT_SHAPE(1, 3, 1, 2)));
-  g_assert_cmpmem(picture->data, picture->size, planar, sizeof planar);
+  g_assert_true(graft_shape_equal(image->shape, GRAFT_SHAPE(1, 3, 1, 2)));
+  g_assert_cmpmem(image->data, image->size, planar, sizeof planar);
   g_assert_cmpuint((guintptr) graft_safetensors_find(file, "scalar")->data % 8, ==, 0);
   g_assert_cmpstr(graft_safetensors_metadata(file, "note"), ==, "\"quoted\"");
   g_assert_cmpuint(g_bytes_get_size(bytes), ==, g_mapped_file_get_length(file->mapping));

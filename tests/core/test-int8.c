@@ -1,5 +1,5 @@
 /* The processor's products in 8 bits, against plain loops in double precision. */
-#include "product.h"
+#include "matmul.h"
 #include "support.h"
 
 #include "base/random.h"
@@ -30,7 +30,7 @@ normals(gint64 count, guint index)
 {
   float *values = g_new(float, count);
 
-  graft_random_normals(graft_random(1, GRAFT_DRAW_TRIAL, 0, index), values, count);
+  graft_random_normals(graft_random(1, GRAFT_RANDOM_OP_CHECK, 0, index), values, count);
   return values;
 }
 
@@ -50,7 +50,7 @@ error_of(const Case *test, gboolean backward)
       weight[column * across + i * along] /= test->outlier;
 
   g_autofree float *y =
-    run_product(cpu, (Product){ROWS, test->in, test->out, backward, GRAFT_F32, weight}, x);
+    run_matmul(cpu, (Matmul){ROWS, test->in, test->out, backward, GRAFT_F32, weight}, x);
   for (gint64 at = 0; at < ROWS * n; at++) {
     double sum = 0;
 
@@ -85,7 +85,7 @@ test_overflow(void)
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
   g_autofree float *weight = normals((gint64) WIDTH * WIDTH, 1);
   g_autofree float *y =
-    run_product(cpu, (Product){5, WIDTH, WIDTH, FALSE, GRAFT_F32, weight}, (const float *) x);
+    run_matmul(cpu, (Matmul){5, WIDTH, WIDTH, FALSE, GRAFT_F32, weight}, (const float *) x);
 
   for (int i = 0; i < 5 * WIDTH; i++)
     g_assert_cmpint(isfinite(y[i]) != 0, ==, i >= 2 * WIDTH);

@@ -83,7 +83,7 @@ test_events_and_commands(void)
   g_assert_cmpint(count(events, GRAFT_EVENT_VALIDATION), ==, 3);     /* steps 0, 3 and 5 */
   g_assert_cmpint(count(events, GRAFT_EVENT_CHECKPOINT), ==, 2);     /* 1 and 5 */
   g_assert_cmpint(count(events, GRAFT_EVENT_SAMPLE), ==, 1 + 2 * 4); /* 0, then 1, 2, 4 and 5 */
-  g_assert_cmpint(count(events, GRAFT_EVENT_SKETCH), ==, 2L * (1 + 2 * 4));
+  g_assert_cmpint(count(events, GRAFT_EVENT_LATENT_PREVIEW), ==, 2L * (1 + 2 * 4));
 
   options->lora = graft_run_lora_path(options);
   g_clear_pointer(&options->output, g_free);
@@ -103,7 +103,8 @@ test_a_cancelled_step_changes_nothing(gconstpointer replicas)
 
   g_autoptr(GBytes) expected = train(straight);
 
-  g_ptr_array_unref(collect(graft_job_start(graft_train, stopped, TRUE), GRAFT_EVENT_SKETCH));
+  g_ptr_array_unref(
+    collect(graft_job_start(graft_train, stopped, TRUE), GRAFT_EVENT_LATENT_PREVIEW));
   stopped->resume = TRUE;
   g_ptr_array_unref(collect(graft_job_start(graft_train, stopped, TRUE), GRAFT_EVENT_STEP));
 
@@ -186,30 +187,30 @@ test_the_next_batch_is_read_during_the_step(void)
 
   g_autoptr(GraftSetup) setup = graft_setup_new(options, GRAFT_LOAD_ALL, NULL, NULL);
   GraftBackend *backend = setup->device->backend;
-  GraftPosition position = {.optimiser = graft_optimiser_start(GRAFT_F32)};
-  GraftStepper stepper = {0};
-  GraftRecords records = {0};
+  GraftTrainerState position = {.optimizer = graft_optimizer_start(GRAFT_F32)};
+  GraftTrainStep train_step = {0};
+  GraftLogger records = {0};
   g_autofree char *folder = test_path(".");
   g_autoptr(GArray) rows = graft_metrics_read(folder, 0);
   GraftMetric row;
 
   g_assert_true(graft_pipeline_start(setup->pipeline, NULL, NULL));
-  g_assert_true(graft_stepper_open(&stepper, setup, 0, NULL, NULL));
-  g_assert_true(graft_records_open(&records, folder, 0, rows, NULL));
+  g_assert_true(graft_train_step_open(&train_step, setup, 0, NULL, NULL));
+  g_assert_true(graft_logger_open(&records, folder, 0, rows, NULL));
   spy.real = *backend;
   spy.folder = options->images;
   backend->compute = spy_on_compute;
   backend->wait = spy_on_wait;
 
   /* The second step has its pictures by then, and is not blamed for those of the third. */
-  g_assert_true(graft_stepper_step(&stepper, &position, &records, &row, NULL));
+  g_assert_true(graft_train_step_run(&train_step, &position, &records, &row, NULL));
   g_assert_false(g_file_test(options->images, G_FILE_TEST_EXISTS));
-  g_assert_true(graft_stepper_step(&stepper, &position, &records, &row, NULL));
-  g_assert_false(graft_stepper_step(&stepper, &position, &records, &row, &error));
+  g_assert_true(graft_train_step_run(&train_step, &position, &records, &row, NULL));
+  g_assert_false(graft_train_step_run(&train_step, &position, &records, &row, &error));
   g_assert_nonnull(strstr(error->message, options->images));
   g_assert_cmpint(position.step, ==, 2);
-  graft_records_clear(&records);
-  graft_stepper_clear(&stepper);
+  graft_logger_clear(&records);
+  graft_train_step_clear(&train_step);
 }
 
 int

@@ -73,10 +73,10 @@ random_offloaded(guint32 seed)
   self.plan = graft_plan_new(random_graph(chance, GRAFT_BF16), self.backend, settings, NULL);
 
   GraftEntry entry = {.plan = self.plan};
-  GraftOffload offload = {.denoiser = GRAFT_STREAM_ALL,
+  GraftOffload offload = {.denoiser = GRAFT_OFFLOAD_ALL,
                           .budget = self.plan->arena_size + g_rand_int_range(chance, 0, 6000)};
   self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
-  self.routed = graft_arrangement_route(self.arrangement, &entry);
+  self.routed = graft_arrangement_bind(self.arrangement, &entry);
   g_assert_true(graft_plan_verify(self.routed, self.backend, NULL));
   return self;
 }
@@ -94,9 +94,9 @@ random_quantised(guint32 seed, gsize budget)
   self.plan = graft_plan_new(random_graph(chance, GRAFT_E4M3), self.backend, settings, NULL);
 
   GraftEntry entry = {.plan = self.plan};
-  GraftOffload offload = {.denoiser = GRAFT_STREAM_AS_NEEDED, .budget = budget};
+  GraftOffload offload = {.denoiser = GRAFT_OFFLOAD_AS_NEEDED, .budget = budget};
   self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
-  self.routed = graft_arrangement_route(self.arrangement, &entry);
+  self.routed = graft_arrangement_bind(self.arrangement, &entry);
   g_assert_true(graft_plan_verify(self.routed, self.backend, NULL));
   return self;
 }
@@ -126,7 +126,7 @@ disturbs(const GraftPlan *plan, const GraftInstruction *writer, const GraftInstr
 {
   gboolean found = writes_into(plan, writer, other->scratch);
 
-  for (int i = 0; i < GRAFT_MAX_INPUTS && other->action != GRAFT_WAIT; i++)
+  for (int i = 0; i < GRAFT_MAX_INPUTS && other->action != GRAFT_WAIT_EVENT; i++)
     found |= writes_into(plan, writer, other->in[i]);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     found |= writes_into(plan, writer, other->out[i]);
@@ -147,14 +147,15 @@ has_race(const GraftPlan *plan)
     row[later] = TRUE;
     for (gsize earlier = later; earlier-- > 0;) {
       const GraftInstruction *b = graft_plan_instruction(plan, earlier);
-      gboolean awaited = a->action == GRAFT_WAIT && b->action == GRAFT_MARK && a->index == b->index;
+      gboolean awaited =
+        a->action == GRAFT_WAIT_EVENT && b->action == GRAFT_RECORD_EVENT && a->index == b->index;
 
       if (row[earlier])
         continue;
-      if (a->lane == b->lane || awaited)
+      if (a->stream == b->stream || awaited)
         for (gsize i = 0; i <= earlier; i++)
           row[i] |= follows[earlier * count + i];
-      else if (a->action != GRAFT_WAIT && (disturbs(plan, a, b) || disturbs(plan, b, a)))
+      else if (a->action != GRAFT_WAIT_EVENT && (disturbs(plan, a, b) || disturbs(plan, b, a)))
         return TRUE;
     }
   }
@@ -183,7 +184,7 @@ is_needless(const GraftPlan *plan, guint time)
 static void
 test_verifier_misses_no_copy_and_no_wait(void)
 {
-  int copies[GRAFT_WAIT] = {0}, waits[GRAFT_N_LANES] = {0};
+  int copies[GRAFT_WAIT_EVENT] = {0}, waits[GRAFT_N_STREAMS] = {0};
 
   for (guint32 seed = 0; seed < ROUNDS + ROUNDS / 2; seed++) {
     g_auto(Offloaded) self = seed < ROUNDS ? random_offloaded(seed) : random_quantised(seed, ROOMY);
@@ -193,21 +194,22 @@ test_verifier_misses_no_copy_and_no_wait(void)
     for (guint i = 0; i < plan->instructions->len; i++) {
       GraftInstruction removed = *graft_plan_instruction(plan, i);
 
-      if (removed.action == GRAFT_MARK || removed.action == GRAFT_COMPUTE || is_needless(plan, i))
+      if (removed.action == GRAFT_RECORD_EVENT || removed.action == GRAFT_COMPUTE ||
+          is_needless(plan, i))
         continue;
       g_array_remove_index(plan->instructions, i);
       /* Some waits say again what another has said. */
-      if (removed.action != GRAFT_WAIT || has_race(plan)) {
+      if (removed.action != GRAFT_WAIT_EVENT || has_race(plan)) {
         g_assert_false(graft_plan_verify(plan, self.backend, NULL));
-        ++*(removed.action == GRAFT_WAIT ? &waits[removed.lane] : &copies[removed.action]);
+        ++*(removed.action == GRAFT_WAIT_EVENT ? &waits[removed.stream] : &copies[removed.action]);
       }
       g_array_insert_val(plan->instructions, i, removed);
     }
   }
   for (GraftAction action = GRAFT_FETCH; action <= GRAFT_RESTORE; action++)
     g_assert_cmpint(copies[action], >=, ROUNDS);
-  for (GraftLane lane = 0; lane < GRAFT_N_LANES; lane++)
-    g_assert_cmpint(waits[lane], >=, ROUNDS);
+  for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
+    g_assert_cmpint(waits[stream], >=, ROUNDS);
 }
 
 static void
@@ -238,19 +240,19 @@ test_activation_stash_is_sized_as_it_is_filled(void)
 static int
 count_overlaps(const GraftPlan *plan, int *unpacked)
 {
-  g_autofree int *begun = g_new0(int, plan->n_marks + 1); /* such operations, by mark */
+  g_autofree int *begun = g_new0(int, plan->n_events + 1); /* such operations, by mark */
   int operations = 0, awaited = 0, overlaps = 0;
 
   *unpacked = 0;
   for (guint time = 0; time < plan->instructions->len; time++) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
-    gboolean aside = instruction->lane == GRAFT_LANE_UNPACKING;
+    gboolean aside = instruction->stream == GRAFT_STREAM_UNPACKING;
 
     if (instruction->action == GRAFT_COMPUTE)
       operations = *unpacked;
-    else if (instruction->action == GRAFT_MARK)
+    else if (instruction->action == GRAFT_RECORD_EVENT)
       begun[instruction->index] = operations;
-    else if (instruction->action == GRAFT_WAIT && aside)
+    else if (instruction->action == GRAFT_WAIT_EVENT && aside)
       awaited = begun[instruction->index];
     *unpacked += instruction->action == GRAFT_UNPACK;
     overlaps += instruction->action == GRAFT_UNPACK && aside && awaited < operations;
@@ -305,10 +307,10 @@ test_unpacking_aside_leaves_the_ring_alone(void)
       g_hash_table_remove(all->by_identity,
                           graft_home_key(((GraftBuffer *) all->homes->pdata[i])->tensor));
 
-    g_autoptr(GraftPlan) one =
-      graft_plan_route(roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, 0);
-    g_autoptr(GraftPlan) two =
-      graft_plan_route(roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, area);
+    g_autoptr(GraftPlan) one = graft_plan_offload_weights(
+      roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, 0);
+    g_autoptr(GraftPlan) two = graft_plan_offload_weights(
+      roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, area);
     GraftTiming before = graft_plan_time(one, slow_link), after = graft_plan_time(two, slow_link);
     int overlaps = count_overlaps(two, &unpacked);
 

@@ -8,16 +8,16 @@
 
 #define TOLERANCE 2e-5
 
-/* What went into @trial, in double, and room for what is computed. */
+/* What went into @check, in double, and room for what is computed. */
 static GPtrArray *
-widen_values(const GraftTrial *trial)
+widen_values(const GraftOpCheck *check)
 {
-  const GPtrArray *tensors = trial->plan->graph->tensors;
+  const GPtrArray *tensors = check->plan->graph->tensors;
   GPtrArray *values = g_ptr_array_new_with_free_func(g_free);
 
   for (guint id = 0; id < tensors->len; id++) {
     const GraftTensor *tensor = tensors->pdata[id];
-    const void *given = tensor->producer == NULL ? trial->values->pdata[id] : NULL;
+    const void *given = tensor->producer == NULL ? check->values->pdata[id] : NULL;
     double *exact = g_new0(double, graft_elements(tensor));
 
     for (gint64 i = 0; given != NULL && i < graft_elements(tensor); i++) {
@@ -70,25 +70,26 @@ check_gradient(const GraftGraph *graph, double *const *values, const GraftTensor
                                  4 * TOLERANCE * sqrt(norm));
 }
 
-static GraftTrial *
-run_trial(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage, guint64 seed,
-          int threads)
+static GraftOpCheck *
+run_op_check(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage,
+             guint64 seed, int threads)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(threads);
   g_autoptr(GError) error = NULL;
-  GraftTrial *trial = graft_trial_run(test, precision, storage, seed, backend, &error);
+  GraftOpCheck *check = graft_op_check_run(test, precision, storage, seed, backend, &error);
 
   g_assert_no_error(error);
-  return trial;
+  return check;
 }
 
 static void
-check_case(const GraftTrialCase *test, GraftDataType storage, int threads)
+check_case(const GraftOpCheckCase *test, GraftDataType storage, int threads)
 {
-  g_autoptr(GraftTrial) trial = run_trial(test, GRAFT_F32, storage, g_test_rand_int(), threads);
-  g_autoptr(GPtrArray) owned = widen_values(trial);
+  g_autoptr(GraftOpCheck) check =
+    run_op_check(test, GRAFT_F32, storage, g_test_rand_int(), threads);
+  g_autoptr(GPtrArray) owned = widen_values(check);
   double *const *values = (double *const *) owned->pdata;
-  const GraftGraph *graph = trial->plan->graph;
+  const GraftGraph *graph = check->plan->graph;
 
   reference_run(graph, values);
   for (guint id = 0; id < graph->tensors->len; id++) {
@@ -96,27 +97,27 @@ check_case(const GraftTrialCase *test, GraftDataType storage, int threads)
 
     if (tensor->role == GRAFT_ROLE_COMPUTED && tensor->port != NULL)
       g_assert_cmpfloat(
-        test_relative_error(trial->values->pdata[id], values[id], graft_elements(tensor)), <,
+        test_relative_error(check->values->pdata[id], values[id], graft_elements(tensor)), <,
         TOLERANCE);
   }
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (tensor->role == GRAFT_ROLE_BANKED && tensor->needs_gradient)
-      check_gradient(graph, values, tensor, trial->planes[GRAFT_PLANE_GRADIENTS] + tensor->offset);
+    if (tensor->role == GRAFT_ROLE_PARAMETER && tensor->needs_gradient)
+      check_gradient(graph, values, tensor, check->slots[GRAFT_SLOT_GRADIENTS] + tensor->offset);
   }
 }
 
 /* In 16 bits, results are numbers of that type, and threads change no more than their rounding. */
 static void
-check_rounded_case(const GraftTrialCase *test, GraftDataType precision)
+check_rounded_case(const GraftOpCheckCase *test, GraftDataType precision)
 {
-  g_autoptr(GraftTrial) one = run_trial(test, precision, GRAFT_F32, 1, 1);
-  g_autoptr(GraftTrial) other = run_trial(test, precision, GRAFT_F32, 1, 3);
+  g_autoptr(GraftOpCheck) one = run_op_check(test, precision, GRAFT_F32, 1, 1);
+  g_autoptr(GraftOpCheck) other = run_op_check(test, precision, GRAFT_F32, 1, 3);
   const GraftTensor *y = graft_graph_find_port(one->plan->graph, "y");
   g_autofree float *rounded = g_memdup2(one->values->pdata[y->id], graft_bytes(y));
 
-  g_assert_cmpfloat(graft_trial_distance(one, other), <, graft_trial_tolerance(precision));
+  g_assert_cmpfloat(graft_op_check_distance(one, other), <, graft_op_check_tolerance(precision));
   graft_type_round(precision, rounded, graft_elements(y));
   g_assert_cmpmem(rounded, graft_bytes(y), one->values->pdata[y->id], graft_bytes(y));
 }
@@ -131,26 +132,26 @@ test_case(const void *test)
 }
 
 static GraftBackend ordinary;
-static GraftTeam *native_team;
+static GraftThreadPool *native_thread_pool;
 
 static gsize
 native_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
-  return node->op == GRAFT_OP_MATMUL ? graft_cpu_native_product.scratch(node, 2) * sizeof(float)
+  return node->op == GRAFT_OP_MATMUL ? graft_cpu_native_matmul.scratch(node, 2) * sizeof(float)
                                      : ordinary.scratch_size(backend, node);
 }
 
 static void
 native_compute(GraftBackend *backend, const GraftCall *call)
 {
-  GraftCpuCall local = {call->node, .team = native_team, .threads = 2};
+  GraftCpuCall local = {call->node, .pool = native_thread_pool, .threads = 2};
 
   G_STATIC_ASSERT(sizeof local.in == sizeof call->in);
   memcpy(local.in, call->in, sizeof local.in);
   memcpy(local.out, call->out, sizeof local.out);
   memcpy(&local.scratch, &call->scratch, sizeof local.scratch);
   if (call->node->op == GRAFT_OP_MATMUL)
-    graft_cpu_native_product.run(&local);
+    graft_cpu_native_matmul.run(&local);
   else
     ordinary.compute(backend, call);
 }
@@ -158,23 +159,25 @@ native_compute(GraftBackend *backend, const GraftCall *call)
 /* The code that multiplies bf16 takes fp32 too, so all of it but oneDNN's own kernel runs anywhere.
  */
 static void
-test_native_products(void)
+test_native_matmuls(void)
 {
   g_autoptr(GraftBackend) plain = graft_cpu_backend_new(1), native = graft_cpu_backend_new(1);
 
   ordinary = *native;
   native->scratch_size = native_scratch_size;
   native->compute = native_compute;
-  native_team = graft_team_new(2);
-  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+  native_thread_pool = graft_thread_pool_new(2);
+  for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     if (!g_str_has_prefix(test->name, "linear/") && !g_str_has_prefix(test->name, "parts/"))
       continue;
 
-    g_autoptr(GraftTrial) expected = graft_trial_run(test, GRAFT_F32, GRAFT_F32, 1, plain, NULL),
-                          actual = graft_trial_run(test, GRAFT_F32, GRAFT_F32, 1, native, NULL);
-    g_assert_cmpfloat(graft_trial_distance(actual, expected), <, TOLERANCE);
+    g_autoptr(GraftOpCheck) expected =
+                              graft_op_check_run(test, GRAFT_F32, GRAFT_F32, 1, plain, NULL),
+                            actual =
+                              graft_op_check_run(test, GRAFT_F32, GRAFT_F32, 1, native, NULL);
+    g_assert_cmpfloat(graft_op_check_distance(actual, expected), <, TOLERANCE);
   }
-  graft_team_free(native_team);
+  graft_thread_pool_free(native_thread_pool);
 }
 
 /* Weights that are stored in fp32 are rounded to the same values, and take the ordinary way. */
@@ -185,10 +188,11 @@ test_bf16_instructions(void)
     g_test_skip("This processor has no instructions for bf16.");
     return;
   }
-  for (const GraftTrialCase *test = test_cases; g_str_has_prefix(test->name, "linear/"); test++) {
-    g_autoptr(GraftTrial) expected = run_trial(test, GRAFT_BF16, GRAFT_F32, 1, 2),
-                          actual = run_trial(test, GRAFT_BF16, GRAFT_BF16, 1, 2);
-    g_assert_cmpfloat(graft_trial_distance(actual, expected), <, graft_trial_tolerance(GRAFT_BF16));
+  for (const GraftOpCheckCase *test = test_cases; g_str_has_prefix(test->name, "linear/"); test++) {
+    g_autoptr(GraftOpCheck) expected = run_op_check(test, GRAFT_BF16, GRAFT_F32, 1, 2),
+                            actual = run_op_check(test, GRAFT_BF16, GRAFT_BF16, 1, 2);
+    g_assert_cmpfloat(graft_op_check_distance(actual, expected), <,
+                      graft_op_check_tolerance(GRAFT_BF16));
   }
 }
 
@@ -196,15 +200,15 @@ test_bf16_instructions(void)
 static void
 test_parts_need_no_copies(void)
 {
-  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+  for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     if (!g_str_has_prefix(test->name, "parts/"))
       continue;
 
-    g_autoptr(GraftTrial) trial = run_trial(test, GRAFT_F32, GRAFT_F32, 1, 1);
+    g_autoptr(GraftOpCheck) check = run_op_check(test, GRAFT_F32, GRAFT_F32, 1, 1);
     int joins = 0;
 
-    for (guint n = 0; n < trial->plan->graph->nodes->len; n++) {
-      const GraftNode *node = trial->plan->graph->nodes->pdata[n];
+    for (guint n = 0; n < check->plan->graph->nodes->len; n++) {
+      const GraftNode *node = check->plan->graph->nodes->pdata[n];
 
       joins += node->op == GRAFT_OP_CONCAT;
       if ((node->op == GRAFT_OP_CONCAT || node->op == GRAFT_OP_SLICE) && node->out[0]->port == NULL)
@@ -218,12 +222,12 @@ test_parts_need_no_copies(void)
 static void
 test_seam_cases_have_seams(void)
 {
-  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
-    if (test->kind != GRAFT_TRY_SEAM)
+  for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
+    if (test->kind != GRAFT_CHECK_SEAM)
       continue;
 
-    g_autoptr(GraftTrial) trial = run_trial(test, GRAFT_F32, GRAFT_F32, 1, 1);
-    const GraftGraph *graph = trial->plan->graph;
+    g_autoptr(GraftOpCheck) check = run_op_check(test, GRAFT_F32, GRAFT_F32, 1, 1);
+    const GraftGraph *graph = check->plan->graph;
 
     for (guint n = 0; n < graph->nodes->len; n++) {
       const GraftNode *node = graph->nodes->pdata[n];
@@ -276,13 +280,13 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  for (const GraftTrialCase *test = test_cases; test->name != NULL; test++) {
+  for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     g_autofree char *path = g_strconcat("/ops/", test->name, NULL);
 
-    if (test->kind != GRAFT_TRY_OPTIMISER) /* their references are in test_optimisers.py */
+    if (test->kind != GRAFT_CHECK_OPTIMIZER) /* their references are in test_optimisers.py */
       g_test_add_data_func(path, test, test_case);
   }
-  g_test_add_func("/ops/native-products", test_native_products);
+  g_test_add_func("/ops/native-products", test_native_matmuls);
   g_test_add_func("/ops/bf16-instructions", test_bf16_instructions);
   g_test_add_func("/ops/parts-need-no-copies", test_parts_need_no_copies);
   g_test_add_func("/ops/seam-cases-have-seams", test_seam_cases_have_seams);

@@ -6,7 +6,7 @@
 #define WIDTH 24L
 #define TOKENS 9L
 #define MAX_MATRICES 64L
-#define BANK (MAX_MATRICES * WIDTH * WIDTH)
+#define PARAMETERS (MAX_MATRICES * WIDTH * WIDTH)
 #define ROUNDS 40
 
 static GraftTensor *
@@ -40,10 +40,10 @@ random_joint_work(GRand *chance, GraftTensor *x, GraftTensor *other, gint64 *ban
                             (GraftModulation){1, vectors, .addend = both});
       break;
     case 2:
-      h = graft_op_attention(h, both, h, 2, (GraftSight){.causal = g_rand_boolean(chance)});
+      h = graft_op_attention(h, both, h, 2, (GraftAttentionMask){.causal = g_rand_boolean(chance)});
       break;
     case 3:
-      h = graft_op_attention(h, x, other, 2, (GraftSight){0});
+      h = graft_op_attention(h, x, other, 2, (GraftAttentionMask){0});
       break;
     case 4: /* with its seam elsewhere, as a rule */
       h = graft_op_add(h, graft_op_join(x, extra));
@@ -69,8 +69,9 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
   case 2:
     return graft_op_add(x, other);
   case 3:
-    return graft_op_gate(graft_op_concat(x, graft_op_attention(other, x, x, 2, (GraftSight){0})),
-                         GRAFT_GELU, 1);
+    return graft_op_gate(
+      graft_op_concat(x, graft_op_attention(other, x, x, 2, (GraftAttentionMask){0})), GRAFT_GELU,
+      1);
   case 4:
     x = project(x, 2 * WIDTH, NULL, banked);
     g_ptr_array_add(pool, graft_op_channels(x, g_rand_int_range(chance, 0, 2) * 8L, WIDTH));
@@ -83,7 +84,7 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
   case 7:
     return graft_op_tokens(graft_op_join(x, other), 2, x->shape);
   case 8:
-    return graft_op_attention(x, other, x, 3, (GraftSight){0});
+    return graft_op_attention(x, other, x, 3, (GraftAttentionMask){0});
   default:
     return random_joint_work(chance, x, other, banked);
   }
@@ -137,29 +138,29 @@ random_plan(guint32 seed, GraftBackend *backend, gboolean recompute)
 }
 
 typedef struct {
-  float losses[2], gradients[BANK];
+  float losses[2], gradients[PARAMETERS];
 } Outcome;
 
 static void
-run_plan(const GraftPlan *plan, GraftBackend *backend, const float *x, const float *bank,
+run_plan(const GraftPlan *plan, GraftBackend *backend, const float *x, const float *parameters,
          Outcome *outcome)
 {
-  g_autoptr(GraftEngine) engine = graft_engine_new(backend, BANK);
+  g_autoptr(GraftEngine) engine = graft_engine_new(backend, PARAMETERS);
   GraftPort ports[] = {
     {"x", .input = x}, {"weights", .input = x}, {"losses", .output = outcome->losses}, {0}};
 
   *outcome = (Outcome){0};
   graft_engine_admit(engine, (GraftEntry){.plan = plan});
   g_assert_true(graft_engine_start(engine, (GraftOffload){0}, NULL, NULL));
-  graft_engine_write_plane(engine, GRAFT_PLANE_MASTERS, bank);
+  graft_engine_write_slot(engine, GRAFT_SLOT_MASTERS, parameters);
   g_assert_true(graft_engine_submit(engine, plan, ports, NULL, NULL));
-  g_assert_true(graft_engine_read_plane(engine, GRAFT_PLANE_GRADIENTS, outcome->gradients, NULL));
+  g_assert_true(graft_engine_read_slot(engine, GRAFT_SLOT_GRADIENTS, outcome->gradients, NULL));
 }
 
 static gboolean
 has_gradients(const Outcome *outcome)
 {
-  for (gint64 i = 0; i < BANK; i++)
+  for (gint64 i = 0; i < PARAMETERS; i++)
     if (outcome->gradients[i] != 0)
       return TRUE;
   return FALSE;
@@ -179,7 +180,7 @@ static void
 test_reuse_and_recomputation_change_no_bit(void)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
-  static float x[2 * TOKENS * WIDTH], bank[BANK];
+  static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
   static Outcome expected, actual;
 
   for (guint32 seed = 0; seed < 5 * ROUNDS; seed++) {
@@ -187,9 +188,9 @@ test_reuse_and_recomputation_change_no_bit(void)
       plan_graph(random_graph(seed, TRUE, FALSE), backend, (GraftPlanSettings){0});
 
     test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
-    test_fill(bank, BANK, 0, 0.2);
+    test_fill(parameters, PARAMETERS, 0, 0.2);
     give_every_buffer_its_own_place(spacious);
-    run_plan(spacious, backend, x, bank, &expected);
+    run_plan(spacious, backend, x, parameters, &expected);
     g_assert_true(has_gradients(&expected));
 
     for (guint bits = 0; bits < 12; bits++) {
@@ -200,7 +201,7 @@ test_reuse_and_recomputation_change_no_bit(void)
         random_graph(seed, TRUE, TRUE), backend,
         (GraftPlanSettings){(guint[]){0, 1, GRAFT_ALL_BLOCKS}[bits / 4], bits & 1, bits & 2});
 
-      run_plan(plan, backend, x, bank, &actual);
+      run_plan(plan, backend, x, parameters, &actual);
       g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);
     }
   }
@@ -219,23 +220,23 @@ static void
 test_dropping_and_reordering_tokens_changes_only_rounding(void)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
-  static float x[2 * TOKENS * WIDTH], bank[BANK];
-  static double exact[BANK];
+  static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
+  static double exact[PARAMETERS];
   static Outcome expected, actual;
   int lighter[2] = {0}, seamed = 0; /* the first by batch size */
 
   test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
-  test_fill(bank, BANK, 0, 0.2);
+  test_fill(parameters, PARAMETERS, 0, 0.2);
   for (guint32 seed = 0; seed < 5 * ROUNDS; seed++) {
     g_autoptr(GraftPlan) trimmed = random_plan(seed, backend, FALSE);
     g_autoptr(GraftPlan) plain =
       plan_graph(random_graph(seed, FALSE, FALSE), backend, (GraftPlanSettings){0});
 
-    run_plan(plain, backend, x, bank, &expected);
-    run_plan(trimmed, backend, x, bank, &actual);
-    for (gint64 i = 0; i < BANK; i++)
+    run_plan(plain, backend, x, parameters, &expected);
+    run_plan(trimmed, backend, x, parameters, &actual);
+    for (gint64 i = 0; i < PARAMETERS; i++)
       exact[i] = expected.gradients[i];
-    g_assert_cmpfloat(test_relative_error(actual.gradients, exact, BANK), <, 1e-5);
+    g_assert_cmpfloat(test_relative_error(actual.gradients, exact, PARAMETERS), <, 1e-5);
     lighter[graft_batch(graft_graph_find_port(plain->graph, "x")) - 1] +=
       graft_graph_flops(trimmed->graph) < graft_graph_flops(plain->graph);
     seamed += has_seams(trimmed->graph);
@@ -287,17 +288,17 @@ static void
 test_verifier_passes_only_sound_layouts(void)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
-  static float x[2 * TOKENS * WIDTH], bank[BANK];
+  static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
   static Outcome expected, actual;
   int refused = 0, passed = 0;
 
   test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
-  test_fill(bank, BANK, 0, 0.2);
+  test_fill(parameters, PARAMETERS, 0, 0.2);
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
     g_autoptr(GraftPlan) plan = random_plan(seed, backend, seed % 2 == 0);
 
     give_every_buffer_its_own_place(plan);
-    run_plan(plan, backend, x, bank, &expected);
+    run_plan(plan, backend, x, parameters, &expected);
     for (int move = 0; move < 20; move++) {
       GraftBuffer *moved =
         graft_plan_buffer(plan, g_test_rand_int_range(0, (gint32) plan->buffers->len));
@@ -311,7 +312,7 @@ test_verifier_passes_only_sound_layouts(void)
         refused++;
         continue;
       }
-      run_plan(plan, backend, x, bank, &actual);
+      run_plan(plan, backend, x, parameters, &actual);
       g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);
       passed++;
     }
@@ -338,15 +339,15 @@ test_arena_is_sized_as_it_is_filled(void)
 }
 
 static void
-test_only_the_optimiser_writes_masters(void)
+test_only_the_optimizer_writes_masters(void)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
   g_autoptr(GraftPlan) plan = random_plan(1, backend, FALSE);
   g_autoptr(GError) error = NULL;
   GraftNode *last = plan->graph->nodes->pdata[plan->graph->nodes->len - 1];
 
-  g_assert_cmpint(last->out[0]->plane, ==, GRAFT_PLANE_GRADIENTS);
-  last->out[0]->plane = GRAFT_PLANE_MASTERS;
+  g_assert_cmpint(last->out[0]->slot, ==, GRAFT_SLOT_GRADIENTS);
+  last->out[0]->slot = GRAFT_SLOT_MASTERS;
   g_assert_false(graft_plan_verify(plan, backend, &error));
   g_assert_nonnull(strstr(error->message, "optimiser"));
 }
@@ -394,13 +395,13 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
     graft_model_open((GraftModelSource){.model = "practice"}, GRAFT_LOAD_ALL, NULL, NULL);
   g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
   g_autoptr(GraftLora) lora = graft_model_new_lora(model, "all", FALSE, 2, 2, NULL);
-  GraftDevice device = {backend, .card = -1};
+  GraftDevice device = {backend, .gpu = -1};
   g_autoptr(GraftPipeline) pipeline =
     graft_pipeline_new(model, &device, lora,
                        (GraftPlanSettings){.recomputed_blocks = recompute ? GRAFT_ALL_BLOCKS : 0});
   g_autofree float *data = g_new(float, lora->elements);
   GraftWork work = {kind, {1, {64, 96, 0}, .text_capacity = model->text.capacity}};
-  GraftConditions conditions = {work.frame, .facts = &(GraftSampleFacts){.timestep = 500}};
+  GraftConditions conditions = {work.shape, .info = &(GraftSampleInfo){.timestep = 500}};
   float one = 1, loss = 0;
 
   for (gint64 i = 0; i < lora->elements; i++)
@@ -415,7 +416,7 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
                        {0}};
   *arena_size = graft_pipeline_plan(pipeline, work, NULL)->arena_size;
   g_assert_true(graft_pipeline_start(pipeline, NULL, NULL));
-  graft_engine_write_plane(pipeline->engine, GRAFT_PLANE_MASTERS, data);
+  graft_engine_write_slot(pipeline->engine, GRAFT_SLOT_MASTERS, data);
   g_assert_true(graft_pipeline_run(pipeline, kind, &conditions, ports, NULL, NULL));
   return loss;
 }
@@ -447,7 +448,7 @@ main(int argc, char **argv)
                   test_verifier_passes_only_sound_layouts);
   g_test_add_func("/plan/arena-is-sized-as-it-is-filled", test_arena_is_sized_as_it_is_filled);
   g_test_add_func("/plan/only-the-optimiser-writes-masters",
-                  test_only_the_optimiser_writes_masters);
+                  test_only_the_optimizer_writes_masters);
   g_test_add_func("/plan/masters-are-rounded-before-use", test_masters_are_rounded_before_use);
   g_test_add_func("/plan/sizes-past-32-bits", test_sizes_past_32_bits);
   g_test_add_func("/plan/a-block-has-one-forward", test_a_block_has_one_forward);

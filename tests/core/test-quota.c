@@ -21,14 +21,14 @@ test_a_limit_above_the_own_group_binds(void)
   put("sys/fs/cgroup/system.slice/job_7/step_0/memory.max", "max\n");
   put("sys/fs/cgroup/system.slice/job_7/step_0/cpu.max", "max 100000\n");
   g_assert_cmpuint(graft_quota_memory(root), ==, G_MAXUINT64);
-  g_assert_cmpint(graft_quota_processors(root), ==, G_MAXINT);
+  g_assert_cmpint(graft_quota_cpu_count(root), ==, G_MAXINT);
 
   put("sys/fs/cgroup/system.slice/job_7/memory.max", "17179869184\n");
   put("sys/fs/cgroup/system.slice/job_7/memory.stat",
       "anon 1073741824\nfile 9000000000\nshmem 2147483648\n");
   put("sys/fs/cgroup/system.slice/cpu.max", "250000 100000\n");
   g_assert_cmpuint(graft_quota_memory(root), ==, 13 * GIB);
-  g_assert_cmpint(graft_quota_processors(root), ==, 3);
+  g_assert_cmpint(graft_quota_cpu_count(root), ==, 3);
   put("sys/fs/cgroup/memory.high", "4294967296\n");
   g_assert_cmpuint(graft_quota_memory(root), ==, 4 * GIB);
 }
@@ -47,9 +47,9 @@ test_version_1(void)
   put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
   put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
   g_assert_cmpuint(graft_quota_memory(root), ==, 7 * GIB);
-  g_assert_cmpint(graft_quota_processors(root), ==, G_MAXINT);
+  g_assert_cmpint(graft_quota_cpu_count(root), ==, G_MAXINT);
   put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "400000\n");
-  g_assert_cmpint(graft_quota_processors(root), ==, 4);
+  g_assert_cmpint(graft_quota_cpu_count(root), ==, 4);
 }
 
 static void

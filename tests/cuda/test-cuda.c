@@ -1,5 +1,5 @@
 /* Every operation on the first card, real or simulated, against the processor. */
-#include "../core/product.h"
+#include "../core/matmul.h"
 #include "../core/support.h"
 #include "real-sizes.h"
 
@@ -8,87 +8,88 @@
 #include <math.h>
 
 static GraftCudaSystem *cuda;
-static GraftBackend *card;
+static GraftBackend *gpu;
 
 /* For our own products: more than one tile each way, a second band of tiles, and ragged steps. */
-static const GraftTrialCase tiled_cases[] = {
-  {"implicit/tiles", GRAFT_TRY_CONV, {9, 8, 136, 144, 1, 1, FALSE}},
-  {"implicit/halving", GRAFT_TRY_CONV, {11, 6, 40, 72, 2, 1, FALSE}},
-  {"int8/least", GRAFT_TRY_INT8, {2, 32, 32}},
-  {"int8/groups", GRAFT_TRY_INT8, {9, 584, 264}},
-  {"int8/bands", GRAFT_TRY_INT8, {530, 40, 136}},
+static const GraftOpCheckCase tiled_cases[] = {
+  {"implicit/tiles", GRAFT_CHECK_CONV, {9, 8, 136, 144, 1, 1, FALSE}},
+  {"implicit/halving", GRAFT_CHECK_CONV, {11, 6, 40, 72, 2, 1, FALSE}},
+  {"int8/least", GRAFT_CHECK_INT8, {2, 32, 32}},
+  {"int8/groups", GRAFT_CHECK_INT8, {9, 584, 264}},
+  {"int8/bands", GRAFT_CHECK_INT8, {530, 40, 136}},
   {0},
 };
 
-static GraftTrial *
-run_trial(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage,
-          GraftBackend *backend)
+static GraftOpCheck *
+run_op_check(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage,
+             GraftBackend *backend)
 {
   g_autoptr(GError) error = NULL;
-  GraftTrial *trial = graft_trial_run(test, precision, storage, 7, backend, &error);
+  GraftOpCheck *check = graft_op_check_run(test, precision, storage, 7, backend, &error);
 
-  if (trial == NULL)
+  if (check == NULL)
     g_error("%s: %s", test->name, error->message);
-  return trial;
+  return check;
 }
 
-static GraftTrial *
-run_on_card(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage,
-            GraftCudaSettings settings)
+static GraftOpCheck *
+run_on_gpu(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage,
+           GraftCudaSettings settings)
 {
-  graft_cuda_backend_configure(card, settings);
-  return run_trial(test, precision, storage, card);
+  graft_cuda_backend_configure(gpu, settings);
+  return run_op_check(test, precision, storage, gpu);
 }
 
 /* As a run has it; then plainly and cut into chunks; then again, which must change no bit. */
 static void
-check_case(const GraftTrialCase *test, GraftDataType precision, GraftDataType storage)
+check_case(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage)
 {
   GraftCudaSettings fast = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0}, plain = {0, 2000, 0};
   GraftCudaSettings unrecorded = {GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV,
                                   GRAFT_CUDA_CHUNK, 0};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
-  g_autoptr(GraftTrial) expected = run_trial(test, precision, storage, cpu);
-  g_autoptr(GraftTrial) first = run_on_card(test, precision, storage, fast);
-  g_autoptr(GraftTrial) second = run_on_card(test, precision, storage, plain);
-  g_autoptr(GraftTrial) third = run_on_card(test, precision, storage, unrecorded);
-  double errors[] = {graft_trial_distance(first, expected), graft_trial_distance(second, expected)};
+  g_autoptr(GraftOpCheck) expected = run_op_check(test, precision, storage, cpu);
+  g_autoptr(GraftOpCheck) first = run_on_gpu(test, precision, storage, fast);
+  g_autoptr(GraftOpCheck) second = run_on_gpu(test, precision, storage, plain);
+  g_autoptr(GraftOpCheck) third = run_on_gpu(test, precision, storage, unrecorded);
+  double errors[] = {graft_op_check_distance(first, expected),
+                     graft_op_check_distance(second, expected)};
 
   g_test_message("%s in %s: %.1e fast, %.1e plain", test->name, graft_type_name(precision),
                  errors[0], errors[1]);
-  g_assert_cmpfloat(MAX(errors[0], errors[1]), <=, graft_trial_tolerance(precision));
-  g_assert_cmpfloat(graft_trial_distance(third, first), ==, 0);
+  g_assert_cmpfloat(MAX(errors[0], errors[1]), <=, graft_op_check_tolerance(precision));
+  g_assert_cmpfloat(graft_op_check_distance(third, first), ==, 0);
 }
 
 static void
 test_case(const void *data)
 {
-  const GraftTrialCase *test = data;
+  const GraftOpCheckCase *test = data;
 
   for (GraftDataType precision = GRAFT_F32; precision <= GRAFT_BF16; precision++)
-    if (precision != GRAFT_BF16 || graft_card_has_bf16(&cuda->cards[0]))
+    if (precision != GRAFT_BF16 || graft_gpu_has_bf16(&cuda->gpus[0]))
       check_case(test, precision, (precision + g_str_hash(test->name)) % 3);
 }
 
 static void
-check_real_size(const GraftTrialCase *data, GraftDataType precision)
+check_real_size(const GraftOpCheckCase *data, GraftDataType precision)
 {
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new((int) g_get_num_processors());
-  g_autoptr(GraftTrial) expected = run_trial(data, precision, precision, cpu);
-  g_autoptr(GraftTrial) actual = run_on_card(
+  g_autoptr(GraftOpCheck) expected = run_op_check(data, precision, precision, cpu);
+  g_autoptr(GraftOpCheck) actual = run_on_gpu(
     data, precision, precision, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
-  double error = graft_trial_distance(actual, expected);
+  double error = graft_op_check_distance(actual, expected);
 
   g_test_message("in %s: %.1e", graft_type_name(precision), error);
-  g_assert_cmpfloat(error, <=, graft_trial_tolerance(precision));
+  g_assert_cmpfloat(error, <=, graft_op_check_tolerance(precision));
 }
 
 /* Over thousands of keys, fp16 has a trouble of its own: small probabilities underflow. */
 static void
 test_real_size(const void *data)
 {
-  const GraftTrialCase *test = data;
-  gboolean has_bf16 = graft_card_has_bf16(&cuda->cards[0]);
+  const GraftOpCheckCase *test = data;
+  gboolean has_bf16 = graft_gpu_has_bf16(&cuda->gpus[0]);
 
   check_real_size(test, has_bf16 ? GRAFT_BF16 : GRAFT_F16);
   if (has_bf16 && g_str_equal(test->name, "attention/head-40"))
@@ -105,7 +106,7 @@ test_unpacking(void)
   g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
   GraftDeviceAddress address = {0};
 
-  g_assert_true(card->allocate(card, sizeof actual, &address, NULL));
+  g_assert_true(gpu->allocate(gpu, sizeof actual, &address, NULL));
   for (gsize i = 0; i < sizeof stored; i++)
     stored[i] = (guint8) g_test_rand_int();
   for (GraftDataType type = GRAFT_E4M3; type <= GRAFT_Q6_K; type++) {
@@ -115,15 +116,15 @@ test_unpacking(void)
 
     weight->scale = graft_type_is_fp8(type) ? 0.3F : 1;
     graft_type_expand(type, weight->scale, stored, 0, COUNT, expected);
-    card->place(card, address, weight);
-    card->download(card, actual, address, sizeof actual);
-    g_assert_true(card->wait(card, NULL));
+    gpu->place(gpu, address, weight);
+    gpu->download(gpu, actual, address, sizeof actual);
+    g_assert_true(gpu->wait(gpu, NULL));
     for (int i = 0; i < COUNT; i++)
       wrong += actual[i] != expected[i] && !(isnan(actual[i]) && isnan(expected[i]));
     g_test_message("%s: %d wrong", graft_type_name(type), wrong);
     g_assert_cmpint(wrong, ==, 0);
   }
-  card->release(card, address, sizeof actual);
+  gpu->release(gpu, address, sizeof actual);
 }
 
 /* Nothing in it is summed inexactly in an order of the device's choosing, so every bit agrees. With
@@ -136,20 +137,19 @@ test_int8_storage(void)
   static float x[ROWS * IN];
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
 
-  graft_cuda_backend_configure(card, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
+  graft_cuda_backend_configure(gpu, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
   for (gsize i = 0; i < sizeof stored; i++)
     stored[i] = (guint8) (g_test_rand_int() & 0xbb);
   for (gsize i = 0; i < G_N_ELEMENTS(x); i++)
     x[i] = i == 1 ? NAN : (float) g_test_rand_double_range(-1, 1);
   for (int turn = 2 * GRAFT_E4M3; turn < 2 * (GRAFT_Q6_K + 1); turn++) {
-    Product product = {ROWS, IN, OUT, turn % 2, turn / 2, stored};
-    g_autofree float *expected = run_product(cpu, product, x),
-                     *actual = run_product(card, product, x);
-    int width = product.backward ? IN : OUT, wrong = 0;
+    Matmul matmul = {ROWS, IN, OUT, turn % 2, turn / 2, stored};
+    g_autofree float *expected = run_matmul(cpu, matmul, x), *actual = run_matmul(gpu, matmul, x);
+    int width = matmul.backward ? IN : OUT, wrong = 0;
 
     for (int i = 0; i < ROWS * width; i++)
       wrong += i < width ? !isnan(actual[i]) : actual[i] != expected[i];
-    g_test_message("%s: %d wrong", graft_type_name(product.type), wrong);
+    g_test_message("%s: %d wrong", graft_type_name(matmul.type), wrong);
     g_assert_cmpint(wrong, ==, 0);
   }
 }
@@ -158,25 +158,27 @@ test_int8_storage(void)
 static void
 test_large_weights(void)
 {
-  static const GraftTrialCase large[] = {{"linear", GRAFT_TRY_LINEAR, {1, 3001, 2900, FALSE}},
-                                         {"conv", GRAFT_TRY_CONV, {1, 2, 504, 500, 1, 1, FALSE}}};
+  static const GraftOpCheckCase large[] = {
+    {"linear", GRAFT_CHECK_LINEAR, {1, 3001, 2900, FALSE}},
+    {"conv", GRAFT_CHECK_CONV, {1, 2, 504, 500, 1, 1, FALSE}}};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
 
   for (int i = 0; i < 3; i++) {
     GraftDataType precision = i == 0 ? GRAFT_F32 : GRAFT_F16;
-    g_autoptr(GraftTrial) expected = run_trial(&large[i / 2], precision, GRAFT_F32, cpu);
-    g_autoptr(GraftTrial) actual =
-      run_on_card(&large[i / 2], precision, GRAFT_F32,
-                  (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
+    g_autoptr(GraftOpCheck) expected = run_op_check(&large[i / 2], precision, GRAFT_F32, cpu);
+    g_autoptr(GraftOpCheck) actual =
+      run_on_gpu(&large[i / 2], precision, GRAFT_F32,
+                 (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
 
-    g_assert_cmpfloat(graft_trial_distance(actual, expected), <=, graft_trial_tolerance(precision));
+    g_assert_cmpfloat(graft_op_check_distance(actual, expected), <=,
+                      graft_op_check_tolerance(precision));
   }
 }
 
 static void
-add_cases(const char *prefix, const GraftTrialCase *cases, GTestDataFunc function)
+add_cases(const char *prefix, const GraftOpCheckCase *cases, GTestDataFunc function)
 {
-  for (const GraftTrialCase *test = cases; test->name != NULL; test++) {
+  for (const GraftOpCheckCase *test = cases; test->name != NULL; test++) {
     g_autofree char *path = g_strconcat(prefix, test->name, NULL);
     g_test_add_data_func(path, test, function);
   }
@@ -189,8 +191,8 @@ main(int argc, char **argv)
 
   cuda = graft_cuda_system_new(NULL); /* before the tests hide the cards */
   test_init(&argc, &argv);
-  if (graft_cuda_system_check_card(cuda, 0, &error))
-    card = graft_cuda_backend_new(cuda, 0, (GraftCudaSettings){0}, &error);
+  if (graft_cuda_system_check_gpu(cuda, 0, &error))
+    gpu = graft_cuda_backend_new(cuda, 0, (GraftCudaSettings){0}, &error);
   g_assert_no_error(error);
   g_test_set_nonfatal_assertions(); /* time on a real card is scarce, so learn all there is */
 
@@ -203,7 +205,7 @@ main(int argc, char **argv)
     add_cases("/real-size/", real_sizes, test_real_size);
 
   int status = g_test_run();
-  graft_backend_free(card);
+  graft_backend_free(gpu);
   graft_cuda_system_free(cuda);
   return status;
 }

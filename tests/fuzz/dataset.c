@@ -11,9 +11,9 @@ has_rows(const char *text, const char *name)
 
   g_assert_cmpuint(table->rows->len + table->faults->len, >, 0);
   for (guint i = 0; i < table->rows->len; i++) {
-    const GraftRow *row = table->rows->pdata[i];
+    const GraftMetadataRow *row = table->rows->pdata[i];
 
-    g_assert_true(g_path_is_absolute(row->picture));
+    g_assert_true(g_path_is_absolute(row->image));
     g_assert_true(g_utf8_validate(row->caption->str, -1, NULL));
   }
   return table->rows->len > 0;

@@ -108,13 +108,13 @@ write_concept(const char *folder)
 char *
 write_pairs(const char *folder)
 {
-  g_autofree char *pictures = g_build_filename(folder, "pictures", NULL);
+  g_autofree char *images = g_build_filename(folder, "pictures", NULL);
   char *sources = g_build_filename(folder, "sources", NULL);
 
   g_mkdir_with_parents(sources, 0700);
   for (int i = 1; i <= 12; i++) {
-    g_autofree char *from = g_strdup_printf("%s/mushroom-%02d.png", pictures, i);
-    g_autofree char *caption = g_strdup_printf("%s/mushroom-%02d.txt", pictures, i);
+    g_autofree char *from = g_strdup_printf("%s/mushroom-%02d.png", images, i);
+    g_autofree char *caption = g_strdup_printf("%s/mushroom-%02d.txt", images, i);
     g_autoptr(GraftImage) image = graft_image_load(from, 0, NULL, NULL);
 
     for (int p = 0; p < 3 * image->size.width * image->size.height; p += 3)

@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define PICTURES 10000
+#define IMAGES 10000
 #define POINTS 1000000
 
 static GPollFunc plain_poll;
@@ -57,7 +57,7 @@ seconds_since_process_start(void)
 }
 
 static char *
-write_many_pictures(void)
+write_many_images(void)
 {
   g_autoptr(GraftImage) image = graft_image_new((GraftSize){320, 240, 0});
   g_autofree char *first = test_path("many/first.png");
@@ -67,21 +67,21 @@ write_many_pictures(void)
   graft_image_save_png(image, first, NULL);
 
   g_autoptr(GBytes) png = graft_file_read(first, GRAFT_MIB, NULL);
-  for (int i = 1; i < PICTURES; i++) {
-    g_autofree char *picture = g_strdup_printf("many/%d.png", i),
+  for (int i = 1; i < IMAGES; i++) {
+    g_autofree char *image_file = g_strdup_printf("many/%d.png", i),
                     *name = g_strdup_printf("many/%d.txt", i);
     g_autofree char *caption = g_strdup_printf("a gradient, number %d, tag%d", i, i % 100);
 
-    g_free(test_write(picture, g_bytes_get_data(png, NULL), (gssize) g_bytes_get_size(png)));
+    g_free(test_write(image_file, g_bytes_get_data(png, NULL), (gssize) g_bytes_get_size(png)));
     g_free(test_write(name, caption, -1));
   }
   return test_path("many");
 }
 
 static void
-measure_pictures(void)
+measure_images(void)
 {
-  g_autofree char *folder = write_many_pictures();
+  g_autofree char *folder = write_many_images();
 
   press("_New Project");
   press("Model");
@@ -188,7 +188,7 @@ main(int argc, char **argv)
 
   plain_poll = g_main_context_get_poll_func(NULL);
   g_main_context_set_poll_func(NULL, timed_poll);
-  measure_pictures();
+  measure_images();
   measure_stopping();
   measure_running();
   quit();

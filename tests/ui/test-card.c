@@ -27,21 +27,21 @@ train_on(const char *device)
 }
 
 static void
-test_a_card_that_works(void)
+test_a_gpu_that_works(void)
 {
   open_device_step();
 
-  const char *card = settled_draft()->device.card;
-  g_assert_nonnull(card);
+  const char *gpu = settled_draft()->device.gpu;
+  g_assert_nonnull(gpu);
 
-  g_autofree char *line = g_strconcat(card, ", 8.0\u00a0GiB of graphics memory", NULL);
+  g_autofree char *line = g_strconcat(gpu, ", 8.0\u00a0GiB of graphics memory", NULL);
   see(line);
   g_assert_null(find("Use the _Processor"));
   g_assert_true(find("Sent to the card") != NULL && find("Estimated time") != NULL);
   press("Model");
   AWAIT(screen_says("graphics memory to spare") && find("Fits") != NULL &&
         find("Fits by offloading") != NULL);
-  train_on(card);
+  train_on(gpu);
 }
 
 static void
@@ -57,7 +57,7 @@ fall_back(const char *advice, gboolean asks_for_folder)
 }
 
 static void
-test_an_old_card(void)
+test_an_old_gpu(void)
 {
   fall_back("needs an RTX 20 or newer", FALSE);
 }
@@ -102,7 +102,7 @@ test_installing_cublas(void)
   press("_Install cuBLAS");
   AWAIT(!settled_draft()->device.lacks_cublas);
   g_assert_null(find("_Install cuBLAS"));
-  train_on(settled_draft()->device.card);
+  train_on(settled_draft()->device.gpu);
   g_object_unref(nvidia);
 }
 
@@ -110,8 +110,8 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/card/works", test_a_card_that_works);
-  g_test_add_func("/card/old", test_an_old_card);
+  g_test_add_func("/card/works", test_a_gpu_that_works);
+  g_test_add_func("/card/old", test_an_old_gpu);
   g_test_add_func("/card/no-cublas", test_no_cublas);
   g_test_add_func("/card/install", test_installing_cublas);
   return g_test_run();

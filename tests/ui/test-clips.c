@@ -63,7 +63,7 @@ write_videos(void)
 }
 
 static void
-test_clips_among_the_pictures(void)
+test_clips_among_the_images(void)
 {
   g_autofree char *videos = write_videos();
 
@@ -71,7 +71,7 @@ test_clips_among_the_pictures(void)
   press("Pictures");
   see("Add Your Videos");
   drop(videos);
-  g_assert_cmpuint(settled_draft()->album->clips, ==, 2);
+  g_assert_cmpuint(settled_draft()->dataset->clips, ==, 2);
   AWAIT(screen_says("3 clips · 1 picture · 1 unreadable"));
   AWAIT(screen_says("1.7 s at 30 frames a second"));
   assert_plays(see("preview"));
@@ -81,7 +81,7 @@ test_clips_among_the_pictures(void)
 
   press("Goal");
   press("A style");
-  g_assert_cmpuint(settled_draft()->album->usable, ==, 1);
+  g_assert_cmpuint(settled_draft()->dataset->usable, ==, 1);
   press("Pictures");
   AWAIT(screen_says("1 picture · 3 videos that this model cannot use"));
   press("Training");
@@ -99,7 +99,7 @@ test_videos_decide_an_open_goal(void)
   press("_New Project");
   drop(videos);
   g_assert_cmpstr(settled_draft()->goal, ==, "motion");
-  g_assert_cmpuint(settled_draft()->album->clips, ==, 2);
+  g_assert_cmpuint(settled_draft()->dataset->clips, ==, 2);
   quit();
 }
 
@@ -127,7 +127,7 @@ test_mapping_a_robot(void)
   settled_draft();
   choose("camera-2", 0);
   g_assert_cmpstr(settled_draft()->options->cameras, ==, "observation.images.top");
-  g_assert_null(graft_album_robot(draft->album)->cameras[1]);
+  g_assert_null(graft_dataset_model_robot(draft->dataset)->cameras[1]);
   gtk_check_button_set_active(GTK_CHECK_BUTTON(see("state-columns:action")), TRUE);
   g_assert_cmpstr(settled_draft()->options->state_columns, ==, "observation.state, action");
   AWAIT(screen_says("6 of at most 64 values."));
@@ -292,7 +292,7 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/clips/among-the-pictures", test_clips_among_the_pictures);
+  g_test_add_func("/clips/among-the-pictures", test_clips_among_the_images);
   g_test_add_func("/clips/videos-decide-an-open-goal", test_videos_decide_an_open_goal);
   g_test_add_func("/clips/mapping-a-robot", test_mapping_a_robot);
   g_test_add_func("/clips/rollouts-and-the-parts-of-the-loss",

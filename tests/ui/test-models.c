@@ -5,14 +5,14 @@
 #include "train/setup/defaults.h"
 
 static void
-test_every_family_has_offers_and_presets(void)
+test_every_family_has_catalogue_and_presets(void)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    g_assert_nonnull((*family)->offers[0].id);
+    g_assert_nonnull((*family)->catalogue[0].id);
     for (const char *const *goal = GRAFT_STRINGS("person", "object", "style", GRAFT_GOAL_EDIT);
          *goal != NULL; goal++) {
       g_autoptr(GError) error = NULL;
-      g_autoptr(GraftOptions) options = graft_advise(*goal, (*family)->name, 20, &error);
+      g_autoptr(GraftOptions) options = graft_default_options(*goal, (*family)->name, 20, &error);
 
       g_assert_no_error(error);
       g_assert_true(options->sample_prompts[0] != NULL && options->warmup > 0);
@@ -21,18 +21,18 @@ test_every_family_has_offers_and_presets(void)
   g_assert_cmpstr(graft_catalogue_recommend(0, 0)->title, ==, "Stable Diffusion 1.5");
   g_assert_cmpstr(graft_catalogue_recommend(0, 4000 * GRAFT_MIB)->title, ==,
                   "FLUX.2 Klein 4B base");
-  g_assert_cmpstr(graft_catalogue_recommend(GRAFT_OFFER_ACTS, 0)->title, ==, "DreamZero AgiBot");
-  g_assert_true(g_str_has_prefix(graft_catalogue_recommend(GRAFT_OFFER_MOVES, 0)->title, "Wan"));
-  g_assert_true(graft_catalogue_recommend(GRAFT_OFFER_EDITS, 0)->flags & GRAFT_OFFER_EDITS);
+  g_assert_cmpstr(graft_catalogue_recommend(GRAFT_MODEL_ACTS, 0)->title, ==, "DreamZero AgiBot");
+  g_assert_true(g_str_has_prefix(graft_catalogue_recommend(GRAFT_MODEL_MOVES, 0)->title, "Wan"));
+  g_assert_true(graft_catalogue_recommend(GRAFT_MODEL_EDITS, 0)->flags & GRAFT_MODEL_EDITS);
 }
 
 static char *
 shelve(const char *name)
 {
   char *path = g_build_filename(g_get_home_dir(), "ComfyUI", "models", name, NULL);
-  g_autofree char *shelf = g_path_get_dirname(path);
+  g_autofree char *scan = g_path_get_dirname(path);
 
-  g_mkdir_with_parents(shelf, 0700);
+  g_mkdir_with_parents(scan, 0700);
   g_assert_true(graft_file_write(path, "", 0, NULL));
   return path;
 }
@@ -55,14 +55,14 @@ test_the_catalogue(void)
   g_assert_false(screen_says("a poor base"));
   press("Distilled and Less Common Models");
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
-    for (const GraftOffer *offer = (*family)->offers; offer->id != NULL; offer++)
-      if (!(offer->flags & GRAFT_OFFER_ACTS))
-        see(offer->id);
+    for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++)
+      if (!(entry->flags & GRAFT_MODEL_ACTS))
+        see(entry->id);
   g_assert_true(screen_says("a poor base"));
 
   /* A model's preset applies before any of its files has come. */
   press("Z-Image");
-  g_assert_cmpfloat(settled_draft()->options->tuning.shift, ==, 2);
+  g_assert_cmpfloat(settled_draft()->options->overrides.shift, ==, 2);
 
   g_assert_null(find("text-encoder"));
   press("flux/2/klein-Q4_K_M.gguf");
@@ -122,13 +122,13 @@ static void
 set_up_edit(const char *example)
 {
   g_autofree char *sources = write_pairs(example), *editor = write_tiny_editor(),
-                  *pictures = g_build_filename(example, "pictures", NULL);
+                  *images = g_build_filename(example, "pictures", NULL);
 
   press("_New Project");
   press("An edit, from pairs of pictures");
   drop(editor);
   press("Pictures");
-  drop_on(see("images"), pictures);
+  drop_on(see("images"), images);
   AWAIT(screen_says("Choose the folder of source pictures"));
   drop_on(see("reference-images"), sources);
   AWAIT(screen_says("12 pictures") && screen_says("1 without a source"));
@@ -138,11 +138,11 @@ set_up_edit(const char *example)
   press("Goal");
   press("A style");
   g_assert_null(settled_draft()->options->reference_images);
-  g_assert_cmpuint(settled_draft()->album->usable, ==, 12);
+  g_assert_cmpuint(settled_draft()->dataset->usable, ==, 12);
   press("An edit, from pairs of pictures");
   press("Pictures");
   drop(sources);
-  g_assert_cmpuint(settled_draft()->album->usable, ==, 11);
+  g_assert_cmpuint(settled_draft()->dataset->usable, ==, 11);
 }
 
 static void
@@ -210,7 +210,7 @@ main(int argc, char **argv)
 {
   test_init(&argc, &argv);
   g_test_add_func("/models/every-family-has-offers-and-presets",
-                  test_every_family_has_offers_and_presets);
+                  test_every_family_has_catalogue_and_presets);
   g_test_add_func("/models/the-catalogue", test_the_catalogue);
   g_test_add_func("/models/options-follow-the-model", test_options_follow_the_model);
   g_test_add_func("/models/an-edit-from-pairs", test_an_edit_from_pairs);

@@ -9,12 +9,12 @@ static void
 test_downloading_a_gated_model(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, "model=owner/gated");
-  g_autofree char *shelf =
+  g_autofree char *scan =
     g_build_filename(g_get_home_dir(), "ComfyUI", "models", "checkpoints", NULL);
-  g_autofree char *single = g_build_filename(shelf, "single.safetensors", NULL);
+  g_autofree char *single = g_build_filename(scan, "single.safetensors", NULL);
   GObject *hub = hub_start();
 
-  g_mkdir_with_parents(shelf, 0700);
+  g_mkdir_with_parents(scan, 0700);
   g_assert_true(graft_file_write(single, "", 0, NULL));
   drop(preset);
   press("Model");
@@ -88,8 +88,8 @@ test_importing(void)
   see("Not carried over");
   g_assert_true(screen_says("<b>odd&"));
   press("C_ontinue");
-  g_assert_cmpuint(settled_draft()->album->usable, ==, 12);
-  g_assert_cmpint(graft_album_photo(settled_draft()->album, 0)->repeats, ==, 7);
+  g_assert_cmpuint(settled_draft()->dataset->usable, ==, 12);
+  g_assert_cmpint(graft_dataset_model_item(settled_draft()->dataset, 0)->repeats, ==, 7);
 
   act("wizard", "win.paste");
   type("pasted", "hello");
@@ -127,7 +127,7 @@ test_importing_says_what_cannot_be_trained(void)
   g_assert_false(screen_says("INT_W8A8") || screen_says("cannot train") ||
                  screen_says("checkpoint-every"));
   press("C_ontinue");
-  g_assert_true(settled_draft()->options->int8_products);
+  g_assert_true(settled_draft()->options->int8_matmul);
   quit();
 }
 

@@ -81,7 +81,7 @@ test_no_edit_is_lost(void)
   g_autofree char *example = begin(), *preset = write_preset(example, ""),
                   *saved = test_path("saved.graft");
   g_autofree char *other = test_path("other"),
-                  *other_pictures = g_build_filename(other, "pictures", NULL);
+                  *other_images = g_build_filename(other, "pictures", NULL);
 
   g_free(graft_example_write(other, NULL));
   graft_window_open(GRAFT_WINDOW(window()), preset);
@@ -101,7 +101,7 @@ test_no_edit_is_lost(void)
   press("Replace _existing captions");
   answer("_Run");
   g_assert_false(graft_draft_is_settled(graft_wizard_draft(GRAFT_WIZARD(see("wizard")))));
-  graft_window_open(GRAFT_WINDOW(window()), other_pictures);
+  graft_window_open(GRAFT_WINDOW(window()), other_images);
   assert_caption("../../other/pictures/mushroom-12.txt", "a mushroom on pink\n");
 
   press("Training");
@@ -119,10 +119,10 @@ test_no_edit_is_lost(void)
 static void
 edit_concept(const char *cats, const char *other)
 {
-  g_autofree char *picture = g_build_filename(cats, "any.png", NULL);
+  g_autofree char *image = g_build_filename(cats, "any.png", NULL);
 
   press("concept");
-  drop_all_on(see("concepts"), (const char *[]){cats, picture, other, NULL});
+  drop_all_on(see("concepts"), (const char *[]){cats, image, other, NULL});
   g_assert_cmpuint(g_strv_length(settled_draft()->options->concepts), ==, 2);
   gtk_editable_set_text(GTK_EDITABLE(see("concept-images")), "/absent");
   AWAIT(screen_says("There is no folder “/absent”"));
@@ -150,7 +150,7 @@ test_concepts_and_epochs(void)
   press("Practice model");
   press("Training");
   type("epochs", "2");
-  choose("optimizer", GRAFT_OPTIMISER_PRODIGY);
+  choose("optimizer", GRAFT_OPTIMIZER_PRODIGY);
   g_assert_cmpfloat(settled_draft()->resolved->learning_rate, ==, 1);
   press("Device");
   see("Depends on the pictures");
@@ -162,7 +162,7 @@ test_concepts_and_epochs(void)
   g_assert_true(find("2 pictures") && find("mask") && find("Shown 6 times in an epoch"));
   g_assert_true(screen_says("Trained as “tom | a=b") && screen_says("tabby cat”"));
 
-  guint scans = draft->album->scans;
+  guint generation = draft->dataset->generation;
   press("Training");
   type("batch-size", "1");
   type("class-prompt", "a cat");
@@ -170,8 +170,8 @@ test_concepts_and_epochs(void)
   see("24 steps"); /* 2 epochs of 2 pictures, with 3 × 2 repeats */
   press("Review");
   type("sample-every", "0");
-  g_assert_cmpuint(settled_draft()->album->scans, ==, scans);
-  g_assert_cmpuint(draft->forecast.phases[GRAFT_PHASE_DRAWING_CLASS].disk, >, 0);
+  g_assert_cmpuint(settled_draft()->dataset->generation, ==, generation);
+  g_assert_cmpuint(draft->forecast.phases[GRAFT_PHASE_GENERATING_CLASS].disk, >, 0);
   press("_Start Training");
 
   GraftRun *run = newest_run();
@@ -204,12 +204,12 @@ test_folders_within_folders(void)
   const guint shown[] = {12, 14, 12, 14, 14};
 
   for (gsize i = 0; i < G_N_ELEMENTS(shown); i++) {
-    g_auto(GraftGathering) pictures = {0};
+    g_auto(GraftTrainingData) images = {0};
 
     graft_draft_set(draft, changes[i][0], changes[i][1]);
-    g_assert_cmpuint(graft_album_count(settled_draft()->album), ==, shown[i]);
-    g_assert_true(graft_shelves_gather(draft->album->shelves, draft->options, &pictures));
-    g_assert_cmpuint(pictures.main->items->len, ==, shown[i]);
+    g_assert_cmpuint(graft_dataset_model_count(settled_draft()->dataset), ==, shown[i]);
+    g_assert_true(graft_scans_gather(draft->dataset->scans, draft->options, &images));
+    g_assert_cmpuint(images.main->items->len, ==, shown[i]);
   }
   press("Pictures");
   press("concept");
@@ -234,8 +234,8 @@ test_masks_and_metadata(void)
   drop(preset);
   press("Pictures");
   see("mask");
-  g_assert_cmpuint(graft_album_count(settled_draft()->album), ==, 12);
-  g_assert_cmpstr(graft_album_photo(settled_draft()->album, 0)->caption, ==, "old");
+  g_assert_cmpuint(graft_dataset_model_count(settled_draft()->dataset), ==, 12);
+  g_assert_cmpstr(graft_dataset_model_item(settled_draft()->dataset, 0)->caption, ==, "old");
   type("caption", "");
   AWAIT(screen_says("1 without a caption"));
   assert_caption("mushroom-01.txt", "");
@@ -262,8 +262,8 @@ test_bulk_edits(void)
   drop(preset);
   press("Pictures");
 
-  const GraftAlbum *album = settled_draft()->album;
-  const GraftPhoto *cat = graft_album_photo(album, 0);
+  const GraftDatasetModel *dataset = settled_draft()->dataset;
+  const GraftDatasetItem *cat = graft_dataset_model_item(dataset, 0);
   g_assert_true(g_str_has_suffix(cat->whole, "tabby cat"));
 
   type("search-pictures", "tabby");
@@ -339,7 +339,7 @@ test_choosing_an_encoding(void)
   answer("_Use It");
   AWAIT(screen_says("1 caption file is read as windows-1251"));
   g_assert_null(graft_draft_problem(settled_draft(), "images"));
-  g_assert_cmpstr(graft_album_photo(settled_draft()->album, 0)->caption, ==, "пляж");
+  g_assert_cmpstr(graft_dataset_model_item(settled_draft()->dataset, 0)->caption, ==, "пляж");
 
   act("caption-tools", "captions.prefix");
   type("prefix", "a, ");

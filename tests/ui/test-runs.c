@@ -77,9 +77,9 @@ assert_best_is_offered(const GraftRun *run)
   g_autofree char *copy =
     g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors", g_get_home_dir(),
                     run->options->name, graft_lora_file_read_steps(best));
-  g_autofree char *shelf = g_path_get_dirname(copy);
+  g_autofree char *scan = g_path_get_dirname(copy);
 
-  g_mkdir_with_parents(shelf, 0700);
+  g_mkdir_with_parents(scan, 0700);
   press("Show the _Best");
   g_assert_cmpint(run->history->trend.best_step, ==, graft_lora_file_read_steps(best));
   AWAIT(screen_says("Lowest validation loss"));
@@ -99,7 +99,7 @@ test_a_moved_project_is_located(void)
   g_autofree char *moved = g_strconcat(example, "-moved", NULL),
                   *folder = g_build_filename(moved, "run", NULL),
                   *images = g_build_filename(moved, "pictures", NULL),
-                  *photos = g_build_filename(moved, "photos", NULL);
+                  *items = g_build_filename(moved, "photos", NULL);
   GraftRun *run = start_preset(preset);
 
   await_state(run, GRAFT_RUN_FINISHED);
@@ -110,11 +110,11 @@ test_a_moved_project_is_located(void)
   g_assert_false(graft_run_locate(run, lost_run, images, NULL));
   g_assert_true(graft_run_locate(run, lost_run, folder, NULL));
   g_assert_cmpstr(run->options->images, ==, images);
-  g_assert_cmpint(g_rename(images, photos), ==, 0);
+  g_assert_cmpint(g_rename(images, items), ==, 0);
 
   g_autofree char *lost_images = graft_run_find_missing(run);
   g_assert_cmpstr(lost_images, ==, images);
-  g_assert_true(graft_run_locate(run, lost_images, photos, NULL));
+  g_assert_true(graft_run_locate(run, lost_images, items, NULL));
   graft_queue_resume(queue(), run, 2);
   await_state(run, GRAFT_RUN_FINISHED);
   g_assert_cmpint(run->step, ==, 6);
@@ -123,11 +123,11 @@ test_a_moved_project_is_located(void)
 }
 
 static void
-test_the_best_adapter_and_the_ranking(void)
+test_the_best_adapter_and_the_image_losses(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, OVERTRAINING);
   GraftRun *run = start_preset(preset);
-  g_autofree char *roster = graft_roster_path(run->options->output);
+  g_autofree char *manifest = graft_manifest_path(run->options->output);
 
   show_view("pictures");
   await_state(run, GRAFT_RUN_FINISHED);
@@ -135,10 +135,10 @@ test_the_best_adapter_and_the_ranking(void)
   assert_best_is_offered(run);
   quit();
 
-  g_autoptr(json_t) root = json_load_file(roster, 0, NULL);
+  g_autoptr(json_t) root = json_load_file(manifest, 0, NULL);
   json_object_update_new(json_array_get(json_object_get(root, "pictures"), 4),
                          json_pack("{s:b, s:f}", "stands_out", TRUE, "relative_loss", 0.5));
-  g_assert_cmpint(json_dump_file(root, roster, 0), ==, 0);
+  g_assert_cmpint(json_dump_file(root, manifest, 0), ==, 0);
   launch();
   press("project");
   assert_best_is_offered(newest_run());
@@ -192,13 +192,13 @@ static void
 test_a_paused_run_finds_its_images(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, ENDLESS);
-  g_autofree char *images = test_path("example/pictures"), *photos = test_path("photos"),
+  g_autofree char *images = test_path("example/pictures"), *items = test_path("photos"),
                   *folder = test_path("example/run"), *renamed = test_path("example/renamed");
 
   pause_run(start_preset(preset));
   g_assert_null(find("locator"));
   quit();
-  g_assert_no_errno(g_rename(images, photos));
+  g_assert_no_errno(g_rename(images, items));
   launch();
 
   GraftRun *run = newest_run();
@@ -216,7 +216,7 @@ test_a_paused_run_finds_its_images(void)
   drop_on(see("locator"), example);
   AWAIT(screen_says("has none of the images"));
   answer("_Close");
-  drop_on(see("locator"), photos);
+  drop_on(see("locator"), items);
   pause_run(run);
   g_assert_cmpstr(run->options->output, ==, folder);
   g_assert_cmpstr(run->notices->len > 0 ? run->notices->pdata[0] : NULL, ==, NULL);
@@ -232,7 +232,7 @@ test_a_paused_run_finds_its_images(void)
   press("Projects");
   press("resume");
   pause_run(run);
-  g_assert_cmpstr(run->options->images, ==, photos);
+  g_assert_cmpstr(run->options->images, ==, items);
   quit();
 }
 
@@ -413,7 +413,8 @@ main(int argc, char **argv)
   g_test_add_func("/runs/lists-of-projects-from-other-versions",
                   test_lists_of_projects_from_other_versions);
   g_test_add_func("/runs/a-moved-project-is-located", test_a_moved_project_is_located);
-  g_test_add_func("/runs/the-best-adapter-and-the-ranking", test_the_best_adapter_and_the_ranking);
+  g_test_add_func("/runs/the-best-adapter-and-the-ranking",
+                  test_the_best_adapter_and_the_image_losses);
   g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
   g_test_add_func("/runs/a-paused-run-finds-its-images", test_a_paused_run_finds_its_images);
   g_test_add_func("/runs/each-missing-folder-is-asked-for", test_each_missing_folder_is_asked_for);

@@ -22,11 +22,11 @@ has_arrow(const char *key)
 static void
 test_undo_returns_to_the_recommendation(void)
 {
-  g_autofree char *example = begin(), *pictures = g_build_filename(example, "pictures", NULL);
+  g_autofree char *example = begin(), *images = g_build_filename(example, "pictures", NULL);
 
   press("_New Project");
   press("An object or an animal");
-  drop(pictures);
+  drop(images);
   graft_draft_set(settled_draft(), "model", "stabilityai/stable-diffusion-xl-base-1.0");
   press("Training");
 
@@ -126,13 +126,13 @@ test_holding_out_is_offered_and_shown(void)
   /* The run holds out the very images that were named. */
   g_autoptr(GHashTable) named = g_hash_table_ref(settled_draft()->usage.held_out);
   g_autoptr(GraftSetup) setup = graft_setup_new(draft->options, GRAFT_LOAD_SHAPES, NULL, NULL);
-  const GPtrArray *items = setup->pictures.main->items;
+  const GPtrArray *items = setup->images.main->items;
   g_assert_cmpuint(items->len, ==, 24);
   for (guint i = 0; i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
-    g_autofree char *name = g_path_get_basename(item->picture->path);
+    g_autofree char *name = g_path_get_basename(item->image->path);
 
-    g_assert_cmpint(item->held_out, ==, g_hash_table_contains(named, item->picture->path));
+    g_assert_cmpint(item->held_out, ==, g_hash_table_contains(named, item->image->path));
     g_assert_true(!item->held_out || screen_says(name));
   }
 
@@ -224,11 +224,11 @@ test_numbered_folders_bring_their_words(void)
   g_assert_null(draft->options->trigger);
   g_assert_null(draft->options->prompt);
   g_assert_cmpstrv(draft->options->sample_prompts, GRAFT_STRINGS("tabby cat"));
-  g_assert_cmpstr(graft_album_photo(draft->album, 0)->whole, ==, "tabby cat");
+  g_assert_cmpstr(graft_dataset_model_item(draft->dataset, 0)->whole, ==, "tabby cat");
 
   g_assert_cmpint(g_mkdir(more, 0700), ==, 0);
   g_assert_cmpint(g_rename(image, moved), ==, 0);
-  graft_album_reload(draft->album);
+  graft_dataset_model_reload(draft->dataset);
   press("Review");
   AWAIT(screen_says("“side” (repeats: 2), “tabby cat” (repeats: 3)"));
   g_assert_null(graft_draft_first_problem(settled_draft()));
@@ -237,7 +237,7 @@ test_numbered_folders_bring_their_words(void)
 
   graft_draft_set(draft, "trigger", "zork");
   settled_draft();
-  g_assert_cmpstr(graft_album_photo(draft->album, 0)->whole, ==, "zork, side");
+  g_assert_cmpstr(graft_dataset_model_item(draft->dataset, 0)->whole, ==, "zork, side");
   quit();
 }
 

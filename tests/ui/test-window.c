@@ -10,7 +10,7 @@
 static void
 test_wizard_to_finished_lora(void)
 {
-  g_autofree char *example = begin(), *pictures = g_build_filename(example, "pictures", NULL);
+  g_autofree char *example = begin(), *images = g_build_filename(example, "pictures", NULL);
 
   press("_New Project");
   press("An object or an animal");
@@ -18,7 +18,7 @@ test_wizard_to_finished_lora(void)
   press("Practice model");
   press("_Next");
   AWAIT(screen_says("Choose a folder of pictures"));
-  drop(pictures);
+  drop(images);
   type("trigger", "toad<&>stool");
   AWAIT(screen_says("12 pictures"));
   press("_Next");
@@ -55,9 +55,9 @@ test_wizard_to_finished_lora(void)
   assert_command_line_agrees(command, run);
 
   g_autofree char *lora = graft_run_lora_path(run->options);
-  g_autofree char *shelf = g_build_filename(g_get_home_dir(), "ComfyUI", "models", "loras", NULL);
-  g_autofree char *copy = g_build_filename(shelf, "toad<&>stool (2).safetensors", NULL);
-  g_mkdir_with_parents(shelf, 0700);
+  g_autofree char *scan = g_build_filename(g_get_home_dir(), "ComfyUI", "models", "loras", NULL);
+  g_autofree char *copy = g_build_filename(scan, "toad<&>stool (2).safetensors", NULL);
+  g_mkdir_with_parents(scan, 0700);
   show_result();
   for (int i = 0; i < 2; i++) {
     press("Copy to Comfy_UI");
@@ -84,12 +84,12 @@ static guint
 count_cache_entries(void)
 {
   g_autofree char *root = g_build_filename(g_get_user_cache_dir(), "graft", "encoded-1", NULL);
-  g_autoptr(GPtrArray) shelves = graft_folder_list(root, NULL);
+  g_autoptr(GPtrArray) scans = graft_folder_list(root, NULL);
   guint count = 0;
 
-  for (guint i = 0; shelves != NULL && i < shelves->len; i++) {
-    g_autofree char *shelf = g_build_filename(root, shelves->pdata[i], NULL);
-    g_autoptr(GPtrArray) entries = graft_folder_list(shelf, NULL);
+  for (guint i = 0; scans != NULL && i < scans->len; i++) {
+    g_autofree char *scan = g_build_filename(root, scans->pdata[i], NULL);
+    g_autoptr(GPtrArray) entries = graft_folder_list(scan, NULL);
 
     count += entries->len;
   }

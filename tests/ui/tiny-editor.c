@@ -54,7 +54,7 @@ static GraftGraph *
 record(const GraftModel *model)
 {
   GraftGraph *graph = graft_graph_new(GRAFT_F32);
-  GraftFrame frame = {1, {64, 64, 0}, .text_capacity = model->text.step};
+  GraftBatchShape frame = {1, {64, 64, 0}, .text_capacity = model->text.step};
   GraftScope scopes[GRAFT_N_PARTS];
 
   for (int part = 0; part < GRAFT_N_PARTS; part++) {

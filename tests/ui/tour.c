@@ -25,7 +25,7 @@ shoot_and_close(const char *name, const char *dialog)
 }
 
 static void
-tour_wizard(const char *pictures)
+tour_wizard(const char *images)
 {
   press("_New Project");
   shoot("goal", window());
@@ -49,7 +49,7 @@ tour_wizard(const char *pictures)
   press("Practice model");
   settled_draft();
   shoot("model", window());
-  graft_window_open(GRAFT_WINDOW(window()), pictures);
+  graft_window_open(GRAFT_WINDOW(window()), images);
   type("trigger", "mushroom");
   settled_draft();
   shoot("pictures", window());
@@ -89,7 +89,7 @@ tour_run(void)
 }
 
 static void
-tour_edit(const char *example, const char *pictures)
+tour_edit(const char *example, const char *images)
 {
   g_autofree char *sources = write_pairs(example), *editor = write_tiny_editor();
 
@@ -102,7 +102,7 @@ tour_edit(const char *example, const char *pictures)
   press("Pictures");
   drop(sources);
   shoot("edit-folders", window());
-  drop(pictures);
+  drop(images);
   graft_draft_set(settled_draft(), "resolution", "64");
   graft_draft_set(settled_draft(), "steps", "4");
   settled_draft();
@@ -163,14 +163,14 @@ static void
 tour(void)
 {
   g_autofree char *example = g_build_filename(g_get_home_dir(), "Pictures", NULL),
-                  *pictures = g_build_filename(example, "pictures", NULL);
+                  *images = g_build_filename(example, "pictures", NULL);
   g_autoptr(GraftOptions) broken = graft_options_new();
 
   g_free(graft_example_write(example, NULL));
   shoot("home-empty", window());
   tour_switching(example);
   press("Projects");
-  tour_wizard(pictures);
+  tour_wizard(images);
   tour_run();
 
   g_autofree char *output = g_build_filename(g_get_home_dir(), "Graft", "holiday", NULL);
@@ -187,7 +187,7 @@ tour(void)
   shoot("run-failed", window());
   act("run", "win.shortcuts");
   shoot_and_close("shortcuts", "sheet");
-  tour_edit(example, pictures);
+  tour_edit(example, images);
 }
 
 static void

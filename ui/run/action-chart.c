@@ -68,7 +68,7 @@ reading_free(gpointer data)
 }
 
 void
-graft_actions_show(GtkWidget *chart, const char *sample)
+graft_action_chart_show(GtkWidget *chart, const char *sample)
 {
   static const GraftBackground kind = {read_in_thread, adopt_rollout, reading_free};
   GraftActions *self = GRAFT_ACTIONS(chart);
@@ -212,7 +212,7 @@ follow_video(GraftActions *self, GtkWidget *video)
 }
 
 GtkWidget *
-graft_actions_new(GtkWidget *video)
+graft_action_chart_new(GtkWidget *video)
 {
   GtkWidget *chart = g_object_new(GRAFT_TYPE_ACTIONS, "name", "actions", "visible", FALSE,
                                   "height-request", 160, "vexpand", TRUE, NULL);

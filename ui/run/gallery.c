@@ -199,12 +199,12 @@ new_hint(const char *text)
 }
 
 static GtkWidget *
-scroll_along(GtkWidget *column, GtkScrolledWindow *pictures)
+scroll_along(GtkWidget *column, GtkScrolledWindow *images)
 {
   GtkWidget *scrolled = graft_scrolled(column);
 
   g_object_set(scrolled, "vscrollbar-policy", GTK_POLICY_EXTERNAL, "vadjustment",
-               gtk_scrolled_window_get_vadjustment(pictures), NULL);
+               gtk_scrolled_window_get_vadjustment(images), NULL);
   return scrolled;
 }
 
@@ -224,16 +224,16 @@ graft_gallery_new(GraftRun *run)
   /* The prompts and sources scroll down with the pictures, but not across. */
   GtkWidget *viewport =
     g_object_new(GTK_TYPE_VIEWPORT, "scroll-to-focus", TRUE, "child", self->grid, NULL);
-  GtkScrolledWindow *pictures =
+  GtkScrolledWindow *images =
     g_object_new(GTK_TYPE_SCROLLED_WINDOW, "hexpand", TRUE, "child", viewport, NULL);
-  GtkWidget *prompts = scroll_along(self->prompts, pictures),
-            *sources = scroll_along(self->sources, pictures);
+  GtkWidget *prompts = scroll_along(self->prompts, images),
+            *sources = scroll_along(self->sources, images);
   g_object_bind_property(self->sources, "visible", sources, "visible", G_BINDING_DEFAULT);
-  graft_on(gtk_scrolled_window_get_hadjustment(pictures), "changed", follow_end, self);
+  graft_on(gtk_scrolled_window_get_hadjustment(images), "changed", follow_end, self);
 
   self->stack = gtk_stack_new();
   gtk_stack_add_named(GTK_STACK(self->stack),
-                      graft_hbox(0, prompts, sources, GTK_WIDGET(pictures), NULL), "grid");
+                      graft_hbox(0, prompts, sources, GTK_WIDGET(images), NULL), "grid");
   gtk_stack_add_named(GTK_STACK(self->stack),
                       new_hint(_("Pictures appear here as they are drawn.")), "coming");
   gtk_stack_add_named(GTK_STACK(self->stack), new_hint(_("This run has drawn no pictures.")),

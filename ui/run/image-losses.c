@@ -5,24 +5,25 @@
 #include "runs/manifest.h"
 #include "thumbnail.h"
 
-#define GRAFT_TYPE_STANDINGS_VIEW (graft_standings_view_get_type())
-G_DECLARE_FINAL_TYPE(GraftStandingsView, graft_standings_view, GRAFT, STANDINGS_VIEW, AdwBin)
+#define GRAFT_TYPE_IMAGE_LOSSES_VIEW (graft_image_losses_view_get_type())
+G_DECLARE_FINAL_TYPE(GraftImageLossesView, graft_image_losses_view, GRAFT, IMAGE_LOSSES_VIEW,
+                     AdwBin)
 
-struct _GraftStandingsView {
+struct _GraftImageLossesView {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
   GtkWidget *stack, *summary;
   GListStore *rows;     /* plain objects, one for each of the standings */
-  GPtrArray *standings; /* GraftStanding; or NULL */
+  GPtrArray *standings; /* GraftManifestEntry; or NULL */
   double highest;
   guint shown; /* one more than the run's rankings when they were read */
   GCancellable *reading;
 };
 
-G_DEFINE_FINAL_TYPE(GraftStandingsView, graft_standings_view, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftImageLossesView, graft_image_losses_view, ADW_TYPE_BIN)
 
 static void
-set_up_row(GraftStandingsView *self, GtkListItem *item)
+set_up_row(GraftImageLossesView *self, GtkListItem *item)
 {
   GtkWidget *text = graft_vbox(2, graft_line("", "heading"), graft_line("", "caption dim-label"),
                                graft_line("", "caption dim-label numeric"), NULL);
@@ -39,7 +40,7 @@ set_up_row(GraftStandingsView *self, GtkListItem *item)
 
 /* A concept may have a trigger word of its own, and lie within another's folder. */
 static char *
-fill_in_trigger(const GraftOptions *options, const GraftStanding *standing)
+fill_in_trigger(const GraftOptions *options, const GraftManifestEntry *standing)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
   const char *trigger = options->trigger;
@@ -59,10 +60,10 @@ fill_in_trigger(const GraftOptions *options, const GraftStanding *standing)
 }
 
 static void
-bind_row(GraftStandingsView *self, GtkListItem *item)
+bind_row(GraftImageLossesView *self, GtkListItem *item)
 {
-  const GraftStanding *standing = g_object_get_data(gtk_list_item_get_item(item), "standing");
-  GraftRank rank = standing->rank;
+  const GraftManifestEntry *standing = g_object_get_data(gtk_list_item_get_item(item), "standing");
+  GraftImageLoss rank = standing->rank;
   GtkWidget *row = gtk_list_item_get_child(item), *thumbnail = gtk_widget_get_first_child(row);
   GtkWidget *text = gtk_widget_get_next_sibling(thumbnail), *loss = gtk_widget_get_last_child(row);
   GtkWidget *title = gtk_widget_get_first_child(text), *ratio = gtk_widget_get_first_child(loss);
@@ -94,8 +95,8 @@ typedef struct {
 static int
 outstanding_first(const void *a, const void *b)
 {
-  return (*(GraftStanding *const *) b)->rank.stands_out -
-         (*(GraftStanding *const *) a)->rank.stands_out;
+  return (*(GraftManifestEntry *const *) b)->rank.stands_out -
+         (*(GraftManifestEntry *const *) a)->rank.stands_out;
 }
 
 static void
@@ -103,21 +104,21 @@ read_in_thread(gpointer data, GCancellable *cancellable)
 {
   Reading *reading = data;
 
-  reading->standings = graft_roster_read_standings(reading->folder);
+  reading->standings = graft_manifest_read_losses(reading->folder);
   g_ptr_array_sort(reading->standings, outstanding_first); /* which is stable */
 }
 
 static void
 show_standings(gpointer owner, gpointer data)
 {
-  GraftStandingsView *self = owner;
+  GraftImageLossesView *self = owner;
   g_autoptr(GPtrArray) old = self->standings, rows = g_ptr_array_new_with_free_func(g_object_unref);
   guint outstanding = 0;
 
   self->standings = g_steal_pointer(&((Reading *) data)->standings);
   self->highest = 1;
   for (guint i = 0; i < self->standings->len; i++) {
-    GraftStanding *standing = self->standings->pdata[i];
+    GraftManifestEntry *standing = self->standings->pdata[i];
 
     g_ptr_array_add(rows, g_object_new(G_TYPE_OBJECT, NULL));
     g_object_set_data(rows->pdata[i], "standing", standing);
@@ -150,23 +151,23 @@ reading_free(gpointer data)
 }
 
 static void
-refresh(GraftStandingsView *self)
+refresh(GraftImageLossesView *self)
 {
   static const GraftBackground kind = {read_in_thread, show_standings, reading_free};
 
-  if (self->shown == self->run->rankings + 1 || !self->run->begun ||
+  if (self->shown == self->run->loss_updates + 1 || !self->run->begun ||
       !gtk_widget_get_mapped(GTK_WIDGET(self)))
     return;
 
   Reading reading = {g_strdup(self->run->options->output), NULL};
-  self->shown = self->run->rankings + 1;
+  self->shown = self->run->loss_updates + 1;
   graft_background_start(self, &self->reading, &kind, g_memdup2(&reading, sizeof reading));
 }
 
 GtkWidget *
-graft_standings_view_new(GraftRun *run)
+graft_image_losses_view_new(GraftRun *run)
 {
-  GraftStandingsView *self = g_object_new(GRAFT_TYPE_STANDINGS_VIEW, NULL);
+  GraftImageLossesView *self = g_object_new(GRAFT_TYPE_IMAGE_LOSSES_VIEW, NULL);
   GtkListItemFactory *factory =
     graft_on(graft_on(gtk_signal_list_item_factory_new(), "setup", set_up_row, self), "bind",
              bind_row, self);
@@ -207,22 +208,22 @@ graft_standings_view_new(GraftRun *run)
 }
 
 static void
-graft_standings_view_dispose(GObject *object)
+graft_image_losses_view_dispose(GObject *object)
 {
-  GraftStandingsView *self = GRAFT_STANDINGS_VIEW(object);
+  GraftImageLossesView *self = GRAFT_IMAGE_LOSSES_VIEW(object);
 
   graft_background_cancel(&self->reading);
-  G_OBJECT_CLASS(graft_standings_view_parent_class)->dispose(object);
+  G_OBJECT_CLASS(graft_image_losses_view_parent_class)->dispose(object);
   g_clear_pointer(&self->standings, g_ptr_array_unref);
 }
 
 static void
-graft_standings_view_class_init(GraftStandingsViewClass *class)
+graft_image_losses_view_class_init(GraftImageLossesViewClass *class)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_standings_view_dispose;
+  G_OBJECT_CLASS(class)->dispose = graft_image_losses_view_dispose;
 }
 
 static void
-graft_standings_view_init(GraftStandingsView *self)
+graft_image_losses_view_init(GraftImageLossesView *self)
 {
 }

@@ -9,8 +9,8 @@ struct _GraftResultView {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
   GtkWidget *stack, *list;
-  GtkWidget *trial;     /* NULL for a robot, which takes more than a prompt */
-  GtkStringList *steps; /* newest first */
+  GtkWidget *sample_panel; /* NULL for a robot, which takes more than a prompt */
+  GtkStringList *steps;    /* newest first */
   GtkSingleSelection *selection;
   int best;      /* the step with the lowest validation loss */
   guint64 shown; /* tells the data that is shown from any other */
@@ -64,8 +64,8 @@ on_selected(GraftResultView *self)
   g_autofree char *lora = selected_lora(self);
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
 
-  if (self->trial != NULL)
-    graft_trial_set_lora(self->trial, lora, step);
+  if (self->sample_panel != NULL)
+    graft_sample_panel_set_lora(self->sample_panel, lora, step);
 }
 
 static void
@@ -86,7 +86,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
             *text = gtk_widget_get_next_sibling(thumbnail);
   GtkWidget *detail = gtk_widget_get_last_child(text);
   int step = step_of(gtk_list_item_get_item(item));
-  const GraftSample *sample = graft_history_picture_near(self->run->history, step);
+  const GraftSample *sample = graft_history_image_near(self->run->history, step);
   const GraftPoint *measured = validation_at(self->run, step);
   g_autofree char *title = graft_step_title(step);
   g_autofree char *other =
@@ -152,7 +152,7 @@ static void
 refresh(GraftResultView *self)
 {
   const GraftRun *run = self->run;
-  const GraftSample *newest = graft_history_picture_at(run->history, G_MAXINT);
+  const GraftSample *newest = graft_history_image_at(run->history, G_MAXINT);
   guint64 data = ((guint64) run->history_serial << 40) + ((guint64) run->state << 36) +
                  run->history->saves + (newest != NULL ? newest->step : 0) + 1;
 
@@ -220,7 +220,7 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
              bind_row, self);
 
   self->run = run;
-  self->trial = run->acts ? NULL : graft_trial_new(queue, run);
+  self->sample_panel = run->acts ? NULL : graft_sample_panel_new(queue, run);
   self->steps = gtk_string_list_new(NULL);
   self->selection = graft_on(gtk_single_selection_new(G_LIST_MODEL(self->steps)),
                              "notify::selected-item", on_selected, self);
@@ -244,11 +244,11 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
     graft_status_page("document-save-symbolic", _("No Checkpoint Yet"),
                       _("Checkpoints appear here as they are saved, to try and to export."), NULL),
     "empty");
-  gtk_stack_add_named(GTK_STACK(self->stack),
-                      graft_hbox(0, sidebar, gtk_separator_new(GTK_ORIENTATION_VERTICAL),
-                                 graft_hexpanded(run->acts ? new_policy_page() : self->trial),
-                                 NULL),
-                      "result");
+  gtk_stack_add_named(
+    GTK_STACK(self->stack),
+    graft_hbox(0, sidebar, gtk_separator_new(GTK_ORIENTATION_VERTICAL),
+               graft_hexpanded(run->acts ? new_policy_page() : self->sample_panel), NULL),
+    "result");
   adw_bin_set_child(ADW_BIN(self), self->stack);
   graft_add_shortcut(GTK_WIDGET(self), "<Control>e", "result.export");
   graft_on(run, "changed", refresh, self);

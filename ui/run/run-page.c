@@ -207,10 +207,10 @@ new_progress_view(GraftRunPage *self)
   g_object_set(tools, "margin-start", 4, "margin-end", 4, "margin-top", 2, "margin-bottom", 2,
                NULL);
 
-  GtkWidget *pictures = graft_vbox(0, tools, graft_gallery_new(self->run), NULL);
-  gtk_widget_set_size_request(pictures, -1, 185);
+  GtkWidget *images = graft_vbox(0, tools, graft_gallery_new(self->run), NULL);
+  gtk_widget_set_size_request(images, -1, 185);
   return g_object_new(GTK_TYPE_PANED, "orientation", GTK_ORIENTATION_VERTICAL, "start-child",
-                      self->chart, "end-child", pictures, "shrink-start-child", FALSE,
+                      self->chart, "end-child", images, "shrink-start-child", FALSE,
                       "shrink-end-child", FALSE, NULL);
 }
 
@@ -247,7 +247,7 @@ graft_run_page_new(GraftQueue *queue, GraftRun *run)
   self->result = graft_result_view_new(queue, run);
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), new_progress_view(self), "progress",
                                       _("Progress"), "media-playback-start-symbolic");
-  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), graft_standings_view_new(run),
+  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), graft_image_losses_view_new(run),
                                       "pictures", run->acts ? _("Episodes") : _("Pictures"),
                                       "image-x-generic-symbolic");
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), self->result, "result", _("Result"),

@@ -3,28 +3,28 @@
 #include "run/views.h"
 #include "thumbnail.h"
 
-#define GRAFT_TYPE_TRIAL (graft_trial_get_type())
-G_DECLARE_FINAL_TYPE(GraftTrial, graft_trial, GRAFT, TRIAL, AdwBin)
+#define GRAFT_TYPE_SAMPLE_PANEL (graft_sample_panel_get_type())
+G_DECLARE_FINAL_TYPE(GraftSamplePanel, graft_sample_panel, GRAFT, SAMPLE_PANEL, AdwBin)
 
-struct _GraftTrial {
+struct _GraftSamplePanel {
   AdwBin parent;
   GraftQueue *queue;
   GraftRun *run; /* the page keeps both alive */
   char *lora;
   int step; /* of the LoRA */
   GraftWatch *drawing;
-  GraftTrialSetting drawn; /* what that was started with */
+  GraftSampleSetting drawn; /* what that was started with */
   int variation;
   char *chosen; /* a picture to edit in place of the run's own, or NULL */
   GtkWidget *sources, *edited;
-  GtkWidget *showcase, *prompt, *strength, *seed, *button, *status;
+  GtkWidget *sample_view, *prompt, *strength, *seed, *button, *status;
 };
 
-G_DEFINE_FINAL_TYPE(GraftTrial, graft_trial, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftSamplePanel, graft_sample_panel, ADW_TYPE_BIN)
 
 /* What the drawing starts from. Only an edit has any. */
 static GStrv
-list_sources(const GraftTrial *self)
+list_sources(const GraftSamplePanel *self)
 {
   GStrv given = self->run->options->references;
 
@@ -33,28 +33,28 @@ list_sources(const GraftTrial *self)
   return given[0] != NULL ? g_strdupv(given) : graft_run_list_sources(self->run);
 }
 
-static GraftTrialSetting
-read_setting(const GraftTrial *self)
+static GraftSampleSetting
+read_setting(const GraftSamplePanel *self)
 {
-  return (GraftTrialSetting){self->step, gtk_range_get_value(GTK_RANGE(self->strength))};
+  return (GraftSampleSetting){self->step, gtk_range_get_value(GTK_RANGE(self->strength))};
 }
 
 static void
-show_setting(GraftTrial *self)
+show_setting(GraftSamplePanel *self)
 {
-  graft_showcase_select(self->showcase, read_setting(self));
+  graft_sample_view_select(self->sample_view, read_setting(self));
 }
 
 static void
-end_drawing(GraftTrial *self)
+end_drawing(GraftSamplePanel *self)
 {
   g_clear_pointer(&self->drawing, graft_watch_free);
-  graft_showcase_add(self->showcase, self->drawn, NULL, NULL, FALSE);
+  graft_sample_view_add(self->sample_view, self->drawn, NULL, NULL, FALSE);
 }
 
 /* A run was promised its memory, so drawing gives way to training. */
 static void
-refresh(GraftTrial *self)
+refresh(GraftSamplePanel *self)
 {
   gboolean busy = graft_queue_running(self->queue) != NULL;
   g_auto(GStrv) sources = list_sources(self);
@@ -77,7 +77,7 @@ refresh(GraftTrial *self)
 static gboolean
 on_event(gpointer owner, const GraftEvent *event)
 {
-  GraftTrial *self = owner;
+  GraftSamplePanel *self = owner;
 
   if (event == NULL)
     return TRUE;
@@ -86,8 +86,8 @@ on_event(gpointer owner, const GraftEvent *event)
       g_strdup_printf(_("Step %d, strength %.2f, variation %d: %s"), self->drawn.step,
                       self->drawn.strength, self->variation, event->text);
 
-    graft_showcase_add(self->showcase, self->drawn, event->image, caption,
-                       event->kind == GRAFT_EVENT_SKETCH);
+    graft_sample_view_add(self->sample_view, self->drawn, event->image, caption,
+                          event->kind == GRAFT_EVENT_LATENT_PREVIEW);
   }
   if (event->kind == GRAFT_EVENT_PROGRESS)
     graft_label_printf(self->status, event->total > 0 ? "%s %.0f%%" : "%s",
@@ -105,7 +105,7 @@ on_event(gpointer owner, const GraftEvent *event)
 static void
 draw(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  GraftTrial *self = GRAFT_TRIAL(widget);
+  GraftSamplePanel *self = GRAFT_SAMPLE_PANEL(widget);
   g_autoptr(GraftOptions) options = graft_options_copy(self->run->options);
   g_autofree char *prompt =
     graft_caption_substitute(gtk_editable_get_text(GTK_EDITABLE(self->prompt)), options->trigger);
@@ -130,49 +130,49 @@ draw(GtkWidget *widget, const char *action, GVariant *parameter)
 }
 
 static void
-use_picture(gpointer owner, const char *path)
+use_image(gpointer owner, const char *path)
 {
-  GraftTrial *self = owner;
+  GraftSamplePanel *self = owner;
 
   end_drawing(self);
-  graft_showcase_clear(self->showcase);
+  graft_sample_view_clear(self->sample_view);
   g_free(self->chosen);
   self->chosen = g_strdup(path);
   refresh(self);
 }
 
 static void
-choose_picture(GraftTrial *self)
+choose_image(GraftSamplePanel *self)
 {
-  graft_choose(self, GRAFT_CHOOSE_FILE, _("Picture to Edit"), NULL, use_picture);
+  graft_choose(self, GRAFT_CHOOSE_FILE, _("Picture to Edit"), NULL, use_image);
 }
 
 static GtkWidget *
-new_pictures(GraftTrial *self)
+new_images(GraftSamplePanel *self)
 {
   GtkWidget *choose = graft_button(_("Choose a P_icture…"), NULL, NULL);
 
-  self->showcase = graft_showcase_new(self->run);
+  self->sample_view = graft_sample_view_new(self->run);
   self->sources = graft_vbox(6, NULL);
   self->edited =
-    graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_picture, self), NULL);
-  gtk_widget_set_name(graft_on_drop(self->edited, use_picture, self), "picture-to-edit");
+    graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_image, self), NULL);
+  gtk_widget_set_name(graft_on_drop(self->edited, use_image, self), "picture-to-edit");
 
-  GtkWidget *pictures = graft_hbox(6, self->edited, self->showcase, NULL);
-  gtk_box_set_homogeneous(GTK_BOX(pictures), TRUE);
-  return pictures;
+  GtkWidget *images = graft_hbox(6, self->edited, self->sample_view, NULL);
+  gtk_box_set_homogeneous(GTK_BOX(images), TRUE);
+  return images;
 }
 
 static void
-on_enter(GraftTrial *self)
+on_enter(GraftSamplePanel *self)
 {
   gtk_widget_activate_action(GTK_WIDGET(self), "trial.draw", NULL);
 }
 
 void
-graft_trial_set_lora(GtkWidget *trial, const char *path, int step)
+graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step)
 {
-  GraftTrial *self = GRAFT_TRIAL(trial);
+  GraftSamplePanel *self = GRAFT_SAMPLE_PANEL(sample_panel);
 
   if (g_strcmp0(path, self->lora) == 0 && step == self->step)
     return;
@@ -191,9 +191,9 @@ label_for(GtkWidget *control, const char *text)
 }
 
 GtkWidget *
-graft_trial_new(GraftQueue *queue, GraftRun *run)
+graft_sample_panel_new(GraftQueue *queue, GraftRun *run)
 {
-  GraftTrial *self = g_object_new(GRAFT_TYPE_TRIAL, "name", "trial", NULL);
+  GraftSamplePanel *self = g_object_new(GRAFT_TYPE_SAMPLE_PANEL, "name", "trial", NULL);
   const GraftOptions *options = run->options;
   g_autofree char *prompt = graft_caption_substitute(
     options->sample_prompts[0] != NULL ? options->sample_prompts[0] : options->prompt,
@@ -216,7 +216,7 @@ graft_trial_new(GraftQueue *queue, GraftRun *run)
                                 label_for(self->seed, _("_Variation")), self->seed, NULL);
   adw_bin_set_child(
     ADW_BIN(self),
-    graft_styled(graft_vbox(6, new_pictures(self), self->status,
+    graft_styled(graft_vbox(6, new_images(self), self->status,
                             graft_hbox(6, self->prompt, self->button, NULL), dials, NULL),
                  "padded"));
   gtk_widget_set_name(graft_on(self->strength, "value-changed", show_setting, self), "strength");
@@ -226,22 +226,22 @@ graft_trial_new(GraftQueue *queue, GraftRun *run)
 }
 
 static void
-graft_trial_dispose(GObject *object)
+graft_sample_panel_dispose(GObject *object)
 {
-  g_clear_pointer(&GRAFT_TRIAL(object)->drawing, graft_watch_free);
-  g_clear_pointer(&GRAFT_TRIAL(object)->lora, g_free);
-  g_clear_pointer(&GRAFT_TRIAL(object)->chosen, g_free);
-  G_OBJECT_CLASS(graft_trial_parent_class)->dispose(object);
+  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->drawing, graft_watch_free);
+  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->lora, g_free);
+  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->chosen, g_free);
+  G_OBJECT_CLASS(graft_sample_panel_parent_class)->dispose(object);
 }
 
 static void
-graft_trial_class_init(GraftTrialClass *class)
+graft_sample_panel_class_init(GraftSamplePanelClass *class)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_trial_dispose;
+  G_OBJECT_CLASS(class)->dispose = graft_sample_panel_dispose;
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "trial.draw", NULL, draw);
 }
 
 static void
-graft_trial_init(GraftTrial *self)
+graft_sample_panel_init(GraftSamplePanel *self)
 {
 }

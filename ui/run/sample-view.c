@@ -7,28 +7,28 @@
 
 #define KEPT_DRAWINGS 24 /* each may be a whole clip */
 
-#define GRAFT_TYPE_SHOWCASE (graft_showcase_get_type())
-G_DECLARE_FINAL_TYPE(GraftShowcase, graft_showcase, GRAFT, SHOWCASE, AdwBin)
+#define GRAFT_TYPE_SAMPLE_VIEW (graft_sample_view_get_type())
+G_DECLARE_FINAL_TYPE(GraftSampleView, graft_sample_view, GRAFT, SAMPLE_VIEW, AdwBin)
 
 typedef struct {
-  GraftTrialSetting setting;
+  GraftSampleSetting setting;
   GraftImage *image;
   char *caption;
-  gboolean is_sketch;
+  gboolean is_preview;
 } Drawing;
 
-struct _GraftShowcase {
+struct _GraftSampleView {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
-  GraftTrialSetting setting;
+  GraftSampleSetting setting;
   GPtrArray *drawings; /* oldest first */
   gboolean hides_samples;
   GraftImage *shown; /* in the picture, or NULL */
   guint64 laid_out;  /* tells the samples in the grid from any others */
-  GtkWidget *picture, *samples, *caption;
+  GtkWidget *image, *samples, *caption;
 };
 
-G_DEFINE_FINAL_TYPE(GraftShowcase, graft_showcase, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftSampleView, graft_sample_view, ADW_TYPE_BIN)
 
 static void
 drawing_free(gpointer data)
@@ -48,7 +48,7 @@ is_same_strength(double a, double b)
 }
 
 static const Drawing *
-find_drawing(const GraftShowcase *self)
+find_drawing(const GraftSampleView *self)
 {
   for (guint i = self->drawings->len; i-- > 0;) {
     const Drawing *drawing = self->drawings->pdata[i];
@@ -61,7 +61,7 @@ find_drawing(const GraftShowcase *self)
 }
 
 static void
-show_image(GraftShowcase *self, GraftImage *image)
+show_image(GraftSampleView *self, GraftImage *image)
 {
   double rate = self->run->options->frame_rate;
 
@@ -69,11 +69,11 @@ show_image(GraftShowcase *self, GraftImage *image)
     return;
   g_clear_pointer(&self->shown, graft_image_unref);
   self->shown = image != NULL ? graft_image_ref(image) : NULL;
-  graft_thumbnail_set_clip(self->picture, image, rate > 0 ? rate : GRAFT_USUAL_CLIP_FORM.rate);
+  graft_thumbnail_set_clip(self->image, image, rate > 0 ? rate : GRAFT_USUAL_VIDEO_SPEC.rate);
 }
 
 static void
-show_samples(GraftShowcase *self, int step)
+show_samples(GraftSampleView *self, int step)
 {
   const GPtrArray *all = self->run->history->samples;
   g_autoptr(GPtrArray) samples = g_ptr_array_new();
@@ -103,7 +103,7 @@ show_samples(GraftShowcase *self, int step)
 }
 
 static void
-refresh(GraftShowcase *self)
+refresh(GraftSampleView *self)
 {
   if (!gtk_widget_get_mapped(GTK_WIDGET(self)))
     return;
@@ -112,12 +112,12 @@ refresh(GraftShowcase *self)
   const Drawing *drawing = find_drawing(self);
   const GraftSample *sample =
     drawing == NULL && !self->hides_samples && is_same_strength(self->setting.strength, 1)
-      ? graft_history_picture_near(self->run->history, step)
+      ? graft_history_image_near(self->run->history, step)
       : NULL;
 
   show_image(self, drawing != NULL ? drawing->image : NULL);
   show_samples(self, sample != NULL ? sample->step : -1);
-  gtk_widget_set_visible(self->picture, sample == NULL);
+  gtk_widget_set_visible(self->image, sample == NULL);
   gtk_widget_set_visible(self->samples, sample != NULL);
   if (drawing != NULL)
     graft_label_show(self->caption, drawing->caption);
@@ -132,23 +132,23 @@ refresh(GraftShowcase *self)
 }
 
 void
-graft_showcase_select(GtkWidget *showcase, GraftTrialSetting setting)
+graft_sample_view_select(GtkWidget *sample_view, GraftSampleSetting setting)
 {
-  GRAFT_SHOWCASE(showcase)->setting = setting;
-  refresh(GRAFT_SHOWCASE(showcase));
+  GRAFT_SAMPLE_VIEW(sample_view)->setting = setting;
+  refresh(GRAFT_SAMPLE_VIEW(sample_view));
 }
 
 void
-graft_showcase_add(GtkWidget *showcase, GraftTrialSetting setting, GraftImage *image,
-                   const char *caption, gboolean is_sketch)
+graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftImage *image,
+                      const char *caption, gboolean is_preview)
 {
-  GraftShowcase *self = GRAFT_SHOWCASE(showcase);
+  GraftSampleView *self = GRAFT_SAMPLE_VIEW(sample_view);
   GPtrArray *drawings = self->drawings;
 
-  if (drawings->len > 0 && ((const Drawing *) drawings->pdata[drawings->len - 1])->is_sketch)
+  if (drawings->len > 0 && ((const Drawing *) drawings->pdata[drawings->len - 1])->is_preview)
     g_ptr_array_remove_index(drawings, drawings->len - 1);
   if (image != NULL) {
-    Drawing drawing = {setting, graft_image_ref(image), g_strdup(caption), is_sketch};
+    Drawing drawing = {setting, graft_image_ref(image), g_strdup(caption), is_preview};
 
     g_ptr_array_add(drawings, g_memdup2(&drawing, sizeof drawing));
   }
@@ -158,9 +158,9 @@ graft_showcase_add(GtkWidget *showcase, GraftTrialSetting setting, GraftImage *i
 }
 
 void
-graft_showcase_clear(GtkWidget *showcase)
+graft_sample_view_clear(GtkWidget *sample_view)
 {
-  GraftShowcase *self = GRAFT_SHOWCASE(showcase);
+  GraftSampleView *self = GRAFT_SAMPLE_VIEW(sample_view);
 
   g_ptr_array_set_size(self->drawings, 0);
   self->hides_samples = TRUE;
@@ -168,41 +168,40 @@ graft_showcase_clear(GtkWidget *showcase)
 }
 
 GtkWidget *
-graft_showcase_new(GraftRun *run)
+graft_sample_view_new(GraftRun *run)
 {
-  GraftShowcase *self = g_object_new(GRAFT_TYPE_SHOWCASE, NULL);
+  GraftSampleView *self = g_object_new(GRAFT_TYPE_SAMPLE_VIEW, NULL);
 
   self->run = run;
-  self->picture = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
+  self->image = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
   self->samples = g_object_new(GTK_TYPE_GRID, "row-homogeneous", TRUE, "column-homogeneous", TRUE,
                                "row-spacing", 6, "column-spacing", 6, "vexpand", TRUE, NULL);
   self->caption = graft_line("", "caption numeric");
   gtk_label_set_xalign(GTK_LABEL(self->caption), 0.5F);
-  gtk_widget_set_name(self->picture, "trial-picture");
-  graft_thumbnail_set_playback(self->picture, GRAFT_PLAYING);
-  adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(6, self->picture, self->samples, self->caption, NULL));
+  gtk_widget_set_name(self->image, "trial-picture");
+  graft_thumbnail_set_playback(self->image, GRAFT_PLAYING);
+  adw_bin_set_child(ADW_BIN(self), graft_vbox(6, self->image, self->samples, self->caption, NULL));
   graft_on(run, "changed", refresh, self);
   graft_on(self, "map", refresh, self);
   return GTK_WIDGET(self);
 }
 
 static void
-graft_showcase_finalize(GObject *object)
+graft_sample_view_finalize(GObject *object)
 {
-  g_ptr_array_unref(GRAFT_SHOWCASE(object)->drawings);
-  g_clear_pointer(&GRAFT_SHOWCASE(object)->shown, graft_image_unref);
-  G_OBJECT_CLASS(graft_showcase_parent_class)->finalize(object);
+  g_ptr_array_unref(GRAFT_SAMPLE_VIEW(object)->drawings);
+  g_clear_pointer(&GRAFT_SAMPLE_VIEW(object)->shown, graft_image_unref);
+  G_OBJECT_CLASS(graft_sample_view_parent_class)->finalize(object);
 }
 
 static void
-graft_showcase_class_init(GraftShowcaseClass *class)
+graft_sample_view_class_init(GraftSampleViewClass *class)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_showcase_finalize;
+  G_OBJECT_CLASS(class)->finalize = graft_sample_view_finalize;
 }
 
 static void
-graft_showcase_init(GraftShowcase *self)
+graft_sample_view_init(GraftSampleView *self)
 {
   self->drawings = g_ptr_array_new_with_free_func(drawing_free);
 }

@@ -71,7 +71,7 @@ describe_work(GraftRunStatus *self, GString *details)
 
   g_autofree char *memory = g_format_size_full(self->memory, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree char *vram = g_format_size_full(run->forecast.vram.total, G_FORMAT_SIZE_IEC_UNITS);
-  if (run->forecast.card != NULL)
+  if (run->forecast.gpu != NULL)
     add_detail(details, g_strdup_printf(_("%s of graphics memory"), vram));
   add_detail(details, g_strdup_printf(_("%s of memory"), memory));
 }
@@ -123,7 +123,7 @@ static void
 show_messages(GraftRunStatus *self)
 {
   const GraftRun *run = self->run;
-  const GraftTrend *trend = &run->history->trend;
+  const GraftLossTrend *trend = &run->history->trend;
   const char *failure = run->error != NULL ? run->error : run->save_error;
   guint count = run->notices->len;
 
@@ -163,10 +163,10 @@ refresh(GraftRunStatus *self)
                                        ? state
                                        : graft_phase_title(progress != NULL ? progress->phase
                                                                             : GRAFT_PHASE_LOADING));
-  if (run->forecast.card != NULL && run->forecast.replicas > 1)
-    graft_label_printf(self->device, _("on %d × %s"), run->forecast.replicas, run->forecast.card);
-  else if (run->forecast.card != NULL)
-    graft_label_printf(self->device, _("on the %s"), run->forecast.card);
+  if (run->forecast.gpu != NULL && run->forecast.replicas > 1)
+    graft_label_printf(self->device, _("on %d × %s"), run->forecast.replicas, run->forecast.gpu);
+  else if (run->forecast.gpu != NULL)
+    graft_label_printf(self->device, _("on the %s"), run->forecast.gpu);
   else
     graft_label_show(self->device, run->forecast.ram.total > 0 ? _("on the processor") : NULL);
   (running ? describe_work : describe_rest)(self, details);

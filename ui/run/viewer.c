@@ -6,7 +6,7 @@
 G_DECLARE_FINAL_TYPE(GraftViewer, graft_viewer, GRAFT, VIEWER, AdwBin)
 
 typedef struct {
-  GtkWidget *box, *picture, *actions, *title;
+  GtkWidget *box, *image, *actions, *title;
   GtkAdjustment *position; /* among the prompt's pictures */
 } Pane;
 
@@ -50,12 +50,12 @@ refresh(GraftViewer *self)
     g_autofree char *step = graft_step_title(sample->step);
 
     gtk_adjustment_set_upper(pane->position, samples->len - 1);
-    graft_thumbnail_set_path(graft_named(pane->picture, step), sample->path);
+    graft_thumbnail_set_path(graft_named(pane->image, step), sample->path);
     if (paused)
-      graft_thumbnail_hold_like(pane->picture, self->panes[1].picture);
+      graft_thumbnail_hold_like(pane->image, self->panes[1].image);
     else
-      graft_thumbnail_set_playback(pane->picture, GRAFT_PLAYING);
-    graft_actions_show(pane->actions, sample->path);
+      graft_thumbnail_set_playback(pane->image, GRAFT_PLAYING);
+    graft_action_chart_show(pane->actions, sample->path);
     gtk_widget_set_visible(self->pause, g_str_has_suffix(sample->path, ".webp"));
     if (measured != NULL && measured->step == sample->step)
       graft_label_printf(pane->title, _("%s · validation loss %#.3g"), step, measured->value);
@@ -68,15 +68,15 @@ static GtkWidget *
 build_pane(GraftViewer *self, Pane *pane, guint position, guint count)
 {
   pane->position = gtk_adjustment_new(position, 0, count - 1, 1, 1, 0);
-  pane->picture = graft_vexpanded(graft_thumbnail_new(160, TRUE));
-  pane->actions = graft_actions_new(pane->picture);
+  pane->image = graft_vexpanded(graft_thumbnail_new(160, TRUE));
+  pane->actions = graft_action_chart_new(pane->image);
   pane->title = graft_styled(gtk_label_new(""), "numeric");
   graft_on(pane->position, "value-changed", refresh, self);
 
   GtkWidget *slider = g_object_new(GTK_TYPE_SCALE, "name", "step", "adjustment", pane->position,
                                    "round-digits", 0, NULL);
   pane->box =
-    graft_vbox(6, pane->picture, pane->actions, pane->title, graft_named(slider, _("Step")), NULL);
+    graft_vbox(6, pane->image, pane->actions, pane->title, graft_named(slider, _("Step")), NULL);
   return pane->box;
 }
 
@@ -84,11 +84,11 @@ static GtkWidget *
 build_sources(const GraftRun *run)
 {
   g_auto(GStrv) paths = graft_run_list_sources(run);
-  GtkWidget *pictures = graft_vbox(6, NULL);
+  GtkWidget *images = graft_vbox(6, NULL);
   GtkWidget *title = g_object_new(GTK_TYPE_LABEL, "label", _("Source"), "margin-bottom", 40, NULL);
-  GtkWidget *box = graft_vbox(6, pictures, title, NULL);
+  GtkWidget *box = graft_vbox(6, images, title, NULL);
 
-  graft_thumbnail_show_sources(pictures, paths, 32, TRUE);
+  graft_thumbnail_show_sources(images, paths, 32, TRUE);
   gtk_widget_set_visible(box, paths[0] != NULL);
   return box;
 }

@@ -29,34 +29,34 @@ void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int
 
 /* actions.c: the actions of the rollout that the thumbnail @video shows. It is hidden for a sample
  * that has none. */
-GtkWidget *graft_actions_new(GtkWidget *video);
-void graft_actions_show(GtkWidget *chart, const char *sample);
+GtkWidget *graft_action_chart_new(GtkWidget *video);
+void graft_action_chart_show(GtkWidget *chart, const char *sample);
 
 /* result.c: choosing a checkpoint, trying it and taking it away. */
 GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
 void graft_result_view_select_best(GtkWidget *view);
 
 /* image-losses.c: the training pictures by their loss. */
-GtkWidget *graft_standings_view_new(GraftRun *run);
+GtkWidget *graft_image_losses_view_new(GraftRun *run);
 
 /* trial.c: draws with the LoRA that was last set, if any. */
-GtkWidget *graft_trial_new(GraftQueue *queue, GraftRun *run);
-void graft_trial_set_lora(GtkWidget *trial, const char *path, int step);
+GtkWidget *graft_sample_panel_new(GraftQueue *queue, GraftRun *run);
+void graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step);
 
 /* sample-view.c: what there is to see of a checkpoint at a strength. That is its newest drawing, or
  * else the run's own samples. */
 typedef struct {
   int step;
   double strength;
-} GraftTrialSetting;
+} GraftSampleSetting;
 
-GtkWidget *graft_showcase_new(GraftRun *run);
-void graft_showcase_select(GtkWidget *showcase, GraftTrialSetting setting);
-/* One that @is_sketch lasts until the next call. A NULL @image only ends it. */
-void graft_showcase_add(GtkWidget *showcase, GraftTrialSetting setting, GraftImage *image,
-                        const char *caption, gboolean is_sketch);
+GtkWidget *graft_sample_view_new(GraftRun *run);
+void graft_sample_view_select(GtkWidget *sample_view, GraftSampleSetting setting);
+/* One that @is_preview lasts until the next call. A NULL @image only ends it. */
+void graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftImage *image,
+                           const char *caption, gboolean is_preview);
 /* For another image to edit: nothing so far, the samples included, was drawn from that. */
-void graft_showcase_clear(GtkWidget *showcase);
+void graft_sample_view_clear(GtkWidget *sample_view);
 
 /* export.c: each copies the file at @lora, and says how that went. */
 void graft_export(GtkWidget *parent, const char *lora, const char *name);

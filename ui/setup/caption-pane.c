@@ -8,8 +8,8 @@ G_DECLARE_FINAL_TYPE(GraftCaptionPane, graft_caption_pane, GRAFT, CAPTION_PANE, 
 
 struct _GraftCaptionPane {
   AdwBin parent;
-  GraftAlbum *album;
-  GraftPhoto *photo;
+  GraftDatasetModel *dataset;
+  GraftDatasetItem *item;
   GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
   GtkWidget *sources, *heading, *hint, *mask, *repeats, *length, *lacking;
   GtkTextBuffer *buffer;
@@ -27,7 +27,7 @@ commit(GraftCaptionPane *self)
 
   g_autofree char *text = graft_buffer_text(self->buffer);
   g_clear_handle_id(&self->save_timeout, g_source_remove);
-  graft_album_set_caption(self->album, self->photo, text);
+  graft_dataset_model_set_caption(self->dataset, self->item, text);
 }
 
 static gboolean
@@ -40,26 +40,26 @@ on_pause_in_typing(gpointer data)
 static void
 on_edited(GraftCaptionPane *self)
 {
-  if (self->syncing || self->photo == NULL)
+  if (self->syncing || self->item == NULL)
     return;
   g_clear_handle_id(&self->save_timeout, g_source_remove);
   self->save_timeout = g_timeout_add(SAVE_DELAY_MS, on_pause_in_typing, self);
 }
 
 static char *
-describe_warnings(const GraftPhoto *photo)
+describe_warnings(const GraftDatasetItem *item)
 {
   GString *text = g_string_new(NULL);
 
-  if (photo->fault != NULL)
-    g_string_append_printf(text, _("It will be skipped: %s\n"), photo->fault);
-  if (photo->warnings & GRAFT_WARNING_TINY)
+  if (item->fault != NULL)
+    g_string_append_printf(text, _("It will be skipped: %s\n"), item->fault);
+  if (item->warnings & GRAFT_WARNING_TINY)
     g_string_append(text, _("It is tiny, and will look blurred when scaled up.\n"));
-  if (photo->original != NULL) {
-    g_autofree char *name = g_filename_display_basename(photo->original->path);
+  if (item->original != NULL) {
+    g_autofree char *name = g_filename_display_basename(item->original->path);
     g_string_append_printf(text, _("It is a copy of %s.\n"), name);
   }
-  if (photo->warnings & GRAFT_WARNING_TOO_LONG)
+  if (item->warnings & GRAFT_WARNING_TOO_LONG)
     g_string_append(text, _("The end of the caption will be cut off.\n"));
   return g_strchomp(g_string_free(text, FALSE));
 }
@@ -67,8 +67,8 @@ describe_warnings(const GraftPhoto *photo)
 static void
 show_length(GraftCaptionPane *self, const GraftVideo *video)
 {
-  const GraftOptions *view = self->album->view;
-  const GraftModel *model = *self->album->model;
+  const GraftOptions *view = self->dataset->view;
+  const GraftModel *model = *self->dataset->model;
   GraftFrameBuckets buckets;
 
   graft_label_show(self->length, NULL);
@@ -78,10 +78,10 @@ show_length(GraftCaptionPane *self, const GraftVideo *video)
   g_autoptr(GString) text = g_string_new(NULL);
   g_string_printf(text, _("%.1f s at %.4g frames a second"), graft_video_duration(video),
                   1 / video->period);
-  if (model != NULL && graft_model_has_clips(model) && view->frames > 0 && view->frame_rate > 0 &&
-      graft_frame_buckets_make(view->frame_buckets, view->frames, model->clips.step, &buckets,
+  if (model != NULL && graft_model_is_video(model) && view->frames > 0 && view->frame_rate > 0 &&
+      graft_frame_buckets_make(view->frame_buckets, view->frames, model->video.step, &buckets,
                                NULL)) {
-    int length = graft_clip_length(video, view->retime ? (float) view->frame_rate : 0);
+    int length = graft_video_clip_length(video, view->retime ? (float) view->frame_rate : 0);
     int frames = graft_frame_buckets_fit(&buckets, length);
 
     if (frames > 0)
@@ -95,49 +95,49 @@ show_length(GraftCaptionPane *self, const GraftVideo *video)
 static void
 refresh(GraftCaptionPane *self)
 {
-  const GraftAlbum *album = self->album;
-  const GraftPhoto *photo = self->photo;
+  const GraftDatasetModel *dataset = self->dataset;
+  const GraftDatasetItem *item = self->item;
 
-  gtk_widget_set_visible(adw_bin_get_child(ADW_BIN(self)), photo != NULL);
-  if (photo == NULL)
+  gtk_widget_set_visible(adw_bin_get_child(ADW_BIN(self)), item != NULL);
+  if (item == NULL)
     return;
 
-  const char *caption = photo->caption != NULL ? photo->caption : "";
-  g_autofree char *typed = graft_buffer_text(self->buffer), *warnings = describe_warnings(photo);
-  g_autofree char *name = g_filename_display_basename(photo->path);
-  const char *whole = photo->whole != NULL ? photo->whole : caption;
+  const char *caption = item->caption != NULL ? item->caption : "";
+  g_autofree char *typed = graft_buffer_text(self->buffer), *warnings = describe_warnings(item);
+  g_autofree char *name = g_filename_display_basename(item->path);
+  const char *whole = item->whole != NULL ? item->whole : caption;
 
   if (self->save_timeout == 0 && !g_str_equal(g_strstrip(typed), caption)) {
     self->syncing = TRUE;
     gtk_text_buffer_set_text(self->buffer, caption, -1);
     self->syncing = FALSE;
   }
-  gtk_widget_set_sensitive(self->field, photo->caption != NULL && album->undecoded == 0);
+  gtk_widget_set_sensitive(self->field, item->caption != NULL && dataset->undecoded == 0);
   graft_thumbnail_set_playback(
-    self->preview, graft_is_video_name(photo->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
-  graft_thumbnail_set_path(graft_named(self->preview, name), photo->path);
-  graft_thumbnail_show_crop(self->preview, photo->resolution);
-  graft_thumbnail_show_sources(self->sources, photo->sources, 72, FALSE);
-  graft_label_show(self->heading, album->source_folder != NULL ? _("Instruction") : _("Caption"));
-  gtk_widget_set_visible(self->hint, album->source_folder != NULL);
+    self->preview, graft_is_video_name(item->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
+  graft_thumbnail_set_path(graft_named(self->preview, name), item->path);
+  graft_thumbnail_show_crop(self->preview, item->resolution);
+  graft_thumbnail_show_sources(self->sources, item->sources, 72, FALSE);
+  graft_label_show(self->heading, dataset->source_folder != NULL ? _("Instruction") : _("Caption"));
+  gtk_widget_set_visible(self->hint, dataset->source_folder != NULL);
   graft_label_show(self->name, name);
   graft_label_show(self->warnings, warnings);
   graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
                      whole);
-  gtk_widget_set_visible(self->lacking, (photo->warnings & GRAFT_WARNING_NO_CAPTION) != 0);
-  graft_thumbnail_set_path(self->mask, photo->mask);
-  gtk_widget_set_visible(self->mask, photo->mask != NULL);
-  graft_label_printf(self->repeats, _("Shown %d times in an epoch"), photo->repeats);
-  gtk_widget_set_visible(self->repeats, photo->repeats > 1);
-  show_length(self, photo->video);
+  gtk_widget_set_visible(self->lacking, (item->warnings & GRAFT_WARNING_NO_CAPTION) != 0);
+  graft_thumbnail_set_path(self->mask, item->mask);
+  gtk_widget_set_visible(self->mask, item->mask != NULL);
+  graft_label_printf(self->repeats, _("Shown %d times in an epoch"), item->repeats);
+  gtk_widget_set_visible(self->repeats, item->repeats > 1);
+  show_length(self, item->video);
   graft_label_show(self->tokens, NULL);
   graft_label_show(self->sizes, NULL);
-  if (photo->tokens > 0)
-    graft_label_printf(self->tokens, _("%d of %d tokens"), photo->tokens, album->max_tokens);
-  if (photo->size.width > 0 && photo->resolution > 0) {
-    GraftSize bucket = graft_bucket_for(photo->size, photo->resolution);
-    graft_label_printf(self->sizes, _("%d × %d, trained at %d × %d"), photo->size.width,
-                       photo->size.height, bucket.width, bucket.height);
+  if (item->tokens > 0)
+    graft_label_printf(self->tokens, _("%d of %d tokens"), item->tokens, dataset->max_tokens);
+  if (item->size.width > 0 && item->resolution > 0) {
+    GraftSize bucket = graft_bucket_for(item->size, item->resolution);
+    graft_label_printf(self->sizes, _("%d × %d, trained at %d × %d"), item->size.width,
+                       item->size.height, bucket.width, bucket.height);
   }
 }
 
@@ -145,7 +145,7 @@ static void
 on_selected(GraftCaptionPane *self, GParamSpec *property, GtkSingleSelection *selection)
 {
   commit(self);
-  g_set_object(&self->photo, gtk_single_selection_get_selected_item(selection));
+  g_set_object(&self->item, gtk_single_selection_get_selected_item(selection));
   refresh(self);
 }
 
@@ -154,17 +154,17 @@ static void
 on_focus_moved(GraftCaptionPane *self)
 {
   commit(self);
-  graft_album_begin_edit(self->album);
+  graft_dataset_model_begin_edit(self->dataset);
 }
 
 GtkWidget *
-graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
+graft_caption_pane_new(GraftDatasetModel *dataset, GtkSingleSelection *selection)
 {
   GraftCaptionPane *self =
     g_object_new(GRAFT_TYPE_CAPTION_PANE, "width-request", 270, "hexpand", FALSE, NULL);
   GtkEventController *focus = gtk_event_controller_focus_new();
 
-  self->album = g_object_ref(album);
+  self->dataset = g_object_ref(dataset);
   self->buffer = graft_on(gtk_text_buffer_new(NULL), "changed", on_edited, self);
   self->preview = graft_thumbnail_new(150, FALSE);
   self->name = graft_line("", "heading");
@@ -200,7 +200,7 @@ graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection)
   adw_bin_set_child(ADW_BIN(self), scrolled);
 
   graft_on(self, "unmap", commit, self);
-  graft_on(album, "changed", refresh, self);
+  graft_on(dataset, "changed", refresh, self);
   graft_on(selection, "notify::selected-item", on_selected, self);
   on_selected(self, NULL, selection);
   return GTK_WIDGET(self);
@@ -213,9 +213,9 @@ graft_caption_pane_dispose(GObject *object)
 
   commit(self);
   G_OBJECT_CLASS(graft_caption_pane_parent_class)->dispose(object);
-  g_clear_object(&self->photo);
+  g_clear_object(&self->item);
   g_clear_object(&self->buffer);
-  g_clear_object(&self->album);
+  g_clear_object(&self->dataset);
 }
 
 static void

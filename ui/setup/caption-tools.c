@@ -8,7 +8,7 @@ G_DECLARE_FINAL_TYPE(GraftCaptionTools, graft_caption_tools, GRAFT, CAPTION_TOOL
 
 struct _GraftCaptionTools {
   AdwBin parent;
-  GraftAlbum *album;
+  GraftDatasetModel *dataset;
   GtkEditable *search;
   GtkFilterListModel *shown;
   GtkWidget *tags, *buckets, *stop;
@@ -16,9 +16,9 @@ struct _GraftCaptionTools {
   /* While the user's command is captioning. */
   GStrv command;
   gboolean overwrite;
-  GPtrArray *queue; /* GraftPhoto */
+  GPtrArray *queue; /* GraftDatasetItem */
   guint next;
-  GraftPhoto *photo;
+  GraftDatasetItem *item;
   GSubprocess *process;
   GCancellable *captioning;
 };
@@ -29,9 +29,10 @@ static void
 refresh(GraftCaptionTools *self)
 {
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.undo",
-                                graft_album_can_undo(self->album) && self->command == NULL);
+                                graft_dataset_model_can_undo(self->dataset) &&
+                                  self->command == NULL);
   /* A new caption file would hide what a table says that cannot be read yet. */
-  gboolean is_read = self->album->undecoded == 0;
+  gboolean is_read = self->dataset->undecoded == 0;
 
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.prefix", is_read);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.replace", is_read);
@@ -58,13 +59,13 @@ text_of(GtkWidget *entry)
 static GPtrArray *
 list_shown(GraftCaptionTools *self)
 {
-  GPtrArray *photos = g_ptr_array_new_with_free_func(g_object_unref);
+  GPtrArray *items = g_ptr_array_new_with_free_func(g_object_unref);
 
   gtk_filter_list_model_set_incremental(self->shown, FALSE); /* finishes a search */
   for (guint i = 0; i < g_list_model_get_n_items(G_LIST_MODEL(self->shown)); i++)
-    g_ptr_array_add(photos, g_list_model_get_item(G_LIST_MODEL(self->shown), i));
+    g_ptr_array_add(items, g_list_model_get_item(G_LIST_MODEL(self->shown), i));
   gtk_filter_list_model_set_incremental(self->shown, TRUE);
-  return photos;
+  return items;
 }
 
 /* Says after @body which images the edit is for. */
@@ -73,19 +74,19 @@ ask_for_edit(GtkWidget *widget, const char *heading, const char *body, GtkWidget
              const char *action, void (*confirmed)(gpointer owner, GtkWidget *fields))
 {
   GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(widget);
-  g_autoptr(GPtrArray) photos = list_shown(self);
+  g_autoptr(GPtrArray) items = list_shown(self);
   g_autoptr(GString) text = g_string_new(body);
-  guint all = graft_album_count(self->album);
+  guint all = graft_dataset_model_count(self->dataset);
 
   g_string_append(text, "\n\n");
-  if (photos->len == all)
+  if (items->len == all)
     g_string_append(text, _("This applies to all images."));
   else
     g_string_append_printf(text,
                            ngettext("This applies to the %u image that is shown, out of %u.",
                                     "This applies to the %u images that are shown, out of %u.",
-                                    photos->len),
-                           photos->len, all);
+                                    items->len),
+                           items->len, all);
   graft_ask(widget, heading, text->str, fields, action, confirmed);
 }
 
@@ -98,10 +99,10 @@ report_changes(gpointer self, guint count)
 static void
 on_prefix_confirmed(gpointer owner, GtkWidget *entry)
 {
-  g_autoptr(GPtrArray) photos = list_shown(owner);
+  g_autoptr(GPtrArray) items = list_shown(owner);
 
-  report_changes(owner,
-                 graft_album_add_prefix(GRAFT_CAPTION_TOOLS(owner)->album, photos, text_of(entry)));
+  report_changes(owner, graft_dataset_model_add_prefix(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
+                                                       text_of(entry)));
 }
 
 static void
@@ -117,11 +118,11 @@ ask_for_prefix(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 on_replace_confirmed(gpointer owner, GtkWidget *entries)
 {
-  g_autoptr(GPtrArray) photos = list_shown(owner);
+  g_autoptr(GPtrArray) items = list_shown(owner);
 
-  report_changes(owner, graft_album_replace(GRAFT_CAPTION_TOOLS(owner)->album, photos,
-                                            text_of(gtk_widget_get_first_child(entries)),
-                                            text_of(gtk_widget_get_last_child(entries))));
+  report_changes(owner, graft_dataset_model_replace(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
+                                                    text_of(gtk_widget_get_first_child(entries)),
+                                                    text_of(gtk_widget_get_last_child(entries))));
 }
 
 static void
@@ -138,7 +139,7 @@ ask_for_replacement(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 undo(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_album_undo(GRAFT_CAPTION_TOOLS(widget)->album);
+  graft_dataset_model_undo(GRAFT_CAPTION_TOOLS(widget)->dataset);
 }
 
 static void
@@ -150,13 +151,13 @@ stop_captioning(GraftCaptionTools *self)
   if (self->process != NULL)
     g_subprocess_force_exit(self->process);
   g_clear_object(&self->process);
-  g_clear_object(&self->photo);
+  g_clear_object(&self->item);
   g_clear_pointer(&self->queue, g_ptr_array_unref);
   g_clear_pointer(&self->command, g_strfreev);
-  self->album->captioning = FALSE;
-  graft_album_begin_edit(self->album);
+  self->dataset->captioning = FALSE;
+  graft_dataset_model_begin_edit(self->dataset);
   if (gtk_widget_get_root(GTK_WIDGET(self)) != NULL) /* not while the wizard is being taken apart */
-    graft_album_changed(self->album);
+    graft_dataset_model_changed(self->dataset);
 }
 
 static void caption_next(GraftCaptionTools *self);
@@ -173,15 +174,15 @@ on_captioned(GObject *source, GAsyncResult *result, gpointer data)
   if (graft_error_is_cancelled(error))
     return;
   if (ok && !g_subprocess_get_successful(self->process))
-    ok = graft_fail(&error, _("It failed on “%s”.\n%.600s"), self->photo->path, complaint);
+    ok = graft_fail(&error, _("It failed on “%s”.\n%.600s"), self->item->path, complaint);
   else if (ok && *g_strstrip(caption) == '\0')
-    ok = graft_fail(&error, _("It printed no caption for “%s”."), self->photo->path);
+    ok = graft_fail(&error, _("It printed no caption for “%s”."), self->item->path);
   if (!ok) {
     stop_captioning(self);
     graft_show_error(GTK_WIDGET(self), _("The Command Failed"), error);
     return;
   }
-  graft_album_set_caption(self->album, self->photo, caption);
+  graft_dataset_model_set_caption(self->dataset, self->item, caption);
   caption_next(self);
 }
 
@@ -208,10 +209,10 @@ caption_next(GraftCaptionTools *self)
 
   g_clear_object(&self->process);
   while (self->next < count && self->process == NULL && error == NULL) {
-    g_set_object(&self->photo, g_ptr_array_index(self->queue, self->next++));
-    if (self->photo->fault == NULL && self->photo->caption != NULL &&
-        (self->overwrite || *self->photo->caption == '\0'))
-      self->process = spawn(self->command, self->photo->path, &error);
+    g_set_object(&self->item, g_ptr_array_index(self->queue, self->next++));
+    if (self->item->fault == NULL && self->item->caption != NULL &&
+        (self->overwrite || *self->item->caption == '\0'))
+      self->process = spawn(self->command, self->item->path, &error);
   }
   if (self->process != NULL) {
     g_autofree char *label = g_strdup_printf(_("Stop (%u of %u)"), self->next, count);
@@ -244,9 +245,9 @@ on_command_confirmed(gpointer owner, GtkWidget *fields)
   self->queue = list_shown(self);
   self->next = 0;
   self->captioning = g_cancellable_new();
-  self->album->captioning = TRUE;
-  graft_album_begin_edit(self->album);
-  graft_album_changed(self->album);
+  self->dataset->captioning = TRUE;
+  graft_dataset_model_begin_edit(self->dataset);
+  graft_dataset_model_changed(self->dataset);
   caption_next(self);
 }
 
@@ -288,9 +289,9 @@ static void
 on_popover_shown(GraftCaptionTools *self, GtkWidget *popover)
 {
   if (gtk_widget_is_ancestor(self->tags, popover))
-    fill(self->tags, self->album->tags, TRUE);
+    fill(self->tags, self->dataset->tags, TRUE);
   else
-    fill(self->buckets, self->album->buckets, FALSE);
+    fill(self->buckets, self->dataset->buckets, FALSE);
 }
 
 static void
@@ -323,7 +324,7 @@ on_save_failed(GraftCaptionTools *self, const GError *error)
 }
 
 GtkWidget *
-graft_caption_tools_new(GraftAlbum *album, GtkFilterListModel *shown, GtkEditable *search)
+graft_caption_tools_new(GraftDatasetModel *dataset, GtkFilterListModel *shown, GtkEditable *search)
 {
   GraftCaptionTools *self = g_object_new(GRAFT_TYPE_CAPTION_TOOLS, "name", "caption-tools",
                                          "valign", GTK_ALIGN_CENTER, NULL);
@@ -334,7 +335,7 @@ graft_caption_tools_new(GraftAlbum *album, GtkFilterListModel *shown, GtkEditabl
     graft_menu_button("document-edit-symbolic", _("Edit the Captions That Are Shown"), menu),
     "flat");
 
-  self->album = g_object_ref(album);
+  self->dataset = g_object_ref(dataset);
   self->shown = g_object_ref(shown);
   self->search = search;
   self->stop =
@@ -351,10 +352,10 @@ graft_caption_tools_new(GraftAlbum *album, GtkFilterListModel *shown, GtkEditabl
   graft_add_shortcut(GTK_WIDGET(self), "<Control>z", "captions.undo");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>h", "captions.replace");
   graft_on(self->tags, "row-activated", on_tag_chosen, self);
-  graft_on(album, "changed", refresh, self);
-  graft_on(album->photos, "items-changed", stop_captioning,
+  graft_on(dataset, "changed", refresh, self);
+  graft_on(dataset->items, "items-changed", stop_captioning,
            self); /* it was meant for the old ones */
-  graft_on(album, "save-failed", on_save_failed, self);
+  graft_on(dataset, "save-failed", on_save_failed, self);
   refresh(self);
   return GTK_WIDGET(self);
 }
@@ -365,10 +366,10 @@ graft_caption_tools_dispose(GObject *object)
   GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(object);
 
   G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
-  if (self->album != NULL)
+  if (self->dataset != NULL)
     stop_captioning(self);
   g_clear_object(&self->shown);
-  g_clear_object(&self->album);
+  g_clear_object(&self->dataset);
 }
 
 static void

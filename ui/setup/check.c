@@ -42,23 +42,23 @@ check_device(GraftCheck *check, GError **error)
 
   check->device.lacks_cublas = system != NULL && system->lacks_cublas;
   if (device == NULL && check->device.lacks_cublas) {
-    const GraftCardInfo *card = &system->cards[0];
-    guint64 reserved = graft_driver_share_recall(NULL, 0).of_free;
+    const GraftGpuInfo *gpu = &system->gpus[0];
+    guint64 reserved = graft_driver_memory_recall(NULL, 0).of_free;
 
     /* It is one click from working, so the models are advised for it. */
-    check->device.card = g_intern_string(card->name);
-    check->device.memory = card->memory;
-    check->device.budget = card->memory - MIN(card->memory, reserved);
+    check->device.gpu = g_intern_string(gpu->name);
+    check->device.memory = gpu->memory;
+    check->device.budget = gpu->memory - MIN(gpu->memory, reserved);
     g_clear_error(error);
     return graft_refuse(error, _("The GPU needs NVIDIA’s cuBLAS library. Install it, or choose the "
                                  "folder of a ComfyUI or PyTorch installation."));
   }
-  if (device == NULL || system == NULL || device->card < 0)
+  if (device == NULL || system == NULL || device->gpu < 0)
     return device != NULL;
 
   check->imagined = device->caveat != NULL || !system->present;
-  check->device.card = g_intern_string(device->backend->card);
-  check->device.memory = device->card < system->n_cards ? system->cards[device->card].memory : 0;
+  check->device.gpu = g_intern_string(device->backend->gpu);
+  check->device.memory = device->gpu < system->n_gpus ? system->gpus[device->gpu].memory : 0;
   check->device.budget = device->budget;
   return TRUE;
 }
@@ -70,19 +70,20 @@ blame(const GraftCheck *check)
   const GraftOptions *options = check->options;
   g_autoptr(GraftOptions) resolved = graft_options_copy(options);
 
-  if (options->tuning.min_timestep >= options->tuning.max_timestep)
+  if (options->overrides.min_timestep >= options->overrides.max_timestep)
     return "min-timestep";
   if (options->reference_images != NULL && !check->model->edits)
     return "model";
-  if (!graft_options_settle_clips(resolved, check->model->clips, NULL))
+  if (!graft_options_resolve_frames(resolved, check->model->video, NULL))
     return "frames";
   if (options->resolution == GRAFT_AUTO)
     resolved->resolution = check->model->defaults.resolution;
   if (resolved->resolution % check->model->latents.multiple != 0)
     return "resolution";
 
-  g_autoptr(GraftCanvas) canvas = graft_canvas_new(resolved, check->model, NULL, NULL);
-  return canvas == NULL && graft_options_can_sample(options) ? "reference" : "layers";
+  g_autoptr(GraftSampleSpec) sample_spec =
+    graft_sample_spec_new(resolved, check->model, NULL, NULL);
+  return sample_spec == NULL && graft_options_can_sample(options) ? "reference" : "layers";
 }
 
 /* The option to show a run that does not fit beside. */
@@ -124,23 +125,23 @@ blame_arrangement(const GError *error)
 }
 
 static void
-note_usage(GraftUsage *usage, const GraftGathering *pictures)
+note_usage(GraftUsage *usage, const GraftTrainingData *images)
 {
-  const GPtrArray *items = pictures->main->items;
+  const GPtrArray *items = images->main->items;
   g_autoptr(GHashTable) showings = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
   double epoch = 0;
 
-  usage->regularisation = pictures->prior != NULL ? pictures->prior->items->len : 0;
-  for (guint i = 0; pictures->main->robot == NULL && i < items->len; i++) {
+  usage->regularisation = images->prior != NULL ? images->prior->items->len : 0;
+  for (guint i = 0; images->main->robot == NULL && i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
-    double *count = g_hash_table_lookup(showings, item->picture->path);
+    double *count = g_hash_table_lookup(showings, item->image->path);
 
     if (item->held_out) {
-      g_hash_table_add(usage->held_out, g_strdup(item->picture->path));
+      g_hash_table_add(usage->held_out, g_strdup(item->image->path));
       continue;
     }
     if (count == NULL) /* an image may be in several concepts */
-      g_hash_table_insert(showings, item->picture->path, count = g_new0(double, 1));
+      g_hash_table_insert(showings, item->image->path, count = g_new0(double, 1));
     *count += item->repeats * item->n_buckets;
     epoch += item->repeats * item->n_buckets;
   }
@@ -156,30 +157,30 @@ note_usage(GraftUsage *usage, const GraftGathering *pictures)
 
 /* Plans again what @bare was planned for, now for the pictures that the album has scanned. */
 static gboolean
-plan_with_pictures(GraftCheck *check, GraftSetup *bare)
+plan_with_images(GraftCheck *check, GraftSetup *bare)
 {
-  g_auto(GraftGathering) pictures = {.form = bare->model->clips};
+  g_auto(GraftTrainingData) images = {.spec = bare->model->video};
   GError *error = NULL;
 
-  if (check->shelves == NULL || !graft_shelves_gather(check->shelves, check->options, &pictures))
+  if (check->scans == NULL || !graft_scans_gather(check->scans, check->options, &images))
     return FALSE;
 
   g_autoptr(GraftOptions) options = graft_options_copy(bare->options);
-  if (!graft_gathering_arrange(&pictures, options, bare->model->latents.multiple, &error)) {
+  if (!graft_training_data_arrange(&images, options, bare->model->latents.multiple, &error)) {
     note_problem(check, blame_arrangement(error), error);
     return FALSE;
   }
-  bare->pictures = pictures;
+  bare->images = images;
 
   g_autoptr(GraftSetup) setup = graft_setup_new_like(bare, check->options);
-  bare->pictures = (GraftGathering){0};
+  bare->images = (GraftTrainingData){0};
   if (setup == NULL)
     return FALSE;
   setup->given = graft_options_copy(check->options); /* remedies are tried on these two */
-  setup->pictures = pictures;
+  setup->images = images;
   adopt_plan(check, setup);
-  note_usage(&check->usage, &pictures);
-  setup->pictures = (GraftGathering){0};
+  note_usage(&check->usage, &images);
+  setup->images = (GraftTrainingData){0};
   return TRUE;
 }
 
@@ -201,7 +202,7 @@ plan(GraftCheck *check, const GraftProgress *progress)
   }
   if (g_cancellable_is_cancelled(progress->cancellable))
     return;
-  check->counted = plan_with_pictures(check, bare);
+  check->counted = plan_with_images(check, bare);
   if (check->counted)
     return;
   adopt_plan(check, bare);
@@ -253,7 +254,7 @@ graft_check_free(gpointer data)
   g_free(check->variant_reason);
   g_strfreev(check->warnings);
   g_clear_pointer(&check->usage.held_out, g_hash_table_unref);
-  g_clear_pointer(&check->shelves, g_ptr_array_unref);
+  g_clear_pointer(&check->scans, g_ptr_array_unref);
   g_hash_table_unref(check->problems);
   g_free(check);
 }

@@ -31,10 +31,10 @@ static const struct {
   [CAPTIONS] = {"captions", N_("Table of captions"), N_("None"), 0, 6, 3},
 };
 
-#define GRAFT_TYPE_CONCEPT_CARD (graft_concept_card_get_type())
-G_DECLARE_FINAL_TYPE(GraftConceptCard, graft_concept_card, GRAFT, CONCEPT_CARD, AdwBin)
+#define GRAFT_TYPE_CONCEPT_PANEL (graft_concept_panel_get_type())
+G_DECLARE_FINAL_TYPE(GraftConceptPanel, graft_concept_panel, GRAFT, CONCEPT_PANEL, AdwBin)
 
-struct _GraftConceptCard {
+struct _GraftConceptPanel {
   AdwBin parent;
   GraftDraft *draft;     /* the wizard's, which outlives this */
   GraftConcept *concept; /* with the last value of each field that could be used */
@@ -42,10 +42,10 @@ struct _GraftConceptCard {
   char *refusals[N_FIELDS];
 };
 
-G_DEFINE_FINAL_TYPE(GraftConceptCard, graft_concept_card, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftConceptPanel, graft_concept_panel, ADW_TYPE_BIN)
 
 static const char *
-first_refusal(const GraftConceptCard *self)
+first_refusal(const GraftConceptPanel *self)
 {
   for (Field field = 0; field < N_FIELDS; field++)
     if (self->refusals[field] != NULL)
@@ -54,17 +54,17 @@ first_refusal(const GraftConceptCard *self)
 }
 
 static void
-commit(GtkWidget *cards, GraftDraft *draft)
+commit(GtkWidget *gpus, GraftDraft *draft)
 {
   g_autoptr(GString) lines = g_string_new(NULL);
   const char *refusal = NULL;
 
-  for (GtkWidget *child = gtk_widget_get_first_child(cards); child != NULL;
+  for (GtkWidget *child = gtk_widget_get_first_child(gpus); child != NULL;
        child = gtk_widget_get_next_sibling(child)) {
-    g_autofree char *line = graft_concept_format(GRAFT_CONCEPT_CARD(child)->concept, NULL);
+    g_autofree char *line = graft_concept_format(GRAFT_CONCEPT_PANEL(child)->concept, NULL);
 
     g_string_append_printf(lines, "%s\n", line);
-    refusal = refusal != NULL ? refusal : first_refusal(GRAFT_CONCEPT_CARD(child));
+    refusal = refusal != NULL ? refusal : first_refusal(GRAFT_CONCEPT_PANEL(child));
   }
   graft_draft_set(draft, "concept", lines->str);
   if (refusal != NULL)
@@ -72,23 +72,23 @@ commit(GtkWidget *cards, GraftDraft *draft)
 }
 
 static void
-refresh(GraftConceptCard *self)
+refresh(GraftConceptPanel *self)
 {
   const GraftConcept *concept = self->concept;
-  const GPtrArray *shelves = self->draft->album->shelves;
+  const GPtrArray *scans = self->draft->dataset->scans;
   g_autofree char *name = g_filename_display_basename(concept->images);
   const char *problem = first_refusal(self);
   guint count = 0;
 
-  for (guint i = 0; i < shelves->len; i++) {
-    const GraftShelf *shelf = shelves->pdata[i];
+  for (guint i = 0; i < scans->len; i++) {
+    const GraftFolderScan *scan = scans->pdata[i];
 
-    if (!g_str_equal(shelf->key, "concept") || !g_str_equal(shelf->images, concept->images) ||
-        shelf->is_flat != concept->is_flat || g_strcmp0(shelf->masks, concept->masks) != 0 ||
-        g_strcmp0(shelf->sources, concept->reference_images) != 0)
+    if (!g_str_equal(scan->key, "concept") || !g_str_equal(scan->images, concept->images) ||
+        scan->is_flat != concept->is_flat || g_strcmp0(scan->masks, concept->masks) != 0 ||
+        g_strcmp0(scan->sources, concept->reference_images) != 0)
       continue;
-    problem = problem != NULL ? problem : shelf->problem;
-    count = shelf->dataset != NULL ? shelf->dataset->pictures->len : 0;
+    problem = problem != NULL ? problem : scan->problem;
+    count = scan->dataset != NULL ? scan->dataset->images->len : 0;
   }
   graft_label_show(self->title, name);
   graft_label_show_message(self->problem, problem);
@@ -127,7 +127,7 @@ is_path(Field field)
 
 /* Numbers go through the parser, which knows their limits. Of two settings, the later counts. */
 static gboolean
-set_field(GraftConceptCard *self, Field field, const char *text, GError **error)
+set_field(GraftConceptPanel *self, Field field, const char *text, GError **error)
 {
   char **place = text_of(self->concept, field);
 
@@ -154,7 +154,7 @@ set_field(GraftConceptCard *self, Field field, const char *text, GError **error)
 }
 
 static Field
-field_of(const GraftConceptCard *self, const GtkWidget *entry)
+field_of(const GraftConceptPanel *self, const GtkWidget *entry)
 {
   Field field = 0;
 
@@ -164,7 +164,7 @@ field_of(const GraftConceptCard *self, const GtkWidget *entry)
 }
 
 static void
-use_text(GraftConceptCard *self, Field field, const char *text)
+use_text(GraftConceptPanel *self, Field field, const char *text)
 {
   g_autoptr(GError) error = NULL;
 
@@ -174,14 +174,14 @@ use_text(GraftConceptCard *self, Field field, const char *text)
 }
 
 static void
-on_edited(GraftConceptCard *self, GtkWidget *entry)
+on_edited(GraftConceptPanel *self, GtkWidget *entry)
 {
   g_autofree char *text = g_strstrip(g_strdup(gtk_editable_get_text(GTK_EDITABLE(entry))));
   use_text(self, field_of(self, entry), text);
 }
 
 static void
-on_untriggered(GraftConceptCard *self)
+on_untriggered(GraftConceptPanel *self)
 {
   if (!gtk_check_button_get_active(GTK_CHECK_BUTTON(self->untriggered))) {
     on_edited(self, self->entries[TRIGGER]);
@@ -193,7 +193,7 @@ on_untriggered(GraftConceptCard *self)
 }
 
 static void
-on_subfolders(GraftConceptCard *self, GtkCheckButton *button)
+on_subfolders(GraftConceptPanel *self, GtkCheckButton *button)
 {
   self->concept->is_flat = !gtk_check_button_get_active(button);
   commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
@@ -203,8 +203,8 @@ on_subfolders(GraftConceptCard *self, GtkCheckButton *button)
 static void
 use_path(gpointer entry, const char *path)
 {
-  GraftConceptCard *self =
-    GRAFT_CONCEPT_CARD(gtk_widget_get_ancestor(entry, GRAFT_TYPE_CONCEPT_CARD));
+  GraftConceptPanel *self =
+    GRAFT_CONCEPT_PANEL(gtk_widget_get_ancestor(entry, GRAFT_TYPE_CONCEPT_PANEL));
   Field field = field_of(self, entry);
   g_autofree char *chosen = field == CAPTIONS ? g_strdup(path) : graft_folder_of(path),
                   *shown = graft_short_path(chosen);
@@ -226,13 +226,13 @@ browse_files(GtkWidget *entry)
 }
 
 static void
-remove_card(GraftConceptCard *self)
+remove_panel(GraftConceptPanel *self)
 {
-  GtkWidget *cards = gtk_widget_get_parent(GTK_WIDGET(self));
+  GtkWidget *gpus = gtk_widget_get_parent(GTK_WIDGET(self));
   GraftDraft *draft = self->draft;
 
-  gtk_box_remove(GTK_BOX(cards), GTK_WIDGET(self));
-  commit(cards, draft);
+  gtk_box_remove(GTK_BOX(gpus), GTK_WIDGET(self));
+  commit(gpus, draft);
 }
 
 static char *
@@ -251,7 +251,7 @@ format_field(GraftConcept *concept, Field field)
 }
 
 static GtkWidget *
-new_field(GraftConceptCard *self, Field field)
+new_field(GraftConceptPanel *self, Field field)
 {
   g_autofree char *text = format_field(self->concept, field),
                   *name = g_strconcat("concept-", fields[field].key, NULL);
@@ -290,9 +290,9 @@ new_further_sources(const GraftConcept *concept)
 
 /* Takes @concept. */
 static GtkWidget *
-new_card(GraftDraft *draft, GraftConcept *concept)
+new_panel(GraftDraft *draft, GraftConcept *concept)
 {
-  GraftConceptCard *self = g_object_new(GRAFT_TYPE_CONCEPT_CARD, "name", "concept-card", NULL);
+  GraftConceptPanel *self = g_object_new(GRAFT_TYPE_CONCEPT_PANEL, "name", "concept-card", NULL);
   GtkGrid *grid = g_object_new(GTK_TYPE_GRID, "column-spacing", 9, "row-spacing", 6,
                                "column-homogeneous", TRUE, NULL);
   GtkWidget *remove = graft_styled(
@@ -318,7 +318,7 @@ new_card(GraftDraft *draft, GraftConcept *concept)
 
   GtkWidget *heading = graft_hbox(9, graft_hexpanded(graft_hbox(9, self->title, self->count, NULL)),
                                   graft_on(self->untriggered, "toggled", on_untriggered, self),
-                                  graft_on(remove, "clicked", remove_card, self), NULL);
+                                  graft_on(remove, "clicked", remove_panel, self), NULL);
   adw_bin_set_child(ADW_BIN(self), graft_vbox(6, heading, self->problem, GTK_WIDGET(grid), NULL));
   graft_on(draft, "changed", refresh, self);
   refresh(self);
@@ -326,42 +326,42 @@ new_card(GraftDraft *draft, GraftConcept *concept)
 }
 
 static void
-add_folder(gpointer cards, const char *folder)
+add_folder(gpointer gpus, const char *folder)
 {
-  GraftDraft *draft = g_object_get_data(cards, "draft");
-  GtkWidget *card = new_card(draft, graft_concept_new(folder));
+  GraftDraft *draft = g_object_get_data(gpus, "draft");
+  GtkWidget *panel = new_panel(draft, graft_concept_new(folder));
 
-  gtk_box_append(cards, card);
-  commit(cards, draft);
-  gtk_widget_grab_focus(GRAFT_CONCEPT_CARD(card)->entries[REPEATS]);
+  gtk_box_append(gpus, panel);
+  commit(gpus, draft);
+  gtk_widget_grab_focus(GRAFT_CONCEPT_PANEL(panel)->entries[REPEATS]);
 }
 
 static void
-choose_folder(GtkWidget *cards)
+choose_folder(GtkWidget *gpus)
 {
-  graft_choose(cards, GRAFT_CHOOSE_FOLDER, _("Folder of Pictures"), NULL, add_folder);
+  graft_choose(gpus, GRAFT_CHOOSE_FOLDER, _("Folder of Pictures"), NULL, add_folder);
 }
 
 static void
 show_editor(GtkWidget *button, GraftDraft *draft)
 {
-  GtkWidget *cards = graft_vbox(12, NULL), *header = adw_header_bar_new();
+  GtkWidget *gpus = graft_vbox(12, NULL), *header = adw_header_bar_new();
   GtkWidget *introduction = graft_label(
     _("A concept is a further folder of pictures with settings of its own. Repeats show its "
       "pictures more often, and the weight scales their loss. Add a folder, or drop some here."),
     "dim-label");
 
-  g_object_set_data(G_OBJECT(cards), "draft", draft);
+  g_object_set_data(G_OBJECT(gpus), "draft", draft);
   for (char **line = draft->options->concepts; *line != NULL; line++)
-    gtk_box_append(GTK_BOX(cards), new_card(draft, graft_concept_parse(*line, NULL, NULL)));
+    gtk_box_append(GTK_BOX(gpus), new_panel(draft, graft_concept_parse(*line, NULL, NULL)));
   if (g_hash_table_contains(draft->refused, "concept")) /* the text at fault went with its sheet */
-    commit(cards, draft);
+    commit(gpus, draft);
   adw_header_bar_pack_start(
     ADW_HEADER_BAR(header),
-    graft_on(graft_button(_("_Add a Folder…"), NULL, NULL), "clicked", choose_folder, cards));
+    graft_on(graft_button(_("_Add a Folder…"), NULL, NULL), "clicked", choose_folder, gpus));
 
-  GtkWidget *page = graft_column(graft_vbox(12, introduction, cards, NULL));
-  gtk_widget_set_name(graft_on_dropped_folders(page, add_folder, cards), "concepts");
+  GtkWidget *page = graft_column(graft_vbox(12, introduction, gpus, NULL));
+  gtk_widget_set_name(graft_on_dropped_folders(page, add_folder, gpus), "concepts");
   graft_sheet(button, _("Concepts"), header, page, 680, 720);
 }
 
@@ -393,23 +393,23 @@ graft_concept_button_new(GraftDraft *draft)
 }
 
 static void
-graft_concept_card_finalize(GObject *object)
+graft_concept_panel_finalize(GObject *object)
 {
-  GraftConceptCard *self = GRAFT_CONCEPT_CARD(object);
+  GraftConceptPanel *self = GRAFT_CONCEPT_PANEL(object);
 
   graft_concept_free(self->concept);
   for (Field field = 0; field < N_FIELDS; field++)
     g_free(self->refusals[field]);
-  G_OBJECT_CLASS(graft_concept_card_parent_class)->finalize(object);
+  G_OBJECT_CLASS(graft_concept_panel_parent_class)->finalize(object);
 }
 
 static void
-graft_concept_card_class_init(GraftConceptCardClass *class)
+graft_concept_panel_class_init(GraftConceptPanelClass *class)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_concept_card_finalize;
+  G_OBJECT_CLASS(class)->finalize = graft_concept_panel_finalize;
 }
 
 static void
-graft_concept_card_init(GraftConceptCard *self)
+graft_concept_panel_init(GraftConceptPanel *self)
 {
 }

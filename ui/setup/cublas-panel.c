@@ -4,20 +4,20 @@
 #include "base/format.h"
 #include "tools/install-cublas.h"
 
-#define GRAFT_TYPE_CUBLAS_CARD (graft_cublas_card_get_type())
-G_DECLARE_FINAL_TYPE(GraftCublasCard, graft_cublas_card, GRAFT, CUBLAS_CARD, AdwBin)
+#define GRAFT_TYPE_CUBLAS_PANEL (graft_cublas_panel_get_type())
+G_DECLARE_FINAL_TYPE(GraftCublasPanel, graft_cublas_panel, GRAFT, CUBLAS_PANEL, AdwBin)
 
-struct _GraftCublasCard {
+struct _GraftCublasPanel {
   AdwBin parent;
   GraftDraft *draft;
   GtkWidget *status, *bar, *button;
   GraftWatch *installing;
 };
 
-G_DEFINE_FINAL_TYPE(GraftCublasCard, graft_cublas_card, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftCublasPanel, graft_cublas_panel, ADW_TYPE_BIN)
 
 static void
-refresh(GraftCublasCard *self)
+refresh(GraftCublasPanel *self)
 {
   gtk_widget_set_visible(GTK_WIDGET(self),
                          self->draft->device.lacks_cublas || self->installing != NULL);
@@ -29,7 +29,7 @@ refresh(GraftCublasCard *self)
 static gboolean
 on_event(gpointer owner, const GraftEvent *event)
 {
-  GraftCublasCard *self = owner;
+  GraftCublasPanel *self = owner;
 
   if (event == NULL)
     return TRUE;
@@ -53,7 +53,7 @@ on_event(gpointer owner, const GraftEvent *event)
 }
 
 static void
-toggle(GraftCublasCard *self)
+toggle(GraftCublasPanel *self)
 {
   if (self->installing != NULL) {
     graft_job_stop(graft_watch_job(self->installing));
@@ -66,9 +66,9 @@ toggle(GraftCublasCard *self)
 }
 
 GtkWidget *
-graft_cublas_card_new(GraftDraft *draft)
+graft_cublas_panel_new(GraftDraft *draft)
 {
-  GraftCublasCard *self = g_object_new(GRAFT_TYPE_CUBLAS_CARD, NULL);
+  GraftCublasPanel *self = g_object_new(GRAFT_TYPE_CUBLAS_PANEL, NULL);
 
   self->draft = draft;
   self->status =
@@ -89,19 +89,19 @@ graft_cublas_card_new(GraftDraft *draft)
 }
 
 static void
-graft_cublas_card_dispose(GObject *object)
+graft_cublas_panel_dispose(GObject *object)
 {
-  g_clear_pointer(&GRAFT_CUBLAS_CARD(object)->installing, graft_watch_free);
-  G_OBJECT_CLASS(graft_cublas_card_parent_class)->dispose(object);
+  g_clear_pointer(&GRAFT_CUBLAS_PANEL(object)->installing, graft_watch_free);
+  G_OBJECT_CLASS(graft_cublas_panel_parent_class)->dispose(object);
 }
 
 static void
-graft_cublas_card_class_init(GraftCublasCardClass *class)
+graft_cublas_panel_class_init(GraftCublasPanelClass *class)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_cublas_card_dispose;
+  G_OBJECT_CLASS(class)->dispose = graft_cublas_panel_dispose;
 }
 
 static void
-graft_cublas_card_init(GraftCublasCard *self)
+graft_cublas_panel_init(GraftCublasPanel *self)
 {
 }

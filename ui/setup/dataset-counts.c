@@ -51,16 +51,16 @@ commonest_first(const void *a, const void *b)
 static GArray *
 rank(GHashTable *counts)
 {
-  GArray *ranking = g_array_new(FALSE, FALSE, sizeof(GraftTally));
+  GArray *image_losses = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   GHashTableIter iter;
   gpointer name, count;
 
-  g_array_set_clear_func(ranking, tally_clear);
+  g_array_set_clear_func(image_losses, tally_clear);
   g_hash_table_iter_init(&iter, counts);
   while (g_hash_table_iter_next(&iter, &name, &count))
-    g_array_append_vals(ranking, &(GraftTally){g_strdup(name), *(guint *) count}, 1);
-  g_array_sort(ranking, commonest_first);
-  return ranking;
+    g_array_append_vals(image_losses, &(GraftTally){g_strdup(name), *(guint *) count}, 1);
+  g_array_sort(image_losses, commonest_first);
+  return image_losses;
 }
 
 static void
@@ -153,30 +153,30 @@ count_in_thread(gpointer data, GCancellable *cancellable)
 static void
 adopt_counts(gpointer owner, gpointer data)
 {
-  GraftAlbum *album = owner;
+  GraftDatasetModel *dataset = owner;
   Count *job = data;
 
-  memset(album->warned, 0, sizeof album->warned);
+  memset(dataset->warned, 0, sizeof dataset->warned);
   for (guint i = 0; i < job->count; i++) {
-    GraftPhoto *photo = graft_album_photo(album, i);
+    GraftDatasetItem *item = graft_dataset_model_item(dataset, i);
 
-    g_free(photo->whole);
-    photo->whole = g_steal_pointer(&job->entries[i].whole);
-    photo->repeats = job->entries[i].repeats * photo->folder_repeats;
-    photo->resolution = job->entries[i].resolution;
-    photo->tokens = job->entries[i].tokens;
-    photo->warnings =
-      job->entries[i].warnings | (photo->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
-    if (photo->fault != NULL)
-      photo->warnings = photo->unpaired ? GRAFT_WARNING_NO_SOURCE : GRAFT_WARNING_UNREADABLE;
+    g_free(item->whole);
+    item->whole = g_steal_pointer(&job->entries[i].whole);
+    item->repeats = job->entries[i].repeats * item->folder_repeats;
+    item->resolution = job->entries[i].resolution;
+    item->tokens = job->entries[i].tokens;
+    item->warnings =
+      job->entries[i].warnings | (item->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
+    if (item->fault != NULL)
+      item->warnings = item->unpaired ? GRAFT_WARNING_NO_SOURCE : GRAFT_WARNING_UNREADABLE;
     for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
-      album->warned[bit] += photo->warnings >> bit & 1;
+      dataset->warned[bit] += item->warnings >> bit & 1;
   }
-  g_array_unref(album->tags);
-  g_array_unref(album->buckets);
-  album->tags = g_steal_pointer(&job->tags);
-  album->buckets = g_steal_pointer(&job->buckets);
-  graft_album_changed(album);
+  g_array_unref(dataset->tags);
+  g_array_unref(dataset->buckets);
+  dataset->tags = g_steal_pointer(&job->tags);
+  dataset->buckets = g_steal_pointer(&job->buckets);
+  graft_dataset_model_changed(dataset);
 }
 
 static void
@@ -192,25 +192,25 @@ count_free(gpointer data)
   }
   g_free(job->entries);
   graft_options_free(job->view);
-  graft_album_model_unref(job->model);
+  graft_dataset_model_model_unref(job->model);
   g_clear_pointer(&job->tags, g_array_unref);
   g_clear_pointer(&job->buckets, g_array_unref);
   g_free(job);
 }
 
 void
-graft_album_recount(GraftAlbum *album)
+graft_dataset_model_recount(GraftDatasetModel *dataset)
 {
   static const GraftBackground kind = {count_in_thread, adopt_counts, count_free};
-  Count job = {graft_options_copy(album->view), g_atomic_rc_box_acquire(album->model),
-               album->resolution, .count = graft_album_count(album)};
+  Count job = {graft_options_copy(dataset->view), g_atomic_rc_box_acquire(dataset->model),
+               dataset->resolution, .count = graft_dataset_model_count(dataset)};
 
   job.entries = g_new0(Entry, job.count + 1);
   for (guint i = 0; i < job.count; i++) {
-    const GraftPhoto *photo = graft_album_photo(album, i);
-    job.entries[i] = (Entry){g_strdup(photo->caption), g_strdup(photo->folder),
-                             g_strdup(photo->folder_caption), .size = photo->size};
+    const GraftDatasetItem *item = graft_dataset_model_item(dataset, i);
+    job.entries[i] = (Entry){g_strdup(item->caption), g_strdup(item->folder),
+                             g_strdup(item->folder_caption), .size = item->size};
   }
-  graft_background_start(album, &album->counting, &kind, g_memdup2(&job, sizeof job));
-  graft_album_changed(album);
+  graft_background_start(dataset, &dataset->counting, &kind, g_memdup2(&job, sizeof job));
+  graft_dataset_model_changed(dataset);
 }

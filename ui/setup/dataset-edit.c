@@ -7,14 +7,14 @@
 #include <glib/gstdio.h>
 
 typedef struct {
-  GraftPhoto *photo;
+  GraftDatasetItem *item;
   char *before, *after;
 } Change;
 
 static void
 change_clear(gpointer data)
 {
-  g_object_unref(((Change *) data)->photo);
+  g_object_unref(((Change *) data)->item);
   g_free(((Change *) data)->before);
   g_free(((Change *) data)->after);
 }
@@ -29,36 +29,35 @@ new_changes(void)
 }
 
 static void
-add_change(GArray *changes, GraftPhoto *photo, const char *before, const char *after)
+add_change(GArray *changes, GraftDatasetItem *item, const char *before, const char *after)
 {
-  g_array_append_vals(changes, &(Change){g_object_ref(photo), g_strdup(before), g_strdup(after)},
-                      1);
+  g_array_append_vals(changes, &(Change){g_object_ref(item), g_strdup(before), g_strdup(after)}, 1);
 }
 
 static char *
-read_caption(const GraftPhoto *photo)
+read_caption(const GraftDatasetItem *item)
 {
-  if (!g_file_test(photo->caption_file, G_FILE_TEST_EXISTS))
-    return g_strdup(photo->listed_caption);
+  if (!g_file_test(item->caption_file, G_FILE_TEST_EXISTS))
+    return g_strdup(item->listed_caption);
 
   char *text =
-    graft_file_read_text_as(photo->caption_file, GRAFT_MAX_TEXT_BYTES, photo->encoding, NULL);
+    graft_file_read_text_as(item->caption_file, GRAFT_MAX_TEXT_BYTES, item->encoding, NULL);
   return text != NULL ? g_strstrip(text) : NULL;
 }
 
 static gboolean
 save_caption(const Change *change, GError **error)
 {
-  const char *path = change->photo->caption_file;
+  const char *path = change->item->caption_file;
   g_autofree char *text = g_strconcat(change->after, *change->after != '\0' ? "\n" : "", NULL);
-  g_autofree char *found = read_caption(change->photo);
+  g_autofree char *found = read_caption(change->item);
 
   if (g_strcmp0(found, change->after) == 0) /* two pictures may share one file */
     return TRUE;
   if (g_strcmp0(found, change->before) != 0)
     return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),
                         path);
-  if (g_strcmp0(change->after, change->photo->listed_caption) == 0) {
+  if (g_strcmp0(change->after, change->item->listed_caption) == 0) {
     g_unlink(path); /* which leaves the folder as it was found */
     return TRUE;
   }
@@ -83,87 +82,88 @@ save_in_thread(gpointer data, gpointer unused)
 static void
 on_saved(GObject *source, GAsyncResult *result, gpointer application)
 {
-  GraftAlbum *album = GRAFT_ALBUM(source);
+  GraftDatasetModel *dataset = GRAFT_DATASET_MODEL(source);
   g_autoptr(GError) error = NULL;
 
-  album->unsaved--;
+  dataset->unsaved--;
   if (!g_task_propagate_boolean(G_TASK(result), &error)) {
-    g_signal_emit_by_name(album, "save-failed", error);
-    graft_album_reload(album); /* shows what training would really see */
+    g_signal_emit_by_name(dataset, "save-failed", error);
+    graft_dataset_model_reload(dataset); /* shows what training would really see */
   }
-  graft_album_changed(album);
+  graft_dataset_model_changed(dataset);
   if (application != NULL)
     g_application_release(application);
 }
 
 /* Takes @changes. One thread saves, so that order is kept, and the program waits for it to end. */
 static void
-save(GraftAlbum *album, GArray *changes)
+save(GraftDatasetModel *dataset, GArray *changes)
 {
   static GThreadPool *saver;
   GApplication *application = g_application_get_default();
-  GTask *task = g_task_new(album, NULL, on_saved, application);
+  GTask *task = g_task_new(dataset, NULL, on_saved, application);
 
   if (saver == NULL)
     saver = g_thread_pool_new(save_in_thread, NULL, 1, FALSE, NULL);
   if (application != NULL)
     g_application_hold(application);
-  album->unsaved++;
+  dataset->unsaved++;
   g_task_set_task_data(task, changes, (GDestroyNotify) g_array_unref);
   g_thread_pool_push(saver, task, NULL);
-  graft_album_recount(album);
+  graft_dataset_model_recount(dataset);
 }
 
 void
-graft_album_begin_edit(GraftAlbum *album)
+graft_dataset_model_begin_edit(GraftDatasetModel *dataset)
 {
-  if (album->undo->len == 0 || ((GArray *) album->undo->pdata[album->undo->len - 1])->len > 0)
-    g_ptr_array_add(album->undo, new_changes());
+  if (dataset->undo->len == 0 || ((GArray *) dataset->undo->pdata[dataset->undo->len - 1])->len > 0)
+    g_ptr_array_add(dataset->undo, new_changes());
 }
 
 static gboolean
-change(GraftAlbum *album, GraftPhoto *photo, const char *caption, GArray *changes)
+change(GraftDatasetModel *dataset, GraftDatasetItem *item, const char *caption, GArray *changes)
 {
   g_autofree char *trimmed = g_strstrip(g_strdup(caption));
 
-  if (photo->caption == NULL || g_str_equal(trimmed, photo->caption) ||
+  if (item->caption == NULL || g_str_equal(trimmed, item->caption) ||
       strlen(trimmed) >= GRAFT_MAX_TEXT_BYTES)
     return FALSE;
-  if (album->undo->len == 0)
-    graft_album_begin_edit(album);
-  add_change(album->undo->pdata[album->undo->len - 1], photo, photo->caption, trimmed);
-  add_change(changes, photo, photo->caption, trimmed);
-  g_free(photo->caption);
-  photo->caption = g_steal_pointer(&trimmed);
+  if (dataset->undo->len == 0)
+    graft_dataset_model_begin_edit(dataset);
+  add_change(dataset->undo->pdata[dataset->undo->len - 1], item, item->caption, trimmed);
+  add_change(changes, item, item->caption, trimmed);
+  g_free(item->caption);
+  item->caption = g_steal_pointer(&trimmed);
   return TRUE;
 }
 
 gboolean
-graft_album_set_caption(GraftAlbum *album, GraftPhoto *photo, const char *caption)
+graft_dataset_model_set_caption(GraftDatasetModel *dataset, GraftDatasetItem *item,
+                                const char *caption)
 {
   g_autoptr(GArray) changes = new_changes();
 
-  if (!change(album, photo, caption, changes))
+  if (!change(dataset, item, caption, changes))
     return FALSE;
-  save(album, g_steal_pointer(&changes));
+  save(dataset, g_steal_pointer(&changes));
   return TRUE;
 }
 
 /* Replaces @old or, if that is NULL, puts @text in front. */
 static guint
-change_each(GraftAlbum *album, const GPtrArray *photos, const char *old, const char *text)
+change_each(GraftDatasetModel *dataset, const GPtrArray *items, const char *old, const char *text)
 {
-  g_autoptr(GPtrArray) concepts = graft_list_concepts(album->view);
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(dataset->view);
   GArray *changes = new_changes();
   guint count = 0;
 
-  graft_album_begin_edit(album);
-  for (guint i = 0; i < photos->len; i++) {
-    GraftPhoto *photo = photos->pdata[i];
+  graft_dataset_model_begin_edit(dataset);
+  for (guint i = 0; i < items->len; i++) {
+    GraftDatasetItem *item = items->pdata[i];
     const char *before =
-      photo->caption != NULL && *photo->caption != '\0'
-        ? photo->caption
-        : graft_view_inherited_caption(album->view, concepts, photo->folder, photo->folder_caption);
+      item->caption != NULL && *item->caption != '\0'
+        ? item->caption
+        : graft_view_inherited_caption(dataset->view, concepts, item->folder, item->folder_caption);
     g_autoptr(GString) caption = g_string_new(before);
 
     if (old != NULL)
@@ -171,56 +171,57 @@ change_each(GraftAlbum *album, const GPtrArray *photos, const char *old, const c
     else if (!g_str_has_prefix(caption->str, text))
       g_string_prepend(caption, text);
     if (!g_str_equal(caption->str, before)) /* otherwise it goes on inheriting */
-      count += change(album, photo, caption->str, changes);
+      count += change(dataset, item, caption->str, changes);
   }
-  save(album, changes);
-  graft_album_begin_edit(album);
+  save(dataset, changes);
+  graft_dataset_model_begin_edit(dataset);
   return count;
 }
 
 guint
-graft_album_add_prefix(GraftAlbum *album, const GPtrArray *photos, const char *prefix)
+graft_dataset_model_add_prefix(GraftDatasetModel *dataset, const GPtrArray *items,
+                               const char *prefix)
 {
-  return change_each(album, photos, NULL, prefix);
+  return change_each(dataset, items, NULL, prefix);
 }
 
 guint
-graft_album_replace(GraftAlbum *album, const GPtrArray *photos, const char *old,
-                    const char *replacement)
+graft_dataset_model_replace(GraftDatasetModel *dataset, const GPtrArray *items, const char *old,
+                            const char *replacement)
 {
-  return *old != '\0' ? change_each(album, photos, old, replacement) : 0;
+  return *old != '\0' ? change_each(dataset, items, old, replacement) : 0;
 }
 
 gboolean
-graft_album_can_undo(const GraftAlbum *album)
+graft_dataset_model_can_undo(const GraftDatasetModel *dataset)
 {
-  if (graft_album_count(album) == 0)
+  if (graft_dataset_model_count(dataset) == 0)
     return FALSE;
-  return album->undo->len > 1 ||
-         (album->undo->len == 1 && ((GArray *) album->undo->pdata[0])->len > 0);
+  return dataset->undo->len > 1 ||
+         (dataset->undo->len == 1 && ((GArray *) dataset->undo->pdata[0])->len > 0);
 }
 
 void
-graft_album_undo(GraftAlbum *album)
+graft_dataset_model_undo(GraftDatasetModel *dataset)
 {
   g_autoptr(GHashTable) by_path =
-    graft_album_index(album); /* the folder may have been read again */
+    graft_dataset_model_index(dataset); /* the folder may have been read again */
   GArray *changes = new_changes();
 
-  while (changes->len == 0 && album->undo->len > 0) {
-    g_autoptr(GArray) edit = g_ptr_array_steal_index(album->undo, album->undo->len - 1);
+  while (changes->len == 0 && dataset->undo->len > 0) {
+    g_autoptr(GArray) edit = g_ptr_array_steal_index(dataset->undo, dataset->undo->len - 1);
 
     for (guint i = edit->len; i-- > 0;) {
       const Change *made = &g_array_index(edit, Change, i);
-      GraftPhoto *photo = g_hash_table_lookup(by_path, made->photo->path);
+      GraftDatasetItem *item = g_hash_table_lookup(by_path, made->item->path);
 
-      if (photo == NULL || g_strcmp0(photo->caption, made->after) != 0)
+      if (item == NULL || g_strcmp0(item->caption, made->after) != 0)
         continue;
-      g_free(photo->caption);
-      photo->caption = g_strdup(made->before);
-      add_change(changes, made->photo, made->after, made->before);
+      g_free(item->caption);
+      item->caption = g_strdup(made->before);
+      add_change(changes, made->item, made->after, made->before);
     }
   }
-  graft_album_begin_edit(album);
-  save(album, changes);
+  graft_dataset_model_begin_edit(dataset);
+  save(dataset, changes);
 }

@@ -7,53 +7,53 @@
 #define MAX_EXCERPTS 4
 #define EXCERPT_BYTES 2048
 
-G_DEFINE_FINAL_TYPE(GraftPhoto, graft_photo, G_TYPE_OBJECT)
-G_DEFINE_FINAL_TYPE(GraftAlbum, graft_album, G_TYPE_OBJECT)
+G_DEFINE_FINAL_TYPE(GraftDatasetItem, graft_dataset_item, G_TYPE_OBJECT)
+G_DEFINE_FINAL_TYPE(GraftDatasetModel, graft_dataset_model, G_TYPE_OBJECT)
 
 static guint changed_signal;
 
 static void
-graft_photo_finalize(GObject *object)
+graft_dataset_item_finalize(GObject *object)
 {
-  GraftPhoto *photo = GRAFT_PHOTO(object);
+  GraftDatasetItem *item = GRAFT_DATASET_ITEM(object);
 
-  g_free(photo->path);
-  g_free(photo->folder);
-  g_free(photo->caption);
-  g_free(photo->caption_file);
-  g_free(photo->listed_caption);
-  g_free(photo->folder_caption);
-  g_free(photo->whole);
-  g_free(photo->mask);
-  g_free(photo->fault);
-  g_clear_pointer(&photo->video, graft_video_unref);
-  g_strfreev(photo->sources);
-  g_clear_object(&photo->original);
-  G_OBJECT_CLASS(graft_photo_parent_class)->finalize(object);
+  g_free(item->path);
+  g_free(item->folder);
+  g_free(item->caption);
+  g_free(item->caption_file);
+  g_free(item->listed_caption);
+  g_free(item->folder_caption);
+  g_free(item->whole);
+  g_free(item->mask);
+  g_free(item->fault);
+  g_clear_pointer(&item->video, graft_video_unref);
+  g_strfreev(item->sources);
+  g_clear_object(&item->original);
+  G_OBJECT_CLASS(graft_dataset_item_parent_class)->finalize(object);
 }
 
 static void
-graft_photo_class_init(GraftPhotoClass *class)
+graft_dataset_item_class_init(GraftDatasetItemClass *class)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_photo_finalize;
+  G_OBJECT_CLASS(class)->finalize = graft_dataset_item_finalize;
 }
 
 static void
-graft_photo_init(GraftPhoto *photo)
+graft_dataset_item_init(GraftDatasetItem *item)
 {
-  photo->folder_repeats = 1;
+  item->folder_repeats = 1;
 }
 
 void
-graft_album_changed(GraftAlbum *album)
+graft_dataset_model_changed(GraftDatasetModel *dataset)
 {
-  g_signal_emit(album, changed_signal, 0);
+  g_signal_emit(dataset, changed_signal, 0);
 }
 
 typedef struct {
-  GPtrArray *wanted, *known; /* GraftShelf */
+  GPtrArray *wanted, *known; /* GraftFolderScan */
   int *progress;
-  GPtrArray *found; /* GraftPhoto from listing, and GraftShelf from checking */
+  GPtrArray *found; /* GraftDatasetItem from listing, and GraftFolderScan from checking */
   guint foreign, undecoded;
   GArray *excerpts;
 } Scan;
@@ -61,29 +61,29 @@ typedef struct {
 static void
 scan_free(gpointer data)
 {
-  Scan *scan = data;
+  Scan *search = data;
 
-  g_ptr_array_unref(scan->wanted);
-  g_ptr_array_unref(scan->known);
-  g_clear_pointer(&scan->found, g_ptr_array_unref);
-  g_clear_pointer(&scan->excerpts, g_array_unref);
-  g_atomic_rc_box_release(scan->progress);
-  g_free(scan);
+  g_ptr_array_unref(search->wanted);
+  g_ptr_array_unref(search->known);
+  g_clear_pointer(&search->found, g_ptr_array_unref);
+  g_clear_pointer(&search->excerpts, g_array_unref);
+  g_atomic_rc_box_release(search->progress);
+  g_free(search);
 }
 
 static void
-start_scan(GraftAlbum *album, const GraftBackground *kind)
+start_scan(GraftDatasetModel *dataset, const GraftBackground *kind)
 {
-  Scan scan = {g_ptr_array_ref(album->wanted), g_ptr_array_ref(album->shelves),
-               .progress = g_atomic_rc_box_acquire(album->progress)};
-  graft_background_start(album, &album->scanning, kind, g_memdup2(&scan, sizeof scan));
+  Scan search = {g_ptr_array_ref(dataset->wanted), g_ptr_array_ref(dataset->scans),
+                 .progress = g_atomic_rc_box_acquire(dataset->progress)};
+  graft_background_start(dataset, &dataset->scanning, kind, g_memdup2(&search, sizeof search));
 }
 
 static void
 check_in_thread(gpointer data, GCancellable *cancellable)
 {
-  Scan *scan = data;
-  scan->found = graft_shelves_scan(scan->wanted, scan->known, scan->progress, cancellable);
+  Scan *search = data;
+  search->found = graft_scans_scan(search->wanted, search->known, search->progress, cancellable);
 }
 
 static guint
@@ -98,108 +98,109 @@ same_digest(const void *a, const void *b)
   return graft_digest_equal(*(const GraftDigest *) a, *(const GraftDigest *) b);
 }
 
-const GraftShelf *
-graft_album_first_shelf(const GraftAlbum *album)
+const GraftFolderScan *
+graft_dataset_model_first_folder_scan(const GraftDatasetModel *dataset)
 {
-  return album->wanted->len > 0 && album->shelves->len > 0 ? album->shelves->pdata[0] : NULL;
+  return dataset->wanted->len > 0 && dataset->scans->len > 0 ? dataset->scans->pdata[0] : NULL;
 }
 
 const GraftRobot *
-graft_album_robot(const GraftAlbum *album)
+graft_dataset_model_robot(const GraftDatasetModel *dataset)
 {
-  const GraftShelf *shelf = graft_album_first_shelf(album);
-  return shelf != NULL && shelf->dataset != NULL ? shelf->dataset->robot : NULL;
+  const GraftFolderScan *scan = graft_dataset_model_first_folder_scan(dataset);
+  return scan != NULL && scan->dataset != NULL ? scan->dataset->robot : NULL;
 }
 
 GHashTable *
-graft_album_index(const GraftAlbum *album)
+graft_dataset_model_index(const GraftDatasetModel *dataset)
 {
   GHashTable *by_path = g_hash_table_new(g_str_hash, g_str_equal);
 
-  for (guint i = 0; i < graft_album_count(album); i++)
-    g_hash_table_insert(by_path, graft_album_photo(album, i)->path, graft_album_photo(album, i));
+  for (guint i = 0; i < graft_dataset_model_count(dataset); i++)
+    g_hash_table_insert(by_path, graft_dataset_model_item(dataset, i)->path,
+                        graft_dataset_model_item(dataset, i));
   return by_path;
 }
 
 /* A picture that is in several concepts is shown as the first has it. */
 static void
-apply_findings(GraftAlbum *album, const GraftDataset *dataset, GHashTable *by_path,
+apply_findings(GraftDatasetModel *dataset, const GraftDataset *found, GHashTable *by_path,
                GHashTable *by_content)
 {
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    GraftPicture *picture = dataset->pictures->pdata[i];
-    GraftPhoto *photo = g_hash_table_lookup(by_path, picture->path);
+  for (guint i = 0; i < found->images->len; i++) {
+    GraftImageFile *image = found->images->pdata[i];
+    GraftDatasetItem *item = g_hash_table_lookup(by_path, image->path);
 
-    if (photo == NULL || photo->size.width > 0)
+    if (item == NULL || item->size.width > 0)
       continue;
-    album->usable++;
-    g_clear_pointer(&photo->fault, g_free);
-    photo->size = picture->size;
-    photo->video = picture->video != NULL ? graft_video_ref(picture->video) : NULL;
-    album->clips += picture->video != NULL;
-    album->videos += picture->video != NULL && picture->is_animation;
-    photo->mask = picture->mask != NULL ? g_strdup(picture->mask->path) : NULL;
-    photo->sources = picture->n_references > 0 ? g_new0(char *, picture->n_references + 1) : NULL;
-    for (int r = 0; r < picture->n_references; r++)
-      photo->sources[r] = g_strdup(picture->references[r]->path);
-    g_set_object(&photo->original, g_hash_table_lookup(by_content, &picture->digest));
-    if (photo->original == NULL)
-      g_hash_table_insert(by_content, &picture->digest, photo);
+    dataset->usable++;
+    g_clear_pointer(&item->fault, g_free);
+    item->size = image->size;
+    item->video = image->video != NULL ? graft_video_ref(image->video) : NULL;
+    dataset->clips += image->video != NULL;
+    dataset->videos += image->video != NULL && image->is_animation;
+    item->mask = image->mask != NULL ? g_strdup(image->mask->path) : NULL;
+    item->sources = image->n_references > 0 ? g_new0(char *, image->n_references + 1) : NULL;
+    for (int r = 0; r < image->n_references; r++)
+      item->sources[r] = g_strdup(image->references[r]->path);
+    g_set_object(&item->original, g_hash_table_lookup(by_content, &image->digest));
+    if (item->original == NULL)
+      g_hash_table_insert(by_content, &image->digest, item);
   }
-  for (guint i = 0; i < dataset->skipped->len; i++) {
-    const GraftSkipped *skipped = dataset->skipped->pdata[i];
-    GraftPhoto *photo = g_hash_table_lookup(by_path, skipped->path);
+  for (guint i = 0; i < found->skipped->len; i++) {
+    const GraftSkipped *skipped = found->skipped->pdata[i];
+    GraftDatasetItem *item = g_hash_table_lookup(by_path, skipped->path);
 
-    album->passed_over += skipped->is_video;
-    if (photo == NULL || photo->size.width > 0 || photo->fault != NULL)
+    dataset->passed_over += skipped->is_video;
+    if (item == NULL || item->size.width > 0 || item->fault != NULL)
       continue;
-    photo->fault = graft_name_fields(skipped->reason);
-    photo->unpaired = skipped->unpaired;
+    item->fault = graft_name_fields(skipped->reason);
+    item->unpaired = skipped->unpaired;
   }
 }
 
 static void
 adopt_findings(gpointer owner, gpointer data)
 {
-  GraftAlbum *album = owner;
-  g_autoptr(GHashTable) by_path = graft_album_index(album);
+  GraftDatasetModel *dataset = owner;
+  g_autoptr(GHashTable) by_path = graft_dataset_model_index(dataset);
   g_autoptr(GHashTable) by_content = g_hash_table_new(hash_digest, same_digest);
 
-  g_clear_handle_id(&album->ticker, g_source_remove);
-  g_ptr_array_unref(album->shelves);
-  album->shelves = g_steal_pointer(&((Scan *) data)->found);
-  album->scans++;
-  for (guint i = 0; i < album->shelves->len; i++) {
-    const GraftShelf *shelf = album->shelves->pdata[i];
+  g_clear_handle_id(&dataset->ticker, g_source_remove);
+  g_ptr_array_unref(dataset->scans);
+  dataset->scans = g_steal_pointer(&((Scan *) data)->found);
+  dataset->generation++;
+  for (guint i = 0; i < dataset->scans->len; i++) {
+    const GraftFolderScan *scan = dataset->scans->pdata[i];
 
-    if (shelf->dataset != NULL && !graft_shelf_is_for_class(shelf))
-      apply_findings(album, shelf->dataset, by_path, by_content);
-    if (shelf->problem != NULL && album->problem == NULL) {
-      gboolean lacks_masks = shelf->masks != NULL && g_str_equal(shelf->key, "images") &&
-                             strstr(shelf->problem, "--masks") != NULL;
+    if (scan->dataset != NULL && !graft_folder_scan_is_for_class(scan))
+      apply_findings(dataset, scan->dataset, by_path, by_content);
+    if (scan->problem != NULL && dataset->problem == NULL) {
+      gboolean lacks_masks = scan->masks != NULL && g_str_equal(scan->key, "images") &&
+                             strstr(scan->problem, "--masks") != NULL;
 
-      album->problem = graft_name_fields(shelf->problem);
-      album->blamed = lacks_masks ? "masks" : shelf->key;
+      dataset->problem = graft_name_fields(scan->problem);
+      dataset->blamed = lacks_masks ? "masks" : scan->key;
     }
   }
-  graft_album_recount(album);
+  graft_dataset_model_recount(dataset);
 }
 
-static GraftPhoto *
-new_photo(const GraftShelf *shelf, const GraftPicture *picture)
+static GraftDatasetItem *
+new_dataset_item(const GraftFolderScan *scan, const GraftImageFile *image)
 {
-  GraftPhoto *photo = g_object_new(GRAFT_TYPE_PHOTO, NULL);
+  GraftDatasetItem *item = g_object_new(GRAFT_TYPE_DATASET_ITEM, NULL);
 
-  photo->path = g_strdup(picture->path);
-  photo->folder = g_strdup(shelf->images);
-  photo->caption = g_strdup(picture->own_caption);
-  photo->caption_file = g_strdup(picture->caption_file);
-  photo->encoding = shelf->encoding;
-  photo->folder_caption = g_strdup(picture->folder_caption);
-  photo->folder_repeats = picture->repeats;
-  if (!g_file_test(photo->caption_file, G_FILE_TEST_EXISTS))
-    photo->listed_caption = g_strdup(photo->caption);
-  return photo;
+  item->path = g_strdup(image->path);
+  item->folder = g_strdup(scan->images);
+  item->caption = g_strdup(image->own_caption);
+  item->caption_file = g_strdup(image->caption_file);
+  item->encoding = scan->encoding;
+  item->folder_caption = g_strdup(image->folder_caption);
+  item->folder_repeats = image->repeats;
+  if (!g_file_test(item->caption_file, G_FILE_TEST_EXISTS))
+    item->listed_caption = g_strdup(item->caption);
+  return item;
 }
 
 static void
@@ -232,7 +233,7 @@ add_excerpt(GArray *excerpts, const char *path)
 
 /* Also those that the chosen encoding reads, so that the choice can be seen and changed. */
 static void
-note_foreign_files(Scan *scan, GraftFolders folders, const GraftDataset *found,
+note_foreign_files(Scan *search, GraftFolders folders, const GraftDataset *found,
                    const GraftProgress *progress)
 {
   gboolean has_encoding = g_steal_pointer(&folders.encoding) != NULL;
@@ -240,35 +241,35 @@ note_foreign_files(Scan *scan, GraftFolders folders, const GraftDataset *found,
     has_encoding ? graft_dataset_preview(folders, progress, NULL) : NULL;
   const GPtrArray *paths = (unaided != NULL ? unaided : found)->undecoded;
 
-  scan->undecoded += found->undecoded->len;
-  scan->foreign += paths->len;
-  for (guint i = 0; i < paths->len && scan->excerpts->len < MAX_EXCERPTS; i++)
-    add_excerpt(scan->excerpts, paths->pdata[i]);
+  search->undecoded += found->undecoded->len;
+  search->foreign += paths->len;
+  for (guint i = 0; i < paths->len && search->excerpts->len < MAX_EXCERPTS; i++)
+    add_excerpt(search->excerpts, paths->pdata[i]);
 }
 
 static void
 list_in_thread(gpointer data, GCancellable *cancellable)
 {
-  Scan *scan = data;
+  Scan *search = data;
   g_autoptr(GHashTable) listed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   GraftProgress progress = {.cancellable = cancellable};
 
-  scan->found = g_ptr_array_new_with_free_func(g_object_unref);
-  scan->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
-  g_array_set_clear_func(scan->excerpts, excerpt_clear);
-  for (guint s = 0; s < scan->wanted->len; s++) {
-    const GraftShelf *shelf = scan->wanted->pdata[s];
+  search->found = g_ptr_array_new_with_free_func(g_object_unref);
+  search->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
+  g_array_set_clear_func(search->excerpts, excerpt_clear);
+  for (guint s = 0; s < search->wanted->len; s++) {
+    const GraftFolderScan *scan = search->wanted->pdata[s];
     g_autoptr(GraftDataset) found =
-      graft_dataset_preview(graft_shelf_folders(shelf), &progress, NULL);
+      graft_dataset_preview(graft_folder_scan_folders(scan), &progress, NULL);
 
     if (found == NULL)
       continue;
-    note_foreign_files(scan, graft_shelf_folders(shelf), found, &progress);
-    for (guint i = 0; !graft_shelf_is_for_class(shelf) && i < found->pictures->len; i++) {
-      const GraftPicture *picture = found->pictures->pdata[i];
+    note_foreign_files(search, graft_folder_scan_folders(scan), found, &progress);
+    for (guint i = 0; !graft_folder_scan_is_for_class(scan) && i < found->images->len; i++) {
+      const GraftImageFile *image = found->images->pdata[i];
 
-      if (g_hash_table_add(listed, g_strdup(picture->path)))
-        g_ptr_array_add(scan->found, new_photo(shelf, picture));
+      if (g_hash_table_add(listed, g_strdup(image->path)))
+        g_ptr_array_add(search->found, new_dataset_item(scan, image));
     }
   }
 }
@@ -276,10 +277,11 @@ list_in_thread(gpointer data, GCancellable *cancellable)
 static gboolean
 tick(gpointer data)
 {
-  GraftAlbum *album = data;
+  GraftDatasetModel *dataset = data;
 
-  album->checked = MIN(g_atomic_int_get(album->progress), (int) graft_album_count(album));
-  graft_album_changed(album);
+  dataset->checked =
+    MIN(g_atomic_int_get(dataset->progress), (int) graft_dataset_model_count(dataset));
+  graft_dataset_model_changed(dataset);
   return G_SOURCE_CONTINUE;
 }
 
@@ -287,64 +289,65 @@ static void
 adopt_list(gpointer owner, gpointer data)
 {
   static const GraftBackground checking = {check_in_thread, adopt_findings, scan_free};
-  GraftAlbum *album = owner;
-  Scan *scan = data;
-  const GPtrArray *photos = scan->found;
+  GraftDatasetModel *dataset = owner;
+  Scan *search = data;
+  const GPtrArray *items = search->found;
 
-  album->foreign = scan->foreign;
-  album->undecoded = scan->undecoded;
-  g_array_unref(album->excerpts);
-  album->excerpts = g_steal_pointer(&scan->excerpts);
-  for (guint i = 0; i < photos->len; i++)
-    album->videos += graft_is_video_name(((const GraftPhoto *) photos->pdata[i])->path);
-  g_list_store_splice(album->photos, 0, 0, photos->pdata, photos->len);
-  start_scan(album, &checking);
-  album->ticker = g_timeout_add(250, tick, album);
-  graft_album_recount(album);
+  dataset->foreign = search->foreign;
+  dataset->undecoded = search->undecoded;
+  g_array_unref(dataset->excerpts);
+  dataset->excerpts = g_steal_pointer(&search->excerpts);
+  for (guint i = 0; i < items->len; i++)
+    dataset->videos += graft_is_video_name(((const GraftDatasetItem *) items->pdata[i])->path);
+  g_list_store_splice(dataset->items, 0, 0, items->pdata, items->len);
+  start_scan(dataset, &checking);
+  dataset->ticker = g_timeout_add(250, tick, dataset);
+  graft_dataset_model_recount(dataset);
 }
 
 static void
-list_again(GraftAlbum *album)
+list_again(GraftDatasetModel *dataset)
 {
   static const GraftBackground listing = {list_in_thread, adopt_list, scan_free};
 
-  graft_background_cancel(&album->scanning);
-  g_clear_handle_id(&album->ticker, g_source_remove);
-  g_clear_pointer(&album->problem, g_free);
-  g_atomic_int_set(album->progress, 0);
-  album->usable = album->clips = album->videos = album->passed_over = album->checked = 0;
-  album->foreign = album->undecoded = 0;
-  g_list_store_remove_all(album->photos);
-  if (album->wanted->len > 0)
-    start_scan(album, &listing);
-  graft_album_recount(album);
+  graft_background_cancel(&dataset->scanning);
+  g_clear_handle_id(&dataset->ticker, g_source_remove);
+  g_clear_pointer(&dataset->problem, g_free);
+  g_atomic_int_set(dataset->progress, 0);
+  dataset->usable = dataset->clips = dataset->videos = dataset->passed_over = dataset->checked = 0;
+  dataset->foreign = dataset->undecoded = 0;
+  g_list_store_remove_all(dataset->items);
+  if (dataset->wanted->len > 0)
+    start_scan(dataset, &listing);
+  graft_dataset_model_recount(dataset);
 }
 
 void
-graft_album_reload(GraftAlbum *album)
+graft_dataset_model_reload(GraftDatasetModel *dataset)
 {
-  g_ptr_array_unref(album->shelves);
-  album->shelves = g_ptr_array_new();
-  list_again(album);
+  g_ptr_array_unref(dataset->scans);
+  dataset->scans = g_ptr_array_new();
+  list_again(dataset);
 }
 
 void
-graft_album_set_folders(GraftAlbum *album, const GraftOptions *options, GraftClipForm form)
+graft_dataset_model_set_folders(GraftDatasetModel *dataset, const GraftOptions *options,
+                                GraftVideoSpec spec)
 {
-  g_autoptr(GPtrArray) wanted = graft_shelves_list(options, form);
+  g_autoptr(GPtrArray) wanted = graft_scans_list(options, spec);
 
-  if (graft_shelves_equal(wanted, album->wanted))
+  if (graft_scans_equal(wanted, dataset->wanted))
     return;
-  if (g_strcmp0(options->images, album->folder) != 0)
-    g_ptr_array_set_size(album->undo, 0);
-  g_free(album->folder);
-  g_clear_pointer(&album->source_folder, g_free);
-  album->folder = g_strdup(options->images);
-  for (guint i = 0; i < wanted->len && album->source_folder == NULL; i++)
-    album->source_folder = g_strdup(((const GraftShelf *) wanted->pdata[i])->sources);
-  g_ptr_array_unref(album->wanted);
-  album->wanted = g_steal_pointer(&wanted);
-  list_again(album);
+  if (g_strcmp0(options->images, dataset->folder) != 0)
+    g_ptr_array_set_size(dataset->undo, 0);
+  g_free(dataset->folder);
+  g_clear_pointer(&dataset->source_folder, g_free);
+  dataset->folder = g_strdup(options->images);
+  for (guint i = 0; i < wanted->len && dataset->source_folder == NULL; i++)
+    dataset->source_folder = g_strdup(((const GraftFolderScan *) wanted->pdata[i])->sources);
+  g_ptr_array_unref(dataset->wanted);
+  dataset->wanted = g_steal_pointer(&wanted);
+  list_again(dataset);
 }
 
 static void
@@ -354,85 +357,86 @@ clear_model(gpointer model)
 }
 
 void
-graft_album_model_unref(GraftModel **model)
+graft_dataset_model_model_unref(GraftModel **model)
 {
   g_atomic_rc_box_release_full(model, clear_model);
 }
 
 void
-graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel *model)
+graft_dataset_model_set_view(GraftDatasetModel *dataset, const GraftOptions *options,
+                             GraftModel *model)
 {
-  graft_options_free(album->view);
-  graft_album_model_unref(album->model);
-  album->view = graft_options_copy(options);
-  album->model = g_atomic_rc_box_dup(sizeof model, &model);
+  graft_options_free(dataset->view);
+  graft_dataset_model_model_unref(dataset->model);
+  dataset->view = graft_options_copy(options);
+  dataset->model = g_atomic_rc_box_dup(sizeof model, &model);
   if (options->resolutions != NULL) /* the one resolution is then only for validation pictures */
-    album->view->resolution = GRAFT_AUTO;
-  graft_options_settle_resolution(album->view, 512);
-  album->resolution = album->view->resolution;
-  album->max_tokens = model != NULL ? model->text.max_tokens : 0;
-  graft_album_recount(album);
+    dataset->view->resolution = GRAFT_AUTO;
+  graft_options_resolve_resolution(dataset->view, 512);
+  dataset->resolution = dataset->view->resolution;
+  dataset->max_tokens = model != NULL ? model->text.max_tokens : 0;
+  graft_dataset_model_recount(dataset);
 }
 
 gboolean
-graft_album_is_settled(const GraftAlbum *album)
+graft_dataset_model_is_settled(const GraftDatasetModel *dataset)
 {
-  return album->scanning == NULL && album->counting == NULL && album->unsaved == 0 &&
-         !album->captioning;
+  return dataset->scanning == NULL && dataset->counting == NULL && dataset->unsaved == 0 &&
+         !dataset->captioning;
 }
 
 static void
-graft_album_finalize(GObject *object)
+graft_dataset_model_finalize(GObject *object)
 {
-  GraftAlbum *album = GRAFT_ALBUM(object);
+  GraftDatasetModel *dataset = GRAFT_DATASET_MODEL(object);
 
-  graft_background_cancel(&album->scanning);
-  graft_background_cancel(&album->counting);
-  g_clear_handle_id(&album->ticker, g_source_remove);
-  graft_options_free(album->view);
-  graft_album_model_unref(album->model);
-  g_atomic_rc_box_release(album->progress);
-  g_object_unref(album->photos);
-  g_array_unref(album->excerpts);
-  g_array_unref(album->tags);
-  g_array_unref(album->buckets);
-  g_ptr_array_unref(album->undo);
-  g_ptr_array_unref(album->wanted);
-  g_ptr_array_unref(album->shelves);
-  g_free(album->folder);
-  g_free(album->source_folder);
-  g_free(album->problem);
-  G_OBJECT_CLASS(graft_album_parent_class)->finalize(object);
+  graft_background_cancel(&dataset->scanning);
+  graft_background_cancel(&dataset->counting);
+  g_clear_handle_id(&dataset->ticker, g_source_remove);
+  graft_options_free(dataset->view);
+  graft_dataset_model_model_unref(dataset->model);
+  g_atomic_rc_box_release(dataset->progress);
+  g_object_unref(dataset->items);
+  g_array_unref(dataset->excerpts);
+  g_array_unref(dataset->tags);
+  g_array_unref(dataset->buckets);
+  g_ptr_array_unref(dataset->undo);
+  g_ptr_array_unref(dataset->wanted);
+  g_ptr_array_unref(dataset->scans);
+  g_free(dataset->folder);
+  g_free(dataset->source_folder);
+  g_free(dataset->problem);
+  G_OBJECT_CLASS(graft_dataset_model_parent_class)->finalize(object);
 }
 
 static void
-graft_album_class_init(GraftAlbumClass *class)
+graft_dataset_model_class_init(GraftDatasetModelClass *class)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_album_finalize;
-  changed_signal = g_signal_new("changed", GRAFT_TYPE_ALBUM, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
-                                G_TYPE_NONE, 0);
-  g_signal_new("save-failed", GRAFT_TYPE_ALBUM, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL, G_TYPE_NONE,
-               1, G_TYPE_ERROR);
+  G_OBJECT_CLASS(class)->finalize = graft_dataset_model_finalize;
+  changed_signal = g_signal_new("changed", GRAFT_TYPE_DATASET_MODEL, G_SIGNAL_RUN_LAST, 0, NULL,
+                                NULL, NULL, G_TYPE_NONE, 0);
+  g_signal_new("save-failed", GRAFT_TYPE_DATASET_MODEL, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
+               G_TYPE_NONE, 1, G_TYPE_ERROR);
 }
 
 static void
-graft_album_init(GraftAlbum *album)
+graft_dataset_model_init(GraftDatasetModel *dataset)
 {
-  album->photos = g_list_store_new(GRAFT_TYPE_PHOTO);
-  album->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
-  album->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
-  album->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));
-  album->undo = g_ptr_array_new_with_free_func((GDestroyNotify) g_array_unref);
-  album->wanted = g_ptr_array_new();
-  album->shelves = g_ptr_array_new();
-  album->view = graft_options_new();
-  album->model = g_atomic_rc_box_new0(GraftModel *);
-  album->progress = g_atomic_rc_box_new0(int);
-  album->resolution = 512;
+  dataset->items = g_list_store_new(GRAFT_TYPE_DATASET_ITEM);
+  dataset->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
+  dataset->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
+  dataset->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));
+  dataset->undo = g_ptr_array_new_with_free_func((GDestroyNotify) g_array_unref);
+  dataset->wanted = g_ptr_array_new();
+  dataset->scans = g_ptr_array_new();
+  dataset->view = graft_options_new();
+  dataset->model = g_atomic_rc_box_new0(GraftModel *);
+  dataset->progress = g_atomic_rc_box_new0(int);
+  dataset->resolution = 512;
 }
 
-GraftAlbum *
-graft_album_new(void)
+GraftDatasetModel *
+graft_dataset_model_new(void)
 {
-  return g_object_new(GRAFT_TYPE_ALBUM, NULL);
+  return g_object_new(GRAFT_TYPE_DATASET_MODEL, NULL);
 }

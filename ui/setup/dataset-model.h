@@ -19,10 +19,10 @@ typedef enum {
 /* Those that get a badge. Captioning a folder takes time, and nothing is wrong with what waits. */
 #define GRAFT_WARNING_FAULTS (~(guint) GRAFT_WARNING_NO_CAPTION)
 
-#define GRAFT_TYPE_PHOTO (graft_photo_get_type())
-G_DECLARE_FINAL_TYPE(GraftPhoto, graft_photo, GRAFT, PHOTO, GObject)
+#define GRAFT_TYPE_DATASET_ITEM (graft_dataset_item_get_type())
+G_DECLARE_FINAL_TYPE(GraftDatasetItem, graft_dataset_item, GRAFT, DATASET_ITEM, GObject)
 
-struct _GraftPhoto {
+struct _GraftDatasetItem {
   GObject parent;
   char *path;
   char *folder;         /* that of its concept */
@@ -36,9 +36,9 @@ struct _GraftPhoto {
   char *fault;          /* why it cannot be used, or NULL */
   gboolean unpaired;    /* the fault lies with its sources */
   GStrv sources;        /* of an edit, once it has been checked; or NULL */
-  GraftPhoto *original; /* an earlier one with the same content, or NULL */
-  char *mask;           /* likewise */
-  char *folder_caption; /* from a name like "10_name class"; or NULL */
+  GraftDatasetItem *original; /* an earlier one with the same content, or NULL */
+  char *mask;                 /* likewise */
+  char *folder_caption;       /* from a name like "10_name class"; or NULL */
   int folder_repeats;
   int repeats;    /* in an epoch, by all of its concepts */
   int resolution; /* the largest that it is trained at */
@@ -58,16 +58,16 @@ typedef struct {
   GBytes *start;
 } GraftExcerpt;
 
-#define GRAFT_TYPE_ALBUM (graft_album_get_type())
-G_DECLARE_FINAL_TYPE(GraftAlbum, graft_album, GRAFT, ALBUM, GObject)
+#define GRAFT_TYPE_DATASET_MODEL (graft_dataset_model_get_type())
+G_DECLARE_FINAL_TYPE(GraftDatasetModel, graft_dataset_model, GRAFT, DATASET_MODEL, GObject)
 
 /* Others may read these, and only the album writes them. */
-struct _GraftAlbum {
+struct _GraftDatasetModel {
   GObject parent;
   char *folder, *source_folder; /* the main one, and the first with sources; or NULL */
-  GPtrArray *wanted, *shelves;  /* GraftShelf: what is to be scanned, and what last was */
-  guint scans;                  /* rises with each */
-  GListStore *photos;
+  GPtrArray *wanted, *scans;    /* GraftFolderScan: what is to be scanned, and what last was */
+  guint generation;             /* rises with each */
+  GListStore *items;
   char *problem;            /* why a folder cannot be trained on, or NULL */
   const char *blamed;       /* the key of that folder's option */
   guint foreign, undecoded; /* files that are not UTF-8, and not in the chosen encoding either */
@@ -90,54 +90,59 @@ struct _GraftAlbum {
   gboolean captioning; /* the one field that others set: a command is at work */
 };
 
-GraftAlbum *graft_album_new(void);
+GraftDatasetModel *graft_dataset_model_new(void);
 
 /* Only folders that are new to the album are scanned. Reloading scans all. */
-void graft_album_set_folders(GraftAlbum *album, const GraftOptions *options, GraftClipForm form);
-void graft_album_reload(GraftAlbum *album);
+void graft_dataset_model_set_folders(GraftDatasetModel *dataset, const GraftOptions *options,
+                                     GraftVideoSpec spec);
+void graft_dataset_model_reload(GraftDatasetModel *dataset);
 
 /* How captions are put together and pictures sized. Takes @model, which may be NULL. */
-void graft_album_set_view(GraftAlbum *album, const GraftOptions *options, GraftModel *model);
+void graft_dataset_model_set_view(GraftDatasetModel *dataset, const GraftOptions *options,
+                                  GraftModel *model);
 
 /* Each is NULL until the scan has found one. */
-const GraftShelf *graft_album_first_shelf(const GraftAlbum *album);
-const GraftRobot *graft_album_robot(const GraftAlbum *album);
+const GraftFolderScan *graft_dataset_model_first_folder_scan(const GraftDatasetModel *dataset);
+const GraftRobot *graft_dataset_model_robot(const GraftDatasetModel *dataset);
 
 /* Its photos by their paths. */
-GHashTable *graft_album_index(const GraftAlbum *album);
+GHashTable *graft_dataset_model_index(const GraftDatasetModel *dataset);
 
 /* Nothing is being checked, counted, captioned or saved. */
-gboolean graft_album_is_settled(const GraftAlbum *album);
+gboolean graft_dataset_model_is_settled(const GraftDatasetModel *dataset);
 
 /* dataset-counts.c: works out the warnings and tallies again. */
-void graft_album_recount(GraftAlbum *album);
+void graft_dataset_model_recount(GraftDatasetModel *dataset);
 /* What an image in @folder is trained with if it has no caption. @concepts are those of @view. */
 const char *graft_view_inherited_caption(const GraftOptions *view, const GPtrArray *concepts,
                                          const char *folder, const char *folder_caption);
-void graft_album_model_unref(GraftModel **model);
-void graft_album_changed(GraftAlbum *album);
+void graft_dataset_model_model_unref(GraftModel **model);
+void graft_dataset_model_changed(GraftDatasetModel *dataset);
 
 /* dataset-edit.c. Only these write to the folder, and only caption files. All changes from one
- * graft_album_begin_edit() to the next are undone together. Failures come as "save-failed". */
-void graft_album_begin_edit(GraftAlbum *album);
-gboolean graft_album_set_caption(GraftAlbum *album, GraftPhoto *photo, const char *caption);
-/* These start from the caption that each of @photos is trained with, even if it is not its own. */
-guint graft_album_add_prefix(GraftAlbum *album, const GPtrArray *photos, const char *prefix);
-guint graft_album_replace(GraftAlbum *album, const GPtrArray *photos, const char *old,
-                          const char *replacement);
-gboolean graft_album_can_undo(const GraftAlbum *album);
-void graft_album_undo(GraftAlbum *album);
+ * graft_dataset_model_begin_edit() to the next are undone together. Failures come as "save-failed".
+ */
+void graft_dataset_model_begin_edit(GraftDatasetModel *dataset);
+gboolean graft_dataset_model_set_caption(GraftDatasetModel *dataset, GraftDatasetItem *item,
+                                         const char *caption);
+/* These start from the caption that each of @items is trained with, even if it is not its own. */
+guint graft_dataset_model_add_prefix(GraftDatasetModel *dataset, const GPtrArray *items,
+                                     const char *prefix);
+guint graft_dataset_model_replace(GraftDatasetModel *dataset, const GPtrArray *items,
+                                  const char *old, const char *replacement);
+gboolean graft_dataset_model_can_undo(const GraftDatasetModel *dataset);
+void graft_dataset_model_undo(GraftDatasetModel *dataset);
 
 static inline guint
-graft_album_count(const GraftAlbum *album)
+graft_dataset_model_count(const GraftDatasetModel *dataset)
 {
-  return g_list_model_get_n_items(G_LIST_MODEL(album->photos));
+  return g_list_model_get_n_items(G_LIST_MODEL(dataset->items));
 }
 
 /* The album keeps it alive. */
-static inline GraftPhoto *
-graft_album_photo(const GraftAlbum *album, guint index)
+static inline GraftDatasetItem *
+graft_dataset_model_item(const GraftDatasetModel *dataset, guint index)
 {
-  g_autoptr(GraftPhoto) photo = g_list_model_get_item(G_LIST_MODEL(album->photos), index);
-  return photo;
+  g_autoptr(GraftDatasetItem) item = g_list_model_get_item(G_LIST_MODEL(dataset->items), index);
+  return item;
 }

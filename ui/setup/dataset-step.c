@@ -5,10 +5,10 @@
 
 #define DOT " · "
 
-#define GRAFT_TYPE_PICTURES_STEP (graft_pictures_step_get_type())
-G_DECLARE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, GRAFT, PICTURES_STEP, AdwBin)
+#define GRAFT_TYPE_DATASET_STEP (graft_dataset_step_get_type())
+G_DECLARE_FINAL_TYPE(GraftDatasetStep, graft_dataset_step, GRAFT, DATASET_STEP, AdwBin)
 
-struct _GraftPicturesStep {
+struct _GraftDatasetStep {
   AdwBin parent;
   GraftDraft *draft;
   GtkWidget *stack, *empty, *concepts, *grid, *sources, *trigger, *search, *only_warned, *summary;
@@ -18,7 +18,7 @@ struct _GraftPicturesStep {
   GHashTable *cells; /* a set of the GtkListItems that are bound */
 };
 
-G_DEFINE_FINAL_TYPE(GraftPicturesStep, graft_pictures_step, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftDatasetStep, graft_dataset_step, ADW_TYPE_BIN)
 
 /* A cell is a thumbnail, or for an edit a box with the first source, an arrow and the thumbnail. */
 static GtkWidget *
@@ -29,60 +29,60 @@ thumbnail_of(GtkListItem *cell)
 }
 
 static void
-refresh_source(GtkListItem *cell, const GraftPhoto *photo)
+refresh_source(GtkListItem *cell, const GraftDatasetItem *item)
 {
   GtkWidget *child = gtk_list_item_get_child(cell);
   GtkWidget *source = GTK_IS_BOX(child) ? gtk_widget_get_first_child(child) : NULL;
-  guint count = photo != NULL && photo->sources != NULL ? g_strv_length(photo->sources) : 0;
+  guint count = item != NULL && item->sources != NULL ? g_strv_length(item->sources) : 0;
 
   if (source == NULL)
     return;
-  graft_thumbnail_set_path(source, count > 0 ? photo->sources[0] : NULL);
+  graft_thumbnail_set_path(source, count > 0 ? item->sources[0] : NULL);
   graft_label_printf(gtk_widget_get_next_sibling(source), count > 1 ? "+%u\n→" : "→", count - 1);
 }
 
 /* A folder with no captions at all is ordinary, and a tag on every image would say nothing. */
 static gboolean
-stands_out_uncaptioned(const GraftAlbum *album, const GraftPhoto *photo)
+stands_out_uncaptioned(const GraftDatasetModel *dataset, const GraftDatasetItem *item)
 {
-  return (photo->warnings & GRAFT_WARNING_NO_CAPTION) != 0 &&
-         album->warned[g_bit_nth_lsf(GRAFT_WARNING_NO_CAPTION, -1)] < album->usable;
+  return (item->warnings & GRAFT_WARNING_NO_CAPTION) != 0 &&
+         dataset->warned[g_bit_nth_lsf(GRAFT_WARNING_NO_CAPTION, -1)] < dataset->usable;
 }
 
 static char *
-describe_traits(const GraftDraft *draft, const GraftPhoto *photo)
+describe_traits(const GraftDraft *draft, const GraftDatasetItem *item)
 {
   g_autoptr(GString) text = g_string_new(NULL);
 
-  if (g_hash_table_contains(draft->usage.held_out, photo->path))
+  if (g_hash_table_contains(draft->usage.held_out, item->path))
     return g_strdup(_("Held out"));
-  if (photo->video != NULL)
+  if (item->video != NULL)
     g_string_append_printf(g_string_append(text, DOT), _("%.1f s"),
-                           graft_video_duration(photo->video));
-  if (photo->repeats > 1 && photo->fault == NULL)
-    g_string_append_printf(text, DOT "×%d", photo->repeats);
-  if (photo->mask != NULL)
+                           graft_video_duration(item->video));
+  if (item->repeats > 1 && item->fault == NULL)
+    g_string_append_printf(text, DOT "×%d", item->repeats);
+  if (item->mask != NULL)
     g_string_append(g_string_append(text, DOT), _("Mask"));
-  if (text->len == 0 && stands_out_uncaptioned(draft->album, photo)) /* there is room for few */
+  if (text->len == 0 && stands_out_uncaptioned(draft->dataset, item)) /* there is room for few */
     return g_strdup(_("No caption"));
   return text->len > 0 ? g_strdup(text->str + strlen(DOT)) : NULL;
 }
 
 static void
-refresh_cell(GraftPicturesStep *self, GtkListItem *cell)
+refresh_cell(GraftDatasetStep *self, GtkListItem *cell)
 {
-  const GraftPhoto *photo = gtk_list_item_get_item(cell);
+  const GraftDatasetItem *item = gtk_list_item_get_item(cell);
   GtkWidget *thumbnail = thumbnail_of(cell);
-  g_autofree char *tag = describe_traits(self->draft, photo);
+  g_autofree char *tag = describe_traits(self->draft, item);
 
-  refresh_source(cell, photo);
-  graft_thumbnail_show_crop(thumbnail, photo->resolution);
+  refresh_source(cell, item);
+  graft_thumbnail_show_crop(thumbnail, item->resolution);
   graft_thumbnail_show_tag(thumbnail, tag);
-  graft_thumbnail_show_warning(thumbnail, (photo->warnings & GRAFT_WARNING_FAULTS) != 0);
+  graft_thumbnail_show_warning(thumbnail, (item->warnings & GRAFT_WARNING_FAULTS) != 0);
 }
 
 static void
-set_up_cell(GraftPicturesStep *self, GtkListItem *cell)
+set_up_cell(GraftDatasetStep *self, GtkListItem *cell)
 {
   GtkWidget *child = graft_thumbnail_new(self->paired ? 96 : 112, FALSE);
 
@@ -97,19 +97,19 @@ set_up_cell(GraftPicturesStep *self, GtkListItem *cell)
 }
 
 static void
-bind_cell(GraftPicturesStep *self, GtkListItem *cell)
+bind_cell(GraftDatasetStep *self, GtkListItem *cell)
 {
-  const GraftPhoto *photo = gtk_list_item_get_item(cell);
+  const GraftDatasetItem *item = gtk_list_item_get_item(cell);
   GtkWidget *thumbnail = thumbnail_of(cell);
-  g_autofree char *name = g_filename_display_basename(photo->path);
+  g_autofree char *name = g_filename_display_basename(item->path);
 
-  graft_thumbnail_set_path(graft_named(thumbnail, name), photo->path);
+  graft_thumbnail_set_path(graft_named(thumbnail, name), item->path);
   g_hash_table_add(self->cells, cell);
   refresh_cell(self, cell);
 }
 
 static void
-unbind_cell(GraftPicturesStep *self, GtkListItem *cell)
+unbind_cell(GraftDatasetStep *self, GtkListItem *cell)
 {
   graft_thumbnail_set_path(thumbnail_of(cell), NULL);
   refresh_source(cell, NULL);
@@ -117,7 +117,7 @@ unbind_cell(GraftPicturesStep *self, GtkListItem *cell)
 }
 
 static void
-lay_out_cells(GraftPicturesStep *self)
+lay_out_cells(GraftDatasetStep *self)
 {
   g_autoptr(GtkListItemFactory) factory = gtk_signal_list_item_factory_new();
 
@@ -129,12 +129,12 @@ lay_out_cells(GraftPicturesStep *self)
 }
 
 static gboolean
-is_shown(gpointer item, gpointer data)
+is_shown(gpointer object, gpointer data)
 {
-  GraftPicturesStep *self = data;
-  const GraftPhoto *photo = item;
+  GraftDatasetStep *self = data;
+  const GraftDatasetItem *item = object;
 
-  if ((photo->warnings & GRAFT_WARNING_FAULTS) == 0 &&
+  if ((item->warnings & GRAFT_WARNING_FAULTS) == 0 &&
       gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(self->only_warned)))
     return FALSE;
   if (self->query == NULL || *self->query == '\0')
@@ -142,22 +142,22 @@ is_shown(gpointer item, gpointer data)
 
   g_autofree char *tag = g_utf8_casefold(_("No caption"), -1);
   if (g_str_equal(self->query, tag))
-    return (photo->warnings & GRAFT_WARNING_NO_CAPTION) != 0;
+    return (item->warnings & GRAFT_WARNING_NO_CAPTION) != 0;
 
   g_autofree char *held_out = g_utf8_casefold(_("Held out"), -1);
   if (g_str_equal(self->query, held_out))
-    return g_hash_table_contains(self->draft->usage.held_out, photo->path);
+    return g_hash_table_contains(self->draft->usage.held_out, item->path);
 
-  g_autofree char *name = g_filename_display_basename(photo->path);
-  g_autofree char *text = g_strconcat(name, "\n", photo->caption != NULL ? photo->caption : "",
-                                      "\n", photo->whole != NULL ? photo->whole : "", "\n",
-                                      photo->folder_caption, NULL),
+  g_autofree char *name = g_filename_display_basename(item->path);
+  g_autofree char *text = g_strconcat(name, "\n", item->caption != NULL ? item->caption : "", "\n",
+                                      item->whole != NULL ? item->whole : "", "\n",
+                                      item->folder_caption, NULL),
                   *folded = g_utf8_casefold(text, -1);
   return strstr(folded, self->query) != NULL;
 }
 
 static void
-refilter(GraftPicturesStep *self)
+refilter(GraftDatasetStep *self)
 {
   g_free(self->query);
   self->query = g_utf8_casefold(gtk_editable_get_text(GTK_EDITABLE(self->search)), -1);
@@ -167,7 +167,7 @@ refilter(GraftPicturesStep *self)
 static char *
 summarise(const GraftDraft *draft)
 {
-  const GraftAlbum *album = draft->album;
+  const GraftDatasetModel *dataset = draft->dataset;
   guint held_out = g_hash_table_size(draft->usage.held_out);
   const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"),
                                                   _("%u tiny"),
@@ -175,45 +175,45 @@ summarise(const GraftDraft *draft)
                                                   _("%u without a caption"),
                                                   _("%u with a caption that is too long"),
                                                   _("%u without a source")};
-  guint count = graft_album_count(album), stills = count - album->videos;
+  guint count = graft_dataset_model_count(dataset), stills = count - dataset->videos;
   GString *text = g_string_new(NULL);
 
-  if (album->scanning != NULL) {
-    g_string_printf(text, _("Checking picture %d of %u…"), album->checked, count);
+  if (dataset->scanning != NULL) {
+    g_string_printf(text, _("Checking picture %d of %u…"), dataset->checked, count);
     return g_string_free(text, FALSE);
   }
-  if (album->videos > 0)
-    g_string_printf(text, ngettext("%u clip", "%u clips", album->videos), album->videos);
-  if (album->videos == 0 || stills > 0)
+  if (dataset->videos > 0)
+    g_string_printf(text, ngettext("%u clip", "%u clips", dataset->videos), dataset->videos);
+  if (dataset->videos == 0 || stills > 0)
     g_string_append_printf(g_string_append(text, text->len > 0 ? DOT : ""),
                            ngettext("%u picture", "%u pictures", stills), stills);
   if (held_out > 0)
     g_string_append_printf(g_string_append(text, DOT), _("%u held out"), held_out);
-  if (album->passed_over > 0)
+  if (dataset->passed_over > 0)
     g_string_append_printf(g_string_append(text, DOT),
                            ngettext("%u video that this model cannot use",
-                                    "%u videos that this model cannot use", album->passed_over),
-                           album->passed_over);
+                                    "%u videos that this model cannot use", dataset->passed_over),
+                           dataset->passed_over);
   for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
-    if (album->warned[bit] > 0)
-      g_string_append_printf(g_string_append(text, DOT), warnings[bit], album->warned[bit]);
+    if (dataset->warned[bit] > 0)
+      g_string_append_printf(g_string_append(text, DOT), warnings[bit], dataset->warned[bit]);
   return g_string_free(text, FALSE);
 }
 
 static void
-invite(GraftPicturesStep *self)
+invite(GraftDatasetStep *self)
 {
-  GraftClipForm form = self->draft->form;
-  const char *problem = self->draft->album->problem;
+  GraftVideoSpec spec = self->draft->spec;
+  const char *problem = self->draft->dataset->problem;
   g_autoptr(GError) lacking = NULL;
-  const char *title = form.step > 0 ? _("Add Your Videos") : _("Add Your Pictures");
+  const char *title = spec.step > 0 ? _("Add Your Videos") : _("Add Your Pictures");
   const char *text = _("Drop a folder here, or choose one. Graft never changes your pictures.");
 
-  if (form.chunk_actions > 0) {
+  if (spec.chunk_actions > 0) {
     title = _("Add Your Robot’s Dataset");
     text = _("Drop a LeRobot dataset here, or choose its folder: the one with “meta” and “data”.");
   }
-  if (problem == NULL && form.step > 0 && !graft_ffmpeg_check(&lacking))
+  if (problem == NULL && spec.step > 0 && !graft_ffmpeg_check(&lacking))
     problem = lacking->message;
 
   g_autofree char *valid = g_utf8_make_valid(problem != NULL ? problem : text, -1);
@@ -222,27 +222,27 @@ invite(GraftPicturesStep *self)
 }
 
 static void
-refresh(GraftPicturesStep *self)
+refresh(GraftDatasetStep *self)
 {
-  const GraftAlbum *album = self->draft->album;
+  const GraftDatasetModel *dataset = self->draft->dataset;
   const char *trigger = self->draft->options->trigger;
   gboolean edit = graft_draft_is_edit(self->draft),
-           filled = graft_album_count(album) > 0 || album->scanning != NULL;
+           filled = graft_dataset_model_count(dataset) > 0 || dataset->scanning != NULL;
   g_autofree char *summary = summarise(self->draft);
   GHashTableIter iter;
   gpointer cell;
 
   if (self->paired != edit)
     lay_out_cells(self);
-  if (self->draft->form.chunk_actions > 0)
+  if (self->draft->spec.chunk_actions > 0)
     gtk_stack_set_visible_child_name(GTK_STACK(self->stack),
-                                     album->folder != NULL ? "robot" : "empty");
-  else if (edit && (!filled || album->source_folder == NULL))
+                                     dataset->folder != NULL ? "robot" : "empty");
+  else if (edit && (!filled || dataset->source_folder == NULL))
     gtk_stack_set_visible_child_name(GTK_STACK(self->stack), "folders");
   else
     gtk_stack_set_visible_child_name(GTK_STACK(self->stack), filled ? "grid" : "empty");
   gtk_widget_set_visible(self->sources, edit);
-  gtk_widget_set_visible(self->concepts, self->draft->form.chunk_actions == 0);
+  gtk_widget_set_visible(self->concepts, self->draft->spec.chunk_actions == 0);
   invite(self);
   graft_label_show(self->summary, summary);
   if (gtk_widget_get_focus_child(self->trigger) == NULL &&
@@ -256,7 +256,7 @@ refresh(GraftPicturesStep *self)
 }
 
 static void
-on_trigger_edited(GraftPicturesStep *self)
+on_trigger_edited(GraftDatasetStep *self)
 {
   const char *text = gtk_editable_get_text(GTK_EDITABLE(self->trigger));
 
@@ -267,10 +267,10 @@ on_trigger_edited(GraftPicturesStep *self)
 static void
 on_folder_chosen(gpointer owner, const char *path)
 {
-  GraftDraft *draft = GRAFT_PICTURES_STEP(owner)->draft;
+  GraftDraft *draft = GRAFT_DATASET_STEP(owner)->draft;
 
-  if (g_strcmp0(path, draft->album->folder) == 0)
-    graft_album_reload(draft->album);
+  if (g_strcmp0(path, draft->dataset->folder) == 0)
+    graft_dataset_model_reload(draft->dataset);
   graft_draft_set(draft, "images", path);
 }
 
@@ -283,11 +283,11 @@ choose_folder(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 reload(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_album_reload(GRAFT_PICTURES_STEP(widget)->draft->album);
+  graft_dataset_model_reload(GRAFT_DATASET_STEP(widget)->draft->dataset);
 }
 
 static GtkWidget *
-new_grid(GraftPicturesStep *self, GtkSingleSelection *selection)
+new_grid(GraftDatasetStep *self, GtkSingleSelection *selection)
 {
   self->grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), NULL);
   gtk_widget_set_name(self->grid, "picture-grid");
@@ -297,7 +297,7 @@ new_grid(GraftPicturesStep *self, GtkSingleSelection *selection)
 }
 
 static GtkWidget *
-new_top_bar(GraftPicturesStep *self)
+new_top_bar(GraftDatasetStep *self)
 {
   GtkWidget *choose = graft_folder_button_new(self->draft, "images", _("Choose Another Folder"));
   GtkWidget *label = gtk_label_new_with_mnemonic(_("_Trigger word"));
@@ -321,10 +321,10 @@ new_top_bar(GraftPicturesStep *self)
 }
 
 GtkWidget *
-graft_pictures_step_new(GraftDraft *draft)
+graft_dataset_step_new(GraftDraft *draft)
 {
-  GraftPicturesStep *self = g_object_new(GRAFT_TYPE_PICTURES_STEP, NULL);
-  GraftAlbum *album = draft->album;
+  GraftDatasetStep *self = g_object_new(GRAFT_TYPE_DATASET_STEP, NULL);
+  GraftDatasetModel *dataset = draft->dataset;
 
   self->draft = draft;
   self->search = g_object_new(GTK_TYPE_SEARCH_ENTRY, "name", "search-pictures", "placeholder-text",
@@ -339,12 +339,12 @@ graft_pictures_step_new(GraftDraft *draft)
   g_object_bind_property(self->summary, "label", self->summary, "tooltip-text", G_BINDING_DEFAULT);
 
   GtkFilterListModel *shown =
-    gtk_filter_list_model_new(g_object_ref(G_LIST_MODEL(album->photos)), self->filter);
+    gtk_filter_list_model_new(g_object_ref(G_LIST_MODEL(dataset->items)), self->filter);
   GtkSingleSelection *selection = gtk_single_selection_new(G_LIST_MODEL(shown));
-  GtkWidget *pane = graft_caption_pane_new(album, selection);
+  GtkWidget *pane = graft_caption_pane_new(dataset, selection);
   GtkWidget *tools = graft_styled(
-    graft_hbox(6, self->summary, graft_caption_tools_new(album, shown, GTK_EDITABLE(self->search)),
-               NULL),
+    graft_hbox(6, self->summary,
+               graft_caption_tools_new(dataset, shown, GTK_EDITABLE(self->search)), NULL),
     "bar");
   GtkWidget *left = graft_vbox(0, graft_encoding_bar_new(draft), new_grid(self, selection),
                                gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), tools, NULL);
@@ -372,23 +372,23 @@ graft_pictures_step_new(GraftDraft *draft)
 }
 
 static void
-graft_pictures_step_finalize(GObject *object)
+graft_dataset_step_finalize(GObject *object)
 {
-  g_hash_table_unref(GRAFT_PICTURES_STEP(object)->cells);
-  g_free(GRAFT_PICTURES_STEP(object)->query);
-  G_OBJECT_CLASS(graft_pictures_step_parent_class)->finalize(object);
+  g_hash_table_unref(GRAFT_DATASET_STEP(object)->cells);
+  g_free(GRAFT_DATASET_STEP(object)->query);
+  G_OBJECT_CLASS(graft_dataset_step_parent_class)->finalize(object);
 }
 
 static void
-graft_pictures_step_class_init(GraftPicturesStepClass *class)
+graft_dataset_step_class_init(GraftDatasetStepClass *class)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_pictures_step_finalize;
+  G_OBJECT_CLASS(class)->finalize = graft_dataset_step_finalize;
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "pictures.choose", NULL, choose_folder);
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "pictures.reload", NULL, reload);
 }
 
 static void
-graft_pictures_step_init(GraftPicturesStep *self)
+graft_dataset_step_init(GraftDatasetStep *self)
 {
   self->cells = g_hash_table_new(NULL, NULL);
 }

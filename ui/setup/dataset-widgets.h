@@ -4,11 +4,11 @@
 #include "setup/steps.h"
 
 /* caption-pane.c: the selected picture, its warnings and its caption. */
-GtkWidget *graft_caption_pane_new(GraftAlbum *album, GtkSingleSelection *selection);
+GtkWidget *graft_caption_pane_new(GraftDatasetModel *dataset, GtkSingleSelection *selection);
 
 /* caption-tools.c: a bar with the actions "captions.*", which work on the images in @shown.
  * Clicking a tag puts it in @search. */
-GtkWidget *graft_caption_tools_new(GraftAlbum *album, GtkFilterListModel *shown,
+GtkWidget *graft_caption_tools_new(GraftDatasetModel *dataset, GtkFilterListModel *shown,
                                    GtkEditable *search);
 
 /* encoding-bar.c: shows itself where captions are not UTF-8, and asks what they are. */

@@ -51,14 +51,14 @@ graft_draft_is_edit(const GraftDraft *draft)
   return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->has_sources;
 }
 
-GraftOfferFlags
+GraftModelFlags
 graft_draft_skill(const GraftDraft *draft)
 {
   if (g_strcmp0(draft->goal, GRAFT_GOAL_ROBOT) == 0)
-    return GRAFT_OFFER_ACTS;
+    return GRAFT_MODEL_ACTS;
   if (g_strcmp0(draft->goal, GRAFT_GOAL_MOTION) == 0)
-    return GRAFT_OFFER_MOVES;
-  return graft_draft_is_edit(draft) ? GRAFT_OFFER_EDITS : 0;
+    return GRAFT_MODEL_MOVES;
+  return graft_draft_is_edit(draft) ? GRAFT_MODEL_EDITS : 0;
 }
 
 /* Whether the model, as far as it is known, can do what the goal needs. A model of actions can do
@@ -66,39 +66,39 @@ graft_draft_skill(const GraftDraft *draft)
 static gboolean
 model_suits(const GraftDraft *draft)
 {
-  GraftOfferFlags skill = graft_draft_skill(draft);
+  GraftModelFlags skill = graft_draft_skill(draft);
 
   if (draft->model_title == NULL || (draft->goal == NULL && skill == 0))
     return TRUE;
-  if (skill == GRAFT_OFFER_ACTS || draft->model_form.chunk_actions > 0)
-    return skill == GRAFT_OFFER_ACTS && draft->model_form.chunk_actions > 0;
-  return skill == GRAFT_OFFER_MOVES ? draft->model_form.step > 0 : skill == 0 || draft->model_edits;
+  if (skill == GRAFT_MODEL_ACTS || draft->model_spec.chunk_actions > 0)
+    return skill == GRAFT_MODEL_ACTS && draft->model_spec.chunk_actions > 0;
+  return skill == GRAFT_MODEL_MOVES ? draft->model_spec.step > 0 : skill == 0 || draft->model_edits;
 }
 
 static const char *
 describe_unsuited_model(const GraftDraft *draft)
 {
-  GraftOfferFlags skill = graft_draft_skill(draft);
+  GraftModelFlags skill = graft_draft_skill(draft);
 
-  if (skill == GRAFT_OFFER_EDITS)
+  if (skill == GRAFT_MODEL_EDITS)
     return _("This model cannot edit pictures. Choose one that can, or another goal.");
-  if (skill == GRAFT_OFFER_ACTS)
+  if (skill == GRAFT_MODEL_ACTS)
     return _("This model cannot learn actions. Choose one that can, or another goal.");
-  return draft->model_form.chunk_actions > 0
+  return draft->model_spec.chunk_actions > 0
            ? _("This model is for robots. Choose another, or that goal.")
            : _("This model cannot make videos. Choose one that can, or another goal.");
 }
 
-static GraftClipForm
-find_form(const GraftDraft *draft)
+static GraftVideoSpec
+find_spec(const GraftDraft *draft)
 {
-  GraftOfferFlags skill = graft_draft_skill(draft);
+  GraftModelFlags skill = graft_draft_skill(draft);
 
   if (draft->model_title != NULL && model_suits(draft))
-    return draft->model_form;
-  if (skill == GRAFT_OFFER_ACTS)
-    return GRAFT_USUAL_ROBOT_FORM;
-  return skill == GRAFT_OFFER_MOVES ? GRAFT_USUAL_CLIP_FORM : (GraftClipForm){0};
+    return draft->model_spec;
+  if (skill == GRAFT_MODEL_ACTS)
+    return GRAFT_USUAL_ROBOT_SPEC;
+  return skill == GRAFT_MODEL_MOVES ? GRAFT_USUAL_VIDEO_SPEC : (GraftVideoSpec){0};
 }
 
 gboolean
@@ -106,7 +106,7 @@ graft_draft_applies(const GraftDraft *draft, const GraftOption *option)
 {
   GraftOptions view = *draft->options;
 
-  view.rollouts = graft_options_count_rollouts(&view, draft->form.chunk_actions > 0);
+  view.rollouts = graft_options_count_rollouts(&view, draft->spec.chunk_actions > 0);
   return option->applies == NULL || option->applies(&view);
 }
 
@@ -120,14 +120,14 @@ graft_draft_model_heeds(const GraftDraft *draft, const char *key)
 static void
 advise_instruction(const GraftDraft *draft, GraftOptions *advice)
 {
-  for (guint i = 0; i < graft_album_count(draft->album); i++) {
-    const GraftPhoto *photo = graft_album_photo(draft->album, i);
+  for (guint i = 0; i < graft_dataset_model_count(draft->dataset); i++) {
+    const GraftDatasetItem *item = graft_dataset_model_item(draft->dataset, i);
 
-    if (photo->sources != NULL && photo->caption != NULL) {
+    if (item->sources != NULL && item->caption != NULL) {
       g_autofree char *whole =
-        photo->whole != NULL
-          ? g_strdup(photo->whole)
-          : graft_caption_compose(photo->caption, draft->options->prompt, draft->options->trigger);
+        item->whole != NULL
+          ? g_strdup(item->whole)
+          : graft_caption_compose(item->caption, draft->options->prompt, draft->options->trigger);
 
       graft_options_set_key(advice, "sample-prompt", g_strdelimit(whole, "\r\n", ' '), NULL);
       return;
@@ -150,12 +150,13 @@ find_folder_caption(const GraftDraft *draft, gboolean *is_only)
   const char *first = NULL;
 
   *is_only = TRUE;
-  for (guint i = 0; !has_typed_trigger(draft) && i < graft_album_count(draft->album); i++) {
-    const GraftPhoto *photo = graft_album_photo(draft->album, i);
-    const char *name = photo->folder_caption;
+  for (guint i = 0; !has_typed_trigger(draft) && i < graft_dataset_model_count(draft->dataset);
+       i++) {
+    const GraftDatasetItem *item = graft_dataset_model_item(draft->dataset, i);
+    const char *name = item->folder_caption;
 
-    if (name == NULL || g_strcmp0(photo->caption, "") != 0 ||
-        graft_view_inherited_caption(draft->options, concepts, photo->folder, name) != name)
+    if (name == NULL || g_strcmp0(item->caption, "") != 0 ||
+        graft_view_inherited_caption(draft->options, concepts, item->folder, name) != name)
       return NULL;
     first = first != NULL ? first : name;
     *is_only &= g_str_equal(first, name);
@@ -169,7 +170,7 @@ advise_words(const GraftDraft *draft, GraftOptions *advice)
 {
   gboolean is_only;
   const char *caption = find_folder_caption(draft, &is_only);
-  gboolean needs_trigger = caption == NULL && graft_draft_skill(draft) != GRAFT_OFFER_ACTS;
+  gboolean needs_trigger = caption == NULL && graft_draft_skill(draft) != GRAFT_MODEL_ACTS;
 
   graft_options_set_key(advice, "trigger", needs_trigger ? RARE_WORD : "", NULL);
   if (caption != NULL)
@@ -229,16 +230,16 @@ name_after_folder(const GraftDraft *draft, const char *folder)
 static GraftOptions *
 advise(const GraftDraft *draft)
 {
-  const GraftOffer *offer =
+  const GraftCatalogueEntry *entry =
     graft_catalogue_recommend(graft_draft_skill(draft), MAX(draft->first_budget, 0));
   const char *model =
-    g_hash_table_contains(draft->edited, "model") ? draft->options->model : offer->id;
+    g_hash_table_contains(draft->edited, "model") ? draft->options->model : entry->id;
   GraftOptions *advice =
-    graft_advise(draft->goal, family_of(draft, model), draft->album->usable, NULL);
+    graft_default_options(draft->goal, family_of(draft, model), draft->dataset->usable, NULL);
 
   if (advice != NULL && draft->first_budget >= 0)
-    graft_options_set_key(advice, "model", offer->id, NULL);
-  if (advice != NULL && draft->options->optimiser == GRAFT_OPTIMISER_PRODIGY)
+    graft_options_set_key(advice, "model", entry->id, NULL);
+  if (advice != NULL && draft->options->optimizer == GRAFT_OPTIMIZER_PRODIGY)
     advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
   if (advice != NULL && g_hash_table_contains(draft->edited, "rank"))
     advice->alpha = keep_scale(advice->alpha, advice->rank, draft->options->rank);
@@ -311,7 +312,7 @@ adopt_check(gpointer owner, gpointer data)
   if (draft->first_budget < 0)
     draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
   g_free(draft->unheeded);
-  draft->unheeded = check->model != NULL ? graft_advise_against(check->model) : NULL;
+  draft->unheeded = check->model != NULL ? graft_list_unused_options(check->model) : NULL;
   draft->variants = check->variants;
   g_free(draft->variant_reason);
   draft->variant_reason = graft_name_fields(check->variant_reason);
@@ -320,12 +321,13 @@ adopt_check(gpointer owner, gpointer data)
   draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);
   if (check->model != NULL) {
     draft->family = check->model->family->name;
-    draft->model_form = check->model->clips;
+    draft->model_spec = check->model->video;
   }
-  draft->form = find_form(draft);
-  graft_album_set_folders(draft->album, draft->options, draft->form);
-  graft_album_set_view(draft->album, draft->resolved != NULL ? draft->resolved : draft->options,
-                       g_steal_pointer(&check->model));
+  draft->spec = find_spec(draft);
+  graft_dataset_model_set_folders(draft->dataset, draft->options, draft->spec);
+  graft_dataset_model_set_view(draft->dataset,
+                               draft->resolved != NULL ? draft->resolved : draft->options,
+                               g_steal_pointer(&check->model));
   if (follow_advice(draft))
     graft_draft_recheck(draft);
   g_signal_emit(draft, changed_signal, 0);
@@ -336,13 +338,13 @@ start_check(gpointer data)
 {
   static const GraftBackground kind = {graft_check_run, adopt_check, graft_check_free};
   GraftDraft *draft = data;
-  const GraftAlbum *album = draft->album;
+  const GraftDatasetModel *dataset = draft->dataset;
   GraftCheck check = {graft_options_copy(draft->options), .problems = new_messages()};
 
   draft->check_timeout = 0;
-  draft->form = find_form(draft);
-  graft_album_set_folders(draft->album, draft->options, draft->form);
-  check.shelves = album->scanning == NULL ? g_ptr_array_ref(album->shelves) : NULL;
+  draft->spec = find_spec(draft);
+  graft_dataset_model_set_folders(draft->dataset, draft->options, draft->spec);
+  check.scans = dataset->scanning == NULL ? g_ptr_array_ref(dataset->scans) : NULL;
   graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
 }
 
@@ -359,7 +361,7 @@ gboolean
 graft_draft_is_settled(const GraftDraft *draft)
 {
   return draft->check_timeout == 0 && draft->checking == NULL &&
-         graft_album_is_settled(draft->album);
+         graft_dataset_model_is_settled(draft->dataset);
 }
 
 /* The advice decides these again. */
@@ -460,14 +462,15 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
 }
 
 static gboolean
-lacks_class_pictures(const GraftDraft *draft)
+lacks_class_images(const GraftDraft *draft)
 {
-  const GPtrArray *shelves = draft->album->shelves;
-  const GraftShelf *last = shelves->len > 0 ? shelves->pdata[shelves->len - 1] : NULL;
+  const GPtrArray *scans = draft->dataset->scans;
+  const GraftFolderScan *last = scans->len > 0 ? scans->pdata[scans->len - 1] : NULL;
 
-  return draft->options->class_prompt == NULL && last != NULL && graft_shelf_is_for_class(last) &&
+  return draft->options->class_prompt == NULL && last != NULL &&
+         graft_folder_scan_is_for_class(last) &&
          g_strcmp0(last->images, draft->options->class_images) == 0 &&
-         (last->dataset == NULL || last->dataset->pictures->len == 0);
+         (last->dataset == NULL || last->dataset->images->len == 0);
 }
 
 const char *
@@ -480,20 +483,20 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
 
   if (refused != NULL)
     return refused;
-  if (g_str_equal(key, "images") && !graft_options_name_pictures(options))
-    return draft->form.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.")
+  if (g_str_equal(key, "images") && !graft_options_name_images(options))
+    return draft->spec.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.")
                                          : _("Choose a folder of pictures.");
-  if (draft->album->problem != NULL && g_str_equal(key, draft->album->blamed))
-    return draft->album->problem;
-  if (g_str_equal(key, "class-images") && lacks_class_pictures(draft))
+  if (draft->dataset->problem != NULL && g_str_equal(key, draft->dataset->blamed))
+    return draft->dataset->problem;
+  if (g_str_equal(key, "class-images") && lacks_class_images(draft))
     return _("There are no class pictures in this folder. Choose another, or give a class prompt "
              "so that the model draws them.");
   if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_sources)
     return _("Choose the folder of source pictures.");
   if (g_str_equal(key, "model") && !model_suits(draft))
     return describe_unsuited_model(draft);
-  if (g_str_equal(key, "hold-out") && draft->album->usable > 0 &&
-      options->hold_out >= (int) draft->album->usable)
+  if (g_str_equal(key, "hold-out") && draft->dataset->usable > 0 &&
+      options->hold_out >= (int) draft->dataset->usable)
     return _("That leaves no picture to train on.");
   if (other != NULL && other->state <= GRAFT_RUN_RUNNING)
     return _("Another run in the queue uses this folder. Choose a new one.");
@@ -515,18 +518,18 @@ wants_motion(const GraftDraft *draft)
 {
   return draft->goal != NULL && !draft->has_own_goal && !draft->has_sources &&
          !g_hash_table_contains(draft->edited, "model") &&
-         draft->album->passed_over > draft->album->usable;
+         draft->dataset->passed_over > draft->dataset->usable;
 }
 
 static void
-on_album_changed(GraftDraft *draft)
+on_dataset_model_changed(GraftDraft *draft)
 {
-  gboolean scanned = draft->scans != draft->album->scans;
+  gboolean scanned = draft->generation != draft->dataset->generation;
 
-  draft->scans = draft->album->scans;
+  draft->generation = draft->dataset->generation;
   if (scanned && wants_motion(draft))
     graft_draft_set_goal(draft, GRAFT_GOAL_MOTION);
-  else if ((graft_album_is_settled(draft->album) && follow_advice(draft)) || scanned)
+  else if ((graft_dataset_model_is_settled(draft->dataset) && follow_advice(draft)) || scanned)
     graft_draft_recheck(draft);
   else
     g_signal_emit(draft, changed_signal, 0);
@@ -556,7 +559,7 @@ graft_draft_new(GraftQueue *queue, const GraftOptions *options)
   draft->advised = graft_options_copy(draft->options);
   draft->loaded_alpha = draft->options->alpha;
   g_hash_table_remove(draft->edited, "alpha"); /* it follows the rank until it is typed */
-  g_signal_connect_object(draft->album, "changed", G_CALLBACK(on_album_changed), draft,
+  g_signal_connect_object(draft->dataset, "changed", G_CALLBACK(on_dataset_model_changed), draft,
                           G_CONNECT_SWAPPED);
   follow_advice(draft);
   graft_draft_recheck(draft);
@@ -580,7 +583,7 @@ graft_draft_finalize(GObject *object)
   g_hash_table_unref(draft->edited);
   g_hash_table_unref(draft->refused);
   g_hash_table_unref(draft->problems);
-  g_object_unref(draft->album);
+  g_object_unref(draft->dataset);
   g_object_unref(draft->queue);
   G_OBJECT_CLASS(graft_draft_parent_class)->finalize(object);
 }
@@ -601,5 +604,5 @@ graft_draft_init(GraftDraft *draft)
   draft->problems = new_messages();
   draft->usage.held_out = g_hash_table_new(g_str_hash, g_str_equal);
   draft->first_budget = -1;
-  draft->album = graft_album_new();
+  draft->dataset = graft_dataset_model_new();
 }

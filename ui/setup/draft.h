@@ -22,9 +22,9 @@ struct _GraftDraft {
   GHashTable *refused;   /* key → why what was typed cannot be used */
   gboolean unsaved;      /* typed into since it was loaded; whoever saves it clears this */
   gboolean has_sources;  /* of an edit, for any of its folders */
-  GraftAlbum *album;
-  GraftClipForm
-    form; /* that the album scans for: the model's, or while that is unknown the goal's */
+  GraftDatasetModel *dataset;
+  GraftVideoSpec
+    spec; /* that the album scans for: the model's, or while that is unknown the goal's */
 
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */
@@ -36,14 +36,14 @@ struct _GraftDraft {
   const GraftVariant *variants; /* that the model's file could be; or NULL */
   char *variant_reason;         /* for the one that it is taken for */
   gboolean model_on_disk, model_edits;
-  GraftClipForm model_form;
+  GraftVideoSpec model_spec;
   const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */
   GraftDeviceFacts device;
   gint64 first_budget; /* decides the advised model, which must not change with the device; −1 until
                           known */
   GHashTable *problems; /* key → message */
 
-  guint check_timeout, scans; /* the album's that have been checked */
+  guint check_timeout, generation; /* the album's that have been checked */
   GCancellable *checking;
 };
 
@@ -64,7 +64,7 @@ void graft_draft_restore(GraftDraft *draft, const GraftOption *option);
 /* Whether it learns from pairs, by its goal or by its preset. */
 gboolean graft_draft_is_edit(const GraftDraft *draft);
 /* What its goal needs of a model: 0, or the flag for editing, moving or acting. */
-GraftOfferFlags graft_draft_skill(const GraftDraft *draft);
+GraftModelFlags graft_draft_skill(const GraftDraft *draft);
 gboolean graft_draft_applies(const GraftDraft *draft, const GraftOption *option);
 gboolean graft_draft_model_heeds(const GraftDraft *draft, const char *key);
 

@@ -42,20 +42,21 @@ G_DEFINE_FINAL_TYPE(GraftEncodingBar, graft_encoding_bar, ADW_TYPE_BIN)
 static void
 refresh(GraftEncodingBar *self)
 {
-  const GraftAlbum *album = self->draft->album;
+  const GraftDatasetModel *dataset = self->draft->dataset;
   const char *encoding = self->draft->options->text_encoding;
 
-  gtk_widget_set_visible(GTK_WIDGET(self), album->foreign > 0);
-  if (album->undecoded > 0 || encoding == NULL)
+  gtk_widget_set_visible(GTK_WIDGET(self), dataset->foreign > 0);
+  if (dataset->undecoded > 0 || encoding == NULL)
     graft_label_printf(self->message,
                        ngettext("The encoding of %u caption file is not known.",
-                                "The encoding of %u caption files is not known.", album->undecoded),
-                       album->undecoded);
+                                "The encoding of %u caption files is not known.",
+                                dataset->undecoded),
+                       dataset->undecoded);
   else
     graft_label_printf(self->message,
                        ngettext("%u caption file is read as %s.",
-                                "%u caption files are read as %s.", album->foreign),
-                       album->foreign, encoding);
+                                "%u caption files are read as %s.", dataset->foreign),
+                       dataset->foreign, encoding);
 }
 
 static const char *
@@ -82,7 +83,7 @@ new_preview(const GraftExcerpt *excerpt, const char *encoding)
 static void
 show_previews(GraftEncodingBar *self, GParamSpec *property, GtkWidget *list)
 {
-  const GArray *excerpts = self->draft->album->excerpts;
+  const GArray *excerpts = self->draft->dataset->excerpts;
   GtkWidget *previews = gtk_widget_get_next_sibling(list);
 
   graft_remove_children(previews);

@@ -31,7 +31,7 @@ use_folder(gpointer owner, const char *path)
   g_autofree char *folder = graft_folder_of(path);
 
   if (g_str_equal(folder, before))
-    graft_album_reload(self->draft->album);
+    graft_dataset_model_reload(self->draft->dataset);
   graft_draft_set(self->draft, self->option->key, folder);
 }
 

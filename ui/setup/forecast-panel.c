@@ -3,8 +3,8 @@
 
 #include "base/format.h"
 
-#define GRAFT_TYPE_FORECAST_CARD (graft_forecast_card_get_type())
-G_DECLARE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, GRAFT, FORECAST_CARD, AdwBin)
+#define GRAFT_TYPE_FORECAST_PANEL (graft_forecast_panel_get_type())
+G_DECLARE_FINAL_TYPE(GraftForecastPanel, graft_forecast_panel, GRAFT, FORECAST_PANEL, AdwBin)
 
 static const struct {
   const char *title, *colour;
@@ -19,18 +19,18 @@ static const struct {
 static const char *const stage_titles[GRAFT_N_STAGES] = {
   [GRAFT_STAGE_DENOISING] = N_("Training and drawing"),
   [GRAFT_STAGE_TEXT] = N_("Encoding text"),
-  [GRAFT_STAGE_PICTURES] = N_("Running the VAE"),
-  [GRAFT_STAGE_TIMETABLE] = N_("Preparing timesteps"),
+  [GRAFT_STAGE_IMAGES] = N_("Running the VAE"),
+  [GRAFT_STAGE_MODULATION_CACHE] = N_("Preparing timesteps"),
   [GRAFT_STAGE_PREVIEW] = N_("Drawing previews"),
 };
 
-struct _GraftForecastCard {
+struct _GraftForecastPanel {
   AdwBin parent;
   GraftDraft *draft;
   GtkWidget *device, *headline, *spinner, *fallback, *bar, *figures, *footnote;
 };
 
-G_DEFINE_FINAL_TYPE(GraftForecastCard, graft_forecast_card, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftForecastPanel, graft_forecast_panel, ADW_TYPE_BIN)
 
 static guint64
 bytes_of(const GraftMemoryUse *memory, gsize use)
@@ -41,7 +41,7 @@ bytes_of(const GraftMemoryUse *memory, gsize use)
 static void
 draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data)
 {
-  const GraftDraft *draft = GRAFT_FORECAST_CARD(data)->draft;
+  const GraftDraft *draft = GRAFT_FORECAST_PANEL(data)->draft;
   const GraftMemoryUse *memory = graft_forecast_working_memory(&draft->forecast);
   double scale = width / (double) MAX(memory->free, memory->total), radius = height / 2.0, x = 0;
   GdkRGBA colour = graft_text_colour(GTK_WIDGET(area));
@@ -69,7 +69,7 @@ size_text(guint64 bytes)
 }
 
 static void
-show_device(GraftForecastCard *self)
+show_device(GraftForecastPanel *self)
 {
   const GraftDeviceFacts *device = &self->draft->device;
   gboolean broken = graft_draft_problem(self->draft, "device") != NULL;
@@ -77,25 +77,25 @@ show_device(GraftForecastCard *self)
 
   if (device->memory > 0 && self->draft->forecast.replicas > 1)
     graft_label_printf(self->device, _("%d × %s, each with %s of graphics memory"),
-                       self->draft->forecast.replicas, device->card, memory);
+                       self->draft->forecast.replicas, device->gpu, memory);
   else if (device->memory > 0)
-    graft_label_printf(self->device, _("%s, %s of graphics memory"), device->card, memory);
+    graft_label_printf(self->device, _("%s, %s of graphics memory"), device->gpu, memory);
   else
-    graft_label_show(self->device, device->card != NULL || broken || self->draft->first_budget < 0
-                                     ? device->card
+    graft_label_show(self->device, device->gpu != NULL || broken || self->draft->first_budget < 0
+                                     ? device->gpu
                                      : _("Processor"));
   gtk_widget_set_visible(self->fallback, broken);
   gtk_widget_set_visible(self->bar, !broken || self->draft->resolved != NULL);
 }
 
 static void
-use_processor(GraftForecastCard *self)
+use_cpu(GraftForecastPanel *self)
 {
   graft_draft_set(self->draft, "device", "cpu");
 }
 
 static void
-add_heading(GraftForecastCard *self, const char *title)
+add_heading(GraftForecastPanel *self, const char *title)
 {
   GtkWidget *label = graft_label(title, "caption-heading");
 
@@ -105,7 +105,7 @@ add_heading(GraftForecastCard *self, const char *title)
 
 /* Takes @value, and returns the label of @title. */
 static GtkWidget *
-add_figure(GraftForecastCard *self, const char *title, char *value)
+add_figure(GraftForecastPanel *self, const char *title, char *value)
 {
   GtkWidget *label = graft_hexpanded(graft_label(title, NULL));
 
@@ -116,9 +116,9 @@ add_figure(GraftForecastCard *self, const char *title, char *value)
 }
 
 static void
-add_memory(GraftForecastCard *self, const GraftForecast *forecast)
+add_memory(GraftForecastPanel *self, const GraftForecast *forecast)
 {
-  gboolean on_card = forecast->vram.total > 0;
+  gboolean on_gpu = forecast->vram.total > 0;
   g_autofree char *ram = size_text(forecast->ram.total), *spare = size_text(forecast->ram.free);
 
   for (gsize use = 0; use < G_N_ELEMENTS(uses); use++) {
@@ -128,14 +128,14 @@ add_memory(GraftForecastCard *self, const GraftForecast *forecast)
 
     gtk_label_set_markup(GTK_LABEL(add_figure(self, title, size_text(bytes))), title);
   }
-  if (on_card && self->draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
+  if (on_gpu && self->draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
     add_heading(self, _("Graphics memory by phase"));
     for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
       if (forecast->stage_bytes[stage] > 0)
         add_figure(self, _(stage_titles[stage]), size_text(forecast->stage_bytes[stage]));
   }
   add_heading(self, _("Besides"));
-  if (on_card) {
+  if (on_gpu) {
     add_figure(self,
                forecast->driver_measured ? _("Driver, by measurement") : _("Driver, reserved"),
                size_text(forecast->driver_bytes));
@@ -147,7 +147,7 @@ add_memory(GraftForecastCard *self, const GraftForecast *forecast)
 }
 
 static void
-add_phases(GraftForecastCard *self, const GraftForecast *forecast)
+add_phases(GraftForecastPanel *self, const GraftForecast *forecast)
 {
   add_heading(self, _("Memory and disk by phase"));
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
@@ -162,7 +162,7 @@ add_phases(GraftForecastCard *self, const GraftForecast *forecast)
 }
 
 static void
-add_step(GraftForecastCard *self, const GraftForecast *forecast)
+add_step(GraftForecastPanel *self, const GraftForecast *forecast)
 {
   double flops = forecast->flops_per_step;
 
@@ -179,7 +179,7 @@ add_step(GraftForecastCard *self, const GraftForecast *forecast)
 }
 
 static void
-add_duration(GraftForecastCard *self, const GraftForecast *forecast)
+add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
 {
   GraftStepTime step = forecast->times[0];
   int steps = self->draft->resolved->steps;
@@ -200,7 +200,7 @@ add_duration(GraftForecastCard *self, const GraftForecast *forecast)
 }
 
 static void
-refresh(GraftForecastCard *self)
+refresh(GraftForecastPanel *self)
 {
   const GraftForecast *forecast = &self->draft->forecast;
   gboolean known = self->draft->resolved != NULL;
@@ -234,15 +234,15 @@ refresh(GraftForecastCard *self)
 }
 
 GtkWidget *
-graft_forecast_card_new(GraftDraft *draft)
+graft_forecast_panel_new(GraftDraft *draft)
 {
-  GraftForecastCard *self = g_object_new(GRAFT_TYPE_FORECAST_CARD, NULL);
+  GraftForecastPanel *self = g_object_new(GRAFT_TYPE_FORECAST_PANEL, NULL);
 
   self->draft = draft;
   self->headline = graft_hexpanded(graft_label("", "heading"));
   self->device = graft_label("", "dim-label");
   self->fallback =
-    graft_on(graft_button(_("Use the _Processor"), NULL, NULL), "clicked", use_processor, self);
+    graft_on(graft_button(_("Use the _Processor"), NULL, NULL), "clicked", use_cpu, self);
   self->spinner = gtk_spinner_new();
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
@@ -259,11 +259,11 @@ graft_forecast_card_new(GraftDraft *draft)
 }
 
 static void
-graft_forecast_card_class_init(GraftForecastCardClass *class)
+graft_forecast_panel_class_init(GraftForecastPanelClass *class)
 {
 }
 
 static void
-graft_forecast_card_init(GraftForecastCard *self)
+graft_forecast_panel_init(GraftForecastPanel *self)
 {
 }

@@ -39,8 +39,8 @@ refresh(GtkWidget *row, GraftDraft *draft)
   gtk_switch_set_active(GTK_SWITCH(adw_action_row_get_activatable_widget(ADW_ACTION_ROW(row))),
                         holds_out);
   gtk_widget_set_visible(gtk_widget_get_parent(row),
-                         draft->form.chunk_actions == 0 &&
-                           (holds_out || draft->album->usable >= LEAST_IMAGES));
+                         draft->spec.chunk_actions == 0 &&
+                           (holds_out || draft->dataset->usable >= LEAST_IMAGES));
 }
 
 static void

@@ -21,10 +21,10 @@ list_choices(GraftOptionRow *self, guint chosen)
   const GraftOption *option = self->option;
   GListModel *titles = gtk_drop_down_get_model(GTK_DROP_DOWN(self->control));
   guint listed = g_list_model_get_n_items(titles), count = g_strv_length((char **) option->choices);
-  guint cards =
-    listed == 0 && option->flags & GRAFT_NUMBERED ? graft_cuda_count_installed_cards() : 0;
+  guint gpus =
+    listed == 0 && option->flags & GRAFT_NUMBERED ? graft_cuda_count_installed_gpus() : 0;
 
-  for (guint i = listed; i < MAX(count + (cards > 1 ? cards : 0), chosen + 1); i++) {
+  for (guint i = listed; i < MAX(count + (gpus > 1 ? gpus : 0), chosen + 1); i++) {
     g_autofree char *choice = graft_option_choice(option, (int) i);
     gtk_string_list_append(GTK_STRING_LIST(titles), graft_choice_title(choice));
   }

@@ -16,7 +16,7 @@ static const char *const keys[N_SIGNALS] = {"state-columns", "action-columns"};
 struct _GraftRobotPage {
   AdwBin parent;
   GraftDraft *draft;
-  guint scans; /* the album's that the controls show */
+  guint generation; /* the album's that the controls show */
   gboolean syncing;
   GtkWidget *summary, *faults, *mapping;
   GtkWidget *views[GRAFT_MAX_CAMERAS], *cameras[GRAFT_MAX_CAMERAS];
@@ -74,20 +74,20 @@ on_camera_chosen(GraftRobotPage *self, GParamSpec *property, GtkWidget *list)
 
 /* Where the scan has failed, these are the option's own words. */
 static GStrv
-list_cameras(const GraftShelf *shelf, const GraftRobot *robot)
+list_cameras(const GraftFolderScan *scan, const GraftRobot *robot)
 {
   if (robot != NULL)
     return g_strdupv(robot->cameras);
-  return shelf->choice.cameras != NULL
-           ? g_regex_split_simple("\\s*[,;]\\s*", shelf->choice.cameras, 0, 0)
-           : graft_lerobot_usual_cameras(shelf->source);
+  return scan->choice.cameras != NULL
+           ? g_regex_split_simple("\\s*[,;]\\s*", scan->choice.cameras, 0, 0)
+           : graft_lerobot_usual_cameras(scan->source);
 }
 
 static void
-show_cameras(GraftRobotPage *self, const GraftShelf *shelf, const GraftRobot *robot)
+show_cameras(GraftRobotPage *self, const GraftFolderScan *scan, const GraftRobot *robot)
 {
-  const GPtrArray *features = shelf->source->features;
-  g_auto(GStrv) cameras = list_cameras(shelf, robot);
+  const GPtrArray *features = scan->source->features;
+  g_auto(GStrv) cameras = list_cameras(scan, robot);
 
   for (guint view = 0; view < GRAFT_MAX_CAMERAS; view++) {
     g_autoptr(GtkStringList) names = gtk_string_list_new((const char *[]){_("No camera"), NULL});
@@ -106,7 +106,7 @@ show_cameras(GraftRobotPage *self, const GraftShelf *shelf, const GraftRobot *ro
     gtk_drop_down_set_model(GTK_DROP_DOWN(self->cameras[view]), G_LIST_MODEL(names));
     gtk_drop_down_set_selected(GTK_DROP_DOWN(self->cameras[view]), chosen);
     self->chosen[view] = chosen;
-    graft_thumbnail_set_image(self->views[view], shelf->views[view]);
+    graft_thumbnail_set_image(self->views[view], scan->views[view]);
   }
 }
 
@@ -150,9 +150,9 @@ describe_signals(const GraftSignals *signals, int most)
 }
 
 static void
-show_columns(GraftRobotPage *self, int which, const GraftShelf *shelf, const GraftRobot *robot)
+show_columns(GraftRobotPage *self, int which, const GraftFolderScan *scan, const GraftRobot *robot)
 {
-  const GPtrArray *features = shelf->source->features;
+  const GPtrArray *features = scan->source->features;
   const GraftSignals *signals = NULL;
   g_autofree char *chosen =
     graft_options_get(self->draft->options, graft_option_find(keys[which], NULL));
@@ -160,8 +160,8 @@ show_columns(GraftRobotPage *self, int which, const GraftShelf *shelf, const Gra
 
   if (robot != NULL) {
     signals = which == STATES ? &robot->states : &robot->actions;
-    outcome = describe_signals(signals, which == STATES ? robot->form.state_width
-                                                        : robot->form.action_width);
+    outcome = describe_signals(signals, which == STATES ? robot->spec.state_width
+                                                        : robot->spec.action_width);
   }
   graft_label_show(self->outcomes[which], outcome);
   graft_remove_children(self->columns[which]);
@@ -185,14 +185,14 @@ show_columns(GraftRobotPage *self, int which, const GraftShelf *shelf, const Gra
 }
 
 static char *
-list_faults(const GraftShelf *shelf)
+list_faults(const GraftFolderScan *scan)
 {
-  const GPtrArray *skipped = shelf->dataset != NULL ? shelf->dataset->skipped : NULL;
-  GString *text = g_string_new(shelf->problem);
+  const GPtrArray *skipped = scan->dataset != NULL ? scan->dataset->skipped : NULL;
+  GString *text = g_string_new(scan->problem);
 
-  for (guint i = 0; shelf->problem == NULL && skipped != NULL && i < skipped->len; i++) {
+  for (guint i = 0; scan->problem == NULL && skipped != NULL && i < skipped->len; i++) {
     const GraftSkipped *file = skipped->pdata[i];
-    g_autofree char *name = graft_path_relative_to(shelf->images, file->path);
+    g_autofree char *name = graft_path_relative_to(scan->images, file->path);
 
     if (i == MAX_FAULTS_SHOWN) {
       g_string_append_printf(text, _("And %u more, which “graft-cli dataset” lists."),
@@ -224,29 +224,29 @@ show_summary(GraftRobotPage *self, const GraftRobot *robot)
 static void
 refresh(GraftRobotPage *self)
 {
-  const GraftAlbum *album = self->draft->album;
-  const GraftShelf *shelf = graft_album_first_shelf(album);
-  const GraftRobot *robot = graft_album_robot(album);
+  const GraftDatasetModel *dataset = self->draft->dataset;
+  const GraftFolderScan *scan = graft_dataset_model_first_folder_scan(dataset);
+  const GraftRobot *robot = graft_dataset_model_robot(dataset);
 
-  if (album->scanning != NULL)
+  if (dataset->scanning != NULL)
     graft_label_show(self->summary, _("Checking the episodes…"));
-  if (album->scanning != NULL || shelf == NULL || self->scans == album->scans)
+  if (dataset->scanning != NULL || scan == NULL || self->generation == dataset->generation)
     return;
 
-  g_autofree char *faults = list_faults(shelf);
-  self->scans = album->scans;
+  g_autofree char *faults = list_faults(scan);
+  self->generation = dataset->generation;
   graft_label_show_message(self->faults, faults);
   graft_label_show(self->summary, NULL);
   if (robot != NULL)
     show_summary(self, robot);
-  gtk_widget_set_visible(self->mapping, shelf->source != NULL);
-  if (shelf->source == NULL)
+  gtk_widget_set_visible(self->mapping, scan->source != NULL);
+  if (scan->source == NULL)
     return;
   self->syncing = TRUE;
-  show_cameras(self, shelf, robot);
+  show_cameras(self, scan, robot);
   self->syncing = FALSE;
   for (int which = 0; which < N_SIGNALS; which++)
-    show_columns(self, which, shelf, robot);
+    show_columns(self, which, scan, robot);
 }
 
 /* Laid out as on the model's canvas. */

@@ -2,70 +2,70 @@
 
 #define VIEW_SIDE 240
 
-static void shelf_unref(gpointer shelf);
+static void folder_scan_unref(gpointer scan);
 
 static void
-shelf_clear(gpointer data)
+folder_scan_clear(gpointer data)
 {
-  GraftShelf *shelf = data;
+  GraftFolderScan *scan = data;
 
-  g_free(shelf->images);
-  g_free(shelf->sources);
-  g_free(shelf->masks);
-  g_strfreev(shelf->more_sources);
-  g_free(shelf->captions);
-  g_free(shelf->problem);
-  g_ptr_array_unref(shelf->others);
-  if (shelf->lender != NULL) {
-    shelf_unref(shelf->lender);
+  g_free(scan->images);
+  g_free(scan->sources);
+  g_free(scan->masks);
+  g_strfreev(scan->more_sources);
+  g_free(scan->captions);
+  g_free(scan->problem);
+  g_ptr_array_unref(scan->others);
+  if (scan->lender != NULL) {
+    folder_scan_unref(scan->lender);
     return;
   }
-  g_clear_pointer(&shelf->dataset, graft_dataset_free);
-  g_clear_pointer(&shelf->source, graft_lerobot_free);
+  g_clear_pointer(&scan->dataset, graft_dataset_free);
+  g_clear_pointer(&scan->source, graft_lerobot_free);
   for (int c = 0; c < GRAFT_MAX_CAMERAS; c++)
-    g_clear_pointer(&shelf->views[c], graft_image_unref);
+    g_clear_pointer(&scan->views[c], graft_image_unref);
 }
 
 static void
-shelf_unref(gpointer shelf)
+folder_scan_unref(gpointer scan)
 {
-  g_atomic_rc_box_release_full(shelf, shelf_clear);
+  g_atomic_rc_box_release_full(scan, folder_scan_clear);
 }
 
 GraftFolders
-graft_shelf_folders(const GraftShelf *shelf)
+graft_folder_scan_folders(const GraftFolderScan *scan)
 {
-  return (GraftFolders){shelf->images,
-                        shelf->sources,
-                        shelf->masks,
-                        shelf->ignores_masks,
-                        shelf->others,
-                        .is_flat = shelf->is_flat,
-                        .form = shelf->form,
-                        .choice = shelf->choice,
-                        .more_sources = shelf->more_sources,
-                        .captions = shelf->captions,
-                        .encoding = shelf->encoding};
+  return (GraftFolders){scan->images,
+                        scan->sources,
+                        scan->masks,
+                        scan->ignores_masks,
+                        scan->others,
+                        .is_flat = scan->is_flat,
+                        .spec = scan->spec,
+                        .choice = scan->choice,
+                        .more_sources = scan->more_sources,
+                        .captions = scan->captions,
+                        .encoding = scan->encoding};
 }
 
-static GraftShelf *
-add_shelf(GPtrArray *shelves, const char *key, GraftFolders folders)
+static GraftFolderScan *
+add_folder_scan(GPtrArray *scans, const char *key, GraftFolders folders)
 {
-  GraftShelf shelf = {key,
-                      g_strdup(folders.images),
-                      g_strdup(folders.sources),
-                      g_strdup(folders.masks),
-                      folders.ignores_masks,
-                      folders.is_flat,
-                      .others = g_ptr_array_ref((GPtrArray *) folders.others),
-                      .form = folders.form,
-                      .choice = folders.choice,
-                      .more_sources = g_strdupv(folders.more_sources),
-                      .captions = g_strdup(folders.captions),
-                      .encoding = folders.encoding};
+  GraftFolderScan scan = {key,
+                          g_strdup(folders.images),
+                          g_strdup(folders.sources),
+                          g_strdup(folders.masks),
+                          folders.ignores_masks,
+                          folders.is_flat,
+                          .others = g_ptr_array_ref((GPtrArray *) folders.others),
+                          .spec = folders.spec,
+                          .choice = folders.choice,
+                          .more_sources = g_strdupv(folders.more_sources),
+                          .captions = g_strdup(folders.captions),
+                          .encoding = folders.encoding};
 
-  g_ptr_array_add(shelves, g_atomic_rc_box_dup(sizeof shelf, &shelf));
-  return shelves->pdata[shelves->len - 1];
+  g_ptr_array_add(scans, g_atomic_rc_box_dup(sizeof scan, &scan));
+  return scans->pdata[scans->len - 1];
 }
 
 static gboolean
@@ -81,18 +81,18 @@ paths_equal(const GPtrArray *a, const GPtrArray *b)
 
 /* A scan for videos depends on no more than whether they count. */
 static gboolean
-is_for_form(const GraftShelf *shelf, GraftClipForm form, GraftRobotChoice choice)
+is_for_spec(const GraftFolderScan *scan, GraftVideoSpec spec, GraftRobotChoice choice)
 {
-  const GraftClipForm *own = &shelf->form;
+  const GraftVideoSpec *own = &scan->spec;
 
-  if (own->chunk_actions == 0 || form.chunk_actions == 0)
-    return own->chunk_actions == form.chunk_actions && (own->step > 0) == (form.step > 0);
-  return own->frames == form.frames && own->chunk_frames == form.chunk_frames &&
-         own->chunk_actions == form.chunk_actions && own->state_width == form.state_width &&
-         own->action_width == form.action_width && own->canvas_width == form.canvas_width &&
-         own->canvas_height == form.canvas_height && shelf->choice.cameras == choice.cameras &&
-         shelf->choice.states == choice.states && shelf->choice.actions == choice.actions &&
-         shelf->choice.relative == choice.relative;
+  if (own->chunk_actions == 0 || spec.chunk_actions == 0)
+    return own->chunk_actions == spec.chunk_actions && (own->step > 0) == (spec.step > 0);
+  return own->frames == spec.frames && own->chunk_frames == spec.chunk_frames &&
+         own->chunk_actions == spec.chunk_actions && own->state_width == spec.state_width &&
+         own->action_width == spec.action_width && own->canvas_width == spec.canvas_width &&
+         own->canvas_height == spec.canvas_height && scan->choice.cameras == choice.cameras &&
+         scan->choice.states == choice.states && scan->choice.actions == choice.actions &&
+         scan->choice.relative == choice.relative;
 }
 
 static gboolean
@@ -104,72 +104,72 @@ lists_equal(GStrv a, GStrv b)
 
 /* Whatever the run's other folders are. */
 static gboolean
-is_for(const GraftShelf *shelf, const char *key, GraftFolders folders)
+is_for(const GraftFolderScan *scan, const char *key, GraftFolders folders)
 {
-  return g_str_equal(shelf->key, key) && g_str_equal(shelf->images, folders.images) &&
-         g_strcmp0(shelf->sources, folders.sources) == 0 &&
-         g_strcmp0(shelf->masks, folders.masks) == 0 &&
-         shelf->ignores_masks == folders.ignores_masks && shelf->is_flat == folders.is_flat &&
-         lists_equal(shelf->more_sources, folders.more_sources) &&
-         g_strcmp0(shelf->captions, folders.captions) == 0 && shelf->encoding == folders.encoding &&
-         is_for_form(shelf, folders.form, folders.choice);
+  return g_str_equal(scan->key, key) && g_str_equal(scan->images, folders.images) &&
+         g_strcmp0(scan->sources, folders.sources) == 0 &&
+         g_strcmp0(scan->masks, folders.masks) == 0 &&
+         scan->ignores_masks == folders.ignores_masks && scan->is_flat == folders.is_flat &&
+         lists_equal(scan->more_sources, folders.more_sources) &&
+         g_strcmp0(scan->captions, folders.captions) == 0 && scan->encoding == folders.encoding &&
+         is_for_spec(scan, folders.spec, folders.choice);
 }
 
-static GraftShelf *
-find_shelf(const GPtrArray *shelves, const char *key, GraftFolders folders)
+static GraftFolderScan *
+find_folder_scan(const GPtrArray *scans, const char *key, GraftFolders folders)
 {
-  for (guint i = 0; i < shelves->len; i++)
-    if (is_for(shelves->pdata[i], key, folders))
-      return shelves->pdata[i];
+  for (guint i = 0; i < scans->len; i++)
+    if (is_for(scans->pdata[i], key, folders))
+      return scans->pdata[i];
   return NULL;
 }
 
 GPtrArray *
-graft_shelves_list(const GraftOptions *options, GraftClipForm form)
+graft_scans_list(const GraftOptions *options, GraftVideoSpec spec)
 {
-  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, form);
-  GPtrArray *shelves = g_ptr_array_new_with_free_func(shelf_unref);
+  g_autoptr(GPtrArray) folders = graft_list_dataset_folders(options, spec);
+  GPtrArray *scans = g_ptr_array_new_with_free_func(folder_scan_unref);
 
   for (guint i = 0; i < folders->len; i++) {
-    const GraftRunFolder *folder = folders->pdata[i];
+    const GraftDatasetFolder *folder = folders->pdata[i];
 
-    if (find_shelf(shelves, folder->key, folder->folders) == NULL)
-      add_shelf(shelves, folder->key, folder->folders);
+    if (find_folder_scan(scans, folder->key, folder->folders) == NULL)
+      add_folder_scan(scans, folder->key, folder->folders);
   }
-  return shelves;
+  return scans;
 }
 
 gboolean
-graft_shelves_equal(const GPtrArray *a, const GPtrArray *b)
+graft_scans_equal(const GPtrArray *a, const GPtrArray *b)
 {
   for (guint i = 0; i < MIN(a->len, b->len); i++) {
-    const GraftShelf *one = a->pdata[i], *other = b->pdata[i];
+    const GraftFolderScan *one = a->pdata[i], *other = b->pdata[i];
 
-    if (!is_for(one, other->key, graft_shelf_folders(other)) ||
+    if (!is_for(one, other->key, graft_folder_scan_folders(other)) ||
         !paths_equal(one->others, other->others))
       return FALSE;
   }
   return a->len == b->len;
 }
 
-/* Whether a scan of @shelf would find the same beside @others as beside its own. */
+/* Whether a scan of @scan would find the same beside @others as beside its own. */
 static gboolean
-is_unaffected(const GraftShelf *shelf, const GPtrArray *others, GCancellable *cancellable)
+is_unaffected(const GraftFolderScan *scan, const GPtrArray *others, GCancellable *cancellable)
 {
-  const char *searched[] = {shelf->images, shelf->sources, shelf->masks};
+  const char *searched[] = {scan->images, scan->sources, scan->masks};
   GraftProgress progress = {.cancellable = cancellable};
 
-  for (gsize i = 0; !paths_equal(shelf->others, others) && i < G_N_ELEMENTS(searched); i++) {
+  for (gsize i = 0; !paths_equal(scan->others, others) && i < G_N_ELEMENTS(searched); i++) {
     if (searched[i] == NULL)
       continue;
 
     g_autoptr(GPtrArray) before =
-      graft_dataset_list((GraftFolders){searched[i], .others = shelf->others,
-                                        .is_flat = i == 0 && shelf->is_flat, .form = shelf->form},
+      graft_dataset_list((GraftFolders){searched[i], .others = scan->others,
+                                        .is_flat = i == 0 && scan->is_flat, .spec = scan->spec},
                          &progress, NULL);
     g_autoptr(GPtrArray) after =
       graft_dataset_list((GraftFolders){searched[i], .others = others,
-                                        .is_flat = i == 0 && shelf->is_flat, .form = shelf->form},
+                                        .is_flat = i == 0 && scan->is_flat, .spec = scan->spec},
                          &progress, NULL);
     if (!paths_equal(before, after))
       return FALSE;
@@ -178,104 +178,103 @@ is_unaffected(const GraftShelf *shelf, const GPtrArray *others, GCancellable *ca
 }
 
 static void
-count_picture(gpointer done, GraftPhase phase, gint64 count, gint64 total, const char *detail)
+count_image(gpointer done, GraftPhase phase, gint64 count, gint64 total, const char *detail)
 {
   if (count > 0)
     g_atomic_int_inc((int *) done);
 }
 
 static void
-look_at_robot(GraftShelf *shelf)
+look_at_robot(GraftFolderScan *scan)
 {
-  const GraftRobot *robot = shelf->dataset != NULL ? shelf->dataset->robot : NULL;
-  const GraftStretch *first =
-    robot != NULL && shelf->dataset->pictures->len > 0
-      ? ((const GraftPicture *) shelf->dataset->pictures->pdata[0])->stretch
+  const GraftRobot *robot = scan->dataset != NULL ? scan->dataset->robot : NULL;
+  const GraftSegment *first =
+    robot != NULL && scan->dataset->images->len > 0
+      ? ((const GraftImageFile *) scan->dataset->images->pdata[0])->segment
       : NULL;
 
-  shelf->source = graft_lerobot_open(shelf->images, NULL);
+  scan->source = graft_lerobot_open(scan->images, NULL);
   for (int c = 0; first != NULL && robot->cameras[c] != NULL; c++)
-    shelf->views[c] = graft_episode_view(robot, first->episode, c, first->first + first->count / 2,
-                                         VIEW_SIDE, NULL);
+    scan->views[c] = graft_episode_view(robot, first->episode, c, first->first + first->count / 2,
+                                        VIEW_SIDE, NULL);
 }
 
 /* Class pictures that are not there are drawn, so their folder has no problems. */
 static void
-scan(GraftShelf *shelf, const GraftProgress *progress)
+search(GraftFolderScan *scan, const GraftProgress *progress)
 {
   g_autoptr(GError) error = NULL;
 
-  if (!g_file_test(shelf->images, G_FILE_TEST_IS_DIR)) {
-    if (g_file_test(shelf->images, G_FILE_TEST_EXISTS) &&
-        !graft_check_image_folder(shelf->images, NULL, &error))
-      shelf->problem = g_strdup(error->message);
-    else if (!graft_shelf_is_for_class(shelf))
-      shelf->problem = g_strdup_printf(_("There is no folder “%s”."), shelf->images);
+  if (!g_file_test(scan->images, G_FILE_TEST_IS_DIR)) {
+    if (g_file_test(scan->images, G_FILE_TEST_EXISTS) &&
+        !graft_check_image_folder(scan->images, NULL, &error))
+      scan->problem = g_strdup(error->message);
+    else if (!graft_folder_scan_is_for_class(scan))
+      scan->problem = g_strdup_printf(_("There is no folder “%s”."), scan->images);
     return;
   }
-  shelf->dataset = graft_dataset_scan_folders(graft_shelf_folders(shelf), progress, &error);
-  if (shelf->form.chunk_actions > 0)
-    look_at_robot(shelf);
-  if (shelf->dataset != NULL && !graft_dataset_check_text(shelf->dataset, NULL)) {
-    shelf->problem =
+  scan->dataset = graft_dataset_scan_folders(graft_folder_scan_folders(scan), progress, &error);
+  if (scan->spec.chunk_actions > 0)
+    look_at_robot(scan);
+  if (scan->dataset != NULL && !graft_dataset_check_text(scan->dataset, NULL)) {
+    scan->problem =
       g_strdup(_("Some caption files are not UTF-8. Choose their encoding above the images."));
     return;
   }
-  if (shelf->dataset != NULL && (graft_shelf_is_for_class(shelf) ||
-                                 graft_dataset_check(shelf->dataset, shelf->images, &error)))
+  if (scan->dataset != NULL && (graft_folder_scan_is_for_class(scan) ||
+                                graft_dataset_check(scan->dataset, scan->images, &error)))
     return;
 
-  gboolean has_cause = shelf->dataset == NULL || shelf->dataset->robot != NULL ||
-                       graft_dataset_skips_videos(shelf->dataset);
-  for (guint i = 0; !has_cause && i < shelf->dataset->skipped->len; i++) {
-    const GraftSkipped *skipped = shelf->dataset->skipped->pdata[i];
+  gboolean has_cause = scan->dataset == NULL || scan->dataset->robot != NULL ||
+                       graft_dataset_skips_videos(scan->dataset);
+  for (guint i = 0; !has_cause && i < scan->dataset->skipped->len; i++) {
+    const GraftSkipped *skipped = scan->dataset->skipped->pdata[i];
     has_cause = skipped->damaged || skipped->is_container;
   }
-  shelf->problem = has_cause ? g_strdup(error->message)
-                             : g_strdup_printf(_("There are no pictures in “%s”."), shelf->images);
+  scan->problem = has_cause ? g_strdup(error->message)
+                            : g_strdup_printf(_("There are no pictures in “%s”."), scan->images);
 }
 
 GPtrArray *
-graft_shelves_scan(const GPtrArray *wanted, const GPtrArray *known, int *done,
-                   GCancellable *cancellable)
+graft_scans_scan(const GPtrArray *wanted, const GPtrArray *known, int *done,
+                 GCancellable *cancellable)
 {
-  GPtrArray *shelves = g_ptr_array_new_with_free_func(shelf_unref);
+  GPtrArray *scans = g_ptr_array_new_with_free_func(folder_scan_unref);
 
   for (guint i = 0; i < wanted->len && !g_cancellable_is_cancelled(cancellable); i++) {
-    const GraftShelf *like = wanted->pdata[i];
-    GraftShelf *old = find_shelf(known, like->key, graft_shelf_folders(like));
-    GraftShelf *shelf = add_shelf(shelves, like->key, graft_shelf_folders(like));
+    const GraftFolderScan *like = wanted->pdata[i];
+    GraftFolderScan *old = find_folder_scan(known, like->key, graft_folder_scan_folders(like));
+    GraftFolderScan *scan = add_folder_scan(scans, like->key, graft_folder_scan_folders(like));
 
     if (old != NULL && old->dataset != NULL && old->problem == NULL &&
         is_unaffected(old, like->others, cancellable)) {
-      shelf->lender = g_atomic_rc_box_acquire(old->lender != NULL ? old->lender : old);
-      shelf->dataset = old->dataset;
-      shelf->source = old->source;
-      memcpy(shelf->views, old->views, sizeof shelf->views);
-      g_atomic_int_add(done, (int) shelf->dataset->pictures->len);
+      scan->lender = g_atomic_rc_box_acquire(old->lender != NULL ? old->lender : old);
+      scan->dataset = old->dataset;
+      scan->source = old->source;
+      memcpy(scan->views, old->views, sizeof scan->views);
+      g_atomic_int_add(done, (int) scan->dataset->images->len);
     } else {
-      scan(shelf, &(GraftProgress){cancellable, count_picture, .data = done});
+      search(scan, &(GraftProgress){cancellable, count_image, .data = done});
     }
   }
-  return shelves;
+  return scans;
 }
 
 static gboolean
-lend(const GraftRunFolder *folder, gconstpointer shelves, GraftDataset **dataset, GError **error)
+lend(const GraftDatasetFolder *folder, gconstpointer scans, GraftDataset **dataset, GError **error)
 {
-  const GraftShelf *shelf = find_shelf(shelves, folder->key, folder->folders);
+  const GraftFolderScan *scan = find_folder_scan(scans, folder->key, folder->folders);
 
-  if (shelf == NULL || shelf->problem != NULL ||
-      !paths_equal(shelf->others, folder->folders.others))
+  if (scan == NULL || scan->problem != NULL || !paths_equal(scan->others, folder->folders.others))
     return FALSE;
-  *dataset = shelf->dataset;
+  *dataset = scan->dataset;
   return TRUE;
 }
 
 gboolean
-graft_shelves_gather(const GPtrArray *shelves, const GraftOptions *options,
-                     GraftGathering *gathering)
+graft_scans_gather(const GPtrArray *scans, const GraftOptions *options,
+                   GraftTrainingData *training_data)
 {
-  return graft_gathering_assemble(gathering, options, (GraftSupplier){lend, shelves, .lends = TRUE},
-                                  NULL);
+  return graft_training_data_assemble(training_data, options,
+                                      (GraftDatasetSource){lend, scans, .lends = TRUE}, NULL);
 }

@@ -93,19 +93,19 @@ all_options_button(void)
 static void
 refresh_for_clips(GtkWidget *section, GraftDraft *draft)
 {
-  gtk_widget_set_visible(section, draft->form.step > 0 && draft->form.chunk_actions == 0);
+  gtk_widget_set_visible(section, draft->spec.step > 0 && draft->spec.chunk_actions == 0);
 }
 
 static void
-refresh_for_pictures(GtkWidget *section, GraftDraft *draft)
+refresh_for_images(GtkWidget *section, GraftDraft *draft)
 {
-  gtk_widget_set_visible(section, draft->form.chunk_actions == 0);
+  gtk_widget_set_visible(section, draft->spec.chunk_actions == 0);
 }
 
 static void
 refresh_for_robots(GtkWidget *section, GraftDraft *draft)
 {
-  gtk_widget_set_visible(section, draft->form.chunk_actions > 0);
+  gtk_widget_set_visible(section, draft->spec.chunk_actions > 0);
 }
 
 /* One that only some models have. */
@@ -139,9 +139,9 @@ graft_training_step_new(GraftDraft *draft)
                 graft_option_group_list(draft, GRAFT_GROUP_CLIPS, FALSE)),
     section_for(draft, refresh_for_robots, GRAFT_GROUP_ROBOT,
                 graft_option_list(draft, "accumulate", "frames", "augment", NULL)),
-    section_for(draft, refresh_for_pictures, GRAFT_GROUP_PICTURES,
+    section_for(draft, refresh_for_images, GRAFT_GROUP_IMAGES,
                 graft_option_list(draft, "resolution", "flip", "prompt", NULL)),
-    section_for(draft, refresh_for_pictures, GRAFT_GROUP_PRIOR,
+    section_for(draft, refresh_for_images, GRAFT_GROUP_PRIOR,
                 graft_option_group_list(draft, GRAFT_GROUP_PRIOR, TRUE)),
     all_options_button(), NULL);
 }
@@ -160,7 +160,7 @@ graft_device_step_new(GraftDraft *draft)
 {
   GtkWidget *libraries = graft_option_list(draft, "cuda-libraries", NULL);
   GtkWidget *budget = graft_option_list(draft, "device", "vram", "ram", NULL);
-  GtkWidget *card = graft_forecast_card_new(draft), *forecast = graft_scrolled(card);
+  GtkWidget *gpu = graft_forecast_panel_new(draft), *forecast = graft_scrolled(gpu);
   const GraftOption *weights = graft_option_find("weights", NULL);
 
   if (weights != NULL)
@@ -168,13 +168,13 @@ graft_device_step_new(GraftDraft *draft)
   gtk_widget_set_visible(libraries, FALSE);
   graft_on(draft, "changed", refresh_libraries, libraries);
   refresh_libraries(libraries, draft);
-  g_object_set(card, "valign", GTK_ALIGN_START, "margin-start", 12, "margin-end", 12, "margin-top",
+  g_object_set(gpu, "valign", GTK_ALIGN_START, "margin-start", 12, "margin-end", 12, "margin-top",
                18, "margin-bottom", 18, NULL);
 
   GtkWidget *page = graft_step_page(
     _("Device and memory"),
     _("Graft finds the fastest plan that fits. What it chose is beside each automatic setting."),
-    graft_cublas_card_new(draft), libraries, budget,
+    graft_cublas_panel_new(draft), libraries, budget,
     graft_section(_("These leave the result as it is"),
                   graft_option_list(draft, "cache-latents", "cache-text", "offload-encoders",
                                     "offload-weights", "offload-activations", "recompute", NULL)),
@@ -185,7 +185,7 @@ graft_device_step_new(GraftDraft *draft)
 static guint
 count_held_out(const GraftDraft *draft)
 {
-  if (graft_album_robot(draft->album) != NULL)
+  if (graft_dataset_model_robot(draft->dataset) != NULL)
     return draft->counted ? (guint) draft->resolved->hold_out : 0;
   return g_hash_table_size(draft->usage.held_out);
 }
@@ -196,10 +196,10 @@ count_trained_clips(const GraftDraft *draft)
 {
   guint count = 0;
 
-  for (guint i = 0; i < graft_album_count(draft->album); i++) {
-    const GraftPhoto *photo = graft_album_photo(draft->album, i);
+  for (guint i = 0; i < graft_dataset_model_count(draft->dataset); i++) {
+    const GraftDatasetItem *item = graft_dataset_model_item(draft->dataset, i);
 
-    count += photo->video != NULL && !g_hash_table_contains(draft->usage.held_out, photo->path);
+    count += item->video != NULL && !g_hash_table_contains(draft->usage.held_out, item->path);
   }
   return count;
 }
@@ -208,8 +208,8 @@ static char *
 describe_material(const GraftDraft *draft)
 {
   const GraftOptions *options = draft->resolved;
-  const GraftRobot *robot = graft_album_robot(draft->album);
-  guint all = robot != NULL ? robot->episodes->len : draft->album->usable;
+  const GraftRobot *robot = graft_dataset_model_robot(draft->dataset);
+  guint all = robot != NULL ? robot->episodes->len : draft->dataset->usable;
   guint count = all - MIN(all, count_held_out(draft)),
         clips = MIN(count_trained_clips(draft), count);
 
@@ -217,7 +217,7 @@ describe_material(const GraftDraft *draft)
     return g_strdup_printf(
       ngettext("%s learns from %u episode.", "%s learns from %u episodes.", count),
       draft->model_title, count);
-  if (draft->album->clips > 0)
+  if (draft->dataset->clips > 0)
     return g_strdup_printf(
       _("%s learns at %d px, from clips of up to %d frames. Videos: %u. Pictures: %u."),
       draft->model_title, options->resolution, options->frames, clips, count - clips);
@@ -238,11 +238,11 @@ describe_effort(const GraftDraft *draft)
   g_autofree char *memory = g_format_size_full(
     graft_forecast_working_memory(&draft->forecast)->total, G_FORMAT_SIZE_IEC_UNITS);
 
-  if (graft_album_robot(draft->album) != NULL)
+  if (graft_dataset_model_robot(draft->dataset) != NULL)
     return g_strdup_printf(_("It takes %d steps at rank %d, and sees %.0f windows. It needs %s."),
                            options->steps, options->rank, shown, memory);
 
-  double even = 1.0 / draft->album->usable;
+  double even = 1.0 / draft->dataset->usable;
   guint times =
     (guint) CLAMP(shown * (draft->counted ? draft->usage.least_share : even) + 0.5, 1, G_MAXINT);
   guint most = (guint) CLAMP(shown * draft->usage.most_share + 0.5, 1, G_MAXINT);
@@ -255,8 +255,8 @@ describe_effort(const GraftDraft *draft)
           ngettext("It takes %d steps at rank %d, and sees each picture about %u time.",
                    "It takes %d steps at rank %d, and sees each picture about %u times.", times),
           options->steps, options->rank, times);
-  return g_strdup_printf(draft->device.card != NULL ? _("%s It needs %s of graphics memory.")
-                                                    : _("%s It needs %s of memory."),
+  return g_strdup_printf(draft->device.gpu != NULL ? _("%s It needs %s of graphics memory.")
+                                                   : _("%s It needs %s of memory."),
                          work, memory);
 }
 
@@ -294,7 +294,8 @@ static void
 refresh_summary(GtkWidget *label, GraftDraft *draft)
 {
   const GraftOptions *options = draft->resolved;
-  gboolean has_material = draft->album->usable > 0 || graft_album_robot(draft->album) != NULL;
+  gboolean has_material =
+    draft->dataset->usable > 0 || graft_dataset_model_robot(draft->dataset) != NULL;
 
   if (options == NULL || !has_material || (options->epochs > 0 && !draft->counted)) {
     graft_label_show(label, _("The summary appears once there is a model and there are pictures."));
@@ -306,10 +307,10 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
   g_autofree char *path = graft_short_path(name);
   g_autofree char *what = describe_material(draft), *how = describe_effort(draft);
   g_autofree char *where = g_strdup_printf(_("The LoRA will be %s."), path);
-  g_autofree char *crew = describe_replicas(&draft->forecast),
+  g_autofree char *group = describe_replicas(&draft->forecast),
                   *others = describe_other_images(draft);
 
-  graft_label_printf(label, "%s%s %s%s%s%s\n%s", what, others, how, crew,
+  graft_label_printf(label, "%s%s %s%s%s%s\n%s", what, others, how, group,
                      draft->model_on_disk ? "" : " ",
                      draft->model_on_disk ? "" : _("The model is downloaded first."), where);
 }
@@ -336,7 +337,7 @@ graft_review_step_new(GraftDraft *draft)
   return graft_step_page(
     _("Review"), _("Graft draws your prompts as it trains, so you can watch the LoRA learn."),
     summary, warnings, graft_hold_out_row_new(draft),
-    section_for(draft, refresh_for_pictures, GRAFT_GROUP_VALIDATION,
+    section_for(draft, refresh_for_images, GRAFT_GROUP_VALIDATION,
                 graft_option_group_list(draft, GRAFT_GROUP_VALIDATION, FALSE)),
     section_for(
       draft, refresh_for_robots, GRAFT_GROUP_VALIDATION,

@@ -6,7 +6,7 @@
 
 GtkWidget *graft_goal_step_new(GraftDraft *draft);
 GtkWidget *graft_model_step_new(GraftDraft *draft);
-GtkWidget *graft_pictures_step_new(GraftDraft *draft);
+GtkWidget *graft_dataset_step_new(GraftDraft *draft);
 GtkWidget *graft_training_step_new(GraftDraft *draft);
 GtkWidget *graft_device_step_new(GraftDraft *draft);
 GtkWidget *graft_review_step_new(GraftDraft *draft);
@@ -16,10 +16,10 @@ GtkWidget *graft_step_page(const char *title, const char *introduction, GtkWidge
                            ...) G_GNUC_NULL_TERMINATED;
 
 /* cublas-panel.c */
-GtkWidget *graft_cublas_card_new(GraftDraft *draft);
+GtkWidget *graft_cublas_panel_new(GraftDraft *draft);
 
 /* forecast-panel.c */
-GtkWidget *graft_forecast_card_new(GraftDraft *draft);
+GtkWidget *graft_forecast_panel_new(GraftDraft *draft);
 
 /* model-list.c: the recommended models, @between, and those that were found. It shows
  * GraftListings. */

@@ -3,15 +3,15 @@
 #include "options/preset.h"
 #include "setup/steps.h"
 
-enum { GOAL, MODEL, PICTURES, TRAINING, DEVICE, REVIEW, N_STEPS };
+enum { GOAL, MODEL, IMAGES, TRAINING, DEVICE, REVIEW, N_STEPS };
 
 static const struct {
   const char *title;
   GtkWidget *(*build)(GraftDraft *draft);
 } steps[N_STEPS] = {
-  {N_("Goal"), graft_goal_step_new},         {N_("Model"), graft_model_step_new},
-  {N_("Pictures"), graft_pictures_step_new}, {N_("Training"), graft_training_step_new},
-  {N_("Device"), graft_device_step_new},     {N_("Review"), graft_review_step_new},
+  {N_("Goal"), graft_goal_step_new},        {N_("Model"), graft_model_step_new},
+  {N_("Pictures"), graft_dataset_step_new}, {N_("Training"), graft_training_step_new},
+  {N_("Device"), graft_device_step_new},    {N_("Review"), graft_review_step_new},
 };
 
 struct _GraftWizard {
@@ -32,18 +32,18 @@ static int
 step_of(const GraftOption *option)
 {
   static const int by_group[GRAFT_N_GROUPS] = {
-    [GRAFT_GROUP_MODEL] = MODEL,       [GRAFT_GROUP_PICTURES] = TRAINING,
+    [GRAFT_GROUP_MODEL] = MODEL,       [GRAFT_GROUP_IMAGES] = TRAINING,
     [GRAFT_GROUP_PRIOR] = TRAINING,    [GRAFT_GROUP_OUTPUT] = REVIEW,
     [GRAFT_GROUP_ADAPTER] = TRAINING,  [GRAFT_GROUP_TRAINING] = TRAINING,
-    [GRAFT_GROUP_OPTIMISER] = N_STEPS, [GRAFT_GROUP_NOISE] = N_STEPS,
+    [GRAFT_GROUP_OPTIMIZER] = N_STEPS, [GRAFT_GROUP_NOISE] = N_STEPS,
     [GRAFT_GROUP_DEVICE] = DEVICE,     [GRAFT_GROUP_VALIDATION] = REVIEW,
     [GRAFT_GROUP_CALL] = N_STEPS,      [GRAFT_GROUP_CLIPS] = TRAINING,
-    [GRAFT_GROUP_ROBOT] = PICTURES,
+    [GRAFT_GROUP_ROBOT] = IMAGES,
   };
 
   if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger", "concept"),
                       option->key))
-    return PICTURES;
+    return IMAGES;
   if (option->group == GRAFT_GROUP_PRIOR ||
       g_strv_contains(GRAFT_STRINGS("optimizer", "alpha"), option->key))
     return TRAINING;
@@ -76,9 +76,9 @@ refresh(GraftWizard *self)
                               message != NULL ? gtk_label_get_text(GTK_LABEL(self->status)) : NULL);
   (message != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->status, "error");
   gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
-  gtk_button_set_label(GTK_BUTTON(self->tabs[PICTURES]), self->draft->form.chunk_actions > 0
-                                                           ? _("Episodes")
-                                                           : _(steps[PICTURES].title));
+  gtk_button_set_label(GTK_BUTTON(self->tabs[IMAGES]), self->draft->spec.chunk_actions > 0
+                                                         ? _("Episodes")
+                                                         : _(steps[IMAGES].title));
   gtk_widget_set_visible(self->next, !last);
   gtk_widget_set_visible(self->start, last);
   gtk_button_set_label(GTK_BUTTON(self->start), graft_queue_running(self->draft->queue) != NULL
@@ -289,7 +289,7 @@ graft_wizard_use_model(GraftWizard *wizard, const char *folder)
 }
 
 void
-graft_wizard_use_pictures(GraftWizard *wizard, const char *folder)
+graft_wizard_use_images(GraftWizard *wizard, const char *folder)
 {
   /* An edit asks for its sources first. */
   gboolean sources =
@@ -297,7 +297,7 @@ graft_wizard_use_pictures(GraftWizard *wizard, const char *folder)
 
   graft_draft_set(wizard->draft, sources ? "reference-images" : "images", folder);
   if (wizard->step != GOAL)
-    go_to(wizard, PICTURES);
+    go_to(wizard, IMAGES);
   else
     graft_toast(GTK_WIDGET(wizard), _("The pictures are added"));
 }

@@ -13,5 +13,5 @@ GtkWidget *graft_wizard_new(GraftQueue *queue, const GraftOptions *options, cons
 
 GraftDraft *graft_wizard_draft(GraftWizard *wizard);
 void graft_wizard_use_model(GraftWizard *wizard, const char *folder);
-void graft_wizard_use_pictures(GraftWizard *wizard, const char *folder);
+void graft_wizard_use_images(GraftWizard *wizard, const char *folder);
 void graft_wizard_save_as(GraftWizard *wizard, const char *path);

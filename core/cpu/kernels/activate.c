@@ -44,7 +44,7 @@ static void
 run_job(const Call *call, const Job *job)
 {
   const GraftTensor *y = call->node->out[0];
-  graft_team_run(call->team, graft_rows(y), rows_per_run(y), activate_rows, job);
+  graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), activate_rows, job);
 }
 
 static void

@@ -19,7 +19,8 @@ dropout_task(const void *data, gint64 begin, gint64 end, int thread)
 static void
 run_dropout(const Call *call)
 {
-  graft_team_run(call->team, graft_elements(call->node->out[0]), STREAM_GRAIN, dropout_task, call);
+  graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]), STREAM_GRAIN, dropout_task,
+                        call);
 }
 
 /* Makes rows @begin to @end of the result, each from one column of a matrix. */
@@ -47,13 +48,13 @@ run_transpose(const Call *call)
 {
   gint64 length = call->node->params.matrices.rows * call->node->params.matrices.depth;
 
-  graft_team_run(call->team, graft_elements(call->node->out[0]) / length,
-                 graft_divide_up(STREAM_GRAIN, length), transpose_task, call);
+  graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]) / length,
+                        graft_divide_up(STREAM_GRAIN, length), transpose_task, call);
 }
 
 /* Σ a·b along one @row of the inputs @a and @b. */
 static double
-row_product(const Call *call, int a, int b, gint64 row)
+row_matmul(const Call *call, int a, int b, gint64 row)
 {
   gint64 width = graft_elements(call->node->in[a]) / graft_elements(call->node->out[0]);
   float one[PIECE], other[PIECE];
@@ -62,14 +63,14 @@ row_product(const Call *call, int a, int b, gint64 row)
 
   for (gint64 first = 0; first < width; first += PIECE) {
     gint64 count = MIN(PIECE, width - first);
-    Vec products = splat(0);
+    Vec matmuls = splat(0);
 
     pack(one, 0, stored_at(stored_input(call, a, width), row, first), 1, count);
     if (a != b)
       pack(other, 0, stored_at(stored_input(call, b, width), row, first), 1, count);
     FOR_LANES (i, n, count)
-      products += load_n(one + i, n) * load_n(second + i, n);
-    sum += total(products);
+      matmuls += load_n(one + i, n) * load_n(second + i, n);
+    sum += total(matmuls);
   }
   return sum;
 }
@@ -81,7 +82,7 @@ inverse_lengths_task(const void *data, gint64 begin, gint64 end, int thread)
 
   for (gint64 row = begin; row < end; row++) {
     double square =
-      row_product(call, 0, 0, row) + (call->in[1] != NULL ? row_product(call, 1, 2, row) : 0);
+      row_matmul(call, 0, 0, row) + (call->in[1] != NULL ? row_matmul(call, 1, 2, row) : 0);
 
     call->out[0][row] = square <= 0 ? 0 : (float) (call->node->params.numerator / sqrt(square));
   }
@@ -90,7 +91,8 @@ inverse_lengths_task(const void *data, gint64 begin, gint64 end, int thread)
 static void
 run_inverse_lengths(const Call *call)
 {
-  graft_team_run(call->team, graft_elements(call->node->out[0]), LINE, inverse_lengths_task, call);
+  graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]), LINE, inverse_lengths_task,
+                        call);
 }
 
 const GraftCpuKernel ISA(dropout) = {run_dropout, NULL};

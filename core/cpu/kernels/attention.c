@@ -323,8 +323,8 @@ run_attention(const Call *call)
   Attention job = describe(call->node, call->threads);
 
   job.call = call;
-  graft_team_run(call->team, job.n_heads * graft_divide_up(job.queries, job.span), 1, attend_span,
-                 &job);
+  graft_thread_pool_run(call->pool, job.n_heads * graft_divide_up(job.queries, job.span), 1,
+                        attend_span, &job);
 }
 
 const GraftCpuKernel ISA(attention) = {run_attention, attention_scratch};
@@ -462,9 +462,9 @@ run_attention_grad(const Call *call)
   Attention job = describe(call->node, call->threads);
 
   job.call = call;
-  graft_team_run(call->team, job.n_heads * job.parts, 1, derive_part, &job);
-  graft_team_run(call->team, job.n_heads * job.keys, graft_divide_up(STREAM_GRAIN, job.size),
-                 add_up_parts, &job);
+  graft_thread_pool_run(call->pool, job.n_heads * job.parts, 1, derive_part, &job);
+  graft_thread_pool_run(call->pool, job.n_heads * job.keys, graft_divide_up(STREAM_GRAIN, job.size),
+                        add_up_parts, &job);
 }
 
 const GraftCpuKernel ISA(attention_grad) = {run_attention_grad, attention_grad_scratch};

@@ -40,7 +40,7 @@ describe(const GraftNode *node)
     .y_pitch = graft_pitch(y),
     .side = side,
     .taps = side * side,
-    .thread_scratch = PRODUCT_SCRATCH + unfolded,
+    .thread_scratch = MATMUL_SCRATCH + unfolded,
   };
 }
 
@@ -96,15 +96,15 @@ convolve_pixels(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = conv->call;
   Rows addend = rows_of(call, 0);
   float *scratch = call->scratch + thread * conv->thread_scratch,
-        *patches = scratch + PRODUCT_SCRATCH;
+        *patches = scratch + MATMUL_SCRATCH;
   gint64 depth = conv->channels * conv->taps;
 
   unfold(conv, call->in[1], conv->channels, begin, end - begin, patches);
-  multiply(&(Product){end - begin, conv->out_channels, depth, .a = patches, .a_stride = depth,
-                      .b = stored_input(call, 2, depth), .transpose_b = TRUE,
-                      .scale = call->node->params.conv.scale,
-                      .addend = {row_at(addend, begin), addend.pitch}, .bias = conv->bias,
-                      .c = call->out[0] + begin * conv->y_pitch, .c_stride = conv->y_pitch},
+  multiply(&(Matmul){end - begin, conv->out_channels, depth, .a = patches, .a_stride = depth,
+                     .b = stored_input(call, 2, depth), .transpose_b = TRUE,
+                     .scale = call->node->params.conv.scale,
+                     .addend = {row_at(addend, begin), addend.pitch}, .bias = conv->bias,
+                     .c = call->out[0] + begin * conv->y_pitch, .c_stride = conv->y_pitch},
            scratch);
 }
 
@@ -115,7 +115,7 @@ derive_input_channels(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = conv->call;
   const float *dy = call->in[1];
   float *scratch = call->scratch + thread * conv->thread_scratch,
-        *patches = scratch + PRODUCT_SCRATCH;
+        *patches = scratch + MATMUL_SCRATCH;
   gint64 width = (end - begin) * conv->taps;
   Rows addend = rows_of(call, 0);
 
@@ -127,11 +127,11 @@ derive_input_channels(const void *data, gint64 begin, gint64 end, int thread)
   for (gint64 first = 0; first < conv->pixels; first += PIXELS) {
     gint64 pixels = MIN(PIXELS, conv->pixels - first);
 
-    multiply(&(Product){pixels, width, conv->out_channels, .a = dy + first * conv->y_pitch,
-                        .a_stride = conv->y_pitch,
-                        .b = stored_at(stored_input(call, 2, conv->channels * conv->taps), 0,
-                                       begin * conv->taps),
-                        .scale = call->node->params.conv.scale, .c = patches, .c_stride = width},
+    multiply(&(Matmul){pixels, width, conv->out_channels, .a = dy + first * conv->y_pitch,
+                       .a_stride = conv->y_pitch,
+                       .b = stored_at(stored_input(call, 2, conv->channels * conv->taps), 0,
+                                      begin * conv->taps),
+                       .scale = call->node->params.conv.scale, .c = patches, .c_stride = width},
              scratch);
     fold(conv, call->out[0] + begin, end - begin, first, pixels, patches);
   }
@@ -144,7 +144,7 @@ derive_weight_channels(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = conv->call;
   const float *dy = call->in[0], *x = call->in[1];
   float *scratch = call->scratch + thread * conv->thread_scratch,
-        *patches = scratch + PRODUCT_SCRATCH;
+        *patches = scratch + MATMUL_SCRATCH;
   float *dweight = call->out[0] + begin * conv->taps;
   gint64 width = (end - begin) * conv->taps;
 
@@ -152,11 +152,11 @@ derive_weight_channels(const void *data, gint64 begin, gint64 end, int thread)
     gint64 pixels = MIN(PIXELS, conv->pixels - first);
 
     unfold(conv, x + begin, end - begin, first, pixels, patches);
-    multiply(&(Product){conv->out_channels, width, pixels, .a = dy + first * conv->out_channels,
-                        .a_stride = conv->out_channels, .transpose_a = TRUE,
-                        .b = {patches, GRAFT_F32, width}, .scale = call->node->params.conv.scale,
-                        .addend = {first > 0 ? dweight : NULL, conv->channels * conv->taps},
-                        .c = dweight, .c_stride = conv->channels * conv->taps},
+    multiply(&(Matmul){conv->out_channels, width, pixels, .a = dy + first * conv->out_channels,
+                       .a_stride = conv->out_channels, .transpose_a = TRUE,
+                       .b = {patches, GRAFT_F32, width}, .scale = call->node->params.conv.scale,
+                       .addend = {first > 0 ? dweight : NULL, conv->channels * conv->taps},
+                       .c = dweight, .c_stride = conv->channels * conv->taps},
              scratch);
   }
 }
@@ -189,11 +189,11 @@ run_conv(const Call *call)
     ISA(winograd).run(call);
   } else if (call->node->op == GRAFT_OP_CONV) {
     conv.bias = pack_vector(call->scratch + call->threads * conv.thread_scratch, call, 3);
-    graft_team_run(call->team, conv.pixels, PIXELS, convolve_pixels, &conv);
+    graft_thread_pool_run(call->pool, conv.pixels, PIXELS, convolve_pixels, &conv);
   } else if (call->node->op == GRAFT_OP_CONV_INPUT_GRAD) {
-    graft_team_run(call->team, conv.channels, CHANNELS, derive_input_channels, &conv);
+    graft_thread_pool_run(call->pool, conv.channels, CHANNELS, derive_input_channels, &conv);
   } else {
-    graft_team_run(call->team, conv.channels, CHANNELS, derive_weight_channels, &conv);
+    graft_thread_pool_run(call->pool, conv.channels, CHANNELS, derive_weight_channels, &conv);
   }
 }
 

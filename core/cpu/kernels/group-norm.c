@@ -69,16 +69,16 @@ locate_chunk(const Norm *job, gint64 index)
 static void
 for_chunks(const Norm *job, GraftTask task)
 {
-  graft_team_run(job->call->team, job->batch * job->chunks,
-                 graft_divide_up(STREAM_GRAIN, CHUNK * job->channels), task, job);
+  graft_thread_pool_run(job->call->pool, job->batch * job->chunks,
+                        graft_divide_up(STREAM_GRAIN, CHUNK * job->channels), task, job);
 }
 
 static void
 for_groups(const Norm *job, GraftTask task)
 {
-  graft_team_run(job->call->team, job->batch * job->groups,
-                 graft_divide_up(STREAM_GRAIN * job->groups, job->chunks * job->channels), task,
-                 job);
+  graft_thread_pool_run(job->call->pool, job->batch * job->groups,
+                        graft_divide_up(STREAM_GRAIN * job->groups, job->chunks * job->channels),
+                        task, job);
 }
 
 /* Gives @value to each channel of @group, which counts through the batch. */

@@ -175,17 +175,17 @@ typedef struct {
   const float *bias; /* or NULL */
   float *c;
   gint64 c_stride;
-} Product;
+} Matmul;
 
 /* The floats that a product takes to copy some of a, and 512 terms of up to 1536 columns of b. */
-#define PRODUCT_SCRATCH_FOR(n) (64L * 1024 + 512 * MIN((n) + STRIP - 1, 1536L))
-#define PRODUCT_SCRATCH PRODUCT_SCRATCH_FOR(1536L)
+#define MATMUL_SCRATCH_FOR(n) (64L * 1024 + 512 * MIN((n) + STRIP - 1, 1536L))
+#define MATMUL_SCRATCH MATMUL_SCRATCH_FOR(1536L)
 #define multiply ISA(multiply)
-void multiply(const Product *product, float *scratch);
+void multiply(const Matmul *matmul, float *scratch);
 
 /* panels.c: the same without oneDNN, where a is not transposed. */
 #define multiply_in_panels ISA(multiply_in_panels)
-void multiply_in_panels(const Product *product, float *scratch);
+void multiply_in_panels(const Matmul *matmul, float *scratch);
 
 /* winograd.c: 3×3 convolutions of stride 1, and their input gradients. */
 extern const GraftCpuKernel ISA(winograd);

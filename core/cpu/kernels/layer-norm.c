@@ -44,7 +44,7 @@ static void
 for_each_row(const Call *call, GraftTask task)
 {
   const GraftTensor *y = call->node->out[0];
-  graft_team_run(call->team, graft_rows(y), rows_per_run(y), task, call);
+  graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), task, call);
 }
 
 /* What follows the normalising of one row. Angles repeat for each head. */

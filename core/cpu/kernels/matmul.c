@@ -3,14 +3,14 @@
 #include "cpu/onednn.h"
 
 #define PANEL 512L /* PANEL² floats of b are widened at a time */
-G_STATIC_ASSERT((PANEL * PANEL) <= PRODUCT_SCRATCH_FOR(PANEL));
+G_STATIC_ASSERT((PANEL * PANEL) <= MATMUL_SCRATCH_FOR(PANEL));
 
 /* Smaller products are over before another thread could start. */
 #define WORTH_SHARING (1 << 18)
 
 /* Starts c as addend + bias. Returns whether there was either. */
 static gboolean
-start_result(const Product *p)
+start_result(const Matmul *p)
 {
   if (p->bias == NULL && (p->addend.first == NULL || p->addend.first == p->c))
     return p->addend.first != NULL;
@@ -24,13 +24,13 @@ start_result(const Product *p)
 
 /* Where that was measured to be the faster: with AVX2, unless the product is thin. */
 static gboolean
-suits_panels(const Product *p)
+suits_panels(const Matmul *p)
 {
   return LANES == 8 && !p->transpose_a && p->m >= 6 && p->n >= 64 && p->k >= 128;
 }
 
 void
-multiply(const Product *p, float *scratch)
+multiply(const Matmul *p, float *scratch)
 {
   if (suits_panels(p)) {
     multiply_in_panels(p, scratch);
@@ -62,7 +62,7 @@ multiply(const Product *p, float *scratch)
 }
 
 typedef struct {
-  Product whole;
+  Matmul whole;
   gint64 block_m, block_n;
   float *scratch;
   gint64 thread_scratch;
@@ -72,7 +72,7 @@ static void
 multiply_part(const void *data, gint64 index, gint64 end, int thread)
 {
   const Job *job = data;
-  Product p = job->whole;
+  Matmul p = job->whole;
   gint64 across = graft_divide_up(p.n, job->block_n);
   gint64 row = index / across * job->block_m, column = index % across * job->block_n;
 
@@ -92,7 +92,7 @@ multiply_part(const void *data, gint64 index, gint64 end, int thread)
 static gint64
 cut_into_blocks(Job *job, int threads)
 {
-  const Product *p = &job->whole;
+  const Matmul *p = &job->whole;
   gint64 down = 1, across = 1;
 
   while (down * across < threads && p->m * p->n * p->k / (down * across) >= WORTH_SHARING) {
@@ -109,7 +109,7 @@ cut_into_blocks(Job *job, int threads)
 static gint64
 thread_scratch(const GraftNode *node)
 {
-  return PRODUCT_SCRATCH_FOR(node->params.matmul.n);
+  return MATMUL_SCRATCH_FOR(node->params.matmul.n);
 }
 
 static gint64
@@ -126,8 +126,8 @@ stride_of(const GraftTensor *operand, gint64 width)
 }
 
 /* The pieces of a stacked weight give some columns each, or else some terms of every sum. */
-static Product
-take_piece(const Call *call, Product p, int piece)
+static Matmul
+take_piece(const Call *call, Matmul p, int piece)
 {
   int count = MAX(call->node->in[2]->pieces, 1);
 
@@ -152,26 +152,26 @@ run_matmul(const Call *call)
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   gboolean transpose_a = node->params.matmul.transpose_a,
            transpose_b = node->params.matmul.transpose_b;
-  Product all = {m,
-                 n,
-                 k,
-                 .a = call->in[1],
-                 .a_stride = stride_of(node->in[1], transpose_a ? m : k),
-                 .transpose_a = transpose_a,
-                 .b = stored_input(call, 2, stride_of(node->in[2], transpose_b ? k : n)),
-                 .transpose_b = transpose_b,
-                 .scale = node->params.matmul.scale,
-                 .addend = {call->in[0], stride_of(node->in[0], n)},
-                 .bias =
-                   pack_vector(call->scratch + call->threads * thread_scratch(call->node), call, 3),
-                 .c = call->out[0],
-                 .c_stride = stride_of(node->out[0], n)};
+  Matmul all = {m,
+                n,
+                k,
+                .a = call->in[1],
+                .a_stride = stride_of(node->in[1], transpose_a ? m : k),
+                .transpose_a = transpose_a,
+                .b = stored_input(call, 2, stride_of(node->in[2], transpose_b ? k : n)),
+                .transpose_b = transpose_b,
+                .scale = node->params.matmul.scale,
+                .addend = {call->in[0], stride_of(node->in[0], n)},
+                .bias =
+                  pack_vector(call->scratch + call->threads * thread_scratch(call->node), call, 3),
+                .c = call->out[0],
+                .c_stride = stride_of(node->out[0], n)};
 
   for (int piece = 0; piece < MAX(node->in[2]->pieces, 1); piece++) {
     Job job = {take_piece(call, all, piece), .scratch = call->scratch, thread_scratch(call->node)};
     gint64 blocks = cut_into_blocks(&job, call->threads);
 
-    graft_team_run(call->team, blocks, 1, multiply_part, &job);
+    graft_thread_pool_run(call->pool, blocks, 1, multiply_part, &job);
   }
 }
 

@@ -69,7 +69,7 @@ run_adamw(const Call *call)
   Update update;
 
   if (describe(call, &update))
-    graft_team_run(call->team, update.count, STREAM_GRAIN, adamw_task, &update);
+    graft_thread_pool_run(call->pool, update.count, STREAM_GRAIN, adamw_task, &update);
 }
 
 static void
@@ -117,8 +117,8 @@ run_adamw_8bit(const Call *call)
   Update update;
 
   if (describe(call, &update))
-    graft_team_run(call->team, call->node->params.update.tiles, STREAM_GRAIN / GRAFT_TILE,
-                   adamw_8bit_task, &update);
+    graft_thread_pool_run(call->pool, call->node->params.update.tiles, STREAM_GRAIN / GRAFT_TILE,
+                          adamw_8bit_task, &update);
 }
 
 static void
@@ -162,13 +162,13 @@ run_adafactor(const Call *call)
   Update update;
 
   if (describe(call, &update))
-    graft_team_run(call->team, update.n_tensors, 1, adafactor_task, &update);
+    graft_thread_pool_run(call->pool, update.n_tensors, 1, adafactor_task, &update);
 }
 
 static GraftProdigy *
 prodigy_of(const Update *update)
 {
-  return (GraftProdigy *) (update->state + GRAFT_PRODIGY_PLANES * update->count);
+  return (GraftProdigy *) (update->state + GRAFT_PRODIGY_SLOTS * update->count);
 }
 
 static void
@@ -214,14 +214,14 @@ run_prodigy(const Call *call)
   Update update;
 
   if (describe(call, &update)) {
-    graft_team_run(call->team, update.count, STREAM_GRAIN, prodigy_gather_task, &update);
+    graft_thread_pool_run(call->pool, update.count, STREAM_GRAIN, prodigy_gather_task, &update);
     for (gint64 i = 0; i < graft_divide_up(update.count, STREAM_GRAIN); i++) {
       alignment += update.partials[i].alignment;
       mass += update.partials[i].mass;
     }
     *prodigy_of(&update) = graft_prodigy_conclude(
       &update.settings, *prodigy_of(&update), (GraftProdigySums){(float) alignment, (float) mass});
-    graft_team_run(call->team, update.count, STREAM_GRAIN, prodigy_move_task, &update);
+    graft_thread_pool_run(call->pool, update.count, STREAM_GRAIN, prodigy_move_task, &update);
   }
   *call->out[2] = fmaxf(prodigy_of(&update)->estimate, update.settings.prodigy.first_estimate);
 }
@@ -242,8 +242,8 @@ static void
 run_average(const Call *call)
 {
   if (isfinite(*(const float *) call->in[1]))
-    graft_team_run(call->team, graft_elements(call->node->out[0]), STREAM_GRAIN, average_task,
-                   call);
+    graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]), STREAM_GRAIN,
+                          average_task, call);
 }
 
 const GraftCpuKernel ISA(adamw) = {run_adamw, NULL};

@@ -9,8 +9,8 @@
 #define TALL 96L             /* rows of a in the second cache */
 #define WIDE 1536L           /* columns of b for which a is copied once */
 
-G_STATIC_ASSERT((TALL * PITCH) + (WIDE * DEPTH) <= PRODUCT_SCRATCH);
-G_STATIC_ASSERT((TALL * PITCH) + (STRIP * DEPTH) <= PRODUCT_SCRATCH_FOR(1L));
+G_STATIC_ASSERT((TALL * PITCH) + (WIDE * DEPTH) <= MATMUL_SCRATCH);
+G_STATIC_ASSERT((TALL * PITCH) + (STRIP * DEPTH) <= MATMUL_SCRATCH_FOR(1L));
 
 /* What the sums of one tile are added to, and where they go. */
 typedef struct {
@@ -61,7 +61,7 @@ typedef struct {
 
 /* The weight comes from main memory, so it is read along its rows. */
 static void
-pack_b(const Product *p, Block block, float *to)
+pack_b(const Matmul *p, Block block, float *to)
 {
   gint64 band = p->transpose_b ? block.terms : 8;
 
@@ -83,7 +83,7 @@ pack_b(const Product *p, Block block, float *to)
 }
 
 static void
-multiply_block(const Product *p, Block block, float *a, const float *b)
+multiply_block(const Matmul *p, Block block, float *a, const float *b)
 {
   Rows addend = block.term > 0 ? (Rows){p->c, p->c_stride} : p->addend;
 
@@ -112,7 +112,7 @@ multiply_block(const Product *p, Block block, float *a, const float *b)
 }
 
 void
-multiply_in_panels(const Product *p, float *scratch)
+multiply_in_panels(const Matmul *p, float *scratch)
 {
   float *a = scratch, *b = scratch + TALL * PITCH;
   Block block = {0};

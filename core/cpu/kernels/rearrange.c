@@ -79,8 +79,8 @@ move_columns(const Call *call, int index, gint64 from, gint64 to, gboolean addin
                MIN(width_of(call, x) - from, width_of(call, y) - to),
                adding};
 
-  graft_team_run(call->team, call->node->params.slice.rows * move.width, STREAM_GRAIN,
-                 move_elements, &move);
+  graft_thread_pool_run(call->pool, call->node->params.slice.rows * move.width, STREAM_GRAIN,
+                        move_elements, &move);
 }
 
 static void

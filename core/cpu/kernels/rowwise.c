@@ -12,7 +12,7 @@
   static void run_##name(const Call *call)                                                        \
   {                                                                                               \
     const GraftTensor *y = call->node->out[0];                                                    \
-    graft_team_run(call->team, graft_rows(y), rows_per_run(y), name##_task, call);                \
+    graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), name##_task, call);         \
   }                                                                                               \
   const GraftCpuKernel ISA(name) = {run_##name, NULL};                                            \
   INLINE void name##_rows(const Call *call, float *y, gint64 channels, gint64 begin, gint64 end)

@@ -323,10 +323,10 @@ run_winograd(const Call *call)
   job.addend = rows_of(call, 0);
   job.y = results_of(call, 0);
   job.bias = pack_vector(call->scratch + call->threads * job.thread_scratch, call, 3);
-  graft_team_run(call->team,
-                 graft_divide_up(job.tiles, job.task_tiles) *
-                   graft_divide_up(job.out_channels, job.task_channels),
-                 1, run_task, &job);
+  graft_thread_pool_run(call->pool,
+                        graft_divide_up(job.tiles, job.task_tiles) *
+                          graft_divide_up(job.out_channels, job.task_channels),
+                        1, run_task, &job);
 }
 
 const GraftCpuKernel ISA(winograd) = {run_winograd, winograd_scratch};

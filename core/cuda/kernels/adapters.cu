@@ -33,7 +33,7 @@ transpose(GraftTransposeArguments a)
 
 /* This lane's share of Σ one·other along a @row. */
 INLINE float
-row_product(const GraftView &one, const GraftView &other, int64_t row)
+row_matmul(const GraftView &one, const GraftView &other, int64_t row)
 {
   float sum = 0;
 
@@ -55,7 +55,7 @@ inverse_lengths(GraftLengthsArguments a)
   if (row >= a.rows)
     return;
 
-  float square = warp_sum(row_product(a.weight, a.weight, row) + row_product(a.a, a.b, row));
+  float square = warp_sum(row_matmul(a.weight, a.weight, row) + row_matmul(a.a, a.b, row));
   if (threadIdx.x % 32 == 0)
     global<float>(a.result)[row] = square <= 0 ? 0 : a.numerator / sqrtf(square);
 }

@@ -12,7 +12,7 @@ bits_between(int first, int end)
 
 /* Which of the 32 keys from @key on lie in the query's ranges. */
 INLINE uint32_t
-keys_in_reach(const GraftSightArguments &a, int64_t sample, int query, int key)
+keys_in_reach(const GraftMaskArguments &a, int64_t sample, int query, int key)
 {
   uint32_t seen = a.ranges != 0 ? 0 : ~0U;
 
@@ -25,7 +25,7 @@ keys_in_reach(const GraftSightArguments &a, int64_t sample, int query, int key)
 
 /* A warp makes 32 queries × 32 keys, so it can hand them over either way round. */
 KERNEL
-attention_sight(GraftSightArguments a)
+attention_mask(GraftMaskArguments a)
 {
   int key_words = (a.keys + 31) / 32, query_words = (a.queries + 31) / 32, lane = threadIdx.x % 32;
   int64_t tile = thread_index() / 32, sample = tile / key_words / query_words;

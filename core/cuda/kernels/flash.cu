@@ -162,10 +162,10 @@ template <GraftDataType TYPE, int SIZE> struct Flash {
 };
 
 /* Which of a tile's tokens this lane's two rows meet. */
-struct Sight {
+struct Mask {
   uint32_t bits[2];
 
-  INLINE Sight(const GraftFlashArguments &a, int kept, int first, int passing)
+  INLINE Mask(const GraftFlashArguments &a, int kept, int first, int passing)
   {
     int token = upper_row();
 
@@ -213,15 +213,15 @@ attend(const GraftFlashArguments &a)
 
   F::keep(q, by_query(a, a.q));
   F::stream(by_key(a, a.k), by_key(a, a.v), [&](int first, uint32_t k, uint32_t v) {
-    Sight sight(a, a.queries, first, a.keys);
+    Mask mask(a, a.queries, first, a.keys);
     typename F::Scores scores[2] = {};
 
-    if (sight.is_empty())
+    if (mask.is_empty())
       return;
     FOR_UNROLLED (int part = 0; part < 2; part++)
       F::compare(scores[part], q, k + 16 * part * F::PITCH);
     FOR_UNROLLED (int part = 0; part < 2; part++)
-      sight.hide(scores[part], 16 * part);
+      mask.hide(scores[part], 16 * part);
 
     /* Weighs the scores against the highest so far, and shrinks what came before to match. */
     FOR_UNROLLED (int half = 0; half < 2; half++) {
@@ -283,9 +283,9 @@ derive_queries(const GraftFlashArguments &a)
   F::keep(q, by_query(a, a.q));
   F::keep(dy, by_query(a, a.dy));
   F::stream(by_key(a, a.k), by_key(a, a.v), [&](int first, uint32_t k, uint32_t v) {
-    Sight sight(a, a.queries, first, a.keys);
+    Mask mask(a, a.queries, first, a.keys);
 
-    if (sight.is_empty())
+    if (mask.is_empty())
       return;
 #pragma unroll 1
     for (int part = 0; part < TILE; part += 16) {
@@ -293,7 +293,7 @@ derive_queries(const GraftFlashArguments &a)
 
       F::compare(scores, q, k + part * F::PITCH);
       F::compare(gradients, dy, v + part * F::PITCH);
-      sight.hide(scores, part);
+      mask.hide(scores, part);
       FOR_UNROLLED (int i = 0; i < 8; i++)
         derive_softmax(scores[i / 4][i % 4], gradients[i / 4][i % 4], a.scale, own[i / 2 % 2]);
       F::mix(dq, gradients, k + part * F::PITCH);
@@ -318,9 +318,9 @@ derive_keys(const GraftFlashArguments &a)
     float dk[WIDTH / 8][4] = {}, dv[WIDTH / 8][4] = {};
 
     F::stream(by_query(a, a.q), by_query(a, a.dy), [&](int first, uint32_t q, uint32_t dy) {
-      Sight sight(a, a.keys, first, a.queries);
+      Mask mask(a, a.keys, first, a.queries);
 
-      if (sight.is_empty())
+      if (mask.is_empty())
         return;
 #pragma unroll 1
       for (int part = 0; part < TILE; part += 16) {
@@ -329,7 +329,7 @@ derive_keys(const GraftFlashArguments &a)
 
         F::compare(scores, k, q + part * F::PITCH);
         F::compare(gradients, v, dy + part * F::PITCH);
-        sight.hide(scores, part);
+        mask.hide(scores, part);
         FOR_UNROLLED (int i = 0; i < 8; i++)
           derive_softmax(scores[i / 4][i % 4], gradients[i / 4][i % 4], a.scale,
                          passing[i / 4 * 8 + i % 2]);

@@ -129,7 +129,7 @@ struct Steps {
 };
 
 extern "C" __global__
-__launch_bounds__(GRAFT_CUDA_BLOCK, 1) void int8_product(GraftInt8Arguments a)
+__launch_bounds__(GRAFT_CUDA_BLOCK, 1) void int8_matmul(GraftInt8Arguments a)
 {
   constexpr int GROUP_STEPS = GRAFT_INT8_GROUP / tiles::STEP;
   tiles::Corner block = tiles::block_corner(a.result);

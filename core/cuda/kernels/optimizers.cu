@@ -150,7 +150,7 @@ adafactor(GraftUpdateArguments a)
 INLINE GraftProdigy &
 prodigy_of(const GraftUpdateArguments &a)
 {
-  return *global<GraftProdigy>(a.state + GRAFT_PRODIGY_PLANES * a.count * sizeof(float));
+  return *global<GraftProdigy>(a.state + GRAFT_PRODIGY_SLOTS * a.count * sizeof(float));
 }
 
 KERNEL

@@ -26,30 +26,30 @@ graft_robot_caption(const GraftRobot *robot, const char *pattern, const char *ta
 }
 
 static int
-count_chunks(const GraftStretch *stretch, int frames)
+count_chunks(const GraftSegment *segment, int frames)
 {
-  return MAX(frames - 1, 0) / stretch->robot->form.chunk_frames;
+  return MAX(frames - 1, 0) / segment->robot->spec.chunk_frames;
 }
 
 /* The last frame shows what the last action has led to, so a window needs one more step. */
 int
-graft_stretch_frames(const GraftStretch *stretch, int most)
+graft_segment_frames(const GraftSegment *segment, int most)
 {
-  const GraftClipForm *form = &stretch->robot->form;
+  const GraftVideoSpec *spec = &segment->robot->spec;
 
-  return 1 + form->chunk_frames *
-               MIN(count_chunks(stretch, most), (stretch->count - 1) / form->chunk_actions);
+  return 1 + spec->chunk_frames *
+               MIN(count_chunks(segment, most), (segment->count - 1) / spec->chunk_actions);
 }
 
 int
-graft_stretch_spare(const GraftStretch *stretch, int frames)
+graft_segment_spare(const GraftSegment *segment, int frames)
 {
-  return stretch->count - 1 - count_chunks(stretch, frames) * stretch->robot->form.chunk_actions;
+  return segment->count - 1 - count_chunks(segment, frames) * segment->robot->spec.chunk_actions;
 }
 
 /* What hardly ever moves has no range to be scaled by, and is only clipped. */
 static float
-normalise(float value, GraftSpread spread)
+normalise(float value, GraftStatistics spread)
 {
   float scaled =
     spread.high > spread.low ? 2 * (value - spread.low) / (spread.high - spread.low) - 1 : value;
@@ -58,58 +58,58 @@ normalise(float value, GraftSpread spread)
 
 /* What action @index of the window counts from. */
 static float
-origin_of(const GraftStretch *stretch, GraftCrop crop, gint64 index, int dimension)
+origin_of(const GraftSegment *segment, GraftCrop crop, gint64 index, int dimension)
 {
-  const GraftRobot *robot = stretch->robot;
+  const GraftRobot *robot = segment->robot;
   int anchor = graft_robot_anchor(robot, dimension);
-  gint64 step = stretch->first + crop.start + index - index % robot->form.chunk_actions;
+  gint64 step = segment->first + crop.start + index - index % robot->spec.chunk_actions;
 
-  return anchor >= 0 ? stretch->episode->states[step * robot->states.width + anchor] : 0;
+  return anchor >= 0 ? segment->episode->states[step * robot->states.width + anchor] : 0;
 }
 
 void
-graft_stretch_motion(const GraftStretch *stretch, GraftCrop crop, float *states, float *actions)
+graft_segment_motion(const GraftSegment *segment, GraftCrop crop, float *states, float *actions)
 {
-  const GraftRobot *robot = stretch->robot;
-  const GraftClipForm *form = &robot->form;
-  gint64 chunks = count_chunks(stretch, crop.size.frames), first = stretch->first + crop.start;
+  const GraftRobot *robot = segment->robot;
+  const GraftVideoSpec *spec = &robot->spec;
+  gint64 chunks = count_chunks(segment, crop.size.frames), first = segment->first + crop.start;
 
-  memset(states, 0, sizeof(float) * chunks * form->state_width);
-  memset(actions, 0, sizeof(float) * chunks * form->chunk_actions * form->action_width);
+  memset(states, 0, sizeof(float) * chunks * spec->state_width);
+  memset(actions, 0, sizeof(float) * chunks * spec->chunk_actions * spec->action_width);
   for (gint64 chunk = 0; chunk < chunks; chunk++) {
     const float *state =
-      stretch->episode->states + (first + chunk * form->chunk_actions) * robot->states.width;
+      segment->episode->states + (first + chunk * spec->chunk_actions) * robot->states.width;
 
     for (int i = 0; i < robot->states.width; i++)
-      states[chunk * form->state_width + i] = normalise(state[i], robot->states.spreads[i]);
+      states[chunk * spec->state_width + i] = normalise(state[i], robot->states.spreads[i]);
   }
-  for (gint64 step = 0; step < chunks * form->chunk_actions; step++) {
-    const float *action = stretch->episode->actions + (first + step) * robot->actions.width;
+  for (gint64 step = 0; step < chunks * spec->chunk_actions; step++) {
+    const float *action = segment->episode->actions + (first + step) * robot->actions.width;
 
     for (int i = 0; i < robot->actions.width; i++)
-      actions[step * form->action_width + i] =
-        normalise(action[i] - origin_of(stretch, crop, step, i), robot->actions.spreads[i]);
+      actions[step * spec->action_width + i] =
+        normalise(action[i] - origin_of(segment, crop, step, i), robot->actions.spreads[i]);
   }
 }
 
 void
-graft_stretch_restore(const GraftStretch *stretch, GraftCrop crop, const float *actions, float *raw)
+graft_segment_restore(const GraftSegment *segment, GraftCrop crop, const float *actions, float *raw)
 {
-  const GraftRobot *robot = stretch->robot;
-  gint64 steps = (gint64) count_chunks(stretch, crop.size.frames) * robot->form.chunk_actions;
+  const GraftRobot *robot = segment->robot;
+  gint64 steps = (gint64) count_chunks(segment, crop.size.frames) * robot->spec.chunk_actions;
   gint64 width = robot->actions.width;
 
   if (actions == NULL) {
-    memcpy(raw, stretch->episode->actions + (stretch->first + crop.start) * width,
+    memcpy(raw, segment->episode->actions + (segment->first + crop.start) * width,
            sizeof(float) * steps * width);
     return;
   }
   for (gint64 step = 0; step < steps; step++) {
     for (int i = 0; i < width; i++) {
-      GraftSpread spread = robot->actions.spreads[i];
-      float share = (actions[step * robot->form.action_width + i] + 1) / 2;
+      GraftStatistics spread = robot->actions.spreads[i];
+      float share = (actions[step * robot->spec.action_width + i] + 1) / 2;
 
-      *raw++ = spread.low + share * (spread.high - spread.low) + origin_of(stretch, crop, step, i);
+      *raw++ = spread.low + share * (spread.high - spread.low) + origin_of(segment, crop, step, i);
     }
   }
 }

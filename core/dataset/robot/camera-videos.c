@@ -57,8 +57,8 @@ open_videos(GraftRobot *robot, GraftDataset *dataset, const GraftProgress *progr
 {
   g_autoptr(GArray) openings = list_openings(robot, graft_progress_cancellable(progress));
   g_autoptr(GAsyncQueue) finished = g_async_queue_new();
-  GThreadPool *pool = g_thread_pool_new(open_video, finished,
-                                        MIN(graft_host_processors(), MAX_DECODERS), FALSE, NULL);
+  GThreadPool *pool =
+    g_thread_pool_new(open_video, finished, MIN(graft_host_cpu_count(), MAX_DECODERS), FALSE, NULL);
   gboolean ok = TRUE;
 
   for (guint i = 0; i < openings->len; i++)
@@ -84,7 +84,7 @@ open_videos(GraftRobot *robot, GraftDataset *dataset, const GraftProgress *progr
 static gboolean
 attach_video(GraftRobot *robot, GraftEpisode *episode, int camera, GraftDataset *dataset)
 {
-  GraftFootage *footage = &episode->footage[camera];
+  GraftCameraVideo *footage = &episode->footage[camera];
   const GraftVideo *video = footage->video = g_hash_table_lookup(robot->videos, footage->path);
   double last = footage->offset + (episode->length > 0 ? episode->times[episode->length - 1] : 0);
 
@@ -105,7 +105,7 @@ attach_video(GraftRobot *robot, GraftEpisode *episode, int camera, GraftDataset 
 
 /* Decoding all of a table's pictures would take as long as an epoch, so only the first is tried. */
 static gboolean
-check_pictures(GraftRobot *robot, const GraftEpisode *episode, int camera, GraftDataset *dataset)
+check_images(GraftRobot *robot, const GraftEpisode *episode, int camera, GraftDataset *dataset)
 {
   g_autoptr(GError) fault = NULL;
 
@@ -133,7 +133,7 @@ graft_robot_open_footage(GraftRobot *robot, GraftDataset *dataset, const GraftPr
     for (int c = 0; sound && robot->cameras[c] != NULL; c++) {
       episode->digest = graft_digest_add_text(episode->digest, robot->cameras[c]);
       sound = episode->footage[c].path != NULL ? attach_video(robot, episode, c, dataset)
-                                               : check_pictures(robot, episode, c, dataset);
+                                               : check_images(robot, episode, c, dataset);
     }
     if (sound)
       i++;

@@ -12,7 +12,8 @@ typedef struct {
 } Steps;
 
 static gboolean
-read_video(const GraftEpisode *episode, const GraftFootage *footage, Steps steps, GError **error)
+read_video(const GraftEpisode *episode, const GraftCameraVideo *footage, Steps steps,
+           GError **error)
 {
   g_autofree int *frames = g_new(int, steps.count);
 
@@ -26,7 +27,7 @@ read_video(const GraftEpisode *episode, const GraftFootage *footage, Steps steps
 }
 
 static gboolean
-read_pictures(const GraftEpisode *episode, const char *camera, Steps steps, GError **error)
+read_images(const GraftEpisode *episode, const char *camera, Steps steps, GError **error)
 {
   g_autofree char *name = g_strconcat(camera, ":bytes", NULL);
   gint64 first = episode->first_row + steps.first;
@@ -56,10 +57,10 @@ static gboolean
 read_frames(const GraftRobot *robot, const GraftEpisode *episode, int camera, Steps steps,
             GError **error)
 {
-  const GraftFootage *footage = &episode->footage[camera];
+  const GraftCameraVideo *footage = &episode->footage[camera];
 
   return footage->path != NULL ? read_video(episode, footage, steps, error)
-                               : read_pictures(episode, robot->cameras[camera], steps, error);
+                               : read_images(episode, robot->cameras[camera], steps, error);
 }
 
 static void
@@ -86,7 +87,7 @@ graft_episode_view(const GraftRobot *robot, const GraftEpisode *episode, int cam
 typedef struct {
   GraftCrop trim; /* the same for all cameras and frames, like the change of colours */
   gboolean varies;
-  GraftRandom stream;
+  GraftRandom rng;
   float *view;   /* one frame of one */
   float *corner; /* of the view in hand, on the first frame of the canvas */
   GraftSize canvas;
@@ -101,23 +102,22 @@ paint_frame(const GraftImage *frame, int place, gpointer data)
 
   graft_image_crop(frame, painter->trim, painter->view);
   if (painter->varies)
-    graft_jitter_colours(painter->view, graft_size_pixels(size), painter->stream);
+    graft_jitter_colours(painter->view, graft_size_pixels(size), painter->rng);
   for (gsize row = 0; row < (gsize) size.height; row++)
     memcpy(corner + 3 * row * painter->canvas.width, painter->view + 3 * row * size.width,
            3 * sizeof(float) * size.width);
 }
 
 static GraftCrop
-trim_for(GraftSize view, const GraftRandom *stream)
+trim_for(GraftSize view, const GraftRandom *rng)
 {
   GraftSize scaled = {(int) lround(view.width / GRAFT_VIEW_KEPT),
                       (int) lround(view.height / GRAFT_VIEW_KEPT), 0};
   int spare_x = scaled.width - view.width, spare_y = scaled.height - view.height;
 
   return (GraftCrop){
-    scaled, view, stream != NULL ? (int) graft_random_below(*stream, 16, spare_x + 1) : spare_x / 2,
-    stream != NULL ? (int) graft_random_below(*stream, 17, spare_y + 1) : spare_y / 2,
-    .flip = FALSE};
+    scaled, view, rng != NULL ? (int) graft_random_below(*rng, 16, spare_x + 1) : spare_x / 2,
+    rng != NULL ? (int) graft_random_below(*rng, 17, spare_y + 1) : spare_y / 2, .flip = FALSE};
 }
 
 GraftSize
@@ -128,17 +128,17 @@ graft_robot_view(const GraftRobot *robot, GraftSize canvas)
 }
 
 gboolean
-graft_stretch_load(const GraftStretch *stretch, GraftCrop crop, float *pixels, GError **error)
+graft_segment_load(const GraftSegment *segment, GraftCrop crop, float *pixels, GError **error)
 {
-  const GraftRobot *robot = stretch->robot;
-  const GraftEpisode *episode = stretch->episode;
+  const GraftRobot *robot = segment->robot;
+  const GraftEpisode *episode = segment->episode;
   GraftSize view = graft_robot_view(robot, crop.size);
-  GraftRandom stream = graft_random(crop.jitter, GRAFT_DRAW_CROP, 0, 0);
+  GraftRandom rng = graft_random(crop.jitter, GRAFT_RANDOM_CROP, 0, 0);
   g_autofree float *scratch = g_new(float, 3 * graft_size_pixels(view));
-  Painter painter = {trim_for(view, crop.jitter != 0 ? &stream : NULL), crop.jitter != 0, stream,
-                     scratch, .canvas = crop.size};
-  Steps steps = {stretch->first + crop.start,
-                 robot->form.chunk_actions / robot->form.chunk_frames,
+  Painter painter = {trim_for(view, crop.jitter != 0 ? &rng : NULL), crop.jitter != 0, rng, scratch,
+                     .canvas = crop.size};
+  Steps steps = {segment->first + crop.start,
+                 robot->spec.chunk_actions / robot->spec.chunk_frames,
                  graft_size_frames(crop.size),
                  0,
                  paint_frame,

@@ -48,17 +48,16 @@ turn_hue(float *pixel, float sixths)
 }
 
 void
-graft_jitter_colours(float *pixels, gsize count, GraftRandom stream)
+graft_jitter_colours(float *pixels, gsize count, GraftRandom rng)
 {
   static const float strengths[N_CHANGES] = {0.3F, 0.4F, 0.5F, 0.08F};
   guint order[N_CHANGES] = {BRIGHTNESS, CONTRAST, SATURATION, HUE};
 
-  graft_random_shuffle(stream, order, N_CHANGES);
+  graft_random_shuffle(rng, order, N_CHANGES);
   for (gsize i = 0; i < 3 * count; i++)
     pixels[i] = (pixels[i] + 1) / 2;
   for (int k = 0; k < N_CHANGES; k++) {
-    float amount =
-      strengths[order[k]] * (float) (2 * graft_random_uniform(stream, 8 + order[k]) - 1);
+    float amount = strengths[order[k]] * (float) (2 * graft_random_uniform(rng, 8 + order[k]) - 1);
 
     if (order[k] != HUE)
       spread(pixels, count, order[k], 1 + amount);

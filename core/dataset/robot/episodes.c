@@ -197,7 +197,7 @@ add_row(GraftRobot *robot, const GraftLerobot *source, const char *path, const G
   for (int c = 0; episode->table != NULL && robot->cameras[c] != NULL; c++) {
     if (!has_video(source, robot->cameras[c]))
       continue;
-    episode->footage[c] = (GraftFootage){
+    episode->footage[c] = (GraftCameraVideo){
       locate(source, episode, robot->cameras[c], (int) next[0], (int) next[1], error), next[2],
       .video = NULL};
     if (episode->footage[c].path == NULL)

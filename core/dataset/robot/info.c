@@ -78,7 +78,7 @@ add_feature(GraftLerobot *source, const char *name, const json_t *entry)
   if (g_str_equal(type, "video"))
     feature.kind = GRAFT_FEATURE_VIDEO;
   else if (g_str_equal(type, "image"))
-    feature.kind = GRAFT_FEATURE_PICTURES;
+    feature.kind = GRAFT_FEATURE_IMAGES;
   else if (g_regex_match_simple("^(float|double|u?int|bool|object)", type, 0, 0))
     measure_numbers(&feature, entry);
   if (feature.kind == GRAFT_FEATURE_NUMBERS && feature.width == 0) {

@@ -6,7 +6,7 @@
 typedef enum {
   GRAFT_FEATURE_NUMBERS,
   GRAFT_FEATURE_VIDEO,
-  GRAFT_FEATURE_PICTURES, /* a camera whose frames are in the table */
+  GRAFT_FEATURE_IMAGES, /* a camera whose frames are in the table */
 } GraftFeatureKind;
 
 typedef struct {

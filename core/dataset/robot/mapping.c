@@ -47,7 +47,7 @@ graft_lerobot_usual_cameras(const GraftLerobot *source)
 
 /* By its name, or by an end of it that no other has: "top" for "observation.images.top". */
 static const GraftFeature *
-find(const GraftLerobot *source, const char *name, gboolean is_camera)
+entry(const GraftLerobot *source, const char *name, gboolean is_camera)
 {
   g_autofree char *ending = g_strconcat(".", name, NULL);
   const GraftFeature *found = NULL;
@@ -109,7 +109,7 @@ map_cameras(GraftRobot *robot, const GraftLerobot *source, const char *chosen, G
   if (g_strv_length(robot->cameras) > GRAFT_MAX_CAMERAS)
     return graft_refuse(error, _("--cameras takes at most %d. Leave some out."), GRAFT_MAX_CAMERAS);
   for (char **name = robot->cameras; *name != NULL; name++) {
-    const GraftFeature *camera = find(source, *name, TRUE);
+    const GraftFeature *camera = entry(source, *name, TRUE);
 
     if (camera == NULL)
       return refuse_unknown(source, "cameras", *name, TRUE, error);
@@ -158,7 +158,7 @@ add_group(const Mapping *mapping, const char *name, const json_t *group, GError 
 {
   const char *column = graft_json_get_string(group, "original_key");
   const GraftFeature *feature =
-    find(mapping->source, column = column != NULL ? column : mapping->usual, FALSE);
+    entry(mapping->source, column = column != NULL ? column : mapping->usual, FALSE);
 
   if (feature == NULL)
     return refuse_unknown(mapping->source, mapping->key, column, FALSE, error);
@@ -174,7 +174,7 @@ add_named(const Mapping *mapping, const char *text, GError **error)
     g_regex_split_simple("\\s*\\[\\s*(\\d{0,9})(:?)(\\d{0,9})\\s*\\]$", text, 0, 0);
   const json_t *group = json_object_get(mapping->groups, text);
   gboolean has_range = g_strv_length(pieces) >= 2;
-  const GraftFeature *feature = find(mapping->source, has_range ? pieces[0] : text, FALSE);
+  const GraftFeature *feature = entry(mapping->source, has_range ? pieces[0] : text, FALSE);
 
   if (group != NULL)
     return add_group(mapping, text, group, error);
@@ -226,7 +226,7 @@ map_signals(const Mapping *mapping, const char *chosen, const char *pattern, GEr
 
   *mapping->signals = (GraftSignals){.parts = g_new0(GraftSignalPart, mapping->most),
                                      .names = g_new0(char *, mapping->most + 1),
-                                     .spreads = g_new0(GraftSpread, mapping->most)};
+                                     .spreads = g_new0(GraftStatistics, mapping->most)};
   for (char **name = names; *name != NULL; name++)
     if (!add_named(mapping, *name, error))
       return FALSE;
@@ -278,13 +278,13 @@ graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftRobotChoice 
                     "state-columns",
                     "observation.state",
                     json_object_get(source->modality, "state"),
-                    robot->form.state_width,
+                    robot->spec.state_width,
                     &robot->states};
   Mapping actions = {source,
                      "action-columns",
                      "action",
                      json_object_get(source->modality, "action"),
-                     robot->form.action_width,
+                     robot->spec.action_width,
                      &robot->actions};
 
   if (!map_cameras(robot, source, choice.cameras, error) ||

@@ -13,7 +13,7 @@
 #define GRAFT_VIEW_KEPT 0.95
 
 /* DreamZero's, for looking at a dataset without a model. */
-#define GRAFT_USUAL_ROBOT_FORM ((GraftClipForm){4, 33, 10, 8, 24, 64, 32, 640, 352})
+#define GRAFT_USUAL_ROBOT_SPEC ((GraftVideoSpec){4, 33, 10, 8, 24, 64, 32, 640, 352})
 
 /* As the options have them. What is NULL is chosen automatically. */
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
 /* Of one dimension, over all episodes. @low and @high are the 1st and 99th percentiles. */
 typedef struct {
   float min, max, mean, deviation, low, high;
-} GraftSpread;
+} GraftStatistics;
 
 /* A column of the table, or a range of one. */
 typedef struct {
@@ -41,7 +41,7 @@ typedef struct {
   GStrv names;
   GraftSignalPart *parts;
   int n_parts;
-  GraftSpread *spreads; /* [width]; of the offsets, where they are relative */
+  GraftStatistics *spreads; /* [width]; of the offsets, where they are relative */
 } GraftSignals;
 
 /* Where one camera's frames of an episode are. */
@@ -49,13 +49,13 @@ typedef struct {
   char *path;              /* NULL if they are in the episode's table */
   double offset;           /* the seconds of other episodes before them */
   const GraftVideo *video; /* which the robot owns */
-} GraftFootage;
+} GraftCameraVideo;
 
 typedef struct {
   int index, length;
   char *table;
   gint64 first_row;
-  GraftFootage footage[GRAFT_MAX_CAMERAS];
+  GraftCameraVideo footage[GRAFT_MAX_CAMERAS];
   float *states, *actions; /* [length, width], as recorded */
   double *times;           /* [length] */
   int *tasks;              /* [length]; −1 for none */
@@ -66,7 +66,7 @@ typedef struct {
   char *version, *kind; /* of LeRobot's layout, and of the robot: "" if it is not said */
   double rate;          /* steps a second */
   gboolean has_splits;  /* such as "train" and "test", which count alike */
-  GraftClipForm form;
+  GraftVideoSpec spec;
   GStrv cameras; /* top left, bottom left, top right; one alone fills the canvas */
   GraftSize view_sizes[GRAFT_MAX_CAMERAS]; /* as recorded */
   GraftSignals states, actions;
@@ -99,15 +99,15 @@ typedef struct {
   const GraftRobot *robot;
   const GraftEpisode *episode;
   int first, count;
-} GraftStretch;
+} GraftSegment;
 
 /* The frames of its longest window that has at most @most. */
-int graft_stretch_frames(const GraftStretch *stretch, int most);
+int graft_segment_frames(const GraftSegment *segment, int most);
 /* How many steps later than its first a window of @frames may start. */
-int graft_stretch_spare(const GraftStretch *stretch, int frames);
+int graft_segment_spare(const GraftSegment *segment, int frames);
 
 /* Writes the canvas as [frames, height, width, 3] in −1…1. Errors name their file. */
-gboolean graft_stretch_load(const GraftStretch *stretch, GraftCrop crop, float *pixels,
+gboolean graft_segment_load(const GraftSegment *segment, GraftCrop crop, float *pixels,
                             GError **error);
 
 /* One camera's frame at @step of @episode, as graft_image_decode() shrinks it to @enough. */
@@ -116,10 +116,10 @@ GraftImage *graft_episode_view(const GraftRobot *robot, const GraftEpisode *epis
 
 /* @states is [chunks, state_width] and @actions [chunks × chunk_actions, action_width]: relative
  * where they are to be, normalised to −1…1, and padded with zeros. */
-void graft_stretch_motion(const GraftStretch *stretch, GraftCrop crop, float *states,
+void graft_segment_motion(const GraftSegment *segment, GraftCrop crop, float *states,
                           float *actions);
 
 /* Such @actions, absolute and in the robot's units, as [chunks × chunk_actions, their own width].
  * With NULL for them, it gives what was recorded. */
-void graft_stretch_restore(const GraftStretch *stretch, GraftCrop crop, const float *actions,
+void graft_segment_restore(const GraftSegment *segment, GraftCrop crop, const float *actions,
                            float *raw);

@@ -24,7 +24,7 @@ describe_signals(const GraftSignals *signals)
 
   for (int p = 0; p < signals->n_parts; p++)
     json_array_append_new(relative, json_boolean(signals->parts[p].relative));
-  for (const GraftSpread *s = signals->spreads; s < signals->spreads + signals->width; s++)
+  for (const GraftStatistics *s = signals->spreads; s < signals->spreads + signals->width; s++)
     json_array_append_new(
       spreads, json_pack("[ffffff]", s->min, s->max, s->mean, s->deviation, s->low, s->high));
   return json_pack("{s:o, s:o, s:o}", "parts", describe_layout(signals), "relative", relative,
@@ -72,7 +72,7 @@ adopt(const json_t *saved, GraftSignals *signals)
 
     for (gsize k = 0; k < G_N_ELEMENTS(f); k++)
       f[k] = (float) json_number_value(json_array_get(spread, k));
-    signals->spreads[i] = (GraftSpread){f[0], f[1], f[2], f[3], f[4], f[5]};
+    signals->spreads[i] = (GraftStatistics){f[0], f[1], f[2], f[3], f[4], f[5]};
   }
 }
 

@@ -31,7 +31,7 @@ graft_robot_free(GraftRobot *robot)
 }
 
 static GraftRobot *
-robot_new(const GraftLerobot *source, GraftClipForm form)
+robot_new(const GraftLerobot *source, GraftVideoSpec spec)
 {
   const char *kind = graft_json_get_string(source->info, "robot_type");
   GraftRobot robot = {
@@ -39,7 +39,7 @@ robot_new(const GraftLerobot *source, GraftClipForm form)
     g_strdup(kind != NULL ? kind : ""),
     source->rate,
     json_object_size(json_object_get(source->info, "splits")) > 1,
-    form,
+    spec,
     .episodes = g_ptr_array_new_with_free_func((GDestroyNotify) graft_episode_free),
     .videos =
       g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) graft_video_unref),
@@ -50,38 +50,38 @@ robot_new(const GraftLerobot *source, GraftClipForm form)
 
 /* It repeats so often that an epoch shows about every step once. */
 static void
-add_stretch(GraftDataset *dataset, const char *folder, GraftStretch stretch, const char *task)
+add_segment(GraftDataset *dataset, const char *folder, GraftSegment segment, const char *task)
 {
-  const GraftClipForm *form = &stretch.robot->form;
+  const GraftVideoSpec *spec = &segment.robot->spec;
   g_autofree char *name =
-    g_strdup_printf(stretch.count < stretch.episode->length ? "episode-%06d@%d" : "episode-%06d",
-                    stretch.episode->index, stretch.first);
+    g_strdup_printf(segment.count < segment.episode->length ? "episode-%06d@%d" : "episode-%06d",
+                    segment.episode->index, segment.first);
   g_autofree char *path = g_build_filename(folder, name, NULL);
 
-  if (stretch.count <= form->chunk_actions) {
+  if (segment.count <= spec->chunk_actions) {
     g_autofree char *reason =
       g_strdup_printf(_("It has %d steps with one instruction, and a chunk takes %d"),
-                      stretch.count, form->chunk_actions + 1);
+                      segment.count, spec->chunk_actions + 1);
 
     graft_dataset_skip(dataset, path, reason, FALSE);
     return;
   }
 
-  GraftPicture *picture = graft_picture_new(path);
+  GraftImageFile *image = graft_image_file_new(path);
   double window =
-    stretch.count - graft_stretch_spare(&stretch, graft_stretch_frames(&stretch, form->frames));
+    segment.count - graft_segment_spare(&segment, graft_segment_frames(&segment, spec->frames));
 
-  picture->own_caption = g_strdup(task != NULL ? task : "");
-  picture->size = (GraftSize){form->canvas_width, form->canvas_height, 0};
-  picture->digest = stretch.episode->digest;
-  picture->repeats = (int) MIN(lround(stretch.count / window), GRAFT_MAX_REPEATS);
-  picture->stretch = g_memdup2(&stretch, sizeof stretch);
-  g_ptr_array_add(dataset->pictures, picture);
+  image->own_caption = g_strdup(task != NULL ? task : "");
+  image->size = (GraftSize){spec->canvas_width, spec->canvas_height, 0};
+  image->digest = segment.episode->digest;
+  image->repeats = (int) MIN(lround(segment.count / window), GRAFT_MAX_REPEATS);
+  image->segment = g_memdup2(&segment, sizeof segment);
+  g_ptr_array_add(dataset->images, image);
 }
 
 static void
-add_stretches(GraftDataset *dataset, const char *folder, const GraftEpisode *episode,
-              GHashTable *tasks)
+add_segments(GraftDataset *dataset, const char *folder, const GraftEpisode *episode,
+             GHashTable *tasks)
 {
   for (int first = 0, end = 0; first < episode->length; first = end) {
     const char *task = g_hash_table_lookup(tasks, GINT_TO_POINTER(episode->tasks[first]));
@@ -95,7 +95,7 @@ add_stretches(GraftDataset *dataset, const char *folder, const GraftEpisode *epi
 
       graft_dataset_skip(dataset, episode->table, reason, TRUE);
     } else {
-      add_stretch(dataset, folder, (GraftStretch){dataset->robot, episode, first, end - first},
+      add_segment(dataset, folder, (GraftSegment){dataset->robot, episode, first, end - first},
                   task);
     }
   }
@@ -120,14 +120,14 @@ graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders, const Graft
   if (tasks == NULL)
     return FALSE;
 
-  GraftRobot *robot = dataset->robot = robot_new(source, folders.form);
+  GraftRobot *robot = dataset->robot = robot_new(source, folders.spec);
   if (!graft_robot_map(robot, source, folders.choice, error) ||
       !check_ffmpeg(robot, source, error) || !graft_robot_list_episodes(robot, source, error) ||
       !graft_robot_read_tables(robot, source, dataset, progress, error) ||
       !graft_robot_open_footage(robot, dataset, progress, error))
     return FALSE;
   for (guint i = 0; i < robot->episodes->len; i++)
-    add_stretches(dataset, folders.images, robot->episodes->pdata[i], tasks);
-  return dataset->pictures->len == 0 ||
+    add_segments(dataset, folders.images, robot->episodes->pdata[i], tasks);
+  return dataset->images->len == 0 ||
          graft_robot_measure(robot, folders.choice.relative, progress, error);
 }

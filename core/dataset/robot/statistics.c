@@ -70,13 +70,13 @@ tally_add(Tally *tally, float value)
 }
 
 /* With an @anchor, it is of every chunk that could be cut, each less its first state. */
-static GraftSpread
+static GraftStatistics
 measure(const GraftRobot *robot, gboolean of_actions, int dimension, int anchor)
 {
   gsize width = of_actions ? robot->actions.width : robot->states.width;
-  int span = anchor >= 0 ? robot->form.chunk_actions : 1, tail = anchor >= 0 ? span : 0;
+  int span = anchor >= 0 ? robot->spec.chunk_actions : 1, tail = anchor >= 0 ? span : 0;
   double count = 0;
-  GraftSpread spread;
+  GraftStatistics spread;
 
   for (guint e = 0; e < robot->episodes->len; e++)
     count += (double) MAX(((GraftEpisode *) robot->episodes->pdata[e])->length - tail, 0) * span;

@@ -30,4 +30,4 @@ gboolean graft_robot_measure(GraftRobot *robot, GraftToggle relative, const Graf
 int graft_robot_anchor(const GraftRobot *robot, int dimension);
 
 /* Changes the brightness, contrast, saturation and hue of @count pixels in −1…1. */
-void graft_jitter_colours(float *pixels, gsize count, GraftRandom stream);
+void graft_jitter_colours(float *pixels, gsize count, GraftRandom rng);

@@ -102,7 +102,7 @@ copy_pixels(const struct heif_image *image, gboolean alpha, GraftRaster *raster,
     return graft_refuse_damaged(error, NULL);
   if (!graft_raster_admit(raster, heif.image_get_width(image, all),
                           heif.image_get_height(image, all), error) ||
-      !graft_raster_allocate(raster, alpha ? GRAFT_SAMPLES_RGBA : GRAFT_SAMPLES_RGB, error))
+      !graft_raster_allocate(raster, alpha ? GRAFT_PIXELS_RGBA : GRAFT_PIXELS_RGB, error))
     return FALSE;
   for (gsize row = 0; row < (gsize) raster->size.height; row++)
     memcpy(graft_raster_row(raster, row), plane + row * stride,

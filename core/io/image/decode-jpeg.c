@@ -94,7 +94,7 @@ decode(Decoder *decoder, const guint8 *data, gsize size, GraftRaster *raster)
   jpeg->out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
   jpeg_start_decompress(jpeg);
   raster->size = (GraftSize){(int) jpeg->output_width, (int) jpeg->output_height, 0};
-  if (!graft_raster_allocate(raster, cmyk ? GRAFT_SAMPLES_CMYK : GRAFT_SAMPLES_RGB, decoder->error))
+  if (!graft_raster_allocate(raster, cmyk ? GRAFT_PIXELS_CMYK : GRAFT_PIXELS_RGB, decoder->error))
     return FALSE;
 
   while (jpeg->output_scanline < jpeg->output_height) {

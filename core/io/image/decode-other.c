@@ -34,7 +34,7 @@ copy_pixels(GdkPixbuf *pixbuf, GraftRaster *raster, GError **error)
   if (!graft_raster_admit(raster, gdk_pixbuf_get_width(pixbuf), gdk_pixbuf_get_height(pixbuf),
                           error) ||
       !graft_raster_allocate(
-        raster, gdk_pixbuf_get_has_alpha(pixbuf) ? GRAFT_SAMPLES_RGBA : GRAFT_SAMPLES_RGB, error))
+        raster, gdk_pixbuf_get_has_alpha(pixbuf) ? GRAFT_PIXELS_RGBA : GRAFT_PIXELS_RGB, error))
     return FALSE;
   for (gsize row = 0; row < (gsize) raster->size.height; row++)
     memcpy(graft_raster_row(raster, row),

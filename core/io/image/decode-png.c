@@ -71,7 +71,7 @@ decode(Decoder *decoder, GraftRaster *raster)
   int passes = png_set_interlace_handling(png);
   png_read_update_info(png, info);
   if (!graft_raster_allocate(
-        raster, png_get_channels(png, info) == 4 ? GRAFT_SAMPLES_RGBA : GRAFT_SAMPLES_RGB,
+        raster, png_get_channels(png, info) == 4 ? GRAFT_PIXELS_RGBA : GRAFT_PIXELS_RGB,
         decoder->error))
     return FALSE;
   for (int pass = 0; pass < passes; pass++)

@@ -216,9 +216,9 @@ graft_decode_tiff(const guint8 *data, gsize size, GraftRaster *raster, GError **
     raster->profile = g_bytes_new(icc, icc_size);
 
   Format format = read_format(tiff);
-  GraftSamples samples = format.colours == 4                   ? GRAFT_SAMPLES_CMYK
-                         : format.colours == 0 || format.alpha ? GRAFT_SAMPLES_RGBA
-                                                               : GRAFT_SAMPLES_RGB;
+  GraftPixelFormat samples = format.colours == 4                   ? GRAFT_PIXELS_CMYK
+                             : format.colours == 0 || format.alpha ? GRAFT_PIXELS_RGBA
+                                                                   : GRAFT_PIXELS_RGB;
 
   if (!graft_raster_admit(raster, width, height, error) ||
       !graft_raster_allocate(raster, samples, error))

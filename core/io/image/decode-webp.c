@@ -38,7 +38,7 @@ graft_decode_webp(const guint8 *data, gsize size, GraftRaster *raster, GError **
       canvas.canvas_width != (guint) width || canvas.canvas_height != (guint) height ||
       !WebPAnimDecoderGetNext(decoder, &frame, &time))
     return graft_refuse_damaged(error, NULL);
-  if (!graft_raster_allocate(raster, GRAFT_SAMPLES_RGBA, error))
+  if (!graft_raster_allocate(raster, GRAFT_PIXELS_RGBA, error))
     return FALSE;
   memcpy(raster->pixels, frame, (gsize) width * height * 4);
   read_chunks(WebPAnimDecoderGetDemuxer(decoder), raster);

@@ -98,7 +98,7 @@ graft_raster_flatten(const GraftRaster *raster, GraftReading reading)
 
   for (gssize row = 0; row < image->size.height; row++)
     flatten_row(corner + row * (turned ? across : down), turned ? down : across, image->size.width,
-                raster->samples == GRAFT_SAMPLES_RGBA, reading,
+                raster->samples == GRAFT_PIXELS_RGBA, reading,
                 image->pixels + row * image->size.width * 3);
   return image;
 }

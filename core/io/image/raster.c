@@ -39,10 +39,10 @@ graft_raster_admit(GraftRaster *raster, gint64 width, gint64 height, GError **er
 }
 
 gboolean
-graft_raster_allocate(GraftRaster *raster, GraftSamples samples, GError **error)
+graft_raster_allocate(GraftRaster *raster, GraftPixelFormat samples, GError **error)
 {
   raster->samples = samples;
-  raster->channels = samples == GRAFT_SAMPLES_RGB ? 3 : 4;
+  raster->channels = samples == GRAFT_PIXELS_RGB ? 3 : 4;
   raster->pixels =
     g_try_malloc0((gsize) raster->size.width * raster->size.height * raster->channels);
   return raster->pixels != NULL || graft_fail(error, _("There is not enough memory to decode it"));
@@ -86,7 +86,7 @@ graft_raster_unpremultiply(GraftRaster *raster)
 {
   const guint8 *end = graft_raster_row(raster, raster->size.height);
 
-  for (guint8 *pixel = raster->pixels; raster->samples == GRAFT_SAMPLES_RGBA && pixel < end;
+  for (guint8 *pixel = raster->pixels; raster->samples == GRAFT_PIXELS_RGBA && pixel < end;
        pixel += 4)
     for (int c = 0; c < 3 && pixel[3] != 0 && pixel[3] != 255; c++)
       pixel[c] = MIN((pixel[c] * 255 + pixel[3] / 2) / pixel[3], 255);

@@ -4,16 +4,16 @@
 #include "io/image/image.h"
 
 typedef enum {
-  GRAFT_SAMPLES_RGB,
-  GRAFT_SAMPLES_RGBA, /* not premultiplied */
-  GRAFT_SAMPLES_CMYK, /* 255 is full ink */
-} GraftSamples;
+  GRAFT_PIXELS_RGB,
+  GRAFT_PIXELS_RGBA, /* not premultiplied */
+  GRAFT_PIXELS_CMYK, /* 255 is full ink */
+} GraftPixelFormat;
 
 typedef struct {
   int enough;       /* as for graft_image_decode() */
   GraftSize stored; /* in the file */
   GraftSize size;   /* of the pixels */
-  GraftSamples samples;
+  GraftPixelFormat samples;
   int channels;
   guint8 *pixels;  /* [height, width, channels]; grey comes as RGB */
   GBytes *profile; /* ICC; or NULL */
@@ -25,7 +25,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftRaster, graft_raster_clear)
 
 /* Sets both sizes, or refuses a picture that is too large. Comes before the pixels are decoded. */
 gboolean graft_raster_admit(GraftRaster *raster, gint64 width, gint64 height, GError **error);
-gboolean graft_raster_allocate(GraftRaster *raster, GraftSamples samples, GError **error);
+gboolean graft_raster_allocate(GraftRaster *raster, GraftPixelFormat samples, GError **error);
 
 static inline guint8 *
 graft_raster_row(const GraftRaster *raster, gsize row)

@@ -102,7 +102,7 @@ static GraftImage *
 make_frame(guint8 *pixels, GraftSize stored, GraftSize size)
 {
   GraftRaster raster = {
-    .size = stored, .samples = GRAFT_SAMPLES_RGBA, .channels = 4, .pixels = pixels};
+    .size = stored, .samples = GRAFT_PIXELS_RGBA, .channels = 4, .pixels = pixels};
   g_autoptr(GraftImage) image = graft_raster_flatten(&raster, GRAFT_AS_COLOURS);
 
   if (size.width == stored.width && size.height == stored.height)

@@ -212,12 +212,12 @@ static GraftDigest
 digest_tensor(GraftDigest digest, const GraftStoredTensor *tensor, GMappedFile *mapping)
 {
   gsize piece = graft_type_bytes(tensor->type, PIECE);
-  const GraftApart *apart = &tensor->apart;
+  const GraftSeparateScales *separate = &tensor->separate;
 
   digest = graft_digest_add(digest, &tensor->scale, sizeof tensor->scale);
   if (graft_needs_repacking(tensor)) {
-    digest = graft_digest_add(digest, apart->scales->data, apart->scales->size);
-    digest = graft_digest_add(digest, &apart->group, sizeof apart->group);
+    digest = graft_digest_add(digest, separate->scales->data, separate->scales->size);
+    digest = graft_digest_add(digest, &separate->group, sizeof separate->group);
   }
   for (gsize at = 0; at < tensor->size; at += piece) {
     digest =
@@ -324,7 +324,7 @@ convert_grains(const void *data, gint64 begin, gint64 end, int thread)
 }
 
 typedef struct {
-  GraftTeam *team;
+  GraftThreadPool *pool;
   guint8 *bytes; /* room for a piece */
   FILE *file;
   const char *path;
@@ -338,7 +338,7 @@ convert_piece(const Writer *writer, Piece piece, gint64 count)
   float largest[PIECE / GRAIN];
 
   piece.largest = largest;
-  graft_team_run(writer->team, count, GRAIN, convert_grains, &piece);
+  graft_thread_pool_run(writer->pool, count, GRAIN, convert_grains, &piece);
   graft_safetensors_evict(piece.source->file);
   return graft_largest_magnitude(largest, graft_divide_up(count, GRAIN));
 }
@@ -420,9 +420,9 @@ write_file(const Run *run, const char *folder, GError **error)
   if (writer.file == NULL)
     return graft_fail_writing(run->path, error);
 
-  writer.team = graft_team_new(graft_host_processors());
+  writer.pool = graft_thread_pool_new(graft_host_cpu_count());
   gboolean ok = write_contents(run, &writer, error);
-  graft_team_free(writer.team);
+  graft_thread_pool_free(writer.pool);
 
   if (fclose(writer.file) != 0 || (ok && g_rename(partial, run->path) != 0))
     ok = ok && graft_fail_writing(run->path, error);

@@ -165,7 +165,7 @@ read_shape(Reader *reader, const char *name, GraftShape *shape)
 
 /* For Llama and Mistral, llama.cpp also reorders the rows of queries and keys. */
 static void
-respell(Reader *reader, GString *name, GraftStoredTensor *tensor)
+rename_keys(Reader *reader, GString *name, GraftStoredTensor *tensor)
 {
   const char *kind = graft_json_get_string(reader->keys, "general.architecture");
 
@@ -214,7 +214,7 @@ read_tensor(Reader *reader, GraftSafetensors *file, GArray *offsets, GError **er
       tensor.type = types[i].type;
     }
   }
-  respell(reader, name, &tensor);
+  rename_keys(reader, name, &tensor);
   if (reader->damaged || count % graft_type_block(tensor.type) != 0 ||
       json_object_get(file->header, name->str) != NULL)
     return refuse_header(file, error);

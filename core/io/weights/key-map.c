@@ -33,18 +33,18 @@ graft_name_prepend(GString *name, const char *format, ...)
 }
 
 GraftNativeName
-graft_spelling_apply(const GraftSpelling *spelling, const json_t *config, const char *name)
+graft_key_map_apply(const GraftKeyMap *key_map, const json_t *config, const char *name)
 {
   GraftNativeName native = {.shares = 1};
 
-  if (spelling == NULL)
+  if (key_map == NULL)
     return (GraftNativeName){g_strdup(name), .shares = 1};
 
   GString *text = g_string_new(name);
-  if (spelling->renumber != NULL)
-    spelling->renumber(config, text);
+  if (key_map->renumber != NULL)
+    key_map->renumber(config, text);
   g_string_prepend_c(text, '^');
-  for (const GraftNameRule *rule = spelling->rules; rule->from != NULL; rule++) {
+  for (const GraftKeyRule *rule = key_map->rules; rule->from != NULL; rule++) {
     if ((rule->within != NULL && strstr(text->str, rule->within) == NULL) ||
         g_string_replace(text, rule->from, rule->to, 1) == 0)
       continue;

@@ -20,18 +20,18 @@ typedef struct {
   int share, shares;
   gboolean swapped, transposed;
   const char *within; /* if not NULL, the rule is only for names that have this in them */
-} GraftNameRule;
+} GraftKeyRule;
 
 typedef struct {
   /* Each works on what those before it left. Ends with {0}. */
-  const GraftNameRule *rules;
+  const GraftKeyRule *rules;
   /* Optional, and before the rules: for blocks that are counted in another way. */
   void (*renumber)(const json_t *config, GString *name);
-} GraftSpelling;
+} GraftKeyMap;
 
-/* For a tensor's @name, or the start of one up to a dot. A NULL @spelling changes nothing. */
-GraftNativeName graft_spelling_apply(const GraftSpelling *spelling, const json_t *config,
-                                     const char *name);
+/* For a tensor's @name, or the start of one up to a dot. A NULL @key_map changes nothing. */
+GraftNativeName graft_key_map_apply(const GraftKeyMap *key_map, const json_t *config,
+                                    const char *name);
 
 /* For renumber(). If @name starts with @pattern, in which each "#" is a number, removes that start,
  * and fills @numbers. */

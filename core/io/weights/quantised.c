@@ -127,7 +127,7 @@ interpret_floats(GraftStoredTensor *weight, const GraftStoredTensor *scales, GEr
     return TRUE;
   if (graft_type_is_fp8(weight->type) && has_row_scales(weight, scales)) {
     weight->type = weight->type == GRAFT_E4M3 ? GRAFT_SCALED_E4M3 : GRAFT_SCALED_E5M2;
-    weight->apart.scales = scales;
+    weight->separate.scales = scales;
     return check_scales(scales, weight->shape.dims[0], error);
   }
   if (!check_scales(scales, 1, error))
@@ -167,7 +167,7 @@ interpret_int8(GraftStoredTensor *weight, const GraftStoredTensor *scales,
   }
   weight->usable = TRUE;
   weight->type = GRAFT_CONVROT;
-  weight->apart = (GraftApart){scales, .group = (int) group};
+  weight->separate = (GraftSeparateScales){scales, .group = (int) group};
   return weight->shape.dims[1] % group == 0 || refuse_damaged(weight, error);
 }
 
@@ -179,7 +179,7 @@ take_tiled_scales(GraftStoredTensor *weight, const GraftStoredTensor *scales, in
   gint64 rows = weight->shape.dims[0], columns = weight->shape.dims[1];
 
   weight->usable = TRUE;
-  weight->apart = (GraftApart){scales, .tiled = TRUE};
+  weight->separate = (GraftSeparateScales){scales, .tiled = TRUE};
   return (columns % span == 0 && scales->size == graft_tiled_scale_bytes(rows, columns / span)) ||
          refuse_damaged(scales, error);
 }

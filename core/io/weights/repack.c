@@ -27,14 +27,14 @@ graft_tiled_scale_bytes(gint64 rows, gint64 columns)
 static guint8
 tiled_scale(const GraftStoredTensor *tensor, Place place, int span)
 {
-  gint64 row = tensor->apart.first_row + place.row, column = place.column / span;
+  gint64 row = tensor->separate.first_row + place.row, column = place.column / span;
   gint64 tiles_across = graft_divide_up(count_columns(tensor) / span, TILE_COLUMNS);
   gint64 tile = row / TILE_ROWS * tiles_across + column / TILE_COLUMNS;
   gint64 within = row % 32 * 16 + row % TILE_ROWS / 32 * TILE_COLUMNS + column % TILE_COLUMNS;
 
   if (place.column >= count_columns(tensor))
     return 0;
-  return ((const guint8 *) tensor->apart.scales->data)[tile * TILE_ROWS * TILE_COLUMNS + within];
+  return ((const guint8 *) tensor->separate.scales->data)[tile * TILE_ROWS * TILE_COLUMNS + within];
 }
 
 float
@@ -50,9 +50,9 @@ graft_stored_value(const GraftStoredTensor *tensor, gint64 index)
 static float
 row_scale(const GraftStoredTensor *tensor, gint64 row)
 {
-  const GraftStoredTensor *scales = tensor->apart.scales;
+  const GraftStoredTensor *scales = tensor->separate.scales;
   return graft_stored_value(
-    scales, graft_shape_elements(scales->shape) > 1 ? tensor->apart.first_row + row : 0);
+    scales, graft_shape_elements(scales->shape) > 1 ? tensor->separate.first_row + row : 0);
 }
 
 /* Copies the codes of @count values, with zeros for those beyond the end of the row. */
@@ -72,8 +72,8 @@ copy_codes(const GraftStoredTensor *tensor, Place place, gint64 count, guint8 *t
 static void
 repack_fp8(const GraftStoredTensor *tensor, Place place, guint8 *block)
 {
-  float scale = tensor->apart.tiled ? ldexpf(1, tiled_scale(tensor, place, 32) - 127)
-                                    : row_scale(tensor, place.row);
+  float scale = tensor->separate.tiled ? ldexpf(1, tiled_scale(tensor, place, 32) - 127)
+                                       : row_scale(tensor, place.row);
 
   memcpy(block, &scale, sizeof scale);
   copy_codes(tensor, place, 32, block + 4);
@@ -91,11 +91,11 @@ repack_nvfp4(const GraftStoredTensor *tensor, Place place, guint8 *block)
 static void
 repack_convrot(const GraftStoredTensor *tensor, gint64 first, gint64 width, guint8 *block)
 {
-  guint32 mask = tensor->apart.group - 1;
+  guint32 mask = tensor->separate.group - 1;
 
   for (gint64 i = 0; i < 4; i++, first += CONVROT_SPAN) {
     Place place = {first / width, first % width};
-    float scale = row_scale(tensor, place.row) / sqrtf((float) tensor->apart.group);
+    float scale = row_scale(tensor, place.row) / sqrtf((float) tensor->separate.group);
 
     memcpy(block + i * sizeof scale, &scale, sizeof scale);
     copy_codes(tensor, place, CONVROT_SPAN, block + 20 + i * CONVROT_SPAN);

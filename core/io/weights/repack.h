@@ -8,7 +8,7 @@
 static inline gboolean
 graft_needs_repacking(const GraftStoredTensor *tensor)
 {
-  return tensor->apart.scales != NULL;
+  return tensor->separate.scales != NULL;
 }
 
 /* Whether a matrix of @shape is whole blocks of @type, in which no scale serves two rows. */

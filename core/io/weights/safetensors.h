@@ -17,7 +17,7 @@ typedef struct {
   gboolean tiled;                  /* a byte for each few values, in the tiles that cuBLAS reads */
   int group;                       /* values that ConvRot has rotated together */
   gint64 first_row;                /* in the matrix that the scales are for */
-} GraftApart;
+} GraftSeparateScales;
 
 struct GraftStoredTensor {
   const char *name;
@@ -30,7 +30,7 @@ struct GraftStoredTensor {
   gsize size;
   const GraftSafetensors *file;
   int paired_heads; /* if not 0: its rows are so many heads, each with its halves interleaved */
-  GraftApart apart;
+  GraftSeparateScales separate;
 };
 
 struct GraftSafetensors {

@@ -11,7 +11,7 @@ struct GraftWeights {
   GPtrArray *members;  /* the files' tensors that belong to the network */
   GHashTable *by_name; /* the same, without the prefix */
   GHashTable *claimed; /* a set of the same */
-  const GraftSpelling *spelling;
+  const GraftKeyMap *key_map;
   json_t *config;
   GHashTable *given; /* what claims gave, by their names; each one block with any data of its own */
 };
@@ -164,9 +164,9 @@ graft_weights_rename(GraftWeights *weights, const char *old, const char *replace
 }
 
 void
-graft_weights_spell(GraftWeights *weights, const GraftSpelling *spelling, json_t *config)
+graft_weights_map_keys(GraftWeights *weights, const GraftKeyMap *key_map, json_t *config)
 {
-  weights->spelling = spelling;
+  weights->key_map = key_map;
   weights->config = json_incref(config);
 }
 
@@ -179,7 +179,7 @@ graft_weights_skip(GraftWeights *weights, const char *name)
 gboolean
 graft_weights_has(const GraftWeights *weights, const char *start)
 {
-  g_auto(GraftNativeName) native = graft_spelling_apply(weights->spelling, weights->config, start);
+  g_auto(GraftNativeName) native = graft_key_map_apply(weights->key_map, weights->config, start);
   GHashTableIter iter;
   gpointer name;
 
@@ -202,7 +202,7 @@ advice(const GraftWeights *weights)
 static const GraftStoredTensor *
 find(const GraftWeights *weights, const char *name, GraftNativeName *native, GError **error)
 {
-  *native = graft_spelling_apply(weights->spelling, weights->config, name);
+  *native = graft_key_map_apply(weights->key_map, weights->config, name);
 
   const GraftStoredTensor *tensor = g_hash_table_lookup(weights->by_name, native->name);
   /* Merges and conversions leave some tensors as diffusers has them. */
@@ -328,7 +328,7 @@ extract_rows(const GraftStoredTensor *whole, const GraftNativeName *native, Graf
   part->shape = shape;
   part->size = whole->size / native->shares;
   part->data = (const char *) whole->data + native->share * part->size;
-  part->apart.first_row = native->share * shape.dims[0];
+  part->separate.first_row = native->share * shape.dims[0];
   return part;
 }
 
@@ -360,7 +360,7 @@ extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *nativ
   wide.type = GRAFT_F32;
   wide.scale = 1;
   wide.data = values;
-  wide.apart = (GraftApart){0};
+  wide.separate = (GraftSeparateScales){0};
   return extract(&wide, native, shape, lag, TRUE);
 }
 

@@ -23,9 +23,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftWeights, graft_weights_free)
 /* Respells every name that contains @old. */
 void graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement);
 
-/* From now on, each name that is asked for goes through @spelling, which may be NULL. Call it once.
+/* From now on, each name that is asked for goes through @key_map, which may be NULL. Call it once.
  */
-void graft_weights_spell(GraftWeights *weights, const GraftSpelling *spelling, json_t *config);
+void graft_weights_map_keys(GraftWeights *weights, const GraftKeyMap *key_map, json_t *config);
 
 /* Whether any tensor's name has this @start. */
 gboolean graft_weights_has(const GraftWeights *weights, const char *start);

@@ -12,12 +12,12 @@ typedef struct {
 } GraftDreamZero;
 
 /* transformer.c */
-GraftJoint graft_dreamzero_predict(const GraftModel *model, GraftScope scope,
-                                   const GraftDenoiserInputs *in);
+GraftJointPrediction graft_dreamzero_predict(const GraftModel *model, GraftScope scope,
+                                             const GraftDenoiserInputs *in);
 
 /* file.c */
-extern const GraftSpelling graft_dreamzero_spelling;
-extern const GraftBundle graft_dreamzero_bundle;
+extern const GraftKeyMap graft_dreamzero_key_map;
+extern const GraftNativeCheckpoint graft_dreamzero_native_checkpoint;
 
 json_t *graft_dreamzero_describe_adapter(const GraftModel *model, const GraftLora *lora,
                                          const char *base);

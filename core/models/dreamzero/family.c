@@ -7,7 +7,7 @@
 #define SAMPLE_STEPS 16
 
 static GraftSamplerStep
-sampler_step(const GraftObjective *objective, int index, int count, gint64 tokens)
+sampler_step(const GraftScheduler *objective, int index, int count, gint64 tokens)
 {
   return graft_unipc_step_between(index, count, SHIFT, (float) (1 - 1.0 / LEVELS), 0);
 }
@@ -41,28 +41,28 @@ static gboolean
 configure_chunks(GraftModel *model, GError **error)
 {
   GraftConfig *config = model->parts[GRAFT_PART_DENOISER].config;
-  GraftClipForm *clips = &model->clips;
+  GraftVideoSpec *video = &model->video;
   int chunks = graft_config_int(config, "max_chunk_size", -1, 1, GRAFT_MAX_CHUNKS);
   int multiple = model->latents.multiple;
 
   graft_config_require(config, "max_chunk_size", chunks > 0);
-  clips->chunk_frames = clips->step * graft_config_int(config, "num_frame_per_block", 1, 1, 8);
-  clips->chunk_actions = graft_config_int(config, "num_action_per_block", 32, 1, 1024);
-  clips->frames = 1 + chunks * clips->chunk_frames;
-  clips->action_width = graft_config_int(config, "action_dim", 32, 1, 1024);
-  clips->state_width = graft_config_int(config, "max_state_dim", 64, 1, 1024);
-  clips->canvas_width = graft_config_int(config, "target_video_width", 640, 16, 2048);
-  clips->canvas_height = graft_config_int(config, "target_video_height", 352, 16, 2048);
+  video->chunk_frames = video->step * graft_config_int(config, "num_frame_per_block", 1, 1, 8);
+  video->chunk_actions = graft_config_int(config, "num_action_per_block", 32, 1, 1024);
+  video->frames = 1 + chunks * video->chunk_frames;
+  video->action_width = graft_config_int(config, "action_dim", 32, 1, 1024);
+  video->state_width = graft_config_int(config, "max_state_dim", 64, 1, 1024);
+  video->canvas_width = graft_config_int(config, "target_video_width", 640, 16, 2048);
+  video->canvas_height = graft_config_int(config, "target_video_height", 352, 16, 2048);
   ((GraftDreamZero *) model)->hidden_width =
     graft_config_int(config, "hidden_size", 1024, 1, 16384);
 
   graft_config_require(config, "num_action_per_block",
-                       clips->chunk_actions % clips->chunk_frames == 0);
-  graft_config_require(config, "target_video_width", clips->canvas_width % multiple == 0);
-  graft_config_require(config, "target_video_height", clips->canvas_height % multiple == 0);
+                       video->chunk_actions % video->chunk_frames == 0);
+  graft_config_require(config, "target_video_width", video->canvas_width % multiple == 0);
+  graft_config_require(config, "target_video_height", video->canvas_height % multiple == 0);
   graft_config_require(config, "frame_seqlen",
                        graft_config_int(config, "frame_seqlen", 220, 1, 1 << 20) ==
-                         (clips->canvas_width / multiple) * (clips->canvas_height / multiple));
+                         (video->canvas_width / multiple) * (video->canvas_height / multiple));
   return graft_config_check(config, error);
 }
 
@@ -74,23 +74,23 @@ configure(GraftModel *model, GError **error)
 
   model->name = "dreamzero";
   model->title = "DreamZero";
-  model->defaults = (GraftModelDefaults){model->clips.canvas_width, 1e-5, SAMPLE_STEPS, 5};
+  model->defaults = (GraftModelDefaults){model->video.canvas_width, 1e-5, SAMPLE_STEPS, 5};
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     model->published[part] = GRAFT_BF16;
-  if (model->tuning.timesteps == GRAFT_TIMESTEPS_AUTO)
-    model->tuning.timesteps = GRAFT_TIMESTEPS_UNIFORM;
-  if (model->tuning.shift <= 0 && model->tuning.dynamic_shift != GRAFT_TOGGLE_ON)
-    model->tuning.shift = SHIFT;
-  model->objective = graft_flow_unipc_new(model->scheduler, &model->tuning, error);
+  if (model->overrides.timesteps == GRAFT_TIMESTEPS_AUTO)
+    model->overrides.timesteps = GRAFT_TIMESTEPS_UNIFORM;
+  if (model->overrides.shift <= 0 && model->overrides.dynamic_shift != GRAFT_TOGGLE_ON)
+    model->overrides.shift = SHIFT;
+  model->objective = graft_flow_unipc_new(model->scheduler, &model->overrides, error);
   if (model->objective != NULL)
     model->objective->sampler_step = sampler_step;
   return model->objective != NULL;
 }
 
 static void
-view_opening(const GraftModel *model, const float *pixels, GraftSize size, float *view)
+view_first_frame(const GraftModel *model, const float *pixels, GraftSize size, float *view)
 {
-  graft_vision_view(&((const GraftWan *) model)->vision, pixels, size, FALSE, view);
+  graft_vit_view(&((const GraftWan *) model)->vision, pixels, size, FALSE, view);
 }
 
 static void
@@ -112,10 +112,10 @@ static const GraftPolicy policy = {
   .describe = graft_dreamzero_describe,
 };
 
-static const GraftOffer robot_offers[] = {
+static const GraftCatalogueEntry robot_catalogue[] = {
   {"GEAR-Dreams/DreamZero-AgiBot", "DreamZero AgiBot",
    N_("Drives a robot. It learns from recorded episodes, for weeks on one card."), "See its page",
-   GRAFT_OFFER_MOVES | GRAFT_OFFER_ACTS | GRAFT_OFFER_MINOR, 45.8, 73.3, 42.3, 8.1},
+   GRAFT_MODEL_MOVES | GRAFT_MODEL_ACTS | GRAFT_MODEL_MINOR, 45.8, 73.3, 42.3, 8.1},
   {0},
 };
 
@@ -123,9 +123,9 @@ static const GraftOffer robot_offers[] = {
 
 const GraftFamily graft_family_dreamzero = {
   .name = "dreamzero",
-  .offers = robot_offers,
+  .catalogue = robot_catalogue,
   .pipeline_classes = (const char *const[]){NULL},
-  .bundle = &graft_dreamzero_bundle,
+  .native_checkpoint = &graft_dreamzero_native_checkpoint,
   .policy = &policy,
   .model_size = sizeof(GraftDreamZero),
   .parts =
@@ -133,12 +133,11 @@ const GraftFamily graft_family_dreamzero = {
       [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, NULL, NULL},
       [GRAFT_PART_VAE] = {"vae", "model", NULL, NULL, NULL},
       [GRAFT_PART_IMAGE_ENCODER] = {"image_encoder", "model", NULL, NULL, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "model", "lora_unet", NULL,
-                               &graft_dreamzero_spelling},
+      [GRAFT_PART_DENOISER] = {"transformer", "model", "lora_unet", NULL, &graft_dreamzero_key_map},
     },
   .targets = {ATTENTION, ATTENTION "|\\.ffn\\.", "\\.blocks\\.",
               "\\.(action_encoder|state_encoder|action_decoder)\\."},
-  .lora = {.makers_prefix = "action_head.model.base_model.model."},
+  .lora = {.native_prefix = "action_head.model.base_model.model."},
   .configure = configure,
   .load_tokenizer = graft_wan_load_tokenizer,
   .clear = graft_wan_clear,
@@ -146,7 +145,7 @@ const GraftFamily graft_family_dreamzero = {
   .encode_text = graft_wan_encode_text,
   .encode_image = graft_wan_encode_image,
   .decode_image = graft_wan_decode_image,
-  .view_opening = view_opening,
-  .encode_opening = graft_wan_encode_opening,
+  .view_first_frame = view_first_frame,
+  .encode_first_frame = graft_wan_encode_first_frame,
   .describe_lora = describe_lora,
 };

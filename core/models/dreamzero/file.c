@@ -7,17 +7,17 @@
 static void
 spell_as_wan(const json_t *config, GString *name)
 {
-  g_auto(GraftNativeName) native = graft_spelling_apply(&graft_wan_spelling, config, name->str);
+  g_auto(GraftNativeName) native = graft_key_map_apply(&graft_wan_key_map, config, name->str);
   g_string_assign(name, native.name);
 }
 
-static const GraftNameRule head_rules[] = {
+static const GraftKeyRule head_rules[] = {
   {".weight", .to = ".W", .transposed = TRUE, .within = "coder."},
   {".bias", .to = ".b", .within = "coder."},
   {0},
 };
 
-const GraftSpelling graft_dreamzero_spelling = {head_rules, spell_as_wan};
+const GraftKeyMap graft_dreamzero_key_map = {head_rules, spell_as_wan};
 
 /* The settings of the policy itself. NULL if there are none. */
 static json_t *
@@ -30,7 +30,7 @@ find_settings(const json_t *config)
 }
 
 static void
-describe_transformer(json_t *settings, GraftMeasure m)
+describe_transformer(json_t *settings, GraftConfigInference m)
 {
   GraftConfig *config = m.config;
 
@@ -44,16 +44,16 @@ describe_transformer(json_t *settings, GraftMeasure m)
   int heads = graft_config_int(config, "num_heads", 16, 1, 256);
 
   graft_config_require(config, "num_heads", width % heads == 0);
-  graft_measure_set_int(m, "num_attention_heads", heads);
-  graft_measure_set_int(m, "attention_head_dim", width / heads);
-  graft_measure_set_int(m, "added_kv_proj_dim", width);
-  graft_measure_set_int(m, "in_channels", graft_config_int(config, "in_dim", 16, 1, 1024));
-  graft_measure_set_int(m, "out_channels", graft_config_int(config, "out_dim", 16, 1, 256));
-  graft_measure_set_int(
-    m, "image_dim",
-    m.weights != NULL ? graft_measure_side(m, 0, "condition_embedder.image_embedder.norm1.weight")
-                      : 1280);
-  graft_measure_assume(m, graft_constants("{'ffn_dim': 8192, 'num_layers': 32}"));
+  graft_infer_set_int(m, "num_attention_heads", heads);
+  graft_infer_set_int(m, "attention_head_dim", width / heads);
+  graft_infer_set_int(m, "added_kv_proj_dim", width);
+  graft_infer_set_int(m, "in_channels", graft_config_int(config, "in_dim", 16, 1, 1024));
+  graft_infer_set_int(m, "out_channels", graft_config_int(config, "out_dim", 16, 1, 256));
+  graft_infer_set_int(m, "image_dim",
+                      m.weights != NULL
+                        ? graft_infer_side(m, 0, "condition_embedder.image_embedder.norm1.weight")
+                        : 1280);
+  graft_infer_assume(m, graft_constants("{'ffn_dim': 8192, 'num_layers': 32}"));
   for (const char *const *key = GRAFT_STRINGS("target_video_width", "target_video_height");
        *key != NULL; key++)
     json_object_set(config->root, *key, json_object_get(settings, *key));
@@ -62,7 +62,7 @@ describe_transformer(json_t *settings, GraftMeasure m)
 /* The encoders' sizes are in no config. Their depths are not measured, so that one that lacks its
  * last layers is refused. */
 static void
-describe(const GraftConfig *whole, GraftPartKind part, GraftMeasure m)
+describe(const GraftConfig *whole, GraftPartKind part, GraftConfigInference m)
 {
   json_t *settings = find_settings(whole->root);
   json_t *layers = json_object_get(json_object_get(settings, "text_encoder_cfg"), "num_layers");
@@ -79,14 +79,14 @@ describe(const GraftConfig *whole, GraftPartKind part, GraftMeasure m)
     describe_transformer(settings, m);
     return;
   }
-  graft_measure_assume(m, graft_constants(published[part]));
+  graft_infer_assume(m, graft_constants(published[part]));
   if (m.weights != NULL)
-    graft_dreamzero_bundle.parts[part].network->measure(m);
+    graft_dreamzero_native_checkpoint.parts[part].network->measure(m);
   else if (part == GRAFT_PART_VAE)
-    graft_measure_assume(m, graft_constants("{'dim_mult': [1, 2, 4, 4],"
-                                            " 'temperal_downsample': [false, true, true]}"));
+    graft_infer_assume(m, graft_constants("{'dim_mult': [1, 2, 4, 4],"
+                                          " 'temperal_downsample': [false, true, true]}"));
   if (part == GRAFT_PART_TEXT_ENCODER)
-    graft_measure_set(m, "num_layers", layers != NULL ? json_incref(layers) : json_integer(24));
+    graft_infer_set(m, "num_layers", layers != NULL ? json_incref(layers) : json_integer(24));
 }
 
 static double
@@ -100,13 +100,13 @@ read_scale(const json_t *config)
            : NAN;
 }
 
-const GraftBundle graft_dreamzero_bundle = {
+const GraftNativeCheckpoint graft_dreamzero_native_checkpoint = {
   "vla",
   "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
   {
-    [GRAFT_PART_TEXT_ENCODER] = {"action_head.text_encoder.", &graft_umt5_file},
+    [GRAFT_PART_TEXT_ENCODER] = {"action_head.text_encoder.", &graft_t5_file},
     [GRAFT_PART_VAE] = {"action_head.vae.model.", &graft_causal_vae_file},
-    [GRAFT_PART_IMAGE_ENCODER] = {"action_head.image_encoder.model.visual.", &graft_vision_file},
+    [GRAFT_PART_IMAGE_ENCODER] = {"action_head.image_encoder.model.visual.", &graft_vit_file},
     [GRAFT_PART_DENOISER] = {"action_head.model.", &graft_wan_transformer_file},
   },
   describe,

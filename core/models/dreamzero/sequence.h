@@ -15,10 +15,10 @@ typedef struct {
   int chunks;
 
   /* In tokens. */
-  int frame, video, each_register, segment, length;
+  int frame_tokens, video, each_register, segment, length;
 } GraftSequence;
 
-GraftSequence graft_sequence_of(const GraftModel *model, const GraftFrame *frame);
+GraftSequence graft_sequence_of(const GraftModel *model, const GraftBatchShape *shape);
 
 /* For graft_derived(), with the shape of one sample. */
 GraftFill graft_sequence_fill_given;            /* like the latents: 1 in a window's first frame */
@@ -31,4 +31,4 @@ GraftFill graft_sequence_fill_ranges;           /* [length, GRAFT_SEQUENCE_RANGE
 #define GRAFT_SEQUENCE_RANGES 3
 
 /* The share of all pairs of a query and a key that those ranges let through. */
-double graft_sequence_density(const GraftModel *model, const GraftFrame *frame);
+double graft_sequence_density(const GraftModel *model, const GraftBatchShape *shape);

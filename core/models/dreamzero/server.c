@@ -89,9 +89,9 @@ describe_spread(const GraftSignals *signals, const GraftSignalPart *part)
     const char *key;
     gsize offset;
   } figures[] = {
-    {"max", offsetof(GraftSpread, max)},   {"min", offsetof(GraftSpread, min)},
-    {"mean", offsetof(GraftSpread, mean)}, {"std", offsetof(GraftSpread, deviation)},
-    {"q01", offsetof(GraftSpread, low)},   {"q99", offsetof(GraftSpread, high)},
+    {"max", offsetof(GraftStatistics, max)},   {"min", offsetof(GraftStatistics, min)},
+    {"mean", offsetof(GraftStatistics, mean)}, {"std", offsetof(GraftStatistics, deviation)},
+    {"q01", offsetof(GraftStatistics, low)},   {"q99", offsetof(GraftStatistics, high)},
   };
   json_t *spread = json_object();
 
@@ -180,7 +180,7 @@ add_view_steps(json_t *steps, const GraftRobot *robot, json_t *key)
 {
   g_autoptr(json_t) keys = json_pack("[O]", key);
   GraftSize view =
-    graft_robot_view(robot, (GraftSize){robot->form.canvas_width, robot->form.canvas_height, 0});
+    graft_robot_view(robot, (GraftSize){robot->spec.canvas_width, robot->spec.canvas_height, 0});
 
   add_step(steps, TRANSFORM("VideoToTensor"), keys, NULL);
   add_step(steps, TRANSFORM("VideoCrop"), keys, json_pack("{s:f}", "scale", GRAFT_VIEW_KEPT));
@@ -207,9 +207,9 @@ static json_t *
 describe_packing(const GraftRobot *robot)
 {
   return json_pack("{s:s, s:i, s:i, s:i, s:i, s:s, s:{s:i, s:i, s:i, s:i, s:i, s:i}}",
-                   "default_instruction", "", "max_state_dim", robot->form.state_width,
-                   "max_action_dim", robot->form.action_width, "state_horizon", 1, "action_horizon",
-                   robot->form.chunk_actions, "tokenizer_path", "google/umt5-xxl",
+                   "default_instruction", "", "max_state_dim", robot->spec.state_width,
+                   "max_action_dim", robot->spec.action_width, "state_horizon", 1, "action_horizon",
+                   robot->spec.chunk_actions, "tokenizer_path", "google/umt5-xxl",
                    "embodiment_tag_mapping", "oxe_droid", 17, "xdof", 22, "gr1_unified", 24,
                    "agibot", 26, "mecka_hands", 27, "yam", 32);
 }
@@ -268,7 +268,7 @@ describe_transforms(const GraftRobot *robot, const char *base)
                       json_pack("{s:{s:o, s:o, s:o, s:o}}", tag, "video",
                                 describe_modality(keys.video, 1), "state",
                                 describe_modality(keys.state, 1), "action",
-                                describe_modality(keys.action, robot->form.chunk_actions),
+                                describe_modality(keys.action, robot->spec.chunk_actions),
                                 "language", describe_modality(language, 1)));
   json_object_set_new(settings, "transforms",
                       json_pack("{s:{s:s, s:o}}", tag, "_target_",

@@ -5,14 +5,14 @@
 typedef struct {
   const GraftDreamZero *model;
   const GraftWanTransformer *sizes;
-  const GraftFrame *frame;
+  const GraftBatchShape *shape;
   GraftSequence sequence;
   gint64 batch, width, chunk_actions;
 
   GraftWanTime time; /* [batch, segments, …] */
   GraftWanContext context;
   GraftTensor *angles;
-  GraftSight sight;
+  GraftAttentionMask attention_mask;
 } Pass;
 
 static GraftTensor *
@@ -76,16 +76,16 @@ embed_video(const Pass *pass, GraftScope scope, const GraftDenoiserInputs *in)
                   graft_shape_with_channels(in->latents->shape,
                                             pass->sizes->in_channels - 2 * pass->sizes->channels),
                   graft_sequence_fill_given);
-  GraftTensor *opening =
-    graft_op_concat(graft_op_cast(given, in->latents->type), in->opening.latents);
-  GraftTensor *x = graft_op_concat(in->latents, opening);
+  GraftTensor *first_frame =
+    graft_op_concat(graft_op_cast(given, in->latents->type), in->first_frame.latents);
+  GraftTensor *x = graft_op_concat(in->latents, first_frame);
 
   if (in->motion.clean != NULL) {
     GraftShape clean = x->shape, both = x->shape;
 
     clean.dims[1] = sequence->clean;
     both.dims[1] += sequence->clean;
-    x = graft_op_join(graft_op_tokens(graft_op_concat(in->motion.clean, opening), 0, clean), x);
+    x = graft_op_join(graft_op_tokens(graft_op_concat(in->motion.clean, first_frame), 0, clean), x);
     x = reshape(x, both);
   }
   return reshape(graft_wan_embed_video(pass->sizes, scope, x),
@@ -123,39 +123,40 @@ find_angles(const Pass *pass, GraftGraph *graph)
 static GraftTensor *
 block(const Pass *pass, GraftScope scope, GraftTensor *x)
 {
-  GraftStreamForm form = {.epsilon = pass->sizes->epsilon};
+  GraftMmditSpec spec = {.epsilon = pass->sizes->epsilon};
   GraftTensor *vectors = graft_wan_block_vectors(scope, pass->time), *qkv[3];
-  GraftAdaptation attention = graft_adaptation_at(vectors, pass->width, 0),
-                  mlp = graft_adaptation_at(vectors, pass->width, 1);
+  GraftAdaLn attention = graft_adaln_chunk(vectors, pass->width, 0),
+             mlp = graft_adaln_chunk(vectors, pass->width, 1);
 
-  graft_wan_project(pass->sizes, scope, graft_adapt(&form, x, attention), pass->angles, qkv);
+  graft_wan_project(pass->sizes, scope, graft_adaln(&spec, x, attention), pass->angles, qkv);
 
-  GraftTensor *k = graft_recall(graft_in(scope, "keys"), pass->frame, qkv[1], pass->sequence.frame);
+  GraftTensor *k =
+    graft_kv_cache(graft_in(scope, "keys"), pass->shape, qkv[1], pass->sequence.frame_tokens);
   GraftTensor *v =
-    graft_recall(graft_in(scope, "values"), pass->frame, qkv[2], pass->sequence.frame);
-  GraftTensor *h = graft_op_attention(qkv[0], k, v, pass->sizes->heads, pass->sight);
+    graft_kv_cache(graft_in(scope, "values"), pass->shape, qkv[2], pass->sequence.frame_tokens);
+  GraftTensor *h = graft_op_attention(qkv[0], k, v, pass->sizes->heads, pass->attention_mask);
 
   x =
-    graft_gate_onto(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, pass->width), attention);
+    graft_adaln_gate(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, pass->width), attention);
   x = graft_wan_attend_context(pass->sizes, scope, x, pass->context);
-  h = graft_wan_feed_forward(pass->sizes, scope, graft_adapt(&form, x, mlp));
-  return graft_gate_onto(x, h, mlp);
+  h = graft_wan_feed_forward(pass->sizes, scope, graft_adaln(&spec, x, mlp));
+  return graft_adaln_gate(x, h, mlp);
 }
 
 static GraftTensor *
 decode_video(const Pass *pass, GraftScope scope, GraftTensor *x, GraftShape latents)
 {
   const GraftSequence *sequence = &pass->sequence;
-  gint64 first = (gint64) sequence->clean * sequence->frame, count = sequence->video - first;
+  gint64 first = (gint64) sequence->clean * sequence->frame_tokens, count = sequence->video - first;
   GraftTensor *vectors =
     graft_op_tokens(graft_wan_head_vectors(scope, pass->time), first / sequence->segment,
                     GRAFT_SHAPE(pass->batch, count / sequence->segment, 2 * pass->width));
-  GraftAdaptation last = {.shift = graft_op_channels(vectors, 0, pass->width)};
+  GraftAdaLn last = {.shift = graft_op_channels(vectors, 0, pass->width)};
 
   last.scale = graft_op_channels(vectors, pass->width, pass->width);
   x = graft_op_tokens(
     x, first, GRAFT_SHAPE(pass->batch, count / sequence->columns, sequence->columns, pass->width));
-  x = graft_adapt(&(GraftStreamForm){.epsilon = pass->sizes->epsilon}, x, last);
+  x = graft_adaln(&(GraftMmditSpec){.epsilon = pass->sizes->epsilon}, x, last);
   x = graft_linear(graft_in(scope, "proj_out"), x, 4L * pass->sizes->channels);
   return reshape(graft_op_unpatch(x, TRUE), latents);
 }
@@ -173,30 +174,30 @@ decode_actions(const Pass *pass, GraftScope scope, GraftTensor *x, GraftShape ac
   return two_layers(pass, graft_in(scope, "action_decoder"), x, actions.dims[2]);
 }
 
-GraftJoint
+GraftJointPrediction
 graft_dreamzero_predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
 {
   const GraftDreamZero *self = (const GraftDreamZero *) model;
   Pass pass = {self,
                &self->parent.transformer,
-               in->frame,
-               graft_sequence_of(model, in->frame),
-               .batch = in->frame->batch,
+               in->shape,
+               graft_sequence_of(model, in->shape),
+               .batch = in->shape->batch,
                .width = self->parent.transformer.width,
-               .chunk_actions = model->clips.chunk_actions};
+               .chunk_actions = model->video.chunk_actions};
   GraftTensor *x = embed_video(&pass, scope, in);
-  GraftJoint prediction = {0};
+  GraftJointPrediction prediction = {0};
 
   if (pass.sequence.chunks > 0)
     x = graft_op_join(x, embed_registers(&pass, scope, in->motion));
   pass.time = embed_time(&pass, scope);
-  pass.context = graft_wan_embed_context(pass.sizes, scope, in->text.rows, in->opening.rows);
+  pass.context = graft_wan_embed_context(pass.sizes, scope, in->text.rows, in->first_frame.rows);
   pass.angles = find_angles(&pass, scope.graph);
-  pass.sight.ranges =
+  pass.attention_mask.ranges =
     graft_derived(scope.graph, "ranges", GRAFT_I32,
                   GRAFT_SHAPE(pass.batch, pass.sequence.length, GRAFT_SEQUENCE_RANGES, 2),
                   graft_sequence_fill_ranges);
-  pass.sight.hidden = (float) (1 - graft_sequence_density(model, in->frame));
+  pass.attention_mask.hidden = (float) (1 - graft_sequence_density(model, in->shape));
 
   for (int i = 0; i < pass.sizes->blocks; i++) {
     graft_graph_begin_block(scope.graph);

@@ -47,7 +47,7 @@ describe(Flux2 *self)
   model->edits = TRUE;
   model->overflows_fp16 = TRUE; /* diffusers and ComfyUI both clip its streams in fp16 */
   model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_DENOISER] = GRAFT_BF16;
-  if (self->klein && graft_toggle_or(model->tuning.distilled,
+  if (self->klein && graft_toggle_or(model->overrides.distilled,
                                      graft_config_flag(model->index, "is_distilled", FALSE))) {
     model->distilled =
       large ? "black-forest-labs/FLUX.2-klein-base-9B" : "black-forest-labs/FLUX.2-klein-base-4B";
@@ -94,7 +94,7 @@ configure(GraftModel *model, GError **error)
   int width = graft_llm_tap(&self->llm, llm, self->klein ? (int[]){9, 18, 27} : (int[]){10, 20, 30},
                             3, error);
   model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
-  model->text = (GraftTextForm){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS, .is_padded = FALSE};
+  model->text = (GraftTextSpec){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS, .is_padded = FALSE};
 
   /* The latents are patched first, and normalised after. */
   graft_vae_describe(&self->vae, &model->latents);
@@ -102,7 +102,7 @@ configure(GraftModel *model, GError **error)
   model->latents.patched = TRUE;
   model->latents.multiple = model->latents.stride *= 2;
   model->objective =
-    width > 0 ? graft_flow_new(model->scheduler, &model->tuning, sampling_shift, error) : NULL;
+    width > 0 ? graft_flow_new(model->scheduler, &model->overrides, sampling_shift, error) : NULL;
   describe(self);
   return model->objective != NULL &&
          graft_model_check_text_width(model, self->transformer.text_width, error) &&
@@ -113,7 +113,7 @@ static gboolean
 calibrate(GraftModel *model, GError **error)
 {
   GraftPart *vae = &model->parts[GRAFT_PART_VAE];
-  GraftLatentForm *latents = &model->latents;
+  GraftLatentSpec *latents = &model->latents;
   float epsilon = (float) graft_config_positive(vae->config, "batch_norm_eps", 1e-4);
 
   if (!graft_weights_read(vae->weights, "bn.running_mean", latents->mean, latents->channels,
@@ -217,36 +217,36 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_base_model_version", "flux_2_%s", version);
 }
 
-static const GraftOffer offers[] = {
+static const GraftCatalogueEntry catalogue[] = {
   {"black-forest-labs/FLUX.2-klein-base-4B", "FLUX.2 Klein 4B base",
    N_("The lightest of today’s models, and it also edits. A good first choice."), "Apache 2.0",
-   GRAFT_OFFER_EDITS, 16.0, 11.3, 9.3, 1.8},
+   GRAFT_MODEL_EDITS, 16.0, 11.3, 9.3, 1.8},
   {"black-forest-labs/FLUX.2-klein-base-9B", "FLUX.2 Klein 9B base",
    N_("Finer than 4B and about twice as slow. It also edits."), "FLUX Non-Commercial",
-   GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 34.7, 23.1, 20.1, 2.4},
+   GRAFT_MODEL_EDITS | GRAFT_MODEL_GATED, 34.7, 23.1, 20.1, 2.4},
   {"black-forest-labs/FLUX.2-dev", "FLUX.2 dev",
    N_("The largest, and by far the slowest. It also edits."), "FLUX Non-Commercial",
-   GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED, 113, 72.6, 66.6, 4.2},
+   GRAFT_MODEL_EDITS | GRAFT_MODEL_GATED, 113, 72.6, 66.6, 4.2},
   {"black-forest-labs/FLUX.2-klein-4B", "FLUX.2 Klein 4B",
    N_("Distilled, so a poor base. Train on Klein 4B base: its LoRAs work here too."), "Apache 2.0",
-   GRAFT_OFFER_EDITS | GRAFT_OFFER_DISTILLED, 16.0, 11.3, 9.3, 1.8},
+   GRAFT_MODEL_EDITS | GRAFT_MODEL_DISTILLED, 16.0, 11.3, 9.3, 1.8},
   {"black-forest-labs/FLUX.2-klein-9B", "FLUX.2 Klein 9B",
    N_("Distilled, so a poor base. Train on Klein 9B base: its LoRAs work here too."),
-   "FLUX Non-Commercial", GRAFT_OFFER_EDITS | GRAFT_OFFER_GATED | GRAFT_OFFER_DISTILLED, 34.7, 23.1,
+   "FLUX Non-Commercial", GRAFT_MODEL_EDITS | GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED, 34.7, 23.1,
    20.1, 2.4},
   {0},
 };
 
 const GraftFamily graft_family_flux2 = {
   .name = "flux2",
-  .offers = offers,
+  .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("Flux2Pipeline", "Flux2KleinPipeline"),
   .files = &graft_flux2_files,
   .model_size = sizeof(Flux2),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell, NULL},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
       [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_flux2_native},
     },

@@ -3,7 +3,7 @@
 #include "networks/llm.h"
 #include "networks/vae.h"
 
-static const GraftNameRule rules[] = {
+static const GraftKeyRule rules[] = {
   {"^x_embedder.", .to = "^img_in."},
   {"^context_embedder.", .to = "^txt_in."},
   {"^time_guidance_embed.timestep_embedder.", .to = "^time_in."},
@@ -40,40 +40,40 @@ static const GraftNameRule rules[] = {
   {0},
 };
 
-const GraftSpelling graft_flux2_native = {.rules = rules};
+const GraftKeyMap graft_flux2_native = {.rules = rules};
 
 /* ComfyUI saves the norms with the usual ending. */
 static void
-respell(GraftWeights *weights)
+rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, ".query_norm.weight", ".query_norm.scale");
   graft_weights_rename(weights, ".key_norm.weight", ".key_norm.scale");
 }
 
 static void
-measure(GraftMeasure m)
+measure(GraftConfigInference m)
 {
-  int width = graft_measure_side(m, 0, "x_embedder.weight");
-  int head_size = graft_measure_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
+  int width = graft_infer_side(m, 0, "x_embedder.weight");
+  int head_size = graft_infer_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
 
-  graft_measure_set_int(m, "in_channels", graft_measure_side(m, 1, "x_embedder.weight"));
-  graft_measure_set_int(m, "joint_attention_dim",
-                        graft_measure_side(m, 1, "context_embedder.weight"));
-  graft_measure_set_int(m, "attention_head_dim", head_size);
-  graft_measure_set_int(m, "num_attention_heads", width / head_size);
-  graft_measure_depth(m, "num_layers", "transformer_blocks.", width,
-                      GRAFT_DEPTHS({3072, 5}, {4096, 8}, {6144, 8}));
-  graft_measure_depth(m, "num_single_layers", "single_transformer_blocks.", width,
-                      GRAFT_DEPTHS({3072, 20}, {4096, 24}, {6144, 48}));
-  graft_measure_set(m, "guidance_embeds",
-                    json_boolean(graft_measure_has(m, "time_guidance_embed.guidance_embedder.")));
+  graft_infer_set_int(m, "in_channels", graft_infer_side(m, 1, "x_embedder.weight"));
+  graft_infer_set_int(m, "joint_attention_dim", graft_infer_side(m, 1, "context_embedder.weight"));
+  graft_infer_set_int(m, "attention_head_dim", head_size);
+  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_infer_depth(m, "num_layers", "transformer_blocks.", width,
+                    GRAFT_DEPTHS({3072, 5}, {4096, 8}, {6144, 8}));
+  graft_infer_depth(m, "num_single_layers", "single_transformer_blocks.", width,
+                    GRAFT_DEPTHS({3072, 20}, {4096, 24}, {6144, 48}));
+  graft_infer_set(m, "guidance_embeds",
+                  json_boolean(graft_infer_has(m, "time_guidance_embed.guidance_embedder.")));
 }
 
 static const GraftNetworkFile transformer_file = {
-  "double_stream_modulation_img.linear.weight", {&graft_flux2_native}, measure, respell};
+  "double_stream_modulation_img.linear.weight", {&graft_flux2_native}, measure, rename_keys};
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
 {
   pipeline->scheduler = graft_constants("{'use_dynamic_shifting': true}");
   pipeline->constants[GRAFT_PART_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
@@ -85,7 +85,7 @@ recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineC
   }
 
   pipeline->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
-  pipeline->repository = graft_measure_side(transformer, 0, "x_embedder.weight") > 3072
+  pipeline->repository = graft_infer_side(transformer, 0, "x_embedder.weight") > 3072
                            ? "black-forest-labs/FLUX.2-klein-base-9B"
                            : pipeline->tokenizers;
   pipeline->index = graft_constants("{'_class_name': 'Flux2KleinPipeline'}");

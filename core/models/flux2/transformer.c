@@ -35,15 +35,15 @@ fill_text_positions(const GraftModel *model, const GraftConditions *conditions, 
 /* Reference n, from 1, is at (10n, row, column, 0). The picture comes last, at (0, row, column, 0).
  */
 static void
-fill_picture_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                       void *values, gint64 count)
+fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                     void *values, gint64 count)
 {
-  const GraftFrame *frame = &conditions->frame;
+  const GraftBatchShape *shape = &conditions->shape;
   float(*position)[AXES] = values;
 
-  for (int i = 0; i <= frame->n_references; i++) {
-    int n = i < frame->n_references ? i + 1 : 0;
-    GraftSize size = n == 0 ? frame->size : frame->references[n - 1];
+  for (int i = 0; i <= shape->n_references; i++) {
+    int n = i < shape->n_references ? i + 1 : 0;
+    GraftSize size = n == 0 ? shape->size : shape->references[n - 1];
 
     for (int row = 0; row < size.height / model->latents.stride; row++)
       for (int column = 0; column < size.width / model->latents.stride; column++)
@@ -59,19 +59,19 @@ fill_guidance(const GraftModel *model, const GraftConditions *conditions, int sa
 }
 
 static GraftTensor *
-embed_time(const GraftFlux2Transformer *self, const GraftStreamForm *form, GraftScope scope,
-           const GraftFrame *frame)
+embed_time(const GraftFlux2Transformer *self, const GraftMmditSpec *spec, GraftScope scope,
+           const GraftBatchShape *shape)
 {
   gint64 width = (gint64) self->heads * self->head_size;
   GraftTensor *time =
-    graft_embed_number(form, graft_in(scope, "timestep_embedder"),
-                       graft_derived_timesteps(scope.graph, frame), self->time_channels, width);
+    graft_embed_number(spec, graft_in(scope, "timestep_embedder"),
+                       graft_derived_timesteps(scope.graph, shape), self->time_channels, width);
 
   if (self->embeds_guidance) {
     GraftTensor *guidance =
-      graft_derived(scope.graph, "guidance", GRAFT_F32, GRAFT_SHAPE(frame->batch), fill_guidance);
+      graft_derived(scope.graph, "guidance", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_guidance);
 
-    time = graft_op_add(time, graft_embed_number(form, graft_in(scope, "guidance_embedder"),
+    time = graft_op_add(time, graft_embed_number(spec, graft_in(scope, "guidance_embedder"),
                                                  guidance, self->time_channels, width));
   }
   return graft_op_activate(time, GRAFT_SILU);
@@ -89,12 +89,12 @@ mlp(const void *data, GraftScope scope, GraftTensor *x)
 
 /* Attention and the MLP side by side, with one product before them and one after. */
 static GraftTensor *
-single_block(const GraftFlux2Transformer *self, const GraftStreamForm *form, GraftScope scope,
-             GraftTensor *x, GraftTensor *angles, GraftAdaptation adaptation)
+single_block(const GraftFlux2Transformer *self, const GraftMmditSpec *spec, GraftScope scope,
+             GraftTensor *x, GraftTensor *angles, GraftAdaLn modulation)
 {
   gint64 width = graft_channels(x), both = 2L * self->hidden_width;
   GraftTensor *all = graft_linear_unbiased(graft_in(scope, "to_qkv_mlp_proj"),
-                                           graft_adapt(form, x, adaptation), 3 * width + both);
+                                           graft_adaln(spec, x, modulation), 3 * width + both);
   GraftTensor *qk[2];
 
   for (int i = 0; i < 2; i++) {
@@ -105,12 +105,13 @@ single_block(const GraftFlux2Transformer *self, const GraftStreamForm *form, Gra
   }
 
   GraftTensor *h = graft_op_attention(qk[0], qk[1], graft_op_channels(all, 2 * width, width),
-                                      self->heads, form->sight);
+                                      self->heads, spec->attention_mask);
   h = graft_op_concat(h, graft_op_gate(graft_op_channels(all, 3 * width, both), GRAFT_SILU, 0));
-  return graft_gate_onto(x, graft_linear_unbiased(graft_in(scope, "to_out"), h, width), adaptation);
+  return graft_adaln_gate(x, graft_linear_unbiased(graft_in(scope, "to_out"), h, width),
+                          modulation);
 }
 
-static GraftStream
+static GraftMmditStream
 start_stream(const GraftFlux2Transformer *self, GraftScope scope, const char *kind, GraftTensor *x,
              GraftTensor *time, GraftFill *fill_positions, const char *mlp_name)
 {
@@ -120,23 +121,23 @@ start_stream(const GraftFlux2Transformer *self, GraftScope scope, const char *ki
                          graft_tokens(x), self->rotary, fill_positions);
   GraftTensor *vectors = graft_linear_unbiased(
     graft_in(scope, "double_stream_modulation_%s.linear", kind), time, 6 * width);
-  GraftAdaptation attention = graft_adaptation_at(vectors, width, 0);
+  GraftAdaLn attention = graft_adaln_chunk(vectors, width, 0);
 
-  return (GraftStream){x, angles, attention, graft_adaptation_at(vectors, width, 1), mlp_name};
+  return (GraftMmditStream){x, angles, attention, graft_adaln_chunk(vectors, width, 1), mlp_name};
 }
 
 /* The last join is before the @predicted tokens, so that they can be taken without a copy. */
 static GraftTensor *
-merge_streams(GraftTensor *text, GraftTensor *picture, gint64 predicted)
+merge_streams(GraftTensor *text, GraftTensor *image, gint64 predicted)
 {
-  gint64 batch = graft_batch(picture), given = graft_tokens(picture) - predicted,
-         width = graft_channels(picture);
+  gint64 batch = graft_batch(image), given = graft_tokens(image) - predicted,
+         width = graft_channels(image);
 
   if (given > 0) {
-    text = graft_op_join(text, graft_op_tokens(picture, 0, GRAFT_SHAPE(batch, given, width)));
-    picture = graft_op_tokens(picture, given, GRAFT_SHAPE(batch, predicted, width));
+    text = graft_op_join(text, graft_op_tokens(image, 0, GRAFT_SHAPE(batch, given, width)));
+    image = graft_op_tokens(image, given, GRAFT_SHAPE(batch, predicted, width));
   }
-  return graft_op_join(text, picture);
+  return graft_op_join(text, image);
 }
 
 GraftTensor *
@@ -147,36 +148,36 @@ graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
   gint64 width = (gint64) self->heads * self->head_size, predicted = graft_tokens(in->latents);
   GraftTensor *x =
     in->references != NULL ? graft_op_join(in->references, in->latents) : in->latents;
-  GraftStreamForm form = {self->heads, self->head_size, .epsilon = self->epsilon};
-  GraftTensor *time = embed_time(self, &form, graft_in(scope, "time_guidance_embed"), in->frame);
+  GraftMmditSpec spec = {self->heads, self->head_size, .epsilon = self->epsilon};
+  GraftTensor *time = embed_time(self, &spec, graft_in(scope, "time_guidance_embed"), in->shape);
 
   x = graft_linear_unbiased(graft_in(scope, "x_embedder"), x, width);
-  GraftStream picture = start_stream(self, scope, "img", x, time, fill_picture_positions, "ff");
+  GraftMmditStream image = start_stream(self, scope, "img", x, time, fill_image_positions, "ff");
   x = graft_linear_unbiased(graft_in(scope, "context_embedder"), in->text.rows, width);
-  GraftStream text = start_stream(self, scope, "txt", x, time, fill_text_positions, "ff_context");
+  GraftMmditStream text =
+    start_stream(self, scope, "txt", x, time, fill_text_positions, "ff_context");
 
   for (int i = 0; i < self->double_blocks; i++) {
     graft_graph_begin_block(graph);
-    graft_double_block(&form, graft_in(scope, "transformer_blocks.%d", i), &text, &picture, mlp,
-                       self);
+    graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image, mlp, self);
     graft_graph_end_block(graph);
   }
 
-  GraftAdaptation adaptation = graft_adaptation_at(
+  GraftAdaLn modulation = graft_adaln_chunk(
     graft_linear_unbiased(graft_in(scope, "single_stream_modulation.linear"), time, 3 * width),
     width, 0);
-  GraftTensor *angles = merge_streams(text.angles, picture.angles, predicted);
+  GraftTensor *angles = merge_streams(text.angles, image.angles, predicted);
 
-  x = merge_streams(text.x, picture.x, predicted);
+  x = merge_streams(text.x, image.x, predicted);
   for (int i = 0; i < self->single_blocks; i++) {
     graft_graph_begin_block(graph);
-    x = single_block(self, &form, graft_in(scope, "single_transformer_blocks.%d.attn", i), x,
-                     angles, adaptation);
+    x = single_block(self, &spec, graft_in(scope, "single_transformer_blocks.%d.attn", i), x,
+                     angles, modulation);
     graft_graph_end_block(graph);
   }
 
   x = graft_op_tokens(x, graft_tokens(x) - predicted,
                       graft_shape_with_channels(in->latents->shape, width));
-  return graft_streams_head(&form, scope, x, graft_streams_head_vectors(&form, scope, time),
-                            self->channels);
+  return graft_mmdit_head(&spec, scope, x, graft_mmdit_head_vectors(&spec, scope, time),
+                          self->channels);
 }

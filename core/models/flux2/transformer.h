@@ -13,7 +13,7 @@ typedef struct {
   GraftRotary rotary;
 } GraftFlux2Transformer;
 
-extern const GraftSpelling graft_flux2_native;
+extern const GraftKeyMap graft_flux2_native;
 
 gboolean graft_flux2_configure(GraftFlux2Transformer *self, GraftConfig *config, GError **error);
 GraftTensor *graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,

@@ -45,7 +45,7 @@ configure(GraftModel *model, GError **error)
   model->title = "Qwen-Image";
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
   model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
-  model->text = (GraftTextForm){width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = FALSE};
+  model->text = (GraftTextSpec){width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = FALSE};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;
   for (int part = 0; part < GRAFT_N_PARTS; part++)
@@ -53,7 +53,7 @@ configure(GraftModel *model, GError **error)
   model->latents.multiple *= 2;
   model->latents.sampled = TRUE;
   model->objective =
-    width > 0 ? graft_flow_new(model->scheduler, &model->tuning, NULL, error) : NULL;
+    width > 0 ? graft_flow_new(model->scheduler, &model->overrides, NULL, error) : NULL;
   return model->objective != NULL &&
          graft_model_check_text_width(model, self->transformer.text_width, error) &&
          graft_model_check_latent_channels(model, self->transformer.channels, error);
@@ -110,9 +110,9 @@ decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
 }
 
 static GraftTensor *
-adapt_to_time(const GraftModel *model, GraftScope scope, const GraftFrame *frame)
+embed_modulations(const GraftModel *model, GraftScope scope, const GraftBatchShape *shape)
 {
-  return graft_qwen_adapt_to_time(&((const QwenImage *) model)->transformer, scope, frame);
+  return graft_qwen_embed_modulations(&((const QwenImage *) model)->transformer, scope, shape);
 }
 
 static GraftTensor *
@@ -128,24 +128,24 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_base_model_version", "qwen_image");
 }
 
-static const GraftOffer offers[] = {
+static const GraftCatalogueEntry catalogue[] = {
   {"Qwen/Qwen-Image", "Qwen-Image", N_("Large and slow. Good at lettering and at long prompts."),
    "Apache 2.0", 0, 57.7, 46.4, 42.8, 3.6},
   {"Qwen/Qwen-Image-2512", "Qwen-Image 2512",
-   N_("A later release of Qwen-Image, of the same size."), "Apache 2.0", GRAFT_OFFER_MINOR, 57.7,
+   N_("A later release of Qwen-Image, of the same size."), "Apache 2.0", GRAFT_MODEL_MINOR, 57.7,
    46.4, 42.8, 3.6},
   {0},
 };
 
 const GraftFamily graft_family_qwen_image = {
   .name = "qwen-image",
-  .offers = offers,
+  .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("QwenImagePipeline"),
   .files = &graft_qwen_image_files,
   .model_size = sizeof(QwenImage),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell, NULL},
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
       [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},
       [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL, NULL},
     },
@@ -164,7 +164,7 @@ const GraftFamily graft_family_qwen_image = {
   .encode_text = encode_text,
   .encode_image = encode_image,
   .decode_image = decode_image,
-  .adapt_to_time = adapt_to_time,
+  .embed_modulations = embed_modulations,
   .predict = predict,
   .describe_lora = describe_lora,
 };

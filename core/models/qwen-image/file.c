@@ -3,26 +3,27 @@
 #include "networks/llm.h"
 
 static void
-measure_transformer(GraftMeasure m)
+measure_transformer(GraftConfigInference m)
 {
-  int width = graft_measure_side(m, 0, "img_in.weight");
-  int head_size = graft_measure_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
+  int width = graft_infer_side(m, 0, "img_in.weight");
+  int head_size = graft_infer_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
 
-  graft_measure_set_int(m, "attention_head_dim", head_size);
-  graft_measure_set_int(m, "num_attention_heads", width / head_size);
-  graft_measure_set_int(m, "in_channels", graft_measure_side(m, 1, "img_in.weight"));
-  graft_measure_set_int(m, "out_channels", graft_measure_side(m, 0, "proj_out.weight") / 4);
-  graft_measure_set_int(m, "joint_attention_dim", graft_measure_side(m, 0, "txt_norm.weight"));
-  graft_measure_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({3072, 60}));
+  graft_infer_set_int(m, "attention_head_dim", head_size);
+  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_infer_set_int(m, "in_channels", graft_infer_side(m, 1, "img_in.weight"));
+  graft_infer_set_int(m, "out_channels", graft_infer_side(m, 0, "proj_out.weight") / 4);
+  graft_infer_set_int(m, "joint_attention_dim", graft_infer_side(m, 0, "txt_norm.weight"));
+  graft_infer_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({3072, 60}));
 }
 
 static const GraftNetworkFile transformer_file = {"txt_norm.weight",
                                                   .measure = measure_transformer};
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
 {
-  if (!graft_measure_has(transformer, "transformer_blocks.0.img_mod.1."))
+  if (!graft_infer_has(transformer, "transformer_blocks.0.img_mod.1."))
     return FALSE;
   *pipeline = (GraftPipelineConfig){
     "Qwen/Qwen-Image",

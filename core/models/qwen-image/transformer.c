@@ -24,12 +24,12 @@ graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **e
 
 /* The picture is centred on (0, 0, 0). */
 static void
-fill_picture_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                       void *values, gint64 count)
+fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                     void *values, gint64 count)
 {
-  const GraftFrame *frame = &conditions->frame;
-  int rows = frame->size.height / model->latents.multiple,
-      columns = frame->size.width / model->latents.multiple;
+  const GraftBatchShape *shape = &conditions->shape;
+  int rows = shape->size.height / model->latents.multiple,
+      columns = shape->size.width / model->latents.multiple;
   float(*position)[AXES] = values;
 
   for (int row = rows / 2 - rows; row < rows / 2; row++)
@@ -42,7 +42,7 @@ static void
 fill_text_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
                     void *values, gint64 count)
 {
-  const GraftFrame *frame = &conditions->frame;
+  const GraftBatchShape *frame = &conditions->shape;
   int edge = MAX(frame->size.height, frame->size.width) / model->latents.multiple / 2;
   float(*position)[AXES] = values;
 
@@ -70,31 +70,31 @@ concat_all(GraftTensor **parts, int count)
 }
 
 GraftTensor *
-graft_qwen_adapt_to_time(const GraftQwenTransformer *self, GraftScope scope,
-                         const GraftFrame *frame)
+graft_qwen_embed_modulations(const GraftQwenTransformer *self, GraftScope scope,
+                             const GraftBatchShape *shape)
 {
-  GraftStreamForm form = {.biased = TRUE};
+  GraftMmditSpec spec = {.biased = TRUE};
   gint64 width = (gint64) self->heads * self->head_size;
   int count = 2 * self->blocks;
   g_autofree GraftTensor **parts = g_new(GraftTensor *, count + 1);
   GraftTensor *time =
-    graft_embed_number(&form, graft_in(scope, "time_text_embed.timestep_embedder"),
-                       graft_derived_timesteps(scope.graph, frame), 256, width);
+    graft_embed_number(&spec, graft_in(scope, "time_text_embed.timestep_embedder"),
+                       graft_derived_timesteps(scope.graph, shape), 256, width);
 
   time = graft_op_activate(time, GRAFT_SILU);
   for (int i = 0; i < count; i++)
     parts[i] = graft_linear(
       graft_in(scope, "transformer_blocks.%d.%s_mod.1", i / 2, i % 2 == 0 ? "img" : "txt"), time,
       6 * width);
-  parts[count] = graft_streams_head_vectors(&form, scope, time);
+  parts[count] = graft_mmdit_head_vectors(&spec, scope, time);
   return concat_all(parts, count + 1);
 }
 
 static void
-adapt_stream(GraftStream *stream, GraftTensor *adaptations, int index)
+adapt_stream(GraftMmditStream *stream, GraftTensor *modulations, int index)
 {
-  stream->attention = graft_adaptation_at(adaptations, graft_channels(stream->x), 2 * index);
-  stream->mlp = graft_adaptation_at(adaptations, graft_channels(stream->x), 2 * index + 1);
+  stream->attention = graft_adaln_chunk(modulations, graft_channels(stream->x), 2 * index);
+  stream->mlp = graft_adaln_chunk(modulations, graft_channels(stream->x), 2 * index + 1);
 }
 
 GraftTensor *
@@ -103,32 +103,32 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
 {
   GraftGraph *graph = scope.graph;
   GraftTensor *patches = graft_op_patch(in->latents, FALSE);
-  gint64 width = (gint64) self->heads * self->head_size, batch = in->frame->batch;
-  gint64 tokens = in->frame->text_capacity + graft_tokens(patches);
-  GraftStreamForm form = {self->heads, self->head_size, EPSILON, .biased = TRUE};
+  gint64 width = (gint64) self->heads * self->head_size, batch = in->shape->batch;
+  gint64 tokens = in->shape->text_capacity + graft_tokens(patches);
+  GraftMmditSpec spec = {self->heads, self->head_size, EPSILON, .biased = TRUE};
 
-  form.sight.mask =
+  spec.attention_mask.mask =
     graft_derived(graph, "text_mask", GRAFT_I32, GRAFT_SHAPE(batch, tokens), graft_fill_text_mask);
 
   GraftTensor *rows = graft_rms_norm(graft_in(scope, "txt_norm"), in->text.rows, EPSILON);
-  GraftStream text = {graft_linear(graft_in(scope, "txt_in"), rows, width), .mlp_name = "txt_mlp"};
-  GraftStream picture = {graft_linear(graft_in(scope, "img_in"), patches, width),
-                         .mlp_name = "img_mlp"};
+  GraftMmditStream text = {graft_linear(graft_in(scope, "txt_in"), rows, width),
+                           .mlp_name = "txt_mlp"};
+  GraftMmditStream image = {graft_linear(graft_in(scope, "img_in"), patches, width),
+                            .mlp_name = "img_mlp"};
 
   text.angles = graft_derived_angles(graph, "text_positions", batch, graft_tokens(text.x),
                                      self->rotary, fill_text_positions);
-  picture.angles = graft_derived_angles(graph, "picture_positions", batch, graft_tokens(patches),
-                                        self->rotary, fill_picture_positions);
+  image.angles = graft_derived_angles(graph, "picture_positions", batch, graft_tokens(patches),
+                                      self->rotary, fill_image_positions);
   for (int i = 0; i < self->blocks; i++) {
     graft_graph_begin_block(graph);
-    adapt_stream(&picture, in->adaptations, 2 * i);
-    adapt_stream(&text, in->adaptations, 2 * i + 1);
-    graft_double_block(&form, graft_in(scope, "transformer_blocks.%d", i), &text, &picture, mlp,
-                       NULL);
+    adapt_stream(&image, in->modulations, 2 * i);
+    adapt_stream(&text, in->modulations, 2 * i + 1);
+    graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image, mlp, NULL);
     graft_graph_end_block(graph);
   }
 
-  GraftTensor *last = graft_op_channels(in->adaptations, 12 * width * self->blocks, 2 * width);
-  return graft_op_unpatch(graft_streams_head(&form, scope, picture.x, last, 4L * self->channels),
+  GraftTensor *last = graft_op_channels(in->modulations, 12 * width * self->blocks, 2 * width);
+  return graft_op_unpatch(graft_mmdit_head(&spec, scope, image.x, last, 4L * self->channels),
                           FALSE);
 }

@@ -11,7 +11,7 @@ typedef struct {
 
 gboolean graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **error);
 /* For each block, the picture's six vectors and the text's; then the head's two. */
-GraftTensor *graft_qwen_adapt_to_time(const GraftQwenTransformer *self, GraftScope scope,
-                                      const GraftFrame *frame);
+GraftTensor *graft_qwen_embed_modulations(const GraftQwenTransformer *self, GraftScope scope,
+                                          const GraftBatchShape *shape);
 GraftTensor *graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
                                 const GraftDenoiserInputs *in);

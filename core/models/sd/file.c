@@ -6,7 +6,7 @@
 #define FIRST_TEXT_WIDTH 768
 
 static gboolean
-is_second_generation(GraftMeasure unet)
+is_second_generation(GraftConfigInference unet)
 {
   int width = graft_config_int(unet.config, "cross_attention_dim", 0, 1, G_MAXINT);
   GraftShape projection =
@@ -19,7 +19,7 @@ is_second_generation(GraftMeasure unet)
  * apart by how far one of the last biases has spread, and so a model behaves here as it does there.
  */
 static gboolean
-looks_trained_for_velocity(GraftMeasure unet)
+looks_trained_for_velocity(GraftConfigInference unet)
 {
   float bias[320], sum = 0, squares = 0, count = G_N_ELEMENTS(bias);
 
@@ -34,10 +34,10 @@ looks_trained_for_velocity(GraftMeasure unet)
 }
 
 static gboolean
-recognise(GraftMeasure unet, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+recognise(GraftConfigInference unet, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
-  if (graft_measure_has(unet, "add_embedding.linear_1.") ||
-      !graft_measure_has(unet, "mid_block.attentions.0.transformer_blocks."))
+  if (graft_infer_has(unet, "add_embedding.linear_1.") ||
+      !graft_infer_has(unet, "mid_block.attentions.0.transformer_blocks."))
     return FALSE;
 
   gboolean second = is_second_generation(unet);

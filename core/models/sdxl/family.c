@@ -11,7 +11,7 @@
 typedef struct {
   GraftModel parent;
   GraftClipTokenizer *tokenizers[2];
-  GraftClip clips[2];
+  GraftClip video[2];
   GraftVae vae;
   GraftUnet unet;
 } Sdxl;
@@ -23,18 +23,18 @@ configure(GraftModel *model, GError **error)
   GraftConfig *second = model->parts[GRAFT_PART_SECOND_TEXT_ENCODER].config;
   GraftConfig *unet = model->parts[GRAFT_PART_DENOISER].config;
 
-  model->tuning.clip_skip = model->tuning.clip_skip > 0 ? model->tuning.clip_skip : 2;
+  model->overrides.clip_skip = model->overrides.clip_skip > 0 ? model->overrides.clip_skip : 2;
   for (int i = 0; i < 2; i++)
-    if (!graft_clip_configure(&self->clips[i], model->parts[GRAFT_PART_TEXT_ENCODER + i].config,
-                              model->tuning.clip_skip, error))
+    if (!graft_clip_configure(&self->video[i], model->parts[GRAFT_PART_TEXT_ENCODER + i].config,
+                              model->overrides.clip_skip, error))
       return FALSE;
   if (!graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKL",
                            error) ||
       !graft_unet_configure(&self->unet, unet, TRUE, error))
     return FALSE;
 
-  int positions = self->clips[0].positions, pooled = self->clips[1].projected_width;
-  graft_config_require(second, "max_position_embeddings", self->clips[1].positions == positions);
+  int positions = self->video[0].positions, pooled = self->video[1].projected_width;
+  graft_config_require(second, "max_position_embeddings", self->video[1].positions == positions);
   graft_config_require(unet, "projection_class_embeddings_input_dim",
                        self->unet.added_width == pooled + N_SIZES * self->unet.size_channels);
 
@@ -43,7 +43,7 @@ configure(GraftModel *model, GError **error)
   model->title = "Stable Diffusion XL";
   model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = "text_encoders.clip_l.transformer";
   model->comfy_prefixes[GRAFT_PART_SECOND_TEXT_ENCODER] = "text_encoders.clip_g.transformer";
-  model->text = (GraftTextForm){self->clips[0].width + self->clips[1].width,
+  model->text = (GraftTextSpec){self->video[0].width + self->video[1].width,
                                 pooled,
                                 positions,
                                 MAX_PIECES * positions,
@@ -57,7 +57,7 @@ configure(GraftModel *model, GError **error)
     (GraftModelDefaults){graft_unet_resolution(&self->unet, &model->latents), 1e-4, 25, 5};
   if (!graft_config_check(second, error) || !graft_config_check(unet, error))
     return FALSE;
-  model->objective = graft_ddpm_new(model->scheduler, &model->tuning, error);
+  model->objective = graft_ddpm_new(model->scheduler, &model->overrides, error);
   return model->objective != NULL &&
          graft_model_check_text_width(model, self->unet.text_width, error) &&
          graft_model_check_latent_channels(model, self->unet.channels, error);
@@ -70,7 +70,7 @@ load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
 
   for (int i = 0; i < 2; i++) {
     self->tokenizers[i] = graft_clip_tokenizer_open(
-      repository, i == 0 ? "tokenizer" : "tokenizer_2", self->clips[i].vocabulary, error);
+      repository, i == 0 ? "tokenizer" : "tokenizer_2", self->video[i].vocabulary, error);
     if (self->tokenizers[i] == NULL)
       return FALSE;
   }
@@ -108,7 +108,7 @@ tokenize(const GraftModel *model, const char *text)
 static const gint32 *
 find_piece(const GraftConditions *conditions, int encoder, int index, gint64 positions)
 {
-  gint64 pieces = conditions->frame.text_capacity / positions;
+  gint64 pieces = conditions->shape.text_capacity / positions;
   const GraftTokens *tokens = &conditions->tokens[index / pieces];
 
   return &g_array_index(tokens->ids, gint32,
@@ -146,21 +146,21 @@ fill_end(const GraftModel *model, const GraftConditions *conditions, int sample,
 }
 
 static GraftText
-encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftFrame *frame)
+encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftBatchShape *shape)
 {
   const Sdxl *self = (const Sdxl *) model;
   GraftScope second = scopes[GRAFT_PART_SECOND_TEXT_ENCODER];
-  gint64 batch = frame->batch, capacity = frame->text_capacity;
+  gint64 batch = shape->batch, capacity = shape->text_capacity;
   GraftShape pieces = GRAFT_SHAPE(batch * capacity / model->text.step, model->text.step);
   GraftTensor *ids = graft_derived(second.graph, "ids", GRAFT_I32, pieces, fill_first_ids);
-  GraftTensor *rows = graft_clip_encode(&self->clips[0], scopes[GRAFT_PART_TEXT_ENCODER], ids);
+  GraftTensor *rows = graft_clip_encode(&self->video[0], scopes[GRAFT_PART_TEXT_ENCODER], ids);
 
   ids = graft_derived(second.graph, "second_ids", GRAFT_I32, pieces, fill_second_ids);
 
-  GraftTensor *more = graft_clip_encode(&self->clips[1], second, ids);
+  GraftTensor *more = graft_clip_encode(&self->video[1], second, ids);
   GraftTensor *ends =
     graft_derived(second.graph, "ends", GRAFT_I32, GRAFT_SHAPE(batch, capacity), fill_end);
-  GraftTensor *pooled = graft_clip_pool(&self->clips[1], second, more, ends);
+  GraftTensor *pooled = graft_clip_pool(&self->video[1], second, more, ends);
 
   rows = graft_op_concat(rows, more);
   return (GraftText){graft_op_tokens(rows, 0, GRAFT_SHAPE(batch, capacity, model->text.width)),
@@ -170,7 +170,7 @@ encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftFrame
 static GraftText
 encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
 {
-  return encode_texts(model, scopes, &(GraftFrame){1, .text_capacity = capacity});
+  return encode_texts(model, scopes, &(GraftBatchShape){1, .text_capacity = capacity});
 }
 
 static GraftTensor *
@@ -190,10 +190,10 @@ static void
 fill_size(const GraftModel *model, const GraftConditions *conditions, int index, void *values,
           gint64 count)
 {
-  const GraftSampleFacts *facts = &conditions->facts[index / N_SIZES];
+  const GraftSampleInfo *info = &conditions->info[index / N_SIZES];
   int sizes[N_SIZES] = {
-    facts->original.height,        facts->original.width,       facts->top, facts->left,
-    conditions->frame.size.height, conditions->frame.size.width};
+    info->original.height,         info->original.width,        info->top, info->left,
+    conditions->shape.size.height, conditions->shape.size.width};
 
   *(float *) values = (float) sizes[index % N_SIZES];
 }
@@ -202,42 +202,42 @@ static GraftTensor *
 predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
 {
   const GraftUnet *unet = &((const Sdxl *) model)->unet;
-  const GraftFrame *frame = in->frame;
+  const GraftBatchShape *shape = in->shape;
   GraftTensor *sizes = graft_derived(scope.graph, "sizes", GRAFT_F32,
-                                     GRAFT_SHAPE((gint64) frame->batch * N_SIZES), fill_size);
+                                     GRAFT_SHAPE((gint64) shape->batch * N_SIZES), fill_size);
   GraftTensor *added =
     graft_op_concat(in->text.pooled, graft_op_sinusoid(sizes, unet->size_channels));
   GraftTensor *mask = NULL;
 
-  if (frame->batch > 1 && frame->text_capacity > model->text.step)
+  if (shape->batch > 1 && shape->text_capacity > model->text.step)
     mask = graft_derived(scope.graph, "text_mask", GRAFT_I32,
-                         GRAFT_SHAPE(frame->batch, frame->text_capacity), graft_fill_text_mask);
+                         GRAFT_SHAPE(shape->batch, shape->text_capacity), graft_fill_text_mask);
   return graft_unet_predict(unet, scope, in, mask, added);
 }
 
 static void
 describe_lora(const GraftModel *model, GraftTensorWriter *file)
 {
-  gboolean velocity = model->tuning.prediction == GRAFT_PREDICTS_VELOCITY;
+  gboolean velocity = model->overrides.prediction == GRAFT_PREDICTS_VELOCITY;
 
   graft_tensor_writer_set(file, "modelspec.architecture", "stable-diffusion-xl-v1-base/lora");
   graft_tensor_writer_set(file, "modelspec.prediction_type", "%s", velocity ? "v" : "epsilon");
   graft_tensor_writer_set(file, "ss_base_model_version", "sdxl_base_v1-0");
   graft_tensor_writer_set(file, "ss_v_parameterization", "%s", velocity ? "True" : "False");
-  graft_tensor_writer_set(file, "ss_clip_skip", "%d", model->tuning.clip_skip);
+  graft_tensor_writer_set(file, "ss_clip_skip", "%d", model->overrides.clip_skip);
 }
 
 static void
 describe_step(const GraftModel *model, const GraftConditions *conditions, GraftTensorWriter *file)
 {
   float *sizes =
-    graft_tensor_writer_add_new(file, GRAFT_SHAPE(conditions->frame.batch, N_SIZES), "time_ids");
+    graft_tensor_writer_add_new(file, GRAFT_SHAPE(conditions->shape.batch, N_SIZES), "time_ids");
 
-  for (int i = 0; i < conditions->frame.batch * N_SIZES; i++)
+  for (int i = 0; i < conditions->shape.batch * N_SIZES; i++)
     fill_size(model, conditions, i, sizes + i, 1);
 }
 
-static const GraftOffer offers[] = {
+static const GraftCatalogueEntry catalogue[] = {
   {"stabilityai/stable-diffusion-xl-base-1.0", "Stable Diffusion XL",
    N_("Older and lighter, with a great many community models that its LoRAs suit."),
    "CreativeML OpenRAIL++-M", 0, 13.9, 14.6, 6.7, 2.8},
@@ -246,17 +246,17 @@ static const GraftOffer offers[] = {
 
 const GraftFamily graft_family_sdxl = {
   .name = "sdxl",
-  .offers = offers,
+  .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("StableDiffusionXLPipeline"),
   .files = &graft_sdxl_files,
   .model_size = sizeof(Sdxl),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te1", graft_clip_respell,
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te1", graft_clip_rename_keys,
                                    &graft_clip_native},
-      [GRAFT_PART_SECOND_TEXT_ENCODER] = {"text_encoder_2", "model", "lora_te2", graft_clip_respell,
-                                          &graft_clip_native},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
+      [GRAFT_PART_SECOND_TEXT_ENCODER] = {"text_encoder_2", "model", "lora_te2",
+                                          graft_clip_rename_keys, &graft_clip_native},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
       [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_unet_native},
     },

@@ -3,16 +3,16 @@
 #include "networks/unet.h"
 
 static gboolean
-recognise(GraftMeasure unet, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+recognise(GraftConfigInference unet, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
 {
   /* These two mark models of the same shape that are trained for another kind of diffusion. */
-  if (!graft_measure_has(unet, "add_embedding.linear_1.") ||
+  if (!graft_infer_has(unet, "add_embedding.linear_1.") ||
       graft_safetensors_find(file, "edm_mean") != NULL ||
       graft_safetensors_find(file, "edm_vpred.sigma_max") != NULL)
     return FALSE;
 
-  graft_measure_set_int(unet, "projection_class_embeddings_input_dim",
-                        graft_measure_side(unet, 1, "add_embedding.linear_1.weight"));
+  graft_infer_set_int(unet, "projection_class_embeddings_input_dim",
+                      graft_infer_side(unet, 1, "add_embedding.linear_1.weight"));
   graft_unet_assume_head_size(unet, 64);
   *pipeline = (GraftPipelineConfig){
     "stabilityai/stable-diffusion-xl-base-1.0",

@@ -3,24 +3,24 @@
 #include "models/wan/wan.h"
 
 static gboolean
-check_opening(const GraftModel *model, GError **error)
+check_first_frame(const GraftModel *model, GError **error)
 {
   const GraftWanTransformer *transformer = &((const GraftWan *) model)->transformer;
   GraftConfig *config = model->parts[GRAFT_PART_DENOISER].config;
-  gboolean opens = graft_model_has_opening(model);
+  gboolean opens = graft_model_has_first_frame(model);
 
   graft_config_require(config, "image_dim", opens == (transformer->image_width > 0));
   graft_config_require(
     config, "in_channels",
     transformer->in_channels ==
-      (opens ? 2 * transformer->channels + model->clips.step : transformer->channels));
+      (opens ? 2 * transformer->channels + model->video.step : transformer->channels));
   return graft_config_check(config, error) &&
-         (model->opening.width == transformer->image_width ||
+         (model->first_frame.width == transformer->image_width ||
           graft_refuse(error,
                        _("“%s” makes rows %d wide, but the denoiser takes %d. Use this model’s own "
                          "image encoder."),
-                       model->parts[GRAFT_PART_IMAGE_ENCODER].config->path, model->opening.width,
-                       transformer->image_width));
+                       model->parts[GRAFT_PART_IMAGE_ENCODER].config->path,
+                       model->first_frame.width, transformer->image_width));
 }
 
 gboolean
@@ -30,19 +30,19 @@ graft_wan_configure_parts(GraftModel *model, GError **error)
   const GraftPart *parts = model->parts;
   GraftConfig *vision = parts[GRAFT_PART_IMAGE_ENCODER].config;
 
-  if (!graft_umt5_configure(&self->umt5, parts[GRAFT_PART_TEXT_ENCODER].config, &model->text,
-                            error) ||
+  if (!graft_t5_configure(&self->umt5, parts[GRAFT_PART_TEXT_ENCODER].config, &model->text,
+                          error) ||
       !graft_causal_vae_configure(&self->vae, parts[GRAFT_PART_VAE].config, "AutoencoderKLWan",
                                   &model->latents, error) ||
-      (vision != NULL && !graft_vision_configure(&self->vision, vision, &model->opening, error)) ||
+      (vision != NULL && !graft_vit_configure(&self->vision, vision, &model->first_frame, error)) ||
       !graft_wan_configure(&self->transformer, parts[GRAFT_PART_DENOISER].config, error))
     return FALSE;
 
   model->latents.multiple *= 2;
-  model->clips = (GraftClipForm){self->vae.frame_step, .frames = 33, .rate = 16};
+  model->video = (GraftVideoSpec){self->vae.frame_step, .frames = 33, .rate = 16};
   return graft_model_check_text_width(model, self->transformer.text_width, error) &&
          graft_model_check_latent_channels(model, self->transformer.channels, error) &&
-         check_opening(model, error);
+         check_first_frame(model, error);
 }
 
 #define WAN_2_2 "wan-2.2", "Wan 2.2", "wan ?2 ?2\\b|\\ba 14 b\\b|(high|low) ?noise"
@@ -92,7 +92,7 @@ configure(GraftModel *model, GError **error)
   if (!check_release(model, error) || !graft_wan_configure_parts(model, error))
     return FALSE;
 
-  gboolean opens = graft_model_has_opening(model);
+  gboolean opens = graft_model_has_first_frame(model);
   model->name = opens ? "wan-i2v" : "wan";
   model->title = opens ? "Wan 2.1 I2V" : "Wan 2.1";
   model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = "text_encoders.transformer";
@@ -100,7 +100,7 @@ configure(GraftModel *model, GError **error)
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     model->published[part] = GRAFT_F32;
   model->published[GRAFT_PART_IMAGE_ENCODER] = GRAFT_F16;
-  model->objective = graft_flow_unipc_new(model->scheduler, &model->tuning, error);
+  model->objective = graft_flow_unipc_new(model->scheduler, &model->overrides, error);
   return model->objective != NULL;
 }
 
@@ -118,26 +118,26 @@ calibrate(GraftModel *model, GError **error)
 gboolean
 graft_wan_load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
 {
-  return graft_umt5_load_tokenizer(&((GraftWan *) model)->umt5, repository, error);
+  return graft_t5_load_tokenizer(&((GraftWan *) model)->umt5, repository, error);
 }
 
 void
 graft_wan_clear(GraftModel *model)
 {
-  graft_umt5_clear(&((GraftWan *) model)->umt5);
+  graft_t5_clear(&((GraftWan *) model)->umt5);
 }
 
 GraftTokens
 graft_wan_tokenize(const GraftModel *model, const char *text)
 {
-  return graft_umt5_tokenize(&((const GraftWan *) model)->umt5, &model->text, text);
+  return graft_t5_tokenize(&((const GraftWan *) model)->umt5, &model->text, text);
 }
 
 GraftText
 graft_wan_encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
 {
-  return (GraftText){.rows = graft_umt5_encode(&((const GraftWan *) model)->umt5,
-                                               scopes[GRAFT_PART_TEXT_ENCODER], capacity)};
+  return (GraftText){.rows = graft_t5_encode(&((const GraftWan *) model)->umt5,
+                                             scopes[GRAFT_PART_TEXT_ENCODER], capacity)};
 }
 
 GraftTensor *
@@ -153,15 +153,15 @@ graft_wan_decode_image(const GraftModel *model, GraftScope scope, GraftTensor *l
 }
 
 static void
-view_opening(const GraftModel *model, const float *pixels, GraftSize size, float *view)
+view_first_frame(const GraftModel *model, const float *pixels, GraftSize size, float *view)
 {
-  graft_vision_view(&((const GraftWan *) model)->vision, pixels, size, TRUE, view);
+  graft_vit_view(&((const GraftWan *) model)->vision, pixels, size, TRUE, view);
 }
 
 GraftTensor *
-graft_wan_encode_opening(const GraftModel *model, GraftScope scope, GraftTensor *view)
+graft_wan_encode_first_frame(const GraftModel *model, GraftScope scope, GraftTensor *view)
 {
-  return graft_vision_encode(&((const GraftWan *) model)->vision, scope, view);
+  return graft_vit_encode(&((const GraftWan *) model)->vision, scope, view);
 }
 
 static GraftTensor *
@@ -177,28 +177,28 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_base_model_version", "wan");
 }
 
-static const GraftOffer text_offers[] = {
+static const GraftCatalogueEntry text_catalogue[] = {
   {"Wan-AI/Wan2.1-T2V-1.3B-Diffusers", "Wan 2.1 1.3B",
    N_("Makes short videos from a prompt. The quickest of the video models."), "Apache 2.0",
-   GRAFT_OFFER_MOVES, 28.9, 28.3, 5.9, 3.3},
+   GRAFT_MODEL_MOVES, 28.9, 28.3, 5.9, 3.3},
   {"Wan-AI/Wan2.1-T2V-14B-Diffusers", "Wan 2.1 14B",
-   N_("Makes better videos from a prompt, and takes far longer."), "Apache 2.0", GRAFT_OFFER_MOVES,
+   N_("Makes better videos from a prompt, and takes far longer."), "Apache 2.0", GRAFT_MODEL_MOVES,
    80.4, 75.4, 37.8, 6.9},
   {0},
 };
 
-static const GraftOffer opening_offers[] = {
+static const GraftCatalogueEntry first_frame_catalogue[] = {
   {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", "Wan 2.1 I2V 14B",
-   N_("Sets a picture in motion. Large and slow."), "Apache 2.0", GRAFT_OFFER_MOVES, 90.1, 85.8,
+   N_("Sets a picture in motion. Large and slow."), "Apache 2.0", GRAFT_MODEL_MOVES, 90.1, 85.8,
    42.4, 7.6},
   {0},
 };
 
-#define SHARED_PARTS                                                                     \
-  [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_umt5_respell, NULL}, \
-  [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},               \
-  [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,  \
-                           &graft_wan_spelling}
+#define SHARED_PARTS                                                                       \
+  [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_t5_rename_keys, NULL}, \
+  [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},                 \
+  [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,    \
+                           &graft_wan_key_map}
 
 #define SHARED_MEMBERS                                                                            \
   .name = "wan", .model_size = sizeof(GraftWan),                                                  \
@@ -211,7 +211,7 @@ static const GraftOffer opening_offers[] = {
 
 const GraftFamily graft_family_wan = {
   SHARED_MEMBERS,
-  .offers = text_offers,
+  .catalogue = text_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
   .files = &graft_wan_files,
   .list_variants = list_text_variants,
@@ -220,15 +220,15 @@ const GraftFamily graft_family_wan = {
 
 const GraftFamily graft_family_wan_i2v = {
   SHARED_MEMBERS,
-  .offers = opening_offers,
+  .catalogue = first_frame_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanImageToVideoPipeline"),
   .files = &graft_wan_i2v_files,
   .list_variants = list_image_variants,
   .parts =
     {
       SHARED_PARTS,
-      [GRAFT_PART_IMAGE_ENCODER] = {"image_encoder", "model", NULL, graft_vision_respell, NULL},
+      [GRAFT_PART_IMAGE_ENCODER] = {"image_encoder", "model", NULL, graft_vit_rename_keys, NULL},
     },
-  .view_opening = view_opening,
-  .encode_opening = graft_wan_encode_opening,
+  .view_first_frame = view_first_frame,
+  .encode_first_frame = graft_wan_encode_first_frame,
 };

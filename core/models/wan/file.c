@@ -5,7 +5,7 @@
 
 #define T5_LAYER "encoder.block.0.layer."
 
-static const GraftNameRule transformer_rules[] = {
+static const GraftKeyRule transformer_rules[] = {
   {"^condition_embedder.time_embedder.linear_1.", .to = "^time_embedding.0."},
   {"^condition_embedder.time_embedder.linear_2.", .to = "^time_embedding.2."},
   {"^condition_embedder.time_proj.", .to = "^time_projection.1."},
@@ -33,35 +33,35 @@ static const GraftNameRule transformer_rules[] = {
   {0},
 };
 
-const GraftSpelling graft_wan_spelling = {.rules = transformer_rules};
+const GraftKeyMap graft_wan_key_map = {.rules = transformer_rules};
 
 static void
-measure_transformer(GraftMeasure m)
+measure_transformer(GraftConfigInference m)
 {
-  int width = graft_measure_side(m, 0, "patch_embedding.weight");
+  int width = graft_infer_side(m, 0, "patch_embedding.weight");
   int head_size = graft_config_int(m.config, "attention_head_dim", 128, 1, 1024);
 
-  graft_measure_set_int(m, "num_attention_heads", width / head_size);
-  graft_measure_set_int(m, "in_channels", graft_measure_side(m, 1, "patch_embedding.weight"));
-  graft_measure_set_int(m, "out_channels", graft_measure_side(m, 0, "proj_out.weight") / 4);
-  graft_measure_set_int(
-    m, "text_dim", graft_measure_side(m, 1, "condition_embedder.text_embedder.linear_1.weight"));
-  graft_measure_set_int(
-    m, "freq_dim", graft_measure_side(m, 1, "condition_embedder.time_embedder.linear_1.weight"));
-  graft_measure_set_int(m, "ffn_dim", graft_measure_side(m, 0, "blocks.0.ffn.net.0.proj.weight"));
-  graft_measure_depth(m, "num_layers", "blocks.", width,
-                      GRAFT_DEPTHS({1536, 30}, {3072, 30}, {5120, 40}));
-  if (graft_measure_has(m, "condition_embedder.image_embedder.norm1.")) {
-    graft_measure_set_int(
-      m, "image_dim", graft_measure_side(m, 0, "condition_embedder.image_embedder.norm1.weight"));
-    graft_measure_set_int(m, "added_kv_proj_dim", width);
+  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_infer_set_int(m, "in_channels", graft_infer_side(m, 1, "patch_embedding.weight"));
+  graft_infer_set_int(m, "out_channels", graft_infer_side(m, 0, "proj_out.weight") / 4);
+  graft_infer_set_int(m, "text_dim",
+                      graft_infer_side(m, 1, "condition_embedder.text_embedder.linear_1.weight"));
+  graft_infer_set_int(m, "freq_dim",
+                      graft_infer_side(m, 1, "condition_embedder.time_embedder.linear_1.weight"));
+  graft_infer_set_int(m, "ffn_dim", graft_infer_side(m, 0, "blocks.0.ffn.net.0.proj.weight"));
+  graft_infer_depth(m, "num_layers", "blocks.", width,
+                    GRAFT_DEPTHS({1536, 30}, {3072, 30}, {5120, 40}));
+  if (graft_infer_has(m, "condition_embedder.image_embedder.norm1.")) {
+    graft_infer_set_int(m, "image_dim",
+                        graft_infer_side(m, 0, "condition_embedder.image_embedder.norm1.weight"));
+    graft_infer_set_int(m, "added_kv_proj_dim", width);
   }
 }
 
 const GraftNetworkFile graft_wan_transformer_file = {
-  "condition_embedder.time_proj.weight", {&graft_wan_spelling}, .measure = measure_transformer};
+  "condition_embedder.time_proj.weight", {&graft_wan_key_map}, .measure = measure_transformer};
 
-static const GraftNameRule umt5_rules[] = {
+static const GraftKeyRule umt5_rules[] = {
   {"^shared.", .to = "^token_embedding."},
   {"^encoder.final_layer_norm.", .to = "^norm."},
   {"^encoder.block.", .to = "^blocks."},
@@ -75,7 +75,7 @@ static const GraftNameRule umt5_rules[] = {
   {0},
 };
 
-static const GraftNameRule umt5_gguf_rules[] = {
+static const GraftKeyRule umt5_gguf_rules[] = {
   {"^shared.", .to = "^token_embd."},
   {"^encoder.final_layer_norm.", .to = "^enc.output_norm."},
   {"^encoder.block.", .to = "^enc.blk."},
@@ -89,33 +89,32 @@ static const GraftNameRule umt5_gguf_rules[] = {
   {0},
 };
 
-static const GraftSpelling umt5_native = {.rules = umt5_rules},
-                           umt5_gguf = {.rules = umt5_gguf_rules};
+static const GraftKeyMap umt5_native = {.rules = umt5_rules},
+                         umt5_gguf = {.rules = umt5_gguf_rules};
 
 static void
-measure_umt5(GraftMeasure m)
+measure_umt5(GraftConfigInference m)
 {
-  int heads = graft_measure_side(m, 1, T5_LAYER "0.SelfAttention.relative_attention_bias.weight");
-  int width = graft_measure_side(m, 1, "shared.weight");
+  int heads = graft_infer_side(m, 1, T5_LAYER "0.SelfAttention.relative_attention_bias.weight");
+  int width = graft_infer_side(m, 1, "shared.weight");
 
-  graft_measure_set_int(m, "vocab_size", graft_measure_side(m, 0, "shared.weight"));
-  graft_measure_set_int(m, "d_model", width);
-  graft_measure_set_int(m, "d_ff",
-                        graft_measure_side(m, 0, T5_LAYER "1.DenseReluDense.wi_0.weight"));
-  graft_measure_set_int(m, "num_heads", heads);
-  graft_measure_set_int(m, "d_kv",
-                        graft_measure_side(m, 0, T5_LAYER "0.SelfAttention.q.weight") / heads);
-  graft_measure_depth(m, "num_layers", "encoder.block.", width, GRAFT_DEPTHS({4096, 24}));
+  graft_infer_set_int(m, "vocab_size", graft_infer_side(m, 0, "shared.weight"));
+  graft_infer_set_int(m, "d_model", width);
+  graft_infer_set_int(m, "d_ff", graft_infer_side(m, 0, T5_LAYER "1.DenseReluDense.wi_0.weight"));
+  graft_infer_set_int(m, "num_heads", heads);
+  graft_infer_set_int(m, "d_kv",
+                      graft_infer_side(m, 0, T5_LAYER "0.SelfAttention.q.weight") / heads);
+  graft_infer_depth(m, "num_layers", "encoder.block.", width, GRAFT_DEPTHS({4096, 24}));
 }
 
 /* Plain T5 has this bias in its first layer only. */
-const GraftNetworkFile graft_umt5_file = {
+const GraftNetworkFile graft_t5_file = {
   "encoder.block.1.layer.0.SelfAttention.relative_attention_bias.weight",
   {&umt5_native, &umt5_gguf},
   measure_umt5,
-  graft_umt5_respell};
+  graft_t5_rename_keys};
 
-static const GraftNameRule vision_rules[] = {
+static const GraftKeyRule vision_rules[] = {
   {"^embeddings.class_embedding", .to = "^cls_embedding"},
   {"^embeddings.position_embedding.weight", .to = "^pos_embedding"},
   {"^embeddings.", .to = "^"},
@@ -131,27 +130,27 @@ static const GraftNameRule vision_rules[] = {
   {0},
 };
 
-static const GraftSpelling vision_native = {.rules = vision_rules};
+static const GraftKeyMap vision_native = {.rules = vision_rules};
 
 /* Shapes do not show the heads and the activation, which are taken to be those of ViT-H. */
 static void
-measure_vision(GraftMeasure m)
+measure_vision(GraftConfigInference m)
 {
   const char *positions = "embeddings.position_embedding.weight";
-  int patch = graft_measure_side(m, 2, "embeddings.patch_embedding.weight");
-  int width = graft_measure_side(m, 0, "embeddings.patch_embedding.weight");
-  int rows = graft_measure_side(m, graft_measure_side(m, 0, "%s", positions) == 1, "%s", positions);
+  int patch = graft_infer_side(m, 2, "embeddings.patch_embedding.weight");
+  int width = graft_infer_side(m, 0, "embeddings.patch_embedding.weight");
+  int rows = graft_infer_side(m, graft_infer_side(m, 0, "%s", positions) == 1, "%s", positions);
 
-  graft_measure_set_int(m, "hidden_size", width);
-  graft_measure_set_int(m, "patch_size", patch);
-  graft_measure_set_int(m, "image_size", MIN(patch, 1024) * (int) lround(sqrt(rows - 1)));
-  graft_measure_set_int(m, "intermediate_size",
-                        graft_measure_side(m, 0, "encoder.layers.0.mlp.fc1.weight"));
-  graft_measure_depth(m, "num_hidden_layers", "encoder.layers.", width, GRAFT_DEPTHS({1280, 32}));
-  graft_measure_assume(m, graft_constants("{'num_attention_heads': 16, 'hidden_act': 'gelu'}"));
+  graft_infer_set_int(m, "hidden_size", width);
+  graft_infer_set_int(m, "patch_size", patch);
+  graft_infer_set_int(m, "image_size", MIN(patch, 1024) * (int) lround(sqrt(rows - 1)));
+  graft_infer_set_int(m, "intermediate_size",
+                      graft_infer_side(m, 0, "encoder.layers.0.mlp.fc1.weight"));
+  graft_infer_depth(m, "num_hidden_layers", "encoder.layers.", width, GRAFT_DEPTHS({1280, 32}));
+  graft_infer_assume(m, graft_constants("{'num_attention_heads': 16, 'hidden_act': 'gelu'}"));
 }
 
-const GraftNetworkFile graft_vision_file = {
+const GraftNetworkFile graft_vit_file = {
   "embeddings.class_embedding", {&vision_native}, .measure = measure_vision};
 
 static void
@@ -166,18 +165,20 @@ describe(const char *repository, GraftPipelineConfig *pipeline)
 }
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
 {
-  if (graft_measure_has(transformer, "condition_embedder.image_embedder.norm1."))
+  if (graft_infer_has(transformer, "condition_embedder.image_embedder.norm1."))
     return FALSE;
   describe("Wan-AI/Wan2.1-T2V-1.3B-Diffusers", pipeline);
   return TRUE;
 }
 
 static gboolean
-recognise_i2v(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+recognise_i2v(GraftConfigInference transformer, const GraftSafetensors *file,
+              GraftPipelineConfig *pipeline)
 {
-  if (!graft_measure_has(transformer, "condition_embedder.image_embedder.norm1."))
+  if (!graft_infer_has(transformer, "condition_embedder.image_embedder.norm1."))
     return FALSE;
   describe("Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", pipeline);
   return TRUE;
@@ -185,7 +186,7 @@ recognise_i2v(GraftMeasure transformer, const GraftSafetensors *file, GraftPipel
 
 const GraftFamilyFiles graft_wan_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_umt5_file,
+    [GRAFT_PART_TEXT_ENCODER] = &graft_t5_file,
     [GRAFT_PART_VAE] = &graft_causal_vae_file,
     [GRAFT_PART_DENOISER] = &graft_wan_transformer_file,
   },
@@ -194,9 +195,9 @@ const GraftFamilyFiles graft_wan_files = {
 
 const GraftFamilyFiles graft_wan_i2v_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_umt5_file,
+    [GRAFT_PART_TEXT_ENCODER] = &graft_t5_file,
     [GRAFT_PART_VAE] = &graft_causal_vae_file,
-    [GRAFT_PART_IMAGE_ENCODER] = &graft_vision_file,
+    [GRAFT_PART_IMAGE_ENCODER] = &graft_vit_file,
     [GRAFT_PART_DENOISER] = &graft_wan_transformer_file,
   },
   recognise_i2v,

@@ -36,20 +36,21 @@ static void
 fill_given(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
            gint64 count)
 {
-  gint64 first = count / graft_latent_frames(model, conditions->frame.size);
+  gint64 first = count / graft_latent_frames(model, conditions->shape.size);
 
   for (gint64 i = 0; i < count; i++)
     ((float *) values)[i] = i < first ? 1 : 0;
 }
 
 GraftTensor *
-graft_wan_join_opening(const GraftWanTransformer *self, const GraftDenoiserInputs *in)
+graft_wan_join_first_frame(const GraftWanTransformer *self, const GraftDenoiserInputs *in)
 {
   GraftTensor *x = in->latents;
   GraftShape shape = graft_shape_with_channels(x->shape, self->in_channels - 2 * self->channels);
   GraftTensor *given = graft_derived(x->graph, "given", GRAFT_F32, shape, fill_given);
 
-  return graft_op_concat(graft_op_concat(x, graft_op_cast(given, x->type)), in->opening.latents);
+  return graft_op_concat(graft_op_concat(x, graft_op_cast(given, x->type)),
+                         in->first_frame.latents);
 }
 
 /* A patch lies within one frame, so the frames are cut up as one tall picture. */
@@ -70,7 +71,7 @@ graft_wan_embed_video(const GraftWanTransformer *self, GraftScope scope, GraftTe
 GraftWanTime
 graft_wan_embed_time(const GraftWanTransformer *self, GraftScope scope, GraftTensor *timesteps)
 {
-  GraftTensor *embedding = graft_embed_number(&(GraftStreamForm){.biased = TRUE},
+  GraftTensor *embedding = graft_embed_number(&(GraftMmditSpec){.biased = TRUE},
                                               graft_in(scope, "condition_embedder.time_embedder"),
                                               timesteps, self->time_channels, self->width);
 
@@ -142,7 +143,7 @@ attend_to(const GraftWanTransformer *self, GraftScope attention, const char *con
 
   graft_linears(attention, layers, rows, self->width, TRUE, kv);
   kv[0] = graft_rms_norm(graft_in(attention, "%s", norm), kv[0], self->epsilon);
-  return graft_op_attention(q, kv[0], kv[1], self->heads, (GraftSight){0});
+  return graft_op_attention(q, kv[0], kv[1], self->heads, (GraftAttentionMask){0});
 }
 
 /* The text's padding is attended too. */
@@ -174,11 +175,11 @@ static void
 fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
                gint64 count)
 {
-  int rows = conditions->frame.size.height / model->latents.multiple,
-      columns = conditions->frame.size.width / model->latents.multiple;
+  int rows = conditions->shape.size.height / model->latents.multiple,
+      columns = conditions->shape.size.width / model->latents.multiple;
   float(*position)[AXES] = values;
 
-  for (int frame = 0; frame < graft_latent_frames(model, conditions->frame.size); frame++)
+  for (int frame = 0; frame < graft_latent_frames(model, conditions->shape.size); frame++)
     for (int row = 0; row < rows; row++)
       for (int column = 0; column < columns; column++)
         memcpy(position++, (float[AXES]){frame, row, column}, sizeof *position);
@@ -188,17 +189,17 @@ static GraftTensor *
 block(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x, GraftWanTime time,
       GraftWanContext context, GraftTensor *angles)
 {
-  GraftStreamForm form = {.epsilon = self->epsilon};
+  GraftMmditSpec spec = {.epsilon = self->epsilon};
   GraftTensor *vectors = graft_wan_block_vectors(scope, time), *qkv[3], *h;
-  GraftAdaptation attention = graft_adaptation_at(vectors, self->width, 0),
-                  mlp = graft_adaptation_at(vectors, self->width, 1);
+  GraftAdaLn attention = graft_adaln_chunk(vectors, self->width, 0),
+             mlp = graft_adaln_chunk(vectors, self->width, 1);
 
-  graft_wan_project(self, scope, graft_adapt(&form, x, attention), angles, qkv);
-  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftSight){0});
+  graft_wan_project(self, scope, graft_adaln(&spec, x, attention), angles, qkv);
+  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftAttentionMask){0});
   x =
-    graft_gate_onto(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, self->width), attention);
+    graft_adaln_gate(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, self->width), attention);
   x = graft_wan_attend_context(self, scope, x, context);
-  return graft_gate_onto(x, graft_wan_feed_forward(self, scope, graft_adapt(&form, x, mlp)), mlp);
+  return graft_adaln_gate(x, graft_wan_feed_forward(self, scope, graft_adaln(&spec, x, mlp)), mlp);
 }
 
 GraftTensor *
@@ -206,11 +207,13 @@ graft_wan_predict(const GraftWanTransformer *self, GraftScope scope, const Graft
 {
   GraftGraph *graph = scope.graph;
   GraftTensor *x = graft_wan_embed_video(
-    self, scope, in->opening.latents != NULL ? graft_wan_join_opening(self, in) : in->latents);
+    self, scope,
+    in->first_frame.latents != NULL ? graft_wan_join_first_frame(self, in) : in->latents);
   GraftTensor *angles = graft_derived_angles(graph, "positions", graft_batch(x), graft_tokens(x),
                                              self->rotary, fill_positions);
-  GraftWanTime time = graft_wan_embed_time(self, scope, graft_derived_timesteps(graph, in->frame));
-  GraftWanContext context = graft_wan_embed_context(self, scope, in->text.rows, in->opening.rows);
+  GraftWanTime time = graft_wan_embed_time(self, scope, graft_derived_timesteps(graph, in->shape));
+  GraftWanContext context =
+    graft_wan_embed_context(self, scope, in->text.rows, in->first_frame.rows);
 
   for (int i = 0; i < self->blocks; i++) {
     graft_graph_begin_block(graph);
@@ -219,9 +222,9 @@ graft_wan_predict(const GraftWanTransformer *self, GraftScope scope, const Graft
   }
 
   GraftTensor *vectors = graft_wan_head_vectors(scope, time);
-  GraftAdaptation last = {.shift = graft_op_channels(vectors, 0, self->width)};
+  GraftAdaLn last = {.shift = graft_op_channels(vectors, 0, self->width)};
   last.scale = graft_op_channels(vectors, self->width, self->width);
-  x = graft_adapt(&(GraftStreamForm){.epsilon = self->epsilon}, x, last);
+  x = graft_adaln(&(GraftMmditSpec){.epsilon = self->epsilon}, x, last);
   x = graft_linear(graft_in(scope, "proj_out"), x, 4L * self->channels);
   return graft_op_tokens(graft_op_unpatch(x, TRUE), 0, in->latents->shape);
 }

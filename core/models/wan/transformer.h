@@ -30,7 +30,8 @@ GraftTensor *graft_wan_predict(const GraftWanTransformer *self, GraftScope scope
 /* These take the transformer's own scope. */
 
 /* The latents, a mask of the frames that are given, and the opening's latents, side by side. */
-GraftTensor *graft_wan_join_opening(const GraftWanTransformer *self, const GraftDenoiserInputs *in);
+GraftTensor *graft_wan_join_first_frame(const GraftWanTransformer *self,
+                                        const GraftDenoiserInputs *in);
 /* [batch, frames, rows, columns, in_channels] → [batch, frames × rows / 2, columns / 2, width] */
 GraftTensor *graft_wan_embed_video(const GraftWanTransformer *self, GraftScope scope,
                                    GraftTensor *latents);

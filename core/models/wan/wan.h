@@ -8,13 +8,13 @@
 
 typedef struct {
   GraftModel parent;
-  GraftUmt5 umt5;
+  GraftT5 umt5;
   GraftCausalVae vae;
-  GraftVision vision; /* if the family has an image encoder */
+  GraftVit vision; /* if the family has an image encoder */
   GraftWanTransformer transformer;
 } GraftWan;
 
-extern const GraftSpelling graft_wan_spelling; /* of the transformer */
+extern const GraftKeyMap graft_wan_key_map; /* of the transformer */
 extern const GraftNetworkFile graft_wan_transformer_file;
 
 /* Configures the networks and the forms, and checks that they fit one another. */
@@ -27,4 +27,5 @@ GraftText graft_wan_encode_text(const GraftModel *model, const GraftScope *scope
 GraftTensor *graft_wan_encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
 GraftTensor *graft_wan_decode_image(const GraftModel *model, GraftScope scope,
                                     GraftTensor *latents);
-GraftTensor *graft_wan_encode_opening(const GraftModel *model, GraftScope scope, GraftTensor *view);
+GraftTensor *graft_wan_encode_first_frame(const GraftModel *model, GraftScope scope,
+                                          GraftTensor *view);

@@ -35,7 +35,7 @@ configure(GraftModel *model, GError **error)
   GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
 
   /* Only its scheduler tells the distilled model from its base, which shifts by 6. */
-  gboolean turbo = graft_toggle_or(model->tuning.distilled,
+  gboolean turbo = graft_toggle_or(model->overrides.distilled,
                                    graft_config_positive(model->scheduler, "shift", 1) == 3);
 
   if (!graft_llm_configure(&self->llm, llm, error) ||
@@ -50,7 +50,7 @@ configure(GraftModel *model, GError **error)
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
   model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
-  model->text = (GraftTextForm){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
+  model->text = (GraftTextSpec){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;
   model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_VAE] = GRAFT_BF16;
@@ -58,7 +58,7 @@ configure(GraftModel *model, GError **error)
   graft_vae_describe(&self->vae, &model->latents);
   model->latents.multiple *= 2;
   model->objective =
-    width > 0 ? graft_flow_new(model->scheduler, &model->tuning, NULL, error) : NULL;
+    width > 0 ? graft_flow_new(model->scheduler, &model->overrides, NULL, error) : NULL;
   return model->objective != NULL &&
          graft_model_check_text_width(model, self->transformer.text_width, error) &&
          graft_model_check_latent_channels(model, self->transformer.channels, error);
@@ -119,25 +119,25 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_base_model_version", "z_image");
 }
 
-static const GraftOffer offers[] = {
+static const GraftCatalogueEntry catalogue[] = {
   {"Tongyi-MAI/Z-Image", "Z-Image", N_("Good at photographs of people. The base of Z-Image Turbo."),
    "Apache 2.0", 0, 20.5, 16.6, 14.2, 2.2},
   {"Tongyi-MAI/Z-Image-Turbo", "Z-Image Turbo",
    N_("Distilled, so a poor base without a training adapter. Train on Z-Image instead."),
-   "Apache 2.0", GRAFT_OFFER_DISTILLED, 32.8, 28.1, 14.2, 2.2},
+   "Apache 2.0", GRAFT_MODEL_DISTILLED, 32.8, 28.1, 14.2, 2.2},
   {0},
 };
 
 const GraftFamily graft_family_z_image = {
   .name = "z-image",
-  .offers = offers,
+  .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("ZImagePipeline"),
   .files = &graft_z_image_files,
   .model_size = sizeof(ZImage),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_respell, NULL},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_respell, NULL},
+      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
+      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
       [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
                                &graft_z_native},
     },

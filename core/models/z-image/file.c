@@ -3,7 +3,7 @@
 #include "networks/llm.h"
 #include "networks/vae.h"
 
-static const GraftNameRule rules[] = {
+static const GraftKeyRule rules[] = {
   {"^all_x_embedder.2-1.", .to = "^x_embedder."},
   {"^all_final_layer.2-1.", .to = "^final_layer."},
   {".attention.to_q.", .to = ".attention.qkv.", 0, 3},
@@ -15,38 +15,38 @@ static const GraftNameRule rules[] = {
   {0},
 };
 
-const GraftSpelling graft_z_native = {.rules = rules};
+const GraftKeyMap graft_z_native = {.rules = rules};
 
 /* Some files keep a norm of an earlier model, which nothing uses. */
 static void
-respell(GraftWeights *weights)
+rename_keys(GraftWeights *weights)
 {
   graft_weights_skip(weights, "norm_final.weight");
 }
 
 static void
-measure(GraftMeasure m)
+measure(GraftConfigInference m)
 {
-  int width = graft_measure_side(m, 0, "all_x_embedder.2-1.weight");
+  int width = graft_infer_side(m, 0, "all_x_embedder.2-1.weight");
 
-  graft_measure_set_int(m, "dim", width);
-  graft_measure_set_int(m, "in_channels",
-                        graft_measure_side(m, 1, "all_x_embedder.2-1.weight") / 4);
-  graft_measure_set_int(m, "cap_feat_dim", graft_measure_side(m, 1, "cap_embedder.1.weight"));
-  graft_measure_set_int(m, "n_heads",
-                        width / graft_measure_side(m, 0, "layers.0.attention.norm_q.weight"));
-  graft_measure_depth(m, "n_layers", "layers.", width, GRAFT_DEPTHS({3840, 30}));
-  graft_measure_depth(m, "n_refiner_layers", "noise_refiner.", width, GRAFT_DEPTHS({3840, 2}));
+  graft_infer_set_int(m, "dim", width);
+  graft_infer_set_int(m, "in_channels", graft_infer_side(m, 1, "all_x_embedder.2-1.weight") / 4);
+  graft_infer_set_int(m, "cap_feat_dim", graft_infer_side(m, 1, "cap_embedder.1.weight"));
+  graft_infer_set_int(m, "n_heads",
+                      width / graft_infer_side(m, 0, "layers.0.attention.norm_q.weight"));
+  graft_infer_depth(m, "n_layers", "layers.", width, GRAFT_DEPTHS({3840, 30}));
+  graft_infer_depth(m, "n_refiner_layers", "noise_refiner.", width, GRAFT_DEPTHS({3840, 2}));
 }
 
 static const GraftNetworkFile transformer_file = {
-  "all_x_embedder.2-1.weight", {&graft_z_native}, measure, respell};
+  "all_x_embedder.2-1.weight", {&graft_z_native}, measure, rename_keys};
 
 static gboolean
-recognise(GraftMeasure transformer, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
 {
-  if (!graft_measure_has(transformer, "cap_pad_token") &&
-      !graft_measure_has(transformer, "x_pad_token"))
+  if (!graft_infer_has(transformer, "cap_pad_token") &&
+      !graft_infer_has(transformer, "x_pad_token"))
     return FALSE;
 
   *pipeline = (GraftPipelineConfig){

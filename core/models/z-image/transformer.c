@@ -35,7 +35,7 @@ patches_of(const GraftModel *model, int pixels)
 static gint64
 filled_length(const GraftConditions *conditions, int sample)
 {
-  return graft_round_up(conditions->facts[sample].text_length, RUN);
+  return graft_round_up(conditions->info[sample].text_length, RUN);
 }
 
 /* The caption is at (1 + index, 0, 0). */
@@ -49,39 +49,39 @@ fill_caption_positions(const GraftModel *model, const GraftConditions *condition
 
 /* The picture follows it, at (1 + its length, row, column), and the picture's filling is at 0. */
 static void
-fill_picture_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                       void *values, gint64 count)
+fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
+                     void *values, gint64 count)
 {
   float(*position)[AXES] = memset(values, 0, count * sizeof(float));
 
-  for (gint64 row = 0; row < patches_of(model, conditions->frame.size.height); row++)
-    for (gint64 column = 0; column < patches_of(model, conditions->frame.size.width); column++)
+  for (gint64 row = 0; row < patches_of(model, conditions->shape.size.height); row++)
+    for (gint64 column = 0; column < patches_of(model, conditions->shape.size.width); column++)
       memcpy(position++, (float[AXES]){1 + filled_length(conditions, sample), row, column},
              sizeof *position);
 }
 
 /* Rows of a table that has the tokens of every sample, and then the filling. */
 static void
-choose_rows(gint32 *rows, gint64 count, const GraftFrame *frame, int sample, gint64 each,
+choose_rows(gint32 *rows, gint64 count, const GraftBatchShape *shape, int sample, gint64 each,
             gint64 length)
 {
   for (gint64 i = 0; i < count; i++)
-    rows[i] = i < length ? sample * each + i : frame->batch * each;
+    rows[i] = i < length ? sample * each + i : shape->batch * each;
 }
 
 static void
 fill_caption_rows(const GraftModel *model, const GraftConditions *conditions, int sample,
                   void *values, gint64 count)
 {
-  choose_rows(values, count, &conditions->frame, sample, count,
-              conditions->facts[sample].text_length);
+  choose_rows(values, count, &conditions->shape, sample, count,
+              conditions->info[sample].text_length);
 }
 
 static void
-fill_picture_rows(const GraftModel *model, const GraftConditions *conditions, int sample,
-                  void *values, gint64 count)
+fill_image_rows(const GraftModel *model, const GraftConditions *conditions, int sample,
+                void *values, gint64 count)
 {
-  const GraftFrame *frame = &conditions->frame;
+  const GraftBatchShape *frame = &conditions->shape;
   gint64 patches = patches_of(model, frame->size.height) * patches_of(model, frame->size.width);
 
   choose_rows(values, count, frame, sample, patches, patches);
@@ -94,7 +94,7 @@ fill_mask(const GraftModel *model, const GraftConditions *conditions, int sample
 {
   for (gint64 i = 0; i < count; i++)
     ((gint32 *) values)[i] =
-      i < count - conditions->frame.text_capacity + filled_length(conditions, sample);
+      i < count - conditions->shape.text_capacity + filled_length(conditions, sample);
 }
 
 /* Its time runs from noise to data. */
@@ -102,7 +102,7 @@ static void
 fill_time(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
           gint64 count)
 {
-  *(float *) values = (1000 - conditions->facts[sample].timestep) / 1000 * 1000;
+  *(float *) values = (1000 - conditions->info[sample].timestep) / 1000 * 1000;
 }
 
 typedef struct {
@@ -121,7 +121,8 @@ attend(const GraftZTransformer *self, GraftScope scope, GraftTensor *h, const Se
                              1e-5F);
     qkv[i] = graft_op_rotate(qkv[i], sequence->angles, FALSE);
   }
-  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftSight){.mask = sequence->mask});
+  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads,
+                         (GraftAttentionMask){.mask = sequence->mask});
   return graft_linear_unbiased(graft_in(scope, "to_out.0"), h, self->width);
 }
 
@@ -186,10 +187,10 @@ start_sequence(const GraftZTransformer *self, GraftScope scope, const char *name
 }
 
 static GraftTensor *
-embed_time(const GraftZTransformer *self, GraftScope scope, const GraftFrame *frame)
+embed_time(const GraftZTransformer *self, GraftScope scope, const GraftBatchShape *shape)
 {
   GraftTensor *h =
-    graft_derived(scope.graph, "time", GRAFT_F32, GRAFT_SHAPE(frame->batch), fill_time);
+    graft_derived(scope.graph, "time", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_time);
 
   h = graft_linear(graft_in(scope, "0"), graft_op_sinusoid(h, TIME_WIDTH), 1024);
   return graft_linear(graft_in(scope, "2"), graft_op_activate(h, GRAFT_SILU),
@@ -200,15 +201,15 @@ GraftTensor *
 graft_z_predict(const GraftZTransformer *self, GraftScope scope, const GraftDenoiserInputs *in)
 {
   GraftScope head = graft_in(scope, "all_final_layer.2-1");
-  GraftTensor *time = embed_time(self, graft_in(scope, "t_embedder.mlp"), in->frame);
+  GraftTensor *time = embed_time(self, graft_in(scope, "t_embedder.mlp"), in->shape);
   GraftTensor *x = graft_linear(graft_in(scope, "all_x_embedder.2-1"),
                                 graft_op_patch(in->latents, TRUE), self->width);
   GraftShape patches = x->shape;
-  gint64 batch = in->frame->batch;
+  gint64 batch = in->shape->batch;
 
-  Sequence picture = start_sequence(self, scope, "x", x, fill_picture_rows, fill_picture_positions);
+  Sequence image = start_sequence(self, scope, "x", x, fill_image_rows, fill_image_positions);
   for (int i = 0; i < self->refiners; i++)
-    block(self, graft_in(scope, "noise_refiner.%d", i), &picture, time);
+    block(self, graft_in(scope, "noise_refiner.%d", i), &image, time);
 
   x = graft_rms_norm(graft_in(scope, "cap_embedder.0"), in->text.rows, self->epsilon);
   x = graft_linear(graft_in(scope, "cap_embedder.1"), x, self->width);
@@ -220,9 +221,9 @@ graft_z_predict(const GraftZTransformer *self, GraftScope scope, const GraftDeno
   for (int i = 0; i < self->refiners; i++)
     block(self, graft_in(scope, "context_refiner.%d", i), &caption, NULL);
 
-  x = graft_op_join(picture.x, caption.x);
+  x = graft_op_join(image.x, caption.x);
 
-  Sequence both = {x, .angles = graft_op_join(picture.angles, caption.angles)};
+  Sequence both = {x, .angles = graft_op_join(image.angles, caption.angles)};
   both.mask = graft_derived(scope.graph, "joint_mask", GRAFT_I32,
                             GRAFT_SHAPE(batch, graft_tokens(x)), fill_mask);
   for (int i = 0; i < self->blocks; i++)

@@ -10,7 +10,7 @@ typedef struct {
   GraftRotary rotary;
 } GraftZTransformer;
 
-extern const GraftSpelling graft_z_native;
+extern const GraftKeyMap graft_z_native;
 
 gboolean graft_z_configure(GraftZTransformer *self, GraftConfig *config, GError **error);
 GraftTensor *graft_z_predict(const GraftZTransformer *self, GraftScope scope,

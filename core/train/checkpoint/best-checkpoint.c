@@ -5,31 +5,31 @@
 #include "train/checkpoint/retention.h"
 #include "train/validator.h"
 
-#define MAX_NAMED_PICTURES 5
+#define MAX_NAMED_IMAGES 5
 
 void
-graft_judge_open(GraftJudge *self, int step)
+graft_best_checkpoint_open(GraftBestCheckpoint *self, int step)
 {
   const GraftOptions *options = self->setup->options;
-  GraftYardstick before =
-    step > 0 ? graft_roster_read_yardstick(options->output) : (GraftYardstick){0};
+  GraftValidationId before =
+    step > 0 ? graft_manifest_read_validation(options->output) : (GraftValidationId){0};
 
-  self->yardstick = (GraftYardstick){graft_validation_digest(self->setup).low, before.since};
-  if (before.digest != 0 && before.digest != self->yardstick.digest) {
-    self->yardstick.since = step + 1;
+  self->validation_id = (GraftValidationId){graft_validation_digest(self->setup).low, before.since};
+  if (before.digest != 0 && before.digest != self->validation_id.digest) {
+    self->validation_id.since = step + 1;
     if (options->validate_every > 0)
       graft_channel_notice(self->channel, "%s",
                            _("The validation loss is now measured otherwise than before the "
                              "checkpoint, so the search for the best adapter starts over."));
   }
-  self->records->trend.since = self->yardstick.since;
-  self->records->trend.is_of_trained = self->setup->pictures.main->held_out == 0;
+  self->logger->trend.since = self->validation_id.since;
+  self->logger->trend.is_of_trained = self->setup->images.main->held_out == 0;
 }
 
 /* Only the adapter of the step that was @beaten is known to be worse. Any other in its place was
  * measured otherwise, or lay beyond the checkpoint that the run has resumed from. */
 static gboolean
-save_best(GraftJudge *self, const GraftMetric *row, int beaten)
+save_best(GraftBestCheckpoint *self, const GraftMetric *row, int beaten)
 {
   const GraftOptions *options = self->setup->options;
   g_autofree char *path = graft_run_best_path(options);
@@ -37,24 +37,24 @@ save_best(GraftJudge *self, const GraftMetric *row, int beaten)
   int present = graft_lora_file_read_steps(path);
 
   if ((present >= 0 && present != beaten &&
-       !graft_shelf_set_best_aside(options, present, &error)) ||
+       !graft_retention_set_best_aside(options, present, &error)) ||
       !graft_lora_file_save(self->setup, row->step, path, &error)) {
     graft_channel_notice(self->channel, _("%s Training goes on."), error->message);
     return FALSE;
   }
-  graft_shelf_drop_copy_of_best(options, row->step);
+  graft_retention_drop_copy_of_best(options, row->step);
   graft_channel_send(self->channel,
                      (GraftEvent){GRAFT_EVENT_BEST, .step = row->step, .path = path, .metric = *row,
-                                  .held_out = self->setup->pictures.main->held_out});
+                                  .held_out = self->setup->images.main->held_out});
   return TRUE;
 }
 
 /* A sentence with a blank before it, or nothing if that adapter is not on disk. */
 static char *
-point_to_best(const GraftJudge *self)
+point_to_best(const GraftBestCheckpoint *self)
 {
   g_autofree char *path = graft_run_best_path(self->setup->options);
-  int step = self->records->trend.best_step;
+  int step = self->logger->trend.best_step;
 
   return step > 0 && graft_lora_file_read_steps(path) == step
            ? g_strdup_printf(_(" The adapter of step %d is kept as “%s”."), step, path)
@@ -62,25 +62,25 @@ point_to_best(const GraftJudge *self)
 }
 
 static void
-warn_of_overtraining(const GraftJudge *self)
+warn_of_overtraining(const GraftBestCheckpoint *self)
 {
   g_autofree char *best = point_to_best(self);
   g_autofree char *text = g_strdup_printf(
     _("The validation loss has been rising since step %d, which suggests overtraining.%s"),
-    self->records->trend.best_step, best);
+    self->logger->trend.best_step, best);
 
   graft_channel_send(self->channel,
                      (GraftEvent){GRAFT_EVENT_NOTICE, .text = text, .is_of_overtraining = TRUE});
 }
 
 void
-graft_judge_note(GraftJudge *self, const GraftMetric *row)
+graft_best_checkpoint_note(GraftBestCheckpoint *self, const GraftMetric *row)
 {
-  GraftTrend *trend = &self->records->trend, before = *trend;
+  GraftLossTrend *trend = &self->logger->trend, before = *trend;
 
   graft_trend_note_training(trend, row->loss);
 
-  GraftTrendNews news = graft_trend_note(trend, row->step, row->validation_loss);
+  GraftTrendChange news = graft_trend_note(trend, row->step, row->validation_loss);
   if (news == GRAFT_TREND_BEST && !save_best(self, row, before.best_step)) {
     trend->best_step = before.best_step; /* the one on disk is still the one to beat */
     trend->lowest = before.lowest;
@@ -115,7 +115,7 @@ changes_its_layer(const GraftAdapter *adapter, const float *values)
 }
 
 gboolean
-graft_judge_check_not_empty(const GraftJudge *self, int step, GError **error)
+graft_best_checkpoint_check_not_empty(const GraftBestCheckpoint *self, int step, GError **error)
 {
   const GraftLora *lora = self->setup->lora;
   g_autofree float *values = g_new(float, lora->elements);
@@ -123,7 +123,7 @@ graft_judge_check_not_empty(const GraftJudge *self, int step, GError **error)
   /* A trace is made for its own sake, and a LoRA to start from is part of the result. */
   if (self->setup->options->trace != NULL || self->setup->options->init_lora != NULL)
     return TRUE;
-  if (!graft_engine_read_plane(self->setup->pipeline->engine, GRAFT_PLANE_MASTERS, values, error))
+  if (!graft_engine_read_slot(self->setup->pipeline->engine, GRAFT_SLOT_MASTERS, values, error))
     return FALSE;
   for (guint i = 0; i < lora->adapters->len; i++)
     if (changes_its_layer(lora->adapters->pdata[i], values))
@@ -140,9 +140,9 @@ graft_judge_check_not_empty(const GraftJudge *self, int step, GError **error)
 }
 
 gboolean
-graft_judge_check_not_ruined(const GraftJudge *self, GError **error)
+graft_best_checkpoint_check_not_ruined(const GraftBestCheckpoint *self, GError **error)
 {
-  const GraftTrend *trend = &self->records->trend;
+  const GraftLossTrend *trend = &self->logger->trend;
   g_autofree char *best = point_to_best(self);
 
   return !trend->is_ruined ||
@@ -153,19 +153,19 @@ graft_judge_check_not_ruined(const GraftJudge *self, GError **error)
 }
 
 void
-graft_judge_point_out_pictures(const GraftJudge *self)
+graft_best_checkpoint_point_out_images(const GraftBestCheckpoint *self)
 {
-  const GPtrArray *items = self->setup->pictures.main->items;
+  const GPtrArray *items = self->setup->images.main->items;
   g_autoptr(GString) names = g_string_new(NULL);
-  g_autofree char *roster = graft_roster_path(self->setup->options->output);
+  g_autofree char *manifest = graft_manifest_path(self->setup->options->output);
   guint count = 0;
 
   for (guint i = 0; i < items->len; i++) {
-    const GraftPicture *picture = ((const GraftItem *) items->pdata[i])->picture;
-    GraftRank rank = graft_ranking_get(self->records->ranking, picture->digest.low);
+    const GraftImageFile *image = ((const GraftItem *) items->pdata[i])->image;
+    GraftImageLoss rank = graft_image_losses_get(self->logger->image_losses, image->digest.low);
 
-    if (rank.stands_out && ++count <= MAX_NAMED_PICTURES)
-      g_string_append_printf(names, "%s“%s” (%.1f×)", count > 1 ? ", " : "", picture->path,
+    if (rank.stands_out && ++count <= MAX_NAMED_IMAGES)
+      g_string_append_printf(names, "%s“%s” (%.1f×)", count > 1 ? ", " : "", image->path,
                              rank.relative_loss);
   }
   if (count > 0)
@@ -173,5 +173,5 @@ graft_judge_point_out_pictures(const GraftJudge *self)
       self->channel,
       _("Pictures whose loss is far above the others’: %u, such as %s. Check them "
         "for noise, heavy detail or a wrong caption. “%s” ranks all."),
-      count, names->str, roster);
+      count, names->str, manifest);
 }

@@ -10,19 +10,20 @@
 typedef struct {
   const GraftSetup *setup;
   const GraftChannel *channel;
-  GraftRecords *records;
-  GraftYardstick yardstick;
-} GraftJudge;
+  GraftLogger *logger;
+  GraftValidationId validation_id;
+} GraftBestCheckpoint;
 
 /* Before the records are opened: settles which of the losses up to @step still count. */
-void graft_judge_open(GraftJudge *judge, int step);
+void graft_best_checkpoint_open(GraftBestCheckpoint *best, int step);
 
 /* If the validation loss of @row is the lowest so far, the adapter is saved as the best. */
-void graft_judge_note(GraftJudge *judge, const GraftMetric *row);
+void graft_best_checkpoint_note(GraftBestCheckpoint *best, const GraftMetric *row);
 
 /* Each fails for an adapter that is of no use: one that changes nothing, and one that is far worse
  * than none. */
-gboolean graft_judge_check_not_empty(const GraftJudge *judge, int step, GError **error);
-gboolean graft_judge_check_not_ruined(const GraftJudge *judge, GError **error);
+gboolean graft_best_checkpoint_check_not_empty(const GraftBestCheckpoint *best, int step,
+                                               GError **error);
+gboolean graft_best_checkpoint_check_not_ruined(const GraftBestCheckpoint *best, GError **error);
 
-void graft_judge_point_out_pictures(const GraftJudge *judge);
+void graft_best_checkpoint_point_out_images(const GraftBestCheckpoint *best);

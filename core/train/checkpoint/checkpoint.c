@@ -52,20 +52,20 @@ digest_sources(const GraftOptions *options)
 
 /* Continues @seal. */
 static void
-describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition position,
+describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerState state,
                GraftDigest seal)
 {
   gboolean is_scaled = setup->device->precision == GRAFT_F16;
-  const GraftRobot *robot = setup->pictures.main->robot;
-  GraftRamp ramp = position.optimiser.ramp;
+  const GraftRobot *robot = setup->images.main->robot;
+  GraftRamp ramp = state.optimizer.ramp;
   char *values[G_N_ELEMENTS(sealed)] = {
-    g_strdup_printf("%d", position.step),
-    g_strdup_printf("%d", position.optimiser.updates),
-    is_scaled ? g_strdup_printf("%d", position.optimiser.scale_exponent) : NULL,
-    is_scaled ? g_strdup_printf("%d", position.optimiser.calm_steps) : NULL,
+    g_strdup_printf("%d", state.step),
+    g_strdup_printf("%d", state.optimizer.updates),
+    is_scaled ? g_strdup_printf("%d", state.optimizer.scale_exponent) : NULL,
+    is_scaled ? g_strdup_printf("%d", state.optimizer.calm_steps) : NULL,
     graft_preset_private_recipe(setup->options),
     g_strdup(setup->device->identity),
-    g_strdup(graft_digest_hex(graft_collection_digest(setup->pictures.main)).text),
+    g_strdup(graft_digest_hex(graft_collection_digest(setup->images.main)).text),
     g_strdup(graft_digest_hex(setup->fingerprint).text),
     robot != NULL ? graft_robot_write_statistics(robot) : NULL,
     ramp.step > 0 ? g_strdup_printf("%d", ramp.step) : NULL,
@@ -86,22 +86,22 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftPosition p
 }
 
 static gboolean
-save_state(const GraftSetup *setup, GraftPosition position, GError **error)
+save_state(const GraftSetup *setup, GraftTrainerState trainer_state, GError **error)
 {
-  g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
+  g_autoptr(GraftStateDict) state = graft_state_dict_new(setup->pipeline);
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
-  g_autofree char *path = graft_run_state_path(setup->options, position.step);
+  g_autofree char *path = graft_run_state_path(setup->options, trainer_state.step);
   GraftDigest checksum = {0}, seal = {0};
 
-  if (!graft_state_fetch(state, error))
+  if (!graft_state_dict_fetch(state, error))
     return FALSE;
   for (gint64 i = 0; i < setup->lora->elements; i++)
-    if (!isfinite(state->planes[GRAFT_PLANE_MASTERS][i]))
+    if (!isfinite(state->slots[GRAFT_SLOT_MASTERS][i]))
       return graft_fail(
         error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
         path);
   for (guint i = 0; i < state->pieces->len; i++) {
-    const GraftStatePiece *piece = &g_array_index(state->pieces, GraftStatePiece, i);
+    const GraftStateEntry *piece = &g_array_index(state->pieces, GraftStateEntry, i);
 
     graft_tensor_writer_add(file, piece->shape, piece->words, "%s", piece->name);
     checksum =
@@ -109,17 +109,16 @@ save_state(const GraftSetup *setup, GraftPosition position, GError **error)
     seal = graft_digest_add_text(seal, piece->name);
   }
   graft_tensor_writer_set(file, "checksum", "%s", graft_digest_hex(checksum).text);
-  describe_state(file, setup, position, seal);
+  describe_state(file, setup, trainer_state, seal);
   return graft_tensor_writer_save(file, path, error);
 }
 
 gboolean
-graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **error)
+graft_checkpoint_save(const GraftSetup *setup, GraftTrainerState state, GError **error)
 {
-  g_autofree char *lora = graft_run_checkpoint_path(setup->options, position.step);
+  g_autofree char *lora = graft_run_checkpoint_path(setup->options, state.step);
 
-  return save_state(setup, position, error) &&
-         graft_lora_file_save(setup, position.step, lora, error);
+  return save_state(setup, state, error) && graft_lora_file_save(setup, state.step, lora, error);
 }
 
 /* −1 if it is missing or no count. */
@@ -159,27 +158,27 @@ is_sound(const GraftSafetensors *file, int step)
 }
 
 /* The loss scale carries over only from fp16 to fp16. */
-static GraftPosition
+static GraftTrainerState
 read_position(const GraftSafetensors *file, GraftDataType precision)
 {
-  GraftPosition position = {read_count(file, "step"), graft_optimiser_start(precision)};
+  GraftTrainerState state = {read_count(file, "step"), graft_optimizer_start(precision)};
   const char *share = graft_safetensors_metadata(file, "ramp_share");
 
-  position.optimiser.updates = read_count(file, "updates");
-  if (share != NULL && graft_parse_double(share, &position.optimiser.ramp.share))
-    position.optimiser.ramp.step = read_count(file, "ramp_step");
+  state.optimizer.updates = read_count(file, "updates");
+  if (share != NULL && graft_parse_double(share, &state.optimizer.ramp.share))
+    state.optimizer.ramp.step = read_count(file, "ramp_step");
   if (precision == GRAFT_F16 && read_count(file, "scale_exponent") >= 0) {
-    position.optimiser.scale_exponent = read_count(file, "scale_exponent");
-    position.optimiser.calm_steps = CLAMP(read_count(file, "calm_steps"), 0, position.step);
+    state.optimizer.scale_exponent = read_count(file, "scale_exponent");
+    state.optimizer.calm_steps = CLAMP(read_count(file, "calm_steps"), 0, state.step);
   }
-  return position;
+  return state;
 }
 
 /* Whether the state's tensors depend on it. */
 static gboolean
 is_fixed(const GraftOption *option)
 {
-  return option->offset == offsetof(GraftOptions, optimiser) ||
+  return option->offset == offsetof(GraftOptions, optimizer) ||
          (option->group == GRAFT_GROUP_ADAPTER &&
           option->offset != offsetof(GraftOptions, dropout));
 }
@@ -198,7 +197,7 @@ read_options(const GraftSetup *setup, const GraftSafetensors *file, GError **err
   g_autoptr(GraftOptions) saved = graft_options_copy(setup->options);
 
   /* The first recipes had no choice of these. */
-  saved->optimiser = GRAFT_OPTIMISER_ADAMW;
+  saved->optimizer = GRAFT_OPTIMIZER_ADAMW;
   saved->adapter = GRAFT_ADAPTER_LORA;
   saved->replicas = 1;
   return graft_preset_parse(saved, graft_safetensors_metadata(file, "recipe"), NULL, file->path,
@@ -241,7 +240,7 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
 static void
 keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
 {
-  GraftRobot *robot = ((GraftDataset *) setup->pictures.main->datasets->pdata[0])->robot;
+  GraftRobot *robot = ((GraftDataset *) setup->images.main->datasets->pdata[0])->robot;
   g_autofree char *measured = graft_robot_write_statistics(robot);
 
   if (g_str_equal(measured, saved))
@@ -283,7 +282,7 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
              *configs = graft_safetensors_metadata(file, "configs"),
              *statistics = graft_safetensors_metadata(file, "statistics");
 
-  if (statistics != NULL && setup->pictures.main->robot != NULL)
+  if (statistics != NULL && setup->images.main->robot != NULL)
     keep_statistics(setup, statistics, notices);
   if (!has_same_weights(setup, file) ||
       (configs != NULL && !g_str_equal(configs, digest_configs(setup->model).text)))
@@ -291,7 +290,7 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
       notices,
       g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
   if (g_strcmp0(graft_safetensors_metadata(file, "pictures"),
-                graft_digest_hex(graft_collection_digest(setup->pictures.main)).text) != 0)
+                graft_digest_hex(graft_collection_digest(setup->images.main)).text) != 0)
     g_ptr_array_add(
       notices, g_strdup(_("The pictures or their captions have changed since the checkpoint.")));
   if (device != NULL && !g_str_equal(device, setup->device->identity))
@@ -302,19 +301,20 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
 }
 
 static gboolean
-restore_from(const GraftSetup *setup, const GraftSafetensors *file, GraftPosition *position,
-             GPtrArray *notices, GError **error)
+restore_from(const GraftSetup *setup, const GraftSafetensors *file,
+             GraftTrainerState *trainer_state, GPtrArray *notices, GError **error)
 {
   g_autoptr(GraftOptions) saved = read_options(setup, file, error);
-  g_autoptr(GraftState) state = graft_state_new(setup->pipeline);
+  g_autoptr(GraftStateDict) state = graft_state_dict_new(setup->pipeline);
 
   compare_circumstances(setup, file, notices);
   if (saved == NULL || !compare_options(setup, saved, notices, error) ||
       !check_is_not_replaced(setup, file, error))
     return FALSE;
-  *position = read_position(file, setup->device->precision);
-  graft_optimiser_stretch(&position->optimiser, setup->options, saved->steps, position->step);
-  return graft_state_load(state, file, error);
+  *trainer_state = read_position(file, setup->device->precision);
+  graft_optimizer_stretch(&trainer_state->optimizer, setup->options, saved->steps,
+                          trainer_state->step);
+  return graft_state_dict_load(state, file, error);
 }
 
 void
@@ -322,7 +322,7 @@ graft_checkpoint_follow_device(const GraftSetup *setup)
 {
   g_autoptr(GArray) steps = graft_run_list_steps(setup->options, ".state");
 
-  for (guint i = steps->len; setup->device->card >= 0 && i-- > 0;) {
+  for (guint i = steps->len; setup->device->gpu >= 0 && i-- > 0;) {
     int step = g_array_index(steps, int, i);
     g_autofree char *path = graft_run_state_path(setup->options, step);
     g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
@@ -335,7 +335,7 @@ graft_checkpoint_follow_device(const GraftSetup *setup)
 }
 
 gboolean
-graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrArray *notices,
+graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state, GPtrArray *notices,
                          GError **error)
 {
   g_autoptr(GArray) steps = graft_run_list_steps(setup->options, ".state");
@@ -369,7 +369,7 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position, GPtrA
       return graft_refuse(
         error, _("The run in “%s” is already at step %d. Raise --steps to train further."),
         setup->options->output, step);
-    return restore_from(setup, file, position, notices, error);
+    return restore_from(setup, file, state, notices, error);
   }
 
   if (steps->len > 0 || results->len > 0 || g_file_test(lora, G_FILE_TEST_EXISTS))

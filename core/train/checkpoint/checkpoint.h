@@ -10,14 +10,14 @@
 
 typedef struct {
   int step;
-  GraftOptimiser optimiser;
-} GraftPosition;
+  GraftOptimizer optimizer;
+} GraftTrainerState;
 
-gboolean graft_checkpoint_save(const GraftSetup *setup, GraftPosition position, GError **error);
+gboolean graft_checkpoint_save(const GraftSetup *setup, GraftTrainerState state, GError **error);
 
-/* Loads the newest sound state into the engine. With none, @position stays as it is. Whatever the
+/* Loads the newest sound state into the engine. With none, @state stays as it is. Whatever the
  * user should know, such as options that have changed, is added to @notices. */
-gboolean graft_checkpoint_restore(const GraftSetup *setup, GraftPosition *position,
+gboolean graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state,
                                   GPtrArray *notices, GError **error);
 
 /* Makes the card compute in the ways that it did for the newest sound state, whatever it has been

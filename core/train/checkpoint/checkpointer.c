@@ -12,17 +12,17 @@
 
 /* While the adapter is ruined, the older checkpoints are the ones worth having. */
 static void
-prune(const GraftKeeper *self)
+prune(const GraftCheckpointer *self)
 {
-  if (!self->records.trend.is_ruined)
-    graft_shelf_prune(self->setup->options, self->position->step);
+  if (!self->logger.trend.is_ruined)
+    graft_retention_prune(self->setup->options, self->state->step);
 }
 
 gboolean
-graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
+graft_checkpointer_open(GraftCheckpointer *self, const GArray *rows, GError **error)
 {
   const GraftOptions *options = self->setup->options;
-  int step = self->position->step;
+  int step = self->state->step;
   g_autofree char *lora = graft_run_checkpoint_path(options, step);
 
   self->saved_at = g_get_monotonic_time();
@@ -31,48 +31,48 @@ graft_keeper_open(GraftKeeper *self, const GArray *rows, GError **error)
     self->saved_step = -1;
     self->retry_at = self->saved_at;
   }
-  self->judge = (GraftJudge){self->setup, self->channel, .records = &self->records};
-  graft_judge_open(&self->judge, step);
-  self->records.has_parts = graft_model_acts(self->setup->model);
-  if (!graft_records_open(&self->records, options->output, step, rows, error))
+  self->best = (GraftBestCheckpoint){self->setup, self->channel, .logger = &self->logger};
+  graft_best_checkpoint_open(&self->best, step);
+  self->logger.has_parts = graft_model_acts(self->setup->model);
+  if (!graft_logger_open(&self->logger, options->output, step, rows, error))
     return FALSE;
   prune(self); /* which a kill may have cut short */
   return TRUE;
 }
 
 void
-graft_keeper_clear(GraftKeeper *self)
+graft_checkpointer_clear(GraftCheckpointer *self)
 {
-  graft_records_clear(&self->records);
+  graft_logger_clear(&self->logger);
 }
 
 gboolean
-graft_keeper_follow(GraftKeeper *self)
+graft_checkpointer_follow(GraftCheckpointer *self)
 {
   GraftOptions *options = self->setup->options;
-  char *folder = graft_claim_follow(self->claim, options);
+  char *folder = graft_run_lock_follow(self->lock, options);
 
   if (folder == NULL)
     return FALSE;
 
   g_autofree char *old = g_steal_pointer(&options->output);
   graft_options_relocate(options, old, folder);
-  graft_gathering_relocate(&self->setup->pictures, old, folder);
-  graft_records_move(&self->records, folder);
+  graft_training_data_relocate(&self->setup->images, old, folder);
+  graft_logger_move(&self->logger, folder);
   options->output = folder;
   graft_run_begin(options, NULL);
   graft_channel_send(self->channel,
-                     (GraftEvent){GRAFT_EVENT_MOVED, .step = self->position->step, .path = folder});
+                     (GraftEvent){GRAFT_EVENT_MOVED, .step = self->state->step, .path = folder});
   return TRUE;
 }
 
 /* Comes before anything is written. What fails here is reported by the write that follows. */
 static void
-find_folder(GraftKeeper *self)
+find_folder(GraftCheckpointer *self)
 {
   const GraftOptions *options = self->setup->options;
 
-  graft_keeper_follow(self);
+  graft_checkpointer_follow(self);
   if (!graft_run_is_intact(options))
     graft_run_begin(options, NULL);
 
@@ -82,60 +82,60 @@ find_folder(GraftKeeper *self)
 }
 
 static void
-flush_records(GraftKeeper *self)
+flush_records(GraftCheckpointer *self)
 {
   g_autoptr(GError) error = NULL;
   gboolean was_behind = self->is_behind;
 
-  self->is_behind = !graft_records_flush(&self->records, &error);
+  self->is_behind = !graft_logger_flush(&self->logger, &error);
   if (self->is_behind && !was_behind)
     graft_channel_notice(self->channel, _("%s Training goes on, and Graft will try again."),
                          error->message);
 }
 
 void
-graft_keeper_note(GraftKeeper *self, const GraftMetric *row)
+graft_checkpointer_note(GraftCheckpointer *self, const GraftMetric *row)
 {
   find_folder(self);
-  graft_judge_note(&self->judge, row);
-  graft_records_add_row(&self->records, row);
+  graft_best_checkpoint_note(&self->best, row);
+  graft_logger_add_row(&self->logger, row);
   flush_records(self);
 }
 
 gboolean
-graft_keeper_amend(GraftKeeper *self, const GArray *rows, GError **error)
+graft_checkpointer_amend(GraftCheckpointer *self, const GArray *rows, GError **error)
 {
   find_folder(self);
-  graft_judge_note(&self->judge, &g_array_index(rows, GraftMetric, rows->len - 1));
-  return graft_records_replace_rows(&self->records, self->setup->options->output, rows, error);
+  graft_best_checkpoint_note(&self->best, &g_array_index(rows, GraftMetric, rows->len - 1));
+  return graft_logger_replace_rows(&self->logger, self->setup->options->output, rows, error);
 }
 
 static gboolean
-write_roster(GraftKeeper *self, GError **error)
+write_manifest(GraftCheckpointer *self, GError **error)
 {
   const char *folder = self->setup->options->output;
-  g_autofree char *path = graft_roster_path(folder);
+  g_autofree char *path = graft_manifest_path(folder);
 
-  graft_ranking_fit(self->records.ranking);
-  if (!graft_roster_write(folder, self->position->step, &self->setup->pictures,
-                          self->judge.yardstick, self->records.ranking, error))
+  graft_image_losses_fit(self->logger.image_losses);
+  if (!graft_manifest_write(folder, self->state->step, &self->setup->images,
+                            self->best.validation_id, self->logger.image_losses, error))
     return FALSE;
-  graft_channel_send(self->channel,
-                     (GraftEvent){GRAFT_EVENT_RANKING, .step = self->position->step, .path = path});
+  graft_channel_send(
+    self->channel, (GraftEvent){GRAFT_EVENT_IMAGE_LOSSES, .step = self->state->step, .path = path});
   return TRUE;
 }
 
 static gboolean
-write_checkpoint(GraftKeeper *self, GError **error)
+write_checkpoint(GraftCheckpointer *self, GError **error)
 {
   const GraftOptions *options = self->setup->options;
-  int step = self->position->step;
+  int step = self->state->step;
   g_autofree char *path = graft_run_checkpoint_path(options, step);
 
   if (step == self->saved_step)
     return TRUE;
   graft_progress_report(&self->channel->progress, GRAFT_PHASE_SAVING, 0, 0, NULL, NULL);
-  if (!graft_checkpoint_save(self->setup, *self->position, error))
+  if (!graft_checkpoint_save(self->setup, *self->state, error))
     return FALSE;
   self->saved_step = step;
   self->saved_at = g_get_monotonic_time();
@@ -155,7 +155,7 @@ may_pass(const GError *error)
 }
 
 static gint64
-next_pause(GraftKeeper *self)
+next_pause(GraftCheckpointer *self)
 {
   gint64 pause = FIRST_PAUSE << CLAMP(self->failures, 0, 16);
 
@@ -164,7 +164,7 @@ next_pause(GraftKeeper *self)
 }
 
 gboolean
-graft_keeper_save(GraftKeeper *self, gboolean is_due, GError **error)
+graft_checkpointer_save(GraftCheckpointer *self, gboolean is_due, GError **error)
 {
   g_autoptr(GError) cause = NULL;
 
@@ -172,7 +172,7 @@ graft_keeper_save(GraftKeeper *self, gboolean is_due, GError **error)
     return TRUE;
   find_folder(self);
   if (write_checkpoint(self, &cause)) {
-    write_roster(self, NULL); /* the next has all that this one would have had */
+    write_manifest(self, NULL); /* the next has all that this one would have had */
     return TRUE;
   }
   if (!may_pass(cause)) {
@@ -187,18 +187,18 @@ graft_keeper_save(GraftKeeper *self, gboolean is_due, GError **error)
 }
 
 static gboolean
-write_all_but_the_lora(GraftKeeper *self, GError **error)
+write_all_but_the_lora(GraftCheckpointer *self, GError **error)
 {
-  return graft_records_flush(&self->records, error) &&
-         (self->retry_at == 0 || write_checkpoint(self, error)) && write_roster(self, error) &&
+  return graft_logger_flush(&self->logger, error) &&
+         (self->retry_at == 0 || write_checkpoint(self, error)) && write_manifest(self, error) &&
          (!graft_model_acts(self->setup->model) ||
-          graft_policy_save(self->setup, self->position->step, error));
+          graft_policy_save(self->setup, self->state->step, error));
 }
 
 /* A stopped run's LoRA must not be newer than its checkpoint, or resuming would replace it. A
  * finished run's marks it as finished, and so comes last, unless the rest is giving trouble. */
 static gboolean
-write_results(GraftKeeper *self, gboolean finished, gboolean *has_lora, GError **error)
+write_results(GraftCheckpointer *self, gboolean finished, gboolean *has_lora, GError **error)
 {
   find_folder(self);
 
@@ -207,12 +207,12 @@ write_results(GraftKeeper *self, gboolean finished, gboolean *has_lora, GError *
     return FALSE;
 
   gboolean has_the_rest = self->retry_at == 0 && write_all_but_the_lora(self, NULL);
-  *has_lora = *has_lora || graft_lora_file_save(self->setup, self->position->step, path, error);
+  *has_lora = *has_lora || graft_lora_file_save(self->setup, self->state->step, path, error);
   return *has_lora && (has_the_rest || write_all_but_the_lora(self, error));
 }
 
 gboolean
-graft_keeper_conclude(GraftKeeper *self, gboolean finished, GError **error)
+graft_checkpointer_conclude(GraftCheckpointer *self, gboolean finished, GError **error)
 {
   gint64 now = g_get_monotonic_time(), patience = MAX(now - self->saved_at, LEAST_PATIENCE);
   gboolean has_lora = FALSE;
@@ -240,22 +240,22 @@ graft_keeper_conclude(GraftKeeper *self, gboolean finished, GError **error)
     g_usleep(MIN(MIN(pause, left), G_TIME_SPAN_SECOND * 2));
     g_clear_error(&cause);
   }
-  graft_judge_point_out_pictures(&self->judge);
+  graft_best_checkpoint_point_out_images(&self->best);
   return TRUE;
 }
 
 void
-graft_keeper_retract(GraftKeeper *self, int step)
+graft_checkpointer_retract(GraftCheckpointer *self, int step)
 {
-  self->saved_step = graft_shelf_retract(self->setup->options, step, self->position->step);
+  self->saved_step = graft_retention_retract(self->setup->options, step, self->state->step);
 }
 
 gboolean
-graft_keeper_salvage(GraftKeeper *self, gboolean is_sound)
+graft_checkpointer_salvage(GraftCheckpointer *self, gboolean is_sound)
 {
   find_folder(self);
-  if (is_sound && self->position->step > 0 && write_checkpoint(self, NULL))
-    write_roster(self, NULL);
-  graft_records_flush(&self->records, NULL);
+  if (is_sound && self->state->step > 0 && write_checkpoint(self, NULL))
+    write_manifest(self, NULL);
+  graft_logger_flush(&self->logger, NULL);
   return self->saved_step > 0;
 }

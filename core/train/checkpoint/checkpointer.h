@@ -11,41 +11,44 @@
 typedef struct {
   const GraftSetup *setup;
   const GraftChannel *channel;
-  const GraftPosition *position;
-  GraftClaim *claim;
-  GraftRecords records;
-  GraftJudge judge;
+  const GraftTrainerState *state;
+  GraftRunLock *lock;
+  GraftLogger logger;
+  GraftBestCheckpoint best;
 
   int saved_step;     /* −1 for none */
   gint64 saved_at;    /* by the monotonic clock, as is the next */
   gint64 retry_at;    /* 0 unless a checkpoint is owed */
   int failures;       /* in a row */
   gboolean is_behind; /* with the records, and has said so */
-} GraftKeeper;
+} GraftCheckpointer;
 
 /* Takes up the run folder at the run's position. @rows are its metrics up to there. */
-gboolean graft_keeper_open(GraftKeeper *keeper, const GArray *rows, GError **error);
-void graft_keeper_clear(GraftKeeper *keeper);
+gboolean graft_checkpointer_open(GraftCheckpointer *checkpointer, const GArray *rows,
+                                 GError **error);
+void graft_checkpointer_clear(GraftCheckpointer *checkpointer);
 
 /* TRUE if the run folder has moved. The options and the pictures then have their new paths. */
-gboolean graft_keeper_follow(GraftKeeper *keeper);
+gboolean graft_checkpointer_follow(GraftCheckpointer *checkpointer);
 
 /* Records a step, and has the judge look at it. */
-void graft_keeper_note(GraftKeeper *keeper, const GraftMetric *row);
+void graft_checkpointer_note(GraftCheckpointer *checkpointer, const GraftMetric *row);
 
 /* The same for the last of @rows, which are all so far, when it gains its validation loss late. */
-gboolean graft_keeper_amend(GraftKeeper *keeper, const GArray *rows, GError **error);
+gboolean graft_checkpointer_amend(GraftCheckpointer *checkpointer, const GArray *rows,
+                                  GError **error);
 
 /* Saves a checkpoint if one @is_due, or if it is time for another try. It fails only where trying
  * again is of no use. */
-gboolean graft_keeper_save(GraftKeeper *keeper, gboolean is_due, GError **error);
+gboolean graft_checkpointer_save(GraftCheckpointer *checkpointer, gboolean is_due, GError **error);
 
 /* Saves the LoRA, and a checkpoint unless the run has @finished. It keeps trying for as long as the
  * unsaved steps took. */
-gboolean graft_keeper_conclude(GraftKeeper *keeper, gboolean finished, GError **error);
+gboolean graft_checkpointer_conclude(GraftCheckpointer *checkpointer, gboolean finished,
+                                     GError **error);
 
 /* Deletes the checkpoints from @step on, whose adapter has turned out to be ruined. */
-void graft_keeper_retract(GraftKeeper *keeper, int step);
+void graft_checkpointer_retract(GraftCheckpointer *checkpointer, int step);
 
 /* One try at a checkpoint, for a run that has failed. TRUE if it has any to resume from. */
-gboolean graft_keeper_salvage(GraftKeeper *keeper, gboolean is_sound);
+gboolean graft_checkpointer_salvage(GraftCheckpointer *checkpointer, gboolean is_sound);

@@ -10,52 +10,51 @@
 
 /* FALSE for the header, and for what is not a row up to @last_step. */
 static gboolean
-rank_row(GraftRanking *ranking, const char *line, int last_step)
+rank_row(GraftImageLosses *image_losses, const char *line, int last_step)
 {
   g_auto(GStrv) cells = g_strsplit(line, ",", 5);
   double step = 0, timestep = 0, loss = 0;
-  guint64 picture = 0;
+  guint64 image = 0;
 
   if (g_strv_length(cells) != 4 || !graft_parse_double(cells[0], &step) || step > last_step ||
-      !g_ascii_string_to_unsigned(cells[1], 16, 0, G_MAXUINT64, &picture, NULL) ||
+      !g_ascii_string_to_unsigned(cells[1], 16, 0, G_MAXUINT64, &image, NULL) ||
       !graft_parse_double(cells[2], &timestep) || !graft_parse_double(cells[3], &loss))
     return FALSE;
-  graft_ranking_add(ranking, picture, (float) timestep, (float) loss);
+  graft_image_losses_add(image_losses, image, (float) timestep, (float) loss);
   return TRUE;
 }
 
 static gboolean
-open_losses(GraftRecords *self, const char *folder, int step, GError **error)
+open_losses(GraftLogger *self, const char *folder, int step, GError **error)
 {
   g_autofree char *path = g_build_filename(folder, "picture-losses.csv", NULL);
   g_autofree char *text = graft_file_read_text(path, MAX_BYTES, NULL);
   g_autoptr(GString) kept = g_string_new(LOSSES_HEADER);
 
   for (char *line, *rest = text; (line = strsep(&rest, "\n")) != NULL && rest != NULL;)
-    if (rank_row(self->ranking, line, step))
+    if (rank_row(self->image_losses, line, step))
       g_string_append_printf(kept, "%s\n", line);
   if (!graft_file_write(path, kept->str, kept->len, error))
     return FALSE;
-  graft_journal_open(&self->losses, g_steal_pointer(&path));
+  graft_log_file_open(&self->losses, g_steal_pointer(&path));
   return TRUE;
 }
 
 gboolean
-graft_records_replace_rows(GraftRecords *self, const char *folder, const GArray *rows,
-                           GError **error)
+graft_logger_replace_rows(GraftLogger *self, const char *folder, const GArray *rows, GError **error)
 {
   if (!graft_metrics_write(folder, rows, self->has_parts, error))
     return FALSE;
-  graft_journal_clear(&self->metrics);
-  graft_journal_open(&self->metrics, graft_metrics_path(folder));
+  graft_log_file_clear(&self->metrics);
+  graft_log_file_open(&self->metrics, graft_metrics_path(folder));
   return TRUE;
 }
 
 gboolean
-graft_records_open(GraftRecords *self, const char *folder, int step, const GArray *rows,
-                   GError **error)
+graft_logger_open(GraftLogger *self, const char *folder, int step, const GArray *rows,
+                  GError **error)
 {
-  self->ranking = graft_ranking_new();
+  self->image_losses = graft_image_losses_new();
 
   for (guint i = 0; i < rows->len; i++) {
     const GraftMetric *row = &g_array_index(rows, GraftMetric, i);
@@ -64,46 +63,45 @@ graft_records_open(GraftRecords *self, const char *folder, int step, const GArra
     graft_trend_note(&self->trend, row->step, row->validation_loss);
   }
   return open_losses(self, folder, step, error) &&
-         graft_records_replace_rows(self, folder, rows, error);
+         graft_logger_replace_rows(self, folder, rows, error);
 }
 
 void
-graft_records_move(GraftRecords *self, const char *folder)
+graft_logger_move(GraftLogger *self, const char *folder)
 {
-  graft_journal_move(&self->metrics, folder);
-  graft_journal_move(&self->losses, folder);
+  graft_log_file_move(&self->metrics, folder);
+  graft_log_file_move(&self->losses, folder);
 }
 
 void
-graft_records_clear(GraftRecords *self)
+graft_logger_clear(GraftLogger *self)
 {
-  graft_journal_clear(&self->metrics);
-  graft_journal_clear(&self->losses);
-  g_clear_pointer(&self->ranking, graft_ranking_free);
+  graft_log_file_clear(&self->metrics);
+  graft_log_file_clear(&self->losses);
+  g_clear_pointer(&self->image_losses, graft_image_losses_free);
 }
 
 void
-graft_records_add_row(GraftRecords *self, const GraftMetric *row)
+graft_logger_add_row(GraftLogger *self, const GraftMetric *row)
 {
   graft_metrics_format(self->metrics.waiting, row, self->has_parts);
 }
 
 void
-graft_records_add_loss(GraftRecords *self, int step, GraftSighting sighting, float loss)
+graft_logger_add_loss(GraftLogger *self, int step, GraftSeenItem seen, float loss)
 {
-  guint64 picture = sighting.item->picture->digest.low;
-  float plain = loss / sighting.emphasis;
+  guint64 image = seen.item->image->digest.low;
+  float plain = loss / seen.emphasis;
 
   if (!isfinite(plain))
     return;
-  graft_ranking_add(self->ranking, picture, sighting.timestep, plain);
-  g_string_append_printf(self->losses.waiting, "%d,%016" G_GINT64_MODIFIER "x,%s,%s\n", step,
-                         picture, graft_format_float(sighting.timestep).text,
-                         graft_format_float(plain).text);
+  graft_image_losses_add(self->image_losses, image, seen.timestep, plain);
+  g_string_append_printf(self->losses.waiting, "%d,%016" G_GINT64_MODIFIER "x,%s,%s\n", step, image,
+                         graft_format_float(seen.timestep).text, graft_format_float(plain).text);
 }
 
 gboolean
-graft_records_flush(GraftRecords *self, GError **error)
+graft_logger_flush(GraftLogger *self, GError **error)
 {
-  return graft_journal_flush(&self->metrics, error) && graft_journal_flush(&self->losses, error);
+  return graft_log_file_flush(&self->metrics, error) && graft_log_file_flush(&self->losses, error);
 }

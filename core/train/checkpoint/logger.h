@@ -9,21 +9,21 @@
 #include "train/data/dataloader.h"
 
 typedef struct {
-  GraftJournal metrics, losses;
-  GraftRanking *ranking;
-  GraftTrend trend;
+  GraftLogFile metrics, losses;
+  GraftImageLosses *image_losses;
+  GraftLossTrend trend;
   gboolean has_parts; /* of the validation loss; set before opening */
-} GraftRecords;
+} GraftLogger;
 
 /* Cuts the files in @folder back to @step, up to which the metrics are @rows. */
-gboolean graft_records_open(GraftRecords *records, const char *folder, int step, const GArray *rows,
-                            GError **error);
-gboolean graft_records_replace_rows(GraftRecords *records, const char *folder, const GArray *rows,
-                                    GError **error);
-void graft_records_move(GraftRecords *records, const char *folder);
-void graft_records_clear(GraftRecords *records);
+gboolean graft_logger_open(GraftLogger *logger, const char *folder, int step, const GArray *rows,
+                           GError **error);
+gboolean graft_logger_replace_rows(GraftLogger *logger, const char *folder, const GArray *rows,
+                                   GError **error);
+void graft_logger_move(GraftLogger *logger, const char *folder);
+void graft_logger_clear(GraftLogger *logger);
 
 /* These only write when the records are flushed. */
-void graft_records_add_row(GraftRecords *records, const GraftMetric *row);
-void graft_records_add_loss(GraftRecords *records, int step, GraftSighting sighting, float loss);
-gboolean graft_records_flush(GraftRecords *records, GError **error);
+void graft_logger_add_row(GraftLogger *logger, const GraftMetric *row);
+void graft_logger_add_loss(GraftLogger *logger, int step, GraftSeenItem seen, float loss);
+gboolean graft_logger_flush(GraftLogger *logger, GError **error);

@@ -24,7 +24,7 @@ prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
 }
 
 void
-graft_shelf_prune(const GraftOptions *options, int newest)
+graft_retention_prune(const GraftOptions *options, int newest)
 {
   prune_kind(options, newest, TRUE, GRAFT_KEPT_STATES);
   prune_kind(options, newest, FALSE, options->keep_checkpoints);
@@ -57,14 +57,14 @@ name_aside(const char *best, int step)
 }
 
 gboolean
-graft_shelf_set_best_aside(const GraftOptions *options, int step, GError **error)
+graft_retention_set_best_aside(const GraftOptions *options, int step, GError **error)
 {
   g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
   return g_rename(best, aside) == 0 || graft_fail_writing(aside, error);
 }
 
 void
-graft_shelf_drop_copy_of_best(const GraftOptions *options, int step)
+graft_retention_drop_copy_of_best(const GraftOptions *options, int step)
 {
   g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
 
@@ -73,7 +73,7 @@ graft_shelf_drop_copy_of_best(const GraftOptions *options, int step)
 }
 
 int
-graft_shelf_retract(const GraftOptions *options, int first, int last)
+graft_retention_retract(const GraftOptions *options, int first, int last)
 {
   g_autoptr(GArray) steps = graft_run_list_steps(options, ".state");
   int newest = -1;

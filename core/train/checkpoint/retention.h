@@ -4,13 +4,13 @@
 #include "options/options.h"
 
 /* Deletes the oldest beyond those that are to be kept. */
-void graft_shelf_prune(const GraftOptions *options, int newest);
+void graft_retention_prune(const GraftOptions *options, int newest);
 
 /* Renames the best adapter, which is of @step, to a name that nothing replaces or prunes. */
-gboolean graft_shelf_set_best_aside(const GraftOptions *options, int step, GError **error);
+gboolean graft_retention_set_best_aside(const GraftOptions *options, int step, GError **error);
 
 /* A resumed run may arrive at the very adapter that it has set aside. */
-void graft_shelf_drop_copy_of_best(const GraftOptions *options, int step);
+void graft_retention_drop_copy_of_best(const GraftOptions *options, int step);
 
 /* Deletes those of the steps from @first to @last. Returns the newest step before them, or −1. */
-int graft_shelf_retract(const GraftOptions *options, int first, int last);
+int graft_retention_retract(const GraftOptions *options, int first, int last);

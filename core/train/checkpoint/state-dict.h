@@ -7,24 +7,24 @@
 typedef struct {
   char *name;
   const char *layer; /* that it belongs to, or the name again */
-  GraftPlane plane;
+  GraftSlot slot;
   GraftShape shape;
   float *words;
-} GraftStatePiece;
+} GraftStateEntry;
 
 typedef struct {
   const GraftPipeline *pipeline;
-  float *planes[GRAFT_N_PLANES]; /* NULL for those that are not saved */
-  GArray *pieces;                /* in the file's order */
-} GraftState;
+  float *slots[GRAFT_N_SLOTS]; /* NULL for those that are not saved */
+  GArray *pieces;              /* in the file's order */
+} GraftStateDict;
 
 /* All zeros. */
-GraftState *graft_state_new(const GraftPipeline *pipeline);
-void graft_state_free(GraftState *state);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftState, graft_state_free)
+GraftStateDict *graft_state_dict_new(const GraftPipeline *pipeline);
+void graft_state_dict_free(GraftStateDict *state);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftStateDict, graft_state_dict_free)
 
 /* From the bank. */
-gboolean graft_state_fetch(GraftState *state, GError **error);
+gboolean graft_state_dict_fetch(GraftStateDict *state, GError **error);
 
 /* From @file to the bank. An average that it lacks starts at the masters. */
-gboolean graft_state_load(GraftState *state, const GraftSafetensors *file, GError **error);
+gboolean graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error);

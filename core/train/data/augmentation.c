@@ -9,51 +9,52 @@ count_variants(const GraftOptions *options)
   return MAX(options->variants, options->flip ? 2 : 1);
 }
 
-GraftPick
-graft_pick_draw(GraftShowing showing, const GraftOptions *options, guint64 seed, gint64 index,
-                int slot)
+GraftAugmentedItem
+graft_augment(GraftBucketedItem bucketed, const GraftOptions *options, guint64 seed, gint64 index,
+              int slot)
 {
-  GraftRandom variants = graft_random(seed, GRAFT_DRAW_VARIANT, index, slot);
-  GraftPick pick = {
-    showing,
+  GraftRandom variants = graft_random(seed, GRAFT_RANDOM_VARIANT, index, slot);
+  GraftAugmentedItem pick = {
+    bucketed,
     (int) graft_random_below(variants, 0, count_variants(options)),
-    {(int) graft_random_below(variants, 1, g_strv_length(showing.item->lines)),
+    {(int) graft_random_below(variants, 1, g_strv_length(bucketed.item->lines)),
      options->shuffle_tags ? (int) graft_random_below(variants, 2, options->variants)
                            : GRAFT_NO_SHUFFLE},
   };
 
-  if (showing.item->picture->stretch != NULL) /* which is never cached */
+  if (bucketed.item->image->segment != NULL) /* which is never cached */
     pick.variant = (int) graft_random_below(variants, 0, G_MAXINT);
-  if (graft_random_uniform(graft_random(seed, GRAFT_DRAW_CAPTION_DROPOUT, index, slot), 0) <
+  if (graft_random_uniform(graft_random(seed, GRAFT_RANDOM_CAPTION_DROPOUT, index, slot), 0) <
       options->caption_dropout)
-    pick.wording = (GraftWording){GRAFT_NO_CAPTION, GRAFT_NO_SHUFFLE};
+    pick.caption = (GraftCaptionVariant){GRAFT_NO_CAPTION, GRAFT_NO_SHUFFLE};
   return pick;
 }
 
-GraftPick
-graft_pick_plain(const GraftItem *item)
+GraftAugmentedItem
+graft_augment_none(const GraftItem *item)
 {
-  return (GraftPick){{item, graft_item_bucket(item)}, -1, {0, GRAFT_NO_SHUFFLE}};
+  return (GraftAugmentedItem){{item, graft_item_bucket(item)}, -1, {0, GRAFT_NO_SHUFFLE}};
 }
 
 static int
-place_in_time(const GraftPick *pick, const GraftOptions *options, GraftRandom place)
+place_in_time(const GraftAugmentedItem *pick, const GraftOptions *options, GraftRandom place)
 {
-  int spare = pick->showing.item->length - graft_size_frames(pick->showing.bucket);
+  int spare = pick->bucketed.item->length - graft_size_frames(pick->bucketed.bucket);
 
   if (options->clip_window == GRAFT_WINDOW_START)
     return 0;
-  return pick->variant < 0 ? spare / 2
-                           : graft_clip_start(spare, pick->variant, count_variants(options), place);
+  return pick->variant < 0
+           ? spare / 2
+           : graft_video_clip_start(spare, pick->variant, count_variants(options), place);
 }
 
 /* Never mirrored, since the actions would no longer fit. */
 static GraftCrop
-crop_stretch(const GraftPick *pick, const GraftOptions *options, GraftRandom place)
+crop_segment(const GraftAugmentedItem *pick, const GraftOptions *options, GraftRandom place)
 {
-  const GraftPicture *picture = pick->showing.item->picture;
-  int spare = graft_stretch_spare(picture->stretch, pick->showing.bucket.frames);
-  GraftCrop crop = {picture->size, pick->showing.bucket, .start = spare / 2};
+  const GraftImageFile *image = pick->bucketed.item->image;
+  int spare = graft_segment_spare(image->segment, pick->bucketed.bucket.frames);
+  GraftCrop crop = {image->size, pick->bucketed.bucket, .start = spare / 2};
 
   if (pick->variant >= 0) {
     crop.start = (int) graft_random_below(place, 2, spare + 1);
@@ -64,24 +65,25 @@ crop_stretch(const GraftPick *pick, const GraftOptions *options, GraftRandom pla
 
 /* One draw places every crop, so a source of its target's shape stays in step with it. */
 GraftCrop
-graft_pick_crop(const GraftPick *pick, const GraftPicture *picture, const GraftOptions *options)
+graft_augmented_crop(const GraftAugmentedItem *pick, const GraftImageFile *image,
+                     const GraftOptions *options)
 {
-  GraftRandom place = graft_random(options->seed, GRAFT_DRAW_CROP, pick->variant,
-                                   pick->showing.item->picture->digest.low);
+  GraftRandom place = graft_random(options->seed, GRAFT_RANDOM_CROP, pick->variant,
+                                   pick->bucketed.item->image->digest.low);
 
-  if (picture->stretch != NULL)
-    return crop_stretch(pick, options, place);
+  if (image->segment != NULL)
+    return crop_segment(pick, options, place);
 
-  const GraftItem *item = pick->showing.item;
+  const GraftItem *item = pick->bucketed.item;
   gboolean wanders = pick->variant >= 0 && options->crop == GRAFT_CROP_RANDOM &&
-                     graft_item_is_shaped_like(item, picture);
-  GraftSize size = picture == item->picture
-                     ? pick->showing.bucket
-                     : graft_item_source_size(item, picture, pick->showing.bucket);
-  GraftCrop crop = graft_bucket_crop(picture->size, size, wanders ? &place : NULL);
+                     graft_item_is_shaped_like(item, image);
+  GraftSize size = image == item->image
+                     ? pick->bucketed.bucket
+                     : graft_item_source_size(item, image, pick->bucketed.bucket);
+  GraftCrop crop = graft_bucket_crop(image->size, size, wanders ? &place : NULL);
 
   crop.flip = options->flip && pick->variant % 2 == 1;
-  if (picture->video != NULL) {
+  if (image->video != NULL) {
     crop.start = place_in_time(pick, options, place);
     crop.rate = item->rate;
   }
@@ -89,17 +91,17 @@ graft_pick_crop(const GraftPick *pick, const GraftPicture *picture, const GraftO
 }
 
 char *
-graft_item_caption(const GraftItem *item, GraftWording wording, const GraftOptions *options)
+graft_item_caption(const GraftItem *item, GraftCaptionVariant caption, const GraftOptions *options)
 {
-  if (wording.line == GRAFT_NO_CAPTION)
+  if (caption.line == GRAFT_NO_CAPTION)
     return g_strdup("");
 
-  const char *line = item->lines[wording.line];
+  const char *line = item->lines[caption.line];
   g_autofree char *shuffled =
-    wording.shuffle == GRAFT_NO_SHUFFLE
+    caption.shuffle == GRAFT_NO_SHUFFLE
       ? NULL
-      : graft_wording_shuffle(line, options->keep_tags, item->trigger,
-                              graft_random(options->seed, GRAFT_DRAW_TAG_ORDER, wording.shuffle,
+      : graft_caption_shuffle(line, options->keep_tags, item->trigger,
+                              graft_random(options->seed, GRAFT_RANDOM_TAG_ORDER, caption.shuffle,
                                            graft_digest(line, strlen(line)).low));
   return graft_caption_compose(shuffled != NULL ? shuffled : line, "", item->trigger);
 }
@@ -112,7 +114,7 @@ graft_item_list_captions(const GraftItem *item, const GraftOptions *options)
   for (int line = 0; item->lines[line] != NULL; line++) {
     for (int i = 0; i < (options->shuffle_tags ? options->variants : 1); i++) {
       g_autofree char *caption = graft_item_caption(
-        item, (GraftWording){line, options->shuffle_tags ? i : GRAFT_NO_SHUFFLE}, options);
+        item, (GraftCaptionVariant){line, options->shuffle_tags ? i : GRAFT_NO_SHUFFLE}, options);
       g_strv_builder_add(captions, caption);
     }
   }
@@ -126,7 +128,7 @@ graft_item_count_tokens(const GraftItem *item, const GraftModel *model, const Gr
 
   for (int line = 0; item->lines[line] != NULL; line++) {
     g_autofree char *caption =
-      graft_item_caption(item, (GraftWording){line, GRAFT_NO_SHUFFLE}, options);
+      graft_item_caption(item, (GraftCaptionVariant){line, GRAFT_NO_SHUFFLE}, options);
     g_auto(GraftTokens) tokens = model->family->tokenize(model, caption);
 
     most = MAX(most, tokens.wanted);

@@ -12,24 +12,25 @@
 typedef struct {
   int line;    /* of the item's, or GRAFT_NO_CAPTION */
   int shuffle; /* which order of its tags, or GRAFT_NO_SHUFFLE */
-} GraftWording;
+} GraftCaptionVariant;
 
 typedef struct {
-  GraftShowing showing;
+  GraftBucketedItem bucketed;
   int variant; /* of its crop; below 0 for the middle, unmirrored */
-  GraftWording wording;
-} GraftPick;
+  GraftCaptionVariant caption;
+} GraftAugmentedItem;
 
 /* For @slot of batch @index. */
-GraftPick graft_pick_draw(GraftShowing showing, const GraftOptions *options, guint64 seed,
-                          gint64 index, int slot);
-GraftPick graft_pick_plain(const GraftItem *item);
+GraftAugmentedItem graft_augment(GraftBucketedItem bucketed, const GraftOptions *options,
+                                 guint64 seed, gint64 index, int slot);
+GraftAugmentedItem graft_augment_none(const GraftItem *item);
 
-/* Of @picture, which is the pick's own or one of its references. */
-GraftCrop graft_pick_crop(const GraftPick *pick, const GraftPicture *picture,
-                          const GraftOptions *options);
+/* Of @image, which is the pick's own or one of its references. */
+GraftCrop graft_augmented_crop(const GraftAugmentedItem *pick, const GraftImageFile *image,
+                               const GraftOptions *options);
 
-char *graft_item_caption(const GraftItem *item, GraftWording wording, const GraftOptions *options);
+char *graft_item_caption(const GraftItem *item, GraftCaptionVariant caption,
+                         const GraftOptions *options);
 
 /* Every caption that training may give @item, but for the empty one of caption dropout. */
 GStrv graft_item_list_captions(const GraftItem *item, const GraftOptions *options);

@@ -10,81 +10,85 @@
 /* How often each variant of a picture is expected to have come up when looking ahead ends. */
 #define LOOKS_AHEAD 8
 
-struct GraftFeeder {
+struct GraftDataLoader {
   GraftPipeline *pipeline;
-  GraftEncoder *encoder;
+  GraftEncodeCache *encoder;
   const GraftCollection *collection;
   const GraftOptions *options;
   GCancellable *cancellable;
   guint64 seed;
-  GraftDealer *dealer;
+  GraftBatchSampler *batch_sampler;
   GPtrArray *probed;
 
   GraftBatch *batch;
   gint64 ready;        /* which of the run's batches that is, if it is a whole one; or −1 */
   GPtrArray *captions; /* of the batch, as are these: */
   GArray *tokens;
-  GraftSighting *sightings;
+  GraftSeenItem *seen_items;
 };
 
-GraftFrame
-graft_frame_for(const GraftModel *model, GraftSize bucket, int n_references, int count, int length)
+GraftBatchShape
+graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references, int count,
+                      int length)
 {
-  GraftFrame frame = {count, bucket, graft_text_room(&model->text, length),
-                      .n_references = n_references};
+  GraftBatchShape shape = {count, bucket, graft_text_room(&model->text, length),
+                           .n_references = n_references};
 
   for (int i = 0; i < n_references; i++)
-    frame.references[i] = bucket;
-  return frame;
+    shape.references[i] = bucket;
+  return shape;
 }
 
-GraftFrame
-graft_frame_for_item(const GraftModel *model, const GraftItem *item, GraftSize bucket, int count,
-                     int length)
+GraftBatchShape
+graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item, GraftSize bucket,
+                           int count, int length)
 {
-  GraftFrame frame = graft_frame_for(model, bucket, item->picture->n_references, count, length);
+  GraftBatchShape shape =
+    graft_batch_shape_for(model, bucket, item->image->n_references, count, length);
 
-  for (int i = 0; i < frame.n_references; i++)
-    frame.references[i] = graft_item_source_size(item, item->picture->references[i], bucket);
-  return frame;
+  for (int i = 0; i < shape.n_references; i++)
+    shape.references[i] = graft_item_source_size(item, item->image->references[i], bucket);
+  return shape;
 }
 
 static GraftBatch *
-new_batch(const GraftFeeder *self)
+new_batch(const GraftDataLoader *self)
 {
   const GraftModel *model = self->pipeline->model;
   const GPtrArray *items = self->collection->items;
 
-  gint64 showings = 0;
+  gint64 count = 0;
   int n_references = 0;
 
   for (guint i = 0; i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
 
-    n_references = MAX(n_references, item->picture->n_references);
-    showings += (gint64) item->repeats * item->n_buckets;
+    n_references = MAX(n_references, item->image->n_references);
+    count += (gint64) item->repeats * item->n_buckets;
   }
   return graft_batch_new(model,
-                         graft_frame_for(model, self->collection->largest, n_references,
-                                         (int) MIN(self->options->batch_size, showings),
-                                         model->text.capacity),
+                         graft_batch_shape_for(model, self->collection->largest, n_references,
+                                               (int) MIN(self->options->batch_size, count),
+                                               model->text.capacity),
                          self->options->trace != NULL);
 }
 
-GraftFeeder *
-graft_feeder_new(GraftPipeline *pipeline, GraftEncoder *encoder, const GraftCollection *collection,
-                 gboolean is_class, const GraftOptions *options, GCancellable *cancellable)
+GraftDataLoader *
+graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *encoder,
+                     const GraftCollection *collection, gboolean is_class,
+                     const GraftOptions *options, GCancellable *cancellable)
 {
-  GraftFeeder *self = g_new0(GraftFeeder, 1);
+  GraftDataLoader *self = g_new0(GraftDataLoader, 1);
 
   self->pipeline = pipeline;
   self->encoder = encoder;
   self->collection = collection;
   self->options = options;
   self->cancellable = cancellable;
-  self->seed = is_class ? graft_random(options->seed, GRAFT_DRAW_CLASS, 0, 0).key : options->seed;
-  self->dealer = graft_dealer_new(collection, graft_options_global_batch(options), self->seed);
-  self->probed = graft_collection_list_probed(collection, GRAFT_MIN_PROBES);
+  self->seed = is_class ? graft_random(options->seed, GRAFT_RANDOM_CLASS, 0, 0).key : options->seed;
+  self->batch_sampler =
+    graft_batch_sampler_new(collection, graft_options_global_batch(options), self->seed);
+  self->probed = graft_collection_list_validated(collection, GRAFT_MIN_VALIDATION_SAMPLES);
   self->batch = new_batch(self);
   self->ready = -1;
   self->batch->is_class = is_class;
@@ -92,57 +96,58 @@ graft_feeder_new(GraftPipeline *pipeline, GraftEncoder *encoder, const GraftColl
   self->captions = g_ptr_array_new_with_free_func(g_free);
   self->tokens = g_array_new(FALSE, FALSE, sizeof(GraftTokens));
   g_array_set_clear_func(self->tokens, (GDestroyNotify) graft_tokens_clear);
-  self->sightings = g_new0(GraftSighting, options->batch_size);
+  self->seen_items = g_new0(GraftSeenItem, options->batch_size);
   return self;
 }
 
 void
-graft_feeder_free(GraftFeeder *self)
+graft_dataloader_free(GraftDataLoader *self)
 {
-  graft_dealer_free(self->dealer);
+  graft_batch_sampler_free(self->batch_sampler);
   g_ptr_array_unref(self->probed);
   graft_batch_free(self->batch);
   g_ptr_array_unref(self->captions);
   g_array_unref(self->tokens);
-  g_free(self->sightings);
+  g_free(self->seen_items);
   g_free(self);
 }
 
-static GraftPick
-probe_pick(const GraftFeeder *self, gint64 index)
+static GraftAugmentedItem
+probe_pick(const GraftDataLoader *self, gint64 index)
 {
-  return graft_pick_plain(self->probed->pdata[index % self->probed->len]);
+  return graft_augment_none(self->probed->pdata[index % self->probed->len]);
 }
 
 /* A pick is new if its crop is, or its wording. */
 static void
-add_if_new(GArray *picks, GHashTable *seen, GraftPick pick)
+add_if_new(GArray *picks, GHashTable *seen, GraftAugmentedItem pick)
 {
-  GraftSize bucket = pick.showing.bucket;
-  const void *item = pick.showing.item;
+  GraftSize bucket = pick.bucketed.bucket;
+  const void *item = pick.bucketed.item;
   gboolean crop_is_new = g_hash_table_add(
     seen, g_strdup_printf("%p %dx%d %d", item, bucket.width, bucket.height, pick.variant));
   gboolean wording_is_new = g_hash_table_add(
-    seen, g_strdup_printf("%p %d %d", item, pick.wording.line, pick.wording.shuffle));
+    seen, g_strdup_printf("%p %d %d", item, pick.caption.line, pick.caption.shuffle));
 
   if (crop_is_new || wording_is_new)
     g_array_append_val(picks, pick);
 }
 
 static gint64
-count_batches_ahead(const GraftFeeder *self)
+count_batches_ahead(const GraftDataLoader *self)
 {
   gint64 lines = 1;
 
   for (guint i = 0; i < self->collection->items->len; i++)
     lines =
       MAX(lines, g_strv_length(((const GraftItem *) self->collection->items->pdata[i])->lines));
-  return (gint64) graft_dealer_length(self->dealer) * self->options->variants * lines * LOOKS_AHEAD;
+  return (gint64) graft_batch_sampler_length(self->batch_sampler) * self->options->variants *
+         lines * LOOKS_AHEAD;
 }
 
 /* Looks ahead through the run, but not for ever: what turns up later is encoded when it does. */
 gboolean
-graft_feeder_prepare(GraftFeeder *self, int step, GError **error)
+graft_dataloader_prepare(GraftDataLoader *self, int step, GError **error)
 {
   const GraftOptions *options = self->options;
   int last_step =
@@ -150,20 +155,19 @@ graft_feeder_prepare(GraftFeeder *self, int step, GError **error)
   gint64 first = (gint64) step * options->accumulate;
   gint64 end = MIN((gint64) last_step * options->accumulate, first + count_batches_ahead(self));
   g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  g_autoptr(GArray) picks = g_array_new(FALSE, FALSE, sizeof(GraftPick));
+  g_autoptr(GArray) picks = g_array_new(FALSE, FALSE, sizeof(GraftAugmentedItem));
 
   for (gint64 index = first; index < end && !g_cancellable_is_cancelled(self->cancellable);
        index++) {
-    GraftDeal deal = graft_dealer_deal(self->dealer, index);
+    GraftSampledBatch sampled = graft_batch_sampler_get(self->batch_sampler, index);
 
-    for (int slot = 0; slot < deal.count; slot++)
-      add_if_new(picks, seen,
-                 graft_pick_draw(deal.showings[slot], options, self->seed, index, slot));
+    for (int slot = 0; slot < sampled.count; slot++)
+      add_if_new(picks, seen, graft_augment(sampled.items[slot], options, self->seed, index, slot));
   }
   if (options->validate_every > 0 && !self->batch->is_class)
     for (guint i = 0; i < self->probed->len; i++)
       add_if_new(picks, seen, probe_pick(self, i));
-  return graft_encoder_prepare(self->encoder, picks, error);
+  return graft_encode_cache_prepare(self->encoder, picks, error);
 }
 
 /* What is drawn for one sample. Probes have neither of the last two. */
@@ -178,28 +182,28 @@ typedef struct {
 
 /* An offset is the same all over one of the VAE's channels (Guttenberg, 2023). */
 static void
-draw_noise(const GraftFeeder *self, Chance chance, float *noise, gsize count)
+draw_noise(const GraftDataLoader *self, Chance chance, float *noise, gsize count)
 {
-  const GraftLatentForm *form = &self->pipeline->model->latents;
+  const GraftLatentSpec *spec = &self->pipeline->model->latents;
   float offsets[GRAFT_MAX_LATENT_CHANNELS];
 
   graft_random_normals(chance.noise, noise, count);
   if (chance.offsets == NULL)
     return;
-  graft_random_normals(*chance.offsets, offsets, form->channels);
+  graft_random_normals(*chance.offsets, offsets, spec->channels);
   for (gsize i = 0; i < count; i++)
     noise[i] +=
-      (float) self->options->noise_offset * offsets[i % form->channels / (form->patched ? 4 : 1)];
+      (float) self->options->noise_offset * offsets[i % spec->channels / (spec->patched ? 4 : 1)];
 }
 
 static void
-add_noise(GraftFeeder *self, int slot, const float *posterior, Chance chance)
+add_noise(GraftDataLoader *self, int slot, const float *posterior, Chance chance)
 {
   const GraftModel *model = self->pipeline->model;
   GraftBatch *batch = self->batch;
   GraftNoiseLevel level = chance.level;
   gsize channels = model->latents.channels,
-        count = graft_latent_count(model, batch->conditions.frame.size), first = slot * count;
+        count = graft_latent_count(model, batch->conditions.shape.size), first = slot * count;
 
   draw_noise(self, chance, batch->noise + first, count);
   if (chance.posterior != NULL)
@@ -218,48 +222,52 @@ add_noise(GraftFeeder *self, int slot, const float *posterior, Chance chance)
 
 /* A picture without a mask counts everywhere. */
 static gboolean
-apply_mask(GraftFeeder *self, int slot, const GraftPicture *picture, GraftCrop crop, GError **error)
+apply_mask(GraftDataLoader *self, int slot, const GraftImageFile *image, GraftCrop crop,
+           GError **error)
 {
   GraftBatch *batch = self->batch;
   gsize channels = self->pipeline->model->latents.channels,
         count = graft_latent_count(self->pipeline->model, crop.size);
-  gsize plane = count / channels / graft_latent_frames(self->pipeline->model, crop.size);
+  gsize parameter_slot = count / channels / graft_latent_frames(self->pipeline->model, crop.size);
   gboolean has_mask =
-    !batch->is_class && (self->options->masking == GRAFT_MASKING_ALPHA || picture->mask != NULL);
-  const float *mask = has_mask ? graft_encoder_mask(self->encoder, picture, crop, error) : NULL;
+    !batch->is_class && (self->options->masking == GRAFT_MASKING_ALPHA || image->mask != NULL);
+  const float *mask = has_mask ? graft_encode_cache_mask(self->encoder, image, crop, error) : NULL;
   double sum = 0;
 
   if (has_mask && mask == NULL)
     return FALSE;
   for (gsize i = 0, at = slot * count; i < count; i++, at++) {
     float weight =
-      has_mask ? MAX(mask[i / channels % plane], (float) self->options->unmasked_weight) : 1;
+      has_mask ? MAX(mask[i / channels % parameter_slot], (float) self->options->unmasked_weight)
+               : 1;
 
     batch->mask_roots[at] = sqrtf(weight);
     batch->target[at] *= batch->mask_roots[at];
     sum += weight;
   }
-  self->sightings[slot].emphasis *= (float) (sum / (double) count);
+  self->seen_items[slot].emphasis *= (float) (sum / (double) count);
   return TRUE;
 }
 
 static gboolean
-put_pictures(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, GError **error)
+put_images(GraftDataLoader *self, int slot, const GraftAugmentedItem *pick, Chance chance,
+           GError **error)
 {
-  const GraftPicture *target = pick->showing.item->picture;
+  const GraftImageFile *target = pick->bucketed.item->image;
   GraftBatch *batch = self->batch;
-  gsize plane = 3 * graft_size_pixels(pick->showing.bucket) * batch->conditions.frame.batch;
+  gsize parameter_slot =
+    3 * graft_size_pixels(pick->bucketed.bucket) * batch->conditions.shape.batch;
 
   for (int i = 0; i <= target->n_references; i++) {
-    const GraftPicture *picture = i == 0 ? target : target->references[i - 1];
-    GraftCrop crop = graft_pick_crop(pick, picture, self->options);
-    const float *posterior = graft_encoder_picture(self->encoder, picture, crop, error);
+    const GraftImageFile *image = i == 0 ? target : target->references[i - 1];
+    GraftCrop crop = graft_augmented_crop(pick, image, self->options);
+    const float *posterior = graft_encode_cache_image(self->encoder, image, crop, error);
 
     if (posterior == NULL ||
         (batch->pixels != NULL &&
-         !graft_picture_load_crop(
-           picture, crop, batch->pixels + i * plane + 3 * graft_size_pixels(crop.size) * slot,
-           error)))
+         !graft_image_file_load_crop(
+           image, crop,
+           batch->pixels + i * parameter_slot + 3 * graft_size_pixels(crop.size) * slot, error)))
       return FALSE;
     if (i == 0)
       add_noise(self, slot, posterior, chance);
@@ -270,65 +278,66 @@ put_pictures(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, 
 }
 
 static gboolean
-put_opening(GraftFeeder *self, int slot, const GraftPicture *picture, GraftCrop crop,
-            GError **error)
+put_first_frame(GraftDataLoader *self, int slot, const GraftImageFile *image, GraftCrop crop,
+                GError **error)
 {
-  if (!graft_model_has_opening(self->pipeline->model))
+  if (!graft_model_has_first_frame(self->pipeline->model))
     return TRUE;
 
-  const float *opening = graft_encoder_opening(self->encoder, picture, crop, error);
-  if (opening != NULL)
-    graft_batch_put_opening(self->batch, self->pipeline->model, slot, opening);
-  return opening != NULL;
+  const float *first_frame = graft_encode_cache_first_frame(self->encoder, image, crop, error);
+  if (first_frame != NULL)
+    graft_batch_put_first_frame(self->batch, self->pipeline->model, slot, first_frame);
+  return first_frame != NULL;
 }
 
 /* Once the sample has its latents and their noise. */
 static void
-put_motion(GraftFeeder *self, int slot, const GraftItem *item, GraftCrop crop, const Chance *chance)
+put_motion(GraftDataLoader *self, int slot, const GraftItem *item, GraftCrop crop,
+           const Chance *chance)
 {
   const GraftModel *model = self->pipeline->model;
-  const GraftStretch *stretch = item->picture->stretch;
+  const GraftSegment *segment = item->image->segment;
   GraftBatch *batch = self->batch;
-  const GraftFrame *frame = &batch->conditions.frame;
+  const GraftBatchShape *frame = &batch->conditions.shape;
   gsize states = graft_shape_elements(graft_state_shape(model, frame)) / frame->batch,
         actions = graft_shape_elements(graft_action_shape(model, frame)) / frame->batch;
 
-  graft_stretch_motion(stretch, crop, batch->motion.states + slot * states,
+  graft_segment_motion(segment, crop, batch->motion.states + slot * states,
                        batch->motion.actions + slot * actions);
-  graft_random_normals(graft_random(chance->noise.key, GRAFT_DRAW_NOISE, 0, 0),
+  graft_random_normals(graft_random(chance->noise.key, GRAFT_RANDOM_NOISE, 0, 0),
                        batch->motion.noise + slot * actions, actions);
 
-  GraftNoiseLevel mean =
-    graft_acting_add_noise(batch, model, slot, chance->chunk_levels, stretch->robot->actions.width);
+  GraftNoiseLevel mean = graft_action_loss_add_noise(batch, model, slot, chance->chunk_levels,
+                                                     segment->robot->actions.width);
   /* The levels' own weights are in the batch already, chunk by chunk. */
   batch->weights[slot] = chance->emphasis;
-  self->sightings[slot] = (GraftSighting){item, mean.timestep, mean.weight * chance->emphasis};
+  self->seen_items[slot] = (GraftSeenItem){item, mean.timestep, mean.weight * chance->emphasis};
 }
 
 /* Without @encodes_text, the step does that itself. */
 static gboolean
-fill_slot(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, gboolean encodes_text,
-          GError **error)
+fill_slot(GraftDataLoader *self, int slot, const GraftAugmentedItem *pick, Chance chance,
+          gboolean encodes_text, GError **error)
 {
-  const GraftItem *item = pick->showing.item;
+  const GraftItem *item = pick->bucketed.item;
   const GraftTokens *tokens = &g_array_index(self->tokens, GraftTokens, slot);
   GraftBatch *batch = self->batch;
-  GraftCrop crop = graft_pick_crop(pick, item->picture, self->options);
+  GraftCrop crop = graft_augmented_crop(pick, item->image, self->options);
   const float *text = NULL;
 
   batch->captions[slot] = self->captions->pdata[slot];
   batch->weights[slot] = chance.level.weight * chance.emphasis;
-  batch->facts[slot] = (GraftSampleFacts){
+  batch->info[slot] = (GraftSampleInfo){
     .timestep = chance.level.timestep,
-    .original = item->picture->size,
+    .original = item->image->size,
     .top = crop.top,
     .left = crop.flip ? crop.scaled.width - crop.size.width - crop.left : crop.left,
   };
-  self->sightings[slot] = (GraftSighting){item, chance.level.timestep, batch->weights[slot]};
-  if (!put_pictures(self, slot, pick, chance, error) ||
-      !put_opening(self, slot, item->picture, crop, error) ||
-      (self->pipeline->is_masked && !apply_mask(self, slot, item->picture, crop, error)) ||
-      (encodes_text && (text = graft_encoder_text(self->encoder, tokens, error)) == NULL))
+  self->seen_items[slot] = (GraftSeenItem){item, chance.level.timestep, batch->weights[slot]};
+  if (!put_images(self, slot, pick, chance, error) ||
+      !put_first_frame(self, slot, item->image, crop, error) ||
+      (self->pipeline->is_masked && !apply_mask(self, slot, item->image, crop, error)) ||
+      (encodes_text && (text = graft_encode_cache_text(self->encoder, tokens, error)) == NULL))
     return FALSE;
   graft_batch_put_text(batch, self->pipeline->model, slot, text, tokens->length);
   if (graft_model_acts(self->pipeline->model))
@@ -338,7 +347,7 @@ fill_slot(GraftFeeder *self, int slot, const GraftPick *pick, Chance chance, gbo
 
 /* Words the captions, whose length settles the frame. */
 static void
-begin_batch(GraftFeeder *self, const GraftPick *picks, int count)
+begin_batch(GraftDataLoader *self, const GraftAugmentedItem *picks, int count)
 {
   const GraftModel *model = self->pipeline->model;
   int longest = 0;
@@ -349,7 +358,7 @@ begin_batch(GraftFeeder *self, const GraftPick *picks, int count)
   g_array_set_size(self->tokens, 0);
   for (int slot = 0; slot < count; slot++) {
     char *caption =
-      graft_item_caption(picks[slot].showing.item, picks[slot].wording, self->options);
+      graft_item_caption(picks[slot].bucketed.item, picks[slot].caption, self->options);
     GraftTokens tokens = model->family->tokenize(model, caption);
 
     g_ptr_array_add(self->captions, caption);
@@ -357,38 +366,38 @@ begin_batch(GraftFeeder *self, const GraftPick *picks, int count)
     longest = MAX(longest, tokens.length);
   }
   self->batch->conditions.tokens = &g_array_index(self->tokens, GraftTokens, 0);
-  self->batch->conditions.frame =
-    graft_frame_for_item(model, picks->showing.item, picks->showing.bucket, count, longest);
+  self->batch->conditions.shape =
+    graft_batch_shape_for_item(model, picks->bucketed.item, picks->bucketed.bucket, count, longest);
 }
 
 static GraftNoiseLevel
-level_at(const GraftFeeder *self, double quantile, GraftSize bucket)
+level_at(const GraftDataLoader *self, double quantile, GraftSize bucket)
 {
   const GraftModel *model = self->pipeline->model;
-  return graft_objective_level_within(model->objective, &model->tuning, quantile,
+  return graft_scheduler_level_within(model->objective, &model->overrides, quantile,
                                       graft_patch_count(model, bucket));
 }
 
 /* That a sample of the batch has: one for its first frame and for each chunk, if the model acts. */
 static int
-count_chunk_levels(const GraftFeeder *self)
+count_chunk_levels(const GraftDataLoader *self)
 {
   const GraftModel *model = self->pipeline->model;
-  return graft_model_acts(model) ? 1 + graft_count_chunks(model, &self->batch->conditions.frame)
+  return graft_model_acts(model) ? 1 + graft_count_chunks(model, &self->batch->conditions.shape)
                                  : 0;
 }
 
 /* Where this replica's @slot is in the batch that is dealt. */
 static int
-place_of(const GraftFeeder *self, int slot)
+place_of(const GraftDataLoader *self, int slot)
 {
-  return slot * graft_options_replicas(self->options) + self->options->seat.index;
+  return slot * graft_options_replicas(self->options) + self->options->process_rank.index;
 }
 
 int
-graft_feeder_count(GraftFeeder *self, gint64 index)
+graft_dataloader_count(GraftDataLoader *self, gint64 index)
 {
-  int dealt = graft_dealer_deal(self->dealer, index).count, count = 0;
+  int dealt = graft_batch_sampler_get(self->batch_sampler, index).count, count = 0;
 
   while (place_of(self, count) < dealt)
     count++;
@@ -396,23 +405,23 @@ graft_feeder_count(GraftFeeder *self, gint64 index)
 }
 
 static GraftRandom
-draw_for(const GraftFeeder *self, GraftPurpose purpose, gint64 index, int slot)
+draw_for(const GraftDataLoader *self, GraftPurpose purpose, gint64 index, int slot)
 {
   return graft_random(self->seed, purpose, index, place_of(self, slot));
 }
 
 static GraftNoiseLevel
-training_level(const GraftFeeder *self, gint64 index, int slot)
+training_level(const GraftDataLoader *self, gint64 index, int slot)
 {
-  return level_at(self, graft_random_uniform(draw_for(self, GRAFT_DRAW_TIMESTEP, index, slot), 0),
-                  graft_dealer_deal(self->dealer, index).showings[0].bucket);
+  return level_at(self, graft_random_uniform(draw_for(self, GRAFT_RANDOM_TIMESTEP, index, slot), 0),
+                  graft_batch_sampler_get(self->batch_sampler, index).items[0].bucket);
 }
 
 /* Of this replica's samples in a row, as if every batch were full. */
 static float
 training_timestep(gconstpointer data, gint64 sample)
 {
-  const GraftFeeder *self = data;
+  const GraftDataLoader *self = data;
   int batch_size = self->options->batch_size;
 
   return training_level(self, sample / batch_size, (int) (sample % batch_size)).timestep;
@@ -420,51 +429,51 @@ training_timestep(gconstpointer data, gint64 sample)
 
 /* Encoding a picture waits for the device, so all are decoded before the first is encoded. */
 static void
-decode_pictures(GraftFeeder *self, const GraftPick *pick)
+decode_images(GraftDataLoader *self, const GraftAugmentedItem *pick)
 {
-  const GraftPicture *target = pick->showing.item->picture;
+  const GraftImageFile *target = pick->bucketed.item->image;
 
   for (int i = 0; i <= target->n_references && !g_cancellable_is_cancelled(self->cancellable);
        i++) {
-    const GraftPicture *picture = i == 0 ? target : target->references[i - 1];
-    graft_encoder_decode_early(self->encoder, picture,
-                               graft_pick_crop(pick, picture, self->options));
+    const GraftImageFile *image = i == 0 ? target : target->references[i - 1];
+    graft_encode_cache_decode_early(self->encoder, image,
+                                    graft_augmented_crop(pick, image, self->options));
   }
 }
 
 static gboolean
-assemble(GraftFeeder *self, gint64 index, GError **error)
+assemble(GraftDataLoader *self, gint64 index, GError **error)
 {
   const GraftOptions *options = self->options;
-  GraftDeal deal = graft_dealer_deal(self->dealer, index);
-  g_autofree GraftPick *picks = g_new0(GraftPick, options->batch_size);
-  int count = graft_feeder_count(self, index);
+  GraftSampledBatch sampled = graft_batch_sampler_get(self->batch_sampler, index);
+  g_autofree GraftAugmentedItem *picks = g_new0(GraftAugmentedItem, options->batch_size);
+  int count = graft_dataloader_count(self, index);
 
   for (int slot = 0; slot < count; slot++)
-    picks[slot] = graft_pick_draw(deal.showings[place_of(self, slot)], options, self->seed, index,
-                                  place_of(self, slot));
+    picks[slot] = graft_augment(sampled.items[place_of(self, slot)], options, self->seed, index,
+                                place_of(self, slot));
   begin_batch(self, picks, count);
-  self->batch->index = index * graft_options_replicas(options) + options->seat.index;
+  self->batch->index = index * graft_options_replicas(options) + options->process_rank.index;
   for (int slot = 0; slot < count; slot++)
-    decode_pictures(self, &picks[slot]);
+    decode_images(self, &picks[slot]);
 
   for (int slot = 0; slot < count; slot++) {
-    GraftRandom posterior = draw_for(self, GRAFT_DRAW_POSTERIOR, index, slot);
-    GraftRandom offsets = draw_for(self, GRAFT_DRAW_NOISE_OFFSET, index, slot);
+    GraftRandom posterior = draw_for(self, GRAFT_RANDOM_POSTERIOR, index, slot);
+    GraftRandom offsets = draw_for(self, GRAFT_RANDOM_NOISE_OFFSET, index, slot);
     Chance chance = {training_level(self, index, slot),
-                     draw_for(self, GRAFT_DRAW_NOISE, index, slot),
+                     draw_for(self, GRAFT_RANDOM_NOISE, index, slot),
                      self->pipeline->model->latents.sampled ? &posterior : NULL,
                      options->noise_offset > 0 ? &offsets : NULL,
-                     .emphasis = (float) picks[slot].showing.item->concept->weight};
+                     .emphasis = (float) picks[slot].bucketed.item->concept->weight};
 
     for (int k = 0; k < count_chunk_levels(self); k++)
       chance.chunk_levels[k] =
-        level_at(self, graft_random_uniform(draw_for(self, GRAFT_DRAW_TIMESTEP, index, slot), k),
-                 picks->showing.bucket);
+        level_at(self, graft_random_uniform(draw_for(self, GRAFT_RANDOM_TIMESTEP, index, slot), k),
+                 picks->bucketed.bucket);
     if (!fill_slot(self, slot, &picks[slot], chance, !self->pipeline->trains_text, error) ||
-        !graft_timetable_look_up(self->pipeline, self->batch, slot,
-                                 index * options->batch_size + slot, training_timestep, self,
-                                 self->cancellable, error))
+        !graft_modulation_cache_look_up(self->pipeline, self->batch, slot,
+                                        index * options->batch_size + slot, training_timestep, self,
+                                        self->cancellable, error))
       return FALSE;
   }
   self->ready = index;
@@ -472,67 +481,68 @@ assemble(GraftFeeder *self, gint64 index, GError **error)
 }
 
 void
-graft_feeder_look_ahead(GraftFeeder *self, gint64 index)
+graft_dataloader_prefetch(GraftDataLoader *self, gint64 index)
 {
-  if (graft_feeder_count(self, index) > 0)
+  if (graft_dataloader_count(self, index) > 0)
     assemble(self, index, NULL);
 }
 
 const GraftBatch *
-graft_feeder_batch(GraftFeeder *self, gint64 index, float share, GError **error)
+graft_dataloader_batch(GraftDataLoader *self, gint64 index, float share, GError **error)
 {
   GraftBatch *batch = self->batch;
 
   if (self->ready != index && !assemble(self, index, error))
     return NULL;
 
-  int dealt = graft_dealer_deal(self->dealer, index).count;
-  for (int slot = 0; slot < batch->conditions.frame.batch; slot++)
+  int dealt = graft_batch_sampler_get(self->batch_sampler, index).count;
+  for (int slot = 0; slot < batch->conditions.shape.batch; slot++)
     batch->shares[slot] = share / (float) (dealt * self->options->accumulate);
   return batch;
 }
 
-GraftSighting
-graft_feeder_sighting(const GraftFeeder *self, int slot)
+GraftSeenItem
+graft_dataloader_seen(const GraftDataLoader *self, int slot)
 {
-  return self->sightings[slot];
+  return self->seen_items[slot];
 }
 
 int
-graft_feeder_count_probes(const GraftFeeder *self)
+graft_dataloader_count_validation(const GraftDataLoader *self)
 {
-  return (int) MAX(self->probed->len, GRAFT_MIN_PROBES);
+  return (int) MAX(self->probed->len, GRAFT_MIN_VALIDATION_SAMPLES);
 }
 
 static GraftNoiseLevel
-probe_level(const GraftFeeder *self, gint64 index)
+probe_level(const GraftDataLoader *self, gint64 index)
 {
-  int count = graft_feeder_count_probes(self);
+  int count = graft_dataloader_count_validation(self);
   return level_at(self, ((double) (index % count) + 0.5) / count,
-                  probe_pick(self, index).showing.bucket);
+                  probe_pick(self, index).bucketed.bucket);
 }
 
 static float
-probe_timestep(gconstpointer feeder, gint64 index)
+probe_timestep(gconstpointer loader, gint64 index)
 {
-  return probe_level(feeder, index).timestep;
+  return probe_level(loader, index).timestep;
 }
 
 const GraftBatch *
-graft_feeder_probe(GraftFeeder *self, int index, GError **error)
+graft_dataloader_validation_batch(GraftDataLoader *self, int index, GError **error)
 {
-  GraftPick pick = probe_pick(self, index);
+  GraftAugmentedItem pick = probe_pick(self, index);
   Chance chance = {.level = probe_level(self, index),
-                   .noise = graft_random(0, GRAFT_DRAW_VALIDATION_NOISE, 0, index),
+                   .noise = graft_random(0, GRAFT_RANDOM_VALIDATION_NOISE, 0, index),
                    .emphasis = 1};
 
   begin_batch(self, &pick, 1);
   /* Each chunk meets every one of the probes' levels, and a window's chunks lie far apart. */
   for (int k = 0, count = count_chunk_levels(self); k < count; k++)
-    chance.chunk_levels[k] = probe_level(self, index + k * graft_feeder_count_probes(self) / count);
+    chance.chunk_levels[k] =
+      probe_level(self, index + k * graft_dataloader_count_validation(self) / count);
   return fill_slot(self, 0, &pick, chance, TRUE, error) &&
-             graft_timetable_look_up(self->pipeline, self->batch, 0, index, probe_timestep, self,
-                                     self->cancellable, error)
+             graft_modulation_cache_look_up(self->pipeline, self->batch, 0, index, probe_timestep,
+                                            self, self->cancellable, error)
            ? self->batch
            : NULL;
 }

@@ -5,49 +5,50 @@
 #include "train/data/encode-cache.h"
 
 /* The validation loss is the mean over at least this many samples. */
-#define GRAFT_MIN_PROBES 8
+#define GRAFT_MIN_VALIDATION_SAMPLES 8
 
-typedef struct GraftFeeder GraftFeeder;
+typedef struct GraftDataLoader GraftDataLoader;
 
 /* Borrows all. @options are resolved. A feeder of class pictures draws apart from the other. */
-GraftFeeder *graft_feeder_new(GraftPipeline *pipeline, GraftEncoder *encoder,
-                              const GraftCollection *collection, gboolean is_class,
-                              const GraftOptions *options, GCancellable *cancellable);
-void graft_feeder_free(GraftFeeder *feeder);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftFeeder, graft_feeder_free)
+GraftDataLoader *graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *encoder,
+                                      const GraftCollection *collection, gboolean is_class,
+                                      const GraftOptions *options, GCancellable *cancellable);
+void graft_dataloader_free(GraftDataLoader *loader);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataLoader, graft_dataloader_free)
 
 /* Readies the caches that are on, for the steps after @step. */
-gboolean graft_feeder_prepare(GraftFeeder *feeder, int step, GError **error);
+gboolean graft_dataloader_prepare(GraftDataLoader *loader, int step, GError **error);
 
 /* How many samples of batch @index fall to this replica: perhaps none, if the batch is short. Of n
  * replicas, each takes every nth sample, and draws for it what one alone would have drawn. */
-int graft_feeder_count(GraftFeeder *feeder, gint64 index);
+int graft_dataloader_count(GraftDataLoader *loader, gint64 index);
 
 /* Those samples of batch @index of the run, from 0, whose mean loss has @share in the gradients.
  * They are valid until the next. */
-const GraftBatch *graft_feeder_batch(GraftFeeder *feeder, gint64 index, float share,
-                                     GError **error);
+const GraftBatch *graft_dataloader_batch(GraftDataLoader *loader, gint64 index, float share,
+                                         GError **error);
 
 /* Assembles batch @index while the device is busy, in place of the last one. A failure is left for
  * the call that asks for the batch, which then tries again. */
-void graft_feeder_look_ahead(GraftFeeder *feeder, gint64 index);
+void graft_dataloader_prefetch(GraftDataLoader *loader, gint64 index);
 
 /* What a sample of the last batch showed. Its loss is @emphasis times the plain one, because of
  * weights and masks. */
 typedef struct {
   const GraftItem *item;
   float timestep, emphasis;
-} GraftSighting;
+} GraftSeenItem;
 
-GraftSighting graft_feeder_sighting(const GraftFeeder *feeder, int slot);
+GraftSeenItem graft_dataloader_seen(const GraftDataLoader *loader, int slot);
 
 /* The fixed samples of the validation loss, whose noise levels are evenly spread. */
-int graft_feeder_count_probes(const GraftFeeder *feeder);
-const GraftBatch *graft_feeder_probe(GraftFeeder *feeder, int index, GError **error);
+int graft_dataloader_count_validation(const GraftDataLoader *loader);
+const GraftBatch *graft_dataloader_validation_batch(GraftDataLoader *loader, int index,
+                                                    GError **error);
 
 /* For @count pictures in @bucket, with room for a text of @length. */
-GraftFrame graft_frame_for(const GraftModel *model, GraftSize bucket, int n_references, int count,
-                           int length);
+GraftBatchShape graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references,
+                                      int count, int length);
 /* The same for images like @item, whose sources may have sizes of their own. */
-GraftFrame graft_frame_for_item(const GraftModel *model, const GraftItem *item, GraftSize bucket,
-                                int count, int length);
+GraftBatchShape graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item,
+                                           GraftSize bucket, int count, int length);

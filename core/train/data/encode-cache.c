@@ -4,14 +4,14 @@
 #include "dataset/cache.h"
 
 /* Rises whenever a picture's file comes to be decoded or scaled differently. */
-#define PICTURE_READING "2"
+#define IMAGE_READING "2"
 
 typedef struct {
   gboolean on;
   GraftDigest encoder; /* what all keys start from: the device and the encoder's content */
 } Cache;
 
-struct GraftEncoder {
+struct GraftEncodeCache {
   GraftPipeline *pipeline;
   const GraftOptions *options;
   const GraftProgress *progress;
@@ -20,15 +20,16 @@ struct GraftEncoder {
   GraftCacheLease *lease;
   GError *cache_error;
   gboolean shares_work;
-  float *pixels, *posterior, *opening, *mask, *text;
-  float *first_frame; /* of the last clip that was encoded, which saves decoding its opening */
+  float *pixels, *posterior, *first_frame, *mask, *text;
+  float *first_pixels; /* of the last clip that was encoded, which saves decoding its opening */
   GraftDigest first_frame_key;
   GHashTable *decoded; /* pixels that wait to be encoded, by their key in hex */
 };
 
 /* The family decides how an encoder is used, and so is part of what an entry depends on. */
 static gboolean
-identify(GraftEncoder *self, Cache *cache, GraftPartKind first, GraftPartKind last, GError **error)
+identify(GraftEncodeCache *self, Cache *cache, GraftPartKind first, GraftPartKind last,
+         GError **error)
 {
   const GraftModel *model = self->pipeline->model;
 
@@ -39,9 +40,9 @@ identify(GraftEncoder *self, Cache *cache, GraftPartKind first, GraftPartKind la
   cache->encoder = graft_digest_add_text(cache->encoder, graft_type_name(device->precision));
   cache->encoder = graft_digest_add_text(cache->encoder, model->name);
   if (first == GRAFT_PART_TEXT_ENCODER)
-    cache->encoder = graft_digest_add(cache->encoder, &model->tuning.clip_skip, sizeof(int));
+    cache->encoder = graft_digest_add(cache->encoder, &model->overrides.clip_skip, sizeof(int));
   else
-    cache->encoder = graft_digest_add_text(cache->encoder, PICTURE_READING);
+    cache->encoder = graft_digest_add_text(cache->encoder, IMAGE_READING);
   for (GraftPartKind part = first; cache->on && part <= last; part++) {
     if (!graft_model_digest(model, part, &cache->encoder, self->cancellable, error))
       return FALSE;
@@ -50,11 +51,11 @@ identify(GraftEncoder *self, Cache *cache, GraftPartKind first, GraftPartKind la
   return TRUE;
 }
 
-GraftEncoder *
-graft_encoder_new(GraftPipeline *pipeline, const GraftOptions *options, GraftSize largest,
-                  const GraftProgress *progress, GError **error)
+GraftEncodeCache *
+graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options, GraftSize largest,
+                       const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GraftEncoder) self = g_new0(GraftEncoder, 1);
+  g_autoptr(GraftEncodeCache) self = g_new0(GraftEncodeCache, 1);
   const GraftModel *model = pipeline->model;
   gsize latents = graft_latent_count(model, largest);
 
@@ -70,7 +71,7 @@ graft_encoder_new(GraftPipeline *pipeline, const GraftOptions *options, GraftSiz
   self->decoded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   self->pixels = g_new(float, 3 * graft_size_pixels(largest));
   self->posterior = g_new(float, 2 * latents);
-  self->opening = g_new(float, graft_opening_count(model, largest));
+  self->first_frame = g_new(float, graft_first_frame_count(model, largest));
   self->mask = g_new(float, latents / model->latents.channels);
   self->text = g_new(float, graft_text_count(model, model->text.capacity));
   return identify(self, &self->latent_cache, GRAFT_PART_VAE, GRAFT_PART_IMAGE_ENCODER, error) &&
@@ -81,7 +82,7 @@ graft_encoder_new(GraftPipeline *pipeline, const GraftOptions *options, GraftSiz
 }
 
 void
-graft_encoder_free(GraftEncoder *self)
+graft_encode_cache_free(GraftEncodeCache *self)
 {
   if (self->lease != NULL) {
     graft_cache_lease_free(self->lease);
@@ -89,9 +90,9 @@ graft_encoder_free(GraftEncoder *self)
   }
   g_hash_table_unref(self->decoded);
   g_free(self->pixels);
-  g_free(self->first_frame);
+  g_free(self->first_pixels);
   g_free(self->posterior);
-  g_free(self->opening);
+  g_free(self->first_frame);
   g_free(self->mask);
   g_free(self->text);
   g_clear_error(&self->cache_error);
@@ -99,33 +100,33 @@ graft_encoder_free(GraftEncoder *self)
 }
 
 GError *
-graft_encoder_take_cache_error(GraftEncoder *self)
+graft_encode_cache_take_cache_error(GraftEncodeCache *self)
 {
   return g_steal_pointer(&self->cache_error);
 }
 
 static GraftDigest
-latent_key(const GraftEncoder *self, const GraftPicture *picture, GraftCrop crop)
+latent_key(const GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop)
 {
-  GraftDigest key = graft_digest_add(self->latent_cache.encoder, &picture->digest, sizeof key);
+  GraftDigest key = graft_digest_add(self->latent_cache.encoder, &image->digest, sizeof key);
   return graft_digest_add(key, &crop, sizeof crop);
 }
 
 static GraftDigest
-opening_key(const GraftEncoder *self, const GraftPicture *picture, GraftCrop crop)
+first_frame_key(const GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop)
 {
-  return graft_digest_add_text(latent_key(self, picture, crop), "opening");
+  return graft_digest_add_text(latent_key(self, image, crop), "opening");
 }
 
 static GraftDigest
-text_key(const GraftEncoder *self, const GraftTokens *tokens)
+text_key(const GraftEncodeCache *self, const GraftTokens *tokens)
 {
   GraftDigest key = graft_digest_add(self->text_cache.encoder, &tokens->used, sizeof tokens->used);
   return graft_digest_add(key, tokens->ids->data, tokens->ids->len * sizeof(gint32));
 }
 
 static const float *
-remember(GraftEncoder *self, Cache *cache, GraftDigest key, const float *values, gsize count)
+remember(GraftEncodeCache *self, Cache *cache, GraftDigest key, const float *values, gsize count)
 {
   if (cache->on)
     cache->on =
@@ -134,23 +135,23 @@ remember(GraftEncoder *self, Cache *cache, GraftDigest key, const float *values,
 }
 
 void
-graft_encoder_decode_early(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop)
+graft_encode_cache_decode_early(GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop)
 {
   if (self->options->cache_latents == GRAFT_TOGGLE_ON)
     return;
 
   g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(crop.size));
-  if (graft_picture_load_crop(picture, crop, pixels, NULL))
+  if (graft_image_file_load_crop(image, crop, pixels, NULL))
     g_hash_table_insert(self->decoded,
-                        g_strdup(graft_digest_hex(latent_key(self, picture, crop)).text),
+                        g_strdup(graft_digest_hex(latent_key(self, image, crop)).text),
                         g_steal_pointer(&pixels));
 }
 
 const float *
-graft_encoder_picture(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop,
-                      GError **error)
+graft_encode_cache_image(GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop,
+                         GError **error)
 {
-  GraftDigest key = latent_key(self, picture, crop);
+  GraftDigest key = latent_key(self, image, crop);
   gsize count = 2 * graft_latent_count(self->pipeline->model, crop.size);
 
   if (self->latent_cache.on && graft_cache_read(key, self->posterior, count))
@@ -160,37 +161,37 @@ graft_encoder_picture(GraftEncoder *self, const GraftPicture *picture, GraftCrop
   g_autofree float *early = NULL;
   g_hash_table_steal_extended(self->decoded, graft_digest_hex(key).text, (gpointer *) &name,
                               (gpointer *) &early);
-  if ((early == NULL && !graft_picture_load_crop(picture, crop, self->pixels, error)) ||
+  if ((early == NULL && !graft_image_file_load_crop(image, crop, self->pixels, error)) ||
       !graft_pipeline_encode_image(self->pipeline, early != NULL ? early : self->pixels, crop.size,
                                    self->posterior, self->cancellable, error))
     return NULL;
-  if (graft_model_has_opening(self->pipeline->model)) {
-    g_free(self->first_frame);
-    self->first_frame = g_memdup2(early != NULL ? early : self->pixels,
-                                  3 * sizeof(float) * crop.size.width * crop.size.height);
+  if (graft_model_has_first_frame(self->pipeline->model)) {
+    g_free(self->first_pixels);
+    self->first_pixels = g_memdup2(early != NULL ? early : self->pixels,
+                                   3 * sizeof(float) * crop.size.width * crop.size.height);
     self->first_frame_key = key;
   }
   return remember(self, &self->latent_cache, key, self->posterior, count);
 }
 
 const float *
-graft_encoder_opening(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop,
-                      GError **error)
+graft_encode_cache_first_frame(GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop,
+                               GError **error)
 {
-  GraftDigest key = opening_key(self, picture, crop);
+  GraftDigest key = first_frame_key(self, image, crop);
   GraftSize size = crop.size;
-  gsize count = graft_opening_count(self->pipeline->model, size);
+  gsize count = graft_first_frame_count(self->pipeline->model, size);
 
-  if (self->latent_cache.on && graft_cache_read(key, self->opening, count))
-    return self->opening;
+  if (self->latent_cache.on && graft_cache_read(key, self->first_frame, count))
+    return self->first_frame;
 
-  gboolean has_it = graft_digest_equal(self->first_frame_key, latent_key(self, picture, crop));
+  gboolean has_it = graft_digest_equal(self->first_frame_key, latent_key(self, image, crop));
   crop.size.frames = 0;
-  if ((!has_it && !graft_picture_load_crop(picture, crop, self->pixels, error)) ||
-      !graft_pipeline_encode_opening(self->pipeline, has_it ? self->first_frame : self->pixels,
-                                     size, self->opening, self->cancellable, error))
+  if ((!has_it && !graft_image_file_load_crop(image, crop, self->pixels, error)) ||
+      !graft_pipeline_encode_first_frame(self->pipeline, has_it ? self->first_pixels : self->pixels,
+                                         size, self->first_frame, self->cancellable, error))
     return NULL;
-  return remember(self, &self->latent_cache, key, self->opening, count);
+  return remember(self, &self->latent_cache, key, self->first_frame, count);
 }
 
 /* The mean of the red channel over each square of @stride pixels. */
@@ -209,30 +210,31 @@ pool_mask(const float *pixels, GraftSize size, gint64 stride, float *mask)
 }
 
 const float *
-graft_encoder_mask(GraftEncoder *self, const GraftPicture *picture, GraftCrop crop, GError **error)
+graft_encode_cache_mask(GraftEncodeCache *self, const GraftImageFile *image_file, GraftCrop crop,
+                        GError **error)
 {
   crop.size.frames = 0;
 
-  const GraftLatentForm *form = &self->pipeline->model->latents;
+  const GraftLatentSpec *spec = &self->pipeline->model->latents;
   gboolean is_alpha = self->options->masking == GRAFT_MASKING_ALPHA;
-  gsize count = graft_latent_count(self->pipeline->model, crop.size) / form->channels;
+  gsize count = graft_latent_count(self->pipeline->model, crop.size) / spec->channels;
   GraftDigest key = graft_digest_add_text(
-    latent_key(self, is_alpha ? picture : picture->mask, crop), is_alpha ? "alpha" : "mask");
+    latent_key(self, is_alpha ? image_file : image_file->mask, crop), is_alpha ? "alpha" : "mask");
 
   if (self->latent_cache.on && graft_cache_read(key, self->mask, count))
     return self->mask;
 
-  g_autoptr(GraftImage) image =
-    is_alpha ? graft_picture_load_alpha(picture, error) : graft_picture_load(picture->mask, error);
+  g_autoptr(GraftImage) image = is_alpha ? graft_image_file_load_alpha(image_file, error)
+                                         : graft_image_file_load(image_file->mask, error);
   if (image == NULL)
     return NULL;
   graft_image_crop(image, crop, self->pixels);
-  pool_mask(self->pixels, crop.size, form->stride, self->mask);
+  pool_mask(self->pixels, crop.size, spec->stride, self->mask);
   return remember(self, &self->latent_cache, key, self->mask, count);
 }
 
 const float *
-graft_encoder_text(GraftEncoder *self, const GraftTokens *tokens, GError **error)
+graft_encode_cache_text(GraftEncodeCache *self, const GraftTokens *tokens, GError **error)
 {
   GraftDigest key = text_key(self, tokens);
   gsize count = graft_text_count(self->pipeline->model, tokens->length);
@@ -246,62 +248,62 @@ graft_encoder_text(GraftEncoder *self, const GraftTokens *tokens, GError **error
 
 /* What one encoder has yet to do. */
 typedef struct {
-  const GraftPicture *picture; /* or NULL, for a caption */
+  const GraftImageFile *image; /* or NULL, for a caption */
   GraftCrop crop;
-  const GraftPick *pick;
-  gboolean is_opening;
+  const GraftAugmentedItem *pick;
+  gboolean is_first_frame;
 } Task;
 
 void
-graft_encoder_share_work(GraftEncoder *self, gboolean on)
+graft_encode_cache_share_work(GraftEncodeCache *self, gboolean on)
 {
   self->shares_work = on;
 }
 
 static gboolean
-is_missing(const GraftEncoder *self, GHashTable *seen, GraftDigest key)
+is_missing(const GraftEncodeCache *self, GHashTable *seen, GraftDigest key)
 {
   if (self->shares_work &&
-      (int) (key.low % graft_options_replicas(self->options)) != self->options->seat.index)
+      (int) (key.low % graft_options_replicas(self->options)) != self->options->process_rank.index)
     return FALSE;
   return g_hash_table_add(seen, g_strdup(graft_digest_hex(key).text)) && !graft_cache_has(key);
 }
 
 static GraftTokens
-tokenize(const GraftEncoder *self, const GraftPick *pick)
+tokenize(const GraftEncodeCache *self, const GraftAugmentedItem *pick)
 {
   const GraftModel *model = self->pipeline->model;
-  g_autofree char *caption = graft_item_caption(pick->showing.item, pick->wording, self->options);
+  g_autofree char *caption = graft_item_caption(pick->bucketed.item, pick->caption, self->options);
 
   return model->family->tokenize(model, caption);
 }
 
 /* One encoder finishes before the other starts, so that each comes to the device once. */
 static GArray *
-list_tasks(const GraftEncoder *self, const GArray *picks)
+list_tasks(const GraftEncodeCache *self, const GArray *picks)
 {
   g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   GArray *tasks = g_array_new(FALSE, FALSE, sizeof(Task));
 
   for (guint i = 0; self->latent_cache.on && i < picks->len; i++) {
-    const GraftPick *pick = &g_array_index(picks, GraftPick, i);
-    const GraftPicture *target = pick->showing.item->picture;
+    const GraftAugmentedItem *pick = &g_array_index(picks, GraftAugmentedItem, i);
+    const GraftImageFile *target = pick->bucketed.item->image;
 
     for (int r = 0; r <= target->n_references; r++) {
-      const GraftPicture *picture = r == 0 ? target : target->references[r - 1];
-      Task task = {picture, graft_pick_crop(pick, picture, self->options), .pick = pick};
+      const GraftImageFile *image = r == 0 ? target : target->references[r - 1];
+      Task task = {image, graft_augmented_crop(pick, image, self->options), .pick = pick};
 
-      if (is_missing(self, seen, latent_key(self, picture, task.crop)))
+      if (is_missing(self, seen, latent_key(self, image, task.crop)))
         g_array_append_val(tasks, task);
-      task.is_opening = r == 0 && graft_model_has_opening(self->pipeline->model);
-      if (task.is_opening && is_missing(self, seen, opening_key(self, picture, task.crop)))
+      task.is_first_frame = r == 0 && graft_model_has_first_frame(self->pipeline->model);
+      if (task.is_first_frame && is_missing(self, seen, first_frame_key(self, image, task.crop)))
         g_array_append_val(tasks, task);
     }
   }
   for (guint i = 0;
        self->text_cache.on && i < picks->len && !g_cancellable_is_cancelled(self->cancellable);
        i++) {
-    Task task = {.pick = &g_array_index(picks, GraftPick, i)};
+    Task task = {.pick = &g_array_index(picks, GraftAugmentedItem, i)};
     g_auto(GraftTokens) tokens = tokenize(self, task.pick);
 
     if (is_missing(self, seen, text_key(self, &tokens)))
@@ -311,19 +313,19 @@ list_tasks(const GraftEncoder *self, const GArray *picks)
 }
 
 static gboolean
-carry_out(GraftEncoder *self, const Task *task, GError **error)
+carry_out(GraftEncodeCache *self, const Task *task, GError **error)
 {
-  if (task->picture != NULL)
+  if (task->image != NULL)
     return !self->latent_cache.on ||
-           (task->is_opening ? graft_encoder_opening : graft_encoder_picture)(
-             self, task->picture, task->crop, error) != NULL;
+           (task->is_first_frame ? graft_encode_cache_first_frame : graft_encode_cache_image)(
+             self, task->image, task->crop, error) != NULL;
 
   g_auto(GraftTokens) tokens = tokenize(self, task->pick);
-  return !self->text_cache.on || graft_encoder_text(self, &tokens, error) != NULL;
+  return !self->text_cache.on || graft_encode_cache_text(self, &tokens, error) != NULL;
 }
 
 gboolean
-graft_encoder_prepare(GraftEncoder *self, const GArray *picks, GError **error)
+graft_encode_cache_prepare(GraftEncodeCache *self, const GArray *picks, GError **error)
 {
   g_autoptr(GArray) tasks = list_tasks(self, picks);
 

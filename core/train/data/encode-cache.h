@@ -6,39 +6,42 @@
 #include "runtime/pipeline.h"
 #include "train/data/augmentation.h"
 
-typedef struct GraftEncoder GraftEncoder;
+typedef struct GraftEncodeCache GraftEncodeCache;
 
 /* Borrows all. @options are resolved, and no bucket has more pixels than @largest. */
-GraftEncoder *graft_encoder_new(GraftPipeline *pipeline, const GraftOptions *options,
-                                GraftSize largest, const GraftProgress *progress, GError **error);
-void graft_encoder_free(GraftEncoder *encoder);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEncoder, graft_encoder_free)
+GraftEncodeCache *graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options,
+                                         GraftSize largest, const GraftProgress *progress,
+                                         GError **error);
+void graft_encode_cache_free(GraftEncodeCache *encoder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEncodeCache, graft_encode_cache_free)
 
 /* Puts what @picks need into the caches that are on. */
-gboolean graft_encoder_prepare(GraftEncoder *encoder, const GArray *picks, GError **error);
+gboolean graft_encode_cache_prepare(GraftEncodeCache *encoder, const GArray *picks, GError **error);
 
 /* While that is @on, preparing leaves to the other replicas their parts of the work. */
-void graft_encoder_share_work(GraftEncoder *encoder, gboolean on);
+void graft_encode_cache_share_work(GraftEncodeCache *encoder, gboolean on);
 
 /* Why caching was given up, once; otherwise NULL. Training goes on without. */
-GError *graft_encoder_take_cache_error(GraftEncoder *encoder);
+GError *graft_encode_cache_take_cache_error(GraftEncodeCache *encoder);
 
 /* Without the latent cache, decodes and crops a picture that is about to be asked for. That needs
  * no device, so it can happen while the device is busy. A failure is left for the asking. */
-void graft_encoder_decode_early(GraftEncoder *encoder, const GraftPicture *picture, GraftCrop crop);
+void graft_encode_cache_decode_early(GraftEncodeCache *encoder, const GraftImageFile *image,
+                                     GraftCrop crop);
 
 /* [[frames], rows, columns, 2 × channels]: means, then deviations. */
-const float *graft_encoder_picture(GraftEncoder *encoder, const GraftPicture *picture,
-                                   GraftCrop crop, GError **error);
+const float *graft_encode_cache_image(GraftEncodeCache *encoder, const GraftImageFile *image,
+                                      GraftCrop crop, GError **error);
 
-/* What graft_pipeline_encode_opening() gives for the first frame of @crop. */
-const float *graft_encoder_opening(GraftEncoder *encoder, const GraftPicture *picture,
-                                   GraftCrop crop, GError **error);
+/* What graft_pipeline_encode_first_frame() gives for the first frame of @crop. */
+const float *graft_encode_cache_first_frame(GraftEncodeCache *encoder, const GraftImageFile *image,
+                                            GraftCrop crop, GError **error);
 
 /* [rows, columns] of latents, for every frame alike: how much of each the picture's mask covers,
  * from 0 to 1. */
-const float *graft_encoder_mask(GraftEncoder *encoder, const GraftPicture *picture, GraftCrop crop,
-                                GError **error);
+const float *graft_encode_cache_mask(GraftEncodeCache *encoder, const GraftImageFile *image,
+                                     GraftCrop crop, GError **error);
 
 /* The pooled vector, then the rows. */
-const float *graft_encoder_text(GraftEncoder *encoder, const GraftTokens *tokens, GError **error);
+const float *graft_encode_cache_text(GraftEncodeCache *encoder, const GraftTokens *tokens,
+                                     GError **error);

@@ -29,7 +29,7 @@ graft_list_concepts(const GraftOptions *options)
 static void
 run_folder_free(gpointer data)
 {
-  GraftRunFolder *folder = data;
+  GraftDatasetFolder *folder = data;
 
   g_clear_pointer(&folder->concept, graft_concept_free);
   g_ptr_array_unref((GPtrArray *) folder->folders.others);
@@ -38,15 +38,15 @@ run_folder_free(gpointer data)
 
 /* Takes @concept. @named collects all folders of the run: one within another is not part of that
  * too. */
-static GraftRunFolder *
+static GraftDatasetFolder *
 run_folder_new(const char *key, GraftConcept *concept, gboolean ignores_masks, GPtrArray *named)
 {
-  GraftRunFolder folder = {key,
-                           concept,
-                           {concept->images, concept->reference_images, concept->masks,
-                            ignores_masks, g_ptr_array_ref(named), .is_flat = concept->is_flat,
-                            .more_sources = concept->more_references,
-                            .captions = concept->captions}};
+  GraftDatasetFolder folder = {key,
+                               concept,
+                               {concept->images, concept->reference_images, concept->masks,
+                                ignores_masks, g_ptr_array_ref(named), .is_flat = concept->is_flat,
+                                .more_sources = concept->more_references,
+                                .captions = concept->captions}};
 
   g_ptr_array_add(named, g_strdup(concept->images));
   g_ptr_array_add(named, g_strdup(concept->masks));
@@ -57,7 +57,7 @@ run_folder_new(const char *key, GraftConcept *concept, gboolean ignores_masks, G
 }
 
 GPtrArray *
-graft_list_run_folders(const GraftOptions *options, GraftClipForm form)
+graft_list_dataset_folders(const GraftOptions *options, GraftVideoSpec spec)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
   g_autoptr(GPtrArray) named = g_ptr_array_new_with_free_func(g_free);
@@ -77,11 +77,11 @@ graft_list_run_folders(const GraftOptions *options, GraftClipForm form)
     g_ptr_array_add(folders, run_folder_new("class-images", concept, TRUE, named));
   }
   for (guint i = 0; i < folders->len; i++) {
-    GraftFolders *within = &((GraftRunFolder *) folders->pdata[i])->folders;
+    GraftFolders *within = &((GraftDatasetFolder *) folders->pdata[i])->folders;
 
-    within->form = form;
+    within->spec = spec;
     within->encoding = g_intern_string(options->text_encoding);
-    if (form.chunk_actions > 0)
+    if (spec.chunk_actions > 0)
       within->choice = (GraftRobotChoice){
         g_intern_string(options->cameras), g_intern_string(options->state_columns),
         g_intern_string(options->action_columns), options->relative_actions};
@@ -90,11 +90,11 @@ graft_list_run_folders(const GraftOptions *options, GraftClipForm form)
 }
 
 static GraftCollection *
-new_collection(GraftSupplier supplier)
+new_collection(GraftDatasetSource source)
 {
   GraftCollection *collection = graft_collection_new();
 
-  if (supplier.lends)
+  if (source.lends)
     g_ptr_array_set_free_func(collection->datasets, NULL);
   return collection;
 }
@@ -106,8 +106,8 @@ complete_prior(GraftCollection *prior, const GraftOptions *options, GError **err
   guint wanted = options->class_count != GRAFT_AUTO ? (guint) options->class_count : usual;
 
   if (options->class_prompt != NULL)
-    graft_collection_add_drawn(prior, wanted - given);
-  /* The second leaves the refusal to graft_gathering_check(), which knows the cause. */
+    graft_collection_add_generated(prior, wanted - given);
+  /* The second leaves the refusal to graft_training_data_check(), which knows the cause. */
   return prior->items->len > 0 ||
          (prior->datasets->len > 0 && !graft_dataset_check_text(prior->datasets->pdata[0], NULL)) ||
          graft_refuse(error,
@@ -117,44 +117,44 @@ complete_prior(GraftCollection *prior, const GraftOptions *options, GError **err
 }
 
 gboolean
-graft_gathering_assemble(GraftGathering *gathering, const GraftOptions *options,
-                         GraftSupplier supplier, GError **error)
+graft_training_data_assemble(GraftTrainingData *training_data, const GraftOptions *options,
+                             GraftDatasetSource source, GError **error)
 {
-  g_autoptr(GPtrArray) folders = graft_list_run_folders(options, gathering->form);
+  g_autoptr(GPtrArray) folders = graft_list_dataset_folders(options, training_data->spec);
   guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
 
-  if (!graft_options_name_pictures(options))
+  if (!graft_options_name_images(options))
     return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
-  if (gathering->form.chunk_actions > 0 && (folders->len > 1 || options->class_prompt != NULL))
+  if (training_data->spec.chunk_actions > 0 && (folders->len > 1 || options->class_prompt != NULL))
     return graft_refuse(error, _("A model of actions learns from one dataset. Leave out --concept "
                                  "and the class pictures, or merge the datasets with LeRobot."));
-  gathering->main = new_collection(supplier);
+  training_data->main = new_collection(source);
   if (options->class_images != NULL || options->class_prompt != NULL)
-    gathering->prior = new_collection(supplier);
+    training_data->prior = new_collection(source);
   for (guint i = 0; i < folders->len; i++) {
-    GraftRunFolder *folder = folders->pdata[i];
-    gboolean is_class = graft_run_folder_is_for_class(folder);
+    GraftDatasetFolder *folder = folders->pdata[i];
+    gboolean is_class = graft_dataset_folder_is_for_class(folder);
     GraftDataset *dataset = NULL;
 
-    if (!supplier.supply(folder, supplier.data, &dataset, error))
+    if (!source.supply(folder, source.data, &dataset, error))
       return FALSE;
     if (dataset != NULL)
-      graft_collection_add(is_class ? gathering->prior : gathering->main,
+      graft_collection_add(is_class ? training_data->prior : training_data->main,
                            g_steal_pointer(&folder->concept), dataset, is_class ? most : G_MAXUINT);
   }
-  return gathering->prior == NULL || complete_prior(gathering->prior, options, error);
+  return training_data->prior == NULL || complete_prior(training_data->prior, options, error);
 }
 
 /* The scripts of diffusers make the folder of class pictures, so their commands name one that does
  * not exist. */
 static gboolean
-scan_folder(const GraftRunFolder *folder, gconstpointer progress, GraftDataset **dataset,
+scan_folder(const GraftDatasetFolder *folder, gconstpointer progress, GraftDataset **dataset,
             GError **error)
 {
-  if (graft_run_folder_is_for_class(folder) &&
+  if (graft_dataset_folder_is_for_class(folder) &&
       !g_file_test(folder->folders.images, G_FILE_TEST_EXISTS))
     return TRUE;
-  if (graft_run_folder_is_for_class(folder) &&
+  if (graft_dataset_folder_is_for_class(folder) &&
       !graft_check_image_folder(folder->folders.images, "--class-images", error))
     return FALSE;
   *dataset = graft_dataset_scan_folders(folder->folders, progress, error);
@@ -162,8 +162,8 @@ scan_folder(const GraftRunFolder *folder, gconstpointer progress, GraftDataset *
 }
 
 gboolean
-graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
-                     const GraftProgress *progress, GError **error)
+graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *options,
+                         const GraftProgress *progress, GError **error)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
 
@@ -178,14 +178,15 @@ graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
     if (!graft_check_image_folder(images, "--concept", error))
       return FALSE;
   }
-  return graft_gathering_assemble(gathering, options,
-                                  (GraftSupplier){scan_folder, progress, .lends = FALSE}, error);
+  return graft_training_data_assemble(
+    training_data, options, (GraftDatasetSource){scan_folder, progress, .lends = FALSE}, error);
 }
 
 static gboolean
-holds_for_any(const GraftGathering *gathering, gboolean (*holds)(const GraftDataset *dataset))
+holds_for_any(const GraftTrainingData *training_data,
+              gboolean (*holds)(const GraftDataset *dataset))
 {
-  const GraftCollection *both[] = {gathering->main, gathering->prior};
+  const GraftCollection *both[] = {training_data->main, training_data->prior};
 
   for (gsize c = 0; c < G_N_ELEMENTS(both); c++)
     for (guint i = 0; both[c] != NULL && i < both[c]->datasets->len; i++)
@@ -195,48 +196,48 @@ holds_for_any(const GraftGathering *gathering, gboolean (*holds)(const GraftData
 }
 
 gboolean
-graft_gathering_skips_videos(const GraftGathering *gathering)
+graft_training_data_skips_videos(const GraftTrainingData *training_data)
 {
-  return holds_for_any(gathering, graft_dataset_skips_videos);
+  return holds_for_any(training_data, graft_dataset_skips_videos);
 }
 
 gboolean
-graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *options, GraftClipForm form,
-                      const GraftProgress *progress, GError **error)
+graft_training_data_rescan(GraftTrainingData *training_data, const GraftOptions *options,
+                           GraftVideoSpec spec, const GraftProgress *progress, GError **error)
 {
-  gboolean is_new = gathering->form.step == 0 && form.step > 0;
+  gboolean is_new = training_data->spec.step == 0 && spec.step > 0;
 
-  gathering->form = form;
-  if (!is_new || (form.chunk_actions == 0 && !graft_gathering_skips_videos(gathering) &&
-                  !holds_for_any(gathering, graft_dataset_has_animations)))
+  training_data->spec = spec;
+  if (!is_new || (spec.chunk_actions == 0 && !graft_training_data_skips_videos(training_data) &&
+                  !holds_for_any(training_data, graft_dataset_has_animations)))
     return TRUE;
-  graft_gathering_clear(gathering);
-  return graft_gathering_scan(gathering, options, progress, error);
+  graft_training_data_clear(training_data);
+  return graft_training_data_scan(training_data, options, progress, error);
 }
 
-static const GraftPicture *
-find_larger(const GraftCollection *collection, const GraftPicture *largest)
+static const GraftImageFile *
+find_larger(const GraftCollection *collection, const GraftImageFile *largest)
 {
   for (guint i = 0; collection != NULL && i < collection->items->len; i++) {
-    const GraftPicture *picture = ((const GraftItem *) collection->items->pdata[i])->picture;
+    const GraftImageFile *image = ((const GraftItem *) collection->items->pdata[i])->image;
 
-    if (largest == NULL || graft_size_pixels(picture->size) > graft_size_pixels(largest->size))
-      largest = picture;
+    if (largest == NULL || graft_size_pixels(image->size) > graft_size_pixels(largest->size))
+      largest = image;
   }
   return largest;
 }
 
-const GraftPicture *
-graft_gathering_find_largest(const GraftGathering *gathering)
+const GraftImageFile *
+graft_training_data_find_largest(const GraftTrainingData *training_data)
 {
-  return find_larger(gathering->prior, find_larger(gathering->main, NULL));
+  return find_larger(training_data->prior, find_larger(training_data->main, NULL));
 }
 
 void
-graft_gathering_clear(GraftGathering *gathering)
+graft_training_data_clear(GraftTrainingData *training_data)
 {
-  g_clear_pointer(&gathering->main, graft_collection_free);
-  g_clear_pointer(&gathering->prior, graft_collection_free);
+  g_clear_pointer(&training_data->main, graft_collection_free);
+  g_clear_pointer(&training_data->prior, graft_collection_free);
 }
 
 /* Options only ever hold a list that parses. */
@@ -251,7 +252,7 @@ list_resolutions(const GraftOptions *options, int otherwise)
 }
 
 void
-graft_options_settle_resolution(GraftOptions *options, int usual)
+graft_options_resolve_resolution(GraftOptions *options, int usual)
 {
   GraftResolutions resolutions = list_resolutions(options, usual);
 
@@ -260,23 +261,23 @@ graft_options_settle_resolution(GraftOptions *options, int usual)
 }
 
 gboolean
-graft_options_settle_clips(GraftOptions *options, GraftClipForm form, GError **error)
+graft_options_resolve_frames(GraftOptions *options, GraftVideoSpec spec, GError **error)
 {
-  int step = form.chunk_frames > 0 ? form.chunk_frames : form.step;
-  int least = form.chunk_frames + 1;
+  int step = spec.chunk_frames > 0 ? spec.chunk_frames : spec.step;
+  int least = spec.chunk_frames + 1;
 
-  if (form.step == 0) {
+  if (spec.step == 0) {
     options->frames = GRAFT_AUTO;
     options->frame_rate = GRAFT_AUTO;
     return TRUE;
   }
   if (options->frames == GRAFT_AUTO)
-    options->frames = form.frames;
+    options->frames = spec.frames;
   if (options->frame_rate == GRAFT_AUTO)
-    options->frame_rate = form.rate;
-  if (form.chunk_actions > 0 && options->frames > form.frames)
+    options->frame_rate = spec.rate;
+  if (spec.chunk_actions > 0 && options->frames > spec.frames)
     return graft_refuse(error, _("This model takes at most %d frames. Lower --frames."),
-                        form.frames);
+                        spec.frames);
 
   int below = MAX(options->frames - (options->frames - 1) % step, least);
   return options->frames == below ||
@@ -289,10 +290,10 @@ graft_options_settle_clips(GraftOptions *options, GraftClipForm form, GError **e
 static gboolean
 count_steps(const GraftCollection *collection, GraftOptions *options, GError **error)
 {
-  g_autoptr(GraftDealer) dealer =
-    graft_dealer_new(collection, graft_options_global_batch(options), options->seed);
-  gint64 steps =
-    graft_divide_up((gint64) options->epochs * graft_dealer_length(dealer), options->accumulate);
+  g_autoptr(GraftBatchSampler) batch_sampler =
+    graft_batch_sampler_new(collection, graft_options_global_batch(options), options->seed);
+  gint64 steps = graft_divide_up(
+    (gint64) options->epochs * graft_batch_sampler_length(batch_sampler), options->accumulate);
   int most = (int) graft_option_find("steps", NULL)->range.most;
 
   if (steps > most)
@@ -303,29 +304,31 @@ count_steps(const GraftCollection *collection, GraftOptions *options, GError **e
 }
 
 gboolean
-graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int multiple,
-                        GError **error)
+graft_training_data_lay_out(GraftTrainingData *training_data, GraftOptions *options, int multiple,
+                            GError **error)
 {
-  GraftCuration curation = {.splits_lines = options->caption_lines == GRAFT_LINES_VARIANTS,
-                            .takes_first_line = options->caption_lines == GRAFT_LINES_FIRST,
-                            .resolutions = list_resolutions(options, options->resolution),
-                            .multiple = multiple,
-                            .prompt = options->class_prompt,
-                            .seed = options->seed};
-  gboolean has_masks = graft_collection_has_masks(gathering->main);
+  GraftCollectionSettings settings = {
+    .splits_lines = options->caption_lines == GRAFT_LINES_VARIANTS,
+    .takes_first_line = options->caption_lines == GRAFT_LINES_FIRST,
+    .resolutions = list_resolutions(options, options->resolution),
+    .multiple = multiple,
+    .prompt = options->class_prompt,
+    .seed = options->seed};
+  gboolean has_masks = graft_collection_has_masks(training_data->main);
 
-  curation.instruction = options->instruction_template;
-  curation.rate = options->retime ? (float) options->frame_rate : 0;
-  if (gathering->form.step > 0 &&
-      !graft_frame_buckets_make(options->frame_buckets, options->frames, gathering->form.step,
-                                &curation.lengths, error))
+  settings.instruction = options->instruction_template;
+  settings.rate = options->retime ? (float) options->frame_rate : 0;
+  if (training_data->spec.step > 0 &&
+      !graft_frame_buckets_make(options->frame_buckets, options->frames, training_data->spec.step,
+                                &settings.lengths, error))
     return FALSE;
-  if (gathering->prior != NULL && !graft_collection_arrange(gathering->prior, curation, error))
+  if (training_data->prior != NULL &&
+      !graft_collection_arrange(training_data->prior, settings, error))
     return FALSE;
-  curation.prompt = options->prompt;
-  curation.trigger = options->trigger;
-  curation.hold_out = options->hold_out;
-  if (!graft_collection_arrange(gathering->main, curation, error))
+  settings.prompt = options->prompt;
+  settings.trigger = options->trigger;
+  settings.hold_out = options->hold_out;
+  if (!graft_collection_arrange(training_data->main, settings, error))
     return FALSE;
   if (options->masking == GRAFT_MASKING_ON && !has_masks)
     return graft_refuse(error, _("--masked-loss is on, but no picture has a mask. Put "
@@ -338,8 +341,8 @@ graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int mu
                         options->masks);
   if (options->masking == GRAFT_MASKING_AUTO && has_masks)
     options->masking = GRAFT_MASKING_ON;
-  options->hold_out = gathering->main->held_out;
-  return options->epochs == 0 || count_steps(gathering->main, options, error);
+  options->hold_out = training_data->main->held_out;
+  return options->epochs == 0 || count_steps(training_data->main, options, error);
 }
 
 static gboolean
@@ -356,29 +359,29 @@ check_captions(const GraftCollection *collection, GError **error)
         return graft_refuse(error,
                             _("The caption of “%s” has “[trigger]”, but that image has no trigger "
                               "word. Set --trigger, or take it out of the caption."),
-                            item->picture->path);
+                            item->image->path);
   }
   return TRUE;
 }
 
 gboolean
-graft_gathering_check(const GraftGathering *gathering, GError **error)
+graft_training_data_check(const GraftTrainingData *training_data, GError **error)
 {
-  const GraftCollection *prior = gathering->prior;
+  const GraftCollection *prior = training_data->prior;
 
   for (guint i = 0; prior != NULL && i < prior->datasets->len; i++)
     if (!graft_dataset_check_text(prior->datasets->pdata[i], error))
       return FALSE;
-  return graft_collection_check(gathering->main, error);
+  return graft_collection_check(training_data->main, error);
 }
 
 gboolean
-graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int multiple,
-                        GError **error)
+graft_training_data_arrange(GraftTrainingData *training_data, GraftOptions *options, int multiple,
+                            GError **error)
 {
   /* A run that has begun goes on with the captions that it began with. */
-  return graft_gathering_check(gathering, error) &&
-         graft_gathering_lay_out(gathering, options, multiple, error) &&
-         (options->resume ||
-          (check_captions(gathering->main, error) && check_captions(gathering->prior, error)));
+  return graft_training_data_check(training_data, error) &&
+         graft_training_data_lay_out(training_data, options, multiple, error) &&
+         (options->resume || (check_captions(training_data->main, error) &&
+                              check_captions(training_data->prior, error)));
 }

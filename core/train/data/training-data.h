@@ -7,11 +7,11 @@
 typedef struct {
   GraftCollection *main;  /* --images and the concepts */
   GraftCollection *prior; /* the class pictures, or NULL */
-  GraftClipForm form;     /* of the model that they were scanned for */
-} GraftGathering;
+  GraftVideoSpec spec;    /* of the model that they were scanned for */
+} GraftTrainingData;
 
 static inline gboolean
-graft_options_name_pictures(const GraftOptions *options)
+graft_options_name_images(const GraftOptions *options)
 {
   return options->images != NULL || options->concepts[0] != NULL;
 }
@@ -23,13 +23,14 @@ typedef struct {
   const char *key; /* of the option that names it */
   GraftConcept *concept;
   GraftFolders folders; /* how it is scanned; the paths are the concept's */
-} GraftRunFolder;
+} GraftDatasetFolder;
 
-/* A GraftRunFolder for each of those concepts, and then one for `class-images` if that is set. */
-GPtrArray *graft_list_run_folders(const GraftOptions *options, GraftClipForm form);
+/* A GraftDatasetFolder for each of those concepts, and then one for `class-images` if that is set.
+ */
+GPtrArray *graft_list_dataset_folders(const GraftOptions *options, GraftVideoSpec spec);
 
 static inline gboolean
-graft_run_folder_is_for_class(const GraftRunFolder *folder)
+graft_dataset_folder_is_for_class(const GraftDatasetFolder *folder)
 {
   return g_str_equal(folder->key, "class-images");
 }
@@ -37,46 +38,47 @@ graft_run_folder_is_for_class(const GraftRunFolder *folder)
 /* Where a gathering gets each folder's dataset. */
 typedef struct {
   /* It may leave @dataset NULL for class pictures that are not there. */
-  gboolean (*supply)(const GraftRunFolder *folder, gconstpointer data, GraftDataset **dataset,
+  gboolean (*supply)(const GraftDatasetFolder *folder, gconstpointer data, GraftDataset **dataset,
                      GError **error);
   gconstpointer data;
   gboolean lends; /* the datasets stay its own */
-} GraftSupplier;
+} GraftDatasetSource;
 
-/* For the form that @gathering has. Clear it also if this fails. */
-gboolean graft_gathering_assemble(GraftGathering *gathering, const GraftOptions *options,
-                                  GraftSupplier supplier, GError **error);
+/* For the form that @training_data has. Clear it also if this fails. */
+gboolean graft_training_data_assemble(GraftTrainingData *training_data, const GraftOptions *options,
+                                      GraftDatasetSource source, GError **error);
 
 /* Scans every folder. A concept without pictures is left for graft_collection_check(). */
-gboolean graft_gathering_scan(GraftGathering *gathering, const GraftOptions *options,
-                              const GraftProgress *progress, GError **error);
+gboolean graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *options,
+                                  const GraftProgress *progress, GError **error);
 
 /* As graft_collection_check(), and for the text of the class images too. */
-gboolean graft_gathering_check(const GraftGathering *gathering, GError **error);
+gboolean graft_training_data_check(const GraftTrainingData *training_data, GError **error);
 
 /* A first scan is for stills, since it comes before the model is known. This scans again if that
- * has passed over videos or animations which a model of @form learns from. */
-gboolean graft_gathering_adapt(GraftGathering *gathering, const GraftOptions *options,
-                               GraftClipForm form, const GraftProgress *progress, GError **error);
-gboolean graft_gathering_skips_videos(const GraftGathering *gathering);
+ * has passed over videos or animations which a model of @spec learns from. */
+gboolean graft_training_data_rescan(GraftTrainingData *training_data, const GraftOptions *options,
+                                    GraftVideoSpec spec, const GraftProgress *progress,
+                                    GError **error);
+gboolean graft_training_data_skips_videos(const GraftTrainingData *training_data);
 
 /* The image with the most pixels, or NULL if there is none. */
-const GraftPicture *graft_gathering_find_largest(const GraftGathering *gathering);
+const GraftImageFile *graft_training_data_find_largest(const GraftTrainingData *training_data);
 
-void graft_gathering_clear(GraftGathering *gathering);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftGathering, graft_gathering_clear)
+void graft_training_data_clear(GraftTrainingData *training_data);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftTrainingData, graft_training_data_clear)
 
 /* Settles a resolution of auto: the largest of the several, or else @usual. */
-void graft_options_settle_resolution(GraftOptions *options, int usual);
+void graft_options_resolve_resolution(GraftOptions *options, int usual);
 
 /* Settles the frames and their rate. For a model of pictures they become auto. */
-gboolean graft_options_settle_clips(GraftOptions *options, GraftClipForm form, GError **error);
+gboolean graft_options_resolve_frames(GraftOptions *options, GraftVideoSpec spec, GError **error);
 
 /* Arranges the pictures for @options, and settles those that depend on them: the hold-out, the
  * masked loss, and the steps that the epochs come to. */
-gboolean graft_gathering_lay_out(GraftGathering *gathering, GraftOptions *options, int multiple,
-                                 GError **error);
+gboolean graft_training_data_lay_out(GraftTrainingData *training_data, GraftOptions *options,
+                                     int multiple, GError **error);
 /* The same for training, which also checks it, and refuses captions that are surely not as they
  * were meant. */
-gboolean graft_gathering_arrange(GraftGathering *gathering, GraftOptions *options, int multiple,
-                                 GError **error);
+gboolean graft_training_data_arrange(GraftTrainingData *training_data, GraftOptions *options,
+                                     int multiple, GError **error);

@@ -4,13 +4,13 @@
 #include "train/distributed/process-group.h"
 #include "train/event.h"
 
-typedef struct GraftReducer GraftReducer;
+typedef struct GraftAllReduce GraftAllReduce;
 
 /* Borrows all. The pipeline has started. */
-GraftReducer *graft_reducer_new(GraftCrew *crew, const GraftSetup *setup,
-                                const GraftChannel *channel, GError **error);
-void graft_reducer_free(GraftReducer *reducer);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftReducer, graft_reducer_free)
+GraftAllReduce *graft_all_reduce_new(GraftProcessGroup *group, const GraftSetup *setup,
+                                     const GraftChannel *channel, GError **error);
+void graft_all_reduce_free(GraftAllReduce *all_reduce);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftAllReduce, graft_all_reduce_free)
 
 /* If all ranks agree to go on, the sum is in every bank for whatever is queued next. */
-gboolean graft_reducer_sum(GraftReducer *reducer, GError **error);
+gboolean graft_all_reduce_gradients(GraftAllReduce *all_reduce, GError **error);

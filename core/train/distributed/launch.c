@@ -6,14 +6,14 @@
 
 /* Only the leader has the @channel. The others share nothing of it but Stop. */
 static GraftEvent *
-train_in_seat(GraftCrew *crew, const GraftOptions *options, const GraftChannel *channel,
+train_in_seat(GraftProcessGroup *group, const GraftOptions *options, const GraftChannel *channel,
               GError **error)
 {
   g_autoptr(GraftOptions) own = graft_options_copy(options);
   GraftChannel mute = {.progress.cancellable = channel->progress.cancellable};
 
-  own->seat = crew->seat;
-  return graft_train_rank(own, crew, graft_crew_leads(crew) ? channel : &mute, error);
+  own->process_rank = group->process_rank;
+  return graft_train_rank(own, group, graft_is_main_process(group) ? channel : &mute, error);
 }
 
 typedef struct {
@@ -24,12 +24,12 @@ typedef struct {
 } Call;
 
 static void
-train_in_thread(GraftCrew *crew, gpointer data)
+train_in_thread(GraftProcessGroup *group, gpointer data)
 {
   Call *call = data;
-  gboolean leads = graft_crew_leads(crew);
+  gboolean leads = graft_is_main_process(group);
   g_autoptr(GraftEvent) last =
-    train_in_seat(crew, call->options, call->channel, leads ? call->error : NULL);
+    train_in_seat(group, call->options, call->channel, leads ? call->error : NULL);
 
   if (leads)
     call->last = g_steal_pointer(&last);
@@ -43,25 +43,26 @@ graft_train(const GraftOptions *options, const GraftChannel *channel, GError **e
 
   if (replicas == 1)
     return graft_train_rank(options, NULL, channel, error);
-  return graft_crew_run_threads(replicas, train_in_thread, &call, error) ? call.last : NULL;
+  return graft_process_group_run_threads(replicas, train_in_thread, &call, error) ? call.last
+                                                                                  : NULL;
 }
 
 GraftEvent *
 graft_train_launched(const GraftOptions *options, const GraftChannel *channel, GError **error)
 {
-  GraftCrew *crew = graft_mpi_join(graft_launch_find(), error);
+  GraftProcessGroup *group = graft_mpi_join(graft_launch_find(), error);
   g_autoptr(GError) cause = NULL;
 
-  if (crew == NULL)
+  if (group == NULL)
     return NULL;
 
   /* A launcher ends all ranks as soon as one fails, and rank 0 may still be saving. So the others
    * leave it to rank 0 to fail, unless they could not tell it. */
-  GraftEvent *last = train_in_seat(crew, options, channel, &cause);
-  if (last == NULL && !graft_crew_leads(crew) && !graft_crew_is_broken(crew))
+  GraftEvent *last = train_in_seat(group, options, channel, &cause);
+  if (last == NULL && !graft_is_main_process(group) && !graft_process_group_is_broken(group))
     last = graft_event_copy(&(GraftEvent){.kind = GRAFT_EVENT_FINISHED});
   else if (last == NULL)
     g_propagate_error(error, g_steal_pointer(&cause));
-  graft_mpi_part(crew);
+  graft_mpi_part(group);
   return last;
 }

@@ -38,7 +38,7 @@ static const int numbers[N_HANDLES] = {0x44000000, 0x4c00010d, 0x4c00040a, 0x580
 static const char *const names[] = {CALLS(NAME, int)};
 
 typedef struct {
-  GraftCrew parent;
+  GraftProcessGroup parent;
   void *addresses[N_HANDLES]; /* NULL unless it is Open MPI */
   union {
     struct {
@@ -142,9 +142,9 @@ check(Mpi *self, int result, GError **error)
 }
 
 static gboolean
-gather(GraftCrew *crew, const void *mine, void *all, gsize size, GError **error)
+gather(GraftProcessGroup *group, const void *mine, void *all, gsize size, GError **error)
 {
-  Mpi *self = (Mpi *) crew;
+  Mpi *self = (Mpi *) group;
   guint64 request = 0, status[8]; /* room enough in either library */
   int is_done = FALSE;
   int result = CALL(self, Iallgather, mine, (int) size, handles[BYTE], all, (int) size,
@@ -159,9 +159,9 @@ gather(GraftCrew *crew, const void *mine, void *all, gsize size, GError **error)
 }
 
 static gboolean
-sum(GraftCrew *crew, float *values, gsize count, GError **error)
+sum(GraftProcessGroup *group, float *values, gsize count, GError **error)
 {
-  Mpi *self = (Mpi *) crew;
+  Mpi *self = (Mpi *) group;
   g_autofree float *total = g_new(float, MIN(count, PART));
 
   for (gsize first = 0; first < count; first += PART) {
@@ -178,16 +178,16 @@ sum(GraftCrew *crew, float *values, gsize count, GError **error)
 }
 
 static gboolean
-find_neighbours(GraftCrew *crew, GError **error)
+find_neighbours(GraftProcessGroup *group, GError **error)
 {
   guint64 host = graft_digest_add_text((GraftDigest){0}, g_get_host_name()).low;
-  g_autofree guint64 *hosts = g_new0(guint64, crew->size);
+  g_autofree guint64 *hosts = g_new0(guint64, group->size);
 
-  if (!gather(crew, &host, hosts, sizeof host, error))
+  if (!gather(group, &host, hosts, sizeof host, error))
     return FALSE;
-  for (int rank = 0; rank < crew->size; rank++) {
-    crew->seat.local_index += hosts[rank] == host && rank < crew->seat.index;
-    crew->seat.local_count += hosts[rank] == host;
+  for (int rank = 0; rank < group->size; rank++) {
+    group->process_rank.local_index += hosts[rank] == host && rank < group->process_rank.index;
+    group->process_rank.local_count += hosts[rank] == host;
   }
   return TRUE;
 }
@@ -196,23 +196,23 @@ find_neighbours(GraftCrew *crew, GError **error)
 static gboolean
 enter_world(Mpi *self, GraftLaunch launch, GError **error)
 {
-  GraftCrew *crew = &self->parent;
+  GraftProcessGroup *group = &self->parent;
   int level = 0;
 
   if (!check(self, CALL(self, Init_thread, NULL, NULL, THREAD_FUNNELED, &level), error) ||
-      !check(self, CALL(self, Comm_rank, handles[WORLD], &crew->seat.index), error) ||
-      !check(self, CALL(self, Comm_size, handles[WORLD], &crew->size), error))
+      !check(self, CALL(self, Comm_rank, handles[WORLD], &group->process_rank.index), error) ||
+      !check(self, CALL(self, Comm_size, handles[WORLD], &group->size), error))
     return FALSE;
-  if (crew->size != launch.size)
+  if (group->size != launch.size)
     return graft_refuse(error,
                         _("Graft was started as %d ranks, but the MPI library sees %d. Set "
                           "GRAFT_MPI_LIBRARY to the launcher’s own libmpi.so, or give srun "
                           "--mpi=pmix for Open MPI or --mpi=pmi2 for MPICH."),
-                        launch.size, crew->size);
-  return find_neighbours(crew, error);
+                        launch.size, group->size);
+  return find_neighbours(group, error);
 }
 
-GraftCrew *
+GraftProcessGroup *
 graft_mpi_join(GraftLaunch launch, GError **error)
 {
   g_autofree Mpi *self = g_new0(Mpi, 1);
@@ -223,17 +223,17 @@ graft_mpi_join(GraftLaunch launch, GError **error)
   self->parent.gather = gather;
   self->parent.sum = sum;
   if (enter_world(self, launch, error))
-    return (GraftCrew *) g_steal_pointer(&self);
-  graft_mpi_part((GraftCrew *) g_steal_pointer(&self));
+    return (GraftProcessGroup *) g_steal_pointer(&self);
+  graft_mpi_part((GraftProcessGroup *) g_steal_pointer(&self));
   return NULL;
 }
 
 void
-graft_mpi_part(GraftCrew *crew)
+graft_mpi_part(GraftProcessGroup *group)
 {
-  if (!graft_crew_is_broken(crew))
-    CALL((Mpi *) crew, Finalize, );
-  g_clear_error(&crew->verdict);
-  g_object_unref(crew->broken);
-  g_free(crew);
+  if (!graft_process_group_is_broken(group))
+    CALL((Mpi *) group, Finalize, );
+  g_clear_error(&group->failure);
+  g_object_unref(group->broken);
+  g_free(group);
 }

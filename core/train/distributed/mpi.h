@@ -11,8 +11,8 @@ typedef struct {
 GraftLaunch graft_launch_find(void);
 
 /* Once in a process. The crew belongs to the thread that joined it. */
-GraftCrew *graft_mpi_join(GraftLaunch launch, GError **error);
+GraftProcessGroup *graft_mpi_join(GraftLaunch launch, GError **error);
 
 /* Waits for the others, unless the crew is broken. Then the process should end with a failure, upon
  * which the launcher ends the rest. */
-void graft_mpi_part(GraftCrew *crew);
+void graft_mpi_part(GraftProcessGroup *group);

@@ -7,37 +7,38 @@
 
 #include "options/options.h"
 
-typedef struct GraftCrew GraftCrew;
+typedef struct GraftProcessGroup GraftProcessGroup;
 
-struct GraftCrew {
-  GraftSeat seat;
+struct GraftProcessGroup {
+  GraftProcessRank process_rank;
   int size;
   GCancellable *broken; /* once a rank of this process can no longer take part */
-  GError *verdict;      /* of the agreement that failed, after which there are no more */
+  GError *failure;      /* of the agreement that failed, after which there are no more */
 
   /* Every rank calls these alike, with no way to fail since the last agreement but by breaking. */
-  gboolean (*gather)(GraftCrew *self, const void *mine, void *all, gsize size, GError **error);
-  gboolean (*sum)(GraftCrew *self, float *values, gsize count, GError **error);
+  gboolean (*gather)(GraftProcessGroup *self, const void *mine, void *all, gsize size,
+                     GError **error);
+  gboolean (*sum)(GraftProcessGroup *self, float *values, gsize count, GError **error);
 
-  void (*abandon)(GraftCrew *self, const char *reason); /* optional: tells the others */
+  void (*abandon)(GraftProcessGroup *self, const char *reason); /* optional: tells the others */
 };
 
 static inline gboolean
-graft_crew_leads(const GraftCrew *crew)
+graft_is_main_process(const GraftProcessGroup *group)
 {
-  return crew == NULL || crew->seat.index == 0;
+  return group == NULL || group->process_rank.index == 0;
 }
 
 /* TRUE if all ranks go on. If one has left, @error is its failure, or else says “cancelled”. */
-gboolean graft_crew_agree(GraftCrew *crew, GError **error);
+gboolean graft_process_group_agree(GraftProcessGroup *group, GError **error);
 
 /* A rank's last vote. @cause is NULL if it is simply done. */
-void graft_crew_leave(GraftCrew *crew, const GError *cause);
+void graft_process_group_leave(GraftProcessGroup *group, const GError *cause);
 
 /* For a failure after which the others may wait for this rank where no vote can reach them. */
-void graft_crew_break(GraftCrew *crew, const GError *cause);
-gboolean graft_crew_is_broken(const GraftCrew *crew);
+void graft_process_group_break(GraftProcessGroup *group, const GError *cause);
+gboolean graft_process_group_is_broken(const GraftProcessGroup *group);
 
 /* Fills @all with each rank's @size bytes in turn. */
-gboolean graft_crew_gather(GraftCrew *crew, const void *mine, void *all, gsize size,
-                           GError **error);
+gboolean graft_process_group_gather(GraftProcessGroup *group, const void *mine, void *all,
+                                    gsize size, GError **error);

@@ -5,13 +5,14 @@
 /* Sets @odd to the first rank whose @size bytes are not those of rank 0, or to 0. @all gets them.
  */
 static gboolean
-find_odd(GraftCrew *crew, const void *mine, gsize size, char **all, int *odd, GError **error)
+find_odd(GraftProcessGroup *group, const void *mine, gsize size, char **all, int *odd,
+         GError **error)
 {
-  *all = g_malloc0_n(crew->size, size);
+  *all = g_malloc0_n(group->size, size);
   *odd = 0;
-  if (!graft_crew_gather(crew, mine, *all, size, error))
+  if (!graft_process_group_gather(group, mine, *all, size, error))
     return FALSE;
-  for (int rank = crew->size - 1; rank > 0; rank--)
+  for (int rank = group->size - 1; rank > 0; rank--)
     if (memcmp(*all, *all + rank * size, size) != 0)
       *odd = rank;
   return TRUE;
@@ -20,18 +21,18 @@ find_odd(GraftCrew *crew, const void *mine, gsize size, char **all, int *odd, GE
 /* Whatever could make an update round differently. With one version of Graft, all have the same
  * options to compare. */
 static gboolean
-compare_devices(GraftCrew *crew, const GraftDevice *device, GError **error)
+compare_devices(GraftProcessGroup *group, const GraftDevice *device, GError **error)
 {
   char identity[512] = "";
   g_autofree char *all = NULL;
   int odd = 0;
 
-  if (device->card >= 0)
-    g_snprintf(identity, sizeof identity, "Graft %s, %s, %s", GRAFT_VERSION, device->backend->card,
+  if (device->gpu >= 0)
+    g_snprintf(identity, sizeof identity, "Graft %s, %s, %s", GRAFT_VERSION, device->backend->gpu,
                graft_type_name(device->precision));
   else
     g_strlcpy(identity, device->identity, sizeof identity);
-  return find_odd(crew, identity, sizeof identity, &all, &odd, error) &&
+  return find_odd(group, identity, sizeof identity, &all, &odd, error) &&
          (odd == 0 ||
           graft_refuse(error,
                        _("Rank 0 computes with “%s”, and rank %d with “%s”. Give all ranks the "
@@ -49,21 +50,21 @@ must_be_alike(const GraftOption *option)
 }
 
 static gboolean
-find_odd_digest(GraftCrew *crew, GraftDigest digest, int *odd, GError **error)
+find_odd_digest(GraftProcessGroup *group, GraftDigest digest, int *odd, GError **error)
 {
   g_autofree char *all = NULL;
-  return find_odd(crew, &digest, sizeof digest, &all, odd, error);
+  return find_odd(group, &digest, sizeof digest, &all, odd, error);
 }
 
 static gboolean
-compare_options(GraftCrew *crew, const GraftOptions *options, GError **error)
+compare_options(GraftProcessGroup *group, const GraftOptions *options, GError **error)
 {
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_autofree char *text = graft_options_get(options, option);
     int odd = 0;
 
     if (must_be_alike(option) &&
-        !find_odd_digest(crew, graft_digest_add_text((GraftDigest){0}, text), &odd, error))
+        !find_odd_digest(group, graft_digest_add_text((GraftDigest){0}, text), &odd, error))
       return FALSE;
     if (odd > 0)
       return graft_refuse(
@@ -74,25 +75,25 @@ compare_options(GraftCrew *crew, const GraftOptions *options, GError **error)
 }
 
 static GraftDigest
-digest_pictures(const GraftGathering *pictures)
+digest_images(const GraftTrainingData *images)
 {
-  GraftDigest both[] = {graft_collection_digest(pictures->main),
-                        pictures->prior != NULL ? graft_collection_digest(pictures->prior)
-                                                : (GraftDigest){0}};
+  GraftDigest both[] = {graft_collection_digest(images->main),
+                        images->prior != NULL ? graft_collection_digest(images->prior)
+                                              : (GraftDigest){0}};
   return graft_digest(both, sizeof both);
 }
 
 static gboolean
-compare_files(GraftCrew *crew, const GraftSetup *setup, GError **error)
+compare_files(GraftProcessGroup *group, const GraftSetup *setup, GError **error)
 {
   int odd = 0;
 
-  if (!find_odd_digest(crew, setup->fingerprint, &odd, error))
+  if (!find_odd_digest(group, setup->fingerprint, &odd, error))
     return FALSE;
   if (odd > 0)
     return graft_refuse(
       error, _("Rank %d has another model than rank 0. Give all ranks the same files."), odd);
-  return find_odd_digest(crew, digest_pictures(&setup->pictures), &odd, error) &&
+  return find_odd_digest(group, digest_images(&setup->images), &odd, error) &&
          (odd == 0 || graft_refuse(error,
                                    _("Rank %d has other pictures or captions than rank 0. Give all "
                                      "ranks the same files."),
@@ -101,28 +102,29 @@ compare_files(GraftCrew *crew, const GraftSetup *setup, GError **error)
 
 /* Files come before options, some of which follow from them. */
 gboolean
-graft_muster_setups(GraftCrew *crew, const GraftSetup *setup, GError **error)
+graft_sync_check_setups(GraftProcessGroup *group, const GraftSetup *setup, GError **error)
 {
-  return crew == NULL ||
-         (graft_crew_agree(crew, error) && compare_devices(crew, setup->device, error) &&
-          compare_files(crew, setup, error) && compare_options(crew, setup->options, error));
+  return group == NULL ||
+         (graft_process_group_agree(group, error) && compare_devices(group, setup->device, error) &&
+          compare_files(group, setup, error) && compare_options(group, setup->options, error));
 }
 
 gboolean
-graft_muster_adapters(GraftCrew *crew, const GraftSetup *setup, int step, GError **error)
+graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int step,
+                          GError **error)
 {
-  if (crew == NULL)
+  if (group == NULL)
     return TRUE;
 
   g_autofree float *masters = g_new0(float, setup->lora->elements);
   int odd = 0;
 
-  if (!graft_engine_read_plane(setup->pipeline->engine, GRAFT_PLANE_MASTERS, masters, error))
+  if (!graft_engine_read_slot(setup->pipeline->engine, GRAFT_SLOT_MASTERS, masters, error))
     return FALSE;
 
   GraftDigest digest = graft_digest(masters, setup->lora->elements * sizeof(float));
-  return graft_crew_agree(crew, error) &&
-         find_odd_digest(crew, graft_digest_add(digest, &step, sizeof step), &odd, error) &&
+  return graft_process_group_agree(group, error) &&
+         find_odd_digest(group, graft_digest_add(digest, &step, sizeof step), &odd, error) &&
          (odd == 0 ||
           graft_refuse(error,
                        _("Rank %d starts from another adapter than rank 0. All ranks must see the "

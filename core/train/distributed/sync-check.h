@@ -6,7 +6,8 @@
 #include "train/distributed/process-group.h"
 
 /* Refuses ranks whose devices, options, models or pictures differ. */
-gboolean graft_muster_setups(GraftCrew *crew, const GraftSetup *setup, GError **error);
+gboolean graft_sync_check_setups(GraftProcessGroup *group, const GraftSetup *setup, GError **error);
 
 /* The same for the step that they start at, and the adapter in their banks. */
-gboolean graft_muster_adapters(GraftCrew *crew, const GraftSetup *setup, int step, GError **error);
+gboolean graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int step,
+                                   GError **error);

@@ -13,7 +13,7 @@ typedef struct {
 } Table;
 
 typedef struct {
-  GraftCrew parent;
+  GraftProcessGroup parent;
   Table *table;
   GThread *thread;
 } Member;
@@ -40,48 +40,48 @@ meet(const Member *self, GError **error)
 }
 
 static gboolean
-gather(GraftCrew *crew, const void *mine, void *all, gsize size, GError **error)
+gather(GraftProcessGroup *group, const void *mine, void *all, gsize size, GError **error)
 {
-  const Member *self = (Member *) crew;
+  const Member *self = (Member *) group;
 
-  self->table->offers[crew->seat.index] = (void *) mine;
+  self->table->offers[group->process_rank.index] = (void *) mine;
   if (!meet(self, error))
     return FALSE;
-  for (int rank = 0; rank < crew->size; rank++)
+  for (int rank = 0; rank < group->size; rank++)
     memcpy((char *) all + rank * size, self->table->offers[rank], size);
   return meet(self, error);
 }
 
 /* Each rank adds up a part for all, in the order of the ranks. */
 static gboolean
-sum(GraftCrew *crew, float *values, gsize count, GError **error)
+sum(GraftProcessGroup *group, float *values, gsize count, GError **error)
 {
-  const Member *self = (Member *) crew;
+  const Member *self = (Member *) group;
   void **offers = self->table->offers;
-  gsize first = count * crew->seat.index / crew->size,
-        end = count * (crew->seat.index + 1) / crew->size;
+  gsize first = count * group->process_rank.index / group->size,
+        end = count * (group->process_rank.index + 1) / group->size;
 
-  offers[crew->seat.index] = values;
+  offers[group->process_rank.index] = values;
   if (!meet(self, error))
     return FALSE;
 
   float *total = offers[0];
-  for (int rank = 1; rank < crew->size; rank++)
+  for (int rank = 1; rank < group->size; rank++)
     for (gsize i = first; i < end; i++)
       total[i] += ((const float *) offers[rank])[i];
-  for (int rank = 1; rank < crew->size; rank++)
+  for (int rank = 1; rank < group->size; rank++)
     memcpy((float *) offers[rank] + first, total + first, (end - first) * sizeof(float));
   return meet(self, error);
 }
 
 static void
-abandon(GraftCrew *crew, const char *reason)
+abandon(GraftProcessGroup *group, const char *reason)
 {
-  Table *table = ((Member *) crew)->table;
+  Table *table = ((Member *) group)->table;
 
   g_mutex_lock(&table->lock);
   if (table->reason == NULL)
-    table->reason = g_strdup_printf(_("Rank %d: %s"), crew->seat.index, reason);
+    table->reason = g_strdup_printf(_("Rank %d: %s"), group->process_rank.index, reason);
   g_cond_broadcast(&table->changed);
   g_mutex_unlock(&table->lock);
 }
@@ -97,12 +97,12 @@ take_part(gpointer data)
 
   if (is_complete)
     self->table->work(&self->parent, self->table->data);
-  g_clear_error(&self->parent.verdict);
+  g_clear_error(&self->parent.failure);
   return NULL;
 }
 
 gboolean
-graft_crew_run_threads(int size, GraftRankWork *work, gpointer data, GError **error)
+graft_process_group_run_threads(int size, GraftRankWork *work, gpointer data, GError **error)
 {
   g_autofree Member *members = g_new0(Member, size);
   g_autofree void **offers = g_new0(void *, size);

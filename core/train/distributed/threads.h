@@ -3,8 +3,9 @@
 
 #include "train/distributed/process-group.h"
 
-typedef void GraftRankWork(GraftCrew *crew, gpointer data);
+typedef void GraftRankWork(GraftProcessGroup *group, gpointer data);
 
 /* Does @work as each of @size ranks, the first on this thread, and waits for all. If the system
  * refuses a thread, none does any. */
-gboolean graft_crew_run_threads(int size, GraftRankWork *work, gpointer data, GError **error);
+gboolean graft_process_group_run_threads(int size, GraftRankWork *work, gpointer data,
+                                         GError **error);

@@ -22,16 +22,16 @@ weighted_loss(GraftTensor *prediction, const char *roots, const char *target, Gr
 }
 
 void
-graft_acting_record(const GraftModel *model, GraftScope scope, GraftWorkKind kind,
-                    GraftDenoiserInputs *in)
+graft_action_loss_record(const GraftModel *model, GraftScope scope, GraftWorkKind kind,
+                         GraftDenoiserInputs *in)
 {
   GraftGraph *graph = scope.graph;
-  GraftShape each = GRAFT_SHAPE(in->frame->batch);
+  GraftShape each = GRAFT_SHAPE(in->shape->batch);
 
   graft_add_motion_inputs(model, in);
 
-  GraftJoint prediction = model->family->policy->predict(model, scope, in);
-  if (in->frame->turn == GRAFT_TURN_ACT) {
+  GraftJointPrediction prediction = model->family->policy->predict(model, scope, in);
+  if (in->shape->pass == GRAFT_ROLLOUT_ACT) {
     graft_graph_output(graft_op_cast(prediction.latents, GRAFT_F32), "prediction");
     graft_graph_output(graft_op_cast(prediction.actions, GRAFT_F32), "action_prediction");
   }
@@ -70,16 +70,16 @@ mix(Signal signal, gsize at, GraftNoiseLevel level, float root)
 }
 
 GraftNoiseLevel
-graft_acting_add_noise(GraftBatch *batch, const GraftModel *model, int slot,
-                       const GraftNoiseLevel *levels, int joints)
+graft_action_loss_add_noise(GraftBatch *batch, const GraftModel *model, int slot,
+                            const GraftNoiseLevel *levels, int joints)
 {
-  const GraftFrame *frame = &batch->conditions.frame;
+  const GraftBatchShape *frame = &batch->conditions.shape;
   const GraftBatchMotion *motion = &batch->motion;
   Signal video = {batch->latents, batch->noise, batch->noisy, batch->target, batch->mask_roots};
   Signal actions = {motion->actions, motion->noise, motion->noisy, motion->target, motion->roots};
   int frames = graft_latent_frames(model, frame->size), chunks = graft_count_chunks(model, frame);
   gsize in_frame = graft_latent_count(model, frame->size) / frames;
-  gsize width = model->clips.action_width, in_chunk = model->clips.chunk_actions * width;
+  gsize width = model->video.action_width, in_chunk = model->video.chunk_actions * width;
   gsize latent = (gsize) slot * frames * in_frame, action = (gsize) slot * chunks * in_chunk;
   GraftNoiseLevel mean = {0};
 
@@ -93,7 +93,7 @@ graft_acting_add_noise(GraftBatch *batch, const GraftModel *model, int slot,
       mix(video, latent++, level, root);
     for (gsize i = 0; chunk > 0 && i < in_chunk; i++)
       mix(actions, action++, level, i % width < (gsize) joints ? root : 0);
-    batch->facts[slot].chunk_timesteps[chunk] = level.timestep;
+    batch->info[slot].chunk_timesteps[chunk] = level.timestep;
     mean.timestep += level.timestep * (float) length / (float) frames;
     mean.weight += weight * (float) length / (float) frames;
   }

@@ -13,7 +13,7 @@ void
 graft_policy_describe(const GraftSetup *setup, GraftTensorWriter *file)
 {
   const char *source = setup->options->model;
-  const GraftRobot *robot = setup->pictures.main->robot;
+  const GraftRobot *robot = setup->images.main->robot;
   g_autofree char *base =
     g_path_is_absolute(source) ? g_path_get_basename(source) : g_strdup(source);
   g_autoptr(json_t) settings =

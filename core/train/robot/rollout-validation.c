@@ -9,7 +9,7 @@
 #include "train/robot/rollout.h"
 
 void
-graft_rehearsal_settle(GraftOptions *options, const GraftModel *model)
+graft_rollout_validation_settle(GraftOptions *options, const GraftModel *model)
 {
   if (!graft_model_acts(model)) {
     options->rollouts = GRAFT_AUTO;
@@ -23,25 +23,26 @@ graft_rehearsal_settle(GraftOptions *options, const GraftModel *model)
 static GPtrArray *
 list_rehearsed(const GraftSetup *setup)
 {
-  GPtrArray *probed = graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
+  GPtrArray *probed =
+    graft_collection_list_validated(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
 
   g_ptr_array_set_size(probed, MIN((int) probed->len, setup->options->rollouts));
   return probed;
 }
 
 gboolean
-graft_rehearsal_plan(GraftSetup *setup, GError **error)
+graft_rollout_validation_plan(GraftSetup *setup, GError **error)
 {
   const GraftOptions *options = setup->options;
-  const GraftTextForm *text = &setup->model->text;
-  GraftPipeline *pipeline = graft_setup_drawing_pipeline(setup);
+  const GraftTextSpec *text = &setup->model->text;
+  GraftPipeline *pipeline = graft_setup_sampling_pipeline(setup);
 
   if (!graft_model_acts(setup->model) || !graft_options_can_sample(options))
     return TRUE;
   for (int capacity = text->step; capacity <= text->capacity; capacity += text->step)
     if (graft_pipeline_plan(setup->pipeline, graft_text_work(capacity), error) == NULL)
       return FALSE;
-  if (setup->pictures.main == NULL)
+  if (setup->images.main == NULL)
     return graft_rollout_plan(pipeline, graft_setup_usual_size(setup), error);
 
   g_autoptr(GPtrArray) items = list_rehearsed(setup);
@@ -57,7 +58,7 @@ graft_rehearsal_plan(GraftSetup *setup, GError **error)
 }
 
 gboolean
-graft_rehearsal_read(GraftValidator *validator, GError **error)
+graft_rollout_validation_encode_prompts(GraftValidator *validator, GError **error)
 {
   const GraftSetup *setup = validator->setup;
   const GraftModel *model = setup->model;
@@ -85,15 +86,15 @@ static gboolean
 save_actions(const GraftSetup *setup, const GraftItem *item, const float *actions, int count,
              const char *sample_path, GError **error)
 {
-  const GraftStretch *stretch = item->picture->stretch;
-  const GraftRobot *robot = stretch->robot;
-  GraftPick pick = graft_pick_plain(item);
-  GraftCrop crop = graft_pick_crop(&pick, item->picture, setup->options);
+  const GraftSegment *segment = item->image->segment;
+  const GraftRobot *robot = segment->robot;
+  GraftAugmentedItem pick = graft_augment_none(item);
+  GraftCrop crop = graft_augmented_crop(&pick, item->image, setup->options);
   g_autofree float *predicted = g_new(float, (gsize) count * robot->actions.width);
   g_autofree float *recorded = g_new(float, (gsize) count * robot->actions.width);
 
-  graft_stretch_restore(stretch, crop, actions, predicted);
-  graft_stretch_restore(stretch, crop, NULL, recorded);
+  graft_segment_restore(segment, crop, actions, predicted);
+  graft_segment_restore(segment, crop, NULL, recorded);
   return graft_rollout_write(&(GraftRollout){count, robot->actions.width, robot->rate,
                                              robot->actions.names, predicted, recorded},
                              sample_path, error);
@@ -103,28 +104,28 @@ static gboolean
 rehearse(GraftValidator *validator, int step, int index, const char *path, GError **error)
 {
   const GraftSetup *setup = validator->setup;
-  const GraftClipForm *clips = &setup->model->clips;
+  const GraftVideoSpec *spec = &setup->model->video;
   const GraftProgress *progress = &validator->channel->progress;
-  GraftPipeline *pipeline = graft_setup_drawing_pipeline(setup);
-  const GraftBatch *window = graft_feeder_probe(validator->feeder, index, error);
+  GraftPipeline *pipeline = graft_setup_sampling_pipeline(setup);
+  const GraftBatch *window = graft_dataloader_validation_batch(validator->loader, index, error);
 
   if (window == NULL)
     return FALSE;
 
-  const GraftItem *item = graft_feeder_sighting(validator->feeder, 0).item;
-  GraftSize size = window->conditions.frame.size;
-  GraftShape shape = graft_action_shape(setup->model, &window->conditions.frame);
+  const GraftItem *item = graft_dataloader_seen(validator->loader, 0).item;
+  GraftSize size = window->conditions.shape.size;
+  GraftShape shape = graft_action_shape(setup->model, &window->conditions.shape);
   g_autofree float *latents = g_new(float, graft_latent_count(setup->model, size));
   g_autofree float *actions = g_new(float, graft_shape_elements(shape));
 
-  if (!graft_rollout_run(pipeline,
-                         &(GraftScene){setup->options, window, validator->negative, progress},
-                         latents, actions, error))
+  if (!graft_rollout_run(
+        pipeline, &(GraftRolloutRequest){setup->options, window, validator->negative, progress},
+        latents, actions, error))
     return FALSE;
 
-  g_autofree char *name = g_path_get_basename(item->picture->path);
-  g_autofree char *title = g_strconcat(name, ": ", item->picture->own_caption, NULL);
-  double rate = item->picture->stretch->robot->rate * clips->chunk_frames / clips->chunk_actions;
+  g_autofree char *name = g_path_get_basename(item->image->path);
+  g_autofree char *title = g_strconcat(name, ": ", item->image->own_caption, NULL);
+  double rate = item->image->segment->robot->rate * spec->chunk_frames / spec->chunk_actions;
   g_autoptr(GraftImage) video =
     graft_pipeline_decode_image(pipeline, latents, size, progress->cancellable, error);
   if (video == NULL || !save_actions(setup, item, actions, (int) shape.dims[1], path, error) ||
@@ -138,7 +139,8 @@ rehearse(GraftValidator *validator, int step, int index, const char *path, GErro
 }
 
 gboolean
-graft_rehearsal_draw(GraftValidator *validator, int step, gboolean only_missing, GError **error)
+graft_rollout_validation_sample(GraftValidator *validator, int step, gboolean only_missing,
+                                GError **error)
 {
   const GraftOptions *options = validator->setup->options;
   g_autoptr(GPtrArray) items = list_rehearsed(validator->setup);

@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
   GraftPipeline *pipeline;
   const GraftModel *model;
-  const GraftScene *scene;
+  const GraftRolloutRequest *request;
   Branch branches[2];
   int n_branches;
   int frames, chunks;                   /* of the window's latents */
@@ -41,20 +41,20 @@ graft_rollout_negative_prompt(const GraftModel *model, const GraftOptions *optio
 }
 
 /* Chunk 0 is the first frame. */
-static GraftFrame
-frame_of(const GraftModel *model, GraftSize size, GraftTurn turn, int chunk)
+static GraftBatchShape
+frame_of(const GraftModel *model, GraftSize size, GraftRolloutPass pass, int chunk)
 {
   int length = chunk > 0 ? graft_chunk_length(model) : 1;
 
-  size.frames = length > 1 ? 1 + (length - 1) * model->clips.step : 0;
-  return (GraftFrame){1, size, model->text.capacity, .turn = turn,
-                      .past = chunk > 0 ? 1 + (chunk - 1) * length : 0};
+  size.frames = length > 1 ? 1 + (length - 1) * model->video.step : 0;
+  return (GraftBatchShape){1, size, model->text.capacity, .pass = pass,
+                           .past = chunk > 0 ? 1 + (chunk - 1) * length : 0};
 }
 
 static int
 count_chunks(const GraftModel *model, GraftSize size)
 {
-  return graft_count_chunks(model, &(GraftFrame){.size = size});
+  return graft_count_chunks(model, &(GraftBatchShape){.size = size});
 }
 
 gboolean
@@ -64,8 +64,8 @@ graft_rollout_plan(GraftPipeline *pipeline, GraftSize size, GError **error)
 
   for (int chunk = 1; chunk <= count_chunks(model, size); chunk++) {
     GraftWork observing = {GRAFT_WORK_PREDICT,
-                           frame_of(model, size, GRAFT_TURN_OBSERVE, chunk - 1)},
-              acting = {GRAFT_WORK_PREDICT, frame_of(model, size, GRAFT_TURN_ACT, chunk)};
+                           frame_of(model, size, GRAFT_ROLLOUT_OBSERVE, chunk - 1)},
+              acting = {GRAFT_WORK_PREDICT, frame_of(model, size, GRAFT_ROLLOUT_ACT, chunk)};
 
     if (graft_pipeline_plan(pipeline, observing, error) == NULL ||
         graft_pipeline_plan(pipeline, acting, error) == NULL)
@@ -77,8 +77,8 @@ graft_rollout_plan(GraftPipeline *pipeline, GraftSize size, GError **error)
 
 /* What a turn keeps goes right behind what it recalls. */
 static void
-add_cache_ports(const Rollout *self, Branch *branch, const GraftFrame *frame, const GraftPlan *plan,
-                GArray *ports)
+add_cache_ports(const Rollout *self, Branch *branch, const GraftBatchShape *frame,
+                const GraftPlan *plan, GArray *ports)
 {
   gsize room = self->frames - graft_chunk_length(self->model);
 
@@ -106,17 +106,17 @@ static gboolean
 take_turn(Rollout *self, int chunk, const float *latents, const float *actions, float timestep,
           GError **error)
 {
-  const GraftBatch *window = self->scene->window;
-  GraftSampleFacts facts = {0};
-  GraftConditions conditions = {frame_of(self->model, window->conditions.frame.size,
-                                         actions != NULL ? GRAFT_TURN_ACT : GRAFT_TURN_OBSERVE,
-                                         chunk),
-                                .facts = &facts};
+  const GraftBatch *window = self->request->window;
+  GraftSampleInfo info = {0};
+  GraftConditions conditions = {
+    frame_of(self->model, window->conditions.shape.size,
+             actions != NULL ? GRAFT_ROLLOUT_ACT : GRAFT_ROLLOUT_OBSERVE, chunk),
+    .info = &info};
   const GraftPlan *plan =
-    graft_pipeline_plan(self->pipeline, (GraftWork){GRAFT_WORK_PREDICT, conditions.frame}, error);
-  gsize state = (gsize) MAX(chunk - 1, 0) * self->model->clips.state_width;
+    graft_pipeline_plan(self->pipeline, (GraftWork){GRAFT_WORK_PREDICT, conditions.shape}, error);
+  gsize state = (gsize) MAX(chunk - 1, 0) * self->model->video.state_width;
 
-  facts.chunk_timesteps[chunk] = timestep;
+  info.chunk_timesteps[chunk] = timestep;
   for (int i = 0; plan != NULL && i < self->n_branches; i++) {
     Branch *branch = &self->branches[i];
     g_autoptr(GArray) ports = g_array_new(TRUE, TRUE, sizeof(GraftPort));
@@ -126,17 +126,17 @@ take_turn(Rollout *self, int chunk, const float *latents, const float *actions, 
       {"states", .input = window->motion.states + state},
       {"text", .input = branch->text},
       {"opening_latents",
-       .input = window->opening_latents + conditions.frame.past * self->in_frame},
-      {"opening_rows", .input = window->opening_rows},
+       .input = window->first_frame_latents + conditions.shape.past * self->in_frame},
+      {"opening_rows", .input = window->first_frame_rows},
       {"prediction", .output = branch->video},
       {"action_prediction", .output = branch->actions},
     };
 
     g_array_append_vals(ports, fixed, G_N_ELEMENTS(fixed));
-    add_cache_ports(self, branch, &conditions.frame, plan, ports);
+    add_cache_ports(self, branch, &conditions.shape, plan, ports);
     if (!graft_pipeline_run(self->pipeline, GRAFT_WORK_PREDICT, &conditions,
                             &g_array_index(ports, GraftPort, 0),
-                            graft_progress_cancellable(self->scene->progress), error))
+                            graft_progress_cancellable(self->request->progress), error))
       return FALSE;
   }
   return plan != NULL;
@@ -146,8 +146,8 @@ take_turn(Rollout *self, int chunk, const float *latents, const float *actions, 
 static gboolean
 denoise(Rollout *self, int chunk, float *latents, float *actions, GError **error)
 {
-  const GraftObjective *objective = self->model->objective;
-  const GraftOptions *options = self->scene->options;
+  const GraftScheduler *objective = self->model->objective;
+  const GraftOptions *options = self->request->options;
   const Branch *positive = &self->branches[0], *guided = &self->branches[self->n_branches - 1];
   g_autofree float *video_memory = g_new0(float, GRAFT_SAMPLER_MEMORY * self->in_video);
   g_autofree float *action_memory = g_new0(float, GRAFT_SAMPLER_MEMORY * self->in_actions);
@@ -157,7 +157,7 @@ denoise(Rollout *self, int chunk, float *latents, float *actions, GError **error
     GraftSamplerStep step = objective->sampler_step(objective, index, steps, 0);
     gboolean asks = self->model->family->policy->asks(index, steps);
 
-    if (!graft_progress_report(self->scene->progress, GRAFT_PHASE_SAMPLING,
+    if (!graft_progress_report(self->request->progress, GRAFT_PHASE_SAMPLING,
                                (gint64) (chunk - 1) * steps + index, (gint64) self->chunks * steps,
                                NULL, error) ||
         (asks && !take_turn(self, chunk, latents, actions, step.timestep, error)))
@@ -171,24 +171,24 @@ denoise(Rollout *self, int chunk, float *latents, float *actions, GError **error
 }
 
 gboolean
-graft_rollout_run(GraftPipeline *pipeline, const GraftScene *scene, float *latents, float *actions,
-                  GError **error)
+graft_rollout_run(GraftPipeline *pipeline, const GraftRolloutRequest *request, float *latents,
+                  float *actions, GError **error)
 {
   const GraftModel *model = pipeline->model;
-  const GraftBatch *window = scene->window;
-  GraftSize size = window->conditions.frame.size;
+  const GraftBatch *window = request->window;
+  GraftSize size = window->conditions.shape.size;
   g_auto(Rollout) self = {pipeline,
                           model,
-                          scene,
-                          .n_branches = scene->negative != NULL ? 2 : 1,
+                          request,
+                          .n_branches = request->negative != NULL ? 2 : 1,
                           .frames = graft_latent_frames(model, size),
                           .chunks = count_chunks(model, size)};
 
   self.in_frame = graft_latent_count(model, size) / self.frames;
   self.in_video = self.in_frame * graft_chunk_length(model);
-  self.in_actions = (gsize) model->clips.chunk_actions * model->clips.action_width;
+  self.in_actions = (gsize) model->video.chunk_actions * model->video.action_width;
   for (int i = 0; i < self.n_branches; i++)
-    self.branches[i] = (Branch){i == 0 ? window->text : scene->negative,
+    self.branches[i] = (Branch){i == 0 ? window->text : request->negative,
                                 g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
                                 g_new0(float, self.in_video), g_new0(float, self.in_actions)};
 

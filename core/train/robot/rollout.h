@@ -11,7 +11,7 @@ typedef struct {
   const GraftBatch *window;    /* one sample: what was recorded, its instruction and its noise */
   const float *negative;       /* the negative prompt, encoded and padded; NULL without guidance */
   const GraftProgress *progress;
-} GraftScene;
+} GraftRolloutRequest;
 
 /* NULL if there is no guidance. */
 const char *graft_rollout_negative_prompt(const GraftModel *model, const GraftOptions *options);
@@ -20,8 +20,8 @@ const char *graft_rollout_negative_prompt(const GraftModel *model, const GraftOp
 gboolean graft_rollout_plan(GraftPipeline *pipeline, GraftSize size, GError **error);
 
 /* Fills @latents and @actions, which are shaped like the window's. The first frame is given. */
-gboolean graft_rollout_run(GraftPipeline *pipeline, const GraftScene *scene, float *latents,
-                           float *actions, GError **error);
+gboolean graft_rollout_run(GraftPipeline *pipeline, const GraftRolloutRequest *request,
+                           float *latents, float *actions, GError **error);
 
 /* For the forecast of one rollout: its passes through the denoiser, and its KV caches' bytes. */
 int graft_rollout_count_passes(const GraftModel *model, const GraftOptions *options,

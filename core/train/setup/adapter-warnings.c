@@ -58,7 +58,7 @@ void
 graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings)
 {
   const GraftOptions *options = setup->options, *given = setup->given;
-  gboolean is_prodigy = options->optimiser == GRAFT_OPTIMISER_PRODIGY;
+  gboolean is_prodigy = options->optimizer == GRAFT_OPTIMIZER_PRODIGY;
   const char *loaders = say_who_loads(setup);
 
   if (loaders != NULL)

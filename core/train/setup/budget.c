@@ -44,7 +44,7 @@ graft_budget_speeds(const GraftStageMemory *stage, GraftSpeeds speeds)
 static gboolean
 may_offload(const GraftPipeline *pipeline, GraftToggle toggle)
 {
-  return toggle == GRAFT_TOGGLE_ON || (toggle == GRAFT_TOGGLE_AUTO && pipeline->device->card >= 0);
+  return toggle == GRAFT_TOGGLE_ON || (toggle == GRAFT_TOGGLE_AUTO && pipeline->device->gpu >= 0);
 }
 
 /* Encoders stay only if that leaves room for everything else at its fastest. */
@@ -57,9 +57,10 @@ choose_offload(GraftPipeline *pipeline, const GraftEntry *training, const GraftO
   *offload = (GraftOffload){
     .encoders = options->offload_encoders == GRAFT_TOGGLE_ON,
     .visits[GRAFT_STAGE_TEXT] = options->cache_text == GRAFT_TOGGLE_OFF,
-    .visits[GRAFT_STAGE_PICTURES] = TRUE, /* a VAE is small, and has much to compute */
-    .visits[GRAFT_STAGE_TIMETABLE] = TRUE,
-    .denoiser = options->offload_weights == GRAFT_TOGGLE_ON ? GRAFT_STREAM_ALL : GRAFT_STREAM_NONE,
+    .visits[GRAFT_STAGE_IMAGES] = TRUE, /* a VAE is small, and has much to compute */
+    .visits[GRAFT_STAGE_MODULATION_CACHE] = TRUE,
+    .denoiser =
+      options->offload_weights == GRAFT_TOGGLE_ON ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_NONE,
     .budget = budget.device,
     .host_budget = budget.host,
   };
@@ -69,7 +70,7 @@ choose_offload(GraftPipeline *pipeline, const GraftEntry *training, const GraftO
     offload->encoders = may_offload(pipeline, options->offload_encoders);
   if (options->offload_weights == GRAFT_TOGGLE_AUTO &&
       may_offload(pipeline, options->offload_weights))
-    offload->denoiser = GRAFT_STREAM_AS_NEEDED;
+    offload->denoiser = GRAFT_OFFLOAD_AS_NEEDED;
 }
 
 void
@@ -82,7 +83,7 @@ static GraftPlan *
 sketch(const Search *self, GraftPlanSettings settings)
 {
   GraftPlan *plan =
-    graft_plan_sketch(graft_graph_ref(self->graph), self->pipeline->device->backend, settings);
+    graft_plan_estimate(graft_graph_ref(self->graph), self->pipeline->device->backend, settings);
 
   plan->arena_size = graft_align((gsize) (LAYOUT_LOSS * (double) plan->arena_size) + self->margin);
   return plan;
@@ -115,7 +116,7 @@ weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
   /* The link is never measured, and in many computers it has half the lanes or an older standard.
    */
   if (timed && candidate.excess == 0) {
-    g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+    g_autoptr(GraftPlan) routed = graft_arrangement_bind(arrangement, &entry);
     GraftSpeeds speeds = device->backend->speeds(device->backend, device->precision);
 
     candidate.seconds = graft_plan_time(routed, graft_budget_speeds(stage, speeds)).seconds;
@@ -236,7 +237,7 @@ largest_work(const GraftModel *model, const GArray *works)
   gint64 most = 0;
 
   for (guint i = 0; i < works->len; i++) {
-    const GraftFrame *frame = &g_array_index(works, GraftWork, i).frame;
+    const GraftBatchShape *frame = &g_array_index(works, GraftWork, i).shape;
     gint64 tokens = frame->batch * (frame->text_capacity + (1 + frame->n_references) *
                                                              graft_patch_count(model, frame->size));
 

@@ -6,7 +6,7 @@
 #include <math.h>
 
 /* The built-in presets are written for this many pictures. */
-#define USUAL_PICTURES 20.0
+#define USUAL_IMAGES 20.0
 
 static gboolean
 load_built_in(GraftOptions *options, const char *name, GError **error)
@@ -18,7 +18,7 @@ load_built_in(GraftOptions *options, const char *name, GError **error)
 }
 
 GraftOptions *
-graft_advise(const char *goal, const char *family, guint pictures, GError **error)
+graft_default_options(const char *goal, const char *family, guint images, GError **error)
 {
   g_autoptr(GraftOptions) options = graft_options_new();
 
@@ -27,13 +27,13 @@ graft_advise(const char *goal, const char *family, guint pictures, GError **erro
     return NULL;
 
   /* More pictures want more steps, but fewer for each. */
-  double factor = pictures > 0 ? CLAMP(sqrt(pictures / USUAL_PICTURES), 0.5, 5) : 1;
+  double factor = images > 0 ? CLAMP(sqrt(images / USUAL_IMAGES), 0.5, 5) : 1;
   options->steps = 100 * (int) MAX(round(options->steps * factor / 100), 1);
   return g_steal_pointer(&options);
 }
 
 const char **
-graft_advise_against(const GraftModel *model)
+graft_list_unused_options(const GraftModel *model)
 {
   const struct {
     gboolean heeded;
@@ -48,16 +48,16 @@ graft_advise_against(const GraftModel *model)
     {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},
     {!model->guidance.ignored, GRAFT_STRINGS("guidance")},
     {!model->guidance.ignored && !model->guidance.embedded, GRAFT_STRINGS("negative-prompt")},
-    {model->clips.step > 0, GRAFT_STRINGS("frames")},
-    {model->clips.step > 0 && model->clips.chunk_actions == 0,
+    {model->video.step > 0, GRAFT_STRINGS("frames")},
+    {model->video.step > 0 && model->video.chunk_actions == 0,
      GRAFT_STRINGS("frame-rate", "retime", "frame-buckets", "clip-window")},
-    {model->clips.chunk_actions > 0,
+    {model->video.chunk_actions > 0,
      GRAFT_STRINGS("cameras", "state-columns", "action-columns", "relative-actions",
                    "instruction-template", "augment")},
-    {model->clips.chunk_actions == 0, GRAFT_STRINGS("flip", "crop", "resolutions")},
-    {graft_model_has_opening(model), GRAFT_STRINGS("image-encoder")},
+    {model->video.chunk_actions == 0, GRAFT_STRINGS("flip", "crop", "resolutions")},
+    {graft_model_has_first_frame(model), GRAFT_STRINGS("image-encoder")},
     {model->edits, GRAFT_STRINGS("reference-images")},
-    {model->edits || graft_model_has_opening(model), GRAFT_STRINGS("reference")},
+    {model->edits || graft_model_has_first_frame(model), GRAFT_STRINGS("reference")},
   };
   GPtrArray *keys = g_ptr_array_new();
 
@@ -69,15 +69,16 @@ graft_advise_against(const GraftModel *model)
 }
 
 void
-graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model, GPtrArray *warnings)
+graft_warn_of_unused_options(const GraftOptions *given, const GraftModel *model,
+                             GPtrArray *warnings)
 {
-  g_autofree const char **keys = graft_advise_against(model);
+  g_autofree const char **keys = graft_list_unused_options(model);
 
   for (const char **key = keys; *key != NULL; key++) {
     /* A run's preset holds what auto became. */
     gboolean usual =
       (g_str_equal(*key, "guidance") && given->guidance == model->defaults.guidance) ||
-      (g_str_equal(*key, "frame-rate") && given->frame_rate == model->clips.rate);
+      (g_str_equal(*key, "frame-rate") && given->frame_rate == model->video.rate);
 
     if (!usual && !graft_options_is_default(given, graft_option_find(*key, NULL)))
       g_ptr_array_add(warnings,
@@ -88,7 +89,7 @@ graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model, GPtr
       warnings,
       g_strdup_printf(_("%s can overflow in fp16, which ends the run. Set --precision to auto."),
                       model->title));
-  if (model->objective->is_flow && given->tuning.shift > 0 &&
-      given->tuning.dynamic_shift == GRAFT_TOGGLE_ON)
+  if (model->objective->is_flow && given->overrides.shift > 0 &&
+      given->overrides.dynamic_shift == GRAFT_TOGGLE_ON)
     g_ptr_array_add(warnings, g_strdup(_("--shift has no effect with --dynamic-shift on.")));
 }

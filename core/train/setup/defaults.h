@@ -10,13 +10,14 @@
 #define GRAFT_GOAL_ROBOT "robot"
 
 /* The preset of @goal, which is "person", "object", "style" or GRAFT_GOAL_EDIT, under that of
- * @family, which is a family's name or GRAFT_PRACTICE_MODEL. @pictures may be 0, if that is not
+ * @family, which is a family's name or GRAFT_PRACTICE_MODEL. @images may be 0, if that is not
  * known yet. Options that are not advised keep their defaults. */
-GraftOptions *graft_advise(const char *goal, const char *family, guint pictures, GError **error);
+GraftOptions *graft_default_options(const char *goal, const char *family, guint images,
+                                    GError **error);
 
 /* The keys of the options that mean nothing to @model. Free only the array. */
-const char **graft_advise_against(const GraftModel *model);
+const char **graft_list_unused_options(const GraftModel *model);
 
 /* Adds a warning for each of the @given options that is set and yet has no effect. */
-void graft_advise_of_ignored(const GraftOptions *given, const GraftModel *model,
-                             GPtrArray *warnings);
+void graft_warn_of_unused_options(const GraftOptions *given, const GraftModel *model,
+                                  GPtrArray *warnings);

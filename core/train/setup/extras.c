@@ -35,11 +35,11 @@ static GraftModel *
 open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth depth,
           const GraftProgress *progress, GError **error)
 {
-  GraftModelSource source = {options->preview_model, .tuning = options->tuning, .lender = model,
-                             .storage = options->weights};
+  GraftModelSource source = {options->preview_model, .overrides = options->overrides,
+                             .lender = model, .storage = options->weights};
 
-  source.tuning.prediction = GRAFT_PREDICTS_AUTO;
-  source.tuning.distilled = source.tuning.zero_snr = GRAFT_TOGGLE_AUTO;
+  source.overrides.prediction = GRAFT_PREDICTS_AUTO;
+  source.overrides.distilled = source.overrides.zero_snr = GRAFT_TOGGLE_AUTO;
 
   g_autoptr(GraftModel) twin = graft_model_open(source, depth, progress, error);
   if (twin == NULL) {

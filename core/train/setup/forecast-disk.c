@@ -24,20 +24,21 @@ checkpoint_bytes(const GraftSetup *setup)
 }
 
 static guint64
-cache_bytes(const GraftSetup *setup, const GraftCensus *census)
+cache_bytes(const GraftSetup *setup, const GraftDataCounts *counts)
 {
   const GraftOptions *options = setup->options;
   guint64 floats = 0;
 
   if (options->cache_latents == GRAFT_TOGGLE_ON)
-    floats += census->latents;
+    floats += counts->latents;
   if (options->cache_text == GRAFT_TOGGLE_ON)
-    floats += census->captions * graft_text_count(setup->model, setup->model->text.capacity);
+    floats += counts->captions * graft_text_count(setup->model, setup->model->text.capacity);
   return floats * sizeof(float);
 }
 
 void
-graft_forecast_add_disk(GraftForecast *forecast, const GraftSetup *setup, const GraftCensus *census)
+graft_forecast_add_disk(GraftForecast *forecast, const GraftSetup *setup,
+                        const GraftDataCounts *counts)
 {
   const GraftOptions *options = setup->options;
   GraftPhaseNeeds *phases = forecast->phases;
@@ -45,15 +46,14 @@ graft_forecast_add_disk(GraftForecast *forecast, const GraftSetup *setup, const 
   phases[GRAFT_PHASE_LOADING].disk = graft_model_conversion_bytes(setup->model);
   if (setup->extras.preview_model != NULL)
     phases[GRAFT_PHASE_LOADING].disk += graft_model_conversion_bytes(setup->extras.preview_model);
-  phases[GRAFT_PHASE_CACHING].disk = cache_bytes(setup, census);
-  phases[GRAFT_PHASE_DRAWING_CLASS].disk =
-    census->drawn * 3 * census->bucket.width * census->bucket.height;
+  phases[GRAFT_PHASE_CACHING].disk = cache_bytes(setup, counts);
+  phases[GRAFT_PHASE_GENERATING_CLASS].disk =
+    counts->generated * 3 * counts->bucket.width * counts->bucket.height;
   phases[GRAFT_PHASE_TRAINING].disk =
     options->steps * (64 + 48UL * options->accumulate * graft_options_global_batch(options));
   phases[GRAFT_PHASE_SAMPLING].disk =
-    graft_count_drawings(options) * 3 * graft_size_pixels(graft_setup_usual_size(setup));
-  phases[GRAFT_PHASE_SAVING].disk =
-    checkpoint_bytes(setup) + census->pictures * GRAFT_PICTURE_BYTES;
+    graft_count_samples(options) * 3 * graft_size_pixels(graft_setup_usual_size(setup));
+  phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup) + counts->images * GRAFT_IMAGE_BYTES;
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     forecast->disk += phases[phase].disk;
     forecast->run_folder += phase > GRAFT_PHASE_CACHING ? phases[phase].disk : 0;

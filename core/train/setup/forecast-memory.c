@@ -17,38 +17,38 @@ mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
   guint64 mapped = setup->model->parts[GRAFT_PART_DENOISER].bytes;
-  guint64 for_pictures = frozen[GRAFT_WORK_ENCODE_IMAGE] + frozen[GRAFT_WORK_ENCODE_OPENING];
+  guint64 for_images = frozen[GRAFT_WORK_ENCODE_IMAGE] + frozen[GRAFT_WORK_ENCODE_FIRST_FRAME];
 
   if (phase == GRAFT_PHASE_LOADING)
     return 0;
   if (phase == GRAFT_PHASE_CACHING)
-    return frozen[GRAFT_WORK_ENCODE_TEXT] + for_pictures;
-  if (phase == GRAFT_PHASE_SAMPLING || phase == GRAFT_PHASE_DRAWING_CLASS)
+    return frozen[GRAFT_WORK_ENCODE_TEXT] + for_images;
+  if (phase == GRAFT_PHASE_SAMPLING || phase == GRAFT_PHASE_GENERATING_CLASS)
     mapped += frozen[GRAFT_WORK_DECODE_IMAGE];
   if (setup->extras.preview_model != NULL)
     mapped += frozen[GRAFT_WORK_PREDICT];
   if (options->cache_text != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
   if (options->cache_latents != GRAFT_TOGGLE_ON ||
-      (phase == GRAFT_PHASE_SAMPLING && graft_model_has_opening(setup->model)))
-    mapped += for_pictures;
+      (phase == GRAFT_PHASE_SAMPLING && graft_model_has_first_frame(setup->model)))
+    mapped += for_images;
   return mapped;
 }
 
 static guint64
-batch_bytes(const GraftSetup *setup, const GraftCensus *census)
+batch_bytes(const GraftSetup *setup, const GraftDataCounts *counts)
 {
-  GraftSize bucket = census->bucket;
+  GraftSize bucket = counts->bucket;
   guint64 each = 6 * graft_latent_count(setup->model, bucket) +
-                 2 * graft_opening_count(setup->model, bucket) +
+                 2 * graft_first_frame_count(setup->model, bucket) +
                  2 * graft_text_count(setup->model, setup->model->text.capacity);
 
   if (setup->options->cache_latents != GRAFT_TOGGLE_ON) /* decoded ahead of the encoder */
-    each += census->joined * 3 * graft_size_pixels(bucket);
+    each += counts->joined * 3 * graft_size_pixels(bucket);
 
   return sizeof(float) *
-           (census->feeds * setup->options->batch_size * each + 6 * graft_size_pixels(bucket)) +
-         GRAFT_DECODING_BYTES * census->largest + census->pictures * GRAFT_PICTURE_BYTES;
+           (counts->feeds * setup->options->batch_size * each + 6 * graft_size_pixels(bucket)) +
+         GRAFT_DECODING_BYTES * counts->largest + counts->images * GRAFT_IMAGE_BYTES;
 }
 
 static guint64
@@ -65,24 +65,24 @@ less(guint64 bytes, guint64 taken)
 
 /* What the host needs whatever the engine does. */
 static GraftMemoryUse
-fixed_ram(const GraftSetup *setup, const GraftSurvey *survey)
+fixed_ram(const GraftSetup *setup, const GraftWorkload *workload)
 {
-  gboolean on_card = setup->device->card >= 0;
+  gboolean on_gpu = setup->device->gpu >= 0;
   GraftMemoryUse use = {
-    .weights = on_card ? 0
-                       : MAX(mapped_bytes(setup, survey->frozen, GRAFT_PHASE_CACHING),
-                             mapped_bytes(setup, survey->frozen, GRAFT_PHASE_SAMPLING)),
+    .weights = on_gpu ? 0
+                      : MAX(mapped_bytes(setup, workload->frozen, GRAFT_PHASE_CACHING),
+                            mapped_bytes(setup, workload->frozen, GRAFT_PHASE_SAMPLING)),
     .adapter =
       graft_state_bytes(setup) + graft_summed_bytes(setup) + graft_extras_size(&setup->extras),
-    .other = PROGRAM_BYTES + (on_card ? CUDA_PROGRAM_BYTES : 0) +
-             batch_bytes(setup, &survey->census) + survey->bookkeeping,
+    .other = PROGRAM_BYTES + (on_gpu ? CUDA_PROGRAM_BYTES : 0) +
+             batch_bytes(setup, &workload->counts) + workload->bookkeeping,
     .free = setup->device->host_budget,
   };
 
-  if (graft_model_has_clips(setup->model)) /* its VAE's kernels are copied, to slice them in time */
+  if (graft_model_is_video(setup->model)) /* its VAE's kernels are copied, to slice them in time */
     use.other += setup->model->parts[GRAFT_PART_VAE].bytes;
   if (graft_model_acts(setup->model))
-    use.other += graft_rollout_count_bytes(graft_setup_drawing_pipeline(setup), setup->options);
+    use.other += graft_rollout_count_bytes(graft_setup_sampling_pipeline(setup), setup->options);
   use.total = add_up(&use);
   return use;
 }
@@ -92,7 +92,7 @@ graft_forecast_budget(const GraftDevice *device, guint64 fixed)
 {
   guint64 host = less(device->host_budget, fixed);
 
-  if (device->card >= 0)
+  if (device->gpu >= 0)
     return (GraftBudget){less(device->budget, device->backend->overhead), host};
   return (GraftBudget){host, host};
 }
@@ -100,8 +100,8 @@ graft_forecast_budget(const GraftDevice *device, guint64 fixed)
 guint64
 graft_forecast_fixed_ram(const GraftSetup *setup)
 {
-  GraftSurvey survey = graft_survey_plans(setup);
-  return fixed_ram(setup, &survey).total;
+  GraftWorkload workload = graft_workload_measure(setup);
+  return fixed_ram(setup, &workload).total;
 }
 
 /* What another stage needs beyond the denoiser's counts among the rest. */
@@ -112,7 +112,7 @@ graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangeme
   GraftMemoryUse use = {
     .weights = arrangement->staying.size + stage->residence.size + stage->ring + stage->unpacked,
     .arena = stage->arena,
-    .adapter = arrangement->bank,
+    .adapter = arrangement->parameters,
     .total = arrangement->total + device->backend->overhead,
     .free = device->budget,
   };
@@ -127,20 +127,20 @@ add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangem
   GraftMemoryUse *ram = &forecast->ram;
 
   ram->arena = arrangement->stash;
-  if (setup->device->card >= 0) {
+  if (setup->device->gpu >= 0) {
     forecast->vram = graft_forecast_vram(setup->device, arrangement);
     forecast->driver_bytes = setup->device->driver_bytes;
     forecast->driver_measured = setup->device->driver.measured;
     ram->weights = arrangement->pinned.size;
   } else {
     forecast->reclaimable_ram = ram->weights;
-    ram->adapter += arrangement->bank;
-    ram->arena += arrangement->total - arrangement->bank;
+    ram->adapter += arrangement->parameters;
+    ram->arena += arrangement->total - arrangement->parameters;
   }
   ram->total = add_up(ram);
   for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
     if (arrangement->stages[stage].arena > 0)
-      forecast->stage_bytes[stage] = arrangement->bank + arrangement->staying.size +
+      forecast->stage_bytes[stage] = arrangement->parameters + arrangement->staying.size +
                                      setup->device->backend->overhead +
                                      graft_stage_size(&arrangement->stages[stage]);
 }
@@ -150,7 +150,7 @@ has_phase(const GraftSetup *setup, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
 
-  if (phase == GRAFT_PHASE_DRAWING_CLASS)
+  if (phase == GRAFT_PHASE_GENERATING_CLASS)
     return setup->untrained != NULL;
   if (phase == GRAFT_PHASE_CACHING)
     return options->cache_latents == GRAFT_TOGGLE_ON || options->cache_text == GRAFT_TOGGLE_ON;
@@ -160,34 +160,34 @@ has_phase(const GraftSetup *setup, GraftPhase phase)
 }
 
 static guint64
-working_bytes(const GraftSurvey *survey, const GraftStageMemory *stage, GraftWorkKind kind)
+working_bytes(const GraftWorkload *workload, const GraftStageMemory *stage, GraftWorkKind kind)
 {
-  return survey->arena[kind] + stage->ring + stage->unpacked;
+  return workload->arena[kind] + stage->ring + stage->unpacked;
 }
 
 /* On a card, offloaded activations have their room from the start, and weights are pinned once the
  * caches are filled. On the processor, the arena takes RAM as far as work has reached into it. */
 static GraftMemoryUse
 ram_of_phase(const GraftForecast *forecast, const GraftSetup *setup,
-             const GraftArrangement *arrangement, const GraftSurvey *survey, GraftPhase phase)
+             const GraftArrangement *arrangement, const GraftWorkload *workload, GraftPhase phase)
 {
   const GraftStageMemory *stages = arrangement->stages;
   GraftMemoryUse use = forecast->ram;
 
   if (phase == GRAFT_PHASE_LOADING)
-    use.other -= batch_bytes(setup, &survey->census);
+    use.other -= batch_bytes(setup, &workload->counts);
   else if (phase != GRAFT_PHASE_SAVING)
     use.adapter -= graft_state_bytes(setup); /* loading has it, to start or resume from */
-  if (setup->device->card >= 0) {
+  if (setup->device->gpu >= 0) {
     use.weights = phase > GRAFT_PHASE_CACHING ? use.weights : 0;
     return use;
   }
-  use.weights = mapped_bytes(setup, survey->frozen, phase);
+  use.weights = mapped_bytes(setup, workload->frozen, phase);
   if (phase == GRAFT_PHASE_LOADING)
     use.arena = 0;
   else if (phase == GRAFT_PHASE_CACHING)
-    use.arena = MAX(working_bytes(survey, &stages[GRAFT_STAGE_TEXT], GRAFT_WORK_ENCODE_TEXT),
-                    working_bytes(survey, &stages[GRAFT_STAGE_PICTURES], GRAFT_WORK_ENCODE_IMAGE));
+    use.arena = MAX(working_bytes(workload, &stages[GRAFT_STAGE_TEXT], GRAFT_WORK_ENCODE_TEXT),
+                    working_bytes(workload, &stages[GRAFT_STAGE_IMAGES], GRAFT_WORK_ENCODE_IMAGE));
   return use;
 }
 
@@ -195,12 +195,12 @@ GraftForecast
 graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement)
 {
   const char *output = setup->options->output;
-  GraftSurvey survey = graft_survey_plans(setup);
+  GraftWorkload workload = graft_workload_measure(setup);
   GraftForecast forecast = {
-    .card = setup->device->card >= 0 ? g_intern_string(setup->device->backend->card) : NULL,
+    .gpu = setup->device->gpu >= 0 ? g_intern_string(setup->device->backend->gpu) : NULL,
     .replicas = setup->options->replicas,
     .samples_per_step = graft_options_global_batch(setup->options) * setup->options->accumulate,
-    .ram = fixed_ram(setup, &survey),
+    .ram = fixed_ram(setup, &workload),
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
   };
 
@@ -212,12 +212,12 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   }
   add_memory(&forecast, setup, arrangement);
   for (int phase = GRAFT_PHASE_LOADING; phase < GRAFT_FORECAST_PHASES; phase++) {
-    GraftMemoryUse use = ram_of_phase(&forecast, setup, arrangement, &survey, phase);
+    GraftMemoryUse use = ram_of_phase(&forecast, setup, arrangement, &workload, phase);
 
     forecast.phases[phase].ram = has_phase(setup, phase) ? add_up(&use) : 0;
   }
-  graft_forecast_add_disk(&forecast, setup, &survey.census);
-  graft_forecast_add_times(&forecast, setup, arrangement, &survey);
+  graft_forecast_add_disk(&forecast, setup, &workload.counts);
+  graft_forecast_add_times(&forecast, setup, arrangement, &workload);
   forecast.fits =
     graft_forecast_memory_fits(&forecast) && forecast.run_folder <= forecast.free_disk;
   return forecast;

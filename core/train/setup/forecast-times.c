@@ -9,7 +9,7 @@ static GraftSpeeds
 speeds_at(const GraftDevice *device, gsize index)
 {
   return index == 0 ? device->backend->speeds(device->backend, device->precision)
-                    : graft_card_speeds(&graft_modelled_cards[index - 1], device->precision);
+                    : graft_gpu_speeds(&graft_modelled_gpus[index - 1], device->precision);
 }
 
 /* Adds a plan that runs so many @times in a step. */
@@ -17,7 +17,7 @@ static void
 add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArrangement *arrangement,
             GraftEntry entry, double times)
 {
-  g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+  g_autoptr(GraftPlan) routed = graft_arrangement_bind(arrangement, &entry);
   const GraftStageMemory *stage = &arrangement->stages[entry.stage];
   double from_disk = (double) stage->cold / (double) MAX(stage->streamed, 1);
   GraftTiming timing = {0};
@@ -52,10 +52,10 @@ add_sum(GraftForecast *forecast, const GraftSetup *setup)
 
 static void
 add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement,
-         const GraftSurvey *survey)
+         const GraftWorkload *workload)
 {
   const GraftOptions *options = setup->options;
-  double batches = (double) options->accumulate * (double) survey->census.feeds;
+  double batches = (double) options->accumulate * (double) workload->counts.feeds;
   double samples = batches * options->batch_size;
   double uncached = options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples;
   const struct {
@@ -64,16 +64,16 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
     double times;
   } shares[] = {
     {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISING, batches},
-    {GRAFT_WORK_ADAPT, GRAFT_STAGE_TIMETABLE, samples / GRAFT_TIMETABLE_ROWS},
+    {GRAFT_WORK_MODULATIONS, GRAFT_STAGE_MODULATION_CACHE, samples / GRAFT_MODULATION_ROWS},
     {GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
      options->cache_text == GRAFT_TOGGLE_ON || options->train_text_encoder ? 0 : samples},
-    {GRAFT_WORK_ENCODE_IMAGE, GRAFT_STAGE_PICTURES,
-     graft_model_has_opening(setup->model) ? 2 * uncached : uncached},
-    {GRAFT_WORK_ENCODE_OPENING, GRAFT_STAGE_PICTURES, uncached},
+    {GRAFT_WORK_ENCODE_IMAGE, GRAFT_STAGE_IMAGES,
+     graft_model_has_first_frame(setup->model) ? 2 * uncached : uncached},
+    {GRAFT_WORK_ENCODE_FIRST_FRAME, GRAFT_STAGE_IMAGES, uncached},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(shares); i++) {
-    const GraftPlan *plan = survey->hardest[shares[i].kind];
+    const GraftPlan *plan = workload->hardest[shares[i].kind];
 
     if (plan == NULL || shares[i].times == 0)
       continue;
@@ -88,18 +88,18 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
 
 /* For the hardest plan of its @kind, so many @times. */
 static double
-time_work(const GraftSetup *setup, const GraftArrangement *arrangement, const GraftSurvey *survey,
-          GraftWorkKind kind, GraftStage stage, guint64 times)
+time_work(const GraftSetup *setup, const GraftArrangement *arrangement,
+          const GraftWorkload *workload, GraftWorkKind kind, GraftStage stage, guint64 times)
 {
   GraftBackend *backend = setup->device->backend;
-  GraftEntry entry = {survey->hardest[kind], .stage = stage};
+  GraftEntry entry = {workload->hardest[kind], .stage = stage};
 
   if (entry.plan == NULL || times == 0)
     return 0;
 
-  g_autoptr(GraftPlan) routed = graft_arrangement_route(arrangement, &entry);
+  g_autoptr(GraftPlan) routed = graft_arrangement_bind(arrangement, &entry);
   GraftDataType precision = setup->device->precision;
-  if (stage == GRAFT_STAGE_TEXT || stage == GRAFT_STAGE_PICTURES)
+  if (stage == GRAFT_STAGE_TEXT || stage == GRAFT_STAGE_IMAGES)
     precision = graft_safe_precision(precision);
 
   GraftSpeeds speeds =
@@ -109,23 +109,23 @@ time_work(const GraftSetup *setup, const GraftArrangement *arrangement, const Gr
 
 static void
 add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangement *arrangement,
-              const GraftSurvey *survey)
+              const GraftWorkload *workload)
 {
   const GraftOptions *options = setup->options;
-  const GraftCensus *census = &survey->census;
-  guint64 probes = graft_count_turns(options, options->validate_every) * census->probes,
-          drawings = graft_count_drawings(options);
+  const GraftDataCounts *counts = &workload->counts;
+  guint64 probes = graft_count_turns(options, options->validate_every) * counts->probes,
+          drawings = graft_count_samples(options);
   gboolean latents = options->cache_latents == GRAFT_TOGGLE_ON,
            text = options->cache_text == GRAFT_TOGGLE_ON;
 
   guint64 passes = graft_model_acts(setup->model)
-                     ? graft_rollout_count_passes(setup->model, options, census->bucket)
+                     ? graft_rollout_count_passes(setup->model, options, counts->bucket)
                      : options->sample_steps;
 
   /* A short run does not get to see every picture. */
   guint64 seen =
-    census->feeds * options->steps * options->accumulate * graft_options_global_batch(options) +
-    MIN(probes, census->probes);
+    counts->feeds * options->steps * options->accumulate * graft_options_global_batch(options) +
+    MIN(probes, counts->probes);
   const struct {
     GraftPhase phase;
     GraftWorkKind kind;
@@ -133,35 +133,35 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
     guint64 times;
   } shares[] = {
     {latents ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_IMAGE,
-     GRAFT_STAGE_PICTURES,
-     latents ? MIN(census->crops, graft_model_has_opening(setup->model) ? 2 * seen : seen)
+     GRAFT_STAGE_IMAGES,
+     latents ? MIN(counts->crops, graft_model_has_first_frame(setup->model) ? 2 * seen : seen)
              : probes},
     {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
-     text ? MIN(census->captions, seen) : probes},
-    {GRAFT_PHASE_DRAWING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISING,
-     census->drawn * setup->model->defaults.sample_steps},
-    {GRAFT_PHASE_DRAWING_CLASS, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_PICTURES, census->drawn},
+     text ? MIN(counts->captions, seen) : probes},
+    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISING,
+     counts->generated * setup->model->defaults.sample_steps},
+    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_IMAGES, counts->generated},
     {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISING, probes},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
      setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING,
      drawings * passes},
-    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_PICTURES, drawings},
+    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_IMAGES, drawings},
   };
 
   forecast->phases[GRAFT_PHASE_TRAINING].seconds = forecast->times[0].seconds * options->steps;
   for (gsize i = 0; i < G_N_ELEMENTS(shares); i++)
     forecast->phases[shares[i].phase].seconds +=
-      time_work(setup, arrangement, survey, shares[i].kind, shares[i].stage, shares[i].times);
+      time_work(setup, arrangement, workload, shares[i].kind, shares[i].stage, shares[i].times);
   forecast->phases[GRAFT_PHASE_CACHING].seconds /= forecast->replicas;
 }
 
 void
 graft_forecast_add_times(GraftForecast *forecast, const GraftSetup *setup,
-                         const GraftArrangement *arrangement, const GraftSurvey *survey)
+                         const GraftArrangement *arrangement, const GraftWorkload *workload)
 {
-  add_step(forecast, setup, arrangement, survey);
+  add_step(forecast, setup, arrangement, workload);
   add_sum(forecast, setup);
-  add_durations(forecast, setup, arrangement, survey);
+  add_durations(forecast, setup, arrangement, workload);
 }
 
 double
@@ -170,7 +170,7 @@ graft_forecast_seconds(const GraftForecast *forecast, int step, int steps)
   double seconds = forecast->phases[GRAFT_PHASE_CACHING].seconds;
 
   if (step == 0)
-    seconds += forecast->phases[GRAFT_PHASE_DRAWING_CLASS].seconds;
+    seconds += forecast->phases[GRAFT_PHASE_GENERATING_CLASS].seconds;
   for (int phase = GRAFT_PHASE_TRAINING; phase < GRAFT_FORECAST_PHASES; phase++)
     seconds += forecast->phases[phase].seconds * (steps - step) / MAX(steps, 1);
   return seconds;

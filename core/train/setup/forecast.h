@@ -39,12 +39,12 @@ typedef struct {
   int blocks, recomputed_blocks;
   double flops_per_step;
   guint64 upload_per_step, disk_read_per_step;
-  GraftStepTime times[1 + G_N_ELEMENTS(graft_modelled_cards)]; /* on this device, then on those */
+  GraftStepTime times[1 + G_N_ELEMENTS(graft_modelled_gpus)]; /* on this device, then on those */
   gint64 trained_parameters;
   int replicas;         /* memory, work and copies are those of each */
   int samples_per_step; /* of all replicas together */
   gboolean fits;
-  const char *card; /* its name, interned; NULL for the processor */
+  const char *gpu; /* its name, interned; NULL for the processor */
 } GraftForecast;
 
 /* From the plans that setup->pipeline has. */

@@ -34,8 +34,8 @@ has_own_rank(const GraftOptions *options, const GraftLayer *layer)
 }
 
 /* A layer that is @learned as part of a LoKr keeps its shapes, and one of a DoRA its axis. */
-static GraftAdapterForm
-choose_form(const GraftOptions *options, const GraftLayer *layer, const GraftAdapter *learned)
+static GraftAdapterSpec
+choose_spec(const GraftOptions *options, const GraftLayer *layer, const GraftAdapter *learned)
 {
   int rank = has_own_rank(options, layer) ? options->conv_rank : options->rank;
   float scale = (float) (graft_layer_has_window(layer) && options->conv_alpha != GRAFT_AUTO
@@ -43,16 +43,16 @@ choose_form(const GraftOptions *options, const GraftLayer *layer, const GraftAda
                            : options->alpha / options->rank);
 
   if (options->adapter != GRAFT_ADAPTER_LOKR && learned != NULL && graft_has_gains(learned))
-    return (GraftAdapterForm){rank, scale, .has_gains = TRUE};
+    return (GraftAdapterSpec){rank, scale, .has_gains = TRUE};
   if (options->adapter != GRAFT_ADAPTER_LOKR)
-    return (GraftAdapterForm){rank, scale,
+    return (GraftAdapterSpec){rank, scale,
                               .has_magnitudes = options->adapter == GRAFT_ADAPTER_DORA};
   if (learned == NULL)
-    return graft_lokr_form(layer, rank, scale, options->lokr_factor);
+    return graft_lokr_spec(layer, rank, scale, options->lokr_factor);
 
-  GraftAdapterForm form = graft_adapter_form(learned);
-  form.scale = form.rank > 0 ? scale : 1;
-  return form;
+  GraftAdapterSpec spec = graft_adapter_spec(learned);
+  spec.scale = spec.rank > 0 ? scale : 1;
+  return spec;
 }
 
 static GraftLora *
@@ -71,7 +71,7 @@ start_afresh(GraftOptions *options, const GraftModel *model, GError **error)
 
   for (guint i = 0; chosen != NULL && i < chosen->adapters->len; i++) {
     const GraftLayer *layer = ((const GraftAdapter *) chosen->adapters->pdata[i])->layer;
-    graft_lora_add_form(lora, layer, choose_form(options, layer, NULL));
+    graft_lora_add_spec(lora, layer, choose_spec(options, layer, NULL));
   }
   return lora;
 }
@@ -205,11 +205,11 @@ carry(const GraftLora *file, const GraftLora *offered, gboolean kohya)
 
   for (guint i = 0; i < file->adapters->len; i++) {
     const GraftAdapter *adapter = file->adapters->pdata[i];
-    GraftAdapterForm form = graft_adapter_form(adapter);
+    GraftAdapterSpec spec = graft_adapter_spec(adapter);
 
-    form.scale = kohya ? form.scale : 1;
+    spec.scale = kohya ? spec.scale : 1;
     if (graft_lora_find(offered, adapter->layer->path) == NULL)
-      graft_lora_add_form(carried, adapter->layer, form)->divisor = adapter->divisor;
+      graft_lora_add_spec(carried, adapter->layer, spec)->divisor = adapter->divisor;
   }
   if (carried->elements == 0)
     return NULL;
@@ -228,7 +228,7 @@ check_layout(const GraftOptions *options, const GraftModel *model, const GraftLo
                         _("“%s” is a DoRA with a magnitude for each input, which diffusers’ layout "
                           "cannot hold. Set --layout to auto."),
                         path);
-  for (guint i = 0; graft_has_makers_layout(model) && i < file->adapters->len; i++)
+  for (guint i = 0; graft_has_native_layout(model) && i < file->adapters->len; i++)
     if (graft_is_difference(file->adapters->pdata[i]))
       return graft_refuse(error,
                           _("“%s” changes biases or norms, which the adapters of %s cannot hold. "
@@ -258,7 +258,7 @@ unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *fi
       continue;
 
     const GraftAdapter *adapter =
-      graft_lora_add_form(lora, layer, choose_form(options, layer, learned));
+      graft_lora_add_spec(lora, layer, choose_spec(options, layer, learned));
     tally->taken += learned != NULL;
     tally->fresh += learned == NULL;
     tally->unasked += !has_auto_layers(options) && !asked && !layer->is_whole;
@@ -339,17 +339,17 @@ GraftLora *
 graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                         const GraftProgress *progress, GError **error)
 {
-  static const GraftOp updates[] = {[GRAFT_OPTIMISER_ADAMW] = GRAFT_OP_ADAMW,
-                                    [GRAFT_OPTIMISER_ADAMW_8BIT] = GRAFT_OP_ADAMW_8BIT,
-                                    [GRAFT_OPTIMISER_ADAFACTOR] = GRAFT_OP_ADAFACTOR,
-                                    [GRAFT_OPTIMISER_PRODIGY] = GRAFT_OP_PRODIGY};
+  static const GraftOp updates[] = {[GRAFT_OPTIMIZER_ADAMW] = GRAFT_OP_ADAMW,
+                                    [GRAFT_OPTIMIZER_ADAMW_8BIT] = GRAFT_OP_ADAMW_8BIT,
+                                    [GRAFT_OPTIMIZER_ADAFACTOR] = GRAFT_OP_ADAFACTOR,
+                                    [GRAFT_OPTIMIZER_PRODIGY] = GRAFT_OP_PRODIGY};
   GraftLora *lora = options->init_lora != NULL
                       ? start_from_file(extras, options, model, progress, error)
                       : start_afresh(options, model, error);
 
   if (lora == NULL)
     return NULL;
-  if (graft_has_makers_layout(model) &&
+  if (graft_has_native_layout(model) &&
       (options->adapter != GRAFT_ADAPTER_LORA || options->layout != GRAFT_LAYOUT_AUTO)) {
     graft_lora_free(lora);
     return graft_refuse_null(
@@ -357,7 +357,7 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
       _("%s loads only plain LoRAs, in a layout of its own. Leave out --adapter and --layout."),
       model->title);
   }
-  graft_lora_set_optimiser(lora, updates[options->optimiser], options->ema > 0);
+  graft_lora_set_optimizer(lora, updates[options->optimizer], options->ema > 0);
   lora->dropout = (float) options->dropout;
   lora->seed = options->seed;
   return lora;

@@ -99,7 +99,7 @@ graft_setup_propose(const GraftSetup *setup)
 {
   const GraftForecast *forecast = &setup->forecast;
 
-  if (!forecast->fits || forecast->card == NULL ||
+  if (!forecast->fits || forecast->gpu == NULL ||
       setup->options->weights != GRAFT_STORAGE_AS_STORED ||
       (setup->options->offload_weights != GRAFT_TOGGLE_ON && forecast->recomputed_blocks == 0))
     return NULL;
@@ -120,13 +120,13 @@ graft_setup_propose(const GraftSetup *setup)
 
 /* No setting helps where decoding one image takes more RAM than is lacking. */
 static char *
-advise_without_flags(const GraftSetup *setup, gboolean on_card)
+advise_without_flags(const GraftSetup *setup, gboolean on_gpu)
 {
   const GraftMemoryUse *ram = &setup->forecast.ram;
-  const GraftPicture *largest = graft_gathering_find_largest(&setup->pictures);
+  const GraftImageFile *largest = graft_training_data_find_largest(&setup->images);
   guint64 bytes = largest != NULL ? graft_size_pixels(largest->size) * GRAFT_DECODING_BYTES : 0;
 
-  if (on_card || largest == NULL || bytes < ram->total - ram->free)
+  if (on_gpu || largest == NULL || bytes < ram->total - ram->free)
     return g_strdup(_("No one setting makes it fit: free some memory, or choose a smaller model."));
 
   g_autofree char *size = size_text(bytes);
@@ -138,8 +138,8 @@ gboolean
 graft_setup_check_fit(const GraftSetup *setup, GError **error)
 {
   const GraftForecast *forecast = &setup->forecast;
-  gboolean on_card = forecast->vram.total > forecast->vram.free;
-  const GraftMemoryUse *memory = on_card ? &forecast->vram : &forecast->ram;
+  gboolean on_gpu = forecast->vram.total > forecast->vram.free;
+  const GraftMemoryUse *memory = on_gpu ? &forecast->vram : &forecast->ram;
 
   if (forecast->fits)
     return TRUE;
@@ -155,16 +155,16 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
   g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
                   *flags = find_change(setup);
   g_autofree char *remedy = flags != NULL ? g_strdup_printf(_("It would fit with %s."), flags)
-                                          : advise_without_flags(setup, on_card);
+                                          : advise_without_flags(setup, on_gpu);
 
-  if (on_card)
+  if (on_gpu)
     return graft_refuse(
       error,
       _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
       needed, spare, remedy);
 
   g_autofree char *offloaded = size_text(memory->arena);
-  if (forecast->card != NULL && memory->arena > 0)
+  if (forecast->gpu != NULL && memory->arena > 0)
     return graft_refuse(error,
                         _("The run needs %s of memory, %s of it for activations that are offloaded "
                           "from the graphics card, and %s is free. %s"),

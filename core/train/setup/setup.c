@@ -16,7 +16,7 @@ graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
       error,
       _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
   return graft_model_open(
-    (GraftModelSource){options->model, options->text_encoder, options->vae, options->tuning,
+    (GraftModelSource){options->model, options->text_encoder, options->vae, options->overrides,
                        .tokenizer = options->tokenizer, .image_encoder = options->image_encoder,
                        .variant = options->variant, .storage = options->weights},
     depth, progress, error);
@@ -32,9 +32,9 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevic
     if (graft_options_is_default(options, option))
       automatic |= graft_option_bit(option);
 
-  graft_options_settle_resolution(options, model->defaults.resolution);
+  graft_options_resolve_resolution(options, model->defaults.resolution);
   options->train_text_encoder &= model->family->encode_texts != NULL;
-  graft_optimiser_resolve(options, model->defaults.learning_rate);
+  graft_optimizer_resolve(options, model->defaults.learning_rate);
   if (options->sample_steps == GRAFT_AUTO)
     options->sample_steps = model->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
@@ -51,12 +51,12 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevic
     graft_device_avoid_fp16(device, options);
   graft_device_resolve(device, options);
   options->automatic = automatic;
-  if (!graft_options_settle_clips(options, model->clips, error))
+  if (!graft_options_resolve_frames(options, model->video, error))
     return FALSE;
-  if (options->tuning.min_timestep >= options->tuning.max_timestep)
+  if (options->overrides.min_timestep >= options->overrides.max_timestep)
     return graft_refuse(error,
                         _("--min-timestep %d leaves nothing below --max-timestep %d. Lower it."),
-                        options->tuning.min_timestep, options->tuning.max_timestep);
+                        options->overrides.min_timestep, options->overrides.max_timestep);
   return options->resolution % model->latents.multiple == 0 ||
          graft_refuse(error, _("%s needs a --resolution that is a multiple of %d."), model->title,
                       model->latents.multiple);
@@ -105,7 +105,7 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
   g_autoptr(GArray) training = g_array_new(FALSE, FALSE, sizeof(GraftWork));
 
   make_pipelines(setup);
-  if (!graft_pipeline_plan_timetable(setup->pipeline, error))
+  if (!graft_pipeline_plan_modulation_cache(setup->pipeline, error))
     return FALSE;
   for (guint i = 0; i < works->len; i++) {
     GraftWork work = g_array_index(works, GraftWork, i);
@@ -116,9 +116,9 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
              graft_pipeline_plan(setup->pipeline, work, error) == NULL)
       return FALSE;
   }
-  if ((setup->canvas != NULL &&
-       !graft_sampler_plan(graft_setup_drawing_pipeline(setup), options, setup->canvas, error)) ||
-      !graft_rehearsal_plan(setup, error) || !graft_prior_plan(setup, error) ||
+  if ((setup->sample_spec != NULL && !graft_sampler_plan(graft_setup_sampling_pipeline(setup),
+                                                         options, setup->sample_spec, error)) ||
+      !graft_rollout_validation_plan(setup, error) || !graft_class_images_plan(setup, error) ||
       !graft_budget_plan(setup->pipeline, training, options,
                          graft_forecast_budget(setup->device, graft_forecast_fixed_ram(setup)),
                          cancellable, error))
@@ -139,10 +139,10 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
 static gboolean
 has_references(const GraftSetup *setup)
 {
-  const GraftCollection *pictures = setup->pictures.main;
+  const GraftCollection *images = setup->images.main;
 
-  for (guint i = 0; pictures != NULL && i < pictures->items->len; i++)
-    if (((const GraftItem *) pictures->items->pdata[i])->picture->n_references > 0)
+  for (guint i = 0; images != NULL && i < images->items->len; i++)
+    if (((const GraftItem *) images->items->pdata[i])->image->n_references > 0)
       return TRUE;
   return setup->options->reference_images != NULL;
 }
@@ -150,29 +150,31 @@ has_references(const GraftSetup *setup)
 /* Without references of its own, an edit is drawn from those of the first picture that is probed.
  */
 static gboolean
-arrange_pictures(GraftSetup *setup, const GraftProgress *progress, GError **error)
+arrange_images(GraftSetup *setup, const GraftProgress *progress, GError **error)
 {
   GraftOptions *options = setup->options;
   const GraftItem *example = NULL;
 
-  if (setup->pictures.main != NULL &&
-      (!graft_gathering_adapt(&setup->pictures, options, setup->model->clips, progress, error) ||
-       !graft_collection_check(setup->pictures.main, error)))
+  if (setup->images.main != NULL &&
+      (!graft_training_data_rescan(&setup->images, options, setup->model->video, progress, error) ||
+       !graft_collection_check(setup->images.main, error)))
     return FALSE;
   if (has_references(setup) && !setup->model->edits)
     return graft_refuse(error,
                         _("%s takes no reference pictures. Leave out --reference-images and any "
                           "-condlabel files, or choose a model that edits."),
                         setup->model->title);
-  if (setup->pictures.main != NULL) {
-    if (!graft_gathering_arrange(&setup->pictures, options, setup->model->latents.multiple, error))
+  if (setup->images.main != NULL) {
+    if (!graft_training_data_arrange(&setup->images, options, setup->model->latents.multiple,
+                                     error))
       return FALSE;
 
-    g_autoptr(GPtrArray) probed = graft_collection_list_probed(setup->pictures.main, 1);
+    g_autoptr(GPtrArray) probed = graft_collection_list_validated(setup->images.main, 1);
     example = probed->pdata[0];
   }
   return !graft_options_can_sample(options) || graft_model_acts(setup->model) ||
-         (setup->canvas = graft_canvas_new(options, setup->model, example, error)) != NULL;
+         (setup->sample_spec = graft_sample_spec_new(options, setup->model, example, error)) !=
+           NULL;
 }
 
 /* Loads the model to @depth, and settles all that depends on it. */
@@ -185,11 +187,11 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
   setup->model = graft_options_open_model(options, depth, progress, error);
   setup->knows_captions = depth != GRAFT_LOAD_SHAPES;
   if (setup->model != NULL)
-    graft_rehearsal_settle(options, setup->model);
+    graft_rollout_validation_settle(options, setup->model);
   if (setup->model == NULL ||
       !graft_extras_open(&setup->extras, options, setup->model, depth, progress, error) ||
       !graft_options_resolve(options, setup->model, setup->device, error) ||
-      !arrange_pictures(setup, progress, error))
+      !arrange_images(setup, progress, error))
     return FALSE;
 
   setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model, progress, error);
@@ -203,7 +205,7 @@ unsettle(GraftSetup *setup)
   g_clear_pointer(&setup->view, graft_pipeline_free);
   g_clear_pointer(&setup->untrained, graft_pipeline_free);
   graft_extras_clear(&setup->extras);
-  g_clear_pointer(&setup->canvas, graft_canvas_free);
+  g_clear_pointer(&setup->sample_spec, graft_sample_spec_free);
   g_clear_pointer(&setup->lora, graft_lora_free);
   g_clear_pointer(&setup->model, graft_model_free);
   g_clear_pointer(&setup->options, graft_options_free);
@@ -237,10 +239,10 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
 
   setup->given = graft_options_copy(options);
-  if (graft_options_name_pictures(options) &&
-      (!graft_gathering_scan(&setup->pictures, options, progress, error) ||
-       (!graft_gathering_skips_videos(&setup->pictures) &&
-        !graft_collection_check(setup->pictures.main, error))))
+  if (graft_options_name_images(options) &&
+      (!graft_training_data_scan(&setup->images, options, progress, error) ||
+       (!graft_training_data_skips_videos(&setup->images) &&
+        !graft_collection_check(setup->images.main, error))))
     return NULL;
 
   /* Whatever can be refused is refused before gigabytes are downloaded. */
@@ -268,12 +270,13 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
   g_autoptr(GraftSetup) other = g_new0(GraftSetup, 1);
 
   other->device = graft_device_new_like(setup->device, options);
-  other->pictures = setup->pictures;
+  other->images = setup->images;
 
   gboolean settled = settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
-  if (other->pictures.main != NULL)
-    graft_gathering_arrange(&other->pictures, setup->options, setup->model->latents.multiple, NULL);
-  other->pictures = (GraftGathering){0};
+  if (other->images.main != NULL)
+    graft_training_data_arrange(&other->images, setup->options, setup->model->latents.multiple,
+                                NULL);
+  other->images = (GraftTrainingData){0};
   return settled ? g_steal_pointer(&other) : NULL;
 }
 
@@ -283,6 +286,6 @@ graft_setup_free(GraftSetup *setup)
   g_clear_pointer(&setup->given, graft_options_free);
   unsettle(setup);
   g_clear_pointer(&setup->device, graft_device_free);
-  graft_gathering_clear(&setup->pictures);
+  graft_training_data_clear(&setup->images);
   g_free(setup);
 }

@@ -12,13 +12,13 @@
 
 struct GraftSetup {
   GraftOptions *given;
-  GraftOptions *options;   /* the same with nothing left on auto */
-  GraftGathering pictures; /* zeros when planning without pictures */
+  GraftOptions *options;    /* the same with nothing left on auto */
+  GraftTrainingData images; /* zeros when planning without pictures */
   GraftModel *model;
   GraftDigest fingerprint; /* of the model, once it is wholly loaded */
   GraftDevice *device;
   GraftLora *lora;
-  GraftCanvas *canvas; /* NULL if the run draws nothing */
+  GraftSampleSpec *sample_spec; /* NULL if the run draws nothing */
   GraftExtras extras;
   GraftPipeline *pipeline;
   GraftPipeline *view;      /* of it, if pictures are drawn otherwise than the loss is found */
@@ -36,7 +36,7 @@ void graft_setup_free(GraftSetup *setup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSetup, graft_setup_free)
 
 static inline GraftPipeline *
-graft_setup_drawing_pipeline(const GraftSetup *setup)
+graft_setup_sampling_pipeline(const GraftSetup *setup)
 {
   return setup->view != NULL ? setup->view : setup->pipeline;
 }
@@ -45,10 +45,10 @@ graft_setup_drawing_pipeline(const GraftSetup *setup)
 static inline GraftSize
 graft_setup_usual_size(const GraftSetup *setup)
 {
-  const GraftClipForm *clips = &setup->model->clips;
+  const GraftVideoSpec *video = &setup->model->video;
 
   return graft_model_acts(setup->model)
-           ? (GraftSize){clips->canvas_width, clips->canvas_height, setup->options->frames}
+           ? (GraftSize){video->canvas_width, video->canvas_height, setup->options->frames}
            : graft_options_square(setup->options);
 }
 

@@ -35,11 +35,11 @@ warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
     if (skipped->is_caption || skipped->is_container)
       g_ptr_array_add(skipped->is_caption ? captions : containers, skipped->path);
   }
-  for (guint i = 0; i < dataset->pictures->len; i++) {
-    const GraftPicture *picture = dataset->pictures->pdata[i];
+  for (guint i = 0; i < dataset->images->len; i++) {
+    const GraftImageFile *image = dataset->images->pdata[i];
 
-    if (picture->shares_caption)
-      g_ptr_array_add(sharing, picture->path);
+    if (image->shares_caption)
+      g_ptr_array_add(sharing, image->path);
   }
   WARN_OF_FILES(warnings, captions,
                 _("Caption files that are not used (%u): %s. An image takes one caption, from the "
@@ -79,8 +79,8 @@ static void
 warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftModel *model = setup->model;
-  const GPtrArray *items = setup->pictures.main->items;
-  const GraftPicture *first_bare = NULL, *first_split = NULL;
+  const GPtrArray *items = setup->images.main->items;
+  const GraftImageFile *first_bare = NULL, *first_split = NULL;
   g_autoptr(GPtrArray) cut = g_ptr_array_new();
   guint bare = 0, split = 0;
 
@@ -88,11 +88,11 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
     const GraftItem *item = items->pdata[i];
 
     if (item->lines[0][0] == '\0' && item->trigger == NULL && bare++ == 0)
-      first_bare = item->picture;
+      first_bare = item->image;
     if (graft_item_count_tokens(item, model, setup->options) > model->text.max_tokens)
-      g_ptr_array_add(cut, item->picture->path);
+      g_ptr_array_add(cut, item->image->path);
     if (strchr(item->lines[0], '\n') != NULL && split++ == 0)
-      first_split = item->picture;
+      first_split = item->image;
   }
   if (first_split != NULL)
     g_ptr_array_add(
@@ -116,14 +116,14 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 static void
 warn_of_json(const GraftCollection *collection, GPtrArray *warnings)
 {
-  const GraftPicture *first = NULL;
+  const GraftImageFile *first = NULL;
   guint count = 0;
 
   for (guint i = 0; i < collection->items->len; i++) {
-    const GraftPicture *picture = ((const GraftItem *) collection->items->pdata[i])->picture;
+    const GraftImageFile *image = ((const GraftItem *) collection->items->pdata[i])->image;
 
-    if (picture->is_from_json && count++ == 0)
-      first = picture;
+    if (image->is_from_json && count++ == 0)
+      first = image;
   }
   if (first == NULL)
     return;
@@ -149,15 +149,15 @@ warn_of_folder_names(const GraftCollection *collection, const char *prompt, GPtr
 
   for (guint i = 0; prompt != NULL && i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
-    const GraftPicture *picture = item->picture;
-    const char *name = picture->folder_caption;
+    const GraftImageFile *image = item->image;
+    const char *name = image->folder_caption;
 
-    if (name == NULL || *picture->own_caption != '\0' || g_str_equal(name, prompt) ||
+    if (name == NULL || *image->own_caption != '\0' || g_str_equal(name, prompt) ||
         graft_caption_inherit(item->concept->prompt, name, prompt) != name)
       continue;
     count++;
 
-    char *entry = g_strdup_printf(_("“%s” (repeats: %d)"), name, picture->repeats);
+    char *entry = g_strdup_printf(_("“%s” (repeats: %d)"), name, image->repeats);
     if (g_hash_table_add(seen, entry) && g_hash_table_size(seen) <= MAX_NAMED_FILES)
       g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "", entry);
   }
@@ -208,18 +208,18 @@ warn_of_pairs(const GraftDataset *dataset, GPtrArray *warnings)
 static void
 warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
 {
-  const GPtrArray *items = setup->pictures.main->items;
-  const GraftPicture *first = NULL;
+  const GPtrArray *items = setup->images.main->items;
+  const GraftImageFile *first = NULL;
   g_autoptr(GPtrArray) blank = g_ptr_array_new();
   guint bare = 0;
 
   for (guint i = 0; setup->options->masking == GRAFT_MASKING_ON && i < items->len; i++) {
-    const GraftPicture *picture = ((const GraftItem *) items->pdata[i])->picture;
+    const GraftImageFile *image = ((const GraftItem *) items->pdata[i])->image;
 
-    if (picture->mask == NULL && bare++ == 0)
-      first = picture;
-    if (picture->mask != NULL && picture->mask->is_blank)
-      g_ptr_array_add(blank, picture->mask->path);
+    if (image->mask == NULL && bare++ == 0)
+      first = image;
+    if (image->mask != NULL && image->mask->is_blank)
+      g_ptr_array_add(blank, image->mask->path);
   }
   WARN_OF_FILES(warnings, blank,
                 _("Masks that are black all over (%u): %s. Paint what is to be learned in white."));
@@ -233,17 +233,17 @@ warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
 static void
 warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
 {
-  const GraftPicture *first = NULL;
+  const GraftImageFile *first = NULL;
   guint tiny = 0;
 
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
-    GraftSize size = item->picture->size, bucket = graft_item_bucket(item);
+    GraftSize size = item->image->size, bucket = graft_item_bucket(item);
 
     if ((size.width * MAX_ENLARGEMENT < bucket.width ||
          size.height * MAX_ENLARGEMENT < bucket.height) &&
         tiny++ == 0)
-      first = item->picture;
+      first = item->image;
   }
   if (first != NULL)
     g_ptr_array_add(
@@ -260,13 +260,13 @@ warn_of_shapes(const GraftCollection *collection, GPtrArray *warnings)
 
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
-    const GraftPicture *picture = item->picture;
+    const GraftImageFile *image = item->image;
     GraftSize bucket = graft_item_bucket(item);
 
-    if (graft_bucket_kept(picture->size, bucket) < GRAFT_LEAST_KEPT)
-      g_ptr_array_add(narrow, picture->path);
-    for (int r = 0; r < picture->n_references; r++) {
-      const GraftPicture *source = picture->references[r];
+    if (graft_bucket_kept(image->size, bucket) < GRAFT_LEAST_KEPT)
+      g_ptr_array_add(narrow, image->path);
+    for (int r = 0; r < image->n_references; r++) {
+      const GraftImageFile *source = image->references[r];
 
       if (graft_bucket_kept(source->size, graft_item_source_size(item, source, bucket)) <
           GRAFT_LEAST_KEPT)
@@ -281,7 +281,7 @@ warn_of_shapes(const GraftCollection *collection, GPtrArray *warnings)
 static void
 warn_of_prior(const GraftSetup *setup, const GraftCollection *prior, GPtrArray *warnings)
 {
-  guint missing = graft_prior_count_missing(setup), bare = 0;
+  guint missing = graft_class_images_count_missing(setup), bare = 0;
 
   for (guint i = 0; i < prior->datasets->len; i++)
     warn_of_skipped(prior->datasets->pdata[i], warnings);
@@ -318,9 +318,9 @@ warn_of_episodes(const GraftSetup *setup, const GraftRobot *robot, GPtrArray *wa
 }
 
 static void
-warn_of_pictures(const GraftSetup *setup, GPtrArray *warnings)
+warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
 {
-  const GraftCollection *main = setup->pictures.main, *prior = setup->pictures.prior;
+  const GraftCollection *main = setup->images.main, *prior = setup->images.prior;
 
   for (guint i = 0; i < main->datasets->len; i++) {
     warn_of_skipped(main->datasets->pdata[i], warnings);
@@ -362,8 +362,8 @@ graft_setup_warnings(const GraftSetup *setup)
   char *proposal = graft_setup_propose(setup);
 
   graft_device_add_warnings(setup->device, warnings);
-  if (setup->pictures.main != NULL)
-    warn_of_pictures(setup, warnings);
+  if (setup->images.main != NULL)
+    warn_of_images(setup, warnings);
   else if (setup->options->epochs > 0)
     g_ptr_array_add(
       warnings,
@@ -372,7 +372,7 @@ graft_setup_warnings(const GraftSetup *setup)
   if (setup->knows_captions)
     warn_of_prompts(setup, warnings);
   add_adapter_warnings(setup, warnings);
-  graft_advise_of_ignored(setup->given, setup->model, warnings);
+  graft_warn_of_unused_options(setup->given, setup->model, warnings);
   for (guint i = 0; i < setup->extras.notices->len; i++)
     g_ptr_array_add(warnings, g_strdup(setup->extras.notices->pdata[i]));
   if (setup->model->distilled != NULL && setup->extras.training == NULL)
@@ -382,7 +382,7 @@ graft_setup_warnings(const GraftSetup *setup)
                         "Train on %s instead: its LoRAs work on this model too. If it is not "
                         "distilled, set --distilled off."),
                       setup->model->title, setup->model->distilled));
-  if (setup->device->card < 0 && setup->given->device == GRAFT_DEVICE_AUTO &&
+  if (setup->device->gpu < 0 && setup->given->device == GRAFT_DEVICE_AUTO &&
       setup->given->vram != GRAFT_AUTO)
     g_ptr_array_add(warnings, g_strdup(_("There is no graphics card, so --vram has no effect. To "
                                          "plan for one, add --device cuda.")));

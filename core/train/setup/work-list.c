@@ -34,30 +34,31 @@ add_once(GArray *list, const void *element)
 
 /* With the encoding that comes before it. */
 static void
-add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftFrame frame, int length)
+add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftBatchShape shape,
+         int length)
 {
-  GraftWork encoding[] = {graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.size),
+  GraftWork encoding[] = {graft_image_work(GRAFT_WORK_ENCODE_IMAGE, shape.size),
                           graft_text_work(graft_text_capacity(&setup->model->text, length)),
-                          {.kind = GRAFT_WORK_ENCODE_OPENING}};
+                          {.kind = GRAFT_WORK_ENCODE_FIRST_FRAME}};
 
-  frame.text_capacity = graft_text_room(&setup->model->text, length);
-  if (add_once(works, &(GraftWork){kind, frame})) {
+  shape.text_capacity = graft_text_room(&setup->model->text, length);
+  if (add_once(works, &(GraftWork){kind, shape})) {
     add_once(works, &encoding[0]);
-    for (int i = 0; i < frame.n_references; i++) {
-      GraftWork source = graft_image_work(GRAFT_WORK_ENCODE_IMAGE, frame.references[i]);
+    for (int i = 0; i < shape.n_references; i++) {
+      GraftWork source = graft_image_work(GRAFT_WORK_ENCODE_IMAGE, shape.references[i]);
       add_once(works, &source);
     }
   }
-  if (graft_model_has_opening(setup->model))
+  if (graft_model_has_first_frame(setup->model))
     add_once(works, &encoding[2]);
   if (kind != GRAFT_WORK_TRAIN || !setup->options->train_text_encoder)
     add_once(works, &encoding[1]);
 }
 
-static GraftFrame
+static GraftBatchShape
 frame_for(const GraftSetup *setup, const GraftItem *item, GraftSize bucket, int count)
 {
-  return graft_frame_for_item(setup->model, item, bucket, count, 0);
+  return graft_batch_shape_for_item(setup->model, item, bucket, count, 0);
 }
 
 static void
@@ -70,13 +71,13 @@ add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GA
     int length = length_of(setup, *caption);
 
     for (guint k = 0; k < kinds->len; k++) {
-      const GraftFrame *kind = &g_array_index(kinds, GraftFrame, k);
+      const GraftBatchShape *kind = &g_array_index(kinds, GraftBatchShape, k);
 
       for (int b = 0; b < item->n_buckets; b++) {
         if (!graft_size_equal(kind->size, item->buckets[b]))
           continue;
 
-        GraftFrame own = frame_for(setup, item, item->buckets[b], kind->batch);
+        GraftBatchShape own = frame_for(setup, item, item->buckets[b], kind->batch);
         if (memcmp(&own, kind, sizeof own) == 0)
           add_work(works, setup, GRAFT_WORK_TRAIN, own, length);
       }
@@ -89,18 +90,18 @@ static void
 add_training(GArray *works, const GraftSetup *setup, const GraftCollection *collection)
 {
   const GraftOptions *options = setup->options;
-  g_autoptr(GraftDealer) dealer =
-    graft_dealer_new(collection, graft_options_global_batch(options), options->seed);
-  g_autoptr(GArray) kinds = g_array_new(FALSE, FALSE, sizeof(GraftFrame));
+  g_autoptr(GraftBatchSampler) batch_sampler =
+    graft_batch_sampler_new(collection, graft_options_global_batch(options), options->seed);
+  g_autoptr(GArray) kinds = g_array_new(FALSE, FALSE, sizeof(GraftBatchShape));
   int replicas = graft_options_replicas(options);
 
-  for (guint i = 0; i < graft_dealer_length(dealer); i++) {
-    GraftDeal deal = graft_dealer_deal(dealer, i);
+  for (guint i = 0; i < graft_batch_sampler_length(batch_sampler); i++) {
+    GraftSampledBatch sampled = graft_batch_sampler_get(batch_sampler, i);
 
     /* The parts of a short batch may differ by one. */
-    for (int count = MAX(deal.count / replicas, 1); count <= graft_divide_up(deal.count, replicas);
-         count++) {
-      GraftFrame kind = frame_for(setup, deal.showings->item, deal.showings->bucket, count);
+    for (int count = MAX(sampled.count / replicas, 1);
+         count <= graft_divide_up(sampled.count, replicas); count++) {
+      GraftBatchShape kind = frame_for(setup, sampled.items->item, sampled.items->bucket, count);
 
       if (add_once(kinds, &kind) && options->caption_dropout > 0)
         add_work(works, setup, GRAFT_WORK_TRAIN, kind, length_of(setup, ""));
@@ -118,26 +119,26 @@ graft_setup_list_work(const GraftSetup *setup)
   GArray *works = g_array_new(FALSE, FALSE, sizeof(GraftWork));
 
   g_array_append_vals(works, &(GraftWork){.kind = GRAFT_WORK_UPDATE}, 1);
-  if (setup->pictures.main == NULL) {
+  if (setup->images.main == NULL) {
     add_work(works, setup, GRAFT_WORK_TRAIN,
-             graft_frame_for(setup->model, graft_setup_usual_size(setup),
-                             options->reference_images != NULL, options->batch_size, 0),
+             graft_batch_shape_for(setup->model, graft_setup_usual_size(setup),
+                                   options->reference_images != NULL, options->batch_size, 0),
              setup->model->text.capacity);
     return works;
   }
 
   g_autoptr(GPtrArray) probed =
-    graft_collection_list_probed(setup->pictures.main, GRAFT_MIN_PROBES);
+    graft_collection_list_validated(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
   for (guint i = 0; options->validate_every > 0 && i < probed->len; i++) {
-    GraftPick pick = graft_pick_plain(probed->pdata[i]);
-    g_autofree char *caption = graft_item_caption(pick.showing.item, pick.wording, options);
+    GraftAugmentedItem pick = graft_augment_none(probed->pdata[i]);
+    g_autofree char *caption = graft_item_caption(pick.bucketed.item, pick.caption, options);
 
     add_work(works, setup, GRAFT_WORK_EVALUATE,
-             frame_for(setup, pick.showing.item, pick.showing.bucket, 1),
+             frame_for(setup, pick.bucketed.item, pick.bucketed.bucket, 1),
              length_of(setup, caption));
   }
-  add_training(works, setup, setup->pictures.main);
-  if (setup->pictures.prior != NULL)
-    add_training(works, setup, setup->pictures.prior);
+  add_training(works, setup, setup->images.main);
+  if (setup->images.prior != NULL)
+    add_training(works, setup, setup->images.prior);
   return works;
 }

@@ -3,51 +3,53 @@
 #include "train/data/dataloader.h"
 
 static void
-count_collection(GraftCensus *census, const GraftSetup *setup, const GraftCollection *collection)
+count_collection(GraftDataCounts *counts, const GraftSetup *setup,
+                 const GraftCollection *collection)
 {
   const GraftOptions *options = setup->options;
-  guint64 encodings = graft_model_has_opening(setup->model) ? 2 : 1;
+  guint64 encodings = graft_model_has_first_frame(setup->model) ? 2 : 1;
 
-  census->pictures += collection->items->len;
-  census->drawn += collection->drawn->len;
-  census->bucket = graft_size_larger(census->bucket, collection->largest);
+  counts->images += collection->items->len;
+  counts->generated += collection->generated->len;
+  counts->bucket = graft_size_larger(counts->bucket, collection->largest);
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
-    const GraftPicture *picture = item->picture;
+    const GraftImageFile *image = item->image;
     gboolean wanders = options->crop == GRAFT_CROP_RANDOM ||
-                       (picture->video != NULL && options->clip_window != GRAFT_WINDOW_START);
+                       (image->video != NULL && options->clip_window != GRAFT_WINDOW_START);
     guint64 variants = MAX(wanders ? options->variants : 1, options->flip ? 2 : 1);
 
-    census->captions +=
+    counts->captions +=
       (guint64) g_strv_length(item->lines) * (options->shuffle_tags ? options->variants : 1);
-    census->crops += variants * item->n_buckets * (encodings + picture->n_references);
+    counts->crops += variants * item->n_buckets * (encodings + image->n_references);
     for (int b = 0; b < item->n_buckets; b++)
-      census->latents += (variants + 1) * (graft_opening_count(setup->model, item->buckets[b]) +
+      counts->latents += (variants + 1) * (graft_first_frame_count(setup->model, item->buckets[b]) +
                                            2 * graft_latent_count(setup->model, item->buckets[b]) *
-                                             (1 + picture->n_references));
-    census->joined = MAX(census->joined, 1UL + picture->n_references);
-    census->largest = MAX(census->largest, (guint64) picture->size.width * picture->size.height);
+                                             (1 + image->n_references));
+    counts->joined = MAX(counts->joined, 1UL + image->n_references);
+    counts->largest = MAX(counts->largest, (guint64) image->size.width * image->size.height);
   }
 }
 
-static GraftCensus
+static GraftDataCounts
 take_census(const GraftSetup *setup)
 {
-  const GraftGathering *pictures = &setup->pictures;
-  GraftCensus census = {.probes = GRAFT_MIN_PROBES,
-                        .joined = 1,
-                        .feeds = pictures->prior != NULL ? 2 : 1,
-                        .bucket = graft_setup_usual_size(setup)};
+  const GraftTrainingData *images = &setup->images;
+  GraftDataCounts counts = {.probes = GRAFT_MIN_VALIDATION_SAMPLES,
+                            .joined = 1,
+                            .feeds = images->prior != NULL ? 2 : 1,
+                            .bucket = graft_setup_usual_size(setup)};
 
-  if (pictures->main == NULL)
-    return census;
+  if (images->main == NULL)
+    return counts;
 
-  g_autoptr(GPtrArray) probed = graft_collection_list_probed(pictures->main, GRAFT_MIN_PROBES);
-  census.probes = MAX(probed->len, GRAFT_MIN_PROBES);
-  count_collection(&census, setup, pictures->main);
-  if (pictures->prior != NULL)
-    count_collection(&census, setup, pictures->prior);
-  return census;
+  g_autoptr(GPtrArray) probed =
+    graft_collection_list_validated(images->main, GRAFT_MIN_VALIDATION_SAMPLES);
+  counts.probes = MAX(probed->len, GRAFT_MIN_VALIDATION_SAMPLES);
+  count_collection(&counts, setup, images->main);
+  if (images->prior != NULL)
+    count_collection(&counts, setup, images->prior);
+  return counts;
 }
 
 static guint64
@@ -73,7 +75,7 @@ bookkeeping_bytes(const GraftPlan *plan)
 }
 
 static void
-survey_pipeline(GraftSurvey *survey, const GraftPipeline *pipeline)
+survey_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
 {
   GHashTableIter iter;
   const GraftWork *work;
@@ -81,14 +83,14 @@ survey_pipeline(GraftSurvey *survey, const GraftPipeline *pipeline)
 
   g_hash_table_iter_init(&iter, pipeline->plans);
   while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan)) {
-    survey->frozen[work->kind] = MAX(survey->frozen[work->kind], frozen_bytes(plan));
-    survey->arena[work->kind] = MAX(survey->arena[work->kind], plan->arena_size);
-    survey->bookkeeping += bookkeeping_bytes(plan);
-    if (work->kind == GRAFT_WORK_ADAPT)
-      survey->bookkeeping += (pipeline->is_view ? 1 : survey->census.feeds) * sizeof(float) *
-                             GRAFT_TIMETABLE_ROWS * pipeline->model->adaptation_width;
+    workload->frozen[work->kind] = MAX(workload->frozen[work->kind], frozen_bytes(plan));
+    workload->arena[work->kind] = MAX(workload->arena[work->kind], plan->arena_size);
+    workload->bookkeeping += bookkeeping_bytes(plan);
+    if (work->kind == GRAFT_WORK_MODULATIONS)
+      workload->bookkeeping += (pipeline->is_view ? 1 : workload->counts.feeds) * sizeof(float) *
+                               GRAFT_MODULATION_ROWS * pipeline->model->modulation_width;
 
-    const GraftPlan **hardest = &survey->hardest[work->kind];
+    const GraftPlan **hardest = &workload->hardest[work->kind];
     gboolean draws = work->kind == GRAFT_WORK_PREDICT || work->kind == GRAFT_WORK_DECODE_IMAGE;
     if ((!pipeline->is_view || draws) &&
         (*hardest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops((*hardest)->graph)))
@@ -96,15 +98,15 @@ survey_pipeline(GraftSurvey *survey, const GraftPipeline *pipeline)
   }
 }
 
-GraftSurvey
-graft_survey_plans(const GraftSetup *setup)
+GraftWorkload
+graft_workload_measure(const GraftSetup *setup)
 {
-  GraftSurvey survey = {.census = take_census(setup)};
+  GraftWorkload workload = {.counts = take_census(setup)};
 
-  survey_pipeline(&survey, setup->pipeline);
+  survey_pipeline(&workload, setup->pipeline);
   if (setup->view != NULL)
-    survey_pipeline(&survey, setup->view);
+    survey_pipeline(&workload, setup->view);
   if (setup->untrained != NULL)
-    survey_pipeline(&survey, setup->untrained);
-  return survey;
+    survey_pipeline(&workload, setup->untrained);
+  return workload;
 }

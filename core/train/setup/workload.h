@@ -4,35 +4,35 @@
 #include "train/setup/setup.h"
 
 /* A picture's entry in the roster, the ranking and the collection, with a usual caption. */
-#define GRAFT_PICTURE_BYTES 2048
+#define GRAFT_IMAGE_BYTES 2048
 
 /* All that the forecast knows of the pictures. */
 typedef struct {
-  guint64 pictures, captions;
-  guint64 crops;    /* that the VAE encodes, those of references too */
-  guint64 latents;  /* floats in those, and in one more of each picture for validation */
-  guint64 drawn;    /* class pictures */
-  guint64 probes;   /* in one validation */
-  guint64 largest;  /* in pixels, as stored */
-  guint64 joined;   /* the most pictures in one sample, with its references */
-  guint64 feeds;    /* 2 if every batch is joined by one of class pictures */
-  GraftSize bucket; /* the largest */
-} GraftCensus;
+  guint64 images, captions;
+  guint64 crops;     /* that the VAE encodes, those of references too */
+  guint64 latents;   /* floats in those, and in one more of each picture for validation */
+  guint64 generated; /* class pictures */
+  guint64 probes;    /* in one validation */
+  guint64 largest;   /* in pixels, as stored */
+  guint64 joined;    /* the most pictures in one sample, with its references */
+  guint64 feeds;     /* 2 if every batch is joined by one of class pictures */
+  GraftSize bucket;  /* the largest */
+} GraftDataCounts;
 
 typedef struct {
-  GraftCensus census;
+  GraftDataCounts counts;
   guint64 frozen[GRAFT_WORK_UPDATE + 1], arena[GRAFT_WORK_UPDATE + 1]; /* for each kind of work */
   guint64 bookkeeping;
   const GraftPlan *hardest[GRAFT_WORK_UPDATE + 1]; /* of each kind; NULL if the run has none */
-} GraftSurvey;
+} GraftWorkload;
 
-GraftSurvey graft_survey_plans(const GraftSetup *setup);
+GraftWorkload graft_workload_measure(const GraftSetup *setup);
 
 /* What a checkpoint holds of the adapter and the optimiser, and RAM does while one is written. */
 static inline guint64
 graft_state_bytes(const GraftSetup *setup)
 {
-  return graft_optimiser_layout_saved(setup->lora->optimiser) * sizeof(float);
+  return graft_optimizer_layout_saved(setup->lora->optimizer) * sizeof(float);
 }
 
 /* What replicas add up in each step, by way of RAM unless NCCL does it. */
@@ -50,7 +50,7 @@ graft_count_turns(const GraftOptions *options, int every)
 }
 
 static inline guint64
-graft_count_drawings(const GraftOptions *options)
+graft_count_samples(const GraftOptions *options)
 {
   return graft_options_can_sample(options)
            ? graft_count_turns(options, options->sample_every) *
@@ -59,6 +59,6 @@ graft_count_drawings(const GraftOptions *options)
 }
 
 void graft_forecast_add_disk(GraftForecast *forecast, const GraftSetup *setup,
-                             const GraftCensus *census);
+                             const GraftDataCounts *counts);
 void graft_forecast_add_times(GraftForecast *forecast, const GraftSetup *setup,
-                              const GraftArrangement *arrangement, const GraftSurvey *survey);
+                              const GraftArrangement *arrangement, const GraftWorkload *workload);

@@ -76,8 +76,8 @@ share_elements(const SimMatrix *first, const SimMatrix *second, gint64 batches)
 static gboolean
 batches_collide(const SimMatrix *matrix, gint64 batches)
 {
-  for (gint64 apart = 1; apart < batches; apart++) {
-    gint64 distance = ABS(apart * matrix->stride);
+  for (gint64 separate = 1; separate < batches; separate++) {
+    gint64 distance = ABS(separate * matrix->stride);
     gint64 column = distance / matrix->leading, row = distance % matrix->leading;
 
     if ((column < matrix->columns && row < matrix->rows) ||

@@ -9,26 +9,26 @@ typedef struct {
   gboolean backward;  /* [rows, out] · weight, rather than [rows, in] · weightᵀ */
   GraftDataType type; /* that the weight is stored in */
   const void *weight; /* [out, in] */
-} Product;
+} Matmul;
 
 static inline float *
-run_product(GraftBackend *backend, Product product, const float *x)
+run_matmul(GraftBackend *backend, Matmul matmul, const float *x)
 {
   g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
-  gint64 n = product.backward ? product.in : product.out;
-  gint64 k = product.backward ? product.out : product.in;
+  gint64 n = matmul.backward ? matmul.in : matmul.out;
+  gint64 k = matmul.backward ? matmul.out : matmul.in;
   GraftTensor *weight =
-    graft_graph_frozen(graph, product.type, GRAFT_SHAPE(product.out, product.in), product.weight);
+    graft_graph_frozen(graph, matmul.type, GRAFT_SHAPE(matmul.out, matmul.in), matmul.weight);
   GraftNode node = {
     .op = GRAFT_OP_MATMUL,
-    .params.matmul = {product.rows, n, k, .transpose_b = !product.backward, .scale = 1},
-    .in = {NULL, graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(1, product.rows, k)), weight},
-    .out = {graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1, product.rows, n))},
+    .params.matmul = {matmul.rows, n, k, .transpose_b = !matmul.backward, .scale = 1},
+    .in = {NULL, graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(1, matmul.rows, k)), weight},
+    .out = {graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1, matmul.rows, n))},
     .block = 1,
   };
 
   graph->int8 = TRUE;
-  weight->scale = graft_type_is_fp8(product.type) ? 0.3F : 1;
+  weight->scale = graft_type_is_fp8(matmul.type) ? 0.3F : 1;
   g_assert_true(graft_is_int8(&node));
 
   GraftCall call = {.node = &node};
@@ -40,7 +40,7 @@ run_product(GraftBackend *backend, Product product, const float *x)
   for (gsize i = 0; i < G_N_ELEMENTS(places); i++)
     g_assert_true(backend->allocate(backend, sizes[i], places[i], NULL));
   backend->upload(backend, call.in[1], x, sizes[0]);
-  backend->upload(backend, call.in[2], product.weight, sizes[1]);
+  backend->upload(backend, call.in[2], matmul.weight, sizes[1]);
   backend->compute(backend, &call);
   backend->download(backend, y, call.out[0], sizes[2]);
   g_assert_true(backend->wait(backend, NULL));
