@@ -1,4 +1,4 @@
-/* What a thumbnail shows of a file: a picture, or the frames of a video or an animation. Loading
+/* What a thumbnail shows of a file: an image, or the frames of a video or an animation. Loading
  * takes a while, so it is for threads. */
 #pragma once
 
@@ -7,9 +7,9 @@
 typedef struct {
   GraftImage *image; /* NULL if the file cannot be read */
   double rate;       /* of its frames, if it has any */
-  GraftSize full;    /* of the file's picture, where that is known */
+  GraftSize full;    /* of the file's image, where that is known */
 } GraftThumbnailData;
 
-/* A picture comes with at most @detail pixels a side. Unless it @moves, a file gives only its first
+/* An image comes with at most @detail pixels a side. Unless it @moves, a file gives only its first
  * frame. */
 GraftThumbnailData graft_thumbnail_data_load(const char *path, int detail, gboolean moves);

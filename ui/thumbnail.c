@@ -15,7 +15,7 @@ struct _GraftThumbnail {
   int side, detail, resolution;
   char *path, *tag;
   GdkTexture *texture;
-  GraftSize full; /* of the file's picture */
+  GraftSize full; /* of the file's image */
   gboolean broken, warned;
   GCancellable *loading;
 

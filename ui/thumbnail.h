@@ -1,4 +1,4 @@
-/* Shows a picture or a clip that is loaded, and scaled down, away from the main loop. */
+/* Shows an image or a clip that is loaded, and scaled down, away from the main loop. */
 #pragma once
 
 #include "io/image/image.h"
@@ -7,7 +7,7 @@
 #define GRAFT_TYPE_THUMBNAIL (graft_thumbnail_get_type())
 G_DECLARE_FINAL_TYPE(GraftThumbnail, graft_thumbnail, GRAFT, THUMBNAIL, GtkWidget)
 
-/* At least @side pixels square. With @large, pictures are not scaled down as they load. */
+/* At least @side pixels square. With @large, images are not scaled down as they load. */
 GtkWidget *graft_thumbnail_new(int side, gboolean large);
 
 /* Either may be NULL. What was shown stays until the file has loaded, unless it is cleared first.

@@ -9,6 +9,6 @@ G_DECLARE_FINAL_TYPE(GraftWindow, graft_window, GRAFT, WINDOW, AdwApplicationWin
 
 GraftWindow *graft_window_new(GtkApplication *application, GraftQueue *queue);
 
-/* A preset, another trainer's settings, a LoRA that Graft made, a run folder, a folder of pictures,
- * or one of those pictures. */
+/* A preset, another trainer's settings, a LoRA that Graft made, a run folder, a folder of images,
+ * or one of those images. */
 void graft_window_open(GraftWindow *window, const char *path);

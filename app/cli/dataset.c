@@ -1,4 +1,4 @@
-/* The dataset command: the pictures as training will see them. */
+/* The dataset command: the images as training will see them. */
 #include "cli.h"
 
 #include "base/format.h"

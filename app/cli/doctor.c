@@ -1,4 +1,4 @@
-/* The doctor command: what Graft finds on this computer, and whether the cards compute correctly.
+/* The doctor command: what Graft finds on this computer, and whether the GPUs compute correctly.
  */
 #include "cli.h"
 
@@ -87,7 +87,7 @@ ffmpeg_to_json(void)
                    problem != NULL ? graft_json_string(problem->message) : json_null());
 }
 
-/* @error is set if there are cards, and none of them can be used. */
+/* @error is set if there are GPUs, and none of them can be used. */
 static json_t *
 examine(const GraftOptions *options, GError **error)
 {

@@ -150,7 +150,7 @@ print_phases(const GraftForecast *forecast)
                     *ram = g_format_size_full(needs->ram, G_FORMAT_SIZE_IEC_UNITS),
                     *disk = g_format_size_full(needs->disk, G_FORMAT_SIZE_IEC_UNITS),
                     *duration = graft_format_duration(needs->seconds);
-    const char *none = phase == GRAFT_PHASE_CACHING ? "?" : "–"; /* no pictures were given */
+    const char *none = phase == GRAFT_PHASE_CACHING ? "?" : "–"; /* no images were given */
 
     if (needs->ram > 0)
       print_row(title, ram, needs->disk > 0 ? disk : none,

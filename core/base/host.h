@@ -6,7 +6,7 @@
 /* Sets the locale and finds the translations. Each program calls it first. */
 void graft_host_init(void);
 
-/* The processors that this process may use. */
+/* The CPUs that this process may use. */
 int graft_host_cpu_count(void);
 
 /* Bytes that can be had without swapping, within the limits of control groups and Slurm. */

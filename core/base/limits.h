@@ -1,17 +1,17 @@
 /* Limits that datasets and models must agree on. */
 #pragma once
 
-/* Pictures that an edit may start from. */
+/* Images that an edit may start from. */
 #define GRAFT_MAX_REFERENCES 8
 
 #define GRAFT_MIN_RESOLUTION 16
 #define GRAFT_MAX_RESOLUTION 4096
-#define GRAFT_MAX_RESOLUTIONS 8 /* that a picture is trained at */
+#define GRAFT_MAX_RESOLUTIONS 8 /* that an image is trained at */
 #define GRAFT_MAX_REPEATS 10000
 #define GRAFT_MAX_CONCEPTS 1000
 #define GRAFT_MAX_FRAMES 1025
 
-/* What a model takes beyond stills. All is zero for a model of pictures. */
+/* What a model takes beyond stills. All is zero for a model of images. */
 typedef struct {
   int step;    /* clips have step·n + 1 frames */
   int frames;  /* what --frames and… */

@@ -141,7 +141,7 @@ cpu_meet(GraftBackend *backend, GraftStream stream, int event)
 {
 }
 
-/* For each thread, about what one core of a desktop processor sustains. */
+/* For each thread, about what one core of a desktop CPU sustains. */
 static GraftSpeeds
 cpu_speeds(const GraftBackend *backend, GraftDataType precision)
 {

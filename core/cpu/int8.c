@@ -1,4 +1,4 @@
-/* Products in 8 bits, as graph/int8.h defines them, so that a card has something to be compared
+/* Matmuls in 8 bits, as graph/int8.h defines them, so that a GPU has something to be compared
  * with. The codes are kept in fp32, where their sums are exact: this is no faster than fp32. */
 #include "graph/int8.h"
 #include "cpu/kernel.h"

@@ -4,7 +4,7 @@
 
 #define SIDE 512L /* of a block of the result, which is summed in fp32 and rounded once */
 
-/* An operand that the product takes to be @width wide. */
+/* An operand that the matmul takes to be @width wide. */
 static GraftMatrix
 matrix_of(const GraftTensor *tensor, const void *data, gint64 width, gboolean transposed)
 {

@@ -1,4 +1,4 @@
-/* Matrix products that take their operands as they are stored, for processors that multiply bf16
+/* Matmuls that take their operands as they are stored, for CPUs that multiply bf16
  * themselves (AVX-512 BF16 and AMX). */
 #pragma once
 

@@ -16,7 +16,7 @@ graft_onednn_multiply(gint64 m, gint64 n, gint64 k, float scale, const float *a,
                       gboolean transpose_a, const float *b, gint64 b_stride, gboolean transpose_b,
                       float *c, gint64 c_stride, gboolean accumulate)
 {
-  /* The team has already shared out the work. This setting belongs to the calling thread. */
+  /* The thread pool has already shared out the work. This setting belongs to the calling thread. */
   omp_set_num_threads(1);
 
   require(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', m, n, k, scale, a, a_stride,
@@ -44,7 +44,7 @@ open_engine(gpointer unused)
   return engine;
 }
 
-/* The three operands of a product. oneDNN caches its kernels, so asking again is quick. */
+/* The three operands of a matmul. oneDNN caches its kernels, so asking again is quick. */
 static dnnl_primitive_desc_t
 describe_matmul(dnnl_engine_t engine, const dnnl_dims_t sizes[3], const GraftMatrix matrices[3])
 {

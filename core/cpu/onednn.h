@@ -10,7 +10,7 @@ void graft_onednn_multiply(gint64 m, gint64 n, gint64 k, float scale, const floa
                            gint64 a_stride, gboolean transpose_a, const float *b, gint64 b_stride,
                            gboolean transpose_b, float *c, gint64 c_stride, gboolean accumulate);
 
-/* In fp32, or in bf16 where the processor multiplies that. One of its steps is 1. */
+/* In fp32, or in bf16 where the CPU multiplies that. One of its steps is 1. */
 typedef struct {
   char *data;
   GraftDataType type;

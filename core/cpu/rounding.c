@@ -1,4 +1,4 @@
-/* Lets the processor round as a graphics card does in fp16 and bf16, so that the two can be
+/* Lets the CPU round as a GPU does in fp16 and bf16, so that the two can be
  * compared. Operands are widened into scratch, the kernel works in fp32, and its results are
  * narrowed. This is exact rather than fast. Quantised weights always take the same way. */
 #include "cpu/kernel.h"

@@ -1,5 +1,5 @@
 /* Attention: by the flash kernels where they suit the type and the head size, and otherwise as
- * cuBLAS products around a softmax, for a chunk of the scores at a time. */
+ * cuBLAS matmuls around a softmax, for a chunk of the scores at a time. */
 #include "cuda/launch.h"
 
 #include <math.h>
@@ -136,7 +136,7 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
 }
 
 /* Some heads and queries of one sample, against all its keys. It ends at the queries' seam, and
- * each side of the keys' seam takes a product of its own. */
+ * each side of the keys' seam takes a matmul of its own. */
 typedef struct {
   const Attention *attention;
   gint64 most_heads, most_queries, pitch; /* of the scores */

@@ -3,9 +3,9 @@
 #include "graph/ops.h"
 
 #define REPEATS 8
-#define ROUNDS 5 /* the best counts; the first also loads kernels and wakes the card */
+#define ROUNDS 5 /* the best counts; the first also loads kernels and wakes the GPU */
 
-/* A card needs microseconds for the probe. One that needs this long is being debugged or simulated,
+/* A GPU needs microseconds for the probe. One that needs this long is being debugged or simulated,
  * and would take minutes over the real sizes. */
 #define SLOW_PROBE_SECONDS 1e-3
 
@@ -33,7 +33,7 @@ graft_autotune_path(GraftAutotuneCase tuned)
   return tuned == GRAFT_AUTOTUNE_INT8 ? GRAFT_PATH_INT8 : GRAFT_PATH_IMPLICIT_CONV;
 }
 
-/* It keeps the picture's shape, so a convolution's gradient has the same operands. */
+/* It keeps the image's shape, so a convolution's gradient has the same operands. */
 static const GraftNode *
 record(GraftGraph *graph, GraftOp op, Image image)
 {
@@ -79,7 +79,7 @@ time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *bes
   return timed;
 }
 
-/* The two take turns, so that a change of the card's clock favours neither. */
+/* The two take turns, so that a change of the GPU's clock favours neither. */
 static gboolean
 time_both(GraftBackend *backend, GraftAutotuneCase tuned, GraftDataType precision, guint paths,
           gboolean probing, GraftAutotuneSeconds *seconds, GError **error)

@@ -1,4 +1,4 @@
-/* Where there are two ways to compute something, a card is timed on both. */
+/* Where there are two ways to compute something, a GPU is timed on both. */
 #pragma once
 
 #include "cuda/cuda.h"

@@ -162,7 +162,7 @@ cuda_must_unpack(const GraftTensor *weight)
          graft_is_quantised(weight);
 }
 
-/* For @count elements of @weight. A convolution's become [out, taps, in], so that its products take
+/* For @count elements of @weight. A convolution's become [out, taps, in], so that its matmuls take
  * whole packs. */
 static void
 unpack_some(CudaBackend *self, GraftStream stream, guint64 to, guint64 from,

@@ -1,10 +1,10 @@
-/* Convolutions, as products with unfolded pixels or, implicitly, in one kernel. Both ways reserve
+/* Convolutions, as matmuls with unfolded pixels or, implicitly, in one kernel. Both ways reserve
  * the same scratch, so a plan and its forecast hold whichever is chosen. */
 #include "cuda/matmul.h"
 
-#define LARGE_TILES 64 /* fewer leave most of a card idle */
+#define LARGE_TILES 64 /* fewer leave most of a GPU idle */
 
-/* The windows of a picture, a chunk of pixels at a time. */
+/* The windows of an image, a chunk of pixels at a time. */
 typedef struct {
   GraftUnfoldArguments a;
   gint64 pixels, chunk;
@@ -69,7 +69,7 @@ autotune_case_of(gint64 tiles, gboolean backward)
 }
 
 /* Does nothing and says so, unless the weight is frozen, all comes in whole 16-bit packs, and the
- * card was not found to be faster the other way. */
+ * GPU was not found to be faster the other way. */
 static gboolean
 convolve_implicitly(const GraftLaunchContext *job, const GraftUnfoldArguments *unfold)
 {

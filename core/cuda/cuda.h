@@ -21,7 +21,7 @@ const char *graft_cuda_path_name(GraftCudaPath path);
 /* All paths but those that the environment variable GRAFT_CUDA_WITHOUT lists by name. */
 guint graft_cuda_allowed_paths(void);
 
-/* Work for which a fast path is not the faster on every card. */
+/* Work for which a fast path is not the faster on every GPU. */
 typedef enum {
   GRAFT_AUTOTUNE_LARGE_CONV,
   GRAFT_AUTOTUNE_LARGE_CONV_GRAD,
@@ -46,20 +46,20 @@ typedef struct {
 GraftBackend *graft_cuda_backend_new(const GraftCudaSystem *system, int gpu,
                                      GraftCudaSettings settings, GError **error);
 
-/* One that can plan but not run, and keeps no hold on the card. Without a @system it stands for
- * any card. */
+/* One that can plan but not run, and keeps no hold on the GPU. Without a @system it stands for
+ * any GPU. */
 GraftBackend *graft_cuda_planner_new(const GraftCudaSystem *system, int gpu,
                                      GraftCudaSettings settings, GError **error);
 
 /* Only between engines: a plan holds for the settings that it was made with. */
 void graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings);
 
-/* By the card's own clock, the mean time of so many @repeats of @call. */
+/* By the GPU's own clock, the mean time of so many @repeats of @call. */
 gboolean graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
                          GError **error);
 
-/* Of the computing lane, for another library to queue its work on. */
+/* Of the computing stream, for another library to queue its work on. */
 GraftCuStream graft_cuda_backend_stream(GraftBackend *backend);
 
-/* Names the card, the driver, cuBLAS and the build. */
+/* Names the GPU, the driver, cuBLAS and the build. */
 char *graft_cuda_identify(const GraftCudaSystem *system, int gpu);

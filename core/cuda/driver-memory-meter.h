@@ -1,4 +1,4 @@
-/* Adds up what the driver takes of a card. Free memory is read just before and after each call that
+/* Adds up what the driver takes of a GPU. Free memory is read just before and after each call that
  * can take some, so what other programs do during the rest of a run does not count. */
 #pragma once
 
@@ -6,12 +6,12 @@
 #include "cuda/gpu.h"
 
 typedef struct {
-  char *path; /* where it is remembered; NULL if this card does not measure */
+  char *path; /* where it is remembered; NULL if this GPU does not measure */
   GraftDriverReading reading;
   GHashTable *matmuls; /* digests of the shapes that cuBLAS has loaded kernels for */
   guint64 before;      /* free bytes at the first of two readings */
   gboolean capture;
-  gboolean is_large, has_computed; /* an allocation was telling, and a product came after it */
+  gboolean is_large, has_computed; /* an allocation was telling, and a matmul came after it */
   guint64 freed;                   /* between two readings, and so by other programs */
 } GraftDriverMeter;
 

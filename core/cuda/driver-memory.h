@@ -1,12 +1,12 @@
-/* What the driver and cuBLAS take of a card, beyond what Graft allocates. Runs measure it, and it
- * is remembered for each card, driver and build. */
+/* What the driver and cuBLAS take of a GPU, beyond what Graft allocates. Runs measure it, and it
+ * is remembered for each GPU, driver and build. */
 #pragma once
 
 #include "cuda/system.h"
 
 #define GRAFT_DRIVER_RESERVE ((guint64) 3 << 28) /* until it is measured */
 
-/* A recording takes the driver's memory, so none is made when less than this is free. */
+/* A capture takes the driver's memory, so none is made when less than this is free. */
 #define GRAFT_CAPTURE_MARGIN ((guint64) 1 << 28)
 
 typedef struct {

@@ -27,7 +27,7 @@ struct GraftGpu {
   int index;
   GraftCuContext context;
   GraftCuStream streams[GRAFT_N_STREAMS];
-  GPtrArray *events; /* by mark */
+  GPtrArray *events; /* by event */
   GraftCuEvent started, stopped;
   GraftCuModule module;
   GHashTable *kernels; /* by name */

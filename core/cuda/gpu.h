@@ -1,5 +1,5 @@
-/* One card at work: its context, stream, kernels and cuBLAS handle. Work is queued, and the first
- * failure is kept until the next wait; what comes after a failure is not attempted. A card belongs
+/* One GPU at work: its context, stream, kernels and cuBLAS handle. Work is queued, and the first
+ * failure is kept until the next wait; what comes after a failure is not attempted. A GPU belongs
  * to the thread that opened it. */
 #pragma once
 
@@ -8,14 +8,14 @@
 #include "cuda/arguments.h"
 #include "cuda/system.h"
 
-/* Device memory that a card takes for itself: cuBLAS's workspace, and a place where weights arrive
+/* Device memory that a GPU takes for itself: cuBLAS's workspace, and a place where weights arrive
  * as they are stored. */
 #define GRAFT_GPU_WORKSPACE (32 * GRAFT_MIB)
 #define GRAFT_GPU_STAGING (8 * GRAFT_MIB)
 
 typedef struct GraftGpu GraftGpu;
 
-/* Takes the card's context and nothing else, which is enough to ask for its free memory. */
+/* Takes the GPU's context and nothing else, which is enough to ask for its free memory. */
 GraftGpu *graft_gpu_open(const GraftCudaSystem *system, int index, GError **error);
 gboolean graft_gpu_prepare(GraftGpu *gpu, GError **error);
 void graft_gpu_free(GraftGpu *gpu);
@@ -24,7 +24,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGpu, graft_gpu_free)
 gboolean graft_gpu_wait(GraftGpu *gpu, GError **error);
 
 gboolean graft_gpu_measure_memory(GraftGpu *gpu, guint64 *free_bytes, GError **error);
-GraftCuStream graft_gpu_stream(const GraftGpu *gpu); /* of the computing lane */
+GraftCuStream graft_gpu_stream(const GraftGpu *gpu); /* of the computing stream */
 guint64 graft_gpu_staging(const GraftGpu *gpu);
 gboolean graft_gpu_allocate(GraftGpu *gpu, gsize size, guint64 *address, GError **error);
 void graft_gpu_release(GraftGpu *gpu, guint64 address);
@@ -42,7 +42,7 @@ void graft_gpu_wait_event(GraftGpu *gpu, GraftStream stream, int event);
 void *graft_gpu_pin(GraftGpu *gpu, gsize size);
 void graft_gpu_unpin(GraftGpu *gpu, void *memory);
 
-/* Reading waits, and gives the time that the work queued since the start took on the card. */
+/* Reading waits, and gives the time that the work queued since the start took on the GPU. */
 void graft_gpu_start_clock(GraftGpu *gpu);
 gboolean graft_gpu_read_clock(GraftGpu *gpu, double *seconds, GError **error);
 
@@ -56,7 +56,7 @@ void graft_gpu_launch(GraftGpu *gpu, GraftStream stream, const char *kernel, Gra
 typedef struct {
   GraftView matrix; /* row-major */
   gboolean transposed;
-  gint64 stride; /* to the next product's matrix, in elements */
+  gint64 stride; /* to the next matmul's matrix, in elements */
 } GraftOperand;
 
 /* c [m, n] = scale · a [m, k] · b [k, n] (+ c), summed in fp32; @count of them, if that is not 0 */

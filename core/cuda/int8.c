@@ -1,4 +1,4 @@
-/* Products in 8 bits, as graph/int8.h defines them. The weight is quantised afresh each time, from
+/* Matmuls in 8 bits, as graph/int8.h defines them. The weight is quantised afresh each time, from
  * the form that it is kept in: the forward and the backward pass sum along different axes, so
  * keeping its codes would take two copies. */
 #include "graph/int8.h"

@@ -1,6 +1,6 @@
-/* Between the back end and the routines that turn one operation into launches and products.
+/* Between the back end and the routines that turn one operation into launches and matmuls.
  *
- * A routine is first run without a card, which does nothing but add up the scratch that it carves.
+ * A routine is first run without a GPU, which does nothing but add up the scratch that it carves.
  * So the size of its scratch and the use of it cannot disagree. */
 #pragma once
 
@@ -13,7 +13,7 @@ typedef struct {
   const GraftCall *call;
   const GraftNode *node;
   gsize carved;
-  GraftStream stream; /* of its kernels; products are always on the computing lane */
+  GraftStream stream; /* of its kernels; matmuls are always on the computing stream */
 } GraftLaunchContext;
 
 typedef void GraftCudaRoutine(GraftLaunchContext *job);

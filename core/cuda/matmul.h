@@ -1,4 +1,4 @@
-/* What the routines of products and convolutions share. */
+/* What the routines of matmuls and convolutions share. */
 #pragma once
 
 #include "cuda/launch.h"

@@ -74,7 +74,7 @@ graft_nccl_invite(GraftNccl *self, GraftNcclId *id, GError **error)
   return CALL(self, error, ncclGetUniqueId, id);
 }
 
-/* NCCL takes the card whose context is current on this thread. */
+/* NCCL takes the GPU whose context is current on this thread. */
 gboolean
 graft_nccl_join(GraftNccl *self, GraftNcclId id, int rank, int size, GError **error)
 {

@@ -1,10 +1,10 @@
-/* Sums between cards, by NVIDIA's NCCL, which is opened at run time. */
+/* Sums between GPUs, by NVIDIA's NCCL, which is opened at run time. */
 #pragma once
 
 #include "cuda/cuda.h"
 #include "cuda/nccl-api.h"
 
-/* What NCCL takes of a card for its kernels and buffers. An estimate. */
+/* What NCCL takes of a GPU for its kernels and buffers. An estimate. */
 #define GRAFT_NCCL_BYTES (512UL << 20)
 
 typedef struct GraftNccl GraftNccl;
@@ -18,7 +18,7 @@ void graft_nccl_free(GraftNccl *nccl);
 gboolean graft_nccl_invite(GraftNccl *nccl, GraftNcclId *id, GError **error);
 gboolean graft_nccl_join(GraftNccl *nccl, GraftNcclId id, int rank, int size, GError **error);
 
-/* Queues on the computing lane the sum of every rank's @count floats, in place. */
+/* Queues on the computing stream the sum of every rank's @count floats, in place. */
 gboolean graft_nccl_sum(GraftNccl *nccl, GraftDeviceAddress values, gsize count, GError **error);
 
 /* From any thread: ends a sum that waits for a rank in vain. Its result is then rubbish. */

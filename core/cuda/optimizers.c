@@ -1,4 +1,4 @@
-/* The optimisers. Each takes the same few launches, however many tensors there are. */
+/* The optimizers. Each takes the same few launches, however many tensors there are. */
 #include "cuda/launch.h"
 #include "graph/rules.h"
 

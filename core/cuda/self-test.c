@@ -7,11 +7,11 @@
 
 #include <glib/gstdio.h>
 
-#define VERSION 2       /* of the trials: raising it makes every card take them again */
+#define VERSION 2       /* of the trials: raising it makes every GPU take them again */
 #define CHUNK (1 << 12) /* so that small tensors too are cut up */
 
 /* Rounding alone now and then reaches twice a trial's tolerance, and a fault goes far beyond. The
- * tests have fixed values and can be strict; here a false alarm would refuse a sound card. */
+ * tests have fixed values and can be strict; here a false alarm would refuse a sound GPU. */
 #define LENIENCE 4
 
 #define ANY_MASK (GRAFT_CHECK_RANGES | GRAFT_CHECK_MASK)

@@ -1,4 +1,4 @@
-/* Before a card is trusted, its kernels are held against the processor's: first with every fast
+/* Before a GPU is trusted, its kernels are held against the CPU's: first with every fast
  * path off, then with each one on. Then the contests are held. */
 #pragma once
 
@@ -12,7 +12,7 @@ typedef struct {
   GraftAutotuneSeconds seconds[GRAFT_N_AUTOTUNE_CASES]; /* unknown in a remembered verdict */
 } GraftSelfTestResult;
 
-/* The verdict from an earlier test of this card, driver and build, with the same @paths allowed. */
+/* The verdict from an earlier test of this GPU, driver and build, with the same @paths allowed. */
 gboolean graft_self_test_recall(const GraftCudaSystem *system, int gpu, GraftDataType precision,
                                 guint paths, GraftSelfTestResult *result);
 

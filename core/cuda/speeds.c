@@ -1,4 +1,4 @@
-/* How fast cards are, from their makers' figures. Nothing here has been measured. */
+/* How fast GPUs are, from their makers' figures. Nothing here has been measured. */
 #include "cuda/system.h"
 
 #define SUSTAINED 0.8 /* of the peak */
@@ -7,7 +7,7 @@
 static const struct {
   int generation;
   double half_flops, single_flops, bytes;
-  double link;      /* of the whole card, as it is found in practice */
+  double link;      /* of the whole GPU, as it is found in practice */
   double int8_gain; /* over 16 bits, if our kernel reaches 60% of the peak, and 40% on an H100 */
 } generations[] = {
   {75, 0.85e12, 0.21e12, 10e9, 12e9, 3},   {80, 2.9e12, 0.18e12, 16e9, 25e9, 1.5},

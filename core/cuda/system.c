@@ -81,7 +81,7 @@ report_no_driver(GraftCudaSystem *self, GError **error)
   const char *visible = g_getenv("CUDA_VISIBLE_DEVICES");
   gboolean hidden = visible != NULL && (*visible == '\0' || *visible == '-');
 
-  /* Whoever hides the cards from CUDA has asked for the processor. */
+  /* Whoever hides the GPUs from CUDA has asked for the CPU. */
   if (!hidden && g_file_test(WSL_DRIVER, G_FILE_TEST_EXISTS)) {
     self->present = TRUE;
     return graft_fail(error,

@@ -1,4 +1,4 @@
-/* What this computer has for CUDA: cards, the driver and cuBLAS. Both libraries are opened at run
+/* What this computer has for CUDA: GPUs, the driver and cuBLAS. Both libraries are opened at run
  * time, so the same program starts everywhere. Versions are 1000 × major + 10 × minor. */
 #pragma once
 
@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
   GraftCudaApi api;
-  gboolean present;    /* an NVIDIA card is there, usable or not */
+  gboolean present;    /* an NVIDIA GPU is there, usable or not */
   GError *problem;     /* why none can be used, and what to install */
   int kernels_version; /* of the toolkit that built them; 0 in a build without */
   int driver_version, cublas_version, cublas_patch;
@@ -35,16 +35,16 @@ GraftCudaSystem *graft_cuda_system_new(const char *folder);
 void graft_cuda_system_free(GraftCudaSystem *system);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCudaSystem, graft_cuda_system_free)
 
-/* Whether the kernels and this cuBLAS run on card @index. */
+/* Whether the kernels and this cuBLAS run on GPU @index. */
 gboolean graft_cuda_system_check_gpu(const GraftCudaSystem *system, int index, GError **error);
 
 /* From the kernel's list of devices: quick, and needs no driver. */
 int graft_cuda_count_installed_gpus(void);
 
-/* Estimates, from a card's generation and size. */
+/* Estimates, from a GPU's generation and size. */
 GraftSpeeds graft_gpu_speeds(const GraftGpuInfo *gpu, GraftDataType precision);
 
-/* Two common cards, to plan for where there is none. */
+/* Two common GPUs, to plan for where there is none. */
 extern const GraftGpuInfo graft_modelled_gpus[2];
 
 const char *graft_cuda_describe_result(const GraftCudaApi *api, unsigned result);

@@ -1,9 +1,9 @@
-/* As arguments.h, for the products that Graft takes on tensor cores itself. */
+/* As arguments.h, for the matmuls that Graft takes on tensor cores itself. */
 #pragma once
 
 #include "cuda/arguments.h"
 
-#define GRAFT_TILE_SIDE 128 /* of the part of a product that a block makes */
+#define GRAFT_TILE_SIDE 128 /* of the part of a matmul that a block makes */
 #define GRAFT_TILE_STEP 64  /* bytes of its depth that pass through shared memory at a time */
 
 /* y = scale · sums + [addend] + [bias] */
@@ -13,7 +13,7 @@ typedef struct {
   float scale;
 } GraftTiledResult;
 
-/* A product with windows that are never laid out. The weight is [out, taps, in]. */
+/* A matmul with windows that are never laid out. The weight is [out, taps, in]. */
 typedef struct {
   GraftTiledResult result;
   GraftUnfoldArguments unfold;

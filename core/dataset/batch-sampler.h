@@ -1,5 +1,5 @@
-/* Which pictures form which batch: a pure function of the seed and the batch's number. An epoch
- * shows every picture as often as it repeats, in each of its buckets, so the last batch of a bucket
+/* Which images form which batch: a pure function of the seed and the batch's number. An epoch
+ * shows every image as often as it repeats, in each of its buckets, so the last batch of a bucket
  * may be short. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The sizes that pictures are trained at, and the part of each that training sees. */
+/* The sizes that images are trained at, and the part of each that training sees. */
 #pragma once
 
 #include "base/random.h"

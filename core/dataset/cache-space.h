@@ -5,14 +5,14 @@
 #include "base/error.h"
 
 typedef struct {
-  guint64 encoded, weights; /* bytes of encoded pictures and captions, and of converted weights */
+  guint64 encoded, weights; /* bytes of encoded images and captions, and of converted weights */
   guint64 entries;          /* of the first */
 } GraftCacheUse;
 
 char *graft_cache_home(void);
 GraftCacheUse graft_cache_measure(void);
 
-/* Of encoded pictures and captions, in GiB. It belongs to the computer, and not to a run. Settings
+/* Of encoded images and captions, in GiB. It belongs to the computer, and not to a run. Settings
  * that cannot be read set @error and give the default. */
 double graft_cache_limit(GError **error);
 gboolean graft_cache_set_limit(const char *text, GError **error);

@@ -1,4 +1,4 @@
-/* Encoded pictures and captions on disk, shared by all runs. A key covers everything that shapes
+/* Encoded images and captions on disk, shared by all runs. A key covers everything that shapes
  * its entry. An entry that is missing, damaged or of another version is simply a miss. */
 #pragma once
 

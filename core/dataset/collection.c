@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-/* Pictures in an epoch, with their repeats and resolutions. */
+/* Images in an epoch, with their repeats and resolutions. */
 #define MAX_EPOCH 10000000
 
 /* Editors round sizes, so the two images of a pair seldom have just the same proportions. */
@@ -177,7 +177,7 @@ count_left(GHashTable *left, const GraftItem *item, int change)
   return count;
 }
 
-/* A picture is held out with all of its copies, and never as the last of a concept. */
+/* An image is held out with all of its copies, and never as the last of a concept. */
 static gboolean
 hold_out(GraftCollection *collection, GraftCollectionSettings settings, GError **error)
 {
@@ -288,7 +288,7 @@ graft_item_source_size(const GraftItem *item, const GraftImageFile *source, Graf
   return graft_size_pixels(size) <= graft_size_pixels(bucket) ? size : bucket;
 }
 
-/* Checkpoints hold this, so a plain picture's stays that of its content and caption alone. */
+/* Checkpoints hold this, so a plain image's stays that of its content and caption alone. */
 GraftDigest
 graft_item_digest(const GraftItem *item, GraftDigest before)
 {

@@ -1,11 +1,11 @@
-/* All that a run learns from: the pictures of its concepts, each with its captions, its buckets and
+/* All that a run learns from: the images of its concepts, each with its captions, its buckets and
  * its share of an epoch. */
 #pragma once
 
 #include "dataset/concept.h"
 #include "dataset/dataset.h"
 
-/* A picture within its concept. The same file may be in several. */
+/* An image within its concept. The same file may be in several. */
 typedef struct {
   const GraftImageFile *image;
   const GraftConcept *concept;
@@ -31,21 +31,21 @@ typedef struct {
   const GraftRobot *robot; /* whose episodes the items are; or NULL */
   /* Set by graft_collection_arrange(). */
   GraftSize largest; /* bucket */
-  int held_out;      /* pictures, without their copies */
+  int held_out;      /* images, without their copies */
 } GraftCollection;
 
 GraftCollection *graft_collection_new(void);
 void graft_collection_free(GraftCollection *collection);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCollection, graft_collection_free)
 
-/* Takes both. Only the first @most pictures become items. */
+/* Takes both. Only the first @most images become items. */
 void graft_collection_add(GraftCollection *collection, GraftConcept *concept, GraftDataset *dataset,
                           guint most);
 
-/* Adds @count pictures that have no file yet. */
+/* Adds @count images that have no file yet. */
 void graft_collection_add_generated(GraftCollection *collection, guint count);
 
-/* Refuses a concept without pictures, or with text that cannot be decoded. */
+/* Refuses a concept without images, or with text that cannot be decoded. */
 gboolean graft_collection_check(const GraftCollection *collection, GError **error);
 
 /* What holds for concepts that do not say otherwise. The texts must outlive the collection's use.
@@ -56,7 +56,7 @@ typedef struct {
   gboolean takes_first_line;    /* and no other */
   GraftResolutions resolutions;
   int multiple; /* of a bucket's sides, if 8 is not enough */
-  int hold_out; /* how many pictures; below 0, a tenth of 20 or more, up to 8, and of
+  int hold_out; /* how many images; below 0, a tenth of 20 or more, up to 8, and of
                  * episodes one from 5 on */
   guint64 seed;
   GraftFrameBuckets lengths; /* of clips */
@@ -73,7 +73,7 @@ GPtrArray *graft_collection_list_validated(const GraftCollection *collection, gu
 
 gboolean graft_collection_has_masks(const GraftCollection *collection);
 
-/* Has @source the shape of the item's picture, so that one crop suits both? */
+/* Has @source the shape of the item's image, so that one crop suits both? */
 gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *source);
 
 /* The size of @source while the item is shown at @bucket. One of another shape keeps that, in no

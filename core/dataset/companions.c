@@ -1,4 +1,4 @@
-/* Keeps masks and source pictures that lie among the others from being trained on. */
+/* Keeps masks and source images that lie among the others from being trained on. */
 #include "base/file.h"
 #include "dataset/listing.h"
 
@@ -47,7 +47,7 @@ graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
       g_hash_table_add(masks, graft_path_key(row->mask));
   }
 
-  /* In a chain of edits, one row's source is another row's picture. */
+  /* In a chain of edits, one row's source is another row's image. */
   for (guint i = 0; i < images->images->len; i++) {
     GraftListedFile *entry = images->images->pdata[i];
     g_autofree char *key = entry->row == NULL ? graft_path_key(entry->image->path) : NULL;

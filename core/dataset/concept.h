@@ -1,4 +1,4 @@
-/* A concept is a folder of pictures with settings of its own. It is written on one line:
+/* A concept is a folder of images with settings of its own. It is written on one line:
  *
  *   photos/dog | repeats=3 | prompt=a photo of sks dog
  *
@@ -25,7 +25,7 @@ typedef struct {
   char *prompt;
   char *trigger; /* "" for none */
   int repeats;
-  double weight; /* of its pictures' loss */
+  double weight; /* of its images' loss */
   GraftResolutions resolutions;
   gboolean is_flat; /* subfolders=off */
 } GraftConcept;

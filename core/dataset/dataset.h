@@ -1,4 +1,4 @@
-/* A folder of pictures, as training sees it. The folder is only ever read. */
+/* A folder of images, as training sees it. The folder is only ever read. */
 #pragma once
 
 #include "base/digest.h"
@@ -31,7 +31,7 @@ struct GraftImageFile {
   gboolean is_in_alpha; /* a mask that is drawn in black on nothing, so that its opacity counts */
   gboolean is_blank;    /* a mask that is black all over */
 
-  /* For an edit, the pictures that this one is made from. They have no captions or buckets. */
+  /* For an edit, the images that this one is made from. They have no captions or buckets. */
   int n_references;
   GraftImageFile *references[GRAFT_MAX_REFERENCES];
 };
@@ -60,12 +60,12 @@ typedef struct GraftDataset {
 /* Any of these may lie within another. */
 typedef struct {
   const char *images;
-  /* For an edit; or NULL. Pictures without a source are skipped. It may be @images itself, if
+  /* For an edit; or NULL. Images without a source are skipped. It may be @images itself, if
    * NAME-condlabel.png or a metadata file gives the sources. */
   const char *sources;
-  /* Or NULL. A picture that has no mask there may have NAME-masklabel.png beside it, or none. */
+  /* Or NULL. An image that has no mask there may have NAME-masklabel.png beside it, or none. */
   const char *masks;
-  gboolean ignores_masks; /* no picture gets one; they are still not trained on */
+  gboolean ignores_masks; /* no image gets one; they are still not trained on */
   /* Folders that serve another purpose in the run, and so are no part of these; or NULL. */
   const GPtrArray *others;
   gboolean is_flat;    /* the folders within @images are left out */
@@ -77,7 +77,7 @@ typedef struct {
   const char *encoding; /* as for graft_text_decode(), and interned */
 } GraftFolders;
 
-/* Searches the folders and those within them, and decodes every picture, so that none fails
+/* Searches the folders and those within them, and decodes every image, so that none fails
  * later. */
 GraftDataset *graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress,
                                          GError **error);
@@ -89,7 +89,7 @@ GPtrArray *graft_dataset_list(GraftFolders folders, const GraftProgress *progres
 /* Those images with their captions, but not opened. A caption that cannot be read is NULL. */
 GraftDataset *graft_dataset_preview(GraftFolders folders, const GraftProgress *progress,
                                     GError **error);
-/* As quick: the pictures that a scan would keep if none is damaged, each as often as its folder
+/* As quick: the images that a scan would keep if none is damaged, each as often as its folder
  * repeats it. 0 if the scan would fail. */
 gint64 graft_dataset_count(GraftFolders folders);
 
@@ -118,7 +118,7 @@ gboolean graft_check_image_folder(const char *path, const char *option, GError *
 gboolean graft_dataset_check_text(const GraftDataset *dataset, GError **error);
 /* Refuses one whose images may lack their captions because a file cannot be parsed. */
 gboolean graft_dataset_check_syntax(const GraftDataset *dataset, GError **error);
-/* Checks the text, and refuses a dataset without pictures, which was scanned from @folder. */
+/* Checks the text, and refuses a dataset without images, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
 
 /* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */

@@ -1,4 +1,4 @@
-/* One picture's file: checked by the scan, and loaded for training. */
+/* One image's file: checked by the scan, and loaded for training. */
 #include "base/file.h"
 #include "dataset/listing.h"
 #include "io/video/animated-image.h"

@@ -25,7 +25,7 @@
 typedef struct {
   GraftListing *listing;
   GraftDataset *dataset;
-  gboolean trained;     /* otherwise they are sources or masks, and nothing but pictures matters */
+  gboolean trained;     /* otherwise they are sources or masks, and nothing but images matters */
   gsize prefix;         /* of every path, up to its name within the folder */
   GHashTable *separate; /* the dataset's other folders, by identify() */
   GHashTable *visited;  /* the same way: links can form loops */
@@ -34,7 +34,7 @@ typedef struct {
   const GraftProgress *progress;
 } Search;
 
-/* What a folder hands down to its pictures. */
+/* What a folder hands down to its images. */
 typedef struct {
   int depth, repeats;
   const char *caption; /* or NULL */

@@ -1,5 +1,5 @@
 /* The steps of a scan, which only scan.c puts together. A survey is what the names in a folder
- * tell, before any picture is opened. */
+ * tell, before any image is opened. */
 #pragma once
 
 #include "dataset/dataset.h"
@@ -27,10 +27,10 @@ typedef struct {
   GPtrArray *doubtful; /* those of the tables above it whose encoding is not known */
 } GraftListing;
 
-/* The pictures to train on. What else is in their folder goes to @dataset's skipped files. */
+/* The images to train on. What else is in their folder goes to @dataset's skipped files. */
 GraftListing *graft_listing_images(GraftFolders folders, GraftDataset *dataset,
                                    const GraftProgress *progress, GError **error);
-/* Every picture in @folder, which is @folders' sources or masks. */
+/* Every image in @folder, which is @folders' sources or masks. */
 GraftListing *graft_listing_companions(GraftFolders folders, const char *folder,
                                        GraftDataset *dataset, const GraftProgress *progress,
                                        GError **error);
@@ -57,13 +57,13 @@ gboolean graft_listing_apply_tables(GraftListing *images, GraftFolders folders,
 gboolean graft_is_sidecar_name(const char *name);
 void graft_listing_read_captions(GraftListing *images, GraftFolders folders, GraftDataset *dataset);
 
-/* Each takes out of @images what only accompanies its pictures, and tells @dataset. */
+/* Each takes out of @images what only accompanies its images, and tells @dataset. */
 void graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
                                          GraftDataset *dataset);
 void graft_listing_drop_companion_folders(GraftListing *images, const char *folder,
                                           GraftDataset *dataset);
 
-/* Give the pictures their references and masks, as paths. Without a survey of their own, only
+/* Give the images their references and masks, as paths. Without a survey of their own, only
  * labels and metadata count. */
 void graft_listing_pair(GraftListing *images, GraftListing *sources, GraftDataset *dataset);
 /* Then adds those of the folder that comes after @earlier others. */

@@ -1,7 +1,7 @@
-/* Matches pictures with their masks. */
+/* Matches images with their masks. */
 #include "dataset/listing.h"
 
-/* How many pictures have each stem, leaving aside the folders that they are in. */
+/* How many images have each stem, leaving aside the folders that they are in. */
 static GHashTable *
 count_bare_stems(const GPtrArray *entries)
 {
@@ -29,7 +29,7 @@ look_up(GHashTable *masks, const char *stem)
   return mask;
 }
 
-/* At the picture's own place; or at the top, where sd-scripts has them, if that is unambiguous. */
+/* At the image's own place; or at the top, where sd-scripts has them, if that is unambiguous. */
 static GraftListedFile *
 find_in_folder(const GraftListedFile *entry, GHashTable *masks, GHashTable *bare_stems)
 {

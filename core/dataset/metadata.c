@@ -39,7 +39,7 @@ typedef struct {
   GHashTable *by_image;   /* its rows, by graft_path_key() */
   GHashTable *others;     /* the names of the unknown columns that hold words */
   const char *column;     /* one of those, which has the captions; or NULL */
-  gboolean says_anything; /* beyond the pictures' names */
+  gboolean says_anything; /* beyond the images' names */
   gboolean has_captions, names_images;
 } Reader;
 
@@ -150,7 +150,7 @@ is_absolute_anywhere(const char *name)
   return name[0] == '/' || name[0] == '\\' || (g_ascii_isalpha(name[0]) && name[1] == ':');
 }
 
-/* Tables are written on Windows, from another working folder, or before the pictures moved. So a
+/* Tables are written on Windows, from another working folder, or before the images moved. So a
  * path that does not lead into the table's folder is tried there without its first parts. */
 static char *
 locate(const Reader *reader, const char *written)
@@ -444,7 +444,7 @@ read_json(Reader *reader, const char *text, gboolean is_named_lines)
   note_damage(reader);
 }
 
-/* The first line that has a column of pictures, with whichever separator shows it. */
+/* The first line that has a column of images, with whichever separator shows it. */
 static GStrv
 find_header(const char *text, GraftCsv *csv)
 {

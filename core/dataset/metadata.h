@@ -8,7 +8,7 @@ typedef struct {
   int line;           /* 0 in a JSON document */
   char *image;        /* absolute, like the paths below */
   gboolean is_adrift; /* it was written without a folder, or with another computer's */
-  GString *caption;   /* a line for each row that names the picture */
+  GString *caption;   /* a line for each row that names the image */
   GStrv sources;      /* never NULL */
   char *mask;         /* or NULL */
 } GraftMetadataRow;

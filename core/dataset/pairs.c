@@ -1,4 +1,4 @@
-/* Matches the pictures of an edit with those that they are made from. */
+/* Matches the images of an edit with those that they are made from. */
 #include "base/file.h"
 #include "dataset/listing.h"
 

@@ -1,4 +1,4 @@
-/* Finding and checking the pictures of a dataset. */
+/* Finding and checking the images of a dataset. */
 #include "base/file.h"
 #include "base/host.h"
 #include "dataset/listing.h"
@@ -28,7 +28,7 @@ graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason, 
 
 typedef struct {
   GraftListedFile *entry;
-  GraftImageFile *last; /* the picture, source or mask that @error is about */
+  GraftImageFile *last; /* the image, source or mask that @error is about */
   GError *error;
   GCancellable *cancellable;
   gboolean takes_clips;

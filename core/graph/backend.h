@@ -20,7 +20,7 @@ typedef struct {
   GraftDeviceAddress scratch;
 } GraftCall;
 
-/* Work on one lane happens in order. Lanes run side by side, and meet only at marks. */
+/* Work on one stream happens in order. Streams run side by side, and meet only at events. */
 typedef enum {
   GRAFT_STREAM_COMPUTE,
   GRAFT_STREAM_WEIGHTS,
@@ -33,7 +33,7 @@ typedef enum {
 typedef struct {
   double flops;
   double memory, link; /* its own, and from the host */
-  double int8_gain;    /* how many times as fast a product is in 8 bits */
+  double int8_gain;    /* how many times as fast a matmul is in 8 bits */
 } GraftSpeeds;
 
 typedef struct GraftBackend GraftBackend;
@@ -43,13 +43,13 @@ struct GraftBackend {
   /* Names all that decides rounding: equal identities give equal bits. */
   char *identity;
 
-  /* Of a graphics card; the processor has none of them. */
+  /* Of a GPU; the CPU has none of them. */
   char *gpu;
   guint64 free_memory; /* before the back end took any */
   gsize pin_limit;     /* the most that pin() should be asked for in all */
   guint64 overhead;    /* what it takes for itself */
 
-  char *complaint; /* why a recording was last declined, or NULL */
+  char *complaint; /* why a capture was last declined, or NULL */
 
   GraftSpeeds (*speeds)(const GraftBackend *self, GraftDataType precision);
   void (*free)(GraftBackend *self);
@@ -73,7 +73,7 @@ struct GraftBackend {
   void (*compute)(GraftBackend *self, const GraftCall *call);
   gboolean (*wait)(GraftBackend *self, GError **error);
 
-  /* Copies on the other lanes. The host's memory must be left alone until they are over. */
+  /* Copies on the other streams. The host's memory must be left alone until they are over. */
   void (*send)(GraftBackend *self, GraftStream stream, GraftDeviceAddress to, const void *from,
                gsize size);
   void (*receive)(GraftBackend *self, GraftStream stream, void *to, GraftDeviceAddress from,
@@ -91,8 +91,8 @@ struct GraftBackend {
   void (*unpack)(GraftBackend *self, GraftStream stream, GraftDeviceAddress to,
                  GraftDeviceAddress from, const GraftTensor *weight);
 
-  /* Optional. A recording queues all that was done between its begin and end, at the cost of one
-   * call. Another lane takes part once it awaits a mark made meanwhile, and must be awaited in
+  /* Optional. A capture queues all that was done between its begin and end, at the cost of one
+   * call. Another stream takes part once it awaits an event made meanwhile, and must be awaited in
    * turn. Either may decline, which is no failure. */
   gboolean (*begin_capture)(GraftBackend *self);
   GraftCapture *(*end_capture)(GraftBackend *self);

@@ -49,7 +49,8 @@ banked_gradient(const GraftTensor *trained)
                                trained->shape);
 }
 
-/* The same for a weight, in fp32. A trained one's gradient goes straight onto the bank's. */
+/* The same for a weight, in fp32. A trained one's gradient goes straight onto the parameter
+ * buffer's. */
 static void
 derive_weight(Gradients gradients, const GraftTensor *weight, GraftNode node)
 {
@@ -349,7 +350,8 @@ derive_slices(Gradients gradients, const GraftTensor *x, const GSList *slices)
   gradients[x->id] = pieces.dx;
 }
 
-/* Adds what @node found for its trained operands to the bank, which frees those buffers early. */
+/* Adds what @node found for its trained operands to the parameter buffer, which frees those buffers
+ * early. */
 static void
 parameters_gradients(Gradients gradients, const GraftNode *node)
 {

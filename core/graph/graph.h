@@ -8,7 +8,7 @@
 
 struct GraftGraph {
   GraftDataType precision; /* of activations, and of the matrices that they meet */
-  gboolean int8;           /* products with frozen weights are as graph/int8.h says */
+  gboolean int8;           /* matmuls with frozen weights are as graph/int8.h says */
   GraftSlot source;        /* of the trained tensors: the masters, or their average */
   GPtrArray *tensors;      /* by id */
   GPtrArray *nodes;        /* in order */
@@ -88,7 +88,7 @@ void graft_graph_trim(GraftGraph *graph);       /* trim.c: its step that drops t
 void graft_graph_find_seams(GraftGraph *graph); /* seams.c: its last step */
 
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
- * added to the bank, and nothing is derived that does not lead to one. */
+ * added to the parameter buffer, and nothing is derived that does not lead to one. */
 void graft_graph_derive(GraftTensor *loss, GraftTensor *seed);
 
 /* parts.c: settles which tensors lie within others. The graph must be complete. */

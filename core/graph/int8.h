@@ -1,9 +1,9 @@
-/* Products with a frozen weight, taken in 8 bits.
+/* Matmuls with a frozen weight, taken in 8 bits.
  *
  * Both operands are cut into lines along the axis that is summed over, and the lines into groups.
- * Each group is mixed by a Hadamard transform, which leaves the product as it is but spreads a
+ * Each group is mixed by a Hadamard transform, which leaves the matmul as it is but spreads a
  * channel that is far larger than the rest over all of them (Ashkboos et al., 2024). It is then
- * rounded to 127 steps either way of zero. The codes' products are summed exactly within a group,
+ * rounded to 127 steps either way of zero. The codes' matmuls are summed exactly within a group,
  * and the groups in fp32, in order. */
 #pragma once
 
@@ -13,7 +13,7 @@
 #define GRAFT_INT8_LEAST_WIDTH 32
 #define GRAFT_INT8_MOST_ASPECT 16 /* a thinner matrix, such as an adapter's, gains nothing */
 
-/* Whether @node is such a product, forward or backward. Left out are the first and last layers, and
+/* Whether @node is such a matmul, forward or backward. Left out are the first and last layers, and
  * those that see one vector for each sample: they are little work, and all else depends on them. */
 static inline gboolean
 graft_is_int8(const GraftNode *node)

@@ -194,7 +194,7 @@ graft_node_flops(const GraftNode *node)
     return conv_flops(node->in[0], node->out[0]);
   case GRAFT_OP_ATTENTION:
     return (1 - node->params.attention.hidden) * attention_flops(node->in[0], node->in[1]);
-  case GRAFT_OP_ATTENTION_GRAD: /* four products; repeating the scores is no useful work */
+  case GRAFT_OP_ATTENTION_GRAD: /* four matmuls; repeating the scores is no useful work */
     return 2 * (1 - node->params.attention.hidden) * attention_flops(node->in[1], node->in[2]);
   default:
     return 0;

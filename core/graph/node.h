@@ -1,4 +1,4 @@
-/* The operations that a back end implements. Brackets mark operands that may be absent.
+/* The operations that a back end implements. Brackets event operands that may be absent.
  *
  * An operation with an addend gives its result plus that tensor. That is how residuals, adapters
  * and the sums of the backward pass cost no pass over memory of their own.
@@ -45,13 +45,13 @@ typedef enum {
   GRAFT_OP_SINUSOID,      /* [batch] → cosines, then sines */
   GRAFT_OP_LOSS,          /* prediction, target, weights → each sample's weighted MSE */
   GRAFT_OP_LOSS_GRAD,     /* dy, prediction, target, weights → dprediction */
-  GRAFT_OP_ACCUMULATE,    /* x → adds it to a tensor of the bank */
+  GRAFT_OP_ACCUMULATE,    /* x → adds it to a tensor of the parameter buffer */
   GRAFT_OP_NORM,          /* x → its Euclidean length */
   GRAFT_OP_DROPOUT,   /* [addend], x, key → x with some elements zeroed, and the rest raised */
   GRAFT_OP_TRANSPOSE, /* x → each of its matrices transposed */
   GRAFT_OP_INVERSE_LENGTHS, /* w, [a], [b] → numerator / √(Σ w² + Σ a·b) for each row, or 0 */
 
-  /* Only these write the masters, the optimiser's state and the average. */
+  /* Only these write the masters, the optimizer's state and the average. */
   GRAFT_OP_ADAMW,      /* gradients, their norm, settings → masters, state */
   GRAFT_OP_ADAMW_8BIT, /* the same three, tensors, levels → masters, state */
   GRAFT_OP_ADAFACTOR,  /* the same three, tensors → masters, state */

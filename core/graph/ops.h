@@ -3,14 +3,14 @@
 
 #include "graph/graph.h"
 
-/* What a product may also do. Each pointer may be NULL. */
+/* What a matmul may also do. Each pointer may be NULL. */
 typedef struct {
   GraftTensor *bias;
   GraftTensor *addend;
   float scale;
 } GraftEpilogue;
 
-/* How a convolution's window moves over the picture. */
+/* How a convolution's window moves over the image. */
 typedef struct {
   int stride;
   int before, after; /* padding above and left, below and right */

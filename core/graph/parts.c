@@ -7,7 +7,7 @@
 #include "graph/area.h"
 #include "graph/graph.h"
 
-/* Parts start at multiples of so many elements, which keeps a card's widest loads aligned. */
+/* Parts start at multiples of so many elements, which keeps a GPU's widest loads aligned. */
 #define GRAIN 8
 
 #define ANY_BLOCK G_MAXUINT
@@ -182,7 +182,7 @@ is_expendable(Quilter *self, GraftTensor *tensor)
   return TRUE;
 }
 
-/* A product adds onto its addend only where that lies. For tensors on their own, plans see to it.
+/* A matmul adds onto its addend only where that lies. For tensors on their own, plans see to it.
  */
 static gboolean
 tie_sum(Quilter *self, const GraftNode *node)

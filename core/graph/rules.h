@@ -1,4 +1,4 @@
-/* What the optimisers and dropout do to one element. The processor and the card both compile this,
+/* What the optimizers and dropout do to one element. The CPU and the GPU both compile this,
  * and differ only in how they share out the elements. */
 #pragma once
 
@@ -29,7 +29,7 @@ typedef struct {
 
 /* One trained tensor, as so many matrices. */
 typedef struct {
-  int64_t offset, state; /* in the masters, and in the optimiser's state */
+  int64_t offset, state; /* in the masters, and in the optimizer's state */
   int64_t first_tile;
   int32_t matrices, rows, columns;
 } GraftTrained;
@@ -158,7 +158,7 @@ graft_adafactor_divisor(const GraftTrained *tensor, const float *state, float me
   return sqrtf(state[row] / mean) * sqrtf(state[tensor->matrices * tensor->rows + column]);
 }
 
-/* Prodigy (Mishchenko and Defazio, 2024). Its state is four planes and then a GraftProdigy. */
+/* Prodigy (Mishchenko and Defazio, 2024). Its state is four slots and then a GraftProdigy. */
 
 #define GRAFT_PRODIGY_SLOTS 4
 
@@ -186,7 +186,7 @@ graft_prodigy_begin(const GraftUpdateSettings *settings, GraftProdigy now)
   return now;
 }
 
-/* Takes in one gradient. @state points at the element's place in the first of the planes. */
+/* Takes in one gradient. @state points at the element's place in the first of the slots. */
 GRAFT_ANYWHERE GraftProdigySums
 graft_prodigy_gather(const GraftUpdateSettings *settings, GraftPace pace, GraftProdigy now,
                      int is_first, float gradient, float master, float *state, int64_t slot)

@@ -82,7 +82,7 @@ fuse_rotation(GraftNode *node, const guint *uses)
   if (norm == NULL || node->params.rotate.halves)
     return;
 
-  /* A norm may span several heads, if those end where a card's packs do. */
+  /* A norm may span several heads, if those end where a GPU's packs do. */
   gint64 width = graft_channels(node->in[0]) / norm->params.norm.groups;
   if (width != head && (width % head != 0 || head % 8 != 0))
     return;
@@ -93,8 +93,8 @@ fuse_rotation(GraftNode *node, const guint *uses)
   *node = fused;
 }
 
-/* A product must be gone over once more to start it with its bias, and an activation goes over it
- * anyway. The bias may lie behind the products of adapters. */
+/* A matmul must be gone over once more to start it with its bias, and an activation goes over it
+ * anyway. The bias may lie behind the matmuls of adapters. */
 static void
 fuse_bias(GraftNode *node, int index, const guint *uses)
 {

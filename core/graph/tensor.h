@@ -1,6 +1,6 @@
 /* Tensors as a graph sees them: a type, a shape and a role, but no place in memory.
  *
- * Channels come last everywhere. A picture is [batch, rows, columns, channels] and a sequence is
+ * Channels come last everywhere. An image is [batch, rows, columns, channels] and a sequence is
  * [batch, tokens, channels], so a linear layer, a norm or attention takes either as it is. */
 #pragma once
 
@@ -22,15 +22,16 @@ typedef enum {
   GRAFT_ROLE_COMPUTED,
   GRAFT_ROLE_INPUT,     /* the caller brings it to each run */
   GRAFT_ROLE_FROZEN,    /* a weight that never changes */
-  GRAFT_ROLE_PARAMETER, /* lasts from run to run, in one plane of the bank */
+  GRAFT_ROLE_PARAMETER, /* lasts from run to run, in one slot of the parameter buffer */
 } GraftRole;
 
-/* The bank holds the trained tensors end to end, and their companions at the same offsets. */
+/* The parameter buffer holds the trained tensors end to end, and their companions at the same
+ * offsets. */
 typedef enum {
   GRAFT_SLOT_MASTERS,
   GRAFT_SLOT_GRADIENTS,
   GRAFT_SLOT_AVERAGE, /* of the masters over the steps */
-  GRAFT_SLOT_STATE,   /* the optimiser's; it alone has a layout of its own */
+  GRAFT_SLOT_STATE,   /* the optimizer's; it alone has a layout of its own */
   GRAFT_SLOT_ROUNDED, /* the masters or their average in 16 bits, for arithmetic in that precision
                        */
   GRAFT_N_SLOTS,

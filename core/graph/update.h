@@ -1,16 +1,17 @@
-/* Recording the update of the masters, and laying out the optimiser's state for it. */
+/* Recording the update of the masters, and laying out the optimizer's state for it. */
 #pragma once
 
 #include "graph/graph.h"
 #include "graph/rules.h"
 
 typedef struct {
-  GraftOp op; /* of the optimiser */
+  GraftOp op; /* of the optimizer */
   gboolean averages;
-  gint64 elements; /* of the bank */
+  gint64 elements; /* of the parameter buffer */
   GArray *tensors; /* GraftTrained */
-  int slots;       /* of the state that are laid out as the bank is; 0 if each tensor has a run */
-  gint64 words;    /* of the state, each four bytes */
+  int slots;    /* of the state that are laid out as the parameter buffer is; 0 if each tensor has a
+                   run */
+  gint64 words; /* of the state, each four bytes */
   gint64 tiles;
   float levels[2][GRAFT_LEVELS];
 } GraftOptimizerLayout;
@@ -33,7 +34,7 @@ graft_optimizer_layout_saved(const GraftOptimizerLayout *layout)
 }
 
 /* The ports "settings", for a GraftUpdateSettings, and "tensors" and "levels", for those of the
- * layout. Each of the last two is NULL if the optimiser does without. */
+ * layout. Each of the last two is NULL if the optimizer does without. */
 typedef struct {
   GraftTensor *settings, *tensors, *levels;
 } GraftUpdateInputs;

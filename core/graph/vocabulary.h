@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-/* A function that the processor and the card both compile. */
+/* A function that the CPU and the GPU both compile. */
 #ifdef __CUDACC__
 #define GRAFT_ANYWHERE static __device__ __forceinline__
 #else

@@ -162,7 +162,7 @@ add_counted_folders(GraftImporter *importer, const GraftForeignFolder *parent)
   }
 }
 
-/* A run has one folder of class pictures. */
+/* A run has one folder of class images. */
 static void
 add_counted_class_folders(GraftImporter *importer, const char *parent)
 {
@@ -220,7 +220,7 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
 }
 
 /* Without a dataset file, the folders hold others with names like "10_name". Only with a table of
- * captions, in_json, do they hold the pictures, and does dataset_repeats count. */
+ * captions, in_json, do they hold the images, and does dataset_repeats count. */
 static void
 carry_plain_folders(GraftSection arguments)
 {

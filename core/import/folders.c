@@ -1,4 +1,4 @@
-/* The other trainer's folders of pictures, as --images and concepts. */
+/* The other trainer's folders of images, as --images and concepts. */
 #include "base/format.h"
 #include "import/importer.h"
 #include "train/data/training-data.h"
@@ -266,7 +266,7 @@ graft_note_caption_extension(GraftSection section, const char *key, const char *
     graft_note_lacking(section, key, extension);
 }
 
-/* Concepts inherit what they leave open. So the first can be the run's own pictures only if that
+/* Concepts inherit what they leave open. So the first can be the run's own images only if that
  * gives the others nothing that they lack, and if the run has options for all that it needs. A
  * numbered folder's name would beat the run's prompt. */
 static gboolean

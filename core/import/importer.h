@@ -193,7 +193,7 @@ typedef struct {
 } GraftForeignFolder;
 
 void graft_importer_add_folder(GraftImporter *importer, const GraftForeignFolder *folder);
-/* Of @folder, only the pictures, the prompt and whether it is flat count. */
+/* Of @folder, only the images, the prompt and whether it is flat count. */
 void graft_importer_add_class_folder(GraftImporter *importer, const GraftForeignFolder *folder);
 
 /* Text for the front of every caption, as a trigger. */
@@ -208,13 +208,13 @@ void graft_note_caption_extension(GraftSection section, const char *key, const c
 /* Sets the options from the folders that were added. It comes before the next two. */
 void graft_importer_settle_folders(GraftImporter *importer);
 
-/* Pictures and steps in an epoch, or 0 if the folders are not at hand. */
+/* Images and steps in an epoch, or 0 if the folders are not at hand. */
 gint64 graft_importer_images(GraftImporter *importer);
 double graft_importer_epoch_steps(GraftImporter *importer);
 
 /* recipe.c */
 
-/* Takes the usual keyword arguments of PyTorch's optimisers from @arguments, and notes the rest. */
+/* Takes the usual keyword arguments of PyTorch's optimizers from @arguments, and notes the rest. */
 void graft_carry_optimizer(GraftSection arguments, const char *name, double epsilon);
 
 /* A schedule by its name in diffusers, whose "constant" has no warm-up. */

@@ -410,7 +410,7 @@ carry_parts(GraftSection root, Kind kind)
 static void
 carry_optimizer(GraftSection root)
 {
-  /* It saves the arguments of all its optimisers, and these are on by default. */
+  /* It saves the arguments of all its optimizers, and these are on by default. */
   static const char *const of_others[] = {
     "weight_decay_by_lr", "split_groups", "split_groups_mean", "factored",         "factored_fp32",
     "use_stableadamw",    "d_limiter",    "rms_rescaling",     "use_schedulefree", NULL};

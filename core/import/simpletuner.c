@@ -63,7 +63,7 @@ static const GraftRule rules[] = {
   {0},
 };
 
-/* Each is an optimiser of PyTorch's with other defaults. */
+/* Each is an optimizer of PyTorch's with other defaults. */
 static const struct {
   const char *names, *plain, *beta2;
   double epsilon, decay;

@@ -33,7 +33,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftHistory, graft_history_free)
 
 void graft_history_note(GraftHistory *history, const GraftEvent *event);
 
-/* The newest finished picture of the first prompt that is not after @step, or NULL. */
+/* The newest finished image of the first prompt that is not after @step, or NULL. */
 const GraftSample *graft_history_image_at(const GraftHistory *history, int step);
 
 /* The same for the step nearest to @step, on either side. Step 0 shows no LoRA, and never counts.

@@ -28,10 +28,10 @@ struct _GraftRun {
   gboolean acts;  /* it learns from a robot's episodes */
   int step;
   char *error;        /* why it failed */
-  char *thumbnail;    /* its newest picture, or NULL */
+  char *thumbnail;    /* its newest image, or NULL */
   GPtrArray *notices; /* oldest first, and each only once */
   char *save_error;   /* why the last checkpoint could not be saved, or NULL */
-  guint loss_updates; /* rises when the pictures have been ranked anew */
+  guint loss_updates; /* rises when the images have been ranked anew */
 
   GraftHistory *history; /* empty until graft_run_read_history() is done */
   guint history_serial;  /* rises when another history replaces it */
@@ -55,7 +55,7 @@ GraftRun *graft_run_open(const char *folder, GError **error);
 json_t *graft_run_to_json(const GraftRun *run);
 GraftRun *graft_run_from_json(const json_t *record);
 
-/* The pictures that the samples of an edit start from, as far as they are on disk. */
+/* The images that the samples of an edit start from, as far as they are on disk. */
 GStrv graft_run_list_sources(const GraftRun *run);
 
 gboolean graft_run_can_sample(const GraftRun *run);

@@ -30,7 +30,7 @@ char *graft_lora_file_read_metadata(const char *path, const char *key); /* or NU
 int graft_lora_file_read_steps(const char *path);
 
 /* Sets the options that the LoRA at @path was trained with. While it lies in its run folder, that
- * includes where the pictures are. */
+ * includes where the images are. */
 gboolean graft_lora_file_read_recipe(GraftOptions *options, const char *path, GError **error);
 
 /* The local path of a LoRA. @source is a file, OWNER/NAME/FILE on the hub, or a folder or hub id

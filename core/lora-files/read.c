@@ -354,7 +354,8 @@ read_differences(Reader *self, GError **error)
 }
 
 /* ComfyUI passes over these, so they are no part of the change that people know a file by: the
- * embeddings that OneTrainer and the web UIs bundle, and lightx2v's changes to Wan's modulation. */
+ * embeddings that OneTrainer and the web UIs native checkpoint, and lightx2v's changes to Wan's
+ * modulation. */
 static void
 leave_out_passengers(Reader *self)
 {

@@ -14,7 +14,7 @@
 /* An adapter on its way out. */
 typedef struct {
   const GraftAdapter *adapter;
-  const float *values; /* its bank */
+  const float *values; /* its parameter buffer */
   double alpha;
   char *name;
   GraftLoraTarget target;
@@ -68,7 +68,7 @@ add_lokr(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
     *add_zeros(file, (GraftShape){0}, entry->name, ".alpha") = (float) entry->alpha;
 }
 
-/* ComfyUI tells by the shape that they belong to rows. peft has a convolution's as a picture. */
+/* ComfyUI tells by the shape that they belong to rows. peft has a convolution's as an image. */
 static void
 add_magnitudes(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
 {
@@ -334,7 +334,7 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
   graft_lora_gains_to_lengths(lora, values);
   if (carried != NULL)
     graft_lora_gains_to_lengths(carried, kept);
-  if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the card needs */
+  if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the GPU needs */
     graft_model_rest(setup->model, GRAFT_PART_DENOISER);
 
   g_array_set_clear_func(entries, entry_clear);

@@ -17,7 +17,7 @@ typedef enum {
   GRAFT_PART_TEXT_ENCODER,
   GRAFT_PART_SECOND_TEXT_ENCODER, /* few families have one */
   GRAFT_PART_VAE,
-  GRAFT_PART_IMAGE_ENCODER, /* for the opening of a clip */
+  GRAFT_PART_IMAGE_ENCODER, /* for the first frame of a clip */
   GRAFT_PART_DENOISER,
   GRAFT_N_PARTS,
 } GraftPartKind;
@@ -67,16 +67,16 @@ graft_text_room(const GraftTextSpec *spec, int length)
 typedef struct {
   int channels;
   int stride;       /* pixels along one side of a latent */
-  int multiple;     /* of a picture's sides, in pixels */
+  int multiple;     /* of an image's sides, in pixels */
   gboolean patched; /* each four channels in a row are one of the VAE's, at 2×2 places */
   gboolean sampled; /* from the posterior at each step, rather than its mean */
   float mean[GRAFT_MAX_LATENT_CHANNELS], scale[GRAFT_MAX_LATENT_CHANNELS];
 } GraftLatentSpec;
 
-/* A model that continues a picture is shown a clip's opening, its first frame, in two ways: as the
- * latents of a clip that is all zeros after that frame, and as the image encoder's rows. */
+/* A model that continues an image is shown a clip's first frame, its first frame, in two ways: as
+ * the latents of a clip that is all zeros after that frame, and as the image encoder's rows. */
 typedef struct {
-  int side; /* of the image encoder's view; 0 if the model takes no opening */
+  int side; /* of the image encoder's view; 0 if the model takes no first frame */
   int rows, width;
 } GraftFirstFrameSpec;
 
@@ -117,7 +117,7 @@ struct GraftModel {
   const char *comfy_prefixes[GRAFT_N_PARTS]; /* what ComfyUI has before a text encoder's names */
   gint64 modulation_width;                   /* of what adapt_to_time() gives */
   gboolean skips_layers;                     /* it heeds tuning.clip_skip */
-  gboolean edits;                            /* it takes reference pictures */
+  gboolean edits;                            /* it takes reference images */
   gboolean overflows_fp16;                   /* its denoiser's activations may pass 65,504 */
   const char *distilled; /* if it draws in few steps: the hub id of a better base to train on */
 };
@@ -171,8 +171,8 @@ typedef struct {
   double download_gb;
 
   /* From plans, as docs/window.md describes; tests/cli/test_catalogue.py checks them. */
-  double ram_gib;        /* without a card */
-  double vram_gib;       /* with all of the denoiser's weights on the card */
+  double ram_gib;        /* without a GPU */
+  double vram_gib;       /* with all of the denoiser's weights on the GPU */
   double least_vram_gib; /* with everything offloaded */
 } GraftCatalogueEntry;
 
@@ -257,7 +257,7 @@ struct GraftFamily {
   /* Gives the posterior's mean and log-variance, side by side in the channels. */
   GraftTensor *(*encode_image)(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
   GraftTensor *(*decode_image)(const GraftModel *model, GraftScope scope, GraftTensor *latents);
-  /* Only where there is an opening. The first makes the image encoder's @view [side, side, 3] of
+  /* Only where there is a first frame. The first makes the image encoder's @view [side, side, 3] of
    * one frame, on the host, and the second encodes it. */
   void (*view_first_frame)(const GraftModel *model, const float *pixels, GraftSize size,
                            float *view);

@@ -119,7 +119,8 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
   return TRUE;
 }
 
-/* For a repository without an index. If it is no bundle either, @cause is what went wrong. */
+/* For a repository without an index. If it is no native checkpoint either, @cause is what went
+ * wrong. */
 static GraftModel *
 start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError *cause,
                              GError **error)

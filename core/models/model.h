@@ -41,7 +41,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
  */
 const GraftVariant *graft_model_list_variants(const char *path, char **reason);
 
-/* The last step of opening: records every network once, which checks each tensor and lists the
+/* The last step of first frame: records every network once, which checks each tensor and lists the
  * layers. */
 gboolean graft_model_list_layers(GraftModel *model, GError **error);
 

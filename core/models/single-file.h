@@ -7,7 +7,7 @@
 
 /* How one kind of network is found in a file, and measured. */
 typedef struct {
-  /* A tensor that it always has, and that each spelling calls something else. Whatever a file has
+  /* A tensor that it always has, and that each key map calls something else. Whatever a file has
    * before that name, it has before all the network's names. */
   const char *mark;
   const GraftKeyMap *key_maps[3]; /* besides that of diffusers; ends with NULL */

@@ -41,7 +41,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftTokens, graft_tokens_clear)
 typedef struct {
   float timestep;
   int text_length;
-  GraftSize original; /* of the picture, before it was scaled */
+  GraftSize original; /* of the image, before it was scaled */
   int top, left;      /* of its crop */
   float
     chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* if the model acts; the first frame's comes first */

@@ -1,4 +1,4 @@
-/* The parts of a diffusion transformer in which text and picture keep their own weights, and meet
+/* The parts of a diffusion transformer in which text and image keep their own weights, and meet
  * in attention (Esser et al., 2024). */
 #pragma once
 

@@ -65,7 +65,7 @@ graft_t5_tokenize(const GraftT5 *self, const GraftTextSpec *spec, const char *te
   return (GraftTokens){ids, used, wanted, used};
 }
 
-/* The table is larger than all else that a small card must hold, so the host looks the tokens up.
+/* The table is larger than all else that a small GPU must hold, so the host looks the tokens up.
  */
 static void
 fill_embeddings(const GraftModel *model, const GraftConditions *conditions, int sample,

@@ -30,7 +30,7 @@ typedef struct {
 gboolean graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time,
                               GError **error);
 
-/* The side of the pictures that it was trained on. */
+/* The side of the images that it was trained on. */
 int graft_unet_resolution(const GraftUnet *unet, const GraftLatentSpec *latents);
 
 /* @text_mask and @added may be NULL. */

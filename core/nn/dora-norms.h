@@ -1,5 +1,5 @@
 /* What a DoRA's magnitudes mean depends on the lengths of its layer's rows or columns. These
- * functions measure them on the processor, in the weights as they are stored, for the adapters that
+ * functions measure them on the CPU, in the weights as they are stored, for the adapters that
  * the device does not measure as it runs. They change no value of a model that is only planned. */
 #pragma once
 

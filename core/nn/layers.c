@@ -104,7 +104,7 @@ graft_weight(GraftScope scope, GraftShape shape)
   return graft_record_sum(stored_weight(scope, shape), &differences);
 }
 
-/* A layer's weight stays as it is stored, and its differences are products of their own. */
+/* A layer's weight stays as it is stored, and its differences are matmuls of their own. */
 static GraftLinearArgs
 find_site(GraftScope scope, GraftTensor *x, GraftShape shape, gboolean biased)
 {
@@ -148,7 +148,7 @@ adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftConvGeometry 
   return graft_lora_forward(args, attached);
 }
 
-/* A piece is whole words, and a product in 8 bits decodes all of its weight in one way. */
+/* A piece is whole words, and a matmul in 8 bits decodes all of its weight in one way. */
 static gboolean
 may_follow(const GraftTensor *first, const GraftTensor *piece)
 {

@@ -31,7 +31,7 @@ GraftTensor *graft_linear(GraftScope scope, GraftTensor *x, gint64 width);
 GraftTensor *graft_linear_unbiased(GraftScope scope, GraftTensor *x, gint64 width);
 
 /* Up to GRAFT_MAX_PIECES layers of one @width that all take @x, such as q, k and v. They share one
- * product wherever their storage and adapters allow it. @names ends with NULL. */
+ * matmul wherever their storage and adapters allow it. @names ends with NULL. */
 void graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64 width,
                    gboolean biased, GraftTensor **results);
 
@@ -40,7 +40,7 @@ GraftTensor *graft_linear_onto(GraftScope scope, GraftTensor *x, GraftTensor *re
 GraftTensor *graft_linear_unbiased_onto(GraftScope scope, GraftTensor *x, GraftTensor *residual);
 GraftTensor *graft_conv_onto(GraftScope scope, GraftTensor *x, int side, GraftTensor *residual);
 
-/* Keeps the picture's size. */
+/* Keeps the image's size. */
 GraftTensor *graft_conv(GraftScope scope, GraftTensor *x, int side, gint64 width);
 
 /* 3×3 with stride 2. There is always one pixel of padding below and right; @before is the rest. */

@@ -69,7 +69,7 @@ narrow_parts(GraftTensor *x, GraftTensor *a, GraftConvGeometry geometry, gint64 
     return graft_op_transpose(graft_op_linear_parts(x, a, plain),
                               (GraftMatrices){parts, a->shape.dims[0], 1}, shape);
 
-  /* To a convolution, each part is a picture of its own. */
+  /* To a convolution, each part is an image of its own. */
   GraftTensor *h = graft_op_transpose(x, (GraftMatrices){graft_tokens(x), parts, width},
                                       GRAFT_SHAPE(dims[0] * parts, dims[1], dims[2], width));
   h = graft_op_conv(h, a, geometry, plain);
@@ -90,7 +90,7 @@ take_share(GraftTensor *all, GraftAttachment attached)
   return graft_op_concat(second_half, graft_op_channels(all, first, width / 2));
 }
 
-/* y + scale·(K ⊗ B·A)·x, without that product: A narrows each part of x, K mixes the parts, and B
+/* y + scale·(K ⊗ B·A)·x, without that matmul: A narrows each part of x, K mixes the parts, and B
  * widens each. */
 static GraftTensor *
 add_kronecker(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
@@ -125,7 +125,7 @@ add_change(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
 }
 
 /* With gains G, a weight W + strength·((W + ΔW)·G − W) gives W·(x + strength·(G − 1)·x) and
- * strength·ΔW·(G·x). So they only change what the two products take. The scale has the strength. */
+ * strength·ΔW·(G·x). So they only change what the two matmuls take. The scale has the strength. */
 static void
 apply_gains(GraftLinearArgs *args, GraftAttachment *attached)
 {
@@ -140,7 +140,7 @@ apply_gains(GraftLinearArgs *args, GraftAttachment *attached)
                                   (GraftModulation){strength, .addend = args->x});
 }
 
-/* A·Wᵀ. For a convolution, each row of A is a picture that the window fits once. */
+/* A·Wᵀ. For a convolution, each row of A is an image that the window fits once. */
 static GraftTensor *
 overlaps(GraftTensor *a, GraftTensor *weight, float scale)
 {
@@ -210,7 +210,7 @@ graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
 {
   GraftAttachment *attachments = attached.all;
   int count = attached.count;
-  const GraftAttachment *lead = NULL; /* a DoRA whose product with W serves the layer too */
+  const GraftAttachment *lead = NULL; /* a DoRA whose matmul with W serves the layer too */
   GraftTensor *y = NULL;
 
   if (count > 0 && graft_is_whole(attachments[count - 1].adapter))

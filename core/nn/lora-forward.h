@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
   const GraftAdapter *adapter;
-  const float *values; /* of a frozen LoRA; NULL for those in the bank */
+  const float *values; /* of a frozen LoRA; NULL for those in the parameter buffer */
   GraftTensor *x;      /* the layer's input, or what dropout leaves of it */
   int share;           /* which of the adapter's fused layers this is */
 } GraftAttachment;

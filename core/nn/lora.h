@@ -1,5 +1,5 @@
-/* Which layers carry an adapter, and where its tensors lie in the bank. The values that are trained
- * belong to the engine. A layer's weight W becomes
+/* Which layers carry an adapter, and where its tensors lie in the parameter buffer. The values that
+ * are trained belong to the engine. A layer's weight W becomes
  *
  *   in a LoRA   W + scale·B·A
  *   in a DoRA   the same, with each row brought to a length of its own (Liu et al., 2024)
@@ -137,7 +137,7 @@ graft_adapter_rank(const GraftAdapter *adapter)
 typedef struct {
   GPtrArray *adapters;
   GHashTable *by_path;
-  gint64 elements; /* of the bank */
+  gint64 elements; /* of the parameter buffer */
   float *values;   /* as many, if it comes from a file */
   gboolean has_magnitudes, has_gains;
   char *notice; /* on what its file holds besides, or NULL */
@@ -179,7 +179,7 @@ const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
 /* The shape that factor @f has in files and in other trainers. */
 GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
 
-/* Whether q, k and v should be products of their own. A DoRA of either axis needs its layer's
+/* Whether q, k and v should be matmuls of their own. A DoRA of either axis needs its layer's
  * weight alone, and a LoKr cuts its result's rows into runs, so it would copy its part of a stack.
  * @lora may be NULL.
  */
@@ -188,7 +188,7 @@ gboolean graft_lora_suits_no_stack(const GraftLora *lora);
 /* Once it has all its adapters. */
 void graft_lora_set_optimizer(GraftLora *lora, GraftOp op, gboolean averages);
 
-/* The plane that validation, pictures and files take. */
+/* The slot that validation, images and files take. */
 static inline GraftSlot
 graft_lora_result_slot(const GraftLora *lora)
 {

@@ -5,7 +5,7 @@
 #include "dataset/concept.h"
 #include "schedulers/overrides.h"
 
-/* A number that is left for the model, the pictures or the machine to decide. */
+/* A number that is left for the model, the images or the machine to decide. */
 #define GRAFT_AUTO (-1)
 
 typedef enum {

@@ -1,6 +1,7 @@
 /* Divides a device's memory among all the plans of a run:
  *
- *   | bank | weights that stay | weights of the stage in hand →      ← the running plan's arena |
+ *   | parameter buffer | weights that stay | weights of the stage in hand →      ← the running
+ * plan's arena |
  *
  * A stage's weights arrive when one of its plans runs, and are simply overwritten by another's, or
  * by an arena that reaches that far. Those with no home are fetched by the plans themselves. */
@@ -66,7 +67,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftArrangement, graft_arrangement_free)
 /* @entry's plan, with the copies that bring its weights. It must not outlive @arrangement. */
 GraftPlan *graft_arrangement_bind(const GraftArrangement *arrangement, const GraftEntry *entry);
 
-/* What one stage takes of the device, without the bank and the weights that stay. */
+/* What one stage takes of the device, without the parameter buffer and the weights that stay. */
 static inline gsize
 graft_stage_size(const GraftStageMemory *stage)
 {

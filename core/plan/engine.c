@@ -231,7 +231,8 @@ copies_on_other_streams(const GraftPlan *plan)
   return FALSE;
 }
 
-/* A plan with copies on other lanes is launched piece by piece, so that the host can feed them. */
+/* A plan with copies on other streams is launched piece by piece, so that the host can feed them.
+ */
 static void
 record_programs(GraftEngine *engine)
 {

@@ -28,7 +28,7 @@ void graft_engine_dismiss(GraftEngine *engine, const GraftPlan *plan);
 GraftArrangement *graft_engine_arrange(const GraftEngine *engine, const GraftEntry *more,
                                        GraftOffload offload);
 
-/* Verifies every plan with its copies, and allocates. The bank starts as zeros. */
+/* Verifies every plan with its copies, and allocates. The parameter buffer starts as zeros. */
 gboolean graft_engine_start(GraftEngine *engine, GraftOffload offload,
                             const GraftProgress *progress, GError **error);
 
@@ -46,10 +46,10 @@ gboolean graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const G
                              GCancellable *cancellable, GError **error);
 gboolean graft_engine_wait(GraftEngine *engine, GError **error);
 
-/* For work on a plane that no plan can do, such as a sum between cards. */
+/* For work on a slot that no plan can do, such as a sum between GPUs. */
 GraftDeviceAddress graft_engine_locate_slot(const GraftEngine *engine, GraftSlot slot);
 
-/* For the planes in fp32. Only reading waits. */
+/* For the slots in fp32. Only reading waits. */
 void graft_engine_write_slot(GraftEngine *engine, GraftSlot slot, const float *values);
 void graft_engine_clear_slot(GraftEngine *engine, GraftSlot slot);
 gboolean graft_engine_read_slot(GraftEngine *engine, GraftSlot slot, float *values, GError **error);

@@ -1,9 +1,9 @@
-/* For the verifier: what each stretch of a memory holds, and when each lane last touched it. */
+/* For the verifier: what each stretch of a memory holds, and when each stream last touched it. */
 #pragma once
 
 #include "plan/plan.h"
 
-/* How many accesses of each lane are known to be over. */
+/* How many accesses of each stream are known to be over. */
 typedef struct {
   guint of[GRAFT_N_STREAMS];
 } GraftClock;
@@ -13,7 +13,7 @@ typedef struct {
   gsize size;
 } GraftLedger;
 
-/* It holds nothing, and whatever ran on the compute lane before may still be using it. */
+/* It holds nothing, and whatever ran on the compute stream before may still be using it. */
 GraftLedger graft_ledger_new(gsize size);
 void graft_ledger_clear(GraftLedger *ledger);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftLedger, graft_ledger_clear)

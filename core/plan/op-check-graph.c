@@ -134,7 +134,7 @@ int8_linear(Bench *bench, const int *n)
   return y;
 }
 
-/* Weights in fp8, each of which a card unpacks on another lane while the product before it runs. */
+/* Weights in fp8, each of which a GPU unpacks on another stream while the matmul before it runs. */
 static GraftTensor *
 unpacking(Bench *bench, const int *n)
 {
@@ -206,7 +206,7 @@ layer_norm(Bench *bench, const int *n)
   return graft_op_add(graft_op_layer_norm(x, FROZEN(n[1]), FROZEN(n[1]), 1e-3F), x);
 }
 
-/* The product spreads the values far into both tails. Its bias goes to the activation. */
+/* The matmul spreads the values far into both tails. Its bias goes to the activation. */
 static GraftTensor *
 wide_values(Bench *bench, const int *n, gint64 channels)
 {
@@ -315,7 +315,7 @@ project(Bench *bench, GraftTensor *x, gint64 width, GraftTensor *addend)
                          (GraftEpilogue){.addend = addend, .scale = 1 / (float) graft_channels(x)});
 }
 
-/* Two streams, each with one product for q, k and v and another onto its v, meet in attention. As
+/* Two streams, each with one matmul for q, k and v and another onto its v, meet in attention. As
  * in a last block, only the second goes on. Nearly every tensor here is a part of another. */
 static GraftTensor *
 streams(Bench *bench, const int *n)
@@ -398,7 +398,7 @@ stack(Bench *bench, const int *n)
   return graft_op_concat(y, x);
 }
 
-/* A picture that goes down a level, and is joined by what comes back up. */
+/* An image that goes down a level, and is joined by what comes back up. */
 static GraftTensor *
 skip(Bench *bench, const int *n)
 {

@@ -45,7 +45,7 @@ time_round(GraftBackend *backend, const GraftCall *call, int repeats, GraftCaptu
   return seconds_since(start) / repeats;
 }
 
-/* The best round counts. A recording keeps the cost of launching out of the time. */
+/* The best round counts. A capture keeps the cost of launching out of the time. */
 static double
 time_call(GraftBackend *backend, const GraftCall *call)
 {

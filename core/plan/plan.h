@@ -12,8 +12,9 @@ typedef enum {
   GRAFT_UNPACK,   /* such a weight, from in[0] or from its home, to out[0] in its working type */
   GRAFT_OFFLOAD,  /* in[0] to its stash on the host */
   GRAFT_RESTORE,  /* from that stash to out[0] */
-  GRAFT_RECORD_EVENT, /* names this point of its lane */
-  GRAFT_WAIT_EVENT, /* its lane goes on once that mark is reached; until then, in[0] is still in use
+  GRAFT_RECORD_EVENT, /* names this point of its stream */
+  GRAFT_WAIT_EVENT, /* its stream goes on once that event is reached; until then, in[0] is still in
+                     * use
                      */
 } GraftAction;
 
@@ -35,7 +36,7 @@ typedef struct {
   GraftStream stream;
   const GraftNode *node; /* when computing */
   int in[GRAFT_MAX_INPUTS], out[GRAFT_MAX_OUTPUTS], scratch;
-  int index; /* of its mark, or of its stash */
+  int index; /* of its event, or of its stash */
 } GraftInstruction;
 
 /* Frozen weights that have homes on the device, end to end. */

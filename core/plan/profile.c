@@ -12,8 +12,8 @@ add(GraftCost *cost, double flops, double bytes, double seconds)
   cost->seconds += seconds;
 }
 
-/* cuBLAS only adds onto what its result holds, so a card first writes the bias and the addend
- * there. Graft's own products, such as frozen convolutions in 16 bits, need no such pass. */
+/* cuBLAS only adds onto what its result holds, so a GPU first writes the bias and the addend
+ * there. Graft's own matmuls, such as frozen convolutions in 16 bits, need no such pass. */
 static gboolean
 needs_start(const GraftPlan *plan, const GraftInstruction *instruction)
 {

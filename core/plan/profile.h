@@ -12,7 +12,7 @@ typedef struct {
 
 /* The kinds of work are the operations, and these. */
 enum {
-  GRAFT_PROFILE_START = GRAFT_N_OPS, /* of a product on a card, whose time includes it */
+  GRAFT_PROFILE_START = GRAFT_N_OPS, /* of a matmul on a GPU, whose time includes it */
   GRAFT_PROFILE_UNPACK,
   GRAFT_PROFILE_KINDS,
 };

@@ -93,7 +93,7 @@ is_long_attention(const GraftNode *node)
   return node->op == GRAFT_OP_ATTENTION && graft_tokens(node->in[1]) >= graft_tokens(node->in[0]);
 }
 
-/* Marks, by the id of its whole, each tensor that the backward pass is not to compute again. */
+/* Events, by the id of its whole, each tensor that the backward pass is not to compute again. */
 static void
 find_kept(const GraftGraph *graph, guint n_forward, GraftPlanSettings settings, gboolean *kept)
 {

@@ -21,7 +21,7 @@ graft_node_bytes(const GraftNode *node)
   return bytes;
 }
 
-/* Each operand is read and its codes written, before the product itself. */
+/* Each operand is read and its codes written, before the matmul itself. */
 static double
 time_int8(const GraftNode *node, GraftSpeeds speeds)
 {
@@ -37,7 +37,7 @@ time_int8(const GraftNode *node, GraftSpeeds speeds)
 static double
 time_operation(const GraftNode *node, GraftSpeeds speeds)
 {
-  /* The backward pass of attention repeats three of its products. */
+  /* The backward pass of attention repeats three of its matmuls. */
   double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1);
 
   if (graft_is_int8(node))
@@ -54,8 +54,8 @@ time_unused(const GraftNode *node, GraftSpeeds speeds)
            : MAX(0, graft_node_flops(node) / speeds.flops - graft_node_bytes(node) / speeds.memory);
 }
 
-/* Lanes share the memory. So unpacking on another hides only in the time that the operations beside
- * it leave @unused, and the rest of it holds up the computing lane. */
+/* Streams share the memory. So unpacking on another hides only in the time that the operations
+ * beside it leave @unused, and the rest of it holds up the computing stream. */
 static double
 time_unpacking(const GraftBuffer *buffer, GraftSpeeds speeds, double unused)
 {

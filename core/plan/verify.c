@@ -1,5 +1,5 @@
-/* Checks a plan by acting it out on ledgers of the arena and the stash, with a clock for each lane.
- * It shares no reasoning with the planner: it knows nothing of lifetimes, only what each
+/* Checks a plan by acting it out on ledgers of the arena and the stash, with a clock for each
+ * stream. It shares no reasoning with the planner: it knows nothing of lifetimes, only what each
  * instruction reads, writes and waits for. */
 #include "graph/area.h"
 #include "graph/int8.h"
@@ -16,7 +16,7 @@ typedef struct {
   GraftClock *events; /* all zeros until they are made */
   gboolean *computed; /* by tensor id */
   gboolean *returned; /* by tensor id */
-  gint64 rounded;     /* elements of the rounded plane that follow the masters */
+  gint64 rounded;     /* elements of the rounded slot that follow the masters */
 } Arena;
 
 static gboolean

@@ -6,7 +6,7 @@
  *
  * One that is packed is unpacked into an area after the ring, where it lasts for one operation.
  * Given two areas, such operations take turns at them. A weight with a home is then unpacked on a
- * lane of its own, from the moment that the operation with the turn before begins.
+ * stream of its own, from the moment that the operation with the turn before begins.
  */
 #include "plan/plan.h"
 
@@ -14,7 +14,7 @@
 
 typedef struct {
   int buffer;
-  int freed; /* the mark after its last use */
+  int freed; /* the event after its last use */
 } Slot;
 
 typedef struct {
@@ -22,9 +22,10 @@ typedef struct {
   const GraftBackend *backend;
   gsize ring, ring_end, head; /* offsets in the arena */
   GArray *slots;              /* that the ring holds */
-  int start, awaited; /* marks of the compute lane: the first, and the last that was waited for */
+  int start,
+    awaited; /* events of the compute stream: the first, and the last that was waited for */
   gsize area_size, area; /* 0 with one area; and where the next turn's lies, from the ring's end */
-  int area_freed;        /* a mark of the compute lane, after which nothing reads that area */
+  int area_freed;        /* an event of the compute stream, after which nothing reads that area */
 } Router;
 
 static Slot *
@@ -36,7 +37,7 @@ find_slot(const Router *self, const GraftTensor *weight)
   return NULL;
 }
 
-/* Clears @size bytes at the head, and lets the weights' lane wait until they are free. */
+/* Clears @size bytes at the head, and lets the weights' stream wait until they are free. */
 static void
 make_room(Router *self, gsize size)
 {

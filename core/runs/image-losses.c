@@ -86,7 +86,7 @@ fit_bands(GraftImageLosses *self)
     self->bands[b] = counts[b] > 0 ? sums[b] / counts[b] : 0;
 }
 
-/* Each picture counts as seen once more, at an ordinary loss: one sample then says little. */
+/* Each image counts as seen once more, at an ordinary loss: one sample then says little. */
 static void
 fit_images(GraftImageLosses *self)
 {

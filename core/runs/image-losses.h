@@ -1,5 +1,5 @@
-/* Each picture's loss, corrected for timestep. The loss of a sample is taken to be the product of a
- * factor for its timestep and one for its picture, and both are fitted to all samples so far. Its
+/* Each image's loss, corrected for timestep. The loss of a sample is taken to be the product of a
+ * factor for its timestep and one for its image, and both are fitted to all samples so far. Its
  * memory does not grow with the steps. */
 #pragma once
 
@@ -9,7 +9,7 @@ typedef struct GraftImageLosses GraftImageLosses;
 
 typedef struct {
   guint seen;
-  double relative_loss; /* to the median picture's; NaN if it was never seen */
+  double relative_loss; /* to the median image's; NaN if it was never seen */
   gboolean stands_out;  /* above the others by more than their spread, and than chance */
 } GraftImageLoss;
 

@@ -22,7 +22,7 @@ hex(guint64 number)
   return json_sprintf(HEX, number);
 }
 
-/* All but the picture and its caption. */
+/* All but the image and its caption. */
 static guint64
 digest_settings(const GraftItem *item)
 {
@@ -75,7 +75,7 @@ graft_manifest_write(const char *folder, int step, const GraftTrainingData *imag
   g_autofree char *path = graft_manifest_path(folder);
   g_autoptr(GString) text = g_string_new(NULL);
 
-  /* A picture a line, so that no tree of them all is built. */
+  /* An image a line, so that no tree of them all is built. */
   g_string_printf(text,
                   "{\"version\": %d, \"step\": %d, \"class_pictures\": \"" HEX
                   "\", \"validation\": \"" HEX "\", \"validated_since\": %d, \"pictures\": [",

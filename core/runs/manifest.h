@@ -1,4 +1,4 @@
-/* pictures.json: what a run had trained on at its last checkpoint, and how each picture fared. */
+/* pictures.json: what a run had trained on at its last checkpoint, and how each image fared. */
 #pragma once
 
 #include "runs/image-losses.h"
@@ -17,7 +17,7 @@ gboolean graft_manifest_write(const char *folder, int step, const GraftTrainingD
                               GError **error);
 GraftValidationId graft_manifest_read_validation(const char *folder);
 
-/* Adds a sentence for each way in which @images differ from the roster, if there is one. */
+/* Adds a sentence for each way in which @images differ from the manifest, if there is one. */
 void graft_manifest_compare(const char *folder, const GraftTrainingData *images,
                             GPtrArray *notices);
 
@@ -26,5 +26,5 @@ typedef struct {
   GraftImageLoss rank;
 } GraftManifestEntry;
 
-/* A GraftManifestEntry for each picture that was seen, the highest loss first. */
+/* A GraftManifestEntry for each image that was seen, the highest loss first. */
 GPtrArray *graft_manifest_read_losses(const char *folder);

@@ -34,7 +34,7 @@ char *graft_run_prompts_path(const GraftOptions *options);
 char *graft_run_lora_path(const GraftOptions *options);
 char *graft_run_best_path(const GraftOptions *options); /* the LoRA of the lowest validation loss */
 char *graft_run_policy_path(const GraftOptions *options); /* the folder for a robot's server */
-char *graft_run_class_path(const GraftOptions *options);  /* the folder of drawn class pictures */
+char *graft_run_class_path(const GraftOptions *options);  /* the folder of drawn class images */
 char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
 char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */
 char *graft_run_source_path(const GraftOptions *options, int index);    /* of an edit's samples */
@@ -43,6 +43,6 @@ char *graft_run_sample_path(const GraftOptions *options, int step, int index);
 /* The steps that have a file ending in @suffix among the checkpoints, in rising order. */
 GArray *graft_run_list_steps(const GraftOptions *options, const char *suffix);
 
-/* Notes in samples/prompts.jsonl what a picture was drawn from. */
+/* Notes in samples/prompts.jsonl what an image was drawn from. */
 gboolean graft_run_note_sample(const GraftOptions *options, int step, int index, const char *prompt,
                                GError **error);

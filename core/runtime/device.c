@@ -93,7 +93,7 @@ may_fall_back(const GraftOptions *options)
          options->process_rank.local_count <= 1;
 }
 
-/* With a budget, a plan can be made for a card that is not there, or cannot be used yet. */
+/* With a budget, a plan can be made for a GPU that is not there, or cannot be used yet. */
 static gboolean
 do_without_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
                GraftDeviceUse use, const GError *problem, GError **error)
@@ -117,7 +117,7 @@ do_without_gpu(GraftDevice *device, const GraftOptions *options, const GraftCuda
   return TRUE;
 }
 
-/* Replicas must round alike. So theirs are the card that is asked for, or the first that can be
+/* Replicas must round alike. So theirs are the GPU that is asked for, or the first that can be
  * used, and those of its kind after it. Returns how many there are. */
 static int
 list_like_gpus(const GraftOptions *options, const GraftCudaSystem *system, int *gpus)
@@ -157,7 +157,7 @@ settle_replicas(GraftDevice *device, const GraftOptions *options, const GraftCud
     is_seated ? options->process_rank.local_count : CLAMP(room, 1, device->replicas);
 }
 
-/* Slurm shows each rank only the card that is meant for it. */
+/* Slurm shows each rank only the GPU that is meant for it. */
 static gboolean
 take_own_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
              GError **error)

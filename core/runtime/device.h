@@ -7,25 +7,25 @@
 
 typedef struct {
   GraftBackend *backend;
-  int gpu; /* −1 for the processor */
+  int gpu; /* −1 for the CPU */
   GraftDataType precision;
   char *identity;       /* the back end's, and the precision */
   guint failed_paths;   /* switched off by the self-test */
   guint slower_cases;   /* a bit for each GraftAutotuneCase */
   gboolean int8;        /* the denoiser takes its products as graph/int8.h says */
-  guint64 budget;       /* of a card: what Graft may allocate */
+  guint64 budget;       /* of a GPU: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */
   GraftDriverMemory driver;
   guint64 host_budget;          /* this replica's part */
   int replicas, local_replicas; /* in all, and on this computer */
   GraftDataType usual_precision;
-  char *caveat;      /* why it is only an imagined card, or NULL */
+  char *caveat;      /* why it is only an imagined GPU, or NULL */
   char *gpu_problem; /* why the run has fallen back to the CPU, or NULL */
   gboolean borrowed; /* the back end is another device's */
 } GraftDevice;
 
 typedef enum {
-  GRAFT_USE_PLANNING, /* takes no hold on a card, and tests none */
+  GRAFT_USE_PLANNING, /* takes no hold on a GPU, and tests none */
   GRAFT_USE_RUNNING,
 } GraftDeviceUse;
 
@@ -53,7 +53,7 @@ void graft_device_resolve(const GraftDevice *device, GraftOptions *options);
  * taken so far. */
 void graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings);
 
-/* For the encoders and the VAE. In fp16 some VAEs overflow, and the picture comes out black, and
+/* For the encoders and the VAE. In fp16 some VAEs overflow, and the image comes out black, and
  * language models come close. bf16 has the range of fp32. */
 static inline GraftDataType
 graft_safe_precision(GraftDataType precision)

@@ -6,8 +6,9 @@
 
 void graft_magnitudes_record(const GraftPipeline *pipeline, GraftGraph *graph);
 
-/* Each changes the magnitudes among @values, which the bank's result plane must hold too: from what
- * training starts from to what it works with, and from that to what ComfyUI takes. */
+/* Each changes the magnitudes among @values, which the parameter buffer's result slot must hold
+ * too: from what training starts from to what it works with, and from that to what ComfyUI takes.
+ */
 gboolean graft_magnitudes_start(GraftPipeline *pipeline, float *values, GCancellable *cancellable,
                                 GError **error);
 gboolean graft_magnitudes_rebase(GraftPipeline *pipeline, float *values, GError **error);

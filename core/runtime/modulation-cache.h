@@ -12,7 +12,8 @@
  */
 typedef float GraftTimestepAt(gconstpointer data, gint64 index);
 
-/* Gives @slot of @batch what follows from the timestep at @index, if the pipeline has a timetable.
+/* Gives @slot of @batch what follows from the timestep at @index, if the pipeline has a modulation
+ * cache.
  */
 gboolean graft_modulation_cache_look_up(GraftPipeline *pipeline, GraftBatch *batch, int slot,
                                         gint64 index, GraftTimestepAt *at, gconstpointer data,

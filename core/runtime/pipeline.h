@@ -13,7 +13,7 @@ typedef enum {
   GRAFT_WORK_ENCODE_IMAGE,       /* pixels → posterior */
   GRAFT_WORK_DECODE_IMAGE,       /* latents → pixels */
   GRAFT_WORK_ENCODE_FIRST_FRAME, /* view → opening_rows */
-  GRAFT_WORK_MODULATIONS,        /* → adaptations, for a page of the timetable */
+  GRAFT_WORK_MODULATIONS,        /* → adaptations, for a page of the modulation cache */
   GRAFT_WORK_PREDICT,            /* latents, text, and what else GraftBatch has → prediction */
   GRAFT_WORK_EVALUATE,           /* the same, target, weights, [mask_roots] → losses */
   GRAFT_WORK_TRAIN,      /* the same, and each loss's share in the step; adds to the gradients */
@@ -62,7 +62,7 @@ typedef struct {
 
 typedef struct {
   gboolean is_used;
-  GraftModulationPage pages[2]; /* the second is for class pictures, whose batches alternate */
+  GraftModulationPage pages[2]; /* the second is for class images, whose batches alternate */
 } GraftModulationCache;
 
 typedef struct {
@@ -96,15 +96,15 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
 
 const GraftPlan *graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error);
 
-/* Before any work of the denoiser: plans the timetable, if that work can use one. */
+/* Before any work of the denoiser: plans the modulation cache, if that work can use one. */
 gboolean graft_pipeline_plan_modulation_cache(GraftPipeline *pipeline, GError **error);
 
 /* For weighing settings: a work's graph alone, and the undoing of all plans of one kind. */
 GraftGraph *graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work);
 void graft_pipeline_forget(GraftPipeline *pipeline, GraftWorkKind kind);
 
-/* Allocates the device's memory, and gives the bank the LoRA's values or its starting ones. Only
- * work that was planned before this can run. */
+/* Allocates the device's memory, and gives the parameter buffer the LoRA's values or its starting
+ * ones. Only work that was planned before this can run. */
 gboolean graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress,
                               GError **error);
 
@@ -145,10 +145,10 @@ GraftDigest graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPar
 /* Lets the system take back the encoders' pages until they are next needed. */
 void graft_pipeline_rest_encoders(GraftPipeline *pipeline);
 
-gsize graft_latent_count(const GraftModel *model, GraftSize size); /* floats for one picture */
+gsize graft_latent_count(const GraftModel *model, GraftSize size); /* floats for one image */
 gsize graft_text_count(const GraftModel *model, int rows);         /* floats for one encoded text */
 gsize graft_first_frame_count(const GraftModel *model, GraftSize size); /* floats, or 0 */
-gint64 graft_patch_count(const GraftModel *model, GraftSize size);      /* tokens for one picture */
+gint64 graft_patch_count(const GraftModel *model, GraftSize size);      /* tokens for one image */
 
 /* In floats, where reference @index starts among those of one sample. */
 gsize graft_reference_offset(const GraftModel *model, const GraftBatchShape *shape, int index);

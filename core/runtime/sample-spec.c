@@ -83,7 +83,7 @@ graft_sample_spec_refuse_first_frames(const GraftModel *model, GError **error)
   return graft_refuse(error, _("%s continues one picture. Give --reference once."), model->title);
 }
 
-/* Other programs scale a picture in 8 bits, and so can be given exactly this one. */
+/* Other programs scale an image in 8 bits, and so can be given exactly this one. */
 static void
 round_to_levels(float *pixels, gsize count)
 {
@@ -91,7 +91,7 @@ round_to_levels(float *pixels, gsize count)
     pixels[i] = CLAMP(roundf((pixels[i] + 1) * 127.5F), 0, 255) / 127.5F - 1;
 }
 
-/* The picture decides the clip's proportions, and is scaled to cover it. */
+/* The image decides the clip's proportions, and is scaled to cover it. */
 static gboolean
 add_first_frame(GraftSampleSpec *sample_spec, const GraftOptions *options, const GraftModel *model,
                 const GraftItem *example, GError **error)
@@ -99,7 +99,7 @@ add_first_frame(GraftSampleSpec *sample_spec, const GraftOptions *options, const
   const char *path = options->references[0];
   g_autoptr(GraftImage) image = NULL;
 
-  if (path == NULL && example == NULL) { /* a plan without pictures */
+  if (path == NULL && example == NULL) { /* a plan without images */
     sample_spec->first_frame = g_new0(float, 3 * graft_size_pixels(sample_spec->shape.size));
     return TRUE;
   }

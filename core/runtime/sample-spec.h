@@ -1,4 +1,4 @@
-/* What samples are drawn on: their size, and the pictures that an edit or a clip starts from. */
+/* What samples are drawn on: their size, and the images that an edit or a clip starts from. */
 #pragma once
 
 #include "dataset/collection.h"
@@ -11,7 +11,7 @@ typedef struct {
   float *first_frame; /* the pixels of a clip's first frame, if the model takes that */
 } GraftSampleSpec;
 
-/* The size of a picture or clip when nothing gives it proportions. @options are resolved. */
+/* The size of an image or clip when nothing gives it proportions. @options are resolved. */
 static inline GraftSize
 graft_options_square(const GraftOptions *options)
 {

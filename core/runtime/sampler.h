@@ -1,10 +1,10 @@
-/* Drawing pictures from prompts, with guidance. It only reads the adapter. */
+/* Drawing images from prompts, with guidance. It only reads the adapter. */
 #pragma once
 
 #include "runtime/pipeline.h"
 #include "runtime/sample-spec.h"
 
-/* Turns latents into a rough, small picture at no cost, by a linear map that is fitted to the VAE.
+/* Turns latents into a rough, small image at no cost, by a linear map that is fitted to the VAE.
  */
 typedef struct GraftLatentPreviewer GraftLatentPreviewer;
 
@@ -15,7 +15,7 @@ GraftWork graft_latent_previewer_work(const GraftModel *model);
 GraftImage *graft_latent_previewer_decode(const GraftLatentPreviewer *previewer,
                                           const float *latents, GraftShape shape);
 
-/* What one picture leaves for the next. It starts as zeros. */
+/* What one image leaves for the next. It starts as zeros. */
 typedef struct {
   GraftLatentPreviewer *previewer;
   GHashTable *encodings; /* by prompt, so that the text encoder need not come back */

@@ -1,4 +1,4 @@
-/* What a denoiser is trained to predict, and how its predictions become a picture. Both are linear
+/* What a denoiser is trained to predict, and how its predictions become an image. Both are linear
  * in the tensors, so an objective only supplies coefficients and the trainer does the sums. */
 #pragma once
 
@@ -40,7 +40,7 @@ typedef struct GraftScheduler GraftScheduler;
 
 /* One block of memory, for g_free(). */
 struct GraftScheduler {
-  /* The level at @quantile, in [0, 1), of training's distribution, for a picture of @tokens. */
+  /* The level at @quantile, in [0, 1), of training's distribution, for an image of @tokens. */
   GraftNoiseLevel (*noise_level)(const GraftScheduler *self, double quantile, gint64 tokens);
 
   /* Step @index of @count, starting from noise of unit variance. */

@@ -3,6 +3,6 @@
 
 #include "base/error.h"
 
-/* Writes the pictures and example.graft into @folder, leaving any of them that exist as they are.
+/* Writes the images and example.graft into @folder, leaving any of them that exist as they are.
  * Returns the preset's path. */
 char *graft_example_write(const char *folder, GError **error);

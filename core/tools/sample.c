@@ -1,4 +1,4 @@
-/* Work outside a run: fetching a model, and drawing one picture with it. */
+/* Work outside a run: fetching a model, and drawing one image with it. */
 #include "train/trainer.h"
 
 #include "base/file.h"

@@ -47,7 +47,7 @@ graft_class_images_plan(GraftSetup *setup, GError **error)
   return graft_sampler_plan(setup->untrained, &options, &sample_spec, error);
 }
 
-/* The name covers what a picture is drawn from, so a resumed run never takes a stale one. */
+/* The name covers what an image is drawn from, so a resumed run never takes a stale one. */
 static char *
 name_image(const GraftSetup *setup, const char *folder, guint index)
 {

@@ -1,4 +1,4 @@
-/* Draws the class pictures that a run lacks, with the model as it was before any training. They
+/* Draws the class images that a run lacks, with the model as it was before any training. They
  * depend on no option of validation, and are kept in the run folder. */
 #pragma once
 
@@ -6,7 +6,7 @@
 
 guint graft_class_images_count_missing(const GraftSetup *setup);
 
-/* Both do nothing unless there are pictures to draw. */
+/* Both do nothing unless there are images to draw. */
 gboolean graft_class_images_plan(GraftSetup *setup, GError **error);
 gboolean graft_class_images_generate(GraftSetup *setup, const GraftProgress *progress,
                                      GError **error);

@@ -11,11 +11,11 @@ typedef enum {
   GRAFT_EVENT_STARTED,  /* step, total steps, forecast, images, held_out, text: the model's title */
   GRAFT_EVENT_STEP,     /* step, total steps, metric */
   GRAFT_EVENT_VALIDATION,     /* step, metric */
-  GRAFT_EVENT_LATENT_PREVIEW, /* step, index, text: the prompt, image: a picture half drawn */
+  GRAFT_EVENT_LATENT_PREVIEW, /* step, index, text: the prompt, image: an image half drawn */
   GRAFT_EVENT_SAMPLE,         /* the same, finished, and path */
   GRAFT_EVENT_CHECKPOINT,     /* step, path */
   GRAFT_EVENT_BEST,           /* step, path, metric, held_out: the lowest validation loss so far */
-  GRAFT_EVENT_IMAGE_LOSSES,   /* step, path: the roster, with each picture's loss */
+  GRAFT_EVENT_IMAGE_LOSSES,   /* step, path: the manifest, with each image's loss */
   GRAFT_EVENT_MOVED,          /* step, path: where the run folder is from now on */
 
   GRAFT_EVENT_PROFILE, /* profile */

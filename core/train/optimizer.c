@@ -117,7 +117,7 @@ graft_optimizer_rate(const GraftOptimizer *optimizer, const GraftOptions *option
   return (float) (ramped(optimizer->ramp, options, options->learning_rate, step) * optimizer->pace);
 }
 
-/* The adapters of text encoders come first in the bank. */
+/* The adapters of text encoders come first in the parameter buffer. */
 static gint64
 find_text_end(const GraftPipeline *pipeline)
 {

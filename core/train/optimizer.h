@@ -1,4 +1,4 @@
-/* The optimiser's settings at each step, and the loss scale. The update itself is an operation of
+/* The optimizer's settings at each step, and the loss scale. The update itself is an operation of
  * the back end. */
 #pragma once
 
@@ -11,7 +11,7 @@ typedef struct {
   double share;
 } GraftRamp;
 
-/* All that the optimiser remembers outside the bank. */
+/* All that the optimizer remembers outside the parameter buffer. */
 typedef struct {
   int updates; /* fewer than the steps, if some had gradients that were not finite */
 
@@ -24,10 +24,10 @@ typedef struct {
   float pace; /* Prodigy's estimate after the last update, which multiplies its rate; else 1 */
 } GraftOptimizer;
 
-/* Settles the rates, and whatever else of the optimiser's was left on auto. */
+/* Settles the rates, and whatever else of the optimizer's was left on auto. */
 void graft_optimizer_resolve(GraftOptions *options, double model_rate);
 
-/* What a person should know of the chosen adapter and optimiser. */
+/* What a person should know of the chosen adapter and optimizer. */
 void graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings);
 
 GraftOptimizer graft_optimizer_start(GraftDataType precision);
@@ -40,9 +40,9 @@ void graft_optimizer_stretch(GraftOptimizer *optimizer, const GraftOptions *opti
 /* What the metrics show after the update of @step. */
 float graft_optimizer_rate(const GraftOptimizer *optimizer, const GraftOptions *options, int step);
 
-/* Applies the gradients in the bank, unless their @norm comes out not finite. The first only queues
- * that, and the second waits for the device. Neither can be cancelled, so the masters are always
- * those of a whole step. */
+/* Applies the gradients in the parameter buffer, unless their @norm comes out not finite. The first
+ * only queues that, and the second waits for the device. Neither can be cancelled, so the masters
+ * are always those of a whole step. */
 gboolean graft_optimizer_begin_update(GraftOptimizer *optimizer, GraftPipeline *pipeline,
                                       const GraftOptions *options, int step, float *norm,
                                       GError **error);

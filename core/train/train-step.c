@@ -7,7 +7,7 @@
 /* A sample of a step, as replicas tell one another of it. */
 typedef struct {
   gboolean exists;
-  guint item; /* among the run's own pictures */
+  guint item; /* among the run's own images */
   float timestep, emphasis, loss;
 } Outcome;
 
@@ -258,7 +258,7 @@ graft_train_step_run(GraftTrainStep *self, GraftTrainerState *state, GraftLogger
     return FALSE;
   if (!update(self, &state->optimizer, row, &cause)) {
     graft_process_group_break(self->group,
-                              cause); /* the other cards may be waiting for this one's part */
+                              cause); /* the other GPUs may be waiting for this one's part */
     g_propagate_error(error, cause);
     return FALSE;
   }

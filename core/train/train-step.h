@@ -5,7 +5,8 @@
 #include "train/checkpoint/logger.h"
 #include "train/distributed/all-reduce.h"
 
-/* All zeros at first, but for the crew and its reducer where there are several replicas. */
+/* All zeros at first, but for the process group and its reducer where there are several replicas.
+ */
 typedef struct {
   GraftProcessGroup *group;
   GraftAllReduce *all_reduce;
@@ -22,10 +23,10 @@ typedef struct {
   int *counts; /* of this replica's samples */
 } GraftTrainStep;
 
-/* Encodes the run's own pictures for the steps after @step. */
+/* Encodes the run's own images for the steps after @step. */
 gboolean graft_train_step_open(GraftTrainStep *train_step, GraftSetup *setup, int step,
                                const GraftProgress *progress, GError **error);
-/* The same for the class pictures, if there are any. Some may have to be drawn first. */
+/* The same for the class images, if there are any. Some may have to be drawn first. */
 gboolean graft_train_step_open_prior(GraftTrainStep *train_step, int step,
                                      const GraftProgress *progress, GError **error);
 void graft_train_step_clear(GraftTrainStep *train_step);

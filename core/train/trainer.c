@@ -133,7 +133,7 @@ report_overflow(const Trainer *self, GError **error)
                              "check the model’s files."));
 }
 
-/* One batch may be at fault, or the adapter. If it now fails on the pictures that it last learned
+/* One batch may be at fault, or the adapter. If it now fails on the images that it last learned
  * from, that update ruined it, and no later one will mend it. */
 static gboolean
 check_adapter(Trainer *self, GError **error)
@@ -388,8 +388,8 @@ run(Trainer *self, GError **error)
       return describe_result(self, finished);
   }
 
-  /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a crew that
-   * broke may have left half a sum in the last update. */
+  /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a process group
+   * that broke may have left half a sum in the last update. */
   if (graft_checkpointer_salvage(&self->checkpointer,
                                  self->bad_steps == 0 && !self->is_in_doubt &&
                                    !graft_process_group_is_broken(self->group)) &&

@@ -1,4 +1,4 @@
-/* Looks at the adapter during a run: the loss at fixed noise, and pictures from prompts. It reads
+/* Looks at the adapter during a run: the loss at fixed noise, and images from prompts. It reads
  * the masters and has random streams of its own, so it cannot change the result. */
 #pragma once
 
@@ -32,7 +32,7 @@ gboolean graft_pin_weights(GraftPipeline *pipeline, const GraftChannel *channel,
 gboolean graft_validator_sample(GraftValidator *validator, int step, gboolean only_missing,
                                 GError **error);
 
-/* Draws one picture, with sketches on the way if @channel wants them. @about says which it is. */
+/* Draws one image, with sketches on the way if @channel wants them. @about says which it is. */
 GraftImage *graft_generate_with_previews(GraftPipeline *pipeline, GraftSamplerCache *cache,
                                          const GraftOptions *options,
                                          const GraftSampleSpec *sample_spec,

@@ -1,5 +1,5 @@
 /* Preloaded on the simulated GPU, whose driver takes no memory of its own. HUNGRY_context=N hides N
- * MiB of the card from the start, and HUNGRY_ with a call's name does so at the first such call,
+ * MiB of the GPU from the start, and HUNGRY_ with a call's name does so at the first such call,
  * as a real driver or another program would. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE

@@ -3,7 +3,7 @@
  *   scan IMAGES [--sources FOLDER] [--masks FOLDER] [--ignore-masks] [--encoding NAME]
  *               [--pixels FOLDER]
  *
- * The last gets N.ppm, N-alpha.ppm and N-mask.ppm for the Nth picture. */
+ * The last gets N.ppm, N-alpha.ppm and N-mask.ppm for the Nth image. */
 #include "base/file.h"
 #include "dataset/dataset.h"
 #include "io/json.h"

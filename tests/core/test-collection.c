@@ -129,7 +129,7 @@ test_shuffling_keeps_what_it_should(void)
   }
 }
 
-/* Picture 0 has twice the loss. Picture 1 is ordinary, but only meets timesteps with a high loss.
+/* Image 0 has twice the loss. Image 1 is ordinary, but only meets timesteps with a high loss.
  */
 static void
 test_image_losses_corrects_for_timestep(void)

@@ -1,4 +1,4 @@
-/* Reading and writing files: text, JSON, safetensors and pictures, whole and damaged. */
+/* Reading and writing files: text, JSON, safetensors and images, whole and damaged. */
 #include "support.h"
 
 #include "base/file.h"

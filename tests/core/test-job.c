@@ -153,7 +153,7 @@ test_a_series_knows_its_extremes(void)
   graft_series_clear(&series);
 }
 
-/* The pictures' folder goes away at the first wait after an update is queued. */
+/* The images' folder goes away at the first wait after an update is queued. */
 static struct {
   GraftBackend real;
   gboolean has_updated;
@@ -202,7 +202,7 @@ test_the_next_batch_is_read_during_the_step(void)
   backend->compute = spy_on_compute;
   backend->wait = spy_on_wait;
 
-  /* The second step has its pictures by then, and is not blamed for those of the third. */
+  /* The second step has its images by then, and is not blamed for those of the third. */
   g_assert_true(graft_train_step_run(&train_step, &position, &records, &row, NULL));
   g_assert_false(g_file_test(options->images, G_FILE_TEST_EXISTS));
   g_assert_true(graft_train_step_run(&train_step, &position, &records, &row, NULL));

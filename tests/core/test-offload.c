@@ -1,4 +1,4 @@
-/* Plans with copies on other lanes: the verifier misses none that is removed, and no race. */
+/* Plans with copies on other streams: the verifier misses none that is removed, and no race. */
 #include "support.h"
 
 #include "plan/arrangement.h"
@@ -81,7 +81,7 @@ random_offloaded(guint32 seed)
   return self;
 }
 
-/* A card with @budget, which keeps what weights it can. Half of them are quantised. */
+/* A GPU with @budget, which keeps what weights it can. Half of them are quantised. */
 static Offloaded
 random_quantised(guint32 seed, gsize budget)
 {
@@ -240,7 +240,7 @@ test_activation_stash_is_sized_as_it_is_filled(void)
 static int
 count_overlaps(const GraftPlan *plan, int *unpacked)
 {
-  g_autofree int *begun = g_new0(int, plan->n_events + 1); /* such operations, by mark */
+  g_autofree int *begun = g_new0(int, plan->n_events + 1); /* such operations, by event */
   int operations = 0, awaited = 0, overlaps = 0;
 
   *unpacked = 0;

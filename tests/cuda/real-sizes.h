@@ -1,4 +1,4 @@
-/* Operations of Stable Diffusion 1.5 at 512 px, and of larger models. Only a real card can take
+/* Operations of Stable Diffusion 1.5 at 512 px, and of larger models. Only a real GPU can take
  * them. */
 #pragma once
 

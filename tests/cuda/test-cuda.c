@@ -1,4 +1,4 @@
-/* Every operation on the first card, real or simulated, against the processor. */
+/* Every operation on the first GPU, real or simulated, against the CPU. */
 #include "../core/matmul.h"
 #include "../core/support.h"
 #include "real-sizes.h"
@@ -189,12 +189,12 @@ main(int argc, char **argv)
 {
   g_autoptr(GError) error = NULL;
 
-  cuda = graft_cuda_system_new(NULL); /* before the tests hide the cards */
+  cuda = graft_cuda_system_new(NULL); /* before the tests hide the GPUs */
   test_init(&argc, &argv);
   if (graft_cuda_system_check_gpu(cuda, 0, &error))
     gpu = graft_cuda_backend_new(cuda, 0, (GraftCudaSettings){0}, &error);
   g_assert_no_error(error);
-  g_test_set_nonfatal_assertions(); /* time on a real card is scarce, so learn all there is */
+  g_test_set_nonfatal_assertions(); /* time on a real GPU is scarce, so learn all there is */
 
   add_cases("/cuda/", test_cases, test_case);
   add_cases("/cuda/", tiled_cases, test_case);

@@ -13,10 +13,10 @@ char *begin(void);
 char *write_preset(const char *folder, const char *changes);
 
 /* Makes an edit of the example in @folder, and returns the folder of its grey sources. The second
- * picture has two, and the third none. */
+ * image has two, and the third none. */
 char *write_pairs(const char *folder);
 
-/* A second folder of pictures, "cats", as kohya lays them out: "3_tabby cat" has two pictures, the
+/* A second folder of images, "cats", as kohya lays them out: "3_tabby cat" has two images, the
  * first with a mask, and none with a caption. Returns it. */
 char *write_concept(const char *folder);
 

@@ -1,4 +1,4 @@
-/* Journeys with a graphics card. Each needs build-aux/simulated-gpu with settings of its own. */
+/* Journeys with a GPU. Each needs build-aux/simulated-gpu with settings of its own. */
 #include "journey.h"
 
 static void

@@ -1,5 +1,5 @@
 /* Journeys with videos and with a robot's dataset. With GRAFT_SHOTS set to a folder, they leave
- * pictures of the window there. Those that train get their models from test_window_training.py.
+ * images of the window there. Those that train get their models from test_window_training.py.
  */
 #include "journey.h"
 
@@ -39,7 +39,7 @@ assert_plays(GtkWidget *thumbnail)
   AWAIT(graft_thumbnail_moment(thumbnail) != before);
 }
 
-/* Two videos, of 1.7 and 0.9 s, a picture, and a video that is none. */
+/* Two videos, of 1.7 and 0.9 s, an image, and a video that is none. */
 static char *
 write_videos(void)
 {

@@ -171,7 +171,7 @@ test_an_edit_from_pairs(void)
   AWAIT(count_named("sample") == 2 && count_named("source") == 1);
   g_assert_true(screen_says("colour it") && screen_says("on the processor"));
 
-  /* The trial reads the picture that it is given, so one that is missing fails. */
+  /* The trial reads the image that it is given, so one that is missing fails. */
   show_result();
   drop_on(see("picture-to-edit"), absent);
   press("_Draw");

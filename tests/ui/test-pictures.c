@@ -1,4 +1,4 @@
-/* The pictures step: captions, concepts, folders and masks. */
+/* The images step: captions, concepts, folders and masks. */
 #include "journey.h"
 
 #include "base/file.h"
@@ -167,7 +167,7 @@ test_concepts_and_epochs(void)
   type("batch-size", "1");
   type("class-prompt", "a cat");
   type("class-count", "2");
-  see("24 steps"); /* 2 epochs of 2 pictures, with 3 × 2 repeats */
+  see("24 steps"); /* 2 epochs of 2 images, with 3 × 2 repeats */
   press("Review");
   type("sample-every", "0");
   g_assert_cmpuint(settled_draft()->dataset->generation, ==, generation);

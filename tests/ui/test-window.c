@@ -101,7 +101,7 @@ static void
 test_a_preset_and_its_toggles(void)
 {
   static const char *const toggles[] = {"recompute", "cache-text", "cache-latents"};
-  static const guint new_entries[] = {0, 6, 12}; /* captions, then pictures */
+  static const guint new_entries[] = {0, 6, 12}; /* captions, then images */
   g_autofree char *example = begin();
   g_autofree char *preset =
     write_preset(example, "cache-latents=off\ncache-text=off\nrecompute=off\nresolution="

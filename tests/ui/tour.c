@@ -1,4 +1,4 @@
-/* Goes through every page and saves a picture of each, for people to look at.
+/* Goes through every page and saves an image of each, for people to look at.
  *
  *   tour FOLDER WIDTH HEIGHT light|dark [MODEL]
  *

@@ -108,7 +108,7 @@ show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
     gtk_grid_attach(GTK_GRID(self->grid), graft_on(cell->button, "clicked", on_clicked, self),
                     column, row, 1, 1);
   }
-  /* A picture that is drawn again may have another prompt. */
+  /* An image that is drawn again may have another prompt. */
   g_object_set(
     gtk_layout_manager_get_layout_child(gtk_widget_get_layout_manager(self->grid), cell->button),
     "row", row, NULL);
@@ -151,7 +151,7 @@ refresh_later(gpointer data)
   refresh(data);
 }
 
-/* A long run has thousands of pictures, so they are added a few at a time. */
+/* A long run has thousands of images, so they are added a few at a time. */
 static void
 refresh(GraftGallery *self)
 {
@@ -221,7 +221,7 @@ graft_gallery_new(GraftRun *run)
   self->grid =
     g_object_new(GTK_TYPE_GRID, "row-spacing", 2, "column-spacing", 2, "margin-end", 12, NULL);
 
-  /* The prompts and sources scroll down with the pictures, but not across. */
+  /* The prompts and sources scroll down with the images, but not across. */
   GtkWidget *viewport =
     g_object_new(GTK_TYPE_VIEWPORT, "scroll-to-focus", TRUE, "child", self->grid, NULL);
   GtkScrolledWindow *images =

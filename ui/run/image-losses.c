@@ -1,4 +1,4 @@
-/* The training pictures by their loss, with those that stand out first. */
+/* The training images by their loss, with those that stand out first. */
 #include "base/background.h"
 #include "dataset/caption.h"
 #include "run/views.h"

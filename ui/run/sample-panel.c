@@ -15,7 +15,7 @@ struct _GraftSamplePanel {
   GraftWatch *drawing;
   GraftSampleSetting drawn; /* what that was started with */
   int variation;
-  char *chosen; /* a picture to edit in place of the run's own, or NULL */
+  char *chosen; /* an image to edit in place of the run's own, or NULL */
   GtkWidget *sources, *edited;
   GtkWidget *sample_view, *prompt, *strength, *seed, *button, *status;
 };

@@ -23,7 +23,7 @@ struct _GraftSampleView {
   GraftSampleSetting setting;
   GPtrArray *drawings; /* oldest first */
   gboolean hides_samples;
-  GraftImage *shown; /* in the picture, or NULL */
+  GraftImage *shown; /* in the image, or NULL */
   guint64 laid_out;  /* tells the samples in the grid from any others */
   GtkWidget *image, *samples, *caption;
 };

@@ -1,4 +1,4 @@
-/* One prompt's pictures, large, with a slider over the steps, alone or side by side. */
+/* One prompt's images, large, with a slider over the steps, alone or side by side. */
 #include "run/views.h"
 #include "thumbnail.h"
 
@@ -7,7 +7,7 @@ G_DECLARE_FINAL_TYPE(GraftViewer, graft_viewer, GRAFT, VIEWER, AdwBin)
 
 typedef struct {
   GtkWidget *box, *image, *actions, *title;
-  GtkAdjustment *position; /* among the prompt's pictures */
+  GtkAdjustment *position; /* among the prompt's images */
 } Pane;
 
 struct _GraftViewer {

@@ -20,11 +20,11 @@ GtkWidget *graft_chart_new(GraftRun *run);
 void graft_chart_overlay(GtkWidget *chart, GraftRun *other, gboolean shown);
 gboolean graft_chart_overlays(GtkWidget *chart, GraftRun *other);
 
-/* gallery.c: the validation pictures, as a grid of prompts by steps. */
+/* gallery.c: the validation images, as a grid of prompts by steps. */
 GtkWidget *graft_gallery_new(GraftRun *run);
 char *graft_step_title(int step);
 
-/* viewer.c: the pictures of one prompt, large, starting at @step. */
+/* viewer.c: the images of one prompt, large, starting at @step. */
 void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step);
 
 /* actions.c: the actions of the rollout that the thumbnail @video shows. It is hidden for a sample
@@ -36,7 +36,7 @@ void graft_action_chart_show(GtkWidget *chart, const char *sample);
 GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
 void graft_result_view_select_best(GtkWidget *view);
 
-/* image-losses.c: the training pictures by their loss. */
+/* image-losses.c: the training images by their loss. */
 GtkWidget *graft_image_losses_view_new(GraftRun *run);
 
 /* trial.c: draws with the LoRA that was last set, if any. */

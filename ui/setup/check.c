@@ -155,7 +155,7 @@ note_usage(GraftUsage *usage, const GraftTrainingData *images)
   }
 }
 
-/* Plans again what @bare was planned for, now for the pictures that the album has scanned. */
+/* Plans again what @bare was planned for, now for the images that the dataset model has scanned. */
 static gboolean
 plan_with_images(GraftCheck *check, GraftSetup *bare)
 {
@@ -184,7 +184,7 @@ plan_with_images(GraftCheck *check, GraftSetup *bare)
   return TRUE;
 }
 
-/* A setup would scan the folders that its options name. Without any it plans for square pictures,
+/* A setup would scan the folders that its options name. Without any it plans for square images,
  * which need the most. */
 static void
 plan(GraftCheck *check, const GraftProgress *progress)

@@ -5,7 +5,7 @@
 #include "train/setup/setup.h"
 
 typedef struct {
-  const char *gpu;        /* NULL for the processor, and if the device cannot be used */
+  const char *gpu;        /* NULL for the CPU, and if the device cannot be used */
   guint64 memory, budget; /* of the card: all, and what a run may take */
   gboolean lacks_cublas;
 } GraftDeviceFacts;
@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
   GraftOptions *options;
-  GPtrArray *scans; /* NULL while the album is scanning */
+  GPtrArray *scans; /* NULL while the dataset model is scanning */
   GraftModel *model;
   const GraftVariant *variants; /* that a single file could be, even if it is refused; or NULL */
   char *variant_reason;

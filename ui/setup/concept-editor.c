@@ -199,7 +199,7 @@ on_subfolders(GraftConceptPanel *self, GtkCheckButton *button)
   commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
 }
 
-/* A picture stands for its folder. */
+/* An image stands for its folder. */
 static void
 use_path(gpointer entry, const char *path)
 {

@@ -7,7 +7,7 @@
 typedef struct {
   char *caption, *folder, *folder_caption;
   GraftSize size;
-  const GraftConcept *concept; /* its first; NULL while the view is behind the album */
+  const GraftConcept *concept; /* its first; NULL while the view is behind the dataset model */
   char *whole;
   int repeats, resolution, tokens;
   guint warnings;

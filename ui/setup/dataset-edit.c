@@ -52,7 +52,7 @@ save_caption(const Change *change, GError **error)
   g_autofree char *text = g_strconcat(change->after, *change->after != '\0' ? "\n" : "", NULL);
   g_autofree char *found = read_caption(change->item);
 
-  if (g_strcmp0(found, change->after) == 0) /* two pictures may share one file */
+  if (g_strcmp0(found, change->after) == 0) /* two images may share one file */
     return TRUE;
   if (g_strcmp0(found, change->before) != 0)
     return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),

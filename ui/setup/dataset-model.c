@@ -122,7 +122,7 @@ graft_dataset_model_index(const GraftDatasetModel *dataset)
   return by_path;
 }
 
-/* A picture that is in several concepts is shown as the first has it. */
+/* An image that is in several concepts is shown as the first has it. */
 static void
 apply_findings(GraftDatasetModel *dataset, const GraftDataset *found, GHashTable *by_path,
                GHashTable *by_content)
@@ -370,7 +370,7 @@ graft_dataset_model_set_view(GraftDatasetModel *dataset, const GraftOptions *opt
   graft_dataset_model_model_unref(dataset->model);
   dataset->view = graft_options_copy(options);
   dataset->model = g_atomic_rc_box_dup(sizeof model, &model);
-  if (options->resolutions != NULL) /* the one resolution is then only for validation pictures */
+  if (options->resolutions != NULL) /* the one resolution is then only for validation images */
     dataset->view->resolution = GRAFT_AUTO;
   graft_options_resolve_resolution(dataset->view, 512);
   dataset->resolution = dataset->view->resolution;

@@ -1,4 +1,4 @@
-/* The pictures of a draft's folders, as the wizard shows them. They are listed at once, and then
+/* The images of a draft's folders, as the wizard shows them. They are listed at once, and then
  * checked and counted in the background. It emits "changed". */
 #pragma once
 
@@ -61,7 +61,7 @@ typedef struct {
 #define GRAFT_TYPE_DATASET_MODEL (graft_dataset_model_get_type())
 G_DECLARE_FINAL_TYPE(GraftDatasetModel, graft_dataset_model, GRAFT, DATASET_MODEL, GObject)
 
-/* Others may read these, and only the album writes them. */
+/* Others may read these, and only the dataset model writes them. */
 struct _GraftDatasetModel {
   GObject parent;
   char *folder, *source_folder; /* the main one, and the first with sources; or NULL */
@@ -92,12 +92,12 @@ struct _GraftDatasetModel {
 
 GraftDatasetModel *graft_dataset_model_new(void);
 
-/* Only folders that are new to the album are scanned. Reloading scans all. */
+/* Only folders that are new to the dataset model are scanned. Reloading scans all. */
 void graft_dataset_model_set_folders(GraftDatasetModel *dataset, const GraftOptions *options,
                                      GraftVideoSpec spec);
 void graft_dataset_model_reload(GraftDatasetModel *dataset);
 
-/* How captions are put together and pictures sized. Takes @model, which may be NULL. */
+/* How captions are put together and images sized. Takes @model, which may be NULL. */
 void graft_dataset_model_set_view(GraftDatasetModel *dataset, const GraftOptions *options,
                                   GraftModel *model);
 
@@ -139,7 +139,7 @@ graft_dataset_model_count(const GraftDatasetModel *dataset)
   return g_list_model_get_n_items(G_LIST_MODEL(dataset->items));
 }
 
-/* The album keeps it alive. */
+/* The dataset model keeps it alive. */
 static inline GraftDatasetItem *
 graft_dataset_model_item(const GraftDatasetModel *dataset, guint index)
 {

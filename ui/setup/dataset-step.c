@@ -1,4 +1,4 @@
-/* The grid of pictures, with the crop that training will see. */
+/* The grid of images, with the crop that training will see. */
 #include "io/video/ffmpeg.h"
 #include "setup/dataset-widgets.h"
 #include "thumbnail.h"
@@ -12,7 +12,7 @@ struct _GraftDatasetStep {
   AdwBin parent;
   GraftDraft *draft;
   GtkWidget *stack, *empty, *concepts, *grid, *sources, *trigger, *search, *only_warned, *summary;
-  gboolean paired; /* the grid's cells have a source beside their picture */
+  gboolean paired; /* the grid's cells have a source beside their image */
   GtkFilter *filter;
   char *query;       /* case-folded */
   GHashTable *cells; /* a set of the GtkListItems that are bound */

@@ -1,9 +1,9 @@
-/* The parts of the pictures step. */
+/* The parts of the images step. */
 #pragma once
 
 #include "setup/steps.h"
 
-/* caption-pane.c: the selected picture, its warnings and its caption. */
+/* caption-pane.c: the selected image, its warnings and its caption. */
 GtkWidget *graft_caption_pane_new(GraftDatasetModel *dataset, GtkSingleSelection *selection);
 
 /* caption-tools.c: a bar with the actions "captions.*", which work on the images in @shown.

@@ -250,7 +250,7 @@ advise(const GraftDraft *draft)
   return advice;
 }
 
-/* The goal's preset, and a name that follows from the trigger or the pictures' folder. */
+/* The goal's preset, and a name that follows from the trigger or the images' folder. */
 static gboolean
 follow_advice(GraftDraft *draft)
 {

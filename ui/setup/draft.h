@@ -24,13 +24,13 @@ struct _GraftDraft {
   gboolean has_sources;  /* of an edit, for any of its folders */
   GraftDatasetModel *dataset;
   GraftVideoSpec
-    spec; /* that the album scans for: the model's, or while that is unknown the goal's */
+    spec; /* that the dataset model scans for: the model's, or while that is unknown the goal's */
 
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */
   GraftForecast forecast;
   GStrv warnings;   /* or NULL */
-  gboolean counted; /* these two are for the real pictures, so epochs have become steps */
+  gboolean counted; /* these two are for the real images, so epochs have become steps */
   GraftUsage usage;
   const char *model_title, *family;
   const GraftVariant *variants; /* that the model's file could be; or NULL */
@@ -43,7 +43,7 @@ struct _GraftDraft {
                           known */
   GHashTable *problems; /* key → message */
 
-  guint check_timeout, generation; /* the album's that have been checked */
+  guint check_timeout, generation; /* the dataset model's that have been checked */
   GCancellable *checking;
 };
 

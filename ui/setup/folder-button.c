@@ -1,4 +1,4 @@
-/* Choosing or dropping the folders of pictures. */
+/* Choosing or dropping the folders of images. */
 #include "setup/dataset-widgets.h"
 
 #define GRAFT_TYPE_FOLDER_BUTTON (graft_folder_button_get_type())
@@ -22,7 +22,7 @@ refresh(GraftFolderButton *self)
   graft_label_show(self->name, *folder != '\0' ? name : _("Choose or drop a folder"));
 }
 
-/* A picture stands for its folder. */
+/* An image stands for its folder. */
 static void
 use_folder(gpointer owner, const char *path)
 {

@@ -1,4 +1,4 @@
-/* In place of the pictures, for a robot's dataset: which cameras and columns the model gets. */
+/* In place of the images, for a robot's dataset: which cameras and columns the model gets. */
 #include "base/file.h"
 #include "base/format.h"
 #include "setup/dataset-widgets.h"
@@ -16,7 +16,7 @@ static const char *const keys[N_SIGNALS] = {"state-columns", "action-columns"};
 struct _GraftRobotPage {
   AdwBin parent;
   GraftDraft *draft;
-  guint generation; /* the album's that the controls show */
+  guint generation; /* the dataset model's that the controls show */
   gboolean syncing;
   GtkWidget *summary, *faults, *mapping;
   GtkWidget *views[GRAFT_MAX_CAMERAS], *cameras[GRAFT_MAX_CAMERAS];

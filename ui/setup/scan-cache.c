@@ -199,7 +199,7 @@ look_at_robot(GraftFolderScan *scan)
                                         VIEW_SIDE, NULL);
 }
 
-/* Class pictures that are not there are drawn, so their folder has no problems. */
+/* Class images that are not there are drawn, so their folder has no problems. */
 static void
 search(GraftFolderScan *scan, const GraftProgress *progress)
 {

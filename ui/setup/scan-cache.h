@@ -1,5 +1,5 @@
 /* The folders that a draft names, each with what a scan found there. Scanning decodes every
- * picture, so a shelf is kept for as long as its folders stay the same, whatever else changes. */
+ * image, so a shelf is kept for as long as its folders stay the same, whatever else changes. */
 #pragma once
 
 #include "dataset/robot/lerobot.h"

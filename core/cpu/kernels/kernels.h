@@ -177,7 +177,7 @@ typedef struct {
   gint64 c_stride;
 } Matmul;
 
-/* The floats that a product takes to copy some of a, and 512 terms of up to 1536 columns of b. */
+/* The floats that a matmul takes to copy some of a, and 512 terms of up to 1536 columns of b. */
 #define MATMUL_SCRATCH_FOR(n) (64L * 1024 + 512 * MIN((n) + STRIP - 1, 1536L))
 #define MATMUL_SCRATCH MATMUL_SCRATCH_FOR(1536L)
 #define multiply ISA(multiply)

@@ -1,11 +1,11 @@
-/* Matrix products: the team cuts the result into blocks, and oneDNN or panels.c multiplies each. */
+/* Matmuls: the thread pool cuts the result into blocks, and oneDNN or panels.c multiplies each. */
 #include "cpu/kernels/kernels.h"
 #include "cpu/onednn.h"
 
 #define PANEL 512L /* PANEL² floats of b are widened at a time */
 G_STATIC_ASSERT((PANEL * PANEL) <= MATMUL_SCRATCH_FOR(PANEL));
 
-/* Smaller products are over before another thread could start. */
+/* Smaller matmuls are over before another thread could start. */
 #define WORTH_SHARING (1 << 18)
 
 /* Starts c as addend + bias. Returns whether there was either. */
@@ -22,7 +22,7 @@ start_result(const Matmul *p)
   return TRUE;
 }
 
-/* Where that was measured to be the faster: with AVX2, unless the product is thin. */
+/* Where that was measured to be the faster: with AVX2, unless the matmul is thin. */
 static gboolean
 suits_panels(const Matmul *p)
 {
@@ -118,7 +118,7 @@ matmul_scratch(const GraftNode *node, int threads)
   return threads * thread_scratch(node) + node->params.matmul.n;
 }
 
-/* Between the rows of an operand that the product takes to be @width wide. */
+/* Between the rows of an operand that the matmul takes to be @width wide. */
 static gint64
 stride_of(const GraftTensor *operand, gint64 width)
 {

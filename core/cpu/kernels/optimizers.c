@@ -1,4 +1,4 @@
-/* The optimisers, and the moving average. graph/rules.h has their arithmetic. */
+/* The optimizers, and the moving average. graph/rules.h has their arithmetic. */
 #include "cpu/kernels/kernels.h"
 #include "graph/rules.h"
 
@@ -32,7 +32,7 @@ describe(const Call *call, Update *update)
   return isfinite(norm);
 }
 
-/* For @count elements of the bank from @offset on, which have one pace. */
+/* For @count elements of the parameter buffer from @offset on, which have one pace. */
 static void
 adamw_run(const Update *update, gint64 offset, gint64 count, float *restrict first,
           float *restrict second)

@@ -1,4 +1,4 @@
-/* Large products, after Goto and van de Geijn (2008): both factors are copied into panels that the
+/* Large matmuls, after Goto and van de Geijn (2008): both factors are copied into panels that the
  * innermost loop reads straight through, one from the first cache and one from the second. A stored
  * weight is widened by that same copy. */
 #include "cpu/kernels/kernels.h"
@@ -53,7 +53,7 @@ multiply_panels(const float *a, const float *b, gint64 depth, Ending end)
   }
 }
 
-/* The part of a product that is in the panels. */
+/* The part of a matmul that is in the panels. */
 typedef struct {
   gint64 row, column, term;
   gint64 rows, columns, terms;

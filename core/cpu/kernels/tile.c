@@ -1,4 +1,4 @@
-/* The small products inside attention and Winograd's convolution, where a library would spend as
+/* The small matmuls inside attention and Winograd's convolution, where a library would spend as
  * long copying the operands as multiplying them. */
 #include "cpu/kernels/kernels.h"
 

@@ -1,6 +1,6 @@
-/* 3×3 convolutions by Winograd's F(4×4, 3×3): 36 products give a tile of 16 pixels, where the
+/* 3×3 convolutions by Winograd's F(4×4, 3×3): 36 matmuls give a tile of 16 pixels, where the
  * definition takes 144. Pixels and weights are each evaluated at 6×6 points; at every point the
- * channels meet in a matrix product; the results are interpolated back. Weights are transformed
+ * channels meet in a matmul; the results are interpolated back. Weights are transformed
  * as they are read, so they stay in their file. The input gradient is the same convolution with
  * the weights transposed and turned half round. */
 #include "cpu/kernels/kernels.h"
@@ -12,7 +12,7 @@
 #define FAR2 (FAR * FAR)
 #define POINTS 36
 
-#define DEPTH 64L  /* input channels in one product */
+#define DEPTH 64L  /* input channels in one matmul */
 #define TILES 128L /* at most, in one task */
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
   gint64 rows, columns, in_channels, out_channels;
   gint64 tiles_down, tiles_across, tiles;
   gint64 task_tiles, task_channels; /* a task has some tiles and some output channels */
-  gint64 panel;                     /* output channels in one product */
+  gint64 panel;                     /* output channels in one matmul */
   gint64 thread_scratch;
   const float *bias;
   Rows addend;
@@ -98,7 +98,7 @@ interpolate(const Vec m[6], Vec y[4])
   y[3] = near * NEAR2 * NEAR * near_odd + far * FAR2 * FAR * far_odd + m[5];
 }
 
-/* Numbers the pixels of a square around @tile, with −1 for those outside the picture. */
+/* Numbers the pixels of a square around @tile, with −1 for those outside the image. */
 INLINE void
 locate_pixels(const Winograd *job, gint64 tile, int margin, gint64 pixels[6][6])
 {
@@ -169,7 +169,7 @@ gather_taps(const Winograd *job, const Space *space, gint64 channel, gint64 widt
     Stored weight =
       stored_at(stored_input(job->call, 2, 9), (depth + k) * job->out_channels + channel, 0);
 
-    /* The lines of a row that is further down: the processor does not foresee jumps this long. */
+    /* The lines of a row that is further down: the CPU does not foresee jumps this long. */
     for (gint64 ahead = 0; k + 4 < count && ahead < width * 9; ahead += LINE)
       __builtin_prefetch(stored_at(weight, 4 * job->out_channels, ahead).data);
     pack_transposed(space->taps + (k * 9 + 8) * STRIP, -STRIP, weight, width, 9);

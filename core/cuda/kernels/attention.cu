@@ -1,4 +1,4 @@
-/* What both kinds of attention need, and the softmax between cuBLAS's products in the chunked one.
+/* What both kinds of attention need, and the softmax between cuBLAS's matmuls in the chunked one.
  */
 #include "cuda/kernels/pack.cuh"
 

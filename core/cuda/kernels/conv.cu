@@ -1,4 +1,4 @@
-/* Convolutions as matrix products: with windows that are laid out for cuBLAS, or with windows that
+/* Convolutions as matmuls: with windows that are laid out for cuBLAS, or with windows that
  * are gathered on their way to the tensor cores. */
 #include "cuda/kernels/tiles.cuh"
 

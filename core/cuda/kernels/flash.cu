@@ -57,7 +57,8 @@ by_key(const GraftFlashArguments &a, const GraftView &tensor)
 }
 
 template <GraftDataType TYPE, int SIZE> struct Flash {
-  /* An odd number of 16-byte chunks, so that the eight rows of a matrix lie in different banks. */
+  /* An odd number of 16-byte chunks, so that the eight rows of a matrix lie in different parameter
+   * buffers. */
   static constexpr int PITCH = 2 * SIZE + 16;
   static constexpr int TILE_BYTES = TILE * PITCH;
 

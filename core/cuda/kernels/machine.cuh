@@ -1,4 +1,4 @@
-/* All of the inline assembly, and all that differs between generations of cards. */
+/* All of the inline assembly, and all that differs between generations of GPUs. */
 #pragma once
 
 #include "cuda/arguments.h"
@@ -119,7 +119,7 @@ finish_copies_but()
   __syncthreads();
 }
 
-#else /* Turing has no bf16, no asynchronous copies, and products of half the depth. */
+#else /* Turing has no bf16, no asynchronous copies, and matmuls of half the depth. */
 
 template <GraftDataType TYPE>
 INLINE uint32_t

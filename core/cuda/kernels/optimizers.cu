@@ -1,4 +1,4 @@
-/* The optimisers, and the moving average. graph/rules.h has their arithmetic. */
+/* The optimizers, and the moving average. graph/rules.h has their arithmetic. */
 #include "cuda/kernels/pack.cuh"
 #include "graph/rules.h"
 

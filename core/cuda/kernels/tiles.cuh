@@ -1,4 +1,4 @@
-/* Our own matrix products on tensor cores, for operands that cuBLAS cannot take.
+/* Our own matmuls on tensor cores, for operands that cuBLAS cannot take.
  *
  * A block makes a square tile of the result, and each of its 2 × 4 warps [64, 32] of that. Both
  * operands pass through shared memory, 64 bytes of their depth at a step, two steps ahead of their
@@ -27,7 +27,7 @@ memory()
 }
 
 /* Of 16 bytes in an operand [SIDE, STEP]. Chunks change places, so that those of eight neighbouring
- * rows lie in different banks. */
+ * rows lie in different parameter buffers. */
 INLINE uint32_t
 offset(int row, int chunk)
 {
@@ -163,7 +163,8 @@ store_pack(const GraftTiledResult &result, Place at, Pack sums)
 INLINE void
 store_sums(const GraftTiledResult &result, Corner block, const Sums<float> &sums)
 {
-  constexpr int PITCH = 40; /* with the exchange of halves in odd rows, no bank is met twice */
+  constexpr int PITCH =
+    40; /* with the exchange of halves in odd rows, no parameter buffer is met twice */
   float *own = reinterpret_cast<float *>(memory()) + threadIdx.x / 32 * 32 * PITCH;
   int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, exchange = g % 2 * 4;
   Corner warp = warp_corner(block);

@@ -103,7 +103,7 @@ attach_video(GraftRobot *robot, GraftEpisode *episode, int camera, GraftDataset 
   return TRUE;
 }
 
-/* Decoding all of a table's pictures would take as long as an epoch, so only the first is tried. */
+/* Decoding all of a table's images would take as long as an epoch, so only the first is tried. */
 static gboolean
 check_images(GraftRobot *robot, const GraftEpisode *episode, int camera, GraftDataset *dataset)
 {

@@ -1,5 +1,5 @@
-/* From a picture's own colours to sRGB, through Little CMS. A profile that is damaged, or is for
- * other channels than the picture's, is passed over, as viewers do. */
+/* From an image's own colours to sRGB, through Little CMS. A profile that is damaged, or is for
+ * other channels than the image's, is passed over, as viewers do. */
 #include "io/image/raster.h"
 
 #include <lcms2.h>
@@ -70,7 +70,7 @@ convert_grey(GraftRaster *raster, gsize count)
   for (gsize i = 0; i < count; i++) {
     guint8 *pixel = raster->pixels + i * raster->channels;
 
-    if (pixel[0] == pixel[1] && pixel[0] == pixel[2]) /* editors leave it on coloured pictures */
+    if (pixel[0] == pixel[1] && pixel[0] == pixel[2]) /* editors leave it on coloured images */
       memcpy(pixel, table[pixel[0]], 3);
   }
 }

@@ -1,5 +1,5 @@
 /* HEIC and AVIF, through libheif. It brings several video codecs with it, so it is opened only when
- * such a picture turns up. It turns pictures by their own boxes, which overrule EXIF. */
+ * such an image turns up. It turns images by their own boxes, which overrule EXIF. */
 #include "io/image/raster.h"
 
 #include <dlfcn.h>

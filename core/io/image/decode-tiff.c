@@ -4,7 +4,7 @@
 
 #include <tiffio.h>
 
-#define MAX_PIECE_BYTES ((tmsize_t) 1 << 31) /* a whole 16-bit picture may be one strip */
+#define MAX_PIECE_BYTES ((tmsize_t) 1 << 31) /* a whole 16-bit image may be one strip */
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TIFF, TIFFClose)
 

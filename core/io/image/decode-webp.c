@@ -1,4 +1,4 @@
-/* WebP, through libwebp, to which a still picture is an animation of one frame. */
+/* WebP, through libwebp, to which a still image is an animation of one frame. */
 #include "io/image/raster.h"
 
 #include <webp/demux.h>

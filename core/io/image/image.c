@@ -81,7 +81,7 @@ flatten_row(const guint8 *from, gssize step, int count, gboolean has_alpha, Graf
   }
 }
 
-/* EXIF's orientations say at which corner of the stored pixels the upright picture starts, and from
+/* EXIF's orientations say at which corner of the stored pixels the upright image starts, and from
  * 5 on, that its rows are their columns. */
 GraftImage *
 graft_raster_flatten(const GraftRaster *raster, GraftReading reading)

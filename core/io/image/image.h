@@ -1,4 +1,4 @@
-/* Pictures as people see them: upright, in 8-bit sRGB, with white behind what is transparent. */
+/* Images as people see them: upright, in 8-bit sRGB, with white behind what is transparent. */
 #pragma once
 
 #include "base/error.h"
@@ -54,7 +54,7 @@ typedef enum {
 } GraftReading;
 
 /* Decodes a file's content. An error gives a reason, and leaves naming the file to the caller.
- * With @enough above 0, the picture may come smaller, down to that shorter side, which is quicker
+ * With @enough above 0, the image may come smaller, down to that shorter side, which is quicker
  * for JPEG. @full (or NULL) gets the upright size either way. */
 GraftImage *graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize *full,
                                GError **error);
@@ -66,7 +66,7 @@ gboolean graft_image_save_png(const GraftImage *image, const char *path, GError 
 /* From [frames, height, width, 3] in −1…1. */
 GraftImage *graft_image_from_floats(const float *values, GraftSize size);
 
-/* A window on a picture that has been scaled. */
+/* A window on an image that has been scaled. */
 typedef struct {
   GraftSize scaled, size;
   int left, top;

@@ -1,4 +1,4 @@
-/* Between the decoders and image.c: a picture as its file stores it. */
+/* Between the decoders and image.c: an image as its file stores it. */
 #pragma once
 
 #include "io/image/image.h"
@@ -23,7 +23,7 @@ typedef struct {
 void graft_raster_clear(GraftRaster *raster);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftRaster, graft_raster_clear)
 
-/* Sets both sizes, or refuses a picture that is too large. Comes before the pixels are decoded. */
+/* Sets both sizes, or refuses an image that is too large. Comes before the pixels are decoded. */
 gboolean graft_raster_admit(GraftRaster *raster, gint64 width, gint64 height, GError **error);
 gboolean graft_raster_allocate(GraftRaster *raster, GraftPixelFormat samples, GError **error);
 
@@ -48,7 +48,7 @@ GBytes *graft_profile_from_primaries(const double xy[4][2]);
 gboolean graft_refuse_cut_short(GError **error);
 gboolean graft_refuse_damaged(GError **error, const char *detail);
 
-/* Each decodes the whole of the first picture, or fails. */
+/* Each decodes the whole of the first image, or fails. */
 gboolean graft_decode_jpeg(const guint8 *data, gsize size, GraftRaster *raster, GError **error);
 gboolean graft_decode_png(const guint8 *data, gsize size, GraftRaster *raster, GError **error);
 gboolean graft_decode_webp(const guint8 *data, gsize size, GraftRaster *raster, GError **error);

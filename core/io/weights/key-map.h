@@ -1,5 +1,5 @@
 /* Graft calls tensors what diffusers calls them. The makers' own files, and ComfyUI, have other
- * names, and keep some layers in one tensor. A spelling leads from the first to the second. */
+ * names, and keep some layers in one tensor. A key map leads from the first to the second. */
 #pragma once
 
 #include "io/json.h"

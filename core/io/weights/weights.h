@@ -1,4 +1,4 @@
-/* The frozen weights of one network, from one file or several shards, under one spelling. */
+/* The frozen weights of one network, from one file or several shards, under one key map. */
 #pragma once
 
 #include "base/digest.h"
@@ -33,7 +33,7 @@ gboolean graft_weights_has(const GraftWeights *weights, const char *start);
 /* Of rank 0 after an error. */
 GraftShape graft_weights_shape(const GraftWeights *weights, const char *name, GError **error);
 
-/* Lets the file have a tensor @name, in its own spelling, that nothing claims. */
+/* Lets the file have a tensor @name, in its own key map, that nothing claims. */
 void graft_weights_skip(GraftWeights *weights, const char *name);
 
 /* The tensor @name, which must have @shape. Sides of 1 at either end do not count. A causal 3D

@@ -66,7 +66,7 @@ embed_registers(const Pass *pass, GraftScope scope, GraftMotion motion)
                  GRAFT_SHAPE(pass->batch, chunks * each, pass->width));
 }
 
-/* [batch, video, width]. Clean and noisy frames alike have the opening beside them. */
+/* [batch, video, width]. Clean and noisy frames alike have the first frame beside them. */
 static GraftTensor *
 embed_video(const Pass *pass, GraftScope scope, const GraftDenoiserInputs *in)
 {

@@ -32,7 +32,7 @@ fill_text_positions(const GraftModel *model, const GraftConditions *conditions, 
     memcpy((float *) values + i * AXES, (float[AXES]){0, 0, 0, i}, AXES * sizeof(float));
 }
 
-/* Reference n, from 1, is at (10n, row, column, 0). The picture comes last, at (0, row, column, 0).
+/* Reference n, from 1, is at (10n, row, column, 0). The image comes last, at (0, row, column, 0).
  */
 static void
 fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,

@@ -22,7 +22,7 @@ graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **e
   return graft_config_check(config, error);
 }
 
-/* The picture is centred on (0, 0, 0). */
+/* The image is centred on (0, 0, 0). */
 static void
 fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
                      void *values, gint64 count)
@@ -37,7 +37,7 @@ fill_image_positions(const GraftModel *model, const GraftConditions *conditions,
       memcpy(position++, (float[AXES]){0, row, column}, sizeof *position);
 }
 
-/* The text runs along the diagonal from the picture's edge. */
+/* The text runs along the diagonal from the image's edge. */
 static void
 fill_text_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
                     void *values, gint64 count)

@@ -10,7 +10,7 @@ typedef struct {
 } GraftQwenTransformer;
 
 gboolean graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **error);
-/* For each block, the picture's six vectors and the text's; then the head's two. */
+/* For each block, the image's six vectors and the text's; then the head's two. */
 GraftTensor *graft_qwen_embed_modulations(const GraftQwenTransformer *self, GraftScope scope,
                                           const GraftBatchShape *shape);
 GraftTensor *graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,

@@ -1,4 +1,4 @@
-/* Stable Diffusion XL: two CLIPs, the 2D VAE, and a UNet that also knows the picture's size. */
+/* Stable Diffusion XL: two CLIPs, the 2D VAE, and a UNet that also knows the image's size. */
 #include "models/family.h"
 
 #include "networks/clip.h"

@@ -1,4 +1,4 @@
-/* Wan 2.1: umT5, a causal VAE and a transformer over clips. To continue a picture it also has
+/* Wan 2.1: umT5, a causal VAE and a transformer over clips. To continue an image it also has
  * CLIP's image encoder, and so a descriptor of its own. */
 #include "models/wan/wan.h"
 

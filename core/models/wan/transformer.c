@@ -53,7 +53,7 @@ graft_wan_join_first_frame(const GraftWanTransformer *self, const GraftDenoiserI
                          in->first_frame.latents);
 }
 
-/* A patch lies within one frame, so the frames are cut up as one tall picture. */
+/* A patch lies within one frame, so the frames are cut up as one tall image. */
 GraftTensor *
 graft_wan_embed_video(const GraftWanTransformer *self, GraftScope scope, GraftTensor *latents)
 {

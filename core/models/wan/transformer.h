@@ -1,14 +1,14 @@
 /* Wan's transformer (Wan Team, 2025): one stream of video tokens, which attends to itself, and then
- * to the text and the opening. Its pieces mark no blocks, so that other networks can be made of
+ * to the text and the first frame. Its pieces mark no blocks, so that other networks can be made of
  * them. */
 #pragma once
 
 #include "networks/mmdit.h"
 
 typedef struct {
-  int channels, in_channels; /* of the latents alone, and with an opening */
+  int channels, in_channels; /* of the latents alone, and with a first frame */
   int width, heads, head_size, blocks, mlp_width;
-  int text_width, image_width; /* the second is 0 if it takes no opening */
+  int text_width, image_width; /* the second is 0 if it takes no first frame */
   int time_channels;
   float epsilon;
   GraftRotary rotary; /* frame, row, column */
@@ -29,7 +29,7 @@ GraftTensor *graft_wan_predict(const GraftWanTransformer *self, GraftScope scope
 
 /* These take the transformer's own scope. */
 
-/* The latents, a mask of the frames that are given, and the opening's latents, side by side. */
+/* The latents, a mask of the frames that are given, and the first frame's latents, side by side. */
 GraftTensor *graft_wan_join_first_frame(const GraftWanTransformer *self,
                                         const GraftDenoiserInputs *in);
 /* [batch, frames, rows, columns, in_channels] → [batch, frames × rows / 2, columns / 2, width] */

@@ -3,7 +3,7 @@
 #define AXES 3
 #define TIME_WIDTH 256
 
-/* Picture and caption are each filled up to a multiple of this with a learned token, which is
+/* Image and caption are each filled up to a multiple of this with a learned token, which is
  * attended like any other. Only what lies beyond is hidden. */
 #define RUN 32
 
@@ -47,7 +47,7 @@ fill_caption_positions(const GraftModel *model, const GraftConditions *condition
     memcpy((float *) values + i * AXES, (float[AXES]){1 + i}, AXES * sizeof(float));
 }
 
-/* The picture follows it, at (1 + its length, row, column), and the picture's filling is at 0. */
+/* The image follows it, at (1 + its length, row, column), and the image's filling is at 0. */
 static void
 fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
                      void *values, gint64 count)
@@ -87,7 +87,7 @@ fill_image_rows(const GraftModel *model, const GraftConditions *conditions, int 
   choose_rows(values, count, frame, sample, patches, patches);
 }
 
-/* The caption comes last, whether alone or after the picture. */
+/* The caption comes last, whether alone or after the image. */
 static void
 fill_mask(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
           gint64 count)

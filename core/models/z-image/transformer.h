@@ -1,4 +1,4 @@
-/* Z-Image's transformer: the picture and the caption are refined apart, then share one stream. */
+/* Z-Image's transformer: the image and the caption are refined apart, then share one stream. */
 #pragma once
 
 #include "networks/mmdit.h"

@@ -1,5 +1,5 @@
 /* Draws the conclusions from a run's losses: its best adapter, overtraining, a result that is of no
- * use, and pictures that hurt. */
+ * use, and images that hurt. */
 #pragma once
 
 #include "runs/manifest.h"

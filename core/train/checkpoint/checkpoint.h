@@ -1,5 +1,5 @@
 /* A checkpoint is a LoRA that can be used as it is, and a state file to resume from. Randomness has
- * no state, so the bank and a few counters are all that there is. */
+ * no state, so the parameter buffer and a few counters are all that there is. */
 #pragma once
 
 #include "train/optimizer.h"
@@ -20,6 +20,6 @@ gboolean graft_checkpoint_save(const GraftSetup *setup, GraftTrainerState state,
 gboolean graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state,
                                   GPtrArray *notices, GError **error);
 
-/* Makes the card compute in the ways that it did for the newest sound state, whatever it has been
+/* Makes the GPU compute in the ways that it did for the newest sound state, whatever it has been
  * timed at since. This comes before the pipeline starts. */
 void graft_checkpoint_follow_device(const GraftSetup *setup);

@@ -146,7 +146,7 @@ write_checkpoint(GraftCheckpointer *self, GError **error)
   return TRUE;
 }
 
-/* Unlike an adapter that has overflowed, or a card that is lost. */
+/* Unlike an adapter that has overflowed, or a GPU that is lost. */
 static gboolean
 may_pass(const GError *error)
 {

@@ -1,6 +1,6 @@
 /* Saves a run's checkpoints and results. A save that fails for want of room or permission does not
- * end the run: the keeper says so, and tries again. It follows a run folder that is renamed, and
- * makes again what is removed. */
+ * end the run: the checkpointer says so, and tries again. It follows a run folder that is renamed,
+ * and makes again what is removed. */
 #pragma once
 
 #include "runs/run-folder.h"
@@ -28,7 +28,7 @@ gboolean graft_checkpointer_open(GraftCheckpointer *checkpointer, const GArray *
                                  GError **error);
 void graft_checkpointer_clear(GraftCheckpointer *checkpointer);
 
-/* TRUE if the run folder has moved. The options and the pictures then have their new paths. */
+/* TRUE if the run folder has moved. The options and the images then have their new paths. */
 gboolean graft_checkpointer_follow(GraftCheckpointer *checkpointer);
 
 /* Records a step, and has the judge look at it. */

@@ -11,7 +11,8 @@ add_piece(GraftStateDict *state, GraftSlot slot, gint64 offset, GraftShape shape
   g_array_append_val(state->pieces, piece);
 }
 
-/* A piece for each factor: laid out from @start on as in the bank, or else the factor's own run. */
+/* A piece for each factor: laid out from @start on as in the parameter buffer, or else the factor's
+ * own run. */
 static void
 add_factors(GraftStateDict *state, const char *prefix, GraftSlot slot, gint64 start)
 {

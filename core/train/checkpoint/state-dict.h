@@ -1,5 +1,5 @@
-/* The bank's part of a checkpoint: the masters, the optimiser's state and the average. Tensors are
- * stored by layer, so the bank's layout is no part of the format. */
+/* The parameter buffer's part of a checkpoint: the masters, the optimizer's state and the average.
+ * Tensors are stored by layer, so the parameter buffer's layout is no part of the format. */
 #pragma once
 
 #include "runtime/pipeline.h"
@@ -23,8 +23,8 @@ GraftStateDict *graft_state_dict_new(const GraftPipeline *pipeline);
 void graft_state_dict_free(GraftStateDict *state);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftStateDict, graft_state_dict_free)
 
-/* From the bank. */
+/* From the parameter buffer. */
 gboolean graft_state_dict_fetch(GraftStateDict *state, GError **error);
 
-/* From @file to the bank. An average that it lacks starts at the masters. */
+/* From @file to the parameter buffer. An average that it lacks starts at the masters. */
 gboolean graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error);

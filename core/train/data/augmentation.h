@@ -1,4 +1,4 @@
-/* One picture as one step sees it: its crop and the wording of its caption. Each comes from a fixed
+/* One image as one step sees it: its crop and the wording of its caption. Each comes from a fixed
  * number of seeded variants, so that all of them can be cached. */
 #pragma once
 

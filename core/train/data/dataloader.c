@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-/* How often each variant of a picture is expected to have come up when looking ahead ends. */
+/* How often each variant of an image is expected to have come up when looking ahead ends. */
 #define LOOKS_AHEAD 8
 
 struct GraftDataLoader {
@@ -220,7 +220,7 @@ add_noise(GraftDataLoader *self, int slot, const float *posterior, Chance chance
   }
 }
 
-/* A picture without a mask counts everywhere. */
+/* An image without a mask counts everywhere. */
 static gboolean
 apply_mask(GraftDataLoader *self, int slot, const GraftImageFile *image, GraftCrop crop,
            GError **error)
@@ -427,7 +427,7 @@ training_timestep(gconstpointer data, gint64 sample)
   return training_level(self, sample / batch_size, (int) (sample % batch_size)).timestep;
 }
 
-/* Encoding a picture waits for the device, so all are decoded before the first is encoded. */
+/* Encoding an image waits for the device, so all are decoded before the first is encoded. */
 static void
 decode_images(GraftDataLoader *self, const GraftAugmentedItem *pick)
 {

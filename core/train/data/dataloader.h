@@ -1,4 +1,4 @@
-/* Turns a collection's pictures and captions into the batches that the denoiser takes. */
+/* Turns a collection's images and captions into the batches that the denoiser takes. */
 #pragma once
 
 #include "runtime/batch.h"
@@ -9,7 +9,7 @@
 
 typedef struct GraftDataLoader GraftDataLoader;
 
-/* Borrows all. @options are resolved. A feeder of class pictures draws apart from the other. */
+/* Borrows all. @options are resolved. A dataloader of class images draws apart from the other. */
 GraftDataLoader *graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *encoder,
                                       const GraftCollection *collection, gboolean is_class,
                                       const GraftOptions *options, GCancellable *cancellable);
@@ -46,7 +46,7 @@ int graft_dataloader_count_validation(const GraftDataLoader *loader);
 const GraftBatch *graft_dataloader_validation_batch(GraftDataLoader *loader, int index,
                                                     GError **error);
 
-/* For @count pictures in @bucket, with room for a text of @length. */
+/* For @count images in @bucket, with room for a text of @length. */
 GraftBatchShape graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references,
                                       int count, int length);
 /* The same for images like @item, whose sources may have sizes of their own. */

@@ -3,7 +3,7 @@
 #include "dataset/cache-space.h"
 #include "dataset/cache.h"
 
-/* Rises whenever a picture's file comes to be decoded or scaled differently. */
+/* Rises whenever an image's file comes to be decoded or scaled differently. */
 #define IMAGE_READING "2"
 
 typedef struct {
@@ -21,7 +21,7 @@ struct GraftEncodeCache {
   GError *cache_error;
   gboolean shares_work;
   float *pixels, *posterior, *first_frame, *mask, *text;
-  float *first_pixels; /* of the last clip that was encoded, which saves decoding its opening */
+  float *first_pixels; /* of the last clip that was encoded, which saves decoding its first frame */
   GraftDigest first_frame_key;
   GHashTable *decoded; /* pixels that wait to be encoded, by their key in hex */
 };

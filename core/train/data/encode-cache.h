@@ -1,4 +1,4 @@
-/* Encodes one picture, mask or caption at a time. Cached or not, each goes through the same
+/* Encodes one image, mask or caption at a time. Cached or not, each goes through the same
  * routine, so a cache cannot change a bit. What these return is valid until the next of its kind.
  */
 #pragma once
@@ -24,7 +24,7 @@ void graft_encode_cache_share_work(GraftEncodeCache *encoder, gboolean on);
 /* Why caching was given up, once; otherwise NULL. Training goes on without. */
 GError *graft_encode_cache_take_cache_error(GraftEncodeCache *encoder);
 
-/* Without the latent cache, decodes and crops a picture that is about to be asked for. That needs
+/* Without the latent cache, decodes and crops an image that is about to be asked for. That needs
  * no device, so it can happen while the device is busy. A failure is left for the asking. */
 void graft_encode_cache_decode_early(GraftEncodeCache *encoder, const GraftImageFile *image,
                                      GraftCrop crop);
@@ -37,7 +37,7 @@ const float *graft_encode_cache_image(GraftEncodeCache *encoder, const GraftImag
 const float *graft_encode_cache_first_frame(GraftEncodeCache *encoder, const GraftImageFile *image,
                                             GraftCrop crop, GError **error);
 
-/* [rows, columns] of latents, for every frame alike: how much of each the picture's mask covers,
+/* [rows, columns] of latents, for every frame alike: how much of each the image's mask covers,
  * from 0 to 1. */
 const float *graft_encode_cache_mask(GraftEncodeCache *encoder, const GraftImageFile *image,
                                      GraftCrop crop, GError **error);

@@ -145,7 +145,7 @@ graft_training_data_assemble(GraftTrainingData *training_data, const GraftOption
   return training_data->prior == NULL || complete_prior(training_data->prior, options, error);
 }
 
-/* The scripts of diffusers make the folder of class pictures, so their commands name one that does
+/* The scripts of diffusers make the folder of class images, so their commands name one that does
  * not exist. */
 static gboolean
 scan_folder(const GraftDatasetFolder *folder, gconstpointer progress, GraftDataset **dataset,

@@ -1,4 +1,4 @@
-/* From options to the pictures that they name. */
+/* From options to the images that they name. */
 #pragma once
 
 #include "dataset/collection.h"
@@ -6,7 +6,7 @@
 
 typedef struct {
   GraftCollection *main;  /* --images and the concepts */
-  GraftCollection *prior; /* the class pictures, or NULL */
+  GraftCollection *prior; /* the class images, or NULL */
   GraftVideoSpec spec;    /* of the model that they were scanned for */
 } GraftTrainingData;
 
@@ -37,7 +37,7 @@ graft_dataset_folder_is_for_class(const GraftDatasetFolder *folder)
 
 /* Where a gathering gets each folder's dataset. */
 typedef struct {
-  /* It may leave @dataset NULL for class pictures that are not there. */
+  /* It may leave @dataset NULL for class images that are not there. */
   gboolean (*supply)(const GraftDatasetFolder *folder, gconstpointer data, GraftDataset **dataset,
                      GError **error);
   gconstpointer data;
@@ -48,7 +48,7 @@ typedef struct {
 gboolean graft_training_data_assemble(GraftTrainingData *training_data, const GraftOptions *options,
                                       GraftDatasetSource source, GError **error);
 
-/* Scans every folder. A concept without pictures is left for graft_collection_check(). */
+/* Scans every folder. A concept without images is left for graft_collection_check(). */
 gboolean graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *options,
                                   const GraftProgress *progress, GError **error);
 
@@ -71,10 +71,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftTrainingData, graft_training_data_clear)
 /* Settles a resolution of auto: the largest of the several, or else @usual. */
 void graft_options_resolve_resolution(GraftOptions *options, int usual);
 
-/* Settles the frames and their rate. For a model of pictures they become auto. */
+/* Settles the frames and their rate. For a model of images they become auto. */
 gboolean graft_options_resolve_frames(GraftOptions *options, GraftVideoSpec spec, GError **error);
 
-/* Arranges the pictures for @options, and settles those that depend on them: the hold-out, the
+/* Arranges the images for @options, and settles those that depend on them: the hold-out, the
  * masked loss, and the steps that the epochs come to. */
 gboolean graft_training_data_lay_out(GraftTrainingData *training_data, GraftOptions *options,
                                      int multiple, GError **error);

@@ -25,7 +25,7 @@ give_up(GraftAllReduce *self, GError *cause, GError **error)
 }
 
 /* The second agreement holds every rank back until all have launched: one that went on to load a
- * kernel could block the driver for a thread whose launch its own card is waiting for. */
+ * kernel could block the driver for a thread whose launch its own GPU is waiting for. */
 static gboolean
 sum_on_gpus(GraftAllReduce *self, GError **error)
 {

@@ -1,4 +1,4 @@
-/* Adds up the ranks' gradients: from card to card by NCCL, or else by way of the host. */
+/* Adds up the ranks' gradients: from GPU to GPU by NCCL, or else by way of the host. */
 #pragma once
 
 #include "train/distributed/process-group.h"
@@ -12,5 +12,5 @@ GraftAllReduce *graft_all_reduce_new(GraftProcessGroup *group, const GraftSetup 
 void graft_all_reduce_free(GraftAllReduce *all_reduce);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftAllReduce, graft_all_reduce_free)
 
-/* If all ranks agree to go on, the sum is in every bank for whatever is queued next. */
+/* If all ranks agree to go on, the sum is in every parameter buffer for whatever is queued next. */
 gboolean graft_all_reduce_gradients(GraftAllReduce *all_reduce, GError **error);

@@ -9,7 +9,7 @@
 /* Floats in one sum: MPI counts in 32 bits, and a part is held twice. */
 #define PART (1 << 20)
 
-/* MPI's own waits spin, which would take a processor from rank 0 for as long as it draws. */
+/* MPI's own waits spin, which would take a CPU from rank 0 for as long as it draws. */
 #define EAGER_POLLS 200
 #define LONGEST_NAP 500 /* µs */
 

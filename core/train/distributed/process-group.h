@@ -1,5 +1,5 @@
 /* The ranks that train one run together, each with a replica of the model. Rank 0 leads: it alone
- * writes and reports. A NULL crew is a rank that is alone.
+ * writes and reports. A NULL process group is a rank that is alone.
  *
  * Ranks meet at agreements, which are all alike. So a rank that fails, stops or is done need not
  * know where the others are: its vote meets whichever agreement they come to next. */

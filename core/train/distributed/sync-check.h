@@ -5,9 +5,9 @@
 #include "train/checkpoint/checkpoint.h"
 #include "train/distributed/process-group.h"
 
-/* Refuses ranks whose devices, options, models or pictures differ. */
+/* Refuses ranks whose devices, options, models or images differ. */
 gboolean graft_sync_check_setups(GraftProcessGroup *group, const GraftSetup *setup, GError **error);
 
-/* The same for the step that they start at, and the adapter in their banks. */
+/* The same for the step that they start at, and the adapter in their parameter buffers. */
 gboolean graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int step,
                                    GError **error);

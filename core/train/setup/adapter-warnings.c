@@ -1,4 +1,4 @@
-/* What a person should know of the adapter and the optimiser that they chose. */
+/* What a person should know of the adapter and the optimizer that they chose. */
 #include "lora-files/lora-file.h"
 #include "train/optimizer.h"
 

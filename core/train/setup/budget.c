@@ -40,7 +40,7 @@ graft_budget_speeds(const GraftStageMemory *stage, GraftSpeeds speeds)
   return speeds;
 }
 
-/* On the processor the weights are mapped and the host is the device, so auto offloads nothing. */
+/* On the CPU the weights are mapped and the host is the device, so auto offloads nothing. */
 static gboolean
 may_offload(const GraftPipeline *pipeline, GraftToggle toggle)
 {

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-/* The built-in presets are written for this many pictures. */
+/* The built-in presets are written for this many images. */
 #define USUAL_IMAGES 20.0
 
 static gboolean
@@ -26,7 +26,7 @@ graft_default_options(const char *goal, const char *family, guint images, GError
       !load_built_in(options, family, error))
     return NULL;
 
-  /* More pictures want more steps, but fewer for each. */
+  /* More images want more steps, but fewer for each. */
   double factor = images > 0 ? CLAMP(sqrt(images / USUAL_IMAGES), 0.5, 5) : 1;
   options->steps = 100 * (int) MAX(round(options->steps * factor / 100), 1);
   return g_steal_pointer(&options);

@@ -1,5 +1,5 @@
 /* What a run loads besides its model: a LoRA to start from, a frozen one to train with, and what
- * only draws the validation pictures. */
+ * only draws the validation images. */
 #pragma once
 
 #include "models/model.h"
@@ -9,7 +9,7 @@
 typedef struct {
   GraftLora *carried; /* the layers of --init-lora that cannot be trained, which stay as they are */
   GraftLora *training; /* applies to the loss alone */
-  GraftLora *preview;  /* applies to pictures alone */
+  GraftLora *preview;  /* applies to images alone */
   GraftModel *preview_model;
   GPtrArray *notices; /* on how the LoRAs were taken */
   char *statistics;   /* of the robot that --init-lora was trained on, if the file says */

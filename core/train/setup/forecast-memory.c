@@ -1,4 +1,4 @@
-/* What a run will need of RAM and of a card, and the forecast as a whole. */
+/* What a run will need of RAM and of a GPU, and the forecast as a whole. */
 #include "base/file.h"
 #include "base/host.h"
 #include "train/robot/rollout.h"
@@ -10,7 +10,7 @@
 /* The driver, cuBLAS and pinned memory. An estimate. */
 #define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
 
-/* On the processor, what @phase has mapped of the model. Encoders rest once their caches are
+/* On the CPU, what @phase has mapped of the model. Encoders rest once their caches are
  * filled, and the decoder once it has drawn. */
 static guint64
 mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
@@ -165,8 +165,8 @@ working_bytes(const GraftWorkload *workload, const GraftStageMemory *stage, Graf
   return workload->arena[kind] + stage->ring + stage->unpacked;
 }
 
-/* On a card, offloaded activations have their room from the start, and weights are pinned once the
- * caches are filled. On the processor, the arena takes RAM as far as work has reached into it. */
+/* On a GPU, offloaded activations have their room from the start, and weights are pinned once the
+ * caches are filled. On the CPU, the arena takes RAM as far as work has reached into it. */
 static GraftMemoryUse
 ram_of_phase(const GraftForecast *forecast, const GraftSetup *setup,
              const GraftArrangement *arrangement, const GraftWorkload *workload, GraftPhase phase)

@@ -35,7 +35,7 @@ add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArran
 }
 
 /* Round a ring, each replica sends nearly all gradients twice. The network is taken to be as fast
- * as a card's link. */
+ * as a GPU's link. */
 static void
 add_sum(GraftForecast *forecast, const GraftSetup *setup)
 {
@@ -122,7 +122,7 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
                      ? graft_rollout_count_passes(setup->model, options, counts->bucket)
                      : options->sample_steps;
 
-  /* A short run does not get to see every picture. */
+  /* A short run does not get to see every image. */
   guint64 seen =
     counts->feeds * options->steps * options->accumulate * graft_options_global_batch(options) +
     MIN(probes, counts->probes);

@@ -6,10 +6,10 @@
 typedef struct GraftSetup GraftSetup;
 
 typedef struct {
-  guint64 weights; /* in RAM: mapped from their files, or pinned for a card */
+  guint64 weights; /* in RAM: mapped from their files, or pinned for a GPU */
   guint64 arena;   /* activations and scratch, for the largest plan */
   guint64 adapter; /* masters, gradients and moments; in RAM, also their copies while saving */
-  guint64 other;   /* in RAM: the program, plans, batches and one decoded picture */
+  guint64 other;   /* in RAM: the program, plans, batches and one decoded image */
   guint64 total, free;
 } GraftMemoryUse;
 
@@ -28,11 +28,11 @@ typedef struct {
 } GraftPhaseNeeds;
 
 typedef struct {
-  GraftMemoryUse ram, vram; /* the second is all zeros without a card */
+  GraftMemoryUse ram, vram; /* the second is all zeros without a GPU */
   guint64 reclaimable_ram;  /* mapped weights: without room for them a run is slow, but goes on */
   guint64
     stage_bytes[GRAFT_N_STAGES]; /* of the device's memory; 0 for a stage that the run lacks */
-  guint64 driver_bytes;          /* of the card, left to the driver */
+  guint64 driver_bytes;          /* of the GPU, left to the driver */
   gboolean driver_measured;
   guint64 disk, run_folder, free_disk;
   GraftPhaseNeeds phases[GRAFT_FORECAST_PHASES]; /* by GraftPhase */
@@ -44,7 +44,7 @@ typedef struct {
   int replicas;         /* memory, work and copies are those of each */
   int samples_per_step; /* of all replicas together */
   gboolean fits;
-  const char *gpu; /* its name, interned; NULL for the processor */
+  const char *gpu; /* its name, interned; NULL for the CPU */
 } GraftForecast;
 
 /* From the plans that setup->pipeline has. */

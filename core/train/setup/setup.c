@@ -147,7 +147,7 @@ has_references(const GraftSetup *setup)
   return setup->options->reference_images != NULL;
 }
 
-/* Without references of its own, an edit is drawn from those of the first picture that is probed.
+/* Without references of its own, an edit is drawn from those of the first image that is probed.
  */
 static gboolean
 arrange_images(GraftSetup *setup, const GraftProgress *progress, GError **error)

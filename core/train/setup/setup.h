@@ -1,4 +1,4 @@
-/* Everything that is settled before the first step: the pictures, the model, the options that were
+/* Everything that is settled before the first step: the images, the model, the options that were
  * left on auto, every plan, and the forecast. Making one allocates no device memory and writes
  * nothing but downloads, so `plan` and `train` share it. */
 #pragma once
@@ -13,7 +13,7 @@
 struct GraftSetup {
   GraftOptions *given;
   GraftOptions *options;    /* the same with nothing left on auto */
-  GraftTrainingData images; /* zeros when planning without pictures */
+  GraftTrainingData images; /* zeros when planning without images */
   GraftModel *model;
   GraftDigest fingerprint; /* of the model, once it is wholly loaded */
   GraftDevice *device;
@@ -21,15 +21,15 @@ struct GraftSetup {
   GraftSampleSpec *sample_spec; /* NULL if the run draws nothing */
   GraftExtras extras;
   GraftPipeline *pipeline;
-  GraftPipeline *view;      /* of it, if pictures are drawn otherwise than the loss is found */
-  GraftPipeline *untrained; /* another, if class pictures are drawn */
+  GraftPipeline *view;      /* of it, if images are drawn otherwise than the loss is found */
+  GraftPipeline *untrained; /* another, if class images are drawn */
   GraftForecast forecast;
   gboolean knows_captions; /* the tokenizer is loaded; else plans are for the longest text */
 };
 
 GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
                             const GraftProgress *progress, GError **error);
-/* Plans @options for the same device and pictures, which are arranged otherwise meanwhile. Only the
+/* Plans @options for the same device and images, which are arranged otherwise meanwhile. Only the
  * result's forecast is of use. NULL if the options make no sense. */
 GraftSetup *graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options);
 void graft_setup_free(GraftSetup *setup);
@@ -41,7 +41,7 @@ graft_setup_sampling_pipeline(const GraftSetup *setup)
   return setup->view != NULL ? setup->view : setup->pipeline;
 }
 
-/* What is trained on, for all that is known without the pictures. */
+/* What is trained on, for all that is known without the images. */
 static inline GraftSize
 graft_setup_usual_size(const GraftSetup *setup)
 {
@@ -56,7 +56,7 @@ graft_setup_usual_size(const GraftSetup *setup)
 gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
 char *graft_setup_propose(const GraftSetup *setup); /* what would be much faster, or NULL */
 
-/* warnings.c: what a person should know before training starts: skipped pictures, cut captions. */
+/* warnings.c: what a person should know before training starts: skipped images, cut captions. */
 GStrv graft_setup_warnings(const GraftSetup *setup);
 
 /* The steps of a setup that other commands need too. */

@@ -85,7 +85,7 @@ add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GA
   }
 }
 
-/* A batch has room for its longest caption, which may be any of any picture of its kind. */
+/* A batch has room for its longest caption, which may be any of any image of its kind. */
 static void
 add_training(GArray *works, const GraftSetup *setup, const GraftCollection *collection)
 {

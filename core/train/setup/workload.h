@@ -1,21 +1,21 @@
-/* What the parts of the forecast go by: a run's pictures and plans, summed up. */
+/* What the parts of the forecast go by: a run's images and plans, summed up. */
 #pragma once
 
 #include "train/setup/setup.h"
 
-/* A picture's entry in the roster, the ranking and the collection, with a usual caption. */
+/* An image's entry in the manifest, the ranking and the collection, with a usual caption. */
 #define GRAFT_IMAGE_BYTES 2048
 
-/* All that the forecast knows of the pictures. */
+/* All that the forecast knows of the images. */
 typedef struct {
   guint64 images, captions;
   guint64 crops;     /* that the VAE encodes, those of references too */
-  guint64 latents;   /* floats in those, and in one more of each picture for validation */
-  guint64 generated; /* class pictures */
+  guint64 latents;   /* floats in those, and in one more of each image for validation */
+  guint64 generated; /* class images */
   guint64 probes;    /* in one validation */
   guint64 largest;   /* in pixels, as stored */
-  guint64 joined;    /* the most pictures in one sample, with its references */
-  guint64 feeds;     /* 2 if every batch is joined by one of class pictures */
+  guint64 joined;    /* the most images in one sample, with its references */
+  guint64 feeds;     /* 2 if every batch is joined by one of class images */
   GraftSize bucket;  /* the largest */
 } GraftDataCounts;
 
@@ -28,7 +28,7 @@ typedef struct {
 
 GraftWorkload graft_workload_measure(const GraftSetup *setup);
 
-/* What a checkpoint holds of the adapter and the optimiser, and RAM does while one is written. */
+/* What a checkpoint holds of the adapter and the optimizer, and RAM does while one is written. */
 static inline guint64
 graft_state_bytes(const GraftSetup *setup)
 {

@@ -7,7 +7,7 @@
 
 #define KIB 1024
 
-/* From the programming guide's table of compute capabilities. The last is a card yet to come. */
+/* From the programming guide's table of compute capabilities. The last is a GPU yet to come. */
 static const SimCard cards[] = {
   {"sm_61", 61, 28, 48 * KIB, 4096},     {"sm_75", 75, 68, 64 * KIB, 32764},
   {"sm_80", 80, 108, 163 * KIB, 32764},  {"sm_86", 86, 82, 99 * KIB, 32764},

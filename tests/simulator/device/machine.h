@@ -38,7 +38,7 @@ extern SimCounters sim_counters;
 /* Held by every entry point, so nothing else in the simulator thinks about threads. */
 extern GMutex sim_lock;
 
-/* For what a real card would do wrongly, silently or only sometimes. Ends the process. */
+/* For what a real GPU would do wrongly, silently or only sometimes. Ends the process. */
 G_NORETURN void sim_fault(const char *kind, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* For what a real library refuses too. Says why, and returns @code. */

@@ -6,7 +6,7 @@
 /* Repeated, this byte is a NaN in fp32, fp16 and bf16. */
 #define SIM_POISON 0xff
 
-/* The owner of a module's tables, which take none of a card's memory. */
+/* The owner of a module's tables, which take none of a GPU's memory. */
 #define SIM_NO_CARD (-1)
 
 typedef enum { SIM_DEVICE, SIM_PINNED } SimMemoryKind;

@@ -27,7 +27,7 @@ typedef enum {
 CUresult sim_admit(const char *function, SimNeeds needs);
 void sim_forbid_capture(const char *function);
 
-/* The card of this thread's context, or -1 if it has none. */
+/* The GPU of this thread's context, or -1 if it has none. */
 int sim_current_card(void);
 
 /* Makes a handle for @object in the current context. No handle is ever given out twice. */

@@ -58,7 +58,7 @@ cublasCreate(cublasHandle_t *handle)
 {
   ENTER(CUBLAS_STATUS_ALLOC_FAILED);
   sim_forbid_capture(__func__);
-  /* CUDA 13 dropped the cards before Turing. */
+  /* CUDA 13 dropped the GPUs before Turing. */
   if (sim_settings.driver < sim_settings.cublas * 1000 ||
       (sim_settings.cublas >= 13 && sim_settings.card->capability < 75))
     return CUBLAS_STATUS_NOT_INITIALIZED;

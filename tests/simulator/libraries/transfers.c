@@ -1,4 +1,4 @@
-/* The driver's calls for memory. Where the manual says that a call may wait for the card, the wait
+/* The driver's calls for memory. Where the manual says that a call may wait for the GPU, the wait
  * is counted but does not happen, so nothing can come to rely on it. */
 #include "libraries/context.h"
 
@@ -95,7 +95,7 @@ digest(const guint8 *bytes, gsize size)
   return sum;
 }
 
-/* Checks that both ends still exist, and returns the card's. */
+/* Checks that both ends still exist, and returns the GPU's. */
 static guint8 *
 resolve(const Transfer *transfer)
 {

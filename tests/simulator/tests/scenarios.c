@@ -202,7 +202,7 @@ try_launch(const Rig *rig, guint grid_y, guint threads, guint shared)
                         rig->stream, NULL, NULL);
 }
 
-/* The card has 16 MiB, and as many KiB of shared memory as the argument says. */
+/* The GPU has 16 MiB, and as many KiB of shared memory as the argument says. */
 void
 scenario_limits(Rig *rig)
 {
