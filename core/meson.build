@@ -65,12 +65,17 @@ foreach name, flags : instruction_sets
   )
 endforeach
 
-core_sources = cuda_sources
-foreach folder : [
-  'base', 'graph', 'plan', 'cpu', 'io', 'text', 'dataset', 'nn', 'schedulers', 'networks', 'models', 'options',
-  'lora-files', 'runtime', 'runs', 'train', 'tools', 'import', 'job',
+# Each of these may include only those before it, which build-aux/check-includes.py checks.
+layers = [
+  'base', 'graph', 'plan', 'cpu', 'cuda', 'io', 'text', 'dataset', 'nn', 'schedulers', 'networks', 'models',
+  'options', 'lora-files', 'runtime', 'runs', 'train', 'tools', 'import', 'job',
 ]
-  subdir(folder)
+
+core_sources = cuda_sources
+foreach folder : layers
+  if folder != 'cuda' # the top level has read it, for the version of CUDA
+    subdir(folder)
+  endif
 endforeach
 
 core_library = static_library(

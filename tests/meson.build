@@ -28,13 +28,13 @@ if cuda_version > 0
   subdir('cuda')
 endif
 
-executable('multiply', 'cli/multiply.c', dependencies: core)
-executable('probe', 'cli/probe.c', dependencies: core)
-executable('probe-data', 'cli/probe-data.c', dependencies: core)
-executable('probe-policy', 'cli/probe-policy.c', dependencies: core)
-shared_library('faulty-disk', 'cli/faulty-disk.c')
-static_library('stand-in-cublas', 'cli/stand-in-cublas.c', build_by_default: false) # for clang-tidy
-executable('scan', 'cli/scan.c', dependencies: core)
+executable('multiply', 'probes/multiply.c', dependencies: core)
+executable('probe', 'probes/probe.c', dependencies: core)
+executable('probe-data', 'probes/probe-data.c', dependencies: core)
+executable('probe-policy', 'probes/probe-policy.c', dependencies: core)
+shared_library('faulty-disk', 'probes/faulty-disk.c')
+static_library('stand-in-cublas', 'probes/stand-in-cublas.c', build_by_default: false) # for clang-tidy
+executable('scan', 'probes/scan.c', dependencies: core)
 
 if get_option('window')
   driver = static_library(
@@ -43,7 +43,7 @@ if get_option('window')
   )
   window_programs = {}
   foreach name : [
-    'measure', 'test-card', 'test-clips', 'test-memory', 'test-models', 'test-opening', 'test-pictures',
+    'measure', 'test-gpu', 'test-clips', 'test-memory', 'test-models', 'test-opening', 'test-dataset-step',
     'test-runs', 'test-settings', 'test-window', 'tour',
   ]
     window_programs += {
@@ -52,7 +52,7 @@ if get_option('window')
   endforeach
 
   headless = find_program('../build-aux/headless')
-  foreach name : ['window', 'runs', 'pictures', 'opening', 'clips', 'models', 'memory', 'settings']
+  foreach name : ['window', 'runs', 'dataset-step', 'opening', 'clips', 'models', 'memory', 'settings']
     test(
       name, headless,
       args: window_programs['test-' + name],
@@ -70,8 +70,8 @@ if get_option('window')
   foreach name, settings : cuda_version > 0 ? cards : {}
     test(
       'card-' + name, find_program('../build-aux/simulated-gpu'),
-      args: [settings, headless.full_path(), window_programs['test-card'], '-p', '/card/' + name],
-      env: test_environment, protocol: 'tap', suite: 'window-card', timeout: 600, is_parallel: false,
+      args: [settings, headless.full_path(), window_programs['test-gpu'], '-p', '/card/' + name],
+      env: test_environment, protocol: 'tap', suite: 'window-gpu', timeout: 600, is_parallel: false,
     )
   endforeach
   test('desktop-file', find_program('desktop-file-validate'), args: desktop_file, suite: 'data')

@@ -38,10 +38,10 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=0)
     arguments = parser.parse_args()
 
-    workload, on_card = WORKLOADS[arguments.workload], arguments.device != "cpu"
+    workload, on_gpu = WORKLOADS[arguments.workload], arguments.device != "cpu"
     torch.backends.cudnn.benchmark = True
     dtype = torch.float32
-    if on_card:
+    if on_gpu:
         dtype = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
     is_plain = arguments.mode == "eager" or workload.part != "unet"
     layout = torch.contiguous_format if is_plain else torch.channels_last
@@ -63,7 +63,7 @@ def main() -> None:
     forward = workload.forward(denoiser, arguments.side, 1)
     for _ in range(arguments.steps):
         started = time.perf_counter()
-        with torch.autocast(arguments.device, dtype, enabled=on_card):
+        with torch.autocast(arguments.device, dtype, enabled=on_gpu):
             prediction = forward().float()
         loss = torch.nn.functional.mse_loss(prediction, torch.randn_like(prediction))
         loss.backward()
@@ -73,12 +73,12 @@ def main() -> None:
         tell("step", loss=loss.item(), seconds=time.perf_counter() - started)
 
     guided = workload.forward(denoiser, arguments.side, 2)
-    with torch.no_grad(), torch.autocast(arguments.device, dtype, enabled=on_card):
+    with torch.no_grad(), torch.autocast(arguments.device, dtype, enabled=on_gpu):
         for index in range(arguments.sample_steps):
             tell("progress", phase="sampling", done=index)
             guided()
     tell("progress", phase="sampling", done=arguments.sample_steps)
-    tell("finished", vram_bytes=torch.cuda.max_memory_reserved() if on_card else 0)
+    tell("finished", vram_bytes=torch.cuda.max_memory_reserved() if on_gpu else 0)
 
 
 if __name__ == "__main__":

@@ -283,7 +283,7 @@ main(int argc, char **argv)
   for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     g_autofree char *path = g_strconcat("/ops/", test->name, NULL);
 
-    if (test->kind != GRAFT_CHECK_OPTIMIZER) /* their references are in test_optimisers.py */
+    if (test->kind != GRAFT_CHECK_OPTIMIZER) /* their references are in test_optimizers.py */
       g_test_add_data_func(path, test, test_case);
   }
   g_test_add_func("/ops/native-products", test_native_matmuls);

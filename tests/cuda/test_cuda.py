@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from card import ask, on_card, simulate
+from gpu import ask, on_gpu, simulate
 from harness import BUILD, ROOT, full, graft, lora, metrics, notices, report
 from hollow_model import write_sd15
 from reference import models
@@ -55,7 +55,7 @@ def brief(run):
 
 
 def train(gpu, options, **changes):
-    result = on_card(gpu, "train", **{"device": "cuda", "json": True} | options | changes)
+    result = on_gpu(gpu, "train", **{"device": "cuda", "json": True} | options | changes)
     result.notices = notices(map(json.loads, result.stdout.splitlines()))
     assert result.counts["leaked_bytes"] == 0
     return result
@@ -96,7 +96,7 @@ def outcome(run, name, gpu=None, draw=True, **options):
         if gpu is None:
             graft(words, **settings, device="cpu")
         else:
-            assert on_card(gpu, words, **settings, device="cuda").counts["gemms"] > 0
+            assert on_gpu(gpu, words, **settings, device="cuda").counts["gemms"] > 0
 
     tensors = trained(name)
     if draw:
@@ -401,7 +401,7 @@ def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotag
 
 def test_doctor_shows_what_passed_and_what_failed(remembered):
     remembered.unlink()
-    text = on_card(
+    text = on_gpu(
         "--card sm_75 --sabotage flash_fp16_80_keys --slow convolve_grad", "doctor"
     ).stdout
     assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "flash-attention")]
@@ -412,14 +412,14 @@ def test_doctor_shows_what_passed_and_what_failed(remembered):
 
 def test_the_self_test_replays_a_graph_with_a_branch(remembered):
     remembered.unlink()
-    counts = on_card("--card sm_75", "doctor").counts
+    counts = on_gpu("--card sm_75", "doctor").counts
     assert counts["overlapped_gemms"] > 0 and counts["kernels"]["unpack"]["launches"] > 0
 
 
 def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):
     remembered.unlink()
     for words, options in (("train", brief), ("train", brief), ("doctor", {})):
-        assert "wrong results" in message(on_card("--sabotage gemm", words, status=1, **options))
+        assert "wrong results" in message(on_gpu("--sabotage gemm", words, status=1, **options))
     assert not list(Path().rglob("*.safetensors"))
 
 
@@ -432,7 +432,7 @@ def test_every_call_may_fail(brief, third):
     assert len(CALLS) > 40
 
     for call in (CALLS + again)[third::3]:
-        result = on_card(f"--fail {call}", "train", status=None, **brief | {"output": call})
+        result = on_gpu(f"--fail {call}", "train", status=None, **brief | {"output": call})
         print(call, result.returncode, result.stderr.splitlines()[-1:])
         if result.returncode == 0:
             assert call not in again and lora(call) == lora("sound"), call
@@ -443,7 +443,7 @@ def test_every_call_may_fail(brief, third):
 
     # A run's first products fall in a recording, which is given up. Those of the self-test do not.
     for call in ("cublasGemmEx", "cublasGemmStridedBatchedEx", "cuEventElapsedTime"):
-        assert call in message(on_card(f"--fail {call}", "doctor", status=1))
+        assert call in message(on_gpu(f"--fail {call}", "doctor", status=1))
 
 
 @pytest.mark.parametrize(
@@ -460,7 +460,7 @@ def test_every_call_may_fail(brief, third):
     ],
 )
 def test_an_unusable_card_is_never_passed_over_in_silence(brief, gpu, options, status, words):
-    assert words in message(on_card(gpu, "train", status=status, **brief | options))
+    assert words in message(on_gpu(gpu, "train", status=status, **brief | options))
     assert not list(Path().rglob("lora.safetensors"))
 
 
@@ -468,7 +468,7 @@ def test_choosing_the_card_and_the_libraries(brief):
     assert train("", brief, output="first", device="auto").counts["gemms"] > 0
     train("--cards 2", brief, output="second", device="cuda:1")
 
-    library = json.loads(on_card("--card sm_61", "doctor", status=1, json=True).stdout)
+    library = json.loads(on_gpu("--card sm_61", "doctor", status=1, json=True).stdout)
     library = Path(library["cublas_path"])
     Path("libraries").mkdir()
     Path("libraries", library.name).symlink_to(library.resolve())
@@ -488,7 +488,7 @@ def test_a_vae_that_overflows_fp16_still_draws(sd2):
     loud = {f"decoder.conv_in.{name}": 10**6 for name in ("weight", "bias")}
     options = {"model": amplified(sd2, "vae", loud), "prompt": "a star", "resolution": 32}
     options |= {"sample_steps": 1, "precision": "fp16", "device": "cuda"}
-    on_card("--card sm_75", "sample", **options, output="card.png", trace="trace")
+    on_gpu("--card sm_75", "sample", **options, output="card.png", trace="trace")
 
     pipeline = models.load_pipeline(options["model"])
     latents = read_trace("trace/sample.safetensors")["latents"] / pipeline.vae.config.scaling_factor

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from footage import decode, ffmpeg, window
+from videos import decode, ffmpeg, window
 from harness import ROOT, full, graft, refusal, report
 
 FIXTURES = ROOT / "tests" / "fixtures"

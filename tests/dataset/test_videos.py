@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from footage import HEIGHT, WIDTH, decode, encode, ffmpeg, frames, numbered, numbers, probe, window
+from videos import HEIGHT, WIDTH, decode, encode, ffmpeg, frames, numbered, numbers, probe, window
 from harness import full, graft, refusal, report
 
 CODECS = {

@@ -12,7 +12,7 @@ from PIL import Image, ImageCms, ImageOps
 from scanning import scan, write
 
 # scene(), with its alpha and orientation 7, as pillow-heif saves it.
-HEIC = Path(__file__).with_name("scene.heic")
+HEIC = Path(__file__).parents[1] / "fixtures/scene.heic"
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 
-from card import ask, on_card, simulate
+from gpu import ask, on_gpu, simulate
 from harness import ROOT, command, events, graft, metrics, report
 from hollow_model import write_header, write_sd15
 from test_families import SHORT, dataset
@@ -120,13 +120,13 @@ def test_modulation_without_an_adapter_is_not_sent_every_step(shared):
 @pytest.mark.usefixtures("remembered")
 def test_vram_is_forecast_exactly(shared, tiny, name):
     options = {"images": dataset([SHORT], (1024, 1024)), "steps": 1, "device": "cuda"}
-    on_card("", "train", **options, model="practice", resolution=16, output="self-test")
+    on_gpu("", "train", **options, model="practice", resolution=16, output="self-test")
 
     gpu = f"--vram {FITS[name][0]}"
     options |= USUAL | {"model": hollow(shared, tiny, name), "sample_steps": 1, "ram": 6}
     options |= {"checkpoint_every": 0}
     plan = ask(gpu, "plan", **options)
-    counts = on_card(f"{gpu} --count", "train", **options, output="run").counts
+    counts = on_gpu(f"{gpu} --count", "train", **options, output="run").counts
     assert plan["offload_weights"] and plan["vram_bytes"] == counts["peak_bytes"]
 
 
@@ -210,10 +210,10 @@ LARGE = {"model": "practice", "resolution": 768, "steps": 1, "device": "cuda", "
 @pytest.fixture
 def hungry(remembered):
     """hungry(**appetite) runs with a driver that takes so many MiB in each of those calls."""
-    source = ROOT / "tests/cli/hungry-driver.c"
+    source = ROOT / "tests/probes/hungry-driver.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "hungry.so", source], check=True)
     images = dataset([SHORT], (768, 768))
-    on_card("", "train", **LARGE | {"resolution": 16}, images=images, output="self-test")
+    on_gpu("", "train", **LARGE | {"resolution": 16}, images=images, output="self-test")
 
     def train(changes=None, **appetite):
         shutil.rmtree("run", ignore_errors=True)
@@ -232,17 +232,17 @@ def left_to_the_driver(**options):
 
 def test_the_driver_is_measured_and_later_plans_use_that(hungry):
     assert left_to_the_driver() == (768, False)  # a small run says too little
-    assert "Driver, reserved" in on_card("", "plan", **LARGE).stdout
+    assert "Driver, reserved" in on_gpu("", "plan", **LARGE).stdout
 
     # What another program takes while Graft waits for the card does not count.
     hungry(context=100, cuModuleLoadData=40, cublasGemmEx=64, cuGraphUpload=24, cuGraphLaunch=3000)
     assert left_to_the_driver() == (1.5 * 128 + 256, True)
     assert left_to_the_driver(vram=4) == (576, True)  # with the context, in steps of 64
     assert re.search(
-        r"by measurement +448.0.MiB\nFree.* 7.6.GiB", on_card("", "plan", **LARGE).stdout
+        r"by measurement +448.0.MiB\nFree.* 7.6.GiB", on_gpu("", "plan", **LARGE).stdout
     )
     assert not ask("--driver 13010", "plan", **LARGE)["driver_measured"]
-    assert re.search("measured to take 128.0.MiB", on_card("", "doctor").stdout)
+    assert re.search("measured to take 128.0.MiB", on_gpu("", "doctor").stdout)
 
     # A streamed step is not recorded, so cuBLAS loads its kernels as it goes.
     hungry({"offload_weights": "on"}, cublasGemmEx=200, cuMemHostAlloc=56, cuStreamWaitEvent=3000)

@@ -17,7 +17,7 @@ from PIL import Image, ImageSequence
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
-from card import on_card
+from gpu import on_gpu
 from harness import full, graft, lora, metrics, refusal, report
 from reference import native, wan
 from reference.families import load_pipeline
@@ -230,7 +230,7 @@ def test_memory_settings_and_resuming_change_no_bit(model, cases):
 def test_nor_do_they_on_the_simulated_gpu(model, remembered):
     options = least_run(model) | {"device": "cuda", "precision": "bf16", "steps": 2}
     cases = [(True,) * 6 + (False, True), (False, False, True, True, False, True, False, False)]
-    assert_all_identical(cases, options, functools.partial(on_card, "--card sm_86"))
+    assert_all_identical(cases, options, functools.partial(on_gpu, "--card sm_86"))
 
 
 @pytest.mark.parametrize(("precision", "leeway"), [("fp32", TOLERANCE), full("bf16", 0.1)])
@@ -238,7 +238,7 @@ def test_a_step_on_the_simulated_gpu_matches_the_cpu(model, remembered, precisio
     options = {"steps": 1, "layers": "all"} | SMALL
     (cpu,) = train(model("wan-i2v"), clips([MEDIUM]), device="cpu", **options)
     options |= {"output": "gpu", "trace": "gpu-trace", "device": "cuda", "precision": precision}
-    on_card("--card sm_86", "train", **training(model("wan-i2v"), "clips", **options))
+    on_gpu("--card sm_86", "train", **training(model("wan-i2v"), "clips", **options))
 
     gpu = read_trace("gpu-trace/step-1.safetensors")
     assert gpu.tensors.keys() == cpu.tensors.keys() >= {"opening_latents", "opening_rows"}

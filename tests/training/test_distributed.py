@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from card import ask, on_card, simulate
+from gpu import ask, on_gpu, simulate
 from harness import BUILD, command, events, full, graft, lora, metrics, notices, refusal, report
 from test_faults import disk
 
@@ -247,13 +247,13 @@ def test_cards_sum_by_nccl_or_else_by_the_host(cards, monkeypatch):
     graft("train", **cards | {"output": "one", "device": "cpu"}, batch_size=2)
     with monkeypatch.context() as patch:
         patch.setenv("GRAFT_NCCL_LIBRARY", "libm.so.6")
-        roundabout = on_card("--cards 2", "train", **cards | {"output": "host"})
+        roundabout = on_gpu("--cards 2", "train", **cards | {"output": "host"})
     assert "Install your system’s libnccl2" in roundabout.stderr
     assert_alike("host", "one")
 
-    three = on_card("--cards 2", "train", **cards)
+    three = on_gpu("--cards 2", "train", **cards)
     assert "NCCL" not in three.stderr and lora("run") == lora("host")
-    one = on_card("--cards 2", "train", **cards | {"output": "short", "steps": 1})
+    one = on_gpu("--cards 2", "train", **cards | {"output": "short", "steps": 1})
     assert three.counts["synchronisations"] - one.counts["synchronisations"] == 2 * 2
 
 
@@ -262,7 +262,7 @@ def test_each_rank_takes_its_own_card(cards):
     cards |= {"device": "auto"}
     assert "NCCL" not in simulate("--cards 2", mpirun(cards, cards)).stdout
     assert len(metrics(Path("run"))) == 3
-    crowded = on_card("--cards 2", "train", **cards | {"output": "x"}, replicas=3, status=2)
+    crowded = on_gpu("--cards 2", "train", **cards | {"output": "x"}, replicas=3, status=2)
     assert "only 2" in crowded.stderr
     assert ask("--cards 3", "plan", **cards | {"device": "all-cards"})["replicas"] == 3
 
@@ -270,10 +270,10 @@ def test_each_rank_takes_its_own_card(cards):
 @pytest.mark.parametrize("fault", ["ncclAllReduce:6", full("cuGraphLaunch:4")])
 def test_a_card_that_drops_out_of_a_sum_spoils_no_checkpoint(cards, fault):
     cards |= {"checkpoint_every": 1}
-    on_card("--cards 2", "train", **cards | {"output": "whole"})
-    failed = on_card(f"--cards 2 --fail {fault}", "train", **cards, status=1)
+    on_gpu("--cards 2", "train", **cards | {"output": "whole"})
+    failed = on_gpu(f"--cards 2 --fail {fault}", "train", **cards, status=1)
     assert fault.split(":")[0] in failed.stderr and "checkpoint at step 1" in failed.stderr
-    on_card("--cards 2", "train", output="run", resume=True)
+    on_gpu("--cards 2", "train", output="run", resume=True)
     assert lora("run") == lora("whole")
 
 
@@ -282,4 +282,4 @@ def test_a_card_that_drops_out_of_a_sum_spoils_no_checkpoint(cards, fault):
     "fault", ["--fail ncclGetUniqueId", "--fail ncclCommInitRank:2", "--sabotage nccl"]
 )
 def test_an_nccl_that_does_not_work_is_done_without(cards, fault):
-    assert "by the processor instead" in on_card(f"--cards 2 {fault}", "train", **cards).stderr
+    assert "by the processor instead" in on_gpu(f"--cards 2 {fault}", "train", **cards).stderr

@@ -13,7 +13,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
-from card import ask, on_card
+from gpu import ask, on_gpu
 from harness import BUILD, events, full, graft, lora, metrics, notices
 
 LEAST_COSINE = 0.99
@@ -56,7 +56,7 @@ def gradients(options, name, gpu=None, **changes):
     if gpu is None:
         graft("train", **options, device="cpu")
     else:
-        on_card(gpu, "train", **options, device="cuda")
+        on_gpu(gpu, "train", **options, device="cuda")
     trace = load_file(f"{name}/trace/step-1.safetensors")
     return {key: value for key, value in trace.items() if key.startswith("grad.")}
 
@@ -81,10 +81,10 @@ def test_gradients_point_as_those_of_bf16_do(brief):
 def test_memory_settings_change_no_byte_on_a_card(brief, card, precision, weights):
     gpu = f"--card {card}"
     brief |= {"int8_products": True, "weights": weights, "precision": precision, "device": "cuda"}
-    resident = on_card(gpu, "train", **brief | {"output": "resident"}, recompute="off").counts
+    resident = on_gpu(gpu, "train", **brief | {"output": "resident"}, recompute="off").counts
     sparing = {f"offload_{what}": "on" for what in ("encoders", "weights", "activations")}
-    on_card(gpu, "train", **brief | sparing | {"output": "sparing"}, recompute="on", stop_after=1)
-    on_card(gpu, "train", output="sparing", resume=True)
+    on_gpu(gpu, "train", **brief | sparing | {"output": "sparing"}, recompute="on", stop_after=1)
+    on_gpu(gpu, "train", output="sparing", resume=True)
     assert lora("sparing") == lora("resident")
     assert resident["kernels"]["int8_matmul"]["launches"] > 0
 
@@ -101,9 +101,9 @@ def test_the_card_agrees_with_the_processor(brief):
 @pytest.mark.usefixtures("remembered")
 def test_packed_weights_are_not_unpacked_for_it_and_the_forecast_knows(brief):
     brief |= {"weights": "int8", "device": "cuda", "steps": 1}
-    on_card("", "train", **brief | {"output": "self-test"})
+    on_gpu("", "train", **brief | {"output": "self-test"})
     plain, narrow = (
-        on_card("--count", "train", **brief | {"output": name}, **more).counts["kernels"]
+        on_gpu("--count", "train", **brief | {"output": name}, **more).counts["kernels"]
         for name, more in (("plain", {}), ("narrow", {"int8_products": True}))
     )
     spared = plain["unpack"]["launches"] - narrow["unpack"]["launches"]

@@ -1,6 +1,6 @@
 """Optimisers, schedules and the moving average, against the implementations that people know.
 
-Each reference takes the gradients that Graft traced, which test_parity.py holds against PyTorch.
+Each reference takes the gradients that Graft traced, which test_stable_diffusion.py holds against PyTorch.
 """
 
 import json

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from card import on_card, simulate
+from gpu import on_gpu, simulate
 from harness import BUILD, ROOT, command, graft, lora, notices
 from hollow_model import write_sd15
 
@@ -33,7 +33,7 @@ def write_cublas(folder, major, minor):
         "cc",
         "-shared",
         "-fPIC",
-        ROOT / "tests/cli/stand-in-cublas.c",
+        ROOT / "tests/probes/stand-in-cublas.c",
         "-Wl,--no-as-needed",
     ]
     helper, main = (folder / f"{name}.so.{major}" for name in ("libcublasLt", "libcublas"))
@@ -96,7 +96,7 @@ def test_a_copy_that_does_not_load_is_passed_over():
     assert found("", both) == ("12.4", str(sound))
     assert str(broken) in plan("", both.partition(":")[0], status=1)
 
-    partial = ["cc", "-shared", "-fPIC", ROOT / "tests/cli/stand-in-cublas.c", "-o", broken]
+    partial = ["cc", "-shared", "-fPIC", ROOT / "tests/probes/stand-in-cublas.c", "-o", broken]
     subprocess.run([*partial, broken.with_name("libcublasLt.so.12")], check=True)
     assert found("", both) == ("12.4", str(sound))
 
@@ -130,7 +130,7 @@ def nvidia(monkeypatch):
 
 def test_doctor_installs_cublas(nvidia):
     assert "doctor --install" in plan("", status=1)
-    result = on_card("--cublas none --card sm_75", "doctor", install=True, json=True)
+    result = on_gpu("--cublas none --card sm_75", "doctor", install=True, json=True)
     assert "Downloading cuBLAS 13" in result.stderr
     assert json.loads(result.stdout)["cublas_path"] == str(OWN.absolute() / "libcublas.so.13")
     assert {path.name for path in OWN.iterdir()} == {
@@ -141,7 +141,7 @@ def test_doctor_installs_cublas(nvidia):
 
     nvidia.unlink()
     plan("")
-    again = on_card("--cublas none --fail cuModuleLoadData", "doctor", install=True, status=1)
+    again = on_gpu("--cublas none --fail cuModuleLoadData", "doctor", install=True, status=1)
     assert (
         "Downloading" not in again.stderr and "cuBLAS                    CUDA 13.1" in again.stdout
     )
@@ -149,7 +149,7 @@ def test_doctor_installs_cublas(nvidia):
 
 def test_a_download_with_the_wrong_hash_is_not_unpacked(nvidia):
     nvidia.write_bytes(nvidia.read_bytes()[:-1] + b"?")
-    assert "wrong hash" in on_card("--cublas none", "doctor", install=True, status=1).stderr
+    assert "wrong hash" in on_gpu("--cublas none", "doctor", install=True, status=1).stderr
     assert not [path for path in OWN.rglob("*") if "cublas" in path.name]
 
 
@@ -158,7 +158,7 @@ def test_a_download_with_the_wrong_hash_is_not_unpacked(nvidia):
     [("--card sm_61", "too old"), ("--cards 0", "No NVIDIA"), ("--driver 11080", "driver")],
 )
 def test_nothing_is_downloaded_where_it_would_not_help(nvidia, gpu, words):
-    assert words in on_card(f"--cublas none {gpu}", "doctor", install=True, status=None).stderr
+    assert words in on_gpu(f"--cublas none {gpu}", "doctor", install=True, status=None).stderr
     assert not OWN.exists()
 
 
@@ -174,18 +174,18 @@ def test_nothing_is_downloaded_where_it_would_not_help(nvidia, gpu, words):
 def test_the_example_trains_on_the_cpu_if_it_must(gpu, words):
     graft("example", "example")
     command = ("train", "example/example.graft", "--name", "lora")
-    stream = on_card(gpu, *command, steps=2, output="auto", json=True).stdout.splitlines()
+    stream = on_gpu(gpu, *command, steps=2, output="auto", json=True).stdout.splitlines()
     said = notices(map(json.loads, stream))
     assert "runs on the CPU" in said and words in said
     graft(*command, steps=2, output="cpu", device="cpu")
     assert lora("auto") == lora("cpu")
-    assert on_card(gpu, *command, steps=2, output="x", device="cuda", status=None).returncode != 0
+    assert on_gpu(gpu, *command, steps=2, output="x", device="cuda", status=None).returncode != 0
 
 
 def test_the_benchmark_reports_each_operation(pictures):
     options = {"model": "practice", "images": pictures, "prompt": "a", "steps": 1, "resolution": 16}
-    on_card("", "train", **options, output="tested", device="cuda")  # counting fails a self-test
-    rows = json.loads(on_card("--count", "doctor", benchmark=True, json=True).stdout)["benchmark"]
+    on_gpu("", "train", **options, output="tested", device="cuda")  # counting fails a self-test
+    rows = json.loads(on_gpu("--count", "doctor", benchmark=True, json=True).stdout)["benchmark"]
     by_name = {row["name"]: row for row in rows if row["problem"] is None}
     assert by_name["linear/klein"]["forward"]["flops"] == 2 * 4608 * 3072 * 3072
     assert by_name["lora/klein"]["backward"]["flops"] == 4 * 2 * 4608 * 3072 * 16

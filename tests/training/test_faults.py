@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 from safetensors import safe_open
 
-from card import on_card
+from gpu import on_gpu
 from harness import BUILD, command, events, full, graft, lora, metrics, notices, refusal
 
 SHORT = {"steps": 4, "resolution": 16, "threads": 1, "checkpoint_every": 2, "validate_every": 2}
@@ -177,10 +177,10 @@ def test_old_checkpoints_are_deleted_but_the_best_is_not(run):
 def test_a_lost_card_ends_the_run_resumably(run):
     run |= {"device": "cuda", "steps": 3, "resolution": 16, "checkpoint_every": 1}
     run |= {"validate_every": 0, "hold_out": 0}
-    on_card("", "train", **run | {"output": "plain"})
-    lost = on_card("--fail cuGraphLaunch:3", "train", **run, status=1)
+    on_gpu("", "train", **run | {"output": "plain"})
+    lost = on_gpu("--fail cuGraphLaunch:3", "train", **run, status=1)
     assert "resumed from its checkpoint at step 2" in lost.stderr
-    on_card("", "train", **run, resume=True)
+    on_gpu("", "train", **run, resume=True)
     assert lora(run["output"]) == lora("plain")
 
 

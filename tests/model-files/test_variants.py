@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from card import ask, on_card
+from gpu import ask, on_gpu
 from harness import events, full, graft, metrics, notices, refusal, report
 from reference import native
 from test_families import MEDIUM, dataset, training
@@ -176,7 +176,7 @@ def test_a_z_image_with_large_activations_trains_on_an_rtx_20(tiny, remembered):
         parts["transformer"][key] = 1000 * parts["transformer"][key]
     options = {"tokenizer": tiny("z-image"), "steps": 1, "resolution": 32, "device": "auto"}
     run = training(write_checkpoint("z-image", parts), dataset([MEDIUM]), **options)
-    on_card("--card sm_75", "train", **run | {"output": "auto"})
+    on_gpu("--card sm_75", "train", **run | {"output": "auto"})
     assert math.isfinite(float(metrics(Path("auto"))[-1]["loss"]))
     assert "keep overflowing" in refusal(
         "train",

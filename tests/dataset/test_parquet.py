@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from footage import probe
+from videos import probe
 from harness import ROOT
 
 ROWS = 700

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from card import ask, on_card
+from gpu import ask, on_gpu
 from harness import full, graft, lora, metrics, mostly_full, refusal, report
 from test_families import MEDIUM, SHORT, WIDE, dataset, draw
 
@@ -82,7 +82,7 @@ def test_every_family_pairwise(family, tiny, sd2):
 
 
 def on_the_card(*words, **options):
-    result = on_card("", *words, device="cuda", **options)
+    result = on_gpu("", *words, device="cuda", **options)
     assert result.counts["leaked_bytes"] == 0
     return result
 
@@ -114,12 +114,12 @@ def test_pixels_and_references_reach_an_offloaded_vae_without_caches(tiny, sd2):
 @pytest.mark.usefixtures("remembered")
 def test_each_kind_of_offloading_moves_bytes_and_frees_memory(tiny, sd2):
     options = least_run("klein", tiny, sd2) | {"resolution": 512, "device": "cuda"}
-    on_card("", "train", **options | {"output": "self-test", "resolution": 16, "steps": 1}, **BLIND)
+    on_gpu("", "train", **options | {"output": "self-test", "resolution": 16, "steps": 1}, **BLIND)
 
     def counts(name, steps=3):
         toggles = switches([True, True] + [key == name for key in TOGGLES[2:]]) | BLIND
         changes = {"output": f"{name}{steps}", "steps": steps}
-        counted = on_card("--count", "train", **options | toggles | changes).counts
+        counted = on_gpu("--count", "train", **options | toggles | changes).counts
         assert ask("", "plan", **options, **toggles)["vram_bytes"] == counted["peak_bytes"]
         return counted
 
@@ -141,17 +141,17 @@ def test_each_kind_of_offloading_moves_bytes_and_frees_memory(tiny, sd2):
 def test_a_run_goes_on_when_pinning_fails(tiny, sd2):
     options = least_run("qwen-image", tiny, sd2) | {"resolution": 32, "steps": 2} | BLIND
     options |= switches([True] * 6) | {"device": "cuda"}
-    on_card("", "train", **options, output="pinned")
+    on_gpu("", "train", **options, output="pinned")
 
     # The card's own staging buffers are pinned first, and it cannot do without those.
     for call in itertools.count(1):
-        result = on_card(
+        result = on_gpu(
             f"--fail cuMemHostAlloc:{call}", "train", status=None, **options, output=f"run{call}"
         )
         if result.returncode == 0:
             break
     assert "could not be pinned" in result.stderr
-    on_card(f"--fail cuMemHostAlloc:{call + 1}", "train", **options, output="next")
+    on_gpu(f"--fail cuMemHostAlloc:{call + 1}", "train", **options, output="next")
     assert lora(f"run{call}") == lora("next") == lora("pinned")
 
 

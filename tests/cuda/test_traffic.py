@@ -8,7 +8,7 @@ import pytest
 
 from benchmark import traffic
 from benchmark.workloads import WORKLOADS
-from card import ask, on_card
+from gpu import ask, on_gpu
 from harness import graft, report
 from hollow_model import write_sd15
 from test_families import SHORT, dataset
@@ -36,12 +36,12 @@ def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
         model = hollow(request.getfixturevalue("shared"), tiny, name)
     side = WORKLOADS[name].side
     options = {"images": dataset([SHORT], (side, side)), "steps": 1, "device": "cuda"}
-    on_card("", "train", **options, model="practice", resolution=16, output="self-test")
+    on_gpu("", "train", **options, model="practice", resolution=16, output="self-test")
 
     options |= {"model": model, "resolution": side, "rank": 16, "recompute": "off"}
     options |= {"distilled": "off", "validate_every": 0, "checkpoint_every": 0, "profile": True}
     options |= {"steps": 2, "stop_after": 1}
-    run = on_card("--vram 96 --count", "train", **options, json=True, output="run")
+    run = on_gpu("--vram 96 --count", "train", **options, json=True, output="run")
     events = map(json.loads, run.stdout.splitlines())
     (profile,) = [event["profile"] for event in events if event["event"] == "profile"]
 

@@ -19,9 +19,9 @@ def simulate(gpu, line, status=0):
     return result
 
 
-def on_card(gpu, *words, status=0, **options):
+def on_gpu(gpu, *words, status=0, **options):
     return simulate(gpu, command(*words, **options), status)
 
 
 def ask(gpu, *words, **options):
-    return json.loads(on_card(gpu, *words, json=True, **options).stdout)
+    return json.loads(on_gpu(gpu, *words, json=True, **options).stdout)

@@ -12,7 +12,7 @@ import yaml
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
-from card import on_card, simulate
+from gpu import on_gpu, simulate
 from harness import BUILD, ROOT, events, full, graft, lora, metrics, notices, refusal, report
 from reference import dreamzero, dreamzero_files, wan
 from reference.replay import read_trace, relative_error
@@ -479,7 +479,7 @@ def test_what_upstream_could_not_load_or_run_is_refused(model):
 @pytest.mark.usefixtures("remembered")
 def test_a_run_on_the_simulated_gpu_is_the_same_with_offloading(run):
     run |= {"steps": 1, "device": "cuda", "precision": "bf16"}
-    on_card("", "train", **run)
+    on_gpu("", "train", **run)
     sparing = {"recompute": "on", "offload_activations": "on", "offload_weights": "on"}
-    on_card("", "train", **run | sparing | {"offload_encoders": "on", "output": "other"})
+    on_gpu("", "train", **run | sparing | {"offload_encoders": "on", "output": "other"})
     assert lora("other") == lora("run")

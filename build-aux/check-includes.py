@@ -1,0 +1,76 @@
+#!/usr/bin/env python3
+"""Checks the layers of the source: which folder may include which, and that no modules include
+each other. A module is a header together with the .c file of its name."""
+
+import graphlib
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+MAX_C_FILES = 25
+
+# Each folder of core/ may include those before it. core/meson.build has the order.
+LAYERS = re.findall(
+    r"'([a-z-]+)'", (ROOT / "core/meson.build").read_text().split("layers = [")[1].split("]")[0]
+)
+
+# The window sees options and events, never tensors.
+HIDDEN_FROM_WINDOW = re.compile(
+    r"core/(graph|plan|cpu|cuda|nn|networks|runtime|train/(setup/setup|data|checkpoint|distributed))\b"
+)
+FAMILY = re.compile(r"core/models/([^/]+)/")
+BUILDS_ON = {("dreamzero", "wan")}
+
+
+def list_includes() -> Iterator[tuple[str, str]]:
+    for top in ["app", "core", "ui"]:
+        for path in sorted((ROOT / top).rglob("*.[ch]*")):
+            for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
+                for folder in [ROOT / "core", ROOT / "ui", path.parent]:
+                    if (folder / name).exists():
+                        yield str(path.relative_to(ROOT)), str((folder / name).relative_to(ROOT))
+                        break
+
+
+def is_allowed(source: str, header: str) -> bool:
+    (top, folder, *_), (header_top, header_folder, *_) = source.split("/"), header.split("/")
+    if top == "ui":
+        return not HIDDEN_FROM_WINDOW.match(header)
+    if top == "app":
+        return True
+    if header_top != "core":
+        return False
+    if (theirs := FAMILY.match(header)) is not None:
+        ours = FAMILY.match(source)
+        return ours is not None and (ours[1] == theirs[1] or (ours[1], theirs[1]) in BUILDS_ON)
+    return LAYERS.index(header_folder) <= LAYERS.index(folder)
+
+
+def list_faults() -> Iterator[str]:
+    modules: dict[str, set[str]] = {}
+    for source, header in list_includes():
+        if not is_allowed(source, header):
+            yield f"{source} may not include {header}. See docs/architecture.md."
+        user, used = (name.rpartition(".")[0] for name in (source, header))
+        modules.setdefault(user, set()).update({used} - {user})
+
+    while True:
+        try:
+            graphlib.TopologicalSorter(modules).prepare()
+            break
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+            modules[cycle[0]].remove(cycle[1])
+            yield "These include each other: " + " → ".join(cycle)
+
+    sources = (path for top in ["app", "core", "tests", "ui"] for path in (ROOT / top).rglob("*.c"))
+    for folder, count in Counter(path.parent for path in sources).items():
+        if count > MAX_C_FILES:
+            yield f"{folder.relative_to(ROOT)} has {count} C files. Split it by subject."
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(list_faults()) or None)
