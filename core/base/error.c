@@ -1,6 +1,42 @@
 #include "base/error.h"
 
-G_DEFINE_QUARK(graft - error - quark, graft_error)
+typedef struct {
+  const char *option;
+} GraftErrorPrivate;
+
+static void
+graft_error_private_init(GraftErrorPrivate *priv)
+{
+  priv->option = NULL;
+}
+
+static void
+graft_error_private_copy(const GraftErrorPrivate *from, GraftErrorPrivate *to)
+{
+  *to = *from;
+}
+
+static void
+graft_error_private_clear(GraftErrorPrivate *priv)
+{
+}
+
+G_DEFINE_EXTENDED_ERROR(GraftError, graft_error)
+
+gboolean
+graft_error_set_option(GError **error, const char *key)
+{
+  if (error != NULL && *error != NULL && (*error)->domain == GRAFT_ERROR &&
+      graft_error_get_option(*error) == NULL)
+    graft_error_get_private(*error)->option = g_intern_string(key);
+  return FALSE;
+}
+
+const char *
+graft_error_get_option(const GError *error)
+{
+  return error->domain == GRAFT_ERROR ? graft_error_get_private(error)->option : NULL;
+}
 
 gboolean
 graft_error_is_cancelled(const GError *error)

@@ -24,4 +24,13 @@ GQuark graft_error_quark(void);
 #define graft_refuse_null(error, ...) ((void) graft_refuse(error, __VA_ARGS__), NULL)
 #define graft_fail_null(error, ...) ((void) graft_fail(error, __VA_ARGS__), NULL)
 
+/* The same for an error that is about the option with this @key, such as "hold-out". The window
+ * shows it beside that option's row. */
+#define graft_refuse_option(error, key, ...) \
+  ((void) graft_refuse(error, __VA_ARGS__), graft_error_set_option(error, key))
+
+/* Gives *@error the @key of its option, unless it has one. It is FALSE, like those above. */
+gboolean graft_error_set_option(GError **error, const char *key);
+const char *graft_error_get_option(const GError *error); /* interned, or NULL */
+
 gboolean graft_error_is_cancelled(const GError *error);
