@@ -13,25 +13,13 @@ memory_to_json(const GraftMemoryUse *use)
                    (json_int_t) use->adapter, "other_bytes", (json_int_t) use->other);
 }
 
-static const struct {
-  const char *name, *title;
-} stages[GRAFT_N_STAGES] = {
-  [GRAFT_STAGE_DENOISING] = {"denoising", N_("Training and drawing")},
-  [GRAFT_STAGE_TEXT] = {"text", N_("Encoding text")},
-  [GRAFT_STAGE_IMAGES] = {"pictures", N_("Running the VAE")},
-  [GRAFT_STAGE_MODULATION_CACHE] = {"timetable", N_("Preparing timesteps")},
-  [GRAFT_STAGE_PREVIEW] = {"preview", N_("Drawing previews")},
-};
-
 static json_t *
 stages_to_json(const GraftForecast *forecast)
 {
   json_t *phases = json_object();
 
-  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
-    if (forecast->stage_bytes[stage] > 0)
-      json_object_set_new(phases, stages[stage].name,
-                          json_integer((json_int_t) forecast->stage_bytes[stage]));
+  for (const GraftStageUse *stage = forecast->stages; stage->name != NULL; stage++)
+    json_object_set_new(phases, stage->name, json_integer((json_int_t) stage->bytes));
   return phases;
 }
 
@@ -227,9 +215,9 @@ print_forecast(const GraftSetup *setup)
   if (gpu != NULL) {
     print_size("", _("Graphics memory"), forecast->vram.total);
     print_uses(&forecast->vram);
-    for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
-      if (forecast->stage_bytes[stage] > 0 && options->offload_encoders == GRAFT_TOGGLE_ON)
-        print_size("", _(stages[stage].title), forecast->stage_bytes[stage]);
+    for (const GraftStageUse *stage = forecast->stages; stage->name != NULL; stage++)
+      if (options->offload_encoders == GRAFT_TOGGLE_ON)
+        print_size("", stage->title, stage->bytes);
     print_size("", forecast->driver_measured ? _("Driver, by measurement") : _("Driver, reserved"),
                forecast->driver_bytes);
     print_size("", _("Free, after the driver"), forecast->vram.free);
@@ -299,11 +287,12 @@ report_plan(const Arguments *arguments, GError **error)
                                            variant != NULL ? variant->name : NULL, "variant_reason",
                                            setup->model->variant_reason));
     json_object_set_new(plan, "int8_products", json_boolean(setup->device->int8));
-    json_object_set_new(
-      plan, "parameters",
-      json_pack("{s:I, s:I, s:I}", "denoiser", (json_int_t) parts[GRAFT_PART_DENOISER].parameters,
-                "text_encoder", (json_int_t) parts[GRAFT_PART_TEXT_ENCODER].parameters, "vae",
-                (json_int_t) parts[GRAFT_PART_VAE].parameters));
+    json_object_set_new(plan, "parameters",
+                        json_pack("{s:I, s:I, s:I}", "denoiser",
+                                  (json_int_t) parts[GRAFT_NETWORK_DENOISER].parameters,
+                                  "text_encoder",
+                                  (json_int_t) parts[GRAFT_NETWORK_TEXT_ENCODER].parameters, "vae",
+                                  (json_int_t) parts[GRAFT_NETWORK_VAE].parameters));
     for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
       g_autofree char *key = g_strdelimit(g_strdup(toggles[i]), "-", '_');
       json_object_set_new(plan, key, json_boolean(is_on(setup->options, toggles[i])));

@@ -23,11 +23,11 @@ static const char *const denoiser_prefixes[] = {
 /* The ends of text encoders, which a model that takes an earlier layer's output never runs. */
 static const char *const encoder_ends[] = {"final_layer_norm", "text_projection", "norm", NULL};
 
-GraftPartKind
+GraftNetworkRole
 graft_layer_part(const GraftModel *model, const GraftLayer *layer)
 {
   g_autofree char *component = g_strndup(layer->path, strcspn(layer->path, "."));
-  GraftPartKind part = 0;
+  GraftNetworkRole part = 0;
 
   while (g_strcmp0(component, model->family->parts[part].folder) != 0)
     part++;
@@ -50,7 +50,7 @@ within_part(const GraftLayer *layer)
 static char *
 native_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
-  GraftPartKind part = graft_layer_part(model, layer);
+  GraftNetworkRole part = graft_layer_part(model, layer);
   GraftNativeName native =
     layer->is_tensor ? graft_key_map_apply(model->family->parts[part].native,
                                            model->parts[part].config->root, within_part(layer))
@@ -67,7 +67,7 @@ spell(const GraftModel *model, const GraftLayer *layer, const char *prefix, gboo
 {
   *target = (GraftLoraTarget){layer, .shares = 1};
 
-  g_autofree char *name = native || graft_layer_part(model, layer) != GRAFT_PART_DENOISER
+  g_autofree char *name = native || graft_layer_part(model, layer) != GRAFT_NETWORK_DENOISER
                             ? native_name(model, layer, target)
                             : g_strdup(within_part(layer));
   return g_strconcat(prefix, ".", name, NULL);
@@ -103,7 +103,7 @@ char *
 graft_lora_unfused_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
   if (model->family->lora.prefers_kohya || model->family->lora.all_are_native ||
-      graft_layer_part(model, layer) != GRAFT_PART_DENOISER)
+      graft_layer_part(model, layer) != GRAFT_NETWORK_DENOISER)
     return graft_lora_kohya_name(model, layer, target);
   return g_strdelimit(spell(model, layer, "lycoris", FALSE, target), ".", '_');
 }
@@ -141,11 +141,11 @@ add_all(GraftLoraNames *names, const GraftModel *model, const GPtrArray *layers)
 {
   for (guint i = 0; i < layers->len; i++) {
     const GraftLayer *layer = layers->pdata[i];
-    GraftPartKind part = graft_layer_part(model, layer);
+    GraftNetworkRole part = graft_layer_part(model, layer);
     GraftLoraTarget target;
 
     add(names->targets[part], within_part(layer), (GraftLoraTarget){layer, .shares = 1});
-    if (part == GRAFT_PART_DENOISER) {
+    if (part == GRAFT_NETWORK_DENOISER) {
       g_autofree char *native = native_name(model, layer, &target);
       add(names->targets[part], native, target);
     }
@@ -236,10 +236,11 @@ graft_lora_names_find(const GraftLoraNames *names, const char *name, const char 
   int end = 0;
 
   if (!g_regex_match(names->encoder, flat, 0, &match))
-    return find_in_denoiser(names->targets[GRAFT_PART_DENOISER], flat, endings);
+    return find_in_denoiser(names->targets[GRAFT_NETWORK_DENOISER], flat, endings);
 
-  GraftPartKind part = g_match_info_get_match_count(match) > 1 ? GRAFT_PART_SECOND_TEXT_ENCODER
-                                                               : GRAFT_PART_TEXT_ENCODER;
+  GraftNetworkRole part = g_match_info_get_match_count(match) > 1
+                            ? GRAFT_NETWORK_SECOND_TEXT_ENCODER
+                            : GRAFT_NETWORK_TEXT_ENCODER;
   g_match_info_fetch_pos(match, 0, NULL, &end);
   return find_in_encoder(names, names->targets[part], flat + end, endings);
 }

@@ -335,7 +335,7 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
   if (carried != NULL)
     graft_lora_gains_to_lengths(carried, kept);
   if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the GPU needs */
-    graft_model_rest(setup->model, GRAFT_PART_DENOISER);
+    graft_model_rest(setup->model, GRAFT_NETWORK_DENOISER);
 
   g_array_set_clear_func(entries, entry_clear);
   if (graft_has_native_layout(setup->model)) {

@@ -172,9 +172,9 @@ graft_catalogue_list(const char *const *folders)
 }
 
 GStrv
-graft_catalogue_list_parts(const char *model, GraftPartKind part)
+graft_catalogue_list_parts(const char *model, GraftNetworkRole part)
 {
-  const char *const *shelves = part == GRAFT_PART_VAE
+  const char *const *shelves = part == GRAFT_NETWORK_VAE
                                  ? GRAFT_STRINGS("vae", "VAE")
                                  : GRAFT_STRINGS("text_encoders", "clip", "text_encoder");
   const char *models = model != NULL ? g_strrstr(model, "/models/") : NULL;

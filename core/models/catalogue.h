@@ -21,7 +21,7 @@ gboolean graft_catalogue_is_weights_file(const char *path);
 
 /* The files and folders for @part, a text encoder or a VAE, in the installation that holds the file
  * @model. */
-GStrv graft_catalogue_list_parts(const char *model, GraftPartKind part);
+GStrv graft_catalogue_list_parts(const char *model, GraftNetworkRole part);
 
 /* The first good base that anyone may download and that fits in @vram bytes, if need be by
  * offloading, or else the lightest. @skill is 0, or the one flag for editing, moving or acting. */

@@ -14,13 +14,13 @@ typedef struct GraftNativeCheckpoint GraftNativeCheckpoint;
 typedef struct GraftPolicy GraftPolicy;
 
 typedef enum {
-  GRAFT_PART_TEXT_ENCODER,
-  GRAFT_PART_SECOND_TEXT_ENCODER, /* few families have one */
-  GRAFT_PART_VAE,
-  GRAFT_PART_IMAGE_ENCODER, /* for the first frame of a clip */
-  GRAFT_PART_DENOISER,
+  GRAFT_NETWORK_TEXT_ENCODER,
+  GRAFT_NETWORK_SECOND_TEXT_ENCODER, /* few families have one */
+  GRAFT_NETWORK_VAE,
+  GRAFT_NETWORK_IMAGE_ENCODER, /* for the first frame of a clip */
+  GRAFT_NETWORK_DENOISER,
   GRAFT_N_PARTS,
-} GraftPartKind;
+} GraftNetworkRole;
 
 /* One of a model's networks. It is only ever a description and a mapped file: what is on a device,
  * and when, is for plans to say. */

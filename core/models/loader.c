@@ -147,7 +147,7 @@ start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError 
   if (!graft_path_exists(source->model, "tokenizer"))
     loader->pipeline.tokenizers = family->native_checkpoint->tokenizers;
   return graft_native_checkpoint_open(model, loader->main,
-                                      source->lender != NULL ? GRAFT_PART_DENOISER : 0,
+                                      source->lender != NULL ? GRAFT_NETWORK_DENOISER : 0,
                                       depth == GRAFT_LOAD_ALL, error)
            ? g_steal_pointer(&model)
            : NULL;
@@ -185,7 +185,7 @@ start_from_file(Loader *loader, GError **error)
   GraftPipelineConfig *pipeline = &loader->pipeline;
   GraftPart denoiser = {0};
 
-  loader->file = graft_single_file_open(path, GRAFT_PART_DENOISER, error);
+  loader->file = graft_single_file_open(path, GRAFT_NETWORK_DENOISER, error);
 
   const GraftFamily *family =
     loader->file != NULL ? graft_single_file_recognise(loader->file, pipeline, &denoiser, error)
@@ -198,7 +198,7 @@ start_from_file(Loader *loader, GError **error)
   g_autoptr(GraftModel) model =
     new_model(loader, family, graft_config_new(path, json_incref(pipeline->index)));
   model->scheduler = graft_config_new(path, json_incref(pipeline->scheduler));
-  model->parts[GRAFT_PART_DENOISER] = denoiser;
+  model->parts[GRAFT_NETWORK_DENOISER] = denoiser;
   if (!choose_variant(loader, model, error))
     return NULL;
   if (model->variant == NULL || model->variant_reason != NULL)
@@ -269,11 +269,11 @@ explain_download(const Loader *loader, int part, GError **error)
 
   if (loader->file == NULL || loader->own[part] != NULL)
     return;
-  if (part == GRAFT_PART_VAE)
+  if (part == GRAFT_NETWORK_VAE)
     g_prefix_error(error, _("“%s” has no VAE, and --vae gives none. "), path);
-  else if (part == GRAFT_PART_IMAGE_ENCODER)
+  else if (part == GRAFT_NETWORK_IMAGE_ENCODER)
     g_prefix_error(error, _("“%s” has no image encoder, and --image-encoder gives none. "), path);
-  else if (part == GRAFT_PART_TEXT_ENCODER)
+  else if (part == GRAFT_NETWORK_TEXT_ENCODER)
     g_prefix_error(error, _("“%s” has no text encoder, and --text-encoder gives none. "), path);
   else
     g_prefix_error(error, _("“%s” has no second text encoder. "), path);
@@ -283,13 +283,13 @@ explain_download(const Loader *loader, int part, GError **error)
 static json_t *
 usual_vae(const Loader *loader, const GraftModel *model)
 {
-  const char *constants = loader->pipeline.constants[GRAFT_PART_VAE];
+  const char *constants = loader->pipeline.constants[GRAFT_NETWORK_VAE];
 
   if (loader->file != NULL)
     return constants != NULL ? graft_constants(constants) : NULL;
 
   g_autoptr(GraftConfig) config = graft_repository_config(
-    loader->main, model->family->parts[GRAFT_PART_VAE].folder, "config.json", NULL);
+    loader->main, model->family->parts[GRAFT_NETWORK_VAE].folder, "config.json", NULL);
   return config != NULL ? json_incref(config->root) : NULL;
 }
 
@@ -297,7 +297,7 @@ usual_vae(const Loader *loader, const GraftModel *model)
 static gboolean
 keep_latent_scale(const Loader *loader, const GraftModel *model, GError **error)
 {
-  const GraftConfig *config = model->parts[GRAFT_PART_VAE].config;
+  const GraftConfig *config = model->parts[GRAFT_NETWORK_VAE].config;
   g_autoptr(json_t) usual = usual_vae(loader, model);
 
   for (const char *const *key = GRAFT_STRINGS("scaling_factor", "shift_factor"); *key != NULL;
@@ -320,17 +320,18 @@ static gboolean
 has_second_encoder(const Loader *loader, const GraftModel *model)
 {
   const char *source = loader->source.text_encoder;
-  GraftRepository *first = loader->own[GRAFT_PART_TEXT_ENCODER];
+  GraftRepository *first = loader->own[GRAFT_NETWORK_TEXT_ENCODER];
 
   if (is_file(source)) {
     g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, NULL);
     return file != NULL &&
-           graft_single_file_has(file, model->family, GRAFT_PART_SECOND_TEXT_ENCODER);
+           graft_single_file_has(file, model->family, GRAFT_NETWORK_SECOND_TEXT_ENCODER);
   }
 
   g_autoptr(GraftConfig) config =
-    first != NULL && *loader->folders[GRAFT_PART_TEXT_ENCODER] != '\0'
-      ? graft_repository_config(first, model->family->parts[GRAFT_PART_SECOND_TEXT_ENCODER].folder,
+    first != NULL && *loader->folders[GRAFT_NETWORK_TEXT_ENCODER] != '\0'
+      ? graft_repository_config(first,
+                                model->family->parts[GRAFT_NETWORK_SECOND_TEXT_ENCODER].folder,
                                 "config.json", NULL)
       : NULL;
   return config != NULL;
@@ -340,12 +341,13 @@ has_second_encoder(const Loader *loader, const GraftModel *model)
 static gboolean
 find_part(Loader *loader, GraftModel *model, int part, GError **error)
 {
-  gboolean is_text = part == GRAFT_PART_TEXT_ENCODER ||
-                     (part == GRAFT_PART_SECOND_TEXT_ENCODER && has_second_encoder(loader, model));
-  const char *own = is_text                            ? loader->source.text_encoder
-                    : part == GRAFT_PART_VAE           ? loader->source.vae
-                    : part == GRAFT_PART_IMAGE_ENCODER ? loader->source.image_encoder
-                                                       : NULL;
+  gboolean is_text =
+    part == GRAFT_NETWORK_TEXT_ENCODER ||
+    (part == GRAFT_NETWORK_SECOND_TEXT_ENCODER && has_second_encoder(loader, model));
+  const char *own = is_text                               ? loader->source.text_encoder
+                    : part == GRAFT_NETWORK_VAE           ? loader->source.vae
+                    : part == GRAFT_NETWORK_IMAGE_ENCODER ? loader->source.image_encoder
+                                                          : NULL;
 
   loader->folders[part] = model->family->parts[part].folder;
   if (is_file(own)) {
@@ -357,9 +359,9 @@ find_part(Loader *loader, GraftModel *model, int part, GError **error)
     return read_from_file(loader, model, part, loader->file, error);
   if (own != NULL && !open_own_repository(loader, part, own, error)) {
     g_prefix_error(error, "%s: ",
-                   is_text                  ? "--text-encoder"
-                   : part == GRAFT_PART_VAE ? "--vae"
-                                            : "--image-encoder");
+                   is_text                     ? "--text-encoder"
+                   : part == GRAFT_NETWORK_VAE ? "--vae"
+                                               : "--image-encoder");
     return FALSE;
   }
 
@@ -369,7 +371,7 @@ find_part(Loader *loader, GraftModel *model, int part, GError **error)
     explain_download(loader, part, error);
     return FALSE;
   }
-  return own == NULL || part != GRAFT_PART_VAE || keep_latent_scale(loader, model, error);
+  return own == NULL || part != GRAFT_NETWORK_VAE || keep_latent_scale(loader, model, error);
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -441,7 +443,7 @@ borrow(GraftModel *model, GraftModelSource source, GError **error)
   if (model->family != source.lender->family)
     return graft_refuse(error, _("“%s” is not of the family of %s."), source.model,
                         source.lender->title);
-  memcpy(model->parts, source.lender->parts, GRAFT_PART_DENOISER * sizeof(GraftPart));
+  memcpy(model->parts, source.lender->parts, GRAFT_NETWORK_DENOISER * sizeof(GraftPart));
   model->borrows = TRUE;
   return TRUE;
 }
@@ -464,14 +466,14 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
   if (!family->configure(model, error) ||
       (depth != GRAFT_LOAD_SHAPES && !model->borrows && !load_tokenizers(loader, model, error)))
     return NULL;
-  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
+  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
     if (family->parts[part].folder != NULL && model->parts[part].weights == NULL &&
         !map_weights(loader, model, part, depth, error))
       return NULL;
-  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
+  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
     if (family->parts[part].folder != NULL)
       model->parts[part].conversion = graft_conversion_new(
-        part == GRAFT_PART_VAE ? GRAFT_STORAGE_AS_STORED : loader->source.storage);
+        part == GRAFT_NETWORK_VAE ? GRAFT_STORAGE_AS_STORED : loader->source.storage);
   /* --distilled or the file's own config may have overruled the guess. */
   if (model->variant != NULL && model->variant->is_distilled != (model->distilled != NULL)) {
     model->variant = NULL;

@@ -8,7 +8,7 @@ const GraftFamily *const graft_families[] = {
   &graft_family_wan_i2v, &graft_family_dreamzero, NULL};
 
 static gboolean
-has_part(const GraftModel *model, GraftPartKind part)
+has_part(const GraftModel *model, GraftNetworkRole part)
 {
   return model->family->parts[part].folder != NULL;
 }
@@ -74,7 +74,7 @@ survey_denoiser(GraftModel *model, GraftScope scope, GraftDenoiserInputs in)
 static void
 find_whole_layers(GraftModel *model)
 {
-  GraftWeights *weights = model->parts[GRAFT_PART_DENOISER].weights;
+  GraftWeights *weights = model->parts[GRAFT_NETWORK_DENOISER].weights;
   const char *pattern = model->family->targets.whole;
 
   for (guint i = 0; pattern != NULL && i < model->layers->len; i++) {
@@ -96,11 +96,11 @@ graft_model_list_layers(GraftModel *model, GError **error)
   g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
   GraftScope scopes[GRAFT_N_PARTS];
   const GraftFamily *family = model->family;
-  GraftWeights *denoiser = model->parts[GRAFT_PART_DENOISER].weights;
+  GraftWeights *denoiser = model->parts[GRAFT_NETWORK_DENOISER].weights;
 
   for (int part = 0; part < GRAFT_N_PARTS; part++) {
     scopes[part] = graft_model_scope(model, part, graph, NULL);
-    if (part == GRAFT_PART_DENOISER || model->comfy_prefixes[part] != NULL) {
+    if (part == GRAFT_NETWORK_DENOISER || model->comfy_prefixes[part] != NULL) {
       scopes[part].layers = model->layers;
       scopes[part].tensors = model->tensors;
     }
@@ -114,23 +114,24 @@ graft_model_list_layers(GraftModel *model, GError **error)
     &shape,
     graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, shape.size, 1)),
     .text = family->encode_text(model, scopes, shape.text_capacity)};
-  guint first = count_parameters(&model->parts[GRAFT_PART_TEXT_ENCODER], graph, 0);
+  guint first = count_parameters(&model->parts[GRAFT_NETWORK_TEXT_ENCODER], graph, 0);
   family->encode_image(
-    model, scopes[GRAFT_PART_VAE],
+    model, scopes[GRAFT_NETWORK_VAE],
     graft_graph_input(graph, "pixels", GRAFT_F32, graft_pixel_shape(model, shape.size, 1)));
-  family->decode_image(model, scopes[GRAFT_PART_VAE], in.latents);
-  first = count_parameters(&model->parts[GRAFT_PART_VAE], graph, first);
+  family->decode_image(model, scopes[GRAFT_NETWORK_VAE], in.latents);
+  first = count_parameters(&model->parts[GRAFT_NETWORK_VAE], graph, first);
   if (graft_model_has_first_frame(model)) {
     GraftShape view = GRAFT_SHAPE(1, model->first_frame.side, model->first_frame.side, 3);
 
     in.first_frame.latents = in.latents;
-    in.first_frame.rows = family->encode_first_frame(
-      model, scopes[GRAFT_PART_IMAGE_ENCODER], graft_graph_input(graph, "view", GRAFT_F32, view));
-    first = count_parameters(&model->parts[GRAFT_PART_IMAGE_ENCODER], graph, first);
+    in.first_frame.rows =
+      family->encode_first_frame(model, scopes[GRAFT_NETWORK_IMAGE_ENCODER],
+                                 graft_graph_input(graph, "view", GRAFT_F32, view));
+    first = count_parameters(&model->parts[GRAFT_NETWORK_IMAGE_ENCODER], graph, first);
   }
-  survey_denoiser(model, scopes[GRAFT_PART_DENOISER], in);
+  survey_denoiser(model, scopes[GRAFT_NETWORK_DENOISER], in);
   find_whole_layers(model);
-  count_parameters(&model->parts[GRAFT_PART_DENOISER], graph, first);
+  count_parameters(&model->parts[GRAFT_NETWORK_DENOISER], graph, first);
   return graft_graph_check(graph, error) &&
          (denoiser == NULL || graft_weights_check_all_claimed(denoiser, error));
 }
@@ -147,7 +148,7 @@ void
 graft_model_free(GraftModel *model)
 {
   model->family->clear(model);
-  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
+  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
     graft_part_clear(&model->parts[part]);
   g_clear_pointer(&model->index, graft_config_free);
   g_clear_pointer(&model->scheduler, graft_config_free);
@@ -182,7 +183,7 @@ graft_model_conversion_bytes(const GraftModel *model)
 {
   guint64 bytes = 0;
 
-  for (int part = model->borrows ? GRAFT_PART_DENOISER : 0; part < GRAFT_N_PARTS; part++)
+  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
     if (model->parts[part].conversion != NULL)
       bytes += graft_conversion_disk_need(model->parts[part].conversion);
   return bytes;
@@ -195,7 +196,7 @@ graft_model_check_text_width(const GraftModel *model, int wanted, GError **error
          graft_refuse(error,
                       _("“%s” makes text %d wide, but the denoiser takes %d. Use this model’s own "
                         "text encoder."),
-                      model->parts[GRAFT_PART_TEXT_ENCODER].config->path, model->text.width,
+                      model->parts[GRAFT_NETWORK_TEXT_ENCODER].config->path, model->text.width,
                       wanted);
 }
 
@@ -206,11 +207,12 @@ graft_model_check_latent_channels(const GraftModel *model, int wanted, GError **
          graft_refuse(error,
                       _("“%s” has %d latent channels, but the denoiser takes %d. Use a VAE made "
                         "for this model."),
-                      model->parts[GRAFT_PART_VAE].config->path, model->latents.channels, wanted);
+                      model->parts[GRAFT_NETWORK_VAE].config->path, model->latents.channels,
+                      wanted);
 }
 
 void
-graft_model_rest(const GraftModel *model, GraftPartKind part)
+graft_model_rest(const GraftModel *model, GraftNetworkRole part)
 {
   if (has_part(model, part))
     graft_weights_evict(model->parts[part].weights);
@@ -219,7 +221,7 @@ graft_model_rest(const GraftModel *model, GraftPartKind part)
 }
 
 GraftScope
-graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,
+graft_model_scope(const GraftModel *model, GraftNetworkRole part, GraftGraph *graph,
                   const GraftLora *lora)
 {
   return (GraftScope){
@@ -246,7 +248,7 @@ graft_model_fingerprint(const GraftModel *model)
 }
 
 gboolean
-graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,
+graft_model_digest(const GraftModel *model, GraftNetworkRole part, GraftDigest *digest,
                    GCancellable *cancellable, GError **error)
 {
   if (!has_part(model, part))

@@ -55,17 +55,17 @@ gboolean graft_model_can_run(const GraftModel *model);
 guint64 graft_model_conversion_bytes(const GraftModel *model);
 
 /* The root of one part's names, for recording it into @graph. @lora may be NULL. */
-GraftScope graft_model_scope(const GraftModel *model, GraftPartKind part, GraftGraph *graph,
+GraftScope graft_model_scope(const GraftModel *model, GraftNetworkRole part, GraftGraph *graph,
                              const GraftLora *lora);
 
 /* Quick, and enough to tell models apart. */
 GraftDigest graft_model_fingerprint(const GraftModel *model);
 
 /* Lets the system take back a part's pages until they are next needed. */
-void graft_model_rest(const GraftModel *model, GraftPartKind part);
+void graft_model_rest(const GraftModel *model, GraftNetworkRole part);
 
 /* Covers a part's config and weights, if the model has that part. */
-gboolean graft_model_digest(const GraftModel *model, GraftPartKind part, GraftDigest *digest,
+gboolean graft_model_digest(const GraftModel *model, GraftNetworkRole part, GraftDigest *digest,
                             GCancellable *cancellable, GError **error);
 
 /* Adapters on the layers that @layers names: "attention", "linear", "all" or a pattern. If

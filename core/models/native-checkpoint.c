@@ -18,8 +18,9 @@ graft_native_checkpoint_recognise(const GraftConfig *config)
 static gboolean
 check_is_model(const GraftModel *model, const GraftWeights *denoiser, GError **error)
 {
-  const char *adapted = model->family->lora.native_prefix +
-                        strlen(model->family->native_checkpoint->parts[GRAFT_PART_DENOISER].prefix);
+  const char *adapted =
+    model->family->lora.native_prefix +
+    strlen(model->family->native_checkpoint->parts[GRAFT_NETWORK_DENOISER].prefix);
   g_autofree char *folder = g_path_get_dirname(model->index->path);
 
   return !graft_weights_has(denoiser, adapted) ||
@@ -30,7 +31,7 @@ check_is_model(const GraftModel *model, const GraftWeights *denoiser, GError **e
 }
 
 static gboolean
-open_part(GraftModel *model, GraftRepository *repository, GraftPartKind kind,
+open_part(GraftModel *model, GraftRepository *repository, GraftNetworkRole kind,
           gboolean needs_weights, GError **error)
 {
   const GraftNativeCheckpoint *native_checkpoint = model->family->native_checkpoint;
@@ -44,7 +45,7 @@ open_part(GraftModel *model, GraftRepository *repository, GraftPartKind kind,
     return FALSE;
   part->config = graft_config_new(model->index->path, json_object());
   if (part->weights != NULL) {
-    if (kind == GRAFT_PART_DENOISER && !check_is_model(model, part->weights, error))
+    if (kind == GRAFT_NETWORK_DENOISER && !check_is_model(model, part->weights, error))
       return FALSE;
     graft_weights_map_keys(part->weights,
                            key_map != NULL ? key_map
@@ -57,19 +58,19 @@ open_part(GraftModel *model, GraftRepository *repository, GraftPartKind kind,
 }
 
 gboolean
-graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository, GraftPartKind first,
+graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository, GraftNetworkRole first,
                              gboolean needs_weights, GError **error)
 {
   g_autoptr(GraftConfig) early = graft_config_new(model->index->path, json_object());
 
-  model->family->native_checkpoint->describe(model->index, GRAFT_PART_DENOISER,
+  model->family->native_checkpoint->describe(model->index, GRAFT_NETWORK_DENOISER,
                                              (GraftConfigInference){NULL, early});
   if (!graft_config_check(early, error)) /* before gigabytes are downloaded */
     return FALSE;
   if (!needs_weights)
     graft_repository_stay_offline(repository);
   model->scheduler = graft_config_new(model->index->path, json_object());
-  for (int part = GRAFT_PART_DENOISER; part >= (int) first; part--)
+  for (int part = GRAFT_NETWORK_DENOISER; part >= (int) first; part--)
     if (model->family->parts[part].folder != NULL &&
         !open_part(model, repository, part, needs_weights, error))
       return FALSE;

@@ -15,7 +15,7 @@ struct GraftNativeCheckpoint {
 
   /* Writes @part's config in diffusers' terms, from the native checkpoint's @whole one and from the
    * shapes of the weights. Those are NULL if they are not on disk. */
-  void (*describe)(const GraftConfig *whole, GraftPartKind part, GraftConfigInference measure);
+  void (*describe)(const GraftConfig *whole, GraftNetworkRole part, GraftConfigInference measure);
 
   /* What the config.json beside an adapter of its makers says of the scale; NaN if nothing. */
   double (*read_scale)(const json_t *config);
@@ -27,4 +27,5 @@ const GraftFamily *graft_native_checkpoint_recognise(const GraftConfig *config);
 /* Gives the parts of @model from the @first on their configs and weights. Its index is the native
  * checkpoint's config. Unless it @needs_weights, those that are not on disk are left out. */
 gboolean graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository,
-                                      GraftPartKind first, gboolean needs_weights, GError **error);
+                                      GraftNetworkRole first, gboolean needs_weights,
+                                      GError **error);

@@ -1,7 +1,7 @@
 #include "models/native-names.h"
 
 GraftNativeName
-graft_native_name(const GraftModel *model, GraftPartKind part, const char *path)
+graft_native_name(const GraftModel *model, GraftNetworkRole part, const char *path)
 {
   const GraftKeyMap *key_map = model->family->parts[part].native;
   g_autofree char *weight = g_strconcat(path, ".weight", NULL);

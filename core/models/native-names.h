@@ -6,4 +6,4 @@
 
 /* For the layer at @path within @part, without ".weight". Every CLIP gets the names that ComfyUI
  * and LoRA files have for it, "text_model.encoder.…", even where a checkpoint has OpenCLIP's. */
-GraftNativeName graft_native_name(const GraftModel *model, GraftPartKind part, const char *path);
+GraftNativeName graft_native_name(const GraftModel *model, GraftNetworkRole part, const char *path);

@@ -27,11 +27,11 @@ has_name_like(const GraftSafetensors *file, const char *prefix, const char *patt
 }
 
 static gboolean
-check_is_whole(const char *path, GraftPartKind part, GError **error)
+check_is_whole(const char *path, GraftNetworkRole part, GError **error)
 {
   g_autofree char *folder = g_path_get_dirname(path), *parent = g_path_get_dirname(folder);
 
-  if (part == GRAFT_PART_DENOISER && graft_path_exists(folder, "config.json") &&
+  if (part == GRAFT_NETWORK_DENOISER && graft_path_exists(folder, "config.json") &&
       graft_path_exists(parent, "model_index.json"))
     return graft_refuse(error, _("“%s” is a single file of a larger model. Give its folder, “%s”."),
                         path, parent);
@@ -79,7 +79,7 @@ compare_locations(const void *a, const void *b)
 /* A merge may hold several networks of a kind. One under the @usual prefix, which may be NULL, is
  * preferred. Otherwise, of a family's two text encoders of one kind, the second is the widest. */
 static Location
-locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
+locate(const GraftSafetensors *file, const GraftFamily *family, GraftNetworkRole part,
        const char *usual)
 {
   const GraftNetworkFile *network = family->files != NULL ? family->files->parts[part] : NULL;
@@ -103,14 +103,14 @@ locate(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind pa
     if (g_str_has_prefix(g_array_index(found, Location, i).mark->name, usual))
       return g_array_index(found, Location, i);
 
-  if (part == GRAFT_PART_SECOND_TEXT_ENCODER && network == family->files->parts[part - 1])
+  if (part == GRAFT_NETWORK_SECOND_TEXT_ENCODER && network == family->files->parts[part - 1])
     return found->len > 1 ? g_array_index(found, Location, found->len - 1) : (Location){0};
   return found->len > 0 ? g_array_index(found, Location, 0) : (Location){0};
 }
 
 /* What comes before the names of @part, in whichever family; NULL if the file has no such part. */
 static char *
-find_prefix(const GraftSafetensors *file, GraftPartKind part)
+find_prefix(const GraftSafetensors *file, GraftNetworkRole part)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     Location location = locate(file, *family, part, NULL);
@@ -122,7 +122,7 @@ find_prefix(const GraftSafetensors *file, GraftPartKind part)
 }
 
 GraftSafetensors *
-graft_single_file_open(const char *path, GraftPartKind part, GError **error)
+graft_single_file_open(const char *path, GraftNetworkRole part, GError **error)
 {
   g_autoptr(GraftSafetensors) file =
     check_is_whole(path, part, error) ? graft_safetensors_open(path, error) : NULL;
@@ -142,7 +142,7 @@ graft_single_file_open(const char *path, GraftPartKind part, GError **error)
       has_name_like(file, NULL, "[._](lora[._](A|B|up|down)|lokr_w1|hada_w1_a)\\b"))
     return graft_refuse_null(
       error,
-      part == GRAFT_PART_DENOISER
+      part == GRAFT_NETWORK_DENOISER
         ? _("“%s” is a LoRA, not a model. Give the model that it was made for.")
         : _("“%s” is a LoRA, not a part of a model. Check --vae and --text-encoder."),
       path);
@@ -150,7 +150,8 @@ graft_single_file_open(const char *path, GraftPartKind part, GError **error)
 }
 
 gboolean
-graft_single_file_has(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part)
+graft_single_file_has(const GraftSafetensors *file, const GraftFamily *family,
+                      GraftNetworkRole part)
 {
   return locate(file, family, part, NULL).mark != NULL;
 }
@@ -166,7 +167,7 @@ graft_single_file_add_stated(json_t *config, const GraftSafetensors *file, const
 
 /* What is wrong with the shapes stays in the config. */
 static gboolean
-measure(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
+measure(const GraftSafetensors *file, const GraftFamily *family, GraftNetworkRole part,
         Location location, const json_t *known, GraftPart *result, GError **error)
 {
   const GraftNetworkFile *network = family->files->parts[part];
@@ -186,18 +187,19 @@ measure(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind p
 }
 
 gboolean
-graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family, GraftPartKind part,
-                       const char *usual, const json_t *known, GraftPart *result, GError **error)
+graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family,
+                       GraftNetworkRole part, const char *usual, const json_t *known,
+                       GraftPart *result, GError **error)
 {
   Location location = locate(file, family, part, usual);
 
   if (location.mark != NULL)
     return measure(file, family, part, location, known, result, error) &&
            graft_config_check(result->config, error);
-  if (part == GRAFT_PART_VAE)
+  if (part == GRAFT_NETWORK_VAE)
     return graft_refuse(error, _("“%s” holds no VAE that fits this model. Check --vae."),
                         file->path);
-  if (part == GRAFT_PART_IMAGE_ENCODER)
+  if (part == GRAFT_NETWORK_IMAGE_ENCODER)
     return graft_refuse(
       error, _("“%s” holds no image encoder that fits this model. Check --image-encoder."),
       file->path);
@@ -211,8 +213,8 @@ refuse_unknown(const GraftSafetensors *file, GError **error)
   gboolean vae = FALSE, text_encoder = FALSE;
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    vae |= graft_single_file_has(file, *family, GRAFT_PART_VAE);
-    text_encoder |= graft_single_file_has(file, *family, GRAFT_PART_TEXT_ENCODER);
+    vae |= graft_single_file_has(file, *family, GRAFT_NETWORK_VAE);
+    text_encoder |= graft_single_file_has(file, *family, GRAFT_NETWORK_TEXT_ENCODER);
   }
   if (vae == text_encoder || has_name_like(file, NULL, "^model\\.diffusion_model\\."))
     return graft_refuse(error,
@@ -232,17 +234,17 @@ graft_single_file_recognise(const GraftSafetensors *file, GraftPipelineConfig *p
                             GraftPart *denoiser, GError **error)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    Location location = locate(file, *family, GRAFT_PART_DENOISER, "model.diffusion_model.");
+    Location location = locate(file, *family, GRAFT_NETWORK_DENOISER, "model.diffusion_model.");
 
     if (location.mark == NULL)
       continue;
-    if (!measure(file, *family, GRAFT_PART_DENOISER, location, NULL, denoiser, error))
+    if (!measure(file, *family, GRAFT_NETWORK_DENOISER, location, NULL, denoiser, error))
       return NULL;
 
     GraftConfigInference measured = {denoiser->weights, denoiser->config};
     if ((*family)->files->recognise(measured, file, pipeline)) {
-      if (pipeline->constants[GRAFT_PART_DENOISER] != NULL)
-        graft_infer_assume(measured, graft_constants(pipeline->constants[GRAFT_PART_DENOISER]));
+      if (pipeline->constants[GRAFT_NETWORK_DENOISER] != NULL)
+        graft_infer_assume(measured, graft_constants(pipeline->constants[GRAFT_NETWORK_DENOISER]));
       return graft_config_check(denoiser->config, error) ? *family : NULL;
     }
     graft_part_clear(denoiser);

@@ -37,7 +37,7 @@ struct GraftFamilyFiles {
 };
 
 /* Opens a file that is given for @part, and refuses one that can be no part of a model. */
-GraftSafetensors *graft_single_file_open(const char *path, GraftPartKind part, GError **error);
+GraftSafetensors *graft_single_file_open(const char *path, GraftNetworkRole part, GError **error);
 
 /* Tells the family from the content, and fills @pipeline and the @denoiser. Needs no network. */
 const GraftFamily *graft_single_file_recognise(const GraftSafetensors *file,
@@ -45,12 +45,12 @@ const GraftFamily *graft_single_file_recognise(const GraftSafetensors *file,
                                                GError **error);
 
 gboolean graft_single_file_has(const GraftSafetensors *file, const GraftFamily *family,
-                               GraftPartKind part);
+                               GraftNetworkRole part);
 
 /* Fills @result with the @part in @file, by preference the one under the @usual prefix. Its config
  * starts from @known. Both may be NULL. */
 gboolean graft_single_file_read(const GraftSafetensors *file, const GraftFamily *family,
-                                GraftPartKind part, const char *usual, const json_t *known,
+                                GraftNetworkRole part, const char *usual, const json_t *known,
                                 GraftPart *result, GError **error);
 
 /* A file may have a "config" in its metadata, with an object for each @folder that diffusers has.

@@ -71,7 +71,7 @@ static void
 fill_embeddings(const GraftModel *model, const GraftConditions *conditions, int sample,
                 void *values, gint64 count)
 {
-  GraftWeights *weights = model->parts[GRAFT_PART_TEXT_ENCODER].weights;
+  GraftWeights *weights = model->parts[GRAFT_NETWORK_TEXT_ENCODER].weights;
   const GraftStoredTensor *table =
     graft_weights_claim(weights, TABLE, graft_weights_shape(weights, TABLE, NULL), NULL);
   gint64 width = model->text.width;

@@ -68,8 +68,8 @@ typedef struct {
 } Traffic;
 
 static Traffic
-measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n_entries,
-                GraftStage stage, const GraftResidence *residence)
+measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n_entries, int stage,
+                const GraftResidence *residence)
 {
   Traffic most = {0};
 
@@ -134,7 +134,7 @@ house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
 
 /* With two blocks in the ring, one arrives while the other is recomputed and then derived. */
 static void
-arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries, GraftStage index,
+arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries, int index,
               const GraftResidence *weights, GraftWeightOffload streaming, gsize room)
 {
   GraftStageMemory *stage = &self->stages[index];
@@ -160,12 +160,11 @@ arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries
 static void
 add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entries, gsize room)
 {
-  GraftStageMemory *stage = &self->stages[GRAFT_STAGE_DENOISING];
+  GraftStageMemory *stage = &self->stages[GRAFT_MAIN_STAGE];
 
-  stage->alternates =
-    stage->unpacked > 0 && graft_stage_size(stage) + stage->unpacked <= room &&
-    measure_traffic(self, entries, n_entries, GRAFT_STAGE_DENOISING, &stage->residence)
-      .unpacks_from_home;
+  stage->alternates = stage->unpacked > 0 && graft_stage_size(stage) + stage->unpacked <= room &&
+                      measure_traffic(self, entries, n_entries, GRAFT_MAIN_STAGE, &stage->residence)
+                        .unpacks_from_home;
   if (stage->alternates)
     stage->unpacked *= 2;
 }
@@ -175,7 +174,7 @@ add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entri
 static void
 pin_some(GraftArrangement *self, const GraftResidence *weights, gsize room, gsize limit)
 {
-  GraftStageMemory *stage = &self->stages[GRAFT_STAGE_DENOISING];
+  GraftStageMemory *stage = &self->stages[GRAFT_MAIN_STAGE];
   gsize budget = MIN(room - room / 8, limit), passed = 0;
 
   for (guint i = 0; i < weights->homes->len; i++) {
@@ -201,18 +200,18 @@ pin_some(GraftArrangement *self, const GraftResidence *weights, gsize room, gsiz
 static void
 find_cold(GraftArrangement *self, gsize room)
 {
-  for (GraftStageMemory *stage = self->stages; stage < self->stages + GRAFT_N_STAGES; stage++) {
+  for (GraftStageMemory *stage = self->stages; stage < self->stages + GRAFT_MAX_STAGES; stage++) {
     stage->cold = stage->pageable > room ? stage->pageable : 0;
     room -= stage->pageable - stage->cold;
   }
 }
 
 static gboolean
-stage_stays(GraftStage stage, GraftOffload offload)
+stage_stays(int stage, GraftOffload offload)
 {
-  if (stage == GRAFT_STAGE_MODULATION_CACHE && offload.denoiser == GRAFT_OFFLOAD_ALL)
+  if (offload.stages[stage].is_of_main && offload.main == GRAFT_OFFLOAD_ALL)
     return FALSE;
-  return stage != GRAFT_STAGE_DENOISING && !offload.encoders;
+  return stage != GRAFT_MAIN_STAGE && !offload.swaps_stages;
 }
 
 GraftArrangement *
@@ -220,14 +219,14 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
                       guint n_entries, GraftOffload offload)
 {
   GraftArrangement *self = g_new0(GraftArrangement, 1);
-  GraftResidence weights[GRAFT_N_STAGES]; /* as they would lie if all had homes */
+  GraftResidence weights[GRAFT_MAX_STAGES]; /* as they would lie if all had homes */
   gsize others = 0;
 
   self->backend = backend;
   self->slot_sizes[GRAFT_SLOT_MASTERS] = n_parameters * sizeof(float);
   self->staying = new_residence();
   self->pinned = new_residence();
-  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++) {
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++) {
     self->stages[stage].residence = new_residence();
     weights[stage] = new_residence();
   }
@@ -240,24 +239,24 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
     self->parameters += graft_align(self->slot_sizes[slot]);
 
   gsize fixed = self->parameters + self->staying.size, room = spare(offload.budget, fixed);
-  for (GraftStage stage = GRAFT_N_STAGES; stage-- > 0;) {
+  for (int stage = GRAFT_MAX_STAGES; stage-- > 0;) {
     GraftWeightOffload streaming =
-      offload.visits[stage] ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_AS_NEEDED;
+      offload.stages[stage].is_streamed ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_AS_NEEDED;
 
     /* Unless the encoders come and go, their arenas must keep clear of the denoiser's weights. */
-    if (stage == GRAFT_STAGE_DENOISING && !offload.encoders)
+    if (stage == GRAFT_MAIN_STAGE && !offload.swaps_stages)
       self->stages[stage].arena = MAX(self->stages[stage].arena, others);
     arrange_stage(self, entries, n_entries, stage, &weights[stage],
-                  stage == GRAFT_STAGE_DENOISING ? offload.denoiser : streaming, room);
+                  stage == GRAFT_MAIN_STAGE ? offload.main : streaming, room);
     others = MAX(others, graft_stage_size(&self->stages[stage]));
   }
   add_second_area(self, entries, n_entries, room);
-  self->total = fixed + MAX(others, graft_stage_size(&self->stages[GRAFT_STAGE_DENOISING]));
+  self->total = fixed + MAX(others, graft_stage_size(&self->stages[GRAFT_MAIN_STAGE]));
   if (backend->pin != NULL)
-    pin_some(self, &weights[GRAFT_STAGE_DENOISING], spare(offload.host_budget, self->stash),
+    pin_some(self, &weights[GRAFT_MAIN_STAGE], spare(offload.host_budget, self->stash),
              spare(backend->pin_limit, self->stash));
   find_cold(self, spare(offload.host_budget, self->stash + self->pinned.size));
-  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
     clear_residence(&weights[stage]);
   return self;
 }
@@ -265,7 +264,7 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
 void
 graft_arrangement_free(GraftArrangement *arrangement)
 {
-  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
     clear_residence(&arrangement->stages[stage].residence);
   clear_residence(&arrangement->staying);
   clear_residence(&arrangement->pinned);

@@ -9,28 +9,26 @@
 
 #include "plan/plan.h"
 
-typedef enum {
-  GRAFT_STAGE_DENOISING,
-  GRAFT_STAGE_TEXT,
-  GRAFT_STAGE_IMAGES,
-  GRAFT_STAGE_MODULATION_CACHE, /* layers of the denoiser that are needed only now and then */
-  GRAFT_STAGE_PREVIEW,          /* another denoiser, which only draws */
-  GRAFT_N_STAGES,
-} GraftStage;
+/* A stage is the plans that share their weights. Whoever admits the plans numbers the stages. The
+ * main one has the first claim to the device, since it runs in every step. */
+#define GRAFT_MAIN_STAGE 0
+#define GRAFT_MAX_STAGES 16
 
 typedef struct {
   const GraftPlan *plan;
-  GraftStage stage;
+  int stage;
   gboolean repeats; /* it is worth recording, where the device can */
 } GraftEntry;
 
 typedef enum { GRAFT_OFFLOAD_NONE, GRAFT_OFFLOAD_AS_NEEDED, GRAFT_OFFLOAD_ALL } GraftWeightOffload;
 
 typedef struct {
-  gboolean encoders; /* they come and go, rather than stay */
-  gboolean
-    visits[GRAFT_N_STAGES]; /* the stage runs in every step, so it must not push the denoiser out */
-  GraftWeightOffload denoiser;
+  GraftWeightOffload main;
+  gboolean swaps_stages; /* the other stages come and go, rather than stay */
+  struct {
+    gboolean is_streamed; /* it runs in every step, so it must not push the main stage out */
+    gboolean is_of_main;  /* it does not stay if all of the main stage's weights are offloaded */
+  } stages[GRAFT_MAX_STAGES];
   gsize budget; /* of the device, for all of this */
   gsize
     host_budget; /* for the stash, pinned weights, and the system's cache of the other weights */
@@ -50,7 +48,7 @@ typedef struct {
   gsize slot_sizes[GRAFT_N_SLOTS]; /* 0 for one that no plan uses */
   gsize parameters;
   GraftResidence staying;
-  GraftStageMemory stages[GRAFT_N_STAGES];
+  GraftStageMemory stages[GRAFT_MAX_STAGES];
   gsize total; /* above the budget if nothing less is possible */
 
   /* On the host, in pieces. */

@@ -24,7 +24,7 @@ run_step(GraftOpCheck *check, GraftBackend *backend, GError **error)
              graft_elements(tensor) * sizeof(float));
   }
 
-  graft_engine_admit(engine, (GraftEntry){check->plan, GRAFT_STAGE_DENOISING, .repeats = TRUE});
+  graft_engine_admit(engine, (GraftEntry){check->plan, GRAFT_MAIN_STAGE, .repeats = TRUE});
   if (!graft_engine_start(engine, (GraftOffload){.budget = G_MAXSIZE}, NULL, error))
     return FALSE;
   graft_engine_write_slot(engine, GRAFT_SLOT_MASTERS, check->slots[GRAFT_SLOT_MASTERS]);

@@ -24,7 +24,7 @@ output(GraftTensor *tensor, const char *port)
 }
 
 static GraftScope
-scope_of(const GraftPipeline *pipeline, GraftPartKind part, GraftGraph *graph)
+scope_of(const GraftPipeline *pipeline, GraftNetworkRole part, GraftGraph *graph)
 {
   GraftScope scope = graft_model_scope(pipeline->model, part, graph, pipeline->lora);
 
@@ -82,7 +82,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
       GRAFT_SHAPE(frame->batch, model->first_frame.rows, model->first_frame.width));
   }
 
-  GraftScope scope = scope_of(pipeline, GRAFT_PART_DENOISER, graph);
+  GraftScope scope = scope_of(pipeline, GRAFT_NETWORK_DENOISER, graph);
   if (pipeline->modulation_cache.is_used)
     in.modulations =
       input_activations(graph, "adaptations", GRAFT_SHAPE(frame->batch, model->modulation_width));
@@ -153,7 +153,7 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
   gboolean is_encoder = graft_work_is_for_images(work.kind) || work.kind == GRAFT_WORK_ENCODE_TEXT;
   GraftGraph *graph = graft_graph_new(is_encoder ? graft_safe_precision(precision) : precision);
   GraftSize size = work.shape.size;
-  GraftScope vae = scope_of(pipeline, GRAFT_PART_VAE, graph);
+  GraftScope vae = scope_of(pipeline, GRAFT_NETWORK_VAE, graph);
   GraftTensor *x = NULL;
 
   graph->int8 = pipeline->device->int8 && !is_encoder;
@@ -176,12 +176,12 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
     x = input_activations(graph, "view",
                           GRAFT_SHAPE(1, model->first_frame.side, model->first_frame.side, 3));
     output(model->family->encode_first_frame(
-             model, scope_of(pipeline, GRAFT_PART_IMAGE_ENCODER, graph), x),
+             model, scope_of(pipeline, GRAFT_NETWORK_IMAGE_ENCODER, graph), x),
            "opening_rows");
     break;
   case GRAFT_WORK_MODULATIONS:
-    output(model->family->embed_modulations(model, scope_of(pipeline, GRAFT_PART_DENOISER, graph),
-                                            &work.shape),
+    output(model->family->embed_modulations(
+             model, scope_of(pipeline, GRAFT_NETWORK_DENOISER, graph), &work.shape),
            "adaptations");
     break;
   case GRAFT_WORK_DORA_NORMS:

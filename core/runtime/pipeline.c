@@ -102,7 +102,7 @@ graft_pipeline_free(GraftPipeline *pipeline)
   g_free(pipeline);
 }
 
-static GraftStage
+static int
 stage_of(const GraftPipeline *pipeline, GraftWorkKind kind)
 {
   if (kind == GRAFT_WORK_ENCODE_TEXT)
@@ -111,7 +111,7 @@ stage_of(const GraftPipeline *pipeline, GraftWorkKind kind)
     return GRAFT_STAGE_IMAGES;
   if (kind == GRAFT_WORK_MODULATIONS)
     return GRAFT_STAGE_MODULATION_CACHE;
-  return pipeline->model != pipeline->reader ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING;
+  return pipeline->model != pipeline->reader ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISER;
 }
 
 void
@@ -214,7 +214,7 @@ graft_pipeline_start(GraftPipeline *pipeline, const GraftProgress *progress, GEr
        !fill_parameters(pipeline, graft_progress_cancellable(progress), error)))
     return FALSE;
   if (pipeline->device->backend->map == NULL) { /* the device has its own copy now */
-    graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
+    graft_model_rest(pipeline->model, GRAFT_NETWORK_DENOISER);
     graft_pipeline_rest_encoders(pipeline);
   }
   return TRUE;
@@ -351,7 +351,8 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
 }
 
 GraftDigest
-graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPartKind part, GraftDigest digest)
+graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftNetworkRole part,
+                             GraftDigest digest)
 {
   for (gsize i = 0; i < G_N_ELEMENTS(pipeline->frozen.loras); i++) {
     const GraftLora *lora = pipeline->frozen.loras[i];
@@ -378,6 +379,6 @@ graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPartKind part, 
 void
 graft_pipeline_rest_encoders(GraftPipeline *pipeline)
 {
-  for (GraftPartKind part = 0; part < GRAFT_PART_DENOISER; part++)
+  for (GraftNetworkRole part = 0; part < GRAFT_NETWORK_DENOISER; part++)
     graft_model_rest(pipeline->reader, part);
 }

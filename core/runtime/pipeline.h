@@ -6,6 +6,7 @@
 #include "models/model.h"
 #include "plan/engine.h"
 #include "runtime/device.h"
+#include "runtime/stage.h"
 
 /* The kinds of work, with their ports. */
 typedef enum {
@@ -139,7 +140,7 @@ GraftImage *graft_pipeline_decode_image(GraftPipeline *pipeline, const float *la
                                         GraftSize size, GCancellable *cancellable, GError **error);
 
 /* Continues @digest with what the frozen LoRAs do to @part. */
-GraftDigest graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftPartKind part,
+GraftDigest graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftNetworkRole part,
                                          GraftDigest digest);
 
 /* Lets the system take back the encoders' pages until they are next needed. */

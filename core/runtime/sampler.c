@@ -183,7 +183,7 @@ encode(GraftPipeline *pipeline, const char *prompt, GCancellable *cancellable, G
   g_autofree Encoding *encoding = g_malloc(sizeof *encoding + count * sizeof(float));
 
   /* The denoiser and the encoder then never fill memory together. */
-  graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
+  graft_model_rest(pipeline->model, GRAFT_NETWORK_DENOISER);
   encoding->length = tokens.length;
   return graft_pipeline_encode_text(pipeline, &tokens, encoding->values, cancellable, error)
            ? g_steal_pointer(&encoding)

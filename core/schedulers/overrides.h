@@ -1,13 +1,7 @@
 /* Choices about a model that its files leave open, or get wrong. Zeros leave each to the model. */
 #pragma once
 
-typedef enum { GRAFT_TOGGLE_AUTO, GRAFT_TOGGLE_ON, GRAFT_TOGGLE_OFF } GraftToggle;
-
-static inline int
-graft_toggle_or(GraftToggle toggle, int otherwise)
-{
-  return toggle == GRAFT_TOGGLE_AUTO ? otherwise : toggle == GRAFT_TOGGLE_ON;
-}
+#include "base/toggle.h"
 
 typedef enum { GRAFT_PREDICTS_AUTO, GRAFT_PREDICTS_NOISE, GRAFT_PREDICTS_VELOCITY } GraftPrediction;
 

@@ -187,7 +187,7 @@ graft_pin_weights(GraftPipeline *pipeline, const GraftChannel *channel, GError *
   if (!graft_engine_pin(pipeline->engine, &unpinned, &channel->progress, error))
     return FALSE;
   if (pipeline->device->gpu >= 0)
-    graft_model_rest(pipeline->model, GRAFT_PART_DENOISER);
+    graft_model_rest(pipeline->model, GRAFT_NETWORK_DENOISER);
 
   g_autofree char *size = g_format_size_full(unpinned, G_FORMAT_SIZE_IEC_UNITS);
   if (unpinned > 0)

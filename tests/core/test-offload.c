@@ -73,7 +73,7 @@ random_offloaded(guint32 seed)
   self.plan = graft_plan_new(random_graph(chance, GRAFT_BF16), self.backend, settings, NULL);
 
   GraftEntry entry = {.plan = self.plan};
-  GraftOffload offload = {.denoiser = GRAFT_OFFLOAD_ALL,
+  GraftOffload offload = {.main = GRAFT_OFFLOAD_ALL,
                           .budget = self.plan->arena_size + g_rand_int_range(chance, 0, 6000)};
   self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
   self.routed = graft_arrangement_bind(self.arrangement, &entry);
@@ -94,7 +94,7 @@ random_quantised(guint32 seed, gsize budget)
   self.plan = graft_plan_new(random_graph(chance, GRAFT_E4M3), self.backend, settings, NULL);
 
   GraftEntry entry = {.plan = self.plan};
-  GraftOffload offload = {.denoiser = GRAFT_OFFLOAD_AS_NEEDED, .budget = budget};
+  GraftOffload offload = {.main = GRAFT_OFFLOAD_AS_NEEDED, .budget = budget};
   self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
   self.routed = graft_arrangement_bind(self.arrangement, &entry);
   g_assert_true(graft_plan_verify(self.routed, self.backend, NULL));
@@ -280,7 +280,7 @@ test_unpacking_overlaps_where_there_is_room(void)
     /* The second area is the first thing to go. */
     g_assert_cmpint(count_overlaps(tight.routed, &unpacked), ==, 0);
     g_assert_cmpuint(tight.arrangement->total, ==, total - area);
-    g_assert_cmpuint(tight.arrangement->stages[GRAFT_STAGE_DENOISING].streamed, ==, 0);
+    g_assert_cmpuint(tight.arrangement->stages[GRAFT_MAIN_STAGE].streamed, ==, 0);
 
     g_assert_cmpfloat(graft_plan_time(exact.routed, slow_memory).seconds, ==,
                       graft_plan_time(tight.routed, slow_memory).seconds);
@@ -298,7 +298,7 @@ test_unpacking_aside_leaves_the_ring_alone(void)
 
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
     g_auto(Offloaded) roomy = random_quantised(seed, ROOMY);
-    const GraftResidence *all = &roomy.arrangement->stages[GRAFT_STAGE_DENOISING].residence;
+    const GraftResidence *all = &roomy.arrangement->stages[GRAFT_MAIN_STAGE].residence;
     gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
     int unpacked;
 

@@ -66,10 +66,10 @@ record(const GraftModel *model)
     &frame, graft_graph_input(graph, "latents", GRAFT_F32, GRAFT_SHAPE(1, 8, 8, 16)),
     .text = model->family->encode_text(model, scopes, frame.text_capacity)};
   model->family->encode_image(
-    model, scopes[GRAFT_PART_VAE],
+    model, scopes[GRAFT_NETWORK_VAE],
     graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3)));
-  model->family->decode_image(model, scopes[GRAFT_PART_VAE], in.latents);
-  model->family->predict(model, scopes[GRAFT_PART_DENOISER], &in);
+  model->family->decode_image(model, scopes[GRAFT_NETWORK_VAE], in.latents);
+  model->family->predict(model, scopes[GRAFT_NETWORK_DENOISER], &in);
   return graph;
 }
 
@@ -97,7 +97,7 @@ write_weights(const GraftModel *model, const GraftGraph *graph, int part, const 
       add_random(file, name + strlen(prefix), tensor->shape,
                  tensor->shape.rank == 1 && g_str_has_suffix(name, "weight"));
   }
-  if (part == GRAFT_PART_VAE) {
+  if (part == GRAFT_NETWORK_VAE) {
     add_random(file, "bn.running_mean", GRAFT_SHAPE(16), 0);
     add_random(file, "bn.running_var", GRAFT_SHAPE(16), 1);
   }

@@ -16,14 +16,6 @@ static const struct {
   {N_("Other"), "#9a9996", offsetof(GraftMemoryUse, other)},
 };
 
-static const char *const stage_titles[GRAFT_N_STAGES] = {
-  [GRAFT_STAGE_DENOISING] = N_("Training and drawing"),
-  [GRAFT_STAGE_TEXT] = N_("Encoding text"),
-  [GRAFT_STAGE_IMAGES] = N_("Running the VAE"),
-  [GRAFT_STAGE_MODULATION_CACHE] = N_("Preparing timesteps"),
-  [GRAFT_STAGE_PREVIEW] = N_("Drawing previews"),
-};
-
 struct _GraftForecastPanel {
   AdwBin parent;
   GraftDraft *draft;
@@ -130,9 +122,8 @@ add_memory(GraftForecastPanel *self, const GraftForecast *forecast)
   }
   if (on_gpu && self->draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
     add_heading(self, _("Graphics memory by phase"));
-    for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
-      if (forecast->stage_bytes[stage] > 0)
-        add_figure(self, _(stage_titles[stage]), size_text(forecast->stage_bytes[stage]));
+    for (const GraftStageUse *stage = forecast->stages; stage->name != NULL; stage++)
+      add_figure(self, stage->title, size_text(stage->bytes));
   }
   add_heading(self, _("Besides"));
   if (on_gpu) {

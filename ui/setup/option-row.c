@@ -186,7 +186,7 @@ fill_menu(GtkMenuButton *button, gpointer data)
   gboolean vae = g_str_equal(self->option->key, "vae");
   g_auto(GStrv) files = graft_catalogue_list_parts(
     vae || g_str_equal(self->option->key, "text-encoder") ? self->draft->options->model : NULL,
-    vae ? GRAFT_PART_VAE : GRAFT_PART_TEXT_ENCODER);
+    vae ? GRAFT_NETWORK_VAE : GRAFT_NETWORK_TEXT_ENCODER);
   g_autoptr(GMenu) nearby = g_menu_new();
   g_autoptr(GMenu) menu = graft_menu(_("Choose a _File…"), "row.choose-file",
                                      _("Choose a F_older…"), "row.choose-folder", NULL);

@@ -4,8 +4,8 @@
 #include "base/digest.h"
 #include "base/limits.h"
 #include "base/random.h"
+#include "base/toggle.h"
 #include "io/video/video.h"
-#include "schedulers/overrides.h"
 
 #define GRAFT_MAX_CAMERAS 3
 

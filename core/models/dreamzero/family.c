@@ -40,7 +40,7 @@ weigh(float timestep)
 static gboolean
 configure_chunks(GraftModel *model, GError **error)
 {
-  GraftConfig *config = model->parts[GRAFT_PART_DENOISER].config;
+  GraftConfig *config = model->parts[GRAFT_NETWORK_DENOISER].config;
   GraftVideoSpec *video = &model->video;
   int chunks = graft_config_int(config, "max_chunk_size", -1, 1, GRAFT_MAX_CHUNKS);
   int multiple = model->latents.multiple;
@@ -130,10 +130,11 @@ const GraftFamily graft_family_dreamzero = {
   .model_size = sizeof(GraftDreamZero),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, NULL, NULL},
-      [GRAFT_PART_VAE] = {"vae", "model", NULL, NULL, NULL},
-      [GRAFT_PART_IMAGE_ENCODER] = {"image_encoder", "model", NULL, NULL, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "model", "lora_unet", NULL, &graft_dreamzero_key_map},
+      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, NULL, NULL},
+      [GRAFT_NETWORK_VAE] = {"vae", "model", NULL, NULL, NULL},
+      [GRAFT_NETWORK_IMAGE_ENCODER] = {"image_encoder", "model", NULL, NULL, NULL},
+      [GRAFT_NETWORK_DENOISER] = {"transformer", "model", "lora_unet", NULL,
+                                  &graft_dreamzero_key_map},
     },
   .targets = {ATTENTION, ATTENTION "|\\.ffn\\.", "\\.blocks\\.",
               "\\.(action_encoder|state_encoder|action_decoder)\\."},

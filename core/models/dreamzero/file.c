@@ -62,30 +62,30 @@ describe_transformer(json_t *settings, GraftConfigInference m)
 /* The encoders' sizes are in no config. Their depths are not measured, so that one that lacks its
  * last layers is refused. */
 static void
-describe(const GraftConfig *whole, GraftPartKind part, GraftConfigInference m)
+describe(const GraftConfig *whole, GraftNetworkRole part, GraftConfigInference m)
 {
   json_t *settings = find_settings(whole->root);
   json_t *layers = json_object_get(json_object_get(settings, "text_encoder_cfg"), "num_layers");
   const char *published[GRAFT_N_PARTS] = {
-    [GRAFT_PART_TEXT_ENCODER] =
+    [GRAFT_NETWORK_TEXT_ENCODER] =
       "{'vocab_size': 256384, 'd_model': 4096, 'd_ff': 10240, 'num_heads': 64, 'd_kv': 64}",
-    [GRAFT_PART_VAE] = graft_causal_vae_constants,
-    [GRAFT_PART_IMAGE_ENCODER] =
+    [GRAFT_NETWORK_VAE] = graft_causal_vae_constants,
+    [GRAFT_NETWORK_IMAGE_ENCODER] =
       "{'hidden_size': 1280, 'intermediate_size': 5120, 'num_hidden_layers': 32, 'patch_size': 14,"
       " 'image_size': 224, 'num_attention_heads': 16, 'hidden_act': 'gelu'}",
   };
 
-  if (part == GRAFT_PART_DENOISER) {
+  if (part == GRAFT_NETWORK_DENOISER) {
     describe_transformer(settings, m);
     return;
   }
   graft_infer_assume(m, graft_constants(published[part]));
   if (m.weights != NULL)
     graft_dreamzero_native_checkpoint.parts[part].network->measure(m);
-  else if (part == GRAFT_PART_VAE)
+  else if (part == GRAFT_NETWORK_VAE)
     graft_infer_assume(m, graft_constants("{'dim_mult': [1, 2, 4, 4],"
                                           " 'temperal_downsample': [false, true, true]}"));
-  if (part == GRAFT_PART_TEXT_ENCODER)
+  if (part == GRAFT_NETWORK_TEXT_ENCODER)
     graft_infer_set(m, "num_layers", layers != NULL ? json_incref(layers) : json_integer(24));
 }
 
@@ -104,10 +104,10 @@ const GraftNativeCheckpoint graft_dreamzero_native_checkpoint = {
   "vla",
   "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
   {
-    [GRAFT_PART_TEXT_ENCODER] = {"action_head.text_encoder.", &graft_t5_file},
-    [GRAFT_PART_VAE] = {"action_head.vae.model.", &graft_causal_vae_file},
-    [GRAFT_PART_IMAGE_ENCODER] = {"action_head.image_encoder.model.visual.", &graft_vit_file},
-    [GRAFT_PART_DENOISER] = {"action_head.model.", &graft_wan_transformer_file},
+    [GRAFT_NETWORK_TEXT_ENCODER] = {"action_head.text_encoder.", &graft_t5_file},
+    [GRAFT_NETWORK_VAE] = {"action_head.vae.model.", &graft_causal_vae_file},
+    [GRAFT_NETWORK_IMAGE_ENCODER] = {"action_head.image_encoder.model.visual.", &graft_vit_file},
+    [GRAFT_NETWORK_DENOISER] = {"action_head.model.", &graft_wan_transformer_file},
   },
   describe,
   read_scale,
@@ -124,7 +124,7 @@ graft_dreamzero_describe_adapter(const GraftModel *model, const GraftLora *lora,
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
     g_auto(GraftNativeName) native =
-      graft_native_name(model, GRAFT_PART_DENOISER, strchr(adapter->layer->path, '.') + 1);
+      graft_native_name(model, GRAFT_NETWORK_DENOISER, strchr(adapter->layer->path, '.') + 1);
 
     if (!graft_is_whole(adapter))
       g_string_append_printf(targets, "%s%s", targets->len > 0 ? "," : "", native.name);

@@ -46,7 +46,8 @@ describe(Flux2 *self)
   model->guidance.embedded = self->transformer.embeds_guidance;
   model->edits = TRUE;
   model->overflows_fp16 = TRUE; /* diffusers and ComfyUI both clip its streams in fp16 */
-  model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_DENOISER] = GRAFT_BF16;
+  model->published[GRAFT_NETWORK_TEXT_ENCODER] = model->published[GRAFT_NETWORK_DENOISER] =
+    GRAFT_BF16;
   if (self->klein && graft_toggle_or(model->overrides.distilled,
                                      graft_config_flag(model->index, "is_distilled", FALSE))) {
     model->distilled =
@@ -82,18 +83,19 @@ static gboolean
 configure(GraftModel *model, GError **error)
 {
   Flux2 *self = (Flux2 *) model;
-  GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
+  GraftConfig *llm = model->parts[GRAFT_NETWORK_TEXT_ENCODER].config;
 
   self->klein = is_klein(model->index->root);
   if (!graft_llm_configure(&self->llm, llm, error) ||
-      !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKLFlux2",
+      !graft_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config, "AutoencoderKLFlux2",
                            error) ||
-      !graft_flux2_configure(&self->transformer, model->parts[GRAFT_PART_DENOISER].config, error))
+      !graft_flux2_configure(&self->transformer, model->parts[GRAFT_NETWORK_DENOISER].config,
+                             error))
     return FALSE;
 
   int width = graft_llm_tap(&self->llm, llm, self->klein ? (int[]){9, 18, 27} : (int[]){10, 20, 30},
                             3, error);
-  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
+  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
   model->text = (GraftTextSpec){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS, .is_padded = FALSE};
 
   /* The latents are patched first, and normalised after. */
@@ -112,7 +114,7 @@ configure(GraftModel *model, GError **error)
 static gboolean
 calibrate(GraftModel *model, GError **error)
 {
-  GraftPart *vae = &model->parts[GRAFT_PART_VAE];
+  GraftPart *vae = &model->parts[GRAFT_NETWORK_VAE];
   GraftLatentSpec *latents = &model->latents;
   float epsilon = (float) graft_config_positive(vae->config, "batch_norm_eps", 1e-4);
 
@@ -184,7 +186,7 @@ encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
 {
   return (GraftText){.rows =
                        graft_llm_encode(&((const Flux2 *) model)->llm,
-                                        scopes[GRAFT_PART_TEXT_ENCODER], capacity, fill_mask)};
+                                        scopes[GRAFT_NETWORK_TEXT_ENCODER], capacity, fill_mask)};
 }
 
 /* With the channels first in a patch, the means still come before the log-variances. */
@@ -245,10 +247,10 @@ const GraftFamily graft_family_flux2 = {
   .model_size = sizeof(Flux2),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
-                               &graft_flux2_native},
+      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
+      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
+      [GRAFT_NETWORK_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
+                                  &graft_flux2_native},
     },
   .targets =
     {

@@ -76,11 +76,11 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
           GraftPipelineConfig *pipeline)
 {
   pipeline->scheduler = graft_constants("{'use_dynamic_shifting': true}");
-  pipeline->constants[GRAFT_PART_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
+  pipeline->constants[GRAFT_NETWORK_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
   if (graft_config_flag(transformer.config, "guidance_embeds", FALSE)) {
     pipeline->repository = "black-forest-labs/FLUX.2-dev";
     pipeline->index = graft_constants("{'_class_name': 'Flux2Pipeline'}");
-    pipeline->constants[GRAFT_PART_TEXT_ENCODER] = "{'num_hidden_layers': 40}";
+    pipeline->constants[GRAFT_NETWORK_TEXT_ENCODER] = "{'num_hidden_layers': 40}";
     return TRUE;
   }
 
@@ -94,9 +94,9 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
 
 const GraftFamilyFiles graft_flux2_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_llm_file,
-    [GRAFT_PART_VAE] = &graft_vae_file,
-    [GRAFT_PART_DENOISER] = &transformer_file,
+    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_llm_file,
+    [GRAFT_NETWORK_VAE] = &graft_vae_file,
+    [GRAFT_NETWORK_DENOISER] = &transformer_file,
   },
   recognise,
 };

@@ -32,19 +32,19 @@ static gboolean
 configure(GraftModel *model, GError **error)
 {
   QwenImage *self = (QwenImage *) model;
-  GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
+  GraftConfig *llm = model->parts[GRAFT_NETWORK_TEXT_ENCODER].config;
 
   if (!graft_llm_configure(&self->llm, llm, error) ||
-      !graft_causal_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config,
+      !graft_causal_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config,
                                   "AutoencoderKLQwenImage", &model->latents, error) ||
-      !graft_qwen_configure(&self->transformer, model->parts[GRAFT_PART_DENOISER].config, error))
+      !graft_qwen_configure(&self->transformer, model->parts[GRAFT_NETWORK_DENOISER].config, error))
     return FALSE;
 
   int width = graft_llm_tap(&self->llm, llm, &self->llm.layers, 1, error);
   model->name = "qwen-image";
   model->title = "Qwen-Image";
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
-  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
+  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
   model->text = (GraftTextSpec){width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = FALSE};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;
@@ -91,8 +91,9 @@ tokenize(const GraftModel *model, const char *text)
 static GraftText
 encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
 {
-  GraftTensor *states = graft_llm_encode(
-    &((const QwenImage *) model)->llm, scopes[GRAFT_PART_TEXT_ENCODER], PREAMBLE + capacity, NULL);
+  GraftTensor *states =
+    graft_llm_encode(&((const QwenImage *) model)->llm, scopes[GRAFT_NETWORK_TEXT_ENCODER],
+                     PREAMBLE + capacity, NULL);
   return (GraftText){
     .rows = graft_op_tokens(states, PREAMBLE, GRAFT_SHAPE(1, capacity, model->text.width))};
 }
@@ -145,9 +146,10 @@ const GraftFamily graft_family_qwen_image = {
   .model_size = sizeof(QwenImage),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL, NULL},
+      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
+      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},
+      [GRAFT_NETWORK_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
+                                  NULL},
     },
   .targets =
     {

@@ -32,8 +32,8 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
                                  " 'max_image_seq_len': 8192, 'shift_terminal': 0.02}"),
     .constants =
       {
-        [GRAFT_PART_VAE] = graft_causal_vae_constants,
-        [GRAFT_PART_DENOISER] = "{'axes_dims_rope': [16, 56, 56]}",
+        [GRAFT_NETWORK_VAE] = graft_causal_vae_constants,
+        [GRAFT_NETWORK_DENOISER] = "{'axes_dims_rope': [16, 56, 56]}",
       },
   };
   return TRUE;
@@ -41,9 +41,9 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
 
 const GraftFamilyFiles graft_qwen_image_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_llm_file,
-    [GRAFT_PART_VAE] = &graft_causal_vae_file,
-    [GRAFT_PART_DENOISER] = &transformer_file,
+    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_llm_file,
+    [GRAFT_NETWORK_VAE] = &graft_causal_vae_file,
+    [GRAFT_NETWORK_DENOISER] = &transformer_file,
   },
   recognise,
 };

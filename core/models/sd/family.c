@@ -25,20 +25,20 @@ configure(GraftModel *model, GError **error)
   Sd *self = (Sd *) model;
 
   model->overrides.clip_skip = MAX(model->overrides.clip_skip, 1);
-  if (!graft_clip_configure(&self->clip, model->parts[GRAFT_PART_TEXT_ENCODER].config,
+  if (!graft_clip_configure(&self->clip, model->parts[GRAFT_NETWORK_TEXT_ENCODER].config,
                             model->overrides.clip_skip, error) ||
-      !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKL",
+      !graft_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config, "AutoencoderKL",
                            error) ||
-      !graft_unet_configure(&self->unet, model->parts[GRAFT_PART_DENOISER].config, FALSE, error))
+      !graft_unet_configure(&self->unet, model->parts[GRAFT_NETWORK_DENOISER].config, FALSE, error))
     return FALSE;
 
   int positions = self->clip.positions;
   model->skips_layers = TRUE;
   model->name = is_second_generation(model) ? "sd2" : "sd1";
   model->title = is_second_generation(model) ? "Stable Diffusion 2" : "Stable Diffusion 1";
-  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = is_second_generation(model)
-                                                     ? "text_encoders.clip_h.transformer"
-                                                     : "text_encoders.clip_l.transformer";
+  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = is_second_generation(model)
+                                                        ? "text_encoders.clip_h.transformer"
+                                                        : "text_encoders.clip_l.transformer";
   model->text =
     (GraftTextSpec){self->clip.width, 0, positions, positions, positions - 2, .is_padded = FALSE};
   graft_vae_describe(&self->vae, &model->latents);
@@ -83,7 +83,7 @@ static GraftText
 encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftBatchShape *shape)
 {
   const GraftClip *clip = &((const Sd *) model)->clip;
-  GraftScope scope = scopes[GRAFT_PART_TEXT_ENCODER];
+  GraftScope scope = scopes[GRAFT_NETWORK_TEXT_ENCODER];
   GraftTensor *ids = graft_derived(scope.graph, "ids", GRAFT_I32,
                                    GRAFT_SHAPE(shape->batch, shape->text_capacity), graft_fill_ids);
 
@@ -151,11 +151,11 @@ const GraftFamily graft_family_sd = {
   .model_size = sizeof(Sd),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te", graft_clip_rename_keys,
-                                   &graft_clip_native},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
-      [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
-                               &graft_unet_native},
+      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", "lora_te", graft_clip_rename_keys,
+                                      &graft_clip_native},
+      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
+      [GRAFT_NETWORK_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
+                                  &graft_unet_native},
     },
   .targets = GRAFT_UNET_TARGETS,
   .lora = {.prefers_kohya = TRUE},

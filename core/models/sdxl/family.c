@@ -20,15 +20,15 @@ static gboolean
 configure(GraftModel *model, GError **error)
 {
   Sdxl *self = (Sdxl *) model;
-  GraftConfig *second = model->parts[GRAFT_PART_SECOND_TEXT_ENCODER].config;
-  GraftConfig *unet = model->parts[GRAFT_PART_DENOISER].config;
+  GraftConfig *second = model->parts[GRAFT_NETWORK_SECOND_TEXT_ENCODER].config;
+  GraftConfig *unet = model->parts[GRAFT_NETWORK_DENOISER].config;
 
   model->overrides.clip_skip = model->overrides.clip_skip > 0 ? model->overrides.clip_skip : 2;
   for (int i = 0; i < 2; i++)
-    if (!graft_clip_configure(&self->video[i], model->parts[GRAFT_PART_TEXT_ENCODER + i].config,
+    if (!graft_clip_configure(&self->video[i], model->parts[GRAFT_NETWORK_TEXT_ENCODER + i].config,
                               model->overrides.clip_skip, error))
       return FALSE;
-  if (!graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKL",
+  if (!graft_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config, "AutoencoderKL",
                            error) ||
       !graft_unet_configure(&self->unet, unet, TRUE, error))
     return FALSE;
@@ -41,8 +41,8 @@ configure(GraftModel *model, GError **error)
   model->name = "sdxl";
   model->skips_layers = TRUE;
   model->title = "Stable Diffusion XL";
-  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = "text_encoders.clip_l.transformer";
-  model->comfy_prefixes[GRAFT_PART_SECOND_TEXT_ENCODER] = "text_encoders.clip_g.transformer";
+  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = "text_encoders.clip_l.transformer";
+  model->comfy_prefixes[GRAFT_NETWORK_SECOND_TEXT_ENCODER] = "text_encoders.clip_g.transformer";
   model->text = (GraftTextSpec){self->video[0].width + self->video[1].width,
                                 pooled,
                                 positions,
@@ -149,11 +149,11 @@ static GraftText
 encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftBatchShape *shape)
 {
   const Sdxl *self = (const Sdxl *) model;
-  GraftScope second = scopes[GRAFT_PART_SECOND_TEXT_ENCODER];
+  GraftScope second = scopes[GRAFT_NETWORK_SECOND_TEXT_ENCODER];
   gint64 batch = shape->batch, capacity = shape->text_capacity;
   GraftShape pieces = GRAFT_SHAPE(batch * capacity / model->text.step, model->text.step);
   GraftTensor *ids = graft_derived(second.graph, "ids", GRAFT_I32, pieces, fill_first_ids);
-  GraftTensor *rows = graft_clip_encode(&self->video[0], scopes[GRAFT_PART_TEXT_ENCODER], ids);
+  GraftTensor *rows = graft_clip_encode(&self->video[0], scopes[GRAFT_NETWORK_TEXT_ENCODER], ids);
 
   ids = graft_derived(second.graph, "second_ids", GRAFT_I32, pieces, fill_second_ids);
 
@@ -252,13 +252,13 @@ const GraftFamily graft_family_sdxl = {
   .model_size = sizeof(Sdxl),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", "lora_te1", graft_clip_rename_keys,
-                                   &graft_clip_native},
-      [GRAFT_PART_SECOND_TEXT_ENCODER] = {"text_encoder_2", "model", "lora_te2",
-                                          graft_clip_rename_keys, &graft_clip_native},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
-      [GRAFT_PART_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
-                               &graft_unet_native},
+      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", "lora_te1", graft_clip_rename_keys,
+                                      &graft_clip_native},
+      [GRAFT_NETWORK_SECOND_TEXT_ENCODER] = {"text_encoder_2", "model", "lora_te2",
+                                             graft_clip_rename_keys, &graft_clip_native},
+      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
+      [GRAFT_NETWORK_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
+                                  &graft_unet_native},
     },
   .targets = GRAFT_UNET_TARGETS,
   .lora = {.prefers_kohya = TRUE, .kohya_is_native = TRUE, .lists_tags = TRUE},

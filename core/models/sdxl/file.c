@@ -20,16 +20,16 @@ recognise(GraftConfigInference unet, const GraftSafetensors *file, GraftPipeline
     .scheduler = graft_unet_file_scheduler(file, graft_unet_file_predicts_velocity(file, FALSE)),
     .prefixes =
       {
-        [GRAFT_PART_TEXT_ENCODER] = "conditioner.embedders.0.",
-        [GRAFT_PART_SECOND_TEXT_ENCODER] = "conditioner.embedders.1.",
-        [GRAFT_PART_VAE] = "first_stage_model.",
+        [GRAFT_NETWORK_TEXT_ENCODER] = "conditioner.embedders.0.",
+        [GRAFT_NETWORK_SECOND_TEXT_ENCODER] = "conditioner.embedders.1.",
+        [GRAFT_NETWORK_VAE] = "first_stage_model.",
       },
     .constants =
       {
-        [GRAFT_PART_SECOND_TEXT_ENCODER] = "{'hidden_act': 'gelu'}",
-        [GRAFT_PART_VAE] = "{'scaling_factor': 0.13025}",
-        [GRAFT_PART_DENOISER] = ("{'addition_embed_type': 'text_time', 'sample_size': 128,"
-                                 " 'use_linear_projection': true}"),
+        [GRAFT_NETWORK_SECOND_TEXT_ENCODER] = "{'hidden_act': 'gelu'}",
+        [GRAFT_NETWORK_VAE] = "{'scaling_factor': 0.13025}",
+        [GRAFT_NETWORK_DENOISER] = ("{'addition_embed_type': 'text_time', 'sample_size': 128,"
+                                    " 'use_linear_projection': true}"),
       },
   };
   return TRUE;
@@ -37,10 +37,10 @@ recognise(GraftConfigInference unet, const GraftSafetensors *file, GraftPipeline
 
 const GraftFamilyFiles graft_sdxl_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_clip_file,
-    [GRAFT_PART_SECOND_TEXT_ENCODER] = &graft_clip_file,
-    [GRAFT_PART_VAE] = &graft_vae_file,
-    [GRAFT_PART_DENOISER] = &graft_unet_file,
+    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_clip_file,
+    [GRAFT_NETWORK_SECOND_TEXT_ENCODER] = &graft_clip_file,
+    [GRAFT_NETWORK_VAE] = &graft_vae_file,
+    [GRAFT_NETWORK_DENOISER] = &graft_unet_file,
   },
   recognise,
 };

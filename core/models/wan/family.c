@@ -6,7 +6,7 @@ static gboolean
 check_first_frame(const GraftModel *model, GError **error)
 {
   const GraftWanTransformer *transformer = &((const GraftWan *) model)->transformer;
-  GraftConfig *config = model->parts[GRAFT_PART_DENOISER].config;
+  GraftConfig *config = model->parts[GRAFT_NETWORK_DENOISER].config;
   gboolean opens = graft_model_has_first_frame(model);
 
   graft_config_require(config, "image_dim", opens == (transformer->image_width > 0));
@@ -19,7 +19,7 @@ check_first_frame(const GraftModel *model, GError **error)
           graft_refuse(error,
                        _("“%s” makes rows %d wide, but the denoiser takes %d. Use this model’s own "
                          "image encoder."),
-                       model->parts[GRAFT_PART_IMAGE_ENCODER].config->path,
+                       model->parts[GRAFT_NETWORK_IMAGE_ENCODER].config->path,
                        model->first_frame.width, transformer->image_width));
 }
 
@@ -28,14 +28,14 @@ graft_wan_configure_parts(GraftModel *model, GError **error)
 {
   GraftWan *self = (GraftWan *) model;
   const GraftPart *parts = model->parts;
-  GraftConfig *vision = parts[GRAFT_PART_IMAGE_ENCODER].config;
+  GraftConfig *vision = parts[GRAFT_NETWORK_IMAGE_ENCODER].config;
 
-  if (!graft_t5_configure(&self->umt5, parts[GRAFT_PART_TEXT_ENCODER].config, &model->text,
+  if (!graft_t5_configure(&self->umt5, parts[GRAFT_NETWORK_TEXT_ENCODER].config, &model->text,
                           error) ||
-      !graft_causal_vae_configure(&self->vae, parts[GRAFT_PART_VAE].config, "AutoencoderKLWan",
+      !graft_causal_vae_configure(&self->vae, parts[GRAFT_NETWORK_VAE].config, "AutoencoderKLWan",
                                   &model->latents, error) ||
       (vision != NULL && !graft_vit_configure(&self->vision, vision, &model->first_frame, error)) ||
-      !graft_wan_configure(&self->transformer, parts[GRAFT_PART_DENOISER].config, error))
+      !graft_wan_configure(&self->transformer, parts[GRAFT_NETWORK_DENOISER].config, error))
     return FALSE;
 
   model->latents.multiple *= 2;
@@ -95,11 +95,11 @@ configure(GraftModel *model, GError **error)
   gboolean opens = graft_model_has_first_frame(model);
   model->name = opens ? "wan-i2v" : "wan";
   model->title = opens ? "Wan 2.1 I2V" : "Wan 2.1";
-  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = "text_encoders.transformer";
+  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = "text_encoders.transformer";
   model->defaults = (GraftModelDefaults){640, 1e-4, 20, 5}; /* about the area of 832×480 */
   for (int part = 0; part < GRAFT_N_PARTS; part++)
     model->published[part] = GRAFT_F32;
-  model->published[GRAFT_PART_IMAGE_ENCODER] = GRAFT_F16;
+  model->published[GRAFT_NETWORK_IMAGE_ENCODER] = GRAFT_F16;
   model->objective = graft_flow_unipc_new(model->scheduler, &model->overrides, error);
   return model->objective != NULL;
 }
@@ -110,7 +110,7 @@ calibrate(GraftModel *model, GError **error)
 {
   for (int i = 0; i < ((GraftWan *) model)->transformer.blocks; i++) {
     g_autofree char *name = g_strdup_printf("blocks.%d.attn2.norm_added_q.weight", i);
-    graft_weights_skip(model->parts[GRAFT_PART_DENOISER].weights, name);
+    graft_weights_skip(model->parts[GRAFT_NETWORK_DENOISER].weights, name);
   }
   return TRUE;
 }
@@ -137,7 +137,7 @@ GraftText
 graft_wan_encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
 {
   return (GraftText){.rows = graft_t5_encode(&((const GraftWan *) model)->umt5,
-                                             scopes[GRAFT_PART_TEXT_ENCODER], capacity)};
+                                             scopes[GRAFT_NETWORK_TEXT_ENCODER], capacity)};
 }
 
 GraftTensor *
@@ -194,11 +194,11 @@ static const GraftCatalogueEntry first_frame_catalogue[] = {
   {0},
 };
 
-#define SHARED_PARTS                                                                       \
-  [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_t5_rename_keys, NULL}, \
-  [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},                 \
-  [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,    \
-                           &graft_wan_key_map}
+#define SHARED_PARTS                                                                          \
+  [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_t5_rename_keys, NULL}, \
+  [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},                 \
+  [GRAFT_NETWORK_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,    \
+                              &graft_wan_key_map}
 
 #define SHARED_MEMBERS                                                                            \
   .name = "wan", .model_size = sizeof(GraftWan),                                                  \
@@ -227,7 +227,7 @@ const GraftFamily graft_family_wan_i2v = {
   .parts =
     {
       SHARED_PARTS,
-      [GRAFT_PART_IMAGE_ENCODER] = {"image_encoder", "model", NULL, graft_vit_rename_keys, NULL},
+      [GRAFT_NETWORK_IMAGE_ENCODER] = {"image_encoder", "model", NULL, graft_vit_rename_keys, NULL},
     },
   .view_first_frame = view_first_frame,
   .encode_first_frame = graft_wan_encode_first_frame,

@@ -160,7 +160,7 @@ describe(const char *repository, GraftPipelineConfig *pipeline)
     repository,
     .index = json_object(),
     .scheduler = graft_constants("{'flow_shift': 3}"),
-    .constants = {[GRAFT_PART_VAE] = graft_causal_vae_constants},
+    .constants = {[GRAFT_NETWORK_VAE] = graft_causal_vae_constants},
   };
 }
 
@@ -186,19 +186,19 @@ recognise_i2v(GraftConfigInference transformer, const GraftSafetensors *file,
 
 const GraftFamilyFiles graft_wan_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_t5_file,
-    [GRAFT_PART_VAE] = &graft_causal_vae_file,
-    [GRAFT_PART_DENOISER] = &graft_wan_transformer_file,
+    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_t5_file,
+    [GRAFT_NETWORK_VAE] = &graft_causal_vae_file,
+    [GRAFT_NETWORK_DENOISER] = &graft_wan_transformer_file,
   },
   recognise,
 };
 
 const GraftFamilyFiles graft_wan_i2v_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_t5_file,
-    [GRAFT_PART_VAE] = &graft_causal_vae_file,
-    [GRAFT_PART_IMAGE_ENCODER] = &graft_vit_file,
-    [GRAFT_PART_DENOISER] = &graft_wan_transformer_file,
+    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_t5_file,
+    [GRAFT_NETWORK_VAE] = &graft_causal_vae_file,
+    [GRAFT_NETWORK_IMAGE_ENCODER] = &graft_vit_file,
+    [GRAFT_NETWORK_DENOISER] = &graft_wan_transformer_file,
   },
   recognise_i2v,
 };

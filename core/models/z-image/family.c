@@ -32,16 +32,16 @@ static gboolean
 configure(GraftModel *model, GError **error)
 {
   ZImage *self = (ZImage *) model;
-  GraftConfig *llm = model->parts[GRAFT_PART_TEXT_ENCODER].config;
+  GraftConfig *llm = model->parts[GRAFT_NETWORK_TEXT_ENCODER].config;
 
   /* Only its scheduler tells the distilled model from its base, which shifts by 6. */
   gboolean turbo = graft_toggle_or(model->overrides.distilled,
                                    graft_config_positive(model->scheduler, "shift", 1) == 3);
 
   if (!graft_llm_configure(&self->llm, llm, error) ||
-      !graft_vae_configure(&self->vae, model->parts[GRAFT_PART_VAE].config, "AutoencoderKL",
+      !graft_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config, "AutoencoderKL",
                            error) ||
-      !graft_z_configure(&self->transformer, model->parts[GRAFT_PART_DENOISER].config, error))
+      !graft_z_configure(&self->transformer, model->parts[GRAFT_NETWORK_DENOISER].config, error))
     return FALSE;
 
   int width = graft_llm_tap(&self->llm, llm, (int[]){self->llm.layers - 1}, 1, error);
@@ -49,12 +49,12 @@ configure(GraftModel *model, GError **error)
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
-  model->comfy_prefixes[GRAFT_PART_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
+  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
   model->text = (GraftTextSpec){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;
-  model->published[GRAFT_PART_TEXT_ENCODER] = model->published[GRAFT_PART_VAE] = GRAFT_BF16;
-  model->published[GRAFT_PART_DENOISER] = turbo ? GRAFT_F32 : GRAFT_BF16;
+  model->published[GRAFT_NETWORK_TEXT_ENCODER] = model->published[GRAFT_NETWORK_VAE] = GRAFT_BF16;
+  model->published[GRAFT_NETWORK_DENOISER] = turbo ? GRAFT_F32 : GRAFT_BF16;
   graft_vae_describe(&self->vae, &model->latents);
   model->latents.multiple *= 2;
   model->objective =
@@ -91,7 +91,7 @@ static GraftText
 encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
 {
   return (GraftText){.rows = graft_llm_encode(&((const ZImage *) model)->llm,
-                                              scopes[GRAFT_PART_TEXT_ENCODER], capacity, NULL)};
+                                              scopes[GRAFT_NETWORK_TEXT_ENCODER], capacity, NULL)};
 }
 
 static GraftTensor *
@@ -136,10 +136,10 @@ const GraftFamily graft_family_z_image = {
   .model_size = sizeof(ZImage),
   .parts =
     {
-      [GRAFT_PART_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
-      [GRAFT_PART_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
-      [GRAFT_PART_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
-                               &graft_z_native},
+      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
+      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
+      [GRAFT_NETWORK_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
+                                  &graft_z_native},
     },
   .targets =
     {

@@ -55,10 +55,10 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
     .scheduler = json_object(),
     .constants =
       {
-        [GRAFT_PART_TEXT_ENCODER] = "{'num_hidden_layers': 36}",
-        [GRAFT_PART_VAE] = ("{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
-                            " 'use_quant_conv': false, 'use_post_quant_conv': false}"),
-        [GRAFT_PART_DENOISER] = "{'axes_dims': [32, 48, 48]}",
+        [GRAFT_NETWORK_TEXT_ENCODER] = "{'num_hidden_layers': 36}",
+        [GRAFT_NETWORK_VAE] = ("{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
+                               " 'use_quant_conv': false, 'use_post_quant_conv': false}"),
+        [GRAFT_NETWORK_DENOISER] = "{'axes_dims': [32, 48, 48]}",
       },
   };
   return TRUE;
@@ -66,9 +66,9 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
 
 const GraftFamilyFiles graft_z_image_files = {
   {
-    [GRAFT_PART_TEXT_ENCODER] = &graft_llm_file,
-    [GRAFT_PART_VAE] = &graft_vae_file,
-    [GRAFT_PART_DENOISER] = &transformer_file,
+    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_llm_file,
+    [GRAFT_NETWORK_VAE] = &graft_vae_file,
+    [GRAFT_NETWORK_DENOISER] = &transformer_file,
   },
   recognise,
 };

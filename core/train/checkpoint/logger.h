@@ -12,7 +12,7 @@ typedef struct {
   GraftLogFile metrics, losses;
   GraftImageLosses *image_losses;
   GraftLossTrend trend;
-  gboolean has_parts; /* of the validation loss; set before first frame */
+  gboolean has_parts; /* of the validation loss; set before opening */
 } GraftLogger;
 
 /* Cuts the files in @folder back to @step, up to which the metrics are @rows. */

@@ -28,7 +28,7 @@ struct GraftEncodeCache {
 
 /* The family decides how an encoder is used, and so is part of what an entry depends on. */
 static gboolean
-identify(GraftEncodeCache *self, Cache *cache, GraftPartKind first, GraftPartKind last,
+identify(GraftEncodeCache *self, Cache *cache, GraftNetworkRole first, GraftNetworkRole last,
          GError **error)
 {
   const GraftModel *model = self->pipeline->model;
@@ -39,11 +39,11 @@ identify(GraftEncodeCache *self, Cache *cache, GraftPartKind first, GraftPartKin
   cache->encoder = graft_digest_add_text((GraftDigest){0}, device->backend->identity);
   cache->encoder = graft_digest_add_text(cache->encoder, graft_type_name(device->precision));
   cache->encoder = graft_digest_add_text(cache->encoder, model->name);
-  if (first == GRAFT_PART_TEXT_ENCODER)
+  if (first == GRAFT_NETWORK_TEXT_ENCODER)
     cache->encoder = graft_digest_add(cache->encoder, &model->overrides.clip_skip, sizeof(int));
   else
     cache->encoder = graft_digest_add_text(cache->encoder, IMAGE_READING);
-  for (GraftPartKind part = first; cache->on && part <= last; part++) {
+  for (GraftNetworkRole part = first; cache->on && part <= last; part++) {
     if (!graft_model_digest(model, part, &cache->encoder, self->cancellable, error))
       return FALSE;
     cache->encoder = graft_pipeline_digest_frozen(self->pipeline, part, cache->encoder);
@@ -74,9 +74,10 @@ graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options, Gra
   self->first_frame = g_new(float, graft_first_frame_count(model, largest));
   self->mask = g_new(float, latents / model->latents.channels);
   self->text = g_new(float, graft_text_count(model, model->text.capacity));
-  return identify(self, &self->latent_cache, GRAFT_PART_VAE, GRAFT_PART_IMAGE_ENCODER, error) &&
-             identify(self, &self->text_cache, GRAFT_PART_TEXT_ENCODER,
-                      GRAFT_PART_SECOND_TEXT_ENCODER, error)
+  return identify(self, &self->latent_cache, GRAFT_NETWORK_VAE, GRAFT_NETWORK_IMAGE_ENCODER,
+                  error) &&
+             identify(self, &self->text_cache, GRAFT_NETWORK_TEXT_ENCODER,
+                      GRAFT_NETWORK_SECOND_TEXT_ENCODER, error)
            ? g_steal_pointer(&self)
            : NULL;
 }

@@ -77,7 +77,7 @@ graft_rollout_validation_encode_prompts(GraftValidator *validator, GError **erro
     return FALSE;
   memset(encoded + used, 0, (room - used) * sizeof(float));
   validator->negative = g_steal_pointer(&encoded);
-  graft_model_rest(model, GRAFT_PART_TEXT_ENCODER);
+  graft_model_rest(model, GRAFT_NETWORK_TEXT_ENCODER);
   return TRUE;
 }
 

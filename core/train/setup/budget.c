@@ -55,22 +55,21 @@ choose_offload(GraftPipeline *pipeline, const GraftEntry *training, const GraftO
   GraftOffload *offload = &pipeline->offload;
 
   *offload = (GraftOffload){
-    .encoders = options->offload_encoders == GRAFT_TOGGLE_ON,
-    .visits[GRAFT_STAGE_TEXT] = options->cache_text == GRAFT_TOGGLE_OFF,
-    .visits[GRAFT_STAGE_IMAGES] = TRUE, /* a VAE is small, and has much to compute */
-    .visits[GRAFT_STAGE_MODULATION_CACHE] = TRUE,
-    .denoiser =
-      options->offload_weights == GRAFT_TOGGLE_ON ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_NONE,
+    .swaps_stages = options->offload_encoders == GRAFT_TOGGLE_ON,
+    .stages[GRAFT_STAGE_TEXT].is_streamed = options->cache_text == GRAFT_TOGGLE_OFF,
+    .stages[GRAFT_STAGE_IMAGES].is_streamed = TRUE, /* a VAE is small, and has much to compute */
+    .stages[GRAFT_STAGE_MODULATION_CACHE] = {.is_streamed = TRUE, .is_of_main = TRUE},
+    .main = options->offload_weights == GRAFT_TOGGLE_ON ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_NONE,
     .budget = budget.device,
     .host_budget = budget.host,
   };
 
   g_autoptr(GraftArrangement) plain = graft_engine_arrange(pipeline->engine, training, *offload);
   if (plain->total > budget.device)
-    offload->encoders = may_offload(pipeline, options->offload_encoders);
+    offload->swaps_stages = may_offload(pipeline, options->offload_encoders);
   if (options->offload_weights == GRAFT_TOGGLE_AUTO &&
       may_offload(pipeline, options->offload_weights))
-    offload->denoiser = GRAFT_OFFLOAD_AS_NEEDED;
+    offload->main = GRAFT_OFFLOAD_AS_NEEDED;
 }
 
 void
@@ -104,7 +103,7 @@ weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
   GraftEntry entry = {.plan = plan};
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(self->pipeline->engine, &entry, self->pipeline->offload);
-  GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
+  GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISER];
   Candidate candidate = {settings,
                          excess_of(arrangement, self->budget),
                          arrangement->total > self->budget.device,

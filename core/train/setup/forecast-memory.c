@@ -16,7 +16,7 @@ static guint64
 mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
-  guint64 mapped = setup->model->parts[GRAFT_PART_DENOISER].bytes;
+  guint64 mapped = setup->model->parts[GRAFT_NETWORK_DENOISER].bytes;
   guint64 for_images = frozen[GRAFT_WORK_ENCODE_IMAGE] + frozen[GRAFT_WORK_ENCODE_FIRST_FRAME];
 
   if (phase == GRAFT_PHASE_LOADING)
@@ -80,7 +80,7 @@ fixed_ram(const GraftSetup *setup, const GraftWorkload *workload)
   };
 
   if (graft_model_is_video(setup->model)) /* its VAE's kernels are copied, to slice them in time */
-    use.other += setup->model->parts[GRAFT_PART_VAE].bytes;
+    use.other += setup->model->parts[GRAFT_NETWORK_VAE].bytes;
   if (graft_model_acts(setup->model))
     use.other += graft_rollout_count_bytes(graft_setup_sampling_pipeline(setup), setup->options);
   use.total = add_up(&use);
@@ -108,7 +108,7 @@ graft_forecast_fixed_ram(const GraftSetup *setup)
 GraftMemoryUse
 graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangement)
 {
-  const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISING];
+  const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISER];
   GraftMemoryUse use = {
     .weights = arrangement->staying.size + stage->residence.size + stage->ring + stage->unpacked,
     .arena = stage->arena,
@@ -119,6 +119,25 @@ graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangeme
 
   use.other = use.total - add_up(&use);
   return use;
+}
+
+static void
+list_stages(GraftStageUse *use, const GraftArrangement *arrangement)
+{
+  const GraftStageUse known[] = {
+    [GRAFT_STAGE_DENOISER] = {.name = "denoising", _("Training and sampling")},
+    [GRAFT_STAGE_TEXT] = {.name = "text", _("Encoding text")},
+    [GRAFT_STAGE_IMAGES] = {.name = "pictures", _("Running the VAE")},
+    [GRAFT_STAGE_MODULATION_CACHE] = {.name = "timetable", _("Embedding timesteps")},
+    [GRAFT_STAGE_PREVIEW] = {.name = "preview", _("Sampling with the preview model")},
+  };
+  guint64 fixed =
+    arrangement->parameters + arrangement->staying.size + arrangement->backend->overhead;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(known); i++)
+    if (arrangement->stages[i].arena > 0)
+      *use++ = (GraftStageUse){known[i].name, known[i].title,
+                               fixed + graft_stage_size(&arrangement->stages[i])};
 }
 
 static void
@@ -138,11 +157,7 @@ add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangem
     ram->arena += arrangement->total - arrangement->parameters;
   }
   ram->total = add_up(ram);
-  for (GraftStage stage = 0; stage < GRAFT_N_STAGES; stage++)
-    if (arrangement->stages[stage].arena > 0)
-      forecast->stage_bytes[stage] = arrangement->parameters + arrangement->staying.size +
-                                     setup->device->backend->overhead +
-                                     graft_stage_size(&arrangement->stages[stage]);
+  list_stages(forecast->stages, arrangement);
 }
 
 static gboolean

@@ -60,10 +60,10 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
   double uncached = options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples;
   const struct {
     GraftWorkKind kind;
-    GraftStage stage;
+    int stage;
     double times;
   } shares[] = {
-    {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISING, batches},
+    {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISER, batches},
     {GRAFT_WORK_MODULATIONS, GRAFT_STAGE_MODULATION_CACHE, samples / GRAFT_MODULATION_ROWS},
     {GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
      options->cache_text == GRAFT_TOGGLE_ON || options->train_text_encoder ? 0 : samples},
@@ -89,7 +89,7 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
 /* For the hardest plan of its @kind, so many @times. */
 static double
 time_work(const GraftSetup *setup, const GraftArrangement *arrangement,
-          const GraftWorkload *workload, GraftWorkKind kind, GraftStage stage, guint64 times)
+          const GraftWorkload *workload, GraftWorkKind kind, int stage, guint64 times)
 {
   GraftBackend *backend = setup->device->backend;
   GraftEntry entry = {workload->hardest[kind], .stage = stage};
@@ -129,7 +129,7 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
   const struct {
     GraftPhase phase;
     GraftWorkKind kind;
-    GraftStage stage;
+    int stage;
     guint64 times;
   } shares[] = {
     {latents ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_IMAGE,
@@ -138,12 +138,12 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
              : probes},
     {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
      text ? MIN(counts->captions, seen) : probes},
-    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISING,
+    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISER,
      counts->generated * setup->model->defaults.sample_steps},
     {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_IMAGES, counts->generated},
-    {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISING, probes},
+    {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISER, probes},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
-     setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISING,
+     setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISER,
      drawings * passes},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_IMAGES, drawings},
   };

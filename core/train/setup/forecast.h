@@ -13,6 +13,11 @@ typedef struct {
   guint64 total, free;
 } GraftMemoryUse;
 
+typedef struct {
+  const char *name, *title; /* for scripts, and translated */
+  guint64 bytes;            /* of the device's memory */
+} GraftStageUse;
+
 /* Estimates. */
 typedef struct {
   double seconds;
@@ -30,9 +35,8 @@ typedef struct {
 typedef struct {
   GraftMemoryUse ram, vram; /* the second is all zeros without a GPU */
   guint64 reclaimable_ram;  /* mapped weights: without room for them a run is slow, but goes on */
-  guint64
-    stage_bytes[GRAFT_N_STAGES]; /* of the device's memory; 0 for a stage that the run lacks */
-  guint64 driver_bytes;          /* of the GPU, left to the driver */
+  GraftStageUse stages[GRAFT_MAX_STAGES + 1]; /* those that the run has, and then zeros */
+  guint64 driver_bytes;                       /* of the GPU, left to the driver */
   gboolean driver_measured;
   guint64 disk, run_folder, free_disk;
   GraftPhaseNeeds phases[GRAFT_FORECAST_PHASES]; /* by GraftPhase */

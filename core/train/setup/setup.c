@@ -130,8 +130,8 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
 
   options->recompute = toggle(pipeline->settings.recomputed_blocks > 0);
   options->offload_activations = toggle(pipeline->settings.offload_activations);
-  options->offload_encoders = toggle(pipeline->offload.encoders);
-  options->offload_weights = toggle(arrangement->stages[GRAFT_STAGE_DENOISING].streamed > 0);
+  options->offload_encoders = toggle(pipeline->offload.swaps_stages);
+  options->offload_weights = toggle(arrangement->stages[GRAFT_STAGE_DENOISER].streamed > 0);
   setup->forecast = graft_forecast_make(setup, arrangement);
   return TRUE;
 }
@@ -259,7 +259,7 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
       return NULL;
   }
   if (depth == GRAFT_LOAD_ALL)
-    setup->fingerprint = graft_pipeline_digest_frozen(setup->pipeline, GRAFT_PART_DENOISER,
+    setup->fingerprint = graft_pipeline_digest_frozen(setup->pipeline, GRAFT_NETWORK_DENOISER,
                                                       graft_model_fingerprint(setup->model));
   return g_steal_pointer(&setup);
 }
