@@ -18,102 +18,28 @@ static const char *const predictions[] = {"auto", "noise", "velocity", NULL};
 static const char *const timesteps[] = {"auto", "uniform", "logit-normal", "mode", NULL};
 static const char *const weightings[] = {"none", "sigma-sqrt", "cosmap", NULL};
 
-static gboolean
-is_logit_normal(const GraftOptions *options)
-{
-  return options->overrides.timesteps == GRAFT_TIMESTEPS_AUTO ||
-         options->overrides.timesteps == GRAFT_TIMESTEPS_LOGIT_NORMAL;
-}
+/* clang-format off */
 
-static gboolean
-is_mode(const GraftOptions *options)
-{
-  return options->overrides.timesteps == GRAFT_TIMESTEPS_MODE;
-}
+/* When an option has any effect. */
+#define CONDITION(name, test) static gboolean name(const GraftOptions *o) { return test; }
 
-static gboolean
-may_shift_statically(const GraftOptions *options)
-{
-  return options->overrides.dynamic_shift != GRAFT_TOGGLE_ON;
-}
-
-static gboolean
-may_use_gpu(const GraftOptions *options)
-{
-  return options->device != GRAFT_DEVICE_CPU;
-}
-
-static gboolean
-is_augmenting(const GraftOptions *options)
-{
-  return options->flip || options->crop == GRAFT_CROP_RANDOM || options->shuffle_tags;
-}
-
-static gboolean
-shuffles_tags(const GraftOptions *options)
-{
-  return options->shuffle_tags;
-}
-
-static gboolean
-may_mask(const GraftOptions *options)
-{
-  return options->masking != GRAFT_MASKING_OFF;
-}
-
-static gboolean
-preserves_prior(const GraftOptions *options)
-{
-  return options->class_images != NULL || options->class_prompt != NULL;
-}
-
-static gboolean
-is_lokr(const GraftOptions *options)
-{
-  return options->adapter == GRAFT_ADAPTER_LOKR;
-}
-
-static gboolean
-counts_steps(const GraftOptions *options)
-{
-  return options->epochs == 0;
-}
-
-static gboolean
-trains_text_encoder(const GraftOptions *options)
-{
-  return options->train_text_encoder;
-}
-
-static gboolean
-restarts(const GraftOptions *options)
-{
-  return options->schedule == GRAFT_LR_COSINE_RESTARTS;
-}
-
-static gboolean
-is_polynomial(const GraftOptions *options)
-{
-  return options->schedule == GRAFT_LR_POLYNOMIAL;
-}
-
-static gboolean
-is_like_adam(const GraftOptions *options)
-{
-  return options->optimizer != GRAFT_OPTIMIZER_ADAFACTOR;
-}
-
-static gboolean
-is_prodigy(const GraftOptions *options)
-{
-  return options->optimizer == GRAFT_OPTIMIZER_PRODIGY;
-}
-
-static gboolean
-has_sample_prompts(const GraftOptions *options)
-{
-  return options->sample_prompts[0] != NULL || options->rollouts > 0;
-}
+CONDITION(is_logit_normal, o->overrides.timesteps == GRAFT_TIMESTEPS_AUTO ||
+                           o->overrides.timesteps == GRAFT_TIMESTEPS_LOGIT_NORMAL)
+CONDITION(is_mode, o->overrides.timesteps == GRAFT_TIMESTEPS_MODE)
+CONDITION(may_shift_statically, o->overrides.dynamic_shift != GRAFT_TOGGLE_ON)
+CONDITION(may_use_gpu, o->device != GRAFT_DEVICE_CPU)
+CONDITION(is_augmenting, o->flip || o->crop == GRAFT_CROP_RANDOM || o->shuffle_tags)
+CONDITION(shuffles_tags, o->shuffle_tags)
+CONDITION(may_mask, o->masking != GRAFT_MASKING_OFF)
+CONDITION(preserves_prior, o->class_images != NULL || o->class_prompt != NULL)
+CONDITION(is_lokr, o->adapter == GRAFT_ADAPTER_LOKR)
+CONDITION(counts_steps, o->epochs == 0)
+CONDITION(trains_text_encoder, o->train_text_encoder)
+CONDITION(restarts, o->schedule == GRAFT_LR_COSINE_RESTARTS)
+CONDITION(is_polynomial, o->schedule == GRAFT_LR_POLYNOMIAL)
+CONDITION(is_like_adam, o->optimizer != GRAFT_OPTIMIZER_ADAFACTOR)
+CONDITION(is_prodigy, o->optimizer == GRAFT_OPTIMIZER_PRODIGY)
+CONDITION(has_sample_prompts, o->sample_prompts[0] != NULL || o->rollouts > 0)
 
 #define OPTION(key, type, field, group) \
   key, GRAFT_OPTION_##type, offsetof(GraftOptions, field), GRAFT_GROUP_##group
@@ -129,404 +55,547 @@ enum {
   PRIVATE = GRAFT_PRIVATE,
 };
 
-/* clang-format off */
 const GraftOption graft_option_table[] = {
-  {OPTION("model", SOURCE, model, MODEL), RECIPE | SAMPLE, "", N_("Model"),
-   .help = N_("A diffusers folder, a .safetensors file, a Hugging Face id, or “practice” for the "
-              "bundled model.")},
+  {OPTION("model", SOURCE, model, MODEL), RECIPE | SAMPLE, "", N_("Base model"),
+   N_("The base model to train on: a diffusers folder, a .safetensors file, a Hugging Face id, "
+      "or “practice” for the bundled model."),
+   .aliases = "pretrained_model_name_or_path dit name_or_path base_model_name checkpoint_path "
+              "diffusers_path"},
   {OPTION("text-encoder", SOURCE, text_encoder, MODEL), RECIPE | SAMPLE | ADVANCED, "",
    N_("Text encoder"),
-   .help = N_("A folder, file or Hugging Face id to use instead of the model’s own text encoder.")},
+   N_("A text encoder to use instead of the model’s own. Give a folder, a file or a Hugging Face "
+      "id."), .aliases = "t5 te_name_or_path text_encoder_path llm_path"},
   {OPTION("vae", SOURCE, vae, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("VAE"),
-   .help = N_("A folder, file or Hugging Face id to use instead of the model’s own VAE.")},
+   N_("A VAE to use instead of the model’s own. Give a folder, a file or a Hugging Face id."),
+   .aliases = "vae_path pretrained_vae_model_name_or_path"},
   {OPTION("image-encoder", SOURCE, image_encoder, MODEL), RECIPE | SAMPLE | ADVANCED, "",
    N_("Image encoder"),
-   .help = N_("For image-to-video: a folder, file or Hugging Face id to use instead of the model’s "
-              "own image encoder.")},
+   N_("An image encoder (CLIP vision) to use instead of an image-to-video model’s own. Give a "
+      "folder, a file or a Hugging Face id."), .aliases = "clip"},
   {OPTION("tokenizer", SOURCE, tokenizer, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Tokenizer"),
-   .help = N_("A folder or Hugging Face id with the tokenizer. A model in a single file has none, "
-              "and otherwise gets its family’s from Hugging Face.")},
-  {OPTION("variant", TEXT, variant, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Variant"),
-   .help = N_("Which model a file is, where its shapes cannot tell, such as klein-base or "
-              "z-image-turbo. Otherwise Graft goes by its metadata and name.")},
+   N_("The tokenizer’s folder or Hugging Face id. A single-file model has none, so without this "
+      "Graft downloads its family’s from Hugging Face."), .aliases = "tokenizer_name"},
+  {OPTION("variant", TEXT, variant, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Model variant"),
+   N_("The model variant, such as klein-base or z-image-turbo, where the file’s shapes cannot "
+      "tell. Without it, Graft goes by the file’s metadata and name."),
+   .aliases = "model_version model_flavour"},
   {OPTION("weights", CHOICE, weights, MODEL), RECIPE | SAMPLE | ADVANCED, "as-stored",
-   N_("Frozen weights"),
-   N_("Rounds the model’s large matrices, to save memory: int8 and fp8 take about half of bf16, "
-      "nf4 just over a quarter. The converted copy is kept in the cache."), .choices = storages},
+   N_("Quantisation"),
+   N_("Quantisation stores the base model’s large weights in fewer bits, to save memory. int8 "
+      "and fp8 take about half of bf16, and nf4 just over a quarter. The quantised copy is kept "
+      "in the cache."), .choices = storages,
+   .aliases = "fp8_base quantize qtype weight_dtype base_model_precision transformer_dtype"},
   {OPTION("clip-skip", INT, overrides.clip_skip, MODEL), RECIPE | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Clip skip"),
-   N_("For models with CLIP: 1 takes its last layer, 2 the one before. Auto is the model’s own."),
-   .range = {1, 12}},
+   N_("Clip skip chooses the layer of CLIP that conditions the model: 1 is the last, and 2 the "
+      "one before. Auto is the model’s own."), .range = {1, 12},
+   .aliases = "text_encoder_layer_skip"},
   {OPTION("distilled", CHOICE, overrides.distilled, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
-   N_("Distilled"),
-   N_("Whether the model draws in few steps, if its family has both kinds and Graft guesses "
-      "wrongly."), .choices = toggle},
+   N_("Distilled model"),
+   N_("A distilled (turbo) model generates in few steps. Set this only if its family has both "
+      "kinds and Graft guesses wrongly."), .choices = toggle},
   {OPTION("prediction", CHOICE, overrides.prediction, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
-   N_("Prediction"), N_("What a diffusion model predicts, if its files do not say so correctly."),
-   .choices = predictions},
+   N_("Prediction type"),
+   N_("The prediction type of a diffusion model is noise (epsilon) or velocity (v-prediction). "
+      "Set it only if the model’s files have it wrong."), .choices = predictions,
+   .aliases = "v_parameterization prediction_type is_v_pred v_pred force_v_prediction"},
   {OPTION("zero-snr", CHOICE, overrides.zero_snr, MODEL), RECIPE | SAMPLE | ADVANCED, "auto",
    N_("Zero terminal SNR"),
-   N_("Whether a diffusion model’s last timestep is pure noise, if its files do not say so."),
-   .choices = toggle},
+   N_("Zero terminal SNR makes a diffusion model’s last timestep pure noise. Set it only if the "
+      "model’s files do not say so."), .choices = toggle,
+   .aliases = "zero_terminal_snr rescale_noise_scheduler_to_zero_terminal_snr"},
 
-  {OPTION("images", FOLDER, images, IMAGES), TRAIN, "", N_("Pictures"),
-   .help = N_("The folder of pictures. A .txt file with a picture’s name is its caption.")},
+  {OPTION("images", FOLDER, images, IMAGES), TRAIN, "", N_("Dataset folder"),
+   N_("The dataset folder has the training images. A .txt file with the same name as an image is "
+      "its caption."),
+   .aliases = "train_data_dir image_dir image_directory instance_data_dir folder_path "
+              "dataset_path"},
   {OPTION("subfolders", SWITCH, subfolders, IMAGES), TRAIN | ADVANCED, "on",
    N_("Include subfolders"),
-   .help = N_("Also trains on the folders within the folder of pictures. Each concept has this "
-              "setting for itself.")},
-  {OPTION("reference-images", FOLDER, reference_images, IMAGES), TRAIN, "", N_("Source pictures"),
-   .help = N_("For edits: the folder of pictures that those with the same names are made from. "
-              "Several for one picture are NAME_0, NAME_1 and so on.")},
+   N_("Subfolders of the dataset folder are trained on too. Each concept has this setting for "
+      "itself."), .aliases = "include_subdirectories"},
+  {OPTION("reference-images", FOLDER, reference_images, IMAGES), TRAIN, "", N_("Control images"),
+   N_("Control images are the inputs for training an edit. Each is in this folder, with the name "
+      "of its target image. Name several for one target NAME_0, NAME_1 and so on."),
+   .aliases = "control_path control_directory"},
   {OPTION("prompt", TEXT, prompt, IMAGES), RECIPE | SAMPLE | PRIVATE, "", N_("Default caption"),
-   .help = N_("The caption of pictures that have none.")},
+   N_("The default caption is used for images that have no caption of their own."),
+   .aliases = "instance_prompt class_tokens default_caption"},
   {OPTION("trigger", TEXT, trigger, IMAGES), RECIPE, "", N_("Trigger word"),
-   .help = N_("Goes in front of captions that lack it, and replaces [trigger] in captions and "
-              "prompts.")},
+   N_("The trigger word is put in front of captions that lack it. It also replaces [trigger] in "
+      "captions and prompts."), .aliases = "trigger_word caption_prefix"},
   {OPTION("text-encoding", TEXT, text_encoding, IMAGES), RECIPE | ADVANCED, "",
-   N_("Text encoding"),
-   .help = N_("The encoding of text files that are neither UTF-8 nor marked UTF-16, as iconv names "
-              "it.")},
+   N_("Text file encoding"),
+   .help = N_("The encoding of text files that are neither UTF-8 nor marked as UTF-16. Give the "
+              "name that iconv uses, such as windows-1252.")},
   {OPTION("repeats", INT, repeats, IMAGES), RECIPE | ADVANCED, "1", N_("Repeats"),
-   N_("How often an epoch shows each of these pictures. A folder named like “10_name” repeats its "
-      "own 10 times more."), .range = {1, GRAFT_MAX_REPEATS}},
+   N_("Repeats are the number of times that each image is used in an epoch. A folder named like "
+      "“10_name” multiplies the repeats of its images by 10."), .range = {1, GRAFT_MAX_REPEATS},
+   .aliases = "num_repeats dataset_repeats balancing"},
   {OPTION("concept", LINES, concepts, IMAGES), TRAIN | GRAFT_CONCEPTS | ADVANCED, "",
-   N_("More concepts"),
-   .help = N_("Further folders with settings of their own, such as “cats | repeats=3 | weight=0.5 "
-              "| prompt=a cat”. They also take trigger, resolutions, subfolders, masks, "
-              "captions, and reference-images, which can be repeated.")},
-  {OPTION("resolution", INT, resolution, IMAGES), RECIPE | SAMPLE | AUTO, "auto",
-   N_("Resolution"),
-   N_("The side of a square with the area that pictures are scaled to. Auto is the model’s own."),
-   .range = {GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION}, .multiple = 8},
-  {OPTION("resolutions", TEXT, resolutions, IMAGES), RECIPE | ADVANCED, "",
-   N_("Several resolutions"),
-   .help = N_("Trains every picture at each of these, such as “512, 768”. The resolution is then "
-              "only that of validation pictures, and auto is the largest.")},
+   N_("Concepts"),
+   N_("Concepts are further dataset folders with their own settings, such as “cats | repeats=3 | "
+      "weight=0.5 | prompt=a cat”. They also take trigger, resolutions, subfolders, masks, "
+      "captions and any number of reference-images."),
+   .aliases = "subsets concepts concept_file_name"},
+  {OPTION("resolution", INT, resolution, IMAGES), RECIPE | SAMPLE | AUTO, "auto", N_("Resolution"),
+   N_("The training resolution. Images are scaled to aspect ratio buckets with the area of a "
+      "square of this side. Auto is the model’s own."),
+   .range = {GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION}, .multiple = 8,
+   .aliases = "max_resolution"},
+  {OPTION("resolutions", TEXT, resolutions, IMAGES), RECIPE | ADVANCED, "", N_("Multi-resolution"),
+   .help = N_("Multi-resolution training uses every image at each of these resolutions, such as "
+              "“512, 768”. The resolution option then applies only to samples, and auto there "
+              "is the largest.")},
   {OPTION("crop", CHOICE, crop, IMAGES), RECIPE | ADVANCED, "random", N_("Crop"),
-   N_("Where to cut a picture that does not quite have its bucket’s shape."), .choices = crops},
-  {OPTION("flip", SWITCH, flip, IMAGES), RECIPE, "off", N_("Mirror pictures"),
-   .help = N_("Shows pictures mirrored half of the time. Leave it off for faces and lettering.")},
-  {OPTION("variants", INT, variants, IMAGES), RECIPE | ADVANCED, "4", N_("Variants"),
-   N_("How many crops, mirrorings and orders of tags each picture has."), .range = {1, 256}, .applies = is_augmenting},
+   N_("The crop is random or central, for an image that does not quite have its bucket’s aspect "
+      "ratio."), .choices = crops, .aliases = "random_crop center_crop enable_crop_jitter"},
+  {OPTION("flip", SWITCH, flip, IMAGES), RECIPE, "off", N_("Flip augmentation"),
+   N_("Flip augmentation mirrors images half of the time. Leave it off for faces and lettering."),
+   .aliases = "flip_aug flip_x random_flip enable_random_flip"},
+  {OPTION("variants", INT, variants, IMAGES), RECIPE | ADVANCED, "4", N_("Augmentation variants"),
+   N_("The number of augmented variants of each image. Each has its own crop, flip and order of "
+      "tags."), .range = {1, 256}, .applies = is_augmenting,
+   .aliases = "image_variations text_variations cache_shuffle_num"},
   {OPTION("caption-dropout", REAL, caption_dropout, IMAGES), RECIPE | ADVANCED, "0",
-   N_("Caption dropout"), N_("The share of pictures that are shown with an empty caption."), .range = {0, 1}},
+   N_("Caption dropout"),
+   N_("Caption dropout is the probability that an image is trained with an empty caption. Values "
+      "up to 0.1 are usual."), .range = {0, 1},
+   .aliases = "caption_dropout_rate caption_dropout_probability"},
   {OPTION("caption-lines", CHOICE, caption_lines, IMAGES), RECIPE | ADVANCED, "whole",
-   N_("Captions of several lines"),
-   N_("Whether such a caption is one text, each line is a variant that is drawn by lot, or only its "
-      "first line counts."), .choices = caption_lines},
+   N_("Multi-line captions"),
+   N_("A multi-line caption is used as one text (whole), as one random line each time "
+      "(variants), or as its first line only (first)."), .choices = caption_lines,
+   .aliases = "enable_wildcard disable_multiline_split"},
   {OPTION("shuffle-tags", SWITCH, shuffle_tags, IMAGES), RECIPE | ADVANCED, "off",
-   N_("Shuffle tags"), .help = N_("Changes the order of a caption’s parts between commas.")},
-  {OPTION("keep-tags", INT, keep_tags, IMAGES), RECIPE | ADVANCED, "0", N_("Kept tags"),
-   N_("How many tags stay at the front. So do the trigger word and all before “|||”."),
-   .range = {0, 1000}, .applies = shuffles_tags},
+   N_("Shuffle caption"),
+   N_("Shuffling puts the comma-separated tags of a caption in a random order."),
+   .aliases = "shuffle_caption shuffle_tokens enable_tag_shuffling"},
+  {OPTION("keep-tags", INT, keep_tags, IMAGES), RECIPE | ADVANCED, "0", N_("Keep tokens"),
+   N_("This many tags stay at the front of a shuffled caption. So do the trigger word and "
+      "everything before “|||”."), .range = {0, 1000}, .applies = shuffles_tags,
+   .aliases = "keep_tokens keep_tags_count"},
   {OPTION("masked-loss", CHOICE, masking, IMAGES), RECIPE | ADVANCED, "auto", N_("Masked loss"),
-   N_("Learns only where a picture’s mask is white, or with alpha, where it is opaque. Auto does "
-      "so if there are masks."), .choices = maskings},
-  {OPTION("masks", FOLDER, masks, IMAGES), TRAIN | ADVANCED, "", N_("Masks"),
-   N_("A folder of masks with the pictures’ names. NAME-masklabel.png beside a picture needs "
-      "none."), .applies = may_mask},
+   N_("Masked loss trains only where an image’s mask is white or, with alpha, where the image is "
+      "opaque. Auto turns it on if there are masks."), .choices = maskings,
+   .aliases = "alpha_mask masked_training"},
+  {OPTION("masks", FOLDER, masks, IMAGES), TRAIN | ADVANCED, "", N_("Mask folder"),
+   N_("The mask folder has masks with the same names as the images. Masks named "
+      "NAME-masklabel.png beside the images are found without it."), .applies = may_mask,
+   .aliases = "conditioning_data_dir mask_path"},
   {OPTION("unmasked-weight", REAL, unmasked_weight, IMAGES), RECIPE | ADVANCED, "0",
-   N_("Weight outside masks"), N_("How much the black parts of a mask still count."),
-   .range = {0, 1}, .applies = may_mask},
+   N_("Unmasked weight"),
+   N_("The unmasked weight is how much the black parts of a mask still count in the loss."),
+   .range = {0, 1}, .applies = may_mask, .aliases = "mask_min_value"},
 
   {OPTION("frames", INT, frames, CLIPS), RECIPE | SAMPLE | AUTO, "auto", N_("Frames"),
-   N_("For video models: the length of clips and samples, such as 17, 33 or 81. Auto is the "
-      "model’s own, and 1 gives stills."), .range = {1, GRAFT_MAX_FRAMES}},
+   N_("The number of frames in a video model’s clips and samples, such as 17, 33 or 81. Auto is "
+      "the model’s own, and 1 gives still images."), .range = {1, GRAFT_MAX_FRAMES},
+   .aliases = "num_frames target_frames"},
   {OPTION("frame-rate", REAL, frame_rate, CLIPS), RECIPE | SAMPLE | AUTO, "auto", N_("Frame rate"),
-   N_("Frames a second, of clips and samples. Auto is the model’s own."), .range = {1, 240}},
-  {OPTION("retime", SWITCH, retime, CLIPS), RECIPE | ADVANCED, "on", N_("Keep the speed of motion"),
-   .help = N_("Drops or repeats frames to reach the frame rate. Off takes every frame of a video, "
-              "which slows down those of a higher rate.")},
-  {OPTION("frame-buckets", TEXT, frame_buckets, CLIPS), RECIPE | ADVANCED, "", N_("Shorter clips"),
-   .help = N_("The lengths for videos that are too short, such as “9, 17”. Without any, Graft "
-              "chooses them.")},
+   N_("The frame rate of video clips and samples, in frames per second. Auto is the model’s own."),
+   .range = {1, 240}, .aliases = "fps"},
+  {OPTION("retime", SWITCH, retime, CLIPS), RECIPE | ADVANCED, "on", N_("Resample frame rate"),
+   .help = N_("Resampling drops or repeats frames to reach the frame rate. When it is off, "
+              "every frame is used, so videos with a higher rate play in slow motion.")},
+  {OPTION("frame-buckets", TEXT, frame_buckets, CLIPS), RECIPE | ADVANCED, "", N_("Frame buckets"),
+   .help = N_("Frame buckets are the clip lengths for videos that are too short, such as “9, "
+              "17”. If you give none, Graft chooses them.")},
   {OPTION("clip-window", CHOICE, clip_window, CLIPS), RECIPE | ADVANCED, "random",
-   N_("Part of a long video"),
-   N_("Whether each variant of a video starts somewhere else, or all start at its beginning."),
-   .choices = windows},
+   N_("Frame extraction"),
+   N_("Frame extraction takes each clip of a long video from a random position, or always from "
+      "the start."), .choices = windows, .aliases = "frame_extraction video_clip_mode"},
 
   {OPTION("cameras", TEXT, cameras, ROBOT), RECIPE, "", N_("Cameras"),
-   .help = N_("For a LeRobot dataset: up to three, between commas, for the top left, bottom left "
-              "and top right view, which fill in that order. Without any, Graft chooses by their names.")},
-  {OPTION("state-columns", TEXT, state_columns, ROBOT), RECIPE, "", N_("State"),
-   .help = N_("The columns that make up the robot’s state, between commas, each perhaps with a "
-              "range such as [0:6]. Without any, it is observation.state.")},
-  {OPTION("action-columns", TEXT, action_columns, ROBOT), RECIPE, "", N_("Actions"),
-   .help = N_("The columns that make up an action, written in the same way. Without any, it is "
-              "action.")},
+   .help = N_("The cameras of a LeRobot dataset. Give up to three, separated by commas, for the "
+              "top left, bottom left and top right view in that order. If you give none, Graft "
+              "chooses by their names.")},
+  {OPTION("state-columns", TEXT, state_columns, ROBOT), RECIPE, "", N_("State columns"),
+   .help = N_("The state columns make up the robot’s state. Separate them with commas; each may "
+              "have a range such as [0:6]. The default is observation.state.")},
+  {OPTION("action-columns", TEXT, action_columns, ROBOT), RECIPE, "", N_("Action columns"),
+   .help = N_("The action columns make up an action, and are written like the state columns. "
+              "The default is action.")},
   {OPTION("relative-actions", CHOICE, relative_actions, ROBOT), RECIPE, "auto",
    N_("Relative actions"),
-   N_("Learns actions as offsets from the state at the start of their chunk. Auto does so for "
-      "those that follow a value of the state."), .choices = toggle},
+   N_("Relative actions are learned as offsets from the state at the start of their chunk. Auto "
+      "does so for actions that follow a value of the state."), .choices = toggle},
   {OPTION("instruction-template", TEXT, instruction_template, ROBOT),
    RECIPE | PRIVATE | ADVANCED, "", N_("Instruction template"),
-   .help = N_("The caption of an episode, with [task] for its instruction. Without one, it "
-              "describes the views as DreamZero’s captions do.")},
-  {OPTION("augment", SWITCH, augment, ROBOT), RECIPE | ADVANCED, "on", N_("Vary the views"),
-   .help = N_("Shifts each camera’s view a little, and changes its colours, at every step.")},
+   .help = N_("The instruction template is the caption of an episode, with [task] in place of "
+              "its instruction. The default describes the views as DreamZero’s captions do.")},
+  {OPTION("augment", SWITCH, augment, ROBOT), RECIPE | ADVANCED, "on", N_("Camera augmentation"),
+   .help = N_("Camera augmentation shifts each view a little and jitters its colours at every "
+              "step.")},
 
   {OPTION("class-prompt", TEXT, class_prompt, PRIOR), RECIPE | PRIVATE | ADVANCED, "",
    N_("Class prompt"),
-   .help = N_("What the model should not forget, such as “a photo of a dog”. Each batch is joined "
-              "by one of such pictures, which the model draws beforehand.")},
-  {OPTION("class-images", FOLDER, class_images, PRIOR), TRAIN | ADVANCED, "", N_("Class pictures"),
-   .help = N_("A folder of such pictures that you already have.")},
+   N_("The class prompt names what the model should not forget, such as “a photo of a dog”. "
+      "Graft generates regularisation images from it first, and trains on them alongside each "
+      "batch (prior preservation)."), .aliases = "with_prior_preservation"},
+  {OPTION("class-images", FOLDER, class_images, PRIOR), TRAIN | ADVANCED, "",
+   N_("Regularisation images"),
+   N_("A folder of regularisation images (class images) that you already have."),
+   .aliases = "reg_data_dir class_data_dir is_reg is_regularisation_data"},
   {OPTION("class-count", INT, class_count, PRIOR), RECIPE | AUTO | ADVANCED, "auto",
-   N_("Number of class pictures"),
-   N_("Those that are lacking are drawn. Auto is all in the folder, or else 100."),
-   .range = {1, 100000}, .applies = preserves_prior},
-  {OPTION("prior-weight", REAL, prior_weight, PRIOR), RECIPE | ADVANCED, "1", N_("Prior weight"),
-   N_("How much the class pictures’ loss counts."), .range = {0, 100}, .applies = preserves_prior},
+   N_("Number of regularisation images"),
+   N_("The number of regularisation images to use. Graft generates any that are missing. Auto is "
+      "all in the folder, or else 100."), .range = {1, 100000}, .applies = preserves_prior,
+   .aliases = "num_class_images"},
+  {OPTION("prior-weight", REAL, prior_weight, PRIOR), RECIPE | ADVANCED, "1",
+   N_("Prior loss weight"),
+   N_("The prior loss weight multiplies the loss of the regularisation images."), .range = {0, 100},
+   .applies = preserves_prior, .aliases = "prior_loss_weight reg_weight"},
 
-  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE, "", N_("Run folder"),
-   .help = N_("Where the LoRA, its checkpoints, pictures and metrics go.")},
-  {OPTION("name", TEXT, name, OUTPUT), TRAIN, "lora", N_("Name"),
-   .help = N_("The LoRA’s file name, without .safetensors.")},
-  {OPTION("layout", CHOICE, layout, OUTPUT), TRAIN | ADVANCED, "auto", N_("Key names"),
-   N_("How the LoRA’s file names its layers. Auto is what both ComfyUI and diffusers load."),
-   .choices = layouts},
-  {OPTION("checkpoint-every", INT, checkpoint_every, OUTPUT), TRAIN, "250", N_("Checkpoint every"),
-   N_("Steps between checkpoints. With 0, one is saved only when the run is stopped."), .range = {0, 1e8}},
+  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE, "", N_("Output folder"),
+   N_("The output folder (run folder) gets the LoRA, its checkpoints, the samples and the "
+      "metrics."), .aliases = "output_dir training_folder workspace_dir"},
+  {OPTION("name", TEXT, name, OUTPUT), TRAIN, "lora", N_("Output name"),
+   N_("The output name is the LoRA’s file name, without .safetensors."),
+   .aliases = "output_name output_model_destination"},
+  {OPTION("layout", CHOICE, layout, OUTPUT), TRAIN | ADVANCED, "auto", N_("LoRA key format"),
+   N_("The key format decides how the LoRA file names its layers. Auto is the format that both "
+      "ComfyUI and diffusers load."), .choices = layouts,
+   .aliases = "output_model_format output_kohya_format"},
+  {OPTION("checkpoint-every", INT, checkpoint_every, OUTPUT), TRAIN, "250",
+   N_("Save every N steps"),
+   N_("A checkpoint is saved every this many steps. With 0, one is saved only when the run is "
+      "stopped."), .range = {0, 1e8},
+   .aliases = "save_every_n_steps save_every checkpointing_steps checkpoint_step_interval"},
   {OPTION("keep-checkpoints", INT, keep_checkpoints, OUTPUT), TRAIN | ADVANCED, "0",
-   N_("Checkpoints to keep"), N_("Older ones are deleted, except the best. 0 keeps all."),
-   .range = {0, 1e6}},
+   N_("Checkpoints to keep"),
+   N_("This many of the latest checkpoints are kept. Older ones are deleted, except the best. 0 "
+      "keeps them all."), .range = {0, 1e6},
+   .aliases = "checkpoints_total_limit max_step_saves_to_keep save_last_n_epochs"},
 
-  {OPTION("init-lora", SOURCE, init_lora, ADAPTER), RECIPE | LORA | ADVANCED, "", N_("Start from"),
-   .help = N_("A LoRA to train further: a file, a folder or a Hugging Face id. Every layer that "
-              "the model runs is kept.")},
+  {OPTION("init-lora", SOURCE, init_lora, ADAPTER), RECIPE | LORA | ADVANCED, "",
+   N_("Network weights"),
+   N_("Network weights are an existing LoRA to continue training: a file, a folder or a Hugging "
+      "Face id. Every layer of it that the model runs is kept."),
+   .aliases = "network_weights lora_network_weights lora_model_name pretrained_lora_path "
+              "init_from_existing"},
   {OPTION("training-adapter", SOURCE, training_adapter, ADAPTER), RECIPE | LORA | ADVANCED, "",
    N_("Training adapter"),
-   .help = N_("A frozen LoRA that applies while training, but not to pictures or the result. Some "
-              "distilled models have one.")},
-  {OPTION("adapter", CHOICE, adapter, ADAPTER), RECIPE | ADVANCED, "lora", N_("Kind"),
-   N_("DoRA also learns each output’s magnitude. LoKr is a Kronecker product, with smaller files. "
-      "Fewer programs load these two."), .choices = adapters},
-  {OPTION("layers", TEXT, layers, ADAPTER), RECIPE, "auto", N_("Layers"),
-   .help = N_("Where the adapter goes: attention, linear (the transformer blocks), all "
-              "(convolutions too), or a regular expression. Auto is attention, or the layers of "
-              "the LoRA to start from.")},
-  {OPTION("rank", INT, rank, ADAPTER), RECIPE | AUTO, "auto", N_("Rank"),
-   N_("The adapter’s capacity. Its file grows in proportion. Auto is 16, or the rank of the LoRA "
-      "to start from."), .range = {1, 1024}},
-  {OPTION("alpha", REAL, alpha, ADAPTER), RECIPE | AUTO | ADVANCED, "auto", N_("Alpha"),
-   N_("The adapter is scaled by alpha ÷ rank. Auto is the rank, or keeps the scale of the LoRA to "
-      "start from."), .range = {0.001, 100000}},
+   N_("A training adapter (assistant LoRA) is a frozen LoRA that applies during training, but "
+      "not to samples or the result. Some distilled models have one."),
+   .aliases = "assistant_lora_path base_weights merge_adapters"},
+  {OPTION("adapter", CHOICE, adapter, ADAPTER), RECIPE | ADVANCED, "lora", N_("Network type"),
+   N_("The network type is LoRA, DoRA or LoKr. DoRA also learns each output’s magnitude, and "
+      "LoKr (LyCORIS) uses a Kronecker product for smaller files. Fewer programs load these two."),
+   .choices = adapters,
+   .aliases = "network_module LoRA_type peft_type algo use_dora lora_decompose"},
+  {OPTION("layers", TEXT, layers, ADAPTER), RECIPE, "auto", N_("Target layers"),
+   N_("The target layers get the LoRA: attention, linear (the transformer blocks), all "
+      "(convolutions too), or a regular expression. Auto is attention, or the layers of the LoRA "
+      "that you continue."), .aliases = "lora_layers layer_filter only_if_contains"},
+  {OPTION("rank", INT, rank, ADAPTER), RECIPE | AUTO, "auto", N_("Network dim (rank)"),
+   N_("The network dim (rank) is the LoRA’s capacity, and its file size grows in proportion. 8 "
+      "to 32 is usual. Auto is 16, or the rank of the LoRA that you continue."), .range = {1, 1024},
+   .aliases = "network_dim lora_rank linear linear_dim"},
+  {OPTION("alpha", REAL, alpha, ADAPTER), RECIPE | AUTO | ADVANCED, "auto", N_("Network alpha"),
+   N_("The network alpha scales the LoRA by alpha ÷ rank. The rank or half of it is usual. Auto "
+      "is the rank, or keeps the scale of the LoRA that you continue."), .range = {0.001, 100000},
+   .aliases = "network_alpha lora_alpha linear_alpha"},
   {OPTION("conv-rank", INT, conv_rank, ADAPTER), RECIPE | AUTO | ADVANCED, "auto",
-   N_("Rank of convolutions"), N_("For 3×3 convolutions, if the layers include them. Auto is the rank."),
-   .range = {1, 1024}},
+   N_("Conv dim (rank)"),
+   N_("The conv dim is the rank for 3×3 convolutions (LoCon), if the target layers include them. "
+      "Auto is the network dim."), .range = {1, 1024}, .aliases = "conv_dim conv"},
   {OPTION("conv-alpha", REAL, conv_alpha, ADAPTER), RECIPE | AUTO | ADVANCED, "auto",
-   N_("Alpha of convolutions"), N_("Auto gives them the scale of the other layers."),
-   .range = {0.001, 100000}},
+   N_("Conv alpha"),
+   N_("The conv alpha is the alpha for 3×3 convolutions. Auto gives them the same scale as the "
+      "other layers."), .range = {0.001, 100000}},
   {OPTION("lokr-factor", INT, lokr_factor, ADAPTER), RECIPE | AUTO | ADVANCED, "auto",
    N_("LoKr factor"),
-   N_("The side of the small matrix. Smaller factors give more capacity. Auto gives the smallest "
-      "file."), .range = {1, 1024}, .applies = is_lokr},
-  {OPTION("dropout", REAL, dropout, ADAPTER), RECIPE | ADVANCED, "0", N_("Dropout"),
-   N_("The share of the adapter’s inputs that each step leaves out."), .range = {0, 0.99}},
+   N_("The LoKr factor is the side of the small matrix. A smaller factor gives more capacity. "
+      "Auto gives the smallest file."), .range = {1, 1024}, .applies = is_lokr,
+   .aliases = "factor lokr_decompose_factor decompose_factor"},
+  {OPTION("dropout", REAL, dropout, ADAPTER), RECIPE | ADVANCED, "0", N_("Network dropout"),
+   N_("Network dropout is the share of the LoRA’s inputs that are set to zero at each step."),
+   .range = {0, 0.99}, .aliases = "network_dropout lora_dropout dropout_probability"},
   {OPTION("train-text-encoder", SWITCH, train_text_encoder, ADAPTER), RECIPE | ADVANCED, "off",
    N_("Train the text encoder"),
-   .help = N_("Adapts CLIP too, in models that have it. Captions are then encoded at every step.")},
+   N_("Training the text encoder puts the LoRA on CLIP too, in models that have it. Captions are "
+      "then encoded at every step."), .aliases = "network_train_unet_only"},
 
   {OPTION("steps", INT, steps, TRAINING), RECIPE, "1000", N_("Steps"),
-   N_("How many times the adapter is updated."), .range = {1, 1e8}, .applies = counts_steps},
+   N_("The number of training steps. Each step updates the LoRA once."), .range = {1, 1e8},
+   .applies = counts_steps, .aliases = "max_train_steps max_steps"},
   {OPTION("epochs", INT, epochs, TRAINING), RECIPE, "0", N_("Epochs"),
-   N_("Sets the steps to so many passes through the pictures. With 0, the steps count."),
-   .range = {0, 1e6}},
+   N_("The number of epochs, which are passes through the dataset. With 0, the run’s length is "
+      "set in steps instead."), .range = {0, 1e6},
+   .aliases = "max_train_epochs num_train_epochs epoch"},
   {OPTION("batch-size", INT, batch_size, TRAINING), RECIPE, "1", N_("Batch size"),
-   N_("Pictures that go through the model together."), .range = {1, 1024}},
-  {OPTION("accumulate", INT, accumulate, TRAINING), RECIPE | ADVANCED, "1", N_("Accumulation"),
-   N_("Batches that are averaged for one step. It takes time instead of memory."), .range = {1, 1024}},
+   N_("The batch size is the number of images that go through the model together."),
+   .range = {1, 1024}, .aliases = "train_batch_size micro_batch_size_per_gpu"},
+  {OPTION("accumulate", INT, accumulate, TRAINING), RECIPE | ADVANCED, "1",
+   N_("Gradient accumulation"),
+   N_("Gradient accumulation averages this many batches for each step. It gives a larger "
+      "effective batch size, and costs time instead of memory."), .range = {1, 1024},
+   .aliases = "gradient_accumulation_steps gradient_accumulation"},
   {OPTION("learning-rate", REAL, learning_rate, TRAINING), RECIPE | AUTO, "auto",
-   N_("Learning rate"), N_("The size of each update. Auto suits the model, and is 1 for Prodigy."), .range = {0, 10}},
-  {OPTION("text-encoder-rate", REAL, text_encoder_rate, TRAINING), RECIPE | FOLLOWS | ADVANCED, "auto",
-   N_("Text encoder’s rate"), N_("Its learning rate. Auto is that of the rest."), .range = {0, 10},
-   .applies = trains_text_encoder},
-  {OPTION("schedule", CHOICE, schedule, TRAINING), RECIPE | ADVANCED, "constant", N_("Schedule"),
-   N_("How the learning rate falls after the warm-up."), .choices = schedules},
-  {OPTION("warmup", INT, warmup, TRAINING), RECIPE | ADVANCED, "0", N_("Warm-up"),
-   N_("Steps over which the learning rate rises from 0."), .range = {0, 1e8}},
-  {OPTION("cycles", INT, cycles, TRAINING), RECIPE | ADVANCED, "1", N_("Cycles"),
-   N_("How often the learning rate falls from the top."), .range = {1, 1e6}, .applies = restarts},
-  {OPTION("power", REAL, power, TRAINING), RECIPE | ADVANCED, "1", N_("Power"),
-   N_("Above 1, the learning rate falls sooner."), .range = {0, 100}, .applies = is_polynomial},
-  {OPTION("ema", REAL, ema, TRAINING), RECIPE | ADVANCED, "0", N_("Moving average"),
-   N_("Validates and saves an average over the steps (EMA) with this decay, such as 0.99. 0 turns "
-      "it off."), .range = {0, 0.999999}},
+   N_("Learning rate"),
+   N_("The learning rate (LR) sets the size of each update. About 1e-4 is usual with AdamW. Auto "
+      "suits the model, and is 1 for Prodigy."), .range = {0, 10}, .aliases = "lr unet_lr"},
+  {OPTION("text-encoder-rate", REAL, text_encoder_rate, TRAINING),
+   RECIPE | FOLLOWS | ADVANCED, "auto", N_("Text encoder learning rate"),
+   N_("The text encoder’s learning rate. Auto is the main learning rate."), .range = {0, 10},
+   .applies = trains_text_encoder, .aliases = "text_encoder_lr"},
+  {OPTION("schedule", CHOICE, schedule, TRAINING), RECIPE | ADVANCED, "constant",
+   N_("LR scheduler"),
+   N_("The LR scheduler decides how the learning rate falls after the warm-up."),
+   .choices = schedules, .aliases = "lr_scheduler learning_rate_scheduler"},
+  {OPTION("warmup", INT, warmup, TRAINING), RECIPE | ADVANCED, "0", N_("LR warm-up steps"),
+   N_("The warm-up raises the learning rate from 0 over this many steps."), .range = {0, 1e8},
+   .aliases = "lr_warmup_steps warmup_steps num_warmup_steps learning_rate_warmup_steps"},
+  {OPTION("cycles", INT, cycles, TRAINING), RECIPE | ADVANCED, "1", N_("LR cycles"),
+   N_("The number of cycles of cosine-restarts. In each, the learning rate falls from its full "
+      "value."), .range = {1, 1e6}, .applies = restarts,
+   .aliases = "lr_scheduler_num_cycles lr_num_cycles learning_rate_cycles"},
+  {OPTION("power", REAL, power, TRAINING), RECIPE | ADVANCED, "1", N_("LR power"),
+   N_("The power of the polynomial scheduler. Above 1, the learning rate falls sooner."),
+   .range = {0, 100}, .applies = is_polynomial, .aliases = "lr_scheduler_power lr_power"},
+  {OPTION("ema", REAL, ema, TRAINING), RECIPE | ADVANCED, "0", N_("EMA decay"),
+   N_("EMA keeps a moving average of the LoRA with this decay, such as 0.99. The average is what "
+      "Graft validates and saves. 0 turns it off."), .range = {0, 0.999999},
+   .aliases = "ema_decay use_ema"},
   {OPTION("seed", SEED, seed, TRAINING), RECIPE | SAMPLE | ADVANCED, "0", N_("Seed"),
-   .help = N_("Decides every random draw. The same seed gives the same result.")},
+   N_("The seed decides every random choice. The same seed gives the same result."),
+   .aliases = "training_seed"},
 
-  {OPTION("optimizer", CHOICE, optimizer, OPTIMIZER), RECIPE | ADVANCED, "adamw", N_("Optimiser"),
-   N_("8-bit AdamW and Adafactor take less memory. Prodigy finds its own learning rate."),
-   .choices = optimizers},
+  {OPTION("optimizer", CHOICE, optimizer, OPTIMIZER), RECIPE | ADVANCED, "adamw", N_("Optimizer"),
+   N_("The optimizer updates the LoRA from its gradients. AdamW is usual. 8-bit AdamW and "
+      "Adafactor take less memory, and Prodigy finds its own learning rate."),
+   .choices = optimizers, .aliases = "optimizer_type use_8bit_adam"},
   {OPTION("beta1", REAL, beta1, OPTIMIZER), RECIPE | ADVANCED, "0.9", N_("Beta 1"),
-   N_("The optimiser’s memory for gradients."), .range = {0, 0.999999}, .applies = is_like_adam},
+   N_("Beta 1 is the decay of the optimizer’s moving average of gradients (momentum)."),
+   .range = {0, 0.999999}, .applies = is_like_adam, .aliases = "adam_beta1 optimizer_beta1"},
   {OPTION("beta2", REAL, beta2, OPTIMIZER), RECIPE | ADVANCED, "0.999", N_("Beta 2"),
-   N_("The optimiser’s memory for squared gradients."), .range = {0, 0.999999}, .applies = is_like_adam},
+   N_("Beta 2 is the decay of the optimizer’s moving average of squared gradients."),
+   .range = {0, 0.999999}, .applies = is_like_adam, .aliases = "adam_beta2 optimizer_beta2"},
   {OPTION("epsilon", REAL, epsilon, OPTIMIZER), RECIPE | ADVANCED, "1e-08", N_("Epsilon"),
-   N_("Keeps the optimiser from dividing by zero."), .range = {1e-20, 1}, .applies = is_like_adam},
+   N_("Epsilon keeps the optimizer from dividing by zero."), .range = {1e-20, 1},
+   .applies = is_like_adam, .aliases = "adam_epsilon eps"},
   {OPTION("weight-decay", REAL, weight_decay, OPTIMIZER), RECIPE | ADVANCED, "0.01",
-   N_("Weight decay"), N_("Pulls the adapter towards zero."), .range = {0, 1}},
-  {OPTION("text-encoder-decay", REAL, text_encoder_decay, OPTIMIZER), RECIPE | FOLLOWS | ADVANCED,
-   "auto", N_("Text encoder’s decay"), N_("Its weight decay. Auto is that of the rest."),
-   .range = {0, 1}, .applies = trains_text_encoder},
+   N_("Weight decay"),
+   N_("Weight decay pulls the LoRA’s weights towards zero."), .range = {0, 1},
+   .aliases = "adam_weight_decay"},
+  {OPTION("text-encoder-decay", REAL, text_encoder_decay, OPTIMIZER),
+   RECIPE | FOLLOWS | ADVANCED, "auto", N_("Text encoder weight decay"),
+   N_("The text encoder’s weight decay. Auto is the main weight decay."), .range = {0, 1},
+   .applies = trains_text_encoder, .aliases = "adam_weight_decay_text_encoder"},
   {OPTION("prodigy-coefficient", REAL, prodigy.coefficient, OPTIMIZER), RECIPE | ADVANCED, "1",
-   N_("Prodigy’s coefficient"), N_("Multiplies its estimate of the step size (d_coef)."),
-   .range = {0.001, 1000}, .applies = is_prodigy},
+   N_("Prodigy d_coef"),
+   N_("d_coef multiplies Prodigy’s estimate of the step size."), .range = {0.001, 1000},
+   .applies = is_prodigy, .aliases = "d_coef"},
   {OPTION("prodigy-beta3", REAL, prodigy.beta3, OPTIMIZER), RECIPE | FOLLOWS | ADVANCED, "auto",
-   N_("Beta 3"), N_("Prodigy’s memory for that estimate. Auto is the root of beta 2."),
-   .range = {0, 0.9999999}, .applies = is_prodigy},
+   N_("Prodigy beta 3"),
+   N_("Beta 3 is the decay of the averages from which Prodigy estimates the step size. Auto is "
+      "the square root of beta 2."), .range = {0, 0.9999999}, .applies = is_prodigy,
+   .aliases = "beta3"},
   {OPTION("prodigy-decouple", SWITCH, prodigy.decouple, OPTIMIZER), RECIPE | ADVANCED, "on",
-   N_("Decoupled decay"), N_("Keeps the weight decay out of the gradients, as AdamW does."),
-   .applies = is_prodigy},
-  {OPTION("prodigy-bias-correction", SWITCH, prodigy.bias_correction, OPTIMIZER), RECIPE | ADVANCED,
-   "on", N_("Bias correction"), N_("Corrects the first steps, as Adam does."), .applies = is_prodigy},
+   N_("Decoupled weight decay"),
+   N_("Decoupled weight decay is applied to the weights instead of the gradients, as in AdamW."),
+   .applies = is_prodigy, .aliases = "decouple"},
+  {OPTION("prodigy-bias-correction", SWITCH, prodigy.bias_correction, OPTIMIZER),
+   RECIPE | ADVANCED, "on", N_("Bias correction"),
+   N_("Bias correction compensates for the moving averages starting at zero, as in Adam."),
+   .applies = is_prodigy, .aliases = "use_bias_correction prodigy_use_bias_correction"},
   {OPTION("prodigy-safeguard", SWITCH, prodigy.safeguard, OPTIMIZER), RECIPE | ADVANCED, "on",
-   N_("Safeguard the warm-up"), N_("Keeps a warm-up from inflating the step size."),
-   .applies = is_prodigy},
-  {OPTION("clip-norm", REAL, clip_norm, OPTIMIZER), RECIPE | ADVANCED, "1", N_("Gradient clipping"),
-   N_("Gradients with a larger norm are scaled down to this. 0 turns it off."), .range = {0, 1e6}},
+   N_("Safeguard warm-up"),
+   N_("The safeguard keeps a warm-up from inflating Prodigy’s step size."), .applies = is_prodigy,
+   .aliases = "safeguard_warmup prodigy_safeguard_warmup"},
+  {OPTION("clip-norm", REAL, clip_norm, OPTIMIZER), RECIPE | ADVANCED, "1", N_("Max grad norm"),
+   N_("The max grad norm is the limit for gradient clipping: gradients with a larger norm are "
+      "scaled down to it. 0 turns clipping off."), .range = {0, 1e6},
+   .aliases = "max_grad_norm clip_grad_norm gradient_clipping"},
 
   {OPTION("min-timestep", INT, overrides.min_timestep, NOISE), RECIPE | ADVANCED, "0",
-   N_("Lowest timestep"), N_("Trains on no less noise than this, of 1000."), .range = {0, 999}},
+   N_("Min timestep"),
+   N_("The min timestep is the least noise that is trained on, out of 1000."), .range = {0, 999},
+   .aliases = "min_noising_strength min_t"},
   {OPTION("max-timestep", INT, overrides.max_timestep, NOISE), RECIPE | ADVANCED, "1000",
-   N_("Highest timestep"), N_("Trains only on less noise than this, of 1000."), .range = {1, 1000}},
+   N_("Max timestep"),
+   N_("Training uses only timesteps below the max timestep. 1000 is pure noise."),
+   .range = {1, 1000}, .aliases = "max_noising_strength max_t"},
   {OPTION("noise-offset", REAL, noise_offset, NOISE), RECIPE | ADVANCED, "0", N_("Noise offset"),
-   N_("Shifts each channel’s noise as a whole, which teaches very dark and very bright pictures."),
-   .range = {0, 1}},
+   N_("Noise offset shifts each channel’s noise as a whole, which helps to learn very dark and "
+      "very bright images. Values up to 0.1 are usual."), .range = {0, 1},
+   .aliases = "offset_noise offset_noise_weight"},
   {OPTION("min-snr", REAL, overrides.min_snr, NOISE), RECIPE | ADVANCED, "0", N_("Min-SNR gamma"),
-   N_("Lowers a diffusion model’s loss where there is little noise. 5 is usual, and 0 turns it off."),
-   .range = {0, 1000}},
+   N_("Min-SNR gamma lowers a diffusion model’s loss at timesteps with little noise. 5 is usual, "
+      "and 0 turns it off."), .range = {0, 1000}, .aliases = "min_snr_gamma snr_gamma"},
   {OPTION("timesteps", CHOICE, overrides.timesteps, NOISE), RECIPE | ADVANCED, "auto",
-   N_("Timesteps"), N_("How a flow model’s noise levels are drawn. Auto is logit-normal."),
-   .choices = timesteps},
+   N_("Timestep sampling"),
+   N_("Timestep sampling is the distribution of a flow model’s noise levels in training. Auto is "
+      "logit-normal, which other trainers also call sigmoid."), .choices = timesteps,
+   .aliases = "timestep_sampling timestep_type timestep_distribution timestep_sample_method"},
   {OPTION("logit-mean", REAL, overrides.logit_mean, NOISE), RECIPE | ADVANCED, "0",
-   N_("Logit mean"), N_("Above 0 favours less noise, and below 0 more."), .range = {-10, 10},
-   .applies = is_logit_normal},
+   N_("Logit mean"),
+   N_("The logit mean moves logit-normal timestep sampling. Above 0 favours less noise, and "
+      "below 0 more."), .range = {-10, 10}, .applies = is_logit_normal, .aliases = "noising_bias"},
   {OPTION("logit-std", REAL, overrides.logit_deviation, NOISE), RECIPE | ADVANCED, "1",
-   N_("Logit deviation"), N_("How widely the noise levels spread."), .range = {0.01, 10},
-   .applies = is_logit_normal},
+   N_("Logit std"),
+   N_("The logit std is the standard deviation of logit-normal timestep sampling. A higher value "
+      "spreads the noise levels more widely."), .range = {0.01, 10}, .applies = is_logit_normal,
+   .aliases = "sigmoid_scale flow_sigmoid_scale"},
   {OPTION("mode-scale", REAL, overrides.mode_scale, NOISE), RECIPE | ADVANCED, "1.29",
-   N_("Mode scale"), N_("Above 0 favours middling noise, and below 0 the extremes."),
-   .range = {-1, 1.75}, .applies = is_mode},
+   N_("Mode scale"),
+   N_("The mode scale shapes mode timestep sampling. Above 0 favours medium noise, and below 0 "
+      "the extremes."), .range = {-1, 1.75}, .applies = is_mode},
   {OPTION("dynamic-shift", CHOICE, overrides.dynamic_shift, NOISE), RECIPE | ADVANCED, "auto",
-   N_("Shift by size"),
-   N_("Trains a flow model with more noise on larger pictures. Auto does so if the model draws "
-      "that way and no shift is set."), .choices = toggle},
-  {OPTION("shift", REAL, overrides.shift, NOISE), RECIPE | AUTO | ADVANCED, "auto", N_("Shift"),
-   N_("Above 1 trains a flow model with more noise. Auto is the model’s own."),
-   .range = {0.01, 100}, .applies = may_shift_statically},
+   N_("Dynamic timestep shift"),
+   N_("Dynamic shift trains a flow model with more noise on larger images. Auto turns it on if "
+      "the model generates that way and no flow shift is set."), .choices = toggle,
+   .aliases = "dynamic_timestep_shifting flow_schedule_auto_shift flux_shift"},
+  {OPTION("shift", REAL, overrides.shift, NOISE), RECIPE | AUTO | ADVANCED, "auto",
+   N_("Flow shift"),
+   N_("A flow shift above 1 trains a flow model with more noise. Auto is the model’s own."),
+   .range = {0.01, 100}, .applies = may_shift_statically,
+   .aliases = "discrete_flow_shift timestep_shift flow_schedule_shift"},
   {OPTION("weighting", CHOICE, overrides.weighting, NOISE), RECIPE | ADVANCED, "none",
-   N_("Loss weighting"), N_("How a flow model’s loss is weighted by noise level."),
-   .choices = weightings},
+   N_("Loss weighting"),
+   N_("Loss weighting scales a flow model’s loss by the noise level."), .choices = weightings,
+   .aliases = "weighting_scheme"},
   {OPTION("embedded-guidance", REAL, embedded_guidance, NOISE), RECIPE | ADVANCED, "1",
-   N_("Embedded guidance"), N_("What a model that takes guidance as an input is told in training."),
-   .range = {0, 100}},
+   N_("Embedded guidance"),
+   N_("Embedded (distilled) guidance is the value that is given during training to a model that "
+      "takes guidance as an input."), .range = {0, 100}, .aliases = "flux_guidance_value"},
 
-  {OPTION("device", CHOICE, device, DEVICE), TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | GRAFT_NUMBERED, "auto",
-   N_("Device"),
-   N_("What does the arithmetic. Auto takes an NVIDIA graphics card if there is one."),
-   .choices = devices},
+  {OPTION("device", CHOICE, device, DEVICE),
+   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | GRAFT_NUMBERED, "auto", N_("Device"),
+   N_("The device to run on. Auto uses an NVIDIA GPU if there is one, and all-cards uses every "
+      "GPU."), .choices = devices, .aliases = "gpu_ids train_device"},
   {OPTION("cpu-fallback", SWITCH, cpu_fallback, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
    N_("Fall back to the CPU"),
-   N_("With the device on auto, uses the CPU if the GPU cannot be used, instead of stopping. "
-      "That suits the practice model; others are far slower there."), .applies = may_use_gpu},
-  {OPTION("replicas", INT, replicas, DEVICE), RECIPE | AUTO | ADVANCED, "auto", N_("Replicas"),
-   N_("Copies of the model that train together, each on its own card with its own batch. Auto is "
-      "one, or one for each card with all-cards, or for each rank under mpirun or srun."),
-   .range = {1, 1024}},
-  {OPTION("precision", CHOICE, precision, DEVICE), TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED,
-   "auto", N_("Precision"),
-   N_("The type of the arithmetic, whatever type the weights are stored in. Auto is bf16 on a "
-      "graphics card and fp32 on the processor. On an RTX 20 it is fp16, or fp32 for a model that "
-      "would overflow."), .choices = precisions},
+   N_("With the device on auto, Graft falls back to the CPU instead of stopping if the GPU "
+      "cannot be used. That suits the practice model; other models are far slower there."),
+   .applies = may_use_gpu},
+  {OPTION("replicas", INT, replicas, DEVICE), RECIPE | AUTO | ADVANCED, "auto",
+   N_("Number of GPUs"),
+   N_("The number of GPUs for data-parallel training. Each has a replica of the model and its "
+      "own batch. Auto is one, or every GPU with all-cards, or one for each rank under mpirun or "
+      "srun."), .range = {1, 1024}, .aliases = "num_processes multi_gpu"},
+  {OPTION("precision", CHOICE, precision, DEVICE),
+   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "auto", N_("Mixed precision"),
+   N_("The precision of the computation, whatever type the weights are stored in. Auto is bf16 "
+      "on a GPU and fp32 on the CPU. On an RTX 20 it is fp16, or fp32 for a model that would "
+      "overflow."), .choices = precisions, .aliases = "mixed_precision train_dtype dtype"},
   {OPTION("int8-products", SWITCH, int8_matmul, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
-   N_("8-bit products"),
-   .help = N_("Multiplies by the denoiser’s frozen linear layers in 8 bits. That is less exact, "
-              "and meant to be faster on an RTX card. On the processor it is slower.")},
-  {OPTION("vram", REAL, vram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
-   N_("Graphics memory"), N_("The most to use, in GiB. Auto uses what is free."),
-   .range = {1, 4096}, .applies = may_use_gpu},
-  {OPTION("ram", REAL, ram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("Memory"),
+   N_("Int8 matmul"),
+   .help = N_("Int8 matmul runs the denoiser’s frozen linear layers in 8 bits (W8A8). It is "
+              "less exact, and meant to be faster on an RTX GPU. On the CPU it is slower.")},
+  {OPTION("vram", REAL, vram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("VRAM limit"),
+   N_("The most VRAM to use, in GiB. Auto uses what is free."), .range = {1, 4096},
+   .applies = may_use_gpu},
+  {OPTION("ram", REAL, ram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("RAM limit"),
    N_("The most RAM to use, in GiB. Auto uses what is free."), .range = {0.1, 65536}},
   {OPTION("cuda-libraries", FOLDER, cuda_libraries, DEVICE),
-   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "", N_("Folder with cuBLAS"),
+   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "", N_("cuBLAS folder"),
    N_("A folder with NVIDIA’s cuBLAS library, or a ComfyUI or Python environment that has it. "
-      "Needed only if Graft does not find it."),
-   .applies = may_use_gpu},
-  {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("Threads"),
-   N_("Processor threads. Auto uses all. Another count may round differently."), .range = {1, 256}},
-  {OPTION("cache-latents", CHOICE, cache_latents, DEVICE), TRAIN, "auto", N_("Encode pictures once"),
-   N_("Keeps encoded pictures on disk, which makes steps faster. The result is the same."),
-   .choices = toggle},
-  {OPTION("cache-text", CHOICE, cache_text, DEVICE), TRAIN, "auto", N_("Encode captions once"),
-   N_("Keeps encoded captions on disk, which frees memory. The result is the same."),
-   .choices = toggle},
+      "Set it only if Graft does not find cuBLAS."), .applies = may_use_gpu},
+  {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
+   N_("CPU threads"),
+   N_("The number of CPU threads. Auto uses them all. A different number may round differently."),
+   .range = {1, 256}, .aliases = "num_cpu_threads_per_process"},
+  {OPTION("cache-latents", CHOICE, cache_latents, DEVICE), TRAIN, "auto", N_("Cache latents"),
+   N_("Caching latents encodes each image with the VAE once and keeps it on disk, which makes "
+      "steps faster. The result is the same."), .choices = toggle,
+   .aliases = "cache_latents_to_disk latent_caching"},
+  {OPTION("cache-text", CHOICE, cache_text, DEVICE), TRAIN, "auto",
+   N_("Cache text encoder outputs"),
+   N_("Caching text encoder outputs encodes each caption once and keeps it on disk, which frees "
+      "memory. The result is the same."), .choices = toggle,
+   .aliases = "cache_text_encoder_outputs cache_text_embeddings pre_compute_text_embeddings"},
   {OPTION("offload-encoders", CHOICE, offload_encoders, DEVICE), TRAIN | SAMPLE, "auto",
    N_("Offload the encoders"),
-   N_("Brings the text encoders and the VAE to the card only while they work."), .choices = toggle},
+   N_("Offloading keeps the text encoders and the VAE out of VRAM, except while they run."),
+   .choices = toggle, .aliases = "offload unload_text_encoder"},
   {OPTION("offload-weights", CHOICE, offload_weights, DEVICE), TRAIN | SAMPLE, "auto",
-   N_("Offload the model"),
-   N_("Sends the model’s weights to the card as each is needed. Auto keeps there as many as fit."),
-   .choices = toggle},
+   N_("Block swap"),
+   N_("Block swap (weight offloading) sends the model’s weights to the GPU as each is needed, "
+      "which saves VRAM. Auto keeps as many on the GPU as fit."), .choices = toggle,
+   .aliases = "blocks_to_swap layer_offloading layer_offload_fraction"},
   {OPTION("offload-activations", CHOICE, offload_activations, DEVICE), TRAIN, "auto",
    N_("Offload activations"),
-   N_("Keeps in RAM what the backward pass will need."), .choices = toggle},
-  {OPTION("recompute", CHOICE, recompute, DEVICE), TRAIN, "auto", N_("Trade time for memory"),
-   N_("Computes activations twice instead of keeping them. Auto does so for as few blocks as it "
-      "must."), .choices = toggle},
+   N_("Activation offloading keeps what the backward pass needs in RAM instead of VRAM."),
+   .choices = toggle, .aliases = "cpu_offload_checkpointing enable_activation_offloading"},
+  {OPTION("recompute", CHOICE, recompute, DEVICE), TRAIN, "auto", N_("Gradient checkpointing"),
+   N_("Gradient checkpointing recomputes activations in the backward pass instead of keeping "
+      "them, which saves memory and costs time. Auto uses it for as few blocks as possible."),
+   .choices = toggle, .aliases = "gradient_checkpointing activation_checkpointing"},
 
-  {OPTION("sample-prompt", LINES, sample_prompts, VALIDATION), TRAIN, "", N_("Prompts"),
-   .help = N_("What to draw during training. There can be several.")},
+  {OPTION("sample-prompt", LINES, sample_prompts, VALIDATION), TRAIN, "", N_("Sample prompts"),
+   N_("Sample prompts are used to generate samples during training. You can give several."),
+   .aliases = "sample_prompts validation_prompt prompts"},
   {OPTION("reference", LINES, references, VALIDATION), TRAIN | SAMPLE | GRAFT_PATHS | ADVANCED, "",
-   N_("Pictures to edit"),
-   N_("Files that each drawing starts from. Without any, a run that learns an edit uses a pair’s."),
-   .applies = has_sample_prompts},
+   N_("Sample control images"),
+   N_("Control images for samples are the files that each sample edits. If you give none, a run "
+      "that trains an edit uses those of a training pair."), .applies = has_sample_prompts,
+   .aliases = "ctrl_img validation_image"},
   {OPTION("rollouts", INT, rollouts, VALIDATION), TRAIN | AUTO | ADVANCED, "auto", N_("Rollouts"),
-   N_("For a model of actions, in place of prompts: windows on which it predicts video and actions "
-      "as on a robot. Auto is 1."), .range = {0, 8}},
+   N_("Rollouts take the place of sample prompts for a robot policy. On this many windows, the "
+      "model predicts video and actions as it would on the robot. Auto is 1."), .range = {0, 8}},
   {OPTION("negative-prompt", TEXT, negative_prompt, VALIDATION), TRAIN | SAMPLE | ADVANCED, "",
-   N_("Negative prompt"), N_("What guidance steers away from."), .applies = has_sample_prompts},
-  {OPTION("sample-every", INT, sample_every, VALIDATION), TRAIN, "250", N_("Draw every"),
-   N_("Steps between validation pictures. 0 turns them off."), .range = {0, 1e8},
-   .applies = has_sample_prompts},
+   N_("Negative prompt"),
+   N_("The negative prompt is what CFG steers samples away from."), .applies = has_sample_prompts,
+   .aliases = "neg validation_negative_prompt"},
+  {OPTION("sample-every", INT, sample_every, VALIDATION), TRAIN, "250", N_("Sample every N steps"),
+   N_("Samples are generated every this many steps. 0 turns them off."), .range = {0, 1e8},
+   .applies = has_sample_prompts,
+   .aliases = "sample_every_n_steps sample_after validation_steps validation_step_interval"},
   {OPTION("sample-steps", INT, sample_steps, VALIDATION), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
-   N_("Denoising steps"), N_("Steps for one picture. Auto suits the model."), .range = {0, 500},
-   .applies = has_sample_prompts},
+   N_("Sampling steps"),
+   N_("The number of sampling (denoising) steps for each sample. Auto suits the model."),
+   .range = {0, 500}, .applies = has_sample_prompts,
+   .aliases = "diffusion_steps validation_num_inference_steps"},
   {OPTION("guidance", REAL, guidance, VALIDATION), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
-   N_("Guidance"), N_("How strictly pictures follow the prompt, as in the model’s own pipeline."), .range = {0, 100},
-   .applies = has_sample_prompts},
+   N_("CFG scale"),
+   N_("The CFG (guidance) scale sets how strictly samples follow the prompt. It counts as in the "
+      "model’s own pipeline, and auto suits the model."), .range = {0, 100},
+   .applies = has_sample_prompts, .aliases = "cfg_scale guidance_scale validation_guidance"},
   {OPTION("preview-lora", SOURCE, preview_lora, VALIDATION), TRAIN | LORA | ADVANCED, "",
-   N_("LoRA for pictures"),
-   N_("A LoRA that applies only to validation pictures, such as one that draws in few steps."),
-   .applies = has_sample_prompts},
+   N_("LoRA for samples"),
+   N_("This LoRA applies only to samples, such as a lightning LoRA that generates in few steps."),
+   .applies = has_sample_prompts, .aliases = "inference_lora_path"},
   {OPTION("preview-model", SOURCE, preview_model, VALIDATION), TRAIN | ADVANCED, "",
-   N_("Model for pictures"),
-   N_("A model of the same shape whose denoiser draws the validation pictures, such as the "
-      "distilled twin. It takes memory too."), .applies = has_sample_prompts},
-  {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100", N_("Measure every"),
-   N_("Steps between measurements of the loss at fixed noise. 0 turns them off."), .range = {0, 1e8}},
-  {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "0", N_("Hold out"),
-   N_("Images that are measured but not trained on, so that overtraining shows. Auto takes a tenth "
-      "of 20 or more, up to 8, and of a robot’s episodes one from 5 on."),
-   .range = {0, 10000}},
+   N_("Model for samples"),
+   N_("This model’s denoiser generates the samples, such as the distilled version of the base "
+      "model. It must have the same shape, and it takes memory too."),
+   .applies = has_sample_prompts},
+  {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100",
+   N_("Validate every N steps"),
+   N_("The validation loss is measured every this many steps, always with the same noise. 0 "
+      "turns it off."), .range = {0, 1e8},
+   .aliases = "validate_every_n_steps validate_after eval_every_n_steps"},
+  {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "0",
+   N_("Validation split"),
+   N_("The validation split is the number of images that are held out of training, so that "
+      "overfitting shows in the validation loss. Auto takes a tenth of 20 or more images, up to "
+      "8, or one of 5 or more robot episodes."), .range = {0, 10000},
+   .aliases = "validation_split"},
 
   {OPTION("stop-after", INT, stop_after, CALL), TRAIN, "0", N_("Stop after"),
-   N_("Saves a checkpoint and stops after this step of the schedule."), .range = {0, 1e8}},
+   N_("The run saves a checkpoint and stops after this step. Its LR schedule stays that of the "
+      "whole run."), .range = {0, 1e8}},
   {OPTION("resume", SWITCH, resume, CALL), TRAIN, "off", N_("Resume"),
-   .help = N_("Continues the run in the run folder, with its options unless others are given.")},
-  {OPTION("trace", FOLDER, trace, CALL), TRAIN | SAMPLE, "", N_("Trace"),
-   .help = N_("Writes tensors to this folder, so that another framework can replay the work.")},
+   N_("Resuming continues the run in the output folder, with its own options unless you give "
+      "others."), .aliases = "resume_from_checkpoint continue_last_backup"},
+  {OPTION("trace", FOLDER, trace, CALL), TRAIN | SAMPLE, "", N_("Trace folder"),
+   .help = N_("A trace writes tensors to this folder, so that another framework can replay the "
+              "work.")},
   {OPTION("profile", SWITCH, profile, CALL), TRAIN | SAMPLE, "off", N_("Profile"),
-   .help = N_("Times each kind of operation, which slows a graphics card. “plan” counts them.")},
+   .help = N_("Profiling times each kind of operation, which slows a GPU down. With “plan”, it "
+              "only counts them.")},
   {OPTION("install", SWITCH, install, CALL), GRAFT_FOR_DOCTOR, "off", N_("Install cuBLAS"),
-   .help = N_("Downloads NVIDIA’s cuBLAS library for this user, unless a copy is found.")},
+   .help = N_("Graft downloads NVIDIA’s cuBLAS library for this user, unless it finds a copy.")},
   {OPTION("benchmark", SWITCH, benchmark, CALL), GRAFT_FOR_DOCTOR, "off", N_("Benchmark"),
-   .help = N_("Times this computer for about a minute, with no model.")},
+   .help = N_("The benchmark times this computer for about a minute. It needs no model.")},
   {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
-   .help = N_("A LoRA to draw with: a file, a folder or a Hugging Face id.")},
-  {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("Strength"),
-   N_("Scales the LoRA’s effect."), .range = {-10, 10}},
+   N_("The LoRA to generate with: a file, a folder or a Hugging Face id."),
+   .aliases = "lora_weight"},
+  {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("LoRA strength"),
+   N_("The LoRA strength scales the LoRA’s effect."), .range = {-10, 10},
+   .aliases = "lora_multiplier network_multiplier"},
   {0},
 };
 /* clang-format on */
@@ -552,11 +621,19 @@ const char *
 graft_option_group_title(GraftOptionGroup group)
 {
   static const char *const titles[GRAFT_N_GROUPS] = {
-    N_("Model"),          N_("Pictures"),           N_("Clips"),
-    N_("Robot"),          N_("Prior preservation"), N_("Output"),
-    N_("Adapter"),        N_("Training"),           N_("Optimiser"),
-    N_("Noise"),          N_("Device and memory"),  N_("Validation"),
-    N_("This call only"),
+    N_("Model"),
+    N_("Dataset"),
+    N_("Video"),
+    N_("Robot"),
+    N_("Regularisation"),
+    N_("Output"),
+    N_("Network"),
+    N_("Training"),
+    N_("Optimizer"),
+    N_("Noise and timesteps"),
+    N_("GPU and memory"),
+    N_("Samples and validation"),
+    N_("This command only"),
   };
   return _(titles[group]);
 }

@@ -14,6 +14,7 @@
 #define MAX_CONCEPTS_BYTES 500000
 #define MAX_NUMBER 63 /* after a choice */
 #define MAX_NAME_BYTES 200
+#define MIN_INFIX_BYTES 6
 
 #define FIELD(type, options, option) G_STRUCT_MEMBER(type, options, (option)->offset)
 
@@ -37,6 +38,66 @@ edit_distance(const char *a, const char *b)
   return row[length];
 }
 
+/* The words of @text between single spaces, in lower case. "z" becomes "s", so that "quantization"
+ * and "quantisation" are the same. */
+static char *
+fold(const char *text)
+{
+  g_autofree char *valid = g_utf8_make_valid(text, -1), *lower = g_utf8_casefold(valid, -1);
+  GString *words = g_string_new(NULL);
+
+  for (const char *at = lower; *at != '\0'; at = g_utf8_next_char(at)) {
+    if (g_unichar_isalnum(g_utf8_get_char(at)))
+      g_string_append_unichar(words, *at == 'z' ? 's' : g_utf8_get_char(at));
+    else if (words->len > 0 && words->str[words->len - 1] != ' ')
+      g_string_append_c(words, ' ');
+  }
+  return g_strchomp(g_string_free(words, FALSE));
+}
+
+/* Spaces are skipped in both, so "warm up" finds "warmup". A short @phrase must start a word, or
+ * "lr" would find "already". A long one may be within a word, as German needs. */
+static gboolean
+contains_phrase(const char *text, const char *phrase)
+{
+  for (const char *start = text; *start != '\0'; start++) {
+    const char *a = start, *b = phrase;
+
+    if (start > text && start[-1] != ' ' && strlen(phrase) < MIN_INFIX_BYTES)
+      continue;
+    while (*(b += *b == ' ') != '\0' && *(a += *a == ' ') == *b)
+      a++, b++;
+    if (*b == '\0')
+      return TRUE;
+  }
+  return FALSE;
+}
+
+gboolean
+graft_option_matches(const GraftOption *option, const char *query)
+{
+  g_autofree char *fields = g_strjoin(" ", option->key, option->label, _(option->label),
+                                      option->help, _(option->help), option->aliases, NULL);
+  g_autofree char *text = fold(fields), *phrase = fold(query);
+  g_auto(GStrv) words = g_strsplit(phrase, " ", -1);
+  char **word = words;
+
+  while (*word != NULL && contains_phrase(text, *word))
+    word++;
+  return *word == NULL || contains_phrase(text, phrase);
+}
+
+static gboolean
+has_alias(const GraftOption *option, const char *name)
+{
+  g_auto(GStrv) aliases = g_strsplit(option->aliases != NULL ? option->aliases : "", " ", -1);
+
+  for (char **alias = aliases; *alias != NULL; alias++)
+    if (g_ascii_strcasecmp(g_strdelimit(*alias, "_", '-'), name) == 0)
+      return TRUE;
+  return FALSE;
+}
+
 const GraftOption *
 graft_option_find(const char *key, GError **error)
 {
@@ -52,6 +113,9 @@ graft_option_find(const char *key, GError **error)
 
   for (const GraftOption *option = graft_option_table;
        option->key != NULL && strlen(key) < MAX_NAME_BYTES; option++) {
+    if (has_alias(option, plain))
+      return graft_refuse_null(error, _("There is no option “%s”. In Graft, use “%s”: %s"), key,
+                               option->key, _(option->help));
     if (edit_distance(plain, option->key) < least) {
       least = edit_distance(plain, option->key);
       nearest = option->key;
@@ -229,7 +293,7 @@ resolve_line(const GraftOption *option, const char *line, const char *base, GErr
   g_autofree char *path = resolve_path(option, line, base);
   if (g_ascii_isspace(path[strlen(path) - 1]))
     return graft_refuse_null(
-      error, _("The name “%s” ends in a blank, which a list cannot keep. Rename it."), path);
+      error, _("The name “%s” ends in a space, which a list cannot keep. Rename it."), path);
   return g_steal_pointer(&path);
 }
 
@@ -245,7 +309,8 @@ set_lines(GraftOptions *options, const GraftOption *option, const char *text, co
     if (*g_strstrip(*line) == '\0')
       continue;
     if (++count > most)
-      return graft_refuse(error, _("“%s” takes at most %d texts. Remove some."), option->key, most);
+      return graft_refuse(error, _("“%s” takes at most %d entries. Remove some."), option->key,
+                          most);
 
     g_autofree char *resolved = resolve_line(option, *line, base, error);
     if (resolved == NULL)
@@ -322,7 +387,8 @@ graft_options_set(GraftOptions *options, const GraftOption *option, const char *
     ok = set_choice(options, option, word);
     break;
   default:
-    return set_text(options, option, *trimmed != '\0' ? text : word, base, error);
+    return set_text(options, option, *trimmed != '\0' ? text : word, base, error) ||
+           graft_error_set_option(error, option->key);
   }
   if (ok)
     return TRUE;
@@ -330,8 +396,8 @@ graft_options_set(GraftOptions *options, const GraftOption *option, const char *
   g_autofree char *values = graft_option_describe_values(option);
   gboolean separated = option->type <= GRAFT_OPTION_REAL &&
                        (strchr(word, ',') != NULL || g_str_has_suffix(word, ".000"));
-  return graft_refuse(
-    error, _("“%s” takes %s, not “%.100s”.%s"), option->key, values, word,
+  return graft_refuse_option(
+    error, option->key, _("“%s” takes %s, not “%.100s”.%s"), option->key, values, word,
     separated ? _(" Write decimals with a point, and thousands with no separator.") : "");
 }
 

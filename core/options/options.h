@@ -203,6 +203,7 @@ typedef struct {
   guint flags;
   const char *fallback;     /* the default, as text */
   const char *label, *help; /* untranslated */
+  const char *aliases;      /* other trainers' names for it, separated by spaces; or NULL */
   struct {
     double least, most;
   } range;
@@ -219,8 +220,13 @@ guint64 graft_option_bit(const GraftOption *option);
 
 const char *graft_option_group_title(GraftOptionGroup group);
 
-/* Takes _ for -, and capitals. The error suggests the nearest key. */
+/* Takes _ for -, and capitals. The error names the option that another trainer calls @key, or else
+ * the nearest key. */
 const GraftOption *graft_option_find(const char *key, GError **error);
+
+/* Whether a search for @query finds the option by its key, its aliases, or its label or help in
+ * English or in translation. An empty query finds every option. */
+gboolean graft_option_matches(const GraftOption *option, const char *query);
 
 /* What the option takes, for help and errors: "1 to 1024", "auto, on or off". */
 char *graft_option_describe_values(const GraftOption *option);
@@ -231,8 +237,8 @@ void graft_options_free(GraftOptions *options);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptions, graft_options_free)
 
 /* The one way in. Relative paths start at @base, or at the working folder if that is NULL. Empty
- * text restores the default. GRAFT_OPTION_LINES takes one text a line. On failure nothing changes.
- */
+ * text restores the default. GRAFT_OPTION_LINES takes one text a line. On failure nothing changes,
+ * and the error carries the option's key. */
 gboolean graft_options_set(GraftOptions *options, const GraftOption *option, const char *text,
                            const char *base, GError **error);
 gboolean graft_options_set_key(GraftOptions *options, const char *key, const char *text,

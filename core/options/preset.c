@@ -190,7 +190,8 @@ set_option(Reader *reader, const GraftOption *option, char *value, GError **erro
   GString *lines = g_hash_table_lookup(reader->seen, option);
 
   if (lines != NULL && option->type != GRAFT_OPTION_LINES)
-    return graft_refuse(error, _("“%s” is set for the second time. Keep one."), option->key);
+    return graft_refuse_option(error, option->key, _("“%s” is set for the second time. Keep one."),
+                               option->key);
   if (lines == NULL)
     g_hash_table_insert(reader->seen, (gpointer) option, lines = g_string_new(NULL));
   value = without_quotes(option->key, without_comment(reader, option, value));
@@ -270,10 +271,10 @@ gboolean
 graft_preset_load(GraftOptions *options, const char *path, GError **error)
 {
   if (g_file_test(path, G_FILE_TEST_IS_DIR))
-    return graft_refuse(
-      error,
-      _("“%s” is a folder, not a preset. A run folder goes in --output, and pictures in --images."),
-      path);
+    return graft_refuse(error,
+                        _("“%s” is a folder, not a preset. A run folder goes in --output, and a "
+                          "dataset in --images."),
+                        path);
 
   g_autofree char *text = graft_file_read_text(path, MAX_PRESET_BYTES, error);
   g_autofree char *absolute = graft_path_absolute(path, NULL);

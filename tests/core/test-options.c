@@ -208,6 +208,9 @@ test_mistakes_are_named(void)
   static const char *const cases[][2] = {
     {"rank=8\nrnak=4", "line 2: There is no option “rnak”"},
     {"stepz=1", "Did you mean “steps”?"},
+    {"network_dim=8", "In Graft, use “rank”"},
+    {"--Gradient-Checkpointing=true", "use “recompute”"},
+    {"lr=1e-4", "use “learning-rate”"},
     {"rank=0", "from 1 to 1024"},
     {"rank=2.5", "whole number"},
     {"steps=1.000", "no separator"},
@@ -232,6 +235,64 @@ test_mistakes_are_named(void)
   }
 }
 
+static void
+test_errors_carry_their_key(void)
+{
+  static const char *const cases[][2] = {{"rank", "0"}, {"name", "a/b"}, {"resolutions", "x"}};
+  g_autoptr(GraftOptions) options = graft_options_new();
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autoptr(GError) error = NULL;
+
+    g_assert_false(graft_options_set_key(options, cases[i][0], cases[i][1], &error));
+    g_assert_cmpstr(graft_error_get_option(error), ==, cases[i][0]);
+  }
+}
+
+/* No alias is a key, or belongs to two options. */
+static void
+test_each_alias_leads_to_its_option(void)
+{
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    g_auto(GStrv) aliases = g_strsplit(option->aliases != NULL ? option->aliases : "", " ", -1);
+    g_autofree char *advice = g_strdup_printf("use “%s”", option->key);
+
+    for (char **alias = aliases; *alias != NULL; alias++) {
+      g_autoptr(GError) error = NULL;
+
+      if (graft_option_find(*alias, &error) != NULL || strstr(error->message, advice) == NULL ||
+          !graft_option_matches(option, *alias))
+        g_test_fail_printf("%s", *alias);
+    }
+  }
+}
+
+static void
+test_search(void)
+{
+  static const char *const cases[][2] = {
+    {"gradient checkpointing", "recompute "},
+    {"--Gradient_Checkpointing", "recompute "},
+    {"checkpointing gradient", "recompute "},
+    {"blockswap", "offload-weights "},
+    {"quantization", "weights "},
+    {"cfg", "negative-prompt guidance "},
+    {"lr", "learning-rate text-encoder-rate schedule warmup cycles power stop-after "},
+    {"ema", "ema "},
+    {"no such\xff thing", ""},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autoptr(GString) found = g_string_new(NULL);
+
+    for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
+      if (graft_option_matches(option, cases[i][0]))
+        g_string_append_printf(found, "%s ", option->key);
+    g_assert_cmpstr(found->str, ==, cases[i][1]);
+  }
+  g_assert_true(graft_option_matches(graft_option_table, " "));
+}
+
 int
 main(int argc, char **argv)
 {
@@ -242,6 +303,9 @@ main(int argc, char **argv)
                        test_every_option_survives_a_preset);
   g_test_add_func("/options/presets-as-people-type-them", test_presets_as_people_type_them);
   g_test_add_func("/options/mistakes-are-named", test_mistakes_are_named);
+  g_test_add_func("/options/errors-carry-their-key", test_errors_carry_their_key);
+  g_test_add_func("/options/each-alias-leads-to-its-option", test_each_alias_leads_to_its_option);
+  g_test_add_func("/options/search", test_search);
   g_test_add_func("/options/encodings-give-the-same", test_encodings_give_the_same);
   g_test_add_func("/options/any-path-can-be-pasted", test_any_path_can_be_pasted);
   return g_test_run();
