@@ -63,7 +63,15 @@ gboolean report_doctor(const Arguments *arguments, GError **error);
 
 /* For the dataset command. */
 void print_line(const char *lead, const char *text);
-json_t *segment_to_json(const GraftSegment *segment);
-json_t *robot_to_json(const GraftRobot *robot); /* NULL for NULL */
-void print_segment(const GraftItem *item);
-void print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptions *options);
+
+/* What it adds for a dataset format. The first two add keys to the JSON of an item and of all. */
+typedef struct {
+  void (*describe_item)(const GraftItem *item, json_t *object);
+  void (*describe)(const GraftCollection *collection, json_t *object);
+  void (*print_item)(const GraftItem *item);
+  void (*print_summary)(const GraftCollection *collection, guint n_skipped,
+                        const GraftOptions *options);
+} FormatPrinter;
+
+/* NULL for a plain folder. */
+const FormatPrinter *find_format_printer(const GraftDatasetFormat *format);

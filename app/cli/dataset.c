@@ -2,14 +2,14 @@
 #include "cli.h"
 
 #include "base/format.h"
-#include "dataset/robot/lerobot.h"
 #include "train/data/augmentation.h"
 
 #include <stdio.h>
 
 typedef struct {
   const GraftOptions *options;
-  const GraftModel *model; /* with its tokenizer; or NULL */
+  const GraftModel *model;      /* with its tokenizer; or NULL */
+  const FormatPrinter *printer; /* or NULL */
 } View;
 
 static gboolean
@@ -59,7 +59,8 @@ item_to_json(const GraftItem *item, View view)
   }
 
   /* clang-format off */
-  return json_pack("{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f, s:i, s:o, s:o, s:b, s:o*}",
+  json_t *object = json_pack(
+                   "{s:o, s:i, s:i, s:O, s:o, s:o, s:o, s:b, s:o, s:o, s:i, s:f, s:i, s:o, s:o, s:b}",
                    "path", graft_json_string(image->path),
                    "width", image->size.width, "height", image->size.height,
                    "caption", json_array_get(captions, 0), "captions", captions,
@@ -70,9 +71,11 @@ item_to_json(const GraftItem *item, View view)
                    "repeats", item->repeats, "weight", item->concept->weight,
                    "frames", graft_size_frames(graft_item_bucket(item)), "video", video_to_json(item),
                    "caption_cut", view.model != NULL ? json_boolean(is_cut(item, view)) : json_null(),
-                   "caption_shared", image->shares_caption,
-                   "episode", image->segment != NULL ? segment_to_json(image->segment) : NULL);
+                   "caption_shared", image->shares_caption);
   /* clang-format on */
+  if (view.printer != NULL)
+    view.printer->describe_item(item, object);
+  return object;
 }
 
 /* Those that are on disk. */
@@ -110,9 +113,13 @@ training_data_to_json(const GraftTrainingData *images, const GPtrArray *files, V
     json_array_append_new(skipped, json_pack("{s:o, s:o}", "path", graft_json_string(file->path),
                                              "reason", graft_json_string(file->reason)));
   }
-  return json_pack("{s:o, s:o, s:o, s:o*}", "images", items_to_json(images->main, view),
-                   "class_images", items_to_json(images->prior, view), "skipped", skipped, "robot",
-                   robot_to_json(images->main->robot));
+
+  json_t *object =
+    json_pack("{s:o, s:o, s:o}", "images", items_to_json(images->main, view), "class_images",
+              items_to_json(images->regularisation, view), "skipped", skipped);
+  if (view.printer != NULL)
+    view.printer->describe(images->main, object);
+  return object;
 }
 
 /* A caption or a file's name must not be able to steer the terminal. */
@@ -199,8 +206,8 @@ print_training_data(const GraftTrainingData *images, const GPtrArray *skipped, V
       print_line(i > 0 ? "\n" : "", line);
     }
     shown = item->concept->images;
-    if (item->image->segment != NULL)
-      print_segment(item);
+    if (view.printer != NULL)
+      view.printer->print_item(item);
     else
       print_item(item, view);
   }
@@ -210,17 +217,17 @@ print_training_data(const GraftTrainingData *images, const GPtrArray *skipped, V
 
     print_line("", line);
   }
-  if (images->main->robot != NULL)
-    print_robot(images->main, skipped->len, options);
+  if (view.printer != NULL)
+    view.printer->print_summary(images->main, skipped->len, options);
   else if (count_videos(images->main) > 0)
     printf(_("\nVideos: %u. Pictures: %u. Skipped files: %u.\n"), count_videos(images->main),
            images->main->items->len - count_videos(images->main), skipped->len);
   else
     printf(_("\nPictures: %u. Skipped files: %u.\n"), images->main->items->len, skipped->len);
-  if (images->prior != NULL)
-    printf(_("Class pictures: %u, and %u to be drawn.\n"), count_items(images->prior),
-           images->prior->generated->len);
-  if (options->resolutions == NULL && images->main->robot == NULL)
+  if (images->regularisation != NULL)
+    printf(_("Class pictures: %u, and %u to be drawn.\n"), count_items(images->regularisation),
+           images->regularisation->generated->len);
+  if (options->resolutions == NULL && view.printer == NULL)
     printf(_("The buckets are for --resolution %d.\n"), options->resolution);
   if (images->spec.step == 0 && graft_training_data_skips_videos(images))
     puts(_("To see the videos as a video model would, set --frames, or --model to one on disk."));
@@ -247,13 +254,15 @@ open_model(const GraftOptions *options, gboolean *has_tokenizer)
 static gboolean
 settle(GraftOptions *options, const GraftModel *model, GraftVideoSpec *spec, GError **error)
 {
+  const GraftDatasetFormat *format = graft_dataset_format_find(*spec, options->images);
+
   graft_options_resolve_resolution(options, model != NULL ? model->defaults.resolution : 512);
   if (model != NULL)
     *spec = model->video;
-  else if (options->images != NULL && graft_is_robot_folder(options->images))
-    *spec = GRAFT_USUAL_ROBOT_SPEC;
+  else if (format != NULL)
+    *spec = format->default_spec;
   else if (options->frames != GRAFT_AUTO || options->frame_rate != GRAFT_AUTO)
-    *spec = GRAFT_USUAL_VIDEO_SPEC;
+    *spec = GRAFT_DEFAULT_VIDEO_SPEC;
   return graft_options_resolve_frames(options, *spec, error);
 }
 
@@ -265,16 +274,16 @@ report_dataset(const Arguments *arguments, GError **error)
   g_autoptr(GPtrArray) skipped = g_ptr_array_new();
   gboolean has_tokenizer = FALSE;
   g_autoptr(GraftModel) model = open_model(options, &has_tokenizer);
-  View view = {options, has_tokenizer ? model : NULL};
 
   if (!settle(options, model, &images.spec, error) ||
       !graft_training_data_scan(&images, options, NULL, error))
     return FALSE;
-  if (images.main->items->len > 0 && !graft_training_data_lay_out(&images, options, 1, error))
+  if (images.main->items->len > 0 && !graft_training_data_prepare(&images, options, 1, error))
     return FALSE;
 
+  View view = {options, has_tokenizer ? model : NULL, find_format_printer(images.main->format)};
   add_skipped(skipped, images.main);
-  add_skipped(skipped, images.prior);
+  add_skipped(skipped, images.regularisation);
   if (arguments->json)
     print_json(training_data_to_json(&images, skipped, view));
   else

@@ -264,7 +264,7 @@ report_plan(const Arguments *arguments, GError **error)
   const GraftOptions *options = arguments->options;
 
   /* The captions' lengths shape the plans, but configs alone must do too. */
-  g_autoptr(GraftSetup) setup = graft_options_name_images(options)
+  g_autoptr(GraftSetup) setup = graft_options_has_dataset(options)
                                   ? graft_setup_new(options, GRAFT_LOAD_TEXT, NULL, NULL)
                                   : NULL;
   if (setup == NULL)

@@ -1,16 +1,20 @@
 /* What the dataset command tells of a robot's episodes. */
 #include "cli.h"
 
+#include "dataset/robot/robot.h"
 #include "train/data/augmentation.h"
 
 #include <stdio.h>
 
-json_t *
-segment_to_json(const GraftSegment *segment)
+static void
+describe_segment(const GraftItem *item, json_t *object)
 {
-  return json_pack("{s:i, s:i, s:i, s:o}", "index", segment->episode->index, "first_step",
-                   segment->first, "steps", segment->count, "table",
-                   graft_json_string(segment->episode->table));
+  const GraftSegment *segment = graft_image_file_segment(item->image);
+
+  json_object_set_new(object, "episode",
+                      json_pack("{s:i, s:i, s:i, s:o}", "index", segment->episode->index,
+                                "first_step", segment->first, "steps", segment->count, "table",
+                                graft_json_string(segment->episode->table)));
 }
 
 static json_t *
@@ -21,14 +25,14 @@ signals_to_json(const GraftSignals *signals)
   for (const GraftSignalPart *part = signals->parts; part < signals->parts + signals->n_parts;
        part++) {
     for (int i = part->first; i < part->first + part->count; i++) {
-      GraftStatistics spread = signals->spreads[i];
+      GraftStatistics stats = signals->statistics[i];
 
       /* clang-format off */
       json_array_append_new(list, json_pack("{s:o, s:o, s:b, s:f, s:f, s:f, s:f, s:f, s:f}",
                                             "name", graft_json_string(signals->names[i]),
                                             "part", graft_json_string(part->name), "relative", part->relative,
-                                            "min", spread.min, "max", spread.max, "mean", spread.mean,
-                                            "std", spread.deviation, "q01", spread.low, "q99", spread.high));
+                                            "min", stats.min, "max", stats.max, "mean", stats.mean,
+                                            "std", stats.std, "q01", stats.q01, "q99", stats.q99));
       /* clang-format on */
     }
   }
@@ -45,30 +49,30 @@ count_steps(const GraftRobot *robot)
   return steps;
 }
 
-json_t *
-robot_to_json(const GraftRobot *robot)
+static void
+describe_robot(const GraftCollection *collection, json_t *object)
 {
-  if (robot == NULL)
-    return NULL;
-
+  const GraftRobot *robot = graft_collection_robot(collection);
   json_t *cameras = json_array();
+
   for (int c = 0; robot->cameras[c] != NULL; c++)
     json_array_append_new(cameras, json_pack("{s:s, s:i, s:i}", "name", robot->cameras[c], "width",
                                              robot->view_sizes[c].width, "height",
                                              robot->view_sizes[c].height));
   /* clang-format off */
-  return json_pack("{s:s, s:s, s:f, s:i, s:I, s:o, s:o, s:o}",
+  json_object_set_new(object, "robot", json_pack(
+                   "{s:s, s:s, s:f, s:i, s:I, s:o, s:o, s:o}",
                    "version", robot->version, "type", robot->kind, "rate", robot->rate,
                    "episodes", (int) robot->episodes->len, "steps", (json_int_t) count_steps(robot),
                    "cameras", cameras,
-                   "state", signals_to_json(&robot->states), "action", signals_to_json(&robot->actions));
+                   "state", signals_to_json(&robot->states), "action", signals_to_json(&robot->actions)));
   /* clang-format on */
 }
 
-void
+static void
 print_segment(const GraftItem *item)
 {
-  const GraftSegment *segment = item->image->segment;
+  const GraftSegment *segment = graft_image_file_segment(item->image);
 
   printf(_("Episode %d, steps %d to %d → %d frames"), segment->episode->index, segment->first,
          segment->first + segment->count - 1, item->buckets[0].frames);
@@ -94,16 +98,16 @@ print_signals(const GraftRobot *robot, const GraftSignals *signals, const char *
 
     print_line("  ", heading);
     for (int i = part->first; i < part->first + part->count; i++) {
-      printf("    %10.4g … %-10.4g", signals->spreads[i].low, signals->spreads[i].high);
+      printf("    %10.4g … %-10.4g", signals->statistics[i].q01, signals->statistics[i].q99);
       print_line(" ", signals->names[i]);
     }
   }
 }
 
-void
+static void
 print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptions *options)
 {
-  const GraftRobot *robot = collection->robot;
+  const GraftRobot *robot = graft_collection_robot(collection);
   const char *places[] = {robot->cameras[1] != NULL ? _("Top left") : _("Camera"), _("Bottom left"),
                           _("Top right")};
 
@@ -123,4 +127,12 @@ print_robot(const GraftCollection *collection, guint n_skipped, const GraftOptio
   printf(_("\nEpisodes: %u, with %.0f steps at %.4g a second. Held out: %d. Skipped: %u.\n"),
          robot->episodes->len, (double) count_steps(robot), robot->rate, collection->held_out,
          n_skipped);
+}
+
+const FormatPrinter *
+find_format_printer(const GraftDatasetFormat *format)
+{
+  static const FormatPrinter printer = {describe_segment, describe_robot, print_segment,
+                                        print_robot};
+  return format == &graft_lerobot_format ? &printer : NULL;
 }

@@ -26,8 +26,8 @@ compare_sizes(GraftSize a, GraftSize b)
 static GraftSize
 source_size(const GraftBucketedItem *bucketed, int index)
 {
-  return graft_item_source_size(bucketed->item, bucketed->item->image->references[index],
-                                bucketed->bucket);
+  return graft_item_reference_size(bucketed->item, bucketed->item->image->references[index],
+                                   bucketed->bucket);
 }
 
 /* Images share a batch only if they also have as many sources, of the same sizes. */

@@ -65,8 +65,8 @@ graft_collection_add(GraftCollection *collection, GraftConcept *concept, GraftDa
 {
   g_ptr_array_add(collection->concepts, concept);
   g_ptr_array_add(collection->datasets, dataset);
-  if (dataset->robot != NULL)
-    collection->robot = dataset->robot;
+  if (dataset->format != NULL)
+    collection->format = dataset->format;
   for (guint i = 0; i < MIN(dataset->images->len, most); i++)
     add_item(collection, dataset->images->pdata[i], concept);
 }
@@ -125,20 +125,20 @@ arrange_item(GraftItem *item, const GraftCollectionSettings *settings)
   item->held_out = FALSE;
 }
 
-/* The model decides the canvas, and the captions tell it what the views are. */
+/* The format decides its size, whatever the resolution. */
 static void
-arrange_segment(GraftItem *item, const GraftCollectionSettings *settings)
+prepare_with_format(GraftItem *item, const GraftCollectionSettings *settings)
 {
-  const GraftSegment *segment = item->image->segment;
+  const GraftImageFile *image = item->image;
 
   for (char **line = item->lines; *line != NULL; line++) {
-    g_autofree char *task = *line;
-    *line = graft_robot_caption(segment->robot, settings->instruction, task);
+    g_autofree char *plain = *line;
+    *line = image->format->caption(image, settings->instruction, plain);
   }
   item->n_buckets = 1;
-  item->buckets[0] = item->image->size;
+  item->buckets[0] = image->size;
   item->buckets[0].frames =
-    graft_segment_frames(segment, settings->lengths.frames[settings->lengths.count - 1]);
+    image->format->count_frames(image, settings->lengths.frames[settings->lengths.count - 1]);
 }
 
 /* By content, so that adding or renaming files hardly changes which are held out. */
@@ -192,7 +192,9 @@ hold_out(GraftCollection *collection, GraftCollectionSettings settings, GError *
   for (guint i = 0; i < generated->len; i++)
     count_left(left, generated->pdata[i], 1);
 
-  int usual = files >= 20 ? MIN(files / 10, 8) : collection->robot != NULL && files >= 5;
+  int usual = files >= 20
+                ? MIN(files / 10, 8)
+                : collection->format != NULL && files >= collection->format->min_items_to_hold_out;
   int wanted = settings.hold_out >= 0 ? settings.hold_out : usual;
   if (wanted > 0 && wanted >= files)
     return graft_refuse(error,
@@ -217,7 +219,7 @@ hold_out(GraftCollection *collection, GraftCollectionSettings settings, GError *
 }
 
 gboolean
-graft_collection_arrange(GraftCollection *collection, GraftCollectionSettings settings,
+graft_collection_prepare(GraftCollection *collection, GraftCollectionSettings settings,
                          GError **error)
 {
   int largest = settings.resolutions.sides[settings.resolutions.count - 1];
@@ -231,8 +233,8 @@ graft_collection_arrange(GraftCollection *collection, GraftCollectionSettings se
     GraftItem *item = collection->items->pdata[i];
 
     arrange_item(item, &settings);
-    if (item->image->segment != NULL)
-      arrange_segment(item, &settings);
+    if (item->image->format != NULL)
+      prepare_with_format(item, &settings);
     for (int b = 0; b < item->n_buckets; b++)
       collection->largest = graft_size_larger(collection->largest, item->buckets[b]);
     epoch += (guint64) item->repeats * item->n_buckets;
@@ -247,7 +249,7 @@ graft_collection_arrange(GraftCollection *collection, GraftCollectionSettings se
 }
 
 GPtrArray *
-graft_collection_list_validated(const GraftCollection *collection, guint most)
+graft_collection_list_validation(const GraftCollection *collection, guint most)
 {
   GPtrArray *probed = g_ptr_array_new(), *items = collection->items;
 
@@ -277,7 +279,7 @@ graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *source)
 }
 
 GraftSize
-graft_item_source_size(const GraftItem *item, const GraftImageFile *source, GraftSize bucket)
+graft_item_reference_size(const GraftItem *item, const GraftImageFile *source, GraftSize bucket)
 {
   bucket.frames = 0;
   if (graft_item_is_shaped_like(item, source))

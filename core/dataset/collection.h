@@ -11,7 +11,7 @@ typedef struct {
   const GraftConcept *concept;
   int repeats;
 
-  /* Set by graft_collection_arrange(). */
+  /* Set by graft_collection_prepare(). */
   GStrv lines;         /* its captions before the trigger word: at least one */
   const char *trigger; /* or NULL */
   int n_buckets;
@@ -28,8 +28,8 @@ typedef struct {
   GPtrArray *items;    /* GraftItem, by concept and path */
   GPtrArray
     *generated; /* GraftImageFile: squares that the model is to draw, and that are items too */
-  const GraftRobot *robot; /* whose episodes the items are; or NULL */
-  /* Set by graft_collection_arrange(). */
+  const GraftDatasetFormat *format; /* of its only dataset; NULL for plain folders */
+  /* Set by graft_collection_prepare(). */
   GraftSize largest; /* bucket */
   int held_out;      /* images, without their copies */
 } GraftCollection;
@@ -65,11 +65,11 @@ typedef struct {
 } GraftCollectionSettings;
 
 /* Gives each item its captions and buckets, and sets some aside for validation. */
-gboolean graft_collection_arrange(GraftCollection *collection, GraftCollectionSettings settings,
+gboolean graft_collection_prepare(GraftCollection *collection, GraftCollectionSettings settings,
                                   GError **error);
 
 /* The items that the validation loss is measured on: those held out, or else up to @most others. */
-GPtrArray *graft_collection_list_validated(const GraftCollection *collection, guint most);
+GPtrArray *graft_collection_list_validation(const GraftCollection *collection, guint most);
 
 gboolean graft_collection_has_masks(const GraftCollection *collection);
 
@@ -78,8 +78,8 @@ gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *
 
 /* The size of @source while the item is shown at @bucket. One of another shape keeps that, in no
  * more pixels than @bucket has. */
-GraftSize graft_item_source_size(const GraftItem *item, const GraftImageFile *source,
-                                 GraftSize bucket);
+GraftSize graft_item_reference_size(const GraftItem *item, const GraftImageFile *source,
+                                    GraftSize bucket);
 
 /* Covers what training sees of an item, but not its name. */
 GraftDigest graft_item_digest(const GraftItem *item, GraftDigest before);

@@ -34,7 +34,7 @@ graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
                                     GraftDataset *dataset)
 {
   g_autoptr(GHashTable) sources = path_set_new(), masks = path_set_new();
-  gboolean told = folders.sources != NULL;
+  gboolean told = folders.references != NULL;
 
   for (guint i = 0; i < images->images->len; i++) {
     const GraftMetadataRow *row = ((const GraftListedFile *) images->images->pdata[i])->row;
@@ -54,7 +54,7 @@ graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
     gboolean source = key != NULL && g_hash_table_contains(sources, key);
 
     entry->serves = source || (key != NULL && g_hash_table_contains(masks, key));
-    if (source && folders.sources == NULL) {
+    if (source && folders.references == NULL) {
       graft_dataset_skip(dataset, entry->image->path,
                          _("It is a source picture. To train an edit, set --reference-images to "
                            "the same folder as --images."),

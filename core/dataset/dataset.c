@@ -1,7 +1,6 @@
 #include "dataset/dataset.h"
 
 #include "base/file.h"
-#include "dataset/robot/lerobot.h"
 
 #define MAX_NAMED_FILES 10
 
@@ -63,24 +62,6 @@ graft_check_image_folder(const char *path, const char *option, GError **error)
   return graft_refuse(error, _("“%s” is a file. Choose the folder that holds the images."), path);
 }
 
-static gboolean
-refuse_robot(const GraftDataset *dataset, const char *folder, GError **error)
-{
-  const GraftSkipped *first = dataset->skipped->len > 0 ? dataset->skipped->pdata[0] : NULL;
-
-  if (dataset->robot == NULL)
-    return graft_refuse(error,
-                        _("“%s” is a robot’s dataset. Choose a model that learns actions, such as "
-                          "DreamZero, or set --images to a folder within it."),
-                        folder);
-  if (first == NULL)
-    return graft_refuse(error, _("“%s” has no episodes. Record some, or choose another dataset."),
-                        folder);
-  return graft_refuse(
-    error, _("No episode in “%s” can be used. Repair or replace them, starting with “%s”: %s"),
-    folder, first->path, first->reason);
-}
-
 /* Short texts fit many encodings, so a guess would often be trained on as garbage. */
 gboolean
 graft_dataset_check_text(const GraftDataset *dataset, GError **error)
@@ -111,7 +92,7 @@ graft_dataset_check_syntax(const GraftDataset *dataset, GError **error)
   for (guint i = 0; lacks_any && i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
-    if (skipped->is_garbled)
+    if (skipped->is_malformed)
       return graft_refuse(
         error,
         _("Images would be trained without their captions until “%s” is repaired or removed: %s"),
@@ -127,8 +108,10 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
     return FALSE;
   if (dataset->images->len > 0)
     return TRUE;
-  if (graft_is_robot_folder(folder))
-    return refuse_robot(dataset, folder, error);
+
+  const GraftDatasetFormat *format = graft_dataset_format_find((GraftVideoSpec){0}, folder);
+  if (format != NULL)
+    return format->refuse_empty(dataset, folder, error);
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 

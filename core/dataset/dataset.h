@@ -2,22 +2,23 @@
 #pragma once
 
 #include "base/digest.h"
+#include "base/limits.h"
 #include "base/progress.h"
+#include "base/toggle.h"
 #include "dataset/bucket.h"
-#include "dataset/robot/robot.h"
 #include "dataset/video-clip.h"
 
 typedef struct GraftImageFile GraftImageFile;
+typedef struct GraftDatasetFormat GraftDatasetFormat;
 
 struct GraftImageFile {
   char *path;
-  char *own_caption;     /* from its text file or a metadata file, or ""; lines end in "\n" */
-  char *caption_file;    /* the text file that has its caption, or that an edit would make */
-  GraftSize size;        /* upright */
-  GraftDigest digest;    /* of the file */
-  GraftVideo *video;     /* or NULL for a still */
-  GraftSegment *segment; /* or NULL, unless it is of a robot's episode; then no file has its path */
-  gboolean is_animation; /* such as a GIF, which is a video only where those count */
+  char *own_caption;       /* from its text file or a metadata file, or ""; lines end in "\n" */
+  char *caption_file;      /* the text file that has its caption, or that an edit would make */
+  GraftSize size;          /* upright */
+  GraftDigest digest;      /* of the file */
+  GraftVideo *video;       /* or NULL for a still */
+  gboolean is_animation;   /* such as a GIF, which is a video only where those count */
   gboolean shares_caption; /* another image has the same file */
   gboolean is_from_json;   /* its caption is, from a file of its own */
 
@@ -34,35 +35,47 @@ struct GraftImageFile {
   /* For an edit, the images that this one is made from. They have no captions or buckets. */
   int n_references;
   GraftImageFile *references[GRAFT_MAX_REFERENCES];
+
+  /* Both NULL for a file in a plain folder. Otherwise no file has this path. */
+  const GraftDatasetFormat *format;
+  gpointer data; /* the format's own, freed with g_free() */
 };
 
 typedef struct {
   char *path, *reason;
-  gboolean damaged;      /* it was meant to be trained on, unlike a stray file */
-  gboolean unpaired;     /* it is sound, but its sources are not */
-  gboolean unused;       /* it is a source of nothing */
-  gboolean is_video;     /* another model might learn from it */
-  gboolean is_caption;   /* it seems to hold captions, and no image gets them */
-  gboolean is_of_run;    /* it is a folder of images that seems to be a trainer's */
-  gboolean is_container; /* an archive or the like, which may hold images */
-  gboolean is_garbled;   /* it is meant to hold captions, and cannot be parsed */
+  gboolean damaged;       /* it was meant to be trained on, unlike a stray file */
+  gboolean unpaired;      /* it is sound, but its sources are not */
+  gboolean unused;        /* it is a source of nothing */
+  gboolean is_video;      /* another model might learn from it */
+  gboolean is_caption;    /* it seems to hold captions, and no image gets them */
+  gboolean is_run_output; /* it is a folder of images that seems to be a trainer's */
+  gboolean is_container;  /* an archive or the like, which may hold images */
+  gboolean is_malformed;  /* it is meant to hold captions, and cannot be parsed */
 } GraftSkipped;
 
 typedef struct GraftDataset {
   GPtrArray *images;    /* GraftImageFile, ordered by path; each owns its mask and references */
   GPtrArray *skipped;   /* GraftSkipped */
   GPtrArray *undecoded; /* the paths of captions and tables whose encoding is not known */
-  char *sources;        /* the folder of an edit's references; or NULL */
-  GraftRobot *robot;    /* or NULL */
+  char *references;     /* the folder of an edit's references; or NULL */
   const char *encoding; /* that was tried for text; or NULL */
+
+  const GraftDatasetFormat *format; /* NULL for a plain folder */
+  gpointer data;                    /* the format's own */
 } GraftDataset;
+
+/* Which columns to read, for a format that has them. What is NULL is chosen automatically. */
+typedef struct {
+  const char *cameras, *states, *actions;
+  GraftToggle relative;
+} GraftColumnChoice;
 
 /* Any of these may lie within another. */
 typedef struct {
   const char *images;
   /* For an edit; or NULL. Images without a source are skipped. It may be @images itself, if
    * NAME-condlabel.png or a metadata file gives the sources. */
-  const char *sources;
+  const char *references;
   /* Or NULL. An image that has no mask there may have NAME-masklabel.png beside it, or none. */
   const char *masks;
   gboolean ignores_masks; /* no image gets one; they are still not trained on */
@@ -71,19 +84,47 @@ typedef struct {
   gboolean is_flat;    /* the folders within @images are left out */
   guint *allowance;    /* files that may still be looked at, over several searches; or NULL */
   GraftVideoSpec spec; /* of the model, which decides whether videos count */
-  GraftRobotChoice choice;
-  GStrv more_sources;   /* folders whose sources follow those of @sources; or NULL */
-  const char *captions; /* a table that comes before those in the folder; or NULL */
-  const char *encoding; /* as for graft_text_decode(), and interned */
+  GraftColumnChoice choice;
+  GStrv more_references; /* folders whose sources follow those of @references; or NULL */
+  const char *captions;  /* a table that comes before those in the folder; or NULL */
+  const char *encoding;  /* as for graft_text_decode(), and interned */
 } GraftFolders;
+
+/* A kind of dataset other than a plain folder of images and videos. Its items are clips of a fixed
+ * size that are never cached, so their augmentation has no limit. scan.c lists the formats. */
+struct GraftDatasetFormat {
+  GraftVideoSpec default_spec; /* for looking at such a dataset without a model */
+  int min_items_to_hold_out;   /* from so many on, one is held out by default */
+  const char *cannot_combine;  /* the refusal of further concepts, still to be translated */
+
+  gboolean (*is_needed_by)(GraftVideoSpec spec);
+  gboolean (*detect)(const char *folder);
+  /* Called if either of those holds. Unless it refuses or skips the folder, it sets the dataset's
+   * format and data, and adds the items. */
+  gboolean (*scan)(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress,
+                   GError **error);
+  gboolean (*refuse_empty)(const GraftDataset *dataset, const char *folder, GError **error);
+  GDestroyNotify free_data;
+
+  /* Puts @line into the instruction template, which is NULL for the default. */
+  char *(*caption)(const GraftImageFile *image, const char *template, const char *line);
+  /* The length of its longest clip that has at most @max_frames. */
+  int (*count_frames)(const GraftImageFile *image, int max_frames);
+  /* Without @rng, the middle. */
+  GraftCrop (*crop)(const GraftImageFile *image, GraftSize bucket, const GraftRandom *rng,
+                    gboolean augments);
+  /* As graft_image_file_load_crop(). */
+  gboolean (*load)(const GraftImageFile *image, GraftCrop crop, float *pixels, GError **error);
+};
+
+/* The format that a model of @spec needs, or else the one that @folder (or NULL) is in. It is NULL
+ * for a plain folder. */
+const GraftDatasetFormat *graft_dataset_format_find(GraftVideoSpec spec, const char *folder);
 
 /* Searches the folders and those within them, and decodes every image, so that none fails
  * later. */
-GraftDataset *graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress,
-                                         GError **error);
-GraftDataset *graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error);
-GraftDataset *graft_dataset_scan_pairs(const char *folder, const char *source_folder,
-                                       const GraftProgress *progress, GError **error);
+GraftDataset *graft_dataset_scan(GraftFolders folders, const GraftProgress *progress,
+                                 GError **error);
 /* Only the search, which is quick: the paths that a scan would try to decode. */
 GPtrArray *graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error);
 /* Those images with their captions, but not opened. A caption that cannot be read is NULL. */

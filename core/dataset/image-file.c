@@ -16,7 +16,7 @@ graft_image_file_free(GraftImageFile *image)
     graft_image_file_free(image->references[r]);
   g_clear_pointer(&image->mask, graft_image_file_free);
   g_clear_pointer(&image->video, graft_video_unref);
-  g_free(image->segment);
+  g_free(image->data);
   g_free(image->path);
   g_free(image->own_caption);
   g_free(image->caption_file);
@@ -108,12 +108,11 @@ load_first_frame(const GraftImageFile *image_file, GraftReading reading, GError 
 }
 
 static GraftImage *
-load_first_canvas(const GraftImageFile *image, GError **error)
+load_with_format(const GraftImageFile *image, GError **error)
 {
   g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(image->size));
 
-  return graft_segment_load(image->segment, (GraftCrop){image->size, image->size, .left = 0},
-                            pixels, error)
+  return image->format->load(image, (GraftCrop){image->size, image->size, .left = 0}, pixels, error)
            ? graft_image_from_floats(pixels, image->size)
            : NULL;
 }
@@ -121,8 +120,8 @@ load_first_canvas(const GraftImageFile *image, GError **error)
 static GraftImage *
 load(const GraftImageFile *image_file, GraftReading reading, GError **error)
 {
-  if (image_file->segment != NULL)
-    return load_first_canvas(image_file, error);
+  if (image_file->format != NULL)
+    return load_with_format(image_file, error);
   if (image_file->video != NULL)
     return load_first_frame(image_file, reading, error);
 
@@ -159,8 +158,8 @@ gboolean
 graft_image_file_load_crop(const GraftImageFile *image_file, GraftCrop crop, float *pixels,
                            GError **error)
 {
-  if (image_file->segment != NULL)
-    return graft_segment_load(image_file->segment, crop, pixels, error);
+  if (image_file->format != NULL)
+    return image_file->format->load(image_file, crop, pixels, error);
   if (image_file->video != NULL) {
     gboolean ok = graft_video_clip_load(image_file->video, crop, pixels, error);
 

@@ -171,7 +171,7 @@ static void
 pass_over_working_folder(const Search *search, const char *path)
 {
   if (search->trained)
-    graft_dataset_skip(search->dataset, path, _("It belongs to a run"), FALSE)->is_of_run =
+    graft_dataset_skip(search->dataset, path, _("It belongs to a run"), FALSE)->is_run_output =
       holds_image(path, "", SAMPLE_DEPTH);
 }
 
@@ -262,7 +262,7 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
 static void
 fence_in(Search *search, GraftFolders folders, const char *folder)
 {
-  const char *others[] = {folders.images, folders.sources, folders.masks};
+  const char *others[] = {folders.images, folders.references, folders.masks};
   g_autofree char *own = identify(folder);
   char *real = realpath(folder, NULL);
 
@@ -274,7 +274,7 @@ fence_in(Search *search, GraftFolders folders, const char *folder)
   for (gsize i = 0; i < G_N_ELEMENTS(others); i++)
     if (others[i] != NULL)
       g_hash_table_add(search->separate, identify(others[i]));
-  for (char **more = folders.more_sources; more != NULL && *more != NULL; more++)
+  for (char **more = folders.more_references; more != NULL && *more != NULL; more++)
     g_hash_table_add(search->separate, identify(*more));
   for (guint i = 0; folders.others != NULL && i < folders.others->len; i++)
     g_hash_table_add(search->separate, identify(folders.others->pdata[i]));

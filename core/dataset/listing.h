@@ -71,10 +71,6 @@ void graft_listing_pair_more(GraftListing *images, GraftListing *sources, int ea
                              GraftDataset *dataset);
 void graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *dataset);
 
-/* In place of a survey, for a folder in LeRobot's layout. */
-gboolean graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders,
-                                 const GraftProgress *progress, GError **error);
-
 GraftImageFile *graft_image_file_new(const char *path);
 void graft_image_file_free(GraftImageFile *image);
 

@@ -2,9 +2,23 @@
 #include "base/file.h"
 #include "base/host.h"
 #include "dataset/listing.h"
-#include "dataset/robot/lerobot.h"
+#include "dataset/robot/robot.h"
 
 #define MAX_DECODERS 8 /* each may hold a whole photograph */
+
+static const GraftDatasetFormat *const formats[] = {&graft_lerobot_format};
+
+const GraftDatasetFormat *
+graft_dataset_format_find(GraftVideoSpec spec, const char *folder)
+{
+  for (gsize i = 0; i < G_N_ELEMENTS(formats); i++)
+    if (formats[i]->is_needed_by(spec))
+      return formats[i];
+  for (gsize i = 0; folder != NULL && i < G_N_ELEMENTS(formats); i++)
+    if (formats[i]->detect(folder))
+      return formats[i];
+  return NULL;
+}
 
 static void
 skipped_free(gpointer data)
@@ -126,8 +140,8 @@ static gboolean
 add_more_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
                  const GraftProgress *progress, GError **error)
 {
-  for (int i = 0; folders.more_sources != NULL && folders.more_sources[i] != NULL; i++) {
-    const char *folder = folders.more_sources[i];
+  for (int i = 0; folders.more_references != NULL && folders.more_references[i] != NULL; i++) {
+    const char *folder = folders.more_references[i];
     g_autoptr(GraftListing) sources =
       graft_check_image_folder(folder, "reference-images", error)
         ? graft_listing_companions(folders, folder, dataset, progress, error)
@@ -147,12 +161,12 @@ add_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
   g_autoptr(GraftListing) sources = NULL;
   gboolean usable = FALSE;
 
-  if (graft_path_is_same(folders.sources, folders.images)) {
+  if (graft_path_is_same(folders.references, folders.images)) {
     graft_listing_pair(images, NULL, dataset);
     for (guint i = 0; i < images->images->len; i++)
       usable |= ((GraftListedFile *) images->images->pdata[i])->image->n_references > 0;
-  } else if (g_file_test(folders.sources, G_FILE_TEST_IS_DIR)) {
-    sources = graft_listing_companions(folders, folders.sources, dataset, progress, error);
+  } else if (g_file_test(folders.references, G_FILE_TEST_IS_DIR)) {
+    sources = graft_listing_companions(folders, folders.references, dataset, progress, error);
     if (sources == NULL)
       return FALSE;
     graft_listing_pair(images, sources, dataset);
@@ -164,7 +178,7 @@ add_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
     error,
     _("“%s” is not a folder apart from that of the pictures. Set --reference-images to "
       "the one that holds their sources."),
-    folders.sources);
+    folders.references);
 }
 
 static gboolean
@@ -204,50 +218,25 @@ dataset_new(const char *sources)
 {
   GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free),
                           g_ptr_array_new_with_free_func(skipped_free),
-                          g_ptr_array_new_with_free_func(g_free), g_strdup(sources), .robot = NULL};
+                          g_ptr_array_new_with_free_func(g_free), g_strdup(sources),
+                          .format = NULL};
   return g_memdup2(&dataset, sizeof dataset);
 }
 
-static GraftDataset *
-scan_robot(GraftFolders folders, const GraftProgress *progress, GError **error)
-{
-  g_autoptr(GraftDataset) dataset = dataset_new(NULL);
-
-  if (folders.spec.chunk_actions == 0)
-    graft_dataset_skip(
-      dataset, folders.images,
-      _("It is a robot’s dataset, which only a model such as DreamZero learns from"), FALSE)
-      ->is_video = TRUE;
-  else if (!graft_is_robot_folder(folders.images))
-    return graft_refuse_null(
-      error,
-      _("“%s” is not a LeRobot dataset, which this model needs. Set --images "
-        "to the folder that holds “meta” and “data”."),
-      folders.images);
-  else if (!graft_dataset_add_robot(dataset, folders, progress, error))
-    return NULL;
-  return g_steal_pointer(&dataset);
-}
-
-static gboolean
-is_for_robot(GraftFolders folders)
-{
-  return folders.spec.chunk_actions > 0 || graft_is_robot_folder(folders.images);
-}
-
 GraftDataset *
-graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress, GError **error)
+graft_dataset_scan(GraftFolders folders, const GraftProgress *progress, GError **error)
 {
-  if (is_for_robot(folders))
-    return scan_robot(folders, progress, error);
+  const GraftDatasetFormat *format = graft_dataset_format_find(folders.spec, folders.images);
+  g_autoptr(GraftDataset) dataset = dataset_new(format == NULL ? folders.references : NULL);
 
-  g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
+  if (format != NULL)
+    return format->scan(dataset, folders, progress, error) ? g_steal_pointer(&dataset) : NULL;
+
   g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
-
   if (images == NULL)
     return NULL;
   graft_listing_read_captions(images, folders, dataset);
-  if ((folders.sources != NULL && !add_sources(images, folders, dataset, progress, error)) ||
+  if ((folders.references != NULL && !add_sources(images, folders, dataset, progress, error)) ||
       (!folders.ignores_masks && !add_masks(images, folders, dataset, progress, error)))
     return NULL;
   report_idle_labels(images, dataset);
@@ -256,24 +245,10 @@ graft_dataset_scan_folders(GraftFolders folders, const GraftProgress *progress, 
            : NULL;
 }
 
-GraftDataset *
-graft_dataset_scan(const char *folder, const GraftProgress *progress, GError **error)
-{
-  return graft_dataset_scan_folders((GraftFolders){.images = folder}, progress, error);
-}
-
-GraftDataset *
-graft_dataset_scan_pairs(const char *folder, const char *source_folder,
-                         const GraftProgress *progress, GError **error)
-{
-  return graft_dataset_scan_folders((GraftFolders){.images = folder, .sources = source_folder},
-                                    progress, error);
-}
-
 GPtrArray *
 graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error)
 {
-  if (is_for_robot(folders))
+  if (graft_dataset_format_find(folders.spec, folders.images) != NULL)
     return g_ptr_array_new();
 
   g_autoptr(GraftDataset) dataset = dataset_new(NULL);
@@ -290,7 +265,7 @@ graft_dataset_preview(GraftFolders folders, const GraftProgress *progress, GErro
 {
   g_autoptr(GraftDataset) dataset = dataset_new(NULL);
 
-  if (is_for_robot(folders))
+  if (graft_dataset_format_find(folders.spec, folders.images) != NULL)
     return g_steal_pointer(&dataset);
 
   g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
@@ -306,12 +281,12 @@ graft_dataset_preview(GraftFolders folders, const GraftProgress *progress, GErro
 gint64
 graft_dataset_count(GraftFolders folders)
 {
-  g_autoptr(GraftDataset) dataset = dataset_new(folders.sources);
+  g_autoptr(GraftDataset) dataset = dataset_new(folders.references);
   g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, NULL, NULL);
   gint64 count = 0;
 
   if (images == NULL ||
-      (folders.sources != NULL && !add_sources(images, folders, dataset, NULL, NULL)))
+      (folders.references != NULL && !add_sources(images, folders, dataset, NULL, NULL)))
     return 0;
   for (guint i = 0; i < images->images->len; i++) {
     const GraftListedFile *entry = images->images->pdata[i];
@@ -327,7 +302,8 @@ graft_dataset_free(GraftDataset *dataset)
   g_ptr_array_unref(dataset->images);
   g_ptr_array_unref(dataset->skipped);
   g_ptr_array_unref(dataset->undecoded);
-  g_clear_pointer(&dataset->robot, graft_robot_free);
-  g_free(dataset->sources);
+  if (dataset->format != NULL)
+    dataset->format->free_data(dataset->data);
+  g_free(dataset->references);
   g_free(dataset);
 }

@@ -141,7 +141,7 @@ read_json(Matching *matching, const char *path, GraftImageFile *image, GError **
     text != NULL && *text != '\0' ? graft_metadata_parse_caption(text, path, &cause) : NULL;
 
   if (cause != NULL)
-    graft_dataset_skip(matching->dataset, path, cause->message, TRUE)->is_garbled = TRUE;
+    graft_dataset_skip(matching->dataset, path, cause->message, TRUE)->is_malformed = TRUE;
   image->is_from_json = caption != NULL && *caption != '\0';
   if (cause != NULL || image->is_from_json)
     use(matching, path, image);

@@ -112,10 +112,10 @@ read_table(Table *table, const char *encoding, GraftListing *images, GraftDatase
     g_ptr_array_add(table->height == 0 ? dataset->undecoded : images->doubtful,
                     g_strdup(table->path));
   else if (table->height == 0)
-    graft_dataset_skip(dataset, table->path, error->message, TRUE)->is_garbled = TRUE;
+    graft_dataset_skip(dataset, table->path, error->message, TRUE)->is_malformed = TRUE;
   for (guint i = 0; text != NULL && table->height == 0 && i < table->metadata->faults->len; i++)
-    graft_dataset_skip(dataset, table->path, table->metadata->faults->pdata[i], TRUE)->is_garbled =
-      table->metadata->faults->pdata[i] == table->metadata->damage;
+    graft_dataset_skip(dataset, table->path, table->metadata->faults->pdata[i], TRUE)
+      ->is_malformed = table->metadata->faults->pdata[i] == table->metadata->damage;
 }
 
 /* Rows outlive a conversion to another format, and sd-scripts' have no extension at all. */

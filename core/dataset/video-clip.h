@@ -7,7 +7,7 @@
 #define GRAFT_MAX_FRAME_BUCKETS 32
 
 /* Wan's GraftVideoSpec, for looking at videos without a model. */
-#define GRAFT_USUAL_VIDEO_SPEC ((GraftVideoSpec){.step = 4, .frames = 33, .rate = 16})
+#define GRAFT_DEFAULT_VIDEO_SPEC ((GraftVideoSpec){.step = 4, .frames = 33, .rate = 16})
 
 typedef struct {
   int count;

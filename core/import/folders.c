@@ -1,7 +1,7 @@
 /* The other trainer's folders of images, as --images and concepts. */
 #include "base/format.h"
 #include "import/importer.h"
-#include "train/data/training-data.h"
+#include "options/dataset-folders.h"
 
 #include <math.h>
 
@@ -342,7 +342,7 @@ count_showings(const GraftOptions *options)
     GraftDatasetFolder *folder = folders->pdata[i];
     int own_sides = folder->concept->resolutions.count;
 
-    if (graft_dataset_folder_is_for_class(folder))
+    if (graft_dataset_folder_is_regularisation(folder))
       continue;
     folder->folders.allowance = &allowance;
 

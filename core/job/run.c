@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "dataset/robot/lerobot.h"
 #include "lora-files/lora-file.h"
+#include "options/dataset-folders.h"
 #include "options/preset.h"
 #include "options/relocation.h"
 #include "runs/manifest.h"
@@ -86,7 +87,7 @@ is_of_a_robot(const GraftOptions *options)
 
   return (options->output != NULL && graft_metrics_have_parts(options->output)) ||
          (concepts->len > 0 &&
-          graft_is_robot_folder(((const GraftConcept *) concepts->pdata[0])->images));
+          graft_is_lerobot_folder(((const GraftConcept *) concepts->pdata[0])->images));
 }
 
 GraftRun *

@@ -1,4 +1,5 @@
 core_sources += files(
+  'dataset-folders.c',
   'option-table.c',
   'options.c',
   'preset.c',

@@ -1,6 +1,7 @@
 #include "options/relocation.h"
 
 #include "base/place.h"
+#include "dataset/concept.h"
 
 /* It may replace the path, which is absolute. */
 typedef void Visit(char **path, gpointer data);
@@ -63,31 +64,6 @@ graft_options_relocate(GraftOptions *options, const char *from, const char *to)
   g_autofree char *source = g_strdup(from), *target = g_strdup(to); /* either may be an option */
 
   visit_options(options, follow, &(Move){source, target});
-}
-
-static void
-relocate_image(GraftImageFile *image, Move *move)
-{
-  visit_path(&image->path, follow, move);
-  if (image->mask != NULL)
-    relocate_image(image->mask, move);
-  for (int i = 0; i < image->n_references; i++)
-    relocate_image(image->references[i], move);
-}
-
-static void
-relocate_collection(const GraftCollection *collection, Move *move)
-{
-  for (guint i = 0; collection != NULL && i < collection->items->len; i++)
-    relocate_image((GraftImageFile *) ((const GraftItem *) collection->items->pdata[i])->image,
-                   move);
-}
-
-void
-graft_training_data_relocate(const GraftTrainingData *images, const char *from, const char *to)
-{
-  relocate_collection(images->main, &(Move){from, to});
-  relocate_collection(images->prior, &(Move){from, to});
 }
 
 static void

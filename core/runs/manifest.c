@@ -67,11 +67,10 @@ describe(const GraftItem *item)
 }
 
 gboolean
-graft_manifest_write(const char *folder, int step, const GraftTrainingData *images,
-                     GraftValidationId validation_id, const GraftImageLosses *image_losses,
-                     GError **error)
+graft_manifest_write(const char *folder, int step, const GraftCollection *collection,
+                     const GraftCollection *regularisation, GraftValidationId validation_id,
+                     const GraftImageLosses *image_losses, GError **error)
 {
-  const GraftCollection *collection = images->main;
   g_autofree char *path = graft_manifest_path(folder);
   g_autoptr(GString) text = g_string_new(NULL);
 
@@ -79,7 +78,7 @@ graft_manifest_write(const char *folder, int step, const GraftTrainingData *imag
   g_string_printf(text,
                   "{\"version\": %d, \"step\": %d, \"class_pictures\": \"" HEX
                   "\", \"validation\": \"" HEX "\", \"validated_since\": %d, \"pictures\": [",
-                  VERSION, step, digest_class_images(images->prior), validation_id.digest,
+                  VERSION, step, digest_class_images(regularisation), validation_id.digest,
                   validation_id.since);
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
@@ -277,9 +276,9 @@ follow_moves(const json_t *before, const json_t *now)
 
 /* By path, and what is left by content, so that a folder that has only moved is no change. */
 void
-graft_manifest_compare(const char *folder, const GraftTrainingData *images, GPtrArray *notices)
+graft_manifest_compare(const char *folder, const GraftCollection *collection,
+                       const GraftCollection *regularisation, GPtrArray *notices)
 {
-  const GraftCollection *collection = images->main;
   const char *titles[N_CHANGES] = {
     [ADDED] = _("Pictures added since the checkpoint"),
     [REMOVED] = _("Pictures removed since the checkpoint"),
@@ -296,7 +295,7 @@ graft_manifest_compare(const char *folder, const GraftTrainingData *images, GPtr
 
   if (json_array_size(before) == 0)
     return;
-  if (read_digest(manifest, "class_pictures") != digest_class_images(images->prior))
+  if (read_digest(manifest, "class_pictures") != digest_class_images(regularisation))
     g_ptr_array_add(notices, g_strdup(_("The class pictures have changed since the checkpoint.")));
   for (Change change = 0; change < N_CHANGES; change++)
     changes.names[change] = g_string_new(NULL);

@@ -1,8 +1,8 @@
 /* pictures.json: what a run had trained on at its last checkpoint, and how each image fared. */
 #pragma once
 
+#include "dataset/collection.h"
 #include "runs/image-losses.h"
-#include "train/data/training-data.h"
 
 char *graft_manifest_path(const char *folder);
 
@@ -12,14 +12,15 @@ typedef struct {
   int since;
 } GraftValidationId;
 
-gboolean graft_manifest_write(const char *folder, int step, const GraftTrainingData *images,
+gboolean graft_manifest_write(const char *folder, int step, const GraftCollection *collection,
+                              const GraftCollection *regularisation,
                               GraftValidationId validation_id, const GraftImageLosses *image_losses,
                               GError **error);
 GraftValidationId graft_manifest_read_validation(const char *folder);
 
-/* Adds a sentence for each way in which @images differ from the manifest, if there is one. */
-void graft_manifest_compare(const char *folder, const GraftTrainingData *images,
-                            GPtrArray *notices);
+/* Adds a sentence for each way in which the images differ from the manifest, if there is one. */
+void graft_manifest_compare(const char *folder, const GraftCollection *collection,
+                            const GraftCollection *regularisation, GPtrArray *notices);
 
 typedef struct {
   char *path, *caption;

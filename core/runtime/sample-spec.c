@@ -150,7 +150,7 @@ graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
   gboolean of_example = options->references[0] == NULL && example != NULL;
   for (int i = 0; of_example && i < example->image->n_references; i++) {
     GraftSize size =
-      graft_item_source_size(example, example->image->references[i], graft_item_bucket(example));
+      graft_item_reference_size(example, example->image->references[i], graft_item_bucket(example));
 
     if (!add_reference(sample_spec, model, example->image->references[i]->path, &size, error))
       return NULL;

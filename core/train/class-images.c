@@ -7,7 +7,7 @@
 static gboolean
 has_work(const GraftSetup *setup)
 {
-  return setup->images.prior != NULL && setup->images.prior->generated->len > 0;
+  return setup->images.regularisation != NULL && setup->images.regularisation->generated->len > 0;
 }
 
 static GraftSampleSpec
@@ -15,7 +15,7 @@ canvas_for(const GraftSetup *setup)
 {
   return (GraftSampleSpec){
     .shape.size = graft_size_round_down(
-      ((const GraftImageFile *) setup->images.prior->generated->pdata[0])->size,
+      ((const GraftImageFile *) setup->images.regularisation->generated->pdata[0])->size,
       setup->model->latents.multiple)};
 }
 
@@ -62,7 +62,7 @@ name_image(const GraftSetup *setup, const char *folder, guint index)
 guint
 graft_class_images_count_missing(const GraftSetup *setup)
 {
-  guint count = has_work(setup) ? setup->images.prior->generated->len : 0, missing = count;
+  guint count = has_work(setup) ? setup->images.regularisation->generated->len : 0, missing = count;
   g_autofree char *folder =
     setup->options->output != NULL ? graft_run_class_path(setup->options) : NULL;
 
@@ -93,7 +93,7 @@ graft_class_images_generate(GraftSetup *setup, const GraftProgress *progress, GE
   if (!has_work(setup))
     return TRUE;
 
-  const GPtrArray *images = setup->images.prior->generated;
+  const GPtrArray *images = setup->images.regularisation->generated;
   const char *prompts[] = {setup->options->class_prompt, NULL};
   g_autofree char *folder = graft_run_class_path(setup->options);
   g_auto(GraftSamplerCache) cache = {0};

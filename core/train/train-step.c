@@ -40,8 +40,9 @@ graft_train_step_open(GraftTrainStep *self, GraftSetup *setup, int step,
   self->counts = g_new0(int, rows);
   self->encoder = graft_encode_cache_new(
     setup->pipeline, options,
-    graft_size_larger(images->main->largest,
-                      images->prior != NULL ? images->prior->largest : (GraftSize){0}),
+    graft_size_larger(images->main->largest, images->regularisation != NULL
+                                               ? images->regularisation->largest
+                                               : (GraftSize){0}),
     progress, error);
   if (self->encoder == NULL)
     return FALSE;
@@ -56,10 +57,11 @@ graft_train_step_open_prior(GraftTrainStep *self, int step, const GraftProgress 
 {
   GraftSetup *setup = self->setup;
 
-  if (setup->images.prior == NULL)
+  if (setup->images.regularisation == NULL)
     return TRUE;
-  self->class_loader = graft_dataloader_new(setup->pipeline, self->encoder, setup->images.prior,
-                                            TRUE, setup->options, self->cancellable);
+  self->class_loader =
+    graft_dataloader_new(setup->pipeline, self->encoder, setup->images.regularisation, TRUE,
+                         setup->options, self->cancellable);
 
   /* The other replicas find them drawn. */
   gboolean leads = graft_is_main_process(self->group);

@@ -273,7 +273,8 @@ load_adapter(Trainer *self, GError **error)
   if (self->options->resume && !graft_checkpoint_restore(self->setup, &self->state, notices, error))
     return FALSE;
   if (self->state.step > 0)
-    graft_manifest_compare(self->options->output, &self->setup->images, notices);
+    graft_manifest_compare(self->options->output, self->setup->images.main,
+                           self->setup->images.regularisation, notices);
   for (guint i = 0; i < notices->len; i++)
     graft_channel_notice(self->channel, "%s", (const char *) notices->pdata[i]);
   return TRUE;
@@ -458,7 +459,7 @@ train(Trainer *self, const GraftOptions *options, GError **error)
 
   if (leads && options->epochs == 0 && (last = find_finished(options, self->channel)) != NULL)
     return last;
-  if (!graft_options_name_images(options))
+  if (!graft_options_has_dataset(options))
     return graft_refuse_null(error, _("No pictures are chosen. Set --images to their folder."));
   if (options->trace != NULL && options->accumulate > 1)
     return graft_refuse_null(error,

@@ -1,6 +1,7 @@
 #include "train/validator.h"
 
 #include "dataset/caption.h"
+#include "dataset/robot/robot.h"
 #include "io/image/animation.h"
 #include "runs/run-folder.h"
 #include "train/robot/rollout-validation.h"
@@ -19,7 +20,7 @@ graft_validation_digest(const GraftSetup *setup)
 {
   const GraftOptions *options = setup->options;
   g_autoptr(GPtrArray) probed =
-    graft_collection_list_validated(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
+    graft_collection_list_validation(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
   GraftDigest digest = setup->fingerprint;
 
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
@@ -33,8 +34,9 @@ graft_validation_digest(const GraftSetup *setup)
         g_strv_contains(GRAFT_STRINGS("masked-loss", "unmasked-weight"), option->key))
       digest = graft_digest_add_text(digest, text);
   }
-  if (setup->images.main->robot != NULL) {
-    g_autofree char *statistics = graft_robot_write_statistics(setup->images.main->robot);
+  if (graft_collection_robot(setup->images.main) != NULL) {
+    g_autofree char *statistics =
+      graft_robot_write_statistics(graft_collection_robot(setup->images.main));
     digest = graft_digest_add_text(digest, statistics);
   }
   for (guint i = 0; i < probed->len; i++) {

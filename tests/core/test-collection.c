@@ -23,7 +23,8 @@ add_concept(GraftCollection *collection, const char *name, int count, int repeat
     g_assert_true(graft_image_save_png(image, path, NULL));
   }
   concept->repeats = repeats;
-  graft_collection_add(collection, concept, graft_dataset_scan(folder, NULL, NULL), G_MAXUINT);
+  graft_collection_add(collection, concept,
+                       graft_dataset_scan((GraftFolders){.images = folder}, NULL, NULL), G_MAXUINT);
 }
 
 static void
@@ -57,7 +58,7 @@ test_an_epoch_shows_every_image_by_its_repeats(void)
 
   add_concept(collection, "a", 20, 1);
   add_concept(collection, "z", 3, 3);
-  g_assert_true(graft_collection_arrange(
+  g_assert_true(graft_collection_prepare(
     collection, (GraftCollectionSettings){.resolutions = {2, {64, 128}}, .hold_out = -1}, NULL));
   g_assert_cmpint(collection->held_out, ==, 2);
   for (int batch_size = 1; batch_size < 12; batch_size++) {
@@ -86,7 +87,7 @@ test_holding_out_across_concepts(void)
   for (guint64 seed = 0; seed < 20; seed++) {
     GraftItem **items = (GraftItem **) collection->items->pdata;
 
-    g_assert_true(graft_collection_arrange(
+    g_assert_true(graft_collection_prepare(
       collection, (GraftCollectionSettings){.resolutions = {1, {64}}, .hold_out = 4, .seed = seed},
       NULL));
     g_assert_cmpint(collection->held_out, ==, 4);

@@ -6,6 +6,7 @@
  *                                                options; with −1 for it, what validation does
  */
 #include "dataset/robot/lerobot.h"
+#include "dataset/robot/robot.h"
 #include "io/parquet/parquet.h"
 #include "io/weights/safetensors.h"
 #include "train/data/augmentation.h"
@@ -92,9 +93,11 @@ add_motion(GraftTensorWriter *file, const GraftSegment *segment, GraftCrop crop)
   float *actions =
     graft_tensor_writer_add_new(file, GRAFT_SHAPE(steps, spec->action_width), "actions");
 
-  graft_segment_motion(segment, crop, states, actions);
-  graft_segment_restore(segment, crop, actions, graft_tensor_writer_add_new(file, raw, "restored"));
-  graft_segment_restore(segment, crop, NULL, graft_tensor_writer_add_new(file, raw, "recorded"));
+  graft_segment_load_actions(segment, crop, states, actions);
+  graft_segment_denormalise_actions(segment, crop, actions,
+                                    graft_tensor_writer_add_new(file, raw, "restored"));
+  graft_segment_denormalise_actions(segment, crop, NULL,
+                                    graft_tensor_writer_add_new(file, raw, "recorded"));
 }
 
 static gboolean
@@ -106,13 +109,13 @@ gather(GraftTrainingData *images, GraftOptions *options, char **settings, GError
     if (!graft_options_set_key(options, pair[0], pair[1], error))
       return FALSE;
   }
-  images->spec = graft_is_robot_folder(options->images)
+  images->spec = graft_is_lerobot_folder(options->images)
                    ? (GraftVideoSpec){4, 33, 10, 8, 24, 64, 32, 96, 64}
-                   : GRAFT_USUAL_VIDEO_SPEC;
+                   : GRAFT_DEFAULT_VIDEO_SPEC;
   graft_options_resolve_resolution(options, 32);
   return graft_options_resolve_frames(options, images->spec, error) &&
          graft_training_data_scan(images, options, NULL, error) &&
-         graft_training_data_arrange(images, options, 1, error);
+         graft_training_data_prepare_checked(images, options, 1, error);
 }
 
 static gboolean
@@ -134,8 +137,8 @@ save_window(const char *path, int index, int batch, char **settings, GError **er
     GRAFT_SHAPE(graft_size_frames(crop.size), crop.size.height, crop.size.width, 3);
 
   *graft_tensor_writer_add_new(file, GRAFT_SHAPE(1), "start") = (float) crop.start;
-  if (item->image->segment != NULL)
-    add_motion(file, item->image->segment, crop);
+  if (graft_image_file_segment(item->image) != NULL)
+    add_motion(file, graft_image_file_segment(item->image), crop);
   return graft_image_file_load_crop(item->image, crop,
                                     graft_tensor_writer_add_new(file, shape, "pixels"), error) &&
          graft_tensor_writer_save(file, path, error);

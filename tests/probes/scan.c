@@ -93,10 +93,10 @@ main(int argc, char **argv)
   setlocale(LC_CTYPE, "");
   g_option_context_add_main_entries(context, entries, NULL);
   if (g_option_context_parse(context, &argc, &argv, &error) && argc == 2)
-    dataset = graft_dataset_scan_folders((GraftFolders){argv[1], sources, masks,
-                                                        .ignores_masks = ignores_masks,
-                                                        .encoding = g_intern_string(encoding)},
-                                         NULL, &error);
+    dataset =
+      graft_dataset_scan((GraftFolders){argv[1], sources, masks, .ignores_masks = ignores_masks,
+                                        .encoding = g_intern_string(encoding)},
+                         NULL, &error);
   if (dataset == NULL || (pixels != NULL && !save_pixels(dataset, pixels, &error))) {
     g_printerr("%s\n", error != NULL ? error->message : "Name one folder.");
     return 2;

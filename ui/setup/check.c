@@ -1,5 +1,6 @@
 #include "setup/check.h"
 
+#include "dataset/robot/robot.h"
 #include "runs/run-folder.h"
 #include "setup/dataset-model.h"
 #include "wording.h"
@@ -131,8 +132,8 @@ note_usage(GraftUsage *usage, const GraftTrainingData *images)
   g_autoptr(GHashTable) showings = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
   double epoch = 0;
 
-  usage->regularisation = images->prior != NULL ? images->prior->items->len : 0;
-  for (guint i = 0; images->main->robot == NULL && i < items->len; i++) {
+  usage->regularisation = images->regularisation != NULL ? images->regularisation->items->len : 0;
+  for (guint i = 0; graft_collection_robot(images->main) == NULL && i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
     double *count = g_hash_table_lookup(showings, item->image->path);
 
@@ -166,7 +167,8 @@ plan_with_images(GraftCheck *check, GraftSetup *bare)
     return FALSE;
 
   g_autoptr(GraftOptions) options = graft_options_copy(bare->options);
-  if (!graft_training_data_arrange(&images, options, bare->model->latents.multiple, &error)) {
+  if (!graft_training_data_prepare_checked(&images, options, bare->model->latents.multiple,
+                                           &error)) {
     note_problem(check, blame_arrangement(error), error);
     return FALSE;
   }

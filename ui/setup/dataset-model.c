@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "base/file.h"
+#include "dataset/robot/robot.h"
 #include "wording.h"
 
 #define MAX_EXCERPTS 4
@@ -108,7 +109,7 @@ const GraftRobot *
 graft_dataset_model_robot(const GraftDatasetModel *dataset)
 {
   const GraftFolderScan *scan = graft_dataset_model_first_folder_scan(dataset);
-  return scan != NULL && scan->dataset != NULL ? scan->dataset->robot : NULL;
+  return scan != NULL ? graft_dataset_robot(scan->dataset) : NULL;
 }
 
 GHashTable *

@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "dataset/caption.h"
+#include "dataset/robot/robot.h"
 #include "models/catalogue.h"
 #include "runs/run-folder.h"
 #include "train/setup/defaults.h"
@@ -97,8 +98,8 @@ find_spec(const GraftDraft *draft)
   if (draft->model_title != NULL && model_suits(draft))
     return draft->model_spec;
   if (skill == GRAFT_MODEL_ACTS)
-    return GRAFT_USUAL_ROBOT_SPEC;
-  return skill == GRAFT_MODEL_MOVES ? GRAFT_USUAL_VIDEO_SPEC : (GraftVideoSpec){0};
+    return graft_lerobot_format.default_spec;
+  return skill == GRAFT_MODEL_MOVES ? GRAFT_DEFAULT_VIDEO_SPEC : (GraftVideoSpec){0};
 }
 
 gboolean
@@ -394,7 +395,7 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
   if (draft->goal != NULL && draft->has_sources)
     draft->goal = GRAFT_GOAL_EDIT;
   if (draft->goal != NULL && g_str_equal(option->key, "images") && draft->options->images != NULL &&
-      graft_is_robot_folder(draft->options->images))
+      graft_is_lerobot_folder(draft->options->images))
     graft_draft_set_goal(draft, GRAFT_GOAL_ROBOT);
   follow_advice(draft);
   graft_draft_recheck(draft);
@@ -483,7 +484,7 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
 
   if (refused != NULL)
     return refused;
-  if (g_str_equal(key, "images") && !graft_options_name_images(options))
+  if (g_str_equal(key, "images") && !graft_options_has_dataset(options))
     return draft->spec.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.")
                                          : _("Choose a folder of pictures.");
   if (draft->dataset->problem != NULL && g_str_equal(key, draft->dataset->blamed))

@@ -1,6 +1,7 @@
 /* In place of the images, for a robot's dataset: which cameras and columns the model gets. */
 #include "base/file.h"
 #include "base/format.h"
+#include "dataset/robot/robot.h"
 #include "setup/dataset-widgets.h"
 #include "thumbnail.h"
 

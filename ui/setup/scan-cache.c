@@ -1,5 +1,7 @@
 #include "setup/scan-cache.h"
 
+#include "dataset/robot/robot.h"
+
 #define VIEW_SIDE 240
 
 static void folder_scan_unref(gpointer scan);
@@ -43,7 +45,7 @@ graft_folder_scan_folders(const GraftFolderScan *scan)
                         .is_flat = scan->is_flat,
                         .spec = scan->spec,
                         .choice = scan->choice,
-                        .more_sources = scan->more_sources,
+                        .more_references = scan->more_sources,
                         .captions = scan->captions,
                         .encoding = scan->encoding};
 }
@@ -53,14 +55,14 @@ add_folder_scan(GPtrArray *scans, const char *key, GraftFolders folders)
 {
   GraftFolderScan scan = {key,
                           g_strdup(folders.images),
-                          g_strdup(folders.sources),
+                          g_strdup(folders.references),
                           g_strdup(folders.masks),
                           folders.ignores_masks,
                           folders.is_flat,
                           .others = g_ptr_array_ref((GPtrArray *) folders.others),
                           .spec = folders.spec,
                           .choice = folders.choice,
-                          .more_sources = g_strdupv(folders.more_sources),
+                          .more_sources = g_strdupv(folders.more_references),
                           .captions = g_strdup(folders.captions),
                           .encoding = folders.encoding};
 
@@ -81,7 +83,7 @@ paths_equal(const GPtrArray *a, const GPtrArray *b)
 
 /* A scan for videos depends on no more than whether they count. */
 static gboolean
-is_for_spec(const GraftFolderScan *scan, GraftVideoSpec spec, GraftRobotChoice choice)
+is_for_spec(const GraftFolderScan *scan, GraftVideoSpec spec, GraftColumnChoice choice)
 {
   const GraftVideoSpec *own = &scan->spec;
 
@@ -107,10 +109,10 @@ static gboolean
 is_for(const GraftFolderScan *scan, const char *key, GraftFolders folders)
 {
   return g_str_equal(scan->key, key) && g_str_equal(scan->images, folders.images) &&
-         g_strcmp0(scan->sources, folders.sources) == 0 &&
+         g_strcmp0(scan->sources, folders.references) == 0 &&
          g_strcmp0(scan->masks, folders.masks) == 0 &&
          scan->ignores_masks == folders.ignores_masks && scan->is_flat == folders.is_flat &&
-         lists_equal(scan->more_sources, folders.more_sources) &&
+         lists_equal(scan->more_sources, folders.more_references) &&
          g_strcmp0(scan->captions, folders.captions) == 0 && scan->encoding == folders.encoding &&
          is_for_spec(scan, folders.spec, folders.choice);
 }
@@ -187,11 +189,10 @@ count_image(gpointer done, GraftPhase phase, gint64 count, gint64 total, const c
 static void
 look_at_robot(GraftFolderScan *scan)
 {
-  const GraftRobot *robot = scan->dataset != NULL ? scan->dataset->robot : NULL;
-  const GraftSegment *first =
-    robot != NULL && scan->dataset->images->len > 0
-      ? ((const GraftImageFile *) scan->dataset->images->pdata[0])->segment
-      : NULL;
+  const GraftRobot *robot = graft_dataset_robot(scan->dataset);
+  const GraftSegment *first = robot != NULL && scan->dataset->images->len > 0
+                                ? graft_image_file_segment(scan->dataset->images->pdata[0])
+                                : NULL;
 
   scan->source = graft_lerobot_open(scan->images, NULL);
   for (int c = 0; first != NULL && robot->cameras[c] != NULL; c++)
@@ -213,7 +214,7 @@ search(GraftFolderScan *scan, const GraftProgress *progress)
       scan->problem = g_strdup_printf(_("There is no folder “%s”."), scan->images);
     return;
   }
-  scan->dataset = graft_dataset_scan_folders(graft_folder_scan_folders(scan), progress, &error);
+  scan->dataset = graft_dataset_scan(graft_folder_scan_folders(scan), progress, &error);
   if (scan->spec.chunk_actions > 0)
     look_at_robot(scan);
   if (scan->dataset != NULL && !graft_dataset_check_text(scan->dataset, NULL)) {
@@ -225,7 +226,7 @@ search(GraftFolderScan *scan, const GraftProgress *progress)
                                 graft_dataset_check(scan->dataset, scan->images, &error)))
     return;
 
-  gboolean has_cause = scan->dataset == NULL || scan->dataset->robot != NULL ||
+  gboolean has_cause = scan->dataset == NULL || scan->dataset->format != NULL ||
                        graft_dataset_skips_videos(scan->dataset);
   for (guint i = 0; !has_cause && i < scan->dataset->skipped->len; i++) {
     const GraftSkipped *skipped = scan->dataset->skipped->pdata[i];
@@ -275,6 +276,6 @@ gboolean
 graft_scans_gather(const GPtrArray *scans, const GraftOptions *options,
                    GraftTrainingData *training_data)
 {
-  return graft_training_data_assemble(training_data, options,
-                                      (GraftDatasetSource){lend, scans, .lends = TRUE}, NULL);
+  return graft_training_data_assemble(
+    training_data, options, (GraftDatasetProvider){lend, scans, .keeps_ownership = TRUE}, NULL);
 }

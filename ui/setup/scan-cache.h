@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dataset/robot/lerobot.h"
+#include "dataset/robot/robot.h"
 #include "train/data/training-data.h"
 
 /* References to it are counted, and it never changes, so threads may share it. */
@@ -12,7 +13,7 @@ typedef struct GraftFolderScan {
   gboolean ignores_masks, is_flat;
   GPtrArray *others;
   GraftVideoSpec spec;
-  GraftRobotChoice choice; /* whose texts are interned */
+  GraftColumnChoice choice; /* whose texts are interned */
   GStrv more_sources;
   char *captions;
   const char *encoding;           /* interned */

@@ -15,13 +15,14 @@ graft_robot_embodiment(const GraftRobot *robot)
 }
 
 char *
-graft_robot_caption(const GraftRobot *robot, const char *pattern, const char *task)
+graft_segment_caption(const GraftImageFile *image, const char *template, const char *task)
 {
+  const GraftRobot *robot = graft_image_file_segment(image)->robot;
   g_autofree char *lower = g_utf8_strdown(task, -1);
   const char *usual = robot->cameras[1] != NULL ? SEVERAL_VIEWS : ONE_VIEW;
-  GString *caption = g_string_new(pattern != NULL ? pattern : usual);
+  GString *caption = g_string_new(template != NULL ? template : usual);
 
-  g_string_replace(caption, "[task]", pattern != NULL ? task : lower, 0);
+  g_string_replace(caption, "[task]", template != NULL ? task : lower, 0);
   return g_string_free(caption, FALSE);
 }
 
@@ -42,7 +43,7 @@ graft_segment_frames(const GraftSegment *segment, int most)
 }
 
 int
-graft_segment_spare(const GraftSegment *segment, int frames)
+graft_segment_max_start(const GraftSegment *segment, int frames)
 {
   return segment->count - 1 - count_chunks(segment, frames) * segment->robot->spec.chunk_actions;
 }
@@ -52,7 +53,7 @@ static float
 normalise(float value, GraftStatistics spread)
 {
   float scaled =
-    spread.high > spread.low ? 2 * (value - spread.low) / (spread.high - spread.low) - 1 : value;
+    spread.q99 > spread.q01 ? 2 * (value - spread.q01) / (spread.q99 - spread.q01) - 1 : value;
   return CLAMP(scaled, -1, 1);
 }
 
@@ -68,7 +69,8 @@ origin_of(const GraftSegment *segment, GraftCrop crop, gint64 index, int dimensi
 }
 
 void
-graft_segment_motion(const GraftSegment *segment, GraftCrop crop, float *states, float *actions)
+graft_segment_load_actions(const GraftSegment *segment, GraftCrop crop, float *states,
+                           float *actions)
 {
   const GraftRobot *robot = segment->robot;
   const GraftVideoSpec *spec = &robot->spec;
@@ -81,19 +83,20 @@ graft_segment_motion(const GraftSegment *segment, GraftCrop crop, float *states,
       segment->episode->states + (first + chunk * spec->chunk_actions) * robot->states.width;
 
     for (int i = 0; i < robot->states.width; i++)
-      states[chunk * spec->state_width + i] = normalise(state[i], robot->states.spreads[i]);
+      states[chunk * spec->state_width + i] = normalise(state[i], robot->states.statistics[i]);
   }
   for (gint64 step = 0; step < chunks * spec->chunk_actions; step++) {
     const float *action = segment->episode->actions + (first + step) * robot->actions.width;
 
     for (int i = 0; i < robot->actions.width; i++)
       actions[step * spec->action_width + i] =
-        normalise(action[i] - origin_of(segment, crop, step, i), robot->actions.spreads[i]);
+        normalise(action[i] - origin_of(segment, crop, step, i), robot->actions.statistics[i]);
   }
 }
 
 void
-graft_segment_restore(const GraftSegment *segment, GraftCrop crop, const float *actions, float *raw)
+graft_segment_denormalise_actions(const GraftSegment *segment, GraftCrop crop, const float *actions,
+                                  float *raw)
 {
   const GraftRobot *robot = segment->robot;
   gint64 steps = (gint64) count_chunks(segment, crop.size.frames) * robot->spec.chunk_actions;
@@ -106,10 +109,10 @@ graft_segment_restore(const GraftSegment *segment, GraftCrop crop, const float *
   }
   for (gint64 step = 0; step < steps; step++) {
     for (int i = 0; i < width; i++) {
-      GraftStatistics spread = robot->actions.spreads[i];
+      GraftStatistics spread = robot->actions.statistics[i];
       float share = (actions[step * robot->spec.action_width + i] + 1) / 2;
 
-      *raw++ = spread.low + share * (spread.high - spread.low) + origin_of(segment, crop, step, i);
+      *raw++ = spread.q01 + share * (spread.q99 - spread.q01) + origin_of(segment, crop, step, i);
     }
   }
 }

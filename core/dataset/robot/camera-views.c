@@ -128,8 +128,9 @@ graft_robot_view(const GraftRobot *robot, GraftSize canvas)
 }
 
 gboolean
-graft_segment_load(const GraftSegment *segment, GraftCrop crop, float *pixels, GError **error)
+graft_segment_load(const GraftImageFile *image, GraftCrop crop, float *pixels, GError **error)
 {
+  const GraftSegment *segment = image->data;
   const GraftRobot *robot = segment->robot;
   const GraftEpisode *episode = segment->episode;
   GraftSize view = graft_robot_view(robot, crop.size);

@@ -7,7 +7,7 @@
   "^(timestamp|index|(frame|episode|task|subtask)_index|next\\..*|annotation\\..*)$"
 
 gboolean
-graft_is_robot_folder(const char *folder)
+graft_is_lerobot_folder(const char *folder)
 {
   return graft_path_exists(folder, "meta/info.json");
 }

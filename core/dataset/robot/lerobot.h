@@ -28,7 +28,7 @@ typedef struct {
   json_t *modality; /* GR00T's meta/modality.json, or NULL */
 } GraftLerobot;
 
-gboolean graft_is_robot_folder(const char *folder);
+gboolean graft_is_lerobot_folder(const char *folder);
 
 /* Quick, since it reads no table or video. */
 GraftLerobot *graft_lerobot_open(const char *folder, GError **error);

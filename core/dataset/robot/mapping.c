@@ -226,7 +226,7 @@ map_signals(const Mapping *mapping, const char *chosen, const char *pattern, GEr
 
   *mapping->signals = (GraftSignals){.parts = g_new0(GraftSignalPart, mapping->most),
                                      .names = g_new0(char *, mapping->most + 1),
-                                     .spreads = g_new0(GraftStatistics, mapping->most)};
+                                     .statistics = g_new0(GraftStatistics, mapping->most)};
   for (char **name = names; *name != NULL; name++)
     if (!add_named(mapping, *name, error))
       return FALSE;
@@ -271,7 +271,7 @@ find_partner(const GraftRobot *robot, int index)
 }
 
 gboolean
-graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftRobotChoice choice,
+graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftColumnChoice choice,
                 GError **error)
 {
   Mapping states = {source,

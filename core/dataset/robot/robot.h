@@ -1,29 +1,18 @@
 /* A robot's recorded episodes: what its cameras saw, its states and its actions. */
 #pragma once
 
-#include "base/digest.h"
-#include "base/limits.h"
-#include "base/random.h"
-#include "base/toggle.h"
-#include "io/video/video.h"
+#include "dataset/collection.h"
 
 #define GRAFT_MAX_CAMERAS 3
 
 /* Of each side of a frame: the middle, unless the view is varied. */
 #define GRAFT_VIEW_KEPT 0.95
 
-/* DreamZero's, for looking at a dataset without a model. */
-#define GRAFT_USUAL_ROBOT_SPEC ((GraftVideoSpec){4, 33, 10, 8, 24, 64, 32, 640, 352})
+extern const GraftDatasetFormat graft_lerobot_format;
 
-/* As the options have them. What is NULL is chosen automatically. */
+/* Of one dimension, over all episodes. @q01 and @q99 are the 1st and 99th percentiles. */
 typedef struct {
-  const char *cameras, *states, *actions;
-  GraftToggle relative;
-} GraftRobotChoice;
-
-/* Of one dimension, over all episodes. @low and @high are the 1st and 99th percentiles. */
-typedef struct {
-  float min, max, mean, deviation, low, high;
+  float min, max, mean, std, q01, q99;
 } GraftStatistics;
 
 /* A column of the table, or a range of one. */
@@ -41,7 +30,7 @@ typedef struct {
   GStrv names;
   GraftSignalPart *parts;
   int n_parts;
-  GraftStatistics *spreads; /* [width]; of the offsets, where they are relative */
+  GraftStatistics *statistics; /* [width]; of the offsets, where they are relative */
 } GraftSignals;
 
 /* Where one camera's frames of an episode are. */
@@ -74,24 +63,22 @@ typedef struct {
   GHashTable *videos;  /* by path */
 } GraftRobot;
 
-void graft_robot_free(GraftRobot *robot);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRobot, graft_robot_free)
+/* Each is NULL for other datasets, and for NULL. */
+GraftRobot *graft_dataset_robot(const GraftDataset *dataset);
+GraftRobot *graft_collection_robot(const GraftCollection *collection);
 
 /* Its spreads and which parts are relative, as JSON. Equal texts mean equal normalisation. */
 char *graft_robot_write_statistics(const GraftRobot *robot);
 
 /* Takes those of @text in place of its own, unless they are of other parts or go against @relative.
  */
-gboolean graft_robot_recall_statistics(GraftRobot *robot, const char *text, GraftToggle relative);
+gboolean graft_robot_read_statistics(GraftRobot *robot, const char *text, GraftToggle relative);
 
 /* What each camera gets of @canvas. */
 GraftSize graft_robot_view(const GraftRobot *robot, GraftSize canvas);
 
 /* DreamZero's tag for robots with this canvas and these captions. */
 const char *graft_robot_embodiment(const GraftRobot *robot);
-
-/* @task within @pattern, in place of "[task]". With NULL, within DreamZero's own words. */
-char *graft_robot_caption(const GraftRobot *robot, const char *pattern, const char *task);
 
 /* Steps of an episode with one instruction, enough for a chunk. A crop of it is a window of whole
  * chunks: its start counts steps from @first, and it has a frame for every few steps. */
@@ -101,14 +88,11 @@ typedef struct {
   int first, count;
 } GraftSegment;
 
-/* The frames of its longest window that has at most @most. */
-int graft_segment_frames(const GraftSegment *segment, int most);
-/* How many steps later than its first a window of @frames may start. */
-int graft_segment_spare(const GraftSegment *segment, int frames);
+/* NULL for an item of another dataset. */
+const GraftSegment *graft_image_file_segment(const GraftImageFile *image);
 
-/* Writes the canvas as [frames, height, width, 3] in −1…1. Errors name their file. */
-gboolean graft_segment_load(const GraftSegment *segment, GraftCrop crop, float *pixels,
-                            GError **error);
+/* How many steps later than its first a window of @frames may start. */
+int graft_segment_max_start(const GraftSegment *segment, int frames);
 
 /* One camera's frame at @step of @episode, as graft_image_decode() shrinks it to @enough. */
 GraftImage *graft_episode_view(const GraftRobot *robot, const GraftEpisode *episode, int camera,
@@ -116,10 +100,10 @@ GraftImage *graft_episode_view(const GraftRobot *robot, const GraftEpisode *epis
 
 /* @states is [chunks, state_width] and @actions [chunks × chunk_actions, action_width]: relative
  * where they are to be, normalised to −1…1, and padded with zeros. */
-void graft_segment_motion(const GraftSegment *segment, GraftCrop crop, float *states,
-                          float *actions);
+void graft_segment_load_actions(const GraftSegment *segment, GraftCrop crop, float *states,
+                                float *actions);
 
 /* Such @actions, absolute and in the robot's units, as [chunks × chunk_actions, their own width].
  * With NULL for them, it gives what was recorded. */
-void graft_segment_restore(const GraftSegment *segment, GraftCrop crop, const float *actions,
-                           float *raw);
+void graft_segment_denormalise_actions(const GraftSegment *segment, GraftCrop crop,
+                                       const float *actions, float *raw);

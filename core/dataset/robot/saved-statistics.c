@@ -24,9 +24,10 @@ describe_signals(const GraftSignals *signals)
 
   for (int p = 0; p < signals->n_parts; p++)
     json_array_append_new(relative, json_boolean(signals->parts[p].relative));
-  for (const GraftStatistics *s = signals->spreads; s < signals->spreads + signals->width; s++)
-    json_array_append_new(
-      spreads, json_pack("[ffffff]", s->min, s->max, s->mean, s->deviation, s->low, s->high));
+  for (const GraftStatistics *s = signals->statistics; s < signals->statistics + signals->width;
+       s++)
+    json_array_append_new(spreads,
+                          json_pack("[ffffff]", s->min, s->max, s->mean, s->std, s->q01, s->q99));
   return json_pack("{s:o, s:o, s:o}", "parts", describe_layout(signals), "relative", relative,
                    "spreads", spreads);
 }
@@ -72,12 +73,12 @@ adopt(const json_t *saved, GraftSignals *signals)
 
     for (gsize k = 0; k < G_N_ELEMENTS(f); k++)
       f[k] = (float) json_number_value(json_array_get(spread, k));
-    signals->spreads[i] = (GraftStatistics){f[0], f[1], f[2], f[3], f[4], f[5]};
+    signals->statistics[i] = (GraftStatistics){f[0], f[1], f[2], f[3], f[4], f[5]};
   }
 }
 
 gboolean
-graft_robot_recall_statistics(GraftRobot *robot, const char *text, GraftToggle relative)
+graft_robot_read_statistics(GraftRobot *robot, const char *text, GraftToggle relative)
 {
   g_autoptr(json_t) saved = graft_json_parse(text, "", NULL);
   const json_t *states = json_object_get(saved, "state"),

@@ -14,12 +14,14 @@ signals_clear(GraftSignals *signals)
   }
   g_free(signals->parts);
   g_strfreev(signals->names);
-  g_free(signals->spreads);
+  g_free(signals->statistics);
 }
 
-void
-graft_robot_free(GraftRobot *robot)
+static void
+robot_free(gpointer data)
 {
+  GraftRobot *robot = data;
+
   g_free(robot->version);
   g_free(robot->kind);
   g_strfreev(robot->cameras);
@@ -69,13 +71,14 @@ add_segment(GraftDataset *dataset, const char *folder, GraftSegment segment, con
 
   GraftImageFile *image = graft_image_file_new(path);
   double window =
-    segment.count - graft_segment_spare(&segment, graft_segment_frames(&segment, spec->frames));
+    segment.count - graft_segment_max_start(&segment, graft_segment_frames(&segment, spec->frames));
 
   image->own_caption = g_strdup(task != NULL ? task : "");
   image->size = (GraftSize){spec->canvas_width, spec->canvas_height, 0};
   image->digest = segment.episode->digest;
   image->repeats = (int) MIN(lround(segment.count / window), GRAFT_MAX_REPEATS);
-  image->segment = g_memdup2(&segment, sizeof segment);
+  image->format = &graft_lerobot_format;
+  image->data = g_memdup2(&segment, sizeof segment);
   g_ptr_array_add(dataset->images, image);
 }
 
@@ -95,7 +98,7 @@ add_segments(GraftDataset *dataset, const char *folder, const GraftEpisode *epis
 
       graft_dataset_skip(dataset, episode->table, reason, TRUE);
     } else {
-      add_segment(dataset, folder, (GraftSegment){dataset->robot, episode, first, end - first},
+      add_segment(dataset, folder, (GraftSegment){dataset->data, episode, first, end - first},
                   task);
     }
   }
@@ -110,17 +113,37 @@ check_ffmpeg(const GraftRobot *robot, const GraftLerobot *source, GError **error
   return TRUE;
 }
 
-gboolean
-graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress,
-                        GError **error)
+static gboolean
+is_needed_by(GraftVideoSpec spec)
 {
+  return spec.chunk_actions > 0;
+}
+
+static gboolean
+scan(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress, GError **error)
+{
+  if (!is_needed_by(folders.spec)) {
+    graft_dataset_skip(
+      dataset, folders.images,
+      _("It is a robot’s dataset, which only a model such as DreamZero learns from"), FALSE)
+      ->is_video = TRUE;
+    return TRUE;
+  }
+  if (!graft_is_lerobot_folder(folders.images))
+    return graft_refuse_option(
+      error, "images",
+      _("“%s” is not a LeRobot dataset, which this model needs. Set --images "
+        "to the folder that holds “meta” and “data”."),
+      folders.images);
+
   g_autoptr(GraftLerobot) source = graft_lerobot_open(folders.images, error);
   g_autoptr(GHashTable) tasks = source != NULL ? graft_lerobot_read_tasks(source, error) : NULL;
 
   if (tasks == NULL)
     return FALSE;
 
-  GraftRobot *robot = dataset->robot = robot_new(source, folders.spec);
+  GraftRobot *robot = dataset->data = robot_new(source, folders.spec);
+  dataset->format = &graft_lerobot_format;
   if (!graft_robot_map(robot, source, folders.choice, error) ||
       !check_ffmpeg(robot, source, error) || !graft_robot_list_episodes(robot, source, error) ||
       !graft_robot_read_tables(robot, source, dataset, progress, error) ||
@@ -130,4 +153,77 @@ graft_dataset_add_robot(GraftDataset *dataset, GraftFolders folders, const Graft
     add_segments(dataset, folders.images, robot->episodes->pdata[i], tasks);
   return dataset->images->len == 0 ||
          graft_robot_measure(robot, folders.choice.relative, progress, error);
+}
+
+static gboolean
+refuse_empty(const GraftDataset *dataset, const char *folder, GError **error)
+{
+  const GraftSkipped *first = dataset->skipped->len > 0 ? dataset->skipped->pdata[0] : NULL;
+
+  if (dataset->format == NULL)
+    return graft_refuse_option(
+      error, "images",
+      _("“%s” is a robot’s dataset. Choose a model that learns actions, such as "
+        "DreamZero, or set --images to a folder within it."),
+      folder);
+  if (first == NULL)
+    return graft_refuse(error, _("“%s” has no episodes. Record some, or choose another dataset."),
+                        folder);
+  return graft_refuse(
+    error, _("No episode in “%s” can be used. Repair or replace them, starting with “%s”: %s"),
+    folder, first->path, first->reason);
+}
+
+static int
+count_frames(const GraftImageFile *image, int max_frames)
+{
+  return graft_segment_frames(image->data, max_frames);
+}
+
+/* It is never flipped, since the actions would no longer fit. */
+static GraftCrop
+crop(const GraftImageFile *image, GraftSize bucket, const GraftRandom *rng, gboolean augments)
+{
+  int max_start = graft_segment_max_start(image->data, bucket.frames);
+
+  return (GraftCrop){
+    image->size, bucket,
+    .start = rng != NULL ? (int) graft_random_below(*rng, 2, max_start + 1) : max_start / 2,
+    .jitter = rng != NULL && augments ? 1 + graft_random_below(*rng, 3, G_MAXINT) : 0};
+}
+
+const GraftDatasetFormat graft_lerobot_format = {
+  .default_spec = {4, 33, 10, 8, 24, 64, 32, 640, 352}, /* DreamZero's */
+  .min_items_to_hold_out = 5,
+  .cannot_combine = N_("A robot policy trains on one dataset. Leave out --concept and the "
+                       "regularisation images, or merge the datasets with LeRobot."),
+  .is_needed_by = is_needed_by,
+  .detect = graft_is_lerobot_folder,
+  .scan = scan,
+  .refuse_empty = refuse_empty,
+  .free_data = robot_free,
+  .caption = graft_segment_caption,
+  .count_frames = count_frames,
+  .crop = crop,
+  .load = graft_segment_load,
+};
+
+GraftRobot *
+graft_dataset_robot(const GraftDataset *dataset)
+{
+  return dataset != NULL && dataset->format == &graft_lerobot_format ? dataset->data : NULL;
+}
+
+GraftRobot *
+graft_collection_robot(const GraftCollection *collection)
+{
+  return collection != NULL && collection->format != NULL
+           ? graft_dataset_robot(collection->datasets->pdata[0])
+           : NULL;
+}
+
+const GraftSegment *
+graft_image_file_segment(const GraftImageFile *image)
+{
+  return image->format == &graft_lerobot_format ? image->data : NULL;
 }

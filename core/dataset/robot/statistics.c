@@ -98,9 +98,9 @@ measure(const GraftRobot *robot, gboolean of_actions, int dimension, int anchor)
     }
   }
   spread.mean = (float) tally.mean;
-  spread.deviation = (float) sqrt(tally.squares / count);
-  tail_finish(&tally.below, count, 1, &spread.min, &spread.low);
-  tail_finish(&tally.above, count, -1, &spread.max, &spread.high);
+  spread.std = (float) sqrt(tally.squares / count);
+  tail_finish(&tally.below, count, 1, &spread.min, &spread.q01);
+  tail_finish(&tally.above, count, -1, &spread.max, &spread.q99);
   return spread;
 }
 
@@ -114,7 +114,7 @@ follows_state(const GraftRobot *robot, const GraftSignalPart *part)
 
   for (int i = 0; i < part->count; i++) {
     int own = part->first + i, other = robot->states.parts[part->partner].first + i;
-    double deviation = robot->actions.spreads[own].deviation, excess = 0;
+    double deviation = robot->actions.statistics[own].std, excess = 0;
 
     for (guint e = 0; e < robot->episodes->len; e++) {
       const GraftEpisode *episode = robot->episodes->pdata[e];
@@ -153,7 +153,7 @@ measure_all(GraftRobot *robot, gboolean of_actions, gboolean only_relative,
     if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error))
       return FALSE;
     if (anchor >= 0 || !only_relative)
-      signals->spreads[i] = measure(robot, of_actions, i, anchor);
+      signals->statistics[i] = measure(robot, of_actions, i, anchor);
   }
   return TRUE;
 }

@@ -1,11 +1,11 @@
 /* The steps of reading a robot's dataset, which only scan.c puts together. */
 #pragma once
 
-#include "dataset/dataset.h"
 #include "dataset/robot/lerobot.h"
+#include "dataset/robot/robot.h"
 
 /* Settles the cameras, and the parts of the states and actions. */
-gboolean graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftRobotChoice choice,
+gboolean graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftColumnChoice choice,
                          GError **error);
 
 /* Gives it every episode that the metadata lists, with no more than the places of their files. */
@@ -31,3 +31,12 @@ int graft_robot_anchor(const GraftRobot *robot, int dimension);
 
 /* Changes the brightness, contrast, saturation and hue of @count pixels in −1…1. */
 void graft_jitter_colours(float *pixels, gsize count, GraftRandom rng);
+
+/* Hooks of the format. The first puts @task in place of "[task]" in @template, or without one in
+ * DreamZero's own words. The second writes the canvas, and its errors name their file. */
+char *graft_segment_caption(const GraftImageFile *image, const char *template, const char *task);
+gboolean graft_segment_load(const GraftImageFile *image, GraftCrop crop, float *pixels,
+                            GError **error);
+
+/* The frames of its longest window that has at most @max_frames. */
+int graft_segment_frames(const GraftSegment *segment, int max_frames);

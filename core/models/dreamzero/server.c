@@ -90,8 +90,8 @@ describe_spread(const GraftSignals *signals, const GraftSignalPart *part)
     gsize offset;
   } figures[] = {
     {"max", offsetof(GraftStatistics, max)},   {"min", offsetof(GraftStatistics, min)},
-    {"mean", offsetof(GraftStatistics, mean)}, {"std", offsetof(GraftStatistics, deviation)},
-    {"q01", offsetof(GraftStatistics, low)},   {"q99", offsetof(GraftStatistics, high)},
+    {"mean", offsetof(GraftStatistics, mean)}, {"std", offsetof(GraftStatistics, std)},
+    {"q01", offsetof(GraftStatistics, q01)},   {"q99", offsetof(GraftStatistics, q99)},
   };
   json_t *spread = json_object();
 
@@ -99,8 +99,8 @@ describe_spread(const GraftSignals *signals, const GraftSignalPart *part)
     json_t *values = json_array();
 
     for (int i = part->first; i < part->first + part->count; i++)
-      json_array_append_new(
-        values, graft_json_number(G_STRUCT_MEMBER(float, &signals->spreads[i], figures[f].offset)));
+      json_array_append_new(values, graft_json_number(G_STRUCT_MEMBER(
+                                      float, &signals->statistics[i], figures[f].offset)));
     json_object_set_new(spread, figures[f].key, values);
   }
   return spread;

@@ -1,6 +1,7 @@
 #include "train/checkpoint/checkpoint.h"
 
 #include "base/format.h"
+#include "dataset/robot/robot.h"
 #include "lora-files/lora-file.h"
 #include "options/preset.h"
 #include "runs/run-folder.h"
@@ -56,7 +57,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerSta
                GraftDigest seal)
 {
   gboolean is_scaled = setup->device->precision == GRAFT_F16;
-  const GraftRobot *robot = setup->images.main->robot;
+  const GraftRobot *robot = graft_collection_robot(setup->images.main);
   GraftRamp ramp = state.optimizer.ramp;
   char *values[G_N_ELEMENTS(sealed)] = {
     g_strdup_printf("%d", state.step),
@@ -240,7 +241,7 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
 static void
 keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
 {
-  GraftRobot *robot = ((GraftDataset *) setup->images.main->datasets->pdata[0])->robot;
+  GraftRobot *robot = graft_collection_robot(setup->images.main);
   g_autofree char *measured = graft_robot_write_statistics(robot);
 
   if (g_str_equal(measured, saved))
@@ -248,7 +249,7 @@ keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
   g_ptr_array_add(
     notices,
     g_strdup(
-      graft_robot_recall_statistics(robot, saved, setup->options->relative_actions)
+      graft_robot_read_statistics(robot, saved, setup->options->relative_actions)
         ? _("The episodes now have other statistics. The run keeps those that it began with.")
         : _("The states or actions are not those of the checkpoint, so they are scaled anew "
             "and have to be learned again.")));
@@ -282,7 +283,7 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
              *configs = graft_safetensors_metadata(file, "configs"),
              *statistics = graft_safetensors_metadata(file, "statistics");
 
-  if (statistics != NULL && setup->images.main->robot != NULL)
+  if (statistics != NULL && graft_collection_robot(setup->images.main) != NULL)
     keep_statistics(setup, statistics, notices);
   if (!has_same_weights(setup, file) ||
       (configs != NULL && !g_str_equal(configs, digest_configs(setup->model).text)))

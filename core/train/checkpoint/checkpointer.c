@@ -117,8 +117,9 @@ write_manifest(GraftCheckpointer *self, GError **error)
   g_autofree char *path = graft_manifest_path(folder);
 
   graft_image_losses_fit(self->logger.image_losses);
-  if (!graft_manifest_write(folder, self->state->step, &self->setup->images,
-                            self->best.validation_id, self->logger.image_losses, error))
+  if (!graft_manifest_write(folder, self->state->step, self->setup->images.main,
+                            self->setup->images.regularisation, self->best.validation_id,
+                            self->logger.image_losses, error))
     return FALSE;
   graft_channel_send(
     self->channel, (GraftEvent){GRAFT_EVENT_IMAGE_LOSSES, .step = self->state->step, .path = path});

@@ -22,7 +22,7 @@ graft_augment(GraftBucketedItem bucketed, const GraftOptions *options, guint64 s
                            : GRAFT_NO_SHUFFLE},
   };
 
-  if (bucketed.item->image->segment != NULL) /* which is never cached */
+  if (bucketed.item->image->format != NULL) /* which is never cached */
     pick.variant = (int) graft_random_below(variants, 0, G_MAXINT);
   if (graft_random_uniform(graft_random(seed, GRAFT_RANDOM_CAPTION_DROPOUT, index, slot), 0) <
       options->caption_dropout)
@@ -48,21 +48,6 @@ place_in_time(const GraftAugmentedItem *pick, const GraftOptions *options, Graft
            : graft_video_clip_start(spare, pick->variant, count_variants(options), place);
 }
 
-/* Never mirrored, since the actions would no longer fit. */
-static GraftCrop
-crop_segment(const GraftAugmentedItem *pick, const GraftOptions *options, GraftRandom place)
-{
-  const GraftImageFile *image = pick->bucketed.item->image;
-  int spare = graft_segment_spare(image->segment, pick->bucketed.bucket.frames);
-  GraftCrop crop = {image->size, pick->bucketed.bucket, .start = spare / 2};
-
-  if (pick->variant >= 0) {
-    crop.start = (int) graft_random_below(place, 2, spare + 1);
-    crop.jitter = options->augment ? 1 + graft_random_below(place, 3, G_MAXINT) : 0;
-  }
-  return crop;
-}
-
 /* One draw places every crop, so a source of its target's shape stays in step with it. */
 GraftCrop
 graft_augmented_crop(const GraftAugmentedItem *pick, const GraftImageFile *image,
@@ -71,15 +56,16 @@ graft_augmented_crop(const GraftAugmentedItem *pick, const GraftImageFile *image
   GraftRandom place = graft_random(options->seed, GRAFT_RANDOM_CROP, pick->variant,
                                    pick->bucketed.item->image->digest.low);
 
-  if (image->segment != NULL)
-    return crop_segment(pick, options, place);
+  if (image->format != NULL)
+    return image->format->crop(image, pick->bucketed.bucket, pick->variant >= 0 ? &place : NULL,
+                               options->augment);
 
   const GraftItem *item = pick->bucketed.item;
   gboolean wanders = pick->variant >= 0 && options->crop == GRAFT_CROP_RANDOM &&
                      graft_item_is_shaped_like(item, image);
   GraftSize size = image == item->image
                      ? pick->bucketed.bucket
-                     : graft_item_source_size(item, image, pick->bucketed.bucket);
+                     : graft_item_reference_size(item, image, pick->bucketed.bucket);
   GraftCrop crop = graft_bucket_crop(image->size, size, wanders ? &place : NULL);
 
   crop.flip = options->flip && pick->variant % 2 == 1;

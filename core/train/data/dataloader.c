@@ -47,7 +47,7 @@ graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item, Graft
     graft_batch_shape_for(model, bucket, item->image->n_references, count, length);
 
   for (int i = 0; i < shape.n_references; i++)
-    shape.references[i] = graft_item_source_size(item, item->image->references[i], bucket);
+    shape.references[i] = graft_item_reference_size(item, item->image->references[i], bucket);
   return shape;
 }
 
@@ -88,7 +88,7 @@ graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *encoder,
   self->seed = is_class ? graft_random(options->seed, GRAFT_RANDOM_CLASS, 0, 0).key : options->seed;
   self->batch_sampler =
     graft_batch_sampler_new(collection, graft_options_global_batch(options), self->seed);
-  self->probed = graft_collection_list_validated(collection, GRAFT_MIN_VALIDATION_SAMPLES);
+  self->probed = graft_collection_list_validation(collection, GRAFT_MIN_VALIDATION_SAMPLES);
   self->batch = new_batch(self);
   self->ready = -1;
   self->batch->is_class = is_class;
@@ -296,14 +296,14 @@ put_motion(GraftDataLoader *self, int slot, const GraftItem *item, GraftCrop cro
            const Chance *chance)
 {
   const GraftModel *model = self->pipeline->model;
-  const GraftSegment *segment = item->image->segment;
+  const GraftSegment *segment = graft_image_file_segment(item->image);
   GraftBatch *batch = self->batch;
   const GraftBatchShape *frame = &batch->conditions.shape;
   gsize states = graft_shape_elements(graft_state_shape(model, frame)) / frame->batch,
         actions = graft_shape_elements(graft_action_shape(model, frame)) / frame->batch;
 
-  graft_segment_motion(segment, crop, batch->motion.states + slot * states,
-                       batch->motion.actions + slot * actions);
+  graft_segment_load_actions(segment, crop, batch->motion.states + slot * states,
+                             batch->motion.actions + slot * actions);
   graft_random_normals(graft_random(chance->noise.key, GRAFT_RANDOM_NOISE, 0, 0),
                        batch->motion.noise + slot * actions, actions);
 

@@ -78,8 +78,9 @@ static GraftDigest
 digest_images(const GraftTrainingData *images)
 {
   GraftDigest both[] = {graft_collection_digest(images->main),
-                        images->prior != NULL ? graft_collection_digest(images->prior)
-                                              : (GraftDigest){0}};
+                        images->regularisation != NULL
+                          ? graft_collection_digest(images->regularisation)
+                          : (GraftDigest){0}};
   return graft_digest(both, sizeof both);
 }
 

@@ -1,6 +1,7 @@
 #include "train/robot/policy-export.h"
 
 #include "base/file.h"
+#include "dataset/robot/robot.h"
 #include "lora-files/lora-file.h"
 #include "models/policy.h"
 #include "runs/run-folder.h"
@@ -13,7 +14,7 @@ void
 graft_policy_describe(const GraftSetup *setup, GraftTensorWriter *file)
 {
   const char *source = setup->options->model;
-  const GraftRobot *robot = setup->images.main->robot;
+  const GraftRobot *robot = graft_collection_robot(setup->images.main);
   g_autofree char *base =
     g_path_is_absolute(source) ? g_path_get_basename(source) : g_strdup(source);
   g_autoptr(json_t) settings =

@@ -24,7 +24,7 @@ static GPtrArray *
 list_rehearsed(const GraftSetup *setup)
 {
   GPtrArray *probed =
-    graft_collection_list_validated(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
+    graft_collection_list_validation(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
 
   g_ptr_array_set_size(probed, MIN((int) probed->len, setup->options->rollouts));
   return probed;
@@ -86,15 +86,15 @@ static gboolean
 save_actions(const GraftSetup *setup, const GraftItem *item, const float *actions, int count,
              const char *sample_path, GError **error)
 {
-  const GraftSegment *segment = item->image->segment;
+  const GraftSegment *segment = graft_image_file_segment(item->image);
   const GraftRobot *robot = segment->robot;
   GraftAugmentedItem pick = graft_augment_none(item);
   GraftCrop crop = graft_augmented_crop(&pick, item->image, setup->options);
   g_autofree float *predicted = g_new(float, (gsize) count * robot->actions.width);
   g_autofree float *recorded = g_new(float, (gsize) count * robot->actions.width);
 
-  graft_segment_restore(segment, crop, actions, predicted);
-  graft_segment_restore(segment, crop, NULL, recorded);
+  graft_segment_denormalise_actions(segment, crop, actions, predicted);
+  graft_segment_denormalise_actions(segment, crop, NULL, recorded);
   return graft_rollout_write(&(GraftRollout){count, robot->actions.width, robot->rate,
                                              robot->actions.names, predicted, recorded},
                              sample_path, error);
@@ -125,7 +125,8 @@ rehearse(GraftValidator *validator, int step, int index, const char *path, GErro
 
   g_autofree char *name = g_path_get_basename(item->image->path);
   g_autofree char *title = g_strconcat(name, ": ", item->image->own_caption, NULL);
-  double rate = item->image->segment->robot->rate * spec->chunk_frames / spec->chunk_actions;
+  double rate =
+    graft_image_file_segment(item->image)->robot->rate * spec->chunk_frames / spec->chunk_actions;
   g_autoptr(GraftImage) video =
     graft_pipeline_decode_image(pipeline, latents, size, progress->cancellable, error);
   if (video == NULL || !save_actions(setup, item, actions, (int) shape.dims[1], path, error) ||

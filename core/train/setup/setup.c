@@ -165,11 +165,11 @@ arrange_images(GraftSetup *setup, const GraftProgress *progress, GError **error)
                           "-condlabel files, or choose a model that edits."),
                         setup->model->title);
   if (setup->images.main != NULL) {
-    if (!graft_training_data_arrange(&setup->images, options, setup->model->latents.multiple,
-                                     error))
+    if (!graft_training_data_prepare_checked(&setup->images, options,
+                                             setup->model->latents.multiple, error))
       return FALSE;
 
-    g_autoptr(GPtrArray) probed = graft_collection_list_validated(setup->images.main, 1);
+    g_autoptr(GPtrArray) probed = graft_collection_list_validation(setup->images.main, 1);
     example = probed->pdata[0];
   }
   return !graft_options_can_sample(options) || graft_model_acts(setup->model) ||
@@ -239,7 +239,7 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   g_autoptr(GraftSetup) setup = g_new0(GraftSetup, 1);
 
   setup->given = graft_options_copy(options);
-  if (graft_options_name_images(options) &&
+  if (graft_options_has_dataset(options) &&
       (!graft_training_data_scan(&setup->images, options, progress, error) ||
        (!graft_training_data_skips_videos(&setup->images) &&
         !graft_collection_check(setup->images.main, error))))
@@ -274,8 +274,8 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
 
   gboolean settled = settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
   if (other->images.main != NULL)
-    graft_training_data_arrange(&other->images, setup->options, setup->model->latents.multiple,
-                                NULL);
+    graft_training_data_prepare_checked(&other->images, setup->options,
+                                        setup->model->latents.multiple, NULL);
   other->images = (GraftTrainingData){0};
   return settled ? g_steal_pointer(&other) : NULL;
 }

@@ -2,6 +2,7 @@
 #include "train/setup/setup.h"
 
 #include "dataset/caption.h"
+#include "dataset/robot/robot.h"
 #include "train/class-images.h"
 #include "train/data/augmentation.h"
 #include "train/optimizer.h"
@@ -30,7 +31,7 @@ warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
-    if (skipped->is_of_run)
+    if (skipped->is_run_output)
       g_ptr_array_add(of_runs, skipped->path);
     if (skipped->is_caption || skipped->is_container)
       g_ptr_array_add(skipped->is_caption ? captions : containers, skipped->path);
@@ -192,7 +193,7 @@ warn_of_prompts(const GraftSetup *setup, GPtrArray *warnings)
 static void
 warn_of_pairs(const GraftDataset *dataset, GPtrArray *warnings)
 {
-  for (guint i = 0; dataset->sources != NULL && i < dataset->skipped->len; i++) {
+  for (guint i = 0; dataset->references != NULL && i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
     if (skipped->unused) {
@@ -268,7 +269,7 @@ warn_of_shapes(const GraftCollection *collection, GPtrArray *warnings)
     for (int r = 0; r < image->n_references; r++) {
       const GraftImageFile *source = image->references[r];
 
-      if (graft_bucket_kept(source->size, graft_item_source_size(item, source, bucket)) <
+      if (graft_bucket_kept(source->size, graft_item_reference_size(item, source, bucket)) <
           GRAFT_LEAST_KEPT)
         g_ptr_array_add(narrow, source->path);
     }
@@ -320,7 +321,7 @@ warn_of_episodes(const GraftSetup *setup, const GraftRobot *robot, GPtrArray *wa
 static void
 warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
 {
-  const GraftCollection *main = setup->images.main, *prior = setup->images.prior;
+  const GraftCollection *main = setup->images.main, *prior = setup->images.regularisation;
 
   for (guint i = 0; i < main->datasets->len; i++) {
     warn_of_skipped(main->datasets->pdata[i], warnings);
@@ -328,8 +329,8 @@ warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
   }
   if (prior != NULL)
     warn_of_prior(setup, prior, warnings);
-  if (main->robot != NULL)
-    warn_of_episodes(setup, main->robot, warnings);
+  if (graft_collection_robot(main) != NULL)
+    warn_of_episodes(setup, graft_collection_robot(main), warnings);
   warn_of_json(main, warnings);
   warn_of_folder_names(main, setup->options->prompt, warnings);
   warn_of_sizes(main, warnings);

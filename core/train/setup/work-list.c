@@ -128,7 +128,7 @@ graft_setup_list_work(const GraftSetup *setup)
   }
 
   g_autoptr(GPtrArray) probed =
-    graft_collection_list_validated(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
+    graft_collection_list_validation(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
   for (guint i = 0; options->validate_every > 0 && i < probed->len; i++) {
     GraftAugmentedItem pick = graft_augment_none(probed->pdata[i]);
     g_autofree char *caption = graft_item_caption(pick.bucketed.item, pick.caption, options);
@@ -138,7 +138,7 @@ graft_setup_list_work(const GraftSetup *setup)
              length_of(setup, caption));
   }
   add_training(works, setup, setup->images.main);
-  if (setup->images.prior != NULL)
-    add_training(works, setup, setup->images.prior);
+  if (setup->images.regularisation != NULL)
+    add_training(works, setup, setup->images.regularisation);
   return works;
 }

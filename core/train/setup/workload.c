@@ -37,18 +37,18 @@ take_census(const GraftSetup *setup)
   const GraftTrainingData *images = &setup->images;
   GraftDataCounts counts = {.probes = GRAFT_MIN_VALIDATION_SAMPLES,
                             .joined = 1,
-                            .feeds = images->prior != NULL ? 2 : 1,
+                            .feeds = images->regularisation != NULL ? 2 : 1,
                             .bucket = graft_setup_usual_size(setup)};
 
   if (images->main == NULL)
     return counts;
 
   g_autoptr(GPtrArray) probed =
-    graft_collection_list_validated(images->main, GRAFT_MIN_VALIDATION_SAMPLES);
+    graft_collection_list_validation(images->main, GRAFT_MIN_VALIDATION_SAMPLES);
   counts.probes = MAX(probed->len, GRAFT_MIN_VALIDATION_SAMPLES);
   count_collection(&counts, setup, images->main);
-  if (images->prior != NULL)
-    count_collection(&counts, setup, images->prior);
+  if (images->regularisation != NULL)
+    count_collection(&counts, setup, images->regularisation);
   return counts;
 }
 
