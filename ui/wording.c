@@ -29,10 +29,6 @@ graft_choice_title(const char *choice)
     {"as-stored", N_("As stored")},
     {"cosine-restarts", N_("Cosine with restarts")},
     {"polynomial", N_("Polynomial")},
-    {"adamw", "AdamW"},
-    {"adamw-8bit", N_("8-bit AdamW")},
-    {"adafactor", "Adafactor"},
-    {"prodigy", "Prodigy"},
     {"lora", "LoRA"},
     {"dora", "DoRA"},
     {"lokr", "LoKr"},
@@ -44,6 +40,9 @@ graft_choice_title(const char *choice)
   for (gsize i = 0; i < G_N_ELEMENTS(titles); i++)
     if (g_str_equal(choice, titles[i][0]))
       return _(titles[i][1]);
+  for (int kind = 0; kind < GRAFT_N_OPTIMIZERS; kind++)
+    if (g_str_equal(choice, graft_optimizer_names[kind]))
+      return _(graft_optimizers[kind].title);
   return choice;
 }
 

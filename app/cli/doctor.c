@@ -23,10 +23,10 @@ autotune_to_json(const GraftSelfTestResult *result)
   json_t *cases = json_object();
 
   for (GraftAutotuneCase tuned = 0; tuned < GRAFT_N_AUTOTUNE_CASES; tuned++)
-    if (result->held & 1U << tuned)
+    if (result->measured & 1U << tuned)
       json_object_set_new(
         cases, graft_autotune_name(tuned),
-        json_pack("{s:s, s:o, s:o}", "faster", result->lost & 1U << tuned ? "cublas" : "graft",
+        json_pack("{s:s, s:o, s:o}", "faster", result->slower & 1U << tuned ? "cublas" : "graft",
                   "graft_seconds", graft_json_number(result->seconds[tuned].own), "cublas_seconds",
                   graft_json_number(result->seconds[tuned].library)));
   return cases;
@@ -72,7 +72,7 @@ test_gpu(const GraftCudaSystem *system, int gpu, json_t *tests, GError **error)
                          error))
       return FALSE;
     json_object_set_new(tests, graft_type_name(precisions[i]),
-                        self_test_to_json(&result, backend->complaint));
+                        self_test_to_json(&result, backend->capture_error));
   }
   return backend != NULL;
 }

@@ -196,6 +196,7 @@ graft_cpu_backend_new(int threads)
   self->parent = (GraftBackend){
     .identity = g_strdup_printf("Graft %s, cpu, %s kernels %d, %d threads, %s", GRAFT_VERSION,
                                 kernels, KERNELS_VERSION, self->threads, onednn),
+    .capabilities.bias_epilogue = FALSE, /* dnnl_sgemm() has none */
     .free = cpu_free,
     .scratch_size = cpu_scratch_size,
     .allocate = cpu_allocate,

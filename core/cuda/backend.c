@@ -299,10 +299,10 @@ cuda_wait(GraftBackend *backend, GError **error)
 }
 
 static void
-complain(GraftBackend *backend, const GError *error)
+note_capture_error(GraftBackend *backend, const GError *error)
 {
-  if (error != NULL && backend->complaint == NULL)
-    backend->complaint = g_strdup(error->message);
+  if (error != NULL && backend->capture_error == NULL)
+    backend->capture_error = g_strdup(error->message);
 }
 
 static gboolean
@@ -312,7 +312,7 @@ cuda_begin_capture(GraftBackend *backend)
   gboolean begun = ((CudaBackend *) backend)->settings.paths & GRAFT_PATH_GRAPH_REPLAY &&
                    graft_gpu_begin_capture(gpu_of(backend), &error);
 
-  complain(backend, error);
+  note_capture_error(backend, error);
   return begun;
 }
 
@@ -322,7 +322,7 @@ cuda_end_capture(GraftBackend *backend)
   g_autoptr(GError) error = NULL;
   GraftCuGraphExec capture = graft_gpu_end_capture(gpu_of(backend), &error);
 
-  complain(backend, error);
+  note_capture_error(backend, error);
   return (GraftCapture *) capture;
 }
 
@@ -365,7 +365,8 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 {
   CudaBackend *self = (CudaBackend *) backend;
   GString *identity = g_string_new(self->hardware);
-  guint unfolded = settings.paths & GRAFT_PATH_IMPLICIT_CONV ? settings.lost : GRAFT_AUTOTUNE_CONVS;
+  guint unfolded =
+    settings.paths & GRAFT_PATH_IMPLICIT_CONV ? settings.slower : GRAFT_AUTOTUNE_CONVS;
 
   /* Of the paths, only these round differently from their fallbacks. */
   if (!(settings.paths & GRAFT_PATH_FLASH_ATTENTION))
@@ -374,7 +375,7 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
     if (unfolded & GRAFT_AUTOTUNE_CONVS & 1U << tuned)
       g_string_append_printf(identity, ", unfolded %s", graft_autotune_name(tuned));
   self->settings = settings;
-  g_clear_pointer(&backend->complaint, g_free);
+  g_clear_pointer(&backend->capture_error, g_free);
   g_free(backend->identity);
   backend->identity = g_string_free(identity, FALSE);
 }
@@ -393,6 +394,7 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
     .gpu = g_strdup(system != NULL ? system->gpus[gpu].name : _("a card like the RTX 4090")),
     .overhead = GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING,
     .pin_limit = graft_host_is_wsl() ? WSL_PIN_LIMIT : G_MAXSIZE,
+    .capabilities.bias_epilogue = FALSE, /* cublasGemmEx() has none */
     .free = cuda_free,
     .scratch_size = cuda_scratch_size,
     .allocate = cuda_allocate,

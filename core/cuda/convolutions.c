@@ -80,7 +80,7 @@ convolve_implicitly(const GraftLaunchContext *job, const GraftUnfoldArguments *u
   GraftGrid grid = grid_of_tiles(&a.result);
 
   if (!(job->settings.paths & GRAFT_PATH_IMPLICIT_CONV) ||
-      job->settings.lost & 1U << autotune_case_of(grid.x, unfold->backward) ||
+      job->settings.slower & 1U << autotune_case_of(grid.x, unfold->backward) ||
       x.type == GRAFT_F32 || has_taps_last(job->node->in[2]) || (x.address | a.weight) % 16 != 0 ||
       (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0)
     return FALSE;

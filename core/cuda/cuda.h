@@ -38,7 +38,7 @@ const char *graft_autotune_name(GraftAutotuneCase tuned);
 typedef struct {
   guint paths;
   gint64 chunk; /* elements of unfolded pixels, or of attention's scores, that exist at a time */
-  guint lost;   /* a bit for each GraftAutotuneCase in which the fast path is the slower */
+  guint slower; /* a bit for each GraftAutotuneCase in which the fast path is the slower */
 } GraftCudaSettings;
 
 #define GRAFT_CUDA_CHUNK (1 << 24)

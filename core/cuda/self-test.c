@@ -37,10 +37,10 @@ static const GraftOpCheckCase streaming[] = {
   {"dropout", GRAFT_CHECK_DROPOUT, {5, 16}},
   {"Kronecker product", GRAFT_CHECK_KRONECKER, {3, 2, 8, 4}},
   {"magnitudes", GRAFT_CHECK_MAGNITUDES, {5, 8, 8, 8}},
-  {"AdamW", GRAFT_CHECK_OPTIMIZER, {9, 40, GRAFT_OP_ADAMW}},
-  {"8-bit AdamW", GRAFT_CHECK_OPTIMIZER, {64, 64, GRAFT_OP_ADAMW_8BIT}},
-  {"Adafactor", GRAFT_CHECK_OPTIMIZER, {9, 64, GRAFT_OP_ADAFACTOR}},
-  {"Prodigy", GRAFT_CHECK_OPTIMIZER, {9, 40, GRAFT_OP_PRODIGY}},
+  {"AdamW", GRAFT_CHECK_OPTIMIZER, {9, 40, GRAFT_OPTIMIZER_ADAMW}},
+  {"8-bit AdamW", GRAFT_CHECK_OPTIMIZER, {64, 64, GRAFT_OPTIMIZER_ADAMW_8BIT}},
+  {"Adafactor", GRAFT_CHECK_OPTIMIZER, {9, 64, GRAFT_OPTIMIZER_ADAFACTOR}},
+  {"Prodigy", GRAFT_CHECK_OPTIMIZER, {9, 40, GRAFT_OPTIMIZER_PRODIGY}},
   {0},
 };
 
@@ -139,7 +139,7 @@ graft_self_test_recall(const GraftCudaSystem *system, int gpu, GraftDataType pre
 
   *result = (GraftSelfTestResult){paths_that_apply(precision, paths),
                                   .failed = (guint) bits & GRAFT_ALL_PATHS,
-                                  .lost = (guint) bits >> GRAFT_N_PATHS};
+                                  .slower = (guint) bits >> GRAFT_N_PATHS};
   return known;
 }
 
@@ -148,7 +148,7 @@ static void
 remember(const char *path, const GraftSelfTestResult *result)
 {
   g_autofree char *folder = g_path_get_dirname(path),
-                  *text = g_strdup_printf("%u\n", result->failed | result->lost << GRAFT_N_PATHS);
+                  *text = g_strdup_printf("%u\n", result->failed | result->slower << GRAFT_N_PATHS);
 
   if (graft_folder_make(folder, NULL))
     graft_file_write(path, text, strlen(text), NULL);
@@ -169,8 +169,8 @@ autotune(GraftBackend *backend, GraftDataType precision, GraftSelfTestResult *re
       continue;
     if (!graft_autotune_measure(backend, tuned, precision, sound, seconds, error))
       return FALSE;
-    result->held |= 1U << tuned;
-    result->lost |= seconds->library < seconds->own ? 1U << tuned : 0;
+    result->measured |= 1U << tuned;
+    result->slower |= seconds->library < seconds->own ? 1U << tuned : 0;
   }
   return TRUE;
 }
@@ -181,7 +181,7 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
 {
   g_autofree char *file = result_path(system, gpu, precision, paths);
   double tolerance = LENIENCE * graft_op_check_tolerance(precision);
-  g_autofree char *complaint = NULL;
+  g_autofree char *capture_error = NULL;
   Worst worst;
 
   *result = (GraftSelfTestResult){.tried = paths_that_apply(precision, paths)};
@@ -210,18 +210,18 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
     }
     result->path_errors[bit] = worst.error;
     result->failed |= worst.error > tolerance ? path : 0;
-    if (backend->complaint != NULL) {
+    if (backend->capture_error != NULL) {
       result->unavailable |= path;
       result->failed |= path;
-      g_free(complaint);
-      complaint = g_steal_pointer(&backend->complaint);
+      g_free(capture_error);
+      capture_error = g_steal_pointer(&backend->capture_error);
     }
   }
   if (!autotune(backend, precision, result, error))
     return FALSE;
 
   /* What could not be tried is not to be trusted, and is tried again next time. */
-  backend->complaint = g_steal_pointer(&complaint);
+  backend->capture_error = g_steal_pointer(&capture_error);
   if (result->unavailable == 0)
     remember(file, result);
   else

@@ -8,7 +8,7 @@ typedef struct {
   guint tried, failed, unavailable; /* GraftCudaPath */
   double plain_error,
     path_errors[GRAFT_N_PATHS]; /* the worst of each; unknown in a remembered verdict */
-  guint held, lost;             /* a bit for each GraftAutotuneCase */
+  guint measured, slower;       /* a bit for each GraftAutotuneCase */
   GraftAutotuneSeconds seconds[GRAFT_N_AUTOTUNE_CASES]; /* unknown in a remembered verdict */
 } GraftSelfTestResult;
 

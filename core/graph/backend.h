@@ -42,6 +42,7 @@ typedef struct GraftCapture GraftCapture;
 struct GraftBackend {
   /* Names all that decides rounding: equal identities give equal bits. */
   char *identity;
+  GraftCapabilities capabilities;
 
   /* Of a GPU; the CPU has none of them. */
   char *gpu;
@@ -49,7 +50,7 @@ struct GraftBackend {
   gsize pin_limit;     /* the most that pin() should be asked for in all */
   guint64 overhead;    /* what it takes for itself */
 
-  char *complaint; /* why a capture was last declined, or NULL */
+  char *capture_error; /* why a capture was last declined, or NULL */
 
   GraftSpeeds (*speeds)(const GraftBackend *self, GraftDataType precision);
   void (*free)(GraftBackend *self);
@@ -111,7 +112,7 @@ graft_backend_free(GraftBackend *backend)
 {
   g_free(backend->identity);
   g_free(backend->gpu);
-  g_free(backend->complaint);
+  g_free(backend->capture_error);
   backend->free(backend);
 }
 

@@ -81,9 +81,14 @@ GraftTensor *graft_graph_append(GraftNode node);
 /* Sizes come from config files, so a mismatch among an operation's is bad input, not a bug. */
 void graft_require_fit(const GraftTensor *operand, GraftOp op, gboolean fits);
 
+/* What a back end does for free. Fusion goes by this, so it decides rounding. */
+typedef struct {
+  gboolean bias_epilogue; /* a matmul adds its bias without another pass over the result */
+} GraftCapabilities;
+
 /* simplify.c: drops the nodes and tokens that lead to no output, and fuses what goes over the same
  * memory. It comes after the forward pass has all of its outputs, and before the backward pass. */
-void graft_graph_simplify(GraftGraph *graph);
+void graft_graph_simplify(GraftGraph *graph, GraftCapabilities capabilities);
 void graft_graph_trim(GraftGraph *graph);       /* trim.c: its step that drops tokens */
 void graft_graph_find_seams(GraftGraph *graph); /* seams.c: its last step */
 

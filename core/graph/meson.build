@@ -3,6 +3,7 @@ core_sources += files(
   'graph.c',
   'node.c',
   'ops.c',
+  'optimizer-table.c',
   'parts.c',
   'rearrange.c',
   'seams.c',

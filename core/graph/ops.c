@@ -319,7 +319,7 @@ graft_op_dropout(GraftTensor *x, GraftTensor *key, guint layer, float share)
 }
 
 GraftTensor *
-graft_op_inverse_lengths(GraftTensor *weight, GraftTensor *a, GraftTensor *b, float numerator)
+graft_op_inverse_norms(GraftTensor *weight, GraftTensor *a, GraftTensor *b, float numerator)
 {
   GraftTensor *y = figures(weight->graph, GRAFT_SHAPE(1, weight->shape.dims[0]));
 
@@ -332,7 +332,7 @@ graft_op_inverse_lengths(GraftTensor *weight, GraftTensor *a, GraftTensor *b, fl
 }
 
 GraftTensor *
-graft_op_multiply_figures(GraftTensor *a, GraftTensor *b)
+graft_op_multiply_rows(GraftTensor *a, GraftTensor *b)
 {
   graft_require_fit(a, GRAFT_OP_MODULATE, graft_shape_equal(a->shape, b->shape));
   return graft_graph_append(

@@ -111,7 +111,7 @@ GraftTensor *graft_op_dropout(GraftTensor *x, GraftTensor *key, guint layer, flo
 
 /* These three give rows of figures: [1, channels] in fp32. The lengths are those of @weight's rows,
  * with Σ a·b added to their squares if there are @a and @b [rows, any]. No gradient passes them. */
-GraftTensor *graft_op_inverse_lengths(GraftTensor *weight, GraftTensor *a, GraftTensor *b,
-                                      float numerator);
-GraftTensor *graft_op_figures(GraftTensor *vector);
-GraftTensor *graft_op_multiply_figures(GraftTensor *a, GraftTensor *b);
+GraftTensor *graft_op_inverse_norms(GraftTensor *weight, GraftTensor *a, GraftTensor *b,
+                                    float numerator);
+GraftTensor *graft_op_fp32_row(GraftTensor *vector);
+GraftTensor *graft_op_multiply_rows(GraftTensor *a, GraftTensor *b);

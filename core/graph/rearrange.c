@@ -76,7 +76,7 @@ graft_op_cast(GraftTensor *x, GraftDataType type)
 }
 
 GraftTensor *
-graft_op_figures(GraftTensor *vector)
+graft_op_fp32_row(GraftTensor *vector)
 {
   return slice(
     vector, 1, 0,

@@ -1,5 +1,5 @@
-/* Rewrites a forward pass so that it goes over memory less often. It looks at the graph alone, so
- * the result is the same for every device and budget. */
+/* Rewrites a forward pass so that it goes over memory less often. It looks only at the graph and at
+ * what the back end can do, so the result is the same for every budget. */
 #include "graph/graph.h"
 
 static gboolean
@@ -93,8 +93,8 @@ fuse_rotation(GraftNode *node, const guint *uses)
   *node = fused;
 }
 
-/* A matmul must be gone over once more to start it with its bias, and an activation goes over it
- * anyway. The bias may lie behind the matmuls of adapters. */
+/* Without a bias epilogue, a matmul's bias takes a pass of its own over the result, which an
+ * activation makes anyway. The bias may lie behind the matmuls of adapters. */
 static void
 fuse_bias(GraftNode *node, int index, const guint *uses)
 {
@@ -112,7 +112,7 @@ fuse_bias(GraftNode *node, int index, const guint *uses)
 }
 
 void
-graft_graph_simplify(GraftGraph *graph)
+graft_graph_simplify(GraftGraph *graph, GraftCapabilities capabilities)
 {
   if (graph->error != NULL)
     return;
@@ -126,7 +126,8 @@ graft_graph_simplify(GraftGraph *graph)
       fuse_modulation(node, uses);
     else if (node->op == GRAFT_OP_ROTATE)
       fuse_rotation(node, uses);
-    else if (node->op == GRAFT_OP_ACTIVATE || node->op == GRAFT_OP_GATE)
+    else if (!capabilities.bias_epilogue &&
+             (node->op == GRAFT_OP_ACTIVATE || node->op == GRAFT_OP_GATE))
       fuse_bias(node, node->op == GRAFT_OP_ACTIVATE ? 2 : 1, uses);
   }
   g_free(prune(graph));

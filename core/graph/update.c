@@ -23,15 +23,14 @@ fill_levels(float *levels, gboolean is_signed)
 }
 
 GraftOptimizerLayout *
-graft_optimizer_layout_new(GraftOp op, gboolean averages, gint64 elements)
+graft_optimizer_layout_new(GraftOptimizerKind kind, gboolean averages, gint64 elements)
 {
-  GraftOptimizerLayout layout = {op, averages, elements,
+  const GraftOptimizerInfo *info = &graft_optimizers[kind];
+  GraftOptimizerLayout layout = {GRAFT_OP_ADAMW + kind, info, averages, elements,
                                  .tensors = g_array_new(FALSE, FALSE, sizeof(GraftTrained))};
 
-  layout.slots = op == GRAFT_OP_ADAMW ? 2 : op == GRAFT_OP_PRODIGY ? GRAFT_PRODIGY_SLOTS : 0;
-  layout.words = layout.slots * elements;
-  if (op == GRAFT_OP_PRODIGY)
-    layout.words += sizeof(GraftProdigy) / sizeof(float);
+  layout.slots = (int) g_strv_length((char **) info->slots);
+  layout.words = layout.slots * elements + (gint64) (info->extra_bytes / sizeof(float));
   fill_levels(layout.levels[0], TRUE);
   fill_levels(layout.levels[1], FALSE);
   return g_memdup2(&layout, sizeof layout);
@@ -47,15 +46,9 @@ graft_optimizer_layout_free(GraftOptimizerLayout *layout)
 gint64
 graft_optimizer_layout_run(const GraftOptimizerLayout *layout, const GraftTrained *tensor)
 {
-  gint64 count = graft_trained_count(tensor);
-
-  if (layout->op == GRAFT_OP_ADAFACTOR)
-    return (gint64) tensor->matrices * (tensor->rows + tensor->columns);
-  if (layout->op != GRAFT_OP_ADAMW_8BIT)
-    return 0;
-  return count < GRAFT_LEAST_TILED ? 2 * count
-                                   : graft_divide_up(count, GRAFT_TILE) *
-                                       (gint64) (sizeof(GraftMomentTile) / sizeof(float));
+  return layout->slots > 0
+           ? 0
+           : layout->info->tensor_words(tensor->matrices, tensor->rows, tensor->columns);
 }
 
 void
@@ -86,7 +79,7 @@ graft_update_inputs(GraftGraph *graph, const GraftOptimizerLayout *layout)
 
   if (layout->slots == 0)
     inputs.tensors = raw_input(graph, "tensors", layout->tensors->len * sizeof(GraftTrained));
-  if (layout->op == GRAFT_OP_ADAMW_8BIT)
+  if (layout->info->needs_levels)
     inputs.levels = raw_input(graph, "levels", sizeof layout->levels);
   return inputs;
 }
@@ -102,7 +95,7 @@ graft_op_update(GraftUpdateInputs inputs, const GraftOptimizerLayout *layout)
                 graft_graph_parameter(graph, GRAFT_SLOT_STATE, 0, GRAFT_SHAPE(layout->words));
   GraftUpdateResults results = {.norm = graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1))};
 
-  if (layout->op == GRAFT_OP_PRODIGY)
+  if (layout->info->finds_rate)
     results.estimate = graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1));
   graft_graph_append((GraftNode){.op = GRAFT_OP_NORM, .in = {gradients}, .out = {results.norm}});
   graft_graph_append((GraftNode){

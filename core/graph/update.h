@@ -2,21 +2,23 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/optimizer-table.h"
 #include "graph/rules.h"
 
 typedef struct {
-  GraftOp op; /* of the optimizer */
+  GraftOp op;
+  const GraftOptimizerInfo *info;
   gboolean averages;
   gint64 elements; /* of the parameter buffer */
   GArray *tensors; /* GraftTrained */
-  int slots;    /* of the state that are laid out as the parameter buffer is; 0 if each tensor has a
-                   run */
-  gint64 words; /* of the state, each four bytes */
+  int slots;       /* of the state; 0 if each tensor has a run of its own */
+  gint64 words;    /* of the state, each four bytes */
   gint64 tiles;
   float levels[2][GRAFT_LEVELS];
 } GraftOptimizerLayout;
 
-GraftOptimizerLayout *graft_optimizer_layout_new(GraftOp op, gboolean averages, gint64 elements);
+GraftOptimizerLayout *graft_optimizer_layout_new(GraftOptimizerKind kind, gboolean averages,
+                                                 gint64 elements);
 void graft_optimizer_layout_free(GraftOptimizerLayout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptimizerLayout, graft_optimizer_layout_free)
 

@@ -282,7 +282,7 @@ carry_training(GraftSection train, gboolean is_flow)
   graft_carry_optimizer(graft_take_section(train, "optimizer_params"),
                         graft_take_text(train, "optimizer", "adamw"), 1e-6);
   graft_carry_number(importer, "learning-rate",
-                     options->optimizer == GRAFT_OPTIMIZER_PRODIGY && rate < 0.1 ? 1 : rate);
+                     graft_optimizers[options->optimizer].finds_rate && rate < 0.1 ? 1 : rate);
   if (options->train_text_encoder)
     graft_carry_number(importer, "text-encoder-rate",
                        graft_take_number(train, "text_encoder_lr", NAN));

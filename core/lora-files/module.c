@@ -188,7 +188,7 @@ add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterSpe
   GraftAdapter *adapter = graft_lora_add_spec(source->reading->lora, target->layer, spec);
   float *parameters = grow_parameters(source->reading);
 
-  adapter->divisor = source->reading->divisor;
+  adapter->norm = source->reading->norm;
   adapter->first_sibling = source->first;
   for (gint64 i = 0; magnitudes != NULL && i < graft_factor_count(adapter->gains); i++)
     parameters[adapter->gains.offset + i] = magnitudes[i];
@@ -383,7 +383,7 @@ graft_lora_reading_finish(GraftLoraReading *reading)
   GraftLora *lora = g_steal_pointer(&reading->lora);
 
   lora->values = g_array_steal(reading->parameters, NULL);
-  graft_lora_lengths_to_gains(lora);
+  graft_lora_norms_to_gains(lora);
   for (guint i = 0; i < lora->adapters->len; i++) {
     GraftAdapter *adapter = lora->adapters->pdata[i];
 

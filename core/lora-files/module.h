@@ -38,7 +38,7 @@ typedef struct {
   GraftLora *lora;
   GArray *parameters;
   float strength;
-  GraftDivisor divisor;
+  GraftDoraNorm norm;
 } GraftLoraReading;
 
 /* Adds the adapters of the GraftLoraTarget that the module changes. FALSE if a value is not finite.

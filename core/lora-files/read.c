@@ -396,7 +396,7 @@ graft_lora_file_load(const char *path, const GraftModel *model, double strength,
                          graft_lora_names_new(model),
                          g_ptr_array_new_with_free_func(module_free),
                          .reading = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
-                                     (float) strength, GRAFT_OVER_ADAPTED},
+                                     (float) strength, GRAFT_DORA_ADAPTED},
                          g_hash_table_new(NULL, NULL),
                          .scale = 1};
 
@@ -409,7 +409,7 @@ graft_lora_file_load(const char *path, const GraftModel *model, double strength,
     return NULL;
   if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
                 GRAFT_MAGNITUDES_OVER_BASE) == 0)
-    self.reading.divisor = GRAFT_OVER_BASE;
+    self.reading.norm = GRAFT_DORA_BASE;
   for (guint i = 0; i < self.modules->len; i++)
     if (!read_module(&self, self.modules->pdata[i], error))
       return NULL;

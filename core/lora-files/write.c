@@ -331,9 +331,9 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
         error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
         path);
 
-  graft_lora_gains_to_lengths(lora, values);
+  graft_lora_gains_to_norms(lora, values);
   if (carried != NULL)
-    graft_lora_gains_to_lengths(carried, kept);
+    graft_lora_gains_to_norms(carried, kept);
   if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the GPU needs */
     graft_model_rest(setup->model, GRAFT_NETWORK_DENOISER);
 

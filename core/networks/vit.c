@@ -121,7 +121,7 @@ graft_vit_encode(const GraftVit *self, GraftScope scope, GraftTensor *view)
   GraftTensor *x = graft_op_conv(view, filters, (GraftConvGeometry){self->patch, 0, 0},
                                  (GraftEpilogue){.scale = 1});
 
-  x = graft_op_join(graft_op_cast(graft_op_figures(class), x->type), x);
+  x = graft_op_join(graft_op_cast(graft_op_fp32_row(class), x->type), x);
   x = graft_op_add(x, graft_op_embed(places, positions, NULL));
   x = graft_layer_norm(graft_in(scope, "pre_layrnorm"), x, clip->epsilon); /* sic */
   return graft_clip_tap(clip, scope, x);

@@ -10,8 +10,8 @@
 typedef struct {
   const GraftAdapter *adapter; /* NULL if it is not measured */
   const float *values;
-  double *columns;                /* [in], of the adapted weight; a column spans a whole window */
-  double *rows[GRAFT_N_DIVISORS]; /* [out], of the last layer that the adapter is on */
+  double *columns;                  /* [in], of the adapted weight; a column spans a whole window */
+  double *rows[GRAFT_N_DORA_NORMS]; /* [out], of the last layer that the adapter is on */
 } Squares;
 
 static void
@@ -20,8 +20,8 @@ squares_clear(gpointer data)
   Squares *squares = data;
 
   g_free(squares->columns);
-  for (GraftDivisor divisor = 0; divisor < GRAFT_N_DIVISORS; divisor++)
-    g_free(squares->rows[divisor]);
+  for (GraftDoraNorm norm = 0; norm < GRAFT_N_DORA_NORMS; norm++)
+    g_free(squares->rows[norm]);
 }
 
 static void
@@ -75,12 +75,12 @@ measure_layer(Squares *squares, const GraftLayer *layer, int share)
   for (gint64 row = 0; row < rows; row++) {
     graft_stored_expand(layer->weight, row * width, width, weights);
     if (graft_is_dora(adapter))
-      squares->rows[GRAFT_OVER_BASE][row] = sum_squares(weights, width);
+      squares->rows[GRAFT_DORA_BASE][row] = sum_squares(weights, width);
     add_change(adapter, squares->values, graft_fused_row(layer, share, adapter->fused.swapped, row),
                weights);
     if (graft_is_dora(adapter))
-      squares->rows[GRAFT_OVER_ADAPTED][row] = sum_squares(weights, width);
-    squares->rows[GRAFT_OVER_NOTHING][row] = 1;
+      squares->rows[GRAFT_DORA_ADAPTED][row] = sum_squares(weights, width);
+    squares->rows[GRAFT_DORA_UNIT][row] = 1;
     for (gint64 i = 0; i < width; i++)
       sums[i] += (double) weights[i] * weights[i];
   }
@@ -95,17 +95,17 @@ measure(gpointer data, gpointer unused)
   const GraftAdapter *adapter = squares->adapter;
 
   squares->columns = g_new0(double, adapter->layer->shape.dims[1]);
-  for (GraftDivisor divisor = 0; divisor < GRAFT_N_DIVISORS; divisor++)
-    squares->rows[divisor] = g_new0(double, adapter->layer->shape.dims[0]);
+  for (GraftDoraNorm norm = 0; norm < GRAFT_N_DORA_NORMS; norm++)
+    squares->rows[norm] = g_new0(double, adapter->layer->shape.dims[0]);
   measure_layer(squares, adapter->layer, 0);
   for (int share = 1; share < adapter->fused.count; share++)
     measure_layer(squares, adapter->fused.layers[share], share);
 }
 
-/* Squares for each adapter: those with gains, or else the DoRAs that are not over @divisor. One
+/* Squares for each adapter: those with gains, or else the DoRAs that are not over @norm. One
  * thread measures all of an adapter, so the result does not depend on how many there are. */
 static GArray *
-measure_all(const GraftLora *lora, const float *values, const GraftDivisor *divisor)
+measure_all(const GraftLora *lora, const float *values, const GraftDoraNorm *norm)
 {
   GArray *all = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(Squares)), lora->adapters->len);
   GThreadPool *pool = g_thread_pool_new(measure, NULL, graft_host_cpu_count(), FALSE, NULL);
@@ -113,8 +113,8 @@ measure_all(const GraftLora *lora, const float *values, const GraftDivisor *divi
   g_array_set_clear_func(all, squares_clear);
   for (guint i = 0; i < all->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
-    gboolean wanted = divisor == NULL ? graft_has_gains(adapter)
-                                      : graft_is_dora(adapter) && adapter->divisor != *divisor;
+    gboolean wanted =
+      norm == NULL ? graft_has_gains(adapter) : graft_is_dora(adapter) && adapter->norm != *norm;
 
     if (wanted && adapter->layer->weight != NULL) {
       g_array_index(all, Squares, i) = (Squares){adapter, .values = values};
@@ -160,21 +160,21 @@ scale_gains(const GraftLora *lora, float *values, gboolean multiplies)
 }
 
 void
-graft_lora_lengths_to_gains(GraftLora *lora)
+graft_lora_norms_to_gains(GraftLora *lora)
 {
   scale_gains(lora, lora->values, FALSE);
 }
 
 void
-graft_lora_gains_to_lengths(const GraftLora *lora, float *values)
+graft_lora_gains_to_norms(const GraftLora *lora, float *values)
 {
   scale_gains(lora, values, TRUE);
 }
 
 void
-graft_lora_set_divisor(GraftLora *lora, GraftDivisor divisor)
+graft_lora_set_dora_norm(GraftLora *lora, GraftDoraNorm norm)
 {
-  g_autoptr(GArray) all = measure_all(lora, lora->values, &divisor);
+  g_autoptr(GArray) all = measure_all(lora, lora->values, &norm);
 
   for (guint i = 0; i < all->len; i++) {
     const Squares *squares = &g_array_index(all, Squares, i);
@@ -182,10 +182,10 @@ graft_lora_set_divisor(GraftLora *lora, GraftDivisor divisor)
 
     for (gint64 row = 0; squares->adapter != NULL && row < adapter->layer->shape.dims[0]; row++) {
       float *value = &lora->values[adapter->magnitudes.offset + row];
-      double before = squares->rows[adapter->divisor][row];
+      double before = squares->rows[adapter->norm][row];
 
-      *value = before > 0 ? (float) (*value * sqrt(squares->rows[divisor][row] / before)) : 0;
+      *value = before > 0 ? (float) (*value * sqrt(squares->rows[norm][row] / before)) : 0;
     }
-    adapter->divisor = divisor;
+    adapter->norm = norm;
   }
 }

@@ -7,8 +7,8 @@
 
 /* A file has the length that each input's column is brought to, and Graft works with the gain that
  * does so. The first changes the @lora's own values, and the second a copy of them. */
-void graft_lora_lengths_to_gains(GraftLora *lora);
-void graft_lora_gains_to_lengths(const GraftLora *lora, float *values);
+void graft_lora_norms_to_gains(GraftLora *lora);
+void graft_lora_gains_to_norms(const GraftLora *lora, float *values);
 
-/* Restates the magnitudes of a frozen @lora over @divisor, for the same change of the weights. */
-void graft_lora_set_divisor(GraftLora *lora, GraftDivisor divisor);
+/* Restates the magnitudes of a frozen @lora over @norm, for the same change of the weights. */
+void graft_lora_set_dora_norm(GraftLora *lora, GraftDoraNorm norm);

@@ -169,9 +169,9 @@ stack_biases(GraftTensor *const *biases, int count)
   if (are_frozen)
     return graft_graph_stack(biases, count);
 
-  GraftTensor *stack = graft_op_figures(biases[0]);
+  GraftTensor *stack = graft_op_fp32_row(biases[0]);
   for (int i = 1; i < count; i++)
-    stack = graft_op_concat(stack, graft_op_figures(biases[i]));
+    stack = graft_op_concat(stack, graft_op_fp32_row(biases[i]));
   return stack;
 }
 

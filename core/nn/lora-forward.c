@@ -22,7 +22,7 @@ figures(GraftGraph *graph, GraftFactor factor, const float *values)
 {
   factor.shape = GRAFT_SHAPE(graft_factor_count(factor));
   return values != NULL
-           ? graft_op_figures(matrix(graph, factor, values))
+           ? graft_op_fp32_row(matrix(graph, factor, values))
            : graft_graph_master(graph, factor.offset, GRAFT_SHAPE(1, factor.shape.dims[0]));
 }
 
@@ -156,12 +156,12 @@ overlaps(GraftTensor *a, GraftTensor *weight, float scale)
 /* A row of W + s·B·A has the squared length |w|² + b·(2s·A·w + s²·A·Aᵀ·b), so nothing as large as
  * the weight is made. */
 GraftTensor *
-graft_record_divisors(GraftTensor *weight, GraftAttachment attached, GraftDivisor divisor)
+graft_dora_inverse_norms(GraftTensor *weight, GraftAttachment attached, GraftDoraNorm norm)
 {
   const GraftAdapter *adapter = attached.adapter;
 
-  if (divisor == GRAFT_OVER_BASE)
-    return graft_op_inverse_lengths(weight, NULL, NULL, adapter->strength);
+  if (norm == GRAFT_DORA_BASE)
+    return graft_op_inverse_norms(weight, NULL, NULL, adapter->strength);
 
   GraftTensor *a = flat_constant(weight->graph, adapter->a, attached.values),
               *b = flat_constant(weight->graph, adapter->b, attached.values);
@@ -172,7 +172,7 @@ graft_record_divisors(GraftTensor *weight, GraftAttachment attached, GraftDiviso
   GraftTensor *rest =
     graft_op_linear(b, gram, (GraftEpilogue){.addend = cross, .scale = adapter->scale});
 
-  return graft_op_inverse_lengths(weight, b, rest, adapter->strength);
+  return graft_op_inverse_norms(weight, b, rest, adapter->strength);
 }
 
 /* addend + bias + strength·W′·x, for the DoRA's weight W′, and @kept times W·x. */
@@ -181,15 +181,15 @@ add_magnified(GraftLinearArgs args, GraftAttachment attached, GraftTensor *adden
               GraftTensor *bias, float kept)
 {
   GraftTensor *magnitudes = figures(args.x->graph, attached.adapter->magnitudes, attached.values);
-  GraftTensor *gains = graft_op_multiply_figures(
-    magnitudes, graft_record_divisors(args.weight, attached, attached.adapter->divisor));
+  GraftTensor *gains = graft_op_multiply_rows(
+    magnitudes, graft_dora_inverse_norms(args.weight, attached, attached.adapter->norm));
   GraftTensor *base = apply(attached.x, args.weight, args.geometry, plain);
 
   if (kept != 0)
     addend = graft_op_modulate(base, (GraftModulation){kept, .addend = addend});
   return graft_op_modulate(
     add_low_rank(base, args.geometry, attached),
-    (GraftModulation){0, gains, bias != NULL ? graft_op_figures(bias) : NULL, addend});
+    (GraftModulation){0, gains, bias != NULL ? graft_op_fp32_row(bias) : NULL, addend});
 }
 
 /* A layer that is trained whole. It has no dropout, and its bias stays in fp32. */
@@ -243,7 +243,7 @@ graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences)
   if (differences->count == 0)
     return tensor;
 
-  GraftTensor *sum = graft_op_figures(tensor);
+  GraftTensor *sum = graft_op_fp32_row(tensor);
   for (int i = 0; i < differences->count; i++)
     sum = graft_op_add(
       sum, figures(sum->graph, differences->all[i].adapter->a, differences->all[i].values));

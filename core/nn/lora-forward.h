@@ -34,6 +34,6 @@ void graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *at
 /* @tensor plus its @differences. A vector comes as a row of figures. */
 GraftTensor *graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences);
 
-/* [1, out]: the adapter's strength over the @divisor of each row of @weight. */
-GraftTensor *graft_record_divisors(GraftTensor *weight, GraftAttachment attached,
-                                   GraftDivisor divisor);
+/* [1, out]: the adapter's strength over the @norm of each row of @weight. */
+GraftTensor *graft_dora_inverse_norms(GraftTensor *weight, GraftAttachment attached,
+                                      GraftDoraNorm norm);

@@ -103,7 +103,7 @@ graft_lora_add_spec(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec s
                             lora->adapters->len,
                             .scale = spec.scale,
                             .strength = 1,
-                            .first_divisor = GRAFT_OVER_NOTHING,
+                            .initial_norm = GRAFT_DORA_UNIT,
                             .fused = spec.fused,
                             .first_sibling = lora->adapters->len};
   a.dims[0] = spec.rank > 0 ? spec.rank : out;
@@ -151,9 +151,9 @@ graft_adapter_published_shape(const GraftAdapter *adapter, int f)
 }
 
 void
-graft_lora_set_optimizer(GraftLora *lora, GraftOp op, gboolean averages)
+graft_lora_set_optimizer(GraftLora *lora, GraftOptimizerKind kind, gboolean averages)
 {
-  lora->optimizer = graft_optimizer_layout_new(op, averages, lora->elements);
+  lora->optimizer = graft_optimizer_layout_new(kind, averages, lora->elements);
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
 

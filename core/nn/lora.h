@@ -61,11 +61,11 @@ graft_factor_count(GraftFactor factor)
 
 /* What a DoRA's magnitudes are divided by, to give the factor of each row. */
 typedef enum {
-  GRAFT_OVER_ADAPTED, /* the row's length in W + scale·B·A, as in the paper, peft and training */
-  GRAFT_OVER_BASE,    /* its length in W, as ComfyUI has it */
-  GRAFT_OVER_NOTHING,
-  GRAFT_N_DIVISORS,
-} GraftDivisor;
+  GRAFT_DORA_ADAPTED, /* the row's length in W + scale·B·A, as in the paper, peft and training */
+  GRAFT_DORA_BASE,    /* its length in W, as ComfyUI has it */
+  GRAFT_DORA_UNIT,
+  GRAFT_N_DORA_NORMS,
+} GraftDoraNorm;
 
 #define GRAFT_N_FACTORS 6
 #define GRAFT_FACTOR_LETTERS "ABKMCG"
@@ -85,8 +85,8 @@ typedef struct {
   };
   float scale;
   float strength; /* multiplies all that a DoRA changes, which its scale cannot */
-  GraftDivisor divisor;
-  GraftDivisor first_divisor; /* of the values that training starts from, until it does */
+  GraftDoraNorm norm;
+  GraftDoraNorm initial_norm; /* of the values that training starts from, until it does */
   GraftFusedLayers
     fused;             /* for a LoKr that several layers share, from @layer on; otherwise empty */
   guint first_sibling; /* the index of the first adapter that was cut from the same fused one */
@@ -186,7 +186,7 @@ GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
 gboolean graft_lora_suits_no_stack(const GraftLora *lora);
 
 /* Once it has all its adapters. */
-void graft_lora_set_optimizer(GraftLora *lora, GraftOp op, gboolean averages);
+void graft_lora_set_optimizer(GraftLora *lora, GraftOptimizerKind kind, gboolean averages);
 
 /* The slot that validation, images and files take. */
 static inline GraftSlot

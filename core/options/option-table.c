@@ -6,7 +6,6 @@ static const char *const windows[] = {"random", "start", NULL};
 static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
 static const char *const schedules[] = {"constant",        "linear",     "cosine",
                                         "cosine-restarts", "polynomial", NULL};
-static const char *const optimizers[] = {"adamw", "adamw-8bit", "adafactor", "prodigy", NULL};
 static const char *const adapters[] = {"lora", "dora", "lokr", NULL};
 static const char *const maskings[] = {"auto", "on", "off", "alpha", NULL};
 static const char *const caption_lines[] = {"whole", "variants", "first", NULL};
@@ -37,7 +36,7 @@ CONDITION(counts_steps, o->epochs == 0)
 CONDITION(trains_text_encoder, o->train_text_encoder)
 CONDITION(restarts, o->schedule == GRAFT_LR_COSINE_RESTARTS)
 CONDITION(is_polynomial, o->schedule == GRAFT_LR_POLYNOMIAL)
-CONDITION(is_like_adam, o->optimizer != GRAFT_OPTIMIZER_ADAFACTOR)
+CONDITION(is_like_adam, graft_optimizers[o->optimizer].decay_rate == 0)
 CONDITION(is_prodigy, o->optimizer == GRAFT_OPTIMIZER_PRODIGY)
 CONDITION(has_sample_prompts, o->sample_prompts[0] != NULL || o->rollouts > 0)
 
@@ -365,7 +364,7 @@ const GraftOption graft_option_table[] = {
   {OPTION("optimizer", CHOICE, optimizer, OPTIMIZER), RECIPE | ADVANCED, "adamw", N_("Optimizer"),
    N_("The optimizer updates the LoRA from its gradients. AdamW is usual. 8-bit AdamW and "
       "Adafactor take less memory, and Prodigy finds its own learning rate."),
-   .choices = optimizers, .aliases = "optimizer_type use_8bit_adam"},
+   .choices = graft_optimizer_names, .aliases = "optimizer_type use_8bit_adam"},
   {OPTION("beta1", REAL, beta1, OPTIMIZER), RECIPE | ADVANCED, "0.9", N_("Beta 1"),
    N_("Beta 1 is the decay of the optimizer’s moving average of gradients (momentum)."),
    .range = {0, 0.999999}, .applies = is_like_adam, .aliases = "adam_beta1 optimizer_beta1"},

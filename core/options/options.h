@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dataset/concept.h"
+#include "graph/optimizer-table.h"
 #include "schedulers/overrides.h"
 
 /* A number that is left for the model, the images or the machine to decide. */
@@ -15,12 +16,6 @@ typedef enum {
   GRAFT_LR_COSINE_RESTARTS,
   GRAFT_LR_POLYNOMIAL,
 } GraftLrSchedule;
-typedef enum {
-  GRAFT_OPTIMIZER_ADAMW,
-  GRAFT_OPTIMIZER_ADAMW_8BIT,
-  GRAFT_OPTIMIZER_ADAFACTOR,
-  GRAFT_OPTIMIZER_PRODIGY,
-} GraftOptimizerKind;
 typedef enum { GRAFT_ADAPTER_LORA, GRAFT_ADAPTER_DORA, GRAFT_ADAPTER_LOKR } GraftAdapterKind;
 typedef enum {
   GRAFT_MASKING_AUTO,

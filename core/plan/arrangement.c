@@ -2,29 +2,29 @@
 
 #include "graph/int8.h"
 
-static GraftResidence
+static GraftWeightSet
 new_residence(void)
 {
-  return (GraftResidence){g_ptr_array_new_with_free_func(g_free), g_hash_table_new(NULL, NULL), 0};
+  return (GraftWeightSet){g_ptr_array_new_with_free_func(g_free), g_hash_table_new(NULL, NULL), 0};
 }
 
 static void
-clear_residence(GraftResidence *residence)
+clear_residence(GraftWeightSet *resident)
 {
-  g_ptr_array_unref(residence->homes);
-  g_hash_table_unref(residence->by_identity);
+  g_ptr_array_unref(resident->homes);
+  g_hash_table_unref(resident->by_identity);
 }
 
 static void
-add_home(GraftResidence *residence, GraftBuffer home)
+add_home(GraftWeightSet *resident, GraftBuffer home)
 {
-  if (graft_residence_find(residence, home.tensor) != NULL)
+  if (graft_weight_set_find(resident, home.tensor) != NULL)
     return;
-  home.offset = residence->size;
-  residence->size += graft_align(home.size);
-  g_ptr_array_add(residence->homes, g_memdup2(&home, sizeof home));
-  g_hash_table_insert(residence->by_identity, (gpointer) graft_home_key(home.tensor),
-                      residence->homes->pdata[residence->homes->len - 1]);
+  home.offset = resident->size;
+  resident->size += graft_align(home.size);
+  g_ptr_array_add(resident->homes, g_memdup2(&home, sizeof home));
+  g_hash_table_insert(resident->by_identity, (gpointer) graft_home_key(home.tensor),
+                      resident->homes->pdata[resident->homes->len - 1]);
 }
 
 /* A quantised weight stays so at its home. One that is mapped needs no room there. */
@@ -40,7 +40,7 @@ describe_home(const GraftBackend *backend, const GraftTensor *weight)
 
 /* Gains and biases are too small to be worth moving. */
 static void
-take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *entry,
+take_stock(GraftArrangement *self, GraftWeightSet *weights, const GraftEntry *entry,
            gint64 n_parameters, gboolean stays)
 {
   const GraftGraph *graph = entry->plan->graph;
@@ -53,8 +53,8 @@ take_stock(GraftArrangement *self, GraftResidence *weights, const GraftEntry *en
     else if (tensor->role == GRAFT_ROLE_PARAMETER)
       self->slot_sizes[tensor->slot] = n_parameters * graft_type_size(tensor->type);
     else if (tensor->role == GRAFT_ROLE_FROZEN &&
-             graft_residence_find(&self->staying, tensor) == NULL)
-      add_home(stays || tensor->shape.rank == 1 ? &self->staying : weights,
+             graft_weight_set_find(&self->persistent, tensor) == NULL)
+      add_home(stays || tensor->shape.rank == 1 ? &self->persistent : weights,
                describe_home(self->backend, tensor));
   }
   self->stages[entry->stage].arena = MAX(self->stages[entry->stage].arena, entry->plan->arena_size);
@@ -69,7 +69,7 @@ typedef struct {
 
 static Traffic
 measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n_entries, int stage,
-                const GraftResidence *residence)
+                const GraftWeightSet *resident)
 {
   Traffic most = {0};
 
@@ -87,8 +87,8 @@ measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n
         if (!graft_is_frozen(weight))
           continue;
 
-        const GraftBuffer *home = graft_residence_find(&self->staying, weight);
-        home = home != NULL ? home : graft_residence_find(residence, weight);
+        const GraftBuffer *home = graft_weight_set_find(&self->persistent, weight);
+        home = home != NULL ? home : graft_weight_set_find(resident, weight);
         fetched += home == NULL ? graft_align(graft_bytes(weight)) : 0;
         if (!graft_reads_packed(node, i) &&
             (home != NULL ? home->packed : graft_must_unpack(self->backend, weight))) {
@@ -116,7 +116,7 @@ spare(gsize room, gsize taken)
 /* Spreads @room evenly along the network, so that all the way there is work to hide a copy behind.
  */
 static void
-house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
+house_some(GraftStageMemory *stage, const GraftWeightSet *weights, gsize room)
 {
   double share = room >= weights->size ? 1 : (double) room / (double) weights->size;
 
@@ -125,8 +125,8 @@ house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
     gsize size = graft_align(home->size);
 
     if (room > 0 &&
-        (double) (stage->residence.size + size) <= share * (double) (home->offset + size))
-      add_home(&stage->residence, *home);
+        (double) (stage->resident.size + size) <= share * (double) (home->offset + size))
+      add_home(&stage->resident, *home);
     else
       stage->streamed += graft_bytes(home->tensor);
   }
@@ -135,7 +135,7 @@ house_some(GraftStageMemory *stage, const GraftResidence *weights, gsize room)
 /* With two blocks in the ring, one arrives while the other is recomputed and then derived. */
 static void
 arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries, int index,
-              const GraftResidence *weights, GraftWeightOffload streaming, gsize room)
+              const GraftWeightSet *weights, GraftWeightOffload streaming, gsize room)
 {
   GraftStageMemory *stage = &self->stages[index];
   Traffic traffic = measure_traffic(self, entries, n_entries, index, weights);
@@ -145,10 +145,10 @@ arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries
        weights->size + traffic.unpacked + stage->arena <= room)) {
     house_some(stage, weights, G_MAXSIZE);
   } else {
-    traffic = measure_traffic(self, entries, n_entries, index, &stage->residence);
+    traffic = measure_traffic(self, entries, n_entries, index, &stage->resident);
     room = spare(room, traffic.unpacked + stage->arena);
     stage->ring = CLAMP(room, traffic.operation, 2 * traffic.block);
-    stage->cramped = stage->ring < 2 * traffic.block;
+    stage->ring_is_small = stage->ring < 2 * traffic.block;
     house_some(stage, weights, streaming == GRAFT_OFFLOAD_ALL ? 0 : spare(room, stage->ring));
   }
   stage->unpacked = traffic.unpacked;
@@ -162,9 +162,9 @@ add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entri
 {
   GraftStageMemory *stage = &self->stages[GRAFT_MAIN_STAGE];
 
-  stage->alternates = stage->unpacked > 0 && graft_stage_size(stage) + stage->unpacked <= room &&
-                      measure_traffic(self, entries, n_entries, GRAFT_MAIN_STAGE, &stage->residence)
-                        .unpacks_from_home;
+  stage->alternates =
+    stage->unpacked > 0 && graft_stage_size(stage) + stage->unpacked <= room &&
+    measure_traffic(self, entries, n_entries, GRAFT_MAIN_STAGE, &stage->resident).unpacks_from_home;
   if (stage->alternates)
     stage->unpacked *= 2;
 }
@@ -172,7 +172,7 @@ add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entri
 /* Evenly, as homes are given. Pinned pages cannot be taken back, so an eighth of the @room is left
  * for the desktop and for reading files. */
 static void
-pin_some(GraftArrangement *self, const GraftResidence *weights, gsize room, gsize limit)
+pin_some(GraftArrangement *self, const GraftWeightSet *weights, gsize room, gsize limit)
 {
   GraftStageMemory *stage = &self->stages[GRAFT_MAIN_STAGE];
   gsize budget = MIN(room - room / 8, limit), passed = 0;
@@ -181,8 +181,8 @@ pin_some(GraftArrangement *self, const GraftResidence *weights, gsize room, gsiz
     const GraftTensor *weight = ((const GraftBuffer *) weights->homes->pdata[i])->tensor;
     gsize size = graft_bytes(weight), offset = self->pinned.size;
 
-    if (graft_residence_find(&stage->residence, weight) != NULL ||
-        graft_residence_find(&self->staying, weight) != NULL)
+    if (graft_weight_set_find(&stage->resident, weight) != NULL ||
+        graft_weight_set_find(&self->persistent, weight) != NULL)
       continue;
     passed += size;
     if (offset / GRAFT_PIN_PIECE != (offset + size - 1) / GRAFT_PIN_PIECE)
@@ -219,15 +219,15 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
                       guint n_entries, GraftOffload offload)
 {
   GraftArrangement *self = g_new0(GraftArrangement, 1);
-  GraftResidence weights[GRAFT_MAX_STAGES]; /* as they would lie if all had homes */
+  GraftWeightSet weights[GRAFT_MAX_STAGES]; /* as they would lie if all had homes */
   gsize others = 0;
 
   self->backend = backend;
   self->slot_sizes[GRAFT_SLOT_MASTERS] = n_parameters * sizeof(float);
-  self->staying = new_residence();
+  self->persistent = new_residence();
   self->pinned = new_residence();
   for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++) {
-    self->stages[stage].residence = new_residence();
+    self->stages[stage].resident = new_residence();
     weights[stage] = new_residence();
   }
   /* What stays comes first, so that a stage that shares it makes no copy of its own. */
@@ -238,7 +238,7 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
   for (GraftSlot slot = 0; slot < GRAFT_N_SLOTS; slot++)
     self->parameters += graft_align(self->slot_sizes[slot]);
 
-  gsize fixed = self->parameters + self->staying.size, room = spare(offload.budget, fixed);
+  gsize fixed = self->parameters + self->persistent.size, room = spare(offload.budget, fixed);
   for (int stage = GRAFT_MAX_STAGES; stage-- > 0;) {
     GraftWeightOffload streaming =
       offload.stages[stage].is_streamed ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_AS_NEEDED;
@@ -265,8 +265,8 @@ void
 graft_arrangement_free(GraftArrangement *arrangement)
 {
   for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
-    clear_residence(&arrangement->stages[stage].residence);
-  clear_residence(&arrangement->staying);
+    clear_residence(&arrangement->stages[stage].resident);
+  clear_residence(&arrangement->persistent);
   clear_residence(&arrangement->pinned);
   g_free(arrangement);
 }
@@ -286,7 +286,7 @@ graft_arrangement_bind(const GraftArrangement *arrangement, const GraftEntry *en
   const GraftStageMemory *stage = &arrangement->stages[entry->stage];
   gboolean needed = has_weights(entry->plan->graph);
 
-  return graft_plan_offload_weights(entry->plan, arrangement->backend, &arrangement->staying,
-                                    &stage->residence, needed ? stage->ring : 0,
+  return graft_plan_offload_weights(entry->plan, arrangement->backend, &arrangement->persistent,
+                                    &stage->resident, needed ? stage->ring : 0,
                                     needed && stage->alternates ? stage->unpacked / 2 : 0);
 }

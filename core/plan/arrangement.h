@@ -35,11 +35,11 @@ typedef struct {
 } GraftOffload;
 
 typedef struct {
-  GraftResidence residence;
+  GraftWeightSet resident;
   gsize ring, unpacked, arena; /* the last is without the other two */
   gsize streamed;              /* bytes of weights without a home */
   gsize pageable, cold;        /* of those: what is not pinned, and what RAM cannot even cache */
-  gboolean cramped;            /* the ring is too small to keep the copies ahead */
+  gboolean ring_is_small;      /* the ring is too small to keep the copies ahead */
   gboolean alternates; /* unpacked is two areas, so that one is filled while the other is read */
 } GraftStageMemory;
 
@@ -47,12 +47,12 @@ typedef struct {
   const GraftBackend *backend;
   gsize slot_sizes[GRAFT_N_SLOTS]; /* 0 for one that no plan uses */
   gsize parameters;
-  GraftResidence staying;
+  GraftWeightSet persistent;
   GraftStageMemory stages[GRAFT_MAX_STAGES];
   gsize total; /* above the budget if nothing less is possible */
 
   /* On the host, in pieces. */
-  GraftResidence pinned;
+  GraftWeightSet pinned;
   gsize stash;
 } GraftArrangement;
 
@@ -69,5 +69,5 @@ GraftPlan *graft_arrangement_bind(const GraftArrangement *arrangement, const Gra
 static inline gsize
 graft_stage_size(const GraftStageMemory *stage)
 {
-  return stage->residence.size + stage->ring + stage->unpacked + stage->arena;
+  return stage->resident.size + stage->ring + stage->unpacked + stage->arena;
 }

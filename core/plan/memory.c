@@ -13,7 +13,7 @@ struct GraftMemory {
   gsize unpinned; /* bytes that could not be pinned */
   guint copied;   /* how many of the weights to pin are in their pieces */
 
-  const GraftResidence *tenant; /* whose weights came last */
+  const GraftWeightSet *tenant; /* whose weights came last */
   guint intact;                 /* how many of its first homes still have them */
 };
 
@@ -75,24 +75,24 @@ in_pieces(const GArray *pieces, gsize offset)
 }
 
 static GraftDeviceAddress
-home_address(const GraftMemory *memory, const GraftResidence *residence, const GraftBuffer *home)
+home_address(const GraftMemory *memory, const GraftWeightSet *resident, const GraftBuffer *home)
 {
   const GraftArrangement *arrangement = memory->arrangement;
 
   if (memory->backend->map != NULL)
     return memory->backend->map(memory->backend, home->tensor->stored);
-  return graft_address_plus(memory->base,
-                            arrangement->parameters + home->offset +
-                              (residence != &arrangement->staying ? arrangement->staying.size : 0));
+  return graft_address_plus(
+    memory->base, arrangement->parameters + home->offset +
+                    (resident != &arrangement->persistent ? arrangement->persistent.size : 0));
 }
 
 static void
-move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
+move_in(GraftMemory *memory, const GraftWeightSet *resident, guint index)
 {
-  const GraftBuffer *home = residence->homes->pdata[index];
+  const GraftBuffer *home = resident->homes->pdata[index];
   GraftBackend *backend = memory->backend;
 
-  GraftDeviceAddress to = home_address(memory, residence, home);
+  GraftDeviceAddress to = home_address(memory, resident, home);
 
   for (int i = 0; i < home->tensor->pieces; i++) {
     GraftTensor piece = graft_piece(home->tensor, i);
@@ -108,13 +108,13 @@ move_in(GraftMemory *memory, const GraftResidence *residence, guint index)
 static gboolean
 load(GraftMemory *memory, const GraftProgress *progress, GError **error)
 {
-  const GraftResidence *staying = &memory->arrangement->staying;
-  guint count = staying->homes->len;
+  const GraftWeightSet *persistent = &memory->arrangement->persistent;
+  guint count = persistent->homes->len;
 
   for (guint i = 0; i < count && memory->backend->map == NULL; i++) {
     if (i % 16 == 0 && !graft_progress_report(progress, GRAFT_PHASE_LOADING, i, count, NULL, error))
       return FALSE;
-    move_in(memory, staying, i);
+    move_in(memory, persistent, i);
   }
   return TRUE;
 }
@@ -123,7 +123,7 @@ gboolean
 graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgress *progress,
                  GError **error)
 {
-  const GraftResidence *pinned = &memory->arrangement->pinned;
+  const GraftWeightSet *pinned = &memory->arrangement->pinned;
 
   if (memory->weight_pieces->len == 0)
     take_pieces(memory, memory->weight_pieces, pinned->size, FALSE, NULL);
@@ -172,9 +172,9 @@ gboolean
 graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable,
                       GError **error)
 {
-  const GraftResidence *wanted = plan->residences[1];
+  const GraftWeightSet *wanted = plan->residences[1];
   gsize reach = arena_offset(memory, plan) - memory->arrangement->parameters -
-                memory->arrangement->staying.size;
+                memory->arrangement->persistent.size;
 
   if (wanted->size > 0 && wanted != memory->tenant) {
     memory->tenant = wanted;
@@ -218,18 +218,18 @@ graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const Graf
     return graft_address_plus(graft_memory_slot(memory, tensor->slot),
                               tensor->offset * graft_type_size(tensor->type));
 
-  const GraftResidence *residence =
-    plan->residences[graft_residence_find(plan->residences[0], tensor) == NULL];
-  return home_address(memory, residence, graft_residence_find(residence, tensor));
+  const GraftWeightSet *resident =
+    plan->residences[graft_weight_set_find(plan->residences[0], tensor) == NULL];
+  return home_address(memory, resident, graft_weight_set_find(resident, tensor));
 }
 
 void
 graft_memory_fetch(const GraftMemory *memory, GraftStream stream, GraftDeviceAddress to,
                    const GraftTensor *weight)
 {
-  const GraftResidence *pinned = &memory->arrangement->pinned;
+  const GraftWeightSet *pinned = &memory->arrangement->pinned;
   const GraftBuffer *home =
-    memory->copied == pinned->homes->len ? graft_residence_find(pinned, weight) : NULL;
+    memory->copied == pinned->homes->len ? graft_weight_set_find(pinned, weight) : NULL;
   const void *copy = home != NULL ? in_pieces(memory->weight_pieces, home->offset) : NULL;
   if (copy != NULL) {
     memory->backend->send(memory->backend, stream, to, copy, graft_bytes(weight));

@@ -461,9 +461,9 @@ magnitudes(Bench *bench, const int *n)
   GraftShape narrow = GRAFT_SHAPE(n[1], n[3]);
   GraftTensor *a = graft_op_cast(numbers(bench, "a", narrow, 1, 0.3F), bench->graph->precision),
               *b = graft_op_cast(numbers(bench, "b", narrow, 1, 0.3F), bench->graph->precision);
-  GraftTensor *lengths = graft_op_inverse_lengths(FROZEN(n[1], n[2], 3, 3), a, b, 4);
-  GraftTensor *gains = graft_op_multiply_figures(master(bench, lengths->shape), lengths);
-  GraftTensor *bias = graft_op_figures(FROZEN(n[1]));
+  GraftTensor *lengths = graft_op_inverse_norms(FROZEN(n[1], n[2], 3, 3), a, b, 4);
+  GraftTensor *gains = graft_op_multiply_rows(master(bench, lengths->shape), lengths);
+  GraftTensor *bias = graft_op_fp32_row(FROZEN(n[1]));
 
   return graft_op_modulate(TRAINED(2, n[0], n[1]), (GraftModulation){0, gains, .shift = bias});
 }
@@ -520,7 +520,7 @@ give_bytes(Bench *bench, const GraftTensor *input, const void *bytes)
 /* Every setting is large enough to show, and epsilon keeps the update smooth in the gradient. The
  * state shows in the later updates. */
 static void
-record_updates(Bench *bench, GraftOp op)
+record_updates(Bench *bench, GraftOptimizerKind kind)
 {
   static const GraftUpdateSettings settings = {GRAFT_ALIGNMENT,
                                                {0.3F, 0.4F},
@@ -535,7 +535,7 @@ record_updates(Bench *bench, GraftOp op)
                                                0.6F,
                                                {0.5F, 9, 0.9F, TRUE, TRUE, TRUE}};
   g_autoptr(GraftOptimizerLayout) layout =
-    graft_optimizer_layout_new(op, TRUE, bench->check->n_parameters);
+    graft_optimizer_layout_new(kind, TRUE, bench->check->n_parameters);
   GraftUpdateResults results = {0};
 
   for (guint id = 0; id < bench->graph->tensors->len; id++) {
@@ -569,7 +569,7 @@ record_step(Bench *bench, const GraftOpCheckCase *test)
 
   watch(bench, y, "y");
   watch(bench, losses, "losses");
-  graft_graph_simplify(bench->graph);
+  graft_graph_simplify(bench->graph, bench->check->capabilities);
   graft_graph_derive(losses, numbers(bench, "shares", each, share, share / 5));
   if (test->kind == GRAFT_CHECK_OPTIMIZER)
     record_updates(bench, test->sizes[2]);

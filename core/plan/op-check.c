@@ -40,13 +40,13 @@ GraftOpCheck *
 graft_op_check_run(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage,
                    guint64 seed, GraftBackend *backend, GError **error)
 {
-  g_autoptr(GraftOpCheck) rollout_validation = g_new0(GraftOpCheck, 1),
-                          check = g_new0(GraftOpCheck, 1);
-  g_autoptr(GraftGraph) sketch = graft_graph_new(precision);
+  g_autoptr(GraftOpCheck) dry_run = g_new0(GraftOpCheck, 1), check = g_new0(GraftOpCheck, 1);
+  g_autoptr(GraftGraph) dry_graph = graft_graph_new(precision);
   GraftGraph *graph = graft_graph_new(precision);
 
+  check->capabilities = backend->capabilities;
   graft_op_check_record(check, test, graph, storage, seed,
-                        graft_op_check_record(rollout_validation, test, sketch, storage, seed, 0));
+                        graft_op_check_record(dry_run, test, dry_graph, storage, seed, 0));
   check->plan = graft_plan_new(graph, backend, (GraftPlanSettings){0}, error);
   return check->plan != NULL && run_step(check, backend, error) ? g_steal_pointer(&check) : NULL;
 }

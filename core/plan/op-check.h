@@ -2,6 +2,7 @@
  * end can be held against that on another, or against a reference. */
 #pragma once
 
+#include "graph/optimizer-table.h"
 #include "plan/engine.h"
 
 /* Each with the meaning of its sizes. */
@@ -50,6 +51,7 @@ typedef struct {
 } GraftOpCheckCase;
 
 typedef struct {
+  GraftCapabilities capabilities; /* of its back end */
   GraftPlan *plan;
   GPtrArray *values; /* by tensor id: what goes in or comes out, in fp32 or int32; else NULL */
   gint64 n_parameters;

@@ -44,7 +44,7 @@ typedef struct {
   GPtrArray *homes;        /* GraftBuffer, in order */
   GHashTable *by_identity; /* the same */
   gsize size;
-} GraftResidence;
+} GraftWeightSet;
 
 typedef struct {
   GraftGraph *graph;
@@ -53,7 +53,7 @@ typedef struct {
   GArray *stashes; /* GraftBuffer, on the host; none crosses from one piece to the next */
   gsize arena_size, stash_size;
   int n_events;
-  const GraftResidence
+  const GraftWeightSet
     *residences[2]; /* once routed: where the weights are that it does not fetch */
 } GraftPlan;
 
@@ -91,7 +91,7 @@ gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, G
  * at two areas of that size, and a weight with a home is unpacked while the operation before runs.
  * All of these are added to its arena. */
 GraftPlan *graft_plan_offload_weights(const GraftPlan *plan, const GraftBackend *backend,
-                                      const GraftResidence *one, const GraftResidence *other,
+                                      const GraftWeightSet *one, const GraftWeightSet *other,
                                       gsize ring_size, gsize area_size);
 
 /* For the stages. */
@@ -134,14 +134,14 @@ graft_home_key(const GraftTensor *weight)
 }
 
 static inline const GraftBuffer *
-graft_residence_find(const GraftResidence *residence, const GraftTensor *weight)
+graft_weight_set_find(const GraftWeightSet *resident, const GraftTensor *weight)
 {
-  return g_hash_table_lookup(residence->by_identity, graft_home_key(weight));
+  return g_hash_table_lookup(resident->by_identity, graft_home_key(weight));
 }
 
 static inline const GraftBuffer *
 graft_plan_find_home(const GraftPlan *plan, const GraftTensor *weight)
 {
-  const GraftBuffer *home = graft_residence_find(plan->residences[0], weight);
-  return home != NULL ? home : graft_residence_find(plan->residences[1], weight);
+  const GraftBuffer *home = graft_weight_set_find(plan->residences[0], weight);
+  return home != NULL ? home : graft_weight_set_find(plan->residences[1], weight);
 }

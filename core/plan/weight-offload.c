@@ -158,7 +158,7 @@ route_operation(Router *self, GraftInstruction instruction)
 
 GraftPlan *
 graft_plan_offload_weights(const GraftPlan *plan, const GraftBackend *backend,
-                           const GraftResidence *one, const GraftResidence *other, gsize ring_size,
+                           const GraftWeightSet *one, const GraftWeightSet *other, gsize ring_size,
                            gsize area_size)
 {
   GraftPlan *routed = graft_plan_blank(graft_graph_ref(plan->graph));

@@ -57,7 +57,7 @@ find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDevic
                          error))
       return FALSE;
     device->failed_paths |= result.failed;
-    device->slower_cases |= result.lost;
+    device->slower_cases |= result.slower;
   }
   configure_gpu(device);
   return TRUE;
@@ -341,10 +341,10 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
     g_ptr_array_add(warnings,
                     g_strdup_printf(_("This runs on the CPU, because the GPU cannot be used. %s"),
                                     device->gpu_problem));
-  if (device->backend->complaint != NULL)
+  if (device->backend->capture_error != NULL)
     g_ptr_array_add(
       warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),
-                                device->backend->complaint));
+                                device->backend->capture_error));
   if (device->int8 && device->slower_cases & 1U << GRAFT_AUTOTUNE_INT8)
     g_ptr_array_add(warnings,
                     g_strdup_printf(_("On the %s, products in 8 bits were timed as slower than "

@@ -38,9 +38,9 @@ graft_magnitudes_record(const GraftPipeline *pipeline, GraftGraph *graph)
 
     GraftTensor *weight =
       graft_weight(graft_in(part, "%s.weight", strchr(layer->path, '.') + 1), layer->shape);
-    GraftTensor *adapted = graft_record_divisors(weight, attached, GRAFT_OVER_ADAPTED);
+    GraftTensor *adapted = graft_dora_inverse_norms(weight, attached, GRAFT_DORA_ADAPTED);
     graft_graph_output(
-      graft_op_concat(adapted, graft_record_divisors(weight, attached, GRAFT_OVER_BASE)), port);
+      graft_op_concat(adapted, graft_dora_inverse_norms(weight, attached, GRAFT_DORA_BASE)), port);
   }
   graft_graph_end_block(graph);
 }
@@ -67,16 +67,16 @@ convert(GraftPipeline *pipeline, float *values, gboolean is_start, GCancellable 
 
   for (guint i = 0; i < adapters->len; i++) {
     const GraftAdapter *adapter = adapters->pdata[i];
-    GraftDivisor from = is_start ? adapter->first_divisor : adapter->divisor,
-                 to = is_start ? adapter->divisor : GRAFT_OVER_BASE;
+    GraftDoraNorm from = is_start ? adapter->initial_norm : adapter->norm,
+                  to = is_start ? adapter->norm : GRAFT_DORA_BASE;
     gint64 rows = graft_factor_count(adapter->magnitudes);
     const float *measured = ports[i].output;
     float *magnitudes = values + adapter->magnitudes.offset;
 
     for (gint64 row = 0; row < rows && from != to; row++) {
-      double inverses[] = {[GRAFT_OVER_ADAPTED] = measured[row],
-                           [GRAFT_OVER_BASE] = measured[rows + row],
-                           [GRAFT_OVER_NOTHING] = 1};
+      double inverses[] = {[GRAFT_DORA_ADAPTED] = measured[row],
+                           [GRAFT_DORA_BASE] = measured[rows + row],
+                           [GRAFT_DORA_UNIT] = 1};
 
       magnitudes[row] =
         inverses[to] != 0 ? (float) (magnitudes[row] * inverses[from] / inverses[to]) : 0;

@@ -90,7 +90,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
     in.modulations = model->family->embed_modulations(model, scope, frame);
 
   if (graft_model_acts(model)) {
-    graft_action_loss_record(model, scope, work.kind, &in);
+    graft_action_loss_record(model, scope, work.kind, &in, pipeline->device->backend->capabilities);
     return;
   }
 
@@ -98,7 +98,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
 
   if (work.kind == GRAFT_WORK_PREDICT) {
     output(prediction, "prediction");
-    graft_graph_simplify(graph);
+    graft_graph_simplify(graph, pipeline->device->backend->capabilities);
     return;
   }
 
@@ -110,7 +110,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
   GraftTensor *target = input(graph, "target", in.latents->shape);
   GraftTensor *losses = graft_op_loss(prediction, target, input(graph, "weights", each));
   graft_graph_output(losses, "losses");
-  graft_graph_simplify(graph);
+  graft_graph_simplify(graph, pipeline->device->backend->capabilities);
   if (work.kind == GRAFT_WORK_TRAIN)
     graft_graph_derive(losses, input(graph, "shares", each));
 }

@@ -366,7 +366,7 @@ graft_pipeline_digest_frozen(const GraftPipeline *pipeline, GraftNetworkRole par
       GRAFT_FOR_FACTORS (f, adapter)
         end = adapter->factors[f].offset + graft_factor_count(adapter->factors[f]);
       if (graft_is_dora(adapter))
-        digest = graft_digest_add(digest, &adapter->divisor, sizeof adapter->divisor);
+        digest = graft_digest_add(digest, &adapter->norm, sizeof adapter->norm);
       digest = graft_digest_add_text(digest, adapter->layer->path);
       digest = graft_digest_add(digest, &adapter->scale, sizeof(float));
       digest = graft_digest_add(digest, lora->values + adapter->a.offset,

@@ -17,6 +17,7 @@ core_sources += files(
   'distributed/sync-check.c',
   'distributed/threads.c',
   'event.c',
+  'lr-scheduler.c',
   'optimizer.c',
   'robot/action-loss.c',
   'robot/policy-export.c',

@@ -6,31 +6,26 @@
 
 /* As in PyTorch's GradScaler. */
 #define FIRST_SCALE_EXPONENT 16
-#define CALM_STEPS 2000
+#define GROWTH_INTERVAL 2000
 
 #define MAX_SCALE_EXPONENT 24 /* the squares of scaled gradients stay far inside fp32 */
 
-#define RAMP_SHARE 0.1 /* of the steps that are left */
+#define PRODIGY_FIRST_ESTIMATE 1e-6F /* prodigyopt's default */
 
-/* The defaults of diffusers, transformers and prodigyopt. */
-#define POLYNOMIAL_END 1e-7
-#define ADAFACTOR_DECAY (-0.8)
-#define PRODIGY_FIRST_ESTIMATE 1e-6F
-
-/* Prodigy has one step size, so a text encoder either shares it or stands still. */
+/* An optimizer that finds its rate has only one, so a text encoder shares it or stands still. */
 void
 graft_optimizer_resolve(GraftOptions *options, double model_rate)
 {
-  gboolean is_prodigy = options->optimizer == GRAFT_OPTIMIZER_PRODIGY;
+  gboolean finds_rate = graft_optimizers[options->optimizer].finds_rate;
 
   if (options->learning_rate == GRAFT_AUTO)
-    options->learning_rate = is_prodigy ? 1 : model_rate;
+    options->learning_rate = finds_rate ? 1 : model_rate;
   if (options->train_text_encoder &&
-      (options->text_encoder_rate == GRAFT_AUTO || (is_prodigy && options->text_encoder_rate > 0)))
+      (options->text_encoder_rate == GRAFT_AUTO || (finds_rate && options->text_encoder_rate > 0)))
     options->text_encoder_rate = options->learning_rate;
   if (options->train_text_encoder && options->text_encoder_decay == GRAFT_AUTO)
     options->text_encoder_decay = options->weight_decay;
-  if (is_prodigy && options->prodigy.beta3 == GRAFT_AUTO)
+  if (finds_rate && options->prodigy.beta3 == GRAFT_AUTO)
     options->prodigy.beta3 = sqrt(options->beta2);
 }
 
@@ -38,7 +33,7 @@ GraftOptimizer
 graft_optimizer_start(GraftDataType precision)
 {
   return (GraftOptimizer){.scale_exponent = precision == GRAFT_F16 ? FIRST_SCALE_EXPONENT : 0,
-                          .pace = 1};
+                          .estimate = 1};
 }
 
 float
@@ -52,69 +47,24 @@ graft_optimizer_update_scale(GraftOptimizer *optimizer, GraftDataType precision,
                              float norm)
 {
   if (isfinite(norm)) {
-    if (precision == GRAFT_F16 && ++optimizer->calm_steps >= CALM_STEPS) {
+    if (precision == GRAFT_F16 && ++optimizer->growth_tracker >= GROWTH_INTERVAL) {
       optimizer->scale_exponent = MIN(optimizer->scale_exponent + 1, MAX_SCALE_EXPONENT);
-      optimizer->calm_steps = 0;
+      optimizer->growth_tracker = 0;
     }
     return TRUE;
   }
   if (!isfinite(loss) || optimizer->scale_exponent == 0)
     return FALSE;
   optimizer->scale_exponent--;
-  optimizer->calm_steps = 0;
+  optimizer->growth_tracker = 0;
   return TRUE;
-}
-
-/* The rate of @step, counted from 1, as the schedules of diffusers give it. */
-static double
-scheduled(const GraftOptions *options, double rate, int step)
-{
-  double done = step - 1, end = MIN(rate, POLYNOMIAL_END),
-         along = (done - options->warmup) / MAX(options->steps - options->warmup, 1);
-
-  if (done < options->warmup)
-    return rate * done / options->warmup;
-  switch (options->schedule) {
-  case GRAFT_LR_LINEAR:
-    return rate * (1 - along);
-  case GRAFT_LR_COSINE:
-    return rate * (1 + cos(G_PI * along)) / 2;
-  case GRAFT_LR_COSINE_RESTARTS:
-    return rate * (1 + cos(G_PI * fmod(options->cycles * along, 1))) / 2;
-  case GRAFT_LR_POLYNOMIAL:
-    return (rate - end) * pow(1 - along, options->power) + end;
-  default:
-    return rate;
-  }
-}
-
-static double
-ramped(GraftRamp ramp, const GraftOptions *options, double rate, int step)
-{
-  double along = (step - ramp.step) / MAX(RAMP_SHARE * (options->steps - ramp.step), 1);
-
-  return scheduled(options, rate, step) *
-         (ramp.step > 0 && along < 1 ? ramp.share + (1 - ramp.share) * along : 1);
-}
-
-void
-graft_optimizer_stretch(GraftOptimizer *optimizer, const GraftOptions *options, int former_steps,
-                        int step)
-{
-  GraftOptions former = *options;
-
-  if (former_steps == options->steps)
-    return;
-  former.steps = former_steps;
-
-  double had = ramped(optimizer->ramp, &former, 1, step), due = scheduled(options, 1, step);
-  optimizer->ramp = had < due ? (GraftRamp){step, had / due} : (GraftRamp){0};
 }
 
 float
 graft_optimizer_rate(const GraftOptimizer *optimizer, const GraftOptions *options, int step)
 {
-  return (float) (ramped(optimizer->ramp, options, options->learning_rate, step) * optimizer->pace);
+  return (float) (graft_lr_at(optimizer->ramp, options, options->learning_rate, step) *
+                  optimizer->estimate);
 }
 
 /* The adapters of text encoders come first in the parameter buffer. */
@@ -143,14 +93,14 @@ graft_optimizer_begin_update(GraftOptimizer *optimizer, GraftPipeline *pipeline,
 {
   const GraftOptimizerLayout *layout = pipeline->lora->optimizer;
   int update = optimizer->updates + 1;
+  double decay_rate = layout->info->decay_rate;
   GraftUpdateSettings settings = {
     .text_end = find_text_end(pipeline),
-    .rest = {(float) ramped(optimizer->ramp, options, options->learning_rate, step),
+    .rest = {(float) graft_lr_at(optimizer->ramp, options, options->learning_rate, step),
              (float) options->weight_decay},
     .epsilon = (float) options->epsilon,
     .first_rate = (float) (1 - options->beta1),
-    .second_rate = (float) (layout->op == GRAFT_OP_ADAFACTOR ? pow(update, ADAFACTOR_DECAY)
-                                                             : 1 - options->beta2),
+    .second_rate = (float) (decay_rate != 0 ? pow(update, decay_rate) : 1 - options->beta2),
     .max_norm = (float) options->clip_norm,
     .first_correction = (float) (1 - pow(options->beta1, update)),
     .second_correction = (float) (1 - pow(options->beta2, update)),
@@ -160,14 +110,16 @@ graft_optimizer_begin_update(GraftOptimizer *optimizer, GraftPipeline *pipeline,
                 (float) options->prodigy.beta3, options->prodigy.decouple,
                 options->prodigy.bias_correction, options->prodigy.safeguard},
   };
-  GraftPort ports[] = {
-    {"settings", .input = &settings},         {"tensors", .input = layout->tensors->data},
-    {"levels", .input = layout->levels},      {"norm", .output = norm},
-    {"estimate", .output = &optimizer->pace}, {0}};
+  GraftPort ports[] = {{"settings", .input = &settings},
+                       {"tensors", .input = layout->tensors->data},
+                       {"levels", .input = layout->levels},
+                       {"norm", .output = norm},
+                       {"estimate", .output = &optimizer->estimate},
+                       {0}};
 
   if (options->train_text_encoder)
     settings.text =
-      (GraftPace){(float) ramped(optimizer->ramp, options, options->text_encoder_rate, step),
+      (GraftPace){(float) graft_lr_at(optimizer->ramp, options, options->text_encoder_rate, step),
                   (float) options->text_encoder_decay};
   return graft_pipeline_submit(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL,
                                error);

@@ -2,40 +2,27 @@
  * the back end. */
 #pragma once
 
-#include "train/setup/setup.h"
-
-/* More steps stretch a falling schedule, so that the rate would leap. It rises from the @share of
- * the new schedule that it had at @step instead. Zeros if the run was never stretched. */
-typedef struct {
-  int step;
-  double share;
-} GraftRamp;
+#include "runtime/pipeline.h"
+#include "train/lr-scheduler.h"
 
 /* All that the optimizer remembers outside the parameter buffer. */
 typedef struct {
   int updates; /* fewer than the steps, if some had gradients that were not finite */
 
   /* In fp16 the loss is multiplied by 2^scale_exponent, or small gradients would vanish. An
-   * overflow halves that, and a long calm doubles it. */
+   * overflow halves that, and a long run of finite steps doubles it. */
   int scale_exponent;
-  int calm_steps;
+  int growth_tracker;
 
   GraftRamp ramp;
-  float pace; /* Prodigy's estimate after the last update, which multiplies its rate; else 1 */
+  float estimate; /* the step size found by the last update, which multiplies the rate; or 1 */
 } GraftOptimizer;
 
 /* Settles the rates, and whatever else of the optimizer's was left on auto. */
 void graft_optimizer_resolve(GraftOptions *options, double model_rate);
 
-/* What a person should know of the chosen adapter and optimizer. */
-void graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings);
-
 GraftOptimizer graft_optimizer_start(GraftDataType precision);
 float graft_optimizer_loss_scale(const GraftOptimizer *optimizer);
-
-/* For a run that had @former_steps until @step, and has those of @options from there on. */
-void graft_optimizer_stretch(GraftOptimizer *optimizer, const GraftOptions *options,
-                             int former_steps, int step);
 
 /* What the metrics show after the update of @step. */
 float graft_optimizer_rate(const GraftOptimizer *optimizer, const GraftOptions *options, int step);

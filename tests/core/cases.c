@@ -86,9 +86,9 @@ const GraftOpCheckCase test_cases[] = {
   {"kronecker", GRAFT_CHECK_KRONECKER, {130, 5, 6, 7}},
   {"magnitudes/ragged", GRAFT_CHECK_MAGNITUDES, {70, 19, 117, 3}},
   {"magnitudes/whole-packs", GRAFT_CHECK_MAGNITUDES, {5, 24, 8, 16}},
-  {"optimiser/adamw", GRAFT_CHECK_OPTIMIZER, {31, 77, GRAFT_OP_ADAMW}},
-  {"optimiser/adamw-8bit", GRAFT_CHECK_OPTIMIZER, {67, 77, GRAFT_OP_ADAMW_8BIT}},
-  {"optimiser/adafactor", GRAFT_CHECK_OPTIMIZER, {31, 77, GRAFT_OP_ADAFACTOR}},
-  {"optimiser/prodigy", GRAFT_CHECK_OPTIMIZER, {31, 77, GRAFT_OP_PRODIGY}},
+  {"optimiser/adamw", GRAFT_CHECK_OPTIMIZER, {31, 77, GRAFT_OPTIMIZER_ADAMW}},
+  {"optimiser/adamw-8bit", GRAFT_CHECK_OPTIMIZER, {67, 77, GRAFT_OPTIMIZER_ADAMW_8BIT}},
+  {"optimiser/adafactor", GRAFT_CHECK_OPTIMIZER, {31, 77, GRAFT_OPTIMIZER_ADAFACTOR}},
+  {"optimiser/prodigy", GRAFT_CHECK_OPTIMIZER, {31, 77, GRAFT_OPTIMIZER_PRODIGY}},
   {0},
 };

@@ -298,7 +298,7 @@ test_unpacking_aside_leaves_the_ring_alone(void)
 
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
     g_auto(Offloaded) roomy = random_quantised(seed, ROOMY);
-    const GraftResidence *all = &roomy.arrangement->stages[GRAFT_MAIN_STAGE].residence;
+    const GraftWeightSet *all = &roomy.arrangement->stages[GRAFT_MAIN_STAGE].resident;
     gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
     int unpacked;
 
@@ -308,9 +308,9 @@ test_unpacking_aside_leaves_the_ring_alone(void)
                           graft_home_key(((GraftBuffer *) all->homes->pdata[i])->tensor));
 
     g_autoptr(GraftPlan) one = graft_plan_offload_weights(
-      roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, 0);
+      roomy.plan, roomy.backend, &roomy.arrangement->persistent, all, 2 * area, 0);
     g_autoptr(GraftPlan) two = graft_plan_offload_weights(
-      roomy.plan, roomy.backend, &roomy.arrangement->staying, all, 2 * area, area);
+      roomy.plan, roomy.backend, &roomy.arrangement->persistent, all, 2 * area, area);
     GraftTiming before = graft_plan_time(one, slow_link), after = graft_plan_time(two, slow_link);
     int overlaps = count_overlaps(two, &unpacked);
 

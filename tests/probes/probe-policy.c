@@ -93,7 +93,7 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
 
   if (lora == NULL || !graft_options_resolve(options, model, device, error))
     return FALSE;
-  graft_lora_set_optimizer(lora, GRAFT_OP_ADAMW, FALSE);
+  graft_lora_set_optimizer(lora, GRAFT_OPTIMIZER_ADAMW, FALSE);
 
   const GraftVideoSpec *video = &model->video;
   int frames = (int) graft_safetensors_find(windows->pdata[0], "latents")->shape.dims[0];

@@ -240,7 +240,7 @@ advise(const GraftDraft *draft)
 
   if (advice != NULL && draft->first_budget >= 0)
     graft_options_set_key(advice, "model", entry->id, NULL);
-  if (advice != NULL && draft->options->optimizer == GRAFT_OPTIMIZER_PRODIGY)
+  if (advice != NULL && graft_optimizers[draft->options->optimizer].finds_rate)
     advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
   if (advice != NULL && g_hash_table_contains(draft->edited, "rank"))
     advice->alpha = keep_scale(advice->alpha, advice->rank, draft->options->rank);

@@ -105,7 +105,7 @@ add_table(GraftScope scope, GraftTensor *vectors, gint64 count)
 {
   GraftTensor *table = graft_weight(graft_in(scope, "scale_shift_table"),
                                     GRAFT_SHAPE(1, count, graft_channels(vectors) / count));
-  return graft_op_modulate(vectors, (GraftModulation){1, .shift = graft_op_figures(table)});
+  return graft_op_modulate(vectors, (GraftModulation){1, .shift = graft_op_fp32_row(table)});
 }
 
 GraftTensor *

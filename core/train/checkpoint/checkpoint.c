@@ -63,7 +63,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerSta
     g_strdup_printf("%d", state.step),
     g_strdup_printf("%d", state.optimizer.updates),
     is_scaled ? g_strdup_printf("%d", state.optimizer.scale_exponent) : NULL,
-    is_scaled ? g_strdup_printf("%d", state.optimizer.calm_steps) : NULL,
+    is_scaled ? g_strdup_printf("%d", state.optimizer.growth_tracker) : NULL,
     graft_preset_private_recipe(setup->options),
     g_strdup(setup->device->identity),
     g_strdup(graft_digest_hex(graft_collection_digest(setup->images.main)).text),
@@ -170,7 +170,7 @@ read_position(const GraftSafetensors *file, GraftDataType precision)
     state.optimizer.ramp.step = read_count(file, "ramp_step");
   if (precision == GRAFT_F16 && read_count(file, "scale_exponent") >= 0) {
     state.optimizer.scale_exponent = read_count(file, "scale_exponent");
-    state.optimizer.calm_steps = CLAMP(read_count(file, "calm_steps"), 0, state.step);
+    state.optimizer.growth_tracker = CLAMP(read_count(file, "calm_steps"), 0, state.step);
   }
   return state;
 }
@@ -313,8 +313,8 @@ restore_from(const GraftSetup *setup, const GraftSafetensors *file,
       !check_is_not_replaced(setup, file, error))
     return FALSE;
   *trainer_state = read_position(file, setup->device->precision);
-  graft_optimizer_stretch(&trainer_state->optimizer, setup->options, saved->steps,
-                          trainer_state->step);
+  graft_lr_stretch(&trainer_state->optimizer.ramp, setup->options, saved->steps,
+                   trainer_state->step);
   return graft_state_dict_load(state, file, error);
 }
 

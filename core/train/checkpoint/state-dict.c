@@ -45,7 +45,6 @@ piece_clear(gpointer piece)
 GraftStateDict *
 graft_state_dict_new(const GraftPipeline *pipeline)
 {
-  static const char *const prefixes[GRAFT_PRODIGY_SLOTS] = {"moment1", "moment2", "sum", "start"};
   const GraftOptimizerLayout *layout = pipeline->lora->optimizer;
   GraftStateDict *state = g_new0(GraftStateDict, 1);
   gint64 in_slots = layout->slots * layout->elements;
@@ -57,8 +56,8 @@ graft_state_dict_new(const GraftPipeline *pipeline)
   state->slots[GRAFT_SLOT_STATE] = g_new0(float, layout->words);
 
   add_factors(state, MASTER, GRAFT_SLOT_MASTERS, 0);
-  for (int i = 0; i < MIN(layout->slots, GRAFT_PRODIGY_SLOTS); i++)
-    add_factors(state, prefixes[i], GRAFT_SLOT_STATE, i * layout->elements);
+  for (int i = 0; i < layout->slots; i++)
+    add_factors(state, layout->info->slots[i], GRAFT_SLOT_STATE, i * layout->elements);
   if (layout->slots == 0)
     add_factors(state, graft_op_name(layout->op), GRAFT_SLOT_STATE, 0);
   else if (layout->words > in_slots)

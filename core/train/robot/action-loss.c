@@ -23,7 +23,7 @@ weighted_loss(GraftTensor *prediction, const char *roots, const char *target, Gr
 
 void
 graft_action_loss_record(const GraftModel *model, GraftScope scope, GraftWorkKind kind,
-                         GraftDenoiserInputs *in)
+                         GraftDenoiserInputs *in, GraftCapabilities capabilities)
 {
   GraftGraph *graph = scope.graph;
   GraftShape each = GRAFT_SHAPE(in->shape->batch);
@@ -36,7 +36,7 @@ graft_action_loss_record(const GraftModel *model, GraftScope scope, GraftWorkKin
     graft_graph_output(graft_op_cast(prediction.actions, GRAFT_F32), "action_prediction");
   }
   if (kind == GRAFT_WORK_PREDICT) {
-    graft_graph_simplify(graph);
+    graft_graph_simplify(graph, capabilities);
     return;
   }
 
@@ -49,7 +49,7 @@ graft_action_loss_record(const GraftModel *model, GraftScope scope, GraftWorkKin
   if (kind == GRAFT_WORK_EVALUATE)
     graft_graph_output(actions, "action_losses");
   graft_graph_output(losses, "losses");
-  graft_graph_simplify(graph);
+  graft_graph_simplify(graph, capabilities);
   if (kind == GRAFT_WORK_TRAIN)
     graft_graph_derive(losses, input(graph, "shares", each));
 }

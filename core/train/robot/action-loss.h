@@ -5,7 +5,7 @@
 
 /* Records the denoiser for @kind of work, and what follows it. Only a rollout predicts. */
 void graft_action_loss_record(const GraftModel *model, GraftScope scope, GraftWorkKind kind,
-                              GraftDenoiserInputs *in);
+                              GraftDenoiserInputs *in, GraftCapabilities capabilities);
 
 /* Makes a sample's inputs and targets from its clean latents, its clean actions and the noise of
  * both. @levels are for the first frame and then each chunk. Only the first @joints of an action

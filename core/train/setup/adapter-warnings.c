@@ -1,6 +1,6 @@
 /* What a person should know of the adapter and the optimizer that they chose. */
+#include "train/setup/adapter-warnings.h"
 #include "lora-files/lora-file.h"
-#include "train/optimizer.h"
 
 /* Whether @lora, which may be NULL, has an adapter that diffusers has no keys for. */
 static gboolean
@@ -58,7 +58,7 @@ void
 graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings)
 {
   const GraftOptions *options = setup->options, *given = setup->given;
-  gboolean is_prodigy = options->optimizer == GRAFT_OPTIMIZER_PRODIGY;
+  gboolean finds_rate = graft_optimizers[options->optimizer].finds_rate;
   const char *loaders = say_who_loads(setup);
 
   if (loaders != NULL)
@@ -67,10 +67,10 @@ graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings)
       !has_windows(setup->lora))
     g_strv_builder_add(warnings, _("No 3×3 convolution is among the layers, so --conv-rank and "
                                    "--conv-alpha have no effect. With a UNet, set --layers all."));
-  if (is_prodigy && options->learning_rate <= 0.1)
+  if (finds_rate && options->learning_rate <= 0.1)
     g_strv_builder_add(warnings, _("Prodigy finds its own step size, and a learning rate so far "
                                    "below 1 holds it back. Set --learning-rate 1."));
-  if (is_prodigy && given->text_encoder_rate > 0 &&
+  if (finds_rate && given->text_encoder_rate > 0 &&
       given->text_encoder_rate != options->text_encoder_rate)
     g_strv_builder_add(warnings, _("Prodigy has one step size for all layers, so the text encoder "
                                    "takes --learning-rate rather than --text-encoder-rate."));

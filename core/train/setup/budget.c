@@ -24,7 +24,7 @@ typedef struct {
   GraftPlanSettings settings;
   gsize excess;       /* over the budgets */
   gboolean overflows; /* the device */
-  gboolean streams, cramped;
+  gboolean streams, ring_is_small;
   double seconds;
 } Candidate;
 
@@ -108,7 +108,7 @@ weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
                          excess_of(arrangement, self->budget),
                          arrangement->total > self->budget.device,
                          stage->streamed > 0,
-                         stage->cramped,
+                         stage->ring_is_small,
                          INFINITY};
 
   stage->alternates = FALSE; /* what a second area gains is unmeasured, so it decides nothing */
@@ -131,7 +131,7 @@ static gboolean
 achieves(Candidate candidate, Aim aim)
 {
   return candidate.excess == 0 && !(aim == KEEP_ALL_WEIGHTS && candidate.streams) &&
-         !(aim == KEEP_A_FULL_RING && candidate.cramped);
+         !(aim == KEEP_A_FULL_RING && candidate.ring_is_small);
 }
 
 /* Moves @count, which is one of @settings, as far from @safe toward @bold as still achieves @aim.

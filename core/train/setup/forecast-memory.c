@@ -110,7 +110,7 @@ graft_forecast_vram(const GraftDevice *device, const GraftArrangement *arrangeme
 {
   const GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISER];
   GraftMemoryUse use = {
-    .weights = arrangement->staying.size + stage->residence.size + stage->ring + stage->unpacked,
+    .weights = arrangement->persistent.size + stage->resident.size + stage->ring + stage->unpacked,
     .arena = stage->arena,
     .adapter = arrangement->parameters,
     .total = arrangement->total + device->backend->overhead,
@@ -132,7 +132,7 @@ list_stages(GraftStageUse *use, const GraftArrangement *arrangement)
     [GRAFT_STAGE_PREVIEW] = {.name = "preview", _("Sampling with the preview model")},
   };
   guint64 fixed =
-    arrangement->parameters + arrangement->staying.size + arrangement->backend->overhead;
+    arrangement->parameters + arrangement->persistent.size + arrangement->backend->overhead;
 
   for (gsize i = 0; i < G_N_ELEMENTS(known); i++)
     if (arrangement->stages[i].arena > 0)

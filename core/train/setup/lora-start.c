@@ -180,7 +180,7 @@ copy_adapter(GraftLora *lora, GraftAdapter *to, const GraftLora *file, const Gra
   copy_factor(lora, to->gains, file, from->gains);
   copy_factor(lora, to->bias, file, from->bias);
   if (graft_is_dora(from))
-    to->first_divisor = from->divisor;
+    to->initial_norm = from->norm;
 }
 
 static void
@@ -209,12 +209,12 @@ carry(const GraftLora *file, const GraftLora *offered, gboolean kohya)
 
     spec.scale = kohya ? spec.scale : 1;
     if (graft_lora_find(offered, adapter->layer->path) == NULL)
-      graft_lora_add_spec(carried, adapter->layer, spec)->divisor = adapter->divisor;
+      graft_lora_add_spec(carried, adapter->layer, spec)->norm = adapter->norm;
   }
   if (carried->elements == 0)
     return NULL;
   fill_from(carried, file, 0);
-  graft_lora_set_divisor(carried, kohya ? GRAFT_OVER_BASE : GRAFT_OVER_ADAPTED);
+  graft_lora_set_dora_norm(carried, kohya ? GRAFT_DORA_BASE : GRAFT_DORA_ADAPTED);
   return g_steal_pointer(&carried);
 }
 
@@ -339,10 +339,6 @@ GraftLora *
 graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                         const GraftProgress *progress, GError **error)
 {
-  static const GraftOp updates[] = {[GRAFT_OPTIMIZER_ADAMW] = GRAFT_OP_ADAMW,
-                                    [GRAFT_OPTIMIZER_ADAMW_8BIT] = GRAFT_OP_ADAMW_8BIT,
-                                    [GRAFT_OPTIMIZER_ADAFACTOR] = GRAFT_OP_ADAFACTOR,
-                                    [GRAFT_OPTIMIZER_PRODIGY] = GRAFT_OP_PRODIGY};
   GraftLora *lora = options->init_lora != NULL
                       ? start_from_file(extras, options, model, progress, error)
                       : start_afresh(options, model, error);
@@ -357,7 +353,7 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
       _("%s loads only plain LoRAs, in a layout of its own. Leave out --adapter and --layout."),
       model->title);
   }
-  graft_lora_set_optimizer(lora, updates[options->optimizer], options->ema > 0);
+  graft_lora_set_optimizer(lora, options->optimizer, options->ema > 0);
   lora->dropout = (float) options->dropout;
   lora->seed = options->seed;
   return lora;

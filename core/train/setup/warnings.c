@@ -5,7 +5,7 @@
 #include "dataset/robot/robot.h"
 #include "train/class-images.h"
 #include "train/data/augmentation.h"
-#include "train/optimizer.h"
+#include "train/setup/adapter-warnings.h"
 #include "train/setup/defaults.h"
 
 #define MAX_NAMED_FILES 10
