@@ -2,7 +2,6 @@
 #include "import/import.h"
 
 #include "base/file.h"
-#include "base/place.h"
 #include "cli.h"
 
 #include <stdio.h>

@@ -1,10 +1,9 @@
 #include "base/file.h"
 
-#include "base/place.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define UTF8_MARK "\xef\xbb\xbf"
@@ -265,6 +264,35 @@ graft_path_exists(const char *folder, const char *name)
 {
   g_autofree char *path = g_build_filename(folder, name, NULL);
   return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+static void
+go_up(GString *path)
+{
+  g_autofree char *target =
+    g_file_test(path->str, G_FILE_TEST_IS_SYMLINK) ? realpath(path->str, NULL) : NULL;
+
+  if (target != NULL)
+    g_string_assign(path, target);
+  if (path->len > 0)
+    g_string_truncate(path, strrchr(path->str, '/') - path->str);
+}
+
+char *
+graft_path_absolute(const char *path, const char *base)
+{
+  g_autofree char *start = base != NULL ? g_strdup(base) : g_get_current_dir();
+  g_autofree char *whole = g_build_filename(g_path_is_absolute(path) ? "" : start, path, NULL);
+  g_auto(GStrv) names = g_strsplit(whole, "/", -1);
+  GString *result = g_string_new(NULL);
+
+  for (char **name = names; *name != NULL; name++) {
+    if (g_str_equal(*name, ".."))
+      go_up(result);
+    else if (**name != '\0' && !g_str_equal(*name, "."))
+      g_string_append_printf(result, "/%s", *name);
+  }
+  return g_string_free(result->len > 0 ? result : g_string_append_c(result, '/'), FALSE);
 }
 
 char *

@@ -51,6 +51,10 @@ gboolean graft_path_exists(const char *folder, const char *name);
 /* Whether both exist and are one file or folder, also by way of links. */
 gboolean graft_path_is_same(const char *first, const char *second);
 
+/* As g_canonicalize_filename(), but ".." after a link leads where the system takes it: to the
+ * parent of the link's target. Other links keep their names. */
+char *graft_path_absolute(const char *path, const char *base);
+
 /* A path as a person wrote it, made absolute. It may start with "~/", and otherwise starts at
  * @base, or at the working folder if that is NULL. */
 char *graft_path_resolve(const char *text, const char *base);

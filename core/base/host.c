@@ -1,6 +1,6 @@
 #include "base/host.h"
 
-#include "base/place.h"
+#include "base/file.h"
 #include "base/quota.h"
 #include "build-config.h"
 

@@ -6,10 +6,9 @@ core_sources += files(
   'format.c',
   'host.c',
   'mapping-guard.c',
-  'place.c',
   'progress.c',
   'quota.c',
   'random.c',
+  'saved-path.c',
   'thread-pool.c',
-  'typed-path.c',
 )

@@ -36,3 +36,10 @@ graft_size_scale(gint64 *size, gint64 factor)
   *size *= factor;
   return TRUE;
 }
+
+/* For qsort(). */
+static inline int
+graft_compare_ints(const void *a, const void *b)
+{
+  return *(const int *) a - *(const int *) b;
+}

@@ -44,10 +44,10 @@ graft_cache_home(void)
 }
 
 static char *
-in_home(const char *name)
+leases_folder(void)
 {
   g_autofree char *home = graft_cache_home();
-  return g_build_filename(home, name, NULL);
+  return g_build_filename(home, "leases", NULL);
 }
 
 static void
@@ -160,8 +160,7 @@ graft_cache_set_limit(const char *text, GError **error)
 GraftCacheLease *
 graft_cache_lease_new(void)
 {
-  g_autofree char *folder = in_home("leases"),
-                  *path = g_build_filename(folder, "graft-XXXXXX", NULL);
+  g_autofree char *folder = leases_folder(), *path = g_build_filename(folder, "graft-XXXXXX", NULL);
   int fd =
     g_mkdir_with_parents(folder, 0700) == 0 ? g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600) : -1;
 
@@ -190,7 +189,7 @@ is_recent(const File *file)
 static gint64
 oldest_lease(void)
 {
-  g_autoptr(GArray) leases = list_files(in_home("leases"), LEASE_NAMES);
+  g_autoptr(GArray) leases = list_files(leases_folder(), LEASE_NAMES);
   gint64 oldest = G_MAXINT64;
 
   for (guint i = 0; i < leases->len; i++) {

@@ -1,7 +1,6 @@
 #include "dataset/cache.h"
 
 #include "base/file.h"
-#include "dataset/cache-space.h"
 
 #include <glib/gstdio.h>
 #include <utime.h>
@@ -11,8 +10,7 @@
 char *
 graft_cache_folder(void)
 {
-  g_autofree char *home = graft_cache_home();
-  return g_build_filename(home, "encoded-1", NULL);
+  return g_build_filename(g_get_user_cache_dir(), "graft", "encoded-1", NULL);
 }
 
 static char *

@@ -20,16 +20,6 @@ item_free(gpointer data)
   g_free(item);
 }
 
-static void
-drawn_free(gpointer data)
-{
-  GraftImageFile *image = data;
-
-  g_free(image->path);
-  g_free(image->own_caption);
-  g_free(image);
-}
-
 GraftCollection *
 graft_collection_new(void)
 {
@@ -38,7 +28,7 @@ graft_collection_new(void)
   collection->concepts = g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
   collection->datasets = g_ptr_array_new_with_free_func((GDestroyNotify) graft_dataset_free);
   collection->items = g_ptr_array_new_with_free_func(item_free);
-  collection->generated = g_ptr_array_new_with_free_func(drawn_free);
+  collection->generated = g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free);
   return collection;
 }
 
@@ -77,10 +67,11 @@ graft_collection_add_generated(GraftCollection *collection, guint count)
   static const GraftConcept plain = {.repeats = 1, .weight = 1};
 
   for (guint i = 0; i < count; i++) {
-    GraftImageFile image = {.path = g_strdup(""), .own_caption = g_strdup(""), .repeats = 1};
+    GraftImageFile *image = graft_image_file_new("");
 
-    g_ptr_array_add(collection->generated, g_memdup2(&image, sizeof image));
-    add_item(collection, collection->generated->pdata[collection->generated->len - 1], &plain);
+    image->own_caption = g_strdup("");
+    g_ptr_array_add(collection->generated, image);
+    add_item(collection, image, &plain);
   }
 }
 

@@ -2,7 +2,8 @@
 
 #include "base/file.h"
 #include "base/format.h"
-#include "base/typed-path.h"
+#include "base/saved-path.h"
+#include "base/size.h"
 
 #include <math.h>
 
@@ -11,12 +12,6 @@
 /* Where a line divides. Within a value, a backslash before the bar keeps it from doing so. */
 #define KEY "(?=\\s*[\\w-]+\\s*=)"
 #define DIVIDER "(?<!\\\\)\\|" KEY
-
-static int
-compare_sides(const void *a, const void *b)
-{
-  return *(const int *) a - *(const int *) b;
-}
 
 gboolean
 graft_resolutions_parse(const char *text, GraftResolutions *resolutions, GError **error)
@@ -42,7 +37,7 @@ graft_resolutions_parse(const char *text, GraftResolutions *resolutions, GError 
     if (!known)
       read.sides[read.count++] = (int) side;
   }
-  qsort(read.sides, read.count, sizeof(int), compare_sides);
+  qsort(read.sides, read.count, sizeof(int), graft_compare_ints);
   *resolutions = read;
   return TRUE;
 }

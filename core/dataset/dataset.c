@@ -47,19 +47,20 @@ graft_describe_container(const char *name)
 }
 
 gboolean
-graft_check_image_folder(const char *path, const char *option, GError **error)
+graft_check_image_folder(const char *path, const char *key, GError **error)
 {
   const char *container = graft_describe_container(path);
 
   if (g_file_test(path, G_FILE_TEST_IS_DIR))
     return TRUE;
   if (!g_file_test(path, G_FILE_TEST_EXISTS))
-    return graft_refuse(error,
-                        _("There is no folder “%s”. Set %s to the folder that holds the images."),
-                        path, option);
+    return graft_refuse_option(
+      error, key, _("There is no folder “%s”. Set --%s to the folder that holds the images."), path,
+      key);
   if (container != NULL)
-    return graft_refuse(error, _("“%s” is not a folder: %s."), path, container);
-  return graft_refuse(error, _("“%s” is a file. Choose the folder that holds the images."), path);
+    return graft_refuse_option(error, key, _("“%s” is not a folder: %s."), path, container);
+  return graft_refuse_option(error, key,
+                             _("“%s” is a file. Choose the folder that holds the images."), path);
 }
 
 /* Short texts fit many encodings, so a guess would often be trained on as garbage. */

@@ -151,9 +151,8 @@ char *graft_name_files(const GPtrArray *paths);
 
 /* Why a file called @name is no folder of images, if it is an archive or the like; or NULL. */
 const char *graft_describe_container(const char *name);
-/* Refuses what is not a folder, and says what it is. @option is named if there is nothing
- * at @path. */
-gboolean graft_check_image_folder(const char *path, const char *option, GError **error);
+/* Refuses what is not a folder, and says what it is. @key is that of the option that names it. */
+gboolean graft_check_image_folder(const char *path, const char *key, GError **error);
 
 /* Refuses one with text whose encoding is not known. */
 gboolean graft_dataset_check_text(const GraftDataset *dataset, GError **error);
@@ -161,6 +160,14 @@ gboolean graft_dataset_check_text(const GraftDataset *dataset, GError **error);
 gboolean graft_dataset_check_syntax(const GraftDataset *dataset, GError **error);
 /* Checks the text, and refuses a dataset without images, which was scanned from @folder. */
 gboolean graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **error);
+
+/* image-file.c */
+GraftImageFile *graft_image_file_new(const char *path);
+void graft_image_file_free(GraftImageFile *image);
+
+/* Decodes it, and notes its size and digest. With @as_clip, an animation is a video. */
+gboolean graft_image_file_inspect(GraftImageFile *image, gboolean as_clip,
+                                  GCancellable *cancellable, GError **error);
 
 /* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */
 GraftImage *graft_image_file_load(const GraftImageFile *image, GError **error);

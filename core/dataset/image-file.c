@@ -1,7 +1,6 @@
 /* One image's file: checked by the scan, and loaded for training. */
 #include "base/file.h"
-#include "dataset/listing.h"
-#include "io/video/animated-image.h"
+#include "dataset/dataset.h"
 
 GraftImageFile *
 graft_image_file_new(const char *path)

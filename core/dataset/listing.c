@@ -2,7 +2,6 @@
 #include "dataset/listing.h"
 
 #include "base/file.h"
-#include "base/place.h"
 
 #include <glib/gstdio.h>
 
@@ -98,9 +97,8 @@ holds_image(const char *folder, const char *pattern, int depth)
   for (const char *name; dir != NULL && (name = g_dir_read_name(dir)) != NULL;) {
     g_autofree char *path = g_build_filename(folder, name, NULL);
 
-    if (graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) || graft_is_video_name(name)
-          ? g_regex_match(regex, name, 0, NULL)
-          : depth > 0 && holds_image(path, pattern, depth - 1))
+    if (graft_is_media_name(name) ? g_regex_match(regex, name, 0, NULL)
+                                  : depth > 0 && holds_image(path, pattern, depth - 1))
       return TRUE;
   }
   return FALSE;
@@ -178,8 +176,7 @@ pass_over_working_folder(const Search *search, const char *path)
 static void
 add_file(Search *search, const char *path, const char *name, Place place)
 {
-  if (graft_has_extension(name, GRAFT_IMAGE_EXTENSIONS) ||
-      (search->takes_videos && graft_is_video_name(name)))
+  if (graft_is_media_name(name) && (search->takes_videos || !graft_is_video_name(name)))
     add_image(search, path, place);
   else if (search->trained && graft_is_video_name(name))
     graft_dataset_skip(search->dataset, path,
@@ -281,10 +278,16 @@ fence_in(Search *search, GraftFolders folders, const char *folder)
   g_hash_table_remove(search->separate, own);
 }
 
-static GraftListing *
-listing_folder(GraftFolders folders, const char *folder, gboolean trained, GraftDataset *dataset,
-               const GraftProgress *progress, GError **error)
+GraftListing *
+graft_listing_new(GraftFolders folders, const char *other, GraftDataset *dataset,
+                  const GraftProgress *progress, GError **error)
 {
+  gboolean trained = other == NULL;
+  const char *folder = trained ? folders.images : other;
+
+  if (trained && !graft_check_image_folder(folder, "images", error))
+    return NULL;
+
   g_autoptr(GraftListing) listing = g_new(GraftListing, 1);
   g_autoptr(GHashTable) separate = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -318,22 +321,6 @@ listing_folder(GraftFolders folders, const char *folder, gboolean trained, Graft
     graft_listing_drop_companion_folders(listing, folder, dataset);
   }
   return g_steal_pointer(&listing);
-}
-
-GraftListing *
-graft_listing_images(GraftFolders folders, GraftDataset *dataset, const GraftProgress *progress,
-                     GError **error)
-{
-  if (!graft_check_image_folder(folders.images, "--images", error))
-    return NULL;
-  return listing_folder(folders, folders.images, TRUE, dataset, progress, error);
-}
-
-GraftListing *
-graft_listing_companions(GraftFolders folders, const char *folder, GraftDataset *dataset,
-                         const GraftProgress *progress, GError **error)
-{
-  return listing_folder(folders, folder, FALSE, dataset, progress, error);
 }
 
 void

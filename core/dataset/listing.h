@@ -5,7 +5,6 @@
 #include "dataset/dataset.h"
 #include "dataset/metadata.h"
 
-#define GRAFT_IMAGE_EXTENSIONS "jpg jpeg jpe jfif png webp avif heic heif hif tif tiff bmp gif jxl"
 #define GRAFT_MASK_LABEL "-masklabel"
 #define GRAFT_SOURCE_LABEL "-condlabel"
 
@@ -27,13 +26,10 @@ typedef struct {
   GPtrArray *doubtful; /* those of the tables above it whose encoding is not known */
 } GraftListing;
 
-/* The images to train on. What else is in their folder goes to @dataset's skipped files. */
-GraftListing *graft_listing_images(GraftFolders folders, GraftDataset *dataset,
-                                   const GraftProgress *progress, GError **error);
-/* Every image in @folder, which is @folders' sources or masks. */
-GraftListing *graft_listing_companions(GraftFolders folders, const char *folder,
-                                       GraftDataset *dataset, const GraftProgress *progress,
-                                       GError **error);
+/* Lists the images to train on, and adds the folder's other files to @dataset's skipped ones. Given
+ * an @other folder, of reference images or masks, it lists every image in that. */
+GraftListing *graft_listing_new(GraftFolders folders, const char *other, GraftDataset *dataset,
+                                const GraftProgress *progress, GError **error);
 void graft_listing_free(GraftListing *listing);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftListing, graft_listing_free)
 
@@ -70,10 +66,3 @@ void graft_listing_pair(GraftListing *images, GraftListing *sources, GraftDatase
 void graft_listing_pair_more(GraftListing *images, GraftListing *sources, int earlier,
                              GraftDataset *dataset);
 void graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *dataset);
-
-GraftImageFile *graft_image_file_new(const char *path);
-void graft_image_file_free(GraftImageFile *image);
-
-/* Decodes it, and notes its size and digest. With @as_clip, an animation is a video. */
-gboolean graft_image_file_inspect(GraftImageFile *image, gboolean as_clip,
-                                  GCancellable *cancellable, GError **error);

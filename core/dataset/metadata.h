@@ -1,28 +1,7 @@
 /* Tables of captions, in CSV, JSON or JSON Lines. */
 #pragma once
 
-#include "base/error.h"
-
-typedef struct {
-  char *file;         /* that has the row */
-  int line;           /* 0 in a JSON document */
-  char *image;        /* absolute, like the paths below */
-  gboolean is_adrift; /* it was written without a folder, or with another computer's */
-  GString *caption;   /* a line for each row that names the image */
-  GStrv sources;      /* never NULL */
-  char *mask;         /* or NULL */
-} GraftMetadataRow;
-
-GraftMetadataRow *graft_metadata_row_ref(GraftMetadataRow *row);
-void graft_metadata_row_unref(GraftMetadataRow *row);
-/* By its extension. Other rows may be from a table that is about other things. */
-gboolean graft_metadata_row_names_image(const GraftMetadataRow *row);
-
-typedef struct {
-  GPtrArray *rows;    /* GraftMetadataRow, in the file's order */
-  GPtrArray *faults;  /* what is wrong with the file or its lines, as sentences */
-  const char *damage; /* the first of them that may have cost a caption; or NULL */
-} GraftMetadata;
+#include "dataset/metadata-rows.h"
 
 /* @text is from the file at @path, whose extension gives the format. The paths in it start at
  * @folder, which is absolute. */

@@ -143,8 +143,8 @@ add_more_sources(GraftListing *images, GraftFolders folders, GraftDataset *datas
   for (int i = 0; folders.more_references != NULL && folders.more_references[i] != NULL; i++) {
     const char *folder = folders.more_references[i];
     g_autoptr(GraftListing) sources =
-      graft_check_image_folder(folder, "reference-images", error)
-        ? graft_listing_companions(folders, folder, dataset, progress, error)
+      graft_check_image_folder(folder, "concept", error)
+        ? graft_listing_new(folders, folder, dataset, progress, error)
         : NULL;
 
     if (sources == NULL)
@@ -166,7 +166,7 @@ add_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
     for (guint i = 0; i < images->images->len; i++)
       usable |= ((GraftListedFile *) images->images->pdata[i])->image->n_references > 0;
   } else if (g_file_test(folders.references, G_FILE_TEST_IS_DIR)) {
-    sources = graft_listing_companions(folders, folders.references, dataset, progress, error);
+    sources = graft_listing_new(folders, folders.references, dataset, progress, error);
     if (sources == NULL)
       return FALSE;
     graft_listing_pair(images, sources, dataset);
@@ -192,7 +192,7 @@ add_masks(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
       error, _("There is no folder “%s”. Set --masks to the folder that holds the masks."),
       folders.masks);
   if (folders.masks != NULL && !graft_path_is_same(folders.masks, folders.images) &&
-      (masks = graft_listing_companions(folders, folders.masks, dataset, progress, error)) == NULL)
+      (masks = graft_listing_new(folders, folders.masks, dataset, progress, error)) == NULL)
     return FALSE;
   graft_listing_mask(images, masks, dataset);
   return TRUE;
@@ -232,7 +232,7 @@ graft_dataset_scan(GraftFolders folders, const GraftProgress *progress, GError *
   if (format != NULL)
     return format->scan(dataset, folders, progress, error) ? g_steal_pointer(&dataset) : NULL;
 
-  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
+  g_autoptr(GraftListing) images = graft_listing_new(folders, NULL, dataset, progress, error);
   if (images == NULL)
     return NULL;
   graft_listing_read_captions(images, folders, dataset);
@@ -252,7 +252,7 @@ graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError *
     return g_ptr_array_new();
 
   g_autoptr(GraftDataset) dataset = dataset_new(NULL);
-  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
+  g_autoptr(GraftListing) images = graft_listing_new(folders, NULL, dataset, progress, error);
   GPtrArray *paths = images != NULL ? g_ptr_array_new_with_free_func(g_free) : NULL;
 
   for (guint i = 0; images != NULL && i < images->images->len; i++)
@@ -268,7 +268,7 @@ graft_dataset_preview(GraftFolders folders, const GraftProgress *progress, GErro
   if (graft_dataset_format_find(folders.spec, folders.images) != NULL)
     return g_steal_pointer(&dataset);
 
-  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, progress, error);
+  g_autoptr(GraftListing) images = graft_listing_new(folders, NULL, dataset, progress, error);
   if (images == NULL)
     return NULL;
   graft_listing_read_captions(images, folders, dataset);
@@ -282,7 +282,7 @@ gint64
 graft_dataset_count(GraftFolders folders)
 {
   g_autoptr(GraftDataset) dataset = dataset_new(folders.references);
-  g_autoptr(GraftListing) images = graft_listing_images(folders, dataset, NULL, NULL);
+  g_autoptr(GraftListing) images = graft_listing_new(folders, NULL, dataset, NULL, NULL);
   gint64 count = 0;
 
   if (images == NULL ||

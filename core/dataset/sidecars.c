@@ -1,6 +1,5 @@
 /* Matches images with the files that hold their captions, and reads those. */
 #include "base/file.h"
-#include "base/place.h"
 #include "dataset/caption.h"
 #include "dataset/listing.h"
 

@@ -1,6 +1,5 @@
 /* Finds the tables that cover a folder, and matches their rows with its images. */
 #include "base/file.h"
-#include "base/place.h"
 #include "dataset/listing.h"
 
 #define MAX_TABLE_BYTES (256 * GRAFT_MIB)
@@ -124,7 +123,7 @@ loose_key(const char *path)
 {
   g_autofree char *absolute = graft_path_absolute(path, NULL);
 
-  if (graft_has_extension(absolute, GRAFT_IMAGE_EXTENSIONS) || graft_is_video_name(absolute))
+  if (graft_is_media_name(absolute))
     *strrchr(absolute, '.') = '\0';
   return graft_name_fold(absolute);
 }

@@ -1,14 +1,9 @@
 #include "dataset/video-clip.h"
 
 #include "base/limits.h"
+#include "base/size.h"
 
 #include <math.h>
-
-static int
-compare_lengths(const void *a, const void *b)
-{
-  return *(const int *) a - *(const int *) b;
-}
 
 static gboolean
 read_buckets(const char *listed, int most, int step, GraftFrameBuckets *buckets, GError **error)
@@ -46,7 +41,7 @@ graft_frame_buckets_make(const char *listed, int most, int step, GraftFrameBucke
   for (int n = 1; listed == NULL && n * step + 1 < most; n += MAX((1 << g_bit_storage(n)) / 4, 1))
     buckets->frames[buckets->count++] = n * step + 1;
   buckets->frames[buckets->count++] = most;
-  qsort(buckets->frames, buckets->count, sizeof(int), compare_lengths);
+  qsort(buckets->frames, buckets->count, sizeof(int), graft_compare_ints);
   return TRUE;
 }
 

@@ -1,5 +1,5 @@
 /* Tells the formats apart, and finishes what each has begun. */
-#include "base/place.h"
+#include "base/file.h"
 #include "import/importer.h"
 #include "options/preset.h"
 

@@ -1,5 +1,5 @@
 /* The paths in another trainer's settings, which were often written on another computer. */
-#include "base/typed-path.h"
+#include "base/saved-path.h"
 #include "import/importer.h"
 
 #define MAX_FOLDERS_UP 3

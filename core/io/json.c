@@ -121,3 +121,9 @@ graft_json_get_string(const json_t *object, const char *key)
 {
   return json_string_value(json_object_get(object, key));
 }
+
+gboolean
+graft_json_has_string(const json_t *object, const char *key, const char *value)
+{
+  return g_strcmp0(graft_json_get_string(object, key), value) == 0;
+}

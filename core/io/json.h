@@ -31,3 +31,4 @@ json_t *graft_json_number(double value);
 
 /* NULL unless @object has a string under @key. */
 const char *graft_json_get_string(const json_t *object, const char *key);
+gboolean graft_json_has_string(const json_t *object, const char *key, const char *value);

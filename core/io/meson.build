@@ -13,6 +13,7 @@ core_sources += files(
   'image/decode-png.c',
   'image/decode-tiff.c',
   'image/decode-webp.c',
+  'image/decode.c',
   'image/image.c',
   'image/raster.c',
   'image/resample.c',

@@ -391,7 +391,7 @@ open_given_tokenizers(Loader *loader, GError **error)
     loader->tokenizers, "", GRAFT_STRINGS("model_index.json", "tokenizer_config.json"), NULL, NULL);
   if (first != NULL ? !g_str_has_suffix(first, "model_index.json")
                     : !graft_path_exists(source, "tokenizer"))
-    graft_repository_stand_for(loader->tokenizers, "tokenizer");
+    graft_repository_map_to_root(loader->tokenizers, "tokenizer");
   return TRUE;
 }
 

@@ -39,8 +39,8 @@ open_part(GraftModel *model, GraftRepository *repository, GraftNetworkRole kind,
   GraftPart *part = &model->parts[kind];
 
   part->weights =
-    graft_weights_open_bundled(repository, model->family->parts[kind].stem,
-                               native_checkpoint->parts[kind].prefix, needs_weights ? error : NULL);
+    graft_weights_open(repository, "", model->family->parts[kind].stem,
+                       native_checkpoint->parts[kind].prefix, needs_weights ? error : NULL);
   if (part->weights == NULL && needs_weights)
     return FALSE;
   part->config = graft_config_new(model->index->path, json_object());

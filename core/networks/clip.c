@@ -37,7 +37,7 @@ graft_clip_rename_keys(GraftWeights *weights)
 }
 
 void
-graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipMarks marks, int pieces,
+graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipSpecialIds marks, int pieces,
                    int positions)
 {
   for (guint piece = 0, room = positions - 2; piece < (guint) pieces; piece++) {

@@ -23,7 +23,7 @@ void graft_clip_configure_layers(GraftClip *clip, GraftConfig *config);
 void graft_clip_rename_keys(GraftWeights *weights);
 
 /* Appends to @ids the first @pieces of @words, each between marks and padded to @positions. */
-void graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipMarks marks, int pieces,
+void graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipSpecialIds marks, int pieces,
                         int positions);
 
 /* Ids [pieces, tokens] → the tapped states. */

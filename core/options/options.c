@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "base/host.h"
-#include "base/typed-path.h"
+#include "base/saved-path.h"
 #include "dataset/caption.h"
 #include "models/model.h"
 

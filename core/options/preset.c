@@ -1,8 +1,7 @@
 #include "options/preset.h"
 
 #include "base/file.h"
-#include "base/place.h"
-#include "base/typed-path.h"
+#include "base/saved-path.h"
 #include "options/relocation.h"
 
 #define GROUP "Graft"

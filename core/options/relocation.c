@@ -1,6 +1,6 @@
 #include "options/relocation.h"
 
-#include "base/place.h"
+#include "base/saved-path.h"
 #include "dataset/concept.h"
 
 /* It may replace the path, which is absolute. */

@@ -27,28 +27,13 @@ hash_pair(const void *key)
 }
 
 gint32
-graft_bpe_lookup(const GraftBpe *bpe, const char *token)
-{
-  gpointer id;
-
-  return g_hash_table_lookup_extended(bpe->vocabulary->ids, token, NULL, &id) ? GPOINTER_TO_INT(id)
-                                                                              : -1;
-}
-
-gint32
 graft_bpe_lookup_word(const GraftBpe *bpe, const char *word, gsize length)
 {
   g_autoptr(GString) token = g_string_sized_new(2 * length);
 
   for (gsize i = 0; i < length; i++)
     g_string_append(token, bpe->alphabet[(guint8) word[i]]);
-  return graft_bpe_lookup(bpe, token->str);
-}
-
-gint32
-graft_bpe_highest_id(const GraftBpe *bpe)
-{
-  return bpe->vocabulary->highest_id;
+  return graft_vocabulary_id(bpe->vocabulary, token->str);
 }
 
 /* Bytes that print stand for themselves, and the others for code points from 256 up. */
@@ -63,8 +48,8 @@ find_byte_ids(GraftBpe *bpe, const char *word_end)
     g_unichar_to_utf8(prints ? byte : spare++, bpe->alphabet[byte]);
 
     g_autofree char *last = g_strconcat(bpe->alphabet[byte], word_end, NULL);
-    bpe->byte_ids[0][byte] = graft_bpe_lookup(bpe, bpe->alphabet[byte]);
-    bpe->byte_ids[1][byte] = graft_bpe_lookup(bpe, last);
+    bpe->byte_ids[0][byte] = graft_vocabulary_id(bpe->vocabulary, bpe->alphabet[byte]);
+    bpe->byte_ids[1][byte] = graft_vocabulary_id(bpe->vocabulary, last);
   }
 }
 
@@ -76,10 +61,12 @@ index_merges(GraftBpe *bpe, GError **error)
 
   for (gsize i = 0; i < bpe->vocabulary->n_merges; i++) {
     const char *right = left + strlen(left) + 1;
-    gint32 left_id = graft_bpe_lookup(bpe, left), right_id = graft_bpe_lookup(bpe, right);
+    gint32 left_id = graft_vocabulary_id(bpe->vocabulary, left),
+           right_id = graft_vocabulary_id(bpe->vocabulary, right);
 
     g_string_append(g_string_assign(joined, left), right);
-    bpe->merges[i] = (Merge){pair_of(left_id, right_id), graft_bpe_lookup(bpe, joined->str)};
+    bpe->merges[i] =
+      (Merge){pair_of(left_id, right_id), graft_vocabulary_id(bpe->vocabulary, joined->str)};
     if (left_id < 0 || right_id < 0 || bpe->merges[i].result < 0)
       return graft_refuse(
         error, _("Merge %zu in “%s” does not fit the vocabulary. Download the tokenizer again."),

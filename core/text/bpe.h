@@ -9,11 +9,8 @@ typedef struct GraftBpe GraftBpe;
 GraftBpe *graft_bpe_new(GraftVocabulary *vocabulary, const char *word_end, GError **error);
 void graft_bpe_free(GraftBpe *bpe);
 
-/* The id of @token, or −1. */
-gint32 graft_bpe_lookup(const GraftBpe *bpe, const char *token);
 /* The id of the token that spells all of @word, or −1. */
 gint32 graft_bpe_lookup_word(const GraftBpe *bpe, const char *word, gsize length);
-gint32 graft_bpe_highest_id(const GraftBpe *bpe);
 
 /* Appends the ids of one word to @ids. A byte that has no token gives @unknown, or nothing if that
  * is −1. */

@@ -15,6 +15,7 @@ struct GraftByteTokenizer {
 
 typedef struct {
   GraftByteTokenizer *tokenizer;
+  const GraftVocabulary *vocabulary;
   const char *folder;
   json_t *settings; /* tokenizer.json, or NULL */
   json_t *config;   /* tokenizer_config.json */
@@ -22,23 +23,6 @@ typedef struct {
   gboolean of_class;
   GHashTable *added_ids; /* by their text as written */
 } Loader;
-
-static char *
-keep(const char *text)
-{
-  return g_strdup(text);
-}
-
-static gboolean
-refuse_setting(const Loader *loader, const char *name, const json_t *value, GError **error)
-{
-  g_autofree char *text = graft_json_to_text(value != NULL ? value : json_null());
-
-  return graft_refuse(error,
-                      _("The tokenizer in “%s” sets “%s” to %s, which is not supported. Use the "
-                        "tokenizer that was published with the model."),
-                      loader->folder, name, text);
-}
 
 static gboolean
 is_unset(const json_t *value)
@@ -53,14 +37,9 @@ require_unset(const Loader *loader, const json_t *object, const char *const *nam
 {
   for (; *names != NULL; names++)
     if (!is_unset(json_object_get(object, *names)))
-      return refuse_setting(loader, *names, json_object_get(object, *names), error);
+      return graft_vocabulary_refuse(loader->vocabulary, *names, json_object_get(object, *names),
+                                     error);
   return TRUE;
-}
-
-static gboolean
-has(const json_t *object, const char *key, const char *value)
-{
-  return g_strcmp0(graft_json_get_string(object, key), value) == 0;
 }
 
 static gboolean
@@ -69,10 +48,11 @@ read_normalizer(Loader *loader, const json_t *normalizer, GError **error)
   json_t *step;
   gsize index;
 
-  if (has(normalizer, "type", "NFC"))
+  if (graft_json_has_string(normalizer, "type", "NFC"))
     loader->tokenizer->normalize = graft_unicode_compose;
-  else if (!is_unset(normalizer) && !has(normalizer, "type", "Sequence"))
-    return refuse_setting(loader, "normalizer", json_object_get(normalizer, "type"), error);
+  else if (!is_unset(normalizer) && !graft_json_has_string(normalizer, "type", "Sequence"))
+    return graft_vocabulary_refuse(loader->vocabulary, "normalizer",
+                                   json_object_get(normalizer, "type"), error);
   json_array_foreach (json_object_get(normalizer, "normalizers"), index, step)
     if (!read_normalizer(loader, step, error))
       return FALSE;
@@ -88,15 +68,16 @@ read_pre_tokenizer(Loader *loader, const json_t *sequence, GError **error)
   const json_t *pattern = json_object_get(split, "pattern");
   const char *expression = graft_json_get_string(pattern, "Regex");
 
-  if (json_array_size(steps) != 2 || !has(split, "type", "Split") ||
-      !has(bytes, "type", "ByteLevel"))
-    return refuse_setting(loader, "pre_tokenizer", sequence, error);
-  if (!has(split, "behavior", "Isolated"))
-    return refuse_setting(loader, "behavior", json_object_get(split, "behavior"), error);
+  if (json_array_size(steps) != 2 || !graft_json_has_string(split, "type", "Split") ||
+      !graft_json_has_string(bytes, "type", "ByteLevel"))
+    return graft_vocabulary_refuse(loader->vocabulary, "pre_tokenizer", sequence, error);
+  if (!graft_json_has_string(split, "behavior", "Isolated"))
+    return graft_vocabulary_refuse(loader->vocabulary, "behavior",
+                                   json_object_get(split, "behavior"), error);
   if (!json_is_false(json_object_get(bytes, "use_regex"))) /* it is on by default */
-    return refuse_setting(loader, "use_regex", json_true(), error);
+    return graft_vocabulary_refuse(loader->vocabulary, "use_regex", json_true(), error);
   if (expression == NULL || (loader->tokenizer->words = graft_unicode_pattern(expression)) == NULL)
-    return refuse_setting(loader, "pattern", pattern, error);
+    return graft_vocabulary_refuse(loader->vocabulary, "pattern", pattern, error);
   return require_unset(loader, split, GRAFT_STRINGS("invert"), error) &&
          require_unset(loader, bytes, GRAFT_STRINGS("add_prefix_space"), error);
 }
@@ -108,8 +89,9 @@ read_rules(Loader *loader, GError **error)
   const json_t *model = json_object_get(loader->settings, "model");
   const json_t *class = json_object_get(loader->config, "tokenizer_class");
 
-  if (loader->settings != NULL && !has(model, "type", "BPE"))
-    return refuse_setting(loader, "model", json_object_get(model, "type"), error);
+  if (loader->settings != NULL && !graft_json_has_string(model, "type", "BPE"))
+    return graft_vocabulary_refuse(loader->vocabulary, "model", json_object_get(model, "type"),
+                                   error);
   if (!require_unset(loader, loader->config, GRAFT_STRINGS("split_special_tokens"), error))
     return FALSE;
 
@@ -122,9 +104,9 @@ read_rules(Loader *loader, GError **error)
     return require_unset(loader, loader->config, GRAFT_STRINGS("add_prefix_space"), error);
   }
   if (loader->settings == NULL)
-    return refuse_setting(loader, "tokenizer_class", class, error);
+    return graft_vocabulary_refuse(loader->vocabulary, "tokenizer_class", class, error);
 
-  tokenizer->normalize = keep;
+  tokenizer->normalize = g_strdup;
   tokenizer->whole_words = json_is_true(json_object_get(model, "ignore_merges"));
   return read_normalizer(loader, json_object_get(loader->settings, "normalizer"), error) &&
          read_pre_tokenizer(loader, json_object_get(loader->settings, "pre_tokenizer"), error) &&
@@ -147,7 +129,7 @@ add_token(Loader *loader, const json_t *entry, GError **error)
   if (!require_unset(loader, entry, GRAFT_STRINGS("lstrip", "rstrip", "single_word"), error))
     return FALSE;
 
-  GraftAddedToken token = {.id = graft_bpe_lookup(tokenizer->bpe, text),
+  GraftAddedToken token = {.id = graft_vocabulary_id(loader->vocabulary, text),
                            .normalized = json_is_true(json_object_get(entry, "normalized"))};
   if (token.id < 0) {
     tokenizer->largest += tokenizer->largest < G_MAXINT32;
@@ -273,10 +255,11 @@ graft_byte_tokenizer_load(GraftRepository *repository, const char *folder,
 
   g_autoptr(GraftByteTokenizer) tokenizer = g_new0(GraftByteTokenizer, 1);
   g_autoptr(GHashTable) added_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  Loader loader = {tokenizer, local, vocabulary->settings, config, class, .added_ids = added_ids};
+  Loader loader = {
+    tokenizer, vocabulary, local, vocabulary->settings, config, class, .added_ids = added_ids};
 
   tokenizer->bpe = bpe;
-  tokenizer->largest = graft_bpe_highest_id(bpe);
+  tokenizer->largest = vocabulary->highest_id;
   tokenizer->added = graft_added_tokens_new();
   if (!read_rules(&loader, error))
     return NULL;

@@ -11,6 +11,7 @@
 
 struct GraftClipTokenizer {
   GraftBpe *bpe;
+  const GraftVocabulary *vocabulary; /* which that owns */
   GRegex *words;
   GArray *added;
   gint32 start, end, pad, unknown;
@@ -57,7 +58,7 @@ add_token(GraftClipTokenizer *tokenizer, const json_t *entry, gint64 id)
   }
 
   GraftAddedToken token = {.id = id >= 0 ? (gint32) MIN(id, G_MAXINT32)
-                                         : graft_bpe_lookup(tokenizer->bpe, text),
+                                         : graft_vocabulary_id(tokenizer->vocabulary, text),
                            .normalized = json_is_true(json_object_get(entry, "normalized")),
                            .listed = id >= 0};
   token.text = token.normalized ? normalize(text) : g_strdup(text);
@@ -85,6 +86,7 @@ load_vocabulary(GraftClipTokenizer *tokenizer, const char *path, GError **error)
   tokenizer->bpe = vocabulary != NULL ? graft_bpe_new(vocabulary, "</w>", error) : NULL;
   if (tokenizer->bpe == NULL)
     return FALSE;
+  tokenizer->vocabulary = vocabulary;
   json_array_foreach (json_object_get(vocabulary->settings, "added_tokens"), index, entry)
     add_token(tokenizer, entry, json_integer_value(json_object_get(entry, "id")));
   return TRUE;
@@ -114,7 +116,7 @@ ids_fit(const GraftClipTokenizer *tokenizer, int vocabulary_size)
 {
   gboolean fit =
     MIN(MIN(tokenizer->start, tokenizer->end), MIN(tokenizer->unknown, tokenizer->pad)) >= 0 &&
-    graft_bpe_highest_id(tokenizer->bpe) < vocabulary_size;
+    tokenizer->vocabulary->highest_id < vocabulary_size;
 
   for (guint i = 0; i < tokenizer->added->len; i++)
     fit &=
@@ -179,28 +181,14 @@ encode_words(const void *data, const char *text, GArray *ids)
 }
 
 GArray *
-graft_clip_tokenizer_words(const GraftClipTokenizer *tokenizer, const char *text)
+graft_clip_tokenizer_encode(const GraftClipTokenizer *tokenizer, const char *text)
 {
   return graft_added_tokens_encode(tokenizer->added,
                                    &(GraftPlainText){normalize, encode_words, tokenizer}, text);
 }
 
-GraftClipMarks
-graft_clip_tokenizer_marks(const GraftClipTokenizer *tokenizer)
+GraftClipSpecialIds
+graft_clip_tokenizer_special_ids(const GraftClipTokenizer *tokenizer)
 {
-  return (GraftClipMarks){tokenizer->start, tokenizer->end, tokenizer->pad};
-}
-
-int
-graft_clip_tokenizer_encode(const GraftClipTokenizer *tokenizer, const char *text, gint32 *ids,
-                            int capacity)
-{
-  g_autoptr(GArray) body = graft_clip_tokenizer_words(tokenizer, text);
-  int kept = MIN((int) body->len, capacity - 2);
-
-  ids[0] = tokenizer->start;
-  for (int i = 1; i < capacity; i++)
-    ids[i] = i <= kept ? g_array_index(body, gint32, i - 1) : tokenizer->pad;
-  ids[kept + 1] = tokenizer->end;
-  return (int) body->len + 2;
+  return (GraftClipSpecialIds){tokenizer->start, tokenizer->end, tokenizer->pad};
 }

@@ -13,14 +13,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftClipTokenizer, graft_clip_tokenizer_free)
 
 typedef struct {
   gint32 start, end, pad;
-} GraftClipMarks;
+} GraftClipSpecialIds;
 
-GraftClipMarks graft_clip_tokenizer_marks(const GraftClipTokenizer *tokenizer);
+GraftClipSpecialIds graft_clip_tokenizer_special_ids(const GraftClipTokenizer *tokenizer);
 
 /* The gint32 ids of all of @text, without start, end or padding. */
-GArray *graft_clip_tokenizer_words(const GraftClipTokenizer *tokenizer, const char *text);
-
-/* Fills @ids with the start token, as much of @text as fits, the end token and padding. Returns
- * how many the whole of @text would take. */
-int graft_clip_tokenizer_encode(const GraftClipTokenizer *tokenizer, const char *text, gint32 *ids,
-                                int capacity);
+GArray *graft_clip_tokenizer_encode(const GraftClipTokenizer *tokenizer, const char *text);

@@ -23,33 +23,7 @@ struct GraftUnigram {
 };
 
 static gboolean
-refuse_setting(const char *path, const char *name, const json_t *value, GError **error)
-{
-  g_autofree char *text = graft_json_to_text(value != NULL ? value : json_null());
-  g_autofree char *folder = g_path_get_dirname(path);
-
-  return graft_refuse(error,
-                      _("The tokenizer in “%s” sets “%s” to %s, which is not supported. Use the "
-                        "tokenizer that was published with the model."),
-                      folder, name, text);
-}
-
-static gboolean
-has(const json_t *object, const char *key, const char *value)
-{
-  return g_strcmp0(graft_json_get_string(object, key), value) == 0;
-}
-
-static gint32
-find(const GraftUnigram *self, const char *piece)
-{
-  gpointer id;
-  return g_hash_table_lookup_extended(self->vocabulary->ids, piece, NULL, &id) ? GPOINTER_TO_INT(id)
-                                                                               : -1;
-}
-
-static gboolean
-read_model(GraftUnigram *self, const char *path, GError **error)
+read_model(GraftUnigram *self, GError **error)
 {
   const json_t *model = json_object_get(self->vocabulary->settings, "model");
   const json_t *type = json_object_get(model, "type"), *unknown = json_object_get(model, "unk_id");
@@ -57,10 +31,10 @@ read_model(GraftUnigram *self, const char *path, GError **error)
   GHashTableIter iter;
   gpointer piece;
 
-  if (scores->len == 0 || (type != NULL && !has(model, "type", "Unigram")))
-    return refuse_setting(path, "model", type, error);
+  if (scores->len == 0 || (type != NULL && !graft_json_has_string(model, "type", "Unigram")))
+    return graft_vocabulary_refuse(self->vocabulary, "model", type, error);
   if (!json_is_integer(unknown) || (guint64) json_integer_value(unknown) >= scores->len)
-    return refuse_setting(path, "unk_id", unknown, error);
+    return graft_vocabulary_refuse(self->vocabulary, "unk_id", unknown, error);
   self->unknown = (gint32) json_integer_value(unknown);
   self->largest = self->vocabulary->highest_id;
   self->spells_bytes = json_is_true(json_object_get(model, "byte_fallback"));
@@ -75,19 +49,21 @@ read_model(GraftUnigram *self, const char *path, GError **error)
 
 /* Marks for spaces, perhaps after a split at white space. */
 static gboolean
-read_pre_tokenizer(GraftUnigram *self, const char *path, GError **error)
+read_pre_tokenizer(GraftUnigram *self, GError **error)
 {
   const json_t *all = json_object_get(self->vocabulary->settings, "pre_tokenizer"), *marks = all;
   const json_t *steps = json_object_get(all, "pretokenizers");
 
-  if (json_array_size(steps) == 2 && has(json_array_get(steps, 0), "type", "WhitespaceSplit"))
+  if (json_array_size(steps) == 2 &&
+      graft_json_has_string(json_array_get(steps, 0), "type", "WhitespaceSplit"))
     self->runs = graft_unicode_pattern("\\S+");
   if (json_array_size(steps) == (self->runs != NULL ? 2 : 1))
     marks = json_array_get(steps, json_array_size(steps) - 1);
-  if (!has(marks, "type", "Metaspace") || !has(marks, "replacement", MARK) ||
-      has(marks, "prepend_scheme", "first"))
-    return refuse_setting(path, "pre_tokenizer", all, error);
-  self->marks_start = !has(marks, "prepend_scheme", "never") &&
+  if (!graft_json_has_string(marks, "type", "Metaspace") ||
+      !graft_json_has_string(marks, "replacement", MARK) ||
+      graft_json_has_string(marks, "prepend_scheme", "first"))
+    return graft_vocabulary_refuse(self->vocabulary, "pre_tokenizer", all, error);
+  self->marks_start = !graft_json_has_string(marks, "prepend_scheme", "never") &&
                       !json_is_false(json_object_get(marks, "add_prefix_space"));
   self->splits = !json_is_false(json_object_get(marks, "split"));
   return TRUE;
@@ -98,7 +74,7 @@ read_added_tokens(GraftUnigram *self, GError **error)
 {
   const json_t *entries = json_object_get(self->vocabulary->settings, "added_tokens");
 
-  self->end = find(self, END);
+  self->end = graft_vocabulary_id(self->vocabulary, END);
   for (gsize i = 0; i < json_array_size(entries); i++) {
     const json_t *entry = json_array_get(entries, i);
     const char *text = graft_added_token_text(entry);
@@ -106,7 +82,7 @@ read_added_tokens(GraftUnigram *self, GError **error)
     if (text == NULL)
       continue;
 
-    GraftAddedToken token = {.id = find(self, text),
+    GraftAddedToken token = {.id = graft_vocabulary_id(self->vocabulary, text),
                              .normalized = json_is_true(json_object_get(entry, "normalized"))};
     if (token.id < 0)
       token.id = ++self->largest;
@@ -114,8 +90,8 @@ read_added_tokens(GraftUnigram *self, GError **error)
     g_array_append_val(self->added, token);
   }
   return self->end >= 0 ||
-         graft_refuse(
-           error,
+         graft_refuse_option(
+           error, "tokenizer",
            _("The tokenizer has no token “%s”, so it is another model’s. Check --tokenizer."), END);
 }
 
@@ -133,13 +109,14 @@ graft_unigram_load(GraftRepository *repository, const char *folder, GError **err
   g_autoptr(GraftUnigram) self = g_new0(GraftUnigram, 1);
   self->vocabulary = vocabulary;
   self->added = graft_added_tokens_new();
-  if (!read_model(self, path, error) || !read_pre_tokenizer(self, path, error) ||
+  if (!read_model(self, error) || !read_pre_tokenizer(self, error) ||
       !read_added_tokens(self, error))
     return NULL;
   self->normalizer =
     graft_normalizer_new(json_object_get(vocabulary->settings, "normalizer"), &unsupported);
   if (self->normalizer == NULL) {
-    refuse_setting(path, "normalizer", json_object_get(unsupported, "type"), error);
+    graft_vocabulary_refuse(self->vocabulary, "normalizer", json_object_get(unsupported, "type"),
+                            error);
     return NULL;
   }
   return g_steal_pointer(&self);
@@ -186,7 +163,7 @@ search(const GraftUnigram *self, const char *word, gsize length)
       memcpy(piece, start, size);
       piece[size] = '\0';
 
-      gint32 id = find(self, piece);
+      gint32 id = graft_vocabulary_id(self->vocabulary, piece);
       if (id >= 0)
         offer(paths + (start - word), size, id,
               g_array_index(self->vocabulary->scores, double, id));
@@ -208,7 +185,7 @@ spell(const GraftUnigram *self, const char *text, gsize length, GArray *reversed
 
     g_snprintf(piece, sizeof piece, "<0x%02X>", (guchar) text[length]);
 
-    gint32 id = find(self, piece);
+    gint32 id = graft_vocabulary_id(self->vocabulary, piece);
     if (id < 0) {
       g_array_set_size(reversed, before);
       break;
@@ -272,17 +249,12 @@ encode_words(const void *data, const char *text, GArray *ids)
   }
 }
 
-static char *
-keep(const char *text)
-{
-  return g_strdup(text);
-}
-
 /* The added tokens of such models are marks like "</s>", which are sought before normalizing. */
 GArray *
 graft_unigram_encode(const GraftUnigram *self, const char *text)
 {
-  return graft_added_tokens_encode(self->added, &(GraftPlainText){keep, encode_words, self}, text);
+  return graft_added_tokens_encode(self->added, &(GraftPlainText){g_strdup, encode_words, self},
+                                   text);
 }
 
 gint32

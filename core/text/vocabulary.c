@@ -269,6 +269,27 @@ graft_vocabulary_free(GraftVocabulary *vocabulary)
   g_free(vocabulary);
 }
 
+gint32
+graft_vocabulary_id(const GraftVocabulary *vocabulary, const char *token)
+{
+  gpointer id;
+
+  return g_hash_table_lookup_extended(vocabulary->ids, token, NULL, &id) ? GPOINTER_TO_INT(id) : -1;
+}
+
+gboolean
+graft_vocabulary_refuse(const GraftVocabulary *vocabulary, const char *name, const json_t *value,
+                        GError **error)
+{
+  g_autofree char *text = graft_json_to_text(value != NULL ? value : json_null());
+  g_autofree char *folder = g_path_get_dirname(vocabulary->merges_path);
+
+  return graft_refuse(error,
+                      _("The tokenizer in “%s” sets “%s” to %s, which is not supported. Use the "
+                        "tokenizer that was published with the model."),
+                      folder, name, text);
+}
+
 static json_t *
 read_if_present(const char *folder, const char *name, GError **error)
 {

@@ -20,6 +20,12 @@ GraftVocabulary *graft_vocabulary_read(const char *path, GError **error);
 void graft_vocabulary_free(GraftVocabulary *vocabulary);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftVocabulary, graft_vocabulary_free)
 
+gint32 graft_vocabulary_id(const GraftVocabulary *vocabulary, const char *token); /* or −1 */
+
+/* Refuses the tokenizer because its setting @name has @value. */
+gboolean graft_vocabulary_refuse(const GraftVocabulary *vocabulary, const char *name,
+                                 const json_t *value, GError **error);
+
 /* tokenizer_config.json as transformers sees it, which may be empty. The older files are merged
  * in: special_tokens_map.json, and added_tokens.json under the key "added_tokens". */
 json_t *graft_vocabulary_read_config(const char *folder, GError **error);

@@ -20,13 +20,16 @@ try_clip(GraftRepository *repository, const char *text)
   g_autoptr(GError) error = NULL;
   g_autoptr(GraftClipTokenizer) tokenizer =
     graft_clip_tokenizer_open(repository, "", VOCABULARY_SIZE, &error);
-  gint32 ids[77];
 
   if (!fuzz_outcome(tokenizer != NULL, error))
     return FALSE;
-  g_assert_cmpint(graft_clip_tokenizer_encode(tokenizer, text, ids, G_N_ELEMENTS(ids)), >=, 2);
-  for (gsize i = 0; i < G_N_ELEMENTS(ids); i++)
-    g_assert_cmpuint((guint32) ids[i], <, VOCABULARY_SIZE);
+
+  g_autoptr(GArray) ids = graft_clip_tokenizer_encode(tokenizer, text);
+  GraftClipSpecialIds special = graft_clip_tokenizer_special_ids(tokenizer);
+
+  g_array_append_vals(ids, (gint32[]){special.start, special.end, special.pad}, 3);
+  for (guint i = 0; i < ids->len; i++)
+    g_assert_cmpuint(g_array_index(ids, guint32, i), <, VOCABULARY_SIZE);
   return TRUE;
 }
 

@@ -9,6 +9,7 @@
  * "bytes" (after a line with the pad id and the largest), "unigram" or "tidy-unigram".
  */
 #include "cpu/cpu.h"
+#include "networks/clip.h"
 #include "networks/llm.h"
 #include "runtime/pipeline.h"
 #include "text/clip-tokenizer.h"
@@ -34,20 +35,17 @@ tokenize_clip(GraftRepository *repository, const json_t *texts, gboolean padded,
   if (tokenizer == NULL)
     return FALSE;
 
-  GraftClipMarks marks = graft_clip_tokenizer_marks(tokenizer);
+  GraftClipSpecialIds marks = graft_clip_tokenizer_special_ids(tokenizer);
   if (!padded)
     print_ids((gint32[]){marks.start, marks.end, marks.pad}, 3);
   for (gsize i = 0; i < json_array_size(texts); i++) {
-    const char *text = json_string_value(json_array_get(texts, i));
+    g_autoptr(GArray) words =
+      graft_clip_tokenizer_encode(tokenizer, json_string_value(json_array_get(texts, i)));
+    g_autoptr(GArray) ids = padded ? g_array_new(FALSE, FALSE, sizeof(gint32)) : g_array_ref(words);
 
-    if (padded) {
-      gint32 ids[TOKENS];
-      graft_clip_tokenizer_encode(tokenizer, text, ids, TOKENS);
-      print_ids(ids, TOKENS);
-    } else {
-      g_autoptr(GArray) ids = graft_clip_tokenizer_words(tokenizer, text);
-      print_ids((gint32 *) (void *) ids->data, ids->len);
-    }
+    if (padded)
+      graft_clip_lay_out(ids, words, marks, 1, TOKENS);
+    print_ids((gint32 *) (void *) ids->data, ids->len);
   }
   return TRUE;
 }

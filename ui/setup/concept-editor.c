@@ -1,6 +1,6 @@
 /* The list of concepts, with a card of fields for each. */
 #include "base/format.h"
-#include "base/typed-path.h"
+#include "base/saved-path.h"
 #include "setup/option-row.h"
 
 typedef enum {

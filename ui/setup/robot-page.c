@@ -81,7 +81,7 @@ list_cameras(const GraftFolderScan *scan, const GraftRobot *robot)
     return g_strdupv(robot->cameras);
   return scan->choice.cameras != NULL
            ? g_regex_split_simple("\\s*[,;]\\s*", scan->choice.cameras, 0, 0)
-           : graft_lerobot_usual_cameras(scan->source);
+           : graft_lerobot_default_cameras(scan->source);
 }
 
 static void

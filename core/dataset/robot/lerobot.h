@@ -38,4 +38,4 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLerobot, graft_lerobot_free)
 const GraftFeature *graft_lerobot_find(const GraftLerobot *source, const char *name);
 
 /* The cameras that are used if none are chosen, in the order of their views. */
-GStrv graft_lerobot_usual_cameras(const GraftLerobot *source);
+GStrv graft_lerobot_default_cameras(const GraftLerobot *source);

@@ -25,7 +25,7 @@ suitability(const GraftFeature *camera, int view)
 }
 
 GStrv
-graft_lerobot_usual_cameras(const GraftLerobot *source)
+graft_lerobot_default_cameras(const GraftLerobot *source)
 {
   GStrv chosen = g_new0(char *, GRAFT_MAX_CAMERAS + 1);
 
@@ -100,7 +100,7 @@ split_names(const char *text)
 static gboolean
 map_cameras(GraftRobot *robot, const GraftLerobot *source, const char *chosen, GError **error)
 {
-  robot->cameras = chosen != NULL ? split_names(chosen) : graft_lerobot_usual_cameras(source);
+  robot->cameras = chosen != NULL ? split_names(chosen) : graft_lerobot_default_cameras(source);
   if (robot->cameras[0] == NULL)
     return refuse_unknown(source, "cameras", chosen != NULL ? chosen : "RGB", TRUE, error);
   if (chosen != NULL && g_regex_match_simple("(^|,)\\s*,\\s*[^,\\s]", chosen, 0, 0))

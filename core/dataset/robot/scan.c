@@ -1,5 +1,4 @@
 /* A robot's dataset as training sees it: an image for each stretch of an episode. */
-#include "dataset/listing.h"
 #include "dataset/robot/steps.h"
 #include "io/video/ffmpeg.h"
 

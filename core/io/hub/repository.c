@@ -77,7 +77,7 @@ graft_repository_changed(const GraftRepository *repository)
 }
 
 void
-graft_repository_stand_for(GraftRepository *repository, const char *folder)
+graft_repository_map_to_root(GraftRepository *repository, const char *folder)
 {
   repository->stands_for = folder;
 }

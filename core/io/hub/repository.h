@@ -25,7 +25,7 @@ GraftConfig *graft_repository_config(GraftRepository *repository, const char *fo
 gboolean graft_repository_changed(const GraftRepository *repository);
 
 /* From now on, the files of @folder are looked for at the top. The name is borrowed. */
-void graft_repository_stand_for(GraftRepository *repository, const char *folder);
+void graft_repository_map_to_root(GraftRepository *repository, const char *folder);
 
 /* From now on, looks only at what is on disk. */
 void graft_repository_stay_offline(GraftRepository *repository);

@@ -91,3 +91,45 @@ graft_raster_unpremultiply(GraftRaster *raster)
     for (int c = 0; c < 3 && pixel[3] != 0 && pixel[3] != 255; c++)
       pixel[c] = MIN((pixel[c] * 255 + pixel[3] / 2) / pixel[3], 255);
 }
+
+static void
+flatten_row(const guint8 *from, gssize step, int count, gboolean has_alpha, GraftReading reading,
+            guint8 *to)
+{
+  int behind = reading == GRAFT_AS_COLOURS ? 255 : 0;
+
+  for (gssize i = 0; i < count; i++, to += 3) {
+    const guint8 *pixel = from + i * step;
+    int alpha = has_alpha ? pixel[3] : 255;
+
+    if (reading == GRAFT_AS_OPACITY)
+      memset(to, alpha, 3);
+    else if (alpha == 255)
+      memcpy(to, pixel, 3);
+    else
+      for (int c = 0; c < 3; c++)
+        to[c] = (pixel[c] * alpha + behind * (255 - alpha) + 127) / 255;
+  }
+}
+
+/* EXIF's orientations say at which corner of the stored pixels the upright image starts, and from
+ * 5 on, that its rows are their columns. */
+GraftImage *
+graft_raster_flatten(const GraftRaster *raster, GraftReading reading)
+{
+  int way = raster->orientation;
+  gboolean from_right = way == 2 || way == 3 || way == 7 || way == 8;
+  gboolean from_bottom = way == 3 || way == 4 || way == 6 || way == 7;
+  gboolean turned = way >= 5 && way <= 8;
+  gssize pixel = raster->channels, line = pixel * raster->size.width;
+  gssize across = from_right ? -pixel : pixel, down = from_bottom ? -line : line;
+  const guint8 *corner = graft_raster_row(raster, from_bottom ? raster->size.height - 1 : 0) +
+                         (from_right ? line - pixel : 0);
+  GraftImage *image = graft_image_new(graft_upright_size(raster->size, way));
+
+  for (gssize row = 0; row < image->size.height; row++)
+    flatten_row(corner + row * (turned ? across : down), turned ? down : across, image->size.width,
+                raster->samples == GRAFT_PIXELS_RGBA, reading,
+                image->pixels + row * image->size.width * 3);
+  return image;
+}

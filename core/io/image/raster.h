@@ -1,4 +1,4 @@
-/* Between the decoders and image.c: an image as its file stores it. */
+/* Between the decoders and decode.c: an image as its file stores it. */
 #pragma once
 
 #include "io/image/image.h"
@@ -31,6 +31,13 @@ static inline guint8 *
 graft_raster_row(const GraftRaster *raster, gsize row)
 {
   return raster->pixels + row * raster->size.width * raster->channels;
+}
+
+static inline GraftSize
+graft_upright_size(GraftSize stored, int orientation)
+{
+  return orientation >= 5 && orientation <= 8 ? (GraftSize){stored.height, stored.width, 0}
+                                              : stored;
 }
 
 /* Takes the orientation from an EXIF block, with or without its "Exif" heading. */

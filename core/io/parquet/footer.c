@@ -117,23 +117,17 @@ static GraftParquetChunk
 read_chunk(GraftCursor *in)
 {
   GraftParquetChunk chunk = {0};
-  gint64 *numbers[] = {[4] = &chunk.codec,
-                       [5] = &chunk.n_values,
-                       [7] = &chunk.size,
-                       [9] = &chunk.data_offset,
-                       [11] = &chunk.dictionary_offset};
+  GraftThriftTargets targets = {[4] = &chunk.codec,
+                                [5] = &chunk.n_values,
+                                [7] = &chunk.size,
+                                [9] = &chunk.data_offset,
+                                [11] = &chunk.dictionary_offset};
 
   for (GraftThriftField field = {0}; graft_thrift_next(in, &field);) {
-    if (field.id != 3 || !graft_thrift_enter(in, field)) {
+    if (field.id == 3 && graft_thrift_enter(in, field))
+      graft_thrift_integers(in, targets);
+    else
       graft_thrift_skip(in, field);
-      continue;
-    }
-    for (GraftThriftField inner = {0}; graft_thrift_next(in, &inner);) {
-      if (inner.id >= 0 && inner.id < (gint64) G_N_ELEMENTS(numbers) && numbers[inner.id] != NULL)
-        *numbers[inner.id] = graft_thrift_integer(in, inner);
-      else
-        graft_thrift_skip(in, inner);
-    }
   }
   return chunk;
 }

@@ -43,18 +43,6 @@ graft_parquet_spend(gint64 *left, gint64 amount, GError **error)
   return TRUE;
 }
 
-/* @numbers has a place for each field from 1 to 7 that is wanted. */
-static void
-read_details(GraftCursor *in, gint64 *const numbers[8])
-{
-  for (GraftThriftField field = {0}; graft_thrift_next(in, &field);) {
-    if (field.id >= 1 && field.id <= 7 && numbers[field.id] != NULL)
-      *numbers[field.id] = graft_thrift_integer(in, field);
-    else
-      graft_thrift_skip(in, field);
-  }
-}
-
 static Header
 read_header(GraftCursor *in)
 {
@@ -66,14 +54,15 @@ read_header(GraftCursor *in)
     if (field.id >= 1 && field.id <= 4)
       *own[field.id] = graft_thrift_integer(in, field);
     else if (field.id == 5 && graft_thrift_enter(in, field))
-      read_details(in, (gint64 *[8]){NULL, &page.n_values, &page.encoding,
-                                     &page.definition_encoding, &page.repetition_encoding});
+      graft_thrift_integers(in, (GraftThriftTargets){NULL, &page.n_values, &page.encoding,
+                                                     &page.definition_encoding,
+                                                     &page.repetition_encoding});
     else if (field.id == 7 && graft_thrift_enter(in, field))
-      read_details(in, (gint64 *[8]){NULL, &page.n_values});
+      graft_thrift_integers(in, (GraftThriftTargets){NULL, &page.n_values});
     else if (field.id == 8 && graft_thrift_enter(in, field))
-      read_details(in, (gint64 *[8]){NULL, &page.n_values, NULL, NULL, &page.encoding,
-                                     &page.definition_size, &page.repetition_size,
-                                     &page.is_compressed});
+      graft_thrift_integers(in, (GraftThriftTargets){NULL, &page.n_values, NULL, NULL,
+                                                     &page.encoding, &page.definition_size,
+                                                     &page.repetition_size, &page.is_compressed});
     else
       graft_thrift_skip(in, field);
   }

@@ -159,3 +159,15 @@ graft_thrift_enter_list(GraftCursor *cursor, GraftThriftField field)
     return graft_cursor_fail(cursor);
   return count;
 }
+
+void
+graft_thrift_integers(GraftCursor *cursor, GraftThriftTargets targets)
+{
+  for (GraftThriftField field = {0}; graft_thrift_next(cursor, &field);) {
+    if ((guint64) field.id < sizeof(GraftThriftTargets) / sizeof *targets &&
+        targets[field.id] != NULL)
+      *targets[field.id] = graft_thrift_integer(cursor, field);
+    else
+      graft_thrift_skip(cursor, field);
+  }
+}

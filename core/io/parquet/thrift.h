@@ -39,3 +39,7 @@ gint64 graft_thrift_integer(GraftCursor *cursor, GraftThriftField field); /* or 
 GraftCursor graft_thrift_binary(GraftCursor *cursor, GraftThriftField field);
 gboolean graft_thrift_enter(GraftCursor *cursor, GraftThriftField field);   /* a structure */
 gsize graft_thrift_enter_list(GraftCursor *cursor, GraftThriftField field); /* of structures */
+
+/* Reads a structure's integers into those of @targets that are not NULL, by their ids. */
+typedef gint64 *GraftThriftTargets[12];
+void graft_thrift_integers(GraftCursor *cursor, GraftThriftTargets targets);

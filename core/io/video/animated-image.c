@@ -11,7 +11,6 @@
 #define SHORTEST_DELAY 11
 #define USUAL_DELAY 100
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(WebPAnimDecoder, WebPAnimDecoderDelete)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(WebPDemuxer, WebPDemuxDelete)
 
 static gsize
@@ -64,21 +63,15 @@ graft_animation_kind(const guint8 *data, gsize size)
   return WebPDemuxGetI(file, WEBP_FF_FRAME_COUNT) > 1 ? GRAFT_ANIMATION_WEBP : GRAFT_ANIMATION_NONE;
 }
 
-static WebPData
-data_of(GBytes *content)
-{
-  return (WebPData){g_bytes_get_data(content, NULL), g_bytes_get_size(content)};
-}
-
 gboolean
-graft_webp_list_frames(GraftVideo *video, GArray *stamps, GError **error)
+graft_webp_list_frames(const char *path, GraftSize *size, GArray *stamps, GError **error)
 {
-  g_autoptr(GBytes) content = graft_file_read(video->path, GRAFT_MAX_IMAGE_BYTES, error);
+  g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
 
   if (content == NULL)
     return FALSE;
 
-  WebPData data = data_of(content);
+  WebPData data = {g_bytes_get_data(content, NULL), g_bytes_get_size(content)};
   g_autoptr(WebPDemuxer) file = WebPDemux(&data);
   GraftRaster canvas = {0};
   WebPIterator frame;
@@ -94,54 +87,6 @@ graft_webp_list_frames(GraftVideo *video, GArray *stamps, GError **error)
     time += frame.duration >= SHORTEST_DELAY ? frame.duration : USUAL_DELAY;
   }
   WebPDemuxReleaseIterator(&frame);
-  video->size = canvas.size;
-  return TRUE;
-}
-
-static GraftImage *
-make_frame(guint8 *pixels, GraftSize stored, GraftSize size)
-{
-  GraftRaster raster = {
-    .size = stored, .samples = GRAFT_PIXELS_RGBA, .channels = 4, .pixels = pixels};
-  g_autoptr(GraftImage) image = graft_raster_flatten(&raster, GRAFT_AS_COLOURS);
-
-  if (size.width == stored.width && size.height == stored.height)
-    return g_steal_pointer(&image);
-
-  g_autofree float *values = g_new(float, 3 * graft_size_pixels(size));
-  graft_image_crop(image, (GraftCrop){size, size, .left = 0}, values);
-  return graft_image_from_floats(values, size);
-}
-
-gboolean
-graft_webp_read_frames(const GraftVideo *video, const GraftVideoRequest *request, GraftSize size,
-                       GError **error)
-{
-  g_autoptr(GBytes) content = graft_file_read(video->path, GRAFT_MAX_IMAGE_BYTES, error);
-
-  if (content == NULL)
-    return FALSE;
-
-  WebPData data = data_of(content);
-  g_autoptr(WebPAnimDecoder) decoder = WebPAnimDecoderNew(&data, NULL);
-  WebPAnimInfo canvas;
-  guint8 *pixels = NULL;
-  int time = 0;
-
-  if (decoder == NULL || !WebPAnimDecoderGetInfo(decoder, &canvas) ||
-      canvas.canvas_width != (guint) video->size.width ||
-      canvas.canvas_height != (guint) video->size.height)
-    return graft_refuse_damaged(error, NULL);
-  for (int place = 0, decoded = 0; place < request->count; place++) {
-    for (; decoded <= request->frames[place]; decoded++) {
-      if (g_cancellable_set_error_if_cancelled(request->cancellable, error))
-        return FALSE;
-      if (!WebPAnimDecoderGetNext(decoder, &pixels, &time))
-        return graft_refuse_damaged(error, NULL);
-    }
-
-    g_autoptr(GraftImage) frame = make_frame(pixels, video->size, size);
-    request->take(frame, place, request->data);
-  }
+  *size = canvas.size;
   return TRUE;
 }

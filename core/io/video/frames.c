@@ -1,15 +1,20 @@
 /* Decoding chosen frames. They are selected by their exact time stamps, so a seek that lands in the
  * wrong place can only make frames go missing, and is then tried again from further back. */
+#include "base/file.h"
 #include "base/format.h"
-#include "io/video/animated-image.h"
+#include "io/image/raster.h"
 #include "io/video/ffmpeg.h"
+#include "io/video/video.h"
 
 #include <glib/gstdio.h>
 #include <math.h>
+#include <webp/demux.h>
 
 #define TO_LINEAR_REC709 "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,"
 #define ON_WHITE "format=gbrap,negate,premultiply=inplace=1,negate,"
 #define FROM_LINEAR "zscale=t=bt709,format=gbrp,"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(WebPAnimDecoder, WebPAnimDecoderDelete)
 
 /* As a balanced tree, since FFmpeg limits the depth of expressions. */
 static void
@@ -100,6 +105,53 @@ read_from(const GraftVideo *video, const GraftVideoRequest *request, double lead
                          .text));
 }
 
+static GraftImage *
+make_frame(guint8 *pixels, GraftSize stored, GraftSize size)
+{
+  GraftRaster raster = {
+    .size = stored, .samples = GRAFT_PIXELS_RGBA, .channels = 4, .pixels = pixels};
+  g_autoptr(GraftImage) image = graft_raster_flatten(&raster, GRAFT_AS_COLOURS);
+
+  if (size.width == stored.width && size.height == stored.height)
+    return g_steal_pointer(&image);
+
+  g_autofree float *values = g_new(float, 3 * graft_size_pixels(size));
+  graft_image_crop(image, (GraftCrop){size, size, .left = 0}, values);
+  return graft_image_from_floats(values, size);
+}
+
+static gboolean
+read_webp(const GraftVideo *video, const GraftVideoRequest *request, GraftSize size, GError **error)
+{
+  g_autoptr(GBytes) content = graft_file_read(video->path, GRAFT_MAX_IMAGE_BYTES, error);
+
+  if (content == NULL)
+    return FALSE;
+
+  WebPData data = {g_bytes_get_data(content, NULL), g_bytes_get_size(content)};
+  g_autoptr(WebPAnimDecoder) decoder = WebPAnimDecoderNew(&data, NULL);
+  WebPAnimInfo canvas;
+  guint8 *pixels = NULL;
+  int time = 0;
+
+  if (decoder == NULL || !WebPAnimDecoderGetInfo(decoder, &canvas) ||
+      canvas.canvas_width != (guint) video->size.width ||
+      canvas.canvas_height != (guint) video->size.height)
+    return graft_refuse_damaged(error, NULL);
+  for (int place = 0, decoded = 0; place < request->count; place++) {
+    for (; decoded <= request->frames[place]; decoded++) {
+      if (g_cancellable_set_error_if_cancelled(request->cancellable, error))
+        return FALSE;
+      if (!WebPAnimDecoderGetNext(decoder, &pixels, &time))
+        return graft_refuse_damaged(error, NULL);
+    }
+
+    g_autoptr(GraftImage) frame = make_frame(pixels, video->size, size);
+    request->take(frame, place, request->data);
+  }
+  return TRUE;
+}
+
 gboolean
 graft_video_read(const GraftVideo *video, GraftVideoRequest request, GError **error)
 {
@@ -111,7 +163,7 @@ graft_video_read(const GraftVideo *video, GraftVideoRequest request, GError **er
       status.st_mtime != video->modified)
     return graft_refuse(error, _("It changed during the run. Resume to train on it as it is now."));
   if (video->animation == GRAFT_ANIMATION_WEBP)
-    return graft_webp_read_frames(video, &request, shrink(video->size, request.enough), error);
+    return read_webp(video, &request, shrink(video->size, request.enough), error);
   if (video->animation != GRAFT_ANIMATION_NONE) /* each frame is drawn over those before */
     return read_from(video, &request, INFINITY, error);
   for (const double *lead = leads;; lead++) {

@@ -2,12 +2,13 @@
 #include "io/video/video.h"
 
 #include "base/file.h"
-#include "io/video/animated-image.h"
 #include "io/video/ffmpeg.h"
 
 #include <glib/gstdio.h>
 #include <math.h>
 
+#define IMAGE_EXTENSIONS "jpg jpeg jpe jfif png webp avif heic heif hif tif tiff bmp gif jxl"
+#define VIDEO_EXTENSIONS "mp4 m4v mov mkv webm avi mts m2ts ts mpg mpeg 3gp wmv flv ogv mxf"
 #define MAX_DECODED_BYTES (16 * GRAFT_MIB) /* of a video that is checked as a whole */
 #define MAX_LISTING_BYTES (256 * GRAFT_MIB)
 #define MAX_VIDEO_SIDE 16384
@@ -34,7 +35,13 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Listing, listing_clear)
 gboolean
 graft_is_video_name(const char *name)
 {
-  return graft_has_extension(name, GRAFT_VIDEO_EXTENSIONS);
+  return graft_has_extension(name, VIDEO_EXTENSIONS);
+}
+
+gboolean
+graft_is_media_name(const char *name)
+{
+  return graft_has_extension(name, IMAGE_EXTENSIONS " " VIDEO_EXTENSIONS);
 }
 
 static const char *
@@ -235,7 +242,8 @@ open_webp(GraftVideo *video, gboolean thorough, GCancellable *cancellable, GErro
   g_autoptr(GArray) stamps = g_array_new(FALSE, FALSE, sizeof(gint64));
 
   video->codec = g_strdup("webp");
-  return graft_webp_list_frames(video, stamps, error) && take_times(video, stamps, 0.001, error) &&
+  return graft_webp_list_frames(video->path, &video->size, stamps, error) &&
+         take_times(video, stamps, 0.001, error) &&
          (!thorough || check_frame(video, video->n_frames - 1, cancellable, error));
 }
 

@@ -2,22 +2,13 @@
  * leave naming the file to the caller. */
 #pragma once
 
-#include "io/image/image.h"
-
-#define GRAFT_VIDEO_EXTENSIONS "mp4 m4v mov mkv webm avi mts m2ts ts mpg mpeg 3gp wmv flv ogv mxf"
+#include "io/video/animated-image.h"
 
 typedef enum {
   GRAFT_VIDEO_PLAIN,
   GRAFT_VIDEO_WIDE, /* Display P3 or Rec. 2020 */
   GRAFT_VIDEO_HDR,
 } GraftVideoColours;
-
-typedef enum {
-  GRAFT_ANIMATION_NONE,
-  GRAFT_ANIMATION_FOR_FFMPEG, /* GIF or PNG */
-  GRAFT_ANIMATION_WEBP,
-  GRAFT_ANIMATION_AVIF, /* which cannot be read */
-} GraftAnimationKind;
 
 /* Immutable, and safe to share between threads. */
 typedef struct {
@@ -33,7 +24,9 @@ typedef struct {
   gint64 bytes, modified; /* of the file, when it was opened */
 } GraftVideo;
 
+/* By the extension. The second holds for images too. */
 gboolean graft_is_video_name(const char *name);
+gboolean graft_is_media_name(const char *name);
 
 typedef enum {
   GRAFT_VIDEO_QUICKLY,    /* from the container alone, where that lists the frames reliably */

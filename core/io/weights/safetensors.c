@@ -32,18 +32,6 @@ refuse_truncated(const char *path, GError **error)
   return graft_refuse(error, _("“%s” is cut short. Download or copy it again."), path);
 }
 
-gboolean
-graft_stored_shape_count(GraftShape shape, gint64 *elements)
-{
-  gint64 bound = 1; /* a side of 0 must not hide the size of the others */
-
-  for (int i = 0; i < shape.rank; i++)
-    if (shape.dims[i] != 0 && !graft_size_scale(&bound, shape.dims[i]))
-      return FALSE;
-  *elements = graft_shape_elements(shape);
-  return TRUE;
-}
-
 static gboolean
 read_shape(const json_t *list, GraftShape *shape, gint64 *elements)
 {

@@ -84,9 +84,9 @@ add_shards(GraftWeights *weights, GraftRepository *repository, const char *folde
   return TRUE;
 }
 
-static GraftWeights *
-open_stem(GraftRepository *repository, const char *folder, const char *stem, const char *prefix,
-          GError **error)
+GraftWeights *
+graft_weights_open(GraftRepository *repository, const char *folder, const char *stem,
+                   const char *prefix, GError **error)
 {
   static const char *const endings[] = {".safetensors", ".safetensors.index.json",
                                         ".fp16.safetensors", ".safetensors.index.fp16.json",
@@ -106,20 +106,6 @@ open_stem(GraftRepository *repository, const char *folder, const char *stem, con
                   ? add_shards(weights, repository, folder, error)
                   : add_file(weights, weights->path, error);
   return ok ? g_steal_pointer(&weights) : NULL;
-}
-
-GraftWeights *
-graft_weights_open(GraftRepository *repository, const char *folder, const char *stem,
-                   GError **error)
-{
-  return open_stem(repository, folder, stem, NULL, error);
-}
-
-GraftWeights *
-graft_weights_open_bundled(GraftRepository *repository, const char *stem, const char *prefix,
-                           GError **error)
-{
-  return open_stem(repository, "", stem, prefix, error);
 }
 
 GraftWeights *

@@ -9,12 +9,11 @@
 
 typedef struct GraftWeights GraftWeights;
 
-/* Opens @stem.safetensors in @folder of @repository, or its shards, or their fp16 variants. */
+/* Opens @stem.safetensors in @folder of @repository, or its shards, or their fp16 variants. With a
+ * @prefix, it takes only the tensors whose names start with that. */
 GraftWeights *graft_weights_open(GraftRepository *repository, const char *folder, const char *stem,
-                                 GError **error);
-/* The same at the top of @repository, for only the tensors whose names start with @prefix. */
-GraftWeights *graft_weights_open_bundled(GraftRepository *repository, const char *stem,
-                                         const char *prefix, GError **error);
+                                 const char *prefix, GError **error);
+
 /* Opens the tensors whose names start with @prefix, and calls them by the rest. */
 GraftWeights *graft_weights_open_within(const char *path, const char *prefix, GError **error);
 void graft_weights_free(GraftWeights *weights);

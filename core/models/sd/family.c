@@ -71,11 +71,12 @@ static GraftTokens
 tokenize(const GraftModel *model, const char *text)
 {
   const GraftClipTokenizer *tokenizer = ((const Sd *) model)->tokenizer;
-  g_autoptr(GArray) words = graft_clip_tokenizer_words(tokenizer, text);
+  g_autoptr(GArray) words = graft_clip_tokenizer_encode(tokenizer, text);
   GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = (int) words->len,
                         .length = model->text.capacity};
 
-  graft_clip_lay_out(tokens.ids, words, graft_clip_tokenizer_marks(tokenizer), 1, tokens.length);
+  graft_clip_lay_out(tokens.ids, words, graft_clip_tokenizer_special_ids(tokenizer), 1,
+                     tokens.length);
   return tokens;
 }
 

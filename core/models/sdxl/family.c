@@ -89,17 +89,17 @@ static GraftTokens
 tokenize(const GraftModel *model, const char *text)
 {
   const Sdxl *self = (const Sdxl *) model;
-  g_autoptr(GArray) first = graft_clip_tokenizer_words(self->tokenizers[0], text);
-  g_autoptr(GArray) second = graft_clip_tokenizer_words(self->tokenizers[1], text);
+  g_autoptr(GArray) first = graft_clip_tokenizer_encode(self->tokenizers[0], text);
+  g_autoptr(GArray) second = graft_clip_tokenizer_encode(self->tokenizers[1], text);
   int wanted = (int) MAX(first->len, second->len), positions = model->text.step;
   int pieces = (int) CLAMP(graft_divide_up(wanted, positions - 2), 1, MAX_PIECES);
   GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = wanted,
                         .length = pieces * positions};
 
-  graft_clip_lay_out(tokens.ids, first, graft_clip_tokenizer_marks(self->tokenizers[0]), pieces,
-                     positions);
-  graft_clip_lay_out(tokens.ids, second, graft_clip_tokenizer_marks(self->tokenizers[1]), pieces,
-                     positions);
+  graft_clip_lay_out(tokens.ids, first, graft_clip_tokenizer_special_ids(self->tokenizers[0]),
+                     pieces, positions);
+  graft_clip_lay_out(tokens.ids, second, graft_clip_tokenizer_special_ids(self->tokenizers[1]),
+                     pieces, positions);
   return tokens;
 }
 
@@ -137,7 +137,7 @@ fill_end(const GraftModel *model, const GraftConditions *conditions, int sample,
 {
   const GraftTokens *tokens = &conditions->tokens[sample];
   const gint32 *ids = &g_array_index(tokens->ids, gint32, tokens->length);
-  gint32 end = graft_clip_tokenizer_marks(((const Sdxl *) model)->tokenizers[1]).end, at = 0;
+  gint32 end = graft_clip_tokenizer_special_ids(((const Sdxl *) model)->tokenizers[1]).end, at = 0;
 
   while (ids[at] != end)
     at++;

@@ -1,7 +1,7 @@
 #include "train/data/training-data.h"
 
 #include "base/file.h"
-#include "base/place.h"
+#include "base/saved-path.h"
 #include "base/size.h"
 #include "dataset/batch-sampler.h"
 #include "dataset/caption.h"
@@ -75,7 +75,7 @@ scan_folder(const GraftDatasetFolder *folder, gconstpointer progress, GraftDatas
       !g_file_test(folder->folders.images, G_FILE_TEST_EXISTS))
     return TRUE;
   if (graft_dataset_folder_is_regularisation(folder) &&
-      !graft_check_image_folder(folder->folders.images, "--class-images", error))
+      !graft_check_image_folder(folder->folders.images, "class-images", error))
     return FALSE;
   *dataset = graft_dataset_scan(folder->folders, progress, error);
   return *dataset != NULL;
@@ -95,7 +95,7 @@ graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *o
   for (guint i = options->images != NULL; i < concepts->len; i++) { /* before any long scan */
     const char *images = ((const GraftConcept *) concepts->pdata[i])->images;
 
-    if (!graft_check_image_folder(images, "--concept", error))
+    if (!graft_check_image_folder(images, "concept", error))
       return FALSE;
   }
   return graft_training_data_assemble(

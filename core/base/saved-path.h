@@ -1,4 +1,4 @@
-/* Paths that were written down on another system. */
+/* Paths that were written down on another system, or before their folder moved. */
 #pragma once
 
 #include <glib.h>
@@ -9,3 +9,7 @@ gboolean graft_path_is_from_windows(const char *text);
 /* As graft_path_resolve(), but where nothing has that name it tries slashes for backslashes. A
  * drive becomes a folder at the top, such as "/C:". */
 char *graft_path_resolve_typed(const char *text, const char *base);
+
+/* Where @path is now that the folder @from has moved to @to. It is NULL unless that place exists,
+ * and either @path is gone or the place is a copy of it. All three are absolute. */
+char *graft_path_follow(const char *path, const char *from, const char *to);

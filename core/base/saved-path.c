@@ -1,38 +1,44 @@
-#include "base/place.h"
+#include "base/saved-path.h"
 
 #include "base/file.h"
 
-#include <stdlib.h>
+#define MAX_DEPTH 4 /* links may form loops */
 
-#define MAX_DEPTH 4 /* links may lead in circles */
-
-static void
-go_up(GString *path)
+static gboolean
+has_drive(const char *text)
 {
-  g_autofree char *target =
-    g_file_test(path->str, G_FILE_TEST_IS_SYMLINK) ? realpath(path->str, NULL) : NULL;
+  return g_ascii_isalpha(text[0]) && text[1] == ':' && (text[2] == '\\' || text[2] == '/');
+}
 
-  if (target != NULL)
-    g_string_assign(path, target);
-  if (path->len > 0)
-    g_string_truncate(path, strrchr(path->str, '/') - path->str);
+gboolean
+graft_path_is_from_windows(const char *text)
+{
+  return has_drive(text) || strncmp(text, ".\\", 2) == 0 || strncmp(text, "..\\", 3) == 0;
+}
+
+static char *
+resolve_with_slashes(const char *text, const char *base)
+{
+  g_autofree char *slashed = g_strconcat(has_drive(text) ? "/" : "", text, NULL);
+  return graft_path_resolve(g_strdelimit(slashed, "\\", '/'), base);
 }
 
 char *
-graft_path_absolute(const char *path, const char *base)
+graft_path_resolve_typed(const char *text, const char *base)
 {
-  g_autofree char *start = base != NULL ? g_strdup(base) : g_get_current_dir();
-  g_autofree char *whole = g_build_filename(g_path_is_absolute(path) ? "" : start, path, NULL);
-  g_auto(GStrv) names = g_strsplit(whole, "/", -1);
-  GString *result = g_string_new(NULL);
+  g_autofree char *path = graft_path_resolve(text, base);
 
-  for (char **name = names; *name != NULL; name++) {
-    if (g_str_equal(*name, ".."))
-      go_up(result);
-    else if (**name != '\0' && !g_str_equal(*name, "."))
-      g_string_append_printf(result, "/%s", *name);
+  if (g_file_test(path, G_FILE_TEST_EXISTS))
+    return g_steal_pointer(&path);
+  if (graft_path_is_from_windows(text))
+    return resolve_with_slashes(text, base);
+  if (text[0] != '/' && !g_str_has_prefix(text, "./") && strchr(text, '\\') != NULL) {
+    g_autofree char *slashed = resolve_with_slashes(text, base);
+
+    if (g_file_test(slashed, G_FILE_TEST_EXISTS))
+      return g_steal_pointer(&slashed);
   }
-  return g_string_free(result->len > 0 ? result : g_string_append_c(result, '/'), FALSE);
+  return g_steal_pointer(&path);
 }
 
 /* A model is too large to compare whole. */
