@@ -425,9 +425,9 @@ map_weights(const Loader *loader, GraftModel *model, int part, GraftLoadDepth de
   if (depth != GRAFT_LOAD_ALL)
     graft_repository_stay_offline(place_of(loader, part));
 
-  GraftWeights *weights =
-    graft_weights_open(place_of(loader, part), loader->folders[part],
-                       model->family->parts[part].stem, depth == GRAFT_LOAD_ALL ? error : NULL);
+  GraftWeights *weights = graft_weights_open(place_of(loader, part), loader->folders[part],
+                                             model->family->parts[part].stem, NULL,
+                                             depth == GRAFT_LOAD_ALL ? error : NULL);
   if (weights != NULL && model->family->parts[part].rename_keys != NULL)
     model->family->parts[part].rename_keys(weights);
   model->parts[part].weights = weights;
