@@ -19,7 +19,8 @@ read_flag(const Command *command, char ***words, Flag *flag, GError **error)
 {
   const char *word = **words + strspn(**words, "-"), *equals = strchr(word, '='),
              *next = (*words)[1];
-  g_autofree char *key = g_strndup(word, strcspn(word, "="));
+  g_autofree char *key =
+    g_str_equal(**words, "-o") ? g_strdup("output") : g_strndup(word, strcspn(word, "="));
   const GraftOption *negated =
     g_str_has_prefix(key, "no-") ? graft_option_find(key + 3, NULL) : NULL;
   gboolean on = FALSE;
@@ -61,7 +62,6 @@ apply_flags(GraftOptions *options, const GArray *flags, GError **error)
 
   for (guint i = 0; i < flags->len; i++) {
     Flag flag = g_array_index(flags, Flag, i);
-
     g_autofree char *lines = NULL;
 
     if (flag.option->type == GRAFT_OPTION_LINES) { /* each use adds one line */
@@ -118,7 +118,10 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
       if (!read_flag(command, &words, &flag, error))
         return FALSE;
       g_array_append_val(flags, flag);
-    } else if (arguments->operand == NULL && command->takes <= GRAFT_FOR_TRAINING) {
+      if (g_str_equal(flag.option->key, "output"))
+        arguments->output = *flag.value != '\0' ? flag.value : NULL;
+    } else if (arguments->operand == NULL &&
+               !(command->takes & (GRAFT_FOR_SAMPLING | GRAFT_FOR_DOCTOR))) {
       arguments->operand = *words;
     } else {
       return graft_refuse(
@@ -156,16 +159,6 @@ print_wrapped(const char *text, int indent)
   putchar('\n');
 }
 
-static const char *
-help_for(const Command *command, const GraftOption *option)
-{
-  if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "prompt"))
-    return _("What to draw.");
-  if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "output"))
-    return _("The PNG file to write.");
-  return _(option->help);
-}
-
 void
 print_command_help(const Command *command)
 {
@@ -184,14 +177,18 @@ print_command_help(const Command *command)
       putchar('\n');
     group = option->group;
 
-    if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "output"))
-      printf("  --%-18s %s", option->key, _("a file"));
-    else
-      printf("  --%-18s %s", option->key, values);
-    if (*option->fallback != '\0')
-      printf(_(" (default: %s)"), option->fallback);
-    putchar('\n');
-    print_wrapped(help_for(command, option), 6);
+    if (command->output_help != NULL && g_str_equal(option->key, "output")) {
+      printf("  --%-24s %s\n", option->key, _(command->output_help));
+    } else if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "prompt")) {
+      printf("  --%-24s %s\n", option->key, _("The prompt to generate from"));
+    } else {
+      printf("  --%-24s %s\n", option->key, _(option->label));
+      print_wrapped(_(option->help), 6);
+      printf(_("      Takes: %s"), values);
+      if (*option->fallback != '\0')
+        printf(_(" (default: %s)"), option->fallback);
+      putchar('\n');
+    }
   }
   printf("\n  --json\n");
   print_wrapped(_("Writes only JSON to standard output."), 6);
@@ -201,47 +198,29 @@ print_command_help(const Command *command)
 void
 print_option_reference(void)
 {
-  printf("# Options\n\nEach option is a flag of `graft-cli` (`--rank 8`), a key of a preset "
-         "(`rank=8`) and a row in the\n"
-         "window. Flags override the preset. `graft-cli --help-markdown` writes this page from the "
-         "option table.\n");
+  puts("# Options\n\nEach option is a flag of `graft-cli` (`--rank 8`), a key of a preset "
+       "(`rank=8`) and a row in the\nwindow. Flags override the preset. The last column has other "
+       "trainers' names for the option; their\nvalues may differ, and `graft-cli import` converts "
+       "them. `graft-cli --help-markdown` writes this page.");
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_autofree char *described = graft_option_describe_values(option);
-    g_autoptr(GString) values = g_string_new(described);
+    g_autoptr(GString) values = g_string_new(described), help = g_string_new(option->help),
+                       aliases = g_string_new(option->aliases);
+    const char *quote = aliases->len > 0 ? "`" : "";
 
     if (option == graft_option_table || option->group != option[-1].group)
-      printf("\n## %s\n\n| Option | Takes | Default | Meaning |\n|---|---|---|---|\n",
+      printf("\n## %s\n\n| Option | Name | Takes | Default | Meaning | In other trainers |\n"
+             "|---|---|---|---|---|---|\n",
              graft_option_group_title(option->group));
     g_string_replace(values, " |", ",", 0);
-    printf("| `%s` | %s | %s | %s%s |\n", option->key, values->str, option->fallback, option->help,
-           option->flags & GRAFT_FOR_TRAINING ? "" : " Only for `sample`.");
+    g_string_replace(help, "|", "\\|", 0);
+    g_string_replace(aliases, " ", "`, `", 0);
+    printf("| `%s` | %s | %s | %s | %s%s | %s%s%s |\n", option->key, option->label, values->str,
+           option->fallback, help->str,
+           option->flags & GRAFT_FOR_TRAINING   ? ""
+           : option->flags & GRAFT_FOR_SAMPLING ? " Only for `sample`."
+           : option->flags & GRAFT_FOR_DOCTOR   ? " Only for `doctor`."
+                                                : " Only for `import` and `export`.",
+           quote, aliases->str, quote);
   }
-}
-
-gboolean
-parse_conversion(const char *command, char **words, Conversion *call, GError **error)
-{
-  gboolean reads_text = g_str_equal(command, "import");
-
-  for (; *words != NULL; words++) {
-    if (g_str_has_prefix(*words, "--output="))
-      call->output = strchr(*words, '=') + 1;
-    else if (g_str_equal(*words, "--output") || g_str_equal(*words, "-o"))
-      call->output = words[1] != NULL && !g_str_has_prefix(words[1], "--") ? *++words : NULL;
-    else if (reads_text && g_str_has_prefix(*words, "--text-encoding="))
-      call->encoding = strchr(*words, '=') + 1;
-    else if (reads_text && g_str_equal(*words, "--text-encoding") && words[1] != NULL)
-      call->encoding = *++words;
-    else if (g_str_equal(*words, "--overwrite"))
-      call->overwrite = TRUE;
-    else if (**words != '-' && call->input == NULL)
-      call->input = *words;
-    else if (!g_str_equal(*words, "--json"))
-      return graft_refuse(error,
-                          _("“%s” does not take “%s”. “graft-cli %s --help” says what it takes."),
-                          command, *words, command);
-  }
-  if (g_strcmp0(call->output, "") == 0)
-    call->output = NULL;
-  return TRUE;
 }

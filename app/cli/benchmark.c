@@ -21,16 +21,17 @@ timing_to_json(const GraftCost *timing)
                    graft_json_number(timing->flops), "bytes", graft_json_number(timing->bytes));
 }
 
-/* Arithmetic limits the large matmuls, and memory the rest. */
+/* Large matmuls are compute-bound, and the rest memory-bound. */
 static void
 print_timing(const GraftOpCheckCase *test, const GraftCost *timing)
 {
-  gboolean moves = test->kind == GRAFT_CHECK_LORA || test->kind == GRAFT_CHECK_LAYER_NORM ||
-                   test->kind == GRAFT_CHECK_GROUP_NORM;
+  gboolean is_memory_bound = test->kind == GRAFT_CHECK_LORA ||
+                             test->kind == GRAFT_CHECK_LAYER_NORM ||
+                             test->kind == GRAFT_CHECK_GROUP_NORM;
 
-  printf(" %10.3f ms %8.*f %-7s", 1e3 * timing->seconds, moves ? 0 : 2,
-         (moves ? timing->bytes / 1e9 : timing->flops / 1e12) / timing->seconds,
-         moves ? "GB/s" : "TFLOP/s");
+  printf(" %10.3f ms %8.*f %-7s", 1e3 * timing->seconds, is_memory_bound ? 0 : 2,
+         (is_memory_bound ? timing->bytes / 1e9 : timing->flops / 1e12) / timing->seconds,
+         is_memory_bound ? "GB/s" : "TFLOP/s");
 }
 
 static void
@@ -69,7 +70,7 @@ describe_system(void)
 }
 
 static char *
-name_cpu(void)
+cpu_name(void)
 {
   g_autofree char *text = NULL;
   g_auto(GStrv) parts = g_regex_split_simple(
@@ -87,7 +88,7 @@ report_benchmark(const Arguments *arguments, GError **error)
   if (device == NULL)
     return FALSE;
 
-  g_autofree char *system = describe_system(), *cpu = name_cpu();
+  g_autofree char *system = describe_system(), *cpu = cpu_name();
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(json_t) rows = json_array(), notes = json_array();
   Table table = {rows, .prints = !arguments->json};
@@ -97,7 +98,7 @@ report_benchmark(const Arguments *arguments, GError **error)
     printf("Graft %s\n%s\n%s\n%s\n", GRAFT_VERSION, system, cpu, device->identity);
     if (device->gpu >= 0)
       print_size("", _("Free VRAM"), device->backend->free_memory);
-    print_size("", _("Free memory"), device->host_budget);
+    print_size("", _("Free RAM"), device->host_budget);
   }
   for (guint i = 0; i < warnings->len; i++) {
     json_array_append_new(notes, graft_json_string(warnings->pdata[i]));
@@ -113,5 +114,5 @@ report_benchmark(const Arguments *arguments, GError **error)
                          system, "cpu", cpu, "device", device->identity, "precision",
                          graft_type_name(device->precision), "warnings", notes, "benchmark", rows));
   return table.timed > 0 ||
-         graft_fail(error, _("Nothing could be timed. “graft-cli doctor” may tell why."));
+         graft_fail(error, _("Nothing could be timed. “graft-cli doctor” may show why."));
 }

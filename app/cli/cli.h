@@ -7,8 +7,9 @@ enum { EXIT_BAD_INPUT = 2 };
 
 typedef struct {
   GraftOptions *options;
-  char *operand; /* the argument that is not an option, or NULL */
-  char **words;  /* all of them, for a command that reads its own flags */
+  const char *operand; /* the argument that is not an option, or NULL */
+  const char *output;  /* --output as it was typed, or NULL */
+  char **words;        /* all of them, for a command that has no options in the table */
   gboolean json;
 } Arguments;
 
@@ -17,17 +18,10 @@ typedef struct {
   const char *synopsis, *summary; /* the summary is untranslated */
   guint takes;                    /* the flag of its options; GRAFT_FOR_TRAINING brings a preset */
   gboolean (*run)(const Arguments *arguments, GError **error);
+  const char *output_help; /* untranslated; for a command whose --output is no run folder */
 } Command;
 
-/* Of a command that makes one file or folder from another. What is not given is NULL. */
-typedef struct {
-  const char *input, *output;
-  const char *encoding; /* of an import's text */
-  gboolean overwrite;
-} Conversion;
-
 /* arguments.c */
-gboolean parse_conversion(const char *command, char **words, Conversion *call, GError **error);
 gboolean parse_arguments(const Command *command, char **words, Arguments *arguments,
                          GError **error);
 void print_command_help(const Command *command);
@@ -38,8 +32,9 @@ gboolean follow_job(GraftJobWork work, const Arguments *arguments, GError **erro
 void print_json(json_t *value); /* takes it */
 
 /* reports.c */
+#define format_size(bytes) g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS)
 json_t *forecast_to_json(const GraftForecast *forecast);
-void print_replicas(const GraftForecast *forecast);
+void print_replicas(const GraftForecast *forecast); /* nothing for one replica */
 void print_label(const char *indent, const char *label);
 void print_size(const char *indent, const char *label, guint64 bytes);
 gboolean report_plan(const Arguments *arguments, GError **error);

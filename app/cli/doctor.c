@@ -1,5 +1,4 @@
-/* The doctor command: what Graft finds on this computer, and whether the GPUs compute correctly.
- */
+/* The doctor command: what Graft finds on this computer, and each GPU's self-test. */
 #include "cli.h"
 
 #include "base/host.h"
@@ -48,15 +47,15 @@ self_test_to_json(const GraftSelfTestResult *result, const char *complaint)
 }
 
 static json_t *
-share_to_json(GraftDriverMemory share)
+driver_memory_to_json(GraftDriverMemory memory)
 {
-  return json_pack("{s:b, s:o, s:I, s:I}", "measured", share.measured, "taken_bytes",
-                   share.measured ? json_integer((json_int_t) share.taken) : json_null(),
-                   "left_of_free_bytes", (json_int_t) share.of_free, "left_of_budget_bytes",
-                   (json_int_t) share.of_budget);
+  return json_pack("{s:b, s:o, s:I, s:I}", "measured", memory.measured, "taken_bytes",
+                   memory.measured ? json_integer((json_int_t) memory.taken) : json_null(),
+                   "left_of_free_bytes", (json_int_t) memory.of_free, "left_of_budget_bytes",
+                   (json_int_t) memory.of_budget);
 }
 
-/* Adds a verdict for each precision to @tests, up to the first that cannot be used. */
+/* Adds a result for each precision to @tests, up to the first that cannot be used. */
 static gboolean
 test_gpu(const GraftCudaSystem *system, int gpu, json_t *tests, GError **error)
 {
@@ -89,7 +88,7 @@ ffmpeg_to_json(void)
 
 /* @error is set if there are GPUs, and none of them can be used. */
 static json_t *
-examine(const GraftOptions *options, GError **error)
+system_to_json(const GraftOptions *options, GError **error)
 {
   g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(0);
@@ -108,8 +107,8 @@ examine(const GraftOptions *options, GError **error)
               "{s:o, s:o, s:o, s:I, s:o, s:o, s:o}", "device", json_sprintf("cuda:%d", i), "name",
               graft_json_string(gpu->name), "architecture", json_sprintf("sm_%d", gpu->generation),
               "vram_bytes", (json_int_t) gpu->memory, "driver_memory",
-              share_to_json(graft_driver_memory_recall(system, i)), "self_test", tests, "problem",
-              problem != NULL ? graft_json_string(problem->message) : json_null()));
+              driver_memory_to_json(graft_driver_memory_recall(system, i)), "self_test", tests,
+              "problem", problem != NULL ? graft_json_string(problem->message) : json_null()));
     if (first_problem == NULL)
       first_problem = g_steal_pointer(&problem);
   }
@@ -161,21 +160,20 @@ print_timing(const char *precision, const char *name, const json_t *timing)
 static char *
 size_text(const json_t *object, const char *key)
 {
-  return g_format_size_full(json_integer_value(json_object_get(object, key)),
-                            G_FORMAT_SIZE_IEC_UNITS);
+  return format_size(json_integer_value(json_object_get(object, key)));
 }
 
 static void
-print_share(const json_t *share)
+print_driver_memory(const json_t *memory)
 {
-  g_autofree char *taken = size_text(share, "taken_bytes"),
-                  *left = size_text(share, "left_of_free_bytes");
+  g_autofree char *taken = size_text(memory, "taken_bytes"),
+                  *left = size_text(memory, "left_of_free_bytes");
 
   fputs("  ", stdout);
-  if (json_is_true(json_object_get(share, "measured")))
-    printf(_("The driver was measured to take %s during a run, and is left %s."), taken, left);
+  if (json_is_true(json_object_get(memory, "measured")))
+    printf(_("The driver used %s of VRAM during a run, so %s is reserved for it."), taken, left);
   else
-    printf(_("%s is reserved for the driver, until a run has measured what it takes."), left);
+    printf(_("%s of VRAM is reserved for the driver until a run has measured its use."), left);
   putchar('\n');
 }
 
@@ -198,13 +196,13 @@ print_gpu(const json_t *gpu)
   if (graft_json_get_string(gpu, "problem") != NULL)
     printf("  %s\n", graft_json_get_string(gpu, "problem"));
   else
-    print_share(json_object_get(gpu, "driver_memory"));
+    print_driver_memory(json_object_get(gpu, "driver_memory"));
 }
 
 /* A version of CUDA, and the @detail after it. */
 static void
-print_part(const json_t *report, const char *label, const char *key, const char *detail,
-           const char *absent)
+print_version(const json_t *report, const char *label, const char *key, const char *detail,
+              const char *absent)
 {
   const char *version = graft_json_get_string(report, key);
 
@@ -229,23 +227,23 @@ static gboolean
 report_system(const Arguments *arguments, GError **error)
 {
   g_autoptr(GError) problem = NULL;
-  g_autoptr(json_t) report = examine(arguments->options, &problem);
+  g_autoptr(json_t) report = system_to_json(arguments->options, &problem);
   json_t *gpus = json_object_get(report, "cards");
 
   if (arguments->json) {
     print_json(json_incref(report));
   } else {
-    print_label("", _("Processor"));
+    print_label("", _("CPU"));
     puts(graft_json_get_string(report, "cpu"));
-    print_size("", _("Free memory"), json_integer_value(json_object_get(report, "free_ram_bytes")));
+    print_size("", _("Free RAM"), json_integer_value(json_object_get(report, "free_ram_bytes")));
     print_ffmpeg(json_object_get(report, "ffmpeg"));
-    print_part(report, _("Graft’s kernels"), "kernels", NULL,
-               _("none: built without a CUDA compiler, for the processor only"));
-    print_part(report, _("NVIDIA’s driver"), "driver", "driver_release", _("not found"));
+    print_version(report, _("Graft’s kernels"), "kernels", NULL,
+                  _("none: built without a CUDA compiler, for the CPU only"));
+    print_version(report, _("NVIDIA’s driver"), "driver", "driver_release", _("not found"));
     if (json_array_size(gpus) > 0)
-      print_part(report, "cuBLAS", "cublas", "cublas_path", _("not loaded"));
+      print_version(report, "cuBLAS", "cublas", "cublas_path", _("not loaded"));
     else if (problem == NULL)
-      printf("\n%s\n", _("No NVIDIA graphics card was found, so Graft uses the processor."));
+      printf("\n%s\n", _("No NVIDIA GPU was found, so Graft uses the CPU."));
     for (gsize i = 0; i < json_array_size(gpus); i++)
       print_gpu(json_array_get(gpus, i));
     fflush(stdout);

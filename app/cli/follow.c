@@ -20,7 +20,7 @@ typedef struct {
   gint64 shown_at;
   double step_seconds, loss; /* smoothed */
   int steps_seen;
-  json_t *profile; /* that waits for the one object of a command that has no events */
+  json_t *profile; /* kept for the one JSON object of a command that has no events */
 } Display;
 
 void
@@ -148,37 +148,48 @@ show_progress(Display *display, const GraftEvent *event)
 }
 
 static void
-note_step(Display *display, const GraftMetric *metric)
+update_averages(Display *display, const GraftMetric *metric)
 {
   display->steps_seen++;
 
-  double share = 1.0 / MIN(display->steps_seen, 20);
-  display->step_seconds += share * (metric->seconds - display->step_seconds);
+  double weight = 1.0 / MIN(display->steps_seen, 20);
+  display->step_seconds += weight * (metric->seconds - display->step_seconds);
   if (metric->loss >= 0)
-    display->loss += share * (metric->loss - display->loss);
+    display->loss += weight * (metric->loss - display->loss);
 }
 
 static void
-announce(const GraftEvent *event)
+print_start(const GraftEvent *event)
 {
-  g_autofree char *memory = g_format_size_full(event->forecast.ram.total, G_FORMAT_SIZE_IEC_UNITS);
-  g_autofree char *disk = g_format_size_full(event->forecast.disk, G_FORMAT_SIZE_IEC_UNITS);
+  const GraftForecast *forecast = &event->forecast;
+  g_autofree char *vram = format_size(forecast->vram.total),
+                  *ram = format_size(forecast->ram.total), *disk = format_size(forecast->disk);
+  g_autofree char *duration =
+    graft_format_duration(graft_forecast_seconds(forecast, event->step, (int) event->total));
 
-  g_autofree char *vram = g_format_size_full(event->forecast.vram.total, G_FORMAT_SIZE_IEC_UNITS);
+  printf(_("%s, from step %d to %d. "), event->text, event->step, (int) event->total);
+  if (forecast->vram.total > 0)
+    printf(_("It needs %s of VRAM, about %s of RAM and %s of disk space.\n"), vram, ram, disk);
+  else
+    printf(_("It needs about %s of RAM and %s of disk space.\n"), ram, disk);
+  print_replicas(forecast);
+  printf(_("Images to train on: %d. Held out for validation: %d.\n"), event->images,
+         event->held_out);
+  printf(_("Estimated time: %s.\n"), duration);
+}
 
-  if (event->kind == GRAFT_EVENT_STARTED && event->forecast.vram.total > 0)
-    printf(_("%s, from step %d to %d. It needs %s of graphics memory, about %s of memory and %s of "
-             "disk.\n"),
-           event->text, event->step, (int) event->total, vram, memory, disk);
-  else if (event->kind == GRAFT_EVENT_STARTED)
-    printf(_("%s, from step %d to %d. It needs about %s of memory and %s of disk.\n"), event->text,
-           event->step, (int) event->total, memory, disk);
-  else if (event->kind == GRAFT_EVENT_VALIDATION && !isnan(event->metric.action_validation_loss))
+static void
+print_event(const GraftEvent *event)
+{
+  const GraftMetric *metric = &event->metric;
+
+  if (event->kind == GRAFT_EVENT_STARTED)
+    print_start(event);
+  else if (event->kind == GRAFT_EVENT_VALIDATION && !isnan(metric->action_validation_loss))
     printf(_("Step %d: validation loss %.4f, of which video %.4f and actions %.4f\n"), event->step,
-           event->metric.validation_loss, event->metric.video_validation_loss,
-           event->metric.action_validation_loss);
+           metric->validation_loss, metric->video_validation_loss, metric->action_validation_loss);
   else if (event->kind == GRAFT_EVENT_VALIDATION)
-    printf(_("Step %d: validation loss %.4f\n"), event->step, event->metric.validation_loss);
+    printf(_("Step %d: validation loss %.4f\n"), event->step, metric->validation_loss);
   else if (event->kind == GRAFT_EVENT_SAMPLE || event->kind == GRAFT_EVENT_CHECKPOINT)
     printf(_("Step %d: %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_BEST && event->held_out > 0)
@@ -191,21 +202,12 @@ announce(const GraftEvent *event)
   else if (event->kind == GRAFT_EVENT_FINISHED)
     printf(_("Saved %s\n"), event->path);
   if (event->kind == GRAFT_EVENT_FINISHED && event->text != NULL)
-    printf(_("The robot’s server takes %s\n"), event->text);
-  if (event->kind == GRAFT_EVENT_STARTED && event->forecast.replicas > 1)
-    print_replicas(&event->forecast);
-  if (event->kind == GRAFT_EVENT_STARTED) {
-    g_autofree char *duration = graft_format_duration(
-      graft_forecast_seconds(&event->forecast, event->step, (int) event->total));
-    printf(_("Images to train on: %d. Held out for validation: %d.\n"), event->images,
-           event->held_out);
-    printf(_("By estimate, that takes %s.\n"), duration);
-  }
+    printf(_("The folder for the robot’s policy server is %s\n"), event->text);
   fflush(stdout);
 }
 
 static void
-show(Display *display, const GraftEvent *event, gboolean json, gboolean training)
+show_event(Display *display, const GraftEvent *event, gboolean json, gboolean training)
 {
   if (json && training) {
     print_json(event_to_json(event));
@@ -213,7 +215,7 @@ show(Display *display, const GraftEvent *event, gboolean json, gboolean training
     if (!json)
       show_progress(display, event);
   } else if (event->kind == GRAFT_EVENT_STEP) {
-    note_step(display, &event->metric);
+    update_averages(display, &event->metric);
   } else {
     clear_bar(display);
     if (event->kind == GRAFT_EVENT_NOTICE)
@@ -226,12 +228,12 @@ show(Display *display, const GraftEvent *event, gboolean json, gboolean training
       print_json(json_pack("{s:o, s:o*}", "path", graft_json_string(event->path), "profile",
                            g_steal_pointer(&display->profile)));
     else if (!json && (training || event->kind == GRAFT_EVENT_FINISHED))
-      announce(event);
+      print_event(event);
   }
 }
 
 static gboolean
-conclude(const GraftEvent *last, const Arguments *arguments, GError **error)
+finish_command(const GraftEvent *last, const Arguments *arguments, GError **error)
 {
   if (last->kind == GRAFT_EVENT_FAILED)
     return last->bad_input ? graft_refuse(error, "%s", last->text)
@@ -243,7 +245,7 @@ conclude(const GraftEvent *last, const Arguments *arguments, GError **error)
                       _("Interrupted before anything was written. Run the same command again."));
 
   int ranks = graft_launch_find().size;
-  g_autofree char *place = g_path_get_dirname(last->path), *folder = g_shell_quote(place);
+  g_autofree char *parent = g_path_get_dirname(last->path), *folder = g_shell_quote(parent);
   g_autofree char *message =
     ranks > 1 ? g_strdup_printf(_("Stopped after step %d. Continue with %d ranks of: graft-cli "
                                   "train --resume --output %s"),
@@ -263,10 +265,10 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
 {
   Display display = {.terminal = isatty(STDERR_FILENO)};
   g_autoptr(GraftEvent) event = NULL;
-  gboolean leads = graft_launch_find().rank == 0;
+  gboolean is_main_rank = graft_launch_find().rank == 0;
   gboolean training = work == graft_train || work == graft_train_launched;
 
-  catch_signals(leads && training && arguments->json);
+  catch_signals(is_main_rank && training && arguments->json);
 
   g_autoptr(GraftJob) job = graft_job_start(work, arguments->options, FALSE);
   while (event == NULL || !graft_event_is_last(event)) {
@@ -274,11 +276,11 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
     event = graft_job_next_event(job, 50 * G_TIME_SPAN_MILLISECOND);
     if (event != NULL && work == graft_install_cublas && graft_event_is_last(event))
       clear_bar(&display); /* a report follows */
-    else if (event != NULL && leads)
-      show(&display, event, arguments->json, training);
+    else if (event != NULL && is_main_rank)
+      show_event(&display, event, arguments->json, training);
     if (was_interrupted())
       graft_job_stop(job);
   }
   release_signals();
-  return conclude(event, arguments, error);
+  return finish_command(event, arguments, error);
 }

@@ -7,29 +7,29 @@
 #include <stdio.h>
 
 static gboolean
-check_output(const Conversion *call, GError **error)
+check_output(const char *path, gboolean overwrite, GError **error)
 {
-  if (graft_import_is_foreign(call->output))
+  if (graft_import_is_foreign(path))
     return graft_refuse(error, _("“%s” holds another trainer’s settings. Choose another --output."),
-                        call->output);
-  if (!call->overwrite && g_file_test(call->output, G_FILE_TEST_EXISTS))
+                        path);
+  if (!overwrite && g_file_test(path, G_FILE_TEST_EXISTS))
     return graft_refuse(
-      error, _("“%s” exists already. Choose another --output, or add --overwrite."), call->output);
+      error, _("“%s” exists already. Choose another --output, or add --overwrite."), path);
   return TRUE;
 }
 
 /* The core's own message serves the window too, and so cannot name the flag. */
 static gboolean
-check_encoding(const Conversion *call, GError **error)
+check_encoding(const char *path, const char *encoding, GError **error)
 {
-  g_autoptr(GBytes) content = graft_file_read(call->input, GRAFT_MAX_IMPORT_BYTES, error);
-  g_autofree char *text = content != NULL ? graft_text_decode(content, call->encoding) : NULL;
+  g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMPORT_BYTES, error);
+  g_autofree char *text = content != NULL ? graft_text_decode(content, encoding) : NULL;
 
   if (content != NULL && text == NULL)
     return graft_refuse(
       error,
       _("“%s” is not text in UTF-8. Save it as UTF-8, or name its encoding with --text-encoding."),
-      call->input);
+      path);
   return text != NULL;
 }
 
@@ -60,23 +60,21 @@ options_to_json(const GraftOptions *options)
 gboolean
 import_settings(const Arguments *arguments, GError **error)
 {
-  Conversion call = {0};
+  const char *input = arguments->operand, *output = arguments->output;
+  const char *encoding = arguments->options->text_encoding;
 
-  if (!parse_conversion("import", arguments->words, &call, error))
-    return FALSE;
-  if (call.input == NULL || call.output == NULL)
+  if (input == NULL || output == NULL)
     return graft_refuse(
       error,
       _("Importing needs a file and a preset to write: graft-cli import FILE --output NAME.graft"));
-
-  if (!check_encoding(&call, error))
+  if (!check_encoding(input, encoding, error))
     return FALSE;
 
-  g_autoptr(GraftImport) import = graft_import_file(call.input, call.encoding, error);
-  if (import == NULL || !check_output(&call, error))
+  g_autoptr(GraftImport) import = graft_import_file(input, encoding, error);
+  if (import == NULL || !check_output(output, arguments->options->overwrite, error))
     return FALSE;
 
-  g_autofree char *path = graft_path_absolute(call.output, NULL);
+  g_autofree char *path = graft_path_absolute(output, NULL);
   g_autofree char *folder = g_path_get_dirname(path);
   g_autofree char *text = graft_import_to_preset(import, folder, error);
 
@@ -91,7 +89,7 @@ import_settings(const Arguments *arguments, GError **error)
                          sentences_to_json(import->dropped), "options",
                          options_to_json(import->options)));
   } else {
-    printf(_("The settings of %s are now in “%s”.\n"), import->source, call.output);
+    printf(_("The settings of %s are now in “%s”.\n"), import->source, output);
     fputs(report, stdout);
   }
   return TRUE;

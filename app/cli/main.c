@@ -19,8 +19,8 @@ static gboolean
 sample(const Arguments *arguments, GError **error)
 {
   if (arguments->options->output == NULL)
-    return graft_refuse(error, _("The picture has nowhere to go. Set --output to a file name that "
-                                 "ends in .png, or for a clip in .webp."));
+    return graft_refuse(error, _("The sample needs an output file. Set --output to a name that "
+                                 "ends in .png, or in .webp for a video clip."));
   return follow_job(graft_sample, arguments, error);
 }
 
@@ -45,43 +45,44 @@ write_example(const Arguments *arguments, GError **error)
 static gboolean
 export_policy(const Arguments *arguments, GError **error)
 {
-  Conversion call = {0};
-
-  if (!parse_conversion("export", arguments->words, &call, error))
-    return FALSE;
-  if (call.input == NULL || call.output == NULL)
-    return graft_refuse(error, _("Exporting needs an adapter and a folder to write: graft-cli "
-                                 "export FILE --output DIR"));
-  if (!graft_policy_export(call.input, call.output, call.overwrite, error))
+  if (arguments->operand == NULL || arguments->output == NULL)
+    return graft_refuse(
+      error, _("Exporting needs a LoRA and an output folder: graft-cli export FILE --output DIR"));
+  if (!graft_policy_export(arguments->operand, arguments->output, arguments->options->overwrite,
+                           error))
     return FALSE;
   if (arguments->json)
-    print_json(json_pack("{s:o}", "path", graft_json_string(call.output)));
+    print_json(json_pack("{s:o}", "path", graft_json_string(arguments->output)));
   else
-    printf(_("Saved %s\n"), call.output);
+    printf(_("Saved %s\n"), arguments->output);
   return TRUE;
 }
 
 static const Command commands[] = {
   {"train", "[PRESET] [OPTIONS]", N_("Trains a LoRA. Flags override the preset."),
-   GRAFT_FOR_TRAINING, train},
-  {"plan", "[PRESET] [OPTIONS]", N_("Says what a run would need, and whether it fits."),
-   GRAFT_FOR_TRAINING, report_plan},
-  {"dataset", "[PRESET] [OPTIONS]",
-   N_("Lists the pictures, captions and buckets that training would see."), GRAFT_FOR_TRAINING,
-   report_dataset},
+   GRAFT_FOR_TRAINING, train, NULL},
+  {"plan", "[PRESET] [OPTIONS]",
+   N_("Shows the VRAM, RAM, disk space and time that a run would need."), GRAFT_FOR_TRAINING,
+   report_plan, NULL},
+  {"dataset", "[PRESET] [OPTIONS]", N_("Lists the dataset’s images, captions and buckets."),
+   GRAFT_FOR_TRAINING, report_dataset, NULL},
   {"sample", "--model MODEL [--lora FILE] --prompt TEXT --output FILE.png [OPTIONS]",
-   N_("Draws one picture."), GRAFT_FOR_SAMPLING, sample},
-  {"example", "DIR", N_("Writes the practice example’s pictures and preset."), 0, write_example},
-  {"import", "FILE --output NAME.graft [--overwrite] [--text-encoding NAME]",
-   N_("Makes a preset of another trainer’s settings, or of a diffusers command line."), 0,
-   import_settings},
-  {"export", "FILE --output DIR [--overwrite]",
-   N_("Makes a folder for a robot’s server of any checkpoint of its run."), 0, export_policy},
+   N_("Generates one image or video clip."), GRAFT_FOR_SAMPLING, sample,
+   N_("The .png file to write, or .webp for a video clip")},
+  {"example", "DIR", N_("Writes the practice example’s dataset and preset."), 0, write_example,
+   NULL},
+  {"import", "FILE --output NAME.graft [OPTIONS]",
+   N_("Converts another trainer’s settings or command line to a preset."), GRAFT_FOR_IMPORT,
+   import_settings, N_("The preset to write")},
+  {"export", "FILE --output DIR [OPTIONS]",
+   N_("Exports a robot run’s checkpoint as a folder for its policy server."), GRAFT_FOR_EXPORT,
+   export_policy, N_("The folder to write")},
   {"doctor", "[OPTIONS]",
-   N_("Lists devices and libraries, and tests each GPU. It also installs cuBLAS, and benchmarks."),
-   GRAFT_FOR_DOCTOR, report_doctor},
-  {"cache", "[--clear] [--limit GIB]", N_("Shows the caches’ size, clears them or limits them."), 0,
-   manage_cache},
+   N_("Lists GPUs and libraries, and tests each GPU. It can also install cuBLAS and run a "
+      "benchmark."),
+   GRAFT_FOR_DOCTOR, report_doctor, NULL},
+  {"cache", "[--clear] [--limit GIB]", N_("Shows the cache’s size, clears it or limits it."), 0,
+   manage_cache, NULL},
 };
 
 static void
@@ -122,20 +123,19 @@ run_command(const Command *command, char **words, GError **error)
 {
   g_autoptr(GraftOptions) options = graft_options_new();
   Arguments arguments = {.options = options, .words = words};
-  gboolean leads = graft_launch_find().rank == 0;
+  gboolean is_main_rank = graft_launch_find().rank == 0;
 
-  /* Only training is work for several ranks. */
-  if (!leads && command->run != train)
+  /* Only training runs on several ranks. */
+  if (!is_main_rank && command->run != train)
     return TRUE;
   for (char **word = words; *word != NULL; word++) {
-    arguments.json |= leads && g_str_equal(*word, "--json");
+    arguments.json |= is_main_rank && g_str_equal(*word, "--json");
     if (word == words ? is_help(*word) : g_str_equal(*word, "--help")) {
       print_command_help(command);
       return TRUE;
     }
   }
-  if (command->run == manage_cache || command->run == import_settings ||
-      command->run == export_policy ||
+  if (command->run == manage_cache ||
       (parse_arguments(command, words, &arguments, error) && count_ranks(command, options, error)))
     return command->run(&arguments, error);
   if (arguments.json && command->run == train)

@@ -14,9 +14,9 @@ static int
 compare_rows(const void *a, const void *b)
 {
   const GraftCost *first = &((const Row *) a)->cost, *second = &((const Row *) b)->cost;
-  double lead = first->seconds != second->seconds ? first->seconds - second->seconds
-                                                  : first->bytes - second->bytes;
-  return (lead < 0) - (lead > 0);
+  double difference = first->seconds != second->seconds ? first->seconds - second->seconds
+                                                        : first->bytes - second->bytes;
+  return (difference < 0) - (difference > 0);
 }
 
 static GArray *

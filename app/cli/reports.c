@@ -85,7 +85,7 @@ forecast_to_json(const GraftForecast *forecast)
 void
 print_label(const char *indent, const char *label)
 {
-  int padding = 26 - (int) (strlen(indent) + g_utf8_strlen(label, -1));
+  int padding = 28 - (int) (strlen(indent) + g_utf8_strlen(label, -1));
 
   printf("%s%s%*s", indent, label, MAX(padding, 1), "");
 }
@@ -93,7 +93,7 @@ print_label(const char *indent, const char *label)
 void
 print_size(const char *indent, const char *label, guint64 bytes)
 {
-  g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *size = format_size(bytes);
 
   print_label(indent, label);
   puts(size);
@@ -102,9 +102,9 @@ print_size(const char *indent, const char *label, guint64 bytes)
 static void
 print_uses(const GraftMemoryUse *use)
 {
-  print_size("  ", _("Model"), use->weights);
+  print_size("  ", _("Model weights"), use->weights);
   print_size("  ", _("Activations"), use->arena);
-  print_size("  ", _("Adapter"), use->adapter);
+  print_size("  ", _("LoRA and optimizer"), use->adapter);
   print_size("  ", _("Other"), use->other);
 }
 
@@ -131,12 +131,11 @@ static void
 print_phases(const GraftForecast *forecast)
 {
   putchar('\n');
-  print_row(_("By phase"), _("Memory"), _("Disk"), forecast->fits ? _("Time") : "");
+  print_row(_("By phase"), _("RAM"), _("Disk"), forecast->fits ? _("Time") : "");
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     const GraftPhaseNeeds *needs = &forecast->phases[phase];
     g_autofree char *title = g_strconcat("  ", graft_phase_title(phase), NULL),
-                    *ram = g_format_size_full(needs->ram, G_FORMAT_SIZE_IEC_UNITS),
-                    *disk = g_format_size_full(needs->disk, G_FORMAT_SIZE_IEC_UNITS),
+                    *ram = format_size(needs->ram), *disk = format_size(needs->disk),
                     *duration = graft_format_duration(needs->seconds);
     const char *none = phase == GRAFT_PHASE_CACHING ? "?" : "–"; /* no images were given */
 
@@ -146,8 +145,9 @@ print_phases(const GraftForecast *forecast)
   }
 }
 
-static const char *const toggles[] = {"cache-latents",   "cache-text",          "offload-encoders",
-                                      "offload-weights", "offload-activations", "recompute"};
+static const char *const memory_options[] = {"cache-latents",       "cache-text",
+                                             "offload-encoders",    "offload-weights",
+                                             "offload-activations", "recompute"};
 
 static gboolean
 is_on(const GraftOptions *options, const char *key)
@@ -163,32 +163,33 @@ print_step(const GraftSetup *setup)
     graft_format_duration(graft_forecast_seconds(forecast, 0, setup->options->steps));
 
   putchar('\n');
-  for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
-    print_label("", toggles[i]);
-    if (g_str_equal(toggles[i], "recompute") && forecast->recomputed_blocks > 0)
+  for (gsize i = 0; i < G_N_ELEMENTS(memory_options); i++) {
+    print_label("", _(graft_option_find(memory_options[i], NULL)->label));
+    printf("--%s ", memory_options[i]);
+    if (g_str_equal(memory_options[i], "recompute") && forecast->recomputed_blocks > 0)
       printf(_("on, for %d of %d blocks\n"), forecast->recomputed_blocks, forecast->blocks);
     else
-      puts(is_on(setup->options, toggles[i]) ? "on" : "off");
+      puts(is_on(setup->options, memory_options[i]) ? "on" : "off");
   }
   if (forecast->vram.total > 0)
-    print_size("", _("Sent to the card a step"), forecast->upload_per_step);
+    print_size("", _("Copied to the GPU per step"), forecast->upload_per_step);
   if (forecast->disk_read_per_step > 0)
-    print_size("", _("Read from disk a step"), forecast->disk_read_per_step);
+    print_size("", _("Read from disk per step"), forecast->disk_read_per_step);
   if (forecast->fits)
-    printf(
-      _("By estimate, a step takes %.*f s, %.0f%% of it waiting for copies, and the run %s.\n"),
-      forecast->times[0].seconds < 1 ? 2 : forecast->times[0].seconds < 10,
-      forecast->times[0].seconds, 100 * forecast->times[0].waiting / forecast->times[0].seconds,
-      duration);
+    printf(_("Estimated time: %.*f s per step (%.0f%% waiting for copies), and %s in all.\n"),
+           forecast->times[0].seconds < 1 ? 2 : forecast->times[0].seconds < 10,
+           forecast->times[0].seconds,
+           100 * forecast->times[0].waiting / forecast->times[0].seconds, duration);
 }
 
 void
 print_replicas(const GraftForecast *forecast)
 {
-  printf(
-    _("%d replicas train together, on %d samples a step in all. That makes a step larger, not "
-      "quicker: lower --accumulate or --steps to save time. Work and memory are those of each.\n"),
-    forecast->replicas, forecast->samples_per_step);
+  if (forecast->replicas > 1)
+    printf(_("%d replicas train together, with an effective batch size of %d. Steps are larger, "
+             "not faster, so lower --accumulate or --steps to save time. FLOPs and memory are per "
+             "replica.\n"),
+           forecast->replicas, forecast->samples_per_step);
 }
 
 static void
@@ -200,50 +201,50 @@ print_forecast(const GraftSetup *setup)
   g_auto(GStrv) warnings = graft_setup_warnings(setup);
   g_autoptr(GError) shortage = NULL;
 
-  printf(_("%s on %s in %s at %d px, batch %d\n"), setup->model->title,
+  printf(_("%s on %s in %s at %d px, batch size %d\n"), setup->model->title,
          gpu != NULL ? gpu : _("the CPU"), graft_type_name(setup->device->precision),
          options->resolution, options->batch_size);
   if (setup->model->variant_reason != NULL)
     printf(_("%s If that is wrong, set --variant.\n"), setup->model->variant_reason);
   if (setup->device->int8)
-    puts(_("Frozen linear layers multiply in 8 bits."));
-  if (forecast->replicas > 1)
-    print_replicas(forecast);
-  printf(_("%u adapted layers, %.2f million trained parameters, %.1f GFLOP a step\n\n"),
+    puts(_("Frozen linear layers use int8 matmuls."));
+  print_replicas(forecast);
+  printf(_("%u LoRA layers, %.2f million trainable parameters, %.1f GFLOP per step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
          forecast->flops_per_step / 1e9);
   if (gpu != NULL) {
-    print_size("", _("Graphics memory"), forecast->vram.total);
+    print_size("", _("VRAM"), forecast->vram.total);
     print_uses(&forecast->vram);
     for (const GraftStageUse *stage = forecast->stages; stage->name != NULL; stage++)
       if (options->offload_encoders == GRAFT_TOGGLE_ON)
         print_size("", stage->title, stage->bytes);
-    print_size("", forecast->driver_measured ? _("Driver, by measurement") : _("Driver, reserved"),
+    print_size("", forecast->driver_measured ? _("Driver (measured)") : _("Driver (reserved)"),
                forecast->driver_bytes);
-    print_size("", _("Free, after the driver"), forecast->vram.free);
+    print_size("", _("Free VRAM after the driver"), forecast->vram.free);
   }
-  print_size("", _("Memory"), forecast->ram.total);
+  print_size("", _("RAM"), forecast->ram.total);
   print_uses(&forecast->ram);
-  print_size("", _("Free memory"), forecast->ram.free);
+  print_size("", _("Free RAM"), forecast->ram.free);
   print_size("", _("Disk"), forecast->disk);
   print_size("  ", _("Run folder"), forecast->run_folder);
   print_size("  ", _("Caches"), forecast->disk - forecast->run_folder);
   print_phases(forecast);
   print_step(setup);
   if (setup->device->caveat != NULL)
-    printf(_("\nThis is for an imagined card. %s\n"), setup->device->caveat);
+    printf(_("\nThis plan is for a hypothetical GPU. %s\n"), setup->device->caveat);
   if (gpu == NULL && !graft_model_has_weights(setup->model))
-    printf("\n%s\n", _("The model’s weights are not on disk, so they are counted as published."));
+    printf("\n%s\n",
+           _("The model’s weights are not on disk, so their size is that of the published files."));
   for (char **warning = warnings; *warning != NULL; warning++)
     printf("\n%s\n", *warning);
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
 }
 
-/* One pass through the hardest training plan. */
+/* One pass through the training plan with the most FLOPs. */
 static GraftProfile
 count_operations(const GraftPipeline *pipeline)
 {
-  const GraftPlan *plan, *hardest = NULL;
+  const GraftPlan *plan, *largest = NULL;
   const GraftWork *work;
   GraftProfile profile = {0};
   GHashTableIter iter;
@@ -251,10 +252,10 @@ count_operations(const GraftPipeline *pipeline)
   g_hash_table_iter_init(&iter, pipeline->plans);
   while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan))
     if (work->kind == GRAFT_WORK_TRAIN &&
-        (hardest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops(hardest->graph)))
-      hardest = plan;
-  if (hardest != NULL)
-    graft_profile_count(&profile, pipeline->device->backend, hardest);
+        (largest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops(largest->graph)))
+      largest = plan;
+  if (largest != NULL)
+    graft_profile_count(&profile, pipeline->device->backend, largest);
   return profile;
 }
 
@@ -263,13 +264,12 @@ report_plan(const Arguments *arguments, GError **error)
 {
   const GraftOptions *options = arguments->options;
 
-  /* The captions' lengths shape the plans, but configs alone must do too. */
+  /* The captions' lengths shape the plans, but a plan must also work from the configs alone. */
   g_autoptr(GraftSetup) setup = graft_options_has_dataset(options)
                                   ? graft_setup_new(options, GRAFT_LOAD_TEXT, NULL, NULL)
                                   : NULL;
   if (setup == NULL)
     setup = graft_setup_new(options, GRAFT_LOAD_SHAPES, NULL, error);
-
   if (setup == NULL)
     return FALSE;
 
@@ -293,9 +293,9 @@ report_plan(const Arguments *arguments, GError **error)
                                   "text_encoder",
                                   (json_int_t) parts[GRAFT_NETWORK_TEXT_ENCODER].parameters, "vae",
                                   (json_int_t) parts[GRAFT_NETWORK_VAE].parameters));
-    for (gsize i = 0; i < G_N_ELEMENTS(toggles); i++) {
-      g_autofree char *key = g_strdelimit(g_strdup(toggles[i]), "-", '_');
-      json_object_set_new(plan, key, json_boolean(is_on(setup->options, toggles[i])));
+    for (gsize i = 0; i < G_N_ELEMENTS(memory_options); i++) {
+      g_autofree char *key = g_strdelimit(g_strdup(memory_options[i]), "-", '_');
+      json_object_set_new(plan, key, json_boolean(is_on(setup->options, memory_options[i])));
     }
     json_object_update_new(plan, forecast_to_json(&setup->forecast));
     if (options->profile)

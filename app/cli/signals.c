@@ -14,10 +14,10 @@ static const int fatal[] = {SIGABRT, SIGFPE,  SIGILL,  SIGQUIT, SIGSEGV,
                             SIGTRAP, SIGUSR1, SIGUSR2, SIGXCPU};
 
 static volatile sig_atomic_t requests[NSIG], owes_event;
-static struct sigaction earlier[NSIG];
+static struct sigaction previous[NSIG];
 
 static void
-say(int fd, const char *text)
+write_text(int fd, const char *text)
 {
   (void) !write(fd, text, strlen(text));
 }
@@ -27,7 +27,7 @@ send_last_event(const char *line)
 {
   if (owes_event) {
     owes_event = FALSE;
-    say(STDOUT_FILENO, line);
+    write_text(STDOUT_FILENO, line);
     close(STDOUT_FILENO); /* so that it stays the last */
   }
 }
@@ -37,7 +37,7 @@ on_fatal(int number)
 {
   send_last_event(
     FAILED("A signal ended the program. Continue from the last checkpoint with --resume."));
-  sigaction(number, &earlier[number], NULL);
+  sigaction(number, &previous[number], NULL);
   raise(number);
 }
 
@@ -53,7 +53,7 @@ static void
 on_bus_error(int number)
 {
   send_last_event(FAILED(LOST_FILE));
-  say(STDERR_FILENO, "\ngraft-cli: " LOST_FILE "\n");
+  write_text(STDERR_FILENO, "\ngraft-cli: " LOST_FILE "\n");
   _exit(EXIT_FAILURE);
 }
 
@@ -82,7 +82,7 @@ catch_signals(gboolean has_events)
   handle(SIGBUS, on_bus_error, NULL);
   for (gsize i = 0; has_events && i < G_N_ELEMENTS(fatal); i++)
     if (!is_ignored(fatal[i]))
-      handle(fatal[i], on_fatal, &earlier[fatal[i]]);
+      handle(fatal[i], on_fatal, &previous[fatal[i]]);
 
   /* Neither a reader that goes away nor a limit on the size of files may cost the run. */
   handle(SIGPIPE, SIG_IGN, NULL);

@@ -46,6 +46,8 @@ CONDITION(has_sample_prompts, o->sample_prompts[0] != NULL || o->rollouts > 0)
 enum {
   TRAIN = GRAFT_FOR_TRAINING,
   SAMPLE = GRAFT_FOR_SAMPLING,
+  DOCTOR = GRAFT_FOR_DOCTOR,
+  CONVERT = GRAFT_FOR_IMPORT | GRAFT_FOR_EXPORT,
   RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
   AUTO = GRAFT_MAY_BE_AUTO,
   FOLLOWS = GRAFT_MAY_BE_AUTO | GRAFT_FOLLOWS,
@@ -56,8 +58,8 @@ enum {
 
 const GraftOption graft_option_table[] = {
   {OPTION("model", SOURCE, model, MODEL), RECIPE | SAMPLE, "", N_("Base model"),
-   N_("The base model to train on: a diffusers folder, a .safetensors file, a Hugging Face id, "
-      "or “practice” for the bundled model."),
+   N_("The base model is a diffusers folder, a .safetensors file, a Hugging Face id, or "
+      "“practice” for the bundled model."),
    .aliases = "pretrained_model_name_or_path dit name_or_path base_model_name checkpoint_path "
               "diffusers_path"},
   {OPTION("text-encoder", SOURCE, text_encoder, MODEL), RECIPE | SAMPLE | ADVANCED, "",
@@ -123,7 +125,7 @@ const GraftOption graft_option_table[] = {
   {OPTION("trigger", TEXT, trigger, IMAGES), RECIPE, "", N_("Trigger word"),
    N_("The trigger word is put in front of captions that lack it. It also replaces [trigger] in "
       "captions and prompts."), .aliases = "trigger_word caption_prefix"},
-  {OPTION("text-encoding", TEXT, text_encoding, IMAGES), RECIPE | ADVANCED, "",
+  {OPTION("text-encoding", TEXT, text_encoding, IMAGES), RECIPE | GRAFT_FOR_IMPORT | ADVANCED, "",
    N_("Text file encoding"),
    .help = N_("The encoding of text files that are neither UTF-8 nor marked as UTF-16. Give the "
               "name that iconv uses, such as windows-1252.")},
@@ -138,8 +140,8 @@ const GraftOption graft_option_table[] = {
       "captions and any number of reference-images."),
    .aliases = "subsets concepts concept_file_name"},
   {OPTION("resolution", INT, resolution, IMAGES), RECIPE | SAMPLE | AUTO, "auto", N_("Resolution"),
-   N_("The training resolution. Images are scaled to aspect ratio buckets with the area of a "
-      "square of this side. Auto is the model’s own."),
+   N_("The resolution of training and of samples. Images are scaled to aspect ratio buckets with "
+      "the area of a square of this side. Auto is the model’s own."),
    .range = {GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION}, .multiple = 8,
    .aliases = "max_resolution"},
   {OPTION("resolutions", TEXT, resolutions, IMAGES), RECIPE | ADVANCED, "", N_("Multi-resolution"),
@@ -246,7 +248,7 @@ const GraftOption graft_option_table[] = {
    N_("The prior loss weight multiplies the loss of the regularisation images."), .range = {0, 100},
    .applies = preserves_prior, .aliases = "prior_loss_weight reg_weight"},
 
-  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE, "", N_("Output folder"),
+  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE | CONVERT, "", N_("Output folder"),
    N_("The output folder (run folder) gets the LoRA, its checkpoints, the samples and the "
       "metrics."), .aliases = "output_dir training_folder workspace_dir"},
   {OPTION("name", TEXT, name, OUTPUT), TRAIN, "lora", N_("Output name"),
@@ -461,7 +463,7 @@ const GraftOption graft_option_table[] = {
       "takes guidance as an input."), .range = {0, 100}, .aliases = "flux_guidance_value"},
 
   {OPTION("device", CHOICE, device, DEVICE),
-   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | GRAFT_NUMBERED, "auto", N_("Device"),
+   TRAIN | SAMPLE | DOCTOR | GRAFT_NUMBERED, "auto", N_("Device"),
    N_("The device to run on. Auto uses an NVIDIA GPU if there is one, and all-cards uses every "
       "GPU."), .choices = devices, .aliases = "gpu_ids train_device"},
   {OPTION("cpu-fallback", SWITCH, cpu_fallback, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
@@ -475,7 +477,7 @@ const GraftOption graft_option_table[] = {
       "own batch. Auto is one, or every GPU with all-cards, or one for each rank under mpirun or "
       "srun."), .range = {1, 1024}, .aliases = "num_processes multi_gpu"},
   {OPTION("precision", CHOICE, precision, DEVICE),
-   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "auto", N_("Mixed precision"),
+   TRAIN | SAMPLE | DOCTOR | ADVANCED, "auto", N_("Mixed precision"),
    N_("The precision of the computation, whatever type the weights are stored in. Auto is bf16 "
       "on a GPU and fp32 on the CPU. On an RTX 20 it is fp16, or fp32 for a model that would "
       "overflow."), .choices = precisions, .aliases = "mixed_precision train_dtype dtype"},
@@ -489,7 +491,7 @@ const GraftOption graft_option_table[] = {
   {OPTION("ram", REAL, ram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("RAM limit"),
    N_("The most RAM to use, in GiB. Auto uses what is free."), .range = {0.1, 65536}},
   {OPTION("cuda-libraries", FOLDER, cuda_libraries, DEVICE),
-   TRAIN | SAMPLE | GRAFT_FOR_DOCTOR | ADVANCED, "", N_("cuBLAS folder"),
+   TRAIN | SAMPLE | DOCTOR | ADVANCED, "", N_("cuBLAS folder"),
    N_("A folder with NVIDIA’s cuBLAS library, or a ComfyUI or Python environment that has it. "
       "Set it only if Graft does not find cuBLAS."), .applies = may_use_gpu},
   {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
@@ -585,10 +587,12 @@ const GraftOption graft_option_table[] = {
   {OPTION("profile", SWITCH, profile, CALL), TRAIN | SAMPLE, "off", N_("Profile"),
    .help = N_("Profiling times each kind of operation, which slows a GPU down. With “plan”, it "
               "only counts them.")},
-  {OPTION("install", SWITCH, install, CALL), GRAFT_FOR_DOCTOR, "off", N_("Install cuBLAS"),
+  {OPTION("install", SWITCH, install, CALL), DOCTOR, "off", N_("Install cuBLAS"),
    .help = N_("Graft downloads NVIDIA’s cuBLAS library for this user, unless it finds a copy.")},
-  {OPTION("benchmark", SWITCH, benchmark, CALL), GRAFT_FOR_DOCTOR, "off", N_("Benchmark"),
+  {OPTION("benchmark", SWITCH, benchmark, CALL), DOCTOR, "off", N_("Benchmark"),
    .help = N_("The benchmark times this computer for about a minute. It needs no model.")},
+  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT, "off", N_("Overwrite"),
+   .help = N_("Overwriting replaces the output if it already exists.")},
   {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
    N_("The LoRA to generate with: a file, a folder or a Hugging Face id."),
    .aliases = "lora_weight"},
@@ -600,7 +604,7 @@ const GraftOption graft_option_table[] = {
 /* clang-format on */
 
 static gboolean
-is_decided_afresh(const GraftOption *option)
+is_resolved_again(const GraftOption *option)
 {
   return option->flags & GRAFT_FOLLOWS ||
          (option->group == GRAFT_GROUP_DEVICE && g_str_equal(option->fallback, "auto"));
@@ -609,10 +613,10 @@ is_decided_afresh(const GraftOption *option)
 guint64
 graft_option_bit(const GraftOption *option)
 {
-  guint64 bit = is_decided_afresh(option) ? 1 : 0;
+  guint64 bit = is_resolved_again(option) ? 1 : 0;
 
   for (const GraftOption *earlier = graft_option_table; earlier < option; earlier++)
-    bit <<= is_decided_afresh(earlier) ? 1 : 0;
+    bit <<= is_resolved_again(earlier) ? 1 : 0;
   return bit;
 }
 

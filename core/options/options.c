@@ -183,10 +183,8 @@ graft_option_describe_values(const GraftOption *option)
     return describe_choices(option);
   case GRAFT_OPTION_FOLDER:
     return g_strdup(_("a folder"));
-  case GRAFT_OPTION_FILE:
-    return g_strdup(_("a file"));
   case GRAFT_OPTION_SOURCE:
-    return g_strdup(_("a folder or id"));
+    return g_strdup(_("a path or Hugging Face id"));
   default:
     return g_strdup(_("text"));
   }

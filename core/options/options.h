@@ -42,7 +42,7 @@ typedef enum {
   GRAFT_PRECISION_FP16,
 } GraftPrecision;
 
-/* A rank's place among the replicas that train together. All zeros for one that is alone. */
+/* A rank's place among the replicas that train together. All zeros for a single process. */
 typedef struct {
   int index;
   int local_index, local_count; /* among those on its computer */
@@ -132,16 +132,16 @@ typedef struct {
   int validate_every, hold_out;
 
   int stop_after;
-  gboolean resume, profile, install, benchmark;
+  gboolean resume, profile, install, benchmark, overwrite;
   char *trace, *lora;
   double lora_strength;
 
   /* The device options and GRAFT_FOLLOWS ones that were auto before they were resolved, as
-   * graft_option_bit()s. A resumed run decides them afresh, since what they follow may have
+   * graft_option_bit()s. A resumed run resolves them again, since what they follow may have
    * changed. */
   guint64 automatic;
 
-  GraftProcessRank process_rank; /* no option: whoever starts the ranks sets it */
+  GraftProcessRank process_rank; /* not an option: whoever starts the ranks sets it */
 } GraftOptions;
 
 typedef enum {
@@ -153,8 +153,7 @@ typedef enum {
   GRAFT_OPTION_TEXT,
   GRAFT_OPTION_LINES, /* several texts */
   GRAFT_OPTION_FOLDER,
-  GRAFT_OPTION_FILE,
-  GRAFT_OPTION_SOURCE, /* a folder or a hub id */
+  GRAFT_OPTION_SOURCE, /* a folder, a file or a Hugging Face id */
 } GraftOptionType;
 
 typedef enum {
@@ -170,7 +169,7 @@ typedef enum {
   GRAFT_GROUP_NOISE,
   GRAFT_GROUP_DEVICE,
   GRAFT_GROUP_VALIDATION,
-  GRAFT_GROUP_CALL, /* about one call rather than the run: never saved */
+  GRAFT_GROUP_CALL, /* about one command rather than the run: never saved */
   GRAFT_N_GROUPS,
 } GraftOptionGroup;
 
@@ -178,16 +177,17 @@ typedef enum {
   GRAFT_FOR_TRAINING = 1 << 0,
   GRAFT_FOR_SAMPLING = 1 << 1,
   GRAFT_FOR_DOCTOR = 1 << 2,
-  GRAFT_SHAPES_RESULT = 1 << 3, /* part of the LoRA's recipe */
-  GRAFT_MAY_BE_AUTO = 1 << 4,
-  GRAFT_ADVANCED = 1 << 5,
-  GRAFT_NUMBERED =
-    1 << 6,             /* the last choice also comes as CHOICE:N, with the values after its own */
-  GRAFT_PATHS = 1 << 7, /* its lines are files */
-  GRAFT_HUB_FILE = 1 << 8, /* it also takes OWNER/NAME/FILE */
-  GRAFT_CONCEPTS = 1 << 9, /* its lines are concepts */
-  GRAFT_FOLLOWS = 1 << 10, /* on auto it follows another option */
-  GRAFT_PRIVATE = 1 << 11, /* a caption or prompt, which no LoRA's file gives away */
+  GRAFT_FOR_IMPORT = 1 << 3,
+  GRAFT_FOR_EXPORT = 1 << 4,
+  GRAFT_SHAPES_RESULT = 1 << 5, /* part of the LoRA's recipe */
+  GRAFT_MAY_BE_AUTO = 1 << 6,
+  GRAFT_ADVANCED = 1 << 7,
+  GRAFT_NUMBERED = 1 << 8,  /* the last choice also comes as CHOICE:N, with higher values */
+  GRAFT_PATHS = 1 << 9,     /* its lines are files */
+  GRAFT_HUB_FILE = 1 << 10, /* it also takes OWNER/NAME/FILE */
+  GRAFT_CONCEPTS = 1 << 11, /* its lines are concepts */
+  GRAFT_FOLLOWS = 1 << 12,  /* on auto it follows another option */
+  GRAFT_PRIVATE = 1 << 13,  /* a caption or prompt, which is left out of a LoRA's metadata */
 } GraftOptionFlags;
 
 typedef struct {
@@ -231,9 +231,9 @@ GraftOptions *graft_options_copy(const GraftOptions *options);
 void graft_options_free(GraftOptions *options);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftOptions, graft_options_free)
 
-/* The one way in. Relative paths start at @base, or at the working folder if that is NULL. Empty
- * text restores the default. GRAFT_OPTION_LINES takes one text a line. On failure nothing changes,
- * and the error carries the option's key. */
+/* Validates and sets. Relative paths start at @base, or at the working folder if that is NULL.
+ * Empty text restores the default. GRAFT_OPTION_LINES takes one text a line. On failure nothing
+ * changes, and the error carries the option's key. */
 gboolean graft_options_set(GraftOptions *options, const GraftOption *option, const char *text,
                            const char *base, GError **error);
 gboolean graft_options_set_key(GraftOptions *options, const char *key, const char *text,
@@ -252,7 +252,7 @@ graft_options_replicas(const GraftOptions *options)
   return MAX(options->replicas, 1);
 }
 
-/* Batches are dealt at this size, and each replica takes its part of every one. */
+/* The batch sampler makes batches of this size, and each replica takes its shard of every one. */
 static inline int
 graft_options_global_batch(const GraftOptions *options)
 {

@@ -6,7 +6,7 @@
 
 #define GROUP "Graft"
 #define MAX_PRESET_BYTES GRAFT_MIB
-#define BLANKS " \t\r"
+#define WHITESPACE " \t\r"
 
 /* In a run's own preset: where its folder was when the paths were written. */
 #define ORIGIN_KEY "saved-in"
@@ -20,16 +20,8 @@ typedef struct {
   const char *base;
   GHashTable *seen;    /* each option, with the GString of its lines so far */
   gboolean is_literal; /* no comment follows a text */
-  char *origin;
+  char **origin;
 } Reader;
-
-static void
-reader_clear(Reader *reader)
-{
-  g_free(reader->origin);
-}
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reader, reader_clear)
 
 static gboolean
 holds_paths(const GraftOption *option)
@@ -101,13 +93,13 @@ read_value(const GraftOption *option, const char *value, const char *base)
   return all_exist(option, value, base) ? g_strdup(value) : g_steal_pointer(&text);
 }
 
-/* Blanks other than these may be the end of a value. */
+/* Other white space may be the end of a value. */
 static char *
 strip(char *text)
 {
-  gsize length = strlen(text += strspn(text, BLANKS));
+  gsize length = strlen(text += strspn(text, WHITESPACE));
 
-  while (length > 0 && strchr(BLANKS, text[length - 1]) != NULL)
+  while (length > 0 && strchr(WHITESPACE, text[length - 1]) != NULL)
     text[--length] = '\0';
   return text;
 }
@@ -130,7 +122,7 @@ without_quotes(const char *key, char *value)
   return value + 1;
 }
 
-/* After a text, only a "#" with a blank on each side starts a comment, so that hashtags stay. */
+/* After a text, only a "#" with a space on each side starts a comment, so that hashtags stay. */
 static char *
 without_comment(const Reader *reader, const GraftOption *option, char *value)
 {
@@ -144,7 +136,7 @@ without_comment(const Reader *reader, const GraftOption *option, char *value)
     return value;
   for (char *at = value; (at = strchr(at, '#')) != NULL; at++) {
     if (at == value ? at[1] == ' '
-                    : strchr(BLANKS, at[-1]) != NULL && strchr(BLANKS, at[1]) != NULL) {
+                    : strchr(WHITESPACE, at[-1]) != NULL && strchr(WHITESPACE, at[1]) != NULL) {
       *at = '\0';
       break;
     }
@@ -218,8 +210,8 @@ parse_line(Reader *reader, char *line, GError **error)
   if (g_ascii_strcasecmp(key, "version") == 0)
     return check_version(without_quotes(key, without_comment(reader, NULL, value)), error);
   if (g_str_equal(key, ORIGIN_KEY)) {
-    g_free(reader->origin);
-    reader->origin = unescape(graft_option_find("output", NULL), value, FALSE);
+    g_free(*reader->origin);
+    *reader->origin = unescape(graft_option_find("output", NULL), value, FALSE);
     return TRUE;
   }
   if (g_str_equal(key, "automatic")) {
@@ -243,7 +235,8 @@ graft_preset_parse(GraftOptions *options, const char *text, const char *base, co
 {
   g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
   g_autoptr(GHashTable) seen = g_hash_table_new_full(NULL, NULL, NULL, free_lines);
-  g_auto(Reader) reader = {options, base, seen, is_written_by_first_release(text), NULL};
+  g_autofree char *origin = NULL;
+  Reader reader = {options, base, seen, is_written_by_first_release(text), &origin};
 
   for (guint i = 0; lines[i] != NULL; i++) {
     if (!parse_line(&reader, strip(lines[i]), error)) {
@@ -261,8 +254,8 @@ graft_preset_parse(GraftOptions *options, const char *text, const char *base, co
       return FALSE;
     }
   }
-  if (base != NULL && reader.origin != NULL && g_path_is_absolute(reader.origin))
-    graft_options_relocate(options, reader.origin, base);
+  if (base != NULL && origin != NULL && g_path_is_absolute(origin))
+    graft_options_relocate(options, origin, base);
   return TRUE;
 }
 
@@ -307,17 +300,15 @@ set_text(GKeyFile *file, const char *key, const char *text)
   }
 }
 
-/* As a preset in @folder has it. */
+/* @text as a preset in @folder stores it. */
 static char *
-saved_spec(const GraftOption *option, const char *text, const char *folder)
+path_to_save(const GraftOption *option, const char *text, const char *folder)
 {
   if (option->flags & GRAFT_CONCEPTS) {
     g_autoptr(GraftConcept) concept = graft_concept_parse(text, NULL, NULL);
     return graft_concept_format(concept, folder);
   }
-  return option->type >= GRAFT_OPTION_FOLDER || option->flags & GRAFT_PATHS
-           ? graft_path_relative_to(folder, text)
-           : g_strdup(text);
+  return holds_paths(option) ? graft_path_relative_to(folder, text) : g_strdup(text);
 }
 
 /* With each "#" that would start a comment protected. */
@@ -354,13 +345,12 @@ graft_preset_to_text(const GraftOptions *options, const char *folder, GError **e
   for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL;
        option++) {
     g_autofree char *text = graft_options_get(options, option);
-
     g_auto(GStrv) values = g_strsplit(text, "\n", option->type == GRAFT_OPTION_LINES ? -1 : 1);
 
     for (char **value = values; *value != NULL; value++) {
       g_autofree char *given = *value;
 
-      *value = saved_spec(option, given, folder);
+      *value = path_to_save(option, given, folder);
     }
     if (option->type == GRAFT_OPTION_LINES)
       g_key_file_set_string_list(file, GROUP, option->key, (const char *const *) values,

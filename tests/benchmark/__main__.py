@@ -1,4 +1,4 @@
-"""Times Graft and diffusers + peft, in turn, on the same work, as docs/performance.md tells."""
+"""Times Graft and diffusers + peft, in turn, on the same work, as docs/performance.md describes."""
 
 import argparse
 import json
@@ -58,10 +58,10 @@ class Run:
     def vram(self) -> int:
         return max(int(event.get("vram_bytes", 0)) for event in self.events)
 
-    def encoding(self, pictures: int) -> float:
+    def encoding(self, images: int) -> float:
         events = self.all("caching")
         after = self.events[self.events.index(events[-1]) + 1]
-        return float(after["at"] - events[0]["at"]) / pictures
+        return float(after["at"] - events[0]["at"]) / images
 
     def sampling(self) -> float:
         events = self.all("sampling")
@@ -69,45 +69,45 @@ class Run:
         return float((last["at"] - events[0]["at"]) / last["done"])
 
 
-def least_seconds(product: Callable[[], object]) -> float:
-    return min(timeit.repeat(product, number=1, repeat=40))
+def best_seconds(matmul: Callable[[], object]) -> float:
+    return min(timeit.repeat(matmul, number=1, repeat=40))
 
 
-def arithmetic_limit(device: str) -> float:
-    """Operations a second in the best of some large products."""
+def peak_flops(device: str) -> float:
+    """FLOP/s in the fastest of some large matmuls."""
     side, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
     matrix = torch.randn(side, side, device=device, dtype=dtype)
-    seconds = least_seconds(lambda: (matrix @ matrix)[0, 0].item())
+    seconds = best_seconds(lambda: (matrix @ matrix)[0, 0].item())
     if device == "cpu" and torch.backends.mkldnn.is_available():
-        # PyTorch multiplies with MKL, which reaches under half of oneDNN's rate on some processors.
+        # PyTorch multiplies with MKL, which reaches under half of oneDNN's rate on some CPUs.
         blocked = matrix.to_mkldnn()
-        seconds = min(seconds, least_seconds(lambda: torch.nn.functional.linear(blocked, blocked)))
+        seconds = min(seconds, best_seconds(lambda: torch.nn.functional.linear(blocked, blocked)))
     return 2 * side**3 / seconds
 
 
 @dataclass
-class Contest:
+class Comparison:
     arguments: argparse.Namespace
     name: str
     model: Path
     scratch: Path
 
     @property
-    def side(self) -> int:
+    def resolution(self) -> int:
         usual = WORKLOADS[self.name].side if self.arguments.device != "cpu" else 512
         return int(self.arguments.resolution or usual)
 
-    def graft(self, pictures: str, *more: str) -> Run:
+    def graft(self, images: str, *more: str) -> Run:
         output = tempfile.mkdtemp(dir=self.scratch)
         line = [str(self.arguments.cli), "train", "--json", f"--model={self.model}"]
-        line += [f"--images={self.scratch / pictures}", f"--prompt={PROMPT}", f"--output={output}"]
-        line += [f"--rank={RANK}", f"--resolution={self.side}", f"--device={self.arguments.device}"]
+        line += [f"--images={self.scratch / images}", f"--prompt={PROMPT}", f"--output={output}"]
+        line += [f"--rank={RANK}", f"--resolution={self.resolution}", f"--device={self.arguments.device}"]
         line += ["--recompute=off", "--crop=center", "--validate-every=0", "--checkpoint-every=0"]
         return Run.of([*line, *more]) or sys.exit(f"Graft failed on {self.name}.")
 
     def pytorch(self, mode: str, *more: str) -> Run | None:
         line = [sys.executable, "-m", "benchmark.peer", self.name, str(self.model), mode]
-        return Run.of([*line, f"--device={self.arguments.device}", f"--side={self.side}", *more])
+        return Run.of([*line, f"--device={self.arguments.device}", f"--side={self.resolution}", *more])
 
     def compare_training(self, limit: float) -> None:
         steps = f"--steps={self.arguments.steps + 1}"
@@ -119,7 +119,7 @@ class Contest:
         for mode in modes + ["compiled"] * self.arguments.compile:
             runs[f"PyTorch, {mode}"] = self.pytorch(mode, steps)
 
-        print(f"\n{self.name} at {self.side} px, {flops / 1e12:.2f} TFLOP a step")
+        print(f"\n{self.name} at {self.resolution} px, {flops / 1e12:.2f} TFLOP a step")
         print(f"{'':24} s/step  of limit  Graft is   RAM GiB  VRAM GiB  launch s")
         for title, run in runs.items():
             if run is None:
@@ -135,23 +135,19 @@ class Contest:
             )
 
     def compare_encoding_and_sampling(self) -> None:
-        """A step of sampling is one pass at batch 2, for the prompt and its negative."""
+        """A sampling step is one pass at batch 2, for the prompt and its negative."""
         count = self.arguments.steps
         os.environ["XDG_CACHE_HOME"] = str(self.scratch / "cold")
         ours = self.graft(
             "several", f"--steps={count}", f"--sample-steps={count}", f"--sample-prompt={PROMPT}"
         )
-        more = (f"--pictures={count}", f"--sample-steps={count}")
+        more = (f"--images={count}", f"--sample-steps={count}")
         theirs = [run for mode in ("eager", "channels-last") if (run := self.pytorch(mode, *more))]
         if not theirs:
             sys.exit("PyTorch failed to encode and sample.")
         for title, a, b in [
-            (
-                "Encoding a picture",
-                ours.encoding(count),
-                min(run.encoding(count) for run in theirs),
-            ),
-            ("A step of sampling", ours.sampling(), min(run.sampling() for run in theirs)),
+            ("Encoding an image", ours.encoding(count), min(run.encoding(count) for run in theirs)),
+            ("A sampling step", ours.sampling(), min(run.sampling() for run in theirs)),
         ]:
             print(f"{title}: Graft {a:.2f} s, PyTorch {b:.2f} s, {b / a:.2f}x")
 
@@ -171,7 +167,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("models", nargs="*", help=f"of {', '.join(WORKLOADS)}; all by default")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--resolution", type=int, help="512 on the processor, else the model's")
+    parser.add_argument("--resolution", type=int, help="512 on the CPU, else the model's")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--traffic", action="store_true", help="count bytes instead of timing")
@@ -179,11 +175,11 @@ def main() -> None:
     if unknown := set(arguments.models) - set(WORKLOADS):
         parser.error(f"there is no model {unknown.pop()}")
 
-    limit = 0 if arguments.traffic else arithmetic_limit(arguments.device)
+    limit = 0 if arguments.traffic else peak_flops(arguments.device)
     print(
-        "GiB moved outside products and attention"
+        "GiB moved outside matmuls and attention"
         if arguments.traffic
-        else f"The arithmetic limit is {limit / 1e9:.0f} GFLOP/s."
+        else f"The peak rate is {limit / 1e9:.0f} GFLOP/s."
     )
     for name in arguments.models or WORKLOADS:
         model = prepare(arguments, name, WORKLOADS[name])
@@ -195,15 +191,15 @@ def main() -> None:
             )
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            contest = Contest(arguments, name, model, Path(scratch))
+            comparison = Comparison(arguments, name, model, Path(scratch))
             os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
             for folder, count in (("one", 1), ("several", arguments.steps)):
-                (pictures := Path(scratch, folder)).mkdir()
+                (images := Path(scratch, folder)).mkdir()
                 for index in range(count):
-                    Image.effect_noise((contest.side,) * 2, 64).save(pictures / f"{index}.png")
-            contest.compare_training(limit)
+                    Image.effect_noise((comparison.resolution,) * 2, 64).save(images / f"{index}.png")
+            comparison.compare_training(limit)
             if name == "sd15":
-                contest.compare_encoding_and_sampling()
+                comparison.compare_encoding_and_sampling()
 
 
 if __name__ == "__main__":

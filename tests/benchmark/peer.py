@@ -1,4 +1,4 @@
-"""The PyTorch side: a process that does what `graft-cli train --json` does, with like events."""
+"""The PyTorch side: a process that does what `graft-cli train --json` does, with the same events."""
 
 import argparse
 import json
@@ -9,13 +9,13 @@ from typing import Any
 import diffusers
 import torch
 
-from benchmark.workloads import WORKLOADS, adapt
+from benchmark.workloads import WORKLOADS, add_lora
 
 
-def tell(event: str, **facts: Any) -> None:
+def emit(event: str, **fields: Any) -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    print(json.dumps({"event": event} | facts), flush=True)
+    print(json.dumps({"event": event} | fields), flush=True)
 
 
 def encode(arguments: argparse.Namespace, dtype: torch.dtype, layout: torch.memory_format) -> None:
@@ -23,8 +23,8 @@ def encode(arguments: argparse.Namespace, dtype: torch.dtype, layout: torch.memo
     vae.to(arguments.device, memory_format=layout)
     pixels = torch.randn(1, 3, arguments.side, arguments.side).to(arguments.device, dtype)
     with torch.no_grad():
-        for index in range(arguments.pictures):
-            tell("progress", phase="caching", done=index)
+        for index in range(arguments.images):
+            emit("progress", phase="caching", done=index)
             vae.encode(pixels.to(memory_format=layout))
 
 
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("mode", choices=["eager", "channels-last", "compiled", "compiled-blocks"])
     parser.add_argument("--device")
-    for name in ("side", "steps", "pictures", "sample-steps"):
+    for name in ("side", "steps", "images", "sample-steps"):
         parser.add_argument(f"--{name}", type=int, default=0)
     arguments = parser.parse_args()
 
@@ -45,16 +45,16 @@ def main() -> None:
         dtype = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
     is_plain = arguments.mode == "eager" or workload.part != "unet"
     layout = torch.contiguous_format if is_plain else torch.channels_last
-    if arguments.pictures:
+    if arguments.images:
         encode(arguments, dtype, layout)
-    tell("progress", phase="loading", done=0)
+    emit("progress", phase="loading", done=0)
 
     kind = getattr(diffusers, workload.kind)
     denoiser = kind.from_pretrained(arguments.model / workload.part, torch_dtype=dtype)
     denoiser.to(arguments.device, memory_format=layout)
-    trained = adapt(denoiser)
-    optimiser = torch.optim.AdamW(trained, lr=1e-4, fused=True)
-    tell("started", trained_parameters=sum(parameter.numel() for parameter in trained))
+    trained = add_lora(denoiser)
+    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
+    emit("started", trained_parameters=sum(parameter.numel() for parameter in trained))
     if arguments.mode == "compiled":
         denoiser.compile()
     elif arguments.mode == "compiled-blocks":  # as OneTrainer does, and far quicker to compile
@@ -68,17 +68,17 @@ def main() -> None:
         loss = torch.nn.functional.mse_loss(prediction, torch.randn_like(prediction))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimiser.step()
-        optimiser.zero_grad()
-        tell("step", loss=loss.item(), seconds=time.perf_counter() - started)
+        optimizer.step()
+        optimizer.zero_grad()
+        emit("step", loss=loss.item(), seconds=time.perf_counter() - started)
 
     guided = workload.forward(denoiser, arguments.side, 2)
     with torch.no_grad(), torch.autocast(arguments.device, dtype, enabled=on_gpu):
         for index in range(arguments.sample_steps):
-            tell("progress", phase="sampling", done=index)
+            emit("progress", phase="sampling", done=index)
             guided()
-    tell("progress", phase="sampling", done=arguments.sample_steps)
-    tell("finished", vram_bytes=torch.cuda.max_memory_reserved() if on_gpu else 0)
+    emit("progress", phase="sampling", done=arguments.sample_steps)
+    emit("finished", vram_bytes=torch.cuda.max_memory_reserved() if on_gpu else 0)
 
 
 if __name__ == "__main__":

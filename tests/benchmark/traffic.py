@@ -1,4 +1,4 @@
-"""Counts the bytes that a step's operations read and write, apart from products and attention."""
+"""Counts the bytes that a step's operations read and write, apart from matmuls and attention."""
 
 import json
 import subprocess
@@ -9,12 +9,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmark.workloads import Workload, adapt
+from benchmark.workloads import Workload, add_lora
 
 # In Graft's names or in PyTorch's.
-PRODUCTS = ("matmul", "mm", "conv", "attention")
+MATMULS = ("matmul", "mm", "conv", "attention")
 
-# These only name memory, or take it.
+# These only allocate memory or make a view of it.
 FREE = ("empty", "new_empty", "_unsafe_view", "detach", "lift_fresh")
 
 
@@ -34,32 +34,32 @@ class Counter(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
-        is_product = name.endswith("mm") or "convolution" in name or "attention" in name
-        if not (func.is_view or is_product or name.startswith(FREE)):
+        is_matmul = name.endswith("mm") or "convolution" in name or "attention" in name
+        if not (func.is_view or is_matmul or name.startswith(FREE)):
             operands = tree_leaves((args, kwargs, result))
             self.bytes += sum(stored_bytes(x) for x in operands if isinstance(x, torch.Tensor))
         return result
 
 
 def fused_attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any:
-    """On the meta device PyTorch would spell attention out, where on a card it does not."""
+    """On the meta device PyTorch would decompose attention, where on a GPU it does not."""
     return torch.ops.aten._scaled_dot_product_flash_attention(query, key, value)[0]
 
 
 def count_pytorch(workload: Workload) -> int:
     """Eager, in bf16 with adapters in bf16 too, which moves least. The update is left out."""
     denoiser = workload.skeleton(shallow=False).bfloat16()
-    adapt(denoiser)
+    add_lora(denoiser)
     denoiser.bfloat16()
     forward = workload.forward(denoiser, workload.side, 1)
-    spelled_out = torch.nn.functional.scaled_dot_product_attention
+    original = torch.nn.functional.scaled_dot_product_attention
     torch.nn.functional.scaled_dot_product_attention = fused_attention
     try:
         with Counter() as counter:
             prediction = forward()
             torch.nn.functional.mse_loss(prediction, torch.empty_like(prediction)).backward()
     finally:
-        torch.nn.functional.scaled_dot_product_attention = spelled_out
+        torch.nn.functional.scaled_dot_product_attention = original
     return counter.bytes
 
 
@@ -67,5 +67,5 @@ def count_graft(cli: Path, model: Path, workload: Workload) -> int:
     line = [str(cli), "plan", "--json", "--profile", f"--model={model}", "--device=cuda"]
     line += ["--vram=4096", "--ram=4096", f"--resolution={workload.side}", "--recompute=off"]
     plan = json.loads(subprocess.run(line, check=True, capture_output=True).stdout)
-    rows = [row for row in plan["profile"] if not row["operation"].startswith(PRODUCTS)]
+    rows = [row for row in plan["profile"] if not row["operation"].startswith(MATMULS)]
     return sum(row["bytes"] for row in rows)

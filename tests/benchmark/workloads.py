@@ -24,22 +24,22 @@ PUBLISHED_VAE: dict[str, Any] = {
     "layers_per_block": 2,
 }
 
-# Each takes the denoiser, the side of the picture and the batch size, and gives a forward pass.
+# Each takes the denoiser, the side of the image and the batch size, and gives a forward pass.
 Forward = Callable[[], Tensor]
 
 
-def normals(denoiser: Any, *shape: int) -> Tensor:
+def randn(denoiser: Any, *shape: int) -> Tensor:
     return torch.randn(shape, device=denoiser.device, dtype=denoiser.dtype)
 
 
 def unet_forward(unet: Any, side: int, batch: int) -> Forward:
-    latents = normals(unet, batch, 4, side // 8, side // 8)
+    latents = randn(unet, batch, 4, side // 8, side // 8)
     if unet.conv_in.weight.is_contiguous(memory_format=torch.channels_last):
         latents = latents.to(memory_format=torch.channels_last)
-    text, added = normals(unet, batch, 77, unet.config.cross_attention_dim), None
+    text, added = randn(unet, batch, 77, unet.config.cross_attention_dim), None
     if unet.config.addition_embed_type:
         pooled = unet.config.projection_class_embeddings_input_dim - 6 * 256
-        added = {"text_embeds": normals(unet, batch, pooled), "time_ids": normals(unet, batch, 6)}
+        added = {"text_embeds": randn(unet, batch, pooled), "time_ids": randn(unet, batch, 6)}
     time = torch.full((batch,), 500, device=unet.device)
     return lambda: unet(latents, time, text, added_cond_kwargs=added).sample
 
@@ -47,28 +47,28 @@ def unet_forward(unet: Any, side: int, batch: int) -> Forward:
 def flux2_forward(model: Any, side: int, batch: int) -> Forward:
     tokens = (side // 16) ** 2
     inputs = {
-        "hidden_states": normals(model, batch, tokens, 128),
-        "encoder_hidden_states": normals(model, batch, 512, model.config.joint_attention_dim),
-        "timestep": normals(model, batch).sigmoid(),
-        "img_ids": normals(model, batch, tokens, 4),
-        "txt_ids": normals(model, batch, 512, 4),
+        "hidden_states": randn(model, batch, tokens, 128),
+        "encoder_hidden_states": randn(model, batch, 512, model.config.joint_attention_dim),
+        "timestep": randn(model, batch).sigmoid(),
+        "img_ids": randn(model, batch, tokens, 4),
+        "txt_ids": randn(model, batch, 512, 4),
     }
     return lambda: model(**inputs).sample
 
 
 def z_image_forward(model: Any, side: int, batch: int) -> Forward:
-    latents = [normals(model, 16, 1, side // 8, side // 8) for _ in range(batch)]
-    text = [normals(model, TEXT_TOKENS, model.config.cap_feat_dim) for _ in range(batch)]
-    time = normals(model, batch).sigmoid()
+    latents = [randn(model, 16, 1, side // 8, side // 8) for _ in range(batch)]
+    text = [randn(model, TEXT_TOKENS, model.config.cap_feat_dim) for _ in range(batch)]
+    time = randn(model, batch).sigmoid()
     return lambda: torch.stack(model(latents, time, text).sample)
 
 
 def qwen_image_forward(model: Any, side: int, batch: int) -> Forward:
-    text = normals(model, batch, TEXT_TOKENS, model.config.joint_attention_dim)
+    text = randn(model, batch, TEXT_TOKENS, model.config.joint_attention_dim)
     inputs = {
-        "hidden_states": normals(model, batch, (side // 16) ** 2, 64),
+        "hidden_states": randn(model, batch, (side // 16) ** 2, 64),
         "encoder_hidden_states": text,
-        "timestep": normals(model, batch).sigmoid(),
+        "timestep": randn(model, batch).sigmoid(),
         "img_shapes": [[(1, side // 16, side // 16)]] * batch,
     }
     return lambda: model(**inputs).sample
@@ -76,7 +76,7 @@ def qwen_image_forward(model: Any, side: int, batch: int) -> Forward:
 
 @dataclass
 class Workload:
-    variant: str  # the tiny pipeline that lends its encoders
+    variant: str  # the tiny pipeline whose encoders it uses
     kind: str  # diffusers' class
     config: dict[str, Any]  # where the published one differs from that class's defaults
     shallow: dict[str, Any]  # the same with few blocks
@@ -117,7 +117,7 @@ class Workload:
         partial.rename(folder)
 
 
-def adapt(denoiser: Any) -> list[Tensor]:
+def add_lora(denoiser: Any) -> list[Tensor]:
     """Adds the LoRA of `--layers attention`, and returns what is trained, in fp32."""
     targets = ["to_q", "to_k", "to_v", "to_out.0", "to_qkv_mlp_proj"]
     targets += [

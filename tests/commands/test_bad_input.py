@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def assert_refused(run, *expected):
         ({"output": "/dev/null"}, "/dev/null"),
         ({"trace": "/proc/trace"}, "/proc/trace"),
         ({"lerning_rate": 1}, "Did you mean “learning-rate”?"),
+        ({"network_dim": 8}, "use “rank”"),
+        ({"gradient_checkpointing": True}, "use “recompute”"),
         ({"rank": "many"}, "--rank"),
         ({"steps": True}, "--steps needs a value"),
         ({"recompute": "maybe"}, "auto | on | off"),
@@ -59,14 +62,16 @@ def test_calls():
     assert "absent.graft" in refusal("train", "absent.graft")
     assert "DIR" in refusal("example")
     assert "x.jpg" in refusal("sample", model="practice", output="x.jpg")
-    assert "--rank" in graft("train", "--help").stdout
+    assert re.search(r"--rank +Network dim \(rank\)", graft("train", "--help").stdout)
+    assert "not an option of “import”" in refusal("import", "a.json", rank=8)
+    assert "absent.json" in refusal("import", "absent.json", "-o", "a.graft")
 
 
-def test_no_pictures(run, tmp_path):
+def test_no_images(run, tmp_path):
     folder = tmp_path / "empty"
     folder.mkdir()
-    assert_refused(run | {"images": folder}, folder, "no pictures")
-    (folder / "bad.jpg").write_text("not a picture")
+    assert_refused(run | {"images": folder}, folder, "no images")
+    (folder / "bad.jpg").write_text("not an image")
     assert_refused(run | {"images": folder}, folder / "bad.jpg")
 
 

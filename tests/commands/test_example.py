@@ -17,21 +17,21 @@ PURPLE, GREEN = (140, 80, 185), (70, 165, 85)
 
 
 def distance_from_a_mushroom(image, background):
-    """The least mean difference from an example picture with its green replaced, moved a little."""
+    """The least mean difference from an example image with its green replaced, moved a little."""
     mushroom = np.array(Image.open("pictures/mushroom-02.png"), dtype=float)
     mushroom[np.abs(mushroom - GREEN).sum(2) < 90] = background
     moves = [(down, across) for down in range(-4, 5) for across in range(-4, 5)]
     return min(np.abs(np.roll(mushroom, move, (0, 1)) - np.asarray(image)).mean() for move in moves)
 
 
-def test_the_example_learns_its_subject_and_diffusers_draws_it(tmp_path):
+def test_the_example_learns_its_subject_and_diffusers_generates_it(tmp_path):
     graft("example", tmp_path)
     assert not any("purple" in path.read_text() for path in tmp_path.glob("pictures/*.txt"))
     graft("train", "example.graft")
     rows = metrics(tmp_path / "run")
     assert float(rows[-1]["validation_loss"]) < float(rows[0]["validation_loss"]) / 3
 
-    def draw():
+    def generate():
         noise = torch.Generator().manual_seed(1)
         images = pipeline(
             ["a mushroom on purple"] * 4, 64, 64, 20, guidance_scale=2, generator=noise
@@ -39,9 +39,9 @@ def test_the_example_learns_its_subject_and_diffusers_draws_it(tmp_path):
         return [distance_from_a_mushroom(image, PURPLE) for image in images]
 
     pipeline = models.load_pipeline(models.PRACTICE)
-    before = draw()
+    before = generate()
     pipeline.load_lora_weights("run/mushroom.safetensors")
-    after = draw()
+    after = generate()
     first, *_, last = (Image.open(path) for path in sorted(Path("run/samples").glob("*-2.png")))
     print(before, after)
     assert max(*after, distance_from_a_mushroom(last, PURPLE)) < 14
@@ -61,19 +61,8 @@ def assert_trains(prefix):
 
 
 def test_an_installed_copy_trains_wherever_it_is_put(tmp_path):
-    subprocess.run(
-        [
-            "meson",
-            "install",
-            "-C",
-            BUILD,
-            "--no-rebuild",
-            "--quiet",
-            "--destdir",
-            tmp_path / "root",
-        ],
-        check=True,
-    )
+    install = ["meson", "install", "-C", BUILD, "--no-rebuild", "--quiet"]
+    subprocess.run([*install, "--destdir", tmp_path / "root"], check=True)
     assert_trains(next((tmp_path / "root").rglob("bin")).parent)
 
 
