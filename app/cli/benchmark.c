@@ -25,9 +25,9 @@ timing_to_json(const GraftCost *timing)
 static void
 print_timing(const GraftOpCheckCase *test, const GraftCost *timing)
 {
-  gboolean is_memory_bound = test->kind == GRAFT_CHECK_LORA ||
-                             test->kind == GRAFT_CHECK_LAYER_NORM ||
-                             test->kind == GRAFT_CHECK_GROUP_NORM;
+  gboolean is_memory_bound = g_str_equal(test->kind, "lora") ||
+                             g_str_equal(test->kind, "layer-norm") ||
+                             g_str_equal(test->kind, "group-norm");
 
   printf(" %10.3f ms %8.*f %-7s", 1e3 * timing->seconds, is_memory_bound ? 0 : 2,
          (is_memory_bound ? timing->bytes / 1e9 : timing->flops / 1e12) / timing->seconds,

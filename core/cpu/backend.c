@@ -40,8 +40,8 @@ static gboolean
 is_native(const CpuBackend *self, const GraftNode *node)
 {
   return self->multiplies_bf16 && node->op == GRAFT_OP_MATMUL && !graft_is_int8(node) &&
-         node->in[1]->type == GRAFT_BF16 && node->in[2]->type == GRAFT_BF16 &&
-         !graft_is_quantised(node->in[2]);
+         node->in[MATMUL_A]->type == GRAFT_BF16 && node->in[MATMUL_B]->type == GRAFT_BF16 &&
+         !graft_is_quantised(node->in[MATMUL_B]);
 }
 
 static gsize

@@ -136,12 +136,13 @@ multiply_tile(const Matmul *job, gint64 row, gint64 column)
         sums[i][j] = fmaf(counts[i][j], down[i] * across[j], sums[i][j]);
   }
 
-  read_values((Matrix){node->in[3], call->in[3], weight->lines}, 0, column, columns, bias);
+  read_values((Matrix){node->in[MATMUL_BIAS], call->in[MATMUL_BIAS], weight->lines}, 0, column,
+              columns, bias);
   for (gint64 i = 0; i < rows; i++) {
-    float *y = call->out[0] + (row + i) * pitch_of(node->out[0], weight->lines) + column;
+    float *y = call->result + (row + i) * pitch_of(node->result, weight->lines) + column;
 
-    read_values((Matrix){node->in[0], call->in[0], weight->lines}, row + i, column, columns,
-                addend);
+    read_values((Matrix){node->in[MATMUL_ADDEND], call->in[MATMUL_ADDEND], weight->lines}, row + i,
+                column, columns, addend);
     for (gint64 j = 0; j < columns; j++)
       y[j] = fmaf(node->params.matmul.scale, sums[i][j], addend[j] + bias[j]);
   }
@@ -177,8 +178,8 @@ int8_matmul(const GraftCpuCall *call)
   gboolean by_rows = node->params.matmul.transpose_b;
   Matmul job = {
     call,
-    {{node->in[1], call->in[1], k}, m, TRUE, .is_weight = FALSE},
-    {{node->in[2], call->in[2], by_rows ? k : n}, n, by_rows, .is_weight = TRUE},
+    {{node->in[MATMUL_A], call->in[MATMUL_A], k}, m, TRUE, .is_weight = FALSE},
+    {{node->in[MATMUL_B], call->in[MATMUL_B], by_rows ? k : n}, n, by_rows, .is_weight = TRUE},
   };
   float *scratch = call->scratch;
 

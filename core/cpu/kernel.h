@@ -3,11 +3,14 @@
 
 #include "base/thread-pool.h"
 #include "graph/node.h"
+#include "graph/operands.h"
 
 typedef struct {
   const GraftNode *node;
   const void *in[GRAFT_MAX_INPUTS]; /* frozen weights come in their stored type, at any alignment */
-  float *out[GRAFT_MAX_OUTPUTS];
+  union {
+    float *out[GRAFT_MAX_OUTPUTS], *result;
+  };
   float *scratch;
   GraftThreadPool *pool;
   int threads;

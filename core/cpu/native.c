@@ -32,7 +32,8 @@ piece_of(const Job *job, int index)
   const GraftNode *node = job->call->node;
   gboolean transposed = node->params.matmul.transpose_b;
 
-  return matrix_of(node->in[2], index > 0 ? node->in[2]->more[index - 1].stored : job->call->in[2],
+  return matrix_of(node->in[MATMUL_B],
+                   index > 0 ? node->in[MATMUL_B]->more[index - 1].stored : job->call->in[MATMUL_B],
                    transposed ? job->k : job->n, transposed);
 }
 
@@ -42,12 +43,14 @@ finish_row(const GraftCpuCall *call, float *sums, const float *bias, GraftCorner
 {
   const GraftNode *node = call->node;
   gint64 n = node->params.matmul.n;
-  GraftMatrix y = from(matrix_of(node->out[0], call->out[0], n, FALSE), at.row, at.channel);
+  GraftMatrix y = from(matrix_of(node->result, call->result, n, FALSE), at.row, at.channel);
   float addend[SIDE] = {0};
 
-  if (node->in[0] != NULL)
-    graft_type_widen(node->in[0]->type,
-                     from(matrix_of(node->in[0], call->in[0], n, FALSE), at.row, at.channel).data,
+  if (node->in[MATMUL_ADDEND] != NULL)
+    graft_type_widen(node->in[MATMUL_ADDEND]->type,
+                     from(matrix_of(node->in[MATMUL_ADDEND], call->in[MATMUL_ADDEND], n, FALSE),
+                          at.row, at.channel)
+                       .data,
                      addend, count);
   for (gint64 i = 0; i < count; i++)
     sums[i] = node->params.matmul.scale * sums[i] + (addend[i] + bias[i]);
@@ -65,8 +68,8 @@ multiply_block(const void *data, gint64 index, gint64 end, int thread)
   gint64 row = index / strips / job->across * SIDE, column = index % strips * SIDE;
   gint64 rows = MIN(SIDE, m - row), columns = MIN(SIDE, job->n - column);
   gboolean transposed = node->params.matmul.transpose_a;
-  GraftMatrix a =
-    matrix_of(node->in[1], call->in[1], transposed ? m : node->params.matmul.k, transposed);
+  GraftMatrix a = matrix_of(node->in[MATMUL_A], call->in[MATMUL_A],
+                            transposed ? m : node->params.matmul.k, transposed);
   float *sums = call->scratch + 2 * SIDE * SIDE * thread, *more = sums + SIDE * SIDE;
   float bias[SIDE] = {0};
 
@@ -79,10 +82,10 @@ multiply_block(const void *data, gint64 index, gint64 end, int thread)
   }
 
   column += piece * job->n;
-  if (node->in[3] != NULL && node->in[3]->role == GRAFT_ROLE_FROZEN)
-    graft_weight_expand(node->in[3], column, columns, bias);
-  else if (node->in[3] != NULL)
-    graft_type_expand(node->in[3]->type, 1, call->in[3], column, columns, bias);
+  if (node->in[MATMUL_BIAS] != NULL && node->in[MATMUL_BIAS]->role == GRAFT_ROLE_FROZEN)
+    graft_weight_expand(node->in[MATMUL_BIAS], column, columns, bias);
+  else if (node->in[MATMUL_BIAS] != NULL)
+    graft_type_expand(node->in[MATMUL_BIAS]->type, 1, call->in[MATMUL_BIAS], column, columns, bias);
   for (gint64 i = 0; i < rows; i++)
     finish_row(call, sums + i * columns, bias, (GraftCorner){row + i, column}, columns);
 }
@@ -91,7 +94,7 @@ static void
 run_matmul(const GraftCpuCall *call)
 {
   const GraftParams *params = &call->node->params;
-  int pieces = MAX(call->node->in[2]->pieces, 1);
+  int pieces = MAX(call->node->in[MATMUL_B]->pieces, 1);
   Job job = {call, params->matmul.transpose_b ? pieces : 1, params->matmul.transpose_b ? 1 : pieces,
              params->matmul.n, params->matmul.k};
 

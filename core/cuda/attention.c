@@ -77,9 +77,9 @@ work_out_offsets(const Attention *self)
   GraftLaunchContext *job = self->job;
   gint64 count = self->batch * self->heads * self->padded_queries;
   GraftOffsetArguments a = {
-    .y = some_channels(input(job, 4), 0, self->size),
-    .dy = some_channels(input(job, 0), 0, self->size),
-    .denominators = input(job, 5).address,
+    .y = some_channels(input(job, ATTENTION_GRAD_Y), 0, self->size),
+    .dy = some_channels(input(job, ATTENTION_GRAD_DY), 0, self->size),
+    .denominators = input(job, ATTENTION_GRAD_DENOMINATORS).address,
     .offsets = carve(job, count * 2 * sizeof(float)),
     .batch = self->batch,
     .heads = self->heads,
@@ -292,8 +292,9 @@ void
 graft_cuda_attention(GraftLaunchContext *job)
 {
   Attention self = describe(job);
-  GraftView y = output(job, 0);
-  guint64 bits = work_out_mask(&self, FALSE), denominators = output(job, 1).address;
+  GraftView y = output(job, ATTENTION_Y);
+  guint64 bits = work_out_mask(&self, FALSE),
+          denominators = output(job, ATTENTION_DENOMINATORS).address;
 
   if (flash_size(&self) > 0) {
     launch_flash(&self, "forward", self.queries,
@@ -322,7 +323,7 @@ derive_in_chunks(const Attention *self, GraftSoftmaxArguments whole)
 {
   GraftLaunchContext *job = self->job;
   gint64 rows = self->batch * self->keys, channels = self->heads * self->size;
-  GraftView dy = input(job, 0), dk = carve_view(job, GRAFT_F32, rows, channels);
+  GraftView dy = input(job, ATTENTION_GRAD_DY), dk = carve_view(job, GRAFT_F32, rows, channels);
   GraftView dv = carve_view(job, GRAFT_F32, rows, channels);
   Chunk chunk = before_first_chunk(self);
 
@@ -336,12 +337,12 @@ derive_in_chunks(const Attention *self, GraftSoftmaxArguments whole)
     compare(&chunk, a.scores, self->q, self->k);
     compare(&chunk, a.dweights, dy, self->v);
     launch_softmax_grad(job, grid_of_warps(chunk.heads * chunk.queries), &a);
-    mix_keys(&chunk, output(job, 0), self->scale, a.dscores, self->k);
+    mix_keys(&chunk, output(job, ATTENTION_GRAD_DQ), self->scale, a.dscores, self->k);
     mix_queries(&chunk, dk, self->scale, a.dscores, self->q);
     mix_queries(&chunk, dv, 1, a.weights, dy);
   }
-  copy(job, output(job, 1), dk, rows, channels);
-  copy(job, output(job, 2), dv, rows, channels);
+  copy(job, output(job, ATTENTION_GRAD_DK), dk, rows, channels);
+  copy(job, output(job, ATTENTION_GRAD_DV), dv, rows, channels);
 }
 
 void
@@ -349,10 +350,10 @@ graft_cuda_attention_grad(GraftLaunchContext *job)
 {
   Attention self = describe(job);
   guint64 offsets = work_out_offsets(&self), bits = work_out_mask(&self, FALSE);
-  GraftFlashArguments a = {.dy = input(job, 0),
-                           .dq = output(job, 0),
-                           .dk = output(job, 1),
-                           .dv = output(job, 2),
+  GraftFlashArguments a = {.dy = input(job, ATTENTION_GRAD_DY),
+                           .dq = output(job, ATTENTION_GRAD_DQ),
+                           .dk = output(job, ATTENTION_GRAD_DK),
+                           .dv = output(job, ATTENTION_GRAD_DV),
                            .bits = bits,
                            .offsets = offsets};
 

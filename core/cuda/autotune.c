@@ -1,5 +1,6 @@
 #include "cuda/autotune.h"
 
+#include "graph/operands.h"
 #include "graph/ops.h"
 
 #define REPEATS 8
@@ -56,8 +57,8 @@ record(GraftGraph *graph, GraftOp op, Image image)
 static gboolean
 time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *best, GError **error)
 {
-  gsize image = graft_align(graft_bytes(node->in[1])),
-        operands = 2 * image + graft_align(graft_bytes(node->in[2]));
+  gsize image = graft_align(graft_bytes(node->in[CONV_X])),
+        operands = 2 * image + graft_align(graft_bytes(node->in[CONV_WEIGHT]));
   gsize size = operands + backend->scratch_size(backend, node);
   GraftDeviceAddress memory = {0};
   double seconds = 0;
@@ -67,9 +68,10 @@ time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *bes
 
   GraftCall call = {
     node,
-    {[1] = graft_address_plus(memory, image), graft_address_plus(memory, 2 * image)},
-    {memory},
-    graft_address_plus(memory, operands),
+    {[CONV_X] = graft_address_plus(memory, image),
+     [CONV_WEIGHT] = graft_address_plus(memory, 2 * image)},
+    .result = memory,
+    .scratch = graft_address_plus(memory, operands),
   };
   backend->clear(backend, memory, operands);
 

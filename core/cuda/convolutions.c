@@ -75,13 +75,14 @@ convolve_implicitly(const GraftLaunchContext *job, const GraftUnfoldArguments *u
 {
   GraftView x = unfold->source;
   GraftConvolveArguments a = {
-    graft_cuda_tiled_result(job, graft_channels(job->node->out[0]), job->node->params.conv.scale),
-    *unfold, input(job, 2).address};
+    graft_cuda_tiled_result(job, graft_channels(job->node->result), job->node->params.conv.scale),
+    *unfold, input(job, CONV_WEIGHT).address};
   GraftGrid grid = grid_of_tiles(&a.result);
 
   if (!(job->settings.paths & GRAFT_PATH_IMPLICIT_CONV) ||
       job->settings.slower & 1U << autotune_case_of(grid.x, unfold->backward) ||
-      x.type == GRAFT_F32 || has_taps_last(job->node->in[2]) || (x.address | a.weight) % 16 != 0 ||
+      x.type == GRAFT_F32 || has_taps_last(job->node->in[CONV_WEIGHT]) ||
+      (x.address | a.weight) % 16 != 0 ||
       (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0)
     return FALSE;
   if (x.type == GRAFT_F16)
@@ -95,7 +96,7 @@ static void
 multiply_windows(GraftLaunchContext *job, Unfolding unfolding, GraftOperand weight)
 {
   const GraftUnfoldArguments *a = &unfolding.a;
-  gint64 channels = graft_channels(job->node->out[0]);
+  gint64 channels = graft_channels(job->node->result);
 
   if (convolve_implicitly(job, a))
     return;
@@ -107,7 +108,7 @@ multiply_windows(GraftLaunchContext *job, Unfolding unfolding, GraftOperand weig
                               a->windows.pitch,
                               {.matrix = a->windows},
                               weight,
-                              {.matrix = from_row(output(job, 0), a->first)},
+                              {.matrix = from_row(output(job, RESULT), a->first)},
                               job->node->params.conv.scale,
                               .accumulate = started});
 }
@@ -115,20 +116,21 @@ multiply_windows(GraftLaunchContext *job, Unfolding unfolding, GraftOperand weig
 void
 graft_cuda_conv(GraftLaunchContext *job)
 {
-  const GraftTensor *weight = job->node->in[2];
-  Unfolding x = plan_unfolding(job, 1, job->node->out[0], weight, has_taps_last(weight));
+  const GraftTensor *weight = job->node->in[CONV_WEIGHT];
+  Unfolding x = plan_unfolding(job, CONV_X, job->node->result, weight, has_taps_last(weight));
 
   multiply_windows(
-    job, x, (GraftOperand){reshaped(job, input(job, 2), x.a.windows.pitch), .transposed = TRUE});
+    job, x,
+    (GraftOperand){reshaped(job, input(job, CONV_WEIGHT), x.a.windows.pitch), .transposed = TRUE});
 }
 
 /* dx [pixels, in] = windows of dy [pixels, out × taps] · weight [out × taps, in] */
 void
 graft_cuda_conv_input_grad(GraftLaunchContext *job)
 {
-  const GraftTensor *weight = job->node->in[2];
+  const GraftTensor *weight = job->node->in[CONV_INPUT_GRAD_WEIGHT];
   gint64 in = weight->shape.dims[1], count = graft_elements(weight);
-  GraftView matrix = reshaped(job, input(job, 2), in);
+  GraftView matrix = reshaped(job, input(job, CONV_INPUT_GRAD_WEIGHT), in);
 
   if (has_taps_last(weight)) {
     GraftTapsArguments a = {matrix, carve_view(job, matrix.type, count / in, in), count, in,
@@ -137,7 +139,7 @@ graft_cuda_conv_input_grad(GraftLaunchContext *job)
     launch_put_taps_first(job, grid_of_threads(count), &a);
     matrix = a.to;
   }
-  multiply_windows(job, plan_unfolding(job, 1, job->node->out[0], weight, TRUE),
+  multiply_windows(job, plan_unfolding(job, CONV_INPUT_GRAD_DY, job->node->result, weight, TRUE),
                    (GraftOperand){.matrix = matrix});
 }
 
@@ -145,8 +147,10 @@ graft_cuda_conv_input_grad(GraftLaunchContext *job)
 void
 graft_cuda_conv_weight_grad(GraftLaunchContext *job)
 {
-  Unfolding x = plan_unfolding(job, 1, job->node->in[0], job->node->out[0], TRUE);
-  GraftView dy = input(job, 0), dweight = reshaped(job, output(job, 0), x.a.windows.pitch);
+  Unfolding x = plan_unfolding(job, CONV_WEIGHT_GRAD_X, job->node->in[CONV_WEIGHT_GRAD_DY],
+                               job->node->result, TRUE);
+  GraftView dy = input(job, CONV_WEIGHT_GRAD_DY),
+            dweight = reshaped(job, output(job, RESULT), x.a.windows.pitch);
 
   while (unfold_next(job, &x))
     multiply(job, (GraftGemm){dy.pitch,

@@ -28,16 +28,16 @@ graft_cuda_int8_matmul(GraftLaunchContext *job)
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   gint64 depth = graft_round_up(k, GRAFT_INT8_SPAN);
   gboolean by_rows = node->params.matmul.transpose_b;
-  GraftQuantiseArguments x = {reshaped(job, input(job, 1), k), .rows = m, .columns = k,
+  GraftQuantiseArguments x = {reshaped(job, input(job, MATMUL_A), k), .rows = m, .columns = k,
                               .depth = depth};
-  GraftQuantiseArguments weight = {reshaped(job, input(job, 2), by_rows ? k : n),
+  GraftQuantiseArguments weight = {reshaped(job, input(job, MATMUL_B), by_rows ? k : n),
                                    .rows = by_rows ? n : k, .columns = by_rows ? k : n,
                                    .depth = depth, .is_weight = TRUE};
   GraftInt8Arguments a = {graft_cuda_tiled_result(job, n, node->params.matmul.scale),
                           .depth = depth};
 
-  if (graft_reads_packed(node, 2))
-    weight.packed = graft_cuda_describe_packed(node->in[2], weight.source.address);
+  if (graft_reads_packed(node, MATMUL_B))
+    weight.packed = graft_cuda_describe_packed(node->in[MATMUL_B], weight.source.address);
   a.weight = quantise(job, weight, by_rows);
   a.x = quantise(job, x, TRUE);
   launch_int8_matmul(job, grid_of_tiles(&a.result), &a);

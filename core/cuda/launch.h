@@ -6,6 +6,7 @@
 
 #include "cuda/cuda.h"
 #include "cuda/gpu.h"
+#include "graph/operands.h"
 
 typedef struct {
   GraftGpu *gpu; /* NULL when measuring */
@@ -18,28 +19,9 @@ typedef struct {
 
 typedef void GraftCudaRoutine(GraftLaunchContext *job);
 
-/* rowwise.c */
-GraftCudaRoutine graft_cuda_add, graft_cuda_accumulate, graft_cuda_modulate, graft_cuda_concat,
-  graft_cuda_slice, graft_cuda_slice_grad, graft_cuda_zeros, graft_cuda_patch, graft_cuda_angles,
-  graft_cuda_rotate, graft_cuda_activate, graft_cuda_activate_grad, graft_cuda_gate,
-  graft_cuda_gate_grad, graft_cuda_upsample, graft_cuda_upsample_grad, graft_cuda_embed,
-  graft_cuda_sinusoid, graft_cuda_dropout, graft_cuda_transpose;
-
-/* reductions.c */
-GraftCudaRoutine graft_cuda_layer_norm, graft_cuda_layer_norm_grad, graft_cuda_group_norm,
-  graft_cuda_group_norm_grad, graft_cuda_sum_per_sample, graft_cuda_loss, graft_cuda_loss_grad,
-  graft_cuda_norm, graft_cuda_inverse_lengths;
-
-/* optimisers.c */
-GraftCudaRoutine graft_cuda_adamw, graft_cuda_adamw_8bit, graft_cuda_adafactor, graft_cuda_prodigy,
-  graft_cuda_average;
-
-/* matmul.c */
-GraftCudaRoutine graft_cuda_matmul, graft_cuda_conv, graft_cuda_conv_input_grad,
-  graft_cuda_conv_weight_grad;
-
-/* attention.c */
-GraftCudaRoutine graft_cuda_attention, graft_cuda_attention_grad;
+#define GRAFT_CUDA_ROUTINE(id, kernel, ...) GraftCudaRoutine graft_cuda_##kernel;
+GRAFT_OPS(GRAFT_CUDA_ROUTINE)
+GRAFT_OPTIMIZERS(GRAFT_CUDA_ROUTINE)
 
 static inline guint64
 carve(GraftLaunchContext *job, gsize size)

@@ -16,10 +16,10 @@ GraftCudaRoutine graft_cuda_int8_matmul;
 static inline GraftTiledResult
 graft_cuda_tiled_result(const GraftLaunchContext *job, gint64 channels, float scale)
 {
-  return (GraftTiledResult){reshaped(job, output(job, 0), channels),
-                            reshaped(job, input(job, 0), channels),
-                            input(job, 3),
-                            graft_elements(job->node->out[0]) / channels,
+  return (GraftTiledResult){reshaped(job, output(job, RESULT), channels),
+                            reshaped(job, input(job, MATMUL_ADDEND), channels),
+                            input(job, MATMUL_BIAS),
+                            graft_elements(job->node->result) / channels,
                             channels,
                             scale};
 }

@@ -9,15 +9,15 @@ describe(const GraftLaunchContext *job)
 {
   const GraftDeviceAddress *in = job->call->in, *out = job->call->out;
 
-  return (GraftUpdateArguments){.gradients = in[0].value,
-                                .norm = in[1].value,
-                                .settings = in[2].value,
-                                .tensors = in[3].value,
-                                .levels = in[4].value,
-                                .masters = out[0].value,
-                                .state = out[1].value,
-                                .estimate = out[2].value,
-                                .count = graft_elements(job->node->out[0]),
+  return (GraftUpdateArguments){.gradients = in[UPDATE_GRADIENTS].value,
+                                .norm = in[UPDATE_NORM].value,
+                                .settings = in[UPDATE_SETTINGS].value,
+                                .tensors = in[UPDATE_TENSORS].value,
+                                .levels = in[UPDATE_LEVELS].value,
+                                .masters = out[UPDATE_MASTERS].value,
+                                .state = out[UPDATE_STATE].value,
+                                .estimate = out[UPDATE_ESTIMATE].value,
+                                .count = graft_elements(job->node->result),
                                 .n_tensors = job->node->params.update.tensors};
 }
 
@@ -58,8 +58,9 @@ void
 graft_cuda_average(GraftLaunchContext *job)
 {
   const GraftDeviceAddress *in = job->call->in;
-  GraftAverageArguments a = {in[0].value, in[1].value, in[2].value, job->call->out[0].value,
-                             graft_elements(job->node->out[0])};
+  GraftAverageArguments a = {in[AVERAGE_MASTERS].value, in[AVERAGE_NORM].value,
+                             in[AVERAGE_SETTINGS].value, job->call->result.value,
+                             graft_elements(job->node->result)};
 
   launch_average(job, grid_of_threads(a.count), &a);
 }

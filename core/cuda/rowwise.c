@@ -6,18 +6,19 @@
 void
 graft_cuda_add(GraftLaunchContext *job)
 {
-  combine(job, (GraftCombineArguments){extent_of(job->node->out[0]), output(job, 0), input(job, 0),
-                                       input(job, 1), .offset = 1});
+  combine(job, (GraftCombineArguments){extent_of(job->node->result), output(job, RESULT),
+                                       input(job, ADD_A), input(job, ADD_B), .offset = 1});
 }
 
 void
 graft_cuda_accumulate(GraftLaunchContext *job)
 {
-  gint64 count = graft_elements(job->node->in[0]);
-  GraftView sum = reshaped(job, output(job, 0), count);
+  gint64 count = graft_elements(job->node->in[ACCUMULATE_X]);
+  GraftView sum = reshaped(job, output(job, RESULT), count);
 
-  combine(job, (GraftCombineArguments){
-                 {1, count, 1}, sum, sum, reshaped(job, input(job, 0), count), .offset = 1});
+  combine(job,
+          (GraftCombineArguments){
+            {1, count, 1}, sum, sum, reshaped(job, input(job, ACCUMULATE_X), count), .offset = 1});
 }
 
 /* Input @index has a row for each equal run of the result's, or one for all. */
@@ -29,18 +30,19 @@ shared_by_runs(const GraftLaunchContext *job, int index, GraftCombineArguments *
   if (vectors == NULL || graft_rows(vectors) == 1)
     return repeated(input(job, index));
   a->extent.tokens = a->extent.rows / graft_rows(vectors);
-  a->seam = graft_seam_for(job->node->out[0], vectors);
+  a->seam = graft_seam_for(job->node->result, vectors);
   return input(job, index);
 }
 
 void
 graft_cuda_modulate(GraftLaunchContext *job)
 {
-  GraftCombineArguments a = {extent_of(job->node->out[0]), output(job, 0), input(job, 0),
-                             input(job, 1), .offset = job->node->params.offset};
+  GraftCombineArguments a = {extent_of(job->node->result), output(job, RESULT),
+                             input(job, MODULATE_ADDEND), input(job, MODULATE_X),
+                             .offset = job->node->params.offset};
 
-  a.scale = shared_by_runs(job, 2, &a);
-  a.shift = shared_by_runs(job, 3, &a);
+  a.scale = shared_by_runs(job, MODULATE_SCALE, &a);
+  a.shift = shared_by_runs(job, MODULATE_SHIFT, &a);
   combine(job, a);
 }
 
@@ -63,9 +65,9 @@ static void
 move_columns(const GraftLaunchContext *job, int index, gint64 from, gint64 to, gboolean adding)
 {
   const GraftNode *node = job->node;
-  GraftView x = input(job, index), y = output(job, 0);
-  gint64 rows = node->params.slice.rows, channels = graft_channels(node->out[0]);
-  gint64 result = width_of(job, node->out[0]),
+  GraftView x = input(job, index), y = output(job, RESULT);
+  gint64 rows = node->params.slice.rows, channels = graft_channels(node->result);
+  gint64 result = width_of(job, node->result),
          source = node->in[index] != NULL ? width_of(job, node->in[index]) : result,
          width = MIN(source - from, result - to);
 
@@ -85,38 +87,38 @@ move_columns(const GraftLaunchContext *job, int index, gint64 from, gint64 to, g
 void
 graft_cuda_concat(GraftLaunchContext *job)
 {
-  move_columns(job, 0, 0, 0, FALSE);
-  move_columns(job, 1, 0, width_of(job, job->node->in[0]), FALSE);
+  move_columns(job, CONCAT_A, 0, 0, FALSE);
+  move_columns(job, CONCAT_B, 0, width_of(job, job->node->in[CONCAT_A]), FALSE);
 }
 
 void
 graft_cuda_slice(GraftLaunchContext *job)
 {
-  move_columns(job, 0, job->node->params.slice.first, 0, FALSE);
+  move_columns(job, SLICE_X, job->node->params.slice.first, 0, FALSE);
 }
 
 void
 graft_cuda_slice_grad(GraftLaunchContext *job)
 {
-  if (input(job, 0).address != output(job, 0).address)
-    move_columns(job, 0, 0, 0, FALSE);
-  move_columns(job, 1, 0, job->node->params.slice.first, TRUE);
+  if (input(job, SLICE_GRAD_ADDEND).address != output(job, RESULT).address)
+    move_columns(job, SLICE_GRAD_ADDEND, 0, 0, FALSE);
+  move_columns(job, SLICE_GRAD_DY, 0, job->node->params.slice.first, TRUE);
 }
 
 void
 graft_cuda_zeros(GraftLaunchContext *job)
 {
-  combine(job, (GraftCombineArguments){extent_of(job->node->out[0]), .y = output(job, 0)});
+  combine(job, (GraftCombineArguments){extent_of(job->node->result), .y = output(job, RESULT)});
 }
 
 void
 graft_cuda_patch(GraftLaunchContext *job)
 {
   gboolean backward = job->node->op == GRAFT_OP_UNPATCH;
-  const GraftTensor *pixels = backward ? job->node->out[0] : job->node->in[0];
+  const GraftTensor *pixels = backward ? job->node->result : job->node->in[PATCH_X];
   GraftPatchArguments a = {
-    .pixels = backward ? output(job, 0) : input(job, 0),
-    .patches = backward ? input(job, 0) : output(job, 0),
+    .pixels = backward ? output(job, RESULT) : input(job, PATCH_X),
+    .patches = backward ? input(job, PATCH_X) : output(job, RESULT),
     .count = graft_elements(pixels),
     .columns = pixels_of(pixels).columns,
     .channels = graft_channels(pixels),
@@ -127,26 +129,33 @@ graft_cuda_patch(GraftLaunchContext *job)
 }
 
 void
+graft_cuda_unpatch(GraftLaunchContext *job)
+{
+  graft_cuda_patch(job);
+}
+
+void
 graft_cuda_angles(GraftLaunchContext *job)
 {
-  const GraftTensor *y = job->node->out[0];
+  const GraftTensor *y = job->node->result;
   GraftRotary rotary = job->node->params.rotary;
 
   launch_angles(job, grid_of_threads(graft_elements(y) / 2),
-                &(GraftAnglesArguments){input(job, 0), output(job, 0), graft_rows(y), rotary,
-                                        log(rotary.base)});
+                &(GraftAnglesArguments){input(job, ANGLES_POSITIONS), output(job, RESULT),
+                                        graft_rows(y), rotary, log(rotary.base)});
 }
 
 void
 graft_cuda_rotate(GraftLaunchContext *job)
 {
   const GraftNode *node = job->node;
-  gint64 size = graft_channels(node->in[1]), width = node->params.rotate.halves ? size / 2 : size;
+  gint64 size = graft_channels(node->in[ROTATE_ANGLES]),
+         width = node->params.rotate.halves ? size / 2 : size;
   GraftRotateArguments a = {
-    .extent = {graft_elements(node->out[0]) / size, width, graft_channels(node->out[0]) / size},
-    .x = some_channels(reshaped(job, input(job, 0), size), 0, width),
-    .y = some_channels(reshaped(job, output(job, 0), size), 0, width),
-    .angles = input(job, 1),
+    .extent = {graft_elements(node->result) / size, width, graft_channels(node->result) / size},
+    .x = some_channels(reshaped(job, input(job, ROTATE_X), size), 0, width),
+    .y = some_channels(reshaped(job, output(job, RESULT), size), 0, width),
+    .angles = input(job, ROTATE_ANGLES),
     .halves = node->params.rotate.halves,
     .sign = node->params.rotate.backward ? -1 : 1,
   };
@@ -156,11 +165,11 @@ graft_cuda_rotate(GraftLaunchContext *job)
 void
 graft_cuda_activate(GraftLaunchContext *job)
 {
-  GraftActivateArguments a = {extent_of(job->node->out[0]),
-                              input(job, 0),
-                              input(job, 1),
-                              output(job, 0),
-                              .bias = repeated(input(job, 2)),
+  GraftActivateArguments a = {extent_of(job->node->result),
+                              input(job, ACTIVATE_X),
+                              input(job, ACTIVATE_FACTOR),
+                              output(job, RESULT),
+                              .bias = repeated(input(job, ACTIVATE_BIAS)),
                               .activation = job->node->params.activation};
   launch_activate(job, grid_of_packs(a.extent), &a);
 }
@@ -169,13 +178,13 @@ void
 graft_cuda_activate_grad(GraftLaunchContext *job)
 {
   GraftActivateArguments a = {
-    extent_of(job->node->out[0]),
-    .x = input(job, 1),
-    .factor = input(job, 2),
-    .dy = input(job, 0),
-    .dx = output(job, 0),
-    .dfactor = output(job, 1),
-    .bias = repeated(input(job, 3)),
+    extent_of(job->node->result),
+    .x = input(job, ACTIVATE_GRAD_X),
+    .factor = input(job, ACTIVATE_GRAD_FACTOR),
+    .dy = input(job, ACTIVATE_GRAD_DY),
+    .dx = output(job, ACTIVATE_GRAD_DX),
+    .dfactor = output(job, ACTIVATE_GRAD_DFACTOR),
+    .bias = repeated(input(job, ACTIVATE_GRAD_BIAS)),
     .activation = job->node->params.activation,
   };
   launch_activate_grad(job, grid_of_packs(a.extent), &a);
@@ -186,7 +195,7 @@ static GraftView
 half(const GraftLaunchContext *job, GraftView view, gboolean activated)
 {
   const GraftNode *node = job->node;
-  gint64 width = graft_channels(node->op == GRAFT_OP_GATE ? node->out[0] : node->in[0]);
+  gint64 width = graft_channels(node->op == GRAFT_OP_GATE ? node->result : node->in[GATE_GRAD_DY]);
 
   return some_channels(view, (node->params.gate.half == activated) * width, width);
 }
@@ -195,12 +204,12 @@ void
 graft_cuda_gate(GraftLaunchContext *job)
 {
   GraftActivateArguments a = {
-    extent_of(job->node->out[0]),
-    .x = half(job, input(job, 0), TRUE),
-    .factor = half(job, input(job, 0), FALSE),
-    .y = output(job, 0),
-    .bias = half(job, repeated(input(job, 1)), TRUE),
-    .factor_bias = half(job, repeated(input(job, 1)), FALSE),
+    extent_of(job->node->result),
+    .x = half(job, input(job, GATE_X), TRUE),
+    .factor = half(job, input(job, GATE_X), FALSE),
+    .y = output(job, RESULT),
+    .bias = half(job, repeated(input(job, GATE_BIAS)), TRUE),
+    .factor_bias = half(job, repeated(input(job, GATE_BIAS)), FALSE),
     .activation = job->node->params.gate.activation,
   };
   launch_activate(job, grid_of_packs(a.extent), &a);
@@ -210,14 +219,14 @@ void
 graft_cuda_gate_grad(GraftLaunchContext *job)
 {
   GraftActivateArguments a = {
-    extent_of(job->node->in[0]),
-    .x = half(job, input(job, 1), TRUE),
-    .factor = half(job, input(job, 1), FALSE),
-    .dy = input(job, 0),
-    .dx = half(job, output(job, 0), TRUE),
-    .dfactor = half(job, output(job, 0), FALSE),
-    .bias = half(job, repeated(input(job, 2)), TRUE),
-    .factor_bias = half(job, repeated(input(job, 2)), FALSE),
+    extent_of(job->node->in[GATE_GRAD_DY]),
+    .x = half(job, input(job, GATE_GRAD_X), TRUE),
+    .factor = half(job, input(job, GATE_GRAD_X), FALSE),
+    .dy = input(job, GATE_GRAD_DY),
+    .dx = half(job, output(job, RESULT), TRUE),
+    .dfactor = half(job, output(job, RESULT), FALSE),
+    .bias = half(job, repeated(input(job, GATE_GRAD_BIAS)), TRUE),
+    .factor_bias = half(job, repeated(input(job, GATE_GRAD_BIAS)), FALSE),
     .activation = job->node->params.gate.activation,
   };
   launch_activate_grad(job, grid_of_packs(a.extent), &a);
@@ -227,8 +236,8 @@ void
 graft_cuda_upsample(GraftLaunchContext *job)
 {
   const GraftNode *node = job->node;
-  GraftUpsampleArguments a = {extent_of(node->out[0]), input(job, 0), output(job, 0),
-                              pixels_of(node->in[0]), pixels_of(node->out[0])};
+  GraftUpsampleArguments a = {extent_of(node->result), input(job, UPSAMPLE_X), output(job, RESULT),
+                              pixels_of(node->in[UPSAMPLE_X]), pixels_of(node->result)};
   launch_upsample(job, grid_of_packs(a.extent), &a);
 }
 
@@ -236,47 +245,49 @@ void
 graft_cuda_upsample_grad(GraftLaunchContext *job)
 {
   const GraftNode *node = job->node;
-  GraftUpsampleArguments a = {extent_of(node->out[0]), output(job, 0), input(job, 0),
-                              pixels_of(node->out[0]), pixels_of(node->in[0])};
+  GraftUpsampleArguments a = {extent_of(node->result), output(job, RESULT),
+                              input(job, UPSAMPLE_GRAD_DY), pixels_of(node->result),
+                              pixels_of(node->in[UPSAMPLE_GRAD_DY])};
   launch_upsample_grad(job, grid_of_packs(a.extent), &a);
 }
 
 void
 graft_cuda_embed(GraftLaunchContext *job)
 {
-  GraftEmbedArguments a = {extent_of(job->node->out[0]),
-                           output(job, 0),
-                           input(job, 1),
-                           input(job, 2),
-                           input(job, 0).address,
-                           graft_rows(job->node->in[1])};
+  GraftEmbedArguments a = {extent_of(job->node->result),  output(job, RESULT),
+                           input(job, EMBED_TOKENS),      input(job, EMBED_POSITIONS),
+                           input(job, EMBED_IDS).address, graft_rows(job->node->in[EMBED_TOKENS])};
   launch_embed(job, grid_of_packs(a.extent), &a);
 }
 
 void
 graft_cuda_sinusoid(GraftLaunchContext *job)
 {
-  const GraftTensor *y = job->node->out[0];
+  const GraftTensor *y = job->node->result;
 
   launch_sinusoid(job, grid_of_threads(graft_elements(y) / 2),
-                  &(GraftSinusoidArguments){output(job, 0), input(job, 0), graft_batch(y),
-                                            graft_channels(y) / 2});
+                  &(GraftSinusoidArguments){output(job, RESULT), input(job, SINUSOID_TIMES),
+                                            graft_batch(y), graft_channels(y) / 2});
 }
 
 void
 graft_cuda_dropout(GraftLaunchContext *job)
 {
   const GraftParams *params = &job->node->params;
-  GraftDropoutArguments a = {
-    extent_of(job->node->out[0]), output(job, 0),        input(job, 0),        input(job, 1),
-    input(job, 2).address,        params->dropout.layer, params->dropout.share};
+  GraftDropoutArguments a = {extent_of(job->node->result),
+                             output(job, RESULT),
+                             input(job, DROPOUT_ADDEND),
+                             input(job, DROPOUT_X),
+                             input(job, DROPOUT_KEY).address,
+                             params->dropout.layer,
+                             params->dropout.share};
   launch_dropout(job, grid_of_packs(a.extent), &a);
 }
 
 void
 graft_cuda_transpose(GraftLaunchContext *job)
 {
-  GraftTransposeArguments a = {input(job, 0), output(job, 0), job->node->params.matrices,
-                               graft_elements(job->node->out[0])};
+  GraftTransposeArguments a = {input(job, TRANSPOSE_X), output(job, RESULT),
+                               job->node->params.matrices, graft_elements(job->node->result)};
   launch_transpose(job, grid_of_threads(a.count), &a);
 }

@@ -16,65 +16,37 @@
 
 #define ANY_MASK (GRAFT_CHECK_RANGES | GRAFT_CHECK_MASK)
 
-static const GraftOpCheckCase streaming[] = {
-  {"linear", GRAFT_CHECK_LINEAR, {9, 24, 40, TRUE}},
-  {"convolution", GRAFT_CHECK_CONV, {7, 5, 16, 8, 1, 1, FALSE}},
-  {"trained convolution", GRAFT_CHECK_CONV, {6, 7, 8, 8, 2, 1, TRUE}},
-  {"attention", GRAFT_CHECK_ATTENTION, {19, 37, 2, 8, ANY_MASK, 2}},
-  {"joined tokens", GRAFT_CHECK_SEAM, {5, 14, 2, 8, GRAFT_CHECK_MASK, 2}},
-  {"group norm", GRAFT_CHECK_GROUP_NORM, {70, 40, 4, GRAFT_SILU}},
-  {"layer norm", GRAFT_CHECK_LAYER_NORM, {5, 264}},
-  {"gate", GRAFT_CHECK_GATE, {9, 24, GRAFT_GELU, 1}},
-  {"gated activation", GRAFT_CHECK_GATED, {9, 24, GRAFT_TANH_GELU}},
-  {"rotary positions", GRAFT_CHECK_ROTATE, {9, 2, 16, FALSE}},
-  {"rotary positions by halves", GRAFT_CHECK_ROTATE, {9, 2, 16, TRUE}},
-  {"patches", GRAFT_CHECK_PATCH, {4, 6, 8, TRUE}},
-  {"fused norm", GRAFT_CHECK_FUSED_NORM, {3, 2, 16}},
-  {"modulation", GRAFT_CHECK_MODULATE, {11, 16}},
-  {"upsampling", GRAFT_CHECK_UPSAMPLE, {5, 6, 8}},
-  {"embedding", GRAFT_CHECK_EMBED, {7, 16}},
-  {"sinusoid", GRAFT_CHECK_SINUSOID, {32}},
-  {"dropout", GRAFT_CHECK_DROPOUT, {5, 16}},
-  {"Kronecker product", GRAFT_CHECK_KRONECKER, {3, 2, 8, 4}},
-  {"magnitudes", GRAFT_CHECK_MAGNITUDES, {5, 8, 8, 8}},
-  {"AdamW", GRAFT_CHECK_OPTIMIZER, {9, 40, GRAFT_OPTIMIZER_ADAMW}},
-  {"8-bit AdamW", GRAFT_CHECK_OPTIMIZER, {64, 64, GRAFT_OPTIMIZER_ADAMW_8BIT}},
-  {"Adafactor", GRAFT_CHECK_OPTIMIZER, {9, 64, GRAFT_OPTIMIZER_ADAFACTOR}},
-  {"Prodigy", GRAFT_CHECK_OPTIMIZER, {9, 40, GRAFT_OPTIMIZER_PRODIGY}},
-  {0},
-};
-
 static const GraftOpCheckCase flash[] = {
-  {"head size 40", GRAFT_CHECK_ATTENTION, {70, 77, 2, 40, 0, 1}},
-  {"head size 64", GRAFT_CHECK_ATTENTION, {77, 77, 1, 64, GRAFT_CHECK_CAUSAL, 1}},
-  {"head size 80", GRAFT_CHECK_ATTENTION, {33, 70, 1, 80, 0, 2}},
-  {"head size 128", GRAFT_CHECK_ATTENTION, {70, 99, 1, 128, ANY_MASK, 1}},
-  {"joined tokens", GRAFT_CHECK_SEAM, {13, 22, 1, 128, GRAFT_CHECK_MASK, 2}},
-  {"head size 160", GRAFT_CHECK_ATTENTION, {66, 77, 1, 160, 0, 1}},
+  {"head size 40", "attention", {70, 77, 2, 40, 0, 1}},
+  {"head size 64", "attention", {77, 77, 1, 64, GRAFT_CHECK_CAUSAL, 1}},
+  {"head size 80", "attention", {33, 70, 1, 80, 0, 2}},
+  {"head size 128", "attention", {70, 99, 1, 128, ANY_MASK, 1}},
+  {"joined tokens", "seam", {13, 22, 1, 128, GRAFT_CHECK_MASK, 2}},
+  {"head size 160", "attention", {66, 77, 1, 160, 0, 1}},
   {0},
 };
 
 static const GraftOpCheckCase replayed[] = {
-  {"trained convolution", GRAFT_CHECK_CONV, {6, 7, 8, 8, 1, 1, TRUE}},
-  {"attention", GRAFT_CHECK_ATTENTION, {19, 37, 2, 8, GRAFT_CHECK_MASK, 2}},
-  {"unpacking beside products", GRAFT_CHECK_UNPACKING, {9, 32, 4}},
+  {"trained convolution", "conv", {6, 7, 8, 8, 1, 1, TRUE}},
+  {"attention", "attention", {19, 37, 2, 8, GRAFT_CHECK_MASK, 2}},
+  {"unpacking beside products", "unpacking", {9, 32, 4}},
   {0},
 };
 
 static const GraftOpCheckCase implicit[] = {
-  {"convolution", GRAFT_CHECK_CONV, {7, 10, 40, 16, 1, 1, FALSE}},
-  {"halving convolution", GRAFT_CHECK_CONV, {6, 7, 8, 136, 2, 0, FALSE}},
+  {"convolution", "conv", {7, 10, 40, 16, 1, 1, FALSE}},
+  {"halving convolution", "conv", {6, 7, 8, 136, 2, 0, FALSE}},
   {0},
 };
 
 static const GraftOpCheckCase eight_bits[] = {
-  {"int8 product", GRAFT_CHECK_INT8, {67, 264, 136}},
+  {"int8 product", "int8", {67, 264, 136}},
   {0},
 };
 
 /* By the path's bit. */
-static const GraftOpCheckCase *const path_checks[GRAFT_N_PATHS] = {streaming, flash, replayed,
-                                                                   implicit, eight_bits};
+static const GraftOpCheckCase *const path_checks[GRAFT_N_PATHS] = {graft_basic_op_checks, flash,
+                                                                   replayed, implicit, eight_bits};
 
 typedef struct {
   double error;
@@ -185,7 +157,7 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
   Worst worst;
 
   *result = (GraftSelfTestResult){.tried = paths_that_apply(precision, paths)};
-  if (!try_cases(backend, 0, streaming, precision, &worst, error))
+  if (!try_cases(backend, 0, graft_basic_op_checks, precision, &worst, error))
     return FALSE;
   result->plain_error = worst.error;
   if (worst.error > tolerance) {

@@ -16,7 +16,10 @@ graft_address_plus(GraftDeviceAddress address, gsize bytes)
 
 typedef struct {
   const GraftNode *node;
-  GraftDeviceAddress in[GRAFT_MAX_INPUTS], out[GRAFT_MAX_OUTPUTS];
+  GraftDeviceAddress in[GRAFT_MAX_INPUTS];
+  union {
+    GraftDeviceAddress out[GRAFT_MAX_OUTPUTS], result;
+  };
   GraftDeviceAddress scratch;
 } GraftCall;
 

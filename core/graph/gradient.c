@@ -1,4 +1,6 @@
-/* Derives the backward pass: one rule for each operation, applied from the loss back. */
+/* Derives the backward pass: each operation's rule in graph/op-table.h, applied from the loss back.
+ */
+#include "graph/operands.h"
 #include "graph/ops.h"
 
 /* The gradient so far of each forward tensor, by id. */
@@ -23,7 +25,7 @@ derive_as(Gradients gradients, const GraftTensor *x, GraftDataType type, GraftNo
 {
   if (!wanted(x))
     return;
-  node.out[0] = graft_graph_result(x->graph, type, x->shape);
+  node.result = graft_graph_result(x->graph, type, x->shape);
   contribute(gradients, x, graft_graph_append(node));
 }
 
@@ -34,16 +36,17 @@ derive(Gradients gradients, const GraftTensor *x, GraftNode node)
     derive_as(gradients, x, x->type, node);
 }
 
-/* The same for an operation that takes the gradient so far as its addend. */
+/* The same for an operation that takes the gradient so far as its addend, first as a matmul does.
+ */
 static void
 derive_onto(Gradients gradients, const GraftTensor *x, GraftNode node)
 {
-  node.in[0] = g_steal_pointer(&gradients[x->id]);
+  node.in[MATMUL_ADDEND] = g_steal_pointer(&gradients[x->id]);
   derive(gradients, x, node);
 }
 
 static GraftTensor *
-banked_gradient(const GraftTensor *trained)
+gradient_slot(const GraftTensor *trained)
 {
   return graft_graph_parameter(trained->graph, GRAFT_SLOT_GRADIENTS, trained->offset,
                                trained->shape);
@@ -55,32 +58,25 @@ static void
 derive_weight(Gradients gradients, const GraftTensor *weight, GraftNode node)
 {
   if (weight->role != GRAFT_ROLE_PARAMETER) {
-    node.in[0] = g_steal_pointer(&gradients[weight->id]);
+    node.in[MATMUL_ADDEND] = g_steal_pointer(&gradients[weight->id]);
     derive_as(gradients, weight, GRAFT_F32, node);
     return;
   }
-  node.in[0] = banked_gradient(weight);
-  node.out[0] = banked_gradient(weight);
+  node.in[MATMUL_ADDEND] = gradient_slot(weight);
+  node.result = gradient_slot(weight);
   graft_graph_append(node);
-}
-
-static void
-require_frozen(const GraftNode *node, const GraftTensor *tensor)
-{
-  graft_graph_require(node->out[0]->graph, !wanted(tensor),
-                      _("Graft cannot train an operand of “%s”."), graft_op_name(node->op));
 }
 
 /* y [m, n] = x [m, k] · wᵀ, with w [n, k] */
 static void
-derive_linear(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+derive_matmul(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
-  GraftTensor *x = node->in[1], *weight = node->in[2];
+  GraftTensor *x = node->in[MATMUL_A], *weight = node->in[MATMUL_B];
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   float scale = node->params.matmul.scale;
 
-  if (wanted(node->in[3]))
-    contribute(gradients, node->in[3],
+  if (wanted(node->in[MATMUL_BIAS]))
+    contribute(gradients, node->in[MATMUL_BIAS],
                graft_graph_append((GraftNode){
                  GRAFT_OP_SUM_PER_SAMPLE, .in = {dy},
                  .out = {graft_graph_result(dy->graph, GRAFT_F32, GRAFT_SHAPE(1, n))}}));
@@ -92,15 +88,13 @@ derive_linear(Gradients gradients, const GraftNode *node, GraftTensor *dy)
               (GraftNode){.op = GRAFT_OP_MATMUL,
                           .params.matmul = {m, k, n, .scale = scale},
                           .in = {NULL, dy, weight}});
-  contribute(gradients, node->in[0], dy);
 }
 
 static void
 derive_conv(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
-  GraftTensor *x = node->in[1], *weight = node->in[2];
+  GraftTensor *x = node->in[CONV_X], *weight = node->in[CONV_WEIGHT];
 
-  require_frozen(node, node->in[3]);
   if (wanted(weight)) {
     GraftTensor *dweight = graft_graph_result(dy->graph, GRAFT_F32, weight->shape);
     contribute(gradients, weight,
@@ -109,149 +103,122 @@ derive_conv(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   }
   derive_onto(gradients, x,
               (GraftNode){GRAFT_OP_CONV_INPUT_GRAD, node->params, .in = {NULL, dy, weight}});
-  contribute(gradients, node->in[0], dy);
 }
 
 static void
 derive_attention(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
   GraftNode grad = {GRAFT_OP_ATTENTION_GRAD, node->params,
-                    .in = {dy, node->in[0], node->in[1], node->in[2], node->out[0], node->out[1],
-                           node->in[3], node->in[4]}};
+                    .in = {dy, node->in[ATTENTION_Q], node->in[ATTENTION_K], node->in[ATTENTION_V],
+                           node->result, node->out[ATTENTION_DENOMINATORS],
+                           node->in[ATTENTION_RANGES], node->in[ATTENTION_MASK]}};
 
-  for (int i = 0; i < 3; i++)
+  for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
     grad.out[i] = graft_graph_result(dy->graph, dy->type, node->in[i]->shape);
   graft_graph_append(grad);
-  for (int i = 0; i < 3; i++)
+  for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
     contribute(gradients, node->in[i], grad.out[i]);
 }
 
 static void
 derive_modulation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
-  GraftTensor *x = node->in[1], *scale = node->in[2];
+  GraftTensor *x = node->in[MODULATE_X], *scale = node->in[MODULATE_SCALE];
 
   derive(gradients, scale, (GraftNode){GRAFT_OP_SUM_PER_SAMPLE, .in = {dy, x}});
-  derive(gradients, node->in[3], (GraftNode){GRAFT_OP_SUM_PER_SAMPLE, .in = {dy}});
+  derive(gradients, node->in[MODULATE_SHIFT], (GraftNode){GRAFT_OP_SUM_PER_SAMPLE, .in = {dy}});
   if (scale == NULL && node->params.offset == 1)
     contribute(gradients, x, dy);
   else
     derive_onto(gradients, x,
                 (GraftNode){GRAFT_OP_MODULATE, node->params, .in = {NULL, dy, scale}});
-  contribute(gradients, node->in[0], dy);
 }
 
 static void
 derive_activation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
-  GraftNode grad = {GRAFT_OP_ACTIVATE_GRAD, node->params,
-                    .in = {dy, node->in[0], node->in[1], node->in[2]}};
+  GraftNode grad = {
+    GRAFT_OP_ACTIVATE_GRAD, node->params,
+    .in = {dy, node->in[ACTIVATE_X], node->in[ACTIVATE_FACTOR], node->in[ACTIVATE_BIAS]}};
 
-  for (int i = 0; i < 2 && node->in[i] != NULL; i++)
+  for (int i = ACTIVATE_X; i <= ACTIVATE_FACTOR && node->in[i] != NULL; i++)
     grad.out[i] = graft_graph_result(dy->graph, dy->type, dy->shape);
   graft_graph_append(grad);
-  for (int i = 0; i < 2 && node->in[i] != NULL; i++)
+  for (int i = ACTIVATE_X; i <= ACTIVATE_FACTOR && node->in[i] != NULL; i++)
     contribute(gradients, node->in[i], grad.out[i]);
 }
 
-/* For the operations that move elements, or turn them: their gradients go back the same way. */
 static void
-derive_movement(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+derive_concat(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
-  GraftTensor *const *in = node->in;
-  GraftParams params = node->params;
+  GraftNode slice = {GRAFT_OP_SLICE, node->params, .in = {dy}};
 
-  switch (node->op) {
-  case GRAFT_OP_CONCAT:
-    derive_as(gradients, in[0], dy->type, (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
-    params.slice.first = graft_elements(in[0]) / params.slice.rows;
-    derive_as(gradients, in[1], dy->type, (GraftNode){GRAFT_OP_SLICE, params, .in = {dy}});
-    break;
-  case GRAFT_OP_SLICE:
-    derive_onto(gradients, in[0], (GraftNode){GRAFT_OP_SLICE_GRAD, params, .in = {NULL, dy}});
-    break;
-  case GRAFT_OP_PATCH:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_UNPATCH, params, .in = {dy}});
-    break;
-  case GRAFT_OP_UNPATCH:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_PATCH, params, .in = {dy}});
-    break;
-  case GRAFT_OP_ROTATE:
-    params.rotate.backward = TRUE;
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_ROTATE, params, .in = {dy, in[1]}});
-    break;
-  case GRAFT_OP_TRANSPOSE:
-    params.matrices.rows = node->params.matrices.columns;
-    params.matrices.columns = node->params.matrices.rows;
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_TRANSPOSE, params, .in = {dy}});
-    break;
-  case GRAFT_OP_UPSAMPLE:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_UPSAMPLE_GRAD, .in = {dy}});
-    break;
-  default:
-    require_frozen(node, node->out[0]);
-  }
+  derive_as(gradients, node->in[CONCAT_A], dy->type, slice);
+  slice.params.slice.first = graft_elements(node->in[CONCAT_A]) / node->params.slice.rows;
+  derive_as(gradients, node->in[CONCAT_B], dy->type, slice);
 }
+
+static void
+derive_rotation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftNode back = {GRAFT_OP_ROTATE, node->params, .in = {dy, node->in[ROTATE_ANGLES]}};
+
+  back.params.rotate.backward = TRUE;
+  derive(gradients, node->in[ROTATE_X], back);
+}
+
+static void
+derive_transpose(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  GraftMatrices size = node->params.matrices;
+
+  derive(gradients, node->in[TRANSPOSE_X],
+         (GraftNode){GRAFT_OP_TRANSPOSE, .params.matrices = {size.columns, size.rows, size.depth},
+                     .in = {dy}});
+}
+
+static GraftTensor *
+operand_with(const GraftNode *node, guint bit)
+{
+  return graft_node_operand(node, g_bit_nth_lsf(bit, -1));
+}
+
+static void
+derive_by_table(Gradients gradients, const GraftNode *node, GraftTensor *dy)
+{
+  const GraftOpInfo *info = &graft_ops[node->op];
+  const guint *sources = info->gradient.in;
+  const GraftTensor *x = operand_with(node, info->gradient.of);
+  GraftNode grad = {info->gradient.op, .params = node->params};
+
+  for (int i = 0; i < GRAFT_MAX_INPUTS && sources[i] != 0; i++)
+    grad.in[i] = sources[i] == DY       ? dy
+                 : sources[i] == SO_FAR ? g_steal_pointer(&gradients[x->id])
+                                        : operand_with(node, sources[i]);
+  derive(gradients, x, grad);
+}
+
+typedef void Rule(Gradients gradients, const GraftNode *node, GraftTensor *dy);
+
+#define OWN_RULE(id, kernel, name, derive, ...) derive,
+static Rule *const own_rules[GRAFT_N_OPS] = {GRAFT_OPS(OWN_RULE)};
 
 static void
 derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
-  GraftTensor *const *in = node->in;
-  GraftParams params = node->params;
+  const GraftOpInfo *info = &graft_ops[node->op];
+  Rule *rule = info->gradient.of != 0 ? derive_by_table : own_rules[node->op];
+  guint frozen = rule == NULL && info->passes == 0 ? ALL_OPERANDS : info->frozen;
 
-  g_assert(in[0] != NULL || node->op == GRAFT_OP_MATMUL || node->op == GRAFT_OP_CONV ||
-           node->op == GRAFT_OP_MODULATE || node->op == GRAFT_OP_DROPOUT);
-
-  switch (node->op) {
-  case GRAFT_OP_MATMUL:
-    derive_linear(gradients, node, dy);
-    break;
-  case GRAFT_OP_CONV:
-    derive_conv(gradients, node, dy);
-    break;
-  case GRAFT_OP_ATTENTION:
-    derive_attention(gradients, node, dy);
-    break;
-  case GRAFT_OP_GROUP_NORM:
-    require_frozen(node, in[1]);
-    require_frozen(node, in[2]);
-    derive_onto(gradients, in[0],
-                (GraftNode){GRAFT_OP_GROUP_NORM_GRAD, params,
-                            .in = {NULL, dy, in[0], in[1], in[2], node->out[1]}});
-    break;
-  case GRAFT_OP_LAYER_NORM:
-    require_frozen(node, in[1]);
-    require_frozen(node, in[2]);
-    derive_onto(
-      gradients, in[0],
-      (GraftNode){GRAFT_OP_LAYER_NORM_GRAD, params,
-                  .in = {NULL, dy, in[0], in[1], in[GRAFT_NORM_SCALE], in[GRAFT_NORM_ANGLES]}});
-    contribute(gradients, in[GRAFT_NORM_ADDEND], dy);
-    break;
-  case GRAFT_OP_ACTIVATE:
-    derive_activation(gradients, node, dy);
-    break;
-  case GRAFT_OP_GATE:
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_GATE_GRAD, params, .in = {dy, in[0], in[1]}});
-    break;
-  case GRAFT_OP_ADD:
-    contribute(gradients, in[0], dy);
-    contribute(gradients, in[1], dy);
-    break;
-  case GRAFT_OP_MODULATE:
-    derive_modulation(gradients, node, dy);
-    break;
-  case GRAFT_OP_DROPOUT:
-    derive_onto(gradients, in[1], (GraftNode){GRAFT_OP_DROPOUT, params, .in = {NULL, dy, in[2]}});
-    break;
-  case GRAFT_OP_LOSS:
-    require_frozen(node, in[1]);
-    require_frozen(node, in[2]);
-    derive(gradients, in[0], (GraftNode){GRAFT_OP_LOSS_GRAD, .in = {dy, in[0], in[1], in[2]}});
-    break;
-  default:
-    derive_movement(gradients, node, dy);
-  }
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    if (frozen & IN(i))
+      graft_graph_require(dy->graph, !wanted(node->in[i]),
+                          _("Graft cannot train an operand of “%s”."), info->name);
+  if (rule != NULL)
+    rule(gradients, node, dy);
+  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
+    if (info->passes & IN(i))
+      contribute(gradients, node->in[i], dy);
 }
 
 static int
@@ -265,7 +232,7 @@ compare_slices(const void *a, const void *b)
 
 /* Whether @slices, in order, take no element of @x twice, and all by channels or all by tokens. */
 static gboolean
-lie_apart(const GSList *slices, const GraftTensor *x)
+are_disjoint(const GSList *slices, const GraftTensor *x)
 {
   gint64 rows = ((const GraftNode *) slices->data)->params.slice.rows, end = 0;
 
@@ -275,9 +242,9 @@ lie_apart(const GSList *slices, const GraftTensor *x)
 
     if (slice->params.slice.rows != rows || first < end ||
         (rows != graft_rows(x) &&
-         (graft_channels(slice->out[0]) != graft_channels(x) || first % graft_channels(x) != 0)))
+         (graft_channels(slice->result) != graft_channels(x) || first % graft_channels(x) != 0)))
       return FALSE;
-    end = first + graft_elements(slice->out[0]) / rows;
+    end = first + graft_elements(slice->result) / rows;
   }
   return TRUE;
 }
@@ -329,14 +296,14 @@ derive_slices(Gradients gradients, const GraftTensor *x, const GSList *slices)
   const GraftNode *first = slices->data;
   Pieces pieces = {x, .rows = first->params.slice.rows};
 
-  if (gradients[x->id] != NULL || !lie_apart(slices, x)) {
+  if (gradients[x->id] != NULL || !are_disjoint(slices, x)) {
     for (; slices != NULL; slices = slices->next)
-      derive_node(gradients, slices->data, gradients[((GraftNode *) slices->data)->out[0]->id]);
+      derive_node(gradients, slices->data, gradients[((GraftNode *) slices->data)->result->id]);
     return;
   }
-  if (graft_elements(first->out[0]) == graft_elements(x)) { /* only the shape differs */
+  if (graft_elements(first->result) == graft_elements(x)) { /* only the shape differs */
     derive(gradients, x,
-           (GraftNode){GRAFT_OP_SLICE, first->params, .in = {gradients[first->out[0]->id]}});
+           (GraftNode){GRAFT_OP_SLICE, first->params, .in = {gradients[first->result->id]}});
     return;
   }
 
@@ -344,7 +311,7 @@ derive_slices(Gradients gradients, const GraftTensor *x, const GSList *slices)
     const GraftNode *slice = slices->data;
 
     add_zeros_until(&pieces, slice->params.slice.first);
-    add_piece(&pieces, gradients[slice->out[0]->id]);
+    add_piece(&pieces, gradients[slice->result->id]);
   }
   add_zeros_until(&pieces, graft_elements(x) / pieces.rows);
   gradients[x->id] = pieces.dx;
@@ -353,7 +320,7 @@ derive_slices(Gradients gradients, const GraftTensor *x, const GSList *slices)
 /* Adds what @node found for its trained operands to the parameter buffer, which frees those buffers
  * early. */
 static void
-parameters_gradients(Gradients gradients, const GraftNode *node)
+accumulate_parameters(Gradients gradients, const GraftNode *node)
 {
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
     const GraftTensor *trained = node->in[i];
@@ -363,7 +330,7 @@ parameters_gradients(Gradients gradients, const GraftNode *node)
     graft_graph_append((GraftNode){
       .op = GRAFT_OP_ACCUMULATE,
       .in = {g_steal_pointer(&gradients[trained->id])},
-      .out = {banked_gradient(trained)},
+      .out = {gradient_slot(trained)},
     });
   }
 }
@@ -379,7 +346,7 @@ graft_graph_derive(GraftTensor *loss, GraftTensor *seed)
   contribute(gradients, loss, seed);
   for (guint i = graph->nodes->len; i-- > 0;) {
     GraftNode *node = graph->nodes->pdata[i];
-    const GraftTensor *x = node->in[0], *y = node->out[0];
+    const GraftTensor *x = node->in[SLICE_X], *y = node->result;
     g_autoptr(GSList) waiting = g_slist_sort(slices[y->id], compare_slices);
 
     graph->block = node->block;
@@ -392,7 +359,7 @@ graft_graph_derive(GraftTensor *loss, GraftTensor *seed)
       continue;
     }
     derive_node(gradients, node, gradients[y->id]);
-    parameters_gradients(gradients, node);
+    accumulate_parameters(gradients, node);
   }
   graft_graph_end_block(graph);
 }

@@ -200,7 +200,7 @@ graft_graph_result(GraftGraph *graph, GraftDataType type, GraftShape shape)
 GraftTensor *
 graft_graph_append(GraftNode node)
 {
-  GraftGraph *graph = node.out[0]->graph;
+  GraftGraph *graph = node.result->graph;
   GraftNode *kept = g_memdup2(&node, sizeof node);
   gboolean needs_gradient = FALSE;
 
@@ -213,7 +213,7 @@ graft_graph_append(GraftNode node)
     node.out[i]->needs_gradient = needs_gradient && !graph->backward;
   }
   g_ptr_array_add(graph->nodes, kept);
-  return node.out[0];
+  return node.result;
 }
 
 double

@@ -9,6 +9,7 @@
 
 #include "graph/graph.h"
 #include "graph/int8-rules.h"
+#include "graph/operands.h"
 
 #define GRAFT_INT8_LEAST_WIDTH 32
 #define GRAFT_INT8_MOST_ASPECT 16 /* a thinner matrix, such as an adapter's, gains nothing */
@@ -18,12 +19,12 @@
 static inline gboolean
 graft_is_int8(const GraftNode *node)
 {
-  if (node->op != GRAFT_OP_MATMUL || !node->out[0]->graph->int8 || node->block == 0 ||
-      node->in[2]->role != GRAFT_ROLE_FROZEN)
+  if (node->op != GRAFT_OP_MATMUL || !node->result->graph->int8 || node->block == 0 ||
+      node->in[MATMUL_B]->role != GRAFT_ROLE_FROZEN)
     return FALSE;
 
   gint64 n = node->params.matmul.n, k = node->params.matmul.k;
-  return graft_tokens(node->in[1]) > 1 && n % 8 == 0 && k % 8 == 0 &&
+  return graft_tokens(node->in[MATMUL_A]) > 1 && n % 8 == 0 && k % 8 == 0 &&
          MIN(n, k) >= GRAFT_INT8_LEAST_WIDTH && MAX(n, k) <= GRAFT_INT8_MOST_ASPECT * MIN(n, k);
 }
 
@@ -31,5 +32,5 @@ graft_is_int8(const GraftNode *node)
 static inline gboolean
 graft_reads_packed(const GraftNode *node, int index)
 {
-  return index == 2 && graft_is_int8(node) && graft_is_quantised(node->in[index]);
+  return index == MATMUL_B && graft_is_int8(node) && graft_is_quantised(node->in[index]);
 }

@@ -1,74 +1,23 @@
 #include "graph/node.h"
 
-static const struct {
-  const char *name;
-  guint overwrites; /* a bit for each input */
-} ops[GRAFT_N_OPS] = {
-  [GRAFT_OP_MATMUL] = {"matmul", 1},
-  [GRAFT_OP_CONV] = {"conv", 1},
-  [GRAFT_OP_CONV_INPUT_GRAD] = {"conv-input-grad", 1},
-  [GRAFT_OP_CONV_WEIGHT_GRAD] = {"conv-weight-grad", 0},
-  [GRAFT_OP_ATTENTION] = {"attention", 0},
-  [GRAFT_OP_ATTENTION_GRAD] = {"attention-grad", 0},
-  [GRAFT_OP_GROUP_NORM] = {"group-norm", 1},
-  [GRAFT_OP_GROUP_NORM_GRAD] = {"group-norm-grad", 1 | 2},
-  [GRAFT_OP_LAYER_NORM] = {"layer-norm", 1 | 1 << GRAFT_NORM_ADDEND},
-  [GRAFT_OP_LAYER_NORM_GRAD] = {"layer-norm-grad", 1 | 2},
-  [GRAFT_OP_ACTIVATE] = {"activate", 1 | 2},
-  [GRAFT_OP_ACTIVATE_GRAD] = {"activate-grad", 1 | 2},
-  [GRAFT_OP_GATE] = {"gate", 0},
-  [GRAFT_OP_GATE_GRAD] = {"gate-grad", 2},
-  [GRAFT_OP_ADD] = {"add", 1 | 2},
-  [GRAFT_OP_MODULATE] = {"modulate", 1 | 2},
-  [GRAFT_OP_SLICE_GRAD] = {"slice-grad", 1},
-  [GRAFT_OP_ZEROS] = {"zeros", 0},
-  [GRAFT_OP_PATCH] = {"patch", 0},
-  [GRAFT_OP_UNPATCH] = {"unpatch", 0},
-  [GRAFT_OP_ANGLES] = {"angles", 0},
-  [GRAFT_OP_ROTATE] = {"rotate", 1},
-  [GRAFT_OP_SUM_PER_SAMPLE] = {"sum-per-sample", 0},
-  [GRAFT_OP_CONCAT] = {"concat", 0},
-  [GRAFT_OP_SLICE] = {"slice", 0},
-  [GRAFT_OP_UPSAMPLE] = {"upsample", 0},
-  [GRAFT_OP_UPSAMPLE_GRAD] = {"upsample-grad", 0},
-  [GRAFT_OP_EMBED] = {"embed", 0},
-  [GRAFT_OP_SINUSOID] = {"sinusoid", 0},
-  [GRAFT_OP_LOSS] = {"loss", 0},
-  [GRAFT_OP_LOSS_GRAD] = {"loss-grad", 2},
-  [GRAFT_OP_ACCUMULATE] = {"accumulate", 0},
-  [GRAFT_OP_NORM] = {"norm", 0},
-  [GRAFT_OP_DROPOUT] = {"dropout", 1 | 2},
-  [GRAFT_OP_TRANSPOSE] = {"transpose", 0},
-  [GRAFT_OP_INVERSE_LENGTHS] = {"inverse-lengths", 0},
-  [GRAFT_OP_ADAMW] = {"adamw", 0},
-  [GRAFT_OP_ADAMW_8BIT] = {"adamw-8bit", 0},
-  [GRAFT_OP_ADAFACTOR] = {"adafactor", 0},
-  [GRAFT_OP_PRODIGY] = {"prodigy", 0},
-  [GRAFT_OP_AVERAGE] = {"average", 0},
-};
-
-const char *
-graft_op_name(GraftOp op)
-{
-  return ops[op].name;
-}
+#include "graph/operands.h"
 
 static gboolean
 matmul_takes_pitch(const GraftNode *node, int index)
 {
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
-  gint64 width = index == 1   ? (node->params.matmul.transpose_a ? m : k)
-                 : index == 2 ? (node->params.matmul.transpose_b ? k : n)
-                              : n;
+  gint64 width = index == MATMUL_A   ? (node->params.matmul.transpose_a ? m : k)
+                 : index == MATMUL_B ? (node->params.matmul.transpose_b ? k : n)
+                                     : n;
 
   return graft_channels(graft_node_operand(node, index)) == width;
 }
 
 /* Channels are moved row by row, and tokens sample by sample. */
 static gboolean
-move_takes_pitch(const GraftNode *node)
+move_takes_pitch(const GraftNode *node, int index)
 {
-  const GraftTensor *y = node->out[0];
+  const GraftTensor *y = node->result;
   gboolean by_rows = node->params.slice.rows == graft_rows(y),
            by_samples = node->params.slice.first % graft_channels(y) == 0 &&
                         graft_rows(y) % node->params.slice.rows == 0;
@@ -80,61 +29,124 @@ move_takes_pitch(const GraftNode *node)
   return by_rows || by_samples;
 }
 
+static gboolean
+matmul_mixes_tokens(const GraftNode *node)
+{
+  return node->params.matmul.m != graft_rows(node->in[MATMUL_A]);
+}
+
+static gboolean
+attention_mixes_tokens(const GraftNode *node)
+{
+  return node->params.attention.causal || node->in[ATTENTION_RANGES] != NULL;
+}
+
+static gboolean
+has_segments(const GraftTensor *vectors)
+{
+  return vectors != NULL && graft_tokens(vectors) > 1;
+}
+
+static gboolean
+layer_norm_mixes_tokens(const GraftNode *node)
+{
+  return has_segments(node->in[LAYER_NORM_SCALE]);
+}
+
+static gboolean
+modulate_mixes_tokens(const GraftNode *node)
+{
+  return has_segments(node->in[MODULATE_SCALE]) || has_segments(node->in[MODULATE_SHIFT]);
+}
+
+static gboolean
+concat_mixes_tokens(const GraftNode *node)
+{
+  return node->params.slice.rows != graft_rows(node->result);
+}
+
+static double
+matmul_flops(const GraftNode *node)
+{
+  return 2.0 * (double) graft_elements(node->result) * (double) node->params.matmul.k;
+}
+
+static double
+conv_flops(const GraftNode *node)
+{
+  GraftConvOperands conv = graft_conv_operands(node);
+  return 2.0 * (double) graft_rows(conv.y) * (double) graft_elements(conv.weight);
+}
+
+/* The backward pass has four matmuls. Repeating the scores is no useful work. */
+static double
+attention_flops(const GraftNode *node)
+{
+  GraftAttentionInputs in = graft_attention_inputs(node);
+  double pairs = (double) graft_elements(node->in[in.q]) * (double) graft_tokens(node->in[in.k]);
+
+  return (node->op == GRAFT_OP_ATTENTION ? 4 : 8) * pairs * (1 - node->params.attention.hidden);
+}
+
+#define OP_INFO(id, kernel, op_name, derive, operands, ...) {.name = (op_name), __VA_ARGS__},
+#define OPTIMIZER_INFO(id, kernel, op_name, ...) {.name = (op_name)},
+
+const GraftOpInfo graft_ops[GRAFT_N_OPS] = {GRAFT_OPS(OP_INFO) GRAFT_OPTIMIZERS(OPTIMIZER_INFO)};
+
+const char *
+graft_op_name(GraftOp op)
+{
+  return graft_ops[op].name;
+}
+
+GraftAttentionInputs
+graft_attention_inputs(const GraftNode *node)
+{
+  if (node->op == GRAFT_OP_ATTENTION)
+    return (GraftAttentionInputs){ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_RANGES,
+                                  ATTENTION_MASK};
+  return (GraftAttentionInputs){ATTENTION_GRAD_Q, ATTENTION_GRAD_K, ATTENTION_GRAD_V,
+                                ATTENTION_GRAD_RANGES, ATTENTION_GRAD_MASK};
+}
+
+GraftConvOperands
+graft_conv_operands(const GraftNode *node)
+{
+  GraftTensor *const *in = node->in;
+
+  if (node->op == GRAFT_OP_CONV)
+    return (GraftConvOperands){in[CONV_X], node->result, in[CONV_WEIGHT]};
+  if (node->op == GRAFT_OP_CONV_INPUT_GRAD)
+    return (GraftConvOperands){node->result, in[CONV_INPUT_GRAD_DY], in[CONV_INPUT_GRAD_WEIGHT]};
+  return (GraftConvOperands){in[CONV_WEIGHT_GRAD_X], in[CONV_WEIGHT_GRAD_DY], node->result};
+}
+
 gboolean
 graft_node_takes_pitch(const GraftNode *node, int index)
 {
-  switch (node->op) {
-  case GRAFT_OP_MATMUL:
-    return matmul_takes_pitch(node, index);
-  case GRAFT_OP_CONV:
-  case GRAFT_OP_CONV_INPUT_GRAD:
-    return index != 2;
-  case GRAFT_OP_CONCAT:
-  case GRAFT_OP_SLICE:
-  case GRAFT_OP_SLICE_GRAD:
-    return move_takes_pitch(node);
-  case GRAFT_OP_ATTENTION:
-    return index < 3 || index == GRAFT_MAX_INPUTS;
-  case GRAFT_OP_ATTENTION_GRAD:
-    return index < 5 || index >= GRAFT_MAX_INPUTS;
-  case GRAFT_OP_GROUP_NORM:
-    return index == 0;
-  case GRAFT_OP_GROUP_NORM_GRAD:
-    return index == 0 || index == 2;
-  case GRAFT_OP_LAYER_NORM:
-  case GRAFT_OP_LAYER_NORM_GRAD:
-  case GRAFT_OP_ACTIVATE:
-  case GRAFT_OP_ACTIVATE_GRAD:
-  case GRAFT_OP_GATE:
-  case GRAFT_OP_GATE_GRAD:
-  case GRAFT_OP_ADD:
-  case GRAFT_OP_MODULATE:
-  case GRAFT_OP_SUM_PER_SAMPLE:
-  case GRAFT_OP_UPSAMPLE_GRAD:
-  case GRAFT_OP_ZEROS:
-    return TRUE;
-  default:
-    return FALSE;
-  }
+  const GraftOpInfo *info = &graft_ops[node->op];
+  return info->pitched & 1U << index && (info->pitch_fits == NULL || info->pitch_fits(node, index));
 }
 
 gboolean
 graft_node_find_part(const GraftNode *node, int index, GraftCorner *corner)
 {
   gboolean joins = node->op == GRAFT_OP_CONCAT;
-  const GraftTensor *whole = joins ? node->out[0] : node->in[0],
-                    *part = joins ? node->in[index] : node->out[0];
+  const GraftTensor *whole = joins ? node->result : node->in[SLICE_X],
+                    *part = joins ? node->in[index] : node->result;
   gint64 rows = node->params.slice.rows, channels = graft_channels(whole);
-  gint64 first = joins ? index * graft_elements(node->in[0]) / rows : node->params.slice.first;
+  gint64 first =
+    joins ? index * graft_elements(node->in[CONCAT_A]) / rows : node->params.slice.first;
 
   if (whole->type != part->type)
     return FALSE;
-  if (rows == graft_rows(whole) && rows == graft_rows(node->in[0]) && rows == graft_rows(part)) {
+  if (rows == graft_rows(whole) && rows == graft_rows(node->in[CONCAT_A]) &&
+      rows == graft_rows(part)) {
     *corner = (GraftCorner){0, first};
     return TRUE;
   }
   *corner = (GraftCorner){first / channels, 0};
-  return graft_channels(part) == channels && graft_channels(node->in[0]) == channels &&
+  return graft_channels(part) == channels && graft_channels(node->in[CONCAT_A]) == channels &&
          first % channels == 0 && (rows == 1 || graft_rows(part) == graft_rows(whole));
 }
 
@@ -152,10 +164,11 @@ graft_node_is_free(const GraftNode *node)
   GraftCorner corner;
 
   if (node->op == GRAFT_OP_SLICE)
-    return graft_node_find_part(node, 0, &corner) && lies_at(node->out[0], node->in[0], corner);
-  return node->op == GRAFT_OP_CONCAT && graft_node_find_part(node, 1, &corner) &&
-         lies_at(node->in[0], node->out[0], (GraftCorner){0}) &&
-         lies_at(node->in[1], node->out[0], corner);
+    return graft_node_find_part(node, SLICE_X, &corner) &&
+           lies_at(node->result, node->in[SLICE_X], corner);
+  return node->op == GRAFT_OP_CONCAT && graft_node_find_part(node, CONCAT_B, &corner) &&
+         lies_at(node->in[CONCAT_A], node->result, (GraftCorner){0}) &&
+         lies_at(node->in[CONCAT_B], node->result, corner);
 }
 
 gboolean
@@ -163,40 +176,13 @@ graft_node_may_overwrite(const GraftNode *node, int index)
 {
   /* The same tensor may also be an operand that is read all over, as in x + x·W. */
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    if (node->in[i] == node->in[index] && !(ops[node->op].overwrites & (1U << i)))
+    if (node->in[i] == node->in[index] && !(graft_ops[node->op].overwrites & IN(i)))
       return FALSE;
-  return node->in[index] != NULL && graft_bytes(node->in[index]) == graft_bytes(node->out[0]);
-}
-
-static double
-conv_flops(const GraftTensor *y, const GraftTensor *weight)
-{
-  return 2.0 * (double) graft_rows(y) * (double) graft_elements(weight);
-}
-
-static double
-attention_flops(const GraftTensor *q, const GraftTensor *k)
-{
-  return 4.0 * (double) graft_elements(q) * (double) graft_tokens(k);
+  return node->in[index] != NULL && graft_bytes(node->in[index]) == graft_bytes(node->result);
 }
 
 double
 graft_node_flops(const GraftNode *node)
 {
-  switch (node->op) {
-  case GRAFT_OP_MATMUL:
-    return 2.0 * (double) graft_elements(node->out[0]) * (double) node->params.matmul.k;
-  case GRAFT_OP_CONV:
-    return conv_flops(node->out[0], node->in[2]);
-  case GRAFT_OP_CONV_INPUT_GRAD:
-    return conv_flops(node->in[1], node->in[2]);
-  case GRAFT_OP_CONV_WEIGHT_GRAD:
-    return conv_flops(node->in[0], node->out[0]);
-  case GRAFT_OP_ATTENTION:
-    return (1 - node->params.attention.hidden) * attention_flops(node->in[0], node->in[1]);
-  case GRAFT_OP_ATTENTION_GRAD: /* four matmuls; repeating the scores is no useful work */
-    return 2 * (1 - node->params.attention.hidden) * attention_flops(node->in[1], node->in[2]);
-  default:
-    return 0;
-  }
+  return graft_ops[node->op].flops != NULL ? graft_ops[node->op].flops(node) : 0;
 }

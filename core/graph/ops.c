@@ -323,10 +323,8 @@ graft_op_inverse_norms(GraftTensor *weight, GraftTensor *a, GraftTensor *b, floa
 {
   GraftTensor *y = figures(weight->graph, GRAFT_SHAPE(1, weight->shape.dims[0]));
 
-  graft_graph_append((GraftNode){.op = GRAFT_OP_INVERSE_LENGTHS,
-                                 .params.numerator = numerator,
-                                 .in = {weight, a, b},
-                                 .out = {y}});
+  graft_graph_append((GraftNode){
+    .op = GRAFT_OP_INVERSE_NORMS, .params.numerator = numerator, .in = {weight, a, b}, .out = {y}});
   y->needs_gradient = FALSE;
   return y;
 }

@@ -6,6 +6,7 @@
  * operation that takes none. It looks at the graph alone, like simplify.c. */
 #include "graph/area.h"
 #include "graph/graph.h"
+#include "graph/operands.h"
 
 /* Parts start at multiples of so many elements, which keeps a GPU's widest loads aligned. */
 #define GRAIN 8
@@ -122,12 +123,12 @@ merge(Quilter *self, GPtrArray *into, GPtrArray *from)
 static void
 tie_slice(Quilter *self, const GraftNode *node)
 {
-  GraftTensor *x = node->in[0], *y = node->out[0];
+  GraftTensor *x = node->in[SLICE_X], *y = node->result;
   GraftCorner corner;
 
   if (!(may_be_part(x) || (x->role == GRAFT_ROLE_INPUT && graft_channels(x) % GRAIN == 0)) ||
-      !may_be_part(y) || !graft_node_find_part(node, 0, &corner) || corner.channel % GRAIN != 0 ||
-      !takes_pitch(self, y, outline(patchwork_of(self, x))))
+      !may_be_part(y) || !graft_node_find_part(node, SLICE_X, &corner) ||
+      corner.channel % GRAIN != 0 || !takes_pitch(self, y, outline(patchwork_of(self, x))))
     return;
   y->corner = graft_corner_plus(x->corner, corner);
   enter(self, patchwork_of(self, x), y);
@@ -137,11 +138,11 @@ tie_slice(Quilter *self, const GraftNode *node)
 static void
 tie_concatenation(Quilter *self, const GraftNode *node)
 {
-  GraftTensor *a = node->in[0], *b = node->in[1], *y = node->out[0];
+  GraftTensor *a = node->in[CONCAT_A], *b = node->in[CONCAT_B], *y = node->result;
   GraftCorner corner;
 
   if (!may_be_part(a) || !may_be_part(b) || !may_be_part(y) ||
-      !graft_node_find_part(node, 1, &corner))
+      !graft_node_find_part(node, CONCAT_B, &corner))
     return;
 
   GPtrArray *first = patchwork_of(self, a), *second = patchwork_of(self, b);
@@ -187,10 +188,10 @@ is_expendable(Quilter *self, GraftTensor *tensor)
 static gboolean
 tie_sum(Quilter *self, const GraftNode *node)
 {
-  GraftTensor *addend = node->in[0], *y = node->out[0];
+  GraftTensor *addend = node->in[MATMUL_ADDEND], *y = node->result;
 
   if (addend == NULL || !may_be_part(addend) || !may_be_part(y) ||
-      !graft_node_may_overwrite(node, 0) || graft_channels(addend) != graft_channels(y))
+      !graft_node_may_overwrite(node, MATMUL_ADDEND) || graft_channels(addend) != graft_channels(y))
     return FALSE;
 
   GPtrArray *before = patchwork_of(self, addend), *after = patchwork_of(self, y);
@@ -273,7 +274,7 @@ graft_graph_find_parts(GraftGraph *graph)
   /* A run of sums is tied from whichever of its ends is a part. */
   for (guint n = 0; n < graph->nodes->len; n++)
     for (const GraftNode *sum = nodes[n]; sum != NULL && is_matmul(sum) && tie_sum(&self, sum);)
-      sum = sum->in[0]->producer;
+      sum = sum->in[MATMUL_ADDEND]->producer;
 
   for (guint i = 0; i < patchworks->len; i++)
     if (((GPtrArray *) patchworks->pdata[i])->len > 0)

@@ -5,14 +5,11 @@
  * go token by token pass the seam on to their results, and attention reads across it. The tensors
  * that must thus agree form a group. A group keeps the plain order if anything else meets it. */
 #include "graph/graph.h"
+#include "graph/operands.h"
 #include "graph/tokens.h"
 
 #define UNDECIDED 0
 #define PLAIN (-1)
-
-/* Bits for operands, as graft_node_operand() numbers them. */
-#define INPUT(index) (1U << (index))
-#define RESULT (1U << GRAFT_MAX_INPUTS)
 
 /* By tensor id. */
 typedef struct {
@@ -52,23 +49,26 @@ unite(Member *members, const GraftTensor *a, const GraftTensor *b)
 static gint64
 seam_beside(const GraftNode *slice)
 {
-  gint64 first = slice->params.slice.first / graft_channels(slice->out[0]),
-         end = first + graft_tokens(slice->out[0]);
+  gint64 first = slice->params.slice.first / graft_channels(slice->result),
+         end = first + graft_tokens(slice->result);
 
-  return first == 0 ? end : end == graft_tokens(slice->in[0]) ? first : PLAIN;
+  return first == 0 ? end : end == graft_tokens(slice->in[SLICE_X]) ? first : PLAIN;
 }
 
 /* A bit for each input whose rows must lie as the result's do. */
 static guint
 inputs_in_order_of_result(const GraftNode *node)
 {
-  const GraftTensor *y = node->out[0];
+  const GraftTensor *y = node->result;
 
   if (node->op == GRAFT_OP_ATTENTION)
-    return INPUT(0);
+    return IN(ATTENTION_Q);
   if (node->op == GRAFT_OP_SLICE) /* of channels, or only to change the shape or the type */
-    return graft_has_same_tokens(node->in[0], y) &&
-           (node->params.slice.rows == graft_rows(y) || graft_moves_tokens(node, GRAFT_OP_SLICE));
+    return graft_has_same_tokens(node->in[SLICE_X], y) &&
+               (node->params.slice.rows == graft_rows(y) ||
+                graft_moves_tokens(node, GRAFT_OP_SLICE))
+             ? IN(SLICE_X)
+             : 0;
   return graft_tokenwise_inputs(node);
 }
 
@@ -80,21 +80,21 @@ relate_operands(Member *members, const GraftNode *node)
   guint followers = inputs_in_order_of_result(node);
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    if (followers & INPUT(i) && in[i] != NULL)
-      unite(members, node->out[0], in[i]);
+    if (followers & IN(i) && in[i] != NULL)
+      unite(members, node->result, in[i]);
   if (node->op == GRAFT_OP_ATTENTION) {
-    unite(members, in[1], in[2]);
-    return INPUT(0) | INPUT(1) | INPUT(2) | RESULT;
+    unite(members, in[ATTENTION_K], in[ATTENTION_V]);
+    return IN(ATTENTION_Q) | IN(ATTENTION_K) | IN(ATTENTION_V) | OUT(RESULT);
   }
   if (followers != 0)
-    return followers | RESULT;
+    return followers | OUT(RESULT);
   if (graft_moves_tokens(node, GRAFT_OP_CONCAT)) {
-    ask_for(members, node->out[0], graft_tokens(in[0]));
-    return RESULT;
+    ask_for(members, node->result, graft_tokens(in[CONCAT_A]));
+    return OUT(RESULT);
   }
   if (graft_moves_tokens(node, GRAFT_OP_SLICE)) {
-    ask_for(members, in[0], seam_beside(node));
-    return INPUT(0);
+    ask_for(members, in[SLICE_X], seam_beside(node));
+    return IN(SLICE_X);
   }
   return 0;
 }
@@ -119,7 +119,7 @@ straighten(GraftNode *node)
 {
   gboolean moves = node->op == GRAFT_OP_CONCAT || node->op == GRAFT_OP_SLICE;
 
-  if (moves && node->in[0]->shape.seam.rows != node->out[0]->shape.seam.rows) {
+  if (moves && node->in[SLICE_X]->shape.seam.rows != node->result->shape.seam.rows) {
     node->params.slice.first *= node->params.slice.rows;
     node->params.slice.rows = 1;
   }
@@ -136,7 +136,7 @@ graft_graph_find_seams(GraftGraph *graph)
     hear(members, graph->nodes->pdata[n]);
   for (guint n = 0; n < graph->nodes->len; n++) {
     GraftNode *node = graph->nodes->pdata[n];
-    GraftTensor *y = node->out[0];
+    GraftTensor *y = node->result;
     gint64 seam = leader_of(members, y)->seam;
 
     if (seam > 0)

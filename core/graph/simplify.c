@@ -1,6 +1,7 @@
 /* Rewrites a forward pass so that it goes over memory less often. It looks only at the graph and at
  * what the back end can do, so the result is the same for every budget. */
 #include "graph/graph.h"
+#include "graph/operands.h"
 
 static gboolean
 is_needed(const GraftNode *node, const guint *uses)
@@ -41,8 +42,8 @@ find_norm(const GraftTensor *x, const GraftNode *reader, const guint *uses)
   const GraftNode *norm = x->producer;
 
   return norm != NULL && norm->op == GRAFT_OP_LAYER_NORM && norm->block == reader->block &&
-             uses[x->id] == 1 && x->port == NULL && norm->in[GRAFT_NORM_SCALE] == NULL &&
-             norm->in[GRAFT_NORM_ANGLES] == NULL && x->type == reader->out[0]->type
+             uses[x->id] == 1 && x->port == NULL && norm->in[LAYER_NORM_SCALE] == NULL &&
+             norm->in[LAYER_NORM_ANGLES] == NULL && x->type == reader->result->type
            ? norm
            : NULL;
 }
@@ -57,8 +58,9 @@ is_constant(const GraftTensor *tensor)
 static void
 fuse_modulation(GraftNode *node, const guint *uses)
 {
-  const GraftNode *norm = find_norm(node->in[1], node, uses);
-  GraftTensor *addend = node->in[0], *scale = node->in[2], *shift = node->in[3];
+  const GraftNode *norm = find_norm(node->in[MODULATE_X], node, uses);
+  GraftTensor *addend = node->in[MODULATE_ADDEND], *scale = node->in[MODULATE_SCALE],
+              *shift = node->in[MODULATE_SHIFT];
 
   if (norm == NULL || norm->params.norm.groups != 1 || scale == NULL || !is_constant(scale) ||
       !is_constant(shift) || (shift != NULL && graft_rows(shift) != graft_rows(scale)))
@@ -66,30 +68,30 @@ fuse_modulation(GraftNode *node, const guint *uses)
 
   GraftNode fused = *norm;
   fused.params.norm.offset = node->params.offset;
-  fused.in[GRAFT_NORM_SCALE] = scale;
-  fused.in[GRAFT_NORM_SHIFT] = shift;
-  fused.in[GRAFT_NORM_ADDEND] = addend;
-  fused.out[0] = node->out[0];
+  fused.in[LAYER_NORM_SCALE] = scale;
+  fused.in[LAYER_NORM_SHIFT] = shift;
+  fused.in[LAYER_NORM_ADDEND] = addend;
+  fused.result = node->result;
   *node = fused;
 }
 
 static void
 fuse_rotation(GraftNode *node, const guint *uses)
 {
-  const GraftNode *norm = find_norm(node->in[0], node, uses);
-  gint64 head = graft_channels(node->in[1]);
+  const GraftNode *norm = find_norm(node->in[ROTATE_X], node, uses);
+  gint64 head = graft_channels(node->in[ROTATE_ANGLES]);
 
   if (norm == NULL || node->params.rotate.halves)
     return;
 
   /* A norm may span several heads, if those end where a GPU's packs do. */
-  gint64 width = graft_channels(node->in[0]) / norm->params.norm.groups;
+  gint64 width = graft_channels(node->in[ROTATE_X]) / norm->params.norm.groups;
   if (width != head && (width % head != 0 || head % 8 != 0))
     return;
 
   GraftNode fused = *norm;
-  fused.in[GRAFT_NORM_ANGLES] = node->in[1];
-  fused.out[0] = node->out[0];
+  fused.in[LAYER_NORM_ANGLES] = node->in[ROTATE_ANGLES];
+  fused.result = node->result;
   *node = fused;
 }
 
@@ -98,14 +100,14 @@ fuse_rotation(GraftNode *node, const guint *uses)
 static void
 fuse_bias(GraftNode *node, int index, const guint *uses)
 {
-  for (const GraftTensor *x = node->in[0]; x != NULL; x = x->producer->in[0]) {
+  for (const GraftTensor *x = node->in[ACTIVATE_X]; x != NULL; x = x->producer->in[MATMUL_ADDEND]) {
     GraftNode *matmul = x->producer;
 
     if (matmul == NULL || matmul->op != GRAFT_OP_MATMUL || matmul->block != node->block ||
         uses[x->id] != 1 || x->port != NULL)
       return;
-    if (matmul->in[3] != NULL && is_constant(matmul->in[3])) {
-      node->in[index] = g_steal_pointer(&matmul->in[3]);
+    if (matmul->in[MATMUL_BIAS] != NULL && is_constant(matmul->in[MATMUL_BIAS])) {
+      node->in[index] = g_steal_pointer(&matmul->in[MATMUL_BIAS]);
       return;
     }
   }
@@ -128,7 +130,7 @@ graft_graph_simplify(GraftGraph *graph, GraftCapabilities capabilities)
       fuse_rotation(node, uses);
     else if (!capabilities.bias_epilogue &&
              (node->op == GRAFT_OP_ACTIVATE || node->op == GRAFT_OP_GATE))
-      fuse_bias(node, node->op == GRAFT_OP_ACTIVATE ? 2 : 1, uses);
+      fuse_bias(node, node->op == GRAFT_OP_ACTIVATE ? (int) ACTIVATE_BIAS : (int) GATE_BIAS, uses);
   }
   g_free(prune(graph));
   graft_graph_trim(graph);

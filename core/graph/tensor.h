@@ -9,6 +9,11 @@
 
 #define GRAFT_MAX_RANK 6
 
+/* Of one node. */
+#define GRAFT_MAX_INPUTS 8
+#define GRAFT_MAX_OUTPUTS 3
+#define GRAFT_N_OPERANDS (GRAFT_MAX_INPUTS + GRAFT_MAX_OUTPUTS)
+
 typedef struct {
   int rank;
   gint64 dims[GRAFT_MAX_RANK];

@@ -1,5 +1,6 @@
 /* Stops computing tokens that lead nowhere. Where a network keeps only some tokens of its last
  * block, the others are needed there as keys and values, and for nothing that comes after. */
+#include "graph/operands.h"
 #include "graph/ops.h"
 #include "graph/tokens.h"
 
@@ -27,16 +28,16 @@ want(Span *wanted, const GraftTensor *tensor, Span span)
 static void
 undo_join(GraftNode *node, Span span)
 {
-  gint64 border = graft_tokens(node->in[0]);
+  gint64 border = graft_tokens(node->in[CONCAT_A]);
 
   if (span.first < border && span.end > border)
     return;
   node->op = GRAFT_OP_SLICE;
   if (span.first >= border) {
-    node->in[0] = node->in[1];
-    node->params.slice.first = -border * graft_channels(node->out[0]);
+    node->in[SLICE_X] = node->in[CONCAT_B];
+    node->params.slice.first = -border * graft_channels(node->result);
   }
-  node->in[1] = NULL;
+  node->in[CONCAT_B] = NULL;
 }
 
 /* Passes on what is wanted of @node's result, which becomes what the node will make. Returns its
@@ -44,7 +45,7 @@ undo_join(GraftNode *node, Span span)
 static guint
 demand(Span *wanted, GraftNode *node)
 {
-  const GraftTensor *y = node->out[0];
+  const GraftTensor *y = node->result;
   Span *span = &wanted[y->id];
 
   if (y->port != NULL || y->role != GRAFT_ROLE_COMPUTED)
@@ -56,7 +57,7 @@ demand(Span *wanted, GraftNode *node)
   if (graft_moves_tokens(node, GRAFT_OP_SLICE)) {
     gint64 skipped = node->params.slice.first / graft_channels(y);
 
-    want(wanted, node->in[0], (Span){skipped + span->first, skipped + span->end});
+    want(wanted, node->in[SLICE_X], (Span){skipped + span->first, skipped + span->end});
     return 0;
   }
 
@@ -65,7 +66,7 @@ demand(Span *wanted, GraftNode *node)
     *span = all_of(y);
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     if (node->in[i] != NULL)
-      want(wanted, node->in[i], tokenwise & 1U << i ? *span : all_of(node->in[i]));
+      want(wanted, node->in[i], tokenwise & IN(i) ? *span : all_of(node->in[i]));
   return tokenwise;
 }
 
@@ -85,17 +86,18 @@ first_held(const Span *wanted, const GraftTensor *tensor)
 static void
 cut(const Span *wanted, GraftNode *node, guint tokenwise)
 {
-  GraftTensor *y = node->out[0];
+  GraftTensor *y = node->result;
   Span span = wanted[y->id];
   gint64 count = span.end - span.first;
 
   if (graft_moves_tokens(node, GRAFT_OP_SLICE))
-    node->params.slice.first += (span.first - first_held(wanted, node->in[0])) * graft_channels(y);
+    node->params.slice.first +=
+      (span.first - first_held(wanted, node->in[SLICE_X])) * graft_channels(y);
   if (count == graft_tokens(y))
     return;
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    if (tokenwise & 1U << i && node->in[i] != NULL && graft_tokens(node->in[i]) > count)
+    if (tokenwise & IN(i) && node->in[i] != NULL && graft_tokens(node->in[i]) > count)
       node->in[i] = graft_op_tokens(node->in[i], span.first - first_held(wanted, node->in[i]),
                                     shape_for(node->in[i], span));
   y->shape = shape_for(y, span);
@@ -104,7 +106,7 @@ cut(const Span *wanted, GraftNode *node, guint tokenwise)
   else if (node->op == GRAFT_OP_CONCAT)
     node->params.slice.rows = graft_rows(y);
   else if (node->op == GRAFT_OP_ATTENTION)
-    node->out[1]->shape.dims[2] = count;
+    node->out[ATTENTION_DENOMINATORS]->shape.dims[2] = count;
 }
 
 void
@@ -120,7 +122,7 @@ graft_graph_trim(GraftGraph *graph)
     tokenwise[n] = demand(wanted, nodes[n]);
   for (gsize n = 0; n < count; n++) {
     graph->block = nodes[n]->block;
-    if (wanted[nodes[n]->out[0]->id].end > 0)
+    if (wanted[nodes[n]->result->id].end > 0)
       cut(wanted, nodes[n], tokenwise[n]);
     g_ptr_array_add(graph->nodes, nodes[n]);
   }

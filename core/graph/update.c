@@ -26,7 +26,7 @@ GraftOptimizerLayout *
 graft_optimizer_layout_new(GraftOptimizerKind kind, gboolean averages, gint64 elements)
 {
   const GraftOptimizerInfo *info = &graft_optimizers[kind];
-  GraftOptimizerLayout layout = {GRAFT_OP_ADAMW + kind, info, averages, elements,
+  GraftOptimizerLayout layout = {GRAFT_OP_AVERAGE + 1 + kind, info, averages, elements,
                                  .tensors = g_array_new(FALSE, FALSE, sizeof(GraftTrained))};
 
   layout.slots = (int) g_strv_length((char **) info->slots);

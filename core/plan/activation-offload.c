@@ -89,9 +89,9 @@ start_copy(GraftPlan *plan, Trip *trip, GraftAction action)
 
   copy.index = trip->stash;
   if (action == GRAFT_OFFLOAD)
-    copy.in[0] = trip->buffer;
+    copy.source = trip->buffer;
   else
-    copy.out[0] = trip->restored;
+    copy.target = trip->restored;
   graft_plan_wait_event(plan, GRAFT_STREAM_ACTIVATIONS,
                         graft_plan_record_event(plan, GRAFT_STREAM_COMPUTE), GRAFT_NO_BUFFER);
   g_array_append_val(plan->instructions, copy);

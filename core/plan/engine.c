@@ -124,12 +124,13 @@ move(const GraftEngine *engine, const GraftPlan *plan, const GraftInstruction *i
 {
   GraftBackend *backend = engine->backend;
   const GraftMemory *memory = engine->memory;
-  int index = instruction->action == GRAFT_OFFLOAD ? instruction->in[0] : instruction->out[0];
+  int index = instruction->action == GRAFT_OFFLOAD ? instruction->source : instruction->target;
   const GraftBuffer *buffer = graft_plan_buffer(plan, index);
   GraftDeviceAddress address = graft_memory_locate(memory, plan, NULL, index);
 
   if (instruction->action == GRAFT_UNPACK) {
-    GraftDeviceAddress from = graft_memory_locate(memory, plan, buffer->tensor, instruction->in[0]);
+    GraftDeviceAddress from =
+      graft_memory_locate(memory, plan, buffer->tensor, instruction->source);
 
     for (int i = 0; i < buffer->tensor->pieces; i++) {
       GraftTensor piece = graft_piece(buffer->tensor, i);
@@ -329,7 +330,7 @@ copy_ports(GraftEngine *engine, const GraftPlan *plan, const GraftPort *ports, G
     if (instruction->action != action)
       continue;
 
-    int index = action == GRAFT_UPLOAD ? instruction->out[0] : instruction->in[0];
+    int index = action == GRAFT_UPLOAD ? instruction->target : instruction->source;
     const GraftBuffer *buffer = graft_plan_buffer(plan, index);
     GraftDeviceAddress address = graft_memory_locate(engine->memory, plan, NULL, index);
 

@@ -1,5 +1,6 @@
 /* Gives every buffer its offset, and the arena its size: one routine, so the two cannot disagree.
  * Buffers that are never alive together share memory, the largest being placed first. */
+#include "graph/operands.h"
 #include "plan/plan.h"
 
 /* A stretch of the arena for a stretch of the plan. Results written in place share one. */
@@ -45,7 +46,7 @@ may_take_over(const GraftInstruction *instruction, int index)
     if (instruction->in[i] == instruction->in[index] && node->in[i] != NULL &&
         node->in[i]->whole != NULL)
       return FALSE;
-  return node->out[0]->whole == NULL && graft_node_may_overwrite(node, index);
+  return node->result->whole == NULL && graft_node_may_overwrite(node, index);
 }
 
 /* Lets a result take over the slot of an input that dies with its instruction. */
@@ -55,13 +56,14 @@ merge_in_place(const GraftPlan *plan, Slot *slots)
   for (guint time = 0; time < plan->instructions->len; time++) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
 
-    if (instruction->action != GRAFT_COMPUTE || instruction->out[0] == GRAFT_NO_BUFFER)
+    if (instruction->action != GRAFT_COMPUTE || instruction->out[RESULT] == GRAFT_NO_BUFFER)
       continue;
     for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
       if (instruction->in[i] == GRAFT_NO_BUFFER || !may_take_over(instruction, i))
         continue;
 
-      Slot *input = &slots[slots[instruction->in[i]].index], *result = &slots[instruction->out[0]];
+      Slot *input = &slots[slots[instruction->in[i]].index],
+           *result = &slots[instruction->out[RESULT]];
       if (input->last == time) {
         input->last = result->last;
         result->index = input->index;

@@ -1,6 +1,7 @@
 #include "plan/occupancy.h"
 
 #include "graph/area.h"
+#include "graph/operands.h"
 
 typedef struct GraftStay {
   int place;
@@ -49,8 +50,8 @@ holds_area(const Stay *stay, const GraftTensor *tensor, GraftArea area)
   if (producer == NULL || graft_area_is_empty(area))
     return TRUE;
   if (graft_node_is_free(producer))
-    return holds_area(stay, producer->in[0], area) &&
-           (producer->in[1] == NULL || holds_area(stay, producer->in[1], area));
+    return holds_area(stay, producer->in[CONCAT_A], area) &&
+           (producer->in[CONCAT_B] == NULL || holds_area(stay, producer->in[CONCAT_B], area));
   for (const GSList *written = stay->written; written != NULL; written = written->next)
     if (graft_areas_meet(area, graft_area(written->data)))
       return written->data == tensor;

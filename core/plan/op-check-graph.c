@@ -478,36 +478,66 @@ anything(Bench *bench, const int *n)
   return graft_op_linear(h, TRAINED(n[0], n[1]), (GraftEpilogue){.scale = 0.1F});
 }
 
-static GraftTensor *(*const recorders[])(Bench *bench, const int *n) = {
-  [GRAFT_CHECK_LINEAR] = linear,
-  [GRAFT_CHECK_CONV] = conv,
-  [GRAFT_CHECK_ATTENTION] = attention,
-  [GRAFT_CHECK_GROUP_NORM] = group_norm,
-  [GRAFT_CHECK_LAYER_NORM] = layer_norm,
-  [GRAFT_CHECK_ACTIVATE] = activate,
-  [GRAFT_CHECK_GATE] = gate,
-  [GRAFT_CHECK_MODULATE] = modulate,
-  [GRAFT_CHECK_CONCAT] = concat,
-  [GRAFT_CHECK_STREAMS] = streams,
-  [GRAFT_CHECK_SEAM] = seam,
-  [GRAFT_CHECK_STACK] = stack,
-  [GRAFT_CHECK_SKIP] = skip,
-  [GRAFT_CHECK_UPSAMPLE] = upsample,
-  [GRAFT_CHECK_EMBED] = embed,
-  [GRAFT_CHECK_SINUSOID] = sinusoid,
-  [GRAFT_CHECK_GATED] = gated,
-  [GRAFT_CHECK_RMS_NORM] = rms_norm,
-  [GRAFT_CHECK_FUSED_NORM] = fused_norm,
-  [GRAFT_CHECK_ROTATE] = rotate,
-  [GRAFT_CHECK_PATCH] = patch,
-  [GRAFT_CHECK_SLICE] = slice,
-  [GRAFT_CHECK_DROPOUT] = dropout,
-  [GRAFT_CHECK_KRONECKER] = kronecker,
-  [GRAFT_CHECK_MAGNITUDES] = magnitudes,
-  [GRAFT_CHECK_LORA] = lora,
-  [GRAFT_CHECK_INT8] = int8_linear,
-  [GRAFT_CHECK_UNPACKING] = unpacking,
-  [GRAFT_CHECK_OPTIMIZER] = anything,
+/* Each with the meaning of its sizes. */
+static const struct {
+  const char *kind;
+  GraftTensor *(*record)(Bench *bench, const int *n);
+} recorders[] = {
+  {"linear", linear},         /* tokens, in, out, whether the weight and the bias are trained */
+  {"lora", lora},             /* tokens, in, out, rank */
+  {"conv", conv},             /* rows, columns, in, out, stride, padding, whether it is trained */
+  {"attention", attention},   /* queries, keys, heads, head size, GraftOpCheckMask, batch */
+  {"group-norm", group_norm}, /* tokens, channels, groups, activation */
+  {"layer-norm", layer_norm}, /* tokens, channels */
+  {"activate", activate},     /* tokens, channels, activation, spread */
+  {"gate", gate},             /* the same, and the half that is activated */
+  {"gated", gated},           /* tokens, channels, activation */
+  {"rms-norm", rms_norm},     /* tokens, heads, head size */
+  {"fused-norm", fused_norm}, /* the same, and the segments that are modulated apart */
+  {"rotate", rotate},         /* tokens, heads, head size, whether by halves */
+  {"patch", patch},           /* rows, columns, channels, whether pixels come first */
+  {"slice", slice},           /* tokens, more tokens, channels */
+  {"modulate", modulate},     /* tokens, channels */
+  {"concat", concat},         /* tokens, channels, more channels */
+  {"streams", streams},       /* tokens, more tokens, heads, head size, batch */
+  {"seam", seam},             /* tokens, more tokens, heads, head size, GraftOpCheckMask, batch */
+  {"stack", stack},           /* tokens, in, the out of each of three pieces */
+  {"skip", skip},             /* rows, columns, channels */
+  {"upsample", upsample},     /* rows, columns, channels */
+  {"embed", embed},           /* tokens, channels */
+  {"sinusoid", sinusoid},     /* channels */
+  {"dropout", dropout},       /* tokens, channels */
+  {"kronecker", kronecker},   /* tokens, parts, channels of each, what those become */
+  {"magnitudes", magnitudes}, /* tokens, channels, the weight's in, rank */
+  {"int8", int8_linear},      /* tokens, in, out */
+  {"unpacking", unpacking},   /* tokens, channels, layers */
+  {"optimizer", anything},    /* out, in, its GraftOptimizerKind */
+};
+
+#define OPTIMIZER_CASE(id, kernel, name, ...) {name, "optimizer", {64, 64, GRAFT_OPTIMIZER_##id}},
+
+const GraftOpCheckCase graft_basic_op_checks[] = {
+  {"linear", "linear", {9, 24, 40, TRUE}},
+  {"convolution", "conv", {7, 5, 16, 8, 1, 1, FALSE}},
+  {"trained convolution", "conv", {6, 7, 8, 8, 2, 1, TRUE}},
+  {"attention", "attention", {19, 37, 2, 8, GRAFT_CHECK_RANGES | GRAFT_CHECK_MASK, 2}},
+  {"joined tokens", "seam", {5, 14, 2, 8, GRAFT_CHECK_MASK, 2}},
+  {"group norm", "group-norm", {70, 40, 4, GRAFT_SILU}},
+  {"layer norm", "layer-norm", {5, 264}},
+  {"gate", "gate", {9, 24, GRAFT_GELU, 1}},
+  {"gated activation", "gated", {9, 24, GRAFT_TANH_GELU}},
+  {"rotary positions", "rotate", {9, 2, 16, FALSE}},
+  {"rotary positions by halves", "rotate", {9, 2, 16, TRUE}},
+  {"patches", "patch", {4, 6, 8, TRUE}},
+  {"fused norm", "fused-norm", {3, 2, 16}},
+  {"modulation", "modulate", {11, 16}},
+  {"upsampling", "upsample", {5, 6, 8}},
+  {"embedding", "embed", {7, 16}},
+  {"sinusoid", "sinusoid", {32}},
+  {"dropout", "dropout", {5, 16}},
+  {"Kronecker product", "kronecker", {3, 2, 8, 4}},
+  {"magnitudes", "magnitudes", {5, 8, 8, 8}},
+  GRAFT_OPTIMIZERS(OPTIMIZER_CASE){0},
 };
 
 static void
@@ -559,7 +589,13 @@ record_updates(Bench *bench, GraftOptimizerKind kind)
 static void
 record_step(Bench *bench, const GraftOpCheckCase *test)
 {
-  GraftTensor *y = recorders[test->kind](bench, test->sizes);
+  GraftTensor *y = NULL;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(recorders); i++)
+    if (g_str_equal(recorders[i].kind, test->kind))
+      y = recorders[i].record(bench, test->sizes);
+  g_assert(y != NULL);
+
   GraftShape each = GRAFT_SHAPE(graft_batch(y));
   GraftTensor *target = numbers(bench, "target", y->shape, 0.3F, 1);
   GraftTensor *losses = graft_op_loss(y, target, numbers(bench, "weights", each, 1, 0.2F));
@@ -571,7 +607,7 @@ record_step(Bench *bench, const GraftOpCheckCase *test)
   watch(bench, losses, "losses");
   graft_graph_simplify(bench->graph, bench->check->capabilities);
   graft_graph_derive(losses, numbers(bench, "shares", each, share, share / 5));
-  if (test->kind == GRAFT_CHECK_OPTIMIZER)
+  if (g_str_equal(test->kind, "optimizer"))
     record_updates(bench, test->sizes[2]);
   g_ptr_array_set_size(bench->check->values, (int) bench->graph->tensors->len);
 }

@@ -7,20 +7,22 @@
 #define MOST_ROUNDS 5
 #define CALL_SECONDS 0.5 /* after which no further round is begun */
 
-static const GraftOp timed_ops[][2] = {
-  [GRAFT_CHECK_LINEAR] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
-  [GRAFT_CHECK_LORA] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
-  [GRAFT_CHECK_INT8] = {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL},
-  [GRAFT_CHECK_CONV] = {GRAFT_OP_CONV, GRAFT_OP_CONV_INPUT_GRAD},
-  [GRAFT_CHECK_ATTENTION] = {GRAFT_OP_ATTENTION, GRAFT_OP_ATTENTION_GRAD},
-  [GRAFT_CHECK_GROUP_NORM] = {GRAFT_OP_GROUP_NORM, GRAFT_OP_GROUP_NORM_GRAD},
-  [GRAFT_CHECK_LAYER_NORM] = {GRAFT_OP_LAYER_NORM, GRAFT_OP_LAYER_NORM_GRAD},
+static const struct Timed {
+  const char *kind;
+  GraftOp ops[2]; /* forward and backward */
+} timed[] = {
+  {"conv", {GRAFT_OP_CONV, GRAFT_OP_CONV_INPUT_GRAD}},
+  {"attention", {GRAFT_OP_ATTENTION, GRAFT_OP_ATTENTION_GRAD}},
+  {"group-norm", {GRAFT_OP_GROUP_NORM, GRAFT_OP_GROUP_NORM_GRAD}},
+  {"layer-norm", {GRAFT_OP_LAYER_NORM, GRAFT_OP_LAYER_NORM_GRAD}},
+  {NULL, {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL}},
 };
 
 /* The trial runs as usual, but for a compute() that stops to time what it is given. */
 static struct {
   GraftBackend untimed; /* the back end's own functions */
-  GraftOpCheckKind kind;
+  const struct Timed *timed;
+  gboolean times_all;
   GraftCost *timings;
 } timer;
 
@@ -77,8 +79,7 @@ compute_and_time(GraftBackend *backend, const GraftCall *call)
   int pass = call->node->backward ? 1 : 0;
   GraftCost *timing = &timer.timings[pass];
 
-  if (call->node->op != timed_ops[timer.kind][pass] ||
-      (timing->calls > 0 && timer.kind != GRAFT_CHECK_LORA)) {
+  if (call->node->op != timer.timed->ops[pass] || (timing->calls > 0 && !timer.times_all)) {
     timer.untimed.compute(backend, call);
     return;
   }
@@ -93,7 +94,10 @@ graft_op_check_time(const GraftOpCheckCase *test, GraftDataType precision, Graft
                     GraftCost timings[2], GError **error)
 {
   timer.untimed = *backend;
-  timer.kind = test->kind;
+  timer.timed = timed;
+  while (timer.timed->kind != NULL && !g_str_equal(timer.timed->kind, test->kind))
+    timer.timed++;
+  timer.times_all = g_str_equal(test->kind, "lora");
   timer.timings = timings;
   timings[0] = timings[1] = (GraftCost){0};
   backend->compute = compute_and_time;

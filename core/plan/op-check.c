@@ -1,7 +1,5 @@
 #include "plan/op-check.h"
 
-#include "plan/op-check-graph.h"
-
 #include <math.h>
 
 static gboolean

@@ -89,6 +89,6 @@ graft_plan_wait_event(GraftPlan *plan, GraftStream stream, int event, int held)
   GraftInstruction wait = graft_instruction_blank(GRAFT_WAIT_EVENT, stream);
 
   wait.index = event;
-  wait.in[0] = held;
+  wait.source = held;
   g_array_append_val(plan->instructions, wait);
 }

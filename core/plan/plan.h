@@ -5,17 +5,15 @@
 #include "graph/backend.h"
 
 typedef enum {
-  GRAFT_UPLOAD, /* the caller's data for out[0] */
+  GRAFT_UPLOAD, /* the caller's data to the target */
   GRAFT_COMPUTE,
-  GRAFT_DOWNLOAD, /* in[0] to the caller */
-  GRAFT_FETCH,    /* a frozen weight, as it is stored, to out[0] */
-  GRAFT_UNPACK,   /* such a weight, from in[0] or from its home, to out[0] in its working type */
-  GRAFT_OFFLOAD,  /* in[0] to its stash on the host */
-  GRAFT_RESTORE,  /* from that stash to out[0] */
+  GRAFT_DOWNLOAD,     /* the source to the caller */
+  GRAFT_FETCH,        /* a frozen weight, as it is stored, to the target */
+  GRAFT_UNPACK,       /* the source, or a resident weight, to the target in its working type */
+  GRAFT_OFFLOAD,      /* the source to its stash on the host */
+  GRAFT_RESTORE,      /* from that stash to the target */
   GRAFT_RECORD_EVENT, /* names this point of its stream */
-  GRAFT_WAIT_EVENT, /* its stream goes on once that event is reached; until then, in[0] is still in
-                     * use
-                     */
+  GRAFT_WAIT_EVENT,   /* its stream waits for that event; until then, the source stays in use */
 } GraftAction;
 
 /* Stands for an operand that is absent, banked, or a weight that is at its home. */
@@ -35,7 +33,13 @@ typedef struct {
   GraftAction action;
   GraftStream stream;
   const GraftNode *node; /* when computing */
-  int in[GRAFT_MAX_INPUTS], out[GRAFT_MAX_OUTPUTS], scratch;
+  union {
+    int in[GRAFT_MAX_INPUTS], source;
+  };
+  union {
+    int out[GRAFT_MAX_OUTPUTS], target;
+  };
+  int scratch;
   int index; /* of its event, or of its stash */
 } GraftInstruction;
 

@@ -20,14 +20,17 @@ needs_start(const GraftPlan *plan, const GraftInstruction *instruction)
   const GraftNode *node = instruction->node;
   gboolean convolves = node->op == GRAFT_OP_CONV || node->op == GRAFT_OP_CONV_INPUT_GRAD;
 
-  if (convolves ? graft_is_frozen(node->in[2]) && node->out[0]->type != GRAFT_F32
+  if (convolves ? graft_is_frozen(node->in[CONV_WEIGHT]) && node->result->type != GRAFT_F32
                 : node->op != GRAFT_OP_MATMUL || graft_is_int8(node))
     return FALSE;
-  if (node->in[3] != NULL || node->in[0] == NULL || !graft_lives_in_arena(node->out[0]))
-    return node->in[3] != NULL;
-  return !graft_lives_in_arena(node->in[0]) ||
-         graft_plan_buffer(plan, instruction->in[0])->offset + graft_part_offset(node->in[0]) !=
-           graft_plan_buffer(plan, instruction->out[0])->offset + graft_part_offset(node->out[0]);
+  if (node->in[MATMUL_BIAS] != NULL || node->in[MATMUL_ADDEND] == NULL ||
+      !graft_lives_in_arena(node->result))
+    return node->in[MATMUL_BIAS] != NULL;
+  return !graft_lives_in_arena(node->in[MATMUL_ADDEND]) ||
+         graft_plan_buffer(plan, instruction->in[MATMUL_ADDEND])->offset +
+             graft_part_offset(node->in[MATMUL_ADDEND]) !=
+           graft_plan_buffer(plan, instruction->out[RESULT])->offset +
+             graft_part_offset(node->result);
 }
 
 void
@@ -37,7 +40,7 @@ graft_profile_add(GraftProfile *profile, const GraftBackend *backend, const Graf
   const GraftNode *node = instruction->node;
 
   if (instruction->action == GRAFT_UNPACK) {
-    const GraftBuffer *buffer = graft_plan_buffer(plan, instruction->out[0]);
+    const GraftBuffer *buffer = graft_plan_buffer(plan, instruction->target);
 
     add(&profile->costs[GRAFT_PROFILE_UNPACK][0], 0,
         (double) (graft_bytes(buffer->tensor) + buffer->size), seconds);
@@ -48,7 +51,7 @@ graft_profile_add(GraftProfile *profile, const GraftBackend *backend, const Graf
   add(&profile->costs[node->op][pass], graft_node_flops(node), graft_node_bytes(node), seconds);
   if (backend->gpu != NULL && needs_start(plan, instruction))
     add(&profile->costs[GRAFT_PROFILE_START][pass], 0,
-        (double) graft_bytes(node->out[0]) * (node->in[0] != NULL ? 2 : 1), 0);
+        (double) graft_bytes(node->result) * (node->in[MATMUL_ADDEND] != NULL ? 2 : 1), 0);
 }
 
 void

@@ -1,6 +1,7 @@
 /* Turns a graph into instructions: each node in order, with forward nodes repeated where the
  * backward pass needs what was dropped. Inputs arrive first and outputs leave last, so that what
  * lies between is the same in every run, and a device can replay it. */
+#include "graph/operands.h"
 #include "plan/plan.h"
 
 typedef struct {
@@ -54,7 +55,7 @@ compute(Scheduler *self, const GraftNode *node)
     if (graft_lives_in_arena(node->in[i]))
       instruction.in[i] = provide(self, node->in[i]);
   if (graft_node_is_free(node)) {
-    self->holder[node->out[0]->id] = instruction.in[0];
+    self->holder[node->result->id] = instruction.in[SLICE_X];
     return;
   }
 
@@ -79,9 +80,9 @@ copy_ports(Scheduler *self, GraftAction action)
     if (tensor->port == NULL || (tensor->role == GRAFT_ROLE_INPUT) != (action == GRAFT_UPLOAD))
       continue;
     if (action == GRAFT_UPLOAD)
-      copy.out[0] = add_buffer(self, tensor, graft_bytes(tensor));
+      copy.target = add_buffer(self, tensor, graft_bytes(tensor));
     else
-      copy.in[0] = self->holder[id];
+      copy.source = self->holder[id];
     g_array_append_val(self->plan->instructions, copy);
   }
 }
@@ -90,7 +91,8 @@ copy_ports(Scheduler *self, GraftAction action)
 static gboolean
 is_long_attention(const GraftNode *node)
 {
-  return node->op == GRAFT_OP_ATTENTION && graft_tokens(node->in[1]) >= graft_tokens(node->in[0]);
+  return node->op == GRAFT_OP_ATTENTION &&
+         graft_tokens(node->in[ATTENTION_K]) >= graft_tokens(node->in[ATTENTION_Q]);
 }
 
 /* Events, by the id of its whole, each tensor that the backward pass is not to compute again. */
@@ -126,7 +128,7 @@ drop_block_interiors(Scheduler *self, guint n_forward, GraftPlanSettings setting
     for (int i = 0; i < GRAFT_MAX_OUTPUTS && out[i] != NULL; i++) {
       guint whole = graft_whole(out[i])->id;
 
-      if (!kept[whole] && !kept[graft_whole(out[0])->id])
+      if (!kept[whole] && !kept[graft_whole(out[RESULT])->id])
         self->holder[out[i]->id] = self->wholes[whole] = GRAFT_NO_BUFFER;
     }
   }

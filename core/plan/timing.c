@@ -10,10 +10,10 @@ graft_node_bytes(const GraftNode *node)
   double bytes = 0;
 
   if (node->op == GRAFT_OP_SLICE || node->op == GRAFT_OP_EMBED) /* they read only what they take */
-    return 2 * (double) graft_bytes(node->out[0]);
+    return 2 * (double) graft_bytes(node->result);
   if (node->op == GRAFT_OP_SLICE_GRAD) /* it adds to a part of its addend, in place, or of zeros */
-    return 3 * (double) graft_bytes(node->in[1]) +
-           (node->in[0] == NULL ? (double) graft_bytes(node->out[0]) : 0);
+    return 3 * (double) graft_bytes(node->in[SLICE_GRAD_DY]) +
+           (node->in[SLICE_GRAD_ADDEND] == NULL ? (double) graft_bytes(node->result) : 0);
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     bytes += node->in[i] != NULL ? (double) graft_working_bytes(node->in[i]) : 0;
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
@@ -25,12 +25,12 @@ graft_node_bytes(const GraftNode *node)
 static double
 time_int8(const GraftNode *node, GraftSpeeds speeds)
 {
-  double bytes = (double) (graft_bytes(node->in[1]) + graft_elements(node->in[1]) +
-                           graft_bytes(node->in[2]) + graft_elements(node->in[2]));
+  double bytes = (double) (graft_bytes(node->in[MATMUL_A]) + graft_elements(node->in[MATMUL_A]) +
+                           graft_bytes(node->in[MATMUL_B]) + graft_elements(node->in[MATMUL_B]));
 
   return 3 * LAUNCH_SECONDS + bytes / speeds.memory +
          MAX(graft_node_flops(node) / (speeds.int8_gain * speeds.flops),
-             (double) graft_bytes(node->out[0]) / speeds.memory);
+             (double) graft_bytes(node->result) / speeds.memory);
 }
 
 /* An operation takes as long as its arithmetic or its passes over memory, whichever is slower. */
@@ -74,7 +74,7 @@ graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
 
   for (guint time = 0; time < plan->instructions->len; time++) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
-    int moved = instruction->out[0] != GRAFT_NO_BUFFER ? instruction->out[0] : instruction->in[0];
+    int moved = instruction->target != GRAFT_NO_BUFFER ? instruction->target : instruction->source;
     const GraftBuffer *buffer = moved != GRAFT_NO_BUFFER ? graft_plan_buffer(plan, moved) : NULL;
     double *now = &streams[instruction->stream];
 
@@ -93,7 +93,7 @@ graft_plan_time(const GraftPlan *plan, GraftSpeeds speeds)
       unused = 0;
     } else if (buffer != NULL) {
       *now += (double) buffer->size / speeds.link;
-      timing.uploaded += instruction->out[0] != GRAFT_NO_BUFFER ? buffer->size : 0;
+      timing.uploaded += instruction->target != GRAFT_NO_BUFFER ? buffer->size : 0;
       timing.fetched += instruction->action == GRAFT_FETCH ? buffer->size : 0;
     }
   }

@@ -150,7 +150,7 @@ act_result(Arena *arena, const GraftInstruction *instruction, int index)
   if (result->role != GRAFT_ROLE_PARAMETER)
     return "an input or a frozen weight is written";
   if (result->slot != GRAFT_SLOT_GRADIENTS && result->slot != GRAFT_SLOT_ROUNDED &&
-      instruction->node->op < GRAFT_OP_ADAMW)
+      instruction->node->op < GRAFT_OP_AVERAGE)
     return "something other than the optimiser writes its state";
   if (result->slot == GRAFT_SLOT_ROUNDED || result->slot == GRAFT_SLOT_MASTERS)
     arena->rounded = result->slot == GRAFT_SLOT_ROUNDED ? graft_elements(result) : 0;
@@ -195,7 +195,7 @@ static const char *
 act_port(Arena *arena, const GraftInstruction *instruction)
 {
   gboolean upload = instruction->action == GRAFT_UPLOAD;
-  int index = upload ? instruction->out[0] : instruction->in[0];
+  int index = upload ? instruction->target : instruction->source;
   const GraftTensor *tensor = graft_plan_buffer(arena->plan, index)->tensor;
 
   if (tensor == NULL || tensor->port == NULL || upload != (tensor->role == GRAFT_ROLE_INPUT))
@@ -207,7 +207,7 @@ act_port(Arena *arena, const GraftInstruction *instruction)
 static const char *
 act_weight(Arena *arena, const GraftInstruction *instruction)
 {
-  const GraftBuffer *to = graft_plan_buffer(arena->plan, instruction->out[0]);
+  const GraftBuffer *to = graft_plan_buffer(arena->plan, instruction->target);
   const GraftTensor *weight = to->tensor;
   gboolean fetch = instruction->action == GRAFT_FETCH;
 
@@ -217,9 +217,9 @@ act_weight(Arena *arena, const GraftInstruction *instruction)
   if (!writes_are_apart(arena->plan, instruction))
     return "a result overlaps another operand";
 
-  const char *fault = fetch ? NULL : act_read_weight(arena, instruction->in[0], weight, TRUE);
+  const char *fault = fetch ? NULL : act_read_weight(arena, instruction->source, weight, TRUE);
   return fault != NULL ? fault
-                       : act_write(arena, instruction->out[0], weight,
+                       : act_write(arena, instruction->target, weight,
                                    fetch ? graft_bytes(weight) : graft_working_bytes(weight));
 }
 
@@ -236,10 +236,10 @@ act_stash(Arena *arena, const GraftInstruction *instruction)
   if (fault != NULL)
     return fault;
   int on_host = GRAFT_NO_BUFFER - 1 - instruction->index;
-  graft_occupancy_move(arena->occupancy, stash->tensor, spill ? instruction->in[0] : on_host,
-                       spill ? on_host : instruction->out[0]);
-  return spill ? act_read(arena, instruction->in[0], stash->tensor, stash->size)
-               : act_write(arena, instruction->out[0], stash->tensor, stash->size);
+  graft_occupancy_move(arena->occupancy, stash->tensor, spill ? instruction->source : on_host,
+                       spill ? on_host : instruction->target);
+  return spill ? act_read(arena, instruction->source, stash->tensor, stash->size)
+               : act_write(arena, instruction->target, stash->tensor, stash->size);
 }
 
 static const char *

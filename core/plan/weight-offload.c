@@ -87,11 +87,11 @@ fetch_weights(Router *self, const GraftNode *node)
 
     if (!is_homeless(self, weight))
       continue;
-    fetch.out[0] =
+    fetch.target =
       graft_plan_add_buffer(self->plan, (GraftBuffer){weight, self->head, graft_bytes(weight),
                                                       graft_must_unpack(self->backend, weight)});
     self->head += graft_align(graft_bytes(weight));
-    g_array_append_vals(self->slots, &(Slot){.buffer = fetch.out[0]}, 1);
+    g_array_append_vals(self->slots, &(Slot){.buffer = fetch.target}, 1);
     g_array_append_val(self->plan->instructions, fetch);
   }
   graft_plan_wait_event(self->plan, GRAFT_STREAM_COMPUTE,
@@ -106,8 +106,8 @@ unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
   GraftStream stream = ahead ? GRAFT_STREAM_UNPACKING : GRAFT_STREAM_COMPUTE;
   GraftInstruction instruction = graft_instruction_blank(GRAFT_UNPACK, stream);
 
-  instruction.in[0] = from;
-  instruction.out[0] = graft_plan_add_buffer(
+  instruction.source = from;
+  instruction.target = graft_plan_add_buffer(
     self->plan, (GraftBuffer){weight, *end, graft_working_bytes(weight), FALSE});
   if (ahead)
     graft_plan_wait_event(self->plan, stream, self->area_freed, GRAFT_NO_BUFFER);
@@ -117,7 +117,7 @@ unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
                           graft_plan_record_event(self->plan, stream), GRAFT_NO_BUFFER);
   *end += graft_align(graft_working_bytes(weight));
   self->plan->arena_size = MAX(self->plan->arena_size, *end);
-  return instruction.out[0];
+  return instruction.target;
 }
 
 static void

@@ -5,26 +5,26 @@
 /* FLUX.2 Klein 4B and SDXL at 1024 px, with rank 16. All but attention have a batch of 2, and so
  * half the tokens. The most telling come first, in case a slow computer runs out of time. */
 static const GraftOpCheckCase cases[] = {
-  {"linear/klein", GRAFT_CHECK_LINEAR, {2304, 3072, 3072}},
-  {"int8/klein", GRAFT_CHECK_INT8, {2304, 3072, 3072}},
-  {"lora/klein", GRAFT_CHECK_LORA, {2304, 3072, 3072, 16}},
-  {"attention/klein", GRAFT_CHECK_ATTENTION, {4608, 4608, 24, 128, 0, 1}},
-  {"layer-norm/klein", GRAFT_CHECK_LAYER_NORM, {2304, 3072}},
-  {"linear/sdxl", GRAFT_CHECK_LINEAR, {512, 1280, 1280}},
-  {"linear/sdxl-mlp", GRAFT_CHECK_LINEAR, {512, 1280, 10240}},
-  {"int8/sdxl", GRAFT_CHECK_INT8, {512, 1280, 1280}},
-  {"lora/sdxl", GRAFT_CHECK_LORA, {512, 1280, 1280, 16}},
-  {"attention/sdxl-4096", GRAFT_CHECK_ATTENTION, {4096, 4096, 10, 64, 0, 1}},
-  {"attention/sdxl-1024", GRAFT_CHECK_ATTENTION, {1024, 1024, 20, 64, 0, 1}},
-  {"attention/sdxl-text", GRAFT_CHECK_ATTENTION, {1024, 77, 20, 64, 0, 1}},
-  {"conv/sdxl-wide", GRAFT_CHECK_CONV, {64, 128, 320, 320, 1, 1}},
-  {"conv/sdxl-deep", GRAFT_CHECK_CONV, {16, 32, 1280, 1280, 1, 1}},
-  {"group-norm/sdxl", GRAFT_CHECK_GROUP_NORM, {8192, 320, 32, GRAFT_SILU}},
-  {"layer-norm/sdxl", GRAFT_CHECK_LAYER_NORM, {512, 1280}},
+  {"linear/klein", "linear", {2304, 3072, 3072}},
+  {"int8/klein", "int8", {2304, 3072, 3072}},
+  {"lora/klein", "lora", {2304, 3072, 3072, 16}},
+  {"attention/klein", "attention", {4608, 4608, 24, 128, 0, 1}},
+  {"layer-norm/klein", "layer-norm", {2304, 3072}},
+  {"linear/sdxl", "linear", {512, 1280, 1280}},
+  {"linear/sdxl-mlp", "linear", {512, 1280, 10240}},
+  {"int8/sdxl", "int8", {512, 1280, 1280}},
+  {"lora/sdxl", "lora", {512, 1280, 1280, 16}},
+  {"attention/sdxl-4096", "attention", {4096, 4096, 10, 64, 0, 1}},
+  {"attention/sdxl-1024", "attention", {1024, 1024, 20, 64, 0, 1}},
+  {"attention/sdxl-text", "attention", {1024, 77, 20, 64, 0, 1}},
+  {"conv/sdxl-wide", "conv", {64, 128, 320, 320, 1, 1}},
+  {"conv/sdxl-deep", "conv", {16, 32, 1280, 1280, 1, 1}},
+  {"group-norm/sdxl", "group-norm", {8192, 320, 32, GRAFT_SILU}},
+  {"layer-norm/sdxl", "layer-norm", {512, 1280}},
   /* In these two the matmul is small beside quantising one of its operands. */
-  {"int8/klein-activations", GRAFT_CHECK_INT8, {2304, 3072, 32}},
-  {"int8/klein-weight", GRAFT_CHECK_INT8, {16, 3072, 3072}},
-  {"attention/klein-masked", GRAFT_CHECK_ATTENTION, {4608, 4608, 24, 128, GRAFT_CHECK_MASK, 1}},
+  {"int8/klein-activations", "int8", {2304, 3072, 32}},
+  {"int8/klein-weight", "int8", {16, 3072, 3072}},
+  {"attention/klein-masked", "attention", {4608, 4608, 24, 128, GRAFT_CHECK_MASK, 1}},
   {0},
 };
 
@@ -43,7 +43,7 @@ graft_benchmark(const GraftDevice *device, GraftBenchmarkRow row, gpointer data)
     g_autoptr(GError) error = NULL;
     GraftCost timings[2];
 
-    if (test->kind == GRAFT_CHECK_INT8 && !has_int8(device))
+    if (g_str_equal(test->kind, "int8") && !has_int8(device))
       continue;
     if (g_get_monotonic_time() > end)
       row(data, test, NULL, _("not timed: the minute was over"));

@@ -32,17 +32,18 @@ run_matmul(GraftBackend *backend, Matmul matmul, const float *x)
   g_assert_true(graft_is_int8(&node));
 
   GraftCall call = {.node = &node};
-  GraftDeviceAddress *places[] = {&call.in[1], &call.in[2], &call.out[0], &call.scratch};
-  gsize sizes[] = {graft_bytes(node.in[1]), graft_bytes(weight), graft_bytes(node.out[0]),
+  GraftDeviceAddress *places[] = {&call.in[MATMUL_A], &call.in[MATMUL_B], &call.result,
+                                  &call.scratch};
+  gsize sizes[] = {graft_bytes(node.in[MATMUL_A]), graft_bytes(weight), graft_bytes(node.result),
                    backend->scratch_size(backend, &node)};
   float *y = g_malloc(sizes[2]);
 
   for (gsize i = 0; i < G_N_ELEMENTS(places); i++)
     g_assert_true(backend->allocate(backend, sizes[i], places[i], NULL));
-  backend->upload(backend, call.in[1], x, sizes[0]);
-  backend->upload(backend, call.in[2], matmul.weight, sizes[1]);
+  backend->upload(backend, call.in[MATMUL_A], x, sizes[0]);
+  backend->upload(backend, call.in[MATMUL_B], matmul.weight, sizes[1]);
   backend->compute(backend, &call);
-  backend->download(backend, y, call.out[0], sizes[2]);
+  backend->download(backend, y, call.result, sizes[2]);
   g_assert_true(backend->wait(backend, NULL));
   for (gsize i = 0; i < G_N_ELEMENTS(places); i++)
     backend->release(backend, *places[i], sizes[i]);

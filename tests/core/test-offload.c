@@ -166,16 +166,16 @@ has_race(const GraftPlan *plan)
 static gboolean
 is_needless(const GraftPlan *plan, guint time)
 {
-  int index = graft_plan_instruction(plan, time)->out[0];
+  int index = graft_plan_instruction(plan, time)->target;
 
   while (index != GRAFT_NO_BUFFER && time-- > 0) {
     const GraftInstruction *earlier = graft_plan_instruction(plan, time);
 
     if (writes_into(plan, earlier, index))
-      return earlier->out[0] != GRAFT_NO_BUFFER &&
-             graft_plan_buffer(plan, earlier->out[0])->tensor ==
+      return earlier->target != GRAFT_NO_BUFFER &&
+             graft_plan_buffer(plan, earlier->target)->tensor ==
                graft_plan_buffer(plan, index)->tensor &&
-             graft_plan_buffer(plan, earlier->out[0])->offset ==
+             graft_plan_buffer(plan, earlier->target)->offset ==
                graft_plan_buffer(plan, index)->offset;
   }
   return FALSE;

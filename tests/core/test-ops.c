@@ -83,10 +83,8 @@ run_op_check(const GraftOpCheckCase *test, GraftDataType precision, GraftDataTyp
 }
 
 static void
-check_case(const GraftOpCheckCase *test, GraftDataType storage, int threads)
+check_against_reference(const GraftOpCheck *check)
 {
-  g_autoptr(GraftOpCheck) check =
-    run_op_check(test, GRAFT_F32, storage, g_test_rand_int(), threads);
   g_autoptr(GPtrArray) owned = widen_values(check);
   double *const *values = (double *const *) owned->pdata;
   const GraftGraph *graph = check->plan->graph;
@@ -106,6 +104,14 @@ check_case(const GraftOpCheckCase *test, GraftDataType storage, int threads)
     if (tensor->role == GRAFT_ROLE_PARAMETER && tensor->needs_gradient)
       check_gradient(graph, values, tensor, check->slots[GRAFT_SLOT_GRADIENTS] + tensor->offset);
   }
+}
+
+static void
+check_case(const GraftOpCheckCase *test, GraftDataType storage, int threads)
+{
+  g_autoptr(GraftOpCheck) check =
+    run_op_check(test, GRAFT_F32, storage, g_test_rand_int(), threads);
+  check_against_reference(check);
 }
 
 /* In 16 bits, results are numbers of that type, and threads change no more than their rounding. */
@@ -211,7 +217,7 @@ test_parts_need_no_copies(void)
       const GraftNode *node = check->plan->graph->nodes->pdata[n];
 
       joins += node->op == GRAFT_OP_CONCAT;
-      if ((node->op == GRAFT_OP_CONCAT || node->op == GRAFT_OP_SLICE) && node->out[0]->port == NULL)
+      if ((node->op == GRAFT_OP_CONCAT || node->op == GRAFT_OP_SLICE) && node->result->port == NULL)
         g_assert_true(graft_node_is_free(node));
     }
     g_assert_cmpint(joins, >, 0);
@@ -223,7 +229,7 @@ static void
 test_seam_cases_have_seams(void)
 {
   for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
-    if (test->kind != GRAFT_CHECK_SEAM)
+    if (!g_str_equal(test->kind, "seam"))
       continue;
 
     g_autoptr(GraftOpCheck) check = run_op_check(test, GRAFT_F32, GRAFT_F32, 1, 1);
@@ -233,9 +239,41 @@ test_seam_cases_have_seams(void)
       const GraftNode *node = graph->nodes->pdata[n];
 
       if (node->op == GRAFT_OP_ATTENTION) {
-        g_assert_cmpint(node->in[0]->shape.seam.tokens, ==, test->sizes[0]);
-        g_assert_cmpint(node->in[1]->shape.seam.tokens, ==, test->sizes[1]);
+        g_assert_cmpint(node->in[ATTENTION_Q]->shape.seam.tokens, ==, test->sizes[0]);
+        g_assert_cmpint(node->in[ATTENTION_K]->shape.seam.tokens, ==, test->sizes[1]);
       }
+    }
+  }
+}
+
+static int
+count_biased_matmuls(const GraftGraph *graph)
+{
+  int count = 0;
+
+  for (guint n = 0; n < graph->nodes->len; n++) {
+    const GraftNode *node = graph->nodes->pdata[n];
+    count += node->op == GRAFT_OP_MATMUL && node->in[MATMUL_BIAS] != NULL;
+  }
+  return count;
+}
+
+/* The bias stays in the matmul if the back end adds it for free, and the result is right too. */
+static void
+test_fusion_asks_the_back_end(void)
+{
+  for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
+    if (!g_str_equal(test->kind, "activate") && !g_str_equal(test->kind, "gate"))
+      continue;
+    for (gboolean is_free = FALSE; is_free <= TRUE; is_free++) {
+      g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
+
+      backend->capabilities.bias_epilogue = is_free;
+
+      g_autoptr(GraftOpCheck) check =
+        graft_op_check_run(test, GRAFT_F32, GRAFT_F32, 1, backend, NULL);
+      g_assert_cmpint(count_biased_matmuls(check->plan->graph), ==, is_free ? 1 : 0);
+      check_against_reference(check);
     }
   }
 }
@@ -283,13 +321,14 @@ main(int argc, char **argv)
   for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     g_autofree char *path = g_strconcat("/ops/", test->name, NULL);
 
-    if (test->kind != GRAFT_CHECK_OPTIMIZER) /* their references are in test_optimizers.py */
+    if (!g_str_equal(test->kind, "optimizer")) /* their references are in test_optimizers.py */
       g_test_add_data_func(path, test, test_case);
   }
   g_test_add_func("/ops/native-products", test_native_matmuls);
   g_test_add_func("/ops/bf16-instructions", test_bf16_instructions);
   g_test_add_func("/ops/parts-need-no-copies", test_parts_need_no_copies);
   g_test_add_func("/ops/seam-cases-have-seams", test_seam_cases_have_seams);
+  g_test_add_func("/ops/fusion-asks-the-back-end", test_fusion_asks_the_back_end);
   g_test_add_func("/ops/narrowing-rounds-to-nearest-even", test_narrowing_rounds_to_nearest_even);
   g_test_add_func("/ops/halves-widen-exactly", test_halves_widen_exactly);
   return g_test_run();

@@ -346,8 +346,8 @@ test_only_the_optimizer_writes_masters(void)
   g_autoptr(GError) error = NULL;
   GraftNode *last = plan->graph->nodes->pdata[plan->graph->nodes->len - 1];
 
-  g_assert_cmpint(last->out[0]->slot, ==, GRAFT_SLOT_GRADIENTS);
-  last->out[0]->slot = GRAFT_SLOT_MASTERS;
+  g_assert_cmpint(last->result->slot, ==, GRAFT_SLOT_GRADIENTS);
+  last->result->slot = GRAFT_SLOT_MASTERS;
   g_assert_false(graft_plan_verify(plan, backend, &error));
   g_assert_nonnull(strstr(error->message, "optimiser"));
 }

@@ -12,11 +12,11 @@ static GraftBackend *gpu;
 
 /* For our own products: more than one tile each way, a second band of tiles, and ragged steps. */
 static const GraftOpCheckCase tiled_cases[] = {
-  {"implicit/tiles", GRAFT_CHECK_CONV, {9, 8, 136, 144, 1, 1, FALSE}},
-  {"implicit/halving", GRAFT_CHECK_CONV, {11, 6, 40, 72, 2, 1, FALSE}},
-  {"int8/least", GRAFT_CHECK_INT8, {2, 32, 32}},
-  {"int8/groups", GRAFT_CHECK_INT8, {9, 584, 264}},
-  {"int8/bands", GRAFT_CHECK_INT8, {530, 40, 136}},
+  {"implicit/tiles", "conv", {9, 8, 136, 144, 1, 1, FALSE}},
+  {"implicit/halving", "conv", {11, 6, 40, 72, 2, 1, FALSE}},
+  {"int8/least", "int8", {2, 32, 32}},
+  {"int8/groups", "int8", {9, 584, 264}},
+  {"int8/bands", "int8", {530, 40, 136}},
   {0},
 };
 
@@ -158,9 +158,8 @@ test_int8_storage(void)
 static void
 test_large_weights(void)
 {
-  static const GraftOpCheckCase large[] = {
-    {"linear", GRAFT_CHECK_LINEAR, {1, 3001, 2900, FALSE}},
-    {"conv", GRAFT_CHECK_CONV, {1, 2, 504, 500, 1, 1, FALSE}}};
+  static const GraftOpCheckCase large[] = {{"linear", "linear", {1, 3001, 2900, FALSE}},
+                                           {"conv", "conv", {1, 2, 504, 500, 1, 1, FALSE}}};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
 
   for (int i = 0; i < 3; i++) {

@@ -43,28 +43,39 @@ activate_rows(const void *data, gint64 begin, gint64 end, int thread)
 static void
 run_job(const Call *call, const Job *job)
 {
-  const GraftTensor *y = call->node->out[0];
+  const GraftTensor *y = call->node->result;
   graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), activate_rows, job);
 }
 
 static void
 run_activate(const Call *call)
 {
-  int x = call->node->op == GRAFT_OP_ACTIVATE_GRAD ? 1 : 0;
-
   run_job(call,
-          &(Job){rows_of(call, x), rows_of(call, x + 1), x > 0 ? rows_of(call, 0) : (Rows){0},
-                 results_of(call, 0), results_of(call, 1), pack_vector(call->scratch, call, x + 2),
-                 NULL, graft_channels(call->node->out[0]), call->node->params.activation});
+          &(Job){rows_of(call, ACTIVATE_X), rows_of(call, ACTIVATE_FACTOR),
+                 .y = results_of(call, RESULT),
+                 .bias = pack_vector(call->scratch, call, ACTIVATE_BIAS),
+                 .channels = graft_channels(call->node->result), call->node->params.activation});
+}
+
+static void
+run_activate_grad(const Call *call)
+{
+  run_job(call, &(Job){rows_of(call, ACTIVATE_GRAD_X), rows_of(call, ACTIVATE_GRAD_FACTOR),
+                       rows_of(call, ACTIVATE_GRAD_DY), results_of(call, ACTIVATE_GRAD_DX),
+                       results_of(call, ACTIVATE_GRAD_DFACTOR),
+                       pack_vector(call->scratch, call, ACTIVATE_GRAD_BIAS), NULL,
+                       graft_channels(call->node->result), call->node->params.activation});
 }
 
 static void
 run_gate(const Call *call)
 {
-  int x = call->node->op == GRAFT_OP_GATE_GRAD ? 1 : 0;
+  gboolean backward = call->node->op == GRAFT_OP_GATE_GRAD;
+  int x = backward ? (int) GATE_GRAD_X : (int) GATE_X;
   gint64 half = graft_channels(call->node->in[x]) / 2, gate = call->node->params.gate.half * half;
-  const float *bias = pack_vector(call->scratch, call, x + 1);
-  Job job = {rows_of(call, x), rows_of(call, x), .y = results_of(call, 0), .channels = half,
+  const float *bias =
+    pack_vector(call->scratch, call, backward ? (int) GATE_GRAD_BIAS : (int) GATE_BIAS);
+  Job job = {rows_of(call, x), rows_of(call, x), .y = results_of(call, RESULT), .channels = half,
              .activation = call->node->params.gate.activation};
 
   job.x.first += gate;
@@ -73,8 +84,8 @@ run_gate(const Call *call)
     job.bias = bias + gate;
     job.factor_bias = bias + half - gate;
   }
-  if (x > 0) {
-    job.dy = rows_of(call, 0);
+  if (backward) {
+    job.dy = rows_of(call, GATE_GRAD_DY);
     job.dfactor = job.y;
     job.y.first += gate;
     job.dfactor.first += half - gate;
@@ -86,8 +97,10 @@ run_gate(const Call *call)
 static gint64
 bias_scratch(const GraftNode *node, int threads)
 {
-  return 2 * graft_channels(node->out[0]);
+  return 2 * graft_channels(node->result);
 }
 
 const GraftCpuKernel ISA(activate) = {run_activate, bias_scratch};
 const GraftCpuKernel ISA(gate) = {run_gate, bias_scratch};
+const GraftCpuKernel ISA(activate_grad) = {run_activate_grad, bias_scratch};
+const GraftCpuKernel ISA(gate_grad) = {run_gate, bias_scratch};

@@ -8,9 +8,11 @@ static void
 dropout_task(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  const float *addend = call->in[0], *x = call->in[1], share = call->node->params.dropout.share;
-  guint64 stream = graft_scramble(*(const guint64 *) call->in[2], call->node->params.dropout.layer);
-  float *y = call->out[0];
+  const float *addend = call->in[DROPOUT_ADDEND], *x = call->in[DROPOUT_X],
+              share = call->node->params.dropout.share;
+  guint64 stream =
+    graft_scramble(*(const guint64 *) call->in[DROPOUT_KEY], call->node->params.dropout.layer);
+  float *y = call->result;
 
   for (gint64 i = begin; i < end; i++)
     y[i] = (addend != NULL ? addend[i] : 0) + x[i] * graft_dropout_factor(stream, i, share);
@@ -19,7 +21,7 @@ dropout_task(const void *data, gint64 begin, gint64 end, int thread)
 static void
 run_dropout(const Call *call)
 {
-  graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]), STREAM_GRAIN, dropout_task,
+  graft_thread_pool_run(call->pool, graft_elements(call->node->result), STREAM_GRAIN, dropout_task,
                         call);
 }
 
@@ -32,8 +34,8 @@ transpose_task(const void *data, gint64 begin, gint64 end, int thread)
 
   for (gint64 line = begin; line < end; line++) {
     gint64 first = line / size.columns * size.rows * size.columns + line % size.columns;
-    const float *from = (const float *) call->in[0] + first * size.depth;
-    float *to = call->out[0] + line * size.rows * size.depth;
+    const float *from = (const float *) call->in[TRANSPOSE_X] + first * size.depth;
+    float *to = call->result + line * size.rows * size.depth;
 
     for (gint64 row = 0; row < size.rows; row++, from += size.columns * size.depth)
       if (size.depth == 1)
@@ -48,7 +50,7 @@ run_transpose(const Call *call)
 {
   gint64 length = call->node->params.matrices.rows * call->node->params.matrices.depth;
 
-  graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]) / length,
+  graft_thread_pool_run(call->pool, graft_elements(call->node->result) / length,
                         graft_divide_up(STREAM_GRAIN, length), transpose_task, call);
 }
 
@@ -56,7 +58,7 @@ run_transpose(const Call *call)
 static double
 row_matmul(const Call *call, int a, int b, gint64 row)
 {
-  gint64 width = graft_elements(call->node->in[a]) / graft_elements(call->node->out[0]);
+  gint64 width = graft_elements(call->node->in[a]) / graft_elements(call->node->result);
   float one[PIECE], other[PIECE];
   const float *second = a != b ? other : one;
   double sum = 0;
@@ -76,25 +78,27 @@ row_matmul(const Call *call, int a, int b, gint64 row)
 }
 
 static void
-inverse_lengths_task(const void *data, gint64 begin, gint64 end, int thread)
+inverse_norms_task(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
 
   for (gint64 row = begin; row < end; row++) {
     double square =
-      row_matmul(call, 0, 0, row) + (call->in[1] != NULL ? row_matmul(call, 1, 2, row) : 0);
+      row_matmul(call, INVERSE_NORMS_WEIGHT, INVERSE_NORMS_WEIGHT, row) +
+      (call->in[INVERSE_NORMS_A] != NULL ? row_matmul(call, INVERSE_NORMS_A, INVERSE_NORMS_B, row)
+                                         : 0);
 
-    call->out[0][row] = square <= 0 ? 0 : (float) (call->node->params.numerator / sqrt(square));
+    call->result[row] = square <= 0 ? 0 : (float) (call->node->params.numerator / sqrt(square));
   }
 }
 
 static void
-run_inverse_lengths(const Call *call)
+run_inverse_norms(const Call *call)
 {
-  graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]), LINE, inverse_lengths_task,
+  graft_thread_pool_run(call->pool, graft_elements(call->node->result), LINE, inverse_norms_task,
                         call);
 }
 
 const GraftCpuKernel ISA(dropout) = {run_dropout, NULL};
 const GraftCpuKernel ISA(transpose) = {run_transpose, NULL};
-const GraftCpuKernel ISA(inverse_lengths) = {run_inverse_lengths, NULL};
+const GraftCpuKernel ISA(inverse_norms) = {run_inverse_norms, NULL};

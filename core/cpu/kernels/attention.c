@@ -168,7 +168,7 @@ static void
 unpack_by_group(const Attention *job, const float *from, Tokens queries)
 {
   for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
-    Results to = head_of_result(job, 0, queries.head, queries.first + slot);
+    Results to = head_of_result(job, RESULT, queries.head, queries.first + slot);
 
     run = run_in_group(job, queries, slot);
     pack_transposed(to.first, to.pitch,
@@ -284,7 +284,7 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
   gint64 first = index % spans * job->span, count = MIN(job->span, job->queries - first);
   Tokens queries = {head, first, count};
 
-  pack_by_group(job, space.q_by_group, 0, queries, job->scale * (float) M_LOG2E);
+  pack_by_group(job, space.q_by_group, ATTENTION_Q, queries, job->scale * (float) M_LOG2E);
   for (gint64 key = 0; key < job->keys; key += KEYS) {
     gint64 keys = pack_keys(job, &space, head, key);
 
@@ -307,7 +307,7 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
   }
   unpack_by_group(job, space.result, queries);
   for (gint64 slot = 0; slot < count; slot++)
-    call->out[1][head * job->queries + first + slot] =
+    call->out[ATTENTION_DENOMINATORS][head * job->queries + first + slot] =
       space.peak[slot] > UNSEEN ? space.peak[slot] + log2f(space.sum[slot]) : 0;
 }
 
@@ -343,15 +343,15 @@ partial_sums(const Attention *job, gint64 task)
 static void
 pack_span(const Attention *job, const Space *space, Tokens queries)
 {
-  const float *denominators = job->call->in[5];
-  Rows ys = rows_of(job->call, 4);
+  const float *denominators = job->call->in[ATTENTION_GRAD_DENOMINATORS];
+  Rows ys = rows_of(job->call, ATTENTION_GRAD_Y);
 
-  pack_by_group(job, space->q_by_group, 1, queries, job->scale * (float) M_LOG2E);
-  pack_by_group(job, space->dy_by_group, 0, queries, 1);
+  pack_by_group(job, space->q_by_group, ATTENTION_GRAD_Q, queries, job->scale * (float) M_LOG2E);
+  pack_by_group(job, space->dy_by_group, ATTENTION_GRAD_DY, queries, 1);
   memset(space->q, 0, job->span * job->padded_size * sizeof(float));
   memset(space->dy, 0, job->span * job->padded_size * sizeof(float));
-  pack_rows(job, space->q, job->padded_size, 1, queries);
-  pack_rows(job, space->dy, job->padded_size, 0, queries);
+  pack_rows(job, space->q, job->padded_size, ATTENTION_GRAD_Q, queries);
+  pack_rows(job, space->dy, job->padded_size, ATTENTION_GRAD_DY, queries);
 
   memset(space->sum, 0, job->span * sizeof(float));
   memset(space->peak, 0, job->span * sizeof(float));
@@ -433,8 +433,8 @@ add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
 
   for (gint64 row = begin; row < end; row++) {
     gint64 head = row / job->keys, key = row % job->keys;
-    float *dk_row = head_of_result(job, 1, head, key).first,
-          *dv_row = head_of_result(job, 2, head, key).first;
+    float *dk_row = head_of_result(job, ATTENTION_GRAD_DK, head, key).first,
+          *dv_row = head_of_result(job, ATTENTION_GRAD_DV, head, key).first;
 
     FOR_LANES (i, n, job->size) {
       Vec dk = splat(0), dv = splat(0);

@@ -20,11 +20,9 @@ typedef struct {
 static Conv
 describe(const GraftNode *node)
 {
-  const GraftTensor *x = node->op == GRAFT_OP_CONV_INPUT_GRAD ? node->out[0] : node->in[1];
-  const GraftTensor *y =
-    node->op == GRAFT_OP_CONV ? node->out[0] : node->in[node->op == GRAFT_OP_CONV_INPUT_GRAD];
-  const GraftTensor *weight = node->op == GRAFT_OP_CONV_WEIGHT_GRAD ? node->out[0] : node->in[2];
-  gint64 side = weight->shape.dims[2];
+  GraftConvOperands operands = graft_conv_operands(node);
+  const GraftTensor *x = operands.x, *y = operands.y;
+  gint64 side = operands.weight->shape.dims[2];
   gint64 unfolded =
     PIXELS * side * side * (node->op == GRAFT_OP_CONV ? graft_channels(x) : CHANNELS);
 
@@ -94,17 +92,17 @@ convolve_pixels(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Conv *conv = data;
   const Call *call = conv->call;
-  Rows addend = rows_of(call, 0);
+  Rows addend = rows_of(call, CONV_ADDEND);
   float *scratch = call->scratch + thread * conv->thread_scratch,
         *patches = scratch + MATMUL_SCRATCH;
   gint64 depth = conv->channels * conv->taps;
 
-  unfold(conv, call->in[1], conv->channels, begin, end - begin, patches);
+  unfold(conv, call->in[CONV_X], conv->channels, begin, end - begin, patches);
   multiply(&(Matmul){end - begin, conv->out_channels, depth, .a = patches, .a_stride = depth,
-                     .b = stored_input(call, 2, depth), .transpose_b = TRUE,
+                     .b = stored_input(call, CONV_WEIGHT, depth), .transpose_b = TRUE,
                      .scale = call->node->params.conv.scale,
                      .addend = {row_at(addend, begin), addend.pitch}, .bias = conv->bias,
-                     .c = call->out[0] + begin * conv->y_pitch, .c_stride = conv->y_pitch},
+                     .c = call->result + begin * conv->y_pitch, .c_stride = conv->y_pitch},
            scratch);
 }
 
@@ -113,15 +111,15 @@ derive_input_channels(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Conv *conv = data;
   const Call *call = conv->call;
-  const float *dy = call->in[1];
+  const float *dy = call->in[CONV_INPUT_GRAD_DY];
   float *scratch = call->scratch + thread * conv->thread_scratch,
         *patches = scratch + MATMUL_SCRATCH;
   gint64 width = (end - begin) * conv->taps;
-  Rows addend = rows_of(call, 0);
+  Rows addend = rows_of(call, CONV_INPUT_GRAD_ADDEND);
 
-  for (gint64 row = 0, rows = graft_rows(call->node->out[0]); row < rows; row++)
+  for (gint64 row = 0, rows = graft_rows(call->node->result); row < rows; row++)
     FOR_LANES (i, n, end - begin)
-      store_n(call->out[0] + row * conv->x_pitch + begin + i, n,
+      store_n(call->result + row * conv->x_pitch + begin + i, n,
               load_or_zero(row_at(addend, row), begin + i, n));
 
   for (gint64 first = 0; first < conv->pixels; first += PIXELS) {
@@ -129,11 +127,12 @@ derive_input_channels(const void *data, gint64 begin, gint64 end, int thread)
 
     multiply(&(Matmul){pixels, width, conv->out_channels, .a = dy + first * conv->y_pitch,
                        .a_stride = conv->y_pitch,
-                       .b = stored_at(stored_input(call, 2, conv->channels * conv->taps), 0,
-                                      begin * conv->taps),
+                       .b = stored_at(
+                         stored_input(call, CONV_INPUT_GRAD_WEIGHT, conv->channels * conv->taps), 0,
+                         begin * conv->taps),
                        .scale = call->node->params.conv.scale, .c = patches, .c_stride = width},
              scratch);
-    fold(conv, call->out[0] + begin, end - begin, first, pixels, patches);
+    fold(conv, call->result + begin, end - begin, first, pixels, patches);
   }
 }
 
@@ -142,10 +141,10 @@ derive_weight_channels(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Conv *conv = data;
   const Call *call = conv->call;
-  const float *dy = call->in[0], *x = call->in[1];
+  const float *dy = call->in[CONV_WEIGHT_GRAD_DY], *x = call->in[CONV_WEIGHT_GRAD_X];
   float *scratch = call->scratch + thread * conv->thread_scratch,
         *patches = scratch + MATMUL_SCRATCH;
-  float *dweight = call->out[0] + begin * conv->taps;
+  float *dweight = call->result + begin * conv->taps;
   gint64 width = (end - begin) * conv->taps;
 
   for (gint64 first = 0; first < conv->pixels; first += PIXELS) {
@@ -188,7 +187,7 @@ run_conv(const Call *call)
   if (suits_winograd(call->node, &conv)) {
     ISA(winograd).run(call);
   } else if (call->node->op == GRAFT_OP_CONV) {
-    conv.bias = pack_vector(call->scratch + call->threads * conv.thread_scratch, call, 3);
+    conv.bias = pack_vector(call->scratch + call->threads * conv.thread_scratch, call, CONV_BIAS);
     graft_thread_pool_run(call->pool, conv.pixels, PIXELS, convolve_pixels, &conv);
   } else if (call->node->op == GRAFT_OP_CONV_INPUT_GRAD) {
     graft_thread_pool_run(call->pool, conv.channels, CHANNELS, derive_input_channels, &conv);
@@ -198,3 +197,5 @@ run_conv(const Call *call)
 }
 
 const GraftCpuKernel ISA(conv) = {run_conv, conv_scratch};
+const GraftCpuKernel ISA(conv_input_grad) = {run_conv, conv_scratch};
+const GraftCpuKernel ISA(conv_weight_grad) = {run_conv, conv_scratch};

@@ -20,7 +20,7 @@ typedef struct {
 static Norm
 describe(const GraftNode *node, Carver *carver)
 {
-  const GraftTensor *y = node->out[0];
+  const GraftTensor *y = node->result;
   Norm job = {
     .activation = node->params.norm.activation,
     .batch = graft_batch(y),
@@ -137,8 +137,8 @@ measure_groups(const void *data, gint64 begin, gint64 end, int thread)
 
     double mean = sum / count, variance = squares / count - mean * mean;
     double precision = 1 / sqrt(fabs(variance) + job->call->node->params.norm.epsilon);
-    job->call->out[1][2 * group] = (float) mean;
-    job->call->out[1][2 * group + 1] = (float) precision;
+    job->call->out[GROUP_NORM_STATISTICS][2 * group] = (float) mean;
+    job->call->out[GROUP_NORM_STATISTICS][2 * group + 1] = (float) precision;
     spread(job, job->mean, group, mean);
     spread(job, job->precision, group, precision);
   }
@@ -157,7 +157,7 @@ static void
 normalise_chunks(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Norm job = *(const Norm *) data;
-  float *y = job.call->out[0];
+  float *y = job.call->result;
   Vec unit;
 
   for (gint64 index = begin; index < end; index++) {
@@ -175,9 +175,9 @@ run_group_norm(const Call *call)
   Norm job = describe(call->node, &(Carver){call->scratch, 0});
 
   job.call = call;
-  job.x = rows_of(call, 0);
-  pack_vector(job.gain, call, 1);
-  pack_vector(job.bias, call, 2);
+  job.x = rows_of(call, GROUP_NORM_X);
+  pack_vector(job.gain, call, GROUP_NORM_GAIN);
+  pack_vector(job.bias, call, GROUP_NORM_BIAS);
   for_chunks(&job, measure_chunks);
   for_groups(&job, measure_groups);
   for_chunks(&job, normalise_chunks);
@@ -242,8 +242,8 @@ static void
 derive_chunks(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Norm job = *(const Norm *) data;
-  Rows addend = rows_of(job.call, 0);
-  float *dx = job.call->out[0];
+  Rows addend = rows_of(job.call, GROUP_NORM_GRAD_ADDEND);
+  float *dx = job.call->result;
 
   for (gint64 index = begin; index < end; index++) {
     Chunk chunk = locate_chunk(&job, index);
@@ -266,13 +266,13 @@ static void
 run_group_norm_grad(const Call *call)
 {
   Norm job = describe(call->node, &(Carver){call->scratch, 0});
-  const float *statistics = call->in[5];
+  const float *statistics = call->in[GROUP_NORM_GRAD_STATISTICS];
 
   job.call = call;
-  job.dy = call->in[1];
-  job.x = rows_of(call, 2);
-  pack_vector(job.gain, call, 3);
-  pack_vector(job.bias, call, 4);
+  job.dy = call->in[GROUP_NORM_GRAD_DY];
+  job.x = rows_of(call, GROUP_NORM_GRAD_X);
+  pack_vector(job.gain, call, GROUP_NORM_GRAD_GAIN);
+  pack_vector(job.bias, call, GROUP_NORM_GRAD_BIAS);
   for (gint64 group = 0; group < job.batch * job.groups; group++) {
     spread(&job, job.mean, group, statistics[2 * group]);
     spread(&job, job.precision, group, statistics[2 * group + 1]);

@@ -84,7 +84,7 @@ typedef struct {
 static inline Shared
 shared_of(const Call *call, int index)
 {
-  const GraftTensor *tensor = call->node->in[index], *y = call->node->out[0];
+  const GraftTensor *tensor = call->node->in[index], *y = call->node->result;
   return (Shared){rows_of(call, index), tensor != NULL ? graft_rows(y) / graft_rows(tensor) : 1,
                   graft_seam_for(y, tensor)};
 }

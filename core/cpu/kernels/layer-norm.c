@@ -27,7 +27,7 @@ measure(const float *x, gint64 channels, const GraftParams *params)
 static gint64
 width_of(const GraftNode *node)
 {
-  return graft_channels(node->out[0]) / node->params.norm.groups;
+  return graft_channels(node->result) / node->params.norm.groups;
 }
 
 static void
@@ -43,7 +43,7 @@ pack_vector_or(float *to, const Call *call, int index, float absent)
 static void
 for_each_row(const Call *call, GraftTask task)
 {
-  const GraftTensor *y = call->node->out[0];
+  const GraftTensor *y = call->node->result;
   graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), task, call);
 }
 
@@ -85,15 +85,15 @@ static void
 normalise_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  gint64 width = width_of(call->node), channels = graft_channels(call->node->out[0]);
+  gint64 width = width_of(call->node), channels = graft_channels(call->node->result);
   const float *bias = call->scratch + width;
-  Shared scales = shared_of(call, GRAFT_NORM_SCALE), shifts = shared_of(call, GRAFT_NORM_SHIFT);
+  Shared scales = shared_of(call, LAYER_NORM_SCALE), shifts = shared_of(call, LAYER_NORM_SHIFT);
 
   for (gint64 row = begin; row < end; row++) {
-    Sequel sequel = find_sequel(call, scales, GRAFT_NORM_ANGLES, row);
-    const float *x = row_at(rows_of(call, 0), row), *shift = shared_at(shifts, row),
-                *addend = row_at(rows_of(call, GRAFT_NORM_ADDEND), row);
-    float *y = result_at(results_of(call, 0), row);
+    Sequel sequel = find_sequel(call, scales, LAYER_NORM_ANGLES, row);
+    const float *x = row_at(rows_of(call, LAYER_NORM_X), row), *shift = shared_at(shifts, row),
+                *addend = row_at(rows_of(call, LAYER_NORM_ADDEND), row);
+    float *y = result_at(results_of(call, RESULT), row);
 
     for (gint64 at = 0; at < channels; at += width) {
       Moments moments = measure(x + at, width, &call->node->params);
@@ -133,15 +133,16 @@ static void
 derive_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  gint64 width = width_of(call->node), channels = graft_channels(call->node->out[0]);
+  gint64 width = width_of(call->node), channels = graft_channels(call->node->result);
   float *dunit = call->scratch + (1 + thread) * graft_round_up(width, LINE);
-  Shared scales = shared_of(call, 4);
+  Shared scales = shared_of(call, LAYER_NORM_GRAD_SCALE);
 
   for (gint64 row = begin; row < end; row++) {
-    Sequel sequel = find_sequel(call, scales, 5, row);
-    const float *addend = row_at(rows_of(call, 0), row), *dy = row_at(rows_of(call, 1), row),
-                *x = row_at(rows_of(call, 2), row);
-    float *dx = result_at(results_of(call, 0), row);
+    Sequel sequel = find_sequel(call, scales, LAYER_NORM_GRAD_ANGLES, row);
+    const float *addend = row_at(rows_of(call, LAYER_NORM_GRAD_ADDEND), row),
+                *dy = row_at(rows_of(call, LAYER_NORM_GRAD_DY), row),
+                *x = row_at(rows_of(call, LAYER_NORM_GRAD_X), row);
+    float *dx = result_at(results_of(call, RESULT), row);
 
     for (gint64 at = 0; at < channels; at += width) {
       Moments moments = measure(x + at, width, &call->node->params);
@@ -173,7 +174,7 @@ layer_norm_scratch(const GraftNode *node, int threads)
 static void
 run_layer_norm(const Call *call)
 {
-  pack_vector_or(call->scratch, call, 1, 1);
+  pack_vector_or(call->scratch, call, LAYER_NORM_GAIN, 1);
   pack_vector_or(call->scratch + width_of(call->node), call, 2, 0);
   for_each_row(call, normalise_rows);
 }
@@ -181,7 +182,7 @@ run_layer_norm(const Call *call)
 static void
 run_layer_norm_grad(const Call *call)
 {
-  pack_vector_or(call->scratch, call, 3, 1);
+  pack_vector_or(call->scratch, call, LAYER_NORM_GRAD_GAIN, 1);
   for_each_row(call, derive_rows);
 }
 

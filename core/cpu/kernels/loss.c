@@ -22,28 +22,30 @@ squared_distance(const float *a, const float *b, gint64 count)
 static void
 run_loss(const Call *call)
 {
-  const float *prediction = call->in[0], *target = call->in[1], *weights = call->in[2];
-  gint64 batch = graft_batch(call->node->in[0]), size = graft_elements(call->node->in[0]) / batch;
+  const float *prediction = call->in[LOSS_PREDICTION], *target = call->in[LOSS_TARGET],
+              *weights = call->in[LOSS_WEIGHTS];
+  gint64 batch = graft_batch(call->node->in[LOSS_PREDICTION]),
+         size = graft_elements(call->node->in[LOSS_PREDICTION]) / batch;
 
   for (gint64 sample = 0; sample < batch; sample++) {
     double squares = squared_distance(prediction + sample * size, target + sample * size, size);
-    call->out[0][sample] = (float) (weights[sample] * squares / (double) size);
+    call->result[sample] = (float) (weights[sample] * squares / (double) size);
   }
 }
 
 static void
 run_loss_grad(const Call *call)
 {
-  const float *dy = call->in[0], *prediction = call->in[1], *target = call->in[2],
-              *weights = call->in[3];
-  gint64 batch = graft_batch(call->node->out[0]), size = graft_elements(call->node->out[0]) / batch;
+  const float *dy = call->in[LOSS_GRAD_DY], *prediction = call->in[LOSS_GRAD_PREDICTION],
+              *target = call->in[LOSS_GRAD_TARGET], *weights = call->in[LOSS_GRAD_WEIGHTS];
+  gint64 batch = graft_batch(call->node->result), size = graft_elements(call->node->result) / batch;
 
   for (gint64 sample = 0; sample < batch; sample++) {
     float factor = 2 * dy[sample] * weights[sample] / (float) size;
     gint64 at = sample * size;
 
     FOR_LANES (i, n, size)
-      store_n(call->out[0] + at + i, n,
+      store_n(call->result + at + i, n,
               factor * (load_n(prediction + at + i, n) - load_n(target + at + i, n)));
   }
 }
@@ -51,8 +53,8 @@ run_loss_grad(const Call *call)
 static void
 run_norm(const Call *call)
 {
-  *call->out[0] =
-    (float) sqrt(squared_distance(call->in[0], NULL, graft_elements(call->node->in[0])));
+  *call->result =
+    (float) sqrt(squared_distance(call->in[NORM_X], NULL, graft_elements(call->node->in[NORM_X])));
 }
 
 const GraftCpuKernel ISA(loss) = {run_loss, NULL};

@@ -129,9 +129,9 @@ stride_of(const GraftTensor *operand, gint64 width)
 static Matmul
 take_piece(const Call *call, Matmul p, int piece)
 {
-  int count = MAX(call->node->in[2]->pieces, 1);
+  int count = MAX(call->node->in[MATMUL_B]->pieces, 1);
 
-  p.b = stored_piece(call, 2, piece, p.b.stride);
+  p.b = stored_piece(call, MATMUL_B, piece, p.b.stride);
   if (p.transpose_b) {
     p.n /= count;
     p.c += piece * p.n;
@@ -152,22 +152,22 @@ run_matmul(const Call *call)
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   gboolean transpose_a = node->params.matmul.transpose_a,
            transpose_b = node->params.matmul.transpose_b;
-  Matmul all = {m,
-                n,
-                k,
-                .a = call->in[1],
-                .a_stride = stride_of(node->in[1], transpose_a ? m : k),
-                .transpose_a = transpose_a,
-                .b = stored_input(call, 2, stride_of(node->in[2], transpose_b ? k : n)),
-                .transpose_b = transpose_b,
-                .scale = node->params.matmul.scale,
-                .addend = {call->in[0], stride_of(node->in[0], n)},
-                .bias =
-                  pack_vector(call->scratch + call->threads * thread_scratch(call->node), call, 3),
-                .c = call->out[0],
-                .c_stride = stride_of(node->out[0], n)};
+  Matmul all = {
+    m,
+    n,
+    k,
+    .a = call->in[MATMUL_A],
+    .a_stride = stride_of(node->in[MATMUL_A], transpose_a ? m : k),
+    .transpose_a = transpose_a,
+    .b = stored_input(call, MATMUL_B, stride_of(node->in[MATMUL_B], transpose_b ? k : n)),
+    .transpose_b = transpose_b,
+    .scale = node->params.matmul.scale,
+    .addend = {call->in[MATMUL_ADDEND], stride_of(node->in[MATMUL_ADDEND], n)},
+    .bias = pack_vector(call->scratch + call->threads * thread_scratch(call->node), call, 3),
+    .c = call->result,
+    .c_stride = stride_of(node->result, n)};
 
-  for (int piece = 0; piece < MAX(node->in[2]->pieces, 1); piece++) {
+  for (int piece = 0; piece < MAX(node->in[MATMUL_B]->pieces, 1); piece++) {
     Job job = {take_piece(call, all, piece), .scratch = call->scratch, thread_scratch(call->node)};
     gint64 blocks = cut_into_blocks(&job, call->threads);
 

@@ -17,17 +17,17 @@ typedef struct {
 static gboolean
 describe(const Call *call, Update *update)
 {
-  float norm = *(const float *) call->in[1];
+  float norm = *(const float *) call->in[UPDATE_NORM];
 
-  *update = (Update){.settings = *(const GraftUpdateSettings *) call->in[2],
-                     .factor = graft_gradient_factor(call->in[2], norm),
-                     .gradients = call->in[0],
-                     .levels = call->in[4],
-                     .tensors = call->in[3],
+  *update = (Update){.settings = *(const GraftUpdateSettings *) call->in[UPDATE_SETTINGS],
+                     .factor = graft_gradient_factor(call->in[UPDATE_SETTINGS], norm),
+                     .gradients = call->in[UPDATE_GRADIENTS],
+                     .levels = call->in[UPDATE_LEVELS],
+                     .tensors = call->in[UPDATE_TENSORS],
                      .n_tensors = call->node->params.update.tensors,
-                     .count = graft_elements(call->node->out[0]),
-                     .masters = call->out[0],
-                     .state = call->out[1],
+                     .count = graft_elements(call->node->result),
+                     .masters = call->out[UPDATE_MASTERS],
+                     .state = call->out[UPDATE_STATE],
                      .partials = (GraftProdigySums *) call->scratch};
   return isfinite(norm);
 }
@@ -204,7 +204,7 @@ prodigy_move_task(const void *data, gint64 begin, gint64 end, int thread)
 static gint64
 prodigy_scratch(const GraftNode *node, int threads)
 {
-  return 2 * graft_divide_up(graft_elements(node->out[0]), STREAM_GRAIN);
+  return 2 * graft_divide_up(graft_elements(node->result), STREAM_GRAIN);
 }
 
 static void
@@ -223,16 +223,17 @@ run_prodigy(const Call *call)
       &update.settings, *prodigy_of(&update), (GraftProdigySums){(float) alignment, (float) mass});
     graft_thread_pool_run(call->pool, update.count, STREAM_GRAIN, prodigy_move_task, &update);
   }
-  *call->out[2] = fmaxf(prodigy_of(&update)->estimate, update.settings.prodigy.first_estimate);
+  *call->out[UPDATE_ESTIMATE] =
+    fmaxf(prodigy_of(&update)->estimate, update.settings.prodigy.first_estimate);
 }
 
 static void
 average_task(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Call *call = data;
-  const GraftUpdateSettings settings = *(const GraftUpdateSettings *) call->in[2];
-  const float *masters = call->in[0];
-  float *restrict average = call->out[0];
+  const GraftUpdateSettings settings = *(const GraftUpdateSettings *) call->in[AVERAGE_SETTINGS];
+  const float *masters = call->in[AVERAGE_MASTERS];
+  float *restrict average = call->result;
 
   for (gint64 i = begin; i < end; i++)
     average[i] = graft_average(&settings, average[i], masters[i]);
@@ -241,8 +242,8 @@ average_task(const void *data, gint64 begin, gint64 end, int thread)
 static void
 run_average(const Call *call)
 {
-  if (isfinite(*(const float *) call->in[1]))
-    graft_thread_pool_run(call->pool, graft_elements(call->node->out[0]), STREAM_GRAIN,
+  if (isfinite(*(const float *) call->in[AVERAGE_NORM]))
+    graft_thread_pool_run(call->pool, graft_elements(call->node->result), STREAM_GRAIN,
                           average_task, call);
 }
 

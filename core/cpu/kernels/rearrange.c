@@ -70,10 +70,10 @@ columns_of(const Call *call, const GraftTensor *tensor, gint64 first)
 static void
 move_columns(const Call *call, int index, gint64 from, gint64 to, gboolean adding)
 {
-  const GraftTensor *y = call->node->out[0],
+  const GraftTensor *y = call->node->result,
                     *x = call->node->in[index] != NULL ? call->node->in[index] : y;
   Move move = {{call->in[index], x->type, 0},
-               call->out[0],
+               call->result,
                columns_of(call, x, from),
                columns_of(call, y, to),
                MIN(width_of(call, x) - from, width_of(call, y) - to),
@@ -86,22 +86,22 @@ move_columns(const Call *call, int index, gint64 from, gint64 to, gboolean addin
 static void
 run_concat(const Call *call)
 {
-  move_columns(call, 0, 0, 0, FALSE);
-  move_columns(call, 1, 0, width_of(call, call->node->in[0]), FALSE);
+  move_columns(call, CONCAT_A, 0, 0, FALSE);
+  move_columns(call, CONCAT_B, 0, width_of(call, call->node->in[CONCAT_A]), FALSE);
 }
 
 static void
 run_slice(const Call *call)
 {
-  move_columns(call, 0, call->node->params.slice.first, 0, FALSE);
+  move_columns(call, SLICE_X, call->node->params.slice.first, 0, FALSE);
 }
 
 static void
 run_slice_grad(const Call *call)
 {
-  if (call->in[0] != call->out[0])
-    move_columns(call, 0, 0, 0, FALSE);
-  move_columns(call, 1, 0, call->node->params.slice.first, TRUE);
+  if (call->in[SLICE_GRAD_ADDEND] != call->result)
+    move_columns(call, SLICE_GRAD_ADDEND, 0, 0, FALSE);
+  move_columns(call, SLICE_GRAD_DY, 0, call->node->params.slice.first, TRUE);
 }
 
 static void
@@ -109,9 +109,9 @@ run_patch(const Call *call)
 {
   gboolean backward = call->node->op == GRAFT_OP_UNPATCH,
            pixels_first = call->node->params.pixels_first;
-  const GraftTensor *pixels = backward ? call->node->out[0] : call->node->in[0];
+  const GraftTensor *pixels = backward ? call->node->result : call->node->in[PATCH_X];
   gint64 columns = pixels->shape.dims[2], channels = graft_channels(pixels);
-  const float *from = call->in[0];
+  const float *from = call->in[PATCH_X];
 
   for (gint64 pixel = 0, count = graft_rows(pixels); pixel < count; pixel++) {
     gint64 row = pixel / columns, column = pixel % columns, corner = row % 2 * 2 + column % 2;
@@ -121,7 +121,7 @@ run_patch(const Call *call)
       gint64 plain = pixel * channels + c;
       gint64 patched = patch + (pixels_first ? corner * channels + c : 4 * c + corner);
 
-      call->out[0][backward ? plain : patched] = from[backward ? patched : plain];
+      call->result[backward ? plain : patched] = from[backward ? patched : plain];
     }
   }
 }
@@ -130,3 +130,4 @@ const GraftCpuKernel ISA(concat) = {run_concat, NULL};
 const GraftCpuKernel ISA(slice) = {run_slice, NULL};
 const GraftCpuKernel ISA(slice_grad) = {run_slice_grad, NULL};
 const GraftCpuKernel ISA(patch) = {run_patch, NULL};
+const GraftCpuKernel ISA(unpatch) = {run_patch, NULL};

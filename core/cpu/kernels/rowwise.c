@@ -7,11 +7,11 @@
   static void name##_task(const void *data, gint64 begin, gint64 end, int thread)                 \
   {                                                                                               \
     const Call *call = data;                                                                      \
-    name##_rows(call, call->out[0], graft_channels(call->node->out[0]), begin, end);              \
+    name##_rows(call, call->result, graft_channels(call->node->result), begin, end);              \
   }                                                                                               \
   static void run_##name(const Call *call)                                                        \
   {                                                                                               \
-    const GraftTensor *y = call->node->out[0];                                                    \
+    const GraftTensor *y = call->node->result;                                                    \
     graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), name##_task, call);         \
   }                                                                                               \
   const GraftCpuKernel ISA(name) = {run_##name, NULL};                                            \
@@ -32,8 +32,8 @@ add(float *sum, const float *a, const float *b, gint64 count)
 
 ROWWISE(add)
 {
-  Rows a = rows_of(call, 0), b = rows_of(call, 1);
-  Results sum = results_of(call, 0);
+  Rows a = rows_of(call, ADD_A), b = rows_of(call, ADD_B);
+  Results sum = results_of(call, RESULT);
 
   for (gint64 row = begin; row < end; row++)
     add(result_at(sum, row), row_at(a, row), row_at(b, row), channels);
@@ -41,7 +41,7 @@ ROWWISE(add)
 
 ROWWISE(zeros)
 {
-  Results zeros = results_of(call, 0);
+  Results zeros = results_of(call, RESULT);
 
   for (gint64 row = begin; row < end; row++)
     memset(result_at(zeros, row), 0, channels * sizeof(float));
@@ -50,14 +50,14 @@ ROWWISE(zeros)
 ROWWISE(accumulate)
 {
   gint64 at = begin * channels;
-  add(y + at, y + at, input(call, 0, at), (end - begin) * channels);
+  add(y + at, y + at, input(call, ACCUMULATE_X, at), (end - begin) * channels);
 }
 
 ROWWISE(modulate)
 {
-  Rows addends = rows_of(call, 0), xs = rows_of(call, 1);
-  Shared scales = shared_of(call, 2), shifts = shared_of(call, 3);
-  Results results = results_of(call, 0);
+  Rows addends = rows_of(call, MODULATE_ADDEND), xs = rows_of(call, MODULATE_X);
+  Shared scales = shared_of(call, MODULATE_SCALE), shifts = shared_of(call, MODULATE_SHIFT);
+  Results results = results_of(call, RESULT);
   float offset = call->node->params.offset;
 
   for (gint64 row = begin; row < end; row++) {
@@ -73,10 +73,10 @@ ROWWISE(modulate)
 
 ROWWISE(sum_per_sample)
 {
-  gint64 tokens = graft_rows(call->node->in[0]) / graft_rows(call->node->out[0]);
-  Rows xs = rows_of(call, 0), factors = rows_of(call, 1);
-  Results sums = results_of(call, 0);
-  GraftSeam seam = graft_seam_for(call->node->in[0], call->node->out[0]);
+  gint64 tokens = graft_rows(call->node->in[SUM_PER_SAMPLE_X]) / graft_rows(call->node->result);
+  Rows xs = rows_of(call, SUM_PER_SAMPLE_X), factors = rows_of(call, SUM_PER_SAMPLE_FACTOR);
+  Results sums = results_of(call, RESULT);
+  GraftSeam seam = graft_seam_for(call->node->in[SUM_PER_SAMPLE_X], call->node->result);
 
   for (gint64 i = begin * tokens; i < end * tokens; i++) {
     gint64 row = graft_seam_row(seam, tokens, i / tokens, i % tokens);
@@ -93,14 +93,14 @@ ROWWISE(sum_per_sample)
 ROWWISE(angles)
 {
   const GraftRotary *rotary = &call->node->params.rotary;
-  gint64 axes = graft_channels(call->node->in[0]);
+  gint64 axes = graft_channels(call->node->in[ANGLES_POSITIONS]);
 
   for (gint64 axis = 0; axis < axes; y += rotary->channels[axis++]) {
     for (gint64 c = 0; c < rotary->channels[axis]; c += 2) {
       double frequency = pow(rotary->base, (double) -c / rotary->channels[axis]);
 
       for (gint64 row = begin; row < end; row++) {
-        double angle = frequency * *input(call, 0, row * axes + axis);
+        double angle = frequency * *input(call, ANGLES_POSITIONS, row * axes + axis);
 
         y[row * channels + c] = (float) cos(angle);
         y[row * channels + c + 1] = (float) sin(angle);
@@ -130,37 +130,40 @@ turn_head(float *y, const float *x, const float *angles, gint64 pairs, float sig
 
 ROWWISE(rotate)
 {
-  gint64 size = graft_channels(call->node->in[1]);
+  gint64 size = graft_channels(call->node->in[ROTATE_ANGLES]);
   float sign = call->node->params.rotate.backward ? -1 : 1;
 
   for (gint64 at = begin * channels; at < end * channels; at += size) {
-    const float *angles = input(call, 1, at / channels * size);
+    const float *angles = input(call, ROTATE_ANGLES, at / channels * size);
 
     if (call->node->params.rotate.halves)
-      turn_head(y + at, input(call, 0, at), angles, size / 2, sign, 1, size / 2);
+      turn_head(y + at, input(call, ROTATE_X, at), angles, size / 2, sign, 1, size / 2);
     else
-      turn_head(y + at, input(call, 0, at), angles, size / 2, sign, 2, 1);
+      turn_head(y + at, input(call, ROTATE_X, at), angles, size / 2, sign, 2, 1);
   }
 }
 
 ROWWISE(upsample)
 {
-  const gint64 *small = call->node->in[0]->shape.dims, *large = call->node->out[0]->shape.dims;
+  const gint64 *small = call->node->in[UPSAMPLE_X]->shape.dims,
+               *large = call->node->result->shape.dims;
 
   for (gint64 pixel = begin; pixel < end; pixel++) {
     gint64 sample = pixel / (large[1] * large[2]), row = pixel / large[2] % large[1];
     gint64 source = (sample * small[1] + row / 2) * small[2] + pixel % large[2] / 2;
 
-    memcpy(y + pixel * channels, input(call, 0, source * channels), channels * sizeof(float));
+    memcpy(y + pixel * channels, input(call, UPSAMPLE_X, source * channels),
+           channels * sizeof(float));
   }
 }
 
 ROWWISE(upsample_grad)
 {
-  const gint64 *large = call->node->in[0]->shape.dims, *small = call->node->out[0]->shape.dims;
+  const gint64 *large = call->node->in[UPSAMPLE_GRAD_DY]->shape.dims,
+               *small = call->node->result->shape.dims;
 
-  Rows dy = rows_of(call, 0);
-  Results sums = results_of(call, 0);
+  Rows dy = rows_of(call, UPSAMPLE_GRAD_DY);
+  Results sums = results_of(call, RESULT);
 
   for (gint64 pixel = begin; pixel < end; pixel++) {
     gint64 sample = pixel / (small[1] * small[2]);
@@ -175,17 +178,19 @@ ROWWISE(upsample_grad)
 
 ROWWISE(embed)
 {
-  const gint32 *ids = call->in[0];
-  gint64 vocabulary = graft_rows(call->node->in[1]), length = graft_tokens(call->node->out[0]);
+  const gint32 *ids = call->in[EMBED_IDS];
+  gint64 vocabulary = graft_rows(call->node->in[EMBED_TOKENS]),
+         length = graft_tokens(call->node->result);
 
   for (gint64 row = begin; row < end; row++) {
     Stored token =
-      stored_at(stored_input(call, 1, channels), CLAMP(ids[row], 0, vocabulary - 1), 0);
+      stored_at(stored_input(call, EMBED_TOKENS, channels), CLAMP(ids[row], 0, vocabulary - 1), 0);
     pack(y + row * channels, 0, token, 1, channels);
-    FOR_LANES (c, n, call->in[2] != NULL ? channels : 0) {
+    FOR_LANES (c, n, call->in[EMBED_POSITIONS] != NULL ? channels : 0) {
       float place[LANES];
 
-      pack(place, 0, stored_at(stored_input(call, 2, channels), row % length, c), 1, n);
+      pack(place, 0, stored_at(stored_input(call, EMBED_POSITIONS, channels), row % length, c), 1,
+           n);
       add(y + row * channels + c, y + row * channels + c, place, n);
     }
   }
@@ -199,7 +204,7 @@ ROWWISE(sinusoid)
   for (gint64 row = begin; row < end; row++) {
     for (gint64 i = 0; i < half; i++) {
       float exponent = (float) -log(10000) * (float) i / (float) half;
-      float angle = *input(call, 0, row) * expf(exponent);
+      float angle = *input(call, SINUSOID_TIMES, row) * expf(exponent);
 
       y[row * channels + i] = cosf(angle);
       y[row * channels + half + i] = sinf(angle);

@@ -120,7 +120,7 @@ static void
 transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot)
 {
   static const float padding[DEPTH];
-  const Rows x = rows_of(job->call, 1);
+  const Rows x = rows_of(job->call, CONV_X);
   const gint64 step = space->pixels_step;
   gint64 pixels[6][6] = {0};
 
@@ -161,13 +161,13 @@ gather_taps(const Winograd *job, const Space *space, gint64 channel, gint64 widt
     memset(space->taps, 0, count * 9 * STRIP * sizeof(float));
 
   if (!job->gradient) {
-    Stored weight = stored_input(job->call, 2, job->in_channels * 9);
+    Stored weight = stored_input(job->call, CONV_WEIGHT, job->in_channels * 9);
     pack_transposed(space->taps, STRIP, stored_at(weight, channel, depth * 9), width, count * 9);
     return;
   }
   for (gint64 k = 0; k < count; k++) {
-    Stored weight =
-      stored_at(stored_input(job->call, 2, 9), (depth + k) * job->out_channels + channel, 0);
+    Stored weight = stored_at(stored_input(job->call, CONV_WEIGHT, 9),
+                              (depth + k) * job->out_channels + channel, 0);
 
     /* The lines of a row that is further down: the CPU does not foresee jumps this long. */
     for (gint64 ahead = 0; k + 4 < count && ahead < width * 9; ahead += LINE)
@@ -278,12 +278,12 @@ run_task(const void *data, gint64 index, gint64 end, int thread)
 static Winograd
 describe(const GraftNode *node, int threads)
 {
-  const GraftTensor *y = node->out[0];
+  const GraftTensor *y = node->result;
   Winograd job = {
     .gradient = node->op == GRAFT_OP_CONV_INPUT_GRAD,
     .rows = y->shape.dims[1],
     .columns = y->shape.dims[2],
-    .in_channels = graft_channels(node->in[1]),
+    .in_channels = graft_channels(node->in[CONV_X]),
     .out_channels = graft_channels(y),
     .tiles_down = graft_divide_up(y->shape.dims[1], 4),
     .tiles_across = graft_divide_up(y->shape.dims[2], 4),
@@ -320,9 +320,9 @@ run_winograd(const Call *call)
   Winograd job = describe(call->node, call->threads);
 
   job.call = call;
-  job.addend = rows_of(call, 0);
-  job.y = results_of(call, 0);
-  job.bias = pack_vector(call->scratch + call->threads * job.thread_scratch, call, 3);
+  job.addend = rows_of(call, CONV_ADDEND);
+  job.y = results_of(call, RESULT);
+  job.bias = pack_vector(call->scratch + call->threads * job.thread_scratch, call, CONV_BIAS);
   graft_thread_pool_run(call->pool,
                         graft_divide_up(job.tiles, job.task_tiles) *
                           graft_divide_up(job.out_channels, job.task_channels),
