@@ -29,14 +29,6 @@ static const char usual_dataset[] = "type=image buckets=true scale=1 network_wei
 static void
 carry_model(GraftSection model)
 {
-  static const GraftRule rules[] = {
-    {"name_or_path", "model", NULL},
-    {"vae_path", "vae", NULL},
-    {"te_name_or_path", "text-encoder", NULL},
-    {"assistant_lora_path", "training-adapter", NULL},
-    {"inference_lora_path", "preview-lora", NULL},
-    {0},
-  };
   const char *kind = "sd1";
 
   for (const char *const *key = GRAFT_STRINGS("is_v2", "is_xl", "is_flux", "is_v3", "is_pixart",
@@ -49,20 +41,24 @@ carry_model(GraftSection model)
   g_autofree char *untagged = g_strndup(kind, strcspn(kind, ":"));
   const char *type = graft_take_text(model, "qtype", "qfloat8");
 
-  graft_importer_tell_family(model.importer, untagged, families);
+  graft_detect_family(model.importer, untagged, families);
   if (graft_take_flag(model, "is_v_pred", FALSE))
     graft_carry(model.importer, "prediction", "velocity");
-  graft_carry_rules(model, rules);
-  graft_carry_variant(model.importer, graft_is_among(kind, "qwen_image_edit*") ? "qwen-image-edit"
-                                      : graft_is_among(kind, "wan22_14b*")     ? "wan-2.2"
-                                                                               : NULL);
+  graft_copy(model, "name_or_path", "model", NULL);
+  graft_copy(model, "vae_path", "vae", NULL);
+  graft_copy(model, "te_name_or_path", "text-encoder", NULL);
+  graft_copy(model, "assistant_lora_path", "training-adapter", NULL);
+  graft_copy(model, "inference_lora_path", "preview-lora", NULL);
+  graft_carry_variant(model.importer, graft_matches(kind, "qwen_image_edit*") ? "qwen-image-edit"
+                                      : graft_matches(kind, "wan22_14b*")     ? "wan-2.2"
+                                                                              : NULL);
   if (graft_take_flag(model, "quantize", FALSE))
-    graft_carry_weights(model.importer, type);
+    graft_carry_quantisation(model.importer, type);
   graft_note_rest(model, "layer_offloading_*_percent=* qtype_te=*",
                   "quantize_te low_vram layer_offloading auto_memory *compile* *dtype *_device");
 }
 
-/* For FLUX.2 it has its makers' names, of which only the blocks' have counterparts. */
+/* For FLUX.2 it has the native layer names, of which only the blocks' have counterparts. */
 static const char *
 take_layer_names(GraftSection arguments, const char *key)
 {
@@ -71,7 +67,7 @@ take_layer_names(GraftSection arguments, const char *key)
     g_string_new(graft_importer_any_of(importer, graft_take_list(arguments, key)));
 
   if (importer->family == GRAFT_FOREIGN_FLUX2) {
-    if (graft_is_among(names->str, "*img_* *txt_* *linear* *qkv* *proj* *mlp* *attn*"))
+    if (graft_matches(names->str, "*img_* *txt_* *linear* *qkv* *proj* *mlp* *attn*"))
       graft_importer_refuse(importer,
                             _("“%s” names layers that Graft divides differently. Remove it, and "
                               "set “layers” after importing."),
@@ -90,7 +86,7 @@ carry_layers(GraftSection arguments, const char *usual)
   const char *never = take_layer_names(arguments, "ignore_if_contains");
   g_autoptr(GString) pattern = g_string_new("^");
 
-  if (!graft_is_among(usual, "linear all"))
+  if (!graft_matches(usual, "linear all"))
     g_string_append_printf(pattern, "(?=.*%s)", usual);
   if (*only != '\0')
     g_string_append_printf(pattern, "(?=.*(%s))", only);
@@ -103,11 +99,6 @@ carry_layers(GraftSection arguments, const char *usual)
 static void
 carry_network(GraftSection network, gboolean is_flow)
 {
-  static const GraftRule rules[] = {
-    {"dropout", "dropout", NULL},
-    {"pretrained_lora_path", "init-lora", NULL},
-    {0},
-  };
   GraftImporter *importer = network.importer;
   g_autofree char *kind = g_ascii_strdown(graft_take_text(network, "type", "lora"), -1);
   double rank = graft_take_number(network, "rank", graft_take_number(network, "linear", 4));
@@ -115,22 +106,22 @@ carry_network(GraftSection network, gboolean is_flow)
     graft_take_number(network, "linear_alpha", graft_take_number(network, "alpha", NAN));
   double conv = graft_take_number(network, "conv", 0);
   double conv_alpha = graft_take_number(network, "conv_alpha", conv);
-  double factor = graft_take_number(network, "lokr_factor", -1);
 
-  if (graft_is_among(kind, "dora lokr"))
+  if (graft_matches(kind, "dora lokr"))
     graft_carry(importer, "adapter", kind);
-  else if (!graft_is_among(kind, "lora locon"))
+  else if (!graft_matches(kind, "lora locon"))
     graft_note_replaced(importer, kind, "lora");
   if (graft_take_flag(network, "lokr_full_rank", TRUE) && g_str_equal(kind, "lokr")) {
     graft_carry_full_rank(importer, "lokr_full_rank");
     conv = conv_alpha = GRAFT_FULL_RANK;
   } else {
     if (is_flow && !isnan(alpha) && alpha != rank)
-      graft_note_changed(importer, _("Alpha is the rank, as ai-toolkit makes it for this model."));
+      graft_note_changed(importer,
+                         _("Network alpha is set to the rank, as ai-toolkit does for this model."));
     graft_carry_number(importer, "rank", rank);
     graft_carry_number(importer, "alpha", is_flow ? rank : isnan(alpha) ? 1 : alpha);
   }
-  graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+  graft_carry_number(importer, "lokr-factor", graft_take_lokr_factor(network, "lokr_factor"));
   if (conv > 0 && !is_flow) {
     graft_carry_number(importer, "conv-rank", conv);
     graft_carry_number(importer, "conv-alpha", conv_alpha);
@@ -140,7 +131,8 @@ carry_network(GraftSection network, gboolean is_flow)
                : is_flow                                 ? "linear"
                : conv > 0                                ? "all"
                                                          : "attentions");
-  graft_carry_rules(network, rules);
+  graft_copy(network, "dropout", "dropout", NULL);
+  graft_copy(network, "pretrained_lora_path", "init-lora", NULL);
   graft_note_rest(network, "transformer_only=true split_multistage_loras=*", "layer_offloading");
 }
 
@@ -168,18 +160,12 @@ carry_frames(GraftSection dataset)
   if (graft_take_flag(dataset, "shrink_video_to_frames", TRUE))
     graft_note_replaced(importer, "shrink_video_to_frames", "clip-window=random");
   else
-    graft_carry_shared(importer, "frame-rate", graft_take_text(dataset, "fps", NULL));
+    graft_copy_shared(dataset, "fps", "frame-rate", NULL);
 }
 
 static void
 carry_dataset(GraftSection dataset, const char *trigger)
 {
-  static const GraftRule rules[] = {
-    {"caption_dropout_rate", "caption-dropout", "0"},
-    {"shuffle_tokens", "shuffle-tags", "off"},
-    {"flip_x", "flip", "off"},
-    {0},
-  };
   GraftImporter *importer = dataset.importer;
   GraftForeignFolder folder = {
     .images =
@@ -191,7 +177,7 @@ carry_dataset(GraftSection dataset, const char *trigger)
                                graft_take_text(dataset, "caption_ext", NULL));
   if (graft_take_flag(dataset, "is_reg", FALSE)) {
     graft_importer_add_class_folder(importer, &folder);
-    graft_note_changed(importer, _("The class pictures take the run’s other settings."));
+    graft_note_changed(importer, _("The regularisation images use the run’s other settings."));
     return;
   }
   folder.masks = graft_take_text(dataset, "mask_path", NULL);
@@ -199,8 +185,8 @@ carry_dataset(GraftSection dataset, const char *trigger)
   folder.trigger = graft_take_text(dataset, "trigger_word", trigger);
   folder.repeats = graft_take_number(dataset, "num_repeats", 1);
   folder.weight = graft_take_number(dataset, "loss_multiplier", 1);
-  graft_importer_add_sides(importer, &folder.resolutions,
-                           graft_take_text(dataset, "resolution", "512"));
+  graft_add_resolutions(importer, &folder.resolutions,
+                        graft_take_text(dataset, "resolution", "512"));
   graft_importer_add_folder(importer, &folder);
 
   carry_frames(dataset);
@@ -208,12 +194,13 @@ carry_dataset(GraftSection dataset, const char *trigger)
   gboolean by_alpha = graft_take_flag(dataset, "alpha_mask", FALSE);
   if (by_alpha || folder.masks != NULL) {
     graft_carry_shared(importer, "masked-loss", by_alpha ? "alpha" : "auto");
-    graft_carry_shared(importer, "unmasked-weight",
-                       graft_take_text(dataset, "mask_min_value", "0"));
+    graft_copy_shared(dataset, "mask_min_value", "unmasked-weight", "0");
   }
   graft_carry_shared(importer, "crop",
                      graft_take_flag(dataset, "random_crop", FALSE) ? "random" : "center");
-  graft_carry_shared_rules(dataset, rules);
+  graft_copy_shared(dataset, "caption_dropout_rate", "caption-dropout", "0");
+  graft_copy_shared(dataset, "shuffle_tokens", "shuffle-tags", "off");
+  graft_copy_shared(dataset, "flip_x", "flip", "off");
   graft_note_rest(dataset, usual_dataset, "cache_* num_workers prefetch_factor bucket_tolerance");
 }
 
@@ -222,17 +209,15 @@ carry_timesteps(GraftSection train)
 {
   GraftImporter *importer = train.importer;
   const char *type = graft_take_text(train, "timestep_type", "sigmoid");
-  const char *ours = graft_is_among(type, "sigmoid lognorm_blend") ? "logit-normal" : "uniform";
+  const char *ours = graft_matches(type, "sigmoid lognorm_blend") ? "logit-normal" : "uniform";
 
   graft_carry(importer, "timesteps", ours);
-  if (!graft_is_among(type, "*shift"))
+  if (!graft_matches(type, "*shift"))
     graft_carry_shift(importer, 1);
   else if (importer->family == GRAFT_FOREIGN_Z_IMAGE || importer->family == GRAFT_FOREIGN_WAN)
     graft_carry_shift(importer, 3); /* whatever the model's scheduler says */
-  if (!graft_is_among(type, "sigmoid linear *shift"))
-    graft_note_replaced(
-      importer, graft_importer_keep_text(importer, g_strconcat("timestep_type=", type, NULL)),
-      ours);
+  if (!graft_matches(type, "sigmoid linear *shift"))
+    graft_note_replaced(importer, graft_importer_printf(importer, "timestep_type=%s", type), ours);
 }
 
 static void
@@ -245,36 +230,32 @@ carry_schedule(GraftSection train)
   graft_carry_schedule(train.importer, g_str_equal(name, "linear") ? "LinearLR" : name,
                        graft_take_number(arguments, "num_warmup_steps",
                                          g_str_equal(name, "constant_with_warmup") ? 1000 : 0));
-  graft_carry_rules(arguments, (GraftRule[]){{"power", "power", NULL}, {0}});
+  graft_copy(arguments, "power", "power", NULL);
   graft_note_rest(arguments, "factor=1", "");
 }
 
 static void
 carry_training(GraftSection train, gboolean is_flow)
 {
-  static const GraftRule rules[] = {
-    {"batch_size", "batch-size", "1"},
-    {"max_grad_norm", "clip-norm", "1"},
-    {"noise_offset", "noise-offset", "0"},
-    {"min_snr_gamma", "min-snr", NULL},
-    {"reg_weight", "prior-weight", "1"},
-    {"train_text_encoder", "train-text-encoder", "off"},
-    {0},
-  };
   GraftImporter *importer = train.importer;
-  const GraftOptions *options = importer->result->options;
+  const GraftOptions *options = importer->options;
   double rate = graft_take_number(train, "unet_lr", graft_take_number(train, "lr", 1e-6));
   double steps = graft_take_number(train, "steps", 1000);
   double per_update = graft_take_number(train, "gradient_accumulation_steps", 1);
   GraftSection average = graft_take_section(train, "ema_config");
 
-  graft_carry_rules(train, rules);
+  graft_copy(train, "batch_size", "batch-size", "1");
+  graft_copy(train, "max_grad_norm", "clip-norm", "1");
+  graft_copy(train, "noise_offset", "noise-offset", "0");
+  graft_copy(train, "min_snr_gamma", "min-snr", NULL);
+  graft_copy(train, "reg_weight", "prior-weight", "1");
+  graft_copy(train, "train_text_encoder", "train-text-encoder", "off");
   graft_carry_number(importer, "accumulate",
                      graft_take_number(train, "gradient_accumulation", 1) * per_update);
   if (!graft_take_flag(train, "train_unet", TRUE))
     graft_refuse_frozen_denoiser(importer);
   importer->step_scale = 1 / MAX(per_update, 1);
-  graft_share_steps_with_class(importer, FALSE);
+  graft_adjust_for_class_images(importer, FALSE);
   graft_carry_steps(importer, "steps", steps);
   if (per_update > 1)
     graft_note_changed(importer, _("“steps” counts updates, not batches, and becomes %d."),
@@ -284,11 +265,10 @@ carry_training(GraftSection train, gboolean is_flow)
   graft_carry_number(importer, "learning-rate",
                      graft_optimizers[options->optimizer].finds_rate && rate < 0.1 ? 1 : rate);
   if (options->train_text_encoder)
-    graft_carry_number(importer, "text-encoder-rate",
-                       graft_take_number(train, "text_encoder_lr", NAN));
+    graft_copy_number(train, "text_encoder_lr", "text-encoder-rate", NAN);
   carry_schedule(train);
   if (graft_take_flag(average, "use_ema", FALSE))
-    graft_carry_number(importer, "ema", graft_take_number(average, "ema_decay", 0.999));
+    graft_copy_number(average, "ema_decay", "ema", 0.999);
   graft_note_rest(average, "ema_decay=* param_multiplier=1", "");
 
   /* These count from the noisy end. */
@@ -308,12 +288,6 @@ carry_training(GraftSection train, gboolean is_flow)
 static void
 carry_sample(GraftSection sample, const json_t *common)
 {
-  static const GraftRule rules[] = {
-    {"neg", "negative-prompt", ""},
-    {"guidance_scale", "guidance", "7"},
-    {"sample_steps", "sample-steps", "20"},
-    {0},
-  };
   GraftImporter *importer = sample.importer;
   g_autoptr(GString) references = g_string_new(NULL);
 
@@ -322,7 +296,9 @@ carry_sample(GraftSection sample, const json_t *common)
   graft_importer_add_prompt(importer, graft_take_text(sample, "prompt", NULL),
                             graft_take_number(sample, "width", 512),
                             graft_take_number(sample, "height", 512));
-  graft_carry_shared_rules(sample, rules);
+  graft_copy_shared(sample, "neg", "negative-prompt", "");
+  graft_copy_shared(sample, "guidance_scale", "guidance", "7");
+  graft_copy_shared(sample, "sample_steps", "sample-steps", "20");
   for (const char *const *key = GRAFT_STRINGS("ctrl_img", "ctrl_img_1", "ctrl_img_2", "ctrl_img_3");
        *key != NULL; key++) {
     const char *path = graft_importer_path(importer, graft_take_text(sample, *key, NULL));
@@ -346,7 +322,7 @@ carry_samples(GraftSection section)
     carry_sample(graft_section_at(section, samples, i, "sample."), section.object);
   graft_carry_steps(section.importer, "sample-every",
                     graft_take_number(section, "sample_every", 100));
-  graft_importer_settle_guidance(section.importer, TRUE);
+  graft_convert_guidance(section.importer, TRUE);
   graft_note_rest(section,
                   "neg=* guidance_scale=* sample_steps=* width=* height=* network_multiplier=1 "
                   "num_frames=1 fps=*",
@@ -398,11 +374,11 @@ graft_import_ai_toolkit(GraftSection root)
   json_t *datasets = graft_take_list(process, "datasets");
   GraftSection network = graft_take_section(process, "network"),
                train = graft_take_section(process, "train");
-  gboolean draws = !graft_take_flag(train, "disable_sampling", FALSE);
+  gboolean has_samples = !graft_take_flag(train, "disable_sampling", FALSE);
   const char *type = graft_take_text(process, "type", "sd_trainer");
 
   importer->result->source = "ai-toolkit";
-  if (!graft_is_among(type, "sd_trainer diffusion_trainer ui_trainer"))
+  if (!graft_matches(type, "sd_trainer diffusion_trainer ui_trainer"))
     graft_refuse_training(importer, type);
   if (network.object == NULL && train.object != NULL)
     graft_refuse_fine_tuning(importer);
@@ -410,20 +386,20 @@ graft_import_ai_toolkit(GraftSection root)
   if (json_array_size(processes) > 1)
     graft_note_dropped(importer, _("Only the first of several runs is imported."));
   graft_carry(importer, "name", name);
-  graft_carry(importer, "output", graft_take_text(process, "training_folder", "output"));
+  graft_copy(process, "training_folder", "output", "output");
   graft_carry(importer, "trigger", trigger);
-  graft_carry(importer, "seed", graft_take_text(process, "training_seed", NULL));
+  graft_copy(process, "training_seed", "seed", NULL);
   carry_network(network, graft_importer_is_flow(importer));
   for (gsize i = 0; i < json_array_size(datasets); i++)
     carry_dataset(graft_section_at(process, datasets, i, "datasets."), trigger);
-  graft_importer_settle_folders(importer);
+  graft_carry_folders(importer);
   carry_training(train, graft_importer_is_flow(importer));
   carry_samples(graft_take_section(process, "sample"));
-  if (!draws)
+  if (!has_samples)
     graft_carry(importer, "sample-every", "0");
   graft_carry_whole_text_encoder(importer);
   graft_carry_steps(importer, "checkpoint-every", graft_take_number(save, "save_every", 1000));
-  graft_carry(importer, "keep-checkpoints", graft_take_text(save, "max_step_saves_to_keep", "5"));
+  graft_copy(save, "max_step_saves_to_keep", "keep-checkpoints", "5");
   graft_note_rest(save, "dtype=float32 dtype=fp32 save_format=*", "");
   graft_note_rest(process, "", "device performance_log_every logging log_dir sqlite_db_path");
   graft_note_rest(config, "", "");

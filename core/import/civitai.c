@@ -3,25 +3,26 @@
 
 #include <math.h>
 
-static const GraftRule rules[] = {
-  {"networkDim", "rank", NULL},
-  {"networkAlpha", "alpha", NULL},
-  {"unetLR", "learning-rate", NULL},
-  {"lr", "learning-rate", NULL},
-  {"lrSchedulerNumCycles", "cycles", NULL},
-  {"trainBatchSize", "batch-size", NULL},
-  {"batchSize", "batch-size", NULL},
-  {"numRepeats", "repeats", NULL},
-  {"flipAugmentation", "flip", NULL},
-  {"shuffleCaption", "shuffle-tags", NULL},
-  {"shuffleTokens", "shuffle-tags", NULL},
-  {"keepTokens", "keep-tags", NULL},
-  {"minSnrGamma", "min-snr", NULL},
-  {"noiseOffset", "noise-offset", NULL},
-  {"negativePrompt", "negative-prompt", NULL},
-  {"sampleCfgScale", "guidance", NULL},
-  {0},
-};
+static void
+carry_plain_settings(GraftSection root)
+{
+  graft_copy(root, "networkDim", "rank", NULL);
+  graft_copy(root, "networkAlpha", "alpha", NULL);
+  graft_copy(root, "unetLR", "learning-rate", NULL);
+  graft_copy(root, "lr", "learning-rate", NULL);
+  graft_copy(root, "lrSchedulerNumCycles", "cycles", NULL);
+  graft_copy(root, "trainBatchSize", "batch-size", NULL);
+  graft_copy(root, "batchSize", "batch-size", NULL);
+  graft_copy(root, "numRepeats", "repeats", NULL);
+  graft_copy(root, "flipAugmentation", "flip", NULL);
+  graft_copy(root, "shuffleCaption", "shuffle-tags", NULL);
+  graft_copy(root, "shuffleTokens", "shuffle-tags", NULL);
+  graft_copy(root, "keepTokens", "keep-tags", NULL);
+  graft_copy(root, "minSnrGamma", "min-snr", NULL);
+  graft_copy(root, "noiseOffset", "noise-offset", NULL);
+  graft_copy(root, "negativePrompt", "negative-prompt", NULL);
+  graft_copy(root, "sampleCfgScale", "guidance", NULL);
+}
 
 static const GraftFamilyName families[] = {
   {"sd1 sd15 sd_1_5 anime semi realistic", GRAFT_FOREIGN_SD},
@@ -44,12 +45,12 @@ carry_model(GraftSection root, gboolean is_kohya)
   double skip = graft_take_number(root, "clipSkip", 1);
 
   if (base != NULL) {
-    graft_importer_tell_family(importer, kind != NULL && strchr(base, ':') != NULL ? kind : base,
-                               families);
+    graft_detect_family(importer, kind != NULL && strchr(base, ':') != NULL ? kind : base,
+                        families);
     graft_note_dropped(importer, _("Choose the model that Civitai calls “%s”."), base);
   }
   if (g_str_equal(variant, "2.2"))
-    graft_note_other_model(importer, "Wan 2.2");
+    graft_note_untrainable(importer, "Wan 2.2");
   if (skip > 1 && importer->family != GRAFT_FOREIGN_SDXL)
     graft_carry_number(importer, "clip-skip", skip);
   graft_carry(importer, "layers",
@@ -88,13 +89,13 @@ graft_import_civitai(GraftSection root)
   json_t *prompts = graft_take_list(root, "samplePrompts");
 
   importer->result->source = "Civitai";
-  if (!graft_is_among(engine, "kohya musubi ai-toolkit"))
+  if (!graft_matches(engine, "kohya musubi ai-toolkit"))
     graft_importer_refuse(importer,
                           _("Civitai’s engine “%s” chooses its own settings. Start from one of "
                             "Graft’s presets instead."),
                           graft_importer_excerpt(importer, engine));
   carry_model(root, g_str_equal(engine, "kohya"));
-  graft_carry_rules(root, rules);
+  carry_plain_settings(root);
   graft_carry_resolution(importer, size);
   graft_carry_optimizer(graft_take_keywords(root, "optimizerArgs"),
                         graft_take_text(root, "optimizerType", "AdamW"), is_kohya ? 1e-8 : 1e-6);
@@ -108,8 +109,8 @@ graft_import_civitai(GraftSection root)
   if (!graft_take_flag(root, "enableBucket", TRUE))
     graft_note_no_buckets(importer);
   for (gsize i = 0; i < json_array_size(prompts); i++)
-    graft_importer_add_prompt(importer, json_string_value(json_array_get(prompts, i)), 0, 0);
-  graft_importer_settle_guidance(importer, TRUE);
+    graft_importer_add_prompt(importer, graft_text_at(prompts, i), 0, 0);
+  graft_convert_guidance(importer, TRUE);
   graft_note_changed(importer,
                      _("What Civitai does not show, such as its warm-up and weight decay, "
                        "may differ from Graft’s."));

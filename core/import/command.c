@@ -1,17 +1,11 @@
 /* Finds the training command in a script, and turns its words into flags. */
 #include "import/importer.h"
 
-/* Flags whose values cannot change a run, and so may be open. */
-static const char idle_flags[] =
+/* Flags whose values cannot change a run, and so may be unknown. */
+static const char harmless_flags[] =
   "*_token *_key hub_model_id huggingface_* wandb_* log_* logging_dir report_to cache_dir gpu_ids "
   "main_process_* num_cpu_threads_per_process *data_loader* dataloader_* training_comment "
   "metadata_* launch_config_file";
-
-static const char *
-word_at(const json_t *words, gsize index)
-{
-  return json_string_value(json_array_get(words, index));
-}
 
 static gboolean
 is_script(const char *word)
@@ -23,8 +17,8 @@ static const char *
 script_of(const json_t *words)
 {
   for (gsize i = 0; i < json_array_size(words); i++)
-    if (is_script(word_at(words, i)))
-      return graft_last_name(word_at(words, i));
+    if (is_script(graft_text_at(words, i)))
+      return graft_basename(graft_text_at(words, i));
   return "";
 }
 
@@ -69,12 +63,12 @@ gather_flags(GraftImporter *importer, const json_t *words)
 }
 
 static gboolean
-refuse_if_open(GraftImporter *importer, const char *word)
+refuse_if_unknown(GraftImporter *importer, const char *word)
 {
-  gboolean is_placeholder = graft_is_among(
+  gboolean is_placeholder = graft_matches(
     word, "{{* {[a-zA-Z_]*} --*={{* --*={[a-zA-Z_]*}"); /* of a notebook or a template */
   g_autofree char *part =
-    is_placeholder ? g_strdup(strchr(word, '{')) : graft_shell_open_part(word);
+    is_placeholder ? g_strdup(strchr(word, '{')) : graft_shell_unknown_part(word);
 
   if (part != NULL)
     graft_importer_refuse(
@@ -87,21 +81,21 @@ refuse_if_open(GraftImporter *importer, const char *word)
 
 /* It matters neither which Python runs, nor where the script lies. */
 static void
-refuse_open_words(GraftImporter *importer, const json_t *words)
+refuse_unknown_words(GraftImporter *importer, const json_t *words)
 {
-  gboolean has_script = *script_of(words) != '\0', is_idle = has_script;
+  gboolean has_script = *script_of(words) != '\0', is_harmless = has_script;
 
   for (gsize i = 0; i < json_array_size(words); i++) {
-    const char *word = word_at(words, i);
+    const char *word = graft_text_at(words, i);
     gboolean is_flag = g_str_has_prefix(word, "--");
     g_autofree char *key = is_flag ? g_strndup(word + 2, strcspn(word + 2, "=")) : NULL;
-    gboolean is_idle_flag = is_flag && graft_is_among(key, idle_flags);
+    gboolean is_harmless_flag = is_flag && graft_matches(key, harmless_flags);
 
     if (is_script(word))
-      refuse_if_open(importer, graft_last_name(word));
-    else if (!(is_flag ? is_idle_flag : is_idle))
-      refuse_if_open(importer, word);
-    is_idle = is_idle_flag && strchr(word, '=') == NULL;
+      refuse_if_unknown(importer, graft_basename(word));
+    else if (!(is_flag ? is_harmless_flag : is_harmless))
+      refuse_if_unknown(importer, word);
+    is_harmless = is_harmless_flag && strchr(word, '=') == NULL;
   }
 }
 
@@ -121,7 +115,7 @@ graft_importer_parse_flags(GraftImporter *importer, const char *text, const char
 {
   const json_t *words = json_object_get(json_array_get(parse(importer, text, name), 0), "words");
 
-  refuse_open_words(importer, words);
+  refuse_unknown_words(importer, words);
   return gather_flags(importer, words);
 }
 
@@ -155,7 +149,7 @@ static gboolean
 trains(const char *script, const json_t *flags)
 {
   if (*script != '\0')
-    return graft_is_among(script, "*train* fine_tune*") && json_object_size(flags) > 0;
+    return graft_matches(script, "*train* fine_tune*") && json_object_size(flags) > 0;
   return graft_has_any(
     flags, GRAFT_STRINGS("pretrained_model_name_or_path", "instance_data_dir", "network_module"));
 }
@@ -177,7 +171,7 @@ import_command(GraftImporter *importer, const json_t *command)
       graft_importer_excerpt(importer, changed));
   if (g_strcmp0(json_string_value(folder), ".") != 0)
     importer->start = folder;
-  refuse_open_words(importer, words);
+  refuse_unknown_words(importer, words);
   if (strstr(script, "train_network") != NULL ||
       (strstr(script, "dreambooth") == NULL &&
        graft_has_any(flags.object,
@@ -189,17 +183,17 @@ import_command(GraftImporter *importer, const json_t *command)
   }
 }
 
-/* A command that is put together in a variable shows only as an open word. */
+/* A command that is put together in a variable shows only as an unknown word. */
 static void
 refuse_hidden_command(GraftImporter *importer, const json_t *commands)
 {
   for (gsize i = json_array_size(commands); i-- > 0;) {
     const json_t *words = json_object_get(json_array_get(commands, i), "words");
 
-    if (graft_is_among(word_at(words, 0), "echo printf Write-* mkdir cd exit cp mv rm ls if"))
+    if (graft_matches(graft_text_at(words, 0), "echo printf Write-* mkdir cd exit cp mv rm ls if"))
       continue;
     for (gsize j = 0; j < json_array_size(words); j++)
-      if (refuse_if_open(importer, word_at(words, j)))
+      if (refuse_if_unknown(importer, graft_text_at(words, j)))
         return;
   }
 }
@@ -214,9 +208,9 @@ graft_import_script(GraftImporter *importer, const char *text, const char *name)
 
   json_array_foreach (commands, index, command) {
     const json_t *words = json_object_get(command, "words");
-    gboolean is_shown =
-      json_array_size(commands) > 1 &&
-      graft_is_among(word_at(words, 0), "echo ECHO Echo printf Write-* *grep pkill : true false");
+    gboolean is_shown = json_array_size(commands) > 1 &&
+                        graft_matches(graft_text_at(words, 0),
+                                      "echo ECHO Echo printf Write-* *grep pkill : true false");
 
     if (is_shown || !trains(script_of(words), gather_flags(importer, words)))
       continue;

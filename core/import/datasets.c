@@ -34,25 +34,21 @@ const char graft_usual_dataset_settings[] =
 static void
 note_rest(GraftSection section)
 {
-  graft_forget(section, inherited);
+  graft_discard(section, inherited);
   graft_note_rest(section, graft_usual_dataset_settings,
                   "*_bucket_reso bucket_reso_steps cache_directory cache_info");
 }
 
 static void
-carry_treatment(GraftSection subset, gboolean is_musubi)
+carry_augmentation(GraftSection subset, gboolean is_musubi)
 {
-  static const GraftRule rules[] = {
-    {"batch_size", "batch-size", NULL},
-    {"flip_aug", "flip", "off"},
-    {"shuffle_caption", "shuffle-tags", "off"},
-    {"keep_tokens", "keep-tags", "0"},
-    {"caption_dropout_rate", "caption-dropout", "0"},
-    {0},
-  };
   GraftImporter *importer = subset.importer;
 
-  graft_carry_shared_rules(subset, rules);
+  graft_copy_shared(subset, "batch_size", "batch-size", NULL);
+  graft_copy_shared(subset, "flip_aug", "flip", "off");
+  graft_copy_shared(subset, "shuffle_caption", "shuffle-tags", "off");
+  graft_copy_shared(subset, "keep_tokens", "keep-tags", "0");
+  graft_copy_shared(subset, "caption_dropout_rate", "caption-dropout", "0");
   graft_carry_shared(importer, "crop",
                      graft_take_flag(subset, "random_crop", FALSE) ? "random" : "center");
   graft_carry_shared(importer, "masked-loss",
@@ -60,7 +56,8 @@ carry_treatment(GraftSection subset, gboolean is_musubi)
   if (graft_take_flag(subset, "enable_wildcard", FALSE)) {
     graft_carry_shared(importer, "caption-lines", "variants");
     graft_note_changed(
-      importer, _("A caption’s lines are variants, but wildcards in braces stay as they are."));
+      importer,
+      _("One random line of each caption is used, but wildcards in braces stay as they are."));
   } else {
     graft_carry_shared(importer, "caption-lines", is_musubi ? "whole" : "first");
   }
@@ -82,11 +79,11 @@ carry_clips(GraftSection subset)
   if (g_str_equal(cutting, "full")) /* which takes all of a video, up to a limit */
     lengths =
       graft_importer_keep(importer, json_pack("[f]", graft_take_number(subset, "max_frames", 129)));
-  if (!graft_carry_lengths(importer, lengths, "target_frames"))
+  if (!graft_carry_frame_buckets(importer, lengths, "target_frames"))
     return;
   graft_carry_shared(importer, "retime",
                      graft_take_number(subset, "source_fps", 0) > 0 ? "on" : "off");
-  if (graft_is_among(cutting, "head full"))
+  if (graft_matches(cutting, "head full"))
     graft_carry_shared(importer, "clip-window", "start");
   else
     graft_note_replaced(importer, cutting, "clip-window=random");
@@ -113,9 +110,9 @@ take_images(GraftSection subset, GraftForeignFolder *folder)
 }
 
 /* Of a train_data_dir or reg_data_dir, sd-scripts takes only the folders whose names start with a
- * count above 0, as in "10_name". Returns their paths: none if @parent is not at hand. */
+ * count above 0, as in "10_name". Returns their paths: none if @parent is not on this computer. */
 static GPtrArray *
-list_counted_folders(GraftImporter *importer, const char *parent)
+list_numbered_folders(GraftImporter *importer, const char *parent)
 {
   const char *folder = graft_importer_path(importer, parent);
   g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
@@ -135,15 +132,15 @@ static void
 note_whole_folder(GraftImporter *importer, const char *parent)
 {
   graft_note_changed(importer,
-                     _("Graft trains on all that is in “%s”, not only on the pictures directly "
+                     _("Graft trains on all that is in “%s”, not only on the images directly "
                        "in folders named like “10_name”."),
                      parent);
 }
 
 static void
-add_counted_folders(GraftImporter *importer, const GraftForeignFolder *parent)
+add_numbered_folders(GraftImporter *importer, const GraftForeignFolder *parent)
 {
-  g_autoptr(GPtrArray) paths = list_counted_folders(importer, parent->images);
+  g_autoptr(GPtrArray) paths = list_numbered_folders(importer, parent->images);
 
   if (paths->len == 0) {
     note_whole_folder(importer, parent->images);
@@ -164,9 +161,9 @@ add_counted_folders(GraftImporter *importer, const GraftForeignFolder *parent)
 
 /* A run has one folder of class images. */
 static void
-add_counted_class_folders(GraftImporter *importer, const char *parent)
+add_numbered_class_folders(GraftImporter *importer, const char *parent)
 {
-  g_autoptr(GPtrArray) paths = list_counted_folders(importer, parent);
+  g_autoptr(GPtrArray) paths = list_numbered_folders(importer, parent);
   gboolean is_one = paths->len == 1;
 
   if (!is_one)
@@ -176,9 +173,9 @@ add_counted_class_folders(GraftImporter *importer, const char *parent)
     &(GraftForeignFolder){.images = is_one ? paths->pdata[0] : parent, .is_flat = is_one});
 }
 
-/* With @holds_counted, its folder is a train_data_dir. */
+/* With @has_numbered, its folder is a train_data_dir. */
 static void
-carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
+carry_subset(GraftSection subset, gboolean is_musubi, gboolean has_numbered)
 {
   GraftImporter *importer = subset.importer;
   GraftForeignFolder folder = {
@@ -190,7 +187,7 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
   };
 
   take_images(subset, &folder);
-  folder.is_flat = !holds_counted && folder.captions == NULL;
+  folder.is_flat = !has_numbered && folder.captions == NULL;
 
   const char *size = graft_take_text(subset, "resolution", is_musubi ? "960,544" : NULL);
 
@@ -202,19 +199,19 @@ carry_subset(GraftSection subset, gboolean is_musubi, gboolean holds_counted)
                                graft_take_text(subset, "caption_extention", extension));
   if (graft_take_flag(subset, "is_reg", FALSE)) {
     graft_importer_add_class_folder(importer, &folder);
-    graft_note_changed(importer, _("The class pictures take the run’s other settings."));
+    graft_note_changed(importer, _("The regularisation images use the run’s other settings."));
     return;
   }
   folder.trigger = graft_take_prefix(subset, "caption_prefix");
-  folder.resolutions.sides[0] = size != NULL ? graft_importer_side(importer, size) : 0;
+  folder.resolutions.sides[0] = size != NULL ? graft_parse_resolution(importer, size) : 0;
   folder.resolutions.count = folder.resolutions.sides[0] > 0;
   if (folder.resolutions.count > 0 && importer->concepts->len == 0)
     graft_carry_number(importer, "resolution", folder.resolutions.sides[0]);
-  if (holds_counted && folder.images != NULL)
-    add_counted_folders(importer, &folder);
+  if (has_numbered && folder.images != NULL)
+    add_numbered_folders(importer, &folder);
   else
     graft_importer_add_folder(importer, &folder);
-  carry_treatment(subset, is_musubi);
+  carry_augmentation(subset, is_musubi);
   carry_clips(subset);
   note_rest(subset);
 }
@@ -237,7 +234,7 @@ carry_plain_folders(GraftSection arguments)
   graft_inherit(subset, arguments.object, inherited);
   carry_subset((GraftSection){importer, subset, ""}, FALSE, !has_table);
   if (class_images != NULL)
-    add_counted_class_folders(importer, class_images);
+    add_numbered_class_folders(importer, class_images);
 }
 
 void
@@ -270,9 +267,9 @@ graft_import_datasets(GraftSection file, GraftSection arguments)
     }
     note_rest(dataset);
   }
-  graft_importer_settle_folders(importer);
+  graft_carry_folders(importer);
   note_rest(general);
-  graft_forget(arguments, inherited);
+  graft_discard(arguments, inherited);
   if (file.object != arguments.object)
     graft_note_rest(file, "", "");
 }

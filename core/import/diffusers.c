@@ -69,10 +69,9 @@ guess_script(GraftSection flags)
   const char *ending = "";
 
   for (gsize i = 0; *ending == '\0' && i < G_N_ELEMENTS(names); i++)
-    ending = graft_is_among(name, names[i][0]) ? names[i][1] : "";
+    ending = graft_matches(name, names[i][0]) ? names[i][1] : "";
 
-  const char *script = graft_importer_keep_text(
-    flags.importer, g_strconcat("train_dreambooth_lora", ending, ".py", NULL));
+  const char *script = graft_importer_printf(flags.importer, "train_dreambooth_lora%s.py", ending);
   graft_note_changed(flags.importer,
                      _("The command names no script, so it has the defaults of “%s”."), script);
   return script;
@@ -82,9 +81,9 @@ static const Script *
 find_script(GraftImporter *importer, const char *name)
 {
   for (gsize i = 0; !strstr(name, "advanced") && i < G_N_ELEMENTS(scripts); i++)
-    if (graft_is_among(name, scripts[i].names))
+    if (graft_matches(name, scripts[i].names))
       return &scripts[i];
-  if (graft_is_among(name, "train_dreambooth* train_text_to_image* train_db.py sdxl_train.py") &&
+  if (graft_matches(name, "train_dreambooth* train_text_to_image* train_db.py sdxl_train.py") &&
       strstr(name, "lora") == NULL)
     graft_refuse_fine_tuning(importer);
   else
@@ -99,11 +98,6 @@ find_script(GraftImporter *importer, const char *name)
 static void
 carry_images(GraftSection flags, const Script *script)
 {
-  static const GraftRule rules[] = {
-    {"random_flip", "flip", "off"},
-    {"caption_dropout", "caption-dropout", "0"},
-    {0},
-  };
   GraftImporter *importer = flags.importer;
   const char *dataset = graft_take_text(flags, "dataset_name", NULL);
   const char *instances = graft_take_text(flags, "instance_data_dir", NULL);
@@ -118,20 +112,20 @@ carry_images(GraftSection flags, const Script *script)
   };
 
   if (dataset != NULL && folder.images == NULL &&
-      (!graft_is_hub_id(dataset) || graft_importer_finds(importer, dataset)))
+      (!graft_is_hub_id(dataset) || graft_importer_exists(importer, dataset)))
     folder.images = dataset;
   else if (dataset != NULL)
-    graft_note_dropped(importer,
-                       _("Graft does not fetch the dataset “%s”. Save its pictures in a folder."),
-                       dataset);
+    graft_note_dropped(
+      importer, _("Graft does not fetch the dataset “%s”. Save its images in a folder."), dataset);
   graft_carry(importer, "prompt", folder.prompt);
   graft_carry_number(importer, "repeats", folder.repeats);
   graft_importer_add_folder(importer, &folder);
-  graft_importer_settle_folders(importer);
+  graft_carry_folders(importer);
 
   graft_carry_resolution(importer, graft_take_text(flags, "resolution", script->resolution));
   graft_carry(importer, "crop", graft_take_flag(flags, "center_crop", FALSE) ? "center" : "random");
-  graft_carry_rules(flags, rules);
+  graft_copy(flags, "random_flip", "flip", "off");
+  graft_copy(flags, "caption_dropout", "caption-dropout", "0");
   if (!graft_take_flag(flags, "use_aspect_ratio_buckets", FALSE) &&
       json_object_get(flags.object, "aspect_ratio_buckets") == NULL)
     graft_note_no_buckets(importer);
@@ -140,29 +134,26 @@ carry_images(GraftSection flags, const Script *script)
 static void
 carry_prior(GraftSection flags)
 {
-  static const GraftRule rules[] = {
-    {"class_data_dir", "class-images", NULL},
-    {"class_prompt", "class-prompt", NULL},
-    {"num_class_images", "class-count", "100"},
-    {"prior_loss_weight", "prior-weight", "1"},
-    {0},
-  };
-
   if (graft_take_flag(flags, "with_prior_preservation", FALSE)) {
     graft_importer_add_class_folder(
       flags.importer, &(GraftForeignFolder){
                         .images = graft_take_text(flags, "class_data_dir", NULL), .is_flat = TRUE});
-    graft_carry_rules(flags, rules);
+    graft_copy(flags, "class_data_dir", "class-images", NULL);
+    graft_copy(flags, "class_prompt", "class-prompt", NULL);
+    graft_copy(flags, "num_class_images", "class-count", "100");
+    graft_copy(flags, "prior_loss_weight", "prior-weight", "1");
     return;
   }
-  for (const GraftRule *rule = rules; rule->theirs != NULL; rule++)
-    if (graft_take(flags, rule->theirs) != NULL)
-      graft_note_dropped(flags.importer, _("“%s” has no effect without “%s”."), rule->theirs,
+  for (const char *const *key =
+         GRAFT_STRINGS("class_data_dir", "class_prompt", "num_class_images", "prior_loss_weight");
+       *key != NULL; key++)
+    if (graft_take(flags, *key) != NULL)
+      graft_note_dropped(flags.importer, _("“%s” has no effect without “%s”."), *key,
                          "with_prior_preservation");
 }
 
 static void
-carry_adapter(GraftSection flags)
+carry_network(GraftSection flags)
 {
   GraftImporter *importer = flags.importer;
   double rank = graft_take_number(flags, "rank", 4);
@@ -170,9 +161,7 @@ carry_adapter(GraftSection flags)
   g_autofree char *endings = g_strdup_printf("\\.(%s)$", layers); /* as peft matches them */
 
   graft_carry_number(importer, "rank", rank);
-  graft_carry_number(
-    importer, "alpha",
-    graft_take_number(flags, "lora_alpha", graft_importer_is_flow(importer) ? 4 : rank));
+  graft_copy_number(flags, "lora_alpha", "alpha", graft_importer_is_flow(importer) ? 4 : rank);
   graft_carry_pattern(importer, *layers != '\0' ? endings : "attention");
   if (graft_take_flag(flags, "use_dora", FALSE))
     graft_carry(importer, "adapter", "dora");
@@ -183,35 +172,29 @@ carry_adapter(GraftSection flags)
 static void
 carry_optimizer(GraftSection flags, const Script *script)
 {
-  static const GraftRule adam[] = {
-    {"adam_beta1", "beta1", "0.9"},
-    {"adam_beta2", "beta2", "0.999"},
-    {"adam_epsilon", "epsilon", "1e-8"},
-    {"max_grad_norm", "clip-norm", "1"},
-    {"prodigy_beta3", "prodigy-beta3", NULL},
-    {"prodigy_decouple", "prodigy-decouple", "on"},
-    {"prodigy_use_bias_correction", "prodigy-bias-correction", "on"},
-    {"prodigy_safeguard_warmup", "prodigy-safeguard", "on"},
-    {0},
-  };
   GraftImporter *importer = flags.importer;
-  const GraftOptions *options = importer->result->options;
   const char *name = graft_take_text(flags, "optimizer", "adamw");
   gboolean is_prodigy = g_ascii_strcasecmp(name, "prodigy") == 0;
-  gboolean is_small = graft_take_flag(flags, "use_8bit_adam", FALSE);
+  gboolean uses_8bit = graft_take_flag(flags, "use_8bit_adam", FALSE);
   double rate = graft_take_number(flags, "learning_rate", script->rate);
 
   if (!is_prodigy && g_ascii_strcasecmp(name, "adamw") != 0)
     graft_note_replaced(importer, name, "adamw");
-  graft_carry(importer, "optimizer", is_prodigy ? "prodigy" : is_small ? "adamw-8bit" : "adamw");
-  graft_carry_rules(flags, adam);
-  graft_carry_number(importer, "weight-decay",
-                     graft_take_number(flags, "adam_weight_decay", script->decay));
+  graft_carry(importer, "optimizer", is_prodigy ? "prodigy" : uses_8bit ? "adamw-8bit" : "adamw");
+  graft_copy(flags, "adam_beta1", "beta1", "0.9");
+  graft_copy(flags, "adam_beta2", "beta2", "0.999");
+  graft_copy(flags, "adam_epsilon", "epsilon", "1e-8");
+  graft_copy(flags, "max_grad_norm", "clip-norm", "1");
+  graft_copy(flags, "prodigy_beta3", "prodigy-beta3", NULL);
+  graft_copy(flags, "prodigy_decouple", "prodigy-decouple", "on");
+  graft_copy(flags, "prodigy_use_bias_correction", "prodigy-bias-correction", "on");
+  graft_copy(flags, "prodigy_safeguard_warmup", "prodigy-safeguard", "on");
+  graft_copy_number(flags, "adam_weight_decay", "weight-decay", script->decay);
   if (graft_take_flag(flags, "scale_lr", FALSE))
-    rate *= options->batch_size * options->accumulate;
+    rate *= importer->options->batch_size * importer->options->accumulate;
   graft_carry_number(importer, "learning-rate", rate);
 
-  /* With Prodigy every script has one rate. */
+  /* With Prodigy every script has one learning rate. */
   gboolean trains_text = graft_take_flag(flags, "train_text_encoder", FALSE);
   double text_rate = graft_take_number(flags, "text_encoder_lr", script->text_rate);
   double text_decay =
@@ -253,7 +236,7 @@ carry_validation(GraftSection flags, const Script *script)
 }
 
 static void
-carry_storage(GraftSection flags)
+carry_quantisation(GraftSection flags)
 {
   GraftImporter *importer = flags.importer;
 
@@ -264,7 +247,7 @@ carry_storage(GraftSection flags)
   }
 
   const char *path = graft_take_text(flags, "bnb_quantization_config_path", NULL);
-  json_t *config = graft_importer_read_tree(importer, path);
+  json_t *config = graft_importer_read_tree(importer, path, FALSE);
   gboolean is_8bit = json_is_true(json_object_get(config, "load_in_8bit"));
 
   if (path != NULL) {
@@ -276,49 +259,43 @@ carry_storage(GraftSection flags)
 void
 graft_import_diffusers(GraftSection flags, const char *script_name)
 {
-  static const GraftRule rules[] = {
-    {"pretrained_model_name_or_path", "model", NULL},
-    {"pretrained_vae_model_name_or_path", "vae", NULL},
-    {"tokenizer_name", "tokenizer", NULL},
-    {"output_dir", "output", NULL},
-    {"seed", "seed", NULL},
-    {"gradient_accumulation_steps", "accumulate", "1"},
-    {"lora_dropout", "dropout", "0"},
-    {"lr_num_cycles", "cycles", "1"},
-    {"lr_power", "power", "1"},
-    {"snr_gamma", "min-snr", NULL},
-    {"noise_offset", "noise-offset", NULL},
-    {"checkpointing_steps", "checkpoint-every", "500"},
-    {"checkpoints_total_limit", "keep-checkpoints", NULL},
-    {0},
-  };
   GraftImporter *importer = flags.importer;
   const char *name = *script_name != '\0' ? script_name : guess_script(flags);
   const Script *script = find_script(importer, name);
 
   if (script == NULL)
     return;
-  graft_importer_tell_family(importer, name, families);
+  graft_detect_family(importer, name, families);
   graft_complete_flags(flags, known_flags);
 
   importer->result->source = "diffusers";
   graft_carry(importer, "name", "pytorch_lora_weights");
-  graft_carry_rules(flags, rules);
-  graft_carry(importer, "batch-size",
-              graft_take_text(flags, "train_batch_size", script->batch_size));
+  graft_copy(flags, "pretrained_model_name_or_path", "model", NULL);
+  graft_copy(flags, "pretrained_vae_model_name_or_path", "vae", NULL);
+  graft_copy(flags, "tokenizer_name", "tokenizer", NULL);
+  graft_copy(flags, "output_dir", "output", NULL);
+  graft_copy(flags, "seed", "seed", NULL);
+  graft_copy(flags, "gradient_accumulation_steps", "accumulate", "1");
+  graft_copy(flags, "lora_dropout", "dropout", "0");
+  graft_copy(flags, "lr_num_cycles", "cycles", "1");
+  graft_copy(flags, "lr_power", "power", "1");
+  graft_copy(flags, "snr_gamma", "min-snr", NULL);
+  graft_copy(flags, "noise_offset", "noise-offset", NULL);
+  graft_copy(flags, "checkpointing_steps", "checkpoint-every", "500");
+  graft_copy(flags, "checkpoints_total_limit", "keep-checkpoints", NULL);
+  graft_copy(flags, "train_batch_size", "batch-size", script->batch_size);
   graft_carry_processes(flags);
   carry_images(flags, script);
   carry_prior(flags);
-  carry_adapter(flags);
+  carry_network(flags);
   carry_optimizer(flags, script);
   carry_duration(flags, script);
   carry_validation(flags, script);
-  carry_storage(flags);
+  carry_quantisation(flags);
   if (graft_importer_is_flow(importer)) {
     graft_carry_weighting_scheme(flags);
     graft_carry_shift(importer, NAN); /* they shift only by a scheduler's fixed number */
-    graft_carry_number(importer, "embedded-guidance",
-                       graft_take_number(flags, "guidance_scale", 3.5));
+    graft_copy_number(flags, "guidance_scale", "embedded-guidance", 3.5);
   }
   graft_note_rest(flags, usual, unneeded);
 }

@@ -46,7 +46,7 @@ take_sizes(GraftSection directory, GraftResolutions *sides, json_t *lengths)
       json_is_array(size) ? g_strdup_printf("%.0fx%.0f", number_at(size, 0), number_at(size, 1))
                           : g_strdup(text);
 
-    graft_importer_add_sides(directory.importer, sides, shape);
+    graft_add_resolutions(directory.importer, sides, shape);
     json_array_append(lengths, json_array_get(size, 2));
   }
 }
@@ -71,8 +71,8 @@ carry_directory(GraftSection directory)
   take_sizes(directory, &folder.resolutions, graft_importer_keep(importer, lengths));
   graft_importer_add_folder(importer, &folder);
   if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE && json_array_size(folder.references) > 0)
-    graft_note_other_model(importer, "Qwen-Image-Edit");
-  graft_carry_lengths(importer, lengths, "frame_buckets");
+    graft_note_untrainable(importer, "Qwen-Image-Edit");
+  graft_carry_frame_buckets(importer, lengths, "frame_buckets");
   shuffles |= graft_take_number(directory, "cache_shuffle_num", 0) > 0;
   graft_carry_shared(importer, "shuffle-tags", shuffles ? "on" : "off");
   if (!graft_take_flag(directory, "enable_ar_bucket", FALSE) && !has_buckets)
@@ -91,13 +91,13 @@ carry_dataset(GraftSection file)
     graft_inherit(directory.object, file.object, inherited);
     carry_directory(directory);
   }
-  graft_importer_settle_folders(file.importer);
+  graft_carry_folders(file.importer);
   graft_carry(file.importer, "crop", "center");
-  graft_forget(file, inherited);
+  graft_discard(file, inherited);
   graft_note_rest(file, usual_directory, unneeded_in_directory);
 }
 
-/* The folder that Wan's makers publish has pickles. Its twin on the hub has the same weights. */
+/* The folder that Wan's authors publish has pickles. Its diffusers version has the same weights. */
 static const char *
 take_whole_model(GraftSection model)
 {
@@ -106,31 +106,17 @@ take_whole_model(GraftSection model)
 
   if (folder == NULL)
     return graft_take_text(model, "diffusers_path", NULL);
-  if (!graft_is_among(graft_last_name(folder),
-                      "Wan2.1-T2V-1.3B Wan2.1-T2V-14B Wan2.1-I2V-14B-???P"))
+  if (!graft_matches(graft_basename(folder), "Wan2.1-T2V-1.3B Wan2.1-T2V-14B Wan2.1-I2V-14B-???P"))
     return folder;
 
-  const char *twin = graft_importer_keep_text(
-    importer, g_strconcat("Wan-AI/", graft_last_name(folder), "-Diffusers", NULL));
-  graft_note_changed(importer, _("“%s” is taken to be “%s”."), folder, twin);
-  return twin;
+  const char *id = graft_importer_printf(importer, "Wan-AI/%s-Diffusers", graft_basename(folder));
+  graft_note_changed(importer, _("“%s” is taken to be “%s”."), folder, id);
+  return id;
 }
 
 static void
 carry_model(GraftSection model)
 {
-  static const GraftRule rules[] = {
-    {"checkpoint_path", "model", NULL},
-    {"diffusion_model", "model", NULL},
-    {"vae", "vae", NULL},
-    {"vae_path", "vae", NULL},
-    {"text_encoder_path", "text-encoder", NULL},
-    {"llm_path", "text-encoder", NULL},
-    {"merge_adapters", "training-adapter", NULL},
-    {"min_snr_gamma", "min-snr", NULL},
-    {"guidance", "embedded-guidance", "1"},
-    {0},
-  };
   GraftImporter *importer = model.importer;
   GraftSection encoder =
     graft_section_at(model, graft_take_list(model, "text_encoders"), 0, "model.text_encoders.");
@@ -138,15 +124,23 @@ carry_model(GraftSection model)
   const char *type = graft_take_text(model, "transformer_dtype",
                                      graft_take_text(model, "diffusion_model_dtype", "bfloat16"));
 
-  if (whole != NULL && graft_is_among(whole, "*[Ww]an2[._]2*"))
-    graft_note_other_model(importer, graft_last_name(whole));
+  if (whole != NULL && graft_matches(whole, "*[Ww]an2[._]2*"))
+    graft_note_untrainable(importer, graft_basename(whole));
   graft_carry_denoiser(importer, graft_take_text(model, "transformer_path", NULL), whole);
-  graft_carry(importer, "text-encoder", graft_take_text(encoder, "path", NULL));
+  graft_copy(encoder, "path", "text-encoder", NULL);
   graft_note_rest(encoder, "type=*", "");
-  graft_carry_rules(model, rules);
+  graft_copy(model, "checkpoint_path", "model", NULL);
+  graft_copy(model, "diffusion_model", "model", NULL);
+  graft_copy(model, "vae", "vae", NULL);
+  graft_copy(model, "vae_path", "vae", NULL);
+  graft_copy(model, "text_encoder_path", "text-encoder", NULL);
+  graft_copy(model, "llm_path", "text-encoder", NULL);
+  graft_copy(model, "merge_adapters", "training-adapter", NULL);
+  graft_copy(model, "min_snr_gamma", "min-snr", NULL);
+  graft_copy(model, "guidance", "embedded-guidance", "1");
   graft_carry_precision(importer, graft_take_text(model, "dtype", NULL));
-  if (!graft_is_among(type, "*float16 float32"))
-    graft_carry_weights(importer, type);
+  if (!graft_matches(type, "*float16 float32"))
+    graft_carry_quantisation(importer, type);
   if (graft_take_flag(model, "v_pred", FALSE)) {
     graft_carry(importer, "prediction", "velocity");
     graft_carry_flag(importer, "zero-snr", TRUE);
@@ -156,17 +150,13 @@ carry_model(GraftSection model)
 static void
 carry_timesteps(GraftSection model)
 {
-  static const GraftRule rules[] = {
-    {"timestep_sample_method", "timesteps", "logit-normal"},
-    {"sigmoid_scale", "logit-std", "1"},
-    {0},
-  };
   GraftImporter *importer = model.importer;
   double shift = graft_take_number(model, "shift", 0);
 
   if (g_strcmp0(graft_json_get_string(model.object, "timestep_sample_method"), "logit_normal") == 0)
     graft_take(model, "timestep_sample_method");
-  graft_carry_rules(model, rules);
+  graft_copy(model, "timestep_sample_method", "timesteps", "logit-normal");
+  graft_copy(model, "sigmoid_scale", "logit-std", "1");
   if (graft_take_flag(model, "flux_shift", FALSE) && shift == 0)
     graft_carry_flux_shift(importer);
   else
@@ -176,24 +166,19 @@ carry_timesteps(GraftSection model)
 }
 
 static void
-carry_adapter(GraftSection adapter)
+carry_network(GraftSection adapter)
 {
-  static const GraftRule rules[] = {
-    {"type", "adapter", NULL},
-    {"rank", "rank", NULL},
-    {"dropout", "dropout", "0"},
-    {"init_from_existing", "init-lora", NULL},
-    {0},
-  };
   GraftImporter *importer = adapter.importer;
-  double factor = graft_take_number(adapter, "decompose_factor", -1);
 
   if (adapter.object == NULL)
     graft_refuse_fine_tuning(importer);
-  graft_carry_rules(adapter, rules);
-  if (importer->result->options->rank > 0)
-    graft_carry_number(importer, "alpha", importer->result->options->rank);
-  graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+  graft_copy(adapter, "type", "adapter", NULL);
+  graft_copy(adapter, "rank", "rank", NULL);
+  graft_copy(adapter, "dropout", "dropout", "0");
+  graft_copy(adapter, "init_from_existing", "init-lora", NULL);
+  if (importer->options->rank > 0)
+    graft_carry_number(importer, "alpha", importer->options->rank);
+  graft_carry_number(importer, "lokr-factor", graft_take_lokr_factor(adapter, "decompose_factor"));
   graft_carry(importer, "layers",
               graft_importer_is_flow(importer) ? "linear" : "attentions|time_emb_proj");
   graft_note_rest(adapter, "", "dtype");
@@ -214,10 +199,10 @@ carry_optimizer(GraftSection optimizer, GraftSection model)
                         : g_str_equal(name, "adamw8bitkahan")     ? "adamw8bit"
                                                                   : name,
                         is_optimi ? 1e-6 : 1e-8);
-  graft_carry_number(importer, "learning-rate", graft_take_number(model, "unet_lr", rate));
+  graft_copy_number(model, "unet_lr", "learning-rate", rate);
   if (importer->family == GRAFT_FOREIGN_SDXL)
-    graft_carry_text_rates(importer, graft_take_number(model, "text_encoder_1_lr", rate),
-                           graft_take_number(model, "text_encoder_2_lr", rate));
+    graft_carry_text_encoder_lrs(importer, graft_take_number(model, "text_encoder_1_lr", rate),
+                                 graft_take_number(model, "text_encoder_2_lr", rate));
   graft_carry_whole_text_encoder(importer);
 }
 
@@ -226,7 +211,6 @@ static void
 carry_duration(GraftSection root)
 {
   GraftImporter *importer = root.importer;
-  const GraftOptions *options = importer->result->options;
   double epochs = graft_take_number(root, "epochs", NAN);
   double steps = graft_take_number(root, "max_steps", INFINITY);
   double epoch_steps = isinf(steps) ? 0 : graft_importer_epoch_steps(importer);
@@ -238,29 +222,21 @@ carry_duration(GraftSection root)
   } else {
     graft_carry_number(importer, "steps", steps);
     graft_note_changed(importer,
-                       _("The run and its schedule end at max_steps, not with the epochs."));
+                       _("The run and its LR schedule end at max_steps, not with the epochs."));
   }
   graft_carry_schedule(importer,
                        g_str_equal(schedule, "constant") ? "constant_with_warmup" : schedule,
                        graft_take_number(root, "warmup_steps", 0));
   graft_carry_epoch_interval(importer, "checkpoint-every",
                              graft_take_number(root, "save_every_n_epochs", 0));
-  graft_carry_number(
-    importer, "checkpoint-every",
-    graft_take_number(root, "save_every_n_steps",
-                      floor(examples / options->batch_size / options->accumulate)));
+  graft_copy_number(
+    root, "save_every_n_steps", "checkpoint-every",
+    floor(examples / importer->options->batch_size / importer->options->accumulate));
 }
 
 void
 graft_import_diffusion_pipe(GraftSection root)
 {
-  static const GraftRule rules[] = {
-    {"output_dir", "output", NULL},
-    {"micro_batch_size_per_gpu", "batch-size", "1"},
-    {"gradient_accumulation_steps", "accumulate", "1"},
-    {"gradient_clipping", "clip-norm", "1"},
-    {0},
-  };
   GraftImporter *importer = root.importer;
 
   importer->result->source = "diffusion-pipe";
@@ -271,16 +247,20 @@ graft_import_diffusion_pipe(GraftSection root)
 
   GraftSection model = graft_take_section(root, "model");
 
-  graft_importer_tell_family(importer, graft_take_text(model, "type", ""), families);
+  graft_detect_family(importer, graft_take_text(model, "type", ""), families);
   carry_model(model);
-  graft_carry_rules(root, rules);
+  graft_copy(root, "output_dir", "output", NULL);
+  graft_copy(root, "micro_batch_size_per_gpu", "batch-size", "1");
+  graft_copy(root, "gradient_accumulation_steps", "accumulate", "1");
+  graft_copy(root, "gradient_clipping", "clip-norm", "1");
   carry_dataset((GraftSection){
-    importer, graft_importer_read_tree(importer, graft_take_text(root, "dataset", NULL)), ""});
+    importer, graft_importer_read_tree(importer, graft_take_text(root, "dataset", NULL), FALSE),
+    ""});
   if (importer->family == GRAFT_FOREIGN_WAN)
     graft_carry(importer, "clip-window", "start");
   if (graft_importer_is_flow(importer))
     carry_timesteps(model);
-  carry_adapter(graft_take_section(root, "adapter"));
+  carry_network(graft_take_section(root, "adapter"));
   carry_optimizer(graft_take_section(root, "optimizer"), model);
   carry_duration(root);
   graft_note_rest(model, "", "cache_text_embeddings text_encoder_fp8 text_encoder_nf4");

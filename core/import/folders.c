@@ -10,7 +10,7 @@
 #define MAX_WEIGHT 100
 
 int
-graft_importer_side(GraftImporter *importer, const char *size)
+graft_parse_resolution(GraftImporter *importer, const char *size)
 {
   g_auto(GStrv) words = g_strsplit_set(size, ",x", 2);
   double width = 0, height = 0;
@@ -36,7 +36,7 @@ graft_importer_side(GraftImporter *importer, const char *size)
 void
 graft_carry_resolution(GraftImporter *importer, const char *size)
 {
-  int side = size != NULL ? graft_importer_side(importer, size) : 0;
+  int side = size != NULL ? graft_parse_resolution(importer, size) : 0;
 
   if (side > 0)
     graft_carry_number(importer, "resolution", side);
@@ -62,13 +62,13 @@ insert_side(GraftResolutions *sides, int side)
 }
 
 void
-graft_importer_add_sides(GraftImporter *importer, GraftResolutions *sides, const char *list)
+graft_add_resolutions(GraftImporter *importer, GraftResolutions *sides, const char *list)
 {
   g_auto(GStrv) sizes = g_strsplit(list, ",", GRAFT_MAX_RESOLUTIONS + 1);
 
   for (char **size = sizes; *size != NULL; size++) {
     gboolean fits = sides->count < GRAFT_MAX_RESOLUTIONS;
-    int side = fits ? graft_importer_side(importer, *size) : 0;
+    int side = fits ? graft_parse_resolution(importer, *size) : 0;
 
     if (!fits)
       graft_note_dropped(importer, _("Graft trains at up to %d resolutions, so not at “%s”."),
@@ -115,7 +115,7 @@ has_subfolders(const char *folder)
   return FALSE;
 }
 
-/* A folder that is not at hand may have some. */
+/* A folder that is not on this computer may have some. */
 static gboolean
 may_have_captions(const char *folder)
 {
@@ -133,7 +133,7 @@ add_references(GraftImporter *importer, GraftConcept *item, const json_t *folder
   g_autoptr(GError) error = NULL;
 
   for (gsize i = 0; error == NULL && i < json_array_size(folders); i++) {
-    const char *text = json_string_value(json_array_get(folders, i));
+    const char *text = graft_text_at(folders, i);
 
     if (text != NULL && *text != '\0')
       graft_concept_add_references(item, graft_importer_path(importer, text), &error);
@@ -161,12 +161,12 @@ choose_repeats(GraftImporter *importer, const char *folder, double wanted)
     return (int) clamp_with_note(importer, "repeats", wanted, repeats);
   if (repeats * named != wanted)
     graft_note_changed(importer,
-                       _("The name of “%s” repeats its pictures too, so an epoch shows them %g "
+                       _("The name of “%s” repeats its images too, so an epoch uses them %g "
                          "times, not %g. Rename the folder to change that."),
                        folder, repeats * named, wanted);
   else if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
     graft_note_changed(importer,
-                       _("The name of “%s” repeats its pictures %d times. If you choose a "
+                       _("The name of “%s” repeats its images %d times. If you choose a "
                          "folder without a number, set its repeats to %g."),
                        folder, named, wanted);
   return (int) repeats;
@@ -229,9 +229,9 @@ graft_take_prefix(GraftSection section, const char *key)
     section.importer, g_strndup(prefix, strlen(prefix) - g_str_has_suffix(prefix, ",")));
 }
 
-/* The others may cut a video at each of the lengths, and Graft cuts at the longest that fits. */
+/* Other trainers may cut a video at each length. Graft cuts at the longest that fits. */
 gboolean
-graft_carry_lengths(GraftImporter *importer, const json_t *lengths, const char *key)
+graft_carry_frame_buckets(GraftImporter *importer, const json_t *lengths, const char *key)
 {
   g_autoptr(json_t) clips = json_array();
   double most = 1;
@@ -256,26 +256,26 @@ graft_carry_lengths(GraftImporter *importer, const json_t *lengths, const char *
 void
 graft_note_caption_extension(GraftSection section, const char *key, const char *extension)
 {
-  if (extension == NULL || graft_is_among(extension, "txt .txt"))
+  if (extension == NULL || graft_matches(extension, "txt .txt"))
     return;
-  if (graft_is_among(extension, "caption .caption"))
+  if (graft_matches(extension, "caption .caption"))
     graft_note_changed(section.importer,
-                       _("The settings take captions from .caption files, but Graft prefers a "
-                         "picture’s .txt file if it has one."));
+                       _("The settings take captions from .caption files, but Graft prefers an "
+                         "image’s .txt file if it has one."));
   else
-    graft_note_lacking(section, key, extension);
+    graft_note_unsupported(section, key, extension);
 }
 
 /* Concepts inherit what they leave open. So the first can be the run's own images only if that
  * gives the others nothing that they lack, and if the run has options for all that it needs. A
  * numbered folder's name would beat the run's prompt. */
 static gboolean
-first_can_lead(const GPtrArray *concepts)
+first_can_be_main(const GPtrArray *concepts)
 {
   const GraftConcept *first = concepts->pdata[0];
   gboolean can =
     first->weight == 1 && first->more_references == NULL && first->captions == NULL &&
-    (first->prompt == NULL || graft_folder_name_repeats(graft_last_name(first->images)) == 0);
+    (first->prompt == NULL || graft_folder_name_repeats(graft_basename(first->images)) == 0);
 
   for (guint i = 1; i < concepts->len; i++) {
     const GraftConcept *other = concepts->pdata[i];
@@ -289,13 +289,13 @@ first_can_lead(const GPtrArray *concepts)
 }
 
 void
-graft_importer_settle_folders(GraftImporter *importer)
+graft_carry_folders(GraftImporter *importer)
 {
   if (importer->concepts->len == 0)
     return;
 
   const GraftConcept *first = importer->concepts->pdata[0];
-  gboolean leads = first_can_lead(importer->concepts);
+  gboolean has_main = first_can_be_main(importer->concepts);
   g_autofree char *sides = graft_resolutions_format(&first->resolutions);
   g_autoptr(GString) lines = g_string_new(NULL);
 
@@ -303,7 +303,7 @@ graft_importer_settle_folders(GraftImporter *importer)
     graft_carry(importer, "resolution", first->resolutions.count > 1 ? "auto" : sides);
     graft_carry(importer, "resolutions", first->resolutions.count > 1 ? sides : "");
   }
-  if (leads) {
+  if (has_main) {
     graft_carry(importer, "images", first->images);
     graft_carry_flag(importer, "subfolders", !first->is_flat);
     graft_carry(importer, "masks", first->masks);
@@ -312,13 +312,13 @@ graft_importer_settle_folders(GraftImporter *importer)
     graft_carry(importer, "trigger", first->trigger);
     graft_carry_number(importer, "repeats", first->repeats);
   }
-  for (guint i = leads; i < importer->concepts->len; i++) {
+  for (guint i = has_main; i < importer->concepts->len; i++) {
     GraftConcept item = *(GraftConcept *) importer->concepts->pdata[i];
     g_autofree char *own = graft_resolutions_format(&item.resolutions);
 
     if (g_str_equal(own, sides))
       item.resolutions.count = 0;
-    if (g_strcmp0(item.trigger, importer->result->options->trigger) == 0)
+    if (g_strcmp0(item.trigger, importer->options->trigger) == 0)
       item.trigger = NULL;
 
     g_autofree char *line = graft_concept_format(&item, NULL);
@@ -329,12 +329,12 @@ graft_importer_settle_folders(GraftImporter *importer)
 
 /* As training will find them, but without opening any. */
 static gint64
-count_showings(const GraftOptions *options)
+count_epoch_images(const GraftOptions *options)
 {
   g_autoptr(GPtrArray) folders = graft_list_dataset_folders(options, (GraftVideoSpec){0});
   GraftResolutions sides = {0};
   guint allowance = MAX_COUNTED_FILES;
-  gint64 showings = 0;
+  gint64 total = 0;
 
   if (options->resolutions != NULL)
     graft_resolutions_parse(options->resolutions, &sides, NULL);
@@ -349,23 +349,22 @@ count_showings(const GraftOptions *options)
     gint64 count = graft_dataset_count(folder->folders);
     if (count == 0)
       return 0;
-    showings +=
-      count * folder->concept->repeats * (own_sides > 0 ? own_sides : MAX(sides.count, 1));
+    total += count * folder->concept->repeats * (own_sides > 0 ? own_sides : MAX(sides.count, 1));
   }
-  return showings;
+  return total;
 }
 
 gint64
-graft_importer_images(GraftImporter *importer)
+graft_importer_epoch_images(GraftImporter *importer)
 {
   if (importer->images < 0)
-    importer->images = count_showings(importer->result->options);
+    importer->images = count_epoch_images(importer->options);
   return importer->images;
 }
 
 double
 graft_importer_epoch_steps(GraftImporter *importer)
 {
-  const GraftOptions *options = importer->result->options;
-  return ceil((double) graft_importer_images(importer) / options->batch_size / options->accumulate);
+  return ceil((double) graft_importer_epoch_images(importer) / importer->options->batch_size /
+              importer->options->accumulate);
 }

@@ -1,7 +1,8 @@
-/* Tells the formats apart, and finishes what each has begun. */
+/* Detects the format, runs its importer, and does the last steps that all formats share. */
+#include "import/import.h"
+
 #include "base/file.h"
 #include "import/importer.h"
-#include "options/preset.h"
 
 typedef enum { NONE, JSON, YAML, COMMAND, TOML } Syntax;
 
@@ -32,19 +33,10 @@ unwrap(char *text)
   return text;
 }
 
-static gboolean
-is_json(const char *text)
-{
-  const char *first = text + strspn(text, " \t\n");
-
-  return *first == '{' ||
-         (*first == '[' && strchr("{]\"", first[1 + strspn(first + 1, " \t\n")]) != NULL);
-}
-
 static Syntax
-tell_syntax(const char *text)
+detect_syntax(const char *text)
 {
-  if (is_json(text))
+  if (graft_looks_like_json(text))
     return JSON;
   if (has_line(text, "^\\[Graft\\]"))
     return NONE;
@@ -58,24 +50,6 @@ tell_syntax(const char *text)
                      "network_dim|optimizer_type|model_family|micro_batch_size_per_gpu)[ \t]*+=)"))
     return TOML;
   return NONE;
-}
-
-json_t *
-graft_importer_parse(GraftImporter *importer, const char *text, const char *name)
-{
-  g_autoptr(GError) error = NULL;
-  json_t *tree = NULL;
-
-  if (!is_json(text)) {
-    tree = graft_importer_keep(importer, graft_toml_parse(text, name, &error));
-  } else if (graft_json_check_size(text, strlen(text), GRAFT_MAX_IMPORT_VALUES, name, &error)) {
-    g_autofree char *wrapped = g_strconcat("{\"\":", text, "}", NULL); /* which allows a list */
-
-    tree =
-      json_object_get(graft_importer_keep(importer, graft_json_parse(wrapped, name, &error)), "");
-  }
-  graft_importer_fail(importer, error);
-  return tree;
 }
 
 static void
@@ -136,7 +110,7 @@ import_tree(GraftImporter *importer, json_t *tree, Syntax syntax)
 static gboolean
 import_any(GraftImporter *importer, const char *text)
 {
-  Syntax syntax = tell_syntax(text);
+  Syntax syntax = detect_syntax(text);
   g_autoptr(GError) error = NULL;
   json_t *tree = NULL;
 
@@ -161,26 +135,25 @@ join(GPtrArray *texts, const char *separator)
 }
 
 static void
-settle_prompts(GraftImporter *importer)
+carry_prompts(GraftImporter *importer)
 {
-  const GraftOptions *options = importer->result->options;
   g_autofree char *lines = join(importer->prompts, "\n");
   double side = importer->sample_width;
 
   graft_carry(importer, "sample-prompt", lines);
   if (side == 0)
     return;
-  if (options->resolutions != NULL && side > 0 && side == importer->sample_height)
+  if (importer->options->resolutions != NULL && side > 0 && side == importer->sample_height)
     graft_carry_number(importer, "resolution", side);
-  else if (side != options->resolution || side != importer->sample_height)
-    graft_note_changed(importer, _("Validation pictures are squares at the run’s resolution."));
+  else if (side != importer->options->resolution || side != importer->sample_height)
+    graft_note_changed(importer, _("Samples are square, at the training resolution."));
 }
 
 /* A run needs a folder to itself, and the other trainer's is usually full. */
 static void
-settle_output(GraftImporter *importer)
+choose_output(GraftImporter *importer)
 {
-  const GraftOptions *options = importer->result->options;
+  const GraftOptions *options = importer->options;
 
   if (options->output == NULL)
     return;
@@ -200,16 +173,16 @@ settle_output(GraftImporter *importer)
 static void
 finish(GraftImporter *importer)
 {
-  const GraftOptions *options = importer->result->options;
+  const GraftOptions *options = importer->options;
   g_autofree char *unneeded = join(importer->unneeded, ", ");
 
   graft_importer_check_model(importer);
-  settle_prompts(importer);
-  settle_output(importer);
+  carry_prompts(importer);
+  choose_output(importer);
   if (options->model == NULL)
-    graft_note_dropped(importer, _("No model came with the settings. Set “model”."));
+    graft_note_dropped(importer, _("The settings name no base model. Set “model”."));
   if (options->images == NULL && options->concepts[0] == NULL)
-    graft_note_dropped(importer, _("No pictures came with the settings. Set “images”."));
+    graft_note_dropped(importer, _("The settings name no dataset. Set “images”."));
   if (*unneeded != '\0')
     g_ptr_array_add(
       importer->result->dropped,
@@ -228,10 +201,11 @@ import_named(const char *text, const char *base, const char *name, const char *e
   g_autoptr(GPtrArray) prompts = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GPtrArray) concepts =
     g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
-  GraftImporter importer = {import,   folder,  kept,         shared,          unneeded,
-                            concepts, prompts, .images = -1, .step_scale = 1, .name = name};
+  GraftImporter importer = {
+    import,  graft_options_new(), folder,          kept,        shared, unneeded, concepts,
+    prompts, .images = -1,        .step_scale = 1, .name = name};
 
-  import->options = graft_options_new();
+  import->options = importer.options;
   import->changed = g_ptr_array_new_with_free_func(g_free);
   import->dropped = g_ptr_array_new_with_free_func(g_free);
   graft_carry(&importer, "text-encoding", encoding);
@@ -283,50 +257,11 @@ graft_import_file(const char *path, const char *encoding, GError **error)
   return text != NULL ? import_named(unwrap(text), folder, path, encoding, error) : NULL;
 }
 
-void
-graft_import_free(GraftImport *import)
-{
-  g_clear_pointer(&import->options, graft_options_free);
-  g_ptr_array_unref(import->changed);
-  g_ptr_array_unref(import->dropped);
-  g_free(import->untrainable);
-  g_free(import);
-}
-
 gboolean
 graft_import_is_foreign(const char *path)
 {
   /* Only ASCII tells the formats apart, so any encoding that takes every byte will do. */
   g_autofree char *text = graft_file_read_text_as(path, GRAFT_MAX_IMPORT_BYTES, "ISO-8859-1", NULL);
 
-  return text != NULL && tell_syntax(unwrap(text)) != NONE;
-}
-
-static void
-append_list(GString *report, const char *margin, const char *heading, const GPtrArray *sentences)
-{
-  if (sentences->len > 0)
-    g_string_append_printf(report, "%s%s\n", margin, heading);
-  for (guint i = 0; i < sentences->len; i++)
-    g_string_append_printf(report, "%s  - %s\n", margin, (const char *) sentences->pdata[i]);
-}
-
-char *
-graft_import_report(const GraftImport *import, const char *margin)
-{
-  GString *report = g_string_new(NULL);
-
-  append_list(report, margin, _("Changed:"), import->changed);
-  append_list(report, margin, _("Not carried over:"), import->dropped);
-  return g_string_free(report, FALSE);
-}
-
-char *
-graft_import_to_preset(const GraftImport *import, const char *folder, GError **error)
-{
-  g_autofree char *title = g_strdup_printf(_("Imported from %s."), import->source);
-  g_autofree char *report = graft_import_report(import, "# ");
-  g_autofree char *preset = graft_preset_to_text(import->options, folder, error);
-
-  return preset != NULL ? g_strconcat("# ", title, "\n", report, "\n", preset, NULL) : NULL;
+  return text != NULL && detect_syntax(unwrap(text)) != NONE;
 }

@@ -41,8 +41,9 @@ shorten(const char *text, glong most)
 static void
 add_once(GPtrArray *list, const char *text)
 {
-  g_autofree char *line = list->len < MAX_NOTES ? shorten(text, MAX_NOTE_LENGTH)
-                                                : g_strdup(_("There is more than can be listed."));
+  g_autofree char *line = list->len < MAX_NOTES
+                            ? shorten(text, MAX_NOTE_LENGTH)
+                            : g_strdup(_("There are too many notes to list them all."));
 
   if (!g_ptr_array_find_with_equal_func(list, line, g_str_equal, NULL))
     g_ptr_array_add(list, g_steal_pointer(&line));
@@ -62,55 +63,35 @@ graft_importer_fail(GraftImporter *importer, const GError *error)
 }
 
 void
-graft_importer_refuse(GraftImporter *importer, const char *format, ...)
+graft_importer_note(GraftImporter *importer, GraftNoteKind kind, const char *format, ...)
 {
   va_list arguments;
 
   va_start(arguments, format);
-  g_autofree char *cause = g_strdup_vprintf(format, arguments);
+  g_autofree char *sentence = g_strdup_vprintf(format, arguments);
   va_end(arguments);
-  if (importer->refusal == NULL)
+  if (kind != GRAFT_NOTE_REFUSAL)
+    add_once(kind == GRAFT_NOTE_CHANGED ? importer->result->changed : importer->result->dropped,
+             sentence);
+  else if (importer->refusal == NULL)
     g_set_error(&importer->refusal, GRAFT_ERROR, GRAFT_ERROR_INPUT,
-                _("“%s” cannot be imported. %s"), importer->name, cause);
+                _("“%s” cannot be imported. %s"), importer->name, sentence);
 }
 
 void
-graft_note_changed(GraftImporter *importer, const char *format, ...)
+graft_note_unsupported(GraftSection section, const char *key, const char *value)
 {
-  va_list arguments;
-
-  va_start(arguments, format);
-  g_autofree char *sentence = g_strdup_vprintf(format, arguments);
-  va_end(arguments);
-  add_once(importer->result->changed, sentence);
-}
-
-void
-graft_note_dropped(GraftImporter *importer, const char *format, ...)
-{
-  va_list arguments;
-
-  va_start(arguments, format);
-  g_autofree char *sentence = g_strdup_vprintf(format, arguments);
-  va_end(arguments);
-  add_once(importer->result->dropped, sentence);
-}
-
-void
-graft_note_lacking(GraftSection section, const char *key, const char *value)
-{
-  gboolean is_secret = graft_is_among(key, "*_token token *_key *password* *secret*");
+  gboolean is_secret = graft_matches(key, "*_token token *_key *password* *secret*");
   g_autofree char *shown = shorten(is_secret ? "…" : value, MAX_VALUE_LENGTH);
 
-  graft_note_dropped(section.importer, _("Graft has nothing like “%s%s” = %s."), section.prefix,
+  graft_note_dropped(section.importer, _("Graft has no equivalent of “%s%s” = %s."), section.prefix,
                      key, shown);
 }
 
 void
 graft_note_replaced(GraftImporter *importer, const char *theirs, const char *ours)
 {
-  graft_note_changed(importer, _("Graft does not have “%s”, and takes “%s” instead."), theirs,
-                     ours);
+  graft_note_changed(importer, _("Graft does not have “%s”, and uses “%s” instead."), theirs, ours);
 }
 
 const char *
@@ -135,16 +116,16 @@ graft_importer_text(GraftImporter *importer, const json_t *value)
 }
 
 static gsize
-weigh(json_t *value)
+tree_bytes(json_t *value)
 {
   gsize bytes = sizeof(json_t) + json_string_length(value), index;
   const char *key;
   json_t *item;
 
   json_array_foreach (value, index, item)
-    bytes += weigh(item);
+    bytes += tree_bytes(item);
   json_object_foreach (value, key, item)
-    bytes += strlen(key) + weigh(item);
+    bytes += strlen(key) + tree_bytes(item);
   return bytes;
 }
 
@@ -155,7 +136,7 @@ graft_take(GraftSection section, const char *key)
     section.importer->work < GRAFT_MAX_IMPORT_WORK ? json_object_get(section.object, key) : NULL;
   const char *text = json_string_value(value);
 
-  section.importer->work += weigh(value);
+  section.importer->work += tree_bytes(value);
   json_array_append(section.importer->kept, value);
   json_object_del(section.object, key);
   return json_is_null(value) || (text != NULL && text[strspn(text, " \t\n")] == '\0') ? NULL
@@ -281,7 +262,7 @@ graft_inherit(json_t *object, const json_t *above, const char *const *keys)
 }
 
 void
-graft_forget(GraftSection section, const char *const *keys)
+graft_discard(GraftSection section, const char *const *keys)
 {
   for (; *keys != NULL; keys++)
     graft_take(section, *keys);
@@ -312,13 +293,13 @@ matches_any(const char *word, const char *patterns, const char *end)
 }
 
 gboolean
-graft_is_among(const char *word, const char *patterns)
+graft_matches(const char *word, const char *patterns)
 {
   return matches_any(word, patterns, " ");
 }
 
 static gboolean
-is_neutral(GraftImporter *importer, const char *key, const json_t *value, const char *usual)
+has_no_effect(GraftImporter *importer, const char *key, const json_t *value, const char *usual)
 {
   const char *text = graft_importer_text(importer, value);
   double number = 0;
@@ -327,9 +308,9 @@ is_neutral(GraftImporter *importer, const char *key, const json_t *value, const 
                              : g_ascii_strdown(text, MIN(strlen(text), MAX_VALUE_LENGTH));
   g_autofree char *setting = g_strconcat(key, "=", plain, NULL);
 
-  if (json_is_null(value) || *plain == '\0' || graft_is_among(setting, usual))
+  if (json_is_null(value) || *plain == '\0' || graft_matches(setting, usual))
     return TRUE;
-  return !matches_any(key, usual, " =") && graft_is_among(plain, "0 false none no off {}");
+  return !matches_any(key, usual, " =") && graft_matches(plain, "0 false none no off {}");
 }
 
 void
@@ -339,22 +320,22 @@ graft_note_rest(GraftSection section, const char *usual, const char *unneeded)
   json_t *value;
 
   json_object_foreach (section.object, key, value) {
-    if (is_neutral(section.importer, key, value, usual))
+    if (has_no_effect(section.importer, key, value, usual))
       continue;
 
     g_autofree char *name = g_strconcat(section.prefix, key, NULL);
     const char *text = graft_importer_text(section.importer, value);
 
-    if (graft_is_among(key, unneeded))
+    if (graft_matches(key, unneeded))
       add_once(section.importer->unneeded, name);
     else /* an object could hold a password, even within a list or a text */
-      graft_note_lacking(section, key, strchr(text, '{') != NULL ? "{…}" : text);
+      graft_note_unsupported(section, key, strchr(text, '{') != NULL ? "{…}" : text);
   }
   json_object_clear(section.object);
 }
 
 static gboolean
-bears_on_learning(const GraftOption *option)
+affects_result(const GraftOption *option)
 {
   return option->group != GRAFT_GROUP_OUTPUT && option->group != GRAFT_GROUP_VALIDATION &&
          !g_str_equal(option->key, "seed");
@@ -369,20 +350,18 @@ graft_carry(GraftImporter *importer, const char *key, const char *text)
   if (text != NULL && option->type == GRAFT_OPTION_SOURCE)
     text = graft_importer_source(importer, option, text);
   else if (text != NULL && option->type >= GRAFT_OPTION_FOLDER)
-    text = g_str_equal(key, "output") ? graft_importer_output_path(importer, text)
-                                      : graft_importer_path(importer, text);
-  if (text == NULL ||
-      graft_options_set(importer->result->options, option, text, importer->base, NULL))
+    text = graft_importer_resolve(importer, text, !g_str_equal(key, "output"));
+  if (text == NULL || graft_options_set(importer->options, option, text, importer->base, NULL))
     return;
 
   const char *shown = graft_importer_excerpt(importer, text);
-  if (bears_on_learning(option))
+  if (affects_result(option))
     graft_importer_refuse(
       importer,
-      _("Graft cannot take %s for “%s”. Change that value, and import the settings again."), shown,
-      key);
+      _("Graft does not accept %s for “%s”. Change that value, and import the settings again."),
+      shown, key);
   else
-    graft_note_dropped(importer, _("Graft cannot take %s for “%s”."), shown, key);
+    graft_note_dropped(importer, _("Graft does not accept %s for “%s”."), shown, key);
 }
 
 void
@@ -397,6 +376,12 @@ graft_carry_number(GraftImporter *importer, const char *key, double value)
 }
 
 void
+graft_copy_number(GraftSection section, const char *theirs, const char *ours, double fallback)
+{
+  graft_carry_number(section.importer, ours, graft_take_number(section, theirs, fallback));
+}
+
+void
 graft_carry_flag(GraftImporter *importer, const char *key, gboolean value)
 {
   graft_carry(importer, key, value ? "on" : "off");
@@ -406,7 +391,7 @@ void
 graft_carry_shared(GraftImporter *importer, const char *key, const char *text)
 {
   const GraftOption *option = graft_option_find(key, NULL);
-  GraftOptions *options = importer->result->options;
+  GraftOptions *options = importer->options;
 
   if (text == NULL)
     return;
@@ -419,32 +404,28 @@ graft_carry_shared(GraftImporter *importer, const char *key, const char *text)
     return;
   graft_options_set(options, option, first, importer->base, NULL);
   graft_note_changed(importer,
-                     _("The file has several values for “%s”. The first, “%s”, holds for all."),
+                     _("The file has several values for “%s”. The first, “%s”, is used for all."),
                      key, first);
 }
 
-static void
-follow_rules(GraftSection section, const GraftRule *rules,
-             void (*carry)(GraftImporter *, const char *, const char *))
+static const char *
+take_for_option(GraftSection section, const char *theirs, const char *ours, const char *fallback)
 {
-  for (; rules->theirs != NULL; rules++) {
-    gboolean is_switch = graft_option_find(rules->ours, NULL)->type == GRAFT_OPTION_SWITCH;
-    const char *text = is_switch
-                         ? graft_importer_text(section.importer, graft_take(section, rules->theirs))
-                         : graft_take_text(section, rules->theirs, NULL);
+  if (graft_option_find(ours, NULL)->type != GRAFT_OPTION_SWITCH)
+    return graft_take_text(section, theirs, fallback);
 
-    carry(section.importer, rules->ours, text != NULL ? text : rules->fallback);
-  }
+  const char *text = graft_importer_text(section.importer, graft_take(section, theirs));
+  return text != NULL ? text : fallback;
 }
 
 void
-graft_carry_rules(GraftSection section, const GraftRule *rules)
+graft_copy(GraftSection section, const char *theirs, const char *ours, const char *fallback)
 {
-  follow_rules(section, rules, graft_carry);
+  graft_carry(section.importer, ours, take_for_option(section, theirs, ours, fallback));
 }
 
 void
-graft_carry_shared_rules(GraftSection section, const GraftRule *rules)
+graft_copy_shared(GraftSection section, const char *theirs, const char *ours, const char *fallback)
 {
-  follow_rules(section, rules, graft_carry_shared);
+  graft_carry_shared(section.importer, ours, take_for_option(section, theirs, ours, fallback));
 }

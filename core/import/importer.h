@@ -2,7 +2,6 @@
  * reports the rest, so that none can be overlooked. */
 #pragma once
 
-#include "import/import.h"
 #include "import/syntax.h"
 #include "io/hub/repository.h"
 
@@ -27,6 +26,7 @@ typedef enum {
 
 typedef struct {
   GraftImport *result;
+  GraftOptions *options; /* the result's */
   char *base;
   json_t *kept;        /* owns what was taken, so that it stays valid */
   GHashTable *shared;  /* the options that graft_carry_shared() has set */
@@ -55,17 +55,27 @@ typedef struct {
 /* Returns @value or @text, which then last as long as the importer. */
 json_t *graft_importer_keep(GraftImporter *importer, json_t *value);
 const char *graft_importer_keep_text(GraftImporter *importer, char *text);
+#define graft_importer_printf(importer, ...) \
+  graft_importer_keep_text(importer, g_strdup_printf(__VA_ARGS__))
 
 /* One short line of @text, for a sentence. */
 const char *graft_importer_excerpt(GraftImporter *importer, const char *text);
 
 /* @error may be NULL. */
 void graft_importer_fail(GraftImporter *importer, const GError *error);
-void graft_importer_refuse(GraftImporter *importer, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-void graft_note_changed(GraftImporter *importer, const char *format, ...) G_GNUC_PRINTF(2, 3);
-void graft_note_dropped(GraftImporter *importer, const char *format, ...) G_GNUC_PRINTF(2, 3);
-void graft_note_lacking(GraftSection section, const char *key, const char *value);
+typedef enum { GRAFT_NOTE_CHANGED, GRAFT_NOTE_DROPPED, GRAFT_NOTE_REFUSAL } GraftNoteKind;
+
+void graft_importer_note(GraftImporter *importer, GraftNoteKind kind, const char *format, ...)
+  G_GNUC_PRINTF(3, 4);
+#define graft_note_changed(importer, ...) \
+  graft_importer_note(importer, GRAFT_NOTE_CHANGED, __VA_ARGS__)
+#define graft_note_dropped(importer, ...) \
+  graft_importer_note(importer, GRAFT_NOTE_DROPPED, __VA_ARGS__)
+#define graft_importer_refuse(importer, ...) \
+  graft_importer_note(importer, GRAFT_NOTE_REFUSAL, __VA_ARGS__)
+
+void graft_note_unsupported(GraftSection section, const char *key, const char *value);
 void graft_note_replaced(GraftImporter *importer, const char *theirs, const char *ours);
 
 /* Null and empty text count as absent. Numbers and switches may be written as text. A value of the
@@ -85,7 +95,7 @@ GraftSection graft_take_keywords(GraftSection section, const char *key);
 /* These do nothing for a key that is absent. */
 void graft_rename(GraftSection section, const char *from, const char *to);
 void graft_inherit(json_t *object, const json_t *above, const char *const *keys);
-void graft_forget(GraftSection section, const char *const *keys);
+void graft_discard(GraftSection section, const char *const *keys);
 
 gboolean graft_has_any(const json_t *object, const char *const *keys);
 
@@ -97,7 +107,7 @@ GraftSection graft_section_at(GraftSection parent, const json_t *list, gsize ind
 const char *graft_importer_text(GraftImporter *importer, const json_t *value);
 
 /* Whether @word matches one of the @patterns, which spaces separate and which may have stars. */
-gboolean graft_is_among(const char *word, const char *patterns);
+gboolean graft_matches(const char *word, const char *patterns);
 
 /* Notes what is left in @section, unless it has no effect. That is so at a value that @usual lists
  * as KEY=VALUE, and for other keys when they are off, zero or empty. The keys among @unneeded share
@@ -113,45 +123,45 @@ void graft_carry_flag(GraftImporter *importer, const char *key, gboolean value);
 /* For what the other trainer sets for each folder or prompt, and Graft once. The first counts. */
 void graft_carry_shared(GraftImporter *importer, const char *key, const char *text);
 
-typedef struct {
-  const char *theirs, *ours;
-  const char *fallback; /* their default */
-} GraftRule;
-
-/* The @rules end with {0}. */
-void graft_carry_rules(GraftSection section, const GraftRule *rules);
-void graft_carry_shared_rules(GraftSection section, const GraftRule *rules);
+/* These set the option @ours to the value at the key @theirs, or else to their default. */
+void graft_copy(GraftSection section, const char *theirs, const char *ours, const char *fallback);
+void graft_copy_shared(GraftSection section, const char *theirs, const char *ours,
+                       const char *fallback);
+void graft_copy_number(GraftSection section, const char *theirs, const char *ours, double fallback);
 
 /* paths.c */
 
 /* What follows the last slash or backslash, of those that do not end @path. */
-const char *graft_last_name(const char *path);
+const char *graft_basename(const char *path);
 
 /* Whether something has the name @text, seen from the working folder. */
-gboolean graft_importer_finds(GraftImporter *importer, const char *text);
+gboolean graft_importer_exists(GraftImporter *importer, const char *text);
 
 /* An absolute path, or NULL for NULL. */
-const char *graft_importer_path(GraftImporter *importer, const char *text);
-const char *graft_importer_output_path(GraftImporter *importer, const char *text);
+const char *graft_importer_resolve(GraftImporter *importer, const char *typed, gboolean is_input);
+#define graft_importer_path(importer, typed) graft_importer_resolve(importer, typed, TRUE)
 
 /* A file that the settings name, as text or as its tree of JSON or TOML. One that is not found
  * gives NULL with a note, or is refused if it is needed. NULL gives NULL. */
-const char *graft_importer_read(GraftImporter *importer, const char *named);
-json_t *graft_importer_read_tree(GraftImporter *importer, const char *named);
-json_t *graft_importer_need_tree(GraftImporter *importer, const char *named);
+const char *graft_importer_read(GraftImporter *importer, const char *named, gboolean is_needed);
+json_t *graft_importer_read_tree(GraftImporter *importer, const char *named, gboolean is_needed);
+
+/* JSON with any value at its top, or else TOML. The importer owns the tree. */
+json_t *graft_importer_parse(GraftImporter *importer, const char *text, const char *name);
+gboolean graft_looks_like_json(const char *text);
 
 /* model.c */
 
 typedef struct {
-  const char *patterns; /* as for graft_is_among() */
+  const char *patterns; /* as for graft_matches() */
   GraftForeignFamily family;
 } GraftFamilyName;
 
 /* The @families end with {0}. A @kind that is not among them is noted. */
-void graft_importer_tell_family(GraftImporter *importer, const char *kind,
-                                const GraftFamilyName *families);
+void graft_detect_family(GraftImporter *importer, const char *kind,
+                         const GraftFamilyName *families);
 gboolean graft_importer_is_flow(const GraftImporter *importer);
-void graft_note_other_model(GraftImporter *importer, const char *kind);
+void graft_note_untrainable(GraftImporter *importer, const char *kind);
 void graft_importer_check_model(GraftImporter *importer);
 
 /* What to give @option for the model or LoRA that the settings call @text. It may be NULL. */
@@ -165,21 +175,21 @@ void graft_carry_denoiser(GraftImporter *importer, const char *denoiser, const c
 void graft_carry_variant(GraftImporter *importer, const char *variant);
 
 /* The nearest to a quantised @type. */
-void graft_carry_weights(GraftImporter *importer, const char *type);
+void graft_carry_quantisation(GraftImporter *importer, const char *type);
 
 /* Z-Image's guidance is off at 0, but in the other trainers at 1. Above that, some count from 1 and
  * some as Graft does. It comes after the samples. */
-void graft_importer_settle_guidance(GraftImporter *importer, gboolean counts_from_one);
+void graft_convert_guidance(GraftImporter *importer, gboolean counts_from_one);
 
 /* folders.c */
 
 /* The side of the square for "512", "512x768" or "512,768", or 0 with a note. */
-int graft_importer_side(GraftImporter *importer, const char *size);
+int graft_parse_resolution(GraftImporter *importer, const char *size);
 
 void graft_carry_resolution(GraftImporter *importer, const char *size);
 
 /* Adds the sides in a list such as "512, 640x960". */
-void graft_importer_add_sides(GraftImporter *importer, GraftResolutions *sides, const char *list);
+void graft_add_resolutions(GraftImporter *importer, GraftResolutions *sides, const char *list);
 
 /* @folder has the paths as the file gives them. @repeats replaces its own. */
 typedef struct {
@@ -200,16 +210,16 @@ void graft_importer_add_class_folder(GraftImporter *importer, const GraftForeign
 const char *graft_take_prefix(GraftSection section, const char *key);
 
 /* The @lengths of clips, which the setting @key gives. Returns whether there are any. */
-gboolean graft_carry_lengths(GraftImporter *importer, const json_t *lengths, const char *key);
+gboolean graft_carry_frame_buckets(GraftImporter *importer, const json_t *lengths, const char *key);
 
 /* For the @extension of the other trainer's captions, which its setting @key gives; or NULL. */
 void graft_note_caption_extension(GraftSection section, const char *key, const char *extension);
 
 /* Sets the options from the folders that were added. It comes before the next two. */
-void graft_importer_settle_folders(GraftImporter *importer);
+void graft_carry_folders(GraftImporter *importer);
 
-/* Images and steps in an epoch, or 0 if the folders are not at hand. */
-gint64 graft_importer_images(GraftImporter *importer);
+/* Images and steps in an epoch, or 0 if the folders are not on this computer. */
+gint64 graft_importer_epoch_images(GraftImporter *importer);
 double graft_importer_epoch_steps(GraftImporter *importer);
 
 /* recipe.c */
@@ -217,7 +227,7 @@ double graft_importer_epoch_steps(GraftImporter *importer);
 /* Takes the usual keyword arguments of PyTorch's optimizers from @arguments, and notes the rest. */
 void graft_carry_optimizer(GraftSection arguments, const char *name, double epsilon);
 
-/* A schedule by its name in diffusers, whose "constant" has no warm-up. */
+/* An LR scheduler by its name in diffusers, whose "constant" has no warm-up. */
 void graft_carry_schedule(GraftImporter *importer, const char *name, double warmup);
 
 /* A count of the other trainer's steps. */
@@ -225,17 +235,20 @@ void graft_carry_steps(GraftImporter *importer, const char *key, double steps);
 
 /* For trainers that give half of their batches to class images, where Graft adds a batch of them to
  * each. With @mixes, a batch has both kinds. It comes after the batch size and before any steps. */
-void graft_share_steps_with_class(GraftImporter *importer, gboolean mixes);
+void graft_adjust_for_class_images(GraftImporter *importer, gboolean mixes);
 
 /* Makes up for the launcher's num_processes. It comes after the accumulation. */
 void graft_carry_processes(GraftSection section);
 
-/* The rates of SDXL's two text encoders. NaN or 0 is for one that is frozen. */
-void graft_carry_text_rates(GraftImporter *importer, double first, double second);
+/* The learning rates of SDXL's two text encoders. NaN or 0 is for one that is frozen. */
+void graft_carry_text_encoder_lrs(GraftImporter *importer, double first, double second);
+
+/* NaN for their −1, which is auto. */
+double graft_take_lokr_factor(GraftSection section, const char *key);
 
 /* For a LoKr of whole matrices, which the setting @key asks for. */
 void graft_carry_full_rank(GraftImporter *importer, const char *key);
-void graft_carry_warmup_share(GraftImporter *importer, double share);
+void graft_carry_warmup_ratio(GraftImporter *importer, double share);
 void graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epochs);
 void graft_carry_precision(GraftImporter *importer, const char *type);
 void graft_carry_pattern(GraftImporter *importer, const char *pattern);
@@ -260,9 +273,6 @@ void graft_refuse_frozen_denoiser(GraftImporter *importer);
 
 /* For another @type of training than a plain LoRA's. NULL refuses nothing. */
 void graft_refuse_training(GraftImporter *importer, const char *type);
-
-/* import.c: JSON with any value at its top, or else TOML. The importer owns it. */
-json_t *graft_importer_parse(GraftImporter *importer, const char *text, const char *name);
 
 /* command.c */
 
@@ -293,5 +303,5 @@ void graft_import_datasets(GraftSection file, GraftSection arguments);
 
 extern const char graft_usual_dataset_settings[], graft_sd_scripts_flags[];
 
-/* Adds the validation prompts of those two, each a line such as "a cat --w 768 --n blurry". */
+/* Adds the sample prompts of those two, each a line such as "a cat --w 768 --n blurry". */
 void graft_import_prompt_lines(GraftImporter *importer, const char *lines);

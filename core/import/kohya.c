@@ -1,11 +1,11 @@
-/* kohya_ss is a window for sd-scripts, and saves every field in it. Those that apply are turned
+/* kohya_ss is a GUI for sd-scripts, and saves every field in it. Those that apply are turned
  * into the arguments that it would pass. */
 #include "import/importer.h"
 
 #define SDXL_BASE "stabilityai/stable-diffusion-xl-base-1.0"
 
 /* The fields of models that Graft does not train, and of adapters that it replaces. */
-static const char idle[] =
+static const char unused[] =
   "model_list model_type flux1_* sd3_* hunyuan_* anima_* lumina_* ae clip_l clip_g* *t5* "
   "discrete_flow_shift model_prediction_type timestep_sampling guidance_scale train_blocks "
   "train_*_block_indices logit_* mode_scale weighting_scheme ggpo_* unit train_on_input constrain "
@@ -67,16 +67,16 @@ choose_network(GraftSection root)
 {
   const char *type = graft_take_text(root, "LoRA_type", NULL);
   g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "standard", -1);
-  gboolean is_lycoris = graft_is_among(plain, "lycoris/* locon");
-  const char *kind = graft_is_among(plain, "standard flux1 *locon") ? "lora"
-                     : graft_is_among(plain, "*lokr")               ? "lokr"
-                                                                    : plain;
+  gboolean is_lycoris = graft_matches(plain, "lycoris/* locon");
+  const char *kind = graft_matches(plain, "standard flux1 *locon") ? "lora"
+                     : graft_matches(plain, "*lokr")               ? "lokr"
+                                                                   : plain;
   json_t *keywords = json_pack("[o]", json_sprintf("algo=%s", kind));
 
   if (type == NULL && json_object_get(root.object, "network_dim") == NULL &&
       json_object_get(root.object, "learning_rate") != NULL)
     graft_refuse_fine_tuning(root.importer);
-  if (is_lycoris || graft_is_among(plain, "kohya*")) {
+  if (is_lycoris || graft_matches(plain, "kohya*")) {
     add_keyword(root, keywords, "conv_dim", "conv_dim");
     add_keyword(root, keywords, "conv_alpha", "conv_alpha");
     add_keyword(root, keywords, "factor", "factor");
@@ -109,7 +109,7 @@ choose_duration(GraftSection root)
 }
 
 static void
-choose_rates(GraftSection root)
+choose_learning_rates(GraftSection root)
 {
   double text_rate = drop_zero(root, "text_encoder_lr"), unet_rate = drop_zero(root, "unet_lr");
 
@@ -139,7 +139,7 @@ graft_import_kohya_ss(GraftSection root)
   }
   choose_network(root);
   choose_duration(root);
-  choose_rates(root);
+  choose_learning_rates(root);
   move(root, "max_resolution", "resolution");
   drop_zero(root, "max_timestep");
   drop_zero(root, "seed");
@@ -152,7 +152,7 @@ graft_import_kohya_ss(GraftSection root)
 
   g_autoptr(json_t) fields = json_copy(root.object);
   json_object_foreach (fields, key, value)
-    if (graft_is_among(key, idle))
+    if (graft_matches(key, unused))
       json_object_del(root.object, key);
 
   GraftSection more = {

@@ -14,6 +14,7 @@ core_sources += files(
   'onetrainer.c',
   'paths.c',
   'recipe.c',
+  'result.c',
   'sd-scripts.c',
   'shell-words.c',
   'shell.c',

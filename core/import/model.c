@@ -9,13 +9,13 @@
 static gboolean
 is_single_file(const char *source)
 {
-  return source != NULL && graft_is_among(source, "*.safetensors *.sft *.gguf");
+  return source != NULL && graft_matches(source, "*.safetensors *.sft *.gguf");
 }
 
 static gboolean
 is_pickle(const char *source)
 {
-  return graft_is_among(source, "*.pth *.pt *.ckpt *.bin");
+  return graft_matches(source, "*.pth *.pt *.ckpt *.bin");
 }
 
 static const char *
@@ -30,7 +30,7 @@ plain_name(GraftImporter *importer, const char *name)
 }
 
 void
-graft_note_other_model(GraftImporter *importer, const char *kind)
+graft_note_untrainable(GraftImporter *importer, const char *kind)
 {
   GraftImport *result = importer->result;
 
@@ -43,14 +43,13 @@ graft_note_other_model(GraftImporter *importer, const char *kind)
 }
 
 void
-graft_importer_tell_family(GraftImporter *importer, const char *kind,
-                           const GraftFamilyName *families)
+graft_detect_family(GraftImporter *importer, const char *kind, const GraftFamilyName *families)
 {
-  while (families->patterns != NULL && !graft_is_among(kind, families->patterns))
+  while (families->patterns != NULL && !graft_matches(kind, families->patterns))
     families++;
   importer->family = families->patterns != NULL ? families->family : GRAFT_FOREIGN_OTHER;
   if (importer->family == GRAFT_FOREIGN_OTHER)
-    graft_note_other_model(importer, kind);
+    graft_note_untrainable(importer, kind);
 }
 
 gboolean
@@ -62,7 +61,7 @@ graft_importer_is_flow(const GraftImporter *importer)
 void
 graft_carry_variant(GraftImporter *importer, const char *variant)
 {
-  if (is_single_file(importer->result->options->model))
+  if (is_single_file(importer->options->model))
     graft_carry(importer, "variant", variant);
 }
 
@@ -70,12 +69,12 @@ graft_carry_variant(GraftImporter *importer, const char *variant)
 void
 graft_importer_check_model(GraftImporter *importer)
 {
-  const char *model = importer->result->options->model;
-  const char *name = model != NULL ? graft_last_name(model) : "";
+  const char *model = importer->options->model;
+  const char *name = model != NULL ? graft_basename(model) : "";
 
-  if (graft_is_among(plain_name(importer, name), "*qwen*edit* *qwen*layered* wan22* wan*vace* "
-                                                 "wan*flf2v* wan*fun* flux1* stablediffusion3*"))
-    graft_note_other_model(importer, name);
+  if (graft_matches(plain_name(importer, name), "*qwen*edit* *qwen*layered* wan22* wan*vace* "
+                                                "wan*flf2v* wan*fun* flux1* stablediffusion3*"))
+    graft_note_untrainable(importer, name);
 }
 
 /* What an option can take for the address of one file, which it would cut down to a repository. */
@@ -90,7 +89,7 @@ name_download(GraftImporter *importer, const GraftOption *option, const char *ad
     return graft_importer_keep_text(importer, g_strjoin("/", parts[0], parts[1], parts[4], NULL));
 
   const char *path = graft_importer_keep_text(
-    importer, g_build_filename(importer->base, graft_last_name(bare), NULL));
+    importer, g_build_filename(importer->base, graft_basename(bare), NULL));
 
   if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
     graft_note_changed(importer, _("“%s” is taken to be “%s”."), bare, path);
@@ -104,23 +103,24 @@ graft_importer_source(GraftImporter *importer, const GraftOption *option, const 
 {
   if (g_regex_match_simple("^" HUB "[^/]+/[^/]+(/|/tree/main/?)?$", text, 0, 0))
     return text;
-  if (graft_is_among(graft_last_name(text),
-                     "Wan2.1_VAE.pth models_t5_umt5-xxl-enc-bf16.pth "
-                     "models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth")) {
-    graft_note_changed(importer, _("“%s” is a pickle, so Graft takes Wan’s own copy from the hub."),
-                       graft_last_name(text));
+  if (graft_matches(graft_basename(text),
+                    "Wan2.1_VAE.pth models_t5_umt5-xxl-enc-bf16.pth "
+                    "models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth")) {
+    graft_note_changed(importer,
+                       _("“%s” is a pickle, so Graft downloads Wan’s own copy from Hugging Face."),
+                       graft_basename(text));
     return NULL;
   }
   if (is_pickle(text))
     graft_note_dropped(
       importer,
       _("“%s” is a pickle, which Graft does not read. Choose a safetensors file for “%s”."),
-      graft_last_name(text), option->key);
-  if (graft_is_among(text, "https://* http://*"))
+      graft_basename(text), option->key);
+  if (graft_matches(text, "https://* http://*"))
     return name_download(importer, option, text);
   /* An option looks for a folder of that name beside the settings, and a script may have left. */
   if (importer->start != NULL &&
-      (graft_importer_finds(importer, text) || graft_path_exists(importer->base, text)))
+      (graft_importer_exists(importer, text) || graft_path_exists(importer->base, text)))
     return graft_importer_path(importer, text);
   /* "models/a.safetensors" has the form of a hub id too. */
   if (g_str_equal(text, GRAFT_PRACTICE_MODEL) ||
@@ -140,22 +140,22 @@ graft_carry_denoiser(GraftImporter *importer, const char *denoiser, const char *
 }
 
 void
-graft_carry_weights(GraftImporter *importer, const char *type)
+graft_carry_quantisation(GraftImporter *importer, const char *type)
 {
   const char *plain = plain_name(importer, type);
-  const char *ours = graft_is_among(plain, "*float8* *fp8*") ? "fp8"
-                     : graft_is_among(plain, "*int[5-8]*")   ? "int8"
-                                                             : "nf4";
+  const char *ours = graft_matches(plain, "*float8* *fp8*") ? "fp8"
+                     : graft_matches(plain, "*int[5-8]*")   ? "int8"
+                                                            : "nf4";
 
   graft_carry(importer, "weights", ours);
-  if (!graft_is_among(plain, "qfloat8 float8 fp8* qint8 uint8 int8* nf4*"))
+  if (!graft_matches(plain, "qfloat8 float8 fp8* qint8 uint8 int8* nf4*"))
     graft_note_replaced(importer, type, ours);
 }
 
 void
-graft_importer_settle_guidance(GraftImporter *importer, gboolean counts_from_one)
+graft_convert_guidance(GraftImporter *importer, gboolean counts_from_one)
 {
-  double guidance = importer->result->options->guidance;
+  double guidance = importer->options->guidance;
 
   if (importer->family == GRAFT_FOREIGN_Z_IMAGE && guidance > 0)
     graft_carry_number(importer, "guidance", guidance <= 1 ? 0 : guidance - counts_from_one);

@@ -72,7 +72,7 @@ graft_update_onetrainer(GraftSection root)
     gather_part(root, *part);
   for (gsize i = 0; i < G_N_ELEMENTS(old_names); i++)
     graft_rename(root, old_names[i][0], old_names[i][1]);
-  graft_forget(root, GRAFT_STRINGS("token_count", "initial_embedding_text"));
+  graft_discard(root, GRAFT_STRINGS("token_count", "initial_embedding_text"));
   if (gamma > 0) {
     json_object_set_new(root.object, "loss_weight_fn", json_string("MIN_SNR_GAMMA"));
     json_object_set_new(root.object, "loss_weight_strength", json_real(gamma));

@@ -56,23 +56,18 @@ take_items(GraftSection root, const char *key, const char *file_key, const char 
   if (named == NULL && !graft_path_exists(importer->base, usual_file) &&
       !graft_path_exists(importer->base, above))
     return NULL;
-  return graft_importer_read_tree(importer, named != NULL ? named : usual_file);
+  return graft_importer_read_tree(importer, named != NULL ? named : usual_file, FALSE);
 }
 
 static void
 carry_captions(GraftSection text, GraftForeignFolder *folder)
 {
-  static const GraftRule rules[] = {
-    {"enable_tag_shuffling", "shuffle-tags", "off"},
-    {"keep_tags_count", "keep-tags", "1"},
-    {0},
-  };
   GraftImporter *importer = text.importer;
   const char *source = graft_take_text(text, "prompt_source", "sample");
   const char *path = graft_take_text(text, "prompt_path", NULL);
 
   if (g_str_equal(source, "concept") && path != NULL) {
-    const char *lines = graft_importer_read(importer, path);
+    const char *lines = graft_importer_read(importer, path, FALSE);
 
     if (lines != NULL) {
       folder->prompt = graft_importer_keep_text(importer, g_strndup(lines, strcspn(lines, "\n")));
@@ -81,9 +76,10 @@ carry_captions(GraftSection text, GraftForeignFolder *folder)
         graft_note_changed(importer, _("Only the first line of “%s” is the prompt."), path);
     }
   } else if (!g_str_equal(source, "sample")) {
-    graft_note_lacking(text, "prompt_source", source);
+    graft_note_unsupported(text, "prompt_source", source);
   }
-  graft_carry_shared_rules(text, rules);
+  graft_copy_shared(text, "enable_tag_shuffling", "shuffle-tags", "off");
+  graft_copy_shared(text, "keep_tags_count", "keep-tags", "1");
   graft_note_rest(text,
                   "__version=* tag_delimiter=, tag_dropout_mode=* tag_dropout_probability=* "
                   "tag_dropout_special_*=* caps_randomize_mode=* caps_randomize_probability=*",
@@ -102,7 +98,7 @@ carry_concept(GraftSection item, GraftResolutions sides)
     return;
   folder.is_flat = !graft_take_flag(item, "include_subdirectories", FALSE);
   if (g_str_equal(type, "VALIDATION")) {
-    graft_note_dropped(importer, _("Graft validates on pictures that it holds out, not on “%s”."),
+    graft_note_dropped(importer, _("Graft validates on images that it holds out, not on “%s”."),
                        folder.images);
     graft_carry(importer, "hold-out", "auto");
     return;
@@ -110,7 +106,7 @@ carry_concept(GraftSection item, GraftResolutions sides)
   if (g_str_equal(type, "PRIOR_PREDICTION")) {
     graft_note_replaced(importer, type, "class-images");
     graft_importer_add_class_folder(importer, &folder);
-    graft_carry_shared(importer, "prior-weight", graft_take_text(item, "loss_weight", "1"));
+    graft_copy_shared(item, "loss_weight", "prior-weight", "1");
     return;
   }
 
@@ -125,14 +121,14 @@ carry_concept(GraftSection item, GraftResolutions sides)
   }
   if (graft_take_flag(image, "enable_resolution_override", FALSE)) {
     folder.resolutions.count = 0;
-    graft_importer_add_sides(importer, &folder.resolutions, own_sides);
+    graft_add_resolutions(importer, &folder.resolutions, own_sides);
   }
   if (folder.resolutions.count > 1)
     graft_note_changed(importer,
-                       _("An epoch shows each picture at every resolution, not at one of them."));
+                       _("An epoch uses each image at every resolution, not at one of them."));
   graft_carry_shared(importer, "crop",
                      graft_take_flag(image, "enable_crop_jitter", TRUE) ? "random" : "center");
-  graft_carry_shared_rules(image, (GraftRule[]){{"enable_random_flip", "flip", "off"}, {0}});
+  graft_copy_shared(image, "enable_random_flip", "flip", "off");
   graft_note_rest(image, "__version=* random_*_max_*=*", "");
   carry_captions(graft_take_section(item, "text"), &folder);
   graft_importer_add_folder(importer, &folder);
@@ -147,13 +143,13 @@ carry_images(GraftSection root)
     take_items(root, "concepts", "concept_file_name", "training_concepts/concepts.json");
   GraftResolutions sides = {0};
 
-  graft_importer_add_sides(importer, &sides, graft_take_text(root, "resolution", "512"));
+  graft_add_resolutions(importer, &sides, graft_take_text(root, "resolution", "512"));
 
   g_autofree char *list = graft_resolutions_format(&sides);
   graft_carry(importer, sides.count > 1 ? "resolutions" : "resolution", list);
   for (gsize i = 0; i < json_array_size(concepts); i++)
     carry_concept(graft_section_at(root, concepts, i, "concepts."), sides);
-  graft_importer_settle_folders(importer);
+  graft_carry_folders(importer);
   graft_carry(importer, "caption-lines", "variants");
   if (!graft_take_flag(root, "aspect_ratio_bucketing", TRUE))
     graft_note_no_buckets(importer);
@@ -161,12 +157,11 @@ carry_images(GraftSection root)
   gboolean masks = graft_take_flag(root, "masked_training", FALSE);
   graft_carry(importer, "masked-loss", masks ? "auto" : "off");
   if (masks) {
-    graft_carry_number(importer, "unmasked-weight",
-                       graft_take_number(root, "unmasked_weight", 0.1));
+    graft_copy_number(root, "unmasked_weight", "unmasked-weight", 0.1);
 
-    const char *share = graft_take_text(root, "unmasked_probability", "0.1");
-    if (g_ascii_strtod(share, NULL) > 0)
-      graft_note_lacking(root, "unmasked_probability", share);
+    const char *probability = graft_take_text(root, "unmasked_probability", "0.1");
+    if (g_ascii_strtod(probability, NULL) > 0)
+      graft_note_unsupported(root, "unmasked_probability", probability);
   }
 }
 
@@ -198,16 +193,15 @@ carry_saving(GraftSection root)
   const char *backup_unit = graft_take_text(root, "backup_after_unit", "MINUTE");
 
   graft_carry(importer, "name", name);
-  graft_carry(importer, "output", graft_take_text(root, "workspace_dir", "workspace/run"));
-  if (graft_is_among(format, "KOHYA_LORA DIFFUSERS_LORA"))
+  graft_copy(root, "workspace_dir", "output", "workspace/run");
+  if (graft_matches(format, "KOHYA_LORA DIFFUSERS_LORA"))
     graft_carry(importer, "layout", *format == 'K' ? "kohya" : "diffusers");
   if (!carry_interval(importer, "checkpoint-every", graft_take_number(root, "save_every", 0),
                       graft_take_text(root, "save_every_unit", "NEVER"))) {
     if (!carry_interval(importer, "checkpoint-every", backups, backup_unit))
       graft_carry(importer, "checkpoint-every", "0");
     if (json_is_true(json_object_get(root.object, "rolling_backup")))
-      graft_carry_number(importer, "keep-checkpoints",
-                         graft_take_number(root, "rolling_backup_count", 3));
+      graft_copy_number(root, "rolling_backup_count", "keep-checkpoints", 3);
   }
   graft_take(root, "rolling_backup");
   if (graft_take_flag(root, "validation", FALSE))
@@ -218,12 +212,6 @@ carry_saving(GraftSection root)
 static void
 carry_samples(GraftSection root)
 {
-  static const GraftRule rules[] = {
-    {"negative_prompt", "negative-prompt", ""},
-    {"diffusion_steps", "sample-steps", NULL},
-    {"cfg_scale", "guidance", NULL},
-    {0},
-  };
   GraftImporter *importer = root.importer;
   json_t *samples =
     take_items(root, "samples", "sample_definition_file_name", "training_samples/samples.json");
@@ -238,12 +226,14 @@ carry_samples(GraftSection root)
     graft_importer_add_prompt(importer, graft_take_text(sample, "prompt", NULL),
                               graft_take_number(sample, "width", 0),
                               graft_take_number(sample, "height", 0));
-    graft_carry_shared_rules(sample, rules);
+    graft_copy_shared(sample, "negative_prompt", "negative-prompt", "");
+    graft_copy_shared(sample, "diffusion_steps", "sample-steps", NULL);
+    graft_copy_shared(sample, "cfg_scale", "guidance", NULL);
     graft_note_rest(sample, "__version=* frames=* length=*", "seed random_seed noise_scheduler");
   }
   if (importer->prompts->len > 0 && !carry_interval(importer, "sample-every", every, unit))
     graft_carry(importer, "sample-every", "0");
-  graft_importer_settle_guidance(importer, TRUE);
+  graft_convert_guidance(importer, TRUE);
 }
 
 /* The window fills the filter from the preset's name, but a file may have the name alone. */
@@ -272,8 +262,7 @@ carry_layers(GraftSection root, Kind kind, const char *type)
 
   if (filter == NULL) {
     graft_carry(importer, "layers", "all");
-    graft_note_changed(importer,
-                       _("The adapter goes on the model’s blocks, and not on its embeddings."));
+    graft_note_changed(importer, _("The LoRA targets the model’s blocks, but not its embeddings."));
     return;
   }
 
@@ -293,14 +282,8 @@ carry_layers(GraftSection root, Kind kind, const char *type)
 }
 
 static void
-carry_adapter(GraftSection root)
+carry_network(GraftSection root)
 {
-  static const GraftRule rules[] = {
-    {"lora_alpha", "alpha", "1"},
-    {"dropout_probability", "dropout", "0"},
-    {"lora_model_name", "init-lora", NULL},
-    {0},
-  };
   GraftImporter *importer = root.importer;
   const char *method = graft_take_text(root, "training_method", "LORA");
   const char *kind = graft_take_text(root, "peft_type", "LORA");
@@ -308,14 +291,15 @@ carry_adapter(GraftSection root)
 
   if (!g_str_equal(method, "LORA"))
     graft_refuse_fine_tuning(importer);
-  graft_carry_number(importer, "rank", graft_take_number(root, "lora_rank", 16));
-  graft_carry_rules(root, rules);
+  graft_copy_number(root, "lora_rank", "rank", 16);
+  graft_copy(root, "lora_alpha", "alpha", "1");
+  graft_copy(root, "dropout_probability", "dropout", "0");
+  graft_copy(root, "lora_model_name", "init-lora", NULL);
   if (g_str_equal(kind, "LOKR")) {
-    double factor = graft_take_number(root, "lokr_decompose_factor", -1);
-
     graft_carry(importer, "adapter", "lokr");
-    graft_carry_number(importer, "rank", graft_take_number(root, "lokr_dim", 16));
-    graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+    graft_copy_number(root, "lokr_dim", "rank", 16);
+    graft_carry_number(importer, "lokr-factor",
+                       graft_take_lokr_factor(root, "lokr_decompose_factor"));
   } else if (!g_str_equal(kind, "LORA")) {
     graft_note_replaced(importer, kind, "lora");
   } else if (decomposes) {
@@ -326,17 +310,17 @@ carry_adapter(GraftSection root)
 }
 
 static void
-carry_storage(GraftSection denoiser, const char *overall)
+carry_quantisation(GraftSection denoiser, const char *overall)
 {
   const char *own = graft_take_text(denoiser, "weight_dtype", "NONE");
   const char *type = g_str_equal(own, "NONE") ? overall : own;
-  const char *ours = graft_is_among(type, "FLOAT_8 FLOAT_W8A8*") ? "fp8"
-                     : graft_is_among(type, "INT_*")             ? "int8"
-                     : g_str_equal(type, "NFLOAT_4")             ? "nf4"
-                                                                 : NULL;
+  const char *ours = graft_matches(type, "FLOAT_8 FLOAT_W8A8*") ? "fp8"
+                     : graft_matches(type, "INT_*")             ? "int8"
+                     : g_str_equal(type, "NFLOAT_4")            ? "nf4"
+                                                                : NULL;
 
   graft_carry(denoiser.importer, "weights", ours);
-  if (graft_is_among(type, "INT_W8A8 GGUF_A8_INT"))
+  if (graft_matches(type, "INT_W8A8 GGUF_A8_INT"))
     graft_carry_flag(denoiser.importer, "int8-products", TRUE);
   else if (ours != NULL && strstr(type, "A8") != NULL)
     graft_note_replaced(denoiser.importer, type, ours);
@@ -350,10 +334,10 @@ take_early_stop(GraftSection part, double fallback, const char *usual_unit)
   const char *unit = graft_take_text(part, "stop_training_after_unit", usual_unit);
 
   return !g_str_equal(unit, "NEVER") && stop > 0 &&
-         !(g_str_equal(unit, "EPOCH") && stop >= part.importer->result->options->epochs);
+         !(g_str_equal(unit, "EPOCH") && stop >= part.importer->options->epochs);
 }
 
-/* Returns its rate, or NaN if it is not trained. */
+/* Returns its learning rate, or NaN if it is not trained. */
 static double
 take_text_encoder(GraftSection encoder, gboolean can_train, double rate)
 {
@@ -363,8 +347,7 @@ take_text_encoder(GraftSection encoder, gboolean can_train, double rate)
   if (take_early_stop(encoder, 30, "EPOCH") && trains)
     graft_note_changed(importer, _("The text encoder is trained to the end of the run."));
   rate = graft_take_number(encoder, "learning_rate", rate);
-  graft_carry_shared_rules(encoder,
-                           (GraftRule[]){{"dropout_probability", "caption-dropout", "0"}, {0}});
+  graft_copy_shared(encoder, "dropout_probability", "caption-dropout", "0");
   graft_note_rest(encoder, usual_part, unneeded_in_part);
   return trains ? rate : NAN;
 }
@@ -373,14 +356,14 @@ static void
 carry_parts(GraftSection root, Kind kind)
 {
   GraftImporter *importer = root.importer;
-  const GraftOptions *options = importer->result->options;
   const char *key = kind != FLOW                                          ? "unet"
                     : json_object_get(root.object, "transformer") != NULL ? "transformer"
                                                                           : "prior";
   GraftSection denoiser = graft_take_section(root, key), vae = graft_take_section(root, "vae");
   const char *scaler = graft_take_text(root, "learning_rate_scaler", "NONE");
-  double scale = sqrt((graft_is_among(scaler, "*BATCH *BOTH") ? options->batch_size : 1) *
-                      (graft_is_among(scaler, "GRADIENT* *BOTH") ? options->accumulate : 1));
+  double scale =
+    sqrt((graft_matches(scaler, "*BATCH *BOTH") ? importer->options->batch_size : 1) *
+         (graft_matches(scaler, "GRADIENT* *BOTH") ? importer->options->accumulate : 1));
   double rate = graft_take_number(root, "learning_rate", 3e-6);
   double first = take_text_encoder(graft_take_section(root, "text_encoder"), kind != FLOW, rate);
   double second = kind == SDXL
@@ -390,19 +373,19 @@ carry_parts(GraftSection root, Kind kind)
 
   graft_carry_number(importer, "learning-rate",
                      scale * graft_take_number(denoiser, "learning_rate", rate));
-  graft_carry_text_rates(importer, scale * first, scale * second);
+  graft_carry_text_encoder_lrs(importer, scale * first, scale * second);
   if (skip != 0)
     graft_carry_number(importer, "clip-skip", skip + (kind == SDXL ? 2 : 1));
   if (!graft_take_flag(denoiser, "train", TRUE))
     graft_refuse_frozen_denoiser(importer);
   if (take_early_stop(denoiser, 0, "NEVER"))
     graft_note_changed(importer, _("The denoiser is trained to the end of the run."));
-  carry_storage(denoiser, graft_take_text(root, "weight_dtype", "NONE"));
+  carry_quantisation(denoiser, graft_take_text(root, "weight_dtype", "NONE"));
   graft_carry_denoiser(
     importer, graft_take_text(denoiser, "model_name", NULL),
     graft_take_text(root, "base_model_name", "stable-diffusion-v1-5/stable-diffusion-v1-5"));
-  graft_carry(importer, "embedded-guidance", graft_take_text(denoiser, "guidance_scale", "1"));
-  graft_carry(importer, "vae", graft_take_text(vae, "model_name", NULL));
+  graft_copy(denoiser, "guidance_scale", "embedded-guidance", "1");
+  graft_copy(vae, "model_name", "vae", NULL);
   graft_note_rest(denoiser, usual_part, unneeded_in_part);
   graft_note_rest(vae, usual_part, unneeded_in_part);
 }
@@ -415,29 +398,28 @@ carry_optimizer(GraftSection root)
     "weight_decay_by_lr", "split_groups", "split_groups_mean", "factored",         "factored_fp32",
     "use_stableadamw",    "d_limiter",    "rms_rescaling",     "use_schedulefree", NULL};
   GraftImporter *importer = root.importer;
-  const GraftOptions *options = importer->result->options;
   GraftSection arguments = graft_take_section(root, "optimizer");
   g_autofree char *schedule =
     g_ascii_strdown(graft_take_text(root, "learning_rate_scheduler", "CONSTANT"), -1);
   double warmup = graft_take_number(root, "learning_rate_warmup_steps", 200);
 
-  graft_forget(arguments, of_others);
+  graft_discard(arguments, of_others);
   graft_carry_optimizer(arguments, graft_take_text(arguments, "optimizer", "ADAMW"), 1e-8);
   if (json_is_null(json_object_get(root.object, "clip_grad_norm")))
     graft_carry(importer, "clip-norm", "0");
-  graft_carry_number(importer, "clip-norm", graft_take_number(root, "clip_grad_norm", NAN));
+  graft_copy_number(root, "clip_grad_norm", "clip-norm", NAN);
 
   /* Its plain restarts rise as smoothly as they fall. */
   if (g_str_equal(schedule, "cosine_with_restarts"))
     graft_note_replaced(importer, "COSINE_WITH_RESTARTS", "COSINE_WITH_HARD_RESTARTS");
   graft_carry_schedule(
-    importer, graft_is_among(schedule, "cosine_with_*") ? "cosine_with_restarts" : schedule, 0);
-  if (options->schedule == GRAFT_LR_COSINE_RESTARTS)
-    graft_carry_number(importer, "cycles", graft_take_number(root, "learning_rate_cycles", 1));
+    importer, graft_matches(schedule, "cosine_with_*") ? "cosine_with_restarts" : schedule, 0);
+  if (importer->options->schedule == GRAFT_LR_COSINE_RESTARTS)
+    graft_copy_number(root, "learning_rate_cycles", "cycles", 1);
   if (warmup > 1)
-    graft_carry_number(importer, "warmup", floor(warmup / options->accumulate));
+    graft_carry_number(importer, "warmup", floor(warmup / importer->options->accumulate));
   else if (warmup > 0)
-    graft_carry_warmup_share(importer, warmup);
+    graft_carry_warmup_ratio(importer, warmup);
 
   /* Graft averages at every step, so the decay is spread over the interval. */
   if (!g_str_equal(graft_take_text(root, "ema", "OFF"), "OFF")) {
@@ -446,8 +428,8 @@ carry_optimizer(GraftSection root)
     graft_carry_number(importer, "ema",
                        pow(graft_take_number(root, "ema_decay", 0.999), 1 / interval));
     if (interval > 1)
-      graft_note_changed(
-        importer, _("The moving average is updated at every step, with a decay that matches."));
+      graft_note_changed(importer,
+                         _("EMA is updated at every step, with its decay adjusted to match."));
   }
 }
 
@@ -491,11 +473,11 @@ carry_noise(GraftSection root, Kind kind)
                      round(1000 * graft_take_number(root, "min_noising_strength", 0)));
   graft_carry_number(importer, "max-timestep",
                      round(1000 * graft_take_number(root, "max_noising_strength", 1)));
-  graft_carry_number(importer, "noise-offset", graft_take_number(root, "offset_noise_weight", 0));
+  graft_copy_number(root, "offset_noise_weight", "noise-offset", 0);
   if (kind != FLOW && g_str_equal(weighting, "MIN_SNR_GAMMA"))
-    graft_carry_number(importer, "min-snr", graft_take_number(root, "loss_weight_strength", 5));
+    graft_copy_number(root, "loss_weight_strength", "min-snr", 5);
   else if (!g_str_equal(weighting, "CONSTANT"))
-    graft_note_lacking(root, "loss_weight_fn", weighting);
+    graft_note_unsupported(root, "loss_weight_fn", weighting);
   if (kind == FLOW) {
     carry_flow_timesteps(root);
     return;
@@ -513,28 +495,24 @@ carry_noise(GraftSection root, Kind kind)
 void
 graft_import_onetrainer(GraftSection root)
 {
-  static const GraftRule rules[] = {
-    {"epochs", "epochs", "100"},
-    {"batch_size", "batch-size", "1"},
-    {"gradient_accumulation_steps", "accumulate", "1"},
-    {0},
-  };
   GraftImporter *importer = root.importer;
   const char *type = graft_take_text(root, "model_type", "STABLE_DIFFUSION_15");
-  Kind kind = graft_is_among(type, "STABLE_DIFFUSION_XL*")     ? SDXL
-              : graft_is_among(type, "STABLE_DIFFUSION_[12]*") ? SD
-                                                               : FLOW;
+  Kind kind = graft_matches(type, "STABLE_DIFFUSION_XL*")     ? SDXL
+              : graft_matches(type, "STABLE_DIFFUSION_[12]*") ? SD
+                                                              : FLOW;
 
   importer->result->source = "OneTrainer";
   graft_update_onetrainer(root);
-  graft_importer_tell_family(importer, type, families);
+  graft_detect_family(importer, type, families);
   if (json_is_true(json_object_get(json_object_get(root.object, "cloud"), "enabled")))
-    graft_note_lacking(root, "cloud.enabled", "true");
-  graft_carry_rules(root, rules);
+    graft_note_unsupported(root, "cloud.enabled", "true");
+  graft_copy(root, "epochs", "epochs", "100");
+  graft_copy(root, "batch_size", "batch-size", "1");
+  graft_copy(root, "gradient_accumulation_steps", "accumulate", "1");
   graft_carry_precision(importer, graft_take_text(root, "train_dtype", "FLOAT_16"));
   carry_images(root);
   carry_parts(root, kind);
-  carry_adapter(root);
+  carry_network(root);
   carry_layers(root, kind, type);
   graft_carry_whole_text_encoder(importer);
   carry_optimizer(root);

@@ -6,7 +6,7 @@
 #define MAX_PATH_PARTS 32
 
 const char *
-graft_last_name(const char *path)
+graft_basename(const char *path)
 {
   const char *name = path;
 
@@ -67,7 +67,7 @@ follow_start(GraftImporter *importer, const char *text, gboolean matters)
 }
 
 gboolean
-graft_importer_finds(GraftImporter *importer, const char *text)
+graft_importer_exists(GraftImporter *importer, const char *text)
 {
   g_autofree char *followed = follow_start(importer, text, FALSE);
   g_autofree char *path = graft_path_resolve(followed, importer->base);
@@ -75,9 +75,12 @@ graft_importer_finds(GraftImporter *importer, const char *text)
   return exists(path);
 }
 
-static char *
-resolve(GraftImporter *importer, const char *typed, gboolean is_input)
+const char *
+graft_importer_resolve(GraftImporter *importer, const char *typed, gboolean is_input)
 {
+  if (typed == NULL)
+    return NULL;
+
   g_autofree char *text = follow_start(importer, typed, is_input);
   g_autofree char *slashed = g_strdelimit(g_strdup(text), "\\", '/');
   g_autofree char *literal = graft_path_resolve(text, importer->base);
@@ -86,21 +89,9 @@ resolve(GraftImporter *importer, const char *typed, gboolean is_input)
     is_input ? locate(importer, meant, TRUE) : graft_path_resolve_typed(meant, importer->base);
 
   if (!exists(path) && (graft_path_is_from_windows(slashed) || g_str_has_prefix(slashed, "//")))
-    graft_note_changed(importer, _("“%s” is a place in Windows. Choose it again on this computer."),
+    graft_note_changed(importer, _("“%s” is a Windows path. Choose it again on this computer."),
                        text);
-  return path;
-}
-
-const char *
-graft_importer_path(GraftImporter *importer, const char *text)
-{
-  return text != NULL ? graft_importer_keep_text(importer, resolve(importer, text, TRUE)) : NULL;
-}
-
-const char *
-graft_importer_output_path(GraftImporter *importer, const char *text)
-{
-  return graft_importer_keep_text(importer, resolve(importer, text, FALSE));
+  return graft_importer_keep_text(importer, path);
 }
 
 /* A project that has moved keeps the ends of its paths, so the longest end that exists counts. */
@@ -126,18 +117,18 @@ find_named(GraftImporter *importer, const char *named)
   return NULL;
 }
 
-static const char *
-read_named(GraftImporter *importer, const char *named, gboolean is_needed)
+const char *
+graft_importer_read(GraftImporter *importer, const char *named, gboolean is_needed)
 {
   g_autofree char *path = named != NULL ? find_named(importer, named) : NULL;
-  const char *encoding = importer->result->options->text_encoding;
+  const char *encoding = importer->options->text_encoding;
   g_autoptr(GError) error = NULL;
 
   if (path == NULL) {
     if (named != NULL)
-      (is_needed ? graft_importer_refuse : graft_note_dropped)(
-        importer, _("“%s” was not found. Put it beside the settings, and import them again."),
-        named);
+      graft_importer_note(
+        importer, is_needed ? GRAFT_NOTE_REFUSAL : GRAFT_NOTE_DROPPED,
+        _("“%s” was not found. Put it beside the settings, and import them again."), named);
     return NULL;
   }
 
@@ -148,22 +139,36 @@ read_named(GraftImporter *importer, const char *named, gboolean is_needed)
   return text != NULL ? graft_importer_keep_text(importer, text) : NULL;
 }
 
-const char *
-graft_importer_read(GraftImporter *importer, const char *named)
+gboolean
+graft_looks_like_json(const char *text)
 {
-  return read_named(importer, named, FALSE);
+  const char *first = text + strspn(text, " \t\n");
+
+  return *first == '{' ||
+         (*first == '[' && strchr("{]\"", first[1 + strspn(first + 1, " \t\n")]) != NULL);
 }
 
 json_t *
-graft_importer_read_tree(GraftImporter *importer, const char *named)
+graft_importer_parse(GraftImporter *importer, const char *text, const char *name)
 {
-  const char *text = read_named(importer, named, FALSE);
-  return text != NULL ? graft_importer_parse(importer, text, named) : NULL;
+  g_autoptr(GError) error = NULL;
+  json_t *tree = NULL;
+
+  if (!graft_looks_like_json(text)) {
+    tree = graft_importer_keep(importer, graft_toml_parse(text, name, &error));
+  } else if (graft_json_check_size(text, strlen(text), GRAFT_MAX_IMPORT_VALUES, name, &error)) {
+    g_autofree char *wrapped = g_strconcat("{\"\":", text, "}", NULL); /* which allows a list */
+
+    tree =
+      json_object_get(graft_importer_keep(importer, graft_json_parse(wrapped, name, &error)), "");
+  }
+  graft_importer_fail(importer, error);
+  return tree;
 }
 
 json_t *
-graft_importer_need_tree(GraftImporter *importer, const char *named)
+graft_importer_read_tree(GraftImporter *importer, const char *named, gboolean is_needed)
 {
-  const char *text = read_named(importer, named, TRUE);
+  const char *text = graft_importer_read(importer, named, is_needed);
   return text != NULL ? graft_importer_parse(importer, text, named) : NULL;
 }

@@ -23,27 +23,21 @@ carry_betas(GraftSection arguments, double epsilon)
     graft_carry(arguments.importer, "beta1", words[0]);
     graft_carry(arguments.importer, "beta2", words[1]);
   } else if (*betas != '\0') {
-    graft_note_lacking(arguments, "betas", betas);
+    graft_note_unsupported(arguments, "betas", betas);
   }
-  graft_carry_rules(arguments,
-                    (GraftRule[]){{"beta1", "beta1", NULL}, {"beta2", "beta2", NULL}, {0}});
-  graft_carry_number(arguments.importer, "epsilon", graft_take_number(arguments, "eps", epsilon));
+  graft_copy(arguments, "beta1", "beta1", NULL);
+  graft_copy(arguments, "beta2", "beta2", NULL);
+  graft_copy_number(arguments, "eps", "epsilon", epsilon);
 }
 
 static void
 carry_prodigy(GraftSection arguments)
 {
-  static const GraftRule rules[] = {
-    {"d_coef", "prodigy-coefficient", "1"},
-    {"decouple", "prodigy-decouple", "on"},
-    {"use_bias_correction", "prodigy-bias-correction", "off"},
-    {"safeguard_warmup", "prodigy-safeguard", "off"},
-    {0},
-  };
-
-  graft_carry_rules(arguments, rules);
-  graft_carry_number(arguments.importer, "prodigy-beta3",
-                     graft_take_number(arguments, "beta3", NAN));
+  graft_copy(arguments, "d_coef", "prodigy-coefficient", "1");
+  graft_copy(arguments, "decouple", "prodigy-decouple", "on");
+  graft_copy(arguments, "use_bias_correction", "prodigy-bias-correction", "off");
+  graft_copy(arguments, "safeguard_warmup", "prodigy-safeguard", "off");
+  graft_copy_number(arguments, "beta3", "prodigy-beta3", NAN);
 }
 
 void
@@ -55,24 +49,24 @@ graft_carry_optimizer(GraftSection arguments, const char *name, double epsilon)
 
   g_string_replace(plain, "_", "", 2);
 
-  const char *ours = graft_is_among(plain->str, "*prodigy* dadapt*") ? "prodigy"
-                     : g_str_equal(plain->str, "adafactor")          ? "adafactor"
-                     : graft_is_among(plain->str, "*8bit *8")        ? "adamw-8bit"
-                                                                     : "adamw";
-  gboolean is_adamw = graft_is_among(plain->str, "adamw adamw8 adamw8bit pagedadamw*");
+  const char *ours = graft_matches(plain->str, "*prodigy* dadapt*") ? "prodigy"
+                     : g_str_equal(plain->str, "adafactor")         ? "adafactor"
+                     : graft_matches(plain->str, "*8bit *8")        ? "adamw-8bit"
+                                                                    : "adamw";
+  gboolean is_adamw = graft_matches(plain->str, "adamw adamw8 adamw8bit pagedadamw*");
   double decay = graft_take_number(arguments, "weight_decay", is_adamw ? 0.01 : 0);
 
-  if (!is_adamw && !graft_is_among(plain->str, "prodigy adafactor") &&
-      !(decay == 0 && graft_is_among(plain->str, "adam adam8 adam8bit")))
+  if (!is_adamw && !graft_matches(plain->str, "prodigy adafactor") &&
+      !(decay == 0 && graft_matches(plain->str, "adam adam8 adam8bit")))
     graft_note_changed(importer,
-                       _("Graft does not have the optimiser “%s”, and takes “%s” instead. Check "
+                       _("Graft does not have the optimizer “%s”, and uses “%s” instead. Check "
                          "that the learning rate suits it."),
                        name, ours);
   graft_carry(importer, "optimizer", ours);
   graft_carry_number(importer, "weight-decay", decay);
   if (g_str_equal(ours, "prodigy"))
     carry_prodigy(arguments);
-  if (graft_is_among(plain->str, "*adam* *prodigy*"))
+  if (graft_matches(plain->str, "*adam* *prodigy*"))
     carry_betas(arguments, epsilon);
   graft_note_rest(arguments, usual_arguments, "");
 }
@@ -82,21 +76,22 @@ graft_carry_schedule(GraftImporter *importer, const char *name, double warmup)
 {
   if (g_str_equal(name, "constant")) {
     if (warmup > 0)
-      graft_note_changed(importer, _("There is no warm-up, because the other trainer’s constant "
-                                     "schedule ignores it."));
+      graft_note_changed(
+        importer,
+        _("There is no warm-up, because the other trainer’s constant LR scheduler ignores it."));
     return;
   }
   if (warmup > 0 && warmup < 1)
-    graft_carry_warmup_share(importer, warmup);
+    graft_carry_warmup_ratio(importer, warmup);
   else
     graft_carry_steps(importer, "warmup", warmup);
 
-  if (graft_is_among(name, "linear cosine polynomial")) {
+  if (graft_matches(name, "linear cosine polynomial")) {
     graft_carry(importer, "schedule", name);
   } else if (g_str_equal(name, "cosine_with_restarts")) {
     graft_carry(importer, "schedule", "cosine-restarts");
   } else if (!g_str_equal(name, "constant_with_warmup")) {
-    const char *ours = graft_is_among(name, "*[Cc]osine* rex") ? "cosine" : "constant";
+    const char *ours = graft_matches(name, "*[Cc]osine* rex") ? "cosine" : "constant";
 
     graft_carry(importer, "schedule", ours);
     graft_note_replaced(importer, name, ours);
@@ -110,20 +105,22 @@ graft_carry_steps(GraftImporter *importer, const char *key, double steps)
 }
 
 void
-graft_share_steps_with_class(GraftImporter *importer, gboolean mixes)
+graft_adjust_for_class_images(GraftImporter *importer, gboolean mixes)
 {
-  const GraftOptions *options = importer->result->options;
+  const GraftOptions *options = importer->options;
 
   if (options->class_images == NULL)
     return;
   if (mixes && options->batch_size % 2 == 0) {
     graft_carry_number(importer, "batch-size", options->batch_size / 2.0);
-    graft_note_changed(importer,
-                       _("The batch size is halved, because each step adds as many class images."));
+    graft_note_changed(
+      importer,
+      _("The batch size is halved, because each step adds as many regularisation images."));
   } else {
     importer->step_scale /= 2;
     graft_note_changed(
-      importer, _("There are half as many steps, because each also has a batch of class images."));
+      importer,
+      _("There are half as many steps, because each also has a batch of regularisation images."));
   }
 }
 
@@ -135,19 +132,26 @@ graft_carry_processes(GraftSection section)
 
   if (count <= 1)
     return;
-  graft_carry_number(importer, "accumulate", importer->result->options->accumulate * count);
-  graft_note_changed(importer, _("The batches of %g GPUs are accumulated on one."), count);
+  graft_carry_number(importer, "accumulate", importer->options->accumulate * count);
+  graft_note_changed(importer, _("Gradient accumulation on one GPU replaces the %g GPUs."), count);
 }
 
 void
-graft_carry_text_rates(GraftImporter *importer, double first, double second)
+graft_carry_text_encoder_lrs(GraftImporter *importer, double first, double second)
 {
   graft_carry_flag(importer, "train-text-encoder", first > 0 || second > 0);
-  if (!importer->result->options->train_text_encoder)
+  if (!importer->options->train_text_encoder)
     return;
   graft_carry_number(importer, "text-encoder-rate", first > 0 ? first : second);
   if (first != second)
-    graft_note_changed(importer, _("Both text encoders are trained, at one rate."));
+    graft_note_changed(importer, _("Both text encoders are trained, at the same learning rate."));
+}
+
+double
+graft_take_lokr_factor(GraftSection section, const char *key)
+{
+  double factor = graft_take_number(section, key, -1);
+  return factor > 0 ? factor : NAN;
 }
 
 void
@@ -159,21 +163,21 @@ graft_carry_full_rank(GraftImporter *importer, const char *key)
 }
 
 void
-graft_carry_warmup_share(GraftImporter *importer, double share)
+graft_carry_warmup_ratio(GraftImporter *importer, double ratio)
 {
-  const GraftOptions *options = importer->result->options;
+  const GraftOptions *options = importer->options;
   double steps =
     options->epochs > 0 ? options->epochs * graft_importer_epoch_steps(importer) : options->steps;
 
-  graft_carry_number(importer, "warmup", round(share * steps));
+  graft_carry_number(importer, "warmup", round(ratio * steps));
   if (steps > 0)
-    graft_note_changed(importer, _("The warm-up of %.3g%% becomes %d steps."), 100 * share,
+    graft_note_changed(importer, _("The warm-up of %.3g%% becomes %d steps."), 100 * ratio,
                        options->warmup);
   else
     graft_note_dropped(importer,
-                       _("The warm-up of %.3g%% cannot be counted in steps without the pictures. "
+                       _("The warm-up of %.3g%% cannot be counted in steps without the images. "
                          "Set “warmup”."),
-                       100 * share);
+                       100 * ratio);
 }
 
 void
@@ -186,15 +190,14 @@ graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epoc
   if (steps > 0)
     graft_carry_number(importer, key, ceil(epochs * steps));
 
-  g_autofree char *value =
-    graft_options_get(importer->result->options, graft_option_find(key, NULL));
+  g_autofree char *value = graft_options_get(importer->options, graft_option_find(key, NULL));
   if (steps > 0)
     graft_note_changed(importer, _("“%s” counts steps, not epochs (%g), and becomes %s."), key,
                        epochs, value);
   else
     graft_note_changed(
       importer,
-      _("“%s” counts steps, not epochs (%g). Without the pictures to count, it stays at %s."), key,
+      _("“%s” counts steps, not epochs (%g). Without the images to count, it stays at %s."), key,
       epochs, value);
 }
 
@@ -203,11 +206,11 @@ graft_carry_precision(GraftImporter *importer, const char *type)
 {
   g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "", -1);
 
-  if (graft_is_among(plain, "bf16 bfloat*16"))
+  if (graft_matches(plain, "bf16 bfloat*16"))
     graft_carry(importer, "precision", "bf16");
-  else if (graft_is_among(plain, "fp16 float*16 half"))
+  else if (graft_matches(plain, "fp16 float*16 half"))
     graft_carry(importer, "precision", "fp16");
-  else if (graft_is_among(plain, "no fp32 float float*32 tfloat_32"))
+  else if (graft_matches(plain, "no fp32 float float*32 tfloat_32"))
     graft_carry(importer, "precision", "fp32");
   else if (type != NULL)
     graft_note_replaced(importer, type, "precision=auto");
@@ -222,7 +225,7 @@ graft_carry_pattern(GraftImporter *importer, const char *pattern)
     graft_carry(importer, "layers", pattern);
   else
     graft_importer_refuse(importer,
-                          _("The choice of layers, “%s”, is no regular expression. Correct it, and "
+                          _("The layer filter “%s” is not a regular expression. Correct it, and "
                             "import the settings again."),
                           graft_importer_excerpt(importer, pattern));
 }
@@ -230,10 +233,10 @@ graft_carry_pattern(GraftImporter *importer, const char *pattern)
 void
 graft_carry_whole_text_encoder(GraftImporter *importer)
 {
-  const GraftOptions *options = importer->result->options;
+  const GraftOptions *options = importer->options;
   g_autofree char *pattern = g_strconcat(options->layers, "|text_encoder", NULL);
 
-  if (options->train_text_encoder && !graft_is_among(options->layers, "auto attention linear all"))
+  if (options->train_text_encoder && !graft_matches(options->layers, "auto attention linear all"))
     graft_carry(importer, "layers", pattern);
 }
 
@@ -255,20 +258,16 @@ graft_importer_any_of(GraftImporter *importer, const json_t *texts)
 void
 graft_carry_weighting_scheme(GraftSection section)
 {
-  static const GraftRule rules[] = {
-    {"logit_mean", "logit-mean", "0"},
-    {"logit_std", "logit-std", "1"},
-    {"mode_scale", "mode-scale", "1.29"},
-    {0},
-  };
   g_autofree char *scheme =
     g_strdelimit(g_strdup(graft_take_text(section, "weighting_scheme", "none")), "_", '-');
-  gboolean draws = graft_is_among(scheme, "logit-normal mode");
+  gboolean is_distribution = graft_matches(scheme, "logit-normal mode");
 
-  graft_carry(section.importer, "timesteps", draws ? scheme : "uniform");
-  if (!draws && !g_str_equal(scheme, "uniform"))
+  graft_carry(section.importer, "timesteps", is_distribution ? scheme : "uniform");
+  if (!is_distribution && !g_str_equal(scheme, "uniform"))
     graft_carry(section.importer, "weighting", scheme);
-  graft_carry_rules(section, rules);
+  graft_copy(section, "logit_mean", "logit-mean", "0");
+  graft_copy(section, "logit_std", "logit-std", "1");
+  graft_copy(section, "mode_scale", "mode-scale", "1.29");
 }
 
 void
@@ -308,8 +307,8 @@ graft_importer_add_prompt(GraftImporter *importer, const char *prompt, double wi
 void
 graft_note_no_buckets(GraftImporter *importer)
 {
-  graft_note_changed(importer, _("Pictures keep their shapes in buckets, instead of being cropped "
-                                 "to one shape."));
+  graft_note_changed(
+    importer, _("Graft uses aspect ratio buckets instead of cropping every image to one shape."));
 }
 
 void

@@ -72,15 +72,15 @@ choose_layers(GraftSection network, gboolean is_flow, gboolean is_lycoris, doubl
   const char *preset = graft_take_text(network, "preset", is_lycoris ? "full" : "");
 
   if (*preset != '\0' &&
-      !graft_is_among(preset, "full full-lin attn-mlp attn-only unet-transformer-only unet-only"))
-    graft_note_lacking(network, "preset", preset);
+      !graft_matches(preset, "full full-lin attn-mlp attn-only unet-transformer-only unet-only"))
+    graft_note_unsupported(network, "preset", preset);
   if (g_str_equal(preset, "attn-only"))
     return "attention";
   if (network.importer->family == GRAFT_FOREIGN_Z_IMAGE && !is_lycoris)
     return GRAFT_Z_IMAGE_LAYERS "\\d+\\.(attention|feed_forward)\\.";
   if (is_flow)
     return "linear";
-  return conv > 0 && !graft_is_among(preset, "attn-mlp full-lin unet-transformer-only")
+  return conv > 0 && !graft_matches(preset, "attn-mlp full-lin unet-transformer-only")
            ? "all"
            : "attentions";
 }
@@ -98,16 +98,16 @@ carry_network(GraftSection arguments, gboolean is_flow)
   double alpha = graft_take_number(arguments, "network_alpha", 1);
   double conv = graft_take_number(network, "conv_dim", is_lycoris ? rank : 0);
   double conv_alpha = graft_take_number(network, "conv_alpha", is_lycoris ? alpha : 1);
-  double factor = graft_take_number(network, "factor", -1);
+  double factor = graft_take_lokr_factor(network, "factor");
   const char *layers = choose_layers(network, is_flow, is_lycoris, conv);
 
   if (g_str_equal(kind, "lokr")) {
     graft_carry(importer, "adapter", "lokr");
-    graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+    graft_carry_number(importer, "lokr-factor", factor);
   } else if (graft_take_flag(network, "dora_wd", FALSE)) {
     graft_carry(importer, "adapter", "dora");
   }
-  if (!graft_is_among(kind, "lora lora_* locon lokr") || g_str_equal(kind, "lora_fa"))
+  if (!graft_matches(kind, "lora lora_* locon lokr") || g_str_equal(kind, "lora_fa"))
     graft_note_replaced(importer, kind, "lora");
   if (g_str_equal(kind, "lokr") && rank > GRAFT_FULL_RANK) { /* the usual way to ask for that */
     graft_carry_full_rank(importer, "network_dim > 1024");
@@ -122,22 +122,20 @@ carry_network(GraftSection arguments, gboolean is_flow)
     graft_carry_number(importer, "conv-rank", conv);
     graft_carry_number(importer, "conv-alpha", conv_alpha > 0 ? conv_alpha : conv);
   }
-  graft_carry_number(
-    importer, "dropout",
-    graft_take_number(arguments, "network_dropout", graft_take_number(network, "dropout", 0)));
+  graft_copy_number(arguments, "network_dropout", "dropout",
+                    graft_take_number(network, "dropout", 0));
   graft_note_rest(network, "", "bypass_mode");
 }
 
 static void
-carry_rates(GraftSection arguments, gboolean is_flow)
+carry_learning_rates(GraftSection arguments, gboolean is_flow)
 {
   GraftImporter *importer = arguments.importer;
-  const GraftOptions *options = importer->result->options;
   GraftSection keywords = graft_take_keywords(arguments, "optimizer_args");
-  gboolean is_small = graft_take_flag(arguments, "use_8bit_adam", FALSE);
+  gboolean is_8bit = graft_take_flag(arguments, "use_8bit_adam", FALSE);
   gboolean is_lion = graft_take_flag(arguments, "use_lion_optimizer", FALSE);
   const char *name = graft_take_text(arguments, "optimizer_type",
-                                     is_small  ? "AdamW8bit"
+                                     is_8bit   ? "AdamW8bit"
                                      : is_lion ? "Lion"
                                                : "AdamW");
   gboolean is_adafactor = g_ascii_strcasecmp(name, "adafactor") == 0;
@@ -149,9 +147,9 @@ carry_rates(GraftSection arguments, gboolean is_flow)
   if (graft_take_flag(arguments, "network_train_text_encoder_only", FALSE))
     graft_refuse_frozen_denoiser(importer);
   if (is_adafactor && graft_take_flag(keywords, "scale_parameter", TRUE) && !is_relative)
-    graft_note_lacking(keywords, "scale_parameter", "True");
+    graft_note_unsupported(keywords, "scale_parameter", "True");
   graft_carry_optimizer(keywords, name, 1e-8);
-  graft_carry_number(importer, "learning-rate", graft_take_number(arguments, "unet_lr", rate));
+  graft_copy_number(arguments, "unet_lr", "learning-rate", rate);
   if (is_flow || skips_text)
     json_array_clear(text_rates);
   if (json_array_size(text_rates) == 0)
@@ -159,7 +157,7 @@ carry_rates(GraftSection arguments, gboolean is_flow)
   for (gsize i = 0; i < json_array_size(text_rates); i++)
     graft_carry_shared(importer, "text-encoder-rate",
                        graft_importer_text(importer, json_array_get(text_rates, i)));
-  graft_carry_flag(importer, "train-text-encoder", options->text_encoder_rate > 0);
+  graft_carry_flag(importer, "train-text-encoder", importer->options->text_encoder_rate > 0);
   if (is_relative) {
     graft_carry(importer, "learning-rate", "auto");
     graft_carry(importer, "text-encoder-rate", "auto");
@@ -201,18 +199,18 @@ carry_prompt_flag(GraftImporter *importer, const char *flag, double size[2], GSt
   g_autofree char *name = g_strndup(flag, strcspn(flag, " "));
   g_autofree char *value = g_strstrip(g_strdup(flag + strlen(name)));
 
-  if (graft_is_among(name, "w h"))
+  if (graft_matches(name, "w h"))
     graft_parse_double(value, &size[*name == 'h']);
-  else if (graft_is_among(name, importer->family == GRAFT_FOREIGN_FLUX2 ? "n s g" : "n s l"))
+  else if (graft_matches(name, importer->family == GRAFT_FOREIGN_FLUX2 ? "n s g" : "n s l"))
     graft_carry_shared(importer,
                        *name == 'n'   ? "negative-prompt"
                        : *name == 's' ? "sample-steps"
                                       : "guidance",
                        value);
-  else if (graft_is_among(name, "ci i"))
+  else if (graft_matches(name, "ci i"))
     g_string_append_printf(references, "%s\n", graft_importer_path(importer, value));
   else
-    graft_note_lacking((GraftSection){importer, NULL, "sample_prompts --"}, name, value);
+    graft_note_unsupported((GraftSection){importer, NULL, "sample_prompts --"}, name, value);
 }
 
 void
@@ -243,17 +241,17 @@ carry_samples(GraftSection arguments)
   double steps = graft_take_number(arguments, "sample_every_n_steps", 0);
   double epochs = graft_take_number(arguments, "sample_every_n_epochs", 0);
 
-  if (path != NULL && graft_is_among(path, "*.toml *.json"))
-    graft_note_lacking(arguments, "sample_prompts", path);
+  if (path != NULL && graft_matches(path, "*.toml *.json"))
+    graft_note_unsupported(arguments, "sample_prompts", path);
   else if (path != NULL)
-    lines = graft_importer_read(importer, path);
+    lines = graft_importer_read(importer, path, FALSE);
   if (lines != NULL)
     graft_import_prompt_lines(importer, lines);
   if (epochs > 0)
     graft_carry_epoch_interval(importer, "sample-every", epochs);
   else if (steps > 0 || importer->prompts->len > 0)
     graft_carry_steps(importer, "sample-every", steps);
-  graft_importer_settle_guidance(importer, FALSE);
+  graft_convert_guidance(importer, FALSE);
 }
 
 static void
@@ -267,23 +265,22 @@ carry_flow_timesteps(GraftSection arguments)
   graft_take(arguments, "guidance_scale"); /* FLUX.2 is always told 1 */
   if (g_str_equal(name, "flux_shift"))
     graft_carry_flux_shift(importer);
-  else if (graft_is_among(name, "*_shift"))
+  else if (graft_matches(name, "*_shift"))
     graft_carry_flag(importer, "dynamic-shift", TRUE);
   else
-    graft_carry_shift(importer, graft_is_among(name, "sigma shift") ? shift : 1);
+    graft_carry_shift(importer, graft_matches(name, "sigma shift") ? shift : 1);
   if (g_str_equal(name, "uniform")) {
     graft_carry(importer, "timesteps", "uniform");
   } else if (g_str_equal(name, "sigma")) { /* whose range counts from the noisy end */
-    int least = importer->result->options->overrides.min_timestep;
+    int least = importer->options->overrides.min_timestep;
 
-    graft_carry_number(importer, "min-timestep",
-                       1000 - importer->result->options->overrides.max_timestep);
+    graft_carry_number(importer, "min-timestep", 1000 - importer->options->overrides.max_timestep);
     graft_carry_number(importer, "max-timestep", 1000 - least);
   } else {
     graft_carry(importer, "timesteps", "logit-normal");
     graft_carry(importer, "logit-mean", "0");
-    graft_carry_number(importer, "logit-std", graft_take_number(arguments, "sigmoid_scale", 1));
-    if (!graft_is_among(name, "sigmoid *shift"))
+    graft_copy_number(arguments, "sigmoid_scale", "logit-std", 1);
+    if (!graft_matches(name, "sigmoid *shift"))
       graft_note_replaced(importer, name, "logit-normal");
   }
 }
@@ -301,7 +298,7 @@ carry_diffusion(GraftSection arguments)
                                    "Diffusion, whatever max_token_length says."));
   if (skip > 1 && !is_xl) /* which it ignores for SDXL */
     graft_carry_number(importer, "clip-skip", skip);
-  graft_carry_number(importer, "min-snr", graft_take_number(arguments, "min_snr_gamma", 0));
+  graft_copy_number(arguments, "min_snr_gamma", "min-snr", 0);
   if (graft_take_flag(arguments, "v_parameterization", FALSE))
     graft_carry(importer, "prediction", "velocity");
   if (graft_take_flag(arguments, "zero_terminal_snr", FALSE))
@@ -310,14 +307,14 @@ carry_diffusion(GraftSection arguments)
 
 /* A file of arguments may not say which script it is for. */
 static void
-tell_family(GraftSection arguments, const char *script)
+detect_family(GraftSection arguments, const char *script)
 {
   GraftImporter *importer = arguments.importer;
   const char *module = graft_json_get_string(arguments.object, "network_module");
   const char *kind = graft_take_flag(arguments, "sdxl", FALSE) ? "sdxl" : NULL;
   gboolean has_dit = json_object_get(arguments.object, "dit") != NULL;
 
-  if (module != NULL && graft_is_among(module, "*.lora_*") && !g_str_has_suffix(module, "_fa"))
+  if (module != NULL && graft_matches(module, "*.lora_*") && !g_str_has_suffix(module, "_fa"))
     kind = module;
   kind = graft_take_text(arguments, "model_train_type", kind); /* as lora-scripts saves it */
   if (strstr(script, "train_network") != NULL)
@@ -325,9 +322,9 @@ tell_family(GraftSection arguments, const char *script)
   else if (*script != '\0' && module == NULL)
     graft_refuse_fine_tuning(importer);
   if (kind != NULL)
-    graft_importer_tell_family(importer, kind, families);
+    graft_detect_family(importer, kind, families);
   else if (has_dit || graft_has_any(arguments.object, GRAFT_STRINGS("t5xxl", "ae")))
-    graft_importer_tell_family(importer, has_dit ? "dit" : "t5xxl", families);
+    graft_detect_family(importer, has_dit ? "dit" : "t5xxl", families);
   if (has_dit)
     importer->result->source = "musubi-tuner";
 }
@@ -343,16 +340,15 @@ carry_release(GraftSection arguments)
   if (importer->family == GRAFT_FOREIGN_WAN) {
     const char *task = graft_take_text(arguments, "task", "t2v-14B");
 
-    if (!graft_is_among(task, "t2v-1.3B t2[vi]-14B i2v-14B"))
-      graft_note_other_model(importer, graft_importer_keep_text(
-                                         importer, g_strconcat("wan_train_network ", task, NULL)));
-    graft_carry_variant(importer, graft_is_among(task, "*A14B") ? "wan-2.2" : NULL);
+    if (!graft_matches(task, "t2v-1.3B t2[vi]-14B i2v-14B"))
+      graft_note_untrainable(importer,
+                             graft_importer_printf(importer, "wan_train_network %s", task));
+    graft_carry_variant(importer, graft_matches(task, "*A14B") ? "wan-2.2" : NULL);
   } else if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE) {
     const char *version = graft_take_text(arguments, "model_version", edits ? "edit" : "original");
 
     if (!g_str_equal(version, "original"))
-      graft_note_other_model(
-        importer, graft_importer_keep_text(importer, g_strconcat("qwen-image-", version, NULL)));
+      graft_note_untrainable(importer, graft_importer_printf(importer, "qwen-image-%s", version));
     graft_carry_variant(importer, g_str_has_prefix(version, "edit") ? "qwen-image-edit" : NULL);
   } else if (importer->family == GRAFT_FOREIGN_FLUX2) {
     const char *version = graft_take_text(arguments, "model_version", "dev");
@@ -366,42 +362,38 @@ carry_release(GraftSection arguments)
 static void
 carry_training(GraftSection arguments)
 {
-  static const GraftRule rules[] = {
-    {"pretrained_model_name_or_path", "model", NULL},
-    {"dit", "model", NULL},
-    {"vae", "vae", NULL},
-    {"text_encoder", "text-encoder", NULL},
-    {"t5", "text-encoder", NULL},
-    {"clip", "image-encoder", NULL},
-    {"network_weights", "init-lora", NULL},
-    {"base_weights", "training-adapter", NULL},
-    {"output_dir", "output", NULL},
-    {"output_name", "name", NULL},
-    {"seed", "seed", NULL},
-    {"gradient_accumulation_steps", "accumulate", "1"},
-    {"max_grad_norm", "clip-norm", "1"},
-    {"lr_scheduler_num_cycles", "cycles", "1"},
-    {"lr_scheduler_power", "power", "1"},
-    {"prior_loss_weight", "prior-weight", "1"},
-    {"noise_offset", "noise-offset", "0"},
-    {"min_timestep", "min-timestep", "0"},
-    {"max_timestep", "max-timestep", "1000"},
-    {0},
-  };
   GraftImporter *importer = arguments.importer;
   gboolean is_flow = graft_importer_is_flow(importer);
-  gboolean is_small = graft_take_flag(arguments, "fp8_base_unet", FALSE);
+  gboolean is_fp8 = graft_take_flag(arguments, "fp8_base_unet", FALSE);
 
-  graft_carry_rules(arguments, rules);
+  graft_copy(arguments, "pretrained_model_name_or_path", "model", NULL);
+  graft_copy(arguments, "dit", "model", NULL);
+  graft_copy(arguments, "vae", "vae", NULL);
+  graft_copy(arguments, "text_encoder", "text-encoder", NULL);
+  graft_copy(arguments, "t5", "text-encoder", NULL);
+  graft_copy(arguments, "clip", "image-encoder", NULL);
+  graft_copy(arguments, "network_weights", "init-lora", NULL);
+  graft_copy(arguments, "base_weights", "training-adapter", NULL);
+  graft_copy(arguments, "output_dir", "output", NULL);
+  graft_copy(arguments, "output_name", "name", NULL);
+  graft_copy(arguments, "seed", "seed", NULL);
+  graft_copy(arguments, "gradient_accumulation_steps", "accumulate", "1");
+  graft_copy(arguments, "max_grad_norm", "clip-norm", "1");
+  graft_copy(arguments, "lr_scheduler_num_cycles", "cycles", "1");
+  graft_copy(arguments, "lr_scheduler_power", "power", "1");
+  graft_copy(arguments, "prior_loss_weight", "prior-weight", "1");
+  graft_copy(arguments, "noise_offset", "noise-offset", "0");
+  graft_copy(arguments, "min_timestep", "min-timestep", "0");
+  graft_copy(arguments, "max_timestep", "max-timestep", "1000");
   carry_release(arguments);
   graft_carry_processes(arguments);
-  graft_share_steps_with_class(importer, TRUE);
+  graft_adjust_for_class_images(importer, TRUE);
   graft_carry_precision(importer, graft_take_text(arguments, "mixed_precision", NULL));
-  if (graft_take_flag(arguments, "fp8_base", FALSE) || is_small)
+  if (graft_take_flag(arguments, "fp8_base", FALSE) || is_fp8)
     graft_carry(importer, "weights", "fp8");
   graft_take(arguments, "masked_loss"); /* Graft uses the masks that there are */
   carry_network(arguments, is_flow);
-  carry_rates(arguments, is_flow);
+  carry_learning_rates(arguments, is_flow);
   graft_carry_whole_text_encoder(importer);
   carry_duration(arguments);
   carry_samples(arguments);
@@ -416,15 +408,15 @@ graft_import_sd_scripts(GraftSection arguments, const char *script)
 {
   GraftImporter *importer = arguments.importer;
   const char *named = graft_take_text(arguments, "config_file", NULL);
-  g_autofree char *config = g_strconcat(
-    named, named != NULL && graft_is_among(named, "*.toml *.json") ? "" : ".toml", NULL);
-  json_t *file = graft_importer_need_tree(importer, config);
+  g_autofree char *config =
+    g_strconcat(named, named != NULL && graft_matches(named, "*.toml *.json") ? "" : ".toml", NULL);
+  json_t *file = graft_importer_read_tree(importer, config, TRUE);
   g_autofree char *all_usual = g_strconcat(usual, " ", graft_usual_dataset_settings, NULL);
 
   importer->result->source = "sd-scripts";
   json_object_update_missing(arguments.object, file);
   flatten_tables(importer, arguments.object);
-  tell_family(arguments, script);
+  detect_family(arguments, script);
 
   GraftSection datasets = arguments;
   const char *path = graft_take_text(arguments, "dataset_config", NULL);
@@ -433,8 +425,8 @@ graft_import_sd_scripts(GraftSection arguments, const char *script)
                           json_object_get(arguments.object, "datasets") != NULL;
 
   if (path != NULL)
-    datasets.object = graft_importer_read_tree(importer, path);
-  graft_carry(importer, "batch-size", graft_take_text(arguments, "train_batch_size", NULL));
+    datasets.object = graft_importer_read_tree(importer, path, FALSE);
+  graft_copy(arguments, "train_batch_size", "batch-size", NULL);
   if (path != NULL && datasets.object == NULL) /* then nothing is known about its buckets */
     json_object_set_new(arguments.object, "enable_bucket", json_true());
   graft_import_datasets(datasets, arguments);

@@ -28,7 +28,7 @@ continuation_at(const char *at)
 }
 
 gsize
-graft_shell_blank_at(const char *at)
+graft_shell_space_at(const char *at)
 {
   if (*at == ' ' || *at == '\t')
     return 1;
@@ -46,13 +46,13 @@ graft_shell_skip_brackets(GraftShellReader *reader)
   } while (*++reader->at != '\0' && depth > 0);
 }
 
-/* Adds what was read since @start as an open value. */
+/* Adds what was read since @start as an unknown value. */
 static gboolean
-leave_open(GraftShellReader *reader, GString *word, const char *start)
+append_unknown(GraftShellReader *reader, GString *word, const char *start)
 {
-  g_string_append(word, OPEN_START);
+  g_string_append(word, UNKNOWN_START);
   g_string_append_len(word, start, reader->at - start);
-  g_string_append(word, OPEN_END);
+  g_string_append(word, UNKNOWN_END);
   return TRUE;
 }
 
@@ -98,13 +98,13 @@ key_of(const GraftShellReader *reader, const char *name, gsize length)
 }
 
 void
-graft_shell_borrow(GraftShellReader *reader, const char *key)
+graft_shell_capture(GraftShellReader *reader, const char *key)
 {
   if (reader->function == NULL)
     return;
-  if (json_object_get(reader->borrowed, key) == NULL)
-    json_object_set_new(reader->borrowed, key, json_array());
-  json_array_append(json_object_get(reader->borrowed, key), reader->function);
+  if (json_object_get(reader->captured, key) == NULL)
+    json_object_set_new(reader->captured, key, json_array());
+  json_array_append(json_object_get(reader->captured, key), reader->function);
 }
 
 void
@@ -116,16 +116,16 @@ graft_shell_set_variable(GraftShellReader *reader, const char *name, gsize lengt
   gboolean is_own = FALSE;
   gsize index;
 
-  json_array_foreach (json_object_get(reader->borrowed, key), index, function) {
+  json_array_foreach (json_object_get(reader->captured, key), index, function) {
     is_own |= function == reader->function;
     if (function != reader->function)
       json_object_set_new(function, g_str_equal(key, "PWD") ? "has_moved" : "changed",
                           json_string(key));
   }
-  json_object_del(reader->borrowed, key);
+  json_object_del(reader->captured, key);
   if (is_own)
-    graft_shell_borrow(reader, key);
-  /* What a branch has set stays open, since that may be a function's, which is called later. */
+    graft_shell_capture(reader, key);
+  /* What a branch has set stays unknown, since that may be a function's, which is called later. */
   if (reader->is_guarded || json_is_null(before) || (reader->has_jumped && before != NULL))
     g_clear_pointer(&value, json_decref);
   json_object_set_new(reader->variables, key, value != NULL ? value : json_null());
@@ -133,7 +133,7 @@ graft_shell_set_variable(GraftShellReader *reader, const char *name, gsize lengt
 }
 
 void
-graft_shell_open_variable(GraftShellReader *reader, const char *name)
+graft_shell_set_unknown(GraftShellReader *reader, const char *name)
 {
   name += strspn(name, "(\"'$+-");
   graft_shell_set_variable(reader, name, strspn(name, NAME_LETTERS), NULL);
@@ -161,12 +161,13 @@ read_substitution(GraftShellReader *reader, GString *word)
   } else {
     return (graft_shell_take(reader, "$@") || graft_shell_take(reader, "$*") ||
             graft_shell_take(reader, "%*") || graft_shell_take(reader, "%~")) &&
-           leave_open(reader, word, at);
+           append_unknown(reader, word, at);
   }
-  return leave_open(reader, word, at);
+  return append_unknown(reader, word, at);
 }
 
-/* The value of the variable @name, given what @follows it within braces; or NULL if it is open. */
+/* The value of the variable @name, given what @follows it within braces; or NULL if it is unknown.
+ */
 static const char *
 look_up(const GraftShellReader *reader, const char *name, char *follows)
 {
@@ -217,9 +218,9 @@ graft_shell_read_variable(GraftShellReader *reader, GString *word, gboolean is_q
   g_autofree char *place = NULL;
 
   graft_shell_take(reader, end);
-  graft_shell_borrow(reader, is_folder ? "PWD" : name);
+  graft_shell_capture(reader, is_folder ? "PWD" : name);
   if (*end == '}' && follows[*follows == ':'] == '=')
-    graft_shell_open_variable(reader, name);
+    graft_shell_set_unknown(reader, name);
   /* The value must keep its meaning after a later cd. */
   if (is_folder && reader->changes_folder && value != NULL && *value == '.') {
     place = reader->folder != NULL ? g_strconcat(reader->folder, value + 1, NULL) : NULL;
@@ -227,11 +228,11 @@ graft_shell_read_variable(GraftShellReader *reader, GString *word, gboolean is_q
   }
   /* Shells differ in whether they split several flags that one variable holds. */
   if (value == NULL || (!is_quoted && strchr(value, ' ') != NULL && strstr(value, "--") != NULL))
-    return leave_open(reader, word, start);
+    return append_unknown(reader, word, start);
   if ((reader->bytes += strlen(value)) <= GRAFT_MAX_IMPORT_BYTES)
     g_string_append(word, value);
   else
-    reader->fault = _("There are too many values, or they are nested too deeply.");
+    reader->problem = GRAFT_TOO_MANY_VALUES;
   return TRUE;
 }
 
@@ -242,9 +243,9 @@ read_quoted(GraftShellReader *reader, GString *word, const char *end)
   gboolean is_literal = *end == '\'';
   const char *start = reader->at;
 
-  while (reader->fault == NULL && !graft_shell_take(reader, end)) {
+  while (reader->problem == NULL && !graft_shell_take(reader, end)) {
     if (*reader->at == '\0') {
-      reader->fault = _("A quote is not closed.");
+      reader->problem = _("A quote is not closed.");
       reader->at = start;
       return;
     }
@@ -267,7 +268,7 @@ read_placeholder(GraftShellReader *reader, GString *word)
   if ((*at == '@' && g_ascii_isalpha(at[1])) || (*at == '%' && g_ascii_isdigit(at[1])))
     reader->at += 1 + strspn(at + 1, NAME_LETTERS);
   if (reader->at > at)
-    leave_open(reader, word, at);
+    append_unknown(reader, word, at);
 }
 
 json_t *
@@ -278,8 +279,8 @@ graft_shell_read_word(GraftShellReader *reader)
   int depth = 0;
 
   read_placeholder(reader, word);
-  while (reader->fault == NULL && strchr("\n;&|", *reader->at) == NULL &&
-         !graft_shell_blank_at(reader->at)) {
+  while (reader->problem == NULL && strchr("\n;&|", *reader->at) == NULL &&
+         !graft_shell_space_at(reader->at)) {
     depth += (*reader->at == '(') - (*reader->at == ')');
     if (strncmp(reader->at, "<<", 2) == 0 || (depth < 0 && reader->subshells > 0))
       break;
@@ -289,7 +290,7 @@ graft_shell_read_word(GraftShellReader *reader)
       read_quoted(reader, word, "\"");
     } else if (graft_shell_take(reader, "“")) {
       read_quoted(reader, word, "”");
-    } else if (strncmp(reader->at, "{$", 2) == 0) { /* PowerShell needs no blank after a brace */
+    } else if (strncmp(reader->at, "{$", 2) == 0) { /* PowerShell needs no space after a brace */
       g_string_append_c(word, *reader->at++);
       break;
     } else if (!graft_shell_read_variable(reader, word, FALSE)) {
@@ -298,6 +299,6 @@ graft_shell_read_word(GraftShellReader *reader)
     }
   }
   if (++reader->words > GRAFT_MAX_IMPORT_VALUES)
-    reader->fault = _("There are too many values, or they are nested too deeply.");
+    reader->problem = GRAFT_TOO_MANY_VALUES;
   return json_string(word->str);
 }

@@ -1,12 +1,16 @@
 /* Commands as people paste them. Unlike a shell, this keeps the backslashes of Windows paths, takes
  * curly quotes, and joins a line that starts with a flag to the one before.
  *
- * No condition is evaluated, and no list is built. A value that would need either is open: it stays
- * as typed, between two marks that go wherever it is expanded. */
+ * No condition is evaluated, and no list is built. A value that would need either is unknown: it
+ * stays as typed, between two marks that go wherever it is expanded. */
 #include "import/shell-words.h"
 #include "io/config.h"
 
 #define MAX_FOLDER_BYTES 4096
+
+/* Both ignore case. */
+#define starts_with_word(at, ...) starts_with_any(at, GRAFT_STRINGS(__VA_ARGS__))
+#define is_one_of(word, ...) equals_any(word, GRAFT_STRINGS(__VA_ARGS__))
 
 static gboolean
 has_line(const char *text, const char *pattern)
@@ -15,7 +19,7 @@ has_line(const char *text, const char *pattern)
 }
 
 static gboolean
-starts_with_word(const char *at, const char *const *words)
+starts_with_any(const char *at, const char *const *words)
 {
   for (; *words != NULL; words++)
     if (g_ascii_strncasecmp(at, *words, strlen(*words)) == 0 &&
@@ -31,12 +35,12 @@ skip_comment(GraftShellReader *reader)
 
   if (graft_shell_take(reader, "<#"))
     graft_shell_skip_past(reader, "#>");
-  else if (*at == '#' || (reader->starts_command && (strncmp(at, "::", 2) == 0 ||
-                                                     starts_with_word(at, GRAFT_STRINGS("rem")))))
+  else if (*at == '#' ||
+           (reader->starts_command && (strncmp(at, "::", 2) == 0 || starts_with_word(at, "rem"))))
     reader->at += strcspn(at, "\n");
   else if (reader->starts_command && *at == '@' &&
-           starts_with_word(at + 1, GRAFT_STRINGS("rem", "set", "echo", "if", "goto", "call",
-                                                  "exit", "cd", "pushd", "popd")))
+           starts_with_word(at + 1, "rem", "set", "echo", "if", "goto", "call", "exit", "cd",
+                            "pushd", "popd"))
     reader->at++;
   return reader->at > at;
 }
@@ -81,19 +85,19 @@ read_redirection(GraftShellReader *reader)
   g_autoptr(json_t) word = graft_shell_read_word(reader);
 
   if (is_document)
-    json_array_append_new(reader->documents, json_pack("[Ob]", word, drops_tabs));
+    json_array_append_new(reader->heredocs, json_pack("[Ob]", word, drops_tabs));
   else if (word != NULL)
     note_written(reader, json_string_value(word));
   return TRUE;
 }
 
 static void
-skip_documents(GraftShellReader *reader)
+skip_heredocs(GraftShellReader *reader)
 {
   json_t *document;
   gsize index;
 
-  json_array_foreach (reader->documents, index, document) {
+  json_array_foreach (reader->heredocs, index, document) {
     const json_t *end = json_array_get(document, 0);
     gboolean has_ended = FALSE;
 
@@ -107,7 +111,7 @@ skip_documents(GraftShellReader *reader)
       reader->at += length + (reader->at[length] == '\n');
     }
   }
-  json_array_clear(reader->documents);
+  json_array_clear(reader->heredocs);
 }
 
 static gboolean
@@ -122,7 +126,7 @@ read_to_line_end(GraftShellReader *reader)
 {
   g_autoptr(GString) value = g_string_new(NULL);
 
-  while (reader->fault == NULL && strchr("\n&", *reader->at) == NULL)
+  while (reader->problem == NULL && strchr("\n&", *reader->at) == NULL)
     if (!graft_shell_read_variable(reader, value, TRUE))
       g_string_append_c(value, *reader->at++);
   return json_string(g_strstrip(g_strdelimit(value->str, "\"", ' ')));
@@ -184,12 +188,13 @@ read_assignment(GraftShellReader *reader)
   gboolean is_stale = reader->has_declared && memchr(sign, '$', reader->at - sign) != NULL;
   gboolean may_fail =
     reader->has_constants && json_object_getn(reader->variables, name, length) != NULL;
-  gboolean is_open =
+  gboolean is_unknown =
     is_stale || may_fail || reader->is_piped || modifier > 0 || is_list || is_computed ||
     reader->has_attributes || !reader->starts_command ||
     (is_powershell && (!ends_command(reader->at) || strchr("},)", reader->at[-1]) != NULL));
 
-  assign(reader, name, length, !is_cmd && !is_powershell, is_open ? NULL : g_steal_pointer(&value));
+  assign(reader, name, length, !is_cmd && !is_powershell,
+         is_unknown ? NULL : g_steal_pointer(&value));
   reader->has_declared = reader->is_declaring;
   return TRUE;
 }
@@ -219,9 +224,9 @@ undo_prefixes(GraftShellReader *reader)
 
 /* Reads "NAME()" or "function NAME", if one is next. */
 static gboolean
-read_heading(GraftShellReader *reader)
+read_function_name(GraftShellReader *reader)
 {
-  gboolean has_keyword = starts_with_word(reader->at, GRAFT_STRINGS("function"));
+  gboolean has_keyword = starts_with_word(reader->at, "function");
   const char *name = reader->at + (has_keyword ? 8 + strspn(reader->at + 8, " \t") : 0);
   gsize length = strspn(name, NAME_LETTERS "-");
   const char *rest = name + length + strspn(name + length, " \t");
@@ -236,9 +241,9 @@ read_heading(GraftShellReader *reader)
 
   if (json_object_get(reader->functions, lower) == NULL)
     json_object_set_new(reader->functions, lower, json_object());
-  reader->heading = json_object_get(reader->functions, lower);
+  reader->next_function = json_object_get(reader->functions, lower);
   if (++reader->words > GRAFT_MAX_IMPORT_VALUES)
-    reader->fault = _("There are too many values, or they are nested too deeply.");
+    reader->problem = GRAFT_TOO_MANY_VALUES;
   return TRUE;
 }
 
@@ -254,7 +259,7 @@ end_branch(GraftShellReader *reader)
 }
 
 static gboolean
-is_one_of(const char *word, const char *const *keywords)
+equals_any(const char *word, const char *const *keywords)
 {
   while (*keywords != NULL && g_ascii_strcasecmp(word, *keywords) != 0)
     keywords++;
@@ -273,30 +278,29 @@ static gboolean
 follow_blocks(GraftShellReader *reader, const char *typed)
 {
   const json_t *words = last_words(reader);
-  const char *before = json_string_value(json_array_get(words, json_array_size(words) - 1));
+  const char *before = graft_text_at(words, json_array_size(words) - 1);
   gboolean is_pattern = g_str_has_suffix(typed, ")") &&
                         (reader->starts_command || g_strcmp0(before, "in") == 0); /* of a "case" */
   gboolean is_first = reader->starts_command;
-  gboolean closes =
-    *typed == '}' ||
-    (is_first && (*typed == ')' || is_one_of(typed, GRAFT_STRINGS("fi", "elif", "done", "esac"))));
+  gboolean closes = *typed == '}' ||
+                    (is_first && (*typed == ')' || is_one_of(typed, "fi", "elif", "done", "esac")));
   gboolean opens = g_str_has_suffix(typed, "{") || g_str_equal(typed, "(") ||
-                   (is_first && is_one_of(typed, GRAFT_STRINGS("then", "do", "case")));
-  gboolean turns = is_first && is_one_of(typed, GRAFT_STRINGS("else"));
+                   (is_first && is_one_of(typed, "then", "do", "case"));
+  gboolean turns = is_first && is_one_of(typed, "else");
 
   if (closes || turns)
     end_branch(reader);
   if (closes)
     json_array_remove(reader->blocks, json_array_size(reader->blocks) - 1);
   if (opens && json_array_size(reader->blocks) == GRAFT_MAX_NESTING)
-    reader->fault = _("There are too many values, or they are nested too deeply.");
+    reader->problem = GRAFT_TOO_MANY_VALUES;
   if (closes && json_array_size(reader->blocks) <= reader->function_depth)
     reader->function = NULL;
   if (opens && reader->function == NULL) {
-    reader->function = reader->heading;
+    reader->function = reader->next_function;
     reader->function_depth = json_array_size(reader->blocks);
   }
-  reader->heading = NULL;
+  reader->next_function = NULL;
   if (opens)
     json_array_append_new(reader->blocks, json_array());
   reader->is_guarded |= turns && json_array_size(reader->blocks) == 0;
@@ -312,67 +316,67 @@ chooses_python(const char *file)
 }
 
 static void
-open_all(GraftShellReader *reader, const char *cause)
+set_all_unknown(GraftShellReader *reader, const char *cause)
 {
   const char *name;
   json_t *value;
 
   /* The visits count, since every line could ask for them. */
   if ((reader->words += json_object_size(reader->variables)) > GRAFT_MAX_IMPORT_VALUES)
-    reader->fault = _("There are too many values, or they are nested too deeply.");
+    reader->problem = GRAFT_TOO_MANY_VALUES;
   reader->has_sourced = TRUE;
   json_object_foreach (reader->variables, name, value)
-    if (!json_is_null(value) && !is_one_of(name, GRAFT_STRINGS("HOME", "env:HOME", "PWD")))
-      json_object_set_new(reader->variables, name, json_sprintf(OPEN_START "%s" OPEN_END, cause));
+    if (!json_is_null(value) && !is_one_of(name, "HOME", "env:HOME", "PWD"))
+      json_object_set_new(reader->variables, name,
+                          json_sprintf(UNKNOWN_START "%s" UNKNOWN_END, cause));
 }
 
-/* Opens the variables that the command called @verb may change through its argument @word. */
+/* Makes unknown the variables that the command @verb may change through its argument @word. */
 static void
 follow_argument(GraftShellReader *reader, const char *verb, const char *word, const char *typed)
 {
   gsize count = json_array_size(last_words(reader));
-  const char *before = json_string_value(json_array_get(last_words(reader), count - 1));
-  gboolean calls = count == 1 && is_one_of(verb, GRAFT_STRINGS("call"));
+  const char *before = graft_text_at(last_words(reader), count - 1);
+  gboolean calls = count == 1 && is_one_of(verb, "call");
 
-  if (is_one_of(verb, GRAFT_STRINGS("read", "for", "select", "unset", "let", "set", "eval",
-                                    "mapfile", "readarray", "getopts", "Set-Variable",
-                                    "New-Variable", "Clear-Variable", "Remove-Variable")) ||
+  if (is_one_of(verb, "read", "for", "select", "unset", "let", "set", "eval", "mapfile",
+                "readarray", "getopts", "Set-Variable", "New-Variable", "Clear-Variable",
+                "Remove-Variable") ||
       (g_str_equal(verb, "printf") && g_strcmp0(before, "-v") == 0))
-    graft_shell_open_variable(reader, word);
+    graft_shell_set_unknown(reader, word);
   if (g_str_has_prefix(verb, "((") || (count == 0 && g_str_has_prefix(typed, "((")) ||
-      (count == 1 && is_one_of(verb, GRAFT_STRINGS("foreach", "for"))))
-    graft_shell_open_variable(reader, typed);
-  reader->has_jumped |= is_one_of(word, GRAFT_STRINGS("goto")) || (calls && *word == ':');
-  if (count == 0 && is_one_of(word, GRAFT_STRINGS("endlocal")))
-    open_all(reader, "endlocal");
-  if (is_one_of(verb, GRAFT_STRINGS("sed", "tee", "perl", "Set-Content", "Out-File")))
+      (count == 1 && is_one_of(verb, "foreach", "for")))
+    graft_shell_set_unknown(reader, typed);
+  reader->has_jumped |= is_one_of(word, "goto") || (calls && *word == ':');
+  if (count == 0 && is_one_of(word, "endlocal"))
+    set_all_unknown(reader, "endlocal");
+  if (is_one_of(verb, "sed", "tee", "perl", "Set-Content", "Out-File"))
     note_written(reader, word);
   if (count != 1 || chooses_python(word))
     return;
-  if (is_one_of(verb, GRAFT_STRINGS("source", "."))) {
-    open_all(reader, "source");
-    graft_shell_open_variable(reader, "PWD");
+  if (is_one_of(verb, "source", ".")) {
+    set_all_unknown(reader, "source");
+    graft_shell_set_unknown(reader, "PWD");
   } else if (g_str_equal(verb, "eval") && strpbrk(typed, "$`") != NULL)
-    open_all(reader, "eval");
+    set_all_unknown(reader, "eval");
   else if (calls &&
            (*word == ':' || g_str_has_suffix(word, ".bat") || g_str_has_suffix(word, ".cmd")))
-    open_all(reader, "call");
+    set_all_unknown(reader, "call");
 }
 
-/* Where the cd of these @words leads from @here, or NULL if that is open. */
+/* Where the cd of these @words leads from @here, or NULL if that is unknown. */
 static json_t *
 destination(const json_t *words, const char *here)
 {
   gsize index = 1, count = json_array_size(words);
 
   while (index + 1 < count &&
-         is_one_of(json_string_value(json_array_get(words, index)),
-                   GRAFT_STRINGS("/d", "-P", "-L", "--", "-Path", "-LiteralPath")))
+         is_one_of(graft_text_at(words, index), "/d", "-P", "-L", "--", "-Path", "-LiteralPath"))
     index++;
 
-  const char *place = json_string_value(json_array_get(words, index));
+  const char *place = graft_text_at(words, index);
 
-  if (index + 1 != count || *place == '-' || strpbrk(place, OPEN_START "*?{(") != NULL ||
+  if (index + 1 != count || *place == '-' || strpbrk(place, UNKNOWN_START "*?{(") != NULL ||
       strlen(place) + (here != NULL ? strlen(here) : 0) > MAX_FOLDER_BYTES)
     return NULL;
   if (graft_shell_is_absolute(place))
@@ -385,26 +389,25 @@ static void
 end_command(GraftShellReader *reader)
 {
   const json_t *words = last_words(reader);
-  const char *verb = json_string_value(json_array_get(words, 0));
+  const char *verb = graft_text_at(words, 0);
   json_t *here = json_object_get(reader->variables, "PWD");
   gsize top = json_array_size(reader->pushed) - 1;
 
   if (reader->starts_command || verb == NULL)
     return;
-  if (is_one_of(verb, GRAFT_STRINGS("pushd", "Push-Location")))
+  if (is_one_of(verb, "pushd", "Push-Location"))
     json_array_append(reader->pushed, here);
-  if (is_one_of(verb, GRAFT_STRINGS("cd", "chdir", "pushd", "Set-Location", "Push-Location"))) {
+  if (is_one_of(verb, "cd", "chdir", "pushd", "Set-Location", "Push-Location")) {
     graft_shell_set_variable(reader, "PWD", 3, destination(words, json_string_value(here)));
-  } else if (is_one_of(verb, GRAFT_STRINGS("popd", "Pop-Location"))) {
+  } else if (is_one_of(verb, "popd", "Pop-Location")) {
     graft_shell_set_variable(reader, "PWD", 3, json_incref(json_array_get(reader->pushed, top)));
     json_array_remove(reader->pushed, top);
-  } else if (is_one_of(verb, GRAFT_STRINGS("exit"))) {
+  } else if (is_one_of(verb, "exit")) {
     reader->has_exited |=
       !reader->is_guarded && !reader->has_jumped && json_array_size(reader->blocks) == 0;
-  } else if (is_one_of(verb, GRAFT_STRINGS("if"))) { /* cmd's has its command on the same line */
+  } else if (is_one_of(verb, "if")) { /* cmd's has its command on the same line */
     for (gsize i = 1; i < json_array_size(words); i++)
-      if (is_one_of(json_string_value(json_array_get(words, i)),
-                    GRAFT_STRINGS("cd", "pushd", "popd")))
+      if (is_one_of(graft_text_at(words, i), "cd", "pushd", "popd"))
         graft_shell_set_variable(reader, "PWD", 3, NULL);
   }
 }
@@ -412,17 +415,17 @@ end_command(GraftShellReader *reader)
 static void
 begin_command(GraftShellReader *reader, const char *verb)
 {
-  json_array_append_new(
-    reader->commands,
-    json_pack("{s:[], s:b, s:b, s:O?, s:O*}", "words", "is_in_branch",
-              json_array_size(reader->blocks) > 0 || reader->has_jumped, "is_guarded",
-              reader->is_guarded || is_one_of(verb, GRAFT_STRINGS("if")), "folder",
-              json_object_get(reader->variables, "PWD"), "function", reader->function));
-  graft_shell_borrow(reader, "PWD");
-  reader->line_has_test |= !is_one_of(verb, GRAFT_STRINGS("cd", "pushd"));
+  json_array_append_new(reader->commands,
+                        json_pack("{s:[], s:b, s:b, s:O?, s:O*}", "words", "is_in_branch",
+                                  json_array_size(reader->blocks) > 0 || reader->has_jumped,
+                                  "is_guarded", reader->is_guarded || is_one_of(verb, "if"),
+                                  "folder", json_object_get(reader->variables, "PWD"), "function",
+                                  reader->function));
+  graft_shell_capture(reader, "PWD");
+  reader->line_has_test |= !is_one_of(verb, "cd", "pushd");
 }
 
-/* Reads the parenthesis of a subshell, which needs no blank, if one is next. */
+/* Reads the parenthesis of a subshell, which needs no space, if one is next. */
 static gboolean
 read_parenthesis(GraftShellReader *reader)
 {
@@ -452,10 +455,9 @@ read_declaration(GraftShellReader *reader)
     reader->has_constants |= memchr(at, 'r', reader->at - at) != NULL;
     reader->has_attributes |= at + 1 + strspn(at + 1, "grx") != reader->at;
   } else if (reader->is_declaring && strchr("\"'", *at) != NULL) {
-    graft_shell_open_variable(reader, at);
+    graft_shell_set_unknown(reader, at);
     json_decref(graft_shell_read_word(reader));
-  } else if (starts_with_word(
-               at, GRAFT_STRINGS("export", "local", "readonly", "declare", "typeset", "%env"))) {
+  } else if (starts_with_word(at, "export", "local", "readonly", "declare", "typeset", "%env")) {
     reader->at += strcspn(at, " \t\n");
     reader->is_declaring = TRUE;
     reader->has_constants |= *at == 'r';
@@ -470,13 +472,13 @@ static void
 read_command_word(GraftShellReader *reader)
 {
   const char *start = reader->at;
-  const char *verb = json_string_value(json_array_get(last_words(reader), 0));
+  const char *verb = graft_text_at(last_words(reader), 0);
 
   /* As in "if defined A set B=1". Among flags, such a word is a value. */
-  if ((reader->starts_command || (verb != NULL && is_one_of(verb, GRAFT_STRINGS("if")))) &&
+  if ((reader->starts_command || (verb != NULL && is_one_of(verb, "if"))) &&
       read_assignment(reader))
     return;
-  if (reader->starts_command && (read_declaration(reader) || read_heading(reader)))
+  if (reader->starts_command && (read_declaration(reader) || read_function_name(reader)))
     return;
   undo_prefixes(reader);
 
@@ -493,13 +495,13 @@ read_command_word(GraftShellReader *reader)
   if (verb == NULL || (reader->starts_command && !g_str_has_prefix(text, "--"))) {
     begin_command(reader, text);
     verb = "";
-    if (reader->is_cmd && is_one_of(text, GRAFT_STRINGS("echo", "title")) &&
+    if (reader->is_cmd && is_one_of(text, "echo", "title") &&
         memchr(reader->at, '\'', strcspn(reader->at, "\n&>")) != NULL) /* which is no quote there */
       reader->at += strcspn(reader->at, "\n&>");
   }
   follow_argument(reader, verb, text, typed);
   if (json_object_get(reader->written, file_name_in(text)) != NULL)
-    json_array_append_new(last_words(reader), json_sprintf("%.*s" OPEN_START "%s" OPEN_END,
+    json_array_append_new(last_words(reader), json_sprintf("%.*s" UNKNOWN_START "%s" UNKNOWN_END,
                                                            (int) (file_name_in(text) - text), text,
                                                            file_name_in(text)));
   else
@@ -524,15 +526,14 @@ read_separator(GraftShellReader *reader)
     reader->is_chained = TRUE;
   } else if (reader->is_cmd &&
              graft_shell_take(reader, "&")) { /* cmd's "if" rules the rest of its line */
-    const char *verb = json_string_value(json_array_get(last_words(reader), 0));
+    const char *verb = graft_text_at(last_words(reader), 0);
 
-    reader->is_guarded |=
-      verb != NULL && !reader->starts_command && is_one_of(verb, GRAFT_STRINGS("if"));
+    reader->is_guarded |= verb != NULL && !reader->starts_command && is_one_of(verb, "if");
   } else {
     if (strncmp(reader->at++, ";;", 2) == 0)
       end_branch(reader);
     if (reader->at[-1] == '\n')
-      skip_documents(reader);
+      skip_heredocs(reader);
     if (!awaits_command)
       reader->is_guarded = reader->line_has_test = FALSE;
     reader->is_piped = is_pipe;
@@ -541,9 +542,9 @@ read_separator(GraftShellReader *reader)
   reader->is_declaring = reader->has_attributes = reader->has_declared = FALSE;
 }
 
-/* Removes the commands of functions that nothing names, and opens what the others' calls change. */
+/* Removes the commands of unused functions, and notes what changes before a function is called. */
 static json_t *
-settle_functions(const GraftShellReader *reader)
+resolve_functions(const GraftShellReader *reader)
 {
   json_t *commands = json_array(), *command, *word;
   gsize index, position;
@@ -579,12 +580,12 @@ graft_shell_parse(const char *text, const char *name, const char *folder, GError
     .variables = json_array_get(kept, 0),
     .blocks = json_array_get(kept, 1),
     .commands = json_array_get(kept, 2),
-    .documents = json_array_get(kept, 3),
+    .heredocs = json_array_get(kept, 3),
     .pushed = json_array_get(kept, 4),
     .caseless = json_array_get(kept, 5),
     .written = json_array_get(kept, 6),
     .functions = json_array_get(kept, 7),
-    .borrowed = json_array_get(kept, 8),
+    .captured = json_array_get(kept, 8),
     .prefixes = json_object(),
     .folder = g_utf8_validate(folder, -1, NULL) ? folder : NULL,
     .is_cmd = has_line(text, "^[ \t]*+(@echo off|set \"?\\w++=)"),
@@ -593,9 +594,9 @@ graft_shell_parse(const char *text, const char *name, const char *folder, GError
   };
   int line = 1;
 
-  while (*reader.at != '\0' && reader.fault == NULL && !reader.has_exited) {
-    if (graft_shell_blank_at(reader.at) > 0) {
-      reader.at += graft_shell_blank_at(reader.at);
+  while (*reader.at != '\0' && reader.problem == NULL && !reader.has_exited) {
+    if (graft_shell_space_at(reader.at) > 0) {
+      reader.at += graft_shell_space_at(reader.at);
     } else if (strchr("\n;&|", *reader.at) != NULL) {
       read_separator(&reader);
     } else if (!skip_comment(&reader) && !read_redirection(&reader)) {
@@ -605,11 +606,11 @@ graft_shell_parse(const char *text, const char *name, const char *folder, GError
     }
   }
   json_decref(reader.prefixes);
-  if (reader.fault == NULL)
-    return settle_functions(&reader);
+  if (reader.problem == NULL)
+    return resolve_functions(&reader);
   for (const char *at = text; at < reader.at; at++)
     line += *at == '\n';
-  return graft_refuse_null(error, _("“%s”, line %u: %s"), name, line, reader.fault);
+  return graft_refuse_null(error, _("“%s”, line %u: %s"), name, line, reader.problem);
 }
 
 gboolean
@@ -620,9 +621,9 @@ graft_shell_is_absolute(const char *path)
 }
 
 char *
-graft_shell_open_part(const char *word)
+graft_shell_unknown_part(const char *word)
 {
-  const char *start = strstr(word, OPEN_START);
+  const char *start = strstr(word, UNKNOWN_START);
 
-  return start != NULL ? g_strndup(start + 1, strcspn(start + 1, OPEN_END)) : NULL;
+  return start != NULL ? g_strndup(start + 1, strcspn(start + 1, UNKNOWN_END)) : NULL;
 }

@@ -40,28 +40,29 @@ static const struct {
   {"wan", "i2v-14b-2.1-720p", "Wan-AI/Wan2.1-I2V-14B-720P-Diffusers", NULL},
 };
 
-static const GraftRule rules[] = {
-  {"output_dir", "output", "simpletuner-results"},
-  {"seed", "seed", NULL},
-  {"train_batch_size", "batch-size", "4"},
-  {"gradient_accumulation_steps", "accumulate", "1"},
-  {"learning_rate", "learning-rate", "4e-7"},
-  {"lr_power", "power", "0.8"},
-  {"lora_dropout", "dropout", "0.1"},
-  {"init_lora", "init-lora", NULL},
-  {"caption_dropout_probability", "caption-dropout", "0.1"},
-  {"snr_gamma", "min-snr", NULL},
-  {"flux_guidance_value", "embedded-guidance", "1"},
-  {"train_text_encoder", "train-text-encoder", "off"},
-  {"text_encoder_lr", "text-encoder-rate", NULL},
-  {"checkpoint_step_interval", "checkpoint-every", "500"},
-  {"checkpoints_total_limit", "keep-checkpoints", "5"},
-  {"validation_step_interval", "sample-every", "100"},
-  {"validation_negative_prompt", "negative-prompt", "blurry, cropped, ugly"},
-  {"validation_num_inference_steps", "sample-steps", "30"},
-  {"validation_guidance", "guidance", "7.5"},
-  {0},
-};
+static void
+carry_plain_settings(GraftSection root)
+{
+  graft_copy(root, "output_dir", "output", "simpletuner-results");
+  graft_copy(root, "seed", "seed", NULL);
+  graft_copy(root, "train_batch_size", "batch-size", "4");
+  graft_copy(root, "gradient_accumulation_steps", "accumulate", "1");
+  graft_copy(root, "learning_rate", "learning-rate", "4e-7");
+  graft_copy(root, "lr_power", "power", "0.8");
+  graft_copy(root, "lora_dropout", "dropout", "0.1");
+  graft_copy(root, "init_lora", "init-lora", NULL);
+  graft_copy(root, "caption_dropout_probability", "caption-dropout", "0.1");
+  graft_copy(root, "snr_gamma", "min-snr", NULL);
+  graft_copy(root, "flux_guidance_value", "embedded-guidance", "1");
+  graft_copy(root, "train_text_encoder", "train-text-encoder", "off");
+  graft_copy(root, "text_encoder_lr", "text-encoder-rate", NULL);
+  graft_copy(root, "checkpoint_step_interval", "checkpoint-every", "500");
+  graft_copy(root, "checkpoints_total_limit", "keep-checkpoints", "5");
+  graft_copy(root, "validation_step_interval", "sample-every", "100");
+  graft_copy(root, "validation_negative_prompt", "negative-prompt", "blurry, cropped, ugly");
+  graft_copy(root, "validation_num_inference_steps", "sample-steps", "30");
+  graft_copy(root, "validation_guidance", "guidance", "7.5");
+}
 
 /* Each is an optimizer of PyTorch's with other defaults. */
 static const struct {
@@ -111,17 +112,17 @@ carry_model(GraftSection root)
                           "model_family");
     return;
   }
-  graft_importer_tell_family(importer, family, families);
+  graft_detect_family(importer, family, families);
   for (gsize i = 0; !is_known && i < G_N_ELEMENTS(flavours); i++) {
-    is_known = graft_is_among(family, flavours[i].families) &&
+    is_known = graft_matches(family, flavours[i].families) &&
                (flavour == NULL || g_str_equal(flavour, flavours[i].flavour));
     model = is_known && model == NULL ? flavours[i].model : model;
     adapter = is_known ? flavours[i].adapter : NULL;
   }
-  if (!is_known && flavour != NULL && graft_is_among(flavour, "edit* *2.2* vace* flf2v* refiner*"))
-    graft_note_other_model(importer, flavour);
+  if (!is_known && flavour != NULL && graft_matches(flavour, "edit* *2.2* vace* flf2v* refiner*"))
+    graft_note_untrainable(importer, flavour);
   else if (!is_known && flavour != NULL && importer->family != GRAFT_FOREIGN_OTHER)
-    graft_note_lacking(root, "model_flavour", flavour);
+    graft_note_unsupported(root, "model_flavour", flavour);
   graft_carry_denoiser(
     importer, graft_take_text(root, "pretrained_transformer_model_name_or_path", NULL), model);
   if (vae != NULL && (importer->family == GRAFT_FOREIGN_SDXL || strstr(vae, "sdxl") == NULL))
@@ -130,45 +131,40 @@ carry_model(GraftSection root)
   if (!graft_take_flag(root, "disable_assistant_lora", FALSE))
     graft_carry(importer, "training-adapter", adapter);
   if (!g_str_equal(type, "no_change"))
-    graft_carry_weights(importer, type);
+    graft_carry_quantisation(importer, type);
   graft_carry_precision(importer, graft_take_text(root, "mixed_precision", "bf16"));
 }
 
 static void
 carry_lycoris(GraftSection root)
 {
-  static const GraftRule sizes[] = {
-    {"linear_dim", "rank", "4"},
-    {"linear_alpha", "alpha", "1"},
-    {0},
-  };
   GraftImporter *importer = root.importer;
   const char *path = graft_take_text(root, "lycoris_config", "config/lycoris_config.json");
-  GraftSection file = {importer, graft_importer_need_tree(importer, path), "lycoris_config."};
+  GraftSection file = {importer, graft_importer_read_tree(importer, path, TRUE), "lycoris_config."};
   GraftSection preset = graft_take_section(file, "apply_preset");
   const char *modules = graft_take_text(preset, "target_module", "");
   const char *kind = graft_take_text(file, "algo", "lora");
-  double factor = graft_take_number(file, "factor", -1);
 
   if (g_str_equal(kind, "lokr"))
     graft_carry(importer, "adapter", "lokr");
-  else if (!graft_is_among(kind, "lora locon"))
+  else if (!graft_matches(kind, "lora locon"))
     graft_note_replaced(importer, kind, "lora");
-  graft_carry_number(importer, "lokr-factor", factor > 0 ? factor : NAN);
+  graft_carry_number(importer, "lokr-factor", graft_take_lokr_factor(file, "factor"));
   if (json_number_value(json_object_get(file.object, "linear_dim")) > GRAFT_FULL_RANK) {
     graft_carry_full_rank(importer, "linear_dim");
-    graft_forget(file, GRAFT_STRINGS("linear_dim", "linear_alpha"));
+    graft_discard(file, GRAFT_STRINGS("linear_dim", "linear_alpha"));
   } else {
-    graft_carry_rules(file, sizes);
+    graft_copy(file, "linear_dim", "rank", "4");
+    graft_copy(file, "linear_alpha", "alpha", "1");
   }
   if (g_str_equal(modules, "Attention"))
     graft_carry(importer, "layers", "\\.(attn[12]?|attention)\\.");
-  else if (graft_is_among(modules, "Attention,FeedForward FeedForward,Attention"))
+  else if (graft_matches(modules, "Attention,FeedForward FeedForward,Attention"))
     graft_carry(importer, "layers",
                 "\\.(attn[12]?|attention|ffn?|ff_context|feed_forward|..._mlp)\\.");
   else
     graft_carry(importer, "layers", "all");
-  if (!graft_is_among(modules, "Attention Attention,FeedForward FeedForward,Attention") &&
+  if (!graft_matches(modules, "Attention Attention,FeedForward FeedForward,Attention") &&
       *modules != '\0')
     graft_note_replaced(importer, modules, "layers=all");
   graft_note_rest(preset, "", "");
@@ -176,7 +172,7 @@ carry_lycoris(GraftSection root)
 }
 
 static void
-carry_adapter(GraftSection root)
+carry_network(GraftSection root)
 {
   GraftImporter *importer = root.importer;
 
@@ -193,7 +189,7 @@ carry_adapter(GraftSection root)
   double rank = graft_take_number(root, "lora_rank", 16);
 
   graft_carry_number(importer, "rank", rank);
-  graft_carry_number(importer, "alpha", graft_take_number(root, "lora_alpha", rank));
+  graft_copy_number(root, "lora_alpha", "alpha", rank);
   graft_carry(importer, "layers",
               importer->family == GRAFT_FOREIGN_FLUX2 ? "\\.(to_[qkv]|to_out\\.0|to_qkv_mlp_proj)$"
                                                       : "attention");
@@ -210,7 +206,7 @@ carry_optimizer(GraftSection root)
   const char *limit = graft_take_text(root, "max_grad_norm", "2");
   gsize row = 0;
 
-  while (row + 1 < G_N_ELEMENTS(optimizers) && !graft_is_among(name, optimizers[row].names))
+  while (row + 1 < G_N_ELEMENTS(optimizers) && !graft_matches(name, optimizers[row].names))
     row++;
   if (json_object_get(arguments.object, "weight_decay") == NULL)
     json_object_set_new(arguments.object, "weight_decay", json_real(optimizers[row].decay));
@@ -218,21 +214,22 @@ carry_optimizer(GraftSection root)
   graft_carry_optimizer(arguments, optimizers[row].plain != NULL ? optimizers[row].plain : name,
                         optimizers[row].epsilon);
   if (graft_has_any(root.object, GRAFT_STRINGS("optimizer_beta1")) &&
-      graft_has_any(root.object, GRAFT_STRINGS("optimizer_beta2")))
-    graft_carry_rules(
-      root,
-      (GraftRule[]){{"optimizer_beta1", "beta1", NULL}, {"optimizer_beta2", "beta2", NULL}, {0}});
+      graft_has_any(root.object, GRAFT_STRINGS("optimizer_beta2"))) {
+    graft_copy(root, "optimizer_beta1", "beta1", NULL);
+    graft_copy(root, "optimizer_beta2", "beta2", NULL);
+  }
 
-  /* A limit for each number would, as a limit for their norm, be far tighter. */
+  /* A limit for clipping by value would be far tighter as a limit for the norm. */
   gboolean by_norm = g_str_equal(graft_take_text(root, "grad_clip_method", "value"), "norm");
   graft_carry(importer, "clip-norm", by_norm ? limit : "0");
   if (!by_norm && g_ascii_strtod(limit, NULL) > 0)
-    graft_note_lacking(root, "grad_clip_method", "value");
+    graft_note_unsupported(root, "grad_clip_method", "value");
   if (graft_take_flag(root, "use_ema", FALSE))
-    graft_carry_number(importer, "ema", graft_take_number(root, "ema_decay", 0.995));
+    graft_copy_number(root, "ema_decay", "ema", 0.995);
 }
 
-/* Its own cosines and sine swing for the whole run, with the warm-up's steps as their period. */
+/* Its own cosines and sine oscillate for the whole run, with the warm-up's steps as their period.
+ */
 static void
 carry_duration(GraftSection root)
 {
@@ -243,7 +240,7 @@ carry_duration(GraftSection root)
   const char *schedule = graft_take_text(root, "lr_scheduler", "constant_with_warmup");
 
   graft_carry_number(importer, steps > 0 ? "steps" : "epochs", steps > 0 ? steps : epochs);
-  if (!graft_is_among(schedule, "sine cosine*")) {
+  if (!graft_matches(schedule, "sine cosine*")) {
     graft_carry_schedule(importer, schedule, warmup);
     return;
   }
@@ -263,19 +260,20 @@ carry_noise(GraftSection root)
   double shift = graft_take_number(root, "flow_schedule_shift", 3);
 
   if (!graft_importer_is_flow(importer)) {
-    double share = graft_take_number(root, "noise_offset_probability", 0.25);
+    double probability = graft_take_number(root, "noise_offset_probability", 0.25);
 
     if (!graft_take_flag(root, "offset_noise", FALSE))
       return;
-    graft_carry_number(importer, "noise-offset", graft_take_number(root, "noise_offset", 0.1));
-    if (share < 1)
-      graft_note_lacking(root, "noise_offset_probability", graft_format_double(share).text);
+    graft_copy_number(root, "noise_offset", "noise-offset", 0.1);
+    if (probability < 1)
+      graft_note_unsupported(root, "noise_offset_probability",
+                             graft_format_double(probability).text);
     return;
   }
   graft_carry(importer, "timesteps",
               graft_take_flag(root, "flow_use_uniform_schedule", FALSE) ? "uniform"
                                                                         : "logit-normal");
-  graft_carry_number(importer, "logit-std", graft_take_number(root, "flow_sigmoid_scale", 1));
+  graft_copy_number(root, "flow_sigmoid_scale", "logit-std", 1);
   if (graft_take_flag(root, "flow_schedule_auto_shift", FALSE))
     graft_carry_flag(importer, "dynamic-shift", TRUE);
   else
@@ -299,7 +297,7 @@ carry_samples(GraftSection root)
 
     graft_carry_number(importer, "guidance", real > 1 ? real : NAN);
   }
-  graft_importer_settle_guidance(importer, FALSE);
+  graft_convert_guidance(importer, FALSE);
 }
 
 static void
@@ -311,13 +309,13 @@ take_resolution(GraftSection dataset, GraftResolutions *sides)
   gboolean is_square = g_str_equal(graft_take_text(dataset, "crop_aspect", "square"), "square");
   const char *style = graft_take_text(dataset, "crop_style", "random");
 
-  graft_importer_add_sides(
+  graft_add_resolutions(
     dataset.importer, sides,
     graft_format_double(g_str_equal(type, "area") ? round(1000 * sqrt(value)) : value).text);
   graft_carry_shared(dataset.importer, "crop",
                      crops && g_str_equal(style, "random") ? "random" : "center");
-  if (crops && !graft_is_among(style, "random center centre"))
-    graft_note_lacking(dataset, "crop_style", style);
+  if (crops && !graft_matches(style, "random center centre"))
+    graft_note_unsupported(dataset, "crop_style", style);
   if (crops && is_square)
     graft_note_no_buckets(dataset.importer);
   else if (g_str_equal(type, "pixel"))
@@ -338,7 +336,7 @@ take_captions(GraftSection dataset, GraftForeignFolder *folder)
   if (g_str_equal(strategy, "textfile"))
     graft_carry_shared(dataset.importer, "caption-lines", is_whole ? "whole" : "variants");
   else if (!folder->ignores_captions)
-    graft_note_lacking(dataset, "caption_strategy", strategy);
+    graft_note_unsupported(dataset, "caption_strategy", strategy);
 }
 
 /* Masks and the sources of an edit are datasets too, which are named by their ids. */
@@ -359,7 +357,7 @@ take_conditioning(GraftSection dataset, const json_t *by_id, GraftForeignFolder 
     else if (type != NULL && g_str_has_prefix(type, "reference"))
       json_array_append(folder->references, json_object_get(other, "instance_data_dir"));
     else
-      graft_note_lacking(dataset, "conditioning_data", name);
+      graft_note_unsupported(dataset, "conditioning_data", name);
   }
 }
 
@@ -373,16 +371,16 @@ carry_dataset(GraftSection dataset, const json_t *by_id)
   GraftSection video = graft_take_section(dataset, "video");
   GraftForeignFolder folder = {
     .images = graft_take_text(dataset, "instance_data_dir", NULL),
-    .repeats = graft_take_number(dataset, "repeats", 0) + 1, /* it counts the further showings */
+    .repeats = graft_take_number(dataset, "repeats", 0) + 1, /* it counts only the extra repeats */
     .weight = 1,
   };
 
   if (graft_take_flag(dataset, "disabled", FALSE) || graft_take_flag(dataset, "disable", FALSE) ||
-      graft_is_among(kind, "*_embeds conditioning"))
+      graft_matches(kind, "*_embeds conditioning"))
     return;
-  if (!graft_is_among(kind, "image video") || !g_str_equal(place, "local")) {
-    graft_note_dropped(importer,
-                       _("The dataset “%s” is no local folder to train on, and is left out."), id);
+  if (!graft_matches(kind, "image video") || !g_str_equal(place, "local")) {
+    graft_note_dropped(
+      importer, _("The dataset “%s” is not a local folder to train on, and is left out."), id);
     return;
   }
   take_captions(dataset, &folder);
@@ -395,7 +393,7 @@ carry_dataset(GraftSection dataset, const json_t *by_id)
   take_resolution(dataset, &folder.resolutions);
   take_conditioning(dataset, by_id, &folder);
   graft_importer_add_folder(importer, &folder);
-  graft_carry_shared(importer, "frames", graft_take_text(video, "num_frames", NULL));
+  graft_copy_shared(video, "num_frames", "frames", NULL);
   graft_note_rest(video, "", "");
   graft_note_rest(dataset, "probability=1 metadata_backend=discovery metadata_backend=json",
                   "*cache* skip_file_discovery hash_filenames crop_aspect_buckets");
@@ -406,8 +404,9 @@ carry_datasets(GraftSection root)
 {
   GraftImporter *importer = root.importer;
   json_t *given = graft_take(root, "data_backend_config"), *item;
-  json_t *list =
-    json_is_array(given) ? given : graft_importer_read_tree(importer, json_string_value(given));
+  json_t *list = json_is_array(given)
+                   ? given
+                   : graft_importer_read_tree(importer, json_string_value(given), FALSE);
   g_autoptr(json_t) by_id = json_object();
   gsize index;
 
@@ -419,11 +418,11 @@ carry_datasets(GraftSection root)
     graft_inherit(dataset.object, root.object, inherited);
     carry_dataset(dataset, by_id);
   }
-  graft_importer_settle_folders(importer);
+  graft_carry_folders(importer);
   if (importer->concepts->len == 0 &&
       json_number_value(json_object_get(root.object, "resolution")) > 16)
     graft_carry_resolution(importer, graft_take_text(root, "resolution", NULL));
-  graft_forget(root, inherited);
+  graft_discard(root, inherited);
 }
 
 void
@@ -450,9 +449,9 @@ graft_import_simpletuner(GraftSection root)
     return;
   graft_carry(importer, "name", "pytorch_lora_weights");
   carry_model(root);
-  graft_carry_rules(root, rules);
+  carry_plain_settings(root);
   graft_carry_processes(root);
-  carry_adapter(root);
+  carry_network(root);
   carry_optimizer(root);
   carry_duration(root);
   carry_noise(root);

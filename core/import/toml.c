@@ -5,7 +5,7 @@
 
 typedef struct {
   const char *at;
-  const char *fault; /* what is wrong, if more is known than the place */
+  const char *problem; /* what is wrong, if more is known than the place */
   int values;
 } Reader;
 
@@ -32,8 +32,8 @@ static gboolean
 count_value(Reader *reader, int depth)
 {
   if (++reader->values > GRAFT_MAX_IMPORT_VALUES || depth > GRAFT_MAX_NESTING)
-    reader->fault = _("There are too many values, or they are nested too deeply.");
-  return reader->fault == NULL;
+    reader->problem = GRAFT_TOO_MANY_VALUES;
+  return reader->problem == NULL;
 }
 
 static gboolean
@@ -53,7 +53,7 @@ read_escape(Reader *reader, GString *text, gboolean is_long)
   if (letter != NULL)
     character = (guchar) meanings[letter - letters];
   if (found < digits || character == 0 || !g_unichar_validate(character)) {
-    reader->fault = _("Put a Windows path between single quotes, or double its backslashes.");
+    reader->problem = _("Put a Windows path between single quotes, or double its backslashes.");
     return FALSE;
   }
   g_string_append_unichar(text, character);
@@ -73,7 +73,7 @@ read_string(Reader *reader)
   while (is_long ? (strncmp(reader->at, quotes, 3) != 0 || reader->at[3] == quotes[0])
                  : *reader->at != quotes[0]) {
     if (*reader->at == '\0' || (*reader->at == '\n' && !is_long)) {
-      reader->fault = _("A quote is not closed.");
+      reader->problem = _("A quote is not closed.");
       return NULL;
     }
     if (quotes[0] != '"' || !take(reader, "\\"))
@@ -134,7 +134,7 @@ read_pair(Reader *reader, json_t *table, int depth)
   if (key == NULL || !take(reader, "="))
     return FALSE;
   if (json_object_get(table, key) != NULL) {
-    reader->fault = _("This key is set for the second time.");
+    reader->problem = _("This key is set for the second time.");
     return FALSE;
   }
   skip(reader, " \t");
@@ -243,6 +243,6 @@ graft_toml_parse(const char *text, const char *name, GError **error)
   for (const char *at = text; at < reader.at; at++)
     line += *at == '\n';
   return graft_refuse_null(error, _("“%s” is not valid %s at line %d. %s"), name, "TOML", line,
-                           reader.fault != NULL ? reader.fault
-                                                : _("Check its quotes, brackets and commas."));
+                           reader.problem != NULL ? reader.problem
+                                                  : _("Check its quotes, brackets and commas."));
 }

@@ -7,7 +7,7 @@ typedef struct {
   yaml_event_t event;
   json_t *anchors;
   gsize values, bytes; /* with what aliases repeat */
-  const char *fault;   /* if libyaml found none */
+  const char *problem; /* if libyaml found none */
 } Reader;
 
 static gboolean
@@ -23,8 +23,8 @@ count_value(Reader *reader, gsize bytes, int depth)
   reader->bytes += bytes;
   if (++reader->values > GRAFT_MAX_IMPORT_VALUES || reader->bytes > 2 * GRAFT_MAX_IMPORT_BYTES ||
       depth > GRAFT_MAX_NESTING)
-    reader->fault = _("There are too many values, or they are nested too deeply.");
-  return reader->fault == NULL;
+    reader->problem = GRAFT_TOO_MANY_VALUES;
+  return reader->problem == NULL;
 }
 
 static gboolean
@@ -134,15 +134,16 @@ graft_yaml_parse(const char *text, const char *name, GError **error)
 
   json_t *root = ok ? read_node(&reader, 0) : NULL;
   if (root == NULL) {
-    const char *problem = reader.parser.problem;
-    yaml_mark_t mark = problem != NULL ? reader.parser.problem_mark : reader.event.start_mark;
+    const char *cause = reader.parser.problem;
+    yaml_mark_t mark = cause != NULL ? reader.parser.problem_mark : reader.event.start_mark;
 
-    if (problem != NULL && (strstr(problem, "escape") != NULL || strstr(problem, "hexdec") != NULL))
-      reader.fault = _("Put a Windows path between single quotes, or double its backslashes.");
+    if (cause != NULL && (strstr(cause, "escape") != NULL || strstr(cause, "hexdec") != NULL))
+      reader.problem = _("Put a Windows path between single quotes, or double its backslashes.");
     g_set_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT, _("“%s” is not valid %s at line %d. %s"),
                 name, "YAML", (int) mark.line + 1,
-                reader.fault != NULL ? reader.fault
-                                     : _("Check its quotes and aliases, and indent with spaces."));
+                reader.problem != NULL
+                  ? reader.problem
+                  : _("Check its quotes and aliases, and indent with spaces."));
   }
   yaml_event_delete(&reader.event);
   yaml_parser_delete(&reader.parser);

@@ -101,13 +101,19 @@ class Comparison:
         output = tempfile.mkdtemp(dir=self.scratch)
         line = [str(self.arguments.cli), "train", "--json", f"--model={self.model}"]
         line += [f"--images={self.scratch / images}", f"--prompt={PROMPT}", f"--output={output}"]
-        line += [f"--rank={RANK}", f"--resolution={self.resolution}", f"--device={self.arguments.device}"]
+        line += [
+            f"--rank={RANK}",
+            f"--resolution={self.resolution}",
+            f"--device={self.arguments.device}",
+        ]
         line += ["--recompute=off", "--crop=center", "--validate-every=0", "--checkpoint-every=0"]
         return Run.of([*line, *more]) or sys.exit(f"Graft failed on {self.name}.")
 
     def pytorch(self, mode: str, *more: str) -> Run | None:
         line = [sys.executable, "-m", "benchmark.peer", self.name, str(self.model), mode]
-        return Run.of([*line, f"--device={self.arguments.device}", f"--side={self.resolution}", *more])
+        return Run.of(
+            [*line, f"--device={self.arguments.device}", f"--side={self.resolution}", *more]
+        )
 
     def compare_training(self, limit: float) -> None:
         steps = f"--steps={self.arguments.steps + 1}"
@@ -196,7 +202,9 @@ def main() -> None:
             for folder, count in (("one", 1), ("several", arguments.steps)):
                 (images := Path(scratch, folder)).mkdir()
                 for index in range(count):
-                    Image.effect_noise((comparison.resolution,) * 2, 64).save(images / f"{index}.png")
+                    Image.effect_noise((comparison.resolution,) * 2, 64).save(
+                        images / f"{index}.png"
+                    )
             comparison.compare_training(limit)
             if name == "sd15":
                 comparison.compare_encoding_and_sampling()

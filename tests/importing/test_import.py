@@ -480,8 +480,8 @@ def test_the_table_of_flags_is_true():
 
     for flag, option in rows.items():
         before = from_text(line + NEEDS[flag]) if flag in NEEDS else plain
-        takes_share = re.search("dropout|beta|epsilon|decay|mode_scale", flag)
-        value = "" if flag in SWITCHES else VALUES.get(flag, 0.25 if takes_share else 3)
+        is_fraction = re.search("dropout|beta|epsilon|decay|mode_scale", flag)
+        value = "" if flag in SWITCHES else VALUES.get(flag, 0.25 if is_fraction else 3)
         after = from_text(f"{line}{NEEDS.get(flag, '')} --{flag} {value}")
         if flag == "use_aspect_ratio_buckets":
             assert "buckets" in notes(before) and "buckets" not in notes(after)
@@ -578,7 +578,7 @@ def test_a_named_file_is_found_in_a_project_that_has_moved():
     assert options(TRAIN + "--config_file=D:\\b\\conf\\main", "rank") == ("24",)
 
 
-def test_class_images_do_not_double_what_the_subject_is_shown():
+def test_class_images_do_not_double_the_subjects_steps():
     line = TRAIN + "--reg_data_dir r --max_train_steps 600 --save_every_n_steps 100 "
     keys = ("steps", "batch-size", "checkpoint-every")
     assert options(line + "--train_batch_size 3", *keys) == ("300", "3", "50")

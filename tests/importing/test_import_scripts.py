@@ -63,7 +63,7 @@ from test_import import TRAIN, from_text, notes, options, refused
         ("set r=8\ncall mine.bat", "--network_dim %r%", "call"),
     ],
 )
-def test_a_value_that_a_script_leaves_open_is_refused(before, flags, cause):
+def test_a_value_that_a_script_leaves_unknown_is_refused(before, flags, cause):
     message = refused(f"{before}\n{TRAIN}{flags}\n")
     assert f"“{cause}”" in message and "echo" in message
 
@@ -85,7 +85,7 @@ def test_a_value_that_a_script_leaves_open_is_refused(before, flags, cause):
         f"set r=9\necho Don't\nset r=8\necho Won't\n{TRAIN}--network_dim %r%",
     ],
 )
-def test_a_value_that_a_script_settles_is_taken(text):
+def test_a_value_that_a_script_determines_is_taken(text):
     assert options(text, "rank") == ("8",)
 
 
@@ -114,8 +114,8 @@ RANKED = TRAIN + "--network_dim $r"
     ],
 )
 def test_a_script_means_what_it_does_in_bash(text):
-    stand_in = 'python() { echo "${@: -1}"; }\n'
-    ran = subprocess.run(["bash", "-c", stand_in + text], capture_output=True, check=True)
+    stub = 'python() { echo "${@: -1}"; }\n'
+    ran = subprocess.run(["bash", "-c", stub + text], capture_output=True, check=True)
     assert ran.stdout == b"8\n"
     result = from_text(text)
     assert result["options"]["rank"] == "8" and "several runs" not in notes(result)
@@ -147,7 +147,7 @@ def test_paths_start_where_the_script_has_gone(tmp_path, before, wanted):
 @pytest.mark.parametrize(
     "before", ["cd $WORK", "[ -d a ] && cd a", "if exist a cd a", "cd -", "source mine.sh"]
 )
-def test_an_open_folder_matters_only_to_relative_paths(before):
+def test_an_unknown_folder_matters_only_to_relative_paths(before):
     assert "“kd” starts at a folder" in refused(f"{before}\n{TRAIN}--train_data_dir kd")
     assert options(f"{before}\n{TRAIN}--train_data_dir /kd", "images") == ("/kd",)
 
