@@ -19,7 +19,7 @@
     </key>
     <key name="caption-command" type="s">
       <default>''</default>
-      <summary>The command that was last used to caption pictures</summary>
+      <summary>The command that was last used to caption images</summary>
     </key>
   </schema>
 </schemalist>

@@ -8,7 +8,7 @@ test_environment = {
 
 support = static_library('support', 'core/reference.c', 'core/support.c', dependencies: core)
 
-foreach name : ['collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'offload', 'ops', 'options', 'plan', 'quota']
+foreach name : ['caption-edit', 'collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'offload', 'ops', 'options', 'plan', 'quota']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
   test(name, program, env: test_environment, protocol: 'tap', suite: 'core', timeout: 600)
 
@@ -61,16 +61,16 @@ if get_option('window')
     )
   endforeach
 
-  cards = {
+  gpus = {
     'works': ['--vram', '8'],
     'old': ['--card', 'sm_61'],
     'no-cublas': ['--cublas', 'none'],
     'install': ['--cublas', 'none'],
   }
-  foreach name, settings : cuda_version > 0 ? cards : {}
+  foreach name, settings : cuda_version > 0 ? gpus : {}
     test(
-      'card-' + name, find_program('../build-aux/simulated-gpu'),
-      args: [settings, headless.full_path(), window_programs['test-gpu'], '-p', '/card/' + name],
+      'gpu-' + name, find_program('../build-aux/simulated-gpu'),
+      args: [settings, headless.full_path(), window_programs['test-gpu'], '-p', '/gpu/' + name],
       env: test_environment, protocol: 'tap', suite: 'window-gpu', timeout: 600, is_parallel: false,
     )
   endforeach

@@ -128,12 +128,12 @@ graft_show_caches(GtkWidget *parent)
   graft_on(self->clear, "clicked", on_clear, self);
   gtk_widget_set_halign(self->clear, GTK_ALIGN_CENTER);
 
-  add_row(list, _("Pictures and captions"), NULL, self->encoded);
+  add_row(list, _("Latents and text embeddings"), NULL, self->encoded);
   add_row(list, _("Limit in GiB"), _("Beyond it, those that were used longest ago are removed."),
           graft_hbox(6, self->limit,
                      graft_on(graft_button(_("_Apply"), NULL, NULL), "clicked", on_set_limit, self),
                      NULL));
-  add_row(list, _("Converted weights"), NULL, self->weights);
+  add_row(list, _("Quantised and converted weights"), NULL, self->weights);
   adw_bin_set_child(ADW_BIN(self),
                     graft_column(graft_vbox(18, graft_label(introduction, "dim-label"), list,
                                             self->message, self->clear, NULL)));

@@ -104,7 +104,7 @@ new_beginnings(GtkOrientation orientation)
   g_object_set(box, "orientation", orientation, "homogeneous", TRUE, NULL);
   gtk_widget_set_tooltip_text(
     gtk_widget_get_next_sibling(gtk_widget_get_first_child(box)),
-    _("Practice: a tiny model learns a drawn mushroom in under a minute"));
+    _("Practice: a tiny model learns a cartoon mushroom in under a minute"));
   return box;
 }
 
@@ -127,8 +127,8 @@ graft_home_new(GraftQueue *queue)
   GtkWidget *release = graft_on(graft_button(_("Continue the _Queue"), NULL, NULL), "clicked",
                                 graft_queue_release, queue);
   GtkWidget *welcome = graft_status_page(GRAFT_APP_ID, _("Teach a Model Something New"),
-                                         _("Graft turns a folder of pictures into a LoRA. Drop "
-                                           "pictures, a preset, a LoRA or another trainer’s "
+                                         _("Graft turns a folder of images into a LoRA. Drop "
+                                           "images, a preset, a LoRA or another trainer’s "
                                            "settings here to begin."),
                                          new_beginnings(GTK_ORIENTATION_VERTICAL));
 

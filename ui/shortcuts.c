@@ -20,7 +20,7 @@ static const char *const shortcuts[][2] = {
   {N_("Resume"), "<Control>r"},
   {N_("Stop"), "<Control>period"},
   {N_("Save now"), "<Control>s"},
-  {N_("Draw now"), "<Control>d"},
+  {N_("Generate samples now"), "<Control>d"},
   {N_("Result"), NULL},
   {N_("Export the chosen checkpoint"), "<Control>e"},
   {N_("The chart"), NULL},

@@ -67,16 +67,16 @@ load_video(const char *path, int enough, gboolean moves)
 GraftThumbnailData
 graft_thumbnail_data_load(const char *path, int detail, gboolean moves)
 {
-  GraftThumbnailData thumbnail_data = {0};
+  GraftThumbnailData loaded = {0};
 
   if (graft_is_video_name(path))
     return load_video(path, moves ? detail / 2 : detail, moves);
   if (moves && g_str_has_suffix(path, ".webp")) {
-    thumbnail_data.image = graft_animation_load(path, detail / 2, &thumbnail_data.rate, NULL);
-    return thumbnail_data;
+    loaded.image = graft_animation_load(path, detail / 2, &loaded.rate, NULL);
+    return loaded;
   }
 
-  g_autoptr(GraftImage) image = graft_image_load(path, detail, &thumbnail_data.full, NULL);
-  thumbnail_data.image = image != NULL ? shrink(image, detail) : NULL;
-  return thumbnail_data;
+  g_autoptr(GraftImage) image = graft_image_load(path, detail, &loaded.full, NULL);
+  loaded.image = image != NULL ? shrink(image, detail) : NULL;
+  return loaded;
 }

@@ -35,7 +35,7 @@ typedef struct {
   int detail;
   guint64 serial;
   gboolean moves;
-  GraftThumbnailData thumbnail_data; /* whose image is the task's result */
+  GraftThumbnailData loaded; /* whose image is the task's result */
 } Load;
 
 static void
@@ -53,8 +53,8 @@ load_in_thread(gpointer data, gpointer unused)
 
   if (g_task_return_error_if_cancelled(task))
     return;
-  load->thumbnail_data = graft_thumbnail_data_load(load->path, load->detail, load->moves);
-  g_task_return_pointer(task, load->thumbnail_data.image, (GDestroyNotify) graft_image_unref);
+  load->loaded = graft_thumbnail_data_load(load->path, load->detail, load->moves);
+  g_task_return_pointer(task, load->loaded.image, (GDestroyNotify) graft_image_unref);
 }
 
 static void
@@ -174,11 +174,10 @@ on_loaded(GObject *source, GAsyncResult *result, gpointer data)
   if (error != NULL) /* cancelled, and the widget may be gone */
     return;
 
-  const GraftThumbnailData *thumbnail_data =
-    &((const Load *) g_task_get_task_data(G_TASK(result)))->thumbnail_data;
-  self->full = thumbnail_data->full;
+  const GraftThumbnailData *loaded = &((const Load *) g_task_get_task_data(G_TASK(result)))->loaded;
+  self->full = loaded->full;
   self->broken = image == NULL;
-  show_image(self, image, thumbnail_data->rate);
+  show_image(self, image, loaded->rate);
 }
 
 /* What was asked for last is most likely still in view. */
@@ -204,12 +203,11 @@ start_loading(GraftThumbnail *self)
   self->loading = g_cancellable_new();
 
   GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
-  g_task_set_task_data(
-    task,
-    g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++,
-                      self->playback != GRAFT_FIRST_FRAME, .thumbnail_data = {0}},
-              sizeof(Load)),
-    load_free);
+  g_task_set_task_data(task,
+                       g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++,
+                                         self->playback != GRAFT_FIRST_FRAME, .loaded = {0}},
+                                 sizeof(Load)),
+                       load_free);
   g_thread_pool_push(pool, task, NULL);
 }
 
@@ -255,7 +253,7 @@ graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolean lar
 
   for (char **path = paths; path != NULL && *path != NULL; path++) {
     if (child == NULL) {
-      child = graft_named(graft_thumbnail_new(side, large), _("Source picture"));
+      child = graft_named(graft_thumbnail_new(side, large), _("Source image"));
       g_object_set(child, "name", "source", "hexpand", large, "vexpand", large, NULL);
       gtk_box_append(GTK_BOX(box), child);
     }

@@ -4,6 +4,7 @@ core_sources += files(
   'bucket.c',
   'cache-space.c',
   'cache.c',
+  'caption-edit.c',
   'caption-variants.c',
   'caption.c',
   'collection.c',

@@ -145,7 +145,7 @@ graft_history_note(GraftHistory *history, const GraftEvent *event)
   history->saves += event->kind == GRAFT_EVENT_CHECKPOINT || event->kind == GRAFT_EVENT_BEST;
 }
 
-/* Options that are still on auto do not tell whether the model drew stills or clips. */
+/* Options that are still on auto do not tell whether the model generates images or clips. */
 static char *
 find_sample(const GraftOptions *options, int step, int index)
 {
@@ -202,7 +202,7 @@ graft_history_read(const GraftOptions *options, int last_step)
 }
 
 const GraftSample *
-graft_history_image_at(const GraftHistory *history, int step)
+graft_history_sample_at(const GraftHistory *history, int step)
 {
   const GraftSample *best = NULL;
 
@@ -217,7 +217,7 @@ graft_history_image_at(const GraftHistory *history, int step)
 }
 
 const GraftSample *
-graft_history_image_near(const GraftHistory *history, int step)
+graft_history_sample_near(const GraftHistory *history, int step)
 {
   const GraftSample *best = NULL;
 

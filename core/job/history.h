@@ -9,17 +9,17 @@ typedef struct {
   int step, index;
   char *prompt;
   char *path;        /* NULL until it is finished */
-  GraftImage *image; /* the newest sketch, until then */
+  GraftImage *image; /* the newest latent preview, until then */
   guint revision;    /* rises with each change */
 } GraftSample;
 
 typedef struct {
   GraftSeries loss, smoothed, validation, rate;
-  GraftSeries video, action; /* the parts of the validation loss, if the model acts */
+  GraftSeries video, action; /* the parts of the validation loss, if it has any */
   GraftLossTrend trend;      /* of the validation loss */
   GArray *checkpoints;       /* steps, rising; only those whose files are kept */
   int kept;                  /* how many that may be, or 0 for all */
-  int best_step;             /* of the adapter at graft_run_best_path(), or 0 if there is none */
+  int best_step;             /* of the LoRA at graft_run_best_path(), or 0 if there is none */
   guint saves;               /* rises when these change */
   GPtrArray *samples;        /* GraftSample; they are only ever added or changed */
   double step_seconds;       /* of recent steps, or 0 */
@@ -33,9 +33,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftHistory, graft_history_free)
 
 void graft_history_note(GraftHistory *history, const GraftEvent *event);
 
-/* The newest finished image of the first prompt that is not after @step, or NULL. */
-const GraftSample *graft_history_image_at(const GraftHistory *history, int step);
+/* The newest finished sample of the first prompt that is not after @step, or NULL. */
+const GraftSample *graft_history_sample_at(const GraftHistory *history, int step);
 
 /* The same for the step nearest to @step, on either side. Step 0 shows no LoRA, and never counts.
  */
-const GraftSample *graft_history_image_near(const GraftHistory *history, int step);
+const GraftSample *graft_history_sample_near(const GraftHistory *history, int step);

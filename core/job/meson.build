@@ -1,8 +1,15 @@
 core_sources += files(
+  'check.c',
+  'dataset-counts.c',
+  'dataset-edit.c',
+  'dataset-store.c',
+  'episode-preview.c',
   'history.c',
   'job.c',
+  'modality.c',
   'queue.c',
   'run.c',
+  'scan-cache.c',
   'series.c',
   'watch.c',
 )

@@ -146,7 +146,7 @@ write_list(gpointer data, gpointer user_data)
 /* What the list on disk says of a run. It is saved again when this changes. */
 typedef struct {
   GraftRunState state;
-  gboolean begun, pictured;
+  gboolean begun, has_thumbnail;
   guint folder; /* a hash of its path */
 } Summary;
 

@@ -2,7 +2,6 @@
 
 #include "base/background.h"
 #include "base/file.h"
-#include "dataset/robot/lerobot.h"
 #include "lora-files/lora-file.h"
 #include "options/dataset-folders.h"
 #include "options/preset.h"
@@ -73,21 +72,8 @@ set_state(GraftRun *run, GraftRunState state)
 gboolean
 graft_run_can_sample(const GraftRun *run)
 {
-  GraftOptions view = *run->options;
-
-  view.rollouts = graft_options_count_rollouts(&view, run->acts);
-  return graft_options_can_sample(&view);
-}
-
-/* An old run's dataset may be gone, and a new run has no metrics yet. */
-static gboolean
-is_of_a_robot(const GraftOptions *options)
-{
-  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
-
-  return (options->output != NULL && graft_metrics_have_parts(options->output)) ||
-         (concepts->len > 0 &&
-          graft_is_lerobot_folder(((const GraftConcept *) concepts->pdata[0])->images));
+  GraftOptions options = graft_modality_resolve(run->modality, run->options);
+  return graft_options_can_sample(&options);
 }
 
 GraftRun *
@@ -97,7 +83,7 @@ graft_run_new(const GraftOptions *options)
 
   run->options = graft_options_copy(options);
   run->options->stop_after = 0;
-  run->acts = is_of_a_robot(options);
+  run->modality = graft_modality_of_run(options);
   run->history = graft_history_new(options);
   return run;
 }
@@ -190,7 +176,7 @@ adopt_history(gpointer owner, gpointer data)
 {
   GraftRun *run = owner;
   Reading *reading = data;
-  const GraftSample *newest = graft_history_image_at(reading->history, G_MAXINT);
+  const GraftSample *newest = graft_history_sample_at(reading->history, G_MAXINT);
 
   graft_history_free(run->history);
   run->history = g_steal_pointer(&reading->history);
@@ -232,7 +218,7 @@ graft_run_find_missing(const GraftRun *run)
 
   if (run->begun && !graft_path_exists(needed.output, GRAFT_RUN_PRESET))
     return g_strdup(needed.output);
-  if (!run->begun && needed.class_prompt != NULL) /* they are yet to be drawn */
+  if (!run->begun && needed.class_prompt != NULL) /* they are yet to be generated */
     needed.class_images = NULL;
   return graft_options_find_missing(&needed);
 }
@@ -241,12 +227,12 @@ graft_run_find_missing(const GraftRun *run)
 static gboolean
 lacks_the_images(const GraftRun *run, const char *missing, const char *found)
 {
-  g_autoptr(GPtrArray) standings = graft_manifest_read_losses(run->options->output);
+  g_autoptr(GPtrArray) entries = graft_manifest_read_losses(run->options->output);
   g_autofree char *prefix = g_strconcat(missing, "/", NULL);
   gboolean had_any = FALSE;
 
-  for (guint i = 0; !run->acts && i < standings->len; i++) { /* an episode is no file */
-    const char *path = ((const GraftManifestEntry *) standings->pdata[i])->path;
+  for (guint i = 0; run->modality->has_files && i < entries->len; i++) {
+    const char *path = ((const GraftManifestEntry *) entries->pdata[i])->path;
 
     if (!g_str_has_prefix(path, prefix))
       continue;

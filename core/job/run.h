@@ -3,6 +3,7 @@
 #pragma once
 
 #include "job/history.h"
+#include "job/modality.h"
 #include "job/watch.h"
 
 typedef enum {
@@ -25,13 +26,13 @@ struct _GraftRun {
   GraftOptions *options;
   GraftRunState state;
   gboolean begun; /* its folder is its own, so starting means resuming */
-  gboolean acts;  /* it learns from a robot's episodes */
+  const GraftModality *modality;
   int step;
   char *error;        /* why it failed */
-  char *thumbnail;    /* its newest image, or NULL */
+  char *thumbnail;    /* its newest sample, or NULL */
   GPtrArray *notices; /* oldest first, and each only once */
   char *save_error;   /* why the last checkpoint could not be saved, or NULL */
-  guint loss_updates; /* rises when the images have been ranked anew */
+  guint loss_updates; /* rises when the loss of each image has been saved again */
 
   GraftHistory *history; /* empty until graft_run_read_history() is done */
   guint history_serial;  /* rises when another history replaces it */

@@ -88,9 +88,9 @@ test_events_and_commands(void)
   options->lora = graft_run_lora_path(options);
   g_clear_pointer(&options->output, g_free);
 
-  g_autoptr(GPtrArray) drawn =
+  g_autoptr(GPtrArray) generated =
     collect(graft_job_start(graft_sample, options, FALSE), GRAFT_EVENT_FINISHED);
-  g_assert_cmpint(count(drawn, GRAFT_EVENT_SAMPLE), ==, 1);
+  g_assert_cmpint(count(generated, GRAFT_EVENT_SAMPLE), ==, 1);
 }
 
 static void

@@ -86,14 +86,14 @@ measure_images(void)
   press("_New Project");
   press("Model");
   press("Practice model");
-  press("Pictures");
+  press("Dataset");
   settled_draft();
   start_watching();
   graft_window_open(GRAFT_WINDOW(window()), folder);
   settled_draft();
-  report_stall("while scanning 10,000 pictures");
+  report_stall("while scanning 10,000 images");
 
-  GtkAdjustment *down = gtk_scrollable_get_vadjustment(GTK_SCROLLABLE(see("picture-grid")));
+  GtkAdjustment *down = gtk_scrollable_get_vadjustment(GTK_SCROLLABLE(see("image-grid")));
   start_watching();
   for (int frame = 0; frame < 200; frame++) {
     gtk_adjustment_set_value(down,

@@ -3,6 +3,7 @@
  */
 #include "journey.h"
 
+#include "dataset/robot/robot.h"
 #include "io/image/animation.h"
 #include "runs/rollout-file.h"
 #include "runs/run-folder.h"
@@ -67,12 +68,12 @@ test_clips_among_the_images(void)
 {
   g_autofree char *videos = write_videos();
 
-  new_project("A movement, from videos", "/absent");
-  press("Pictures");
-  see("Add Your Videos");
+  new_project("A motion, from video clips", "/absent");
+  press("Dataset");
+  see("Add Your Video Clips");
   drop(videos);
   g_assert_cmpuint(settled_draft()->dataset->clips, ==, 2);
-  AWAIT(screen_says("3 clips · 1 picture · 1 unreadable"));
+  AWAIT(screen_says("3 clips · 1 image · 1 unreadable"));
   AWAIT(screen_says("1.7 s at 30 frames a second"));
   assert_plays(see("preview"));
   look("clips", window());
@@ -82,8 +83,8 @@ test_clips_among_the_images(void)
   press("Goal");
   press("A style");
   g_assert_cmpuint(settled_draft()->dataset->usable, ==, 1);
-  press("Pictures");
-  AWAIT(screen_says("1 picture · 3 videos that this model cannot use"));
+  press("Dataset");
+  AWAIT(screen_says("1 image · 3 videos that this model cannot use"));
   press("Training");
   see("rank");
   AWAIT(find("frame-rate") == NULL);
@@ -127,7 +128,7 @@ test_mapping_a_robot(void)
   settled_draft();
   choose("camera-2", 0);
   g_assert_cmpstr(settled_draft()->options->cameras, ==, "observation.images.top");
-  g_assert_null(graft_dataset_model_robot(draft->dataset)->cameras[1]);
+  g_assert_null(graft_dataset_robot(graft_dataset_store_first(draft->dataset))->cameras[1]);
   gtk_check_button_set_active(GTK_CHECK_BUTTON(see("state-columns:action")), TRUE);
   g_assert_cmpstr(settled_draft()->options->state_columns, ==, "observation.state, action");
   AWAIT(screen_says("6 of at most 64 values."));
@@ -251,16 +252,16 @@ test_training_on_clips(void)
 {
   g_autofree char *videos = write_videos();
 
-  new_project("A movement, from videos", g_getenv("GRAFT_TINY_WAN"));
+  new_project("A motion, from video clips", g_getenv("GRAFT_TINY_WAN"));
   drop(videos);
   graft_draft_set(settled_draft(), "resolution", "32");
   graft_draft_set(settled_draft(), "frames", "9");
   AWAIT(screen_says("9 of 28 frames"));
   train_briefly();
   show_result();
-  act("trial", "trial.draw");
-  assert_plays(see("trial-picture"));
-  look("trial", window());
+  act("sample-panel", "sample.generate");
+  assert_plays(see("generated-sample"));
+  look("sample-panel", window());
   quit();
 }
 
@@ -279,9 +280,9 @@ test_training_a_robot(void)
   AWAIT(screen_says("A Robot’s Policy"));
   g_assert_null(find("Copy to Comfy_UI"));
   look("robot-result", window());
-  show_view("pictures");
+  show_view("images");
   AWAIT(screen_says("Episodes that stand out"));
-  look("robot-standings", window());
+  look("robot-image-losses", window());
   show_view("progress");
   press("sample");
   look("robot-rollout", see("actions"));
@@ -292,7 +293,7 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/clips/among-the-pictures", test_clips_among_the_images);
+  g_test_add_func("/clips/among-the-images", test_clips_among_the_images);
   g_test_add_func("/clips/videos-decide-an-open-goal", test_videos_decide_an_open_goal);
   g_test_add_func("/clips/mapping-a-robot", test_mapping_a_robot);
   g_test_add_func("/clips/rollouts-and-the-parts-of-the-loss",

@@ -33,8 +33,8 @@ test_captions(void)
                     "as typed\r\n\r\n",
                     -1));
   graft_window_open(GRAFT_WINDOW(window()), preset);
-  press("Pictures");
-  AWAIT(screen_says("14 pictures · 1 unreadable · 1 duplicated · 1 without a caption"));
+  press("Dataset");
+  AWAIT(screen_says("14 images · 1 unreadable · 1 duplicated · 1 without a caption"));
   see("11 of 18 tokens");
 
   type("caption", "one two three four five six seven");
@@ -60,9 +60,9 @@ test_captions(void)
   assert_caption("mushroom-03.txt", "art, a cap, fungus on yellow\n");
   press("Tags");
   press("a cap");
-  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("search-pictures"))), ==, "a cap");
+  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("search-images"))), ==, "a cap");
   AWAIT(g_list_model_get_n_items(
-          G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid"))))) == 10);
+          G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid"))))) == 10);
 
   press("Read the Folder Again");
   settled_draft();
@@ -85,7 +85,7 @@ test_no_edit_is_lost(void)
 
   g_free(graft_example_write(other, NULL));
   graft_window_open(GRAFT_WINDOW(window()), preset);
-  press("Pictures");
+  press("Dataset");
   settled_draft();
   g_free(test_write("example/pictures/mushroom-03.txt", "precious mushroom", -1));
   act("caption-tools", "captions.replace");
@@ -134,7 +134,7 @@ edit_concept(const char *cats, const char *other)
   g_assert_nonnull(graft_draft_problem(settled_draft(), "concept"));
   type("concept-weight", "0.5");
   type("concept-trigger", "tom | a=b");
-  see("2 pictures");
+  see("2 images");
   gtk_window_close(GTK_WINDOW(see("sheet")));
 }
 
@@ -153,13 +153,13 @@ test_concepts_and_epochs(void)
   choose("optimizer", GRAFT_OPTIMIZER_PRODIGY);
   g_assert_cmpfloat(settled_draft()->resolved->learning_rate, ==, 1);
   press("Device");
-  see("Depends on the pictures");
+  see("Depends on the images");
 
-  press("Pictures");
+  press("Dataset");
   edit_concept(cats, example);
   GraftDraft *draft = settled_draft();
   g_assert_cmpstrv(draft->options->concepts, GRAFT_STRINGS(line));
-  g_assert_true(find("2 pictures") && find("mask") && find("Shown 6 times in an epoch"));
+  g_assert_true(find("2 images") && find("mask") && find("Shown 6 times in an epoch"));
   g_assert_true(screen_says("Trained as “tom | a=b") && screen_says("tabby cat”"));
 
   guint generation = draft->dataset->generation;
@@ -207,14 +207,14 @@ test_folders_within_folders(void)
     g_auto(GraftTrainingData) images = {0};
 
     graft_draft_set(draft, changes[i][0], changes[i][1]);
-    g_assert_cmpuint(graft_dataset_model_count(settled_draft()->dataset), ==, shown[i]);
-    g_assert_true(graft_scans_gather(draft->dataset->scans, draft->options, &images));
+    g_assert_cmpuint(graft_dataset_store_count(settled_draft()->dataset), ==, shown[i]);
+    g_assert_true(graft_scans_assemble(draft->dataset->scans, draft->options, &images));
     g_assert_cmpuint(images.main->items->len, ==, shown[i]);
   }
-  press("Pictures");
+  press("Dataset");
   press("concept");
   gtk_check_button_set_active(GTK_CHECK_BUTTON(see("concept-subfolders")), FALSE);
-  AWAIT(screen_says("There are no pictures in"));
+  AWAIT(screen_says("There are no images in"));
   g_assert_true(g_str_has_suffix(draft->options->concepts[0], "cats | subfolders=off"));
   gtk_window_close(GTK_WINDOW(see("sheet")));
   quit();
@@ -232,10 +232,10 @@ test_masks_and_metadata(void)
   g_assert_cmpint(link(first, mask), ==, 0);
   g_free(test_write("example/pictures/metadata.csv", "file_name,text\nmushroom-01.png,old\n", -1));
   drop(preset);
-  press("Pictures");
+  press("Dataset");
   see("mask");
-  g_assert_cmpuint(graft_dataset_model_count(settled_draft()->dataset), ==, 12);
-  g_assert_cmpstr(graft_dataset_model_item(settled_draft()->dataset, 0)->caption, ==, "old");
+  g_assert_cmpuint(graft_dataset_store_count(settled_draft()->dataset), ==, 12);
+  g_assert_cmpstr(graft_dataset_store_item(settled_draft()->dataset, 0)->caption.text, ==, "old");
   type("caption", "");
   AWAIT(screen_says("1 without a caption"));
   assert_caption("mushroom-01.txt", "");
@@ -246,7 +246,7 @@ static guint
 count_shown(void)
 {
   return g_list_model_get_n_items(
-    G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid")))));
+    G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid")))));
 }
 
 static void
@@ -260,13 +260,13 @@ test_bulk_edits(void)
   g_assert_cmpint(g_rename(cats, inner), ==, 0);
   g_unlink(bare);
   drop(preset);
-  press("Pictures");
+  press("Dataset");
 
-  const GraftDatasetModel *dataset = settled_draft()->dataset;
-  const GraftDatasetItem *cat = graft_dataset_model_item(dataset, 0);
+  const GraftDatasetStore *dataset = settled_draft()->dataset;
+  const GraftDatasetItem *cat = graft_dataset_store_item(dataset, 0);
   g_assert_true(g_str_has_suffix(cat->whole, "tabby cat"));
 
-  type("search-pictures", "tabby");
+  type("search-images", "tabby");
   AWAIT(count_shown() == 2);
   act("caption-tools", "captions.prefix");
   AWAIT(screen_says("the 2 images that are shown, out of 14"));
@@ -274,7 +274,7 @@ test_bulk_edits(void)
   answer("_Add");
   assert_caption("mushroom-01.txt", "a mushroom on blue\n");
   assert_caption("mushroom-02.txt", NULL);
-  g_assert_cmpstr(cat->caption, ==, "red, tabby cat");
+  g_assert_cmpstr(cat->caption.text, ==, "red, tabby cat");
 
   act("caption-tools", "captions.command");
   type("command", "sh -c 'echo seen'");
@@ -282,18 +282,18 @@ test_bulk_edits(void)
   answer("_Run");
   AWAIT(!screen_says("Stop ("));
   assert_caption("mushroom-01.txt", "a mushroom on blue\n");
-  g_assert_cmpstr(cat->caption, ==, "seen");
+  g_assert_cmpstr(cat->caption.text, ==, "seen");
   press("Undo the Last Caption Change");
   press("Undo the Last Caption Change");
 
-  type("search-pictures", "");
+  type("search-images", "");
   AWAIT(count_shown() == 14);
   act("caption-tools", "captions.replace");
   type("find", "default");
   type("replacement", "toadstool");
   answer("_Replace All");
   assert_caption("mushroom-02.txt", "a toadstool\n");
-  g_assert_false(g_file_test(cat->caption_file, G_FILE_TEST_EXISTS));
+  g_assert_false(g_file_test(cat->caption.file, G_FILE_TEST_EXISTS));
   quit();
 }
 
@@ -308,13 +308,13 @@ test_a_missing_caption_is_no_fault(void)
   }
   g_free(test_write("example/pictures/zz.jpg", "broken", -1));
   drop(preset);
-  press("Pictures");
+  press("Dataset");
   AWAIT(screen_says("1 unreadable · 11 without a caption"));
-  type("search-pictures", "no caption");
+  type("search-images", "no caption");
   AWAIT(count_shown() == 11 && screen_says("no caption of its own"));
-  type("search-pictures", "");
+  type("search-images", "");
   AWAIT(count_shown() == 13);
-  press("Only Pictures With Warnings");
+  press("Only Images With Warnings");
   AWAIT(count_shown() == 1 && screen_says("It will be skipped"));
   quit();
 }
@@ -328,7 +328,7 @@ test_choosing_an_encoding(void)
   g_unlink(old);
   g_free(test_write("example/pictures/MUSHROOM-01.Txt", "\xef\xeb\xff\xe6", -1));
   drop(preset);
-  press("Pictures");
+  press("Dataset");
   AWAIT(screen_says("The encoding of 1 caption file is not known"));
   g_assert_null(strstr(graft_draft_problem(settled_draft(), "images"), "--"));
   g_assert_false(gtk_widget_is_sensitive(see("caption")));
@@ -339,7 +339,7 @@ test_choosing_an_encoding(void)
   answer("_Use It");
   AWAIT(screen_says("1 caption file is read as windows-1251"));
   g_assert_null(graft_draft_problem(settled_draft(), "images"));
-  g_assert_cmpstr(graft_dataset_model_item(settled_draft()->dataset, 0)->caption, ==, "пляж");
+  g_assert_cmpstr(graft_dataset_store_item(settled_draft()->dataset, 0)->caption.text, ==, "пляж");
 
   act("caption-tools", "captions.prefix");
   type("prefix", "a, ");
@@ -365,14 +365,14 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/pictures/captions", test_captions);
-  g_test_add_func("/pictures/no-edit-is-lost", test_no_edit_is_lost);
-  g_test_add_func("/pictures/concepts-and-epochs", test_concepts_and_epochs);
-  g_test_add_func("/pictures/folders-within-folders", test_folders_within_folders);
-  g_test_add_func("/pictures/masks-and-metadata", test_masks_and_metadata);
-  g_test_add_func("/pictures/bulk-edits", test_bulk_edits);
-  g_test_add_func("/pictures/a-missing-caption-is-no-fault", test_a_missing_caption_is_no_fault);
-  g_test_add_func("/pictures/choosing-an-encoding", test_choosing_an_encoding);
-  g_test_add_func("/pictures/an-archive-is-named", test_an_archive_is_named);
+  g_test_add_func("/dataset/captions", test_captions);
+  g_test_add_func("/dataset/no-edit-is-lost", test_no_edit_is_lost);
+  g_test_add_func("/dataset/concepts-and-epochs", test_concepts_and_epochs);
+  g_test_add_func("/dataset/folders-within-folders", test_folders_within_folders);
+  g_test_add_func("/dataset/masks-and-metadata", test_masks_and_metadata);
+  g_test_add_func("/dataset/bulk-edits", test_bulk_edits);
+  g_test_add_func("/dataset/a-missing-caption-is-no-fault", test_a_missing_caption_is_no_fault);
+  g_test_add_func("/dataset/choosing-an-encoding", test_choosing_an_encoding);
+  g_test_add_func("/dataset/an-archive-is-named", test_an_archive_is_named);
   return g_test_run();
 }

@@ -34,13 +34,13 @@ test_a_gpu_that_works(void)
   const char *gpu = settled_draft()->device.gpu;
   g_assert_nonnull(gpu);
 
-  g_autofree char *line = g_strconcat(gpu, ", 8.0\u00a0GiB of graphics memory", NULL);
+  g_autofree char *line = g_strconcat(gpu, ", 8.0\u00a0GiB of VRAM", NULL);
   see(line);
-  g_assert_null(find("Use the _Processor"));
-  g_assert_true(find("Sent to the card") != NULL && find("Estimated time") != NULL);
+  g_assert_null(find("Use the _CPU"));
+  g_assert_true(find("Copied to the GPU") != NULL && find("Estimated time") != NULL);
   press("Model");
-  AWAIT(screen_says("graphics memory to spare") && find("Fits") != NULL &&
-        find("Fits by offloading") != NULL);
+  AWAIT(screen_says("VRAM to spare") && find("Fits") != NULL &&
+        find("Fits with block swap") != NULL);
   train_on(gpu);
 }
 
@@ -51,9 +51,9 @@ fall_back(const char *advice, gboolean asks_for_folder)
   g_assert_true(screen_says("cannot be used") && screen_says(advice));
   g_assert_true((find("cuda-libraries") != NULL) == asks_for_folder);
   g_assert_true((find("_Install cuBLAS") != NULL) == asks_for_folder);
-  press("Use the _Processor");
+  press("Use the _CPU");
   AWAIT(screen_says("that is free"));
-  train_on("processor");
+  train_on("CPU");
 }
 
 static void
@@ -110,9 +110,9 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/card/works", test_a_gpu_that_works);
-  g_test_add_func("/card/old", test_an_old_gpu);
-  g_test_add_func("/card/no-cublas", test_no_cublas);
-  g_test_add_func("/card/install", test_installing_cublas);
+  g_test_add_func("/gpu/works", test_a_gpu_that_works);
+  g_test_add_func("/gpu/old", test_an_old_gpu);
+  g_test_add_func("/gpu/no-cublas", test_no_cublas);
+  g_test_add_func("/gpu/install", test_installing_cublas);
   return g_test_run();
 }

@@ -52,8 +52,8 @@ test_the_forecast_follows_the_budget(void)
                   *disk = g_format_size_full(saving->disk, G_FORMAT_SIZE_IEC_UNITS),
                   *needs = g_strdup_printf("%s · %s", ram, disk);
   g_assert_cmpstr(figure("Saving"), ==, needs);
-  g_assert_null(find("Drawing"));
-  g_assert_true(g_str_has_prefix(figure("Recomputed blocks"), "0 of"));
+  g_assert_null(find(graft_phase_title(GRAFT_PHASE_SAMPLING)));
+  g_assert_true(g_str_has_prefix(figure("Checkpointed blocks"), "0 of"));
   for (const char *const *key =
          GRAFT_STRINGS("cache-latents", "cache-text", "offload-encoders", "offload-weights",
                        "offload-activations", "recompute");
@@ -62,7 +62,7 @@ test_the_forecast_follows_the_budget(void)
 
   set_budget("ram", forecast->ram.total - forecast->ram.arena / 4);
   g_assert_cmpstr(chosen("recompute"), ==, "On");
-  g_assert_false(g_str_has_prefix(figure("Recomputed blocks"), "0 of"));
+  g_assert_false(g_str_has_prefix(figure("Checkpointed blocks"), "0 of"));
   g_assert_null(graft_draft_first_problem(settled_draft()));
 
   graft_draft_set(settled_draft(), "recompute", "off");

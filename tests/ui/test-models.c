@@ -27,12 +27,12 @@ test_every_family_has_catalogue_and_presets(void)
 }
 
 static char *
-shelve(const char *name)
+install_file(const char *name)
 {
   char *path = g_build_filename(g_get_home_dir(), "ComfyUI", "models", name, NULL);
-  g_autofree char *scan = g_path_get_dirname(path);
+  g_autofree char *directory = g_path_get_dirname(path);
 
-  g_mkdir_with_parents(scan, 0700);
+  g_mkdir_with_parents(directory, 0700);
   g_assert_true(graft_file_write(path, "", 0, NULL));
   return path;
 }
@@ -40,17 +40,17 @@ shelve(const char *name)
 static void
 test_the_catalogue(void)
 {
-  g_autofree char *denoiser = shelve("diffusion_models/denoiser.safetensors"),
-                  *encoder = shelve("text_encoders/text_4b.safetensors");
+  g_autofree char *denoiser = install_file("diffusion_models/denoiser.safetensors"),
+                  *encoder = install_file("text_encoders/text_4b.safetensors");
 
-  g_free(shelve("checkpoints/whole.safetensors"));
-  g_free(shelve("unet/flux/2/klein-Q4_K_M.gguf"));
-  g_free(shelve("text_encoders/qwen/text-Q8_0.gguf"));
+  g_free(install_file("checkpoints/whole.safetensors"));
+  g_free(install_file("unet/flux/2/klein-Q4_K_M.gguf"));
+  g_free(install_file("text_encoders/qwen/text-Q8_0.gguf"));
   g_free(begin());
   press("_New Project");
   press("Model");
   see("FLUX.2 dev");
-  g_assert_true(screen_says("FLUX Non-Commercial · Gated") && screen_says("The processor has"));
+  g_assert_true(screen_says("FLUX Non-Commercial · Gated") && screen_says("The CPU has"));
   g_assert_true(g_str_has_suffix(settled_draft()->options->model, "stable-diffusion-v1-5"));
   g_assert_false(screen_says("a poor base"));
   press("Distilled and Less Common Models");
@@ -77,14 +77,14 @@ test_the_catalogue(void)
   g_assert_null(settled_draft()->options->text_encoder);
 
   press("Goal");
-  press("An edit, from pairs of pictures");
+  press("An edit, from pairs of images");
   press("Model");
   g_assert_true(g_str_has_suffix(settled_draft()->options->model, "klein-base-4B"));
   g_assert_true(find("Z-Image") == NULL && find("Practice model") == NULL &&
                 find("whole.safetensors") == NULL);
   see("denoiser.safetensors");
   type("model", "practice");
-  AWAIT(screen_says("cannot edit pictures"));
+  AWAIT(screen_says("cannot edit images"));
   quit();
 }
 
@@ -125,13 +125,13 @@ set_up_edit(const char *example)
                   *images = g_build_filename(example, "pictures", NULL);
 
   press("_New Project");
-  press("An edit, from pairs of pictures");
+  press("An edit, from pairs of images");
   drop(editor);
-  press("Pictures");
+  press("Dataset");
   drop_on(see("images"), images);
-  AWAIT(screen_says("Choose the folder of source pictures"));
+  AWAIT(screen_says("Choose the folder of source images"));
   drop_on(see("reference-images"), sources);
-  AWAIT(screen_says("12 pictures") && screen_says("1 without a source"));
+  AWAIT(screen_says("12 images") && screen_says("1 without a source"));
   see("Instruction");
 
   /* Another goal leaves the sources behind. */
@@ -139,8 +139,8 @@ set_up_edit(const char *example)
   press("A style");
   g_assert_null(settled_draft()->options->reference_images);
   g_assert_cmpuint(settled_draft()->dataset->usable, ==, 12);
-  press("An edit, from pairs of pictures");
-  press("Pictures");
+  press("An edit, from pairs of images");
+  press("Dataset");
   drop(sources);
   g_assert_cmpuint(settled_draft()->dataset->usable, ==, 11);
 }
@@ -153,12 +153,12 @@ test_an_edit_from_pairs(void)
 
   set_up_edit(example);
 
-  GtkSelectionModel *selection = gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid")));
+  GtkSelectionModel *selection = gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid")));
   AWAIT(count_named("pair") >= 3 && count_named("source") == 1);
   gtk_selection_model_select_item(selection, 1, TRUE);
   AWAIT(count_named("source") == 2);
   gtk_selection_model_select_item(selection, 2, TRUE);
-  AWAIT(count_named("source") == 0 && screen_says("No source picture has its name"));
+  AWAIT(count_named("source") == 0 && screen_says("No source image has its name"));
 
   press("Training");
   type("steps", "2");
@@ -169,16 +169,16 @@ test_an_edit_from_pairs(void)
   press("_Start Training");
   await_state(newest_run(), GRAFT_RUN_FINISHED);
   AWAIT(count_named("sample") == 2 && count_named("source") == 1);
-  g_assert_true(screen_says("colour it") && screen_says("on the processor"));
+  g_assert_true(screen_says("colour it") && screen_says("on the CPU"));
 
-  /* The trial reads the image that it is given, so one that is missing fails. */
+  /* The sample panel reads the image that it is given, so one that is missing fails. */
   show_result();
-  drop_on(see("picture-to-edit"), absent);
-  press("_Draw");
+  drop_on(see("image-to-edit"), absent);
+  press("_Generate");
   AWAIT(screen_says("absent.png"));
-  drop_on(see("picture-to-edit"), other);
-  press("_Draw");
-  see("_Draw");
+  drop_on(see("image-to-edit"), other);
+  press("_Generate");
+  see("_Generate");
   g_assert_true(screen_says("Try the selected checkpoint"));
   quit();
 }
@@ -209,7 +209,7 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/models/every-family-has-offers-and-presets",
+  g_test_add_func("/models/every-family-has-a-catalogue-and-presets",
                   test_every_family_has_catalogue_and_presets);
   g_test_add_func("/models/the-catalogue", test_the_catalogue);
   g_test_add_func("/models/options-follow-the-model", test_options_follow_the_model);

@@ -9,12 +9,12 @@ static void
 test_downloading_a_gated_model(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, "model=owner/gated");
-  g_autofree char *scan =
+  g_autofree char *directory =
     g_build_filename(g_get_home_dir(), "ComfyUI", "models", "checkpoints", NULL);
-  g_autofree char *single = g_build_filename(scan, "single.safetensors", NULL);
+  g_autofree char *single = g_build_filename(directory, "single.safetensors", NULL);
   GObject *hub = hub_start();
 
-  g_mkdir_with_parents(scan, 0700);
+  g_mkdir_with_parents(directory, 0700);
   g_assert_true(graft_file_write(single, "", 0, NULL));
   drop(preset);
   press("Model");
@@ -36,6 +36,14 @@ test_downloading_a_gated_model(void)
 static void
 test_bad_files_and_options(void)
 {
+  static const char *const searches[][2] = {{"gradient checkpointing", "recompute"},
+                                            {"lr", "learning-rate"},
+                                            {"scheduler", "schedule"},
+                                            {"cfg", "guidance"},
+                                            {"network dim", "rank"},
+                                            {"network_alpha", "alpha"},
+                                            {"block swap", "offload-weights"},
+                                            {"blocks_to_swap", "offload-weights"}};
   g_autofree char *example = begin(), *preset = write_preset(example, "model=absent\nhold-out=50");
   g_autofree char *bad = test_write("<bad>.graft", "rnak=3", -1);
 
@@ -49,7 +57,7 @@ test_bad_files_and_options(void)
   press("S_how");
   type("model", "practice");
   press("Review");
-  AWAIT(screen_says("leaves no picture"));
+  AWAIT(screen_says("leaves no image"));
   press("S_how");
   type("hold-out", "auto");
   gtk_window_close(GTK_WINDOW(see("sheet")));
@@ -58,6 +66,15 @@ test_bad_files_and_options(void)
   act("wizard", "wizard.all-options");
   for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL; option++)
     g_assert_true(gtk_widget_is_ancestor(see(option->key), see("sheet")));
+  for (gsize i = 0; i < G_N_ELEMENTS(searches); i++) {
+    type("search-options", "nothing of the kind");
+    see("No Option Matches");
+    type("search-options", searches[i][0]);
+    AWAIT(find("No Option Matches") == NULL);
+    g_assert_true(gtk_widget_is_ancestor(see(searches[i][1]), see("sheet")));
+  }
+  type("search-options", "");
+  see("beta1");
   press("C_hanged");
   g_assert_true(find("beta1") == NULL && find("rank") != NULL);
   gtk_window_close(GTK_WINDOW(see("sheet")));
@@ -83,13 +100,13 @@ test_importing(void)
   drop(renamed);
   g_assert_cmpint(settled_draft()->options->steps, ==, 12);
 
-  press("Pictures");
+  press("Dataset");
   drop_on(see("images"), file);
   see("Not carried over");
   g_assert_true(screen_says("<b>odd&"));
   press("C_ontinue");
   g_assert_cmpuint(settled_draft()->dataset->usable, ==, 12);
-  g_assert_cmpint(graft_dataset_model_item(settled_draft()->dataset, 0)->repeats, ==, 7);
+  g_assert_cmpint(graft_dataset_store_item(settled_draft()->dataset, 0)->repeats, ==, 7);
 
   act("wizard", "win.paste");
   type("pasted", "hello");

@@ -1,4 +1,4 @@
-/* Runs: their queue, their best adapter and their failures. */
+/* Runs: their queue, their best LoRA and their failures. */
 #include "journey.h"
 
 #include "base/file.h"
@@ -77,9 +77,9 @@ assert_best_is_offered(const GraftRun *run)
   g_autofree char *copy =
     g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors", g_get_home_dir(),
                     run->options->name, graft_lora_file_read_steps(best));
-  g_autofree char *scan = g_path_get_dirname(copy);
+  g_autofree char *directory = g_path_get_dirname(copy);
 
-  g_mkdir_with_parents(scan, 0700);
+  g_mkdir_with_parents(directory, 0700);
   press("Show the _Best");
   g_assert_cmpint(run->history->trend.best_step, ==, graft_lora_file_read_steps(best));
   AWAIT(screen_says("Lowest validation loss"));
@@ -99,7 +99,7 @@ test_a_moved_project_is_located(void)
   g_autofree char *moved = g_strconcat(example, "-moved", NULL),
                   *folder = g_build_filename(moved, "run", NULL),
                   *images = g_build_filename(moved, "pictures", NULL),
-                  *items = g_build_filename(moved, "photos", NULL);
+                  *photos = g_build_filename(moved, "photos", NULL);
   GraftRun *run = start_preset(preset);
 
   await_state(run, GRAFT_RUN_FINISHED);
@@ -110,11 +110,11 @@ test_a_moved_project_is_located(void)
   g_assert_false(graft_run_locate(run, lost_run, images, NULL));
   g_assert_true(graft_run_locate(run, lost_run, folder, NULL));
   g_assert_cmpstr(run->options->images, ==, images);
-  g_assert_cmpint(g_rename(images, items), ==, 0);
+  g_assert_cmpint(g_rename(images, photos), ==, 0);
 
   g_autofree char *lost_images = graft_run_find_missing(run);
   g_assert_cmpstr(lost_images, ==, images);
-  g_assert_true(graft_run_locate(run, lost_images, items, NULL));
+  g_assert_true(graft_run_locate(run, lost_images, photos, NULL));
   graft_queue_resume(queue(), run, 2);
   await_state(run, GRAFT_RUN_FINISHED);
   g_assert_cmpint(run->step, ==, 6);
@@ -123,15 +123,15 @@ test_a_moved_project_is_located(void)
 }
 
 static void
-test_the_best_adapter_and_the_image_losses(void)
+test_the_best_lora_and_the_image_losses(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, OVERTRAINING);
   GraftRun *run = start_preset(preset);
   g_autofree char *manifest = graft_manifest_path(run->options->output);
 
-  show_view("pictures");
+  show_view("images");
   await_state(run, GRAFT_RUN_FINISHED);
-  AWAIT(count_named("standing") > 0);
+  AWAIT(count_named("image-loss") > 0);
   assert_best_is_offered(run);
   quit();
 
@@ -142,9 +142,9 @@ test_the_best_adapter_and_the_image_losses(void)
   launch();
   press("project");
   assert_best_is_offered(newest_run());
-  show_view("pictures");
-  g_assert_true(gtk_widget_is_ancestor(see("mushroom-05.png"), see("standing")));
-  g_assert_true(gtk_widget_is_ancestor(see("0.50×, stands out"), see("standing")));
+  show_view("images");
+  g_assert_true(gtk_widget_is_ancestor(see("mushroom-05.png"), see("image-loss")));
+  g_assert_true(gtk_widget_is_ancestor(see("0.50×, stands out"), see("image-loss")));
   quit();
 }
 
@@ -192,13 +192,13 @@ static void
 test_a_paused_run_finds_its_images(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, ENDLESS);
-  g_autofree char *images = test_path("example/pictures"), *items = test_path("photos"),
+  g_autofree char *images = test_path("example/pictures"), *photos = test_path("photos"),
                   *folder = test_path("example/run"), *renamed = test_path("example/renamed");
 
   pause_run(start_preset(preset));
   g_assert_null(find("locator"));
   quit();
-  g_assert_no_errno(g_rename(images, items));
+  g_assert_no_errno(g_rename(images, photos));
   launch();
 
   GraftRun *run = newest_run();
@@ -216,7 +216,7 @@ test_a_paused_run_finds_its_images(void)
   drop_on(see("locator"), example);
   AWAIT(screen_says("has none of the images"));
   answer("_Close");
-  drop_on(see("locator"), items);
+  drop_on(see("locator"), photos);
   pause_run(run);
   g_assert_cmpstr(run->options->output, ==, folder);
   g_assert_cmpstr(run->notices->len > 0 ? run->notices->pdata[0] : NULL, ==, NULL);
@@ -232,7 +232,7 @@ test_a_paused_run_finds_its_images(void)
   press("Projects");
   press("resume");
   pause_run(run);
-  g_assert_cmpstr(run->options->images, ==, items);
+  g_assert_cmpstr(run->options->images, ==, photos);
   quit();
 }
 
@@ -244,10 +244,10 @@ test_each_missing_folder_is_asked_for(void)
   g_autofree char *example = begin(), *cats = write_concept(example),
                   *masks = test_path("example/masks"), *elsewhere = test_path("elsewhere"),
                   *mask = test_path("example/masks/b.png"),
-                  *drawn = g_build_filename(cats, "3_tabby cat", "a-masklabel.png", NULL);
+                  *painted = g_build_filename(cats, "3_tabby cat", "a-masklabel.png", NULL);
 
   g_assert_true(graft_folder_make(masks, NULL) && graft_folder_make(elsewhere, NULL));
-  g_assert_no_errno(g_rename(drawn, mask));
+  g_assert_no_errno(g_rename(painted, mask));
 
   g_autofree char *preset = write_preset(example, ENDLESS "\nconcept=cats | masks=masks");
   GraftRun *run = start_preset(preset);
@@ -345,7 +345,7 @@ select_checkpoint(guint position)
 }
 
 static void
-test_the_result_shows_what_was_drawn(void)
+test_the_result_shows_what_was_generated(void)
 {
   g_autofree char *example = begin(),
                   *preset =
@@ -358,15 +358,15 @@ test_the_result_shows_what_was_drawn(void)
   select_checkpoint(2);
   AWAIT(screen_says("Step 5 has no samples. These are of step 6."));
   look("result-samples", window());
-  act("trial", "trial.draw");
+  act("sample-panel", "sample.generate");
   select_checkpoint(0);
-  see("_Draw");
+  see("_Generate");
   g_assert_true(screen_says("Samples of step 12"));
   select_checkpoint(2);
-  AWAIT(screen_says("Step 5, strength 1.00, variation 1: one"));
+  AWAIT(screen_says("Step 5, strength 1.00, seed 0: one"));
   look("result-drawing", window());
   gtk_range_set_value(GTK_RANGE(see("strength")), 0.5);
-  AWAIT(screen_says("Step 5 has not been drawn at strength 0.50."));
+  AWAIT(screen_says("Step 5 has no sample at strength 0.50."));
   g_assert_cmpint(count_named("result-sample"), ==, 0);
   gtk_range_set_value(GTK_RANGE(see("strength")), 1);
   AWAIT(screen_says("Step 5, strength 1.00"));
@@ -399,7 +399,7 @@ test_training_further_raises_no_alarm(void)
   show_result();
   AWAIT(screen_says("Loss on training images"));
   g_assert_false(screen_says("Lowest validation loss"));
-  show_view("pictures");
+  show_view("images");
   AWAIT(screen_says("a zork asleep"));
   g_assert_false(screen_says("[trigger]"));
   quit();
@@ -413,8 +413,8 @@ main(int argc, char **argv)
   g_test_add_func("/runs/lists-of-projects-from-other-versions",
                   test_lists_of_projects_from_other_versions);
   g_test_add_func("/runs/a-moved-project-is-located", test_a_moved_project_is_located);
-  g_test_add_func("/runs/the-best-adapter-and-the-ranking",
-                  test_the_best_adapter_and_the_image_losses);
+  g_test_add_func("/runs/the-best-lora-and-the-image-losses",
+                  test_the_best_lora_and_the_image_losses);
   g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
   g_test_add_func("/runs/a-paused-run-finds-its-images", test_a_paused_run_finds_its_images);
   g_test_add_func("/runs/each-missing-folder-is-asked-for", test_each_missing_folder_is_asked_for);
@@ -422,7 +422,8 @@ main(int argc, char **argv)
                   test_an_edit_finds_its_model_and_sources);
   g_test_add_func("/runs/duplicates-wait-for-the-paused-run",
                   test_duplicates_wait_for_the_paused_run);
-  g_test_add_func("/runs/the-result-shows-what-was-drawn", test_the_result_shows_what_was_drawn);
+  g_test_add_func("/runs/the-result-shows-what-was-generated",
+                  test_the_result_shows_what_was_generated);
   g_test_add_func("/runs/training-further-raises-no-alarm", test_training_further_raises_no_alarm);
   return g_test_run();
 }

@@ -107,20 +107,20 @@ test_holding_out_is_offered_and_shown(void)
   write_copies(example, "more");
   drop(preset);
   GraftDraft *draft = settled_draft();
-  g_assert_true(screen_says("learns from 12 pictures") && find("hold-out-switch") == NULL);
+  g_assert_true(screen_says("learns from 12 images") && find("hold-out-switch") == NULL);
   graft_draft_set(draft, "concept", repeated);
   settled_draft();
-  g_assert_true(screen_says("sees each picture 7 to 15 times"));
+  g_assert_true(screen_says("sees each image 7 to 15 times"));
   graft_draft_set(draft, "concept", more);
   settled_draft();
-  g_assert_true(screen_says("learns from 24 pictures") && screen_says("about 11 times"));
+  g_assert_true(screen_says("learns from 24 images") && screen_says("about 11 times"));
   g_assert_false(gtk_switch_get_active(GTK_SWITCH(see("hold-out-switch"))));
 
   press("Hold out some images for validation");
   AWAIT(screen_says("2 more are held out"));
-  g_assert_true(screen_says("learns from 22 pictures") && screen_says("about 12 times"));
-  press("Pictures");
-  AWAIT(screen_says("24 pictures · 2 held out"));
+  g_assert_true(screen_says("learns from 22 images") && screen_says("about 12 times"));
+  press("Dataset");
+  AWAIT(screen_says("24 images · 2 held out"));
   press("Review");
 
   /* The run holds out the very images that were named. */
@@ -148,7 +148,7 @@ static void
 test_messages_name_fields(void)
 {
   static const char *const cases[][2] = {
-    {"Set --images to their folder.", "Set “Pictures” to their folder."},
+    {"Set --images to their folder.", "Set “Images” to their folder."},
     {"Lower --resolution or --batch-size.", "Lower “Resolution” or “Batch size”."},
     {"--rank 4 cannot hold it. Set --adapter lokr.", "“Rank: 4” cannot hold it. Set “Kind: LoKr”."},
     {"“steps” takes a number, not “rank”.", "“Steps” takes a number, not “rank”."},
@@ -182,7 +182,7 @@ test_a_concept_keeps_its_settings(void)
     example, "concept=pictures | reference-images=/a | reference-images=/b | captions=/c.csv");
 
   drop(preset);
-  press("Pictures");
+  press("Dataset");
   press("concept");
   g_assert_cmpstr(text_in("concept-captions"), ==, "/c.csv");
   g_assert_true(screen_says("Further source images are in “/b”"));
@@ -202,7 +202,7 @@ test_an_edit_is_not_named_after(void)
 
   write_copies(example, "snowfall/after");
   press("_New Project");
-  press("An edit, from pairs of pictures");
+  press("An edit, from pairs of images");
   graft_draft_set(settled_draft(), "images", after);
   g_assert_cmpstr(settled_draft()->options->name, ==, "snowfall");
   quit();
@@ -224,11 +224,11 @@ test_numbered_folders_bring_their_words(void)
   g_assert_null(draft->options->trigger);
   g_assert_null(draft->options->prompt);
   g_assert_cmpstrv(draft->options->sample_prompts, GRAFT_STRINGS("tabby cat"));
-  g_assert_cmpstr(graft_dataset_model_item(draft->dataset, 0)->whole, ==, "tabby cat");
+  g_assert_cmpstr(graft_dataset_store_item(draft->dataset, 0)->whole, ==, "tabby cat");
 
   g_assert_cmpint(g_mkdir(more, 0700), ==, 0);
   g_assert_cmpint(g_rename(image, moved), ==, 0);
-  graft_dataset_model_reload(draft->dataset);
+  graft_dataset_store_reload(draft->dataset);
   press("Review");
   AWAIT(screen_says("“side” (repeats: 2), “tabby cat” (repeats: 3)"));
   g_assert_null(graft_draft_first_problem(settled_draft()));
@@ -237,7 +237,7 @@ test_numbered_folders_bring_their_words(void)
 
   graft_draft_set(draft, "trigger", "zork");
   settled_draft();
-  g_assert_cmpstr(graft_dataset_model_item(draft->dataset, 0)->whole, ==, "zork, side");
+  g_assert_cmpstr(graft_dataset_store_item(draft->dataset, 0)->whole, ==, "zork, side");
   quit();
 }
 

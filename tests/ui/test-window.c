@@ -17,10 +17,10 @@ test_wizard_to_finished_lora(void)
   press("_Next");
   press("Practice model");
   press("_Next");
-  AWAIT(screen_says("Choose a folder of pictures"));
+  AWAIT(screen_says("Choose a folder of images"));
   drop(images);
   type("trigger", "toad<&>stool");
-  AWAIT(screen_says("12 pictures"));
+  AWAIT(screen_says("12 images"));
   press("_Next");
 
   GraftDraft *draft = settled_draft();
@@ -55,9 +55,10 @@ test_wizard_to_finished_lora(void)
   assert_command_line_agrees(command, run);
 
   g_autofree char *lora = graft_run_lora_path(run->options);
-  g_autofree char *scan = g_build_filename(g_get_home_dir(), "ComfyUI", "models", "loras", NULL);
-  g_autofree char *copy = g_build_filename(scan, "toad<&>stool (2).safetensors", NULL);
-  g_mkdir_with_parents(scan, 0700);
+  g_autofree char *directory =
+    g_build_filename(g_get_home_dir(), "ComfyUI", "models", "loras", NULL);
+  g_autofree char *copy = g_build_filename(directory, "toad<&>stool (2).safetensors", NULL);
+  g_mkdir_with_parents(directory, 0700);
   show_result();
   for (int i = 0; i < 2; i++) {
     press("Copy to Comfy_UI");
@@ -66,9 +67,9 @@ test_wizard_to_finished_lora(void)
   AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
   assert_same_file(copy, lora);
 
-  press("_Draw");
+  press("_Generate");
   see("_Cancel");
-  see("_Draw");
+  see("_Generate");
   g_assert_true(screen_says("Try the selected checkpoint"));
 
   /* Away from its run, a LoRA still gives its recipe back. */
@@ -84,12 +85,12 @@ static guint
 count_cache_entries(void)
 {
   g_autofree char *root = g_build_filename(g_get_user_cache_dir(), "graft", "encoded-1", NULL);
-  g_autoptr(GPtrArray) scans = graft_folder_list(root, NULL);
+  g_autoptr(GPtrArray) directories = graft_folder_list(root, NULL);
   guint count = 0;
 
-  for (guint i = 0; scans != NULL && i < scans->len; i++) {
-    g_autofree char *scan = g_build_filename(root, scans->pdata[i], NULL);
-    g_autoptr(GPtrArray) entries = graft_folder_list(scan, NULL);
+  for (guint i = 0; directories != NULL && i < directories->len; i++) {
+    g_autofree char *directory = g_build_filename(root, directories->pdata[i], NULL);
+    g_autoptr(GPtrArray) entries = graft_folder_list(directory, NULL);
 
     count += entries->len;
   }
@@ -153,7 +154,7 @@ test_pause_quit_reopen_resume(void)
   press("Edit Pro_mpts…");
   type("prompts", "a star");
   answer("_Apply");
-  press("_Draw Now");
+  press("_Sample Now");
   see("a star");
   press("_Pause");
   await_state(run, GRAFT_RUN_PAUSED);

@@ -32,8 +32,8 @@ tour_wizard(const char *images)
   press("Review");
   settled_draft();
   shoot("review-problem", window());
-  press("Pictures");
-  shoot("pictures-empty", window());
+  press("Dataset");
+  shoot("dataset-empty", window());
   press("Model");
   settled_draft();
   shoot("catalogue", window());
@@ -52,7 +52,7 @@ tour_wizard(const char *images)
   graft_window_open(GRAFT_WINDOW(window()), images);
   type("trigger", "mushroom");
   settled_draft();
-  shoot("pictures", window());
+  shoot("dataset", window());
   press("Training");
   type("rank", "a lot");
   shoot("training", window());
@@ -60,8 +60,8 @@ tour_wizard(const char *images)
   press("Device");
   settled_draft();
   shoot("device", window());
-  if (find("Use the _Processor") != NULL)
-    press("Use the _Processor");
+  if (find("Use the _CPU") != NULL)
+    press("Use the _CPU");
   press("Review");
   shoot("review", window());
   act("wizard", "wizard.all-options");
@@ -83,8 +83,8 @@ tour_run(void)
   press("compare");
   shoot_and_close("viewer", "sheet");
   show_result();
-  press("_Draw");
-  see("_Draw");
+  press("_Generate");
+  see("_Generate");
   shoot("result", window());
 }
 
@@ -94,19 +94,19 @@ tour_edit(const char *example, const char *images)
   g_autofree char *sources = write_pairs(example), *editor = write_tiny_editor();
 
   gtk_widget_activate_action(window(), "win.new", NULL);
-  press("An edit, from pairs of pictures");
+  press("An edit, from pairs of images");
   press("Model");
   settled_draft();
   shoot("edit-model", window());
   drop(editor);
-  press("Pictures");
+  press("Dataset");
   drop(sources);
   shoot("edit-folders", window());
   drop(images);
   graft_draft_set(settled_draft(), "resolution", "64");
   graft_draft_set(settled_draft(), "steps", "4");
   settled_draft();
-  shoot("edit-pictures", window());
+  shoot("edit-dataset", window());
   act("wizard", "wizard.all-options");
   shoot_and_close("edit-options", "sheet");
   press("Review");
@@ -118,8 +118,8 @@ tour_edit(const char *example, const char *images)
   press("sample");
   shoot_and_close("edit-viewer", "sheet");
   show_result();
-  press("_Draw");
-  see("_Draw");
+  press("_Generate");
+  see("_Generate");
   shoot("edit-result", window());
 }
 
@@ -138,14 +138,14 @@ tour_switching(const char *example)
   press("C_ontinue");
   graft_draft_set(settled_draft(), "model", "practice");
   graft_draft_set(settled_draft(), "resolution", "auto");
-  press("Pictures");
+  press("Dataset");
   press("concept");
   drop_on(see("concepts"), cats);
   settled_draft();
   shoot_and_close("concepts", "sheet");
-  gtk_selection_model_select_item(gtk_grid_view_get_model(GTK_GRID_VIEW(see("picture-grid"))), 12,
+  gtk_selection_model_select_item(gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid"))), 12,
                                   TRUE);
-  shoot("concept-pictures", window());
+  shoot("concept-images", window());
   press("Training");
   shoot("epochs", window());
   drop(preset);
@@ -155,8 +155,8 @@ tour_switching(const char *example)
   shoot("overtrained", window());
   press("Show the _Best");
   shoot("best", window());
-  show_view("pictures");
-  shoot("standings", window());
+  show_view("images");
+  shoot("image-losses", window());
 }
 
 static void

@@ -104,11 +104,11 @@ show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
   if (cell->button == NULL) {
     cell->button = graft_styled(g_object_new(GTK_TYPE_BUTTON, "name", "sample", "child",
                                              graft_thumbnail_new(SIDE, FALSE), NULL),
-                                "flat picture");
+                                "flat sample");
     gtk_grid_attach(GTK_GRID(self->grid), graft_on(cell->button, "clicked", on_clicked, self),
                     column, row, 1, 1);
   }
-  /* An image that is drawn again may have another prompt. */
+  /* A sample that is generated again may have another prompt. */
   g_object_set(
     gtk_layout_manager_get_layout_child(gtk_widget_get_layout_manager(self->grid), cell->button),
     "row", row, NULL);
@@ -151,7 +151,7 @@ refresh_later(gpointer data)
   refresh(data);
 }
 
-/* A long run has thousands of images, so they are added a few at a time. */
+/* A long run has thousands of samples, so they are added a few at a time. */
 static void
 refresh(GraftGallery *self)
 {
@@ -235,9 +235,8 @@ graft_gallery_new(GraftRun *run)
   gtk_stack_add_named(GTK_STACK(self->stack),
                       graft_hbox(0, prompts, sources, GTK_WIDGET(images), NULL), "grid");
   gtk_stack_add_named(GTK_STACK(self->stack),
-                      new_hint(_("Pictures appear here as they are drawn.")), "coming");
-  gtk_stack_add_named(GTK_STACK(self->stack), new_hint(_("This run has drawn no pictures.")),
-                      "none");
+                      new_hint(_("Samples appear here as they are generated.")), "coming");
+  gtk_stack_add_named(GTK_STACK(self->stack), new_hint(_("This run has no samples.")), "none");
   adw_bin_set_child(ADW_BIN(self), self->stack);
   graft_on(run, "changed", refresh, self);
   start_over(self);

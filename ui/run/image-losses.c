@@ -13,10 +13,10 @@ struct _GraftImageLossesView {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
   GtkWidget *stack, *summary;
-  GListStore *rows;     /* plain objects, one for each of the standings */
-  GPtrArray *standings; /* GraftManifestEntry; or NULL */
+  GListStore *rows;   /* plain objects, one for each of the entries */
+  GPtrArray *entries; /* GraftManifestEntry; or NULL */
   double highest;
-  guint shown; /* one more than the run's rankings when they were read */
+  guint shown; /* one more than the run's loss updates when they were read */
   GCancellable *reading;
 };
 
@@ -33,14 +33,14 @@ set_up_row(GraftImageLossesView *self, GtkListItem *item)
                               graft_hexpanded(graft_centred(text)), graft_centred(loss), NULL);
 
   gtk_widget_set_size_request(loss, 170, -1);
-  g_object_set(row, "name", "standing", "margin-top", 6, "margin-bottom", 6, NULL);
+  g_object_set(row, "name", "image-loss", "margin-top", 6, "margin-bottom", 6, NULL);
   gtk_list_item_set_activatable(item, FALSE);
   gtk_list_item_set_child(item, row);
 }
 
 /* A concept may have a trigger word of its own, and lie within another's folder. */
 static char *
-fill_in_trigger(const GraftOptions *options, const GraftManifestEntry *standing)
+fill_in_trigger(const GraftOptions *options, const GraftManifestEntry *entry)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
   const char *trigger = options->trigger;
@@ -50,30 +50,30 @@ fill_in_trigger(const GraftOptions *options, const GraftManifestEntry *standing)
     const GraftConcept *concept = concepts->pdata[i];
     gsize length = strlen(concept->images);
 
-    if (length > longest && g_str_has_prefix(standing->path, concept->images) &&
-        standing->path[length] == '/') {
+    if (length > longest && g_str_has_prefix(entry->path, concept->images) &&
+        entry->path[length] == '/') {
       longest = length;
       trigger = concept->trigger != NULL ? concept->trigger : options->trigger;
     }
   }
-  return graft_caption_substitute(standing->caption != NULL ? standing->caption : "", trigger);
+  return graft_caption_substitute(entry->caption != NULL ? entry->caption : "", trigger);
 }
 
 static void
 bind_row(GraftImageLossesView *self, GtkListItem *item)
 {
-  const GraftManifestEntry *standing = g_object_get_data(gtk_list_item_get_item(item), "standing");
-  GraftImageLoss rank = standing->rank;
+  const GraftManifestEntry *entry = g_object_get_data(gtk_list_item_get_item(item), "image-loss");
+  GraftImageLoss rank = entry->rank;
   GtkWidget *row = gtk_list_item_get_child(item), *thumbnail = gtk_widget_get_first_child(row);
   GtkWidget *text = gtk_widget_get_next_sibling(thumbnail), *loss = gtk_widget_get_last_child(row);
   GtkWidget *title = gtk_widget_get_first_child(text), *ratio = gtk_widget_get_first_child(loss);
-  g_autofree char *name = g_filename_display_basename(standing->path),
-                  *path = graft_short_path(standing->path);
-  g_autofree char *caption = fill_in_trigger(self->run->options, standing);
+  g_autofree char *name = g_filename_display_basename(entry->path),
+                  *path = graft_short_path(entry->path);
+  g_autofree char *caption = fill_in_trigger(self->run->options, entry);
 
   graft_thumbnail_set_path(thumbnail, NULL);
-  graft_thumbnail_set_path(graft_named(thumbnail, name), standing->path);
-  gtk_widget_set_visible(thumbnail, !self->run->acts); /* an episode is no file */
+  graft_thumbnail_set_path(graft_named(thumbnail, name), entry->path);
+  gtk_widget_set_visible(thumbnail, !self->run->modality->has_rollouts); /* an episode is no file */
   graft_thumbnail_show_warning(thumbnail, rank.stands_out);
   gtk_widget_set_tooltip_text(row, path);
   graft_label_show(title, name);
@@ -89,7 +89,7 @@ bind_row(GraftImageLossesView *self, GtkListItem *item)
 
 typedef struct {
   char *folder;
-  GPtrArray *standings;
+  GPtrArray *entries;
 } Reading;
 
 static int
@@ -104,39 +104,39 @@ read_in_thread(gpointer data, GCancellable *cancellable)
 {
   Reading *reading = data;
 
-  reading->standings = graft_manifest_read_losses(reading->folder);
-  g_ptr_array_sort(reading->standings, outstanding_first); /* which is stable */
+  reading->entries = graft_manifest_read_losses(reading->folder);
+  g_ptr_array_sort(reading->entries, outstanding_first); /* which is stable */
 }
 
 static void
-show_standings(gpointer owner, gpointer data)
+show_entries(gpointer owner, gpointer data)
 {
   GraftImageLossesView *self = owner;
-  g_autoptr(GPtrArray) old = self->standings, rows = g_ptr_array_new_with_free_func(g_object_unref);
+  g_autoptr(GPtrArray) old = self->entries, rows = g_ptr_array_new_with_free_func(g_object_unref);
   guint outstanding = 0;
 
-  self->standings = g_steal_pointer(&((Reading *) data)->standings);
+  self->entries = g_steal_pointer(&((Reading *) data)->entries);
   self->highest = 1;
-  for (guint i = 0; i < self->standings->len; i++) {
-    GraftManifestEntry *standing = self->standings->pdata[i];
+  for (guint i = 0; i < self->entries->len; i++) {
+    GraftManifestEntry *entry = self->entries->pdata[i];
 
     g_ptr_array_add(rows, g_object_new(G_TYPE_OBJECT, NULL));
-    g_object_set_data(rows->pdata[i], "standing", standing);
-    self->highest = MAX(self->highest, standing->rank.relative_loss);
-    outstanding += standing->rank.stands_out;
+    g_object_set_data(rows->pdata[i], "image-loss", entry);
+    self->highest = MAX(self->highest, entry->rank.relative_loss);
+    outstanding += entry->rank.stands_out;
   }
   g_list_store_splice(self->rows, 0, old != NULL ? old->len : 0, rows->pdata, rows->len);
-  if (self->run->acts)
+  if (self->run->modality->has_rollouts)
     graft_label_printf(self->summary, _("Episodes that stand out: %u"), outstanding);
   else if (outstanding > 0)
     graft_label_printf(
       self->summary,
-      ngettext("%u picture stands out. Check it for noise, heavy detail or a wrong caption.",
-               "%u pictures stand out. Check them for noise, heavy detail or a wrong caption.",
+      ngettext("%u image stands out. Check it for noise, heavy detail or a wrong caption.",
+               "%u images stand out. Check them for noise, heavy detail or a wrong caption.",
                outstanding),
       outstanding);
   else
-    graft_label_show(self->summary, _("No picture stands out."));
+    graft_label_show(self->summary, _("No image stands out."));
   gtk_stack_set_visible_child_name(GTK_STACK(self->stack), rows->len > 0 ? "list" : "empty");
 }
 
@@ -146,14 +146,14 @@ reading_free(gpointer data)
   Reading *reading = data;
 
   g_free(reading->folder);
-  g_clear_pointer(&reading->standings, g_ptr_array_unref);
+  g_clear_pointer(&reading->entries, g_ptr_array_unref);
   g_free(reading);
 }
 
 static void
 refresh(GraftImageLossesView *self)
 {
-  static const GraftBackground kind = {read_in_thread, show_standings, reading_free};
+  static const GraftBackground kind = {read_in_thread, show_entries, reading_free};
 
   if (self->shown == self->run->loss_updates + 1 || !self->run->begun ||
       !gtk_widget_get_mapped(GTK_WIDGET(self)))
@@ -181,17 +181,18 @@ graft_image_losses_view_new(GraftRun *run)
     gtk_list_view_new(GTK_SELECTION_MODEL(gtk_no_selection_new(G_LIST_MODEL(self->rows))), factory);
   GtkWidget *heading = graft_vbox(
     2, self->summary,
-    graft_label(_("Each loss is corrected for the noise levels that the picture met, and compared "
-                  "with the median picture’s."),
-                "caption dim-label"),
+    graft_label(
+      _("Each loss is corrected for the timesteps that the image was trained at, and compared "
+        "with the median image’s."),
+      "caption dim-label"),
     NULL);
 
-  graft_named(graft_styled(list, "navigation-sidebar"), _("Pictures"));
-  gtk_stack_add_named(GTK_STACK(self->stack),
-                      graft_status_page("image-x-generic-symbolic", _("No Ranking Yet"),
-                                        _("Each checkpoint ranks the pictures by their loss."),
-                                        NULL),
-                      "empty");
+  graft_named(graft_styled(list, "navigation-sidebar"), _("Images"));
+  gtk_stack_add_named(
+    GTK_STACK(self->stack),
+    graft_status_page("image-x-generic-symbolic", _("No Losses Yet"),
+                      _("The loss of each image appears here at every checkpoint."), NULL),
+    "empty");
   gtk_stack_add_named(
     GTK_STACK(self->stack),
     graft_vbox(0,
@@ -214,7 +215,7 @@ graft_image_losses_view_dispose(GObject *object)
 
   graft_background_cancel(&self->reading);
   G_OBJECT_CLASS(graft_image_losses_view_parent_class)->dispose(object);
-  g_clear_pointer(&self->standings, g_ptr_array_unref);
+  g_clear_pointer(&self->entries, g_ptr_array_unref);
 }
 
 static void

@@ -306,7 +306,7 @@ draw_legend(const Band *band)
   x = draw_legend_entry(band, x, VALIDATION,
                         history->trend.is_of_trained ? _("Training images") : _("Validation"),
                         &history->validation, step);
-  x = draw_legend_entry(band, x, RATE, _("Rate"), &history->rate, step);
+  x = draw_legend_entry(band, x, RATE, _("LR"), &history->rate, step);
   for (guint i = 0; i < plot->others->len; i++) {
     const GraftRun *other = plot->others->pdata[i];
     g_autofree char *name = graft_run_title(other);

@@ -86,7 +86,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
             *text = gtk_widget_get_next_sibling(thumbnail);
   GtkWidget *detail = gtk_widget_get_last_child(text);
   int step = step_of(gtk_list_item_get_item(item));
-  const GraftSample *sample = graft_history_image_near(self->run->history, step);
+  const GraftSample *sample = graft_history_sample_near(self->run->history, step);
   const GraftPoint *measured = validation_at(self->run, step);
   g_autofree char *title = graft_step_title(step);
   g_autofree char *other =
@@ -152,7 +152,7 @@ static void
 refresh(GraftResultView *self)
 {
   const GraftRun *run = self->run;
-  const GraftSample *newest = graft_history_image_at(run->history, G_MAXINT);
+  const GraftSample *newest = graft_history_sample_at(run->history, G_MAXINT);
   guint64 data = ((guint64) run->history_serial << 40) + ((guint64) run->state << 36) +
                  run->history->saves + (newest != NULL ? newest->step : 0) + 1;
 
@@ -186,14 +186,14 @@ static void export(GtkWidget *widget, const char *action, GVariant *parameter)
     gtk_widget_get_ancestor(widget, ADW_TYPE_TOAST_OVERLAY); /* outlives the page */
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
   g_autofree char *lora = selected_lora(self);
-  const char *ending = self->run->acts ? "-policy" : ".safetensors";
+  const char *ending = self->run->modality->has_rollouts ? "-policy" : ".safetensors";
   g_autofree char *name = step == options->steps
                             ? g_strconcat(options->name, ending, NULL)
                             : g_strdup_printf("%s-%d%s", options->name, step, ending);
 
   if (lora == NULL)
     return;
-  if (self->run->acts)
+  if (self->run->modality->has_rollouts)
     graft_export_policy(lasting, lora, name);
   else if (g_str_equal(action, "result.export"))
     graft_export(lasting, lora, name);
@@ -220,7 +220,7 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
              bind_row, self);
 
   self->run = run;
-  self->sample_panel = run->acts ? NULL : graft_sample_panel_new(queue, run);
+  self->sample_panel = run->modality->has_rollouts ? NULL : graft_sample_panel_new(queue, run);
   self->steps = gtk_string_list_new(NULL);
   self->selection = graft_on(gtk_single_selection_new(G_LIST_MODEL(self->steps)),
                              "notify::selected-item", on_selected, self);
@@ -229,10 +229,12 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
     graft_named(graft_styled(gtk_list_view_new(GTK_SELECTION_MODEL(self->selection), factory),
                              "navigation-sidebar"),
                 _("Checkpoints"));
-  GtkWidget *buttons = graft_hbox(
-    6, graft_hexpanded(graft_button(_("_Export…"), "result.export", "suggested-action")),
-    run->acts ? NULL : graft_hexpanded(graft_button(_("Copy to Comfy_UI"), "result.comfyui", NULL)),
-    NULL);
+  GtkWidget *buttons =
+    graft_hbox(6, graft_hexpanded(graft_button(_("_Export…"), "result.export", "suggested-action")),
+               run->modality->has_rollouts
+                 ? NULL
+                 : graft_hexpanded(graft_button(_("Copy to Comfy_UI"), "result.comfyui", NULL)),
+               NULL);
   GtkWidget *sidebar = graft_vbox(0, graft_scrolled(list), graft_styled(buttons, "padded"), NULL);
 
   self->list = list;
@@ -244,11 +246,12 @@ graft_result_view_new(GraftQueue *queue, GraftRun *run)
     graft_status_page("document-save-symbolic", _("No Checkpoint Yet"),
                       _("Checkpoints appear here as they are saved, to try and to export."), NULL),
     "empty");
-  gtk_stack_add_named(
-    GTK_STACK(self->stack),
-    graft_hbox(0, sidebar, gtk_separator_new(GTK_ORIENTATION_VERTICAL),
-               graft_hexpanded(run->acts ? new_policy_page() : self->sample_panel), NULL),
-    "result");
+  gtk_stack_add_named(GTK_STACK(self->stack),
+                      graft_hbox(0, sidebar, gtk_separator_new(GTK_ORIENTATION_VERTICAL),
+                                 graft_hexpanded(run->modality->has_rollouts ? new_policy_page()
+                                                                             : self->sample_panel),
+                                 NULL),
+                      "result");
   adw_bin_set_child(ADW_BIN(self), self->stack);
   graft_add_shortcut(GTK_WIDGET(self), "<Control>e", "result.export");
   graft_on(run, "changed", refresh, self);

@@ -28,9 +28,9 @@ refresh(GraftRunPage *self)
   gtk_widget_action_set_enabled(
     widget, "run.resume", run->state != GRAFT_RUN_RUNNING && run->state != GRAFT_RUN_FINISHED);
   gtk_widget_action_set_enabled(widget, "run.save", running);
-  gtk_widget_action_set_enabled(widget, "run.draw", running && graft_run_can_sample(run));
+  gtk_widget_action_set_enabled(widget, "run.sample", running && graft_run_can_sample(run));
   gtk_widget_action_set_enabled(widget, "run.prompts",
-                                run->state != GRAFT_RUN_FINISHED && !run->acts);
+                                run->state != GRAFT_RUN_FINISHED && !run->modality->has_rollouts);
   gtk_widget_action_set_enabled(widget, "run.further", run->state == GRAFT_RUN_FINISHED);
   gtk_widget_action_set_enabled(widget, "run.folder", run->begun);
   gtk_widget_action_set_enabled(widget, "run.forget", run->state != GRAFT_RUN_RUNNING);
@@ -60,7 +60,8 @@ command(GtkWidget *widget, const char *action, GVariant *parameter)
   gboolean save = g_str_equal(action, "run.save");
 
   graft_run_command(GRAFT_RUN_PAGE(widget)->run, save ? GRAFT_COMMAND_SAVE : GRAFT_COMMAND_SAMPLE);
-  graft_toast(widget, "%s", save ? _("Saving after this step") : _("Drawing after this step"));
+  graft_toast(widget, "%s",
+              save ? _("Saving after this step") : _("Generating samples after this step"));
 }
 
 static void
@@ -197,7 +198,7 @@ new_progress_view(GraftRunPage *self)
                  "popover", graft_on(popover, "show", list_other_runs, self), NULL);
   GtkWidget *tools =
     graft_hbox(0,
-               graft_hexpanded(graft_hbox(0, graft_button(_("_Draw Now"), "run.draw", "flat"),
+               graft_hexpanded(graft_hbox(0, graft_button(_("_Sample Now"), "run.sample", "flat"),
                                           graft_button(_("Edit Pro_mpts…"), "run.prompts", "flat"),
                                           graft_button(_("Save _Now"), "run.save", "flat"), NULL)),
                graft_styled(compare, "flat"), NULL);
@@ -247,9 +248,9 @@ graft_run_page_new(GraftQueue *queue, GraftRun *run)
   self->result = graft_result_view_new(queue, run);
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), new_progress_view(self), "progress",
                                       _("Progress"), "media-playback-start-symbolic");
-  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), graft_image_losses_view_new(run),
-                                      "pictures", run->acts ? _("Episodes") : _("Pictures"),
-                                      "image-x-generic-symbolic");
+  adw_view_stack_add_titled_with_icon(
+    ADW_VIEW_STACK(views), graft_image_losses_view_new(run), "images",
+    run->modality->has_rollouts ? _("Episodes") : _("Images"), "image-x-generic-symbolic");
   adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), self->result, "result", _("Result"),
                                       "starred-symbolic");
   adw_bin_set_child(ADW_BIN(self),
@@ -260,7 +261,7 @@ graft_run_page_new(GraftQueue *queue, GraftRun *run)
   graft_add_shortcut(GTK_WIDGET(self), "<Control>r", "run.resume");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>period", "run.stop");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "run.save");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>d", "run.draw");
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>d", "run.sample");
   graft_on(self, "map", gtk_widget_grab_focus, self->chart);
   graft_on(run, "changed", refresh, self);
   graft_run_read_history(run);
@@ -286,7 +287,7 @@ graft_run_page_class_init(GraftRunPageClass *class)
   gtk_widget_class_install_action(widget, "run.stop", NULL, halt);
   gtk_widget_class_install_action(widget, "run.resume", NULL, resume);
   gtk_widget_class_install_action(widget, "run.save", NULL, command);
-  gtk_widget_class_install_action(widget, "run.draw", NULL, command);
+  gtk_widget_class_install_action(widget, "run.sample", NULL, command);
   gtk_widget_class_install_action(widget, "run.further", NULL, ask_how_much_further);
   gtk_widget_class_install_action(widget, "run.prompts", NULL, edit_prompts);
   gtk_widget_class_install_action(widget, "run.best", NULL, show_best);

@@ -12,9 +12,9 @@ struct _GraftSamplePanel {
   GraftRun *run; /* the page keeps both alive */
   char *lora;
   int step; /* of the LoRA */
-  GraftWatch *drawing;
-  GraftSampleSetting drawn; /* what that was started with */
-  int variation;
+  GraftWatch *job;
+  GraftSampleSetting started; /* what that was started with */
+  guint64 started_seed;
   char *chosen; /* an image to edit in place of the run's own, or NULL */
   GtkWidget *sources, *edited;
   GtkWidget *sample_view, *prompt, *strength, *seed, *button, *status;
@@ -22,7 +22,7 @@ struct _GraftSamplePanel {
 
 G_DEFINE_FINAL_TYPE(GraftSamplePanel, graft_sample_panel, ADW_TYPE_BIN)
 
-/* What the drawing starts from. Only an edit has any. */
+/* What the sample starts from. Only an edit has any. */
 static GStrv
 list_sources(const GraftSamplePanel *self)
 {
@@ -46,13 +46,13 @@ show_setting(GraftSamplePanel *self)
 }
 
 static void
-end_drawing(GraftSamplePanel *self)
+end_job(GraftSamplePanel *self)
 {
-  g_clear_pointer(&self->drawing, graft_watch_free);
-  graft_sample_view_add(self->sample_view, self->drawn, NULL, NULL, FALSE);
+  g_clear_pointer(&self->job, graft_watch_free);
+  graft_sample_view_add(self->sample_view, self->started, NULL, NULL, FALSE);
 }
 
-/* A run was promised its memory, so drawing gives way to training. */
+/* A run was promised its memory, so sampling gives way to training. */
 static void
 refresh(GraftSamplePanel *self)
 {
@@ -63,14 +63,15 @@ refresh(GraftSamplePanel *self)
   graft_thumbnail_show_sources(self->sources, sources, 32, TRUE);
   gtk_widget_set_visible(self->edited, lacking || sources[0] != NULL);
   if (busy)
-    end_drawing(self);
-  if (busy || self->drawing == NULL)
-    graft_label_show(self->status, busy ? _("Training has the memory. Pause it to try a prompt.")
-                                   : lacking ? _("Choose a picture to edit.")
-                                             : _("Try the selected checkpoint with any prompt."));
+    end_job(self);
+  if (busy || self->job == NULL)
+    graft_label_show(self->status,
+                     busy ? _("A run is training and needs the memory. Pause it to try a prompt.")
+                     : lacking ? _("Choose an image to edit.")
+                               : _("Try the selected checkpoint with any prompt."));
   gtk_widget_remove_css_class(self->status, "error");
-  gtk_button_set_label(GTK_BUTTON(self->button), self->drawing != NULL ? _("_Cancel") : _("_Draw"));
-  gtk_widget_action_set_enabled(GTK_WIDGET(self), "trial.draw",
+  gtk_button_set_label(GTK_BUTTON(self->button), self->job != NULL ? _("_Cancel") : _("_Generate"));
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "sample.generate",
                                 !busy && !lacking && self->lora != NULL);
 }
 
@@ -83,10 +84,10 @@ on_event(gpointer owner, const GraftEvent *event)
     return TRUE;
   if (event->image != NULL) {
     g_autofree char *caption =
-      g_strdup_printf(_("Step %d, strength %.2f, variation %d: %s"), self->drawn.step,
-                      self->drawn.strength, self->variation, event->text);
+      g_strdup_printf(_("Step %d, strength %.2f, seed %llu: %s"), self->started.step,
+                      self->started.strength, (unsigned long long) self->started_seed, event->text);
 
-    graft_sample_view_add(self->sample_view, self->drawn, event->image, caption,
+    graft_sample_view_add(self->sample_view, self->started, event->image, caption,
                           event->kind == GRAFT_EVENT_LATENT_PREVIEW);
   }
   if (event->kind == GRAFT_EVENT_PROGRESS)
@@ -94,7 +95,7 @@ on_event(gpointer owner, const GraftEvent *event)
                        graft_phase_title(event->phase),
                        100.0 * (double) event->done / (double) MAX(event->total, 1));
   if (graft_event_is_last(event)) {
-    end_drawing(self);
+    end_job(self);
     refresh(self);
   }
   if (event->kind == GRAFT_EVENT_FAILED)
@@ -103,12 +104,13 @@ on_event(gpointer owner, const GraftEvent *event)
 }
 
 static void
-draw(GtkWidget *widget, const char *action, GVariant *parameter)
+generate(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftSamplePanel *self = GRAFT_SAMPLE_PANEL(widget);
   g_autoptr(GraftOptions) options = graft_options_copy(self->run->options);
   g_autofree char *prompt =
     graft_caption_substitute(gtk_editable_get_text(GTK_EDITABLE(self->prompt)), options->trigger);
+  double seed = gtk_spin_button_get_value(GTK_SPIN_BUTTON(self->seed));
 
   graft_options_set_key(options, "prompt", prompt, NULL);
   graft_options_set_key(options, "lora", self->lora, NULL);
@@ -116,15 +118,16 @@ draw(GtkWidget *widget, const char *action, GVariant *parameter)
   g_strfreev(options->references);
   options->references = list_sources(self);
   options->lora_strength = gtk_range_get_value(GTK_RANGE(self->strength));
-  options->seed += gtk_spin_button_get_value_as_int(GTK_SPIN_BUTTON(self->seed)) - 1;
+  if (seed != (double) options->seed) /* a double may not hold the run's own seed exactly */
+    options->seed = (guint64) seed;
   options->sample_steps = options->sample_steps != 0 ? options->sample_steps : GRAFT_AUTO;
 
-  if (self->drawing != NULL) {
-    end_drawing(self);
+  if (self->job != NULL) {
+    end_job(self);
   } else {
-    self->drawn = read_setting(self);
-    self->variation = gtk_spin_button_get_value_as_int(GTK_SPIN_BUTTON(self->seed));
-    self->drawing = graft_watch_start(graft_sample, options, on_event, self);
+    self->started = read_setting(self);
+    self->started_seed = options->seed;
+    self->job = graft_watch_start(graft_sample, options, on_event, self);
   }
   refresh(self);
 }
@@ -134,7 +137,7 @@ use_image(gpointer owner, const char *path)
 {
   GraftSamplePanel *self = owner;
 
-  end_drawing(self);
+  end_job(self);
   graft_sample_view_clear(self->sample_view);
   g_free(self->chosen);
   self->chosen = g_strdup(path);
@@ -144,19 +147,19 @@ use_image(gpointer owner, const char *path)
 static void
 choose_image(GraftSamplePanel *self)
 {
-  graft_choose(self, GRAFT_CHOOSE_FILE, _("Picture to Edit"), NULL, use_image);
+  graft_choose(self, GRAFT_CHOOSE_FILE, _("Image to Edit"), NULL, use_image);
 }
 
 static GtkWidget *
 new_images(GraftSamplePanel *self)
 {
-  GtkWidget *choose = graft_button(_("Choose a P_icture…"), NULL, NULL);
+  GtkWidget *choose = graft_button(_("Choose an _Image…"), NULL, NULL);
 
   self->sample_view = graft_sample_view_new(self->run);
   self->sources = graft_vbox(6, NULL);
   self->edited =
     graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_image, self), NULL);
-  gtk_widget_set_name(graft_on_drop(self->edited, use_image, self), "picture-to-edit");
+  gtk_widget_set_name(graft_on_drop(self->edited, use_image, self), "image-to-edit");
 
   GtkWidget *images = graft_hbox(6, self->edited, self->sample_view, NULL);
   gtk_box_set_homogeneous(GTK_BOX(images), TRUE);
@@ -166,7 +169,7 @@ new_images(GraftSamplePanel *self)
 static void
 on_enter(GraftSamplePanel *self)
 {
-  gtk_widget_activate_action(GTK_WIDGET(self), "trial.draw", NULL);
+  gtk_widget_activate_action(GTK_WIDGET(self), "sample.generate", NULL);
 }
 
 void
@@ -193,7 +196,7 @@ label_for(GtkWidget *control, const char *text)
 GtkWidget *
 graft_sample_panel_new(GraftQueue *queue, GraftRun *run)
 {
-  GraftSamplePanel *self = g_object_new(GRAFT_TYPE_SAMPLE_PANEL, "name", "trial", NULL);
+  GraftSamplePanel *self = g_object_new(GRAFT_TYPE_SAMPLE_PANEL, "name", "sample-panel", NULL);
   const GraftOptions *options = run->options;
   g_autofree char *prompt = graft_caption_substitute(
     options->sample_prompts[0] != NULL ? options->sample_prompts[0] : options->prompt,
@@ -205,15 +208,18 @@ graft_sample_panel_new(GraftQueue *queue, GraftRun *run)
                               "hexpand", TRUE, NULL);
   self->strength =
     graft_hexpanded(gtk_scale_new_with_range(GTK_ORIENTATION_HORIZONTAL, 0, 2, 0.05));
-  self->seed = graft_centred(gtk_spin_button_new_with_range(1, 9999, 1));
-  self->button = graft_button("", "trial.draw", NULL);
+  self->seed =
+    graft_centred(gtk_spin_button_new_with_range(0, MAX((double) options->seed, 1e15), 1));
+  g_object_set(self->seed, "value", (double) options->seed, "width-chars", 5, "max-width-chars", 5,
+               NULL);
+  self->button = graft_button("", "sample.generate", NULL);
   self->status = graft_label("", "caption dim-label");
   g_object_set(self->strength, "draw-value", TRUE, "value-pos", GTK_POS_RIGHT, NULL);
   gtk_range_set_value(GTK_RANGE(self->strength), 1);
   graft_named(graft_on(self->prompt, "activate", on_enter, self), _("Prompt"));
 
-  GtkWidget *dials = graft_hbox(6, label_for(self->strength, _("Stren_gth")), self->strength,
-                                label_for(self->seed, _("_Variation")), self->seed, NULL);
+  GtkWidget *dials = graft_hbox(6, label_for(self->strength, _("S_trength")), self->strength,
+                                label_for(self->seed, _("See_d")), self->seed, NULL);
   adw_bin_set_child(
     ADW_BIN(self),
     graft_styled(graft_vbox(6, new_images(self), self->status,
@@ -228,7 +234,7 @@ graft_sample_panel_new(GraftQueue *queue, GraftRun *run)
 static void
 graft_sample_panel_dispose(GObject *object)
 {
-  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->drawing, graft_watch_free);
+  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->job, graft_watch_free);
   g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->lora, g_free);
   g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->chosen, g_free);
   G_OBJECT_CLASS(graft_sample_panel_parent_class)->dispose(object);
@@ -238,7 +244,7 @@ static void
 graft_sample_panel_class_init(GraftSamplePanelClass *class)
 {
   G_OBJECT_CLASS(class)->dispose = graft_sample_panel_dispose;
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "trial.draw", NULL, draw);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "sample.generate", NULL, generate);
 }
 
 static void

@@ -1,11 +1,12 @@
-/* Result's big pane. It shows only what was drawn with the selected strength, and keeps the rest.
+/* Result's big pane. It shows only what was generated with the selected strength, and keeps the
+ * rest.
  */
 #include "run/views.h"
 #include "thumbnail.h"
 
 #include <math.h>
 
-#define KEPT_DRAWINGS 24 /* each may be a whole clip */
+#define KEPT_RESULTS 24 /* each may be a whole clip */
 
 #define GRAFT_TYPE_SAMPLE_VIEW (graft_sample_view_get_type())
 G_DECLARE_FINAL_TYPE(GraftSampleView, graft_sample_view, GRAFT, SAMPLE_VIEW, AdwBin)
@@ -15,13 +16,13 @@ typedef struct {
   GraftImage *image;
   char *caption;
   gboolean is_preview;
-} Drawing;
+} Result;
 
 struct _GraftSampleView {
   AdwBin parent;
   GraftRun *run; /* the page keeps it alive */
   GraftSampleSetting setting;
-  GPtrArray *drawings; /* oldest first */
+  GPtrArray *results; /* oldest first */
   gboolean hides_samples;
   GraftImage *shown; /* in the image, or NULL */
   guint64 laid_out;  /* tells the samples in the grid from any others */
@@ -31,13 +32,13 @@ struct _GraftSampleView {
 G_DEFINE_FINAL_TYPE(GraftSampleView, graft_sample_view, ADW_TYPE_BIN)
 
 static void
-drawing_free(gpointer data)
+result_free(gpointer data)
 {
-  Drawing *drawing = data;
+  Result *result = data;
 
-  graft_image_unref(drawing->image);
-  g_free(drawing->caption);
-  g_free(drawing);
+  graft_image_unref(result->image);
+  g_free(result->caption);
+  g_free(result);
 }
 
 /* The slider shows two decimals. */
@@ -47,15 +48,15 @@ is_same_strength(double a, double b)
   return fabs(a - b) < 0.005;
 }
 
-static const Drawing *
-find_drawing(const GraftSampleView *self)
+static const Result *
+find_result(const GraftSampleView *self)
 {
-  for (guint i = self->drawings->len; i-- > 0;) {
-    const Drawing *drawing = self->drawings->pdata[i];
+  for (guint i = self->results->len; i-- > 0;) {
+    const Result *result = self->results->pdata[i];
 
-    if (drawing->setting.step == self->setting.step &&
-        is_same_strength(drawing->setting.strength, self->setting.strength))
-      return drawing;
+    if (result->setting.step == self->setting.step &&
+        is_same_strength(result->setting.strength, self->setting.strength))
+      return result;
   }
   return NULL;
 }
@@ -109,20 +110,20 @@ refresh(GraftSampleView *self)
     return;
 
   int step = self->setting.step;
-  const Drawing *drawing = find_drawing(self);
+  const Result *result = find_result(self);
   const GraftSample *sample =
-    drawing == NULL && !self->hides_samples && is_same_strength(self->setting.strength, 1)
-      ? graft_history_image_near(self->run->history, step)
+    result == NULL && !self->hides_samples && is_same_strength(self->setting.strength, 1)
+      ? graft_history_sample_near(self->run->history, step)
       : NULL;
 
-  show_image(self, drawing != NULL ? drawing->image : NULL);
+  show_image(self, result != NULL ? result->image : NULL);
   show_samples(self, sample != NULL ? sample->step : -1);
   gtk_widget_set_visible(self->image, sample == NULL);
   gtk_widget_set_visible(self->samples, sample != NULL);
-  if (drawing != NULL)
-    graft_label_show(self->caption, drawing->caption);
+  if (result != NULL)
+    graft_label_show(self->caption, result->caption);
   else if (sample == NULL)
-    graft_label_printf(self->caption, _("Step %d has not been drawn at strength %.2f."), step,
+    graft_label_printf(self->caption, _("Step %d has no sample at strength %.2f."), step,
                        self->setting.strength);
   else if (sample->step == step)
     graft_label_printf(self->caption, _("Samples of step %d"), step);
@@ -143,17 +144,17 @@ graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftI
                       const char *caption, gboolean is_preview)
 {
   GraftSampleView *self = GRAFT_SAMPLE_VIEW(sample_view);
-  GPtrArray *drawings = self->drawings;
+  GPtrArray *results = self->results;
 
-  if (drawings->len > 0 && ((const Drawing *) drawings->pdata[drawings->len - 1])->is_preview)
-    g_ptr_array_remove_index(drawings, drawings->len - 1);
+  if (results->len > 0 && ((const Result *) results->pdata[results->len - 1])->is_preview)
+    g_ptr_array_remove_index(results, results->len - 1);
   if (image != NULL) {
-    Drawing drawing = {setting, graft_image_ref(image), g_strdup(caption), is_preview};
+    Result result = {setting, graft_image_ref(image), g_strdup(caption), is_preview};
 
-    g_ptr_array_add(drawings, g_memdup2(&drawing, sizeof drawing));
+    g_ptr_array_add(results, g_memdup2(&result, sizeof result));
   }
-  if (drawings->len > KEPT_DRAWINGS)
-    g_ptr_array_remove_index(drawings, 0);
+  if (results->len > KEPT_RESULTS)
+    g_ptr_array_remove_index(results, 0);
   refresh(self);
 }
 
@@ -162,7 +163,7 @@ graft_sample_view_clear(GtkWidget *sample_view)
 {
   GraftSampleView *self = GRAFT_SAMPLE_VIEW(sample_view);
 
-  g_ptr_array_set_size(self->drawings, 0);
+  g_ptr_array_set_size(self->results, 0);
   self->hides_samples = TRUE;
   refresh(self);
 }
@@ -173,12 +174,12 @@ graft_sample_view_new(GraftRun *run)
   GraftSampleView *self = g_object_new(GRAFT_TYPE_SAMPLE_VIEW, NULL);
 
   self->run = run;
-  self->image = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Trial picture"));
+  self->image = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Generated sample"));
   self->samples = g_object_new(GTK_TYPE_GRID, "row-homogeneous", TRUE, "column-homogeneous", TRUE,
                                "row-spacing", 6, "column-spacing", 6, "vexpand", TRUE, NULL);
   self->caption = graft_line("", "caption numeric");
   gtk_label_set_xalign(GTK_LABEL(self->caption), 0.5F);
-  gtk_widget_set_name(self->image, "trial-picture");
+  gtk_widget_set_name(self->image, "generated-sample");
   graft_thumbnail_set_playback(self->image, GRAFT_PLAYING);
   adw_bin_set_child(ADW_BIN(self), graft_vbox(6, self->image, self->samples, self->caption, NULL));
   graft_on(run, "changed", refresh, self);
@@ -189,7 +190,7 @@ graft_sample_view_new(GraftRun *run)
 static void
 graft_sample_view_finalize(GObject *object)
 {
-  g_ptr_array_unref(GRAFT_SAMPLE_VIEW(object)->drawings);
+  g_ptr_array_unref(GRAFT_SAMPLE_VIEW(object)->results);
   g_clear_pointer(&GRAFT_SAMPLE_VIEW(object)->shown, graft_image_unref);
   G_OBJECT_CLASS(graft_sample_view_parent_class)->finalize(object);
 }
@@ -203,5 +204,5 @@ graft_sample_view_class_init(GraftSampleViewClass *class)
 static void
 graft_sample_view_init(GraftSampleView *self)
 {
-  self->drawings = g_ptr_array_new_with_free_func(drawing_free);
+  self->results = g_ptr_array_new_with_free_func(result_free);
 }

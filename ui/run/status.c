@@ -72,8 +72,8 @@ describe_work(GraftRunStatus *self, GString *details)
   g_autofree char *memory = g_format_size_full(self->memory, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree char *vram = g_format_size_full(run->forecast.vram.total, G_FORMAT_SIZE_IEC_UNITS);
   if (run->forecast.gpu != NULL)
-    add_detail(details, g_strdup_printf(_("%s of graphics memory"), vram));
-  add_detail(details, g_strdup_printf(_("%s of memory"), memory));
+    add_detail(details, g_strdup_printf(_("%s of VRAM"), vram));
+  add_detail(details, g_strdup_printf(_("%s of RAM"), memory));
 }
 
 static void
@@ -168,7 +168,7 @@ refresh(GraftRunStatus *self)
   else if (run->forecast.gpu != NULL)
     graft_label_printf(self->device, _("on the %s"), run->forecast.gpu);
   else
-    graft_label_show(self->device, run->forecast.ram.total > 0 ? _("on the processor") : NULL);
+    graft_label_show(self->device, run->forecast.ram.total > 0 ? _("on the CPU") : NULL);
   (running ? describe_work : describe_rest)(self, details);
   graft_label_show(self->details, details->str);
   gtk_progress_bar_set_fraction(GTK_PROGRESS_BAR(self->bar),

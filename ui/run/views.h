@@ -39,12 +39,12 @@ void graft_result_view_select_best(GtkWidget *view);
 /* image-losses.c: the training images by their loss. */
 GtkWidget *graft_image_losses_view_new(GraftRun *run);
 
-/* trial.c: draws with the LoRA that was last set, if any. */
+/* sample-panel.c: generates samples with the LoRA that was last set, if any. */
 GtkWidget *graft_sample_panel_new(GraftQueue *queue, GraftRun *run);
 void graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step);
 
-/* sample-view.c: what there is to see of a checkpoint at a strength. That is its newest drawing, or
- * else the run's own samples. */
+/* sample-view.c: what there is to see of a checkpoint at a strength. That is the newest sample that
+ * was asked for, or else the run's own samples. */
 typedef struct {
   int step;
   double strength;
@@ -55,7 +55,7 @@ void graft_sample_view_select(GtkWidget *sample_view, GraftSampleSetting setting
 /* One that @is_preview lasts until the next call. A NULL @image only ends it. */
 void graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftImage *image,
                            const char *caption, gboolean is_preview);
-/* For another image to edit: nothing so far, the samples included, was drawn from that. */
+/* For another image to edit: nothing so far, the samples included, was generated from that. */
 void graft_sample_view_clear(GtkWidget *sample_view);
 
 /* export.c: each copies the file at @lora, and says how that went. */

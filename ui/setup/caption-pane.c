@@ -8,13 +8,13 @@ G_DECLARE_FINAL_TYPE(GraftCaptionPane, graft_caption_pane, GRAFT, CAPTION_PANE, 
 
 struct _GraftCaptionPane {
   AdwBin parent;
-  GraftDatasetModel *dataset;
+  GraftDatasetStore *dataset;
   GraftDatasetItem *item;
   GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
   GtkWidget *sources, *heading, *hint, *mask, *repeats, *length, *lacking;
   GtkTextBuffer *buffer;
   gboolean syncing;
-  guint save_timeout; /* while the text is ahead of the photo */
+  guint save_timeout; /* while the text is ahead of the item */
 };
 
 G_DEFINE_FINAL_TYPE(GraftCaptionPane, graft_caption_pane, ADW_TYPE_BIN)
@@ -27,7 +27,7 @@ commit(GraftCaptionPane *self)
 
   g_autofree char *text = graft_buffer_text(self->buffer);
   g_clear_handle_id(&self->save_timeout, g_source_remove);
-  graft_dataset_model_set_caption(self->dataset, self->item, text);
+  graft_dataset_store_set_caption(self->dataset, self->item, text);
 }
 
 static gboolean
@@ -67,7 +67,7 @@ describe_warnings(const GraftDatasetItem *item)
 static void
 show_length(GraftCaptionPane *self, const GraftVideo *video)
 {
-  const GraftOptions *view = self->dataset->view;
+  const GraftOptions *view = self->dataset->options;
   const GraftModel *model = *self->dataset->model;
   GraftFrameBuckets buckets;
 
@@ -95,14 +95,14 @@ show_length(GraftCaptionPane *self, const GraftVideo *video)
 static void
 refresh(GraftCaptionPane *self)
 {
-  const GraftDatasetModel *dataset = self->dataset;
+  const GraftDatasetStore *dataset = self->dataset;
   const GraftDatasetItem *item = self->item;
 
   gtk_widget_set_visible(adw_bin_get_child(ADW_BIN(self)), item != NULL);
   if (item == NULL)
     return;
 
-  const char *caption = item->caption != NULL ? item->caption : "";
+  const char *caption = item->caption.text != NULL ? item->caption.text : "";
   g_autofree char *typed = graft_buffer_text(self->buffer), *warnings = describe_warnings(item);
   g_autofree char *name = g_filename_display_basename(item->path);
   const char *whole = item->whole != NULL ? item->whole : caption;
@@ -112,7 +112,7 @@ refresh(GraftCaptionPane *self)
     gtk_text_buffer_set_text(self->buffer, caption, -1);
     self->syncing = FALSE;
   }
-  gtk_widget_set_sensitive(self->field, item->caption != NULL && dataset->undecoded == 0);
+  gtk_widget_set_sensitive(self->field, item->caption.text != NULL && dataset->undecoded == 0);
   graft_thumbnail_set_playback(
     self->preview, graft_is_video_name(item->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
   graft_thumbnail_set_path(graft_named(self->preview, name), item->path);
@@ -121,7 +121,7 @@ refresh(GraftCaptionPane *self)
   graft_label_show(self->heading, dataset->source_folder != NULL ? _("Instruction") : _("Caption"));
   gtk_widget_set_visible(self->hint, dataset->source_folder != NULL);
   graft_label_show(self->name, name);
-  graft_label_show(self->warnings, warnings);
+  graft_label_show_message(self->warnings, warnings);
   graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
                      whole);
   gtk_widget_set_visible(self->lacking, (item->warnings & GRAFT_WARNING_NO_CAPTION) != 0);
@@ -154,11 +154,11 @@ static void
 on_focus_moved(GraftCaptionPane *self)
 {
   commit(self);
-  graft_dataset_model_begin_edit(self->dataset);
+  graft_caption_editor_begin(self->dataset->editor);
 }
 
 GtkWidget *
-graft_caption_pane_new(GraftDatasetModel *dataset, GtkSingleSelection *selection)
+graft_caption_pane_new(GraftDatasetStore *dataset, GtkSingleSelection *selection)
 {
   GraftCaptionPane *self =
     g_object_new(GRAFT_TYPE_CAPTION_PANE, "width-request", 270, "hexpand", FALSE, NULL);

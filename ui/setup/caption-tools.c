@@ -8,7 +8,7 @@ G_DECLARE_FINAL_TYPE(GraftCaptionTools, graft_caption_tools, GRAFT, CAPTION_TOOL
 
 struct _GraftCaptionTools {
   AdwBin parent;
-  GraftDatasetModel *dataset;
+  GraftDatasetStore *dataset;
   GtkEditable *search;
   GtkFilterListModel *shown;
   GtkWidget *tags, *buckets, *stop;
@@ -29,7 +29,8 @@ static void
 refresh(GraftCaptionTools *self)
 {
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.undo",
-                                graft_dataset_model_can_undo(self->dataset) &&
+                                graft_dataset_store_count(self->dataset) > 0 &&
+                                  graft_caption_editor_can_undo(self->dataset->editor) &&
                                   self->command == NULL);
   /* A new caption file would hide what a table says that cannot be read yet. */
   gboolean is_read = self->dataset->undecoded == 0;
@@ -76,7 +77,7 @@ ask_for_edit(GtkWidget *widget, const char *heading, const char *body, GtkWidget
   GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(widget);
   g_autoptr(GPtrArray) items = list_shown(self);
   g_autoptr(GString) text = g_string_new(body);
-  guint all = graft_dataset_model_count(self->dataset);
+  guint all = graft_dataset_store_count(self->dataset);
 
   g_string_append(text, "\n\n");
   if (items->len == all)
@@ -101,8 +102,8 @@ on_prefix_confirmed(gpointer owner, GtkWidget *entry)
 {
   g_autoptr(GPtrArray) items = list_shown(owner);
 
-  report_changes(owner, graft_dataset_model_add_prefix(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
-                                                       text_of(entry)));
+  report_changes(owner, graft_dataset_store_rewrite(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
+                                                    NULL, text_of(entry)));
 }
 
 static void
@@ -120,7 +121,7 @@ on_replace_confirmed(gpointer owner, GtkWidget *entries)
 {
   g_autoptr(GPtrArray) items = list_shown(owner);
 
-  report_changes(owner, graft_dataset_model_replace(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
+  report_changes(owner, graft_dataset_store_rewrite(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
                                                     text_of(gtk_widget_get_first_child(entries)),
                                                     text_of(gtk_widget_get_last_child(entries))));
 }
@@ -139,7 +140,7 @@ ask_for_replacement(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 undo(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_dataset_model_undo(GRAFT_CAPTION_TOOLS(widget)->dataset);
+  graft_dataset_store_undo(GRAFT_CAPTION_TOOLS(widget)->dataset);
 }
 
 static void
@@ -155,9 +156,9 @@ stop_captioning(GraftCaptionTools *self)
   g_clear_pointer(&self->queue, g_ptr_array_unref);
   g_clear_pointer(&self->command, g_strfreev);
   self->dataset->captioning = FALSE;
-  graft_dataset_model_begin_edit(self->dataset);
+  graft_caption_editor_begin(self->dataset->editor);
   if (gtk_widget_get_root(GTK_WIDGET(self)) != NULL) /* not while the wizard is being taken apart */
-    graft_dataset_model_changed(self->dataset);
+    graft_dataset_store_changed(self->dataset);
 }
 
 static void caption_next(GraftCaptionTools *self);
@@ -182,7 +183,7 @@ on_captioned(GObject *source, GAsyncResult *result, gpointer data)
     graft_show_error(GTK_WIDGET(self), _("The Command Failed"), error);
     return;
   }
-  graft_dataset_model_set_caption(self->dataset, self->item, caption);
+  graft_dataset_store_set_caption(self->dataset, self->item, caption);
   caption_next(self);
 }
 
@@ -210,8 +211,8 @@ caption_next(GraftCaptionTools *self)
   g_clear_object(&self->process);
   while (self->next < count && self->process == NULL && error == NULL) {
     g_set_object(&self->item, g_ptr_array_index(self->queue, self->next++));
-    if (self->item->fault == NULL && self->item->caption != NULL &&
-        (self->overwrite || *self->item->caption == '\0'))
+    if (self->item->fault == NULL && self->item->caption.text != NULL &&
+        (self->overwrite || *self->item->caption.text == '\0'))
       self->process = spawn(self->command, self->item->path, &error);
   }
   if (self->process != NULL) {
@@ -246,8 +247,8 @@ on_command_confirmed(gpointer owner, GtkWidget *fields)
   self->next = 0;
   self->captioning = g_cancellable_new();
   self->dataset->captioning = TRUE;
-  graft_dataset_model_begin_edit(self->dataset);
-  graft_dataset_model_changed(self->dataset);
+  graft_caption_editor_begin(self->dataset->editor);
+  graft_dataset_store_changed(self->dataset);
   caption_next(self);
 }
 
@@ -256,13 +257,13 @@ ask_for_command(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   g_autofree char *last = g_settings_get_string(graft_settings(), "caption-command");
 
-  ask_for_edit(
-    widget, _("Caption With a Command"),
-    _("It runs once for each picture, with the picture’s path in place of {}, or else at "
-      "the end. What it prints becomes the caption."),
-    graft_vbox(6, new_entry("command", _("Command"), last),
-               gtk_check_button_new_with_mnemonic(_("Replace _existing captions")), NULL),
-    _("_Run"), on_command_confirmed);
+  ask_for_edit(widget, _("Caption With a Command"),
+               _("It runs once for each image, with the image’s path in place of {}, or else at "
+                 "the end. What it prints becomes the caption."),
+               graft_vbox(6, new_entry("command", _("Command"), last),
+                          gtk_check_button_new_with_mnemonic(_("Replace _existing captions")),
+                          NULL),
+               _("_Run"), on_command_confirmed);
 }
 
 static void
@@ -324,7 +325,7 @@ on_save_failed(GraftCaptionTools *self, const GError *error)
 }
 
 GtkWidget *
-graft_caption_tools_new(GraftDatasetModel *dataset, GtkFilterListModel *shown, GtkEditable *search)
+graft_caption_tools_new(GraftDatasetStore *dataset, GtkFilterListModel *shown, GtkEditable *search)
 {
   GraftCaptionTools *self = g_object_new(GRAFT_TYPE_CAPTION_TOOLS, "name", "caption-tools",
                                          "valign", GTK_ALIGN_CENTER, NULL);

@@ -27,7 +27,7 @@ static const struct {
   [PROMPT] = {"prompt", N_("Default caption"), N_("The run’s"), 0, 2, 2},
   [TRIGGER] = {"trigger", N_("Trigger word"), N_("The run’s"), 2, 2, 1},
   [MASKS] = {"masks", N_("Masks"), N_("None"), 0, 3, 3},
-  [SOURCES] = {"reference-images", N_("Source pictures"), N_("None"), 0, 4, 3},
+  [SOURCES] = {"reference-images", N_("Source images"), N_("None"), 0, 4, 3},
   [CAPTIONS] = {"captions", N_("Table of captions"), N_("None"), 0, 6, 3},
 };
 
@@ -54,12 +54,12 @@ first_refusal(const GraftConceptPanel *self)
 }
 
 static void
-commit(GtkWidget *gpus, GraftDraft *draft)
+commit(GtkWidget *panels, GraftDraft *draft)
 {
   g_autoptr(GString) lines = g_string_new(NULL);
   const char *refusal = NULL;
 
-  for (GtkWidget *child = gtk_widget_get_first_child(gpus); child != NULL;
+  for (GtkWidget *child = gtk_widget_get_first_child(panels); child != NULL;
        child = gtk_widget_get_next_sibling(child)) {
     g_autofree char *line = graft_concept_format(GRAFT_CONCEPT_PANEL(child)->concept, NULL);
 
@@ -83,9 +83,10 @@ refresh(GraftConceptPanel *self)
   for (guint i = 0; i < scans->len; i++) {
     const GraftFolderScan *scan = scans->pdata[i];
 
-    if (!g_str_equal(scan->key, "concept") || !g_str_equal(scan->images, concept->images) ||
-        scan->is_flat != concept->is_flat || g_strcmp0(scan->masks, concept->masks) != 0 ||
-        g_strcmp0(scan->sources, concept->reference_images) != 0)
+    if (!g_str_equal(scan->key, "concept") || !g_str_equal(scan->folders.images, concept->images) ||
+        scan->folders.is_flat != concept->is_flat ||
+        g_strcmp0(scan->folders.masks, concept->masks) != 0 ||
+        g_strcmp0(scan->folders.references, concept->reference_images) != 0)
       continue;
     problem = problem != NULL ? problem : scan->problem;
     count = scan->dataset != NULL ? scan->dataset->images->len : 0;
@@ -93,7 +94,7 @@ refresh(GraftConceptPanel *self)
   graft_label_show(self->title, name);
   graft_label_show_message(self->problem, problem);
   int named = graft_folder_name_repeats(name);
-  g_autofree char *counted = g_strdup_printf(ngettext("%u picture", "%u pictures", count), count);
+  g_autofree char *counted = g_strdup_printf(ngettext("%u image", "%u images", count), count);
   if (named > 1)
     graft_label_printf(self->count, _("%s, shown %d times with the %d in the folder’s name"),
                        counted, named * concept->repeats, named);
@@ -132,7 +133,7 @@ set_field(GraftConceptPanel *self, Field field, const char *text, GError **error
   char **place = text_of(self->concept, field);
 
   if (field == FOLDER && *text == '\0')
-    return graft_refuse(error, _("Choose a folder of pictures."));
+    return graft_refuse(error, _("Choose a folder of images."));
   if (place != NULL) {
     g_free(*place);
     *place = *text == '\0'    ? NULL
@@ -228,11 +229,11 @@ browse_files(GtkWidget *entry)
 static void
 remove_panel(GraftConceptPanel *self)
 {
-  GtkWidget *gpus = gtk_widget_get_parent(GTK_WIDGET(self));
+  GtkWidget *panels = gtk_widget_get_parent(GTK_WIDGET(self));
   GraftDraft *draft = self->draft;
 
-  gtk_box_remove(GTK_BOX(gpus), GTK_WIDGET(self));
-  commit(gpus, draft);
+  gtk_box_remove(GTK_BOX(panels), GTK_WIDGET(self));
+  commit(panels, draft);
 }
 
 static char *
@@ -292,7 +293,7 @@ new_further_sources(const GraftConcept *concept)
 static GtkWidget *
 new_panel(GraftDraft *draft, GraftConcept *concept)
 {
-  GraftConceptPanel *self = g_object_new(GRAFT_TYPE_CONCEPT_PANEL, "name", "concept-card", NULL);
+  GraftConceptPanel *self = g_object_new(GRAFT_TYPE_CONCEPT_PANEL, "name", "concept-panel", NULL);
   GtkGrid *grid = g_object_new(GTK_TYPE_GRID, "column-spacing", 9, "row-spacing", 6,
                                "column-homogeneous", TRUE, NULL);
   GtkWidget *remove = graft_styled(
@@ -326,42 +327,42 @@ new_panel(GraftDraft *draft, GraftConcept *concept)
 }
 
 static void
-add_folder(gpointer gpus, const char *folder)
+add_folder(gpointer panels, const char *folder)
 {
-  GraftDraft *draft = g_object_get_data(gpus, "draft");
+  GraftDraft *draft = g_object_get_data(panels, "draft");
   GtkWidget *panel = new_panel(draft, graft_concept_new(folder));
 
-  gtk_box_append(gpus, panel);
-  commit(gpus, draft);
+  gtk_box_append(panels, panel);
+  commit(panels, draft);
   gtk_widget_grab_focus(GRAFT_CONCEPT_PANEL(panel)->entries[REPEATS]);
 }
 
 static void
-choose_folder(GtkWidget *gpus)
+choose_folder(GtkWidget *panels)
 {
-  graft_choose(gpus, GRAFT_CHOOSE_FOLDER, _("Folder of Pictures"), NULL, add_folder);
+  graft_choose(panels, GRAFT_CHOOSE_FOLDER, _("Dataset Folder"), NULL, add_folder);
 }
 
 static void
 show_editor(GtkWidget *button, GraftDraft *draft)
 {
-  GtkWidget *gpus = graft_vbox(12, NULL), *header = adw_header_bar_new();
+  GtkWidget *panels = graft_vbox(12, NULL), *header = adw_header_bar_new();
   GtkWidget *introduction = graft_label(
-    _("A concept is a further folder of pictures with settings of its own. Repeats show its "
-      "pictures more often, and the weight scales their loss. Add a folder, or drop some here."),
+    _("A concept is a further folder of images with settings of its own. Repeats show its "
+      "images more often, and the weight scales their loss. Add a folder, or drop some here."),
     "dim-label");
 
-  g_object_set_data(G_OBJECT(gpus), "draft", draft);
+  g_object_set_data(G_OBJECT(panels), "draft", draft);
   for (char **line = draft->options->concepts; *line != NULL; line++)
-    gtk_box_append(GTK_BOX(gpus), new_panel(draft, graft_concept_parse(*line, NULL, NULL)));
+    gtk_box_append(GTK_BOX(panels), new_panel(draft, graft_concept_parse(*line, NULL, NULL)));
   if (g_hash_table_contains(draft->refused, "concept")) /* the text at fault went with its sheet */
-    commit(gpus, draft);
+    commit(panels, draft);
   adw_header_bar_pack_start(
     ADW_HEADER_BAR(header),
-    graft_on(graft_button(_("_Add a Folder…"), NULL, NULL), "clicked", choose_folder, gpus));
+    graft_on(graft_button(_("_Add a Folder…"), NULL, NULL), "clicked", choose_folder, panels));
 
-  GtkWidget *page = graft_column(graft_vbox(12, introduction, gpus, NULL));
-  gtk_widget_set_name(graft_on_dropped_folders(page, add_folder, gpus), "concepts");
+  GtkWidget *page = graft_column(graft_vbox(12, introduction, panels, NULL));
+  gtk_widget_set_name(graft_on_dropped_folders(page, add_folder, panels), "concepts");
   graft_sheet(button, _("Concepts"), header, page, 680, 720);
 }
 

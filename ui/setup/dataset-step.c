@@ -43,7 +43,7 @@ refresh_source(GtkListItem *cell, const GraftDatasetItem *item)
 
 /* A folder with no captions at all is ordinary, and a tag on every image would say nothing. */
 static gboolean
-stands_out_uncaptioned(const GraftDatasetModel *dataset, const GraftDatasetItem *item)
+stands_out_uncaptioned(const GraftDatasetStore *dataset, const GraftDatasetItem *item)
 {
   return (item->warnings & GRAFT_WARNING_NO_CAPTION) != 0 &&
          dataset->warned[g_bit_nth_lsf(GRAFT_WARNING_NO_CAPTION, -1)] < dataset->usable;
@@ -87,7 +87,7 @@ set_up_cell(GraftDatasetStep *self, GtkListItem *cell)
   GtkWidget *child = graft_thumbnail_new(self->paired ? 96 : 112, FALSE);
 
   if (self->paired) {
-    GtkWidget *source = graft_named(graft_thumbnail_new(96, FALSE), _("Source picture"));
+    GtkWidget *source = graft_named(graft_thumbnail_new(96, FALSE), _("Source image"));
 
     child = graft_hbox(4, source, graft_styled(gtk_label_new(""), "dim-label"), child, NULL);
     g_object_set(child, "name", "pair", "halign", GTK_ALIGN_CENTER, "margin-start", 6, "margin-end",
@@ -149,9 +149,9 @@ is_shown(gpointer object, gpointer data)
     return g_hash_table_contains(self->draft->usage.held_out, item->path);
 
   g_autofree char *name = g_filename_display_basename(item->path);
-  g_autofree char *text = g_strconcat(name, "\n", item->caption != NULL ? item->caption : "", "\n",
-                                      item->whole != NULL ? item->whole : "", "\n",
-                                      item->folder_caption, NULL),
+  g_autofree char *text = g_strconcat(
+                    name, "\n", item->caption.text != NULL ? item->caption.text : "", "\n",
+                    item->whole != NULL ? item->whole : "", "\n", item->folder_caption, NULL),
                   *folded = g_utf8_casefold(text, -1);
   return strstr(folded, self->query) != NULL;
 }
@@ -167,7 +167,7 @@ refilter(GraftDatasetStep *self)
 static char *
 summarise(const GraftDraft *draft)
 {
-  const GraftDatasetModel *dataset = draft->dataset;
+  const GraftDatasetStore *dataset = draft->dataset;
   guint held_out = g_hash_table_size(draft->usage.held_out);
   const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"),
                                                   _("%u tiny"),
@@ -175,25 +175,26 @@ summarise(const GraftDraft *draft)
                                                   _("%u without a caption"),
                                                   _("%u with a caption that is too long"),
                                                   _("%u without a source")};
-  guint count = graft_dataset_model_count(dataset), stills = count - dataset->videos;
+  guint count = graft_dataset_store_count(dataset), stills = count - dataset->videos;
   GString *text = g_string_new(NULL);
 
   if (dataset->scanning != NULL) {
-    g_string_printf(text, _("Checking picture %d of %u…"), dataset->checked, count);
+    g_string_printf(text, _("Checking image %d of %u…"), dataset->checked, count);
     return g_string_free(text, FALSE);
   }
   if (dataset->videos > 0)
     g_string_printf(text, ngettext("%u clip", "%u clips", dataset->videos), dataset->videos);
   if (dataset->videos == 0 || stills > 0)
     g_string_append_printf(g_string_append(text, text->len > 0 ? DOT : ""),
-                           ngettext("%u picture", "%u pictures", stills), stills);
+                           ngettext("%u image", "%u images", stills), stills);
   if (held_out > 0)
     g_string_append_printf(g_string_append(text, DOT), _("%u held out"), held_out);
-  if (dataset->passed_over > 0)
+  if (dataset->skipped_videos > 0)
     g_string_append_printf(g_string_append(text, DOT),
                            ngettext("%u video that this model cannot use",
-                                    "%u videos that this model cannot use", dataset->passed_over),
-                           dataset->passed_over);
+                                    "%u videos that this model cannot use",
+                                    dataset->skipped_videos),
+                           dataset->skipped_videos);
   for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
     if (dataset->warned[bit] > 0)
       g_string_append_printf(g_string_append(text, DOT), warnings[bit], dataset->warned[bit]);
@@ -204,10 +205,10 @@ static void
 invite(GraftDatasetStep *self)
 {
   GraftVideoSpec spec = self->draft->spec;
-  const char *problem = self->draft->dataset->problem;
+  const char *problem = self->draft->dataset_problem;
   g_autoptr(GError) lacking = NULL;
-  const char *title = spec.step > 0 ? _("Add Your Videos") : _("Add Your Pictures");
-  const char *text = _("Drop a folder here, or choose one. Graft never changes your pictures.");
+  const char *title = spec.step > 0 ? _("Add Your Video Clips") : _("Add Your Dataset");
+  const char *text = _("Drop a folder here, or choose one. Graft never changes your images.");
 
   if (spec.chunk_actions > 0) {
     title = _("Add Your Robot’s Dataset");
@@ -224,10 +225,10 @@ invite(GraftDatasetStep *self)
 static void
 refresh(GraftDatasetStep *self)
 {
-  const GraftDatasetModel *dataset = self->draft->dataset;
+  const GraftDatasetStore *dataset = self->draft->dataset;
   const char *trigger = self->draft->options->trigger;
   gboolean edit = graft_draft_is_edit(self->draft),
-           filled = graft_dataset_model_count(dataset) > 0 || dataset->scanning != NULL;
+           filled = graft_dataset_store_count(dataset) > 0 || dataset->scanning != NULL;
   g_autofree char *summary = summarise(self->draft);
   GHashTableIter iter;
   gpointer cell;
@@ -270,30 +271,30 @@ on_folder_chosen(gpointer owner, const char *path)
   GraftDraft *draft = GRAFT_DATASET_STEP(owner)->draft;
 
   if (g_strcmp0(path, draft->dataset->folder) == 0)
-    graft_dataset_model_reload(draft->dataset);
+    graft_dataset_store_reload(draft->dataset);
   graft_draft_set(draft, "images", path);
 }
 
 static void
 choose_folder(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_choose(widget, GRAFT_CHOOSE_FOLDER, _("Folder of Pictures"), NULL, on_folder_chosen);
+  graft_choose(widget, GRAFT_CHOOSE_FOLDER, _("Dataset Folder"), NULL, on_folder_chosen);
 }
 
 static void
 reload(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_dataset_model_reload(GRAFT_DATASET_STEP(widget)->draft->dataset);
+  graft_dataset_store_reload(GRAFT_DATASET_STEP(widget)->draft->dataset);
 }
 
 static GtkWidget *
 new_grid(GraftDatasetStep *self, GtkSingleSelection *selection)
 {
   self->grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), NULL);
-  gtk_widget_set_name(self->grid, "picture-grid");
+  gtk_widget_set_name(self->grid, "image-grid");
   lay_out_cells(self);
   return graft_hexpanded(
-    graft_scrolled(graft_named(graft_styled(self->grid, "pictures"), _("Pictures"))));
+    graft_scrolled(graft_named(graft_styled(self->grid, "images"), _("Images"))));
 }
 
 static GtkWidget *
@@ -314,7 +315,7 @@ new_top_bar(GraftDatasetStep *self)
   gtk_widget_set_margin_start(label, 6);
   return graft_styled(graft_hbox(6, self->sources, choose, graft_concept_button_new(self->draft),
                                  graft_icon_button("view-refresh-symbolic",
-                                                   _("Read the Folder Again"), "pictures.reload"),
+                                                   _("Read the Folder Again"), "dataset.reload"),
                                  label, self->trigger, graft_hexpanded(self->search),
                                  self->only_warned, NULL),
                       "bar");
@@ -324,16 +325,16 @@ GtkWidget *
 graft_dataset_step_new(GraftDraft *draft)
 {
   GraftDatasetStep *self = g_object_new(GRAFT_TYPE_DATASET_STEP, NULL);
-  GraftDatasetModel *dataset = draft->dataset;
+  GraftDatasetStore *dataset = draft->dataset;
 
   self->draft = draft;
-  self->search = g_object_new(GTK_TYPE_SEARCH_ENTRY, "name", "search-pictures", "placeholder-text",
+  self->search = g_object_new(GTK_TYPE_SEARCH_ENTRY, "name", "search-images", "placeholder-text",
                               _("Search captions"), "width-chars", 6, NULL);
   self->only_warned = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "icon-name", "dialog-warning-symbolic",
-                                   "tooltip-text", _("Only Pictures With Warnings"), NULL);
+                                   "tooltip-text", _("Only Images With Warnings"), NULL);
   graft_named(graft_on(self->search, "search-changed", refilter, self), _("Search captions"));
   graft_named(graft_on(self->only_warned, "toggled", refilter, self),
-              _("Only Pictures With Warnings"));
+              _("Only Images With Warnings"));
   self->filter = GTK_FILTER(gtk_custom_filter_new(is_shown, self, NULL));
   self->summary = graft_hexpanded(graft_line("", "caption dim-label numeric"));
   g_object_bind_property(self->summary, "label", self->summary, "tooltip-text", G_BINDING_DEFAULT);
@@ -352,8 +353,8 @@ graft_dataset_step_new(GraftDraft *draft)
   gtk_filter_list_model_set_incremental(shown, TRUE);
   self->concepts = graft_concept_button_new(draft);
   self->empty = graft_status_page(
-    "folder-pictures-symbolic", _("Add Your Pictures"), "",
-    graft_vbox(12, graft_button(_("_Choose a Folder…"), "pictures.choose", "pill suggested-action"),
+    "folder-pictures-symbolic", _("Add Your Dataset"), "",
+    graft_vbox(12, graft_button(_("_Choose a Folder…"), "dataset.choose", "pill suggested-action"),
                graft_styled(self->concepts, "pill"), NULL));
   self->stack = gtk_stack_new();
   gtk_stack_add_named(GTK_STACK(self->stack), self->empty, "empty");
@@ -365,7 +366,7 @@ graft_dataset_step_new(GraftDraft *draft)
                graft_hbox(0, left, gtk_separator_new(GTK_ORIENTATION_VERTICAL), pane, NULL), NULL),
     "grid");
   adw_bin_set_child(ADW_BIN(self), self->stack);
-  graft_add_shortcut(GTK_WIDGET(self), "F5", "pictures.reload");
+  graft_add_shortcut(GTK_WIDGET(self), "F5", "dataset.reload");
   graft_on(draft, "changed", refresh, self);
   refresh(self);
   return GTK_WIDGET(self);
@@ -383,8 +384,8 @@ static void
 graft_dataset_step_class_init(GraftDatasetStepClass *class)
 {
   G_OBJECT_CLASS(class)->finalize = graft_dataset_step_finalize;
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "pictures.choose", NULL, choose_folder);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "pictures.reload", NULL, reload);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "dataset.choose", NULL, choose_folder);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "dataset.reload", NULL, reload);
 }
 
 static void

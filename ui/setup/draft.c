@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "dataset/caption.h"
+#include "dataset/robot/lerobot.h"
 #include "dataset/robot/robot.h"
 #include "models/catalogue.h"
 #include "runs/run-folder.h"
@@ -82,7 +83,7 @@ describe_unsuited_model(const GraftDraft *draft)
   GraftModelFlags skill = graft_draft_skill(draft);
 
   if (skill == GRAFT_MODEL_EDITS)
-    return _("This model cannot edit pictures. Choose one that can, or another goal.");
+    return _("This model cannot edit images. Choose one that can, or another goal.");
   if (skill == GRAFT_MODEL_ACTS)
     return _("This model cannot learn actions. Choose one that can, or another goal.");
   return draft->model_spec.chunk_actions > 0
@@ -121,14 +122,14 @@ graft_draft_model_heeds(const GraftDraft *draft, const char *key)
 static void
 advise_instruction(const GraftDraft *draft, GraftOptions *advice)
 {
-  for (guint i = 0; i < graft_dataset_model_count(draft->dataset); i++) {
-    const GraftDatasetItem *item = graft_dataset_model_item(draft->dataset, i);
+  for (guint i = 0; i < graft_dataset_store_count(draft->dataset); i++) {
+    const GraftDatasetItem *item = graft_dataset_store_item(draft->dataset, i);
 
-    if (item->sources != NULL && item->caption != NULL) {
-      g_autofree char *whole =
-        item->whole != NULL
-          ? g_strdup(item->whole)
-          : graft_caption_compose(item->caption, draft->options->prompt, draft->options->trigger);
+    if (item->sources != NULL && item->caption.text != NULL) {
+      g_autofree char *whole = item->whole != NULL
+                                 ? g_strdup(item->whole)
+                                 : graft_caption_compose(item->caption.text, draft->options->prompt,
+                                                         draft->options->trigger);
 
       graft_options_set_key(advice, "sample-prompt", g_strdelimit(whole, "\r\n", ' '), NULL);
       return;
@@ -151,13 +152,13 @@ find_folder_caption(const GraftDraft *draft, gboolean *is_only)
   const char *first = NULL;
 
   *is_only = TRUE;
-  for (guint i = 0; !has_typed_trigger(draft) && i < graft_dataset_model_count(draft->dataset);
+  for (guint i = 0; !has_typed_trigger(draft) && i < graft_dataset_store_count(draft->dataset);
        i++) {
-    const GraftDatasetItem *item = graft_dataset_model_item(draft->dataset, i);
+    const GraftDatasetItem *item = graft_dataset_store_item(draft->dataset, i);
     const char *name = item->folder_caption;
 
-    if (name == NULL || g_strcmp0(item->caption, "") != 0 ||
-        graft_view_inherited_caption(draft->options, concepts, item->folder, name) != name)
+    if (name == NULL || g_strcmp0(item->caption.text, "") != 0 ||
+        graft_inherited_caption(draft->options, concepts, item->folder, name) != name)
       return NULL;
     first = first != NULL ? first : name;
     *is_only &= g_str_equal(first, name);
@@ -297,13 +298,17 @@ adopt_check(gpointer owner, gpointer data)
 {
   GraftDraft *draft = owner;
   GraftCheck *check = data;
+  GHashTableIter iter;
+  gpointer key, message;
 
-  g_hash_table_unref(draft->problems);
-  draft->problems = g_hash_table_ref(check->problems);
+  g_hash_table_remove_all(draft->problems);
+  g_hash_table_iter_init(&iter, check->problems);
+  while (g_hash_table_iter_next(&iter, &key, &message))
+    g_hash_table_insert(draft->problems, key, graft_name_fields(message));
   g_clear_pointer(&draft->resolved, graft_options_free);
   draft->resolved = g_steal_pointer(&check->resolved);
-  g_strfreev(draft->warnings);
-  draft->warnings = g_steal_pointer(&check->warnings);
+  g_free(draft->warnings);
+  draft->warnings = check->warnings != NULL ? g_strjoinv("\n", check->warnings) : NULL;
   draft->forecast = check->forecast;
   draft->counted = check->counted;
   g_hash_table_unref(draft->usage.held_out);
@@ -325,10 +330,10 @@ adopt_check(gpointer owner, gpointer data)
     draft->model_spec = check->model->video;
   }
   draft->spec = find_spec(draft);
-  graft_dataset_model_set_folders(draft->dataset, draft->options, draft->spec);
-  graft_dataset_model_set_view(draft->dataset,
-                               draft->resolved != NULL ? draft->resolved : draft->options,
-                               g_steal_pointer(&check->model));
+  graft_dataset_store_set_folders(draft->dataset, draft->options, draft->spec);
+  graft_dataset_store_set_options(draft->dataset,
+                                  draft->resolved != NULL ? draft->resolved : draft->options,
+                                  g_steal_pointer(&check->model));
   if (follow_advice(draft))
     graft_draft_recheck(draft);
   g_signal_emit(draft, changed_signal, 0);
@@ -339,12 +344,12 @@ start_check(gpointer data)
 {
   static const GraftBackground kind = {graft_check_run, adopt_check, graft_check_free};
   GraftDraft *draft = data;
-  const GraftDatasetModel *dataset = draft->dataset;
+  const GraftDatasetStore *dataset = draft->dataset;
   GraftCheck check = {graft_options_copy(draft->options), .problems = new_messages()};
 
   draft->check_timeout = 0;
   draft->spec = find_spec(draft);
-  graft_dataset_model_set_folders(draft->dataset, draft->options, draft->spec);
+  graft_dataset_store_set_folders(draft->dataset, draft->options, draft->spec);
   check.scans = dataset->scanning == NULL ? g_ptr_array_ref(dataset->scans) : NULL;
   graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
 }
@@ -362,7 +367,7 @@ gboolean
 graft_draft_is_settled(const GraftDraft *draft)
 {
   return draft->check_timeout == 0 && draft->checking == NULL &&
-         graft_dataset_model_is_settled(draft->dataset);
+         graft_dataset_store_is_settled(draft->dataset);
 }
 
 /* The advice decides these again. */
@@ -470,7 +475,7 @@ lacks_class_images(const GraftDraft *draft)
 
   return draft->options->class_prompt == NULL && last != NULL &&
          graft_folder_scan_is_for_class(last) &&
-         g_strcmp0(last->images, draft->options->class_images) == 0 &&
+         g_strcmp0(last->folders.images, draft->options->class_images) == 0 &&
          (last->dataset == NULL || last->dataset->images->len == 0);
 }
 
@@ -486,19 +491,20 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
     return refused;
   if (g_str_equal(key, "images") && !graft_options_has_dataset(options))
     return draft->spec.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.")
-                                         : _("Choose a folder of pictures.");
-  if (draft->dataset->problem != NULL && g_str_equal(key, draft->dataset->blamed))
-    return draft->dataset->problem;
+                                         : _("Choose a folder of images.");
+  if (draft->dataset_problem != NULL && g_str_equal(key, draft->dataset->problem_key))
+    return draft->dataset_problem;
   if (g_str_equal(key, "class-images") && lacks_class_images(draft))
-    return _("There are no class pictures in this folder. Choose another, or give a class prompt "
-             "so that the model draws them.");
+    return _(
+      "There are no regularisation images in this folder. Choose another, or give a class prompt "
+      "so that Graft generates them.");
   if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_sources)
-    return _("Choose the folder of source pictures.");
+    return _("Choose the folder of source images.");
   if (g_str_equal(key, "model") && !model_suits(draft))
     return describe_unsuited_model(draft);
   if (g_str_equal(key, "hold-out") && draft->dataset->usable > 0 &&
       options->hold_out >= (int) draft->dataset->usable)
-    return _("That leaves no picture to train on.");
+    return _("That leaves no image to train on.");
   if (other != NULL && other->state <= GRAFT_RUN_RUNNING)
     return _("Another run in the queue uses this folder. Choose a new one.");
   return g_hash_table_lookup(draft->problems, key);
@@ -519,18 +525,20 @@ wants_motion(const GraftDraft *draft)
 {
   return draft->goal != NULL && !draft->has_own_goal && !draft->has_sources &&
          !g_hash_table_contains(draft->edited, "model") &&
-         draft->dataset->passed_over > draft->dataset->usable;
+         draft->dataset->skipped_videos > draft->dataset->usable;
 }
 
 static void
-on_dataset_model_changed(GraftDraft *draft)
+on_dataset_store_changed(GraftDraft *draft)
 {
   gboolean scanned = draft->generation != draft->dataset->generation;
 
   draft->generation = draft->dataset->generation;
+  g_free(draft->dataset_problem);
+  draft->dataset_problem = graft_name_fields(draft->dataset->problem);
   if (scanned && wants_motion(draft))
     graft_draft_set_goal(draft, GRAFT_GOAL_MOTION);
-  else if ((graft_dataset_model_is_settled(draft->dataset) && follow_advice(draft)) || scanned)
+  else if ((graft_dataset_store_is_settled(draft->dataset) && follow_advice(draft)) || scanned)
     graft_draft_recheck(draft);
   else
     g_signal_emit(draft, changed_signal, 0);
@@ -560,7 +568,7 @@ graft_draft_new(GraftQueue *queue, const GraftOptions *options)
   draft->advised = graft_options_copy(draft->options);
   draft->loaded_alpha = draft->options->alpha;
   g_hash_table_remove(draft->edited, "alpha"); /* it follows the rank until it is typed */
-  g_signal_connect_object(draft->dataset, "changed", G_CALLBACK(on_dataset_model_changed), draft,
+  g_signal_connect_object(draft->dataset, "changed", G_CALLBACK(on_dataset_store_changed), draft,
                           G_CONNECT_SWAPPED);
   follow_advice(draft);
   graft_draft_recheck(draft);
@@ -575,11 +583,12 @@ graft_draft_finalize(GObject *object)
   graft_background_cancel(&draft->checking);
   g_clear_handle_id(&draft->check_timeout, g_source_remove);
   g_clear_pointer(&draft->resolved, graft_options_free);
-  g_clear_pointer(&draft->warnings, g_strfreev);
+  g_free(draft->warnings);
   graft_options_free(draft->options);
   graft_options_free(draft->advised);
   g_hash_table_unref(draft->usage.held_out);
   g_free(draft->unheeded);
+  g_free(draft->dataset_problem);
   g_free(draft->variant_reason);
   g_hash_table_unref(draft->edited);
   g_hash_table_unref(draft->refused);
@@ -605,5 +614,5 @@ graft_draft_init(GraftDraft *draft)
   draft->problems = new_messages();
   draft->usage.held_out = g_hash_table_new(g_str_hash, g_str_equal);
   draft->first_budget = -1;
-  draft->dataset = graft_dataset_model_new();
+  draft->dataset = g_object_new(GRAFT_TYPE_DATASET_STORE, NULL);
 }

@@ -2,9 +2,9 @@
  * the wizard shows this one object, so going back loses nothing. It emits "changed". */
 #pragma once
 
+#include "job/check.h"
+#include "job/dataset-store.h"
 #include "job/queue.h"
-#include "setup/check.h"
-#include "setup/dataset-model.h"
 
 #define GRAFT_TYPE_DRAFT (graft_draft_get_type())
 G_DECLARE_FINAL_TYPE(GraftDraft, graft_draft, GRAFT, DRAFT, GObject)
@@ -22,14 +22,15 @@ struct _GraftDraft {
   GHashTable *refused;   /* key → why what was typed cannot be used */
   gboolean unsaved;      /* typed into since it was loaded; whoever saves it clears this */
   gboolean has_sources;  /* of an edit, for any of its folders */
-  GraftDatasetModel *dataset;
+  GraftDatasetStore *dataset;
+  char *dataset_problem; /* its problem, in the window's words */
   GraftVideoSpec
-    spec; /* that the dataset model scans for: the model's, or while that is unknown the goal's */
+    spec; /* that the dataset store scans for: the model's, or while that is unknown the goal's */
 
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */
   GraftForecast forecast;
-  GStrv warnings;   /* or NULL */
+  char *warnings;   /* one on each line, or NULL */
   gboolean counted; /* these two are for the real images, so epochs have become steps */
   GraftUsage usage;
   const char *model_title, *family;
@@ -43,7 +44,7 @@ struct _GraftDraft {
                           known */
   GHashTable *problems; /* key → message */
 
-  guint check_timeout, generation; /* the dataset model's that have been checked */
+  guint check_timeout, generation; /* the dataset store's that have been checked */
   GCancellable *checking;
 };
 

@@ -42,7 +42,7 @@ G_DEFINE_FINAL_TYPE(GraftEncodingBar, graft_encoding_bar, ADW_TYPE_BIN)
 static void
 refresh(GraftEncodingBar *self)
 {
-  const GraftDatasetModel *dataset = self->draft->dataset;
+  const GraftDatasetStore *dataset = self->draft->dataset;
   const char *encoding = self->draft->options->text_encoding;
 
   gtk_widget_set_visible(GTK_WIDGET(self), dataset->foreign > 0);

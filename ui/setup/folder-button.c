@@ -31,7 +31,7 @@ use_folder(gpointer owner, const char *path)
   g_autofree char *folder = graft_folder_of(path);
 
   if (g_str_equal(folder, before))
-    graft_dataset_model_reload(self->draft->dataset);
+    graft_dataset_store_reload(self->draft->dataset);
   graft_draft_set(self->draft, self->option->key, folder);
 }
 
@@ -105,7 +105,7 @@ graft_pair_of_folders_new(GraftDraft *draft)
   gtk_box_set_homogeneous(GTK_BOX(tiles), TRUE);
   return graft_step_page(
     _("Add your pairs"),
-    _("One folder holds the source pictures, and the other what they should become."), tiles,
+    _("One folder holds the source images, and the other what they should become."), tiles,
     graft_label(
       _("A pair has the same name in both: cat.jpg becomes cat.png. Where several sources "
         "make one result, call them cat_0.jpg, cat_1.jpg and so on. The result’s caption, "

@@ -12,7 +12,7 @@ static const struct {
 } uses[] = {
   {N_("Model"), "#3584e4", offsetof(GraftMemoryUse, weights)},
   {N_("Activations"), "#e5a50a", offsetof(GraftMemoryUse, arena)},
-  {N_("Adapter"), "#2ec27e", offsetof(GraftMemoryUse, adapter)},
+  {"LoRA", "#2ec27e", offsetof(GraftMemoryUse, adapter)},
   {N_("Other"), "#9a9996", offsetof(GraftMemoryUse, other)},
 };
 
@@ -68,14 +68,14 @@ show_device(GraftForecastPanel *self)
   g_autofree char *memory = size_text(device->memory);
 
   if (device->memory > 0 && self->draft->forecast.replicas > 1)
-    graft_label_printf(self->device, _("%d × %s, each with %s of graphics memory"),
+    graft_label_printf(self->device, _("%d × %s, each with %s of VRAM"),
                        self->draft->forecast.replicas, device->gpu, memory);
   else if (device->memory > 0)
-    graft_label_printf(self->device, _("%s, %s of graphics memory"), device->gpu, memory);
+    graft_label_printf(self->device, _("%s, %s of VRAM"), device->gpu, memory);
   else
     graft_label_show(self->device, device->gpu != NULL || broken || self->draft->first_budget < 0
                                      ? device->gpu
-                                     : _("Processor"));
+                                     : _("CPU"));
   gtk_widget_set_visible(self->fallback, broken);
   gtk_widget_set_visible(self->bar, !broken || self->draft->resolved != NULL);
 }
@@ -121,16 +121,16 @@ add_memory(GraftForecastPanel *self, const GraftForecast *forecast)
     gtk_label_set_markup(GTK_LABEL(add_figure(self, title, size_text(bytes))), title);
   }
   if (on_gpu && self->draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
-    add_heading(self, _("Graphics memory by phase"));
+    add_heading(self, _("VRAM by phase"));
     for (const GraftStageUse *stage = forecast->stages; stage->name != NULL; stage++)
       add_figure(self, stage->title, size_text(stage->bytes));
   }
-  add_heading(self, _("Besides"));
+  add_heading(self, _("Other needs"));
   if (on_gpu) {
     add_figure(self,
                forecast->driver_measured ? _("Driver, by measurement") : _("Driver, reserved"),
                size_text(forecast->driver_bytes));
-    add_figure(self, _("Memory"), g_strdup_printf(_("%s of %s"), ram, spare));
+    add_figure(self, _("RAM"), g_strdup_printf(_("%s of %s"), ram, spare));
   }
   add_figure(self, _("Run folder"), size_text(forecast->run_folder));
   if (forecast->disk > forecast->run_folder)
@@ -140,7 +140,7 @@ add_memory(GraftForecastPanel *self, const GraftForecast *forecast)
 static void
 add_phases(GraftForecastPanel *self, const GraftForecast *forecast)
 {
-  add_heading(self, _("Memory and disk by phase"));
+  add_heading(self, _("RAM and disk by phase"));
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     const GraftPhaseNeeds *needs = &forecast->phases[phase];
     g_autofree char *ram = size_text(needs->ram), *disk = size_text(needs->disk);
@@ -158,13 +158,13 @@ add_step(GraftForecastPanel *self, const GraftForecast *forecast)
   double flops = forecast->flops_per_step;
 
   add_heading(self, _("Each step"));
-  add_figure(self, _("Arithmetic"),
+  add_figure(self, _("Compute"),
              flops < 1e12 ? g_strdup_printf("%.1f GFLOP", flops / 1e9)
                           : g_strdup_printf("%.1f TFLOP", flops / 1e12));
-  add_figure(self, _("Recomputed blocks"),
+  add_figure(self, _("Checkpointed blocks"),
              g_strdup_printf(_("%d of %d"), forecast->recomputed_blocks, forecast->blocks));
   if (forecast->vram.total > 0)
-    add_figure(self, _("Sent to the card"), size_text(forecast->upload_per_step));
+    add_figure(self, _("Copied to the GPU"), size_text(forecast->upload_per_step));
   if (forecast->disk_read_per_step > 0)
     add_figure(self, _("Read from disk"), size_text(forecast->disk_read_per_step));
 }
@@ -182,7 +182,7 @@ add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
     add_figure(self, _("Waiting for copies"),
                g_strdup_printf("%.0f%%", 100 * step.waiting / step.seconds));
   if (self->draft->resolved->epochs > 0 && !self->draft->counted) {
-    add_figure(self, _("All steps"), g_strdup(_("Depends on the pictures")));
+    add_figure(self, _("All steps"), g_strdup(_("Depends on the images")));
     return;
   }
   add_figure(self, _("All steps"), graft_format_duration(step.seconds * steps));
@@ -208,7 +208,7 @@ refresh(GraftForecastPanel *self)
                             : gtk_widget_remove_css_class)(self->headline, "error");
   if (!known) {
     graft_label_show(self->headline, graft_draft_problem(self->draft, "device") != NULL
-                                       ? _("The graphics card cannot be used")
+                                       ? _("The GPU cannot be used")
                                        : _("The forecast needs a model"));
     return;
   }
@@ -232,8 +232,7 @@ graft_forecast_panel_new(GraftDraft *draft)
   self->draft = draft;
   self->headline = graft_hexpanded(graft_label("", "heading"));
   self->device = graft_label("", "dim-label");
-  self->fallback =
-    graft_on(graft_button(_("Use the _Processor"), NULL, NULL), "clicked", use_cpu, self);
+  self->fallback = graft_on(graft_button(_("Use the _CPU"), NULL, NULL), "clicked", use_cpu, self);
   self->spinner = gtk_spinner_new();
   self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
                            GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);

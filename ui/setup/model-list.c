@@ -7,9 +7,9 @@
 #define GRAFT_TYPE_MODEL_LIST (graft_model_list_get_type())
 G_DECLARE_FINAL_TYPE(GraftModelList, graft_model_list, GRAFT, MODEL_LIST, AdwBin)
 
-/* Entry i shows listing i. */
+/* Entry i shows choice i. */
 typedef struct {
-  GtkWidget *row, *radio, *result, *memory; /* the last two only for an offer */
+  GtkWidget *row, *radio, *result, *memory; /* the last two only for a model of the catalogue */
 } Entry;
 
 struct _GraftModelList {
@@ -17,7 +17,7 @@ struct _GraftModelList {
   GraftDraft *draft;
   GPtrArray *choices;
   GArray *entries;
-  GtkWidget *validation_id, *offered, *found, *more;
+  GtkWidget *spare, *offered, *found, *more;
 };
 
 G_DEFINE_FINAL_TYPE(GraftModelList, graft_model_list, ADW_TYPE_BIN)
@@ -39,8 +39,8 @@ show_fit(const Entry *entry, const GraftCatalogueEntry *recommended, gboolean on
 
   graft_label_printf(entry->memory, whole > spare && on_gpu ? _("at least %s") : "%s", size);
   graft_label_show(entry->result, whole <= spare   ? _("Fits")
-                                  : least <= spare ? _("Fits by offloading")
-                                                   : _("Memory is short"));
+                                  : least <= spare ? _("Fits with block swap")
+                                                   : _("Does not fit"));
   gtk_widget_remove_css_class(entry->result, least <= spare ? "warning" : "success");
   gtk_widget_add_css_class(entry->result, least <= spare ? "success" : "warning");
 }
@@ -68,11 +68,10 @@ refresh(GraftModelList *self)
   g_autofree char *size = g_format_size_full(spare, G_FORMAT_SIZE_IEC_UNITS);
 
   if (gpu != NULL)
-    graft_label_printf(self->validation_id, _("The %s has %s of graphics memory to spare."), gpu,
-                       size);
+    graft_label_printf(self->spare, _("The %s has %s of VRAM to spare."), gpu, size);
   else
-    graft_label_printf(self->validation_id,
-                       _("The processor has %s of memory to spare. Without a graphics card, large "
+    graft_label_printf(self->spare,
+                       _("The CPU has %s of RAM to spare. Without a GPU, large "
                          "models take days."),
                        size);
 
@@ -185,11 +184,11 @@ graft_model_list_new(GraftDraft *draft, GtkWidget *between)
   GraftModelList *self = g_object_new(GRAFT_TYPE_MODEL_LIST, NULL);
 
   self->draft = draft;
-  self->validation_id = graft_label("", "caption dim-label");
+  self->spare = graft_label("", "caption dim-label");
   self->offered = graft_list();
   self->found = graft_list();
   adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(18, graft_vbox(6, self->validation_id, self->offered, NULL), between,
+                    graft_vbox(18, graft_vbox(6, self->spare, self->offered, NULL), between,
                                graft_section(_("Found on this computer"), self->found), NULL));
   graft_on(draft, "changed", refresh, self);
   refresh(self);

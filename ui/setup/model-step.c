@@ -3,7 +3,6 @@
 
 #include "base/background.h"
 #include "base/format.h"
-#include "cuda/cublas-library.h"
 #include "io/hub/hub.h"
 #include "models/catalogue.h"
 
@@ -50,20 +49,20 @@ refresh(GraftModelStep *self)
 
 typedef struct {
   GStrv folders;
-  GPtrArray *listings;
+  GPtrArray *choices;
 } Search;
 
 static void
 search_in_thread(gpointer data, GCancellable *cancellable)
 {
   Search *search = data;
-  search->listings = graft_catalogue_list((const char *const *) search->folders);
+  search->choices = graft_catalogue_list((const char *const *) search->folders);
 }
 
 static void
-show_listings(gpointer owner, gpointer data)
+show_choices(gpointer owner, gpointer data)
 {
-  graft_model_list_show(GRAFT_MODEL_STEP(owner)->list, ((Search *) data)->listings);
+  graft_model_list_show(GRAFT_MODEL_STEP(owner)->list, ((Search *) data)->choices);
 }
 
 static void
@@ -72,14 +71,14 @@ search_free(gpointer data)
   Search *search = data;
 
   g_strfreev(search->folders);
-  g_clear_pointer(&search->listings, g_ptr_array_unref);
+  g_clear_pointer(&search->choices, g_ptr_array_unref);
   g_free(search);
 }
 
 static void
 list_models(GraftModelStep *self)
 {
-  static const GraftBackground kind = {search_in_thread, show_listings, search_free};
+  static const GraftBackground kind = {search_in_thread, show_choices, search_free};
   Search search = {g_settings_get_strv(graft_settings(), "model-folders"), NULL};
 
   graft_cublas_set_installations((const char *const *) search.folders);

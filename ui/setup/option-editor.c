@@ -16,13 +16,11 @@ static gboolean
 matches(GraftOptionEditor *self, const GraftOption *option)
 {
   const char *query = gtk_editable_get_text(GTK_EDITABLE(self->search));
-  g_autofree char *text = g_strjoin(" ", option->key, _(option->label), _(option->help),
-                                    graft_option_group_title(option->group), NULL);
 
   if (gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(self->only_changed)) &&
       graft_options_is_default(self->draft->options, option))
     return FALSE;
-  return g_str_match_string(query, text, TRUE);
+  return graft_option_matches(option, query);
 }
 
 static void

@@ -14,7 +14,7 @@ struct _GraftOptionRow {
 
 G_DEFINE_FINAL_TYPE(GraftOptionRow, graft_option_row, GTK_TYPE_LIST_BOX_ROW)
 
-/* Cards are listed by number where there are several, or where a preset names one. */
+/* GPUs are listed by number where there are several, or where a preset names one. */
 static void
 list_choices(GraftOptionRow *self, guint chosen)
 {

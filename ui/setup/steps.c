@@ -2,6 +2,7 @@
 #include "setup/steps.h"
 
 #include "base/format.h"
+#include "job/episode-preview.h"
 #include "train/setup/defaults.h"
 
 GtkWidget *
@@ -27,13 +28,13 @@ static const struct {
   {"object", "package-x-generic-symbolic", N_("An object or an animal"),
    N_("5 to 20 photos of it, in different places.")},
   {"style", "applications-graphics-symbolic", N_("A style"),
-   N_("20 or more pictures of different things, captioned by what they show.")},
-  {GRAFT_GOAL_EDIT, "view-dual-symbolic", N_("An edit, from pairs of pictures"),
-   N_("20 or more pictures, each before and after the same kind of change.")},
-  {GRAFT_GOAL_MOTION, "camera-video-symbolic", N_("A movement, from videos"),
-   N_("10 to 50 videos of a few seconds that show it. Pictures may be among them.")},
+   N_("20 or more images of different things, captioned by what they show.")},
+  {GRAFT_GOAL_EDIT, "view-dual-symbolic", N_("An edit, from pairs of images"),
+   N_("20 or more images, each before and after the same kind of change.")},
+  {GRAFT_GOAL_MOTION, "camera-video-symbolic", N_("A motion, from video clips"),
+   N_("10 to 50 videos of a few seconds that show it. Images may be among them.")},
   {GRAFT_GOAL_ROBOT, "applications-engineering-symbolic", N_("A robot’s tasks"),
-   N_("A LeRobot dataset, with up to three cameras. This needs several large graphics cards, or "
+   N_("A LeRobot dataset, with up to three cameras. This needs several large GPUs, or "
       "weeks.")},
 };
 
@@ -132,7 +133,7 @@ graft_training_step_new(GraftDraft *draft)
                       graft_option_row_new(draft, graft_option_find("optimizer", NULL)));
   return graft_step_page(
     _("Training"),
-    _("These suit the goal, the model and the number of pictures. Most people leave them as they "
+    _("These suit the goal, the model and the number of images. Most people leave them as they "
       "are."),
     training, graft_section(graft_option_group_title(GRAFT_GROUP_ADAPTER), adapter),
     section_for(draft, refresh_for_clips, GRAFT_GROUP_CLIPS,
@@ -175,7 +176,7 @@ graft_device_step_new(GraftDraft *draft)
     _("Device and memory"),
     _("Graft finds the fastest plan that fits. What it chose is beside each automatic setting."),
     graft_cublas_panel_new(draft), libraries, budget,
-    graft_section(_("These leave the result as it is"),
+    graft_section(_("Memory savings, which do not change the LoRA"),
                   graft_option_list(draft, "cache-latents", "cache-text", "offload-encoders",
                                     "offload-weights", "offload-activations", "recompute", NULL)),
     NULL);
@@ -185,7 +186,7 @@ graft_device_step_new(GraftDraft *draft)
 static guint
 count_held_out(const GraftDraft *draft)
 {
-  if (graft_dataset_model_robot(draft->dataset) != NULL)
+  if (graft_dataset_robot(graft_dataset_store_first(draft->dataset)) != NULL)
     return draft->counted ? (guint) draft->resolved->hold_out : 0;
   return g_hash_table_size(draft->usage.held_out);
 }
@@ -196,8 +197,8 @@ count_trained_clips(const GraftDraft *draft)
 {
   guint count = 0;
 
-  for (guint i = 0; i < graft_dataset_model_count(draft->dataset); i++) {
-    const GraftDatasetItem *item = graft_dataset_model_item(draft->dataset, i);
+  for (guint i = 0; i < graft_dataset_store_count(draft->dataset); i++) {
+    const GraftDatasetItem *item = graft_dataset_store_item(draft->dataset, i);
 
     count += item->video != NULL && !g_hash_table_contains(draft->usage.held_out, item->path);
   }
@@ -208,7 +209,7 @@ static char *
 describe_material(const GraftDraft *draft)
 {
   const GraftOptions *options = draft->resolved;
-  const GraftRobot *robot = graft_dataset_model_robot(draft->dataset);
+  const GraftRobot *robot = graft_dataset_robot(graft_dataset_store_first(draft->dataset));
   guint all = robot != NULL ? robot->episodes->len : draft->dataset->usable;
   guint count = all - MIN(all, count_held_out(draft)),
         clips = MIN(count_trained_clips(draft), count);
@@ -219,13 +220,12 @@ describe_material(const GraftDraft *draft)
       draft->model_title, count);
   if (draft->dataset->clips > 0)
     return g_strdup_printf(
-      _("%s learns at %d px, from clips of up to %d frames. Videos: %u. Pictures: %u."),
+      _("%s learns at %d px, from clips of up to %d frames. Videos: %u. Images: %u."),
       draft->model_title, options->resolution, options->frames, clips, count - clips);
   return g_strdup_printf(
     graft_draft_is_edit(draft)
       ? ngettext("%s learns from %u pair at %d px.", "%s learns from %u pairs at %d px.", count)
-      : ngettext("%s learns from %u picture at %d px.", "%s learns from %u pictures at %d px.",
-                 count),
+      : ngettext("%s learns from %u image at %d px.", "%s learns from %u images at %d px.", count),
     draft->model_title, count, options->resolution);
 }
 
@@ -238,9 +238,10 @@ describe_effort(const GraftDraft *draft)
   g_autofree char *memory = g_format_size_full(
     graft_forecast_working_memory(&draft->forecast)->total, G_FORMAT_SIZE_IEC_UNITS);
 
-  if (graft_dataset_model_robot(draft->dataset) != NULL)
-    return g_strdup_printf(_("It takes %d steps at rank %d, and sees %.0f windows. It needs %s."),
-                           options->steps, options->rank, shown, memory);
+  if (graft_dataset_robot(graft_dataset_store_first(draft->dataset)) != NULL)
+    return g_strdup_printf(
+      _("It takes %d steps at network dim %d, and sees %.0f windows. It needs %s."), options->steps,
+      options->rank, shown, memory);
 
   double even = 1.0 / draft->dataset->usable;
   guint times =
@@ -248,15 +249,16 @@ describe_effort(const GraftDraft *draft)
   guint most = (guint) CLAMP(shown * draft->usage.most_share + 0.5, 1, G_MAXINT);
   g_autofree char *work =
     most > times
-      ? g_strdup_printf(
-          _("It takes %d steps at rank %d, and sees each picture %u to %u times, by its repeats."),
-          options->steps, options->rank, times, most)
+      ? g_strdup_printf(_("It takes %d steps at network dim %d, and sees each image %u to %u "
+                          "times, by its repeats."),
+                        options->steps, options->rank, times, most)
       : g_strdup_printf(
-          ngettext("It takes %d steps at rank %d, and sees each picture about %u time.",
-                   "It takes %d steps at rank %d, and sees each picture about %u times.", times),
+          ngettext("It takes %d steps at network dim %d, and sees each image about %u time.",
+                   "It takes %d steps at network dim %d, and sees each image about %u times.",
+                   times),
           options->steps, options->rank, times);
-  return g_strdup_printf(draft->device.gpu != NULL ? _("%s It needs %s of graphics memory.")
-                                                   : _("%s It needs %s of memory."),
+  return g_strdup_printf(draft->device.gpu != NULL ? _("%s It needs %s of VRAM.")
+                                                   : _("%s It needs %s of RAM."),
                          work, memory);
 }
 
@@ -285,8 +287,9 @@ static char *
 describe_replicas(const GraftForecast *forecast)
 {
   return forecast->replicas > 1
-           ? g_strdup_printf(_(" %d replicas train together, on %d samples a step in all."),
-                             forecast->replicas, forecast->samples_per_step)
+           ? g_strdup_printf(
+               _(" %d GPUs or processes train together, with an effective batch size of %d."),
+               forecast->replicas, forecast->samples_per_step)
            : g_strdup("");
 }
 
@@ -294,11 +297,11 @@ static void
 refresh_summary(GtkWidget *label, GraftDraft *draft)
 {
   const GraftOptions *options = draft->resolved;
-  gboolean has_material =
-    draft->dataset->usable > 0 || graft_dataset_model_robot(draft->dataset) != NULL;
+  gboolean has_material = draft->dataset->usable > 0 ||
+                          graft_dataset_robot(graft_dataset_store_first(draft->dataset)) != NULL;
 
   if (options == NULL || !has_material || (options->epochs > 0 && !draft->counted)) {
-    graft_label_show(label, _("The summary appears once there is a model and there are pictures."));
+    graft_label_show(label, _("The summary appears once there is a model and there are images."));
     return;
   }
 
@@ -318,9 +321,7 @@ refresh_summary(GtkWidget *label, GraftDraft *draft)
 static void
 refresh_warnings(GtkWidget *label, GraftDraft *draft)
 {
-  g_autofree char *text = draft->warnings != NULL ? g_strjoinv("\n", draft->warnings) : NULL;
-
-  graft_label_show(label, text);
+  graft_label_show_message(label, draft->warnings);
 }
 
 GtkWidget *
@@ -335,7 +336,8 @@ graft_review_step_new(GraftDraft *draft)
   graft_on(draft, "changed", refresh_summary, summary);
   refresh_summary(summary, draft);
   return graft_step_page(
-    _("Review"), _("Graft draws your prompts as it trains, so you can watch the LoRA learn."),
+    _("Review"),
+    _("Graft generates samples from your prompts as it trains, so you can watch the LoRA learn."),
     summary, warnings, graft_hold_out_row_new(draft),
     section_for(draft, refresh_for_images, GRAFT_GROUP_VALIDATION,
                 graft_option_group_list(draft, GRAFT_GROUP_VALIDATION, FALSE)),

@@ -9,9 +9,9 @@ static const struct {
   const char *title;
   GtkWidget *(*build)(GraftDraft *draft);
 } steps[N_STEPS] = {
-  {N_("Goal"), graft_goal_step_new},        {N_("Model"), graft_model_step_new},
-  {N_("Pictures"), graft_dataset_step_new}, {N_("Training"), graft_training_step_new},
-  {N_("Device"), graft_device_step_new},    {N_("Review"), graft_review_step_new},
+  {N_("Goal"), graft_goal_step_new},       {N_("Model"), graft_model_step_new},
+  {N_("Dataset"), graft_dataset_step_new}, {N_("Training"), graft_training_step_new},
+  {N_("Device"), graft_device_step_new},   {N_("Review"), graft_review_step_new},
 };
 
 struct _GraftWizard {
@@ -299,7 +299,7 @@ graft_wizard_use_images(GraftWizard *wizard, const char *folder)
   if (wizard->step != GOAL)
     go_to(wizard, IMAGES);
   else
-    graft_toast(GTK_WIDGET(wizard), _("The pictures are added"));
+    graft_toast(GTK_WIDGET(wizard), _("The images are added"));
 }
 
 static void

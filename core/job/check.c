@@ -1,17 +1,18 @@
-#include "setup/check.h"
+#include "job/check.h"
 
-#include "dataset/robot/robot.h"
+#include "job/scan-cache.h"
 #include "runs/run-folder.h"
-#include "setup/dataset-model.h"
-#include "wording.h"
 
 #include <glib/gstdio.h>
 #include <unistd.h>
 
+/* Takes @error. It goes under @key only if it names no option itself. */
 static void
 note_problem(GraftCheck *check, const char *key, GError *error)
 {
-  g_hash_table_insert(check->problems, (gpointer) key, graft_name_fields(error->message));
+  graft_error_set_option(&error, key);
+  g_hash_table_insert(check->problems, (gpointer) graft_error_get_option(error),
+                      g_strdup(error->message));
   g_error_free(error);
 }
 
@@ -57,43 +58,11 @@ check_device(GraftCheck *check, GError **error)
   if (device == NULL || system == NULL || device->gpu < 0)
     return device != NULL;
 
-  check->imagined = device->caveat != NULL || !system->present;
+  check->is_assumed = device->caveat != NULL || !system->present;
   check->device.gpu = g_intern_string(device->backend->gpu);
   check->device.memory = device->gpu < system->n_gpus ? system->gpus[device->gpu].memory : 0;
   check->device.budget = device->budget;
   return TRUE;
-}
-
-/* The option to show a failed setup beside. */
-static const char *
-blame(const GraftCheck *check)
-{
-  const GraftOptions *options = check->options;
-  g_autoptr(GraftOptions) resolved = graft_options_copy(options);
-
-  if (options->overrides.min_timestep >= options->overrides.max_timestep)
-    return "min-timestep";
-  if (options->reference_images != NULL && !check->model->edits)
-    return "model";
-  if (!graft_options_resolve_frames(resolved, check->model->video, NULL))
-    return "frames";
-  if (options->resolution == GRAFT_AUTO)
-    resolved->resolution = check->model->defaults.resolution;
-  if (resolved->resolution % check->model->latents.multiple != 0)
-    return "resolution";
-
-  g_autoptr(GraftSampleSpec) sample_spec =
-    graft_sample_spec_new(resolved, check->model, NULL, NULL);
-  return sample_spec == NULL && graft_options_can_sample(options) ? "reference" : "layers";
-}
-
-/* The option to show a run that does not fit beside. */
-static const char *
-what_is_short(const GraftForecast *forecast)
-{
-  if (graft_forecast_memory_fits(forecast))
-    return "output";
-  return forecast->vram.total > forecast->vram.free ? "vram" : "ram";
 }
 
 static void
@@ -104,50 +73,33 @@ adopt_plan(GraftCheck *check, const GraftSetup *setup)
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
   check->warnings = graft_setup_warnings(setup);
-  for (char **warning = check->warnings; *warning != NULL; warning++) {
-    g_autofree char *with_flags = *warning;
-
-    *warning = graft_name_fields(with_flags);
-  }
   if (!graft_setup_check_fit(setup, &error))
-    note_problem(check, what_is_short(&setup->forecast), error);
-}
-
-/* Core's messages name the option that they are about. */
-static const char *
-blame_arrangement(const GError *error)
-{
-  static const char *const keys[] = {"--hold-out", "--masked-loss", "--epochs", "--frame-buckets"};
-
-  for (gsize i = 0; i < G_N_ELEMENTS(keys); i++)
-    if (strstr(error->message, keys[i]) != NULL)
-      return keys[i] + 2;
-  return "repeats";
+    note_problem(check, "output", error);
 }
 
 static void
 note_usage(GraftUsage *usage, const GraftTrainingData *images)
 {
   const GPtrArray *items = images->main->items;
-  g_autoptr(GHashTable) showings = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+  g_autoptr(GHashTable) repeats = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
   double epoch = 0;
 
   usage->regularisation = images->regularisation != NULL ? images->regularisation->items->len : 0;
-  for (guint i = 0; graft_collection_robot(images->main) == NULL && i < items->len; i++) {
+  for (guint i = 0; graft_modality_of_spec(images->spec)->has_files && i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
-    double *count = g_hash_table_lookup(showings, item->image->path);
+    double *count = g_hash_table_lookup(repeats, item->image->path);
 
     if (item->held_out) {
       g_hash_table_add(usage->held_out, g_strdup(item->image->path));
       continue;
     }
     if (count == NULL) /* an image may be in several concepts */
-      g_hash_table_insert(showings, item->image->path, count = g_new0(double, 1));
+      g_hash_table_insert(repeats, item->image->path, count = g_new0(double, 1));
     *count += item->repeats * item->n_buckets;
     epoch += item->repeats * item->n_buckets;
   }
 
-  g_autoptr(GList) counts = g_hash_table_get_values(showings);
+  g_autoptr(GList) counts = g_hash_table_get_values(repeats);
   for (const GList *count = counts; count != NULL; count = count->next) {
     double share = *(const double *) count->data / epoch;
 
@@ -156,20 +108,20 @@ note_usage(GraftUsage *usage, const GraftTrainingData *images)
   }
 }
 
-/* Plans again what @bare was planned for, now for the images that the dataset model has scanned. */
+/* Plans again what @bare was planned for, now for the images that have been scanned. */
 static gboolean
 plan_with_images(GraftCheck *check, GraftSetup *bare)
 {
   g_auto(GraftTrainingData) images = {.spec = bare->model->video};
   GError *error = NULL;
 
-  if (check->scans == NULL || !graft_scans_gather(check->scans, check->options, &images))
+  if (check->scans == NULL || !graft_scans_assemble(check->scans, check->options, &images))
     return FALSE;
 
   g_autoptr(GraftOptions) options = graft_options_copy(bare->options);
   if (!graft_training_data_prepare_checked(&images, options, bare->model->latents.multiple,
                                            &error)) {
-    note_problem(check, blame_arrangement(error), error);
+    note_problem(check, "repeats", error);
     return FALSE;
   }
   bare->images = images;
@@ -199,7 +151,7 @@ plan(GraftCheck *check, const GraftProgress *progress)
 
   g_autoptr(GraftSetup) bare = graft_setup_new(options, GRAFT_LOAD_SHAPES, progress, &error);
   if (bare == NULL) {
-    note_problem(check, blame(check), error);
+    note_problem(check, "model", error);
     return;
   }
   if (g_cancellable_is_cancelled(progress->cancellable))
@@ -223,8 +175,9 @@ graft_check_run(gpointer data, GCancellable *cancellable)
   check->usage.held_out = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   if (!check_output(check->options, &error))
     note_problem(check, "output", g_steal_pointer(&error));
-  if (!check_device(check, &error))
-    note_problem(check, "device", g_steal_pointer(&error));
+  if (!check_device(check, &error)) /* the window offers the CPU for any problem of this key */
+    g_hash_table_insert(check->problems, "device", g_strdup(error->message));
+  g_clear_error(&error);
   if (check->options->model == NULL) {
     g_hash_table_insert(check->problems, "model", g_strdup(_("Choose a model.")));
     return;
@@ -239,10 +192,10 @@ graft_check_run(gpointer data, GCancellable *cancellable)
     return;
 
   plan(check, &progress);
-  if (check->imagined)
-    g_hash_table_insert(check->problems, "device",
-                        g_strdup(_("No graphics card can be used here, so the forecast is for an "
-                                   "imagined one.")));
+  if (check->is_assumed)
+    g_hash_table_insert(
+      check->problems, "device",
+      g_strdup(_("No GPU can be used here, so the forecast assumes one with this VRAM budget.")));
 }
 
 void

@@ -1,5 +1,5 @@
 /* Warnings, token counts and tallies. A thread works them out on a copy of the captions. */
-#include "setup/dataset-model.h"
+#include "job/dataset-store.h"
 
 #include "base/background.h"
 #include "dataset/caption.h"
@@ -7,14 +7,14 @@
 typedef struct {
   char *caption, *folder, *folder_caption;
   GraftSize size;
-  const GraftConcept *concept; /* its first; NULL while the view is behind the dataset model */
+  const GraftConcept *concept; /* its first; NULL while the options lag behind the items */
   char *whole;
   int repeats, resolution, tokens;
   guint warnings;
 } Entry;
 
 typedef struct {
-  GraftOptions *view;
+  GraftOptions *options;
   GraftModel **model;
   int resolution;
   Entry *entries;
@@ -49,22 +49,22 @@ commonest_first(const void *a, const void *b)
 }
 
 static GArray *
-rank(GHashTable *counts)
+sort_tallies(GHashTable *counts)
 {
-  GArray *image_losses = g_array_new(FALSE, FALSE, sizeof(GraftTally));
+  GArray *tallies = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   GHashTableIter iter;
   gpointer name, count;
 
-  g_array_set_clear_func(image_losses, tally_clear);
+  g_array_set_clear_func(tallies, tally_clear);
   g_hash_table_iter_init(&iter, counts);
   while (g_hash_table_iter_next(&iter, &name, &count))
-    g_array_append_vals(image_losses, &(GraftTally){g_strdup(name), *(guint *) count}, 1);
-  g_array_sort(image_losses, commonest_first);
-  return image_losses;
+    g_array_append_vals(tallies, &(GraftTally){g_strdup(name), *(guint *) count}, 1);
+  g_array_sort(tallies, commonest_first);
+  return tallies;
 }
 
 static void
-find_concepts(const Count *job, const GPtrArray *concepts, Entry *entry)
+find_concepts(const Count *task, const GPtrArray *concepts, Entry *entry)
 {
   for (guint i = 0; i < concepts->len; i++) {
     const GraftConcept *concept = concepts->pdata[i];
@@ -75,33 +75,33 @@ find_concepts(const Count *job, const GPtrArray *concepts, Entry *entry)
     entry->concept = entry->concept != NULL ? entry->concept : concept;
     entry->repeats += concept->repeats;
     entry->resolution =
-      MAX(entry->resolution, own->count > 0 ? own->sides[own->count - 1] : job->resolution);
+      MAX(entry->resolution, own->count > 0 ? own->sides[own->count - 1] : task->resolution);
   }
   if (entry->concept == NULL)
-    entry->resolution = job->resolution;
+    entry->resolution = task->resolution;
 }
 
 const char *
-graft_view_inherited_caption(const GraftOptions *view, const GPtrArray *concepts,
-                             const char *folder, const char *folder_caption)
+graft_inherited_caption(const GraftOptions *options, const GPtrArray *concepts, const char *folder,
+                        const char *folder_caption)
 {
   for (guint i = 0; i < concepts->len; i++) {
     const GraftConcept *concept = concepts->pdata[i];
 
     if (g_str_equal(concept->images, folder))
-      return graft_caption_inherit(concept->prompt, folder_caption, view->prompt);
+      return graft_caption_inherit(concept->prompt, folder_caption, options->prompt);
   }
-  return graft_caption_inherit(NULL, folder_caption, view->prompt);
+  return graft_caption_inherit(NULL, folder_caption, options->prompt);
 }
 
 static void
-count_caption(const Count *job, const GPtrArray *concepts, Entry *entry, GHashTable *tags)
+count_caption(const Count *task, const GPtrArray *concepts, Entry *entry, GHashTable *tags)
 {
-  const GraftModel *model = *job->model;
+  const GraftModel *model = *task->model;
   const GraftConcept *concept = entry->concept != NULL ? entry->concept : &(GraftConcept){0};
-  const char *trigger = concept->trigger != NULL ? concept->trigger : job->view->trigger;
+  const char *trigger = concept->trigger != NULL ? concept->trigger : task->options->trigger;
   const char *prompt =
-    graft_view_inherited_caption(job->view, concepts, entry->folder, entry->folder_caption);
+    graft_inherited_caption(task->options, concepts, entry->folder, entry->folder_caption);
   g_auto(GStrv) parts = g_strsplit_set(entry->caption, ",\n", -1);
 
   entry->whole =
@@ -133,40 +133,40 @@ count_size(Entry *entry, GHashTable *buckets)
 static void
 count_in_thread(gpointer data, GCancellable *cancellable)
 {
-  Count *job = data;
+  Count *task = data;
   g_autoptr(GHashTable) tags = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   g_autoptr(GHashTable) buckets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-  g_autoptr(GPtrArray) concepts = graft_list_concepts(job->view);
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(task->options);
 
-  for (Entry *entry = job->entries;
-       entry < job->entries + job->count && !g_cancellable_is_cancelled(cancellable); entry++) {
-    find_concepts(job, concepts, entry);
+  for (Entry *entry = task->entries;
+       entry < task->entries + task->count && !g_cancellable_is_cancelled(cancellable); entry++) {
+    find_concepts(task, concepts, entry);
     if (entry->caption != NULL)
-      count_caption(job, concepts, entry, tags);
+      count_caption(task, concepts, entry, tags);
     if (entry->size.width > 0)
       count_size(entry, buckets);
   }
-  job->tags = rank(tags);
-  job->buckets = rank(buckets);
+  task->tags = sort_tallies(tags);
+  task->buckets = sort_tallies(buckets);
 }
 
 static void
 adopt_counts(gpointer owner, gpointer data)
 {
-  GraftDatasetModel *dataset = owner;
-  Count *job = data;
+  GraftDatasetStore *dataset = owner;
+  Count *task = data;
 
   memset(dataset->warned, 0, sizeof dataset->warned);
-  for (guint i = 0; i < job->count; i++) {
-    GraftDatasetItem *item = graft_dataset_model_item(dataset, i);
+  for (guint i = 0; i < task->count; i++) {
+    GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
 
     g_free(item->whole);
-    item->whole = g_steal_pointer(&job->entries[i].whole);
-    item->repeats = job->entries[i].repeats * item->folder_repeats;
-    item->resolution = job->entries[i].resolution;
-    item->tokens = job->entries[i].tokens;
+    item->whole = g_steal_pointer(&task->entries[i].whole);
+    item->repeats = task->entries[i].repeats * item->folder_repeats;
+    item->resolution = task->entries[i].resolution;
+    item->tokens = task->entries[i].tokens;
     item->warnings =
-      job->entries[i].warnings | (item->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
+      task->entries[i].warnings | (item->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
     if (item->fault != NULL)
       item->warnings = item->unpaired ? GRAFT_WARNING_NO_SOURCE : GRAFT_WARNING_UNREADABLE;
     for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
@@ -174,43 +174,43 @@ adopt_counts(gpointer owner, gpointer data)
   }
   g_array_unref(dataset->tags);
   g_array_unref(dataset->buckets);
-  dataset->tags = g_steal_pointer(&job->tags);
-  dataset->buckets = g_steal_pointer(&job->buckets);
-  graft_dataset_model_changed(dataset);
+  dataset->tags = g_steal_pointer(&task->tags);
+  dataset->buckets = g_steal_pointer(&task->buckets);
+  graft_dataset_store_changed(dataset);
 }
 
 static void
 count_free(gpointer data)
 {
-  Count *job = data;
+  Count *task = data;
 
-  for (guint i = 0; i < job->count; i++) {
-    g_free(job->entries[i].caption);
-    g_free(job->entries[i].folder);
-    g_free(job->entries[i].folder_caption);
-    g_free(job->entries[i].whole);
+  for (guint i = 0; i < task->count; i++) {
+    g_free(task->entries[i].caption);
+    g_free(task->entries[i].folder);
+    g_free(task->entries[i].folder_caption);
+    g_free(task->entries[i].whole);
   }
-  g_free(job->entries);
-  graft_options_free(job->view);
-  graft_dataset_model_model_unref(job->model);
-  g_clear_pointer(&job->tags, g_array_unref);
-  g_clear_pointer(&job->buckets, g_array_unref);
-  g_free(job);
+  g_free(task->entries);
+  graft_options_free(task->options);
+  graft_shared_model_unref(task->model);
+  g_clear_pointer(&task->tags, g_array_unref);
+  g_clear_pointer(&task->buckets, g_array_unref);
+  g_free(task);
 }
 
 void
-graft_dataset_model_recount(GraftDatasetModel *dataset)
+graft_dataset_store_recount(GraftDatasetStore *dataset)
 {
   static const GraftBackground kind = {count_in_thread, adopt_counts, count_free};
-  Count job = {graft_options_copy(dataset->view), g_atomic_rc_box_acquire(dataset->model),
-               dataset->resolution, .count = graft_dataset_model_count(dataset)};
+  Count task = {graft_options_copy(dataset->options), g_atomic_rc_box_acquire(dataset->model),
+                dataset->resolution, .count = graft_dataset_store_count(dataset)};
 
-  job.entries = g_new0(Entry, job.count + 1);
-  for (guint i = 0; i < job.count; i++) {
-    const GraftDatasetItem *item = graft_dataset_model_item(dataset, i);
-    job.entries[i] = (Entry){g_strdup(item->caption), g_strdup(item->folder),
-                             g_strdup(item->folder_caption), .size = item->size};
+  task.entries = g_new0(Entry, task.count + 1);
+  for (guint i = 0; i < task.count; i++) {
+    const GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
+    task.entries[i] = (Entry){g_strdup(item->caption.text), g_strdup(item->folder),
+                              g_strdup(item->folder_caption), .size = item->size};
   }
-  graft_background_start(dataset, &dataset->counting, &kind, g_memdup2(&job, sizeof job));
-  graft_dataset_model_changed(dataset);
+  graft_background_start(dataset, &dataset->counting, &kind, g_memdup2(&task, sizeof task));
+  graft_dataset_store_changed(dataset);
 }

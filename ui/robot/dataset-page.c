@@ -1,7 +1,7 @@
 /* In place of the images, for a robot's dataset: which cameras and columns the model gets. */
 #include "base/file.h"
 #include "base/format.h"
-#include "dataset/robot/robot.h"
+#include "job/episode-preview.h"
 #include "setup/dataset-widgets.h"
 #include "thumbnail.h"
 
@@ -17,7 +17,7 @@ static const char *const keys[N_SIGNALS] = {"state-columns", "action-columns"};
 struct _GraftRobotPage {
   AdwBin parent;
   GraftDraft *draft;
-  guint generation; /* the dataset model's that the controls show */
+  guint generation; /* the dataset store's that the controls show */
   gboolean syncing;
   GtkWidget *summary, *faults, *mapping;
   GtkWidget *views[GRAFT_MAX_CAMERAS], *cameras[GRAFT_MAX_CAMERAS];
@@ -26,6 +26,13 @@ struct _GraftRobotPage {
 };
 
 G_DEFINE_FINAL_TYPE(GraftRobotPage, graft_robot_page, ADW_TYPE_BIN)
+
+static const GraftEpisodePreview *
+preview_of(const GraftFolderScan *scan)
+{
+  static const GraftEpisodePreview none;
+  return scan->preview != NULL ? scan->preview : &none;
+}
 
 static void
 add_name(GString *list, const char *name)
@@ -79,15 +86,15 @@ list_cameras(const GraftFolderScan *scan, const GraftRobot *robot)
 {
   if (robot != NULL)
     return g_strdupv(robot->cameras);
-  return scan->choice.cameras != NULL
-           ? g_regex_split_simple("\\s*[,;]\\s*", scan->choice.cameras, 0, 0)
-           : graft_lerobot_default_cameras(scan->source);
+  return scan->folders.choice.cameras != NULL
+           ? g_regex_split_simple("\\s*[,;]\\s*", scan->folders.choice.cameras, 0, 0)
+           : graft_lerobot_default_cameras(preview_of(scan)->source);
 }
 
 static void
 show_cameras(GraftRobotPage *self, const GraftFolderScan *scan, const GraftRobot *robot)
 {
-  const GPtrArray *features = scan->source->features;
+  const GPtrArray *features = preview_of(scan)->source->features;
   g_auto(GStrv) cameras = list_cameras(scan, robot);
 
   for (guint view = 0; view < GRAFT_MAX_CAMERAS; view++) {
@@ -107,7 +114,7 @@ show_cameras(GraftRobotPage *self, const GraftFolderScan *scan, const GraftRobot
     gtk_drop_down_set_model(GTK_DROP_DOWN(self->cameras[view]), G_LIST_MODEL(names));
     gtk_drop_down_set_selected(GTK_DROP_DOWN(self->cameras[view]), chosen);
     self->chosen[view] = chosen;
-    graft_thumbnail_set_image(self->views[view], scan->views[view]);
+    graft_thumbnail_set_image(self->views[view], preview_of(scan)->views[view]);
   }
 }
 
@@ -153,7 +160,7 @@ describe_signals(const GraftSignals *signals, int most)
 static void
 show_columns(GraftRobotPage *self, int which, const GraftFolderScan *scan, const GraftRobot *robot)
 {
-  const GPtrArray *features = scan->source->features;
+  const GPtrArray *features = preview_of(scan)->source->features;
   const GraftSignals *signals = NULL;
   g_autofree char *chosen =
     graft_options_get(self->draft->options, graft_option_find(keys[which], NULL));
@@ -193,7 +200,7 @@ list_faults(const GraftFolderScan *scan)
 
   for (guint i = 0; scan->problem == NULL && skipped != NULL && i < skipped->len; i++) {
     const GraftSkipped *file = skipped->pdata[i];
-    g_autofree char *name = graft_path_relative_to(scan->images, file->path);
+    g_autofree char *name = graft_path_relative_to(scan->folders.images, file->path);
 
     if (i == MAX_FAULTS_SHOWN) {
       g_string_append_printf(text, _("And %u more, which “graft-cli dataset” lists."),
@@ -225,9 +232,9 @@ show_summary(GraftRobotPage *self, const GraftRobot *robot)
 static void
 refresh(GraftRobotPage *self)
 {
-  const GraftDatasetModel *dataset = self->draft->dataset;
-  const GraftFolderScan *scan = graft_dataset_model_first_folder_scan(dataset);
-  const GraftRobot *robot = graft_dataset_model_robot(dataset);
+  const GraftDatasetStore *dataset = self->draft->dataset;
+  const GraftFolderScan *scan = graft_dataset_store_first_scan(dataset);
+  const GraftRobot *robot = graft_dataset_robot(graft_dataset_store_first(dataset));
 
   if (dataset->scanning != NULL)
     graft_label_show(self->summary, _("Checking the episodes…"));
@@ -240,8 +247,8 @@ refresh(GraftRobotPage *self)
   graft_label_show(self->summary, NULL);
   if (robot != NULL)
     show_summary(self, robot);
-  gtk_widget_set_visible(self->mapping, scan->source != NULL);
-  if (scan->source == NULL)
+  gtk_widget_set_visible(self->mapping, preview_of(scan)->source != NULL);
+  if (preview_of(scan)->source == NULL)
     return;
   self->syncing = TRUE;
   show_cameras(self, scan, robot);
@@ -273,7 +280,7 @@ new_canvas(GraftRobotPage *self)
   gtk_grid_attach(GTK_GRID(grid),
                   graft_centred(graft_label(_("The model sees the cameras side by side, and this "
                                               "quarter stays black. One camera alone fills the "
-                                              "whole picture, and a second goes bottom left."),
+                                              "whole image, and a second goes bottom left."),
                                             "caption dim-label padded")),
                   1, 1, 1, 1);
   return grid;
@@ -311,7 +318,7 @@ graft_robot_page_new(GraftDraft *draft)
 
   GtkWidget *bar = graft_hbox(
     6, graft_folder_button_new(draft, "images", _("Choose Another Folder")),
-    graft_icon_button("view-refresh-symbolic", _("Read the Folder Again"), "pictures.reload"),
+    graft_icon_button("view-refresh-symbolic", _("Read the Folder Again"), "dataset.reload"),
     graft_hexpanded(self->summary), NULL);
   adw_bin_set_child(ADW_BIN(self),
                     graft_column(graft_vbox(18, bar, self->faults, self->mapping, NULL)));

@@ -1,15 +1,13 @@
-#include "setup/dataset-model.h"
+#include "job/dataset-store.h"
 
 #include "base/background.h"
 #include "base/file.h"
-#include "dataset/robot/robot.h"
-#include "wording.h"
 
 #define MAX_EXCERPTS 4
 #define EXCERPT_BYTES 2048
 
 G_DEFINE_FINAL_TYPE(GraftDatasetItem, graft_dataset_item, G_TYPE_OBJECT)
-G_DEFINE_FINAL_TYPE(GraftDatasetModel, graft_dataset_model, G_TYPE_OBJECT)
+G_DEFINE_FINAL_TYPE(GraftDatasetStore, graft_dataset_store, G_TYPE_OBJECT)
 
 static guint changed_signal;
 
@@ -20,9 +18,7 @@ graft_dataset_item_finalize(GObject *object)
 
   g_free(item->path);
   g_free(item->folder);
-  g_free(item->caption);
-  g_free(item->caption_file);
-  g_free(item->listed_caption);
+  graft_caption_clear(&item->caption);
   g_free(item->folder_caption);
   g_free(item->whole);
   g_free(item->mask);
@@ -42,11 +38,10 @@ graft_dataset_item_class_init(GraftDatasetItemClass *class)
 static void
 graft_dataset_item_init(GraftDatasetItem *item)
 {
-  item->folder_repeats = 1;
 }
 
 void
-graft_dataset_model_changed(GraftDatasetModel *dataset)
+graft_dataset_store_changed(GraftDatasetStore *dataset)
 {
   g_signal_emit(dataset, changed_signal, 0);
 }
@@ -73,7 +68,7 @@ scan_free(gpointer data)
 }
 
 static void
-start_scan(GraftDatasetModel *dataset, const GraftBackground *kind)
+start_scan(GraftDatasetStore *dataset, const GraftBackground *kind)
 {
   Scan search = {g_ptr_array_ref(dataset->wanted), g_ptr_array_ref(dataset->scans),
                  .progress = g_atomic_rc_box_acquire(dataset->progress)};
@@ -84,7 +79,7 @@ static void
 check_in_thread(gpointer data, GCancellable *cancellable)
 {
   Scan *search = data;
-  search->found = graft_scans_scan(search->wanted, search->known, search->progress, cancellable);
+  search->found = graft_scans_run(search->wanted, search->known, search->progress, cancellable);
 }
 
 static guint
@@ -100,32 +95,32 @@ same_digest(const void *a, const void *b)
 }
 
 const GraftFolderScan *
-graft_dataset_model_first_folder_scan(const GraftDatasetModel *dataset)
+graft_dataset_store_first_scan(const GraftDatasetStore *dataset)
 {
   return dataset->wanted->len > 0 && dataset->scans->len > 0 ? dataset->scans->pdata[0] : NULL;
 }
 
-const GraftRobot *
-graft_dataset_model_robot(const GraftDatasetModel *dataset)
+const GraftDataset *
+graft_dataset_store_first(const GraftDatasetStore *dataset)
 {
-  const GraftFolderScan *scan = graft_dataset_model_first_folder_scan(dataset);
-  return scan != NULL ? graft_dataset_robot(scan->dataset) : NULL;
+  const GraftFolderScan *scan = graft_dataset_store_first_scan(dataset);
+  return scan != NULL ? scan->dataset : NULL;
 }
 
-GHashTable *
-graft_dataset_model_index(const GraftDatasetModel *dataset)
+static GHashTable *
+index_by_path(const GraftDatasetStore *dataset)
 {
   GHashTable *by_path = g_hash_table_new(g_str_hash, g_str_equal);
 
-  for (guint i = 0; i < graft_dataset_model_count(dataset); i++)
-    g_hash_table_insert(by_path, graft_dataset_model_item(dataset, i)->path,
-                        graft_dataset_model_item(dataset, i));
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++)
+    g_hash_table_insert(by_path, graft_dataset_store_item(dataset, i)->path,
+                        graft_dataset_store_item(dataset, i));
   return by_path;
 }
 
 /* An image that is in several concepts is shown as the first has it. */
 static void
-apply_findings(GraftDatasetModel *dataset, const GraftDataset *found, GHashTable *by_path,
+apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable *by_path,
                GHashTable *by_content)
 {
   for (guint i = 0; i < found->images->len; i++) {
@@ -152,10 +147,10 @@ apply_findings(GraftDatasetModel *dataset, const GraftDataset *found, GHashTable
     const GraftSkipped *skipped = found->skipped->pdata[i];
     GraftDatasetItem *item = g_hash_table_lookup(by_path, skipped->path);
 
-    dataset->passed_over += skipped->is_video;
+    dataset->skipped_videos += skipped->is_video;
     if (item == NULL || item->size.width > 0 || item->fault != NULL)
       continue;
-    item->fault = graft_name_fields(skipped->reason);
+    item->fault = g_strdup(skipped->reason);
     item->unpaired = skipped->unpaired;
   }
 }
@@ -163,8 +158,8 @@ apply_findings(GraftDatasetModel *dataset, const GraftDataset *found, GHashTable
 static void
 adopt_findings(gpointer owner, gpointer data)
 {
-  GraftDatasetModel *dataset = owner;
-  g_autoptr(GHashTable) by_path = graft_dataset_model_index(dataset);
+  GraftDatasetStore *dataset = owner;
+  g_autoptr(GHashTable) by_path = index_by_path(dataset);
   g_autoptr(GHashTable) by_content = g_hash_table_new(hash_digest, same_digest);
 
   g_clear_handle_id(&dataset->ticker, g_source_remove);
@@ -177,14 +172,11 @@ adopt_findings(gpointer owner, gpointer data)
     if (scan->dataset != NULL && !graft_folder_scan_is_for_class(scan))
       apply_findings(dataset, scan->dataset, by_path, by_content);
     if (scan->problem != NULL && dataset->problem == NULL) {
-      gboolean lacks_masks = scan->masks != NULL && g_str_equal(scan->key, "images") &&
-                             strstr(scan->problem, "--masks") != NULL;
-
-      dataset->problem = graft_name_fields(scan->problem);
-      dataset->blamed = lacks_masks ? "masks" : scan->key;
+      dataset->problem = scan->problem;
+      dataset->problem_key = scan->problem_key;
     }
   }
-  graft_dataset_model_recount(dataset);
+  graft_dataset_store_recount(dataset);
 }
 
 static GraftDatasetItem *
@@ -193,14 +185,10 @@ new_dataset_item(const GraftFolderScan *scan, const GraftImageFile *image)
   GraftDatasetItem *item = g_object_new(GRAFT_TYPE_DATASET_ITEM, NULL);
 
   item->path = g_strdup(image->path);
-  item->folder = g_strdup(scan->images);
-  item->caption = g_strdup(image->own_caption);
-  item->caption_file = g_strdup(image->caption_file);
-  item->encoding = scan->encoding;
+  item->folder = g_strdup(scan->folders.images);
+  item->caption = graft_caption_open(image, scan->folders.encoding);
   item->folder_caption = g_strdup(image->folder_caption);
   item->folder_repeats = image->repeats;
-  if (!g_file_test(item->caption_file, G_FILE_TEST_EXISTS))
-    item->listed_caption = g_strdup(item->caption);
   return item;
 }
 
@@ -238,9 +226,9 @@ note_foreign_files(Scan *search, GraftFolders folders, const GraftDataset *found
                    const GraftProgress *progress)
 {
   gboolean has_encoding = g_steal_pointer(&folders.encoding) != NULL;
-  g_autoptr(GraftDataset) unaided =
+  g_autoptr(GraftDataset) as_utf8 =
     has_encoding ? graft_dataset_preview(folders, progress, NULL) : NULL;
-  const GPtrArray *paths = (unaided != NULL ? unaided : found)->undecoded;
+  const GPtrArray *paths = (as_utf8 != NULL ? as_utf8 : found)->undecoded;
 
   search->undecoded += found->undecoded->len;
   search->foreign += paths->len;
@@ -260,12 +248,11 @@ list_in_thread(gpointer data, GCancellable *cancellable)
   g_array_set_clear_func(search->excerpts, excerpt_clear);
   for (guint s = 0; s < search->wanted->len; s++) {
     const GraftFolderScan *scan = search->wanted->pdata[s];
-    g_autoptr(GraftDataset) found =
-      graft_dataset_preview(graft_folder_scan_folders(scan), &progress, NULL);
+    g_autoptr(GraftDataset) found = graft_dataset_preview(scan->folders, &progress, NULL);
 
     if (found == NULL)
       continue;
-    note_foreign_files(search, graft_folder_scan_folders(scan), found, &progress);
+    note_foreign_files(search, scan->folders, found, &progress);
     for (guint i = 0; !graft_folder_scan_is_for_class(scan) && i < found->images->len; i++) {
       const GraftImageFile *image = found->images->pdata[i];
 
@@ -278,11 +265,11 @@ list_in_thread(gpointer data, GCancellable *cancellable)
 static gboolean
 tick(gpointer data)
 {
-  GraftDatasetModel *dataset = data;
+  GraftDatasetStore *dataset = data;
 
   dataset->checked =
-    MIN(g_atomic_int_get(dataset->progress), (int) graft_dataset_model_count(dataset));
-  graft_dataset_model_changed(dataset);
+    MIN(g_atomic_int_get(dataset->progress), (int) graft_dataset_store_count(dataset));
+  graft_dataset_store_changed(dataset);
   return G_SOURCE_CONTINUE;
 }
 
@@ -290,7 +277,7 @@ static void
 adopt_list(gpointer owner, gpointer data)
 {
   static const GraftBackground checking = {check_in_thread, adopt_findings, scan_free};
-  GraftDatasetModel *dataset = owner;
+  GraftDatasetStore *dataset = owner;
   Scan *search = data;
   const GPtrArray *items = search->found;
 
@@ -303,28 +290,29 @@ adopt_list(gpointer owner, gpointer data)
   g_list_store_splice(dataset->items, 0, 0, items->pdata, items->len);
   start_scan(dataset, &checking);
   dataset->ticker = g_timeout_add(250, tick, dataset);
-  graft_dataset_model_recount(dataset);
+  graft_dataset_store_recount(dataset);
 }
 
 static void
-list_again(GraftDatasetModel *dataset)
+list_again(GraftDatasetStore *dataset)
 {
   static const GraftBackground listing = {list_in_thread, adopt_list, scan_free};
 
   graft_background_cancel(&dataset->scanning);
   g_clear_handle_id(&dataset->ticker, g_source_remove);
-  g_clear_pointer(&dataset->problem, g_free);
+  dataset->problem = NULL;
   g_atomic_int_set(dataset->progress, 0);
-  dataset->usable = dataset->clips = dataset->videos = dataset->passed_over = dataset->checked = 0;
+  dataset->usable = dataset->clips = dataset->videos = dataset->skipped_videos = dataset->checked =
+    0;
   dataset->foreign = dataset->undecoded = 0;
   g_list_store_remove_all(dataset->items);
   if (dataset->wanted->len > 0)
     start_scan(dataset, &listing);
-  graft_dataset_model_recount(dataset);
+  graft_dataset_store_recount(dataset);
 }
 
 void
-graft_dataset_model_reload(GraftDatasetModel *dataset)
+graft_dataset_store_reload(GraftDatasetStore *dataset)
 {
   g_ptr_array_unref(dataset->scans);
   dataset->scans = g_ptr_array_new();
@@ -332,20 +320,23 @@ graft_dataset_model_reload(GraftDatasetModel *dataset)
 }
 
 void
-graft_dataset_model_set_folders(GraftDatasetModel *dataset, const GraftOptions *options,
+graft_dataset_store_set_folders(GraftDatasetStore *dataset, const GraftOptions *options,
                                 GraftVideoSpec spec)
 {
   g_autoptr(GPtrArray) wanted = graft_scans_list(options, spec);
 
   if (graft_scans_equal(wanted, dataset->wanted))
     return;
-  if (g_strcmp0(options->images, dataset->folder) != 0)
-    g_ptr_array_set_size(dataset->undo, 0);
+  if (g_strcmp0(options->images, dataset->folder) != 0) {
+    graft_caption_editor_free(dataset->editor);
+    dataset->editor = graft_caption_editor_new();
+  }
   g_free(dataset->folder);
   g_clear_pointer(&dataset->source_folder, g_free);
   dataset->folder = g_strdup(options->images);
   for (guint i = 0; i < wanted->len && dataset->source_folder == NULL; i++)
-    dataset->source_folder = g_strdup(((const GraftFolderScan *) wanted->pdata[i])->sources);
+    dataset->source_folder =
+      g_strdup(((const GraftFolderScan *) wanted->pdata[i])->folders.references);
   g_ptr_array_unref(dataset->wanted);
   dataset->wanted = g_steal_pointer(&wanted);
   list_again(dataset);
@@ -358,86 +349,79 @@ clear_model(gpointer model)
 }
 
 void
-graft_dataset_model_model_unref(GraftModel **model)
+graft_shared_model_unref(GraftModel **model)
 {
   g_atomic_rc_box_release_full(model, clear_model);
 }
 
 void
-graft_dataset_model_set_view(GraftDatasetModel *dataset, const GraftOptions *options,
-                             GraftModel *model)
+graft_dataset_store_set_options(GraftDatasetStore *dataset, const GraftOptions *options,
+                                GraftModel *model)
 {
-  graft_options_free(dataset->view);
-  graft_dataset_model_model_unref(dataset->model);
-  dataset->view = graft_options_copy(options);
+  graft_options_free(dataset->options);
+  graft_shared_model_unref(dataset->model);
+  dataset->options = graft_options_copy(options);
   dataset->model = g_atomic_rc_box_dup(sizeof model, &model);
-  if (options->resolutions != NULL) /* the one resolution is then only for validation images */
-    dataset->view->resolution = GRAFT_AUTO;
-  graft_options_resolve_resolution(dataset->view, 512);
-  dataset->resolution = dataset->view->resolution;
+  if (options->resolutions != NULL) /* the one resolution is then only for samples */
+    dataset->options->resolution = GRAFT_AUTO;
+  graft_options_resolve_resolution(dataset->options, 512);
+  dataset->resolution = dataset->options->resolution;
   dataset->max_tokens = model != NULL ? model->text.max_tokens : 0;
-  graft_dataset_model_recount(dataset);
+  graft_dataset_store_recount(dataset);
 }
 
 gboolean
-graft_dataset_model_is_settled(const GraftDatasetModel *dataset)
+graft_dataset_store_is_settled(const GraftDatasetStore *dataset)
 {
   return dataset->scanning == NULL && dataset->counting == NULL && dataset->unsaved == 0 &&
          !dataset->captioning;
 }
 
 static void
-graft_dataset_model_finalize(GObject *object)
+graft_dataset_store_finalize(GObject *object)
 {
-  GraftDatasetModel *dataset = GRAFT_DATASET_MODEL(object);
+  GraftDatasetStore *dataset = GRAFT_DATASET_STORE(object);
 
   graft_background_cancel(&dataset->scanning);
   graft_background_cancel(&dataset->counting);
   g_clear_handle_id(&dataset->ticker, g_source_remove);
-  graft_options_free(dataset->view);
-  graft_dataset_model_model_unref(dataset->model);
+  graft_options_free(dataset->options);
+  graft_shared_model_unref(dataset->model);
   g_atomic_rc_box_release(dataset->progress);
   g_object_unref(dataset->items);
   g_array_unref(dataset->excerpts);
   g_array_unref(dataset->tags);
   g_array_unref(dataset->buckets);
-  g_ptr_array_unref(dataset->undo);
+  graft_caption_editor_free(dataset->editor);
   g_ptr_array_unref(dataset->wanted);
   g_ptr_array_unref(dataset->scans);
   g_free(dataset->folder);
   g_free(dataset->source_folder);
-  g_free(dataset->problem);
-  G_OBJECT_CLASS(graft_dataset_model_parent_class)->finalize(object);
+  G_OBJECT_CLASS(graft_dataset_store_parent_class)->finalize(object);
 }
 
 static void
-graft_dataset_model_class_init(GraftDatasetModelClass *class)
+graft_dataset_store_class_init(GraftDatasetStoreClass *class)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_dataset_model_finalize;
-  changed_signal = g_signal_new("changed", GRAFT_TYPE_DATASET_MODEL, G_SIGNAL_RUN_LAST, 0, NULL,
+  G_OBJECT_CLASS(class)->finalize = graft_dataset_store_finalize;
+  changed_signal = g_signal_new("changed", GRAFT_TYPE_DATASET_STORE, G_SIGNAL_RUN_LAST, 0, NULL,
                                 NULL, NULL, G_TYPE_NONE, 0);
-  g_signal_new("save-failed", GRAFT_TYPE_DATASET_MODEL, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
+  g_signal_new("save-failed", GRAFT_TYPE_DATASET_STORE, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
                G_TYPE_NONE, 1, G_TYPE_ERROR);
 }
 
 static void
-graft_dataset_model_init(GraftDatasetModel *dataset)
+graft_dataset_store_init(GraftDatasetStore *dataset)
 {
   dataset->items = g_list_store_new(GRAFT_TYPE_DATASET_ITEM);
   dataset->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
   dataset->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   dataset->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));
-  dataset->undo = g_ptr_array_new_with_free_func((GDestroyNotify) g_array_unref);
+  dataset->editor = graft_caption_editor_new();
   dataset->wanted = g_ptr_array_new();
   dataset->scans = g_ptr_array_new();
-  dataset->view = graft_options_new();
+  dataset->options = graft_options_new();
   dataset->model = g_atomic_rc_box_new0(GraftModel *);
   dataset->progress = g_atomic_rc_box_new0(int);
   dataset->resolution = 512;
-}
-
-GraftDatasetModel *
-graft_dataset_model_new(void)
-{
-  return g_object_new(GRAFT_TYPE_DATASET_MODEL, NULL);
 }

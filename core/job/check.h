@@ -1,12 +1,13 @@
-/* Tries a draft's options as a run would, and notes each problem under the option that it is about.
- * It reads files, so it is for a background thread. */
+/* Tries options as a run would, and notes each problem under the key of the option at fault. It
+ * reads files and opens devices, so it is for a background thread. */
 #pragma once
 
+#include "cuda/cublas-library.h"
 #include "train/setup/setup.h"
 
 typedef struct {
   const char *gpu;        /* NULL for the CPU, and if the device cannot be used */
-  guint64 memory, budget; /* of the card: all, and what a run may take */
+  guint64 memory, budget; /* of VRAM: all, and what a run may take */
   gboolean lacks_cublas;
 } GraftDeviceFacts;
 
@@ -19,7 +20,7 @@ typedef struct {
 
 typedef struct {
   GraftOptions *options;
-  GPtrArray *scans; /* NULL while the dataset model is scanning */
+  GPtrArray *scans; /* NULL while the folders are being scanned */
   GraftModel *model;
   const GraftVariant *variants; /* that a single file could be, even if it is refused; or NULL */
   char *variant_reason;
@@ -29,10 +30,10 @@ typedef struct {
   gboolean counted;
   GraftUsage usage;
   GraftDeviceFacts device;
-  gboolean imagined;    /* the card is only a budget */
+  gboolean is_assumed;  /* there is no GPU, only a VRAM budget */
   GHashTable *problems; /* key → message */
 } GraftCheck;
 
-/* As a GraftBackground has them: @data is a GraftCheck with its options, shelves and problems. */
+/* As a GraftBackground has them: @data is a GraftCheck with its options, scans and problems. */
 void graft_check_run(gpointer data, GCancellable *cancellable);
 void graft_check_free(gpointer data);

@@ -1,0 +1,62 @@
+#include "job/modality.h"
+
+#include "job/episode-preview.h"
+#include "options/dataset-folders.h"
+#include "runs/metrics.h"
+#include "train/setup/setup.h"
+
+const GraftModality graft_modalities[GRAFT_N_MODALITIES] = {
+  [GRAFT_MODALITY_IMAGES] = {0, &(GraftVideoSpec){0}, .has_files = TRUE},
+  [GRAFT_MODALITY_VIDEO] = {GRAFT_MODEL_MOVES, &GRAFT_DEFAULT_VIDEO_SPEC, .has_files = TRUE},
+  [GRAFT_MODALITY_EPISODES] = {GRAFT_MODEL_ACTS, &graft_lerobot_format.default_spec,
+                               .is_exclusive = TRUE, .has_rollouts = TRUE,
+                               .load_preview = graft_episode_preview_load,
+                               .free_preview = graft_episode_preview_free},
+};
+
+const GraftModality *
+graft_modality_of_spec(GraftVideoSpec spec)
+{
+  return &graft_modalities[spec.chunk_actions > 0 ? GRAFT_MODALITY_EPISODES
+                           : spec.step > 0        ? GRAFT_MODALITY_VIDEO
+                                                  : GRAFT_MODALITY_IMAGES];
+}
+
+const GraftModality *
+graft_modality_of_flags(GraftModelFlags flags)
+{
+  const GraftModality *modality = &graft_modalities[GRAFT_N_MODALITIES - 1];
+
+  while ((flags & modality->capability) != modality->capability)
+    modality--;
+  return modality;
+}
+
+const GraftModality *
+graft_modality_of_folder(const char *folder)
+{
+  return &graft_modalities[graft_is_lerobot_folder(folder) ? GRAFT_MODALITY_EPISODES
+                                                           : GRAFT_MODALITY_IMAGES];
+}
+
+/* An old run's dataset may be gone, and a new run has no metrics yet. */
+const GraftModality *
+graft_modality_of_run(const GraftOptions *options)
+{
+  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
+
+  if (options->output != NULL && graft_metrics_have_parts(options->output))
+    return &graft_modalities[GRAFT_MODALITY_EPISODES];
+  return concepts->len > 0
+           ? graft_modality_of_folder(((const GraftConcept *) concepts->pdata[0])->images)
+           : &graft_modalities[GRAFT_MODALITY_IMAGES];
+}
+
+GraftOptions
+graft_modality_resolve(const GraftModality *modality, const GraftOptions *options)
+{
+  GraftOptions resolved = *options;
+
+  resolved.rollouts = graft_options_count_rollouts(options, modality->has_rollouts);
+  return resolved;
+}
