@@ -220,13 +220,13 @@ print_training_data(const GraftTrainingData *images, const GPtrArray *skipped, V
   if (view.printer != NULL)
     view.printer->print_summary(images->main, skipped->len, options);
   else if (count_videos(images->main) > 0)
-    printf(_("\nVideos: %u. Pictures: %u. Skipped files: %u.\n"), count_videos(images->main),
+    printf(_("\nVideos: %u. Images: %u. Skipped files: %u.\n"), count_videos(images->main),
            images->main->items->len - count_videos(images->main), skipped->len);
   else
-    printf(_("\nPictures: %u. Skipped files: %u.\n"), images->main->items->len, skipped->len);
+    printf(_("\nImages: %u. Skipped files: %u.\n"), images->main->items->len, skipped->len);
   if (images->regularisation != NULL)
-    printf(_("Class pictures: %u, and %u to be drawn.\n"), count_items(images->regularisation),
-           images->regularisation->generated->len);
+    printf(_("Regularisation images: %u, and %u to be generated.\n"),
+           count_items(images->regularisation), images->regularisation->generated->len);
   if (options->resolutions == NULL && view.printer == NULL)
     printf(_("The buckets are for --resolution %d.\n"), options->resolution);
   if (images->spec.step == 0 && graft_training_data_skips_videos(images))
@@ -252,7 +252,7 @@ open_model(const GraftOptions *options, gboolean *has_tokenizer)
 
 /* By @model, or without one as is commonest. */
 static gboolean
-settle(GraftOptions *options, const GraftModel *model, GraftVideoSpec *spec, GError **error)
+resolve_sizes(GraftOptions *options, const GraftModel *model, GraftVideoSpec *spec, GError **error)
 {
   const GraftDatasetFormat *format = graft_dataset_format_find(*spec, options->images);
 
@@ -275,7 +275,7 @@ report_dataset(const Arguments *arguments, GError **error)
   gboolean has_tokenizer = FALSE;
   g_autoptr(GraftModel) model = open_model(options, &has_tokenizer);
 
-  if (!settle(options, model, &images.spec, error) ||
+  if (!resolve_sizes(options, model, &images.spec, error) ||
       !graft_training_data_scan(&images, options, NULL, error))
     return FALSE;
   if (images.main->items->len > 0 && !graft_training_data_prepare(&images, options, 1, error))

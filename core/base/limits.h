@@ -17,8 +17,11 @@ typedef struct {
   int frames;  /* what --frames and… */
   double rate; /* …--frame-rate become on auto */
 
-  /* Only for a model that learns actions. After its first frame, a clip is whole chunks. */
-  int chunk_frames, chunk_actions; /* the second is a multiple of the first */
+  /* If not 0, a clip is its first frame and then whole chunks of so many, up to @frames in all. */
+  int chunk_frames;
+
+  /* Only robot code reads these. */
+  int chunk_actions;               /* a multiple of @chunk_frames */
   int state_width, action_width;   /* which narrower ones are padded to */
   int canvas_width, canvas_height; /* that the cameras' views share */
 } GraftVideoSpec;

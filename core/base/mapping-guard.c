@@ -39,15 +39,15 @@ replace_by_zeros(File *file, const char *address)
 static void
 on_bus_error(int number, siginfo_t *info, void *context)
 {
-  gboolean is_mended = FALSE;
+  gboolean is_handled = FALSE;
 
   if (info->si_code > 0) { /* a fault, and not a signal that another process has sent */
     G_LOCK(guarded);
     for (GList *link = guarded; link != NULL; link = link->next)
-      is_mended |= replace_by_zeros(link->data, info->si_addr);
+      is_handled |= replace_by_zeros(link->data, info->si_addr);
     G_UNLOCK(guarded);
   }
-  if (!is_mended) {
+  if (!is_handled) {
     sigaction(SIGBUS, &earlier_action, NULL);
     raise(SIGBUS);
   }

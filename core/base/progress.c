@@ -3,14 +3,14 @@
 static const struct {
   const char *name, *title;
 } phases[] = {
-  [GRAFT_PHASE_SCANNING] = {"scanning", N_("Reading pictures")},
+  [GRAFT_PHASE_SCANNING] = {"scanning", N_("Scanning the dataset")},
   [GRAFT_PHASE_DOWNLOADING] = {"downloading", N_("Downloading")},
   [GRAFT_PHASE_LOADING] = {"loading", N_("Loading the model")},
-  [GRAFT_PHASE_CACHING] = {"caching", N_("Encoding pictures and captions")},
-  [GRAFT_PHASE_GENERATING_CLASS] = {"drawing-class", N_("Drawing class pictures")},
+  [GRAFT_PHASE_CACHING] = {"caching", N_("Caching latents and text embeddings")},
+  [GRAFT_PHASE_GENERATING_CLASS] = {"drawing-class", N_("Generating regularisation images")},
   [GRAFT_PHASE_TRAINING] = {"training", N_("Training")},
   [GRAFT_PHASE_VALIDATING] = {"validating", N_("Measuring the validation loss")},
-  [GRAFT_PHASE_SAMPLING] = {"sampling", N_("Drawing")},
+  [GRAFT_PHASE_SAMPLING] = {"sampling", N_("Generating")},
   [GRAFT_PHASE_SAVING] = {"saving", N_("Saving")},
 };
 

@@ -30,7 +30,7 @@ graft_random_below(GraftRandom rng, guint64 index, guint limit)
   return (guint) (graft_random_uniform(rng, index) * limit);
 }
 
-/* Box and Muller's transform: two uniform draws give two normal ones. */
+/* Box and Muller's transform: two uniform values give two normal ones. */
 void
 graft_random_normals(GraftRandom rng, float *values, gsize count)
 {

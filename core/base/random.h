@@ -1,5 +1,5 @@
-/* Counter-based randomness. A draw is a pure function of its stream and index, so there is no state
- * to save in a checkpoint, and none that validation or a cache could disturb. */
+/* Counter-based randomness. A value is a pure function of its stream and index, so there is no
+ * state to save in a checkpoint, and none that validation or a cache could disturb. */
 #pragma once
 
 #include <glib.h>

@@ -8,13 +8,13 @@
 #define POLL_MICROSECONDS 300
 
 struct GraftThreadPool {
-  /* The current loop. It cannot change while anyone holds one of its runs. */
+  /* The current loop. It cannot change while anyone holds one of its chunks. */
   GraftTask task;
   const void *data;
   gint64 count, grain;
 
   atomic_long unclaimed, unfinished;
-  atomic_int members, sleepers;
+  atomic_int started, sleepers;
   atomic_bool closing;
   GMutex lock;
   GCond wake;
@@ -56,10 +56,10 @@ wait_for_work(GraftThreadPool *pool)
 }
 
 static gpointer
-serve(gpointer data)
+run_worker(gpointer data)
 {
   GraftThreadPool *pool = data;
-  int thread = ++pool->members;
+  int thread = ++pool->started;
 
   while (!pool->closing) {
     work(pool, thread);
@@ -85,7 +85,7 @@ graft_thread_pool_new(int threads)
   g_cond_init(&pool->wake);
   pool->threads = g_ptr_array_new();
   for (int i = 1; i < threads; i++) {
-    GThread *thread = g_thread_try_new("graft-cpu", serve, pool, NULL);
+    GThread *thread = g_thread_try_new("graft-cpu", run_worker, pool, NULL);
 
     if (thread != NULL) /* fewer threads take longer to give the same results */
       g_ptr_array_add(pool->threads, thread);

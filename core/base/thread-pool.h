@@ -12,7 +12,7 @@ typedef void (*GraftTask)(const void *data, gint64 begin, gint64 end, int thread
 GraftThreadPool *graft_thread_pool_new(int threads);
 void graft_thread_pool_free(GraftThreadPool *pool);
 
-/* Cuts @count items into runs of @grain, and returns when all are done. The cuts do not depend on
- * who takes which run, so neither do the results. */
+/* Cuts @count items into chunks of @grain, and returns when all are done. The cuts do not depend on
+ * who takes which chunk, so neither do the results. */
 void graft_thread_pool_run(GraftThreadPool *pool, gint64 count, gint64 grain, GraftTask task,
                            const void *data);

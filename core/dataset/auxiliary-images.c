@@ -1,9 +1,9 @@
-/* Keeps masks and source images that lie among the others from being trained on. */
+/* Keeps masks and reference images that lie among the others from being trained on. */
 #include "base/file.h"
 #include "dataset/listing.h"
 
 static const char *const mask_folders[] = {"mask", "masks", NULL};
-static const char *const source_folders[] = {
+static const char *const reference_folders[] = {
   "control",      "controls",          "control_images",      "control1", "control2", "control3",
   "conditioning", "conditioning_data", "conditioning_images", NULL};
 
@@ -15,25 +15,25 @@ path_set_new(void)
 
 /* In one pass, where removing them one by one would take quadratic time. */
 static void
-drop_serving(GraftListing *images)
+drop_auxiliary(GraftListing *images)
 {
   gsize count = 0;
   g_autofree GraftListedFile **entries =
     (GraftListedFile **) g_ptr_array_steal(images->images, &count);
 
   for (gsize i = 0; i < count; i++) {
-    if (entries[i]->serves)
-      graft_find_free(entries[i]);
+    if (entries[i]->is_auxiliary)
+      graft_listed_file_free(entries[i]);
     else
       g_ptr_array_add(images->images, entries[i]);
   }
 }
 
 void
-graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
-                                    GraftDataset *dataset)
+graft_listing_drop_named_auxiliary(GraftListing *images, GraftFolders folders,
+                                   GraftDataset *dataset)
 {
-  g_autoptr(GHashTable) sources = path_set_new(), masks = path_set_new();
+  g_autoptr(GHashTable) references = path_set_new(), masks = path_set_new();
   gboolean told = folders.references != NULL;
 
   for (guint i = 0; i < images->images->len; i++) {
@@ -41,31 +41,31 @@ graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
 
     if (row == NULL)
       continue;
-    for (char **source = row->sources; *source != NULL; source++)
-      g_hash_table_add(sources, graft_path_key(*source));
+    for (char **reference = row->references; *reference != NULL; reference++)
+      g_hash_table_add(references, graft_path_key(*reference));
     if (row->mask != NULL)
       g_hash_table_add(masks, graft_path_key(row->mask));
   }
 
-  /* In a chain of edits, one row's source is another row's image. */
+  /* In a chain of edits, one row's reference is another row's image. */
   for (guint i = 0; i < images->images->len; i++) {
     GraftListedFile *entry = images->images->pdata[i];
     g_autofree char *key = entry->row == NULL ? graft_path_key(entry->image->path) : NULL;
-    gboolean source = key != NULL && g_hash_table_contains(sources, key);
+    gboolean reference = key != NULL && g_hash_table_contains(references, key);
 
-    entry->serves = source || (key != NULL && g_hash_table_contains(masks, key));
-    if (source && folders.references == NULL) {
+    entry->is_auxiliary = reference || (key != NULL && g_hash_table_contains(masks, key));
+    if (reference && folders.references == NULL) {
       graft_dataset_skip(dataset, entry->image->path,
-                         _("It is a source picture. To train an edit, set --reference-images to "
+                         _("It is a reference image. To train an edit, set --reference-images to "
                            "the same folder as --images."),
                          !told);
       told = TRUE;
     }
   }
-  drop_serving(images);
+  drop_auxiliary(images);
 }
 
-/* The outermost folder in @name that is called like one of masks or sources; or NULL. */
+/* The outermost folder in @name that is called like one of masks or references; or NULL. */
 static char *
 suspect_folder(const char *name, gboolean *of_masks)
 {
@@ -73,7 +73,7 @@ suspect_folder(const char *name, gboolean *of_masks)
     g_autofree char *part = g_ascii_strdown(at, slash - at);
 
     *of_masks = g_strv_contains(mask_folders, part);
-    if (*of_masks || g_strv_contains(source_folders, part))
+    if (*of_masks || g_strv_contains(reference_folders, part))
       return g_strndup(name, slash - name);
   }
   return NULL;
@@ -81,7 +81,7 @@ suspect_folder(const char *name, gboolean *of_masks)
 
 /* Has @entry the name of one of @stems, perhaps with an ending such as "_0" or "_mask"? */
 static gboolean
-echoes(const GraftListedFile *entry, GHashTable *stems)
+has_known_stem(const GraftListedFile *entry, GHashTable *stems)
 {
   g_autofree char *stem = g_path_get_basename(entry->stem);
   char *ending = strrchr(stem, '_');
@@ -93,7 +93,7 @@ echoes(const GraftListedFile *entry, GHashTable *stems)
 
 /* The name alone proves nothing: people do photograph masks. */
 void
-graft_listing_drop_companion_folders(GraftListing *images, const char *folder,
+graft_listing_drop_auxiliary_folders(GraftListing *images, const char *folder,
                                      GraftDataset *dataset)
 {
   GraftListedFile **entries = (GraftListedFile **) images->images->pdata;
@@ -110,24 +110,24 @@ graft_listing_drop_companion_folders(GraftListing *images, const char *folder,
   for (guint start = 0, end; start < count; start = MAX(end, start + 1)) {
     g_autofree char *suspect = suspect_folder(entries[start]->name, &of_masks);
     g_autofree char *prefix = suspect != NULL ? g_strconcat(suspect, "/", NULL) : NULL;
-    guint echoing = 0;
+    guint known = 0;
 
     for (end = start; prefix != NULL && end < count && g_str_has_prefix(entries[end]->name, prefix);
          end++)
-      echoing += entries[end]->row == NULL && echoes(entries[end], stems);
-    if (2 * echoing <= end - start)
+      known += entries[end]->row == NULL && has_known_stem(entries[end], stems);
+    if (2 * known <= end - start)
       continue;
 
     g_autofree char *path = g_build_filename(folder, suspect, NULL);
     graft_dataset_skip(
       dataset, path,
       of_masks
-        ? _("It seems to hold masks. Set --masks to it, or rename it to train on its pictures.")
-        : _("It seems to hold source pictures. Set --reference-images to it, or rename it to "
-            "train on its pictures."),
+        ? _("It seems to hold masks. Set --masks to it, or rename it to train on its images.")
+        : _("It seems to hold reference images. Set --reference-images to it, or rename it to "
+            "train on its images."),
       TRUE);
     for (guint i = start; i < end; i++)
-      entries[i]->serves = TRUE;
+      entries[i]->is_auxiliary = TRUE;
   }
-  drop_serving(images);
+  drop_auxiliary(images);
 }

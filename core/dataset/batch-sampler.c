@@ -1,7 +1,7 @@
 #include "dataset/batch-sampler.h"
 
 typedef struct {
-  guint first, count; /* in the showings, once they are grouped by bucket */
+  guint first, count; /* among the items, once they are grouped by bucket */
 } Batch;
 
 struct GraftBatchSampler {
@@ -12,7 +12,7 @@ struct GraftBatchSampler {
   /* Worked out for one epoch at a time. */
   gint64 epoch;
   GArray *grouped;
-  guint *sequence; /* of the batches */
+  guint *batch_order; /* of the batches */
 };
 
 static int
@@ -24,13 +24,13 @@ compare_sizes(GraftSize a, GraftSize b)
 }
 
 static GraftSize
-source_size(const GraftBucketedItem *bucketed, int index)
+reference_size(const GraftBucketedItem *bucketed, int index)
 {
   return graft_item_reference_size(bucketed->item, bucketed->item->image->references[index],
                                    bucketed->bucket);
 }
 
-/* Images share a batch only if they also have as many sources, of the same sizes. */
+/* Images share a batch only if they also have as many reference images, of the same sizes. */
 static int
 compare_buckets(const void *a, const void *b)
 {
@@ -41,40 +41,37 @@ compare_buckets(const void *a, const void *b)
   if (order == 0)
     order = count - second->item->image->n_references;
   for (int r = 0; order == 0 && r < count; r++)
-    order = compare_sizes(source_size(first, r), source_size(second, r));
+    order = compare_sizes(reference_size(first, r), reference_size(second, r));
   return order;
 }
 
 static guint *
-permutation(const GraftBatchSampler *batch_sampler, GraftPurpose purpose, guint count)
+permutation(const GraftBatchSampler *self, GraftPurpose purpose, guint count)
 {
   guint *items = g_new(guint, count);
 
   for (guint i = 0; i < count; i++)
     items[i] = i;
-  graft_random_shuffle(graft_random(batch_sampler->seed, purpose, batch_sampler->epoch, 0), items,
-                       count);
+  graft_random_shuffle(graft_random(self->seed, purpose, self->epoch, 0), items, count);
   return items;
 }
 
 static void
-begin_epoch(GraftBatchSampler *batch_sampler, gint64 epoch)
+begin_epoch(GraftBatchSampler *self, gint64 epoch)
 {
-  batch_sampler->epoch = epoch;
+  self->epoch = epoch;
 
-  g_autofree guint *shuffled =
-    permutation(batch_sampler, GRAFT_RANDOM_IMAGE_ORDER, batch_sampler->items->len);
-  for (guint i = 0; i < batch_sampler->items->len; i++)
-    g_array_index(batch_sampler->grouped, GraftBucketedItem, i) =
-      g_array_index(batch_sampler->items, GraftBucketedItem, shuffled[i]);
-  g_array_sort(batch_sampler->grouped, compare_buckets); /* stable, so each bucket stays shuffled */
-  g_free(batch_sampler->sequence);
-  batch_sampler->sequence =
-    permutation(batch_sampler, GRAFT_RANDOM_BATCH_ORDER, batch_sampler->batches->len);
+  g_autofree guint *shuffled = permutation(self, GRAFT_RANDOM_IMAGE_ORDER, self->items->len);
+  for (guint i = 0; i < self->items->len; i++)
+    g_array_index(self->grouped, GraftBucketedItem, i) =
+      g_array_index(self->items, GraftBucketedItem, shuffled[i]);
+  g_array_sort(self->grouped, compare_buckets); /* stable, so each bucket stays shuffled */
+  g_free(self->batch_order);
+  self->batch_order = permutation(self, GRAFT_RANDOM_BATCH_ORDER, self->batches->len);
 }
 
 static GArray *
-list_showings(const GraftCollection *collection)
+list_epoch(const GraftCollection *collection)
 {
   GArray *items = g_array_new(FALSE, FALSE, sizeof(GraftBucketedItem));
 
@@ -90,53 +87,51 @@ list_showings(const GraftCollection *collection)
 GraftBatchSampler *
 graft_batch_sampler_new(const GraftCollection *collection, int batch_size, guint64 seed)
 {
-  GraftBatchSampler *batch_sampler = g_new0(GraftBatchSampler, 1);
+  GraftBatchSampler *self = g_new0(GraftBatchSampler, 1);
 
-  batch_sampler->items = list_showings(collection);
-  batch_sampler->grouped = g_array_copy(batch_sampler->items);
-  batch_sampler->batches = g_array_new(FALSE, FALSE, sizeof(Batch));
-  batch_sampler->seed = seed;
-  batch_sampler->epoch = -1;
-  g_array_sort(batch_sampler->grouped, compare_buckets);
+  self->items = list_epoch(collection);
+  self->grouped = g_array_copy(self->items);
+  self->batches = g_array_new(FALSE, FALSE, sizeof(Batch));
+  self->seed = seed;
+  self->epoch = -1;
+  g_array_sort(self->grouped, compare_buckets);
 
-  const GraftBucketedItem *grouped = &g_array_index(batch_sampler->grouped, GraftBucketedItem, 0);
-  for (Batch batch = {0}; batch.first < batch_sampler->grouped->len;
+  const GraftBucketedItem *grouped = &g_array_index(self->grouped, GraftBucketedItem, 0);
+  for (Batch batch = {0}; batch.first < self->grouped->len;
        batch = (Batch){batch.first + batch.count, 0}) {
-    while (batch.count < (guint) batch_size &&
-           batch.first + batch.count < batch_sampler->grouped->len &&
+    while (batch.count < (guint) batch_size && batch.first + batch.count < self->grouped->len &&
            compare_buckets(&grouped[batch.first], &grouped[batch.first + batch.count]) == 0)
       batch.count++;
-    g_array_append_val(batch_sampler->batches, batch);
+    g_array_append_val(self->batches, batch);
   }
-  return batch_sampler;
+  return self;
 }
 
 void
-graft_batch_sampler_free(GraftBatchSampler *batch_sampler)
+graft_batch_sampler_free(GraftBatchSampler *self)
 {
-  g_array_unref(batch_sampler->items);
-  g_array_unref(batch_sampler->grouped);
-  g_array_unref(batch_sampler->batches);
-  g_free(batch_sampler->sequence);
-  g_free(batch_sampler);
+  g_array_unref(self->items);
+  g_array_unref(self->grouped);
+  g_array_unref(self->batches);
+  g_free(self->batch_order);
+  g_free(self);
 }
 
 guint
-graft_batch_sampler_length(const GraftBatchSampler *batch_sampler)
+graft_batch_sampler_length(const GraftBatchSampler *self)
 {
-  return batch_sampler->batches->len;
+  return self->batches->len;
 }
 
 GraftSampledBatch
-graft_batch_sampler_get(GraftBatchSampler *batch_sampler, gint64 index)
+graft_batch_sampler_get(GraftBatchSampler *self, gint64 index)
 {
-  guint length = batch_sampler->batches->len;
+  guint length = self->batches->len;
 
-  if (index / length != batch_sampler->epoch)
-    begin_epoch(batch_sampler, index / length);
+  if (index / length != self->epoch)
+    begin_epoch(self, index / length);
 
-  Batch batch =
-    g_array_index(batch_sampler->batches, Batch, batch_sampler->sequence[index % length]);
-  return (GraftSampledBatch){&g_array_index(batch_sampler->grouped, GraftBucketedItem, batch.first),
+  Batch batch = g_array_index(self->batches, Batch, self->batch_order[index % length]);
+  return (GraftSampledBatch){&g_array_index(self->grouped, GraftBucketedItem, batch.first),
                              (int) batch.count};
 }

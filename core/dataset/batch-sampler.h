@@ -13,18 +13,18 @@ typedef struct {
 } GraftBucketedItem;
 
 typedef struct {
-  const GraftBucketedItem *items; /* of one bucket; valid until the next deal */
+  const GraftBucketedItem *items; /* of one bucket; valid until the next call */
   int count;
 } GraftSampledBatch;
 
 /* Takes the items of @collection that are not held out. */
 GraftBatchSampler *graft_batch_sampler_new(const GraftCollection *collection, int batch_size,
                                            guint64 seed);
-void graft_batch_sampler_free(GraftBatchSampler *batch_sampler);
+void graft_batch_sampler_free(GraftBatchSampler *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftBatchSampler, graft_batch_sampler_free)
 
 /* Batches in an epoch. */
-guint graft_batch_sampler_length(const GraftBatchSampler *batch_sampler);
+guint graft_batch_sampler_length(const GraftBatchSampler *self);
 
 /* Batch @index of the run, from 0. */
-GraftSampledBatch graft_batch_sampler_get(GraftBatchSampler *batch_sampler, gint64 index);
+GraftSampledBatch graft_batch_sampler_get(GraftBatchSampler *self, gint64 index);

@@ -8,7 +8,7 @@
  * most four times as long as wide. */
 GraftSize graft_bucket_for(GraftSize image, int resolution);
 
-/* Scales @image to just cover @bucket. The window lies at a place drawn from @rng, or in the
+/* Scales @image to just cover @bucket. The window lies at a random place from @rng, or in the
  * middle if that is NULL. */
 GraftCrop graft_bucket_crop(GraftSize image, GraftSize bucket, const GraftRandom *rng);
 

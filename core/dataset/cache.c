@@ -42,10 +42,10 @@ graft_cache_read(GraftDigest key, float *values, gsize count)
     return FALSE;
 
   const char *data = g_bytes_get_data(entry, NULL);
-  GraftDigest seal = graft_digest_add(key, data, size);
+  GraftDigest checksum = graft_digest_add(key, data, size);
   g_utime(path, NULL);
   memcpy(values, data, size);
-  return memcmp(data + size, &seal, sizeof seal) == 0;
+  return memcmp(data + size, &checksum, sizeof checksum) == 0;
 }
 
 gboolean
@@ -53,8 +53,8 @@ graft_cache_write(GraftDigest key, const float *values, gsize count, GError **er
 {
   g_autofree char *path = entry_path(key);
   g_autofree char *folder = g_path_get_dirname(path);
-  GraftDigest seal = graft_digest_add(key, values, count * sizeof(float));
-  GOutputVector parts[] = {{values, count * sizeof(float)}, {&seal, sizeof seal}};
+  GraftDigest checksum = graft_digest_add(key, values, count * sizeof(float));
+  GOutputVector parts[] = {{values, count * sizeof(float)}, {&checksum, sizeof checksum}};
 
   g_mkdir_with_parents(folder, 0700);
   return graft_file_write_parts(path, parts, G_N_ELEMENTS(parts), GRAFT_WRITE_DISPOSABLE, error);

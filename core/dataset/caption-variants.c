@@ -1,6 +1,6 @@
 #include "dataset/caption-variants.h"
 
-#define FENCE "|||"
+#define KEEP_SEPARATOR "|||"
 
 GStrv
 graft_caption_split(const char *caption, gboolean by_lines)
@@ -38,7 +38,7 @@ add_tags(GPtrArray *tags, const char *text)
 char *
 graft_caption_shuffle(const char *caption, guint kept, const char *trigger, GraftRandom rng)
 {
-  g_auto(GStrv) parts = g_strsplit(caption, FENCE, 3);
+  g_auto(GStrv) parts = g_strsplit(caption, KEEP_SEPARATOR, 3);
   g_autoptr(GPtrArray) tags = g_ptr_array_new_with_free_func(g_free);
   guint ends[3] = {0}, n_parts = g_strv_length(parts);
   GString *result = g_string_new(NULL);

@@ -87,7 +87,7 @@ graft_collection_check(const GraftCollection *collection, GError **error)
 }
 
 static void
-arrange_item(GraftItem *item, const GraftCollectionSettings *settings)
+prepare_item(GraftItem *item, const GraftCollectionSettings *settings)
 {
   const GraftConcept *concept = item->concept;
   const GraftResolutions *resolutions =
@@ -134,21 +134,21 @@ prepare_with_format(GraftItem *item, const GraftCollectionSettings *settings)
 
 /* By content, so that adding or renaming files hardly changes which are held out. */
 static int
-compare_lots(const void *a, const void *b, gpointer seed)
+compare_shuffled(const void *a, const void *b, gpointer seed)
 {
   const GraftImageFile *images[] = {(*(GraftItem *const *) a)->image,
                                     (*(GraftItem *const *) b)->image};
-  double lots[2];
+  double keys[2];
 
   for (int i = 0; i < 2; i++)
-    lots[i] = graft_random_uniform(
+    keys[i] = graft_random_uniform(
       graft_random(*(guint64 *) seed, GRAFT_RANDOM_HOLD_OUT, 0, images[i]->digest.low), 0);
-  return (lots[0] > lots[1]) - (lots[0] < lots[1]);
+  return (keys[0] > keys[1]) - (keys[0] < keys[1]);
 }
 
 /* How many of @items, from @first on, have the same content. */
 static guint
-count_alike(const GPtrArray *items, guint first)
+count_copies(const GPtrArray *items, guint first)
 {
   GraftDigest content = ((const GraftItem *) items->pdata[first])->image->digest;
   guint end = first + 1;
@@ -172,39 +172,39 @@ count_left(GHashTable *left, const GraftItem *item, int change)
 static gboolean
 hold_out(GraftCollection *collection, GraftCollectionSettings settings, GError **error)
 {
-  g_autoptr(GPtrArray) generated = g_ptr_array_new();
+  g_autoptr(GPtrArray) shuffled = g_ptr_array_new();
   g_autoptr(GHashTable) left = g_hash_table_new(NULL, NULL);
   int files = 0;
 
-  g_ptr_array_extend(generated, collection->items, NULL, NULL);
-  g_ptr_array_sort_with_data(generated, compare_lots, &settings.seed);
-  for (guint i = 0; i < generated->len; i += count_alike(generated, i))
+  g_ptr_array_extend(shuffled, collection->items, NULL, NULL);
+  g_ptr_array_sort_with_data(shuffled, compare_shuffled, &settings.seed);
+  for (guint i = 0; i < shuffled->len; i += count_copies(shuffled, i))
     files++;
-  for (guint i = 0; i < generated->len; i++)
-    count_left(left, generated->pdata[i], 1);
+  for (guint i = 0; i < shuffled->len; i++)
+    count_left(left, shuffled->pdata[i], 1);
 
-  int usual = files >= 20
-                ? MIN(files / 10, 8)
+  int by_default =
+    files >= 20 ? MIN(files / 10, 8)
                 : collection->format != NULL && files >= collection->format->min_items_to_hold_out;
-  int wanted = settings.hold_out >= 0 ? settings.hold_out : usual;
+  int wanted = settings.hold_out >= 0 ? settings.hold_out : by_default;
   if (wanted > 0 && wanted >= files)
-    return graft_refuse(error,
-                        _("--hold-out %u leaves none of the %u pictures to train on. Lower it."),
-                        (guint) wanted, (guint) files);
+    return graft_refuse_option(
+      error, "hold-out", _("--hold-out %u leaves none of the %u images to train on. Lower it."),
+      (guint) wanted, (guint) files);
 
-  for (guint i = 0; i < generated->len && collection->held_out < wanted;
-       i += count_alike(generated, i)) {
-    GraftItem **alike = (GraftItem **) generated->pdata + i;
-    guint count = count_alike(generated, i);
-    gboolean spare = TRUE;
+  for (guint i = 0; i < shuffled->len && collection->held_out < wanted;
+       i += count_copies(shuffled, i)) {
+    GraftItem **copies = (GraftItem **) shuffled->pdata + i;
+    guint count = count_copies(shuffled, i);
+    gboolean can_hold = TRUE;
 
     for (guint k = 0; k < count; k++)
-      spare &= count_left(left, alike[k], -1) > 0;
+      can_hold &= count_left(left, copies[k], -1) > 0;
     for (guint k = 0; k < count; k++) {
-      alike[k]->held_out = spare;
-      count_left(left, alike[k], spare ? 0 : 1);
+      copies[k]->held_out = can_hold;
+      count_left(left, copies[k], can_hold ? 0 : 1);
     }
-    collection->held_out += spare;
+    collection->held_out += can_hold;
   }
   return TRUE;
 }
@@ -223,7 +223,7 @@ graft_collection_prepare(GraftCollection *collection, GraftCollectionSettings se
   for (guint i = 0; i < collection->items->len; i++) {
     GraftItem *item = collection->items->pdata[i];
 
-    arrange_item(item, &settings);
+    prepare_item(item, &settings);
     if (item->image->format != NULL)
       prepare_with_format(item, &settings);
     for (int b = 0; b < item->n_buckets; b++)
@@ -231,9 +231,9 @@ graft_collection_prepare(GraftCollection *collection, GraftCollectionSettings se
     epoch += (guint64) item->repeats * item->n_buckets;
   }
   if (epoch > MAX_EPOCH)
-    return graft_refuse(
-      error,
-      _("With their repeats, an epoch would show more than %d pictures. Lower the "
+    return graft_refuse_option(
+      error, "repeats",
+      _("With their repeats, an epoch would show more than %d images. Lower the "
         "repeats, and train for more epochs."),
       MAX_EPOCH);
   return hold_out(collection, settings, error);
@@ -242,16 +242,16 @@ graft_collection_prepare(GraftCollection *collection, GraftCollectionSettings se
 GPtrArray *
 graft_collection_list_validation(const GraftCollection *collection, guint most)
 {
-  GPtrArray *probed = g_ptr_array_new(), *items = collection->items;
+  GPtrArray *chosen = g_ptr_array_new(), *items = collection->items;
 
   for (guint i = 0; i < items->len; i++)
     if (((const GraftItem *) items->pdata[i])->held_out)
-      g_ptr_array_add(probed, items->pdata[i]);
+      g_ptr_array_add(chosen, items->pdata[i]);
 
-  gsize count = probed->len == 0 ? MIN(items->len, most) : 0;
+  gsize count = chosen->len == 0 ? MIN(items->len, most) : 0;
   for (gsize i = 0; i < count; i++)
-    g_ptr_array_add(probed, items->pdata[i * items->len / count]);
-  return probed;
+    g_ptr_array_add(chosen, items->pdata[i * items->len / count]);
+  return chosen;
 }
 
 gboolean
@@ -264,20 +264,21 @@ graft_collection_has_masks(const GraftCollection *collection)
 }
 
 gboolean
-graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *source)
+graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *reference)
 {
-  return graft_bucket_kept(source->size, item->image->size) >= 1 - SHAPE_TOLERANCE;
+  return graft_bucket_kept(reference->size, item->image->size) >= 1 - SHAPE_TOLERANCE;
 }
 
 GraftSize
-graft_item_reference_size(const GraftItem *item, const GraftImageFile *source, GraftSize bucket)
+graft_item_reference_size(const GraftItem *item, const GraftImageFile *reference, GraftSize bucket)
 {
   bucket.frames = 0;
-  if (graft_item_is_shaped_like(item, source))
+  if (graft_item_is_shaped_like(item, reference))
     return bucket;
 
   GraftSize size = graft_size_round_down(
-    graft_bucket_for(source->size, (int) sqrt((double) graft_size_pixels(bucket))), item->multiple);
+    graft_bucket_for(reference->size, (int) sqrt((double) graft_size_pixels(bucket))),
+    item->multiple);
   return graft_size_pixels(size) <= graft_size_pixels(bucket) ? size : bucket;
 }
 

@@ -23,11 +23,10 @@ typedef struct {
 } GraftItem;
 
 typedef struct {
-  GPtrArray *concepts; /* GraftConcept */
-  GPtrArray *datasets; /* GraftDataset, one for each concept */
-  GPtrArray *items;    /* GraftItem, by concept and path */
-  GPtrArray
-    *generated; /* GraftImageFile: squares that the model is to draw, and that are items too */
+  GPtrArray *concepts;  /* GraftConcept */
+  GPtrArray *datasets;  /* GraftDataset, one for each concept */
+  GPtrArray *items;     /* GraftItem, by concept and path */
+  GPtrArray *generated; /* GraftImageFile: squares that the model generates; they are items too */
   const GraftDatasetFormat *format; /* of its only dataset; NULL for plain folders */
   /* Set by graft_collection_prepare(). */
   GraftSize largest; /* bucket */
@@ -48,8 +47,7 @@ void graft_collection_add_generated(GraftCollection *collection, guint count);
 /* Refuses a concept without images, or with text that cannot be decoded. */
 gboolean graft_collection_check(const GraftCollection *collection, GError **error);
 
-/* What holds for concepts that do not say otherwise. The texts must outlive the collection's use.
- */
+/* The defaults for all concepts. The texts must outlive the use of the collection. */
 typedef struct {
   const char *prompt, *trigger; /* or NULL */
   gboolean splits_lines;        /* each line of a caption is a variant */
@@ -61,7 +59,7 @@ typedef struct {
   guint64 seed;
   GraftFrameBuckets lengths; /* of clips */
   float rate;                /* of their frames, as in GraftCrop */
-  const char *instruction;   /* the pattern of a robot's captions, or NULL */
+  const char *instruction;   /* the template for a format's captions, or NULL */
 } GraftCollectionSettings;
 
 /* Gives each item its captions and buckets, and sets some aside for validation. */
@@ -73,12 +71,12 @@ GPtrArray *graft_collection_list_validation(const GraftCollection *collection, g
 
 gboolean graft_collection_has_masks(const GraftCollection *collection);
 
-/* Has @source the shape of the item's image, so that one crop suits both? */
-gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *source);
+/* Whether @reference has the shape of the item's image, so that one crop suits both. */
+gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *reference);
 
-/* The size of @source while the item is shown at @bucket. One of another shape keeps that, in no
+/* The size of @reference while the item is shown at @bucket. One of another shape keeps that, in no
  * more pixels than @bucket has. */
-GraftSize graft_item_reference_size(const GraftItem *item, const GraftImageFile *source,
+GraftSize graft_item_reference_size(const GraftItem *item, const GraftImageFile *reference,
                                     GraftSize bucket);
 
 /* Covers what training sees of an item, but not its name. */

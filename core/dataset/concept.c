@@ -96,7 +96,8 @@ graft_concept_add_references(GraftConcept *concept, const char *folder, GError *
     return TRUE;
   }
   if (more + 1 == GRAFT_MAX_REFERENCES)
-    return graft_refuse(error, _("An edit takes at most %d folders of sources. Remove some."),
+    return graft_refuse(error,
+                        _("An edit takes at most %d folders of reference images. Remove some."),
                         GRAFT_MAX_REFERENCES);
   concept->more_references = g_renew(char *, concept->more_references, more + 2);
   concept->more_references[more] = g_strdup(folder);

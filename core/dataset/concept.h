@@ -34,7 +34,7 @@ GraftConcept *graft_concept_new(const char *images);
 void graft_concept_free(GraftConcept *concept);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftConcept, graft_concept_free)
 
-/* Adds a folder of sources after those that it has. */
+/* Adds a folder of reference images after those that it has. */
 gboolean graft_concept_add_references(GraftConcept *concept, const char *folder, GError **error);
 
 /* Relative paths start at @base, or at the working folder if that is NULL. */

@@ -72,14 +72,16 @@ graft_dataset_check_text(const GraftDataset *dataset, GError **error)
 
   g_autofree char *names = graft_name_files(dataset->undecoded);
   if (dataset->encoding != NULL)
-    return graft_refuse(error,
-                        _("These files are not text in UTF-8 or %s: %s. Save them as UTF-8, or "
-                          "correct --text-encoding."),
-                        dataset->encoding, names);
-  return graft_refuse(error,
-                      _("These files are not text in UTF-8: %s. Save them as UTF-8, or set "
-                        "--text-encoding to theirs, such as windows-1252, gbk or shift_jis."),
-                      names);
+    return graft_refuse_option(
+      error, "text-encoding",
+      _("These files are not text in UTF-8 or %s: %s. Save them as UTF-8, or "
+        "correct --text-encoding."),
+      dataset->encoding, names);
+  return graft_refuse_option(
+    error, "text-encoding",
+    _("These files are not text in UTF-8: %s. Save them as UTF-8, or set "
+      "--text-encoding to theirs, such as windows-1252, gbk or shift_jis."),
+    names);
 }
 
 gboolean
@@ -117,24 +119,25 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
     if (skipped->unpaired)
-      return graft_refuse(error,
-                          _("No picture in “%s” can be used. Each needs sources with its name, or "
-                            "with NAME_0, NAME_1 and so on, starting with “%s”: %s"),
-                          folder, skipped->path, skipped->reason);
+      return graft_refuse(
+        error,
+        _("No image in “%s” can be used. Each needs a reference image with its "
+          "name, or several named NAME_0, NAME_1 and so on, starting with “%s”: %s"),
+        folder, skipped->path, skipped->reason);
     if (skipped->is_container)
       return graft_refuse(error, _("There are no images in “%s”, but there is “%s”: %s."), folder,
                           skipped->path, skipped->reason);
     if (skipped->damaged)
       return graft_refuse(
-        error, _("No picture in “%s” can be used. Repair or replace them, starting with “%s”: %s"),
+        error, _("No image in “%s” can be used. Repair or replace them, starting with “%s”: %s"),
         folder, skipped->path, skipped->reason);
   }
   if (graft_dataset_skips_videos(dataset))
-    return graft_refuse(error,
-                        _("“%s” has videos but no pictures. Choose a model that learns from "
-                          "videos, or set --images to a folder of pictures."),
-                        folder);
-  return graft_refuse(
-    error, _("There are no pictures in “%s”. Set --images to a folder of JPEG, PNG or WebP files."),
-    folder);
+    return graft_refuse_option(error, "images",
+                               _("“%s” has videos but no images. Choose a model that learns from "
+                                 "videos, or set --images to a folder of images."),
+                               folder);
+  return graft_refuse_option(
+    error, "images",
+    _("There are no images in “%s”. Set --images to a folder of JPEG, PNG or WebP files."), folder);
 }

@@ -29,7 +29,7 @@ struct GraftImageFile {
   /* Its red channel weighs the loss; or NULL. It has this one's proportions, at any size. */
   GraftImageFile *mask;
   gboolean is_mask;     /* so it loads without colour management, and with black behind it */
-  gboolean is_in_alpha; /* a mask that is drawn in black on nothing, so that its opacity counts */
+  gboolean is_in_alpha; /* a mask that is painted in black on nothing, so that its opacity counts */
   gboolean is_blank;    /* a mask that is black all over */
 
   /* For an edit, the images that this one is made from. They have no captions or buckets. */
@@ -44,8 +44,8 @@ struct GraftImageFile {
 typedef struct {
   char *path, *reason;
   gboolean damaged;       /* it was meant to be trained on, unlike a stray file */
-  gboolean unpaired;      /* it is sound, but its sources are not */
-  gboolean unused;        /* it is a source of nothing */
+  gboolean unpaired;      /* it is intact, but its references are not */
+  gboolean unused;        /* it is the reference of no image */
   gboolean is_video;      /* another model might learn from it */
   gboolean is_caption;    /* it seems to hold captions, and no image gets them */
   gboolean is_run_output; /* it is a folder of images that seems to be a trainer's */
@@ -73,8 +73,8 @@ typedef struct {
 /* Any of these may lie within another. */
 typedef struct {
   const char *images;
-  /* For an edit; or NULL. Images without a source are skipped. It may be @images itself, if
-   * NAME-condlabel.png or a metadata file gives the sources. */
+  /* For an edit; or NULL. Images without a reference are skipped. It may be @images itself, if
+   * NAME-condlabel.png or a metadata file gives the references. */
   const char *references;
   /* Or NULL. An image that has no mask there may have NAME-masklabel.png beside it, or none. */
   const char *masks;
@@ -85,7 +85,7 @@ typedef struct {
   guint *allowance;    /* files that may still be looked at, over several searches; or NULL */
   GraftVideoSpec spec; /* of the model, which decides whether videos count */
   GraftColumnChoice choice;
-  GStrv more_references; /* folders whose sources follow those of @references; or NULL */
+  GStrv more_references; /* folders whose images follow those of @references; or NULL */
   const char *captions;  /* a table that comes before those in the folder; or NULL */
   const char *encoding;  /* as for graft_text_decode(), and interned */
 } GraftFolders;

@@ -24,9 +24,9 @@
 typedef struct {
   GraftListing *listing;
   GraftDataset *dataset;
-  gboolean trained;     /* otherwise they are sources or masks, and nothing but images matters */
+  gboolean is_main;     /* otherwise it holds references or masks, and only images matter */
   gsize prefix;         /* of every path, up to its name within the folder */
-  GHashTable *separate; /* the dataset's other folders, by identify() */
+  GHashTable *excluded; /* the dataset's other folders, by identify() */
   GHashTable *visited;  /* the same way: links can form loops */
   guint *allowance;     /* of files */
   gboolean is_flat, takes_videos;
@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
   int depth, repeats;
   const char *caption; /* or NULL */
-} Place;
+} FolderInfo;
 
 static char *
 identify(const char *folder)
@@ -63,8 +63,8 @@ graft_folder_name_repeats(const char *name)
   return (int) repeats;
 }
 
-static Place
-enter(Place outer, const char *name)
+static FolderInfo
+enter(FolderInfo outer, const char *name)
 {
   int repeats = graft_folder_name_repeats(name);
 
@@ -73,7 +73,7 @@ enter(Place outer, const char *name)
     return outer;
 
   const char *rest = strchr(name, '_') + 1;
-  return (Place){outer.depth, repeats, *rest != '\0' ? rest : NULL};
+  return (FolderInfo){outer.depth, repeats, *rest != '\0' ? rest : NULL};
 }
 
 static gboolean
@@ -107,7 +107,7 @@ holds_image(const char *folder, const char *pattern, int depth)
 /* Trainers keep their samples and caches among the images, and those are not to be learned from.
  * A plain name such as "samples" proves nothing without what lies beside it and in it. */
 static gboolean
-is_working_folder(const char *path, const char *name, const GPtrArray *neighbours)
+is_run_folder(const char *path, const char *name, const GPtrArray *neighbours)
 {
   static const struct {
     const char *name, *neighbour, *image;
@@ -142,43 +142,43 @@ is_hidden(const char *name)
 }
 
 static void
-add_image(Search *search, const char *path, Place place)
+add_image(Search *search, const char *path, FolderInfo info)
 {
   GraftListedFile *entry = g_new0(GraftListedFile, 1);
 
   entry->image = graft_image_file_new(path);
-  entry->image->repeats = place.repeats;
-  if (place.caption != NULL)
-    entry->image->folder_caption = g_strstrip(g_utf8_make_valid(place.caption, -1));
+  entry->image->repeats = info.repeats;
+  if (info.caption != NULL)
+    entry->image->folder_caption = g_strstrip(g_utf8_make_valid(info.caption, -1));
   entry->name = entry->image->path + search->prefix;
   entry->stem = g_strndup(entry->name, strrchr(entry->name, '.') - entry->name);
 
   gboolean label = g_str_has_suffix(entry->stem, GRAFT_MASK_LABEL) ||
-                   g_str_has_suffix(entry->stem, GRAFT_SOURCE_LABEL);
+                   g_str_has_suffix(entry->stem, GRAFT_REFERENCE_LABEL);
   g_ptr_array_add(label ? search->listing->labels : search->listing->images, entry);
 }
 
 static void
-pass_over(const Search *search, const char *path, const char *reason)
+skip(const Search *search, const char *path, const char *reason)
 {
-  if (search->trained)
+  if (search->is_main)
     graft_dataset_skip(search->dataset, path, reason, FALSE);
 }
 
 static void
-pass_over_working_folder(const Search *search, const char *path)
+skip_run_folder(const Search *search, const char *path)
 {
-  if (search->trained)
+  if (search->is_main)
     graft_dataset_skip(search->dataset, path, _("It belongs to a run"), FALSE)->is_run_output =
       holds_image(path, "", SAMPLE_DEPTH);
 }
 
 static void
-add_file(Search *search, const char *path, const char *name, Place place)
+add_file(Search *search, const char *path, const char *name, FolderInfo info)
 {
   if (graft_is_media_name(name) && (search->takes_videos || !graft_is_video_name(name)))
-    add_image(search, path, place);
-  else if (search->trained && graft_is_video_name(name))
+    add_image(search, path, info);
+  else if (search->is_main && graft_is_video_name(name))
     graft_dataset_skip(search->dataset, path,
                        _("It is a video, which only a video model such as Wan learns from"), FALSE)
       ->is_video = TRUE;
@@ -186,39 +186,39 @@ add_file(Search *search, const char *path, const char *name, Place place)
     g_ptr_array_add(search->listing->tables, g_strdup(path));
   else if (graft_is_sidecar_name(name))
     g_ptr_array_add(search->listing->texts, g_strdup(path));
-  else if (search->trained && graft_describe_container(name) != NULL)
+  else if (search->is_main && graft_describe_container(name) != NULL)
     graft_dataset_skip(search->dataset, path, graft_describe_container(name), FALSE)->is_container =
       TRUE;
   else
-    pass_over(search, path, _("It is not a picture"));
+    skip(search, path, _("It is not an image"));
 }
 
 static gboolean
-is_apart(const Search *search, const char *folder)
+is_excluded(const Search *search, const char *folder)
 {
   g_autofree char *identity = identify(folder);
-  return g_hash_table_contains(search->separate, identity);
+  return g_hash_table_contains(search->excluded, identity);
 }
 
 static gboolean
-search_folder(Search *search, const char *folder, Place place, GError **error)
+search_folder(Search *search, const char *folder, FolderInfo info, GError **error)
 {
   g_autofree char *identity = identify(folder);
 
-  if (g_hash_table_contains(search->separate, identity))
+  if (g_hash_table_contains(search->excluded, identity))
     return TRUE;
-  if (search->is_flat && place.depth > 0) {
-    pass_over(search, folder, _("Subfolders are turned off"));
+  if (search->is_flat && info.depth > 0) {
+    skip(search, folder, _("Subfolders are turned off"));
     return TRUE;
   }
   if (!g_hash_table_add(search->visited, g_steal_pointer(&identity))) {
-    pass_over(search, folder, _("It leads back to a folder that is searched, or to one above"));
+    skip(search, folder, _("It leads back to a folder that is searched, or to one above"));
     return TRUE;
   }
 
   g_autoptr(GError) cause = NULL;
   g_autoptr(GPtrArray) names = graft_folder_list(folder, &cause);
-  if (names == NULL || place.depth > MAX_DEPTH) {
+  if (names == NULL || info.depth > MAX_DEPTH) {
     graft_dataset_skip(search->dataset, folder,
                        cause != NULL ? cause->message : _("It is nested too deeply"), TRUE);
     return TRUE;
@@ -233,23 +233,23 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
     if (*search->allowance == 0)
       return graft_refuse(
         error,
-        _("There are more than %d files around “%s”. Choose the folder that holds the pictures."),
+        _("There are more than %d files around “%s”. Choose the folder that holds the images."),
         MAX_FILES, folder);
     --*search->allowance;
 
     if (is_hidden(name))
-      pass_over(search, path, _("It is hidden"));
+      skip(search, path, _("It is hidden"));
     else if (!g_file_test(path, G_FILE_TEST_IS_DIR))
-      add_file(search, path, name, place);
-    else if (is_working_folder(path, name, names))
-      pass_over_working_folder(search, path);
-    else if (search->trained && g_str_equal(name, "reg") && holds_any(names, "^(img|images?)$") &&
-             !is_apart(search, path))
+      add_file(search, path, name, info);
+    else if (is_run_folder(path, name, names))
+      skip_run_folder(search, path);
+    else if (search->is_main && g_str_equal(name, "reg") && holds_any(names, "^(img|images?)$") &&
+             !is_excluded(search, path))
       graft_dataset_skip(search->dataset, path,
-                         _("It holds kohya’s regularisation images. Choose it as the folder of "
-                           "class images, or rename it to train on them."),
+                         _("It holds kohya’s regularisation images. Set --class-images to it, or "
+                           "rename it to train on them."),
                          TRUE);
-    else if (!search_folder(search, path, enter(place, name), error))
+    else if (!search_folder(search, path, enter(info, name), error))
       return FALSE;
   }
   return TRUE;
@@ -257,7 +257,7 @@ search_folder(Search *search, const char *folder, Place place, GError **error)
 
 /* A link to a folder above the chosen one would bring in all of its neighbours. */
 static void
-fence_in(Search *search, GraftFolders folders, const char *folder)
+exclude_outside(Search *search, GraftFolders folders, const char *folder)
 {
   const char *others[] = {folders.images, folders.references, folders.masks};
   g_autofree char *own = identify(folder);
@@ -270,55 +270,55 @@ fence_in(Search *search, GraftFolders folders, const char *folder)
   free(real);
   for (gsize i = 0; i < G_N_ELEMENTS(others); i++)
     if (others[i] != NULL)
-      g_hash_table_add(search->separate, identify(others[i]));
+      g_hash_table_add(search->excluded, identify(others[i]));
   for (char **more = folders.more_references; more != NULL && *more != NULL; more++)
-    g_hash_table_add(search->separate, identify(*more));
+    g_hash_table_add(search->excluded, identify(*more));
   for (guint i = 0; folders.others != NULL && i < folders.others->len; i++)
-    g_hash_table_add(search->separate, identify(folders.others->pdata[i]));
-  g_hash_table_remove(search->separate, own);
+    g_hash_table_add(search->excluded, identify(folders.others->pdata[i]));
+  g_hash_table_remove(search->excluded, own);
 }
 
 GraftListing *
 graft_listing_new(GraftFolders folders, const char *other, GraftDataset *dataset,
                   const GraftProgress *progress, GError **error)
 {
-  gboolean trained = other == NULL;
-  const char *folder = trained ? folders.images : other;
+  gboolean is_main = other == NULL;
+  const char *folder = is_main ? folders.images : other;
 
-  if (trained && !graft_check_image_folder(folder, "images", error))
+  if (is_main && !graft_check_image_folder(folder, "images", error))
     return NULL;
 
   g_autoptr(GraftListing) listing = g_new(GraftListing, 1);
-  g_autoptr(GHashTable) separate = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  g_autoptr(GHashTable) excluded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autofree char *child = g_build_filename(folder, "x", NULL);
   g_autofree char *absolute = graft_path_absolute(folder, NULL);
   guint allowance = MAX_FILES;
   Search search = {listing,
                    dataset,
-                   trained,
+                   is_main,
                    strlen(child) - 1,
-                   separate,
+                   excluded,
                    visited,
                    .allowance = folders.allowance != NULL ? folders.allowance : &allowance,
-                   .is_flat = trained && folders.is_flat,
-                   .takes_videos = trained && folders.spec.step > 0,
+                   .is_flat = is_main && folders.is_flat,
+                   .takes_videos = is_main && folders.spec.step > 0,
                    .progress = progress};
 
   *listing =
-    (GraftListing){g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
-                   g_ptr_array_new_with_free_func((GDestroyNotify) graft_find_free),
+    (GraftListing){g_ptr_array_new_with_free_func((GDestroyNotify) graft_listed_file_free),
+                   g_ptr_array_new_with_free_func((GDestroyNotify) graft_listed_file_free),
                    g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
                    g_ptr_array_new_with_free_func(g_free)};
-  fence_in(&search, folders, folder);
-  if (!search_folder(&search, folder, enter((Place){-1, 1, NULL}, strrchr(absolute, '/') + 1),
+  exclude_outside(&search, folders, folder);
+  if (!search_folder(&search, folder, enter((FolderInfo){-1, 1, NULL}, strrchr(absolute, '/') + 1),
                      error))
     return NULL;
-  if (trained) {
+  if (is_main) {
     if (!graft_listing_apply_tables(listing, folders, dataset, error))
       return NULL;
-    graft_listing_drop_named_companions(listing, folders, dataset);
-    graft_listing_drop_companion_folders(listing, folder, dataset);
+    graft_listing_drop_named_auxiliary(listing, folders, dataset);
+    graft_listing_drop_auxiliary_folders(listing, folder, dataset);
   }
   return g_steal_pointer(&listing);
 }
@@ -330,12 +330,12 @@ graft_listing_free(GraftListing *listing)
   g_ptr_array_unref(listing->labels);
   g_ptr_array_unref(listing->texts);
   g_ptr_array_unref(listing->tables);
-  g_ptr_array_unref(listing->doubtful);
+  g_ptr_array_unref(listing->undecoded_above);
   g_free(listing);
 }
 
 void
-graft_find_free(GraftListedFile *entry)
+graft_listed_file_free(GraftListedFile *entry)
 {
   g_clear_pointer(&entry->image, graft_image_file_free);
   g_clear_pointer(&entry->row, graft_metadata_row_unref);
@@ -345,7 +345,7 @@ graft_find_free(GraftListedFile *entry)
 }
 
 GHashTable *
-graft_entries_index(const GPtrArray *entries)
+graft_listing_index(const GPtrArray *entries)
 {
   GHashTable *index = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -358,7 +358,7 @@ graft_entries_index(const GPtrArray *entries)
 }
 
 GraftListedFile *
-graft_find_label(const GraftListedFile *entry, GHashTable *labels, const char *kind)
+graft_listed_file_label(const GraftListedFile *entry, GHashTable *labels, const char *kind)
 {
   g_autofree char *stem = g_strconcat(entry->stem, kind, NULL);
   return g_hash_table_lookup(labels, stem);

@@ -1,29 +1,29 @@
-/* The steps of a scan, which only scan.c puts together. A survey is what the names in a folder
- * tell, before any image is opened. */
+/* The steps of a scan, which only scan.c puts together. A listing is what the file names in a
+ * folder tell, before any image is opened. */
 #pragma once
 
 #include "dataset/dataset.h"
 #include "dataset/metadata.h"
 
 #define GRAFT_MASK_LABEL "-masklabel"
-#define GRAFT_SOURCE_LABEL "-condlabel"
+#define GRAFT_REFERENCE_LABEL "-condlabel"
 
 typedef struct {
   GraftImageFile *image; /* NULL once the dataset has it */
   const char *name;      /* the end of its path, from the folder on */
   char *stem;            /* the same without the extension */
   GraftMetadataRow *row; /* or NULL */
-  gboolean serves;       /* as another's mask or source */
-  const char *unpaired;  /* why it has no sources; or NULL */
+  gboolean is_auxiliary; /* as another's mask or reference image */
+  const char *unpaired;  /* why it has no reference images; or NULL */
   char *fault;           /* why its caption cannot be read; or NULL */
 } GraftListedFile;
 
 typedef struct {
-  GPtrArray *images;   /* GraftListedFile */
-  GPtrArray *labels;   /* GraftListedFile: NAME-masklabel.png and NAME-condlabel.png */
-  GPtrArray *texts;    /* the paths of files that may hold an image's caption */
-  GPtrArray *tables;   /* those of the tables in the folder */
-  GPtrArray *doubtful; /* those of the tables above it whose encoding is not known */
+  GPtrArray *images;          /* GraftListedFile */
+  GPtrArray *labels;          /* GraftListedFile: NAME-masklabel.png and NAME-condlabel.png */
+  GPtrArray *texts;           /* the paths of files that may hold an image's caption */
+  GPtrArray *tables;          /* those of the tables in the folder */
+  GPtrArray *undecoded_above; /* those of the tables above it whose encoding is not known */
 } GraftListing;
 
 /* Lists the images to train on, and adds the folder's other files to @dataset's skipped ones. Given
@@ -33,13 +33,13 @@ GraftListing *graft_listing_new(GraftFolders folders, const char *other, GraftDa
 void graft_listing_free(GraftListing *listing);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftListing, graft_listing_free)
 
-void graft_find_free(GraftListedFile *entry);
+void graft_listed_file_free(GraftListedFile *entry);
 
 /* GraftListedFile by stem and by name. Of two with one stem, the first has it. */
-GHashTable *graft_entries_index(const GPtrArray *entries);
+GHashTable *graft_listing_index(const GPtrArray *entries);
 /* The label of @kind, from such an index; or NULL. */
-GraftListedFile *graft_find_label(const GraftListedFile *entry, GHashTable *labels,
-                                  const char *kind);
+GraftListedFile *graft_listed_file_label(const GraftListedFile *entry, GHashTable *labels,
+                                         const char *kind);
 
 /* For comparing names whatever their case and Unicode form. */
 char *graft_name_fold(const char *name);
@@ -53,16 +53,17 @@ gboolean graft_listing_apply_tables(GraftListing *images, GraftFolders folders,
 gboolean graft_is_sidecar_name(const char *name);
 void graft_listing_read_captions(GraftListing *images, GraftFolders folders, GraftDataset *dataset);
 
-/* Each takes out of @images what only accompanies its images, and tells @dataset. */
-void graft_listing_drop_named_companions(GraftListing *images, GraftFolders folders,
-                                         GraftDataset *dataset);
-void graft_listing_drop_companion_folders(GraftListing *images, const char *folder,
+/* auxiliary-images.c: each takes masks and reference images out of @images, and tells @dataset. */
+void graft_listing_drop_named_auxiliary(GraftListing *images, GraftFolders folders,
+                                        GraftDataset *dataset);
+void graft_listing_drop_auxiliary_folders(GraftListing *images, const char *folder,
                                           GraftDataset *dataset);
 
-/* Give the images their references and masks, as paths. Without a survey of their own, only
+/* Give the images their references and masks, as paths. Without a listing of their own, only
  * labels and metadata count. */
-void graft_listing_pair(GraftListing *images, GraftListing *sources, GraftDataset *dataset);
+void graft_listing_add_references(GraftListing *images, GraftListing *references,
+                                  GraftDataset *dataset);
 /* Then adds those of the folder that comes after @earlier others. */
-void graft_listing_pair_more(GraftListing *images, GraftListing *sources, int earlier,
-                             GraftDataset *dataset);
-void graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *dataset);
+void graft_listing_add_more_references(GraftListing *images, GraftListing *references, int earlier,
+                                       GraftDataset *dataset);
+void graft_listing_add_masks(GraftListing *images, GraftListing *masks, GraftDataset *dataset);

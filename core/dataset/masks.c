@@ -44,17 +44,17 @@ find_in_folder(const GraftListedFile *entry, GHashTable *masks, GHashTable *bare
 }
 
 void
-graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *dataset)
+graft_listing_add_masks(GraftListing *images, GraftListing *masks, GraftDataset *dataset)
 {
-  g_autoptr(GPtrArray) offered = g_ptr_array_new();
+  g_autoptr(GPtrArray) candidates = g_ptr_array_new();
 
   if (masks != NULL) {
-    g_ptr_array_extend(offered, masks->images, NULL, NULL);
-    g_ptr_array_extend(offered, masks->labels, NULL, NULL);
+    g_ptr_array_extend(candidates, masks->images, NULL, NULL);
+    g_ptr_array_extend(candidates, masks->labels, NULL, NULL);
   }
 
-  g_autoptr(GHashTable) index = graft_entries_index(offered);
-  g_autoptr(GHashTable) labels = graft_entries_index(images->labels);
+  g_autoptr(GHashTable) index = graft_listing_index(candidates);
+  g_autoptr(GHashTable) labels = graft_listing_index(images->labels);
   g_autoptr(GHashTable) bare_stems = masks != NULL ? count_bare_stems(images->images) : NULL;
 
   for (guint i = 0; i < images->images->len; i++) {
@@ -63,9 +63,9 @@ graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *data
     const char *path = entry->row != NULL ? entry->row->mask : NULL;
 
     if (mask == NULL && path == NULL)
-      mask = graft_find_label(entry, labels, GRAFT_MASK_LABEL);
+      mask = graft_listed_file_label(entry, labels, GRAFT_MASK_LABEL);
     if (mask != NULL) {
-      mask->serves = TRUE;
+      mask->is_auxiliary = TRUE;
       path = mask->image->path;
     }
     if (path != NULL) {
@@ -73,10 +73,10 @@ graft_listing_mask(GraftListing *images, GraftListing *masks, GraftDataset *data
       entry->image->mask->is_mask = TRUE;
     }
   }
-  for (guint i = 0; i < offered->len; i++) {
-    const GraftListedFile *mask = offered->pdata[i];
+  for (guint i = 0; i < candidates->len; i++) {
+    const GraftListedFile *mask = candidates->pdata[i];
 
-    if (!mask->serves)
-      graft_dataset_skip(dataset, mask->image->path, _("It is the mask of no picture"), FALSE);
+    if (!mask->is_auxiliary)
+      graft_dataset_skip(dataset, mask->image->path, _("It is the mask of no image"), FALSE);
   }
 }

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "io/video/video.h"
 
-#define MAX_SOURCE_NUMBER 20
+#define MAX_REFERENCE_NUMBER 20
 #define MAX_FAULTS 1000
 
 /* The columns of diffusers and musubi-tuner, and what people call them. The first that is filled is
@@ -14,13 +14,13 @@ const char *const graft_image_columns[] = {
 const char *const graft_caption_columns[] = {"text",        "caption",     "prompt",
                                              "edit_prompt", "instruction", "captions",
                                              "description", "tags",        NULL};
-static const char *const source_columns[] = {"control_path",
-                                             "control_file_name",
-                                             "conditioning_image_file_name",
-                                             "conditioning_image",
-                                             "cond_image_file_name",
-                                             "source_file_name",
-                                             NULL};
+static const char *const reference_columns[] = {"control_path",
+                                                "control_file_name",
+                                                "conditioning_image_file_name",
+                                                "conditioning_image",
+                                                "cond_image_file_name",
+                                                "source_file_name",
+                                                NULL};
 static const char *const mask_columns[] = {"mask_path", "mask_file_name", NULL};
 
 static void
@@ -150,7 +150,7 @@ locate(const GraftMetadataReader *reader, const char *written)
 }
 
 static void
-add_sources(const GraftMetadataReader *reader, const json_t *value, GStrvBuilder *sources)
+add_references(const GraftMetadataReader *reader, const json_t *value, GStrvBuilder *references)
 {
   for (gsize i = 0; i < MAX(json_array_size(value), 1); i++) {
     const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
@@ -158,24 +158,25 @@ add_sources(const GraftMetadataReader *reader, const json_t *value, GStrvBuilder
       graft_json_is_path(item) ? locate(reader, json_string_value(item)) : NULL;
 
     if (path != NULL)
-      g_strv_builder_add(sources, path);
+      g_strv_builder_add(references, path);
   }
 }
 
 static GStrv
-read_sources(const GraftMetadataReader *reader, const json_t *record)
+read_references(const GraftMetadataReader *reader, const json_t *record)
 {
-  g_autoptr(GStrvBuilder) sources = g_strv_builder_new();
+  g_autoptr(GStrvBuilder) references = g_strv_builder_new();
 
-  add_sources(reader, graft_record_get(record, source_columns), sources);
-  for (int number = 0; number <= MAX_SOURCE_NUMBER; number++) {
+  add_references(reader, graft_record_get(record, reference_columns), references);
+  for (int number = 0; number <= MAX_REFERENCE_NUMBER; number++) {
     char plain[32], padded[32];
 
     g_snprintf(plain, sizeof plain, "control_path_%d", number);
     g_snprintf(padded, sizeof padded, "control_path_%04d", number);
-    add_sources(reader, graft_record_get(record, (const char *[]){plain, padded, NULL}), sources);
+    add_references(reader, graft_record_get(record, (const char *[]){plain, padded, NULL}),
+                   references);
   }
-  return g_strv_builder_end(sources);
+  return g_strv_builder_end(references);
 }
 
 /* The items of a list are set apart by @separator. */
@@ -263,7 +264,7 @@ graft_metadata_add_row(GraftMetadataReader *reader, json_t *record, int line)
                          g_steal_pointer(&image),
                          is_absolute_anywhere(written) || strpbrk(written, "/\\") == NULL,
                          g_string_new(NULL),
-                         read_sources(reader, record),
+                         read_references(reader, record),
                          graft_json_is_path(mask) ? locate(reader, json_string_value(mask)) : NULL};
     g_ptr_array_add(reader->metadata->rows, row);
     g_hash_table_insert(reader->by_image, g_steal_pointer(&key), row);
@@ -278,7 +279,7 @@ graft_metadata_add_row(GraftMetadataReader *reader, json_t *record, int line)
                              graft_metadata_row_names_image(row) || !json_is_number(caption),
                              _("The caption of “%s” is not a text or a list of texts"), written);
   }
-  reader->says_anything |= caption != NULL || row->sources[0] != NULL || row->mask != NULL;
+  reader->says_anything |= caption != NULL || row->references[0] != NULL || row->mask != NULL;
 }
 
 /* As sd-scripts has it: under an image's name, and with the tags after the caption. */
@@ -322,7 +323,7 @@ row_clear(gpointer data)
   g_free(row->file);
   g_free(row->image);
   g_string_free(row->caption, TRUE);
-  g_strfreev(row->sources);
+  g_strfreev(row->references);
   g_free(row->mask);
 }
 

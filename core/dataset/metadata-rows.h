@@ -6,13 +6,13 @@
 #define GRAFT_MAX_COLUMNS 1000
 
 typedef struct {
-  char *file;         /* that has the row */
-  int line;           /* 0 in a JSON document */
-  char *image;        /* absolute, like the paths below */
-  gboolean is_adrift; /* it was written without a folder, or with another computer's */
-  GString *caption;   /* a line for each row that names the image */
-  GStrv sources;      /* never NULL */
-  char *mask;         /* or NULL */
+  char *file;                 /* that has the row */
+  int line;                   /* 0 in a JSON document */
+  char *image;                /* absolute, like the paths below */
+  gboolean may_match_by_name; /* it was written without a folder, or with another computer's */
+  GString *caption;           /* a line for each row that names the image */
+  GStrv references;           /* never NULL */
+  char *mask;                 /* or NULL */
 } GraftMetadataRow;
 
 GraftMetadataRow *graft_metadata_row_ref(GraftMetadataRow *row);

@@ -3,64 +3,64 @@
 #include "dataset/listing.h"
 
 static void
-add_reference(GraftListedFile *target, const char *path)
+add_path(GraftListedFile *target, const char *path)
 {
   GraftImageFile *image = target->image;
 
   if (image->n_references == GRAFT_MAX_REFERENCES)
-    target->unpaired = _("It has too many source pictures");
+    target->unpaired = _("It has too many reference images");
   else
     image->references[image->n_references++] = graft_image_file_new(path);
 }
 
 static void
-add_source(GraftListedFile *target, GraftListedFile *source)
+add_listed(GraftListedFile *target, GraftListedFile *reference)
 {
-  if (source == NULL)
+  if (reference == NULL)
     return;
-  source->serves = TRUE;
-  add_reference(target, source->image->path);
+  reference->is_auxiliary = TRUE;
+  add_path(target, reference->image->path);
 }
 
 /* STEM alone, or STEM_0, STEM_1 and so on. People also count from 1. */
 static void
-pair_by_name(GraftListedFile *target, GHashTable *sources, GHashTable *targets)
+pair_by_name(GraftListedFile *target, GHashTable *references, GHashTable *targets)
 {
-  GraftListedFile *source = g_hash_table_lookup(sources, target->name);
+  GraftListedFile *reference = g_hash_table_lookup(references, target->name);
 
-  add_source(target, source != NULL ? source : g_hash_table_lookup(sources, target->stem));
+  add_listed(target, reference != NULL ? reference : g_hash_table_lookup(references, target->stem));
   for (int number = 0, next = 1; number <= 2 * GRAFT_MAX_REFERENCES; number++) {
     g_autofree char *plain = g_strdup_printf("%s_%d", target->stem, number);
     g_autofree char *padded = g_strdup_printf("%s_%04d", target->stem, number);
-    const char *stem = g_hash_table_contains(sources, plain) ? plain : padded;
+    const char *stem = g_hash_table_contains(references, plain) ? plain : padded;
 
-    /* A source with another target's very name belongs to that one. */
-    source = g_hash_table_contains(targets, stem) ? NULL : g_hash_table_lookup(sources, stem);
-    if (source == NULL)
+    /* A file with another target's exact name belongs to that one. */
+    reference = g_hash_table_contains(targets, stem) ? NULL : g_hash_table_lookup(references, stem);
+    if (reference == NULL)
       continue;
     if (number > next) {
-      target->unpaired = _("The numbers of its source pictures have a gap");
+      target->unpaired = _("The numbers of its reference images have a gap");
       return;
     }
-    add_source(target, source);
+    add_listed(target, reference);
     next = number + 1;
   }
 }
 
-/* With a folder of sources, @by_key, a row counts only if it points there. */
+/* With a folder of references, @by_key, a row counts only if it points there. */
 static gboolean
 pair_by_row(GraftListedFile *target, GHashTable *by_key)
 {
   if (target->row == NULL)
     return FALSE;
-  for (char **path = target->row->sources; *path != NULL; path++) {
+  for (char **path = target->row->references; *path != NULL; path++) {
     g_autofree char *key = graft_path_key(*path);
-    GraftListedFile *source = by_key != NULL ? g_hash_table_lookup(by_key, key) : NULL;
+    GraftListedFile *reference = by_key != NULL ? g_hash_table_lookup(by_key, key) : NULL;
 
-    if (source != NULL)
-      add_source(target, source);
-    else if (by_key == NULL || path > target->row->sources)
-      add_reference(target, *path);
+    if (reference != NULL)
+      add_listed(target, reference);
+    else if (by_key == NULL || path > target->row->references)
+      add_path(target, *path);
     else
       return FALSE;
   }
@@ -68,7 +68,7 @@ pair_by_row(GraftListedFile *target, GHashTable *by_key)
 }
 
 static void
-report_unused(const GraftListing *images, const GraftListing *sources, GraftDataset *dataset)
+report_unused(const GraftListing *images, const GraftListing *references, GraftDataset *dataset)
 {
   g_autoptr(GHashTable) used = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -78,47 +78,50 @@ report_unused(const GraftListing *images, const GraftListing *sources, GraftData
     for (int r = 0; target->unpaired == NULL && r < target->image->n_references; r++)
       g_hash_table_add(used, target->image->references[r]->path);
   }
-  for (guint i = 0; i < sources->images->len; i++) {
-    const char *path = ((GraftListedFile *) sources->images->pdata[i])->image->path;
+  for (guint i = 0; i < references->images->len; i++) {
+    const char *path = ((GraftListedFile *) references->images->pdata[i])->image->path;
 
     if (!g_hash_table_contains(used, path))
-      graft_dataset_skip(dataset, path, _("No picture is made from it"), FALSE)->unused = TRUE;
+      graft_dataset_skip(dataset, path, _("It is the reference image of no training image"), FALSE)
+        ->unused = TRUE;
   }
 }
 
 void
-graft_listing_pair(GraftListing *images, GraftListing *sources, GraftDataset *dataset)
+graft_listing_add_references(GraftListing *images, GraftListing *references, GraftDataset *dataset)
 {
-  g_autoptr(GHashTable) targets = graft_entries_index(images->images);
-  g_autoptr(GHashTable) labels = graft_entries_index((sources != NULL ? sources : images)->labels);
-  g_autoptr(GHashTable) by_name = sources != NULL ? graft_entries_index(sources->images) : NULL;
+  g_autoptr(GHashTable) targets = graft_listing_index(images->images);
+  g_autoptr(GHashTable) labels =
+    graft_listing_index((references != NULL ? references : images)->labels);
+  g_autoptr(GHashTable) by_name =
+    references != NULL ? graft_listing_index(references->images) : NULL;
   g_autoptr(GHashTable) by_key =
-    sources != NULL ? g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL) : NULL;
+    references != NULL ? g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL) : NULL;
 
-  for (guint i = 0; sources != NULL && i < sources->images->len; i++) {
-    GraftListedFile *source = sources->images->pdata[i];
-    g_hash_table_insert(by_key, graft_path_key(source->image->path), source);
+  for (guint i = 0; references != NULL && i < references->images->len; i++) {
+    GraftListedFile *reference = references->images->pdata[i];
+    g_hash_table_insert(by_key, graft_path_key(reference->image->path), reference);
   }
   for (guint i = 0; i < images->images->len; i++) {
     GraftListedFile *target = images->images->pdata[i];
 
-    if (!pair_by_row(target, by_key) && sources != NULL)
+    if (!pair_by_row(target, by_key) && references != NULL)
       pair_by_name(target, by_name, targets);
     if (target->image->n_references == 0)
-      add_source(target, graft_find_label(target, labels, GRAFT_SOURCE_LABEL));
+      add_listed(target, graft_listed_file_label(target, labels, GRAFT_REFERENCE_LABEL));
     if (target->image->n_references == 0 && target->unpaired == NULL)
-      target->unpaired = _("No source picture has its name");
+      target->unpaired = _("No reference image has its name");
   }
-  if (sources != NULL)
-    report_unused(images, sources, dataset);
+  if (references != NULL)
+    report_unused(images, references, dataset);
 }
 
 void
-graft_listing_pair_more(GraftListing *images, GraftListing *sources, int earlier,
-                        GraftDataset *dataset)
+graft_listing_add_more_references(GraftListing *images, GraftListing *references, int earlier,
+                                  GraftDataset *dataset)
 {
-  g_autoptr(GHashTable) targets = graft_entries_index(images->images);
-  g_autoptr(GHashTable) by_name = graft_entries_index(sources->images);
+  g_autoptr(GHashTable) targets = graft_listing_index(images->images);
+  g_autoptr(GHashTable) by_name = graft_listing_index(references->images);
 
   for (guint i = 0; i < images->images->len; i++) {
     GraftListedFile *target = images->images->pdata[i];
@@ -126,9 +129,10 @@ graft_listing_pair_more(GraftListing *images, GraftListing *sources, int earlier
 
     if (target->unpaired == NULL)
       pair_by_name(target, by_name, targets);
-    /* Instructions refer to sources by their places, so none may move up. */
+    /* Instructions refer to references by their positions, so none may move up. */
     if (target->image->n_references > before && before < earlier)
-      target->unpaired = _("It has a source in a later folder, but none in an earlier one");
+      target->unpaired =
+        _("It has a reference image in a later folder, but none in an earlier one");
   }
-  report_unused(images, sources, dataset);
+  report_unused(images, references, dataset);
 }

@@ -42,7 +42,7 @@ graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason, 
 
 typedef struct {
   GraftListedFile *entry;
-  GraftImageFile *last; /* the image, source or mask that @error is about */
+  GraftImageFile *last; /* the image, reference or mask that @error is about */
   GError *error;
   GCancellable *cancellable;
   gboolean takes_clips;
@@ -57,7 +57,7 @@ have_one_shape(GraftSize a, GraftSize b)
 }
 
 static gboolean
-inspect_with_companions(Inspection *inspection, GError **error)
+inspect_files(Inspection *inspection, GError **error)
 {
   GraftImageFile *image = inspection->entry->image, *mask = image->mask;
   GraftImageFile **last = &inspection->last;
@@ -73,7 +73,7 @@ inspect_with_companions(Inspection *inspection, GError **error)
   if (mask != NULL && !graft_image_file_inspect(*last = mask, FALSE, cancellable, error))
     return FALSE;
   if (mask != NULL && !have_one_shape(mask->size, image->size))
-    return graft_refuse(error, _("The mask is %d×%d, which is not the shape of its picture, %d×%d"),
+    return graft_refuse(error, _("The mask is %d×%d, which is not the shape of its image, %d×%d"),
                         mask->size.width, mask->size.height, image->size.width, image->size.height);
   return TRUE;
 }
@@ -83,12 +83,12 @@ inspect(gpointer data, gpointer finished)
 {
   Inspection *inspection = data;
 
-  inspect_with_companions(inspection, &inspection->error);
+  inspect_files(inspection, &inspection->error);
   g_async_queue_push(finished, inspection);
 }
 
 static void
-conclude(const Inspection *inspection, GraftDataset *dataset)
+add_or_skip(const Inspection *inspection, GraftDataset *dataset)
 {
   GraftListedFile *entry = inspection->entry;
   const char *path = entry->image->path, *unpaired = entry->unpaired;
@@ -99,7 +99,7 @@ conclude(const Inspection *inspection, GraftDataset *dataset)
       graft_dataset_skip(dataset, path, _("Its mask is damaged, or has another shape"), TRUE);
     if (inspection->last->is_mask || inspection->last == entry->image)
       return;
-    unpaired = _("One of its source pictures is damaged");
+    unpaired = _("One of its reference images is damaged");
   }
   if (unpaired != NULL)
     graft_dataset_skip(dataset, path, unpaired, TRUE)->unpaired = TRUE;
@@ -130,54 +130,54 @@ inspect_all(GraftDataset *dataset, const GPtrArray *entries, gboolean takes_clip
   g_thread_pool_free(pool, TRUE, TRUE);
 
   for (guint i = 0; i < count; i++) {
-    conclude(&inspections[i], dataset);
+    add_or_skip(&inspections[i], dataset);
     g_clear_error(&inspections[i].error);
   }
   return ok;
 }
 
 static gboolean
-add_more_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
-                 const GraftProgress *progress, GError **error)
+add_more_references(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
+                    const GraftProgress *progress, GError **error)
 {
   for (int i = 0; folders.more_references != NULL && folders.more_references[i] != NULL; i++) {
     const char *folder = folders.more_references[i];
-    g_autoptr(GraftListing) sources =
+    g_autoptr(GraftListing) references =
       graft_check_image_folder(folder, "concept", error)
         ? graft_listing_new(folders, folder, dataset, progress, error)
         : NULL;
 
-    if (sources == NULL)
+    if (references == NULL)
       return FALSE;
-    graft_listing_pair_more(images, sources, i + 1, dataset);
+    graft_listing_add_more_references(images, references, i + 1, dataset);
   }
   return TRUE;
 }
 
 static gboolean
-add_sources(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
-            const GraftProgress *progress, GError **error)
+add_references(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
+               const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GraftListing) sources = NULL;
+  g_autoptr(GraftListing) references = NULL;
   gboolean usable = FALSE;
 
   if (graft_path_is_same(folders.references, folders.images)) {
-    graft_listing_pair(images, NULL, dataset);
+    graft_listing_add_references(images, NULL, dataset);
     for (guint i = 0; i < images->images->len; i++)
       usable |= ((GraftListedFile *) images->images->pdata[i])->image->n_references > 0;
   } else if (g_file_test(folders.references, G_FILE_TEST_IS_DIR)) {
-    sources = graft_listing_new(folders, folders.references, dataset, progress, error);
-    if (sources == NULL)
+    references = graft_listing_new(folders, folders.references, dataset, progress, error);
+    if (references == NULL)
       return FALSE;
-    graft_listing_pair(images, sources, dataset);
+    graft_listing_add_references(images, references, dataset);
     usable = TRUE;
   }
   if (usable)
-    return add_more_sources(images, folders, dataset, progress, error);
-  return graft_refuse(
-    error,
-    _("“%s” is not a folder apart from that of the pictures. Set --reference-images to "
-      "the one that holds their sources."),
+    return add_more_references(images, folders, dataset, progress, error);
+  return graft_refuse_option(
+    error, "reference-images",
+    _("“%s” is not a folder apart from that of the images. Set --reference-images to "
+      "the one that holds their reference images."),
     folders.references);
 }
 
@@ -188,37 +188,37 @@ add_masks(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
   g_autoptr(GraftListing) masks = NULL;
 
   if (folders.masks != NULL && !g_file_test(folders.masks, G_FILE_TEST_IS_DIR))
-    return graft_refuse(
-      error, _("There is no folder “%s”. Set --masks to the folder that holds the masks."),
+    return graft_refuse_option(
+      error, "masks", _("There is no folder “%s”. Set --masks to the folder that holds the masks."),
       folders.masks);
   if (folders.masks != NULL && !graft_path_is_same(folders.masks, folders.images) &&
       (masks = graft_listing_new(folders, folders.masks, dataset, progress, error)) == NULL)
     return FALSE;
-  graft_listing_mask(images, masks, dataset);
+  graft_listing_add_masks(images, masks, dataset);
   return TRUE;
 }
 
 static void
-report_idle_labels(const GraftListing *images, GraftDataset *dataset)
+report_unused_labels(const GraftListing *images, GraftDataset *dataset)
 {
   for (guint i = 0; i < images->labels->len; i++) {
     const GraftListedFile *label = images->labels->pdata[i];
 
-    if (!label->serves)
+    if (!label->is_auxiliary)
       graft_dataset_skip(dataset, label->image->path,
                          g_str_has_suffix(label->stem, GRAFT_MASK_LABEL)
                            ? _("It is a mask that is not in use")
-                           : _("It is a source picture that is not in use"),
+                           : _("It is a reference image that is not in use"),
                          FALSE);
   }
 }
 
 static GraftDataset *
-dataset_new(const char *sources)
+dataset_new(const char *references)
 {
   GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free),
                           g_ptr_array_new_with_free_func(skipped_free),
-                          g_ptr_array_new_with_free_func(g_free), g_strdup(sources),
+                          g_ptr_array_new_with_free_func(g_free), g_strdup(references),
                           .format = NULL};
   return g_memdup2(&dataset, sizeof dataset);
 }
@@ -236,10 +236,10 @@ graft_dataset_scan(GraftFolders folders, const GraftProgress *progress, GError *
   if (images == NULL)
     return NULL;
   graft_listing_read_captions(images, folders, dataset);
-  if ((folders.references != NULL && !add_sources(images, folders, dataset, progress, error)) ||
+  if ((folders.references != NULL && !add_references(images, folders, dataset, progress, error)) ||
       (!folders.ignores_masks && !add_masks(images, folders, dataset, progress, error)))
     return NULL;
-  report_idle_labels(images, dataset);
+  report_unused_labels(images, dataset);
   return inspect_all(dataset, images->images, folders.spec.step > 0, progress, error)
            ? g_steal_pointer(&dataset)
            : NULL;
@@ -286,7 +286,7 @@ graft_dataset_count(GraftFolders folders)
   gint64 count = 0;
 
   if (images == NULL ||
-      (folders.references != NULL && !add_sources(images, folders, dataset, NULL, NULL)))
+      (folders.references != NULL && !add_references(images, folders, dataset, NULL, NULL)))
     return 0;
   for (guint i = 0; i < images->images->len; i++) {
     const GraftListedFile *entry = images->images->pdata[i];

@@ -13,7 +13,7 @@
 typedef struct {
   GraftDataset *dataset;
   const char *encoding;
-  GHashTable *exact;  /* the survey's texts, by path */
+  GHashTable *exact;  /* the listing's texts, by path */
   GHashTable *folded; /* those that no image has by its exact name, by graft_name_fold() */
   GHashTable *owners; /* the first image to have each, by graft_path_key() */
 } Matching;
@@ -250,12 +250,12 @@ static void
 report_unused(const Matching *matching, const char *path, const GraftImageFile *namesake)
 {
   const char *own = namesake != NULL && namesake->own_caption != NULL ? namesake->own_caption : "";
-  const char *reason = _("It is not a picture");
+  const char *reason = _("It is not an image");
   gboolean is_caption = FALSE;
 
   if (graft_has_extension(path, READ_EXTENSIONS)) {
     reason =
-      namesake != NULL ? _("Its picture has another caption file") : _("No picture has its name");
+      namesake != NULL ? _("Its image has another caption file") : _("No image has its name");
     is_caption = namesake != NULL ? has_another_caption(matching, path, own)
                                   : !name_matches(path, "^(readme|licen[cs]e|copying|notes?\\.)");
   } else if (namesake != NULL && graft_has_extension(path, "json")) {
@@ -321,7 +321,7 @@ graft_listing_read_captions(GraftListing *images, GraftFolders folders, GraftDat
     entry->fault = error != NULL ? g_strdup(error->message) : NULL;
     lacks_any |= g_strcmp0(entry->image->own_caption, "") == 0;
   }
-  for (guint i = 0; lacks_any && i < images->doubtful->len; i++)
-    g_ptr_array_add(dataset->undecoded, g_strdup(images->doubtful->pdata[i]));
+  for (guint i = 0; lacks_any && i < images->undecoded_above->len; i++)
+    g_ptr_array_add(dataset->undecoded, g_strdup(images->undecoded_above->pdata[i]));
   report_all_unused(&matching, images);
 }

@@ -108,7 +108,7 @@ read_table(Table *table, const char *encoding, GraftListing *images, GraftDatase
   if (text != NULL)
     table->metadata = graft_metadata_parse(text, table->path, table->folder);
   else if (content != NULL)
-    g_ptr_array_add(table->height == 0 ? dataset->undecoded : images->doubtful,
+    g_ptr_array_add(table->height == 0 ? dataset->undecoded : images->undecoded_above,
                     g_strdup(table->path));
   else if (table->height == 0)
     graft_dataset_skip(dataset, table->path, error->message, TRUE)->is_malformed = TRUE;
@@ -158,7 +158,7 @@ match_loosely(GraftMetadataRow *row, const Table *table, GHashTable *index)
   g_autofree char *key = loose_key(row->image);
   GraftListedFile *entry = g_hash_table_lookup(index, key);
 
-  if (entry == NULL && row->is_adrift && table->height <= 1)
+  if (entry == NULL && row->may_match_by_name && table->height <= 1)
     entry = g_hash_table_lookup(index, strrchr(key, '/') + 1);
   if (entry == NULL || g_file_test(row->image, G_FILE_TEST_IS_REGULAR))
     return FALSE;
@@ -172,7 +172,7 @@ static void
 report_row(const GraftMetadataRow *row, GraftDataset *dataset)
 {
   g_autofree char *reason =
-    row->line > 0 ? g_strdup_printf(_("Line %d of “%s” names it, but it is not among the pictures"),
+    row->line > 0 ? g_strdup_printf(_("Line %d of “%s” names it, but it is not among the images"),
                                     row->line, row->file)
                   : g_strdup_printf(_("“%s” names it, but it is not among the images"), row->file);
 
@@ -216,8 +216,9 @@ graft_listing_apply_tables(GraftListing *images, GraftFolders folders, GraftData
                            GError **error)
 {
   if (folders.captions != NULL && !g_file_test(folders.captions, G_FILE_TEST_IS_REGULAR))
-    return graft_refuse(error, _("There is no file “%s”. Correct the concept’s table of captions."),
-                        folders.captions);
+    return graft_refuse_option(error, "concept",
+                               _("There is no file “%s”. Correct the concept’s table of captions."),
+                               folders.captions);
 
   g_autoptr(GArray) tables = list_tables(images, folders);
   for (guint t = 0; t < tables->len; t++)

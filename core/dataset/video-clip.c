@@ -17,14 +17,15 @@ read_buckets(const char *listed, int most, int step, GraftFrameBuckets *buckets,
       continue;
     if (!g_ascii_string_to_unsigned(*word, 10, 1, GRAFT_MAX_FRAMES, &frames, NULL) ||
         (frames - 1) % step != 0 || buckets->count == GRAFT_MAX_FRAME_BUCKETS - 1)
-      return graft_refuse(error,
-                          _("--frame-buckets takes up to %d numbers that are one more than a "
-                            "multiple of %d, such as “%d, %d”, not “%.100s”."),
-                          GRAFT_MAX_FRAME_BUCKETS - 1, step, 4 * step + 1, 8 * step + 1, listed);
+      return graft_refuse_option(
+        error, "frame-buckets",
+        _("--frame-buckets takes up to %d numbers that are one more than a "
+          "multiple of %d, such as “%d, %d”, not “%.100s”."),
+        GRAFT_MAX_FRAME_BUCKETS - 1, step, 4 * step + 1, 8 * step + 1, listed);
     if ((int) frames > most)
-      return graft_refuse(error,
-                          _("--frame-buckets has %d, which is above --frames %d. Raise that."),
-                          (int) frames, most);
+      return graft_refuse_option(
+        error, "frame-buckets",
+        _("--frame-buckets has %d, which is above --frames %d. Raise that."), (int) frames, most);
     buckets->frames[buckets->count++] = (int) frames;
   }
   return TRUE;
@@ -70,15 +71,15 @@ graft_video_clip_start(int spare, int variant, int count, GraftRandom rng)
 typedef struct {
   GraftCrop crop;
   float *pixels;
-} Cutting;
+} CropJob;
 
 static void
-cut_frame(const GraftImage *frame, int place, gpointer data)
+crop_frame(const GraftImage *frame, int index, gpointer data)
 {
-  const Cutting *cutting = data;
-  GraftSize size = cutting->crop.size;
+  const CropJob *job = data;
+  GraftSize size = job->crop.size;
 
-  graft_image_crop(frame, cutting->crop, cutting->pixels + 3UL * size.width * size.height * place);
+  graft_image_crop(frame, job->crop, job->pixels + 3UL * size.width * size.height * index);
 }
 
 gboolean
@@ -91,6 +92,6 @@ graft_video_clip_load(const GraftVideo *video, GraftCrop crop, float *pixels, GE
     frames[i] = crop.rate > 0 ? graft_video_frame_at(video, (crop.start + i) / (double) crop.rate)
                               : MIN(crop.start + i, video->n_frames - 1);
   return graft_video_read(
-    video, (GraftVideoRequest){frames, count, .take = cut_frame, .data = &(Cutting){crop, pixels}},
+    video, (GraftVideoRequest){frames, count, .take = crop_frame, .data = &(CropJob){crop, pixels}},
     error);
 }

@@ -9,12 +9,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MAX_COMPLAINTS 65536
-#define PATIENCE_MS 100 /* between looks for cancellation */
+#define MAX_STDERR_BYTES 65536
+#define POLL_MS 100 /* between looks for cancellation */
 
 struct GraftProgram {
   pid_t pid; /* 0 once it has been waited for */
-  int output, complaints;
+  int output, messages;
   GCancellable *cancellable;
 };
 
@@ -30,7 +30,7 @@ spawn(GraftProgram *self, const char *const *arguments, int output)
 
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, self->complaints, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&files, self->messages, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawnattr_init(&attributes);
   sigemptyset(&none); /* a job's thread has some blocked */
@@ -50,10 +50,10 @@ graft_program_start(const char *const *arguments, GCancellable *cancellable, GEr
   g_autoptr(GraftProgram) self = g_new(GraftProgram, 1);
   int ends[2] = {-1, -1};
 
-  *self = (GraftProgram){0, -1, memfd_create("complaints", MFD_CLOEXEC), cancellable};
+  *self = (GraftProgram){0, -1, memfd_create("stderr", MFD_CLOEXEC), cancellable};
 
   int failure =
-    self->complaints < 0 || pipe2(ends, O_CLOEXEC) != 0 ? errno : spawn(self, arguments, ends[1]);
+    self->messages < 0 || pipe2(ends, O_CLOEXEC) != 0 ? errno : spawn(self, arguments, ends[1]);
   self->output = ends[0];
   if (ends[1] >= 0)
     close(ends[1]);
@@ -64,7 +64,7 @@ graft_program_start(const char *const *arguments, GCancellable *cancellable, GEr
 }
 
 static gboolean
-await(GraftProgram *self)
+wait_for_exit(GraftProgram *self)
 {
   int status = -1;
 
@@ -79,12 +79,12 @@ graft_program_free(GraftProgram *self)
 {
   if (self->pid > 0) {
     kill(self->pid, SIGKILL);
-    await(self);
+    wait_for_exit(self);
   }
   if (self->output >= 0)
     close(self->output);
-  if (self->complaints >= 0)
-    close(self->complaints);
+  if (self->messages >= 0)
+    close(self->messages);
   g_free(self);
 }
 
@@ -94,7 +94,7 @@ graft_program_read(GraftProgram *self, void *buffer, gsize size)
   gsize done = 0;
 
   while (done < size && !g_cancellable_is_cancelled(self->cancellable)) {
-    if (poll(&(struct pollfd){.fd = self->output, .events = POLLIN}, 1, PATIENCE_MS) <= 0)
+    if (poll(&(struct pollfd){.fd = self->output, .events = POLLIN}, 1, POLL_MS) <= 0)
       continue;
 
     gssize count = read(self->output, (char *) buffer + done, size - done);
@@ -120,19 +120,19 @@ graft_program_read_text(GraftProgram *self, gsize limit)
 }
 
 gboolean
-graft_program_finish(GraftProgram *self, char **complaints)
+graft_program_finish(GraftProgram *self, char **messages)
 {
   char more;
 
   if (graft_program_read(self, &more, 1) > 0 || g_cancellable_is_cancelled(self->cancellable))
     kill(self->pid, SIGKILL);
 
-  gboolean succeeded = await(self);
-  if (complaints != NULL) {
-    g_autofree char *bytes = g_malloc(MAX_COMPLAINTS);
-    gssize count = pread(self->complaints, bytes, MAX_COMPLAINTS, 0);
+  gboolean succeeded = wait_for_exit(self);
+  if (messages != NULL) {
+    g_autofree char *bytes = g_malloc(MAX_STDERR_BYTES);
+    gssize count = pread(self->messages, bytes, MAX_STDERR_BYTES, 0);
 
-    *complaints = g_utf8_make_valid(bytes, MAX(count, 0));
+    *messages = g_utf8_make_valid(bytes, MAX(count, 0));
   }
   return succeeded;
 }

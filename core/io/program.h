@@ -17,6 +17,6 @@ gsize graft_program_read(GraftProgram *program, void *buffer, gsize size);
 /* The rest of the output; NULL if that is more than @limit. */
 char *graft_program_read_text(GraftProgram *program, gsize limit);
 
-/* Waits for its end, and tells whether it succeeded. @complaints (or NULL) gets the start of its
+/* Waits for its end, and tells whether it succeeded. @messages (or NULL) gets the start of its
  * standard error either way. */
-gboolean graft_program_finish(GraftProgram *program, char **complaints);
+gboolean graft_program_finish(GraftProgram *program, char **messages);

@@ -116,7 +116,7 @@ typedef struct {
 } Word;
 
 static void
-play(Word *word, gsize node)
+update_winner(Word *word, gsize node)
 {
   Symbol *a = word->winners[2 * node], *b = word->winners[2 * node + 1];
 
@@ -139,7 +139,7 @@ update(const GraftBpe *bpe, Word *word, Symbol *symbol)
 {
   symbol->merge = find_merge(bpe, symbol);
   for (gsize node = (word->n_symbols + (symbol - word->symbols)) / 2; node > 0; node /= 2)
-    play(word, node);
+    update_winner(word, node);
 }
 
 static void
@@ -155,7 +155,7 @@ merge_all(const GraftBpe *bpe, Symbol *symbols, gsize count)
     winners[count + i] = &symbols[i];
   }
   for (gsize node = count - 1; node > 0; node--)
-    play(&word, node);
+    update_winner(&word, node);
 
   while (winners[1]->merge != NULL) {
     Symbol *best = winners[1], *absorbed = best->next;

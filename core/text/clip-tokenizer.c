@@ -68,9 +68,9 @@ add_token(GraftClipTokenizer *tokenizer, const json_t *entry, gint64 id)
 
 static gint32
 add_special_token(GraftClipTokenizer *tokenizer, const json_t *config, const char *role,
-                  const char *usual)
+                  const char *otherwise)
 {
-  g_autoptr(json_t) fallback = json_string(usual);
+  g_autoptr(json_t) fallback = json_string(otherwise);
   const json_t *entry = json_object_get(config, role);
 
   return add_token(tokenizer, entry == NULL || json_is_null(entry) ? fallback : entry, -1);

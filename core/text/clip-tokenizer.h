@@ -17,5 +17,5 @@ typedef struct {
 
 GraftClipSpecialIds graft_clip_tokenizer_special_ids(const GraftClipTokenizer *tokenizer);
 
-/* The gint32 ids of all of @text, without start, end or padding. */
+/* The gint32 ids of @text, without start, end or padding. */
 GArray *graft_clip_tokenizer_encode(const GraftClipTokenizer *tokenizer, const char *text);

@@ -7,9 +7,7 @@
 
 #define WINDOW_BYTES 256
 #define MAX_PATTERN_BYTES 1024
-#define MATCH_LIMIT                                                             \
-  "(*LIMIT_MATCH=200000)" /* several steps for each byte of the longest caption \
-                           */
+#define MATCH_LIMIT "(*LIMIT_MATCH=200000)" /* several steps for each byte of a long caption */
 
 typedef struct {
   gunichar character;

@@ -5,7 +5,7 @@
 #include "text/unicode.h"
 #include "text/vocabulary.h"
 
-#define MARK "▁" /* stands for a space */
+#define METASPACE "▁" /* stands for a space */
 #define END "</s>"
 #define MAX_PIECE_BYTES 255
 #define UNKNOWN_PENALTY 10 /* below the least likely piece */
@@ -13,11 +13,11 @@
 struct GraftUnigram {
   GraftVocabulary *vocabulary;
   GArray *normalizer, *added;
-  GRegex *runs;          /* of text that are marked apart; NULL for the whole */
-  gboolean marks_start;  /* of each run, as if a space came before it */
-  gboolean splits;       /* no piece has a mark but at its start */
-  gboolean spells_bytes; /* of what is unknown */
-  gsize longest;         /* piece, in bytes */
+  GRegex *runs;           /* of text that are encoded separately; NULL for the whole */
+  gboolean adds_prefix;   /* of each run, as if a space came before it */
+  gboolean splits;        /* a piece has a space only at its start */
+  gboolean byte_fallback; /* of what is unknown */
+  gsize longest;          /* piece, in bytes */
   double unknown_score;
   gint32 unknown, end, largest;
 };
@@ -37,7 +37,7 @@ read_model(GraftUnigram *self, GError **error)
     return graft_vocabulary_refuse(self->vocabulary, "unk_id", unknown, error);
   self->unknown = (gint32) json_integer_value(unknown);
   self->largest = self->vocabulary->highest_id;
-  self->spells_bytes = json_is_true(json_object_get(model, "byte_fallback"));
+  self->byte_fallback = json_is_true(json_object_get(model, "byte_fallback"));
   for (guint i = 0; i < scores->len; i++)
     self->unknown_score =
       MIN(self->unknown_score, g_array_index(scores, double, i) - UNKNOWN_PENALTY);
@@ -47,25 +47,26 @@ read_model(GraftUnigram *self, GError **error)
   return TRUE;
 }
 
-/* Marks for spaces, perhaps after a split at white space. */
+/* Metaspace, perhaps after a split at white space. */
 static gboolean
 read_pre_tokenizer(GraftUnigram *self, GError **error)
 {
-  const json_t *all = json_object_get(self->vocabulary->settings, "pre_tokenizer"), *marks = all;
+  const json_t *all = json_object_get(self->vocabulary->settings, "pre_tokenizer"),
+               *metaspace = all;
   const json_t *steps = json_object_get(all, "pretokenizers");
 
   if (json_array_size(steps) == 2 &&
       graft_json_has_string(json_array_get(steps, 0), "type", "WhitespaceSplit"))
     self->runs = graft_unicode_pattern("\\S+");
   if (json_array_size(steps) == (self->runs != NULL ? 2 : 1))
-    marks = json_array_get(steps, json_array_size(steps) - 1);
-  if (!graft_json_has_string(marks, "type", "Metaspace") ||
-      !graft_json_has_string(marks, "replacement", MARK) ||
-      graft_json_has_string(marks, "prepend_scheme", "first"))
+    metaspace = json_array_get(steps, json_array_size(steps) - 1);
+  if (!graft_json_has_string(metaspace, "type", "Metaspace") ||
+      !graft_json_has_string(metaspace, "replacement", METASPACE) ||
+      graft_json_has_string(metaspace, "prepend_scheme", "first"))
     return graft_vocabulary_refuse(self->vocabulary, "pre_tokenizer", all, error);
-  self->marks_start = !graft_json_has_string(marks, "prepend_scheme", "never") &&
-                      !json_is_false(json_object_get(marks, "add_prefix_space"));
-  self->splits = !json_is_false(json_object_get(marks, "split"));
+  self->adds_prefix = !graft_json_has_string(metaspace, "prepend_scheme", "never") &&
+                      !json_is_false(json_object_get(metaspace, "add_prefix_space"));
+  self->splits = !json_is_false(json_object_get(metaspace, "split"));
   return TRUE;
 }
 
@@ -140,7 +141,7 @@ typedef struct {
 } Path;
 
 static void
-offer(Path *start, gsize length, gint32 id, double score)
+relax(Path *start, gsize length, gint32 id, double score)
 {
   Path *end = start + length;
 
@@ -165,10 +166,10 @@ search(const GraftUnigram *self, const char *word, gsize length)
 
       gint32 id = graft_vocabulary_id(self->vocabulary, piece);
       if (id >= 0)
-        offer(paths + (start - word), size, id,
+        relax(paths + (start - word), size, id,
               g_array_index(self->vocabulary->scores, double, id));
       else if (size == first)
-        offer(paths + (start - word), size, self->unknown, self->unknown_score);
+        relax(paths + (start - word), size, self->unknown, self->unknown_score);
     }
   }
   return paths;
@@ -176,11 +177,11 @@ search(const GraftUnigram *self, const char *word, gsize length)
 
 /* Backwards, if the vocabulary has a piece for each of its bytes. */
 static gboolean
-spell(const GraftUnigram *self, const char *text, gsize length, GArray *reversed)
+encode_bytes(const GraftUnigram *self, const char *text, gsize length, GArray *reversed)
 {
   guint before = reversed->len;
 
-  while (self->spells_bytes && length-- > 0) {
+  while (self->byte_fallback && length-- > 0) {
     char piece[8];
 
     g_snprintf(piece, sizeof piece, "<0x%02X>", (guchar) text[length]);
@@ -208,7 +209,7 @@ encode_word(const GraftUnigram *self, const char *word, gsize length, GArray *id
     start = end - paths[end].length;
     while (id == self->unknown && start > 0 && paths[start].id == id)
       start -= paths[start].length;
-    if (id != self->unknown || !spell(self, word + start, end - start, reversed))
+    if (id != self->unknown || !encode_bytes(self, word + start, end - start, reversed))
       g_array_append_val(reversed, id);
   }
   for (guint i = reversed->len; i > 0; i--)
@@ -220,12 +221,13 @@ encode_run(const GraftUnigram *self, const char *text, gsize length, GArray *ids
 {
   g_autoptr(GString) marked = g_string_new(NULL);
 
-  if (self->marks_start && length > 0 && *text != ' ' && strncmp(text, MARK, strlen(MARK)) != 0)
-    g_string_append(marked, MARK);
+  if (self->adds_prefix && length > 0 && *text != ' ' &&
+      strncmp(text, METASPACE, strlen(METASPACE)) != 0)
+    g_string_append(marked, METASPACE);
   for (gsize i = 0; i < length; i++)
-    g_string_append_len(marked, text[i] == ' ' ? MARK : text + i, text[i] == ' ' ? -1 : 1);
+    g_string_append_len(marked, text[i] == ' ' ? METASPACE : text + i, text[i] == ' ' ? -1 : 1);
   for (const char *word = marked->str, *end; *word != '\0'; word = end) {
-    end = self->splits ? strstr(word + 1, MARK) : NULL;
+    end = self->splits ? strstr(word + 1, METASPACE) : NULL;
     end = end != NULL ? end : marked->str + marked->len;
     encode_word(self, word, end - word, ids);
   }
@@ -249,7 +251,8 @@ encode_words(const void *data, const char *text, GArray *ids)
   }
 }
 
-/* The added tokens of such models are marks like "</s>", which are sought before normalizing. */
+/* The added tokens of such models are special ones like "</s>", which are sought before
+ * normalizing. */
 GArray *
 graft_unigram_encode(const GraftUnigram *self, const char *text)
 {

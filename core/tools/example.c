@@ -10,8 +10,7 @@
 #define OVERSAMPLE 4
 #define IMAGES 12
 
-/* Purple is left out of the images, to show that the LoRA learns the subject and not the scene.
- */
+/* No image has purple, which shows that the LoRA learns the subject and not the scene. */
 static const char preset[] = "# Practice: a tiny model learns a drawn mushroom.\n"
                              "[Graft]\n"
                              "version=1\n"

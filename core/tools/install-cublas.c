@@ -73,7 +73,7 @@ unpack(const Installer *self, const char *archive, GError **error)
 {
   const GraftProgress *progress = &self->channel->progress;
   g_autofree char *libraries = g_strdup_printf("*/lib/libcublas*.so.%d*", self->major),
-                  *complaints = NULL;
+                  *messages = NULL;
 
   if (!graft_progress_report(progress, GRAFT_PHASE_SAVING, 0, 0, self->folder, error))
     return FALSE;
@@ -87,9 +87,9 @@ unpack(const Installer *self, const char *archive, GError **error)
     return FALSE;
   g_free(graft_program_read_text(tar, GRAFT_MIB));
 
-  gboolean ok = graft_program_finish(tar, &complaints);
+  gboolean ok = graft_program_finish(tar, &messages);
   return !g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) &&
-         (ok || graft_fail(error, "%s", g_strstrip(complaints)));
+         (ok || graft_fail(error, "%s", g_strstrip(messages)));
 }
 
 /* The library that is searched for comes last, so that a copy is never found without its parts. */

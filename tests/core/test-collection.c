@@ -1,4 +1,4 @@
-/* What an epoch shows, how captions are worded, and what is concluded from the losses. */
+/* What an epoch shows, how captions vary, and what is concluded from the losses. */
 #include "support.h"
 
 #include "dataset/batch-sampler.h"
@@ -130,10 +130,9 @@ test_shuffling_keeps_what_it_should(void)
   }
 }
 
-/* Image 0 has twice the loss. Image 1 is ordinary, but only meets timesteps with a high loss.
- */
+/* Image 0 has twice the loss. Image 1 is ordinary, but only gets timesteps with a high loss. */
 static void
-test_image_losses_corrects_for_timestep(void)
+test_image_losses_correct_for_timestep(void)
 {
   g_autoptr(GraftImageLosses) image_losses = graft_image_losses_new();
 
@@ -149,11 +148,11 @@ test_image_losses_corrects_for_timestep(void)
   graft_image_losses_add(image_losses, 2, 500, NAN);
   graft_image_losses_fit(image_losses);
   for (guint64 image = 0; image < 20; image++) {
-    GraftImageLoss rank = graft_image_losses_get(image_losses, image);
+    GraftImageLoss loss = graft_image_losses_get(image_losses, image);
 
-    g_assert_cmpuint(rank.seen, ==, 60);
-    g_assert_cmpfloat_with_epsilon(rank.relative_loss / (image == 0 ? 2 : 1), 1, 0.08);
-    g_assert_cmpint(rank.stands_out, ==, image == 0);
+    g_assert_cmpuint(loss.seen, ==, 60);
+    g_assert_cmpfloat_with_epsilon(loss.relative_loss / (image == 0 ? 2 : 1), 1, 0.08);
+    g_assert_cmpint(loss.stands_out, ==, image == 0);
   }
 }
 
@@ -173,13 +172,13 @@ int
 main(int argc, char **argv)
 {
   test_init(&argc, &argv);
-  g_test_add_func("/collection/an-epoch-shows-every-picture-by-its-repeats",
+  g_test_add_func("/collection/an-epoch-shows-every-image-by-its-repeats",
                   test_an_epoch_shows_every_image_by_its_repeats);
   g_test_add_func("/collection/holding-out-across-concepts", test_holding_out_across_concepts);
   g_test_add_func("/collection/shuffling-keeps-what-it-should",
                   test_shuffling_keeps_what_it_should);
-  g_test_add_func("/collection/ranking-corrects-for-timestep",
-                  test_image_losses_corrects_for_timestep);
+  g_test_add_func("/collection/image-losses-correct-for-timestep",
+                  test_image_losses_correct_for_timestep);
   g_test_add_func("/collection/overtraining-takes-a-lasting-rise",
                   test_overtraining_takes_a_lasting_rise);
   return g_test_run();

@@ -64,7 +64,7 @@ small_safetensors(void)
   g_autofree char *path = test_path("whole.safetensors");
 
   graft_tensor_writer_add(writer, (GraftShape){0}, values + 5, "scalar");
-  graft_tensor_writer_add_planar(writer, GRAFT_SHAPE(1, 1, 2, 3), values, "picture");
+  graft_tensor_writer_add_planar(writer, GRAFT_SHAPE(1, 1, 2, 3), values, "image");
   graft_tensor_writer_set(writer, "note", "%s", "\"quoted\"");
   g_assert_true(graft_tensor_writer_save(writer, path, NULL));
   return graft_file_read(path, GRAFT_MIB, NULL);
@@ -77,7 +77,7 @@ test_safetensors_round_trip(void)
   g_autoptr(GBytes) bytes = small_safetensors();
   g_autofree char *path = test_path("whole.safetensors");
   g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
-  const GraftStoredTensor *image = graft_safetensors_find(file, "picture");
+  const GraftStoredTensor *image = graft_safetensors_find(file, "image");
 
   g_assert_true(graft_shape_equal(image->shape, GRAFT_SHAPE(1, 3, 1, 2)));
   g_assert_cmpmem(image->data, image->size, planar, sizeof planar);

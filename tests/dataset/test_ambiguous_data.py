@@ -1,6 +1,5 @@
 """Training sees the images and captions that the user meant, or stops with the cause."""
 
-import io
 import json
 import shutil
 import unicodedata
@@ -13,7 +12,7 @@ from safetensors import safe_open
 
 from harness import events, graft, notices, refusal, report
 from reference import wan
-from scanning import scan, write
+from scanning import encoded, scan, write
 
 QUICK = {"model": "practice", "images": "p", "steps": 1, "resolution": 32, "threads": 1}
 QUICK |= {"output": "run", "validate_every": 0, "sample_every": 0}
@@ -21,14 +20,8 @@ QUICK |= {"output": "run", "validate_every": 0, "sample_every": 0}
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="FFmpeg is not installed")
 
 
-def encode(image):
-    file = io.BytesIO()
-    image.save(file, "png")
-    return file.getvalue()
-
-
-def draw(*names, size=(32, 32)):
-    write({n: encode(Image.new("RGB", size, (i, 100, 0))) for i, n in enumerate(names)})
+def create(*names, size=(32, 32)):
+    write({n: encoded(Image.new("RGB", size, (i, 100, 0))) for i, n in enumerate(names)})
 
 
 def captions(**options):
@@ -63,7 +56,7 @@ def trace(step=1):
     ],
 )
 def test_a_caption_is_found(image, name, text):
-    draw(f"p/{image}")
+    create(f"p/{image}")
     write({f"p/{name}": text})
     found = scan("p")
     assert found.each("caption") == {image: "a beach"} and not found.skipped
@@ -72,7 +65,7 @@ def test_a_caption_is_found(image, name, text):
 
 
 def test_a_caption_never_goes_to_another_image():
-    draw("p/IMG.png", "p/img.png", "p/B.png", "p/b.png", "p/x/c.png", "p/y/c.png")
+    create("p/IMG.png", "p/img.png", "p/B.png", "p/b.png", "p/x/c.png", "p/y/c.png")
     write({"p/img.txt": "lower", "p/metadata.csv": "file_name,text\nb.png,row\nc.png,which"})
     found = scan("p")
     given = {name: caption for name, caption in found.each("caption").items() if caption}
@@ -80,7 +73,7 @@ def test_a_caption_never_goes_to_another_image():
 
 
 def test_unused_and_shared_caption_files_are_named_despite_a_trigger():
-    draw(*(f"p/{name}.png" for name in "abcdef"), "p/f.jpg")
+    create(*(f"p/{name}.png" for name in "abcdef"), "p/f.jpg")
     unused = {"a.caption": "x", "stray.txt": "x", "b.tags": "x", "train.csv": "x"}
     unused |= {"c.json": '{"description": "x"}', "d.json": '{"caption": "other"}'}
     others = {"a.txt": "a", "d.txt": "d", "e.txt": "e", "e.json": '{"caption": "e"}'}
@@ -93,7 +86,7 @@ def test_unused_and_shared_caption_files_are_named_despite_a_trigger():
 
 
 def test_a_concept_names_its_table():
-    draw("p/a.png", "p/b.png")
+    create("p/a.png", "p/b.png")
     rows = {"a": {"caption": "a tile", "tags": "flat, red"}, "/old/b.png": {"tags": ["x", "y"]}}
     write({"elsewhere/meta.json": json.dumps(rows)})
     expected = {"a.png": "a tile, flat, red", "b.png": "x, y"}
@@ -106,7 +99,7 @@ def test_a_concept_names_its_table():
     [("gbk", "海滩"), ("shift_jis", "浜辺の犬"), ("cp1251", "пляж"), ("cp949", "해변")],
 )
 def test_no_encoding_is_guessed(encoding, text):
-    draw("p/a.png", "p/b.png", "p/c.png")
+    create("p/a.png", "p/b.png", "p/c.png")
     write({"p/a.txt": text.encode(encoding), "p/b.txt": "Zoë"})
     write({"p/metadata.csv": f"file_name,text\nc.png,{text}".encode(encoding)})
     message = refusal("train", **QUICK)
@@ -128,7 +121,7 @@ def test_no_encoding_is_guessed(encoding, text):
 
 @pytest.mark.parametrize("name", ["p/a.txt", "p/a.json", "metadata.csv", "class/a.txt"])
 def test_what_is_not_text_stops_the_run(name):
-    draw("p/a.png", "class/a.png")
+    create("p/a.png", "class/a.png")
     write({name: b"PK\3\4\0\0"})
     assert f"/{name}”" in refusal("train", **QUICK, class_images="class")
 
@@ -148,7 +141,7 @@ def test_what_is_not_text_stops_the_run(name):
     ],
 )
 def test_a_mistake_of_syntax_costs_no_caption(name, text):
-    draw("p/a.png")
+    create("p/a.png")
     write({f"p/{name}": text})
     assert f"{name}” is repaired" in refusal("train", **QUICK, trigger="sks")
     write({"p/a.txt": "x"})
@@ -156,13 +149,13 @@ def test_a_mistake_of_syntax_costs_no_caption(name, text):
 
 
 def test_a_numbered_folder_beats_the_default_caption():
-    draw("p/3_sks backpack/a.png", "p/b.png")
+    create("p/3_sks backpack/a.png", "p/b.png")
     assert captions(images="p", prompt="other") == {"a.png": "sks backpack", "b.png": "other"}
     assert captions(concept="p | prompt=own") == {"a.png": "own", "b.png": "own"}
 
 
 def test_a_default_caption_is_not_overruled_in_silence():
-    draw("p/1_front/a.png", "p/12_December/b.png", "p/12_December/c.png", "p/2_side/d.png")
+    create("p/1_front/a.png", "p/12_December/b.png", "p/12_December/c.png", "p/2_side/d.png")
     write({"p/2_side/d.txt": "own"})
     said = notices(events(**QUICK, prompt="ohwx dog"))
     assert "“ohwx dog”: 3, with" in said and "side" not in said
@@ -171,7 +164,7 @@ def test_a_default_caption_is_not_overruled_in_silence():
 
 
 def test_only_texts_in_json_files_are_captions_and_those_are_shown():
-    draw(*(f"p/{name}.png" for name in "abcd"))
+    create(*(f"p/{name}.png" for name in "abcd"))
     graph = {"3": {"class_type": "KSampler"}}
     files = {"a": {"prompt": graph}, "b": {"prompt": json.dumps(graph)}, "c": {"tags": [graph]}}
     files["d"] = {"text": "RT lol", "tweet_id": 1}
@@ -182,7 +175,7 @@ def test_only_texts_in_json_files_are_captions_and_those_are_shown():
 
 
 def test_a_table_that_names_the_images_is_named_with_the_remedy():
-    draw("p/a.png")
+    create("p/a.png")
     write({"p/labels.csv": "image,caption\na.png,a beach", "p/prices.csv": "image,eur\na.png,3"})
     said = notices(events(**QUICK, prompt="x"))
     assert "labels.csv”" in said and "captions=FILE" in said and "prices" not in said
@@ -195,13 +188,13 @@ def test_a_table_that_names_the_images_is_named_with_the_remedy():
 
 
 def test_a_table_of_numbers_stops_nothing():
-    draw("p/a.png")
+    create("p/a.png")
     write({"p/metadata.csv": "file_name,label\na.png,3"})
     assert "no column of captions" in notices(events(**QUICK, prompt="x"))
 
 
 def test_a_copied_project_misses_its_own_images():
-    draw("old/p/a.png", "old/p/b.png", "old/p/sub/c.png")
+    create("old/p/a.png", "old/p/b.png", "old/p/sub/c.png")
     graft("train", **QUICK | {"images": "old/p", "output": "old/run", "steps": 2}, stop_after=1)
     shutil.copytree("old", "new", symlinks=True)
     shutil.rmtree("new/p/sub")
@@ -210,7 +203,7 @@ def test_a_copied_project_misses_its_own_images():
 
 
 def test_brackets_lines_and_triggers():
-    draw("p/a.png")
+    create("p/a.png")
     write({"p/a.txt": "[trigger] \\(cosplay\\)\nnotes"})
     assert "Set --trigger" in refusal("train", **QUICK)
     events(**QUICK, trigger="miku", caption_lines="first", trace="trace")
@@ -218,8 +211,8 @@ def test_brackets_lines_and_triggers():
 
 
 def test_whatever_is_cut_is_named():
-    draw("p/a.png", "p/b.png", "p/c.png")
-    draw("p/strip.png", size=(800, 32))
+    create("p/a.png", "p/b.png", "p/c.png")
+    create("p/strip.png", size=(800, 32))
     long = "a red star " * 30
     write({"p/a.txt": long, "p/b.txt": long})
     said = notices(events(**QUICK, prompt="x", sample_prompt=long))
@@ -240,10 +233,10 @@ def test_the_folders_of_other_trainers_are_not_images():
     kept += ["own/samples/linen.png", "own/sample/IMG_20240101_120000.png"]
     write(dict.fromkeys(["p/own/x.safetensors", "p/own/backup/x", "p/one/backup/x"], ""))
     write({"p/tuner/checkpoint-100/x": "", "p/_latent_cache/a.safetensors": ""})
-    draw(*(f"p/{name}" for name in [*kept, *others, "__MACOSX/a.png"]))
+    create(*(f"p/{name}" for name in [*kept, *others, "__MACOSX/a.png"]))
     write({"p/model/x.safetensors": "", "p/out/config.yaml": ""})
     found = scan("p")
-    assert found.pictures.keys() == set(kept) and list(found.damaged()) == ["reg"]
+    assert found.images.keys() == set(kept) and list(found.damaged()) == ["reg"]
     assert not report("dataset", images="p/img", class_images="p/reg")["skipped"]
     said = notices(events(**QUICK, prompt="x"))
     assert "are left out (5)" in said and "out/samples”" in said and "_controls”" in said
@@ -255,7 +248,7 @@ def test_containers_are_named_for_what_they_are():
     assert "Unpack" in refusal("dataset", images="p/set.zip")
     assert "Unpack" in refusal("dataset", concept="p/set.zip")
     assert "Parquet" in refusal("dataset", images="q")
-    draw("p/a.png")
+    create("p/a.png")
     assert "is a file" in refusal("dataset", images="p/a.png")
     assert "Unpack" in refusal("train", **QUICK, class_images="p/set.zip")
     assert "set.zip" in notices(events(**QUICK))
@@ -288,12 +281,12 @@ def test_an_animation_is_a_clip(kind):
     assert levels[:, 2, 2].min() > 254
 
 
-def test_sources_keep_their_shapes(tiny):
-    """The wide source is red, green and blue from left to right."""
+def test_references_keep_their_shapes(tiny):
+    """The wide reference is red, green and blue from left to right."""
     stripes = np.repeat(np.eye(3, dtype=np.uint8)[None] * 255, 64, 1).repeat(48, 0)
-    draw("p/a.png", "p/b.png", "p/c.png", "second/a.png", "second/b.png", size=(64, 128))
-    draw("first/c.png", size=(32, 64))
-    write(dict.fromkeys(["first/a.png", "first/b.png"], encode(Image.fromarray(stripes))))
+    create("p/a.png", "p/b.png", "p/c.png", "second/a.png", "second/b.png", size=(64, 128))
+    create("first/c.png", size=(32, 64))
+    write(dict.fromkeys(["first/a.png", "first/b.png"], encoded(Image.fromarray(stripes))))
     concept = "p | reference-images=first | reference-images=second"
     options = {"model": tiny("klein"), "resolution": 96, "batch_size": 2, "steps": 2}
     options = {key: value for key, value in (QUICK | options).items() if key != "images"}
@@ -306,8 +299,8 @@ def test_sources_keep_their_shapes(tiny):
     assert wide.shape[3] > 2 * wide.shape[2] and (wide > 0).mean((2, 3)).min() > 0.25
 
 
-def test_a_later_source_never_takes_an_earlier_place():
-    draw("p/a.png", "p/b.png", *(f"{n}/a.png" for n in "123"), "1/b.png", "3/b.png")
+def test_a_later_reference_never_takes_an_earlier_place():
+    create("p/a.png", "p/b.png", *(f"{n}/a.png" for n in "123"), "1/b.png", "3/b.png")
     listing = report("dataset", concept="p" + "".join(f" | reference-images={n}" for n in "123"))
     (item,) = listing["images"]
     assert [Path(path).parent.name for path in item["references"]] == ["1", "2", "3"]
@@ -315,17 +308,17 @@ def test_a_later_source_never_takes_an_earlier_place():
 
 
 def test_masks_in_alpha_and_black_masks():
-    draw("p/a.png", "p/b.png")
-    drawn = Image.new("RGBA", (32, 32), (0, 0, 0, 0))
-    drawn.paste((0, 0, 0, 255), (0, 0, 16, 32))
-    write({"m/a.png": encode(drawn), "m/b.png": encode(Image.new("RGB", (32, 32)))})
-    weights = scan("p", "--masks", "m", pixels=True).pictures["a.png"]["weights"]
+    create("p/a.png", "p/b.png")
+    painted = Image.new("RGBA", (32, 32), (0, 0, 0, 0))
+    painted.paste((0, 0, 0, 255), (0, 0, 16, 32))
+    write({"m/a.png": encoded(painted), "m/b.png": encoded(Image.new("RGB", (32, 32)))})
+    weights = scan("p", "--masks", "m", pixels=True).images["a.png"]["weights"]
     assert weights[:, :16].min() == 255 and weights[:, 16:].max() == 0
     said = notices(events(**QUICK | {"steps": 2}, masks="m", prompt="x"))
     assert "black all over (1)" in said and "m/b.png" in said
 
 
 def test_an_image_that_is_too_large_for_the_memory_is_named():
-    draw("p/a.png")
-    write({"p/huge.png": encode(Image.new("1", (7000, 7000)))})
+    create("p/a.png")
+    write({"p/huge.png": encoded(Image.new("1", (7000, 7000)))})
     assert "huge.png”, which is 7000×7000" in refusal("train", **QUICK, prompt="x", ram=0.3)

@@ -1,4 +1,4 @@
-"""The caches of encoded pictures and captions, their limit, and `graft-cli cache`."""
+"""The caches of encoded images and captions, their limit, and `graft-cli cache`."""
 
 import fcntl
 import os
@@ -63,8 +63,8 @@ def test_entries_follow_content_and_are_added_one_by_one(run):
 
 
 def test_damaged_entries_are_rebuilt(run):
-    expected, sound = train(run, "first"), contents(HOME)
-    other = next(iter(sound.values()))
+    expected, intact = train(run, "first"), contents(HOME)
+    other = next(iter(intact.values()))
     damages = [
         lambda data: bytes([data[0] ^ 1]) + data[1:],
         lambda data: data[:-1],
@@ -72,10 +72,10 @@ def test_damaged_entries_are_rebuilt(run):
         lambda data: b"",
         lambda data: other,
     ]
-    for index, (path, data) in enumerate(sound.items()):
+    for index, (path, data) in enumerate(intact.items()):
         path.write_bytes(damages[index % len(damages)](data))
     assert train(run, "mended") == expected
-    assert contents(HOME) == sound
+    assert contents(HOME) == intact
 
 
 def test_flips_crops_and_dropout_are_the_same_when_cached(run):

@@ -1,4 +1,4 @@
-"""Pictures in every format decode as Pillow shows them, and damaged ones not at all."""
+"""Images in every format decode as Pillow shows them, and damaged ones not at all."""
 
 import io
 import struct
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from scanning import scan, write
+from scanning import encoded, scan, write
 
 # scene(), with its alpha and orientation 7, as pillow-heif saves it.
 HEIC = Path(__file__).parents[1] / "fixtures/scene.heic"
@@ -24,12 +24,6 @@ def scene(mode="RGB"):
     if mode == "CMYK":
         return Image.frombytes("CMYK", image.size, image.tobytes())
     return image.convert(mode) if "A" in mode else image.convert("RGB").convert(mode)
-
-
-def encoded(image, kind, **options):
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
 
 
 def turned(orientation):
@@ -63,12 +57,12 @@ def shown(image):
     return np.asarray(plain, dtype=np.int32)
 
 
-def errors(picture, rgba):
+def errors(image, rgba):
     """The largest differences in colour, with white behind, and in opacity."""
-    assert picture["size"] == [rgba.shape[1], rgba.shape[0]]
+    assert image["size"] == [rgba.shape[1], rgba.shape[0]]
     alpha = rgba[..., 3:]
     flat = (rgba[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255
-    return int(max(np.abs(picture["pixels"] - flat).max(), np.abs(picture["alpha"] - alpha).max()))
+    return int(max(np.abs(image["pixels"] - flat).max(), np.abs(image["alpha"] - alpha).max()))
 
 
 # Colour is stored at half the size in AVIF and HEIC, and each library fills it in in its own way.
@@ -77,10 +71,9 @@ LEEWAY = {".avif": 4, ".heic": 4}
 
 def assert_as_pillow(folder, leeway=0):
     found = scan(folder, pixels=True)
-    assert not found.damaged() and found.pictures
+    assert not found.damaged() and found.images
     differences = {
-        name: errors(picture, shown(opened(picture["path"])))
-        for name, picture in found.pictures.items()
+        name: errors(image, shown(opened(image["path"]))) for name, image in found.images.items()
     }
     allowed = {name: leeway + LEEWAY.get(Path(name).suffix, 0) for name in differences}
     assert {name: error for name, error in differences.items() if error > allowed[name]} == {}
@@ -88,9 +81,9 @@ def assert_as_pillow(folder, leeway=0):
 
 
 @pytest.mark.parametrize("name", ["exif", "pngsuite"])
-def test_shared_pictures(shared, name):
+def test_shared_images(shared, name):
     folder = shared / "images" / name
-    assert len(assert_as_pillow(folder).pictures) == len([*folder.glob("*.??g")])
+    assert len(assert_as_pillow(folder).images) == len([*folder.glob("*.??g")])
 
 
 def test_every_mode_of_every_format():
@@ -128,7 +121,7 @@ def test_every_mode_of_every_format():
         "p/really-png.heic": encoded(scene(), "png"),
     }
     write(files)
-    assert len(assert_as_pillow("p").pictures) == len(files)
+    assert len(assert_as_pillow("p").images) == len(files)
 
 
 def test_orientations_in_every_format():
@@ -142,7 +135,7 @@ def test_orientations_in_every_format():
 def test_heic():
     write({"p/IMG_1.HEIC": HEIC.read_bytes()})
     upright = np.asarray(scene("RGBA").transpose(Image.Transpose.TRANSVERSE), dtype=int)
-    assert errors(scan("p", pixels=True).pictures["IMG_1.HEIC"], upright) <= LEEWAY[".heic"]
+    assert errors(scan("p", pixels=True).images["IMG_1.HEIC"], upright) <= LEEWAY[".heic"]
 
 
 def tiff(samples, photometric, extra=None, planar=False, tile=None):
@@ -186,7 +179,7 @@ def test_tiff_from_editors(layout):
     write({"p/selection.tif": tiff(np.asarray(scene("RGBA")), 2, 0, **layout)})
     expected["selection.tif"] = shown(scene())
 
-    found = scan("p", pixels=True).pictures
+    found = scan("p", pixels=True).images
     for name, rgba in expected.items():
         assert errors(found[name], rgba) <= ("RGBa" in name), name
 
@@ -238,21 +231,21 @@ def test_colour_profiles():
     ]
     for mode, icc, kinds in cases:
         write({f"p/{mode}.{k}": encoded(scene(mode), k, icc_profile=icc) for k in kinds.split()})
-    for name, picture in assert_as_pillow("p", leeway=1).pictures.items():
-        assert errors(picture, shown(scene(Path(name).stem))) > 12, "the profile did nothing"
+    for name, image in assert_as_pillow("p", leeway=1).images.items():
+        assert errors(image, shown(scene(Path(name).stem))) > 12, "the profile did nothing"
 
 
 def test_a_profile_in_avif():
     flat = Image.new("RGB", (16, 16), (200, 100, 50))
     write({"p/a.avif": encoded(flat, "avif", icc_profile=wide_profile())})
-    assert errors(assert_as_pillow("p").pictures["a.avif"], shown(flat)) > 12
+    assert errors(assert_as_pillow("p").images["a.avif"], shown(flat)) > 12
 
 
 def test_profiles_that_change_nothing():
     profiles = {"srgb": SRGB.tobytes(), "cut": wide_profile()[:200], "other": press_profile()}
     write({f"p/{n}.tif": encoded(scene(), "tiff", icc_profile=icc) for n, icc in profiles.items()})
-    found = scan("p", pixels=True).pictures
-    assert [errors(picture, shown(scene())) for picture in found.values()] == [0, 0, 0]
+    found = scan("p", pixels=True).images
+    assert [errors(image, shown(scene())) for image in found.values()] == [0, 0, 0]
 
 
 def test_the_colour_numbers_of_video():
@@ -269,7 +262,7 @@ def test_the_colour_numbers_of_video():
     to_srgb = np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]])
     linear = to_srgb @ ((np.array([200, 100, 50]) / 255 + 0.055) / 1.055) ** 2.4
     expected = 255 * (1.055 * linear ** (1 / 2.4) - 0.055)
-    assert np.abs(found.pictures["p3.avif"]["pixels"] - expected).max() < 3
+    assert np.abs(found.images["p3.avif"]["pixels"] - expected).max() < 3
     assert "HDR" in found.damaged()["hdr.avif"]
 
 
@@ -277,7 +270,7 @@ def test_masks_have_no_colour_management_and_nothing_hidden():
     mask = encoded(scene("RGBA"), "png", icc_profile=wide_profile(), exif=turned(6))
     write({"p/a.png": encoded(scene().rotate(90, expand=True), "png"), "p/a-masklabel.png": mask})
     stored = np.rot90(np.asarray(scene("RGBA"), dtype=int), -1)
-    weights = scan("p", pixels=True).pictures["a.png"]["weights"][..., 0]
+    weights = scan("p", pixels=True).images["a.png"]["weights"][..., 0]
     assert (weights == np.round(stored[..., 0] * stored[..., 3] / 255)).all()
 
 
@@ -298,7 +291,7 @@ def test_a_cut_file_is_never_half_used():
     }
     write(files)
     found = scan("p")
-    assert not found.pictures and len(found.damaged()) == len(files)
+    assert not found.images and len(found.damaged()) == len(files)
     for kind, data in whole_files().items():
         assert found.damaged()[f"{len(data) - 8}.{kind}"] == "The file is cut short"
 
@@ -318,8 +311,8 @@ def test_damage_in_the_middle():
     write({"p/page.jpg": "<!DOCTYPE html><title>404</title>"})
     write({"p/padded.jpg": files["jpg"][:-2] + bytes(300) + files["jpg"][-2:]})
     found = scan("p")
-    assert list(found.pictures) == ["padded.jpg"]
-    assert "not a picture" in found.damaged()["page.jpg"]
+    assert list(found.images) == ["padded.jpg"]
+    assert "not an image" in found.damaged()["page.jpg"]
 
 
 def test_random_damage_ends_in_pixels_or_a_reason():
@@ -330,7 +323,7 @@ def test_random_damage_ends_in_pixels_or_a_reason():
             changed[rng.integers(0, min(len(data), 700), 2)] ^= 1 << rng.integers(0, 3, 2, np.uint8)
             write({f"p/{number}.{kind}": changed.tobytes()})
     found = scan("p")
-    assert len(found.pictures) + len(found.damaged()) == 25 * len(whole_files())
+    assert len(found.images) + len(found.damaged()) == 25 * len(whole_files())
 
 
 def claiming(width, height):
@@ -354,5 +347,5 @@ def test_a_missing_decoder_names_its_package(monkeypatch, tmp_path):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "lib"))
     monkeypatch.setenv("GDK_PIXBUF_MODULE_FILE", "/dev/null")
     found = scan("p")
-    assert len(found.pictures) == 4 and "Install libheif1" in found.damaged()["a.heic"]
+    assert len(found.images) == 4 and "Install libheif1" in found.damaged()["a.heic"]
     assert "Install libjxl-gdk-pixbuf" in found.damaged()["b.jxl"]

@@ -1,4 +1,4 @@
-"""Folders as other trainers lay them out, with their captions, masks and sources."""
+"""Folders as other trainers lay them out, with their captions, masks and references."""
 
 import csv
 import io
@@ -12,16 +12,14 @@ import pytest
 from PIL import Image
 
 from harness import full, report
-from scanning import SCAN, scan, write
+from scanning import SCAN, encoded, scan, write
 
 
 def png(width=8, height=6):
-    file = io.BytesIO()
-    Image.new("RGB", (width, height), (200, 100, 0)).save(file, "png")
-    return file.getvalue()
+    return encoded(Image.new("RGB", (width, height), (200, 100, 0)))
 
 
-def draw(*names):
+def create(*names):
     write(dict.fromkeys(names, png()))
 
 
@@ -44,8 +42,8 @@ def test_kohya_folders():
     folders |= dict.fromkeys(["100_FUJI (1)", "100_FUJI copy", "100_PANA - Copy (2)"], (1, None))
     folders |= {"100_fuji mountain": (100, "fuji mountain"), "10_canon": (10, "canon")}
     folders |= dict.fromkeys([*plain.split(), "9" * 30 + "_x"], (1, None))
-    draw(*(f"p/{folder}/a.png" for folder in folders))
-    found = scan("p").pictures
+    create(*(f"p/{folder}/a.png" for folder in folders))
+    found = scan("p").images
     assert {n[:-6]: (p["repeats"], p["folder_caption"]) for n, p in found.items()} == folders
 
     for chosen in ("p/10_sks dog", "p/10_sks dog//", "p/10_sks dog/."):
@@ -58,7 +56,7 @@ def test_kohya_folders():
 
 
 def test_caption_files():
-    draw(*(f"p/{stem}.png" for stem in "abcdef"), "p/c.jpg", "p/d.jpg")
+    create(*(f"p/{stem}.png" for stem in "abcdef"), "p/c.jpg", "p/d.jpg")
     write({"p/a.caption": "old", "p/b.caption": "loses", "p/b.txt": "wins", "p/c.txt": "both"})
     write({"p/d.txt": "general", "p/d.jpg.txt": "own", "p/e.txt": " \r\n", "p/z.caption": "stray"})
     write({"p/f.txt": "word " * 9000})
@@ -73,7 +71,7 @@ def test_caption_files():
         "e.png": "",
     }
     assert "another caption file" in found.skipped["b.caption"][0]["reason"]
-    assert "No picture" in found.skipped["z.caption"][0]["reason"]
+    assert "No image" in found.skipped["z.caption"][0]["reason"]
     assert "f.txt” is over the limit" in found.damaged()["f.png"]
 
 
@@ -86,7 +84,7 @@ def test_captions_in_any_script_and_encoding(named):
     for number, (text, encoding) in enumerate(cases):
         for ending in ("\n", "\r\n", "\r"):
             stem = f"{number}{ending.encode().hex()}"
-            draw(f"p/{stem}.png")
+            create(f"p/{stem}.png")
             write({f"p/{stem}.txt": f"{text}\n".replace("\n", ending).encode(encoding)})
             expected[f"{stem}.png"] = text
     assert scan("p", "--encoding", named).each("caption") == expected
@@ -152,14 +150,14 @@ TABLES = {
 
 @pytest.mark.parametrize("name", TABLES)
 def test_metadata_as_programs_and_people_write_it(name):
-    draw(*(f"p/{picture}" for picture in CAPTIONS))
+    create(*(f"p/{image}" for image in CAPTIONS))
     write({f"p/metadata{Path(name).suffix}": TABLES[name]})
     found = scan("p", *["--encoding", "cp1252"] * ("german" in name))
     assert found.each("caption") == CAPTIONS and not found.skipped
 
 
 def test_the_nearest_caption_wins():
-    draw("p/a.png", "p/b.png", "p/c.png", "p/sub/d.png", "p/sub/e.png", "p/f.png")
+    create("p/a.png", "p/b.png", "p/c.png", "p/sub/d.png", "p/sub/e.png", "p/f.png")
     names = ("a.png", "b.png", Path("p/c.png").absolute(), "sub/d.png", "sub/e.png")
     write({"p/metadata.jsonl": lines(*({"file_name": str(n), "text": "outer"} for n in names))})
     write({"p/a.txt": "edited", "p/b.txt": "", "p/sub/metadata.csv": "file_name,text\nd.png,inner"})
@@ -187,10 +185,10 @@ def test_a_bad_row_is_named_and_the_others_count(name, text, culprit, words):
         "jsonl": lines({"file_name": "a.png", "text": "ok"}),
         "csv": "text,file_name\nok,a.png\n",
     }
-    draw("p/a.png", "p/b.png")
+    create("p/a.png", "p/b.png")
     write({f"p/metadata.{name}": first[name] + text})
     found = scan("p")
-    assert found.pictures["a.png"]["caption"] == "ok" and not found.each("caption").get("b.png")
+    assert found.images["a.png"]["caption"] == "ok" and not found.each("caption").get("b.png")
     assert list(found.damaged()) == [culprit] and words in found.damaged()[culprit]
 
 
@@ -213,12 +211,12 @@ def test_a_table_under_another_name_is_named():
     assert scan("p").damaged().keys() == {"Captions.CSV", "train.jsonl"}
 
 
-def test_labels_beside_the_pictures():
-    draw("p/a.jpg", "p/a-masklabel.png", "p/a-condlabel.png", "p/b.png", "p/z-masklabel.png")
+def test_labels_beside_the_images():
+    create("p/a.jpg", "p/a-masklabel.png", "p/a-condlabel.png", "p/b.png", "p/z-masklabel.png")
     found = scan("p")
     assert found.each("mask") == {"a.jpg": "p/a-masklabel.png", "b.png": None}
     assert found.skipped.keys() == {"a-condlabel.png", "z-masklabel.png"} and not found.damaged()
-    assert scan("p", "--sources", "p").each("sources") == {"a.jpg": ["p/a-condlabel.png"]}
+    assert scan("p", "--references", "p").each("references") == {"a.jpg": ["p/a-condlabel.png"]}
 
     write({"p/a-masklabel.png": b"damaged"})
     assert scan("p", "--ignore-masks").each("mask") == {"a.jpg": None, "b.png": None}
@@ -228,8 +226,8 @@ def test_labels_beside_the_pictures():
 def test_a_folder_of_masks(masks):
     names = {"5_x/a.jpg": "a.png", "5_x/b.jpg": "5_x/b.png", "c.jpg": "c_mask.png"}
     names |= {"d.jpg": "d-masklabel.png", "e.jpg": "e.jpg.png"}
-    draw(*(f"p/{name}" for name in names), *(f"{masks}/{name}" for name in names.values()))
-    draw("p/5_x/twin.jpg", "p/6_y/twin.jpg", f"{masks}/twin.png", "p/c-masklabel.png")
+    create(*(f"p/{name}" for name in names), *(f"{masks}/{name}" for name in names.values()))
+    create("p/5_x/twin.jpg", "p/6_y/twin.jpg", f"{masks}/twin.png", "p/c-masklabel.png")
     expected = {name: f"{masks}/{mask}" for name, mask in names.items()}
     expected |= {"5_x/twin.jpg": None, "6_y/twin.jpg": None}
     found = scan("p", "--masks", masks)
@@ -241,64 +239,66 @@ def test_a_folder_of_masks(masks):
     assert wrong.returncode == 2 and "“typo”. Set --masks" in wrong.stderr
 
 
-def test_a_bad_mask_takes_its_picture_with_it():
+def test_a_bad_mask_takes_its_image_with_it():
     masks = {"half": png(50, 34), "double": png(202, 134), "turned": png(67, 101)}
     masks |= {"cropped": png(101, 63), "cut": png(101, 67)[:-30]}
     for name, mask in masks.items():
         write({f"p/{name}.png": png(101, 67), f"m/{name}.png": mask})
     found = scan("p", "--masks", "m")
-    assert found.pictures.keys() == {"half.png", "double.png"}
+    assert found.images.keys() == {"half.png", "double.png"}
     reasons = found.damaged()
     assert "cut short" in reasons["m/cut.png"] and "67×101" in reasons["m/turned.png"]
     assert all("Its mask" in reasons[f"{name}.png"] for name in ("cut", "turned", "cropped"))
 
 
-def test_masks_and_sources_among_the_pictures_are_not_trained_on():
+def test_masks_and_references_among_the_images_are_not_trained_on():
     for name in ("1", "2"):
-        draw(f"p/img/{name}.jpg", f"p/Masks/{name}.png", f"p/control/{name}_0.png")
-    draw("p/venice/masks/gold.png", "p/venice/masks/1.png", "p/venice/masks/red.png")
+        create(f"p/img/{name}.jpg", f"p/Masks/{name}.png", f"p/control/{name}_0.png")
+    create("p/venice/masks/gold.png", "p/venice/masks/1.png", "p/venice/masks/red.png")
     found = scan("p")
-    assert {str(Path(name).parent) for name in found.pictures} == {"img", "venice/masks"}
+    assert {str(Path(name).parent) for name in found.images} == {"img", "venice/masks"}
     assert "--masks" in found.damaged()["Masks"]
     assert "--reference-images" in found.damaged()["control"]
 
 
-@pytest.mark.parametrize(("images", "sources"), [("p", "s"), ("p", "p/s"), ("s/p", "s/")])
-def test_a_folder_of_sources(images, sources):
+@pytest.mark.parametrize(("images", "references"), [("p", "s"), ("p", "p/s"), ("s/p", "s/")])
+def test_a_folder_of_references(images, references):
     pairs = {"a.png": ["a.jpg"], "b.jpg": ["b.jpg"], "b.png": ["b.png"]}
     pairs |= {"c.png": ["c_0.png", "c_1.jpg"], "d.png": ["d_0000.png"], "x/e.png": ["x/e_1.png"]}
-    pairs = {name: [str(Path(sources, s)) for s in found] for name, found in pairs.items()}
-    draw(*(f"{images}/{name}" for name in pairs), *(s for found in pairs.values() for s in found))
-    draw(f"{images}/lone.png", f"{images}/hurt.png", f"{sources}/hurt_0.png")
-    write({f"{sources}/hurt_1.png": png()[:-20], f"{sources}/a.txt": b"\0\0\0"})
-    found = scan(images, "--sources", sources)
-    assert found.each("sources") == pairs
+    pairs = {name: [str(Path(references, s)) for s in found] for name, found in pairs.items()}
+    create(*(f"{images}/{name}" for name in pairs), *(s for found in pairs.values() for s in found))
+    create(f"{images}/lone.png", f"{images}/hurt.png", f"{references}/hurt_0.png")
+    write({f"{references}/hurt_1.png": png()[:-20], f"{references}/a.txt": b"\0\0\0"})
+    found = scan(images, "--references", references)
+    assert found.each("references") == pairs
     assert {Path(name).name for name in found.damaged()} == {"lone.png", "hurt.png", "hurt_1.png"}
 
 
-def test_sources_and_masks_from_metadata(tmp_path):
-    draw("p/a.png", "p/b.png", "p/in/1.png", "p/in/2.png", "p/cut-out.png")
+def test_references_and_masks_from_metadata(tmp_path):
+    create("p/a.png", "p/b.png", "p/in/1.png", "p/in/2.png", "p/cut-out.png")
     rows = lines(
         {"image_path": "a.png", "control_path": "in/2.png", "mask_path": "cut-out.png"},
         {"image_path": "b.png", "control_path_1": "/old/in/1.png", "control_path_0": "in/2.png"},
     )
     write({"p/metadata.jsonl": rows})
     one, two = (str(tmp_path / f"p/in/{n}.png") for n in (1, 2))
-    for sources in ("p", "p/in"):
-        found = scan(tmp_path / "p", "--sources", tmp_path / sources)
-        assert found.each("sources") == {"a.png": [two], "b.png": [two, one]} and not found.skipped
+    for references in ("p", "p/in"):
+        found = scan(tmp_path / "p", "--references", tmp_path / references)
+        assert (
+            found.each("references") == {"a.png": [two], "b.png": [two, one]} and not found.skipped
+        )
     found = scan("p")
     assert found.each("mask") == {"a.png": str(tmp_path / "p/cut-out.png"), "b.png": None}
     assert ["--reference-images" in reason for reason in found.damaged().values()] == [True]
 
 
 def test_links():
-    draw("top/p/a.png", "top/neighbour/b.png", "elsewhere/c.png", "top/p/@eaDir/a.png/thumb.jpg")
+    create("top/p/a.png", "top/neighbour/b.png", "elsewhere/c.png", "top/p/@eaDir/a.png/thumb.jpg")
     links = {"up": "..", "here": ".", "out": "../../elsewhere", "knot.png": "knot.png"}
     for name, target in (links | {"same.png": "a.png", "dead.png": "gone"}).items():
         Path("top/p", name).symlink_to(target)
     found = scan("top/p")
-    assert list(found.pictures) == ["a.png", "out/c.png", "same.png"]
+    assert list(found.images) == ["a.png", "out/c.png", "same.png"]
     assert found.damaged().keys() == {"knot.png", "dead.png"}
     assert found.skipped.keys() == {"knot.png", "dead.png", "up", "here", "@eaDir"}
 
@@ -306,11 +306,11 @@ def test_links():
 def test_any_legal_path():
     stems = ['a"b\\c', "line\nbreak\t\x1b[0m", " -%s%n$(x)*? ", "🐈‍⬛ é", "x" * 251, "a.b.c", "~"]
     stems.append(os.fsdecode(b"caf\xe9"))
-    folder, sources = Path("it's [1] & 100%/3_" + stems[-1]), Path("s\n(x)")
+    folder, references = Path("it's [1] & 100%/3_" + stems[-1]), Path("s\n(x)")
     for number, stem in enumerate(stems):
-        draw(folder / f"{stem}.png", sources / f"{stem}.jpg")
+        create(folder / f"{stem}.png", references / f"{stem}.jpg")
         write({folder / f"{stem}.txt": f"n{number}"})
-    listing = report("dataset", images=folder, reference_images=sources)
+    listing = report("dataset", images=folder, reference_images=references)
     found = {
         item["caption"]: (Path(item["path"]).stem, Path(*item["references"]).stem)
         for item in listing["images"]
@@ -321,9 +321,9 @@ def test_any_legal_path():
 
 
 def cost(layout, count):
-    """Seconds of processor time and kilobytes. Half of the "pairs" lack a sound source."""
-    root, picture = Path(str(count)), png()
-    files = {root / f"p/{n}.png": picture for n in range(count)}
+    """Seconds of CPU time and kilobytes. Half of the "pairs" lack a sound reference."""
+    root, image = Path(str(count)), png()
+    files = {root / f"p/{n}.png": image for n in range(count)}
     caption = "a photo of number {}, in a long row of others".format
     if layout == "sidecars":
         files |= {root / f"p/{n}.txt": caption(n) for n in range(count)}
@@ -331,10 +331,10 @@ def cost(layout, count):
         rows = ({"file_name": f"{n}.png", "text": caption(n)} for n in range(count))
         files[root / "p/metadata.jsonl"] = lines(*rows)
     elif layout == "pairs":
-        files |= {root / f"m/{n}.png": picture for n in range(count)}
-        files |= {root / f"s/{n}.png": picture * (n % 4 > 1) for n in range(count) if n % 4}
+        files |= {root / f"m/{n}.png": image for n in range(count)}
+        files |= {root / f"s/{n}.png": image * (n % 4 > 1) for n in range(count) if n % 4}
     write(files)
-    flags = ["--sources", "s", "--masks", "m"] * (layout == "pairs")
+    flags = ["--references", "s", "--masks", "m"] * (layout == "pairs")
     costs = []
     for _ in range(2):
         line = ["time", "--format=%U %S %M", SCAN, "p", *flags]

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from videos import decode, ffmpeg, window
 from harness import ROOT, full, graft, refusal, report
+from videos import decode, ffmpeg, window
 
 FIXTURES = ROOT / "tests" / "fixtures"
 TOP, WRIST = "observation.images.top", "observation.images.right_wrist"
@@ -46,7 +46,7 @@ def trimmed(frame, width, height):
     return scaled[top : top + height, left : left + width]
 
 
-def assert_spreads(reported, values):
+def assert_statistics(reported, values):
     low, high = np.quantile(values, [0.01, 0.99], axis=0)
     extremes = {"min": values.min(0), "max": values.max(0), "q01": low, "q99": high}
     for key, wanted in (extremes | {"mean": values.mean(0), "std": values.std(0)}).items():
@@ -80,8 +80,8 @@ def test_episodes_tasks_and_statistics(version):
     ]
     assert items[3]["caption"].startswith("A multi-view video shows that a robot put it down. The")
     assert [dimension["name"] for dimension in robot["action"]] == ["shoulder", "elbow", "gripper"]
-    assert_spreads(robot["state"], np.concatenate(episodes(folder, "observation.state")))
-    assert_spreads(robot["action"], offsets(folder))
+    assert_statistics(robot["state"], np.concatenate(episodes(folder, "observation.state")))
+    assert_statistics(robot["action"], offsets(folder))
 
 
 @pytest.mark.parametrize(
@@ -110,15 +110,15 @@ def test_a_window_is_what_pyarrow_and_ffmpeg_read(version, item, episode, first)
 
     start += sum(map(len, states[:episode]))
     for camera, top, left in (TOP, 0, 0), (WRIST, 32, 0), (TOP, 0, 48):
-        film = np.concatenate(
+        video = np.concatenate(
             [decode(path) for path in sorted(folder.glob(f"**/{camera}/**/*.mp4"))]
         )
-        views = np.stack([trimmed(frame, 48, 32) for frame in film[start : start + steps + 1 : 3]])
+        views = np.stack([trimmed(frame, 48, 32) for frame in video[start : start + steps + 1 : 3]])
         assert np.abs(ours["pixels"][:, top : top + 32, left : left + 48] - views).mean() < 0.5
     assert not ours["pixels"][:, 32:, 48:].any()
 
 
-def test_cameras_whose_pictures_are_in_the_table():
+def test_cameras_whose_images_are_in_the_table():
     folder = FIXTURES / "lerobot-v3-pictures"
     ours = window(folder)
     assert ours["pixels"].shape == (9, 64, 96, 3)
@@ -127,7 +127,7 @@ def test_cameras_whose_pictures_are_in_the_table():
     )
 
 
-def test_augmentation_is_seeded_and_leaves_the_motion_alone(arm):
+def test_augmentation_is_seeded_and_leaves_the_actions_alone(arm):
     plain = window(arm, batch=1, augment="off", cameras="top")
     varied, again = (window(arm, batch=1, cameras="top") for _ in range(2))
     assert np.array_equal(varied["pixels"], again["pixels"])

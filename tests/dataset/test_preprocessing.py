@@ -36,7 +36,7 @@ def centre_error(image, pixels):
     return np.abs(whole[top : top + height, left : left + width] - pixels).mean()
 
 
-def test_scaling_matches_pillow_and_no_picture_is_dropped(pictures):
+def test_scaling_matches_pillow_and_no_image_is_dropped(pictures):
     images = [Image.open(path) for path in sorted(pictures.glob("*.png"))]
     matches = []
     for pixels, _ in seen(6, images=pictures, crop="center"):
@@ -66,7 +66,7 @@ def test_crops_flips_and_caption_dropout(pictures, tmp_path):
     assert set(captions) == {"sks, a thing", ""} and 6 < captions.count("") < 25
 
 
-def test_training_sees_pictures_upright(pictures, tmp_path):
+def test_training_sees_images_upright(pictures, tmp_path):
     (tmp_path / "turned").mkdir()
     for orientation in range(1, 9):
         exif = Image.Exif()
@@ -123,25 +123,17 @@ def test_a_folder_as_people_have_it(pictures, tmp_path):
     assert report("dataset", images=folder, prompt="else")["images"] == listing["images"]
 
 
-def test_held_out_pictures_are_never_trained_on(pictures):
-    listed = report("dataset", images=pictures, hold_out=2, prompt="none")["images"]
-    graft(
-        "train",
-        model="practice",
-        images=pictures,
-        prompt="none",
-        output="run",
-        steps=12,
-        hold_out=2,
-        trace="trace",
-    )
+def test_held_out_images_are_never_trained_on(pictures):
+    options = {"images": pictures, "hold_out": 2, "prompt": "none"}
+    listed = report("dataset", **options)["images"]
+    graft("train", **options, model="practice", output="run", steps=12, trace="trace")
     traces = [read_trace(f"trace/step-{step}.safetensors") for step in range(1, 13)]
     trained = {json.loads(trace.metadata["captions"])[0] for trace in traces}
     assert len(trained) == 4
     assert trained == {item["caption"] for item in listed if not item["held_out"]}
 
 
-def test_renaming_pictures_does_not_change_which_are_held_out(pictures, tmp_path):
+def test_renaming_images_does_not_change_which_are_held_out(pictures, tmp_path):
     (tmp_path / "renamed").mkdir()
     for path in pictures.iterdir():
         (tmp_path / "renamed" / f"{9 - int(path.stem)}{path.suffix}").write_bytes(path.read_bytes())
@@ -151,19 +143,19 @@ def test_renaming_pictures_does_not_change_which_are_held_out(pictures, tmp_path
     assert [item["held_out"] for item in before] == [item["held_out"] for item in after][::-1]
 
 
-def test_tiny_and_narrow_pictures_train(tmp_path):
+def test_tiny_and_narrow_images_train(tmp_path):
     (tmp_path / "odd").mkdir()
     sizes = [(1, 1), (3, 2), (1, 100000), (100000, 1), (5, 3000)]
     for number, size in enumerate(sizes):
         Image.new("RGB", size, (40 * number, 90, 200)).save(f"odd/{number}.png")
         Path(f"odd/{number}.txt").write_text(str(number))
-    drawn = {int(caption): pixels for pixels, caption in seen(len(sizes), images="odd")}
+    pixels_of = {int(caption): pixels for pixels, caption in seen(len(sizes), images="odd")}
     for number in range(len(sizes)):
-        assert np.abs(drawn[number] - (40 * number, 90, 200)).max() < 0.01
+        assert np.abs(pixels_of[number] - (40 * number, 90, 200)).max() < 0.01
 
 
 @pytest.mark.full
-def test_a_picture_of_200_megapixels_trains(tmp_path):
+def test_a_image_of_200_megapixels_trains(tmp_path):
     (tmp_path / "huge").mkdir()
     Image.new("RGB", (16320, 12240), (128, 128, 128)).save("huge/a.jpg")
     assert np.abs(next(seen(1, images="huge"))[0] - 128).max() < 0.01

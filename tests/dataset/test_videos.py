@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from videos import HEIGHT, WIDTH, decode, encode, ffmpeg, frames, numbered, numbers, probe, window
 from harness import full, graft, refusal, report
+from videos import HEIGHT, WIDTH, decode, encode, ffmpeg, frames, numbered, numbers, probe, window
 
 CODECS = {
     "h264.mp4": ["-c:v", "libx264", "-g", 50, "-bf", 3],
@@ -90,18 +90,8 @@ def test_a_phone_held_upright_gives_upright_frames(tmp_path):
 
 @pytest.mark.full
 def test_wide_pixels_become_square_and_fields_become_frames(tmp_path):
-    encode(
-        tmp_path / "v/a.mts",
-        numbered(20),
-        "-c:v",
-        "libx264",
-        "-vf",
-        "setsar=4/3",
-        "-flags",
-        "+ildct+ilme",
-        "-f",
-        "mpegts",
-    )
+    interlaced = ["-c:v", "libx264", "-vf", "setsar=4/3", "-flags", "+ildct+ilme", "-f", "mpegts"]
+    encode(tmp_path / "v/a.mts", numbered(20), *interlaced)
     (video,) = report("dataset", images="v", frames=5)["images"]
     assert (video["width"], video["height"], video["video"]["frames"]) == (128, 64, 20)
     assert frames("v/a.mts", [3, 19], HEIGHT, 128).shape[0] == 2
@@ -117,17 +107,8 @@ def test_clips_keep_the_speed_of_motion(tmp_path):
 def test_a_variable_rate_follows_the_clock(tmp_path):
     gap = ["-vf", r"select=not(between(n\,4\,11))", "-fps_mode", "vfr"]
     encode(tmp_path / "v/a.mp4", numbered(40), *gap)
-    assert shown("v", frames=9, frame_rate=15, clip_window="start") == [
-        0,
-        2,
-        3,
-        3,
-        3,
-        3,
-        12,
-        14,
-        16,
-    ]
+    found = shown("v", frames=9, frame_rate=15, clip_window="start")
+    assert found == [0, 2, 3, 3, 3, 3, 12, 14, 16]
 
 
 @pytest.mark.full
@@ -159,13 +140,13 @@ def test_clips_fall_into_buckets_of_frames(mixed):
     assert "29 or 33" in refusal("dataset", images=mixed, frames=32)
 
 
-def test_a_model_of_pictures_skips_videos_and_says_why(mixed, tmp_path):
+def test_a_model_of_images_skips_videos_and_says_why(mixed, tmp_path):
     found = report("dataset", images=mixed, model="practice", frames=33)
     assert len(found["images"]) == 1
     assert sum("only a video model" in file["reason"] for file in found["skipped"]) == 3
     (tmp_path / "v").mkdir()
     (tmp_path / "v/a.mov").write_bytes(b"")
-    assert "has videos but no pictures" in refusal("plan", images="v", model="practice")
+    assert "has videos but no images" in refusal("plan", images="v", model="practice")
 
 
 def test_damaged_videos_are_named(tmp_path):

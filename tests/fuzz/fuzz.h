@@ -11,8 +11,7 @@ typedef struct {
 /* Ends with {0}. */
 extern const FuzzTarget fuzz_targets[];
 
-/* Also aborts if the input takes long. It counts CPU time, so a busy machine cannot fail it.
- */
+/* Also aborts if the input takes long. It counts CPU time, so load cannot fail it. */
 gboolean fuzz_run(const FuzzTarget *target, const char *data, gsize size);
 
 /* An empty folder, which is removed when the program ends. */

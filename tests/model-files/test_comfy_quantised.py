@@ -201,11 +201,8 @@ def test_a_mixture_trains_as_its_values_do(klein):
     sizes = [report("plan", **one, resolution=32)["disk_bytes"] for one in klein]
     assert sizes[0] > sizes[1] and not WEIGHTS.exists()
     assert_close(step("mixed", **mixed), step("plain", **plain))
-    assert (
-        0
-        < sum(map(len, cached().values()))
-        < 1.1 * sum(mixed[part].stat().st_size for part in ("model", "text_encoder"))
-    )
+    stored = sum(mixed[part].stat().st_size for part in ("model", "text_encoder"))
+    assert 0 < sum(map(len, cached().values())) < 1.1 * stored
 
 
 def test_a_mixture_on_the_simulated_gpu(klein):

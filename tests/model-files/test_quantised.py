@@ -130,32 +130,32 @@ def test_plans_know_the_sizes_and_convert_nothing(tiny):
     assert not WEIGHTS.exists()
 
 
-def drawing(model, **options):
+def sampling(model, **options):
     defaults = {"resolution": 32, "sample_steps": 1, "output": "x.png", "weights": "int8"}
     return {"model": model} | defaults | options
 
 
 def test_the_cache_is_reused_and_rebuilt_when_damaged(tiny):
-    graft("sample", **drawing(tiny("qwen-image")))
+    graft("sample", **sampling(tiny("qwen-image")))
     sound = cached()
     inodes = {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in sound}
-    graft("sample", **drawing(tiny("qwen-image")))
+    graft("sample", **sampling(tiny("qwen-image")))
     assert inodes == {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in sound}
 
     flipped, short = sound
     flipped.write_bytes(sound[flipped][:-9] + bytes([sound[flipped][-9] ^ 1]) + sound[flipped][-8:])
     short.write_bytes(sound[short][:20])
     (WEIGHTS / ".graft-partial").write_text("of a run that was killed")
-    graft("sample", **drawing(tiny("qwen-image")))
+    graft("sample", **sampling(tiny("qwen-image")))
     assert cached() == sound
 
 
 def test_the_cache_follows_content_not_names(tiny):
-    graft("sample", **drawing(tiny("qwen-image")))
+    graft("sample", **sampling(tiny("qwen-image")))
     before = {path: path.read_bytes()[32:] for path in cached()}
     held = [os.open(path, os.O_RDONLY) for path in before]
     copy = shutil.copytree(tiny("qwen-image"), Path("copy").absolute())
-    graft("sample", **drawing(copy))
+    graft("sample", **sampling(copy))
     assert [os.fstat(file).st_nlink for file in held] == [1, 1]
     for file in held:
         os.close(file)
@@ -164,12 +164,12 @@ def test_the_cache_follows_content_not_names(tiny):
     tensors = {name: x.clone() for name, x in load_file(path).items()}
     tensors["transformer_blocks.0.attn.to_q.weight"][-1, -1] += 1
     save_file(tensors, path)
-    graft("sample", **drawing(copy))
+    graft("sample", **sampling(copy))
     assert sorted(before[path] == data[32:] for path, data in cached().items()) == [False, True]
 
     tensors["transformer_blocks.0.attn.to_q.weight"][-1, -1] = float("nan")
     save_file(tensors, path)
-    assert "damaged at the tensor “transformer_blocks.0" in refusal("sample", **drawing(copy))
+    assert "damaged at the tensor “transformer_blocks.0" in refusal("sample", **sampling(copy))
     assert len(cached()) == 1
 
 
@@ -178,7 +178,7 @@ def test_runs_wait_for_each_other_and_can_be_stopped(tiny):
     with open(WEIGHTS / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         lines = [
-            command("sample", **drawing(tiny("qwen-image"), output=f"{i}.png")) for i in range(3)
+            command("sample", **sampling(tiny("qwen-image"), output=f"{i}.png")) for i in range(3)
         ]
         runs = [subprocess.Popen(line, stderr=subprocess.DEVNULL) for line in lines]
         with pytest.raises(subprocess.TimeoutExpired):

@@ -56,10 +56,10 @@ print_table(const char *path, GError **error)
 }
 
 static void
-keep_frame(const GraftImage *shape, int place, gpointer all)
+keep_frame(const GraftImage *frame, int index, gpointer all)
 {
-  gsize bytes = 3 * graft_size_pixels(shape->size);
-  memcpy((guint8 *) all + place * bytes, shape->pixels, bytes);
+  gsize bytes = 3 * graft_size_pixels(frame->size);
+  memcpy((guint8 *) all + index * bytes, frame->pixels, bytes);
 }
 
 static gboolean
@@ -83,7 +83,7 @@ print_frames(const char *path, char **numbers, GError **error)
 }
 
 static void
-add_motion(GraftTensorWriter *file, const GraftSegment *segment, GraftCrop crop)
+add_actions(GraftTensorWriter *file, const GraftSegment *segment, GraftCrop crop)
 {
   const GraftVideoSpec *spec = &segment->robot->spec;
   gint64 chunks = crop.size.frames / spec->chunk_frames, steps = chunks * spec->chunk_actions;
@@ -101,7 +101,7 @@ add_motion(GraftTensorWriter *file, const GraftSegment *segment, GraftCrop crop)
 }
 
 static gboolean
-gather(GraftTrainingData *images, GraftOptions *options, char **settings, GError **error)
+load_dataset(GraftTrainingData *images, GraftOptions *options, char **settings, GError **error)
 {
   for (; *settings != NULL; settings++) {
     g_auto(GStrv) pair = g_strsplit(*settings, "=", 2);
@@ -125,20 +125,20 @@ save_window(const char *path, int index, int batch, char **settings, GError **er
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_auto(GraftTrainingData) images = {0};
 
-  if (!gather(&images, options, settings, error))
+  if (!load_dataset(&images, options, settings, error))
     return FALSE;
 
   const GraftItem *item = images.main->items->pdata[index];
   GraftAugmentedItem plain = graft_augment_none(item);
-  GraftAugmentedItem pick =
+  GraftAugmentedItem augmented =
     batch < 0 ? plain : graft_augment(plain.bucketed, options, options->seed, batch, 0);
-  GraftCrop crop = graft_augmented_crop(&pick, item->image, options);
+  GraftCrop crop = graft_augmented_crop(&augmented, item->image, options);
   GraftShape shape =
     GRAFT_SHAPE(graft_size_frames(crop.size), crop.size.height, crop.size.width, 3);
 
   *graft_tensor_writer_add_new(file, GRAFT_SHAPE(1), "start") = (float) crop.start;
   if (graft_image_file_segment(item->image) != NULL)
-    add_motion(file, graft_image_file_segment(item->image), crop);
+    add_actions(file, graft_image_file_segment(item->image), crop);
   return graft_image_file_load_crop(item->image, crop,
                                     graft_tensor_writer_add_new(file, shape, "pixels"), error) &&
          graft_tensor_writer_save(file, path, error);

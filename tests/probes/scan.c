@@ -1,6 +1,6 @@
 /* Prints everything that a scan finds, as JSON, for the tests of layouts and formats:
  *
- *   scan IMAGES [--sources FOLDER] [--masks FOLDER] [--ignore-masks] [--encoding NAME]
+ *   scan IMAGES [--references FOLDER] [--masks FOLDER] [--ignore-masks] [--encoding NAME]
  *               [--pixels FOLDER]
  *
  * The last gets N.ppm, N-alpha.ppm and N-mask.ppm for the Nth image. */
@@ -54,15 +54,15 @@ print_dataset(const GraftDataset *dataset)
 {
   for (guint i = 0; i < dataset->images->len; i++) {
     const GraftImageFile *image = dataset->images->pdata[i];
-    json_t *sources = json_array();
+    json_t *references = json_array();
 
     for (int r = 0; r < image->n_references; r++)
-      json_array_append_new(sources, graft_json_string(image->references[r]->path));
+      json_array_append_new(references, graft_json_string(image->references[r]->path));
     print_line(json_pack(
       "{s:o, s:[ii], s:s, s:i, s:s?, s:o, s:o}", "path", graft_json_string(image->path), "size",
       image->size.width, image->size.height, "caption", image->own_caption, "repeats",
       image->repeats, "folder_caption", image->folder_caption, "mask",
-      graft_json_string(image->mask != NULL ? image->mask->path : NULL), "sources", sources));
+      graft_json_string(image->mask != NULL ? image->mask->path : NULL), "references", references));
   }
   for (guint i = 0; i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
@@ -76,10 +76,10 @@ print_dataset(const GraftDataset *dataset)
 int
 main(int argc, char **argv)
 {
-  g_autofree char *sources = NULL, *masks = NULL, *pixels = NULL, *encoding = NULL;
+  g_autofree char *references = NULL, *masks = NULL, *pixels = NULL, *encoding = NULL;
   gboolean ignores_masks = FALSE;
   const GOptionEntry entries[] = {
-    {.long_name = "sources", .arg = G_OPTION_ARG_FILENAME, .arg_data = &sources},
+    {.long_name = "references", .arg = G_OPTION_ARG_FILENAME, .arg_data = &references},
     {.long_name = "masks", .arg = G_OPTION_ARG_FILENAME, .arg_data = &masks},
     {.long_name = "ignore-masks", .arg = G_OPTION_ARG_NONE, .arg_data = &ignores_masks},
     {.long_name = "pixels", .arg = G_OPTION_ARG_FILENAME, .arg_data = &pixels},
@@ -94,7 +94,7 @@ main(int argc, char **argv)
   g_option_context_add_main_entries(context, entries, NULL);
   if (g_option_context_parse(context, &argc, &argv, &error) && argc == 2)
     dataset =
-      graft_dataset_scan((GraftFolders){argv[1], sources, masks, .ignores_masks = ignores_masks,
+      graft_dataset_scan((GraftFolders){argv[1], references, masks, .ignores_masks = ignores_masks,
                                         .encoding = g_intern_string(encoding)},
                          NULL, &error);
   if (dataset == NULL || (pixels != NULL && !save_pixels(dataset, pixels, &error))) {

@@ -1,5 +1,6 @@
 """A scan as the core sees it, through scan.c."""
 
+import io
 import json
 import subprocess
 import tempfile
@@ -18,11 +19,11 @@ SCAN = BUILD / "tests" / "scan"
 class Scan:
     """Both by their paths within the folder."""
 
-    pictures: dict
+    images: dict
     skipped: dict
 
     def each(self, key):
-        return {name: picture[key] for name, picture in self.pictures.items()}
+        return {name: image[key] for name, image in self.images.items()}
 
     def damaged(self):
         """What training warns of, with the reasons."""
@@ -48,11 +49,17 @@ def scan(folder, *flags, pixels=False):
             if "reason" in entry:
                 found.skipped.setdefault(name, []).append(entry)
                 continue
-            found.pictures[name] = entry
+            found.images[name] = entry
             for key, ending in (("pixels", ""), ("alpha", "-alpha"), ("weights", "-mask")):
                 if (file := Path(scratch, f"{index}{ending}.ppm")).exists():
                     entry[key] = np.asarray(Image.open(file), dtype=np.int32)
     return found
+
+
+def encoded(image, kind="png", **options):
+    file = io.BytesIO()
+    image.save(file, kind="png", **options)
+    return file.getvalue()
 
 
 def write(files):

@@ -1,5 +1,5 @@
-/* The states, actions and words of a window. */
-#include "dataset/robot/steps.h"
+/* The states, actions and caption of a window. */
+#include "dataset/robot/private.h"
 
 /* The model was trained with these words, and is served with them. */
 #define ONE_VIEW "A single view video shows that a human [task]"
@@ -19,8 +19,8 @@ graft_segment_caption(const GraftImageFile *image, const char *template, const c
 {
   const GraftRobot *robot = graft_image_file_segment(image)->robot;
   g_autofree char *lower = g_utf8_strdown(task, -1);
-  const char *usual = robot->cameras[1] != NULL ? SEVERAL_VIEWS : ONE_VIEW;
-  GString *caption = g_string_new(template != NULL ? template : usual);
+  const char *fallback = robot->cameras[1] != NULL ? SEVERAL_VIEWS : ONE_VIEW;
+  GString *caption = g_string_new(template != NULL ? template : fallback);
 
   g_string_replace(caption, "[task]", template != NULL ? task : lower, 0);
   return g_string_free(caption, FALSE);
@@ -50,10 +50,10 @@ graft_segment_max_start(const GraftSegment *segment, int frames)
 
 /* What hardly ever moves has no range to be scaled by, and is only clipped. */
 static float
-normalise(float value, GraftStatistics spread)
+normalise(float value, GraftStatistics stats)
 {
   float scaled =
-    spread.q99 > spread.q01 ? 2 * (value - spread.q01) / (spread.q99 - spread.q01) - 1 : value;
+    stats.q99 > stats.q01 ? 2 * (value - stats.q01) / (stats.q99 - stats.q01) - 1 : value;
   return CLAMP(scaled, -1, 1);
 }
 
@@ -109,10 +109,10 @@ graft_segment_denormalise_actions(const GraftSegment *segment, GraftCrop crop, c
   }
   for (gint64 step = 0; step < steps; step++) {
     for (int i = 0; i < width; i++) {
-      GraftStatistics spread = robot->actions.statistics[i];
+      GraftStatistics stats = robot->actions.statistics[i];
       float share = (actions[step * robot->spec.action_width + i] + 1) / 2;
 
-      *raw++ = spread.q01 + share * (spread.q99 - spread.q01) + origin_of(segment, crop, step, i);
+      *raw++ = stats.q01 + share * (stats.q99 - stats.q01) + origin_of(segment, crop, step, i);
     }
   }
 }

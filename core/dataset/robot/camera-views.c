@@ -1,27 +1,26 @@
-/* The canvas of a window: each camera's frames, trimmed, squeezed into their view and varied. */
-#include "dataset/robot/steps.h"
+/* The canvas of a window: each camera's frames, cropped, scaled to their view and augmented. */
+#include "dataset/robot/private.h"
 #include "io/parquet/parquet.h"
 
 #include <math.h>
 
 typedef struct {
   int first, stride, count; /* steps */
-  int enough;
+  int min_side;
   GraftFrameFunc take;
   gpointer data;
 } Steps;
 
 static gboolean
-read_video(const GraftEpisode *episode, const GraftCameraVideo *footage, Steps steps,
-           GError **error)
+read_video(const GraftEpisode *episode, const GraftCameraVideo *track, Steps steps, GError **error)
 {
   g_autofree int *frames = g_new(int, steps.count);
 
   for (int i = 0; i < steps.count; i++)
     frames[i] = graft_video_frame_at(
-      footage->video, footage->offset + episode->times[steps.first + i * steps.stride]);
-  return graft_video_read(footage->video,
-                          (GraftVideoRequest){frames, steps.count, steps.enough, steps.take,
+      track->video, track->offset + episode->times[steps.first + i * steps.stride]);
+  return graft_video_read(track->video,
+                          (GraftVideoRequest){frames, steps.count, steps.min_side, steps.take,
                                               steps.data, .cancellable = NULL},
                           error);
 }
@@ -41,11 +40,11 @@ read_images(const GraftEpisode *episode, const char *camera, Steps steps, GError
     GBytes *content = graft_column_text(column, first + (gint64) i * steps.stride, 0);
 
     if (content == NULL)
-      return graft_refuse(error, _("At step %d of episode %d, “%s” has no picture"),
+      return graft_refuse(error, _("At step %d of episode %d, “%s” has no image"),
                           steps.first + i * steps.stride, episode->index, camera);
 
     g_autoptr(GraftImage) image =
-      graft_image_decode(content, GRAFT_AS_COLOURS, steps.enough, NULL, error);
+      graft_image_decode(content, GRAFT_AS_COLOURS, steps.min_side, NULL, error);
     if (image == NULL)
       return FALSE;
     steps.take(image, i, steps.data);
@@ -57,14 +56,14 @@ static gboolean
 read_frames(const GraftRobot *robot, const GraftEpisode *episode, int camera, Steps steps,
             GError **error)
 {
-  const GraftCameraVideo *footage = &episode->footage[camera];
+  const GraftCameraVideo *track = &episode->videos[camera];
 
-  return footage->path != NULL ? read_video(episode, footage, steps, error)
-                               : read_images(episode, robot->cameras[camera], steps, error);
+  return track->path != NULL ? read_video(episode, track, steps, error)
+                             : read_images(episode, robot->cameras[camera], steps, error);
 }
 
 static void
-keep_frame(const GraftImage *frame, int place, gpointer data)
+keep_frame(const GraftImage *frame, int index, gpointer data)
 {
   GraftImage **kept = data;
 
@@ -75,41 +74,42 @@ keep_frame(const GraftImage *frame, int place, gpointer data)
 
 GraftImage *
 graft_episode_view(const GraftRobot *robot, const GraftEpisode *episode, int camera, int step,
-                   int enough, GError **error)
+                   int min_side, GError **error)
 {
   g_autoptr(GraftImage) image = NULL;
 
-  return read_frames(robot, episode, camera, (Steps){step, 1, 1, enough, keep_frame, &image}, error)
+  return read_frames(robot, episode, camera, (Steps){step, 1, 1, min_side, keep_frame, &image},
+                     error)
            ? g_steal_pointer(&image)
            : NULL;
 }
 
 typedef struct {
-  GraftCrop trim; /* the same for all cameras and frames, like the change of colours */
-  gboolean varies;
+  GraftCrop crop; /* the same for all cameras and frames, like the change of colours */
+  gboolean augments;
   GraftRandom rng;
   float *view;   /* one frame of one */
   float *corner; /* of the view in hand, on the first frame of the canvas */
   GraftSize canvas;
-} Painter;
+} ViewWriter;
 
 static void
-paint_frame(const GraftImage *frame, int place, gpointer data)
+write_view(const GraftImage *frame, int index, gpointer data)
 {
-  const Painter *painter = data;
-  GraftSize size = painter->trim.size;
-  float *corner = painter->corner + 3UL * painter->canvas.width * painter->canvas.height * place;
+  const ViewWriter *writer = data;
+  GraftSize size = writer->crop.size;
+  float *corner = writer->corner + 3UL * writer->canvas.width * writer->canvas.height * index;
 
-  graft_image_crop(frame, painter->trim, painter->view);
-  if (painter->varies)
-    graft_jitter_colours(painter->view, graft_size_pixels(size), painter->rng);
+  graft_image_crop(frame, writer->crop, writer->view);
+  if (writer->augments)
+    graft_jitter_colours(writer->view, graft_size_pixels(size), writer->rng);
   for (gsize row = 0; row < (gsize) size.height; row++)
-    memcpy(corner + 3 * row * painter->canvas.width, painter->view + 3 * row * size.width,
+    memcpy(corner + 3 * row * writer->canvas.width, writer->view + 3 * row * size.width,
            3 * sizeof(float) * size.width);
 }
 
 static GraftCrop
-trim_for(GraftSize view, const GraftRandom *rng)
+view_crop(GraftSize view, const GraftRandom *rng)
 {
   GraftSize scaled = {(int) lround(view.width / GRAFT_VIEW_KEPT),
                       (int) lround(view.height / GRAFT_VIEW_KEPT), 0};
@@ -136,21 +136,21 @@ graft_segment_load(const GraftImageFile *image, GraftCrop crop, float *pixels, G
   GraftSize view = graft_robot_view(robot, crop.size);
   GraftRandom rng = graft_random(crop.jitter, GRAFT_RANDOM_CROP, 0, 0);
   g_autofree float *scratch = g_new(float, 3 * graft_size_pixels(view));
-  Painter painter = {trim_for(view, crop.jitter != 0 ? &rng : NULL), crop.jitter != 0, rng, scratch,
-                     .canvas = crop.size};
+  ViewWriter writer = {view_crop(view, crop.jitter != 0 ? &rng : NULL), crop.jitter != 0, rng,
+                       scratch, .canvas = crop.size};
   Steps steps = {segment->first + crop.start,
                  robot->spec.chunk_actions / robot->spec.chunk_frames,
                  graft_size_frames(crop.size),
                  0,
-                 paint_frame,
-                 &painter};
+                 write_view,
+                 &writer};
 
   for (gsize i = 0; i < 3 * graft_size_pixels(crop.size); i++)
     pixels[i] = -1;
   for (int c = 0; robot->cameras[c] != NULL; c++) {
-    const char *path = episode->footage[c].path;
+    const char *path = episode->videos[c].path;
 
-    painter.corner = pixels + 3L * (c % 2 * view.height * crop.size.width + c / 2 * view.width);
+    writer.corner = pixels + 3L * (c % 2 * view.height * crop.size.width + c / 2 * view.width);
     if (!read_frames(robot, episode, c, steps, error)) {
       g_prefix_error(error, "%s: ", path != NULL ? path : episode->table);
       return FALSE;

@@ -1,5 +1,5 @@
 /* Colour jitter with DreamZero's strengths: four changes, in a random order. */
-#include "dataset/robot/steps.h"
+#include "dataset/robot/private.h"
 
 #include <math.h>
 
@@ -13,7 +13,7 @@ grey_of(const float *pixel)
 
 /* Away from black, from the mean grey, or from each pixel's own grey. */
 static void
-spread(float *pixels, gsize count, guint change, float factor)
+blend(float *pixels, gsize count, guint change, float factor)
 {
   double mean = 0;
 
@@ -60,7 +60,7 @@ graft_jitter_colours(float *pixels, gsize count, GraftRandom rng)
     float amount = strengths[order[k]] * (float) (2 * graft_random_uniform(rng, 8 + order[k]) - 1);
 
     if (order[k] != HUE)
-      spread(pixels, count, order[k], 1 + amount);
+      blend(pixels, count, order[k], 1 + amount);
     for (gsize i = 0; order[k] == HUE && i < count; i++)
       turn_hue(pixels + 3 * i, 6 * amount);
   }

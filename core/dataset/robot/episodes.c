@@ -1,7 +1,7 @@
 /* The lists of episodes and of tasks: JSON lines in version 2, and Parquet in version 3. */
 #include "base/file.h"
 #include "dataset/caption.h"
-#include "dataset/robot/steps.h"
+#include "dataset/robot/private.h"
 #include "io/parquet/parquet.h"
 
 #define MAX_LIST_BYTES (1024 * GRAFT_MIB)
@@ -15,9 +15,9 @@ is_count(double number)
 
 /* Python's format strings, as far as LeRobot uses them: {video_key} and {file_index:03d}. */
 static char *
-fill_path(const GraftLerobot *source, const char *key, const json_t *values, GError **error)
+fill_path(const GraftLerobot *meta, const char *key, const json_t *values, GError **error)
 {
-  const char *pattern = graft_json_get_string(source->info, key);
+  const char *pattern = graft_json_get_string(meta->info, key);
   g_autoptr(GString) name = g_string_new(NULL);
 
   for (const char *at = pattern; at != NULL && *at != '\0' && name->len < 4096; at++) {
@@ -41,26 +41,26 @@ fill_path(const GraftLerobot *source, const char *key, const json_t *values, GEr
   }
   if (pattern == NULL || g_regex_match_simple("^/|(^|/)\\.\\.(/|$)", name->str, G_REGEX_RAW, 0))
     return graft_refuse_null(error, _("“%s” has no usable “%s”. Restore the file."),
-                             source->info_path, key);
-  return g_build_filename(source->folder, name->str, NULL);
+                             meta->info_path, key);
+  return g_build_filename(meta->folder, name->str, NULL);
 }
 
 /* Of the table, with NULL for @camera. */
 static char *
-locate(const GraftLerobot *source, const GraftEpisode *episode, const char *camera, int chunk,
+locate(const GraftLerobot *meta, const GraftEpisode *episode, const char *camera, int chunk,
        int file, GError **error)
 {
   g_autoptr(json_t) values =
     json_pack("{s:i, s:i, s:i, s:i, s:s*}", "episode_index", episode->index, "episode_chunk", chunk,
               "chunk_index", chunk, "file_index", file, "video_key", camera);
 
-  return fill_path(source, camera != NULL ? "video_path" : "data_path", values, error);
+  return fill_path(meta, camera != NULL ? "video_path" : "data_path", values, error);
 }
 
 static gboolean
-has_video(const GraftLerobot *source, const char *camera)
+has_video(const GraftLerobot *meta, const char *camera)
 {
-  return graft_lerobot_find(source, camera)->kind == GRAFT_FEATURE_VIDEO;
+  return graft_lerobot_find(meta, camera)->kind == GRAFT_FEATURE_VIDEO;
 }
 
 static GraftEpisode *
@@ -118,11 +118,11 @@ number_of(const json_t *entry, const char *key)
 }
 
 static gboolean
-list_from_lines(GraftRobot *robot, const GraftLerobot *source, GError **error)
+list_from_lines(GraftRobot *robot, const GraftLerobot *meta, GError **error)
 {
-  g_autofree char *path = g_build_filename(source->folder, "meta", "episodes.jsonl", NULL);
+  g_autofree char *path = g_build_filename(meta->folder, "meta", "episodes.jsonl", NULL);
   g_autoptr(json_t) entries = read_lines(path, "episode_index", error);
-  double size = number_of(source->info, "chunks_size");
+  double size = number_of(meta->info, "chunks_size");
   json_t *entry;
   gsize i;
 
@@ -134,12 +134,12 @@ list_from_lines(GraftRobot *robot, const GraftLerobot *source, GError **error)
       return refuse_line(path, (int) number_of(entry, "line"), error);
 
     int chunk = (int) (episode->index / (size >= 1 ? size : 1000));
-    if ((episode->table = locate(source, episode, NULL, chunk, 0, error)) == NULL)
+    if ((episode->table = locate(meta, episode, NULL, chunk, 0, error)) == NULL)
       return FALSE;
     for (int c = 0; robot->cameras[c] != NULL; c++)
-      if (has_video(source, robot->cameras[c]) &&
-          (episode->footage[c].path =
-             locate(source, episode, robot->cameras[c], chunk, 0, error)) == NULL)
+      if (has_video(meta, robot->cameras[c]) &&
+          (episode->videos[c].path = locate(meta, episode, robot->cameras[c], chunk, 0, error)) ==
+            NULL)
         return FALSE;
   }
   return entries != NULL;
@@ -178,29 +178,29 @@ open_table(const char *path, GError **error)
 
 /* @columns has four for the episode and its table, and then three for each camera with videos. */
 static gboolean
-add_row(GraftRobot *robot, const GraftLerobot *source, const char *path, const GPtrArray *columns,
+add_row(GraftRobot *robot, const GraftLerobot *meta, const char *path, const GPtrArray *columns,
         gint64 row, GError **error)
 {
   double cells[4 + 3 * GRAFT_MAX_CAMERAS] = {0};
   const double *next = cells + 4;
-  gboolean sound = TRUE;
+  gboolean is_valid = TRUE;
 
   for (guint i = 0; i < columns->len; i++) {
     cells[i] = graft_column_number(columns->pdata[i], row, 0);
-    sound &= cells[i] >= 0 && cells[i] < G_MAXINT;
+    is_valid &= cells[i] >= 0 && cells[i] < G_MAXINT;
   }
 
-  GraftEpisode *episode = sound ? add_episode(robot, cells[0], cells[1]) : NULL;
+  GraftEpisode *episode = is_valid ? add_episode(robot, cells[0], cells[1]) : NULL;
   if (episode == NULL)
     return refuse_table(path, _("The table is damaged"), error);
-  episode->table = locate(source, episode, NULL, (int) cells[2], (int) cells[3], error);
+  episode->table = locate(meta, episode, NULL, (int) cells[2], (int) cells[3], error);
   for (int c = 0; episode->table != NULL && robot->cameras[c] != NULL; c++) {
-    if (!has_video(source, robot->cameras[c]))
+    if (!has_video(meta, robot->cameras[c]))
       continue;
-    episode->footage[c] = (GraftCameraVideo){
-      locate(source, episode, robot->cameras[c], (int) next[0], (int) next[1], error), next[2],
+    episode->videos[c] = (GraftCameraVideo){
+      locate(meta, episode, robot->cameras[c], (int) next[0], (int) next[1], error), next[2],
       .video = NULL};
-    if (episode->footage[c].path == NULL)
+    if (episode->videos[c].path == NULL)
       return FALSE;
     next += 3;
   }
@@ -208,11 +208,11 @@ add_row(GraftRobot *robot, const GraftLerobot *source, const char *path, const G
 }
 
 static gboolean
-list_from_table(GraftRobot *robot, const GraftLerobot *source, const char *path, GError **error)
+list_from_table(GraftRobot *robot, const GraftLerobot *meta, const char *path, GError **error)
 {
   static const char *const own[] = {"episode_index", "length", "data/chunk_index",
                                     "data/file_index"};
-  static const char *const filmed[] = {"chunk_index", "file_index", "from_timestamp"};
+  static const char *const per_camera[] = {"chunk_index", "file_index", "from_timestamp"};
   g_autoptr(GraftParquet) table = open_table(path, error);
   g_autoptr(GPtrArray) columns = g_ptr_array_new_with_free_func((GDestroyNotify) graft_column_free);
   gboolean ok = table != NULL;
@@ -220,16 +220,16 @@ list_from_table(GraftRobot *robot, const GraftLerobot *source, const char *path,
   for (gsize i = 0; ok && i < G_N_ELEMENTS(own); i++)
     ok = read_column(columns, table, path, NULL, own[i], error);
   for (char **camera = robot->cameras; *camera != NULL; camera++)
-    for (gsize i = 0; ok && has_video(source, *camera) && i < G_N_ELEMENTS(filmed); i++)
-      ok = read_column(columns, table, path, *camera, filmed[i], error);
+    for (gsize i = 0; ok && has_video(meta, *camera) && i < G_N_ELEMENTS(per_camera); i++)
+      ok = read_column(columns, table, path, *camera, per_camera[i], error);
   for (gint64 row = 0; ok && row < graft_parquet_count_rows(table); row++)
-    ok = add_row(robot, source, path, columns, row, error);
+    ok = add_row(robot, meta, path, columns, row, error);
   return ok;
 }
 
 /* meta/episodes/chunk-000/file-000.parquet and so on. */
 static gboolean
-list_from_tables(GraftRobot *robot, const GraftLerobot *source, const char *folder, int depth,
+list_from_tables(GraftRobot *robot, const GraftLerobot *meta, const char *folder, int depth,
                  GError **error)
 {
   g_autoptr(GPtrArray) names = graft_folder_list(folder, error);
@@ -240,10 +240,10 @@ list_from_tables(GraftRobot *robot, const GraftLerobot *source, const char *fold
 
     if (name[0] == '.')
       continue;
-    if (g_str_has_suffix(name, ".parquet") && !list_from_table(robot, source, path, error))
+    if (g_str_has_suffix(name, ".parquet") && !list_from_table(robot, meta, path, error))
       return FALSE;
     if (depth == 0 && g_file_test(path, G_FILE_TEST_IS_DIR) &&
-        !list_from_tables(robot, source, path, depth + 1, error))
+        !list_from_tables(robot, meta, path, depth + 1, error))
       return FALSE;
   }
   return names != NULL;
@@ -256,21 +256,21 @@ compare_episodes(const void *a, const void *b)
 }
 
 gboolean
-graft_robot_list_episodes(GraftRobot *robot, const GraftLerobot *source, GError **error)
+graft_robot_list_episodes(GraftRobot *robot, const GraftLerobot *meta, GError **error)
 {
-  g_autofree char *folder = g_build_filename(source->folder, "meta", "episodes", NULL);
+  g_autofree char *folder = g_build_filename(meta->folder, "meta", "episodes", NULL);
 
-  if (source->shares_files ? !list_from_tables(robot, source, folder, 0, error)
-                           : !list_from_lines(robot, source, error))
+  if (meta->shares_files ? !list_from_tables(robot, meta, folder, 0, error)
+                         : !list_from_lines(robot, meta, error))
     return FALSE;
   g_ptr_array_sort(robot->episodes, compare_episodes);
   for (guint i = 1; i < robot->episodes->len; i++)
     if (compare_episodes(robot->episodes->pdata + i - 1, robot->episodes->pdata + i) == 0)
       return graft_refuse(error, _("The metadata of “%s” lists episode %d twice. Remove one."),
-                          source->folder, ((GraftEpisode *) robot->episodes->pdata[i])->index);
+                          meta->folder, ((GraftEpisode *) robot->episodes->pdata[i])->index);
   return robot->episodes->len > 0 ||
          graft_refuse(error, _("“%s” has no episodes. Record some, or choose another dataset."),
-                      source->folder);
+                      meta->folder);
 }
 
 void
@@ -279,7 +279,7 @@ graft_episode_free(GraftEpisode *episode)
   if (episode == NULL) /* it has moved to another list */
     return;
   for (int c = 0; c < GRAFT_MAX_CAMERAS; c++)
-    g_free(episode->footage[c].path);
+    g_free(episode->videos[c].path);
   g_free(episode->table);
   g_free(episode->states);
   g_free(episode->actions);
@@ -335,13 +335,13 @@ read_task_table(GHashTable *tasks, const char *path, GError **error)
 }
 
 GHashTable *
-graft_lerobot_read_tasks(const GraftLerobot *source, GError **error)
+graft_lerobot_read_tasks(const GraftLerobot *meta, GError **error)
 {
   g_autoptr(GHashTable) tasks = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   g_autofree char *path = g_build_filename(
-    source->folder, "meta", source->shares_files ? "tasks.parquet" : "tasks.jsonl", NULL);
+    meta->folder, "meta", meta->shares_files ? "tasks.parquet" : "tasks.jsonl", NULL);
 
-  return (source->shares_files ? read_task_table : read_task_lines)(tasks, path, error)
+  return (meta->shares_files ? read_task_table : read_task_lines)(tasks, path, error)
            ? g_steal_pointer(&tasks)
            : NULL;
 }

@@ -66,7 +66,7 @@ says_depth(const json_t *details)
 }
 
 static void
-add_feature(GraftLerobot *source, const char *name, const json_t *entry)
+add_feature(GraftLerobot *meta, const char *name, const json_t *entry)
 {
   const char *type = graft_json_get_string(entry, "dtype");
   GraftFeature feature = {.is_depth = says_depth(json_object_get(entry, "info")) ||
@@ -86,56 +86,56 @@ add_feature(GraftLerobot *source, const char *name, const json_t *entry)
     return;
   }
   feature.name = g_strdup(name);
-  g_ptr_array_add(source->features, g_memdup2(&feature, sizeof feature));
+  g_ptr_array_add(meta->features, g_memdup2(&feature, sizeof feature));
 }
 
 GraftLerobot *
 graft_lerobot_open(const char *folder, GError **error)
 {
-  g_autoptr(GraftLerobot) source = g_new0(GraftLerobot, 1);
+  g_autoptr(GraftLerobot) meta = g_new0(GraftLerobot, 1);
   g_autofree char *modality = g_build_filename(folder, "meta", "modality.json", NULL);
   const char *name;
   json_t *entry;
 
-  source->folder = g_strdup(folder);
-  source->info_path = g_build_filename(folder, "meta", "info.json", NULL);
-  source->features = g_ptr_array_new_with_free_func(feature_free);
-  if ((source->info = graft_json_read(source->info_path, error)) == NULL ||
+  meta->folder = g_strdup(folder);
+  meta->info_path = g_build_filename(folder, "meta", "info.json", NULL);
+  meta->features = g_ptr_array_new_with_free_func(feature_free);
+  if ((meta->info = graft_json_read(meta->info_path, error)) == NULL ||
       (g_file_test(modality, G_FILE_TEST_EXISTS) &&
-       (source->modality = graft_json_read(modality, error)) == NULL))
+       (meta->modality = graft_json_read(modality, error)) == NULL))
     return NULL;
-  source->version = graft_json_get_string(source->info, "codebase_version");
-  if (source->version == NULL || !g_regex_match_simple("^v?[23]\\.", source->version, 0, 0))
+  meta->version = graft_json_get_string(meta->info, "codebase_version");
+  if (meta->version == NULL || !g_regex_match_simple("^v?[23]\\.", meta->version, 0, 0))
     return graft_refuse_null(error,
                              _("“%s” is of LeRobot’s version “%.20s”, and Graft reads 2.0, 2.1 and "
                                "3.0. Convert the dataset with LeRobot’s scripts."),
-                             source->info_path, source->version != NULL ? source->version : "?");
-  source->shares_files = source->version[source->version[0] == 'v'] == '3';
-  source->rate = json_number_value(json_object_get(source->info, "fps"));
-  if (!(source->rate >= 0.1 && source->rate <= 10000))
+                             meta->info_path, meta->version != NULL ? meta->version : "?");
+  meta->shares_files = meta->version[meta->version[0] == 'v'] == '3';
+  meta->rate = json_number_value(json_object_get(meta->info, "fps"));
+  if (!(meta->rate >= 0.1 && meta->rate <= 10000))
     return graft_refuse_null(error, _("“%s” has no usable “%s”. Restore the file."),
-                             source->info_path, "fps");
-  json_object_foreach (json_object_get(source->info, "features"), name, entry)
-    add_feature(source, name, entry);
-  return g_steal_pointer(&source);
+                             meta->info_path, "fps");
+  json_object_foreach (json_object_get(meta->info, "features"), name, entry)
+    add_feature(meta, name, entry);
+  return g_steal_pointer(&meta);
 }
 
 void
-graft_lerobot_free(GraftLerobot *source)
+graft_lerobot_free(GraftLerobot *meta)
 {
-  g_free(source->folder);
-  g_free(source->info_path);
-  g_ptr_array_unref(source->features);
-  json_decref(source->info);
-  json_decref(source->modality);
-  g_free(source);
+  g_free(meta->folder);
+  g_free(meta->info_path);
+  g_ptr_array_unref(meta->features);
+  json_decref(meta->info);
+  json_decref(meta->modality);
+  g_free(meta);
 }
 
 const GraftFeature *
-graft_lerobot_find(const GraftLerobot *source, const char *name)
+graft_lerobot_find(const GraftLerobot *meta, const char *name)
 {
-  for (guint i = 0; i < source->features->len; i++)
-    if (g_str_equal(((const GraftFeature *) source->features->pdata[i])->name, name))
-      return source->features->pdata[i];
+  for (guint i = 0; i < meta->features->len; i++)
+    if (g_str_equal(((const GraftFeature *) meta->features->pdata[i])->name, name))
+      return meta->features->pdata[i];
   return NULL;
 }

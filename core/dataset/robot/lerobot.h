@@ -32,10 +32,10 @@ gboolean graft_is_lerobot_folder(const char *folder);
 
 /* Quick, since it reads no table or video. */
 GraftLerobot *graft_lerobot_open(const char *folder, GError **error);
-void graft_lerobot_free(GraftLerobot *source);
+void graft_lerobot_free(GraftLerobot *meta);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLerobot, graft_lerobot_free)
 
-const GraftFeature *graft_lerobot_find(const GraftLerobot *source, const char *name);
+const GraftFeature *graft_lerobot_find(const GraftLerobot *meta, const char *name);
 
 /* The cameras that are used if none are chosen, in the order of their views. */
-GStrv graft_lerobot_default_cameras(const GraftLerobot *source);
+GStrv graft_lerobot_default_cameras(const GraftLerobot *meta);

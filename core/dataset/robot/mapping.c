@@ -1,5 +1,5 @@
 /* Which cameras and columns of a dataset the model gets, and in which order. */
-#include "dataset/robot/steps.h"
+#include "dataset/robot/private.h"
 
 #define AT_HAND "wrist|hand|gripper|arm"
 
@@ -25,15 +25,15 @@ suitability(const GraftFeature *camera, int view)
 }
 
 GStrv
-graft_lerobot_default_cameras(const GraftLerobot *source)
+graft_lerobot_default_cameras(const GraftLerobot *meta)
 {
   GStrv chosen = g_new0(char *, GRAFT_MAX_CAMERAS + 1);
 
   for (int view = 0; view < GRAFT_MAX_CAMERAS; view++) {
     const GraftFeature *best = NULL;
 
-    for (guint i = 0; i < source->features->len; i++) {
-      const GraftFeature *camera = source->features->pdata[i];
+    for (guint i = 0; i < meta->features->len; i++) {
+      const GraftFeature *camera = meta->features->pdata[i];
 
       if (camera->kind != GRAFT_FEATURE_NUMBERS && !camera->is_depth &&
           !g_strv_contains((const char *const *) chosen, camera->name) &&
@@ -47,14 +47,14 @@ graft_lerobot_default_cameras(const GraftLerobot *source)
 
 /* By its name, or by an end of it that no other has: "top" for "observation.images.top". */
 static const GraftFeature *
-entry(const GraftLerobot *source, const char *name, gboolean is_camera)
+find_feature(const GraftLerobot *meta, const char *name, gboolean is_camera)
 {
   g_autofree char *ending = g_strconcat(".", name, NULL);
   const GraftFeature *found = NULL;
   int count = 0;
 
-  for (guint i = 0; i < source->features->len; i++) {
-    const GraftFeature *feature = source->features->pdata[i];
+  for (guint i = 0; i < meta->features->len; i++) {
+    const GraftFeature *feature = meta->features->pdata[i];
 
     if ((feature->kind != GRAFT_FEATURE_NUMBERS) != is_camera)
       continue;
@@ -67,22 +67,22 @@ entry(const GraftLerobot *source, const char *name, gboolean is_camera)
 }
 
 static gboolean
-refuse_unknown(const GraftLerobot *source, const char *key, const char *name, gboolean is_camera,
+refuse_unknown(const GraftLerobot *meta, const char *key, const char *name, gboolean is_camera,
                GError **error)
 {
   g_autoptr(GString) known = g_string_new(NULL);
 
-  for (guint i = 0; i < source->features->len && known->len < 1000; i++) {
-    const GraftFeature *feature = source->features->pdata[i];
+  for (guint i = 0; i < meta->features->len && known->len < 1000; i++) {
+    const GraftFeature *feature = meta->features->pdata[i];
 
     if ((feature->kind != GRAFT_FEATURE_NUMBERS) == is_camera)
       g_string_append_printf(known, "%s%s", known->len > 0 ? ", " : "", feature->name);
   }
   if (known->len == 0)
-    return graft_refuse(error, _("“%s” lists nothing for --%s. Choose another dataset."),
-                        source->info_path, key);
-  return graft_refuse(error, _("“%s” has no “%.100s”. Set --%s from these: %s."), source->info_path,
-                      name, key, known->str);
+    return graft_refuse_option(
+      error, key, _("“%s” lists nothing for --%s. Choose another dataset."), meta->info_path, key);
+  return graft_refuse_option(error, key, _("“%s” has no “%.100s”. Set --%s from these: %s."),
+                             meta->info_path, name, key, known->str);
 }
 
 static GStrv
@@ -98,21 +98,23 @@ split_names(const char *text)
 }
 
 static gboolean
-map_cameras(GraftRobot *robot, const GraftLerobot *source, const char *chosen, GError **error)
+map_cameras(GraftRobot *robot, const GraftLerobot *meta, const char *chosen, GError **error)
 {
-  robot->cameras = chosen != NULL ? split_names(chosen) : graft_lerobot_default_cameras(source);
+  robot->cameras = chosen != NULL ? split_names(chosen) : graft_lerobot_default_cameras(meta);
   if (robot->cameras[0] == NULL)
-    return refuse_unknown(source, "cameras", chosen != NULL ? chosen : "RGB", TRUE, error);
+    return refuse_unknown(meta, "cameras", chosen != NULL ? chosen : "RGB", TRUE, error);
   if (chosen != NULL && g_regex_match_simple("(^|,)\\s*,\\s*[^,\\s]", chosen, 0, 0))
-    return graft_refuse(error, _("--cameras leaves a view empty before another, which a robot’s "
+    return graft_refuse_option(error, "cameras",
+                               _("--cameras leaves a view empty before another, which a robot’s "
                                  "server cannot do. Close the gap."));
   if (g_strv_length(robot->cameras) > GRAFT_MAX_CAMERAS)
-    return graft_refuse(error, _("--cameras takes at most %d. Leave some out."), GRAFT_MAX_CAMERAS);
+    return graft_refuse_option(error, "cameras", _("--cameras takes at most %d. Leave some out."),
+                               GRAFT_MAX_CAMERAS);
   for (char **name = robot->cameras; *name != NULL; name++) {
-    const GraftFeature *camera = entry(source, *name, TRUE);
+    const GraftFeature *camera = find_feature(meta, *name, TRUE);
 
     if (camera == NULL)
-      return refuse_unknown(source, "cameras", *name, TRUE, error);
+      return refuse_unknown(meta, "cameras", *name, TRUE, error);
     g_free(*name);
     *name = g_strdup(camera->name);
   }
@@ -121,9 +123,9 @@ map_cameras(GraftRobot *robot, const GraftLerobot *source, const char *chosen, G
 
 /* One of the two lists of signals, while it is put together. */
 typedef struct {
-  const GraftLerobot *source;
-  const char *key, *usual; /* its option, and the column that is taken without that */
-  json_t *groups;          /* what modality.json has for it, or NULL */
+  const GraftLerobot *meta;
+  const char *key, *fallback; /* its option, and the column that is taken without that */
+  json_t *groups;             /* what modality.json has for it, or NULL */
   int most;
   GraftSignals *signals;
 } Mapping;
@@ -135,14 +137,15 @@ add_part(const Mapping *mapping, const char *name, const GraftFeature *feature, 
   GraftSignals *signals = mapping->signals;
 
   if (start < 0 || end <= start || end > feature->width)
-    return graft_refuse(error, _("“%s” is not within the %d values of “%s”. Correct --%s."), name,
-                        feature->width, feature->name, mapping->key);
+    return graft_refuse_option(error, mapping->key,
+                               _("“%s” is not within the %d values of “%s”. Correct --%s."), name,
+                               feature->width, feature->name, mapping->key);
   if (signals->width + end - start > mapping->most)
-    return graft_refuse(error,
-                        _("With “%s”, there are more than the %d values that the model takes. "
-                          "Choose fewer with --%s, such as “%s[0:%d]”."),
-                        name, mapping->most, mapping->key, feature->name,
-                        MIN(mapping->most, feature->width));
+    return graft_refuse_option(
+      error, mapping->key,
+      _("With “%s”, there are more than the %d values that the model takes. "
+        "Choose fewer with --%s, such as “%s[0:%d]”."),
+      name, mapping->most, mapping->key, feature->name, MIN(mapping->most, feature->width));
   signals->parts[signals->n_parts++] =
     (GraftSignalPart){g_strdup(name),          signals->width, (int) (end - start), FALSE, -1,
                       g_strdup(feature->name), (int) start,    feature->width};
@@ -158,10 +161,10 @@ add_group(const Mapping *mapping, const char *name, const json_t *group, GError 
 {
   const char *column = graft_json_get_string(group, "original_key");
   const GraftFeature *feature =
-    entry(mapping->source, column = column != NULL ? column : mapping->usual, FALSE);
+    find_feature(mapping->meta, column = column != NULL ? column : mapping->fallback, FALSE);
 
   if (feature == NULL)
-    return refuse_unknown(mapping->source, mapping->key, column, FALSE, error);
+    return refuse_unknown(mapping->meta, mapping->key, column, FALSE, error);
   return add_part(mapping, name, feature, json_integer_value(json_object_get(group, "start")),
                   json_integer_value(json_object_get(group, "end")), error);
 }
@@ -174,12 +177,12 @@ add_named(const Mapping *mapping, const char *text, GError **error)
     g_regex_split_simple("\\s*\\[\\s*(\\d{0,9})(:?)(\\d{0,9})\\s*\\]$", text, 0, 0);
   const json_t *group = json_object_get(mapping->groups, text);
   gboolean has_range = g_strv_length(pieces) >= 2;
-  const GraftFeature *feature = entry(mapping->source, has_range ? pieces[0] : text, FALSE);
+  const GraftFeature *feature = find_feature(mapping->meta, has_range ? pieces[0] : text, FALSE);
 
   if (group != NULL)
     return add_group(mapping, text, group, error);
   if (feature == NULL)
-    return refuse_unknown(mapping->source, mapping->key, text, FALSE, error);
+    return refuse_unknown(mapping->meta, mapping->key, text, FALSE, error);
   if (!has_range)
     return add_part(mapping, feature->name, feature, 0, feature->width, error);
 
@@ -195,11 +198,11 @@ add_named(const Mapping *mapping, const char *text, GError **error)
 /* The groups of modality.json; or else the usual column, under any of its spellings; or else all
  * columns within it, such as "action.left_arm". */
 static gboolean
-add_usual(const Mapping *mapping, const char *pattern, GError **error)
+add_default(const Mapping *mapping, const char *pattern, GError **error)
 {
   g_autofree char *whole = g_strconcat(pattern, "$", NULL),
                   *within = g_strconcat(pattern, "\\.", NULL);
-  const GPtrArray *features = mapping->source->features;
+  const GPtrArray *features = mapping->meta->features;
   const char *name;
   json_t *group;
 
@@ -230,10 +233,10 @@ map_signals(const Mapping *mapping, const char *chosen, const char *pattern, GEr
   for (char **name = names; *name != NULL; name++)
     if (!add_named(mapping, *name, error))
       return FALSE;
-  if (names[0] == NULL && !add_usual(mapping, pattern, error))
+  if (names[0] == NULL && !add_default(mapping, pattern, error))
     return FALSE;
   return mapping->signals->width > 0 ||
-         refuse_unknown(mapping->source, mapping->key, mapping->usual, FALSE, error);
+         refuse_unknown(mapping->meta, mapping->key, mapping->fallback, FALSE, error);
 }
 
 static const char *
@@ -271,23 +274,23 @@ find_partner(const GraftRobot *robot, int index)
 }
 
 gboolean
-graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftColumnChoice choice,
+graft_robot_map(GraftRobot *robot, const GraftLerobot *meta, GraftColumnChoice choice,
                 GError **error)
 {
-  Mapping states = {source,
+  Mapping states = {meta,
                     "state-columns",
                     "observation.state",
-                    json_object_get(source->modality, "state"),
+                    json_object_get(meta->modality, "state"),
                     robot->spec.state_width,
                     &robot->states};
-  Mapping actions = {source,
+  Mapping actions = {meta,
                      "action-columns",
                      "action",
-                     json_object_get(source->modality, "action"),
+                     json_object_get(meta->modality, "action"),
                      robot->spec.action_width,
                      &robot->actions};
 
-  if (!map_cameras(robot, source, choice.cameras, error) ||
+  if (!map_cameras(robot, meta, choice.cameras, error) ||
       !map_signals(&states, choice.states, "^(observations?\\.)?states?", error) ||
       !map_signals(&actions, choice.actions, "^actions?", error))
     return FALSE;

@@ -44,7 +44,7 @@ typedef struct {
   int index, length;
   char *table;
   gint64 first_row;
-  GraftCameraVideo footage[GRAFT_MAX_CAMERAS];
+  GraftCameraVideo videos[GRAFT_MAX_CAMERAS];
   float *states, *actions; /* [length, width], as recorded */
   double *times;           /* [length] */
   int *tasks;              /* [length]; −1 for none */
@@ -59,7 +59,7 @@ typedef struct {
   GStrv cameras; /* top left, bottom left, top right; one alone fills the canvas */
   GraftSize view_sizes[GRAFT_MAX_CAMERAS]; /* as recorded */
   GraftSignals states, actions;
-  GPtrArray *episodes; /* GraftEpisode: those that are sound */
+  GPtrArray *episodes; /* GraftEpisode: those that are intact */
   GHashTable *videos;  /* by path */
 } GraftRobot;
 
@@ -67,11 +67,10 @@ typedef struct {
 GraftRobot *graft_dataset_robot(const GraftDataset *dataset);
 GraftRobot *graft_collection_robot(const GraftCollection *collection);
 
-/* Its spreads and which parts are relative, as JSON. Equal texts mean equal normalisation. */
+/* Its statistics and which parts are relative, as JSON. Equal texts mean equal normalisation. */
 char *graft_robot_write_statistics(const GraftRobot *robot);
 
-/* Takes those of @text in place of its own, unless they are of other parts or go against @relative.
- */
+/* Takes those of @text in place of its own, unless their parts or @relative differ. */
 gboolean graft_robot_read_statistics(GraftRobot *robot, const char *text, GraftToggle relative);
 
 /* What each camera gets of @canvas. */
@@ -94,9 +93,9 @@ const GraftSegment *graft_image_file_segment(const GraftImageFile *image);
 /* How many steps later than its first a window of @frames may start. */
 int graft_segment_max_start(const GraftSegment *segment, int frames);
 
-/* One camera's frame at @step of @episode, as graft_image_decode() shrinks it to @enough. */
+/* One camera's frame at @step of @episode, as graft_image_decode() shrinks it to @min_side. */
 GraftImage *graft_episode_view(const GraftRobot *robot, const GraftEpisode *episode, int camera,
-                               int step, int enough, GError **error);
+                               int step, int min_side, GError **error);
 
 /* @states is [chunks, state_width] and @actions [chunks × chunk_actions, action_width]: relative
  * where they are to be, normalised to −1…1, and padded with zeros. */

@@ -1,5 +1,5 @@
 /* Statistics as text, so that a run keeps its own whatever becomes of the episodes. */
-#include "dataset/robot/steps.h"
+#include "dataset/robot/private.h"
 
 /* The parts that two datasets must share for one's statistics to hold for the other. */
 static json_t *
@@ -20,16 +20,16 @@ describe_layout(const GraftSignals *signals)
 static json_t *
 describe_signals(const GraftSignals *signals)
 {
-  json_t *relative = json_array(), *spreads = json_array();
+  json_t *relative = json_array(), *statistics = json_array();
 
   for (int p = 0; p < signals->n_parts; p++)
     json_array_append_new(relative, json_boolean(signals->parts[p].relative));
   for (const GraftStatistics *s = signals->statistics; s < signals->statistics + signals->width;
        s++)
-    json_array_append_new(spreads,
+    json_array_append_new(statistics,
                           json_pack("[ffffff]", s->min, s->max, s->mean, s->std, s->q01, s->q99));
   return json_pack("{s:o, s:o, s:o}", "parts", describe_layout(signals), "relative", relative,
-                   "spreads", spreads);
+                   "spreads", statistics);
 }
 
 char *
@@ -47,7 +47,7 @@ was_relative(const json_t *saved, int part)
 }
 
 static gboolean
-suits(const json_t *saved, const GraftSignals *signals, GraftToggle relative)
+is_compatible(const json_t *saved, const GraftSignals *signals, GraftToggle relative)
 {
   g_autoptr(json_t) layout = describe_layout(signals);
   gboolean same = json_equal(layout, json_object_get(saved, "parts")) &&
@@ -63,16 +63,16 @@ suits(const json_t *saved, const GraftSignals *signals, GraftToggle relative)
 }
 
 static void
-adopt(const json_t *saved, GraftSignals *signals)
+read_signals(const json_t *saved, GraftSignals *signals)
 {
   for (int p = 0; p < signals->n_parts; p++)
     signals->parts[p].relative = was_relative(saved, p);
   for (int i = 0; i < signals->width; i++) {
-    const json_t *spread = json_array_get(json_object_get(saved, "spreads"), i);
+    const json_t *stats = json_array_get(json_object_get(saved, "spreads"), i);
     float f[6];
 
     for (gsize k = 0; k < G_N_ELEMENTS(f); k++)
-      f[k] = (float) json_number_value(json_array_get(spread, k));
+      f[k] = (float) json_number_value(json_array_get(stats, k));
     signals->statistics[i] = (GraftStatistics){f[0], f[1], f[2], f[3], f[4], f[5]};
   }
 }
@@ -84,9 +84,10 @@ graft_robot_read_statistics(GraftRobot *robot, const char *text, GraftToggle rel
   const json_t *states = json_object_get(saved, "state"),
                *actions = json_object_get(saved, "action");
 
-  if (!suits(states, &robot->states, relative) || !suits(actions, &robot->actions, relative))
+  if (!is_compatible(states, &robot->states, relative) ||
+      !is_compatible(actions, &robot->actions, relative))
     return FALSE;
-  adopt(states, &robot->states);
-  adopt(actions, &robot->actions);
+  read_signals(states, &robot->states);
+  read_signals(actions, &robot->actions);
   return TRUE;
 }

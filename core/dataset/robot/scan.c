@@ -1,5 +1,5 @@
-/* A robot's dataset as training sees it: an image for each stretch of an episode. */
-#include "dataset/robot/steps.h"
+/* A robot's dataset as training sees it: an item for each segment of an episode. */
+#include "dataset/robot/private.h"
 #include "io/video/ffmpeg.h"
 
 #include <math.h>
@@ -32,14 +32,14 @@ robot_free(gpointer data)
 }
 
 static GraftRobot *
-robot_new(const GraftLerobot *source, GraftVideoSpec spec)
+robot_new(const GraftLerobot *meta, GraftVideoSpec spec)
 {
-  const char *kind = graft_json_get_string(source->info, "robot_type");
+  const char *kind = graft_json_get_string(meta->info, "robot_type");
   GraftRobot robot = {
-    g_strdup(source->version),
+    g_strdup(meta->version),
     g_strdup(kind != NULL ? kind : ""),
-    source->rate,
-    json_object_size(json_object_get(source->info, "splits")) > 1,
+    meta->rate,
+    json_object_size(json_object_get(meta->info, "splits")) > 1,
     spec,
     .episodes = g_ptr_array_new_with_free_func((GDestroyNotify) graft_episode_free),
     .videos =
@@ -104,10 +104,10 @@ add_segments(GraftDataset *dataset, const char *folder, const GraftEpisode *epis
 }
 
 static gboolean
-check_ffmpeg(const GraftRobot *robot, const GraftLerobot *source, GError **error)
+check_ffmpeg(const GraftRobot *robot, const GraftLerobot *meta, GError **error)
 {
   for (char **camera = robot->cameras; *camera != NULL; camera++)
-    if (graft_lerobot_find(source, *camera)->kind == GRAFT_FEATURE_VIDEO)
+    if (graft_lerobot_find(meta, *camera)->kind == GRAFT_FEATURE_VIDEO)
       return graft_ffmpeg_check(error);
   return TRUE;
 }
@@ -135,18 +135,18 @@ scan(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress,
         "to the folder that holds “meta” and “data”."),
       folders.images);
 
-  g_autoptr(GraftLerobot) source = graft_lerobot_open(folders.images, error);
-  g_autoptr(GHashTable) tasks = source != NULL ? graft_lerobot_read_tasks(source, error) : NULL;
+  g_autoptr(GraftLerobot) meta = graft_lerobot_open(folders.images, error);
+  g_autoptr(GHashTable) tasks = meta != NULL ? graft_lerobot_read_tasks(meta, error) : NULL;
 
   if (tasks == NULL)
     return FALSE;
 
-  GraftRobot *robot = dataset->data = robot_new(source, folders.spec);
+  GraftRobot *robot = dataset->data = robot_new(meta, folders.spec);
   dataset->format = &graft_lerobot_format;
-  if (!graft_robot_map(robot, source, folders.choice, error) ||
-      !check_ffmpeg(robot, source, error) || !graft_robot_list_episodes(robot, source, error) ||
-      !graft_robot_read_tables(robot, source, dataset, progress, error) ||
-      !graft_robot_open_footage(robot, dataset, progress, error))
+  if (!graft_robot_map(robot, meta, folders.choice, error) || !check_ffmpeg(robot, meta, error) ||
+      !graft_robot_list_episodes(robot, meta, error) ||
+      !graft_robot_read_tables(robot, meta, dataset, progress, error) ||
+      !graft_robot_open_videos(robot, dataset, progress, error))
     return FALSE;
   for (guint i = 0; i < robot->episodes->len; i++)
     add_segments(dataset, folders.images, robot->episodes->pdata[i], tasks);

@@ -1,5 +1,5 @@
-/* The spread of every dimension, by which it is normalised. */
-#include "dataset/robot/steps.h"
+/* The statistics of every dimension, by which it is normalised. */
+#include "dataset/robot/private.h"
 
 #include <math.h>
 
@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
   Tail below, above; /* the second holds negatives */
   double count, mean, squares;
-} Tally;
+} Accumulator;
 
 static int
 compare_values(const void *a, const void *b)
@@ -59,14 +59,14 @@ tail_finish(Tail *tail, double count, float sign, float *extreme, float *percent
 }
 
 static void
-tally_add(Tally *tally, float value)
+accumulate(Accumulator *total, float value)
 {
-  double before = value - tally->mean;
+  double before = value - total->mean;
 
-  tally->mean += before / ++tally->count;
-  tally->squares += before * (value - tally->mean);
-  tail_add(&tally->below, value);
-  tail_add(&tally->above, -value);
+  total->mean += before / ++total->count;
+  total->squares += before * (value - total->mean);
+  tail_add(&total->below, value);
+  tail_add(&total->above, -value);
 }
 
 /* With an @anchor, it is of every chunk that could be cut, each less its first state. */
@@ -76,15 +76,15 @@ measure(const GraftRobot *robot, gboolean of_actions, int dimension, int anchor)
   gsize width = of_actions ? robot->actions.width : robot->states.width;
   int span = anchor >= 0 ? robot->spec.chunk_actions : 1, tail = anchor >= 0 ? span : 0;
   double count = 0;
-  GraftStatistics spread;
+  GraftStatistics stats;
 
   for (guint e = 0; e < robot->episodes->len; e++)
     count += (double) MAX(((GraftEpisode *) robot->episodes->pdata[e])->length - tail, 0) * span;
 
   guint wanted = (guint) (TAIL * count) + 2;
-  Tally tally = {{g_array_new(FALSE, FALSE, sizeof(float)), wanted, INFINITY},
-                 {g_array_new(FALSE, FALSE, sizeof(float)), wanted, INFINITY},
-                 .count = 0};
+  Accumulator total = {{g_array_new(FALSE, FALSE, sizeof(float)), wanted, INFINITY},
+                       {g_array_new(FALSE, FALSE, sizeof(float)), wanted, INFINITY},
+                       .count = 0};
 
   for (guint e = 0; e < robot->episodes->len; e++) {
     const GraftEpisode *episode = robot->episodes->pdata[e];
@@ -94,18 +94,18 @@ measure(const GraftRobot *robot, gboolean of_actions, int dimension, int anchor)
       float origin = anchor >= 0 ? episode->states[step * robot->states.width + anchor] : 0;
 
       for (int i = 0; i < span; i++)
-        tally_add(&tally, values[(step + i) * width + dimension] - origin);
+        accumulate(&total, values[(step + i) * width + dimension] - origin);
     }
   }
-  spread.mean = (float) tally.mean;
-  spread.std = (float) sqrt(tally.squares / count);
-  tail_finish(&tally.below, count, 1, &spread.min, &spread.q01);
-  tail_finish(&tally.above, count, -1, &spread.max, &spread.q99);
-  return spread;
+  stats.mean = (float) total.mean;
+  stats.std = (float) sqrt(total.squares / count);
+  tail_finish(&total.below, count, 1, &stats.min, &stats.q01);
+  tail_finish(&total.above, count, -1, &stats.max, &stats.q99);
+  return stats;
 }
 
 /* Targets for positions lie nearer to the state than to their own mean. Speeds, differences and
- * values in other units do not. It needs the spreads of the absolute actions. */
+ * values in other units do not. It needs the statistics of the absolute actions. */
 static gboolean
 follows_state(const GraftRobot *robot, const GraftSignalPart *part)
 {
@@ -175,9 +175,10 @@ graft_robot_measure(GraftRobot *robot, GraftToggle relative, const GraftProgress
     any |= part->relative;
   }
   if (relative == GRAFT_TOGGLE_ON && !any)
-    return graft_refuse(error,
-                        _("--relative-actions is on, but no part of the state is as wide as its "
-                          "part of the actions. Pair them with ranges in --state-columns and "
-                          "--action-columns, such as “action[0:6], action[6:]”."));
+    return graft_refuse_option(
+      error, "relative-actions",
+      _("--relative-actions is on, but no part of the state is as wide as its "
+        "part of the actions. Pair them with ranges in --state-columns and "
+        "--action-columns, such as “action[0:6], action[6:]”."));
   return measure_all(robot, TRUE, TRUE, progress, error);
 }

@@ -1,5 +1,5 @@
 /* The episodes' states, actions, times and tasks, from their tables. */
-#include "dataset/robot/steps.h"
+#include "dataset/robot/private.h"
 #include "io/parquet/parquet.h"
 
 #include <math.h>
@@ -43,14 +43,14 @@ load_if_there(Table *table, const GraftParquet *file, const char *name)
 
 /* GR00T's datasets keep the instruction's number in a column of their own. */
 static const char *
-name_task_column(const GraftLerobot *source, const GraftParquet *file)
+name_task_column(const GraftLerobot *meta, const GraftParquet *file)
 {
   const char *name;
   json_t *entry;
 
   if (graft_parquet_has_column(file, "task_index"))
     return "task_index";
-  json_object_foreach (json_object_get(source->info, "features"), name, entry)
+  json_object_foreach (json_object_get(meta->info, "features"), name, entry)
     if (g_str_has_prefix(name, "annotation."))
       return name;
   return "";
@@ -69,7 +69,7 @@ find_starts(Table *table, const GraftColumn *indices)
 }
 
 static void
-table_load(Table *table, const char *path, const GraftRobot *robot, const GraftLerobot *source)
+table_load(Table *table, const char *path, const GraftRobot *robot, const GraftLerobot *meta)
 {
   table_clear(table);
   *table = (Table){
@@ -86,8 +86,8 @@ table_load(Table *table, const char *path, const GraftRobot *robot, const GraftL
   for (int p = 0; p < robot->actions.n_parts; p++)
     load_column(table, file, robot->actions.parts[p].column);
   table->times = load_if_there(table, file, "timestamp");
-  table->tasks = load_if_there(table, file, name_task_column(source, file));
-  if (source->shares_files)
+  table->tasks = load_if_there(table, file, name_task_column(meta, file));
+  if (meta->shares_files)
     find_starts(table, load_column(table, file, "episode_index"));
 }
 
@@ -139,7 +139,7 @@ read_signals(const Table *table, const GraftEpisode *episode, const GraftSignals
 }
 
 static gboolean
-read_clock(const Table *table, GraftEpisode *episode, double rate, GError **error)
+read_times_and_tasks(const Table *table, GraftEpisode *episode, double rate, GError **error)
 {
   episode->times = g_new(double, episode->length);
   episode->tasks = g_new(int, episode->length);
@@ -166,7 +166,7 @@ read_episode(const Table *table, const GraftRobot *robot, GraftEpisode *episode,
   if (!find_rows(table, episode, error) ||
       !read_signals(table, episode, &robot->states, &episode->states, error) ||
       !read_signals(table, episode, &robot->actions, &episode->actions, error) ||
-      !read_clock(table, episode, robot->rate, error))
+      !read_times_and_tasks(table, episode, robot->rate, error))
     return FALSE;
   episode->digest = graft_digest(&episode->index, sizeof episode->index);
   episode->digest = graft_digest_add(episode->digest, episode->states, bytes * robot->states.width);
@@ -176,7 +176,7 @@ read_episode(const Table *table, const GraftRobot *robot, GraftEpisode *episode,
 }
 
 gboolean
-graft_robot_read_tables(GraftRobot *robot, const GraftLerobot *source, GraftDataset *dataset,
+graft_robot_read_tables(GraftRobot *robot, const GraftLerobot *meta, GraftDataset *dataset,
                         const GraftProgress *progress, GError **error)
 {
   g_autoptr(GPtrArray) listed = g_steal_pointer(&robot->episodes);
@@ -190,7 +190,7 @@ graft_robot_read_tables(GraftRobot *robot, const GraftLerobot *source, GraftData
     if (g_strcmp0(table.path, episode->table) != 0) {
       if (!graft_progress_report(progress, GRAFT_PHASE_SCANNING, i, listed->len, NULL, error))
         return FALSE;
-      table_load(&table, episode->table, robot, source);
+      table_load(&table, episode->table, robot, meta);
       if (table.error != NULL)
         graft_dataset_skip(dataset, table.path, table.error->message, TRUE);
     }

@@ -43,7 +43,7 @@ check_hash(const Transfer *self, int fd, gboolean *matches, GError **error)
 }
 
 static gboolean
-fill_partial(const Transfer *self, int fd, gboolean *sound, GError **error)
+fill_partial(const Transfer *self, int fd, gboolean *is_intact, GError **error)
 {
   const GraftDownload *download = &self->download;
   gint64 missing = download->size - lseek(fd, 0, SEEK_END);
@@ -57,7 +57,7 @@ fill_partial(const Transfer *self, int fd, gboolean *sound, GError **error)
   }
   return graft_http_complete_file(self->http, download->url, fd, download->size, download->label,
                                   error) &&
-         check_hash(self, fd, sound, error);
+         check_hash(self, fd, is_intact, error);
 }
 
 static gboolean
@@ -70,15 +70,15 @@ transfer(const Transfer *self, GError **error)
     return graft_fail_writing(partial, error);
 
   /* What an earlier call left may be bad, so a resumed file gets a second try, from its start. */
-  gboolean resumed = lseek(fd, 0, SEEK_END) > 0, sound = FALSE;
-  gboolean ok = fill_partial(self, fd, &sound, error);
-  if (ok && !sound && resumed && ftruncate(fd, 0) == 0)
-    ok = fill_partial(self, fd, &sound, error);
-  if (ok && sound && (fsync(fd) != 0 || g_rename(partial, self->path) != 0))
+  gboolean resumed = lseek(fd, 0, SEEK_END) > 0, is_intact = FALSE;
+  gboolean ok = fill_partial(self, fd, &is_intact, error);
+  if (ok && !is_intact && resumed && ftruncate(fd, 0) == 0)
+    ok = fill_partial(self, fd, &is_intact, error);
+  if (ok && is_intact && (fsync(fd) != 0 || g_rename(partial, self->path) != 0))
     ok = graft_fail_writing(self->path, error);
   close(fd);
 
-  if (ok && !sound) {
+  if (ok && !is_intact) {
     g_unlink(partial);
     return graft_fail(error, _("“%s” arrived with the wrong hash, and was discarded"),
                       self->download.label);

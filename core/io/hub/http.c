@@ -15,8 +15,7 @@
 /* Seconds for which attempts may bring nothing. */
 #define DOWNLOAD_PATIENCE 900
 #define SILENT_PATIENCE 20 /* for a caller that cannot say that it is waiting, such as a plan */
-#define OFFLINE_PATIENCE \
-  2 /* before any server has answered: the address is wrong, or there is no network */
+#define OFFLINE_PATIENCE 2 /* before any server has answered: a wrong address, or no network */
 #define LONGEST_PAUSE 30
 
 static gint has_been_online;
@@ -30,10 +29,9 @@ struct GraftHttp {
 
   /* Of the last attempt. */
   guint status;
-  gboolean
-    is_from_storage;  /* a host to which the origin has redirected, and which gave no reason */
-  double retry_after; /* seconds that the server has asked for, or 0 */
-  gboolean is_final;  /* trying again would not help */
+  gboolean is_from_storage; /* a host that the origin redirected to, and that gave no reason */
+  double retry_after;       /* seconds that the server has asked for, or 0 */
+  gboolean is_final;        /* trying again would not help */
 };
 
 GraftHttp *
@@ -149,7 +147,7 @@ describe_answer(SoupMessage *message)
 }
 
 static gboolean
-is_passing(guint status)
+is_transient(guint status)
 {
   return status == SOUP_STATUS_REQUEST_TIMEOUT || status == 429 ||
          (SOUP_STATUS_IS_SERVER_ERROR(status) && status != SOUP_STATUS_NOT_IMPLEMENTED);
@@ -228,7 +226,7 @@ open_body(GraftHttp *http, const char *url, gint64 from, SoupMessage **answered,
         !is_origin(http, soup_message_get_uri(message)) &&
         soup_message_headers_get_one(soup_message_get_response_headers(message),
                                      "X-Error-Message") == NULL;
-      http->is_final = !is_passing(http->status) &&
+      http->is_final = !is_transient(http->status) &&
                        !(http->is_from_storage && http->status == SOUP_STATUS_FORBIDDEN);
       http->retry_after = read_retry_after(message);
       return graft_fail_null(error, "%s", answer);

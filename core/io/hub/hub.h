@@ -18,8 +18,7 @@ void graft_hub_free(GraftHub *hub);
 /* The folder of the commit that the cache calls main, or NULL. */
 char *graft_hub_cached_snapshot(const GraftHub *hub);
 
-/* The names of the files in @folder, as the hub had them when first asked. Do not change the array.
- */
+/* The names of the files in @folder, as the hub had them when first asked. Do not change it. */
 GPtrArray *graft_hub_list(GraftHub *hub, const char *folder, GError **error);
 
 /* Brings a listed file into the cached snapshot. It resumes, and checks the file's hash. */

@@ -8,7 +8,7 @@ struct GraftRepository {
   char *source;
   char *root;    /* the folder, or the hub's cached snapshot; NULL before the first download */
   GraftHub *hub; /* NULL for a folder */
-  const char *stands_for;
+  const char *root_folder;
   gboolean changed;
 };
 
@@ -79,7 +79,7 @@ graft_repository_changed(const GraftRepository *repository)
 void
 graft_repository_map_to_root(GraftRepository *repository, const char *folder)
 {
-  repository->stands_for = folder;
+  repository->root_folder = folder;
 }
 
 void
@@ -92,10 +92,10 @@ graft_repository_stay_offline(GraftRepository *repository)
 static gboolean
 is_damaged_download(const GraftRepository *repository, const char *path)
 {
-  gboolean can_mend = repository->hub != NULL && g_str_has_suffix(path, ".safetensors");
-  g_autoptr(GraftSafetensors) file = can_mend ? graft_safetensors_open(path, NULL) : NULL;
+  gboolean can_refetch = repository->hub != NULL && g_str_has_suffix(path, ".safetensors");
+  g_autoptr(GraftSafetensors) file = can_refetch ? graft_safetensors_open(path, NULL) : NULL;
 
-  return can_mend && file == NULL;
+  return can_refetch && file == NULL;
 }
 
 static char *
@@ -139,7 +139,7 @@ is_listed(GPtrArray *present, const char *name)
 
 static char *
 download(GraftRepository *repository, const char *folder, const char *const *names,
-         const char *const *companions, GError **error)
+         const char *const *extras, GError **error)
 {
   g_autoptr(GPtrArray) present = graft_hub_list(repository->hub, folder, error);
   const char *const *name = names;
@@ -153,9 +153,8 @@ download(GraftRepository *repository, const char *folder, const char *const *nam
     return NULL;
   }
 
-  for (; companions != NULL && *companions != NULL; companions++)
-    if (is_listed(present, *companions) &&
-        !graft_hub_fetch(repository->hub, folder, *companions, error))
+  for (; extras != NULL && *extras != NULL; extras++)
+    if (is_listed(present, *extras) && !graft_hub_fetch(repository->hub, folder, *extras, error))
       return NULL;
   if (!graft_hub_fetch(repository->hub, folder, *name, error))
     return NULL;
@@ -168,9 +167,9 @@ download(GraftRepository *repository, const char *folder, const char *const *nam
 
 char *
 graft_repository_find(GraftRepository *repository, const char *folder, const char *const *names,
-                      const char *const *companions, GError **error)
+                      const char *const *extras, GError **error)
 {
-  if (g_strcmp0(folder, repository->stands_for) == 0)
+  if (g_strcmp0(folder, repository->root_folder) == 0)
     folder = "";
 
   char *path = find_on_disk(repository, folder, names);
@@ -178,7 +177,7 @@ graft_repository_find(GraftRepository *repository, const char *folder, const cha
   if (path != NULL)
     return path;
   if (repository->hub != NULL)
-    return download(repository, folder, names, companions, error);
+    return download(repository, folder, names, extras, error);
 
   g_autofree char *local = g_build_filename(repository->source, folder, NULL);
   g_autoptr(GPtrArray) present = graft_folder_list(local, NULL);

@@ -14,10 +14,9 @@ void graft_repository_free(GraftRepository *repository);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRepository, graft_repository_free)
 
 /* The local path of the first of @names that exists in @folder, which may be "". If that takes a
- * download, those of @companions (or NULL) that exist are fetched before it. */
+ * download, those of @extras (or NULL) that exist are fetched before it. */
 char *graft_repository_find(GraftRepository *repository, const char *folder,
-                            const char *const *names, const char *const *companions,
-                            GError **error);
+                            const char *const *names, const char *const *extras, GError **error);
 GraftConfig *graft_repository_config(GraftRepository *repository, const char *folder,
                                      const char *name, GError **error);
 

@@ -80,7 +80,7 @@ decode_frame(const WebPDemuxer *file, GraftImage *image, int index, double *mill
 }
 
 GraftImage *
-graft_animation_load(const char *path, int enough, double *rate, GError **error)
+graft_animation_load(const char *path, int min_side, double *rate, GError **error)
 {
   g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
   double milliseconds = 0;
@@ -93,7 +93,7 @@ graft_animation_load(const char *path, int enough, double *rate, GError **error)
   double width = WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH);
   double height = WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT);
   int frames = (int) WebPDemuxGetI(file, WEBP_FF_FRAME_COUNT);
-  double scale = enough > 0 ? MIN(enough / MAX(MIN(width, height), 1), 1) : 1;
+  double scale = min_side > 0 ? MIN(min_side / MAX(MIN(width, height), 1), 1) : 1;
   gboolean ok = frames > 0 && 3 * width * height * frames <= 4.0 * GRAFT_MAX_IMAGE_BYTES;
   g_autoptr(GraftImage) image =
     ok ? graft_image_new((GraftSize){(int) lround(width * scale), (int) lround(height * scale),

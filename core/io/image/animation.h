@@ -7,5 +7,5 @@
 gboolean graft_animation_save(const GraftImage *image, double rate, const char *path,
                               GError **error);
 
-/* One that Graft saved. With @enough above 0, it is shrunk to that shorter side. */
-GraftImage *graft_animation_load(const char *path, int enough, double *rate, GError **error);
+/* One that Graft saved. With @min_side above 0, it is shrunk to that shorter side. */
+GraftImage *graft_animation_load(const char *path, int min_side, double *rate, GError **error);

@@ -94,7 +94,7 @@ convert_cmyk(GraftRaster *raster, gsize count, gboolean managed)
       raster->pixels[3 * i + c] =
         transform != NULL ? from[c] : ((255 - from[c]) * (255 - from[3]) + 127) / 255;
   }
-  raster->samples = GRAFT_PIXELS_RGB;
+  raster->format = GRAFT_PIXELS_RGB;
   raster->channels = 3;
 }
 
@@ -104,7 +104,7 @@ graft_raster_convert(GraftRaster *raster, gboolean managed)
   gsize count = (gsize) raster->size.width * raster->size.height;
 
   managed = managed && raster->profile != NULL && g_bytes_get_size(raster->profile) > 0;
-  if (raster->samples == GRAFT_PIXELS_CMYK) {
+  if (raster->format == GRAFT_PIXELS_CMYK) {
     convert_cmyk(raster, count, managed);
   } else if (managed) {
     convert_rgb(raster, count);

@@ -88,7 +88,7 @@ read_colours(const struct heif_image_handle *handle, GraftRaster *raster, GError
                            {video->color_primary_blue_x, video->color_primary_blue_y}});
   heif.nclx_color_profile_free(video);
   return !hdr || graft_refuse(error, _("It has HDR colours, which would look washed out. Export it "
-                                       "as an ordinary picture."));
+                                       "as an ordinary image."));
 }
 
 static gboolean
@@ -100,8 +100,8 @@ copy_pixels(const struct heif_image *image, gboolean alpha, GraftRaster *raster,
 
   if (plane == NULL || heif.image_get_bits_per_pixel(image, all) != (alpha ? 32 : 24))
     return graft_refuse_damaged(error, NULL);
-  if (!graft_raster_admit(raster, heif.image_get_width(image, all),
-                          heif.image_get_height(image, all), error) ||
+  if (!graft_raster_set_size(raster, heif.image_get_width(image, all),
+                             heif.image_get_height(image, all), error) ||
       !graft_raster_allocate(raster, alpha ? GRAFT_PIXELS_RGBA : GRAFT_PIXELS_RGB, error))
     return FALSE;
   for (gsize row = 0; row < (gsize) raster->size.height; row++)
@@ -117,8 +117,8 @@ decode(const struct heif_image_handle *handle, gboolean avif, GraftRaster *raste
   enum heif_chroma chroma = alpha ? heif_chroma_interleaved_RGBA : heif_chroma_interleaved_RGB;
   struct heif_image *image = NULL;
   gboolean ok =
-    graft_raster_admit(raster, heif.image_handle_get_width(handle),
-                       heif.image_handle_get_height(handle), error) &&
+    graft_raster_set_size(raster, heif.image_handle_get_width(handle),
+                          heif.image_handle_get_height(handle), error) &&
     read_colours(handle, raster, error) &&
     check(heif.decode_image(handle, &image, heif_colorspace_RGB, chroma, NULL), avif, error) &&
     copy_pixels(image, alpha, raster, error);

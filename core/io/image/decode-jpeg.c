@@ -81,13 +81,13 @@ decode(Decoder *decoder, const guint8 *data, gsize size, GraftRaster *raster)
   jpeg_save_markers(jpeg, JPEG_APP0 + 2, 0xffff);
   jpeg_read_header(jpeg, TRUE);
   read_markers(jpeg, raster);
-  if (!graft_raster_admit(raster, jpeg->image_width, jpeg->image_height, decoder->error))
+  if (!graft_raster_set_size(raster, jpeg->image_width, jpeg->image_height, decoder->error))
     return FALSE;
 
   gboolean cmyk = jpeg->num_components == 4;
   int shorter = MIN(raster->stored.width, raster->stored.height), divisor = 1;
 
-  while (raster->enough > 0 && divisor < 8 && shorter / (2 * divisor) >= raster->enough)
+  while (raster->min_side > 0 && divisor < 8 && shorter / (2 * divisor) >= raster->min_side)
     divisor *= 2;
   jpeg->scale_num = 1;
   jpeg->scale_denom = divisor;

@@ -13,7 +13,7 @@ static void
 on_size_known(GdkPixbufLoader *loader, int width, int height, Decoder *decoder)
 {
   if (decoder->refusal == NULL &&
-      !graft_raster_admit(decoder->raster, width, height, &decoder->refusal))
+      !graft_raster_set_size(decoder->raster, width, height, &decoder->refusal))
     gdk_pixbuf_loader_set_size(loader, 0, 0); /* ends the decoding */
 }
 
@@ -31,8 +31,8 @@ copy_pixels(GdkPixbuf *pixbuf, GraftRaster *raster, GError **error)
 {
   const char *orientation = gdk_pixbuf_get_option(pixbuf, "orientation");
 
-  if (!graft_raster_admit(raster, gdk_pixbuf_get_width(pixbuf), gdk_pixbuf_get_height(pixbuf),
-                          error) ||
+  if (!graft_raster_set_size(raster, gdk_pixbuf_get_width(pixbuf), gdk_pixbuf_get_height(pixbuf),
+                             error) ||
       !graft_raster_allocate(
         raster, gdk_pixbuf_get_has_alpha(pixbuf) ? GRAFT_PIXELS_RGBA : GRAFT_PIXELS_RGB, error))
     return FALSE;
@@ -60,9 +60,9 @@ graft_decode_other(const guint8 *data, gsize size, const char *type, GraftRaster
   if (loader == NULL && g_strcmp0(type, "jxl") == 0)
     return graft_refuse(error,
                         _("JPEG XL needs a loader for gdk-pixbuf. Install libjxl-gdk-pixbuf, "
-                          "or convert the picture."));
+                          "or convert the image."));
   if (loader == NULL)
-    return graft_refuse(error, _("gdk-pixbuf has no loader for “%s”. Convert the picture to PNG."),
+    return graft_refuse(error, _("gdk-pixbuf has no loader for “%s”. Convert the image to PNG."),
                         type);
   g_signal_connect(loader, "size-prepared", G_CALLBACK(on_size_known), &decoder);
 
@@ -75,7 +75,7 @@ graft_decode_other(const guint8 *data, gsize size, const char *type, GraftRaster
     return FALSE;
   }
   if (g_error_matches(cause, GDK_PIXBUF_ERROR, GDK_PIXBUF_ERROR_UNKNOWN_TYPE))
-    return graft_refuse(error, _("Whatever its name says, it is not a picture of a known kind"));
+    return graft_refuse(error, _("Whatever its name says, it is not an image of a known kind"));
   return pixbuf != NULL ? copy_pixels(pixbuf, raster, error)
                         : graft_refuse_damaged(error, cause != NULL ? cause->message : NULL);
 }

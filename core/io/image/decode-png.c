@@ -61,8 +61,8 @@ decode(Decoder *decoder, GraftRaster *raster)
   png_set_read_fn(png, decoder, read_bytes);
   png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* ours have better messages */
   png_read_info(png, info);
-  if (!graft_raster_admit(raster, png_get_image_width(png, info), png_get_image_height(png, info),
-                          decoder->error))
+  if (!graft_raster_set_size(raster, png_get_image_width(png, info),
+                             png_get_image_height(png, info), decoder->error))
     return FALSE;
   png_set_expand(png);
   png_set_strip_16(png);

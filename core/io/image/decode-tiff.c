@@ -12,7 +12,7 @@ typedef struct {
   const guint8 *data;
   guint64 size, at;
   gboolean cut_short;
-  char complaint[1024]; /* the first; TIFFRGBAImageBegin() wants this much room */
+  char message[1024]; /* the first; TIFFRGBAImageBegin() wants this much room */
 } Source;
 
 static tmsize_t
@@ -61,8 +61,8 @@ static int G_GNUC_PRINTF(4, 0)
 {
   Source *source = handle;
 
-  if (source != NULL && source->complaint[0] == '\0')
-    g_vsnprintf(source->complaint, sizeof source->complaint, format, arguments);
+  if (source != NULL && source->message[0] == '\0')
+    g_vsnprintf(source->message, sizeof source->message, format, arguments);
   return 1;
 }
 
@@ -70,7 +70,7 @@ static gboolean
 refuse(const Source *source, GError **error)
 {
   return source->cut_short ? graft_refuse_cut_short(error)
-                           : graft_refuse_damaged(error, source->complaint);
+                           : graft_refuse_damaged(error, source->message);
 }
 
 typedef struct {
@@ -170,8 +170,8 @@ read_converted(TIFF *tiff, Source *source, GraftRaster *raster)
   guint32 *pixels = (guint32 *) raster->pixels;
   TIFFRGBAImage image;
 
-  if (!TIFFRGBAImageOK(tiff, source->complaint) ||
-      !TIFFRGBAImageBegin(&image, tiff, TRUE, source->complaint))
+  if (!TIFFRGBAImageOK(tiff, source->message) ||
+      !TIFFRGBAImageBegin(&image, tiff, TRUE, source->message))
     return FALSE;
   image.req_orientation = image.orientation; /* it could mirror, but not turn */
 
@@ -220,10 +220,10 @@ graft_decode_tiff(const guint8 *data, gsize size, GraftRaster *raster, GError **
                              : format.colours == 0 || format.alpha ? GRAFT_PIXELS_RGBA
                                                                    : GRAFT_PIXELS_RGB;
 
-  if (!graft_raster_admit(raster, width, height, error) ||
+  if (!graft_raster_set_size(raster, width, height, error) ||
       !graft_raster_allocate(raster, samples, error))
     return FALSE;
-  source.complaint[0] = '\0';
+  source.message[0] = '\0';
   if (format.colours > 0 ? !read_pieces(tiff, format, raster)
                          : !read_converted(tiff, &source, raster))
     return refuse(&source, error);

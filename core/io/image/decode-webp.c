@@ -28,7 +28,7 @@ graft_decode_webp(const guint8 *data, gsize size, GraftRaster *raster, GError **
     return graft_refuse_cut_short(error);
   if (!WebPGetInfo(data, size, &width, &height))
     return graft_refuse_damaged(error, NULL);
-  if (!graft_raster_admit(raster, width, height, error))
+  if (!graft_raster_set_size(raster, width, height, error))
     return FALSE;
 
   g_autoptr(WebPAnimDecoder) decoder = WebPAnimDecoderNew(&(WebPData){data, size}, NULL);

@@ -30,10 +30,10 @@ decode(const guint8 *data, gsize size, GraftRaster *raster, GError **error)
 }
 
 GraftImage *
-graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize *full,
+graft_image_decode(GBytes *content, GraftReading reading, int min_side, GraftSize *full,
                    GError **error)
 {
-  g_auto(GraftRaster) raster = {.enough = enough};
+  g_auto(GraftRaster) raster = {.min_side = min_side};
 
   if (!decode(g_bytes_get_data(content, NULL), g_bytes_get_size(content), &raster, error))
     return NULL;
@@ -46,7 +46,7 @@ graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize 
 gboolean
 graft_image_check(GBytes *content, GraftSize *size, GError **error)
 {
-  g_auto(GraftRaster) raster = {.enough = 1};
+  g_auto(GraftRaster) raster = {.min_side = 1};
 
   if (!decode(g_bytes_get_data(content, NULL), g_bytes_get_size(content), &raster, error))
     return FALSE;
@@ -55,9 +55,9 @@ graft_image_check(GBytes *content, GraftSize *size, GError **error)
 }
 
 GraftImage *
-graft_image_load(const char *path, int enough, GraftSize *full, GError **error)
+graft_image_load(const char *path, int min_side, GraftSize *full, GError **error)
 {
   g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
-  return content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, enough, full, error)
+  return content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, min_side, full, error)
                          : NULL;
 }

@@ -7,8 +7,7 @@
 #define GRAFT_MAX_MEGAPIXELS 250
 #define GRAFT_MAX_SIDE 100000 /* so that a strip one pixel wide can still be scaled to a bucket */
 
-/* For each pixel. An image exists three times on its way in: as stored, upright, and without alpha.
- */
+/* For each pixel. While it loads, an image exists as stored, upright, and without alpha. */
 #define GRAFT_DECODING_BYTES 11
 
 typedef struct {
@@ -28,8 +27,7 @@ graft_size_pixels(GraftSize size)
   return (gsize) size.width * size.height * graft_size_frames(size);
 }
 
-/* How much of @size a digest covers. Run folders hold digests of stills that have two sides only.
- */
+/* How much of @size a digest covers. In run folders, those of stills cover two sides only. */
 static inline gsize
 graft_size_bytes(GraftSize size)
 {
@@ -54,13 +52,13 @@ typedef enum {
 } GraftReading;
 
 /* Decodes a file's content. An error gives a reason, and leaves naming the file to the caller.
- * With @enough above 0, the image may come smaller, down to that shorter side, which is quicker
+ * With @min_side above 0, the image may come smaller, down to that shorter side, which is quicker
  * for JPEG. @full (or NULL) gets the upright size either way. */
-GraftImage *graft_image_decode(GBytes *content, GraftReading reading, int enough, GraftSize *full,
+GraftImage *graft_image_decode(GBytes *content, GraftReading reading, int min_side, GraftSize *full,
                                GError **error);
 /* Fails exactly where that does, but is quicker, and gives only the upright size. */
 gboolean graft_image_check(GBytes *content, GraftSize *size, GError **error);
-GraftImage *graft_image_load(const char *path, int enough, GraftSize *full, GError **error);
+GraftImage *graft_image_load(const char *path, int min_side, GraftSize *full, GError **error);
 gboolean graft_image_save_png(const GraftImage *image, const char *path, GError **error);
 
 /* From [frames, height, width, 3] in −1…1. */
@@ -75,7 +73,7 @@ typedef struct {
   /* Of a clip, whose length is in @size. */
   int start;      /* its first frame, counted at… */
   float rate;     /* …so many a second; with 0, as the video has them */
-  guint32 jitter; /* seeds the augmentation of a robot's views; 0 for none */
+  guint32 jitter; /* seeds the augmentation of a dataset format; 0 for none */
 } GraftCrop;
 
 /* Scales by Lanczos' filter, and writes one frame's window as [height, width, 3] in −1…1. */

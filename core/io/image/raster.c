@@ -26,7 +26,7 @@ graft_refuse_damaged(GError **error, const char *detail)
 }
 
 gboolean
-graft_raster_admit(GraftRaster *raster, gint64 width, gint64 height, GError **error)
+graft_raster_set_size(GraftRaster *raster, gint64 width, gint64 height, GError **error)
 {
   if (MIN(width, height) < 1)
     return graft_refuse_damaged(error, NULL);
@@ -39,13 +39,13 @@ graft_raster_admit(GraftRaster *raster, gint64 width, gint64 height, GError **er
 }
 
 gboolean
-graft_raster_allocate(GraftRaster *raster, GraftPixelFormat samples, GError **error)
+graft_raster_allocate(GraftRaster *raster, GraftPixelFormat format, GError **error)
 {
-  raster->samples = samples;
-  raster->channels = samples == GRAFT_PIXELS_RGB ? 3 : 4;
+  raster->format = format;
+  raster->channels = format == GRAFT_PIXELS_RGB ? 3 : 4;
   raster->pixels =
     g_try_malloc0((gsize) raster->size.width * raster->size.height * raster->channels);
-  return raster->pixels != NULL || graft_fail(error, _("There is not enough memory to decode it"));
+  return raster->pixels != NULL || graft_fail(error, _("There is not enough RAM to decode it"));
 }
 
 guint32
@@ -86,7 +86,7 @@ graft_raster_unpremultiply(GraftRaster *raster)
 {
   const guint8 *end = graft_raster_row(raster, raster->size.height);
 
-  for (guint8 *pixel = raster->pixels; raster->samples == GRAFT_PIXELS_RGBA && pixel < end;
+  for (guint8 *pixel = raster->pixels; raster->format == GRAFT_PIXELS_RGBA && pixel < end;
        pixel += 4)
     for (int c = 0; c < 3 && pixel[3] != 0 && pixel[3] != 255; c++)
       pixel[c] = MIN((pixel[c] * 255 + pixel[3] / 2) / pixel[3], 255);
@@ -129,7 +129,7 @@ graft_raster_flatten(const GraftRaster *raster, GraftReading reading)
 
   for (gssize row = 0; row < image->size.height; row++)
     flatten_row(corner + row * (turned ? across : down), turned ? down : across, image->size.width,
-                raster->samples == GRAFT_PIXELS_RGBA, reading,
+                raster->format == GRAFT_PIXELS_RGBA, reading,
                 image->pixels + row * image->size.width * 3);
   return image;
 }

@@ -10,10 +10,10 @@ typedef enum {
 } GraftPixelFormat;
 
 typedef struct {
-  int enough;       /* as for graft_image_decode() */
+  int min_side;     /* as for graft_image_decode() */
   GraftSize stored; /* in the file */
   GraftSize size;   /* of the pixels */
-  GraftPixelFormat samples;
+  GraftPixelFormat format;
   int channels;
   guint8 *pixels;  /* [height, width, channels]; grey comes as RGB */
   GBytes *profile; /* ICC; or NULL */
@@ -24,8 +24,8 @@ void graft_raster_clear(GraftRaster *raster);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftRaster, graft_raster_clear)
 
 /* Sets both sizes, or refuses an image that is too large. Comes before the pixels are decoded. */
-gboolean graft_raster_admit(GraftRaster *raster, gint64 width, gint64 height, GError **error);
-gboolean graft_raster_allocate(GraftRaster *raster, GraftPixelFormat samples, GError **error);
+gboolean graft_raster_set_size(GraftRaster *raster, gint64 width, gint64 height, GError **error);
+gboolean graft_raster_allocate(GraftRaster *raster, GraftPixelFormat format, GError **error);
 
 static inline guint8 *
 graft_raster_row(const GraftRaster *raster, gsize row)

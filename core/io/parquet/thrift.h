@@ -1,6 +1,5 @@
 /* Reading bytes within bounds, and on that, Thrift's compact protocol, in which Parquet describes
- * itself. A cursor that has failed is at its end and gives zeros, so one check at the end will do.
- */
+ * itself. A cursor that has failed is at its end and gives zeros, so one final check will do. */
 #pragma once
 
 #include <glib.h>

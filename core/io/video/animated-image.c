@@ -9,7 +9,7 @@
 
 /* Browsers show a frame that asks for less time than the first for the second. */
 #define SHORTEST_DELAY 11
-#define USUAL_DELAY 100
+#define DEFAULT_DELAY 100
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(WebPDemuxer, WebPDemuxDelete)
 
@@ -77,14 +77,14 @@ graft_webp_list_frames(const char *path, GraftSize *size, GArray *stamps, GError
   WebPIterator frame;
   gint64 time = 0;
 
-  if (!graft_raster_admit(&canvas, WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH),
-                          WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT), error))
+  if (!graft_raster_set_size(&canvas, WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH),
+                             WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT), error))
     return FALSE;
   if (WebPDemuxGetI(file, WEBP_FF_FRAME_COUNT) > MAX_WEBP_FRAMES)
     return graft_refuse(error, _("It has more than %d frames. Convert it to MP4"), MAX_WEBP_FRAMES);
   for (int more = WebPDemuxGetFrame(file, 1, &frame); more; more = WebPDemuxNextFrame(&frame)) {
     g_array_append_val(stamps, time);
-    time += frame.duration >= SHORTEST_DELAY ? frame.duration : USUAL_DELAY;
+    time += frame.duration >= SHORTEST_DELAY ? frame.duration : DEFAULT_DELAY;
   }
   WebPDemuxReleaseIterator(&frame);
   *size = canvas.size;

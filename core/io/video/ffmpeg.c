@@ -65,11 +65,11 @@ graft_ffmpeg_start(const char *name, const char *const *before, const char *path
 
 /* The first that matters, without its origin: "[h264 @ 0x55d0] " or the file's name. */
 static char *
-find_complaint(const char *complaints)
+find_message(const char *messages)
 {
   g_autoptr(GRegex) harmless = g_regex_new(HARMLESS, 0, 0, NULL);
   g_autoptr(GRegex) origin = g_regex_new("^(\\[[^]]*\\] )+|^file:.*: |[.!\\s]+$", 0, 0, NULL);
-  g_auto(GStrv) lines = g_strsplit(complaints, "\n", -1);
+  g_auto(GStrv) lines = g_strsplit(messages, "\n", -1);
 
   for (char **line = lines; *line != NULL; line++)
     if (!g_regex_match(harmless, *line, 0, NULL))
@@ -80,20 +80,20 @@ find_complaint(const char *complaints)
 gboolean
 graft_ffmpeg_finish(GraftProgram *program, GCancellable *cancellable, GError **error)
 {
-  g_autofree char *complaints = NULL;
-  gboolean succeeded = graft_program_finish(program, &complaints);
-  g_autofree char *complaint = find_complaint(complaints);
+  g_autofree char *messages = NULL;
+  gboolean succeeded = graft_program_finish(program, &messages);
+  g_autofree char *message = find_message(messages);
 
   if (g_cancellable_set_error_if_cancelled(cancellable, error))
     return FALSE;
-  if (complaint == NULL)
+  if (message == NULL)
     return succeeded || graft_refuse(error, _("FFmpeg stopped without giving a reason"));
-  if (g_regex_match_simple("Unrecognized option|No such filter|[Dd]ecoder.*(not )?found",
-                           complaints, 0, 0))
+  if (g_regex_match_simple("Unrecognized option|No such filter|[Dd]ecoder.*(not )?found", messages,
+                           0, 0))
     return graft_refuse(
       error, _("The installed FFmpeg cannot read it (%s). Install a full build, 5.1 or newer"),
-      complaint);
-  if (g_regex_match_simple("moov atom not found|partial file|ended prematurely", complaints, 0, 0))
-    return graft_refuse(error, _("The video is cut short, or is no video (%s)"), complaint);
-  return graft_refuse(error, _("The video is damaged, or of an unknown kind (%s)"), complaint);
+      message);
+  if (g_regex_match_simple("moov atom not found|partial file|ended prematurely", messages, 0, 0))
+    return graft_refuse(error, _("The video is cut short, or is no video (%s)"), message);
+  return graft_refuse(error, _("The video is damaged, or of an unknown kind (%s)"), message);
 }

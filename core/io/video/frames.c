@@ -61,18 +61,18 @@ write_filter(const GraftVideo *video, const GraftVideoRequest *request, GraftSiz
 }
 
 static GraftSize
-shrink(GraftSize size, int enough)
+shrink(GraftSize size, int min_side)
 {
-  double scale = enough > 0 ? MIN((double) enough / MIN(size.width, size.height), 1) : 1;
+  double scale = min_side > 0 ? MIN((double) min_side / MIN(size.width, size.height), 1) : 1;
   return (GraftSize){.width = (int) lround(size.width * scale),
                      .height = (int) lround(size.height * scale)};
 }
 
-/* From @lead seconds before the first frame that is wanted. */
+/* From @margin seconds before the first frame that is wanted. */
 static gboolean
-read_from(const GraftVideo *video, const GraftVideoRequest *request, double lead, GError **error)
+read_from(const GraftVideo *video, const GraftVideoRequest *request, double margin, GError **error)
 {
-  g_autoptr(GraftImage) frame = graft_image_new(shrink(video->size, request->enough));
+  g_autoptr(GraftImage) frame = graft_image_new(shrink(video->size, request->min_side));
   g_autofree char *filter = write_filter(video, request, frame->size);
   gsize bytes = 3UL * frame->size.width * frame->size.height;
   char start[G_ASCII_DTOSTR_BUF_SIZE];
@@ -80,25 +80,25 @@ read_from(const GraftVideo *video, const GraftVideoRequest *request, double lead
                            "-copyts",         NULL};
   const char *output[] = {"-map",        "0:V:0", "-vf",      filter,   "-fps_mode",
                           "passthrough", "-f",    "rawvideo", "pipe:1", NULL};
-  gboolean seeks = graft_video_time(video, request->frames[0]) > lead;
-  int place = 0;
+  gboolean seeks = graft_video_time(video, request->frames[0]) > margin;
+  int index = 0;
 
   g_ascii_formatd(start, sizeof start, "%.6f",
-                  (double) video->stamps[request->frames[0]] * video->tick - lead);
+                  (double) video->stamps[request->frames[0]] * video->tick - margin);
 
   g_autoptr(GraftProgram) program = graft_ffmpeg_start(
     "ffmpeg", seeks ? seeking : seeking + 5, video->path, output, request->cancellable, error);
   if (program == NULL)
     return FALSE;
-  for (; place < request->count; place++) {
-    gboolean repeats = place > 0 && request->frames[place] == request->frames[place - 1];
+  for (; index < request->count; index++) {
+    gboolean repeats = index > 0 && request->frames[index] == request->frames[index - 1];
 
     if (!repeats && graft_program_read(program, frame->pixels, bytes) < bytes)
       break;
-    request->take(frame, place, request->data);
+    request->take(frame, index, request->data);
   }
   return graft_ffmpeg_finish(program, request->cancellable, error) &&
-         (place == request->count ||
+         (index == request->count ||
           graft_refuse(error, _("The video is damaged: frames are missing near %s s"),
                        graft_format_float(
                          roundf((float) graft_video_time(video, request->frames[0]) * 10) / 10)
@@ -109,7 +109,7 @@ static GraftImage *
 make_frame(guint8 *pixels, GraftSize stored, GraftSize size)
 {
   GraftRaster raster = {
-    .size = stored, .samples = GRAFT_PIXELS_RGBA, .channels = 4, .pixels = pixels};
+    .size = stored, .format = GRAFT_PIXELS_RGBA, .channels = 4, .pixels = pixels};
   g_autoptr(GraftImage) image = graft_raster_flatten(&raster, GRAFT_AS_COLOURS);
 
   if (size.width == stored.width && size.height == stored.height)
@@ -138,8 +138,8 @@ read_webp(const GraftVideo *video, const GraftVideoRequest *request, GraftSize s
       canvas.canvas_width != (guint) video->size.width ||
       canvas.canvas_height != (guint) video->size.height)
     return graft_refuse_damaged(error, NULL);
-  for (int place = 0, decoded = 0; place < request->count; place++) {
-    for (; decoded <= request->frames[place]; decoded++) {
+  for (int index = 0, decoded = 0; index < request->count; index++) {
+    for (; decoded <= request->frames[index]; decoded++) {
       if (g_cancellable_set_error_if_cancelled(request->cancellable, error))
         return FALSE;
       if (!WebPAnimDecoderGetNext(decoder, &pixels, &time))
@@ -147,7 +147,7 @@ read_webp(const GraftVideo *video, const GraftVideoRequest *request, GraftSize s
     }
 
     g_autoptr(GraftImage) frame = make_frame(pixels, video->size, size);
-    request->take(frame, place, request->data);
+    request->take(frame, index, request->data);
   }
   return TRUE;
 }
@@ -155,7 +155,7 @@ read_webp(const GraftVideo *video, const GraftVideoRequest *request, GraftSize s
 gboolean
 graft_video_read(const GraftVideo *video, GraftVideoRequest request, GError **error)
 {
-  static const double leads[] = {0, 2, 30, INFINITY};
+  static const double margins[] = {0, 2, 30, INFINITY};
   g_autoptr(GError) cause = NULL;
   GStatBuf status;
 
@@ -163,13 +163,13 @@ graft_video_read(const GraftVideo *video, GraftVideoRequest request, GError **er
       status.st_mtime != video->modified)
     return graft_refuse(error, _("It changed during the run. Resume to train on it as it is now."));
   if (video->animation == GRAFT_ANIMATION_WEBP)
-    return read_webp(video, &request, shrink(video->size, request.enough), error);
+    return read_webp(video, &request, shrink(video->size, request.min_side), error);
   if (video->animation != GRAFT_ANIMATION_NONE) /* each frame is drawn over those before */
     return read_from(video, &request, INFINITY, error);
-  for (const double *lead = leads;; lead++) {
-    if (read_from(video, &request, *lead, &cause))
+  for (const double *margin = margins;; margin++) {
+    if (read_from(video, &request, *margin, &cause))
       return TRUE;
-    if (graft_error_is_cancelled(cause) || graft_video_time(video, request.frames[0]) <= *lead)
+    if (graft_error_is_cancelled(cause) || graft_video_time(video, request.frames[0]) <= *margin)
       break;
     g_clear_error(&cause);
   }
@@ -178,19 +178,19 @@ graft_video_read(const GraftVideo *video, GraftVideoRequest request, GError **er
 }
 
 static void
-keep_frame(const GraftImage *frame, int place, gpointer kept)
+keep_frame(const GraftImage *frame, int index, gpointer kept)
 {
   memcpy(((GraftImage *) kept)->pixels, frame->pixels,
          3UL * frame->size.width * frame->size.height);
 }
 
 GraftImage *
-graft_video_read_frame(const GraftVideo *video, int frame, int enough, GError **error)
+graft_video_read_frame(const GraftVideo *video, int frame, int min_side, GError **error)
 {
-  g_autoptr(GraftImage) image = graft_image_new(shrink(video->size, enough));
+  g_autoptr(GraftImage) image = graft_image_new(shrink(video->size, min_side));
 
-  return graft_video_read(video, (GraftVideoRequest){&frame, 1, enough, keep_frame, .data = image},
-                          error)
+  return graft_video_read(
+           video, (GraftVideoRequest){&frame, 1, min_side, keep_frame, .data = image}, error)
            ? g_steal_pointer(&image)
            : NULL;
 }

@@ -13,12 +13,12 @@
 #define MAX_LISTING_BYTES (256 * GRAFT_MIB)
 #define MAX_VIDEO_SIDE 16384
 
-#define FACTS                                                                                    \
+#define FIELDS                                                                                   \
   "format=format_name:stream=codec_name,width,height,sample_aspect_ratio,time_base,field_order," \
   "color_transfer,color_primaries:stream_side_data=rotation"
 
 typedef struct {
-  GHashTable *facts;
+  GHashTable *fields;
   GArray *stamps;
   gboolean has_gaps; /* a packet has no time */
 } Listing;
@@ -26,7 +26,7 @@ typedef struct {
 static void
 listing_clear(Listing *listing)
 {
-  g_clear_pointer(&listing->facts, g_hash_table_unref);
+  g_clear_pointer(&listing->fields, g_hash_table_unref);
   g_clear_pointer(&listing->stamps, g_array_unref);
 }
 
@@ -45,24 +45,24 @@ graft_is_media_name(const char *name)
 }
 
 static const char *
-fact(const Listing *listing, const char *key)
+field(const Listing *listing, const char *key)
 {
-  const char *value = g_hash_table_lookup(listing->facts, key);
+  const char *value = g_hash_table_lookup(listing->fields, key);
   return value != NULL ? value : "";
 }
 
 static gboolean
-fact_is(const Listing *listing, const char *key, const char *pattern)
+field_is(const Listing *listing, const char *key, const char *pattern)
 {
-  return g_regex_match_simple(pattern, fact(listing, key), G_REGEX_RAW | G_REGEX_ANCHORED, 0);
+  return g_regex_match_simple(pattern, field(listing, key), G_REGEX_RAW | G_REGEX_ANCHORED, 0);
 }
 
 /* "4:3" or "1/25"; 0 if it is unknown. */
 static double
-fact_ratio(const Listing *listing, const char *key)
+field_ratio(const Listing *listing, const char *key)
 {
   char *rest = NULL;
-  double above = g_ascii_strtod(fact(listing, key), &rest);
+  double above = g_ascii_strtod(field(listing, key), &rest);
   double below = *rest != '\0' ? g_ascii_strtod(rest + 1, NULL) : 0;
 
   return above > 0 && below > 0 ? above / below : 0;
@@ -89,7 +89,7 @@ parse_listing(char *text, Listing *listing)
       if (stamp >= earliest && strchr(value, 'D') == NULL)
         g_array_append_val(listing->stamps, stamp);
     } else if (!g_str_equal(key, "best_effort_timestamp")) {
-      g_hash_table_insert(listing->facts, g_strdup(key), g_strdup(value));
+      g_hash_table_insert(listing->fields, g_strdup(key), g_strdup(value));
     } else if (!g_str_equal(value, "N/A")) {
       stamp = g_ascii_strtoll(value, NULL, 10);
       g_array_append_val(listing->stamps, stamp);
@@ -101,7 +101,8 @@ static gboolean
 list(const char *path, gboolean decodes, Listing *listing, GCancellable *cancellable,
      GError **error)
 {
-  const char *entries = decodes ? FACTS ":frame=best_effort_timestamp" : FACTS ":packet=pts,flags";
+  const char *entries =
+    decodes ? FIELDS ":frame=best_effort_timestamp" : FIELDS ":packet=pts,flags";
   const char *options[] = {
     "-select_streams", "V:0", "-show_entries", entries, "-of", "default=noprint_wrappers=1", NULL};
   g_autoptr(GraftProgram) program =
@@ -125,7 +126,7 @@ list(const char *path, gboolean decodes, Listing *listing, GCancellable *cancell
 static gboolean
 is_interlaced(const Listing *listing)
 {
-  return fact_is(listing, "field_order", "tt|bb|tb|bt");
+  return field_is(listing, "field_order", "tt|bb|tb|bt");
 }
 
 /* Elsewhere a packet may be half a frame, or a hidden one, or lack its time. */
@@ -133,8 +134,8 @@ static gboolean
 has_a_packet_for_each_frame(const Listing *listing)
 {
   return !listing->has_gaps && !is_interlaced(listing) &&
-         fact_is(listing, "format_name", "mov|matroska") &&
-         fact_is(listing, "codec_name", "h264|hevc|av1|vp9|mpeg4|mjpeg|prores|ffv1");
+         field_is(listing, "format_name", "mov|matroska") &&
+         field_is(listing, "codec_name", "h264|hevc|av1|vp9|mpeg4|mjpeg|prores|ffv1");
 }
 
 static int
@@ -146,7 +147,7 @@ compare_stamps(const void *a, const void *b)
 
 /* The mean of the gaps that are near the median, since containers round times. */
 static double
-usual_gap(const gint64 *stamps, int count)
+typical_gap(const gint64 *stamps, int count)
 {
   g_autofree gint64 *gaps = g_new(gint64, count);
   double sum = 0, near = 0;
@@ -166,7 +167,7 @@ usual_gap(const gint64 *stamps, int count)
 }
 
 static gboolean
-take_times(GraftVideo *video, GArray *stamps, double tick, GError **error)
+read_times(GraftVideo *video, GArray *stamps, double tick, GError **error)
 {
   gsize count = 0;
 
@@ -180,35 +181,35 @@ take_times(GraftVideo *video, GArray *stamps, double tick, GError **error)
   if (video->n_frames == 0 || video->tick == 0)
     return graft_refuse(error, _("The video is cut short or damaged: no frame can be decoded"));
   video->period =
-    video->n_frames > 1 ? usual_gap(video->stamps, video->n_frames) * video->tick : 1.0 / 25;
+    video->n_frames > 1 ? typical_gap(video->stamps, video->n_frames) * video->tick : 1.0 / 25;
   return TRUE;
 }
 
 static gboolean
-take_looks(GraftVideo *video, const Listing *listing, GError **error)
+read_appearance(GraftVideo *video, const Listing *listing, GError **error)
 {
-  double stretch = fact_ratio(listing, "sample_aspect_ratio");
-  double width = round(g_ascii_strtod(fact(listing, "width"), NULL) * (stretch > 0 ? stretch : 1));
-  double height = g_ascii_strtod(fact(listing, "height"), NULL);
-  gboolean turned = fact_is(listing, "rotation", "-?(90|270)$");
+  double stretch = field_ratio(listing, "sample_aspect_ratio");
+  double width = round(g_ascii_strtod(field(listing, "width"), NULL) * (stretch > 0 ? stretch : 1));
+  double height = g_ascii_strtod(field(listing, "height"), NULL);
+  gboolean turned = field_is(listing, "rotation", "-?(90|270)$");
 
   if (!(MIN(width, height) >= 1 && MAX(width, height) <= MAX_VIDEO_SIDE))
     return graft_refuse(error, _("Its frames are %.0f×%.0f, and a side must be from 1 to %d"),
                         width, height, MAX_VIDEO_SIDE);
   video->size = (GraftSize){.width = (int) (turned ? height : width),
                             .height = (int) (turned ? width : height)};
-  video->codec = g_strdup(fact(listing, "codec_name"));
+  video->codec = g_strdup(field(listing, "codec_name"));
   video->is_interlaced = is_interlaced(listing);
-  if (fact_is(listing, "color_transfer", "smpte2084|arib-std-b67"))
+  if (field_is(listing, "color_transfer", "smpte2084|arib-std-b67"))
     video->colours = GRAFT_VIDEO_HDR;
-  else if (fact_is(listing, "color_primaries", "bt2020|smpte432") &&
-           fact_is(listing, "color_transfer", "bt709|bt2020|iec61966-2-1"))
+  else if (field_is(listing, "color_primaries", "bt2020|smpte432") &&
+           field_is(listing, "color_transfer", "bt709|bt2020|iec61966-2-1"))
     video->colours = GRAFT_VIDEO_WIDE;
   return TRUE;
 }
 
 static gboolean
-note_file(GraftVideo *video, GError **error)
+inspect_file(GraftVideo *video, GError **error)
 {
   g_autoptr(GMappedFile) readable = graft_file_map(video->path, error);
   GStatBuf status = {0};
@@ -225,7 +226,7 @@ note_file(GraftVideo *video, GError **error)
 }
 
 static void
-ignore_frame(const GraftImage *frame, int place, gpointer data)
+ignore_frame(const GraftImage *frame, int index, gpointer data)
 {
 }
 
@@ -243,21 +244,21 @@ open_webp(GraftVideo *video, gboolean thorough, GCancellable *cancellable, GErro
 
   video->codec = g_strdup("webp");
   return graft_webp_list_frames(video->path, &video->size, stamps, error) &&
-         take_times(video, stamps, 0.001, error) &&
+         read_times(video, stamps, 0.001, error) &&
          (!thorough || check_frame(video, video->n_frames - 1, cancellable, error));
 }
 
 GraftVideo *
-graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellable, GError **error)
+graft_video_open(const char *path, GraftVideoCheck check, GCancellable *cancellable, GError **error)
 {
   g_autoptr(GraftVideo) video = g_atomic_rc_box_new0(GraftVideo);
   g_auto(Listing) listing = {0};
 
   video->path = g_strdup(path);
-  if (!note_file(video, error))
+  if (!inspect_file(video, error))
     return NULL;
 
-  gboolean thorough = care == GRAFT_VIDEO_THOROUGHLY;
+  gboolean thorough = check == GRAFT_VIDEO_THOROUGHLY;
   if (video->animation == GRAFT_ANIMATION_WEBP)
     return open_webp(video, thorough, cancellable, error) ? g_steal_pointer(&video) : NULL;
   if (video->animation == GRAFT_ANIMATION_AVIF)
@@ -267,15 +268,15 @@ graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellabl
   gboolean decodes = thorough && (gsize) video->bytes <= MAX_DECODED_BYTES;
   if (!list(path, decodes, &listing, cancellable, error))
     return NULL;
-  if (*fact(&listing, "time_base") == '\0')
+  if (*field(&listing, "time_base") == '\0')
     return graft_refuse_null(error, _("It has no video track"));
   if (!decodes && !has_a_packet_for_each_frame(&listing)) {
     decodes = TRUE;
     if (!list(path, decodes, &listing, cancellable, error))
       return NULL;
   }
-  if (!take_times(video, listing.stamps, fact_ratio(&listing, "time_base"), error) ||
-      !take_looks(video, &listing, error))
+  if (!read_times(video, listing.stamps, field_ratio(&listing, "time_base"), error) ||
+      !read_appearance(video, &listing, error))
     return NULL;
   /* Converting colours needs a filter that not every FFmpeg has. */
   if (thorough && (!decodes || video->colours != GRAFT_VIDEO_PLAIN) &&

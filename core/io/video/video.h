@@ -31,9 +31,9 @@ gboolean graft_is_media_name(const char *name);
 typedef enum {
   GRAFT_VIDEO_QUICKLY,    /* from the container alone, where that lists the frames reliably */
   GRAFT_VIDEO_THOROUGHLY, /* also decodes it: all of a short video, and both ends of a long one */
-} GraftVideoCare;
+} GraftVideoCheck;
 
-GraftVideo *graft_video_open(const char *path, GraftVideoCare care, GCancellable *cancellable,
+GraftVideo *graft_video_open(const char *path, GraftVideoCheck check, GCancellable *cancellable,
                              GError **error);
 GraftVideo *graft_video_ref(GraftVideo *video);
 void graft_video_unref(GraftVideo *video);
@@ -45,14 +45,14 @@ double graft_video_duration(const GraftVideo *video);
 /* The frame that is shown at @time, or that is less than half a period away. */
 int graft_video_frame_at(const GraftVideo *video, double time);
 
-/* Gets the @place-th of the frames that were asked for, valid during the call. It may be called
+/* Gets the @index-th of the frames that were asked for, valid during the call. It may be called
  * again for a place, and then the last call counts. */
-typedef void (*GraftFrameFunc)(const GraftImage *frame, int place, gpointer data);
+typedef void (*GraftFrameFunc)(const GraftImage *frame, int index, gpointer data);
 
 typedef struct {
   const int *frames; /* never falling */
   int count;
-  int enough; /* above 0, they come shrunk to that shorter side */
+  int min_side; /* above 0, they come shrunk to that shorter side */
   GraftFrameFunc take;
   gpointer data;
   GCancellable *cancellable;
@@ -60,4 +60,5 @@ typedef struct {
 
 /* Gives exactly those frames, or fails. Refuses a file that has changed since it was opened. */
 gboolean graft_video_read(const GraftVideo *video, GraftVideoRequest request, GError **error);
-GraftImage *graft_video_read_frame(const GraftVideo *video, int frame, int enough, GError **error);
+GraftImage *graft_video_read_frame(const GraftVideo *video, int frame, int min_side,
+                                   GError **error);

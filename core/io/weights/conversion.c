@@ -196,14 +196,14 @@ typedef struct {
   const GraftProgress *progress;
   const char *path;
   GraftDigest stamp;
-} Run;
+} Job;
 
 static gboolean
-report(const Run *run, guint done, GError **error)
+report(const Job *job, guint done, GError **error)
 {
-  const GPtrArray *matrices = run->conversion->matrices;
+  const GPtrArray *matrices = job->conversion->matrices;
 
-  return graft_progress_report(run->progress, GRAFT_PHASE_LOADING, done, matrices->len,
+  return graft_progress_report(job->progress, GRAFT_PHASE_LOADING, done, matrices->len,
                                ((const Matrix *) matrices->pdata[done])->source.file->path, error);
 }
 
@@ -240,23 +240,23 @@ result_in(const Matrix *matrix, GMappedFile *mapping)
 
 /* A write that fails or is torn only makes the next run read the sources again. */
 static void
-renew_stamp(const Run *run)
+renew_stamp(const Job *job)
 {
-  int fd = g_open(run->path, O_WRONLY | O_CLOEXEC, 0);
+  int fd = g_open(job->path, O_WRONLY | O_CLOEXEC, 0);
 
   if (fd < 0)
     return;
-  if (pwrite(fd, &run->stamp, sizeof run->stamp, offsetof(Header, stamp)) < 0)
-    g_debug("Cannot stamp %s", run->path);
+  if (pwrite(fd, &job->stamp, sizeof job->stamp, offsetof(Header, stamp)) < 0)
+    g_debug("Cannot stamp %s", job->path);
   close(fd);
 }
 
 /* Takes the file if it is sound, and made of these sources. Fails only when it is cancelled. */
 static gboolean
-try_file(const Run *run, GError **error)
+try_file(const Job *job, GError **error)
 {
-  GraftConversion *self = run->conversion;
-  g_autoptr(GMappedFile) mapping = graft_file_map(run->path, NULL);
+  GraftConversion *self = job->conversion;
+  g_autoptr(GMappedFile) mapping = graft_file_map(job->path, NULL);
   GraftDigest source = {0}, checksum = {0};
   Header header;
 
@@ -264,12 +264,12 @@ try_file(const Run *run, GError **error)
     return TRUE;
   memcpy(&header, g_mapped_file_get_contents(mapping), sizeof header);
 
-  gboolean touched = !graft_digest_equal(header.stamp, run->stamp);
+  gboolean touched = !graft_digest_equal(header.stamp, job->stamp);
   for (guint i = 0; i < self->matrices->len; i++) {
     const Matrix *matrix = self->matrices->pdata[i];
     GraftStoredTensor result = result_in(matrix, mapping);
 
-    if (!report(run, i, error))
+    if (!report(job, i, error))
       return FALSE;
     checksum = digest_tensor(checksum, &result, mapping);
     if (touched)
@@ -281,7 +281,7 @@ try_file(const Run *run, GError **error)
     return TRUE;
 
   if (touched)
-    renew_stamp(run);
+    renew_stamp(job);
   for (guint i = 0; i < self->matrices->len; i++) {
     Matrix *matrix = self->matrices->pdata[i];
     matrix->result = result_in(matrix, mapping);
@@ -375,9 +375,7 @@ write_matrix(Writer *writer, const Matrix *matrix, GError **error)
     gint64 count = MIN(PIECE, total - piece.first);
 
     if (convert_piece(writer, piece, count) > GRAFT_QUANTISER_LIMIT)
-      return graft_refuse(error,
-                          _("“%s” is damaged at the tensor “%s”. Download or copy it again."),
-                          source->file->path, source->name);
+      return graft_refuse_damaged_tensor(error, source->file->path, source->name);
     if (!append(writer, piece.bytes, graft_type_bytes(piece.type, count), error))
       return FALSE;
   }
@@ -385,14 +383,14 @@ write_matrix(Writer *writer, const Matrix *matrix, GError **error)
 }
 
 static gboolean
-write_contents(const Run *run, Writer *writer, GError **error)
+write_contents(const Job *job, Writer *writer, GError **error)
 {
-  const GPtrArray *matrices = run->conversion->matrices;
+  const GPtrArray *matrices = job->conversion->matrices;
 
   if (fseek(writer->file, sizeof(Header), SEEK_SET) != 0)
     return graft_fail_writing(writer->path, error);
   for (guint i = 0; i < matrices->len; i++)
-    if (!report(run, i, error) || !write_matrix(writer, matrices->pdata[i], error))
+    if (!report(job, i, error) || !write_matrix(writer, matrices->pdata[i], error))
       return FALSE;
   return (fseek(writer->file, 0, SEEK_SET) == 0 &&
           fwrite(&writer->header, sizeof(Header), 1, writer->file) == 1) ||
@@ -402,41 +400,41 @@ write_contents(const Run *run, Writer *writer, GError **error)
 /* Under the lock, so what a killed run left half written can go. Runs that have an older file
  * mapped keep it. */
 static gboolean
-write_file(const Run *run, const char *folder, GError **error)
+write_file(const Job *job, const char *folder, GError **error)
 {
   g_autofree char *partial = g_build_filename(folder, ".graft-partial", NULL);
-  g_autofree char *size = g_format_size_full(run->conversion->size, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *size = g_format_size_full(job->conversion->size, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree guint8 *bytes = g_malloc(2 * (gsize) PIECE); /* no type takes 2 bytes a value */
-  Writer writer = {.bytes = bytes, .path = run->path, .header = {MAGIC, .stamp = run->stamp}};
+  Writer writer = {.bytes = bytes, .path = job->path, .header = {MAGIC, .stamp = job->stamp}};
 
   g_unlink(partial);
-  g_unlink(run->path);
-  if (graft_host_free_disk(folder) < run->conversion->size)
+  g_unlink(job->path);
+  if (graft_host_free_disk(folder) < job->conversion->size)
     return graft_refuse(error,
                         _("The converted weights need %s in “%s”, which is more than is free. Make "
                           "room, or point XDG_CACHE_HOME at another disk."),
                         size, folder);
   writer.file = fopen(partial, "wbxe");
   if (writer.file == NULL)
-    return graft_fail_writing(run->path, error);
+    return graft_fail_writing(job->path, error);
 
   writer.pool = graft_thread_pool_new(graft_host_cpu_count());
-  gboolean ok = write_contents(run, &writer, error);
+  gboolean ok = write_contents(job, &writer, error);
   graft_thread_pool_free(writer.pool);
 
-  if (fclose(writer.file) != 0 || (ok && g_rename(partial, run->path) != 0))
-    ok = ok && graft_fail_writing(run->path, error);
+  if (fclose(writer.file) != 0 || (ok && g_rename(partial, job->path) != 0))
+    ok = ok && graft_fail_writing(job->path, error);
   g_unlink(partial);
   return ok;
 }
 
 static gboolean
-wait_for_lock(const Run *run, int fd, const char *path, GError **error)
+wait_for_lock(const Job *job, int fd, const char *path, GError **error)
 {
   while (flock(fd, LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK && errno != EINTR)
       return graft_fail_writing(path, error);
-    if (!report(run, 0, error))
+    if (!report(job, 0, error))
       return FALSE;
     g_usleep(G_USEC_PER_SEC / 10);
   }
@@ -445,7 +443,7 @@ wait_for_lock(const Run *run, int fd, const char *path, GError **error)
 
 /* Another run may have made the file while this one waited. */
 static gboolean
-make_file(const Run *run, GError **error)
+make_file(const Job *job, GError **error)
 {
   g_autofree char *folder = graft_conversion_folder();
   g_autofree char *lock = g_build_filename(folder, "lock", NULL);
@@ -458,8 +456,8 @@ make_file(const Run *run, GError **error)
     return graft_fail_writing(lock, error);
 
   gboolean ok =
-    wait_for_lock(run, fd, lock, error) && try_file(run, error) &&
-    (run->conversion->mapping != NULL || (write_file(run, folder, error) && try_file(run, error)));
+    wait_for_lock(job, fd, lock, error) && try_file(job, error) &&
+    (job->conversion->mapping != NULL || (write_file(job, folder, error) && try_file(job, error)));
   close(fd);
   return ok;
 }
@@ -473,8 +471,8 @@ graft_conversion_run(GraftConversion *self, const GraftProgress *progress, GErro
   g_autofree char *path = find_path(self);
   g_return_val_if_fail(path != NULL, FALSE);
 
-  Run run = {self, progress, path, stamp_sources(self)};
-  if (!try_file(&run, error) || (self->mapping == NULL && !make_file(&run, error)))
+  Job job = {self, progress, path, stamp_sources(self)};
+  if (!try_file(&job, error) || (self->mapping == NULL && !make_file(&job, error)))
     return FALSE;
   return self->mapping != NULL ||
          graft_fail(error, _("“%s” does not read back as it was written. Check its disk."), path);

@@ -6,7 +6,7 @@
 #include <math.h>
 
 #define MAX_DESCRIPTION_BYTES 4096
-#define USUAL_CONVROT_GROUP 256
+#define DEFAULT_CONVROT_GROUP 256
 
 static const struct {
   const char *ending, *format;
@@ -29,8 +29,7 @@ refuse_format(const GraftStoredTensor *tensor, const char *format, GError **erro
 static gboolean
 refuse_damaged(const GraftStoredTensor *tensor, GError **error)
 {
-  return graft_refuse(error, _("“%s” is damaged at the tensor “%s”. Download or copy it again."),
-                      tensor->file->path, tensor->name);
+  return graft_refuse_damaged_tensor(error, tensor->file->path, tensor->name);
 }
 
 json_t *
@@ -154,7 +153,7 @@ interpret_int8(GraftStoredTensor *weight, const GraftStoredTensor *scales,
   const json_t *stated = find_setting(description, "convrot_groupsize");
   json_int_t group = !is_rotated(description) ? 1
                      : stated != NULL         ? json_integer_value(stated)
-                                              : USUAL_CONVROT_GROUP;
+                                              : DEFAULT_CONVROT_GROUP;
 
   if (json_is_string(find_setting(description, "convrot")))
     return refuse_format(weight, "ConvRot", error);
@@ -237,8 +236,7 @@ graft_quantised_interpret(GraftStoredTensor *tensor, const json_t *layers, GErro
     return interpret_mxfp8(tensor, scales, error);
   if (format != NULL && !g_strv_contains(GRAFT_STRINGS("float8_e4m3fn", "float8_e5m2"), format))
     return refuse_format(tensor, format, error);
-  /* The same bytes are rotated or ordered otherwise by other programs, so they are not guessed at.
-   */
+  /* Other programs rotate or order the same bytes differently, so nothing is guessed. */
   if (!tensor->usable && scales != NULL)
     return graft_refuse(error,
                         _("“%s” does not say how “%s” is quantised, as ComfyUI’s files do. Use a "

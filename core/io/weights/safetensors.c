@@ -70,8 +70,7 @@ read_entry(GraftSafetensors *file, const char *name, json_t *entry, gsize data_s
     }
   }
   if (!valid)
-    return graft_refuse(error, _("“%s” is damaged at the tensor “%s”. Download or copy it again."),
-                        file->path, name);
+    return graft_refuse_damaged_tensor(error, file->path, name);
   if ((gsize) end > g_mapped_file_get_length(file->mapping) - data_start)
     return refuse_truncated(file->path, error);
 

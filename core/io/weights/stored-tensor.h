@@ -52,3 +52,7 @@ graft_stored_shape_count(GraftShape shape, gint64 *elements)
   *elements = graft_shape_elements(shape);
   return TRUE;
 }
+
+#define graft_refuse_damaged_tensor(error, path, name)                                           \
+  graft_refuse(error, _("“%s” is damaged at the tensor “%s”. Download or copy it again."), path, \
+               name)

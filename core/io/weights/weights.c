@@ -69,9 +69,7 @@ add_shards(GraftWeights *weights, GraftRepository *repository, const char *folde
     const char *shard = json_string_value(value);
 
     if (shard == NULL || strchr(shard, '/') != NULL)
-      return graft_refuse(error,
-                          _("“%s” is damaged at the tensor “%s”. Download or copy it again."),
-                          weights->path, tensor);
+      return graft_refuse_damaged_tensor(error, weights->path, tensor);
     if ((weights->prefix != NULL && !g_str_has_prefix(tensor, weights->prefix)) ||
         !g_hash_table_add(seen, (gpointer) shard))
       continue;
@@ -142,10 +140,10 @@ graft_weights_rename(GraftWeights *weights, const char *old, const char *replace
   weights->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_hash_table_iter_init(&iter, before);
   while (g_hash_table_iter_next(&iter, &name, &tensor)) {
-    GString *respelled = g_string_new(name);
+    GString *renamed = g_string_new(name);
 
-    g_string_replace(respelled, old, replacement, 1);
-    g_hash_table_insert(weights->by_name, g_string_free(respelled, FALSE), tensor);
+    g_string_replace(renamed, old, replacement, 1);
+    g_hash_table_insert(weights->by_name, g_string_free(renamed, FALSE), tensor);
   }
 }
 

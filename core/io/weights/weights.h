@@ -19,11 +19,10 @@ GraftWeights *graft_weights_open_within(const char *path, const char *prefix, GE
 void graft_weights_free(GraftWeights *weights);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftWeights, graft_weights_free)
 
-/* Respells every name that contains @old. */
+/* Replaces @old in every name that contains it. */
 void graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement);
 
-/* From now on, each name that is asked for goes through @key_map, which may be NULL. Call it once.
- */
+/* From now on, each requested name goes through @key_map, which may be NULL. Call it once. */
 void graft_weights_map_keys(GraftWeights *weights, const GraftKeyMap *key_map, json_t *config);
 
 /* Whether any tensor's name has this @start. */

@@ -14,7 +14,7 @@ graft_augment(GraftBucketedItem bucketed, const GraftOptions *options, guint64 s
               int slot)
 {
   GraftRandom variants = graft_random(seed, GRAFT_RANDOM_VARIANT, index, slot);
-  GraftAugmentedItem pick = {
+  GraftAugmentedItem augmented = {
     bucketed,
     (int) graft_random_below(variants, 0, count_variants(options)),
     {(int) graft_random_below(variants, 1, g_strv_length(bucketed.item->lines)),
@@ -23,11 +23,11 @@ graft_augment(GraftBucketedItem bucketed, const GraftOptions *options, guint64 s
   };
 
   if (bucketed.item->image->format != NULL) /* which is never cached */
-    pick.variant = (int) graft_random_below(variants, 0, G_MAXINT);
+    augmented.variant = (int) graft_random_below(variants, 0, G_MAXINT);
   if (graft_random_uniform(graft_random(seed, GRAFT_RANDOM_CAPTION_DROPOUT, index, slot), 0) <
       options->caption_dropout)
-    pick.caption = (GraftCaptionVariant){GRAFT_NO_CAPTION, GRAFT_NO_SHUFFLE};
-  return pick;
+    augmented.caption = (GraftCaptionVariant){GRAFT_NO_CAPTION, GRAFT_NO_SHUFFLE};
+  return augmented;
 }
 
 GraftAugmentedItem
@@ -37,40 +37,40 @@ graft_augment_none(const GraftItem *item)
 }
 
 static int
-place_in_time(const GraftAugmentedItem *pick, const GraftOptions *options, GraftRandom place)
+choose_start(const GraftAugmentedItem *self, const GraftOptions *options, GraftRandom rng)
 {
-  int spare = pick->bucketed.item->length - graft_size_frames(pick->bucketed.bucket);
+  int spare = self->bucketed.item->length - graft_size_frames(self->bucketed.bucket);
 
   if (options->clip_window == GRAFT_WINDOW_START)
     return 0;
-  return pick->variant < 0
+  return self->variant < 0
            ? spare / 2
-           : graft_video_clip_start(spare, pick->variant, count_variants(options), place);
+           : graft_video_clip_start(spare, self->variant, count_variants(options), rng);
 }
 
-/* One draw places every crop, so a source of its target's shape stays in step with it. */
+/* All crops share one random stream, so a reference image of its target's shape stays aligned. */
 GraftCrop
-graft_augmented_crop(const GraftAugmentedItem *pick, const GraftImageFile *image,
+graft_augmented_crop(const GraftAugmentedItem *self, const GraftImageFile *image,
                      const GraftOptions *options)
 {
-  GraftRandom place = graft_random(options->seed, GRAFT_RANDOM_CROP, pick->variant,
-                                   pick->bucketed.item->image->digest.low);
+  GraftRandom rng = graft_random(options->seed, GRAFT_RANDOM_CROP, self->variant,
+                                 self->bucketed.item->image->digest.low);
 
   if (image->format != NULL)
-    return image->format->crop(image, pick->bucketed.bucket, pick->variant >= 0 ? &place : NULL,
+    return image->format->crop(image, self->bucketed.bucket, self->variant >= 0 ? &rng : NULL,
                                options->augment);
 
-  const GraftItem *item = pick->bucketed.item;
-  gboolean wanders = pick->variant >= 0 && options->crop == GRAFT_CROP_RANDOM &&
-                     graft_item_is_shaped_like(item, image);
+  const GraftItem *item = self->bucketed.item;
+  gboolean is_random = self->variant >= 0 && options->crop == GRAFT_CROP_RANDOM &&
+                       graft_item_is_shaped_like(item, image);
   GraftSize size = image == item->image
-                     ? pick->bucketed.bucket
-                     : graft_item_reference_size(item, image, pick->bucketed.bucket);
-  GraftCrop crop = graft_bucket_crop(image->size, size, wanders ? &place : NULL);
+                     ? self->bucketed.bucket
+                     : graft_item_reference_size(item, image, self->bucketed.bucket);
+  GraftCrop crop = graft_bucket_crop(image->size, size, is_random ? &rng : NULL);
 
-  crop.flip = options->flip && pick->variant % 2 == 1;
+  crop.flip = options->flip && self->variant % 2 == 1;
   if (image->video != NULL) {
-    crop.start = place_in_time(pick, options, place);
+    crop.start = choose_start(self, options, rng);
     crop.rate = item->rate;
   }
   return crop;

@@ -1,4 +1,4 @@
-/* One image as one step sees it: its crop and the wording of its caption. Each comes from a fixed
+/* One image as one step sees it: its crop and the variant of its caption. Each comes from a fixed
  * number of seeded variants, so that all of them can be cached. */
 #pragma once
 
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
   GraftBucketedItem bucketed;
-  int variant; /* of its crop; below 0 for the middle, unmirrored */
+  int variant; /* of its crop; below 0 for the middle, not flipped */
   GraftCaptionVariant caption;
 } GraftAugmentedItem;
 
@@ -25,8 +25,8 @@ GraftAugmentedItem graft_augment(GraftBucketedItem bucketed, const GraftOptions 
                                  guint64 seed, gint64 index, int slot);
 GraftAugmentedItem graft_augment_none(const GraftItem *item);
 
-/* Of @image, which is the pick's own or one of its references. */
-GraftCrop graft_augmented_crop(const GraftAugmentedItem *pick, const GraftImageFile *image,
+/* Of @image, which is the item's own or one of its references. */
+GraftCrop graft_augmented_crop(const GraftAugmentedItem *self, const GraftImageFile *image,
                                const GraftOptions *options);
 
 char *graft_item_caption(const GraftItem *item, GraftCaptionVariant caption,

@@ -6,63 +6,67 @@
 #include "dataset/batch-sampler.h"
 #include "dataset/caption.h"
 
-#define USUAL_CLASS_COUNT 100
+#define DEFAULT_CLASS_COUNT 100
 
 static GraftCollection *
-new_collection(GraftDatasetProvider source)
+new_collection(GraftDatasetProvider provider)
 {
   GraftCollection *collection = graft_collection_new();
 
-  if (source.keeps_ownership)
+  if (provider.keeps_ownership)
     g_ptr_array_set_free_func(collection->datasets, NULL);
   return collection;
 }
 
 static gboolean
-complete_prior(GraftCollection *prior, const GraftOptions *options, GError **error)
+add_generated(GraftCollection *regularisation, const GraftOptions *options, GError **error)
 {
-  guint given = prior->items->len, usual = given > 0 ? given : USUAL_CLASS_COUNT;
-  guint wanted = options->class_count != GRAFT_AUTO ? (guint) options->class_count : usual;
+  guint given = regularisation->items->len, fallback = given > 0 ? given : DEFAULT_CLASS_COUNT;
+  guint wanted = options->class_count != GRAFT_AUTO ? (guint) options->class_count : fallback;
 
   if (options->class_prompt != NULL)
-    graft_collection_add_generated(prior, wanted - given);
+    graft_collection_add_generated(regularisation, wanted - given);
   /* The second leaves the refusal to graft_training_data_check(), which knows the cause. */
-  return prior->items->len > 0 ||
-         (prior->datasets->len > 0 && !graft_dataset_check_text(prior->datasets->pdata[0], NULL)) ||
-         graft_refuse(error,
-                      _("There are no class pictures in “%s”. Correct --class-images, or set "
-                        "--class-prompt so that the model draws them."),
-                      options->class_images);
+  return regularisation->items->len > 0 ||
+         (regularisation->datasets->len > 0 &&
+          !graft_dataset_check_text(regularisation->datasets->pdata[0], NULL)) ||
+         graft_refuse_option(
+           error, "class-images",
+           _("There are no regularisation images in “%s”. Correct --class-images, or set "
+             "--class-prompt so that the model generates them."),
+           options->class_images);
 }
 
 gboolean
 graft_training_data_assemble(GraftTrainingData *training_data, const GraftOptions *options,
-                             GraftDatasetProvider source, GError **error)
+                             GraftDatasetProvider provider, GError **error)
 {
   g_autoptr(GPtrArray) folders = graft_list_dataset_folders(options, training_data->spec);
   const GraftDatasetFormat *format = graft_dataset_format_find(training_data->spec, NULL);
   guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
 
   if (!graft_options_has_dataset(options))
-    return graft_refuse(error, _("No pictures are chosen. Set --images to their folder."));
+    return graft_refuse_option(error, "images",
+                               _("No dataset is chosen. Set --images to its folder."));
   if (format != NULL && (folders->len > 1 || options->class_prompt != NULL))
     return graft_refuse_option(error, "concept", "%s", _(format->cannot_combine));
-  training_data->main = new_collection(source);
+  training_data->main = new_collection(provider);
   if (options->class_images != NULL || options->class_prompt != NULL)
-    training_data->regularisation = new_collection(source);
+    training_data->regularisation = new_collection(provider);
   for (guint i = 0; i < folders->len; i++) {
     GraftDatasetFolder *folder = folders->pdata[i];
-    gboolean is_class = graft_dataset_folder_is_regularisation(folder);
+    gboolean is_regularisation = graft_dataset_folder_is_regularisation(folder);
     GraftDataset *dataset = NULL;
 
-    if (!source.supply(folder, source.data, &dataset, error))
+    if (!provider.supply(folder, provider.data, &dataset, error))
       return FALSE;
     if (dataset != NULL)
-      graft_collection_add(is_class ? training_data->regularisation : training_data->main,
-                           g_steal_pointer(&folder->concept), dataset, is_class ? most : G_MAXUINT);
+      graft_collection_add(is_regularisation ? training_data->regularisation : training_data->main,
+                           g_steal_pointer(&folder->concept), dataset,
+                           is_regularisation ? most : G_MAXUINT);
   }
   return training_data->regularisation == NULL ||
-         complete_prior(training_data->regularisation, options, error);
+         add_generated(training_data->regularisation, options, error);
 }
 
 /* The scripts of diffusers make the folder of class images, so their commands name one that does
@@ -88,8 +92,8 @@ graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *o
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
 
   if (options->text_encoding != NULL && !graft_encoding_exists(options->text_encoding))
-    return graft_refuse(
-      error,
+    return graft_refuse_option(
+      error, "text-encoding",
       _("There is no encoding “%s”. Set --text-encoding to a name that “iconv --list” prints."),
       options->text_encoding);
   for (guint i = options->images != NULL; i < concepts->len; i++) { /* before any long scan */
@@ -198,8 +202,9 @@ count_steps(const GraftCollection *collection, GraftOptions *options, GError **e
   int most = (int) graft_option_find("steps", NULL)->range.most;
 
   if (steps > most)
-    return graft_refuse(error, _("--epochs %d comes to more than %d steps. Lower it."),
-                        options->epochs, most);
+    return graft_refuse_option(error, "epochs",
+                               _("--epochs %d comes to more than %d steps. Lower it."),
+                               options->epochs, most);
   options->steps = (int) steps;
   return TRUE;
 }
@@ -232,14 +237,16 @@ graft_training_data_prepare(GraftTrainingData *training_data, GraftOptions *opti
   if (!graft_collection_prepare(training_data->main, settings, error))
     return FALSE;
   if (options->masking == GRAFT_MASKING_ON && !has_masks)
-    return graft_refuse(error, _("--masked-loss is on, but no picture has a mask. Put "
+    return graft_refuse_option(error, "masked-loss",
+                               _("--masked-loss is on, but no image has a mask. Put "
                                  "NAME-masklabel.png beside them, or set --masks to a folder."));
   if (options->masking == GRAFT_MASKING_AUTO && options->masks != NULL && !has_masks &&
       !options->resume)
-    return graft_refuse(error,
-                        _("No mask in “%s” has the name of an image. Name each mask as its image, "
-                          "or leave out --masks."),
-                        options->masks);
+    return graft_refuse_option(
+      error, "masks",
+      _("No mask in “%s” has the name of an image. Name each mask as its image, "
+        "or leave out --masks."),
+      options->masks);
   if (options->masking == GRAFT_MASKING_AUTO && has_masks)
     options->masking = GRAFT_MASKING_ON;
   options->hold_out = training_data->main->held_out;
@@ -257,10 +264,11 @@ check_captions(const GraftCollection *collection, GError **error)
 
     for (char **line = item->lines; item->trigger == NULL && *line != NULL; line++)
       if (strstr(*line, GRAFT_TRIGGER_MARK) != NULL)
-        return graft_refuse(error,
-                            _("The caption of “%s” has “[trigger]”, but that image has no trigger "
-                              "word. Set --trigger, or take it out of the caption."),
-                            item->image->path);
+        return graft_refuse_option(
+          error, "trigger",
+          _("The caption of “%s” has “[trigger]”, but that image has no trigger "
+            "word. Set --trigger, or take it out of the caption."),
+          item->image->path);
   }
   return TRUE;
 }
@@ -268,10 +276,10 @@ check_captions(const GraftCollection *collection, GError **error)
 gboolean
 graft_training_data_check(const GraftTrainingData *training_data, GError **error)
 {
-  const GraftCollection *prior = training_data->regularisation;
+  const GraftCollection *regularisation = training_data->regularisation;
 
-  for (guint i = 0; prior != NULL && i < prior->datasets->len; i++)
-    if (!graft_dataset_check_text(prior->datasets->pdata[i], error))
+  for (guint i = 0; regularisation != NULL && i < regularisation->datasets->len; i++)
+    if (!graft_dataset_check_text(regularisation->datasets->pdata[i], error))
       return FALSE;
   return graft_collection_check(training_data->main, error);
 }

@@ -1,32 +1,32 @@
-/* From options to the images that they name. */
+/* The datasets of a run: its concepts, and its regularisation images. */
 #pragma once
 
 #include "options/dataset-folders.h"
 
 typedef struct {
   GraftCollection *main;           /* --images and the concepts */
-  GraftCollection *regularisation; /* the class images, or NULL */
+  GraftCollection *regularisation; /* or NULL */
   GraftVideoSpec spec;             /* of the model that they were scanned for */
 } GraftTrainingData;
 
-/* Where a gathering gets each folder's dataset. */
+/* Where the dataset of each folder comes from. */
 typedef struct {
-  /* It may leave @dataset NULL for class images that are not there. */
+  /* It may leave @dataset NULL for regularisation images that are not there. */
   gboolean (*supply)(const GraftDatasetFolder *folder, gconstpointer data, GraftDataset **dataset,
                      GError **error);
   gconstpointer data;
   gboolean keeps_ownership; /* the datasets stay its own */
 } GraftDatasetProvider;
 
-/* For the form that @training_data has. Clear it also if this fails. */
+/* Builds the collections for the spec of @training_data. Clear it also if this fails. */
 gboolean graft_training_data_assemble(GraftTrainingData *training_data, const GraftOptions *options,
-                                      GraftDatasetProvider source, GError **error);
+                                      GraftDatasetProvider provider, GError **error);
 
 /* Scans every folder. A concept without images is left for graft_collection_check(). */
 gboolean graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *options,
                                   const GraftProgress *progress, GError **error);
 
-/* As graft_collection_check(), and for the text of the class images too. */
+/* As graft_collection_check(), and for the text of the regularisation images too. */
 gboolean graft_training_data_check(const GraftTrainingData *training_data, GError **error);
 
 /* A first scan is for stills, since it comes before the model is known. This scans again if that
@@ -46,7 +46,7 @@ void graft_training_data_relocate(const GraftTrainingData *training_data, const 
 void graft_training_data_clear(GraftTrainingData *training_data);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftTrainingData, graft_training_data_clear)
 
-/* Arranges the images for @options, and settles those that depend on them: the hold-out, the
+/* Prepares the items for @options, and resolves those that depend on them: the hold-out, the
  * masked loss, and the steps that the epochs come to. */
 gboolean graft_training_data_prepare(GraftTrainingData *training_data, GraftOptions *options,
                                      int multiple, GError **error);

@@ -5,24 +5,23 @@
 #include "dataset/robot/robot.h"
 
 /* Settles the cameras, and the parts of the states and actions. */
-gboolean graft_robot_map(GraftRobot *robot, const GraftLerobot *source, GraftColumnChoice choice,
+gboolean graft_robot_map(GraftRobot *robot, const GraftLerobot *meta, GraftColumnChoice choice,
                          GError **error);
 
 /* Gives it every episode that the metadata lists, with no more than the places of their files. */
-gboolean graft_robot_list_episodes(GraftRobot *robot, const GraftLerobot *source, GError **error);
+gboolean graft_robot_list_episodes(GraftRobot *robot, const GraftLerobot *meta, GError **error);
 void graft_episode_free(GraftEpisode *episode);
 
 /* The instructions, by GINT_TO_POINTER() of their number. */
-GHashTable *graft_lerobot_read_tasks(const GraftLerobot *source, GError **error);
+GHashTable *graft_lerobot_read_tasks(const GraftLerobot *meta, GError **error);
 
 /* Each of these moves the episodes that it cannot read to @dataset's skipped files. */
-gboolean graft_robot_read_tables(GraftRobot *robot, const GraftLerobot *source,
-                                 GraftDataset *dataset, const GraftProgress *progress,
-                                 GError **error);
-gboolean graft_robot_open_footage(GraftRobot *robot, GraftDataset *dataset,
-                                  const GraftProgress *progress, GError **error);
+gboolean graft_robot_read_tables(GraftRobot *robot, const GraftLerobot *meta, GraftDataset *dataset,
+                                 const GraftProgress *progress, GError **error);
+gboolean graft_robot_open_videos(GraftRobot *robot, GraftDataset *dataset,
+                                 const GraftProgress *progress, GError **error);
 
-/* Decides which actions are relative, and finds all spreads. */
+/* Decides which actions are relative, and computes the statistics. */
 gboolean graft_robot_measure(GraftRobot *robot, GraftToggle relative, const GraftProgress *progress,
                              GError **error);
 
