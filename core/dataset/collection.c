@@ -1,6 +1,5 @@
 #include "dataset/collection.h"
 
-#include "dataset/caption-variants.h"
 #include "dataset/caption.h"
 
 #include <math.h>

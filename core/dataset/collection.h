@@ -54,8 +54,7 @@ typedef struct {
   gboolean takes_first_line;    /* and no other */
   GraftResolutions resolutions;
   int multiple; /* of a bucket's sides, if 8 is not enough */
-  int hold_out; /* how many images; below 0, a tenth of 20 or more, up to 8, and of
-                 * episodes one from 5 on */
+  int hold_out; /* images; below 0, a tenth of 20 or more, up to 8, or as the format says */
   guint64 seed;
   GraftFrameBuckets lengths; /* of clips */
   float rate;                /* of their frames, as in GraftCrop */

@@ -121,8 +121,8 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
     if (skipped->unpaired)
       return graft_refuse(
         error,
-        _("No image in “%s” can be used. Each needs a reference image with its "
-          "name, or several named NAME_0, NAME_1 and so on, starting with “%s”: %s"),
+        _("No image in “%s” can be used. Each needs reference images called NAME, or NAME_0, "
+          "NAME_1 and so on. Start with “%s”: %s"),
         folder, skipped->path, skipped->reason);
     if (skipped->is_container)
       return graft_refuse(error, _("There are no images in “%s”, but there is “%s”: %s."), folder,

@@ -5,7 +5,6 @@ core_sources += files(
   'cache-space.c',
   'cache.c',
   'caption-edit.c',
-  'caption-variants.c',
   'caption.c',
   'collection.c',
   'concept.c',

@@ -182,17 +182,11 @@ compare_ids(const void *a, const void *b, G_GNUC_UNUSED gpointer data)
   return (GPOINTER_TO_INT(a) > GPOINTER_TO_INT(b)) - (GPOINTER_TO_INT(a) < GPOINTER_TO_INT(b));
 }
 
-static void
-drop_entry(gpointer entry)
-{
-  json_decref(entry);
-}
-
 /* The entries that the files list with an id, in the order of those ids. */
 static GTree *
 collect_listed(const Loader *loader, const json_t *named)
 {
-  GTree *listed = g_tree_new_full(compare_ids, NULL, NULL, drop_entry);
+  GTree *listed = g_tree_new_full(compare_ids, NULL, NULL, (GDestroyNotify) json_decref);
   json_t *decoder = json_object_get(loader->config, "added_tokens_decoder"), *entry;
   const char *key;
   gsize index;

@@ -251,8 +251,7 @@ encode_words(const void *data, const char *text, GArray *ids)
   }
 }
 
-/* The added tokens of such models are special ones like "</s>", which are sought before
- * normalizing. */
+/* Such models add only special tokens like "</s>", which are sought before normalizing. */
 GArray *
 graft_unigram_encode(const GraftUnigram *self, const char *text)
 {

@@ -2,7 +2,7 @@
 #include "support.h"
 
 #include "dataset/batch-sampler.h"
-#include "dataset/caption-variants.h"
+#include "dataset/caption.h"
 #include "runs/image-losses.h"
 #include "runs/loss-trend.h"
 
@@ -28,14 +28,14 @@ add_concept(GraftCollection *collection, const char *name, int count, int repeat
 }
 
 static void
-assert_epoch(GraftBatchSampler *batch_sampler, const GraftCollection *collection, gint64 epoch,
+assert_epoch(GraftBatchSampler *sampler, const GraftCollection *collection, gint64 epoch,
              int batch_size)
 {
-  gint64 length = graft_batch_sampler_length(batch_sampler);
+  gint64 length = graft_batch_sampler_length(sampler);
   g_autofree int *shown = g_new0(int, collection->items->len);
 
   for (gint64 index = epoch * length; index < (epoch + 1) * length; index++) {
-    GraftSampledBatch sampled = graft_batch_sampler_get(batch_sampler, index);
+    GraftSampledBatch sampled = graft_batch_sampler_get(sampler, index);
     guint place = 0;
 
     g_assert_true(sampled.count >= 1 && sampled.count <= batch_size);
@@ -62,17 +62,17 @@ test_an_epoch_shows_every_image_by_its_repeats(void)
     collection, (GraftCollectionSettings){.resolutions = {2, {64, 128}}, .hold_out = -1}, NULL));
   g_assert_cmpint(collection->held_out, ==, 2);
   for (int batch_size = 1; batch_size < 12; batch_size++) {
-    g_autoptr(GraftBatchSampler) batch_sampler =
+    g_autoptr(GraftBatchSampler) sampler =
       graft_batch_sampler_new(collection, batch_size, batch_size);
     g_autoptr(GraftBatchSampler) fresh =
       graft_batch_sampler_new(collection, batch_size, batch_size);
-    gint64 index = graft_batch_sampler_length(batch_sampler) + 1;
+    gint64 index = graft_batch_sampler_length(sampler) + 1;
 
     for (int epoch = 0; epoch < 3; epoch++)
-      assert_epoch(batch_sampler, collection, epoch, batch_size);
+      assert_epoch(sampler, collection, epoch, batch_size);
     /* What came before makes no difference, as when a run is resumed. */
     g_assert_true(graft_batch_sampler_get(fresh, index).items->item ==
-                  graft_batch_sampler_get(batch_sampler, index).items->item);
+                  graft_batch_sampler_get(sampler, index).items->item);
   }
 }
 
@@ -95,6 +95,11 @@ test_holding_out_across_concepts(void)
       g_assert_cmpint(items[i]->held_out, ==, items[6 + i]->held_out);
     g_assert_false(items[12]->held_out);
   }
+
+  g_autoptr(GError) error = NULL;
+  GraftCollectionSettings all = {.resolutions = {1, {64}}, .hold_out = 7};
+  g_assert_false(graft_collection_prepare(collection, all, &error));
+  g_assert_cmpstr(graft_error_get_option(error), ==, "hold-out");
 }
 
 static void

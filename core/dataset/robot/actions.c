@@ -34,8 +34,9 @@ count_chunks(const GraftSegment *segment, int frames)
 
 /* The last frame shows what the last action has led to, so a window needs one more step. */
 int
-graft_segment_frames(const GraftSegment *segment, int most)
+graft_segment_frames(const GraftImageFile *image, int most)
 {
+  const GraftSegment *segment = image->data;
   const GraftVideoSpec *spec = &segment->robot->spec;
 
   return 1 + spec->chunk_frames *

@@ -36,6 +36,4 @@ void graft_jitter_colours(float *pixels, gsize count, GraftRandom rng);
 char *graft_segment_caption(const GraftImageFile *image, const char *template, const char *task);
 gboolean graft_segment_load(const GraftImageFile *image, GraftCrop crop, float *pixels,
                             GError **error);
-
-/* The frames of its longest window that has at most @max_frames. */
-int graft_segment_frames(const GraftSegment *segment, int max_frames);
+int graft_segment_frames(const GraftImageFile *image, int max_frames);

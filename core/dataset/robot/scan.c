@@ -69,15 +69,16 @@ add_segment(GraftDataset *dataset, const char *folder, GraftSegment segment, con
   }
 
   GraftImageFile *image = graft_image_file_new(path);
-  double window =
-    segment.count - graft_segment_max_start(&segment, graft_segment_frames(&segment, spec->frames));
 
   image->own_caption = g_strdup(task != NULL ? task : "");
   image->size = (GraftSize){spec->canvas_width, spec->canvas_height, 0};
   image->digest = segment.episode->digest;
-  image->repeats = (int) MIN(lround(segment.count / window), GRAFT_MAX_REPEATS);
   image->format = &graft_lerobot_format;
   image->data = g_memdup2(&segment, sizeof segment);
+
+  double window =
+    segment.count - graft_segment_max_start(&segment, graft_segment_frames(image, spec->frames));
+  image->repeats = (int) MIN(lround(segment.count / window), GRAFT_MAX_REPEATS);
   g_ptr_array_add(dataset->images, image);
 }
 
@@ -173,12 +174,6 @@ refuse_empty(const GraftDataset *dataset, const char *folder, GError **error)
     folder, first->path, first->reason);
 }
 
-static int
-count_frames(const GraftImageFile *image, int max_frames)
-{
-  return graft_segment_frames(image->data, max_frames);
-}
-
 /* It is never flipped, since the actions would no longer fit. */
 static GraftCrop
 crop(const GraftImageFile *image, GraftSize bucket, const GraftRandom *rng, gboolean augments)
@@ -202,7 +197,7 @@ const GraftDatasetFormat graft_lerobot_format = {
   .refuse_empty = refuse_empty,
   .free_data = robot_free,
   .caption = graft_segment_caption,
-  .count_frames = count_frames,
+  .count_frames = graft_segment_frames,
   .crop = crop,
   .load = graft_segment_load,
 };

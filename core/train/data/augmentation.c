@@ -1,6 +1,5 @@
 #include "train/data/augmentation.h"
 
-#include "dataset/caption-variants.h"
 #include "dataset/caption.h"
 
 static int

@@ -38,11 +38,11 @@ add_generated(GraftCollection *regularisation, const GraftOptions *options, GErr
 }
 
 gboolean
-graft_training_data_assemble(GraftTrainingData *training_data, const GraftOptions *options,
+graft_training_data_assemble(GraftTrainingData *self, const GraftOptions *options,
                              GraftDatasetProvider provider, GError **error)
 {
-  g_autoptr(GPtrArray) folders = graft_list_dataset_folders(options, training_data->spec);
-  const GraftDatasetFormat *format = graft_dataset_format_find(training_data->spec, NULL);
+  g_autoptr(GPtrArray) folders = graft_list_dataset_folders(options, self->spec);
+  const GraftDatasetFormat *format = graft_dataset_format_find(self->spec, NULL);
   guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
 
   if (!graft_options_has_dataset(options))
@@ -50,9 +50,9 @@ graft_training_data_assemble(GraftTrainingData *training_data, const GraftOption
                                _("No dataset is chosen. Set --images to its folder."));
   if (format != NULL && (folders->len > 1 || options->class_prompt != NULL))
     return graft_refuse_option(error, "concept", "%s", _(format->cannot_combine));
-  training_data->main = new_collection(provider);
+  self->main = new_collection(provider);
   if (options->class_images != NULL || options->class_prompt != NULL)
-    training_data->regularisation = new_collection(provider);
+    self->regularisation = new_collection(provider);
   for (guint i = 0; i < folders->len; i++) {
     GraftDatasetFolder *folder = folders->pdata[i];
     gboolean is_regularisation = graft_dataset_folder_is_regularisation(folder);
@@ -61,12 +61,11 @@ graft_training_data_assemble(GraftTrainingData *training_data, const GraftOption
     if (!provider.supply(folder, provider.data, &dataset, error))
       return FALSE;
     if (dataset != NULL)
-      graft_collection_add(is_regularisation ? training_data->regularisation : training_data->main,
+      graft_collection_add(is_regularisation ? self->regularisation : self->main,
                            g_steal_pointer(&folder->concept), dataset,
                            is_regularisation ? most : G_MAXUINT);
   }
-  return training_data->regularisation == NULL ||
-         add_generated(training_data->regularisation, options, error);
+  return self->regularisation == NULL || add_generated(self->regularisation, options, error);
 }
 
 /* The scripts of diffusers make the folder of class images, so their commands name one that does
@@ -86,7 +85,7 @@ scan_folder(const GraftDatasetFolder *folder, gconstpointer progress, GraftDatas
 }
 
 gboolean
-graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *options,
+graft_training_data_scan(GraftTrainingData *self, const GraftOptions *options,
                          const GraftProgress *progress, GError **error)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
@@ -103,15 +102,13 @@ graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *o
       return FALSE;
   }
   return graft_training_data_assemble(
-    training_data, options, (GraftDatasetProvider){scan_folder, progress, .keeps_ownership = FALSE},
-    error);
+    self, options, (GraftDatasetProvider){scan_folder, progress, .keeps_ownership = FALSE}, error);
 }
 
 static gboolean
-holds_for_any(const GraftTrainingData *training_data,
-              gboolean (*holds)(const GraftDataset *dataset))
+holds_for_any(const GraftTrainingData *self, gboolean (*holds)(const GraftDataset *dataset))
 {
-  const GraftCollection *both[] = {training_data->main, training_data->regularisation};
+  const GraftCollection *both[] = {self->main, self->regularisation};
 
   for (gsize c = 0; c < G_N_ELEMENTS(both); c++)
     for (guint i = 0; both[c] != NULL && i < both[c]->datasets->len; i++)
@@ -121,24 +118,24 @@ holds_for_any(const GraftTrainingData *training_data,
 }
 
 gboolean
-graft_training_data_skips_videos(const GraftTrainingData *training_data)
+graft_training_data_skips_videos(const GraftTrainingData *self)
 {
-  return holds_for_any(training_data, graft_dataset_skips_videos);
+  return holds_for_any(self, graft_dataset_skips_videos);
 }
 
 gboolean
-graft_training_data_rescan(GraftTrainingData *training_data, const GraftOptions *options,
+graft_training_data_rescan(GraftTrainingData *self, const GraftOptions *options,
                            GraftVideoSpec spec, const GraftProgress *progress, GError **error)
 {
-  gboolean is_new = training_data->spec.step == 0 && spec.step > 0;
+  gboolean is_new = self->spec.step == 0 && spec.step > 0;
 
-  training_data->spec = spec;
-  if (!is_new || (graft_dataset_format_find(spec, NULL) == NULL &&
-                  !graft_training_data_skips_videos(training_data) &&
-                  !holds_for_any(training_data, graft_dataset_has_animations)))
+  self->spec = spec;
+  if (!is_new ||
+      (graft_dataset_format_find(spec, NULL) == NULL && !graft_training_data_skips_videos(self) &&
+       !holds_for_any(self, graft_dataset_has_animations)))
     return TRUE;
-  graft_training_data_clear(training_data);
-  return graft_training_data_scan(training_data, options, progress, error);
+  graft_training_data_clear(self);
+  return graft_training_data_scan(self, options, progress, error);
 }
 
 static const GraftImageFile *
@@ -154,9 +151,9 @@ find_larger(const GraftCollection *collection, const GraftImageFile *largest)
 }
 
 const GraftImageFile *
-graft_training_data_find_largest(const GraftTrainingData *training_data)
+graft_training_data_find_largest(const GraftTrainingData *self)
 {
-  return find_larger(training_data->regularisation, find_larger(training_data->main, NULL));
+  return find_larger(self->regularisation, find_larger(self->main, NULL));
 }
 
 static void
@@ -175,10 +172,9 @@ relocate_image(GraftImageFile *image, const char *from, const char *to)
 }
 
 void
-graft_training_data_relocate(const GraftTrainingData *training_data, const char *from,
-                             const char *to)
+graft_training_data_relocate(const GraftTrainingData *self, const char *from, const char *to)
 {
-  const GraftCollection *both[] = {training_data->main, training_data->regularisation};
+  const GraftCollection *both[] = {self->main, self->regularisation};
 
   for (gsize c = 0; c < G_N_ELEMENTS(both); c++)
     for (guint i = 0; both[c] != NULL && i < both[c]->items->len; i++)
@@ -186,10 +182,10 @@ graft_training_data_relocate(const GraftTrainingData *training_data, const char 
 }
 
 void
-graft_training_data_clear(GraftTrainingData *training_data)
+graft_training_data_clear(GraftTrainingData *self)
 {
-  g_clear_pointer(&training_data->main, graft_collection_free);
-  g_clear_pointer(&training_data->regularisation, graft_collection_free);
+  g_clear_pointer(&self->main, graft_collection_free);
+  g_clear_pointer(&self->regularisation, graft_collection_free);
 }
 
 static gboolean
@@ -210,7 +206,7 @@ count_steps(const GraftCollection *collection, GraftOptions *options, GError **e
 }
 
 gboolean
-graft_training_data_prepare(GraftTrainingData *training_data, GraftOptions *options, int multiple,
+graft_training_data_prepare(GraftTrainingData *self, GraftOptions *options, int multiple,
                             GError **error)
 {
   GraftCollectionSettings settings = {
@@ -220,21 +216,20 @@ graft_training_data_prepare(GraftTrainingData *training_data, GraftOptions *opti
     .multiple = multiple,
     .prompt = options->class_prompt,
     .seed = options->seed};
-  gboolean has_masks = graft_collection_has_masks(training_data->main);
+  gboolean has_masks = graft_collection_has_masks(self->main);
 
   settings.instruction = options->instruction_template;
   settings.rate = options->retime ? (float) options->frame_rate : 0;
-  if (training_data->spec.step > 0 &&
-      !graft_frame_buckets_make(options->frame_buckets, options->frames, training_data->spec.step,
-                                &settings.lengths, error))
+  if (self->spec.step > 0 && !graft_frame_buckets_make(options->frame_buckets, options->frames,
+                                                       self->spec.step, &settings.lengths, error))
     return FALSE;
-  if (training_data->regularisation != NULL &&
-      !graft_collection_prepare(training_data->regularisation, settings, error))
+  if (self->regularisation != NULL &&
+      !graft_collection_prepare(self->regularisation, settings, error))
     return FALSE;
   settings.prompt = options->prompt;
   settings.trigger = options->trigger;
   settings.hold_out = options->hold_out;
-  if (!graft_collection_prepare(training_data->main, settings, error))
+  if (!graft_collection_prepare(self->main, settings, error))
     return FALSE;
   if (options->masking == GRAFT_MASKING_ON && !has_masks)
     return graft_refuse_option(error, "masked-loss",
@@ -249,8 +244,8 @@ graft_training_data_prepare(GraftTrainingData *training_data, GraftOptions *opti
       options->masks);
   if (options->masking == GRAFT_MASKING_AUTO && has_masks)
     options->masking = GRAFT_MASKING_ON;
-  options->hold_out = training_data->main->held_out;
-  return options->epochs == 0 || count_steps(training_data->main, options, error);
+  options->hold_out = self->main->held_out;
+  return options->epochs == 0 || count_steps(self->main, options, error);
 }
 
 static gboolean
@@ -274,23 +269,23 @@ check_captions(const GraftCollection *collection, GError **error)
 }
 
 gboolean
-graft_training_data_check(const GraftTrainingData *training_data, GError **error)
+graft_training_data_check(const GraftTrainingData *self, GError **error)
 {
-  const GraftCollection *regularisation = training_data->regularisation;
+  const GraftCollection *regularisation = self->regularisation;
 
   for (guint i = 0; regularisation != NULL && i < regularisation->datasets->len; i++)
     if (!graft_dataset_check_text(regularisation->datasets->pdata[i], error))
       return FALSE;
-  return graft_collection_check(training_data->main, error);
+  return graft_collection_check(self->main, error);
 }
 
 gboolean
-graft_training_data_prepare_checked(GraftTrainingData *training_data, GraftOptions *options,
-                                    int multiple, GError **error)
+graft_training_data_prepare_checked(GraftTrainingData *self, GraftOptions *options, int multiple,
+                                    GError **error)
 {
   /* A run that has begun goes on with the captions that it began with. */
-  return graft_training_data_check(training_data, error) &&
-         graft_training_data_prepare(training_data, options, multiple, error) &&
-         (options->resume || (check_captions(training_data->main, error) &&
-                              check_captions(training_data->regularisation, error)));
+  return graft_training_data_check(self, error) &&
+         graft_training_data_prepare(self, options, multiple, error) &&
+         (options->resume ||
+          (check_captions(self->main, error) && check_captions(self->regularisation, error)));
 }

@@ -18,39 +18,38 @@ typedef struct {
   gboolean keeps_ownership; /* the datasets stay its own */
 } GraftDatasetProvider;
 
-/* Builds the collections for the spec of @training_data. Clear it also if this fails. */
-gboolean graft_training_data_assemble(GraftTrainingData *training_data, const GraftOptions *options,
+/* Builds the collections for the spec of @self. Clear it also if this fails. */
+gboolean graft_training_data_assemble(GraftTrainingData *self, const GraftOptions *options,
                                       GraftDatasetProvider provider, GError **error);
 
 /* Scans every folder. A concept without images is left for graft_collection_check(). */
-gboolean graft_training_data_scan(GraftTrainingData *training_data, const GraftOptions *options,
+gboolean graft_training_data_scan(GraftTrainingData *self, const GraftOptions *options,
                                   const GraftProgress *progress, GError **error);
 
 /* As graft_collection_check(), and for the text of the regularisation images too. */
-gboolean graft_training_data_check(const GraftTrainingData *training_data, GError **error);
+gboolean graft_training_data_check(const GraftTrainingData *self, GError **error);
 
 /* A first scan is for stills, since it comes before the model is known. This scans again if that
  * has passed over videos or animations which a model of @spec learns from. */
-gboolean graft_training_data_rescan(GraftTrainingData *training_data, const GraftOptions *options,
+gboolean graft_training_data_rescan(GraftTrainingData *self, const GraftOptions *options,
                                     GraftVideoSpec spec, const GraftProgress *progress,
                                     GError **error);
-gboolean graft_training_data_skips_videos(const GraftTrainingData *training_data);
+gboolean graft_training_data_skips_videos(const GraftTrainingData *self);
 
 /* The image with the most pixels, or NULL if there is none. */
-const GraftImageFile *graft_training_data_find_largest(const GraftTrainingData *training_data);
+const GraftImageFile *graft_training_data_find_largest(const GraftTrainingData *self);
 
 /* As graft_options_relocate(), for the paths of the images. */
-void graft_training_data_relocate(const GraftTrainingData *training_data, const char *from,
-                                  const char *to);
+void graft_training_data_relocate(const GraftTrainingData *self, const char *from, const char *to);
 
-void graft_training_data_clear(GraftTrainingData *training_data);
+void graft_training_data_clear(GraftTrainingData *self);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftTrainingData, graft_training_data_clear)
 
 /* Prepares the items for @options, and resolves those that depend on them: the hold-out, the
  * masked loss, and the steps that the epochs come to. */
-gboolean graft_training_data_prepare(GraftTrainingData *training_data, GraftOptions *options,
-                                     int multiple, GError **error);
+gboolean graft_training_data_prepare(GraftTrainingData *self, GraftOptions *options, int multiple,
+                                     GError **error);
 /* The same for training, which also checks it, and refuses captions that are surely not as they
  * were meant. */
-gboolean graft_training_data_prepare_checked(GraftTrainingData *training_data,
-                                             GraftOptions *options, int multiple, GError **error);
+gboolean graft_training_data_prepare_checked(GraftTrainingData *self, GraftOptions *options,
+                                             int multiple, GError **error);
