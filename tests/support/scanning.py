@@ -58,7 +58,7 @@ def scan(folder, *flags, pixels=False):
 
 def encoded(image, kind="png", **options):
     file = io.BytesIO()
-    image.save(file, kind="png", **options)
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
