@@ -62,7 +62,7 @@ cpu_allocate(GraftBackend *backend, gsize size, GraftDeviceAddress *address, GEr
   if (memory == MAP_FAILED) { // NOLINT(performance-no-int-to-ptr)
     g_autofree char *amount = g_format_size_full(size, G_FORMAT_SIZE_IEC_UNITS);
     return graft_fail(error,
-                      _("Cannot allocate %s of memory. Close other programs, or lower --resolution "
+                      _("Cannot allocate %s of RAM. Close other programs, or lower --resolution "
                         "or --batch-size."),
                       amount);
   }
@@ -137,7 +137,7 @@ cpu_reserve_events(GraftBackend *backend, int count)
 }
 
 static void
-cpu_meet(GraftBackend *backend, GraftStream stream, int event)
+cpu_event(GraftBackend *backend, GraftStream stream, int event)
 {
 }
 
@@ -210,8 +210,8 @@ graft_cpu_backend_new(int threads)
     .send = cpu_send,
     .receive = cpu_receive,
     .reserve_events = cpu_reserve_events,
-    .event = cpu_meet,
-    .wait_event = cpu_meet,
+    .record_event = cpu_event,
+    .wait_event = cpu_event,
     .speeds = cpu_speeds,
   };
   return &self->parent;

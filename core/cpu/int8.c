@@ -115,10 +115,10 @@ quantise_lines(const void *data, gint64 begin, gint64 end, int thread)
 }
 
 static void
-multiply_tile(const Matmul *job, gint64 row, gint64 column)
+multiply_tile(const Matmul *args, gint64 row, gint64 column)
 {
-  const GraftCpuCall *call = job->call;
-  const Operand *x = &job->x, *weight = &job->weight;
+  const GraftCpuCall *call = args->call;
+  const Operand *x = &args->x, *weight = &args->weight;
   const GraftNode *node = call->node;
   gint64 rows = MIN(TILE, x->lines - row), columns = MIN(TILE, weight->lines - column);
   float counts[TILE][TILE], sums[TILE][TILE] = {0}, bias[TILE] = {0}, addend[TILE] = {0};
@@ -151,11 +151,11 @@ multiply_tile(const Matmul *job, gint64 row, gint64 column)
 static void
 multiply_tiles(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Matmul *job = data;
-  gint64 across = graft_divide_up(job->weight.lines, TILE);
+  const Matmul *args = data;
+  gint64 across = graft_divide_up(args->weight.lines, TILE);
 
   for (gint64 tile = begin; tile < end; tile++)
-    multiply_tile(job, tile / across * TILE, tile % across * TILE);
+    multiply_tile(args, tile / across * TILE, tile % across * TILE);
 }
 
 /* Takes room for the codes and the steps from @scratch, and fills it. */
@@ -176,17 +176,17 @@ int8_matmul(const GraftCpuCall *call)
   const GraftNode *node = call->node;
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   gboolean by_rows = node->params.matmul.transpose_b;
-  Matmul job = {
+  Matmul args = {
     call,
     {{node->in[MATMUL_A], call->in[MATMUL_A], k}, m, TRUE, .is_weight = FALSE},
     {{node->in[MATMUL_B], call->in[MATMUL_B], by_rows ? k : n}, n, by_rows, .is_weight = TRUE},
   };
   float *scratch = call->scratch;
 
-  quantise(call, &job.x, &scratch);
-  quantise(call, &job.weight, &scratch);
+  quantise(call, &args.x, &scratch);
+  quantise(call, &args.weight, &scratch);
   graft_thread_pool_run(call->pool, graft_divide_up(m, TILE) * graft_divide_up(n, TILE), 1,
-                        multiply_tiles, &job);
+                        multiply_tiles, &args);
 }
 
 const GraftCpuKernel graft_cpu_int8 = {int8_matmul, int8_scratch};

@@ -24,17 +24,18 @@ typedef struct {
   const GraftCpuCall *call;
   int across, deep; /* the pieces of a stacked weight lie along one of these */
   gint64 n, k;      /* of one piece */
-} Job;
+} Args;
 
 static GraftMatrix
-piece_of(const Job *job, int index)
+piece_of(const Args *args, int index)
 {
-  const GraftNode *node = job->call->node;
+  const GraftNode *node = args->call->node;
   gboolean transposed = node->params.matmul.transpose_b;
 
   return matrix_of(node->in[MATMUL_B],
-                   index > 0 ? node->in[MATMUL_B]->more[index - 1].stored : job->call->in[MATMUL_B],
-                   transposed ? job->k : job->n, transposed);
+                   index > 0 ? node->in[MATMUL_B]->more[index - 1].stored
+                             : args->call->in[MATMUL_B],
+                   transposed ? args->k : args->n, transposed);
 }
 
 /* One row of a block: scale·@sums + addend + bias. */
@@ -60,28 +61,28 @@ finish_row(const GraftCpuCall *call, float *sums, const float *bias, GraftCorner
 static void
 multiply_block(const void *data, gint64 index, gint64 end, int thread)
 {
-  const Job *job = data;
-  const GraftCpuCall *call = job->call;
+  const Args *args = data;
+  const GraftCpuCall *call = args->call;
   const GraftNode *node = call->node;
-  gint64 m = node->params.matmul.m, strips = graft_divide_up(job->n, SIDE);
-  int piece = (int) (index / strips % job->across);
-  gint64 row = index / strips / job->across * SIDE, column = index % strips * SIDE;
-  gint64 rows = MIN(SIDE, m - row), columns = MIN(SIDE, job->n - column);
+  gint64 m = node->params.matmul.m, strips = graft_divide_up(args->n, SIDE);
+  int piece = (int) (index / strips % args->across);
+  gint64 row = index / strips / args->across * SIDE, column = index % strips * SIDE;
+  gint64 rows = MIN(SIDE, m - row), columns = MIN(SIDE, args->n - column);
   gboolean transposed = node->params.matmul.transpose_a;
   GraftMatrix a = matrix_of(node->in[MATMUL_A], call->in[MATMUL_A],
                             transposed ? m : node->params.matmul.k, transposed);
   float *sums = call->scratch + 2 * SIDE * SIDE * thread, *more = sums + SIDE * SIDE;
   float bias[SIDE] = {0};
 
-  for (int step = 0; step < job->deep; step++) {
-    graft_onednn_multiply_stored(rows, columns, job->k, from(a, row, step * job->k),
-                                 from(piece_of(job, piece + step), 0, column),
+  for (int step = 0; step < args->deep; step++) {
+    graft_onednn_multiply_stored(rows, columns, args->k, from(a, row, step * args->k),
+                                 from(piece_of(args, piece + step), 0, column),
                                  step == 0 ? sums : more);
     for (gint64 i = 0; step > 0 && i < rows * columns; i++)
       sums[i] += more[i];
   }
 
-  column += piece * job->n;
+  column += piece * args->n;
   if (node->in[MATMUL_BIAS] != NULL && node->in[MATMUL_BIAS]->role == GRAFT_ROLE_FROZEN)
     graft_weight_expand(node->in[MATMUL_BIAS], column, columns, bias);
   else if (node->in[MATMUL_BIAS] != NULL)
@@ -95,14 +96,15 @@ run_matmul(const GraftCpuCall *call)
 {
   const GraftParams *params = &call->node->params;
   int pieces = MAX(call->node->in[MATMUL_B]->pieces, 1);
-  Job job = {call, params->matmul.transpose_b ? pieces : 1, params->matmul.transpose_b ? 1 : pieces,
-             params->matmul.n, params->matmul.k};
+  Args args = {call, params->matmul.transpose_b ? pieces : 1,
+               params->matmul.transpose_b ? 1 : pieces, params->matmul.n, params->matmul.k};
 
-  job.n /= job.across;
-  job.k /= job.deep;
-  graft_thread_pool_run(
-    call->pool, graft_divide_up(params->matmul.m, SIDE) * job.across * graft_divide_up(job.n, SIDE),
-    1, multiply_block, &job);
+  args.n /= args.across;
+  args.k /= args.deep;
+  graft_thread_pool_run(call->pool,
+                        graft_divide_up(params->matmul.m, SIDE) * args.across *
+                          graft_divide_up(args.n, SIDE),
+                        1, multiply_block, &args);
 }
 
 static gint64

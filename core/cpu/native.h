@@ -1,5 +1,5 @@
-/* Matmuls that take their operands as they are stored, for CPUs that multiply bf16
- * themselves (AVX-512 BF16 and AMX). */
+/* Matmuls that take their operands as they are stored, for CPUs that multiply bf16 themselves
+ * (AVX-512 BF16 and AMX). */
 #pragma once
 
 #include "cpu/kernel.h"

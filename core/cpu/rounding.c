@@ -1,6 +1,6 @@
-/* Lets the CPU round as a GPU does in fp16 and bf16, so that the two can be
- * compared. Operands are widened into scratch, the kernel works in fp32, and its results are
- * narrowed. This is exact rather than fast. Quantised weights always take the same way. */
+/* Lets the CPU round as a GPU does in fp16 and bf16, so that the two can be compared. Operands are
+ * widened into scratch, the kernel works in fp32, and its results are narrowed. This is exact
+ * rather than fast. Quantised weights always take the same way. */
 #include "cpu/kernel.h"
 #include "graph/graph.h"
 
@@ -37,7 +37,7 @@ widen_node(Widened *wide, const GraftNode *node)
       continue;
     wide->copies[i] = **operand;
     wide->copies[i].type = GRAFT_F32;
-    wide->copies[i].whole = NULL;
+    wide->copies[i].base = NULL;
     for (int piece = 1; piece < wide->copies[i].pieces; piece++)
       wide->copies[i].more[piece - 1].type = GRAFT_F32;
     wide->offsets[i] = wide->floats;
@@ -66,31 +66,31 @@ typedef struct {
 static void
 convert_some(const void *data, gint64 first, gint64 end, int thread)
 {
-  const Conversion *job = data;
-  const GraftTensor *tensor = job->tensor;
+  const Conversion *args = data;
+  const GraftTensor *tensor = args->tensor;
   gint64 pitch = graft_pitch(tensor),
          run = pitch > graft_channels(tensor) ? graft_channels(tensor) : end;
 
   if (tensor->role == GRAFT_ROLE_FROZEN) {
-    graft_weight_expand(tensor, first, end - first, job->values + first);
-    graft_type_round(graft_working_type(tensor), job->values + first, end - first);
+    graft_weight_expand(tensor, first, end - first, args->values + first);
+    graft_type_round(graft_working_type(tensor), args->values + first, end - first);
     return;
   }
   for (gint64 count = 0; first < end; first += count) {
-    char *at = job->data + graft_type_bytes(tensor->type, first / run * pitch + first % run);
+    char *at = args->data + graft_type_bytes(tensor->type, first / run * pitch + first % run);
 
     count = MIN(end - first, run - first % run);
-    if (job->narrows)
-      graft_type_narrow(tensor->type, job->values + first, at, count);
+    if (args->narrows)
+      graft_type_narrow(tensor->type, args->values + first, at, count);
     else
-      graft_type_widen(tensor->type, at, job->values + first, count);
+      graft_type_widen(tensor->type, at, args->values + first, count);
   }
 }
 
 static void
-convert(const GraftCpuCall *call, Conversion job)
+convert(const GraftCpuCall *call, Conversion args)
 {
-  graft_thread_pool_run(call->pool, graft_elements(job.tensor), GRAIN, convert_some, &job);
+  graft_thread_pool_run(call->pool, graft_elements(args.tensor), GRAIN, convert_some, &args);
 }
 
 void

@@ -1,6 +1,6 @@
 /* The part of NVIDIA's driver and cuBLAS that Graft calls. It is declared here so that Graft builds
- * without the toolkit; tests/cuda/api-matches-headers.c holds each line against NVIDIA's headers.
- */
+ * without the toolkit; tests/cuda/api-matches-headers.c checks each line against NVIDIA's
+ * headers. */
 #pragma once
 
 #include <stddef.h>

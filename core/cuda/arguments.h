@@ -16,7 +16,7 @@ typedef struct {
   int64_t pitch; /* between rows, in elements; 0 repeats one row */
   GraftDataType type;
   int16_t packed;  /* every pack is whole and aligned to 16 bytes */
-  int16_t is_part; /* of a wider whole, so its rows cannot be cut otherwise */
+  int16_t is_part; /* of a wider base, so its rows cannot be cut otherwise */
 } GraftView;
 
 /* Of a result. A thread makes one pack of one row. */
@@ -181,8 +181,8 @@ typedef struct {
   GraftSeam query_seam, key_seam;
 } GraftFlashArguments;
 
-/* Σ (a − [b])² over each sample, by gridDim.x blocks; then the root of that, or its weighted mean
- */
+/* Σ (a − [b])² over each sample, by gridDim.x blocks; then the root of that, or its weighted
+ * mean */
 typedef struct {
   GraftView a, b;
   uint64_t partials, weights, result;
@@ -216,7 +216,7 @@ typedef struct {
   uint64_t result;
   int64_t rows;
   float numerator;
-} GraftLengthsArguments;
+} GraftInverseNormsArguments;
 
 typedef struct {
   uint64_t gradients, norm, settings, tensors, levels, masters, state, estimate, partials;
@@ -243,7 +243,7 @@ typedef struct {
   X(attention_mask, Mask) X(attention_offsets, Offset)                                           \
   X(softmax, Softmax) X(softmax_grad, Softmax)                                                     \
   X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad)                        \
-  X(dropout, Dropout) X(transpose, Transpose) X(inverse_lengths, Lengths)                          \
+  X(dropout, Dropout) X(transpose, Transpose) X(inverse_norms, InverseNorms)                         \
   X(adamw, Update) X(adamw_8bit, Update) X(adafactor, Update) X(average, Average)                  \
   X(prodigy_gather, Update) X(prodigy_conclude, Update) X(prodigy_move, Update)
 /* clang-format on */

@@ -5,7 +5,7 @@
 #include <math.h>
 
 typedef struct {
-  GraftLaunchContext *job;
+  GraftLaunchContext *ctx;
   GraftView q, k, v;
   gint64 batch, heads, size, queries, keys;
   gint64 padded_queries;
@@ -14,25 +14,25 @@ typedef struct {
 } Attention;
 
 static Attention
-describe(GraftLaunchContext *job)
+describe(GraftLaunchContext *ctx)
 {
-  GraftAttentionInputs in = graft_attention_inputs(job->node);
-  const GraftTensor *q = job->node->in[in.q];
-  gint64 heads = job->node->params.attention.heads, size = graft_channels(q) / heads;
+  GraftAttentionInputs in = graft_attention_inputs(ctx->node);
+  const GraftTensor *q = ctx->node->in[in.q];
+  gint64 heads = ctx->node->params.attention.heads, size = graft_channels(q) / heads;
 
   return (Attention){
-    .job = job,
-    .q = input(job, in.q),
-    .k = input(job, in.k),
-    .v = input(job, in.v),
+    .ctx = ctx,
+    .q = input(ctx, in.q),
+    .k = input(ctx, in.k),
+    .v = input(ctx, in.v),
     .batch = graft_batch(q),
     .heads = heads,
     .size = size,
     .queries = graft_tokens(q),
-    .keys = graft_tokens(job->node->in[in.k]),
+    .keys = graft_tokens(ctx->node->in[in.k]),
     .padded_queries = graft_round_up(graft_tokens(q), GRAFT_FLASH_TILE),
     .query_seam = q->shape.seam,
-    .key_seam = job->node->in[in.k]->shape.seam,
+    .key_seam = ctx->node->in[in.k]->shape.seam,
     .scale = 1 / sqrtf((float) size),
   };
 }
@@ -45,42 +45,42 @@ words(gint64 bits)
 
 /* Where the bits are that say what each query sees; 0 if all see everything. */
 static guint64
-work_out_mask(const Attention *self, gboolean by_key)
+compute_mask(const Attention *self, gboolean by_key)
 {
-  GraftLaunchContext *job = self->job;
-  GraftAttentionInputs in = graft_attention_inputs(job->node);
-  const GraftTensor *ranges = job->node->in[in.ranges];
+  GraftLaunchContext *ctx = self->ctx;
+  GraftAttentionInputs in = graft_attention_inputs(ctx->node);
+  const GraftTensor *ranges = ctx->node->in[in.ranges];
   gint64 each = by_key ? self->keys * words(self->queries) : self->queries * words(self->keys);
 
-  if (!job->node->params.attention.causal && ranges == NULL && job->node->in[in.mask] == NULL)
+  if (!ctx->node->params.attention.causal && ranges == NULL && ctx->node->in[in.mask] == NULL)
     return 0;
 
   GraftMaskArguments a = {
-    .bits = carve(job, self->batch * each * sizeof(guint32)),
-    .ranges = input(job, in.ranges).address,
-    .mask = input(job, in.mask).address,
+    .bits = take_scratch(ctx, self->batch * each * sizeof(guint32)),
+    .ranges = input(ctx, in.ranges).address,
+    .mask = input(ctx, in.mask).address,
     .batch = self->batch,
     .queries = self->queries,
     .keys = self->keys,
     .n_ranges = ranges != NULL ? ranges->shape.dims[2] : 0,
-    .causal = job->node->params.attention.causal,
+    .causal = ctx->node->params.attention.causal,
     .by_key = by_key,
   };
-  launch_attention_mask(job, grid_of_warps(self->batch * words(self->queries) * words(self->keys)),
+  launch_attention_mask(ctx, grid_of_warps(self->batch * words(self->queries) * words(self->keys)),
                         &a);
   return a.bits;
 }
 
 static guint64
-work_out_offsets(const Attention *self)
+compute_offsets(const Attention *self)
 {
-  GraftLaunchContext *job = self->job;
+  GraftLaunchContext *ctx = self->ctx;
   gint64 count = self->batch * self->heads * self->padded_queries;
   GraftOffsetArguments a = {
-    .y = some_channels(input(job, ATTENTION_GRAD_Y), 0, self->size),
-    .dy = some_channels(input(job, ATTENTION_GRAD_DY), 0, self->size),
-    .denominators = input(job, ATTENTION_GRAD_DENOMINATORS).address,
-    .offsets = carve(job, count * 2 * sizeof(float)),
+    .y = some_channels(input(ctx, ATTENTION_GRAD_Y), 0, self->size),
+    .dy = some_channels(input(ctx, ATTENTION_GRAD_DY), 0, self->size),
+    .denominators = input(ctx, ATTENTION_GRAD_DENOMINATORS).address,
+    .offsets = take_scratch(ctx, count * 2 * sizeof(float)),
     .batch = self->batch,
     .heads = self->heads,
     .head_size = self->size,
@@ -89,7 +89,7 @@ work_out_offsets(const Attention *self)
     .seam = self->query_seam,
   };
 
-  launch_attention_offsets(job, grid_of_threads(8 * count), &a);
+  launch_attention_offsets(ctx, grid_of_threads(8 * count), &a);
   return a.offsets;
 }
 
@@ -100,7 +100,7 @@ flash_size(const Attention *self)
 #define SIZE(size) size,
   static const int sizes[] = {GRAFT_FLASH_SIZES(SIZE)};
 
-  if (!(self->job->settings.paths & GRAFT_PATH_FLASH_ATTENTION) || self->q.type == GRAFT_F32 ||
+  if (!(self->ctx->settings.paths & GRAFT_PATH_FLASH_ATTENTION) || self->q.type == GRAFT_F32 ||
       self->size % GRAFT_CUDA_PACK != 0)
     return 0;
   for (gsize i = 0; i < G_N_ELEMENTS(sizes); i++)
@@ -109,14 +109,14 @@ flash_size(const Attention *self)
   return 0;
 }
 
-/* Fills in what all passes share. @kept counts the tokens that this one divides among its blocks.
- */
+/* Fills in what all passes share. @kept counts the tokens that this one divides among its
+ * blocks. */
 static void
 launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArguments a)
 {
   char name[32];
 
-  if (self->job->gpu == NULL)
+  if (self->ctx->gpu == NULL)
     return;
   a.q = self->q;
   a.k = self->k;
@@ -130,7 +130,7 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
   a.key_seam = self->key_seam;
   g_snprintf(name, sizeof name, "flash_%s_%d_%s", graft_type_name(self->q.type), flash_size(self),
              pass);
-  graft_gpu_launch(self->job->gpu, self->job->stream, name,
+  graft_gpu_launch(self->ctx->gpu, self->ctx->stream, name,
                    (GraftGrid){graft_divide_up(kept, GRAFT_FLASH_ROWS), self->heads, self->batch},
                    GRAFT_FLASH_BLOCK, &a);
 }
@@ -148,7 +148,7 @@ static Chunk
 before_first_chunk(const Attention *self)
 {
   gint64 pitch = graft_round_up(self->keys, GRAFT_CUDA_PACK);
-  gint64 rows = graft_divide_up(self->job->settings.chunk, pitch);
+  gint64 rows = graft_divide_up(self->ctx->settings.chunk, pitch);
 
   return (Chunk){self, CLAMP(rows / self->queries, 1, self->heads),
                  MIN(self->queries, graft_round_up(rows, 8)), .pitch = pitch};
@@ -169,14 +169,14 @@ next_chunk(Chunk *chunk)
   chunk->heads = MIN(chunk->most_heads, self->heads - chunk->head);
   chunk->queries = graft_seam_run(self->query_seam, chunk->query,
                                   MIN(chunk->most_queries, self->queries - chunk->query));
-  return chunk->sample < self->batch && self->job->gpu != NULL;
+  return chunk->sample < self->batch && self->ctx->gpu != NULL;
 }
 
 static GraftView
-carve_scores(const Chunk *chunk, GraftDataType type)
+scratch_scores(const Chunk *chunk, GraftDataType type)
 {
-  return carve_view(chunk->attention->job, type, chunk->most_heads * chunk->most_queries,
-                    chunk->pitch);
+  return scratch_view(chunk->attention->ctx, type, chunk->most_heads * chunk->most_queries,
+                      chunk->pitch);
 }
 
 /* The keys on one side of their seam: all, if they have none. */
@@ -229,12 +229,12 @@ at_keys(const Chunk *chunk, GraftView tensor, Side side, gboolean transposed)
 
 /* scores [queries, keys] = by_query [queries, size] · by_keyᵀ */
 static void
-compare(const Chunk *chunk, GraftView scores, GraftView by_query, GraftView by_key)
+compute_scores(const Chunk *chunk, GraftView scores, GraftView by_query, GraftView by_key)
 {
   const Attention *self = chunk->attention;
 
   FOR_SIDES (side, self)
-    multiply(self->job,
+    multiply(self->ctx,
              (GraftGemm){chunk->queries, side.count, self->size, at_queries(chunk, by_query),
                          at_keys(chunk, by_key, side, TRUE), as_scores(chunk, scores, side, FALSE),
                          1, .count = chunk->heads});
@@ -247,7 +247,7 @@ mix_keys(const Chunk *chunk, GraftView by_query, float scale, GraftView weights,
   const Attention *self = chunk->attention;
 
   FOR_SIDES (side, self)
-    multiply(self->job,
+    multiply(self->ctx,
              (GraftGemm){chunk->queries, self->size, side.count,
                          as_scores(chunk, weights, side, FALSE),
                          at_keys(chunk, by_key, side, FALSE), at_queries(chunk, by_query), scale,
@@ -262,39 +262,39 @@ mix_queries(const Chunk *chunk, GraftView by_key, float scale, GraftView weights
   const Attention *self = chunk->attention;
 
   FOR_SIDES (side, self)
-    multiply(self->job,
+    multiply(self->ctx,
              (GraftGemm){side.count, self->size, chunk->queries,
                          as_scores(chunk, weights, side, TRUE), at_queries(chunk, by_query),
                          at_keys(chunk, by_key, side, FALSE), scale, chunk->query > 0,
                          chunk->heads});
 }
 
-/* Moves @whole, which is about all samples, to the chunk. */
+/* Moves @all, which is about all samples, to the chunk. */
 static GraftSoftmaxArguments
-narrow_down(const Chunk *chunk, GraftSoftmaxArguments whole)
+for_chunk(const Chunk *chunk, GraftSoftmaxArguments all)
 {
   const Attention *self = chunk->attention;
-  gint64 first = (chunk->sample * self->heads + chunk->head) * whole.queries + chunk->query;
+  gint64 first = (chunk->sample * self->heads + chunk->head) * all.queries + chunk->query;
 
-  if (whole.bits != 0)
-    whole.bits +=
+  if (all.bits != 0)
+    all.bits +=
       (chunk->sample * self->queries + chunk->query) * words(self->keys) * sizeof(guint32);
-  whole.denominators += first * sizeof(float);
-  whole.offsets += first * 2 * sizeof(float);
-  whole.heads = chunk->heads;
-  whole.chunk = chunk->queries;
-  whole.keys = self->keys;
-  whole.scale = self->scale;
-  return whole;
+  all.denominators += first * sizeof(float);
+  all.offsets += first * 2 * sizeof(float);
+  all.heads = chunk->heads;
+  all.chunk = chunk->queries;
+  all.keys = self->keys;
+  all.scale = self->scale;
+  return all;
 }
 
 void
-graft_cuda_attention(GraftLaunchContext *job)
+graft_cuda_attention(GraftLaunchContext *ctx)
 {
-  Attention self = describe(job);
-  GraftView y = output(job, ATTENTION_Y);
-  guint64 bits = work_out_mask(&self, FALSE),
-          denominators = output(job, ATTENTION_DENOMINATORS).address;
+  Attention self = describe(ctx);
+  GraftView y = output(ctx, ATTENTION_Y);
+  guint64 bits = compute_mask(&self, FALSE),
+          denominators = output(ctx, ATTENTION_DENOMINATORS).address;
 
   if (flash_size(&self) > 0) {
     launch_flash(&self, "forward", self.queries,
@@ -303,57 +303,56 @@ graft_cuda_attention(GraftLaunchContext *job)
   }
 
   Chunk chunk = before_first_chunk(&self);
-  GraftSoftmaxArguments whole = {
-    .bits = bits, .denominators = denominators, .queries = self.queries};
+  GraftSoftmaxArguments all = {.bits = bits, .denominators = denominators, .queries = self.queries};
 
-  whole.scores = carve_scores(&chunk, GRAFT_F32);
-  whole.weights = carve_scores(&chunk, y.type);
+  all.scores = scratch_scores(&chunk, GRAFT_F32);
+  all.weights = scratch_scores(&chunk, y.type);
   while (next_chunk(&chunk)) {
-    GraftSoftmaxArguments a = narrow_down(&chunk, whole);
+    GraftSoftmaxArguments a = for_chunk(&chunk, all);
 
-    compare(&chunk, a.scores, self.q, self.k);
-    launch_softmax(job, grid_of_warps(chunk.heads * chunk.queries), &a);
+    compute_scores(&chunk, a.scores, self.q, self.k);
+    launch_softmax(ctx, grid_of_warps(chunk.heads * chunk.queries), &a);
     mix_keys(&chunk, y, 1, a.weights, self.v);
   }
 }
 
 /* dk and dv are summed over the chunks in fp32, and rounded once. */
 static void
-derive_in_chunks(const Attention *self, GraftSoftmaxArguments whole)
+derive_in_chunks(const Attention *self, GraftSoftmaxArguments all)
 {
-  GraftLaunchContext *job = self->job;
+  GraftLaunchContext *ctx = self->ctx;
   gint64 rows = self->batch * self->keys, channels = self->heads * self->size;
-  GraftView dy = input(job, ATTENTION_GRAD_DY), dk = carve_view(job, GRAFT_F32, rows, channels);
-  GraftView dv = carve_view(job, GRAFT_F32, rows, channels);
+  GraftView dy = input(ctx, ATTENTION_GRAD_DY), dk = scratch_view(ctx, GRAFT_F32, rows, channels);
+  GraftView dv = scratch_view(ctx, GRAFT_F32, rows, channels);
   Chunk chunk = before_first_chunk(self);
 
-  whole.scores = carve_scores(&chunk, GRAFT_F32);
-  whole.dweights = carve_scores(&chunk, GRAFT_F32);
-  whole.weights = carve_scores(&chunk, dy.type);
-  whole.dscores = carve_scores(&chunk, dy.type);
+  all.scores = scratch_scores(&chunk, GRAFT_F32);
+  all.dweights = scratch_scores(&chunk, GRAFT_F32);
+  all.weights = scratch_scores(&chunk, dy.type);
+  all.dscores = scratch_scores(&chunk, dy.type);
   while (next_chunk(&chunk)) {
-    GraftSoftmaxArguments a = narrow_down(&chunk, whole);
+    GraftSoftmaxArguments a = for_chunk(&chunk, all);
 
-    compare(&chunk, a.scores, self->q, self->k);
-    compare(&chunk, a.dweights, dy, self->v);
-    launch_softmax_grad(job, grid_of_warps(chunk.heads * chunk.queries), &a);
-    mix_keys(&chunk, output(job, ATTENTION_GRAD_DQ), self->scale, a.dscores, self->k);
+    compute_scores(&chunk, a.scores, self->q, self->k);
+    compute_scores(&chunk, a.dweights, dy, self->v);
+    launch_softmax_grad(ctx, grid_of_warps(chunk.heads * chunk.queries), &a);
+    mix_keys(&chunk, output(ctx, ATTENTION_GRAD_DQ), self->scale, a.dscores, self->k);
     mix_queries(&chunk, dk, self->scale, a.dscores, self->q);
     mix_queries(&chunk, dv, 1, a.weights, dy);
   }
-  copy(job, output(job, ATTENTION_GRAD_DK), dk, rows, channels);
-  copy(job, output(job, ATTENTION_GRAD_DV), dv, rows, channels);
+  copy(ctx, output(ctx, ATTENTION_GRAD_DK), dk, rows, channels);
+  copy(ctx, output(ctx, ATTENTION_GRAD_DV), dv, rows, channels);
 }
 
 void
-graft_cuda_attention_grad(GraftLaunchContext *job)
+graft_cuda_attention_grad(GraftLaunchContext *ctx)
 {
-  Attention self = describe(job);
-  guint64 offsets = work_out_offsets(&self), bits = work_out_mask(&self, FALSE);
-  GraftFlashArguments a = {.dy = input(job, ATTENTION_GRAD_DY),
-                           .dq = output(job, ATTENTION_GRAD_DQ),
-                           .dk = output(job, ATTENTION_GRAD_DK),
-                           .dv = output(job, ATTENTION_GRAD_DV),
+  Attention self = describe(ctx);
+  guint64 offsets = compute_offsets(&self), bits = compute_mask(&self, FALSE);
+  GraftFlashArguments a = {.dy = input(ctx, ATTENTION_GRAD_DY),
+                           .dq = output(ctx, ATTENTION_GRAD_DQ),
+                           .dk = output(ctx, ATTENTION_GRAD_DK),
+                           .dv = output(ctx, ATTENTION_GRAD_DV),
                            .bits = bits,
                            .offsets = offsets};
 
@@ -363,6 +362,6 @@ graft_cuda_attention_grad(GraftLaunchContext *job)
     return;
   }
   launch_flash(&self, "queries", self.queries, a);
-  a.bits = work_out_mask(&self, TRUE);
+  a.bits = compute_mask(&self, TRUE);
   launch_flash(&self, "keys", self.keys, a);
 }

@@ -29,9 +29,9 @@ static const struct {
 };
 
 GraftCudaPath
-graft_autotune_path(GraftAutotuneCase tuned)
+graft_autotune_path(GraftAutotuneCase which)
 {
-  return tuned == GRAFT_AUTOTUNE_INT8 ? GRAFT_PATH_INT8 : GRAFT_PATH_IMPLICIT_CONV;
+  return which == GRAFT_AUTOTUNE_INT8 ? GRAFT_PATH_INT8 : GRAFT_PATH_IMPLICIT_CONV;
 }
 
 /* It keeps the image's shape, so a convolution's gradient has the same operands. */
@@ -83,11 +83,11 @@ time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *bes
 
 /* The two take turns, so that a change of the GPU's clock favours neither. */
 static gboolean
-time_both(GraftBackend *backend, GraftAutotuneCase tuned, GraftDataType precision, guint paths,
+time_both(GraftBackend *backend, GraftAutotuneCase which, GraftDataType precision, guint paths,
           gboolean probing, GraftAutotuneSeconds *seconds, GError **error)
 {
   g_autoptr(GraftGraph) graph = graft_graph_new(precision);
-  const GraftNode *node = record(graph, cases[tuned].op, probing ? probe : cases[tuned].image);
+  const GraftNode *node = record(graph, cases[which].op, probing ? probe : cases[which].image);
 
   *seconds = (GraftAutotuneSeconds){G_MAXDOUBLE, G_MAXDOUBLE};
   for (int turn = 0; turn < 2 * (probing ? 2 : ROUNDS); turn++) {
@@ -96,7 +96,7 @@ time_both(GraftBackend *backend, GraftAutotuneCase tuned, GraftDataType precisio
     graph->int8 = own;
     graft_cuda_backend_configure(
       backend,
-      (GraftCudaSettings){own ? paths : paths & ~graft_autotune_path(tuned), GRAFT_CUDA_CHUNK, 0});
+      (GraftCudaSettings){own ? paths : paths & ~graft_autotune_path(which), GRAFT_CUDA_CHUNK, 0});
     if (!time_node(backend, node, probing ? 1 : REPEATS, own ? &seconds->own : &seconds->library,
                    error))
       return FALSE;
@@ -105,11 +105,11 @@ time_both(GraftBackend *backend, GraftAutotuneCase tuned, GraftDataType precisio
 }
 
 gboolean
-graft_autotune_measure(GraftBackend *backend, GraftAutotuneCase tuned, GraftDataType precision,
+graft_autotune_measure(GraftBackend *backend, GraftAutotuneCase which, GraftDataType precision,
                        guint paths, GraftAutotuneSeconds *seconds, GError **error)
 {
-  if (!time_both(backend, tuned, precision, paths, TRUE, seconds, error))
+  if (!time_both(backend, which, precision, paths, TRUE, seconds, error))
     return FALSE;
   return MIN(seconds->own, seconds->library) > SLOW_PROBE_SECONDS ||
-         time_both(backend, tuned, precision, paths, FALSE, seconds, error);
+         time_both(backend, which, precision, paths, FALSE, seconds, error);
 }

@@ -8,10 +8,10 @@ typedef struct {
   double own, library;
 } GraftAutotuneSeconds;
 
-/* The fast path that @tuned tries. */
-GraftCudaPath graft_autotune_path(GraftAutotuneCase tuned);
+/* The fast path that @which tries. */
+GraftCudaPath graft_autotune_path(GraftAutotuneCase which);
 
-/* @backend is left configured as the contest pleased. */
-gboolean graft_autotune_measure(GraftBackend *backend, GraftAutotuneCase tuned,
+/* @backend is left configured as the last timing needed. */
+gboolean graft_autotune_measure(GraftBackend *backend, GraftAutotuneCase which,
                                 GraftDataType precision, guint paths, GraftAutotuneSeconds *seconds,
                                 GError **error);

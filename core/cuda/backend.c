@@ -25,11 +25,11 @@ static const GDebugKey path_names[] = {
 };
 
 const char *
-graft_autotune_name(GraftAutotuneCase tuned)
+graft_autotune_name(GraftAutotuneCase which)
 {
   static const char *const names[GRAFT_N_AUTOTUNE_CASES] = {
     "large-conv", "large-conv-grad", "small-conv", "small-conv-grad", "int8-product"};
-  return names[tuned];
+  return names[which];
 }
 
 const char *
@@ -66,11 +66,11 @@ graft_cuda_backend_stream(GraftBackend *backend)
 static gsize
 cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
-  GraftLaunchContext job = {NULL, ((const CudaBackend *) backend)->settings,
+  GraftLaunchContext ctx = {NULL, ((const CudaBackend *) backend)->settings,
                             &(GraftCall){.node = node}, .node = node};
 
-  routine_of(node)(&job);
-  return job.carved;
+  routine_of(node)(&ctx);
+  return ctx.scratch_used;
 }
 
 static void
@@ -127,9 +127,9 @@ static void
 unpack_some(CudaBackend *self, GraftStream stream, guint64 to, guint64 from,
             const GraftTensor *weight, gint64 count)
 {
-  GraftLaunchContext job = {.gpu = self->gpu, .settings = self->settings, .stream = stream};
-  GraftView stored = view_of(&job, from, weight->type, count),
-            ready = view_of(&job, to, graft_working_type(weight), count);
+  GraftLaunchContext ctx = {.gpu = self->gpu, .settings = self->settings, .stream = stream};
+  GraftView stored = view_of(&ctx, from, weight->type, count),
+            ready = view_of(&ctx, to, graft_working_type(weight), count);
   GraftUnpackArguments packed = graft_cuda_describe_packed(weight, from);
 
   packed.to = ready;
@@ -137,12 +137,12 @@ unpack_some(CudaBackend *self, GraftStream stream, guint64 to, guint64 from,
   packed.channels = weight->shape.dims[1];
   packed.taps = taps_of(weight);
   if (graft_is_quantised(weight))
-    launch_unpack(&job, grid_of_threads(graft_divide_up(count, GRAFT_CUDA_PACK)), &packed);
+    launch_unpack(&ctx, grid_of_threads(graft_divide_up(count, GRAFT_CUDA_PACK)), &packed);
   else if (taps_of(weight) == 1)
-    copy(&job, ready, stored, 1, count);
+    copy(&ctx, ready, stored, 1, count);
   else
     launch_put_taps_first(
-      &job, grid_of_threads(count),
+      &ctx, grid_of_threads(count),
       &(GraftTapsArguments){stored, ready, count, weight->shape.dims[1], taps_of(weight)});
 }
 
@@ -330,9 +330,9 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
   /* Of the paths, only these round differently from their fallbacks. */
   if (!(settings.paths & GRAFT_PATH_FLASH_ATTENTION))
     g_string_append(identity, ", chunked attention");
-  for (GraftAutotuneCase tuned = 0; tuned < GRAFT_N_AUTOTUNE_CASES; tuned++)
-    if (unfolded & GRAFT_AUTOTUNE_CONVS & 1U << tuned)
-      g_string_append_printf(identity, ", unfolded %s", graft_autotune_name(tuned));
+  for (GraftAutotuneCase which = 0; which < GRAFT_N_AUTOTUNE_CASES; which++)
+    if (unfolded & GRAFT_AUTOTUNE_CONVS & 1U << which)
+      g_string_append_printf(identity, ", unfolded %s", graft_autotune_name(which));
   self->settings = settings;
   g_clear_pointer(&backend->capture_error, g_free);
   g_free(backend->identity);
@@ -350,7 +350,7 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
   g_autoptr(GraftBackend) backend = &self->parent;
 
   self->parent = (GraftBackend){
-    .gpu = g_strdup(system != NULL ? system->gpus[gpu].name : _("a card like the RTX 4090")),
+    .gpu = g_strdup(system != NULL ? system->gpus[gpu].name : _("a GPU like the RTX 4090")),
     .overhead = GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING,
     .pin_limit = graft_host_is_wsl() ? WSL_PIN_LIMIT : G_MAXSIZE,
     .capabilities.bias_epilogue = FALSE, /* cublasGemmEx() has none */
@@ -367,7 +367,7 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
     .send = cuda_send,
     .receive = cuda_receive,
     .reserve_events = cuda_reserve_events,
-    .event = cuda_record_event,
+    .record_event = cuda_record_event,
     .wait_event = cuda_wait_event,
     .pin = cuda_pin,
     .unpin = cuda_unpin,

@@ -87,8 +87,8 @@ open_copy(const char *folder, int major, Copy *copy)
   return handle;
 }
 
-/* The name of a copy from a Python package does not tell its version, so a child process asks it.
- */
+/* The name of a copy from a Python package does not tell its version, so a child process asks
+ * it. */
 static Copy
 probe_copy(const char *folder, int major)
 {

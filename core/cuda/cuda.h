@@ -33,7 +33,7 @@ typedef enum {
 
 #define GRAFT_AUTOTUNE_CONVS ((1U << GRAFT_AUTOTUNE_INT8) - 1)
 
-const char *graft_autotune_name(GraftAutotuneCase tuned);
+const char *graft_autotune_name(GraftAutotuneCase which);
 
 typedef struct {
   guint paths;
@@ -58,7 +58,7 @@ void graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings setti
 gboolean graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
                          GError **error);
 
-/* Of the computing stream, for another library to queue its work on. */
+/* Of the compute stream, for another library to queue its work on. */
 GraftCuStream graft_cuda_backend_stream(GraftBackend *backend);
 
 /* Names the GPU, the driver, cuBLAS and the build. */

@@ -3,7 +3,7 @@
 #include "base/size.h"
 
 /* A smaller run, or the self-test, says little of what the driver takes for a real model. */
-#define TELLING_ALLOCATION (256 * GRAFT_MIB)
+#define LARGE_ALLOCATION (256 * GRAFT_MIB)
 
 /* If other programs free more while the driver is measured, they may have hidden what it took. */
 #define MOST_FREED (64 * GRAFT_MIB)
@@ -47,7 +47,7 @@ graft_driver_meter_add(GraftDriverMeter *meter, guint64 after, guint64 own)
 void
 graft_driver_meter_note_allocation(GraftDriverMeter *meter, gsize size)
 {
-  meter->is_large |= size >= TELLING_ALLOCATION;
+  meter->is_large |= size >= LARGE_ALLOCATION;
 }
 
 gboolean

@@ -11,7 +11,7 @@ typedef struct {
   GHashTable *matmuls; /* digests of the shapes that cuBLAS has loaded kernels for */
   guint64 before;      /* free bytes at the first of two readings */
   gboolean capture;
-  gboolean is_large, has_computed; /* an allocation was telling, and a matmul came after it */
+  gboolean is_large, has_computed; /* an allocation was large, and a matmul came after it */
   guint64 freed;                   /* between two readings, and so by other programs */
 } GraftDriverMeter;
 

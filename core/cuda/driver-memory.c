@@ -50,7 +50,7 @@ read_history(const char *path)
   return history;
 }
 
-/* The next run may load more of cuBLAS and record more, and not all that is free can be had. */
+/* The next run may load more of cuBLAS and capture more, and not all that is free can be had. */
 static guint64
 with_margin(guint64 taken)
 {

@@ -19,7 +19,7 @@ static const guint64 graft_cuda_fatbin_size;
 typedef struct {
   void *to;
   gsize offset, size;
-} Delivery;
+} Download;
 
 struct GraftGpu {
   GraftCudaApi api;
@@ -32,10 +32,10 @@ struct GraftGpu {
   GraftCuModule module;
   GHashTable *kernels; /* by name */
   GraftCuBlas blas;
-  GraftCuAddress workspace; /* and the landing after it */
+  GraftCuAddress workspace; /* and the device's staging area after it */
   char *staging;
   gsize staged;
-  GArray *deliveries; /* downloads that are still in the staging memory */
+  GArray *downloads; /* downloads that are still in the staging memory */
   GraftDriverMeter meter;
   GError *error;
 };
@@ -46,7 +46,7 @@ note_failure(GraftGpu *gpu, const char *call, const char *result, gboolean out_o
   gpu->meter.reading.ran_short |= out_of_memory;
   if (out_of_memory)
     return graft_fail(&gpu->error,
-                      _("The %s has run out of memory (%s). Close other programs that use it, or "
+                      _("The %s has run out of VRAM (%s). Close other programs that use it, or "
                         "set a lower --vram."),
                       gpu->info.name, call);
   return graft_fail(&gpu->error,
@@ -137,7 +137,7 @@ graft_gpu_open(const GraftCudaSystem *system, int index, GError **error)
   gpu->meter = graft_driver_meter_new(system, index);
   gpu->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   gpu->events = g_ptr_array_new();
-  gpu->deliveries = g_array_new(FALSE, FALSE, sizeof(Delivery));
+  gpu->downloads = g_array_new(FALSE, FALSE, sizeof(Download));
   if (DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->info.handle))
     (void) DRIVER(gpu, cuCtxSetCurrent, gpu->context);
   return report(gpu, error) ? g_steal_pointer(&gpu) : NULL;
@@ -231,7 +231,7 @@ graft_gpu_free(GraftGpu *gpu)
     g_debug("cuDevicePrimaryCtxRelease failed");
   graft_driver_meter_clear(&gpu->meter);
   g_hash_table_unref(gpu->kernels);
-  g_array_unref(gpu->deliveries);
+  g_array_unref(gpu->downloads);
   g_clear_error(&gpu->error);
   g_free(gpu);
 }
@@ -240,12 +240,12 @@ gboolean
 graft_gpu_wait(GraftGpu *gpu, GError **error)
 {
   if (DRIVER(gpu, cuStreamSynchronize, gpu->streams[GRAFT_STREAM_COMPUTE])) {
-    for (guint i = 0; i < gpu->deliveries->len; i++) {
-      Delivery delivery = g_array_index(gpu->deliveries, Delivery, i);
-      memcpy(delivery.to, gpu->staging + delivery.offset, delivery.size);
+    for (guint i = 0; i < gpu->downloads->len; i++) {
+      Download download = g_array_index(gpu->downloads, Download, i);
+      memcpy(download.to, gpu->staging + download.offset, download.size);
     }
   }
-  g_array_set_size(gpu->deliveries, 0);
+  g_array_set_size(gpu->downloads, 0);
   gpu->staged = 0;
   return report(gpu, error);
 }
@@ -286,7 +286,7 @@ graft_gpu_allocate(GraftGpu *gpu, gsize size, guint64 *address, GError **error)
 void
 graft_gpu_release(GraftGpu *gpu, guint64 address)
 {
-  g_array_set_size(gpu->deliveries, 0);
+  g_array_set_size(gpu->downloads, 0);
   drain(gpu);
   RELEASE(gpu, cuMemFree_v2, address);
 }
@@ -319,11 +319,11 @@ graft_gpu_download(GraftGpu *gpu, void *to, guint64 from, gsize size)
 {
   for (gsize done = 0; done < size; done += STAGING) {
     gsize part = MIN(STAGING, size - done);
-    Delivery delivery = {(char *) to + done, stage(gpu, part), part};
+    Download download = {(char *) to + done, stage(gpu, part), part};
 
-    if (DRIVER(gpu, cuMemcpyDtoHAsync_v2, gpu->staging + delivery.offset, from + done, part,
+    if (DRIVER(gpu, cuMemcpyDtoHAsync_v2, gpu->staging + download.offset, from + done, part,
                gpu->streams[GRAFT_STREAM_COMPUTE]))
-      g_array_append_val(gpu->deliveries, delivery);
+      g_array_append_val(gpu->downloads, download);
   }
 }
 
@@ -411,7 +411,7 @@ static gboolean
 check_size(GraftGpu *gpu, gint64 size)
 {
   if (size > G_MAXINT && gpu->error == NULL)
-    return graft_refuse(&gpu->error, _("A tensor is too large for the graphics card. Lower "
+    return graft_refuse(&gpu->error, _("A tensor is too large for the GPU. Lower "
                                        "--resolution or --batch-size."));
   return gpu->error == NULL;
 }
@@ -463,10 +463,9 @@ graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *p)
     end_reading(gpu, 0);
 }
 
-/* A failure to record is forgotten: if it was not of the recording's making, it recurs without one.
- */
+/* A failure to capture is forgotten: if the capture did not cause it, it recurs without one. */
 static gboolean
-forgive(GraftGpu *gpu, GError **error)
+drop_error(GraftGpu *gpu, GError **error)
 {
   gboolean sound = report(gpu, error);
 
@@ -484,7 +483,7 @@ graft_gpu_begin_capture(GraftGpu *gpu, GError **error)
     note_failure(gpu, "cuStreamBeginCapture", NULL, TRUE);
   gpu->meter.capture = DRIVER(gpu, cuStreamBeginCapture_v2, gpu->streams[GRAFT_STREAM_COMPUTE],
                               GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
-  return forgive(gpu, error);
+  return drop_error(gpu, error);
 }
 
 GraftCuGraphExec
@@ -499,7 +498,7 @@ graft_gpu_end_capture(GraftGpu *gpu, GError **error)
       !DRIVER(gpu, cuGraphUpload, capture, gpu->streams[GRAFT_STREAM_COMPUTE]))
     graft_gpu_free_capture(gpu, g_steal_pointer(&capture));
   RELEASE(gpu, cuGraphDestroy, graph);
-  forgive(gpu, error);
+  drop_error(gpu, error);
   gpu->meter.capture = FALSE;
   end_reading(gpu, 0);
   return capture;

@@ -24,7 +24,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGpu, graft_gpu_free)
 gboolean graft_gpu_wait(GraftGpu *gpu, GError **error);
 
 gboolean graft_gpu_measure_memory(GraftGpu *gpu, guint64 *free_bytes, GError **error);
-GraftCuStream graft_gpu_stream(const GraftGpu *gpu); /* of the computing stream */
+GraftCuStream graft_gpu_stream(const GraftGpu *gpu); /* of the compute stream */
 guint64 graft_gpu_staging(const GraftGpu *gpu);
 gboolean graft_gpu_allocate(GraftGpu *gpu, gsize size, guint64 *address, GError **error);
 void graft_gpu_release(GraftGpu *gpu, guint64 address);
@@ -70,7 +70,7 @@ typedef struct {
 
 void graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *matmul);
 
-/* Between these two, work is recorded rather than done. Recording may fail without harm. */
+/* Between these two, work is captured as a CUDA graph. That may fail without harm. */
 gboolean graft_gpu_begin_capture(GraftGpu *gpu, GError **error);
 GraftCuGraphExec graft_gpu_end_capture(GraftGpu *gpu, GError **error);
 void graft_gpu_replay(GraftGpu *gpu, GraftCuGraphExec capture);

@@ -1,6 +1,6 @@
 /* Between the back end and the routines that turn one operation into launches and matmuls.
  *
- * A routine is first run without a GPU, which does nothing but add up the scratch that it carves.
+ * A routine is first run without a GPU, which does nothing but add up the scratch that it takes.
  * So the size of its scratch and the use of it cannot disagree. */
 #pragma once
 
@@ -13,68 +13,68 @@ typedef struct {
   GraftCudaSettings settings;
   const GraftCall *call;
   const GraftNode *node;
-  gsize carved;
-  GraftStream stream; /* of its kernels; matmuls are always on the computing stream */
+  gsize scratch_used;
+  GraftStream stream; /* of its kernels; matmuls are always on the compute stream */
 } GraftLaunchContext;
 
-typedef void GraftCudaRoutine(GraftLaunchContext *job);
+typedef void GraftCudaRoutine(GraftLaunchContext *ctx);
 
 #define GRAFT_CUDA_ROUTINE(id, kernel, ...) GraftCudaRoutine graft_cuda_##kernel;
 GRAFT_OPS(GRAFT_CUDA_ROUTINE)
 GRAFT_OPTIMIZERS(GRAFT_CUDA_ROUTINE)
 
 static inline guint64
-carve(GraftLaunchContext *job, gsize size)
+take_scratch(GraftLaunchContext *ctx, gsize size)
 {
-  job->carved += graft_align(size);
-  return job->call->scratch.value + job->carved - graft_align(size);
+  ctx->scratch_used += graft_align(size);
+  return ctx->call->scratch.value + ctx->scratch_used - graft_align(size);
 }
 
 /* Whole rows, side by side. */
 static inline GraftView
-view_of(const GraftLaunchContext *job, guint64 address, GraftDataType type, gint64 channels)
+view_of(const GraftLaunchContext *ctx, guint64 address, GraftDataType type, gint64 channels)
 {
   return (GraftView){address, channels, type,
-                     job->settings.paths & GRAFT_PATH_WIDE_ACCESS &&
+                     ctx->settings.paths & GRAFT_PATH_WIDE_ACCESS &&
                        channels % GRAFT_CUDA_PACK == 0 && address % 16 == 0,
                      FALSE};
 }
 
 static inline GraftView
-carve_view(GraftLaunchContext *job, GraftDataType type, gint64 rows, gint64 channels)
+scratch_view(GraftLaunchContext *ctx, GraftDataType type, gint64 rows, gint64 channels)
 {
-  return view_of(job, carve(job, rows * channels * graft_type_size(type)), type, channels);
+  return view_of(ctx, take_scratch(ctx, rows * channels * graft_type_size(type)), type, channels);
 }
 
 static inline GraftView
-view_tensor(const GraftLaunchContext *job, const GraftTensor *tensor, GraftDeviceAddress address)
+view_tensor(const GraftLaunchContext *ctx, const GraftTensor *tensor, GraftDeviceAddress address)
 {
   if (tensor == NULL)
     return (GraftView){0};
 
-  GraftView view = view_of(job, address.value, graft_working_type(tensor), graft_channels(tensor));
+  GraftView view = view_of(ctx, address.value, graft_working_type(tensor), graft_channels(tensor));
   view.pitch = graft_pitch(tensor);
   view.is_part = view.pitch != graft_channels(tensor);
   return view;
 }
 
 static inline GraftView
-input(const GraftLaunchContext *job, int index)
+input(const GraftLaunchContext *ctx, int index)
 {
-  return view_tensor(job, job->node->in[index], job->call->in[index]);
+  return view_tensor(ctx, ctx->node->in[index], ctx->call->in[index]);
 }
 
 static inline GraftView
-output(const GraftLaunchContext *job, int index)
+output(const GraftLaunchContext *ctx, int index)
 {
-  return view_tensor(job, job->node->out[index], job->call->out[index]);
+  return view_tensor(ctx, ctx->node->out[index], ctx->call->out[index]);
 }
 
 /* An operation is given a part only where @channels are its own: see graft_node_takes_pitch(). */
 static inline GraftView
-reshaped(const GraftLaunchContext *job, GraftView view, gint64 channels)
+reshaped(const GraftLaunchContext *ctx, GraftView view, gint64 channels)
 {
-  return view.is_part ? view : view_of(job, view.address, view.type, channels);
+  return view.is_part ? view : view_of(ctx, view.address, view.type, channels);
 }
 
 /* One vector, seen in every row. */
@@ -131,31 +131,31 @@ grid_of_warps(gint64 warps)
 }
 
 #define GRAFT_CUDA_LAUNCHER(name, Kind)                                                  \
-  static inline void launch_##name(const GraftLaunchContext *job, GraftGrid grid,        \
+  static inline void launch_##name(const GraftLaunchContext *ctx, GraftGrid grid,        \
                                    const Graft##Kind##Arguments *arguments)              \
   {                                                                                      \
-    if (job->gpu != NULL)                                                                \
-      graft_gpu_launch(job->gpu, job->stream, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
+    if (ctx->gpu != NULL)                                                                \
+      graft_gpu_launch(ctx->gpu, ctx->stream, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
   }
 
 GRAFT_CUDA_KERNELS(GRAFT_CUDA_LAUNCHER)
 
 static inline void
-multiply(const GraftLaunchContext *job, GraftGemm matmul)
+multiply(const GraftLaunchContext *ctx, GraftGemm matmul)
 {
-  if (job->gpu != NULL)
-    graft_gpu_matmul(job->gpu, &matmul);
+  if (ctx->gpu != NULL)
+    graft_gpu_matmul(ctx->gpu, &matmul);
 }
 
 static inline void
-combine(const GraftLaunchContext *job, GraftCombineArguments arguments)
+combine(const GraftLaunchContext *ctx, GraftCombineArguments arguments)
 {
-  launch_combine(job, grid_of_packs(arguments.extent), &arguments);
+  launch_combine(ctx, grid_of_packs(arguments.extent), &arguments);
 }
 
 /* The types may differ. */
 static inline void
-copy(const GraftLaunchContext *job, GraftView to, GraftView from, gint64 rows, gint64 channels)
+copy(const GraftLaunchContext *ctx, GraftView to, GraftView from, gint64 rows, gint64 channels)
 {
-  combine(job, (GraftCombineArguments){{rows, channels, rows}, .y = to, .addend = from});
+  combine(ctx, (GraftCombineArguments){{rows, channels, rows}, .y = to, .addend = from});
 }

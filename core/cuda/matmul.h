@@ -7,19 +7,19 @@
 GRAFT_TILE_KERNELS(GRAFT_CUDA_LAUNCHER)
 
 /* Starts the result, @channels wide, as addend + bias. Returns whether there is either. */
-gboolean graft_cuda_start_result(const GraftLaunchContext *job, gint64 channels);
+gboolean graft_cuda_start_result(const GraftLaunchContext *ctx, gint64 channels);
 
 /* int8.c */
 GraftCudaRoutine graft_cuda_int8_matmul;
 
 /* The same result, for a kernel of kernels/tiles.cuh. */
 static inline GraftTiledResult
-graft_cuda_tiled_result(const GraftLaunchContext *job, gint64 channels, float scale)
+graft_cuda_tiled_result(const GraftLaunchContext *ctx, gint64 channels, float scale)
 {
-  return (GraftTiledResult){reshaped(job, output(job, RESULT), channels),
-                            reshaped(job, input(job, MATMUL_ADDEND), channels),
-                            input(job, MATMUL_BIAS),
-                            graft_elements(job->node->result) / channels,
+  return (GraftTiledResult){reshaped(ctx, output(ctx, RESULT), channels),
+                            reshaped(ctx, input(ctx, MATMUL_ADDEND), channels),
+                            input(ctx, MATMUL_BIAS),
+                            graft_elements(ctx->node->result) / channels,
                             channels,
                             scale};
 }

@@ -19,7 +19,7 @@ cuda_sources = files(
 )
 
 # The kernels. Machine code for each generation comes from one of two PTX texts, which are kept
-# uncompressed beside it: later cards compile them, and the simulated GPU interprets them.
+# uncompressed beside it: later GPUs compile them, and the simulated GPU interprets them.
 wants_cuda = not get_option('cuda').disabled()
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', '/opt/cuda/bin/nvcc', required: false)
 cuda_version = 0
@@ -55,12 +55,12 @@ if cuda_compiler.length() > 0
   endif
 
   # nvcc refuses a GCC that is newer than it knows, and its headers clash with some of glibc's.
-  trial = run_command(cuda_compiler, '-o', meson.project_build_root() / 'trial.fatbin', files('compiler-check.cu'), check: false)
+  probe = run_command(cuda_compiler, '-o', meson.project_build_root() / 'probe.fatbin', files('compiler-check.cu'), check: false)
   if cuda_version < 12000 and cuda_version > 0
     cuda_problem = 'nvcc is release @0@, and they need 12 or newer.'.format(release)
-  elif cuda_version == 0 or trial.returncode() != 0
+  elif cuda_version == 0 or probe.returncode() != 0
     cuda_problem = 'The CUDA compiler fails here, with status @0@.\n@1@'.format(
-      trial.returncode(), (trial.stderr() + trial.stdout()).strip(),
+      probe.returncode(), (probe.stderr() + probe.stdout()).strip(),
     )
   else
     cuda_problem = ''

@@ -1,4 +1,5 @@
-/* The part of NCCL that Graft calls. tests/cuda/nccl-matches-header.c holds it against NVIDIA's. */
+/* The part of NCCL that Graft calls. tests/cuda/nccl-matches-header.c checks it against
+ * NVIDIA's. */
 #pragma once
 
 #include "cuda/api.h"

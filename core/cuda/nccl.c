@@ -49,8 +49,8 @@ graft_nccl_abort(GraftNccl *self)
     g_debug("ncclCommAbort failed");
 }
 
-/* The orderly way to end would wait for the other ranks, and by now all sums are over or in vain.
- */
+/* The orderly way to end would wait for the other ranks, and by now all sums are over or in
+ * vain. */
 void
 graft_nccl_free(GraftNccl *self)
 {

@@ -18,7 +18,7 @@ void graft_nccl_free(GraftNccl *nccl);
 gboolean graft_nccl_invite(GraftNccl *nccl, GraftNcclId *id, GError **error);
 gboolean graft_nccl_join(GraftNccl *nccl, GraftNcclId id, int rank, int size, GError **error);
 
-/* Queues on the computing stream the sum of every rank's @count floats, in place. */
+/* Queues on the compute stream the sum of every rank's @count floats, in place. */
 gboolean graft_nccl_sum(GraftNccl *nccl, GraftDeviceAddress values, gsize count, GError **error);
 
 /* From any thread: ends a sum that waits for a rank in vain. Its result is then rubbish. */

@@ -5,9 +5,9 @@
 #define PRODIGY_PARTS 1024
 
 static GraftUpdateArguments
-describe(const GraftLaunchContext *job)
+describe(const GraftLaunchContext *ctx)
 {
-  const GraftDeviceAddress *in = job->call->in, *out = job->call->out;
+  const GraftDeviceAddress *in = ctx->call->in, *out = ctx->call->out;
 
   return (GraftUpdateArguments){.gradients = in[UPDATE_GRADIENTS].value,
                                 .norm = in[UPDATE_NORM].value,
@@ -17,50 +17,50 @@ describe(const GraftLaunchContext *job)
                                 .masters = out[UPDATE_MASTERS].value,
                                 .state = out[UPDATE_STATE].value,
                                 .estimate = out[UPDATE_ESTIMATE].value,
-                                .count = graft_elements(job->node->result),
-                                .n_tensors = job->node->params.update.tensors};
+                                .count = graft_elements(ctx->node->result),
+                                .n_tensors = ctx->node->params.update.tensors};
 }
 
 void
-graft_cuda_adamw(GraftLaunchContext *job)
+graft_cuda_adamw(GraftLaunchContext *ctx)
 {
-  GraftUpdateArguments a = describe(job);
-  launch_adamw(job, grid_of_threads(a.count), &a);
+  GraftUpdateArguments a = describe(ctx);
+  launch_adamw(ctx, grid_of_threads(a.count), &a);
 }
 
 void
-graft_cuda_adamw_8bit(GraftLaunchContext *job)
+graft_cuda_adamw_8bit(GraftLaunchContext *ctx)
 {
-  GraftUpdateArguments a = describe(job);
-  launch_adamw_8bit(job, (GraftGrid){job->node->params.update.tiles, 1, 1}, &a);
+  GraftUpdateArguments a = describe(ctx);
+  launch_adamw_8bit(ctx, (GraftGrid){ctx->node->params.update.tiles, 1, 1}, &a);
 }
 
 void
-graft_cuda_adafactor(GraftLaunchContext *job)
+graft_cuda_adafactor(GraftLaunchContext *ctx)
 {
-  GraftUpdateArguments a = describe(job);
-  launch_adafactor(job, (GraftGrid){a.n_tensors, 1, 1}, &a);
+  GraftUpdateArguments a = describe(ctx);
+  launch_adafactor(ctx, (GraftGrid){a.n_tensors, 1, 1}, &a);
 }
 
 void
-graft_cuda_prodigy(GraftLaunchContext *job)
+graft_cuda_prodigy(GraftLaunchContext *ctx)
 {
-  GraftUpdateArguments a = describe(job);
+  GraftUpdateArguments a = describe(ctx);
 
   a.parts = MIN(grid_of_packs((GraftExtent){1, a.count, 1}).x, PRODIGY_PARTS);
-  a.partials = carve(job, a.parts * sizeof(GraftProdigySums));
-  launch_prodigy_gather(job, (GraftGrid){a.parts, 1, 1}, &a);
-  launch_prodigy_conclude(job, (GraftGrid){1, 1, 1}, &a);
-  launch_prodigy_move(job, grid_of_threads(a.count), &a);
+  a.partials = take_scratch(ctx, a.parts * sizeof(GraftProdigySums));
+  launch_prodigy_gather(ctx, (GraftGrid){a.parts, 1, 1}, &a);
+  launch_prodigy_conclude(ctx, (GraftGrid){1, 1, 1}, &a);
+  launch_prodigy_move(ctx, grid_of_threads(a.count), &a);
 }
 
 void
-graft_cuda_average(GraftLaunchContext *job)
+graft_cuda_average(GraftLaunchContext *ctx)
 {
-  const GraftDeviceAddress *in = job->call->in;
+  const GraftDeviceAddress *in = ctx->call->in;
   GraftAverageArguments a = {in[AVERAGE_MASTERS].value, in[AVERAGE_NORM].value,
-                             in[AVERAGE_SETTINGS].value, job->call->result.value,
-                             graft_elements(job->node->result)};
+                             in[AVERAGE_SETTINGS].value, ctx->call->result.value,
+                             graft_elements(ctx->node->result)};
 
-  launch_average(job, grid_of_threads(a.count), &a);
+  launch_average(ctx, grid_of_threads(a.count), &a);
 }

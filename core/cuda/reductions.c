@@ -1,25 +1,24 @@
-/* Operations that sum: norms and the loss. The order of each sum follows from the
- * shapes alone. */
+/* Operations that sum: norms and the loss. The order of each sum follows from the shapes alone. */
 #include "cuda/launch.h"
 
 /* Blocks that share one sum, at most. A single block then adds up their results. */
 #define MAX_PARTS 256
 
 static GraftLayerNormArguments
-describe_rows(const GraftLaunchContext *job, int x, int gain, int scale, int angles)
+describe_rows(const GraftLaunchContext *ctx, int x, int gain, int scale, int angles)
 {
-  const GraftNode *node = job->node;
+  const GraftNode *node = ctx->node;
   gint64 rows = graft_rows(node->result), groups = node->params.norm.groups,
          width = graft_channels(node->result) / groups;
 
   return (GraftLayerNormArguments){
     .extent = {rows * groups, width,
                node->in[scale] != NULL ? rows / graft_rows(node->in[scale]) : 1},
-    .x = some_channels(input(job, x), 0, width),
-    .gain = repeated(input(job, gain)),
-    .y = some_channels(output(job, RESULT), 0, width),
-    .scale = input(job, scale),
-    .angles = input(job, angles),
+    .x = some_channels(input(ctx, x), 0, width),
+    .gain = repeated(input(ctx, gain)),
+    .y = some_channels(output(ctx, RESULT), 0, width),
+    .scale = input(ctx, scale),
+    .angles = input(ctx, angles),
     .epsilon = node->params.norm.epsilon,
     .offset = node->params.norm.offset,
     .uncentred = node->params.norm.uncentred,
@@ -30,152 +29,152 @@ describe_rows(const GraftLaunchContext *job, int x, int gain, int scale, int ang
 }
 
 void
-graft_cuda_layer_norm(GraftLaunchContext *job)
+graft_cuda_layer_norm(GraftLaunchContext *ctx)
 {
   GraftLayerNormArguments a =
-    describe_rows(job, LAYER_NORM_X, LAYER_NORM_GAIN, LAYER_NORM_SCALE, LAYER_NORM_ANGLES);
+    describe_rows(ctx, LAYER_NORM_X, LAYER_NORM_GAIN, LAYER_NORM_SCALE, LAYER_NORM_ANGLES);
 
-  a.bias = repeated(input(job, LAYER_NORM_BIAS));
-  a.shift = input(job, LAYER_NORM_SHIFT);
-  a.addend = input(job, LAYER_NORM_ADDEND);
-  launch_layer_norm(job, grid_of_warps(a.extent.rows), &a);
+  a.bias = repeated(input(ctx, LAYER_NORM_BIAS));
+  a.shift = input(ctx, LAYER_NORM_SHIFT);
+  a.addend = input(ctx, LAYER_NORM_ADDEND);
+  launch_layer_norm(ctx, grid_of_warps(a.extent.rows), &a);
 }
 
 void
-graft_cuda_layer_norm_grad(GraftLaunchContext *job)
+graft_cuda_layer_norm_grad(GraftLaunchContext *ctx)
 {
-  GraftLayerNormArguments a = describe_rows(job, LAYER_NORM_GRAD_X, LAYER_NORM_GRAD_GAIN,
+  GraftLayerNormArguments a = describe_rows(ctx, LAYER_NORM_GRAD_X, LAYER_NORM_GRAD_GAIN,
                                             LAYER_NORM_GRAD_SCALE, LAYER_NORM_GRAD_ANGLES);
 
-  a.addend = some_channels(input(job, LAYER_NORM_GRAD_ADDEND), 0, a.extent.channels);
-  a.dy = some_channels(input(job, LAYER_NORM_GRAD_DY), 0, a.extent.channels);
-  launch_layer_norm_grad(job, grid_of_warps(a.extent.rows), &a);
+  a.addend = some_channels(input(ctx, LAYER_NORM_GRAD_ADDEND), 0, a.extent.channels);
+  a.dy = some_channels(input(ctx, LAYER_NORM_GRAD_DY), 0, a.extent.channels);
+  launch_layer_norm_grad(ctx, grid_of_warps(a.extent.rows), &a);
 }
 
 /* Cuts input @x into chunks of rows, and gives the grid that covers it. */
 static GraftGrid
-cut_columns(GraftLaunchContext *job, int x, GraftColumnArguments *a)
+cut_columns(GraftLaunchContext *ctx, int x, GraftColumnArguments *a)
 {
-  const GraftTensor *y = job->node->result;
-  gint64 batch = job->node->op == GRAFT_OP_SUM_PER_SAMPLE ? graft_rows(y) : graft_batch(y);
+  const GraftTensor *y = ctx->node->result;
+  gint64 batch = ctx->node->op == GRAFT_OP_SUM_PER_SAMPLE ? graft_rows(y) : graft_batch(y);
 
-  a->extent = extent_of(job->node->in[x]);
+  a->extent = extent_of(ctx->node->in[x]);
   a->extent.tokens = a->extent.rows / batch;
-  a->x = input(job, x);
-  a->y = output(job, RESULT);
+  a->x = input(ctx, x);
+  a->y = output(ctx, RESULT);
   a->chunk = graft_round_up(graft_divide_up(a->extent.tokens, MAX_PARTS), 64);
   a->chunks = graft_divide_up(a->extent.tokens, a->chunk);
-  a->partials = carve(job, batch * a->chunks * a->extent.channels * 2 * sizeof(float));
+  a->partials = take_scratch(ctx, batch * a->chunks * a->extent.channels * 2 * sizeof(float));
   return (GraftGrid){
     a->chunks, graft_divide_up(a->extent.channels, (gint64) GRAFT_CUDA_STRIP * GRAFT_CUDA_PACK),
     batch};
 }
 
 void
-graft_cuda_sum_per_sample(GraftLaunchContext *job)
+graft_cuda_sum_per_sample(GraftLaunchContext *ctx)
 {
-  GraftColumnArguments a = {.factor = input(job, SUM_PER_SAMPLE_FACTOR),
+  GraftColumnArguments a = {.factor = input(ctx, SUM_PER_SAMPLE_FACTOR),
                             .seam =
-                              graft_seam_for(job->node->in[SUM_PER_SAMPLE_X], job->node->result)};
-  GraftGrid grid = cut_columns(job, SUM_PER_SAMPLE_X, &a);
+                              graft_seam_for(ctx->node->in[SUM_PER_SAMPLE_X], ctx->node->result)};
+  GraftGrid grid = cut_columns(ctx, SUM_PER_SAMPLE_X, &a);
 
-  launch_sum_columns(job, grid, &a);
-  launch_finish_columns(job, (GraftGrid){grid_of_threads(a.extent.channels).x, grid.z, 1}, &a);
+  launch_sum_columns(ctx, grid, &a);
+  launch_finish_columns(ctx, (GraftGrid){grid_of_threads(a.extent.channels).x, grid.z, 1}, &a);
 }
 
 static GraftGrid
-describe_groups(GraftLaunchContext *job, int x, int gain, int bias, GraftColumnArguments *a)
+describe_groups(GraftLaunchContext *ctx, int x, int gain, int bias, GraftColumnArguments *a)
 {
-  a->gain = repeated(input(job, gain));
-  a->bias = repeated(input(job, bias));
-  a->groups = job->node->params.norm.groups;
-  a->epsilon = job->node->params.norm.epsilon;
-  a->activation = job->node->params.norm.activation;
-  return cut_columns(job, x, a);
+  a->gain = repeated(input(ctx, gain));
+  a->bias = repeated(input(ctx, bias));
+  a->groups = ctx->node->params.norm.groups;
+  a->epsilon = ctx->node->params.norm.epsilon;
+  a->activation = ctx->node->params.norm.activation;
+  return cut_columns(ctx, x, a);
 }
 
 void
-graft_cuda_group_norm(GraftLaunchContext *job)
+graft_cuda_group_norm(GraftLaunchContext *ctx)
 {
-  GraftColumnArguments a = {.statistics = output(job, GROUP_NORM_STATISTICS).address};
-  GraftGrid grid = describe_groups(job, GROUP_NORM_X, GROUP_NORM_GAIN, GROUP_NORM_BIAS, &a);
+  GraftColumnArguments a = {.statistics = output(ctx, GROUP_NORM_STATISTICS).address};
+  GraftGrid grid = describe_groups(ctx, GROUP_NORM_X, GROUP_NORM_GAIN, GROUP_NORM_BIAS, &a);
 
-  launch_group_norm_moments(job, grid, &a);
-  launch_group_norm_statistics(job, (GraftGrid){a.groups, grid.z, 1}, &a);
-  launch_group_norm(job, grid, &a);
+  launch_group_norm_moments(ctx, grid, &a);
+  launch_group_norm_statistics(ctx, (GraftGrid){a.groups, grid.z, 1}, &a);
+  launch_group_norm(ctx, grid, &a);
 }
 
 void
-graft_cuda_group_norm_grad(GraftLaunchContext *job)
+graft_cuda_group_norm_grad(GraftLaunchContext *ctx)
 {
-  GraftColumnArguments a = {.dy = input(job, GROUP_NORM_GRAD_DY),
-                            .addend = input(job, GROUP_NORM_GRAD_ADDEND),
-                            .statistics = input(job, GROUP_NORM_GRAD_STATISTICS).address,
-                            .slopes =
-                              carve(job, graft_bytes(job->node->in[GROUP_NORM_GRAD_STATISTICS]))};
+  GraftColumnArguments a = {
+    .dy = input(ctx, GROUP_NORM_GRAD_DY),
+    .addend = input(ctx, GROUP_NORM_GRAD_ADDEND),
+    .statistics = input(ctx, GROUP_NORM_GRAD_STATISTICS).address,
+    .slopes = take_scratch(ctx, graft_bytes(ctx->node->in[GROUP_NORM_GRAD_STATISTICS]))};
   GraftGrid grid =
-    describe_groups(job, GROUP_NORM_GRAD_X, GROUP_NORM_GRAD_GAIN, GROUP_NORM_GRAD_BIAS, &a);
+    describe_groups(ctx, GROUP_NORM_GRAD_X, GROUP_NORM_GRAD_GAIN, GROUP_NORM_GRAD_BIAS, &a);
 
-  launch_group_norm_grad_sums(job, grid, &a);
-  launch_group_norm_grad_slopes(job, (GraftGrid){a.groups, grid.z, 1}, &a);
-  launch_group_norm_grad(job, grid, &a);
+  launch_group_norm_grad_sums(ctx, grid, &a);
+  launch_group_norm_grad_slopes(ctx, (GraftGrid){a.groups, grid.z, 1}, &a);
+  launch_group_norm_grad(ctx, grid, &a);
 }
 
 /* Operands that the operation lacks are absent, which makes the loss a norm. */
 static void
-sum_squares(GraftLaunchContext *job, gint64 batch)
+sum_squares(GraftLaunchContext *ctx, gint64 batch)
 {
-  gint64 count = graft_elements(job->node->in[LOSS_PREDICTION]) / batch;
+  gint64 count = graft_elements(ctx->node->in[LOSS_PREDICTION]) / batch;
   gint64 parts = MIN(grid_of_packs((GraftExtent){1, count, 1}).x, MAX_PARTS);
-  GraftSquaresArguments a = {reshaped(job, input(job, LOSS_PREDICTION), count),
-                             reshaped(job, input(job, LOSS_TARGET), count),
-                             carve(job, batch * parts * sizeof(float)),
-                             input(job, LOSS_WEIGHTS).address,
-                             output(job, RESULT).address,
+  GraftSquaresArguments a = {reshaped(ctx, input(ctx, LOSS_PREDICTION), count),
+                             reshaped(ctx, input(ctx, LOSS_TARGET), count),
+                             take_scratch(ctx, batch * parts * sizeof(float)),
+                             input(ctx, LOSS_WEIGHTS).address,
+                             output(ctx, RESULT).address,
                              count,
                              parts};
 
-  launch_sum_squares(job, (GraftGrid){parts, batch, 1}, &a);
-  launch_finish_squares(job, (GraftGrid){batch, 1, 1}, &a);
+  launch_sum_squares(ctx, (GraftGrid){parts, batch, 1}, &a);
+  launch_finish_squares(ctx, (GraftGrid){batch, 1, 1}, &a);
 }
 
 void
-graft_cuda_loss(GraftLaunchContext *job)
+graft_cuda_loss(GraftLaunchContext *ctx)
 {
-  sum_squares(job, graft_batch(job->node->in[LOSS_PREDICTION]));
+  sum_squares(ctx, graft_batch(ctx->node->in[LOSS_PREDICTION]));
 }
 
 void
-graft_cuda_norm(GraftLaunchContext *job)
+graft_cuda_norm(GraftLaunchContext *ctx)
 {
-  sum_squares(job, 1);
+  sum_squares(ctx, 1);
 }
 
 void
-graft_cuda_loss_grad(GraftLaunchContext *job)
+graft_cuda_loss_grad(GraftLaunchContext *ctx)
 {
-  gint64 batch = graft_batch(job->node->result), count = graft_elements(job->node->result) / batch;
+  gint64 batch = graft_batch(ctx->node->result), count = graft_elements(ctx->node->result) / batch;
   GraftLossGradArguments a = {{batch, count, 1},
-                              reshaped(job, input(job, LOSS_GRAD_PREDICTION), count),
-                              reshaped(job, input(job, LOSS_GRAD_TARGET), count),
-                              reshaped(job, output(job, RESULT), count),
-                              input(job, LOSS_GRAD_DY).address,
-                              input(job, LOSS_GRAD_WEIGHTS).address};
+                              reshaped(ctx, input(ctx, LOSS_GRAD_PREDICTION), count),
+                              reshaped(ctx, input(ctx, LOSS_GRAD_TARGET), count),
+                              reshaped(ctx, output(ctx, RESULT), count),
+                              input(ctx, LOSS_GRAD_DY).address,
+                              input(ctx, LOSS_GRAD_WEIGHTS).address};
 
-  launch_loss_grad(job, grid_of_packs(a.extent), &a);
+  launch_loss_grad(ctx, grid_of_packs(a.extent), &a);
 }
 
 void
-graft_cuda_inverse_norms(GraftLaunchContext *job)
+graft_cuda_inverse_norms(GraftLaunchContext *ctx)
 {
-  gint64 rows = graft_elements(job->node->result);
+  gint64 rows = graft_elements(ctx->node->result);
   GraftView views[3] = {0};
 
-  for (int i = 0; i < 3 && job->node->in[i] != NULL; i++)
-    views[i] = reshaped(job, input(job, i), graft_elements(job->node->in[i]) / rows);
-  launch_inverse_lengths(job, grid_of_warps(rows),
-                         &(GraftLengthsArguments){views[INVERSE_NORMS_WEIGHT],
-                                                  views[INVERSE_NORMS_A], views[INVERSE_NORMS_B],
-                                                  output(job, RESULT).address, rows,
-                                                  job->node->params.numerator});
+  for (int i = 0; i < 3 && ctx->node->in[i] != NULL; i++)
+    views[i] = reshaped(ctx, input(ctx, i), graft_elements(ctx->node->in[i]) / rows);
+  launch_inverse_norms(ctx, grid_of_warps(rows),
+                       &(GraftInverseNormsArguments){views[INVERSE_NORMS_WEIGHT],
+                                                     views[INVERSE_NORMS_A], views[INVERSE_NORMS_B],
+                                                     output(ctx, RESULT).address, rows,
+                                                     ctx->node->params.numerator});
 }

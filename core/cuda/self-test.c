@@ -7,10 +7,10 @@
 
 #include <glib/gstdio.h>
 
-#define VERSION 2       /* of the trials: raising it makes every GPU take them again */
+#define VERSION 2       /* of the checks: raising it makes every GPU take them again */
 #define CHUNK (1 << 12) /* so that small tensors too are cut up */
 
-/* Rounding alone now and then reaches twice a trial's tolerance, and a fault goes far beyond. The
+/* Rounding alone now and then reaches twice a check's tolerance, and a fault goes far beyond. The
  * tests have fixed values and can be strict; here a false alarm would refuse a sound GPU. */
 #define LENIENCE 4
 
@@ -29,7 +29,7 @@ static const GraftOpCheckCase flash[] = {
 static const GraftOpCheckCase replayed[] = {
   {"trained convolution", "conv", {6, 7, 8, 8, 1, 1, TRUE}},
   {"attention", "attention", {19, 37, 2, 8, GRAFT_CHECK_MASK, 2}},
-  {"unpacking beside products", "unpacking", {9, 32, 4}},
+  {"unpacking beside matmuls", "unpacking", {9, 32, 4}},
   {0},
 };
 
@@ -40,7 +40,7 @@ static const GraftOpCheckCase implicit[] = {
 };
 
 static const GraftOpCheckCase eight_bits[] = {
-  {"int8 product", "int8", {67, 264, 136}},
+  {"int8 matmul", "int8", {67, 264, 136}},
   {0},
 };
 
@@ -96,7 +96,7 @@ result_path(const GraftCudaSystem *system, int gpu, GraftDataType precision, gui
 }
 
 /* The file holds one number, as a line of text: the bits of the paths that failed, and above them
- * those of the contests that were lost. */
+ * those of the autotune cases in which the fast path was the slower. */
 gboolean
 graft_self_test_recall(const GraftCudaSystem *system, int gpu, GraftDataType precision, guint paths,
                        GraftSelfTestResult *result)
@@ -133,16 +133,16 @@ autotune(GraftBackend *backend, GraftDataType precision, GraftSelfTestResult *re
 {
   guint sound = result->tried & ~result->failed;
 
-  for (GraftAutotuneCase tuned = 0; precision != GRAFT_F32 && tuned < GRAFT_N_AUTOTUNE_CASES;
-       tuned++) {
-    GraftAutotuneSeconds *seconds = &result->seconds[tuned];
+  for (GraftAutotuneCase which = 0; precision != GRAFT_F32 && which < GRAFT_N_AUTOTUNE_CASES;
+       which++) {
+    GraftAutotuneSeconds *seconds = &result->seconds[which];
 
-    if (!(sound & graft_autotune_path(tuned)))
+    if (!(sound & graft_autotune_path(which)))
       continue;
-    if (!graft_autotune_measure(backend, tuned, precision, sound, seconds, error))
+    if (!graft_autotune_measure(backend, which, precision, sound, seconds, error))
       return FALSE;
-    result->measured |= 1U << tuned;
-    result->slower |= seconds->library < seconds->own ? 1U << tuned : 0;
+    result->measured |= 1U << which;
+    result->slower |= seconds->library < seconds->own ? 1U << which : 0;
   }
   return TRUE;
 }
@@ -175,9 +175,9 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
     if (!(result->tried & path))
       continue;
     if (!try_cases(backend, sound_so_far | path, path_checks[bit], precision, &worst, error)) {
-      g_prefix_error(error,
-                     _("The self-test of %s broke off; GRAFT_CUDA_WITHOUT=%s leaves it out. "),
-                     graft_cuda_path_name(path), graft_cuda_path_name(path));
+      g_prefix_error(
+        error, _("The self-test of %s could not finish. GRAFT_CUDA_WITHOUT=%s leaves it out. "),
+        graft_cuda_path_name(path), graft_cuda_path_name(path));
       return FALSE;
     }
     result->path_errors[bit] = worst.error;

@@ -1,5 +1,5 @@
-/* Before a GPU is trusted, its kernels are held against the CPU's: first with every fast
- * path off, then with each one on. Then the contests are held. */
+/* Before a GPU is trusted, its kernels are compared with the CPU's: first with every fast
+ * path off, then with each one on. Then the autotuner times them. */
 #pragma once
 
 #include "cuda/autotune.h"
@@ -7,17 +7,17 @@
 typedef struct {
   guint tried, failed, unavailable; /* GraftCudaPath */
   double plain_error,
-    path_errors[GRAFT_N_PATHS]; /* the worst of each; unknown in a remembered verdict */
+    path_errors[GRAFT_N_PATHS]; /* the worst of each; unknown in a remembered result */
   guint measured, slower;       /* a bit for each GraftAutotuneCase */
-  GraftAutotuneSeconds seconds[GRAFT_N_AUTOTUNE_CASES]; /* unknown in a remembered verdict */
+  GraftAutotuneSeconds seconds[GRAFT_N_AUTOTUNE_CASES]; /* unknown in a remembered result */
 } GraftSelfTestResult;
 
-/* The verdict from an earlier test of this GPU, driver and build, with the same @paths allowed. */
+/* The result of an earlier test of this GPU, driver and build, with the same @paths allowed. */
 gboolean graft_self_test_recall(const GraftCudaSystem *system, int gpu, GraftDataType precision,
                                 guint paths, GraftSelfTestResult *result);
 
 /* Tests, and remembers. It is an error if even the plain kernels are wrong. @backend is left
- * configured as the test pleased. */
+ * configured as the last check needed. */
 gboolean graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
                          GraftDataType precision, guint paths, GraftSelfTestResult *result,
                          GError **error);

@@ -1,4 +1,4 @@
-/* How fast GPUs are, from their makers' figures. Nothing here has been measured. */
+/* How fast GPUs are, from their makers' data sheets. Nothing here has been measured. */
 #include "cuda/system.h"
 
 #define SUSTAINED 0.8 /* of the peak */

@@ -91,12 +91,11 @@ report_no_driver(GraftCudaSystem *self, GError **error)
   }
   self->present = !hidden && graft_cuda_count_installed_gpus() > 0;
   if (!self->present)
-    return graft_refuse(error, _("No NVIDIA graphics card was found."));
-  return graft_fail(
-    error,
-    _("An NVIDIA graphics card is installed, but its driver is not running. Install "
-      "NVIDIA’s driver, version %d or newer, and restart the computer."),
-    oldest_driver());
+    return graft_refuse(error, _("No NVIDIA GPU was found."));
+  return graft_fail(error,
+                    _("An NVIDIA GPU is installed, but its driver is not running. Install "
+                      "NVIDIA’s driver, version %d or newer, and restart the computer."),
+                    oldest_driver());
 }
 
 static unsigned
@@ -187,8 +186,8 @@ report_no_cublas(GraftCublasSearch search, const char *setting, const char *reje
                                                      : "12";
 
   if (search.folder != NULL)
-    return graft_refuse(
-      error,
+    return graft_refuse_option(
+      error, "cuda-libraries",
       _("“%s” holds no usable cuBLAS %s%s. Set %s to a folder that has libcublas.so "
         "and libcublasLt.so in that version, or leave it out."),
       search.folder, versions, reason, setting);
@@ -269,8 +268,8 @@ graft_cuda_system_check_gpu(const GraftCudaSystem *system, int index, GError **e
     return FALSE;
   }
   if (index >= system->n_gpus)
-    return graft_refuse(error, _("There is no cuda:%d. “graft-cli doctor” lists the cards."),
-                        index);
+    return graft_refuse_option(error, "device",
+                               _("There is no cuda:%d. “graft-cli doctor” lists the GPUs."), index);
   if (system->cublas_version < oldest_cublas(&system->gpus[index]))
     return graft_fail(
       error,

@@ -1,4 +1,4 @@
-/* Rectangles of rows and channels, which say where parts lie in their whole. */
+/* Rectangles of rows and channels, which say where parts lie in their base. */
 #pragma once
 
 #include "graph/tensor.h"

@@ -83,7 +83,7 @@ struct GraftBackend {
   void (*receive)(GraftBackend *self, GraftStream stream, void *to, GraftDeviceAddress from,
                   gsize size);
   void (*reserve_events)(GraftBackend *self, int count);
-  void (*event)(GraftBackend *self, GraftStream stream, int event);
+  void (*record_event)(GraftBackend *self, GraftStream stream, int event);
   void (*wait_event)(GraftBackend *self, GraftStream stream, int event);
 
   /* Optional: host memory that those copy faster. NULL is no failure. */
@@ -96,8 +96,8 @@ struct GraftBackend {
                  GraftDeviceAddress from, const GraftTensor *weight);
 
   /* Optional. A capture queues all that was done between its begin and end, at the cost of one
-   * call. Another stream takes part once it awaits an event made meanwhile, and must be awaited in
-   * turn. Either may decline, which is no failure. */
+   * call. Another stream takes part once it waits for an event that is recorded meanwhile, and must
+   * be waited for in turn. Either may decline, which is no failure. */
   gboolean (*begin_capture)(GraftBackend *self);
   GraftCapture *(*end_capture)(GraftBackend *self);
   void (*replay)(GraftBackend *self, GraftCapture *capture);

@@ -1,5 +1,5 @@
 /* What the bytes of a quantised weight stand for. The CPU and the GPU both compile this.
- * Every matmul that a sum follows is exact in fp32, so fusing the two changes no bit. */
+ * Every product that a sum follows is exact in fp32, so fusing the two changes no bit. */
 #pragma once
 
 #include "graph/vocabulary.h"
@@ -35,7 +35,7 @@ graft_widen_half(uint32_t half)
 {
   uint32_t magnitude = (half & 0x7fffU) << 13;
 
-  /* The matmul moves the exponent from one bias to the other, and normalises subnormals. */
+  /* The product moves the exponent from one bias to the other, and normalises subnormals. */
   float value = (half & 0x7c00U) != 0x7c00U ? graft_float_from_bits(magnitude) * 0x1p112F
                                             : graft_float_from_bits(magnitude | 0x7f800000U);
   return half & 0x8000U ? -value : value;

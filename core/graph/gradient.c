@@ -1,5 +1,5 @@
-/* Derives the backward pass: each operation's rule in graph/op-table.h, applied from the loss back.
- */
+/* Derives the backward pass: each operation's rule in graph/op-table.h, applied from the loss
+ * back. */
 #include "graph/operands.h"
 #include "graph/ops.h"
 
@@ -36,8 +36,8 @@ derive(Gradients gradients, const GraftTensor *x, GraftNode node)
     derive_as(gradients, x, x->type, node);
 }
 
-/* The same for an operation that takes the gradient so far as its addend, first as a matmul does.
- */
+/* The same for an operation that takes the gradient so far as its addend, first as a matmul
+ * does. */
 static void
 derive_onto(Gradients gradients, const GraftTensor *x, GraftNode node)
 {

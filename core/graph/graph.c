@@ -24,7 +24,7 @@ clear_graph(gpointer data)
   GraftGraph *graph = data;
   g_ptr_array_unref(graph->tensors);
   g_ptr_array_unref(graph->nodes);
-  g_clear_pointer(&graph->wholes, g_ptr_array_unref);
+  g_clear_pointer(&graph->bases, g_ptr_array_unref);
   g_string_chunk_free(graph->names);
   g_clear_error(&graph->error);
 }

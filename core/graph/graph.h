@@ -12,7 +12,7 @@ struct GraftGraph {
   GraftSlot source;        /* of the trained tensors: the masters, or their average */
   GPtrArray *tensors;      /* by id */
   GPtrArray *nodes;        /* in order */
-  GPtrArray *wholes;       /* in which tensors lie as parts; NULL until those are found */
+  GPtrArray *bases;        /* tensors in which others lie as parts; NULL until those are found */
   guint n_blocks;
   guint block;       /* that new nodes join */
   gboolean backward; /* new nodes belong to the backward pass */
@@ -40,8 +40,8 @@ GraftTensor *graft_graph_find_port(const GraftGraph *graph, const char *port);
 
 GraftTensor *graft_graph_frozen(GraftGraph *graph, GraftDataType type, GraftShape shape,
                                 const void *stored);
-/* Makes one weight of frozen @pieces that have one shape and that nothing has used. They are gone.
- */
+/* Makes one weight of frozen @pieces that have one shape and that nothing has used. They are
+ * gone. */
 GraftTensor *graft_graph_stack(GraftTensor *const *pieces, int count);
 
 GraftTensor *graft_graph_parameter(GraftGraph *graph, GraftSlot slot, gint64 offset,

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-/* Values that share a step. The sum of their codes' matmuls is below 2²², and so exact in fp32. */
+/* Values that share a step. The sum of their codes' products is below 2²², and so exact in fp32. */
 #define GRAFT_INT8_GROUP 256
 
 /* A line is padded with zeros to a multiple of this. */
@@ -50,7 +50,7 @@ graft_int8_gain(float largest)
   return largest > 0x1p-100F ? 127 / largest : 0;
 }
 
-/* And back. Mixing both operands multiplies their matmul by the span, which one must take out. */
+/* And back. Mixing both operands multiplies their product by the span, which one must take out. */
 GRAFT_ANYWHERE float
 graft_int8_step(float largest, int divisor)
 {

@@ -1,9 +1,9 @@
 /* Matmuls with a frozen weight, taken in 8 bits.
  *
  * Both operands are cut into lines along the axis that is summed over, and the lines into groups.
- * Each group is mixed by a Hadamard transform, which leaves the matmul as it is but spreads a
+ * Each group is mixed by a Hadamard transform, which leaves the product as it is but spreads a
  * channel that is far larger than the rest over all of them (Ashkboos et al., 2024). It is then
- * rounded to 127 steps either way of zero. The codes' matmuls are summed exactly within a group,
+ * rounded to 127 steps either way of zero. The codes' products are summed exactly within a group,
  * and the groups in fp32, in order. */
 #pragma once
 

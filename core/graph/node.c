@@ -132,29 +132,28 @@ gboolean
 graft_node_find_part(const GraftNode *node, int index, GraftCorner *corner)
 {
   gboolean joins = node->op == GRAFT_OP_CONCAT;
-  const GraftTensor *whole = joins ? node->result : node->in[SLICE_X],
+  const GraftTensor *base = joins ? node->result : node->in[SLICE_X],
                     *part = joins ? node->in[index] : node->result;
-  gint64 rows = node->params.slice.rows, channels = graft_channels(whole);
+  gint64 rows = node->params.slice.rows, channels = graft_channels(base);
   gint64 first =
     joins ? index * graft_elements(node->in[CONCAT_A]) / rows : node->params.slice.first;
 
-  if (whole->type != part->type)
+  if (base->type != part->type)
     return FALSE;
-  if (rows == graft_rows(whole) && rows == graft_rows(node->in[CONCAT_A]) &&
+  if (rows == graft_rows(base) && rows == graft_rows(node->in[CONCAT_A]) &&
       rows == graft_rows(part)) {
     *corner = (GraftCorner){0, first};
     return TRUE;
   }
   *corner = (GraftCorner){first / channels, 0};
   return graft_channels(part) == channels && graft_channels(node->in[CONCAT_A]) == channels &&
-         first % channels == 0 && (rows == 1 || graft_rows(part) == graft_rows(whole));
+         first % channels == 0 && (rows == 1 || graft_rows(part) == graft_rows(base));
 }
 
 static gboolean
 lies_at(const GraftTensor *part, const GraftTensor *within, GraftCorner corner)
 {
-  return part->whole == graft_whole(within) &&
-         part->corner.row == within->corner.row + corner.row &&
+  return part->base == graft_base(within) && part->corner.row == within->corner.row + corner.row &&
          part->corner.channel == within->corner.channel + corner.channel;
 }
 

@@ -8,7 +8,7 @@ activations(GraftGraph *graph, GraftShape shape)
 
 /* Statistics and losses are few, and always fp32. */
 static GraftTensor *
-figures(GraftGraph *graph, GraftShape shape)
+fp32_result(GraftGraph *graph, GraftShape shape)
 {
   return graft_graph_result(graph, GRAFT_F32, shape);
 }
@@ -97,7 +97,7 @@ graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads,
     .op = GRAFT_OP_ATTENTION,
     .params.attention = {heads, attention_mask.causal, attention_mask.hidden},
     .in = {q, k, v, attention_mask.ranges, attention_mask.mask},
-    .out = {like(q), figures(q->graph, denominators)},
+    .out = {like(q), fp32_result(q->graph, denominators)},
   });
 }
 
@@ -112,7 +112,7 @@ graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int gr
     .op = GRAFT_OP_GROUP_NORM,
     .params.norm = {groups, epsilon, activation, .uncentred = FALSE},
     .in = {x, gain, bias},
-    .out = {like(x), figures(x->graph, statistics)},
+    .out = {like(x), fp32_result(x->graph, statistics)},
   });
 }
 
@@ -222,7 +222,7 @@ graft_op_angles(GraftTensor *positions, GraftRotary rotary)
     .op = GRAFT_OP_ANGLES,
     .params.rotary = rotary,
     .in = {positions},
-    .out = {figures(positions->graph, graft_shape_with_channels(positions->shape, size))},
+    .out = {fp32_result(positions->graph, graft_shape_with_channels(positions->shape, size))},
   });
 }
 
@@ -278,7 +278,7 @@ graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights
                       graft_elements(weights) == graft_batch(target));
   return graft_graph_append((GraftNode){.op = GRAFT_OP_LOSS,
                                         .in = {prediction, target, weights},
-                                        .out = {figures(weights->graph, weights->shape)}});
+                                        .out = {fp32_result(weights->graph, weights->shape)}});
 }
 
 GraftTensor *
@@ -321,7 +321,7 @@ graft_op_dropout(GraftTensor *x, GraftTensor *key, guint layer, float share)
 GraftTensor *
 graft_op_inverse_norms(GraftTensor *weight, GraftTensor *a, GraftTensor *b, float numerator)
 {
-  GraftTensor *y = figures(weight->graph, GRAFT_SHAPE(1, weight->shape.dims[0]));
+  GraftTensor *y = fp32_result(weight->graph, GRAFT_SHAPE(1, weight->shape.dims[0]));
 
   graft_graph_append((GraftNode){
     .op = GRAFT_OP_INVERSE_NORMS, .params.numerator = numerator, .in = {weight, a, b}, .out = {y}});
@@ -333,6 +333,6 @@ GraftTensor *
 graft_op_multiply_rows(GraftTensor *a, GraftTensor *b)
 {
   graft_require_fit(a, GRAFT_OP_MODULATE, graft_shape_equal(a->shape, b->shape));
-  return graft_graph_append(
-    (GraftNode){.op = GRAFT_OP_MODULATE, .in = {NULL, a, b}, .out = {figures(a->graph, a->shape)}});
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_MODULATE, .in = {NULL, a, b}, .out = {fp32_result(a->graph, a->shape)}});
 }

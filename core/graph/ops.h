@@ -99,8 +99,8 @@ GraftTensor *graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTe
 
 /* The rest are for adapters. */
 
-/* graft_op_linear() on each run of channels that is as long as @weight is wide. It takes no bias.
- */
+/* graft_op_linear() on each run of channels that is as long as @weight is wide. It takes no
+ * bias. */
 GraftTensor *graft_op_linear_parts(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue);
 
 /* The result has @shape, and as many elements as @x. */
@@ -109,8 +109,8 @@ GraftTensor *graft_op_transpose(GraftTensor *x, GraftMatrices size, GraftShape s
 /* Which elements go follows from @layer and from the 64 bits in @key. */
 GraftTensor *graft_op_dropout(GraftTensor *x, GraftTensor *key, guint layer, float share);
 
-/* These three give rows of figures: [1, channels] in fp32. The lengths are those of @weight's rows,
- * with Σ a·b added to their squares if there are @a and @b [rows, any]. No gradient passes them. */
+/* These three give [1, channels] in fp32. The norms are those of @weight's rows, with Σ a·b added
+ * to their squares if there are @a and @b [rows, any]. No gradient passes them. */
 GraftTensor *graft_op_inverse_norms(GraftTensor *weight, GraftTensor *a, GraftTensor *b,
                                     float numerator);
 GraftTensor *graft_op_fp32_row(GraftTensor *vector);

@@ -1,9 +1,9 @@
 /* Lets tensors lie within one another, so that slices and concatenations need no copies.
  *
  * Every tensor is a rectangle of rows and channels. Those that a slice, a concatenation or a sum in
- * place ties together form a patchwork, whose outline becomes one whole. A tie is left out, and its
- * operation copies after all, if it would lay different values on one spot, or give a pitch to an
- * operation that takes none. It looks at the graph alone, like simplify.c. */
+ * place ties together form a group, whose bounding box becomes their base tensor. A tie is left
+ * out, and its operation copies after all, if it would lay different values on one spot, or give a
+ * pitch to an operation that takes none. It looks at the graph alone, like simplify.c. */
 #include "graph/area.h"
 #include "graph/graph.h"
 #include "graph/operands.h"
@@ -14,44 +14,44 @@
 #define ANY_BLOCK G_MAXUINT
 
 typedef struct {
-  GPtrArray *patchwork; /* the tensors that it is tied to, itself included; or NULL */
-  gboolean is_dense;    /* an operation needs its rows to lie end to end */
-  guint readers;        /* that look at its values */
+  GPtrArray *group;  /* the tensors that it is tied to, itself included; or NULL */
+  gboolean is_dense; /* an operation needs its rows to lie end to end */
+  guint readers;     /* that look at its values */
 } Facts;
 
 typedef struct {
   Facts *facts; /* by tensor id */
-  GPtrArray *patchworks;
-} Quilter;
+  GPtrArray *groups;
+} Aliaser;
 
 static GPtrArray *
-patchwork_of(Quilter *self, GraftTensor *tensor)
+group_of(Aliaser *self, GraftTensor *tensor)
 {
-  GPtrArray **patchwork = &self->facts[tensor->id].patchwork;
+  GPtrArray **group = &self->facts[tensor->id].group;
 
-  if (*patchwork == NULL) {
-    *patchwork = g_ptr_array_new();
-    g_ptr_array_add(*patchwork, tensor);
-    g_ptr_array_add(self->patchworks, *patchwork);
+  if (*group == NULL) {
+    *group = g_ptr_array_new();
+    g_ptr_array_add(*group, tensor);
+    g_ptr_array_add(self->groups, *group);
   }
-  return *patchwork;
+  return *group;
 }
 
 static GraftArea
-outline(const GPtrArray *patchwork)
+bounds(const GPtrArray *group)
 {
-  GraftArea all = graft_area(patchwork->pdata[0]);
+  GraftArea all = graft_area(group->pdata[0]);
 
-  for (guint i = 1; i < patchwork->len; i++)
-    all = graft_area_around(all, graft_area(patchwork->pdata[i]));
+  for (guint i = 1; i < group->len; i++)
+    all = graft_area_around(all, graft_area(group->pdata[i]));
   return all;
 }
 
 static void
-move(GPtrArray *patchwork, GraftCorner from, GraftCorner to)
+move(GPtrArray *group, GraftCorner from, GraftCorner to)
 {
-  for (guint i = 0; i < patchwork->len; i++) {
-    GraftTensor *tensor = patchwork->pdata[i];
+  for (guint i = 0; i < group->len; i++) {
+    GraftTensor *tensor = group->pdata[i];
 
     tensor->corner.row += to.row - from.row;
     tensor->corner.channel += to.channel - from.channel;
@@ -66,31 +66,31 @@ may_be_part(const GraftTensor *tensor)
 }
 
 static gboolean
-takes_pitch(const Quilter *self, const GraftTensor *tensor, GraftArea whole)
+takes_pitch(const Aliaser *self, const GraftTensor *tensor, GraftArea base)
 {
   return !self->facts[tensor->id].is_dense || graft_rows(tensor) == 1 ||
-         graft_channels(tensor) == whole.right - whole.left;
+         graft_channels(tensor) == base.right - base.left;
 }
 
-/* Whether @tensor's patchwork can grow to @whole. One that reaches beyond the tensor must all come
+/* Whether @tensor's group can grow to @base. One that reaches beyond the tensor must all come
  * from @block: tying it on would otherwise keep memory for work that is long over, or far ahead. */
 static gboolean
-may_grow(Quilter *self, GraftTensor *tensor, GraftArea whole, guint block)
+may_grow(Aliaser *self, GraftTensor *tensor, GraftArea base, guint block)
 {
-  const GPtrArray *patchwork = patchwork_of(self, tensor);
-  gboolean juts = !graft_area_equal(outline(patchwork), graft_area(tensor));
+  const GPtrArray *group = group_of(self, tensor);
+  gboolean overhangs = !graft_area_equal(bounds(group), graft_area(tensor));
 
-  for (guint i = 0; i < patchwork->len; i++) {
-    const GraftTensor *member = patchwork->pdata[i];
+  for (guint i = 0; i < group->len; i++) {
+    const GraftTensor *member = group->pdata[i];
 
-    if (member->role != GRAFT_ROLE_COMPUTED || !takes_pitch(self, member, whole) ||
-        (juts && block != ANY_BLOCK && (block == 0 || member->producer->block != block)))
+    if (member->role != GRAFT_ROLE_COMPUTED || !takes_pitch(self, member, base) ||
+        (overhangs && block != ANY_BLOCK && (block == 0 || member->producer->block != block)))
       return FALSE;
   }
   return TRUE;
 }
 
-/* Whether two patchworks meet anywhere but in @shared. */
+/* Whether two groups meet anywhere but in @shared. */
 static gboolean
 collide(const GPtrArray *one, const GPtrArray *other, GraftArea shared)
 {
@@ -106,37 +106,37 @@ collide(const GPtrArray *one, const GPtrArray *other, GraftArea shared)
 }
 
 static void
-enter(Quilter *self, GPtrArray *patchwork, GraftTensor *tensor)
+add_member(Aliaser *self, GPtrArray *group, GraftTensor *tensor)
 {
-  g_ptr_array_add(patchwork, tensor);
-  self->facts[tensor->id].patchwork = patchwork;
+  g_ptr_array_add(group, tensor);
+  self->facts[tensor->id].group = group;
 }
 
 static void
-merge(Quilter *self, GPtrArray *into, GPtrArray *from)
+merge(Aliaser *self, GPtrArray *into, GPtrArray *from)
 {
   for (guint i = 0; i < from->len; i++)
-    enter(self, into, from->pdata[i]);
+    add_member(self, into, from->pdata[i]);
   g_ptr_array_set_size(from, 0);
 }
 
 static void
-tie_slice(Quilter *self, const GraftNode *node)
+tie_slice(Aliaser *self, const GraftNode *node)
 {
   GraftTensor *x = node->in[SLICE_X], *y = node->result;
   GraftCorner corner;
 
   if (!(may_be_part(x) || (x->role == GRAFT_ROLE_INPUT && graft_channels(x) % GRAIN == 0)) ||
       !may_be_part(y) || !graft_node_find_part(node, SLICE_X, &corner) ||
-      corner.channel % GRAIN != 0 || !takes_pitch(self, y, outline(patchwork_of(self, x))))
+      corner.channel % GRAIN != 0 || !takes_pitch(self, y, bounds(group_of(self, x))))
     return;
   y->corner = graft_corner_plus(x->corner, corner);
-  enter(self, patchwork_of(self, x), y);
+  add_member(self, group_of(self, x), y);
   self->facts[x->id].readers--;
 }
 
 static void
-tie_concatenation(Quilter *self, const GraftNode *node)
+tie_concatenation(Aliaser *self, const GraftNode *node)
 {
   GraftTensor *a = node->in[CONCAT_A], *b = node->in[CONCAT_B], *y = node->result;
   GraftCorner corner;
@@ -145,36 +145,35 @@ tie_concatenation(Quilter *self, const GraftNode *node)
       !graft_node_find_part(node, CONCAT_B, &corner))
     return;
 
-  GPtrArray *first = patchwork_of(self, a), *second = patchwork_of(self, b);
+  GPtrArray *first = group_of(self, a), *second = group_of(self, b);
   GraftCorner next = graft_corner_plus(a->corner, corner);
 
   if (first != second)
     move(second, b->corner, next);
 
-  GraftArea whole = graft_area_around(outline(first), outline(second));
-  if (b->corner.row != next.row || b->corner.channel != next.channel ||
-      !takes_pitch(self, y, whole))
+  GraftArea base = graft_area_around(bounds(first), bounds(second));
+  if (b->corner.row != next.row || b->corner.channel != next.channel || !takes_pitch(self, y, base))
     return;
   if (first != second) {
-    if (!may_grow(self, a, whole, node->block) || !may_grow(self, b, whole, node->block) ||
+    if (!may_grow(self, a, base, node->block) || !may_grow(self, b, base, node->block) ||
         collide(first, second, (GraftArea){0}))
       return;
     merge(self, first, second);
   }
   y->corner = a->corner;
-  enter(self, first, y);
+  add_member(self, first, y);
   self->facts[a->id].readers--;
   self->facts[b->id].readers--;
 }
 
 /* Whether nothing but one operation looks at any of the values in @tensor's place. */
 static gboolean
-is_expendable(Quilter *self, GraftTensor *tensor)
+is_overwritable(Aliaser *self, GraftTensor *tensor)
 {
-  const GPtrArray *patchwork = patchwork_of(self, tensor);
+  const GPtrArray *group = group_of(self, tensor);
 
-  for (guint i = 0; i < patchwork->len; i++) {
-    const GraftTensor *member = patchwork->pdata[i];
+  for (guint i = 0; i < group->len; i++) {
+    const GraftTensor *member = group->pdata[i];
 
     if (graft_areas_meet(graft_area(member), graft_area(tensor)) &&
         self->facts[member->id].readers > (member == tensor ? 1 : 0))
@@ -183,10 +182,9 @@ is_expendable(Quilter *self, GraftTensor *tensor)
   return TRUE;
 }
 
-/* A matmul adds onto its addend only where that lies. For tensors on their own, plans see to it.
- */
+/* A matmul adds onto its addend only where that lies. For tensors on their own, plans see to it. */
 static gboolean
-tie_sum(Quilter *self, const GraftNode *node)
+tie_sum(Aliaser *self, const GraftNode *node)
 {
   GraftTensor *addend = node->in[MATMUL_ADDEND], *y = node->result;
 
@@ -194,15 +192,15 @@ tie_sum(Quilter *self, const GraftNode *node)
       !graft_node_may_overwrite(node, MATMUL_ADDEND) || graft_channels(addend) != graft_channels(y))
     return FALSE;
 
-  GPtrArray *before = patchwork_of(self, addend), *after = patchwork_of(self, y);
-  if (before == after || before->len + after->len == 2 || !is_expendable(self, addend))
+  GPtrArray *before = group_of(self, addend), *after = group_of(self, y);
+  if (before == after || before->len + after->len == 2 || !is_overwritable(self, addend))
     return FALSE;
   move(after, y->corner, addend->corner);
 
-  GraftArea whole = graft_area_around(outline(before), outline(after));
+  GraftArea base = graft_area_around(bounds(before), bounds(after));
   guint block = MIN(before->len, after->len) == 1 ? ANY_BLOCK : node->block;
 
-  if (!may_grow(self, addend, whole, block) || !may_grow(self, y, whole, block) ||
+  if (!may_grow(self, addend, base, block) || !may_grow(self, y, base, block) ||
       collide(before, after, graft_area(y)))
     return FALSE;
   merge(self, before, after);
@@ -223,23 +221,23 @@ gather_facts(Facts *facts, const GraftNode *node)
   }
 }
 
-/* An input is its own whole, since it arrives in one piece. */
+/* An input is its own base, since it arrives in one piece. */
 static void
-settle(GraftGraph *graph, GPtrArray *patchwork)
+create_base(GraftGraph *graph, GPtrArray *group)
 {
-  GraftTensor *first = patchwork->pdata[0], *whole = first;
-  GraftArea all = outline(patchwork);
+  GraftTensor *first = group->pdata[0], *base = first;
+  GraftArea all = bounds(group);
 
-  move(patchwork, (GraftCorner){all.top, all.left}, (GraftCorner){0});
-  if (patchwork->len > 1 && first->role == GRAFT_ROLE_COMPUTED) {
-    whole = g_new(GraftTensor, 1);
-    *whole = (GraftTensor){graph, first->id, GRAFT_ROLE_COMPUTED, first->type,
-                           .shape = GRAFT_SHAPE(all.bottom - all.top, all.right - all.left)};
-    g_ptr_array_add(graph->wholes, whole);
+  move(group, (GraftCorner){all.top, all.left}, (GraftCorner){0});
+  if (group->len > 1 && first->role == GRAFT_ROLE_COMPUTED) {
+    base = g_new(GraftTensor, 1);
+    *base = (GraftTensor){graph, first->id, GRAFT_ROLE_COMPUTED, first->type,
+                          .shape = GRAFT_SHAPE(all.bottom - all.top, all.right - all.left)};
+    g_ptr_array_add(graph->bases, base);
   }
-  for (guint i = 0; i < patchwork->len; i++)
-    if (patchwork->pdata[i] != whole)
-      ((GraftTensor *) patchwork->pdata[i])->whole = whole;
+  for (guint i = 0; i < group->len; i++)
+    if (group->pdata[i] != base)
+      ((GraftTensor *) group->pdata[i])->base = base;
 }
 
 static gboolean
@@ -252,16 +250,15 @@ is_matmul(const GraftNode *node)
 void
 graft_graph_find_parts(GraftGraph *graph)
 {
-  if (graph->wholes != NULL || graph->error != NULL)
+  if (graph->bases != NULL || graph->error != NULL)
     return;
 
   g_autofree Facts *facts = g_new0(Facts, graph->tensors->len);
-  g_autoptr(GPtrArray) patchworks =
-    g_ptr_array_new_with_free_func((GDestroyNotify) g_ptr_array_unref);
+  g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func((GDestroyNotify) g_ptr_array_unref);
   GraftNode *const *nodes = (GraftNode *const *) graph->nodes->pdata;
-  Quilter self = {facts, patchworks};
+  Aliaser self = {facts, groups};
 
-  graph->wholes = g_ptr_array_new_with_free_func(g_free);
+  graph->bases = g_ptr_array_new_with_free_func(g_free);
   for (guint n = 0; n < graph->nodes->len; n++)
     gather_facts(facts, nodes[n]);
   for (guint n = 0; n < graph->nodes->len; n++) {
@@ -276,7 +273,7 @@ graft_graph_find_parts(GraftGraph *graph)
     for (const GraftNode *sum = nodes[n]; sum != NULL && is_matmul(sum) && tie_sum(&self, sum);)
       sum = sum->in[MATMUL_ADDEND]->producer;
 
-  for (guint i = 0; i < patchworks->len; i++)
-    if (((GPtrArray *) patchworks->pdata[i])->len > 0)
-      settle(graph, patchworks->pdata[i]);
+  for (guint i = 0; i < groups->len; i++)
+    if (((GPtrArray *) groups->pdata[i])->len > 0)
+      create_base(graph, groups->pdata[i]);
 }

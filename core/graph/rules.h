@@ -9,12 +9,12 @@
 
 typedef struct {
   float rate, decay;
-} GraftPace;
+} GraftParamGroup;
 
 /* Data, not part of a plan. A norm that is not finite makes the update do nothing. */
 typedef struct {
   int64_t text_end; /* the elements before this one adapt text encoders */
-  GraftPace text, rest;
+  GraftParamGroup text, rest;
   float epsilon;
   float first_rate, second_rate; /* 1 − beta, which a float holds far better than beta */
   float max_norm;                /* 0: no clipping */
@@ -40,10 +40,10 @@ graft_trained_count(const GraftTrained *tensor)
   return tensor->matrices * tensor->rows * tensor->columns;
 }
 
-GRAFT_ANYWHERE GraftPace
-graft_pace_at(const GraftUpdateSettings *settings, int64_t element)
+GRAFT_ANYWHERE GraftParamGroup
+graft_group_at(const GraftUpdateSettings *settings, int64_t element)
 {
-  GraftPace text = settings->text, rest = settings->rest;
+  GraftParamGroup text = settings->text, rest = settings->rest;
   return element < settings->text_end ? text : rest;
 }
 
@@ -62,19 +62,20 @@ typedef struct {
 } GraftAdamElement;
 
 GRAFT_ANYWHERE GraftAdamElement
-graft_adamw(const GraftUpdateSettings *settings, GraftPace pace, float gradient, GraftAdamElement x)
+graft_adamw(const GraftUpdateSettings *settings, GraftParamGroup group, float gradient,
+            GraftAdamElement x)
 {
   x.first += settings->first_rate * (gradient - x.first);
   x.second += settings->second_rate * (gradient * gradient - x.second);
-  x.master = (1 - pace.rate * pace.decay) * x.master -
-             pace.rate / settings->first_correction * x.first /
+  x.master = (1 - group.rate * group.decay) * x.master -
+             group.rate / settings->first_correction * x.first /
                (sqrtf(x.second) / sqrtf(settings->second_correction) + settings->epsilon);
   return x;
 }
 
 /* The same in 8 bits (Dettmers et al., 2022). A tensor's state is a run of tiles, or for a small
- * one its two moments in fp32. Each code names one of 256 rising levels, times the tile's largest.
- */
+ * one its two moments in fp32. Each code names one of 256 rising levels, times the tile's
+ * largest. */
 
 #define GRAFT_TILE 256
 #define GRAFT_LEAST_TILED 4096
@@ -188,7 +189,7 @@ graft_prodigy_begin(const GraftUpdateSettings *settings, GraftProdigy now)
 
 /* Takes in one gradient. @state points at the element's place in the first of the slots. */
 GRAFT_ANYWHERE GraftProdigySums
-graft_prodigy_gather(const GraftUpdateSettings *settings, GraftPace pace, GraftProdigy now,
+graft_prodigy_gather(const GraftUpdateSettings *settings, GraftParamGroup group, GraftProdigy now,
                      int is_first, float gradient, float master, float *state, int64_t slot)
 {
   float *first = state, *second = state + slot, *sum = state + 2 * slot, *start = state + 3 * slot;
@@ -197,10 +198,10 @@ graft_prodigy_gather(const GraftUpdateSettings *settings, GraftPace pace, GraftP
 
   if (is_first)
     *start = master;
-  if (pace.rate == 0)
+  if (group.rate == 0)
     return sums;
   if (!settings->prodigy.decouple)
-    gradient += pace.decay * master;
+    gradient += group.decay * master;
   *first += settings->first_rate * (d * gradient - *first);
   *second += settings->second_rate * (d * gradient * (d * gradient) - *second);
   *sum = settings->prodigy.beta3 * *sum + d / settings->prodigy.first_estimate *
@@ -231,13 +232,13 @@ graft_prodigy_conclude(const GraftUpdateSettings *settings, GraftProdigy before,
 
 /* Without momentum, the step already has the new estimate. */
 GRAFT_ANYWHERE float
-graft_prodigy_move(const GraftUpdateSettings *settings, GraftPace pace, GraftProdigy now,
+graft_prodigy_move(const GraftUpdateSettings *settings, GraftParamGroup group, GraftProdigy now,
                    float master, float first, float second)
 {
-  if (pace.rate == 0 || now.step == 0)
+  if (group.rate == 0 || now.step == 0)
     return master;
   if (settings->prodigy.decouple)
-    master -= pace.decay * now.step * master;
+    master -= group.decay * now.step * master;
   if (settings->first_rate == 1)
     first *= now.growth;
   return master - now.step * first / (sqrtf(second) + now.estimate * settings->epsilon);
@@ -253,7 +254,7 @@ graft_average(const GraftUpdateSettings *settings, float average, float master)
 
 /* Dropout. Element @index of the SplitMix64 sequence that starts at @key. */
 GRAFT_ANYWHERE uint64_t
-graft_scramble(uint64_t key, uint64_t index)
+graft_splitmix(uint64_t key, uint64_t index)
 {
   uint64_t bits = key + (index + 1) * 0x9e3779b97f4a7c15ULL;
 
@@ -262,10 +263,11 @@ graft_scramble(uint64_t key, uint64_t index)
   return bits ^ (bits >> 31);
 }
 
-/* What an @element is multiplied by. @stream is the batch's key, scrambled with the layer. */
+/* What an @element is multiplied by. @layer_key is the batch's key, mixed with the layer's
+ * number. */
 GRAFT_ANYWHERE float
-graft_dropout_factor(uint64_t stream, int64_t element, float share)
+graft_dropout_factor(uint64_t layer_key, int64_t element, float share)
 {
-  float draw = (float) (int32_t) (graft_scramble(stream, element) >> 40) * 0x1p-24F;
+  float draw = (float) (int32_t) (graft_splitmix(layer_key, element) >> 40) * 0x1p-24F;
   return draw < share ? 0 : 1 / (1 - share);
 }

@@ -13,36 +13,36 @@
 
 /* By tensor id. */
 typedef struct {
-  guint leader; /* another of its group, or itself */
-  gint64 seam;  /* the leader's counts: tokens before it, or one of the above */
+  guint root;  /* another of its group, or itself */
+  gint64 seam; /* the root's counts: tokens before it, or one of the above */
 } Member;
 
 static Member *
-leader_of(Member *members, const GraftTensor *tensor)
+find_root(Member *members, const GraftTensor *tensor)
 {
   guint id = tensor->id;
 
-  while (members[id].leader != id)
-    id = members[id].leader = members[members[id].leader].leader;
+  while (members[id].root != id)
+    id = members[id].root = members[members[id].root].root;
   return &members[id];
 }
 
 static void
-ask_for(Member *members, const GraftTensor *tensor, gint64 seam)
+request_seam(Member *members, const GraftTensor *tensor, gint64 seam)
 {
-  Member *leader = leader_of(members, tensor);
+  Member *root = find_root(members, tensor);
 
   if (seam != UNDECIDED)
-    leader->seam = leader->seam == UNDECIDED || leader->seam == seam ? seam : PLAIN;
+    root->seam = root->seam == UNDECIDED || root->seam == seam ? seam : PLAIN;
 }
 
 static void
 unite(Member *members, const GraftTensor *a, const GraftTensor *b)
 {
-  Member *follower = leader_of(members, b);
+  Member *other = find_root(members, b);
 
-  ask_for(members, a, follower->seam);
-  follower->leader = leader_of(members, a)->leader;
+  request_seam(members, a, other->seam);
+  other->root = find_root(members, a)->root;
 }
 
 /* The seam that would make a slice of tokens one of its sides. */
@@ -77,30 +77,30 @@ static guint
 relate_operands(Member *members, const GraftNode *node)
 {
   GraftTensor *const *in = node->in;
-  guint followers = inputs_in_order_of_result(node);
+  guint ordered = inputs_in_order_of_result(node);
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    if (followers & IN(i) && in[i] != NULL)
+    if (ordered & IN(i) && in[i] != NULL)
       unite(members, node->result, in[i]);
   if (node->op == GRAFT_OP_ATTENTION) {
     unite(members, in[ATTENTION_K], in[ATTENTION_V]);
     return IN(ATTENTION_Q) | IN(ATTENTION_K) | IN(ATTENTION_V) | OUT(RESULT);
   }
-  if (followers != 0)
-    return followers | OUT(RESULT);
+  if (ordered != 0)
+    return ordered | OUT(RESULT);
   if (graft_moves_tokens(node, GRAFT_OP_CONCAT)) {
-    ask_for(members, node->result, graft_tokens(in[CONCAT_A]));
+    request_seam(members, node->result, graft_tokens(in[CONCAT_A]));
     return OUT(RESULT);
   }
   if (graft_moves_tokens(node, GRAFT_OP_SLICE)) {
-    ask_for(members, in[SLICE_X], seam_beside(node));
+    request_seam(members, in[SLICE_X], seam_beside(node));
     return IN(SLICE_X);
   }
   return 0;
 }
 
 static void
-hear(Member *members, const GraftNode *node)
+constrain(Member *members, const GraftNode *node)
 {
   guint flexible = relate_operands(members, node);
 
@@ -109,13 +109,13 @@ hear(Member *members, const GraftNode *node)
 
     if (operand != NULL && (!(flexible & 1U << i) || operand->role != GRAFT_ROLE_COMPUTED ||
                             operand->port != NULL || graft_batch(operand) == 1))
-      ask_for(members, operand, PLAIN);
+      request_seam(members, operand, PLAIN);
   }
 }
 
 /* Across a seam, the whole batch is joined or split as one run of rows. */
 static void
-straighten(GraftNode *node)
+flatten_move(GraftNode *node)
 {
   gboolean moves = node->op == GRAFT_OP_CONCAT || node->op == GRAFT_OP_SLICE;
 
@@ -133,14 +133,14 @@ graft_graph_find_seams(GraftGraph *graph)
   for (guint id = 0; id < graph->tensors->len; id++)
     members[id] = (Member){id, UNDECIDED};
   for (guint n = 0; n < graph->nodes->len; n++)
-    hear(members, graph->nodes->pdata[n]);
+    constrain(members, graph->nodes->pdata[n]);
   for (guint n = 0; n < graph->nodes->len; n++) {
     GraftNode *node = graph->nodes->pdata[n];
     GraftTensor *y = node->result;
-    gint64 seam = leader_of(members, y)->seam;
+    gint64 seam = find_root(members, y)->seam;
 
     if (seam > 0)
       y->shape.seam = (GraftSeam){seam, seam * graft_batch(y)};
-    straighten(node);
+    flatten_move(node);
   }
 }

@@ -65,17 +65,17 @@ struct GraftTensor {
   GraftRole role;
   GraftDataType type;
   GraftShape shape;
-  gboolean needs_gradient;  /* depends on a trained tensor */
-  const char *port;         /* its name as an input or output of the graph */
-  void (*fill)(void);       /* input: what fills it, if the caller need not; for the model's use */
-  GraftNode *producer;      /* computed */
-  const void *stored;       /* frozen: in the mapped file, or NULL when only planning */
-  const void *identity;     /* frozen: the same in every graph that has this weight */
-  float scale;              /* frozen in fp8: what the stored values are multiplied by */
-  GraftSlot slot;           /* banked */
-  gint64 offset;            /* banked: in elements */
-  const GraftTensor *whole; /* computed: the tensor in whose memory it lies, or NULL */
-  GraftCorner corner;       /* where it starts there */
+  gboolean needs_gradient; /* depends on a trained tensor */
+  const char *port;        /* its name as an input or output of the graph */
+  void (*fill)(void);      /* input: what fills it, if the caller need not; for the model's use */
+  GraftNode *producer;     /* computed */
+  const void *stored;      /* frozen: in the mapped file, or NULL when only planning */
+  const void *identity;    /* frozen: the same in every graph that has this weight */
+  float scale;             /* frozen in fp8: what the stored values are multiplied by */
+  GraftSlot slot;          /* parameter */
+  gint64 offset;           /* parameter: in elements */
+  const GraftTensor *base; /* computed: the base, in whose memory it lies, or NULL */
+  GraftCorner corner;      /* where it starts there */
 
   /* frozen: it may be a stack of several pieces of one shape, which lie apart in their file */
   int pieces;
@@ -187,22 +187,22 @@ graft_seam_for(const GraftTensor *tensor, const GraftTensor *vectors)
 }
 
 static inline const GraftTensor *
-graft_whole(const GraftTensor *tensor)
+graft_base(const GraftTensor *tensor)
 {
-  return tensor->whole != NULL ? tensor->whole : tensor;
+  return tensor->base != NULL ? tensor->base : tensor;
 }
 
 /* Elements from one row to the next. */
 static inline gint64
 graft_pitch(const GraftTensor *tensor)
 {
-  return graft_channels(tensor->whole != NULL && graft_rows(tensor) > 1 ? tensor->whole : tensor);
+  return graft_channels(tensor->base != NULL && graft_rows(tensor) > 1 ? tensor->base : tensor);
 }
 
-/* Bytes from the start of its whole. */
+/* Bytes from the start of its base. */
 static inline gsize
 graft_part_offset(const GraftTensor *tensor)
 {
-  return (tensor->corner.row * graft_channels(graft_whole(tensor)) + tensor->corner.channel) *
+  return (tensor->corner.row * graft_channels(graft_base(tensor)) + tensor->corner.channel) *
          graft_type_size(tensor->type);
 }

@@ -88,9 +88,9 @@ GraftUpdateResults
 graft_op_update(GraftUpdateInputs inputs, const GraftOptimizerLayout *layout)
 {
   GraftGraph *graph = inputs.settings->graph;
-  GraftShape whole = GRAFT_SHAPE(layout->elements);
-  GraftTensor *gradients = graft_graph_parameter(graph, GRAFT_SLOT_GRADIENTS, 0, whole),
-              *masters = graft_graph_parameter(graph, GRAFT_SLOT_MASTERS, 0, whole),
+  GraftShape all = GRAFT_SHAPE(layout->elements);
+  GraftTensor *gradients = graft_graph_parameter(graph, GRAFT_SLOT_GRADIENTS, 0, all),
+              *masters = graft_graph_parameter(graph, GRAFT_SLOT_MASTERS, 0, all),
               *state =
                 graft_graph_parameter(graph, GRAFT_SLOT_STATE, 0, GRAFT_SHAPE(layout->words));
   GraftUpdateResults results = {.norm = graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1))};
@@ -108,7 +108,7 @@ graft_op_update(GraftUpdateInputs inputs, const GraftOptimizerLayout *layout)
     graft_graph_append((GraftNode){
       .op = GRAFT_OP_AVERAGE,
       .in = {masters, results.norm, inputs.settings},
-      .out = {graft_graph_parameter(graph, GRAFT_SLOT_AVERAGE, 0, whole)},
+      .out = {graft_graph_parameter(graph, GRAFT_SLOT_AVERAGE, 0, all)},
     });
   return results;
 }

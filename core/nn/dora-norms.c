@@ -6,7 +6,7 @@
 #include <float.h>
 #include <math.h>
 
-/* Squared lengths in one adapter's weight. */
+/* Squared norms in one adapter's weight. */
 typedef struct {
   const GraftAdapter *adapter; /* NULL if it is not measured */
   const float *values;
@@ -102,7 +102,7 @@ measure(gpointer data, gpointer unused)
     measure_layer(squares, adapter->fused.layers[share], share);
 }
 
-/* Squares for each adapter: those with gains, or else the DoRAs that are not over @norm. One
+/* Squares for each adapter: those with gains, or else the DoRAs with another @norm. One
  * thread measures all of an adapter, so the result does not depend on how many there are. */
 static GArray *
 measure_all(const GraftLora *lora, const float *values, const GraftDoraNorm *norm)
@@ -128,7 +128,7 @@ measure_all(const GraftLora *lora, const float *values, const GraftDoraNorm *nor
 /* As ComfyUI measures it in fp32. The adapters that were one in their file, and so lie next to each
  * other, have one column between them. */
 static double
-column_length(const GArray *all, const GraftAdapter *adapter, gint64 column)
+column_norm(const GArray *all, const GraftAdapter *adapter, gint64 column)
 {
   double sum = 0;
 
@@ -152,9 +152,9 @@ scale_gains(const GraftLora *lora, float *values, gboolean multiplies)
 
     for (gint64 k = 0; adapter != NULL && k < graft_factor_count(adapter->gains); k++) {
       float *value = &values[adapter->gains.offset + k];
-      double length = column_length(all, adapter, k);
+      double norm = column_norm(all, adapter, k);
 
-      *value = (float) (multiplies ? *value * length : *value / length);
+      *value = (float) (multiplies ? *value * norm : *value / norm);
     }
   }
 }

@@ -106,7 +106,7 @@ graft_weight(GraftScope scope, GraftShape shape)
 
 /* A layer's weight stays as it is stored, and its differences are matmuls of their own. */
 static GraftLinearArgs
-find_site(GraftScope scope, GraftTensor *x, GraftShape shape, gboolean biased)
+find_layer(GraftScope scope, GraftTensor *x, GraftShape shape, gboolean biased)
 {
   GraftScope weight = graft_in(scope, "weight");
   GraftLinearArgs args = {x, .weight = stored_weight(weight, shape)};
@@ -140,7 +140,7 @@ static GraftTensor *
 adaptable(GraftScope scope, GraftTensor *x, GraftShape shape, GraftConvGeometry geometry,
           gboolean biased, GraftTensor *residual)
 {
-  GraftLinearArgs args = find_site(scope, x, shape, biased);
+  GraftLinearArgs args = find_layer(scope, x, shape, biased);
   GraftAttachments attached = find_attachments(scope, x);
 
   args.geometry = geometry;
@@ -180,7 +180,7 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
               gboolean biased, GraftTensor **results)
 {
   GraftShape shape = GRAFT_SHAPE(width, graft_channels(x));
-  GraftLinearArgs sites[GRAFT_MAX_PIECES];
+  GraftLinearArgs layers[GRAFT_MAX_PIECES];
   GraftAttachments attached[GRAFT_MAX_PIECES];
   GraftTensor *weights[GRAFT_MAX_PIECES], *biases[GRAFT_MAX_PIECES];
   gboolean stacks = !scope.keeps_weights_apart && names[0] != NULL && names[1] != NULL;
@@ -189,10 +189,10 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
   for (; count < GRAFT_MAX_PIECES && names[count] != NULL; count++) {
     GraftScope layer = graft_in(scope, "%s", names[count]);
 
-    sites[count] = find_site(layer, x, shape, biased);
+    layers[count] = find_layer(layer, x, shape, biased);
     attached[count] = find_attachments(layer, x);
-    weights[count] = sites[count].weight;
-    biases[count] = sites[count].bias;
+    weights[count] = layers[count].weight;
+    biases[count] = layers[count].bias;
     stacks =
       stacks && may_follow(weights[0], weights[count]) && may_follow(biases[0], biases[count]);
   }
@@ -204,7 +204,7 @@ graft_linears(GraftScope scope, const char *const *names, GraftTensor *x, gint64
     return;
   }
   for (int i = 0; i < count; i++)
-    results[i] = graft_lora_forward(sites[i], attached[i]);
+    results[i] = graft_lora_forward(layers[i], attached[i]);
 }
 
 static GraftTensor *

@@ -16,9 +16,9 @@ matrix(GraftGraph *graph, GraftFactor factor, const float *values)
                         : graft_graph_trained(graph, factor.offset, factor.shape);
 }
 
-/* The same as a row of figures: a step changes these by less than 16 bits can tell. */
+/* The same as a row in fp32: a step changes these by less than 16 bits can tell. */
 static GraftTensor *
-figures(GraftGraph *graph, GraftFactor factor, const float *values)
+fp32_row(GraftGraph *graph, GraftFactor factor, const float *values)
 {
   factor.shape = GRAFT_SHAPE(graft_factor_count(factor));
   return values != NULL
@@ -43,7 +43,7 @@ flat_constant(GraftGraph *graph, GraftFactor factor, const float *values)
 
 /* y + scale·B·@narrow */
 static GraftTensor *
-add_widened(GraftTensor *y, GraftTensor *narrow, GraftAttachment attached)
+add_up_projection(GraftTensor *y, GraftTensor *narrow, GraftAttachment attached)
 {
   return graft_op_linear(narrow, matrix(y->graph, attached.adapter->b, attached.values),
                          (GraftEpilogue){.addend = y, .scale = attached.adapter->scale});
@@ -54,13 +54,13 @@ static GraftTensor *
 add_low_rank(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
 {
   GraftTensor *a = matrix(y->graph, attached.adapter->a, attached.values);
-  return add_widened(y, apply(attached.x, a, geometry, plain), attached);
+  return add_up_projection(y, apply(attached.x, a, geometry, plain), attached);
 }
 
 /* Applies @a to each of @parts runs of channels, and gives [rows, a's out, parts] in @shape. */
 static GraftTensor *
-narrow_parts(GraftTensor *x, GraftTensor *a, GraftConvGeometry geometry, gint64 parts,
-             GraftShape shape)
+project_parts_down(GraftTensor *x, GraftTensor *a, GraftConvGeometry geometry, gint64 parts,
+                   GraftShape shape)
 {
   gint64 width = graft_channels(x) / parts;
   const gint64 *dims = x->shape.dims;
@@ -90,8 +90,8 @@ take_share(GraftTensor *all, GraftAttachment attached)
   return graft_op_concat(second_half, graft_op_channels(all, first, width / 2));
 }
 
-/* y + scale·(K ⊗ B·A)·x, without that matmul: A narrows each part of x, K mixes the parts, and B
- * widens each. */
+/* y + scale·(K ⊗ B·A)·x, without forming that product: A narrows each part of x, K mixes the parts,
+ * and B widens each. */
 static GraftTensor *
 add_kronecker(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
 {
@@ -99,8 +99,8 @@ add_kronecker(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attach
   GraftTensor *a = matrix(y->graph, adapter->a, attached.values),
               *k = matrix(y->graph, adapter->kronecker, attached.values);
   gint64 width = a->shape.dims[0], parts_out = k->shape.dims[0], parts_in = k->shape.dims[1];
-  GraftTensor *h = narrow_parts(attached.x, a, geometry, parts_in,
-                                graft_shape_with_channels(y->shape, width * parts_in));
+  GraftTensor *h = project_parts_down(attached.x, a, geometry, parts_in,
+                                      graft_shape_with_channels(y->shape, width * parts_in));
 
   h = graft_op_linear_parts(h, k, (GraftEpilogue){.scale = adapter->scale});
   h = graft_op_transpose(h, (GraftMatrices){width, parts_out, 1}, h->shape);
@@ -130,7 +130,7 @@ static void
 apply_gains(GraftLinearArgs *args, GraftAttachment *attached)
 {
   GraftTensor *x = attached->x,
-              *gains = figures(x->graph, attached->adapter->gains, attached->values);
+              *gains = fp32_row(x->graph, attached->adapter->gains, attached->values);
   float strength = attached->adapter->strength;
 
   attached->x = graft_op_modulate(x, (GraftModulation){0, .scale = gains});
@@ -153,7 +153,7 @@ overlaps(GraftTensor *a, GraftTensor *weight, float scale)
                        weight, (GraftConvGeometry){.stride = 2}, (GraftEpilogue){.scale = scale});
 }
 
-/* A row of W + s·B·A has the squared length |w|² + b·(2s·A·w + s²·A·Aᵀ·b), so nothing as large as
+/* A row of W + s·B·A has the squared norm |w|² + b·(2s·A·w + s²·A·Aᵀ·b), so nothing as large as
  * the weight is made. */
 GraftTensor *
 graft_dora_inverse_norms(GraftTensor *weight, GraftAttachment attached, GraftDoraNorm norm)
@@ -177,10 +177,10 @@ graft_dora_inverse_norms(GraftTensor *weight, GraftAttachment attached, GraftDor
 
 /* addend + bias + strength·W′·x, for the DoRA's weight W′, and @kept times W·x. */
 static GraftTensor *
-add_magnified(GraftLinearArgs args, GraftAttachment attached, GraftTensor *addend,
-              GraftTensor *bias, float kept)
+add_dora(GraftLinearArgs args, GraftAttachment attached, GraftTensor *addend, GraftTensor *bias,
+         float kept)
 {
-  GraftTensor *magnitudes = figures(args.x->graph, attached.adapter->magnitudes, attached.values);
+  GraftTensor *magnitudes = fp32_row(args.x->graph, attached.adapter->magnitudes, attached.values);
   GraftTensor *gains = graft_op_multiply_rows(
     magnitudes, graft_dora_inverse_norms(args.weight, attached, attached.adapter->norm));
   GraftTensor *base = apply(attached.x, args.weight, args.geometry, plain);
@@ -222,7 +222,7 @@ graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
     if (graft_is_dora(attachments[i].adapter) && attachments[i].x == args.x)
       lead = &attachments[i];
   if (lead != NULL)
-    y = add_magnified(args, *lead, args.residual, args.bias, 1 - lead->adapter->strength);
+    y = add_dora(args, *lead, args.residual, args.bias, 1 - lead->adapter->strength);
   else
     y = apply(args.x, args.weight, args.geometry, (GraftEpilogue){args.bias, args.residual, 1});
 
@@ -232,7 +232,7 @@ graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
     if (!graft_is_dora(adapter))
       y = add_change(y, args.geometry, attachments[i]);
     else if (&attachments[i] != lead)
-      y = add_magnified(args, attachments[i], y, NULL, -adapter->strength);
+      y = add_dora(args, attachments[i], y, NULL, -adapter->strength);
   }
   return y;
 }
@@ -246,7 +246,7 @@ graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences)
   GraftTensor *sum = graft_op_fp32_row(tensor);
   for (int i = 0; i < differences->count; i++)
     sum = graft_op_add(
-      sum, figures(sum->graph, differences->all[i].adapter->a, differences->all[i].values));
+      sum, fp32_row(sum->graph, differences->all[i].adapter->a, differences->all[i].values));
   return tensor->shape.rank == 1
            ? sum
            : graft_op_cast(graft_op_tokens(sum, 0, tensor->shape), graft_working_type(tensor));
@@ -254,7 +254,7 @@ graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences)
 
 /* The layer's trained LoRA, if that takes @x as it is. */
 static const GraftAdapter *
-find_sharer(const GraftAttachments *attached, const GraftTensor *x)
+find_plain_lora(const GraftAttachments *attached, const GraftTensor *x)
 {
   const GraftAttachment *last = &attached->all[MAX(attached->count, 1) - 1];
 
@@ -264,17 +264,18 @@ find_sharer(const GraftAttachments *attached, const GraftTensor *x)
            : NULL;
 }
 
-/* A·x for all sharers side by side, which goes over x once rather than once for each; or NULL. */
+/* A·x for all of those LoRAs side by side, which goes over x once rather than once for each; or
+ * NULL. */
 static GraftTensor *
-narrow_together(GraftTensor *x, const GraftAttachments *attached, int count)
+project_down_together(GraftTensor *x, const GraftAttachments *attached, int count)
 {
   GraftTensor *stack = NULL;
 
   for (int i = 0; i < count; i++)
-    if (find_sharer(&attached[i], x) == NULL)
+    if (find_plain_lora(&attached[i], x) == NULL)
       return NULL;
   for (int i = 0; i < count; i++) {
-    GraftTensor *a = matrix(x->graph, find_sharer(&attached[i], x)->a, NULL);
+    GraftTensor *a = matrix(x->graph, find_plain_lora(&attached[i], x)->a, NULL);
     stack = i == 0 ? a : graft_op_stack(stack, a);
   }
   return graft_op_linear(x, stack, plain);
@@ -286,7 +287,7 @@ graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *attache
 {
   int count = args.weight->pieces;
   GraftTensor *all = graft_op_linear(args.x, args.weight, (GraftEpilogue){args.bias, NULL, 1});
-  GraftTensor *narrow = narrow_together(args.x, attached, count);
+  GraftTensor *narrow = project_down_together(args.x, attached, count);
   gint64 width = graft_channels(all) / count, taken = 0;
 
   for (int i = 0; i < count; i++) {
@@ -297,7 +298,7 @@ graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *attache
       gint64 rank = graft_adapter_rank(one.adapter);
 
       if (narrow != NULL && one.values == NULL && k == attached[i].count - 1) {
-        y = add_widened(y, graft_op_channels(narrow, taken, rank), one);
+        y = add_up_projection(y, graft_op_channels(narrow, taken, rank), one);
         taken += rank;
       } else {
         y = add_change(y, args.geometry, one);

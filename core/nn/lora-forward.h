@@ -31,7 +31,7 @@ GraftTensor *graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
 void graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *attached,
                                 GraftTensor **results);
 
-/* @tensor plus its @differences. A vector comes as a row of figures. */
+/* @tensor plus its @differences. A vector comes as a row in fp32. */
 GraftTensor *graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences);
 
 /* [1, out]: the adapter's strength over the @norm of each row of @weight. */

@@ -165,7 +165,7 @@ graft_lora_set_optimizer(GraftLora *lora, GraftOptimizerKind kind, gboolean aver
 
 /* Uniform within ±1/√in, as kohya, LyCORIS and OneTrainer have it, so their rates carry over. */
 static void
-draw_factor(float *values, GraftFactor factor, GraftRandom rng, gint64 first_draw)
+randomise_factor(float *values, GraftFactor factor, GraftRandom rng, gint64 first_draw)
 {
   gint64 count = graft_factor_count(factor);
   double bound = sqrt((double) factor.shape.dims[0] / (double) MAX(count, 1));
@@ -204,9 +204,9 @@ graft_lora_initial_values(const GraftLora *lora, guint64 seed)
       take_factor(values, adapter->bias, adapter->layer->bias);
       continue;
     }
-    draw_factor(values, adapter->kronecker, rng, 0);
-    draw_factor(values, graft_is_lokr(adapter) ? adapter->b : adapter->a, rng,
-                graft_factor_count(adapter->kronecker));
+    randomise_factor(values, adapter->kronecker, rng, 0);
+    randomise_factor(values, graft_is_lokr(adapter) ? adapter->b : adapter->a, rng,
+                     graft_factor_count(adapter->kronecker));
     fill_with_ones(values, adapter->magnitudes);
     fill_with_ones(values, adapter->gains);
   }

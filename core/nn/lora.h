@@ -2,7 +2,7 @@
  * are trained belong to the engine. A layer's weight W becomes
  *
  *   in a LoRA   W + scale·B·A
- *   in a DoRA   the same, with each row brought to a length of its own (Liu et al., 2024)
+ *   in a DoRA   the same, with each row brought to a norm of its own (Liu et al., 2024)
  *   in a LoKr   W + scale·(K ⊗ B·A), or W + scale·(K ⊗ A) if it has no B (Yeh et al., 2024)
  *
  * A layer that is trained whole has A in place of W, and a bias of its own. Two more kinds come
@@ -32,8 +32,8 @@ graft_layer_has_window(const GraftLayer *layer)
   return layer->shape.rank == 4 && layer->shape.dims[2] > 1;
 }
 
-/* The layers that are one in native names, such as q, k and v: its rows are theirs, in this order.
- */
+/* The layers that are one in native names, such as q, k and v: its rows are theirs, in this
+ * order. */
 typedef struct {
   const GraftLayer *layers[GRAFT_MAX_PIECES];
   int count;
@@ -61,8 +61,8 @@ graft_factor_count(GraftFactor factor)
 
 /* What a DoRA's magnitudes are divided by, to give the factor of each row. */
 typedef enum {
-  GRAFT_DORA_ADAPTED, /* the row's length in W + scale·B·A, as in the paper, peft and training */
-  GRAFT_DORA_BASE,    /* its length in W, as ComfyUI has it */
+  GRAFT_DORA_ADAPTED, /* the row's norm in W + scale·B·A, as in the paper, peft and training */
+  GRAFT_DORA_BASE,    /* its norm in W, as ComfyUI has it */
   GRAFT_DORA_UNIT,
   GRAFT_N_DORA_NORMS,
 } GraftDoraNorm;
@@ -171,7 +171,7 @@ GraftAdapterSpec graft_adapter_spec(const GraftAdapter *adapter);
 /* A LoKr as LyCORIS and peft shape it. A negative @factor gives the squarest parts. */
 GraftAdapterSpec graft_lokr_spec(const GraftLayer *layer, gint64 rank, float scale, int factor);
 
-/* @layer must outlive @lora. A tensor, or a layer that is trained whole, has no use for a form. */
+/* @layer must outlive @lora. A tensor, or a layer that is trained whole, has no use for a spec. */
 GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale);
 GraftAdapter *graft_lora_add_spec(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec);
 const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
@@ -179,16 +179,15 @@ const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
 /* The shape that factor @f has in files and in other trainers. */
 GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
 
-/* Whether q, k and v should be matmuls of their own. A DoRA of either axis needs its layer's
- * weight alone, and a LoKr cuts its result's rows into runs, so it would copy its part of a stack.
- * @lora may be NULL.
- */
+/* Whether q, k and v should be matmuls of their own. A DoRA of either axis needs its layer's weight
+ * alone, and a LoKr cuts its result's rows into runs, so it would copy its part of a stack. @lora
+ * may be NULL. */
 gboolean graft_lora_suits_no_stack(const GraftLora *lora);
 
 /* Once it has all its adapters. */
 void graft_lora_set_optimizer(GraftLora *lora, GraftOptimizerKind kind, gboolean averages);
 
-/* The slot that validation, images and files take. */
+/* The slot that validation, samples and files take. */
 static inline GraftSlot
 graft_lora_result_slot(const GraftLora *lora)
 {
@@ -196,7 +195,7 @@ graft_lora_result_slot(const GraftLora *lora)
                                                               : GRAFT_SLOT_MASTERS;
 }
 
-/* The starting values, with which the model is unchanged. Magnitudes are over nothing. */
+/* The starting values, with which the model is unchanged. Magnitudes have the unit norm. */
 float *graft_lora_initial_values(const GraftLora *lora, guint64 seed);
 
 /* What dropout draws from in batch @index of the run, or in the class batch beside it. */

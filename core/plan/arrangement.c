@@ -3,33 +3,33 @@
 #include "graph/int8.h"
 
 static GraftWeightSet
-new_residence(void)
+weight_set_new(void)
 {
   return (GraftWeightSet){g_ptr_array_new_with_free_func(g_free), g_hash_table_new(NULL, NULL), 0};
 }
 
 static void
-clear_residence(GraftWeightSet *resident)
+weight_set_clear(GraftWeightSet *set)
 {
-  g_ptr_array_unref(resident->homes);
-  g_hash_table_unref(resident->by_identity);
+  g_ptr_array_unref(set->buffers);
+  g_hash_table_unref(set->by_identity);
 }
 
 static void
-add_home(GraftWeightSet *resident, GraftBuffer home)
+add_weight(GraftWeightSet *set, GraftBuffer resident)
 {
-  if (graft_weight_set_find(resident, home.tensor) != NULL)
+  if (graft_weight_set_find(set, resident.tensor) != NULL)
     return;
-  home.offset = resident->size;
-  resident->size += graft_align(home.size);
-  g_ptr_array_add(resident->homes, g_memdup2(&home, sizeof home));
-  g_hash_table_insert(resident->by_identity, (gpointer) graft_home_key(home.tensor),
-                      resident->homes->pdata[resident->homes->len - 1]);
+  resident.offset = set->size;
+  set->size += graft_align(resident.size);
+  g_ptr_array_add(set->buffers, g_memdup2(&resident, sizeof resident));
+  g_hash_table_insert(set->by_identity, (gpointer) graft_weight_key(resident.tensor),
+                      set->buffers->pdata[set->buffers->len - 1]);
 }
 
-/* A quantised weight stays so at its home. One that is mapped needs no room there. */
+/* A quantised weight stays quantised while it is resident. One that is mapped needs no room. */
 static GraftBuffer
-describe_home(const GraftBackend *backend, const GraftTensor *weight)
+describe_resident(const GraftBackend *backend, const GraftTensor *weight)
 {
   if (backend->map != NULL)
     return (GraftBuffer){.tensor = weight};
@@ -40,8 +40,8 @@ describe_home(const GraftBackend *backend, const GraftTensor *weight)
 
 /* Gains and biases are too small to be worth moving. */
 static void
-take_stock(GraftArrangement *self, GraftWeightSet *weights, const GraftEntry *entry,
-           gint64 n_parameters, gboolean stays)
+collect_weights(GraftArrangement *self, GraftWeightSet *weights, const GraftEntry *entry,
+                gint64 n_parameters, gboolean persistent)
 {
   const GraftGraph *graph = entry->plan->graph;
 
@@ -54,8 +54,8 @@ take_stock(GraftArrangement *self, GraftWeightSet *weights, const GraftEntry *en
       self->slot_sizes[tensor->slot] = n_parameters * graft_type_size(tensor->type);
     else if (tensor->role == GRAFT_ROLE_FROZEN &&
              graft_weight_set_find(&self->persistent, tensor) == NULL)
-      add_home(stays || tensor->shape.rank == 1 ? &self->persistent : weights,
-               describe_home(self->backend, tensor));
+      add_weight(persistent || tensor->shape.rank == 1 ? &self->persistent : weights,
+                 describe_resident(self->backend, tensor));
   }
   self->stages[entry->stage].arena = MAX(self->stages[entry->stage].arena, entry->plan->arena_size);
   self->stash = MAX(self->stash, entry->plan->stash_size);
@@ -64,12 +64,12 @@ take_stock(GraftArrangement *self, GraftWeightSet *weights, const GraftEntry *en
 /* The most that one operation fetches, that one block fetches, and that one operation unpacks. */
 typedef struct {
   gsize operation, block, unpacked;
-  gboolean unpacks_from_home;
+  gboolean unpacks_resident;
 } Traffic;
 
 static Traffic
 measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n_entries, int stage,
-                const GraftWeightSet *resident)
+                const GraftWeightSet *set)
 {
   Traffic most = {0};
 
@@ -87,13 +87,13 @@ measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n
         if (!graft_is_frozen(weight))
           continue;
 
-        const GraftBuffer *home = graft_weight_set_find(&self->persistent, weight);
-        home = home != NULL ? home : graft_weight_set_find(resident, weight);
-        fetched += home == NULL ? graft_align(graft_bytes(weight)) : 0;
+        const GraftBuffer *resident = graft_weight_set_find(&self->persistent, weight);
+        resident = resident != NULL ? resident : graft_weight_set_find(set, weight);
+        fetched += resident == NULL ? graft_align(graft_bytes(weight)) : 0;
         if (!graft_reads_packed(node, i) &&
-            (home != NULL ? home->packed : graft_must_unpack(self->backend, weight))) {
+            (resident != NULL ? resident->packed : graft_must_unpack(self->backend, weight))) {
           unpacked += graft_align(graft_working_bytes(weight));
-          most.unpacks_from_home |= home != NULL;
+          most.unpacks_resident |= resident != NULL;
         }
       }
       block = fetched + (n > 0 && node->block != 0 &&
@@ -101,7 +101,7 @@ measure_traffic(const GraftArrangement *self, const GraftEntry *entries, guint n
                            ? block
                            : 0);
       most = (Traffic){MAX(most.operation, fetched), MAX(most.block, block),
-                       MAX(most.unpacked, unpacked), most.unpacks_from_home};
+                       MAX(most.unpacked, unpacked), most.unpacks_resident};
     }
   }
   return most;
@@ -113,22 +113,22 @@ spare(gsize room, gsize taken)
   return (room - MIN(room, taken)) / GRAFT_ALIGNMENT * GRAFT_ALIGNMENT;
 }
 
-/* Spreads @room evenly along the network, so that all the way there is work to hide a copy behind.
- */
+/* Spreads @room evenly along the network, so that all the way there is work to hide a copy
+ * behind. */
 static void
-house_some(GraftStageMemory *stage, const GraftWeightSet *weights, gsize room)
+keep_some_resident(GraftStageMemory *stage, const GraftWeightSet *weights, gsize room)
 {
   double share = room >= weights->size ? 1 : (double) room / (double) weights->size;
 
-  for (guint i = 0; i < weights->homes->len; i++) {
-    const GraftBuffer *home = weights->homes->pdata[i];
-    gsize size = graft_align(home->size);
+  for (guint i = 0; i < weights->buffers->len; i++) {
+    const GraftBuffer *resident = weights->buffers->pdata[i];
+    gsize size = graft_align(resident->size);
 
     if (room > 0 &&
-        (double) (stage->resident.size + size) <= share * (double) (home->offset + size))
-      add_home(&stage->resident, *home);
+        (double) (stage->resident.size + size) <= share * (double) (resident->offset + size))
+      add_weight(&stage->resident, *resident);
     else
-      stage->streamed += graft_bytes(home->tensor);
+      stage->streamed += graft_bytes(resident->tensor);
   }
 }
 
@@ -143,13 +143,14 @@ arrange_stage(GraftArrangement *self, const GraftEntry *entries, guint n_entries
   if (streaming == GRAFT_OFFLOAD_NONE ||
       (streaming == GRAFT_OFFLOAD_AS_NEEDED &&
        weights->size + traffic.unpacked + stage->arena <= room)) {
-    house_some(stage, weights, G_MAXSIZE);
+    keep_some_resident(stage, weights, G_MAXSIZE);
   } else {
     traffic = measure_traffic(self, entries, n_entries, index, &stage->resident);
     room = spare(room, traffic.unpacked + stage->arena);
     stage->ring = CLAMP(room, traffic.operation, 2 * traffic.block);
     stage->ring_is_small = stage->ring < 2 * traffic.block;
-    house_some(stage, weights, streaming == GRAFT_OFFLOAD_ALL ? 0 : spare(room, stage->ring));
+    keep_some_resident(stage, weights,
+                       streaming == GRAFT_OFFLOAD_ALL ? 0 : spare(room, stage->ring));
   }
   stage->unpacked = traffic.unpacked;
   stage->pageable = self->backend->pin != NULL ? stage->streamed : 0;
@@ -164,35 +165,35 @@ add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entri
 
   stage->alternates =
     stage->unpacked > 0 && graft_stage_size(stage) + stage->unpacked <= room &&
-    measure_traffic(self, entries, n_entries, GRAFT_MAIN_STAGE, &stage->resident).unpacks_from_home;
+    measure_traffic(self, entries, n_entries, GRAFT_MAIN_STAGE, &stage->resident).unpacks_resident;
   if (stage->alternates)
     stage->unpacked *= 2;
 }
 
-/* Evenly, as homes are given. Pinned pages cannot be taken back, so an eighth of the @room is left
- * for the desktop and for reading files. */
+/* Spread evenly, as the resident ones are. Pinned pages cannot be taken back, so an eighth of the
+ * @room is left for the desktop and for reading files. */
 static void
 pin_some(GraftArrangement *self, const GraftWeightSet *weights, gsize room, gsize limit)
 {
   GraftStageMemory *stage = &self->stages[GRAFT_MAIN_STAGE];
   gsize budget = MIN(room - room / 8, limit), passed = 0;
 
-  for (guint i = 0; i < weights->homes->len; i++) {
-    const GraftTensor *weight = ((const GraftBuffer *) weights->homes->pdata[i])->tensor;
+  for (guint i = 0; i < weights->buffers->len; i++) {
+    const GraftTensor *weight = ((const GraftBuffer *) weights->buffers->pdata[i])->tensor;
     gsize size = graft_bytes(weight), offset = self->pinned.size;
 
     if (graft_weight_set_find(&stage->resident, weight) != NULL ||
         graft_weight_set_find(&self->persistent, weight) != NULL)
       continue;
     passed += size;
-    if (offset / GRAFT_PIN_PIECE != (offset + size - 1) / GRAFT_PIN_PIECE)
-      offset = graft_round_up((gint64) offset, GRAFT_PIN_PIECE);
-    if (size > GRAFT_PIN_PIECE || offset + size > budget ||
+    if (offset / GRAFT_PIN_CHUNK != (offset + size - 1) / GRAFT_PIN_CHUNK)
+      offset = graft_round_up((gint64) offset, GRAFT_PIN_CHUNK);
+    if (size > GRAFT_PIN_CHUNK || offset + size > budget ||
         (double) (offset + size) > (double) budget * (double) passed / (double) stage->streamed)
       continue;
     self->pinned.size = offset;
     stage->pageable -= size;
-    add_home(&self->pinned, (GraftBuffer){weight, .size = size});
+    add_weight(&self->pinned, (GraftBuffer){weight, .size = size});
   }
 }
 
@@ -207,7 +208,7 @@ find_cold(GraftArrangement *self, gsize room)
 }
 
 static gboolean
-stage_stays(int stage, GraftOffload offload)
+is_persistent_stage(int stage, GraftOffload offload)
 {
   if (offload.stages[stage].is_of_main && offload.main == GRAFT_OFFLOAD_ALL)
     return FALSE;
@@ -219,22 +220,22 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
                       guint n_entries, GraftOffload offload)
 {
   GraftArrangement *self = g_new0(GraftArrangement, 1);
-  GraftWeightSet weights[GRAFT_MAX_STAGES]; /* as they would lie if all had homes */
+  GraftWeightSet weights[GRAFT_MAX_STAGES]; /* as they would lie if all were resident */
   gsize others = 0;
 
   self->backend = backend;
   self->slot_sizes[GRAFT_SLOT_MASTERS] = n_parameters * sizeof(float);
-  self->persistent = new_residence();
-  self->pinned = new_residence();
+  self->persistent = weight_set_new();
+  self->pinned = weight_set_new();
   for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++) {
-    self->stages[stage].resident = new_residence();
-    weights[stage] = new_residence();
+    self->stages[stage].resident = weight_set_new();
+    weights[stage] = weight_set_new();
   }
-  /* What stays comes first, so that a stage that shares it makes no copy of its own. */
-  for (int stays = TRUE; stays >= FALSE; stays--)
+  /* Persistent weights come first, so that a stage that shares it makes no copy of its own. */
+  for (int persistent = TRUE; persistent >= FALSE; persistent--)
     for (const GraftEntry *entry = entries; entry < entries + n_entries; entry++)
-      if (stage_stays(entry->stage, offload) == stays)
-        take_stock(self, &weights[entry->stage], entry, n_parameters, stays);
+      if (is_persistent_stage(entry->stage, offload) == persistent)
+        collect_weights(self, &weights[entry->stage], entry, n_parameters, persistent);
   for (GraftSlot slot = 0; slot < GRAFT_N_SLOTS; slot++)
     self->parameters += graft_align(self->slot_sizes[slot]);
 
@@ -257,7 +258,7 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
              spare(backend->pin_limit, self->stash));
   find_cold(self, spare(offload.host_budget, self->stash + self->pinned.size));
   for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
-    clear_residence(&weights[stage]);
+    weight_set_clear(&weights[stage]);
   return self;
 }
 
@@ -265,9 +266,9 @@ void
 graft_arrangement_free(GraftArrangement *arrangement)
 {
   for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
-    clear_residence(&arrangement->stages[stage].resident);
-  clear_residence(&arrangement->persistent);
-  clear_residence(&arrangement->pinned);
+    weight_set_clear(&arrangement->stages[stage].resident);
+  weight_set_clear(&arrangement->persistent);
+  weight_set_clear(&arrangement->pinned);
   g_free(arrangement);
 }
 

@@ -1,10 +1,10 @@
 /* Divides a device's memory among all the plans of a run:
  *
- *   | parameter buffer | weights that stay | weights of the stage in hand →      ← the running
- * plan's arena |
+ *   | parameter buffer | persistent weights | the current stage's weights →    ← the plan's arena |
  *
  * A stage's weights arrive when one of its plans runs, and are simply overwritten by another's, or
- * by an arena that reaches that far. Those with no home are fetched by the plans themselves. */
+ * by an arena that reaches that far. Those that are not resident are fetched by the plans
+ * themselves. */
 #pragma once
 
 #include "plan/plan.h"
@@ -17,17 +17,17 @@
 typedef struct {
   const GraftPlan *plan;
   int stage;
-  gboolean repeats; /* it is worth recording, where the device can */
+  gboolean repeats; /* it is worth capturing, where the device can */
 } GraftEntry;
 
 typedef enum { GRAFT_OFFLOAD_NONE, GRAFT_OFFLOAD_AS_NEEDED, GRAFT_OFFLOAD_ALL } GraftWeightOffload;
 
 typedef struct {
   GraftWeightOffload main;
-  gboolean swaps_stages; /* the other stages come and go, rather than stay */
+  gboolean swaps_stages; /* the other stages come and go, rather than persist */
   struct {
     gboolean is_streamed; /* it runs in every step, so it must not push the main stage out */
-    gboolean is_of_main;  /* it does not stay if all of the main stage's weights are offloaded */
+    gboolean is_of_main;  /* it does not persist if all of the main stage's weights are offloaded */
   } stages[GRAFT_MAX_STAGES];
   gsize budget; /* of the device, for all of this */
   gsize
@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
   GraftWeightSet resident;
   gsize ring, unpacked, arena; /* the last is without the other two */
-  gsize streamed;              /* bytes of weights without a home */
+  gsize streamed;              /* bytes of weights that are not resident */
   gsize pageable, cold;        /* of those: what is not pinned, and what RAM cannot even cache */
   gboolean ring_is_small;      /* the ring is too small to keep the copies ahead */
   gboolean alternates; /* unpacked is two areas, so that one is filled while the other is read */
@@ -51,7 +51,7 @@ typedef struct {
   GraftStageMemory stages[GRAFT_MAX_STAGES];
   gsize total; /* above the budget if nothing less is possible */
 
-  /* On the host, in pieces. */
+  /* On the host, in chunks. */
   GraftWeightSet pinned;
   gsize stash;
 } GraftArrangement;
@@ -65,7 +65,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftArrangement, graft_arrangement_free)
 /* @entry's plan, with the copies that bring its weights. It must not outlive @arrangement. */
 GraftPlan *graft_arrangement_bind(const GraftArrangement *arrangement, const GraftEntry *entry);
 
-/* What one stage takes of the device, without the parameter buffer and the weights that stay. */
+/* What one stage takes of the device, without the parameter buffer and the persistent weights. */
 static inline gsize
 graft_stage_size(const GraftStageMemory *stage)
 {

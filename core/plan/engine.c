@@ -184,7 +184,7 @@ static void
 join_streams(const GraftEngine *engine)
 {
   for (GraftStream stream = GRAFT_STREAM_COMPUTE + 1; stream < GRAFT_N_STREAMS; stream++) {
-    engine->backend->event(engine->backend, stream, engine->spare_event);
+    engine->backend->record_event(engine->backend, stream, engine->spare_event);
     engine->backend->wait_event(engine->backend, GRAFT_STREAM_COMPUTE, engine->spare_event);
   }
 }
@@ -211,7 +211,7 @@ execute(const GraftEngine *engine, const GraftPlan *plan, GCancellable *cancella
     if (instruction->action == GRAFT_COMPUTE)
       compute(engine, plan, instruction);
     else if (instruction->action == GRAFT_RECORD_EVENT)
-      backend->event(backend, instruction->stream, instruction->index);
+      backend->record_event(backend, instruction->stream, instruction->index);
     else if (instruction->action == GRAFT_WAIT_EVENT)
       backend->wait_event(backend, instruction->stream, instruction->index);
     else if (instruction->action != GRAFT_UPLOAD && instruction->action != GRAFT_DOWNLOAD)
@@ -232,10 +232,10 @@ copies_on_other_streams(const GraftPlan *plan)
   return FALSE;
 }
 
-/* A plan with copies on other streams is launched piece by piece, so that the host can feed them.
- */
+/* A plan with copies on other streams is launched piece by piece, so that the host can feed
+ * them. */
 static void
-record_programs(GraftEngine *engine)
+capture_programs(GraftEngine *engine)
 {
   GraftBackend *backend = engine->backend;
 
@@ -274,7 +274,7 @@ graft_engine_start(GraftEngine *engine, GraftOffload offload, const GraftProgres
   if (engine->memory == NULL)
     return FALSE;
   engine->backend->reserve_events(engine->backend, engine->spare_event + 1);
-  record_programs(engine);
+  capture_programs(engine);
   return graft_engine_wait(engine, error);
 }
 
@@ -355,7 +355,7 @@ graft_engine_submit(GraftEngine *engine, const GraftPlan *plan, const GraftPort 
   if (program == NULL || engine->memory == NULL)
     return report_misuse(error);
   if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
-      !graft_memory_make_way(engine->memory, program->plan, cancellable, error))
+      !graft_memory_prepare(engine->memory, program->plan, cancellable, error))
     return FALSE;
   if (!copy_ports(engine, program->plan, ports, GRAFT_UPLOAD))
     return report_misuse(error);

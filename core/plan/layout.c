@@ -3,36 +3,37 @@
 #include "graph/operands.h"
 #include "plan/plan.h"
 
-/* A stretch of the arena for a stretch of the plan. Results written in place share one. */
+/* A range of the arena for a range of the plan's instructions. Results written in place share
+ * one. */
 typedef struct {
   int index;
   guint first, last; /* instructions */
   gsize offset, size;
-} Slot;
+} Interval;
 
 static void
-note_use(Slot *slots, int buffer, guint time)
+note_use(Interval *intervals, int buffer, guint time)
 {
   if (buffer != GRAFT_NO_BUFFER) {
-    slots[buffer].first = MIN(slots[buffer].first, time);
-    slots[buffer].last = time;
+    intervals[buffer].first = MIN(intervals[buffer].first, time);
+    intervals[buffer].last = time;
   }
 }
 
 static void
-find_lifetimes(const GraftPlan *plan, Slot *slots)
+find_lifetimes(const GraftPlan *plan, Interval *intervals)
 {
   for (int i = 0; i < (int) plan->buffers->len; i++)
-    slots[i] = (Slot){i, G_MAXUINT, .size = graft_align(graft_plan_buffer(plan, i)->size)};
+    intervals[i] = (Interval){i, G_MAXUINT, .size = graft_align(graft_plan_buffer(plan, i)->size)};
 
   for (guint time = 0; time < plan->instructions->len; time++) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
 
     for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-      note_use(slots, instruction->in[i], time);
+      note_use(intervals, instruction->in[i], time);
     for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-      note_use(slots, instruction->out[i], time);
-    note_use(slots, instruction->scratch, time);
+      note_use(intervals, instruction->out[i], time);
+    note_use(intervals, instruction->scratch, time);
   }
 }
 
@@ -44,14 +45,14 @@ may_take_over(const GraftInstruction *instruction, int index)
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
     if (instruction->in[i] == instruction->in[index] && node->in[i] != NULL &&
-        node->in[i]->whole != NULL)
+        node->in[i]->base != NULL)
       return FALSE;
-  return node->result->whole == NULL && graft_node_may_overwrite(node, index);
+  return node->result->base == NULL && graft_node_may_overwrite(node, index);
 }
 
-/* Lets a result take over the slot of an input that dies with its instruction. */
+/* Lets a result take over the interval of an input that dies with its instruction. */
 static void
-merge_in_place(const GraftPlan *plan, Slot *slots)
+merge_in_place(const GraftPlan *plan, Interval *intervals)
 {
   for (guint time = 0; time < plan->instructions->len; time++) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
@@ -62,8 +63,8 @@ merge_in_place(const GraftPlan *plan, Slot *slots)
       if (instruction->in[i] == GRAFT_NO_BUFFER || !may_take_over(instruction, i))
         continue;
 
-      Slot *input = &slots[slots[instruction->in[i]].index],
-           *result = &slots[instruction->out[RESULT]];
+      Interval *input = &intervals[intervals[instruction->in[i]].index],
+               *result = &intervals[instruction->out[RESULT]];
       if (input->last == time) {
         input->last = result->last;
         result->index = input->index;
@@ -76,42 +77,42 @@ merge_in_place(const GraftPlan *plan, Slot *slots)
 static int
 compare_larger_first(const void *a, const void *b)
 {
-  const Slot *first = *(Slot *const *) a, *second = *(Slot *const *) b;
+  const Interval *first = *(Interval *const *) a, *second = *(Interval *const *) b;
 
   if (first->size != second->size)
     return first->size > second->size ? -1 : 1;
   return first->index - second->index;
 }
 
-/* Puts @slot in the lowest gap that lasts its whole life. @placed is ordered by offset. */
+/* Puts @interval in the lowest gap that lasts its whole life. @placed is ordered by offset. */
 static void
-place(GArray *placed, Slot *slot)
+place(GArray *placed, Interval *interval)
 {
-  const Slot *others = (const Slot *) (const void *) placed->data;
+  const Interval *others = (const Interval *) (const void *) placed->data;
   guint at = 0;
 
-  for (; at < placed->len && others[at].offset < slot->offset + slot->size; at++)
-    if (others[at].first <= slot->last && slot->first <= others[at].last)
-      slot->offset = MAX(slot->offset, others[at].offset + others[at].size);
+  for (; at < placed->len && others[at].offset < interval->offset + interval->size; at++)
+    if (others[at].first <= interval->last && interval->first <= others[at].last)
+      interval->offset = MAX(interval->offset, others[at].offset + others[at].size);
 
-  while (at > 0 && others[at - 1].offset > slot->offset)
+  while (at > 0 && others[at - 1].offset > interval->offset)
     at--;
-  g_array_insert_val(placed, at, *slot);
+  g_array_insert_val(placed, at, *interval);
 }
 
 gsize
 graft_plan_peak(const GraftPlan *plan)
 {
-  g_autofree Slot *slots = g_new0(Slot, plan->buffers->len + 1);
+  g_autofree Interval *intervals = g_new0(Interval, plan->buffers->len + 1);
   g_autofree gint64 *changes = g_new0(gint64, plan->instructions->len + 1);
   gint64 alive = 0, peak = 0;
 
-  find_lifetimes(plan, slots);
-  merge_in_place(plan, slots);
+  find_lifetimes(plan, intervals);
+  merge_in_place(plan, intervals);
   for (int i = 0; i < (int) plan->buffers->len; i++) {
-    if (slots[i].index == i) {
-      changes[slots[i].first] += (gint64) slots[i].size;
-      changes[slots[i].last + 1] -= (gint64) slots[i].size;
+    if (intervals[i].index == i) {
+      changes[intervals[i].first] += (gint64) intervals[i].size;
+      changes[intervals[i].last + 1] -= (gint64) intervals[i].size;
     }
   }
   for (guint time = 0; time < plan->instructions->len; time++) {
@@ -125,24 +126,24 @@ void
 graft_plan_lay_out(GraftPlan *plan)
 {
   int count = (int) plan->buffers->len;
-  g_autofree Slot *slots = g_new0(Slot, count + 1);
+  g_autofree Interval *intervals = g_new0(Interval, count + 1);
   g_autoptr(GPtrArray) order = g_ptr_array_new();
-  g_autoptr(GArray) placed = g_array_new(FALSE, FALSE, sizeof(Slot));
+  g_autoptr(GArray) placed = g_array_new(FALSE, FALSE, sizeof(Interval));
 
-  find_lifetimes(plan, slots);
-  merge_in_place(plan, slots);
+  find_lifetimes(plan, intervals);
+  merge_in_place(plan, intervals);
   for (int i = 0; i < count; i++)
-    if (slots[i].index == i)
-      g_ptr_array_add(order, &slots[i]);
+    if (intervals[i].index == i)
+      g_ptr_array_add(order, &intervals[i]);
   g_ptr_array_sort(order, compare_larger_first);
 
   plan->arena_size = 0;
   for (guint i = 0; i < order->len; i++) {
-    Slot *slot = order->pdata[i];
+    Interval *interval = order->pdata[i];
 
-    place(placed, slot);
-    plan->arena_size = MAX(plan->arena_size, slot->offset + slot->size);
+    place(placed, interval);
+    plan->arena_size = MAX(plan->arena_size, interval->offset + interval->size);
   }
   for (int i = 0; i < count; i++)
-    graft_plan_buffer(plan, i)->offset = slots[slots[i].index].offset;
+    graft_plan_buffer(plan, i)->offset = intervals[intervals[i].index].offset;
 }

@@ -3,32 +3,32 @@
 typedef struct {
   char *data; /* NULL where pinning failed, and the file serves instead */
   gboolean pinned;
-} Piece;
+} Chunk;
 
 struct GraftMemory {
   GraftBackend *backend;
   const GraftArrangement *arrangement;
   GraftDeviceAddress base;
-  GArray *weight_pieces, *stash_pieces;
+  GArray *weight_chunks, *stash_chunks;
   gsize unpinned; /* bytes that could not be pinned */
-  guint copied;   /* how many of the weights to pin are in their pieces */
+  guint copied;   /* how many of the weights to pin are in their chunks */
 
-  const GraftWeightSet *tenant; /* whose weights came last */
-  guint intact;                 /* how many of its first homes still have them */
+  const GraftWeightSet *loaded; /* whose weights came last */
+  guint intact;                 /* how many of them, from the first, are still there */
 };
 
 static void
-free_pieces(GraftMemory *memory, GArray *pieces)
+free_chunks(GraftMemory *memory, GArray *chunks)
 {
-  for (guint i = 0; i < pieces->len; i++) {
-    Piece piece = g_array_index(pieces, Piece, i);
+  for (guint i = 0; i < chunks->len; i++) {
+    Chunk chunk = g_array_index(chunks, Chunk, i);
 
-    if (piece.pinned)
-      memory->backend->unpin(memory->backend, piece.data);
+    if (chunk.pinned)
+      memory->backend->unpin(memory->backend, chunk.data);
     else
-      g_free(piece.data);
+      g_free(chunk.data);
   }
-  g_array_unref(pieces);
+  g_array_unref(chunks);
 }
 
 void
@@ -36,72 +36,74 @@ graft_memory_free(GraftMemory *memory)
 {
   if (memory->base.value != 0)
     memory->backend->release(memory->backend, memory->base, memory->arrangement->total);
-  free_pieces(memory, memory->weight_pieces);
-  free_pieces(memory, memory->stash_pieces);
+  free_chunks(memory, memory->weight_chunks);
+  free_chunks(memory, memory->stash_chunks);
   g_free(memory);
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftMemory, graft_memory_free)
 
-/* Where pinning fails, a piece that is @needed is ordinary memory. Copies are then slower. */
+/* Where pinning fails, a chunk that is @needed is ordinary memory. Copies are then slower. */
 static gboolean
-take_pieces(GraftMemory *memory, GArray *pieces, gsize size, gboolean needed, GError **error)
+allocate_chunks(GraftMemory *memory, GArray *chunks, gsize size, gboolean needed, GError **error)
 {
   GraftBackend *backend = memory->backend;
 
-  for (gsize at = 0; at < size; at += GRAFT_PIN_PIECE) {
-    gsize part = MIN(GRAFT_PIN_PIECE, size - at);
+  for (gsize at = 0; at < size; at += GRAFT_PIN_CHUNK) {
+    gsize part = MIN(GRAFT_PIN_CHUNK, size - at);
     gboolean may_pin = backend->pin != NULL && size <= backend->pin_limit;
-    Piece piece = {may_pin ? backend->pin(backend, part) : NULL, TRUE};
+    Chunk chunk = {may_pin ? backend->pin(backend, part) : NULL, TRUE};
 
-    if (piece.data == NULL) {
-      piece = (Piece){needed ? g_try_malloc(part) : NULL, FALSE};
+    if (chunk.data == NULL) {
+      chunk = (Chunk){needed ? g_try_malloc(part) : NULL, FALSE};
       memory->unpinned += may_pin ? part : 0;
     }
-    if (piece.data == NULL && needed)
+    if (chunk.data == NULL && needed)
       return graft_fail(
-        error, _("There is no memory for offloaded activations. Close other programs, or lower "
-                 "--resolution or --batch-size."));
-    g_array_append_val(pieces, piece);
+        error,
+        _("There is not enough RAM for offloaded activations. Close other programs, or lower "
+          "--resolution or --batch-size."));
+    g_array_append_val(chunks, chunk);
   }
   return TRUE;
 }
 
 static char *
-in_pieces(const GArray *pieces, gsize offset)
+in_chunks(const GArray *chunks, gsize offset)
 {
-  char *piece = g_array_index(pieces, Piece, offset / GRAFT_PIN_PIECE).data;
-  return piece != NULL ? piece + offset % GRAFT_PIN_PIECE : NULL;
+  char *chunk = g_array_index(chunks, Chunk, offset / GRAFT_PIN_CHUNK).data;
+  return chunk != NULL ? chunk + offset % GRAFT_PIN_CHUNK : NULL;
 }
 
 static GraftDeviceAddress
-home_address(const GraftMemory *memory, const GraftWeightSet *resident, const GraftBuffer *home)
+resident_address(const GraftMemory *memory, const GraftWeightSet *set, const GraftBuffer *resident)
 {
   const GraftArrangement *arrangement = memory->arrangement;
 
   if (memory->backend->map != NULL)
-    return memory->backend->map(memory->backend, home->tensor->stored);
-  return graft_address_plus(
-    memory->base, arrangement->parameters + home->offset +
-                    (resident != &arrangement->persistent ? arrangement->persistent.size : 0));
+    return memory->backend->map(memory->backend, resident->tensor->stored);
+  return graft_address_plus(memory->base,
+                            arrangement->parameters + resident->offset +
+                              (set != &arrangement->persistent ? arrangement->persistent.size : 0));
 }
 
 static void
-move_in(GraftMemory *memory, const GraftWeightSet *resident, guint index)
+load_weight(GraftMemory *memory, const GraftWeightSet *set, guint index)
 {
-  const GraftBuffer *home = resident->homes->pdata[index];
+  const GraftBuffer *resident = set->buffers->pdata[index];
   GraftBackend *backend = memory->backend;
 
-  GraftDeviceAddress to = home_address(memory, resident, home);
+  GraftDeviceAddress to = resident_address(memory, set, resident);
 
-  for (int i = 0; i < home->tensor->pieces; i++) {
-    GraftTensor piece = graft_piece(home->tensor, i);
+  for (int i = 0; i < resident->tensor->pieces; i++) {
+    GraftTensor piece = graft_piece(resident->tensor, i);
 
-    if (home->packed)
+    if (resident->packed)
       backend->upload(backend, to, piece.stored, graft_bytes(&piece));
     else if (backend->map == NULL)
       backend->place(backend, to, &piece);
-    to = graft_address_plus(to, home->packed ? graft_bytes(&piece) : graft_working_bytes(&piece));
+    to =
+      graft_address_plus(to, resident->packed ? graft_bytes(&piece) : graft_working_bytes(&piece));
   }
 }
 
@@ -109,12 +111,12 @@ static gboolean
 load(GraftMemory *memory, const GraftProgress *progress, GError **error)
 {
   const GraftWeightSet *persistent = &memory->arrangement->persistent;
-  guint count = persistent->homes->len;
+  guint count = persistent->buffers->len;
 
   for (guint i = 0; i < count && memory->backend->map == NULL; i++) {
     if (i % 16 == 0 && !graft_progress_report(progress, GRAFT_PHASE_LOADING, i, count, NULL, error))
       return FALSE;
-    move_in(memory, persistent, i);
+    load_weight(memory, persistent, i);
   }
   return TRUE;
 }
@@ -125,19 +127,19 @@ graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgress *prog
 {
   const GraftWeightSet *pinned = &memory->arrangement->pinned;
 
-  if (memory->weight_pieces->len == 0)
-    take_pieces(memory, memory->weight_pieces, pinned->size, FALSE, NULL);
+  if (memory->weight_chunks->len == 0)
+    allocate_chunks(memory, memory->weight_chunks, pinned->size, FALSE, NULL);
   *unpinned = memory->unpinned;
-  for (; memory->copied < pinned->homes->len; memory->copied++) {
-    const GraftBuffer *home = pinned->homes->pdata[memory->copied];
-    char *copy = in_pieces(memory->weight_pieces, home->offset);
+  for (; memory->copied < pinned->buffers->len; memory->copied++) {
+    const GraftBuffer *resident = pinned->buffers->pdata[memory->copied];
+    char *copy = in_chunks(memory->weight_chunks, resident->offset);
 
     if (memory->copied % 16 == 0 &&
-        !graft_progress_report(progress, GRAFT_PHASE_LOADING, memory->copied, pinned->homes->len,
+        !graft_progress_report(progress, GRAFT_PHASE_LOADING, memory->copied, pinned->buffers->len,
                                NULL, error))
       return FALSE;
-    for (int i = 0; copy != NULL && i < home->tensor->pieces; i++) {
-      GraftTensor piece = graft_piece(home->tensor, i);
+    for (int i = 0; copy != NULL && i < resident->tensor->pieces; i++) {
+      GraftTensor piece = graft_piece(resident->tensor, i);
       memcpy(copy, piece.stored, graft_bytes(&piece));
       copy += graft_bytes(&piece);
     }
@@ -153,10 +155,10 @@ graft_memory_new(GraftBackend *backend, const GraftArrangement *arrangement,
 
   memory->backend = backend;
   memory->arrangement = arrangement;
-  memory->weight_pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
-  memory->stash_pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
+  memory->weight_chunks = g_array_new(FALSE, FALSE, sizeof(Chunk));
+  memory->stash_chunks = g_array_new(FALSE, FALSE, sizeof(Chunk));
   if (!backend->allocate(backend, arrangement->total, &memory->base, error) ||
-      !take_pieces(memory, memory->stash_pieces, arrangement->stash, TRUE, error))
+      !allocate_chunks(memory, memory->stash_chunks, arrangement->stash, TRUE, error))
     return NULL;
   backend->clear(backend, memory->base, arrangement->parameters);
   return load(memory, progress, error) ? g_steal_pointer(&memory) : NULL;
@@ -169,24 +171,24 @@ arena_offset(const GraftMemory *memory, const GraftPlan *plan)
 }
 
 gboolean
-graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable,
-                      GError **error)
+graft_memory_prepare(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable,
+                     GError **error)
 {
-  const GraftWeightSet *wanted = plan->residences[1];
+  const GraftWeightSet *wanted = plan->weight_sets[1];
   gsize reach = arena_offset(memory, plan) - memory->arrangement->parameters -
                 memory->arrangement->persistent.size;
 
-  if (wanted->size > 0 && wanted != memory->tenant) {
-    memory->tenant = wanted;
+  if (wanted->size > 0 && wanted != memory->loaded) {
+    memory->loaded = wanted;
     memory->intact = 0;
   }
-  for (; wanted == memory->tenant && memory->intact < wanted->homes->len; memory->intact++) {
+  for (; wanted == memory->loaded && memory->intact < wanted->buffers->len; memory->intact++) {
     if (g_cancellable_set_error_if_cancelled(cancellable, error))
       return FALSE;
-    move_in(memory, wanted, memory->intact);
+    load_weight(memory, wanted, memory->intact);
   }
   for (; memory->intact > 0; memory->intact--) {
-    const GraftBuffer *last = memory->tenant->homes->pdata[memory->intact - 1];
+    const GraftBuffer *last = memory->loaded->buffers->pdata[memory->intact - 1];
 
     if (last->offset + last->size <= reach)
       break;
@@ -218,9 +220,9 @@ graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan, const Graf
     return graft_address_plus(graft_memory_slot(memory, tensor->slot),
                               tensor->offset * graft_type_size(tensor->type));
 
-  const GraftWeightSet *resident =
-    plan->residences[graft_weight_set_find(plan->residences[0], tensor) == NULL];
-  return home_address(memory, resident, graft_weight_set_find(resident, tensor));
+  const GraftWeightSet *set =
+    plan->weight_sets[graft_weight_set_find(plan->weight_sets[0], tensor) == NULL];
+  return resident_address(memory, set, graft_weight_set_find(set, tensor));
 }
 
 void
@@ -228,9 +230,9 @@ graft_memory_fetch(const GraftMemory *memory, GraftStream stream, GraftDeviceAdd
                    const GraftTensor *weight)
 {
   const GraftWeightSet *pinned = &memory->arrangement->pinned;
-  const GraftBuffer *home =
-    memory->copied == pinned->homes->len ? graft_weight_set_find(pinned, weight) : NULL;
-  const void *copy = home != NULL ? in_pieces(memory->weight_pieces, home->offset) : NULL;
+  const GraftBuffer *resident =
+    memory->copied == pinned->buffers->len ? graft_weight_set_find(pinned, weight) : NULL;
+  const void *copy = resident != NULL ? in_chunks(memory->weight_chunks, resident->offset) : NULL;
   if (copy != NULL) {
     memory->backend->send(memory->backend, stream, to, copy, graft_bytes(weight));
     return;
@@ -246,5 +248,5 @@ graft_memory_fetch(const GraftMemory *memory, GraftStream stream, GraftDeviceAdd
 void *
 graft_memory_stash(const GraftMemory *memory, const GraftBuffer *stash)
 {
-  return in_pieces(memory->stash_pieces, stash->offset);
+  return in_chunks(memory->stash_chunks, stash->offset);
 }

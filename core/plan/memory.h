@@ -6,7 +6,7 @@
 
 typedef struct GraftMemory GraftMemory;
 
-/* Allocates, and brings the weights that stay. It borrows @arrangement. */
+/* Allocates, and brings the persistent weights. It borrows @arrangement. */
 GraftMemory *graft_memory_new(GraftBackend *backend, const GraftArrangement *arrangement,
                               const GraftProgress *progress, GError **error);
 void graft_memory_free(GraftMemory *memory);
@@ -15,14 +15,14 @@ void graft_memory_free(GraftMemory *memory);
 gboolean graft_memory_pin(GraftMemory *memory, gsize *unpinned, const GraftProgress *progress,
                           GError **error);
 
-/* Brings what is missing of the weights that @plan expects at their homes, and notes which others
+/* Brings what is missing of the weights that @plan expects to be resident, and notes which others
  * its arena will overwrite. */
-gboolean graft_memory_make_way(GraftMemory *memory, const GraftPlan *plan,
-                               GCancellable *cancellable, GError **error);
+gboolean graft_memory_prepare(GraftMemory *memory, const GraftPlan *plan, GCancellable *cancellable,
+                              GError **error);
 
 GraftDeviceAddress graft_memory_slot(const GraftMemory *memory, GraftSlot slot);
 
-/* Of @buffer of a routed @plan, or of @tensor if that has none. */
+/* Of @buffer of a bound @plan, or of @tensor if that has none. */
 GraftDeviceAddress graft_memory_locate(const GraftMemory *memory, const GraftPlan *plan,
                                        const GraftTensor *tensor, int buffer);
 

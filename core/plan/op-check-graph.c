@@ -13,25 +13,25 @@ typedef struct {
   GraftGraph *graph;
   GraftDataType storage;
   guint64 seed;
-} Bench;
+} Builder;
 
 static void *
-give_values(Bench *bench, const GraftTensor *tensor, gsize size)
+give_values(Builder *builder, const GraftTensor *tensor, gsize size)
 {
-  GPtrArray *values = bench->check->values;
+  GPtrArray *values = builder->check->values;
 
   g_ptr_array_set_size(values, (int) MAX(values->len, tensor->id + 1));
   return values->pdata[tensor->id] = g_malloc0(size);
 }
 
 static float *
-give_normals(Bench *bench, const GraftTensor *tensor, float mean, float deviation)
+give_normals(Builder *builder, const GraftTensor *tensor, float mean, float deviation)
 {
   gint64 count = graft_elements(tensor);
-  gint64 period = bench->seed == GRAFT_QUICK_SEED ? MIN(count, QUICK_PERIOD) : count;
-  float *values = give_values(bench, tensor, count * sizeof(float));
+  gint64 period = builder->seed == GRAFT_QUICK_SEED ? MIN(count, QUICK_PERIOD) : count;
+  float *values = give_values(builder, tensor, count * sizeof(float));
 
-  graft_random_normals(graft_random(bench->seed, GRAFT_RANDOM_OP_CHECK, 0, tensor->id), values,
+  graft_random_normals(graft_random(builder->seed, GRAFT_RANDOM_OP_CHECK, 0, tensor->id), values,
                        period);
   for (gint64 i = 0; i < count; i++)
     values[i] = i < period ? mean + deviation * values[i] : values[i - period];
@@ -39,33 +39,35 @@ give_normals(Bench *bench, const GraftTensor *tensor, float mean, float deviatio
 }
 
 static GraftTensor *
-deposit(Bench *bench, GraftTensor *tensor)
+add_parameter(Builder *builder, GraftTensor *tensor)
 {
-  give_normals(bench, tensor, 0.3F, 1);
-  bench->check->n_parameters += graft_round_up(graft_elements(tensor), GRAFT_ALIGNMENT);
+  give_normals(builder, tensor, 0.3F, 1);
+  builder->check->n_parameters += graft_round_up(graft_elements(tensor), GRAFT_ALIGNMENT);
   return tensor;
 }
 
 static GraftTensor *
-trained(Bench *bench, GraftShape shape)
+trained(Builder *builder, GraftShape shape)
 {
-  return deposit(bench, graft_graph_trained(bench->graph, bench->check->n_parameters, shape));
+  return add_parameter(builder,
+                       graft_graph_trained(builder->graph, builder->check->n_parameters, shape));
 }
 
 static GraftTensor *
-master(Bench *bench, GraftShape shape)
+master(Builder *builder, GraftShape shape)
 {
-  return deposit(bench, graft_graph_master(bench->graph, bench->check->n_parameters, shape));
+  return add_parameter(builder,
+                       graft_graph_master(builder->graph, builder->check->n_parameters, shape));
 }
 
 /* Every other one lies at an odd address, and has nothing after it to be read by mistake. */
 static GraftTensor *
-frozen(Bench *bench, GraftShape shape)
+frozen(Builder *builder, GraftShape shape)
 {
-  GraftTensor *tensor = graft_graph_frozen(bench->graph, bench->storage, shape, NULL);
-  gsize skew = (bench->seed + tensor->id) % 2;
-  g_autofree float *values = give_normals(bench, tensor, 0, 0.5F);
-  char *stored = (char *) give_values(bench, tensor, skew + graft_bytes(tensor)) + skew;
+  GraftTensor *tensor = graft_graph_frozen(builder->graph, builder->storage, shape, NULL);
+  gsize skew = (builder->seed + tensor->id) % 2;
+  g_autofree float *values = give_normals(builder, tensor, 0, 0.5F);
+  char *stored = (char *) give_values(builder, tensor, skew + graft_bytes(tensor)) + skew;
 
   graft_type_narrow(tensor->type, values, stored, graft_elements(tensor));
   tensor->stored = tensor->identity = stored;
@@ -73,49 +75,49 @@ frozen(Bench *bench, GraftShape shape)
 }
 
 static GraftTensor *
-numbers(Bench *bench, const char *port, GraftShape shape, float mean, float deviation)
+numbers(Builder *builder, const char *port, GraftShape shape, float mean, float deviation)
 {
-  GraftTensor *tensor = graft_graph_input(bench->graph, port, GRAFT_F32, shape);
+  GraftTensor *tensor = graft_graph_input(builder->graph, port, GRAFT_F32, shape);
 
-  give_normals(bench, tensor, mean, deviation);
+  give_normals(builder, tensor, mean, deviation);
   return tensor;
 }
 
 static GraftTensor *
-integers(Bench *bench, const char *port, GraftShape shape, guint limit)
+integers(Builder *builder, const char *port, GraftShape shape, guint limit)
 {
-  GraftTensor *tensor = graft_graph_input(bench->graph, port, GRAFT_I32, shape);
-  gint32 *values = give_values(bench, tensor, graft_bytes(tensor));
+  GraftTensor *tensor = graft_graph_input(builder->graph, port, GRAFT_I32, shape);
+  gint32 *values = give_values(builder, tensor, graft_bytes(tensor));
 
   for (gint64 i = 0; i < graft_elements(tensor); i++)
-    values[i] =
-      graft_random_below(graft_random(bench->seed, GRAFT_RANDOM_OP_CHECK, 0, tensor->id), i, limit);
+    values[i] = graft_random_below(
+      graft_random(builder->seed, GRAFT_RANDOM_OP_CHECK, 0, tensor->id), i, limit);
   return tensor;
 }
 
 static void
-watch(Bench *bench, GraftTensor *tensor, const char *port)
+add_output(Builder *builder, GraftTensor *tensor, const char *port)
 {
   tensor = graft_op_cast(tensor, GRAFT_F32);
   graft_graph_output(tensor, port);
-  give_values(bench, tensor, graft_bytes(tensor));
+  give_values(builder, tensor, graft_bytes(tensor));
 }
 
-#define TRAINED(...) trained(bench, GRAFT_SHAPE(__VA_ARGS__))
-#define FROZEN(...) frozen(bench, GRAFT_SHAPE(__VA_ARGS__))
+#define TRAINED(...) trained(builder, GRAFT_SHAPE(__VA_ARGS__))
+#define FROZEN(...) frozen(builder, GRAFT_SHAPE(__VA_ARGS__))
 
 static GraftTensor *
-linear(Bench *bench, const int *n)
+linear(Builder *builder, const int *n)
 {
   GraftTensor *weight = n[3] ? TRAINED(n[2], n[1]) : FROZEN(n[2], n[1]);
-  GraftTensor *bias = n[3] ? master(bench, GRAFT_SHAPE(n[2])) : FROZEN(n[2]);
+  GraftTensor *bias = n[3] ? master(builder, GRAFT_SHAPE(n[2])) : FROZEN(n[2]);
 
   return graft_op_linear(TRAINED(2, n[0], n[1]), weight,
                          (GraftEpilogue){bias, TRAINED(2, n[0], n[2]), 0.75F});
 }
 
 static GraftTensor *
-lora(Bench *bench, const int *n)
+lora(Builder *builder, const int *n)
 {
   GraftTensor *h = graft_op_linear(TRAINED(2, n[0], n[1]), TRAINED(n[3], n[1]),
                                    (GraftEpilogue){.scale = 1 / (float) n[1]});
@@ -124,27 +126,27 @@ lora(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-int8_linear(Bench *bench, const int *n)
+int8_linear(Builder *builder, const int *n)
 {
-  bench->graph->int8 = TRUE;
-  graft_graph_begin_block(bench->graph);
+  builder->graph->int8 = TRUE;
+  graft_graph_begin_block(builder->graph);
 
-  GraftTensor *y = linear(bench, n);
-  graft_graph_end_block(bench->graph);
+  GraftTensor *y = linear(builder, n);
+  graft_graph_end_block(builder->graph);
   return y;
 }
 
 /* Weights in fp8, each of which a GPU unpacks on another stream while the matmul before it runs. */
 static GraftTensor *
-unpacking(Bench *bench, const int *n)
+unpacking(Builder *builder, const int *n)
 {
   GraftTensor *x = TRAINED(2, n[0], n[1]);
 
   for (int layer = 0; layer < n[2]; layer++) {
     GraftTensor *weight =
-      graft_graph_frozen(bench->graph, GRAFT_E4M3, GRAFT_SHAPE(n[1], n[1]), NULL);
-    guint8 *bytes = give_values(bench, weight, graft_bytes(weight));
-    GraftRandom rng = graft_random(bench->seed, GRAFT_RANDOM_OP_CHECK, 0, weight->id);
+      graft_graph_frozen(builder->graph, GRAFT_E4M3, GRAFT_SHAPE(n[1], n[1]), NULL);
+    guint8 *bytes = give_values(builder, weight, graft_bytes(weight));
+    GraftRandom rng = graft_random(builder->seed, GRAFT_RANDOM_OP_CHECK, 0, weight->id);
 
     for (gsize i = 0; i < graft_bytes(weight); i++)
       bytes[i] = graft_random_below(rng, i, 256) & 0xb7; /* which keeps it below 1 */
@@ -155,11 +157,11 @@ unpacking(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-conv(Bench *bench, const int *n)
+conv(Builder *builder, const int *n)
 {
   GraftShape shape = GRAFT_SHAPE(n[3], n[2], 3, 3);
   GraftTensor *x = TRAINED(2, n[0], n[1], n[2]),
-              *weight = n[6] ? trained(bench, shape) : frozen(bench, shape);
+              *weight = n[6] ? trained(builder, shape) : frozen(builder, shape);
   GraftConvGeometry geometry = {n[4], n[5], 1};
   GraftTensor *once = graft_op_conv(x, weight, geometry, (GraftEpilogue){.scale = 0.25F});
 
@@ -168,22 +170,22 @@ conv(Bench *bench, const int *n)
 
 /* Random ranges are often empty, so some queries see nothing at all. */
 static GraftAttentionMask
-random_mask(Bench *bench, GraftOpCheckMask rules, gint64 batch, int queries, int keys)
+random_mask(Builder *builder, GraftOpCheckMask rules, gint64 batch, int queries, int keys)
 {
   GraftAttentionMask mask = {.causal = rules & GRAFT_CHECK_CAUSAL};
 
   if (rules & GRAFT_CHECK_RANGES)
-    mask.ranges = integers(bench, "ranges", GRAFT_SHAPE(batch, queries, 3, 2), keys + 1);
+    mask.ranges = integers(builder, "ranges", GRAFT_SHAPE(batch, queries, 3, 2), keys + 1);
   if (rules & GRAFT_CHECK_MASK)
-    mask.mask = integers(bench, "mask", GRAFT_SHAPE(batch, keys), 3);
+    mask.mask = integers(builder, "mask", GRAFT_SHAPE(batch, keys), 3);
   return mask;
 }
 
 static GraftTensor *
-attention(Bench *bench, const int *n)
+attention(Builder *builder, const int *n)
 {
   gint64 batch = n[5], channels = (gint64) n[2] * n[3];
-  GraftAttentionMask mask = random_mask(bench, n[4], batch, n[0], n[1]);
+  GraftAttentionMask mask = random_mask(builder, n[4], batch, n[0], n[1]);
 
   return graft_op_attention(TRAINED(batch, n[0], channels), TRAINED(batch, n[1], channels),
                             TRAINED(batch, n[1], channels), n[2], mask);
@@ -191,7 +193,7 @@ attention(Bench *bench, const int *n)
 
 /* Using x twice makes the gradient's kernel take an addend. */
 static GraftTensor *
-group_norm(Bench *bench, const int *n)
+group_norm(Builder *builder, const int *n)
 {
   GraftTensor *x = TRAINED(2, n[0], n[1]);
   GraftTensor *y = graft_op_group_norm(x, FROZEN(n[1]), FROZEN(n[1]), n[2], 1e-3F, n[3]);
@@ -200,7 +202,7 @@ group_norm(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-layer_norm(Bench *bench, const int *n)
+layer_norm(Builder *builder, const int *n)
 {
   GraftTensor *x = graft_op_activate(TRAINED(2, n[0], n[1]), GRAFT_SILU);
   return graft_op_add(graft_op_layer_norm(x, FROZEN(n[1]), FROZEN(n[1]), 1e-3F), x);
@@ -208,32 +210,32 @@ layer_norm(Bench *bench, const int *n)
 
 /* The matmul spreads the values far into both tails. Its bias goes to the activation. */
 static GraftTensor *
-wide_values(Bench *bench, const int *n, gint64 channels)
+wide_values(Builder *builder, const int *n, gint64 channels)
 {
   return graft_op_linear(TRAINED(2, n[0], 3), FROZEN(channels, 3),
                          (GraftEpilogue){FROZEN(channels), .scale = (float) n[3]});
 }
 
 static GraftTensor *
-activate(Bench *bench, const int *n)
+activate(Builder *builder, const int *n)
 {
-  return graft_op_activate(wide_values(bench, n, n[1]), n[2]);
+  return graft_op_activate(wide_values(builder, n, n[1]), n[2]);
 }
 
 static GraftTensor *
-gate(Bench *bench, const int *n)
+gate(Builder *builder, const int *n)
 {
-  return graft_op_gate(wide_values(bench, n, 2L * n[1]), n[2], n[4]);
+  return graft_op_gate(wide_values(builder, n, 2L * n[1]), n[2], n[4]);
 }
 
 static GraftTensor *
-gated(Bench *bench, const int *n)
+gated(Builder *builder, const int *n)
 {
   return graft_op_gated(TRAINED(2, n[0], n[1]), TRAINED(2, n[0], n[1]), n[2]);
 }
 
 static GraftTensor *
-rms_norm(Bench *bench, const int *n)
+rms_norm(Builder *builder, const int *n)
 {
   GraftTensor *x = TRAINED(2, n[0], (gint64) n[1] * n[2]);
   GraftTensor *y = graft_op_rms_norm(x, FROZEN(n[2]), 1e-3F);
@@ -244,14 +246,14 @@ rms_norm(Bench *bench, const int *n)
 /* Norms that are fused with a modulation, with a rotation of one head or of all, and with a gate
  * and residual. */
 static GraftTensor *
-fused_norm(Bench *bench, const int *n)
+fused_norm(Builder *builder, const int *n)
 {
   gint64 width = (gint64) n[1] * n[2];
   GraftTensor *x = graft_op_activate(TRAINED(2, n[0], width), GRAFT_SILU);
-  GraftTensor *vectors = numbers(bench, "vectors", GRAFT_SHAPE(2, MAX(n[3], 1), 3 * width), 0, 1),
+  GraftTensor *vectors = numbers(builder, "vectors", GRAFT_SHAPE(2, MAX(n[3], 1), 3 * width), 0, 1),
               *parts[3];
   GraftTensor *angles = graft_op_angles(
-    numbers(bench, "positions", GRAFT_SHAPE(2, n[0], 1), 0, 200), (GraftRotary){{n[2]}, 256});
+    numbers(builder, "positions", GRAFT_SHAPE(2, n[0], 1), 0, 200), (GraftRotary){{n[2]}, 256});
 
   for (int i = 0; i < 3; i++)
     parts[i] = graft_op_channels(graft_op_cast(vectors, x->type), i * width, width);
@@ -265,24 +267,24 @@ fused_norm(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-rotate(Bench *bench, const int *n)
+rotate(Builder *builder, const int *n)
 {
   GraftTensor *angles =
-    graft_op_angles(numbers(bench, "positions", GRAFT_SHAPE(2, n[0], 3), 0, 200),
+    graft_op_angles(numbers(builder, "positions", GRAFT_SHAPE(2, n[0], 3), 0, 200),
                     (GraftRotary){{2, n[2] - 6, 4}, 256});
   return graft_op_rotate(TRAINED(2, n[0], (gint64) n[1] * n[2]), angles, n[3]);
 }
 
 static GraftTensor *
-patch(Bench *bench, const int *n)
+patch(Builder *builder, const int *n)
 {
   GraftTensor *patches = graft_op_patch(TRAINED(2, n[0], n[1], n[2]), n[3]);
-  return graft_op_unpatch(graft_op_add(patches, trained(bench, patches->shape)), !n[3]);
+  return graft_op_unpatch(graft_op_add(patches, trained(builder, patches->shape)), !n[3]);
 }
 
 /* The two parts overlap, and leave a column unused. */
 static GraftTensor *
-slice(Bench *bench, const int *n)
+slice(Builder *builder, const int *n)
 {
   GraftTensor *both = graft_op_join(TRAINED(2, n[0], 3L * n[2]), TRAINED(2, n[1], 3L * n[2]));
   GraftTensor *x = graft_op_tokens(both, 1, GRAFT_SHAPE(2, n[0] + n[1] - 2, 3L * n[2]));
@@ -293,7 +295,7 @@ slice(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-modulate(Bench *bench, const int *n)
+modulate(Builder *builder, const int *n)
 {
   GraftTensor *x = TRAINED(3, n[0], n[1]);
   GraftTensor *h = graft_op_modulate(x, (GraftModulation){1, .shift = TRAINED(3, n[1])});
@@ -303,13 +305,13 @@ modulate(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-concat(Bench *bench, const int *n)
+concat(Builder *builder, const int *n)
 {
   return graft_op_concat(TRAINED(2, n[0], n[1]), TRAINED(2, n[0], n[2]));
 }
 
 static GraftTensor *
-project(Bench *bench, GraftTensor *x, gint64 width, GraftTensor *addend)
+project(Builder *builder, GraftTensor *x, gint64 width, GraftTensor *addend)
 {
   return graft_op_linear(x, TRAINED(width, graft_channels(x)),
                          (GraftEpilogue){.addend = addend, .scale = 1 / (float) graft_channels(x)});
@@ -318,50 +320,50 @@ project(Bench *bench, GraftTensor *x, gint64 width, GraftTensor *addend)
 /* Two streams, each with one matmul for q, k and v and another onto its v, meet in attention. As
  * in a last block, only the second goes on. Nearly every tensor here is a part of another. */
 static GraftTensor *
-streams(Bench *bench, const int *n)
+streams(Builder *builder, const int *n)
 {
   gint64 width = (gint64) n[2] * n[3];
   GraftTensor *x[2], *qkv[2][3], *both[3];
 
-  graft_graph_begin_block(bench->graph);
+  graft_graph_begin_block(builder->graph);
   for (int s = 0; s < 2; s++) {
     x[s] = graft_op_activate(TRAINED(n[4], n[s], width), GRAFT_SILU);
 
-    GraftTensor *all = project(bench, x[s], 3 * width, NULL);
+    GraftTensor *all = project(builder, x[s], 3 * width, NULL);
     for (int i = 0; i < 3; i++)
       qkv[s][i] = graft_op_channels(all, i * width, width);
     qkv[s][1] = graft_op_rms_norm(qkv[s][1], FROZEN(n[3]), 1);
-    qkv[s][2] = project(bench, x[s], width, qkv[s][2]);
+    qkv[s][2] = project(builder, x[s], width, qkv[s][2]);
   }
   for (int i = 0; i < 3; i++)
     both[i] = graft_op_join(qkv[0][i], qkv[1][i]);
 
   GraftTensor *h = graft_op_attention(both[0], both[1], both[2], n[2], (GraftAttentionMask){0});
   GraftTensor *residual = graft_op_join(x[0], x[1]),
-              *wide = project(bench, residual, 3 * width, NULL);
+              *wide = project(builder, residual, 3 * width, NULL);
 
   h = graft_op_concat(graft_op_attention(h, both[1], h, n[2], (GraftAttentionMask){0}),
                       graft_op_gate(graft_op_channels(wide, width, 2 * width), GRAFT_SILU, 0));
-  h = project(bench, h, width, graft_op_add(residual, graft_op_channels(wide, 0, width)));
-  graft_graph_end_block(bench->graph);
+  h = project(builder, h, width, graft_op_add(residual, graft_op_channels(wide, 0, width)));
+  graft_graph_end_block(builder->graph);
   return graft_op_activate(graft_op_tokens(h, n[0], x[1]->shape), GRAFT_SILU);
 }
 
 /* Joined tokens meet all that tells their samples apart: a fused scale, a trained one, and
  * attention, whose keys are joined the other way round. One shift serves all samples. */
 static GraftTensor *
-seam(Bench *bench, const int *n)
+seam(Builder *builder, const int *n)
 {
   gint64 batch = n[5], width = (gint64) n[2] * n[3];
   GraftTensor *a = TRAINED(batch, n[0], width), *b = TRAINED(batch, n[1], width);
   GraftTensor *scale =
-    graft_op_cast(numbers(bench, "scale", GRAFT_SHAPE(batch, width), 0, 0.3F), a->type);
+    graft_op_cast(numbers(builder, "scale", GRAFT_SHAPE(batch, width), 0, 0.3F), a->type);
   GraftTensor *x = graft_op_join(a, b), *keys = graft_op_join(b, a);
   GraftTensor *h = graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, 1e-3F),
                                      (GraftModulation){1, .scale = scale});
 
   h = graft_op_attention(h, keys, graft_op_activate(keys, GRAFT_SILU), n[2],
-                         random_mask(bench, n[4], batch, n[0] + n[1], n[0] + n[1]));
+                         random_mask(builder, n[4], batch, n[0] + n[1], n[0] + n[1]));
   h = graft_op_modulate(h, (GraftModulation){0, TRAINED(batch, width), TRAINED(1, width), x});
 
   GraftTensor *after = graft_op_tokens(h, n[0], b->shape);
@@ -369,14 +371,14 @@ seam(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-frozen_stack(Bench *bench, GraftShape shape)
+frozen_stack(Builder *builder, GraftShape shape)
 {
   GraftShape all = shape;
 
   all.dims[0] *= GRAFT_MAX_PIECES;
 
   /* The pieces lie in the opposite order. */
-  GraftTensor *stack = frozen(bench, all);
+  GraftTensor *stack = frozen(builder, all);
   gsize each = graft_bytes(stack) / GRAFT_MAX_PIECES;
 
   stack->pieces = GRAFT_MAX_PIECES;
@@ -387,66 +389,68 @@ frozen_stack(Bench *bench, GraftShape shape)
 }
 
 static GraftTensor *
-stack(Bench *bench, const int *n)
+stack(Builder *builder, const int *n)
 {
   GraftTensor *x = graft_op_activate(TRAINED(2, n[0], n[1]), GRAFT_SILU);
-  GraftTensor *weight = frozen_stack(bench, GRAFT_SHAPE(n[2], n[1]));
+  GraftTensor *weight = frozen_stack(builder, GRAFT_SHAPE(n[2], n[1]));
   GraftTensor *y = graft_op_linear(
     x, weight,
-    (GraftEpilogue){frozen_stack(bench, GRAFT_SHAPE(n[2])), TRAINED(2, n[0], 3L * n[2]), 0.5F});
+    (GraftEpilogue){frozen_stack(builder, GRAFT_SHAPE(n[2])), TRAINED(2, n[0], 3L * n[2]), 0.5F});
 
   return graft_op_concat(y, x);
 }
 
 /* An image that goes down a level, and is joined by what comes back up. */
 static GraftTensor *
-skip(Bench *bench, const int *n)
+skip(Builder *builder, const int *n)
 {
   GraftShape window = GRAFT_SHAPE(n[2], n[2], 3, 3);
   GraftEpilogue small = {.scale = 0.1F};
-  GraftTensor *x = graft_op_conv(TRAINED(2, n[0], n[1], n[2]), frozen(bench, window),
+  GraftTensor *x = graft_op_conv(TRAINED(2, n[0], n[1], n[2]), frozen(builder, window),
                                  (GraftConvGeometry){1, 1, 1}, small);
   GraftTensor *h = graft_op_group_norm(x, FROZEN(n[2]), FROZEN(n[2]), 2, 1e-3F, GRAFT_SILU);
-  GraftTensor *below = graft_op_conv(x, frozen(bench, window), (GraftConvGeometry){2, 1, 1}, small);
+  GraftTensor *below =
+    graft_op_conv(x, frozen(builder, window), (GraftConvGeometry){2, 1, 1}, small);
 
   small.addend = x;
-  h = graft_op_conv(graft_op_add(h, graft_op_upsample(below, n[0], n[1])), frozen(bench, window),
+  h = graft_op_conv(graft_op_add(h, graft_op_upsample(below, n[0], n[1])), frozen(builder, window),
                     (GraftConvGeometry){1, 1, 1}, small);
-  return project(bench, graft_op_concat(h, x), n[2], NULL);
+  return project(builder, graft_op_concat(h, x), n[2], NULL);
 }
 
 static GraftTensor *
-upsample(Bench *bench, const int *n)
+upsample(Builder *builder, const int *n)
 {
   return graft_op_upsample(TRAINED(2, (n[0] + 1) / 2, (n[1] + 1) / 2, n[2]), n[0], n[1]);
 }
 
 static GraftTensor *
-embed(Bench *bench, const int *n)
+embed(Builder *builder, const int *n)
 {
-  GraftTensor *ids = integers(bench, "ids", GRAFT_SHAPE(2, n[0]), 10);
+  GraftTensor *ids = integers(builder, "ids", GRAFT_SHAPE(2, n[0]), 10);
   return graft_op_add(graft_op_embed(ids, FROZEN(10, n[1]), FROZEN(n[0] + 1, n[1])),
                       TRAINED(2, n[0], n[1]));
 }
 
 static GraftTensor *
-sinusoid(Bench *bench, const int *n)
+sinusoid(Builder *builder, const int *n)
 {
-  GraftTensor *times = numbers(bench, "times", GRAFT_SHAPE(3), 20, 10);
+  GraftTensor *times = numbers(builder, "times", GRAFT_SHAPE(3), 20, 10);
   return graft_op_add(graft_op_sinusoid(times, n[0]), TRAINED(3, n[0]));
 }
 
 static GraftTensor *
-dropout(Bench *bench, const int *n)
+dropout(Builder *builder, const int *n)
 {
-  GraftTensor *x = TRAINED(2, n[0], n[1]), *key = integers(bench, "key", GRAFT_SHAPE(2), G_MAXINT);
+  GraftTensor *x = TRAINED(2, n[0], n[1]),
+              *key = integers(builder, "key", GRAFT_SHAPE(2), G_MAXINT);
   GraftTensor *some = graft_op_dropout(x, key, 3, 0.3F);
 
   return graft_op_add(some, graft_op_dropout(x, key, 4, 0.5F));
 }
 
 static GraftTensor *
-kronecker(Bench *bench, const int *n)
+kronecker(Builder *builder, const int *n)
 {
   GraftTensor *x = TRAINED(2, n[0], (gint64) n[1] * n[2]);
   GraftTensor *h = graft_op_linear_parts(x, TRAINED(n[3], n[2]), (GraftEpilogue){.scale = 0.5F});
@@ -456,13 +460,13 @@ kronecker(Bench *bench, const int *n)
 }
 
 static GraftTensor *
-magnitudes(Bench *bench, const int *n)
+magnitudes(Builder *builder, const int *n)
 {
   GraftShape narrow = GRAFT_SHAPE(n[1], n[3]);
-  GraftTensor *a = graft_op_cast(numbers(bench, "a", narrow, 1, 0.3F), bench->graph->precision),
-              *b = graft_op_cast(numbers(bench, "b", narrow, 1, 0.3F), bench->graph->precision);
+  GraftTensor *a = graft_op_cast(numbers(builder, "a", narrow, 1, 0.3F), builder->graph->precision),
+              *b = graft_op_cast(numbers(builder, "b", narrow, 1, 0.3F), builder->graph->precision);
   GraftTensor *lengths = graft_op_inverse_norms(FROZEN(n[1], n[2], 3, 3), a, b, 4);
-  GraftTensor *gains = graft_op_multiply_rows(master(bench, lengths->shape), lengths);
+  GraftTensor *gains = graft_op_multiply_rows(master(builder, lengths->shape), lengths);
   GraftTensor *bias = graft_op_fp32_row(FROZEN(n[1]));
 
   return graft_op_modulate(TRAINED(2, n[0], n[1]), (GraftModulation){0, gains, .shift = bias});
@@ -470,7 +474,7 @@ magnitudes(Bench *bench, const int *n)
 
 /* A stack of matrices, then a small one with short rows, and a large one with long rows. */
 static GraftTensor *
-anything(Bench *bench, const int *n)
+optimized_layers(Builder *builder, const int *n)
 {
   GraftTensor *h = TRAINED(2, 3, 5);
 
@@ -481,7 +485,7 @@ anything(Bench *bench, const int *n)
 /* Each with the meaning of its sizes. */
 static const struct {
   const char *kind;
-  GraftTensor *(*record)(Bench *bench, const int *n);
+  GraftTensor *(*record)(Builder *builder, const int *n);
 } recorders[] = {
   {"linear", linear},         /* tokens, in, out, whether the weight and the bias are trained */
   {"lora", lora},             /* tokens, in, out, rank */
@@ -511,7 +515,7 @@ static const struct {
   {"magnitudes", magnitudes}, /* tokens, channels, the weight's in, rank */
   {"int8", int8_linear},      /* tokens, in, out */
   {"unpacking", unpacking},   /* tokens, channels, layers */
-  {"optimizer", anything},    /* out, in, its GraftOptimizerKind */
+  {"optimizer", optimized_layers}, /* out, in, its GraftOptimizerKind */
 };
 
 #define OPTIMIZER_CASE(id, kernel, name, ...) {name, "optimizer", {64, 64, GRAFT_OPTIMIZER_##id}},
@@ -541,16 +545,16 @@ const GraftOpCheckCase graft_basic_op_checks[] = {
 };
 
 static void
-give_bytes(Bench *bench, const GraftTensor *input, const void *bytes)
+give_bytes(Builder *builder, const GraftTensor *input, const void *bytes)
 {
   if (input != NULL)
-    memcpy(give_values(bench, input, graft_bytes(input)), bytes, graft_bytes(input));
+    memcpy(give_values(builder, input, graft_bytes(input)), bytes, graft_bytes(input));
 }
 
 /* Every setting is large enough to show, and epsilon keeps the update smooth in the gradient. The
  * state shows in the later updates. */
 static void
-record_updates(Bench *bench, GraftOptimizerKind kind)
+record_updates(Builder *builder, GraftOptimizerKind kind)
 {
   static const GraftUpdateSettings settings = {GRAFT_ALIGNMENT,
                                                {0.3F, 0.4F},
@@ -565,61 +569,61 @@ record_updates(Bench *bench, GraftOptimizerKind kind)
                                                0.6F,
                                                {0.5F, 9, 0.9F, TRUE, TRUE, TRUE}};
   g_autoptr(GraftOptimizerLayout) layout =
-    graft_optimizer_layout_new(kind, TRUE, bench->check->n_parameters);
+    graft_optimizer_layout_new(kind, TRUE, builder->check->n_parameters);
   GraftUpdateResults results = {0};
 
-  for (guint id = 0; id < bench->graph->tensors->len; id++) {
-    const GraftTensor *tensor = bench->graph->tensors->pdata[id];
+  for (guint id = 0; id < builder->graph->tensors->len; id++) {
+    const GraftTensor *tensor = builder->graph->tensors->pdata[id];
 
     if (tensor->role == GRAFT_ROLE_PARAMETER && tensor->needs_gradient)
       graft_optimizer_layout_add(layout, tensor->offset, tensor->shape);
   }
 
-  GraftUpdateInputs inputs = graft_update_inputs(bench->graph, layout);
-  give_bytes(bench, inputs.settings, &settings);
-  give_bytes(bench, inputs.tensors, layout->tensors->data);
-  give_bytes(bench, inputs.levels, layout->levels);
+  GraftUpdateInputs inputs = graft_update_inputs(builder->graph, layout);
+  give_bytes(builder, inputs.settings, &settings);
+  give_bytes(builder, inputs.tensors, layout->tensors->data);
+  give_bytes(builder, inputs.levels, layout->levels);
   for (int i = 0; i < 3; i++)
     results = graft_op_update(inputs, layout);
-  watch(bench, results.norm, "norm");
+  add_output(builder, results.norm, "norm");
   if (results.estimate != NULL)
-    watch(bench, results.estimate, "estimate");
+    add_output(builder, results.estimate, "estimate");
 }
 
 static void
-record_step(Bench *bench, const GraftOpCheckCase *test)
+record_step(Builder *builder, const GraftOpCheckCase *test)
 {
   GraftTensor *y = NULL;
 
   for (gsize i = 0; i < G_N_ELEMENTS(recorders); i++)
     if (g_str_equal(recorders[i].kind, test->kind))
-      y = recorders[i].record(bench, test->sizes);
+      y = recorders[i].record(builder, test->sizes);
   g_assert(y != NULL);
 
   GraftShape each = GRAFT_SHAPE(graft_batch(y));
-  GraftTensor *target = numbers(bench, "target", y->shape, 0.3F, 1);
-  GraftTensor *losses = graft_op_loss(y, target, numbers(bench, "weights", each, 1, 0.2F));
+  GraftTensor *target = numbers(builder, "target", y->shape, 0.3F, 1);
+  GraftTensor *losses = graft_op_loss(y, target, numbers(builder, "weights", each, 1, 0.2F));
 
   /* Like a loss scale, the shares keep the gradients within the range of fp16. */
   float share = (float) graft_elements(y) / 64;
 
-  watch(bench, y, "y");
-  watch(bench, losses, "losses");
-  graft_graph_simplify(bench->graph, bench->check->capabilities);
-  graft_graph_derive(losses, numbers(bench, "shares", each, share, share / 5));
+  add_output(builder, y, "y");
+  add_output(builder, losses, "losses");
+  graft_graph_simplify(builder->graph, builder->check->capabilities);
+  graft_graph_derive(losses, numbers(builder, "shares", each, share, share / 5));
   if (g_str_equal(test->kind, "optimizer"))
-    record_updates(bench, test->sizes[2]);
-  g_ptr_array_set_size(bench->check->values, (int) bench->graph->tensors->len);
+    record_updates(builder, test->sizes[2]);
+  g_ptr_array_set_size(builder->check->values, (int) builder->graph->tensors->len);
 }
 
 gint64
 graft_op_check_record(GraftOpCheck *check, const GraftOpCheckCase *test, GraftGraph *graph,
                       GraftDataType storage, guint64 seed, gint64 n_parameters)
 {
-  Bench bench = {check, graph, storage, seed};
+  Builder builder = {check, graph, storage, seed};
 
   check->values = g_ptr_array_new_with_free_func(g_free);
   graft_op_round_masters(graph, n_parameters);
-  record_step(&bench, test);
+  record_step(&builder, test);
   return check->n_parameters;
 }

@@ -1,4 +1,4 @@
-/* The graph of each kind of trial, and its random values. */
+/* The graph of each kind of op check, and its random values. */
 #pragma once
 
 #include "plan/plan.h"

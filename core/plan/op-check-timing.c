@@ -18,7 +18,7 @@ static const struct Timed {
   {NULL, {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL}},
 };
 
-/* The trial runs as usual, but for a compute() that stops to time what it is given. */
+/* The check runs as usual, but for a compute() that stops to time what it is given. */
 static struct {
   GraftBackend untimed; /* the back end's own functions */
   const struct Timed *timed;
@@ -32,7 +32,7 @@ seconds_since(gint64 start)
   return (double) MAX(g_get_monotonic_time() - start, 1) / G_USEC_PER_SEC;
 }
 
-/* A failure stays with the back end, and the trial reports it. */
+/* A failure stays with the back end, and the check reports it. */
 static double
 time_round(GraftBackend *backend, const GraftCall *call, int repeats, GraftCapture *capture)
 {

@@ -1,4 +1,4 @@
-/* Times the operation that a trial is about, on any back end. */
+/* Times the operation that an op check is about, on any back end. */
 #pragma once
 
 #include "plan/op-check.h"

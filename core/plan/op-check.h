@@ -1,5 +1,5 @@
-/* A trial is a small training step around one operation, on random values. Its outcome on one back
- * end can be held against that on another, or against a reference. */
+/* An op check is a small training step around one operation, on random values. Its outcome on one
+ * back end can be compared with that on another, or against a reference. */
 #pragma once
 
 #include "plan/engine.h"

@@ -84,11 +84,11 @@ graft_plan_record_event(GraftPlan *plan, GraftStream stream)
 }
 
 void
-graft_plan_wait_event(GraftPlan *plan, GraftStream stream, int event, int held)
+graft_plan_wait_event(GraftPlan *plan, GraftStream stream, int event, int in_use)
 {
   GraftInstruction wait = graft_instruction_blank(GRAFT_WAIT_EVENT, stream);
 
   wait.index = event;
-  wait.source = held;
+  wait.source = in_use;
   g_array_append_val(plan->instructions, wait);
 }

@@ -16,13 +16,13 @@ typedef enum {
   GRAFT_WAIT_EVENT,   /* its stream waits for that event; until then, the source stays in use */
 } GraftAction;
 
-/* Stands for an operand that is absent, banked, or a weight that is at its home. */
+/* Stands for an operand that is absent, in the parameter buffer, or a resident weight. */
 #define GRAFT_NO_BUFFER (-1)
 
-/* Pinning fails on some systems above 2 GiB at a time, so pinned memory comes in pieces. */
-#define GRAFT_PIN_PIECE ((gsize) 1 << 30)
+/* Pinning fails on some systems above 2 GiB at a time, so pinned memory comes in chunks. */
+#define GRAFT_PIN_CHUNK ((gsize) 1 << 30)
 
-/* One stay of a tensor in the arena. A recomputed tensor has two. Parts share their whole's. */
+/* One lifetime of a tensor in the arena. A recomputed tensor has two. Parts share their base's. */
 typedef struct {
   const GraftTensor *tensor; /* NULL for scratch */
   gsize offset, size;
@@ -43,9 +43,9 @@ typedef struct {
   int index; /* of its event, or of its stash */
 } GraftInstruction;
 
-/* Frozen weights that have homes on the device, end to end. */
+/* Frozen weights that are resident on the device or pinned on the host, end to end. */
 typedef struct {
-  GPtrArray *homes;        /* GraftBuffer, in order */
+  GPtrArray *buffers;      /* GraftBuffer, in order */
   GHashTable *by_identity; /* the same */
   gsize size;
 } GraftWeightSet;
@@ -54,11 +54,10 @@ typedef struct {
   GraftGraph *graph;
   GArray *instructions;
   GArray *buffers;
-  GArray *stashes; /* GraftBuffer, on the host; none crosses from one piece to the next */
+  GArray *stashes; /* GraftBuffer, on the host; none crosses from one chunk to the next */
   gsize arena_size, stash_size;
   int n_events;
-  const GraftWeightSet
-    *residences[2]; /* once routed: where the weights are that it does not fetch */
+  const GraftWeightSet *weight_sets[2]; /* once bound: its resident weights */
 } GraftPlan;
 
 #define GRAFT_ALL_BLOCKS G_MAXUINT
@@ -74,8 +73,8 @@ typedef struct {
 GraftPlan *graft_plan_new(GraftGraph *graph, const GraftBackend *backend,
                           GraftPlanSettings settings, GError **error);
 
-/* The same quickly, to weigh settings: buffers have no places, and the arena's size is estimated.
- */
+/* The same quickly, to weigh settings: buffers have no places, and the arena's size is
+ * estimated. */
 GraftPlan *graft_plan_estimate(GraftGraph *graph, const GraftBackend *backend,
                                GraftPlanSettings settings);
 
@@ -89,11 +88,10 @@ void graft_plan_lay_out(GraftPlan *plan);
 gsize graft_plan_peak(const GraftPlan *plan); /* what no layout can go below */
 gboolean graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **error);
 
-/* weight-offload.c: a copy of @plan that fetches the weights that neither residence has through a
- * ring of
+/* weight-offload.c: a copy of @plan that fetches the weights that neither set has through a ring of
  * @ring_size bytes, and unpacks those that need it. If @area_size is not 0, operations take turns
- * at two areas of that size, and a weight with a home is unpacked while the operation before runs.
- * All of these are added to its arena. */
+ * at two areas of that size, and a resident weight is unpacked while the operation before runs. All
+ * of these are added to its arena. */
 GraftPlan *graft_plan_offload_weights(const GraftPlan *plan, const GraftBackend *backend,
                                       const GraftWeightSet *one, const GraftWeightSet *other,
                                       gsize ring_size, gsize area_size);
@@ -103,7 +101,7 @@ GraftPlan *graft_plan_blank(GraftGraph *graph);
 GraftInstruction graft_instruction_blank(GraftAction action, GraftStream stream);
 int graft_plan_add_buffer(GraftPlan *plan, GraftBuffer buffer);
 int graft_plan_record_event(GraftPlan *plan, GraftStream stream);
-void graft_plan_wait_event(GraftPlan *plan, GraftStream stream, int event, int held);
+void graft_plan_wait_event(GraftPlan *plan, GraftStream stream, int event, int in_use);
 
 static inline GraftInstruction *
 graft_plan_instruction(const GraftPlan *plan, guint index)
@@ -130,22 +128,22 @@ graft_is_frozen(const GraftTensor *tensor)
   return tensor != NULL && tensor->role == GRAFT_ROLE_FROZEN;
 }
 
-/* A text encoder that is trained in fp16 also runs alone in fp32, and has a home for each. */
+/* A text encoder that is trained in fp16 also runs alone in fp32, and is resident in each type. */
 static inline const void *
-graft_home_key(const GraftTensor *weight)
+graft_weight_key(const GraftTensor *weight)
 {
   return (const char *) weight->identity + (graft_working_type(weight) == GRAFT_F32 ? 0 : 2);
 }
 
 static inline const GraftBuffer *
-graft_weight_set_find(const GraftWeightSet *resident, const GraftTensor *weight)
+graft_weight_set_find(const GraftWeightSet *set, const GraftTensor *weight)
 {
-  return g_hash_table_lookup(resident->by_identity, graft_home_key(weight));
+  return g_hash_table_lookup(set->by_identity, graft_weight_key(weight));
 }
 
 static inline const GraftBuffer *
-graft_plan_find_home(const GraftPlan *plan, const GraftTensor *weight)
+graft_plan_find_resident(const GraftPlan *plan, const GraftTensor *weight)
 {
-  const GraftBuffer *home = graft_weight_set_find(plan->residences[0], weight);
-  return home != NULL ? home : graft_weight_set_find(plan->residences[1], weight);
+  const GraftBuffer *resident = graft_weight_set_find(plan->weight_sets[0], weight);
+  return resident != NULL ? resident : graft_weight_set_find(plan->weight_sets[1], weight);
 }

@@ -8,7 +8,7 @@ typedef struct {
   GraftPlan *plan;
   const GraftBackend *backend;
   int *holder; /* by tensor id: the buffer that has it now */
-  int *wholes; /* the same for the graph's wholes, each of which has the id of one of its parts */
+  int *bases;  /* the same for the graph's bases, each of which has the id of one of its parts */
 } Scheduler;
 
 static int
@@ -20,18 +20,18 @@ add_buffer(Scheduler *self, const GraftTensor *tensor, gsize size)
   return index;
 }
 
-/* The first part to be written opens its whole's buffer. */
+/* The first part to be written opens its base's buffer. */
 static int
 add_result(Scheduler *self, const GraftTensor *tensor)
 {
-  const GraftTensor *whole = tensor->whole;
+  const GraftTensor *base = tensor->base;
 
-  if (whole == NULL)
+  if (base == NULL)
     return add_buffer(self, tensor, graft_bytes(tensor));
-  if (self->wholes[whole->id] == GRAFT_NO_BUFFER)
-    self->wholes[whole->id] =
-      graft_plan_add_buffer(self->plan, (GraftBuffer){.tensor = whole, .size = graft_bytes(whole)});
-  return self->holder[tensor->id] = self->wholes[whole->id];
+  if (self->bases[base->id] == GRAFT_NO_BUFFER)
+    self->bases[base->id] =
+      graft_plan_add_buffer(self->plan, (GraftBuffer){.tensor = base, .size = graft_bytes(base)});
+  return self->holder[tensor->id] = self->bases[base->id];
 }
 
 static void compute(Scheduler *self, const GraftNode *node);
@@ -95,21 +95,21 @@ is_long_attention(const GraftNode *node)
          graft_tokens(node->in[ATTENTION_K]) >= graft_tokens(node->in[ATTENTION_Q]);
 }
 
-/* Events, by the id of its whole, each tensor that the backward pass is not to compute again. */
+/* Marks, by the id of its base, each tensor that the backward pass is not to compute again. */
 static void
 find_kept(const GraftGraph *graph, guint n_forward, GraftPlanSettings settings, gboolean *kept)
 {
   for (guint n = 0; n < n_forward; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
-    gboolean stays = node->block == 0 || node->block > settings.recomputed_blocks ||
-                     (node->block <= settings.kept_attentions && is_long_attention(node));
+    gboolean is_kept = node->block == 0 || node->block > settings.recomputed_blocks ||
+                       (node->block <= settings.kept_attentions && is_long_attention(node));
 
     for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
       if (node->in[i] != NULL)
-        kept[graft_whole(node->in[i])->id] |=
+        kept[graft_base(node->in[i])->id] |=
           node->in[i]->producer == NULL || node->in[i]->producer->block != node->block;
     for (int i = 0; i < GRAFT_MAX_OUTPUTS && node->out[i] != NULL; i++)
-      kept[graft_whole(node->out[i])->id] |= stays || node->out[i]->port != NULL;
+      kept[graft_base(node->out[i])->id] |= is_kept || node->out[i]->port != NULL;
   }
 }
 
@@ -126,10 +126,10 @@ drop_block_interiors(Scheduler *self, guint n_forward, GraftPlanSettings setting
     GraftTensor *const *out = ((const GraftNode *) graph->nodes->pdata[n])->out;
 
     for (int i = 0; i < GRAFT_MAX_OUTPUTS && out[i] != NULL; i++) {
-      guint whole = graft_whole(out[i])->id;
+      guint base = graft_base(out[i])->id;
 
-      if (!kept[whole] && !kept[graft_whole(out[RESULT])->id])
-        self->holder[out[i]->id] = self->wholes[whole] = GRAFT_NO_BUFFER;
+      if (!kept[base] && !kept[graft_base(out[RESULT])->id])
+        self->holder[out[i]->id] = self->bases[base] = GRAFT_NO_BUFFER;
     }
   }
 }
@@ -139,12 +139,12 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
 {
   const GraftGraph *graph = plan->graph;
   g_autofree int *holder = g_new(int, graph->tensors->len);
-  g_autofree int *wholes = g_new(int, graph->tensors->len);
-  Scheduler self = {plan, backend, holder, wholes};
+  g_autofree int *bases = g_new(int, graph->tensors->len);
+  Scheduler self = {plan, backend, holder, bases};
   gboolean backward = FALSE;
 
   for (guint id = 0; id < graph->tensors->len; id++)
-    holder[id] = wholes[id] = GRAFT_NO_BUFFER;
+    holder[id] = bases[id] = GRAFT_NO_BUFFER;
 
   copy_ports(&self, GRAFT_UPLOAD);
   for (guint n = 0; n < graph->nodes->len; n++) {

@@ -55,7 +55,7 @@ time_unused(const GraftNode *node, GraftSpeeds speeds)
 }
 
 /* Streams share the memory. So unpacking on another hides only in the time that the operations
- * beside it leave @unused, and the rest of it holds up the computing stream. */
+ * beside it leave @unused, and the rest of it holds up the compute stream. */
 static double
 time_unpacking(const GraftBuffer *buffer, GraftSpeeds speeds, double unused)
 {

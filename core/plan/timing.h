@@ -1,5 +1,5 @@
-/* A model of how long a plan takes. It chooses among plans, and gives the first estimate of a run.
- */
+/* A model of how long a plan takes. It chooses among plans, and gives the first estimate of a
+ * run. */
 #pragma once
 
 #include "plan/plan.h"

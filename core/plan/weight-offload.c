@@ -1,13 +1,13 @@
 /* Brings each frozen weight to the operations that use it.
  *
- * One without a home passes through a ring. Its fetch stands just before its use, but waits only
- * for the last use of what it overwrites. So on the device the copies run as far ahead as the ring
- * has room, and a host that must stage them is held up as late as possible. Nothing is copied back.
+ * One that is not resident passes through a ring. Its fetch stands just before its use, but waits
+ * only for the last use of what it overwrites. So on the device the copies run as far ahead as the
+ * ring has room, and a host that must stage them is held up as late as possible. Nothing is copied
+ * back.
  *
  * One that is packed is unpacked into an area after the ring, where it lasts for one operation.
- * Given two areas, such operations take turns at them. A weight with a home is then unpacked on a
- * stream of its own, from the moment that the operation with the turn before begins.
- */
+ * Given two areas, such operations take turns at them. A resident weight is then unpacked on a
+ * stream of its own, from the moment that the operation with the turn before begins. */
 #include "plan/plan.h"
 
 #include "graph/int8.h"
@@ -15,43 +15,44 @@
 typedef struct {
   int buffer;
   int freed; /* the event after its last use */
-} Slot;
+} RingEntry;
 
 typedef struct {
   GraftPlan *plan;
   const GraftBackend *backend;
   gsize ring, ring_end, head; /* offsets in the arena */
-  GArray *slots;              /* that the ring holds */
+  GArray *entries;            /* that the ring holds */
   int start,
     awaited; /* events of the compute stream: the first, and the last that was waited for */
   gsize area_size, area; /* 0 with one area; and where the next turn's lies, from the ring's end */
   int area_freed;        /* an event of the compute stream, after which nothing reads that area */
-} Router;
+} Streamer;
 
-static Slot *
-find_slot(const Router *self, const GraftTensor *weight)
+static RingEntry *
+find_entry(const Streamer *self, const GraftTensor *weight)
 {
-  for (guint i = self->slots->len; i-- > 0;)
-    if (graft_plan_buffer(self->plan, g_array_index(self->slots, Slot, i).buffer)->tensor == weight)
-      return &g_array_index(self->slots, Slot, i);
+  for (guint i = self->entries->len; i-- > 0;)
+    if (graft_plan_buffer(self->plan, g_array_index(self->entries, RingEntry, i).buffer)->tensor ==
+        weight)
+      return &g_array_index(self->entries, RingEntry, i);
   return NULL;
 }
 
 /* Clears @size bytes at the head, and lets the weights' stream wait until they are free. */
 static void
-make_room(Router *self, gsize size)
+make_room(Streamer *self, gsize size)
 {
   int freed = self->start;
 
   if (self->head + size > self->ring_end)
     self->head = self->ring;
-  for (guint i = self->slots->len; i-- > 0;) {
-    Slot slot = g_array_index(self->slots, Slot, i);
-    const GraftBuffer *buffer = graft_plan_buffer(self->plan, slot.buffer);
+  for (guint i = self->entries->len; i-- > 0;) {
+    RingEntry entry = g_array_index(self->entries, RingEntry, i);
+    const GraftBuffer *buffer = graft_plan_buffer(self->plan, entry.buffer);
 
     if (buffer->offset < self->head + size && self->head < buffer->offset + buffer->size) {
-      freed = MAX(freed, slot.freed);
-      g_array_remove_index(self->slots, i);
+      freed = MAX(freed, entry.freed);
+      g_array_remove_index(self->entries, i);
     }
   }
   if (freed > self->awaited)
@@ -59,21 +60,21 @@ make_room(Router *self, gsize size)
 }
 
 static gboolean
-is_homeless(const Router *self, const GraftTensor *tensor)
+is_streamed(const Streamer *self, const GraftTensor *tensor)
 {
-  return graft_is_frozen(tensor) && graft_plan_find_home(self->plan, tensor) == NULL;
+  return graft_is_frozen(tensor) && graft_plan_find_resident(self->plan, tensor) == NULL;
 }
 
 /* An operation's weights come together, so that one cannot push out another. */
 static void
-fetch_weights(Router *self, const GraftNode *node)
+fetch_weights(Streamer *self, const GraftNode *node)
 {
   gboolean missing = FALSE;
   gsize size = 0;
 
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++) {
-    if (is_homeless(self, node->in[i])) {
-      missing |= find_slot(self, node->in[i]) == NULL;
+    if (is_streamed(self, node->in[i])) {
+      missing |= find_entry(self, node->in[i]) == NULL;
       size += graft_align(graft_bytes(node->in[i]));
     }
   }
@@ -85,13 +86,13 @@ fetch_weights(Router *self, const GraftNode *node)
     const GraftTensor *weight = node->in[i];
     GraftInstruction fetch = graft_instruction_blank(GRAFT_FETCH, GRAFT_STREAM_WEIGHTS);
 
-    if (!is_homeless(self, weight))
+    if (!is_streamed(self, weight))
       continue;
     fetch.target =
       graft_plan_add_buffer(self->plan, (GraftBuffer){weight, self->head, graft_bytes(weight),
                                                       graft_must_unpack(self->backend, weight)});
     self->head += graft_align(graft_bytes(weight));
-    g_array_append_vals(self->slots, &(Slot){.buffer = fetch.target}, 1);
+    g_array_append_vals(self->entries, &(RingEntry){.buffer = fetch.target}, 1);
     g_array_append_val(self->plan->instructions, fetch);
   }
   graft_plan_wait_event(self->plan, GRAFT_STREAM_COMPUTE,
@@ -100,7 +101,7 @@ fetch_weights(Router *self, const GraftNode *node)
 
 /* @end is where the operation's other unpacked weights stop. */
 static int
-unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
+unpack(Streamer *self, const GraftTensor *weight, int from, gsize *end)
 {
   gboolean ahead = self->area_size > 0 && from == GRAFT_NO_BUFFER;
   GraftStream stream = ahead ? GRAFT_STREAM_UNPACKING : GRAFT_STREAM_COMPUTE;
@@ -121,9 +122,9 @@ unpack(Router *self, const GraftTensor *weight, int from, gsize *end)
 }
 
 static void
-route_operation(Router *self, GraftInstruction instruction)
+bind_operation(Streamer *self, GraftInstruction instruction)
 {
-  Slot *in_use[GRAFT_MAX_INPUTS];
+  RingEntry *in_use[GRAFT_MAX_INPUTS];
   int n_in_use = 0;
   gsize begin = self->ring_end + self->area, end = begin;
 
@@ -134,17 +135,17 @@ route_operation(Router *self, GraftInstruction instruction)
     if (!graft_is_frozen(weight))
       continue;
 
-    const GraftBuffer *home = graft_plan_find_home(self->plan, weight);
-    Slot *slot = home == NULL ? find_slot(self, weight) : NULL;
+    const GraftBuffer *resident = graft_plan_find_resident(self->plan, weight);
+    RingEntry *entry = resident == NULL ? find_entry(self, weight) : NULL;
 
-    instruction.in[i] = slot != NULL ? slot->buffer : GRAFT_NO_BUFFER;
+    instruction.in[i] = entry != NULL ? entry->buffer : GRAFT_NO_BUFFER;
     if (!graft_reads_packed(instruction.node, i) &&
-        (home != NULL ? home : graft_plan_buffer(self->plan, instruction.in[i]))->packed) {
+        (resident != NULL ? resident : graft_plan_buffer(self->plan, instruction.in[i]))->packed) {
       instruction.in[i] = unpack(self, weight, instruction.in[i], &end);
-      if (slot != NULL)
-        slot->freed = graft_plan_record_event(self->plan, GRAFT_STREAM_COMPUTE);
-    } else if (slot != NULL) {
-      in_use[n_in_use++] = slot;
+      if (entry != NULL)
+        entry->freed = graft_plan_record_event(self->plan, GRAFT_STREAM_COMPUTE);
+    } else if (entry != NULL) {
+      in_use[n_in_use++] = entry;
     }
   }
   if (self->area_size > 0 && end > begin) {
@@ -161,36 +162,36 @@ graft_plan_offload_weights(const GraftPlan *plan, const GraftBackend *backend,
                            const GraftWeightSet *one, const GraftWeightSet *other, gsize ring_size,
                            gsize area_size)
 {
-  GraftPlan *routed = graft_plan_blank(graft_graph_ref(plan->graph));
-  g_autoptr(GArray) slots = g_array_new(FALSE, FALSE, sizeof(Slot));
-  Router self = {routed,
-                 backend,
-                 .ring = plan->arena_size,
-                 .ring_end = plan->arena_size + ring_size,
-                 .head = plan->arena_size,
-                 .slots = slots,
-                 .start = -1,
-                 .awaited = -1,
-                 .area_size = area_size};
+  GraftPlan *bound = graft_plan_blank(graft_graph_ref(plan->graph));
+  g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(RingEntry));
+  Streamer self = {bound,
+                   backend,
+                   .ring = plan->arena_size,
+                   .ring_end = plan->arena_size + ring_size,
+                   .head = plan->arena_size,
+                   .entries = entries,
+                   .start = -1,
+                   .awaited = -1,
+                   .area_size = area_size};
 
-  g_array_append_vals(routed->buffers, plan->buffers->data, plan->buffers->len);
-  g_array_append_vals(routed->stashes, plan->stashes->data, plan->stashes->len);
-  routed->arena_size = self.ring_end;
-  routed->stash_size = plan->stash_size;
-  routed->n_events = plan->n_events;
-  routed->residences[0] = one;
-  routed->residences[1] = other;
+  g_array_append_vals(bound->buffers, plan->buffers->data, plan->buffers->len);
+  g_array_append_vals(bound->stashes, plan->stashes->data, plan->stashes->len);
+  bound->arena_size = self.ring_end;
+  bound->stash_size = plan->stash_size;
+  bound->n_events = plan->n_events;
+  bound->weight_sets[0] = one;
+  bound->weight_sets[1] = other;
 
   for (guint time = 0; time < plan->instructions->len; time++) {
     const GraftInstruction *instruction = graft_plan_instruction(plan, time);
 
     /* Until here, the plan before this one may still be using the ring and the areas. */
     if (instruction->action != GRAFT_UPLOAD && self.start < 0 && ring_size + area_size > 0)
-      self.start = self.area_freed = graft_plan_record_event(routed, GRAFT_STREAM_COMPUTE);
+      self.start = self.area_freed = graft_plan_record_event(bound, GRAFT_STREAM_COMPUTE);
     if (instruction->action == GRAFT_COMPUTE)
-      route_operation(&self, *instruction);
+      bind_operation(&self, *instruction);
     else
-      g_array_append_vals(routed->instructions, instruction, 1);
+      g_array_append_vals(bound->instructions, instruction, 1);
   }
-  return routed;
+  return bound;
 }

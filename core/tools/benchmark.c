@@ -46,7 +46,7 @@ graft_benchmark(const GraftDevice *device, GraftBenchmarkRow row, gpointer data)
     if (g_str_equal(test->kind, "int8") && !has_int8(device))
       continue;
     if (g_get_monotonic_time() > end)
-      row(data, test, NULL, _("not timed: the minute was over"));
+      row(data, test, NULL, _("not timed: the time limit was reached"));
     else if (graft_op_check_time(test, device->precision, device->backend, timings, &error))
       row(data, test, timings, NULL);
     else

@@ -1,12 +1,12 @@
-/* Times the operations that take most of a step, at the shapes of real models. It needs no files.
- */
+/* Times the operations that take most of a step, at the shapes of real models. It needs no
+ * files. */
 #pragma once
 
 #include "plan/op-check-timing.h"
 #include "runtime/device.h"
 
-/* @timings are forward and backward. If the case did not run they are NULL, and @problem says why.
- */
+/* @timings are forward and backward. If the case did not run they are NULL, and @problem says
+ * why. */
 typedef void (*GraftBenchmarkRow)(gpointer data, const GraftOpCheckCase *test,
                                   const GraftCost *timings, const char *problem);
 

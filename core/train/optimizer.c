@@ -118,9 +118,9 @@ graft_optimizer_begin_update(GraftOptimizer *optimizer, GraftPipeline *pipeline,
                        {0}};
 
   if (options->train_text_encoder)
-    settings.text =
-      (GraftPace){(float) graft_lr_at(optimizer->ramp, options, options->text_encoder_rate, step),
-                  (float) options->text_encoder_decay};
+    settings.text = (GraftParamGroup){
+      (float) graft_lr_at(optimizer->ramp, options, options->text_encoder_rate, step),
+      (float) options->text_encoder_decay};
   return graft_pipeline_submit(pipeline, GRAFT_WORK_UPDATE, &(GraftConditions){0}, ports, NULL,
                                error);
 }

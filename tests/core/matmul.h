@@ -1,4 +1,4 @@
-/* One product in 8 bits, straight on a back end. */
+/* One matmul in 8 bits, straight on a back end. */
 #pragma once
 
 #include "graph/backend.h"

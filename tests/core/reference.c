@@ -320,7 +320,7 @@ transpose(const Operands *op, gint64 i)
 }
 
 static double
-inverse_length(const Operands *op, gint64 row)
+inverse_norm(const Operands *op, gint64 row)
 {
   gint64 width = graft_elements(op->node->in[INVERSE_NORMS_WEIGHT]) / op->channels,
          rank = graft_channels(op->node->in[INVERSE_NORMS_A]);
@@ -337,7 +337,7 @@ static double
 dropout(const Operands *op, gint64 i)
 {
   guint64 key = (guint64) op->in[DROPOUT_KEY][1] << 32 | (guint64) op->in[DROPOUT_KEY][0];
-  GraftRandom rng = {graft_scramble(key, op->node->params.dropout.layer)};
+  GraftRandom rng = {graft_splitmix(key, op->node->params.dropout.layer)};
   double share = op->node->params.dropout.share;
 
   return graft_random_uniform(rng, i) < share ? 0 : op->in[DROPOUT_X][i] / (1 - share);
@@ -447,7 +447,7 @@ element(const Operands *op, gint64 i)
   case GRAFT_OP_TRANSPOSE:
     return transpose(op, i);
   case GRAFT_OP_INVERSE_NORMS:
-    return inverse_length(op, i);
+    return inverse_norm(op, i);
   case GRAFT_OP_DROPOUT:
     return dropout(op, i);
   case GRAFT_OP_LOSS:

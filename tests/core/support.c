@@ -86,12 +86,12 @@ typedef struct {
   guint8 guard[GUARD];
 } Written;
 
-/* What its whole holds, with zeros where @part lies. */
+/* What its base holds, with zeros where @part lies. */
 static GBytes *
 read_around(GraftBackend *backend, const GraftCall *call, const GraftTensor *part,
             GraftDeviceAddress address)
 {
-  gsize size = graft_bytes(part->whole), unit = graft_type_size(part->type);
+  gsize size = graft_bytes(part->base), unit = graft_type_size(part->type);
   guint8 *bytes = g_malloc(size);
 
   backend->download(backend, bytes, (GraftDeviceAddress){address.value - graft_part_offset(part)},
@@ -99,7 +99,7 @@ read_around(GraftBackend *backend, const GraftCall *call, const GraftTensor *par
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++) {
     const GraftTensor *result = call->node->out[i];
 
-    for (gint64 row = 0; result != NULL && result->whole == part->whole && row < graft_rows(result);
+    for (gint64 row = 0; result != NULL && result->base == part->base && row < graft_rows(result);
          row++)
       memset(bytes + graft_part_offset(result) + row * graft_pitch(result) * unit, 0,
              graft_channels(result) * unit);
@@ -107,7 +107,7 @@ read_around(GraftBackend *backend, const GraftCall *call, const GraftTensor *par
   return g_bytes_new_take(bytes, size);
 }
 
-/* From result @index on, those that are parts must leave the rest of their wholes alone. */
+/* From result @index on, those that are parts must leave the rest of their bases alone. */
 static void
 compute_within_parts(GraftBackend *backend, const GraftCall *call, int index)
 {
@@ -118,7 +118,7 @@ compute_within_parts(GraftBackend *backend, const GraftCall *call, int index)
 
   const GraftTensor *part = call->node->out[index];
   g_autoptr(GBytes) before =
-    part != NULL && part->whole != NULL ? read_around(backend, call, part, call->out[index]) : NULL;
+    part != NULL && part->base != NULL ? read_around(backend, call, part, call->out[index]) : NULL;
 
   compute_within_parts(backend, call, index + 1);
   if (before != NULL) {
@@ -135,7 +135,7 @@ strict_compute(GraftBackend *backend, const GraftCall *call)
   guint8 after[GUARD];
 
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-    if (graft_lives_in_arena(call->node->out[i]) && call->node->out[i]->whole == NULL)
+    if (graft_lives_in_arena(call->node->out[i]) && call->node->out[i]->base == NULL)
       written[i + 1] = (Written){call->out[i], graft_bytes(call->node->out[i]), {0}};
 
   for (gsize w = 0; w < G_N_ELEMENTS(written); w++) {

@@ -1,4 +1,4 @@
-/* The CPU's products in 8 bits, against plain loops in double precision. */
+/* The CPU's matmuls in 8 bits, against plain loops in double precision. */
 #include "matmul.h"
 #include "support.h"
 

@@ -11,14 +11,14 @@
 
 typedef struct {
   GraftBackend *backend;
-  GraftPlan *plan, *routed;
+  GraftPlan *plan, *bound;
   GraftArrangement *arrangement;
 } Offloaded;
 
 static void
 offloaded_clear(Offloaded *self)
 {
-  graft_plan_free(self->routed);
+  graft_plan_free(self->bound);
   graft_arrangement_free(self->arrangement);
   graft_plan_free(self->plan);
   graft_backend_free(self->backend);
@@ -33,7 +33,7 @@ is_not_fp32(const GraftTensor *weight)
 }
 
 static GraftGraph *
-random_graph(GRand *chance, GraftDataType narrow)
+random_graph(GRand *rng, GraftDataType narrow)
 {
   static const char identities[64];
   GraftGraph *graph = graft_graph_new(GRAFT_F32);
@@ -42,12 +42,12 @@ random_graph(GRand *chance, GraftDataType narrow)
   GraftShape square = GRAFT_SHAPE(WIDTH, WIDTH);
   gint64 used = 0;
 
-  for (int block = g_rand_int_range(chance, 4, 7); block > 0; block--) {
+  for (int block = g_rand_int_range(rng, 4, 7); block > 0; block--) {
     graft_graph_begin_block(graph);
     x = graft_op_linear(x, graft_graph_trained(graph, used * WIDTH * WIDTH, square),
                         (GraftEpilogue){.scale = 1});
-    for (int layer = g_rand_int_range(chance, 1, 4); layer > 0; layer--) {
-      GraftDataType type = g_rand_boolean(chance) ? GRAFT_F32 : narrow;
+    for (int layer = g_rand_int_range(rng, 1, 4); layer > 0; layer--) {
+      GraftDataType type = g_rand_boolean(rng) ? GRAFT_F32 : narrow;
       GraftTensor *weight = graft_graph_frozen(graph, type, square, &identities[used++]);
 
       x = graft_op_activate(graft_op_linear(x, weight, (GraftEpilogue){.scale = 1}), GRAFT_SILU);
@@ -61,23 +61,23 @@ random_graph(GRand *chance, GraftDataType narrow)
   return graph;
 }
 
-/* Every weight is fetched, through a ring of a random size, and every activation is spilled. */
+/* Every weight is fetched, through a ring of a random size, and every activation is offloaded. */
 static Offloaded
 random_offloaded(guint32 seed)
 {
-  g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
+  g_autoptr(GRand) rng = g_rand_new_with_seed(seed);
   GraftPlanSettings settings = {seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS, TRUE, seed % 3};
   Offloaded self = {.backend = graft_cpu_backend_new(1)};
 
   self.backend->must_unpack = is_not_fp32;
-  self.plan = graft_plan_new(random_graph(chance, GRAFT_BF16), self.backend, settings, NULL);
+  self.plan = graft_plan_new(random_graph(rng, GRAFT_BF16), self.backend, settings, NULL);
 
   GraftEntry entry = {.plan = self.plan};
   GraftOffload offload = {.main = GRAFT_OFFLOAD_ALL,
-                          .budget = self.plan->arena_size + g_rand_int_range(chance, 0, 6000)};
+                          .budget = self.plan->arena_size + g_rand_int_range(rng, 0, 6000)};
   self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
-  self.routed = graft_arrangement_bind(self.arrangement, &entry);
-  g_assert_true(graft_plan_verify(self.routed, self.backend, NULL));
+  self.bound = graft_arrangement_bind(self.arrangement, &entry);
+  g_assert_true(graft_plan_verify(self.bound, self.backend, NULL));
   return self;
 }
 
@@ -85,19 +85,19 @@ random_offloaded(guint32 seed)
 static Offloaded
 random_quantised(guint32 seed, gsize budget)
 {
-  g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
+  g_autoptr(GRand) rng = g_rand_new_with_seed(seed);
   GraftPlanSettings settings = {.recomputed_blocks = seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS};
   Offloaded self = {.backend = graft_cpu_backend_new(1)};
 
   self.backend->map = NULL;
   self.backend->must_unpack = is_not_fp32;
-  self.plan = graft_plan_new(random_graph(chance, GRAFT_E4M3), self.backend, settings, NULL);
+  self.plan = graft_plan_new(random_graph(rng, GRAFT_E4M3), self.backend, settings, NULL);
 
   GraftEntry entry = {.plan = self.plan};
   GraftOffload offload = {.main = GRAFT_OFFLOAD_AS_NEEDED, .budget = budget};
   self.arrangement = graft_arrangement_new(self.backend, 0, &entry, 1, offload);
-  self.routed = graft_arrangement_bind(self.arrangement, &entry);
-  g_assert_true(graft_plan_verify(self.routed, self.backend, NULL));
+  self.bound = graft_arrangement_bind(self.arrangement, &entry);
+  g_assert_true(graft_plan_verify(self.bound, self.backend, NULL));
   return self;
 }
 
@@ -188,7 +188,7 @@ test_verifier_misses_no_copy_and_no_wait(void)
 
   for (guint32 seed = 0; seed < ROUNDS + ROUNDS / 2; seed++) {
     g_auto(Offloaded) self = seed < ROUNDS ? random_offloaded(seed) : random_quantised(seed, ROOMY);
-    GraftPlan *plan = self.routed;
+    GraftPlan *plan = self.bound;
 
     g_assert_false(has_race(plan));
     for (guint i = 0; i < plan->instructions->len; i++) {
@@ -217,7 +217,7 @@ test_activation_stash_is_sized_as_it_is_filled(void)
 {
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
     g_auto(Offloaded) self = random_offloaded(seed);
-    GraftPlan *plan = self.routed;
+    GraftPlan *plan = self.bound;
     gsize size = plan->stash_size, unpadded = 0;
 
     g_assert_cmpuint(plan->stashes->len, >, 1);
@@ -271,25 +271,25 @@ test_unpacking_overlaps_where_there_is_room(void)
     gsize total = roomy.arrangement->total;
     g_auto(Offloaded) exact = random_quantised(seed, total),
                       tight = random_quantised(seed, total - 1);
-    int unpacked, overlaps = count_overlaps(exact.routed, &unpacked);
+    int unpacked, overlaps = count_overlaps(exact.bound, &unpacked);
 
     g_assert_cmpint(overlaps, >, 0);
     g_assert_cmpint(overlaps, ==, unpacked - 1);
-    g_assert_cmpuint(exact.routed->arena_size, ==, exact.plan->arena_size + 2 * area);
+    g_assert_cmpuint(exact.bound->arena_size, ==, exact.plan->arena_size + 2 * area);
 
     /* The second area is the first thing to go. */
-    g_assert_cmpint(count_overlaps(tight.routed, &unpacked), ==, 0);
+    g_assert_cmpint(count_overlaps(tight.bound, &unpacked), ==, 0);
     g_assert_cmpuint(tight.arrangement->total, ==, total - area);
     g_assert_cmpuint(tight.arrangement->stages[GRAFT_MAIN_STAGE].streamed, ==, 0);
 
-    g_assert_cmpfloat(graft_plan_time(exact.routed, slow_memory).seconds, ==,
-                      graft_plan_time(tight.routed, slow_memory).seconds);
-    g_assert_cmpfloat(graft_plan_time(exact.routed, slow_arithmetic).seconds, <,
-                      graft_plan_time(tight.routed, slow_arithmetic).seconds);
+    g_assert_cmpfloat(graft_plan_time(exact.bound, slow_memory).seconds, ==,
+                      graft_plan_time(tight.bound, slow_memory).seconds);
+    g_assert_cmpfloat(graft_plan_time(exact.bound, slow_arithmetic).seconds, <,
+                      graft_plan_time(tight.bound, slow_arithmetic).seconds);
   }
 }
 
-/* With two areas whatever the budget, for some weights with homes and some without. */
+/* With two areas whatever the budget, for some resident weights and some streamed ones. */
 static void
 test_unpacking_aside_leaves_the_ring_alone(void)
 {
@@ -302,10 +302,10 @@ test_unpacking_aside_leaves_the_ring_alone(void)
     gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
     int unpacked;
 
-    /* The first weight stays at home, and every second one after it. */
-    for (guint i = 1; i < all->homes->len; i += 2)
+    /* The first weight stays resident, and every second one after it. */
+    for (guint i = 1; i < all->buffers->len; i += 2)
       g_hash_table_remove(all->by_identity,
-                          graft_home_key(((GraftBuffer *) all->homes->pdata[i])->tensor));
+                          graft_weight_key(((GraftBuffer *) all->buffers->pdata[i])->tensor));
 
     g_autoptr(GraftPlan) one = graft_plan_offload_weights(
       roomy.plan, roomy.backend, &roomy.arrangement->persistent, all, 2 * area, 0);

@@ -162,8 +162,8 @@ native_compute(GraftBackend *backend, const GraftCall *call)
     ordinary.compute(backend, call);
 }
 
-/* The code that multiplies bf16 takes fp32 too, so all of it but oneDNN's own kernel runs anywhere.
- */
+/* The code that multiplies bf16 takes fp32 too, so all of it but oneDNN's own kernel runs
+ * anywhere. */
 static void
 test_native_matmuls(void)
 {
@@ -191,7 +191,7 @@ static void
 test_bf16_instructions(void)
 {
   if (!graft_onednn_multiplies_bf16()) {
-    g_test_skip("This processor has no instructions for bf16.");
+    g_test_skip("This CPU has no instructions for bf16.");
     return;
   }
   for (const GraftOpCheckCase *test = test_cases; g_str_has_prefix(test->name, "linear/"); test++) {
@@ -324,7 +324,7 @@ main(int argc, char **argv)
     if (!g_str_equal(test->kind, "optimizer")) /* their references are in test_optimizers.py */
       g_test_add_data_func(path, test, test_case);
   }
-  g_test_add_func("/ops/native-products", test_native_matmuls);
+  g_test_add_func("/ops/native-matmuls", test_native_matmuls);
   g_test_add_func("/ops/bf16-instructions", test_bf16_instructions);
   g_test_add_func("/ops/parts-need-no-copies", test_parts_need_no_copies);
   g_test_add_func("/ops/seam-cases-have-seams", test_seam_cases_have_seams);

@@ -10,37 +10,37 @@
 #define ROUNDS 40
 
 static GraftTensor *
-project(GraftTensor *x, gint64 width, GraftTensor *addend, gint64 *banked)
+project(GraftTensor *x, gint64 width, GraftTensor *addend, gint64 *n_parameters)
 {
   GraftShape shape = GRAFT_SHAPE(width, graft_channels(x));
 
-  *banked += graft_shape_elements(shape);
+  *n_parameters += graft_shape_elements(shape);
   return graft_op_linear(
-    x, graft_graph_trained(x->graph, *banked - graft_shape_elements(shape), shape),
+    x, graft_graph_trained(x->graph, *n_parameters - graft_shape_elements(shape), shape),
     (GraftEpilogue){.addend = addend, .scale = 0.5F});
 }
 
 /* Works on the tokens of @x and some of @other together, and keeps those of @x. */
 static GraftTensor *
-random_joint_work(GRand *chance, GraftTensor *x, GraftTensor *other, gint64 *banked)
+random_joint_work(GRand *rng, GraftTensor *x, GraftTensor *other, gint64 *n_parameters)
 {
-  gint64 batch = graft_batch(x), more = g_rand_int_range(chance, 1, TOKENS);
+  gint64 batch = graft_batch(x), more = g_rand_int_range(rng, 1, TOKENS);
   GraftTensor *extra = graft_op_tokens(other, 0, GRAFT_SHAPE(batch, more, WIDTH));
   GraftTensor *vectors = graft_op_tokens(other, 1, GRAFT_SHAPE(batch, WIDTH));
-  gboolean leads = g_rand_boolean(chance);
+  gboolean leads = g_rand_boolean(rng);
   GraftTensor *both = leads ? graft_op_join(x, extra) : graft_op_join(extra, x), *h = both;
 
-  for (int i = g_rand_int_range(chance, 1, 4); i > 0; i--) {
-    switch (g_rand_int_range(chance, 0, 6)) {
+  for (int i = g_rand_int_range(rng, 1, 4); i > 0; i--) {
+    switch (g_rand_int_range(rng, 0, 6)) {
     case 0:
-      h = graft_op_channels(project(h, WIDTH + 8, NULL, banked), 8, WIDTH);
+      h = graft_op_channels(project(h, WIDTH + 8, NULL, n_parameters), 8, WIDTH);
       break;
     case 1:
       h = graft_op_modulate(graft_op_layer_norm(h, NULL, NULL, 1),
                             (GraftModulation){1, vectors, .addend = both});
       break;
     case 2:
-      h = graft_op_attention(h, both, h, 2, (GraftAttentionMask){.causal = g_rand_boolean(chance)});
+      h = graft_op_attention(h, both, h, 2, (GraftAttentionMask){.causal = g_rand_boolean(rng)});
       break;
     case 3:
       h = graft_op_attention(h, x, other, 2, (GraftAttentionMask){0});
@@ -56,14 +56,14 @@ random_joint_work(GRand *chance, GraftTensor *x, GraftTensor *other, gint64 *ban
 }
 
 static GraftTensor *
-random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
+random_operation(GRand *rng, GPtrArray *pool, gint64 *n_parameters)
 {
   GraftTensor *x = pool->pdata[pool->len - 1];
-  GraftTensor *other = pool->pdata[g_rand_int_range(chance, 0, (gint32) pool->len)];
+  GraftTensor *other = pool->pdata[g_rand_int_range(rng, 0, (gint32) pool->len)];
 
-  switch (pool->len == 1 ? 0 : g_rand_int_range(chance, 0, 11)) {
+  switch (pool->len == 1 ? 0 : g_rand_int_range(rng, 0, 11)) {
   case 0:
-    return project(x, WIDTH, other, banked);
+    return project(x, WIDTH, other, n_parameters);
   case 1:
     return graft_op_activate(x, GRAFT_SILU);
   case 2:
@@ -73,20 +73,20 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
       graft_op_concat(x, graft_op_attention(other, x, x, 2, (GraftAttentionMask){0})), GRAFT_GELU,
       1);
   case 4:
-    x = project(x, 2 * WIDTH, NULL, banked);
-    g_ptr_array_add(pool, graft_op_channels(x, g_rand_int_range(chance, 0, 2) * 8L, WIDTH));
-    return project(other, WIDTH, graft_op_channels(x, WIDTH, WIDTH), banked);
+    x = project(x, 2 * WIDTH, NULL, n_parameters);
+    g_ptr_array_add(pool, graft_op_channels(x, g_rand_int_range(rng, 0, 2) * 8L, WIDTH));
+    return project(other, WIDTH, graft_op_channels(x, WIDTH, WIDTH), n_parameters);
   case 5:
     return graft_op_channels(graft_op_concat(other, x), 16, WIDTH);
   case 6:
-    x = graft_op_activate(project(graft_op_join(other, x), WIDTH, NULL, banked), GRAFT_SILU);
-    return graft_op_tokens(x, g_rand_int_range(chance, 1, TOKENS + 1), other->shape);
+    x = graft_op_activate(project(graft_op_join(other, x), WIDTH, NULL, n_parameters), GRAFT_SILU);
+    return graft_op_tokens(x, g_rand_int_range(rng, 1, TOKENS + 1), other->shape);
   case 7:
     return graft_op_tokens(graft_op_join(x, other), 2, x->shape);
   case 8:
     return graft_op_attention(x, other, x, 3, (GraftAttentionMask){0});
   default:
-    return random_joint_work(chance, x, other, banked);
+    return random_joint_work(rng, x, other, n_parameters);
   }
 }
 
@@ -94,19 +94,19 @@ random_operation(GRand *chance, GPtrArray *pool, gint64 *banked)
 static GraftGraph *
 random_graph(guint32 seed, gboolean trims, gboolean has_parts)
 {
-  g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
+  g_autoptr(GRand) rng = g_rand_new_with_seed(seed);
   g_autoptr(GPtrArray) pool = g_ptr_array_new();
   gint64 batch = 1 + seed / 2 % 2;
   GraftGraph *graph = graft_graph_new(GRAFT_F32);
   GraftTensor *x = graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(batch, TOKENS, WIDTH));
   GraftTensor *weights = graft_graph_input(graph, "weights", GRAFT_F32, GRAFT_SHAPE(batch));
-  gint64 banked = 0;
+  gint64 n_parameters = 0;
 
   g_ptr_array_add(pool, x);
-  for (int block = g_rand_int_range(chance, 1, 4); block > 0; block--) {
+  for (int block = g_rand_int_range(rng, 1, 4); block > 0; block--) {
     graft_graph_begin_block(graph);
-    for (int i = g_rand_int_range(chance, 1, 5); i > 0; i--)
-      g_ptr_array_add(pool, random_operation(chance, pool, &banked));
+    for (int i = g_rand_int_range(rng, 1, 5); i > 0; i--)
+      g_ptr_array_add(pool, random_operation(rng, pool, &n_parameters));
     graft_graph_end_block(graph);
   }
 
@@ -116,7 +116,7 @@ random_graph(guint32 seed, gboolean trims, gboolean has_parts)
     graft_graph_simplify(graph, (GraftCapabilities){0});
   graft_graph_derive(losses, weights);
   if (!has_parts)
-    graph->wholes = g_ptr_array_new();
+    graph->bases = g_ptr_array_new();
   return graph;
 }
 
@@ -349,7 +349,7 @@ test_only_the_optimizer_writes_masters(void)
   g_assert_cmpint(last->result->slot, ==, GRAFT_SLOT_GRADIENTS);
   last->result->slot = GRAFT_SLOT_MASTERS;
   g_assert_false(graft_plan_verify(plan, backend, &error));
-  g_assert_nonnull(strstr(error->message, "optimiser"));
+  g_assert_nonnull(strstr(error->message, "optimizer"));
 }
 
 static void
@@ -447,7 +447,7 @@ main(int argc, char **argv)
   g_test_add_func("/plan/verifier-passes-only-sound-layouts",
                   test_verifier_passes_only_sound_layouts);
   g_test_add_func("/plan/arena-is-sized-as-it-is-filled", test_arena_is_sized_as_it_is_filled);
-  g_test_add_func("/plan/only-the-optimiser-writes-masters",
+  g_test_add_func("/plan/only-the-optimizer-writes-masters",
                   test_only_the_optimizer_writes_masters);
   g_test_add_func("/plan/masters-are-rounded-before-use", test_masters_are_rounded_before_use);
   g_test_add_func("/plan/sizes-past-32-bits", test_sizes_past_32_bits);

@@ -1,4 +1,4 @@
-/* Graft's own declarations of the driver and cuBLAS, held against NVIDIA's by the compiler. */
+/* Graft's own declarations of the driver and cuBLAS, checked against NVIDIA's by the compiler. */
 #include "cuda/api.h"
 
 #include <cublas_v2.h>

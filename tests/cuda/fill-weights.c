@@ -7,7 +7,7 @@
 
 #define PERIOD 1000003 /* of the values: a prime, so that no two rows are alike */
 
-/* As in a fresh network: products keep the variance, gains are near 1, and biases near 0. */
+/* As in a fresh network: matmuls keep the variance, gains are near 1, and biases near 0. */
 static gboolean
 fill_tensor(FILE *file, long start, const char *name, const json_t *tensor, GRand *random)
 {

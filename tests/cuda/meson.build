@@ -1,4 +1,4 @@
-# This needs a card, real or simulated, so tests/cuda/test_cuda.py runs it, not `meson test`.
+# This needs a GPU, real or simulated, so tests/cuda/test_cuda.py runs it, not `meson test`.
 executable('test-cuda', 'test-cuda.c', dependencies: core, link_with: support)
 
 # For build-aux/gpu-check.

@@ -1,4 +1,4 @@
-/* Graft's own declarations of NCCL, held against NVIDIA's by the compiler. */
+/* Graft's own declarations of NCCL, checked against NVIDIA's by the compiler. */
 #include "cuda/nccl-api.h"
 
 #include <nccl.h>

@@ -10,7 +10,7 @@
 static GraftCudaSystem *cuda;
 static GraftBackend *gpu;
 
-/* For our own products: more than one tile each way, a second band of tiles, and ragged steps. */
+/* For our own matmuls: more than one tile each way, a second band of tiles, and ragged steps. */
 static const GraftOpCheckCase tiled_cases[] = {
   {"implicit/tiles", "conv", {9, 8, 136, 144, 1, 1, FALSE}},
   {"implicit/halving", "conv", {11, 6, 40, 72, 2, 1, FALSE}},
@@ -45,13 +45,13 @@ static void
 check_case(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage)
 {
   GraftCudaSettings fast = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0}, plain = {0, 2000, 0};
-  GraftCudaSettings unrecorded = {GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV,
+  GraftCudaSettings uncaptured = {GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV,
                                   GRAFT_CUDA_CHUNK, 0};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
   g_autoptr(GraftOpCheck) expected = run_op_check(test, precision, storage, cpu);
   g_autoptr(GraftOpCheck) first = run_on_gpu(test, precision, storage, fast);
   g_autoptr(GraftOpCheck) second = run_on_gpu(test, precision, storage, plain);
-  g_autoptr(GraftOpCheck) third = run_on_gpu(test, precision, storage, unrecorded);
+  g_autoptr(GraftOpCheck) third = run_on_gpu(test, precision, storage, uncaptured);
   double errors[] = {graft_op_check_distance(first, expected),
                      graft_op_check_distance(second, expected)};
 
@@ -154,7 +154,7 @@ test_int8_storage(void)
   }
 }
 
-/* They arrive in parts, through both the pinned memory and the landing. */
+/* They arrive in parts, through both the pinned memory and the device's staging area. */
 static void
 test_large_weights(void)
 {

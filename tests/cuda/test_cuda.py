@@ -1,4 +1,4 @@
-"""The shipped graft-cli on the simulated GPU, against the processor and against diffusers."""
+"""The shipped graft-cli on the simulated GPU, against the CPU and against diffusers."""
 
 import json
 import os
@@ -24,10 +24,10 @@ from reference.replay import attach_adapter, read_trace, relative_error, trainin
 TOLERANCE = 1e-4
 
 # Two runs that round at the same places, but add in another order, stray about equally far from
-# fp32. So in 16 bits the card may stray this many times as far as the processor does.
+# fp32. So in 16 bits the GPU may stray this many times as far as the CPU does.
 LEEWAY = 2
 
-PICTURES = {"sample_prompt": "a star", "sample_steps": 1}
+SAMPLES = {"sample_prompt": "a star", "sample_steps": 1}
 API = (ROOT / "core/cuda/api.h").read_text()
 CALLS = [name.removesuffix("_v2") for name in re.findall(r"X\((cu\w+),", API)]
 
@@ -85,13 +85,13 @@ def trained(folder):
     return tensors
 
 
-def outcome(run, name, gpu=None, draw=True, **options):
-    """What a run, and a picture with its LoRA, come to. Without @gpu, on the processor."""
+def outcome(run, name, gpu=None, sample=True, **options):
+    """What a run, and a sample with its LoRA, come to. Without @gpu, on the CPU."""
     training = run | options | {"output": name, "trace": f"{name}/trace"}
-    drawing = {key: training[key] for key in ("model", "resolution", "trace")} | options
-    drawing |= {"lora": f"{name}/lora.safetensors", "prompt": "a star", "sample_steps": 2}
-    for words, settings in [("train", training), ("sample", drawing | {"output": f"{name}.png"})]:
-        if words == "sample" and not draw:
+    sampling = {key: training[key] for key in ("model", "resolution", "trace")} | options
+    sampling |= {"lora": f"{name}/lora.safetensors", "prompt": "a star", "sample_steps": 2}
+    for words, settings in [("train", training), ("sample", sampling | {"output": f"{name}.png"})]:
+        if words == "sample" and not sample:
             continue
         if gpu is None:
             graft(words, **settings, device="cpu")
@@ -99,26 +99,26 @@ def outcome(run, name, gpu=None, draw=True, **options):
             assert on_gpu(gpu, words, **settings, device="cuda").counts["gemms"] > 0
 
     tensors = trained(name)
-    if draw:
+    if sample:
         tensors["sampled"] = read_trace(f"{name}/trace/sample.safetensors")["latents"]
-        tensors["picture"] = torch.tensor(np.array(Image.open(f"{name}.png"))).float()
+        tensors["image"] = torch.tensor(np.array(Image.open(f"{name}.png"))).float()
     return tensors
 
 
 def assert_within_rounding(actual, rounded, exact):
     """By kind of tensor, over all steps: the error of one small tensor is a matter of luck."""
-    for kind in ("^latents", r"^grad.*\.A", r"^grad.*\.B", "exported", "sampled", "picture"):
+    for kind in ("^latents", r"^grad.*\.A", r"^grad.*\.B", "exported", "sampled", "image"):
         if any(re.search(kind, name) for name in exact):
             ours, allowed = (
                 relative_error(joined(each, kind), joined(exact, kind))
                 for each in (actual, rounded)
             )
-            print(f"{kind}: {ours:.1e} on the card, {allowed:.1e} on the processor")
+            print(f"{kind}: {ours:.1e} on the GPU, {allowed:.1e} on the CPU")
             assert ours <= max(LEEWAY * allowed, TOLERANCE) < 0.3, kind
 
 
 @pytest.mark.parametrize(
-    ("card", "precision"),
+    ("arch", "precision"),
     [
         ("sm_75", "fp16"),
         ("sm_86", "bf16"),
@@ -132,16 +132,16 @@ def assert_within_rounding(actual, rounded, exact):
         full("sm_130", "bf16"),
     ],
 )
-def test_training_and_sampling_match_the_processor(run, card, precision):
+def test_training_and_sampling_match_the_cpu(run, arch, precision):
     run |= {"layers": "all", "steps": 4}
     exact = outcome(run, "exact")
-    actual = outcome(run, "card", f"--card {card}", precision=precision)
+    actual = outcome(run, "gpu", f"--card {arch}", precision=precision)
     assert actual.keys() == exact.keys()
     if precision != "fp32":
         assert_within_rounding(actual, outcome(run, "rounded", precision=precision), exact)
         return
 
-    assert (actual.pop("picture") - exact.pop("picture")).abs().max() <= 1
+    assert (actual.pop("image") - exact.pop("image")).abs().max() <= 1
     errors = {name: relative_error(actual[name], exact[name]) for name in exact}
     worst = max(errors, key=errors.get)
     print(f"worst of {len(errors)}: {worst}, {errors[worst]:.1e}")
@@ -150,11 +150,11 @@ def test_training_and_sampling_match_the_processor(run, card, precision):
 
 @pytest.mark.parametrize("precision", ["bf16", full("fp32")])
 @pytest.mark.parametrize("variant", ["klein", full("qwen-image")])
-def test_a_batch_of_joined_tokens_matches_the_processor(run, tiny, variant, precision):
+def test_a_batch_of_joined_tokens_matches_the_cpu(run, tiny, variant, precision):
     run |= {"model": tiny(variant), "resolution": 32, "layers": "all"}
-    exact = outcome(run, "exact", draw=False)
-    rounded = outcome(run, "rounded", draw=False, precision=precision)
-    actual = outcome(run, "card", "--card sm_86", draw=False, precision=precision)
+    exact = outcome(run, "exact", sample=False)
+    rounded = outcome(run, "rounded", sample=False, precision=precision)
+    actual = outcome(run, "gpu", "--card sm_86", sample=False, precision=precision)
     assert_within_rounding(actual, rounded, exact)
 
 
@@ -162,20 +162,20 @@ def test_a_batch_of_joined_tokens_matches_the_processor(run, tiny, variant, prec
 def test_fp16_is_unscaled_and_clipped_as_in_pytorch(run, sd2, clip):
     """Epsilon is large, so a wrong scale of the gradients would show in the update."""
     run |= {"precision": "fp16", "clip_norm": clip, "weight_decay": 0.3, "steps": 3}
-    train("--card sm_75", run, output="card", trace="card/trace")
+    train("--card sm_75", run, output="gpu", trace="gpu/trace")
     graft("train", **run | {"output": "cpu"}, trace="cpu/trace")
 
     def errors(folder):
         traces = [read_trace(f"{folder}/trace/step-{step}.safetensors") for step in (1, 2, 3)]
         pipeline = models.load_pipeline(sd2)
         parameters = attach_adapter(pipeline, traces[0])
-        optimiser = torch.optim.AdamW(parameters.values(), lr=0.01, eps=0.01, weight_decay=0.3)
+        optimizer = torch.optim.AdamW(parameters.values(), lr=0.01, eps=0.01, weight_decay=0.3)
         for trace, row in zip(traces, metrics(Path(folder))[-3:], strict=True):
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             training_loss(pipeline, trace).backward()
             gradients = joined({name: each.grad for name, each in parameters.items()}, "")
             norm = torch.nn.utils.clip_grad_norm_(parameters.values(), clip).item()
-            optimiser.step()
+            optimizer.step()
             traced = joined(trace.tensors, "^grad")
             assert float(row["gradient_norm"]) == pytest.approx(traced.norm().item(), TOLERANCE)
             assert (norm > clip) == (clip < 1)
@@ -183,7 +183,7 @@ def test_fp16_is_unscaled_and_clipped_as_in_pytorch(run, sd2, clip):
         expected = joined(parameters, r"\.B").detach()
         return np.array([relative_error(traced, gradients), relative_error(learnt, expected)])
 
-    ours, allowed = errors("card"), LEEWAY * errors("cpu")
+    ours, allowed = errors("gpu"), LEEWAY * errors("cpu")
     print(ours, allowed)
     assert all(ours <= allowed) and all(allowed < 0.05)
 
@@ -220,7 +220,7 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(brief):
 @pytest.mark.full
 def test_validation_and_recomputation_leave_fp16_training_identical(brief):
     brief |= {"precision": "fp16", "steps": 3, "layers": "all", "resolution": 32}
-    train("--card sm_75", brief | PICTURES, output="watched", validate_every=1, sample_every=1)
+    train("--card sm_75", brief | SAMPLES, output="watched", validate_every=1, sample_every=1)
     plain = train("--card sm_75", brief, output="plain", recompute="off")
     recomputed = train("--card sm_75", brief, output="recomputed", recompute="on")
 
@@ -263,25 +263,25 @@ def named(options):
 
 
 @pytest.mark.parametrize("kind", [KINDS[0], *map(full, KINDS[1:])], ids=named)
-def test_every_adapter_and_optimiser_matches_the_processor(brief, kind):
+def test_every_adapter_and_optimizer_matches_the_cpu(brief, kind):
     """The second run has the first one's result frozen beside its own adapter, all streamed."""
     brief |= {"layers": SOME_LAYERS, "steps": 2, "precision": "fp32", "epsilon": 1e-4} | kind
     graft("train", **brief | {"output": "first"}, device="cpu")
     brief |= {"training_adapter": "first/lora.safetensors", "seed": 1}
     graft("train", **brief | {"output": "cpu"}, device="cpu", trace="cpu/trace")
-    train("", brief, output="card", trace="card/trace", offload_weights="on", recompute="on")
+    train("", brief, output="gpu", trace="gpu/trace", offload_weights="on", recompute="on")
 
-    ours, theirs = (load_file(f"{each}/trace/step-2.safetensors") for each in ("card", "cpu"))
+    ours, theirs = (load_file(f"{each}/trace/step-2.safetensors") for each in ("gpu", "cpu"))
     for name in (name for name in theirs if name.startswith(("grad.", "lora."))):
         assert relative_error(ours[name], theirs[name]) < TOLERANCE, name
-    ours, theirs = (load_file(f"{each}/lora.safetensors") for each in ("card", "cpu"))
+    ours, theirs = (load_file(f"{each}/lora.safetensors") for each in ("gpu", "cpu"))
     assert max(relative_error(ours[name], theirs[name]) for name in theirs) < TOLERANCE
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("kind", KINDS, ids=named)
-def test_no_adapter_or_optimiser_depends_on_memory_settings(brief, kind, precision):
+def test_no_adapter_or_optimizer_depends_on_memory_settings(brief, kind, precision):
     brief |= {"layers": SOME_LAYERS, "steps": 3, "precision": precision} | kind
     train("", brief, output="resident", offload_encoders="off", validate_every=3)
     sparing = {f"offload_{what}": "on" for what in ("encoders", "weights", "activations")}
@@ -297,7 +297,7 @@ def test_no_adapter_or_optimiser_depends_on_memory_settings(brief, kind, precisi
     ("optimizer", "update"),
     [("prodigy", "prodigy_move"), full("adafactor", "adafactor"), full("adamw-8bit", "adamw_8bit")],
 )
-def test_every_optimiser_keeps_a_step_lean(brief, optimizer, update):
+def test_every_optimizer_keeps_a_step_lean(brief, optimizer, update):
     train("", brief)
     brief |= {"optimizer": optimizer, "adapter": "dora", "dropout": 0.1, "ema": 0.9}
     assert_steps_are_lean("", brief | {"layers": "all"}, update)
@@ -315,24 +315,24 @@ def test_a_step_from_packed_weights_in_8_bits_is_as_lean(brief):
 
 
 @pytest.mark.full
-def test_packed_weights_are_unpacked_beside_the_product_before(brief):
+def test_packed_weights_are_unpacked_beside_the_matmul_before(brief):
     brief |= {"layers": "mid_block.*attn1", "weights": "int8", "precision": "bf16"}
     train("", brief, output="self-test")
-    recorded = train("", brief, output="recorded").counts
+    captured = train("", brief, output="captured").counts
     serial = train("", brief, output="serial", offload_weights="on").counts
-    # The recording fails after its first fork and join.
+    # The capture fails after its first fork and join.
     declined = train("--fail cuStreamWaitEvent:3", brief, output="declined").counts
 
-    assert lora("recorded") == lora("serial") == lora("declined")
-    assert recorded["graph_launches"] > serial["graph_launches"] == declined["graph_launches"] == 0
-    unpacked = recorded["kernels"]["unpack"]["launches"]
-    assert recorded["overlapped_gemms"] == declined["overlapped_gemms"] > unpacked / 2
+    assert lora("captured") == lora("serial") == lora("declined")
+    assert captured["graph_launches"] > serial["graph_launches"] == declined["graph_launches"] == 0
+    unpacked = captured["kernels"]["unpack"]["launches"]
+    assert captured["overlapped_gemms"] == declined["overlapped_gemms"] > unpacked / 2
     assert assert_steps_are_lean("", brief)["overlapped_gemms"] > 0
 
 
 @pytest.mark.full
 def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
-    """The card is timed otherwise after the first step, with every cache gone."""
+    """The GPU is timed otherwise after the first step, with every cache gone."""
     brief |= {"layers": "attention", "steps": 2}
     train("", brief, output="whole")
     train("", brief, output="parts", stop_after=1)
@@ -353,7 +353,7 @@ def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
 @pytest.mark.parametrize(
     ("sabotage", "path"), [("convolve", "implicit-convolution"), ("int8_matmul", "int8")]
 )
-def test_the_self_test_switches_off_a_wrong_product(brief, remembered, sabotage, path):
+def test_the_self_test_switches_off_a_wrong_matmul(brief, remembered, sabotage, path):
     remembered.unlink()
     spoilt = train(f"--sabotage {sabotage}", brief, output="spoilt", int8_products=True)
     assert re.findall(r"(\S+) failed its self-test", spoilt.notices) == [path]
@@ -395,8 +395,8 @@ def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotag
         sabotage == "graph",
     )
     actual = trained("later")
-    rounded = outcome(brief, "rounded", draw=False)
-    assert_within_rounding(actual, rounded, outcome(brief, "exact", draw=False, precision="fp32"))
+    rounded = outcome(brief, "rounded", sample=False)
+    assert_within_rounding(actual, rounded, outcome(brief, "exact", sample=False, precision="fp32"))
 
 
 def test_doctor_shows_what_passed_and_what_failed(remembered):
@@ -416,7 +416,7 @@ def test_the_self_test_replays_a_graph_with_a_branch(remembered):
     assert counts["overlapped_gemms"] > 0 and counts["kernels"]["unpack"]["launches"] > 0
 
 
-def test_a_card_that_multiplies_wrongly_is_refused(brief, remembered):
+def test_a_gpu_that_multiplies_wrongly_is_refused(brief, remembered):
     remembered.unlink()
     for words, options in (("train", brief), ("train", brief), ("doctor", {})):
         assert "wrong results" in message(on_gpu("--sabotage gemm", words, status=1, **options))
@@ -438,10 +438,10 @@ def test_every_call_may_fail(brief, third):
             assert call not in again and lora(call) == lora("sound"), call
         else:
             assert not DISPENSABLE.search(call), result.stderr
-            assert re.search("driver|cuBLAS|graft-cli doctor|out of memory", message(result)), call
+            assert re.search("driver|cuBLAS|graft-cli doctor|out of VRAM", message(result)), call
             assert not Path(call, "lora.safetensors").exists(), call
 
-    # A run's first products fall in a recording, which is given up. Those of the self-test do not.
+    # A run's first matmuls fall in a capture, which is given up. Those of the self-test do not.
     for call in ("cublasGemmEx", "cublasGemmStridedBatchedEx", "cuEventElapsedTime"):
         assert call in message(on_gpu(f"--fail {call}", "doctor", status=1))
 
@@ -459,12 +459,12 @@ def test_every_call_may_fail(brief, third):
         ("", {"vram": 1, "resolution": 2048}, 2, "of graphics memory"),
     ],
 )
-def test_an_unusable_card_is_never_passed_over_in_silence(brief, gpu, options, status, words):
+def test_an_unusable_gpu_is_never_passed_over_in_silence(brief, gpu, options, status, words):
     assert words in message(on_gpu(gpu, "train", status=status, **brief | options))
     assert not list(Path().rglob("lora.safetensors"))
 
 
-def test_choosing_the_card_and_the_libraries(brief):
+def test_choosing_the_gpu_and_the_libraries(brief):
     assert train("", brief, output="first", device="auto").counts["gemms"] > 0
     train("--cards 2", brief, output="second", device="cuda:1")
 
@@ -476,7 +476,7 @@ def test_choosing_the_card_and_the_libraries(brief):
     assert lora("first") == lora("second") == lora("named")
 
 
-def test_planning_for_a_card_that_is_not_there(run):
+def test_planning_for_a_gpu_that_is_not_there(run):
     run["resolution"] = 2048
     real = ask("--vram 80", "plan", **run, device="cuda")
     roomy, tight = (report("plan", **run, device="cuda", vram=vram) for vram in (80, 1))
@@ -484,26 +484,26 @@ def test_planning_for_a_card_that_is_not_there(run):
     assert roomy["fits"] and not tight["fits"]
 
 
-def test_a_vae_that_overflows_fp16_still_draws(sd2):
+def test_a_vae_that_overflows_fp16_still_generates(sd2):
     loud = {f"decoder.conv_in.{name}": 10**6 for name in ("weight", "bias")}
     options = {"model": amplified(sd2, "vae", loud), "prompt": "a star", "resolution": 32}
     options |= {"sample_steps": 1, "precision": "fp16", "device": "cuda"}
-    on_gpu("--card sm_75", "sample", **options, output="card.png", trace="trace")
+    on_gpu("--card sm_75", "sample", **options, output="gpu.png", trace="trace")
 
     pipeline = models.load_pipeline(options["model"])
     latents = read_trace("trace/sample.safetensors")["latents"] / pipeline.vae.config.scaling_factor
     expected = pipeline.image_processor.postprocess(pipeline.vae.decode(latents).sample)[0]
-    picture = np.asarray(Image.open("card.png"), dtype=int)
-    assert np.abs(picture - np.asarray(expected)).max() <= 1 and picture.std() > 10
+    image = np.asarray(Image.open("gpu.png"), dtype=int)
+    assert np.abs(image - np.asarray(expected)).max() <= 1 and image.std() > 10
     assert not pipeline.vae.half().decode(latents.half()).sample.isfinite().any()
 
 
-@pytest.mark.parametrize("card", [full("sm_75"), "sm_86"])
-def test_every_kernel_runs_and_attention_has_no_bank_conflict(card):
-    kernels = simulate(f"--card {card}", [BUILD / "tests/cuda/test-cuda"]).counts["kernels"]
+@pytest.mark.parametrize("arch", [full("sm_75"), "sm_86"])
+def test_every_kernel_runs_and_attention_has_no_bank_conflict(arch):
+    kernels = simulate(f"--card {arch}", [BUILD / "tests/cuda/test-cuda"]).counts["kernels"]
     fatbin = (BUILD / "core/cuda/kernels.fatbin").read_bytes()
     names = {name.decode() for name in re.findall(rb"\.entry (\w+)", fatbin)}
-    expected = {name for name in names if card != "sm_75" or "bf16" not in name}
+    expected = {name for name in names if arch != "sm_75" or "bf16" not in name}
     assert {name for name, each in kernels.items() if each["launches"] > 0} == expected
 
     flash = {name: kernels[name] for name in expected if name.startswith("flash_")}

@@ -1,4 +1,4 @@
-"""--int8-products: close to 16 bits, the same on the card, and blind to the memory settings."""
+"""--int8-products: close to 16 bits, the same on the GPU, and blind to the memory settings."""
 
 import shutil
 import struct
@@ -70,7 +70,7 @@ def test_gradients_point_as_those_of_bf16_do(brief):
 
 @pytest.mark.usefixtures("remembered")
 @pytest.mark.parametrize(
-    ("card", "precision", "weights"),
+    ("arch", "precision", "weights"),
     [
         ("sm_86", "bf16", "int8"),
         full("sm_75", "fp16", "nf4"),
@@ -78,8 +78,8 @@ def test_gradients_point_as_those_of_bf16_do(brief):
         full("sm_86", "fp32", "as-stored"),
     ],
 )
-def test_memory_settings_change_no_byte_on_a_card(brief, card, precision, weights):
-    gpu = f"--card {card}"
+def test_memory_settings_change_no_byte_on_a_gpu(brief, arch, precision, weights):
+    gpu = f"--card {arch}"
     brief |= {"int8_products": True, "weights": weights, "precision": precision, "device": "cuda"}
     resident = on_gpu(gpu, "train", **brief | {"output": "resident"}, recompute="off").counts
     sparing = {f"offload_{what}": "on" for what in ("encoders", "weights", "activations")}
@@ -90,11 +90,11 @@ def test_memory_settings_change_no_byte_on_a_card(brief, card, precision, weight
 
 
 @pytest.mark.usefixtures("remembered")
-def test_the_card_agrees_with_the_processor(brief):
+def test_the_gpu_agrees_with_the_cpu(brief):
     brief |= {"resolution": 32, "precision": "fp32", "weights": "nf4"}
     graft("train", **brief | {"output": "start"}, device="cpu")
     theirs = gradients(brief, "cpu", int8_products=True)
-    ours = gradients(brief, "card", "", int8_products=True)
+    ours = gradients(brief, "gpu", "", int8_products=True)
     assert_aligned(list(theirs.values()), [ours[name] for name in theirs])
 
 
@@ -141,7 +141,7 @@ def test_the_example_learns_as_it_does_in_bf16():
 
 
 def through_graft(server):
-    """A linear layer whose products, forward and backward, are Graft's."""
+    """A linear layer whose matmuls, forward and backward, are Graft's."""
 
     def multiply(x, weight, backward):
         rows = x.flatten(0, -2)
@@ -166,7 +166,7 @@ def through_graft(server):
 
 @pytest.mark.full
 def test_gradients_on_published_weights_with_outliers():
-    """PyTorch runs a language model with a LoRA, and Graft takes its frozen layers' products."""
+    """PyTorch runs a language model with a LoRA, and Graft takes its frozen layers' matmuls."""
     names = ["config.json", "model.safetensors", "tokenizer*.json"]
     try:
         source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names)
@@ -181,12 +181,12 @@ def test_gradients_on_published_weights_with_outliers():
     for name in filter(lambda name: "lora_B" in name, trained):
         torch.nn.init.normal_(trained[name], std=0.002)
 
-    head = model.get_output_embeddings()  # bf16 is slow on many processors
+    head = model.get_output_embeddings()  # bf16 is slow on many CPUs
     head.forward = lambda x: x.float() @ head.weight.float().T
 
-    def derive(product):
+    def derive(matmul):
         for layer in frozen:
-            layer.forward = lambda x, weight=layer.weight: product(x, weight)
+            layer.forward = lambda x, weight=layer.weight: matmul(x, weight)
         return torch.autograd.grad(model(ids, labels=ids).loss, list(trained.values()))
 
     peaks = []

@@ -18,11 +18,11 @@ from test_full_size import assemble
 pytestmark = pytest.mark.usefixtures("remembered")
 
 
-# It misses the aim of a third, as docs/performance.md tells. This keeps it from growing.
+# The others stay below a third. This bound keeps SD 1.5 from growing.
 SHARES = {"sd15": 0.37}
 
 
-def outside_products(profile):
+def outside_matmuls(profile):
     rows = [row for row in profile if not row["operation"].startswith(traffic.PRODUCTS)]
     return sum(row["bytes"] for row in rows if row["operation"] not in ("adamw", "norm"))
 
@@ -45,9 +45,9 @@ def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
     events = map(json.loads, run.stdout.splitlines())
     (profile,) = [event["profile"] for event in events if event["event"] == "profile"]
 
-    moved = outside_products(profile)
+    moved = outside_matmuls(profile)
     assert moved / traffic.count_pytorch(WORKLOADS[name]) <= SHARES.get(name, 1 / 3)
-    planned = outside_products(ask("--vram 96", "plan", **options)["profile"])
+    planned = outside_matmuls(ask("--vram 96", "plan", **options)["profile"])
     assert moved == pytest.approx(planned, rel=0.01)
 
 
@@ -60,7 +60,7 @@ def test_joining_and_splitting_tokens_costs_no_more_in_a_batch(shared, name):
         profile = report("plan", **options, **more)["profile"]
         copies = [row for row in profile if row["operation"].startswith(("concat", "slice"))]
         flops = sum(row["flops"] for row in profile)
-        return outside_products(copies), outside_products(profile), flops
+        return outside_matmuls(copies), outside_matmuls(profile), flops
 
     (one, _, flops), (three, moved, more_flops) = count(batch_size=1), count(batch_size=3)
     assert three <= 3 * one and three < 0.005 * moved
@@ -75,7 +75,7 @@ def test_joining_and_splitting_tokens_costs_no_more_in_a_batch(shared, name):
         assert copies < 0.01 * moved
 
 
-def test_a_frozen_dora_gives_no_weight_a_second_home(tiny):
+def test_a_frozen_dora_gives_no_weight_a_second_copy(tiny):
     options = {"model": tiny("z-image"), "images": dataset([SHORT]), "resolution": 32, "steps": 1}
     sizes = []
     for kind in ("lora", "dora"):

@@ -1,5 +1,5 @@
-/* Times CUTLASS's int8 matmul for Ampere at the sizes M N K on the command line, as the mark that
- * Graft's own is held against. It writes int32, and neither quantises nor scales. */
+/* Times CUTLASS's int8 matmul for Ampere at the sizes M N K on the command line, as a baseline for
+ * Graft's own. It writes int32, and neither quantises nor scales. */
 #include <cutlass/gemm/device/gemm.h>
 
 #include <algorithm>

@@ -14,11 +14,11 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-ON_CARD = torch.cuda.is_available()
-DEVICE = "cuda" if ON_CARD else "cpu"
-DTYPE = torch.float16 if ON_CARD and torch.cuda.get_device_capability()[0] < 8 else torch.bfloat16
+ON_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if ON_GPU else "cpu"
+DTYPE = torch.float16 if ON_GPU and torch.cuda.get_device_capability()[0] < 8 else torch.bfloat16
 REPEATS = 20
-MASK = 4  # GRAFT_TRY_MASK
+MASK = 4  # GRAFT_CHECK_MASK
 
 
 def normals(*shape: int) -> torch.Tensor:
@@ -27,7 +27,7 @@ def normals(*shape: int) -> torch.Tensor:
 
 
 def operation(kind: str, n: list[int]) -> tuple[Callable, list[torch.Tensor]]:
-    """A function and its inputs. core/plan/op-check.h gives the meaning of the sizes."""
+    """A function and its inputs. core/plan/op-check-graph.c gives the meaning of the sizes."""
     if kind == "attention":
         mask = torch.rand(n[5], 1, 1, n[1], device=DEVICE) > 1 / 3 if n[4] & MASK else None
 
@@ -54,12 +54,12 @@ def operation(kind: str, n: list[int]) -> tuple[Callable, list[torch.Tensor]]:
 
 
 def time_round(work: Callable) -> float:
-    if not ON_CARD:
+    if not ON_GPU:
         started = time.perf_counter()
         work()
         return 1e6 * (time.perf_counter() - started)
 
-    # The card is kept busy while Python queues the work, so that launching costs nothing.
+    # The GPU is kept busy while Python queues the work, so that launching costs nothing.
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(40_000_000)
     start.record()

@@ -1,4 +1,4 @@
-"""Optimisers, schedules and the moving average, against the implementations that people know.
+"""Optimizers, schedules and the moving average, against the implementations that people know.
 
 Each reference takes the gradients that Graft traced, which test_stable_diffusion.py holds against PyTorch.
 """
@@ -35,22 +35,22 @@ def state(run, step=STEPS):
     return load_file(run["output"] / "checkpoints" / f"step-{step:06}.state")
 
 
-def follow(run, make_optimiser, schedule="constant", after_step=None, undecided=None, **scheduling):
+def follow(run, make_optimizer, schedule="constant", after_step=None, undecided=None, **scheduling):
     """Repeats the traced run, and checks how far every tensor has moved."""
     saved, first = state(run), read_trace("trace/step-1.safetensors")
     masters = {name[7:]: tensor for name, tensor in saved.items() if name.startswith("master.")}
     start = {name: first[f"lora.{name}"].view_as(tensor) for name, tensor in masters.items()}
     parameters = {name: torch.nn.Parameter(tensor.clone()) for name, tensor in start.items()}
-    optimiser = make_optimiser(parameters)
-    rates = get_scheduler(schedule, optimiser, num_training_steps=STEPS, **scheduling)
+    optimizer = make_optimizer(parameters)
+    rates = get_scheduler(schedule, optimizer, num_training_steps=STEPS, **scheduling)
 
     for row in metrics(run["output"])[-STEPS:]:
         trace = read_trace(f"trace/step-{row['step']}.safetensors")
         for name, parameter in parameters.items():
             parameter.grad = trace[f"grad.{name}"].view_as(parameter).clone()
         assert torch.nn.utils.clip_grad_norm_(parameters.values(), CLIP) > CLIP
-        optimiser.step()
-        group = optimiser.param_groups[-1]
+        optimizer.step()
+        group = optimizer.param_groups[-1]
         expected = group["lr"] * group.get("d", 1)
         assert float(row["learning_rate"]) == pytest.approx(expected, rel=TOLERANCE)
         rates.step()
@@ -61,10 +61,10 @@ def follow(run, make_optimiser, schedule="constant", after_step=None, undecided=
         moved = parameter.detach() - start[name]
         slack = 1e-7 * STEPS * parameter.detach().norm() / moved.norm()  # the masters' rounding
         assert slack < 0.02
-        kept = ~undecided(optimiser.state[parameter]) if undecided else ...
+        kept = ~undecided(optimizer.state[parameter]) if undecided else ...
         error = relative_error((masters[name] - start[name])[kept], moved[kept])
         assert error < TOLERANCE + slack, name
-    return optimiser
+    return optimizer
 
 
 def grouped(parameters, text_rate, text_decay):
@@ -102,7 +102,7 @@ def test_adafactor(run):
 
 
 def test_8_bit_adamw(run, monkeypatch):
-    """On a card, bitsandbytes takes the nearest level. On the processor it would use a shortcut."""
+    """On a GPU, bitsandbytes takes the nearest level. On the CPU it would use a shortcut."""
     from bitsandbytes.backends.cpu import ops
     from bitsandbytes.optim import AdamW8bit
 
@@ -131,7 +131,7 @@ def test_8_bit_adamw(run, monkeypatch):
 
     monkeypatch.setattr(ops, "_quant_blockwise_fp32_direct", nearest)
     graft("train", **run | TEXT, optimizer="adamw-8bit", weight_decay=0.3, trace="trace")
-    optimiser = follow(
+    optimizer = follow(
         run,
         lambda p: AdamW8bit(grouped(p, 0.003, 0.7), 0.01, weight_decay=0.3),
         undecided=undecided,
@@ -139,7 +139,7 @@ def test_8_bit_adamw(run, monkeypatch):
     print(
         f"tied: {sum(int(tied.sum()) for tied in ties.values())} of {sum(map(len, ties.values()))}"
     )
-    kinds = {each["state1"].dtype for each in optimiser.state.values()}
+    kinds = {each["state1"].dtype for each in optimizer.state.values()}
     assert kinds == {torch.uint8, torch.float32}
 
 
@@ -166,8 +166,8 @@ def test_prodigy(run, switch, beta1, warmup, coefficient):
     def make(parameters):
         return Prodigy(parameters.values(), lr=0.9, **settings | on)
 
-    optimiser = follow(run, make, "constant_with_warmup", num_warmup_steps=warmup)
-    assert optimiser.param_groups[0]["d"] > 1e-4
+    optimizer = follow(run, make, "constant_with_warmup", num_warmup_steps=warmup)
+    assert optimizer.param_groups[0]["d"] > 1e-4
 
 
 def test_prodigy_says_what_would_hold_it_back(run):
@@ -205,8 +205,8 @@ def test_the_average_is_what_is_saved_and_validated(run):
     assert metrics(Path("again"))[0]["validation_loss"] == losses[-1] != losses[0]
 
 
-def test_the_forecast_follows_the_optimiser():
-    """Masters and gradients are 8 bytes a parameter; the rest is the optimiser's."""
+def test_the_forecast_follows_the_optimizer():
+    """Masters and gradients are 8 bytes a parameter; the rest is the optimizer's."""
     asked = {"model": "practice", "device": "cuda", "precision": "fp32", "vram": 8}
     asked |= {"layers": r"ff\.net", "rank": 256}
 

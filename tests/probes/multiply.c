@@ -1,4 +1,4 @@
-/* Takes products in 8 bits for a test in Python. A request is rows, in, out and whether it is the
+/* Computes matmuls in 8 bits for a test in Python. A request is rows, in, out and whether it is the
  * backward one in int64, then the operand and the weight in fp32. The answer is the result. */
 #include "../core/matmul.h"
 

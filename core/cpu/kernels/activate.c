@@ -10,22 +10,22 @@ typedef struct {
   const float *bias, *factor_bias;
   gint64 channels;
   GraftActivation activation;
-} Job;
+} Args;
 
 static void
 activate_rows(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Job job = *(const Job *) data;
+  const Args args = *(const Args *) data;
 
   for (gint64 row = begin; row < end; row++) {
-    const float *x = row_at(job.x, row), *factors = row_at(job.factor, row),
-                *dy = row_at(job.dy, row);
-    float *y = result_at(job.y, row), *dfactor = result_at(job.dfactor, row);
+    const float *x = row_at(args.x, row), *factors = row_at(args.factor, row),
+                *dy = row_at(args.dy, row);
+    float *y = result_at(args.y, row), *dfactor = result_at(args.dfactor, row);
 
-    FOR_LANES (c, n, job.channels) {
+    FOR_LANES (c, n, args.channels) {
       Vec factor =
-        factors != NULL ? load_n(factors + c, n) + load_or_zero(job.factor_bias, c, n) : splat(1);
-      Activated gate = activate(load_n(x + c, n) + load_or_zero(job.bias, c, n), job.activation);
+        factors != NULL ? load_n(factors + c, n) + load_or_zero(args.factor_bias, c, n) : splat(1);
+      Activated gate = activate(load_n(x + c, n) + load_or_zero(args.bias, c, n), args.activation);
 
       if (dy == NULL) {
         store_n(y + c, n, factor * gate.value);
@@ -41,30 +41,30 @@ activate_rows(const void *data, gint64 begin, gint64 end, int thread)
 }
 
 static void
-run_job(const Call *call, const Job *job)
+run_rows(const Call *call, const Args *args)
 {
   const GraftTensor *y = call->node->result;
-  graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), activate_rows, job);
+  graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), activate_rows, args);
 }
 
 static void
 run_activate(const Call *call)
 {
-  run_job(call,
-          &(Job){rows_of(call, ACTIVATE_X), rows_of(call, ACTIVATE_FACTOR),
-                 .y = results_of(call, RESULT),
-                 .bias = pack_vector(call->scratch, call, ACTIVATE_BIAS),
-                 .channels = graft_channels(call->node->result), call->node->params.activation});
+  run_rows(call,
+           &(Args){rows_of(call, ACTIVATE_X), rows_of(call, ACTIVATE_FACTOR),
+                   .y = results_of(call, RESULT),
+                   .bias = pack_vector(call->scratch, call, ACTIVATE_BIAS),
+                   .channels = graft_channels(call->node->result), call->node->params.activation});
 }
 
 static void
 run_activate_grad(const Call *call)
 {
-  run_job(call, &(Job){rows_of(call, ACTIVATE_GRAD_X), rows_of(call, ACTIVATE_GRAD_FACTOR),
-                       rows_of(call, ACTIVATE_GRAD_DY), results_of(call, ACTIVATE_GRAD_DX),
-                       results_of(call, ACTIVATE_GRAD_DFACTOR),
-                       pack_vector(call->scratch, call, ACTIVATE_GRAD_BIAS), NULL,
-                       graft_channels(call->node->result), call->node->params.activation});
+  run_rows(call, &(Args){rows_of(call, ACTIVATE_GRAD_X), rows_of(call, ACTIVATE_GRAD_FACTOR),
+                         rows_of(call, ACTIVATE_GRAD_DY), results_of(call, ACTIVATE_GRAD_DX),
+                         results_of(call, ACTIVATE_GRAD_DFACTOR),
+                         pack_vector(call->scratch, call, ACTIVATE_GRAD_BIAS), NULL,
+                         graft_channels(call->node->result), call->node->params.activation});
 }
 
 static void
@@ -75,22 +75,22 @@ run_gate(const Call *call)
   gint64 half = graft_channels(call->node->in[x]) / 2, gate = call->node->params.gate.half * half;
   const float *bias =
     pack_vector(call->scratch, call, backward ? (int) GATE_GRAD_BIAS : (int) GATE_BIAS);
-  Job job = {rows_of(call, x), rows_of(call, x), .y = results_of(call, RESULT), .channels = half,
-             .activation = call->node->params.gate.activation};
+  Args args = {rows_of(call, x), rows_of(call, x), .y = results_of(call, RESULT), .channels = half,
+               .activation = call->node->params.gate.activation};
 
-  job.x.first += gate;
-  job.factor.first += half - gate;
+  args.x.first += gate;
+  args.factor.first += half - gate;
   if (bias != NULL) {
-    job.bias = bias + gate;
-    job.factor_bias = bias + half - gate;
+    args.bias = bias + gate;
+    args.factor_bias = bias + half - gate;
   }
   if (backward) {
-    job.dy = rows_of(call, GATE_GRAD_DY);
-    job.dfactor = job.y;
-    job.y.first += gate;
-    job.dfactor.first += half - gate;
+    args.dy = rows_of(call, GATE_GRAD_DY);
+    args.dfactor = args.y;
+    args.y.first += gate;
+    args.dfactor.first += half - gate;
   }
-  run_job(call, &job);
+  run_rows(call, &args);
 }
 
 /* For the bias, which is at most twice as wide as the result. */

@@ -10,12 +10,12 @@ dropout_task(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = data;
   const float *addend = call->in[DROPOUT_ADDEND], *x = call->in[DROPOUT_X],
               share = call->node->params.dropout.share;
-  guint64 stream =
-    graft_scramble(*(const guint64 *) call->in[DROPOUT_KEY], call->node->params.dropout.layer);
+  guint64 layer_key =
+    graft_splitmix(*(const guint64 *) call->in[DROPOUT_KEY], call->node->params.dropout.layer);
   float *y = call->result;
 
   for (gint64 i = begin; i < end; i++)
-    y[i] = (addend != NULL ? addend[i] : 0) + x[i] * graft_dropout_factor(stream, i, share);
+    y[i] = (addend != NULL ? addend[i] : 0) + x[i] * graft_dropout_factor(layer_key, i, share);
 }
 
 static void
@@ -56,7 +56,7 @@ run_transpose(const Call *call)
 
 /* Σ a·b along one @row of the inputs @a and @b. */
 static double
-row_matmul(const Call *call, int a, int b, gint64 row)
+row_dot(const Call *call, int a, int b, gint64 row)
 {
   gint64 width = graft_elements(call->node->in[a]) / graft_elements(call->node->result);
   float one[PIECE], other[PIECE];
@@ -65,14 +65,14 @@ row_matmul(const Call *call, int a, int b, gint64 row)
 
   for (gint64 first = 0; first < width; first += PIECE) {
     gint64 count = MIN(PIECE, width - first);
-    Vec matmuls = splat(0);
+    Vec products = splat(0);
 
     pack(one, 0, stored_at(stored_input(call, a, width), row, first), 1, count);
     if (a != b)
       pack(other, 0, stored_at(stored_input(call, b, width), row, first), 1, count);
     FOR_LANES (i, n, count)
-      matmuls += load_n(one + i, n) * load_n(second + i, n);
-    sum += total(matmuls);
+      products += load_n(one + i, n) * load_n(second + i, n);
+    sum += total(products);
   }
   return sum;
 }
@@ -84,8 +84,8 @@ inverse_norms_task(const void *data, gint64 begin, gint64 end, int thread)
 
   for (gint64 row = begin; row < end; row++) {
     double square =
-      row_matmul(call, INVERSE_NORMS_WEIGHT, INVERSE_NORMS_WEIGHT, row) +
-      (call->in[INVERSE_NORMS_A] != NULL ? row_matmul(call, INVERSE_NORMS_A, INVERSE_NORMS_B, row)
+      row_dot(call, INVERSE_NORMS_WEIGHT, INVERSE_NORMS_WEIGHT, row) +
+      (call->in[INVERSE_NORMS_A] != NULL ? row_dot(call, INVERSE_NORMS_A, INVERSE_NORMS_B, row)
                                          : 0);
 
     call->result[row] = square <= 0 ? 0 : (float) (call->node->params.numerator / sqrt(square));

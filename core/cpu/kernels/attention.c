@@ -9,7 +9,7 @@
 #define GROUP 48L        /* queries that meet a block at once */
 #define SPAN (8 * GROUP) /* queries that share the copying of each block */
 
-#define UNSEEN (-1e30F) /* the peak of a query that has seen no key */
+#define NO_PEAK (-1e30F) /* the peak of a query that has seen no key */
 
 typedef struct {
   const Call *call;
@@ -35,25 +35,25 @@ typedef struct {
   float *dscores;    /* the rest is for the backward pass */
   float *dy_by_group;
   float *q, *dy; /* [span, padded_size] */
-} Space;
+} Workspace;
 
-static Space
-carve_space(const Attention *job, gboolean backward, Carver *carver)
+static Workspace
+take_workspace(const Attention *self, gboolean backward, Scratch *scratch)
 {
-  Space space = {0};
+  Workspace space = {0};
 
-  space.k = carve(carver, KEYS * job->size);
-  space.v = carve(carver, KEYS * job->size);
-  space.scores = carve(carver, KEYS * GROUP);
-  space.q_by_group = carve(carver, job->span * job->size);
-  space.result = carve(carver, job->span * job->size);
-  space.peak = carve(carver, job->span);
-  space.sum = carve(carver, job->span);
+  space.k = take_scratch(scratch, KEYS * self->size);
+  space.v = take_scratch(scratch, KEYS * self->size);
+  space.scores = take_scratch(scratch, KEYS * GROUP);
+  space.q_by_group = take_scratch(scratch, self->span * self->size);
+  space.result = take_scratch(scratch, self->span * self->size);
+  space.peak = take_scratch(scratch, self->span);
+  space.sum = take_scratch(scratch, self->span);
   if (backward) {
-    space.dscores = carve(carver, KEYS * GROUP);
-    space.dy_by_group = carve(carver, job->span * job->size);
-    space.q = carve(carver, job->span * job->padded_size);
-    space.dy = carve(carver, job->span * job->padded_size);
+    space.dscores = take_scratch(scratch, KEYS * GROUP);
+    space.dy_by_group = take_scratch(scratch, self->span * self->size);
+    space.q = take_scratch(scratch, self->span * self->padded_size);
+    space.dy = take_scratch(scratch, self->span * self->padded_size);
   }
   return space;
 }
@@ -65,7 +65,7 @@ describe(const GraftNode *node, int threads)
   GraftAttentionInputs in = graft_attention_inputs(node);
   const GraftTensor *q = node->in[in.q], *k = node->in[in.k], *ranges = node->in[in.ranges];
   gint64 heads = node->params.attention.heads, size = graft_channels(q) / heads;
-  Attention job = {
+  Attention self = {
     .heads = heads,
     .size = size,
     .padded_size = graft_round_up(size, LANES),
@@ -79,40 +79,40 @@ describe(const GraftNode *node, int threads)
     .scale = 1 / sqrtf((float) size),
     .parts = 1,
   };
-  gint64 spans = graft_divide_up(job.queries, size > 64 ? SPAN / 2 : SPAN);
-  Carver measure = {0};
+  gint64 spans = graft_divide_up(self.queries, size > 64 ? SPAN / 2 : SPAN);
+  Scratch measure = {0};
 
-  job.span = graft_round_up(graft_divide_up(job.queries, spans), GROUP);
-  while (job.n_heads * job.parts % threads != 0 && job.parts < MIN(spans, 8))
-    job.parts++;
-  carve_space(&job, backward, &measure);
-  job.thread_scratch = measure.used;
-  return job;
+  self.span = graft_round_up(graft_divide_up(self.queries, spans), GROUP);
+  while (self.n_heads * self.parts % threads != 0 && self.parts < MIN(spans, 8))
+    self.parts++;
+  take_workspace(&self, backward, &measure);
+  self.thread_scratch = measure.used;
+  return self;
 }
 
 /* Where @token of @head starts in @tensor. */
 static gint64
-locate(const Attention *job, const GraftTensor *tensor, gint64 head, gint64 token)
+locate(const Attention *self, const GraftTensor *tensor, gint64 head, gint64 token)
 {
-  return graft_row_of(tensor, head / job->heads, token) * graft_pitch(tensor) +
-         head % job->heads * job->size;
+  return graft_row_of(tensor, head / self->heads, token) * graft_pitch(tensor) +
+         head % self->heads * self->size;
 }
 
 /* One head of input @index, from @token on as far as a seam; and the same of a result. */
 static Stored
-head_of(const Attention *job, int index, gint64 head, gint64 token)
+head_of(const Attention *self, int index, gint64 head, gint64 token)
 {
-  const GraftTensor *tensor = job->call->node->in[index];
-  return stored_at(stored_input(job->call, index, graft_pitch(tensor)), 0,
-                   locate(job, tensor, head, token));
+  const GraftTensor *tensor = self->call->node->in[index];
+  return stored_at(stored_input(self->call, index, graft_pitch(tensor)), 0,
+                   locate(self, tensor, head, token));
 }
 
 static Results
-head_of_result(const Attention *job, int index, gint64 head, gint64 token)
+head_of_result(const Attention *self, int index, gint64 head, gint64 token)
 {
-  Results results = results_of(job->call, index);
+  Results results = results_of(self->call, index);
 
-  results.first += locate(job, job->call->node->out[index], head, token);
+  results.first += locate(self, self->call->node->out[index], head, token);
   return results;
 }
 
@@ -122,42 +122,42 @@ typedef struct {
 } Tokens;
 
 static void
-pack_rows(const Attention *job, float *to, gint64 stride, int index, Tokens tokens)
+pack_rows(const Attention *self, float *to, gint64 stride, int index, Tokens tokens)
 {
-  GraftSeam seam = job->call->node->in[index]->shape.seam;
+  GraftSeam seam = self->call->node->in[index]->shape.seam;
 
   for (gint64 slot = 0, run = 0; slot < tokens.count; slot += run) {
     run = graft_seam_run(seam, tokens.first + slot, tokens.count - slot);
-    pack(to + slot * stride, stride, head_of(job, index, tokens.head, tokens.first + slot), run,
-         job->size);
+    pack(to + slot * stride, stride, head_of(self, index, tokens.head, tokens.first + slot), run,
+         self->size);
   }
 }
 
 /* How many queries from @slot on are neighbours both in their group and in their tensors. */
 static gint64
-run_in_group(const Attention *job, Tokens queries, gint64 slot)
+run_in_group(const Attention *self, Tokens queries, gint64 slot)
 {
-  return graft_seam_run(job->query_seam, queries.first + slot,
+  return graft_seam_run(self->query_seam, queries.first + slot,
                         MIN(GROUP - slot % GROUP, queries.count - slot));
 }
 
 static gint64
-place_by_group(const Attention *job, gint64 slot)
+place_by_group(const Attention *self, gint64 slot)
 {
-  return slot / GROUP * GROUP * job->size + slot % GROUP;
+  return slot / GROUP * GROUP * self->size + slot % GROUP;
 }
 
 /* Missing queries become zeros, which add nothing to any gradient. */
 static void
-pack_by_group(const Attention *job, float *to, int index, Tokens queries, float scale)
+pack_by_group(const Attention *self, float *to, int index, Tokens queries, float scale)
 {
-  gint64 floats = graft_round_up(queries.count, GROUP) * job->size;
+  gint64 floats = graft_round_up(queries.count, GROUP) * self->size;
 
-  memset(to + floats - GROUP * job->size, 0, GROUP * job->size * sizeof(float));
+  memset(to + floats - GROUP * self->size, 0, GROUP * self->size * sizeof(float));
   for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
-    run = run_in_group(job, queries, slot);
-    pack_transposed(to + place_by_group(job, slot), GROUP,
-                    head_of(job, index, queries.head, queries.first + slot), run, job->size);
+    run = run_in_group(self, queries, slot);
+    pack_transposed(to + place_by_group(self, slot), GROUP,
+                    head_of(self, index, queries.head, queries.first + slot), run, self->size);
   }
   for (gint64 i = 0; scale != 1 && i < floats; i += LANES)
     store(to + i, load(to + i) * scale);
@@ -165,14 +165,14 @@ pack_by_group(const Attention *job, float *to, int index, Tokens queries, float 
 
 /* Into the first result. */
 static void
-unpack_by_group(const Attention *job, const float *from, Tokens queries)
+unpack_by_group(const Attention *self, const float *from, Tokens queries)
 {
   for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
-    Results to = head_of_result(job, RESULT, queries.head, queries.first + slot);
+    Results to = head_of_result(self, RESULT, queries.head, queries.first + slot);
 
-    run = run_in_group(job, queries, slot);
+    run = run_in_group(self, queries, slot);
     pack_transposed(to.first, to.pitch,
-                    (Stored){from + place_by_group(job, slot), GRAFT_F32, GROUP}, job->size, run);
+                    (Stored){from + place_by_group(self, slot), GRAFT_F32, GROUP}, self->size, run);
   }
 }
 
@@ -182,30 +182,30 @@ typedef struct {
   gint64 query; /* in the sample */
   gint64 slot;  /* in the span */
   gint64 width; /* queries, rounded up to whole vectors */
-} Meeting;
+} ScoreBlock;
 
 /* out [keys, queries] = block [keys, size] · by_group [size, queries] */
 static void
-compare(const Attention *job, const Meeting *at, const float *block, const float *by_group,
-        float *out)
+compute_scores(const Attention *self, const ScoreBlock *at, const float *block,
+               const float *by_group, float *out)
 {
-  multiply_tile(&(Tile){at->keys, at->width, job->size, block, job->size, 1,
-                        by_group + at->slot * job->size, GROUP, out, GROUP, FALSE});
+  multiply_tile(&(Tile){at->keys, at->width, self->size, block, self->size, 1,
+                        by_group + at->slot * self->size, GROUP, out, GROUP, FALSE});
 }
 
 /* by_group [size, queries] += blockᵀ [size, keys] · weights [keys, queries] */
 static void
-mix(const Attention *job, const Meeting *at, const float *block, const float *weights,
+mix(const Attention *self, const ScoreBlock *at, const float *block, const float *weights,
     float *by_group)
 {
-  multiply_tile(&(Tile){job->size, at->width, at->keys, block, 1, job->size, weights, GROUP,
-                        by_group + at->slot * job->size, GROUP, at->key > 0});
+  multiply_tile(&(Tile){self->size, at->width, at->keys, block, 1, self->size, weights, GROUP,
+                        by_group + at->slot * self->size, GROUP, at->key > 0});
 }
 
 static gboolean
-is_in_range(const Attention *job, const gint32 *ranges, gint64 key)
+is_in_range(const Attention *self, const gint32 *ranges, gint64 key)
 {
-  for (gint64 i = 0; i < job->n_ranges; i++)
+  for (gint64 i = 0; i < self->n_ranges; i++)
     if (ranges[2 * i] <= key && key < ranges[2 * i + 1])
       return TRUE;
   return FALSE;
@@ -213,34 +213,34 @@ is_in_range(const Attention *job, const gint32 *ranges, gint64 key)
 
 /* What a query does not see scores −∞. */
 static void
-score(const Attention *job, const Space *space, const Meeting *at)
+score(const Attention *self, const Workspace *space, const ScoreBlock *at)
 {
-  GraftAttentionInputs in = graft_attention_inputs(job->call->node);
-  const gint32 *ranges = job->call->in[in.ranges], *mask = job->call->in[in.mask];
+  GraftAttentionInputs in = graft_attention_inputs(self->call->node);
+  const gint32 *ranges = self->call->in[in.ranges], *mask = self->call->in[in.mask];
 
-  compare(job, at, space->k, space->q_by_group, space->scores);
+  compute_scores(self, at, space->k, space->q_by_group, space->scores);
   for (gint64 key = at->key; key < at->key + at->keys; key++) {
     float *scores = space->scores + (key - at->key) * GROUP;
-    gint64 blind = job->causal ? MIN(at->width, key - at->query) : 0; /* queries from the first */
+    gint64 masked = self->causal ? MIN(at->width, key - at->query) : 0; /* queries from the first */
 
-    if (mask != NULL && mask[at->sample * job->keys + key] == 0)
-      blind = at->width;
-    for (gint64 i = 0; i < blind; i++)
+    if (mask != NULL && mask[at->sample * self->keys + key] == 0)
+      masked = at->width;
+    for (gint64 i = 0; i < masked; i++)
       scores[i] = -INFINITY;
-    for (gint64 i = 0; ranges != NULL && i < MIN(at->width, job->queries - at->query); i++)
+    for (gint64 i = 0; ranges != NULL && i < MIN(at->width, self->queries - at->query); i++)
       if (!is_in_range(
-            job, ranges + (at->sample * job->queries + at->query + i) * 2 * job->n_ranges, key))
+            self, ranges + (at->sample * self->queries + at->query + i) * 2 * self->n_ranges, key))
         scores[i] = -INFINITY;
   }
 }
 
 /* Turns scores into weights against the highest score so far, and rescales what came before. */
 static void
-update_softmax(const Attention *job, const Space *space, const Meeting *at)
+update_softmax(const Attention *self, const Workspace *space, const ScoreBlock *at)
 {
   for (gint64 lane = 0; lane < at->width; lane += LANES) {
-    float *scores = space->scores + lane, *result = space->result + at->slot * job->size + lane;
-    Vec before = at->key > 0 ? load(space->peak + at->slot + lane) : splat(UNSEEN);
+    float *scores = space->scores + lane, *result = space->result + at->slot * self->size + lane;
+    Vec before = at->key > 0 ? load(space->peak + at->slot + lane) : splat(NO_PEAK);
     Vec peak = before, sum = splat(0);
 
     for (gint64 key = 0; key < at->keys; key++)
@@ -255,7 +255,7 @@ update_softmax(const Attention *job, const Space *space, const Meeting *at)
       Vec decay = power_of_two(before - peak);
 
       sum += decay * load(space->sum + at->slot + lane);
-      for (gint64 i = 0; i < job->size; i++)
+      for (gint64 i = 0; i < self->size; i++)
         store(result + i * GROUP, decay * load(result + i * GROUP));
     }
     store(space->peak + at->slot + lane, peak);
@@ -264,51 +264,52 @@ update_softmax(const Attention *job, const Space *space, const Meeting *at)
 }
 
 static gint64
-pack_keys(const Attention *job, const Space *space, gint64 head, gint64 key)
+pack_keys(const Attention *self, const Workspace *space, gint64 head, gint64 key)
 {
-  GraftAttentionInputs in = graft_attention_inputs(job->call->node);
-  Tokens keys = {head, key, MIN(KEYS, job->keys - key)};
+  GraftAttentionInputs in = graft_attention_inputs(self->call->node);
+  Tokens keys = {head, key, MIN(KEYS, self->keys - key)};
 
-  pack_rows(job, space->k, job->size, in.k, keys);
-  pack_rows(job, space->v, job->size, in.v, keys);
+  pack_rows(self, space->k, self->size, in.k, keys);
+  pack_rows(self, space->v, self->size, in.v, keys);
   return keys.count;
 }
 
 static void
 attend_span(const void *data, gint64 index, gint64 end, int thread)
 {
-  const Attention *job = data;
-  const Call *call = job->call;
-  Space space = carve_space(job, FALSE, &(Carver){call->scratch, thread * job->thread_scratch});
-  gint64 spans = graft_divide_up(job->queries, job->span), head = index / spans;
-  gint64 first = index % spans * job->span, count = MIN(job->span, job->queries - first);
+  const Attention *self = data;
+  const Call *call = self->call;
+  Workspace space =
+    take_workspace(self, FALSE, &(Scratch){call->scratch, thread * self->thread_scratch});
+  gint64 spans = graft_divide_up(self->queries, self->span), head = index / spans;
+  gint64 first = index % spans * self->span, count = MIN(self->span, self->queries - first);
   Tokens queries = {head, first, count};
 
-  pack_by_group(job, space.q_by_group, ATTENTION_Q, queries, job->scale * (float) M_LOG2E);
-  for (gint64 key = 0; key < job->keys; key += KEYS) {
-    gint64 keys = pack_keys(job, &space, head, key);
+  pack_by_group(self, space.q_by_group, ATTENTION_Q, queries, self->scale * (float) M_LOG2E);
+  for (gint64 key = 0; key < self->keys; key += KEYS) {
+    gint64 keys = pack_keys(self, &space, head, key);
 
     for (gint64 slot = 0; slot < count; slot += GROUP) {
-      Meeting at = {head / job->heads, key,  keys,
-                    first + slot,      slot, graft_round_up(MIN(GROUP, count - slot), LANES)};
+      ScoreBlock at = {head / self->heads, key,  keys,
+                       first + slot,       slot, graft_round_up(MIN(GROUP, count - slot), LANES)};
 
-      score(job, &space, &at);
-      update_softmax(job, &space, &at);
-      mix(job, &at, space.v, space.scores, space.result);
+      score(self, &space, &at);
+      update_softmax(self, &space, &at);
+      mix(self, &at, space.v, space.scores, space.result);
     }
   }
 
   for (gint64 slot = 0; slot < count; slot += LANES) {
-    float *result = space.result + place_by_group(job, slot);
-    Vec share = choose(load(space.peak + slot) > UNSEEN, 1 / load(space.sum + slot), splat(0));
+    float *result = space.result + place_by_group(self, slot);
+    Vec share = choose(load(space.peak + slot) > NO_PEAK, 1 / load(space.sum + slot), splat(0));
 
-    for (gint64 i = 0; i < job->size; i++)
+    for (gint64 i = 0; i < self->size; i++)
       store(result + i * GROUP, share * load(result + i * GROUP));
   }
-  unpack_by_group(job, space.result, queries);
+  unpack_by_group(self, space.result, queries);
   for (gint64 slot = 0; slot < count; slot++)
-    call->out[ATTENTION_DENOMINATORS][head * job->queries + first + slot] =
-      space.peak[slot] > UNSEEN ? space.peak[slot] + log2f(space.sum[slot]) : 0;
+    call->out[ATTENTION_DENOMINATORS][head * self->queries + first + slot] =
+      space.peak[slot] > NO_PEAK ? space.peak[slot] + log2f(space.sum[slot]) : 0;
 }
 
 static gint64
@@ -320,11 +321,11 @@ attention_scratch(const GraftNode *node, int threads)
 static void
 run_attention(const Call *call)
 {
-  Attention job = describe(call->node, call->threads);
+  Attention self = describe(call->node, call->threads);
 
-  job.call = call;
-  graft_thread_pool_run(call->pool, job.n_heads * graft_divide_up(job.queries, job.span), 1,
-                        attend_span, &job);
+  self.call = call;
+  graft_thread_pool_run(call->pool, self.n_heads * graft_divide_up(self.queries, self.span), 1,
+                        attend_span, &self);
 }
 
 const GraftCpuKernel ISA(attention) = {run_attention, attention_scratch};
@@ -334,49 +335,50 @@ const GraftCpuKernel ISA(attention) = {run_attention, attention_scratch};
 
 /* dk [keys, padded_size], then dv, of one task */
 static float *
-partial_sums(const Attention *job, gint64 task)
+partial_sums(const Attention *self, gint64 task)
 {
-  return job->call->scratch + job->call->threads * job->thread_scratch +
-         task * 2 * job->keys * job->padded_size;
+  return self->call->scratch + self->call->threads * self->thread_scratch +
+         task * 2 * self->keys * self->padded_size;
 }
 
 static void
-pack_span(const Attention *job, const Space *space, Tokens queries)
+pack_span(const Attention *self, const Workspace *space, Tokens queries)
 {
-  const float *denominators = job->call->in[ATTENTION_GRAD_DENOMINATORS];
-  Rows ys = rows_of(job->call, ATTENTION_GRAD_Y);
+  const float *denominators = self->call->in[ATTENTION_GRAD_DENOMINATORS];
+  Rows ys = rows_of(self->call, ATTENTION_GRAD_Y);
 
-  pack_by_group(job, space->q_by_group, ATTENTION_GRAD_Q, queries, job->scale * (float) M_LOG2E);
-  pack_by_group(job, space->dy_by_group, ATTENTION_GRAD_DY, queries, 1);
-  memset(space->q, 0, job->span * job->padded_size * sizeof(float));
-  memset(space->dy, 0, job->span * job->padded_size * sizeof(float));
-  pack_rows(job, space->q, job->padded_size, ATTENTION_GRAD_Q, queries);
-  pack_rows(job, space->dy, job->padded_size, ATTENTION_GRAD_DY, queries);
+  pack_by_group(self, space->q_by_group, ATTENTION_GRAD_Q, queries, self->scale * (float) M_LOG2E);
+  pack_by_group(self, space->dy_by_group, ATTENTION_GRAD_DY, queries, 1);
+  memset(space->q, 0, self->span * self->padded_size * sizeof(float));
+  memset(space->dy, 0, self->span * self->padded_size * sizeof(float));
+  pack_rows(self, space->q, self->padded_size, ATTENTION_GRAD_Q, queries);
+  pack_rows(self, space->dy, self->padded_size, ATTENTION_GRAD_DY, queries);
 
-  memset(space->sum, 0, job->span * sizeof(float));
-  memset(space->peak, 0, job->span * sizeof(float));
+  memset(space->sum, 0, self->span * sizeof(float));
+  memset(space->peak, 0, self->span * sizeof(float));
   for (gint64 slot = 0; slot < queries.count; slot++) {
-    gint64 row = graft_seam_row(job->query_seam, job->queries, queries.head / job->heads,
+    gint64 row = graft_seam_row(self->query_seam, self->queries, queries.head / self->heads,
                                 queries.first + slot);
-    const float *y = row_at(ys, row) + queries.head % job->heads * job->size,
-                *dy = space->dy + slot * job->padded_size;
+    const float *y = row_at(ys, row) + queries.head % self->heads * self->size,
+                *dy = space->dy + slot * self->padded_size;
     Vec dot = splat(0);
 
-    FOR_LANES (i, n, job->size)
+    FOR_LANES (i, n, self->size)
       dot += load_n(dy + i, n) * load_n(y + i, n);
     space->sum[slot] = total(dot);
-    space->peak[slot] = denominators[queries.head * job->queries + queries.first + slot];
+    space->peak[slot] = denominators[queries.head * self->queries + queries.first + slot];
   }
 }
 
 static void
-derive_meeting(const Attention *job, const Space *space, const Meeting *at, float *dk, float *dv)
+derive_block(const Attention *self, const Workspace *space, const ScoreBlock *at, float *dk,
+             float *dv)
 {
-  const gint64 padded = job->padded_size;
-  const float scale = job->scale;
+  const gint64 padded = self->padded_size;
+  const float scale = self->scale;
 
-  score(job, space, at);
-  compare(job, at, space->v, space->dy_by_group, space->dscores);
+  score(self, space, at);
+  compute_scores(self, at, space->v, space->dy_by_group, space->dscores);
   for (gint64 lane = 0; lane < at->width; lane += LANES) {
     Vec denominator = load(space->peak + at->slot + lane),
         mean = load(space->sum + at->slot + lane);
@@ -394,54 +396,55 @@ derive_meeting(const Attention *job, const Space *space, const Meeting *at, floa
                         TRUE});
   multiply_tile(&(Tile){at->keys, padded, at->width, space->dscores, GROUP, 1,
                         space->q + at->slot * padded, padded, dk + at->key * padded, padded, TRUE});
-  mix(job, at, space->k, space->dscores, space->result);
+  mix(self, at, space->k, space->dscores, space->result);
 }
 
 static void
 derive_part(const void *data, gint64 task, gint64 end, int thread)
 {
-  const Attention *job = data;
-  const Call *call = job->call;
-  Space space = carve_space(job, TRUE, &(Carver){call->scratch, thread * job->thread_scratch});
-  float *dk = partial_sums(job, task), *dv = dk + job->keys * job->padded_size;
-  gint64 head = task / job->parts;
+  const Attention *self = data;
+  const Call *call = self->call;
+  Workspace space =
+    take_workspace(self, TRUE, &(Scratch){call->scratch, thread * self->thread_scratch});
+  float *dk = partial_sums(self, task), *dv = dk + self->keys * self->padded_size;
+  gint64 head = task / self->parts;
 
-  memset(dk, 0, 2 * job->keys * job->padded_size * sizeof(float));
-  for (gint64 first = task % job->parts * job->span; first < job->queries;
-       first += job->parts * job->span) {
-    gint64 count = MIN(job->span, job->queries - first);
+  memset(dk, 0, 2 * self->keys * self->padded_size * sizeof(float));
+  for (gint64 first = task % self->parts * self->span; first < self->queries;
+       first += self->parts * self->span) {
+    gint64 count = MIN(self->span, self->queries - first);
     Tokens queries = {head, first, count};
 
-    pack_span(job, &space, queries);
-    for (gint64 key = 0; key < job->keys; key += KEYS) {
-      gint64 keys = pack_keys(job, &space, head, key);
+    pack_span(self, &space, queries);
+    for (gint64 key = 0; key < self->keys; key += KEYS) {
+      gint64 keys = pack_keys(self, &space, head, key);
 
       for (gint64 slot = 0; slot < count; slot += GROUP)
-        derive_meeting(job, &space,
-                       &(Meeting){head / job->heads, key, keys, first + slot, slot,
-                                  graft_round_up(MIN(GROUP, count - slot), LANES)},
-                       dk, dv);
+        derive_block(self, &space,
+                     &(ScoreBlock){head / self->heads, key, keys, first + slot, slot,
+                                   graft_round_up(MIN(GROUP, count - slot), LANES)},
+                     dk, dv);
     }
-    unpack_by_group(job, space.result, queries);
+    unpack_by_group(self, space.result, queries);
   }
 }
 
 static void
 add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Attention *job = data;
+  const Attention *self = data;
 
   for (gint64 row = begin; row < end; row++) {
-    gint64 head = row / job->keys, key = row % job->keys;
-    float *dk_row = head_of_result(job, ATTENTION_GRAD_DK, head, key).first,
-          *dv_row = head_of_result(job, ATTENTION_GRAD_DV, head, key).first;
+    gint64 head = row / self->keys, key = row % self->keys;
+    float *dk_row = head_of_result(self, ATTENTION_GRAD_DK, head, key).first,
+          *dv_row = head_of_result(self, ATTENTION_GRAD_DV, head, key).first;
 
-    FOR_LANES (i, n, job->size) {
+    FOR_LANES (i, n, self->size) {
       Vec dk = splat(0), dv = splat(0);
 
-      for (gint64 task = head * job->parts; task < (head + 1) * job->parts; task++) {
-        dk += load(partial_sums(job, task) + key * job->padded_size + i);
-        dv += load(partial_sums(job, task) + (job->keys + key) * job->padded_size + i);
+      for (gint64 task = head * self->parts; task < (head + 1) * self->parts; task++) {
+        dk += load(partial_sums(self, task) + key * self->padded_size + i);
+        dv += load(partial_sums(self, task) + (self->keys + key) * self->padded_size + i);
       }
       store_n(dk_row + i, n, dk);
       store_n(dv_row + i, n, dv);
@@ -452,19 +455,20 @@ add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
 static gint64
 attention_grad_scratch(const GraftNode *node, int threads)
 {
-  Attention job = describe(node, threads);
-  return threads * job.thread_scratch + job.n_heads * job.parts * 2 * job.keys * job.padded_size;
+  Attention self = describe(node, threads);
+  return threads * self.thread_scratch +
+         self.n_heads * self.parts * 2 * self.keys * self.padded_size;
 }
 
 static void
 run_attention_grad(const Call *call)
 {
-  Attention job = describe(call->node, call->threads);
+  Attention self = describe(call->node, call->threads);
 
-  job.call = call;
-  graft_thread_pool_run(call->pool, job.n_heads * job.parts, 1, derive_part, &job);
-  graft_thread_pool_run(call->pool, job.n_heads * job.keys, graft_divide_up(STREAM_GRAIN, job.size),
-                        add_up_parts, &job);
+  self.call = call;
+  graft_thread_pool_run(call->pool, self.n_heads * self.parts, 1, derive_part, &self);
+  graft_thread_pool_run(call->pool, self.n_heads * self.keys,
+                        graft_divide_up(STREAM_GRAIN, self.size), add_up_parts, &self);
 }
 
 const GraftCpuKernel ISA(attention_grad) = {run_attention_grad, attention_grad_scratch};

@@ -1,6 +1,6 @@
-/* Convolutions as matmuls with unfolded patches, a few at a time. A patch lists channel,
- * row, column, as the weights do, so they are used where they lie. The common case, 3×3 with
- * stride 1, goes to winograd.c instead. */
+/* Convolutions as matmuls with unfolded patches, a few at a time. A patch lists channel, row,
+ * column, as the weights do, so they are used where they lie. The common case, 3×3 with stride 1,
+ * goes to winograd.c instead. */
 #include "cpu/kernels/kernels.h"
 
 #define PIXELS 128L  /* unfolded at a time */

@@ -11,17 +11,17 @@ typedef struct {
   gint64 batch, pixels, channels, groups, chunks;
   Rows x;
   const float *dy;
-  float *gain, *bias;      /* [channels] */
-  float *sums;             /* [batch, chunks, 2, channels] */
-  float *mean, *precision; /* [batch, channels], each channel repeating its group's */
-  float *shift, *tilt;     /* likewise: the group's means of dx̂ and dx̂·x̂ */
+  float *gain, *bias;  /* [channels] */
+  float *sums;         /* [batch, chunks, 2, channels] */
+  float *mean, *rstd;  /* [batch, channels], each channel repeating its group's */
+  float *shift, *tilt; /* likewise: the group's means of dx̂ and dx̂·x̂ */
 } Norm;
 
 static Norm
-describe(const GraftNode *node, Carver *carver)
+describe(const GraftNode *node, Scratch *scratch)
 {
   const GraftTensor *y = node->result;
-  Norm job = {
+  Norm self = {
     .activation = node->params.norm.activation,
     .batch = graft_batch(y),
     .pixels = graft_tokens(y),
@@ -30,20 +30,20 @@ describe(const GraftNode *node, Carver *carver)
     .chunks = graft_divide_up(graft_tokens(y), CHUNK),
   };
 
-  job.gain = carve(carver, job.channels);
-  job.bias = carve(carver, job.channels);
-  job.sums = carve(carver, job.batch * job.chunks * 2 * job.channels);
-  job.mean = carve(carver, job.batch * job.channels);
-  job.precision = carve(carver, job.batch * job.channels);
-  job.shift = carve(carver, job.batch * job.channels);
-  job.tilt = carve(carver, job.batch * job.channels);
-  return job;
+  self.gain = take_scratch(scratch, self.channels);
+  self.bias = take_scratch(scratch, self.channels);
+  self.sums = take_scratch(scratch, self.batch * self.chunks * 2 * self.channels);
+  self.mean = take_scratch(scratch, self.batch * self.channels);
+  self.rstd = take_scratch(scratch, self.batch * self.channels);
+  self.shift = take_scratch(scratch, self.batch * self.channels);
+  self.tilt = take_scratch(scratch, self.batch * self.channels);
+  return self;
 }
 
 static gint64
 norm_scratch(const GraftNode *node, int threads)
 {
-  Carver measure = {0};
+  Scratch measure = {0};
 
   describe(node, &measure);
   return measure.used;
@@ -57,35 +57,35 @@ typedef struct {
 } Chunk;
 
 static Chunk
-locate_chunk(const Norm *job, gint64 index)
+locate_chunk(const Norm *self, gint64 index)
 {
-  gint64 sample = index / job->chunks, first = index % job->chunks * CHUNK;
-  gint64 pixels = MIN(CHUNK, job->pixels - first), begin = sample * job->pixels + first;
+  gint64 sample = index / self->chunks, first = index % self->chunks * CHUNK;
+  gint64 pixels = MIN(CHUNK, self->pixels - first), begin = sample * self->pixels + first;
 
-  return (Chunk){begin, begin + pixels, pixels, sample * job->channels,
-                 job->sums + index * 2 * job->channels};
+  return (Chunk){begin, begin + pixels, pixels, sample * self->channels,
+                 self->sums + index * 2 * self->channels};
 }
 
 static void
-for_chunks(const Norm *job, GraftTask task)
+for_chunks(const Norm *self, GraftTask task)
 {
-  graft_thread_pool_run(job->call->pool, job->batch * job->chunks,
-                        graft_divide_up(STREAM_GRAIN, CHUNK * job->channels), task, job);
+  graft_thread_pool_run(self->call->pool, self->batch * self->chunks,
+                        graft_divide_up(STREAM_GRAIN, CHUNK * self->channels), task, self);
 }
 
 static void
-for_groups(const Norm *job, GraftTask task)
+for_groups(const Norm *self, GraftTask task)
 {
-  graft_thread_pool_run(job->call->pool, job->batch * job->groups,
-                        graft_divide_up(STREAM_GRAIN * job->groups, job->chunks * job->channels),
-                        task, job);
+  graft_thread_pool_run(self->call->pool, self->batch * self->groups,
+                        graft_divide_up(STREAM_GRAIN * self->groups, self->chunks * self->channels),
+                        task, self);
 }
 
 /* Gives @value to each channel of @group, which counts through the batch. */
 static void
-spread(const Norm *job, float *per_channel, gint64 group, double value)
+spread(const Norm *self, float *per_channel, gint64 group, double value)
 {
-  gint64 size = job->channels / job->groups;
+  gint64 size = self->channels / self->groups;
 
   for (gint64 c = group * size; c < (group + 1) * size; c++)
     per_channel[c] = (float) value;
@@ -95,23 +95,23 @@ spread(const Norm *job, float *per_channel, gint64 group, double value)
 static void
 measure_chunks(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Norm job = *(const Norm *) data;
+  const Norm self = *(const Norm *) data;
 
   for (gint64 index = begin; index < end; index++) {
-    Chunk chunk = locate_chunk(&job, index);
+    Chunk chunk = locate_chunk(&self, index);
 
-    FOR_LANES (c, n, job.channels) {
+    FOR_LANES (c, n, self.channels) {
       Vec mean = splat(0), squares = splat(0);
 
       for (gint64 at = chunk.begin; at < chunk.end; at++)
-        mean += load_n(row_at(job.x, at) + c, n);
+        mean += load_n(row_at(self.x, at) + c, n);
       mean /= (float) chunk.pixels;
       for (gint64 at = chunk.begin; at < chunk.end; at++) {
-        Vec centred = load_n(row_at(job.x, at) + c, n) - mean;
+        Vec centred = load_n(row_at(self.x, at) + c, n) - mean;
         squares += centred * centred;
       }
       store_n(chunk.sums + c, n, mean);
-      store_n(chunk.sums + job.channels + c, n, squares);
+      store_n(chunk.sums + self.channels + c, n, squares);
     }
   }
 }
@@ -119,94 +119,94 @@ measure_chunks(const void *data, gint64 begin, gint64 end, int thread)
 static void
 measure_groups(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Norm *job = data;
-  gint64 size = job->channels / job->groups;
+  const Norm *self = data;
+  gint64 size = self->channels / self->groups;
 
   for (gint64 group = begin; group < end; group++) {
-    double sum = 0, squares = 0, count = (double) (job->pixels * size);
+    double sum = 0, squares = 0, count = (double) (self->pixels * size);
 
-    for (gint64 index = 0; index < job->chunks; index++) {
-      Chunk chunk = locate_chunk(job, group / job->groups * job->chunks + index);
-      const float *means = chunk.sums + group % job->groups * size;
+    for (gint64 index = 0; index < self->chunks; index++) {
+      Chunk chunk = locate_chunk(self, group / self->groups * self->chunks + index);
+      const float *means = chunk.sums + group % self->groups * size;
 
       for (gint64 c = 0; c < size; c++) {
         sum += (double) chunk.pixels * means[c];
-        squares += (double) chunk.pixels * means[c] * means[c] + means[job->channels + c];
+        squares += (double) chunk.pixels * means[c] * means[c] + means[self->channels + c];
       }
     }
 
     double mean = sum / count, variance = squares / count - mean * mean;
-    double precision = 1 / sqrt(fabs(variance) + job->call->node->params.norm.epsilon);
-    job->call->out[GROUP_NORM_STATISTICS][2 * group] = (float) mean;
-    job->call->out[GROUP_NORM_STATISTICS][2 * group + 1] = (float) precision;
-    spread(job, job->mean, group, mean);
-    spread(job, job->precision, group, precision);
+    double rstd = 1 / sqrt(fabs(variance) + self->call->node->params.norm.epsilon);
+    self->call->out[GROUP_NORM_STATISTICS][2 * group] = (float) mean;
+    self->call->out[GROUP_NORM_STATISTICS][2 * group + 1] = (float) rstd;
+    spread(self, self->mean, group, mean);
+    spread(self, self->rstd, group, rstd);
   }
 }
 
 /* x̂ and the activated result, for channels @c of the pixel at @at. */
 INLINE Activated
-normalise(const Norm *job, const Chunk *chunk, gint64 at, gint64 c, gint64 n, Vec *unit)
+normalise(const Norm *self, const Chunk *chunk, gint64 at, gint64 c, gint64 n, Vec *unit)
 {
-  *unit = (load_n(row_at(job->x, at) + c, n) - load_n(job->mean + chunk->sample + c, n)) *
-          load_n(job->precision + chunk->sample + c, n);
-  return activate(*unit * load_n(job->gain + c, n) + load_n(job->bias + c, n), job->activation);
+  *unit = (load_n(row_at(self->x, at) + c, n) - load_n(self->mean + chunk->sample + c, n)) *
+          load_n(self->rstd + chunk->sample + c, n);
+  return activate(*unit * load_n(self->gain + c, n) + load_n(self->bias + c, n), self->activation);
 }
 
 static void
 normalise_chunks(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Norm job = *(const Norm *) data;
-  float *y = job.call->result;
+  const Norm self = *(const Norm *) data;
+  float *y = self.call->result;
   Vec unit;
 
   for (gint64 index = begin; index < end; index++) {
-    Chunk chunk = locate_chunk(&job, index);
+    Chunk chunk = locate_chunk(&self, index);
 
     for (gint64 at = chunk.begin; at < chunk.end; at++)
-      FOR_LANES (c, n, job.channels)
-        store_n(y + at * job.channels + c, n, normalise(&job, &chunk, at, c, n, &unit).value);
+      FOR_LANES (c, n, self.channels)
+        store_n(y + at * self.channels + c, n, normalise(&self, &chunk, at, c, n, &unit).value);
   }
 }
 
 static void
 run_group_norm(const Call *call)
 {
-  Norm job = describe(call->node, &(Carver){call->scratch, 0});
+  Norm self = describe(call->node, &(Scratch){call->scratch, 0});
 
-  job.call = call;
-  job.x = rows_of(call, GROUP_NORM_X);
-  pack_vector(job.gain, call, GROUP_NORM_GAIN);
-  pack_vector(job.bias, call, GROUP_NORM_BIAS);
-  for_chunks(&job, measure_chunks);
-  for_groups(&job, measure_groups);
-  for_chunks(&job, normalise_chunks);
+  self.call = call;
+  self.x = rows_of(call, GROUP_NORM_X);
+  pack_vector(self.gain, call, GROUP_NORM_GAIN);
+  pack_vector(self.bias, call, GROUP_NORM_BIAS);
+  for_chunks(&self, measure_chunks);
+  for_groups(&self, measure_groups);
+  for_chunks(&self, normalise_chunks);
 }
 
 const GraftCpuKernel ISA(group_norm) = {run_group_norm, norm_scratch};
 
-/* dx = precision · (dx̂ − mean(dx̂) − x̂ · mean(dx̂·x̂)) */
+/* dx = rstd · (dx̂ − mean(dx̂) − x̂ · mean(dx̂·x̂)) */
 
 INLINE Vec
-derive_unit(const Norm *job, const Chunk *chunk, gint64 at, gint64 c, gint64 n, Vec *unit)
+derive_unit(const Norm *self, const Chunk *chunk, gint64 at, gint64 c, gint64 n, Vec *unit)
 {
-  return load_n(job->dy + at * job->channels + c, n) * normalise(job, chunk, at, c, n, unit).slope *
-         load_n(job->gain + c, n);
+  return load_n(self->dy + at * self->channels + c, n) *
+         normalise(self, chunk, at, c, n, unit).slope * load_n(self->gain + c, n);
 }
 
 static void
 sum_gradient_chunks(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Norm job = *(const Norm *) data;
+  const Norm self = *(const Norm *) data;
 
   for (gint64 index = begin; index < end; index++) {
-    Chunk chunk = locate_chunk(&job, index);
-    float *shift = chunk.sums, *tilt = chunk.sums + job.channels;
+    Chunk chunk = locate_chunk(&self, index);
+    float *shift = chunk.sums, *tilt = chunk.sums + self.channels;
 
-    memset(chunk.sums, 0, 2 * job.channels * sizeof(float));
+    memset(chunk.sums, 0, 2 * self.channels * sizeof(float));
     for (gint64 at = chunk.begin; at < chunk.end; at++) {
-      FOR_LANES (c, n, job.channels) {
-        Vec unit, dunit = derive_unit(&job, &chunk, at, c, n, &unit);
+      FOR_LANES (c, n, self.channels) {
+        Vec unit, dunit = derive_unit(&self, &chunk, at, c, n, &unit);
 
         store_n(shift + c, n, load_n(shift + c, n) + dunit);
         store_n(tilt + c, n, load_n(tilt + c, n) + dunit * unit);
@@ -218,44 +218,44 @@ sum_gradient_chunks(const void *data, gint64 begin, gint64 end, int thread)
 static void
 sum_gradient_groups(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Norm *job = data;
-  gint64 size = job->channels / job->groups;
+  const Norm *self = data;
+  gint64 size = self->channels / self->groups;
 
   for (gint64 group = begin; group < end; group++) {
     double shift = 0, tilt = 0;
 
-    for (gint64 index = 0; index < job->chunks; index++) {
-      const float *sums = locate_chunk(job, group / job->groups * job->chunks + index).sums +
-                          group % job->groups * size;
+    for (gint64 index = 0; index < self->chunks; index++) {
+      const float *sums = locate_chunk(self, group / self->groups * self->chunks + index).sums +
+                          group % self->groups * size;
 
       for (gint64 c = 0; c < size; c++) {
         shift += sums[c];
-        tilt += sums[job->channels + c];
+        tilt += sums[self->channels + c];
       }
     }
-    spread(job, job->shift, group, shift / (double) (job->pixels * size));
-    spread(job, job->tilt, group, tilt / (double) (job->pixels * size));
+    spread(self, self->shift, group, shift / (double) (self->pixels * size));
+    spread(self, self->tilt, group, tilt / (double) (self->pixels * size));
   }
 }
 
 static void
 derive_chunks(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Norm job = *(const Norm *) data;
-  Rows addend = rows_of(job.call, GROUP_NORM_GRAD_ADDEND);
-  float *dx = job.call->result;
+  const Norm self = *(const Norm *) data;
+  Rows addend = rows_of(self.call, GROUP_NORM_GRAD_ADDEND);
+  float *dx = self.call->result;
 
   for (gint64 index = begin; index < end; index++) {
-    Chunk chunk = locate_chunk(&job, index);
+    Chunk chunk = locate_chunk(&self, index);
 
     for (gint64 at = chunk.begin; at < chunk.end; at++) {
-      FOR_LANES (c, n, job.channels) {
-        Vec unit, dunit = derive_unit(&job, &chunk, at, c, n, &unit);
+      FOR_LANES (c, n, self.channels) {
+        Vec unit, dunit = derive_unit(&self, &chunk, at, c, n, &unit);
 
         dunit -=
-          load_n(job.shift + chunk.sample + c, n) + unit * load_n(job.tilt + chunk.sample + c, n);
-        store_n(dx + at * job.channels + c, n,
-                dunit * load_n(job.precision + chunk.sample + c, n) +
+          load_n(self.shift + chunk.sample + c, n) + unit * load_n(self.tilt + chunk.sample + c, n);
+        store_n(dx + at * self.channels + c, n,
+                dunit * load_n(self.rstd + chunk.sample + c, n) +
                   load_or_zero(addend.first, at * addend.pitch + c, n));
       }
     }
@@ -265,21 +265,21 @@ derive_chunks(const void *data, gint64 begin, gint64 end, int thread)
 static void
 run_group_norm_grad(const Call *call)
 {
-  Norm job = describe(call->node, &(Carver){call->scratch, 0});
+  Norm self = describe(call->node, &(Scratch){call->scratch, 0});
   const float *statistics = call->in[GROUP_NORM_GRAD_STATISTICS];
 
-  job.call = call;
-  job.dy = call->in[GROUP_NORM_GRAD_DY];
-  job.x = rows_of(call, GROUP_NORM_GRAD_X);
-  pack_vector(job.gain, call, GROUP_NORM_GRAD_GAIN);
-  pack_vector(job.bias, call, GROUP_NORM_GRAD_BIAS);
-  for (gint64 group = 0; group < job.batch * job.groups; group++) {
-    spread(&job, job.mean, group, statistics[2 * group]);
-    spread(&job, job.precision, group, statistics[2 * group + 1]);
+  self.call = call;
+  self.dy = call->in[GROUP_NORM_GRAD_DY];
+  self.x = rows_of(call, GROUP_NORM_GRAD_X);
+  pack_vector(self.gain, call, GROUP_NORM_GRAD_GAIN);
+  pack_vector(self.bias, call, GROUP_NORM_GRAD_BIAS);
+  for (gint64 group = 0; group < self.batch * self.groups; group++) {
+    spread(&self, self.mean, group, statistics[2 * group]);
+    spread(&self, self.rstd, group, statistics[2 * group + 1]);
   }
-  for_chunks(&job, sum_gradient_chunks);
-  for_groups(&job, sum_gradient_groups);
-  for_chunks(&job, derive_chunks);
+  for_chunks(&self, sum_gradient_chunks);
+  for_groups(&self, sum_gradient_groups);
+  for_chunks(&self, derive_chunks);
 }
 
 const GraftCpuKernel ISA(group_norm_grad) = {run_group_norm_grad, norm_scratch};

@@ -8,26 +8,26 @@
 
 typedef GraftCpuCall Call;
 
-/* Floats in a cache line. Stretches of scratch are rounded to it, which also aligns vectors. */
+/* Floats in a cache line. Ranges of scratch are rounded to it, which also aligns vectors. */
 #define LINE 16L
 
 /* Floats in one run of a loop that only streams through memory. */
 #define STREAM_GRAIN 8192
 
-/* Hands out consecutive stretches of scratch. Without a base it only adds up their sizes, so one
+/* Hands out consecutive ranges of scratch. Without a base it only adds up their sizes, so one
  * routine both measures a kernel's scratch and divides it. */
 typedef struct {
   float *base;
   gint64 used;
-} Carver;
+} Scratch;
 
 static inline float *
-carve(Carver *carver, gint64 floats)
+take_scratch(Scratch *scratch, gint64 floats)
 {
   static float nowhere;
-  float *stretch = carver->base != NULL ? carver->base + carver->used : &nowhere;
+  float *stretch = scratch->base != NULL ? scratch->base + scratch->used : &nowhere;
 
-  carver->used += graft_round_up(floats, LINE);
+  scratch->used += graft_round_up(floats, LINE);
   return stretch;
 }
 
@@ -79,20 +79,20 @@ typedef struct {
   Rows rows;
   gint64 run;
   GraftSeam seam;
-} Shared;
+} Broadcast;
 
-static inline Shared
-shared_of(const Call *call, int index)
+static inline Broadcast
+broadcast_of(const Call *call, int index)
 {
   const GraftTensor *tensor = call->node->in[index], *y = call->node->result;
-  return (Shared){rows_of(call, index), tensor != NULL ? graft_rows(y) / graft_rows(tensor) : 1,
-                  graft_seam_for(y, tensor)};
+  return (Broadcast){rows_of(call, index), tensor != NULL ? graft_rows(y) / graft_rows(tensor) : 1,
+                     graft_seam_for(y, tensor)};
 }
 
 static inline const float *
-shared_at(Shared shared, gint64 row)
+broadcast_at(Broadcast broadcast, gint64 row)
 {
-  return row_at(shared.rows, graft_seam_sample(shared.seam, shared.run, row));
+  return row_at(broadcast.rows, graft_seam_sample(broadcast.seam, broadcast.run, row));
 }
 
 /* A matrix in any stored type, at any alignment. */

@@ -2,7 +2,7 @@
 #include "cpu/kernels/kernels.h"
 
 typedef struct {
-  float mean, precision;
+  float mean, rstd;
 } Moments;
 
 INLINE Moments
@@ -52,27 +52,27 @@ typedef struct {
   const float *gain, *scale, *angles;
   float offset;
   gint64 head;
-} Sequel;
+} Epilogue;
 
 /* The angles are input @angles. */
-static Sequel
-find_sequel(const Call *call, Shared scales, int angles, gint64 row)
+static Epilogue
+find_epilogue(const Call *call, Broadcast scales, int angles, gint64 row)
 {
-  const GraftTensor *turns = call->node->in[angles];
+  const GraftTensor *table = call->node->in[angles];
 
-  return (Sequel){call->scratch, shared_at(scales, row), row_at(rows_of(call, angles), row),
-                  call->node->params.norm.offset, turns != NULL ? graft_channels(turns) : 0};
+  return (Epilogue){call->scratch, broadcast_at(scales, row), row_at(rows_of(call, angles), row),
+                    call->node->params.norm.offset, table != NULL ? graft_channels(table) : 0};
 }
 
 /* @y may be @x. */
 INLINE void
-turn_pairs(float *y, const float *x, const Sequel *sequel, gint64 channels, float sign)
+rotate_pairs(float *y, const float *x, const Epilogue *epilogue, gint64 channels, float sign)
 {
-  const float *angles = sequel->angles;
+  const float *angles = epilogue->angles;
 
   for (gint64 done = 0; done < channels;
-       done += sequel->head, x += sequel->head, y += sequel->head) {
-    for (gint64 c = 0; c < sequel->head; c += 2) {
+       done += epilogue->head, x += epilogue->head, y += epilogue->head) {
+    for (gint64 c = 0; c < epilogue->head; c += 2) {
       float cosine = angles[c], sine = sign * angles[c + 1], first = x[c], second = x[c + 1];
 
       y[c] = first * cosine - second * sine;
@@ -87,11 +87,12 @@ normalise_rows(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = data;
   gint64 width = width_of(call->node), channels = graft_channels(call->node->result);
   const float *bias = call->scratch + width;
-  Shared scales = shared_of(call, LAYER_NORM_SCALE), shifts = shared_of(call, LAYER_NORM_SHIFT);
+  Broadcast scales = broadcast_of(call, LAYER_NORM_SCALE),
+            shifts = broadcast_of(call, LAYER_NORM_SHIFT);
 
   for (gint64 row = begin; row < end; row++) {
-    Sequel sequel = find_sequel(call, scales, LAYER_NORM_ANGLES, row);
-    const float *x = row_at(rows_of(call, LAYER_NORM_X), row), *shift = shared_at(shifts, row),
+    Epilogue epilogue = find_epilogue(call, scales, LAYER_NORM_ANGLES, row);
+    const float *x = row_at(rows_of(call, LAYER_NORM_X), row), *shift = broadcast_at(shifts, row),
                 *addend = row_at(rows_of(call, LAYER_NORM_ADDEND), row);
     float *y = result_at(results_of(call, RESULT), row);
 
@@ -99,33 +100,33 @@ normalise_rows(const void *data, gint64 begin, gint64 end, int thread)
       Moments moments = measure(x + at, width, &call->node->params);
 
       FOR_LANES (c, n, width) {
-        Vec unit = (load_n(x + at + c, n) - moments.mean) * moments.precision;
-        Vec value = unit * load_n(sequel.gain + c, n) + load_n(bias + c, n);
+        Vec unit = (load_n(x + at + c, n) - moments.mean) * moments.rstd;
+        Vec value = unit * load_n(epilogue.gain + c, n) + load_n(bias + c, n);
 
-        if (sequel.scale != NULL)
-          value = value * (sequel.offset + load_n(sequel.scale + c, n)) +
+        if (epilogue.scale != NULL)
+          value = value * (epilogue.offset + load_n(epilogue.scale + c, n)) +
                   load_or_zero(shift, c, n) + load_or_zero(addend, c, n);
         store_n(y + at + c, n, value);
       }
-      if (sequel.angles != NULL)
-        turn_pairs(y + at, y + at, &sequel, width, 1);
+      if (epilogue.angles != NULL)
+        rotate_pairs(y + at, y + at, &epilogue, width, 1);
     }
   }
 }
 
 /* Takes the gradient back through all that follows the normalising. */
 INLINE void
-find_unit_gradient(float *dunit, const float *dy, const Sequel *sequel, gint64 width)
+find_unit_gradient(float *dunit, const float *dy, const Epilogue *epilogue, gint64 width)
 {
-  if (sequel->angles != NULL) {
-    turn_pairs(dunit, dy, sequel, width, -1);
+  if (epilogue->angles != NULL) {
+    rotate_pairs(dunit, dy, epilogue, width, -1);
     dy = dunit;
   }
   FOR_LANES (c, n, width) {
-    Vec value = load_n(dy + c, n) * load_n(sequel->gain + c, n);
+    Vec value = load_n(dy + c, n) * load_n(epilogue->gain + c, n);
     store_n(dunit + c, n,
-            sequel->scale != NULL ? value * (sequel->offset + load_n(sequel->scale + c, n))
-                                  : value);
+            epilogue->scale != NULL ? value * (epilogue->offset + load_n(epilogue->scale + c, n))
+                                    : value);
   }
 }
 
@@ -135,10 +136,10 @@ derive_rows(const void *data, gint64 begin, gint64 end, int thread)
   const Call *call = data;
   gint64 width = width_of(call->node), channels = graft_channels(call->node->result);
   float *dunit = call->scratch + (1 + thread) * graft_round_up(width, LINE);
-  Shared scales = shared_of(call, LAYER_NORM_GRAD_SCALE);
+  Broadcast scales = broadcast_of(call, LAYER_NORM_GRAD_SCALE);
 
   for (gint64 row = begin; row < end; row++) {
-    Sequel sequel = find_sequel(call, scales, LAYER_NORM_GRAD_ANGLES, row);
+    Epilogue epilogue = find_epilogue(call, scales, LAYER_NORM_GRAD_ANGLES, row);
     const float *addend = row_at(rows_of(call, LAYER_NORM_GRAD_ADDEND), row),
                 *dy = row_at(rows_of(call, LAYER_NORM_GRAD_DY), row),
                 *x = row_at(rows_of(call, LAYER_NORM_GRAD_X), row);
@@ -148,17 +149,17 @@ derive_rows(const void *data, gint64 begin, gint64 end, int thread)
       Moments moments = measure(x + at, width, &call->node->params);
       Vec shifts = splat(0), tilts = splat(0);
 
-      find_unit_gradient(dunit, dy + at, &sequel, width);
+      find_unit_gradient(dunit, dy + at, &epilogue, width);
       FOR_LANES (c, n, width) {
         shifts += load_n(dunit + c, n);
         tilts += load_n(dunit + c, n) * (load_n(x + at + c, n) - moments.mean);
       }
 
       float shift = call->node->params.norm.uncentred ? 0 : total(shifts) / (float) width;
-      float tilt = total(tilts) / (float) width * moments.precision * moments.precision;
+      float tilt = total(tilts) / (float) width * moments.rstd * moments.rstd;
       FOR_LANES (c, n, width) {
         Vec centred = load_n(dunit + c, n) - shift - tilt * (load_n(x + at + c, n) - moments.mean);
-        store_n(dx + at + c, n, centred * moments.precision + load_or_zero(addend, at + c, n));
+        store_n(dx + at + c, n, centred * moments.rstd + load_or_zero(addend, at + c, n));
       }
     }
   }

@@ -62,22 +62,22 @@ multiply(const Matmul *p, float *scratch)
 }
 
 typedef struct {
-  Matmul whole;
+  Matmul all;
   gint64 block_m, block_n;
   float *scratch;
   gint64 thread_scratch;
-} Job;
+} Args;
 
 static void
 multiply_part(const void *data, gint64 index, gint64 end, int thread)
 {
-  const Job *job = data;
-  Matmul p = job->whole;
-  gint64 across = graft_divide_up(p.n, job->block_n);
-  gint64 row = index / across * job->block_m, column = index % across * job->block_n;
+  const Args *args = data;
+  Matmul p = args->all;
+  gint64 across = graft_divide_up(p.n, args->block_n);
+  gint64 row = index / across * args->block_m, column = index % across * args->block_n;
 
-  p.m = MIN(job->block_m, p.m - row);
-  p.n = MIN(job->block_n, p.n - column);
+  p.m = MIN(args->block_m, p.m - row);
+  p.n = MIN(args->block_n, p.n - column);
   p.a += row * (p.transpose_a ? 1 : p.a_stride);
   p.b = p.transpose_b ? stored_at(p.b, column, 0) : stored_at(p.b, 0, column);
   p.c += row * p.c_stride + column;
@@ -85,14 +85,14 @@ multiply_part(const void *data, gint64 index, gint64 end, int thread)
     p.addend.first += row * p.addend.pitch + column;
   if (p.bias != NULL)
     p.bias += column;
-  multiply(&p, job->scratch + thread * job->thread_scratch);
+  multiply(&p, args->scratch + thread * args->thread_scratch);
 }
 
 /* Halves the longer side until every thread has a block. Square blocks repeat the least copying. */
 static gint64
-cut_into_blocks(Job *job, int threads)
+cut_into_blocks(Args *args, int threads)
 {
-  const Matmul *p = &job->whole;
+  const Matmul *p = &args->all;
   gint64 down = 1, across = 1;
 
   while (down * across < threads && p->m * p->n * p->k / (down * across) >= WORTH_SHARING) {
@@ -101,9 +101,9 @@ cut_into_blocks(Job *job, int threads)
     else
       across *= 2;
   }
-  job->block_m = graft_round_up(graft_divide_up(p->m, down), 8);
-  job->block_n = graft_round_up(graft_divide_up(p->n, across), LINE);
-  return graft_divide_up(p->m, job->block_m) * graft_divide_up(p->n, job->block_n);
+  args->block_m = graft_round_up(graft_divide_up(p->m, down), 8);
+  args->block_n = graft_round_up(graft_divide_up(p->n, across), LINE);
+  return graft_divide_up(p->m, args->block_m) * graft_divide_up(p->n, args->block_n);
 }
 
 static gint64
@@ -168,10 +168,11 @@ run_matmul(const Call *call)
     .c_stride = stride_of(node->result, n)};
 
   for (int piece = 0; piece < MAX(node->in[MATMUL_B]->pieces, 1); piece++) {
-    Job job = {take_piece(call, all, piece), .scratch = call->scratch, thread_scratch(call->node)};
-    gint64 blocks = cut_into_blocks(&job, call->threads);
+    Args args = {take_piece(call, all, piece), .scratch = call->scratch,
+                 thread_scratch(call->node)};
+    gint64 blocks = cut_into_blocks(&args, call->threads);
 
-    graft_thread_pool_run(call->pool, blocks, 1, multiply_part, &job);
+    graft_thread_pool_run(call->pool, blocks, 1, multiply_part, &args);
   }
 }
 

@@ -32,7 +32,7 @@ describe(const Call *call, Update *update)
   return isfinite(norm);
 }
 
-/* For @count elements of the parameter buffer from @offset on, which have one pace. */
+/* For @count elements of the parameter buffer from @offset on, which have one parameter group. */
 static void
 adamw_run(const Update *update, gint64 offset, gint64 count, float *restrict first,
           float *restrict second)
@@ -40,10 +40,10 @@ adamw_run(const Update *update, gint64 offset, gint64 count, float *restrict fir
   const GraftUpdateSettings settings = update->settings;
   const float *gradients = update->gradients + offset, factor = update->factor;
   float *restrict masters = update->masters + offset;
-  GraftPace pace = graft_pace_at(&settings, offset);
+  GraftParamGroup group = graft_group_at(&settings, offset);
 
   for (gint64 i = 0; i < count; i++) {
-    GraftAdamElement x = graft_adamw(&settings, pace, factor * gradients[i],
+    GraftAdamElement x = graft_adamw(&settings, group, factor * gradients[i],
                                      (GraftAdamElement){masters[i], first[i], second[i]});
 
     masters[i] = x.master;
@@ -129,7 +129,7 @@ adafactor_task(const void *data, gint64 index, gint64 end, int thread)
   const float *gradients = update->gradients + tensor.offset, factor = update->factor;
   float *masters = update->masters + tensor.offset, *state = update->state + tensor.state;
   int count = graft_trained_count(&tensor), rows = tensor.matrices * tensor.rows;
-  GraftPace pace = graft_pace_at(&update->settings, tensor.offset);
+  GraftParamGroup group = graft_group_at(&update->settings, tensor.offset);
   double mean = 0, squares = 0;
 
   for (int i = 0; i < rows + tensor.matrices * tensor.columns; i++) {
@@ -149,10 +149,10 @@ adafactor_task(const void *data, gint64 index, gint64 end, int thread)
     squares += move * move;
   }
 
-  float step = pace.rate / fmaxf(1, (float) sqrt(squares / (double) count));
+  float step = group.rate / fmaxf(1, (float) sqrt(squares / (double) count));
   for (int i = 0; i < count; i++)
     masters[i] =
-      (1 - pace.rate * pace.decay) * masters[i] -
+      (1 - group.rate * group.decay) * masters[i] -
       step * (factor * gradients[i] / graft_adafactor_divisor(&tensor, state, (float) mean, i));
 }
 
@@ -180,7 +180,7 @@ prodigy_gather_task(const void *data, gint64 begin, gint64 end, int thread)
 
   for (gint64 i = begin; i < end; i++) {
     GraftProdigySums sums = graft_prodigy_gather(
-      &update.settings, graft_pace_at(&update.settings, i), now, before.estimate == 0,
+      &update.settings, graft_group_at(&update.settings, i), now, before.estimate == 0,
       update.factor * update.gradients[i], update.masters[i], update.state + i, update.count);
 
     alignment += sums.alignment;
@@ -197,7 +197,7 @@ prodigy_move_task(const void *data, gint64 begin, gint64 end, int thread)
 
   for (gint64 i = begin; i < end; i++)
     update.masters[i] =
-      graft_prodigy_move(&update.settings, graft_pace_at(&update.settings, i), now,
+      graft_prodigy_move(&update.settings, graft_group_at(&update.settings, i), now,
                          update.masters[i], update.state[i], update.state[update.count + i]);
 }
 

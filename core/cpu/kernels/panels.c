@@ -19,11 +19,11 @@ typedef struct {
   Results c;
   float scale;
   gint64 rows, columns;
-} Ending;
+} Epilogue;
 
 /* a is [ROWS, PITCH] and b is [depth, STRIP]. */
 INLINE void
-multiply_panels(const float *a, const float *b, gint64 depth, Ending end)
+multiply_panels(const float *a, const float *b, gint64 depth, Epilogue end)
 {
   Vec sums[ROWS][2] = {0};
 
@@ -95,16 +95,17 @@ multiply_block(const Matmul *p, Block block, float *a, const float *b)
   for (gint64 across = 0; across < block.columns; across += STRIP) {
     for (gint64 down = 0; down < block.rows; down += ROWS) {
       gint64 row = block.row + down, column = block.column + across;
-      Ending end = {{addend.first != NULL ? row_at(addend, row) + column : NULL, addend.pitch},
-                    block.term == 0 && p->bias != NULL ? p->bias + column : NULL,
-                    {p->c + row * p->c_stride + column, p->c_stride},
-                    p->scale,
-                    MIN(ROWS, block.rows - down),
-                    MIN(STRIP, block.columns - across)};
+      Epilogue end = {{addend.first != NULL ? row_at(addend, row) + column : NULL, addend.pitch},
+                      block.term == 0 && p->bias != NULL ? p->bias + column : NULL,
+                      {p->c + row * p->c_stride + column, p->c_stride},
+                      p->scale,
+                      MIN(ROWS, block.rows - down),
+                      MIN(STRIP, block.columns - across)};
 
       if (end.rows == ROWS && end.columns == STRIP && block.term > 0) /* nearly all, made plain */
-        multiply_panels(a + down * PITCH, b + across * DEPTH, block.terms,
-                        (Ending){{end.c.first, end.c.pitch}, NULL, end.c, end.scale, ROWS, STRIP});
+        multiply_panels(
+          a + down * PITCH, b + across * DEPTH, block.terms,
+          (Epilogue){{end.c.first, end.c.pitch}, NULL, end.c, end.scale, ROWS, STRIP});
       else
         multiply_panels(a + down * PITCH, b + across * DEPTH, block.terms, end);
     }

@@ -56,13 +56,14 @@ ROWWISE(accumulate)
 ROWWISE(modulate)
 {
   Rows addends = rows_of(call, MODULATE_ADDEND), xs = rows_of(call, MODULATE_X);
-  Shared scales = shared_of(call, MODULATE_SCALE), shifts = shared_of(call, MODULATE_SHIFT);
+  Broadcast scales = broadcast_of(call, MODULATE_SCALE),
+            shifts = broadcast_of(call, MODULATE_SHIFT);
   Results results = results_of(call, RESULT);
   float offset = call->node->params.offset;
 
   for (gint64 row = begin; row < end; row++) {
     const float *addend = row_at(addends, row), *x = row_at(xs, row),
-                *scale = shared_at(scales, row), *shift = shared_at(shifts, row);
+                *scale = broadcast_at(scales, row), *shift = broadcast_at(shifts, row);
 
     FOR_LANES (c, n, channels)
       store_n(result_at(results, row) + c, n,
@@ -111,8 +112,8 @@ ROWWISE(angles)
 
 /* The two steps are constants once this is inlined, which lets the compiler use vectors. */
 INLINE void
-turn_head(float *y, const float *x, const float *angles, gint64 pairs, float sign, gint64 step,
-          gint64 apart)
+rotate_head(float *y, const float *x, const float *angles, gint64 pairs, float sign, gint64 step,
+            gint64 apart)
 {
 #ifdef __clang__
 #pragma clang loop vectorize(assume_safety)
@@ -137,9 +138,9 @@ ROWWISE(rotate)
     const float *angles = input(call, ROTATE_ANGLES, at / channels * size);
 
     if (call->node->params.rotate.halves)
-      turn_head(y + at, input(call, ROTATE_X, at), angles, size / 2, sign, 1, size / 2);
+      rotate_head(y + at, input(call, ROTATE_X, at), angles, size / 2, sign, 1, size / 2);
     else
-      turn_head(y + at, input(call, ROTATE_X, at), angles, size / 2, sign, 2, 1);
+      rotate_head(y + at, input(call, ROTATE_X, at), angles, size / 2, sign, 2, 1);
   }
 }
 

@@ -119,7 +119,7 @@ total(Vec v)
   return sum;
 }
 
-/* 2^x for x up to 126. It stops falling at 2^−64, which keeps slow subnormals out of matmuls. */
+/* 2^x for x up to 126. It stops falling at 2^−64, which keeps slow subnormals out of products. */
 INLINE Vec
 power_of_two(Vec x)
 {

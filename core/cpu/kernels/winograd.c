@@ -1,8 +1,8 @@
-/* 3×3 convolutions by Winograd's F(4×4, 3×3): 36 matmuls give a tile of 16 pixels, where the
- * definition takes 144. Pixels and weights are each evaluated at 6×6 points; at every point the
- * channels meet in a matmul; the results are interpolated back. Weights are transformed
- * as they are read, so they stay in their file. The input gradient is the same convolution with
- * the weights transposed and turned half round. */
+/* 3×3 convolutions by Winograd's F(4×4, 3×3): 36 multiplications give a tile of 16 pixels, where
+ * the definition takes 144. Pixels and weights are each evaluated at 6×6 points; at every point the
+ * channels meet in a matmul; the results are interpolated back. Weights are transformed as they are
+ * read, so they stay in their file. The input gradient is the same convolution with the weights
+ * transposed and turned half round. */
 #include "cpu/kernels/kernels.h"
 
 /* The points are 0, ±NEAR, ±FAR and infinity. These round several times less than 1 and 2 do. */
@@ -28,30 +28,30 @@ typedef struct {
   Results y;
 } Winograd;
 
-/* One thread's scratch. Points lie an odd number of lines apart, to spread over the cache's sets.
- */
+/* One thread's scratch. Points lie an odd number of lines apart, to spread over the cache's
+ * sets. */
 typedef struct {
   float *pixels;  /* [in_channels / DEPTH][POINTS][tiles, DEPTH] */
   float *taps;    /* [DEPTH, 9, STRIP] */
   float *weights; /* [POINTS][panel / STRIP, DEPTH, STRIP] */
   float *sums;    /* [POINTS][tiles, panel] */
   gint64 pixels_step, weights_step, sums_step;
-} Space;
+} Workspace;
 
-static Space
-carve_space(const Winograd *job, Carver *carver)
+static Workspace
+take_workspace(const Winograd *self, Scratch *scratch)
 {
-  Space space = {
-    .pixels_step = job->task_tiles * DEPTH + LINE,
-    .weights_step = job->panel * DEPTH + LINE,
-    .sums_step = graft_round_up(job->task_tiles * job->panel, 2 * LINE) + LINE,
+  Workspace space = {
+    .pixels_step = self->task_tiles * DEPTH + LINE,
+    .weights_step = self->panel * DEPTH + LINE,
+    .sums_step = graft_round_up(self->task_tiles * self->panel, 2 * LINE) + LINE,
   };
 
   space.pixels =
-    carve(carver, graft_divide_up(job->in_channels, DEPTH) * POINTS * space.pixels_step);
-  space.taps = carve(carver, DEPTH * 9 * STRIP);
-  space.weights = carve(carver, POINTS * space.weights_step);
-  space.sums = carve(carver, POINTS * space.sums_step);
+    take_scratch(scratch, graft_divide_up(self->in_channels, DEPTH) * POINTS * space.pixels_step);
+  space.taps = take_scratch(scratch, DEPTH * 9 * STRIP);
+  space.weights = take_scratch(scratch, POINTS * space.weights_step);
+  space.sums = take_scratch(scratch, POINTS * space.sums_step);
   return space;
 }
 
@@ -100,32 +100,32 @@ interpolate(const Vec m[6], Vec y[4])
 
 /* Numbers the pixels of a square around @tile, with −1 for those outside the image. */
 INLINE void
-locate_pixels(const Winograd *job, gint64 tile, int margin, gint64 pixels[6][6])
+locate_pixels(const Winograd *self, gint64 tile, int margin, gint64 pixels[6][6])
 {
-  gint64 sample = tile / (job->tiles_down * job->tiles_across);
-  gint64 top = tile / job->tiles_across % job->tiles_down * 4 - margin;
-  gint64 left = tile % job->tiles_across * 4 - margin;
+  gint64 sample = tile / (self->tiles_down * self->tiles_across);
+  gint64 top = tile / self->tiles_across % self->tiles_down * 4 - margin;
+  gint64 left = tile % self->tiles_across * 4 - margin;
 
   for (int down = 0; down < 4 + 2 * margin; down++) {
     for (int across = 0; across < 4 + 2 * margin; across++) {
       gint64 row = top + down, column = left + across;
-      gboolean inside = row >= 0 && row < job->rows && column >= 0 && column < job->columns;
+      gboolean inside = row >= 0 && row < self->rows && column >= 0 && column < self->columns;
 
-      pixels[down][across] = inside ? (sample * job->rows + row) * job->columns + column : -1;
+      pixels[down][across] = inside ? (sample * self->rows + row) * self->columns + column : -1;
     }
   }
 }
 
 static void
-transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot)
+transform_pixels(const Winograd *self, const Workspace *space, gint64 tile, gint64 slot)
 {
   static const float padding[DEPTH];
-  const Rows x = rows_of(job->call, CONV_X);
+  const Rows x = rows_of(self->call, CONV_X);
   const gint64 step = space->pixels_step;
   gint64 pixels[6][6] = {0};
 
-  locate_pixels(job, tile, 1, pixels);
-  for (gint64 depth = 0; depth < job->in_channels; depth += DEPTH) {
+  locate_pixels(self, tile, 1, pixels);
+  for (gint64 depth = 0; depth < self->in_channels; depth += DEPTH) {
     float *to = space->pixels + depth / DEPTH * POINTS * step + slot * DEPTH;
     const float *from[6][6];
 
@@ -133,7 +133,7 @@ transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 sl
       from[i / 6][i % 6] =
         pixels[i / 6][i % 6] < 0 ? padding : row_at(x, pixels[i / 6][i % 6]) + depth;
 
-    FOR_LANES (c, n, MIN(DEPTH, job->in_channels - depth)) {
+    FOR_LANES (c, n, MIN(DEPTH, self->in_channels - depth)) {
       Vec across[6][6], line[6], points[6];
 
       for (int row = 0; row < 6; row++) {
@@ -154,30 +154,30 @@ transform_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 sl
 
 /* Fills space->taps for @width output channels from @channel, and @count inputs from @depth. */
 static void
-gather_taps(const Winograd *job, const Space *space, gint64 channel, gint64 width, gint64 depth,
-            gint64 count)
+gather_taps(const Winograd *self, const Workspace *space, gint64 channel, gint64 width,
+            gint64 depth, gint64 count)
 {
   if (width < STRIP)
     memset(space->taps, 0, count * 9 * STRIP * sizeof(float));
 
-  if (!job->gradient) {
-    Stored weight = stored_input(job->call, CONV_WEIGHT, job->in_channels * 9);
+  if (!self->gradient) {
+    Stored weight = stored_input(self->call, CONV_WEIGHT, self->in_channels * 9);
     pack_transposed(space->taps, STRIP, stored_at(weight, channel, depth * 9), width, count * 9);
     return;
   }
   for (gint64 k = 0; k < count; k++) {
-    Stored weight = stored_at(stored_input(job->call, CONV_WEIGHT, 9),
-                              (depth + k) * job->out_channels + channel, 0);
+    Stored weight = stored_at(stored_input(self->call, CONV_WEIGHT, 9),
+                              (depth + k) * self->out_channels + channel, 0);
 
     /* The lines of a row that is further down: the CPU does not foresee jumps this long. */
     for (gint64 ahead = 0; k + 4 < count && ahead < width * 9; ahead += LINE)
-      __builtin_prefetch(stored_at(weight, 4 * job->out_channels, ahead).data);
+      __builtin_prefetch(stored_at(weight, 4 * self->out_channels, ahead).data);
     pack_transposed(space->taps + (k * 9 + 8) * STRIP, -STRIP, weight, width, 9);
   }
 }
 
 static void
-transform_taps(const Space *space, gint64 count, float *to)
+transform_taps(const Workspace *space, gint64 count, float *to)
 {
   const gint64 step = space->weights_step;
 
@@ -196,20 +196,20 @@ transform_taps(const Space *space, gint64 count, float *to)
 }
 
 static void
-write_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot, gint64 channel,
+write_pixels(const Winograd *self, const Workspace *space, gint64 tile, gint64 slot, gint64 channel,
              gint64 width)
 {
-  const float *sums = space->sums + slot * job->panel;
-  const float scale = job->call->node->params.conv.scale;
+  const float *sums = space->sums + slot * self->panel;
+  const float scale = self->call->node->params.conv.scale;
   const gint64 step = space->sums_step;
-  const Rows addend = job->addend;
-  const Results y = job->y;
+  const Rows addend = self->addend;
+  const Results y = self->y;
   gint64 pixels[6][6] = {0};
 
-  locate_pixels(job, tile, 0, pixels);
+  locate_pixels(self, tile, 0, pixels);
   FOR_LANES (c, n, width) {
     Vec across[6][4], line[6], values[4];
-    Vec bias = load_or_zero(job->bias, channel + c, n);
+    Vec bias = load_or_zero(self->bias, channel + c, n);
 
     for (int row = 0; row < 6; row++) {
       for (int column = 0; column < 6; column++)
@@ -231,21 +231,21 @@ write_pixels(const Winograd *job, const Space *space, gint64 tile, gint64 slot, 
 }
 
 static void
-sum_panel(const Winograd *job, const Space *space, gint64 tiles, gint64 channel, gint64 width)
+sum_panel(const Winograd *self, const Workspace *space, gint64 tiles, gint64 channel, gint64 width)
 {
-  for (gint64 depth = 0; depth < job->in_channels; depth += DEPTH) {
-    gint64 count = MIN(DEPTH, job->in_channels - depth);
+  for (gint64 depth = 0; depth < self->in_channels; depth += DEPTH) {
+    gint64 count = MIN(DEPTH, self->in_channels - depth);
     const float *pixels = space->pixels + depth / DEPTH * POINTS * space->pixels_step;
 
     for (gint64 strip = 0; strip < width; strip += STRIP) {
-      gather_taps(job, space, channel + strip, MIN(STRIP, width - strip), depth, count);
+      gather_taps(self, space, channel + strip, MIN(STRIP, width - strip), depth, count);
       transform_taps(space, count, space->weights + strip * DEPTH);
     }
     for (int point = 0; point < POINTS; point++)
       for (gint64 strip = 0; strip < width; strip += STRIP)
         multiply_tile(&(Tile){tiles, STRIP, count, pixels + point * space->pixels_step, DEPTH, 1,
                               space->weights + point * space->weights_step + strip * DEPTH, STRIP,
-                              space->sums + point * space->sums_step + strip, job->panel,
+                              space->sums + point * space->sums_step + strip, self->panel,
                               .accumulate = depth > 0});
   }
 }
@@ -253,23 +253,24 @@ sum_panel(const Winograd *job, const Space *space, gint64 tiles, gint64 channel,
 static void
 run_task(const void *data, gint64 index, gint64 end, int thread)
 {
-  const Winograd *job = data;
-  Space space = carve_space(job, &(Carver){job->call->scratch, thread * job->thread_scratch});
-  gint64 splits = graft_divide_up(job->out_channels, job->task_channels);
-  gint64 first_tile = index / splits * job->task_tiles,
-         tiles = MIN(job->task_tiles, job->tiles - first_tile);
-  gint64 first = index % splits * job->task_channels,
-         last = MIN(first + job->task_channels, job->out_channels);
+  const Winograd *self = data;
+  Workspace space =
+    take_workspace(self, &(Scratch){self->call->scratch, thread * self->thread_scratch});
+  gint64 splits = graft_divide_up(self->out_channels, self->task_channels);
+  gint64 first_tile = index / splits * self->task_tiles,
+         tiles = MIN(self->task_tiles, self->tiles - first_tile);
+  gint64 first = index % splits * self->task_channels,
+         last = MIN(first + self->task_channels, self->out_channels);
 
   for (gint64 slot = 0; slot < tiles; slot++)
-    transform_pixels(job, &space, first_tile + slot, slot);
+    transform_pixels(self, &space, first_tile + slot, slot);
 
-  for (gint64 channel = first; channel < last; channel += job->panel) {
-    gint64 width = MIN(job->panel, last - channel);
+  for (gint64 channel = first; channel < last; channel += self->panel) {
+    gint64 width = MIN(self->panel, last - channel);
 
-    sum_panel(job, &space, tiles, channel, width);
+    sum_panel(self, &space, tiles, channel, width);
     for (gint64 slot = 0; slot < tiles; slot++)
-      write_pixels(job, &space, first_tile + slot, slot, channel, width);
+      write_pixels(self, &space, first_tile + slot, slot, channel, width);
   }
 }
 
@@ -279,7 +280,7 @@ static Winograd
 describe(const GraftNode *node, int threads)
 {
   const GraftTensor *y = node->result;
-  Winograd job = {
+  Winograd self = {
     .gradient = node->op == GRAFT_OP_CONV_INPUT_GRAD,
     .rows = y->shape.dims[1],
     .columns = y->shape.dims[2],
@@ -288,45 +289,45 @@ describe(const GraftNode *node, int threads)
     .tiles_down = graft_divide_up(y->shape.dims[1], 4),
     .tiles_across = graft_divide_up(y->shape.dims[2], 4),
   };
-  Carver measure = {0};
+  Scratch measure = {0};
 
-  job.tiles = graft_batch(y) * job.tiles_down * job.tiles_across;
+  self.tiles = graft_batch(y) * self.tiles_down * self.tiles_across;
 
-  gint64 down = graft_divide_up(job.tiles, TILES), across = 1;
+  gint64 down = graft_divide_up(self.tiles, TILES), across = 1;
   while (down * across < threads) {
-    if (job.tiles / down >= job.out_channels / across)
+    if (self.tiles / down >= self.out_channels / across)
       down *= 2;
     else
       across *= 2;
   }
-  job.task_tiles = graft_divide_up(job.tiles, down);
-  job.task_channels = graft_round_up(graft_divide_up(job.out_channels, across), STRIP);
-  job.panel = MIN(job.task_channels, job.task_tiles > 16 ? 64 : 32);
-  carve_space(&job, &measure);
-  job.thread_scratch = measure.used;
-  return job;
+  self.task_tiles = graft_divide_up(self.tiles, down);
+  self.task_channels = graft_round_up(graft_divide_up(self.out_channels, across), STRIP);
+  self.panel = MIN(self.task_channels, self.task_tiles > 16 ? 64 : 32);
+  take_workspace(&self, &measure);
+  self.thread_scratch = measure.used;
+  return self;
 }
 
 static gint64
 winograd_scratch(const GraftNode *node, int threads)
 {
-  Winograd job = describe(node, threads);
-  return threads * job.thread_scratch + job.out_channels;
+  Winograd self = describe(node, threads);
+  return threads * self.thread_scratch + self.out_channels;
 }
 
 static void
 run_winograd(const Call *call)
 {
-  Winograd job = describe(call->node, call->threads);
+  Winograd self = describe(call->node, call->threads);
 
-  job.call = call;
-  job.addend = rows_of(call, CONV_ADDEND);
-  job.y = results_of(call, RESULT);
-  job.bias = pack_vector(call->scratch + call->threads * job.thread_scratch, call, CONV_BIAS);
+  self.call = call;
+  self.addend = rows_of(call, CONV_ADDEND);
+  self.y = results_of(call, RESULT);
+  self.bias = pack_vector(call->scratch + call->threads * self.thread_scratch, call, CONV_BIAS);
   graft_thread_pool_run(call->pool,
-                        graft_divide_up(job.tiles, job.task_tiles) *
-                          graft_divide_up(job.out_channels, job.task_channels),
-                        1, run_task, &job);
+                        graft_divide_up(self.tiles, self.task_tiles) *
+                          graft_divide_up(self.out_channels, self.task_channels),
+                        1, run_task, &self);
 }
 
 const GraftCpuKernel ISA(winograd) = {run_winograd, winograd_scratch};

@@ -10,12 +10,12 @@ dropout(GraftDropoutArguments a)
   if (at.row >= a.extent.rows)
     return;
 
-  uint64_t stream = graft_scramble(*global<const uint64_t>(a.key), a.layer);
+  uint64_t layer_key = graft_splitmix(*global<const uint64_t>(a.key), a.layer);
   Pack y = load_or(a.addend, at, 0), x = load(a.x, at);
 
   FOR_PACK (i)
     y[i] +=
-      x[i] * graft_dropout_factor(stream, at.row * a.extent.channels + at.channel + i, a.share);
+      x[i] * graft_dropout_factor(layer_key, at.row * a.extent.channels + at.channel + i, a.share);
   store(a.y, at, y);
 }
 
@@ -33,7 +33,7 @@ transpose(GraftTransposeArguments a)
 
 /* This lane's share of Σ one·other along a @row. */
 INLINE float
-row_matmul(const GraftView &one, const GraftView &other, int64_t row)
+row_dot(const GraftView &one, const GraftView &other, int64_t row)
 {
   float sum = 0;
 
@@ -48,14 +48,14 @@ row_matmul(const GraftView &one, const GraftView &other, int64_t row)
 }
 
 KERNEL
-inverse_lengths(GraftLengthsArguments a)
+inverse_norms(GraftInverseNormsArguments a)
 {
   int64_t row = thread_index() / 32;
 
   if (row >= a.rows)
     return;
 
-  float square = warp_sum(row_matmul(a.weight, a.weight, row) + row_matmul(a.a, a.b, row));
+  float square = warp_sum(row_dot(a.weight, a.weight, row) + row_dot(a.a, a.b, row));
   if (threadIdx.x % 32 == 0)
     global<float>(a.result)[row] = square <= 0 ? 0 : a.numerator / sqrtf(square);
 }

@@ -1,5 +1,5 @@
-/* What both kinds of attention need, and the softmax between cuBLAS's matmuls in the chunked one.
- */
+/* What both kinds of attention need, and the softmax between cuBLAS's matmuls in the chunked
+ * one. */
 #include "cuda/kernels/pack.cuh"
 
 /* Bits @first up to @end of a word, either of which may lie outside it. */

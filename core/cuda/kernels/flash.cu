@@ -57,8 +57,7 @@ by_key(const GraftFlashArguments &a, const GraftView &tensor)
 }
 
 template <GraftDataType TYPE, int SIZE> struct Flash {
-  /* An odd number of 16-byte chunks, so that the eight rows of a matrix lie in different parameter
-   * buffers. */
+  /* An odd number of 16-byte chunks, so that the eight rows of a matrix lie in different banks. */
   static constexpr int PITCH = 2 * SIZE + 16;
   static constexpr int TILE_BYTES = TILE * PITCH;
 
@@ -92,8 +91,8 @@ template <GraftDataType TYPE, int SIZE> struct Flash {
     }
   }
 
-  /* Calls @meet(first token, its tile of @one, its tile of @other) while the next are on their way.
-   */
+  /* Calls @meet(first token, its tile of @one, its tile of @other) while the next are on their
+   * way. */
   template <typename Meet> static INLINE void stream(const Head &one, const Head &other, Meet meet)
   {
     __shared__ uint4 tiles[4 * TILE_BYTES / 16];

@@ -75,7 +75,7 @@ quantise_columns(GraftQuantiseArguments a)
 {
   constexpr int WIDTH = GRAFT_QUANTISED_COLUMNS, PACKS = WIDTH / PACK;
 
-  /* With a gap after every 32 rows, neither way meets a parameter buffer twice. */
+  /* With a gap after every 32 rows, neither way meets a bank twice. */
   __shared__ float turned[WIDTH][GRAFT_INT8_GROUP + 9];
   int first = blockIdx.x * WIDTH, across = threadIdx.x % PACKS * PACK, lane = threadIdx.x % 32;
 

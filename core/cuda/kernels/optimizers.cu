@@ -9,7 +9,7 @@ struct Update {
   const float *gradients;
   float *masters, *state;
   float factor; /* of the gradients */
-  bool is_sound;
+  bool is_finite;
 
   INLINE Update(const GraftUpdateArguments &a)
       : settings(global<const GraftUpdateSettings>(a.settings)),
@@ -19,7 +19,7 @@ struct Update {
     float norm = *global<const float>(a.norm);
 
     factor = graft_gradient_factor(settings, norm);
-    is_sound = isfinite(norm);
+    is_finite = isfinite(norm);
   }
 };
 
@@ -27,7 +27,7 @@ INLINE void
 adamw_element(const Update &update, int64_t i, float &first, float &second)
 {
   GraftAdamElement x =
-    graft_adamw(update.settings, graft_pace_at(update.settings, i),
+    graft_adamw(update.settings, graft_group_at(update.settings, i),
                 update.factor * update.gradients[i], {update.masters[i], first, second});
 
   update.masters[i] = x.master;
@@ -41,7 +41,7 @@ adamw(GraftUpdateArguments a)
   Update update(a);
   int64_t i = thread_index();
 
-  if (i < a.count && update.is_sound)
+  if (i < a.count && update.is_finite)
     adamw_element(update, i, update.state[i], update.state[a.count + i]);
 }
 
@@ -55,7 +55,7 @@ adamw_8bit(GraftUpdateArguments a)
           i = own * GRAFT_TILE + threadIdx.x;
   float *state = update.state + tensor->state, moments[2] = {0, 0};
 
-  if (!update.is_sound)
+  if (!update.is_finite)
     return;
   if (count < GRAFT_LEAST_TILED) {
     if (i < count)
@@ -111,10 +111,10 @@ adafactor(GraftUpdateArguments a)
   const GraftTrained tensor = global<const GraftTrained>(a.tensors)[blockIdx.x];
   const float *gradients = update.gradients + tensor.offset, *state = update.state + tensor.state;
   int count = graft_trained_count(&tensor), rows = tensor.matrices * tensor.rows;
-  GraftPace pace = graft_pace_at(update.settings, tensor.offset);
+  GraftParamGroup group = graft_group_at(update.settings, tensor.offset);
   float mean = 0, squares = 0;
 
-  if (!update.is_sound)
+  if (!update.is_finite)
     return;
 #pragma unroll 1
   for (int down = 0; down < 2; down++) {
@@ -136,13 +136,13 @@ adafactor(GraftUpdateArguments a)
     squares += move * move;
   }
 
-  float step = pace.rate / fmaxf(1, sqrtf(block_sum(squares) / count));
+  float step = group.rate / fmaxf(1, sqrtf(block_sum(squares) / count));
 #pragma unroll 1
   for (int i = threadIdx.x; i < count; i += GRAFT_CUDA_BLOCK) {
     float &master = update.masters[tensor.offset + i];
 
     master =
-      (1 - pace.rate * pace.decay) * master -
+      (1 - group.rate * group.decay) * master -
       step * (update.factor * gradients[i] / graft_adafactor_divisor(&tensor, state, mean, i));
   }
 }
@@ -160,10 +160,10 @@ prodigy_gather(GraftUpdateArguments a)
   GraftProdigy before = prodigy_of(a), now = graft_prodigy_begin(update.settings, before);
   GraftProdigySums all = {0, 0};
 
-  for (int64_t i = thread_index(); i < a.count && update.is_sound;
+  for (int64_t i = thread_index(); i < a.count && update.is_finite;
        i += (int64_t) a.parts * GRAFT_CUDA_BLOCK) {
     GraftProdigySums sums = graft_prodigy_gather(
-      update.settings, graft_pace_at(update.settings, i), now, before.estimate == 0,
+      update.settings, graft_group_at(update.settings, i), now, before.estimate == 0,
       update.factor * update.gradients[i], update.masters[i], update.state + i, a.count);
 
     all.alignment += sums.alignment;
@@ -189,7 +189,7 @@ prodigy_conclude(GraftUpdateArguments a)
   all.mass = block_sum(all.mass);
   if (threadIdx.x != 0)
     return;
-  if (update.is_sound)
+  if (update.is_finite)
     prodigy_of(a) = graft_prodigy_conclude(update.settings, prodigy_of(a), all);
   *global<float>(a.estimate) =
     fmaxf(prodigy_of(a).estimate, update.settings->prodigy.first_estimate);
@@ -201,9 +201,9 @@ prodigy_move(GraftUpdateArguments a)
   Update update(a);
   int64_t i = thread_index();
 
-  if (i < a.count && update.is_sound)
+  if (i < a.count && update.is_finite)
     update.masters[i] =
-      graft_prodigy_move(update.settings, graft_pace_at(update.settings, i), prodigy_of(a),
+      graft_prodigy_move(update.settings, graft_group_at(update.settings, i), prodigy_of(a),
                          update.masters[i], update.state[i], update.state[a.count + i]);
 }
 

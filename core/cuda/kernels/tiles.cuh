@@ -27,7 +27,7 @@ memory()
 }
 
 /* Of 16 bytes in an operand [SIDE, STEP]. Chunks change places, so that those of eight neighbouring
- * rows lie in different parameter buffers. */
+ * rows lie in different banks. */
 INLINE uint32_t
 offset(int row, int chunk)
 {
@@ -163,8 +163,7 @@ store_pack(const GraftTiledResult &result, Place at, Pack sums)
 INLINE void
 store_sums(const GraftTiledResult &result, Corner block, const Sums<float> &sums)
 {
-  constexpr int PITCH =
-    40; /* with the exchange of halves in odd rows, no parameter buffer is met twice */
+  constexpr int PITCH = 40; /* with the exchange of halves in odd rows, no bank is met twice */
   float *own = reinterpret_cast<float *>(memory()) + threadIdx.x / 32 * 32 * PITCH;
   int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, exchange = g % 2 * 4;
   Corner warp = warp_corner(block);

@@ -101,8 +101,8 @@ save_state(const GraftSetup *setup, GraftTrainerState trainer_state, GError **er
       return graft_fail(
         error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
         path);
-  for (guint i = 0; i < state->pieces->len; i++) {
-    const GraftStateEntry *piece = &g_array_index(state->pieces, GraftStateEntry, i);
+  for (guint i = 0; i < state->entries->len; i++) {
+    const GraftStateEntry *piece = &g_array_index(state->entries, GraftStateEntry, i);
 
     graft_tensor_writer_add(file, piece->shape, piece->words, "%s", piece->name);
     checksum =

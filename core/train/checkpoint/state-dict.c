@@ -3,16 +3,16 @@
 #define MASTER "master"
 
 static void
-add_piece(GraftStateDict *state, GraftSlot slot, gint64 offset, GraftShape shape, char *name,
+add_entry(GraftStateDict *state, GraftSlot slot, gint64 offset, GraftShape shape, char *name,
           const char *layer)
 {
-  GraftStateEntry piece = {name, layer != NULL ? layer : name, slot, shape,
+  GraftStateEntry entry = {name, layer != NULL ? layer : name, slot, shape,
                            state->slots[slot] + offset};
-  g_array_append_val(state->pieces, piece);
+  g_array_append_val(state->entries, entry);
 }
 
-/* A piece for each factor: laid out from @start on as in the parameter buffer, or else the factor's
- * own run. */
+/* An entry for each factor: laid out from @start on as in the parameter buffer, or else the
+ * factor's own run. */
 static void
 add_factors(GraftStateDict *state, const char *prefix, GraftSlot slot, gint64 start)
 {
@@ -28,18 +28,18 @@ add_factors(GraftStateDict *state, const char *prefix, GraftSlot slot, gint64 st
       gint64 run = graft_optimizer_layout_run(lora->optimizer, tensor);
 
       if (slot == GRAFT_SLOT_STATE && run > 0)
-        add_piece(state, slot, tensor->state, GRAFT_SHAPE(run), name, layer);
+        add_entry(state, slot, tensor->state, GRAFT_SHAPE(run), name, layer);
       else
-        add_piece(state, slot, start + tensor->offset, adapter->factors[f].shape, name, layer);
+        add_entry(state, slot, start + tensor->offset, adapter->factors[f].shape, name, layer);
       tensor++;
     }
   }
 }
 
 static void
-piece_clear(gpointer piece)
+entry_clear(gpointer entry)
 {
-  g_free(((GraftStateEntry *) piece)->name);
+  g_free(((GraftStateEntry *) entry)->name);
 }
 
 GraftStateDict *
@@ -50,8 +50,8 @@ graft_state_dict_new(const GraftPipeline *pipeline)
   gint64 in_slots = layout->slots * layout->elements;
 
   state->pipeline = pipeline;
-  state->pieces = g_array_new(FALSE, FALSE, sizeof(GraftStateEntry));
-  g_array_set_clear_func(state->pieces, piece_clear);
+  state->entries = g_array_new(FALSE, FALSE, sizeof(GraftStateEntry));
+  g_array_set_clear_func(state->entries, entry_clear);
   state->slots[GRAFT_SLOT_MASTERS] = g_new0(float, layout->elements);
   state->slots[GRAFT_SLOT_STATE] = g_new0(float, layout->words);
 
@@ -61,7 +61,7 @@ graft_state_dict_new(const GraftPipeline *pipeline)
   if (layout->slots == 0)
     add_factors(state, graft_op_name(layout->op), GRAFT_SLOT_STATE, 0);
   else if (layout->words > in_slots)
-    add_piece(state, GRAFT_SLOT_STATE, in_slots, GRAFT_SHAPE(layout->words - in_slots),
+    add_entry(state, GRAFT_SLOT_STATE, in_slots, GRAFT_SHAPE(layout->words - in_slots),
               g_strdup(graft_op_name(layout->op)), NULL);
   if (layout->averages) {
     state->slots[GRAFT_SLOT_AVERAGE] = g_new0(float, layout->elements);
@@ -75,7 +75,7 @@ graft_state_dict_free(GraftStateDict *state)
 {
   for (GraftSlot slot = 0; slot < GRAFT_N_SLOTS; slot++)
     g_free(state->slots[slot]);
-  g_array_unref(state->pieces);
+  g_array_unref(state->entries);
   g_free(state);
 }
 
@@ -108,21 +108,22 @@ graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GErro
                           "and --init-lora."),
                         file->path);
 
-  for (guint i = 0; i < state->pieces->len; i++) {
-    const GraftStateEntry *piece = &g_array_index(state->pieces, GraftStateEntry, i);
-    const GraftStoredTensor *tensor = graft_safetensors_find(file, piece->name);
-    gsize size = graft_shape_elements(piece->shape) * sizeof(float);
+  for (guint i = 0; i < state->entries->len; i++) {
+    const GraftStateEntry *entry = &g_array_index(state->entries, GraftStateEntry, i);
+    const GraftStoredTensor *tensor = graft_safetensors_find(file, entry->name);
+    gsize size = graft_shape_elements(entry->shape) * sizeof(float);
 
-    if (tensor == NULL && piece->slot == GRAFT_SLOT_AVERAGE)
-      memcpy(piece->words,
-             state->slots[GRAFT_SLOT_MASTERS] + (piece->words - state->slots[piece->slot]), size);
+    if (tensor == NULL && entry->slot == GRAFT_SLOT_AVERAGE)
+      memcpy(entry->words,
+             state->slots[GRAFT_SLOT_MASTERS] + (entry->words - state->slots[entry->slot]), size);
     else if (tensor != NULL && tensor->size == size &&
-             graft_shape_equal(tensor->shape, piece->shape))
-      memcpy(piece->words, tensor->data, size);
+             graft_shape_equal(tensor->shape, entry->shape))
+      memcpy(entry->words, tensor->data, size);
     else
-      return graft_refuse(
-        error, _("“%s” does not fit this model at “%s”. Resume with the run’s own --model."),
-        file->path, piece->layer);
+      return graft_refuse_option(
+        error, "model",
+        _("“%s” does not fit this model at “%s”. Resume with the run’s own --model."), file->path,
+        entry->layer);
   }
   for (GraftSlot slot = 0; slot < GRAFT_N_SLOTS; slot++)
     if (state->slots[slot] != NULL)

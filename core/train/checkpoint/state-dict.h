@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
   const GraftPipeline *pipeline;
   float *slots[GRAFT_N_SLOTS]; /* NULL for those that are not saved */
-  GArray *pieces;              /* in the file's order */
+  GArray *entries;             /* in the file's order */
 } GraftStateDict;
 
 /* All zeros. */

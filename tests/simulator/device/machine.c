@@ -8,7 +8,7 @@
 #define KIB 1024
 
 /* From the programming guide's table of compute capabilities. The last is a GPU yet to come. */
-static const SimCard cards[] = {
+static const SimGpuModel models[] = {
   {"sm_61", 61, 28, 48 * KIB, 4096},     {"sm_75", 75, 68, 64 * KIB, 32764},
   {"sm_80", 80, 108, 163 * KIB, 32764},  {"sm_86", 86, 82, 99 * KIB, 32764},
   {"sm_89", 89, 128, 99 * KIB, 32764},   {"sm_90", 90, 132, 227 * KIB, 32764},
@@ -97,10 +97,10 @@ number(const char *text)
 __attribute__((constructor)) static void
 read_settings(void)
 {
-  const char *card = setting("CARD", "sm_86");
+  const char *name = setting("CARD", "sm_86");
 
   sim_settings = (SimSettings){
-    .cards = MIN(number(setting("CARDS", "1")), SIM_MAX_CARDS),
+    .gpus = MIN(number(setting("CARDS", "1")), SIM_MAX_GPUS),
     .driver = number(setting("DRIVER", "13000")),
     .cublas = number(setting("CUBLAS", "13")),
     .vram = (gsize) (g_ascii_strtod(setting("VRAM", "8"), NULL) * (1 << 30)),
@@ -108,11 +108,11 @@ read_settings(void)
     .sabotage = g_strdup(setting("SABOTAGE", NULL)),
     .slow = g_strdup(setting("SLOW", NULL)),
   };
-  for (gsize i = 0; i < G_N_ELEMENTS(cards); i++)
-    if (g_str_equal(cards[i].name, card))
-      sim_settings.card = &cards[i];
-  if (!sim_settings.card)
-    sim_fault("usage", "there is no card called %s", card);
+  for (gsize i = 0; i < G_N_ELEMENTS(models); i++)
+    if (g_str_equal(models[i].name, name))
+      sim_settings.model = &models[i];
+  if (!sim_settings.model)
+    sim_fault("usage", "there is no GPU called %s", name);
 
   failing_function = g_strdup(setting("FAIL", NULL));
   char *colon = failing_function ? strchr(failing_function, ':') : NULL;

@@ -1,21 +1,21 @@
-/* The simulated machine: its settings, its counters, and how it complains. */
+/* The simulated machine: its settings, its counters, and how it reports faults. */
 #pragma once
 
 #include <glib.h>
 
 #define SIM_FAULT_STATUS 70
-#define SIM_MAX_CARDS 8
+#define SIM_MAX_GPUS 8
 
 typedef struct {
   const char *name;
   int capability; /* 86 for sm_86 */
-  int processors;
+  int multiprocessors;
   guint shared_opt_in, parameter_bytes;
-} SimCard;
+} SimGpuModel;
 
 typedef struct {
-  const SimCard *card;
-  int cards, driver, cublas;
+  const SimGpuModel *model;
+  int gpus, driver, cublas;
   gsize vram;
   gboolean counting;
   const char *sabotage, *slow; /* or NULL */

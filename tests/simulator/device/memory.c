@@ -9,7 +9,7 @@
 #define PROMISED_ALIGNMENT 256
 
 static GList *live, *freed;
-static gsize used[SIM_MAX_CARDS];
+static gsize used[SIM_MAX_GPUS];
 static struct sigaction previous_handler;
 
 static const SimAllocation *
@@ -58,21 +58,21 @@ map(gsize size, int protection)
 static gboolean
 takes_vram(const SimAllocation *allocation)
 {
-  return allocation->kind == SIM_DEVICE && allocation->card != SIM_NO_CARD;
+  return allocation->kind == SIM_DEVICE && allocation->gpu != SIM_NO_GPU;
 }
 
 SimAllocation *
-sim_memory_allocate(SimMemoryKind kind, int card, gsize size)
+sim_memory_allocate(SimMemoryKind kind, int gpu, gsize size)
 {
-  SimAllocation allocation = {.size = size, .original_size = size, .kind = kind, .card = card};
+  SimAllocation allocation = {.size = size, .original_size = size, .kind = kind, .gpu = gpu};
 
   if (takes_vram(&allocation)) {
-    if (size > sim_memory_available(card))
+    if (size > sim_memory_available(gpu))
       return NULL;
-    used[card] += size;
-    sim_counters.peak_bytes = MAX(sim_counters.peak_bytes, used[card]);
+    used[gpu] += size;
+    sim_counters.peak_bytes = MAX(sim_counters.peak_bytes, used[gpu]);
   }
-  if (card != SIM_NO_CARD)
+  if (gpu != SIM_NO_GPU)
     sim_counters.held_bytes += size;
 
   if (kind == SIM_PINNED || !sim_settings.counting)
@@ -93,7 +93,7 @@ void
 sim_memory_free(SimAllocation *allocation)
 {
   if (takes_vram(allocation))
-    used[allocation->card] -= allocation->size;
+    used[allocation->gpu] -= allocation->size;
   sim_counters.held_bytes -= allocation->size;
   if (allocation->data)
     munmap(allocation->data, allocation->size);
@@ -103,13 +103,13 @@ sim_memory_free(SimAllocation *allocation)
 }
 
 void
-sim_memory_reset(int card)
+sim_memory_reset(int gpu)
 {
   for (GList *link = live, *next; link; link = next) {
     SimAllocation *allocation = link->data;
 
     next = link->next;
-    if (allocation->card == card) {
+    if (allocation->gpu == gpu) {
       sim_counters.abandoned_bytes += allocation->size;
       sim_memory_free(allocation);
     }
@@ -117,9 +117,9 @@ sim_memory_reset(int card)
 }
 
 gsize
-sim_memory_available(int card)
+sim_memory_available(int gpu)
 {
-  return sim_settings.vram - used[card];
+  return sim_settings.vram - used[gpu];
 }
 
 SimAllocation *

@@ -7,7 +7,7 @@
 #define SIM_POISON 0xff
 
 /* The owner of a module's tables, which take none of a GPU's memory. */
-#define SIM_NO_CARD (-1)
+#define SIM_NO_GPU (-1)
 
 typedef enum { SIM_DEVICE, SIM_PINNED } SimMemoryKind;
 
@@ -17,14 +17,14 @@ typedef struct {
   gsize size, original_size;
   guint8 *data; /* NULL for device memory when counting */
   SimMemoryKind kind;
-  int card;
+  int gpu;
 } SimAllocation;
 
 /* NULL if there is no room. */
-SimAllocation *sim_memory_allocate(SimMemoryKind kind, int card, gsize size);
+SimAllocation *sim_memory_allocate(SimMemoryKind kind, int gpu, gsize size);
 void sim_memory_free(SimAllocation *allocation);
-void sim_memory_reset(int card);
-gsize sim_memory_available(int card);
+void sim_memory_reset(int gpu);
+gsize sim_memory_available(int gpu);
 
 /* The live allocation that holds all of these bytes, or NULL. */
 SimAllocation *sim_memory_find(SimMemoryKind kind, guint64 address, gsize size);

@@ -9,7 +9,7 @@ struct CUctx_st {
 
 typedef struct {
   const char *kind;
-  int card;
+  int gpu;
   gpointer object;
   GDestroyNotify destroy;
 } Handle;
@@ -61,12 +61,12 @@ static const struct {
 };
 
 static gboolean initialised;
-static struct CUctx_st contexts[SIM_MAX_CARDS];
+static struct CUctx_st contexts[SIM_MAX_GPUS];
 static _Thread_local CUcontext current;
 static GHashTable *handles;
 
 int
-sim_current_card(void)
+sim_current_gpu(void)
 {
   return current && current->references > 0 ? (int) (current - contexts) : -1;
 }
@@ -102,7 +102,7 @@ sim_admit(const char *function, SimNeeds needs)
 {
   if (needs >= SIM_NEEDS_INIT && !initialised)
     return sim_refuse(CUDA_ERROR_NOT_INITIALIZED, "%s before cuInit", function);
-  if (needs >= SIM_NEEDS_CONTEXT && sim_current_card() < 0)
+  if (needs >= SIM_NEEDS_CONTEXT && sim_current_gpu() < 0)
     return sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "%s on a thread with no context", function);
   if (needs == SIM_NEEDS_NO_CAPTURE)
     sim_forbid_capture(function);
@@ -123,7 +123,7 @@ sim_handle_new(const char *kind, gpointer object, GDestroyNotify destroy)
 {
   /* Small numbers name the default streams. */
   static guint last = 0x100;
-  Handle handle = {kind, sim_current_card(), object, destroy};
+  Handle handle = {kind, sim_current_gpu(), object, destroy};
   gpointer key = GUINT_TO_POINTER(++last); // NOLINT(performance-no-int-to-ptr)
 
   g_hash_table_insert(handles, key, g_memdup2(&handle, sizeof handle));
@@ -137,7 +137,7 @@ sim_handle_get(const char *kind, gconstpointer handle)
 
   if (!found || !g_str_equal(found->kind, kind))
     sim_fault("invalid handle", "%p is not a live %s", handle, kind);
-  if (found->card != sim_current_card())
+  if (found->gpu != sim_current_gpu())
     sim_fault("invalid handle", "%s %p is not of the current context", kind, handle);
   return found->object;
 }
@@ -184,7 +184,7 @@ cuInit(unsigned int flags)
 {
   SIM_ENTER(SIM_NEEDS_NOTHING);
   SIM_REQUIRE(flags == 0);
-  if (sim_settings.cards == 0)
+  if (sim_settings.gpus == 0)
     return CUDA_ERROR_NO_DEVICE;
   if (!handles)
     handles = g_hash_table_new_full(NULL, NULL, NULL, free_handle);
@@ -204,13 +204,13 @@ CUresult
 cuDeviceGetCount(int *count)
 {
   SIM_ENTER(SIM_NEEDS_INIT);
-  *count = sim_settings.cards;
+  *count = sim_settings.gpus;
   return CUDA_SUCCESS;
 }
 
-#define ENTER_DEVICE(device)                          \
-  SIM_ENTER(SIM_NEEDS_INIT);                          \
-  if ((device) < 0 || (device) >= sim_settings.cards) \
+#define ENTER_DEVICE(device)                         \
+  SIM_ENTER(SIM_NEEDS_INIT);                         \
+  if ((device) < 0 || (device) >= sim_settings.gpus) \
   return CUDA_ERROR_INVALID_DEVICE
 
 CUresult
@@ -226,19 +226,19 @@ cuDeviceGetName(char *name, int length, CUdevice device)
 {
   ENTER_DEVICE(device);
   SIM_REQUIRE(length > 0);
-  g_snprintf(name, length, "Simulated %s", sim_settings.card->name);
+  g_snprintf(name, length, "Simulated %s", sim_settings.model->name);
   return CUDA_SUCCESS;
 }
 
 CUresult
 cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-  const SimCard *card = sim_settings.card;
+  const SimGpuModel *model = sim_settings.model;
   const int values[CU_DEVICE_ATTRIBUTE_MAX][2] = {
-    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = {TRUE, card->capability / 10},
-    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = {TRUE, card->capability % 10},
-    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = {TRUE, card->processors},
-    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = {TRUE, (int) card->shared_opt_in},
+    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = {TRUE, model->capability / 10},
+    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = {TRUE, model->capability % 10},
+    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = {TRUE, model->multiprocessors},
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = {TRUE, (int) model->shared_opt_in},
   };
 
   ENTER_DEVICE(device);
@@ -267,9 +267,9 @@ cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 }
 
 static gboolean
-is_on_card(gpointer key, gpointer handle, gpointer card)
+is_on_gpu(gpointer key, gpointer handle, gpointer gpu)
 {
-  return ((Handle *) handle)->card == *(CUdevice *) card;
+  return ((Handle *) handle)->gpu == *(CUdevice *) gpu;
 }
 
 CUresult
@@ -280,7 +280,7 @@ cuDevicePrimaryCtxRelease(CUdevice device)
     return sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "%s without a retain", __func__);
   if (--contexts[device].references == 0) {
     sim_run_everything();
-    g_hash_table_foreach_remove(handles, is_on_card, &device);
+    g_hash_table_foreach_remove(handles, is_on_gpu, &device);
     sim_memory_reset(device);
   }
   return CUDA_SUCCESS;

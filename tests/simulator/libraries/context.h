@@ -28,7 +28,7 @@ CUresult sim_admit(const char *function, SimNeeds needs);
 void sim_forbid_capture(const char *function);
 
 /* The GPU of this thread's context, or -1 if it has none. */
-int sim_current_card(void);
+int sim_current_gpu(void);
 
 /* Makes a handle for @object in the current context. No handle is ever given out twice. */
 gpointer sim_handle_new(const char *kind, gpointer object, GDestroyNotify destroy);

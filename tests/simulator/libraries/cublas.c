@@ -15,7 +15,7 @@ typedef struct {
 
 #define ENTER(failure)                                                                        \
   SIM_LOCK();                                                                                 \
-  if (sim_current_card() < 0)                                                                 \
+  if (sim_current_gpu() < 0)                                                                  \
     return sim_refuse(CUBLAS_STATUS_NOT_INITIALIZED, "%s with no current context", __func__); \
   if (sim_should_fail(__func__))                                                              \
   return failure
@@ -60,7 +60,7 @@ cublasCreate(cublasHandle_t *handle)
   sim_forbid_capture(__func__);
   /* CUDA 13 dropped the GPUs before Turing. */
   if (sim_settings.driver < sim_settings.cublas * 1000 ||
-      (sim_settings.cublas >= 13 && sim_settings.card->capability < 75))
+      (sim_settings.cublas >= 13 && sim_settings.model->capability < 75))
     return CUBLAS_STATUS_NOT_INITIALIZED;
   sim_count_allocation();
   *handle = sim_handle_new("cuBLAS handle", g_new0(Handle, 1), g_free);
@@ -138,7 +138,7 @@ multiply(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, 
   const Handle *state = sim_handle_get("cuBLAS handle", handle);
   SimStream *stream = sim_stream_get(state->stream);
   gint64 depth = a.transposed ? a.rows : a.columns;
-  int card = sim_settings.card->capability;
+  int capability = sim_settings.model->capability;
 
   REQUIRE(op_a <= CUBLAS_OP_C && op_b <= CUBLAS_OP_C, CUBLAS_STATUS_INVALID_VALUE);
   REQUIRE(c.rows >= 0 && c.columns >= 0 && depth >= 0 && batches >= 0, CUBLAS_STATUS_INVALID_VALUE);
@@ -148,7 +148,8 @@ multiply(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, 
   REQUIRE(alpha != NULL && beta != NULL, CUBLAS_STATUS_INVALID_VALUE);
   REQUIRE(compute == CUBLAS_COMPUTE_32F, CUBLAS_STATUS_NOT_SUPPORTED);
   REQUIRE(algorithm == CUBLAS_GEMM_DEFAULT, CUBLAS_STATUS_NOT_SUPPORTED);
-  REQUIRE(a.type == CUDA_R_32F || a.type == CUDA_R_16F || (a.type == CUDA_R_16BF && card >= 80),
+  REQUIRE(a.type == CUDA_R_32F || a.type == CUDA_R_16F ||
+            (a.type == CUDA_R_16BF && capability >= 80),
           CUBLAS_STATUS_NOT_SUPPORTED);
   REQUIRE(b.type == a.type && (c.type == a.type || c.type == CUDA_R_32F),
           CUBLAS_STATUS_NOT_SUPPORTED);
@@ -167,7 +168,7 @@ multiply(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, 
     .batches = batches,
     .alpha = *alpha,
     .beta = *beta,
-    .tf32 = state->math == CUBLAS_TF32_TENSOR_OP_MATH && card >= 80,
+    .tf32 = state->math == CUBLAS_TF32_TENSOR_OP_MATH && capability >= 80,
     .workspace = state->workspace,
   };
   sim_gemm_submit(stream, &gemm);

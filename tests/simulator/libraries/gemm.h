@@ -1,4 +1,4 @@
-/* Batches of column-major matrix products, as queued work. */
+/* Batches of column-major matmuls, as queued work. */
 #pragma once
 
 #include "device/stream.h"

@@ -51,7 +51,7 @@ driver_for(int major, int minor)
 static CUresult
 choose_ptx(const guint8 *image, const char **text, gsize *length)
 {
-  guint card = sim_settings.card->capability;
+  guint capability = sim_settings.model->capability;
   FatbinEntry entry, best = {0};
   gboolean has_cubin = FALSE;
   Fatbin fatbin;
@@ -61,9 +61,9 @@ choose_ptx(const guint8 *image, const char **text, gsize *length)
     memcpy(&entry, image + fatbin.header_size + at, sizeof entry);
     if (entry.header_size < sizeof entry)
       return CUDA_ERROR_INVALID_IMAGE;
-    if (entry.capability > card)
+    if (entry.capability > capability)
       continue;
-    has_cubin |= entry.kind == FATBIN_CUBIN && entry.capability / 10 == card / 10;
+    has_cubin |= entry.kind == FATBIN_CUBIN && entry.capability / 10 == capability / 10;
     if (entry.kind == FATBIN_PTX && entry.capability > best.capability) {
       best = entry;
       *text = (const char *) image + fatbin.header_size + at + entry.header_size;
@@ -111,7 +111,7 @@ cuModuleLoadData(CUmodule *handle, const void *image)
   SimProgram *program = sim_program_get(text, length);
   if (!program)
     return CUDA_ERROR_INVALID_IMAGE;
-  if (program->target > sim_settings.card->capability)
+  if (program->target > sim_settings.model->capability)
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
 
   Module module = {program, g_hash_table_new(NULL, NULL)};
@@ -161,7 +161,7 @@ cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value)
   }
   SIM_REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0);
   sim_kernel_parse(function->kernel, SIM_DECLARATIONS);
-  if (value + function->kernel->shared_size > sim_settings.card->shared_opt_in)
+  if (value + function->kernel->shared_size > sim_settings.model->shared_opt_in)
     return sim_refuse(CUDA_ERROR_INVALID_VALUE, "%s cannot have %d bytes of dynamic shared memory",
                       function->kernel->name, value);
   function->dynamic_limit = value;
@@ -186,11 +186,11 @@ broken_limit(const Function *function, const SimLaunch *launch)
   }
   if (launch->block[0] * launch->block[1] * launch->block[2] > kernel->max_threads)
     return "the threads in a block";
-  if (kernel->shared_size > SHARED_WITHOUT_OPT_IN || shared > sim_settings.card->shared_opt_in ||
+  if (kernel->shared_size > SHARED_WITHOUT_OPT_IN || shared > sim_settings.model->shared_opt_in ||
       (function->dynamic_limit < 0 ? shared > (guint64) SHARED_WITHOUT_OPT_IN
                                    : launch->dynamic_size > (guint) function->dynamic_limit))
     return "shared memory";
-  return kernel->parameter_size > sim_settings.card->parameter_bytes ? "parameters" : NULL;
+  return kernel->parameter_size > sim_settings.model->parameter_bytes ? "parameters" : NULL;
 }
 
 static void

@@ -15,10 +15,10 @@
 typedef struct {
   int arrivals; /* at all meetings so far */
   struct {
-    int card;
+    int gpu;
     gsize count;
     float values[PART];
-  } ranks[SIM_MAX_CARDS];
+  } ranks[SIM_MAX_GPUS];
 } Board;
 
 /* Never freed, since another thread may abort it at any time. */
@@ -72,7 +72,7 @@ ncclGetUniqueId(ncclUniqueId *id)
 ncclResult_t
 ncclCommInitRank(ncclComm_t *communicator, int size, ncclUniqueId id, int rank)
 {
-  if (sim_current_card() < 0 || rank < 0 || rank >= size || size > SIM_MAX_CARDS)
+  if (sim_current_gpu() < 0 || rank < 0 || rank >= size || size > SIM_MAX_GPUS)
     return sim_refuse(ncclInvalidArgument, "%s as rank %d of %d", __func__, rank, size);
 
   int file = shm_open(id.internal, O_RDWR | O_CREAT, 0600);
@@ -82,13 +82,13 @@ ncclCommInitRank(ncclComm_t *communicator, int size, ncclUniqueId id, int rank)
   struct ncclComm self = {mmap(NULL, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0),
                           .rank = rank, .size = size};
   close(file);
-  self.board->ranks[rank].card = sim_current_card();
+  self.board->ranks[rank].gpu = sim_current_gpu();
   meet(&self);
   shm_unlink(id.internal);
   for (int i = 0; i < size; i++)
     for (int k = 0; k < i; k++)
-      if (self.board->ranks[i].card == self.board->ranks[k].card)
-        return sim_refuse(ncclInvalidUsage, "NCCL's ranks %d and %d have the same card", k, i);
+      if (self.board->ranks[i].gpu == self.board->ranks[k].gpu)
+        return sim_refuse(ncclInvalidUsage, "NCCL's ranks %d and %d have the same GPU", k, i);
   if (should_fail(__func__))
     return ncclSystemError;
   *communicator = g_memdup2(&self, sizeof self);
@@ -125,7 +125,7 @@ take(ncclComm_t self, guint64 from, guint64 to, gsize size, CUstream handle)
 
   if (stream->capture)
     sim_fault("not simulated", "ncclAllReduce on a capturing stream");
-  if (self->board->ranks[self->rank].card != sim_current_card())
+  if (self->board->ranks[self->rank].gpu != sim_current_gpu())
     sim_fault("invalid handle", "the NCCL communicator is not of the current context");
 
   SimClock now = sim_stream_now(stream);

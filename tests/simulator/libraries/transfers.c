@@ -35,7 +35,7 @@ CUresult
 cuMemGetInfo(size_t *available, size_t *total)
 {
   SIM_ENTER(SIM_NEEDS_CONTEXT);
-  *available = sim_memory_available(sim_current_card());
+  *available = sim_memory_available(sim_current_gpu());
   *total = sim_settings.vram;
   return CUDA_SUCCESS;
 }
@@ -47,7 +47,7 @@ cuMemAlloc(CUdeviceptr *address, size_t size)
   SIM_REQUIRE(size > 0);
   sim_count_allocation();
 
-  const SimAllocation *allocation = sim_memory_allocate(SIM_DEVICE, sim_current_card(), size);
+  const SimAllocation *allocation = sim_memory_allocate(SIM_DEVICE, sim_current_gpu(), size);
   if (!allocation)
     return CUDA_ERROR_OUT_OF_MEMORY;
   *address = allocation->address;
@@ -60,7 +60,7 @@ cuMemHostAlloc(void **address, size_t size, unsigned int flags)
   SIM_ENTER(SIM_NEEDS_NO_CAPTURE);
   SIM_REQUIRE(size > 0 && flags < 2 * CU_MEMHOSTALLOC_WRITECOMBINED);
   sim_count_allocation();
-  *address = sim_memory_allocate(SIM_PINNED, sim_current_card(), size)->data;
+  *address = sim_memory_allocate(SIM_PINNED, sim_current_gpu(), size)->data;
   return CUDA_SUCCESS;
 }
 

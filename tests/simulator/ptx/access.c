@@ -236,7 +236,7 @@ load_matrices(SimWarp *warp, SimInstruction *instruction, guint32 active)
 
   access.size = 16;
   /* On Turing the lanes that give no row must still hold a valid address. */
-  if (sim_settings.card->capability <= 75) {
+  if (sim_settings.model->capability <= 75) {
     const SimLaunch *launch = warp->block->launch;
 
     find_addresses(warp, instruction, active, opcode->count, instruction->offset[0], opcode->space,

@@ -327,7 +327,7 @@ sim_execute(const SimLaunch *launch, guint8 *parameters, SimFootprint *footprint
     }
   }
 
-  /* The caller may have told the processor to flush subnormals. */
+  /* The caller may have told the CPU to flush subnormals. */
   fegetenv(&environment);
   fesetenv(FE_DFL_ENV);
   /* Races between blocks are not detected, but changing their order makes most of them show. */

@@ -132,7 +132,7 @@ place_table(Parser *parser, const char *name, guint size, guint element)
   SimAllocation *table = g_hash_table_lookup(tables, name);
 
   if (!table) {
-    table = sim_memory_allocate(SIM_DEVICE, SIM_NO_CARD, MAX(size, 1));
+    table = sim_memory_allocate(SIM_DEVICE, SIM_NO_GPU, MAX(size, 1));
     g_hash_table_insert(tables, g_strdup(name), table);
     if (table->data)
       memset(table->data, 0, size);

@@ -152,7 +152,7 @@ scenario_capture(Rig *rig)
   OK(cuStreamEndCapture(rig->stream, &graph));
 }
 
-/* A graph in which a fill on another stream comes between two kernels, and beside a product. The
+/* A graph in which a fill on another stream comes between two kernels, and beside a matmul. The
  * argument is the wait that is left out, or the rule that is broken. */
 void
 scenario_branches(Rig *rig)

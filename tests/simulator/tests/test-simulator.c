@@ -12,7 +12,7 @@ typedef struct {
   const char *name;
   Scenario *scenario;
   const char *argument, *options;
-  const char *fault;  /* how the planted twin's complaint starts */
+  const char *fault;  /* how the planted twin's message starts */
   const char *report; /* a pattern for the sound one's report */
 } Case;
 
