@@ -2,7 +2,7 @@
 
 #include "base/host.h"
 #include "build-config.h"
-#include "cpu/native.h"
+#include "cpu/kernel.h"
 #include "cpu/onednn.h"
 #include "graph/int8.h"
 

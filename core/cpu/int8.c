@@ -41,12 +41,6 @@ int8_scratch(const GraftNode *node, int threads)
          (depth_of(node) + graft_divide_up(depth_of(node), GRAFT_INT8_GROUP));
 }
 
-static gint64
-pitch_of(const GraftTensor *tensor, gint64 columns)
-{
-  return graft_channels(tensor) == columns ? graft_pitch(tensor) : columns;
-}
-
 /* An absent matrix leaves @values alone. */
 static void
 read_values(Matrix matrix, gint64 row, gint64 column, gint64 count, float *values)
@@ -58,8 +52,8 @@ read_values(Matrix matrix, gint64 row, gint64 column, gint64 count, float *value
   if (tensor->pieces > 1)
     graft_weight_expand(tensor, row * matrix.columns + column, count, values);
   else
-    graft_type_expand(tensor->type, 1, matrix.data, row * pitch_of(tensor, matrix.columns) + column,
-                      count, values);
+    graft_type_expand(tensor->type, 1, matrix.data,
+                      row * graft_pitch_as(tensor, matrix.columns) + column, count, values);
 }
 
 static void
@@ -139,7 +133,7 @@ multiply_tile(const Matmul *args, gint64 row, gint64 column)
   read_values((Matrix){node->in[MATMUL_BIAS], call->in[MATMUL_BIAS], weight->lines}, 0, column,
               columns, bias);
   for (gint64 i = 0; i < rows; i++) {
-    float *y = call->result + (row + i) * pitch_of(node->result, weight->lines) + column;
+    float *y = call->result + (row + i) * graft_pitch_as(node->result, weight->lines) + column;
 
     read_values((Matrix){node->in[MATMUL_ADDEND], call->in[MATMUL_ADDEND], weight->lines}, row + i,
                 column, columns, addend);

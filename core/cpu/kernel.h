@@ -25,7 +25,7 @@ typedef struct {
 gint64 graft_cpu_scratch(const GraftCpuKernel *kernel, const GraftNode *node, int threads);
 void graft_cpu_run(const GraftCpuKernel *kernel, const GraftCpuCall *call);
 
-extern const GraftCpuKernel graft_cpu_int8;
+extern const GraftCpuKernel graft_cpu_int8, graft_cpu_native_matmul;
 extern const GraftCpuKernel *const graft_cpu_kernels_portable[GRAFT_N_OPS];
 extern const GraftCpuKernel *const graft_cpu_kernels_avx2[GRAFT_N_OPS];
 extern const GraftCpuKernel *const graft_cpu_kernels_avx512[GRAFT_N_OPS];

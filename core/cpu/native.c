@@ -1,5 +1,6 @@
-#include "cpu/native.h"
-
+/* Matmuls that take their operands as they are stored, for CPUs that multiply bf16 themselves
+ * (AVX-512 BF16 and AMX). Both factors have one type, and graft_cpu_run() is not needed. */
+#include "cpu/kernel.h"
 #include "cpu/onednn.h"
 
 #define SIDE 512L /* of a block of the result, which is summed in fp32 and rounded once */
@@ -8,7 +9,7 @@
 static GraftMatrix
 matrix_of(const GraftTensor *tensor, const void *data, gint64 width, gboolean transposed)
 {
-  gint64 pitch = graft_channels(tensor) == width ? graft_pitch(tensor) : width;
+  gint64 pitch = graft_pitch_as(tensor, width);
   return (GraftMatrix){(char *) data, tensor->type, transposed ? 1 : pitch, transposed ? pitch : 1};
 }
 

@@ -243,7 +243,7 @@ typedef struct {
   X(attention_mask, Mask) X(attention_offsets, Offset)                                           \
   X(softmax, Softmax) X(softmax_grad, Softmax)                                                     \
   X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad)                        \
-  X(dropout, Dropout) X(transpose, Transpose) X(inverse_norms, InverseNorms)                         \
+  X(dropout, Dropout) X(transpose, Transpose) X(inverse_norms, InverseNorms)                       \
   X(adamw, Update) X(adamw_8bit, Update) X(adafactor, Update) X(average, Average)                  \
   X(prodigy_gather, Update) X(prodigy_conclude, Update) X(prodigy_move, Update)
 /* clang-format on */

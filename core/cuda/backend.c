@@ -5,14 +5,6 @@
 #include "build-config.h"
 #include "graph/int8.h"
 
-typedef struct {
-  GraftBackend parent;
-  GraftGpu *gpu; /* NULL in a planner */
-  GraftCudaSettings settings;
-  GraftGpuInfo info;
-  char *hardware;
-} CudaBackend;
-
 #define ROUTINE(id, kernel, ...) graft_cuda_##kernel,
 static GraftCudaRoutine *const routines[] = {GRAFT_OPS(ROUTINE) GRAFT_OPTIMIZERS(ROUTINE)};
 
@@ -45,12 +37,6 @@ graft_cuda_allowed_paths(void)
                                                  G_N_ELEMENTS(path_names));
 }
 
-static GraftGpu *
-gpu_of(GraftBackend *backend)
-{
-  return ((CudaBackend *) backend)->gpu;
-}
-
 static GraftCudaRoutine *
 routine_of(const GraftNode *node)
 {
@@ -60,13 +46,13 @@ routine_of(const GraftNode *node)
 GraftCuStream
 graft_cuda_backend_stream(GraftBackend *backend)
 {
-  return graft_gpu_stream(gpu_of(backend));
+  return graft_gpu_stream(graft_gpu_of(backend));
 }
 
 static gsize
 cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
-  GraftLaunchContext ctx = {NULL, ((const CudaBackend *) backend)->settings,
+  GraftLaunchContext ctx = {NULL, ((const GraftCudaBackend *) backend)->settings,
                             &(GraftCall){.node = node}, .node = node};
 
   routine_of(node)(&ctx);
@@ -76,7 +62,7 @@ cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 static void
 cuda_compute(GraftBackend *backend, const GraftCall *call)
 {
-  CudaBackend *self = (CudaBackend *) backend;
+  GraftCudaBackend *self = (GraftCudaBackend *) backend;
 
   routine_of(call->node)(
     &(GraftLaunchContext){self->gpu, self->settings, call, .node = call->node});
@@ -86,26 +72,13 @@ gboolean
 graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
                 GError **error)
 {
-  graft_gpu_start_clock(gpu_of(backend));
+  graft_gpu_start_clock(graft_gpu_of(backend));
   for (int i = 0; i < repeats; i++)
     cuda_compute(backend, call);
-  if (!graft_gpu_read_clock(gpu_of(backend), seconds, error))
+  if (!graft_gpu_read_clock(graft_gpu_of(backend), seconds, error))
     return FALSE;
   *seconds /= repeats;
   return TRUE;
-}
-
-static gboolean
-cuda_allocate(GraftBackend *backend, gsize size, GraftDeviceAddress *address, GError **error)
-{
-  g_return_val_if_fail(gpu_of(backend) != NULL, FALSE);
-  return graft_gpu_allocate(gpu_of(backend), size, &address->value, error);
-}
-
-static void
-cuda_release(GraftBackend *backend, GraftDeviceAddress address, gsize size)
-{
-  graft_gpu_release(gpu_of(backend), address.value);
 }
 
 static gint64
@@ -124,7 +97,7 @@ cuda_must_unpack(const GraftTensor *weight)
 /* For @count elements of @weight. A convolution's become [out, taps, in], so that its matmuls take
  * whole packs. */
 static void
-unpack_some(CudaBackend *self, GraftStream stream, guint64 to, guint64 from,
+unpack_some(GraftCudaBackend *self, GraftStream stream, guint64 to, guint64 from,
             const GraftTensor *weight, gint64 count)
 {
   GraftLaunchContext ctx = {.gpu = self->gpu, .settings = self->settings, .stream = stream};
@@ -150,14 +123,14 @@ static void
 cuda_unpack(GraftBackend *backend, GraftStream stream, GraftDeviceAddress to,
             GraftDeviceAddress from, const GraftTensor *weight)
 {
-  unpack_some((CudaBackend *) backend, stream, to.value, from.value, weight,
+  unpack_some((GraftCudaBackend *) backend, stream, to.value, from.value, weight,
               graft_elements(weight));
 }
 
 static void
 cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weight)
 {
-  GraftGpu *gpu = gpu_of(backend);
+  guint64 staging = graft_gpu_staging(graft_gpu_of(backend));
   gint64 count = graft_elements(weight);
   gint64 unit = taps_of(weight) > 1 ? count / weight->shape.dims[0] : GRAFT_CUDA_PACK;
 
@@ -167,140 +140,32 @@ cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weig
   gint64 most = (gint64) (GRAFT_GPU_STAGING / graft_type_bytes(weight->type, unit)) * unit;
 
   if (!cuda_must_unpack(weight)) {
-    graft_gpu_upload(gpu, to.value, weight->stored, graft_bytes(weight));
+    backend->upload(backend, to, weight->stored, graft_bytes(weight));
     return;
   }
 
   for (gint64 first = 0; first < count; first += most) {
     gint64 part = MIN(most, count - first);
 
-    graft_gpu_upload(gpu, graft_gpu_staging(gpu),
-                     (const char *) weight->stored + graft_type_bytes(weight->type, first),
-                     graft_type_bytes(weight->type, part));
-    unpack_some((CudaBackend *) backend, GRAFT_STREAM_COMPUTE,
-                to.value + first * graft_type_size(graft_working_type(weight)),
-                graft_gpu_staging(gpu), weight, part);
+    backend->upload(backend, (GraftDeviceAddress){staging},
+                    (const char *) weight->stored + graft_type_bytes(weight->type, first),
+                    graft_type_bytes(weight->type, part));
+    unpack_some((GraftCudaBackend *) backend, GRAFT_STREAM_COMPUTE,
+                to.value + first * graft_type_size(graft_working_type(weight)), staging, weight,
+                part);
   }
-}
-
-static void
-cuda_send(GraftBackend *backend, GraftStream stream, GraftDeviceAddress to, const void *from,
-          gsize size)
-{
-  graft_gpu_send(gpu_of(backend), stream, to.value, from, size);
-}
-
-static void
-cuda_receive(GraftBackend *backend, GraftStream stream, void *to, GraftDeviceAddress from,
-             gsize size)
-{
-  graft_gpu_receive(gpu_of(backend), stream, to, from.value, size);
-}
-
-static void
-cuda_reserve_events(GraftBackend *backend, int count)
-{
-  graft_gpu_reserve_events(gpu_of(backend), count);
-}
-
-static void
-cuda_record_event(GraftBackend *backend, GraftStream stream, int event)
-{
-  graft_gpu_record_event(gpu_of(backend), stream, event);
-}
-
-static void
-cuda_wait_event(GraftBackend *backend, GraftStream stream, int event)
-{
-  graft_gpu_wait_event(gpu_of(backend), stream, event);
-}
-
-static void *
-cuda_pin(GraftBackend *backend, gsize size)
-{
-  return graft_gpu_pin(gpu_of(backend), size);
-}
-
-static void
-cuda_unpin(GraftBackend *backend, void *memory)
-{
-  graft_gpu_unpin(gpu_of(backend), memory);
 }
 
 static GraftSpeeds
 cuda_speeds(const GraftBackend *backend, GraftDataType precision)
 {
-  return graft_gpu_speeds(&((const CudaBackend *) backend)->info, precision);
-}
-
-static void
-cuda_upload(GraftBackend *backend, GraftDeviceAddress to, const void *from, gsize size)
-{
-  graft_gpu_upload(gpu_of(backend), to.value, from, size);
-}
-
-static void
-cuda_download(GraftBackend *backend, void *to, GraftDeviceAddress from, gsize size)
-{
-  graft_gpu_download(gpu_of(backend), to, from.value, size);
-}
-
-static void
-cuda_clear(GraftBackend *backend, GraftDeviceAddress address, gsize size)
-{
-  graft_gpu_clear(gpu_of(backend), address.value, size);
-}
-
-static gboolean
-cuda_wait(GraftBackend *backend, GError **error)
-{
-  return graft_gpu_wait(gpu_of(backend), error);
-}
-
-static void
-note_capture_error(GraftBackend *backend, const GError *error)
-{
-  if (error != NULL && backend->capture_error == NULL)
-    backend->capture_error = g_strdup(error->message);
-}
-
-static gboolean
-cuda_begin_capture(GraftBackend *backend)
-{
-  g_autoptr(GError) error = NULL;
-  gboolean begun = ((CudaBackend *) backend)->settings.paths & GRAFT_PATH_GRAPH_REPLAY &&
-                   graft_gpu_begin_capture(gpu_of(backend), &error);
-
-  note_capture_error(backend, error);
-  return begun;
-}
-
-static GraftCapture *
-cuda_end_capture(GraftBackend *backend)
-{
-  g_autoptr(GError) error = NULL;
-  GraftCuGraphExec capture = graft_gpu_end_capture(gpu_of(backend), &error);
-
-  note_capture_error(backend, error);
-  return (GraftCapture *) capture;
-}
-
-static void
-cuda_replay(GraftBackend *backend, GraftCapture *capture)
-{
-  graft_gpu_replay(gpu_of(backend), (GraftCuGraphExec) capture);
-}
-
-static void
-cuda_free_capture(GraftBackend *backend, GraftCapture *capture)
-{
-  graft_gpu_free_capture(gpu_of(backend), (GraftCuGraphExec) capture);
+  return graft_gpu_speeds(&((const GraftCudaBackend *) backend)->info, precision);
 }
 
 static void
 cuda_free(GraftBackend *backend)
 {
-  CudaBackend *self = (CudaBackend *) backend;
+  GraftCudaBackend *self = (GraftCudaBackend *) backend;
 
   g_clear_pointer(&self->gpu, graft_gpu_free);
   g_free(self->hardware);
@@ -322,7 +187,7 @@ graft_cuda_identify(const GraftCudaSystem *system, int gpu)
 void
 graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 {
-  CudaBackend *self = (CudaBackend *) backend;
+  GraftCudaBackend *self = (GraftCudaBackend *) backend;
   GString *identity = g_string_new(self->hardware);
   guint unfolded =
     settings.paths & GRAFT_PATH_IMPLICIT_CONV ? settings.slower : GRAFT_AUTOTUNE_CONVS;
@@ -346,7 +211,7 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 static GraftBackend *
 new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, GError **error)
 {
-  CudaBackend *self = g_new0(CudaBackend, 1);
+  GraftCudaBackend *self = g_new0(GraftCudaBackend, 1);
   g_autoptr(GraftBackend) backend = &self->parent;
 
   self->parent = (GraftBackend){
@@ -356,29 +221,13 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
     .capabilities.bias_epilogue = FALSE, /* cublasGemmEx() has none */
     .free = cuda_free,
     .scratch_size = cuda_scratch_size,
-    .allocate = cuda_allocate,
-    .release = cuda_release,
     .place = cuda_place,
-    .upload = cuda_upload,
-    .download = cuda_download,
-    .clear = cuda_clear,
     .compute = cuda_compute,
-    .wait = cuda_wait,
-    .send = cuda_send,
-    .receive = cuda_receive,
-    .reserve_events = cuda_reserve_events,
-    .record_event = cuda_record_event,
-    .wait_event = cuda_wait_event,
-    .pin = cuda_pin,
-    .unpin = cuda_unpin,
     .must_unpack = cuda_must_unpack,
     .unpack = cuda_unpack,
     .speeds = cuda_speeds,
-    .begin_capture = cuda_begin_capture,
-    .end_capture = cuda_end_capture,
-    .replay = cuda_replay,
-    .free_capture = cuda_free_capture,
   };
+  graft_gpu_implement(backend);
   self->info = system != NULL ? system->gpus[gpu] : graft_modelled_gpus[1];
   self->hardware = system != NULL ? graft_cuda_identify(system, gpu) : g_strdup("cuda");
   graft_cuda_backend_configure(backend, settings);
@@ -395,8 +244,9 @@ graft_cuda_backend_new(const GraftCudaSystem *system, int gpu, GraftCudaSettings
                        GError **error)
 {
   g_autoptr(GraftBackend) backend = new_backend(system, gpu, settings, error);
-  return backend != NULL && graft_gpu_prepare(gpu_of(backend), error) ? g_steal_pointer(&backend)
-                                                                      : NULL;
+  return backend != NULL && graft_gpu_prepare(graft_gpu_of(backend), error)
+           ? g_steal_pointer(&backend)
+           : NULL;
 }
 
 GraftBackend *
@@ -406,6 +256,6 @@ graft_cuda_planner_new(const GraftCudaSystem *system, int gpu, GraftCudaSettings
   GraftBackend *backend = new_backend(system, gpu, settings, error);
 
   if (backend != NULL)
-    g_clear_pointer(&((CudaBackend *) backend)->gpu, graft_gpu_free);
+    g_clear_pointer(&((GraftCudaBackend *) backend)->gpu, graft_gpu_free);
   return backend;
 }

@@ -12,13 +12,19 @@
 /* So that plans do not shift with every small difference between two readings. */
 #define GRAIN (64 * GRAFT_MIB)
 
+/* A smaller run, or the self-test, says little of what the driver takes for a real model. */
+#define LARGE_ALLOCATION (256 * GRAFT_MIB)
+
+/* If other programs free more while the driver is measured, they may have hidden what it took. */
+#define MOST_FREED (64 * GRAFT_MIB)
+
 typedef struct {
   int count;
   GraftDriverReading readings[KEPT_READINGS]; /* the latest first */
 } History;
 
-char *
-graft_driver_memory_path(const GraftCudaSystem *system, int gpu)
+static char *
+history_path(const GraftCudaSystem *system, int gpu)
 {
   g_autofree char *identity = graft_cuda_identify(system, gpu);
 
@@ -85,15 +91,15 @@ conclude(const History *history)
 GraftDriverMemory
 graft_driver_memory_recall(const GraftCudaSystem *system, int gpu)
 {
-  g_autofree char *path = system != NULL ? graft_driver_memory_path(system, gpu) : NULL;
+  g_autofree char *path = system != NULL ? history_path(system, gpu) : NULL;
   History history = path != NULL ? read_history(path) : (History){0};
 
   return conclude(&history);
 }
 
 /* If writing fails, the reserve merely stays. */
-void
-graft_driver_memory_remember(const char *path, GraftDriverReading reading)
+static void
+remember(const char *path, GraftDriverReading reading)
 {
   History history = read_history(path);
   g_autofree char *folder = g_path_get_dirname(path);
@@ -113,4 +119,56 @@ graft_driver_memory_remember(const char *path, GraftDriverReading reading)
   }
   if (graft_folder_make(folder, NULL))
     graft_file_write(path, text->str, text->len, NULL);
+}
+
+GraftDriverMeter
+graft_driver_meter_new(const GraftCudaSystem *system, int gpu)
+{
+  return (GraftDriverMeter){history_path(system, gpu),
+                            .matmuls =
+                              g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL)};
+}
+
+void
+graft_driver_meter_clear(GraftDriverMeter *meter)
+{
+  if (meter->path != NULL && meter->is_large &&
+      (meter->reading.ran_short || (meter->has_computed && meter->freed <= MOST_FREED)))
+    remember(meter->path, meter->reading);
+  g_free(meter->path);
+  g_hash_table_unref(meter->matmuls);
+}
+
+void
+graft_driver_meter_claim(GraftDriverMeter *meter, int gpu)
+{
+  static int used[GRAFT_MAX_GPUS];
+
+  if (!g_atomic_int_compare_and_exchange(&used[gpu], FALSE, TRUE))
+    g_clear_pointer(&meter->path, g_free);
+}
+
+void
+graft_driver_meter_add(GraftDriverMeter *meter, guint64 after, guint64 own)
+{
+  if (after + own > meter->before)
+    meter->freed += after + own - meter->before;
+  else
+    meter->reading.taken += meter->before - after - own;
+}
+
+void
+graft_driver_meter_note_allocation(GraftDriverMeter *meter, gsize size)
+{
+  meter->is_large |= size >= LARGE_ALLOCATION;
+}
+
+gboolean
+graft_driver_meter_note_matmul(GraftDriverMeter *meter, guint64 digest)
+{
+  meter->has_computed = meter->is_large;
+  if (meter->path == NULL || g_hash_table_contains(meter->matmuls, &digest))
+    return FALSE;
+  g_hash_table_add(meter->matmuls, g_memdup2(&digest, sizeof digest));
+  return !meter->capture;
 }

@@ -2,7 +2,7 @@
 
 #include "base/size.h"
 #include "build-config.h"
-#include "cuda/driver-memory-meter.h"
+#include "cuda/driver-memory.h"
 #include "cuda/tile-arguments.h"
 
 /* Pinned host memory, which all copies pass through. It is reused from the start after a wait. */
@@ -236,8 +236,8 @@ graft_gpu_free(GraftGpu *gpu)
   g_free(gpu);
 }
 
-gboolean
-graft_gpu_wait(GraftGpu *gpu, GError **error)
+static gboolean
+synchronise(GraftGpu *gpu, GError **error)
 {
   if (DRIVER(gpu, cuStreamSynchronize, gpu->streams[GRAFT_STREAM_COMPUTE])) {
     for (guint i = 0; i < gpu->downloads->len; i++) {
@@ -271,103 +271,6 @@ graft_gpu_staging(const GraftGpu *gpu)
   return gpu->workspace + GRAFT_GPU_WORKSPACE;
 }
 
-gboolean
-graft_gpu_allocate(GraftGpu *gpu, gsize size, guint64 *address, GError **error)
-{
-  GraftCuAddress memory = 0;
-
-  graft_driver_meter_note_allocation(&gpu->meter, size);
-  if (DRIVER(gpu, cuMemAlloc_v2, &memory, MAX(size, 1)))
-    *address = memory;
-  return report(gpu, error);
-}
-
-/* Downloads that were never waited for are dropped: their places may be gone. */
-void
-graft_gpu_release(GraftGpu *gpu, guint64 address)
-{
-  g_array_set_size(gpu->downloads, 0);
-  drain(gpu);
-  RELEASE(gpu, cuMemFree_v2, address);
-}
-
-/* The offset of @size free bytes of the staging memory. */
-static gsize
-stage(GraftGpu *gpu, gsize size)
-{
-  if (gpu->staged + size > STAGING)
-    graft_gpu_wait(gpu, NULL);
-  gpu->staged += graft_align(size);
-  return gpu->staged - graft_align(size);
-}
-
-void
-graft_gpu_upload(GraftGpu *gpu, guint64 to, const void *from, gsize size)
-{
-  for (gsize done = 0; done < size && gpu->error == NULL; done += STAGING) {
-    gsize part = MIN(STAGING, size - done);
-    char *staged = gpu->staging + stage(gpu, part);
-
-    memcpy(staged, (const char *) from + done, part);
-    (void) DRIVER(gpu, cuMemcpyHtoDAsync_v2, to + done, staged, part,
-                  gpu->streams[GRAFT_STREAM_COMPUTE]);
-  }
-}
-
-void
-graft_gpu_download(GraftGpu *gpu, void *to, guint64 from, gsize size)
-{
-  for (gsize done = 0; done < size; done += STAGING) {
-    gsize part = MIN(STAGING, size - done);
-    Download download = {(char *) to + done, stage(gpu, part), part};
-
-    if (DRIVER(gpu, cuMemcpyDtoHAsync_v2, gpu->staging + download.offset, from + done, part,
-               gpu->streams[GRAFT_STREAM_COMPUTE]))
-      g_array_append_val(gpu->downloads, download);
-  }
-}
-
-void
-graft_gpu_clear(GraftGpu *gpu, guint64 address, gsize size)
-{
-  if (size > 0)
-    (void) DRIVER(gpu, cuMemsetD8Async, address, 0, size, gpu->streams[GRAFT_STREAM_COMPUTE]);
-}
-
-void
-graft_gpu_send(GraftGpu *gpu, GraftStream stream, guint64 to, const void *from, gsize size)
-{
-  (void) DRIVER(gpu, cuMemcpyHtoDAsync_v2, to, from, size, gpu->streams[stream]);
-}
-
-void
-graft_gpu_receive(GraftGpu *gpu, GraftStream stream, void *to, guint64 from, gsize size)
-{
-  (void) DRIVER(gpu, cuMemcpyDtoHAsync_v2, to, from, size, gpu->streams[stream]);
-}
-
-void
-graft_gpu_reserve_events(GraftGpu *gpu, int count)
-{
-  GraftCuEvent event = NULL;
-
-  while ((int) gpu->events->len < count &&
-         DRIVER(gpu, cuEventCreate, &event, GRAFT_CU_EVENT_DISABLE_TIMING))
-    g_ptr_array_add(gpu->events, event);
-}
-
-void
-graft_gpu_record_event(GraftGpu *gpu, GraftStream stream, int event)
-{
-  (void) DRIVER(gpu, cuEventRecord, gpu->events->pdata[event], gpu->streams[stream]);
-}
-
-void
-graft_gpu_wait_event(GraftGpu *gpu, GraftStream stream, int event)
-{
-  (void) DRIVER(gpu, cuStreamWaitEvent, gpu->streams[stream], gpu->events->pdata[event], 0);
-}
-
 void
 graft_gpu_start_clock(GraftGpu *gpu)
 {
@@ -382,28 +285,10 @@ graft_gpu_read_clock(GraftGpu *gpu, double *seconds, GError **error)
   float milliseconds = 0;
 
   if (DRIVER(gpu, cuEventRecord, gpu->stopped, gpu->streams[GRAFT_STREAM_COMPUTE]) &&
-      graft_gpu_wait(gpu, NULL))
+      synchronise(gpu, NULL))
     (void) DRIVER(gpu, cuEventElapsedTime, &milliseconds, gpu->started, gpu->stopped);
   *seconds = milliseconds / 1e3;
   return report(gpu, error);
-}
-
-void *
-graft_gpu_pin(GraftGpu *gpu, gsize size)
-{
-  void *memory = NULL;
-
-  begin_reading(gpu);
-  if (gpu->api.cuMemHostAlloc(&memory, size, 0) != 0)
-    return NULL;
-  end_reading(gpu, 0);
-  return memory;
-}
-
-void
-graft_gpu_unpin(GraftGpu *gpu, void *memory)
-{
-  RELEASE(gpu, cuMemFreeHost, memory);
 }
 
 /* The driver and cuBLAS count in 32 bits. */
@@ -444,7 +329,10 @@ graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *p)
 #define MATRIX(operand) \
   as_pointer((operand).matrix.address), blas_type(operand), (operand).matrix.pitch
   float beta = p->accumulate ? 1 : 0;
-  gboolean metered = graft_driver_meter_note_matmul(&gpu->meter, p);
+  gint64 sizes[] = {p->m, p->n, p->k, p->count};
+  int kinds[] = {p->a.transposed, p->b.transposed, p->a.matrix.type, p->c.matrix.type};
+  GraftDigest shape = graft_digest_add(graft_digest(sizes, sizeof sizes), kinds, sizeof kinds);
+  gboolean metered = graft_driver_meter_note_matmul(&gpu->meter, shape.low);
 
   if (!check_size(gpu, MAX(p->m, MAX(p->n, p->k))))
     return;
@@ -463,32 +351,186 @@ graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *p)
     end_reading(gpu, 0);
 }
 
-/* A failure to capture is forgotten: if the capture did not cause it, it recurs without one. */
 static gboolean
-drop_error(GraftGpu *gpu, GError **error)
+cuda_wait(GraftBackend *backend, GError **error)
 {
-  gboolean sound = report(gpu, error);
-
-  g_clear_error(&gpu->error);
-  return sound;
+  return synchronise(graft_gpu_of(backend), error);
 }
 
-/* The relaxed mode lets cuBLAS load its kernels meanwhile. */
-gboolean
-graft_gpu_begin_capture(GraftGpu *gpu, GError **error)
+static gboolean
+cuda_allocate(GraftBackend *backend, gsize size, GraftDeviceAddress *address, GError **error)
 {
-  if (!graft_gpu_measure_memory(gpu, &gpu->meter.before, error))
+  GraftGpu *gpu = graft_gpu_of(backend);
+  GraftCuAddress memory = 0;
+
+  g_return_val_if_fail(gpu != NULL, FALSE);
+  graft_driver_meter_note_allocation(&gpu->meter, size);
+  if (DRIVER(gpu, cuMemAlloc_v2, &memory, MAX(size, 1)))
+    address->value = memory;
+  return report(gpu, error);
+}
+
+/* Downloads that were never waited for are dropped: their places may be gone. */
+static void
+cuda_release(GraftBackend *backend, GraftDeviceAddress address, gsize size)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+
+  g_array_set_size(gpu->downloads, 0);
+  drain(gpu);
+  RELEASE(gpu, cuMemFree_v2, address.value);
+}
+
+/* The offset of @size free bytes of the staging memory. */
+static gsize
+stage(GraftGpu *gpu, gsize size)
+{
+  if (gpu->staged + size > STAGING)
+    synchronise(gpu, NULL);
+  gpu->staged += graft_align(size);
+  return gpu->staged - graft_align(size);
+}
+
+/* The driver stages what is not pinned, and holds up the host meanwhile. */
+static void
+cuda_send(GraftBackend *backend, GraftStream stream, GraftDeviceAddress to, const void *from,
+          gsize size)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+  (void) DRIVER(gpu, cuMemcpyHtoDAsync_v2, to.value, from, size, gpu->streams[stream]);
+}
+
+static void
+cuda_receive(GraftBackend *backend, GraftStream stream, void *to, GraftDeviceAddress from,
+             gsize size)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+  (void) DRIVER(gpu, cuMemcpyDtoHAsync_v2, to, from.value, size, gpu->streams[stream]);
+}
+
+static void
+cuda_upload(GraftBackend *backend, GraftDeviceAddress to, const void *from, gsize size)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+
+  for (gsize done = 0; done < size && gpu->error == NULL; done += STAGING) {
+    gsize part = MIN(STAGING, size - done);
+    char *staged = gpu->staging + stage(gpu, part);
+
+    memcpy(staged, (const char *) from + done, part);
+    cuda_send(backend, GRAFT_STREAM_COMPUTE, graft_address_plus(to, done), staged, part);
+  }
+}
+
+static void
+cuda_download(GraftBackend *backend, void *to, GraftDeviceAddress from, gsize size)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+
+  for (gsize done = 0; done < size; done += STAGING) {
+    gsize part = MIN(STAGING, size - done);
+    Download download = {(char *) to + done, stage(gpu, part), part};
+
+    if (DRIVER(gpu, cuMemcpyDtoHAsync_v2, gpu->staging + download.offset, from.value + done, part,
+               gpu->streams[GRAFT_STREAM_COMPUTE]))
+      g_array_append_val(gpu->downloads, download);
+  }
+}
+
+static void
+cuda_clear(GraftBackend *backend, GraftDeviceAddress address, gsize size)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+
+  if (size > 0)
+    (void) DRIVER(gpu, cuMemsetD8Async, address.value, 0, size, graft_gpu_stream(gpu));
+}
+
+static void
+cuda_reserve_events(GraftBackend *backend, int count)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+  GraftCuEvent event = NULL;
+
+  while ((int) gpu->events->len < count &&
+         DRIVER(gpu, cuEventCreate, &event, GRAFT_CU_EVENT_DISABLE_TIMING))
+    g_ptr_array_add(gpu->events, event);
+}
+
+static void
+cuda_record_event(GraftBackend *backend, GraftStream stream, int event)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+  (void) DRIVER(gpu, cuEventRecord, gpu->events->pdata[event], gpu->streams[stream]);
+}
+
+static void
+cuda_wait_event(GraftBackend *backend, GraftStream stream, int event)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+  (void) DRIVER(gpu, cuStreamWaitEvent, gpu->streams[stream], gpu->events->pdata[event], 0);
+}
+
+static void *
+cuda_pin(GraftBackend *backend, gsize size)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+  void *memory = NULL;
+
+  begin_reading(gpu);
+  if (gpu->api.cuMemHostAlloc(&memory, size, 0) != 0)
+    return NULL;
+  end_reading(gpu, 0);
+  return memory;
+}
+
+static void
+cuda_unpin(GraftBackend *backend, void *memory)
+{
+  RELEASE(graft_gpu_of(backend), cuMemFreeHost, memory);
+}
+
+static void
+note_capture_error(GraftBackend *backend)
+{
+  const GError *error = graft_gpu_of(backend)->error;
+
+  if (error != NULL && backend->capture_error == NULL)
+    backend->capture_error = g_strdup(error->message);
+}
+
+/* A failure to capture is forgotten: if the capture did not cause it, it recurs without one. The
+ * relaxed mode lets cuBLAS load its kernels meanwhile. */
+static gboolean
+cuda_begin_capture(GraftBackend *backend)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+
+  if (!(((GraftCudaBackend *) backend)->settings.paths & GRAFT_PATH_GRAPH_REPLAY))
     return FALSE;
+  if (!graft_gpu_measure_memory(gpu, &gpu->meter.before, NULL)) {
+    note_capture_error(backend);
+    return FALSE;
+  }
   if (gpu->meter.before < GRAFT_CAPTURE_MARGIN)
     note_failure(gpu, "cuStreamBeginCapture", NULL, TRUE);
   gpu->meter.capture = DRIVER(gpu, cuStreamBeginCapture_v2, gpu->streams[GRAFT_STREAM_COMPUTE],
                               GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
-  return drop_error(gpu, error);
+  note_capture_error(backend);
+  g_clear_error(&gpu->error);
+  return gpu->meter.capture;
 }
 
-GraftCuGraphExec
-graft_gpu_end_capture(GraftGpu *gpu, GError **error)
+static void
+cuda_free_capture(GraftBackend *backend, GraftCapture *capture)
 {
+  RELEASE(graft_gpu_of(backend), cuGraphExecDestroy, (GraftCuGraphExec) capture);
+}
+
+static GraftCapture *
+cuda_end_capture(GraftBackend *backend)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
   GraftCuGraph graph = NULL;
   GraftCuGraphExec capture = NULL;
   unsigned ended = gpu->api.cuStreamEndCapture(gpu->streams[GRAFT_STREAM_COMPUTE], &graph);
@@ -496,24 +538,42 @@ graft_gpu_end_capture(GraftGpu *gpu, GError **error)
   if (gpu->error == NULL && check_driver(gpu, "cuStreamEndCapture", ended) &&
       DRIVER(gpu, cuGraphInstantiateWithFlags, &capture, graph, 0) &&
       !DRIVER(gpu, cuGraphUpload, capture, gpu->streams[GRAFT_STREAM_COMPUTE]))
-    graft_gpu_free_capture(gpu, g_steal_pointer(&capture));
+    cuda_free_capture(backend, (GraftCapture *) g_steal_pointer(&capture));
   RELEASE(gpu, cuGraphDestroy, graph);
-  drop_error(gpu, error);
+  note_capture_error(backend);
+  g_clear_error(&gpu->error);
   gpu->meter.capture = FALSE;
   end_reading(gpu, 0);
-  return capture;
+  return (GraftCapture *) capture;
+}
+
+static void
+cuda_replay(GraftBackend *backend, GraftCapture *capture)
+{
+  GraftGpu *gpu = graft_gpu_of(backend);
+  (void) DRIVER(gpu, cuGraphLaunch, (GraftCuGraphExec) capture, gpu->streams[GRAFT_STREAM_COMPUTE]);
 }
 
 void
-graft_gpu_replay(GraftGpu *gpu, GraftCuGraphExec capture)
+graft_gpu_implement(GraftBackend *backend)
 {
-  (void) DRIVER(gpu, cuGraphLaunch, capture, gpu->streams[GRAFT_STREAM_COMPUTE]);
-}
-
-void
-graft_gpu_free_capture(GraftGpu *gpu, GraftCuGraphExec capture)
-{
-  RELEASE(gpu, cuGraphExecDestroy, capture);
+  backend->allocate = cuda_allocate;
+  backend->release = cuda_release;
+  backend->send = cuda_send;
+  backend->receive = cuda_receive;
+  backend->reserve_events = cuda_reserve_events;
+  backend->record_event = cuda_record_event;
+  backend->wait_event = cuda_wait_event;
+  backend->pin = cuda_pin;
+  backend->unpin = cuda_unpin;
+  backend->upload = cuda_upload;
+  backend->download = cuda_download;
+  backend->clear = cuda_clear;
+  backend->wait = cuda_wait;
+  backend->begin_capture = cuda_begin_capture;
+  backend->end_capture = cuda_end_capture;
+  backend->replay = cuda_replay;
+  backend->free_capture = cuda_free_capture;
 }
 
 GraftDigest

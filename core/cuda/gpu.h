@@ -6,7 +6,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "cuda/arguments.h"
-#include "cuda/system.h"
+#include "cuda/cuda.h"
 
 /* Device memory that a GPU takes for itself: cuBLAS's workspace, and a place where weights arrive
  * as they are stored. */
@@ -21,26 +21,26 @@ gboolean graft_gpu_prepare(GraftGpu *gpu, GError **error);
 void graft_gpu_free(GraftGpu *gpu);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGpu, graft_gpu_free)
 
-gboolean graft_gpu_wait(GraftGpu *gpu, GError **error);
+typedef struct {
+  GraftBackend parent;
+  GraftGpu *gpu; /* NULL in a planner */
+  GraftCudaSettings settings;
+  GraftGpuInfo info;
+  char *hardware;
+} GraftCudaBackend;
+
+static inline GraftGpu *
+graft_gpu_of(GraftBackend *backend)
+{
+  return ((GraftCudaBackend *) backend)->gpu;
+}
+
+/* Gives a GraftCudaBackend its functions for memory, copies, events and captures. */
+void graft_gpu_implement(GraftBackend *backend);
 
 gboolean graft_gpu_measure_memory(GraftGpu *gpu, guint64 *free_bytes, GError **error);
 GraftCuStream graft_gpu_stream(const GraftGpu *gpu); /* of the compute stream */
 guint64 graft_gpu_staging(const GraftGpu *gpu);
-gboolean graft_gpu_allocate(GraftGpu *gpu, gsize size, guint64 *address, GError **error);
-void graft_gpu_release(GraftGpu *gpu, guint64 address);
-
-void graft_gpu_upload(GraftGpu *gpu, guint64 to, const void *from, gsize size);
-void graft_gpu_download(GraftGpu *gpu, void *to, guint64 from, gsize size);
-void graft_gpu_clear(GraftGpu *gpu, guint64 address, gsize size);
-
-/* As in GraftBackend. The driver stages what is not pinned, and holds up the host meanwhile. */
-void graft_gpu_send(GraftGpu *gpu, GraftStream stream, guint64 to, const void *from, gsize size);
-void graft_gpu_receive(GraftGpu *gpu, GraftStream stream, void *to, guint64 from, gsize size);
-void graft_gpu_reserve_events(GraftGpu *gpu, int count);
-void graft_gpu_record_event(GraftGpu *gpu, GraftStream stream, int event);
-void graft_gpu_wait_event(GraftGpu *gpu, GraftStream stream, int event);
-void *graft_gpu_pin(GraftGpu *gpu, gsize size);
-void graft_gpu_unpin(GraftGpu *gpu, void *memory);
 
 /* Reading waits, and gives the time that the work queued since the start took on the GPU. */
 void graft_gpu_start_clock(GraftGpu *gpu);
@@ -69,12 +69,6 @@ typedef struct {
 } GraftGemm;
 
 void graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *matmul);
-
-/* Between these two, work is captured as a CUDA graph. That may fail without harm. */
-gboolean graft_gpu_begin_capture(GraftGpu *gpu, GError **error);
-GraftCuGraphExec graft_gpu_end_capture(GraftGpu *gpu, GError **error);
-void graft_gpu_replay(GraftGpu *gpu, GraftCuGraphExec capture);
-void graft_gpu_free_capture(GraftGpu *gpu, GraftCuGraphExec capture);
 
 /* Tells builds apart. */
 GraftDigest graft_gpu_digest_kernels(void);

@@ -4,7 +4,6 @@ cuda_sources = files(
   'backend.c',
   'convolutions.c',
   'cublas-library.c',
-  'driver-memory-meter.c',
   'driver-memory.c',
   'gpu.c',
   'int8.c',

@@ -129,12 +129,6 @@ graft_cuda_patch(GraftLaunchContext *ctx)
 }
 
 void
-graft_cuda_unpatch(GraftLaunchContext *ctx)
-{
-  graft_cuda_patch(ctx);
-}
-
-void
 graft_cuda_angles(GraftLaunchContext *ctx)
 {
   const GraftTensor *y = ctx->node->result;

@@ -11,29 +11,7 @@
 #define OLDEST_GENERATION 75
 #define WSL_DRIVER "/usr/lib/wsl/lib/libcuda.so.1"
 
-typedef struct {
-  const char *name;
-  gsize offset;
-} Symbol;
-
-#define SYMBOL(name, ...) {#name, offsetof(GraftCudaApi, name)},
-
-static const Symbol driver_symbols[] = {GRAFT_DRIVER_CALLS(SYMBOL){0}};
-static const Symbol cublas_symbols[] = {GRAFT_CUBLAS_CALLS(SYMBOL)
-                                          SYMBOL(cublasGetStatusString){0}};
-
-static gboolean
-resolve(GraftCudaApi *api, void *library, const Symbol *symbols)
-{
-  do {
-    void *function = dlsym(library, symbols->name);
-
-    if (function == NULL)
-      return FALSE;
-    memcpy((char *) api + symbols->offset, &function, sizeof function);
-  } while ((++symbols)->name != NULL);
-  return TRUE;
-}
+#define RESOLVE(name, ...) (self->api.name = dlsym(handle, #name)) != NULL &&
 
 static char *
 read_line(const char *folder, const char *name)
@@ -133,17 +111,17 @@ report_old_driver(GError **error)
 static gboolean
 open_driver(GraftCudaSystem *self, GError **error)
 {
-  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void *handle = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   const GraftCudaApi *api = &self->api;
   int count = 0;
 
-  if (library == NULL) /* not every distribution puts WSL's folder on the loader's path */
-    library = dlopen(WSL_DRIVER, RTLD_NOW | RTLD_LOCAL);
-  if (library == NULL)
+  if (handle == NULL) /* not every distribution puts WSL's folder on the loader's path */
+    handle = dlopen(WSL_DRIVER, RTLD_NOW | RTLD_LOCAL);
+  if (handle == NULL)
     return report_no_driver(self, error);
   self->present = TRUE;
   self->driver_release = read_line("/sys/module/nvidia", "version");
-  if (!resolve(&self->api, library, driver_symbols))
+  if (!(GRAFT_DRIVER_CALLS(RESOLVE) TRUE))
     return report_old_driver(error);
 
   unsigned result = api->cuInit(0);
@@ -218,9 +196,10 @@ open_cublas(GraftCudaSystem *self, const char *folder, GError **error)
 
   GraftCublasLibrary library = graft_cublas_load(search);
   g_autofree char *rejection = library.rejection;
+  void *handle = library.handle;
 
   self->lacks_cublas = has_usable_gpu && library.version < search.wanted;
-  if (library.handle != NULL && resolve(&self->api, library.handle, cublas_symbols)) {
+  if (handle != NULL && GRAFT_CUBLAS_CALLS(RESOLVE) RESOLVE(cublasGetStatusString, ) TRUE) {
     self->cublas_version = library.version;
     self->cublas_patch = library.patch;
     self->cublas_path = library.path;

@@ -106,21 +106,6 @@ derive_conv(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 }
 
 static void
-derive_attention(Gradients gradients, const GraftNode *node, GraftTensor *dy)
-{
-  GraftNode grad = {GRAFT_OP_ATTENTION_GRAD, node->params,
-                    .in = {dy, node->in[ATTENTION_Q], node->in[ATTENTION_K], node->in[ATTENTION_V],
-                           node->result, node->out[ATTENTION_DENOMINATORS],
-                           node->in[ATTENTION_RANGES], node->in[ATTENTION_MASK]}};
-
-  for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
-    grad.out[i] = graft_graph_result(dy->graph, dy->type, node->in[i]->shape);
-  graft_graph_append(grad);
-  for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
-    contribute(gradients, node->in[i], grad.out[i]);
-}
-
-static void
 derive_modulation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 {
   GraftTensor *x = node->in[MODULATE_X], *scale = node->in[MODULATE_SCALE];
@@ -132,20 +117,6 @@ derive_modulation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   else
     derive_onto(gradients, x,
                 (GraftNode){GRAFT_OP_MODULATE, node->params, .in = {NULL, dy, scale}});
-}
-
-static void
-derive_activation(Gradients gradients, const GraftNode *node, GraftTensor *dy)
-{
-  GraftNode grad = {
-    GRAFT_OP_ACTIVATE_GRAD, node->params,
-    .in = {dy, node->in[ACTIVATE_X], node->in[ACTIVATE_FACTOR], node->in[ACTIVATE_BIAS]}};
-
-  for (int i = ACTIVATE_X; i <= ACTIVATE_FACTOR && node->in[i] != NULL; i++)
-    grad.out[i] = graft_graph_result(dy->graph, dy->type, dy->shape);
-  graft_graph_append(grad);
-  for (int i = ACTIVATE_X; i <= ACTIVATE_FACTOR && node->in[i] != NULL; i++)
-    contribute(gradients, node->in[i], grad.out[i]);
 }
 
 static void
@@ -195,7 +166,17 @@ derive_by_table(Gradients gradients, const GraftNode *node, GraftTensor *dy)
     grad.in[i] = sources[i] == DY       ? dy
                  : sources[i] == SO_FAR ? g_steal_pointer(&gradients[x->id])
                                         : operand_with(node, sources[i]);
-  derive(gradients, x, grad);
+  if (info->gradient.of == IN(g_bit_nth_lsf(info->gradient.of, -1))) {
+    derive(gradients, x, grad);
+    return;
+  }
+
+  /* Several gradients are all made, in the type of @dy, and in the places of their inputs. */
+  for (int i = 0; info->gradient.of & IN(i) && node->in[i] != NULL; i++)
+    grad.out[i] = graft_graph_result(dy->graph, dy->type, node->in[i]->shape);
+  graft_graph_append(grad);
+  for (int i = 0; i < GRAFT_MAX_OUTPUTS && grad.out[i] != NULL; i++)
+    contribute(gradients, node->in[i], grad.out[i]);
 }
 
 typedef void Rule(Gradients gradients, const GraftNode *node, GraftTensor *dy);

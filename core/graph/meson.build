@@ -9,7 +9,6 @@ core_sources += files(
   'seams.c',
   'simplify.c',
   'tensor.c',
-  'tokens.c',
   'trim.c',
   'update.c',
 )

@@ -53,3 +53,11 @@ gboolean graft_node_may_overwrite(const GraftNode *node, int index);
 
 /* The arithmetic that the definition asks for, whatever shortcut a back end takes. */
 double graft_node_flops(const GraftNode *node);
+
+/* A bit for each input whose tokens each lead to the same token of the result, and no other. */
+guint graft_tokenwise_inputs(const GraftNode *node);
+
+/* Whether @node is a GRAFT_OP_SLICE or GRAFT_OP_CONCAT, as @op says, along the tokens. */
+gboolean graft_moves_tokens(const GraftNode *node, GraftOp op);
+
+gboolean graft_has_same_tokens(const GraftTensor *a, const GraftTensor *b);

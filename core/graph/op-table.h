@@ -30,16 +30,18 @@
     INPUTS(CONV_INPUT_GRAD_ADDEND, CONV_INPUT_GRAD_DY, CONV_INPUT_GRAD_WEIGHT),                    \
     .overwrites = IN(CONV_INPUT_GRAD_ADDEND), .pitched = ~IN(CONV_INPUT_GRAD_WEIGHT),              \
     .flops = conv_flops)                                                                           \
-  /* dweight */                                                                                    \
   X(CONV_WEIGHT_GRAD, conv_weight_grad, "conv-weight-grad", NULL,                                  \
     INPUTS(CONV_WEIGHT_GRAD_DY, CONV_WEIGHT_GRAD_X), .flops = conv_flops)                          \
   /* With [ranges] and [mask]. It also gives log2 of each softmax's denominator. */                \
-  X(ATTENTION, attention, "attention", derive_attention,                                           \
+  X(ATTENTION, attention, "attention", NULL,                                                       \
     INPUTS(ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_RANGES, ATTENTION_MASK)                \
       RESULTS(ATTENTION_Y, ATTENTION_DENOMINATORS),                                                \
     .pitched = IN(ATTENTION_Q) | IN(ATTENTION_K) | IN(ATTENTION_V) | OUT(RESULT),                  \
     .tokenwise = IN(ATTENTION_Q), .mixes_tokens = attention_mixes_tokens,                          \
-    .flops = attention_flops)                                                                      \
+    .flops = attention_flops,                                                                      \
+    .gradient = {IN(ATTENTION_Q) | IN(ATTENTION_K) | IN(ATTENTION_V), GRAFT_OP_ATTENTION_GRAD,     \
+      {DY, IN(ATTENTION_Q), IN(ATTENTION_K), IN(ATTENTION_V), OUT(ATTENTION_Y),                    \
+       OUT(ATTENTION_DENOMINATORS), IN(ATTENTION_RANGES), IN(ATTENTION_MASK)}})                    \
   X(ATTENTION_GRAD, attention_grad, "attention-grad", NULL,                                        \
     INPUTS(ATTENTION_GRAD_DY, ATTENTION_GRAD_Q, ATTENTION_GRAD_K, ATTENTION_GRAD_V,                \
       ATTENTION_GRAD_Y, ATTENTION_GRAD_DENOMINATORS, ATTENTION_GRAD_RANGES, ATTENTION_GRAD_MASK)   \
@@ -48,9 +50,9 @@
       IN(ATTENTION_GRAD_MASK)), .flops = attention_flops)                                          \
   /* activation(gain·normalised(x) + bias), and each group's mean and 1 / deviation */             \
   X(GROUP_NORM, group_norm, "group-norm", NULL,                                                    \
-    INPUTS(GROUP_NORM_X, GROUP_NORM_GAIN, GROUP_NORM_BIAS) RESULTS(GROUP_NORM_Y,                   \
-      GROUP_NORM_STATISTICS), .overwrites = IN(GROUP_NORM_X), .pitched = IN(GROUP_NORM_X),         \
-    .frozen = IN(GROUP_NORM_GAIN) | IN(GROUP_NORM_BIAS),                                           \
+    INPUTS(GROUP_NORM_X, GROUP_NORM_GAIN, GROUP_NORM_BIAS)                                         \
+      RESULTS(GROUP_NORM_Y, GROUP_NORM_STATISTICS), .overwrites = IN(GROUP_NORM_X),                \
+    .pitched = IN(GROUP_NORM_X), .frozen = IN(GROUP_NORM_GAIN) | IN(GROUP_NORM_BIAS),              \
     .gradient = {IN(GROUP_NORM_X), GRAFT_OP_GROUP_NORM_GRAD, {SO_FAR, DY, IN(GROUP_NORM_X),        \
       IN(GROUP_NORM_GAIN), IN(GROUP_NORM_BIAS), OUT(GROUP_NORM_STATISTICS)}})                      \
   X(GROUP_NORM_GRAD, group_norm_grad, "group-norm-grad", NULL,                                     \
@@ -64,7 +66,7 @@
       LAYER_NORM_ADDEND, LAYER_NORM_ANGLES),                                                       \
     .overwrites = IN(LAYER_NORM_X) | IN(LAYER_NORM_ADDEND), .pitched = ALL_OPERANDS,               \
     .tokenwise = IN(LAYER_NORM_X) | IN(LAYER_NORM_ADDEND) | IN(LAYER_NORM_ANGLES),                 \
-    .mixes_tokens = layer_norm_mixes_tokens, .frozen = IN(LAYER_NORM_GAIN) | IN(LAYER_NORM_BIAS),  \
+    .broadcast = IN(LAYER_NORM_SCALE), .frozen = IN(LAYER_NORM_GAIN) | IN(LAYER_NORM_BIAS),        \
     .passes = IN(LAYER_NORM_ADDEND),                                                               \
     .gradient = {IN(LAYER_NORM_X), GRAFT_OP_LAYER_NORM_GRAD, {SO_FAR, DY, IN(LAYER_NORM_X),        \
       IN(LAYER_NORM_GAIN), IN(LAYER_NORM_SCALE), IN(LAYER_NORM_ANGLES)}})                          \
@@ -73,10 +75,11 @@
       LAYER_NORM_GRAD_SCALE, LAYER_NORM_GRAD_ANGLES),                                              \
     .overwrites = IN(LAYER_NORM_GRAD_ADDEND) | IN(LAYER_NORM_GRAD_DY), .pitched = ALL_OPERANDS)    \
   /* [factor]·activation(x + [bias]) */                                                            \
-  X(ACTIVATE, activate, "activate", derive_activation,                                             \
-    INPUTS(ACTIVATE_X, ACTIVATE_FACTOR, ACTIVATE_BIAS),                                            \
+  X(ACTIVATE, activate, "activate", NULL, INPUTS(ACTIVATE_X, ACTIVATE_FACTOR, ACTIVATE_BIAS),      \
     .overwrites = IN(ACTIVATE_X) | IN(ACTIVATE_FACTOR), .pitched = ALL_OPERANDS,                   \
-    .tokenwise = IN(ACTIVATE_X) | IN(ACTIVATE_FACTOR))                                             \
+    .tokenwise = IN(ACTIVATE_X) | IN(ACTIVATE_FACTOR),                                             \
+    .gradient = {IN(ACTIVATE_X) | IN(ACTIVATE_FACTOR), GRAFT_OP_ACTIVATE_GRAD,                     \
+      {DY, IN(ACTIVATE_X), IN(ACTIVATE_FACTOR), IN(ACTIVATE_BIAS)}})                               \
   X(ACTIVATE_GRAD, activate_grad, "activate-grad", NULL,                                           \
     INPUTS(ACTIVATE_GRAD_DY, ACTIVATE_GRAD_X, ACTIVATE_GRAD_FACTOR, ACTIVATE_GRAD_BIAS)            \
       RESULTS(ACTIVATE_GRAD_DX, ACTIVATE_GRAD_DFACTOR),                                            \
@@ -87,15 +90,14 @@
     .gradient = {IN(GATE_X), GRAFT_OP_GATE_GRAD, {DY, IN(GATE_X), IN(GATE_BIAS)}})                 \
   X(GATE_GRAD, gate_grad, "gate-grad", NULL, INPUTS(GATE_GRAD_DY, GATE_GRAD_X, GATE_GRAD_BIAS),    \
     .overwrites = IN(GATE_GRAD_X), .pitched = ALL_OPERANDS)                                        \
-  /* a + b */                                                                                      \
   X(ADD, add, "add", NULL, INPUTS(ADD_A, ADD_B), .overwrites = IN(ADD_A) | IN(ADD_B),              \
     .pitched = ALL_OPERANDS, .tokenwise = IN(ADD_A) | IN(ADD_B), .passes = IN(ADD_A) | IN(ADD_B))  \
   /* x·(offset + [scale]) + [shift] + [addend] */                                                  \
   X(MODULATE, modulate, "modulate", derive_modulation,                                             \
     INPUTS(MODULATE_ADDEND, MODULATE_X, MODULATE_SCALE, MODULATE_SHIFT),                           \
     .overwrites = IN(MODULATE_ADDEND) | IN(MODULATE_X), .pitched = ALL_OPERANDS,                   \
-    .tokenwise = IN(MODULATE_ADDEND) | IN(MODULATE_X), .mixes_tokens = modulate_mixes_tokens,      \
-    .passes = IN(MODULATE_ADDEND))                                                                 \
+    .tokenwise = IN(MODULATE_ADDEND) | IN(MODULATE_X), .passes = IN(MODULATE_ADDEND),              \
+    .broadcast = IN(MODULATE_SCALE) | IN(MODULATE_SHIFT))                                          \
   /* The sum of x·[factor] over each result row's share of the rows */                             \
   X(SUM_PER_SAMPLE, sum_per_sample, "sum-per-sample", NULL,                                        \
     INPUTS(SUM_PER_SAMPLE_X, SUM_PER_SAMPLE_FACTOR), .pitched = ALL_OPERANDS)                      \
@@ -103,8 +105,7 @@
   X(CONCAT, concat, "concat", derive_concat, INPUTS(CONCAT_A, CONCAT_B), .pitched = ALL_OPERANDS,  \
     .pitch_fits = move_takes_pitch, .tokenwise = IN(CONCAT_A) | IN(CONCAT_B),                      \
     .mixes_tokens = concat_mixes_tokens)                                                           \
-  /* Some columns of x, in the result's type. Its operand lies where a concatenation's first */    \
-  /* does. */                                                                                      \
+  /* Some columns of x, in the result's type. x lies where a concatenation's a does. */            \
   X(SLICE, slice, "slice", NULL, INPUTS(SLICE_X), .pitched = ALL_OPERANDS,                         \
     .pitch_fits = move_takes_pitch, .gradient = {IN(SLICE_X), GRAFT_OP_SLICE_GRAD, {SO_FAR, DY}})  \
   X(SLICE_GRAD, slice_grad, "slice-grad", NULL, INPUTS(SLICE_GRAD_ADDEND, SLICE_GRAD_DY),          \
@@ -114,7 +115,7 @@
   /* Each 2×2 pixels as one, and the reverse */                                                    \
   X(PATCH, patch, "patch", NULL, INPUTS(PATCH_X),                                                  \
     .gradient = {IN(PATCH_X), GRAFT_OP_UNPATCH, {DY}})                                             \
-  X(UNPATCH, unpatch, "unpatch", NULL, INPUTS(UNPATCH_X),                                          \
+  X(UNPATCH, patch, "unpatch", NULL, INPUTS(UNPATCH_X),                                            \
     .gradient = {IN(UNPATCH_X), GRAFT_OP_PATCH, {DY}})                                             \
   /* The cosine and sine for each pair of a head's channels, and x with each pair turned */        \
   X(ANGLES, angles, "angles", NULL, INPUTS(ANGLES_POSITIONS), )                                    \

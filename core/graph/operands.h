@@ -32,14 +32,15 @@ typedef struct {
   guint overwrites; /* inputs whose very place the first result may take */
   guint pitched;    /* operands whose rows may lie apart, if pitch_fits() agrees */
   gboolean (*pitch_fits)(const GraftNode *node, int operand);
-  guint tokenwise; /* see graft_tokenwise_inputs(); there are none if mixes_tokens() */
+  guint tokenwise; /* see graft_tokenwise_inputs(); there are none if mixes_tokens(), */
+  guint broadcast; /* or if one of these inputs has several rows for each sample */
   gboolean (*mixes_tokens)(const GraftNode *node);
   double (*flops)(const GraftNode *node);
 
   guint frozen; /* inputs that cannot be trained */
   guint passes; /* inputs whose gradient is that of the result, as an addend's is */
   struct {
-    guint of;                   /* the input whose gradient one node gives, */
+    guint of;                   /* the inputs whose gradients one node gives, */
     GraftOp op;                 /* by this operation with the same parameters, */
     guint in[GRAFT_MAX_INPUTS]; /* from these operands */
   } gradient;

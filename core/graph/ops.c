@@ -33,19 +33,27 @@ epilogue_fits(GraftEpilogue epilogue, const GraftTensor *y)
 }
 
 GraftTensor *
-graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
+graft_op_linear_parts(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
 {
-  gint64 in = graft_channels(x), out = weight->shape.dims[0];
-  GraftTensor *y = with_channels(x, out);
+  gint64 out = weight->shape.dims[0], in = graft_elements(weight) / out;
+  GraftTensor *y = with_channels(x, MAX(graft_channels(x) / in, 1) * out);
 
-  graft_require_fit(x, GRAFT_OP_MATMUL,
-                    graft_elements(weight) == out * in && epilogue_fits(epilogue, y));
+  graft_require_fit(x, GRAFT_OP_MATMUL, graft_channels(x) % in == 0 && epilogue_fits(epilogue, y));
   return graft_graph_append((GraftNode){
     .op = GRAFT_OP_MATMUL,
-    .params.matmul = {graft_rows(x), out, in, .transpose_b = TRUE, .scale = epilogue.scale},
+    .params.matmul = {graft_elements(x) / in, out, in, .transpose_b = TRUE,
+                      .scale = epilogue.scale},
     .in = {epilogue.addend, x, weight, epilogue.bias},
     .out = {y},
   });
+}
+
+GraftTensor *
+graft_op_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
+{
+  graft_require_fit(x, GRAFT_OP_MATMUL,
+                    graft_elements(weight) == weight->shape.dims[0] * graft_channels(x));
+  return graft_op_linear_parts(x, weight, epilogue);
 }
 
 GraftTensor *
@@ -279,22 +287,6 @@ graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights
   return graft_graph_append((GraftNode){.op = GRAFT_OP_LOSS,
                                         .in = {prediction, target, weights},
                                         .out = {fp32_result(weights->graph, weights->shape)}});
-}
-
-GraftTensor *
-graft_op_linear_parts(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue)
-{
-  gint64 out = weight->shape.dims[0], in = graft_elements(weight) / out;
-  GraftTensor *y = with_channels(x, graft_channels(x) / in * out);
-
-  graft_require_fit(x, GRAFT_OP_MATMUL, graft_channels(x) % in == 0 && epilogue_fits(epilogue, y));
-  return graft_graph_append((GraftNode){
-    .op = GRAFT_OP_MATMUL,
-    .params.matmul = {graft_elements(x) / in, out, in, .transpose_b = TRUE,
-                      .scale = epilogue.scale},
-    .in = {epilogue.addend, x, weight},
-    .out = {y},
-  });
 }
 
 GraftTensor *

@@ -99,8 +99,7 @@ GraftTensor *graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTe
 
 /* The rest are for adapters. */
 
-/* graft_op_linear() on each run of channels that is as long as @weight is wide. It takes no
- * bias. */
+/* graft_op_linear() on each run of channels that is as long as @weight is wide. */
 GraftTensor *graft_op_linear_parts(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue);
 
 /* The result has @shape, and as many elements as @x. */

@@ -6,7 +6,6 @@
  * that must thus agree form a group. A group keeps the plain order if anything else meets it. */
 #include "graph/graph.h"
 #include "graph/operands.h"
-#include "graph/tokens.h"
 
 #define UNDECIDED 0
 #define PLAIN (-1)

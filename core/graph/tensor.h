@@ -206,3 +206,10 @@ graft_part_offset(const GraftTensor *tensor)
   return (tensor->corner.row * graft_channels(graft_base(tensor)) + tensor->corner.channel) *
          graft_type_size(tensor->type);
 }
+
+/* The same for an operand, which may be NULL, that a matmul takes to be @width wide. */
+static inline gint64
+graft_pitch_as(const GraftTensor *tensor, gint64 width)
+{
+  return tensor != NULL && graft_channels(tensor) == width ? graft_pitch(tensor) : width;
+}

@@ -2,7 +2,6 @@
  * block, the others are needed there as keys and values, and for nothing that comes after. */
 #include "graph/operands.h"
 #include "graph/ops.h"
-#include "graph/tokens.h"
 
 /* Of each sample's tokens. It is empty if @end is 0. */
 typedef struct {

@@ -61,14 +61,9 @@ find_transfers(GraftPlan *plan, const int *segments, int backward)
 
   for (int i = 0; i < count; i++)
     all[i] = (Transfer){i, .last = G_MAXINT, .next = G_MAXINT};
-  for (guint time = 0; time < plan->instructions->len; time++) {
-    const GraftInstruction *instruction = graft_plan_instruction(plan, time);
-
-    for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-      note_use(all, instruction->in[i], segments[time], backward);
-    for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-      note_use(all, instruction->out[i], segments[time], backward);
-  }
+  for (guint time = 0; time < plan->instructions->len; time++)
+    for (int i = 0; i < GRAFT_N_OPERANDS; i++)
+      note_use(all, graft_plan_instruction(plan, time)->buffers[i], segments[time], backward);
   for (int i = 0; i < count; i++) {
     GraftBuffer buffer = *graft_plan_buffer(plan, i);
 

@@ -12,28 +12,20 @@ typedef struct {
 } Interval;
 
 static void
-note_use(Interval *intervals, int buffer, guint time)
-{
-  if (buffer != GRAFT_NO_BUFFER) {
-    intervals[buffer].first = MIN(intervals[buffer].first, time);
-    intervals[buffer].last = time;
-  }
-}
-
-static void
 find_lifetimes(const GraftPlan *plan, Interval *intervals)
 {
   for (int i = 0; i < (int) plan->buffers->len; i++)
     intervals[i] = (Interval){i, G_MAXUINT, .size = graft_align(graft_plan_buffer(plan, i)->size)};
 
   for (guint time = 0; time < plan->instructions->len; time++) {
-    const GraftInstruction *instruction = graft_plan_instruction(plan, time);
+    const int *buffers = graft_plan_instruction(plan, time)->buffers;
 
-    for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-      note_use(intervals, instruction->in[i], time);
-    for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-      note_use(intervals, instruction->out[i], time);
-    note_use(intervals, instruction->scratch, time);
+    for (int i = 0; i <= GRAFT_N_OPERANDS; i++) {
+      if (buffers[i] != GRAFT_NO_BUFFER) {
+        intervals[buffers[i]].first = MIN(intervals[buffers[i]].first, time);
+        intervals[buffers[i]].last = time;
+      }
+    }
   }
 }
 

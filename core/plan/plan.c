@@ -59,10 +59,8 @@ graft_instruction_blank(GraftAction action, GraftStream stream)
 {
   GraftInstruction instruction = {action, stream, .scratch = GRAFT_NO_BUFFER};
 
-  for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    instruction.in[i] = GRAFT_NO_BUFFER;
-  for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
-    instruction.out[i] = GRAFT_NO_BUFFER;
+  for (int i = 0; i < GRAFT_N_OPERANDS; i++)
+    instruction.buffers[i] = GRAFT_NO_BUFFER;
   return instruction;
 }
 

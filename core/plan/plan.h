@@ -34,12 +34,14 @@ typedef struct {
   GraftStream stream;
   const GraftNode *node; /* when computing */
   union {
-    int in[GRAFT_MAX_INPUTS], source;
+    struct {
+      int in[GRAFT_MAX_INPUTS], out[GRAFT_MAX_OUTPUTS], scratch;
+    };
+    struct {
+      int source, unused[GRAFT_MAX_INPUTS - 1], target; /* of a copy */
+    };
+    int buffers[GRAFT_N_OPERANDS + 1]; /* as graft_node_operand() numbers them, then the scratch */
   };
-  union {
-    int out[GRAFT_MAX_OUTPUTS], target;
-  };
-  int scratch;
   int index; /* of its event, or of its stash */
 } GraftInstruction;
 

@@ -11,13 +11,15 @@ typedef struct {
   const GraftBackend *backend;
   GraftShadowMemory *device, *host;
   GraftPartTracker *parts;
-  GraftClock clocks[GRAFT_N_STREAMS];
-  GraftStream stream; /* of the instruction in hand */
   GraftClock *events; /* all zeros until they are made */
   gboolean *computed; /* by tensor id */
   gboolean *returned; /* by tensor id */
+  GraftClock clocks[GRAFT_N_STREAMS];
+  GraftStream stream; /* of the instruction in hand */
   gint64 rounded;     /* elements of the rounded slot that follow the masters */
 } Verifier;
+
+typedef enum { READ, WRITE } Access;
 
 static gboolean
 overlap(const GraftBuffer *a, const GraftBuffer *b)
@@ -28,41 +30,23 @@ overlap(const GraftBuffer *a, const GraftBuffer *b)
 /* These return what is wrong, or NULL. */
 
 static const char *
-check_buffer(const Verifier *self, int index, const GraftTensor *tensor, gsize size)
+simulate_access(Verifier *self, Access access, int index, const GraftTensor *tensor, gsize size)
 {
   if (index < 0 || index >= (int) self->plan->buffers->len)
     return "an operand has no buffer";
 
   const GraftBuffer *buffer = graft_plan_buffer(self->plan, index);
-  return buffer->tensor != tensor || buffer->size != size ? "a buffer has the wrong tensor or size"
-                                                          : NULL;
-}
-
-static const char *
-simulate_read(Verifier *self, int index, const GraftTensor *tensor, gsize size)
-{
-  const char *fault = check_buffer(self, index, tensor, size);
-
-  return fault != NULL ? fault
-                       : graft_shadow_read(self->device, graft_plan_buffer(self->plan, index),
-                                           self->stream, &self->clocks[self->stream]);
-}
-
-static const char *
-simulate_write(Verifier *self, int index, const GraftTensor *tensor, gsize size)
-{
-  const char *fault = check_buffer(self, index, tensor, size);
-
-  return fault != NULL ? fault
-                       : graft_shadow_write(self->device, graft_plan_buffer(self->plan, index),
-                                            self->stream, &self->clocks[self->stream]);
+  if (buffer->tensor != tensor || buffer->size != size)
+    return "a buffer has the wrong tensor or size";
+  return (access == WRITE ? graft_shadow_write : graft_shadow_read)(
+    self->device, buffer, self->stream, &self->clocks[self->stream]);
 }
 
 static const char *
 simulate_read_tensor(Verifier *self, int index, const GraftTensor *tensor)
 {
   const GraftTensor *base = graft_base(tensor);
-  const char *fault = simulate_read(self, index, base, graft_bytes(base));
+  const char *fault = simulate_access(self, READ, index, base, graft_bytes(base));
 
   return fault != NULL || graft_part_tracker_holds(self->parts, tensor, index)
            ? fault
@@ -78,8 +62,8 @@ simulate_write_tensor(Verifier *self, int index, const GraftTensor *tensor)
     return "an input or a frozen weight is written";
   if (base != tensor)
     graft_part_tracker_write(self->parts, tensor, index,
-                             simulate_read(self, index, base, graft_bytes(base)) == NULL);
-  return simulate_write(self, index, base, graft_bytes(base));
+                             simulate_access(self, READ, index, base, graft_bytes(base)) == NULL);
+  return simulate_access(self, WRITE, index, base, graft_bytes(base));
 }
 
 /* From its buffer or its resident copy, where it must be @packed or not. */
@@ -94,24 +78,15 @@ simulate_read_weight(Verifier *self, int index, const GraftTensor *weight, gbool
     return "a weight is not on the device";
   if (place->packed != packed)
     return "a weight is in the wrong form";
-  return index != GRAFT_NO_BUFFER ? simulate_read(self, index, weight, place->size) : NULL;
-}
-
-/* As graft_node_operand() numbers them, and then the scratch. */
-static int
-buffer_of(const GraftInstruction *instruction, int operand)
-{
-  return operand < GRAFT_MAX_INPUTS   ? instruction->in[operand]
-         : operand < GRAFT_N_OPERANDS ? instruction->out[operand - GRAFT_MAX_INPUTS]
-                                      : instruction->scratch;
+  return index != GRAFT_NO_BUFFER ? simulate_access(self, READ, index, weight, place->size) : NULL;
 }
 
 /* Whether operand @written keeps clear of an earlier one, or takes its very place by right. */
 static gboolean
 are_apart(const GraftPlan *plan, const GraftInstruction *instruction, int written, int other)
 {
-  const GraftBuffer *a = graft_plan_buffer(plan, buffer_of(instruction, written)),
-                    *b = graft_plan_buffer(plan, buffer_of(instruction, other));
+  const GraftBuffer *a = graft_plan_buffer(plan, instruction->buffers[written]),
+                    *b = graft_plan_buffer(plan, instruction->buffers[other]);
   const GraftNode *node = instruction->node;
 
   if (!overlap(a, b))
@@ -131,9 +106,9 @@ static gboolean
 writes_are_apart(const GraftPlan *plan, const GraftInstruction *instruction)
 {
   for (int written = GRAFT_MAX_INPUTS; written <= GRAFT_N_OPERANDS; written++)
-    for (int other = 0; other < written && buffer_of(instruction, written) != GRAFT_NO_BUFFER;
+    for (int other = 0; other < written && instruction->buffers[written] != GRAFT_NO_BUFFER;
          other++)
-      if (buffer_of(instruction, other) != GRAFT_NO_BUFFER &&
+      if (instruction->buffers[other] != GRAFT_NO_BUFFER &&
           !are_apart(plan, instruction, written, other))
         return FALSE;
   return TRUE;
@@ -184,7 +159,7 @@ simulate_compute(Verifier *self, const GraftInstruction *instruction)
       fault = "the masters are used before they are rounded";
   }
   if (fault == NULL && scratch > 0)
-    fault = simulate_write(self, instruction->scratch, NULL, scratch);
+    fault = simulate_access(self, WRITE, instruction->scratch, NULL, scratch);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS && fault == NULL && node->out[i] != NULL; i++)
     fault = simulate_result(self, instruction, i);
   if (fault == NULL && !writes_are_apart(self->plan, instruction))
@@ -202,7 +177,7 @@ simulate_port(Verifier *self, const GraftInstruction *instruction)
   if (tensor == NULL || tensor->port == NULL || upload != (tensor->role == GRAFT_ROLE_INPUT))
     return "a copy has no port";
   self->returned[tensor->id] = !upload;
-  return (upload ? simulate_write : simulate_read)(self, index, tensor, graft_bytes(tensor));
+  return simulate_access(self, upload ? WRITE : READ, index, tensor, graft_bytes(tensor));
 }
 
 static const char *
@@ -219,8 +194,8 @@ simulate_weight(Verifier *self, const GraftInstruction *instruction)
 
   const char *fault = fetch ? NULL : simulate_read_weight(self, instruction->source, weight, TRUE);
   return fault != NULL ? fault
-                       : simulate_write(self, instruction->target, weight,
-                                        fetch ? graft_bytes(weight) : graft_working_bytes(weight));
+                       : simulate_access(self, WRITE, instruction->target, weight,
+                                         fetch ? graft_bytes(weight) : graft_working_bytes(weight));
 }
 
 static const char *
@@ -238,8 +213,8 @@ simulate_stash(Verifier *self, const GraftInstruction *instruction)
   int on_host = GRAFT_NO_BUFFER - 1 - instruction->index;
   graft_part_tracker_move(self->parts, stash->tensor, offloads ? instruction->source : on_host,
                           offloads ? on_host : instruction->target);
-  return offloads ? simulate_read(self, instruction->source, stash->tensor, stash->size)
-                  : simulate_write(self, instruction->target, stash->tensor, stash->size);
+  return offloads ? simulate_access(self, READ, instruction->source, stash->tensor, stash->size)
+                  : simulate_access(self, WRITE, instruction->target, stash->tensor, stash->size);
 }
 
 static const char *
@@ -315,14 +290,7 @@ graft_plan_verify(const GraftPlan *plan, const GraftBackend *backend, GError **e
   g_autofree gboolean *computed = g_new0(gboolean, plan->graph->tensors->len);
   g_autofree gboolean *returned = g_new0(gboolean, plan->graph->tensors->len);
   g_auto(GraftPartTracker) parts = graft_part_tracker_new(plan->graph);
-  Verifier self = {plan,
-                   backend,
-                   &device,
-                   &host,
-                   &parts,
-                   .events = events,
-                   .computed = computed,
-                   .returned = returned};
+  Verifier self = {plan, backend, &device, &host, &parts, events, computed, .returned = returned};
   const char *fault = NULL;
   guint time = 0;
 

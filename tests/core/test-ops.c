@@ -1,7 +1,7 @@
 /* Every operation against plain loops, and every gradient against finite differences of those. */
 #include "support.h"
 
-#include "cpu/native.h"
+#include "cpu/kernel.h"
 #include "cpu/onednn.h"
 
 #include <math.h>

@@ -9,6 +9,7 @@
 
 static GraftCudaSystem *cuda;
 static GraftBackend *gpu;
+static const GraftCudaSettings fast = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0};
 
 /* For our own matmuls: more than one tile each way, a second band of tiles, and ragged steps. */
 static const GraftOpCheckCase tiled_cases[] = {
@@ -44,7 +45,7 @@ run_on_gpu(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType 
 static void
 check_case(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage)
 {
-  GraftCudaSettings fast = {GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0}, plain = {0, 2000, 0};
+  GraftCudaSettings plain = {0, 2000, 0};
   GraftCudaSettings uncaptured = {GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV,
                                   GRAFT_CUDA_CHUNK, 0};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
@@ -76,8 +77,7 @@ check_real_size(const GraftOpCheckCase *data, GraftDataType precision)
 {
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new((int) g_get_num_processors());
   g_autoptr(GraftOpCheck) expected = run_op_check(data, precision, precision, cpu);
-  g_autoptr(GraftOpCheck) actual = run_on_gpu(
-    data, precision, precision, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
+  g_autoptr(GraftOpCheck) actual = run_on_gpu(data, precision, precision, fast);
   double error = graft_op_check_distance(actual, expected);
 
   g_test_message("in %s: %.1e", graft_type_name(precision), error);
@@ -137,7 +137,7 @@ test_int8_storage(void)
   static float x[ROWS * IN];
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
 
-  graft_cuda_backend_configure(gpu, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
+  graft_cuda_backend_configure(gpu, fast);
   for (gsize i = 0; i < sizeof stored; i++)
     stored[i] = (guint8) (g_test_rand_int() & 0xbb);
   for (gsize i = 0; i < G_N_ELEMENTS(x); i++)
@@ -165,9 +165,7 @@ test_large_weights(void)
   for (int i = 0; i < 3; i++) {
     GraftDataType precision = i == 0 ? GRAFT_F32 : GRAFT_F16;
     g_autoptr(GraftOpCheck) expected = run_op_check(&large[i / 2], precision, GRAFT_F32, cpu);
-    g_autoptr(GraftOpCheck) actual =
-      run_on_gpu(&large[i / 2], precision, GRAFT_F32,
-                 (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, 0});
+    g_autoptr(GraftOpCheck) actual = run_on_gpu(&large[i / 2], precision, GRAFT_F32, fast);
 
     g_assert_cmpfloat(graft_op_check_distance(actual, expected), <=,
                       graft_op_check_tolerance(precision));

@@ -118,13 +118,6 @@ matmul_scratch(const GraftNode *node, int threads)
   return threads * thread_scratch(node) + node->params.matmul.n;
 }
 
-/* Between the rows of an operand that the matmul takes to be @width wide. */
-static gint64
-stride_of(const GraftTensor *operand, gint64 width)
-{
-  return operand != NULL && graft_channels(operand) == width ? graft_pitch(operand) : width;
-}
-
 /* The pieces of a stacked weight give some columns each, or else some terms of every sum. */
 static Matmul
 take_piece(const Call *call, Matmul p, int piece)
@@ -157,15 +150,15 @@ run_matmul(const Call *call)
     n,
     k,
     .a = call->in[MATMUL_A],
-    .a_stride = stride_of(node->in[MATMUL_A], transpose_a ? m : k),
+    .a_stride = graft_pitch_as(node->in[MATMUL_A], transpose_a ? m : k),
     .transpose_a = transpose_a,
-    .b = stored_input(call, MATMUL_B, stride_of(node->in[MATMUL_B], transpose_b ? k : n)),
+    .b = stored_input(call, MATMUL_B, graft_pitch_as(node->in[MATMUL_B], transpose_b ? k : n)),
     .transpose_b = transpose_b,
     .scale = node->params.matmul.scale,
-    .addend = {call->in[MATMUL_ADDEND], stride_of(node->in[MATMUL_ADDEND], n)},
+    .addend = {call->in[MATMUL_ADDEND], graft_pitch_as(node->in[MATMUL_ADDEND], n)},
     .bias = pack_vector(call->scratch + call->threads * thread_scratch(call->node), call, 3),
     .c = call->result,
-    .c_stride = stride_of(node->result, n)};
+    .c_stride = graft_pitch_as(node->result, n)};
 
   for (int piece = 0; piece < MAX(node->in[MATMUL_B]->pieces, 1); piece++) {
     Args args = {take_piece(call, all, piece), .scratch = call->scratch,

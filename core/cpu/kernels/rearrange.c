@@ -130,4 +130,3 @@ const GraftCpuKernel ISA(concat) = {run_concat, NULL};
 const GraftCpuKernel ISA(slice) = {run_slice, NULL};
 const GraftCpuKernel ISA(slice_grad) = {run_slice_grad, NULL};
 const GraftCpuKernel ISA(patch) = {run_patch, NULL};
-const GraftCpuKernel ISA(unpatch) = {run_patch, NULL};
