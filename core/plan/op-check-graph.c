@@ -465,8 +465,8 @@ magnitudes(Builder *builder, const int *n)
   GraftShape narrow = GRAFT_SHAPE(n[1], n[3]);
   GraftTensor *a = graft_op_cast(numbers(builder, "a", narrow, 1, 0.3F), builder->graph->precision),
               *b = graft_op_cast(numbers(builder, "b", narrow, 1, 0.3F), builder->graph->precision);
-  GraftTensor *lengths = graft_op_inverse_norms(FROZEN(n[1], n[2], 3, 3), a, b, 4);
-  GraftTensor *gains = graft_op_multiply_rows(master(builder, lengths->shape), lengths);
+  GraftTensor *inverses = graft_op_inverse_norms(FROZEN(n[1], n[2], 3, 3), a, b, 4);
+  GraftTensor *gains = graft_op_multiply_rows(master(builder, inverses->shape), inverses);
   GraftTensor *bias = graft_op_fp32_row(FROZEN(n[1]));
 
   return graft_op_modulate(TRAINED(2, n[0], n[1]), (GraftModulation){0, gains, .shift = bias});

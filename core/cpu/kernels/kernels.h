@@ -25,10 +25,10 @@ static inline float *
 take_scratch(Scratch *scratch, gint64 floats)
 {
   static float nowhere;
-  float *stretch = scratch->base != NULL ? scratch->base + scratch->used : &nowhere;
+  float *range = scratch->base != NULL ? scratch->base + scratch->used : &nowhere;
 
   scratch->used += graft_round_up(floats, LINE);
-  return stretch;
+  return range;
 }
 
 static inline gint64
