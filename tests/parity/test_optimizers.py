@@ -1,6 +1,6 @@
 """Optimizers, schedules and the moving average, against the implementations that people know.
 
-Each reference takes the gradients that Graft traced, which test_stable_diffusion.py holds against PyTorch.
+Each reference takes Graft's traced gradients, which test_stable_diffusion.py compares with PyTorch.
 """
 
 import json
