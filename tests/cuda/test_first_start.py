@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -142,9 +143,7 @@ def test_doctor_installs_cublas(nvidia):
     nvidia.unlink()
     plan("")
     again = on_gpu("--cublas none --fail cuModuleLoadData", "doctor", install=True, status=1)
-    assert (
-        "Downloading" not in again.stderr and "cuBLAS                    CUDA 13.1" in again.stdout
-    )
+    assert "Downloading" not in again.stderr and re.search(r"cuBLAS +CUDA 13\.1", again.stdout)
 
 
 def test_a_download_with_the_wrong_hash_is_not_unpacked(nvidia):

@@ -23,7 +23,7 @@ SHARES = {"sd15": 0.37}
 
 
 def outside_matmuls(profile):
-    rows = [row for row in profile if not row["operation"].startswith(traffic.PRODUCTS)]
+    rows = [row for row in profile if not row["operation"].startswith(traffic.MATMULS)]
     return sum(row["bytes"] for row in rows if row["operation"] not in ("adamw", "norm"))
 
 
