@@ -5,16 +5,13 @@
 #include "base/format.h"
 #include "dataset/cache-space.h"
 
-#define GRAFT_TYPE_CACHES (graft_caches_get_type())
-G_DECLARE_FINAL_TYPE(GraftCaches, graft_caches, GRAFT, CACHES, AdwBin)
-
 struct _GraftCaches {
-  AdwBin parent;
-  GtkWidget *encoded, *weights, *limit, *clear, *message;
+  GraftView view;
+  GtkWidget *introduction, *encoded, *weights, *limit, *clear, *message;
   GCancellable *working;
 };
 
-G_DEFINE_FINAL_TYPE(GraftCaches, graft_caches, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftCaches, graft_caches, CACHES)
 
 typedef enum { LOOK, TRIM, CLEAR } Task;
 
@@ -22,26 +19,26 @@ typedef struct {
   Task task;
   GraftCacheUse use;
   GError *error;
-} Chore;
+} Request;
 
 static void
 work_in_thread(gpointer data, GCancellable *cancellable)
 {
-  Chore *chore = data;
+  Request *request = data;
 
-  if (chore->task == TRIM)
+  if (request->task == TRIM)
     graft_cache_trim();
-  else if (chore->task == CLEAR)
-    graft_cache_clear(&chore->error);
+  else if (request->task == CLEAR)
+    graft_cache_clear(&request->error);
   else
-    graft_cache_limit(&chore->error);
-  chore->use = graft_cache_measure();
+    graft_cache_limit(&request->error);
+  request->use = graft_cache_measure();
 }
 
 static void
 show_size(GtkWidget *label, guint64 bytes)
 {
-  g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *size = graft_format_size(bytes);
   graft_label_show(label, size);
 }
 
@@ -49,34 +46,34 @@ static void
 show_outcome(gpointer owner, gpointer data)
 {
   GraftCaches *self = owner;
-  const Chore *chore = data;
-  gboolean any = chore->use.encoded + chore->use.weights > 0;
+  const Request *request = data;
+  gboolean any = request->use.encoded + request->use.weights > 0;
 
-  show_size(self->encoded, chore->use.encoded);
-  show_size(self->weights, chore->use.weights);
+  show_size(self->encoded, request->use.encoded);
+  show_size(self->weights, request->use.weights);
   gtk_widget_set_sensitive(self->clear, any);
-  if (chore->error != NULL)
-    graft_label_show(self->message, chore->error->message);
-  else if (chore->task == CLEAR && any)
+  if (request->error != NULL)
+    graft_label_show(self->message, request->error->message);
+  else if (request->task == CLEAR && any)
     graft_label_show(self->message, _("What a run is using stays until that run ends."));
 }
 
 static void
-chore_free(gpointer data)
+request_free(gpointer data)
 {
-  g_clear_error(&((Chore *) data)->error);
+  g_clear_error(&((Request *) data)->error);
   g_free(data);
 }
 
 static void
 start(GraftCaches *self, Task task)
 {
-  static const GraftBackground kind = {work_in_thread, show_outcome, chore_free};
+  static const GraftBackground kind = {work_in_thread, show_outcome, request_free};
 
   graft_label_show(self->message, NULL);
   gtk_widget_set_sensitive(self->clear, FALSE);
   graft_background_start(self, &self->working, &kind,
-                         g_memdup2(&(Chore){.task = task}, sizeof(Chore)));
+                         g_memdup2(&(Request){.task = task}, sizeof(Request)));
 }
 
 static void
@@ -97,47 +94,19 @@ on_set_limit(GraftCaches *self)
     graft_label_show(self->message, error->message);
 }
 
-static void
-add_row(GtkWidget *list, const char *title, const char *subtitle, GtkWidget *suffix)
-{
-  GtkWidget *row = graft_row(title, subtitle);
-
-  adw_action_row_add_suffix(ADW_ACTION_ROW(row), graft_centred(suffix));
-  gtk_list_box_append(GTK_LIST_BOX(list), row);
-}
-
 void
 graft_show_caches(GtkWidget *parent)
 {
-  GraftCaches *self = g_object_new(GRAFT_TYPE_CACHES, "vexpand", TRUE, NULL);
-  GtkWidget *list = graft_list();
+  GraftCaches *self = g_object_new(graft_caches_get_type(), NULL);
   g_autofree char *home = graft_cache_home(), *folder = graft_short_path(home);
-  g_autofree char *introduction =
-    g_strdup_printf(_("Graft keeps these in %s to save time, and makes them again when it needs "
-                      "them. Downloaded models are never cleared."),
-                    folder);
 
-  self->encoded = graft_styled(gtk_label_new("…"), "numeric");
-  self->weights = graft_styled(gtk_label_new("…"), "numeric");
-  self->limit = g_object_new(GTK_TYPE_ENTRY, "name", "cache-limit", "text",
-                             graft_format_double(graft_cache_limit(NULL)).text, "width-chars", 6,
-                             "max-width-chars", 6, "xalign", 1.0, NULL);
-  self->clear = graft_button(_("C_lear the Caches"), NULL, "pill destructive-action");
-  self->message = graft_label("", "notice");
-  graft_named(graft_on(self->limit, "activate", on_set_limit, self), _("Limit in GiB"));
-  graft_on(self->clear, "clicked", on_clear, self);
-  gtk_widget_set_halign(self->clear, GTK_ALIGN_CENTER);
-
-  add_row(list, _("Latents and text embeddings"), NULL, self->encoded);
-  add_row(list, _("Limit in GiB"), _("Beyond it, those that were used longest ago are removed."),
-          graft_hbox(6, self->limit,
-                     graft_on(graft_button(_("_Apply"), NULL, NULL), "clicked", on_set_limit, self),
-                     NULL));
-  add_row(list, _("Quantised and converted weights"), NULL, self->weights);
-  adw_bin_set_child(ADW_BIN(self),
-                    graft_column(graft_vbox(18, graft_label(introduction, "dim-label"), list,
-                                            self->message, self->clear, NULL)));
-  graft_sheet(parent, _("Caches"), NULL, GTK_WIDGET(self), 560, 420);
+  graft_label_printf(self->introduction,
+                     _("Graft keeps these in %s to save time, and makes them again when it needs "
+                       "them. Downloaded models are never cleared."),
+                     folder);
+  gtk_editable_set_text(GTK_EDITABLE(self->limit),
+                        graft_format_double(graft_cache_limit(NULL)).text);
+  graft_sheet(parent, _("Caches"), GTK_WIDGET(self), 560, 420);
   start(self, LOOK);
 }
 
@@ -151,10 +120,8 @@ graft_caches_dispose(GObject *object)
 static void
 graft_caches_class_init(GraftCachesClass *class)
 {
+  GRAFT_SET_TEMPLATE("caches.ui", NULL, NULL);
+  GRAFT_BIND_CHILDREN(GraftCaches, introduction, encoded, limit, weights, message, clear);
+  GRAFT_BIND_CALLBACKS(on_set_limit, on_clear);
   G_OBJECT_CLASS(class)->dispose = graft_caches_dispose;
-}
-
-static void
-graft_caches_init(GraftCaches *self)
-{
 }

@@ -1,5 +1,5 @@
 #pragma once
 
-#include "widgets.h"
+#include "view.h"
 
 void graft_show_caches(GtkWidget *parent);

@@ -1,20 +1,15 @@
 #include "home.h"
 
-#include "build-config.h"
 #include "run/views.h"
 #include "thumbnail.h"
 
-#define GRAFT_TYPE_HOME (graft_home_get_type())
-G_DECLARE_FINAL_TYPE(GraftHome, graft_home, GRAFT, HOME, AdwBin)
-
 struct _GraftHome {
-  AdwBin parent;
-  GraftQueue *queue; /* the window keeps it alive */
-  GtkWidget *stack, *draft, *held, *projects;
+  GraftView view;
+  GtkWidget *welcome, *overview, *draft, *held, *projects, *list;
   gboolean has_draft;
 };
 
-G_DEFINE_FINAL_TYPE(GraftHome, graft_home, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftHome, graft_home, HOME)
 
 /* A run is known by its folder, which may move. */
 static void
@@ -44,9 +39,7 @@ refresh_row(GtkWidget *row, GraftRun *run)
   graft_thumbnail_set_path(g_object_get_data(G_OBJECT(row), "thumbnail"), run->thumbnail);
   gtk_widget_set_visible(resume,
                          run->state == GRAFT_RUN_PAUSED || run->state == GRAFT_RUN_INTERRUPTED);
-  (run->state == GRAFT_RUN_FAILED || run->save_error != NULL
-     ? gtk_widget_add_css_class
-     : gtk_widget_remove_css_class)(row, "error");
+  graft_set_style(row, "error", run->state == GRAFT_RUN_FAILED || run->save_error != NULL);
 }
 
 static GtkWidget *
@@ -56,7 +49,7 @@ new_row(gpointer item, gpointer data)
   g_autofree char *name = graft_run_title(run);
   GtkWidget *row = graft_row(name, NULL),
             *thumbnail = graft_named(graft_thumbnail_new(56, FALSE), name);
-  GtkWidget *resume = graft_button(_("Resume"), NULL, NULL);
+  GtkWidget *resume = graft_centred(gtk_button_new_with_label(_("Resume")));
 
   g_object_set(thumbnail, "margin-top", 8, "margin-bottom", 8, NULL);
   g_object_set(row, "name", "project", "activatable", TRUE, "title-lines", 1, NULL);
@@ -77,13 +70,13 @@ new_row(gpointer item, gpointer data)
 static void
 refresh(GraftHome *self)
 {
-  gboolean any = g_list_model_get_n_items(graft_queue_runs(self->queue)) > 0;
+  gboolean any = g_list_model_get_n_items(graft_queue_runs(self->view.queue)) > 0;
 
-  gtk_stack_set_visible_child_name(GTK_STACK(self->stack),
-                                   any || self->has_draft ? "projects" : "welcome");
+  gtk_widget_set_visible(self->welcome, !any && !self->has_draft);
+  gtk_widget_set_visible(self->overview, any || self->has_draft);
   gtk_widget_set_visible(self->projects, any);
   gtk_widget_set_visible(self->draft, self->has_draft);
-  gtk_widget_set_visible(self->held, graft_queue_is_held(self->queue));
+  gtk_widget_set_visible(self->held, graft_queue_is_held(self->view.queue));
 }
 
 void
@@ -93,71 +86,35 @@ graft_home_set_has_draft(GtkWidget *home, gboolean has_draft)
   refresh(GRAFT_HOME(home));
 }
 
-static GtkWidget *
-new_beginnings(GtkOrientation orientation)
+static void
+release_queue(GraftHome *self)
 {
-  GtkWidget *box =
-    graft_hbox(12, graft_button(_("_New Project"), "win.new", "pill suggested-action"),
-               graft_button(_("Try the _Example"), "win.example", "pill"),
-               graft_button(_("_Open…"), "win.open", "pill"), NULL);
-
-  g_object_set(box, "orientation", orientation, "homogeneous", TRUE, NULL);
-  gtk_widget_set_tooltip_text(
-    gtk_widget_get_next_sibling(gtk_widget_get_first_child(box)),
-    _("Practice: a tiny model learns a cartoon mushroom in under a minute"));
-  return box;
+  graft_queue_release(self->view.queue);
 }
 
-static GtkWidget *
-new_reminder(const char *text, GtkWidget *button)
+static void
+set_up(GraftHome *self)
 {
-  return graft_styled(graft_hbox(12, graft_hexpanded(graft_label(text, NULL)), button, NULL),
-                      "card padded");
-}
-
-GtkWidget *
-graft_home_new(GraftQueue *queue)
-{
-  GraftHome *self = g_object_new(GRAFT_TYPE_HOME, "name", "home", NULL);
-  GtkWidget *header = adw_header_bar_new(), *list = graft_list();
-  GMenu *menu =
-    graft_menu(_("Open a Run _Folder…"), "win.open-folder", _("_Import a Command Line…"),
-               "win.paste", "", _("_Caches"), "win.caches", _("_Keyboard Shortcuts"),
-               "win.shortcuts", _("_About Graft"), "win.about", NULL);
-  GtkWidget *release = graft_on(graft_button(_("Continue the _Queue"), NULL, NULL), "clicked",
-                                graft_queue_release, queue);
-  GtkWidget *welcome = graft_status_page(GRAFT_APP_ID, _("Teach a Model Something New"),
-                                         _("Graft turns a folder of images into a LoRA. Drop "
-                                           "images, a preset, a LoRA or another trainer’s "
-                                           "settings here to begin."),
-                                         new_beginnings(GTK_ORIENTATION_VERTICAL));
-
-  self->queue = queue;
-  self->draft = new_reminder(_("You were setting up a project."),
-                             graft_button(_("_Continue"), "win.continue", NULL));
-  self->held = new_reminder(_("The queue is paused."), release);
-  self->projects = graft_section(_("Projects"), list);
-  self->stack = g_object_new(GTK_TYPE_STACK, "vexpand", TRUE, "hhomogeneous", FALSE, NULL);
-  gtk_list_box_bind_model(GTK_LIST_BOX(list), graft_queue_runs(queue), new_row, NULL, NULL);
-  gtk_stack_add_named(GTK_STACK(self->stack), welcome, "welcome");
-  gtk_stack_add_named(GTK_STACK(self->stack),
-                      graft_column(graft_vbox(18, new_beginnings(GTK_ORIENTATION_HORIZONTAL),
-                                              self->draft, self->held, self->projects, NULL)),
-                      "projects");
-  adw_header_bar_pack_end(ADW_HEADER_BAR(header),
-                          graft_menu_button("open-menu-symbolic", _("Menu"), menu));
-  adw_bin_set_child(ADW_BIN(self), graft_vbox(0, header, self->stack, NULL));
-  graft_on(queue, "changed", refresh, self);
-  refresh(self);
-  return GTK_WIDGET(self);
+  gtk_list_box_bind_model(GTK_LIST_BOX(self->list), graft_queue_runs(self->view.queue), new_row,
+                          NULL, NULL);
 }
 
 static void
 graft_home_class_init(GraftHomeClass *class)
 {
+  GRAFT_SET_TEMPLATE("home.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftHome, welcome, overview, draft, held, projects, list);
+  GRAFT_BIND_CALLBACKS(release_queue);
 }
 
+struct _GraftStartButtons {
+  GraftView view;
+};
+
+GRAFT_DEFINE_VIEW(GraftStartButtons, graft_start_buttons, START_BUTTONS)
+
 static void
-graft_home_init(GraftHome *self)
+graft_start_buttons_class_init(GraftStartButtonsClass *class)
 {
+  GRAFT_SET_TEMPLATE("start-buttons.ui", NULL, NULL);
 }

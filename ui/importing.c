@@ -3,25 +3,23 @@
 #include "base/background.h"
 #include "import/import.h"
 #include "options/preset.h"
+#include "page.h"
 
 /* A label for each of thousands of sentences would take seconds to lay out. */
 #define MAX_SENTENCES 200
 
-#define GRAFT_TYPE_IMPORTING (graft_importing_get_type())
-G_DECLARE_FINAL_TYPE(GraftImporting, graft_importing, GRAFT, IMPORTING, AdwBin)
-
 /* The content of a sheet, which asks for text, waits, and then reports. */
 struct _GraftImporting {
-  AdwBin parent;
+  GraftView view;
   gpointer owner; /* the sheet goes with its window */
   GraftImported accepted;
-  GtkWidget *stack, *problem, *copy, *confirm;
-  GtkTextBuffer *pasted; /* NULL for a file */
+  GtkWidget *stack, *paste, *problem, *copy, *confirm;
+  GtkTextView *field;
   GraftImport *import;
   GCancellable *reading;
 };
 
-G_DEFINE_FINAL_TYPE(GraftImporting, graft_importing, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftImporting, graft_importing, IMPORTING)
 
 typedef struct {
   char *path, *text; /* one of them */
@@ -100,7 +98,7 @@ show_report(GraftImporting *self)
     gtk_box_append(GTK_BOX(box), graft_label(import->untrainable, "notice failure"));
   add_sentences(box, _("Changed"), import->changed, 0);
   add_sentences(box, _("Not carried over"), import->dropped, import->untrainable != NULL);
-  gtk_stack_add_named(GTK_STACK(self->stack), graft_column(box), "report");
+  gtk_stack_add_named(GTK_STACK(self->stack), graft_page_new(box), "report");
   gtk_stack_set_visible_child_name(GTK_STACK(self->stack), "report");
   gtk_widget_set_visible(self->copy, !whole);
   gtk_button_set_label(GTK_BUTTON(self->confirm), _("C_ontinue"));
@@ -123,7 +121,7 @@ adopt_reading(gpointer owner, gpointer data)
   self->import = g_steal_pointer(&reading->import);
   if (self->import != NULL) {
     show_report(self);
-  } else if (self->pasted != NULL) { /* the text stays, to be corrected */
+  } else if (reading->text != NULL) { /* the text stays, to be corrected */
     graft_label_show(self->problem, reading->error->message);
   } else {
     close_sheet(self);
@@ -150,7 +148,8 @@ confirm(GraftImporting *owner)
   g_autoptr(GraftImport) import = g_steal_pointer(&self->import);
 
   if (import == NULL) {
-    start_reading(self, (Reading){.text = graft_buffer_text(self->pasted)});
+    start_reading(self,
+                  (Reading){.text = graft_buffer_text(gtk_text_view_get_buffer(self->field))});
     return;
   }
   close_sheet(self);
@@ -168,58 +167,30 @@ copy_report(GraftImporting *self)
 }
 
 static GraftImporting *
-present(gpointer owner, GraftImported accepted, GtkWidget *first)
+present(gpointer owner, GraftImported accepted)
 {
-  GraftImporting *self = g_object_new(GRAFT_TYPE_IMPORTING, "vexpand", TRUE, NULL);
-  AdwHeaderBar *header = g_object_new(ADW_TYPE_HEADER_BAR, "show-start-title-buttons", FALSE,
-                                      "show-end-title-buttons", FALSE, NULL);
+  GraftImporting *self = g_object_new(graft_importing_get_type(), NULL);
 
   self->owner = owner;
   self->accepted = accepted;
-  self->stack = gtk_stack_new();
-  self->copy = graft_on(graft_icon_button("edit-copy-symbolic", _("Copy the Report"), NULL),
-                        "clicked", copy_report, self);
-  self->confirm =
-    graft_on(graft_button(_("_Import"), NULL, "suggested-action"), "clicked", confirm, self);
-  gtk_widget_set_visible(self->copy, FALSE);
-  gtk_stack_add_child(GTK_STACK(self->stack), first);
-  adw_header_bar_pack_start(header, graft_button(_("_Cancel"), "window.close", NULL));
-  adw_header_bar_pack_end(header, self->confirm);
-  adw_header_bar_pack_end(header, self->copy);
-  adw_bin_set_child(ADW_BIN(self),
-                    g_object_new(ADW_TYPE_TOAST_OVERLAY, "child", self->stack, NULL));
   graft_close_sheets();
-  graft_sheet(owner, _("Import"), GTK_WIDGET(header), GTK_WIDGET(self), 680, 620);
+  graft_sheet(owner, _("Import"), GTK_WIDGET(self), 680, 620);
   return self;
 }
 
 void
 graft_importing_open(gpointer owner, const char *path, GraftImported accepted)
 {
-  GtkWidget *spinner =
-    g_object_new(GTK_TYPE_SPINNER, "spinning", TRUE, "halign", GTK_ALIGN_CENTER, NULL);
-
-  start_reading(present(owner, accepted, spinner), (Reading){.path = g_strdup(path)});
+  start_reading(present(owner, accepted), (Reading){.path = g_strdup(path)});
 }
 
 void
 graft_importing_paste(gpointer owner, GraftImported accepted)
 {
-  GtkTextBuffer *buffer = gtk_text_buffer_new(NULL);
-  GtkWidget *field = graft_vexpanded(graft_text_field(buffer, _("Command line"), 140));
-  GtkWidget *problem = graft_label("", "notice failure");
-  GtkWidget *introduction = graft_label(
-    _("Paste the command line of a diffusers training script, or the text of another trainer’s "
-      "settings. Nothing in it is run. Relative paths start at your home folder."),
-    "dim-label");
-  GraftImporting *self = present(
-    owner, accepted, graft_styled(graft_vbox(12, introduction, field, problem, NULL), "padded"));
+  GraftImporting *self = present(owner, accepted);
 
-  self->pasted = buffer;
-  self->problem = problem;
-  graft_label_show(problem, NULL);
-  gtk_widget_set_name(graft_styled(field, "monospace"), "pasted");
-  gtk_widget_grab_focus(gtk_scrolled_window_get_child(GTK_SCROLLED_WINDOW(field)));
+  gtk_stack_set_visible_child(GTK_STACK(self->stack), self->paste);
+  gtk_widget_grab_focus(GTK_WIDGET(self->field));
 }
 
 static void
@@ -228,7 +199,6 @@ graft_importing_dispose(GObject *object)
   GraftImporting *self = GRAFT_IMPORTING(object);
 
   graft_background_cancel(&self->reading);
-  g_clear_object(&self->pasted);
   g_clear_pointer(&self->import, graft_import_free);
   G_OBJECT_CLASS(graft_importing_parent_class)->dispose(object);
 }
@@ -236,10 +206,8 @@ graft_importing_dispose(GObject *object)
 static void
 graft_importing_class_init(GraftImportingClass *class)
 {
+  GRAFT_SET_TEMPLATE("importing.ui", NULL, NULL);
+  GRAFT_BIND_CHILDREN(GraftImporting, confirm, copy, stack, paste, field, problem);
+  GRAFT_BIND_CALLBACKS(confirm, copy_report);
   G_OBJECT_CLASS(class)->dispose = graft_importing_dispose;
-}
-
-static void
-graft_importing_init(GraftImporting *self)
-{
 }

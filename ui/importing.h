@@ -3,7 +3,7 @@
 #pragma once
 
 #include "options/options.h"
-#include "widgets.h"
+#include "view.h"
 
 /* @preset is the file if it has turned out to be one of Graft's own, and otherwise NULL. */
 typedef void (*GraftImported)(gpointer owner, const GraftOptions *options, const char *preset);

@@ -1,5 +1,7 @@
 #include "shortcuts.h"
 
+#include "page.h"
+
 /* An entry without keys starts a group. */
 static const char *const shortcuts[][2] = {
   {N_("Everywhere"), NULL},
@@ -63,5 +65,6 @@ graft_show_shortcuts(GtkWidget *parent)
       gtk_list_box_append(GTK_LIST_BOX(list), row);
     }
   }
-  graft_sheet(parent, _("Keyboard Shortcuts"), NULL, graft_column(groups), 520, 700);
+  graft_sheet(parent, _("Keyboard Shortcuts"),
+              graft_vbox(0, adw_header_bar_new(), graft_page_new(groups), NULL), 520, 700);
 }

@@ -49,11 +49,8 @@ allocate(GtkWidget *box, int width, int height, int baseline)
   gtk_widget_size_allocate(panel, &for_panel, -1);
 }
 
-GtkWidget *
-graft_with_side_panel(GtkWidget *page, GtkWidget *panel)
+void
+graft_lay_out_side_panel(GtkWidget *box)
 {
-  GtkWidget *box = graft_hbox(0, page, graft_styled(panel, "side-panel"), NULL);
-
   gtk_widget_set_layout_manager(box, gtk_custom_layout_new(NULL, measure, allocate));
-  return box;
 }

@@ -12,7 +12,7 @@
 
 struct _GraftThumbnail {
   GtkWidget parent;
-  int side, detail, resolution;
+  int resolution;
   char *path, *tag;
   GdkTexture *texture;
   GraftSize full; /* of the file's image */
@@ -37,6 +37,15 @@ typedef struct {
   gboolean moves;
   GraftThumbnailData loaded; /* whose image is the task's result */
 } Load;
+
+static int
+side_of(GtkWidget *thumbnail)
+{
+  int side = 0;
+
+  gtk_widget_get_size_request(thumbnail, NULL, &side);
+  return side;
+}
 
 static void
 load_free(gpointer data)
@@ -202,9 +211,10 @@ start_loading(GraftThumbnail *self)
   }
   self->loading = g_cancellable_new();
 
+  int detail = gtk_widget_get_vexpand(GTK_WIDGET(self)) ? LARGEST : 2 * side_of(GTK_WIDGET(self));
   GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
   g_task_set_task_data(task,
-                       g_memdup2(&(Load){g_strdup(self->path), self->detail, serial++,
+                       g_memdup2(&(Load){g_strdup(self->path), detail, serial++,
                                          self->playback != GRAFT_FIRST_FRAME, .loaded = {0}},
                                  sizeof(Load)),
                        load_free);
@@ -254,7 +264,7 @@ graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolean lar
   for (char **path = paths; path != NULL && *path != NULL; path++) {
     if (child == NULL) {
       child = graft_named(graft_thumbnail_new(side, large), _("Source image"));
-      g_object_set(child, "name", "source", "hexpand", large, "vexpand", large, NULL);
+      g_object_set(child, "name", "source", "hexpand", large, NULL);
       gtk_box_append(GTK_BOX(box), child);
     }
     graft_thumbnail_set_path(child, *path);
@@ -419,7 +429,7 @@ static void
 graft_thumbnail_measure(GtkWidget *widget, GtkOrientation orientation, int for_size, int *minimum,
                         int *natural, int *minimum_baseline, int *natural_baseline)
 {
-  *minimum = *natural = GRAFT_THUMBNAIL(widget)->side;
+  *minimum = *natural = side_of(widget);
 }
 
 static void
@@ -454,9 +464,5 @@ graft_thumbnail_init(GraftThumbnail *self)
 GtkWidget *
 graft_thumbnail_new(int side, gboolean large)
 {
-  GraftThumbnail *self = g_object_new(GRAFT_TYPE_THUMBNAIL, NULL);
-
-  self->side = side;
-  self->detail = large ? LARGEST : 2 * side;
-  return GTK_WIDGET(self);
+  return g_object_new(GRAFT_TYPE_THUMBNAIL, "height-request", side, "vexpand", large, NULL);
 }

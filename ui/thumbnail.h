@@ -7,7 +7,8 @@
 #define GRAFT_TYPE_THUMBNAIL (graft_thumbnail_get_type())
 G_DECLARE_FINAL_TYPE(GraftThumbnail, graft_thumbnail, GRAFT, THUMBNAIL, GtkWidget)
 
-/* At least @side pixels square. With @large, images are not scaled down as they load. */
+/* At least @side pixels square. With @large, images are not scaled down as they load. A template
+ * gives these as "height-request" and "vexpand". */
 GtkWidget *graft_thumbnail_new(int side, gboolean large);
 
 /* Either may be NULL. What was shown stays until the file has loaded, unless it is cleared first.

@@ -58,6 +58,12 @@ graft_styled(GtkWidget *widget, const char *classes)
   return widget;
 }
 
+void
+graft_set_style(GtkWidget *widget, const char *class, gboolean on)
+{
+  (on ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(widget, class);
+}
+
 GtkWidget *
 graft_named(GtkWidget *widget, const char *accessible_name)
 {
@@ -80,32 +86,31 @@ graft_hexpanded(GtkWidget *widget)
   return widget;
 }
 
-GtkWidget *
-graft_vexpanded(GtkWidget *widget)
+static GtkWidget *
+align_to_start(GtkWidget *label)
 {
-  gtk_widget_set_vexpand(widget, TRUE);
-  return widget;
+  if (gtk_label_get_xalign(GTK_LABEL(label)) == 0.5F) /* a template has not set it */
+    gtk_label_set_xalign(GTK_LABEL(label), 0);
+  return label;
 }
 
 GtkWidget *
-graft_label(const char *text, const char *classes)
+graft_as_paragraph(GtkWidget *label)
 {
   /* A hyphen would falsify a path, and trying one at every letter makes measuring slow. */
   g_autoptr(PangoAttrList) attributes = pango_attr_list_new();
 
   pango_attr_list_insert(attributes, pango_attr_insert_hyphens_new(FALSE));
-  return graft_styled(g_object_new(GTK_TYPE_LABEL, "label", text, "xalign", 0.0, "wrap", TRUE,
-                                   "wrap-mode", PANGO_WRAP_WORD_CHAR, "attributes", attributes,
-                                   NULL),
-                      classes);
+  g_object_set(label, "wrap", TRUE, "wrap-mode", PANGO_WRAP_WORD_CHAR, "attributes", attributes,
+               NULL);
+  return align_to_start(label);
 }
 
 GtkWidget *
-graft_line(const char *text, const char *classes)
+graft_as_line(GtkWidget *label)
 {
-  return graft_styled(g_object_new(GTK_TYPE_LABEL, "label", text, "xalign", 0.0, "ellipsize",
-                                   PANGO_ELLIPSIZE_END, "single-line-mode", TRUE, NULL),
-                      classes);
+  g_object_set(label, "ellipsize", PANGO_ELLIPSIZE_END, "single-line-mode", TRUE, NULL);
+  return align_to_start(label);
 }
 
 void
@@ -138,28 +143,10 @@ graft_label_printf(GtkWidget *label, const char *format, ...)
 }
 
 GtkWidget *
-graft_button(const char *label, const char *action, const char *classes)
-{
-  GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "label", label, "use-underline", TRUE,
-                                   "action-name", action, NULL);
-  return graft_styled(graft_centred(button), classes);
-}
-
-GtkWidget *
 graft_icon_button(const char *icon, const char *tooltip, const char *action)
 {
   GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "icon-name", icon, "tooltip-text", tooltip,
                                    "action-name", action, NULL);
-  return graft_named(graft_centred(button), tooltip);
-}
-
-GtkWidget *
-graft_menu_button(const char *icon, const char *tooltip, GMenu *menu)
-{
-  GtkWidget *button = g_object_new(GTK_TYPE_MENU_BUTTON, "icon-name", icon, "tooltip-text", tooltip,
-                                   "menu-model", menu, NULL);
-
-  g_clear_object(&menu);
   return graft_named(graft_centred(button), tooltip);
 }
 
@@ -168,27 +155,6 @@ graft_connect(gpointer instance, const char *signal, GCallback callback, gpointe
 {
   g_signal_connect_object(instance, signal, callback, owner, G_CONNECT_SWAPPED);
   return instance;
-}
-
-GMenu *
-graft_menu(const char *label, ...)
-{
-  GMenu *menu = g_menu_new();
-  g_autoptr(GMenu) section = NULL;
-  va_list arguments;
-
-  va_start(arguments, label);
-  for (; label != NULL; label = va_arg(arguments, const char *)) {
-    if (section == NULL || *label == '\0') {
-      g_clear_object(&section);
-      section = g_menu_new();
-      g_menu_append_section(menu, NULL, G_MENU_MODEL(section));
-    }
-    if (*label != '\0')
-      g_menu_append(section, label, va_arg(arguments, const char *));
-  }
-  va_end(arguments);
-  return menu;
 }
 
 void
@@ -286,7 +252,22 @@ graft_row(const char *title, const char *subtitle)
 GtkWidget *
 graft_section(const char *title, GtkWidget *content)
 {
-  return graft_vbox(9, graft_label(title, "heading"), content, NULL);
+  g_autofree char *escaped = g_markup_escape_text(title, -1);
+  GtkWidget *group = g_object_new(ADW_TYPE_PREFERENCES_GROUP, "title", escaped, NULL);
+
+  adw_preferences_group_add(ADW_PREFERENCES_GROUP(group), content);
+  return group;
+}
+
+void
+graft_menu_button_set_list(GtkWidget *button, GtkWidget *list, GCallback fill, gpointer owner)
+{
+  GtkWidget *scrolled = graft_scrolled(list);
+  GtkWidget *popover = g_object_new(GTK_TYPE_POPOVER, "child", scrolled, NULL);
+
+  g_object_set(scrolled, "propagate-natural-height", TRUE, "max-content-height", 340,
+               "width-request", 240, NULL);
+  gtk_menu_button_set_popover(GTK_MENU_BUTTON(button), graft_on(popover, "show", fill, owner));
 }
 
 GtkWidget *
@@ -297,34 +278,10 @@ graft_scrolled(GtkWidget *child)
 }
 
 GtkWidget *
-graft_column(GtkWidget *content)
-{
-  GtkWidget *clamp = g_object_new(ADW_TYPE_CLAMP, "maximum-size", 740, "tightening-threshold", 640,
-                                  "child", content, NULL);
-
-  g_object_set(content, "margin-top", 18, "margin-bottom", 24, "margin-start", 12, "margin-end", 12,
-               NULL);
-  return graft_scrolled(
-    g_object_new(GTK_TYPE_VIEWPORT, "scroll-to-focus", TRUE, "child", clamp, NULL));
-}
-
-GtkWidget *
-graft_status_page(const char *icon, const char *title, const char *description, GtkWidget *child)
-{
-  g_autofree char *escaped = g_markup_escape_text(description, -1);
-
-  if (child != NULL)
-    gtk_widget_set_halign(child, GTK_ALIGN_CENTER);
-  return g_object_new(ADW_TYPE_STATUS_PAGE, "icon-name", icon, "title", title, "description",
-                      escaped, "child", child, "vexpand", TRUE, NULL);
-}
-
-GtkWidget *
 graft_text_field(GtkTextBuffer *buffer, const char *accessible_name, int height)
 {
   GtkWidget *view = g_object_new(GTK_TYPE_TEXT_VIEW, "buffer", buffer, "wrap-mode",
-                                 GTK_WRAP_WORD_CHAR, "accepts-tab", FALSE, "top-margin", 8,
-                                 "bottom-margin", 8, "left-margin", 9, "right-margin", 9, NULL);
+                                 GTK_WRAP_WORD_CHAR, "accepts-tab", FALSE, NULL);
 
   return graft_styled(g_object_new(GTK_TYPE_SCROLLED_WINDOW, "hscrollbar-policy", GTK_POLICY_NEVER,
                                    "height-request", height, "child",
@@ -342,8 +299,7 @@ graft_buffer_text(GtkTextBuffer *buffer)
 }
 
 GtkWindow *
-graft_sheet(GtkWidget *parent, const char *title, GtkWidget *header, GtkWidget *content, int width,
-            int height)
+graft_sheet(GtkWidget *parent, const char *title, GtkWidget *content, int width, int height)
 {
   GtkWidget *root = GTK_WIDGET(gtk_widget_get_root(parent));
   int room[2] = {gtk_widget_get_width(root), gtk_widget_get_height(root)};
@@ -354,8 +310,7 @@ graft_sheet(GtkWidget *parent, const char *title, GtkWidget *header, GtkWidget *
   GtkWindow *sheet = g_object_new(
     ADW_TYPE_WINDOW, "name", "sheet", "title", title, "modal", TRUE, "transient-for", root,
     "destroy-with-parent", TRUE, "default-width", MIN(width, MAX(room[0] - 30, 480)),
-    "default-height", MIN(height, MAX(room[1] - 30, 480)), "content",
-    graft_vbox(0, header != NULL ? header : adw_header_bar_new(), content, NULL), NULL);
+    "default-height", MIN(height, MAX(room[1] - 30, 480)), "content", content, NULL);
 
   graft_add_shortcut(GTK_WIDGET(sheet), "Escape", "window.close");
   gtk_window_present(sheet);

@@ -1,4 +1,5 @@
-/* Shorthand for putting pages together. No text that goes through here is read as markup. */
+/* Shorthand for the widgets that are built from data. Fixed layouts are templates; see view.h.
+ * No text that goes through here is read as markup. */
 #pragma once
 
 #include "compat.h"
@@ -16,27 +17,33 @@ GtkWidget *graft_styled(GtkWidget *widget, const char *classes);
 GtkWidget *graft_named(GtkWidget *widget, const char *accessible_name);
 GtkWidget *graft_centred(GtkWidget *widget); /* vertically */
 GtkWidget *graft_hexpanded(GtkWidget *widget);
-GtkWidget *graft_vexpanded(GtkWidget *widget);
 
-/* A label wraps, and a line is cut short. */
-GtkWidget *graft_label(const char *text, const char *classes);
-GtkWidget *graft_line(const char *text, const char *classes);
+void graft_set_style(GtkWidget *widget, const char *class, gboolean on);
+
+/* A string that a template may set. */
+#define graft_install_text_property(class, id, name)         \
+  g_object_class_install_property(G_OBJECT_CLASS(class), id, \
+                                  g_param_spec_string(name, NULL, NULL, NULL, G_PARAM_WRITABLE))
+
+/* A paragraph wraps, and a line is cut short. */
+GtkWidget *graft_as_paragraph(GtkWidget *label);
+GtkWidget *graft_as_line(GtkWidget *label);
+#define graft_label(text, classes) graft_styled(graft_as_paragraph(gtk_label_new(text)), classes)
+#define graft_line(text, classes) graft_styled(graft_as_line(gtk_label_new(text)), classes)
+
 void graft_label_printf(GtkWidget *label, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void graft_label_show(GtkWidget *label, const char *text); /* hides it if @text is NULL or empty */
 /* The same, for a message of the core. See graft_name_fields(). */
 void graft_label_show_message(GtkWidget *label, const char *message);
 
-GtkWidget *graft_button(const char *label, const char *action, const char *classes);
 GtkWidget *graft_icon_button(const char *icon, const char *tooltip, const char *action);
-GtkWidget *graft_menu_button(const char *icon, const char *tooltip, GMenu *menu); /* takes @menu */
+/* Its popover has @list. @fill is called with @owner and the popover each time that opens. */
+void graft_menu_button_set_list(GtkWidget *button, GtkWidget *list, GCallback fill, gpointer owner);
 
 /* Calls @callback with @owner alone, for as long as that exists. Returns @instance. */
 gpointer graft_connect(gpointer instance, const char *signal, GCallback callback, gpointer owner);
 #define graft_on(instance, signal, callback, owner) \
   graft_connect(instance, signal, G_CALLBACK(callback), owner)
-
-/* A menu from labels and actions in turn. An empty label starts a section. */
-GMenu *graft_menu(const char *label, ...) G_GNUC_NULL_TERMINATED;
 
 /* Works wherever the focus is, while @widget is shown. */
 void graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *action);
@@ -53,25 +60,23 @@ GtkWidget *graft_row(const char *title, const char *subtitle);
 GtkWidget *graft_section(const char *title, GtkWidget *content);
 GtkWidget *graft_scrolled(GtkWidget *child);
 
-/* @panel is beside @page, or below it where that would be cramped. Both must scroll. */
-GtkWidget *graft_with_side_panel(GtkWidget *page, GtkWidget *panel);
-
-/* A page that scrolls, and is never wider than is pleasant to read. */
-GtkWidget *graft_column(GtkWidget *content);
-GtkWidget *graft_status_page(const char *icon, const char *title, const char *description,
-                             GtkWidget *child);
+/* Puts the last child of @box beside the first, or below it where that would be cramped. Both must
+ * scroll. */
+void graft_lay_out_side_panel(GtkWidget *box);
 
 /* A field for several lines, which Tab leaves. */
 GtkWidget *graft_text_field(GtkTextBuffer *buffer, const char *accessible_name, int height);
 char *graft_buffer_text(GtkTextBuffer *buffer);
 
-/* A window of its own over that of @parent, which Escape closes. */
-GtkWindow *graft_sheet(GtkWidget *parent, const char *title, GtkWidget *header, GtkWidget *content,
-                       int width, int height);
+/* A window of its own over that of @parent, which Escape closes. @content has a header bar. */
+GtkWindow *graft_sheet(GtkWidget *parent, const char *title, GtkWidget *content, int width,
+                       int height);
 void graft_close_sheets(void);
 
 void graft_toast(GtkWidget *widget, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void graft_show_error(GtkWidget *widget, const char *heading, const GError *error);
+
+#define graft_format_size(bytes) g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS)
 
 /* For display: valid UTF-8, with ~ for the home folder. */
 char *graft_short_path(const char *path);

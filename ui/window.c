@@ -43,7 +43,7 @@ static void
 show_run(GraftWindow *self, GraftRun *run)
 {
   if (run != NULL)
-    show_page(self, &self->run_page, graft_run_page_new(self->queue, run));
+    show_page(self, &self->run_page, graft_view_new(graft_run_page_get_type(), self->queue, run));
 }
 
 static void
@@ -350,7 +350,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
 
   g_action_map_add_action_entries(G_ACTION_MAP(self), actions, G_N_ELEMENTS(actions), self);
   self->queue = g_object_ref(queue);
-  self->home = graft_home_new(queue);
+  self->home = graft_view_new(graft_home_get_type(), queue, queue);
   self->stack = g_object_new(GTK_TYPE_STACK, "hhomogeneous", FALSE, "vhomogeneous", FALSE, NULL);
   gtk_stack_add_child(GTK_STACK(self->stack), self->home);
   adw_application_window_set_content(

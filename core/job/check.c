@@ -10,9 +10,9 @@
 static void
 note_problem(GraftCheck *check, const char *key, GError *error)
 {
-  graft_error_set_option(&error, key);
-  g_hash_table_insert(check->problems, (gpointer) graft_error_get_option(error),
-                      g_strdup(error->message));
+  const char *own = graft_error_get_option(error);
+
+  g_hash_table_insert(check->problems, (gpointer) (own != NULL ? own : key), g_strdup(error->message));
   g_error_free(error);
 }
 

@@ -115,7 +115,7 @@ test_mapping_a_robot(void)
   GraftDraft *draft = settled_draft();
   g_assert_cmpstr(draft->goal, ==, "robot");
   g_assert_null(draft->options->trigger);
-  see("Episodes");
+  see("robot");
   AWAIT(screen_says("3 episodes, 5 s at 30 steps a second"));
   AWAIT(screen_says("3 of at most 32 values. Relative to the state: 3."));
   g_assert_cmpuint(gtk_drop_down_get_selected(GTK_DROP_DOWN(see("camera-1"))), ==, 2);

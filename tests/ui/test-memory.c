@@ -68,7 +68,7 @@ test_the_forecast_follows_the_budget(void)
   graft_draft_set(settled_draft(), "recompute", "off");
   g_assert_cmpstr(graft_draft_first_problem(settled_draft())->key, ==, "ram");
   g_assert_true(screen_says("but only") &&
-                screen_says("It would fit with “Trade time for memory: Automatic”"));
+                screen_says("It would fit with “Gradient checkpointing: Automatic”"));
   g_assert_null(find("Estimated time"));
   press("Review");
   g_assert_false(gtk_widget_is_sensitive(see("_Start Training")));

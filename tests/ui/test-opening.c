@@ -136,7 +136,7 @@ test_importing_says_what_cannot_be_trained(void)
   drop(edit);
   see("C_ontinue");
   g_assert_true(screen_says("Graft cannot train models of the kind “qwen_image_edit_plus”"));
-  g_assert_true(screen_says("Set “Model”"));
+  g_assert_true(screen_says("Set “Base model”"));
   press("_Cancel");
 
   drop(small);

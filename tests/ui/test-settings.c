@@ -148,9 +148,9 @@ static void
 test_messages_name_fields(void)
 {
   static const char *const cases[][2] = {
-    {"Set --images to their folder.", "Set “Images” to their folder."},
+    {"Set --images to their folder.", "Set “Dataset folder” to their folder."},
     {"Lower --resolution or --batch-size.", "Lower “Resolution” or “Batch size”."},
-    {"--rank 4 cannot hold it. Set --adapter lokr.", "“Rank: 4” cannot hold it. Set “Kind: LoKr”."},
+    {"--rank 4 cannot hold it. Set --adapter lokr.", "“Network dim (rank): 4” cannot hold it. Set “Network type: LoKr”."},
     {"“steps” takes a number, not “rank”.", "“Steps” takes a number, not “rank”."},
     {"“/a --rank 4” is empty. Check --vae.", "“/a --rank 4” is empty. Check “VAE”."},
     {"„/a --rank“ ist leer. Prüfen Sie --vae.", "„/a --rank“ ist leer. Prüfen Sie “VAE”."},
@@ -167,7 +167,7 @@ test_messages_name_fields(void)
                   *preset = write_preset(example, "conv-rank=4\nlayers=attention");
   drop(preset);
   GraftDraft *draft = settled_draft();
-  g_assert_true(screen_says("“Rank of convolutions” and"));
+  g_assert_true(screen_says("“Conv dim (rank)” and"));
   graft_draft_set(draft, "masked-loss", "on");
   settled_draft();
   g_assert_true(screen_says("“Masked loss” is on"));

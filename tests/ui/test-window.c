@@ -154,7 +154,7 @@ test_pause_quit_reopen_resume(void)
   press("Edit Pro_mpts…");
   type("prompts", "a star");
   answer("_Apply");
-  press("_Sample Now");
+  press("S_ample Now");
   see("a star");
   press("_Pause");
   await_state(run, GRAFT_RUN_PAUSED);

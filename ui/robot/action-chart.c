@@ -1,8 +1,8 @@
 /* A rollout's predicted actions against the recorded ones: a small chart for each dimension, with a
  * line at the moment that its video shows. */
 #include "base/background.h"
+#include "robot/robot-views.h"
 #include "run/plot.h"
-#include "run/views.h"
 #include "runs/rollout-file.h"
 #include "thumbnail.h"
 
@@ -12,10 +12,10 @@
 #define TITLE_HEIGHT 16
 #define GAP 8
 
-#define GRAFT_TYPE_ACTIONS (graft_actions_get_type())
-G_DECLARE_FINAL_TYPE(GraftActions, graft_actions, GRAFT, ACTIONS, GtkWidget)
+#define GRAFT_TYPE_ACTION_CHART (graft_action_chart_get_type())
+G_DECLARE_FINAL_TYPE(GraftActionChart, graft_action_chart, GRAFT, ACTION_CHART, GtkWidget)
 
-struct _GraftActions {
+struct _GraftActionChart {
   GtkWidget parent;
   char *sample;
   GraftRollout *rollout;
@@ -23,7 +23,7 @@ struct _GraftActions {
   GCancellable *reading;
 };
 
-G_DEFINE_FINAL_TYPE(GraftActions, graft_actions, GTK_TYPE_WIDGET)
+G_DEFINE_FINAL_TYPE(GraftActionChart, graft_action_chart, GTK_TYPE_WIDGET)
 
 typedef struct {
   char *sample;
@@ -47,7 +47,7 @@ summarise(const GraftRollout *rollout)
 static void
 adopt_rollout(gpointer owner, gpointer data)
 {
-  GraftActions *self = owner;
+  GraftActionChart *self = owner;
 
   g_clear_pointer(&self->rollout, graft_rollout_free);
   self->rollout = g_steal_pointer(&((Reading *) data)->rollout);
@@ -71,7 +71,7 @@ void
 graft_action_chart_show(GtkWidget *chart, const char *sample)
 {
   static const GraftBackground kind = {read_in_thread, adopt_rollout, reading_free};
-  GraftActions *self = GRAFT_ACTIONS(chart);
+  GraftActionChart *self = GRAFT_ACTION_CHART(chart);
 
   if (g_strcmp0(sample, self->sample) == 0)
     return;
@@ -82,7 +82,7 @@ graft_action_chart_show(GtkWidget *chart, const char *sample)
 }
 
 typedef struct {
-  const GraftActions *chart;
+  const GraftActionChart *chart;
   cairo_t *cr;
   PangoLayout *layout;
   GdkRGBA ink, accent;
@@ -173,9 +173,9 @@ draw_legend(const Pen *pen, double width)
 }
 
 static void
-graft_actions_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
+graft_action_chart_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
 {
-  const GraftActions *self = GRAFT_ACTIONS(widget);
+  const GraftActionChart *self = GRAFT_ACTION_CHART(widget);
   double width = gtk_widget_get_width(widget), height = gtk_widget_get_height(widget);
 
   if (self->rollout == NULL)
@@ -205,7 +205,7 @@ graft_actions_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
 }
 
 static void
-follow_video(GraftActions *self, GtkWidget *video)
+follow_video(GraftActionChart *self, GtkWidget *video)
 {
   self->moment = graft_thumbnail_moment(video);
   gtk_widget_queue_draw(GTK_WIDGET(self));
@@ -214,7 +214,7 @@ follow_video(GraftActions *self, GtkWidget *video)
 GtkWidget *
 graft_action_chart_new(GtkWidget *video)
 {
-  GtkWidget *chart = g_object_new(GRAFT_TYPE_ACTIONS, "name", "actions", "visible", FALSE,
+  GtkWidget *chart = g_object_new(GRAFT_TYPE_ACTION_CHART, "name", "actions", "visible", FALSE,
                                   "height-request", 160, "vexpand", TRUE, NULL);
 
   graft_on(video, "advanced", follow_video, chart);
@@ -223,25 +223,25 @@ graft_action_chart_new(GtkWidget *video)
 }
 
 static void
-graft_actions_dispose(GObject *object)
+graft_action_chart_dispose(GObject *object)
 {
-  GraftActions *self = GRAFT_ACTIONS(object);
+  GraftActionChart *self = GRAFT_ACTION_CHART(object);
 
   graft_background_cancel(&self->reading);
   g_clear_pointer(&self->sample, g_free);
   g_clear_pointer(&self->rollout, graft_rollout_free);
-  G_OBJECT_CLASS(graft_actions_parent_class)->dispose(object);
+  G_OBJECT_CLASS(graft_action_chart_parent_class)->dispose(object);
 }
 
 static void
-graft_actions_class_init(GraftActionsClass *class)
+graft_action_chart_class_init(GraftActionChartClass *class)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_actions_dispose;
-  GTK_WIDGET_CLASS(class)->snapshot = graft_actions_snapshot;
+  G_OBJECT_CLASS(class)->dispose = graft_action_chart_dispose;
+  GTK_WIDGET_CLASS(class)->snapshot = graft_action_chart_snapshot;
   gtk_widget_class_set_accessible_role(GTK_WIDGET_CLASS(class), GTK_ACCESSIBLE_ROLE_IMG);
 }
 
 static void
-graft_actions_init(GraftActions *self)
+graft_action_chart_init(GraftActionChart *self)
 {
 }

@@ -2,30 +2,27 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "job/episode-preview.h"
-#include "setup/dataset-widgets.h"
+#include "robot/robot-views.h"
 #include "thumbnail.h"
+#include "train/robot/policy-export.h"
 
 #define MAX_FAULTS_SHOWN 5
-
-#define GRAFT_TYPE_ROBOT_PAGE (graft_robot_page_get_type())
-G_DECLARE_FINAL_TYPE(GraftRobotPage, graft_robot_page, GRAFT, ROBOT_PAGE, AdwBin)
 
 enum { STATES, ACTIONS, N_SIGNALS };
 
 static const char *const keys[N_SIGNALS] = {"state-columns", "action-columns"};
 
 struct _GraftRobotPage {
-  AdwBin parent;
-  GraftDraft *draft;
+  GraftView view;
   guint generation; /* the dataset store's that the controls show */
   gboolean syncing;
-  GtkWidget *summary, *faults, *mapping;
+  GtkWidget *summary, *faults, *mapping, *canvas, *signals;
   GtkWidget *views[GRAFT_MAX_CAMERAS], *cameras[GRAFT_MAX_CAMERAS];
   guint chosen[GRAFT_MAX_CAMERAS]; /* in each of those lists */
   GtkWidget *columns[N_SIGNALS], *outcomes[N_SIGNALS];
 };
 
-G_DEFINE_FINAL_TYPE(GraftRobotPage, graft_robot_page, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftRobotPage, graft_robot_page, ROBOT_PAGE)
 
 static const GraftEpisodePreview *
 preview_of(const GraftFolderScan *scan)
@@ -77,7 +74,7 @@ on_camera_chosen(GraftRobotPage *self, GParamSpec *property, GtkWidget *list)
     if (self->chosen[view] > 0)
       add_name(names, gtk_string_object_get_string(gtk_drop_down_get_selected_item(each)));
   }
-  graft_draft_set(self->draft, "cameras", names->str);
+  graft_draft_set(self->view.draft, "cameras", names->str);
 }
 
 /* Where the scan has failed, these are the option's own words. */
@@ -128,7 +125,7 @@ on_column_toggled(GraftRobotPage *self, GtkWidget *toggled)
        check = gtk_widget_get_next_sibling(check))
     if (gtk_check_button_get_active(GTK_CHECK_BUTTON(check)))
       add_name(names, g_object_get_data(G_OBJECT(check), "column"));
-  graft_draft_set(self->draft, keys[box == self->columns[ACTIONS]], names->str);
+  graft_draft_set(self->view.draft, keys[box == self->columns[ACTIONS]], names->str);
 }
 
 /* Without @signals the scan has failed, and the option's own words count. */
@@ -163,7 +160,7 @@ show_columns(GraftRobotPage *self, int which, const GraftFolderScan *scan, const
   const GPtrArray *features = preview_of(scan)->source->features;
   const GraftSignals *signals = NULL;
   g_autofree char *chosen =
-    graft_options_get(self->draft->options, graft_option_find(keys[which], NULL));
+    graft_options_get(self->view.draft->options, graft_option_find(keys[which], NULL));
   g_autofree char *outcome = NULL;
 
   if (robot != NULL) {
@@ -232,7 +229,7 @@ show_summary(GraftRobotPage *self, const GraftRobot *robot)
 static void
 refresh(GraftRobotPage *self)
 {
-  const GraftDatasetStore *dataset = self->draft->dataset;
+  const GraftDatasetStore *dataset = self->view.draft->dataset;
   const GraftFolderScan *scan = graft_dataset_store_first_scan(dataset);
   const GraftRobot *robot = graft_dataset_robot(graft_dataset_store_first(dataset));
 
@@ -257,90 +254,63 @@ refresh(GraftRobotPage *self)
     show_columns(self, which, scan, robot);
 }
 
-/* Laid out as on the model's canvas. */
-static GtkWidget *
-new_canvas(GraftRobotPage *self)
+char *
+graft_robot_describe_run(const GraftDraft *draft)
+{
+  const GraftOptions *options = draft->resolved;
+  const GraftRobot *robot = graft_dataset_robot(graft_dataset_store_first(draft->dataset));
+
+  if (robot == NULL)
+    return NULL;
+
+  guint held_out = draft->counted ? MIN((guint) options->hold_out, robot->episodes->len) : 0;
+  g_autofree char *memory =
+    graft_format_size(graft_forecast_working_memory(&draft->forecast)->total);
+
+  return g_strdup_printf(
+    _("%s learns from the episodes (trained on: %u, held out: %u). It takes %d steps "
+      "at network dim %d, and sees %.0f windows. It needs %s."),
+    draft->model_title, robot->episodes->len - held_out, held_out, options->steps, options->rank,
+    (double) options->steps * graft_options_global_batch(options) * options->accumulate, memory);
+}
+
+gboolean
+graft_robot_export(const char *lora, const char *folder, GError **error)
+{
+  return graft_policy_export(lora, folder, FALSE, error);
+}
+
+static void
+set_up(GraftRobotPage *self)
 {
   const char *titles[] = {_("Top left: the scene"), _("Bottom left: the left hand"),
                           _("Top right: the right hand")};
-  GtkWidget *grid = g_object_new(GTK_TYPE_GRID, "row-spacing", 12, "column-spacing", 12,
-                                 "column-homogeneous", TRUE, NULL);
 
-  for (int view = 0; view < GRAFT_MAX_CAMERAS; view++) {
+  for (int view = 0; view < GRAFT_MAX_CAMERAS; view++) { /* laid out as the model sees them */
     g_autofree char *name = g_strdup_printf("camera-%d", view + 1);
 
     self->views[view] = graft_named(graft_thumbnail_new(120, FALSE), titles[view]);
     self->cameras[view] = graft_on(g_object_new(GTK_TYPE_DROP_DOWN, "name", name, NULL),
                                    "notify::selected", on_camera_chosen, self);
-    gtk_grid_attach(GTK_GRID(grid),
+    gtk_grid_attach(GTK_GRID(self->canvas),
                     graft_vbox(4, graft_label(titles[view], "caption-heading"), self->views[view],
                                graft_named(self->cameras[view], titles[view]), NULL),
                     view / 2, view % 2, 1, 1);
   }
-  gtk_grid_attach(GTK_GRID(grid),
-                  graft_centred(graft_label(_("The model sees the cameras side by side, and this "
-                                              "quarter stays black. One camera alone fills the "
-                                              "whole image, and a second goes bottom left."),
-                                            "caption dim-label padded")),
-                  1, 1, 1, 1);
-  return grid;
-}
-
-static GtkWidget *
-new_columns(GraftRobotPage *self)
-{
-  GtkWidget *both = g_object_new(GTK_TYPE_BOX, "spacing", 12, "homogeneous", TRUE, NULL);
-
   for (int which = 0; which < N_SIGNALS; which++) {
     self->columns[which] = graft_vbox(0, NULL);
     self->outcomes[which] = graft_label("", "caption dim-label numeric");
-    gtk_box_append(
-      GTK_BOX(both),
-      graft_section(_(graft_option_find(keys[which], NULL)->label),
-                    graft_styled(graft_vbox(6, self->columns[which], self->outcomes[which], NULL),
-                                 "card padded")));
+
+    GtkWidget *box = graft_vbox(6, self->columns[which], self->outcomes[which], NULL);
+    gtk_box_append(GTK_BOX(self->signals),
+                   graft_section(_(graft_option_find(keys[which], NULL)->label),
+                                 graft_styled(box, "card padded")));
   }
-  return both;
-}
-
-GtkWidget *
-graft_robot_page_new(GraftDraft *draft)
-{
-  GraftRobotPage *self = g_object_new(GRAFT_TYPE_ROBOT_PAGE, "name", "robot", NULL);
-
-  self->draft = draft;
-  self->summary = graft_label("", "dim-label numeric");
-  self->faults = graft_label("", "caption notice");
-  self->mapping = graft_vbox(
-    18, graft_section(_("Cameras"), new_canvas(self)), new_columns(self),
-    graft_option_list(draft, "relative-actions", keys[STATES], keys[ACTIONS], NULL), NULL);
-  gtk_widget_set_visible(self->mapping, FALSE);
-
-  GtkWidget *bar = graft_hbox(
-    6, graft_folder_button_new(draft, "images", _("Choose Another Folder")),
-    graft_icon_button("view-refresh-symbolic", _("Read the Folder Again"), "dataset.reload"),
-    graft_hexpanded(self->summary), NULL);
-  adw_bin_set_child(ADW_BIN(self),
-                    graft_column(graft_vbox(18, bar, self->faults, self->mapping, NULL)));
-  graft_on(draft, "changed", refresh, self);
-  refresh(self);
-  return GTK_WIDGET(self);
-}
-
-static void
-graft_robot_page_dispose(GObject *object)
-{
-  GRAFT_ROBOT_PAGE(object)->syncing = TRUE; /* the lists of cameras are about to be emptied */
-  G_OBJECT_CLASS(graft_robot_page_parent_class)->dispose(object);
 }
 
 static void
 graft_robot_page_class_init(GraftRobotPageClass *class)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_robot_page_dispose;
-}
-
-static void
-graft_robot_page_init(GraftRobotPage *self)
-{
+  GRAFT_SET_TEMPLATE("robot/dataset-page.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftRobotPage, summary, faults, mapping, canvas, signals);
 }

@@ -2,11 +2,10 @@
 #include "base/file.h"
 #include "models/catalogue.h"
 #include "run/views.h"
-#include "train/robot/policy-export.h"
 
 typedef struct {
   char *from, *to;
-  gboolean is_policy;
+  gboolean (*write)(const char *from, const char *to, GError **error);
 } Copy;
 
 static void
@@ -23,8 +22,7 @@ copy_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancel
   const Copy *copy = data;
   GError *error = NULL;
 
-  if (copy->is_policy ? graft_policy_export(copy->from, copy->to, FALSE, &error)
-                      : graft_file_copy(copy->from, copy->to, &error))
+  if (copy->write(copy->from, copy->to, &error))
     g_task_return_boolean(task, TRUE);
   else
     g_task_return_error(task, error);
@@ -48,7 +46,7 @@ on_copied(GObject *parent, GAsyncResult *result, gpointer application)
 static Copy *
 remember(GtkWidget *parent, const char *lora, const char *name)
 {
-  Copy *copy = g_memdup2(&(Copy){g_strdup(lora), g_strdup(name), FALSE}, sizeof(Copy));
+  Copy *copy = g_memdup2(&(Copy){g_strdup(lora), g_strdup(name), graft_file_copy}, sizeof(Copy));
 
   g_object_set_data_full(G_OBJECT(parent), "export", copy, copy_free);
   return copy;
@@ -68,17 +66,10 @@ copy_to(gpointer parent, const char *path)
 }
 
 void
-graft_export(GtkWidget *parent, const char *lora, const char *name)
+graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lora, const char *name)
 {
-  remember(parent, lora, name);
-  graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _("Export LoRA"), name, copy_to);
-}
-
-void
-graft_export_policy(GtkWidget *parent, const char *lora, const char *name)
-{
-  remember(parent, lora, name)->is_policy = TRUE;
-  graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _("Export Policy"), name, copy_to);
+  remember(parent, lora, name)->write = pages->export;
+  graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _(pages->export_title), name, copy_to);
 }
 
 /* A LoRA of the same name stays, and this one gets a number. */

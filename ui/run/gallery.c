@@ -4,9 +4,6 @@
 #define SIDE 112
 #define CELLS_AT_ONCE 30
 
-#define GRAFT_TYPE_GALLERY (graft_gallery_get_type())
-G_DECLARE_FINAL_TYPE(GraftGallery, graft_gallery, GRAFT, GALLERY, AdwBin)
-
 /* Cell i shows sample i of the history. */
 typedef struct {
   GtkWidget *button;
@@ -14,10 +11,9 @@ typedef struct {
 } Cell;
 
 struct _GraftGallery {
-  AdwBin parent;
-  GraftRun *run; /* the page keeps it alive */
-  guint serial;  /* of the history that is shown */
-  GtkWidget *stack, *prompts, *sources, *grid;
+  GraftView view;
+  guint serial; /* of the history that is shown */
+  GtkWidget *hint, *table, *prompts, *source_column, *sources, *grid;
   GtkSizeGroup *headings;
   GArray *cells;
   GHashTable *rows;    /* prompt → its row */
@@ -26,7 +22,7 @@ struct _GraftGallery {
   guint idle;
 };
 
-G_DEFINE_FINAL_TYPE(GraftGallery, graft_gallery, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftGallery, graft_gallery, GALLERY)
 
 char *
 graft_step_title(int step)
@@ -57,12 +53,12 @@ column_of(GraftGallery *self, int step)
 static void
 add_source(GraftGallery *self)
 {
-  g_auto(GStrv) paths = graft_run_list_sources(self->run);
+  g_auto(GStrv) paths = graft_run_list_sources(self->view.run);
   GtkWidget *cell = g_object_new(GTK_TYPE_BOX, "margin-top", 3, "margin-bottom", 3, NULL);
 
   graft_thumbnail_show_sources(cell, (char *[]){paths[0], NULL}, SIDE, FALSE);
   gtk_box_append(GTK_BOX(self->sources), cell);
-  gtk_widget_set_visible(self->sources, paths[0] != NULL);
+  gtk_widget_set_visible(self->source_column, paths[0] != NULL);
 }
 
 static int
@@ -86,11 +82,11 @@ row_of(GraftGallery *self, const char *prompt)
 static void
 on_clicked(GraftGallery *self, GtkWidget *button)
 {
-  for (guint i = 0; self->serial == self->run->history_serial && i < self->cells->len; i++) {
-    const GraftSample *sample = self->run->history->samples->pdata[i];
+  for (guint i = 0; self->serial == self->view.run->history_serial && i < self->cells->len; i++) {
+    const GraftSample *sample = self->view.run->history->samples->pdata[i];
 
     if (g_array_index(self->cells, Cell, i).button == button)
-      graft_viewer_show(GTK_WIDGET(self), self->run, sample->prompt, sample->step);
+      graft_viewer_show(GTK_WIDGET(self), self->view.run, sample->prompt, sample->step);
   }
 }
 
@@ -126,20 +122,13 @@ show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
 static void
 start_over(GraftGallery *self)
 {
-  GtkWidget *corner = graft_styled(gtk_label_new(NULL), "caption-heading");
-  GtkWidget *source = graft_styled(gtk_label_new(_("Source")), "caption-heading");
-
   graft_remove_children(self->grid);
   graft_remove_children(self->prompts);
-  gtk_box_append(GTK_BOX(self->prompts), corner);
-  gtk_size_group_add_widget(self->headings, corner);
   graft_remove_children(self->sources);
-  gtk_box_append(GTK_BOX(self->sources), source);
-  gtk_size_group_add_widget(self->headings, source);
   g_array_set_size(self->cells, 0);
   g_hash_table_remove_all(self->rows);
   g_hash_table_remove_all(self->columns);
-  self->serial = self->run->history_serial;
+  self->serial = self->view.run->history_serial;
 }
 
 static void refresh(GraftGallery *self);
@@ -155,9 +144,9 @@ refresh_later(gpointer data)
 static void
 refresh(GraftGallery *self)
 {
-  const GPtrArray *samples = self->run->history->samples;
+  const GPtrArray *samples = self->view.run->history->samples;
 
-  if (self->serial != self->run->history_serial)
+  if (self->serial != self->view.run->history_serial)
     start_over(self);
   g_array_set_size(self->cells, MIN(samples->len, self->cells->len + CELLS_AT_ONCE));
   for (guint i = 0; i < self->cells->len; i++)
@@ -167,10 +156,12 @@ refresh(GraftGallery *self)
   if (self->cells->len < samples->len && self->idle == 0)
     self->idle = g_idle_add_once(refresh_later, self);
 
-  gboolean coming = graft_run_can_sample(self->run) && self->run->state <= GRAFT_RUN_RUNNING;
-  gtk_stack_set_visible_child_name(GTK_STACK(self->stack), samples->len > 0 ? "grid"
-                                                           : coming         ? "coming"
-                                                                            : "none");
+  gboolean coming =
+    graft_run_can_sample(self->view.run) && self->view.run->state <= GRAFT_RUN_RUNNING;
+  gtk_widget_set_visible(self->table, samples->len > 0);
+  graft_label_show(self->hint, samples->len > 0 ? NULL
+                               : coming         ? _("Samples appear here as they are generated.")
+                                                : _("This run has no samples."));
 }
 
 static void
@@ -184,64 +175,10 @@ scroll_to_end(gpointer data)
 static void
 follow_end(GraftGallery *self, GtkAdjustment *across)
 {
-  if (gtk_adjustment_get_value(across) >= self->end - 1 && self->run->state == GRAFT_RUN_RUNNING)
+  if (gtk_adjustment_get_value(across) >= self->end - 1 &&
+      self->view.run->state == GRAFT_RUN_RUNNING)
     g_idle_add_once(scroll_to_end, g_object_ref(across));
   self->end = gtk_adjustment_get_upper(across) - gtk_adjustment_get_page_size(across);
-}
-
-static GtkWidget *
-new_hint(const char *text)
-{
-  GtkWidget *label = graft_centred(graft_label(text, "dim-label padded"));
-
-  gtk_widget_set_halign(label, GTK_ALIGN_CENTER);
-  return label;
-}
-
-static GtkWidget *
-scroll_along(GtkWidget *column, GtkScrolledWindow *images)
-{
-  GtkWidget *scrolled = graft_scrolled(column);
-
-  g_object_set(scrolled, "vscrollbar-policy", GTK_POLICY_EXTERNAL, "vadjustment",
-               gtk_scrolled_window_get_vadjustment(images), NULL);
-  return scrolled;
-}
-
-GtkWidget *
-graft_gallery_new(GraftRun *run)
-{
-  GraftGallery *self = g_object_new(GRAFT_TYPE_GALLERY, "vexpand", TRUE, NULL);
-
-  self->run = run;
-  self->prompts = g_object_new(GTK_TYPE_BOX, "orientation", GTK_ORIENTATION_VERTICAL, "spacing", 2,
-                               "width-request", 112, "margin-start", 12, "margin-end", 6, NULL);
-  self->sources = g_object_new(GTK_TYPE_BOX, "orientation", GTK_ORIENTATION_VERTICAL, "spacing", 2,
-                               "margin-end", 12, NULL);
-  self->grid =
-    g_object_new(GTK_TYPE_GRID, "row-spacing", 2, "column-spacing", 2, "margin-end", 12, NULL);
-
-  /* The prompts and sources scroll down with the images, but not across. */
-  GtkWidget *viewport =
-    g_object_new(GTK_TYPE_VIEWPORT, "scroll-to-focus", TRUE, "child", self->grid, NULL);
-  GtkScrolledWindow *images =
-    g_object_new(GTK_TYPE_SCROLLED_WINDOW, "hexpand", TRUE, "child", viewport, NULL);
-  GtkWidget *prompts = scroll_along(self->prompts, images),
-            *sources = scroll_along(self->sources, images);
-  g_object_bind_property(self->sources, "visible", sources, "visible", G_BINDING_DEFAULT);
-  graft_on(gtk_scrolled_window_get_hadjustment(images), "changed", follow_end, self);
-
-  self->stack = gtk_stack_new();
-  gtk_stack_add_named(GTK_STACK(self->stack),
-                      graft_hbox(0, prompts, sources, GTK_WIDGET(images), NULL), "grid");
-  gtk_stack_add_named(GTK_STACK(self->stack),
-                      new_hint(_("Samples appear here as they are generated.")), "coming");
-  gtk_stack_add_named(GTK_STACK(self->stack), new_hint(_("This run has no samples.")), "none");
-  adw_bin_set_child(ADW_BIN(self), self->stack);
-  graft_on(run, "changed", refresh, self);
-  start_over(self);
-  refresh(self);
-  return GTK_WIDGET(self);
 }
 
 static void
@@ -251,23 +188,25 @@ graft_gallery_dispose(GObject *object)
 
   g_clear_handle_id(&self->idle, g_source_remove);
   G_OBJECT_CLASS(graft_gallery_parent_class)->dispose(object);
-  g_clear_object(&self->headings);
   g_clear_pointer(&self->cells, g_array_unref);
   g_clear_pointer(&self->rows, g_hash_table_unref);
   g_clear_pointer(&self->columns, g_hash_table_unref);
 }
 
 static void
-graft_gallery_class_init(GraftGalleryClass *class)
+set_up(GraftGallery *self)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_gallery_dispose;
-}
-
-static void
-graft_gallery_init(GraftGallery *self)
-{
-  self->headings = gtk_size_group_new(GTK_SIZE_GROUP_VERTICAL);
   self->cells = g_array_new(FALSE, TRUE, sizeof(Cell));
   self->rows = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   self->columns = g_hash_table_new_full(g_int_hash, g_int_equal, g_free, g_free);
+}
+
+static void
+graft_gallery_class_init(GraftGalleryClass *class)
+{
+  GRAFT_SET_TEMPLATE("run/gallery.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftGallery, hint, table, prompts, source_column, sources, grid);
+  GRAFT_BIND_CHILDREN(GraftGallery, headings);
+  GRAFT_BIND_CALLBACKS(follow_end);
+  G_OBJECT_CLASS(class)->dispose = graft_gallery_dispose;
 }

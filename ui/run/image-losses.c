@@ -5,14 +5,9 @@
 #include "runs/manifest.h"
 #include "thumbnail.h"
 
-#define GRAFT_TYPE_IMAGE_LOSSES_VIEW (graft_image_losses_view_get_type())
-G_DECLARE_FINAL_TYPE(GraftImageLossesView, graft_image_losses_view, GRAFT, IMAGE_LOSSES_VIEW,
-                     AdwBin)
-
 struct _GraftImageLossesView {
-  AdwBin parent;
-  GraftRun *run; /* the page keeps it alive */
-  GtkWidget *stack, *summary;
+  GraftView view;
+  GtkWidget *stack, *empty, *content, *summary, *list;
   GListStore *rows;   /* plain objects, one for each of the entries */
   GPtrArray *entries; /* GraftManifestEntry; or NULL */
   double highest;
@@ -20,7 +15,7 @@ struct _GraftImageLossesView {
   GCancellable *reading;
 };
 
-G_DEFINE_FINAL_TYPE(GraftImageLossesView, graft_image_losses_view, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftImageLossesView, graft_image_losses_view, IMAGE_LOSSES_VIEW)
 
 static void
 set_up_row(GraftImageLossesView *self, GtkListItem *item)
@@ -69,11 +64,11 @@ bind_row(GraftImageLossesView *self, GtkListItem *item)
   GtkWidget *title = gtk_widget_get_first_child(text), *ratio = gtk_widget_get_first_child(loss);
   g_autofree char *name = g_filename_display_basename(entry->path),
                   *path = graft_short_path(entry->path);
-  g_autofree char *caption = fill_in_trigger(self->run->options, entry);
+  g_autofree char *caption = fill_in_trigger(self->view.run->options, entry);
 
   graft_thumbnail_set_path(thumbnail, NULL);
   graft_thumbnail_set_path(graft_named(thumbnail, name), entry->path);
-  gtk_widget_set_visible(thumbnail, !self->run->modality->has_rollouts); /* an episode is no file */
+  gtk_widget_set_visible(thumbnail, self->view.run->modality->has_files);
   graft_thumbnail_show_warning(thumbnail, rank.stands_out);
   gtk_widget_set_tooltip_text(row, path);
   graft_label_show(title, name);
@@ -113,6 +108,7 @@ show_entries(gpointer owner, gpointer data)
 {
   GraftImageLossesView *self = owner;
   g_autoptr(GPtrArray) old = self->entries, rows = g_ptr_array_new_with_free_func(g_object_unref);
+  const char *outliers = graft_modality_pages(self->view.run->modality)->outliers;
   guint outstanding = 0;
 
   self->entries = g_steal_pointer(&((Reading *) data)->entries);
@@ -126,8 +122,8 @@ show_entries(gpointer owner, gpointer data)
     outstanding += entry->rank.stands_out;
   }
   g_list_store_splice(self->rows, 0, old != NULL ? old->len : 0, rows->pdata, rows->len);
-  if (self->run->modality->has_rollouts)
-    graft_label_printf(self->summary, _("Episodes that stand out: %u"), outstanding);
+  if (outliers != NULL)
+    graft_label_printf(self->summary, _(outliers), outstanding);
   else if (outstanding > 0)
     graft_label_printf(
       self->summary,
@@ -137,7 +133,7 @@ show_entries(gpointer owner, gpointer data)
       outstanding);
   else
     graft_label_show(self->summary, _("No image stands out."));
-  gtk_stack_set_visible_child_name(GTK_STACK(self->stack), rows->len > 0 ? "list" : "empty");
+  gtk_stack_set_visible_child(GTK_STACK(self->stack), rows->len > 0 ? self->content : self->empty);
 }
 
 static void
@@ -155,57 +151,13 @@ refresh(GraftImageLossesView *self)
 {
   static const GraftBackground kind = {read_in_thread, show_entries, reading_free};
 
-  if (self->shown == self->run->loss_updates + 1 || !self->run->begun ||
+  if (self->shown == self->view.run->loss_updates + 1 || !self->view.run->begun ||
       !gtk_widget_get_mapped(GTK_WIDGET(self)))
     return;
 
-  Reading reading = {g_strdup(self->run->options->output), NULL};
-  self->shown = self->run->loss_updates + 1;
+  Reading reading = {g_strdup(self->view.run->options->output), NULL};
+  self->shown = self->view.run->loss_updates + 1;
   graft_background_start(self, &self->reading, &kind, g_memdup2(&reading, sizeof reading));
-}
-
-GtkWidget *
-graft_image_losses_view_new(GraftRun *run)
-{
-  GraftImageLossesView *self = g_object_new(GRAFT_TYPE_IMAGE_LOSSES_VIEW, NULL);
-  GtkListItemFactory *factory =
-    graft_on(graft_on(gtk_signal_list_item_factory_new(), "setup", set_up_row, self), "bind",
-             bind_row, self);
-
-  self->run = run;
-  self->rows = g_list_store_new(G_TYPE_OBJECT);
-  self->summary = graft_label("", "heading");
-  self->stack = gtk_stack_new();
-
-  GtkWidget *list =
-    gtk_list_view_new(GTK_SELECTION_MODEL(gtk_no_selection_new(G_LIST_MODEL(self->rows))), factory);
-  GtkWidget *heading = graft_vbox(
-    2, self->summary,
-    graft_label(
-      _("Each loss is corrected for the timesteps that the image was trained at, and compared "
-        "with the median image’s."),
-      "caption dim-label"),
-    NULL);
-
-  graft_named(graft_styled(list, "navigation-sidebar"), _("Images"));
-  gtk_stack_add_named(
-    GTK_STACK(self->stack),
-    graft_status_page("image-x-generic-symbolic", _("No Losses Yet"),
-                      _("The loss of each image appears here at every checkpoint."), NULL),
-    "empty");
-  gtk_stack_add_named(
-    GTK_STACK(self->stack),
-    graft_vbox(0,
-               g_object_new(ADW_TYPE_CLAMP, "maximum-size", 740, "child",
-                            graft_styled(heading, "padded"), NULL),
-               graft_scrolled(
-                 g_object_new(ADW_TYPE_CLAMP_SCROLLABLE, "maximum-size", 740, "child", list, NULL)),
-               NULL),
-    "list");
-  adw_bin_set_child(ADW_BIN(self), self->stack);
-  graft_on(run, "changed", refresh, self);
-  graft_on(self, "map", refresh, self);
-  return GTK_WIDGET(self);
 }
 
 static void
@@ -219,12 +171,19 @@ graft_image_losses_view_dispose(GObject *object)
 }
 
 static void
-graft_image_losses_view_class_init(GraftImageLossesViewClass *class)
+set_up(GraftImageLossesView *self)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_image_losses_view_dispose;
+  self->rows = g_list_store_new(G_TYPE_OBJECT);
+
+  g_autoptr(GObject) model = G_OBJECT(gtk_no_selection_new(G_LIST_MODEL(self->rows)));
+  g_object_set(self->list, "model", model, NULL);
 }
 
 static void
-graft_image_losses_view_init(GraftImageLossesView *self)
+graft_image_losses_view_class_init(GraftImageLossesViewClass *class)
 {
+  GRAFT_SET_TEMPLATE("run/image-losses.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftImageLossesView, stack, empty, content, summary, list);
+  GRAFT_BIND_CALLBACKS(refresh, set_up_row, bind_row);
+  G_OBJECT_CLASS(class)->dispose = graft_image_losses_view_dispose;
 }

@@ -1,18 +1,13 @@
 /* Finding a run's images, model or own folder again, so that the same run goes on. */
 #include "run/views.h"
 
-#define GRAFT_TYPE_LOCATOR (graft_locator_get_type())
-G_DECLARE_FINAL_TYPE(GraftLocator, graft_locator, GRAFT, LOCATOR, AdwBin)
-
 struct _GraftLocator {
-  AdwBin parent;
-  GraftQueue *queue;
-  GraftRun *run; /* the page keeps both alive */
+  GraftView view;
   char *missing; /* or NULL */
   GtkWidget *label, *button;
 };
 
-G_DEFINE_FINAL_TYPE(GraftLocator, graft_locator, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftLocator, graft_locator, LOCATOR)
 
 /* It is gone, so only its name tells. */
 static gboolean
@@ -28,7 +23,7 @@ was_a_file(const char *path)
 static void
 refresh(GraftLocator *self)
 {
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
 
   g_free(self->missing);
   self->missing = run->state != GRAFT_RUN_RUNNING ? graft_run_find_missing(run) : NULL;
@@ -60,11 +55,11 @@ static gboolean
 locate(GraftLocator *self, const char *found, GError **error)
 {
   g_autofree char *missing = g_strdup(self->missing); /* locating refreshes it */
-  const GraftRun *other = graft_queue_find(self->queue, found);
+  const GraftRun *other = graft_queue_find(self->view.queue, found);
 
-  if (other != NULL && other != self->run)
+  if (other != NULL && other != self->view.run)
     return graft_refuse(error, _("The run in “%s” is in the list of projects already."), found);
-  return graft_run_locate(self->run, missing, found, error);
+  return graft_run_locate(self->view.run, missing, found, error);
 }
 
 static void
@@ -79,7 +74,7 @@ on_found(gpointer owner, const char *path)
   g_autofree char *found = was_a_file(self->missing) ? g_strdup(path) : graft_folder_of(path);
   if (!locate(self, found, &error))
     graft_show_error(owner, _("That Cannot Be Used"), error);
-  else if (self->missing == NULL && self->run->state != GRAFT_RUN_FINISHED)
+  else if (self->missing == NULL && self->view.run->state != GRAFT_RUN_FINISHED)
     gtk_widget_activate_action(owner, "run.resume", NULL);
 }
 
@@ -93,25 +88,6 @@ choose(GraftLocator *self)
                NULL, on_found);
 }
 
-GtkWidget *
-graft_locator_new(GraftQueue *queue, GraftRun *run)
-{
-  GraftLocator *self = g_object_new(GRAFT_TYPE_LOCATOR, "name", "locator", NULL);
-
-  self->queue = queue;
-  self->run = run;
-  self->label = graft_hexpanded(graft_label("", NULL));
-  self->button = graft_on(graft_button("", NULL, NULL), "clicked", choose, self);
-  adw_bin_set_child(
-    ADW_BIN(self),
-    graft_styled(graft_hbox(9, gtk_image_new_from_icon_name("dialog-warning-symbolic"), self->label,
-                            self->button, NULL),
-                 "notice"));
-  graft_on(run, "changed", refresh, self);
-  refresh(self);
-  return graft_on_drop(GTK_WIDGET(self), on_found, self);
-}
-
 static void
 graft_locator_finalize(GObject *object)
 {
@@ -120,12 +96,16 @@ graft_locator_finalize(GObject *object)
 }
 
 static void
-graft_locator_class_init(GraftLocatorClass *class)
+set_up(GraftLocator *self)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_locator_finalize;
+  graft_on_drop(GTK_WIDGET(self), on_found, self);
 }
 
 static void
-graft_locator_init(GraftLocator *self)
+graft_locator_class_init(GraftLocatorClass *class)
 {
+  GRAFT_SET_TEMPLATE("run/locator.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftLocator, label, button);
+  GRAFT_BIND_CALLBACKS(choose);
+  G_OBJECT_CLASS(class)->finalize = graft_locator_finalize;
 }

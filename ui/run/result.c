@@ -2,21 +2,17 @@
 #include "runs/run-folder.h"
 #include "thumbnail.h"
 
-#define GRAFT_TYPE_RESULT_VIEW (graft_result_view_get_type())
-G_DECLARE_FINAL_TYPE(GraftResultView, graft_result_view, GRAFT, RESULT_VIEW, AdwBin)
-
 struct _GraftResultView {
-  AdwBin parent;
-  GraftRun *run; /* the page keeps it alive */
-  GtkWidget *stack, *list;
-  GtkWidget *sample_panel; /* NULL for a robot, which takes more than a prompt */
-  GtkStringList *steps;    /* newest first */
+  GraftView view;
+  GtkWidget *stack, *empty, *content, *list, *comfyui, *sample_panel, *explanation;
+  GtkStringList *steps; /* newest first */
   GtkSingleSelection *selection;
-  int best;      /* the step with the lowest validation loss */
-  guint64 shown; /* tells the data that is shown from any other */
+  gboolean listing; /* the steps are being replaced */
+  int best;         /* the step with the lowest validation loss */
+  guint64 shown;    /* tells the data that is shown from any other */
 };
 
-G_DEFINE_FINAL_TYPE(GraftResultView, graft_result_view, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftResultView, graft_result_view, RESULT_VIEW)
 
 static int
 step_of(gpointer item)
@@ -51,11 +47,12 @@ selected_lora(GraftResultView *self)
 {
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
 
-  if (step == self->run->options->steps && self->run->state == GRAFT_RUN_FINISHED)
-    return graft_run_lora_path(self->run->options);
-  if (step == self->run->history->best_step && !has_step(self->run->history->checkpoints, step))
-    return graft_run_best_path(self->run->options);
-  return step >= 0 ? graft_run_checkpoint_path(self->run->options, step) : NULL;
+  if (step == self->view.run->options->steps && self->view.run->state == GRAFT_RUN_FINISHED)
+    return graft_run_lora_path(self->view.run->options);
+  if (step == self->view.run->history->best_step &&
+      !has_step(self->view.run->history->checkpoints, step))
+    return graft_run_best_path(self->view.run->options);
+  return step >= 0 ? graft_run_checkpoint_path(self->view.run->options, step) : NULL;
 }
 
 static void
@@ -64,7 +61,7 @@ on_selected(GraftResultView *self)
   g_autofree char *lora = selected_lora(self);
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
 
-  if (self->sample_panel != NULL)
+  if (!self->listing)
     graft_sample_panel_set_lora(self->sample_panel, lora, step);
 }
 
@@ -86,8 +83,8 @@ bind_row(GraftResultView *self, GtkListItem *item)
             *text = gtk_widget_get_next_sibling(thumbnail);
   GtkWidget *detail = gtk_widget_get_last_child(text);
   int step = step_of(gtk_list_item_get_item(item));
-  const GraftSample *sample = graft_history_sample_near(self->run->history, step);
-  const GraftPoint *measured = validation_at(self->run, step);
+  const GraftSample *sample = graft_history_sample_near(self->view.run->history, step);
+  const GraftPoint *measured = validation_at(self->view.run, step);
   g_autofree char *title = graft_step_title(step);
   g_autofree char *other =
     sample != NULL && sample->step != step ? graft_step_title(sample->step) : NULL;
@@ -99,7 +96,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
   if (measured != NULL)
     graft_label_printf(detail,
                        step == self->best ? _("Lowest validation loss, %#.3g")
-                       : self->run->history->trend.is_of_trained
+                       : self->view.run->history->trend.is_of_trained
                          ? _("Loss on training images %#.3g")
                          : _("Validation loss %#.3g"),
                        measured->value);
@@ -111,7 +108,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
 static void
 list_steps(GraftResultView *self)
 {
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
   g_autoptr(GArray) steps = g_array_copy(run->history->checkpoints);
   g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
   guint position = gtk_single_selection_get_selected(self->selection), count = 0;
@@ -139,19 +136,19 @@ list_steps(GraftResultView *self)
                    best->step == run->history->trend.best_step
                  ? best->step
                  : -1;
-  g_signal_handlers_block_by_func(self->selection, on_selected, self);
+  self->listing = TRUE;
   gtk_string_list_splice(self->steps, 0, g_list_model_get_n_items(G_LIST_MODEL(self->steps)),
                          (const char *const *) texts);
   gtk_single_selection_set_selected(self->selection, position);
-  g_signal_handlers_unblock_by_func(self->selection, on_selected, self);
-  gtk_stack_set_visible_child_name(GTK_STACK(self->stack), count > 0 ? "result" : "empty");
+  self->listing = FALSE;
+  gtk_stack_set_visible_child(GTK_STACK(self->stack), count > 0 ? self->content : self->empty);
   on_selected(self);
 }
 
 static void
 refresh(GraftResultView *self)
 {
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
   const GraftSample *newest = graft_history_sample_at(run->history, G_MAXINT);
   guint64 data = ((guint64) run->history_serial << 40) + ((guint64) run->state << 36) +
                  run->history->saves + (newest != NULL ? newest->step : 0) + 1;
@@ -178,95 +175,50 @@ graft_result_view_select_best(GtkWidget *view)
   }
 }
 
-static void export(GtkWidget *widget, const char *action, GVariant *parameter)
+static void
+export_lora(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftResultView *self = GRAFT_RESULT_VIEW(widget);
-  const GraftOptions *options = self->run->options;
+  const GraftOptions *options = self->view.run->options;
   GtkWidget *lasting =
     gtk_widget_get_ancestor(widget, ADW_TYPE_TOAST_OVERLAY); /* outlives the page */
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
   g_autofree char *lora = selected_lora(self);
-  const char *ending = self->run->modality->has_rollouts ? "-policy" : ".safetensors";
+  const GraftModalityPages *pages = graft_modality_pages(self->view.run->modality);
   g_autofree char *name = step == options->steps
-                            ? g_strconcat(options->name, ending, NULL)
-                            : g_strdup_printf("%s-%d%s", options->name, step, ending);
+                            ? g_strconcat(options->name, pages->export_suffix, NULL)
+                            : g_strdup_printf("%s-%d%s", options->name, step, pages->export_suffix);
 
   if (lora == NULL)
     return;
-  if (self->run->modality->has_rollouts)
-    graft_export_policy(lasting, lora, name);
-  else if (g_str_equal(action, "result.export"))
-    graft_export(lasting, lora, name);
+  if (g_str_equal(action, "result.export"))
+    graft_export(lasting, pages, lora, name);
   else
     graft_export_to_comfyui(lasting, lora, name);
 }
 
-static GtkWidget *
-new_policy_page(void)
+static void
+set_up(GraftResultView *self)
 {
-  return graft_status_page(
-    "applications-engineering-symbolic", _("A Robot’s Policy"),
-    _("Export makes a folder of the selected checkpoint, with the statistics and settings that the "
-      "robot’s server needs. Its rollouts are under Progress."),
-    NULL);
-}
+  const GraftModalityPages *pages = graft_modality_pages(self->view.run->modality);
+  gboolean takes_prompts = pages->result_title == NULL;
 
-GtkWidget *
-graft_result_view_new(GraftQueue *queue, GraftRun *run)
-{
-  GraftResultView *self = g_object_new(GRAFT_TYPE_RESULT_VIEW, "name", "result", NULL);
-  GtkListItemFactory *factory =
-    graft_on(graft_on(gtk_signal_list_item_factory_new(), "setup", set_up_row, self), "bind",
-             bind_row, self);
-
-  self->run = run;
-  self->sample_panel = run->modality->has_rollouts ? NULL : graft_sample_panel_new(queue, run);
-  self->steps = gtk_string_list_new(NULL);
-  self->selection = graft_on(gtk_single_selection_new(G_LIST_MODEL(self->steps)),
-                             "notify::selected-item", on_selected, self);
-
-  GtkWidget *list =
-    graft_named(graft_styled(gtk_list_view_new(GTK_SELECTION_MODEL(self->selection), factory),
-                             "navigation-sidebar"),
-                _("Checkpoints"));
-  GtkWidget *buttons =
-    graft_hbox(6, graft_hexpanded(graft_button(_("_Export…"), "result.export", "suggested-action")),
-               run->modality->has_rollouts
-                 ? NULL
-                 : graft_hexpanded(graft_button(_("Copy to Comfy_UI"), "result.comfyui", NULL)),
-               NULL);
-  GtkWidget *sidebar = graft_vbox(0, graft_scrolled(list), graft_styled(buttons, "padded"), NULL);
-
-  self->list = list;
-  gtk_widget_set_name(list, "checkpoints");
-  g_object_set(sidebar, "width-request", 310, "hexpand", FALSE, NULL);
-  self->stack = gtk_stack_new();
-  gtk_stack_add_named(
-    GTK_STACK(self->stack),
-    graft_status_page("document-save-symbolic", _("No Checkpoint Yet"),
-                      _("Checkpoints appear here as they are saved, to try and to export."), NULL),
-    "empty");
-  gtk_stack_add_named(GTK_STACK(self->stack),
-                      graft_hbox(0, sidebar, gtk_separator_new(GTK_ORIENTATION_VERTICAL),
-                                 graft_hexpanded(run->modality->has_rollouts ? new_policy_page()
-                                                                             : self->sample_panel),
-                                 NULL),
-                      "result");
-  adw_bin_set_child(ADW_BIN(self), self->stack);
+  gtk_widget_set_visible(self->sample_panel, takes_prompts);
+  gtk_widget_set_visible(self->comfyui, takes_prompts);
+  gtk_widget_set_visible(self->explanation, !takes_prompts);
+  if (!takes_prompts)
+    g_object_set(self->explanation, "icon-name", pages->result_icon, "title",
+                 _(pages->result_title), "description", _(pages->result_text), NULL);
   graft_add_shortcut(GTK_WIDGET(self), "<Control>e", "result.export");
-  graft_on(run, "changed", refresh, self);
-  graft_on(self, "map", refresh, self);
-  return GTK_WIDGET(self);
 }
 
 static void
 graft_result_view_class_init(GraftResultViewClass *class)
 {
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "result.export", NULL, export);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "result.comfyui", NULL, export);
-}
-
-static void
-graft_result_view_init(GraftResultView *self)
-{
+  GRAFT_SET_TEMPLATE("run/result.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftResultView, stack, empty, content, list, comfyui, sample_panel);
+  GRAFT_BIND_CHILDREN(GraftResultView, explanation, selection, steps);
+  GRAFT_BIND_CALLBACKS(refresh, set_up_row, bind_row, on_selected);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "result.export", NULL, export_lora);
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "result.comfyui", NULL, export_lora);
 }

@@ -2,23 +2,19 @@
 
 #include <math.h>
 
-#define GRAFT_TYPE_RUN_PAGE (graft_run_page_get_type())
-G_DECLARE_FINAL_TYPE(GraftRunPage, graft_run_page, GRAFT, RUN_PAGE, AdwBin)
-
 struct _GraftRunPage {
-  AdwBin parent;
-  GraftQueue *queue;
-  GraftRun *run;
-  GtkWidget *chart, *others, *views, *result, *title;
+  GraftView view;
+  GtkWidget *title, *views, *progress, *chart, *compare, *others, *result;
+  AdwViewStackPage *losses;
 };
 
-G_DEFINE_FINAL_TYPE(GraftRunPage, graft_run_page, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftRunPage, graft_run_page, RUN_PAGE)
 
 static void
 refresh(GraftRunPage *self)
 {
   GtkWidget *widget = GTK_WIDGET(self);
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
   gboolean running = run->state == GRAFT_RUN_RUNNING && run->ending == GRAFT_RUN_RUNNING;
   g_autofree char *title = graft_run_title(run); /* its folder may be renamed */
 
@@ -39,7 +35,7 @@ refresh(GraftRunPage *self)
 static void
 halt(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_run_halt(GRAFT_RUN_PAGE(widget)->run,
+  graft_run_halt(GRAFT_RUN_PAGE(widget)->view.run,
                  g_str_equal(action, "run.pause") ? GRAFT_RUN_PAUSED : GRAFT_RUN_STOPPED);
 }
 
@@ -48,10 +44,10 @@ resume(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftRunPage *self = GRAFT_RUN_PAGE(widget);
 
-  if (self->run->state == GRAFT_RUN_QUEUED)
-    graft_queue_release(self->queue);
+  if (self->view.run->state == GRAFT_RUN_QUEUED)
+    graft_queue_release(self->view.queue);
   else
-    graft_queue_resume(self->queue, self->run, 0);
+    graft_queue_resume(self->view.queue, self->view.run, 0);
 }
 
 static void
@@ -59,7 +55,8 @@ command(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   gboolean save = g_str_equal(action, "run.save");
 
-  graft_run_command(GRAFT_RUN_PAGE(widget)->run, save ? GRAFT_COMMAND_SAVE : GRAFT_COMMAND_SAMPLE);
+  graft_run_command(GRAFT_RUN_PAGE(widget)->view.run,
+                    save ? GRAFT_COMMAND_SAVE : GRAFT_COMMAND_SAMPLE);
   graft_toast(widget, "%s",
               save ? _("Saving after this step") : _("Generating samples after this step"));
 }
@@ -70,7 +67,7 @@ on_further_confirmed(gpointer owner, GtkWidget *spin)
   GraftRunPage *self = owner;
 
   gtk_spin_button_update(GTK_SPIN_BUTTON(spin));
-  graft_queue_resume(self->queue, self->run,
+  graft_queue_resume(self->view.queue, self->view.run,
                      gtk_spin_button_get_value_as_int(GTK_SPIN_BUTTON(spin)));
 }
 
@@ -83,7 +80,7 @@ ask_how_much_further(GtkWidget *widget, const char *action, GVariant *parameter)
   g_object_set(gtk_editable_get_delegate(GTK_EDITABLE(spin)), "activates-default", TRUE, NULL);
   gtk_spin_button_set_increments(GTK_SPIN_BUTTON(spin), 100, 1000);
   gtk_spin_button_set_value(GTK_SPIN_BUTTON(spin),
-                            ceil(GRAFT_RUN_PAGE(widget)->run->options->steps / 2.0));
+                            ceil(GRAFT_RUN_PAGE(widget)->view.run->options->steps / 2.0));
   graft_ask(widget, _("Train Further"),
             _("How many more steps? The LoRA as it is now stays among the checkpoints."),
             graft_named(spin, _("Steps")), _("_Train"), on_further_confirmed);
@@ -96,14 +93,15 @@ on_prompts_confirmed(gpointer owner, GtkWidget *field)
   g_autofree char *prompts = graft_buffer_text(gtk_text_view_get_buffer(view));
   g_autoptr(GError) error = NULL;
 
-  if (!graft_run_set_prompts(GRAFT_RUN_PAGE(owner)->run, prompts, &error))
+  if (!graft_run_set_prompts(GRAFT_RUN_PAGE(owner)->view.run, prompts, &error))
     graft_show_error(owner, _("The Prompts Were Not Changed"), error);
 }
 
 static void
 edit_prompts(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  g_autofree char *prompts = g_strjoinv("\n", GRAFT_RUN_PAGE(widget)->run->options->sample_prompts);
+  g_autofree char *prompts =
+    g_strjoinv("\n", GRAFT_RUN_PAGE(widget)->view.run->options->sample_prompts);
   g_autoptr(GtkTextBuffer) buffer = g_object_new(GTK_TYPE_TEXT_BUFFER, "text", prompts, NULL);
   GtkWidget *field = graft_text_field(buffer, _("Prompts"), 140);
 
@@ -117,7 +115,7 @@ edit_prompts(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 show_folder(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_show_folder(widget, GRAFT_RUN_PAGE(widget)->run->options->output);
+  graft_show_folder(widget, GRAFT_RUN_PAGE(widget)->view.run->options->output);
 }
 
 static void
@@ -134,7 +132,7 @@ ask_window(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   g_autofree char *window_action = g_strconcat("win", strchr(action, '.'), NULL);
   gtk_widget_activate_action(widget, window_action, "^ay",
-                             GRAFT_RUN_PAGE(widget)->run->options->output);
+                             GRAFT_RUN_PAGE(widget)->view.run->options->output);
 }
 
 static void
@@ -146,7 +144,7 @@ on_new_run_confirmed(gpointer owner, GtkWidget *extra)
 static void
 edit_settings(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  if (GRAFT_RUN_PAGE(widget)->run->begun)
+  if (GRAFT_RUN_PAGE(widget)->view.run->begun)
     graft_ask(widget, _("Start a New Run?"),
               _("Other settings make a new run, which starts from the first step in a folder of "
                 "its own. This run keeps its checkpoints, and can still be resumed."),
@@ -165,14 +163,14 @@ on_other_toggled(GraftRunPage *self, GtkCheckButton *check)
 static void
 list_other_runs(GraftRunPage *self)
 {
-  GListModel *runs = graft_queue_runs(self->queue);
+  GListModel *runs = graft_queue_runs(self->view.queue);
 
   graft_remove_children(self->others);
   for (guint i = 0; i < g_list_model_get_n_items(runs); i++) {
     g_autoptr(GraftRun) other = g_list_model_get_item(runs, i);
     g_autofree char *name = graft_run_title(other);
 
-    if (other == self->run || !other->begun)
+    if (other == self->view.run || !other->begun)
       continue;
 
     GtkWidget *check = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", "other-run", "label", name,
@@ -185,96 +183,23 @@ list_other_runs(GraftRunPage *self)
                    graft_label(_("There is no other run yet."), "dim-label padded"));
 }
 
-static GtkWidget *
-new_progress_view(GraftRunPage *self)
+static void
+set_up(GraftRunPage *self)
 {
-  self->chart = graft_chart_new(self->run);
+  GraftRun *run = self->view.run;
+
+  self->chart = graft_chart_new(run);
   self->others = graft_vbox(0, NULL);
-
-  GtkWidget *scrolled = graft_scrolled(self->others),
-            *popover = g_object_new(GTK_TYPE_POPOVER, "child", scrolled, NULL);
-  GtkWidget *compare =
-    g_object_new(GTK_TYPE_MENU_BUTTON, "name", "compare-runs", "label", _("Compare Runs"),
-                 "popover", graft_on(popover, "show", list_other_runs, self), NULL);
-  GtkWidget *tools =
-    graft_hbox(0,
-               graft_hexpanded(graft_hbox(0, graft_button(_("_Sample Now"), "run.sample", "flat"),
-                                          graft_button(_("Edit Pro_mpts…"), "run.prompts", "flat"),
-                                          graft_button(_("Save _Now"), "run.save", "flat"), NULL)),
-               graft_styled(compare, "flat"), NULL);
-
-  g_object_set(scrolled, "propagate-natural-height", TRUE, "max-content-height", 300,
-               "width-request", 220, NULL);
-  g_object_set(tools, "margin-start", 4, "margin-end", 4, "margin-top", 2, "margin-bottom", 2,
-               NULL);
-
-  GtkWidget *images = graft_vbox(0, tools, graft_gallery_new(self->run), NULL);
-  gtk_widget_set_size_request(images, -1, 185);
-  return g_object_new(GTK_TYPE_PANED, "orientation", GTK_ORIENTATION_VERTICAL, "start-child",
-                      self->chart, "end-child", images, "shrink-start-child", FALSE,
-                      "shrink-end-child", FALSE, NULL);
-}
-
-static GtkWidget *
-new_header(GraftRunPage *self, GtkWidget *views)
-{
-  AdwHeaderBar *header = ADW_HEADER_BAR(adw_header_bar_new());
-  GtkWidget *title = graft_line("", "heading");
-  GMenu *menu = graft_menu(_("Show _Folder"), "run.folder", _("_Duplicate Settings"),
-                           "run.duplicate", _("_Remove From the List"), "run.forget", "",
-                           _("_Keyboard Shortcuts"), "win.shortcuts", NULL);
-
-  self->title = title;
-  gtk_label_set_max_width_chars(GTK_LABEL(title), 18);
-  adw_header_bar_pack_start(header,
-                            graft_icon_button("go-home-symbolic", _("Projects"), "win.home"));
-  adw_header_bar_pack_start(header, title);
-  adw_header_bar_set_title_widget(header,
-                                  g_object_new(ADW_TYPE_VIEW_SWITCHER, "stack", views, "policy",
-                                               ADW_VIEW_SWITCHER_POLICY_WIDE, NULL));
-  adw_header_bar_pack_end(header, graft_menu_button("open-menu-symbolic", _("Menu"), menu));
-  return GTK_WIDGET(header);
-}
-
-GtkWidget *
-graft_run_page_new(GraftQueue *queue, GraftRun *run)
-{
-  GraftRunPage *self = g_object_new(GRAFT_TYPE_RUN_PAGE, "name", "run", NULL);
-  GtkWidget *views = g_object_new(ADW_TYPE_VIEW_STACK, "name", "views", "vexpand", TRUE, NULL);
-
-  self->queue = g_object_ref(queue);
-  self->run = g_object_ref(run);
-  self->views = views;
-  self->result = graft_result_view_new(queue, run);
-  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), new_progress_view(self), "progress",
-                                      _("Progress"), "media-playback-start-symbolic");
-  adw_view_stack_add_titled_with_icon(
-    ADW_VIEW_STACK(views), graft_image_losses_view_new(run), "images",
-    run->modality->has_rollouts ? _("Episodes") : _("Images"), "image-x-generic-symbolic");
-  adw_view_stack_add_titled_with_icon(ADW_VIEW_STACK(views), self->result, "result", _("Result"),
-                                      "starred-symbolic");
-  adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(0, new_header(self, views), graft_run_status_new(queue, run),
-                               gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), views, NULL));
-
+  gtk_paned_set_start_child(GTK_PANED(self->progress), self->chart);
+  graft_menu_button_set_list(self->compare, self->others, G_CALLBACK(list_other_runs), self);
+  adw_view_stack_page_set_title(self->losses, _(graft_modality_pages(run->modality)->losses_title));
   graft_add_shortcut(GTK_WIDGET(self), "<Control>p", "run.pause");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>r", "run.resume");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>period", "run.stop");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "run.save");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>d", "run.sample");
   graft_on(self, "map", gtk_widget_grab_focus, self->chart);
-  graft_on(run, "changed", refresh, self);
   graft_run_read_history(run);
-  refresh(self);
-  return GTK_WIDGET(self);
-}
-
-static void
-graft_run_page_finalize(GObject *object)
-{
-  g_object_unref(GRAFT_RUN_PAGE(object)->run);
-  g_object_unref(GRAFT_RUN_PAGE(object)->queue);
-  G_OBJECT_CLASS(graft_run_page_parent_class)->finalize(object);
 }
 
 static void
@@ -282,7 +207,8 @@ graft_run_page_class_init(GraftRunPageClass *class)
 {
   GtkWidgetClass *widget = GTK_WIDGET_CLASS(class);
 
-  G_OBJECT_CLASS(class)->finalize = graft_run_page_finalize;
+  GRAFT_SET_TEMPLATE("run/run-page.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftRunPage, title, views, progress, compare, losses, result);
   gtk_widget_class_install_action(widget, "run.pause", NULL, halt);
   gtk_widget_class_install_action(widget, "run.stop", NULL, halt);
   gtk_widget_class_install_action(widget, "run.resume", NULL, resume);
@@ -295,9 +221,4 @@ graft_run_page_class_init(GraftRunPageClass *class)
   gtk_widget_class_install_action(widget, "run.edit", NULL, edit_settings);
   gtk_widget_class_install_action(widget, "run.duplicate", NULL, ask_window);
   gtk_widget_class_install_action(widget, "run.forget", NULL, ask_window);
-}
-
-static void
-graft_run_page_init(GraftRunPage *self)
-{
 }

@@ -3,34 +3,28 @@
 #include "run/views.h"
 #include "thumbnail.h"
 
-#define GRAFT_TYPE_SAMPLE_PANEL (graft_sample_panel_get_type())
-G_DECLARE_FINAL_TYPE(GraftSamplePanel, graft_sample_panel, GRAFT, SAMPLE_PANEL, AdwBin)
-
 struct _GraftSamplePanel {
-  AdwBin parent;
-  GraftQueue *queue;
-  GraftRun *run; /* the page keeps both alive */
+  GraftView view;
   char *lora;
   int step; /* of the LoRA */
   GraftWatch *job;
   GraftSampleSetting started; /* what that was started with */
   guint64 started_seed;
   char *chosen; /* an image to edit in place of the run's own, or NULL */
-  GtkWidget *sources, *edited;
-  GtkWidget *sample_view, *prompt, *strength, *seed, *button, *status;
+  GtkWidget *sources, *edited, *sample_view, *prompt, *strength, *seed, *button, *status;
 };
 
-G_DEFINE_FINAL_TYPE(GraftSamplePanel, graft_sample_panel, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftSamplePanel, graft_sample_panel, SAMPLE_PANEL)
 
 /* What the sample starts from. Only an edit has any. */
 static GStrv
 list_sources(const GraftSamplePanel *self)
 {
-  GStrv given = self->run->options->references;
+  GStrv given = self->view.run->options->references;
 
   if (self->chosen != NULL)
     return g_strdupv((char *[]){self->chosen, NULL});
-  return given[0] != NULL ? g_strdupv(given) : graft_run_list_sources(self->run);
+  return given[0] != NULL ? g_strdupv(given) : graft_run_list_sources(self->view.run);
 }
 
 static GraftSampleSetting
@@ -56,9 +50,9 @@ end_job(GraftSamplePanel *self)
 static void
 refresh(GraftSamplePanel *self)
 {
-  gboolean busy = graft_queue_running(self->queue) != NULL;
+  gboolean busy = graft_queue_running(self->view.queue) != NULL;
   g_auto(GStrv) sources = list_sources(self);
-  gboolean lacking = sources[0] == NULL && self->run->options->reference_images != NULL;
+  gboolean lacking = sources[0] == NULL && self->view.run->options->reference_images != NULL;
 
   graft_thumbnail_show_sources(self->sources, sources, 32, TRUE);
   gtk_widget_set_visible(self->edited, lacking || sources[0] != NULL);
@@ -107,7 +101,7 @@ static void
 generate(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftSamplePanel *self = GRAFT_SAMPLE_PANEL(widget);
-  g_autoptr(GraftOptions) options = graft_options_copy(self->run->options);
+  g_autoptr(GraftOptions) options = graft_options_copy(self->view.run->options);
   g_autofree char *prompt =
     graft_caption_substitute(gtk_editable_get_text(GTK_EDITABLE(self->prompt)), options->trigger);
   double seed = gtk_spin_button_get_value(GTK_SPIN_BUTTON(self->seed));
@@ -150,22 +144,6 @@ choose_image(GraftSamplePanel *self)
   graft_choose(self, GRAFT_CHOOSE_FILE, _("Image to Edit"), NULL, use_image);
 }
 
-static GtkWidget *
-new_images(GraftSamplePanel *self)
-{
-  GtkWidget *choose = graft_button(_("Choose an _Image…"), NULL, NULL);
-
-  self->sample_view = graft_sample_view_new(self->run);
-  self->sources = graft_vbox(6, NULL);
-  self->edited =
-    graft_vbox(6, self->sources, graft_on(choose, "clicked", choose_image, self), NULL);
-  gtk_widget_set_name(graft_on_drop(self->edited, use_image, self), "image-to-edit");
-
-  GtkWidget *images = graft_hbox(6, self->edited, self->sample_view, NULL);
-  gtk_box_set_homogeneous(GTK_BOX(images), TRUE);
-  return images;
-}
-
 static void
 on_enter(GraftSamplePanel *self)
 {
@@ -186,51 +164,6 @@ graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step)
   refresh(self);
 }
 
-static GtkWidget *
-label_for(GtkWidget *control, const char *text)
-{
-  return g_object_new(GTK_TYPE_LABEL, "label", text, "use-underline", TRUE, "mnemonic-widget",
-                      control, NULL);
-}
-
-GtkWidget *
-graft_sample_panel_new(GraftQueue *queue, GraftRun *run)
-{
-  GraftSamplePanel *self = g_object_new(GRAFT_TYPE_SAMPLE_PANEL, "name", "sample-panel", NULL);
-  const GraftOptions *options = run->options;
-  g_autofree char *prompt = graft_caption_substitute(
-    options->sample_prompts[0] != NULL ? options->sample_prompts[0] : options->prompt,
-    options->trigger);
-
-  self->queue = queue;
-  self->run = run;
-  self->prompt = g_object_new(GTK_TYPE_ENTRY, "text", prompt, "placeholder-text", _("Prompt"),
-                              "hexpand", TRUE, NULL);
-  self->strength =
-    graft_hexpanded(gtk_scale_new_with_range(GTK_ORIENTATION_HORIZONTAL, 0, 2, 0.05));
-  self->seed =
-    graft_centred(gtk_spin_button_new_with_range(0, MAX((double) options->seed, 1e15), 1));
-  g_object_set(self->seed, "value", (double) options->seed, "width-chars", 5, "max-width-chars", 5,
-               NULL);
-  self->button = graft_button("", "sample.generate", NULL);
-  self->status = graft_label("", "caption dim-label");
-  g_object_set(self->strength, "draw-value", TRUE, "value-pos", GTK_POS_RIGHT, NULL);
-  gtk_range_set_value(GTK_RANGE(self->strength), 1);
-  graft_named(graft_on(self->prompt, "activate", on_enter, self), _("Prompt"));
-
-  GtkWidget *dials = graft_hbox(6, label_for(self->strength, _("S_trength")), self->strength,
-                                label_for(self->seed, _("See_d")), self->seed, NULL);
-  adw_bin_set_child(
-    ADW_BIN(self),
-    graft_styled(graft_vbox(6, new_images(self), self->status,
-                            graft_hbox(6, self->prompt, self->button, NULL), dials, NULL),
-                 "padded"));
-  gtk_widget_set_name(graft_on(self->strength, "value-changed", show_setting, self), "strength");
-  graft_on(queue, "changed", refresh, self);
-  refresh(self);
-  return GTK_WIDGET(self);
-}
-
 static void
 graft_sample_panel_dispose(GObject *object)
 {
@@ -241,13 +174,29 @@ graft_sample_panel_dispose(GObject *object)
 }
 
 static void
-graft_sample_panel_class_init(GraftSamplePanelClass *class)
+set_up(GraftSamplePanel *self)
 {
-  G_OBJECT_CLASS(class)->dispose = graft_sample_panel_dispose;
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "sample.generate", NULL, generate);
+  const GraftOptions *options = self->view.run->options;
+  double seed = (double) options->seed;
+  g_autofree char *prompt = graft_caption_substitute(
+    options->sample_prompts[0] != NULL ? options->sample_prompts[0] : options->prompt,
+    options->trigger);
+
+  gtk_editable_set_text(GTK_EDITABLE(self->prompt), prompt);
+  gtk_spin_button_set_adjustment(GTK_SPIN_BUTTON(self->seed),
+                                 gtk_adjustment_new(seed, 0, MAX(seed, 1e15), 1, 10, 0));
+  graft_on_drop(self->edited, use_image, self);
+  graft_on(self->view.queue, "changed", refresh, self);
+  refresh(self);
 }
 
 static void
-graft_sample_panel_init(GraftSamplePanel *self)
+graft_sample_panel_class_init(GraftSamplePanelClass *class)
 {
+  GRAFT_SET_TEMPLATE("run/sample-panel.ui", set_up, NULL);
+  GRAFT_BIND_CHILDREN(GraftSamplePanel, edited, sources, sample_view, status, prompt, button);
+  GRAFT_BIND_CHILDREN(GraftSamplePanel, strength, seed);
+  GRAFT_BIND_CALLBACKS(choose_image, on_enter, show_setting);
+  G_OBJECT_CLASS(class)->dispose = graft_sample_panel_dispose;
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "sample.generate", NULL, generate);
 }

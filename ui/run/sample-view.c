@@ -8,9 +8,6 @@
 
 #define KEPT_RESULTS 24 /* each may be a whole clip */
 
-#define GRAFT_TYPE_SAMPLE_VIEW (graft_sample_view_get_type())
-G_DECLARE_FINAL_TYPE(GraftSampleView, graft_sample_view, GRAFT, SAMPLE_VIEW, AdwBin)
-
 typedef struct {
   GraftSampleSetting setting;
   GraftImage *image;
@@ -19,8 +16,7 @@ typedef struct {
 } Result;
 
 struct _GraftSampleView {
-  AdwBin parent;
-  GraftRun *run; /* the page keeps it alive */
+  GraftView view;
   GraftSampleSetting setting;
   GPtrArray *results; /* oldest first */
   gboolean hides_samples;
@@ -29,7 +25,7 @@ struct _GraftSampleView {
   GtkWidget *image, *samples, *caption;
 };
 
-G_DEFINE_FINAL_TYPE(GraftSampleView, graft_sample_view, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftSampleView, graft_sample_view, SAMPLE_VIEW)
 
 static void
 result_free(gpointer data)
@@ -64,7 +60,7 @@ find_result(const GraftSampleView *self)
 static void
 show_image(GraftSampleView *self, GraftImage *image)
 {
-  double rate = self->run->options->frame_rate;
+  double rate = self->view.run->options->frame_rate;
 
   if (image == self->shown) /* or a clip would start again */
     return;
@@ -76,9 +72,9 @@ show_image(GraftSampleView *self, GraftImage *image)
 static void
 show_samples(GraftSampleView *self, int step)
 {
-  const GPtrArray *all = self->run->history->samples;
+  const GPtrArray *all = self->view.run->history->samples;
   g_autoptr(GPtrArray) samples = g_ptr_array_new();
-  guint64 data = self->run->history_serial;
+  guint64 data = self->view.run->history_serial;
 
   for (guint i = 0; i < all->len; i++) {
     GraftSample *sample = all->pdata[i];
@@ -113,7 +109,7 @@ refresh(GraftSampleView *self)
   const Result *result = find_result(self);
   const GraftSample *sample =
     result == NULL && !self->hides_samples && is_same_strength(self->setting.strength, 1)
-      ? graft_history_sample_near(self->run->history, step)
+      ? graft_history_sample_near(self->view.run->history, step)
       : NULL;
 
   show_image(self, result != NULL ? result->image : NULL);
@@ -168,25 +164,6 @@ graft_sample_view_clear(GtkWidget *sample_view)
   refresh(self);
 }
 
-GtkWidget *
-graft_sample_view_new(GraftRun *run)
-{
-  GraftSampleView *self = g_object_new(GRAFT_TYPE_SAMPLE_VIEW, NULL);
-
-  self->run = run;
-  self->image = graft_named(graft_vexpanded(graft_thumbnail_new(120, TRUE)), _("Generated sample"));
-  self->samples = g_object_new(GTK_TYPE_GRID, "row-homogeneous", TRUE, "column-homogeneous", TRUE,
-                               "row-spacing", 6, "column-spacing", 6, "vexpand", TRUE, NULL);
-  self->caption = graft_line("", "caption numeric");
-  gtk_label_set_xalign(GTK_LABEL(self->caption), 0.5F);
-  gtk_widget_set_name(self->image, "generated-sample");
-  graft_thumbnail_set_playback(self->image, GRAFT_PLAYING);
-  adw_bin_set_child(ADW_BIN(self), graft_vbox(6, self->image, self->samples, self->caption, NULL));
-  graft_on(run, "changed", refresh, self);
-  graft_on(self, "map", refresh, self);
-  return GTK_WIDGET(self);
-}
-
 static void
 graft_sample_view_finalize(GObject *object)
 {
@@ -196,13 +173,17 @@ graft_sample_view_finalize(GObject *object)
 }
 
 static void
-graft_sample_view_class_init(GraftSampleViewClass *class)
+set_up(GraftSampleView *self)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_sample_view_finalize;
+  self->results = g_ptr_array_new_with_free_func(result_free);
+  graft_thumbnail_set_playback(self->image, GRAFT_PLAYING);
 }
 
 static void
-graft_sample_view_init(GraftSampleView *self)
+graft_sample_view_class_init(GraftSampleViewClass *class)
 {
-  self->results = g_ptr_array_new_with_free_func(result_free);
+  GRAFT_SET_TEMPLATE("run/sample-view.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftSampleView, image, samples, caption);
+  GRAFT_BIND_CALLBACKS(refresh);
+  G_OBJECT_CLASS(class)->finalize = graft_sample_view_finalize;
 }

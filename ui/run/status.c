@@ -3,21 +3,17 @@
 
 #include "base/format.h"
 #include "base/host.h"
-
-#define GRAFT_TYPE_RUN_STATUS (graft_run_status_get_type())
-G_DECLARE_FINAL_TYPE(GraftRunStatus, graft_run_status, GRAFT, RUN_STATUS, AdwBin)
+#include "page.h"
 
 struct _GraftRunStatus {
-  AdwBin parent;
-  GraftQueue *queue;
-  GraftRun *run; /* the page keeps both alive */
+  GraftView view;
   GtkWidget *headline, *device, *details, *bar, *notice, *all_notices, *failure, *overtraining;
   GtkWidget *pause, *stop, *resume, *further, *edit, *locator;
   gint64 measured_at;
   guint64 memory;
 };
 
-G_DEFINE_FINAL_TYPE(GraftRunStatus, graft_run_status, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftRunStatus, graft_run_status, RUN_STATUS)
 
 char *
 graft_run_describe(const GraftRun *run)
@@ -40,7 +36,7 @@ add_detail(GString *details, char *text)
 static void
 describe_work(GraftRunStatus *self, GString *details)
 {
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
   const GraftEvent *progress = run->progress;
   double seconds = run->history->step_seconds;
 
@@ -69,8 +65,8 @@ describe_work(GraftRunStatus *self, GString *details)
     self->memory = graft_host_resident_memory();
   }
 
-  g_autofree char *memory = g_format_size_full(self->memory, G_FORMAT_SIZE_IEC_UNITS);
-  g_autofree char *vram = g_format_size_full(run->forecast.vram.total, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *memory = graft_format_size(self->memory);
+  g_autofree char *vram = graft_format_size(run->forecast.vram.total);
   if (run->forecast.gpu != NULL)
     add_detail(details, g_strdup_printf(_("%s of VRAM"), vram));
   add_detail(details, g_strdup_printf(_("%s of RAM"), memory));
@@ -79,10 +75,10 @@ describe_work(GraftRunStatus *self, GString *details)
 static void
 describe_rest(GraftRunStatus *self, GString *details)
 {
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
 
   if (run->state == GRAFT_RUN_QUEUED)
-    add_detail(details, g_strdup(graft_queue_is_held(self->queue)
+    add_detail(details, g_strdup(graft_queue_is_held(self->view.queue)
                                    ? _("The queue is paused.")
                                    : _("It starts when the runs before it have ended.")));
   else if (run->state == GRAFT_RUN_INTERRUPTED)
@@ -111,18 +107,19 @@ join_notices(const GraftRun *run)
 static void
 show_all_notices(GraftRunStatus *self)
 {
-  g_autofree char *text = join_notices(self->run);
+  g_autofree char *text = join_notices(self->view.run);
   GtkWidget *label = graft_label("", NULL);
 
   graft_label_show_message(label, text);
-  graft_sheet(GTK_WIDGET(self), _("Notices"), NULL, graft_column(label), 640, 480);
+  graft_sheet(GTK_WIDGET(self), _("Notices"),
+              graft_vbox(0, adw_header_bar_new(), graft_page_new(label), NULL), 640, 480);
   gtk_label_set_selectable(GTK_LABEL(label), TRUE);
 }
 
 static void
 show_messages(GraftRunStatus *self)
 {
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
   const GraftLossTrend *trend = &run->history->trend;
   const char *failure = run->error != NULL ? run->error : run->save_error;
   guint count = run->notices->len;
@@ -130,7 +127,6 @@ show_messages(GraftRunStatus *self)
   graft_label_show_message(self->failure,
                            graft_locator_explains(self->locator, failure) ? NULL : failure);
   graft_label_show_message(self->notice, count > 0 ? run->notices->pdata[count - 1] : NULL);
-  gtk_widget_set_visible(gtk_widget_get_parent(self->notice), count > 0);
   gtk_widget_set_visible(self->all_notices, count > 1);
   if (count > 1) {
     g_autofree char *label = g_strdup_printf(_("All %u N_otices"), count);
@@ -149,7 +145,7 @@ show_messages(GraftRunStatus *self)
 static void
 refresh(GraftRunStatus *self)
 {
-  const GraftRun *run = self->run;
+  const GraftRun *run = self->view.run;
   const GraftEvent *progress = run->progress;
   gboolean running = run->state == GRAFT_RUN_RUNNING,
            preparing = progress != NULL && progress->phase < GRAFT_PHASE_TRAINING;
@@ -181,72 +177,27 @@ refresh(GraftRunStatus *self)
   gtk_widget_set_visible(self->stop, running || run->state == GRAFT_RUN_QUEUED);
   gtk_button_set_label(GTK_BUTTON(self->resume),
                        run->state == GRAFT_RUN_QUEUED ? _("Continue the _Queue") : _("_Resume"));
-  gtk_widget_set_visible(self->resume,
-                         !running && run->state != GRAFT_RUN_FINISHED &&
-                           (run->state != GRAFT_RUN_QUEUED || graft_queue_is_held(self->queue)));
+  gtk_widget_set_visible(
+    self->resume, !running && run->state != GRAFT_RUN_FINISHED &&
+                    (run->state != GRAFT_RUN_QUEUED || graft_queue_is_held(self->view.queue)));
   gtk_widget_set_visible(
     self->further, run->state == GRAFT_RUN_FINISHED ||
                      (run->state == GRAFT_RUN_FAILED && run->step > 0 && run->options->epochs > 0));
   gtk_widget_set_visible(self->edit, run->state == GRAFT_RUN_FAILED);
 }
 
-static GtkWidget *
-new_message(const char *classes)
+static void
+set_up(GraftRunStatus *self)
 {
-  GtkWidget *label = graft_label("", classes);
-
-  g_object_set(label, "lines", 3, "ellipsize", PANGO_ELLIPSIZE_END, "selectable", TRUE, NULL);
-  g_object_bind_property(label, "label", label, "tooltip-text", G_BINDING_DEFAULT);
-  return label;
-}
-
-GtkWidget *
-graft_run_status_new(GraftQueue *queue, GraftRun *run)
-{
-  GraftRunStatus *self = g_object_new(GRAFT_TYPE_RUN_STATUS, NULL);
-
-  self->queue = queue;
-  self->run = run;
-  self->headline = graft_line("", "heading");
-  self->device = graft_line("", "dim-label");
-  self->details = graft_line("", "caption dim-label numeric");
-  self->bar = graft_named(gtk_progress_bar_new(), _("Progress"));
-  self->notice = graft_hexpanded(new_message("caption"));
-  self->all_notices = graft_on(graft_button("", NULL, "flat"), "clicked", show_all_notices, self);
-  self->overtraining = graft_hexpanded(graft_label("", NULL));
-  self->failure = new_message("notice failure");
-  self->locator = graft_locator_new(queue, run);
-  self->pause = graft_button(_("_Pause"), "run.pause", NULL);
-  self->stop = graft_button(_("_Stop"), "run.stop", NULL);
-  self->edit = graft_button(_("_Edit Settings"), "run.edit", NULL);
-  self->resume = graft_button(_("_Resume"), "run.resume", "suggested-action");
-  self->further = graft_button(_("Train _Further…"), "run.further", NULL);
-
-  GtkWidget *line =
-    graft_hbox(6,
-               graft_hexpanded(graft_vbox(2, graft_hbox(6, self->headline, self->device, NULL),
-                                          self->details, NULL)),
-               self->pause, self->stop, self->edit, self->resume, self->further, NULL);
-  GtkWidget *warning =
-    graft_hbox(9, gtk_image_new_from_icon_name("dialog-warning-symbolic"), self->overtraining,
-               graft_button(_("Show the _Best"), "run.best", NULL), NULL);
-  GtkWidget *notices = graft_hbox(9, self->notice, self->all_notices, NULL);
-
-  adw_bin_set_child(ADW_BIN(self), graft_vbox(6, line, self->bar, self->failure, self->locator,
-                                              graft_styled(warning, "notice"),
-                                              graft_styled(notices, "notice"), NULL));
-  graft_on(run, "changed", refresh, self);
-  graft_on(queue, "changed", refresh, self);
-  refresh(self);
-  return graft_styled(GTK_WIDGET(self), "bar");
+  graft_on(self->view.queue, "changed", refresh, self);
 }
 
 static void
 graft_run_status_class_init(GraftRunStatusClass *class)
 {
-}
-
-static void
-graft_run_status_init(GraftRunStatus *self)
-{
+  GRAFT_SET_TEMPLATE("run/status.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftRunStatus, headline, device, details, pause, stop, edit);
+  GRAFT_BIND_CHILDREN(GraftRunStatus, resume, further, bar, failure, locator, overtraining);
+  GRAFT_BIND_CHILDREN(GraftRunStatus, notice, all_notices);
+  GRAFT_BIND_CALLBACKS(show_all_notices);
 }

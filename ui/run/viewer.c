@@ -1,29 +1,26 @@
-/* One prompt's images, large, with a slider over the steps, alone or side by side. */
+/* One prompt's samples, large, with a slider over the steps, alone or side by side. */
+#include "robot/robot-views.h"
 #include "run/views.h"
 #include "thumbnail.h"
 
-#define GRAFT_TYPE_VIEWER (graft_viewer_get_type())
-G_DECLARE_FINAL_TYPE(GraftViewer, graft_viewer, GRAFT, VIEWER, AdwBin)
-
 typedef struct {
   GtkWidget *box, *image, *actions, *title;
-  GtkAdjustment *position; /* among the prompt's images */
+  GtkAdjustment *position; /* among the prompt's samples */
 } Pane;
 
 struct _GraftViewer {
-  AdwBin parent;
-  GraftRun *run;
+  GraftView view;
   char *prompt;
-  GtkWidget *pause;
+  GtkWidget *compare, *pause, *columns, *sources;
   Pane panes[2];
 };
 
-G_DEFINE_FINAL_TYPE(GraftViewer, graft_viewer, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftViewer, graft_viewer, VIEWER)
 
 static GPtrArray *
 finished_samples(const GraftViewer *self)
 {
-  const GPtrArray *all = self->run->history->samples;
+  const GPtrArray *all = self->view.run->history->samples;
   GPtrArray *samples = g_ptr_array_new();
 
   for (guint i = 0; i < all->len; i++) {
@@ -46,7 +43,7 @@ refresh(GraftViewer *self)
     const GraftSample *sample =
       samples->pdata[MIN((guint) gtk_adjustment_get_value(pane->position), samples->len - 1)];
     const GraftPoint *measured =
-      graft_series_nearest(&self->run->history->validation, sample->step);
+      graft_series_nearest(&self->view.run->history->validation, sample->step);
     g_autofree char *step = graft_step_title(sample->step);
 
     gtk_adjustment_set_upper(pane->position, samples->len - 1);
@@ -64,11 +61,11 @@ refresh(GraftViewer *self)
   }
 }
 
-static GtkWidget *
-build_pane(GraftViewer *self, Pane *pane, guint position, guint count)
+static void
+add_pane(GraftViewer *self, Pane *pane, guint position, guint count)
 {
   pane->position = gtk_adjustment_new(position, 0, count - 1, 1, 1, 0);
-  pane->image = graft_vexpanded(graft_thumbnail_new(160, TRUE));
+  pane->image = graft_thumbnail_new(160, TRUE);
   pane->actions = graft_action_chart_new(pane->image);
   pane->title = graft_styled(gtk_label_new(""), "numeric");
   graft_on(pane->position, "value-changed", refresh, self);
@@ -77,30 +74,16 @@ build_pane(GraftViewer *self, Pane *pane, guint position, guint count)
                                    "round-digits", 0, NULL);
   pane->box =
     graft_vbox(6, pane->image, pane->actions, pane->title, graft_named(slider, _("Step")), NULL);
-  return pane->box;
-}
-
-static GtkWidget *
-build_sources(const GraftRun *run)
-{
-  g_auto(GStrv) paths = graft_run_list_sources(run);
-  GtkWidget *images = graft_vbox(6, NULL);
-  GtkWidget *title = g_object_new(GTK_TYPE_LABEL, "label", _("Source"), "margin-bottom", 40, NULL);
-  GtkWidget *box = graft_vbox(6, images, title, NULL);
-
-  graft_thumbnail_show_sources(images, paths, 32, TRUE);
-  gtk_widget_set_visible(box, paths[0] != NULL);
-  return box;
+  gtk_box_append(GTK_BOX(self->columns), pane->box);
 }
 
 void
 graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step)
 {
   g_autoptr(GraftViewer) self =
-    g_object_ref_sink(g_object_new(GRAFT_TYPE_VIEWER, "vexpand", TRUE, NULL));
+    g_object_ref_sink(graft_view_new(graft_viewer_get_type(), NULL, run));
   guint position = 0;
 
-  self->run = g_object_ref(run);
   self->prompt = g_strdup(prompt);
 
   g_autoptr(GPtrArray) samples = finished_samples(self);
@@ -110,33 +93,22 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
          ((const GraftSample *) samples->pdata[position])->step < step)
     position++;
 
-  GtkWidget *header = adw_header_bar_new();
-  GtkWidget *compare = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "compare", "label",
-                                    _("_Compare"), "use-underline", TRUE, NULL);
-  GtkWidget *panes =
-    graft_hbox(12, build_sources(run),
-               build_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len),
-               build_pane(self, &self->panes[1], position, samples->len), NULL);
+  g_auto(GStrv) sources = graft_run_list_sources(run);
 
-  self->pause =
-    g_object_new(GTK_TYPE_TOGGLE_BUTTON, "name", "pause-clip", "icon-name",
-                 "media-playback-pause-symbolic", "tooltip-text", _("Pause the Clip"), NULL);
-  graft_named(graft_on(self->pause, "toggled", refresh, self), _("Pause the Clip"));
-  adw_header_bar_pack_end(ADW_HEADER_BAR(header), self->pause);
-  gtk_box_set_homogeneous(GTK_BOX(panes), TRUE);
-  adw_bin_set_child(ADW_BIN(self), graft_styled(panes, "padded"));
-  adw_header_bar_pack_start(ADW_HEADER_BAR(header), compare);
-  g_object_bind_property(compare, "active", self->panes[0].box, "visible", G_BINDING_SYNC_CREATE);
+  graft_thumbnail_show_sources(self->sources, sources, 32, TRUE);
+  add_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len);
+  add_pane(self, &self->panes[1], position, samples->len);
+  g_object_bind_property(self->compare, "active", self->panes[0].box, "visible",
+                         G_BINDING_SYNC_CREATE);
   graft_on(run, "changed", refresh, self);
   refresh(self);
-  graft_sheet(parent, prompt, header, GTK_WIDGET(self), 1200, 800);
+  graft_sheet(parent, prompt, GTK_WIDGET(self), 1200, 800);
   gtk_widget_grab_focus(gtk_widget_get_last_child(self->panes[1].box));
 }
 
 static void
 graft_viewer_finalize(GObject *object)
 {
-  g_object_unref(GRAFT_VIEWER(object)->run);
   g_free(GRAFT_VIEWER(object)->prompt);
   G_OBJECT_CLASS(graft_viewer_parent_class)->finalize(object);
 }
@@ -144,10 +116,8 @@ graft_viewer_finalize(GObject *object)
 static void
 graft_viewer_class_init(GraftViewerClass *class)
 {
+  GRAFT_SET_TEMPLATE("run/viewer.ui", NULL, NULL);
+  GRAFT_BIND_CHILDREN(GraftViewer, compare, pause, columns, sources);
+  GRAFT_BIND_CALLBACKS(refresh);
   G_OBJECT_CLASS(class)->finalize = graft_viewer_finalize;
-}
-
-static void
-graft_viewer_init(GraftViewer *self)
-{
 }

@@ -1,18 +1,16 @@
 /* The ways of looking at a run. Each follows the run's "changed" by itself. */
 #pragma once
 
-#include "job/queue.h"
-#include "widgets.h"
+#include "modality-pages.h"
+#include "view.h"
 
 /* run-page.c: all of the others, and the actions "run.*". */
-GtkWidget *graft_run_page_new(GraftQueue *queue, GraftRun *run);
+GType graft_run_page_get_type(void);
 
 /* status.c */
-GtkWidget *graft_run_status_new(GraftQueue *queue, GraftRun *run);
 char *graft_run_describe(const GraftRun *run); /* in a few words */
 
 /* locator.c: asks where a file or folder of the run has gone, and is hidden while none has. */
-GtkWidget *graft_locator_new(GraftQueue *queue, GraftRun *run);
 gboolean graft_locator_explains(GtkWidget *locator, const char *error);
 
 /* chart.c */
@@ -20,27 +18,16 @@ GtkWidget *graft_chart_new(GraftRun *run);
 void graft_chart_overlay(GtkWidget *chart, GraftRun *other, gboolean shown);
 gboolean graft_chart_overlays(GtkWidget *chart, GraftRun *other);
 
-/* gallery.c: the validation images, as a grid of prompts by steps. */
-GtkWidget *graft_gallery_new(GraftRun *run);
+/* gallery.c: the samples, as a grid of prompts by steps. */
 char *graft_step_title(int step);
 
-/* viewer.c: the images of one prompt, large, starting at @step. */
+/* viewer.c: the samples of one prompt, large, starting at @step. */
 void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step);
 
-/* actions.c: the actions of the rollout that the thumbnail @video shows. It is hidden for a sample
- * that has none. */
-GtkWidget *graft_action_chart_new(GtkWidget *video);
-void graft_action_chart_show(GtkWidget *chart, const char *sample);
-
 /* result.c: choosing a checkpoint, trying it and taking it away. */
-GtkWidget *graft_result_view_new(GraftQueue *queue, GraftRun *run);
 void graft_result_view_select_best(GtkWidget *view);
 
-/* image-losses.c: the training images by their loss. */
-GtkWidget *graft_image_losses_view_new(GraftRun *run);
-
 /* sample-panel.c: generates samples with the LoRA that was last set, if any. */
-GtkWidget *graft_sample_panel_new(GraftQueue *queue, GraftRun *run);
 void graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step);
 
 /* sample-view.c: what there is to see of a checkpoint at a strength. That is the newest sample that
@@ -50,7 +37,6 @@ typedef struct {
   double strength;
 } GraftSampleSetting;
 
-GtkWidget *graft_sample_view_new(GraftRun *run);
 void graft_sample_view_select(GtkWidget *sample_view, GraftSampleSetting setting);
 /* One that @is_preview lasts until the next call. A NULL @image only ends it. */
 void graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftImage *image,
@@ -59,6 +45,6 @@ void graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, G
 void graft_sample_view_clear(GtkWidget *sample_view);
 
 /* export.c: each copies the file at @lora, and says how that went. */
-void graft_export(GtkWidget *parent, const char *lora, const char *name);
-void graft_export_policy(GtkWidget *parent, const char *lora, const char *name); /* into a folder */
+void graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lora,
+                  const char *name);
 void graft_export_to_comfyui(GtkWidget *parent, const char *lora, const char *name);

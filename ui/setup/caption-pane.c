@@ -1,23 +1,19 @@
-#include "setup/dataset-widgets.h"
+#include "setup/steps.h"
 #include "thumbnail.h"
 
 #define SAVE_DELAY_MS 500
 
-#define GRAFT_TYPE_CAPTION_PANE (graft_caption_pane_get_type())
-G_DECLARE_FINAL_TYPE(GraftCaptionPane, graft_caption_pane, GRAFT, CAPTION_PANE, AdwBin)
-
 struct _GraftCaptionPane {
-  AdwBin parent;
-  GraftDatasetStore *dataset;
+  GraftView view;
   GraftDatasetItem *item;
-  GtkWidget *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
+  GtkWidget *content, *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
   GtkWidget *sources, *heading, *hint, *mask, *repeats, *length, *lacking;
   GtkTextBuffer *buffer;
   gboolean syncing;
   guint save_timeout; /* while the text is ahead of the item */
 };
 
-G_DEFINE_FINAL_TYPE(GraftCaptionPane, graft_caption_pane, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftCaptionPane, graft_caption_pane, CAPTION_PANE)
 
 static void
 commit(GraftCaptionPane *self)
@@ -27,7 +23,7 @@ commit(GraftCaptionPane *self)
 
   g_autofree char *text = graft_buffer_text(self->buffer);
   g_clear_handle_id(&self->save_timeout, g_source_remove);
-  graft_dataset_store_set_caption(self->dataset, self->item, text);
+  graft_dataset_store_set_caption(self->view.draft->dataset, self->item, text);
 }
 
 static gboolean
@@ -67,8 +63,8 @@ describe_warnings(const GraftDatasetItem *item)
 static void
 show_length(GraftCaptionPane *self, const GraftVideo *video)
 {
-  const GraftOptions *view = self->dataset->options;
-  const GraftModel *model = *self->dataset->model;
+  const GraftOptions *view = self->view.draft->dataset->options;
+  const GraftModel *model = *self->view.draft->dataset->model;
   GraftFrameBuckets buckets;
 
   graft_label_show(self->length, NULL);
@@ -95,10 +91,10 @@ show_length(GraftCaptionPane *self, const GraftVideo *video)
 static void
 refresh(GraftCaptionPane *self)
 {
-  const GraftDatasetStore *dataset = self->dataset;
+  const GraftDatasetStore *dataset = self->view.draft->dataset;
   const GraftDatasetItem *item = self->item;
 
-  gtk_widget_set_visible(adw_bin_get_child(ADW_BIN(self)), item != NULL);
+  gtk_widget_set_visible(self->content, item != NULL);
   if (item == NULL)
     return;
 
@@ -141,11 +137,13 @@ refresh(GraftCaptionPane *self)
   }
 }
 
-static void
-on_selected(GraftCaptionPane *self, GParamSpec *property, GtkSingleSelection *selection)
+void
+graft_caption_pane_show(GtkWidget *pane, GraftDatasetItem *item)
 {
+  GraftCaptionPane *self = GRAFT_CAPTION_PANE(pane);
+
   commit(self);
-  g_set_object(&self->item, gtk_single_selection_get_selected_item(selection));
+  g_set_object(&self->item, item);
   refresh(self);
 }
 
@@ -154,56 +152,7 @@ static void
 on_focus_moved(GraftCaptionPane *self)
 {
   commit(self);
-  graft_caption_editor_begin(self->dataset->editor);
-}
-
-GtkWidget *
-graft_caption_pane_new(GraftDatasetStore *dataset, GtkSingleSelection *selection)
-{
-  GraftCaptionPane *self =
-    g_object_new(GRAFT_TYPE_CAPTION_PANE, "width-request", 270, "hexpand", FALSE, NULL);
-  GtkEventController *focus = gtk_event_controller_focus_new();
-
-  self->dataset = g_object_ref(dataset);
-  self->buffer = graft_on(gtk_text_buffer_new(NULL), "changed", on_edited, self);
-  self->preview = graft_thumbnail_new(150, FALSE);
-  self->name = graft_line("", "heading");
-  self->sizes = graft_label("", "caption dim-label numeric");
-  self->field = graft_text_field(self->buffer, _("Caption"), 90);
-  self->tokens = graft_styled(gtk_label_new(""), "caption dim-label numeric");
-  self->whole = graft_label("", "caption dim-label");
-  self->lacking = graft_label(_("This image has no caption of its own."), "caption dim-label");
-  self->warnings = graft_label("", "caption notice");
-  self->sources = graft_centred(graft_vbox(4, NULL));
-  self->mask = graft_centred(graft_named(graft_thumbnail_new(72, FALSE), _("Mask")));
-  self->length = graft_label("", "caption dim-label numeric");
-  self->repeats = graft_label("", "caption dim-label numeric");
-  g_object_set(self->mask, "name", "mask", "tooltip-text", _("Mask"), NULL);
-  self->heading = graft_hexpanded(graft_label("", "caption-heading"));
-  self->hint = graft_label(
-    _("Say what to do to the source, such as “make it night”, rather than what the result shows."),
-    "caption dim-label");
-  gtk_widget_set_name(self->preview, "preview");
-  gtk_widget_set_name(self->field, "caption");
-  gtk_widget_add_controller(self->field,
-                            graft_on(focus, "notify::contains-focus", on_focus_moved, self));
-
-  GtkWidget *heading = graft_hbox(6, self->heading, self->tokens, NULL);
-  GtkWidget *content =
-    graft_vbox(6, graft_hbox(4, self->sources, graft_hexpanded(self->preview), self->mask, NULL),
-               graft_vbox(0, self->name, self->sizes, self->length, self->repeats, NULL),
-               self->warnings, heading, self->hint, self->field, self->lacking, self->whole, NULL);
-  GtkWidget *scrolled = graft_scrolled(graft_styled(content, "padded"));
-
-  /* The pane's width is fixed, so nothing need measure its wrapping labels to find one. */
-  g_object_set(scrolled, "hscrollbar-policy", GTK_POLICY_EXTERNAL, NULL);
-  adw_bin_set_child(ADW_BIN(self), scrolled);
-
-  graft_on(self, "unmap", commit, self);
-  graft_on(dataset, "changed", refresh, self);
-  graft_on(selection, "notify::selected-item", on_selected, self);
-  on_selected(self, NULL, selection);
-  return GTK_WIDGET(self);
+  graft_caption_editor_begin(self->view.draft->dataset->editor);
 }
 
 static void
@@ -214,17 +163,15 @@ graft_caption_pane_dispose(GObject *object)
   commit(self);
   G_OBJECT_CLASS(graft_caption_pane_parent_class)->dispose(object);
   g_clear_object(&self->item);
-  g_clear_object(&self->buffer);
-  g_clear_object(&self->dataset);
 }
 
 static void
 graft_caption_pane_class_init(GraftCaptionPaneClass *class)
 {
+  GRAFT_SET_TEMPLATE("setup/caption-pane.ui", NULL, refresh);
+  GRAFT_BIND_CHILDREN(GraftCaptionPane, content, sources, preview, mask, name, sizes);
+  GRAFT_BIND_CHILDREN(GraftCaptionPane, length, repeats, warnings, heading, tokens, hint);
+  GRAFT_BIND_CHILDREN(GraftCaptionPane, field, lacking, whole, buffer);
+  GRAFT_BIND_CALLBACKS(commit, on_focus_moved, on_edited);
   G_OBJECT_CLASS(class)->dispose = graft_caption_pane_dispose;
-}
-
-static void
-graft_caption_pane_init(GraftCaptionPane *self)
-{
 }

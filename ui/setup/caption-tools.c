@@ -1,17 +1,14 @@
 #include "base/background.h"
-#include "setup/dataset-widgets.h"
+#include "setup/steps.h"
 
 #define MAX_LISTED 200
 
-#define GRAFT_TYPE_CAPTION_TOOLS (graft_caption_tools_get_type())
-G_DECLARE_FINAL_TYPE(GraftCaptionTools, graft_caption_tools, GRAFT, CAPTION_TOOLS, AdwBin)
-
 struct _GraftCaptionTools {
-  AdwBin parent;
-  GraftDatasetStore *dataset;
+  GraftView view;
+  GraftDatasetStore *dataset; /* the draft's */
   GtkEditable *search;
   GtkFilterListModel *shown;
-  GtkWidget *tags, *buckets, *stop;
+  GtkWidget *tag_button, *bucket_button, *tags, *buckets, *stop;
 
   /* While the user's command is captioning. */
   GStrv command;
@@ -23,7 +20,7 @@ struct _GraftCaptionTools {
   GCancellable *captioning;
 };
 
-G_DEFINE_FINAL_TYPE(GraftCaptionTools, graft_caption_tools, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftCaptionTools, graft_caption_tools, CAPTION_TOOLS)
 
 static void
 refresh(GraftCaptionTools *self)
@@ -303,19 +300,12 @@ on_tag_chosen(GraftCaptionTools *self, GtkWidget *row)
 }
 
 static GtkWidget *
-new_tally_button(GraftCaptionTools *self, const char *label, GtkWidget **list)
+new_tally_list(GraftCaptionTools *self, GtkWidget *button)
 {
-  *list = graft_styled(g_object_new(GTK_TYPE_LIST_BOX, "selection-mode", GTK_SELECTION_NONE, NULL),
-                       "navigation-sidebar");
+  GtkWidget *list = g_object_new(GTK_TYPE_LIST_BOX, "selection-mode", GTK_SELECTION_NONE, NULL);
 
-  GtkWidget *scrolled = graft_scrolled(*list),
-            *popover = g_object_new(GTK_TYPE_POPOVER, "child", scrolled, NULL);
-  g_object_set(scrolled, "propagate-natural-height", TRUE, "max-content-height", 340,
-               "width-request", 240, NULL);
-  graft_on(popover, "show", on_popover_shown, self);
-  return graft_styled(g_object_new(GTK_TYPE_MENU_BUTTON, "label", label, "popover", popover,
-                                   "direction", GTK_ARROW_UP, NULL),
-                      "flat");
+  graft_menu_button_set_list(button, list, G_CALLBACK(on_popover_shown), self);
+  return graft_styled(list, "navigation-sidebar");
 }
 
 static void
@@ -324,41 +314,11 @@ on_save_failed(GraftCaptionTools *self, const GError *error)
   graft_show_error(GTK_WIDGET(self), _("A Caption Was Not Saved"), error);
 }
 
-GtkWidget *
-graft_caption_tools_new(GraftDatasetStore *dataset, GtkFilterListModel *shown, GtkEditable *search)
+void
+graft_caption_tools_connect(GtkWidget *tools, GtkFilterListModel *shown, GtkEditable *search)
 {
-  GraftCaptionTools *self = g_object_new(GRAFT_TYPE_CAPTION_TOOLS, "name", "caption-tools",
-                                         "valign", GTK_ALIGN_CENTER, NULL);
-  GMenu *menu =
-    graft_menu(_("Add a _Prefix…"), "captions.prefix", _("Find and _Replace…"), "captions.replace",
-               _("Caption With a _Command…"), "captions.command", NULL);
-  GtkWidget *edit = graft_styled(
-    graft_menu_button("document-edit-symbolic", _("Edit the Captions That Are Shown"), menu),
-    "flat");
-
-  self->dataset = g_object_ref(dataset);
-  self->shown = g_object_ref(shown);
-  self->search = search;
-  self->stop =
-    graft_on(graft_button("", NULL, "destructive-action"), "clicked", stop_captioning, self);
-  gtk_menu_button_set_direction(GTK_MENU_BUTTON(edit), GTK_ARROW_UP);
-  adw_bin_set_child(
-    ADW_BIN(self),
-    graft_hbox(0, self->stop, new_tally_button(self, _("Tags"), &self->tags),
-               new_tally_button(self, _("Buckets"), &self->buckets), edit,
-               graft_styled(graft_icon_button("edit-undo-symbolic",
-                                              _("Undo the Last Caption Change"), "captions.undo"),
-                            "flat"),
-               NULL));
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>z", "captions.undo");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>h", "captions.replace");
-  graft_on(self->tags, "row-activated", on_tag_chosen, self);
-  graft_on(dataset, "changed", refresh, self);
-  graft_on(dataset->items, "items-changed", stop_captioning,
-           self); /* it was meant for the old ones */
-  graft_on(dataset, "save-failed", on_save_failed, self);
-  refresh(self);
-  return GTK_WIDGET(self);
+  GRAFT_CAPTION_TOOLS(tools)->shown = g_object_ref(shown);
+  GRAFT_CAPTION_TOOLS(tools)->search = search;
 }
 
 static void
@@ -366,16 +326,30 @@ graft_caption_tools_dispose(GObject *object)
 {
   GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(object);
 
-  G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
-  if (self->dataset != NULL)
-    stop_captioning(self);
+  stop_captioning(self);
   g_clear_object(&self->shown);
-  g_clear_object(&self->dataset);
+  G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
+}
+
+static void
+set_up(GraftCaptionTools *self)
+{
+  self->dataset = graft_on(self->view.draft->dataset, "save-failed", on_save_failed, self);
+  self->tags =
+    graft_on(new_tally_list(self, self->tag_button), "row-activated", on_tag_chosen, self);
+  self->buckets = new_tally_list(self, self->bucket_button);
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>z", "captions.undo");
+  graft_add_shortcut(GTK_WIDGET(self), "<Control>h", "captions.replace");
+  /* A command was meant for the old items. */
+  graft_on(self->dataset->items, "items-changed", stop_captioning, self);
 }
 
 static void
 graft_caption_tools_class_init(GraftCaptionToolsClass *class)
 {
+  GRAFT_SET_TEMPLATE("setup/caption-tools.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftCaptionTools, stop, tag_button, bucket_button);
+  GRAFT_BIND_CALLBACKS(stop_captioning);
   G_OBJECT_CLASS(class)->dispose = graft_caption_tools_dispose;
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.prefix", NULL, ask_for_prefix);
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.replace", NULL,
@@ -383,9 +357,4 @@ graft_caption_tools_class_init(GraftCaptionToolsClass *class)
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.command", NULL,
                                   ask_for_command);
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.undo", NULL, undo);
-}
-
-static void
-graft_caption_tools_init(GraftCaptionTools *self)
-{
 }

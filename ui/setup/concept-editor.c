@@ -1,4 +1,4 @@
-/* The list of concepts, with a card of fields for each. */
+/* The list of concepts, with a panel of fields for each. */
 #include "base/format.h"
 #include "base/saved-path.h"
 #include "setup/option-row.h"
@@ -31,18 +31,22 @@ static const struct {
   [CAPTIONS] = {"captions", N_("Table of captions"), N_("None"), 0, 6, 3},
 };
 
-#define GRAFT_TYPE_CONCEPT_PANEL (graft_concept_panel_get_type())
-G_DECLARE_FINAL_TYPE(GraftConceptPanel, graft_concept_panel, GRAFT, CONCEPT_PANEL, AdwBin)
-
 struct _GraftConceptPanel {
-  AdwBin parent;
-  GraftDraft *draft;     /* the wizard's, which outlives this */
+  GraftView view;
   GraftConcept *concept; /* with the last value of each field that could be used */
-  GtkWidget *title, *count, *problem, *untriggered, *entries[N_FIELDS];
+  GtkWidget *title, *count, *problem, *untriggered, *subfolders, *entries[N_FIELDS];
+  GtkGrid *grid;
   char *refusals[N_FIELDS];
 };
 
-G_DEFINE_FINAL_TYPE(GraftConceptPanel, graft_concept_panel, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftConceptPanel, graft_concept_panel, CONCEPT_PANEL)
+
+struct _GraftConceptEditor {
+  GraftView view;
+  GtkWidget *panels;
+};
+
+GRAFT_DEFINE_VIEW(GraftConceptEditor, graft_concept_editor, CONCEPT_EDITOR)
 
 static const char *
 first_refusal(const GraftConceptPanel *self)
@@ -75,7 +79,7 @@ static void
 refresh(GraftConceptPanel *self)
 {
   const GraftConcept *concept = self->concept;
-  const GPtrArray *scans = self->draft->dataset->scans;
+  const GPtrArray *scans = self->view.draft->dataset->scans;
   g_autofree char *name = g_filename_display_basename(concept->images);
   const char *problem = first_refusal(self);
   guint count = 0;
@@ -103,8 +107,7 @@ refresh(GraftConceptPanel *self)
   gtk_widget_set_visible(self->count, count > 0);
   gtk_widget_set_sensitive(self->entries[TRIGGER], g_strcmp0(concept->trigger, "") != 0);
   for (Field field = 0; field < N_FIELDS; field++)
-    (self->refusals[field] != NULL ? gtk_widget_add_css_class
-                                   : gtk_widget_remove_css_class)(self->entries[field], "error");
+    graft_set_style(self->entries[field], "error", self->refusals[field] != NULL);
 }
 
 /* NULL for a number. */
@@ -171,7 +174,7 @@ use_text(GraftConceptPanel *self, Field field, const char *text)
 
   g_free(self->refusals[field]);
   self->refusals[field] = set_field(self, field, text, &error) ? NULL : g_strdup(error->message);
-  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
+  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->view.draft);
 }
 
 static void
@@ -190,14 +193,14 @@ on_untriggered(GraftConceptPanel *self)
   }
   g_free(self->concept->trigger);
   self->concept->trigger = g_strdup("");
-  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
+  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->view.draft);
 }
 
 static void
 on_subfolders(GraftConceptPanel *self, GtkCheckButton *button)
 {
   self->concept->is_flat = !gtk_check_button_get_active(button);
-  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->draft);
+  commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->view.draft);
 }
 
 /* An image stands for its folder. */
@@ -205,7 +208,7 @@ static void
 use_path(gpointer entry, const char *path)
 {
   GraftConceptPanel *self =
-    GRAFT_CONCEPT_PANEL(gtk_widget_get_ancestor(entry, GRAFT_TYPE_CONCEPT_PANEL));
+    GRAFT_CONCEPT_PANEL(gtk_widget_get_ancestor(entry, graft_concept_panel_get_type()));
   Field field = field_of(self, entry);
   g_autofree char *chosen = field == CAPTIONS ? g_strdup(path) : graft_folder_of(path),
                   *shown = graft_short_path(chosen);
@@ -230,7 +233,7 @@ static void
 remove_panel(GraftConceptPanel *self)
 {
   GtkWidget *panels = gtk_widget_get_parent(GTK_WIDGET(self));
-  GraftDraft *draft = self->draft;
+  GraftDraft *draft = self->view.draft;
 
   gtk_box_remove(GTK_BOX(panels), GTK_WIDGET(self));
   commit(panels, draft);
@@ -290,80 +293,54 @@ new_further_sources(const GraftConcept *concept)
 }
 
 /* Takes @concept. */
-static GtkWidget *
-new_panel(GraftDraft *draft, GraftConcept *concept)
+static GraftConceptPanel *
+add_panel(GraftConceptEditor *editor, GraftConcept *concept)
 {
-  GraftConceptPanel *self = g_object_new(GRAFT_TYPE_CONCEPT_PANEL, "name", "concept-panel", NULL);
-  GtkGrid *grid = g_object_new(GTK_TYPE_GRID, "column-spacing", 9, "row-spacing", 6,
-                               "column-homogeneous", TRUE, NULL);
-  GtkWidget *remove = graft_styled(
-    graft_icon_button("user-trash-symbolic", _("Remove This Concept"), NULL), "flat circular");
+  GraftConceptPanel *self = g_object_new(graft_concept_panel_get_type(), NULL);
 
-  self->draft = draft;
   self->concept = concept;
-  self->title = graft_line("", "heading");
-  self->count = graft_line("", "dim-label numeric");
-  self->problem = graft_label("", "caption error");
-  self->untriggered = g_object_new(GTK_TYPE_CHECK_BUTTON, "label", _("No trigger word"), "active",
-                                   g_strcmp0(concept->trigger, "") == 0, NULL);
   for (Field field = 0; field < N_FIELDS; field++)
-    gtk_grid_attach(grid, new_field(self, field), fields[field].column, fields[field].row,
+    gtk_grid_attach(self->grid, new_field(self, field), fields[field].column, fields[field].row,
                     fields[field].width, 1);
-
-  GtkWidget *subfolders = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", "concept-subfolders", "label",
-                                       _("Include subfolders"), "active", !concept->is_flat, NULL);
-  gtk_grid_attach(grid, graft_on(subfolders, "toggled", on_subfolders, self), 0,
-                  fields[CAPTIONS].row + 1, 3, 1);
   if (concept->more_references != NULL)
-    gtk_grid_attach(grid, new_further_sources(concept), 0, fields[SOURCES].row + 1, 3, 1);
-
-  GtkWidget *heading = graft_hbox(9, graft_hexpanded(graft_hbox(9, self->title, self->count, NULL)),
-                                  graft_on(self->untriggered, "toggled", on_untriggered, self),
-                                  graft_on(remove, "clicked", remove_panel, self), NULL);
-  adw_bin_set_child(ADW_BIN(self), graft_vbox(6, heading, self->problem, GTK_WIDGET(grid), NULL));
-  graft_on(draft, "changed", refresh, self);
-  refresh(self);
-  return graft_styled(GTK_WIDGET(self), "card padded");
+    gtk_grid_attach(self->grid, new_further_sources(concept), 0, fields[SOURCES].row + 1, 3, 1);
+  gtk_check_button_set_active(GTK_CHECK_BUTTON(self->untriggered),
+                              g_strcmp0(concept->trigger, "") == 0);
+  gtk_check_button_set_active(GTK_CHECK_BUTTON(self->subfolders), !concept->is_flat);
+  graft_on(self->untriggered, "toggled", on_untriggered, self);
+  graft_on(self->subfolders, "toggled", on_subfolders, self);
+  gtk_box_append(GTK_BOX(editor->panels),
+                 graft_view_bind(self, editor->view.queue, editor->view.draft));
+  return self;
 }
 
 static void
-add_folder(gpointer panels, const char *folder)
+add_folder(gpointer owner, const char *folder)
 {
-  GraftDraft *draft = g_object_get_data(panels, "draft");
-  GtkWidget *panel = new_panel(draft, graft_concept_new(folder));
+  GraftConceptEditor *editor = owner;
+  GraftConceptPanel *panel = add_panel(editor, graft_concept_new(folder));
 
-  gtk_box_append(panels, panel);
-  commit(panels, draft);
-  gtk_widget_grab_focus(GRAFT_CONCEPT_PANEL(panel)->entries[REPEATS]);
+  commit(editor->panels, editor->view.draft);
+  gtk_widget_grab_focus(panel->entries[REPEATS]);
 }
 
 static void
-choose_folder(GtkWidget *panels)
+choose_folder(GraftConceptEditor *editor)
 {
-  graft_choose(panels, GRAFT_CHOOSE_FOLDER, _("Dataset Folder"), NULL, add_folder);
+  graft_choose(editor, GRAFT_CHOOSE_FOLDER, _("Dataset Folder"), NULL, add_folder);
 }
 
 static void
 show_editor(GtkWidget *button, GraftDraft *draft)
 {
-  GtkWidget *panels = graft_vbox(12, NULL), *header = adw_header_bar_new();
-  GtkWidget *introduction = graft_label(
-    _("A concept is a further folder of images with settings of its own. Repeats show its "
-      "images more often, and the weight scales their loss. Add a folder, or drop some here."),
-    "dim-label");
+  GraftConceptEditor *editor = graft_view_new(graft_concept_editor_get_type(), draft->queue, draft);
 
-  g_object_set_data(G_OBJECT(panels), "draft", draft);
   for (char **line = draft->options->concepts; *line != NULL; line++)
-    gtk_box_append(GTK_BOX(panels), new_panel(draft, graft_concept_parse(*line, NULL, NULL)));
+    add_panel(editor, graft_concept_parse(*line, NULL, NULL));
   if (g_hash_table_contains(draft->refused, "concept")) /* the text at fault went with its sheet */
-    commit(panels, draft);
-  adw_header_bar_pack_start(
-    ADW_HEADER_BAR(header),
-    graft_on(graft_button(_("_Add a Folder…"), NULL, NULL), "clicked", choose_folder, panels));
-
-  GtkWidget *page = graft_column(graft_vbox(12, introduction, panels, NULL));
-  gtk_widget_set_name(graft_on_dropped_folders(page, add_folder, panels), "concepts");
-  graft_sheet(button, _("Concepts"), header, page, 680, 720);
+    commit(editor->panels, draft);
+  graft_sheet(button, _("Concepts"),
+              graft_on_dropped_folders(GTK_WIDGET(editor), add_folder, editor), 680, 720);
 }
 
 static void
@@ -375,17 +352,13 @@ refresh_button(GtkButton *button, GraftDraft *draft)
               : g_strdup(_("Conce_pts…"));
 
   gtk_button_set_label(button, label);
-  (graft_draft_problem(draft, "concept") != NULL
-     ? gtk_widget_add_css_class
-     : gtk_widget_remove_css_class)(GTK_WIDGET(button), "error");
+  graft_set_style(GTK_WIDGET(button), "error", graft_draft_problem(draft, "concept") != NULL);
 }
 
 GtkWidget *
-graft_concept_button_new(GraftDraft *draft)
+graft_concept_button_bind(GtkWidget *button, GraftDraft *draft)
 {
-  GtkWidget *button = graft_button("", NULL, NULL);
-
-  g_object_set(button, "name", "concept", "tooltip-text",
+  g_object_set(button, "name", "concept", "use-underline", TRUE, "tooltip-text",
                _("Further Folders With Settings of Their Own"), NULL);
   g_signal_connect_object(button, "clicked", G_CALLBACK(show_editor), draft, 0);
   graft_on(draft, "changed", refresh_button, button);
@@ -407,10 +380,16 @@ graft_concept_panel_finalize(GObject *object)
 static void
 graft_concept_panel_class_init(GraftConceptPanelClass *class)
 {
+  GRAFT_SET_TEMPLATE("setup/concept-panel.ui", NULL, refresh);
+  GRAFT_BIND_CHILDREN(GraftConceptPanel, title, count, untriggered, problem, grid, subfolders);
+  GRAFT_BIND_CALLBACKS(remove_panel);
   G_OBJECT_CLASS(class)->finalize = graft_concept_panel_finalize;
 }
 
 static void
-graft_concept_panel_init(GraftConceptPanel *self)
+graft_concept_editor_class_init(GraftConceptEditorClass *class)
 {
+  GRAFT_SET_TEMPLATE("setup/concept-editor.ui", NULL, NULL);
+  GRAFT_BIND_CHILDREN(GraftConceptEditor, panels);
+  GRAFT_BIND_CALLBACKS(choose_folder);
 }

@@ -1,24 +1,23 @@
 /* The grid of images, with the crop that training will see. */
 #include "io/video/ffmpeg.h"
-#include "setup/dataset-widgets.h"
+#include "setup/steps.h"
 #include "thumbnail.h"
 
 #define DOT " · "
 
-#define GRAFT_TYPE_DATASET_STEP (graft_dataset_step_get_type())
-G_DECLARE_FINAL_TYPE(GraftDatasetStep, graft_dataset_step, GRAFT, DATASET_STEP, AdwBin)
-
 struct _GraftDatasetStep {
-  AdwBin parent;
-  GraftDraft *draft;
-  GtkWidget *stack, *empty, *concepts, *grid, *sources, *trigger, *search, *only_warned, *summary;
-  gboolean paired; /* the grid's cells have a source beside their image */
-  GtkFilter *filter;
+  GraftView view;
+  GtkStack *stack;
+  GtkWidget *empty, *pairs, *browser, *empty_concepts, *pair_concepts, *concepts;
+  GtkWidget *grid, *sources, *trigger, *search, *only_warned, *summary, *tools, *pane;
+  GtkSingleSelection *selection;
+  GtkFilterListModel *shown;
+  gboolean paired;   /* the grid's cells have a source beside their image */
   char *query;       /* case-folded */
   GHashTable *cells; /* a set of the GtkListItems that are bound */
 };
 
-G_DEFINE_FINAL_TYPE(GraftDatasetStep, graft_dataset_step, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftDatasetStep, graft_dataset_step, DATASET_STEP)
 
 /* A cell is a thumbnail, or for an edit a box with the first source, an arrow and the thumbnail. */
 static GtkWidget *
@@ -73,7 +72,7 @@ refresh_cell(GraftDatasetStep *self, GtkListItem *cell)
 {
   const GraftDatasetItem *item = gtk_list_item_get_item(cell);
   GtkWidget *thumbnail = thumbnail_of(cell);
-  g_autofree char *tag = describe_traits(self->draft, item);
+  g_autofree char *tag = describe_traits(self->view.draft, item);
 
   refresh_source(cell, item);
   graft_thumbnail_show_crop(thumbnail, item->resolution);
@@ -121,7 +120,7 @@ lay_out_cells(GraftDatasetStep *self)
 {
   g_autoptr(GtkListItemFactory) factory = gtk_signal_list_item_factory_new();
 
-  self->paired = graft_draft_is_edit(self->draft);
+  self->paired = graft_draft_is_edit(self->view.draft);
   graft_on(factory, "setup", set_up_cell, self);
   graft_on(factory, "bind", bind_cell, self);
   graft_on(factory, "unbind", unbind_cell, self);
@@ -146,7 +145,7 @@ is_shown(gpointer object, gpointer data)
 
   g_autofree char *held_out = g_utf8_casefold(_("Held out"), -1);
   if (g_str_equal(self->query, held_out))
-    return g_hash_table_contains(self->draft->usage.held_out, item->path);
+    return g_hash_table_contains(self->view.draft->usage.held_out, item->path);
 
   g_autofree char *name = g_filename_display_basename(item->path);
   g_autofree char *text = g_strconcat(
@@ -161,7 +160,7 @@ refilter(GraftDatasetStep *self)
 {
   g_free(self->query);
   self->query = g_utf8_casefold(gtk_editable_get_text(GTK_EDITABLE(self->search)), -1);
-  gtk_filter_changed(self->filter, GTK_FILTER_CHANGE_DIFFERENT);
+  gtk_filter_changed(gtk_filter_list_model_get_filter(self->shown), GTK_FILTER_CHANGE_DIFFERENT);
 }
 
 static char *
@@ -202,49 +201,53 @@ summarise(const GraftDraft *draft)
 }
 
 static void
-invite(GraftDatasetStep *self)
+invite(GraftDatasetStep *self, const GraftModalityPages *pages)
 {
-  GraftVideoSpec spec = self->draft->spec;
-  const char *problem = self->draft->dataset_problem;
+  const char *problem = self->view.draft->dataset_problem;
   g_autoptr(GError) lacking = NULL;
-  const char *title = spec.step > 0 ? _("Add Your Video Clips") : _("Add Your Dataset");
-  const char *text = _("Drop a folder here, or choose one. Graft never changes your images.");
 
-  if (spec.chunk_actions > 0) {
-    title = _("Add Your Robot’s Dataset");
-    text = _("Drop a LeRobot dataset here, or choose its folder: the one with “meta” and “data”.");
-  }
-  if (problem == NULL && spec.step > 0 && !graft_ffmpeg_check(&lacking))
+  if (problem == NULL && self->view.draft->spec.step > 0 && !graft_ffmpeg_check(&lacking))
     problem = lacking->message;
 
-  g_autofree char *valid = g_utf8_make_valid(problem != NULL ? problem : text, -1);
+  g_autofree char *valid = g_utf8_make_valid(problem != NULL ? problem : _(pages->add_text), -1);
   g_autofree char *description = g_markup_escape_text(valid, -1);
-  g_object_set(self->empty, "title", title, "description", description, NULL);
+  g_object_set(self->empty, "title", _(pages->add_title), "description", description, NULL);
+}
+
+/* It is built when it is first needed. */
+static GtkWidget *
+own_page(GraftDatasetStep *self, GType type)
+{
+  if (gtk_stack_get_child_by_name(self->stack, g_type_name(type)) == NULL)
+    gtk_stack_add_named(self->stack, graft_view_new(type, self->view.queue, self->view.draft),
+                        g_type_name(type));
+  return gtk_stack_get_child_by_name(self->stack, g_type_name(type));
 }
 
 static void
 refresh(GraftDatasetStep *self)
 {
-  const GraftDatasetStore *dataset = self->draft->dataset;
-  const char *trigger = self->draft->options->trigger;
-  gboolean edit = graft_draft_is_edit(self->draft),
+  const GraftDatasetStore *dataset = self->view.draft->dataset;
+  const GraftModalityPages *pages = graft_modality_pages(self->view.draft->modality);
+  const char *trigger = self->view.draft->options->trigger;
+  gboolean edit = graft_draft_is_edit(self->view.draft),
            filled = graft_dataset_store_count(dataset) > 0 || dataset->scanning != NULL;
-  g_autofree char *summary = summarise(self->draft);
+  g_autofree char *summary = summarise(self->view.draft);
   GHashTableIter iter;
   gpointer cell;
 
   if (self->paired != edit)
     lay_out_cells(self);
-  if (self->draft->spec.chunk_actions > 0)
-    gtk_stack_set_visible_child_name(GTK_STACK(self->stack),
-                                     dataset->folder != NULL ? "robot" : "empty");
+  if (pages->dataset_page != NULL)
+    gtk_stack_set_visible_child(
+      self->stack, dataset->folder != NULL ? own_page(self, pages->dataset_page()) : self->empty);
   else if (edit && (!filled || dataset->source_folder == NULL))
-    gtk_stack_set_visible_child_name(GTK_STACK(self->stack), "folders");
+    gtk_stack_set_visible_child(self->stack, self->pairs);
   else
-    gtk_stack_set_visible_child_name(GTK_STACK(self->stack), filled ? "grid" : "empty");
+    gtk_stack_set_visible_child(self->stack, filled ? self->browser : self->empty);
   gtk_widget_set_visible(self->sources, edit);
-  gtk_widget_set_visible(self->concepts, self->draft->spec.chunk_actions == 0);
-  invite(self);
+  gtk_widget_set_visible(self->empty_concepts, self->view.draft->modality->has_files);
+  invite(self, pages);
   graft_label_show(self->summary, summary);
   if (gtk_widget_get_focus_child(self->trigger) == NULL &&
       g_strcmp0(gtk_editable_get_text(GTK_EDITABLE(self->trigger)),
@@ -262,13 +265,13 @@ on_trigger_edited(GraftDatasetStep *self)
   const char *text = gtk_editable_get_text(GTK_EDITABLE(self->trigger));
 
   if (gtk_widget_get_focus_child(self->trigger) != NULL) /* otherwise refresh() has set it */
-    graft_draft_set(self->draft, "trigger", text);
+    graft_draft_set(self->view.draft, "trigger", text);
 }
 
 static void
 on_folder_chosen(gpointer owner, const char *path)
 {
-  GraftDraft *draft = GRAFT_DATASET_STEP(owner)->draft;
+  GraftDraft *draft = GRAFT_DATASET_STEP(owner)->view.draft;
 
   if (g_strcmp0(path, draft->dataset->folder) == 0)
     graft_dataset_store_reload(draft->dataset);
@@ -276,100 +279,21 @@ on_folder_chosen(gpointer owner, const char *path)
 }
 
 static void
-choose_folder(GtkWidget *widget, const char *action, GVariant *parameter)
+choose_folder(GtkWidget *widget)
 {
   graft_choose(widget, GRAFT_CHOOSE_FOLDER, _("Dataset Folder"), NULL, on_folder_chosen);
 }
 
 static void
+on_selected(GraftDatasetStep *self)
+{
+  graft_caption_pane_show(self->pane, gtk_single_selection_get_selected_item(self->selection));
+}
+
+static void
 reload(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_dataset_store_reload(GRAFT_DATASET_STEP(widget)->draft->dataset);
-}
-
-static GtkWidget *
-new_grid(GraftDatasetStep *self, GtkSingleSelection *selection)
-{
-  self->grid = gtk_grid_view_new(GTK_SELECTION_MODEL(selection), NULL);
-  gtk_widget_set_name(self->grid, "image-grid");
-  lay_out_cells(self);
-  return graft_hexpanded(
-    graft_scrolled(graft_named(graft_styled(self->grid, "images"), _("Images"))));
-}
-
-static GtkWidget *
-new_top_bar(GraftDatasetStep *self)
-{
-  GtkWidget *choose = graft_folder_button_new(self->draft, "images", _("Choose Another Folder"));
-  GtkWidget *label = gtk_label_new_with_mnemonic(_("_Trigger word"));
-
-  self->sources = graft_hbox(
-    6,
-    graft_folder_button_new(self->draft, "reference-images", _("Choose Another Folder of Sources")),
-    graft_styled(gtk_label_new("→"), "dim-label"), NULL);
-  self->trigger =
-    g_object_new(GTK_TYPE_ENTRY, "name", "trigger", "width-chars", 8, "max-width-chars", 14,
-                 "tooltip-text", _(graft_option_find("trigger", NULL)->help), NULL);
-  gtk_label_set_mnemonic_widget(GTK_LABEL(label),
-                                graft_on(self->trigger, "changed", on_trigger_edited, self));
-  gtk_widget_set_margin_start(label, 6);
-  return graft_styled(graft_hbox(6, self->sources, choose, graft_concept_button_new(self->draft),
-                                 graft_icon_button("view-refresh-symbolic",
-                                                   _("Read the Folder Again"), "dataset.reload"),
-                                 label, self->trigger, graft_hexpanded(self->search),
-                                 self->only_warned, NULL),
-                      "bar");
-}
-
-GtkWidget *
-graft_dataset_step_new(GraftDraft *draft)
-{
-  GraftDatasetStep *self = g_object_new(GRAFT_TYPE_DATASET_STEP, NULL);
-  GraftDatasetStore *dataset = draft->dataset;
-
-  self->draft = draft;
-  self->search = g_object_new(GTK_TYPE_SEARCH_ENTRY, "name", "search-images", "placeholder-text",
-                              _("Search captions"), "width-chars", 6, NULL);
-  self->only_warned = g_object_new(GTK_TYPE_TOGGLE_BUTTON, "icon-name", "dialog-warning-symbolic",
-                                   "tooltip-text", _("Only Images With Warnings"), NULL);
-  graft_named(graft_on(self->search, "search-changed", refilter, self), _("Search captions"));
-  graft_named(graft_on(self->only_warned, "toggled", refilter, self),
-              _("Only Images With Warnings"));
-  self->filter = GTK_FILTER(gtk_custom_filter_new(is_shown, self, NULL));
-  self->summary = graft_hexpanded(graft_line("", "caption dim-label numeric"));
-  g_object_bind_property(self->summary, "label", self->summary, "tooltip-text", G_BINDING_DEFAULT);
-
-  GtkFilterListModel *shown =
-    gtk_filter_list_model_new(g_object_ref(G_LIST_MODEL(dataset->items)), self->filter);
-  GtkSingleSelection *selection = gtk_single_selection_new(G_LIST_MODEL(shown));
-  GtkWidget *pane = graft_caption_pane_new(dataset, selection);
-  GtkWidget *tools = graft_styled(
-    graft_hbox(6, self->summary,
-               graft_caption_tools_new(dataset, shown, GTK_EDITABLE(self->search)), NULL),
-    "bar");
-  GtkWidget *left = graft_vbox(0, graft_encoding_bar_new(draft), new_grid(self, selection),
-                               gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), tools, NULL);
-
-  gtk_filter_list_model_set_incremental(shown, TRUE);
-  self->concepts = graft_concept_button_new(draft);
-  self->empty = graft_status_page(
-    "folder-pictures-symbolic", _("Add Your Dataset"), "",
-    graft_vbox(12, graft_button(_("_Choose a Folder…"), "dataset.choose", "pill suggested-action"),
-               graft_styled(self->concepts, "pill"), NULL));
-  self->stack = gtk_stack_new();
-  gtk_stack_add_named(GTK_STACK(self->stack), self->empty, "empty");
-  gtk_stack_add_named(GTK_STACK(self->stack), graft_pair_of_folders_new(draft), "folders");
-  gtk_stack_add_named(GTK_STACK(self->stack), graft_robot_page_new(draft), "robot");
-  gtk_stack_add_named(
-    GTK_STACK(self->stack),
-    graft_vbox(0, new_top_bar(self), gtk_separator_new(GTK_ORIENTATION_HORIZONTAL),
-               graft_hbox(0, left, gtk_separator_new(GTK_ORIENTATION_VERTICAL), pane, NULL), NULL),
-    "grid");
-  adw_bin_set_child(ADW_BIN(self), self->stack);
-  graft_add_shortcut(GTK_WIDGET(self), "F5", "dataset.reload");
-  graft_on(draft, "changed", refresh, self);
-  refresh(self);
-  return GTK_WIDGET(self);
+  graft_dataset_store_reload(GRAFT_DATASET_STEP(widget)->view.draft->dataset);
 }
 
 static void
@@ -381,15 +305,30 @@ graft_dataset_step_finalize(GObject *object)
 }
 
 static void
-graft_dataset_step_class_init(GraftDatasetStepClass *class)
+set_up(GraftDatasetStep *self)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_dataset_step_finalize;
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "dataset.choose", NULL, choose_folder);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "dataset.reload", NULL, reload);
+  GraftDraft *draft = self->view.draft;
+  g_autoptr(GtkFilter) filter = GTK_FILTER(gtk_custom_filter_new(is_shown, self, NULL));
+
+  self->cells = g_hash_table_new(NULL, NULL);
+  lay_out_cells(self);
+  g_object_set(self->shown, "filter", filter, "model", draft->dataset->items, NULL);
+  gtk_widget_set_tooltip_text(self->trigger, _(graft_option_find("trigger", NULL)->help));
+  graft_caption_tools_connect(self->tools, self->shown, GTK_EDITABLE(self->search));
+  graft_concept_button_bind(self->empty_concepts, draft);
+  graft_concept_button_bind(self->pair_concepts, draft);
+  graft_concept_button_bind(self->concepts, draft);
+  graft_add_shortcut(GTK_WIDGET(self), "F5", "dataset.reload");
 }
 
 static void
-graft_dataset_step_init(GraftDatasetStep *self)
+graft_dataset_step_class_init(GraftDatasetStepClass *class)
 {
-  self->cells = g_hash_table_new(NULL, NULL);
+  GRAFT_SET_TEMPLATE("setup/dataset-step.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftDatasetStep, stack, empty, empty_concepts, pairs, pair_concepts);
+  GRAFT_BIND_CHILDREN(GraftDatasetStep, browser, sources, concepts, trigger, search, only_warned);
+  GRAFT_BIND_CHILDREN(GraftDatasetStep, grid, summary, tools, pane, selection, shown);
+  GRAFT_BIND_CALLBACKS(choose_folder, on_trigger_edited, refilter, on_selected);
+  G_OBJECT_CLASS(class)->finalize = graft_dataset_step_finalize;
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "dataset.reload", NULL, reload);
 }

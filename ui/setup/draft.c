@@ -2,8 +2,6 @@
 
 #include "base/background.h"
 #include "dataset/caption.h"
-#include "dataset/robot/lerobot.h"
-#include "dataset/robot/robot.h"
 #include "models/catalogue.h"
 #include "runs/run-folder.h"
 #include "train/setup/defaults.h"
@@ -53,63 +51,46 @@ graft_draft_is_edit(const GraftDraft *draft)
   return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->has_sources;
 }
 
-GraftModelFlags
-graft_draft_skill(const GraftDraft *draft)
+const GraftGoal *
+graft_draft_goal(const GraftDraft *draft)
 {
-  if (g_strcmp0(draft->goal, GRAFT_GOAL_ROBOT) == 0)
-    return GRAFT_MODEL_ACTS;
-  if (g_strcmp0(draft->goal, GRAFT_GOAL_MOTION) == 0)
-    return GRAFT_MODEL_MOVES;
-  return graft_draft_is_edit(draft) ? GRAFT_MODEL_EDITS : 0;
+  if (draft->goal != NULL)
+    return graft_goal_find(draft->goal);
+  return draft->has_sources ? graft_goal_find(GRAFT_GOAL_EDIT) : graft_goals;
 }
 
-/* Whether the model, as far as it is known, can do what the goal needs. A model of actions can do
- * nothing else. */
-static gboolean
-model_suits(const GraftDraft *draft)
-{
-  GraftModelFlags skill = graft_draft_skill(draft);
-
-  if (draft->model_title == NULL || (draft->goal == NULL && skill == 0))
-    return TRUE;
-  if (skill == GRAFT_MODEL_ACTS || draft->model_spec.chunk_actions > 0)
-    return skill == GRAFT_MODEL_ACTS && draft->model_spec.chunk_actions > 0;
-  return skill == GRAFT_MODEL_MOVES ? draft->model_spec.step > 0 : skill == 0 || draft->model_edits;
-}
-
+/* Why the model, as far as it is known, cannot do what the goal needs; or NULL. */
 static const char *
-describe_unsuited_model(const GraftDraft *draft)
+find_model_problem(const GraftDraft *draft)
 {
-  GraftModelFlags skill = graft_draft_skill(draft);
+  const GraftGoal *goal = graft_draft_goal(draft);
+  const GraftModality *own = graft_modality_of_spec(draft->model_spec);
+  GraftModelFlags needed = goal->capability | goal->modality->capability;
+  GraftModelFlags present = own->capability | (draft->model_edits ? GRAFT_MODEL_EDITS : 0);
 
-  if (skill == GRAFT_MODEL_EDITS)
-    return _("This model cannot edit images. Choose one that can, or another goal.");
-  if (skill == GRAFT_MODEL_ACTS)
-    return _("This model cannot learn actions. Choose one that can, or another goal.");
-  return draft->model_spec.chunk_actions > 0
-           ? _("This model is for robots. Choose another, or that goal.")
-           : _("This model cannot make videos. Choose one that can, or another goal.");
+  if (draft->model_title == NULL || (draft->goal == NULL && needed == 0))
+    return NULL;
+  if (own->is_exclusive && own != goal->modality)
+    return _(graft_goal_of_modality(own)->exclusive);
+  return (present & needed) != needed ? _(goal->unsuited) : NULL;
 }
 
-static GraftVideoSpec
-find_spec(const GraftDraft *draft)
+/* Has the dataset scanned for the model, or for the goal while no model that suits it is known. */
+static void
+update_folders(GraftDraft *draft)
 {
-  GraftModelFlags skill = graft_draft_skill(draft);
-
-  if (draft->model_title != NULL && model_suits(draft))
-    return draft->model_spec;
-  if (skill == GRAFT_MODEL_ACTS)
-    return graft_lerobot_format.default_spec;
-  return skill == GRAFT_MODEL_MOVES ? GRAFT_DEFAULT_VIDEO_SPEC : (GraftVideoSpec){0};
+  draft->spec = draft->model_title != NULL && find_model_problem(draft) == NULL
+                  ? draft->model_spec
+                  : *graft_draft_goal(draft)->modality->default_spec;
+  draft->modality = graft_modality_of_spec(draft->spec);
+  graft_dataset_store_set_folders(draft->dataset, draft->options, draft->spec);
 }
 
 gboolean
 graft_draft_applies(const GraftDraft *draft, const GraftOption *option)
 {
-  GraftOptions view = *draft->options;
-
-  view.rollouts = graft_options_count_rollouts(&view, draft->spec.chunk_actions > 0);
-  return option->applies == NULL || option->applies(&view);
+  GraftOptions options = graft_modality_resolve(draft->modality, draft->options);
+  return option->applies == NULL || option->applies(&options);
 }
 
 gboolean
@@ -172,7 +153,7 @@ advise_words(const GraftDraft *draft, GraftOptions *advice)
 {
   gboolean is_only;
   const char *caption = find_folder_caption(draft, &is_only);
-  gboolean needs_trigger = caption == NULL && graft_draft_skill(draft) != GRAFT_MODEL_ACTS;
+  gboolean needs_trigger = caption == NULL && graft_draft_goal(draft)->modality->has_files;
 
   graft_options_set_key(advice, "trigger", needs_trigger ? RARE_WORD : "", NULL);
   if (caption != NULL)
@@ -232,8 +213,9 @@ name_after_folder(const GraftDraft *draft, const char *folder)
 static GraftOptions *
 advise(const GraftDraft *draft)
 {
-  const GraftCatalogueEntry *entry =
-    graft_catalogue_recommend(graft_draft_skill(draft), MAX(draft->first_budget, 0));
+  const GraftGoal *goal = graft_draft_goal(draft);
+  const GraftCatalogueEntry *entry = graft_catalogue_recommend(
+    goal->capability | goal->modality->capability, MAX(draft->first_budget, 0));
   const char *model =
     g_hash_table_contains(draft->edited, "model") ? draft->options->model : entry->id;
   GraftOptions *advice =
@@ -329,8 +311,7 @@ adopt_check(gpointer owner, gpointer data)
     draft->family = check->model->family->name;
     draft->model_spec = check->model->video;
   }
-  draft->spec = find_spec(draft);
-  graft_dataset_store_set_folders(draft->dataset, draft->options, draft->spec);
+  update_folders(draft);
   graft_dataset_store_set_options(draft->dataset,
                                   draft->resolved != NULL ? draft->resolved : draft->options,
                                   g_steal_pointer(&check->model));
@@ -348,8 +329,7 @@ start_check(gpointer data)
   GraftCheck check = {graft_options_copy(draft->options), .problems = new_messages()};
 
   draft->check_timeout = 0;
-  draft->spec = find_spec(draft);
-  graft_dataset_store_set_folders(draft->dataset, draft->options, draft->spec);
+  update_folders(draft);
   check.scans = dataset->scanning == NULL ? g_ptr_array_ref(dataset->scans) : NULL;
   graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
 }
@@ -399,9 +379,12 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
   draft->has_sources = has_sources(draft);
   if (draft->goal != NULL && draft->has_sources)
     draft->goal = GRAFT_GOAL_EDIT;
-  if (draft->goal != NULL && g_str_equal(option->key, "images") && draft->options->images != NULL &&
-      graft_is_lerobot_folder(draft->options->images))
-    graft_draft_set_goal(draft, GRAFT_GOAL_ROBOT);
+  if (draft->goal != NULL && g_str_equal(option->key, "images") && draft->options->images != NULL) {
+    const GraftModality *modality = graft_modality_of_folder(draft->options->images);
+
+    if (modality->is_exclusive)
+      graft_draft_set_goal(draft, graft_goal_of_modality(modality)->name);
+  }
   follow_advice(draft);
   graft_draft_recheck(draft);
 }
@@ -461,7 +444,7 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
   draft->has_sources = has_sources(draft);
   draft->goal = goal;
   draft->has_own_goal = TRUE;
-  if (!model_suits(draft))
+  if (find_model_problem(draft) != NULL)
     forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae", "variant"));
   follow_advice(draft);
   graft_draft_recheck(draft);
@@ -490,8 +473,7 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
   if (refused != NULL)
     return refused;
   if (g_str_equal(key, "images") && !graft_options_has_dataset(options))
-    return draft->spec.chunk_actions > 0 ? _("Choose the folder of a LeRobot dataset.")
-                                         : _("Choose a folder of images.");
+    return _(graft_goal_of_modality(draft->modality)->no_dataset);
   if (draft->dataset_problem != NULL && g_str_equal(key, draft->dataset->problem_key))
     return draft->dataset_problem;
   if (g_str_equal(key, "class-images") && lacks_class_images(draft))
@@ -500,8 +482,8 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
       "so that Graft generates them.");
   if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_sources)
     return _("Choose the folder of source images.");
-  if (g_str_equal(key, "model") && !model_suits(draft))
-    return describe_unsuited_model(draft);
+  if (g_str_equal(key, "model") && find_model_problem(draft) != NULL)
+    return find_model_problem(draft);
   if (g_str_equal(key, "hold-out") && draft->dataset->usable > 0 &&
       options->hold_out >= (int) draft->dataset->usable)
     return _("That leaves no image to train on.");
@@ -552,7 +534,7 @@ graft_draft_new(GraftQueue *queue, const GraftOptions *options)
   draft->queue = g_object_ref(queue);
   draft->options = options != NULL ? graft_options_copy(options) : graft_options_new();
   draft->has_sources = has_sources(draft);
-  draft->goal = options != NULL ? NULL : "person";
+  draft->goal = options != NULL ? NULL : graft_goals->name;
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     if (option->group == GRAFT_GROUP_CALL)
       graft_options_set(draft->options, option, "", NULL, NULL);
@@ -614,5 +596,6 @@ graft_draft_init(GraftDraft *draft)
   draft->problems = new_messages();
   draft->usage.held_out = g_hash_table_new(g_str_hash, g_str_equal);
   draft->first_budget = -1;
+  draft->modality = graft_goals->modality;
   draft->dataset = g_object_new(GRAFT_TYPE_DATASET_STORE, NULL);
 }

@@ -5,6 +5,7 @@
 #include "job/check.h"
 #include "job/dataset-store.h"
 #include "job/queue.h"
+#include "setup/goals.h"
 
 #define GRAFT_TYPE_DRAFT (graft_draft_get_type())
 G_DECLARE_FINAL_TYPE(GraftDraft, graft_draft, GRAFT, DRAFT, GObject)
@@ -23,9 +24,9 @@ struct _GraftDraft {
   gboolean unsaved;      /* typed into since it was loaded; whoever saves it clears this */
   gboolean has_sources;  /* of an edit, for any of its folders */
   GraftDatasetStore *dataset;
-  char *dataset_problem; /* its problem, in the window's words */
-  GraftVideoSpec
-    spec; /* that the dataset store scans for: the model's, or while that is unknown the goal's */
+  char *dataset_problem;         /* its problem, in the window's words */
+  GraftVideoSpec spec;           /* to scan for: the model's, or while that is unknown the goal's */
+  const GraftModality *modality; /* of that */
 
   /* From the last check, which runs in the background after each change. */
   GraftOptions *resolved; /* NULL if it failed */
@@ -64,8 +65,8 @@ void graft_draft_restore(GraftDraft *draft, const GraftOption *option);
 
 /* Whether it learns from pairs, by its goal or by its preset. */
 gboolean graft_draft_is_edit(const GraftDraft *draft);
-/* What its goal needs of a model: 0, or the flag for editing, moving or acting. */
-GraftModelFlags graft_draft_skill(const GraftDraft *draft);
+/* For a loaded preset, the goal that comes nearest. */
+const GraftGoal *graft_draft_goal(const GraftDraft *draft);
 gboolean graft_draft_applies(const GraftDraft *draft, const GraftOption *option);
 gboolean graft_draft_model_heeds(const GraftDraft *draft, const char *key);
 

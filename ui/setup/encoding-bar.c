@@ -1,6 +1,6 @@
 /* No program can tell a short text's encoding, but a person who sees it can. */
 #include "base/file.h"
-#include "setup/dataset-widgets.h"
+#include "setup/steps.h"
 
 #define PREVIEW_CHARACTERS 80
 
@@ -28,22 +28,18 @@ static const struct {
   {"utf-16be", N_("Unicode")},
 };
 
-#define GRAFT_TYPE_ENCODING_BAR (graft_encoding_bar_get_type())
-G_DECLARE_FINAL_TYPE(GraftEncodingBar, graft_encoding_bar, GRAFT, ENCODING_BAR, AdwBin)
-
 struct _GraftEncodingBar {
-  AdwBin parent;
-  GraftDraft *draft;
+  GraftView view;
   GtkWidget *message;
 };
 
-G_DEFINE_FINAL_TYPE(GraftEncodingBar, graft_encoding_bar, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftEncodingBar, graft_encoding_bar, ENCODING_BAR)
 
 static void
 refresh(GraftEncodingBar *self)
 {
-  const GraftDatasetStore *dataset = self->draft->dataset;
-  const char *encoding = self->draft->options->text_encoding;
+  const GraftDatasetStore *dataset = self->view.draft->dataset;
+  const char *encoding = self->view.draft->options->text_encoding;
 
   gtk_widget_set_visible(GTK_WIDGET(self), dataset->foreign > 0);
   if (dataset->undecoded > 0 || encoding == NULL)
@@ -83,7 +79,7 @@ new_preview(const GraftExcerpt *excerpt, const char *encoding)
 static void
 show_previews(GraftEncodingBar *self, GParamSpec *property, GtkWidget *list)
 {
-  const GArray *excerpts = self->draft->dataset->excerpts;
+  const GArray *excerpts = self->view.draft->dataset->excerpts;
   GtkWidget *previews = gtk_widget_get_next_sibling(list);
 
   graft_remove_children(previews);
@@ -95,14 +91,14 @@ show_previews(GraftEncodingBar *self, GParamSpec *property, GtkWidget *list)
 static void
 on_confirmed(gpointer owner, GtkWidget *fields)
 {
-  graft_draft_set(GRAFT_ENCODING_BAR(owner)->draft, "text-encoding",
+  graft_draft_set(GRAFT_ENCODING_BAR(owner)->view.draft, "text-encoding",
                   chosen_in(gtk_widget_get_first_child(fields)));
 }
 
 static void
 ask(GraftEncodingBar *self)
 {
-  const char *current = self->draft->options->text_encoding;
+  const char *current = self->view.draft->options->text_encoding;
   GtkStringList *titles = gtk_string_list_new(NULL);
   guint selected = 0;
 
@@ -124,30 +120,10 @@ ask(GraftEncodingBar *self)
     fields, _("_Use It"), on_confirmed);
 }
 
-GtkWidget *
-graft_encoding_bar_new(GraftDraft *draft)
-{
-  GraftEncodingBar *self = g_object_new(GRAFT_TYPE_ENCODING_BAR, NULL);
-  GtkWidget *choose =
-    graft_on(graft_button(_("Choose _Encoding…"), NULL, NULL), "clicked", ask, self);
-
-  self->draft = draft;
-  self->message = graft_hexpanded(graft_label("", NULL));
-  adw_bin_set_child(
-    ADW_BIN(self),
-    graft_vbox(0, graft_styled(graft_hbox(12, self->message, graft_centred(choose), NULL), "bar"),
-               gtk_separator_new(GTK_ORIENTATION_HORIZONTAL), NULL));
-  graft_on(draft, "changed", refresh, self);
-  refresh(self);
-  return GTK_WIDGET(self);
-}
-
 static void
 graft_encoding_bar_class_init(GraftEncodingBarClass *class)
 {
-}
-
-static void
-graft_encoding_bar_init(GraftEncodingBar *self)
-{
+  GRAFT_SET_TEMPLATE("setup/encoding-bar.ui", NULL, refresh);
+  GRAFT_BIND_CHILDREN(GraftEncodingBar, message);
+  GRAFT_BIND_CALLBACKS(ask);
 }

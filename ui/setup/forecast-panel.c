@@ -3,9 +3,6 @@
 
 #include "base/format.h"
 
-#define GRAFT_TYPE_FORECAST_PANEL (graft_forecast_panel_get_type())
-G_DECLARE_FINAL_TYPE(GraftForecastPanel, graft_forecast_panel, GRAFT, FORECAST_PANEL, AdwBin)
-
 static const struct {
   const char *title, *colour;
   gsize offset;
@@ -17,12 +14,11 @@ static const struct {
 };
 
 struct _GraftForecastPanel {
-  AdwBin parent;
-  GraftDraft *draft;
+  GraftView view;
   GtkWidget *device, *headline, *spinner, *fallback, *bar, *figures, *footnote;
 };
 
-G_DEFINE_FINAL_TYPE(GraftForecastPanel, graft_forecast_panel, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftForecastPanel, graft_forecast_panel, FORECAST_PANEL)
 
 static guint64
 bytes_of(const GraftMemoryUse *memory, gsize use)
@@ -33,7 +29,7 @@ bytes_of(const GraftMemoryUse *memory, gsize use)
 static void
 draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data)
 {
-  const GraftDraft *draft = GRAFT_FORECAST_PANEL(data)->draft;
+  const GraftDraft *draft = GRAFT_FORECAST_PANEL(data)->view.draft;
   const GraftMemoryUse *memory = graft_forecast_working_memory(&draft->forecast);
   double scale = width / (double) MAX(memory->free, memory->total), radius = height / 2.0, x = 0;
   GdkRGBA colour = graft_text_colour(GTK_WIDGET(area));
@@ -54,36 +50,30 @@ draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data
   }
 }
 
-static char *
-size_text(guint64 bytes)
-{
-  return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
-}
-
 static void
 show_device(GraftForecastPanel *self)
 {
-  const GraftDeviceFacts *device = &self->draft->device;
-  gboolean broken = graft_draft_problem(self->draft, "device") != NULL;
-  g_autofree char *memory = size_text(device->memory);
+  const GraftDeviceFacts *device = &self->view.draft->device;
+  gboolean broken = graft_draft_problem(self->view.draft, "device") != NULL;
+  g_autofree char *memory = graft_format_size(device->memory);
 
-  if (device->memory > 0 && self->draft->forecast.replicas > 1)
+  if (device->memory > 0 && self->view.draft->forecast.replicas > 1)
     graft_label_printf(self->device, _("%d × %s, each with %s of VRAM"),
-                       self->draft->forecast.replicas, device->gpu, memory);
+                       self->view.draft->forecast.replicas, device->gpu, memory);
   else if (device->memory > 0)
     graft_label_printf(self->device, _("%s, %s of VRAM"), device->gpu, memory);
   else
-    graft_label_show(self->device, device->gpu != NULL || broken || self->draft->first_budget < 0
-                                     ? device->gpu
-                                     : _("CPU"));
+    graft_label_show(
+      self->device,
+      device->gpu != NULL || broken || self->view.draft->first_budget < 0 ? device->gpu : _("CPU"));
   gtk_widget_set_visible(self->fallback, broken);
-  gtk_widget_set_visible(self->bar, !broken || self->draft->resolved != NULL);
+  gtk_widget_set_visible(self->bar, !broken || self->view.draft->resolved != NULL);
 }
 
 static void
 use_cpu(GraftForecastPanel *self)
 {
-  graft_draft_set(self->draft, "device", "cpu");
+  graft_draft_set(self->view.draft, "device", "cpu");
 }
 
 static void
@@ -111,30 +101,31 @@ static void
 add_memory(GraftForecastPanel *self, const GraftForecast *forecast)
 {
   gboolean on_gpu = forecast->vram.total > 0;
-  g_autofree char *ram = size_text(forecast->ram.total), *spare = size_text(forecast->ram.free);
+  g_autofree char *ram = graft_format_size(forecast->ram.total),
+                  *spare = graft_format_size(forecast->ram.free);
 
   for (gsize use = 0; use < G_N_ELEMENTS(uses); use++) {
     g_autofree char *title =
       g_markup_printf_escaped("<span color='%s'>●</span> %s", uses[use].colour, _(uses[use].title));
     guint64 bytes = bytes_of(graft_forecast_working_memory(forecast), use);
 
-    gtk_label_set_markup(GTK_LABEL(add_figure(self, title, size_text(bytes))), title);
+    gtk_label_set_markup(GTK_LABEL(add_figure(self, title, graft_format_size(bytes))), title);
   }
-  if (on_gpu && self->draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
+  if (on_gpu && self->view.draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
     add_heading(self, _("VRAM by phase"));
     for (const GraftStageUse *stage = forecast->stages; stage->name != NULL; stage++)
-      add_figure(self, stage->title, size_text(stage->bytes));
+      add_figure(self, stage->title, graft_format_size(stage->bytes));
   }
   add_heading(self, _("Other needs"));
   if (on_gpu) {
     add_figure(self,
                forecast->driver_measured ? _("Driver, by measurement") : _("Driver, reserved"),
-               size_text(forecast->driver_bytes));
+               graft_format_size(forecast->driver_bytes));
     add_figure(self, _("RAM"), g_strdup_printf(_("%s of %s"), ram, spare));
   }
-  add_figure(self, _("Run folder"), size_text(forecast->run_folder));
+  add_figure(self, _("Run folder"), graft_format_size(forecast->run_folder));
   if (forecast->disk > forecast->run_folder)
-    add_figure(self, _("Caches"), size_text(forecast->disk - forecast->run_folder));
+    add_figure(self, _("Caches"), graft_format_size(forecast->disk - forecast->run_folder));
 }
 
 static void
@@ -143,8 +134,8 @@ add_phases(GraftForecastPanel *self, const GraftForecast *forecast)
   add_heading(self, _("RAM and disk by phase"));
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     const GraftPhaseNeeds *needs = &forecast->phases[phase];
-    g_autofree char *ram = size_text(needs->ram), *disk = size_text(needs->disk);
-    const char *none = phase == GRAFT_PHASE_CACHING && !self->draft->counted ? "?" : "–";
+    g_autofree char *ram = graft_format_size(needs->ram), *disk = graft_format_size(needs->disk);
+    const char *none = phase == GRAFT_PHASE_CACHING && !self->view.draft->counted ? "?" : "–";
 
     if (needs->ram > 0)
       add_figure(self, graft_phase_title(phase),
@@ -164,16 +155,16 @@ add_step(GraftForecastPanel *self, const GraftForecast *forecast)
   add_figure(self, _("Checkpointed blocks"),
              g_strdup_printf(_("%d of %d"), forecast->recomputed_blocks, forecast->blocks));
   if (forecast->vram.total > 0)
-    add_figure(self, _("Copied to the GPU"), size_text(forecast->upload_per_step));
+    add_figure(self, _("Copied to the GPU"), graft_format_size(forecast->upload_per_step));
   if (forecast->disk_read_per_step > 0)
-    add_figure(self, _("Read from disk"), size_text(forecast->disk_read_per_step));
+    add_figure(self, _("Read from disk"), graft_format_size(forecast->disk_read_per_step));
 }
 
 static void
 add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
 {
   GraftStepTime step = forecast->times[0];
-  int steps = self->draft->resolved->steps;
+  int steps = self->view.draft->resolved->steps;
 
   add_heading(self, _("Estimated time"));
   add_figure(self, _("One step"),
@@ -181,7 +172,7 @@ add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
   if (step.waiting >= 0.005 * step.seconds)
     add_figure(self, _("Waiting for copies"),
                g_strdup_printf("%.0f%%", 100 * step.waiting / step.seconds));
-  if (self->draft->resolved->epochs > 0 && !self->draft->counted) {
+  if (self->view.draft->resolved->epochs > 0 && !self->view.draft->counted) {
     add_figure(self, _("All steps"), g_strdup(_("Depends on the images")));
     return;
   }
@@ -193,21 +184,21 @@ add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
 static void
 refresh(GraftForecastPanel *self)
 {
-  const GraftForecast *forecast = &self->draft->forecast;
-  gboolean known = self->draft->resolved != NULL;
+  const GraftForecast *forecast = &self->view.draft->forecast;
+  gboolean known = self->view.draft->resolved != NULL;
   const GraftMemoryUse *memory = graft_forecast_working_memory(forecast);
-  g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free);
+  g_autofree char *needed = graft_format_size(memory->total),
+                  *spare = graft_format_size(memory->free);
 
-  gtk_spinner_set_spinning(GTK_SPINNER(self->spinner), self->draft->checking != NULL);
+  gtk_spinner_set_spinning(GTK_SPINNER(self->spinner), self->view.draft->checking != NULL);
   show_device(self);
   gtk_widget_queue_draw(self->bar);
   graft_remove_children(self->figures);
   gtk_widget_set_visible(self->figures, known);
   gtk_widget_set_visible(self->footnote, known && forecast->fits);
-  (known && !forecast->fits ? gtk_widget_add_css_class
-                            : gtk_widget_remove_css_class)(self->headline, "error");
+  graft_set_style(self->headline, "error", known && !forecast->fits);
   if (!known) {
-    graft_label_show(self->headline, graft_draft_problem(self->draft, "device") != NULL
+    graft_label_show(self->headline, graft_draft_problem(self->view.draft, "device") != NULL
                                        ? _("The GPU cannot be used")
                                        : _("The forecast needs a model"));
     return;
@@ -224,36 +215,17 @@ refresh(GraftForecastPanel *self)
     add_duration(self, forecast);
 }
 
-GtkWidget *
-graft_forecast_panel_new(GraftDraft *draft)
+static void
+set_up(GraftForecastPanel *self)
 {
-  GraftForecastPanel *self = g_object_new(GRAFT_TYPE_FORECAST_PANEL, NULL);
-
-  self->draft = draft;
-  self->headline = graft_hexpanded(graft_label("", "heading"));
-  self->device = graft_label("", "dim-label");
-  self->fallback = graft_on(graft_button(_("Use the _CPU"), NULL, NULL), "clicked", use_cpu, self);
-  self->spinner = gtk_spinner_new();
-  self->bar = g_object_new(GTK_TYPE_DRAWING_AREA, "content-height", 14, "accessible-role",
-                           GTK_ACCESSIBLE_ROLE_PRESENTATION, NULL);
-  self->figures = graft_vbox(4, NULL);
-  self->footnote = graft_label(
-    _("Once the run is under way, its measured steps replace the estimate."), "caption dim-label");
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
-  adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(9, self->device, graft_hbox(6, self->headline, self->spinner, NULL),
-                               self->fallback, self->bar, self->figures, self->footnote, NULL));
-  graft_on(draft, "changed", refresh, self);
-  refresh(self);
-  return graft_styled(GTK_WIDGET(self), "card padded");
 }
 
 static void
 graft_forecast_panel_class_init(GraftForecastPanelClass *class)
 {
-}
-
-static void
-graft_forecast_panel_init(GraftForecastPanel *self)
-{
+  GRAFT_SET_TEMPLATE("setup/forecast-panel.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftForecastPanel, device, headline, spinner, fallback, bar, figures);
+  GRAFT_BIND_CHILDREN(GraftForecastPanel, footnote);
+  GRAFT_BIND_CALLBACKS(use_cpu);
 }

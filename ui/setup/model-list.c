@@ -1,11 +1,9 @@
 /* The models that suit the draft's goal, and whether each fits its device. */
 #include "setup/steps.h"
 
+#include "base/background.h"
 #include "base/host.h"
 #include "models/catalogue.h"
-
-#define GRAFT_TYPE_MODEL_LIST (graft_model_list_get_type())
-G_DECLARE_FINAL_TYPE(GraftModelList, graft_model_list, GRAFT, MODEL_LIST, AdwBin)
 
 /* Entry i shows choice i. */
 typedef struct {
@@ -13,19 +11,19 @@ typedef struct {
 } Entry;
 
 struct _GraftModelList {
-  AdwBin parent;
-  GraftDraft *draft;
+  GraftView view;
   GPtrArray *choices;
   GArray *entries;
-  GtkWidget *spare, *offered, *found, *more;
+  GtkWidget *spare, *recommended, *download, *found, *more;
+  GCancellable *listing;
 };
 
-G_DEFINE_FINAL_TYPE(GraftModelList, graft_model_list, ADW_TYPE_BIN)
+GRAFT_DEFINE_VIEW(GraftModelList, graft_model_list, MODEL_LIST)
 
 static gboolean
 is_set_apart(const GraftCatalogueEntry *entry)
 {
-  return entry != NULL && !(entry->flags & GRAFT_MODEL_ACTS) &&
+  return entry != NULL && !graft_modality_of_flags(entry->flags)->is_exclusive &&
          entry->flags & (GRAFT_MODEL_MINOR | GRAFT_MODEL_DISTILLED);
 }
 
@@ -34,8 +32,7 @@ show_fit(const Entry *entry, const GraftCatalogueEntry *recommended, gboolean on
 {
   guint64 whole = graft_catalogue_memory(recommended, on_gpu);
   guint64 least = on_gpu ? graft_catalogue_least_vram(recommended) : whole;
-  g_autofree char *size =
-    g_format_size_full(whole <= spare ? whole : least, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *size = graft_format_size(whole <= spare ? whole : least);
 
   graft_label_printf(entry->memory, whole > spare && on_gpu ? _("at least %s") : "%s", size);
   graft_label_show(entry->result, whole <= spare   ? _("Fits")
@@ -50,22 +47,22 @@ show_fit(const Entry *entry, const GraftCatalogueEntry *recommended, gboolean on
 static gboolean
 suits(const GraftModelChoice *choice, const GraftDraft *draft)
 {
-  GraftModelFlags skill = graft_draft_skill(draft);
+  const GraftGoal *goal = graft_draft_goal(draft);
 
-  if (skill == GRAFT_MODEL_EDITS || choice->entry == NULL)
-    return skill != GRAFT_MODEL_EDITS || choice->may_edit;
-  if (choice->entry->flags & GRAFT_MODEL_ACTS)
-    return skill == GRAFT_MODEL_ACTS;
-  return (choice->entry->flags & skill) == skill;
+  if (graft_draft_is_edit(draft) || choice->entry == NULL)
+    return !graft_draft_is_edit(draft) || choice->may_edit;
+
+  const GraftModality *own = graft_modality_of_flags(choice->entry->flags);
+  return own == goal->modality || (!own->is_exclusive && goal->modality->capability == 0);
 }
 
 static void
 refresh(GraftModelList *self)
 {
-  const GraftDraft *draft = self->draft;
+  const GraftDraft *draft = self->view.draft;
   const char *gpu = draft->device.gpu;
   guint64 spare = gpu != NULL ? draft->device.budget : graft_host_free_memory();
-  g_autofree char *size = g_format_size_full(spare, G_FORMAT_SIZE_IEC_UNITS);
+  g_autofree char *size = graft_format_size(spare);
 
   if (gpu != NULL)
     graft_label_printf(self->spare, _("The %s has %s of VRAM to spare."), gpu, size);
@@ -76,7 +73,7 @@ refresh(GraftModelList *self)
                        size);
 
   if (self->more != NULL)
-    gtk_widget_set_visible(self->more, graft_draft_skill(draft) != GRAFT_MODEL_ACTS);
+    gtk_widget_set_visible(self->more, !graft_draft_goal(draft)->modality->is_exclusive);
   for (guint i = 0; i < self->entries->len; i++) {
     const Entry *entry = &g_array_index(self->entries, Entry, i);
     const GraftModelChoice *choice = self->choices->pdata[i];
@@ -98,14 +95,15 @@ on_radio_toggled(GraftModelList *self, GtkCheckButton *radio)
 {
   g_autofree char *source = g_strdup(gtk_widget_get_name(GTK_WIDGET(radio)));
 
-  if (!gtk_check_button_get_active(radio) || g_strcmp0(source, self->draft->options->model) == 0)
+  if (!gtk_check_button_get_active(radio) ||
+      g_strcmp0(source, self->view.draft->options->model) == 0)
     return;
 
   /* A folder has all of its parts, and those of the model before would not fit it. */
-  graft_draft_set(self->draft, "model", source);
+  graft_draft_set(self->view.draft, "model", source);
   if (!g_file_test(source, G_FILE_TEST_IS_REGULAR)) {
-    graft_draft_set(self->draft, "text-encoder", "");
-    graft_draft_set(self->draft, "vae", "");
+    graft_draft_set(self->view.draft, "text-encoder", "");
+    graft_draft_set(self->view.draft, "vae", "");
   }
 }
 
@@ -148,28 +146,27 @@ add_choice(GraftModelList *self, const GraftModelChoice *choice)
   if (is_set_apart(choice->entry))
     adw_expander_row_add_row(ADW_EXPANDER_ROW(self->more), entry.row);
   else
-    gtk_list_box_append(GTK_LIST_BOX(choice->entry != NULL ? self->offered : self->found),
+    gtk_list_box_append(GTK_LIST_BOX(choice->entry != NULL ? self->recommended : self->found),
                         entry.row);
   graft_on(entry.radio, "toggled", on_radio_toggled, self);
   g_array_append_val(self->entries, entry);
 }
 
-void
-graft_model_list_show(GtkWidget *list, GPtrArray *choices)
+static void
+list_choices(GraftModelList *self, GPtrArray *choices)
 {
-  GraftModelList *self = GRAFT_MODEL_LIST(list);
   GtkWidget *look = graft_row(_("Look in a ComfyUI or Web UI Folder…"), NULL);
 
   g_array_set_size(self->entries, 0);
   g_clear_pointer(&self->choices, g_ptr_array_unref);
   self->choices = g_ptr_array_ref(choices);
-  graft_remove_children(self->offered);
+  graft_remove_children(self->recommended);
   graft_remove_children(self->found);
   self->more = g_object_new(ADW_TYPE_EXPANDER_ROW, "name", "more-models", "title",
                             _("Distilled and Less Common Models"), NULL);
   for (guint i = 0; i < choices->len; i++)
     add_choice(self, choices->pdata[i]);
-  gtk_list_box_append(GTK_LIST_BOX(self->offered), self->more);
+  gtk_list_box_append(GTK_LIST_BOX(self->recommended), self->more);
 
   g_object_set(look, "activatable", TRUE, "action-name", "model.add-folder", NULL);
   adw_action_row_add_prefix(ADW_ACTION_ROW(look),
@@ -178,39 +175,102 @@ graft_model_list_show(GtkWidget *list, GPtrArray *choices)
   refresh(self);
 }
 
-GtkWidget *
-graft_model_list_new(GraftDraft *draft, GtkWidget *between)
-{
-  GraftModelList *self = g_object_new(GRAFT_TYPE_MODEL_LIST, NULL);
+typedef struct {
+  GStrv folders;
+  GPtrArray *choices;
+} Search;
 
-  self->draft = draft;
-  self->spare = graft_label("", "caption dim-label");
-  self->offered = graft_list();
-  self->found = graft_list();
-  adw_bin_set_child(ADW_BIN(self),
-                    graft_vbox(18, graft_vbox(6, self->spare, self->offered, NULL), between,
-                               graft_section(_("Found on this computer"), self->found), NULL));
-  graft_on(draft, "changed", refresh, self);
-  refresh(self);
-  return GTK_WIDGET(self);
+static void
+search_in_thread(gpointer data, GCancellable *cancellable)
+{
+  Search *search = data;
+  search->choices = graft_catalogue_list((const char *const *) search->folders);
 }
 
 static void
-graft_model_list_finalize(GObject *object)
+show_choices(gpointer owner, gpointer data)
+{
+  list_choices(owner, ((Search *) data)->choices);
+}
+
+static void
+search_free(gpointer data)
+{
+  Search *search = data;
+
+  g_strfreev(search->folders);
+  g_clear_pointer(&search->choices, g_ptr_array_unref);
+  g_free(search);
+}
+
+static void
+list_models(GraftModelList *self)
+{
+  static const GraftBackground kind = {search_in_thread, show_choices, search_free};
+  Search search = {g_settings_get_strv(graft_settings(), "model-folders"), NULL};
+
+  graft_cublas_set_installations((const char *const *) search.folders);
+  graft_background_start(self, &self->listing, &kind, g_memdup2(&search, sizeof search));
+}
+
+static void
+on_folder_chosen(gpointer owner, const char *path)
+{
+  g_auto(GStrv) known = g_settings_get_strv(graft_settings(), "model-folders");
+  g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+
+  g_strv_builder_addv(builder, (const char **) known);
+  if (g_utf8_validate(path, -1, NULL) && !g_strv_contains((const char *const *) known, path))
+    g_strv_builder_add(builder, path);
+
+  g_auto(GStrv) folders = g_strv_builder_end(builder);
+  g_settings_set_strv(graft_settings(), "model-folders", (const char *const *) folders);
+  list_models(owner);
+  graft_draft_recheck(GRAFT_MODEL_LIST(owner)->view.draft); /* it may have a cuBLAS */
+}
+
+static void
+add_folder(GtkWidget *widget, const char *action, GVariant *parameter)
+{
+  graft_choose(widget, GRAFT_CHOOSE_FOLDER, _("ComfyUI or Web UI Folder"), NULL, on_folder_chosen);
+}
+
+static gboolean
+is_missing(const GraftDraft *draft)
+{
+  return draft->model_title != NULL && !draft->model_on_disk;
+}
+
+static const GraftDownload download = {graft_fetch,
+                                       is_missing,
+                                       N_("This model is not on this computer yet"),
+                                       N_("Download it now, or when training starts."),
+                                       N_("_Download"),
+                                       .subject_key = "model"};
+
+static void
+graft_model_list_dispose(GObject *object)
 {
   g_clear_pointer(&GRAFT_MODEL_LIST(object)->choices, g_ptr_array_unref);
-  g_array_unref(GRAFT_MODEL_LIST(object)->entries);
-  G_OBJECT_CLASS(graft_model_list_parent_class)->finalize(object);
+  g_clear_pointer(&GRAFT_MODEL_LIST(object)->entries, g_array_unref);
+  graft_background_cancel(&GRAFT_MODEL_LIST(object)->listing);
+  G_OBJECT_CLASS(graft_model_list_parent_class)->dispose(object);
+}
+
+static void
+set_up(GraftModelList *self)
+{
+  self->entries = g_array_new(FALSE, FALSE, sizeof(Entry));
+  graft_download_panel_offer(self->download, &download);
+  list_models(self);
 }
 
 static void
 graft_model_list_class_init(GraftModelListClass *class)
 {
-  G_OBJECT_CLASS(class)->finalize = graft_model_list_finalize;
-}
-
-static void
-graft_model_list_init(GraftModelList *self)
-{
-  self->entries = g_array_new(FALSE, FALSE, sizeof(Entry));
+  GRAFT_SET_TEMPLATE("setup/model-list.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftModelList, spare, recommended, download, found);
+  GRAFT_BIND_CALLBACKS(list_models);
+  G_OBJECT_CLASS(class)->dispose = graft_model_list_dispose;
+  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "model.add-folder", NULL, add_folder);
 }

@@ -99,8 +99,7 @@ refresh(GraftOptionRow *self)
   else
     graft_label_show(self->meaning, NULL);
   graft_label_show(self->problem, problem);
-  (problem != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->control,
-                                                                             "error");
+  graft_set_style(self->control, "error", problem != NULL);
 
   refresh_reset(self);
 
@@ -187,10 +186,10 @@ fill_menu(GtkMenuButton *button, gpointer data)
   g_auto(GStrv) files = graft_catalogue_list_parts(
     vae || g_str_equal(self->option->key, "text-encoder") ? self->draft->options->model : NULL,
     vae ? GRAFT_NETWORK_VAE : GRAFT_NETWORK_TEXT_ENCODER);
-  g_autoptr(GMenu) nearby = g_menu_new();
-  g_autoptr(GMenu) menu = graft_menu(_("Choose a _File…"), "row.choose-file",
-                                     _("Choose a F_older…"), "row.choose-folder", NULL);
+  g_autoptr(GMenu) nearby = g_menu_new(), menu = g_menu_new();
 
+  g_menu_append(menu, _("Choose a _File…"), "row.choose-file");
+  g_menu_append(menu, _("Choose a F_older…"), "row.choose-folder");
   for (char **file = files; *file != NULL; file++) {
     g_autofree char *name = g_filename_display_basename(*file);
     g_autoptr(GString) label = g_string_new(name);
@@ -213,12 +212,13 @@ new_browser(GraftOptionRow *self)
   if (self->option->type != GRAFT_OPTION_SOURCE)
     return graft_icon_button("document-open-symbolic", _("Choose a File"), "row.choose-file");
 
-  GtkWidget *button = graft_menu_button("folder-open-symbolic", _("Choose a File or Folder"), NULL);
+  const char *tooltip = _("Choose a File or Folder");
   g_autofree char *name = g_strconcat("choose-", self->option->key, NULL);
+  GtkWidget *button = g_object_new(GTK_TYPE_MENU_BUTTON, "name", name, "icon-name",
+                                   "folder-open-symbolic", "tooltip-text", tooltip, NULL);
 
-  gtk_widget_set_name(button, name);
   gtk_menu_button_set_create_popup_func(GTK_MENU_BUTTON(button), fill_menu, self, NULL);
-  return button;
+  return graft_named(graft_centred(button), tooltip);
 }
 
 static GtkWidget *
@@ -227,7 +227,7 @@ new_control(GraftOptionRow *self)
   const GraftOption *option = self->option;
 
   if (option->flags & GRAFT_CONCEPTS)
-    return graft_concept_button_new(self->draft);
+    return graft_concept_button_bind(gtk_button_new(), self->draft);
   if (option->type == GRAFT_OPTION_SWITCH)
     return graft_on(gtk_switch_new(), "notify::active", on_edited, self);
   if (option->type == GRAFT_OPTION_CHOICE)
@@ -304,31 +304,6 @@ const GraftOption *
 graft_option_row_option(GraftOptionRow *row)
 {
   return row->option;
-}
-
-GtkWidget *
-graft_option_list(GraftDraft *draft, ...)
-{
-  GtkWidget *list = graft_list();
-  va_list keys;
-
-  va_start(keys, draft);
-  for (const char *key; (key = va_arg(keys, const char *)) != NULL;)
-    gtk_list_box_append(GTK_LIST_BOX(list),
-                        graft_option_row_new(draft, graft_option_find(key, NULL)));
-  va_end(keys);
-  return list;
-}
-
-GtkWidget *
-graft_option_group_list(GraftDraft *draft, GraftOptionGroup group, gboolean advanced)
-{
-  GtkWidget *list = graft_list();
-
-  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
-    if (option->group == group && ((option->flags & GRAFT_ADVANCED) != 0) == advanced)
-      gtk_list_box_append(GTK_LIST_BOX(list), graft_option_row_new(draft, option));
-  return list;
 }
 
 static void

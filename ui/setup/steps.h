@@ -1,33 +1,32 @@
-/* The wizard's six pages. Each shows the draft, which the wizard keeps alive, and holds no setting.
- */
+/* The wizard's six steps. Each is a view of the draft, and holds no setting. */
 #pragma once
 
+#include "modality-pages.h"
 #include "setup/option-row.h"
 
-GtkWidget *graft_goal_step_new(GraftDraft *draft);
-GtkWidget *graft_model_step_new(GraftDraft *draft);
-GtkWidget *graft_dataset_step_new(GraftDraft *draft);
-GtkWidget *graft_training_step_new(GraftDraft *draft);
-GtkWidget *graft_device_step_new(GraftDraft *draft);
-GtkWidget *graft_review_step_new(GraftDraft *draft);
+GType graft_goal_step_get_type(void);
+GType graft_model_step_get_type(void);
+GType graft_dataset_step_get_type(void);
+GType graft_training_step_get_type(void);
+GType graft_device_step_get_type(void);
+GType graft_review_step_get_type(void);
 
-/* A page with a title and a sentence above @first and the widgets that follow, up to NULL. */
-GtkWidget *graft_step_page(const char *title, const char *introduction, GtkWidget *first,
-                           ...) G_GNUC_NULL_TERMINATED;
+/* download-panel.c: offers a download while it is needed, and emits "ended" after each try. Its
+ * texts are not yet translated. */
+typedef struct {
+  GraftJobWork work;
+  gboolean (*is_needed)(const GraftDraft *draft);
+  const char *heading, *hint, *action;
+  const char *subject_key; /* of the option that says what is fetched, or NULL */
+  const char *cleared_key; /* of an option that it makes needless, or NULL */
+  const char *afterwards;  /* shown for the work that follows the download, or NULL */
+} GraftDownload;
 
-/* cublas-panel.c */
-GtkWidget *graft_cublas_panel_new(GraftDraft *draft);
+void graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download);
 
-/* forecast-panel.c */
-GtkWidget *graft_forecast_panel_new(GraftDraft *draft);
+/* caption-pane.c: an image with its warnings and its caption. @item may be NULL. */
+void graft_caption_pane_show(GtkWidget *pane, GraftDatasetItem *item);
 
-/* model-list.c: the recommended models, @between, and those that were found. It shows
- * GraftListings. */
-GtkWidget *graft_model_list_new(GraftDraft *draft, GtkWidget *between);
-void graft_model_list_show(GtkWidget *list, GPtrArray *listings);
-
-/* variant-menu.c: shown only for a file whose shapes leave open which model it is. */
-GtkWidget *graft_variant_menu_new(GraftDraft *draft);
-
-/* hold-out-row.c. It hides itself where there are few images. */
-GtkWidget *graft_hold_out_row_new(GraftDraft *draft);
+/* caption-tools.c: a bar with the actions "captions.*", which work on the images in @shown.
+ * Clicking a tag puts it in @search. */
+void graft_caption_tools_connect(GtkWidget *tools, GtkFilterListModel *shown, GtkEditable *search);

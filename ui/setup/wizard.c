@@ -3,27 +3,26 @@
 #include "options/preset.h"
 #include "setup/steps.h"
 
-enum { GOAL, MODEL, IMAGES, TRAINING, DEVICE, REVIEW, N_STEPS };
+enum { GOAL, MODEL, DATASET, TRAINING, DEVICE, REVIEW, N_STEPS };
 
 static const struct {
   const char *title;
-  GtkWidget *(*build)(GraftDraft *draft);
+  GType (*get_type)(void);
 } steps[N_STEPS] = {
-  {N_("Goal"), graft_goal_step_new},       {N_("Model"), graft_model_step_new},
-  {N_("Dataset"), graft_dataset_step_new}, {N_("Training"), graft_training_step_new},
-  {N_("Device"), graft_device_step_new},   {N_("Review"), graft_review_step_new},
+  {N_("Goal"), graft_goal_step_get_type},       {N_("Model"), graft_model_step_get_type},
+  {N_("Dataset"), graft_dataset_step_get_type}, {N_("Training"), graft_training_step_get_type},
+  {N_("Device"), graft_device_step_get_type},   {N_("Review"), graft_review_step_get_type},
 };
 
 struct _GraftWizard {
-  AdwBin parent;
-  GraftDraft *draft;
+  GraftView view;
   char *preset;
   int step;
-  GtkWidget *stack, *tabs[N_STEPS], *pages[N_STEPS]; /* a page is built when it is first shown */
-  GtkWidget *status, *fix, *next, *start;
+  GtkWidget *tabs[N_STEPS], *pages[N_STEPS]; /* a page is built when it is first shown */
+  GtkWidget *tab_bar, *stack, *status, *fix, *next, *start;
 };
 
-G_DEFINE_FINAL_TYPE(GraftWizard, graft_wizard, ADW_TYPE_BIN)
+G_DEFINE_FINAL_TYPE(GraftWizard, graft_wizard, graft_view_get_type())
 
 static guint started_signal;
 
@@ -38,12 +37,12 @@ step_of(const GraftOption *option)
     [GRAFT_GROUP_OPTIMIZER] = N_STEPS, [GRAFT_GROUP_NOISE] = N_STEPS,
     [GRAFT_GROUP_DEVICE] = DEVICE,     [GRAFT_GROUP_VALIDATION] = REVIEW,
     [GRAFT_GROUP_CALL] = N_STEPS,      [GRAFT_GROUP_CLIPS] = TRAINING,
-    [GRAFT_GROUP_ROBOT] = IMAGES,
+    [GRAFT_GROUP_ROBOT] = DATASET,
   };
 
   if (g_strv_contains(GRAFT_STRINGS("images", "reference-images", "trigger", "concept"),
                       option->key))
-    return IMAGES;
+    return DATASET;
   if (option->group == GRAFT_GROUP_PRIOR ||
       g_strv_contains(GRAFT_STRINGS("optimizer", "alpha"), option->key))
     return TRAINING;
@@ -58,7 +57,7 @@ problem_here(GraftWizard *self)
 {
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
     if ((self->step == REVIEW || step_of(option) == self->step) &&
-        graft_draft_problem(self->draft, option->key) != NULL)
+        graft_draft_problem(self->view.draft, option->key) != NULL)
       return option;
   return NULL;
 }
@@ -67,34 +66,31 @@ static void
 refresh(GraftWizard *self)
 {
   const GraftOption *problem = problem_here(self);
-  gboolean last = self->step == REVIEW, settled = graft_draft_is_settled(self->draft);
-  const char *message = problem != NULL ? graft_draft_problem(self->draft, problem->key) : NULL;
+  gboolean last = self->step == REVIEW, settled = graft_draft_is_settled(self->view.draft);
+  const char *message =
+    problem != NULL ? graft_draft_problem(self->view.draft, problem->key) : NULL;
 
   graft_label_show(self->status, message == NULL && last && !settled ? _("Checking…") : message);
   gtk_widget_set_visible(self->status, TRUE);
-  gtk_widget_set_tooltip_text(self->status,
-                              message != NULL ? gtk_label_get_text(GTK_LABEL(self->status)) : NULL);
-  (message != NULL ? gtk_widget_add_css_class : gtk_widget_remove_css_class)(self->status, "error");
+  graft_set_style(self->status, "error", message != NULL);
   gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
-  gtk_button_set_label(GTK_BUTTON(self->tabs[IMAGES]), self->draft->spec.chunk_actions > 0
-                                                         ? _("Episodes")
-                                                         : _(steps[IMAGES].title));
   gtk_widget_set_visible(self->next, !last);
   gtk_widget_set_visible(self->start, last);
-  gtk_button_set_label(GTK_BUTTON(self->start), graft_queue_running(self->draft->queue) != NULL
+  gtk_button_set_label(GTK_BUTTON(self->start), graft_queue_running(self->view.draft->queue) != NULL
                                                   ? _("_Add to Queue")
                                                   : _("_Start Training"));
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.back", self->step > 0);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.next", !last);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.start",
-                                last && settled && graft_draft_first_problem(self->draft) == NULL);
+                                last && settled &&
+                                  graft_draft_first_problem(self->view.draft) == NULL);
 }
 
 static void
 go_to(GraftWizard *self, int step)
 {
   if (self->pages[step] == NULL) {
-    self->pages[step] = steps[step].build(self->draft);
+    self->pages[step] = graft_view_new(steps[step].get_type(), self->view.queue, self->view.draft);
     gtk_stack_add_child(GTK_STACK(self->stack), self->pages[step]);
   }
   self->step = step;
@@ -125,7 +121,7 @@ show_problem(GtkWidget *widget, const char *action, GVariant *parameter)
   const GraftOption *problem = problem_here(self);
 
   if (problem != NULL && step_of(problem) == N_STEPS)
-    graft_option_editor_show(widget, self->draft, problem->key);
+    graft_option_editor_show(widget, self->view.draft, problem->key);
   else if (problem != NULL)
     go_to(self, step_of(problem));
 }
@@ -133,7 +129,7 @@ show_problem(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 start(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  GraftDraft *draft = GRAFT_WIZARD(widget)->draft;
+  GraftDraft *draft = GRAFT_WIZARD(widget)->view.draft;
 
   g_autoptr(GraftRun) run = graft_run_new(draft->options);
   graft_queue_add(draft->queue, run);
@@ -143,7 +139,7 @@ start(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 show_all_options(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  graft_option_editor_show(widget, GRAFT_WIZARD(widget)->draft, NULL);
+  graft_option_editor_show(widget, GRAFT_WIZARD(widget)->view.draft, NULL);
 }
 
 /* While a field holds text that its option refuses, the option has an older value. */
@@ -153,7 +149,7 @@ check_fields(const GraftWizard *self, GError **error)
   GHashTableIter iter;
   gpointer message = NULL;
 
-  g_hash_table_iter_init(&iter, self->draft->refused);
+  g_hash_table_iter_init(&iter, self->view.draft->refused);
   return !g_hash_table_iter_next(&iter, NULL, &message) ||
          graft_refuse(error, "%s", (char *) message);
 }
@@ -164,13 +160,14 @@ graft_wizard_save_as(GraftWizard *wizard, const char *path)
   g_autofree char *name = g_filename_display_basename(path), *kept = g_strdup(path);
   g_autoptr(GError) error = NULL;
 
-  if (!check_fields(wizard, &error) || !graft_preset_save(wizard->draft->options, path, &error)) {
+  if (!check_fields(wizard, &error) ||
+      !graft_preset_save(wizard->view.draft->options, path, &error)) {
     graft_show_error(GTK_WIDGET(wizard), _("The Preset Was Not Saved"), error);
     return;
   }
   g_free(wizard->preset);
   wizard->preset = g_steal_pointer(&kept);
-  wizard->draft->unsaved = FALSE;
+  wizard->view.draft->unsaved = FALSE;
   graft_toast(GTK_WIDGET(wizard), _("Saved %s"), name);
 }
 
@@ -178,7 +175,7 @@ static void
 save(GtkWidget *widget, const char *action, GVariant *parameter)
 {
   GraftWizard *self = GRAFT_WIZARD(widget);
-  g_autofree char *name = g_strconcat(self->draft->options->name, ".graft", NULL);
+  g_autofree char *name = g_strconcat(self->view.draft->options->name, ".graft", NULL);
 
   if (self->preset != NULL && g_str_equal(action, "wizard.save"))
     graft_wizard_save_as(self, self->preset);
@@ -190,7 +187,7 @@ save(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 copy_command(GtkWidget *widget, const char *action, GVariant *parameter)
 {
-  g_autofree char *command = graft_preset_to_command(GRAFT_WIZARD(widget)->draft->options),
+  g_autofree char *command = graft_preset_to_command(GRAFT_WIZARD(widget)->view.draft->options),
                   *valid = g_utf8_make_valid(command, -1);
   g_autoptr(GError) error = NULL;
 
@@ -209,67 +206,26 @@ focus_content(GraftWizard *self)
     gtk_widget_grab_focus(self->next);
 }
 
-static GtkWidget *
-new_header(GraftWizard *self)
-{
-  AdwHeaderBar *header = ADW_HEADER_BAR(adw_header_bar_new());
-  GtkWidget *tabs = graft_styled(graft_hbox(2, NULL), "steps");
-  GMenu *menu =
-    graft_menu(_("All _Options…"), "wizard.all-options", _("_Copy as a Command Line"),
-               "wizard.copy-command", "", _("Open…"), "win.open", _("_Import a Command Line…"),
-               "win.paste", _("_Save Preset"), "wizard.save", _("Save Preset _As…"),
-               "wizard.save-as", "", _("_Keyboard Shortcuts"), "win.shortcuts", NULL);
-
-  for (int step = 0; step < N_STEPS; step++) {
-    self->tabs[step] =
-      graft_styled(g_object_new(GTK_TYPE_TOGGLE_BUTTON, "label", _(steps[step].title), "group",
-                                step > 0 ? self->tabs[0] : NULL, NULL),
-                   "flat");
-    gtk_box_append(GTK_BOX(tabs), graft_on(self->tabs[step], "clicked", on_tab_toggled, self));
-  }
-  adw_header_bar_set_title_widget(header, tabs);
-  adw_header_bar_pack_start(header,
-                            graft_icon_button("go-home-symbolic", _("Projects"), "win.home"));
-  adw_header_bar_pack_end(header, graft_menu_button("open-menu-symbolic", _("Menu"), menu));
-  g_object_set(header, "centering-policy", ADW_CENTERING_POLICY_LOOSE, NULL);
-  return GTK_WIDGET(header);
-}
-
-static GtkWidget *
-new_footer(GraftWizard *self)
-{
-  self->status = graft_label("", "caption");
-  g_object_set(self->status, "name", "status", "lines", 3, "ellipsize", PANGO_ELLIPSIZE_END,
-               "xalign", 1.0, "hexpand", TRUE, NULL);
-  self->fix = graft_button(_("S_how"), "wizard.show-problem", NULL);
-  self->next = graft_button(_("_Next"), "wizard.next", "suggested-action");
-  self->start = graft_button("", "wizard.start", "suggested-action");
-  return graft_styled(graft_hbox(9, graft_button(_("_Back"), "wizard.back", NULL), self->status,
-                                 self->fix, self->next, self->start, NULL),
-                      "bar");
-}
-
 GtkWidget *
 graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *preset)
 {
-  GraftWizard *self = g_object_new(GRAFT_TYPE_WIZARD, "name", "wizard", NULL);
+  g_autoptr(GraftDraft) draft = graft_draft_new(queue, options);
+  GraftWizard *self = graft_view_new(GRAFT_TYPE_WIZARD, queue, draft);
 
-  self->draft = graft_draft_new(queue, options);
   self->preset = g_strdup(preset);
-  self->stack = g_object_new(GTK_TYPE_STACK, "vexpand", TRUE, "hhomogeneous", FALSE, "vhomogeneous",
-                             FALSE, NULL);
-  adw_bin_set_child(ADW_BIN(self), graft_vbox(0, new_header(self), self->stack,
-                                              gtk_separator_new(GTK_ORIENTATION_HORIZONTAL),
-                                              new_footer(self), NULL));
-
+  for (int step = 0; step < N_STEPS; step++) {
+    self->tabs[step] =
+      g_object_new(GTK_TYPE_TOGGLE_BUTTON, "label", _(steps[step].title), "has-frame", FALSE,
+                   "group", step > 0 ? self->tabs[0] : NULL, NULL);
+    gtk_box_append(GTK_BOX(self->tab_bar),
+                   graft_on(self->tabs[step], "clicked", on_tab_toggled, self));
+  }
   graft_add_shortcut(GTK_WIDGET(self), "<Alt>Left", "wizard.back");
   graft_add_shortcut(GTK_WIDGET(self), "<Alt>Right", "wizard.next");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>Return", "wizard.start");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>comma", "wizard.all-options");
   graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "wizard.save");
   graft_add_shortcut(GTK_WIDGET(self), "<Control><Shift>s", "wizard.save-as");
-  graft_on(self, "map", focus_content, self);
-  graft_on(self->draft, "changed", refresh, self);
   graft_on(queue, "changed", refresh, self);
   go_to(self, options != NULL ? REVIEW : GOAL);
   return GTK_WIDGET(self);
@@ -278,13 +234,13 @@ graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *pre
 GraftDraft *
 graft_wizard_draft(GraftWizard *wizard)
 {
-  return wizard->draft;
+  return wizard->view.draft;
 }
 
 void
 graft_wizard_use_model(GraftWizard *wizard, const char *folder)
 {
-  graft_draft_set(wizard->draft, "model", folder);
+  graft_draft_set(wizard->view.draft, "model", folder);
   go_to(wizard, MODEL);
 }
 
@@ -292,12 +248,12 @@ void
 graft_wizard_use_images(GraftWizard *wizard, const char *folder)
 {
   /* An edit asks for its sources first. */
-  gboolean sources =
-    graft_draft_is_edit(wizard->draft) && wizard->draft->options->reference_images == NULL;
+  gboolean sources = graft_draft_is_edit(wizard->view.draft) &&
+                     wizard->view.draft->options->reference_images == NULL;
 
-  graft_draft_set(wizard->draft, sources ? "reference-images" : "images", folder);
+  graft_draft_set(wizard->view.draft, sources ? "reference-images" : "images", folder);
   if (wizard->step != GOAL)
-    go_to(wizard, IMAGES);
+    go_to(wizard, DATASET);
   else
     graft_toast(GTK_WIDGET(wizard), _("The images are added"));
 }
@@ -305,7 +261,6 @@ graft_wizard_use_images(GraftWizard *wizard, const char *folder)
 static void
 graft_wizard_finalize(GObject *object)
 {
-  g_object_unref(GRAFT_WIZARD(object)->draft);
   g_free(GRAFT_WIZARD(object)->preset);
   G_OBJECT_CLASS(graft_wizard_parent_class)->finalize(object);
 }
@@ -315,6 +270,9 @@ graft_wizard_class_init(GraftWizardClass *class)
 {
   GtkWidgetClass *widget = GTK_WIDGET_CLASS(class);
 
+  GRAFT_SET_TEMPLATE("setup/wizard.ui", NULL, refresh);
+  GRAFT_BIND_CHILDREN(GraftWizard, tab_bar, stack, status, fix, next, start);
+  GRAFT_BIND_CALLBACKS(focus_content);
   G_OBJECT_CLASS(class)->finalize = graft_wizard_finalize;
   started_signal = g_signal_new("started", GRAFT_TYPE_WIZARD, G_SIGNAL_RUN_LAST, 0, NULL, NULL,
                                 NULL, G_TYPE_NONE, 1, GRAFT_TYPE_RUN);
@@ -331,4 +289,5 @@ graft_wizard_class_init(GraftWizardClass *class)
 static void
 graft_wizard_init(GraftWizard *self)
 {
+  graft_view_init_template(self);
 }

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "setup/draft.h"
-#include "widgets.h"
+#include "view.h"
 
 #define GRAFT_TYPE_WIZARD (graft_wizard_get_type())
-G_DECLARE_FINAL_TYPE(GraftWizard, graft_wizard, GRAFT, WIZARD, AdwBin)
+G_DECLARE_FINAL_TYPE(GraftWizard, graft_wizard, GRAFT, WIZARD, GraftView)
 
 /* @options and @preset, the file that they came from, may be NULL. With options it opens on its
  * last step. It emits "started" with the run that it has queued. */

@@ -1,0 +1,48 @@
+/* The forecast stays in sight, whichever row is being changed. */
+#include "setup/steps.h"
+#include "tools/install-cublas.h"
+
+struct _GraftDeviceStep {
+  GraftView view;
+  GtkWidget *cublas, *libraries;
+};
+
+GRAFT_DEFINE_VIEW(GraftDeviceStep, graft_device_step, DEVICE_STEP)
+
+static gboolean
+lacks_cublas(const GraftDraft *draft)
+{
+  return draft->device.lacks_cublas;
+}
+
+static const GraftDownload cublas = {
+  graft_install_cublas,
+  lacks_cublas,
+  N_("The GPU needs NVIDIA’s cuBLAS library"),
+  N_(
+    "It is a download of about 0.9 GB from NVIDIA, under NVIDIA’s licence. No password is needed."),
+  N_("_Install cuBLAS"),
+  .cleared_key = "cuda-libraries",
+  .afterwards = N_("Unpacking takes about a minute.")};
+
+/* The folder with cuBLAS is only asked for once it is the remedy. */
+static void
+refresh(GraftDeviceStep *self)
+{
+  if (self->view.draft->options->cuda_libraries != NULL || lacks_cublas(self->view.draft))
+    gtk_widget_set_visible(self->libraries, TRUE);
+}
+
+static void
+set_up(GraftDeviceStep *self)
+{
+  graft_download_panel_offer(self->cublas, &cublas);
+  graft_lay_out_side_panel(GTK_WIDGET(self));
+}
+
+static void
+graft_device_step_class_init(GraftDeviceStepClass *class)
+{
+  GRAFT_SET_TEMPLATE("setup/device-step.ui", set_up, refresh);
+  GRAFT_BIND_CHILDREN(GraftDeviceStep, cublas, libraries);
+}
